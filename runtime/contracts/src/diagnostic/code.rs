@@ -1,0 +1,40 @@
+//! The stable names of what `check` can find. `docs/diagnostics.md` explains each.
+
+macro_rules! codes {
+    ($($variant:ident = $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Code {
+            $($variant,)*
+        }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    UnreadableFile = "unreadable-file",
+    Syntax = "syntax",
+    Limit = "limit",
+    UnknownKey = "unknown-key",
+    MissingKey = "missing-key",
+    Duplicate = "duplicate",
+    InvalidValue = "invalid-value",
+    InvalidSchema = "invalid-schema",
+    InvalidExample = "invalid-example",
+    InvalidExpression = "invalid-expression",
+    UnknownName = "unknown-name",
+    UnknownSchema = "unknown-schema",
+    UnknownSkill = "unknown-skill",
+    UnknownStep = "unknown-step",
+    UnknownModel = "unknown-model",
+    UnknownCapability = "unknown-capability",
+    Cycle = "cycle",
+}

@@ -1,0 +1,130 @@
+//! JSON Schemas, made self-contained and ready to validate.
+
+mod bundle;
+mod load;
+mod place;
+mod prune;
+mod recursion;
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use jsonschema::{ValidationError, ValidationOptions, Validator, ValidatorMap};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+pub use self::load::Schemas;
+pub use self::place::Place;
+use crate::json;
+
+const MOST_VIOLATIONS: usize = 20;
+
+/// A valid schema in which every `$ref` is a JSON pointer into the schema itself.
+#[derive(Clone)]
+pub struct Schema(Arc<Compiled>);
+
+struct Compiled {
+    document: Value,
+    validator: Validator,
+    /// A validator for each subschema, built when a union first has to be told apart.
+    parts: OnceLock<Option<ValidatorMap>>,
+}
+
+fn options() -> ValidationOptions<'static> {
+    jsonschema::options().offline().should_validate_formats(true)
+}
+
+impl Schema {
+    /// Compiles a document that refers to nothing outside itself.
+    pub fn new(document: Value) -> Result<Self, Violation> {
+        recursion::check(&document)?;
+        let validator = options().build(&document).map_err(|error| Violation::from(&error))?;
+        Ok(Self(Arc::new(Compiled { document, validator, parts: OnceLock::new() })))
+    }
+
+    pub fn document(&self) -> &Value {
+        &self.0.document
+    }
+
+    pub fn root(&self) -> Place<'_> {
+        Place::root(self.document())
+    }
+
+    pub fn validate(&self, value: &Value) -> Result<(), Violations> {
+        if self.0.validator.is_valid(value) {
+            return Ok(());
+        }
+        Err(Violations(
+            self.0.validator.iter_errors(value).take(MOST_VIOLATIONS).map(|error| (&error).into()).collect(),
+        ))
+    }
+
+    /// Validates a value, and drops the properties that the schema does not declare.
+    pub fn admit(&self, mut value: Value) -> Result<Value, Violations> {
+        self.validate(&value)?;
+        // What is left could break `minProperties` or `uniqueItems`.
+        if prune::undeclared(self, &mut value) {
+            self.validate(&value)?;
+        }
+        Ok(value)
+    }
+
+    /// Whether the subschema at `place` accepts `value`.
+    pub fn accepts_at(&self, place: &Place<'_>, value: &Value) -> Option<bool> {
+        let parts = self.0.parts.get_or_init(|| options().build_map(self.document()).ok());
+        Some(parts.as_ref()?.get(&format!("#{}", place.pointer()))?.is_valid(value))
+    }
+}
+
+impl fmt::Debug for Schema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Schema({})", self.document())
+    }
+}
+
+impl Serialize for Schema {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.document().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Schema {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(Value::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}
+
+/// One way in which a value breaks a schema.
+#[derive(Clone, Debug)]
+pub struct Violation {
+    /// A JSON pointer into the value.
+    pub pointer: String,
+    pub message: String,
+}
+
+impl From<&ValidationError<'_>> for Violation {
+    fn from(error: &ValidationError<'_>) -> Self {
+        let message = error.masked_with(json::brief(error.instance())).to_string();
+        Self { pointer: error.instance_path().to_string(), message: json::shorten(&message, 500) }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pointer.as_str() {
+            "" => f.write_str(&self.message),
+            pointer => write!(f, "{pointer}: {}", self.message),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Violations(pub Vec<Violation>);
+
+impl fmt::Display for Violations {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
+    }
+}
+
+impl std::error::Error for Violations {}
