@@ -1,0 +1,136 @@
+//! The expression language.
+//!
+//! minijinja parses it and lends its filters, but we evaluate the tree ourselves, on JSON values:
+//! null must stay null, `null <= 500` must be an error, and what `check` assumes must be what runs.
+
+mod arithmetic;
+mod eval;
+mod filters;
+mod formula;
+mod kinds;
+mod lower;
+mod scan;
+mod template;
+mod tree;
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+use stipule_contracts::yaml::Read;
+use stipule_contracts::{Code, Diagnostic, Excerpt, Span, json};
+
+use self::eval::Evaluator;
+pub use self::eval::{Scope, With, is_true};
+pub use self::formula::{Form, Formula};
+pub use self::template::Template;
+pub use self::tree::StepPart;
+use self::tree::{Expr, Kind};
+
+/// One expression, or text with expressions in it.
+#[derive(Clone, Debug)]
+pub struct Expression {
+    source: Excerpt,
+    root: Expr,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum EvalError {
+    /// A value of a type that the operation does not take.
+    #[error("{0}")]
+    Type(String),
+    /// A value of the right type that has no result, such as a zero divisor.
+    #[error("{0}")]
+    Value(String),
+    #[error("{0}")]
+    Limit(String),
+}
+
+impl Expression {
+    /// Text in which each `${{ … }}` is an expression. One that stands alone keeps its type.
+    pub fn embedded(source: Excerpt) -> Read<Self> {
+        Ok(Self { root: scan::embedded(&source)?, source })
+    }
+
+    /// An expression with or without its `${{ }}`, as `when` takes it.
+    pub fn bare(source: Excerpt) -> Read<Self> {
+        Ok(Self { root: scan::bare(&source)?, source })
+    }
+
+    fn literal(value: Value, span: &Span) -> Self {
+        let source = Excerpt { text: "".into(), span: span.clone() };
+        Self { root: Expr { kind: Kind::Literal(value), range: 0..0 }, source }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.source.text
+    }
+
+    pub fn span(&self) -> &Span {
+        &self.source.span
+    }
+
+    pub fn evaluate(&self, scope: &dyn Scope) -> Result<Value, EvalError> {
+        let evaluator = Evaluator::new(&self.source.text);
+        evaluator.own(evaluator.eval(&self.root, scope)?).and_then(within_depth)
+    }
+
+    pub fn holds(&self, scope: &dyn Scope) -> Result<bool, EvalError> {
+        Evaluator::new(&self.source.text).eval(&self.root, scope).map(|value: Cow<'_, Value>| is_true(&value))
+    }
+
+    /// Each mention of `steps.NAME`.
+    pub fn step_reads(&self) -> Vec<(&str, StepPart, Span)> {
+        let mut reads = Vec::new();
+        self.root.visit(&mut |expr| {
+            if let Kind::Step(name, part) = &expr.kind {
+                reads.push((name.as_str(), *part, self.source.locate(expr.range.clone())));
+            }
+        });
+        reads
+    }
+
+    /// A diagnostic for each name that is not among `known`.
+    pub fn unknown_names(&self, known: &[&str]) -> Vec<Diagnostic> {
+        unknown_names(&self.root, &self.source, known)
+    }
+}
+
+fn unknown_names(root: &Expr, source: &Excerpt, known: &[&str]) -> Vec<Diagnostic> {
+    let mut unknown = Vec::new();
+    root.visit(&mut |expr| {
+        let name = match &expr.kind {
+            Kind::Name(name) if name != tree::ELEMENT => name,
+            Kind::Step(..) => "steps",
+            _ => return,
+        };
+        if !known.contains(&name) {
+            unknown.push(unknown_name(name, &source.locate(expr.range.clone()), known));
+        }
+    });
+    unknown
+}
+
+fn unknown_name(name: &str, span: &Span, known: &[&str]) -> Diagnostic {
+    let error = Diagnostic::error(Code::UnknownName, format!("`{name}` is not known here"), span);
+    match name {
+        "secrets" => error.help("secrets can be read only in a capability's binding, in `stipule.yaml`"),
+        "item" | "index" if known.contains(&"steps") => {
+            error.help("`item` and `index` exist in the `with` or `value` of a step with `for_each`; to leave items out, filter the list with `selectattr`")
+        }
+        _ => error.suggest(name, known),
+    }
+}
+
+fn within_depth(value: Value) -> Result<Value, EvalError> {
+    fn depth(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(map) => 1 + map.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    if depth(&value) > json::MAX_DEPTH {
+        return Err(EvalError::Limit(format!("the value is nested deeper than {} levels", json::MAX_DEPTH)));
+    }
+    Ok(value)
+}

@@ -1,0 +1,70 @@
+//! Finding `${{ … }}` in text.
+
+use std::ops::Range;
+
+use stipule_contracts::yaml::Read;
+use stipule_contracts::{Code, Diagnostic, Excerpt};
+
+use super::lower;
+use super::tree::{Expr, Kind};
+
+const OPEN: &str = "${{";
+const CLOSE: &str = "}}";
+
+pub(super) fn embedded(source: &Excerpt) -> Read<Expr> {
+    let text = &*source.text;
+    let literal = |range: Range<usize>| Expr { kind: Kind::Literal(text[range.clone()].into()), range };
+    let (mut parts, mut done) = (Vec::new(), 0);
+    while let Some(open) = text[done..].find(OPEN).map(|at| done + at) {
+        let inner = inner_range(source, open)?;
+        let (expr, end) = (lower::parse(source, inner.clone())?, inner.end + CLOSE.len());
+        // YAML's block scalars end in a newline that their authors do not mean.
+        if open == 0 && matches!(&text[end..], "" | "\n") {
+            return Ok(expr);
+        }
+        parts.extend([literal(done..open), expr]);
+        done = end;
+    }
+    if parts.is_empty() {
+        return Ok(literal(0..text.len()));
+    }
+    parts.push(literal(done..text.len()));
+    Ok(Expr { kind: Kind::Text(parts), range: 0..text.len() })
+}
+
+pub(super) fn bare(source: &Excerpt) -> Read<Expr> {
+    let text = &*source.text;
+    let start = text.len() - text.trim_start().len();
+    if !text[start..].starts_with(OPEN) {
+        return lower::parse(source, 0..text.len());
+    }
+    let inner = inner_range(source, start)?;
+    // As text, `${{ a }} and ${{ b }}` would always hold.
+    if !text[inner.end + CLOSE.len()..].trim().is_empty() {
+        return Err(Diagnostic::error(Code::InvalidExpression, "a condition is one expression", &source.span)
+            .help("put all of it inside one `${{ }}`, or leave the braces out"));
+    }
+    lower::parse(source, inner)
+}
+
+/// What lies between the `${{` at `open` and its `}}`, which is not one inside a string or an object.
+fn inner_range(source: &Excerpt, open: usize) -> Read<Range<usize>> {
+    let start = open + OPEN.len();
+    let rest = &source.text.as_bytes()[start..];
+    let (mut depth, mut quote, mut escaped) = (0_usize, None, false);
+    for (at, &byte) in rest.iter().enumerate() {
+        match (quote, byte) {
+            (Some(_), _) if escaped => escaped = false,
+            (Some(_), b'\\') => escaped = true,
+            (Some(opening), _) if byte == opening => quote = None,
+            (None, b'"' | b'\'') => quote = Some(byte),
+            (None, b'}') if depth == 0 && rest.get(at + 1) == Some(&b'}') => return Ok(start..start + at),
+            (None, b'{') => depth += 1,
+            (None, b'}') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    let error =
+        Diagnostic::error(Code::InvalidExpression, "this `${{` is never closed by `}}`", &source.locate(open..start));
+    Err(if quote.is_some() { error.help("a quote inside it is left open") } else { error })
+}

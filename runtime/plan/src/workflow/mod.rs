@@ -1,0 +1,61 @@
+//! A workflow as its file gives it, before names are resolved.
+
+mod step;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+use stipule_contracts::schema::Schemas;
+use stipule_contracts::yaml::{Fields, Node};
+use stipule_contracts::{Report, Schema};
+
+pub use self::step::{ForEach, OnError};
+pub(crate) use self::step::{Task, WrittenStep};
+use crate::expression::Formula;
+
+/// Whatever could be read of a workflow. Its mistakes are in the report that it was read with.
+#[derive(Debug)]
+pub struct Workflow {
+    pub name: String,
+    pub description: Option<String>,
+    pub(crate) input_schema: Option<Schema>,
+    pub(crate) output_schema: Option<Schema>,
+    pub(crate) steps: IndexMap<String, WrittenStep>,
+    pub(crate) output: Option<Formula>,
+    pub(crate) written: Node,
+}
+
+impl Workflow {
+    /// `name` is the file's, which an `id` overrides.
+    pub fn read(written: Node, name: &str, schemas: Schemas<'_>, report: &Report) -> Option<Self> {
+        let read = |fields: &mut Fields<'_>| {
+            fields.format();
+            let steps = fields.required("steps", |steps| match steps.map() {
+                Ok(map) if map.is_empty() => Err(steps.invalid("a workflow needs at least one step")),
+                found => found.map_err(|error| error.help("write each step as `NAME: {skill: …}`")),
+            });
+            Some(Self {
+                name: fields.optional("id", Node::string).unwrap_or_else(|| name.to_owned()),
+                description: fields.optional("description", Node::string),
+                input_schema: fields.optional("input_schema", |node| schemas.read(node)),
+                output_schema: fields.optional("output_schema", |node| schemas.read(node)),
+                output: fields.get("output").map(|node| Formula::read(node, report)),
+                steps: steps?
+                    .iter()
+                    .map(|(name, entry)| (name.clone(), WrittenStep::read(name, entry, report)))
+                    .collect(),
+                written: Node::from_json(&Value::Null, &written.span),
+            })
+        };
+        let workflow = Fields::read(&written, "a workflow", report, read)?;
+        Some(Self { written, ..workflow })
+    }
+
+    /// The workflow with its schemas written in, so that it can be read again without any file.
+    pub(crate) fn self_contained(&self) -> Value {
+        let mut document = self.written.to_json();
+        document["id"] = json!(self.name);
+        document["input_schema"] = json!(self.input_schema);
+        document["output_schema"] = json!(self.output_schema);
+        document
+    }
+}
