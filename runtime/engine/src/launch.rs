@@ -1,0 +1,48 @@
+//! What every run of one plan has in common.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use stipule_contracts::Digest;
+use stipule_plan::{Plan, Resolved};
+
+use crate::RUNTIME_VERSION;
+use crate::event::{Admission, Pin};
+
+/// A plan with its sources encoded once, however many runs are started from it.
+#[derive(Debug)]
+pub struct Launch {
+    pub plan: Arc<Plan>,
+    pub(crate) contents: Arc<[(Digest, String)]>,
+    admission: Admission,
+}
+
+impl Launch {
+    /// `forced_model` is remembered so that a resumed run asks the same model.
+    pub fn new(plan: Arc<Plan>, principal: String, forced_model: Option<String>) -> Self {
+        let mut contents = vec![(plan.digest.clone(), plan.source.to_string())];
+        let mut skills = Vec::new();
+        for (reference, Resolved { prepared, arm }) in &plan.skills {
+            let (skill, briefing) = (&prepared.skill, prepared.briefing_digest.clone());
+            contents.push((skill.digest.clone(), skill.definition.to_json().to_string()));
+            contents.push((briefing.clone(), json!(prepared.briefing).to_string()));
+            let (id, version, digest) = (skill.id().clone(), skill.version.clone(), skill.digest.clone());
+            skills.push(Pin { reference: reference.to_string(), id, version, digest, briefing, arm: *arm });
+        }
+        let admission = Admission {
+            workflow: plan.name.clone(),
+            workflow_digest: plan.digest.clone(),
+            steps: plan.steps.keys().cloned().collect(),
+            skills,
+            input: Value::Null,
+            principal,
+            runtime_version: RUNTIME_VERSION.to_owned(),
+            forced_model,
+        };
+        Self { plan, contents: contents.into(), admission }
+    }
+
+    pub fn admission(&self, input: Value) -> Admission {
+        Admission { input, ..self.admission.clone() }
+    }
+}

@@ -1,0 +1,35 @@
+//! Runs a plan durably.
+//!
+//! The [`Machine`] decides, the [`Store`] commits, and only then does the [`Driver`] act.
+//! This crate names no provider and no database.
+
+mod driver;
+pub mod event;
+mod executor;
+mod failure;
+pub mod gateway;
+mod launch;
+mod machine;
+mod path;
+mod progress;
+pub mod record;
+mod run_id;
+mod state;
+pub mod store;
+mod time;
+
+pub use driver::{DriveError, Driver, Started, Stop};
+pub use executor::{Executor, Model, Price};
+pub use failure::{Failure, FailureKind};
+pub use gateway::Gateway;
+pub use launch::Launch;
+pub use machine::{Effect, Machine, Signal, Transition};
+pub use path::Path;
+pub use progress::{Observer, Progress};
+pub use run_id::RunId;
+pub use state::{RunState, Status, Usage};
+pub use store::Store;
+pub use time::Timestamp;
+
+/// Recorded with every decision.
+pub const RUNTIME_VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,0 +1,83 @@
+//! Running a step once for each item, a bounded number at a time.
+
+use serde_json::Value;
+use stipule_contracts::json;
+use stipule_plan::{ForEach, OnError};
+
+use super::site::Site;
+use super::{Agendum, Machine};
+use crate::event::Fact;
+use crate::{Failure, FailureKind};
+
+pub(super) struct Loop {
+    site: Site,
+    /// The items that have yet to be entered.
+    rest: std::ops::Range<usize>,
+    concurrency: usize,
+    running: usize,
+    /// That of the earliest item that has failed.
+    failure: Option<(usize, Failure)>,
+}
+
+impl Loop {
+    pub(super) fn is_stopped(&self) -> bool {
+        self.failure.is_some() && self.site.step().on_error == OnError::Fail
+    }
+}
+
+impl Machine {
+    pub(super) fn enter_loop(&mut self, site: &Site, each: &ForEach) -> Result<(), Failure> {
+        let (count, failure) = match self.state.items(&site.path) {
+            Some(items) => {
+                let failure_of = |item| Some((item, self.state.task(&site.path.item(item))?.failure.clone()?));
+                (items.len(), (0..items.len()).find_map(failure_of))
+            }
+            None => match each.list.evaluate(&site.scope(&self.state))? {
+                Value::Array(items) => {
+                    let count = items.len();
+                    self.record(&site.path, Fact::LoopStarted { items });
+                    (count, None)
+                }
+                other => {
+                    return Err(Failure::new(
+                        FailureKind::Expression,
+                        format!("`for_each` takes a list, not {}", json::brief(&other)),
+                    ));
+                }
+            },
+        };
+        self.advance_loop(Loop {
+            site: site.clone(),
+            rest: 0..count,
+            concurrency: each.concurrency,
+            running: 0,
+            failure,
+        });
+        Ok(())
+    }
+
+    pub(super) fn item_settled(&mut self, site: &Site) {
+        let (Some(mut each), Some(item)) = (self.loops.remove(&site.frame.step_path(site.index)), site.item) else {
+            return;
+        };
+        each.running -= 1;
+        if let Some(failure) = self.state.task(&site.path).and_then(|task| task.failure.as_ref())
+            && each.failure.as_ref().is_none_or(|(earliest, _)| item < *earliest)
+        {
+            each.failure = Some((item, failure.clone()));
+        }
+        self.advance_loop(each);
+    }
+
+    fn advance_loop(&mut self, mut each: Loop) {
+        for item in each.rest.by_ref().take(each.concurrency - each.running) {
+            each.running += 1;
+            self.agenda.push_back(Agendum::Enter(each.site.with_item(item)));
+        }
+        match (each.running, each.is_stopped(), each.failure.clone()) {
+            (1.., ..) => _ = self.loops.insert(each.site.path.clone(), each),
+            (0, true, Some((_, failure))) => self.fail(each.site, failure),
+            (0, _, failure) => self.settle(each.site, Fact::LoopEnded { failure: failure.map(|(_, failure)| failure) }),
+        }
+    }
+}

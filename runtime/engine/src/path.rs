@@ -1,0 +1,53 @@
+//! Addresses within a run.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// A piece of work: the run itself (empty), a step (`draft`) or an item (`draft[3]`).
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Path(Arc<str>);
+
+impl Path {
+    pub fn root() -> Self {
+        Self::default()
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn step(&self, name: &str) -> Self {
+        Self(if self.is_root() { name.into() } else { format!("{self}/{name}").into() })
+    }
+
+    pub fn item(&self, index: usize) -> Self {
+        Self(format!("{self}[{index}]").into())
+    }
+
+    /// The work that this is a part of.
+    pub fn parent(&self) -> Option<Self> {
+        (!self.is_root()).then(|| Self(self.0[..self.0.rfind(['/', '[']).unwrap_or(0)].into()))
+    }
+
+    /// Whether this is the work that `other` names, or a part of it.
+    pub fn is_within(&self, other: &str) -> bool {
+        self.0.strip_prefix(other).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '[']))
+    }
+
+    /// The run's own step that this is, or is a part of.
+    pub fn top(&self) -> &str {
+        self.0.split(['/', '[']).next().unwrap_or_default()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}

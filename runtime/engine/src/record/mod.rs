@@ -1,0 +1,8 @@
+//! The documents that describe a run to people and programs. All are derived from its log.
+
+mod decision;
+mod run;
+
+pub(crate) use self::decision::opening;
+pub use self::decision::{Decision, ModelUsed, SkillUsed};
+pub use self::run::{Run, StepResult};

@@ -1,0 +1,142 @@
+//! The log of every run, and who may write to it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use stipule_contracts::Digest;
+
+use crate::event::{self, Event};
+use crate::{RunId, RunState, Status, Timestamp};
+
+/// Whatever a method has returned is durable.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Stores a run with its first entry, and makes the caller its driver, unless its key is taken.
+    async fn admit(&self, run: NewRun, entry: Entry) -> Result<Admitted, StoreError>;
+
+    /// Makes the caller the run's driver and fences off earlier ones. Gives nothing while another lives.
+    async fn claim(&self, run: &RunId) -> Result<Option<Lease>, StoreError>;
+
+    /// Appends to the log and gives the unread inbox. If that is empty and the entry's status is not
+    /// `running`, the same transaction lets the run go, so that no letter is ever left without a reader.
+    async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<Letter>, StoreError>;
+
+    /// Leaves a request for whoever drives the run, now or next.
+    async fn post(&self, run: &RunId, request: &Request) -> Result<(), StoreError>;
+
+    async fn inbox(&self, run: &RunId) -> Result<Vec<Letter>, StoreError>;
+
+    /// A run's entries, in order.
+    async fn entries(&self, run: &RunId) -> Result<Vec<String>, StoreError>;
+
+    async fn content(&self, digest: &Digest) -> Result<Option<String>, StoreError>;
+
+    /// One page of runs, newest first.
+    async fn runs(&self, query: Query) -> Result<Vec<Summary>, StoreError>;
+}
+
+impl dyn Store {
+    pub async fn history(&self, run: &RunId) -> Result<(RunState, Vec<Event>), StoreError> {
+        let damaged =
+            |why: &dyn std::fmt::Display| StoreError::Damaged(format!("the log of run {run} cannot be read: {why}"));
+        let mut events = Vec::new();
+        for entry in self.entries(run).await? {
+            events.extend(event::decode(&entry).map_err(|error| damaged(&error))?);
+        }
+        Ok((RunState::replay(&events).ok_or_else(|| damaged(&"it has no beginning"))?, events))
+    }
+
+    /// Content that a run is pinned to.
+    pub async fn pinned<T: serde::de::DeserializeOwned>(&self, digest: &Digest) -> Result<T, StoreError> {
+        let text = self
+            .content(digest)
+            .await?
+            .ok_or_else(|| StoreError::Damaged(format!("the content {digest} is missing")))?;
+        stipule_contracts::json::parse_trusted(&text)
+            .map_err(|error| StoreError::Damaged(format!("the content {digest} cannot be read: {error}")))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct NewRun {
+    pub id: RunId,
+    pub workflow: String,
+    pub started_at: Timestamp,
+    /// No two runs have the same.
+    pub key: Option<Digest>,
+    /// What the run is pinned to. Runs share it.
+    pub contents: Arc<[(Digest, String)]>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Admitted {
+    New(Lease),
+    Known(RunId),
+}
+
+/// The right to append to a run's log, until its epoch is raised.
+#[derive(Clone, Debug)]
+pub struct Lease {
+    pub run: RunId,
+    pub epoch: u32,
+}
+
+/// One commit.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Encoded events, if there are any.
+    pub events: Option<String>,
+    pub status: Status,
+    /// The number of the last letter that these events answer.
+    pub read_up_to: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Letter {
+    pub number: i64,
+    pub request: Request,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Cancel { by: String },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    pub id_prefix: Option<String>,
+    /// Go on after the summary with this `number`.
+    pub before: Option<i64>,
+    pub limit: u32,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    #[serde(skip)]
+    pub number: i64,
+    pub id: RunId,
+    pub workflow: String,
+    /// A running run whose driver has died is `interrupted`.
+    pub status: Status,
+    pub started_at: Timestamp,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("another process has taken over run {0}")]
+    Fenced(RunId),
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
+    #[error("the store has format {found}, but this stipule reads only up to {known}; upgrade stipule")]
+    TooNew { found: u32, known: u32 },
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<serde_json::Error> for StoreError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
