@@ -1,0 +1,112 @@
+//! Opening the database, and explaining what goes wrong with it.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use stipule_engine::store::StoreError;
+
+pub(crate) const FILE: &str = "store.db";
+/// The script at index `n` takes a store from format `n` to the next.
+const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
+const FORMAT: u32 = MIGRATIONS.len() as u32;
+/// About a minute in all.
+const MOST_BUSY_WAITS: i32 = 60_000;
+
+/// Shared, because one failed commit fails every write that was in it.
+#[derive(Clone, Debug)]
+pub(crate) enum Fault {
+    Sqlite(Arc<rusqlite::Error>),
+    Io(Arc<io::Error>),
+    Store(StoreError),
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sqlite(Arc::new(error))
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Io(Arc::new(error))
+    }
+}
+
+impl Fault {
+    pub(crate) fn explain(self, file: &Path) -> StoreError {
+        let file = file.display();
+        match self {
+            Self::Store(error) => error,
+            Self::Io(error) => StoreError::Unavailable(format!("cannot use the store `{file}`: {error}")),
+            Self::Sqlite(error) => match error.sqlite_error_code() {
+                Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => StoreError::Damaged(format!(
+                    "`{file}`: {error}; restore it from a backup, or move it away to start afresh"
+                )),
+                _ => StoreError::Unavailable(format!("cannot use the store `{file}`: {error}")),
+            },
+        }
+    }
+}
+
+pub(crate) fn connect(file: &Path) -> Result<Connection, Fault> {
+    let mut connection = Connection::open(file)?;
+    // SQLite's own handler backs off to 100 ms, and a waiter that slow starves beside a busy writer.
+    connection.busy_handler(Some(|waits| {
+        std::thread::sleep(Duration::from_micros(fastrand::u64(200..1800)));
+        waits < MOST_BUSY_WAITS
+    }))?;
+    Ok(connection)
+}
+
+pub(crate) fn open(folder: &Path) -> Result<Connection, Fault> {
+    let file = folder.join(FILE);
+    if !file.exists() {
+        make_private(folder)?;
+    }
+    let mut connection = connect(&file)?;
+    if format(&connection)? < FORMAT {
+        // Switching to WAL ignores the busy handler, so first users take turns here.
+        let turn = File::create(folder.join("setup.lock"))?;
+        turn.lock()?;
+        migrate(&mut connection)?;
+    }
+    connection.pragma_update(None, "synchronous", "FULL")?;
+    Ok(connection)
+}
+
+/// The store holds every input and answer, so only its owner may read it, and git ignores it.
+fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).create(folder)?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+        fs::set_permissions(folder, fs::Permissions::from_mode(0o700))?;
+        // Closing any descriptor of a database drops the process's locks on it, so an existing one is left alone.
+        match File::options().write(true).create_new(true).mode(0o600).open(folder.join(FILE)) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+    }
+    fs::write(folder.join(".gitignore"), "*\n")
+}
+
+fn format(connection: &Connection) -> Result<u32, Fault> {
+    match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+        found if found > FORMAT => Err(Fault::Store(StoreError::TooNew { found, known: FORMAT })),
+        found => Ok(found),
+    }
+}
+
+fn migrate(connection: &mut Connection) -> Result<(), Fault> {
+    connection.pragma_update(None, "journal_mode", "WAL")?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    for script in &MIGRATIONS[format(&transaction)? as usize..] {
+        transaction.execute_batch(script)?;
+    }
+    transaction.pragma_update(None, "user_version", FORMAT)?;
+    Ok(transaction.commit()?)
+}

@@ -1,0 +1,110 @@
+//! The store on one machine: a SQLite database that several processes share.
+//!
+//! It keeps entries and content as the engine hands them over, and knows nothing of what is in them.
+
+mod database;
+mod drivers;
+mod runs;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use rusqlite::Connection;
+use stipule_contracts::Digest;
+use stipule_engine::store::{Admitted, Entry, Lease, Letter, NewRun, Query, Request, StoreError, Summary};
+use stipule_engine::{RunId, Store};
+
+use self::database::Fault;
+use self::drivers::Drivers;
+use self::writer::Writer;
+
+pub struct SqliteStore {
+    file: PathBuf,
+    // Declared before the writer so that it closes first: the last connection to close tidies the write-ahead log.
+    reader: Arc<Mutex<Option<Connection>>>,
+    writer: Writer,
+    drivers: Arc<Drivers>,
+}
+
+impl SqliteStore {
+    pub fn exists(folder: &Path) -> bool {
+        folder.join(database::FILE).exists()
+    }
+
+    /// Opens the store in `folder`, and makes both if need be.
+    pub fn open(folder: &Path) -> Result<Self, StoreError> {
+        let file = folder.join(database::FILE);
+        let opened = database::open(folder).and_then(|connection| Ok(Writer::start(connection)?));
+        let writer = opened.map_err(|fault| fault.explain(&file))?;
+        Ok(Self { file, reader: Arc::default(), writer, drivers: Arc::new(Drivers::new(folder)) })
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection, &Drivers) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let drivers = Arc::clone(&self.drivers);
+        self.writer.write(move |connection| work(connection, &drivers)).await.map_err(|fault| fault.explain(&self.file))
+    }
+
+    /// Reads have their own connection, so that they never wait for another process's commit.
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection, &Drivers) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (reader, drivers, file) = (Arc::clone(&self.reader), Arc::clone(&self.drivers), self.file.clone());
+        let read = tokio::task::spawn_blocking(move || {
+            let mut reader = reader.lock().unwrap_or_else(PoisonError::into_inner);
+            let connection = reader.take().map_or_else(|| database::connect(&file), Ok)?;
+            work(reader.insert(connection), &drivers)
+        });
+        read.await
+            .unwrap_or_else(|error| Err(std::io::Error::other(error).into()))
+            .map_err(|fault| fault.explain(&self.file))
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn admit(&self, run: NewRun, entry: Entry) -> Result<Admitted, StoreError> {
+        self.write(move |db, drivers| runs::admit(db, drivers, &run, &entry)).await
+    }
+
+    async fn claim(&self, run: &RunId) -> Result<Option<Lease>, StoreError> {
+        let run = run.clone();
+        self.write(move |db, drivers| runs::claim(db, drivers, run)).await
+    }
+
+    async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<Letter>, StoreError> {
+        let held = lease.clone();
+        self.write(move |db, _| runs::append(db, &held, &entry))
+            .await?
+            .ok_or_else(|| StoreError::Fenced(lease.run.clone()))
+    }
+
+    async fn post(&self, run: &RunId, request: &Request) -> Result<(), StoreError> {
+        let (run, request) = (run.clone(), serde_json::to_string(request)?);
+        self.write(move |db, _| runs::post(db, &run, &request)).await
+    }
+
+    async fn inbox(&self, run: &RunId) -> Result<Vec<Letter>, StoreError> {
+        let run = run.clone();
+        self.read(move |db, _| runs::inbox(db, &run)).await
+    }
+
+    async fn entries(&self, run: &RunId) -> Result<Vec<String>, StoreError> {
+        let run = run.clone();
+        self.read(move |db, _| runs::entries(db, &run)).await
+    }
+
+    async fn content(&self, digest: &Digest) -> Result<Option<String>, StoreError> {
+        let digest = digest.clone();
+        self.read(move |db, _| runs::content(db, &digest)).await
+    }
+
+    async fn runs(&self, query: Query) -> Result<Vec<Summary>, StoreError> {
+        self.read(move |db, drivers| runs::page(db, drivers, &query)).await
+    }
+}
