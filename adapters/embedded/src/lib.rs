@@ -1,0 +1,103 @@
+//! A Llama-architecture model that runs in this process, on the CPU, and can write only what fits the schema.
+//!
+//! It needs no key and no server. Nothing is fetched or loaded until the first question.
+
+mod chat;
+mod download;
+mod grammar;
+mod hub;
+mod model;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use stipule_engine::Gateway;
+use stipule_engine::gateway::{GatewayError, Reply, Request};
+use tokio::sync::OnceCell;
+
+pub use self::hub::{Hub, default_cache};
+use self::model::Model;
+
+/// Where a model's files are.
+pub enum Weights {
+    Folder(PathBuf),
+    /// `owner/name`, or `owner/name@revision`.
+    Repository {
+        name: String,
+        hub: Hub,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sampling {
+    pub max_tokens: Option<u32>,
+    /// Without one, the likeliest token is always taken.
+    pub temperature: Option<f64>,
+}
+
+pub struct Embedded {
+    weights: Weights,
+    sampling: Sampling,
+    loaded: OnceCell<Loaded>,
+}
+
+struct Loaded {
+    /// What exactly answers: a repository with its commit, or a folder.
+    name: String,
+    model: Arc<Mutex<Model>>,
+}
+
+impl Embedded {
+    pub fn new(weights: Weights, sampling: Sampling) -> Self {
+        Self { weights, sampling, loaded: OnceCell::new() }
+    }
+
+    async fn load(&self) -> Result<Loaded, GatewayError> {
+        let (name, folder) = match &self.weights {
+            Weights::Folder(folder) => (folder.display().to_string(), folder.clone()),
+            Weights::Repository { name, hub } => hub
+                .fetch(name)
+                .await
+                .map_err(|why| GatewayError::Provider(format!("cannot download the model `{name}`: {why}")))?,
+        };
+        let failed = format!("cannot load the model in `{}`", folder.display());
+        let model =
+            off_thread(move || Model::load(&folder).map_err(|why| GatewayError::Provider(format!("{failed}: {why}"))))
+                .await?;
+        Ok(Loaded { name, model: Arc::new(Mutex::new(model)) })
+    }
+}
+
+#[async_trait]
+impl Gateway for Embedded {
+    async fn complete(&self, request: &Request) -> Result<Reply, GatewayError> {
+        let loaded = self.loaded.get_or_try_init(|| self.load()).await?;
+        let interest = Interest::default();
+        let (model, request, sampling, abandoned) =
+            (Arc::clone(&loaded.model), request.clone(), self.sampling, Arc::clone(&interest.0));
+        let answer =
+            move || model.lock().unwrap_or_else(PoisonError::into_inner).answer(&request, sampling, &abandoned);
+        Ok(Reply { model: Some(loaded.name.clone()), ..off_thread(answer).await? })
+    }
+}
+
+/// A thread cannot be dropped like a future, so it is told when nobody waits for it any more.
+#[derive(Default)]
+struct Interest(Arc<AtomicBool>);
+
+impl Drop for Interest {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, GatewayError> + Send + 'static,
+) -> Result<T, GatewayError> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(GatewayError::Provider(error.to_string())))
+}
+
+/// The libraries behind a model each have their own errors, and all that we do with one is show it.
+type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
