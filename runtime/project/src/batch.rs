@@ -1,0 +1,120 @@
+//! Running a workflow once for each line of a file.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::sync::OnceLock;
+
+use futures_util::{StreamExt, future, stream};
+use serde_json::{Value, json};
+use stipule_contracts::{Digest, decoded, json};
+use stipule_engine::record::Run;
+use tempfile::SpooledTempFile;
+use tokio::sync::Semaphore;
+
+use crate::input::MAX_INPUT_BYTES;
+use crate::{Error, Result, Runner};
+
+const SPOOLED_IN_MEMORY: usize = 4 << 20;
+const MOST_REPORTED_LINES: usize = 10;
+/// Results are given in order. This many for each slot may wait behind a slow run before others stop starting.
+const RESULTS_HELD_PER_SLOT: usize = 16;
+
+/// Inputs that have all been validated. They are spooled, so that neither memory nor a changing file matters.
+pub struct Batch {
+    spool: SpooledTempFile,
+    pub lines: u64,
+}
+
+impl Runner<'_> {
+    /// Reads JSON Lines, and refuses them all if any is bad. Each of `assignments` is applied to every line.
+    pub fn read_batch(&self, reader: impl Read, name: &str, assignments: &[String]) -> Result<Batch> {
+        let failed = |error| Error::usage(format!("cannot read {name}: {error}"));
+        assignments.iter().try_for_each(|assignment| self.assign(&mut json!({}), assignment))?;
+        let (mut reader, mut spool) =
+            (BufReader::new(decoded(reader)), BufWriter::new(SpooledTempFile::new(SPOOLED_IN_MEMORY)));
+        let (mut lines, mut faults, mut line) = (0, Vec::new(), Vec::new());
+        for number in 1.. {
+            line.clear();
+            match reader.by_ref().take(MAX_INPUT_BYTES + 1).read_until(b'\n', &mut line).map_err(failed)? as u64 {
+                0 => break,
+                length if length > MAX_INPUT_BYTES => {
+                    return Err(Error::usage(format!(
+                        "{name}: line {number} is longer than {} MiB",
+                        MAX_INPUT_BYTES >> 20
+                    )));
+                }
+                _ => {}
+            }
+            match self.read_line(&line, assignments) {
+                Ok(None) => {}
+                Ok(Some(input)) => {
+                    writeln!(spool, "{input}").map_err(failed)?;
+                    lines += 1;
+                }
+                Err(_) if faults.len() == MOST_REPORTED_LINES => {
+                    faults.push("  and more".to_owned());
+                    break;
+                }
+                Err(why) => faults.push(format!("  line {number}: {why}")),
+            }
+        }
+        if !faults.is_empty() {
+            return Err(Error::usage(format!("nothing ran, because {name} has bad lines:\n{}", faults.join("\n"))));
+        }
+        let mut spool = spool.into_inner().map_err(|error| failed(error.into_error()))?;
+        spool.rewind().map_err(failed)?;
+        Ok(Batch { spool, lines })
+    }
+
+    fn read_line(&self, line: &[u8], assignments: &[String]) -> Result<Option<Value>> {
+        // Files that were joined with `cat` have a byte order mark wherever one began.
+        let text = str::from_utf8(line)
+            .map_err(|_| Error::usage("it is not UTF-8 text"))?
+            .trim_start_matches('\u{feff}')
+            .trim_end();
+        if text.is_empty() {
+            return Ok(None);
+        }
+        let mut input = json::parse(text)
+            .map_err(|error| Error::usage(format!("it is not JSON: {} at column {}", error.cause, error.column)))?;
+        assignments.iter().try_for_each(|assignment| self.assign(&mut input, assignment))?;
+        self.validate(&input).map(|()| Some(input))
+    }
+
+    /// Runs a batch and hands over each run in the order of its lines, until the project is stopped.
+    ///
+    /// With a key, a line's run is known by its content, and equal lines by their order.
+    pub async fn run_batch(
+        &self,
+        batch: Batch,
+        concurrency: usize,
+        idempotency_key: Option<&str>,
+        each: impl FnMut(Run),
+    ) -> Result<()> {
+        let (slots, first_error) = (Semaphore::new(concurrency), OnceLock::new());
+        let is_stopped = || self.project.stop.is_requested() || first_error.get().is_some();
+        let mut seen = HashMap::<Digest, u64>::new();
+        let runs = BufReader::new(batch.spool).lines().map(|line| {
+            let input = line.and_then(|line| Ok(json::parse_trusted::<Value>(&line)?));
+            let key = idempotency_key.zip(input.as_ref().ok()).map(|(key, input)| {
+                let content = Digest::of(input);
+                let occurrence = *seen.entry(content.clone()).and_modify(|count| *count += 1).or_default();
+                Digest::of(&json!(["batch", key, self.plan().name, content, occurrence]))
+            });
+            let (slots, first_error) = (&slots, &first_error);
+            async move {
+                let _slot = slots.acquire().await;
+                let result = match input {
+                    _ if is_stopped() => return None,
+                    Ok(input) => self.run_valid(input, key).await,
+                    Err(error) => Err(Error::usage(format!("cannot read the spooled batch: {error}"))),
+                };
+                result.map_err(|error| first_error.set(error)).ok()
+            }
+        });
+        let runs = stream::iter(runs).take_while(|_| future::ready(!is_stopped()));
+        let results = runs.buffered(concurrency.saturating_mul(RESULTS_HELD_PER_SLOT));
+        results.filter_map(future::ready).map(each).collect::<()>().await;
+        first_error.into_inner().map_or(Ok(()), Err)
+    }
+}

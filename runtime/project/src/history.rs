@@ -1,0 +1,123 @@
+//! Looking at stored runs. Nothing here reads a workflow, a skill or the configuration.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use serde_json::json;
+use stipule_contracts::{Excerpt, Source, suggest};
+use stipule_engine::record::{Decision, Run};
+use stipule_engine::store::{Query, Summary};
+use stipule_engine::{RunId, Status};
+use stipule_plan::expression::Expression;
+
+use crate::{Error, Project, Result};
+
+const PAGE: u32 = 512;
+const RUN_FIELDS: &[&str] = &[
+    "id",
+    "workflow",
+    "workflow_digest",
+    "parent",
+    "principal",
+    "started_at",
+    "ended_at",
+    "status",
+    "input",
+    "output",
+    "error",
+    "steps",
+    "waiting",
+    "usage",
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct RunFilter {
+    pub status: Option<Status>,
+    /// An expression over a run's fields.
+    pub condition: Option<String>,
+    pub limit: Option<usize>,
+}
+
+impl Project {
+    /// The run that a person means by an id, the start of one, or `last`.
+    pub async fn find_run(&self, typed: &str) -> Result<RunId> {
+        let id_prefix = Some(typed.trim().to_lowercase()).filter(|typed| typed != "last");
+        let query = Query { limit: if id_prefix.is_some() { 4 } else { 1 }, id_prefix, before: None };
+        let found = match self.existing_store()? {
+            Some(store) if !typed.trim().is_empty() => store.runs(query).await?,
+            _ => Vec::new(),
+        };
+        match &found[..] {
+            [only] => Ok(only.id.clone()),
+            [] if typed == "last" => {
+                Err(Error::usage("this project has no runs yet").help("start one with `stipule run WORKFLOW`"))
+            }
+            [] => Err(Error::usage(format!("there is no run `{typed}`")).help("`stipule runs list` shows them")),
+            several => Err(Error::usage(format!("more than one run starts with `{typed}`"))
+                .help(format!("among them are {}", suggest::listed(several.iter().map(|run| &run.id.0))))),
+        }
+    }
+
+    pub async fn run(&self, id: &RunId) -> Result<Run> {
+        let standing = self.standing(id).await?;
+        Ok(Run::of(id.clone(), &self.store()?.history(id).await?.0, standing))
+    }
+
+    /// Hands over matching runs, newest first, a page at a time.
+    pub async fn runs(&self, filter: &RunFilter, mut each: impl FnMut(Summary) -> ControlFlow<()>) -> Result<()> {
+        let condition = filter.condition.as_deref().map(condition).transpose()?;
+        let Some(store) = self.existing_store()? else { return Ok(()) };
+        let (mut wanted, mut before) = (filter.limit.unwrap_or(usize::MAX), None);
+        while wanted > 0 {
+            let page = store.runs(Query { id_prefix: None, before, limit: PAGE }).await?;
+            let Some(last) = page.last() else { break };
+            before = Some(last.number);
+            for run in page.into_iter().filter(|run| filter.status.is_none_or(|status| status == run.status)) {
+                if let Some(condition) = &condition {
+                    let document = json!(Run::of(run.id.clone(), &store.history(&run.id).await?.0, run.status));
+                    let failed = |error| {
+                        Error::usage(format!("`--where` fails on run {}: {error}", run.id))
+                            .help("give absent values a `| default(…)`")
+                    };
+                    if !condition.holds(&document).map_err(failed)? {
+                        continue;
+                    }
+                }
+                wanted -= 1;
+                if each(run).is_break() || wanted == 0 {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A run and its decisions, oldest first; with `step`, only those of that step or item.
+    pub async fn why(&self, id: &RunId, step: Option<&str>) -> Result<(Run, Vec<Decision>)> {
+        let (store, standing) = (self.store()?, self.standing(id).await?);
+        let (state, events) = store.history(id).await?;
+        let mut briefings = HashMap::new();
+        for pin in &state.admission.skills {
+            briefings.insert(pin.briefing.clone(), store.pinned(&pin.briefing).await?);
+        }
+        let mut decisions = Decision::all(id, &state.admission, &events, &briefings, standing);
+        if let Some(step) = step {
+            decisions.retain(|decision| decision.step.is_within(step));
+            if decisions.is_empty() && !state.admission.steps.iter().any(|name| name == step) {
+                return Err(Error::unknown("step", step, &state.admission.steps));
+            }
+        }
+        Ok((Run::of(id.clone(), &state, standing), decisions))
+    }
+
+    async fn standing(&self, id: &RunId) -> Result<Status> {
+        let found = self.store()?.runs(Query { id_prefix: Some(id.0.clone()), before: None, limit: 1 }).await?;
+        found.first().map(|run| run.status).ok_or_else(|| Error::usage(format!("there is no run `{id}`")))
+    }
+}
+
+fn condition(text: &str) -> Result<Expression> {
+    let expression = Expression::bare(Excerpt::of(&Source::new("--where", text)))?;
+    let unknown = expression.unknown_names(RUN_FIELDS);
+    if unknown.is_empty() { Ok(expression) } else { Err(Error::Files(unknown)) }
+}

@@ -1,0 +1,144 @@
+//! Starting runs, and carrying stored ones on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use stipule_contracts::{Diagnostic, Digest};
+use stipule_engine::record::Run;
+use stipule_engine::{Executor, Launch, Progress, RunId, Started, Status};
+use stipule_plan::Plan;
+
+use crate::config::Config;
+use crate::{Error, Project, Result};
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    /// A model that answers in place of every other: its name in the project, or `PROVIDER/MODEL`.
+    pub model: Option<String>,
+}
+
+/// A checked workflow with its adapters, ready to be run any number of times.
+pub struct Runner<'a> {
+    pub(crate) project: &'a Project,
+    launch: Launch,
+    executor: Arc<Executor>,
+    options: RunOptions,
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Project {
+    pub fn runner(&self, workflow: &str, options: RunOptions) -> Result<Runner<'_>> {
+        let config = self.config_with(options.model.as_deref())?;
+        let (plan, warnings) = self.plan(workflow, &config)?;
+        let executor = Arc::new(self.executor(&config, &plan)?);
+        Ok(Runner {
+            project: self,
+            launch: Launch::new(plan, principal(), options.model.clone()),
+            executor,
+            options,
+            warnings,
+        })
+    }
+
+    /// Carries on an interrupted run, or tries a failed one's failed steps again. Any other is given as it is.
+    pub async fn resume(&self, run: &RunId, options: &RunOptions) -> Result<Run> {
+        self.try_resume(run, options, None).await?.ok_or_else(|| {
+            Error::usage(format!("run {run} is still running in another process"))
+                .help(format!("see how far it is with `stipule runs show {run}`"))
+        })
+    }
+
+    /// Ends a run for good, whoever drives it. One that has already ended is given as it is.
+    pub async fn cancel(&self, run: &RunId) -> Result<Run> {
+        self.driver(Arc::default())?.cancel(run, &principal()).await?;
+        self.run(run).await
+    }
+
+    /// Gives nothing if the run has a driver. `shared` lends its adapters, so that a batch keeps to one set of limits.
+    async fn try_resume(&self, run: &RunId, options: &RunOptions, shared: Option<&Runner<'_>>) -> Result<Option<Run>> {
+        let (state, _) = self.store()?.history(run).await?;
+        if !state.can_go_on() {
+            return Ok(Some(Run::of(run.clone(), &state, state.status())));
+        }
+        let forced_model = options.model.clone().or_else(|| state.admission.forced_model.clone());
+        let config = self.config_with(forced_model.as_deref())?;
+        let plan = self.pinned_plan(&state.admission, &config).await?;
+        let mut executor = self.executor(&config, &plan)?;
+        executor.models.extend(shared.iter().flat_map(|runner| runner.executor.models.clone()));
+        Ok(self.driver(Arc::new(executor))?.resume(run, plan, forced_model).await?)
+    }
+
+    fn config_with(&self, forced_model: Option<&str>) -> Result<Config> {
+        let mut config = self.valid_config()?;
+        forced_model.map(|model| config.force_model(model)).transpose()?;
+        Ok(config)
+    }
+}
+
+impl Runner<'_> {
+    pub fn plan(&self) -> &Plan {
+        &self.launch.plan
+    }
+
+    /// Runs the workflow until it ends or is stopped. A key that was used before gives that run, carried on if need be.
+    pub async fn run(&self, input: Value, idempotency_key: Option<&str>) -> Result<Run> {
+        self.validate(&input)?;
+        self.run_valid(input, idempotency_key.map(|key| Digest::of(&json!(["run", key])))).await
+    }
+
+    pub(crate) fn validate(&self, input: &Value) -> Result<()> {
+        let Some(schema) = &self.plan().input_schema else { return Ok(()) };
+        schema.validate(input).map_err(|violations| {
+            let error =
+                Error::usage(format!("the input does not fit the workflow `{}`: {violations}", self.plan().name));
+            match schema.root().required().find(|name| input.is_object() && input.get(name).is_none()) {
+                Some(name) => error.help(format!("give it with `--set {name}=VALUE`, or in the file of `--input`")),
+                None => error,
+            }
+        })
+    }
+
+    pub(crate) async fn run_valid(&self, input: Value, key: Option<Digest>) -> Result<Run> {
+        let asked = key.is_some().then(|| input.clone());
+        match self.project.driver(Arc::clone(&self.executor))?.start(&self.launch, input, key).await? {
+            Started::Ran(run) => Ok(*run),
+            Started::Known(run) => self.rejoin(&run, asked).await,
+        }
+    }
+
+    async fn rejoin(&self, id: &RunId, asked: Option<Value>) -> Result<Run> {
+        let mut run = self.project.run(id).await?;
+        if run.workflow != self.plan().name || Some(&run.input) != asked.as_ref() {
+            let other = if run.workflow == self.plan().name {
+                "other input".to_owned()
+            } else {
+                format!("the workflow `{}`", run.workflow)
+            };
+            return Err(Error::usage(format!("this idempotency key belongs to run {id}, which has {other}"))
+                .help("use a new key for new work"));
+        }
+        loop {
+            if run.status != Status::Running
+                && let Some(run) = self.project.try_resume(id, &self.options, Some(self)).await?
+            {
+                return Ok(run);
+            }
+            (self.project.observer)(Progress::WaitingFor("another process, which is running this very run"));
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            run = self.project.run(id).await?;
+            if run.status.has_ended() || self.project.stop.is_requested() {
+                return Ok(run);
+            }
+        }
+    }
+}
+
+fn principal() -> String {
+    ["USER", "USERNAME", "LOGNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok())
+        .unwrap_or_else(|| "unknown".to_owned())
+}
