@@ -1,0 +1,77 @@
+//! `stipule runs`
+
+use std::ops::ControlFlow;
+
+use stipule::engine::Status;
+use stipule::{Result, RunFilter, RunOptions};
+
+use super::{Context, run::conclude, stop_on_interrupt};
+use crate::exit::Exit;
+use crate::view;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List runs, newest first
+    List {
+        /// Only runs with this status: running, waiting, interrupted, succeeded, failed or cancelled
+        #[arg(long)]
+        status: Option<Status>,
+        /// Only runs of which this expression holds, such as "input.customer == 'acme'"
+        #[arg(long = "where", value_name = "EXPR")]
+        condition: Option<String>,
+        /// At most this many
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+    },
+    /// Show a run and each of its steps
+    Show {
+        /// A run's id, the start of one, or `last`
+        #[arg(default_value = "last")]
+        run: String,
+    },
+    /// Carry on an interrupted run, or try a failed run's failed steps again
+    Resume {
+        /// A run's id, the start of one, or `last`
+        run: String,
+        /// Let this model answer the remaining steps: a name from `stipule.yaml`, or PROVIDER/MODEL
+        #[arg(long, value_name = "MODEL")]
+        model: Option<String>,
+    },
+    /// End a run for good, whichever process is running it
+    Cancel {
+        /// A run's id, the start of one, or `last`
+        run: String,
+    },
+}
+
+pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit> {
+    let (project, live) = context.watched_project()?;
+    match command {
+        Command::List { status, condition, limit } => {
+            let mut list = context.out.list("No runs.");
+            let filter = RunFilter { status, condition, limit };
+            let listed = project.runs(&filter, |run| {
+                list.push(&run, || view::run::row(&run));
+                if context.out.is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            });
+            let listed = listed.await;
+            list.finish(listed).map(|()| Exit::Done)
+        }
+        Command::Show { run } => {
+            let run = project.run(&project.find_run(&run).await?).await?;
+            context.out.result(&run, || view::run::account(&run, &context.invocation()));
+            Ok(Exit::Done)
+        }
+        Command::Resume { run, model } => {
+            stop_on_interrupt(&project);
+            let run = project.resume(&project.find_run(&run).await?, &RunOptions { model }).await;
+            live.clear();
+            Ok(conclude(&run?, context))
+        }
+        Command::Cancel { run } => {
+            let run = project.cancel(&project.find_run(&run).await?).await?;
+            context.out.result(&run, || view::run::headline(&run));
+            Ok(run.status.into())
+        }
+    }
+}

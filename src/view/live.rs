@@ -1,0 +1,170 @@
+//! Progress on standard error: live on a terminal, and elsewhere only what explains a wait.
+
+use std::collections::HashMap;
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use stipule::engine::event::{Event, Fact};
+use stipule::engine::{Progress, Status, Timestamp, Usage};
+
+use super::{DIM, YELLOW, duration, inert, mark, styled, tokens};
+
+const TICK: Duration = Duration::from_millis(100);
+/// More steps than this may run at once, but they would not fit on a screen.
+const MOST_SPINNERS: usize = 16;
+
+pub(crate) struct Live {
+    bars: MultiProgress,
+    is_terminal: bool,
+    board: Mutex<Board>,
+}
+
+#[derive(Default)]
+struct Board {
+    steps: HashMap<String, Step>,
+    name_width: usize,
+    /// With this bar, single steps are not shown.
+    batch: Option<ProgressBar>,
+    download: Option<ProgressBar>,
+    last_notice: String,
+}
+
+struct Step {
+    bar: ProgressBar,
+    started_at: Timestamp,
+    usage: Usage,
+    skill: String,
+}
+
+impl Live {
+    pub(crate) fn new() -> Self {
+        Self { bars: MultiProgress::new(), is_terminal: io::stderr().is_terminal(), board: Mutex::default() }
+    }
+
+    pub(crate) fn show(&self, progress: Progress<'_>) {
+        let board = &mut *self.board();
+        match progress {
+            Progress::Committed { events, .. } if self.is_terminal && board.batch.is_none() => {
+                events.iter().for_each(|event| self.follow(event, board));
+            }
+            Progress::Committed { .. } => {}
+            Progress::Retrying { model, wait, reason } => {
+                self.say(&styled(YELLOW, inert(&format!("Trying again in {}: `{model}` {reason}", duration(wait)))));
+            }
+            Progress::WaitingFor(what) => self.notice(format!("Waiting for {what}."), board),
+            Progress::Downloading { model, done, total } => {
+                self.notice(format!("Downloading {model} ({} MB), once.", total.div_ceil(1_000_000)), board);
+                let look = "  {bar:30} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
+                board.download.get_or_insert_with(|| self.bar(Some(total), look)).set_position(done);
+                board.download.take_if(|_| done >= total).inspect(ProgressBar::finish_and_clear);
+            }
+        }
+    }
+
+    pub(crate) fn count_runs(&self, total: u64) {
+        self.board().batch = Some(self.bar(Some(total), "{spinner} {bar:30} {pos} of {len} runs{msg}, {elapsed}"));
+    }
+
+    /// Counts one of a batch's runs, and lets `print` write it without tearing the bar.
+    pub(crate) fn run_ended(&self, failed_so_far: usize, print: impl FnOnce()) {
+        if let Some(bar) = &self.board().batch {
+            bar.inc(1);
+            if failed_so_far > 0 {
+                bar.set_message(format!(", {failed_so_far} failed"));
+            }
+        }
+        if self.is_terminal && io::stdout().is_terminal() { self.bars.suspend(print) } else { print() }
+    }
+
+    pub(crate) fn clear(&self) {
+        let Board { steps, batch, download, .. } = std::mem::take(&mut *self.board());
+        steps.into_values().map(|step| step.bar).chain(batch).chain(download).for_each(|bar| bar.finish_and_clear());
+    }
+
+    fn follow(&self, Event { at, path, fact }: &Event, board: &mut Board) {
+        if let Fact::Admitted(admission) = fact {
+            board.name_width = admission.steps.iter().map(String::len).max().unwrap_or(0);
+        }
+        if path.is_root() {
+            return;
+        }
+        let (name, has_room) = (format!("{:1$}", path.top(), board.name_width), board.steps.len() < MOST_SPINNERS);
+        let step = board.steps.entry(path.top().to_owned()).or_insert_with(|| Step {
+            bar: ProgressBar::hidden(),
+            started_at: *at,
+            usage: Usage::default(),
+            skill: String::new(),
+        });
+        step.usage.count(fact);
+        let ended = match fact {
+            Fact::Succeeded(_) | Fact::LoopEnded { failure: None } => Status::Succeeded,
+            Fact::Failed { .. } | Fact::LoopEnded { .. } => Status::Failed,
+            Fact::Skipped => Status::Skipped,
+            _ => return self.update(step, name, fact, has_room),
+        };
+        if path.as_str() != path.top() {
+            return step.bar.inc(1);
+        }
+        step.bar.finish_and_clear();
+        self.bars.remove(&step.bar);
+        let detail = match (ended, step.usage.model_calls) {
+            (Status::Skipped, _) => "skipped".to_owned(),
+            (_, 0) => format!("{:>6}", duration(at.since(step.started_at))),
+            _ => format!("{:>6}  {}  {}", duration(at.since(step.started_at)), tokens(&step.usage), step.skill),
+        };
+        self.say(&format!("{} {name}  {}", mark(ended), styled(DIM, detail)));
+        board.steps.remove(path.top());
+    }
+
+    fn update(&self, step: &mut Step, name: String, fact: &Fact, has_room: bool) {
+        match fact {
+            Fact::LoopStarted { items } if has_room => {
+                step.bar = self
+                    .bar(Some(items.len() as u64), "{spinner} {prefix}  {elapsed:>6}  {pos} of {len}  {wide_msg:.dim}")
+                    .with_prefix(name);
+            }
+            Fact::SkillStarted(start) => step.skill.clone_from(&start.skill),
+            Fact::TurnRequested(model) => {
+                if step.bar.is_hidden() && has_room {
+                    step.bar = self.bar(None, "{spinner} {prefix}  {elapsed:>6}  {wide_msg:.dim}").with_prefix(name);
+                }
+                let so_far =
+                    if step.usage.output_tokens > 0 { format!("{}  ", tokens(&step.usage)) } else { String::new() };
+                step.bar.set_message(inert(&format!("{so_far}asking {}", model.requested)));
+            }
+            _ => {}
+        }
+    }
+
+    fn bar(&self, length: Option<u64>, look: &str) -> ProgressBar {
+        if !self.is_terminal {
+            return ProgressBar::hidden();
+        }
+        let bar = self.bars.add(length.map_or_else(ProgressBar::no_length, ProgressBar::new));
+        bar.set_style(
+            ProgressStyle::with_template(look)
+                .unwrap_or_else(|_| ProgressStyle::default_bar())
+                .tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ "),
+        );
+        bar.enable_steady_tick(TICK);
+        bar
+    }
+
+    /// Says it once, however often it is reported.
+    fn notice(&self, text: String, board: &mut Board) {
+        if text != board.last_notice {
+            self.say(&text);
+            board.last_notice = text;
+        }
+    }
+
+    fn say(&self, line: &str) {
+        self.bars.suspend(|| _ = writeln!(anstream::stderr(), "{line}"));
+    }
+
+    fn board(&self) -> MutexGuard<'_, Board> {
+        self.board.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
