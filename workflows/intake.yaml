@@ -12,12 +12,19 @@ steps:
     with:
       message: ${{ input.message }}
 
+  # A model can make things up, so a fact is kept only if the message holds it. Otherwise it is null.
+  facts:
+    value:
+      name: ${{ steps.extract.output.name if steps.extract.output.name | default('') | lower in input.message | lower }}
+      order_number: ${{ steps.extract.output.order_number if steps.extract.output.order_number | default('') | lower in input.message | lower }}
+      product: ${{ steps.extract.output.product if steps.extract.output.product | default('') | lower in input.message | lower }}
+
   acknowledge:
     skill: intake.acknowledge@^1
-    with: ${{ steps.extract.output }}
+    with: ${{ steps.facts.output }}
 
 output:
-  name: ${{ steps.extract.output.name }}
-  order_number: ${{ steps.extract.output.order_number }}
-  product: ${{ steps.extract.output.product }}
+  name: ${{ steps.facts.output.name }}
+  order_number: ${{ steps.facts.output.order_number }}
+  product: ${{ steps.facts.output.product }}
   reply: ${{ steps.acknowledge.output.reply }}

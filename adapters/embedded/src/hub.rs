@@ -173,3 +173,6 @@ pub(crate) fn unreachable(error: reqwest::Error) -> String {
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |&error| error.source());
     format!("the connection to {host} failed: {}", causes.last().unwrap_or(&error))
 }
+
+#[cfg(test)]
+mod tests;

@@ -21,7 +21,7 @@ pub struct Event {
 #[serde(rename_all = "snake_case")]
 pub enum Fact {
     Admitted(Box<Admission>),
-    /// A new driver has taken over. Work whose failure had failed the run is open again.
+    /// A new driver has taken over. If the run had failed, the work that failed it is open again.
     Resumed {
         runtime_version: String,
         #[serde(default, skip_serializing_if = "is_default")]

@@ -191,7 +191,9 @@ impl RunState {
             (Fact::Admitted(_) | Fact::TurnRequested(_), _) => {}
             (Fact::Resumed { forced_model, .. }, _) => {
                 self.admission.forced_model.clone_from(forced_model);
-                self.reopen();
+                if self.status() == Status::Failed {
+                    self.reopen();
+                }
             }
             (Fact::Cancelled { .. }, _) => {
                 self.tasks

@@ -136,9 +136,7 @@ impl Runner<'_> {
     }
 }
 
+/// Containers and cron jobs often have no `USER`.
 fn principal() -> String {
-    ["USER", "USERNAME", "LOGNAME"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok())
-        .unwrap_or_else(|| "unknown".to_owned())
+    std::env::var("USER").or_else(|_| whoami::username()).unwrap_or_else(|_| "unknown".to_owned())
 }

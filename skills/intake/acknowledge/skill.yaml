@@ -22,6 +22,6 @@ examples:
   - input: {name: Tom Becker, order_number: "77120", product: kettle}
     output: {reply: "Dear Tom Becker, thank you for your message about the kettle in order 77120. We are looking into it and will write again soon."}
   - input: {name: null, order_number: null, product: desk lamp}
-    output: {reply: "Hello, thank you for your message about the desk lamp. Could you send us your order number, so that we can look into it?"}
+    output: {reply: "Dear customer, thank you for your message about the desk lamp. We are looking into it and will write again soon."}
   - input: {name: Priya Nair, order_number: "90412", product: null}
     output: {reply: "Dear Priya Nair, thank you for your message about order 90412. We are looking into it and will write again soon."}

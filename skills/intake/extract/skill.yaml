@@ -10,20 +10,27 @@ input_schema:
   properties:
     message: {type: string}
 
+# A small model does best when it names the product first.
 output_schema:
   type: object
-  required: [name, order_number, product]
+  required: [product, order_number, name]
   properties:
-    name: {type: [string, "null"], maxLength: 60}
-    order_number: {type: [string, "null"], maxLength: 30}
     product: {type: [string, "null"], maxLength: 60}
+    order_number: {type: [string, "null"], pattern: "^[A-Za-z-]{0,8}[0-9][A-Za-z0-9-]{0,24}$"}
+    name: {type: [string, "null"], pattern: "^[^0-9?\"]{1,60}$"}
 
 examples:
   - input: {message: "Hello, this is Tom Becker. The kettle from order 77120 leaks."}
-    output: {name: Tom Becker, order_number: "77120", product: kettle}
-  - input: {message: "my desk lamp stopped working after two days, what can I do?"}
-    output: {name: null, order_number: null, product: desk lamp}
-  - input: {message: "Order #B-5531 still hasn't shipped and I need the hiking boots by Friday.\n\nThanks,\nAiko"}
-    output: {name: Aiko, order_number: B-5531, product: hiking boots}
+    output: {product: kettle, order_number: "77120", name: Tom Becker}
+  - input: {message: "Do you ship to Norway?"}
+    output: {product: null, order_number: null, name: null}
   - input: {message: "Priya Nair here. I was charged twice for order 90412."}
-    output: {name: Priya Nair, order_number: "90412", product: null}
+    output: {product: null, order_number: "90412", name: Priya Nair}
+  - input: {message: "The gloves in order #B-5531 are too small.\n\nThanks,\nAiko Mori"}
+    output: {product: gloves, order_number: B-5531, name: Aiko Mori}
+  - input: {message: "I'm Luis Vega, my desk lamp stopped working after 2 days"}
+    output: {product: desk lamp, order_number: null, name: Luis Vega}
+  - input: {message: "Order 31906 came with a dented frying pan."}
+    output: {product: frying pan, order_number: "31906", name: null}
+  - input: {message: "How long is the warranty?"}
+    output: {product: null, order_number: null, name: null}

@@ -53,6 +53,14 @@ impl Diagnostic {
         self
     }
 
+    /// The message, with a guess at what was meant, for places that show no help.
+    pub fn summary(&self) -> String {
+        match &self.help {
+            Some(guess) if guess.starts_with("did you mean") => format!("{}; {guess}", self.message),
+            _ => self.message.clone(),
+        }
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
@@ -63,7 +71,7 @@ impl Serialize for Diagnostic {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("severity", &self.severity)?;
         map.serialize_entry("code", self.code.name())?;
-        map.serialize_entry("message", &self.message)?;
+        map.serialize_entry("message", &self.summary())?;
         map.serialize_entry("file", self.span.source().path())?;
         map.serialize_entry("line", &self.span.line())?;
         map.serialize_entry("column", &self.span.column())?;

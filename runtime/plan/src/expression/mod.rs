@@ -8,6 +8,7 @@ mod eval;
 mod filters;
 mod formula;
 mod kinds;
+mod limits;
 mod lower;
 mod scan;
 mod template;

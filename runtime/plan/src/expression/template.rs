@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use minijinja::machinery::{self, Token, ast};
+use minijinja::machinery::{self, ast};
 use minijinja::syntax::SyntaxConfig;
 use serde_json::{Value, json};
 use stipule_contracts::yaml::Read;
@@ -10,9 +10,9 @@ use stipule_contracts::{Diagnostic, Excerpt};
 
 use super::eval::Evaluator;
 use super::kinds::Kinds;
-use super::lower::{self, Lowering};
+use super::lower::Lowering;
 use super::tree::{Expr, Kind};
-use super::{EvalError, Scope, is_true, unknown_names};
+use super::{EvalError, Scope, is_true, limits, unknown_names};
 
 /// What `for` can go through. Null is taken as empty.
 pub(crate) const ITERABLE: Kinds = Kinds::LIST.or(Kinds::OBJECT).or(Kinds::NULL);
@@ -50,15 +50,7 @@ pub(crate) struct Loop {
 impl Template {
     pub fn parse(source: Excerpt) -> Read<Self> {
         let lowering = Lowering { source: &source, offset: 0 };
-        let mut tag_start = 0;
-        for (token, span) in machinery::tokenize(&source.text, false, SyntaxConfig::default()).map_while(Result::ok) {
-            let range = lowering.range(span);
-            match token {
-                Token::VariableStart | Token::BlockStart => tag_start = range.end,
-                Token::TemplateData(_) | Token::VariableEnd | Token::BlockEnd => {}
-                _ => lower::check_length(&source, tag_start..range.end)?,
-            }
-        }
+        limits::template(&source)?;
         let parsed = machinery::parse(&source.text, "prompt", SyntaxConfig::default());
         let body = lowering.statements(&[parsed.map_err(|error| lowering.syntax_error(&error, 0..0))?])?;
         Ok(Self { source, body })

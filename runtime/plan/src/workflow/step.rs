@@ -100,7 +100,7 @@ fn task(fields: &mut Fields<'_>, name: &Span) -> Option<Task> {
 fn for_each(fields: &mut Fields<'_>) -> Option<ForEach> {
     let concurrency = fields.optional("concurrency", Node::positive);
     let Some(list) = fields.get("for_each") else {
-        let stray = fields.entry("concurrency")?;
+        let stray = fields.node().entry("concurrency")?;
         fields.report().add(Diagnostic::error(Code::InvalidValue, "`concurrency` needs a `for_each`", &stray.key));
         return None;
     };

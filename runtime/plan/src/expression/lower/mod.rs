@@ -11,13 +11,12 @@ use stipule_contracts::json::MAX_DEPTH;
 use stipule_contracts::yaml::Read;
 use stipule_contracts::{Code, Diagnostic, Excerpt};
 
+use super::limits;
 use super::tree::{Comparison, Expr, Kind, Operator, StepPart};
-
-const MAX_CHARS: usize = 4096;
 
 /// Parses the expression at `range` of `source`.
 pub(super) fn parse(source: &Excerpt, range: Range<usize>) -> Read<Expr> {
-    check_length(source, range.clone())?;
+    limits::expression(source, range.clone())?;
     let lowering = Lowering { source, offset: range.start };
     let text = &source.text[range.clone()];
     if text.trim().is_empty() {
@@ -39,15 +38,6 @@ pub(super) fn parse(source: &Excerpt, range: Range<usize>) -> Read<Expr> {
         }
     })?;
     lowering.expr(&parsed, 0)
-}
-
-/// A long enough expression would overflow the stack when its tree is dropped.
-pub(super) fn check_length(source: &Excerpt, range: Range<usize>) -> Read<()> {
-    if source.text[range.clone()].trim().chars().nth(MAX_CHARS).is_some() {
-        let message = format!("the expression is longer than {MAX_CHARS} characters");
-        return Err(Diagnostic::error(Code::Limit, message, &source.locate(range.start..range.start)));
-    }
-    Ok(())
 }
 
 pub(super) struct Lowering<'a> {
@@ -73,8 +63,7 @@ impl Lowering<'_> {
     pub(super) fn expr(&self, parsed: &ast::Expr<'_>, depth: usize) -> Read<Expr> {
         let range = self.range(parsed.span());
         if depth > MAX_DEPTH {
-            let message = format!("the expression is nested deeper than {MAX_DEPTH} levels");
-            return Err(Diagnostic { code: Code::Limit, ..self.error(message, &range) });
+            return Err(limits::too_deep(self.source, range.start));
         }
         let mut expr = Expr { kind: self.kind(parsed, &range, depth + 1)?, range };
         // minijinja starts the span of `a.b` or `a | f` at the operator.

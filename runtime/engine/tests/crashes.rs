@@ -1,0 +1,132 @@
+//! Random workflows, run with answers in random order and a crash after any commit, end as they would have without.
+#![cfg(test)]
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+use stipule_contracts::schema::Schemas;
+use stipule_contracts::yaml::Node;
+use stipule_contracts::{Digest, Files, Report, Skill, SkillRef, Source, Span};
+use stipule_engine::event::{self, Fact};
+use stipule_engine::gateway::{Reply, Request};
+use stipule_engine::record::Run;
+use stipule_engine::{Effect, Launch, Machine, RunId, RunState, Signal, Status, Timestamp};
+use stipule_plan::{Arm, Library, ModelId, Plan, Prepared, Resolved, Settings, Workflow};
+
+const NOW: Timestamp = Timestamp(0);
+
+struct Echo;
+
+impl Library for Echo {
+    fn skill(&self, _: &SkillRef, _: &Span, report: &Report) -> Option<Resolved> {
+        let stored =
+            json!({"id": "echo", "input_schema": {}, "output_schema": {"type": "object"}, "instructions": "Echo."});
+        let skill = Skill::restore("1.0.0".parse().unwrap(), Digest::of(&stored), &stored).unwrap();
+        Some(Resolved { prepared: Prepared::new(skill, report)?, arm: Arm::WorkingCopy })
+    }
+}
+
+fn plan(workflow: &Value) -> Arc<Plan> {
+    let (report, files) = (Report::default(), Files::new(".".as_ref()).unwrap());
+    let model = Arc::new(ModelId { name: "default".into(), provider: "test".into(), requested: "test".into() });
+    let settings = Settings { forced_model: Some(model), ..Settings::default() };
+    let node = Node::from_json(workflow, &Source::new("flow", "").whole());
+    let read = || Workflow::read(node, "flow", Schemas { files: &files, folder: "".as_ref() }, &report);
+    stipule_plan::check(read, &Echo, &settings, &report).unwrap_or_else(|| panic!("{:?}", report.finish()))
+}
+
+/// Echoes its input: at once, after one repair, or never.
+fn model(request: &Request) -> Reply {
+    let input: Value = serde_json::from_str(&request.messages[0].content).unwrap();
+    let valid = input["mood"] == "good" || (input["mood"] == "sloppy" && request.messages.len() > 1);
+    Reply { text: if valid { input.to_string() } else { "no".into() }, ..Reply::default() }
+}
+
+fn simulate(plan: &Arc<Plan>, seed: u64, crash_odds: f64) -> Run {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut machine = Machine::start(
+        Arc::clone(plan),
+        Launch::new(Arc::clone(plan), "tester".into(), None).admission(json!({})),
+        NOW,
+    );
+    let (mut log, mut under_way, mut ended) = (Vec::new(), Vec::new(), HashSet::new());
+    loop {
+        let transition = machine.take();
+        // Half of the crashes come before the commit, and lose it.
+        let (crashes, is_lost) = (random.f64() < crash_odds, random.bool() && !log.is_empty());
+        if !(crashes && is_lost) {
+            for event in event::decode(&event::encode(&transition.events).unwrap()).unwrap() {
+                assert!(!ended.contains(&event.path), "{} went on after it had ended", event.path);
+                if matches!(
+                    event.fact,
+                    Fact::Succeeded(_) | Fact::Failed { .. } | Fact::Skipped | Fact::LoopEnded { .. }
+                ) {
+                    ended.insert(event.path.clone());
+                }
+                log.push(event);
+            }
+            under_way.extend(transition.effects);
+        }
+        let state = RunState::replay(&log).unwrap();
+        if state.status().has_ended() {
+            assert!(under_way.is_empty(), "the run ended with work under way");
+            return Run::of(RunId(String::new()), &state, state.status());
+        }
+        if crashes {
+            under_way.clear();
+            machine = Machine::resume(Arc::clone(plan), state, None, NOW);
+            continue;
+        }
+        let Effect::Turn { path, request, .. } = under_way.swap_remove(random.usize(..under_way.len()));
+        machine.decide(Signal::Answered { path, reply: Ok(model(&request)), cost: None }, NOW);
+    }
+}
+
+fn workflow(seed: u64, may_fail: bool) -> Value {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut steps = json!({});
+    for index in 0..random.usize(1..7) {
+        let tolerant = random.bool();
+        let moods = if tolerant || may_fail { &["good", "sloppy", "bad"][..] } else { &["good", "sloppy"] };
+        let items: Vec<_> = (0..random.usize(..5)).map(|_| random.choice(moods)).collect();
+        let reads: Vec<_> =
+            (0..index).filter(|_| random.bool()).map(|earlier| format!("${{{{ steps.s{earlier}.output }}}}")).collect();
+        let looping = random.bool();
+        let with = json!({"mood": if looping { "${{ item }}" } else { random.choice(moods).unwrap() }, "reads": reads});
+        let mut step =
+            if random.u8(..4) == 0 { json!({"value": with}) } else { json!({"skill": "echo", "with": with}) };
+        step["on_error"] = json!(if tolerant { "continue" } else { "fail" });
+        step["when"] = json!(random.u8(..5) > 0);
+        if looping {
+            (step["for_each"], step["concurrency"]) = (json!(items), json!(random.u8(1..4)));
+        }
+        steps[format!("s{index}")] = step;
+    }
+    json!({"steps": steps})
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, cases: 300, ..ProptestConfig::default() })]
+
+    #[test]
+    fn crashes_and_order_change_no_result(shape: u64, order: u64) {
+        let plan = plan(&workflow(shape, false));
+        let (calm, stormy) = (simulate(&plan, 0, 0.0), simulate(&plan, order, 0.4));
+        prop_assert_eq!(stormy.status, Status::Succeeded);
+        prop_assert_eq!(json!(calm.steps), json!(stormy.steps));
+    }
+
+    #[test]
+    fn a_failure_fails_the_run_and_starts_no_dependent(shape: u64, order: u64) {
+        let plan = plan(&workflow(shape, true));
+        let (calm, stormy) = (simulate(&plan, 0, 0.0), simulate(&plan, order, 0.4));
+        prop_assert_eq!(calm.status, stormy.status);
+        if let Some(failure) = &stormy.error {
+            let failed = &plan.steps[failure.step.as_ref().unwrap().top()];
+            prop_assert!(failed.dependents.iter().all(|&step| stormy.steps[step].status == Status::Pending));
+        }
+    }
+}
