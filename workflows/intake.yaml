@@ -15,9 +15,19 @@ steps:
   # A model can make things up, so a fact is kept only if the message holds it. Otherwise it is null.
   facts:
     value:
-      name: ${{ steps.extract.output.name if steps.extract.output.name | default('') | lower in input.message | lower }}
-      order_number: ${{ steps.extract.output.order_number if steps.extract.output.order_number | default('') | lower in input.message | lower }}
-      product: ${{ steps.extract.output.product if steps.extract.output.product | default('') | lower in input.message | lower }}
+      name: >
+        ${{ steps.extract.output.name
+            if steps.extract.output.name
+            and steps.extract.output.name | lower in input.message | lower
+            and steps.extract.output.name | split | length <= 4 }}
+      order_number: >
+        ${{ steps.extract.output.order_number
+            if steps.extract.output.order_number
+            and steps.extract.output.order_number | lower in input.message | lower }}
+      product: >
+        ${{ steps.extract.output.product
+            if steps.extract.output.product
+            and steps.extract.output.product | lower in input.message | lower }}
 
   acknowledge:
     skill: intake.acknowledge@^1

@@ -2,21 +2,42 @@
 
 use stipule::Result;
 
-use super::Context;
+use super::{Context, Versions};
 use crate::exit::Exit;
-use crate::view::counted;
+use crate::view::{counted, github};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Check only these, and the skills that they use
     #[arg(value_name = "WORKFLOW")]
     workflows: Vec<String>,
+    /// [default: github in GitHub Actions, else text]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
+    /// Fail on warnings too
+    #[arg(long)]
+    deny_warnings: bool,
+    #[command(flatten)]
+    versions: Versions,
 }
 
-pub(super) fn execute(args: &Args, context: &Context) -> Result<Exit> {
-    let findings = context.project()?.check(&args.workflows)?;
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    /// Also annotations for GitHub Actions
+    Github,
+}
+
+pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
+    let project = context.project()?;
+    let mut findings = project.check(&args.workflows, &args.versions.into()).await?;
+    findings.ok &= !args.deny_warnings || findings.diagnostics.is_empty();
     context.out.result(&findings, || {
         context.out.diagnostics(&findings.diagnostics);
+        context.out.notes(&findings.notes);
+        if args.format.map_or_else(github::is_the_runner, |format| format == Format::Github) {
+            findings.diagnostics.iter().for_each(|found| context.out.text(&github::annotation(found, project.root())));
+        }
         let errors = findings.diagnostics.iter().filter(|found| found.is_error()).count();
         let found = match (errors, findings.diagnostics.len() - errors) {
             (0, 0) => "no mistakes".to_owned(),

@@ -1,11 +1,9 @@
 //! `stipule init`
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use stipule::{Error, Result};
+use stipule::{Project, Result};
 
 use super::Context;
 use crate::exit::Exit;
@@ -39,17 +37,7 @@ pub(crate) struct Args {
 
 pub(super) fn execute(args: Args, context: &Context) -> Result<Exit> {
     let root = if context.directory == Path::new(".") { args.dir } else { context.directory.join(args.dir) };
-    if let Some(taken) =
-        FILES.iter().rev().map(|(path, _)| root.join(path)).find(|path| path.symlink_metadata().is_ok())
-    {
-        return Err(Error::usage(format!("`{}` already exists, so nothing was written", taken.display()))
-            .help("choose another folder"));
-    }
-    for (path, text) in FILES {
-        let path = root.join(path);
-        create(&path, text).map_err(|error| Error::usage(format!("cannot write `{}`: {error}", path.display())))?;
-    }
-    let paths: Vec<_> = FILES.iter().map(|(path, _)| *path).collect();
+    let paths = Project::create(&root, FILES)?;
     context.out.result(&json!({"root": root.to_string_lossy(), "files": paths}), || {
         let place = if root == Path::new(".") { String::new() } else { format!(" -C {}", shell_word(&root.to_string_lossy())) };
         format!(
@@ -60,9 +48,4 @@ pub(super) fn execute(args: Args, context: &Context) -> Result<Exit> {
         )
     });
     Ok(Exit::Done)
-}
-
-fn create(path: &Path, text: &str) -> io::Result<()> {
-    path.parent().map(fs::create_dir_all).transpose()?;
-    File::create_new(path)?.write_all(text.as_bytes())
 }

@@ -2,16 +2,18 @@
 
 mod check;
 mod init;
+mod plan;
 mod run;
 mod runs;
+mod schema;
 mod skills;
 mod why;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::Subcommand;
-use stipule::{Project, Result};
+use clap::{CommandFactory, Subcommand};
+use stipule::{Project, Result, VersionChoice};
 
 use crate::exit::Exit;
 use crate::view::{Live, Output};
@@ -22,6 +24,8 @@ pub(crate) enum Command {
     Init(init::Args),
     /// Find the mistakes in a project without running anything
     Check(check::Args),
+    /// Show what a run would do: its graph, versions and most model calls
+    Plan(plan::Args),
     /// Run a workflow and print its output
     Run(run::Args),
     /// List, show, resume and cancel runs
@@ -29,9 +33,30 @@ pub(crate) enum Command {
     Runs(runs::Command),
     /// Tell which skill version and model made each decision of a run
     Why(why::Args),
-    /// List and show skills
+    /// List, write, compare and publish skills
     #[command(subcommand)]
     Skills(skills::Command),
+    /// Compare JSON Schemas, or print those of stipule's own files
+    #[command(subcommand)]
+    Schema(schema::Command),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, clap::Args)]
+struct Versions {
+    /// Take this version wherever the skill is named
+    #[arg(long = "use", value_name = "ID@VERSION")]
+    forced: Vec<String>,
+    /// Take the skills on disk, even where a version is published
+    #[arg(long)]
+    working_copy: bool,
+}
+
+impl From<Versions> for VersionChoice {
+    fn from(Versions { forced, working_copy }: Versions) -> Self {
+        Self { forced, working_copy }
+    }
 }
 
 pub(crate) struct Context {
@@ -43,11 +68,19 @@ impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<Exit> {
         match self {
             Self::Init(args) => init::execute(args, context),
-            Self::Check(args) => check::execute(&args, context),
+            Self::Check(args) => check::execute(args, context).await,
+            Self::Plan(args) => plan::execute(args, context).await,
             Self::Run(args) => run::execute(args, context).await,
             Self::Runs(command) => runs::execute(command, context).await,
             Self::Why(args) => why::execute(&args, context).await,
-            Self::Skills(command) => skills::execute(command, context),
+            Self::Skills(command) => skills::execute(command, context).await,
+            Self::Schema(command) => schema::execute(command, context),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut crate::Cli::command(), "stipule", &mut script);
+                context.out.text(&String::from_utf8_lossy(&script));
+                Ok(Exit::Done)
+            }
         }
     }
 }

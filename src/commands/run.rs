@@ -10,7 +10,7 @@ use stipule::engine::Status;
 use stipule::engine::record::Run;
 use stipule::{Error, Project, Result, RunOptions, Runner, read_input};
 
-use super::{Context, stop_on_interrupt};
+use super::{Context, Versions, stop_on_interrupt};
 use crate::exit::Exit;
 use crate::view::{self, Live, counted};
 
@@ -36,6 +36,8 @@ pub(crate) struct Args {
     /// Give the same run when asked again with this key, instead of starting another
     #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     idempotency_key: Option<String>,
+    #[command(flatten)]
+    versions: Versions,
 }
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
@@ -43,8 +45,10 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
         context.out.print_only_lines();
     }
     let (project, live) = context.watched_project()?;
-    let runner = project.runner(&args.workflow, RunOptions { model: args.model.clone() })?;
-    context.out.diagnostics(&runner.warnings);
+    let runner = project
+        .runner(&args.workflow, RunOptions { model: args.model.clone(), versions: args.versions.clone().into() })
+        .await?;
+    context.out.remarks(&runner.remarks);
     if let Some(path) = &args.batch {
         return batch(path, &args, &project, &runner, &live, context).await;
     }

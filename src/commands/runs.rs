@@ -64,7 +64,8 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
         }
         Command::Resume { run, model } => {
             stop_on_interrupt(&project);
-            let run = project.resume(&project.find_run(&run).await?, &RunOptions { model }).await;
+            let run =
+                project.resume(&project.find_run(&run).await?, &RunOptions { model, ..RunOptions::default() }).await;
             live.clear();
             Ok(conclude(&run?, context))
         }

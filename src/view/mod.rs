@@ -1,9 +1,12 @@
 //! How things look to a person.
 
+pub(crate) mod github;
 mod live;
 mod output;
+pub(crate) mod plan;
 pub(crate) mod run;
 pub(crate) mod skill;
+pub(crate) mod versions;
 pub(crate) mod why;
 
 use std::fmt::Display;

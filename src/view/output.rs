@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 use serde::Serialize;
 use serde_json::json;
 use stipule::contracts::Diagnostic;
-use stipule::{Error, Result};
+use stipule::{Error, Remarks, Result};
 
 use super::{CYAN, RED, inert, styled};
 use crate::exit::Exit;
@@ -79,6 +79,15 @@ impl Output {
 
     pub(crate) fn diagnostics(&self, diagnostics: &[Diagnostic]) {
         diagnostics.iter().for_each(|diagnostic| self.note(&format!("{}\n", diagnostic.styled())));
+    }
+
+    pub(crate) fn notes(&self, notes: &[String]) {
+        notes.iter().for_each(|note| self.note(&format!("{}: {note}", styled(CYAN, "note"))));
+    }
+
+    pub(crate) fn remarks(&self, remarks: &Remarks) {
+        self.diagnostics(&remarks.warnings);
+        self.notes(&remarks.notes);
     }
 
     pub(crate) fn error(&self, error: &Error) {

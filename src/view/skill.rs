@@ -1,20 +1,28 @@
 //! Skills, in words.
 
 use serde_json::Value;
-use stipule::SkillDetails;
 use stipule::contracts::Schema;
 use stipule::contracts::schema::Place;
-use stipule::contracts::skill::Listing;
+use stipule::engine::store::Release;
+use stipule::{ListedSkill, SkillDetails};
 
 use super::{BOLD, DIM, brief_text, counted, inert, labelled, styled};
 
-pub(crate) fn table(skills: &[Listing]) -> String {
+pub(crate) fn table(skills: &[ListedSkill]) -> String {
     if skills.is_empty() {
         return "No skills.".to_owned();
     }
-    let row = |skill: &Listing| {
+    let row = |ListedSkill { listing: skill, published }: &ListedSkill| {
+        let release = published.iter().find(|release| release.version == skill.version);
+        let standing = release.map_or("unpublished", |release| if release.is_stable { "stable" } else { "published" });
         let description = brief_text(skill.terms.description.as_deref().unwrap_or_default());
-        vec![styled(BOLD, &skill.id), skill.version.to_string(), skill.terms.risk.to_string(), description]
+        vec![
+            styled(BOLD, &skill.id),
+            skill.version.to_string(),
+            styled(DIM, standing),
+            skill.terms.risk.to_string(),
+            description,
+        ]
     };
     super::table(&skills.iter().map(row).collect::<Vec<_>>())
 }
@@ -25,7 +33,8 @@ pub(crate) fn account(skill: &SkillDetails) -> String {
     text.extend(terms.description.iter().map(|description| format!("\n{}", inert(description))));
     text += "\n";
     let facts = [
-        ("folder", inert(&skill.path)),
+        ("folder", inert(skill.path.as_deref().unwrap_or_default())),
+        ("releases", skill.published.iter().map(release).collect::<Vec<_>>().join(", ")),
         ("digest", skill.digest.to_string()),
         ("owner", inert(skill.owner.as_deref().unwrap_or_default())),
         ("risk", terms.risk.to_string()),
@@ -43,6 +52,10 @@ pub(crate) fn account(skill: &SkillDetails) -> String {
     ];
     text.extend(facts.iter().filter(|(_, fact)| !fact.is_empty()).map(|(label, fact)| labelled(label, fact)));
     format!("{text}\n\n{}", inert(&definition.instructions))
+}
+
+fn release(release: &Release) -> String {
+    format!("{}{}", release.version, if release.is_stable { " (stable)" } else { "" })
 }
 
 /// A line for each property, with its type and description.

@@ -10,10 +10,7 @@ use crate::support::Project;
 fn broken_projects_are_explained() {
     insta::glob!("../broken", "*.txt", |path| {
         let project = Project::with("steps: {a: {value: 1}}");
-        for file in std::fs::read_to_string(path).unwrap().split("==> ").skip(1) {
-            let (path, content) = file.split_once('\n').unwrap();
-            project.write(path, content);
-        }
+        project.unpack(&std::fs::read_to_string(path).unwrap());
         let outcome = project.cli("check").exits(2);
         let name = path.file_stem().unwrap().to_str().unwrap();
         insta::with_settings!({snapshot_path => "../broken", snapshot_suffix => "", prepend_module_to_snapshot => false, omit_expression => true}, {

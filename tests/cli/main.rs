@@ -5,7 +5,9 @@ mod diagnostics;
 mod durability;
 mod files;
 mod input;
+mod proving;
 #[cfg(feature = "embedded")]
 mod real_model;
 mod running;
 mod support;
+mod versions;

@@ -171,10 +171,17 @@ impl Project {
         fs::write(path, content).unwrap();
     }
 
+    /// Writes several files from one text, in which a line `==> PATH` starts each.
+    pub(crate) fn unpack<'a>(&self, text: &'a str) -> std::collections::HashMap<&'a str, &'a str> {
+        let files = text.split("==> ").skip(1).map(|file| file.split_once('\n').unwrap());
+        files.inspect(|(path, content)| self.write(path, content)).collect()
+    }
+
     /// `arguments` are split at spaces.
     pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_stipule"));
         command.args(arguments.split_whitespace()).current_dir(self.root()).env("USER", "tester").env("NO_COLOR", "1");
+        command.env_remove("GITHUB_ACTIONS");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

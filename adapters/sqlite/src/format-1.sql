@@ -29,3 +29,16 @@ CREATE TABLE contents (
     digest TEXT PRIMARY KEY,
     body   TEXT NOT NULL
 ) STRICT;
+
+-- A row is never changed, but for `is_stable`.
+CREATE TABLE releases (
+    number       INTEGER PRIMARY KEY,
+    skill        TEXT NOT NULL,
+    version      TEXT NOT NULL,
+    digest       TEXT NOT NULL,
+    owner        TEXT,
+    published_at INTEGER NOT NULL,
+    published_by TEXT NOT NULL,
+    is_stable    INTEGER NOT NULL,
+    UNIQUE (skill, version)
+) STRICT;

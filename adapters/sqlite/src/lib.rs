@@ -4,6 +4,7 @@
 
 mod database;
 mod drivers;
+mod releases;
 mod runs;
 mod writer;
 
@@ -13,7 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use rusqlite::Connection;
 use stipule_contracts::Digest;
-use stipule_engine::store::{Admitted, Entry, Lease, Letter, NewRun, Query, Request, StoreError, Summary};
+use stipule_engine::store::{Admitted, Entry, Lease, Letter, NewRun, Query, Release, Request, StoreError, Summary};
 use stipule_engine::{RunId, Store};
 
 use self::database::Fault;
@@ -106,5 +107,13 @@ impl Store for SqliteStore {
 
     async fn runs(&self, query: Query) -> Result<Vec<Summary>, StoreError> {
         self.read(move |db, drivers| runs::page(db, drivers, &query)).await
+    }
+
+    async fn releases(&self) -> Result<Vec<Release>, StoreError> {
+        self.read(|db, _| releases::all(db)).await
+    }
+
+    async fn publish(&self, release: Release, definition: String, earlier: usize) -> Result<bool, StoreError> {
+        self.write(move |db, _| releases::publish(db, &release, &definition, earlier)).await
     }
 }

@@ -16,11 +16,7 @@ pub(crate) fn admit(db: &Connection, drivers: &Drivers, run: &NewRun, entry: &En
     {
         return Ok(Admitted::Known(RunId(known)));
     }
-    for (digest, body) in run.contents.iter() {
-        if !db.prepare_cached("SELECT 1 FROM contents WHERE digest = ?")?.exists([digest.as_str()])? {
-            db.prepare_cached("INSERT INTO contents (digest, body) VALUES (?, ?)")?.execute([digest.as_str(), body])?;
-        }
-    }
+    run.contents.iter().try_for_each(|(digest, body)| keep_content(db, digest, body))?;
     db.prepare_cached(
         "INSERT INTO runs (id, workflow, started_at, status, epoch, driver, key) VALUES (?, ?, ?, 'running', 1, ?, ?)",
     )?
@@ -83,6 +79,13 @@ pub(crate) fn entries(db: &Connection, run: &RunId) -> Result<Vec<String>, Fault
         "SELECT events FROM entries WHERE run = (SELECT number FROM runs WHERE id = ?) ORDER BY number",
     )?;
     Ok(entries.query_map([&run.0], |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
+pub(crate) fn keep_content(db: &Connection, digest: &Digest, body: &str) -> Result<(), Fault> {
+    if !db.prepare_cached("SELECT 1 FROM contents WHERE digest = ?")?.exists([digest.as_str()])? {
+        db.prepare_cached("INSERT INTO contents (digest, body) VALUES (?, ?)")?.execute([digest.as_str(), body])?;
+    }
+    Ok(())
 }
 
 pub(crate) fn content(db: &Connection, digest: &Digest) -> Result<Option<String>, Fault> {

@@ -11,6 +11,7 @@ pub mod schema;
 pub mod skill;
 mod source;
 pub mod suggest;
+pub mod types;
 pub mod yaml;
 
 pub use diagnostic::{Code, Diagnostic, Report, Severity};

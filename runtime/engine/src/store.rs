@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use stipule_contracts::Digest;
+use stipule_contracts::{Digest, SkillId, Version};
 
 use crate::event::{self, Event};
 use crate::{RunId, RunState, Status, Timestamp};
@@ -34,6 +34,12 @@ pub trait Store: Send + Sync {
 
     /// One page of runs, newest first.
     async fn runs(&self, query: Query) -> Result<Vec<Summary>, StoreError>;
+
+    /// Every published version of every skill, oldest first.
+    async fn releases(&self) -> Result<Vec<Release>, StoreError>;
+
+    /// Stores a version with its definition, provided that its skill still has just `earlier` others.
+    async fn publish(&self, release: Release, definition: String, earlier: usize) -> Result<bool, StoreError>;
 }
 
 impl dyn Store {
@@ -121,6 +127,19 @@ pub struct Summary {
     /// A running run whose driver has died is `interrupted`.
     pub status: Status,
     pub started_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Release {
+    pub id: SkillId,
+    pub version: Version,
+    pub digest: Digest,
+    pub owner: Option<String>,
+    pub published_at: Timestamp,
+    pub published_by: String,
+    /// Whether references resolve to it. At most one version in a line is.
+    #[serde(rename = "stable")]
+    pub is_stable: bool,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

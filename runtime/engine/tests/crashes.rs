@@ -1,41 +1,26 @@
 //! Random workflows, run with answers in random order and a crash after any commit, end as they would have without.
 #![cfg(test)]
 
+mod support;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use stipule_contracts::schema::Schemas;
-use stipule_contracts::yaml::Node;
-use stipule_contracts::{Digest, Files, Report, Skill, SkillRef, Source, Span};
 use stipule_engine::event::{self, Fact};
 use stipule_engine::gateway::{Reply, Request};
 use stipule_engine::record::Run;
 use stipule_engine::{Effect, Launch, Machine, RunId, RunState, Signal, Status, Timestamp};
-use stipule_plan::{Arm, Library, ModelId, Plan, Prepared, Resolved, Settings, Workflow};
+use stipule_plan::Plan;
 
 const NOW: Timestamp = Timestamp(0);
 
-struct Echo;
-
-impl Library for Echo {
-    fn skill(&self, _: &SkillRef, _: &Span, report: &Report) -> Option<Resolved> {
-        let stored =
-            json!({"id": "echo", "input_schema": {}, "output_schema": {"type": "object"}, "instructions": "Echo."});
-        let skill = Skill::restore("1.0.0".parse().unwrap(), Digest::of(&stored), &stored).unwrap();
-        Some(Resolved { prepared: Prepared::new(skill, report)?, arm: Arm::WorkingCopy })
-    }
-}
-
 fn plan(workflow: &Value) -> Arc<Plan> {
-    let (report, files) = (Report::default(), Files::new(".".as_ref()).unwrap());
-    let model = Arc::new(ModelId { name: "default".into(), provider: "test".into(), requested: "test".into() });
-    let settings = Settings { forced_model: Some(model), ..Settings::default() };
-    let node = Node::from_json(workflow, &Source::new("flow", "").whole());
-    let read = || Workflow::read(node, "flow", Schemas { files: &files, folder: "".as_ref() }, &report);
-    stipule_plan::check(read, &Echo, &settings, &report).unwrap_or_else(|| panic!("{:?}", report.finish()))
+    let (plan, findings) =
+        support::check(workflow, &json!({"echo": {"input_schema": {}, "output_schema": {"type": "object"}}}));
+    plan.unwrap_or_else(|| panic!("{findings:?}"))
 }
 
 /// Echoes its input: at once, after one repair, or never.

@@ -4,12 +4,14 @@
 
 mod check;
 pub mod expression;
+mod outline;
 mod plan;
 pub mod policy;
 mod prepared;
 mod workflow;
 
 pub use check::{Library, ModelOptions, Settings, check};
+pub use outline::{Outline, SkillOutline, StepOutline};
 pub use plan::{Action, Arm, ModelId, Plan, Resolved, SkillCall, Step};
 pub use prepared::{Briefing, ContextSource, Prepared};
 pub use workflow::{ForEach, OnError, Workflow};

@@ -22,6 +22,8 @@ pub struct Plan {
     pub input_schema: Option<Schema>,
     pub output_schema: Option<Schema>,
     pub steps: IndexMap<String, Step>,
+    /// Every step after those that it needs.
+    pub order: Vec<usize>,
     pub output: Option<Formula>,
     pub skills: IndexMap<SkillRef, Resolved>,
 }
@@ -37,6 +39,8 @@ pub struct Step {
     pub upstream: Vec<usize>,
     pub when: Option<Expression>,
     pub for_each: Option<ForEach>,
+    /// How often its action can run, if there is a limit.
+    pub most_runs: Option<usize>,
     pub on_error: OnError,
 }
 
@@ -66,19 +70,25 @@ pub struct Resolved {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Arm {
+    /// The published version that its line stands on.
+    Stable,
     WorkingCopy,
+    /// Named with `--use`.
+    Forced,
 }
 
 impl std::fmt::Display for Arm {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(match self {
+            Self::Stable => "stable",
             Self::WorkingCopy => "working copy",
+            Self::Forced => "forced",
         })
     }
 }
 
 /// Which model a step asks. How to reach it is no part of a plan.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ModelId {
     /// Its name in the project.
     pub name: String,

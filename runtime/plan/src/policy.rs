@@ -6,6 +6,14 @@ use stipule_contracts::{Report, Risk, Schema, Span};
 
 use crate::expression::Expression;
 
+/// Whether `name` matches a pattern in which `*` stands for any run of characters.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    let mut parts = pattern.split('*');
+    let Some(mut rest) = name.strip_prefix(parts.next().unwrap_or_default()) else { return false };
+    let Some(last) = parts.next_back() else { return rest.is_empty() };
+    parts.all(|part| rest.split_once(part).map(|(_, after)| rest = after).is_some()) && rest.ends_with(last)
+}
+
 /// A name in which `*` stands for any run of characters.
 #[derive(Clone, Debug)]
 pub struct Pattern {
@@ -19,10 +27,7 @@ impl Pattern {
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        let mut parts = self.text.split('*');
-        let Some(mut rest) = name.strip_prefix(parts.next().unwrap_or_default()) else { return false };
-        let Some(last) = parts.next_back() else { return rest.is_empty() };
-        parts.all(|part| rest.split_once(part).map(|(_, after)| rest = after).is_some()) && rest.ends_with(last)
+        matches(&self.text, name)
     }
 
     /// Of two patterns that match a name, the greater says more about it.

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use stipule_contracts::schema::Kinds;
 use stipule_contracts::skill::Context;
+use stipule_contracts::types::Type;
 use stipule_contracts::{Code, Diagnostic, Digest, Report, Skill};
 
-use crate::expression::{EvalError, Template, With};
+use crate::expression::{EvalError, Names, Template, With};
 
 #[derive(Debug)]
 pub struct Prepared {
@@ -48,10 +50,11 @@ impl Prepared {
     pub fn new(skill: Skill, report: &Report) -> Option<Arc<Self>> {
         report.if_clean(|| {
             let prompt = report.keep(skill.prompt.clone().map(Template::parse).transpose())?;
-            prompt
-                .iter()
-                .flat_map(|prompt| prompt.unknown_names(&["input", "context"]))
-                .for_each(|unknown| report.add(unknown));
+            let files =
+                Type::record(skill.definition.context.keys().map(|name| (name.as_str(), Type::scalar(Kinds::STRING))));
+            let names =
+                Names::default().with("input", Type::written_by(&skill.definition.input_schema)).with("context", files);
+            prompt.iter().for_each(|prompt| prompt.check(&names, report));
             let files = skill
                 .definition
                 .context

@@ -4,57 +4,103 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::Serialize;
-use stipule_contracts::{Diagnostic, Report};
-use stipule_plan::Plan;
+use stipule_contracts::{Diagnostic, Report, SkillRef};
+use stipule_plan::{Outline, Plan};
 
-use crate::catalog::Catalog;
 use crate::config::Config;
-use crate::{Error, Project, Result};
+use crate::skills::{Catalog, Registry, Versions};
+use crate::{Error, Project, Result, RunOptions, VersionChoice};
 
 #[derive(Debug, Serialize)]
 pub struct Findings {
     pub ok: bool,
     pub diagnostics: Vec<Diagnostic>,
+    /// The working copies that were passed over for published versions.
+    pub notes: Vec<String>,
     /// How many were checked.
     pub workflows: usize,
 }
 
+/// What is worth saying about a workflow that has a plan.
+#[derive(Debug, Default)]
+pub struct Remarks {
+    pub warnings: Vec<Diagnostic>,
+    pub notes: Vec<String>,
+}
+
 impl Project {
     /// Checks the named workflows and what they use or, if none is named, everything.
-    pub fn check(&self, names: &[String]) -> Result<Findings> {
+    pub async fn check(&self, names: &[String], choice: &VersionChoice) -> Result<Findings> {
+        let (forced, registry) = self.chosen(choice).await?;
         let named: Vec<_> = names.iter().map(|name| self.workflow_file(name)).collect::<Result<_>>()?;
         let paths = if names.is_empty() { self.workflow_files() } else { named };
-        let report = Report::default();
+        let (report, mut notes) = (Report::default(), Vec::new());
         if let Some(config) = self.config(&report) {
             let catalog = Catalog::scan(&self.files, &config.skill_paths);
             if names.is_empty() {
-                catalog.check_all(&report);
+                catalog.load_all(&report);
             } else {
-                warn_of_unreadable(&catalog, &report);
+                catalog.warn_of_unreadable(&report);
             }
-            paths.iter().for_each(|path| _ = self.compile(path, &catalog, &config, &report));
+            let versions =
+                Versions { forced: &forced, working_copy: choice.working_copy, ..Versions::usual(&catalog, &registry) };
+            if let Some(absent) =
+                forced.iter().find(|it| catalog.highest(it).is_none() && registry.highest(it).is_none())
+            {
+                let (message, help) = versions.explain_absence(absent);
+                return Err(Error::Usage { message, help });
+            }
+            paths.iter().for_each(|path| _ = self.compile(path, &versions, &config, &report));
+            notes.extend(versions.notes.take());
         }
         let diagnostics = report.finish();
-        Ok(Findings { ok: !diagnostics.iter().any(Diagnostic::is_error), diagnostics, workflows: paths.len() })
+        Ok(Findings { ok: !diagnostics.iter().any(Diagnostic::is_error), diagnostics, notes, workflows: paths.len() })
     }
 
-    /// A workflow's plan, and the warnings that came with it.
-    pub(crate) fn plan(&self, name: &str, config: &Config) -> Result<(Arc<Plan>, Vec<Diagnostic>)> {
-        let (path, report) = (self.workflow_file(name)?, Report::default());
+    /// What a run of the workflow would do, without running it.
+    pub async fn outline(&self, workflow: &str, options: &RunOptions) -> Result<(Outline, Remarks)> {
+        let (plan, _, remarks) = self.plan(workflow, options).await?;
+        Ok((Outline::of(&plan), remarks))
+    }
+
+    pub(crate) async fn plan(&self, workflow: &str, options: &RunOptions) -> Result<(Arc<Plan>, Config, Remarks)> {
+        let (forced, registry) = self.chosen(&options.versions).await?;
+        let config = self.config_with(options.model.as_deref())?;
+        let (path, report) = (self.workflow_file(workflow)?, Report::default());
         let catalog = Catalog::scan(&self.files, &config.skill_paths);
-        warn_of_unreadable(&catalog, &report);
-        match self.compile(&path, &catalog, config, &report) {
-            Some(plan) => Ok((plan, report.finish())),
-            None => Err(Error::Files(report.finish())),
+        catalog.warn_of_unreadable(&report);
+        let versions = Versions {
+            forced: &forced,
+            working_copy: options.versions.working_copy,
+            ..Versions::usual(&catalog, &registry)
+        };
+        let Some(plan) = self.compile(&path, &versions, &config, &report) else {
+            return Err(Error::Files(report.finish()));
+        };
+        let used = || plan.skills.keys().map(|reference| &reference.id);
+        if let Some(idle) = forced.iter().find(|it| !used().any(|id| *id == it.id)) {
+            return Err(Error::unknown(
+                &format!("step in `{}` that uses the skill", plan.name),
+                idle.id.as_str(),
+                used(),
+            ));
         }
+        Ok((plan, config, Remarks { warnings: report.finish(), notes: Vec::from_iter(versions.notes.take()) }))
     }
 
-    fn compile(&self, path: &Path, catalog: &Catalog<'_>, config: &Config, report: &Report) -> Option<Arc<Plan>> {
-        stipule_plan::check(|| self.read_workflow(path, report), catalog, &config.settings, report)
+    pub(crate) fn compile(
+        &self,
+        path: &Path,
+        versions: &Versions<'_>,
+        config: &Config,
+        report: &Report,
+    ) -> Option<Arc<Plan>> {
+        stipule_plan::check(|| self.read_workflow(path, report), versions, &config.settings, report)
     }
-}
 
-/// Another team's broken skill stops no run. But it might be the version that this one was meant to use.
-fn warn_of_unreadable(catalog: &Catalog<'_>, report: &Report) {
-    catalog.unreadable.iter().for_each(|problem| report.add(problem.clone().into_warning()));
+    async fn chosen(&self, choice: &VersionChoice) -> Result<(Vec<SkillRef>, Registry)> {
+        let forced = choice.references()?;
+        let registry = self.registry(&forced).await?;
+        Ok((forced, registry))
+    }
 }

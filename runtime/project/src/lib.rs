@@ -3,7 +3,7 @@
 //! This crate prints nothing.
 
 mod batch;
-mod catalog;
+
 mod checking;
 mod config;
 mod error;
@@ -11,6 +11,9 @@ mod history;
 mod input;
 mod pinned;
 mod running;
+mod scaffold;
+mod schemas;
+mod skills;
 mod wiring;
 mod workflows;
 
@@ -23,12 +26,16 @@ use stipule_sqlite::SqliteStore;
 pub use {stipule_contracts as contracts, stipule_engine as engine, stipule_plan as plan};
 
 pub use self::batch::Batch;
-pub use self::catalog::SkillDetails;
-pub use self::checking::Findings;
+
+pub use self::checking::{Findings, Remarks};
 pub use self::error::{Error, Result};
 pub use self::history::RunFilter;
 pub use self::input::read_input;
 pub use self::running::{RunOptions, Runner};
+pub use self::schemas::FileKind;
+pub use self::skills::{
+    Compared, Diff, ListedSkill, Publication, SkillChange, SkillDetails, SkillFilter, VersionChoice,
+};
 
 /// The file that makes a folder a project.
 pub const CONFIG_FILE: &str = "stipule.yaml";
@@ -37,7 +44,7 @@ const STATE_FOLDER: &str = ".stipule";
 /// Opening one reads nothing: each operation reads the files that it needs, as they are then.
 pub struct Project {
     files: Files,
-    config_file: std::path::PathBuf,
+    config_file: Option<std::path::PathBuf>,
     store: OnceLock<Arc<dyn Store>>,
     observer: Observer,
     stop: Stop,
@@ -46,24 +53,27 @@ pub struct Project {
 impl Project {
     /// The nearest project at or above `start`.
     pub fn find(start: &Path) -> Result<Self> {
-        let open = |folder: &Path| {
-            Files::new(folder).map_err(|error| Error::usage(format!("cannot enter `{}`: {error}", folder.display())))
-        };
-        let start = open(start)?;
-        for folder in start.root().ancestors() {
-            let files = open(folder)?;
-            if let Some(config_file) = files.find(Path::new(""), &[CONFIG_FILE, "stipule.yml"]) {
-                return Ok(Self {
-                    files,
-                    config_file,
-                    store: OnceLock::new(),
-                    observer: Arc::new(|_| {}),
-                    stop: Stop::default(),
-                });
-            }
+        let project = Self::find_or_here(start)?;
+        if project.config_file.is_none() {
+            let message = format!("there is no `{CONFIG_FILE}` in `{}` or above it", project.root().display());
+            return Err(Error::usage(message).help("make a project with `stipule init`"));
         }
-        Err(Error::usage(format!("there is no `{CONFIG_FILE}` in `{}` or above it", start.root().display()))
-            .help("make a project with `stipule init`"))
+        Ok(project)
+    }
+
+    /// The nearest project, or else `start` itself as one without any configuration.
+    pub fn find_or_here(start: &Path) -> Result<Self> {
+        let here = Self::at(start)?;
+        let found =
+            here.root().ancestors().filter_map(|folder| Self::at(folder).ok()).find(|it| it.config_file.is_some());
+        Ok(found.unwrap_or(here))
+    }
+
+    fn at(root: &Path) -> Result<Self> {
+        let files =
+            Files::new(root).map_err(|error| Error::usage(format!("cannot enter `{}`: {error}", root.display())))?;
+        let config_file = files.find(Path::new(""), &[CONFIG_FILE, "stipule.yml"]);
+        Ok(Self { files, config_file, store: OnceLock::new(), observer: Arc::new(|_| {}), stop: Stop::default() })
     }
 
     pub fn observed_by(self, observer: Observer) -> Self {

@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stipule_contracts::{Diagnostic, Digest};
+use stipule_contracts::Digest;
 use stipule_engine::record::Run;
 use stipule_engine::{Executor, Launch, Progress, RunId, Started, Status};
 use stipule_plan::Plan;
 
-use crate::config::Config;
-use crate::{Error, Project, Result};
+use crate::{Error, Project, Remarks, Result, VersionChoice};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -18,6 +17,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 pub struct RunOptions {
     /// A model that answers in place of every other: its name in the project, or `PROVIDER/MODEL`.
     pub model: Option<String>,
+    pub versions: VersionChoice,
 }
 
 /// A checked workflow with its adapters, ready to be run any number of times.
@@ -26,20 +26,19 @@ pub struct Runner<'a> {
     launch: Launch,
     executor: Arc<Executor>,
     options: RunOptions,
-    pub warnings: Vec<Diagnostic>,
+    pub remarks: Remarks,
 }
 
 impl Project {
-    pub fn runner(&self, workflow: &str, options: RunOptions) -> Result<Runner<'_>> {
-        let config = self.config_with(options.model.as_deref())?;
-        let (plan, warnings) = self.plan(workflow, &config)?;
+    pub async fn runner(&self, workflow: &str, options: RunOptions) -> Result<Runner<'_>> {
+        let (plan, config, remarks) = self.plan(workflow, &options).await?;
         let executor = Arc::new(self.executor(&config, &plan)?);
         Ok(Runner {
             project: self,
             launch: Launch::new(plan, principal(), options.model.clone()),
             executor,
             options,
-            warnings,
+            remarks,
         })
     }
 
@@ -69,12 +68,6 @@ impl Project {
         let mut executor = self.executor(&config, &plan)?;
         executor.models.extend(shared.iter().flat_map(|runner| runner.executor.models.clone()));
         Ok(self.driver(Arc::new(executor))?.resume(run, plan, forced_model).await?)
-    }
-
-    fn config_with(&self, forced_model: Option<&str>) -> Result<Config> {
-        let mut config = self.valid_config()?;
-        forced_model.map(|model| config.force_model(model)).transpose()?;
-        Ok(config)
     }
 }
 
@@ -137,6 +130,6 @@ impl Runner<'_> {
 }
 
 /// Containers and cron jobs often have no `USER`.
-fn principal() -> String {
+pub(crate) fn principal() -> String {
     std::env::var("USER").or_else(|_| whoami::username()).unwrap_or_else(|_| "unknown".to_owned())
 }

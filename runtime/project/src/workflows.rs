@@ -31,8 +31,7 @@ impl Project {
         let is_named = |path: &&PathBuf| path.ends_with(typed) || path.with_extension("").ends_with(typed);
         let mut found: Vec<_> = files.iter().filter(is_named).collect();
         if found.is_empty() {
-            let id = |path| self.files.document(path, None).ok()?.get("id")?.string().ok();
-            found = files.iter().filter(|path| id(path).is_some_and(|id| id == name)).collect();
+            found = files.iter().filter(|path| self.workflow_name(path) == name).collect();
         }
         match found[..] {
             [only] => Ok(only.clone()),
@@ -45,6 +44,11 @@ impl Project {
             ))
             .help("give the path of the one that you mean")),
         }
+    }
+
+    pub(crate) fn workflow_name(&self, path: &Path) -> String {
+        let id = || self.files.document(path, None).ok()?.get("id")?.string().ok();
+        id().unwrap_or_else(|| stem(path))
     }
 
     pub(crate) fn read_workflow(&self, path: &Path, report: &Report) -> Option<Workflow> {

@@ -32,5 +32,3 @@ examples:
     output: {product: desk lamp, order_number: null, name: Luis Vega}
   - input: {message: "Order 31906 came with a dented frying pan."}
     output: {product: frying pan, order_number: "31906", name: null}
-  - input: {message: "How long is the warranty?"}
-    output: {product: null, order_number: null, name: null}

@@ -37,4 +37,11 @@ codes! {
     UnknownModel = "unknown-model",
     UnknownCapability = "unknown-capability",
     Cycle = "cycle",
+    UnknownProperty = "unknown-property",
+    MissingProperty = "missing-property",
+    Mismatch = "mismatch",
+    WrongOperand = "wrong-operand",
+    NullInText = "null-in-text",
+    NeverEqual = "never-equal",
+    Unproved = "unproved",
 }

@@ -27,12 +27,14 @@ pub struct Diagnostic {
     /// Other places that take part, each with its role.
     pub related: Vec<(Span, String)>,
     pub help: Option<String>,
+    /// A value that shows the mistake.
+    pub counterexample: Option<Box<serde_json::Value>>,
 }
 
 impl Diagnostic {
     pub fn error(code: Code, message: impl Into<String>, span: &Span) -> Self {
         let (message, span) = (message.into(), span.clone());
-        Self { severity: Severity::Error, code, message, span, related: Vec::new(), help: None }
+        Self { severity: Severity::Error, code, message, span, related: Vec::new(), help: None, counterexample: None }
     }
 
     pub fn into_warning(self) -> Self {
@@ -46,6 +48,10 @@ impl Diagnostic {
     /// Offers the one of `names` that `typed` resembles, or else lists them.
     pub fn suggest<S: AsRef<str>>(self, typed: &str, names: impl IntoIterator<Item = S>) -> Self {
         Self { help: suggest::advice(typed, names).or(self.help), ..self }
+    }
+
+    pub fn counterexample(self, value: Option<serde_json::Value>) -> Self {
+        Self { counterexample: value.map(Box::new), ..self }
     }
 
     pub fn related(mut self, span: &Span, role: impl Into<String>) -> Self {
@@ -76,6 +82,12 @@ impl Serialize for Diagnostic {
         map.serialize_entry("line", &self.span.line())?;
         map.serialize_entry("column", &self.span.column())?;
         map.serialize_entry("help", &self.help)?;
+        let place = |(span, role): &(Span, String)| serde_json::json!({"file": span.source().path(), "line": span.line(), "column": span.column(), "message": role});
+        map.serialize_entry("related", &self.related.iter().map(place).collect::<Vec<_>>())?;
+        // Null is a counterexample like any other, so the key is left out when there is none.
+        if let Some(value) = &self.counterexample {
+            map.serialize_entry("counterexample", value)?;
+        }
         map.end()
     }
 }

@@ -65,7 +65,7 @@ fn compile(node: Node, file: Option<&Path>, folder: &Path, files: &Files) -> Rea
         return Err(node.expected("a schema"));
     }
     let (bundle, document) = Bundle::gather(node, file, folder, files)?;
-    Schema::new(document).map_err(|violation| {
+    let schema = Schema::new(document).map_err(|violation| {
         let span = bundle.locate(&violation.pointer);
         let diagnostic = Diagnostic::error(Code::InvalidSchema, format!("invalid schema: {}", violation.message), span);
         if violation.pointer.ends_with("/type") {
@@ -75,5 +75,7 @@ fn compile(node: Node, file: Option<&Path>, folder: &Path, files: &Files) -> Rea
                 .suggest(typed, ["string", "number", "integer", "boolean", "object", "array", "null"]);
         }
         diagnostic
-    })
+    })?;
+    _ = schema.0.written.set(bundle);
+    Ok(schema)
 }

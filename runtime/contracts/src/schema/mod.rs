@@ -1,21 +1,28 @@
 //! JSON Schemas, made self-contained and ready to validate.
 
 mod bundle;
+mod compare;
+mod kinds;
 mod load;
 mod place;
 mod prune;
 mod recursion;
+mod samples;
 
+use std::collections::HashSet;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use jsonschema::{ValidationError, ValidationOptions, Validator, ValidatorMap};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+pub(crate) use self::compare::{Formats, Side};
+pub use self::compare::{Verdict, compare};
+pub use self::kinds::Kinds;
 pub use self::load::Schemas;
 pub use self::place::Place;
-use crate::json;
+use crate::{Span, json};
 
 const MOST_VIOLATIONS: usize = 20;
 
@@ -26,8 +33,12 @@ pub struct Schema(Arc<Compiled>);
 struct Compiled {
     document: Value,
     validator: Validator,
+    /// Where it was written, unless it was stored.
+    written: OnceLock<bundle::Bundle>,
     /// A validator for each subschema, built when a union first has to be told apart.
     parts: OnceLock<Option<ValidatorMap>>,
+    /// Which writers, as JSON text, have been proved to fit which subschemas.
+    proofs: Mutex<HashSet<(String, String)>>,
 }
 
 fn options() -> ValidationOptions<'static> {
@@ -39,7 +50,13 @@ impl Schema {
     pub fn new(document: Value) -> Result<Self, Violation> {
         recursion::check(&document)?;
         let validator = options().build(&document).map_err(|error| Violation::from(&error))?;
-        Ok(Self(Arc::new(Compiled { document, validator, parts: OnceLock::new() })))
+        Ok(Self(Arc::new(Compiled {
+            document,
+            validator,
+            written: OnceLock::new(),
+            parts: OnceLock::new(),
+            proofs: Mutex::default(),
+        })))
     }
 
     pub fn document(&self) -> &Value {
@@ -69,10 +86,42 @@ impl Schema {
         Ok(value)
     }
 
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Gives the verdict of `compare`, which is not asked again once it has proved a fit.
+    pub(crate) fn remembering(&self, place: &Place<'_>, writer: &Value, compare: impl FnOnce() -> Verdict) -> Verdict {
+        let (key, proofs) = ((place.pointer().to_owned(), writer.to_string()), || {
+            self.0.proofs.lock().unwrap_or_else(PoisonError::into_inner)
+        });
+        if proofs().contains(&key) {
+            return Verdict::Compatible;
+        }
+        let verdict = compare();
+        proofs().extend((verdict == Verdict::Compatible).then_some(key));
+        verdict
+    }
+
+    pub fn locate(&self, place: &Place<'_>) -> Option<&Span> {
+        self.0.written.get().map(|bundle| bundle.locate(place.pointer()))
+    }
+
     /// Whether the subschema at `place` accepts `value`.
     pub fn accepts_at(&self, place: &Place<'_>, value: &Value) -> Option<bool> {
+        Some(self.validator_at(place)?.is_valid(value))
+    }
+
+    pub fn violation_at(&self, place: &Place<'_>, value: &Value) -> Option<Violation> {
+        self.validator_at(place)?.validate(value).err().map(|error| Violation::from(&error))
+    }
+
+    fn validator_at(&self, place: &Place<'_>) -> Option<&Validator> {
+        if place.pointer().is_empty() {
+            return Some(&self.0.validator);
+        }
         let parts = self.0.parts.get_or_init(|| options().build_map(self.document()).ok());
-        Some(parts.as_ref()?.get(&format!("#{}", place.pointer()))?.is_valid(value))
+        parts.as_ref()?.get(&format!("#{}", place.pointer()))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Skills: a contract, and the instructions that fulfil it.
 
+mod change;
 mod descriptor;
 mod id;
 mod package;
@@ -8,6 +9,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::change::{Bump, Change, changes, line};
 pub use self::descriptor::{Descriptor, Listing};
 pub use self::id::{SkillId, SkillRef, dotted_name, parse_version};
 use crate::yaml::{Node, Read};
@@ -31,6 +33,15 @@ impl Risk {
 
     pub fn read(node: &Node) -> Read<Self> {
         node.word("risk", Self::WORDS)
+    }
+}
+
+impl std::str::FromStr for Risk {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::read(&Node::from_json(&text.into(), &Source::new("", "").whole()))
+            .map_err(|error| error.help.unwrap_or(error.message))
     }
 }
 

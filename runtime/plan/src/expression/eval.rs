@@ -9,8 +9,8 @@ use stipule_contracts::json;
 use super::EvalError;
 use super::arithmetic::{calculate, compare, integer, slice_positions};
 use super::filters::Filter;
-use super::kinds::Kinds;
 use super::tree::{ELEMENT, Expr, Kind, Operator, StepPart};
+use stipule_contracts::schema::Kinds;
 
 /// The work that one evaluation may do, counted in bytes of the values that it makes.
 const MOST_WORK: usize = 256 << 20;

@@ -9,7 +9,7 @@ use stipule_contracts::json;
 
 use super::EvalError;
 use super::arithmetic::integer;
-use super::kinds::Kinds;
+use stipule_contracts::schema::Kinds;
 
 const MOST_FUEL: u64 = 10_000_000;
 

@@ -7,12 +7,12 @@ mod arithmetic;
 mod eval;
 mod filters;
 mod formula;
-mod kinds;
 mod limits;
 mod lower;
 mod scan;
 mod template;
 mod tree;
+mod typing;
 
 use std::borrow::Cow;
 
@@ -26,6 +26,7 @@ pub use self::formula::{Form, Formula};
 pub use self::template::Template;
 pub use self::tree::StepPart;
 use self::tree::{Expr, Kind};
+pub(crate) use self::typing::{Names, StepType, Typed};
 
 /// One expression, or text with expressions in it.
 #[derive(Clone, Debug)]

@@ -5,22 +5,22 @@ use std::borrow::Cow;
 use minijinja::machinery::{self, ast};
 use minijinja::syntax::SyntaxConfig;
 use serde_json::{Value, json};
+use stipule_contracts::Excerpt;
 use stipule_contracts::yaml::Read;
-use stipule_contracts::{Diagnostic, Excerpt};
 
 use super::eval::Evaluator;
-use super::kinds::Kinds;
 use super::lower::Lowering;
 use super::tree::{Expr, Kind};
-use super::{EvalError, Scope, is_true, limits, unknown_names};
+use super::{EvalError, Scope, is_true, limits};
+use stipule_contracts::schema::Kinds;
 
 /// What `for` can go through. Null is taken as empty.
 pub(crate) const ITERABLE: Kinds = Kinds::LIST.or(Kinds::OBJECT).or(Kinds::NULL);
 
 #[derive(Clone, Debug)]
 pub struct Template {
-    source: Excerpt,
-    body: Vec<Statement>,
+    pub(super) source: Excerpt,
+    pub(super) body: Vec<Statement>,
 }
 
 #[derive(Clone, Debug)]
@@ -61,38 +61,6 @@ impl Template {
         let mut rendering = Rendering { evaluator, locals, text: String::new() };
         rendering.run(&self.body)?;
         Ok(rendering.text.trim().to_owned())
-    }
-
-    pub fn unknown_names(&self, known: &[&str]) -> Vec<Diagnostic> {
-        let mut unknown = Vec::new();
-        self.find_unknown(&self.body, &mut known.to_vec(), &mut unknown);
-        unknown
-    }
-
-    fn find_unknown<'a>(&self, body: &'a [Statement], known: &mut Vec<&'a str>, unknown: &mut Vec<Diagnostic>) {
-        for statement in body {
-            match statement {
-                Statement::Write(expr) => unknown.extend(unknown_names(expr, &self.source, known)),
-                Statement::Set(name, expr) => {
-                    unknown.extend(unknown_names(expr, &self.source, known));
-                    known.push(name);
-                }
-                Statement::If { test, then, otherwise } => {
-                    unknown.extend(unknown_names(test, &self.source, known));
-                    self.find_unknown(then, known, unknown);
-                    self.find_unknown(otherwise, known, unknown);
-                }
-                Statement::For(each) => {
-                    unknown.extend(unknown_names(&each.list, &self.source, known));
-                    let mut inside: Vec<_> =
-                        known.iter().copied().chain(each.names.iter().map(String::as_str)).chain(["loop"]).collect();
-                    unknown.extend(each.filter.iter().flat_map(|filter| unknown_names(filter, &self.source, &inside)));
-                    self.find_unknown(&each.body, &mut inside, unknown);
-                    self.find_unknown(&each.otherwise, &mut known.clone(), unknown);
-                }
-                Statement::Block(body) => self.find_unknown(body, &mut known.clone(), unknown),
-            }
-        }
     }
 }
 

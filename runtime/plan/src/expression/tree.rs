@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde_json::Value;
 
 use super::filters::Filter;
-use super::kinds::Kinds;
+use stipule_contracts::schema::Kinds;
 
 /// The name of the current item inside [`Kind::Map`] and [`Kind::Select`]. No user can spell it.
 pub(crate) const ELEMENT: &str = "$item";
@@ -92,7 +92,7 @@ impl Operator {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Comparison {
     Equal,
     NotEqual,
@@ -105,6 +105,18 @@ pub(crate) enum Comparison {
 }
 
 impl Comparison {
+    /// The one that holds just when this does not.
+    pub(crate) fn opposite(self) -> Self {
+        use Comparison::*;
+        [NotEqual, Equal, GreaterOrEqual, Greater, LessOrEqual, Less, NotIn, In][self as usize]
+    }
+
+    /// The one that says the same with its operands swapped.
+    pub(crate) fn flipped(self) -> Option<Self> {
+        use Comparison::*;
+        [Equal, NotEqual, Greater, GreaterOrEqual, Less, LessOrEqual].get(self as usize).copied()
+    }
+
     pub(crate) fn symbol(self) -> &'static str {
         ["==", "!=", "<", "<=", ">", ">=", "in", "not in"][self as usize]
     }

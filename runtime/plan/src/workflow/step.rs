@@ -4,7 +4,7 @@ use stipule_contracts::yaml::{Entry, Fields, Node};
 use stipule_contracts::{Code, Diagnostic, Report, SkillRef, Span};
 
 use crate::ModelOptions;
-use crate::expression::{Expression, Formula};
+use crate::expression::{Expression, Form, Formula};
 
 const DEFAULT_CONCURRENCY: u32 = 8;
 
@@ -104,11 +104,11 @@ fn for_each(fields: &mut Fields<'_>) -> Option<ForEach> {
         fields.report().add(Diagnostic::error(Code::InvalidValue, "`concurrency` needs a `for_each`", &stray.key));
         return None;
     };
-    if list.list().is_err() && !list.text().is_ok_and(|text| text.contains("${{")) {
+    let list = if list.list().is_ok() || list.text().is_ok_and(|text| text.contains("${{")) {
+        Formula::read(list, fields.report())
+    } else {
         fields.report().add(list.expected("a list").help("an expression is written `${{ input.items }}`"));
-    }
-    Some(ForEach {
-        list: Formula::read(list, fields.report()),
-        concurrency: concurrency.unwrap_or(DEFAULT_CONCURRENCY) as usize,
-    })
+        Formula { form: Form::Invalid, span: list.span.clone() }
+    };
+    Some(ForEach { list, concurrency: concurrency.unwrap_or(DEFAULT_CONCURRENCY) as usize })
 }

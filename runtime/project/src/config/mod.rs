@@ -9,8 +9,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use stipule_contracts::schema::Schemas;
 use stipule_contracts::skill::dotted_name;
-use stipule_contracts::yaml::{Entry, Fields, Node};
-use stipule_contracts::{Code, Diagnostic, Report};
+use stipule_contracts::yaml::{self, Entry, Fields, Node};
+use stipule_contracts::{Code, Diagnostic, Report, Source};
 use stipule_plan::policy::{Contract, Pattern, Rule};
 use stipule_plan::{ModelOptions, Settings};
 
@@ -26,9 +26,17 @@ pub(crate) struct Config {
 impl Project {
     /// Whatever can be read of the configuration.
     pub(crate) fn config(&self, report: &Report) -> Option<Config> {
-        let document = report.keep(self.files.document(&self.config_file, None))?;
+        let absent = || yaml::parse(&Source::new(crate::CONFIG_FILE, ""));
+        let document =
+            report.keep(self.config_file.as_ref().map_or_else(absent, |path| self.files.document(path, None)))?;
         let schemas = Schemas { files: &self.files, folder: Path::new("") };
         Fields::read(&document, "`stipule.yaml`", report, |fields| Some(Config::read(fields, schemas)))
+    }
+
+    pub(crate) fn config_with(&self, forced_model: Option<&str>) -> Result<Config> {
+        let mut config = self.valid_config()?;
+        forced_model.map(|model| config.force_model(model)).transpose()?;
+        Ok(config)
     }
 
     pub(crate) fn valid_config(&self) -> Result<Config> {
@@ -61,7 +69,7 @@ impl Config {
     }
 
     /// Makes one model answer in place of every other: a name from the file, or `PROVIDER/MODEL`.
-    pub(crate) fn force_model(&mut self, typed: &str) -> Result<()> {
+    fn force_model(&mut self, typed: &str) -> Result<()> {
         if !self.models.contains_key(typed) {
             let model = ModelConfig::ad_hoc(typed, &self.models)?;
             self.models.insert(typed.to_owned(), model);

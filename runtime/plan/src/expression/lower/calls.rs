@@ -12,8 +12,8 @@ use stipule_contracts::{Code, Diagnostic};
 
 use super::Lowering;
 use crate::expression::filters::{self, Filter};
-use crate::expression::kinds::Kinds;
 use crate::expression::tree::{Comparison, ELEMENT, Expr, Kind, Operator};
+use stipule_contracts::schema::Kinds;
 
 const LOWERED_FILTERS: &[&str] =
     &["attr", "bool", "default", "map", "reject", "rejectattr", "select", "selectattr", "string"];

@@ -5,12 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::Serialize;
-use stipule_contracts::skill::{DESCRIPTOR_NAMES, Definition, Descriptor, Listing};
-use stipule_contracts::{Code, Diagnostic, Digest, Files, Report, SkillId, SkillRef, Span, Version, suggest};
-use stipule_plan::{Arm, Library, Prepared, Resolved};
-
-use crate::{Error, Project, Result};
+use stipule_contracts::skill::{DESCRIPTOR_NAMES, Descriptor};
+use stipule_contracts::{Code, Diagnostic, Files, Report, SkillId, SkillRef, Version};
+use stipule_plan::Prepared;
 
 /// Other tools' folders, which can be vast and hold no skills of ours.
 const PASSED_OVER: &[&str] = &[".git", ".stipule", "node_modules"];
@@ -23,20 +20,9 @@ pub(crate) struct Catalog<'a> {
     pub unreadable: Vec<Diagnostic>,
 }
 
-struct Folder {
-    descriptor: Descriptor,
+pub(crate) struct Folder {
+    pub descriptor: Descriptor,
     loaded: OnceCell<(Option<Arc<Prepared>>, Vec<Diagnostic>)>,
-}
-
-/// A skill as `skills show` gives it.
-#[derive(Debug, Serialize)]
-pub struct SkillDetails {
-    #[serde(flatten)]
-    pub definition: Definition,
-    pub version: Version,
-    pub digest: Digest,
-    pub owner: Option<String>,
-    pub path: String,
 }
 
 impl<'a> Catalog<'a> {
@@ -73,33 +59,34 @@ impl<'a> Catalog<'a> {
         }
     }
 
-    pub(crate) fn check_all(&self, report: &Report) {
-        self.unreadable.iter().cloned().for_each(|problem| report.add(problem));
-        self.skills.values().flatten().for_each(|folder| _ = self.load(folder, report));
+    pub(crate) fn folders(&self) -> impl Iterator<Item = &Folder> {
+        self.skills.values().flatten()
     }
 
-    fn highest(&self, reference: &SkillRef) -> Option<&Folder> {
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &SkillId> {
+        self.skills.keys()
+    }
+
+    pub(crate) fn versions(&self, id: &SkillId) -> impl Iterator<Item = &Version> {
+        self.skills.get(id).into_iter().flatten().map(|folder| &folder.descriptor.version)
+    }
+
+    pub(crate) fn highest(&self, reference: &SkillRef) -> Option<&Folder> {
         self.skills.get(&reference.id)?.iter().rfind(|folder| reference.admits(&folder.descriptor.version))
     }
 
-    /// Why nothing matches, and what might help.
-    fn explain_absence(&self, reference: &SkillRef) -> (String, Option<String>) {
-        match self.skills.get(&reference.id) {
-            None => (
-                format!("there is no skill `{}`", reference.id),
-                suggest::advice(reference.id.as_str(), self.skills.keys()),
-            ),
-            Some(folders) => {
-                let versions = folders.iter().map(|folder| folder.descriptor.version.to_string());
-                (
-                    format!("no version of `{}` matches `{reference}`", reference.id),
-                    Some(format!("its folders hold {}", suggest::listed(versions))),
-                )
-            }
-        }
+    /// Every skill without a mistake, by id and version.
+    pub(crate) fn load_all(&self, report: &Report) -> Vec<Arc<Prepared>> {
+        self.unreadable.iter().cloned().for_each(|problem| report.add(problem));
+        self.folders().filter_map(|folder| self.load(folder, report)).collect()
     }
 
-    fn load(&self, folder: &Folder, report: &Report) -> Option<Arc<Prepared>> {
+    /// Another team's broken skill stops no run. But it might be the version that this one was meant to use.
+    pub(crate) fn warn_of_unreadable(&self, report: &Report) {
+        self.unreadable.iter().for_each(|problem| report.add(problem.clone().into_warning()));
+    }
+
+    pub(crate) fn load(&self, folder: &Folder, report: &Report) -> Option<Arc<Prepared>> {
         let (prepared, findings) = folder.loaded.get_or_init(|| {
             let own = Report::default();
             let prepared = own.if_clean(|| {
@@ -124,17 +111,6 @@ impl<'a> Catalog<'a> {
                 Diagnostic::error(Code::Duplicate, message, &place(second)).related(&place(first), "the other one"),
             );
         }
-    }
-}
-
-impl Library for Catalog<'_> {
-    fn skill(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Resolved> {
-        let Some(folder) = self.highest(reference) else {
-            let (message, help) = self.explain_absence(reference);
-            report.add(Diagnostic { help, ..Diagnostic::error(Code::UnknownSkill, message, mention) });
-            return None;
-        };
-        Some(Resolved { prepared: self.load(folder, report)?, arm: Arm::WorkingCopy })
     }
 }
 
@@ -168,35 +144,4 @@ fn expand(files: &Files, pattern: &str) -> Vec<PathBuf> {
             .filter(|path| path.file_name().is_some_and(|name| wanted(&name.to_string_lossy())))
             .collect()
     })
-}
-
-impl Project {
-    /// Every skill on disk, from its descriptor alone, and the descriptors' mistakes as warnings.
-    pub fn skills(&self) -> Result<(Vec<Listing>, Vec<Diagnostic>)> {
-        let catalog = Catalog::scan(&self.files, &self.valid_config()?.skill_paths);
-        let descriptors = || catalog.skills.values().flatten().map(|folder| &folder.descriptor);
-        let problems = catalog.unreadable.iter().chain(descriptors().flat_map(Descriptor::problems));
-        Ok((
-            descriptors().map(Descriptor::listing).collect(),
-            problems.cloned().map(Diagnostic::into_warning).collect(),
-        ))
-    }
-
-    /// `ID`, `ID@VERSION` or `ID@RANGE`.
-    pub fn skill(&self, typed: &str) -> Result<SkillDetails> {
-        let catalog = Catalog::scan(&self.files, &self.valid_config()?.skill_paths);
-        let reference = SkillRef::exact_or_range(typed).map_err(Error::usage)?;
-        let folder = catalog.highest(&reference).ok_or_else(|| {
-            let (message, help) = catalog.explain_absence(&reference);
-            if catalog.unreadable.is_empty() {
-                Error::Usage { message, help }
-            } else {
-                Error::Files(catalog.unreadable.clone())
-            }
-        })?;
-        let report = Report::default();
-        let skill = catalog.load(folder, &report).ok_or_else(|| Error::Files(report.finish()))?.skill.clone();
-        let (owner, path) = (folder.descriptor.owner.clone(), Files::show(&folder.descriptor.folder));
-        Ok(SkillDetails { definition: skill.definition, version: skill.version, digest: skill.digest, owner, path })
-    }
 }

@@ -1,0 +1,221 @@
+//! What changed between two versions of a skill, and how much of a new number that takes.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Definition, Skill};
+use crate::schema::Verdict;
+use crate::types::{Object, Type, Variant};
+use crate::{Schema, Version};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Bump {
+    #[default]
+    None,
+    Patch,
+    Minor,
+    Major,
+}
+
+impl Bump {
+    /// What going from one number to another promises. Below 1.0, each part counts as the next greater.
+    pub fn between(old: &Version, new: &Version) -> Self {
+        match new.cmp_precedence(old) {
+            std::cmp::Ordering::Less | std::cmp::Ordering::Equal => Self::None,
+            _ if line(old) != line(new) => Self::Major,
+            _ if new.minor != old.minor || (new.major == 0 && new.patch != old.patch) => Self::Minor,
+            _ => Self::Patch,
+        }
+    }
+
+    /// The lowest number after `old` that makes this promise.
+    pub fn apply(self, old: &Version) -> Version {
+        let [major, minor, patch] = [old.major, old.minor, old.patch].map(|part| part.saturating_add(1));
+        match (self, old.major) {
+            (Self::None, _) => old.clone(),
+            (Self::Patch, _) | (Self::Minor, 0) => Version::new(old.major, old.minor, patch),
+            (Self::Minor, _) | (Self::Major, 0) => Version::new(old.major, minor, 0),
+            (Self::Major, _) => Version::new(major, 0, 0),
+        }
+    }
+}
+
+impl fmt::Display for Bump {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Versions in one line keep each other's contract: a major line or, below 1.0, a minor one.
+pub fn line(version: &Version) -> (u64, u64) {
+    (version.major, if version.major == 0 { version.minor } else { 0 })
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Change {
+    pub bump: Bump,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counterexample: Option<Value>,
+}
+
+impl Change {
+    pub fn new(bump: Bump, message: impl Into<String>) -> Self {
+        Self { bump, message: message.into(), counterexample: None }
+    }
+}
+
+/// The greatest first.
+pub fn changes(old: &Skill, new: &Skill) -> Vec<Change> {
+    if old.digest == new.digest {
+        return Vec::new();
+    }
+    let (old, new) = (&old.definition, &new.definition);
+    let mut changes = [
+        Side::Input.changes(&old.input_schema, &new.input_schema),
+        Side::Output.changes(&old.output_schema, &new.output_schema),
+    ]
+    .concat();
+    changes.extend(authority_changes(old, new));
+    let (before, after) = (old.to_json(), new.to_json());
+    let wording =
+        ["instructions", "description", "prompt", "examples", "context", "tools", "model_features", "cost_hint"];
+    changes.extend(
+        wording
+            .iter()
+            .filter(|key| before[key] != after[key])
+            .map(|key| Change::new(Bump::Patch, format!("`{key}` changed"))),
+    );
+    if changes.is_empty() {
+        changes.push(Change::new(Bump::Patch, "what the model sees is in another order"));
+    }
+    changes.sort_by_key(|change| std::cmp::Reverse(change.bump));
+    changes
+}
+
+fn authority_changes(old: &Definition, new: &Definition) -> Vec<Change> {
+    let missing = |from: &[String], names: &[String], bump, says: &dyn Fn(&str) -> String| -> Vec<Change> {
+        names.iter().filter(|name| !from.contains(name)).map(|name| Change::new(bump, says(name))).collect()
+    };
+    let (before, after) = (&old.terms, &new.terms);
+    let mut unguarded = before.requires_approval.clone();
+    unguarded.retain(|name| after.required_capabilities.contains(name));
+    let risk = Change::new(
+        if after.risk > before.risk { Bump::Major } else { Bump::Minor },
+        format!("its risk went from {} to {}", before.risk, after.risk),
+    );
+    [
+        Vec::from_iter(
+            (old.id != new.id)
+                .then(|| Change::new(Bump::Major, format!("its id went from `{}` to `{}`", old.id, new.id))),
+        ),
+        Vec::from_iter((before.risk != after.risk).then_some(risk)),
+        missing(&before.required_capabilities, &after.required_capabilities, Bump::Major, &|name| {
+            format!("it now requires `{name}`")
+        }),
+        missing(&after.required_capabilities, &before.required_capabilities, Bump::Minor, &|name| {
+            format!("it no longer requires `{name}`")
+        }),
+        missing(&after.requires_approval, &unguarded, Bump::Major, &|name| {
+            format!("`{name}` no longer needs an approval")
+        }),
+        missing(&before.requires_approval, &after.requires_approval, Bump::Minor, &|name| {
+            format!("`{name}` now needs an approval")
+        }),
+    ]
+    .concat()
+}
+
+#[derive(Clone, Copy)]
+enum Side {
+    Input,
+    Output,
+}
+
+impl Side {
+    fn changes(self, old: &Schema, new: &Schema) -> Vec<Change> {
+        if old.document() == new.document() {
+            return Vec::new();
+        }
+        let (before, after) = (Type::written_by(old), Type::written_by(new));
+        let (name, verdict, broken, eased) = match self {
+            Self::Input => (
+                "input",
+                before.fits(new, &new.root()),
+                "an input that was valid is now refused",
+                "it takes more input",
+            ),
+            Self::Output => (
+                "output",
+                after.fits(old, &old.root()),
+                "it can give an output that old readers refuse",
+                "its output is narrower",
+            ),
+        };
+        let mut changes = Vec::from_iter(match verdict {
+            Verdict::Compatible => None,
+            Verdict::Incompatible { counterexample } => {
+                Some(Change { counterexample, ..Change::new(Bump::Major, broken) })
+            }
+            Verdict::Unknown { reason } => {
+                Some(Change::new(Bump::Major, format!("the new {name} cannot be proved compatible: {reason}")))
+            }
+        });
+        let paths = |from, to| lost_properties(from, to, "", &mut HashSet::new());
+        changes.extend(
+            paths(&before, &after)
+                .iter()
+                .map(|path| Change::new(Bump::Major, format!("the {name} no longer has `{path}`"))),
+        );
+        changes.extend(
+            paths(&after, &before).iter().map(|path| Change::new(Bump::Minor, format!("the {name} now has `{path}`"))),
+        );
+        if changes.is_empty() {
+            let reworded = || Change::new(Bump::Patch, format!("the {name} schema is worded differently"));
+            changes.push(if before.is_equivalent(&after) { reworded() } else { Change::new(Bump::Minor, eased) });
+        }
+        changes
+    }
+}
+
+/// The paths of properties that `from` declares and `to` does not, in objects that both have.
+fn lost_properties(from: &Type, to: &Type, path: &str, seen: &mut HashSet<Value>) -> BTreeSet<String> {
+    let [(from_objects, from_items), (to_objects, to_items)] = [from, to].map(|of| {
+        let objects: Vec<Object> = of.variants().iter().filter_map(Variant::as_object).collect();
+        (
+            objects,
+            of.variants()
+                .iter()
+                .filter_map(Variant::as_list)
+                .flat_map(|list| list.first.into_iter().chain([list.rest]))
+                .collect::<Vec<_>>(),
+        )
+    });
+    let mut below = |from: Vec<Type>, to: Vec<Type>, path: String| {
+        let identities = [&from, &to].map(|types| types.iter().map(Type::identity).collect::<BTreeSet<_>>());
+        if from.is_empty() || to.is_empty() || path.len() > 1024 || !seen.insert(json!(identities)) {
+            return BTreeSet::new();
+        }
+        lost_properties(&Type::union(from), &Type::union(to), &path, seen)
+    };
+    let mut lost = below(from_items, to_items, format!("{path}[]"));
+    let rests = |objects: &[Object]| objects.iter().filter_map(|object| object.rest.clone()).collect();
+    lost.extend(below(rests(&from_objects), rests(&to_objects), format!("{path}.*")));
+    let names: BTreeSet<_> =
+        from_objects.iter().flat_map(|object| object.fields.keys()).filter(|_| !to_objects.is_empty()).collect();
+    for name in names {
+        let field = |objects: &[Object]| {
+            objects.iter().filter_map(|object| Some(object.fields.get(name)?.of.clone())).collect::<Vec<_>>()
+        };
+        let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+        match field(&to_objects) {
+            kept if kept.is_empty() => _ = lost.insert(path),
+            kept => lost.extend(below(field(&from_objects), kept, path)),
+        }
+    }
+    lost
+}

@@ -1,0 +1,155 @@
+//! What `check` proves, refutes and leaves open, edge by edge.
+#![cfg(test)]
+
+mod support;
+
+use serde_json::{Value, json};
+use stipule_contracts::{Source, yaml};
+
+const INPUT: &str = "
+type: object
+required: [count, score, text, level, rows, pet, tree, open, pair]
+properties:
+  count: {type: integer, minimum: 0}
+  score: {type: number, minimum: 0, maximum: 1}
+  text: {type: string}
+  note: {anyOf: [{type: string}, {type: 'null'}], default: null}
+  level: {$ref: '#/$defs/Level'}
+  rows: {type: array, items: {type: object, required: [id], properties: {id: {type: string}, size: {type: integer}}}}
+  pet: {oneOf: [{$ref: '#/$defs/Cat'}, {$ref: '#/$defs/Dog'}], discriminator: {propertyName: kind}}
+  tree: {$ref: '#/$defs/Tree'}
+  open: {type: object}
+  pair: {type: array, prefixItems: [{type: string}, {type: integer}], minItems: 2, maxItems: 2}
+$defs:
+  Level: {type: string, enum: [low, high]}
+  Cat: {type: object, required: [kind, lives], properties: {kind: {const: cat, type: string}, lives: {type: integer}}}
+  Dog: {type: object, required: [kind, trick], properties: {kind: {const: dog, type: string}, trick: {type: string}}}
+  Tree: {type: object, required: [size], properties: {size: {type: number}, children: {type: array, items: {$ref: '#/$defs/Tree'}}}}
+";
+
+fn parse(text: &str) -> Value {
+    yaml::parse(&Source::new("test", text)).unwrap().to_json()
+}
+
+/// The codes found, each with its counterexample, when `expression` feeds `reader` under `when`.
+fn findings(expression: &str, reader: &str, when: Option<&str>) -> String {
+    let mut reader = parse(reader);
+    let mut input =
+        json!({"type": "object", "$defs": reader.as_object_mut().unwrap().remove("$defs").unwrap_or(json!({}))});
+    input["properties"] = json!({"v": reader});
+    let skills = json!({
+        "reader": {"input_schema": input, "output_schema": {}},
+        "writer": {"input_schema": {}, "output_schema": parse("{type: object, required: [text], properties: {text: {type: string}}}")},
+    });
+    let mut steps = parse(
+        "{big: {skill: writer, when: input.count > 5}, small: {skill: writer, when: input.count <= 5},
+          after: {skill: writer, when: steps.big.status == 'succeeded'}, shaky: {skill: writer, on_error: continue},
+          each: {skill: writer, for_each: [1, 2], on_error: continue}}",
+    );
+    steps["it"] = json!({"skill": "reader", "when": when, "with": {"v": format!("${{{{ {expression} }}}}")}});
+    let (_, found) = support::check(&json!({"input_schema": parse(INPUT), "steps": steps}), &skills);
+    let shown = found.iter().map(|it| {
+        format!("{}{}", it.code.name(), it.counterexample.as_ref().map(|value| format!(" {value}")).unwrap_or_default())
+    });
+    shown.collect::<Vec<_>>().join(", ")
+}
+
+fn expect(cases: &[(&str, &str, &str)]) {
+    let outcomes =
+        cases.iter().map(|(expression, reader, expected)| (expression, findings(expression, reader, None), expected));
+    let wrong: Vec<_> = outcomes.filter(|(_, found, expected)| found != **expected).collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+const STRING: &str = "{type: string}";
+const INTEGER: &str = "{type: integer}";
+
+#[test]
+fn what_fits_is_proved() {
+    let trees = "{$ref: '#/$defs/T', $defs: {T: {type: object, properties: {size: {type: number}, children: {type: array, items: {$ref: '#/$defs/T'}}}}}}";
+    expect(&[
+        ("input.count + 1", "{type: integer, minimum: 1}", ""),
+        ("(input.score * 100) | round | int", "{type: integer, minimum: 0, maximum: 100}", ""),
+        ("input.level | upper", "{enum: [LOW, HIGH]}", ""),
+        ("{'low': 1, 'high': 2}[input.level]", "{enum: [1, 2]}", ""),
+        ("'No. ' ~ input.text", "{type: string, minLength: 1}", ""),
+        ("input.text[:20]", "{type: string, maxLength: 20}", ""),
+        ("input.note or 'none'", "{type: string, minLength: 1}", ""),
+        ("input.pet.lives if input.pet.kind == 'cat' else input.pet.trick | length", INTEGER, ""),
+        ("input.rows[0].id if input.rows else ''", STRING, ""),
+        ("input.rows | selectattr('size') | map(attribute='size') | sum", INTEGER, ""),
+        (
+            "input.rows | map(attribute='id') | unique | list",
+            "{type: array, items: {type: string}, uniqueItems: true}",
+            "",
+        ),
+        (
+            "input.rows | first | default({'id': ''})",
+            "{type: object, required: [id], properties: {note: {type: string}}}",
+            "",
+        ),
+        ("input.pair[1]", INTEGER, ""),
+        ("input.tree", trees, ""),
+        ("input.tree.children | default([]) | map(attribute='size') | max | default(0)", "{type: number}", ""),
+        ("input.open.x if input.open.x is string else ''", STRING, ""),
+    ]);
+}
+
+#[test]
+fn a_mismatch_is_one_error_with_a_value_that_the_expression_can_have() {
+    let whole_trees = "{type: object, properties: {children: {items: {$ref: '#/$defs/T'}}}, $defs: {T: {properties: {size: {type: integer}}}}}";
+    expect(&[
+        ("input.count / 2", INTEGER, "mismatch 0.5"),
+        ("input.count - 1", "{minimum: 0}", "mismatch -1"),
+        ("input.level ~ '!'", "{maxLength: 4}", "mismatch \"high!\""),
+        ("input.text", "{format: email}", "mismatch \"\""),
+        ("input.note", STRING, "mismatch null"),
+        ("input.rows[0].id", STRING, "mismatch null"),
+        ("input.rows | map(attribute='size') | list", "{items: {type: integer}}", "mismatch [null]"),
+        ("input.pet", "{required: [lives]}", r#"mismatch {"kind":"dog","trick":""}"#),
+        ("input.tree", whole_trees, r#"mismatch {"size":0,"children":[{"size":0.5}]}"#),
+        ("input.pet.lives > 1", "{}", "wrong-operand null"),
+        ("(input.note | upper) ~ 'x'", INTEGER, "wrong-operand null"),
+        ("input.text < 5", "{}", "wrong-operand 5"),
+        ("input.rows | map(attribute='ib') | join", INTEGER, "unknown-property"),
+        ("input.rows | sort(attribute='ib')", "{}", "unknown-property"),
+        ("input.rows.id", STRING, "unknown-property"),
+    ]);
+}
+
+#[test]
+fn what_cannot_be_decided_is_a_warning_and_no_silent_pass() {
+    expect(&[
+        ("input.open.x", STRING, "unproved"),
+        ("input.open.x.y | length", "{type: integer, maximum: 5}", "unproved"),
+        ("input.count * 2", "{multipleOf: 2}", "unproved"),
+        ("'Dear ' ~ input.note", STRING, "null-in-text null"),
+        ("input.level == 'hihg'", "{}", "never-equal"),
+        ("input.count == '5'", "{}", "never-equal"),
+    ]);
+}
+
+#[test]
+fn the_null_of_a_skipped_or_failed_step_must_be_handled() {
+    expect(&[
+        ("steps.big.output.text", STRING, "mismatch null"),
+        ("steps.shaky.output.text", STRING, "mismatch null"),
+        ("steps.each.output | map(attribute='text') | list", "{items: {type: string}}", r#"mismatch [null,""]"#),
+        ("steps.each.output | select | map(attribute='text') | list", "{items: {type: string}}", ""),
+        ("steps.shaky.output.text if steps.shaky.output else steps.shaky.error.message", STRING, ""),
+        ("steps.big.output.text | default(steps.small.output.text)", STRING, ""),
+        ("steps.big.output.text if input.count > 5 else steps.small.output.text", STRING, ""),
+    ]);
+    for (when, expected) in [
+        ("input.count>5", ""),
+        ("input.text and (input.count > 5)", ""),
+        ("steps.big.output", ""),
+        ("steps.big.status != 'skipped'", ""),
+        ("steps.after.status == 'succeeded'", ""),
+        ("steps.small.status == 'skipped'", ""),
+        ("input.text or input.count > 5", "mismatch null"),
+        ("input.count > 4", "mismatch null"),
+    ] {
+        assert_eq!(findings("steps.big.output.text", STRING, Some(when)), expected, "{when}");
+    }
+}

@@ -1,0 +1,26 @@
+//! How a step can end, as the steps after it see it.
+
+use stipule_contracts::schema::Kinds;
+use stipule_contracts::types::{List, Type};
+
+use crate::OnError;
+use crate::expression::StepType;
+use crate::workflow::WrittenStep;
+
+/// `result` is the type of one run of the step's action, and `items` what it loops over.
+pub(super) fn of<'a>(step: &'a WrittenStep, result: Type, items: Option<&List>) -> StepType<'a> {
+    let is_invalid = result.is_invalid();
+    let gathered = |each: Type| items.map_or(each.clone(), |items| Type::list(List::of(each, items.length())));
+    let ending = |status: &str, output, error| {
+        Type::record([("status", Type::constant(status)), ("output", output), ("error", error)])
+    };
+    let text = || Type::scalar(Kinds::STRING);
+    let failure = Type::record([("kind", text()), ("message", text()), ("step", text())]);
+    let after_failure = if items.is_some() { result.clone().or(Type::null()) } else { Type::null() };
+    let endings = [
+        Some(ending("succeeded", if is_invalid { result } else { gathered(result) }, Type::null())),
+        (step.on_error == OnError::Continue).then(|| ending("failed", gathered(after_failure), failure)),
+        step.when.as_ref().map(|_| ending("skipped", Type::null(), Type::null())),
+    ];
+    StepType { endings: Type::union(endings.into_iter().flatten()), when: step.when.as_ref() }
+}

@@ -1,0 +1,96 @@
+title: A stipule project
+type: [object, "null"]
+additionalProperties: false
+properties:
+  format: {$ref: "#/definitions/format"}
+  skill_paths: {$ref: "#/definitions/names"}
+  models:
+    description: Models by name. Steps use `default` unless they say otherwise.
+    type: object
+    additionalProperties:
+      type: object
+      required: [provider]
+      additionalProperties: false
+      properties:
+        provider: {enum: [embedded, openai_compatible]}
+        model: {description: "Its name at the provider; for `embedded`, a repository or a folder.", type: string}
+        base_url: {description: "The server's address, with its /v1.", type: string}
+        api_key_env: {description: The environment variable that holds the key., type: string}
+        max_tokens: {type: integer, minimum: 1}
+        temperature: {type: number, minimum: 0}
+        timeout: {$ref: "#/definitions/duration"}
+        retries: {type: integer, minimum: 0, default: 4}
+        concurrency: {type: integer, minimum: 1, default: 64}
+        price:
+          description: US dollars for a million tokens.
+          type: object
+          required: [input, output]
+          additionalProperties: false
+          properties: {input: {type: number}, output: {type: number}, cache_read: {type: number}}
+  skills:
+    description: How skills are run, by id or pattern.
+    type: object
+    additionalProperties:
+      type: object
+      additionalProperties: false
+      properties:
+        model: {$ref: "#/definitions/model"}
+        max_turns: {$ref: "#/definitions/max_turns"}
+        repairs: {$ref: "#/definitions/repairs"}
+  capabilities:
+    description: What skills and steps can do to the world, by name.
+    type: object
+    additionalProperties:
+      type: object
+      required: [risk]
+      oneOf: [{required: [http]}, {required: [command]}, {required: [files]}, {required: [mcp]}]
+      additionalProperties: false
+      properties:
+        description: {$ref: "#/definitions/text"}
+        risk: {$ref: "#/definitions/risk"}
+        input_schema: {$ref: "#/definitions/schema"}
+        output_schema: {$ref: "#/definitions/schema"}
+        labels: {type: array, items: {enum: [untrusted, private, outbound]}}
+        idempotent: {description: Safe to send again with the same key., type: boolean}
+        idempotency_key: {type: string}
+        http:
+          type: object
+          required: [url]
+          additionalProperties: false
+          properties: {method: {type: string}, url: {type: string}, headers: {type: object}, query: {type: object}, body: {}}
+        command: {description: A program and its arguments. No shell is used., type: array, minItems: 1}
+        env: {type: object}
+        files:
+          type: object
+          required: [root, action]
+          additionalProperties: false
+          properties: {root: {type: string}, action: {enum: [read, list, write]}}
+        mcp:
+          type: object
+          required: [server, tool]
+          additionalProperties: false
+          properties: {server: {type: string}, tool: {type: string}}
+  mcp_servers:
+    type: object
+    additionalProperties:
+      type: object
+      oneOf: [{required: [command]}, {required: [url]}]
+      additionalProperties: false
+      properties: {command: {type: array, minItems: 1}, env: {type: object}, url: {type: string}, headers: {type: object}}
+  policy:
+    description: A matching `deny` wins; else the first matching `allow` decides; else the call is denied.
+    type: array
+    items:
+      type: object
+      oneOf: [{required: [allow]}, {required: [deny]}]
+      additionalProperties: false
+      properties:
+        allow: {$ref: "#/definitions/names"}
+        deny: {$ref: "#/definitions/names"}
+        skills: {$ref: "#/definitions/names"}
+        workflows: {$ref: "#/definitions/names"}
+        principals: {$ref: "#/definitions/names"}
+        when: {$ref: "#/definitions/condition"}
+        max_calls: {description: In one run., type: integer, minimum: 0}
+        approval: {description: A person must approve each call., type: boolean}
+        approvers: {$ref: "#/definitions/names"}

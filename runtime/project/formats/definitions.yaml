@@ -1,0 +1,17 @@
+format: {description: The version of this file's format., const: 1}
+text: {type: [string, number, boolean]}
+names:
+  anyOf: [{type: string}, {type: array, items: {type: string}}]
+schema:
+  description: A JSON Schema, a file's path, or the name of a file in a `schemas` folder.
+  type: [object, boolean, string]
+condition:
+  description: An expression, with or without its `${{ }}`.
+  type: [string, boolean]
+duration: {description: "Such as 250ms, 30s or 24h.", type: string, pattern: "^[0-9]"}
+risk:
+  description: The most harm that it can do.
+  enum: [read_only, write, destructive, READ_ONLY, WRITE, DESTRUCTIVE]
+model: {description: The name of a model in stipule.yaml., type: string}
+max_turns: {description: The most model turns in one step., type: integer, minimum: 1, default: 16}
+repairs: {description: How often an invalid answer goes back to the model., type: integer, minimum: 0, default: 2}

@@ -1,0 +1,161 @@
+//! Comparing versions of skills, and finding the workflows that a change would break.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Serialize;
+use stipule_contracts::skill::{Bump, Change, DESCRIPTOR_NAMES, Descriptor, changes};
+use stipule_contracts::{Diagnostic, Files, Report, Skill, SkillId, Version};
+use stipule_plan::Prepared;
+
+use super::{Catalog, Registry, Versions, git};
+use crate::{Error, Project, Result};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Diff {
+    /// The greatest that any skill needs.
+    pub required_bump: Bump,
+    pub skills: Vec<Compared>,
+    pub changes: Vec<SkillChange>,
+    /// Those that have a mistake with the new versions that they did not have with the old.
+    pub broken_workflows: Vec<String>,
+    /// Those mistakes.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Compared {
+    pub id: SkillId,
+    pub old: Version,
+    /// Absent if the skill is gone.
+    pub new: Option<Version>,
+    pub required_bump: Bump,
+    /// Whether the new number promises more than is true.
+    pub understated: bool,
+    #[serde(skip)]
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SkillChange {
+    pub skill: SkillId,
+    #[serde(flatten)]
+    pub change: Change,
+}
+
+impl Diff {
+    pub fn is_understated(&self) -> bool {
+        self.skills.iter().any(|skill| skill.understated)
+    }
+
+    fn compare(&mut self, old: &Skill, new: Option<&Skill>) {
+        let changes = new.map_or_else(|| vec![Change::new(Bump::Major, "it was removed")], |new| changes(old, new));
+        let required_bump = changes.first().map_or(Bump::None, |change| change.bump);
+        let understated = new.is_some_and(|new| Bump::between(&old.version, &new.version) < required_bump);
+        self.required_bump = self.required_bump.max(required_bump);
+        self.changes
+            .extend(changes.iter().map(|change| SkillChange { skill: old.id().clone(), change: change.clone() }));
+        let new = new.map(|new| new.version.clone());
+        self.skills.push(Compared {
+            id: old.id().clone(),
+            old: old.version.clone(),
+            new,
+            required_bump,
+            understated,
+            changes,
+        });
+    }
+}
+
+impl Project {
+    /// Each side is a skill's folder, taken from `base`, or `ID@VERSION`.
+    pub async fn diff(&self, old: &str, new: &str, base: &Path) -> Result<Diff> {
+        let (old, new) = (self.side(old, base).await?, self.side(new, base).await?);
+        let mut diff = Diff::default();
+        diff.compare(&old.skill, Some(&new.skill));
+        // A reference that does not admit the new version stays with the old.
+        let staying = (old.skill.version < new.skill.version).then(|| Arc::clone(&old));
+        self.find_broken(
+            &[old],
+            &Vec::from_iter(staying.into_iter().chain([new])),
+            &self.registry(&[]).await?,
+            &mut diff,
+        )?;
+        Ok(diff)
+    }
+
+    /// Compares every skill on disk with what it was at a git commit.
+    pub async fn diff_against(&self, revision: &str) -> Result<Diff> {
+        let registry = self.registry(&[]).await?;
+        let (_scratch, old_root) = git::export(self.root(), revision)?;
+        let (report, paths) = (Report::default(), self.valid_config()?.skill_paths);
+        let past = Self::at(&old_root)?;
+        let old_paths = past.config(&Report::default()).map_or_else(|| paths.clone(), |config| config.skill_paths);
+        // What was broken then had no contract to keep.
+        let old = Catalog::scan(&past.files, &old_paths).load_all(&Report::default());
+        let new = report
+            .if_clean(|| Some(Catalog::scan(&self.files, &paths).load_all(&report)))
+            .ok_or_else(|| Error::Files(report.finish()))?;
+        let mut diff = Diff::default();
+        for after in new.iter().map(|it| &it.skill) {
+            let earlier = || old.iter().map(|it| &it.skill).filter(|before| before.id() == after.id());
+            let before = earlier().rfind(|before| before.version <= after.version).or_else(|| {
+                // A lower number beside the old ones is a backport, but in place of them it is a change.
+                earlier().find(|before| {
+                    !new.iter().any(|it| it.skill.id() == before.id() && it.skill.version >= before.version)
+                })
+            });
+            before
+                .filter(|before| before.digest != after.digest)
+                .into_iter()
+                .for_each(|before| diff.compare(before, Some(after)));
+        }
+        old.iter()
+            .filter(|before| !new.iter().any(|it| it.skill.id() == before.skill.id()))
+            .for_each(|gone| diff.compare(&gone.skill, None));
+        self.find_broken(&old, &new, &registry, &mut diff)?;
+        Ok(diff)
+    }
+
+    async fn side(&self, typed: &str, base: &Path) -> Result<Arc<Prepared>> {
+        let Ok(path) = base.join(typed).canonicalize() else {
+            if typed.contains(['/', '\\']) {
+                return Err(Error::usage(format!("there is no folder `{typed}`")));
+            }
+            return Ok(self.find_skill(typed).await?.0.prepared);
+        };
+        let relative = path.strip_prefix(self.root()).unwrap_or(&path);
+        let descriptor =
+            if path.is_file() { Some(relative.to_owned()) } else { self.files.find(relative, DESCRIPTOR_NAMES) };
+        let descriptor =
+            descriptor.ok_or_else(|| Error::usage(format!("`{}` has no `skill.yaml`", Files::show(relative))))?;
+        let report = Report::default();
+        let skill = Descriptor::read(&self.files, &descriptor).map_err(Error::Files)?.load(&self.files, &report);
+        skill.and_then(|skill| Prepared::new(skill, &report)).ok_or_else(|| Error::Files(report.finish()))
+    }
+
+    fn find_broken(
+        &self,
+        old: &[Arc<Prepared>],
+        new: &[Arc<Prepared>],
+        registry: &Registry,
+        diff: &mut Diff,
+    ) -> Result<()> {
+        let config = self.valid_config()?;
+        let catalog = Catalog::scan(&self.files, &config.skill_paths);
+        for path in self.workflow_files() {
+            let [before, after] = [old, new].map(|substitutes| {
+                let report = Report::default();
+                self.compile(&path, &Versions { substitutes, ..Versions::usual(&catalog, registry) }, &config, &report);
+                report.finish().into_iter().filter(Diagnostic::is_error).collect::<Vec<_>>()
+            });
+            let is_known = |error: &Diagnostic| {
+                before.iter().any(|known| known.code == error.code && known.span.to_string() == error.span.to_string())
+            };
+            let fresh: Vec<_> = after.into_iter().filter(|error| !is_known(error)).collect();
+            diff.broken_workflows.extend((!fresh.is_empty()).then(|| self.workflow_name(&path)));
+            diff.diagnostics.extend(fresh);
+        }
+        Ok(())
+    }
+}

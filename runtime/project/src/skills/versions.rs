@@ -1,0 +1,127 @@
+//! Which version a reference stands for.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use stipule_contracts::{Code, Diagnostic, Report, SkillRef, Span, suggest};
+use stipule_plan::{Arm, Library, Prepared, Resolved};
+
+use super::registry::Published;
+use super::{Catalog, Registry};
+use crate::{Error, Result};
+
+/// Departures from the usual choice, which is the stable version or else the highest on disk.
+#[derive(Clone, Debug, Default)]
+pub struct VersionChoice {
+    /// Each is `ID@VERSION`, and stands for every reference to that id.
+    pub forced: Vec<String>,
+    /// Takes what is on disk, even where a version is published.
+    pub working_copy: bool,
+}
+
+impl VersionChoice {
+    pub(crate) fn references(&self) -> Result<Vec<SkillRef>> {
+        let parse = |typed: &String| match SkillRef::exact_or_range(typed).map_err(Error::usage)? {
+            SkillRef { range: None, .. } => {
+                Err(Error::usage(format!("`--use {typed}` names no version")).help("write `--use ID@VERSION`"))
+            }
+            reference => Ok(reference),
+        };
+        self.forced.iter().map(parse).collect()
+    }
+}
+
+pub(crate) struct Versions<'a> {
+    pub catalog: &'a Catalog<'a>,
+    pub registry: &'a Registry,
+    pub forced: &'a [SkillRef],
+    pub working_copy: bool,
+    /// Skills to try in place of the usual ones, wherever a reference admits them.
+    pub substitutes: &'a [Arc<Prepared>],
+    /// The working copies that were passed over, in words.
+    pub notes: RefCell<IndexSet<String>>,
+}
+
+impl<'a> Versions<'a> {
+    pub(crate) fn usual(catalog: &'a Catalog<'a>, registry: &'a Registry) -> Self {
+        Self { catalog, registry, forced: &[], working_copy: false, substitutes: &[], notes: RefCell::default() }
+    }
+
+    /// Why nothing matches, and what might help.
+    pub(crate) fn explain_absence(&self, reference: &SkillRef) -> (String, Option<String>) {
+        let id = &reference.id;
+        let on_disk: Vec<_> = self.catalog.versions(id).map(ToString::to_string).collect();
+        let published: Vec<_> = self.registry.releases(id).map(|it| it.release.version.to_string()).collect();
+        if on_disk.is_empty() && published.is_empty() {
+            let known: std::collections::BTreeSet<_> = self.catalog.ids().chain(self.registry.ids()).collect();
+            return (format!("there is no skill `{id}`"), suggest::advice(id.as_str(), known));
+        }
+        let help = match self.registry.highest(reference) {
+            Some(it) => format!(
+                "{0} is published, but neither stable nor on disk; `--use {id}@{0}` runs it",
+                it.release.version
+            ),
+            None => [("on disk", on_disk), ("published", published)]
+                .into_iter()
+                .filter(|(_, versions)| !versions.is_empty())
+                .map(|(place, versions)| format!("{place}: {}", suggest::listed(versions)))
+                .collect::<Vec<_>>()
+                .join("; "),
+        };
+        (format!("no version of `{id}` matches `{reference}`"), Some(help))
+    }
+
+    /// The working copy, if it is the very same, since its diagnostics have files to point at.
+    fn published(
+        &self,
+        published: &Published,
+        wanted: &SkillRef,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Arc<Prepared>> {
+        let (release, folder) = (&published.release, self.catalog.highest(wanted));
+        let Some(folder) = folder.filter(|folder| folder.descriptor.version >= release.version) else {
+            return published.prepare(mention, report);
+        };
+        let is_newer = folder.descriptor.version > release.version;
+        if !is_newer
+            && self.catalog.load(folder, &Report::default()).is_some_and(|it| it.skill.digest == release.digest)
+        {
+            return self.catalog.load(folder, report);
+        }
+        let copy =
+            if is_newer { format!("is newer ({})", folder.descriptor.version) } else { "has been edited".to_owned() };
+        let note = format!(
+            "`{}` is the published {}, although its working copy {copy}; `--working-copy` takes that",
+            release.id, release.version
+        );
+        self.notes.borrow_mut().insert(note);
+        published.prepare(mention, report)
+    }
+}
+
+impl Library for Versions<'_> {
+    fn skill(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Resolved> {
+        let admitted =
+            self.substitutes.iter().filter(|it| *it.skill.id() == reference.id && reference.admits(&it.skill.version));
+        if let Some(substitute) = admitted.max_by_key(|it| &it.skill.version) {
+            return Some(Resolved { prepared: Arc::clone(substitute), arm: Arm::Forced });
+        }
+        let forced = self.forced.iter().rfind(|forced| forced.id == reference.id);
+        let wanted = forced.unwrap_or(reference);
+        let published = if forced.is_some() { self.registry.highest(wanted) } else { self.registry.stable(wanted) };
+        let (prepared, arm) = match (published, self.catalog.highest(wanted)) {
+            (Some(published), folder) if folder.is_none() || !self.working_copy => {
+                (self.published(published, wanted, mention, report), Arm::Stable)
+            }
+            (_, Some(folder)) => (self.catalog.load(folder, report), Arm::WorkingCopy),
+            (_, None) => {
+                let (message, help) = self.explain_absence(wanted);
+                report.add(Diagnostic { help, ..Diagnostic::error(Code::UnknownSkill, message, mention) });
+                return None;
+            }
+        };
+        Some(Resolved { prepared: prepared?, arm: if forced.is_some() { Arm::Forced } else { arm } })
+    }
+}
