@@ -13,6 +13,10 @@ use self::commands::{Command, Context};
 use self::exit::Exit;
 use self::view::Output;
 
+/// Checking and running are mostly small allocations, at which this is faster than the system's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Run declarative workflows of LLM skills: typed, durable and explained.
 #[derive(Parser)]
 #[command(name = "stipule", version, max_term_width = 100)]

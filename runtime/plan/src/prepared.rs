@@ -16,6 +16,7 @@ pub struct Prepared {
     pub skill: Skill,
     pub briefing: Arc<Briefing>,
     pub briefing_digest: Digest,
+    pub(crate) output: Type,
     prompt: Option<Template>,
     /// `{"context": …}`, which the prompt sees beside `input`.
     context: Value,
@@ -62,7 +63,15 @@ impl Prepared {
                 .map(|(name, Context::File { text, .. })| (name.clone(), Value::from(text.as_str())));
             let context = json!({"context": files.collect::<Value>()});
             let briefing = Arc::new(brief(&skill, prompt.as_ref(), &context, report));
-            Some(Arc::new(Self { briefing_digest: Digest::of(&json!(briefing)), skill, briefing, prompt, context }))
+            let output = Type::written_by(&skill.definition.output_schema);
+            Some(Arc::new(Self {
+                output,
+                briefing_digest: Digest::of(&json!(briefing)),
+                skill,
+                briefing,
+                prompt,
+                context,
+            }))
         })
     }
 

@@ -46,16 +46,15 @@ pub fn compare(writer: &Schema, reader: &Schema) -> Verdict {
             .zip(reads.as_ref())
             .is_some_and(|(writes, reads)| writes.is_valid(value) && !reads.is_valid(value))
     };
-    let [writer, reader] = [writer, reader].map(|schema| Side { document: schema.document(), pointer: "" });
+    if writer.document() == reader.document() {
+        return Verdict::Compatible;
+    }
+    let [writer, reader] = [writer, reader].map(|schema| Formats::Annotate.canonical(schema.document(), ""));
     Formats::Annotate.compare(writer, reader, &refutes)
 }
 
-/// A subschema, in its document.
-#[derive(Clone, Copy)]
-pub(crate) struct Side<'a> {
-    pub document: &'a Value,
-    pub pointer: &'a str,
-}
+/// A schema in the form that can be compared, or why it has none.
+pub(crate) type Canonical = Result<CanonicalSchema, String>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Formats {
@@ -69,29 +68,27 @@ impl Formats {
         super::options().should_validate_formats(self == Self::Check).build(document).ok()
     }
 
-    fn canonical(self, side: Side<'_>) -> Result<CanonicalSchema, canonical::CanonicalizationError> {
+    pub(crate) fn canonical(self, document: &Value, pointer: &str) -> Canonical {
         let options = canonical::options()
             .offline()
             .should_validate_formats(self == Self::Check)
             .should_ignore_unknown_formats(true);
-        options.prepare(side.document)?.canonicalize_at(side.pointer)
+        options
+            .prepare(document)
+            .and_then(|prepared| prepared.canonicalize_at(pointer))
+            .map_err(|error| error.to_string())
     }
 
     /// A few valid values, small ones first.
     pub(crate) fn samples(self, document: &Value) -> Vec<Value> {
-        self.canonical(Side { document, pointer: "" })
-            .map(|schema| Sampler::new(self).samples(&schema))
-            .unwrap_or_default()
+        self.canonical(document, "").map(|schema| Sampler::new(self).samples(&schema)).unwrap_or_default()
     }
 
     /// Proves the fit, or else looks for a value that `refutes` it.
-    pub(crate) fn compare(self, writer: Side<'_>, reader: Side<'_>, refutes: &dyn Fn(&Value) -> bool) -> Verdict {
-        if (writer.document, writer.pointer) == (reader.document, reader.pointer) {
-            return Verdict::Compatible;
-        }
-        let (writer, reader) = match (self.canonical(writer), self.canonical(reader)) {
+    pub(crate) fn compare(self, writer: Canonical, reader: Canonical, refutes: &dyn Fn(&Value) -> bool) -> Verdict {
+        let (writer, reader) = match (writer, reader) {
             (Ok(writer), Ok(reader)) => (writer, reader),
-            (Err(error), _) | (_, Err(error)) => return Verdict::Unknown { reason: error.to_string() },
+            (Err(reason), _) | (_, Err(reason)) => return Verdict::Unknown { reason },
         };
         let containment = reader.covers(&writer);
         if matches!(containment, Ok(Containment::Yes)) {

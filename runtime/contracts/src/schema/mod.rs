@@ -9,7 +9,7 @@ mod prune;
 mod recursion;
 mod samples;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -17,7 +17,7 @@ use jsonschema::{ValidationError, ValidationOptions, Validator, ValidatorMap};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-pub(crate) use self::compare::{Formats, Side};
+pub(crate) use self::compare::{Canonical, Formats};
 pub use self::compare::{Verdict, compare};
 pub use self::kinds::Kinds;
 pub use self::load::Schemas;
@@ -37,8 +37,8 @@ struct Compiled {
     written: OnceLock<bundle::Bundle>,
     /// A validator for each subschema, built when a union first has to be told apart.
     parts: OnceLock<Option<ValidatorMap>>,
-    /// Which writers, as JSON text, have been proved to fit which subschemas.
-    proofs: Mutex<HashSet<(String, String)>>,
+    /// The canonical form of each subschema that has been a reader, by its pointer.
+    forms: Mutex<HashMap<String, Canonical>>,
 }
 
 fn options() -> ValidationOptions<'static> {
@@ -55,7 +55,7 @@ impl Schema {
             validator,
             written: OnceLock::new(),
             parts: OnceLock::new(),
-            proofs: Mutex::default(),
+            forms: Mutex::default(),
         })))
     }
 
@@ -90,17 +90,12 @@ impl Schema {
         Arc::as_ptr(&self.0).addr()
     }
 
-    /// Gives the verdict of `compare`, which is not asked again once it has proved a fit.
-    pub(crate) fn remembering(&self, place: &Place<'_>, writer: &Value, compare: impl FnOnce() -> Verdict) -> Verdict {
-        let (key, proofs) = ((place.pointer().to_owned(), writer.to_string()), || {
-            self.0.proofs.lock().unwrap_or_else(PoisonError::into_inner)
-        });
-        if proofs().contains(&key) {
-            return Verdict::Compatible;
-        }
-        let verdict = compare();
-        proofs().extend((verdict == Verdict::Compatible).then_some(key));
-        verdict
+    pub(crate) fn canonical_at(&self, place: &Place<'_>) -> Canonical {
+        let mut forms = self.0.forms.lock().unwrap_or_else(PoisonError::into_inner);
+        forms
+            .entry(place.pointer().to_owned())
+            .or_insert_with(|| Formats::Check.canonical(self.document(), place.pointer()))
+            .clone()
     }
 
     pub fn locate(&self, place: &Place<'_>) -> Option<&Span> {

@@ -1,11 +1,14 @@
 //! Does a type fit a reader's schema?
 
+use std::cell::{LazyCell, RefCell};
+use std::collections::HashMap;
+
 use serde_json::Value;
 
 use super::emit::{Emitted, Extent, emit};
 use super::{Type, Variant};
 use crate::Schema;
-use crate::schema::{Formats, Kinds, Place, Side, Verdict};
+use crate::schema::{Canonical, Formats, Kinds, Place, Verdict};
 
 impl Type {
     /// Whether every value of this type is valid under the subschema of `reader` at `place`.
@@ -18,17 +21,14 @@ impl Type {
         }
         let refuses = |value: &Value| reader.accepts_at(place, value) == Some(false);
         let compare = |writer: &Value| {
-            reader.remembering(place, writer, || {
-                let validator = std::cell::LazyCell::new(|| Formats::Check.validator(writer));
-                let refutes = |value: &Value| {
-                    refuses(value) && validator.as_ref().is_some_and(|it| it.is_valid(value)) && self.can_be(value)
-                };
-                let reader = Side { document: reader.document(), pointer: place.pointer() };
-                if writer == place.schema && writer.get("$defs").is_none() {
-                    return Verdict::Compatible;
-                }
-                Formats::Check.compare(Side { document: writer, pointer: "" }, reader, &refutes)
-            })
+            if writer == place.schema && writer.get("$defs").is_none() {
+                return Verdict::Compatible;
+            }
+            let validator = LazyCell::new(|| Formats::Check.validator(writer));
+            let refutes = |value: &Value| {
+                refuses(value) && validator.as_ref().is_some_and(|it| it.is_valid(value)) && self.can_be(value)
+            };
+            Formats::Check.compare(canonical(writer), reader.canonical_at(place), &refutes)
         };
         let unknown = |reason: &str| Verdict::Unknown { reason: reason.to_owned() };
         let Some(Emitted { document, is_exact }) = emit(self, Extent::Possible) else {
@@ -63,10 +63,10 @@ impl Type {
     /// Whether two types are known to have the same values.
     pub fn is_equivalent(&self, other: &Self) -> bool {
         let Some((a, b)) = emit(self, Extent::Possible).zip(emit(other, Extent::Possible)) else { return false };
-        let [a, b] = [&a, &b].map(|emitted| Side { document: &emitted.document, pointer: "" });
-        [(a, b), (b, a)]
-            .into_iter()
-            .all(|(writer, reader)| Formats::Check.compare(writer, reader, &|_| false) == Verdict::Compatible)
+        let covers = |writer, reader| {
+            Formats::Check.compare(canonical(writer), canonical(reader), &|_| false) == Verdict::Compatible
+        };
+        a.document == b.document || (covers(&a.document, &b.document) && covers(&b.document, &a.document))
     }
 
     /// A few values that can occur.
@@ -98,6 +98,18 @@ impl Type {
             _ => variant.kinds().admits(value),
         })
     }
+}
+
+/// The same few types meet many readers, and the canonical form is most of a comparison's cost.
+fn canonical(document: &Value) -> Canonical {
+    const MOST_REMEMBERED: usize = 4096;
+    thread_local!(static FORMS: RefCell<HashMap<String, Canonical>> = RefCell::default());
+    FORMS.with_borrow_mut(|forms| {
+        if forms.len() == MOST_REMEMBERED {
+            forms.clear();
+        }
+        forms.entry(document.to_string()).or_insert_with(|| Formats::Check.canonical(document, "")).clone()
+    })
 }
 
 /// The kinds of value that a subschema may accept.

@@ -156,7 +156,7 @@ impl Checker<'_> {
                     options.model.as_ref().map_or(("default", &step.span), |(name, span)| (name, span));
                 // An unknown model has been reported, and must not hide mistakes in the steps that read this one.
                 let model = self.report.keep(self.settings.model(model, named_at)).unwrap_or_default();
-                let result = Type::written_by(&skill?.definition.output_schema);
+                let result = resolved.as_ref()?.prepared.output.clone();
                 let (repairs, max_turns) =
                     (options.repairs.unwrap_or(DEFAULT_REPAIRS), options.max_turns.unwrap_or(DEFAULT_MAX_TURNS));
                 let call = SkillCall {
