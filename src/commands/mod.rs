@@ -1,5 +1,7 @@
 //! One file for each command.
 
+mod answer;
+mod batch;
 mod check;
 mod init;
 mod plan;
@@ -13,6 +15,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{CommandFactory, Subcommand};
+use stipule::engine::event::Answer;
 use stipule::{Project, Result, VersionChoice};
 
 use crate::exit::Exit;
@@ -28,7 +31,11 @@ pub(crate) enum Command {
     Plan(plan::Args),
     /// Run a workflow and print its output
     Run(run::Args),
-    /// List, show, resume and cancel runs
+    /// Let a waiting step go ahead, and carry the run on
+    Approve(answer::Args),
+    /// Refuse a waiting step, and carry the run on
+    Reject(answer::Args),
+    /// List, show, resume, resolve, fork and cancel runs
     #[command(subcommand)]
     Runs(runs::Command),
     /// Tell which skill version and model made each decision of a run
@@ -44,7 +51,7 @@ pub(crate) enum Command {
 }
 
 #[derive(Clone, clap::Args)]
-struct Versions {
+pub(crate) struct Versions {
     /// Take this version wherever the skill is named
     #[arg(long = "use", value_name = "ID@VERSION")]
     forced: Vec<String>,
@@ -71,6 +78,8 @@ impl Command {
             Self::Check(args) => check::execute(args, context).await,
             Self::Plan(args) => plan::execute(args, context).await,
             Self::Run(args) => run::execute(args, context).await,
+            Self::Approve(args) => answer::execute(args, Answer::Approve, context).await,
+            Self::Reject(args) => answer::execute(args, Answer::Reject, context).await,
             Self::Runs(command) => runs::execute(command, context).await,
             Self::Why(args) => why::execute(&args, context).await,
             Self::Skills(command) => skills::execute(command, context).await,

@@ -3,16 +3,15 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use serde_json::json;
 use stipule::engine::Status;
 use stipule::engine::record::Run;
-use stipule::{Error, Project, Result, RunOptions, Runner, read_input};
+use stipule::{Error, Project, Result, RunOptions, read_input};
 
-use super::{Context, Versions, stop_on_interrupt};
+use super::{Context, Versions, answer, batch, stop_on_interrupt};
 use crate::exit::Exit;
-use crate::view::{self, Live, counted};
+use crate::view::{self, Live};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,9 +26,11 @@ pub(crate) struct Args {
     /// Run once for each line of a JSON Lines file, and print a run for each, in order
     #[arg(long, value_name = "FILE", conflicts_with = "input")]
     batch: Option<PathBuf>,
-    /// How many of a batch's runs go on at once
-    #[arg(long, value_name = "N", default_value_t = 8, requires = "batch", value_parser = clap::value_parser!(u16).range(1..))]
-    concurrency: u16,
+    #[command(flatten)]
+    limits: batch::Args,
+    /// Act as this principal; it is recorded as a claim, beside your own name
+    #[arg(long = "as", value_name = "PRINCIPAL")]
+    principal: Option<String>,
     /// Let this model answer every step: a name from `stipule.yaml`, or PROVIDER/MODEL
     #[arg(long, value_name = "MODEL")]
     model: Option<String>,
@@ -45,12 +46,12 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
         context.out.print_only_lines();
     }
     let (project, live) = context.watched_project()?;
-    let runner = project
-        .runner(&args.workflow, RunOptions { model: args.model.clone(), versions: args.versions.clone().into() })
-        .await?;
+    let options = RunOptions { model: args.model, versions: args.versions.into(), principal: args.principal };
+    let runner = project.runner(&args.workflow, options).await?;
     context.out.remarks(&runner.remarks);
     if let Some(path) = &args.batch {
-        return batch(path, &args, &project, &runner, &live, context).await;
+        let options = args.limits.into_options(args.assignments, args.idempotency_key);
+        return batch::execute(open(path, context)?, &options, &project, &runner, &live, context).await;
     }
     let mut input = match &args.input {
         Some(path) => open(path, context).and_then(|(reader, name)| read_input(reader, &name))?,
@@ -59,60 +60,26 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     args.assignments.iter().try_for_each(|assignment| runner.assign(&mut input, assignment))?;
     stop_on_interrupt(&project);
     let run = runner.run(input, args.idempotency_key.as_deref()).await;
-    live.clear();
-    Ok(conclude(&run?, context))
+    conclude(run, &project, &live, context).await
 }
 
-/// How every command that carries a run on ends.
-pub(super) fn conclude(run: &Run, context: &Context) -> Exit {
-    context.out.note(&view::run::ending(run, &context.invocation()));
+/// How every command that carries a run on ends. On a terminal, it first asks for the approvals that the run waits for.
+pub(super) async fn conclude(run: Result<Run>, project: &Project, live: &Live, context: &Context) -> Result<Exit> {
+    live.clear();
+    let mut run = run?;
+    while let Some(verdict) = answer::prompt(&run, project, context).await {
+        let answered = project.answer(&run.id, verdict).await;
+        live.clear();
+        run = answered?;
+    }
+    context.out.note(&view::run::ending(&run, &context.invocation()));
     if context.out.is_json() {
-        context.out.json(run);
+        context.out.json(&run);
     } else if run.status == Status::Succeeded {
         context.out.json(&run.output);
     }
-    run.status.into()
-}
-
-async fn batch(
-    path: &Path,
-    args: &Args,
-    project: &Project,
-    runner: &Runner<'_>,
-    live: &Live,
-    context: &Context,
-) -> Result<Exit> {
-    let (reader, name) = open(path, context)?;
-    let batch = runner.read_batch(reader, &name, &args.assignments)?;
-    let (lines, started, stop) = (batch.lines, Instant::now(), project.stopper());
-    let (mut exit, mut succeeded, mut failed) = (Exit::Done, 0, 0);
-    stop_on_interrupt(project);
-    live.count_runs(lines);
-    let finished = runner.run_batch(batch, args.concurrency.into(), args.idempotency_key.as_deref(), |run| {
-        exit = exit.max(run.status.into());
-        succeeded += usize::from(run.status == Status::Succeeded);
-        failed += usize::from(Exit::from(run.status) == Exit::Failed);
-        live.run_ended(failed, || context.out.json_line(&run));
-        // Nobody would see the answers that we went on paying for.
-        if context.out.is_closed() {
-            stop.request();
-        }
-    });
-    let finished = finished.await;
-    live.clear();
-    let unfinished = lines as usize - succeeded - failed;
-    let rest = if unfinished > 0 { format!(", {unfinished} unfinished") } else { String::new() };
-    let took = view::duration(started.elapsed());
-    context
-        .out
-        .note(&format!("{} in {took}: {succeeded} succeeded, {failed} failed{rest}.", counted(lines as usize, "run")));
-    match finished {
-        Err(error) if succeeded + failed > 0 => {
-            context.out.error(&error);
-            Ok(Exit::Failed)
-        }
-        other => other.map(|()| if stop.is_requested() { Exit::Interrupted } else { exit }),
-    }
+    // It is still running only if another process drives it, which has heard what there was to say.
+    Ok(if run.status == Status::Running && !project.stopper().is_requested() { Exit::Done } else { run.status.into() })
 }
 
 /// Opens a file, or standard input for `-`, and gives its name for messages.

@@ -3,9 +3,10 @@
 use std::ops::ControlFlow;
 
 use stipule::engine::Status;
+use stipule::engine::event::Answer;
 use stipule::{Result, RunFilter, RunOptions};
 
-use super::{Context, run::conclude, stop_on_interrupt};
+use super::{Context, Versions, answer, run::conclude, stop_on_interrupt};
 use crate::exit::Exit;
 use crate::view;
 
@@ -37,6 +38,44 @@ pub(crate) enum Command {
         #[arg(long, value_name = "MODEL")]
         model: Option<String>,
     },
+    /// Say what became of a write that is in doubt, and carry the run on
+    #[command(group = clap::ArgGroup::new("outcome").required(true))]
+    Resolve {
+        /// A run's id, the start of one, or `last`
+        run: String,
+        /// It may be left out if only one is in doubt
+        step: Option<String>,
+        /// It was applied, and this is its result
+        #[arg(long, value_name = "JSON", group = "outcome", value_parser = |text: &str| stipule::contracts::json::parse(text))]
+        output: Option<serde_json::Value>,
+        /// It was not applied: send it again
+        #[arg(long, group = "outcome")]
+        retry: bool,
+        /// It was not applied: fail its step
+        #[arg(long, group = "outcome")]
+        fail: bool,
+        #[command(flatten)]
+        signature: answer::Signature,
+    },
+    /// Start a new run that keeps every result not downstream of a step
+    Fork {
+        /// A run's id, the start of one, or `last`
+        run: String,
+        /// The first step to run again
+        #[arg(long, value_name = "STEP")]
+        from: String,
+        /// Go ahead although writes would be made again
+        #[arg(long)]
+        repeat_writes: bool,
+        /// Let this model answer: a name from `stipule.yaml`, or PROVIDER/MODEL
+        #[arg(long, value_name = "MODEL")]
+        model: Option<String>,
+        /// Act as this principal
+        #[arg(long = "as", value_name = "PRINCIPAL")]
+        principal: Option<String>,
+        #[command(flatten)]
+        versions: Versions,
+    },
     /// End a run for good, whichever process is running it
     Cancel {
         /// A run's id, the start of one, or `last`
@@ -66,8 +105,22 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
             stop_on_interrupt(&project);
             let run =
                 project.resume(&project.find_run(&run).await?, &RunOptions { model, ..RunOptions::default() }).await;
-            live.clear();
-            Ok(conclude(&run?, context))
+            conclude(run, &project, &live, context).await
+        }
+        Command::Resolve { run, step, output, retry, signature, .. } => {
+            let answer = output.map_or(if retry { Answer::Retry } else { Answer::Fail }, Answer::Output);
+            answer::execute(answer::Args { run, step, signature }, answer, context).await
+        }
+        Command::Fork { run, from, repeat_writes, model, principal, versions } => {
+            stop_on_interrupt(&project);
+            let options = RunOptions { model, versions: versions.into(), principal };
+            conclude(
+                project.fork(&project.find_run(&run).await?, &from, &options, repeat_writes).await,
+                &project,
+                &live,
+                context,
+            )
+            .await
         }
         Command::Cancel { run } => {
             let run = project.cancel(&project.find_run(&run).await?).await?;

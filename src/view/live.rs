@@ -6,10 +6,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use stipule::engine::event::{Event, Fact};
+use stipule::engine::event::{Doer, Event, Fact};
 use stipule::engine::{Progress, Status, Timestamp, Usage};
 
-use super::{DIM, YELLOW, duration, inert, mark, styled, tokens};
+use super::{DIM, YELLOW, brief_text, duration, inert, mark, styled, tokens};
 
 const TICK: Duration = Duration::from_millis(100);
 /// More steps than this may run at once, but they would not fit on a screen.
@@ -102,10 +102,13 @@ impl Live {
             Fact::Succeeded(_) | Fact::LoopEnded { failure: None } => Status::Succeeded,
             Fact::Failed { .. } | Fact::LoopEnded { .. } => Status::Failed,
             Fact::Skipped => Status::Skipped,
+            Fact::Kept { .. } => return drop(board.steps.remove(path.top())),
             _ => return self.update(step, name, fact, has_room),
         };
         if path.as_str() != path.top() {
-            return step.bar.inc(1);
+            return step.bar.inc(u64::from(
+                path.as_str().ends_with(']') && path.parent().is_some_and(|it| it.as_str() == path.top()),
+            ));
         }
         step.bar.finish_and_clear();
         self.bars.remove(&step.bar);
@@ -122,20 +125,30 @@ impl Live {
         match fact {
             Fact::LoopStarted { items } if has_room => {
                 step.bar = self
-                    .bar(Some(items.len() as u64), "{spinner} {prefix}  {elapsed:>6}  {pos} of {len}  {wide_msg:.dim}")
+                    .bar(Some(items.len() as u64), "{spinner} {prefix}  {elapsed:>6}  {pos} of {len}  {msg:48!.dim}")
                     .with_prefix(name);
             }
-            Fact::SkillStarted(start) => step.skill.clone_from(&start.skill),
-            Fact::TurnRequested(model) => {
-                if step.bar.is_hidden() && has_room {
-                    step.bar = self.bar(None, "{spinner} {prefix}  {elapsed:>6}  {wide_msg:.dim}").with_prefix(name);
+            Fact::Started(start) => {
+                if let Doer::Skill(reference) = &start.doer {
+                    step.skill.clone_from(reference);
                 }
-                let so_far =
-                    if step.usage.output_tokens > 0 { format!("{}  ", tokens(&step.usage)) } else { String::new() };
-                step.bar.set_message(inert(&format!("{so_far}asking {}", model.requested)));
+            }
+            Fact::TurnRequested(model) => self.say_doing(step, name, has_room, &format!("asking {}", model.requested)),
+            Fact::CallProposed(call) => self.say_doing(step, name, has_room, &format!("calling {}", call.capability)),
+            Fact::WaitOpened(_) => self.say_doing(step, name, has_room, "waiting for a person"),
+            Fact::RetryScheduled { failure, .. } => {
+                self.say_doing(step, name, has_room, &format!("to be tried again: {}", failure.message))
             }
             _ => {}
         }
+    }
+
+    fn say_doing(&self, step: &mut Step, name: String, has_room: bool, what: &str) {
+        if step.bar.is_hidden() && has_room {
+            step.bar = self.bar(None, "{spinner} {prefix}  {elapsed:>6}  {msg:48!.dim}").with_prefix(name);
+        }
+        let so_far = if step.usage.output_tokens > 0 { format!("{}  ", tokens(&step.usage)) } else { String::new() };
+        step.bar.set_message(brief_text(&format!("{so_far}{what}")));
     }
 
     fn bar(&self, length: Option<u64>, look: &str) -> ProgressBar {

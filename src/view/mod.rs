@@ -49,7 +49,7 @@ fn mark(status: Status) -> String {
 }
 
 /// Text from a model, a server or an input, which must not be able to steer the terminal.
-fn inert(text: &str) -> String {
+pub(crate) fn inert(text: &str) -> String {
     text.chars()
         .map(
             |c| {

@@ -1,6 +1,6 @@
 //! A plan, drawn.
 
-use stipule::plan::{Outline, StepOutline};
+use stipule::plan::{GrantOutline, Outline, SkillOutline, StepOutline};
 
 use super::{BOLD, DIM, brief_text, counted, inert, styled, table};
 
@@ -18,6 +18,7 @@ pub(crate) fn text(outline: &Outline) -> String {
             needs
                 .into_iter()
                 .chain(details(step))
+                .chain(authority(step, ""))
                 .map(|detail| vec![below.to_owned(), String::new(), styled(DIM, brief_text(&detail))]),
         );
     }
@@ -26,14 +27,43 @@ pub(crate) fn text(outline: &Outline) -> String {
 }
 
 fn action(step: &StepOutline) -> String {
-    let model = step
-        .model
-        .as_ref()
-        .map(|model| format!(" on {} ({})", inert(&model.name), inert(&model.requested)))
-        .unwrap_or_default();
-    step.skill
-        .as_ref()
-        .map_or_else(|| step.kind.to_owned(), |skill| format!("{}@{} ({}){model}", skill.id, skill.version, skill.arm))
+    match (&step.skills[..], &step.workflow, step.kind) {
+        ([only], _, "skill") => skill(only),
+        (_, Some(child), _) => format!("workflow {}", inert(&child.workflow)),
+        (.., "call") => {
+            format!("call {}", step.grants.iter().map(|grant| grant.capability.as_str()).collect::<String>())
+        }
+        (.., kind) => kind.to_owned(),
+    }
+}
+
+fn skill(skill: &SkillOutline) -> String {
+    inert(&format!(
+        "{}@{} ({}) on {} ({})",
+        skill.id, skill.version, skill.arm, skill.model.name, skill.model.requested
+    ))
+}
+
+/// What a step may touch, and the rules that say so. A child workflow's are named by their steps.
+fn authority(step: &StepOutline, prefix: &str) -> Vec<String> {
+    let grant = |grant: &GrantOutline| {
+        let pinned = if grant.pinned.is_empty() {
+            String::new()
+        } else {
+            format!(", with {} pinned", grant.pinned.join(" and "))
+        };
+        let approval = if grant.always_needs_approval { ", only with approval" } else { "" };
+        let head = format!("{prefix}may call {} ({}){pinned}{approval}", grant.capability, grant.risk);
+        [head].into_iter().chain(grant.rules.iter().map(|rule| format!("  {rule}"))).collect::<Vec<_>>()
+    };
+    let routes = step.skills.iter().filter(|_| step.kind == "route").map(|it| format!("{prefix}may run {}", skill(it)));
+    let waiver = step.accept_flow.iter().map(|reason| format!("{prefix}waives the flow check: {reason}"));
+    let inner = step
+        .workflow
+        .iter()
+        .flat_map(|child| &child.steps)
+        .flat_map(|inner| authority(inner, &format!("{prefix}{} ", inner.name)));
+    routes.chain(step.grants.iter().flat_map(grant)).chain(waiver).chain(inner).collect()
 }
 
 fn details(step: &StepOutline) -> Vec<String> {
@@ -41,23 +71,33 @@ fn details(step: &StepOutline) -> Vec<String> {
     let details = [
         step.when.as_ref().map(|when| format!("when {when}")),
         step.for_each.as_ref().map(|list| format!("for each of {list}{most}")),
+        step.until
+            .as_ref()
+            .map(|until| format!("until {until}, at most {}", counted(step.max_rounds as usize, "round"))),
+        (step.max_attempts > 1).then(|| format!("up to {} attempts", step.max_attempts)),
         step.continues_on_error.then(|| "the run goes on if it fails".to_owned()),
     ];
     details.into_iter().flatten().collect()
 }
 
 fn limit(outline: &Outline) -> String {
+    let limits = outline
+        .budget
+        .iter()
+        .flat_map(|it| [it.usd.map(|usd| format!("${usd}")), it.tokens.map(|tokens| format!("{tokens} tokens"))]);
+    let budget: String = limits.flatten().map(|limit| format!(" It starts none after spending {limit}.")).collect();
     if let Some(most) = outline.max_model_calls {
-        return format!("A run makes at most {}.", counted(most as usize, "model call"));
+        return format!("A run makes at most {}.{budget}", counted(most as usize, "model call"));
     }
     let fixed = outline.steps.iter().filter_map(|step| step.max_model_calls).fold(0, u64::saturating_add);
     let open = outline.steps.iter().filter(|step| step.max_model_calls.is_none());
-    let each = open.map(|step| {
-        format!("{} for each item of `{}`", counted(step.max_model_calls_each as usize, "model call"), step.name)
+    let each = open.map(|step| match step.max_model_calls_each {
+        Some(each) => format!("{} for each item of `{}`", counted(each as usize, "model call"), step.name),
+        None => format!("as many as the loops inside `{}` need", step.name),
     });
     let parts: Vec<_> = (fixed > 0).then(|| counted(fixed as usize, "model call")).into_iter().chain(each).collect();
     format!(
-        "A run makes at most {}.\n{}",
+        "A run makes at most {}.{budget}\n{}",
         parts.join(", and "),
         styled(DIM, "A `maxItems` in a list's schema would put a limit on that.")
     )
@@ -110,8 +150,10 @@ pub(crate) fn mermaid(outline: &Outline) -> String {
     let mut lines = vec!["flowchart TD".to_owned()];
     // The prefix keeps a step called `end` from being a keyword.
     for step in &outline.steps {
-        let what =
-            step.skill.as_ref().map_or_else(|| step.kind.to_owned(), |skill| format!("{}@{}", skill.id, skill.version));
+        let what = match &step.skills[..] {
+            [only] if step.kind == "skill" => format!("{}@{}", only.id, only.version),
+            _ => action(step),
+        };
         let label = [step.name.clone(), what]
             .into_iter()
             .chain(details(step))

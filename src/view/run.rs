@@ -2,10 +2,11 @@
 
 use stipule::engine::record::Run;
 use stipule::engine::store::Summary;
-use stipule::engine::{Failure, Status};
+use stipule::engine::{Failure, Status, Wait, WaitKind};
 
 use super::{
-    BOLD, DIM, RED, brief_text, duration, fields, inert, labelled, look, mark, moment, spending, styled, table,
+    BOLD, DIM, RED, brief_text, duration, fields, inert, labelled, look, mark, moment, shell_word, spending, styled,
+    table,
 };
 
 pub(crate) fn row(run: &Summary) -> String {
@@ -23,6 +24,13 @@ pub(crate) fn headline(run: &Run) -> String {
     };
     let spent = if run.usage.model_calls > 0 { format!(" ({})", spending(&run.usage)) } else { String::new() };
     format!("Run {} of {} {outcome}{spent}.", run.id, styled(BOLD, inert(&run.workflow)))
+}
+
+/// When, by whom, and from what.
+pub(super) fn origin(run: &Run) -> String {
+    let claim = if run.principal == run.user { String::new() } else { format!(" as {}", run.principal) };
+    let parent = run.parent.as_ref().map(|parent| format!(", as a fork of {parent}")).unwrap_or_default();
+    inert(&format!("{} by {}{claim}{parent}", moment(run.started_at), run.user))
 }
 
 pub(super) fn failure(failure: &Failure) -> String {
@@ -46,7 +54,40 @@ pub(crate) fn ending(run: &Run, stipule: &str) -> String {
         Status::Succeeded if run.usage.model_calls > 0 => Some(format!("To see what decided it: {stipule} why {id}")),
         _ => None,
     };
-    failures.chain([headline(run)]).chain(next.map(|next| styled(DIM, next))).collect::<Vec<_>>().join("\n")
+    failures
+        .chain([headline(run)])
+        .chain(waits(run, stipule))
+        .chain(next.map(|next| styled(DIM, next)))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+/// Each question that the run waits on, with the command that answers it.
+fn waits(run: &Run, stipule: &str) -> Vec<String> {
+    const MOST_SHOWN: usize = 10;
+    let shown = run.waiting.iter().take(MOST_SHOWN).map(|wait| {
+        let place = format!("{} {}", run.id, shell_word(wait.step.as_str()));
+        let commands = match wait.kind {
+            WaitKind::Approval => format!("  {stipule} approve {place}\n  {stipule} reject {place}"),
+            WaitKind::InDoubt => format!(
+                "Find out what became of it, and then:\n  {stipule} runs resolve {place} --output JSON   # it was applied, with this result\n  \
+                 {stipule} runs resolve {place} --retry         # it was not: send it again\n  \
+                 {stipule} runs resolve {place} --fail          # it was not: fail the step"
+            ),
+        };
+        format!("\n{}\n{commands}", question(wait))
+    });
+    shown
+        .chain((run.waiting.len() > MOST_SHOWN).then(|| format!("\nAnd {} more.", run.waiting.len() - MOST_SHOWN)))
+        .collect()
+}
+
+pub(crate) fn question(wait: &Wait) -> String {
+    let what = if wait.kind == WaitKind::Approval { "waits for approval" } else { "is in doubt" };
+    let whose =
+        wait.approval.approvers.as_ref().map(|names| format!(" from {}", names.join(" or "))).unwrap_or_default();
+    let until = wait.expires_at.map(|at| format!(" until {}", moment(at))).unwrap_or_default();
+    format!("{} {what}{}{until}: {}", styled(BOLD, &wait.step), inert(&whose), inert(&wait.message))
 }
 
 pub(crate) fn account(run: &Run, stipule: &str) -> String {
@@ -59,7 +100,7 @@ pub(crate) fn account(run: &Run, stipule: &str) -> String {
         vec![format!("{} {name}", mark(step.status)), step.status.to_string(), brief_text(&detail)]
     });
     let mut text = headline(run) + "\n";
-    text += &labelled("started", &format!("{} by {}", moment(run.started_at), inert(&run.principal)));
+    text += &labelled("started", &origin(run));
     text += &labelled("input", &fields(&run.input));
     text += &labelled("steps", &table(&steps.collect::<Vec<_>>()));
     match run.status {
@@ -68,6 +109,6 @@ pub(crate) fn account(run: &Run, stipule: &str) -> String {
             let error = run.error.as_ref().map(|error| failure(error) + "\n").unwrap_or_default();
             format!("{text}\n\n{error}{}", styled(DIM, format!("To carry it on: {stipule} runs resume {}", run.id)))
         }
-        _ => text,
+        _ => [text].into_iter().chain(waits(run, stipule)).collect::<Vec<_>>().join("\n"),
     }
 }

@@ -25,7 +25,8 @@ fn compared(skill: &Compared) -> String {
     let (bump, new) = (skill.required_bump, skill.new.as_ref().map_or_else(|| "gone".to_owned(), ToString::to_string));
     let verdict = match bump {
         _ if skill.new.is_none() => String::new(),
-        Bump::None => ": no change".to_owned(),
+        Bump::None if skill.understated => format!(": {}", styled(RED, "its number has gone down")),
+        Bump::None => ": no change in content".to_owned(),
         _ if skill.understated => {
             format!(": {}", styled(RED, format!("a {bump} change, which needs {} or higher", bump.apply(&skill.old))))
         }

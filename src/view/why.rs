@@ -1,15 +1,16 @@
 //! A run's decisions, as a short account.
 
-use stipule::engine::Status;
+use stipule::engine::event::{Answer, Response};
 use stipule::engine::gateway::Role;
 use stipule::engine::record::{Decision, ModelUsed, Run};
+use stipule::engine::{Call, Outcome, Status};
 
-use super::{BOLD, DIM, counted, duration, fields, inert, labelled, mark, moment, run, spending, styled};
+use super::{BOLD, DIM, brief_text, counted, duration, fields, inert, labelled, mark, run, spending, styled};
 
 const MOST_DECISIONS: usize = 20;
 
 pub(crate) fn account(run: &Run, decisions: &[Decision], step: Option<&str>, with_messages: bool) -> String {
-    let started = format!("Started {} by {}.", moment(run.started_at), inert(&run.principal));
+    let started = format!("Started {}.", run::origin(run));
     let mut parts = vec![format!("{}\n{}", run::headline(run), styled(DIM, started))];
     let shown = if step.is_some() { decisions.len() } else { MOST_DECISIONS };
     parts.extend(decisions.iter().take(shown).map(|decided| decision(decided, with_messages)));
@@ -22,6 +23,9 @@ pub(crate) fn account(run: &Run, decisions: &[Decision], step: Option<&str>, wit
             (_, Some(error)) => format!("failed before any decision: {}", inert(&error.message)),
             (Status::Skipped, _) => "was skipped".to_owned(),
             (Status::Pending, _) => "has not started".to_owned(),
+            _ if run.parent.is_some() => {
+                "was kept from the run that this one is a fork of, or asked no model".to_owned()
+            }
             _ if step.is_some() => "asked no model".to_owned(),
             _ => continue,
         };
@@ -56,21 +60,61 @@ fn decision(decision: &Decision, with_messages: bool) -> String {
             &inert(&format!("{} from {}, digest {}", entry.name, entry.source, entry.digest.short())),
         );
     }
+    decision.calls.iter().for_each(|made| text += &labelled("call", &call(made)));
+    decision.responses.iter().for_each(|given| text += &labelled("person", &response(given)));
     match &decision.error {
         Some(error) => text += &labelled("error", &format!("{}: {}", error.kind, inert(&error.message))),
         None if *status == Status::Succeeded => text += &labelled("output", &fields(&decision.output)),
         None => {}
     }
-    text += &labelled("spent", &format!("{}, on stipule {}", spending(usage), decision.runtime_version));
+    if decision.model.is_some() {
+        text += &labelled("spent", &format!("{}, on stipule {}", spending(usage), decision.runtime_version));
+    }
     for message in decision.messages.iter().filter(|_| with_messages) {
         let speaker = match message.role {
             Role::System => "system>",
             Role::User => "user>",
             Role::Assistant => "model>",
+            Role::Tool => "tool>",
         };
-        text += &labelled(speaker, &inert(&message.content));
+        let calls = message.tool_calls.iter().map(|call| format!("{}({})", call.name, call.arguments));
+        let said: Vec<_> = [message.content.clone()].into_iter().chain(calls).filter(|line| !line.is_empty()).collect();
+        text += &labelled(speaker, &inert(&said.join("\n")));
     }
     text
+}
+
+fn call(call: &Call) -> String {
+    let outcome = match (&call.error, call.outcome) {
+        (Some(error), _) => error.message.clone(),
+        (None, Outcome::Succeeded) => format!("gave {}", call.result),
+        (None, Outcome::InDoubt) => "sent, and its outcome is not known".to_owned(),
+        (None, _) if call.result.is_null() => "not sent".to_owned(),
+        (None, _) => format!("not sent again; an earlier attempt gave {}", call.result),
+    };
+    let rule = call
+        .rule
+        .as_ref()
+        .filter(|_| call.allowed)
+        .map(|rule| format!("\n  {}", styled(DIM, brief_text(&format!("under {rule}")))))
+        .unwrap_or_default();
+    format!("{}{rule}\n  {}", brief_text(&format!("{} {}", call.capability, call.args)), brief_text(&outcome))
+}
+
+fn response(Response { by, answer, note }: &Response) -> String {
+    let did = match answer {
+        Answer::Approve => "approved",
+        Answer::Reject => "rejected",
+        Answer::Output(_) => "said that it was applied",
+        Answer::Retry => "had it sent again",
+        Answer::Fail => "said that it failed",
+    };
+    let claim = by.claim.as_ref().map(|claim| format!(", as {claim},")).unwrap_or_default();
+    brief_text(&format!(
+        "{}{claim} {did}{}",
+        by.user,
+        note.as_ref().map(|note| format!(": {note}")).unwrap_or_default()
+    ))
 }
 
 fn model(ModelUsed { asked, answered }: &ModelUsed) -> String {

@@ -31,6 +31,9 @@ fn taken(project: &Project, options: &str) -> String {
 fn a_schemas_change_decides_the_bump() {
     let project = Project::empty();
     let object = |properties: &str| format!("{{type: object, properties: {{{properties}}}}}");
+    let branch =
+        |tag: &str, more: &str| format!("{{type: object, required: [k], properties: {{k: {{const: {tag}}}, {more}}}}}");
+    let tagged = |more: &str| format!("{{anyOf: [{}, {}]}}", branch("a", "n: {}"), branch("b", more));
     let tree = |more: &str| object(&format!("children: {{type: array, items: {{$ref: '#'}}}}, {more}"));
     for (old, new, as_input, as_output) in [
         (object("a: {type: string}"), object("a: {type: string, description: More.}"), "patch", "patch"),
@@ -44,6 +47,13 @@ fn a_schemas_change_decides_the_bump() {
             "major",
             "major",
         ),
+        (
+            object("a: {}"),
+            "{type: object, properties: {a: {}}, additionalProperties: true}".to_owned(),
+            "minor",
+            "major",
+        ),
+        (tagged("n: {}"), tagged(""), "major", "major"),
         (tree(""), tree("size: {type: integer}"), "minor", "minor"),
     ] {
         for (side, bump) in [as_input, as_output].into_iter().enumerate() {

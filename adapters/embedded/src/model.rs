@@ -137,8 +137,8 @@ impl Model {
         Ok(Reply {
             text: self.chat.tokenizer.tok_trie().decode_str(written),
             finish,
-            model: None,
             tokens: Some(counts),
+            ..Reply::default()
         })
     }
 

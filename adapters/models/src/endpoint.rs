@@ -1,20 +1,19 @@
 //! Posting JSON to a provider: the client, retries, and errors that say what to do.
 
-use std::error::Error;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
-use reqwest::{Client, StatusCode, Url, redirect};
+use reqwest::{Client, StatusCode, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use stipule_contracts::json;
 use stipule_engine::gateway::GatewayError;
 use stipule_engine::{Observer, Progress};
 
+use crate::client::{client_for, root_cause};
 use crate::retry::{Retry, is_out_of_funds};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 32 << 20;
 const QUOTED_CHARS: usize = 400;
 /// A shorter key is a placeholder for a server that needs none, and hiding it would garble answers.
@@ -86,7 +85,9 @@ impl Endpoint {
     }
 
     async fn try_once(&self, body: Vec<u8>) -> Result<Value, Fault> {
-        let client = self.client.get_or_init(|| self.client().map_err(|error| root_cause(&error)));
+        let client = self.client.get_or_init(|| {
+            client_for(&self.url).timeout(self.connection.timeout).build().map_err(|error| root_cause(&error))
+        });
         let client =
             client.as_ref().map_err(|why| Fault::provider(format!("has no HTTP client: {why}"), Retry::Never))?;
         let mut request = client.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
@@ -110,22 +111,6 @@ impl Endpoint {
             Ok(reply) if response.status().is_success() && reply["error"].is_null() => Ok(reply),
             parsed => Err(refusal(response.status(), response.headers(), &parsed.unwrap_or_default(), &text)),
         }
-    }
-
-    fn client(&self) -> reqwest::Result<Client> {
-        // A redirect would send the prompt to a place that nobody configured.
-        let mut builder = Client::builder()
-            .redirect(redirect::Policy::none())
-            .user_agent(concat!("stipule/", env!("CARGO_PKG_VERSION")));
-        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback()) {
-            builder = builder.no_proxy();
-        }
-        // Loading the system's certificates takes longer than a whole run of a fast local model.
-        if self.url.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
-        builder.connect_timeout(CONNECT_TIMEOUT).timeout(self.connection.timeout).build()
     }
 
     fn transport_fault(&self, error: reqwest::Error) -> Fault {
@@ -174,8 +159,4 @@ pub(crate) fn refusal(status: StatusCode, headers: &HeaderMap, body: &Value, tex
         _ => String::new(),
     };
     Fault::provider(format!("answered {status}: {}{advice}", said.trim_end_matches('.')), retry)
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }

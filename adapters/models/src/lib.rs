@@ -3,9 +3,11 @@
 //! None of them judges an answer, or lets a key into a message.
 
 mod chat_completions;
+mod client;
 mod endpoint;
 mod retry;
 
 pub use chat_completions::ChatCompletions;
+pub use client::{client_for, root_cause};
 pub use endpoint::Connection;
 pub use reqwest::Url;

@@ -35,6 +35,8 @@ async fn exchange(replies: Vec<ResponseTemplate>, retries: u32, timeout: Duratio
     let base_url = format!("{}/v1/", server.uri()).parse().unwrap();
     let connection = Connection { name: "default".into(), base_url, key: Some(KEY.into()), timeout, retries, observer };
     let request = Request {
+        tools: Vec::new(),
+        is_repair: false,
         system: "Be brief.".into(),
         messages: vec![Role::User.says("Hi")],
         schema: Schema::new(json!({"type": "object"})).unwrap(),

@@ -9,12 +9,15 @@ use stipule_plan::Plan;
 use tokio::sync::watch;
 use tokio::task::{JoinError, JoinSet};
 
-use crate::event::{self, Event, Fact};
-use crate::record::Run;
+use crate::event::{self, Admission, Event, Fact};
+use crate::record::{Run, StepResult};
 use crate::store::{Admitted, Entry, Lease, Letter, NewRun, Request, StoreError};
-use crate::{Executor, Launch, Machine, Observer, Path, Progress, RunId, Signal, Status, Store, Timestamp, Transition};
+use crate::{
+    Executor, Launch, Machine, Observer, Path, Progress, RunId, RunState, Signal, Status, Store, Timestamp, Transition,
+};
 
 const INBOX_INTERVAL: Duration = Duration::from_millis(200);
+const GRACE_FOR_WRITES: Duration = Duration::from_secs(3);
 
 /// Tells drivers to abandon what is under way, and to leave their runs interrupted.
 #[derive(Clone, Default)]
@@ -57,30 +60,64 @@ pub enum DriveError {
 }
 
 impl Driver {
-    /// Admits a run and drives it until it ends or is stopped.
+    /// Admits a run and drives it until it ends, waits or is stopped.
     pub async fn start(&self, launch: &Launch, input: Value, key: Option<Digest>) -> Result<Started, DriveError> {
-        let now = Timestamp::now();
-        let mut machine = Machine::start(Arc::clone(&launch.plan), launch.admission(input), now);
+        self.admit(launch, launch.admission(RunId::new(Timestamp::now()), input), &[], key).await
+    }
+
+    /// Starts a run with the input of `parent`, and with its results of the `kept` steps.
+    pub async fn fork(&self, launch: &Launch, parent: &Run, kept: &[&str]) -> Result<Started, DriveError> {
+        let admission = launch.admission(RunId::new(Timestamp::now()), parent.input.clone());
+        let kept: Vec<_> = kept.iter().filter_map(|name| Some((*name, parent.steps.get(*name)?))).collect();
+        self.admit(launch, Admission { parent: Some(parent.id.clone()), ..admission }, &kept, None).await
+    }
+
+    async fn admit(
+        &self,
+        launch: &Launch,
+        admission: Admission,
+        kept: &[(&str, &StepResult)],
+        key: Option<Digest>,
+    ) -> Result<Started, DriveError> {
+        let (id, now) = (admission.id.clone(), Timestamp::now());
+        let mut machine = Machine::start(Arc::clone(&launch.plan), admission, kept, now);
         let first = machine.take();
         let (workflow, contents) = (launch.plan.name.clone(), Arc::clone(&launch.contents));
-        let run = NewRun { id: RunId::new(now), workflow, started_at: now, key, contents };
+        let run = NewRun { id, workflow, started_at: now, key, contents };
         Ok(match self.store.admit(run, entry(&first.events, machine.state().status(), &[])?).await? {
             Admitted::New(lease) => Started::Ran(Box::new(self.drive(lease, machine, first, Vec::new()).await?)),
             Admitted::Known(run) => Started::Known(run),
         })
     }
 
-    /// Drives a stored run on. Gives nothing if it has a driver.
+    /// Drives a stored run on, and gives a failed one another try. Gives nothing if it has a driver.
     pub async fn resume(
         &self,
         run: &RunId,
         plan: Arc<Plan>,
         forced_model: Option<String>,
     ) -> Result<Option<Run>, DriveError> {
+        self.take_over(run, |state| Machine::resume(plan, state, forced_model, Timestamp::now())).await
+    }
+
+    /// The same, for the sake of a letter: a run that has meanwhile failed stays failed.
+    pub async fn deliver(
+        &self,
+        run: &RunId,
+        plan: Arc<Plan>,
+        forced_model: Option<String>,
+    ) -> Result<Option<Run>, DriveError> {
+        let open = |state: RunState| match state.status().has_ended() {
+            true => Machine::new(state, Timestamp::now()),
+            false => Machine::resume(plan, state, forced_model, Timestamp::now()),
+        };
+        self.take_over(run, open).await
+    }
+
+    async fn take_over(&self, run: &RunId, open: impl FnOnce(RunState) -> Machine) -> Result<Option<Run>, DriveError> {
         let Some(lease) = self.store.claim(run).await? else { return Ok(None) };
         let opened = async {
-            let (state, _) = self.store.history(run).await?;
-            let mut machine = Machine::resume(plan, state, forced_model, Timestamp::now());
+            let mut machine = open(self.store.history(run).await?.0);
             let (first, inbox) = self.commit(&lease, &mut machine, self.store.inbox(run).await?).await?;
             Ok((machine, first, inbox))
         };
@@ -123,7 +160,7 @@ impl Driver {
         inbox: Vec<Letter>,
     ) -> Result<Run, DriveError> {
         match self.carry_on(&lease, &mut machine, committed, inbox).await {
-            Ok(status) => Ok(Run::of(lease.run, machine.state(), status)),
+            Ok(status) => Ok(Run::of(machine.state(), status)),
             Err(cause) => Err(self.abandon(lease, cause).await),
         }
     }
@@ -136,25 +173,34 @@ impl Driver {
         mut inbox: Vec<Letter>,
     ) -> Result<Status, StoreError> {
         // Dropping the set abandons whatever is still under way.
-        let mut under_way = JoinSet::new();
+        let (mut under_way, mut give_up_at) = (JoinSet::new(), None);
         loop {
             (self.observer)(Progress::Committed { run: &lease.run, events: &committed.events });
             let status = machine.state().status();
-            if inbox.is_empty() {
-                if status != Status::Running {
-                    return Ok(status);
-                }
-                if self.stop.is_requested() {
-                    inbox = self.store.append(lease, entry(&[], Status::Interrupted, &[])?).await?;
-                    if inbox.is_empty() {
-                        return Ok(Status::Interrupted);
-                    }
-                }
+            if inbox.is_empty() && status != Status::Running {
+                return Ok(status);
             }
-            for effect in committed.effects {
+            for effect in committed.effects.drain(..) {
                 under_way.spawn(Arc::clone(&self.executor).perform(effect));
             }
-            while inbox.is_empty() && !self.hear(machine, &mut under_way).await? {
+            while inbox.is_empty() {
+                // A write that is given a moment to end need not be resolved by a person.
+                if self.stop.is_requested() {
+                    machine.wind_down();
+                    if !machine.is_writing()
+                        || *give_up_at.get_or_insert_with(|| Timestamp::now().after(GRACE_FOR_WRITES))
+                            < Timestamp::now()
+                    {
+                        inbox = self.store.append(lease, entry(&[], Status::Interrupted, &[])?).await?;
+                        if inbox.is_empty() {
+                            return Ok(Status::Interrupted);
+                        }
+                        break;
+                    }
+                }
+                if self.hear(machine, &mut under_way, give_up_at.is_none()).await? {
+                    break;
+                }
                 inbox = self.store.inbox(&lease.run).await?;
             }
             (committed, inbox) = self.commit(lease, machine, inbox).await?;
@@ -162,11 +208,16 @@ impl Driver {
     }
 
     /// Waits a while for effects to end, and tells the machine of all that have, so that they share a commit.
-    /// Says whether there is now something to act on.
-    async fn hear(&self, machine: &mut Machine, under_way: &mut JoinSet<Signal>) -> Result<bool, StoreError> {
+    /// Says whether any had.
+    async fn hear(
+        &self,
+        machine: &mut Machine,
+        under_way: &mut JoinSet<Signal>,
+        heeds_stop: bool,
+    ) -> Result<bool, StoreError> {
         let first = tokio::select! {
             Some(ended) = under_way.join_next() => ended,
-            () = self.stop.requested() => return Ok(true),
+            () = self.stop.requested(), if heeds_stop => return Ok(false),
             () = tokio::time::sleep(INBOX_INTERVAL) => return Ok(false),
         };
         let crashed = |error: JoinError| StoreError::Unavailable(format!("an adapter crashed: {error}"));
@@ -183,9 +234,7 @@ impl Driver {
         machine: &mut Machine,
         letters: Vec<Letter>,
     ) -> Result<(Transition, Vec<Letter>), StoreError> {
-        for Letter { request: Request::Cancel { by }, .. } in &letters {
-            machine.decide(Signal::Cancel { by: by.clone() }, Timestamp::now());
-        }
+        letters.iter().for_each(|letter| machine.decide(Signal::Asked(letter.request.clone()), Timestamp::now()));
         let transition = machine.take();
         let inbox = self.store.append(lease, entry(&transition.events, machine.state().status(), &letters)?).await?;
         Ok((transition, inbox))

@@ -5,10 +5,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stipule_contracts::{Digest, SkillId, Version, json};
+use stipule_plan::policy::{Approval, Principal};
 use stipule_plan::{Arm, ModelId};
 
 use crate::gateway::Reply;
-use crate::{Failure, Path, Timestamp};
+use crate::{Failure, Outcome, Path, RunId, Status, Timestamp, WaitKind};
 
 #[derive(Clone, Debug)]
 pub struct Event {
@@ -27,10 +28,18 @@ pub enum Fact {
         #[serde(default, skip_serializing_if = "is_default")]
         forced_model: Option<String>,
     },
+    /// Nothing can go on until a person answers.
+    Paused,
     Cancelled {
         by: String,
     },
     Skipped,
+    /// A fork takes this step's result over from its parent.
+    Kept {
+        status: Status,
+        output: Value,
+        failure: Option<Failure>,
+    },
     LoopStarted {
         items: Vec<Value>,
     },
@@ -39,7 +48,10 @@ pub enum Fact {
         #[serde(default, skip_serializing_if = "is_default")]
         failure: Option<Failure>,
     },
-    SkillStarted(Box<SkillStart>),
+    /// An attempt begins.
+    Started(Box<Start>),
+    /// The user's turn, as the skill's `prompt` made it.
+    Prompted(String),
     TurnRequested(std::sync::Arc<ModelId>),
     TurnAnswered {
         reply: Reply,
@@ -49,6 +61,23 @@ pub enum Fact {
     },
     /// The answer was invalid, and this is what the model is told.
     RepairAsked(String),
+    /// The facts about a call are about the path's latest, since it has one open at a time.
+    CallProposed(Box<Proposal>),
+    /// Policy lets the call through under this rule, now or once it is approved.
+    CallAllowed {
+        rule: String,
+        rule_key: String,
+    },
+    /// The intent to send. From here until it ends, a write may have been applied.
+    CallSent,
+    CallEnded(Box<Ending>),
+    WaitOpened(Box<Question>),
+    WaitAnswered(Box<Response>),
+    /// The attempt has failed, and the next begins at `at`.
+    RetryScheduled {
+        failure: Failure,
+        at: u64,
+    },
     Succeeded(Value),
     Failed {
         failure: Failure,
@@ -61,12 +90,18 @@ pub enum Fact {
 /// What a run was asked to do, and the sources that it is pinned to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Admission {
+    pub id: RunId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent: Option<RunId>,
     pub workflow: String,
     pub workflow_digest: Digest,
     pub steps: Vec<String>,
     pub skills: Vec<Pin>,
+    /// Its child workflows, by the names that steps call them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workflows: Vec<(String, Digest)>,
     pub input: Value,
-    pub principal: String,
+    pub principal: Principal,
     pub runtime_version: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub forced_model: Option<String>,
@@ -84,15 +119,96 @@ pub struct Pin {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SkillStart {
-    /// The reference of one of the run's pins.
-    pub skill: String,
+pub struct Start {
+    #[serde(rename = "by")]
+    pub doer: Doer,
     pub input: Value,
-    /// The user's turn, if the skill's `prompt` made it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub rendered: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub upstream: Vec<Path>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Doer {
+    /// The reference of one of the run's pins.
+    Skill(String),
+    Call,
+    Approval,
+    Workflow,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Proposal {
+    pub capability: String,
+    pub args: Value,
+    pub purpose: Purpose,
+    /// The same for the same call in another attempt, or asked again after it failed.
+    pub identity: String,
+    /// Absent for a call that only reads.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub idempotency_key: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Step,
+    /// The name of the context entry.
+    Context(String),
+    /// The id that the model gave the call.
+    Tool(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Succeeded(Value),
+    /// An earlier attempt made this very write, with this result.
+    Reused(Value),
+    Failed {
+        failure: Failure,
+        outcome: Outcome,
+    },
+    Denied {
+        failure: Failure,
+        rule: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Question {
+    pub kind: WaitKind,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: Approval,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expires_at: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Response {
+    pub by: Principal,
+    pub answer: Answer,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Approve,
+    Reject,
+    /// The call in doubt was applied, with this result.
+    Output(Value),
+    /// It was not applied, and is to be sent again.
+    Retry,
+    Fail,
+}
+
+impl Answer {
+    pub fn answers(&self) -> WaitKind {
+        if matches!(self, Self::Approve | Self::Reject) { WaitKind::Approval } else { WaitKind::InDoubt }
+    }
 }
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -13,6 +13,9 @@ pub struct Failure {
     pub message: String,
     /// Where it began. Absent if the workflow's own `output` failed.
     pub step: Option<Path>,
+    /// A person has said so, and no `retry` overrules that.
+    #[serde(default, skip_serializing_if = "crate::event::is_default")]
+    pub by_decision: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +26,10 @@ pub enum FailureKind {
     Truncated,
     Refused,
     Provider,
+    Capability,
+    Denied,
+    Rejected,
+    Budget,
     Timeout,
     Limit,
     Expression,
@@ -30,7 +37,13 @@ pub enum FailureKind {
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), step: None }
+        Self { kind, message: message.into(), step: None, by_decision: false }
+    }
+
+    /// Whether another attempt might go otherwise.
+    pub(crate) fn is_passing(&self) -> bool {
+        use FailureKind::*;
+        !self.by_decision && matches!(self.kind, InvalidOutput | Truncated | Refused | Provider | Capability | Timeout)
     }
 
     /// Places a failure that has no place yet.

@@ -14,16 +14,40 @@ pub trait Gateway: Send + Sync {
 #[derive(Clone, Debug)]
 pub struct Request {
     pub system: String,
-    /// They start and end with the user's.
+    /// They start with the user's, and end with that or a tool's.
     pub messages: Vec<Message>,
     /// The shape that the answer must have.
     pub schema: Schema,
+    pub tools: Vec<Tool>,
+    /// The model has tried to answer, and is to answer again without calling a tool.
+    pub is_repair: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tool {
+    pub name: String,
+    pub description: Option<String>,
+    /// The JSON Schema of its arguments.
+    pub parameters: serde_json::Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub id: String,
+    pub name: String,
+    /// As the model wrote them, which may not be JSON.
+    pub arguments: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Message {
     pub role: Role,
     pub content: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
+    /// The call that a tool's message answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_call_id: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -32,17 +56,20 @@ pub enum Role {
     System,
     User,
     Assistant,
+    Tool,
 }
 
 impl Role {
     pub fn says(self, content: impl Into<String>) -> Message {
-        Message { role: self, content: content.into() }
+        Message { role: self, content: content.into(), tool_calls: Vec::new(), tool_call_id: None }
     }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reply {
     pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
     #[serde(default, skip_serializing_if = "crate::event::is_default")]
     pub finish: Finish,
     /// The model that the provider says has answered.

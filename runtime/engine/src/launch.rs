@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use stipule_contracts::Digest;
+use stipule_plan::policy::Principal;
 use stipule_plan::{Plan, Resolved};
 
-use crate::RUNTIME_VERSION;
 use crate::event::{Admission, Pin};
+use crate::{RUNTIME_VERSION, RunId};
 
 /// A plan with its sources encoded once, however many runs are started from it.
 #[derive(Debug)]
@@ -19,10 +20,11 @@ pub struct Launch {
 
 impl Launch {
     /// `forced_model` is remembered so that a resumed run asks the same model.
-    pub fn new(plan: Arc<Plan>, principal: String, forced_model: Option<String>) -> Self {
-        let mut contents = vec![(plan.digest.clone(), plan.source.to_string())];
+    pub fn new(plan: Arc<Plan>, principal: Principal, forced_model: Option<String>) -> Self {
+        let plans = [&plan].into_iter().chain(plan.uses.workflows.values());
+        let mut contents: Vec<_> = plans.map(|plan| (plan.digest.clone(), plan.source.to_string())).collect();
         let mut skills = Vec::new();
-        for (reference, Resolved { prepared, arm }) in &plan.skills {
+        for (reference, Resolved { prepared, arm }) in &plan.uses.skills {
             let (skill, briefing) = (&prepared.skill, prepared.briefing_digest.clone());
             contents.push((skill.digest.clone(), skill.definition.to_json().to_string()));
             contents.push((briefing.clone(), json!(prepared.briefing).to_string()));
@@ -30,6 +32,9 @@ impl Launch {
             skills.push(Pin { reference: reference.to_string(), id, version, digest, briefing, arm: *arm });
         }
         let admission = Admission {
+            id: RunId(String::new()),
+            parent: None,
+            workflows: plan.uses.workflows.iter().map(|(name, child)| (name.clone(), child.digest.clone())).collect(),
             workflow: plan.name.clone(),
             workflow_digest: plan.digest.clone(),
             steps: plan.steps.keys().cloned().collect(),
@@ -42,7 +47,7 @@ impl Launch {
         Self { plan, contents: contents.into(), admission }
     }
 
-    pub fn admission(&self, input: Value) -> Admission {
-        Admission { input, ..self.admission.clone() }
+    pub fn admission(&self, id: RunId, input: Value) -> Admission {
+        Admission { id, input, ..self.admission.clone() }
     }
 }

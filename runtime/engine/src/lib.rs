@@ -3,6 +3,7 @@
 //! The [`Machine`] decides, the [`Store`] commits, and only then does the [`Driver`] act.
 //! This crate names no provider and no database.
 
+pub mod capability;
 mod driver;
 pub mod event;
 mod executor;
@@ -15,11 +16,14 @@ mod progress;
 pub mod record;
 mod run_id;
 mod state;
+mod status;
 pub mod store;
 mod time;
+mod usage;
 
+pub use capability::Capability;
 pub use driver::{DriveError, Driver, Started, Stop};
-pub use executor::{Executor, Model, Price};
+pub use executor::{Binding, Executor, Model, Price};
 pub use failure::{Failure, FailureKind};
 pub use gateway::Gateway;
 pub use launch::Launch;
@@ -27,9 +31,11 @@ pub use machine::{Effect, Machine, Signal, Transition};
 pub use path::Path;
 pub use progress::{Observer, Progress};
 pub use run_id::RunId;
-pub use state::{RunState, Status, Usage};
+pub use state::{Call, Outcome, RunState, Wait, WaitKind};
+pub use status::Status;
 pub use store::Store;
 pub use time::Timestamp;
+pub use usage::Usage;
 
 /// Recorded with every decision.
 pub const RUNTIME_VERSION: &str = env!("CARGO_PKG_VERSION");

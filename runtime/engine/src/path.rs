@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// A piece of work: the run itself (empty), a step (`draft`) or an item (`draft[3]`).
+const SEPARATORS: [char; 3] = ['/', '[', '#'];
+
+/// A piece of work: the run itself (empty), a step (`draft`), an item (`draft[3]`), a round (`draft#2`),
+/// or a step of a child workflow (`review[3]/draft`).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Path(Arc<str>);
 
@@ -26,19 +29,28 @@ impl Path {
         Self(format!("{self}[{index}]").into())
     }
 
+    pub fn round(&self, number: u32) -> Self {
+        Self(format!("{self}#{number}").into())
+    }
+
+    /// This, and all that it is a part of, up to the run.
+    pub fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), Self::parent)
+    }
+
     /// The work that this is a part of.
     pub fn parent(&self) -> Option<Self> {
-        (!self.is_root()).then(|| Self(self.0[..self.0.rfind(['/', '[']).unwrap_or(0)].into()))
+        (!self.is_root()).then(|| Self(self.0[..self.0.rfind(SEPARATORS).unwrap_or(0)].into()))
     }
 
     /// Whether this is the work that `other` names, or a part of it.
     pub fn is_within(&self, other: &str) -> bool {
-        self.0.strip_prefix(other).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '[']))
+        self.0.strip_prefix(other).is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATORS))
     }
 
     /// The run's own step that this is, or is a part of.
     pub fn top(&self) -> &str {
-        self.0.split(['/', '[']).next().unwrap_or_default()
+        self.0.split(SEPARATORS).next().unwrap_or_default()
     }
 
     pub fn as_str(&self) -> &str {

@@ -15,7 +15,7 @@ pub struct RunId(pub String);
 
 impl RunId {
     #[expect(clippy::disallowed_methods, reason = "the driver names a run before the machine starts")]
-    pub(crate) fn new(now: Timestamp) -> Self {
+    pub fn new(now: Timestamp) -> Self {
         let bits = u128::from(now.0) << 55 | u128::from(fastrand::u64(..1 << 55));
         Self((0..20).rev().map(|place| char::from(ALPHABET[(bits >> (5 * place)) as usize & 31])).collect())
     }

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use stipule_contracts::{Digest, SkillId, Version};
 
-use crate::event::{self, Event};
-use crate::{RunId, RunState, Status, Timestamp};
+use crate::event::{self, Event, Response};
+use crate::{Path, RunId, RunState, Status, Timestamp};
 
 /// Whatever a method has returned is durable.
 #[async_trait]
@@ -107,7 +107,15 @@ pub struct Letter {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    Cancel { by: String },
+    Cancel {
+        by: String,
+    },
+    /// It names the exact wait, so that it cannot answer a later one of the same step.
+    Answer {
+        path: Path,
+        wait: u32,
+        response: Response,
+    },
 }
 
 #[derive(Clone, Debug, Default)]

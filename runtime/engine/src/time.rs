@@ -15,6 +15,10 @@ impl Timestamp {
         Self(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
     }
 
+    pub fn after(self, wait: Duration) -> Self {
+        Self(self.0.saturating_add(wait.as_millis() as u64))
+    }
+
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }

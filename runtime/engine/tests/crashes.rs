@@ -18,8 +18,10 @@ use stipule_plan::Plan;
 const NOW: Timestamp = Timestamp(0);
 
 fn plan(workflow: &Value) -> Arc<Plan> {
-    let (plan, findings) =
-        support::check(workflow, &json!({"echo": {"input_schema": {}, "output_schema": {"type": "object"}}}));
+    let (plan, findings) = support::check(
+        workflow,
+        &json!({"skills": {"echo": {"input_schema": {}, "output_schema": {"type": "object"}}}}),
+    );
     plan.unwrap_or_else(|| panic!("{findings:?}"))
 }
 
@@ -34,7 +36,8 @@ fn simulate(plan: &Arc<Plan>, seed: u64, crash_odds: f64) -> Run {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut machine = Machine::start(
         Arc::clone(plan),
-        Launch::new(Arc::clone(plan), "tester".into(), None).admission(json!({})),
+        Launch::new(Arc::clone(plan), Default::default(), None).admission(RunId(String::new()), json!({})),
+        &[],
         NOW,
     );
     let (mut log, mut under_way, mut ended) = (Vec::new(), Vec::new(), HashSet::new());
@@ -58,15 +61,17 @@ fn simulate(plan: &Arc<Plan>, seed: u64, crash_odds: f64) -> Run {
         let state = RunState::replay(&log).unwrap();
         if state.status().has_ended() {
             assert!(under_way.is_empty(), "the run ended with work under way");
-            return Run::of(RunId(String::new()), &state, state.status());
+            return Run::of(&state, state.status());
         }
         if crashes {
             under_way.clear();
             machine = Machine::resume(Arc::clone(plan), state, None, NOW);
             continue;
         }
-        let Effect::Turn { path, request, .. } = under_way.swap_remove(random.usize(..under_way.len()));
-        machine.decide(Signal::Answered { path, reply: Ok(model(&request)), cost: None }, NOW);
+        let Effect::Turn { path, request, .. } = under_way.swap_remove(random.usize(..under_way.len())) else {
+            panic!("only turns are expected")
+        };
+        machine.decide(Signal::Answered { path, answer: Ok((model(&request), None)) }, NOW);
     }
 }
 

@@ -9,8 +9,8 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use stipule_contracts::Schema;
 use stipule_engine::event::Fact;
-use stipule_engine::gateway::{GatewayError, Reply};
-use stipule_engine::{Effect, Failure, FailureKind, Launch, Machine, Signal, Timestamp};
+use stipule_engine::gateway::Reply;
+use stipule_engine::{Effect, Failure, FailureKind, Launch, Machine, RunId, Signal, Timestamp};
 use stipule_plan::Plan;
 
 const WORKFLOWS: u64 = 60;
@@ -134,6 +134,7 @@ fn expression(random: &mut Rng, roots: &[String], depth: u8) -> String {
         "P and E", "P or E", "not E", "E if E else E", "E if E", "P + E", "P - E", "P * E", "P / 2", "P // 2", "P % 3", "-P", "P ** 2", "P < E", "P == E",
         "E in P", "P ~ E", "[E, E]", "{'a': E, 'b': E}", "P[E]", "P[:2]", "P[1:]", "P | length", "P | first", "P | last", "P | min", "P | sum", "P | abs",
         "P | round", "P | round(1)", "P | upper", "P | trim", "P | join(E)", "P | list", "P | reverse", "P | sort", "P | unique", "P | items", "P | tojson",
+        "P if P | length <= 2 else E", "[P, 3] | min", "P | trim if P | trim else E", "'%d' | format(P)",
         "P | split", "P | batch(2)", "P | zip(P)", "P | chain(E)", "P | select | list", "P | reject('none') | first", "P | map(attribute='a') | list",
         "P | selectattr('a') | map(attribute='a')", "P | selectattr('a', 'eq', 'x') | map(attribute='b')", "P | select('>', 1)", "P | map('length')", "P | string",
     ];
@@ -168,7 +169,7 @@ fn workflow(random: &mut Rng) -> Option<(Arc<Plan>, Value)> {
         let mut passes = |step: &Value, skills: &Value| {
             let mut grown = workflow.clone();
             grown["steps"][&name] = step.clone();
-            let (proved, findings) = support::check(&grown, skills);
+            let (proved, findings) = support::check(&grown, &json!({"skills": skills}));
             findings.is_empty().then(|| (workflow, plan) = (grown, proved)).is_some()
         };
         let mut computing = step.clone();
@@ -195,7 +196,8 @@ fn workflow(random: &mut Rng) -> Option<(Arc<Plan>, Value)> {
 fn failures(random: &mut Rng, plan: &Arc<Plan>, input: Value) -> Vec<Failure> {
     let mut machine = Machine::start(
         Arc::clone(plan),
-        Launch::new(Arc::clone(plan), String::new(), None).admission(input),
+        Launch::new(Arc::clone(plan), Default::default(), None).admission(RunId(String::new()), input),
+        &[],
         Timestamp(0),
     );
     let (mut failures, mut under_way) = (Vec::new(), Vec::new());
@@ -208,10 +210,10 @@ fn failures(random: &mut Rng, plan: &Arc<Plan>, input: Value) -> Vec<Failure> {
         under_way.extend(transition.effects);
         let Some(Effect::Turn { path, request, .. }) = under_way.pop() else { return failures };
         let answer = valid_value(random, &request.schema).filter(|_| random.u8(..5) > 0);
-        let reply = answer
-            .map(|answer| Reply { text: answer.to_string(), ..Reply::default() })
-            .ok_or(GatewayError::Provider("down".into()));
-        machine.decide(Signal::Answered { path, reply, cost: None }, Timestamp(0));
+        let answer = answer
+            .map(|answer| (Reply { text: answer.to_string(), ..Reply::default() }, None))
+            .ok_or(Failure::new(FailureKind::Provider, "down"));
+        machine.decide(Signal::Answered { path, answer }, Timestamp(0));
     }
 }
 
@@ -223,7 +225,7 @@ fn what_check_proves_does_not_fail_on_a_type() {
     for seed in 0..workflows {
         let random = &mut Rng::with_seed(seed);
         let Some((plan, sources)) = workflow(random) else { continue };
-        proved_edges += plan.skills.len() as u64;
+        proved_edges += plan.uses.skills.len() as u64;
         for _ in 0..RUNS_OF_EACH {
             let Some(input) = valid_value(random, plan.input_schema.as_ref().unwrap()) else { continue };
             let failures = failures(random, &plan, input.clone());

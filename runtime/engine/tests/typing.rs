@@ -44,10 +44,11 @@ fn findings(expression: &str, reader: &str, when: Option<&str>) -> String {
     let mut steps = parse(
         "{big: {skill: writer, when: input.count > 5}, small: {skill: writer, when: input.count <= 5},
           after: {skill: writer, when: steps.big.status == 'succeeded'}, shaky: {skill: writer, on_error: continue},
+          rescue: {skill: writer, when: steps.shaky.status == 'failed'},
           each: {skill: writer, for_each: [1, 2], on_error: continue}}",
     );
     steps["it"] = json!({"skill": "reader", "when": when, "with": {"v": format!("${{{{ {expression} }}}}")}});
-    let (_, found) = support::check(&json!({"input_schema": parse(INPUT), "steps": steps}), &skills);
+    let (_, found) = support::check(&json!({"input_schema": parse(INPUT), "steps": steps}), &json!({"skills": skills}));
     let shown = found.iter().map(|it| {
         format!("{}{}", it.code.name(), it.counterexample.as_ref().map(|value| format!(" {value}")).unwrap_or_default())
     });
@@ -88,6 +89,11 @@ fn what_fits_is_proved() {
             "{type: object, required: [id], properties: {note: {type: string}}}",
             "",
         ),
+        ("[[input.count * 1.5, 1] | min, 0] | max", "{minimum: 0, maximum: 1}", ""),
+        ("input.text if input.text | length < 6 else 'x'", "{maxLength: 5}", ""),
+        ("input.text | trim if input.text | trim else 'x'", "{minLength: 1}", ""),
+        ("{'a': 1}[input.text] if input.text in {'a': 1} else 0", INTEGER, ""),
+        ("'%d of %s' | format(input.count, input.text) ~ ('!' if input.count)", STRING, ""),
         ("input.pair[1]", INTEGER, ""),
         ("input.tree", trees, ""),
         ("input.tree.children | default([]) | map(attribute='size') | max | default(0)", "{type: number}", ""),
@@ -113,6 +119,8 @@ fn a_mismatch_is_one_error_with_a_value_that_the_expression_can_have() {
         ("input.text < 5", "{}", "wrong-operand 5"),
         ("input.rows | map(attribute='ib') | join", INTEGER, "unknown-property"),
         ("input.rows | sort(attribute='ib')", "{}", "unknown-property"),
+        ("'%d' | format(input.score)", STRING, "wrong-operand"),
+        ("input.score | round(0, 'up')", "{}", "wrong-operand"),
         ("input.rows.id", STRING, "unknown-property"),
     ]);
 }
@@ -124,6 +132,7 @@ fn what_cannot_be_decided_is_a_warning_and_no_silent_pass() {
         ("input.open.x.y | length", "{type: integer, maximum: 5}", "unproved"),
         ("input.count * 2", "{multipleOf: 2}", "unproved"),
         ("'Dear ' ~ input.note", STRING, "null-in-text null"),
+        ("input.rows | map(attribute='size') | join", STRING, "null-in-text"),
         ("input.level == 'hihg'", "{}", "never-equal"),
         ("input.count == '5'", "{}", "never-equal"),
     ]);
@@ -137,12 +146,14 @@ fn the_null_of_a_skipped_or_failed_step_must_be_handled() {
         ("steps.each.output | map(attribute='text') | list", "{items: {type: string}}", r#"mismatch [null,""]"#),
         ("steps.each.output | select | map(attribute='text') | list", "{items: {type: string}}", ""),
         ("steps.shaky.output.text if steps.shaky.output else steps.shaky.error.message", STRING, ""),
+        ("steps.shaky.output.text | default(steps.rescue.output.text)", STRING, ""),
         ("steps.big.output.text | default(steps.small.output.text)", STRING, ""),
         ("steps.big.output.text if input.count > 5 else steps.small.output.text", STRING, ""),
     ]);
     for (when, expected) in [
         ("input.count>5", ""),
         ("input.text and (input.count > 5)", ""),
+        ("input.count > 10", ""),
         ("steps.big.output", ""),
         ("steps.big.status != 'skipped'", ""),
         ("steps.after.status == 'succeeded'", ""),

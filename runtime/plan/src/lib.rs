@@ -11,7 +11,7 @@ mod prepared;
 mod workflow;
 
 pub use check::{Library, ModelOptions, Settings, check};
-pub use outline::{Outline, SkillOutline, StepOutline};
-pub use plan::{Action, Arm, ModelId, Plan, Resolved, SkillCall, Step};
-pub use prepared::{Briefing, ContextSource, Prepared};
-pub use workflow::{ForEach, OnError, Workflow};
+pub use outline::{GrantOutline, Outline, SkillOutline, StepOutline};
+pub use plan::{Action, Arm, ModelId, Plan, Resolved, Route, SkillCall, Step, Uses};
+pub use prepared::{Briefing, ContextCall, ContextSource, Prepared};
+pub use workflow::{Budget, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow};

@@ -1,15 +1,18 @@
 //! A plan as `stipule plan` gives it.
 
 use serde::Serialize;
-use stipule_contracts::{Digest, SkillId, Version};
+use stipule_contracts::{Digest, Risk, SkillId, Version};
 
-use crate::{Action, Arm, ModelId, OnError, Plan, Step};
+use crate::policy::Grant;
+
+use crate::{Action, Arm, Budget, ModelId, OnError, Plan, SkillCall, Step};
 
 #[derive(Debug, Serialize)]
 pub struct Outline {
     pub workflow: String,
     pub description: Option<String>,
     pub digest: Digest,
+    pub budget: Option<Budget>,
     /// By stage.
     pub steps: Vec<StepOutline>,
     /// Absent if a loop has no limit. Neither a provider's retries nor a resumed run's are counted.
@@ -23,14 +26,20 @@ pub struct StepOutline {
     /// One more than the greatest among the steps that it needs.
     pub stage: usize,
     pub needs: Vec<String>,
-    pub skill: Option<SkillOutline>,
-    pub model: Option<ModelId>,
+    /// The one that it runs, or those that it routes among.
+    pub skills: Vec<SkillOutline>,
+    pub workflow: Option<Outline>,
+    pub grants: Vec<GrantOutline>,
+    pub accept_flow: Option<String>,
     pub when: Option<String>,
     pub for_each: Option<String>,
     pub max_items: Option<usize>,
+    pub until: Option<String>,
+    pub max_rounds: u32,
+    pub max_attempts: u32,
     pub continues_on_error: bool,
     /// For one item, if it has a `for_each`.
-    pub max_model_calls_each: u64,
+    pub max_model_calls_each: Option<u64>,
     pub max_model_calls: Option<u64>,
 }
 
@@ -40,6 +49,18 @@ pub struct SkillOutline {
     pub version: Version,
     pub digest: Digest,
     pub arm: Arm,
+    pub model: ModelId,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct GrantOutline {
+    pub capability: String,
+    pub risk: Risk,
+    /// The arguments that `scope` pins.
+    pub pinned: Vec<String>,
+    pub always_needs_approval: bool,
+    /// Those that can apply, in order.
+    pub rules: Vec<String>,
 }
 
 impl Outline {
@@ -55,24 +76,31 @@ impl Outline {
             .map(|((name, step), stage)| StepOutline::of(name, step, stage, plan))
             .collect();
         steps.sort_by_key(|step| step.stage);
-        let max_model_calls = steps.iter().try_fold(0_u64, |sum, step| sum.checked_add(step.max_model_calls?));
-        Self {
-            workflow: plan.name.clone(),
-            description: plan.description.clone(),
-            digest: plan.digest.clone(),
-            steps,
-            max_model_calls,
-        }
+        let max_model_calls =
+            within(plan.budget, steps.iter().try_fold(0_u64, |sum, step| sum.checked_add(step.max_model_calls?)));
+        let (workflow, description, digest) = (plan.name.clone(), plan.description.clone(), plan.digest.clone());
+        Self { workflow, description, digest, budget: plan.budget, steps, max_model_calls }
     }
 }
 
 impl StepOutline {
     fn of(name: &str, step: &Step, stage: usize, plan: &Plan) -> Self {
-        let (kind, call) = match &step.action {
-            Action::Skill(call) => ("skill", Some(call)),
-            Action::Value(_) => ("value", None),
+        let (options, most_of_a_skill) = (&step.options, step.action.skills().iter().map(most_turns).max());
+        let workflow = if let Action::Workflow(child) = &step.action { Some(Outline::of(child)) } else { None };
+        let (kind, once) = match &step.action {
+            Action::Skill(_) => ("skill", most_of_a_skill),
+            Action::Route(route) => {
+                ("route", most_of_a_skill.map(|most| most + route.chooser.as_deref().map_or(0, most_turns)))
+            }
+            Action::Workflow(_) => ("workflow", workflow.as_ref().and_then(|child| child.max_model_calls)),
+            Action::Call(_) => ("call", Some(0)),
+            Action::Approval(_) => ("approval", Some(0)),
+            Action::Value => ("value", Some(0)),
         };
-        let each = call.map_or(0, |call| u64::from(call.max_turns.min(call.repairs.saturating_add(1))));
+        let (max_rounds, max_attempts) =
+            (options.repeat.as_ref().map_or(1, |it| it.max), options.retry.map_or(1, |it| it.attempts));
+        let each = once.and_then(|once| once.checked_mul(u64::from(max_rounds) * u64::from(max_attempts)));
+        let all = each.and_then(|each| if each == 0 { Some(0) } else { each.checked_mul(step.most_items? as u64) });
         Self {
             name: name.to_owned(),
             kind,
@@ -83,28 +111,58 @@ impl StepOutline {
                 .filter_map(|&need| plan.steps.get_index(need))
                 .map(|(name, _)| name.clone())
                 .collect(),
-            skill: call.map(|call| {
-                let skill = &call.resolved.prepared.skill;
-                SkillOutline {
-                    id: skill.id().clone(),
-                    version: skill.version.clone(),
-                    digest: skill.digest.clone(),
-                    arm: call.resolved.arm,
-                }
-            }),
-            model: call.map(|call| (*call.model).clone()),
-            when: step.when.as_ref().map(|when| bare(when.text())),
-            for_each: step.for_each.as_ref().map(|each| bare(each.list.span.text().trim_matches(['"', '\'']))),
-            max_items: step.for_each.as_ref().and(step.most_runs),
-            continues_on_error: step.on_error == OnError::Continue,
+            skills: step.action.skills().iter().map(SkillOutline::of).collect(),
+            workflow,
+            grants: step.action.grants().map(|grant| GrantOutline::of(grant, step)).collect(),
+            accept_flow: options.accept_flow.clone(),
+            when: options.when.as_ref().map(|when| bare(when.text())),
+            for_each: options.for_each.as_ref().map(|each| bare(each.list.span.text().trim_matches(['"', '\'']))),
+            max_items: options.for_each.as_ref().and(step.most_items),
+            until: options.repeat.as_ref().map(|repeat| bare(repeat.until.text())),
+            max_rounds,
+            max_attempts,
+            continues_on_error: options.on_error == OnError::Continue,
             max_model_calls_each: each,
-            max_model_calls: if each == 0 {
-                Some(0)
-            } else {
-                step.most_runs.and_then(|runs| each.checked_mul(runs as u64))
-            },
+            max_model_calls: within(options.budget, all),
         }
     }
+}
+
+impl SkillOutline {
+    fn of(call: &SkillCall) -> Self {
+        let (skill, arm) = (&call.resolved.prepared.skill, call.resolved.arm);
+        Self {
+            id: skill.id().clone(),
+            version: skill.version.clone(),
+            digest: skill.digest.clone(),
+            arm,
+            model: (*call.model).clone(),
+        }
+    }
+}
+
+impl GrantOutline {
+    fn of(grant: &Grant, step: &Step) -> Self {
+        Self {
+            capability: grant.contract.name.clone(),
+            risk: grant.contract.risk,
+            pinned: step.pinned(&grant.contract.name).into_iter().map(str::to_owned).collect(),
+            always_needs_approval: grant.always_needs_approval(),
+            rules: grant.rules.iter().map(ToString::to_string).collect(),
+        }
+    }
+}
+
+fn most_turns(call: &SkillCall) -> u64 {
+    u64::from(if call.tools().next().is_some() {
+        call.max_turns
+    } else {
+        call.max_turns.min(call.repairs.saturating_add(1))
+    })
+}
+
+fn within(budget: Option<Budget>, calls: Option<u64>) -> Option<u64> {
+    calls.into_iter().chain(budget.and_then(|budget| budget.model_calls).map(u64::from)).min()
 }
 
 /// On one line, and without its braces.

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use stipule_contracts::{Digest, Schema, SkillRef};
+use stipule_contracts::{Digest, Schema, SkillRef, Span};
 
-use crate::expression::{Expression, Formula};
-use crate::{ForEach, OnError, Prepared};
+use crate::expression::Formula;
+use crate::policy::{Approval, Grant};
+use crate::{Budget, Options, Prepared, Scope};
 
 /// Proof that a workflow was checked: only [`check`](crate::check) makes one.
 #[derive(Debug)]
@@ -21,43 +22,75 @@ pub struct Plan {
     pub digest: Digest,
     pub input_schema: Option<Schema>,
     pub output_schema: Option<Schema>,
+    pub budget: Option<Budget>,
     pub steps: IndexMap<String, Step>,
     /// Every step after those that it needs.
     pub order: Vec<usize>,
     pub output: Option<Formula>,
+    pub(crate) result: stipule_contracts::types::Type,
+    pub uses: Uses,
+}
+
+/// All that a plan and its child workflows use.
+#[derive(Clone, Debug, Default)]
+pub struct Uses {
     pub skills: IndexMap<SkillRef, Resolved>,
+    /// By the names that steps call them.
+    pub workflows: IndexMap<String, Arc<Plan>>,
+    pub models: indexmap::IndexSet<String>,
+    pub capabilities: indexmap::IndexSet<String>,
+    /// How many steps there are, with a child workflow's counted for each use.
+    pub(crate) steps: usize,
 }
 
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Step {
+    pub span: Span,
     pub action: Action,
+    /// Its `with`, its value, or its approval's text.
+    pub input: Formula,
+    pub scope: Scope,
+    pub options: Options,
     /// The steps that must end first, by index, whether they are named in `needs` or read.
     pub needs: Vec<usize>,
     pub dependents: Vec<usize>,
     /// The steps whose decisions it reads, directly or through `value` steps.
     pub upstream: Vec<usize>,
-    pub when: Option<Expression>,
-    pub for_each: Option<ForEach>,
-    /// How often its action can run, if there is a limit.
-    pub most_runs: Option<usize>,
-    pub on_error: OnError,
+    /// The approvals whose tolerated failure skips it.
+    pub gates: Vec<usize>,
+    /// Whether it runs only after a person has approved an earlier step.
+    pub follows_approval: bool,
+    /// How many items it can have, if there is a limit; one if it does not loop.
+    pub most_items: Option<usize>,
 }
 
 #[derive(Debug)]
 pub enum Action {
     Skill(SkillCall),
-    Value(Formula),
+    Call(Grant),
+    Value,
+    Approval(Approval),
+    Workflow(Arc<Plan>),
+    Route(Route),
 }
 
 #[derive(Debug)]
 pub struct SkillCall {
     pub reference: SkillRef,
     pub resolved: Resolved,
-    pub with: Formula,
     pub model: Arc<ModelId>,
     pub repairs: u32,
     pub max_turns: u32,
+    /// One for each capability that the skill requires.
+    pub grants: IndexMap<String, Grant>,
+}
+
+#[derive(Debug)]
+pub struct Route {
+    pub candidates: Vec<SkillCall>,
+    /// The built-in skill that picks one, if there can be several.
+    pub chooser: Option<Box<SkillCall>>,
 }
 
 /// The version that a reference stands for, and why.
@@ -97,11 +130,42 @@ pub struct ModelId {
     pub requested: String,
 }
 
-impl Plan {
-    pub fn models(&self) -> impl Iterator<Item = &Arc<ModelId>> {
-        self.steps.values().filter_map(|step| match &step.action {
-            Action::Skill(call) => Some(&call.model),
-            Action::Value(_) => None,
-        })
+impl Action {
+    /// The skills that it may run, a route's chooser aside.
+    pub fn skills(&self) -> &[SkillCall] {
+        match self {
+            Self::Skill(call) => std::slice::from_ref(call),
+            Self::Route(route) => &route.candidates,
+            _ => &[],
+        }
+    }
+
+    pub fn grants(&self) -> impl Iterator<Item = &Grant> {
+        let own = if let Self::Call(grant) = self { Some(grant) } else { None };
+        own.into_iter().chain(self.skills().iter().flat_map(|call| call.grants.values()))
+    }
+}
+
+impl SkillCall {
+    /// The grants that the model is offered as tools.
+    pub fn tools(&self) -> impl Iterator<Item = &Grant> {
+        self.resolved.prepared.tools.iter().filter_map(|name| self.grants.get(name))
+    }
+}
+
+impl Step {
+    /// The arguments of a capability that its `scope` pins.
+    pub fn pinned(&self, capability: &str) -> Vec<&str> {
+        crate::workflow::pinned(&self.scope, capability)
+    }
+}
+
+impl Uses {
+    pub(crate) fn include(&mut self, other: &Self) {
+        self.skills.extend(other.skills.clone());
+        self.workflows.extend(other.workflows.clone());
+        self.models.extend(other.models.iter().cloned());
+        self.capabilities.extend(other.capabilities.iter().cloned());
+        self.steps = self.steps.saturating_add(other.steps);
     }
 }

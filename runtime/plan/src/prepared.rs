@@ -2,24 +2,33 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::skill::Context;
 use stipule_contracts::types::Type;
 use stipule_contracts::{Code, Diagnostic, Digest, Report, Skill};
 
-use crate::expression::{EvalError, Names, Template, With};
+use crate::expression::{EvalError, Formula, Names, Template, With};
 
 #[derive(Debug)]
 pub struct Prepared {
     pub skill: Skill,
     pub briefing: Arc<Briefing>,
     pub briefing_digest: Digest,
+    /// The context that is gathered anew for each input, by name.
+    pub context_calls: IndexMap<String, ContextCall>,
+    /// The capabilities that the model may call.
+    pub(crate) tools: Vec<String>,
     pub(crate) output: Type,
     prompt: Option<Template>,
-    /// `{"context": …}`, which the prompt sees beside `input`.
-    context: Value,
+}
+
+#[derive(Debug)]
+pub struct ContextCall {
+    pub capability: String,
+    pub with: Formula,
 }
 
 /// What a model is told whatever the input. It is stored once, and every decision refers to it.
@@ -28,7 +37,7 @@ pub struct Briefing {
     pub system: String,
     /// Worked turns: a question and its answer.
     pub examples: Vec<(String, String)>,
-    /// What stands before the input in the user's turn.
+    /// The context files, as they open the user's turn.
     pub preface: String,
     pub context: Vec<ContextSource>,
 }
@@ -36,83 +45,110 @@ pub struct Briefing {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ContextSource {
     pub name: String,
+    /// A file or a capability.
     pub source: String,
     pub digest: Digest,
 }
 
 impl Briefing {
-    /// The user's turn, given what [`Prepared::render`] made of the input.
-    pub fn question(&self, input: &Value, rendered: Option<&str>) -> String {
-        rendered.map_or_else(|| format!("{}{input}", self.preface), str::to_owned)
+    /// The user's turn of a skill without a `prompt`. What was gathered stays JSON, so it cannot pass for a heading.
+    pub fn question(&self, input: &Value, gathered: &Map<String, Value>) -> String {
+        let sections: String = gathered.iter().map(|(name, value)| format!("# {name}\n\n{value}\n\n")).collect();
+        let heading = if self.preface.is_empty() && sections.is_empty() { "" } else { "# input\n\n" };
+        format!("{}{sections}{heading}{input}", self.preface)
     }
 }
 
 impl Prepared {
     pub fn new(skill: Skill, report: &Report) -> Option<Arc<Self>> {
         report.if_clean(|| {
-            let prompt = report.keep(skill.prompt.clone().map(Template::parse).transpose())?;
-            let files =
-                Type::record(skill.definition.context.keys().map(|name| (name.as_str(), Type::scalar(Kinds::STRING))));
-            let names =
-                Names::default().with("input", Type::written_by(&skill.definition.input_schema)).with("context", files);
-            prompt.iter().for_each(|prompt| prompt.check(&names, report));
-            let files = skill
-                .definition
-                .context
-                .iter()
-                .map(|(name, Context::File { text, .. })| (name.clone(), Value::from(text.as_str())));
-            let context = json!({"context": files.collect::<Value>()});
-            let briefing = Arc::new(brief(&skill, prompt.as_ref(), &context, report));
-            let output = Type::written_by(&skill.definition.output_schema);
-            Some(Arc::new(Self {
-                output,
-                briefing_digest: Digest::of(&json!(briefing)),
+            let definition = &skill.definition;
+            let call = |(name, entry): (&String, &Context)| {
+                let (Context::Call { call, .. }, written) = (entry, skill.written.get("context")?.get(name)?) else {
+                    return None;
+                };
+                let with = written
+                    .get("with")
+                    .filter(|it| !it.is_null())
+                    .map_or_else(|| Formula::empty(&written.span), |it| Formula::read(it, report));
+                Some((name.clone(), ContextCall { capability: call.clone(), with }))
+            };
+            let context_calls: IndexMap<_, _> = definition.context.iter().filter_map(call).collect();
+            let is_context = |name: &&String| context_calls.values().any(|entry| entry.capability == **name);
+            let others =
+                || definition.terms.required_capabilities.iter().filter(|name| !is_context(name)).cloned().collect();
+            let mut prepared = Self {
+                tools: definition.terms.tools.clone().unwrap_or_else(others),
+                context_calls,
+                output: Type::written_by(&definition.output_schema),
+                prompt: report.keep(skill.prompt.clone().map(Template::parse).transpose())?,
+                briefing: Arc::default(),
+                briefing_digest: skill.digest.clone(),
                 skill,
-                briefing,
-                prompt,
-                context,
-            }))
+            };
+            // What a capability gives is known only where the skill is used.
+            prepared.check_prompt(&|_| Type::invalid(), report);
+            prepared.briefing = Arc::new(prepared.brief(report));
+            prepared.briefing_digest = Digest::of(&json!(prepared.briefing));
+            Some(Arc::new(prepared))
         })
     }
 
-    /// The skill's `prompt` for this input, if it has one.
-    pub fn render(&self, input: &Value) -> Result<Option<String>, EvalError> {
-        self.prompt.as_ref().map(|prompt| prompt.render(&With(&self.context, "input", input))).transpose()
+    pub(crate) fn check_prompt(&self, output_of: &dyn Fn(&str) -> Type, report: &Report) {
+        let definition = &self.skill.definition;
+        let context = Type::record(definition.context.iter().map(|(name, entry)| match entry {
+            Context::File { .. } => (name.as_str(), Type::scalar(Kinds::STRING)),
+            Context::Call { call, .. } => (name.as_str(), output_of(call)),
+        }));
+        let names = Names::default().with("input", Type::written_by(&definition.input_schema));
+        self.context_calls.values().for_each(|entry| _ = entry.with.typed(&names, report));
+        self.prompt.iter().for_each(|prompt| prompt.check(&names.with("context", context.clone()), report));
     }
-}
 
-fn brief(skill: &Skill, prompt: Option<&Template>, context: &Value, report: &Report) -> Briefing {
-    let definition = &skill.definition;
-    // Servers that enforce a schema do not show it to the model, and some do not enforce it.
-    let schema = definition.output_schema.document();
-    let system = format!("{}\n\nAnswer with only JSON that fits this schema: {schema}", definition.instructions);
-    let mut briefing = Briefing { system, ..Briefing::default() };
-    for (name, Context::File { path, text }) in &definition.context {
-        briefing.preface += &format!("# {name}\n\n{text}\n\n");
-        briefing.context.push(ContextSource {
-            name: name.clone(),
-            source: path.clone(),
-            digest: Digest::of(&text.as_str().into()),
+    /// The skill's `prompt` for this input and the results of its context calls, if it has one.
+    pub fn render(&self, input: &Value, gathered: &Map<String, Value>) -> Result<Option<String>, EvalError> {
+        let Some(prompt) = &self.prompt else { return Ok(None) };
+        let context = self.skill.definition.context.iter().map(|(name, entry)| match entry {
+            Context::File { text, .. } => (name.as_str(), text.as_str().into()),
+            Context::Call { .. } => (name.as_str(), gathered.get(name).cloned().unwrap_or_default()),
         });
+        prompt.render(&With(&With(&Value::Null, "input", input), "context", &context.collect())).map(Some)
     }
-    if !briefing.preface.is_empty() {
-        briefing.preface += "# input\n\n";
-    }
-    for (index, example) in definition.examples.iter().enumerate() {
-        match prompt.map_or_else(
-            || Ok(example.input.to_string()),
-            |prompt| prompt.render(&With(context, "input", &example.input)),
-        ) {
-            Ok(question) => briefing.examples.push((question, example.output.to_string())),
-            Err(error) => {
-                let span = &skill.written.nearest(&format!("/examples/{index}/input")).span;
-                report.add(Diagnostic::error(
-                    Code::InvalidExample,
-                    format!("the prompt fails on this example: {error}"),
-                    span,
-                ));
+
+    fn brief(&self, report: &Report) -> Briefing {
+        let definition = &self.skill.definition;
+        // Servers that enforce a schema do not show it to the model, and some do not enforce it.
+        let (schema, when) = (
+            definition.output_schema.document(),
+            if self.tools.is_empty() { "Answer" } else { "When you are done with the tools, answer" },
+        );
+        let system = format!("{}\n\n{when} with only JSON that fits this schema: {schema}", definition.instructions);
+        let mut briefing = Briefing { system, ..Briefing::default() };
+        for (name, entry) in &definition.context {
+            let Context::File { file, text } = entry else { continue };
+            briefing.preface += &format!("# {name}\n\n{text}\n\n");
+            briefing.context.push(ContextSource {
+                name: name.clone(),
+                source: file.clone(),
+                digest: Digest::of(&text.as_str().into()),
+            });
+        }
+        for (index, example) in definition.examples.iter().enumerate() {
+            // An example has no results of calls to put into the prompt.
+            match if self.context_calls.is_empty() { self.render(&example.input, &Map::new()) } else { Ok(None) } {
+                Ok(question) => briefing
+                    .examples
+                    .push((question.unwrap_or_else(|| example.input.to_string()), example.output.to_string())),
+                Err(error) => {
+                    let span = &self.skill.written.nearest(&format!("/examples/{index}/input")).span;
+                    report.add(Diagnostic::error(
+                        Code::InvalidExample,
+                        format!("the prompt fails on this example: {error}"),
+                        span,
+                    ));
+                }
             }
         }
+        briefing
     }
-    briefing
 }

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use futures_util::{StreamExt, future, stream};
 use serde_json::{Value, json};
 use stipule_contracts::{Digest, decoded, json};
+use stipule_engine::Status;
 use stipule_engine::record::Run;
 use tempfile::SpooledTempFile;
 use tokio::sync::Semaphore;
@@ -23,11 +24,52 @@ const RESULTS_HELD_PER_SLOT: usize = 16;
 pub struct Batch {
     spool: SpooledTempFile,
     pub lines: u64,
+    /// Why each line that is left out is bad.
+    pub bad_lines: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct BatchOptions {
+    /// Each `KEY=VALUE` is applied to every line.
+    pub assignments: Vec<String>,
+    /// Leaves bad lines out, instead of refusing them all.
+    pub keep_going: bool,
+    pub concurrency: usize,
+    /// With one, a line's run is known by its content, and equal lines by their order.
+    pub idempotency_key: Option<String>,
+    /// No run starts once those that have ended have cost this much, or so many have failed.
+    pub budget_usd: Option<f64>,
+    pub max_failures: Option<u64>,
+}
+
+/// What a batch's runs have come to so far.
+#[derive(Default)]
+struct Tally {
+    cost: f64,
+    failures: u64,
+}
+
+impl BatchOptions {
+    fn limit_reached(&self, tally: &Tally) -> Option<String> {
+        let spent =
+            self.budget_usd.filter(|&most| tally.cost >= most).map(|most| format!("its budget of ${most} is spent"));
+        spent.or_else(|| {
+            self.max_failures
+                .filter(|&most| tally.failures >= most.max(1))
+                .map(|_| format!("{} of its runs failed", tally.failures))
+        })
+    }
 }
 
 impl Runner<'_> {
-    /// Reads JSON Lines, and refuses them all if any is bad. Each of `assignments` is applied to every line.
-    pub fn read_batch(&self, reader: impl Read, name: &str, assignments: &[String]) -> Result<Batch> {
+    /// Reads and validates JSON Lines.
+    pub fn read_batch(&self, reader: impl Read, name: &str, options: &BatchOptions) -> Result<Batch> {
+        if let (Some(_), Some(model)) = (options.budget_usd, self.unpriced.first()) {
+            return Err(Error::usage(format!(
+                "a budget in dollars cannot be kept, since the model `{model}` has no `price`"
+            )));
+        }
+        let assignments = &options.assignments;
         let failed = |error| Error::usage(format!("cannot read {name}: {error}"));
         assignments.iter().try_for_each(|assignment| self.assign(&mut json!({}), assignment))?;
         let (mut reader, mut spool) =
@@ -51,19 +93,19 @@ impl Runner<'_> {
                     writeln!(spool, "{input}").map_err(failed)?;
                     lines += 1;
                 }
-                Err(_) if faults.len() == MOST_REPORTED_LINES => {
+                Err(_) if !options.keep_going && faults.len() == MOST_REPORTED_LINES => {
                     faults.push("  and more".to_owned());
                     break;
                 }
                 Err(why) => faults.push(format!("  line {number}: {why}")),
             }
         }
-        if !faults.is_empty() {
+        if !faults.is_empty() && !options.keep_going {
             return Err(Error::usage(format!("nothing ran, because {name} has bad lines:\n{}", faults.join("\n"))));
         }
         let mut spool = spool.into_inner().map_err(|error| failed(error.into_error()))?;
         spool.rewind().map_err(failed)?;
-        Ok(Batch { spool, lines })
+        Ok(Batch { spool, lines, bad_lines: faults })
     }
 
     fn read_line(&self, line: &[u8], assignments: &[String]) -> Result<Option<Value>> {
@@ -81,18 +123,19 @@ impl Runner<'_> {
         self.validate(&input).map(|()| Some(input))
     }
 
-    /// Runs a batch and hands over each run in the order of its lines, until the project is stopped.
-    ///
-    /// With a key, a line's run is known by its content, and equal lines by their order.
+    /// Runs a batch and hands over each run in the order of its lines. Gives the limit that ended it early, if one did.
     pub async fn run_batch(
         &self,
         batch: Batch,
-        concurrency: usize,
-        idempotency_key: Option<&str>,
+        options: &BatchOptions,
         each: impl FnMut(Run),
-    ) -> Result<()> {
-        let (slots, first_error) = (Semaphore::new(concurrency), OnceLock::new());
-        let is_stopped = || self.project.stop.is_requested() || first_error.get().is_some();
+    ) -> Result<Option<String>> {
+        let (concurrency, idempotency_key) = (options.concurrency.max(1), options.idempotency_key.as_deref());
+        let (slots, first_error, tally) = (Semaphore::new(concurrency), OnceLock::new(), Mutex::<Tally>::default());
+        let tally = || tally.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_stopped = || {
+            self.project.stop.is_requested() || first_error.get().is_some() || options.limit_reached(&tally()).is_some()
+        };
         let mut seen = HashMap::<Digest, u64>::new();
         let runs = BufReader::new(batch.spool).lines().map(|line| {
             let input = line.and_then(|line| Ok(json::parse_trusted::<Value>(&line)?));
@@ -109,12 +152,16 @@ impl Runner<'_> {
                     Ok(input) => self.run_valid(input, key).await,
                     Err(error) => Err(Error::usage(format!("cannot read the spooled batch: {error}"))),
                 };
-                result.map_err(|error| first_error.set(error)).ok()
+                let (run, mut tally) = (result.map_err(|error| first_error.set(error)).ok()?, tally());
+                // A cost that is not known is not taken for none.
+                tally.cost += run.usage.cost_usd.unwrap_or(f64::INFINITY);
+                tally.failures += u64::from(matches!(run.status, Status::Failed | Status::Cancelled));
+                Some(run)
             }
         });
         let runs = stream::iter(runs).take_while(|_| future::ready(!is_stopped()));
         let results = runs.buffered(concurrency.saturating_mul(RESULTS_HELD_PER_SLOT));
         results.filter_map(future::ready).map(each).collect::<()>().await;
-        first_error.into_inner().map_or(Ok(()), Err)
+        first_error.into_inner().map_or_else(|| Ok(options.limit_reached(&tally())), Err)
     }
 }

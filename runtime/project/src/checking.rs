@@ -42,8 +42,11 @@ impl Project {
             } else {
                 catalog.warn_of_unreadable(&report);
             }
-            let versions =
-                Versions { forced: &forced, working_copy: choice.working_copy, ..Versions::usual(&catalog, &registry) };
+            let versions = Versions {
+                forced: &forced,
+                working_copy: choice.working_copy,
+                ..Versions::usual(self, &catalog, &registry)
+            };
             if let Some(absent) =
                 forced.iter().find(|it| catalog.highest(it).is_none() && registry.highest(it).is_none())
             {
@@ -72,12 +75,12 @@ impl Project {
         let versions = Versions {
             forced: &forced,
             working_copy: options.versions.working_copy,
-            ..Versions::usual(&catalog, &registry)
+            ..Versions::usual(self, &catalog, &registry)
         };
         let Some(plan) = self.compile(&path, &versions, &config, &report) else {
             return Err(Error::Files(report.finish()));
         };
-        let used = || plan.skills.keys().map(|reference| &reference.id);
+        let used = || plan.uses.skills.keys().map(|reference| &reference.id);
         if let Some(idle) = forced.iter().find(|it| !used().any(|id| *id == it.id)) {
             return Err(Error::unknown(
                 &format!("step in `{}` that uses the skill", plan.name),

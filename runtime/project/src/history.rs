@@ -19,6 +19,7 @@ const RUN_FIELDS: &[&str] = &[
     "workflow_digest",
     "parent",
     "principal",
+    "user",
     "started_at",
     "ended_at",
     "status",
@@ -60,7 +61,7 @@ impl Project {
 
     pub async fn run(&self, id: &RunId) -> Result<Run> {
         let standing = self.standing(id).await?;
-        Ok(Run::of(id.clone(), &self.store()?.history(id).await?.0, standing))
+        Ok(Run::of(&self.store()?.history(id).await?.0, standing))
     }
 
     /// Hands over matching runs, newest first, a page at a time.
@@ -74,7 +75,7 @@ impl Project {
             before = Some(last.number);
             for run in page.into_iter().filter(|run| filter.status.is_none_or(|status| status == run.status)) {
                 if let Some(condition) = &condition {
-                    let document = json!(Run::of(run.id.clone(), &store.history(&run.id).await?.0, run.status));
+                    let document = json!(Run::of(&store.history(&run.id).await?.0, run.status));
                     let failed = |error| {
                         Error::usage(format!("`--where` fails on run {}: {error}", run.id))
                             .help("give absent values a `| default(…)`")
@@ -100,14 +101,14 @@ impl Project {
         for pin in &state.admission.skills {
             briefings.insert(pin.briefing.clone(), store.pinned(&pin.briefing).await?);
         }
-        let mut decisions = Decision::all(id, &state.admission, &events, &briefings, standing);
+        let mut decisions = Decision::all(&state.admission, &events, &briefings, standing);
         if let Some(step) = step {
             decisions.retain(|decision| decision.step.is_within(step));
             if decisions.is_empty() && !state.admission.steps.iter().any(|name| name == step) {
                 return Err(Error::unknown("step", step, &state.admission.steps));
             }
         }
-        Ok((Run::of(id.clone(), &state, standing), decisions))
+        Ok((Run::of(&state, standing), decisions))
     }
 
     async fn standing(&self, id: &RunId) -> Result<Status> {

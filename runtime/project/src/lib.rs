@@ -2,11 +2,13 @@
 //!
 //! This crate prints nothing.
 
+mod answering;
 mod batch;
 
 mod checking;
 mod config;
 mod error;
+mod forking;
 mod history;
 mod input;
 mod pinned;
@@ -25,13 +27,14 @@ use stipule_engine::{Observer, Stop, Store};
 use stipule_sqlite::SqliteStore;
 pub use {stipule_contracts as contracts, stipule_engine as engine, stipule_plan as plan};
 
-pub use self::batch::Batch;
+pub use self::answering::Verdict;
+pub use self::batch::{Batch, BatchOptions};
 
 pub use self::checking::{Findings, Remarks};
 pub use self::error::{Error, Result};
 pub use self::history::RunFilter;
 pub use self::input::read_input;
-pub use self::running::{RunOptions, Runner};
+pub use self::running::{RunOptions, Runner, current_user};
 pub use self::schemas::FileKind;
 pub use self::skills::{
     Compared, Diff, ListedSkill, Publication, SkillChange, SkillDetails, SkillFilter, VersionChoice,

@@ -7,29 +7,88 @@ use std::sync::Arc;
 use serde_json::Value;
 use stipule_contracts::schema::Schemas;
 use stipule_contracts::yaml::Node;
-use stipule_contracts::{Code, Diagnostic, Report, Skill, SkillRef, Source, Span};
-use stipule_engine::event::Admission;
+use stipule_contracts::{Code, Diagnostic, Report, Skill, SkillId, SkillRef, Source, Span};
+use stipule_engine::event::{Admission, Pin};
 use stipule_engine::store::StoreError;
 use stipule_plan::{Library, Plan, Prepared, Resolved, Workflow};
 
 use crate::config::Config;
-use crate::{Error, Project, Result};
+use crate::skills::{Catalog, Versions};
+use crate::{Error, Project, Result, VersionChoice};
 
-struct Pinned(HashMap<String, Resolved>);
+struct Pinned<'a> {
+    project: &'a Project,
+    skills: Vec<(&'a Pin, Option<Arc<Prepared>>)>,
+    workflows: HashMap<&'a str, Value>,
+    /// For a fork that is to take other versions of some skills.
+    others: Option<Versions<'a>>,
+}
 
-impl Library for Pinned {
+impl Pinned<'_> {
+    fn read(&self, name: &str, source: &Value, report: &Report) -> Option<Workflow> {
+        let place = Source::new(format!("{name} (stored)"), name).whole();
+        Workflow::read(
+            Node::from_json(source, &place),
+            name,
+            Schemas { files: &self.project.files, folder: Path::new("") },
+            report,
+        )
+    }
+}
+
+fn not_stored(code: Code, name: &str, mention: &Span) -> Diagnostic {
+    Diagnostic::error(code, format!("the run has not stored `{name}`"), mention)
+}
+
+impl Library for Pinned<'_> {
     fn skill(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Resolved> {
-        let missing =
-            || Diagnostic::error(Code::UnknownSkill, format!("the run has not stored `{reference}`"), mention);
-        report.keep(self.0.get(&reference.to_string()).cloned().ok_or_else(missing))
+        if let Some(others) = self
+            .others
+            .as_ref()
+            .filter(|it| it.working_copy || it.forced.iter().any(|forced| forced.id == reference.id))
+        {
+            return others.skill(reference, mention, report);
+        }
+        let name = reference.to_string();
+        let (pin, prepared) = report.keep(
+            self.skills
+                .iter()
+                .find(|(pin, _)| pin.reference == name)
+                .ok_or_else(|| not_stored(Code::UnknownSkill, &name, mention)),
+        )?;
+        Some(Resolved { prepared: prepared.clone()?, arm: pin.arm })
+    }
+
+    fn skill_ids(&self) -> Vec<SkillId> {
+        let mut ids: Vec<_> = self
+            .skills
+            .iter()
+            .filter(|(pin, _)| pin.reference == pin.id.as_str())
+            .map(|(pin, _)| pin.id.clone())
+            .collect();
+        ids.sort();
+        ids
+    }
+
+    fn workflow(&self, name: &str, mention: &Span, report: &Report) -> Option<Workflow> {
+        self.read(
+            name,
+            report.keep(self.workflows.get(name).ok_or_else(|| not_stored(Code::UnknownWorkflow, name, mention)))?,
+            report,
+        )
     }
 }
 
 impl Project {
-    pub(crate) async fn pinned_plan(&self, admission: &Admission, config: &Config) -> Result<Arc<Plan>> {
+    pub(crate) async fn pinned_plan(
+        &self,
+        admission: &Admission,
+        config: &Config,
+        choice: &VersionChoice,
+    ) -> Result<Arc<Plan>> {
         let store = self.store()?;
         let source: Value = store.pinned(&admission.workflow_digest).await?;
-        let mut skills = Vec::new();
+        let (mut skills, mut workflows) = (Vec::new(), HashMap::new());
         for pin in &admission.skills {
             let stored = store.pinned(&pin.digest).await?;
             skills.push((
@@ -37,14 +96,29 @@ impl Project {
                 Skill::restore(pin.version.clone(), pin.digest.clone(), &stored).map_err(StoreError::from)?,
             ));
         }
-        let report = Report::default();
-        let resolved = skills.into_iter().filter_map(|(pin, skill)| {
-            Some((pin.reference.clone(), Resolved { prepared: Prepared::new(skill, &report)?, arm: pin.arm }))
+        for (name, digest) in &admission.workflows {
+            workflows.insert(name.as_str(), store.pinned(digest).await?);
+        }
+        let forced = choice.references()?;
+        if let Some(idle) = forced.iter().find(|it| !admission.skills.iter().any(|pin| pin.id == it.id)) {
+            return Err(Error::unknown(
+                "step in the run that uses the skill",
+                idle.id.as_str(),
+                admission.skills.iter().map(|pin| &pin.id),
+            ));
+        }
+        let registry =
+            if choice.working_copy || !forced.is_empty() { Some(self.registry(&forced).await?) } else { None };
+        let (catalog, report) =
+            (registry.as_ref().map(|_| Catalog::scan(&self.files, &config.skill_paths)), Report::default());
+        let others = catalog.as_ref().zip(registry.as_ref()).map(|(catalog, registry)| Versions {
+            forced: &forced,
+            working_copy: choice.working_copy,
+            ..Versions::usual(self, catalog, registry)
         });
-        let library = Pinned(resolved.collect());
-        let place = Source::new(format!("{} (stored)", admission.workflow), &admission.workflow).whole();
-        let schemas = Schemas { files: &self.files, folder: Path::new("") };
-        let read = || Workflow::read(Node::from_json(&source, &place), &admission.workflow, schemas, &report);
+        let skills = skills.into_iter().map(|(pin, skill)| (pin, Prepared::new(skill, &report))).collect();
+        let library = Pinned { project: self, skills, workflows, others };
+        let read = || library.read(&admission.workflow, &source, &report);
         stipule_plan::check(read, &library, &config.settings, &report).ok_or_else(|| Error::Files(report.finish()))
     }
 }

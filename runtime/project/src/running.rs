@@ -6,18 +6,23 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use stipule_contracts::Digest;
 use stipule_engine::record::Run;
-use stipule_engine::{Executor, Launch, Progress, RunId, Started, Status};
+use stipule_engine::{Driver, Executor, Launch, Progress, RunId, RunState, Started, Status};
 use stipule_plan::Plan;
+use stipule_plan::policy::Principal;
+
+use crate::config::Config;
 
 use crate::{Error, Project, Remarks, Result, VersionChoice};
 
-const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+pub(crate) const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, Default)]
 pub struct RunOptions {
     /// A model that answers in place of every other: its name in the project, or `PROVIDER/MODEL`.
     pub model: Option<String>,
     pub versions: VersionChoice,
+    /// Whom the user claims to act as.
+    pub principal: Option<String>,
 }
 
 /// A checked workflow with its adapters, ready to be run any number of times.
@@ -27,15 +32,28 @@ pub struct Runner<'a> {
     executor: Arc<Executor>,
     options: RunOptions,
     pub remarks: Remarks,
+    /// The models that it uses and that have no price.
+    pub(crate) unpriced: Vec<String>,
+}
+
+/// What it takes to drive a stored run on.
+pub(crate) struct Reopened {
+    pub driver: Driver,
+    pub plan: Arc<Plan>,
+    pub forced_model: Option<String>,
+    pub config: Config,
 }
 
 impl Project {
     pub async fn runner(&self, workflow: &str, options: RunOptions) -> Result<Runner<'_>> {
         let (plan, config, remarks) = self.plan(workflow, &options).await?;
         let executor = Arc::new(self.executor(&config, &plan)?);
+        let unpriced =
+            plan.uses.models.iter().filter(|name| config.settings.unpriced.contains(name)).cloned().collect();
         Ok(Runner {
+            unpriced,
             project: self,
-            launch: Launch::new(plan, principal(), options.model.clone()),
+            launch: Launch::new(plan, principal(options.principal.clone()), options.model.clone()),
             executor,
             options,
             remarks,
@@ -52,7 +70,7 @@ impl Project {
 
     /// Ends a run for good, whoever drives it. One that has already ended is given as it is.
     pub async fn cancel(&self, run: &RunId) -> Result<Run> {
-        self.driver(Arc::default())?.cancel(run, &principal()).await?;
+        self.driver(Arc::default())?.cancel(run, principal(None).name()).await?;
         self.run(run).await
     }
 
@@ -60,14 +78,25 @@ impl Project {
     async fn try_resume(&self, run: &RunId, options: &RunOptions, shared: Option<&Runner<'_>>) -> Result<Option<Run>> {
         let (state, _) = self.store()?.history(run).await?;
         if !state.can_go_on() {
-            return Ok(Some(Run::of(run.clone(), &state, state.status())));
+            return Ok(Some(Run::of(&state, state.status())));
         }
+        let Reopened { driver, plan, forced_model, .. } = self.reopen(&state, options, shared).await?;
+        Ok(driver.resume(run, plan, forced_model).await?)
+    }
+
+    pub(crate) async fn reopen(
+        &self,
+        state: &RunState,
+        options: &RunOptions,
+        shared: Option<&Runner<'_>>,
+    ) -> Result<Reopened> {
         let forced_model = options.model.clone().or_else(|| state.admission.forced_model.clone());
         let config = self.config_with(forced_model.as_deref())?;
-        let plan = self.pinned_plan(&state.admission, &config).await?;
+        let plan = self.pinned_plan(&state.admission, &config, &VersionChoice::default()).await?;
         let mut executor = self.executor(&config, &plan)?;
         executor.models.extend(shared.iter().flat_map(|runner| runner.executor.models.clone()));
-        Ok(self.driver(Arc::new(executor))?.resume(run, plan, forced_model).await?)
+        executor.capabilities.extend(shared.iter().flat_map(|runner| runner.executor.capabilities.clone()));
+        Ok(Reopened { driver: self.driver(Arc::new(executor))?, plan, forced_model, config })
     }
 }
 
@@ -130,6 +159,10 @@ impl Runner<'_> {
 }
 
 /// Containers and cron jobs often have no `USER`.
-pub(crate) fn principal() -> String {
+pub fn current_user() -> String {
     std::env::var("USER").or_else(|_| whoami::username()).unwrap_or_else(|_| "unknown".to_owned())
+}
+
+pub(crate) fn principal(claim: Option<String>) -> Principal {
+    Principal { user: current_user(), claim }
 }

@@ -1,14 +1,16 @@
 //! Making the adapters that a plan needs. None of them connects to anything until it is used.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use secrecy::SecretString;
-use stipule_engine::{Driver, Executor, Gateway, Model, Price};
+use stipule_capabilities::{Command, Environment, Http, Mcp, McpServer};
+use stipule_engine::{self as engine, Driver, Executor, Gateway, Model, Price};
 use stipule_models::{ChatCompletions, Connection};
 use stipule_plan::Plan;
 
-use crate::config::{Config, ModelConfig, Provider};
+use crate::config::{Binding, CapabilityConfig, Config, ModelConfig, Provider, from_environment as variable, members};
 use crate::{Error, Project, Result};
 
 const DEFAULT_CONCURRENCY: u32 = 64;
@@ -17,8 +19,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Project {
     pub(crate) fn executor(&self, config: &Config, plan: &Plan) -> Result<Executor> {
-        let mut executor = Executor::default();
-        for (name, model) in config.models.iter().filter(|(name, _)| plan.models().any(|used| used.name == **name)) {
+        let mut executor = Executor { models: HashMap::new(), capabilities: capabilities(config, plan)? };
+        for (name, model) in config.models.iter().filter(|(name, _)| plan.uses.models.contains(*name)) {
             executor.models.insert(name.clone(), Arc::new(self.model(name, model)?));
         }
         Ok(executor)
@@ -103,7 +105,53 @@ impl Project {
     }
 }
 
-/// An empty variable is as good as none, and a pasted key often brings a newline along.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+/// What the plan's bindings may read. It refuses a plan whose bindings lack a value.
+fn environment(config: &Config, used: &[&CapabilityConfig]) -> Result<Arc<Environment>> {
+    let vars = &config.settings.vars["vars"];
+    for capability in used {
+        let server =
+            if let Some(Binding::Mcp { server, .. }) = &capability.binding { config.servers.get(server) } else { None };
+        for written in [&capability.written].into_iter().chain(server.map(|server| &server.written)) {
+            let secrets = members(written, "secrets").into_iter().filter(|(name, _)| variable(name).is_none());
+            let mut unset =
+                secrets.chain(members(written, "vars").into_iter().filter(|(name, _)| vars[name].is_null()));
+            if let Some((name, _)) = unset.find(|(_, is_needed)| *is_needed) {
+                return Err(Error::usage(format!(
+                    "`{}` needs the environment variable `{name}`, which is not set",
+                    capability.contract.name
+                )));
+            }
+        }
+    }
+    // Every secret of the project is scrubbed, also those of bindings that this plan does not use.
+    let bindings =
+        config.capabilities.values().map(|it| &it.written).chain(config.servers.values().map(|it| &it.written));
+    let secrets =
+        bindings.flat_map(|written| members(written, "secrets")).filter_map(|(name, _)| Some((variable(&name)?, name)));
+    let keys: Vec<_> = config.models.values().filter_map(|model| variable(model.api_key_env.as_ref()?)).collect();
+    Ok(Environment::new(secrets.map(|(value, name)| (name, value.into())).collect(), &keys, vars))
+}
+
+fn capabilities(config: &Config, plan: &Plan) -> Result<HashMap<String, engine::Binding>> {
+    let used: Vec<_> = plan.uses.capabilities.iter().filter_map(|name| config.capabilities.get(name)).collect();
+    let environment = environment(config, &used)?;
+    let servers = config
+        .servers
+        .iter()
+        .filter_map(|(name, it)| Some((name, McpServer::new(name, it.transport.clone()?, &environment))));
+    let servers: HashMap<_, _> = servers.collect();
+    let bind = |capability: &&CapabilityConfig| {
+        let adapter = match capability.binding.as_ref()? {
+            Binding::Http(request) => environment.seal(Http::new((**request).clone(), &environment)),
+            Binding::Command(program) => {
+                environment.seal(Command { program: program.clone(), environment: Arc::clone(&environment) })
+            }
+            Binding::Files(files) => environment.seal(files.clone()),
+            Binding::Mcp { server, tool } => {
+                environment.seal(Mcp { server: Arc::clone(servers.get(server)?), tool: tool.clone() })
+            }
+        };
+        Some((capability.contract.name.clone(), engine::Binding { adapter, timeout: capability.timeout }))
+    };
+    Ok(used.iter().filter_map(bind).collect())
 }

@@ -44,4 +44,9 @@ codes! {
     NullInText = "null-in-text",
     NeverEqual = "never-equal",
     Unproved = "unproved",
+    UnknownWorkflow = "unknown-workflow",
+    NotGranted = "not-granted",
+    HiddenRisk = "hidden-risk",
+    UnsafeFlow = "unsafe-flow",
+    MissingFeature = "missing-feature",
 }

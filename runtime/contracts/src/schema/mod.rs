@@ -3,6 +3,7 @@
 mod bundle;
 mod compare;
 mod kinds;
+mod lint;
 mod load;
 mod place;
 mod prune;

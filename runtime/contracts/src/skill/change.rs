@@ -165,15 +165,17 @@ impl Side {
                 Some(Change::new(Bump::Major, format!("the new {name} cannot be proved compatible: {reason}")))
             }
         });
-        let paths = |from, to| lost_properties(from, to, "", &mut HashSet::new());
+        let (lost, gained) = (Excess::of(&before, &after), Excess::of(&after, &before));
         changes.extend(
-            paths(&before, &after)
-                .iter()
-                .map(|path| Change::new(Bump::Major, format!("the {name} no longer has `{path}`"))),
+            lost.properties.iter().map(|path| Change::new(Bump::Major, format!("the {name} no longer has `{path}`"))),
         );
         changes.extend(
-            paths(&after, &before).iter().map(|path| Change::new(Bump::Minor, format!("the {name} now has `{path}`"))),
+            gained.properties.iter().map(|path| Change::new(Bump::Minor, format!("the {name} now has `{path}`"))),
         );
+        // Readers were proved to fit on the promise that undeclared properties are dropped.
+        if matches!(self, Self::Output) && gained.is_more_open {
+            changes.push(Change::new(Bump::Major, "the output can now have properties that it does not declare"));
+        }
         if changes.is_empty() {
             let reworded = || Change::new(Bump::Patch, format!("the {name} schema is worded differently"));
             changes.push(if before.is_equivalent(&after) { reworded() } else { Change::new(Bump::Minor, eased) });
@@ -182,40 +184,58 @@ impl Side {
     }
 }
 
-/// The paths of properties that `from` declares and `to` does not, in objects that both have.
-fn lost_properties(from: &Type, to: &Type, path: &str, seen: &mut HashSet<Value>) -> BTreeSet<String> {
-    let [(from_objects, from_items), (to_objects, to_items)] = [from, to].map(|of| {
-        let objects: Vec<Object> = of.variants().iter().filter_map(Variant::as_object).collect();
-        (
-            objects,
+/// What one type has and another does not, in objects that both have.
+#[derive(Default)]
+struct Excess {
+    properties: BTreeSet<String>,
+    is_more_open: bool,
+    seen: HashSet<Value>,
+}
+
+impl Excess {
+    fn of(from: &Type, to: &Type) -> Self {
+        let mut excess = Self::default();
+        excess.compare(from, vec![to.clone()], String::new());
+        excess
+    }
+
+    fn compare(&mut self, from: &Type, to: Vec<Type>, path: String) {
+        let identities = json!([from.identity(), to.iter().map(Type::identity).collect::<BTreeSet<_>>()]);
+        if to.is_empty() || path.len() > 1024 || !self.seen.insert(identities) {
+            return;
+        }
+        let items = |of: &Type| {
             of.variants()
                 .iter()
                 .filter_map(Variant::as_list)
-                .flat_map(|list| list.first.into_iter().chain([list.rest]))
-                .collect::<Vec<_>>(),
-        )
-    });
-    let mut below = |from: Vec<Type>, to: Vec<Type>, path: String| {
-        let identities = [&from, &to].map(|types| types.iter().map(Type::identity).collect::<BTreeSet<_>>());
-        if from.is_empty() || to.is_empty() || path.len() > 1024 || !seen.insert(json!(identities)) {
-            return BTreeSet::new();
-        }
-        lost_properties(&Type::union(from), &Type::union(to), &path, seen)
-    };
-    let mut lost = below(from_items, to_items, format!("{path}[]"));
-    let rests = |objects: &[Object]| objects.iter().filter_map(|object| object.rest.clone()).collect();
-    lost.extend(below(rests(&from_objects), rests(&to_objects), format!("{path}.*")));
-    let names: BTreeSet<_> =
-        from_objects.iter().flat_map(|object| object.fields.keys()).filter(|_| !to_objects.is_empty()).collect();
-    for name in names {
-        let field = |objects: &[Object]| {
-            objects.iter().filter_map(|object| Some(object.fields.get(name)?.of.clone())).collect::<Vec<_>>()
+                .flat_map(|it| it.first.into_iter().chain([it.rest]))
+                .collect::<Vec<_>>()
         };
-        let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-        match field(&to_objects) {
-            kept if kept.is_empty() => _ = lost.insert(path),
-            kept => lost.extend(below(field(&from_objects), kept, path)),
+        items(from)
+            .iter()
+            .for_each(|item| self.compare(item, to.iter().flat_map(items).collect(), format!("{path}[]")));
+        for object in from.variants().iter().filter_map(Variant::as_object) {
+            let mut others: Vec<_> = to.iter().flat_map(Type::variants).filter_map(Variant::as_object).collect();
+            // In a tagged union, a branch is held to the branch with its tag.
+            let is_union = others.len() > 1;
+            others.retain(|other| !is_union || !object.is_told_apart_from(other));
+            if !others.is_empty() {
+                self.compare_object(&object, &others, &path);
+            }
         }
     }
-    lost
+
+    fn compare_object(&mut self, object: &Object, others: &[Object], path: &str) {
+        if let Some(rest) = &object.rest {
+            self.is_more_open |= others.iter().all(|other| other.rest.is_none());
+            self.compare(rest, others.iter().filter_map(|other| other.rest.clone()).collect(), format!("{path}.*"));
+        }
+        for (name, field) in object.fields.iter() {
+            let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+            match others.iter().filter_map(|other| Some(other.fields.get(name)?.of.clone())).collect::<Vec<_>>() {
+                kept if kept.is_empty() => _ = self.properties.insert(path),
+                kept => self.compare(&field.of, kept, path),
+            }
+        }
+    }
 }

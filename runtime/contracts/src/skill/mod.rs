@@ -99,9 +99,17 @@ pub struct Example {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(untagged)]
 pub enum Context {
-    File { path: String, text: String },
+    File {
+        file: String,
+        text: String,
+    },
+    /// `with` holds expressions over the skill's input.
+    Call {
+        call: String,
+        with: Value,
+    },
 }
 
 impl Skill {

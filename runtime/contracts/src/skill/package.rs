@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::descriptor::required_capability;
 use super::{Context, Definition, Descriptor, Example, Skill};
 use crate::schema::Schemas;
 use crate::yaml::{Fields, Node, Read};
@@ -33,6 +34,7 @@ impl Package<'_> {
         let schemas = Schemas { files: self.files, folder };
         let [input, output] =
             ["input_schema", "output_schema"].map(|key| self.report.keep(schemas.read(written.get(key)?)));
+        input.iter().chain(&output).flat_map(Schema::lint).for_each(|found| self.report.add(found));
         let instructions = self.report.keep(self.instructions());
         let prompt = self.given("prompt").and_then(|node| self.report.keep(self.file(node)));
         let context = self.context();
@@ -96,8 +98,14 @@ impl Package<'_> {
     fn context(&self) -> IndexMap<String, Context> {
         let entries = self.given("context").and_then(|node| self.report.keep(node.map())).into_iter().flatten();
         let read = |fields: &mut Fields<'_>| {
-            fields.required("file", |node| {
-                Ok(Context::File { path: node.string()?, text: self.file(node)?.text().trim().into() })
+            let (kind, with) = (fields.one_of(&["file", "call"]), fields.get("with"));
+            self.report.keep(match (kind?, with) {
+                (("file", _), Some(with)) => Err(with.invalid("only a `call` takes `with`")),
+                (("file", node), None) => self
+                    .file(node)
+                    .and_then(|it| Ok(Context::File { file: node.string()?, text: it.text().trim().into() })),
+                ((_, node), with) => required_capability(node, &self.descriptor.terms.required_capabilities)
+                    .map(|call| Context::Call { call, with: with.map(Node::to_json).unwrap_or_default() }),
             })
         };
         entries

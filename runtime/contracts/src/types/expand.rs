@@ -175,7 +175,7 @@ fn share_fields(variants: &mut [Expanded]) {
     let objects: Vec<_> = variants.iter().filter_map(|(variant, _)| variant.as_object()).collect();
     for (variant, is_pruned) in variants {
         let (Variant::Object(object), true) = (variant, is_pruned) else { continue };
-        for other in objects.iter().filter(|other| !are_told_apart(object, other)).collect::<Vec<_>>() {
+        for other in objects.iter().filter(|other| !object.is_told_apart_from(other)).collect::<Vec<_>>() {
             for (name, field) in other.fields.iter() {
                 Arc::make_mut(&mut object.fields)
                     .entry(name.clone())
@@ -186,18 +186,20 @@ fn share_fields(variants: &mut [Expanded]) {
     }
 }
 
-/// Whether they have a tag with different values.
-fn are_told_apart(a: &Object, b: &Object) -> bool {
-    let tags = |field: &Field| {
-        let Origin { schema, pointers } = field.of.0.origin.as_ref()?;
-        pointers.iter().find_map(|pointer| listed(&schema.root().at(pointer)?).map(<[Value]>::to_vec))
-    };
-    a.fields.iter().any(|(name, field)| {
-        let both = b
-            .fields
-            .get(name)
-            .filter(|other| other.required || field.required)
-            .and_then(|other| tags(field).zip(tags(other)));
-        both.is_some_and(|(ours, theirs)| !ours.iter().any(|tag| theirs.contains(tag)))
-    })
+impl Object {
+    /// Whether they have a tag with different values.
+    pub(crate) fn is_told_apart_from(&self, other: &Self) -> bool {
+        let tags = |field: &Field| {
+            let Origin { schema, pointers } = field.of.0.origin.as_ref()?;
+            pointers.iter().find_map(|pointer| listed(&schema.root().at(pointer)?).map(<[Value]>::to_vec))
+        };
+        self.fields.iter().any(|(name, field)| {
+            let both = other
+                .fields
+                .get(name)
+                .filter(|other| other.required || field.required)
+                .and_then(|other| tags(field).zip(tags(other)));
+            both.is_some_and(|(ours, theirs)| !ours.iter().any(|tag| theirs.contains(tag)))
+        })
+    }
 }

@@ -20,8 +20,8 @@ pub(super) struct Loop {
 }
 
 impl Loop {
-    pub(super) fn is_stopped(&self) -> bool {
-        self.failure.is_some() && self.site.step().on_error == OnError::Fail
+    pub(super) fn fatal_failure(&self) -> Option<&Failure> {
+        self.failure.as_ref().filter(|_| self.site.step().options.on_error == OnError::Fail).map(|(_, failure)| failure)
     }
 }
 
@@ -56,10 +56,8 @@ impl Machine {
         Ok(())
     }
 
-    pub(super) fn item_settled(&mut self, site: &Site) {
-        let (Some(mut each), Some(item)) = (self.loops.remove(&site.frame.step_path(site.index)), site.item) else {
-            return;
-        };
+    pub(super) fn item_settled(&mut self, site: &Site, item: usize) {
+        let Some(mut each) = self.loops.remove(&site.frame.step_path(site.index)) else { return };
         each.running -= 1;
         if let Some(failure) = self.state.task(&site.path).and_then(|task| task.failure.as_ref())
             && each.failure.as_ref().is_none_or(|(earliest, _)| item < *earliest)
@@ -74,7 +72,7 @@ impl Machine {
             each.running += 1;
             self.agenda.push_back(Agendum::Enter(each.site.with_item(item)));
         }
-        match (each.running, each.is_stopped(), each.failure.clone()) {
+        match (each.running, each.fatal_failure().is_some(), each.failure.clone()) {
             (1.., ..) => _ = self.loops.insert(each.site.path.clone(), each),
             (0, true, Some((_, failure))) => self.fail(each.site, failure),
             (0, _, failure) => self.settle(each.site, Fact::LoopEnded { failure: failure.map(|(_, failure)| failure) }),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use stipule_plan::Plan;
 
-use super::site::{Frame, Site};
+use super::site::{Frame, Level, Site};
 use super::{Agendum, Machine};
 use crate::event::Fact;
 use crate::{Failure, FailureKind, Path};
@@ -22,17 +22,18 @@ pub(super) struct Graph {
 }
 
 impl Machine {
-    pub(super) fn enter_workflow(&mut self, plan: Arc<Plan>, path: Path, input: Value) {
+    pub(super) fn enter_workflow(&mut self, plan: Arc<Plan>, caller: Option<Site>, input: Value) {
         // Steps see only the input that is declared, which is what `check` has proved things about.
         let input =
             match plan.input_schema.as_ref().map_or_else(|| Ok(input.clone()), |schema| schema.admit(input.clone())) {
                 Ok(input) => input,
                 Err(violations) => {
-                    return self
-                        .leave_workflow(&path, Err(Failure::new(FailureKind::InvalidInput, violations.to_string())));
+                    let message = format!("the input does not fit the workflow `{}`: {violations}", plan.name);
+                    return self.leave_workflow(caller, Err(Failure::new(FailureKind::InvalidInput, message)));
                 }
             };
-        let frame = Arc::new(Frame { plan, path: path.clone(), input });
+        let path = caller.as_ref().map_or_else(Path::root, |caller| caller.path.clone());
+        let frame = Arc::new(Frame { plan, path: path.clone(), input, caller });
         let unmet: Vec<_> = frame.plan.steps.values().map(|step| step.needs.len()).collect();
         let ready = (0..unmet.len()).filter(|&step| unmet[step] == 0).collect();
         let failure =
@@ -56,11 +57,24 @@ impl Machine {
 
     /// Whether work that has not started yet must stay that way, since other work beside it has failed.
     pub(super) fn is_stopped(&self, site: &Site) -> bool {
-        let failed_beside = || match site.item {
-            Some(_) => self.loops.get(&site.frame.step_path(site.index)).is_some_and(|each| each.is_stopped()),
-            None => self.graphs.get(&site.frame.path).is_some_and(|graph| graph.failure.is_some()),
-        };
-        self.state.task(&site.path).is_none() && failed_beside()
+        self.state.task(&site.path).is_none() && self.failure_beside(site).is_some()
+    }
+
+    pub(super) fn failure_beside(&self, site: &Site) -> Option<&Failure> {
+        match site.level() {
+            Level::Step => self.graphs.get(&site.frame.path)?.failure.as_ref(),
+            Level::Item(_) => self.loops.get(&site.frame.step_path(site.index))?.fatal_failure(),
+            Level::Round(_) | Level::Choice => None,
+        }
+    }
+
+    /// By an approval upstream that was not given, or by its own `when`.
+    pub(super) fn is_skipped(&self, site: &Site) -> Result<bool, Failure> {
+        let is_shut =
+            |&gate: &usize| self.state.task(&site.frame.step_path(gate)).is_some_and(|task| task.failure.is_some());
+        let step = site.step();
+        Ok(step.gates.iter().any(is_shut)
+            || !step.options.when.as_ref().map_or(Ok(true), |when| when.holds(&site.scope(&self.state)))?)
     }
 
     fn advance_workflow(&mut self, path: &Path) {
@@ -70,7 +84,10 @@ impl Machine {
         if graph.running == 0
             && let Some(graph) = self.graphs.remove(path)
         {
-            self.leave_workflow(path, graph.failure.map_or_else(|| self.output(&graph.frame), Err));
+            self.leave_workflow(
+                graph.frame.caller.clone(),
+                graph.failure.map_or_else(|| self.output(&graph.frame), Err),
+            );
         }
     }
 
@@ -86,7 +103,14 @@ impl Machine {
         })
     }
 
-    fn leave_workflow(&mut self, path: &Path, result: Result<Value, Failure>) {
-        self.record(path, result.map_or_else(|failure| Fact::Failed { failure, tolerated: false }, Fact::Succeeded));
+    fn leave_workflow(&mut self, caller: Option<Site>, result: Result<Value, Failure>) {
+        match (caller, result) {
+            (Some(site), Ok(output)) => self.succeed(site, output),
+            (Some(site), Err(failure)) => self.fail_attempt(site, failure),
+            (None, result) => self.record(
+                &Path::root(),
+                result.map_or_else(|failure| Fact::Failed { failure, tolerated: false }, Fact::Succeeded),
+            ),
+        }
     }
 }

@@ -1,38 +1,78 @@
 //! The state machine of a run. It has no clock, no randomness and no I/O.
 //!
-//! Work is a tree: the workflow holds steps, and a step may hold items. Starting a run and resuming
-//! one are the same walk down that tree, in which work that the log shows as ended settles at once.
+//! Work is a tree: a workflow holds steps, a step may hold items, an item rounds, and any of them a child workflow.
+//! Starting a run and resuming one are the same walk down that tree, in which work that the log shows as ended
+//! settles at once.
 
 mod answer;
+mod attempt;
+mod budget;
+mod call;
 mod each;
 mod graph;
+mod rounds;
+mod route;
 mod site;
 mod skill;
+mod wait;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use serde_json::Value;
-use stipule_plan::{Action, ModelId, OnError, Plan};
+use stipule_plan::policy::{Contract, Port};
+use stipule_plan::{ModelId, OnError, Plan};
 
+use self::budget::Reservations;
 use self::each::Loop;
 use self::graph::Graph;
-use self::site::Site;
+use self::site::{Level, Site};
+use crate::capability::CallError;
 use crate::event::{Admission, Event, Fact};
-use crate::gateway::{GatewayError, Reply, Request};
-use crate::{Failure, Path, RUNTIME_VERSION, RunState, Timestamp};
+use crate::gateway::{Reply, Request};
+use crate::record::StepResult;
+use crate::{Failure, Path, RUNTIME_VERSION, RunState, Timestamp, store};
 
 /// Something that happened outside the machine.
 #[derive(Debug)]
 pub enum Signal {
-    Answered { path: Path, reply: Result<Reply, GatewayError>, cost: Option<f64> },
-    Cancel { by: String },
+    /// With its cost, if that is known.
+    Answered {
+        path: Path,
+        answer: Result<(Reply, Option<f64>), Failure>,
+    },
+    Called {
+        path: Path,
+        result: Result<Value, CallError>,
+    },
+    Woke {
+        path: Path,
+        at: Timestamp,
+    },
+    Asked(store::Request),
 }
 
 /// Something to be done outside the machine, once the events that come with it are durable.
 #[derive(Debug)]
 pub enum Effect {
-    Turn { path: Path, model: Arc<ModelId>, request: Request },
+    /// Each tool comes with the arguments that the model is not to see.
+    Turn {
+        path: Path,
+        model: Arc<ModelId>,
+        request: Request,
+        tools: Vec<(Arc<Contract>, Vec<String>)>,
+        deadline: Option<Timestamp>,
+    },
+    Call {
+        path: Path,
+        port: Port,
+        idempotency_key: Option<String>,
+        deadline: Option<Timestamp>,
+    },
+    Wake {
+        path: Path,
+        at: Timestamp,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -51,35 +91,52 @@ pub struct Machine {
     loops: HashMap<Path, Loop>,
     /// Work whose effect is under way.
     awaited: HashMap<Path, Site>,
+    /// Work that waits for a person.
+    waiting: HashMap<Path, Site>,
+    reservations: Reservations,
+    is_winding_down: bool,
 }
 
 enum Agendum {
     Enter(Site),
+    /// Go on with the attempt that is under way.
+    Proceed(Site),
     Settled(Site),
 }
 
 impl Machine {
-    pub fn start(plan: Arc<Plan>, admission: Admission, now: Timestamp) -> Self {
-        let fact = Fact::Admitted(Box::new(admission.clone()));
-        Self::open(plan, RunState::new(admission, now), fact, now)
+    /// `kept` are results that a fork takes over.
+    pub fn start(plan: Arc<Plan>, admission: Admission, kept: &[(&str, &StepResult)], now: Timestamp) -> Self {
+        let mut machine = Self::new(RunState::new(admission.clone(), now), now);
+        machine.record(&Path::root(), Fact::Admitted(Box::new(admission)));
+        for (name, StepResult { status, output, error }) in kept {
+            machine.record(
+                &Path::root().step(name),
+                Fact::Kept { status: *status, output: output.clone(), failure: error.clone() },
+            );
+        }
+        machine.enter_run(plan);
+        machine
     }
 
-    /// Goes on from a log. Effects that were under way when it ended are asked for again.
+    /// Goes on from a log. What was under way when it ended is asked for again, unless it may have written.
     pub fn resume(plan: Arc<Plan>, state: RunState, forced_model: Option<String>, now: Timestamp) -> Self {
-        Self::open(plan, state, Fact::Resumed { runtime_version: RUNTIME_VERSION.to_owned(), forced_model }, now)
-    }
-
-    fn open(plan: Arc<Plan>, state: RunState, first: Fact, now: Timestamp) -> Self {
-        let (graphs, loops, awaited) = Default::default();
-        let mut machine =
-            Self { state, now, decided: Transition::default(), agenda: VecDeque::new(), graphs, loops, awaited };
+        let mut machine = Self::new(state, now);
         if machine.state.can_go_on() {
-            machine.record(&Path::root(), first);
-            let input = machine.state.admission.input.clone();
-            machine.enter_workflow(plan, Path::root(), input);
-            machine.work_through_agenda();
+            machine.record(&Path::root(), Fact::Resumed { runtime_version: RUNTIME_VERSION.to_owned(), forced_model });
+            machine.enter_run(plan);
         }
         machine
+    }
+
+    pub(crate) fn new(state: RunState, now: Timestamp) -> Self {
+        let (decided, agenda, graphs, loops, awaited, waiting, reservations) = Default::default();
+        Self { state, now, decided, agenda, graphs, loops, awaited, waiting, reservations, is_winding_down: false }
+    }
+
+    fn enter_run(&mut self, plan: Arc<Plan>) {
+        self.enter_workflow(plan, None, self.state.admission.input.clone());
+        self.work_through_agenda();
     }
 
     pub fn decide(&mut self, signal: Signal, now: Timestamp) {
@@ -88,30 +145,49 @@ impl Machine {
         }
         self.now = now;
         match signal {
-            Signal::Answered { path, reply, cost } => {
+            Signal::Answered { path, answer } => {
                 if let Some(site) = self.awaited.remove(&path) {
-                    self.hear_answer(site, reply, cost);
+                    self.hear_model(site, answer);
                 }
             }
-            Signal::Cancel { by } => {
-                self.record(&Path::root(), Fact::Cancelled { by });
-                self.decided.effects.clear();
+            Signal::Called { path, result } => {
+                if let Some(site) = self.awaited.remove(&path) {
+                    self.hear_capability(site, result);
+                }
             }
+            Signal::Woke { path, at } => self.wake(&path, at),
+            Signal::Asked(store::Request::Answer { path, wait, response }) => self.hear_person(&path, wait, response),
+            Signal::Asked(store::Request::Cancel { by }) => self.cancel(by),
         }
         self.work_through_agenda();
     }
 
     /// What has been decided since the last call.
     pub fn take(&mut self) -> Transition {
+        self.pause_if_idle();
         std::mem::take(&mut self.decided)
+    }
+
+    /// From now on, results are recorded but nothing new is sent.
+    pub fn wind_down(&mut self) {
+        self.is_winding_down = true;
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.awaited.keys().any(|path| self.state.open_call(path).is_some_and(|call| call.may_have_written()))
     }
 
     pub fn state(&self) -> &RunState {
         &self.state
     }
 
-    pub fn into_state(self) -> RunState {
-        self.state
+    fn cancel(&mut self, by: String) {
+        for effect in std::mem::take(&mut self.decided.effects) {
+            if let Effect::Call { path, .. } = effect {
+                self.withdraw_call(&path);
+            }
+        }
+        self.record(&Path::root(), Fact::Cancelled { by });
     }
 
     fn work_through_agenda(&mut self) {
@@ -121,28 +197,29 @@ impl Machine {
                     self.agenda.push_front(Agendum::Settled(site))
                 }
                 Agendum::Enter(site) => self.enter(&site).unwrap_or_else(|failure| self.fail(site, failure)),
-                Agendum::Settled(site) if site.item.is_some() => self.item_settled(&site),
-                Agendum::Settled(site) => self.step_settled(&site),
+                Agendum::Proceed(site) => {
+                    self.proceed(&site).unwrap_or_else(|failure| self.fail_attempt(site, failure))
+                }
+                Agendum::Settled(site) => match site.level() {
+                    Level::Step => self.step_settled(&site),
+                    Level::Item(item) => self.item_settled(&site, item),
+                    Level::Round(round) => self.round_settled(&site, round),
+                    Level::Choice => self.choice_settled(&site),
+                },
             }
         }
     }
 
     fn enter(&mut self, site: &Site) -> Result<(), Failure> {
-        let step = site.step();
-        if site.item.is_none() {
-            if let (Some(when), None) = (&step.when, self.state.task(&site.path))
-                && !when.holds(&site.scope(&self.state))?
-            {
-                self.settle(site.clone(), Fact::Skipped);
-                return Ok(());
-            }
-            if let Some(each) = &step.for_each {
-                return self.enter_loop(site, each);
-            }
+        let options = &site.step().options;
+        if site.level() == Level::Step && self.is_skipped(site)? {
+            self.settle(site.clone(), Fact::Skipped);
+            return Ok(());
         }
-        match &step.action {
-            Action::Value(formula) => self.succeed(site.clone(), formula.evaluate(&site.scope(&self.state))?),
-            Action::Skill(call) => self.enter_skill(site, call)?,
+        match (site.level(), &options.for_each, &options.repeat) {
+            (Level::Step, Some(each), _) => self.enter_loop(site, each)?,
+            (Level::Step | Level::Item(_), _, Some(_)) => self.agenda.push_back(Agendum::Enter(site.with_round(1))),
+            _ => self.enter_attempt(site),
         }
         Ok(())
     }
@@ -157,6 +234,12 @@ impl Machine {
         self.decided.events.push(event);
     }
 
+    /// Asks for an effect, and sets the work aside until it is heard of.
+    fn await_effect(&mut self, site: &Site, effect: Effect) {
+        self.decided.effects.push(effect);
+        self.awaited.insert(site.path.clone(), site.clone());
+    }
+
     /// Records how a piece of work ended, and lets the work around it go on.
     fn settle(&mut self, site: Site, ending: Fact) {
         self.record(&site.path, ending);
@@ -169,8 +252,9 @@ impl Machine {
     }
 
     fn fail(&mut self, site: Site, failure: Failure) {
-        let ending =
-            Fact::Failed { failure: failure.at(&site.path), tolerated: site.step().on_error == OnError::Continue };
+        let tolerated =
+            site.step().options.on_error == OnError::Continue && matches!(site.level(), Level::Step | Level::Item(_));
+        let ending = Fact::Failed { failure: failure.at(&site.path), tolerated };
         self.settle(site, ending);
     }
 }

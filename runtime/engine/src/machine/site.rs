@@ -7,21 +7,38 @@ use serde_json::{Value, json};
 use stipule_plan::expression::{Scope, StepPart};
 use stipule_plan::{Plan, Step};
 
-use crate::{Path, RunState};
+use crate::{Path, RunState, Timestamp};
 
 /// One use of a workflow.
 pub(super) struct Frame {
     pub plan: Arc<Plan>,
     pub path: Path,
     pub input: Value,
+    /// The step that runs it, unless it is the run's own.
+    pub caller: Option<Site>,
 }
 
 #[derive(Clone)]
 pub(super) struct Site {
     pub frame: Arc<Frame>,
     pub index: usize,
-    pub item: Option<usize>,
     pub path: Path,
+    /// When the attempt under way runs out of time.
+    pub deadline: Option<Timestamp>,
+    item: Option<usize>,
+    round: Option<u32>,
+    is_choice: bool,
+}
+
+/// The innermost of a step's layers that a site is at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Level {
+    Step,
+    Item(usize),
+    /// From 1.
+    Round(u32),
+    /// A route's choice of a skill.
+    Choice,
 }
 
 impl Frame {
@@ -30,11 +47,19 @@ impl Frame {
     }
 
     pub(super) fn site(self: &Arc<Self>, index: usize) -> Site {
-        Site { frame: Arc::clone(self), index, item: None, path: self.step_path(index) }
+        Site {
+            frame: Arc::clone(self),
+            index,
+            path: self.step_path(index),
+            deadline: None,
+            item: None,
+            round: None,
+            is_choice: false,
+        }
     }
 
     pub(super) fn scope<'a>(&'a self, state: &'a RunState) -> View<'a> {
-        View { frame: self, state, item: None }
+        View { frame: self, state, item: None, previous: None }
     }
 }
 
@@ -43,15 +68,49 @@ impl Site {
         &self.frame.plan.steps[self.index]
     }
 
+    pub(super) fn level(&self) -> Level {
+        self.is_choice
+            .then_some(Level::Choice)
+            .or(self.round.map(Level::Round))
+            .or(self.item.map(Level::Item))
+            .unwrap_or(Level::Step)
+    }
+
     pub(super) fn with_item(&self, item: usize) -> Self {
         Self { item: Some(item), path: self.path.item(item), ..self.clone() }
     }
 
+    pub(super) fn with_round(&self, round: u32) -> Self {
+        Self { round: Some(round), path: self.path.round(round), ..self.clone() }
+    }
+
+    pub(super) fn choice(&self) -> Self {
+        Self { is_choice: true, path: self.path.step("choice"), ..self.clone() }
+    }
+
+    /// The work that this is directly a part of: an outer layer of its step, or the step that runs its workflow.
+    pub(super) fn outer(&self) -> Option<Self> {
+        let peeled = Self { path: self.path.parent()?, is_choice: false, ..self.clone() };
+        match self.level() {
+            Level::Choice => Some(peeled),
+            Level::Round(_) => Some(Self { round: None, ..peeled }),
+            Level::Item(_) => Some(Self { item: None, ..peeled }),
+            Level::Step => self.frame.caller.clone(),
+        }
+    }
+
+    /// This step, and each that runs the workflow around the one before.
+    pub(super) fn callers(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |site| site.frame.caller.as_ref())
+    }
+
     pub(super) fn scope<'a>(&'a self, state: &'a RunState) -> View<'a> {
-        let item = self
-            .item
-            .and_then(|index| Some((state.items(&self.frame.step_path(self.index))?.get(index)?, index.into())));
-        View { item, ..self.frame.scope(state) }
+        let step = || self.frame.step_path(self.index);
+        let item = self.item.and_then(|index| Some((state.items(&step())?.get(index)?, index.into())));
+        let previous = self
+            .round
+            .and_then(|round| state.task(&self.item.map_or_else(step, |item| step().item(item)).round(round - 1)));
+        View { item, previous: previous.map(|task| &task.output), ..self.frame.scope(state) }
     }
 }
 
@@ -60,6 +119,7 @@ pub(super) struct View<'a> {
     state: &'a RunState,
     /// `item` and `index`.
     item: Option<(&'a Value, Value)>,
+    previous: Option<&'a Value>,
 }
 
 impl Scope for View<'_> {
@@ -68,6 +128,7 @@ impl Scope for View<'_> {
             "input" => Some(&self.frame.input),
             "item" => self.item.as_ref().map(|(item, _)| *item),
             "index" => self.item.as_ref().map(|(_, index)| index),
+            "previous" => self.previous,
             _ => None,
         }
     }
@@ -77,7 +138,9 @@ impl Scope for View<'_> {
         Some(match part {
             StepPart::Output => Cow::Borrowed(&task.output),
             StepPart::Status => Cow::Owned(task.status.name().into()),
-            StepPart::Error => Cow::Owned(json!(task.failure)),
+            StepPart::Error => Cow::Owned(json!(
+                task.failure.as_ref().map(|it| json!({"kind": it.kind, "message": it.message, "step": it.step}))
+            )),
         })
     }
 }

@@ -1,73 +1,149 @@
-//! A skill's conversation with a model: ask, judge the answer, and ask again if it can be repaired.
+//! A skill's conversation with a model: gather its context, ask, make the calls that it wants, and judge its answer.
 
 use std::sync::Arc;
 
-use stipule_contracts::json;
+use serde_json::{Value, json};
+use stipule_contracts::{json, suggest};
+use stipule_plan::expression::With;
 use stipule_plan::{Action, SkillCall};
 
-use super::site::Site;
-use super::{Effect, Machine, answer};
-use crate::event::{Fact, SkillStart};
-use crate::gateway::{Finish, GatewayError, Reply, Request};
-use crate::record::opening;
+use super::site::{Level, Site};
+use super::{Agendum, Effect, Machine, answer};
+use crate::event::{Fact, Purpose};
+use crate::gateway::{Finish, GatewayError, Reply, Request, Role, ToolCall};
 use crate::{Failure, FailureKind};
 
 impl Machine {
-    pub(super) fn enter_skill(&mut self, site: &Site, call: &SkillCall) -> Result<(), Failure> {
-        if self.state.conversation(&site.path).is_none() {
-            let prepared = &call.resolved.prepared;
-            let input = call.with.evaluate(&site.scope(&self.state))?;
-            let rendered = prepared.skill.definition.input_schema.validate(&input).map_err(|violations| {
-                Failure::new(
-                    FailureKind::InvalidInput,
-                    format!("the input does not fit `{}`: {violations}", prepared.skill),
-                )
-            });
-            let rendered = rendered.and_then(|()| Ok(prepared.render(&input)?));
-            let upstream = site.step().upstream.iter().map(|&step| site.frame.step_path(step)).collect();
-            let start = SkillStart {
-                skill: call.reference.to_string(),
-                input,
-                rendered: rendered.clone().ok().flatten(),
-                upstream,
-            };
-            self.record(&site.path, Fact::SkillStarted(Box::new(start)));
-            rendered?;
+    pub(super) fn converse(&mut self, site: &Site, call: &SkillCall) -> Result<(), Failure> {
+        let (prepared, schema) = (&call.resolved.prepared, &call.resolved.prepared.skill.definition.input_schema);
+        let invalid = |violations| {
+            Failure::new(
+                FailureKind::InvalidInput,
+                format!("the input does not fit `{}`: {violations}", prepared.skill),
+            )
+        };
+        while self.finish_call(site, call)? {
+            let Some(activity) = self.state.activity(&site.path) else { break };
+            if activity.messages.is_empty() {
+                schema.validate(&activity.start.input).map_err(invalid)?;
+            }
+            if let Some((name, entry)) =
+                prepared.context_calls.iter().find(|(name, _)| !activity.gathered.contains_key(*name))
+            {
+                let args = entry.with.evaluate(&With(
+                    &Value::Null,
+                    "input",
+                    &schema.admit(activity.start.input.clone()).map_err(invalid)?,
+                ))?;
+                self.propose(site, &call.grants[&entry.capability], args, Purpose::Context(name.clone()))?;
+            } else if let Some(requested) = activity.requested.front().cloned() {
+                self.propose_tool(site, call, requested)?;
+            } else {
+                if activity.prompt.is_none()
+                    && let Some(prompt) = prepared.render(&activity.start.input, &activity.gathered)?
+                {
+                    self.record(&site.path, Fact::Prompted(prompt));
+                }
+                return self.ask(site, call);
+            }
         }
-        self.ask(site, call)
+        Ok(())
+    }
+
+    /// Says whether no call is open any more. A tool's failure goes back to the model; any other fails the step.
+    fn finish_call(&mut self, site: &Site, call: &SkillCall) -> Result<bool, Failure> {
+        let Some(latest) = self.state.activity(&site.path).and_then(|activity| activity.own_calls().last()) else {
+            return Ok(true);
+        };
+        let (is_tool, grant) = (matches!(latest.purpose, Purpose::Tool(_)), call.grants.get(&latest.capability));
+        match self.advance_call(site, grant)? {
+            // A person has failed a call in doubt, and the model is not to try it again.
+            Some(Err(failure)) if !is_tool || (failure.by_decision && failure.kind != FailureKind::Rejected) => {
+                Err(failure)
+            }
+            ended => Ok(ended.is_some()),
+        }
+    }
+
+    fn propose_tool(
+        &mut self,
+        site: &Site,
+        call: &SkillCall,
+        ToolCall { id, name, arguments }: ToolCall,
+    ) -> Result<(), Failure> {
+        let parsed = if arguments.trim().is_empty() { Ok(json!({})) } else { json::parse(&arguments) };
+        let Some(grant) = call.tools().find(|grant| grant.contract.tool_name() == name) else {
+            let known = suggest::advice(&name, call.tools().map(|grant| grant.contract.tool_name()))
+                .unwrap_or_else(|| "there are none".to_owned());
+            let failure = Failure::new(FailureKind::Denied, format!("this skill has no tool `{name}`; {known}"));
+            self.refuse(site, &name, parsed.unwrap_or(arguments.into()), Purpose::Tool(id), failure);
+            return Ok(());
+        };
+        let why = match parsed {
+            Ok(args @ Value::Object(_)) => return self.propose(site, grant, args, Purpose::Tool(id)),
+            Ok(other) => format!("they are {}", json::kind(&other)),
+            Err(error) => error.to_string(),
+        };
+        let failure = Failure::new(FailureKind::InvalidInput, format!("the arguments are not a JSON object: {why}"));
+        self.refuse(site, &grant.contract.name, arguments.into(), Purpose::Tool(id), failure);
+        Ok(())
     }
 
     fn ask(&mut self, site: &Site, call: &SkillCall) -> Result<(), Failure> {
-        let (prepared, Some(conversation)) = (&call.resolved.prepared, self.state.conversation(&site.path)) else {
+        self.check_turns(site, call)?;
+        self.check_time(site)?;
+        if self.is_winding_down || !self.reserve_turn(site)? {
+            return Ok(());
+        }
+        let (briefing, Some(activity)) = (&call.resolved.prepared.briefing, self.state.activity(&site.path)) else {
             return Ok(());
         };
-        if conversation.turns >= call.max_turns {
+        let request = Request {
+            system: briefing.system.clone(),
+            messages: activity.conversation(briefing),
+            schema: self.answer_schema(site, call),
+            tools: Vec::new(),
+            is_repair: activity.messages.last().is_some_and(|message| message.role == Role::User),
+        };
+        let pinned = |name| site.step().pinned(name).into_iter().map(str::to_owned).collect();
+        let tools = call.tools().map(|grant| (Arc::clone(&grant.contract), pinned(&grant.contract.name))).collect();
+        self.record(&site.path, Fact::TurnRequested(Arc::clone(&call.model)));
+        self.await_effect(
+            site,
+            Effect::Turn {
+                path: site.path.clone(),
+                model: Arc::clone(&call.model),
+                request,
+                tools,
+                deadline: site.deadline,
+            },
+        );
+        Ok(())
+    }
+
+    fn check_turns(&self, site: &Site, call: &SkillCall) -> Result<(), Failure> {
+        if self.state.activity(&site.path).is_some_and(|activity| activity.attempt.turns >= call.max_turns) {
             return Err(Failure::new(
                 FailureKind::Limit,
                 format!("there is no valid answer after {} turns (`max_turns`)", call.max_turns),
             ));
         }
-        let request = Request {
-            system: prepared.briefing.system.clone(),
-            messages: [opening(&prepared.briefing, &conversation.start), conversation.messages.clone()].concat(),
-            schema: prepared.skill.definition.output_schema.clone(),
-        };
-        self.record(&site.path, Fact::TurnRequested(Arc::clone(&call.model)));
-        self.decided.effects.push(Effect::Turn { path: site.path.clone(), model: Arc::clone(&call.model), request });
-        self.awaited.insert(site.path.clone(), site.clone());
         Ok(())
     }
 
-    pub(super) fn hear_answer(&mut self, site: Site, reply: Result<Reply, GatewayError>, cost: Option<f64>) {
-        let Action::Skill(call) = &site.step().action else { return };
-        if let Err(failure) = reply.map_err(Failure::from).and_then(|reply| self.judge(&site, call, reply, cost)) {
-            self.fail(site, failure);
+    pub(super) fn hear_model(&mut self, site: Site, answer: Result<(Reply, Option<f64>), Failure>) {
+        self.release_turn(&site);
+        let Some(call) = self.skill_at(&site) else { return };
+        if let Err(failure) = answer.and_then(|(reply, cost)| self.judge(&site, call, reply, cost)) {
+            self.fail_attempt(site, failure);
         }
     }
 
     fn judge(&mut self, site: &Site, call: &SkillCall, reply: Reply, cost: Option<f64>) -> Result<(), Failure> {
         let verdict = match reply.finish {
-            Finish::Complete => Ok(answer::read(&reply.text, &call.resolved.prepared.skill.definition.output_schema)),
+            Finish::Complete => {
+                Ok(reply.tool_calls.is_empty().then(|| answer::read(&reply.text, &self.answer_schema(site, call))))
+            }
             Finish::CutOff => Err(Failure::new(
                 FailureKind::Truncated,
                 "the answer was cut off at the token limit; raise the model's `max_tokens`, or ask for less",
@@ -78,14 +154,22 @@ impl Machine {
             )),
         };
         self.record(&site.path, Fact::TurnAnswered { reply, cost });
-        let repairs = self.state.conversation(&site.path).map_or(0, |conversation| conversation.repairs);
+        let repairs = self.state.activity(&site.path).map_or(0, |activity| activity.attempt.repairs);
         match verdict? {
-            Ok(output) => self.succeed(site.clone(), output),
-            Err(faults) if repairs < call.repairs => {
-                self.record(&site.path, Fact::RepairAsked(answer::repair_request(&faults)));
-                self.ask(site, call)?;
+            Some(Ok(output)) => {
+                let is_routed = matches!(site.step().action, Action::Route(_)) && site.level() != Level::Choice;
+                self.succeed(
+                    site.clone(),
+                    if is_routed { json!({"skill": call.reference.id, "result": output}) } else { output },
+                );
+                return Ok(());
             }
-            Err(faults) => {
+            // No call is made whose result the model would have no turn to read.
+            None => self.check_turns(site, call)?,
+            Some(Err(faults)) if repairs < call.repairs => {
+                self.record(&site.path, Fact::RepairAsked(answer::repair_request(&faults)))
+            }
+            Some(Err(faults)) => {
                 let after = match repairs {
                     0 => String::new(),
                     1 => " after 1 repair".to_owned(),
@@ -97,6 +181,7 @@ impl Machine {
                 ));
             }
         }
+        self.agenda.push_back(Agendum::Proceed(site.clone()));
         Ok(())
     }
 }

@@ -7,9 +7,10 @@ use serde_json::Value;
 use stipule_contracts::{Digest, SkillId, Version};
 use stipule_plan::{Arm, Briefing, ContextSource, ModelId};
 
-use crate::event::{Admission, Event, Fact, SkillStart};
+use crate::event::{Admission, Doer, Event, Fact, Purpose, Response, Start};
 use crate::gateway::{Message, Role};
-use crate::{Failure, Path, RunId, Status, Timestamp, Usage};
+use crate::state::Activity;
+use crate::{Call, Failure, Path, RunId, Status, Timestamp, Usage};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Decision {
@@ -24,12 +25,15 @@ pub struct Decision {
     pub model: Option<ModelUsed>,
     pub runtime_version: String,
     pub principal: String,
+    pub user: String,
     pub input: Value,
     pub output: Value,
     pub error: Option<Failure>,
     pub cached: bool,
     pub context: Vec<ContextSource>,
-    pub calls: Vec<Value>,
+    pub calls: Vec<Call>,
+    /// What people answered when it waited.
+    pub responses: Vec<Response>,
     /// The whole conversation, with the model's replies as they came.
     pub messages: Vec<Message>,
     pub repairs: u32,
@@ -52,114 +56,126 @@ pub struct ModelUsed {
     pub answered: Option<String>,
 }
 
-/// The worked examples and the first question.
-pub(crate) fn opening(briefing: &Briefing, start: &SkillStart) -> Vec<Message> {
-    let examples = briefing
-        .examples
-        .iter()
-        .flat_map(|(question, answer)| [Role::User.says(question), Role::Assistant.says(answer)]);
-    examples.chain([Role::User.says(briefing.question(&start.input, start.rendered.as_deref()))]).collect()
-}
-
 impl Decision {
     /// A run's decisions, oldest first. A step that was tried again has one for each attempt.
     pub fn all(
-        run: &RunId,
         admission: &Admission,
         events: &[Event],
         briefings: &HashMap<Digest, Briefing>,
         standing: Status,
     ) -> Vec<Self> {
-        let (mut decisions, mut open) = (Vec::<Self>::new(), HashMap::new());
+        let mut fold =
+            Fold { admission, briefings, decisions: Vec::new(), activities: HashMap::new(), open: HashMap::new() };
         let mut runtime_version = &admission.runtime_version;
-        for event in events {
-            match &event.fact {
+        for event @ Event { at, path, fact } in events {
+            match (fact, fold.activities.get_mut(path)) {
+                (Fact::Started(start), None) => _ = fold.activities.insert(path, Activity::new((**start).clone())),
+                (_, activity) => activity.into_iter().for_each(|activity| activity.apply(fact)),
+            }
+            match fact {
                 Fact::Resumed { runtime_version: newer, .. } => runtime_version = newer,
-                Fact::Cancelled { .. } => {
-                    open.drain().for_each(|(_, index): (_, usize)| decisions[index].end(Status::Cancelled, event.at))
-                }
-                Fact::SkillStarted(start) => {
-                    open.insert(&event.path, decisions.len());
-                    let mut decision = Self::begin(run, event, admission, runtime_version, standing);
-                    decision.brief(start, admission, briefings);
-                    decisions.push(decision);
-                }
-                _ => {
-                    if let Some(&index) = open.get(&event.path) {
-                        decisions[index].apply(event);
-                        if decisions[index].status.has_ended() {
-                            open.remove(&event.path);
-                        }
-                    }
-                }
+                Fact::Cancelled { .. } => fold.close_all(Status::Cancelled, Some(*at)),
+                Fact::Started(start) if start.doer != Doer::Workflow => fold.begin(event, start, runtime_version),
+                _ => fold.apply(event),
             }
         }
-        decisions
+        fold.close_all(Status::Running.given(standing), None);
+        fold.decisions
     }
+}
 
-    fn begin(run: &RunId, event: &Event, admission: &Admission, runtime_version: &str, standing: Status) -> Self {
-        Self {
-            run: run.clone(),
+struct Fold<'a> {
+    admission: &'a Admission,
+    briefings: &'a HashMap<Digest, Briefing>,
+    decisions: Vec<Decision>,
+    activities: HashMap<&'a Path, Activity>,
+    /// The index of each decision that has not ended, and its skill's briefing.
+    open: HashMap<&'a Path, (usize, Option<&'a Briefing>)>,
+}
+
+impl<'a> Fold<'a> {
+    fn begin(&mut self, event: &'a Event, start: &Start, runtime_version: &str) {
+        let pin = self
+            .admission
+            .skills
+            .iter()
+            .find(|pin| matches!(&start.doer, Doer::Skill(reference) if *reference == pin.reference));
+        self.open.insert(&event.path, (self.decisions.len(), pin.and_then(|pin| self.briefings.get(&pin.briefing))));
+        self.decisions.push(Decision {
+            run: self.admission.id.clone(),
             step: event.path.clone(),
-            status: Status::Running.given(standing),
+            status: Status::Running,
             started_at: event.at,
             ended_at: None,
-            skill: None,
-            arm: None,
+            skill: pin.map(|pin| SkillUsed {
+                id: pin.id.clone(),
+                version: pin.version.clone(),
+                digest: pin.digest.clone(),
+            }),
+            arm: pin.map(|pin| pin.arm),
             model: None,
             runtime_version: runtime_version.to_owned(),
-            principal: admission.principal.clone(),
-            input: Value::Null,
+            principal: self.admission.principal.name().to_owned(),
+            user: self.admission.principal.user.clone(),
+            input: start.input.clone(),
             output: Value::Null,
             error: None,
             cached: false,
             context: Vec::new(),
             calls: Vec::new(),
+            responses: Vec::new(),
             messages: Vec::new(),
             repairs: 0,
-            upstream: Vec::new(),
+            upstream: start.upstream.clone(),
             usage: Usage::default(),
-        }
+        });
     }
 
-    fn brief(&mut self, start: &SkillStart, admission: &Admission, briefings: &HashMap<Digest, Briefing>) {
-        (self.input, self.upstream) = (start.input.clone(), start.upstream.clone());
-        let Some(pin) = admission.skills.iter().find(|pin| pin.reference == start.skill) else { return };
-        self.skill = Some(SkillUsed { id: pin.id.clone(), version: pin.version.clone(), digest: pin.digest.clone() });
-        self.arm = Some(pin.arm);
-        let Some(briefing) = briefings.get(&pin.briefing) else { return };
-        self.context = briefing.context.clone();
-        self.messages = [vec![Role::System.says(&briefing.system)], opening(briefing, start)].concat();
-    }
-
-    fn apply(&mut self, Event { at, fact, .. }: &Event) {
-        self.usage.count(fact);
+    fn apply(&mut self, Event { at, path, fact }: &Event) {
+        let Some(decision) = self.open.get(path).map(|(index, _)| &mut self.decisions[*index]) else { return };
+        decision.usage.count(fact);
         match fact {
-            Fact::TurnRequested(model) => self.model = Some(ModelUsed { asked: (**model).clone(), answered: None }),
+            Fact::TurnRequested(model) => decision.model = Some(ModelUsed { asked: (**model).clone(), answered: None }),
             Fact::TurnAnswered { reply, .. } => {
-                self.model.iter_mut().for_each(|model| model.answered.clone_from(&reply.model));
-                self.messages.push(Role::Assistant.says(&reply.text));
+                decision.model.iter_mut().for_each(|model| model.answered.clone_from(&reply.model))
             }
-            Fact::RepairAsked(request) => {
-                self.repairs += 1;
-                self.messages.push(Role::User.says(request));
+            Fact::WaitOpened(_) => decision.status = Status::Waiting,
+            Fact::WaitAnswered(response) => {
+                decision.status = Status::Running;
+                decision.responses.push((**response).clone());
             }
             Fact::Succeeded(output) => {
-                self.output = output.clone();
-                self.end(Status::Succeeded, *at);
+                decision.output = output.clone();
+                self.close(path, Status::Succeeded, Some(*at));
+                self.activities.remove(path);
             }
-            Fact::Failed { failure, .. } => {
-                self.error = Some(failure.clone());
-                self.end(Status::Failed, *at);
+            Fact::Failed { failure, .. } | Fact::RetryScheduled { failure, .. } => {
+                decision.error = Some(failure.clone());
+                self.close(path, Status::Failed, Some(*at));
             }
             _ => {}
         }
     }
 
-    fn end(&mut self, status: Status, at: Timestamp) {
-        (self.status, self.ended_at) = (status, Some(at));
-        if self.model.is_none() {
-            self.messages.clear();
+    fn close_all(&mut self, status: Status, at: Option<Timestamp>) {
+        self.open.keys().copied().collect::<Vec<_>>().into_iter().for_each(|path| self.close(path, status, at));
+    }
+
+    fn close(&mut self, path: &Path, status: Status, at: Option<Timestamp>) {
+        let Some(((index, briefing), activity)) = self.open.remove(path).zip(self.activities.get(path)) else { return };
+        let decision = &mut self.decisions[index];
+        if at.is_some() || decision.status != Status::Waiting {
+            (decision.status, decision.ended_at) = (status, at);
+        }
+        (decision.calls, decision.repairs) = (activity.own_calls().to_vec(), activity.attempt.repairs);
+        let Some(briefing) = briefing else { return };
+        let gathered = activity.gathered.iter().filter_map(|(name, value)| {
+            let call = activity.calls.iter().find(|call| call.purpose == Purpose::Context(name.clone()))?;
+            Some(ContextSource { name: name.clone(), source: call.capability.clone(), digest: Digest::of(value) })
+        });
+        decision.context = briefing.context.iter().cloned().chain(gathered).collect();
+        if decision.model.is_some() {
+            decision.messages = [vec![Role::System.says(&briefing.system)], activity.conversation(briefing)].concat();
         }
     }
 }

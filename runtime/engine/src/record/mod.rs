@@ -3,6 +3,5 @@
 mod decision;
 mod run;
 
-pub(crate) use self::decision::opening;
 pub use self::decision::{Decision, ModelUsed, SkillUsed};
 pub use self::run::{Run, StepResult};

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 use stipule_contracts::Digest;
 
-use crate::{Failure, Path, RunId, RunState, Status, Timestamp, Usage};
+use crate::{Failure, Path, RunId, RunState, Status, Timestamp, Usage, Wait};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Run {
@@ -14,6 +14,8 @@ pub struct Run {
     pub workflow_digest: Digest,
     pub parent: Option<RunId>,
     pub principal: String,
+    /// The system's user, who may have claimed to be another principal.
+    pub user: String,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub status: Status,
@@ -21,7 +23,7 @@ pub struct Run {
     pub output: Value,
     pub error: Option<Failure>,
     pub steps: IndexMap<String, StepResult>,
-    pub waiting: Vec<Value>,
+    pub waiting: Vec<Wait>,
     pub usage: Usage,
 }
 
@@ -34,22 +36,26 @@ pub struct StepResult {
 
 impl Run {
     /// `standing` is what the store says of the run, which counts for work that the log leaves open.
-    pub fn of(id: RunId, state: &RunState, standing: Status) -> Self {
+    pub fn of(state: &RunState, standing: Status) -> Self {
+        let waiting: Vec<_> = state.waits().cloned().collect();
         let result = |path: &Path| match state.task(path) {
-            Some(task) => StepResult {
-                status: task.status.given(standing),
-                output: task.output.clone(),
-                error: task.failure.clone(),
-            },
+            Some(task) => {
+                let is_waiting = task.status == Status::Running
+                    && !path.is_root()
+                    && waiting.iter().any(|wait| wait.step.top() == path.as_str());
+                let status = if is_waiting { Status::Waiting } else { task.status.given(standing) };
+                StepResult { status, output: task.output.clone(), error: task.failure.clone() }
+            }
             None => StepResult { status: Status::Pending, output: Value::Null, error: None },
         };
         let (admission, StepResult { status, output, error }) = (&state.admission, result(&Path::root()));
         Self {
-            id,
+            id: admission.id.clone(),
             workflow: admission.workflow.clone(),
             workflow_digest: admission.workflow_digest.clone(),
-            parent: None,
-            principal: admission.principal.clone(),
+            parent: admission.parent.clone(),
+            principal: admission.principal.name().to_owned(),
+            user: admission.principal.user.clone(),
             started_at: state.started_at,
             ended_at: state.ended_at,
             status,
@@ -57,8 +63,8 @@ impl Run {
             output,
             error,
             steps: admission.steps.iter().map(|name| (name.clone(), result(&Path::root().step(name)))).collect(),
-            waiting: Vec::new(),
-            usage: state.usage,
+            waiting,
+            usage: state.usage(&Path::root()),
         }
     }
 }

@@ -26,11 +26,16 @@ const SETTLED_BY_PARTS: &[&str] = &[
     "type",
 ];
 
+/// As one of [`Reader::supplied`], it stands for every property.
+pub(super) const EVERYTHING: &str = "*";
+
 /// The reading side of an edge.
 pub(crate) struct Reader<'a> {
     pub schema: &'a Schema,
     /// As a message names it: "the input of `a@1.0.0`".
     pub name: String,
+    /// Required properties that need not be given here.
+    pub supplied: &'a [&'a str],
     pub names: &'a Names<'a>,
     pub report: &'a Report,
 }
@@ -71,7 +76,9 @@ impl Reader<'_> {
             let is_plain = |keyword: &String| SETTLED_BY_PARTS.contains(&keyword.as_str()) || keyword == "anyOf";
             place.schema.as_object().into_iter().flatten().all(|(keyword, _)| is_plain(keyword))
         };
-        if is_sound.is_some() && !matches!(&readings[..], [together] if together.iter().all(is_settled)) {
+        let is_partial = path.is_empty() && !self.supplied.is_empty();
+        if is_sound.is_some() && !is_partial && !matches!(&readings[..], [together] if together.iter().all(is_settled))
+        {
             self.check_whole(typed, places, path);
         }
     }
@@ -101,6 +108,9 @@ impl Reader<'_> {
                 );
             }
         }
+        missing.retain(|name| {
+            !path.is_empty() || !self.supplied.iter().any(|supplied| [name, &EVERYTHING].contains(&supplied))
+        });
         for name in missing {
             let error = Diagnostic::error(
                 Code::MissingProperty,

@@ -3,12 +3,11 @@
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::{List, Type};
 
-use crate::OnError;
 use crate::expression::StepType;
-use crate::workflow::WrittenStep;
+use crate::{OnError, Options};
 
 /// `result` is the type of one run of the step's action, and `items` what it loops over.
-pub(super) fn of<'a>(step: &'a WrittenStep, result: Type, items: Option<&List>) -> StepType<'a> {
+pub(super) fn of<'a>(step: &'a Options, result: Type, items: Option<&List>, gates: Vec<&'a str>) -> StepType<'a> {
     let is_invalid = result.is_invalid();
     let gathered = |each: Type| items.map_or(each.clone(), |items| Type::list(List::of(each, items.length())));
     let ending = |status: &str, output, error| {
@@ -20,7 +19,7 @@ pub(super) fn of<'a>(step: &'a WrittenStep, result: Type, items: Option<&List>) 
     let endings = [
         Some(ending("succeeded", if is_invalid { result } else { gathered(result) }, Type::null())),
         (step.on_error == OnError::Continue).then(|| ending("failed", gathered(after_failure), failure)),
-        step.when.as_ref().map(|_| ending("skipped", Type::null(), Type::null())),
+        (step.when.is_some() || !gates.is_empty()).then(|| ending("skipped", Type::null(), Type::null())),
     ];
-    StepType { endings: Type::union(endings.into_iter().flatten()), when: step.when.as_ref() }
+    StepType { endings: Type::union(endings.into_iter().flatten()), when: step.when.as_ref(), gates }
 }

@@ -64,7 +64,7 @@ impl Graph {
 
     /// For each step that makes a decision, the nearest such steps whose results reach it.
     pub(super) fn upstream(&self, workflow: &Workflow) -> Vec<Vec<usize>> {
-        let only_computes = |step: usize| matches!(workflow.steps[step].task, Some(Task::Value(_)));
+        let only_computes = |step: usize| matches!(workflow.steps[step].task, Some(Task::Value));
         let nearest = |step: usize| {
             let (mut seen, mut pending) = (BTreeSet::new(), Vec::from_iter(self.reads[step].iter().copied()));
             while let Some(read) = pending.pop() {

@@ -1,32 +1,39 @@
 //! From a workflow to a plan, or to every reason why not.
 
+mod actions;
+mod approvals;
 mod edge;
 mod endings;
+mod flow;
 mod graph;
+mod route;
 mod settings;
+mod skills;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-use stipule_contracts::{Code, Diagnostic, Digest, Report, Schema, SkillRef, Span};
-
 use stipule_contracts::types::Type;
+use stipule_contracts::{Code, Diagnostic, Digest, Report, Schema, SkillId, SkillRef, Span};
 
+use self::approvals::Approvals;
 use self::edge::Reader;
 use self::graph::Graph;
 pub use self::settings::{ModelOptions, Settings};
-use crate::expression::{Formula, Names};
-use crate::workflow::{Task, WrittenStep};
-use crate::{Action, Plan, Resolved, SkillCall, Step, Workflow};
+use crate::expression::{Formula, Names, StepType};
+use crate::workflow::WrittenStep;
+use crate::{Plan, Resolved, Step, Uses, Workflow};
 
-const DEFAULT_MAX_TURNS: u32 = 16;
-const DEFAULT_REPAIRS: u32 = 2;
-
-/// Where skills come from: a project's folders, or what a run stored.
+/// Where skills and workflows come from: a project's folders, or what a run stored.
 pub trait Library {
     /// Gives nothing only after it has reported why.
     fn skill(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Resolved>;
+
+    fn skill_ids(&self) -> Vec<SkillId>;
+
+    /// Gives nothing only after it has reported why.
+    fn workflow(&self, name: &str, mention: &Span, report: &Report) -> Option<Workflow>;
 }
 
 /// Reads a workflow with `read` and checks it. There is a plan only if neither reported an error.
@@ -37,59 +44,86 @@ pub fn check(
     report: &Report,
 ) -> Option<Arc<Plan>> {
     report.if_clean(|| {
-        Checker { workflow: &read()?, library, settings, report, skills: IndexMap::new() }.plan().map(Arc::new)
+        let surroundings = Surroundings { library, settings, report, children: RefCell::default() };
+        let plan = surroundings.plan(&read()?, &[])?;
+        flow::check(&plan, report);
+        Some(plan)
     })
+}
+
+/// What a workflow and its children are checked against.
+struct Surroundings<'a> {
+    library: &'a dyn Library,
+    settings: &'a Settings,
+    report: &'a Report,
+    children: RefCell<HashMap<ChildKey, Option<Arc<Plan>>>>,
+}
+
+/// A child workflow's name, and which of policy's rules its callers bring into play.
+type ChildKey = (String, Vec<bool>);
+
+impl Surroundings<'_> {
+    fn plan(&self, workflow: &Workflow, callers: &[String]) -> Option<Arc<Plan>> {
+        let chain = [callers, std::slice::from_ref(&workflow.name)].concat();
+        let uses = Uses { steps: workflow.steps.len(), ..Uses::default() };
+        Checker {
+            workflow,
+            chain,
+            around: self,
+            settings: self.settings,
+            report: self.report,
+            uses,
+            models: Vec::new(),
+        }
+        .plan()
+        .map(Arc::new)
+    }
 }
 
 struct Checker<'a> {
     workflow: &'a Workflow,
-    library: &'a dyn Library,
+    /// The workflows that call this one, and then itself.
+    chain: Vec<String>,
+    around: &'a Surroundings<'a>,
     settings: &'a Settings,
     report: &'a Report,
-    skills: IndexMap<SkillRef, Resolved>,
+    uses: Uses,
+    /// The models of the step being checked.
+    models: Vec<String>,
 }
 
-impl Checker<'_> {
+impl<'a> Checker<'a> {
     fn plan(mut self) -> Option<Plan> {
         let workflow = self.workflow;
         let graph = Graph::of(workflow, self.report);
         let input = workflow.input_schema.as_ref().map_or_else(|| unschemed_input(workflow), Type::written_by);
-        let (mut endings, mut actions) = (HashMap::new(), Vec::from_iter(workflow.steps.iter().map(|_| None)));
-        for (index, (name, step)) in
+        let (mut endings, mut approvals) = (HashMap::new(), Approvals::new(workflow));
+        let (mut steps, mut dependents, mut upstream) = (Vec::new(), graph.dependents(), graph.upstream(workflow));
+        for (index, (name, written)) in
             graph.order.iter().filter_map(|&index| Some((index, workflow.steps.get_index(index)?)))
         {
-            let mut names = Names::of_steps(&endings).with("input", input.clone());
-            if let Some(when) = &step.when {
-                when.type_of(&names, self.report);
-                names = names.when(when);
-            }
-            let items = step.for_each.as_ref().map(|each| each.list.as_list(&names, self.report));
-            if let Some(items) = &items {
-                names = names.with("item", items.item()).with("index", Type::position_in(items));
-            }
-            let (action, result) = self.action(step, &names).unzip();
-            actions[index] = action.map(|action| (action, items.as_ref().map_or(Some(1), |items| items.length().1)));
-            endings.insert(name.as_str(), endings::of(step, result.unwrap_or_else(Type::invalid), items.as_ref()));
+            let gates = approvals.enter(index, &graph);
+            let names =
+                gates.iter().fold(Names::of_steps(&endings).with("input", input.clone()), |names, (_, gate)| {
+                    names.not_failed(gate)
+                });
+            let (step, ending) = self.step(written, names, &approvals, index, gates);
+            approvals.leave(index, step.as_ref());
+            let (needs, dependents, upstream) = (
+                graph.needs(index).collect(),
+                std::mem::take(&mut dependents[index]),
+                std::mem::take(&mut upstream[index]),
+            );
+            steps.push((index, name.clone(), step.map(|step| Step { needs, dependents, upstream, ..step })));
+            endings.insert(name.as_str(), ending);
         }
-        self.output(&Names::of_steps(&endings).with("input", input));
-        let edges = graph.dependents().into_iter().zip(graph.upstream(workflow));
-        let mut steps = IndexMap::new();
-        for (((name, written), action), (dependents, upstream)) in workflow.steps.iter().zip(actions).zip(edges) {
-            let WrittenStep { when, for_each, on_error, .. } = written;
-            let needs = graph.needs(steps.len()).collect();
-            let (action, most_runs) = action?;
-            let step = Step {
-                action,
-                needs,
-                dependents,
-                upstream,
-                when: when.clone(),
-                for_each: for_each.clone(),
-                most_runs,
-                on_error: *on_error,
-            };
-            steps.insert(name.clone(), step);
-        }
+        let result = self.output(&Names::of_steps(&endings).with("input", input));
+        self.check_prices(
+            workflow.budget,
+            self.uses.models.iter(),
+            workflow.written.entry("budget").map(|entry| &entry.key),
+        );
+        steps.sort_by_key(|(index, ..)| *index);
         let source = workflow.self_contained();
         Some(Plan {
             name: workflow.name.clone(),
@@ -98,99 +132,98 @@ impl Checker<'_> {
             source: Arc::new(source),
             input_schema: workflow.input_schema.clone(),
             output_schema: workflow.output_schema.clone(),
-            steps,
+            budget: workflow.budget,
+            steps: steps.into_iter().map(|(_, name, step)| Some((name, step?))).collect::<Option<_>>()?,
             order: graph.order,
             output: workflow.output.clone(),
-            skills: self.skills,
+            result,
+            uses: self.uses,
         })
     }
 
-    fn output(&self, names: &Names<'_>) {
+    /// A step without its edges, and how it can end.
+    fn step(
+        &mut self,
+        written: &'a WrittenStep,
+        mut names: Names<'_>,
+        approvals: &Approvals<'_>,
+        index: usize,
+        gates: Vec<(usize, &'a str)>,
+    ) -> (Option<Step>, StepType<'a>) {
+        let options = &written.options;
+        if let Some(when) = &options.when {
+            when.type_of(&names, self.report);
+            names = names.when(when);
+        }
+        let items = options.for_each.as_ref().map(|each| each.list.as_list(&names, self.report));
+        if let Some(items) = &items {
+            names = names.with("item", items.item()).with("index", Type::position_in(items));
+        }
+        let (action, result) = self.action(written, &names).unzip();
+        let result = result.unwrap_or_else(Type::invalid);
+        if let Some(repeat) = &options.repeat {
+            repeat
+                .until
+                .type_of(&actions::with_previous(written, &names, &result).with("output", result.clone()), self.report);
+        }
+        let models = std::mem::take(&mut self.models);
+        self.check_prices(options.budget, models.iter(), Some(&written.span));
+        self.uses.models.extend(models);
+        let step = action.map(|action| Step {
+            span: written.span.clone(),
+            action,
+            input: written.input.clone(),
+            scope: written.scope.clone(),
+            options: options.clone(),
+            needs: Vec::new(),
+            dependents: Vec::new(),
+            upstream: Vec::new(),
+            gates: gates.iter().map(|(gate, _)| *gate).collect(),
+            follows_approval: approvals.precede(index, &names),
+            most_items: items.as_ref().map_or(Some(1), |items| items.length().1),
+        });
+        (step, endings::of(options, result, items.as_ref(), gates.into_iter().map(|(_, name)| name).collect()))
+    }
+
+    fn output(&self, names: &Names<'_>) -> Type {
         let Workflow { output, output_schema, written, .. } = self.workflow;
-        match (
-            output,
-            written
-                .entry("output_schema")
-                .filter(|_| output_schema.as_ref().is_some_and(|it| it.validate(&().into()).is_err())),
-        ) {
-            (Some(output), _) => {
-                _ = self.edge(
-                    output,
-                    output_schema.as_ref().map(|schema| (schema, "the workflow's `output_schema`".to_owned())),
-                    names,
-                )
-            }
-            (None, Some(promise)) => self.report.add(Diagnostic::error(
+        let reader = output_schema.as_ref().map(|schema| (schema, "the workflow's `output_schema`".to_owned()));
+        let given = output.as_ref().map(|output| self.edge(output, reader, &[], names));
+        let refuses_null = output_schema.as_ref().is_some_and(|schema| schema.validate(&().into()).is_err());
+        if let (None, true, Some(promise)) = (&given, refuses_null, written.entry("output_schema")) {
+            self.report.add(Diagnostic::error(
                 Code::MissingKey,
                 "the workflow has an `output_schema`, but no `output`",
                 &promise.key,
-            )),
-            (None, None) => {}
+            ));
         }
+        output_schema.as_ref().map(Type::written_by).or(given).unwrap_or_else(Type::null)
     }
 
-    /// Types a formula, and holds it to the schema of its reader, if it has one.
-    fn edge(&self, formula: &Formula, reader: Option<(&Schema, String)>, names: &Names<'_>) -> Type {
+    /// Types a formula, and holds it to the schema of its reader, if it has one. `supplied` properties come from elsewhere.
+    fn edge(&self, formula: &Formula, reader: Option<(&Schema, String)>, supplied: &[&str], names: &Names<'_>) -> Type {
         let typed = formula.typed(names, self.report);
         if let Some((schema, name)) = reader {
-            Reader { schema, name, names, report: self.report }.check(&typed);
+            Reader { schema, name, supplied, names, report: self.report }.check(&typed);
         }
         typed.of
     }
 
-    /// What a step does, and the type of its result.
-    fn action(&mut self, step: &WrittenStep, names: &Names<'_>) -> Option<(Action, Type)> {
-        match step.task.as_ref()? {
-            Task::Value(value) => Some((Action::Value(value.clone()), self.edge(value, None, names))),
-            Task::Skill { reference, with, options } => {
-                let resolved = reference.as_ref().and_then(|(reference, mention)| self.resolve(reference, mention));
-                let skill = resolved.as_ref().map(|resolved| &resolved.prepared.skill);
-                self.edge(
-                    with,
-                    skill.map(|skill| (&skill.definition.input_schema, format!("the input of `{skill}`"))),
-                    names,
-                );
-                let (reference, _) = reference.as_ref()?;
-                let options = self.settings.options(&reference.id, options);
-                let (model, named_at) =
-                    options.model.as_ref().map_or(("default", &step.span), |(name, span)| (name, span));
-                // An unknown model has been reported, and must not hide mistakes in the steps that read this one.
-                let model = self.report.keep(self.settings.model(model, named_at)).unwrap_or_default();
-                let result = resolved.as_ref()?.prepared.output.clone();
-                let (repairs, max_turns) =
-                    (options.repairs.unwrap_or(DEFAULT_REPAIRS), options.max_turns.unwrap_or(DEFAULT_MAX_TURNS));
-                let call = SkillCall {
-                    reference: reference.clone(),
-                    resolved: resolved?,
-                    with: with.clone(),
-                    model,
-                    repairs,
-                    max_turns,
-                };
-                Some((Action::Skill(call), result))
-            }
-        }
-    }
-
-    fn resolve(&mut self, reference: &SkillRef, mention: &Span) -> Option<Resolved> {
-        let resolved = self.library.skill(reference, mention, self.report)?;
-        let skill = &resolved.prepared.skill;
-        for name in skill
-            .definition
-            .terms
-            .required_capabilities
-            .iter()
-            .filter(|name| !self.settings.capabilities.contains_key(*name))
-        {
-            let message = format!("`{skill}` requires the capability `{name}`, which `stipule.yaml` does not bind");
-            self.report.add(
-                Diagnostic::error(Code::UnknownCapability, message, mention)
-                    .related(skill.place("required_capabilities"), "required here")
-                    .suggest(name, self.settings.capabilities.keys()),
+    fn check_prices<'m>(
+        &self,
+        budget: Option<crate::Budget>,
+        models: impl Iterator<Item = &'m String>,
+        place: Option<&Span>,
+    ) {
+        let Some(place) = place.filter(|_| budget.is_some_and(|budget| budget.usd.is_some())) else { return };
+        for model in models.filter(|model| self.settings.unpriced.contains(*model)) {
+            let error = Diagnostic::error(
+                Code::MissingKey,
+                format!("a `usd` budget cannot be kept, since the model `{model}` has no `price`"),
+                place,
             );
+            self.report.add(error.help("give it `price: {input, output}`, in US dollars for a million tokens"));
         }
-        self.skills.insert(reference.clone(), resolved.clone());
-        Some(resolved)
     }
 }
 

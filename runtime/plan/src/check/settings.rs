@@ -17,6 +17,11 @@ pub struct Settings {
     pub skills: Vec<(Pattern, ModelOptions)>,
     pub capabilities: IndexMap<String, Arc<Contract>>,
     pub policy: Vec<Arc<Rule>>,
+    /// `{"vars": …}`, as policy's conditions see it.
+    pub vars: Arc<serde_json::Value>,
+    /// The names of the models that have no price, and of those that cannot call tools.
+    pub unpriced: Vec<String>,
+    pub without_tools: Vec<String>,
 }
 
 /// How a skill is run. A step may say, and so may the project.

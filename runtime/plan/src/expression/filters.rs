@@ -145,7 +145,9 @@ impl Filter {
             return Err(EvalError::Type(format!("`sum` takes a list of numbers, not {}", json::brief(subject))));
         }
         let convert = |value: &Value, kinds| match integer(value) {
-            Some(whole) if kinds == INTEGER => minijinja::Value::from(whole),
+            Some(whole) if kinds == INTEGER || (self.name == "format" && whole.abs() < 1 << 53) => {
+                minijinja::Value::from(whole)
+            }
             _ => minijinja::Value::from(Serde(value)),
         };
         let (mut values, mut by_name) = (vec![convert(subject, self.subject)], Vec::new());

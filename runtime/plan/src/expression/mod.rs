@@ -80,6 +80,50 @@ impl Expression {
         Evaluator::new(&self.source.text).eval(&self.root, scope).map(|value: Cow<'_, Value>| is_true(&value))
     }
 
+    /// Evaluates it part by part, so that each value can be escaped for the place that it goes to.
+    pub fn pieces(&self, scope: &dyn Scope) -> Result<Vec<Piece>, EvalError> {
+        let evaluator = Evaluator::new(&self.source.text);
+        let parts =
+            if let Kind::Text(parts) = &self.root.kind { parts.as_slice() } else { std::slice::from_ref(&self.root) };
+        let piece =
+            |part| Ok(Piece { value: evaluator.own(evaluator.eval(part, scope)?)?, has_args: mentions(part, "args") });
+        parts.iter().map(piece).collect()
+    }
+
+    pub fn mentions(&self, name: &str) -> bool {
+        mentions(&self.root, name)
+    }
+
+    /// Each `ROOT.NAME`, and whether it has no `default`. It is an error to use `root` in any other way.
+    pub fn members(&self, root: &str) -> Read<Vec<(String, bool)>> {
+        fn gather(
+            expr: &Expr,
+            root: &str,
+            is_needed: bool,
+            found: &mut Vec<(String, bool)>,
+        ) -> Result<(), std::ops::Range<usize>> {
+            match &expr.kind {
+                Kind::Name(name) if name == root => Err(expr.range.clone()),
+                Kind::Index(subject, key) if matches!(&subject.kind, Kind::Name(name) if name == root) => {
+                    found.push((key.as_str().ok_or(expr.range.clone())?.to_owned(), is_needed));
+                    Ok(())
+                }
+                Kind::Default(value, fallback) => {
+                    gather(value, root, false, found).and_then(|()| gather(fallback, root, is_needed, found))
+                }
+                _ => expr.children().into_iter().try_for_each(|child| gather(child, root, true, found)),
+            }
+        }
+        let mut found = Vec::new();
+        gather(&self.root, root, true, &mut found).map(|()| found).map_err(|range| {
+            Diagnostic::error(
+                Code::InvalidExpression,
+                format!("`{root}` must be followed by a name"),
+                &self.source.locate(range),
+            )
+        })
+    }
+
     /// Each mention of `steps.NAME`.
     pub fn step_reads(&self) -> Vec<(&str, StepPart, Span)> {
         let mut reads = Vec::new();
@@ -95,6 +139,19 @@ impl Expression {
     pub fn unknown_names(&self, known: &[&str]) -> Vec<Diagnostic> {
         unknown_names(&self.root, &self.source, known)
     }
+}
+
+/// A part of a text.
+pub struct Piece {
+    pub value: Value,
+    /// Whether it comes from a call's arguments, and not from the project's own files.
+    pub has_args: bool,
+}
+
+fn mentions(root: &Expr, wanted: &str) -> bool {
+    let mut is_found = false;
+    root.visit(&mut |expr| is_found |= matches!(&expr.kind, Kind::Name(name) if name == wanted));
+    is_found
 }
 
 fn unknown_names(root: &Expr, source: &Excerpt, known: &[&str]) -> Vec<Diagnostic> {
@@ -119,7 +176,8 @@ fn unknown_name(name: &str, span: &Span, known: &[&str]) -> Diagnostic {
         "item" | "index" if known.contains(&"steps") => {
             error.help("`item` and `index` exist in the `with` or `value` of a step with `for_each`; to leave items out, filter the list with `selectattr`")
         }
-        _ => error.suggest(name, known),
+        "previous" | "output" if known.contains(&"steps") => error.help("under `repeat`, a step sees `previous`, and its `until` also `output`"),
+ _ => error.suggest(name, known),
     }
 }
 

@@ -22,7 +22,7 @@ pub(super) fn embedded(source: &Excerpt) -> Read<Expr> {
         if open == 0 && matches!(&text[end..], "" | "\n") {
             return Ok(expr);
         }
-        parts.extend([literal(done..open), expr]);
+        parts.extend([literal(done..open), expr.in_text()]);
         done = end;
     }
     if parts.is_empty() {

@@ -80,7 +80,7 @@ impl Lowering<'_> {
                     range: self.range(raw.span()),
                 }));
             }
-            ast::Stmt::EmitExpr(emit) => return lower(&emit.expr).map(Statement::Write),
+            ast::Stmt::EmitExpr(emit) => return lower(&emit.expr).map(|expr| Statement::Write(expr.in_text())),
             ast::Stmt::Set(assignment) => return set(&assignment.target, &assignment.expr),
             ast::Stmt::WithBlock(block) => {
                 let assignments: Vec<_> =

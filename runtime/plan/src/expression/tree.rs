@@ -149,6 +149,16 @@ impl Expr {
         self.children().into_iter().for_each(|child| child.visit(visitor));
     }
 
+    /// As a part of text, where an `if` without an `else` gives nothing rather than null.
+    pub(crate) fn in_text(mut self) -> Self {
+        if let Kind::If { otherwise, .. } = &mut self.kind
+            && otherwise.range.is_empty()
+        {
+            otherwise.kind = Kind::Literal("".into());
+        }
+        self
+    }
+
     pub(crate) fn as_str(&self) -> Option<&str> {
         match &self.kind {
             Kind::Literal(value) => value.as_str(),

@@ -1,5 +1,6 @@
 //! A workflow as its file gives it, before names are resolved.
 
+mod options;
 mod step;
 
 use indexmap::IndexMap;
@@ -8,8 +9,9 @@ use stipule_contracts::schema::Schemas;
 use stipule_contracts::yaml::{Fields, Node};
 use stipule_contracts::{Report, Schema};
 
-pub use self::step::{ForEach, OnError};
-pub(crate) use self::step::{Task, WrittenStep};
+pub use self::options::{Budget, ForEach, OnError, Options, Repeat, Retry};
+pub use self::step::Scope;
+pub(crate) use self::step::{Task, WrittenStep, pinned};
 use crate::expression::Formula;
 
 /// Whatever could be read of a workflow. Its mistakes are in the report that it was read with.
@@ -19,6 +21,7 @@ pub struct Workflow {
     pub description: Option<String>,
     pub(crate) input_schema: Option<Schema>,
     pub(crate) output_schema: Option<Schema>,
+    pub(crate) budget: Option<Budget>,
     pub(crate) steps: IndexMap<String, WrittenStep>,
     pub(crate) output: Option<Formula>,
     pub(crate) written: Node,
@@ -38,6 +41,7 @@ impl Workflow {
                 description: fields.optional("description", Node::string),
                 input_schema: fields.optional("input_schema", |node| schemas.read(node)),
                 output_schema: fields.optional("output_schema", |node| schemas.read(node)),
+                budget: Budget::read(fields),
                 output: fields.get("output").map(|node| Formula::read(node, report)),
                 steps: steps?
                     .iter()
@@ -47,6 +51,12 @@ impl Workflow {
             })
         };
         let workflow = Fields::read(&written, "a workflow", report, read)?;
+        workflow
+            .input_schema
+            .iter()
+            .chain(&workflow.output_schema)
+            .flat_map(Schema::lint)
+            .for_each(|found| report.add(found));
         Some(Self { written, ..workflow })
     }
 

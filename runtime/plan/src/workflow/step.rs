@@ -1,12 +1,15 @@
 //! Reading one step.
 
+use indexmap::IndexMap;
 use stipule_contracts::yaml::{Entry, Fields, Node};
-use stipule_contracts::{Code, Diagnostic, Report, SkillRef, Span};
+use stipule_contracts::{Code, Diagnostic, Report, Risk, SkillRef, Span};
 
+use super::options::{Options, Retry};
 use crate::ModelOptions;
 use crate::expression::{Expression, Form, Formula};
+use crate::policy::{Approval, Pattern};
 
-const DEFAULT_CONCURRENCY: u32 = 8;
+const KINDS: &[&str] = &["skill", "call", "value", "approval", "workflow", "route"];
 
 #[derive(Debug)]
 pub(crate) struct WrittenStep {
@@ -14,30 +17,26 @@ pub(crate) struct WrittenStep {
     pub span: Span,
     /// Absent if it could not be read.
     pub task: Option<Task>,
+    /// Its `with`, its value, or its approval's text.
+    pub input: Formula,
+    pub scope: Scope,
     pub needs: Vec<(String, Span)>,
-    pub when: Option<Expression>,
-    pub for_each: Option<ForEach>,
-    pub on_error: OnError,
+    pub model: ModelOptions,
+    pub options: Options,
 }
 
 #[derive(Debug)]
 pub(crate) enum Task {
-    Skill { reference: Option<(SkillRef, Span)>, with: Formula, options: ModelOptions },
-    Value(Formula),
+    Skill(SkillRef, Span),
+    Call(String, Span),
+    Value,
+    Approval(Approval),
+    Workflow(String, Span),
+    Route { among: Pattern, max_risk: Risk },
 }
 
-#[derive(Clone, Debug)]
-pub struct ForEach {
-    pub list: Formula,
-    pub concurrency: usize,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum OnError {
-    #[default]
-    Fail,
-    Continue,
-}
+/// For each capability, with the place of its name, a map of the arguments that are pinned.
+pub type Scope = IndexMap<String, (Span, Formula)>;
 
 impl WrittenStep {
     pub(super) fn read(name: &str, entry: &Entry, report: &Report) -> Self {
@@ -48,67 +47,88 @@ impl WrittenStep {
                 "use letters, digits and `_`, starting with a letter, so that expressions can read `steps.NAME`",
             ));
         }
+        let (scope, needs, model, options) = Default::default();
         let mut step = Self {
             span: entry.key.clone(),
             task: None,
-            needs: Vec::new(),
-            when: None,
-            for_each: None,
-            on_error: OnError::Fail,
+            input: Formula::empty(&entry.key),
+            scope,
+            needs,
+            model,
+            options,
         };
         Fields::read(&entry.value, "a step", report, |fields| {
-            step.task = task(fields, &entry.key);
+            let kind = fields.one_of(KINDS);
             step.needs = fields
                 .optional("needs", |list| list.each(|node| Ok((node.string()?, node.span.clone()))))
                 .unwrap_or_default();
-            step.when = fields.optional("when", |node| Expression::bare(node.excerpt()?));
-            step.for_each = for_each(fields);
-            let choices = [("fail", OnError::Fail), ("continue", OnError::Continue)];
-            step.on_error = fields.optional("on_error", |node| node.word("`on_error`", &choices)).unwrap_or_default();
+            step.options = Options::read(fields);
+            step.read_for_kind(kind.map(|(kind, _)| kind), fields);
+            step.task = kind.and_then(|(kind, node)| step.task(kind, node, fields));
             Some(())
         });
         step
     }
 
-    /// The formulas that are evaluated for each item.
-    pub(crate) fn body(&self) -> Vec<&Formula> {
-        match &self.task {
-            Some(Task::Skill { with, .. } | Task::Value(with)) => vec![with],
-            None => Vec::new(),
+    /// Reads the keys that only some kinds take. If the kind is not known, any of them may be meant.
+    fn read_for_kind(&mut self, kind: Option<&str>, fields: &mut Fields<'_>) {
+        let (report, is_among) = (fields.report(), |kinds: &[&str]| kind.is_none_or(|kind| kinds.contains(&kind)));
+        if is_among(&["skill", "route", "call", "workflow"]) {
+            fields.get("with").into_iter().for_each(|node| self.input = Formula::read(node, report));
+            self.options.retry = fields.get("retry").and_then(|node| Retry::read(node, report));
+        }
+        if is_among(&["skill", "route", "call", "workflow", "approval"]) {
+            self.options.timeout = fields.optional("timeout", Node::duration);
+        }
+        if is_among(&["skill", "route", "call"]) {
+            self.scope = fields.named("scope", |_, pins| {
+                report.keep(pins.value.map()).map(|_| (pins.key.clone(), Formula::read(&pins.value, report)))
+            });
+        }
+        if is_among(&["skill", "route"]) {
+            self.model = ModelOptions::read(fields);
         }
     }
 
+    fn task(&mut self, kind: &str, node: &Node, fields: &mut Fields<'_>) -> Option<Task> {
+        let (report, span) = (fields.report(), node.span.clone());
+        if matches!(kind, "value" | "approval") {
+            self.input = Formula::read(node, report);
+        }
+        Some(match kind {
+            "skill" => Task::Skill(
+                report.keep(node.text().and_then(|text| text.parse().map_err(|why| node.invalid(why))))?,
+                span,
+            ),
+            "call" => Task::Call(report.keep(node.string())?, span),
+            "workflow" => Task::Workflow(report.keep(node.string())?, span),
+            "approval" => {
+                let approvers = Approval::read_approvers(fields);
+                report.keep(node.text()).map(|_| Task::Approval(Approval { approvers }))?
+            }
+            "route" => Fields::read(node, "`route`", report, |fields| {
+                let max_risk = fields.optional("max_risk", Risk::read).unwrap_or_default();
+                Some(Task::Route { among: fields.required("among", Pattern::read)?, max_risk })
+            })?,
+            _ => Task::Value,
+        })
+    }
+
     pub(crate) fn expressions(&self) -> impl Iterator<Item = &Expression> {
-        let formulas = self.for_each.iter().map(|each| &each.list).chain(self.body());
-        self.when.iter().chain(formulas.flat_map(Formula::expressions))
+        let Options { when, for_each, repeat, .. } = &self.options;
+        let formulas = for_each
+            .iter()
+            .map(|each| &each.list)
+            .chain([&self.input])
+            .chain(self.scope.values().map(|(_, pins)| pins));
+        when.iter().chain(repeat.iter().map(|repeat| &repeat.until)).chain(formulas.flat_map(Formula::expressions))
     }
 }
 
-fn task(fields: &mut Fields<'_>, name: &Span) -> Option<Task> {
-    let report = fields.report();
-    let kind = fields.one_of(&["skill", "value"]);
-    if let Some(("value", node)) = kind {
-        return Some(Task::Value(Formula::read(node, report)));
+/// The names of the arguments of a capability that a scope pins.
+pub(crate) fn pinned<'a>(scope: &'a Scope, capability: &str) -> Vec<&'a str> {
+    match scope.get(capability) {
+        Some((_, Formula { form: Form::Map(pins), .. })) => pins.keys().map(String::as_str).collect(),
+        _ => Vec::new(),
     }
-    let with = fields.get("with").map_or_else(|| Formula::empty(name), |node| Formula::read(node, report));
-    let options = ModelOptions::read(fields);
-    let (_, node) = kind?;
-    let reference = report.keep(node.text().and_then(|text| text.parse().map_err(|why| node.invalid(why))));
-    Some(Task::Skill { reference: reference.map(|reference| (reference, node.span.clone())), with, options })
-}
-
-fn for_each(fields: &mut Fields<'_>) -> Option<ForEach> {
-    let concurrency = fields.optional("concurrency", Node::positive);
-    let Some(list) = fields.get("for_each") else {
-        let stray = fields.node().entry("concurrency")?;
-        fields.report().add(Diagnostic::error(Code::InvalidValue, "`concurrency` needs a `for_each`", &stray.key));
-        return None;
-    };
-    let list = if list.list().is_ok() || list.text().is_ok_and(|text| text.contains("${{")) {
-        Formula::read(list, fields.report())
-    } else {
-        fields.report().add(list.expected("a list").help("an expression is written `${{ input.items }}`"));
-        Formula { form: Form::Invalid, span: list.span.clone() }
-    };
-    Some(ForEach { list, concurrency: concurrency.unwrap_or(DEFAULT_CONCURRENCY) as usize })
 }

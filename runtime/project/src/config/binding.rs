@@ -1,47 +1,152 @@
-//! Checking how a capability is reached.
+//! Reading a capability: what it promises, and how it is reached.
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
-use stipule_contracts::Report;
-use stipule_contracts::yaml::{Fields, Node};
-use stipule_plan::expression::Formula;
+use stipule_capabilities::{FileAction, Files, HttpRequest, McpTransport, Program};
+use stipule_contracts::schema::Schemas;
+use stipule_contracts::skill::dotted_name;
+use stipule_contracts::yaml::{Entry, Fields, Node, Read};
+use stipule_contracts::{Code, Diagnostic, Report, Schema};
+use stipule_plan::expression::{Expression, Formula};
+use stipule_plan::policy::Contract;
 
-pub(super) fn read(fields: &mut Fields<'_>, servers: &IndexMap<String, ()>) -> Option<()> {
-    let report = fields.report();
-    for key in ["idempotency_key", "env"] {
-        fields.get(key).inspect(|node| formula(node, report));
+use super::variables::{Variables, expressions};
+
+pub(crate) struct CapabilityConfig {
+    pub contract: Arc<Contract>,
+    /// Absent if it could not be read.
+    pub binding: Option<Binding>,
+    pub timeout: Option<Duration>,
+    pub written: Node,
+}
+
+pub(crate) enum Binding {
+    Http(Box<HttpRequest>),
+    Command(Program),
+    Files(Files),
+    Mcp { server: String, tool: String },
+}
+
+pub(crate) struct ServerConfig {
+    pub transport: Option<McpTransport>,
+    pub written: Node,
+}
+
+/// What a binding is read against.
+pub(super) struct Bindings<'a> {
+    pub schemas: Schemas<'a>,
+    pub variables: &'a Variables,
+    pub report: &'a Report,
+}
+
+impl Bindings<'_> {
+    pub(super) fn capability(
+        &self,
+        name: &str,
+        entry: &Entry,
+        servers: &IndexMap<String, ServerConfig>,
+    ) -> Option<CapabilityConfig> {
+        self.report.keep(dotted_name(name).map_err(|why| Diagnostic::error(Code::InvalidValue, why, &entry.key)));
+        Fields::read(&entry.value, "a capability", self.report, |fields| {
+            let mut contract = Contract::read(name, &entry.key, fields, self.schemas);
+            let timeout = fields.optional("timeout", |node| self.variables.fill(node)?.duration());
+            let binding = self.binding(fields, &contract, servers);
+            if let Some(Binding::Files(Files { action, .. })) = &binding {
+                let [input, output] = action.schemas().map(|schema| Schema::new(schema).ok());
+                (contract.input_schema, contract.output_schema) =
+                    (contract.input_schema.or(input), contract.output_schema.or(output));
+            }
+            let bound = ["http", "command", "env"].iter().filter_map(|key| entry.value.get(key)).flat_map(expressions);
+            bound.for_each(|expression| contract.check_names(&expression, &["secrets", "vars"], self.report));
+            Some(CapabilityConfig { contract: Arc::new(contract), binding, timeout, written: entry.value.clone() })
+        })
     }
-    match fields.one_of(&["http", "command", "files", "mcp"])? {
-        ("http", node) => Fields::read(node, "an `http` binding", report, |fields| {
-            fields.optional("method", Node::text);
-            let parts = [fields.require("url"), fields.get("headers"), fields.get("query"), fields.get("body")];
-            parts.into_iter().flatten().for_each(|node| formula(node, report));
-            Some(())
-        }),
-        ("files", node) => Fields::read(node, "a `files` binding", report, |fields| {
-            fields.required("root", Node::text);
-            fields.required("action", |node| node.word("action", &[("read", ()), ("list", ()), ("write", ())]))
-        }),
-        ("mcp", node) => Fields::read(node, "an `mcp` binding", report, |fields| {
-            fields.required("tool", Node::text);
-            fields.required("server", |node| {
-                node.word("MCP server", &servers.keys().map(|name| (name.as_str(), ())).collect::<Vec<_>>())
+
+    pub(super) fn server(&self, node: &Node) -> ServerConfig {
+        expressions(node)
+            .iter()
+            .flat_map(|it| it.unknown_names(&["secrets", "vars"]))
+            .for_each(|unknown| self.report.add(unknown));
+        let transport =
+            Fields::read(node, "an MCP server", self.report, |fields| match fields.one_of(&["command", "url"])? {
+                ("command", words) => self.program(words, fields).map(McpTransport::Stdio),
+                (_, url) => Some(McpTransport::Http {
+                    url: Formula::read(url, self.report),
+                    headers: self.map(fields, "headers"),
+                }),
+            });
+        ServerConfig { transport, written: node.clone() }
+    }
+
+    fn binding(
+        &self,
+        fields: &mut Fields<'_>,
+        contract: &Contract,
+        servers: &IndexMap<String, ServerConfig>,
+    ) -> Option<Binding> {
+        match fields.one_of(&["http", "command", "files", "mcp"])? {
+            ("http", node) => {
+                Fields::read(node, "an `http` binding", self.report, |fields| self.http(fields, contract))
+            }
+            ("files", node) => Fields::read(node, "a `files` binding", self.report, |fields| {
+                let actions = [("read", FileAction::Read), ("list", FileAction::List), ("write", FileAction::Write)];
+                let action = fields.required("action", |node| match node.word("action", &actions)? {
+                    FileAction::Write if !contract.writes() => {
+                        Err(node.invalid("a capability that writes files cannot have `risk: read_only`"))
+                    }
+                    action => Ok(action),
+                });
+                let root = fields.required("root", |node| self.variables.fill(node)?.string())?;
+                Some(Binding::Files(Files { root: self.schemas.files.root().join(root), action: action? }))
+            }),
+            ("mcp", node) => Fields::read(node, "an `mcp` binding", self.report, |fields| {
+                let known: Vec<_> = servers.keys().map(|name| (name.as_str(), name)).collect();
+                let server =
+                    fields.required("server", |node| self.variables.fill(node)?.word("MCP server", &known).cloned());
+                Some(Binding::Mcp {
+                    tool: fields.required("tool", |node| self.variables.fill(node)?.string())?,
+                    server: server?,
+                })
+            }),
+            (_, words) => self.program(words, fields).map(Binding::Command),
+        }
+    }
+
+    fn http(&self, fields: &mut Fields<'_>, contract: &Contract) -> Option<Binding> {
+        let methods = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"].map(|method| (method, method));
+        let method = fields.optional("method", |node| node.word("method", &methods)).unwrap_or(if contract.writes() {
+            "POST"
+        } else {
+            "GET"
+        });
+        let (query, headers) = (self.map(fields, "query"), self.map(fields, "headers"));
+        let body = fields.get("body").map(|node| Formula::read(node, self.report));
+        let url = fields.required("url", |node| Expression::embedded(node.excerpt()?))?;
+        Some(Binding::Http(Box::new(HttpRequest { method, url, query, headers, body })))
+    }
+
+    fn program(&self, words: &Node, fields: &mut Fields<'_>) -> Option<Program> {
+        let env = self.map(fields, "env");
+        let read =
+            |list: &[Node]| list.iter().map(|word| Expression::embedded(word.excerpt()?)).collect::<Read<Vec<_>>>();
+        let parsed = words
+            .list()
+            .map_err(|error| error.help("no shell is used, so write each word: `[python3, tools/refund.py]`"))
+            .and_then(read);
+        let checked = parsed.and_then(|parsed| match parsed.first() {
+            Some(program) if !program.mentions("args") => Ok(parsed),
+            _ => Err(words.invalid("a command starts with a program, which no argument may choose")),
+        });
+        Some(Program { words: self.report.keep(checked)?, env, folder: self.schemas.files.root().to_owned() })
+    }
+
+    fn map(&self, fields: &mut Fields<'_>, key: &'static str) -> Option<Formula> {
+        fields
+            .optional(key, |node| {
+                if node.text().is_ok_and(|text| text.contains("${{")) { Ok(node) } else { node.map().map(|_| node) }
             })
-        }),
-        (_, command) => report.keep(command.list()).map(drop),
-    }
-}
-
-pub(super) fn server(node: &Node, report: &Report) -> Option<()> {
-    Fields::read(node, "an MCP server", report, |fields| {
-        let parts =
-            [fields.one_of(&["command", "url"]).map(|(_, node)| node), fields.get("env"), fields.get("headers")];
-        parts.into_iter().flatten().for_each(|node| formula(node, report));
-        Some(())
-    })
-}
-
-fn formula(node: &Node, report: &Report) {
-    for expression in Formula::read(node, report).expressions() {
-        expression.unknown_names(&["args", "secrets", "vars"]).into_iter().for_each(|unknown| report.add(unknown));
+            .map(|node| Formula::read(node, self.report))
     }
 }

@@ -2,24 +2,30 @@
 
 mod binding;
 mod model;
+mod variables;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use stipule_contracts::schema::Schemas;
-use stipule_contracts::skill::dotted_name;
-use stipule_contracts::yaml::{self, Entry, Fields, Node};
-use stipule_contracts::{Code, Diagnostic, Report, Source};
-use stipule_plan::policy::{Contract, Pattern, Rule};
+use stipule_contracts::yaml::{self, Fields, Node};
+use stipule_contracts::{Diagnostic, Report, Source};
+use stipule_plan::policy::{Pattern, Rule};
 use stipule_plan::{ModelOptions, Settings};
 
+use self::binding::Bindings;
+pub(crate) use self::binding::{Binding, CapabilityConfig, ServerConfig};
 pub(crate) use self::model::{ModelConfig, Provider};
+use self::variables::Variables;
+pub(crate) use self::variables::{from_environment, members};
 use crate::{Error, Project, Result};
 
 pub(crate) struct Config {
     pub skill_paths: Vec<String>,
     pub models: IndexMap<String, ModelConfig>,
+    pub capabilities: IndexMap<String, CapabilityConfig>,
+    pub servers: IndexMap<String, ServerConfig>,
     pub settings: Settings,
 }
 
@@ -49,32 +55,45 @@ impl Config {
     fn read(fields: &mut Fields<'_>, schemas: Schemas<'_>) -> Self {
         let report = fields.report();
         fields.format();
-        let skill_paths = fields.optional("skill_paths", |list| list.each(skill_path));
-        let models = fields.named("models", |_, entry| Some(ModelConfig::read(&entry.value, report)));
-        let mut settings = Settings::default();
-        settings.models.extend(models.iter().map(|(name, model)| (name.clone(), model.id(name))));
+        fields.get("vars");
+        let variables = Variables::of(fields.node(), report);
+        let filled = |node: &Node| report.keep(variables.fill(node));
+        let skill_paths = fields.optional("skill_paths", |list| variables.fill(list)?.each(skill_path));
+        let models = fields.named("models", |_, entry| {
+            Some(filled(&entry.value).map(|node| ModelConfig::read(&node, report)).unwrap_or_default())
+        });
+        let mut settings = Settings { vars: Arc::new(variables.0.clone()), ..Settings::default() };
+        models.iter().for_each(|(name, model)| model.enter(name, &mut settings));
         let skills = fields.named("skills", |pattern, entry| {
-            let options =
-                Fields::read(&entry.value, "a skill's settings", report, |fields| Some(ModelOptions::read(fields)))?;
+            let options = Fields::read(&filled(&entry.value)?, "a skill's settings", report, |fields| {
+                Some(ModelOptions::read(fields))
+            })?;
             options.model.iter().for_each(|(name, mention)| _ = report.keep(settings.model(name, mention)));
             Some((Pattern { text: pattern.to_owned(), span: entry.key.clone() }, options))
         });
         settings.skills.extend(skills.into_values());
-        let servers = fields.named("mcp_servers", |_, entry| binding::server(&entry.value, report).or(Some(())));
-        settings.capabilities =
-            fields.named("capabilities", |name, entry| capability(name, entry, &servers, schemas, report));
-        let rules = fields.optional("policy", Node::list).unwrap_or_default();
-        settings.policy.extend(rules.iter().filter_map(|rule| Rule::read(rule, report)).map(Arc::new));
-        Self { skill_paths: skill_paths.unwrap_or_else(|| vec!["skills".into(), "*/skills".into()]), models, settings }
+        let bindings = Bindings { schemas, variables: &variables, report };
+        let servers = fields.named("mcp_servers", |_, entry| Some(bindings.server(&entry.value)));
+        let capabilities = fields.named("capabilities", |name, entry| bindings.capability(name, entry, &servers));
+        settings.capabilities.extend(capabilities.iter().map(|(name, it)| (name.clone(), Arc::clone(&it.contract))));
+        let rules = fields
+            .optional("policy", Node::list)
+            .unwrap_or_default()
+            .iter()
+            .filter_map(|rule| policy_rule(rule, &variables, &settings, report));
+        settings.policy = rules.collect();
+        let skill_paths = skill_paths.unwrap_or_else(|| vec!["skills".into(), "*/skills".into()]);
+        Self { skill_paths, models, capabilities, servers, settings }
     }
 
     /// Makes one model answer in place of every other: a name from the file, or `PROVIDER/MODEL`.
     fn force_model(&mut self, typed: &str) -> Result<()> {
         if !self.models.contains_key(typed) {
             let model = ModelConfig::ad_hoc(typed, &self.models)?;
+            model.enter(typed, &mut self.settings);
             self.models.insert(typed.to_owned(), model);
         }
-        self.settings.forced_model = Some(self.models[typed].id(typed));
+        self.settings.forced_model = self.settings.models.get(typed).cloned();
         Ok(())
     }
 }
@@ -87,16 +106,15 @@ fn skill_path(node: &Node) -> Result<String, Diagnostic> {
     Ok(path)
 }
 
-fn capability(
-    name: &str,
-    entry: &Entry,
-    servers: &IndexMap<String, ()>,
-    schemas: Schemas<'_>,
-    report: &Report,
-) -> Option<Arc<Contract>> {
-    report.keep(dotted_name(name).map_err(|why| Diagnostic::error(Code::InvalidValue, why, &entry.key)));
-    Fields::read(&entry.value, "a capability", report, |fields| {
-        binding::read(fields, servers);
-        Some(Arc::new(Contract::read(fields, schemas)))
-    })
+/// Its `when` is evaluated on every call; all else in it is fixed now.
+fn policy_rule(node: &Node, variables: &Variables, settings: &Settings, report: &Report) -> Option<Arc<Rule>> {
+    let mut node = node.clone();
+    if let yaml::Kind::Map(map) = &mut node.kind {
+        for (_, entry) in map.iter_mut().filter(|(key, _)| *key != "when") {
+            entry.value = report.keep(variables.fill(&entry.value))?;
+        }
+    }
+    let rule = Rule::read(&node, &settings.capabilities, report)?;
+    rule.when.iter().for_each(|when| _ = report.keep(variables.require(when)));
+    Some(Arc::new(rule))
 }

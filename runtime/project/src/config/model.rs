@@ -8,7 +8,7 @@ use stipule_contracts::Report;
 use stipule_contracts::yaml::{Fields, Node, Read};
 use stipule_engine::Price;
 use stipule_models::Url;
-use stipule_plan::ModelId;
+use stipule_plan::{ModelId, Settings};
 
 use crate::{Error, Result};
 
@@ -93,9 +93,15 @@ impl ModelConfig {
         self.model.as_deref().unwrap_or(DEFAULT_EMBEDDED_MODEL)
     }
 
-    pub(super) fn id(&self, name: &str) -> Arc<ModelId> {
-        let provider = Provider::WORDS[self.provider as usize].0.to_owned();
-        Arc::new(ModelId { name: name.to_owned(), provider, requested: self.requested().to_owned() })
+    /// Tells the checker of it.
+    pub(super) fn enter(&self, name: &str, settings: &mut Settings) {
+        let (name, provider) = (name.to_owned(), Provider::WORDS[self.provider as usize].0.to_owned());
+        let is_embedded = self.provider == Provider::Embedded;
+        settings.without_tools.extend(is_embedded.then(|| name.clone()));
+        settings.unpriced.extend((self.price.is_none() && !is_embedded).then(|| name.clone()));
+        settings
+            .models
+            .insert(name.clone(), Arc::new(ModelId { name, provider, requested: self.requested().to_owned() }));
     }
 }
 

@@ -105,10 +105,16 @@ impl Project {
                     !new.iter().any(|it| it.skill.id() == before.id() && it.skill.version >= before.version)
                 })
             });
-            before
-                .filter(|before| before.digest != after.digest)
-                .into_iter()
-                .for_each(|before| diff.compare(before, Some(after)));
+            let is_gone = |before: &Skill| {
+                !new.iter().any(|it| it.skill.id() == before.id() && it.skill.version == before.version)
+            };
+            if let Some(before) = before.filter(|before| before.digest != after.digest || is_gone(before)) {
+                diff.compare(before, Some(after));
+                diff.skills
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|compared| compared.understated |= after.version < before.version);
+            }
         }
         old.iter()
             .filter(|before| !new.iter().any(|it| it.skill.id() == before.skill.id()))
@@ -146,7 +152,12 @@ impl Project {
         for path in self.workflow_files() {
             let [before, after] = [old, new].map(|substitutes| {
                 let report = Report::default();
-                self.compile(&path, &Versions { substitutes, ..Versions::usual(&catalog, registry) }, &config, &report);
+                self.compile(
+                    &path,
+                    &Versions { substitutes, ..Versions::usual(self, &catalog, registry) },
+                    &config,
+                    &report,
+                );
                 report.finish().into_iter().filter(Diagnostic::is_error).collect::<Vec<_>>()
             });
             let is_known = |error: &Diagnostic| {

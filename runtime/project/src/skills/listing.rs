@@ -107,7 +107,7 @@ impl Project {
     pub(super) fn working_copy(&self, reference: &SkillRef, registry: &Registry) -> Result<Found> {
         let (catalog, report) = (Catalog::scan(&self.files, &self.valid_config()?.skill_paths), Report::default());
         let folder = catalog.highest(reference).ok_or_else(|| {
-            let (message, help) = Versions::usual(&catalog, registry).explain_absence(reference);
+            let (message, help) = Versions::usual(self, &catalog, registry).explain_absence(reference);
             if catalog.unreadable.is_empty() {
                 Error::Usage { message, help }
             } else {

@@ -7,7 +7,7 @@ use stipule_engine::Timestamp;
 use stipule_engine::store::Release;
 
 use super::listing::Found;
-use crate::running::principal;
+use crate::running::current_user;
 use crate::{Error, Project, Result};
 
 #[derive(Debug, Serialize)]
@@ -41,7 +41,7 @@ impl Project {
                 digest: skill.digest.clone(),
                 owner,
                 published_at: Timestamp::now(),
-                published_by: principal(),
+                published_by: current_user(),
                 is_stable: skill.version.pre.is_empty()
                     && !earlier.iter().any(|it| it.is_stable && line(&it.version) == line(&skill.version)),
             };

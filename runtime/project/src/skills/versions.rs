@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use stipule_contracts::{Code, Diagnostic, Report, SkillRef, Span, suggest};
-use stipule_plan::{Arm, Library, Prepared, Resolved};
+use stipule_contracts::{Code, Diagnostic, Report, SkillId, SkillRef, Span, suggest};
+use stipule_plan::{Arm, Library, Prepared, Resolved, Workflow};
 
 use super::registry::Published;
 use super::{Catalog, Registry};
-use crate::{Error, Result};
+use crate::{Error, Project, Result};
 
 /// Departures from the usual choice, which is the stable version or else the highest on disk.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +33,7 @@ impl VersionChoice {
 }
 
 pub(crate) struct Versions<'a> {
+    pub project: &'a Project,
     pub catalog: &'a Catalog<'a>,
     pub registry: &'a Registry,
     pub forced: &'a [SkillRef],
@@ -44,8 +45,16 @@ pub(crate) struct Versions<'a> {
 }
 
 impl<'a> Versions<'a> {
-    pub(crate) fn usual(catalog: &'a Catalog<'a>, registry: &'a Registry) -> Self {
-        Self { catalog, registry, forced: &[], working_copy: false, substitutes: &[], notes: RefCell::default() }
+    pub(crate) fn usual(project: &'a Project, catalog: &'a Catalog<'a>, registry: &'a Registry) -> Self {
+        Self {
+            project,
+            catalog,
+            registry,
+            forced: &[],
+            working_copy: false,
+            substitutes: &[],
+            notes: RefCell::default(),
+        }
     }
 
     /// Why nothing matches, and what might help.
@@ -54,8 +63,7 @@ impl<'a> Versions<'a> {
         let on_disk: Vec<_> = self.catalog.versions(id).map(ToString::to_string).collect();
         let published: Vec<_> = self.registry.releases(id).map(|it| it.release.version.to_string()).collect();
         if on_disk.is_empty() && published.is_empty() {
-            let known: std::collections::BTreeSet<_> = self.catalog.ids().chain(self.registry.ids()).collect();
-            return (format!("there is no skill `{id}`"), suggest::advice(id.as_str(), known));
+            return (format!("there is no skill `{id}`"), suggest::advice(id.as_str(), self.skill_ids()));
         }
         let help = match self.registry.highest(reference) {
             Some(it) => format!(
@@ -102,6 +110,20 @@ impl<'a> Versions<'a> {
 }
 
 impl Library for Versions<'_> {
+    fn skill_ids(&self) -> Vec<SkillId> {
+        let stable =
+            self.registry.ids().filter(|&id| self.registry.stable(&SkillRef { id: id.clone(), range: None }).is_some());
+        self.catalog.ids().chain(stable).cloned().collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn workflow(&self, name: &str, mention: &Span, report: &Report) -> Option<Workflow> {
+        let path = self.project.workflow_file(name).map_err(|error| {
+            let help = if let Error::Usage { help, .. } = &error { help.clone() } else { None };
+            Diagnostic { help, ..Diagnostic::error(Code::UnknownWorkflow, error.to_string(), mention) }
+        });
+        self.project.read_workflow(&report.keep(path)?, report)
+    }
+
     fn skill(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Resolved> {
         let admitted =
             self.substitutes.iter().filter(|it| *it.skill.id() == reference.id && reference.admits(&it.skill.version));

@@ -221,7 +221,10 @@ impl Lowering<'_> {
                 .collect(),
         };
         let key_at = |key| Box::new(Expr { kind: Kind::Literal(key), range: path.range.clone() });
-        Ok(keys.into_iter().fold(call.element(), |subject, key| call.here(Kind::Index(Box::new(subject), key_at(key)))))
+        Ok(keys.into_iter().fold(call.element(), |subject, key| Expr {
+            kind: Kind::Index(Box::new(subject), key_at(key)),
+            range: path.range.clone(),
+        }))
     }
 
     fn bind(&self, filter: &'static Filter, subject: Expr, call: &mut Call) -> Read<Kind> {

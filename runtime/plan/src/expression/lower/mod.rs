@@ -68,6 +68,9 @@ impl Lowering<'_> {
         let mut expr = Expr { kind: self.kind(parsed, &range, depth + 1)?, range };
         // minijinja starts the span of `a.b` or `a | f` at the operator.
         expr.range.start = expr.children().iter().map(|child| child.range.start).fold(expr.range.start, usize::min);
+        if let Kind::If { then, .. } = &expr.kind {
+            expr.range.start = then.range.start;
+        }
         if let Some((_, start)) = self.step_name(parsed).or_else(|| self.step_name(subject(parsed)?)) {
             expr.range.start = start;
         }
@@ -78,7 +81,9 @@ impl Lowering<'_> {
         let lower = |parsed| self.expr(parsed, depth);
         let boxed = |parsed| lower(parsed).map(Box::new);
         let here = |kind| Expr { kind, range: range.clone() };
-        let or_null = |parsed: Option<_>| parsed.map_or_else(|| Ok(here(Kind::Literal(Value::Null))), lower);
+        let or_null = |parsed: Option<_>| {
+            parsed.map_or_else(|| Ok(Expr { kind: Kind::Literal(Value::Null), range: range.end..range.end }), lower)
+        };
         if let Some(step) = self.step(parsed, range)? {
             return Ok(step);
         }
@@ -191,7 +196,7 @@ impl Lowering<'_> {
         Ok(match family {
             Binary::And => Kind::And(operands),
             Binary::Or => Kind::Or(operands),
-            Binary::Concat => Kind::Text(operands),
+            Binary::Concat => Kind::Text(operands.into_iter().map(Expr::in_text).collect()),
             Binary::Compare(how) => {
                 Kind::Compare(Box::new(operands.remove(0)), operands.into_iter().map(|right| (how, right)).collect())
             }

@@ -68,13 +68,21 @@ impl Typer<'_> {
         match key.as_str() {
             _ if keys.is_invalid() => keys,
             Some(name) => self.property(subject, of, name, key, names),
-            None if is_position => position(
-                &self.require(subject, of, Kinds::LIST.or(Kinds::STRING).or(Kinds::NULL), "`[…]`", names),
-                only_integer(&keys),
-            ),
+            None if is_position => {
+                let item = position(
+                    &self.require(subject, of, Kinds::LIST.or(Kinds::STRING).or(Kinds::NULL), "`[…]`", names),
+                    only_integer(&keys),
+                );
+                // A loop's own index is most likely within the list, which cannot be shown either way.
+                if matches!(&key.kind, Kind::Name(name) if name == "index") {
+                    return narrow::of_kinds(&item, Kinds::ANY.without(Kinds::NULL)).or(super::vague(Type::null()));
+                }
+                item
+            }
             None => {
                 let of = self.require(subject, of, Kinds::OBJECT.or(Kinds::NULL), "`[…]`", names);
                 match keys.constants() {
+                    _ if names.has_key(subject, key) => filters::values(&of),
                     Some(keys) => Type::union(keys.iter().filter_map(|key| key.as_str()).map(|name| field(&of, name))),
                     None => filters::values(&of).or(Type::null()),
                 }

@@ -1,7 +1,9 @@
 //! The types of filters' results.
 
+use serde_json::json;
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::{List, Type, Variant};
+use stipule_contracts::{Code, Diagnostic};
 
 use super::access::{self, shapes};
 use super::operators::{add_lengths, interval, is_whole, number, text_length};
@@ -101,6 +103,9 @@ impl Typer<'_> {
         if operands.iter().any(Type::is_invalid) {
             return Type::invalid();
         }
+        if let Some(error) = self.try_out(filter, &operands, subject, arguments) {
+            return self.fail(error);
+        }
         if Filter::among(TESTS, filter.name).is_some_and(|test| std::ptr::eq(test, filter)) {
             return Type::boolean();
         }
@@ -118,6 +123,27 @@ impl Typer<'_> {
             }
             "first" => return access::position(&of, Some(0)),
             "last" => return access::position(&of, Some(-1)),
+            "min" | "max"
+                if given.is_empty()
+                    && list.rest.is_never()
+                    && list.length().0 > 1
+                    && list.length().0 == list.first.len()
+                    && Kinds::NUMBER.contains(list.item().kinds()) =>
+            {
+                let pick = if filter.name == "min" { f64::min } else { f64::max };
+                let extremes = list.first.iter().map(interval).reduce(|(a, b), (c, d)| (pick(a, c), pick(b, d)));
+                number(is_whole(&list.item()), extremes.unwrap_or((low, high)))
+            }
+            "join" if list.item().variants().iter().any(|item| item.kinds() == Kinds::NULL) => {
+                let message =
+                    format!("an item of {} may be null, which would be written as \"null\"", self.quote(subject));
+                self.report.add(
+                    self.diagnostic(Code::NullInText, message, &subject.range)
+                        .into_warning()
+                        .help("leave those out with `| select`"),
+                );
+                string()
+            }
             "min" | "max" => return access::item(&List::of(list.item(), list.length()), Some(0)),
             "list" if Kinds::LIST.contains(of.kinds()) => return of,
             "length" | "count" => length(&of),
@@ -186,6 +212,41 @@ impl Typer<'_> {
         computed(operands, bound, move |subject, given| {
             Kind::Filter(filter, subject, parameters.iter().copied().zip(given).collect())
         })
+    }
+
+    /// Some filters refuse values of the right kinds, such as `%d` a fraction. They are run on one value of each kind.
+    fn try_out(
+        &self,
+        filter: &Filter,
+        operands: &[Type],
+        subject: &Expr,
+        arguments: &[(usize, Expr)],
+    ) -> Option<Diagnostic> {
+        if !matches!(filter.name, "format" | "round" | "indent" | "slice" | "batch" | "dictsort") {
+            return None;
+        }
+        if filter.name == "format" && operands[0].constants().is_none() {
+            self.doubt(subject, Kinds::STRING);
+            return None;
+        }
+        let typical = [json!("a"), json!(1), json!(0.5), json!(true), json!([1]), json!({"a": 1})];
+        let is_free = |index: usize| index == 0 || filter.name == "format";
+        let samples = operands.iter().enumerate().map(|(index, of)| {
+            let of_its_kinds =
+                || is_free(index).then(|| typical.iter().filter(|value| of.kinds().admits(value)).collect());
+            of.constants().or_else(of_its_kinds).filter(|samples: &Vec<_>| !samples.is_empty())
+        });
+        let samples: Vec<_> = samples.collect::<Option<_>>()?;
+        let error = (0..typical.len()).find_map(|round| {
+            let given: Vec<_> =
+                arguments.iter().zip(&samples[1..]).map(|((index, _), all)| (*index, all[round % all.len()])).collect();
+            filter.run(samples[0][round % samples[0].len()], &given).err()
+        })?;
+        Some(self.diagnostic(
+            Code::WrongOperand,
+            error.to_string(),
+            &arguments.last().map_or(subject, |(_, last)| last).range,
+        ))
     }
 
     /// Checks that each item has the properties that `sort` and its kin are to look at.

@@ -69,6 +69,16 @@ impl Expression {
         Typer::new(&self.source, report).of(&self.root, names)
     }
 
+    /// Reports only names and properties that do not exist, for an expression whose failure is handled when it runs.
+    pub(crate) fn check_names(&self, names: &Names<'_>, report: &Report) {
+        let all = Report::default();
+        self.type_of(names, &all);
+        all.finish()
+            .into_iter()
+            .filter(|it| matches!(it.code, Code::UnknownName | Code::UnknownProperty))
+            .for_each(|it| report.add(it));
+    }
+
     /// The place of the expression itself, without its quotes and braces.
     pub(crate) fn place(&self) -> Span {
         if matches!(self.root.kind, Kind::Literal(_) | Kind::Text(_)) {
@@ -97,11 +107,12 @@ struct Typer<'a> {
     source: &'a Excerpt,
     report: &'a Report,
     has_doubted: Cell<bool>,
+    is_template: bool,
 }
 
 impl<'a> Typer<'a> {
     fn new(source: &'a Excerpt, report: &'a Report) -> Self {
-        Self { source, report, has_doubted: Cell::new(false) }
+        Self { source, report, has_doubted: Cell::new(false), is_template: false }
     }
 
     fn diagnostic(&self, code: Code, message: String, range: &Range<usize>) -> Diagnostic {
@@ -177,7 +188,7 @@ impl<'a> Typer<'a> {
 
     fn of(&self, expr: &Expr, names: &Names<'_>) -> Type {
         match &expr.kind {
-            Kind::Literal(value) => Type::constant(value.clone()),
+            Kind::Literal(value) => self.literal(value, expr),
             Kind::Name(name) => names.get(name).unwrap_or_else(|| self.unknown(name, expr, names)),
             Kind::Step(name, part) => match names.step(name) {
                 Some(step) => access::field(&step, part.name()),
@@ -220,8 +231,30 @@ impl<'a> Typer<'a> {
                     (0, list.length().1),
                 )
             }
-            Kind::Filter(filter, subject, arguments) => self.filter(filter, subject, arguments, names),
+            Kind::Filter(filter, subject, arguments) => {
+                match (self.filter(filter, subject, arguments, names), names.truth(expr)) {
+                    (of, Some(holds)) => narrow::by_truth(&of, holds),
+                    (of, None) => of,
+                }
+            }
         }
+    }
+
+    fn literal(&self, value: &Value, expr: &Expr) -> Type {
+        let is_expression = |inside: &str| {
+            ["input.", "steps.", "item.", "item "].iter().any(|start| inside.trim_start().starts_with(start))
+        };
+        let plain_text =
+            value.as_str().filter(|text| self.source.text.get(expr.range.clone()) == Some(text) && !self.is_template);
+        if plain_text.is_some_and(|text| text.split("{{").skip(1).any(is_expression)) {
+            let message = "this is plain text, though it looks like an expression".to_owned();
+            self.report.add(
+                self.diagnostic(Code::InvalidExpression, message, &expr.range)
+                    .into_warning()
+                    .help("an expression starts with `${{`"),
+            );
+        }
+        Type::constant(value.clone())
     }
 
     fn unknown(&self, name: &str, expr: &Expr, names: &Names<'_>) -> Type {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::{Type, Variant};
 
-use super::{access, narrow};
+use super::{access, narrow, operators};
 use crate::expression::Expression;
 use crate::expression::tree::{Comparison, ELEMENT, Expr, Kind};
 
@@ -17,8 +17,9 @@ const MOST_IMPLICATIONS: usize = 8;
 pub(crate) struct StepType<'a> {
     /// A union of `{status, output, error}`, tagged by `status`.
     pub endings: Type,
-    /// The condition that alone decides whether it is skipped.
     pub when: Option<&'a Expression>,
+    /// The approvals whose failure also skips it.
+    pub gates: Vec<&'a str>,
 }
 
 #[derive(Clone, Default)]
@@ -41,6 +42,8 @@ impl<'a> Names<'a> {
 
     pub(crate) fn with(&self, name: &str, of: Type) -> Self {
         let mut names = self.clone();
+        // What was known of an earlier value of that name is not known of this one.
+        names.conditions.retain(|structure, _| !structure.contains(&format!("{name}(")));
         names.values.push((name.to_owned(), of));
         names
     }
@@ -68,12 +71,37 @@ impl<'a> Names<'a> {
         // An unknown step, or one in a cycle, has been reported already.
         let Some(step) = self.steps?.get(name) else { return Some(Type::invalid()) };
         let endings = self.narrowed_steps.get(name).unwrap_or(&step.endings);
-        Some(match step.when.and_then(|when| self.truth(&when.root)) {
-            Some(ran) => narrow::field(endings, "status", &|status| {
-                narrow::by_comparison(status, Comparison::Equal, &"skipped".into(), !ran)
-            }),
-            None => endings.clone(),
-        })
+        Some(
+            match (
+                step.when.map_or(Some(true), |when| self.truth(&when.root).or_else(|| self.deduce(&when.root))),
+                self.are_open(&step.gates),
+            ) {
+                _ if step.when.is_none() && step.gates.is_empty() => endings.clone(),
+                (Some(ran @ false), _) | (Some(ran @ true), true) => {
+                    narrow::field(endings, "status", &status_is("skipped", !ran))
+                }
+                _ => endings.clone(),
+            },
+        )
+    }
+
+    /// Whether none of these approvals can have failed.
+    fn are_open(&self, gates: &[&str]) -> bool {
+        let endings = |gate: &str| self.narrowed_steps.get(gate).or_else(|| Some(&self.steps?.get(gate)?.endings));
+        gates
+            .iter()
+            .filter_map(|gate| endings(gate))
+            .all(|it| narrow::field(it, "status", &status_is("failed", true)).is_never())
+    }
+
+    pub(crate) fn not_failed(mut self, step: &str) -> Self {
+        self.refine_step(step, "status", &status_is("failed", false));
+        self
+    }
+
+    pub(crate) fn has_succeeded(&self, step: &str) -> bool {
+        self.step(step)
+            .is_some_and(|endings| narrow::field(&endings, "status", &status_is("succeeded", false)).is_never())
     }
 
     /// The statuses that a step can have whatever is known.
@@ -94,9 +122,7 @@ impl<'a> Names<'a> {
     pub(super) fn if_all_succeed(&self, expr: &Expr) -> Self {
         let mut names = self.clone();
         for name in steps_in(expr) {
-            names.refine_step(name, "status", &|status| {
-                narrow::by_comparison(status, Comparison::Equal, &"succeeded".into(), true)
-            });
+            names.refine_step(name, "status", &status_is("succeeded", true));
         }
         names
     }
@@ -174,9 +200,14 @@ impl<'a> Names<'a> {
             Kind::Default(value, fallback) if constant(fallback).is_some_and(|fallback| rules_out(&fallback)) => {
                 self.refine(value, &|of| keep(&narrow::of_kinds(of, Kinds::ANY.without(Kinds::NULL))));
             }
-            Kind::Filter(filter, subject, _) if matches!(filter.name, "length" | "count") && rules_out(&0.into()) => {
-                let shortest = (1..64).find(|&length| !rules_out(&length.into())).unwrap_or(1);
-                self.refine(subject, &|of| narrow::at_least(&narrow::by_truth(of, true), shortest));
+            Kind::Filter(filter, subject, _) if matches!(filter.name, "length" | "count") => {
+                let (shortest, longest) = operators::interval(&keep(&operators::number(true, (0.0, f64::INFINITY))));
+                let admitted = |length: &usize| !rules_out(&(*length).into());
+                let shortest = (shortest as usize..).take(2).find(admitted).unwrap_or(0);
+                let longest = longest
+                    .is_finite()
+                    .then(|| longest as usize - usize::from(longest >= 1.0 && !admitted(&(longest as usize))));
+                self.refine(subject, &|of| narrow::by_length(of, (shortest, longest)));
             }
             _ => {}
         }
@@ -191,7 +222,9 @@ impl<'a> Names<'a> {
             [Variant::Constant(status)] if status != "failed" => status == "succeeded",
             _ => return,
         };
-        if let Some(when) = self.steps.and_then(|steps| steps.get(name)?.when)
+        let Some(step) = self.steps.and_then(|steps| steps.get(name)) else { return };
+        if let Some(when) = step.when
+            && (held || self.are_open(&step.gates))
             && self.implications < MOST_IMPLICATIONS
             && self.truth(&when.root).is_none()
         {
@@ -201,8 +234,24 @@ impl<'a> Names<'a> {
         }
     }
 
+    /// What a condition must be because the other way would leave some name without a value.
+    fn deduce(&self, condition: &Expr) -> Option<bool> {
+        if self.implications >= MOST_IMPLICATIONS || (self.conditions.is_empty() && self.narrowed_steps.is_empty()) {
+            return None;
+        }
+        [true, false].into_iter().find(|holds| {
+            let otherwise = Self { implications: MOST_IMPLICATIONS, ..self.clone() }.given(condition, !holds);
+            otherwise.values.iter().map(|(_, of)| of).chain(otherwise.narrowed_steps.values()).any(Type::is_never)
+        })
+    }
+
+    /// Whether `key in container` has been tested.
+    pub(super) fn has_key(&self, container: &Expr, key: &Expr) -> bool {
+        !self.conditions.is_empty() && self.truth(&membership(container, key)) == Some(true)
+    }
+
     /// What a condition must be, going by those that are known.
-    fn truth(&self, condition: &Expr) -> Option<bool> {
+    pub(super) fn truth(&self, condition: &Expr) -> Option<bool> {
         if self.conditions.is_empty() {
             return None;
         }
@@ -221,6 +270,17 @@ impl<'a> Names<'a> {
             _ => None,
         })
     }
+}
+
+pub(super) fn membership(container: &Expr, key: &Expr) -> Expr {
+    Expr {
+        kind: Kind::Compare(Box::new(key.clone()), vec![(Comparison::In, container.clone())]),
+        range: key.range.clone(),
+    }
+}
+
+fn status_is(status: &'static str, holds: bool) -> impl Fn(&Type) -> Type {
+    move |of| narrow::by_comparison(of, Comparison::Equal, &status.into(), holds)
 }
 
 fn steps_in(expr: &Expr) -> Vec<&str> {

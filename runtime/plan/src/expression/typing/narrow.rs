@@ -73,14 +73,25 @@ pub(super) fn by_truth(of: &Type, holds: bool) -> Type {
     })
 }
 
-/// Strings and lists that are at least so long.
-pub(super) fn at_least(of: &Type, length: usize) -> Type {
-    narrow(of, |_| true, &|variant| match variant.clone() {
+fn at_least(of: &Type, shortest: usize) -> Type {
+    by_length(of, (shortest, None))
+}
+
+/// Strings and lists of these lengths.
+pub(super) fn by_length(of: &Type, (shortest, longest): (usize, Option<usize>)) -> Type {
+    let bounded = |keywords: Keywords, least, most| {
+        longest.into_iter().fold(keywords.with(least, shortest), |all, longest| all.with(most, longest))
+    };
+    let is_within = move |value: &Value| {
+        let length = value.as_array().map(Vec::len).or(value.as_str().map(|text| text.chars().count()));
+        length.is_none_or(|length| length >= shortest && longest.is_none_or(|longest| length <= longest))
+    };
+    narrow(of, is_within, &|variant| match variant.clone() {
         Variant::Scalar(Kinds::STRING, keywords) => {
-            Variant::Scalar(Kinds::STRING, keywords.with("minLength", length)).into()
+            Variant::Scalar(Kinds::STRING, bounded(keywords, "minLength", "maxLength")).into()
         }
-        Variant::List(list) if list.length().1.is_some_and(|longest| longest < length) => Type::never(),
-        Variant::List(list) => Type::list(List { keywords: list.keywords.with("minItems", length), ..list }),
+        Variant::List(list) if list.length().1.is_some_and(|longest| longest < shortest) => Type::never(),
+        Variant::List(list) => Type::list(List { keywords: bounded(list.keywords, "minItems", "maxItems"), ..list }),
         other => other.into(),
     })
 }
@@ -95,19 +106,24 @@ pub(super) fn by_comparison(of: &Type, how: Comparison, other: &Value, holds: bo
     };
     let bound = |variant: &Variant, keyword: &str| match variant {
         Variant::Scalar(kinds, keywords) if *kinds != Kinds::STRING && other.is_number() => {
-            Variant::Scalar(*kinds, keywords.clone().with(keyword, other.clone()))
+            let keywords = keywords.clone().with(keyword, other.clone());
+            let (low, high) = keywords.interval();
+            let excludes =
+                |(keyword, bound): &(String, Value)| keyword.starts_with("exclusive") && bound.as_f64() == Some(low);
+            let is_empty = low > high || (low == high && low.abs() < 9e15 && keywords.0.iter().any(excludes));
+            if is_empty { Type::never() } else { Variant::Scalar(*kinds, keywords).into() }
         }
-        _ => variant.clone(),
+        _ => variant.clone().into(),
     };
     narrow(of, move |value| compare(how, value, &operand).unwrap_or(false), &|variant| match (how, listed) {
         (Comparison::Equal | Comparison::In, Some(listed)) => {
             listed.iter().filter(|value| variant.kinds().admits(value)).cloned().map(Variant::Constant).collect()
         }
         (Comparison::NotEqual | Comparison::NotIn, Some(listed)) => without(variant, listed),
-        (Comparison::Less, _) => bound(variant, "exclusiveMaximum").into(),
-        (Comparison::LessOrEqual, _) => bound(variant, "maximum").into(),
-        (Comparison::Greater, _) => bound(variant, "exclusiveMinimum").into(),
-        (Comparison::GreaterOrEqual, _) => bound(variant, "minimum").into(),
+        (Comparison::Less, _) => bound(variant, "exclusiveMaximum"),
+        (Comparison::LessOrEqual, _) => bound(variant, "maximum"),
+        (Comparison::Greater, _) => bound(variant, "exclusiveMinimum"),
+        (Comparison::GreaterOrEqual, _) => bound(variant, "minimum"),
         _ => variant.clone().into(),
     })
 }

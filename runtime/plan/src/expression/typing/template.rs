@@ -4,14 +4,16 @@ use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::Type;
 use stipule_contracts::{Code, Report};
 
+use super::names::membership;
 use super::operators::number;
 use super::{Names, Typer, access, filters, narrow};
 use crate::expression::Template;
 use crate::expression::template::{ITERABLE, Loop, Statement};
+use crate::expression::tree::{Expr, Kind};
 
 impl Template {
     pub(crate) fn check(&self, names: &Names<'_>, report: &Report) {
-        Typer::new(&self.source, report).block(&self.body, names.clone());
+        Typer { is_template: true, ..Typer::new(&self.source, report) }.block(&self.body, names.clone());
     }
 }
 
@@ -45,7 +47,10 @@ impl Typer<'_> {
         let item = filters::as_list(&narrow::of_kinds(&of, Kinds::LIST)).item().or(keys);
         let mut inside = names.given(&each.list, true);
         match (&each.names[..], filters::as_list(&item)) {
-            ([name], _) => inside = inside.with(name, item),
+            ([name], _) => {
+                let key = Expr { kind: Kind::Name(name.clone()), range: 0..0 };
+                inside = inside.with(name, item).given(&membership(&each.list, &key), true);
+            }
             (several, parts) => {
                 let length = several.len();
                 if matches!(item.kinds(), Kinds::ANY) {

@@ -1,0 +1,24 @@
+//! Ways to the world: HTTP, commands, files and MCP.
+//!
+//! An adapter makes one call and says what it knows of the outcome. It knows nothing of policy, and never retries.
+
+mod command;
+mod environment;
+mod files;
+mod http;
+mod mcp;
+mod process;
+
+pub use command::Command;
+pub use environment::Environment;
+pub use files::{FileAction, Files};
+pub use http::{Http, HttpRequest};
+pub use mcp::{Mcp, McpServer, McpTransport};
+pub use process::Program;
+
+/// The most that a call may give back.
+const MAX_RESULT_BYTES: usize = 16 << 20;
+
+fn flooded() -> stipule_engine::capability::CallError {
+    stipule_engine::capability::CallError::Unknown(format!("its result is larger than {} MiB", MAX_RESULT_BYTES >> 20))
+}

@@ -1,0 +1,178 @@
+//! A capability behind a tool of an MCP server, over standard input and output or Streamable HTTP.
+
+use std::sync::{Arc, Mutex as SyncMutex, PoisonError};
+
+use async_trait::async_trait;
+use rmcp::RoleClient;
+use rmcp::model::{CallToolRequestParams, ErrorCode, ProtocolVersion, Tool};
+use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RunningService, ServiceError};
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::transport::streamable_http_client::{StreamableHttpClientTransport, StreamableHttpClientTransportConfig};
+use serde_json::{Value, json};
+use stipule_contracts::json;
+use stipule_engine::Capability;
+use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
+use stipule_engine::capability::Description;
+use stipule_models::{client_for, root_cause};
+use stipule_plan::expression::Formula;
+use tokio::sync::Mutex;
+
+use crate::http::{header_map, web_address};
+use crate::process::{Process, drain};
+use crate::{Environment, MAX_RESULT_BYTES, Program};
+
+const MOST_PAGES: usize = 1000;
+
+#[derive(Clone, Debug)]
+pub enum McpTransport {
+    Stdio(Program),
+    Http { url: Formula, headers: Option<Formula> },
+}
+
+/// It is started on first use, shared by its tools, and started again if it has gone.
+pub struct McpServer {
+    name: String,
+    transport: McpTransport,
+    environment: Arc<Environment>,
+    session: Mutex<Option<Arc<Session>>>,
+    /// The end of what it has written to standard error.
+    complaints: Arc<SyncMutex<Vec<u8>>>,
+}
+
+struct Session {
+    client: RunningService<RoleClient, ()>,
+    tools: Vec<Tool>,
+    _process: Option<Process>,
+}
+
+pub struct Mcp {
+    pub server: Arc<McpServer>,
+    pub tool: String,
+}
+
+impl McpServer {
+    pub fn new(name: &str, transport: McpTransport, environment: &Arc<Environment>) -> Arc<Self> {
+        let (name, environment) = (name.to_owned(), Arc::clone(environment));
+        Arc::new(Self { name, transport, environment, session: Mutex::default(), complaints: Arc::default() })
+    }
+
+    async fn session(&self) -> Result<Arc<Session>, CallError> {
+        let mut session = self.session.lock().await;
+        if let Some(live) = session.as_ref().filter(|it| !it.client.is_transport_closed()) {
+            return Ok(Arc::clone(live));
+        }
+        Ok(Arc::clone(session.insert(Arc::new(self.connect().await?))))
+    }
+
+    async fn connect(&self) -> Result<Session, CallError> {
+        // Servers of either generation are met: the current one is tried first.
+        let lifecycle =
+            ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
+        let (client, process) = match &self.transport {
+            McpTransport::Stdio(program) => {
+                let mut process = program.start(&self.environment, &Value::Null, None)?;
+                let complaints = Arc::clone(&self.complaints);
+                tokio::spawn(drain(process.0.stderr.take(), move |last| {
+                    last.clone_into(&mut complaints.lock().unwrap_or_else(PoisonError::into_inner))
+                }));
+                let (output, input) = process
+                    .0
+                    .stdout
+                    .take()
+                    .zip(process.0.stdin.take())
+                    .ok_or_else(|| NotApplied("it has no pipes".to_owned()))?;
+                let transport = AsyncRwTransport::new_client(output, input).with_max_line_length(MAX_RESULT_BYTES);
+                (().serve_with_lifecycle(transport, lifecycle).await, Some(process))
+            }
+            McpTransport::Http { url, headers } => {
+                let url = web_address(&json::to_text(&self.environment.evaluate(url, &Value::Null)?))?;
+                let headers = header_map(self.environment.pairs(headers.as_ref(), &Value::Null)?)?;
+                let client = client_for(&url)
+                    .default_headers(headers)
+                    .build()
+                    .map_err(|error| NotApplied(root_cause(&error)))?;
+                let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+                    .max_json_response_size(MAX_RESULT_BYTES)
+                    .max_sse_event_size(MAX_RESULT_BYTES);
+                (
+                    ().serve_with_lifecycle(StreamableHttpClientTransport::with_client(client, config), lifecycle)
+                        .await,
+                    None,
+                )
+            }
+        };
+        let client = client.map_err(|error| NotApplied(self.explain("cannot be reached", &error)))?;
+        let tools = client
+            .list_all_tools_with_max_pages(MOST_PAGES)
+            .await
+            .map_err(|error| NotApplied(self.explain("does not list its tools", &error)))?;
+        Ok(Session { tools: tools.items, client, _process: process })
+    }
+
+    fn explain(&self, what: &str, error: &dyn std::fmt::Display) -> String {
+        let complaints = self.environment.quote_end(&self.complaints.lock().unwrap_or_else(PoisonError::into_inner));
+        let said = if complaints.is_empty() { complaints } else { format!("; it said: {complaints}") };
+        format!("the MCP server `{}` {what}: {}{said}", self.name, self.environment.quote(error.to_string().as_bytes()))
+    }
+}
+
+impl Mcp {
+    fn find<'s>(&self, session: &'s Session) -> Result<&'s Tool, CallError> {
+        session.tools.iter().find(|tool| tool.name == self.tool).ok_or_else(|| {
+            let advice = stipule_contracts::suggest::advice(&self.tool, session.tools.iter().map(|tool| &tool.name));
+            NotApplied(format!(
+                "the MCP server `{}` has no tool `{}`; {}",
+                self.server.name,
+                self.tool,
+                advice.as_deref().unwrap_or("it has none")
+            ))
+        })
+    }
+}
+
+#[async_trait]
+impl Capability for Mcp {
+    async fn call(&self, args: &Value, idempotency_key: Option<&str>) -> Result<Value, CallError> {
+        let session = self.server.session().await?;
+        let mut request = json!({"name": self.find(&session)?.name, "arguments": args});
+        idempotency_key.into_iter().for_each(|key| request["_meta"] = json!({"stipule/idempotencyKey": key}));
+        let request: CallToolRequestParams =
+            serde_json::from_value(request).map_err(|_| NotApplied("its arguments must be an object".to_owned()))?;
+        // The peer's own method sends once, where the service's would go round again for a server that asks.
+        let result = json!(session.client.peer().call_tool(request).await.map_err(|error| {
+            match &error {
+                ServiceError::McpError(it)
+                    if [ErrorCode::INVALID_PARAMS, ErrorCode::METHOD_NOT_FOUND, ErrorCode::INVALID_REQUEST]
+                        .contains(&it.code) =>
+                {
+                    NotApplied(self.server.explain("refused the call", &error))
+                }
+                _ => Unknown(self.server.explain("did not finish the call", &error)),
+            }
+        })?);
+        let text = result["content"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|part| part["text"].as_str())
+            .collect::<Vec<_>>()
+            .join("\n");
+        match result.get("structuredContent") {
+            _ if result["isError"] == true => Err(NotApplied(self.server.environment.quote(text.as_bytes()))),
+            Some(structured) => Ok(structured.clone()),
+            None => Ok(json::parse(&text)
+                .ok()
+                .filter(|value| value.is_object() || value.is_array())
+                .unwrap_or_else(|| json!({"text": text}))),
+        }
+    }
+
+    async fn describe(&self) -> Result<Description, CallError> {
+        let session = self.server.session().await?;
+        let tool = self.find(&session)?;
+        Ok(Description {
+            text: tool.description.as_deref().map(str::to_owned),
+            input_schema: Some(json!(tool.input_schema)),
+        })
+    }
+}

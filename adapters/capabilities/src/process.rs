@@ -1,0 +1,98 @@
+//! Starting a program with no shell and little environment, so that it cannot outlive us.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use serde_json::Value;
+use stipule_contracts::json;
+use stipule_engine::capability::CallError::{self, NotApplied};
+use stipule_plan::expression::{Expression, Formula};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::{Child, Command};
+
+use crate::Environment;
+
+/// What programs need in order to start at all.
+const INHERITED: &[&str] = &["PATH", "HOME", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROOT", "TEMP"];
+const KEPT_OF_STDERR: usize = 64 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// Each is one word, whatever it holds.
+    pub words: Vec<Expression>,
+    pub env: Option<Formula>,
+    pub folder: PathBuf,
+}
+
+/// Dropping it kills the program, and whatever that has started.
+pub(crate) struct Process(pub Child);
+
+impl Program {
+    pub(crate) fn start(
+        &self,
+        environment: &Environment,
+        args: &Value,
+        key: Option<&str>,
+    ) -> Result<Process, CallError> {
+        let words: Vec<_> = self.words.iter().map(|word| spell(word, environment, args)).collect::<Result<_, _>>()?;
+        let (program, words) = words.split_first().ok_or_else(|| NotApplied("its `command` is empty".to_owned()))?;
+        let mut command = Command::new(if program.contains('/') { self.folder.join(program) } else { program.into() });
+        command
+            .args(words)
+            .current_dir(&self.folder)
+            .kill_on_drop(true)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.envs(environment.pairs(self.env.as_ref(), args)?).envs(key.map(|key| ("STIPULE_IDEMPOTENCY_KEY", key)));
+        #[cfg(unix)]
+        command.process_group(0);
+        #[cfg(target_os = "linux")]
+        die_with_parent(&mut command);
+        command.spawn().map(Process).map_err(|error| NotApplied(format!("`{program}` cannot be started: {error}")))
+    }
+}
+
+fn spell(word: &Expression, environment: &Environment, args: &Value) -> Result<String, CallError> {
+    let mut text = String::new();
+    for piece in environment.pieces(word, args)? {
+        let part = json::to_text(&piece.value);
+        if piece.has_args
+            && (piece.value.is_null() || (text.is_empty() && piece.value.is_string() && part.starts_with('-')))
+        {
+            return Err(NotApplied(
+                "an argument that its `command` needs is missing, or would be taken for an option".to_owned(),
+            ));
+        }
+        text += &part;
+    }
+    Ok(text)
+}
+
+#[cfg(target_os = "linux")]
+#[expect(unsafe_code, reason = "only the child can ask for this, between fork and exec")]
+fn die_with_parent(command: &mut Command) {
+    use rustix::process::{Signal, set_parent_process_death_signal};
+    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // A child that has been waited for has no id, so this cannot reach a later process with the same.
+        #[cfg(unix)]
+        if let Some(group) = self.0.id().and_then(|id| rustix::process::Pid::from_raw(id.cast_signed())) {
+            _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
+        }
+    }
+}
+
+/// Reads a program's standard error to its end, so that it never blocks, and hands over the last of it as it grows.
+pub(crate) async fn drain(stream: Option<impl AsyncRead + Unpin>, mut each: impl FnMut(&[u8])) {
+    let (Some(mut stream), mut kept) = (stream, Vec::new()) else { return };
+    while stream.read_buf(&mut kept).await.is_ok_and(|count| count > 0) {
+        kept.drain(..kept.len().saturating_sub(KEPT_OF_STDERR));
+        each(&kept);
+    }
+}

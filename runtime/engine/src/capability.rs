@@ -1,0 +1,34 @@
+//! The way to the world.
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+/// One way of reaching something. Its credentials stay inside it, and out of whatever it gives back.
+#[async_trait]
+pub trait Capability: Send + Sync {
+    /// Makes one call, and never repeats it. A write has a key. Dropping the future abandons the call.
+    async fn call(&self, args: &Value, idempotency_key: Option<&str>) -> Result<Value, CallError>;
+
+    /// What the other side says of itself, for a model that is to call it.
+    async fn describe(&self) -> Result<Description, CallError> {
+        Ok(Description::default())
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Description {
+    pub text: Option<String>,
+    pub input_schema: Option<Value>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CallError {
+    /// It certainly had no effect.
+    #[error("{0}")]
+    NotApplied(String),
+    /// It may have had its effect. When in doubt, an adapter says this.
+    #[error("{0}")]
+    Unknown(String),
+    #[error("it did not end within {}", humantime::format_duration(*.0))]
+    TimedOut(std::time::Duration),
+}

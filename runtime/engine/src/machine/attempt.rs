@@ -1,0 +1,111 @@
+//! One attempt at a step's action, and the next if it fails.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use stipule_plan::Action;
+
+use super::site::Site;
+use super::{Agendum, Effect, Machine};
+use crate::event::{Doer, Fact, Purpose, Start};
+use crate::{Failure, FailureKind, Path, Timestamp};
+
+impl Machine {
+    /// Time that passed while nobody drove the run, or while it waited for a person, is not held against a step.
+    pub(super) fn enter_attempt(&mut self, site: &Site) {
+        match self.state.activity(&site.path).and_then(|activity| activity.next_attempt_at) {
+            Some(at) if at > self.now => self.await_effect(site, Effect::Wake { path: site.path.clone(), at }),
+            _ => {
+                let own = site.step().options.timeout.map(|timeout| self.now.after(timeout));
+                let mut site = site.clone();
+                site.deadline =
+                    own.into_iter().chain(site.frame.caller.as_ref().and_then(|caller| caller.deadline)).min();
+                self.agenda.push_front(Agendum::Proceed(site));
+            }
+        }
+    }
+
+    pub(super) fn wake(&mut self, path: &Path, at: Timestamp) {
+        // The timer says that this time has come, whatever the clock has done meanwhile.
+        self.now = self.now.max(at);
+        let is_for_retry = self.state.activity(path).is_some_and(|activity| activity.next_attempt_at == Some(at));
+        let woken = if is_for_retry { self.awaited.remove(path) } else { self.waiting.remove(path) };
+        self.agenda.extend(woken.map(Agendum::Enter));
+    }
+
+    /// Does whatever the state says comes next, so it can be called at any point of an attempt.
+    pub(super) fn proceed(&mut self, site: &Site) -> Result<(), Failure> {
+        match &site.step().action {
+            Action::Value => self.succeed(site.clone(), self.input(site)?),
+            Action::Skill(call) => {
+                self.begin(site, Doer::Skill(call.reference.to_string()), |machine| machine.input(site))?;
+                self.converse(site, call)?;
+            }
+            Action::Route(route) => self.route(site, route)?,
+            Action::Approval(approval) => self.seek_approval(site, approval)?,
+            Action::Workflow(child) => {
+                let input = self.begin(site, Doer::Workflow, |machine| machine.input(site))?.clone();
+                self.enter_workflow(Arc::clone(child), Some(site.clone()), input);
+            }
+            Action::Call(grant) => {
+                let args = self.begin(site, Doer::Call, |machine| machine.input(site))?.clone();
+                if self.state.activity(&site.path).is_some_and(|activity| activity.own_calls().is_empty()) {
+                    self.propose(site, grant, args, Purpose::Step)?;
+                }
+                if let Some(result) = self.advance_call(site, Some(grant))? {
+                    self.succeed(site.clone(), result?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn input(&self, site: &Site) -> Result<Value, Failure> {
+        Ok(site.step().input.evaluate(&site.scope(&self.state))?)
+    }
+
+    pub(super) fn is_under_way(&self, site: &Site) -> bool {
+        self.state.activity(&site.path).is_some_and(|activity| activity.next_attempt_at.is_none())
+    }
+
+    /// Starts an attempt unless one is under way, and gives its input.
+    pub(super) fn begin(
+        &mut self,
+        site: &Site,
+        doer: Doer,
+        input: impl FnOnce(&Self) -> Result<Value, Failure>,
+    ) -> Result<&Value, Failure> {
+        if !self.is_under_way(site) {
+            let upstream = site.step().upstream.iter().map(|&step| site.frame.step_path(step)).collect();
+            self.record(&site.path, Fact::Started(Box::new(Start { doer, input: input(self)?, upstream })));
+        }
+        Ok(self.state.activity(&site.path).map_or(&Value::Null, |activity| &activity.start.input))
+    }
+
+    pub(super) fn check_time(&self, site: &Site) -> Result<(), Failure> {
+        match site.deadline {
+            Some(deadline) if deadline <= self.now => {
+                Err(Failure::new(FailureKind::Timeout, "the step's `timeout` has passed"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn fail_attempt(&mut self, site: Site, failure: Failure) {
+        let attempts = self.state.activity(&site.path).map_or(u32::MAX, |activity| activity.attempts);
+        let next = site
+            .step()
+            .options
+            .retry
+            .filter(|retry| attempts < retry.attempts && failure.is_passing())
+            .map(|retry| self.now.after(retry.delay));
+        let outer_deadline = site.frame.caller.as_ref().and_then(|caller| caller.deadline);
+        match next.filter(|&at| outer_deadline.is_none_or(|deadline| at < deadline)) {
+            Some(at) => {
+                self.record(&site.path, Fact::RetryScheduled { failure: failure.at(&site.path), at: at.0 });
+                self.enter_attempt(&site);
+            }
+            None => self.fail(site, failure),
+        }
+    }
+}

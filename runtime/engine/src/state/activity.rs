@@ -1,0 +1,138 @@
+//! One step's own work, through all of its attempts: its conversation and its calls.
+
+use std::collections::VecDeque;
+
+use serde_json::{Map, Value, json};
+use stipule_plan::Briefing;
+
+use super::{Call, Stage};
+use crate::Timestamp;
+use crate::event::{Fact, Purpose, Response, Start};
+use crate::gateway::{Finish, Message, Role, ToolCall};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Activity {
+    pub start: Start,
+    pub attempt: Attempt,
+    /// How many attempts have begun since the run was last started or resumed from failure.
+    pub attempts: u32,
+    /// Set between attempts.
+    pub next_attempt_at: Option<Timestamp>,
+    /// Those of every attempt.
+    pub calls: Vec<Call>,
+    /// The results of the context calls.
+    pub gathered: Map<String, Value>,
+    pub prompt: Option<String>,
+    /// What followed the first question.
+    pub messages: Vec<Message>,
+    /// The model's calls that have no result yet.
+    pub requested: VecDeque<ToolCall>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Attempt {
+    /// The index of its first call.
+    pub first_call: usize,
+    pub turns: u32,
+    pub repairs: u32,
+    /// To an `approval` step.
+    pub response: Option<Response>,
+}
+
+impl Activity {
+    pub(crate) fn new(start: Start) -> Self {
+        let (attempt, calls, gathered, messages, requested) = Default::default();
+        Self { start, attempt, attempts: 1, next_attempt_at: None, calls, gathered, prompt: None, messages, requested }
+    }
+
+    pub(crate) fn own_calls(&self) -> &[Call] {
+        &self.calls[self.attempt.first_call..]
+    }
+
+    pub(crate) fn open_call(&self) -> Option<&Call> {
+        self.own_calls().last().filter(|call| call.stage != Stage::Ended)
+    }
+
+    /// The worked examples, the first question, and all that followed.
+    pub(crate) fn conversation(&self, briefing: &Briefing) -> Vec<Message> {
+        let examples = briefing
+            .examples
+            .iter()
+            .flat_map(|(question, answer)| [Role::User.says(question), Role::Assistant.says(answer)]);
+        let question = self.prompt.clone().unwrap_or_else(|| briefing.question(&self.start.input, &self.gathered));
+        examples.chain([Role::User.says(question)]).chain(self.messages.iter().cloned()).collect()
+    }
+
+    pub(super) fn reopen(&mut self) {
+        (self.attempts, self.next_attempt_at) = (0, Some(Timestamp(0)));
+    }
+
+    pub(crate) fn apply(&mut self, fact: &Fact) {
+        match fact {
+            Fact::Started(start) => self.restart(start),
+            Fact::RetryScheduled { at, .. } => self.next_attempt_at = Some(Timestamp(*at)),
+            Fact::Prompted(prompt) => self.prompt = Some(prompt.clone()),
+            Fact::TurnAnswered { reply, .. } => {
+                self.attempt.turns += 1;
+                self.messages
+                    .push(Message { tool_calls: reply.tool_calls.clone(), ..Role::Assistant.says(&reply.text) });
+                self.requested =
+                    reply.tool_calls.iter().filter(|_| reply.finish == Finish::Complete).cloned().collect();
+            }
+            Fact::RepairAsked(request) => {
+                self.attempt.repairs += 1;
+                self.messages.push(Role::User.says(request));
+            }
+            Fact::CallProposed(proposal) => {
+                let repeats = self.own_calls().iter().filter(|call| call.identity == proposal.identity).count();
+                self.calls.push(Call::new(proposal, repeats));
+            }
+            Fact::WaitAnswered(response) if self.open_call().is_none() => {
+                self.attempt.response = Some((**response).clone())
+            }
+            Fact::CallAllowed { .. }
+            | Fact::CallSent
+            | Fact::WaitOpened(_)
+            | Fact::WaitAnswered(_)
+            | Fact::CallEnded(_) => self.apply_to_call(fact),
+            _ => {}
+        }
+    }
+
+    fn apply_to_call(&mut self, fact: &Fact) {
+        let Some(call) = self.calls[self.attempt.first_call..].last_mut().filter(|call| call.stage != Stage::Ended)
+        else {
+            return;
+        };
+        call.apply(fact);
+        match (&call.purpose, &call.error) {
+            _ if call.stage != Stage::Ended => {}
+            (Purpose::Context(name), None) => _ = self.gathered.insert(name.clone(), call.result.clone()),
+            (Purpose::Tool(id), error) => {
+                let result = error
+                    .as_ref()
+                    .map_or_else(|| call.result.to_string(), |error| json!({"error": error.message}).to_string());
+                self.messages.push(Message { tool_call_id: Some(id.clone()), ..Role::Tool.says(result) });
+                self.requested.pop_front();
+            }
+            _ => {}
+        }
+    }
+
+    /// A model that started afresh would make its writes again, perhaps in other words.
+    /// So once it has written, a new attempt goes on from the last result of a tool.
+    fn restart(&mut self, start: &Start) {
+        if self.calls.iter().any(|call| call.may_have_written() && matches!(call.purpose, Purpose::Tool(_))) {
+            let last_result = self.messages.iter().rposition(|message| message.role == Role::Tool);
+            self.messages.truncate(if self.requested.is_empty() {
+                last_result.map_or(0, |at| at + 1)
+            } else {
+                usize::MAX
+            });
+        } else {
+            (self.gathered, self.prompt, self.messages, self.requested) = Default::default();
+        }
+        self.attempt = Attempt { first_call: self.calls.len(), ..Attempt::default() };
+        (self.start, self.attempts, self.next_attempt_at) = (start.clone(), self.attempts + 1, None);
+    }
+}

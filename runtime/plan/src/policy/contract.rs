@@ -1,0 +1,77 @@
+//! What a capability promises, apart from how it is reached.
+
+use stipule_contracts::schema::Schemas;
+use stipule_contracts::types::Type;
+use stipule_contracts::yaml::{Fields, Node};
+use stipule_contracts::{Risk, Schema, Span};
+
+use crate::expression::{Expression, Names};
+
+#[derive(Debug)]
+pub struct Contract {
+    pub name: String,
+    pub span: Span,
+    pub description: Option<String>,
+    pub risk: Risk,
+    pub input_schema: Option<Schema>,
+    pub output_schema: Option<Schema>,
+    pub labels: Vec<Label>,
+    /// Whether it is safe to send again with the same key.
+    pub idempotent: bool,
+    pub idempotency_key: Option<Expression>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Label {
+    Untrusted,
+    Private,
+    Outbound,
+}
+
+impl Contract {
+    pub fn read(name: &str, span: &Span, fields: &mut Fields<'_>, schemas: Schemas<'_>) -> Self {
+        let labels = [("untrusted", Label::Untrusted), ("private", Label::Private), ("outbound", Label::Outbound)];
+        let contract = Self {
+            name: name.to_owned(),
+            span: span.clone(),
+            description: fields.optional("description", Node::string),
+            risk: fields.required("risk", Risk::read).unwrap_or_default(),
+            input_schema: fields.optional("input_schema", |node| schemas.read(node)),
+            output_schema: fields.optional("output_schema", |node| schemas.read(node)),
+            labels: fields.optional("labels", |list| list.each(|node| node.word("label", &labels))).unwrap_or_default(),
+            idempotent: fields.optional("idempotent", Node::boolean).unwrap_or(false),
+            idempotency_key: fields.optional("idempotency_key", |node| Expression::embedded(node.excerpt()?)),
+        };
+        contract
+            .input_schema
+            .iter()
+            .chain(&contract.output_schema)
+            .flat_map(Schema::lint)
+            .for_each(|it| fields.report().add(it));
+        contract.idempotency_key.iter().for_each(|key| contract.check_names(key, &["vars"], fields.report()));
+        contract
+    }
+
+    /// Checks an expression over this capability's `args`, and over `others` of which nothing is known.
+    pub fn check_names(&self, expression: &Expression, others: &[&str], report: &stipule_contracts::Report) {
+        let names = others.iter().fold(Names::default(), |names, name| names.with(name, Type::unknown()));
+        expression.check_names(&names.with("args", self.input()), report);
+    }
+
+    pub fn writes(&self) -> bool {
+        self.risk > Risk::ReadOnly
+    }
+
+    /// The name that a model calls it by. Providers allow no dots.
+    pub fn tool_name(&self) -> String {
+        self.name.replace('.', "_")
+    }
+
+    pub(crate) fn input(&self) -> Type {
+        self.input_schema.as_ref().map_or_else(Type::unknown, Type::written_by)
+    }
+
+    pub(crate) fn output(&self) -> Type {
+        self.output_schema.as_ref().map_or_else(Type::unknown, Type::written_by)
+    }
+}

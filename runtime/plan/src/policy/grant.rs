@@ -1,0 +1,198 @@
+//! Judging calls. Whatever cannot be evaluated is denied.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stipule_contracts::yaml::{Fields, Node};
+use stipule_contracts::{Code, Diagnostic, Span, json};
+
+use super::rule::admits;
+use super::{Contract, Rule};
+use crate::Settings;
+use crate::expression::{EvalError, With};
+
+/// What policy says of one capability in one step: the rules that can apply there, in order.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    pub contract: Arc<Contract>,
+    pub rules: Vec<Arc<Rule>>,
+    /// The skill itself wants a person to approve every call.
+    pub needs_approval: bool,
+    /// `{"vars": …}`
+    vars: Arc<Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    /// Absent if anyone may answer.
+    pub approvers: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Principal {
+    pub user: String,
+    /// Whom the user says that they act as. Nothing verifies it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
+}
+
+pub struct Ask<'a> {
+    pub args: &'a Value,
+    /// The run's.
+    pub input: &'a Value,
+    pub principal: &'a Principal,
+    /// How many other calls a rule has let through in this run.
+    pub spent: &'a dyn Fn(&Rule) -> usize,
+}
+
+pub enum Ruling<'a> {
+    Allowed { port: Port, rule: &'a Rule, approval: Option<Approval> },
+    Denied { rule: Option<&'a Rule>, reason: String },
+}
+
+/// Leave to make one call with these arguments. Only a [`Grant`] makes one, and an executor takes nothing else.
+#[derive(Debug)]
+pub struct Port {
+    contract: Arc<Contract>,
+    args: Value,
+}
+
+impl Port {
+    pub fn contract(&self) -> &Contract {
+        &self.contract
+    }
+
+    pub fn args(&self) -> &Value {
+        &self.args
+    }
+}
+
+impl Principal {
+    pub fn name(&self) -> &str {
+        self.claim.as_ref().unwrap_or(&self.user)
+    }
+
+    /// A claim cannot shake off a rule that denies the user.
+    fn names(&self, rule: &Rule) -> impl Iterator<Item = &str> {
+        [self.name()].into_iter().chain((!rule.allows).then_some(self.user.as_str()))
+    }
+}
+
+impl Approval {
+    pub(crate) fn read_approvers(fields: &mut Fields<'_>) -> Option<Vec<String>> {
+        let node = &fields.entry("approvers")?.value;
+        let named = |names: Vec<String>| {
+            if names.is_empty() { Err(node.invalid("with no approvers, nobody could answer")) } else { Ok(names) }
+        };
+        fields.report().keep(node.each(Node::string).and_then(named))
+    }
+
+    pub fn admits(&self, principal: &str) -> bool {
+        self.approvers.as_ref().is_none_or(|names| names.iter().any(|name| super::matches(name, principal)))
+    }
+}
+
+impl Grant {
+    /// `skill` is absent for a `call` step. `workflows` are the one that has the step, and those that call it.
+    pub(crate) fn new(
+        contract: &Arc<Contract>,
+        skill: Option<&str>,
+        workflows: &[String],
+        settings: &Settings,
+    ) -> Self {
+        let applies = |rule: &&Arc<Rule>| {
+            rule.covers(&contract.name)
+                && admits(rule.skills.as_ref(), skill.into_iter())
+                && admits(rule.workflows.as_ref(), workflows.iter().map(String::as_str))
+                && rule.principals.as_ref().is_none_or(|patterns| !patterns.is_empty())
+        };
+        let rules: Vec<_> = settings.policy.iter().filter(applies).cloned().collect();
+        // No `allow` is reached after one that always matches.
+        let last = rules.iter().position(|rule| rule.allows && rule.is_unconditional()).unwrap_or(usize::MAX);
+        let rules = rules
+            .into_iter()
+            .enumerate()
+            .filter(|(index, rule)| !rule.allows || *index <= last)
+            .map(|(_, rule)| rule)
+            .collect();
+        Self { contract: Arc::clone(contract), rules, needs_approval: false, vars: Arc::clone(&settings.vars) }
+    }
+
+    /// Why no call could ever be allowed, if that is so.
+    pub(crate) fn refusal(&self, user: &str, mention: &Span) -> Option<Diagnostic> {
+        let name = &self.contract.name;
+        let error = |why: &str| Diagnostic::error(Code::NotGranted, format!("{user} needs `{name}`, {why}"), mention);
+        match self.rules.iter().find(|rule| !rule.allows && rule.is_unconditional()) {
+            Some(deny) => Some(error("which policy denies").related(&deny.span, "by this rule")),
+            None if self.rules.iter().any(|rule| rule.allows) => None,
+            None => Some(
+                error("which no rule allows here")
+                    .help(format!("policy denies by default; add `{{allow: {name}}}` to `policy` in `stipule.yaml`")),
+            ),
+        }
+    }
+
+    /// Whether some call by this principal might be allowed.
+    pub fn is_open_to(&self, principal: &Principal) -> bool {
+        let own = || self.rules.iter().filter(|rule| admits(rule.principals.as_ref(), principal.names(rule)));
+        own().any(|rule| rule.allows) && !own().any(|rule| !rule.allows && rule.when.is_none())
+    }
+
+    pub fn always_needs_approval(&self) -> bool {
+        self.needs_approval || self.rules.iter().all(|rule| !rule.allows || rule.approval.is_some())
+    }
+
+    /// The key that the capability's own `idempotency_key` gives these arguments.
+    pub fn idempotency_key(&self, args: &Value) -> Result<Option<String>, EvalError> {
+        let Some(key) = &self.contract.idempotency_key else { return Ok(None) };
+        // With null in it, different calls would share a key, and all but the first would be ignored.
+        let parts = key.pieces(&With(&*self.vars, "args", args))?;
+        if parts.iter().any(|part| part.value.is_null()) {
+            return Err(EvalError::Value(format!(
+                "a part of the `idempotency_key` of `{}` is null",
+                self.contract.name
+            )));
+        }
+        Ok(Some(parts.iter().map(|part| json::to_text(&part.value)).collect()))
+    }
+
+    /// A matching `deny` wins; else the first matching `allow` decides.
+    pub fn judge(&self, ask: &Ask<'_>) -> Ruling<'_> {
+        let (denies, allows) =
+            (self.rules.iter().filter(|rule| !rule.allows), self.rules.iter().filter(|rule| rule.allows));
+        for rule in denies.chain(allows) {
+            let reason = match self.applies(rule, ask) {
+                Ok(false) => continue,
+                Err(error) => format!("the rule `{rule}` cannot be evaluated: {error}"),
+                Ok(true) if !rule.allows => format!("the rule `{rule}` forbids it"),
+                Ok(true) if rule.max_calls.is_some_and(|most| (ask.spent)(rule) >= most as usize) => {
+                    format!("the rule `{rule}` is used up")
+                }
+                Ok(true) => {
+                    let approval = rule.approval.clone().or_else(|| self.needs_approval.then(Approval::default));
+                    return Ruling::Allowed {
+                        port: Port { contract: Arc::clone(&self.contract), args: ask.args.clone() },
+                        rule,
+                        approval,
+                    };
+                }
+            };
+            return Ruling::Denied { rule: Some(rule), reason };
+        }
+        Ruling::Denied { rule: None, reason: format!("no rule allows `{}` these arguments", ask.principal.name()) }
+    }
+
+    fn applies(&self, rule: &Rule, ask: &Ask<'_>) -> Result<bool, EvalError> {
+        let mut names = ask.principal.names(rule).filter(|name| admits(rule.principals.as_ref(), [*name].into_iter()));
+        let Some(when) = &rule.when else { return Ok(names.next().is_some()) };
+        let holds = |name: &str| {
+            when.holds(&With(
+                &With(&With(&*self.vars, "args", ask.args), "input", ask.input),
+                "principal",
+                &name.into(),
+            ))
+        };
+        names.map(holds).find(|held| !matches!(held, Ok(false))).unwrap_or(Ok(false))
+    }
+}

@@ -1,0 +1,42 @@
+//! Capabilities as contracts, and the rules that grant them.
+
+mod contract;
+mod grant;
+mod rule;
+
+use stipule_contracts::Span;
+use stipule_contracts::yaml::{Node, Read};
+
+pub use self::contract::{Contract, Label};
+pub use self::grant::{Approval, Ask, Grant, Port, Principal, Ruling};
+pub use self::rule::Rule;
+
+/// Whether `name` matches a pattern in which `*` stands for any run of characters.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    let mut parts = pattern.split('*');
+    let Some(mut rest) = name.strip_prefix(parts.next().unwrap_or_default()) else { return false };
+    let Some(last) = parts.next_back() else { return rest.is_empty() };
+    parts.all(|part| rest.split_once(part).map(|(_, after)| rest = after).is_some()) && rest.ends_with(last)
+}
+
+/// A name in which `*` stands for any run of characters.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    pub text: String,
+    pub span: Span,
+}
+
+impl Pattern {
+    pub fn read(node: &Node) -> Read<Self> {
+        Ok(Self { text: node.string()?, span: node.span.clone() })
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        matches(&self.text, name)
+    }
+
+    /// Of two patterns that match a name, the greater says more about it.
+    pub fn precision(&self) -> (bool, usize) {
+        (!self.text.contains('*'), self.text.len())
+    }
+}

@@ -1,0 +1,108 @@
+//! One entry of `policy`.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use stipule_contracts::types::Type;
+use stipule_contracts::yaml::{Fields, Node};
+use stipule_contracts::{Code, Diagnostic, Digest, Report, Span};
+
+use super::{Approval, Contract, Pattern};
+use crate::expression::{Expression, Names};
+
+#[derive(Debug)]
+pub struct Rule {
+    pub span: Span,
+    /// It stays the same when the rule is moved or its `max_calls` is changed, so that a run's count holds.
+    pub key: String,
+    pub allows: bool,
+    pub capabilities: Vec<Pattern>,
+    /// For each of these three, absent means any and empty means none.
+    pub skills: Option<Vec<Pattern>>,
+    pub workflows: Option<Vec<Pattern>>,
+    pub principals: Option<Vec<Pattern>>,
+    pub when: Option<Expression>,
+    pub max_calls: Option<u32>,
+    pub approval: Option<Approval>,
+}
+
+impl Rule {
+    pub fn read(node: &Node, capabilities: &IndexMap<String, Arc<Contract>>, report: &Report) -> Option<Self> {
+        let rule = Fields::read(node, "a policy rule", report, |fields| {
+            // A key left without a value could mean any or none, so it is refused.
+            let mut patterns = |key| report.keep(fields.entry(key)?.value.each(Pattern::read));
+            let (skills, workflows, principals) = (patterns("skills"), patterns("workflows"), patterns("principals"));
+            let when =
+                fields.entry("when").and_then(|entry| report.keep(entry.value.excerpt().and_then(Expression::bare)));
+            let (max_calls, approvers) = (fields.optional("max_calls", Node::count), Approval::read_approvers(fields));
+            let approval = fields
+                .optional("approval", Node::boolean)
+                .unwrap_or(approvers.is_some())
+                .then_some(Approval { approvers });
+            let (effect, names) = fields.one_of(&["allow", "deny"])?;
+            if effect == "deny" && (max_calls.is_some() || approval.is_some()) {
+                report.add(node.invalid("`max_calls` and `approval` belong to an `allow` rule"));
+            }
+            let mut identity = node.to_json();
+            identity["max_calls"] = ().into();
+            let (span, key, capabilities) =
+                (node.span.clone(), Digest::of(&identity).short().to_owned(), report.keep(names.each(Pattern::read))?);
+            Some(Self {
+                span,
+                key,
+                allows: effect == "allow",
+                capabilities,
+                skills,
+                workflows,
+                principals,
+                when,
+                max_calls,
+                approval,
+            })
+        })?;
+        rule.check(capabilities, report);
+        Some(rule)
+    }
+
+    /// A mistyped name in a `deny` rule would forbid nothing, without a word.
+    fn check(&self, capabilities: &IndexMap<String, Arc<Contract>>, report: &Report) {
+        for Pattern { text, span } in
+            self.capabilities.iter().filter(|it| !it.text.contains('*') && !capabilities.contains_key(&it.text))
+        {
+            let unknown = Diagnostic::error(Code::UnknownCapability, format!("there is no capability `{text}`"), span);
+            report.add(unknown.suggest(text, capabilities.keys()).into_warning());
+        }
+        let args = Type::union(capabilities.values().filter(|it| self.covers(&it.name)).map(|it| it.input()));
+        let names = ["input", "principal", "vars"]
+            .iter()
+            .fold(Names::default().with("args", args), |names, name| names.with(name, Type::unknown()));
+        self.when.iter().for_each(|when| when.check_names(&names, report));
+    }
+
+    pub fn covers(&self, capability: &str) -> bool {
+        self.capabilities.iter().any(|pattern| pattern.matches(capability))
+    }
+
+    /// Whether it holds whoever runs the workflow, and whatever the arguments.
+    pub(crate) fn is_unconditional(&self) -> bool {
+        self.when.is_none() && self.principals.is_none()
+    }
+}
+
+/// Whether a rule's list of patterns admits one of `names`.
+pub(super) fn admits<'a>(patterns: Option<&Vec<Pattern>>, mut names: impl Iterator<Item = &'a str>) -> bool {
+    patterns.is_none_or(|patterns| names.any(|name| patterns.iter().any(|pattern| pattern.matches(name))))
+}
+
+impl std::fmt::Display for Rule {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let list =
+            |patterns: &[Pattern]| patterns.iter().map(|pattern| pattern.text.as_str()).collect::<Vec<_>>().join(", ");
+        write!(f, "{} {}", if self.allows { "allow" } else { "deny" }, list(&self.capabilities))?;
+        self.principals.iter().try_for_each(|principals| write!(f, " for {}", list(principals)))?;
+        self.when.iter().try_for_each(|when| write!(f, " when {}", when.text().trim()))?;
+        self.max_calls.iter().try_for_each(|most| write!(f, ", at most {most} in a run"))?;
+        self.approval.iter().try_for_each(|_| write!(f, ", with approval"))?;
+        write!(f, " ({}:{})", self.span.source().path(), self.span.line())
+    }
+}
