@@ -3,6 +3,7 @@ type: [object, "null"]
 additionalProperties: false
 properties:
   format: {$ref: "#/definitions/format"}
+  vars: {description: Values for `vars.NAME` where the environment has none., type: object}
   skill_paths: {$ref: "#/definitions/names"}
   models:
     description: Models by name. Steps use `default` unless they say otherwise.
@@ -16,11 +17,11 @@ properties:
         model: {description: "Its name at the provider; for `embedded`, a repository or a folder.", type: string}
         base_url: {description: "The server's address, with its /v1.", type: string}
         api_key_env: {description: The environment variable that holds the key., type: string}
-        max_tokens: {type: integer, minimum: 1}
-        temperature: {type: number, minimum: 0}
+        max_tokens: {$ref: "#/definitions/number"}
+        temperature: {$ref: "#/definitions/number"}
         timeout: {$ref: "#/definitions/duration"}
-        retries: {type: integer, minimum: 0, default: 4}
-        concurrency: {type: integer, minimum: 1, default: 64}
+        retries: {$ref: "#/definitions/number"}
+        concurrency: {$ref: "#/definitions/number"}
         price:
           description: US dollars for a million tokens.
           type: object
@@ -53,6 +54,7 @@ properties:
         labels: {type: array, items: {enum: [untrusted, private, outbound]}}
         idempotent: {description: Safe to send again with the same key., type: boolean}
         idempotency_key: {type: string}
+        timeout: {$ref: "#/definitions/duration"}
         http:
           type: object
           required: [url]

@@ -8,10 +8,16 @@ schema:
 condition:
   description: An expression, with or without its `${{ }}`.
   type: [string, boolean]
-duration: {description: "Such as 250ms, 30s or 24h.", type: string, pattern: "^[0-9]"}
+duration: {description: "Such as 250ms, 30s or 24h.", type: string, pattern: "^[0-9$]"}
 risk:
   description: The most harm that it can do.
   enum: [read_only, write, destructive, READ_ONLY, WRITE, DESTRUCTIVE]
 model: {description: The name of a model in stipule.yaml., type: string}
 max_turns: {description: The most model turns in one step., type: integer, minimum: 1, default: 16}
 repairs: {description: How often an invalid answer goes back to the model., type: integer, minimum: 0, default: 2}
+budget:
+  description: No model turn starts once one of these is reached.
+  type: object
+  additionalProperties: false
+  properties: {usd: {type: number}, tokens: {type: integer}, model_calls: {type: integer}}
+number: {description: "A number, or an expression over `vars`.", type: [number, string]}

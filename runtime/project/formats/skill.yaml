@@ -21,6 +21,8 @@ properties:
       additionalProperties: false
       properties:
         file: {description: A file in the skill's folder., type: string}
+        call: {description: A capability whose result it is., type: string}
+        with: {description: "The call's arguments, over `input`."}
   examples:
     description: Worked turns.
     type: array

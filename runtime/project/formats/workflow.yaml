@@ -9,13 +9,14 @@ properties:
   input_schema: {$ref: "#/definitions/schema"}
   output_schema: {$ref: "#/definitions/schema"}
   output: {description: "Any value, with expressions in it."}
+  budget: {$ref: "#/definitions/budget"}
   steps:
     type: object
     minProperties: 1
     propertyNames: {pattern: "^[A-Za-z_][A-Za-z0-9_]*$"}
     additionalProperties:
       type: object
-      oneOf: [{required: [skill]}, {required: [value]}]
+      oneOf: [{required: [skill]}, {required: [call]}, {required: [value]}, {required: [approval]}, {required: [workflow]}, {required: [route]}]
       additionalProperties: false
       properties:
         skill: {description: "Runs a skill: `id` or `id@range`.", type: string}
@@ -29,3 +30,28 @@ properties:
         model: {$ref: "#/definitions/model"}
         max_turns: {$ref: "#/definitions/max_turns"}
         repairs: {$ref: "#/definitions/repairs"}
+        call: {description: Calls a capability., type: string}
+        approval: {description: Waits for a person to approve this., type: string}
+        approvers: {$ref: "#/definitions/names"}
+        workflow: {description: Runs another workflow., type: string}
+        route:
+          description: Runs the one of several skills that suits the input.
+          type: object
+          required: [among]
+          additionalProperties: false
+          properties: {among: {type: string}, max_risk: {$ref: "#/definitions/risk"}}
+        repeat:
+          description: Runs again until a condition holds of `output`.
+          type: object
+          required: [until, max]
+          additionalProperties: false
+          properties: {until: {$ref: "#/definitions/condition"}, max: {type: integer, minimum: 1}, on_max: {enum: [fail, last]}}
+        retry:
+          type: object
+          required: [attempts]
+          additionalProperties: false
+          properties: {attempts: {type: integer, minimum: 1}, delay: {$ref: "#/definitions/duration"}}
+        timeout: {$ref: "#/definitions/duration"}
+        budget: {$ref: "#/definitions/budget"}
+        scope: {description: "Arguments to pin, by capability.", type: object, additionalProperties: {type: object}}
+        accept_flow: {description: Why the flow check need not hold here., type: string}

@@ -1,0 +1,4 @@
+type: object
+required: [ticket_id]
+properties:
+  ticket_id: {type: string}
