@@ -1,13 +1,17 @@
 //! End-to-end tests through the binary.
 #![cfg(test)]
 
+mod conformance;
 mod diagnostics;
 mod durability;
+mod effects;
+mod examples;
 mod files;
 mod input;
 mod proving;
 #[cfg(feature = "embedded")]
 mod real_model;
 mod running;
+mod steps;
 mod support;
 mod versions;

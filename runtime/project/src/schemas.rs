@@ -34,7 +34,11 @@ impl FileKind {
         ];
         let mut schema = read(own[self as usize])?;
         schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
-        schema["definitions"] = read(include_str!("../formats/definitions.yaml"))?;
+        let mut shared = read(include_str!("../formats/definitions.yaml"))?;
+        if let Some(shared) = shared.as_object_mut() {
+            shared.retain(|name, _| own[self as usize].contains(&format!("#/definitions/{name}\"")));
+        }
+        schema["definitions"] = shared;
         Ok(schema)
     }
 }
