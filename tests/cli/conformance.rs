@@ -138,6 +138,17 @@ fn http_conforms() {
 }
 
 #[test]
+fn a_secret_in_a_url_arrives_whole_and_does_not_come_back() {
+    let service = Server::echoing_addresses();
+    let url = format!("{}/at/${{{{ secrets.TOKEN }}}}?key=${{{{ secrets.TOKEN }}}}", service.url());
+    let project = bound("read_only", &format!("http: {{url: '{url}'}}"), "");
+    for secret in ["ZQX/a b", "ZQX@s{w", "ZQX'b/c", "ZQXa#b", "ZQX+a&b=c?"] {
+        let outcome = finish(project.command("run flow --set mode=x").env("TOKEN", secret), "").exits(0);
+        assert_eq!(outcome.json(), json!({"text": "/at/[redacted]?key=[redacted]"}), "{secret}");
+    }
+}
+
+#[test]
 fn mcp_over_stdio_conforms() {
     let servers = "mcp_servers: {s: {command: [sh, server.sh], env: {TOKEN: '${{ secrets.TOKEN }}'}}}";
     conforms("mcp: {server: s, tool: act}", servers);

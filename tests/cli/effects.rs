@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, Running, completion, eventually, says};
+use crate::support::{Project, Running, completion, eventually, finish, says};
 
 /// Notes each call and its key in `sent`, and answers only once `slow` is gone.
 const PAY: &str = r#"
@@ -179,4 +179,14 @@ fn a_fork_repeats_writes_only_when_told() {
     assert_eq!(sent(&project).len(), 1);
     project.cli("runs fork last --from pay --repeat-writes").exits(0);
     assert_eq!(sent(&project).len(), 2);
+}
+
+#[test]
+fn a_variable_given_as_text_stays_text_in_the_environment() {
+    let project = Project::with("steps:\n  pay: {call: pay, with: {to: '500'}}");
+    project.configure(
+        "vars: {BLOCKED: '1'}\ncapabilities: {pay: {risk: write, command: [cat]}}\n\
+         policy: [{deny: pay, when: args.to == vars.BLOCKED}, {allow: pay}]",
+    );
+    finish(project.command("run flow").env("BLOCKED", "500"), "").exits(1).tells("denied");
 }

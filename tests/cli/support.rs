@@ -40,6 +40,18 @@ impl Server {
         Self { script, requests, server }
     }
 
+    /// Answers a GET with its path and query.
+    pub(crate) fn echoing_addresses() -> Self {
+        let this = Self::start(echo);
+        let respond = |request: &Request| {
+            let address = format!("{}?{}", request.url.path(), request.url.query().unwrap_or_default());
+            ResponseTemplate::new(200).set_body_json(json!({"text": address}))
+        };
+        let mock = Mock::given(matchers::method("GET")).respond_with(respond).with_priority(1);
+        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(mock.mount(&this.server));
+        this
+    }
+
     pub(crate) fn url(&self) -> String {
         self.server.uri()
     }

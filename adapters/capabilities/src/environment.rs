@@ -20,6 +20,11 @@ pub(crate) fn percent_encoded(text: &str) -> String {
     utf8_percent_encode(text, ALL_BUT_UNRESERVED).to_string()
 }
 
+/// A webhook's secret is often several segments of a path.
+pub(crate) fn percent_encoded_path(text: &str) -> String {
+    percent_encoded(text).replace("%2F", "/")
+}
+
 pub struct Environment {
     /// `{"secrets": …, "vars": …}`
     names: Value,
@@ -42,9 +47,22 @@ impl Environment {
                 .iter()
                 .filter_map(|url| url.query()?.get(1..))
                 .collect();
-            [secret.to_owned(), escaped.replace('/', "\\/"), escaped, encoded.to_lowercase(), encoded, in_query]
+            // A long run of digits is rounded when it is read as a number.
+            let as_number =
+                json::parse(secret).ok().filter(Value::is_number).map(|it| it.to_string()).unwrap_or_default();
+            let in_path = percent_encoded_path(secret);
+            [
+                secret.to_owned(),
+                escaped.replace('/', "\\/"),
+                escaped,
+                encoded.to_lowercase(),
+                encoded,
+                in_query,
+                in_path,
+                as_number,
+            ]
         };
-        let mut hidden: Vec<_> = all.flat_map(spellings).filter(|it| !it.is_empty()).collect();
+        let mut hidden: Vec<_> = all.flat_map(spellings).filter(|it| it.len() >= SHORTEST_SECRET).collect();
         hidden.sort_by_key(|text| std::cmp::Reverse(text.len()));
         Arc::new(Self { names: json!({"secrets": secrets, "vars": vars}), hidden })
     }

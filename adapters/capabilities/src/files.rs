@@ -68,6 +68,7 @@ impl Files {
         match self.action {
             FileAction::Read => read(&root, &path).map(|text| json!({"text": text})).map_err(failed),
             FileAction::List => list(&root, &path).map(|paths| json!({"paths": paths})).map_err(failed),
+            FileAction::Write if typed.ends_with('/') => Err(NotApplied(format!("`{typed}` names a folder"))),
             FileAction::Write => {
                 let text = args["text"].as_str().ok_or_else(|| NotApplied("it needs `text`".to_owned()))?;
                 write(&root, &path, text).map(|()| json!({"path": typed})).map_err(failed)

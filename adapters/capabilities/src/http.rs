@@ -12,7 +12,7 @@ use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_models::{client_for, root_cause};
 use stipule_plan::expression::{Expression, Formula};
 
-use crate::environment::percent_encoded;
+use crate::environment::{percent_encoded, percent_encoded_path};
 use crate::{Environment, MAX_RESULT_BYTES, flooded};
 
 const MOST_REDIRECTS: usize = 5;
@@ -46,6 +46,8 @@ impl Http {
                 text.split_once("://").is_some_and(|(_, rest)| rest.contains(['/', '?'])),
             );
             match piece.has_args {
+                // Left to the URL parser, a secret could be cut at `#`, or be spelled in a way that scrubbing does not know.
+                false if piece.has_secrets && is_past_host => text += &percent_encoded_path(&part),
                 false => text += &part,
                 true if !is_past_host => {
                     return Err(NotApplied("an argument cannot stand before the path of its `url`".to_owned()));

@@ -85,8 +85,10 @@ impl Expression {
         let evaluator = Evaluator::new(&self.source.text);
         let parts =
             if let Kind::Text(parts) = &self.root.kind { parts.as_slice() } else { std::slice::from_ref(&self.root) };
-        let piece =
-            |part| Ok(Piece { value: evaluator.own(evaluator.eval(part, scope)?)?, has_args: mentions(part, "args") });
+        let piece = |part| {
+            let value = evaluator.own(evaluator.eval(part, scope)?)?;
+            Ok(Piece { value, has_args: mentions(part, "args"), has_secrets: mentions(part, "secrets") })
+        };
         parts.iter().map(piece).collect()
     }
 
@@ -146,6 +148,7 @@ pub struct Piece {
     pub value: Value,
     /// Whether it comes from a call's arguments, and not from the project's own files.
     pub has_args: bool,
+    pub has_secrets: bool,
 }
 
 fn mentions(root: &Expr, wanted: &str) -> bool {

@@ -35,10 +35,10 @@ impl Variables {
         for expression in expressions(document).into_iter().chain(conditions) {
             report.keep(expression.members("secrets"));
             for (name, _) in report.keep(expression.members("vars")).unwrap_or_default() {
-                values[&name] = from_environment(&name)
-                    .map(typed)
-                    .or_else(|| defaults.as_ref()?.get(&name).cloned())
-                    .unwrap_or_default();
+                let default = defaults.as_ref().and_then(|defaults| defaults.get(&name));
+                // Text stays text, or a `deny` that compares it with an id of digits would stop matching.
+                let read = |text: String| if default.is_some_and(Value::is_string) { text.into() } else { typed(text) };
+                values[&name] = from_environment(&name).map(read).or_else(|| default.cloned()).unwrap_or_default();
             }
         }
         Self(json!({"vars": values}))
