@@ -84,10 +84,7 @@ impl Machine {
             }
             for (site, cause) in doomed {
                 self.waiting.remove(&site.path);
-                let failure = Failure {
-                    message: format!("nobody was waited for, since other work failed: {}", cause.message),
-                    ..cause
-                };
+                let failure = Failure { message: format!("{}; so no approval was waited for", cause.message), ..cause };
                 self.settle(site, Fact::Failed { failure, tolerated: false });
             }
             self.work_through_agenda();
