@@ -190,3 +190,24 @@ fn a_variable_given_as_text_stays_text_in_the_environment() {
     );
     finish(project.command("run flow").env("BLOCKED", "500"), "").exits(1).tells("denied");
 }
+
+#[test]
+fn a_rule_holds_only_for_its_principals_and_plan_names_it() {
+    let project = paying(ONE_PAYMENT, "", "{deny: pay, principals: [intern]}, {allow: pay}");
+    project.cli("plan flow").exits(0).tells("may call pay (write)").tells("allow pay (stipule.yaml:");
+    assert_ne!(project.cli("run flow --as intern").tells("den").code, 0);
+    assert!(sent(&project).is_empty());
+    project.cli("run flow --as lead").exits(0);
+    assert_eq!(sent(&project).len(), 1);
+}
+
+#[test]
+fn a_skill_can_require_an_approval_that_policy_does_not() {
+    let project = paying("steps:\n  agent: {skill: echo, with: {text: go}}", "", "{allow: pay}");
+    use_tool(&project, "pay", r#"{"amount": 1}"#);
+    project.skill("risk: write\nrequired_capabilities: [pay]\nrequires_approval: [pay]");
+    project.cli("run flow").exits(3);
+    assert!(sent(&project).is_empty());
+    project.cli("approve last").exits(0);
+    assert_eq!(sent(&project).len(), 1);
+}

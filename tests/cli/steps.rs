@@ -1,4 +1,4 @@
-//! Retries, timeouts, budgets, routes and the flow check.
+//! Rounds, retries, timeouts, budgets, routes and the flow check.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -73,4 +73,45 @@ capabilities:
         let outcome = project.cli("check").exits(code);
         assert_eq!(outcome.err.contains("untrusted"), code == 2, "{}", outcome.err);
     }
+}
+
+#[test]
+fn a_route_lets_the_model_choose_among_several() {
+    let project = Project::with("steps:\n  a: {route: {among: '*'}, with: {text: hi}}\noutput: ${{ steps.a.output }}");
+    project.write("skills/shout/instructions.md", "Be loud.");
+    project.write(
+        "skills/shout/skill.yaml",
+        format!("id: shout\nversion: 1.0.0\ninput_schema: {TEXT_SCHEMA}\noutput_schema: {TEXT_SCHEMA}"),
+    );
+    project.model.answer(|request| {
+        says(if request.to_string().contains("Be loud.") { r#"{"text": "HI"}"# } else { r#"{"skill": "shout"}"# })
+    });
+    assert_eq!(project.json("run flow")["output"], json!({"skill": "shout", "result": {"text": "HI"}}));
+    project.cli("why").tells("a/choice");
+}
+
+#[test]
+fn repeat_goes_on_until_its_condition_holds_or_its_rounds_run_out() {
+    for (most, code) in [(2, 1), (5, 0)] {
+        let project = Project::with(&format!(
+            "steps:
+  a:
+    skill: echo
+    with: {{text: \"${{{{ previous.text | default('') }}}}x\"}}
+    repeat: {{until: \"output.text == 'xxx'\", max: {most}}}"
+        ));
+        project.cli("run flow").exits(code);
+        assert_eq!(project.model.requests().len(), most.min(3));
+    }
+}
+
+#[test]
+fn a_batch_starts_no_run_past_its_budget() {
+    let project = Project::with("steps:\n  a: {skill: echo, with: {text: hi}}");
+    let a_dollar_a_call = "price: {input: 10000, output: 0}";
+    let model = format!("provider: openai_compatible, model: stub, base_url: '{}'", project.model.url());
+    project.write("stipule.yaml", format!("models: {{default: {{{model}, {a_dollar_a_call}}}}}"));
+    project.write("in.jsonl", "{}\n".repeat(5));
+    assert_ne!(project.cli("run flow --batch in.jsonl --concurrency 1 --budget-usd 1.5").code, 0);
+    assert_eq!(project.model.requests().len(), 2);
 }
