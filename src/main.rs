@@ -40,7 +40,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     let Cli { directory, json, command } = Cli::parse();
-    let context = Context { directory, out: Output::new(json) };
+    let context = Context { directory, out: Output::new(json), telemetry: Default::default() };
     // Runs wait on models and the disk, not on each other, so one thread serves them all.
     let exit = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
@@ -55,5 +55,6 @@ fn main() -> ExitCode {
         context.out.error(&error);
         Exit::from(&error)
     });
+    context.finish_traces();
     context.out.finish(exit).into()
 }

@@ -3,6 +3,7 @@
 mod answer;
 mod batch;
 mod check;
+mod doctor;
 mod init;
 mod plan;
 mod run;
@@ -11,12 +12,13 @@ mod schema;
 mod skills;
 mod why;
 
+use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{CommandFactory, Subcommand};
 use stipule::engine::event::Answer;
-use stipule::{Project, Result, VersionChoice};
+use stipule::{Project, Result, Telemetry, VersionChoice};
 
 use crate::exit::Exit;
 use crate::view::{Live, Output};
@@ -35,7 +37,7 @@ pub(crate) enum Command {
     Approve(answer::Args),
     /// Refuse a waiting step, and carry the run on
     Reject(answer::Args),
-    /// List, show, resume, resolve, fork and cancel runs
+    /// List, show, trace, resume, resolve, fork and cancel runs
     #[command(subcommand)]
     Runs(runs::Command),
     /// Tell which skill version and model made each decision of a run
@@ -46,6 +48,8 @@ pub(crate) enum Command {
     /// Compare JSON Schemas, or print those of stipule's own files
     #[command(subcommand)]
     Schema(schema::Command),
+    /// Check keys, endpoints, MCP servers and the store, and say how to mend them
+    Doctor,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -69,6 +73,8 @@ impl From<Versions> for VersionChoice {
 pub(crate) struct Context {
     pub directory: PathBuf,
     pub out: Output,
+    /// It is set up by the first command that may drive a run.
+    pub telemetry: OnceCell<Option<Arc<Telemetry>>>,
 }
 
 impl Command {
@@ -84,6 +90,7 @@ impl Command {
             Self::Why(args) => why::execute(&args, context).await,
             Self::Skills(command) => skills::execute(command, context).await,
             Self::Schema(command) => schema::execute(command, context),
+            Self::Doctor => doctor::execute(context).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut crate::Cli::command(), "stipule", &mut script);
@@ -103,7 +110,20 @@ impl Context {
     fn watched_project(&self) -> Result<(Project, Arc<Live>)> {
         let live = Arc::new(Live::new());
         let watcher = Arc::clone(&live);
-        Ok((self.project()?.observed_by(Arc::new(move |progress| watcher.show(progress))), live))
+        let telemetry = self.telemetry.get_or_init(|| {
+            Telemetry::from_environment().inspect_err(|why| self.warn_of_traces(why)).ok()?.map(Arc::new)
+        });
+        let project = self.project()?.traced_by(telemetry.clone().map(|it| it as _));
+        Ok((project.observed_by(Arc::new(move |progress| watcher.show(progress))), live))
+    }
+
+    pub(crate) fn finish_traces(&self) {
+        let telemetry = self.telemetry.get().into_iter().flatten();
+        telemetry.filter_map(|it| it.finish().err()).for_each(|why| self.warn_of_traces(&why));
+    }
+
+    fn warn_of_traces(&self, why: &str) {
+        self.out.notes(&[format!("traces were not sent: {}", crate::view::brief_text(why))]);
     }
 
     /// How to call stipule so that it finds this project again.

@@ -30,6 +30,15 @@ pub(crate) enum Command {
         #[arg(default_value = "last")]
         run: String,
     },
+    /// Draw where a run's time went, as a waterfall
+    Trace {
+        /// A run's id, the start of one, or `last`
+        #[arg(default_value = "last")]
+        run: String,
+        /// Draw every item of a long loop, not only the first, the failed and the slowest
+        #[arg(long)]
+        all: bool,
+    },
     /// Carry on an interrupted run, or try a failed run's failed steps again
     Resume {
         /// A run's id, the start of one, or `last`
@@ -99,6 +108,11 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
         Command::Show { run } => {
             let run = project.run(&project.find_run(&run).await?).await?;
             context.out.result(&run, || view::run::account(&run, &context.invocation()));
+            Ok(Exit::Done)
+        }
+        Command::Trace { run, all } => {
+            let (run, trace) = project.trace(&project.find_run(&run).await?).await?;
+            context.out.result(&trace, || view::trace::waterfall(&run, &trace, all));
             Ok(Exit::Done)
         }
         Command::Resume { run, model } => {

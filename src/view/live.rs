@@ -49,9 +49,12 @@ impl Live {
             Progress::Committed { events, .. } if self.is_terminal && board.batch.is_none() => {
                 events.iter().for_each(|event| self.follow(event, board));
             }
-            Progress::Committed { .. } => {}
+            Progress::Committed { .. } | Progress::Saying(_) => {}
+            Progress::FallingBack { model, reason } => {
+                self.notice(styled(YELLOW, inert(&format!("Asking `{model}` instead: {reason}"))), board)
+            }
             Progress::Retrying { model, wait, reason } => {
-                self.say(&styled(YELLOW, inert(&format!("Trying again in {}: `{model}` {reason}", duration(wait)))));
+                self.say(&styled(YELLOW, inert(&format!("Trying `{model}` again in {}: {reason}", duration(wait)))));
             }
             Progress::WaitingFor(what) => self.notice(format!("Waiting for {what}."), board),
             Progress::Downloading { model, done, total } => {

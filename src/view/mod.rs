@@ -1,11 +1,13 @@
 //! How things look to a person.
 
+pub(crate) mod doctor;
 pub(crate) mod github;
 mod live;
 mod output;
 pub(crate) mod plan;
 pub(crate) mod run;
 pub(crate) mod skill;
+pub(crate) mod trace;
 pub(crate) mod versions;
 pub(crate) mod why;
 
@@ -115,8 +117,18 @@ fn moment(at: Timestamp) -> String {
 }
 
 fn tokens(usage: &Usage) -> String {
-    let cost = usage.cost_usd.filter(|&cost| cost > 0.0).map(|cost| format!(", ${cost:.4}")).unwrap_or_default();
-    format!("{} tokens in, {} out{cost}", usage.input_tokens, usage.output_tokens)
+    if usage.has_uncounted && usage.input_tokens == 0 {
+        return "tokens not counted".to_owned();
+    }
+    let part = |count: u64, what: &str| if count > 0 { format!(" ({count} {what})") } else { String::new() };
+    let (cached, reasoning) = (part(usage.cache_read_tokens, "cached"), part(usage.reasoning_tokens, "reasoning"));
+    let cost = usage.cost_usd.filter(|&cost| cost > 0.0).map(|cost| format!(", {}", dollars(cost))).unwrap_or_default();
+    format!("{} tokens in{cached}, {} out{reasoning}{cost}", usage.input_tokens, usage.output_tokens)
+}
+
+/// A cheap turn must not read as a free one.
+fn dollars(cost: f64) -> String {
+    format!("${cost:.0$}", if cost < 0.001 { 6 } else { 4 })
 }
 
 fn spending(usage: &Usage) -> String {

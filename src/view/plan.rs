@@ -38,8 +38,9 @@ fn action(step: &StepOutline) -> String {
 }
 
 fn skill(skill: &SkillOutline) -> String {
+    let fallback: String = skill.fallback.iter().map(|name| format!(", else {name}")).collect();
     inert(&format!(
-        "{}@{} ({}) on {} ({})",
+        "{}@{} ({}) on {} ({}){fallback}",
         skill.id, skill.version, skill.arm, skill.model.name, skill.model.requested
     ))
 }

@@ -5,7 +5,7 @@ use stipule::engine::gateway::Role;
 use stipule::engine::record::{Decision, ModelUsed, Run};
 use stipule::engine::{Call, Outcome, Status};
 
-use super::{BOLD, DIM, brief_text, counted, duration, fields, inert, labelled, mark, run, spending, styled};
+use super::{BOLD, DIM, brief_text, counted, duration, fields, inert, labelled, mark, run, spending, styled, tokens};
 
 const MOST_DECISIONS: usize = 20;
 
@@ -48,7 +48,9 @@ fn decision(decision: &Decision, with_messages: bool) -> String {
         text += &labelled("skill", &format!("{}@{} ({arm}), digest {}", skill.id, skill.version, skill.digest.short()));
     }
     if let Some(used) = &decision.model {
-        text += &labelled("model", &inert(&model(used)));
+        let stand_in = used.in_place_of.as_ref().map(|name| format!(", in place of {name}")).unwrap_or_default();
+        let cached = if decision.cached { ", from the cache" } else { "" };
+        text += &labelled("model", &inert(&format!("{}{stand_in}{cached}", model(used))));
     }
     if !decision.upstream.is_empty() {
         text += &labelled("fed by", &decision.upstream.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
@@ -69,6 +71,12 @@ fn decision(decision: &Decision, with_messages: bool) -> String {
     }
     if decision.model.is_some() {
         text += &labelled("spent", &format!("{}, on stipule {}", spending(usage), decision.runtime_version));
+    }
+    for (number, turn) in (1..).zip(&decision.turns).filter(|_| decision.turns.len() > 1) {
+        text += &labelled(
+            &format!("turn {number}"),
+            &inert(&format!("{}: {}", turn.model.asked.name, tokens(&turn.usage))),
+        );
     }
     for message in decision.messages.iter().filter(|_| with_messages) {
         let speaker = match message.role {
@@ -117,7 +125,7 @@ fn response(Response { by, answer, note }: &Response) -> String {
     ))
 }
 
-fn model(ModelUsed { asked, answered }: &ModelUsed) -> String {
+fn model(ModelUsed { asked, answered, .. }: &ModelUsed) -> String {
     match answered {
         Some(answered) if !answered.starts_with(&asked.requested) => {
             format!("{} ({}, {}), which answered as {answered}", asked.requested, asked.provider, asked.name)

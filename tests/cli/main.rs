@@ -7,6 +7,7 @@ mod durability;
 mod effects;
 mod examples;
 mod files;
+mod gateways;
 mod input;
 mod proving;
 #[cfg(feature = "embedded")]
@@ -14,4 +15,5 @@ mod real_model;
 mod running;
 mod steps;
 mod support;
+mod tracing;
 mod versions;

@@ -64,6 +64,15 @@ impl Server {
         self.requests.lock().unwrap().clone()
     }
 
+    /// With their addresses and headers.
+    pub(crate) fn received(&self) -> Vec<Request> {
+        tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap()
+            .block_on(self.server.received_requests())
+            .unwrap()
+    }
+
     pub(crate) fn count(&self, text: &str) -> usize {
         self.requests().iter().filter(|request| request.to_string().contains(text)).count()
     }
@@ -191,9 +200,15 @@ impl Project {
 
     /// `arguments` are split at spaces.
     pub(crate) fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_stipule"));
-        command.args(arguments.split_whitespace()).current_dir(self.root()).env("USER", "tester").env("NO_COLOR", "1");
-        command.env_remove("GITHUB_ACTIONS");
+        let mut command = self.program(env!("CARGO_BIN_EXE_stipule"));
+        command.args(arguments.split_whitespace());
+        command
+    }
+
+    pub(crate) fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(name);
+        command.current_dir(self.root()).env("USER", "tester").env("NO_COLOR", "1");
+        command.env_remove("GITHUB_ACTIONS").env_remove("OTEL_EXPORTER_OTLP_ENDPOINT");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 use stipule_contracts::json;
 use stipule_engine::Capability;
-use stipule_engine::capability::{CallError, Description};
+use stipule_engine::capability::{CallError, Description, Envelope};
 use stipule_plan::expression::{EvalError, Expression, Formula, Piece, With};
 
 const REDACTED: &str = "[redacted]";
@@ -109,7 +109,7 @@ impl Environment {
         text[text.ceil_char_boundary(text.len().saturating_sub(QUOTED_CHARS))..].trim().to_owned()
     }
 
-    fn scrub(&self, text: &str) -> String {
+    pub(crate) fn scrub(&self, text: &str) -> String {
         self.hidden.iter().fold(text.to_owned(), |text, secret| {
             if text.contains(secret) { text.replace(secret, REDACTED) } else { text }
         })
@@ -150,9 +150,13 @@ struct Sealed<C> {
 
 #[async_trait]
 impl<C: Capability> Capability for Sealed<C> {
-    async fn call(&self, args: &Value, idempotency_key: Option<&str>) -> Result<Value, CallError> {
-        let result = self.adapter.call(args, idempotency_key).await;
+    async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
+        let result = self.adapter.call(args, envelope).await;
         result.map(|value| self.environment.scrub_value(value)).map_err(|error| self.environment.scrub_error(error))
+    }
+
+    async fn probe(&self) -> Result<String, CallError> {
+        self.adapter.probe().await.map_err(|error| self.environment.scrub_error(error))
     }
 
     async fn describe(&self) -> Result<Description, CallError> {

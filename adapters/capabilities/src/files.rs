@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use stipule_engine::Capability;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 
+use stipule_engine::capability::Envelope;
+
 use crate::MAX_RESULT_BYTES;
 
 /// The store holds every run's data, and a write into `.git` can run a program.
@@ -49,9 +51,19 @@ impl FileAction {
 
 #[async_trait]
 impl Capability for Files {
-    async fn call(&self, args: &Value, _: Option<&str>) -> Result<Value, CallError> {
+    async fn call(&self, args: &Value, _: Envelope<'_>) -> Result<Value, CallError> {
         let (files, args) = (self.clone(), args.clone());
         tokio::task::spawn_blocking(move || files.act(&args)).await.map_err(|error| Unknown(error.to_string()))?
+    }
+
+    async fn probe(&self) -> Result<String, CallError> {
+        match (self.root.is_dir(), self.action) {
+            (true, _) => Ok("its folder is there".to_owned()),
+            (false, FileAction::Write) => Ok("its first write will make its folder".to_owned()),
+            (false, _) => {
+                Err(NotApplied(format!("there is no folder `{}`; make it, or mend `root`", self.root.display())))
+            }
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use serde_json::Value;
 use stipule_contracts::json;
 use stipule_engine::Capability;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
+use stipule_engine::capability::Envelope;
 use stipule_models::{client_for, root_cause};
 use stipule_plan::expression::{Expression, Formula};
 
@@ -101,7 +102,8 @@ impl Http {
 
 #[async_trait]
 impl Capability for Http {
-    async fn call(&self, args: &Value, idempotency_key: Option<&str>) -> Result<Value, CallError> {
+    async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
+        let Envelope { idempotency_key, traceparent } = envelope;
         let (url, HttpRequest { method, headers, body, .. }) = (self.url(args)?, &self.request);
         let client = self.client.get_or_init(|| {
             // Headers may hold secrets, so even a read is redirected only within its origin.
@@ -117,6 +119,7 @@ impl Capability for Http {
         });
         let mut pairs = self.environment.pairs(headers.as_ref(), args)?;
         pairs.extend(idempotency_key.map(|key| ("Idempotency-Key".to_owned(), key.chars().map(header_safe).collect())));
+        pairs.extend(traceparent.map(|parent| ("traceparent".to_owned(), parent.to_owned())));
         let mut headers = header_map(pairs)?;
         let body = match body {
             Some(body) => Some(self.environment.evaluate(body, args)?),

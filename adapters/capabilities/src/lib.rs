@@ -2,6 +2,7 @@
 //!
 //! An adapter makes one call and says what it knows of the outcome. It knows nothing of policy, and never retries.
 
+mod agent;
 mod command;
 mod environment;
 mod files;
@@ -9,6 +10,7 @@ mod http;
 mod mcp;
 mod process;
 
+pub use agent::Agent;
 pub use command::Command;
 pub use environment::Environment;
 pub use files::{FileAction, Files};

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use stipule_contracts::json;
 use stipule_engine::Capability;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
-use stipule_engine::capability::Description;
+use stipule_engine::capability::{Description, Envelope};
 use stipule_models::{client_for, root_cause};
 use stipule_plan::expression::Formula;
 use tokio::sync::Mutex;
@@ -56,6 +56,10 @@ impl McpServer {
         Arc::new(Self { name, transport, environment, session: Mutex::default(), complaints: Arc::default() })
     }
 
+    pub async fn probe(&self) -> Result<String, CallError> {
+        Ok(format!("it answers; tools: {}", self.session().await?.tools.len()))
+    }
+
     async fn session(&self) -> Result<Arc<Session>, CallError> {
         let mut session = self.session.lock().await;
         if let Some(live) = session.as_ref().filter(|it| !it.client.is_transport_closed()) {
@@ -70,7 +74,7 @@ impl McpServer {
             ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
         let (client, process) = match &self.transport {
             McpTransport::Stdio(program) => {
-                let mut process = program.start(&self.environment, &Value::Null, None)?;
+                let mut process = program.start(&self.environment, &Value::Null, Envelope::default())?;
                 let complaints = Arc::clone(&self.complaints);
                 tokio::spawn(drain(process.0.stderr.take(), move |last| {
                     last.clone_into(&mut complaints.lock().unwrap_or_else(PoisonError::into_inner))
@@ -132,10 +136,14 @@ impl Mcp {
 
 #[async_trait]
 impl Capability for Mcp {
-    async fn call(&self, args: &Value, idempotency_key: Option<&str>) -> Result<Value, CallError> {
+    async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
         let session = self.server.session().await?;
         let mut request = json!({"name": self.find(&session)?.name, "arguments": args});
-        idempotency_key.into_iter().for_each(|key| request["_meta"] = json!({"stipule/idempotencyKey": key}));
+        for (name, value) in
+            [("stipule/idempotencyKey", envelope.idempotency_key), ("traceparent", envelope.traceparent)]
+        {
+            value.into_iter().for_each(|value| request["_meta"][name] = value.into());
+        }
         let request: CallToolRequestParams =
             serde_json::from_value(request).map_err(|_| NotApplied("its arguments must be an object".to_owned()))?;
         // The peer's own method sends once, where the service's would go round again for a server that asks.
@@ -165,6 +173,10 @@ impl Capability for Mcp {
                 .filter(|value| value.is_object() || value.is_array())
                 .unwrap_or_else(|| json!({"text": text}))),
         }
+    }
+
+    async fn probe(&self) -> Result<String, CallError> {
+        self.find(&*self.server.session().await?).map(|tool| format!("its server has the tool `{}`", tool.name))
     }
 
     async fn describe(&self) -> Result<Description, CallError> {

@@ -1,16 +1,17 @@
 //! Starting a program with no shell and little environment, so that it cannot outlive us.
 
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 
 use serde_json::Value;
 use stipule_contracts::json;
-use stipule_engine::capability::CallError::{self, NotApplied};
+use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
+use stipule_engine::capability::Envelope;
 use stipule_plan::expression::{Expression, Formula};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
-use crate::Environment;
+use crate::{Environment, MAX_RESULT_BYTES, flooded};
 
 /// What programs need in order to start at all.
 const INHERITED: &[&str] = &["PATH", "HOME", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROOT", "TEMP"];
@@ -27,12 +28,65 @@ pub struct Program {
 /// Dropping it kills the program, and whatever that has started.
 pub(crate) struct Process(pub Child);
 
+pub(crate) struct Ended {
+    pub status: ExitStatus,
+    pub printed: String,
+    /// The end of its standard error, or else of its output.
+    pub complaint: String,
+}
+
 impl Program {
+    /// Runs it to its end on `input`.
+    pub(crate) async fn run(
+        &self,
+        environment: &Environment,
+        args: &Value,
+        envelope: Envelope<'_>,
+        input: &str,
+    ) -> Result<Ended, CallError> {
+        let mut process = self.start(environment, args, envelope)?;
+        let (stdin, stdout, stderr) = (process.0.stdin.take(), process.0.stdout.take(), process.0.stderr.take());
+        let (lost, mut printed, mut complaints) =
+            (|error| Unknown(format!("it was lost: {error}")), Vec::new(), Vec::new());
+        let feed = async {
+            // A program that needs no input may well not read it.
+            if let Some(mut stdin) = stdin {
+                _ = stdin.write_all(input.as_bytes()).await;
+            }
+            Ok(())
+        };
+        let listen = async {
+            let Some(stdout) = stdout else { return Ok(()) };
+            let count = stdout.take(MAX_RESULT_BYTES as u64 + 1).read_to_end(&mut printed).await.map_err(lost)?;
+            if count > MAX_RESULT_BYTES { Err(flooded()) } else { Ok(()) }
+        };
+        let overhear = async {
+            drain(stderr, |last| last.clone_into(&mut complaints)).await;
+            Ok(())
+        };
+        tokio::try_join!(feed, listen, overhear)?;
+        Ok(Ended {
+            status: process.0.wait().await.map_err(lost)?,
+            complaint: environment.quote_end(if complaints.is_empty() { &printed } else { &complaints }),
+            printed: String::from_utf8_lossy(&printed).trim_start_matches('\u{feff}').to_owned(),
+        })
+    }
+
+    /// Says where the program is, without starting it.
+    pub(crate) fn find(&self, environment: &Environment) -> Result<String, CallError> {
+        let program =
+            self.words.first().map(|word| spell(word, environment, &Value::Null)).transpose()?.unwrap_or_default();
+        let found = which::which_in(&program, std::env::var_os("PATH"), &self.folder);
+        let absent =
+            |_| NotApplied(format!("`{program}` is not a program that can be run; install it, or mend its `command`"));
+        found.map(|path| format!("its program is {}", environment.scrub(&path.to_string_lossy()))).map_err(absent)
+    }
+
     pub(crate) fn start(
         &self,
         environment: &Environment,
         args: &Value,
-        key: Option<&str>,
+        envelope: Envelope<'_>,
     ) -> Result<Process, CallError> {
         let words: Vec<_> = self.words.iter().map(|word| spell(word, environment, args)).collect::<Result<_, _>>()?;
         let (program, words) = words.split_first().ok_or_else(|| NotApplied("its `command` is empty".to_owned()))?;
@@ -45,7 +99,9 @@ impl Program {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-        command.envs(environment.pairs(self.env.as_ref(), args)?).envs(key.map(|key| ("STIPULE_IDEMPOTENCY_KEY", key)));
+        command.envs(environment.pairs(self.env.as_ref(), args)?);
+        command.envs(envelope.idempotency_key.map(|key| ("STIPULE_IDEMPOTENCY_KEY", key)));
+        command.envs(envelope.traceparent.map(|parent| ("TRACEPARENT", parent)));
         #[cfg(unix)]
         command.process_group(0);
         #[cfg(target_os = "linux")]

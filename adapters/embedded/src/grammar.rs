@@ -7,7 +7,10 @@ use stipule_contracts::Schema;
 use stipule_contracts::schema::Place;
 
 /// What the grammar cannot express is left to validation, which every answer goes through anyway.
-pub(crate) fn matcher(factory: &ParserFactory, schema: &Schema) -> Matcher {
+pub(crate) fn matcher(factory: &ParserFactory, schema: Option<&Schema>) -> Matcher {
+    let Some(schema) = schema else {
+        return Matcher::new(factory.create_parser(TopLevelGrammar::from_regex("(?s:.+)")));
+    };
     let parser = |mut document: Value| {
         document["x-guidance"] = json!({"whitespace_flexible": false, "lenient": true, "coerce_one_of": true});
         factory.create_parser(TopLevelGrammar::from_json_schema(document))

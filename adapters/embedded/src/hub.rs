@@ -60,14 +60,7 @@ struct LargeFile {
 impl Hub {
     /// Gives `repository@commit`, and the folder that holds its files. A whole folder needs no network.
     pub(crate) async fn fetch(&self, name: &str) -> Fallible<(String, PathBuf)> {
-        let unpinned = if name == DEFAULT_REPOSITORY { DEFAULT_COMMIT } else { "main" };
-        let (repository, revision) = name.split_once('@').unwrap_or((name, unpinned));
-        if repository.matches('/').count() != 1 || !repository.split('/').chain([revision]).all(is_plain) {
-            return Err(
-                "that is neither a folder nor a repository such as `owner/name` or `owner/name@revision`".into()
-            );
-        }
-        let folder = self.cache.join("models").join(repository).join(revision);
+        let (repository, revision, folder) = self.locate(name)?;
         if !folder.join(DONE).exists() {
             let _turn = self
                 .take_turn(&folder)
@@ -78,6 +71,22 @@ impl Hub {
             }
         }
         Ok((format!("{repository}@{}", fs::read_to_string(folder.join(DONE))?), folder))
+    }
+
+    pub(crate) fn has(&self, name: &str) -> Fallible<bool> {
+        Ok(self.locate(name)?.2.join(DONE).exists())
+    }
+
+    /// A name's repository and revision, and their folder in the cache.
+    fn locate<'n>(&self, name: &'n str) -> Fallible<(&'n str, &'n str, PathBuf)> {
+        let unpinned = if name == DEFAULT_REPOSITORY { DEFAULT_COMMIT } else { "main" };
+        let (repository, revision) = name.split_once('@').unwrap_or((name, unpinned));
+        if repository.matches('/').count() != 1 || !repository.split('/').chain([revision]).all(is_plain) {
+            return Err(
+                "that is neither a folder nor a repository such as `owner/name` or `owner/name@revision`".into()
+            );
+        }
+        Ok((repository, revision, self.cache.join("models").join(repository).join(revision)))
     }
 
     async fn take_turn(&self, folder: &Path) -> std::io::Result<File> {

@@ -60,11 +60,11 @@ impl Embedded {
             Weights::Repository { name, hub } => hub
                 .fetch(name)
                 .await
-                .map_err(|why| GatewayError::Provider(format!("cannot download the model `{name}`: {why}")))?,
+                .map_err(|why| GatewayError::mistaken(format!("cannot download the model `{name}`: {why}")))?,
         };
         let failed = format!("cannot load the model in `{}`", folder.display());
         let model =
-            off_thread(move || Model::load(&folder).map_err(|why| GatewayError::Provider(format!("{failed}: {why}"))))
+            off_thread(move || Model::load(&folder).map_err(|why| GatewayError::mistaken(format!("{failed}: {why}"))))
                 .await?;
         Ok(Loaded { name, model: Arc::new(Mutex::new(model)) })
     }
@@ -81,6 +81,21 @@ impl Gateway for Embedded {
             move || model.lock().unwrap_or_else(PoisonError::into_inner).answer(&request, sampling, &abandoned);
         Ok(Reply { model: Some(loaded.name.clone()), ..off_thread(answer).await? })
     }
+
+    async fn probe(&self) -> Result<String, GatewayError> {
+        match &self.weights {
+            Weights::Folder(folder) if folder.join("config.json").is_file() => Ok("its folder is there".to_owned()),
+            Weights::Folder(folder) => {
+                Err(GatewayError::mistaken(format!("`{}` has no `config.json`; check `model`", folder.display())))
+            }
+            Weights::Repository { name, hub } => {
+                match hub.has(name).map_err(|why| GatewayError::mistaken(why.to_string()))? {
+                    true => Ok(format!("`{name}` is downloaded")),
+                    false => Ok(format!("the first run will download `{name}`")),
+                }
+            }
+        }
+    }
 }
 
 /// A thread cannot be dropped like a future, so it is told when nobody waits for it any more.
@@ -96,7 +111,7 @@ impl Drop for Interest {
 async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, GatewayError> + Send + 'static,
 ) -> Result<T, GatewayError> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(GatewayError::Provider(error.to_string())))
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(GatewayError::mistaken(error.to_string())))
 }
 
 /// The libraries behind a model each have their own errors, and all that we do with one is show it.

@@ -82,17 +82,18 @@ impl Model {
         sampling: Sampling,
         abandoned: &AtomicBool,
     ) -> Result<Reply, GatewayError> {
-        let failed = |why| GatewayError::Provider(format!("the embedded model failed: {why}"));
+        let failed = |why| GatewayError::mistaken(format!("{why}"));
         let bytes = request.system.len() + request.messages.iter().map(|message| message.content.len()).sum::<usize>();
         let prompt = (bytes <= self.context * MOST_BYTES_IN_A_TOKEN)
             .then(|| self.chat.prompt(request))
             .transpose()
             .map_err(failed)?;
         let Some(prompt) = prompt.filter(|prompt| prompt.tokens.len() < self.context) else {
-            return Err(GatewayError::Limit(format!(
+            return Err(GatewayError::mistaken(format!(
                 "the prompt is longer than the {} tokens that the embedded model can read",
                 self.context
-            )));
+            ))
+            .of_kind(stipule_engine::FailureKind::Limit));
         };
         self.write(&prompt, request, sampling, abandoned).map_err(failed)
     }
@@ -106,7 +107,7 @@ impl Model {
     ) -> Fallible<Reply> {
         let room = (sampling.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS) as usize).min(self.context - prompt.tokens.len());
         let (mut reading, cache_read) = self.recall(&prompt.tokens[..prompt.shared], abandoned)?;
-        let mut matcher = grammar::matcher(&self.grammars, &request.schema);
+        let mut matcher = grammar::matcher(&self.grammars, request.schema.as_ref());
         let mut sampler = LogitsProcessor::new(fastrand::u64(..), sampling.temperature, None);
         let mut tokens = prompt.tokens.clone();
         let finish = loop {
@@ -132,8 +133,12 @@ impl Model {
             tokens.push(token);
         };
         let written = &tokens[prompt.tokens.len()..];
-        let counts =
-            Tokens { input: prompt.tokens.len() as u64, output: written.len() as u64, cache_read: cache_read as u64 };
+        let counts = Tokens {
+            input: prompt.tokens.len() as u64,
+            output: written.len() as u64,
+            cache_read: cache_read as u64,
+            ..Tokens::default()
+        };
         Ok(Reply {
             text: self.chat.tokenizer.tok_trie().decode_str(written),
             finish,

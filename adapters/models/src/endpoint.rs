@@ -1,162 +1,239 @@
-//! Posting JSON to a provider: the client, retries, and errors that say what to do.
+//! One exchange with a provider, streamed or not. Either way it gives the whole reply, without the key.
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_TYPE, HeaderMap};
-use reqwest::{Client, StatusCode, Url};
+use futures_util::StreamExt;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap};
+use reqwest::{Client, Method, Response, StatusCode, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
-use stipule_contracts::json;
+use sse_stream::SseStream;
 use stipule_engine::gateway::GatewayError;
-use stipule_engine::{Observer, Progress};
+use stipule_engine::{FailureKind, Observer, Progress};
 
 use crate::client::{client_for, root_cause};
-use crate::retry::{Retry, is_out_of_funds};
+use crate::protocol::Protocol;
+use crate::refusal::{Refusal, is_error};
+use crate::{Api, Settings};
 
 const MAX_REPLY_BYTES: usize = 32 << 20;
-const QUOTED_CHARS: usize = 400;
+/// A stream wraps each token in a hundred bytes or more.
+const MAX_STREAM_BYTES: usize = 128 << 20;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+/// A stream without a `timeout` may take as long as it likes, if it is never silent for longer than this.
+const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 /// A shorter key is a placeholder for a server that needs none, and hiding it would garble answers.
 const SHORTEST_SECRET: usize = 8;
-
-/// How to reach one model.
-pub struct Connection {
-    /// Its name in the project.
-    pub name: String,
-    pub base_url: Url,
-    pub key: Option<SecretString>,
-    /// For each try.
-    pub timeout: Duration,
-    pub retries: u32,
-    pub observer: Observer,
-}
+const ANTHROPIC_VERSION: &str = "2026-10-21";
 
 pub(crate) struct Endpoint {
-    connection: Connection,
-    url: Url,
+    pub settings: Settings,
+    protocol: &'static dyn Protocol,
+    key: Option<(String, SecretString)>,
+    observer: Observer,
     client: OnceLock<Result<Client, String>>,
 }
 
-/// A failed try.
-pub(crate) struct Fault {
-    kind: fn(String) -> GatewayError,
-    what: String,
-    retry: Retry,
-}
-
-impl Fault {
-    pub(crate) fn provider(what: impl Into<String>, retry: Retry) -> Self {
-        Self { kind: GatewayError::Provider, what: what.into(), retry }
-    }
-}
-
 impl Endpoint {
-    pub(crate) fn new(connection: Connection, path: &str) -> Self {
-        let mut url = connection.base_url.clone();
-        let base = url.path().trim_end_matches('/').trim_end_matches(path).to_owned();
-        url.set_path(&format!("{base}{path}"));
-        Self { connection, url, client: OnceLock::new() }
+    pub(crate) fn new(
+        mut settings: Settings,
+        protocol: &'static dyn Protocol,
+        key: Option<(String, SecretString)>,
+        observer: Observer,
+    ) -> Self {
+        // People paste the address of the operation for that of the API.
+        let operation = format!("/{}", protocol.operation(&settings).join("/"));
+        let base = settings.base_url.path().trim_end_matches('/').trim_end_matches(&operation).to_owned();
+        settings.base_url.set_path(&base);
+        Self { settings, protocol, key, observer, client: OnceLock::new() }
     }
 
-    /// Posts `body` until `read` accepts a reply, or no retry is left.
-    pub(crate) async fn post<T>(
-        &self,
-        body: Vec<u8>,
-        read: impl Fn(Value) -> Result<T, Fault>,
-    ) -> Result<T, GatewayError> {
-        let Connection { name, observer, retries: most_retries, .. } = &self.connection;
-        let mut retries = 0;
-        loop {
-            let fault = match self.try_once(body.clone()).await.and_then(&read) {
-                Ok(reply) => return Ok(reply),
-                Err(fault) => fault,
-            };
-            let reason = self.scrub(fault.what);
-            let Some(wait) = fault.retry.wait(retries).filter(|_| retries < *most_retries) else {
-                // Neither a password nor a query of the address is shown.
-                let place = format!("{}{}", self.url.origin().ascii_serialization(), self.url.path());
-                let tries = if retries > 0 { format!(" (tried {} times)", retries + 1) } else { String::new() };
-                return Err((fault.kind)(self.scrub(format!("the model `{name}` at {place} {reason}{tries}"))));
-            };
-            observer(Progress::Retrying { model: name, wait, reason: &reason });
-            tokio::time::sleep(wait).await;
-            retries += 1;
+    /// Neither a password nor a query of the address is shown.
+    pub(crate) fn place(&self) -> String {
+        let url = &self.settings.base_url;
+        self.scrub(format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/')))
+    }
+
+    /// Makes a sentence of an error, which here is only what follows the address.
+    pub(crate) fn locate(&self, error: GatewayError) -> GatewayError {
+        GatewayError { message: format!("{} {}", self.place(), self.scrub(error.message)), ..error }
+    }
+
+    pub(crate) async fn get(&self, path: &[&str]) -> Result<Value, GatewayError> {
+        self.read_plain(self.send(Method::GET, self.url(path), None).await?).await
+    }
+
+    pub(crate) async fn post(&self, body: &Value) -> Result<Value, GatewayError> {
+        let mut url = self.url(&self.protocol.operation(&self.settings));
+        if self.settings.api == Api::Gemini && self.settings.stream {
+            url.query_pairs_mut().append_pair("alt", "sse");
+        }
+        let response = self.send(Method::POST, url, Some(body)).await?;
+        let kind = response.headers().get(CONTENT_TYPE);
+        let is_stream = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        if is_stream && response.status().is_success() {
+            self.read_stream(response).await
+        } else {
+            self.read_plain(response).await
         }
     }
 
-    async fn try_once(&self, body: Vec<u8>) -> Result<Value, Fault> {
+    fn url(&self, path: &[impl AsRef<str>]) -> Url {
+        let mut url = self.settings.base_url.clone();
+        url.path_segments_mut().into_iter().for_each(|mut segments| _ = segments.pop_if_empty().extend(path));
+        url
+    }
+
+    async fn send(&self, method: Method, url: Url, body: Option<&Value>) -> Result<Response, GatewayError> {
+        let Settings { api, stream, timeout, key_header, headers, .. } = &self.settings;
         let client = self.client.get_or_init(|| {
-            client_for(&self.url).timeout(self.connection.timeout).build().map_err(|error| root_cause(&error))
+            let client = match (timeout, stream) {
+                (None, true) => client_for(&url).read_timeout(LONGEST_SILENCE),
+                _ => client_for(&url).timeout(timeout.unwrap_or(DEFAULT_TIMEOUT)),
+            };
+            client.build().map_err(|error| root_cause(&error))
         });
-        let client =
-            client.as_ref().map_err(|why| Fault::provider(format!("has no HTTP client: {why}"), Retry::Never))?;
-        let mut request = client.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
-        if let Some(key) = &self.connection.key {
-            request = request.bearer_auth(key.expose_secret());
+        let client = client.as_ref().map_err(|why| GatewayError::mistaken(format!("has no HTTP client: {why}")))?;
+        let mut request = client.request(method, url);
+        if let Some(body) = body {
+            request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
         }
-        let mut response = request.send().await.map_err(|error| self.transport_fault(error))?;
+        if *api == Api::Messages && !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("anthropic-version")) {
+            request = request.header("anthropic-version", ANTHROPIC_VERSION);
+        }
+        request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        request = match &self.key {
+            Some((_, key)) if AUTHORIZATION == key_header.as_str() => request.bearer_auth(key.expose_secret()),
+            Some((_, key)) => request.header(key_header, key.expose_secret()),
+            None => request,
+        };
+        request.send().await.map_err(|error| self.transport_error(error))
+    }
+
+    async fn read_plain(&self, mut response: Response) -> Result<Value, GatewayError> {
         let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.transport_fault(error))? {
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.transport_error(error))? {
             bytes.extend_from_slice(&chunk);
             if bytes.len() > MAX_REPLY_BYTES {
-                return Err(Fault {
-                    kind: GatewayError::Limit,
-                    what: format!("sent more than {} MiB", MAX_REPLY_BYTES >> 20),
-                    retry: Retry::Never,
-                });
+                return Err(flooded(MAX_REPLY_BYTES));
             }
         }
-        let text = self.scrub(String::from_utf8_lossy(&bytes).into_owned());
-        match serde_json::from_str::<Value>(&text) {
-            Ok(reply) if response.status().is_success() && reply["error"].is_null() => Ok(reply),
-            parsed => Err(refusal(response.status(), response.headers(), &parsed.unwrap_or_default(), &text)),
+        let text = String::from_utf8_lossy(&bytes);
+        match serde_json::from_str::<Value>(&text).map(|body| self.scrub_value(body)) {
+            Ok(body) if response.status().is_success() && !is_error(&body) => Ok(body),
+            Err(error) if error.is_eof() && response.status().is_success() => Err(broke_off("its reply ends half-way")),
+            parsed => Err(self.refusal(response.status(), response.headers(), &parsed.unwrap_or_default(), &text)),
         }
     }
 
-    fn transport_fault(&self, error: reqwest::Error) -> Fault {
+    async fn read_stream(&self, response: Response) -> Result<Value, GatewayError> {
+        let (mut whole, mut unsaid, mut received) = (Value::Null, String::new(), 0);
+        let chunks = response.bytes_stream().map(|chunk| {
+            let chunk = chunk.map_err(|error| self.transport_error(error))?;
+            received += chunk.len();
+            if received > MAX_STREAM_BYTES { Err(flooded(MAX_STREAM_BYTES)) } else { Ok(chunk) }
+        });
+        let mut events = std::pin::pin!(SseStream::from_bytes_stream(chunks));
+        let mut ending = Err(broke_off("its stream ended before the answer did"));
+        while let Some(event) = events.next().await {
+            let data = match event {
+                Ok(event) => event.data.unwrap_or_default(),
+                Err(sse_stream::Error::Body(cause)) => {
+                    ending = Err(cause.downcast().map_or_else(|cause| broke_off(&cause.to_string()), |error| *error));
+                    break;
+                }
+                Err(error) => return Err(broke_off(&format!("its stream cannot be read: {error}"))),
+            };
+            let event = match data.trim() {
+                "" => continue,
+                "[DONE]" => {
+                    ending = Ok(());
+                    break;
+                }
+                data => {
+                    serde_json::from_str(data).map_err(|_| broke_off("its stream has an event that is not JSON"))?
+                }
+            };
+            if is_error(&event) {
+                return Err(self.refusal(StatusCode::OK, &HeaderMap::new(), &self.scrub_value(event), &data));
+            }
+            unsaid += &self.protocol.fold(&mut whole, event);
+            self.say(&mut unsaid, false);
+        }
+        if !self.protocol.is_whole(&whole) {
+            ending?;
+        }
+        self.say(&mut unsaid, true);
+        Ok(self.scrub_value(whole))
+    }
+
+    /// Tells watchers of new text, less an end that could be the start of the key.
+    fn say(&self, unsaid: &mut String, is_last: bool) {
+        *unsaid = self.scrub(std::mem::take(unsaid));
+        let key = self.secret().filter(|_| !is_last).unwrap_or_default();
+        let mut starts =
+            (unsaid.len().saturating_sub(key.len())..unsaid.len()).filter(|&at| unsaid.is_char_boundary(at));
+        let held = starts.find(|&at| key.starts_with(&unsaid[at..])).unwrap_or(unsaid.len());
+        if held > 0 {
+            (self.observer)(Progress::Saying(unsaid.drain(..held).as_str()));
+        }
+    }
+
+    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &Value, text: &str) -> GatewayError {
+        let key_variable = self.key.as_ref().map(|(variable, _)| variable.as_str());
+        // Scrubbed before it is shortened, since half a key would not be found.
+        Refusal { status, headers, body, text: &self.scrub(text.to_owned()), key_variable }.explain()
+    }
+
+    fn transport_error(&self, error: reqwest::Error) -> GatewayError {
         let error = error.without_url();
         if error.is_connect() {
-            Fault::provider(
-                format!("cannot be reached: {}; is the server running, and is `base_url` right?", root_cause(&error)),
-                Retry::Soon,
-            )
+            let cause = root_cause(&error);
+            GatewayError::passing(format!(
+                "cannot be reached: {cause}; is the server running, and is `base_url` right?"
+            ))
         } else if error.is_timeout() {
-            let what = format!("did not answer within {:?}; its `timeout` can be raised", self.connection.timeout);
-            Fault { kind: GatewayError::Timeout, what, retry: Retry::Soon }
+            let Settings { timeout, stream, .. } = self.settings;
+            let limit = timeout.unwrap_or(if stream { LONGEST_SILENCE } else { DEFAULT_TIMEOUT });
+            GatewayError::passing(format!("did not answer within {limit:?}; its `timeout` can be raised"))
+                .of_kind(FailureKind::Timeout)
         } else if error.is_builder() {
-            Fault::provider("cannot be sent its key, which has characters that no header may hold", Retry::Never)
+            GatewayError::mistaken(
+                "cannot be sent its key or its `headers`, which have characters that no header may hold",
+            )
         } else {
-            Fault::provider(format!("broke off: {}", root_cause(&error)), Retry::Soon)
+            broke_off(&root_cause(&error))
         }
+    }
+
+    fn secret(&self) -> Option<&str> {
+        self.key.as_ref().map(|(_, key)| key.expose_secret()).filter(|key| key.len() >= SHORTEST_SECRET)
     }
 
     pub(crate) fn scrub(&self, text: String) -> String {
-        match self.connection.key.as_ref().map(ExposeSecret::expose_secret) {
-            Some(key) if key.len() >= SHORTEST_SECRET => text.replace(key, "[redacted]"),
-            _ => text,
+        self.secret().map(|key| text.replace(key, "[redacted]")).unwrap_or(text)
+    }
+
+    fn scrub_value(&self, value: Value) -> Value {
+        match value {
+            _ if self.secret().is_none() => value,
+            Value::String(text) => self.scrub(text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.scrub_value(item)).collect(),
+            Value::Object(map) => {
+                map.into_iter().map(|(name, value)| (self.scrub(name), self.scrub_value(value))).collect()
+            }
+            other => other,
         }
     }
 }
 
-/// Explains an error in the provider's own words. Some providers send one under status 200.
-pub(crate) fn refusal(status: StatusCode, headers: &HeaderMap, body: &Value, text: &str) -> Fault {
-    let error = &body["error"];
-    let inner = error["code"].as_u64().and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
-    let status = inner.filter(|_| status.is_success()).unwrap_or(status);
-    let said = [&error["message"], error, &body["message"], &body["detail"]]
-        .into_iter()
-        .find_map(Value::as_str)
-        .unwrap_or(text);
-    let said = json::shorten(&said.split_whitespace().take(QUOTED_CHARS).collect::<Vec<_>>().join(" "), QUOTED_CHARS);
-    let retry = Retry::of(status, headers, error);
-    let advice = match (status.as_u16(), retry) {
-        _ if is_out_of_funds(error) => "; the account is out of funds".to_owned(),
-        (_, Retry::After(wait)) if retry.wait(0).is_none() => format!("; it asks to wait {} s", wait.as_secs()),
-        (401 | 403, _) => "; check the key in the variable that `api_key_env` names".to_owned(),
-        (404, _) => "; check `model`, and that `base_url` has its `/v1`".to_owned(),
-        (300..=399, _) => "; redirects are not followed, so give the final address as `base_url`".to_owned(),
-        (200..=299, _) if body.is_null() => "; that is not JSON, so check `base_url`".to_owned(),
-        _ => String::new(),
-    };
-    Fault::provider(format!("answered {status}: {}{advice}", said.trim_end_matches('.')), retry)
+fn broke_off(why: &str) -> GatewayError {
+    GatewayError::passing(format!(
+        "broke off: {why}; if that keeps happening, look for a proxy that cuts long requests"
+    ))
+}
+
+fn flooded(most: usize) -> GatewayError {
+    GatewayError::mistaken(format!("sent more than {} MiB", most >> 20)).of_kind(FailureKind::Limit)
 }

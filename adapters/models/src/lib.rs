@@ -1,13 +1,17 @@
-//! Gateways to model servers. Each turns a request into its provider's wire format, and the reply back.
+//! Gateways to model servers. Each protocol turns a request into its provider's wire format, and the reply back.
 //!
-//! None of them judges an answer, or lets a key into a message.
+//! None of them judges an answer, tries twice, or lets a key into a message.
 
-mod chat_completions;
 mod client;
+mod dialect;
 mod endpoint;
-mod retry;
+mod protocol;
+mod refusal;
+mod remote;
+mod settings;
 
-pub use chat_completions::ChatCompletions;
 pub use client::{client_for, root_cause};
-pub use endpoint::Connection;
+pub use dialect::Dialect;
+pub use remote::Remote;
 pub use reqwest::Url;
+pub use settings::{Api, Settings};

@@ -11,10 +11,12 @@ use stipule_engine::store::StoreError;
 
 pub(crate) const FILE: &str = "store.db";
 /// The script at index `n` takes a store from format `n` to the next.
-const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("format-1.sql"), include_str!("format-2.sql")];
 const FORMAT: u32 = MIGRATIONS.len() as u32;
 /// About a minute in all.
 const MOST_BUSY_WAITS: i32 = 60_000;
+
+const MENDING: &str = "restore it from a backup, or move it away to start afresh";
 
 /// Shared, because one failed commit fails every write that was in it.
 #[derive(Clone, Debug)]
@@ -43,9 +45,9 @@ impl Fault {
             Self::Store(error) => error,
             Self::Io(error) => StoreError::Unavailable(format!("cannot use the store `{file}`: {error}")),
             Self::Sqlite(error) => match error.sqlite_error_code() {
-                Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => StoreError::Damaged(format!(
-                    "`{file}`: {error}; restore it from a backup, or move it away to start afresh"
-                )),
+                Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                    StoreError::Damaged(format!("`{file}`: {error}; {MENDING}"))
+                }
                 _ => StoreError::Unavailable(format!("cannot use the store `{file}`: {error}")),
             },
         }
@@ -109,4 +111,19 @@ fn migrate(connection: &mut Connection) -> Result<(), Fault> {
     }
     transaction.pragma_update(None, "user_version", FORMAT)?;
     Ok(transaction.commit()?)
+}
+
+pub(crate) fn examine(db: &Connection) -> Result<String, Fault> {
+    let verdict: String = db.pragma_query_value(None, "quick_check", |row| row.get(0))?;
+    if verdict != "ok" {
+        return Err(Fault::Store(StoreError::Damaged(format!("{}; {MENDING}", verdict.replace('\n', " ")))));
+    }
+    let size = "SELECT (SELECT count(*) FROM runs), page_count * page_size FROM pragma_page_count, pragma_page_size";
+    let (runs, bytes): (i64, i64) = db.query_row(size, [], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    Ok(format!("it is whole, in format {FORMAT}; runs: {runs}, in {:.1} MB", bytes as f64 / 1e6))
+}
+
+/// A write that changes nothing.
+pub(crate) fn touch(db: &Connection) -> rusqlite::Result<()> {
+    db.pragma_update(None, "user_version", FORMAT)
 }

@@ -2,6 +2,7 @@
 //!
 //! It keeps entries and content as the engine hands them over, and knows nothing of what is in them.
 
+mod answers;
 mod database;
 mod drivers;
 mod releases;
@@ -15,7 +16,7 @@ use async_trait::async_trait;
 use rusqlite::Connection;
 use stipule_contracts::Digest;
 use stipule_engine::store::{Admitted, Entry, Lease, Letter, NewRun, Query, Release, Request, StoreError, Summary};
-use stipule_engine::{RunId, Store};
+use stipule_engine::{RunId, Store, Timestamp};
 
 use self::database::Fault;
 use self::drivers::Drivers;
@@ -115,5 +116,25 @@ impl Store for SqliteStore {
 
     async fn publish(&self, release: Release, definition: String, earlier: usize) -> Result<bool, StoreError> {
         self.write(move |db, _| releases::publish(db, &release, &definition, earlier)).await
+    }
+
+    async fn cached_answer(&self, key: &Digest, since: Timestamp) -> Result<Option<String>, StoreError> {
+        let key = key.clone();
+        self.read(move |db, _| answers::find(db, &key, since)).await
+    }
+
+    async fn cache_answer(
+        &self,
+        key: Digest,
+        answer: String,
+        now: Timestamp,
+        expiry: Timestamp,
+    ) -> Result<(), StoreError> {
+        self.write(move |db, _| answers::keep(db, &key, &answer, now, expiry)).await
+    }
+
+    async fn examine(&self) -> Result<String, StoreError> {
+        let standing = self.read(|db, _| database::examine(db)).await?;
+        self.write(|db, drivers| Ok(drivers.enlist().map(|_| database::touch(db))??)).await.map(|()| standing)
     }
 }

@@ -107,3 +107,17 @@ fn a_newer_or_damaged_store_is_refused_and_left_alone() {
     assert!(matches!(SqliteStore::open(folder.path()), Err(StoreError::Damaged(_))));
     assert_eq!(std::fs::read(&file).unwrap(), [7; 4096]);
 }
+
+#[tokio::test]
+async fn a_store_of_the_first_format_opens_whole() {
+    let folder = tempdir().unwrap();
+    let rows = "INSERT INTO runs VALUES (1, 'a', 'flow', 1, 'succeeded', 1, NULL, NULL);
+        INSERT INTO entries VALUES (1, 1, 'first'); PRAGMA user_version = 1;";
+    let old = rusqlite::Connection::open(folder.path().join("store.db")).unwrap();
+    old.execute_batch(&format!("{}{rows}", include_str!("../src/format-1.sql"))).unwrap();
+    let (store, key) = (SqliteStore::open(folder.path()).unwrap(), Digest::of(&json!("key")));
+    assert_eq!(store.entries(&RunId("a".to_owned())).await.unwrap(), ["first"]);
+    store.cache_answer(key.clone(), "kept".to_owned(), Timestamp(5), Timestamp(9)).await.unwrap();
+    assert_eq!(store.cached_answer(&key, Timestamp(5)).await.unwrap().as_deref(), Some("kept"));
+    assert_eq!(store.cached_answer(&key, Timestamp(6)).await.unwrap(), None);
+}

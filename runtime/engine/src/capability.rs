@@ -6,13 +6,27 @@ use serde_json::Value;
 /// One way of reaching something. Its credentials stay inside it, and out of whatever it gives back.
 #[async_trait]
 pub trait Capability: Send + Sync {
-    /// Makes one call, and never repeats it. A write has a key. Dropping the future abandons the call.
-    async fn call(&self, args: &Value, idempotency_key: Option<&str>) -> Result<Value, CallError>;
+    /// Makes one call, and never repeats it. Dropping the future abandons the call.
+    async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError>;
 
     /// What the other side says of itself, for a model that is to call it.
     async fn describe(&self) -> Result<Description, CallError> {
         Ok(Description::default())
     }
+
+    /// Finds out what it can about whether a call could be made, without making one. Says what it has found.
+    async fn probe(&self) -> Result<String, CallError> {
+        Ok("its settings are complete, and it was not called".to_owned())
+    }
+}
+
+/// What goes with a call's arguments.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Envelope<'a> {
+    /// Only a write has one.
+    pub idempotency_key: Option<&'a str>,
+    /// In the W3C's form, if the run is being traced.
+    pub traceparent: Option<&'a str>,
 }
 
 #[derive(Clone, Debug, Default)]

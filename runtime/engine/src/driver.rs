@@ -12,8 +12,10 @@ use tokio::task::{JoinError, JoinSet};
 use crate::event::{self, Admission, Event, Fact};
 use crate::record::{Run, StepResult};
 use crate::store::{Admitted, Entry, Lease, Letter, NewRun, Request, StoreError};
+use crate::trace::{Trace, Tracer};
 use crate::{
-    Executor, Launch, Machine, Observer, Path, Progress, RunId, RunState, Signal, Status, Store, Timestamp, Transition,
+    Effect, Executor, Launch, Machine, Observer, Path, Progress, RunId, RunState, Signal, Status, Store, Timestamp,
+    Transition,
 };
 
 const INBOX_INTERVAL: Duration = Duration::from_millis(200);
@@ -42,6 +44,7 @@ pub struct Driver {
     pub store: Arc<dyn Store>,
     pub executor: Arc<Executor>,
     pub observer: Observer,
+    pub tracer: Option<Arc<dyn Tracer>>,
     pub stop: Stop,
 }
 
@@ -85,7 +88,9 @@ impl Driver {
         let (workflow, contents) = (launch.plan.name.clone(), Arc::clone(&launch.contents));
         let run = NewRun { id, workflow, started_at: now, key, contents };
         Ok(match self.store.admit(run, entry(&first.events, machine.state().status(), &[])?).await? {
-            Admitted::New(lease) => Started::Ran(Box::new(self.drive(lease, machine, first, Vec::new()).await?)),
+            Admitted::New(lease) => {
+                Started::Ran(Box::new(self.drive(lease, machine, Vec::new(), first, Vec::new()).await?))
+            }
             Admitted::Known(run) => Started::Known(run),
         })
     }
@@ -117,12 +122,13 @@ impl Driver {
     async fn take_over(&self, run: &RunId, open: impl FnOnce(RunState) -> Machine) -> Result<Option<Run>, DriveError> {
         let Some(lease) = self.store.claim(run).await? else { return Ok(None) };
         let opened = async {
-            let mut machine = open(self.store.history(run).await?.0);
+            let (state, past) = self.store.history(run).await?;
+            let mut machine = open(state);
             let (first, inbox) = self.commit(&lease, &mut machine, self.store.inbox(run).await?).await?;
-            Ok((machine, first, inbox))
+            Ok((machine, past, first, inbox))
         };
         match opened.await {
-            Ok((machine, first, inbox)) => self.drive(lease, machine, first, inbox).await.map(Some),
+            Ok((machine, past, first, inbox)) => self.drive(lease, machine, past, first, inbox).await.map(Some),
             Err(cause) => Err(self.abandon(lease, cause).await),
         }
     }
@@ -156,10 +162,13 @@ impl Driver {
         &self,
         lease: Lease,
         mut machine: Machine,
+        past: Vec<Event>,
         committed: Transition,
         inbox: Vec<Letter>,
     ) -> Result<Run, DriveError> {
-        match self.carry_on(&lease, &mut machine, committed, inbox).await {
+        let trace = self.tracer.as_ref().map(|tracer| tracer.follow(&lease.run, &past));
+        drop(past);
+        match self.carry_on(&lease, &mut machine, trace, committed, inbox).await {
             Ok(status) => Ok(Run::of(machine.state(), status)),
             Err(cause) => Err(self.abandon(lease, cause).await),
         }
@@ -169,6 +178,7 @@ impl Driver {
         &self,
         lease: &Lease,
         machine: &mut Machine,
+        mut trace: Option<Box<dyn Trace>>,
         mut committed: Transition,
         mut inbox: Vec<Letter>,
     ) -> Result<Status, StoreError> {
@@ -176,12 +186,15 @@ impl Driver {
         let (mut under_way, mut give_up_at) = (JoinSet::new(), None);
         loop {
             (self.observer)(Progress::Committed { run: &lease.run, events: &committed.events });
+            trace.iter_mut().for_each(|trace| trace.committed(&committed.events));
             let status = machine.state().status();
             if inbox.is_empty() && status != Status::Running {
                 return Ok(status);
             }
             for effect in committed.effects.drain(..) {
-                under_way.spawn(Arc::clone(&self.executor).perform(effect));
+                let (driver, traceparent) =
+                    (self.clone(), trace.as_mut().and_then(|trace| introduce(&effect, &mut **trace)));
+                under_way.spawn(async move { driver.executor.perform(effect, traceparent, &driver).await });
             }
             while inbox.is_empty() {
                 // A write that is given a moment to end need not be resolved by a person.
@@ -245,6 +258,16 @@ impl Driver {
         _ = self.store.append(&lease, Entry { events: None, status: Status::Interrupted, read_up_to: None }).await;
         DriveError::Interrupted { run: lease.run, cause }
     }
+}
+
+/// Tells the trace of an effect, and gives the `traceparent` to send with it.
+fn introduce(effect: &Effect, trace: &mut dyn Trace) -> Option<String> {
+    match effect {
+        Effect::Turn(turn) => trace.asking(&turn.path, &turn.request),
+        Effect::Call { path, .. } => return trace.traceparent(path),
+        Effect::Wake { .. } => {}
+    }
+    None
 }
 
 fn entry(events: &[Event], status: Status, answered: &[Letter]) -> Result<Entry, StoreError> {

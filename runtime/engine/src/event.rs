@@ -58,6 +58,11 @@ pub enum Fact {
         /// In US dollars, if it is known.
         #[serde(default, skip_serializing_if = "is_default")]
         cost: Option<f64>,
+        /// The model that answered, if the one that was asked was not available.
+        #[serde(default, skip_serializing_if = "is_default")]
+        stand_in: Option<std::sync::Arc<ModelId>>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_cached: bool,
     },
     /// The answer was invalid, and this is what the model is told.
     RepairAsked(String),
@@ -105,6 +110,12 @@ pub struct Admission {
     pub runtime_version: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub forced_model: Option<String>,
+}
+
+impl Admission {
+    pub fn pin(&self, reference: &str) -> Option<&Pin> {
+        self.skills.iter().find(|pin| pin.reference == reference)
+    }
 }
 
 /// What one of the workflow's references to a skill stood for.

@@ -1,14 +1,25 @@
 //! The way to a model.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use stipule_contracts::Schema;
 
-/// One provider's protocol. It retries what is worth retrying, and judges no answer.
+use crate::FailureKind;
+use crate::event::is_default;
+
+/// One provider's protocol. It tries once, and judges no answer.
 #[async_trait]
 pub trait Gateway: Send + Sync {
     /// Takes one turn. Dropping the future abandons it.
     async fn complete(&self, request: &Request) -> Result<Reply, GatewayError>;
+
+    /// Finds out, without spending a token, whether a turn could be taken. Says what it has found.
+    async fn probe(&self) -> Result<String, GatewayError> {
+        Ok("it has no check of its own".to_owned())
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -16,19 +27,28 @@ pub struct Request {
     pub system: String,
     /// They start with the user's, and end with that or a tool's.
     pub messages: Vec<Message>,
-    /// The shape that the answer must have.
-    pub schema: Schema,
+    /// The shape that the answer must have. Without one, it is plain text.
+    pub schema: Option<Schema>,
     pub tools: Vec<Tool>,
     /// The model has tried to answer, and is to answer again without calling a tool.
     pub is_repair: bool,
+    pub prefix: Prefix,
 }
 
-#[derive(Clone, Debug)]
+/// What, after the system prompt and the tools, is the same whatever the input. Providers can cache it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Prefix {
+    pub messages: usize,
+    /// Of the message after those.
+    pub bytes: usize,
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Tool {
     pub name: String,
     pub description: Option<String>,
     /// The JSON Schema of its arguments.
-    pub parameters: serde_json::Value,
+    pub parameters: Value,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +68,18 @@ pub struct Message {
     /// The call that a tool's message answers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_call_id: Option<String>,
+    /// Whether that call has failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_error: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub native: Option<Native>,
+}
+
+/// A turn in its provider's own form, with its reasoning and signatures. Only its author can read it again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Native {
+    pub author: String,
+    pub turn: Value,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -61,7 +93,8 @@ pub enum Role {
 
 impl Role {
     pub fn says(self, content: impl Into<String>) -> Message {
-        Message { role: self, content: content.into(), tool_calls: Vec::new(), tool_call_id: None }
+        let (tool_calls, tool_call_id, is_error, native) = Default::default();
+        Message { role: self, content: content.into(), tool_calls, tool_call_id, is_error, native }
     }
 }
 
@@ -70,41 +103,97 @@ pub struct Reply {
     pub text: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
-    #[serde(default, skip_serializing_if = "crate::event::is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub finish: Finish,
     /// The model that the provider says has answered.
     pub model: Option<String>,
     /// Absent if the provider did not say.
     pub tokens: Option<Tokens>,
+    /// In US dollars, from the few providers that say.
+    #[serde(skip)]
+    pub charge: Option<f64>,
+    /// Absent if `text` and `tool_calls` are all that there is to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub native: Option<Native>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+impl Reply {
+    pub fn message(&self) -> Message {
+        Message { tool_calls: self.tool_calls.clone(), native: self.native.clone(), ..Role::Assistant.says(&self.text) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finish {
     #[default]
     Complete,
     CutOff,
+    /// The text says why, if the provider has.
     Refused,
+    /// The provider disowns the reply, with this word. It is paid for, but none of it may be used.
+    Spoiled(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Tokens {
-    /// Cached ones included.
+    /// Those read from a cache or written to one included.
     pub input: u64,
     /// Reasoning included.
     pub output: u64,
-    #[serde(default, skip_serializing_if = "crate::event::is_default")]
+    #[serde(skip_serializing_if = "is_default")]
     pub cache_read: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reasoning: u64,
 }
 
-/// Its text is stored and shown, so it must hold no credential.
+impl std::ops::Add for Tokens {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            input: self.input.saturating_add(other.input),
+            output: self.output.saturating_add(other.output),
+            cache_read: self.cache_read.saturating_add(other.cache_read),
+            cache_write: self.cache_write.saturating_add(other.cache_write),
+            reasoning: self.reasoning.saturating_add(other.reasoning),
+        }
+    }
+}
+
+/// Its message is stored and shown, so it must hold no credential.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum GatewayError {
-    #[error("{0}")]
-    Provider(String),
-    #[error("{0}")]
-    Timeout(String),
-    /// The request or the reply is too large.
-    #[error("{0}")]
-    Limit(String),
+#[error("{message}")]
+pub struct GatewayError {
+    pub kind: FailureKind,
+    pub message: String,
+    pub outlook: Outlook,
+}
+
+/// What could come of asking again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    /// The request or the configuration is wrong, and somebody has to see that.
+    Mistaken,
+    /// Waiting will not help, as with an empty account, but another model may.
+    Exhausted,
+    /// It may pass, perhaps after a wait that the provider has asked for.
+    Passing(Option<Duration>),
+}
+
+impl GatewayError {
+    pub fn mistaken(message: impl Into<String>) -> Self {
+        Self { kind: FailureKind::Provider, message: message.into(), outlook: Outlook::Mistaken }
+    }
+
+    pub fn passing(message: impl Into<String>) -> Self {
+        Self { outlook: Outlook::Passing(None), ..Self::mistaken(message) }
+    }
+
+    pub fn of_kind(self, kind: FailureKind) -> Self {
+        Self { kind, ..self }
+    }
 }

@@ -19,15 +19,16 @@ mod state;
 mod status;
 pub mod store;
 mod time;
+pub mod trace;
 mod usage;
 
 pub use capability::Capability;
 pub use driver::{DriveError, Driver, Started, Stop};
-pub use executor::{Binding, Executor, Model, Price};
+pub use executor::{Binding, Executor, Model, ModelTerms, Price, Rates};
 pub use failure::{Failure, FailureKind};
 pub use gateway::Gateway;
 pub use launch::Launch;
-pub use machine::{Effect, Machine, Signal, Transition};
+pub use machine::{Answered, Effect, Machine, Signal, Transition, Turn};
 pub use path::Path;
 pub use progress::{Observer, Progress};
 pub use run_id::RunId;

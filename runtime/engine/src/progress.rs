@@ -21,6 +21,13 @@ pub enum Progress<'a> {
         wait: Duration,
         reason: &'a str,
     },
+    /// This model is asked in place of one that is not available.
+    FallingBack {
+        model: &'a str,
+        reason: &'a str,
+    },
+    /// A piece of an answer that is being streamed. It has not been judged, and is not durable.
+    Saying(&'a str),
     Downloading {
         model: &'a str,
         done: u64,

@@ -40,6 +40,21 @@ pub trait Store: Send + Sync {
 
     /// Stores a version with its definition, provided that its skill still has just `earlier` others.
     async fn publish(&self, release: Release, definition: String, earlier: usize) -> Result<bool, StoreError>;
+
+    /// The answer under a key, if it was stored at `since` or later.
+    async fn cached_answer(&self, key: &Digest, since: Timestamp) -> Result<Option<String>, StoreError>;
+
+    /// Stores an answer, and forgets those that have expired by `now`.
+    async fn cache_answer(
+        &self,
+        key: Digest,
+        answer: String,
+        now: Timestamp,
+        expiry: Timestamp,
+    ) -> Result<(), StoreError>;
+
+    /// Reads all of the store for damage, tries a write, and says how it stands.
+    async fn examine(&self) -> Result<String, StoreError>;
 }
 
 impl dyn Store {

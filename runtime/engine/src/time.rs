@@ -19,6 +19,10 @@ impl Timestamp {
         Self(self.0.saturating_add(wait.as_millis() as u64))
     }
 
+    pub fn before(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_millis() as u64))
+    }
+
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use stipule_engine::event::{self, Fact};
 use stipule_engine::gateway::{Reply, Request};
 use stipule_engine::record::Run;
-use stipule_engine::{Effect, Launch, Machine, RunId, RunState, Signal, Status, Timestamp};
+use stipule_engine::{Answered, Effect, Launch, Machine, RunId, RunState, Signal, Status, Timestamp};
 use stipule_plan::Plan;
 
 const NOW: Timestamp = Timestamp(0);
@@ -68,10 +68,11 @@ fn simulate(plan: &Arc<Plan>, seed: u64, crash_odds: f64) -> Run {
             machine = Machine::resume(Arc::clone(plan), state, None, NOW);
             continue;
         }
-        let Effect::Turn { path, request, .. } = under_way.swap_remove(random.usize(..under_way.len())) else {
+        let Effect::Turn(turn) = under_way.swap_remove(random.usize(..under_way.len())) else {
             panic!("only turns are expected")
         };
-        machine.decide(Signal::Answered { path, answer: Ok((model(&request), None)) }, NOW);
+        let answer = Ok(Answered { reply: model(&turn.request), ..Answered::default() });
+        machine.decide(Signal::Answered { path: turn.path, answer }, NOW);
     }
 }
 

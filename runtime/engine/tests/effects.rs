@@ -14,7 +14,7 @@ use stipule_engine::capability::CallError;
 use stipule_engine::event::{self, Answer, Event, Response};
 use stipule_engine::gateway::{Reply, Request, Role, ToolCall};
 use stipule_engine::record::Run;
-use stipule_engine::{Effect, Launch, Machine, RunId, RunState, Signal, Status, Timestamp, WaitKind, store};
+use stipule_engine::{Answered, Effect, Launch, Machine, RunId, RunState, Signal, Status, Timestamp, WaitKind, store};
 use stipule_plan::Plan;
 use stipule_plan::policy::Principal;
 
@@ -91,8 +91,9 @@ impl World {
 
     fn perform(&mut self, effect: Effect) -> Signal {
         match effect {
-            Effect::Turn { path, request, tools, .. } => {
-                Signal::Answered { path, answer: Ok((model(&request, !tools.is_empty(), self), None)) }
+            Effect::Turn(turn) => {
+                let reply = model(&turn.request, !turn.tools.is_empty(), self);
+                Signal::Answered { path: turn.path, answer: Ok(Answered { reply, ..Answered::default() }) }
             }
             Effect::Wake { path, at } => Signal::Woke { path, at },
             Effect::Call { path, port, .. } if port.contract().name == "flaky" && self.is_first("flaky") => {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use stipule_contracts::Schema;
 use stipule_engine::event::Fact;
 use stipule_engine::gateway::Reply;
-use stipule_engine::{Effect, Failure, FailureKind, Launch, Machine, RunId, Signal, Timestamp};
+use stipule_engine::{Answered, Effect, Failure, FailureKind, Launch, Machine, RunId, Signal, Timestamp};
 use stipule_plan::Plan;
 
 const WORKFLOWS: u64 = 60;
@@ -208,12 +208,15 @@ fn failures(random: &mut Rng, plan: &Arc<Plan>, input: Value) -> Vec<Failure> {
             _ => None,
         }));
         under_way.extend(transition.effects);
-        let Some(Effect::Turn { path, request, .. }) = under_way.pop() else { return failures };
-        let answer = valid_value(random, &request.schema).filter(|_| random.u8(..5) > 0);
+        let Some(Effect::Turn(turn)) = under_way.pop() else { return failures };
+        let answer = valid_value(random, turn.request.schema.as_ref().unwrap()).filter(|_| random.u8(..5) > 0);
         let answer = answer
-            .map(|answer| (Reply { text: answer.to_string(), ..Reply::default() }, None))
+            .map(|answer| Answered {
+                reply: Reply { text: answer.to_string(), ..Reply::default() },
+                ..Answered::default()
+            })
             .ok_or(Failure::new(FailureKind::Provider, "down"));
-        machine.decide(Signal::Answered { path, answer }, Timestamp(0));
+        machine.decide(Signal::Answered { path: turn.path, answer }, Timestamp(0));
     }
 }
 

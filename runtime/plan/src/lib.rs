@@ -10,7 +10,7 @@ pub mod policy;
 mod prepared;
 mod workflow;
 
-pub use check::{Library, ModelOptions, Settings, check};
+pub use check::{Library, ModelOptions, ModelProfile, Settings, check, feature};
 pub use outline::{GrantOutline, Outline, SkillOutline, StepOutline};
 pub use plan::{Action, Arm, ModelId, Plan, Resolved, Route, SkillCall, Step, Uses};
 pub use prepared::{Briefing, ContextCall, ContextSource, Prepared};

@@ -50,6 +50,8 @@ pub struct SkillOutline {
     pub digest: Digest,
     pub arm: Arm,
     pub model: ModelId,
+    /// The names of the models that may stand in for it.
+    pub fallback: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -136,7 +138,8 @@ impl SkillOutline {
             version: skill.version.clone(),
             digest: skill.digest.clone(),
             arm,
-            model: (*call.model).clone(),
+            model: (**call.model()).clone(),
+            fallback: call.models[1..].iter().map(|model| model.name.clone()).collect(),
         }
     }
 }

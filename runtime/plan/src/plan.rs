@@ -79,7 +79,10 @@ pub enum Action {
 pub struct SkillCall {
     pub reference: SkillRef,
     pub resolved: Resolved,
-    pub model: Arc<ModelId>,
+    /// The one to ask, and then those that may stand in for it. There is at least one.
+    pub models: Arc<[Arc<ModelId>]>,
+    /// How old a cached answer may be.
+    pub cache: Option<std::time::Duration>,
     pub repairs: u32,
     pub max_turns: u32,
     /// One for each capability that the skill requires.
@@ -147,6 +150,10 @@ impl Action {
 }
 
 impl SkillCall {
+    pub fn model(&self) -> &Arc<ModelId> {
+        &self.models[0]
+    }
+
     /// The grants that the model is offered as tools.
     pub fn tools(&self) -> impl Iterator<Item = &Grant> {
         self.resolved.prepared.tools.iter().filter_map(|name| self.grants.get(name))

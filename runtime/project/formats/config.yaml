@@ -13,7 +13,7 @@ properties:
       required: [provider]
       additionalProperties: false
       properties:
-        provider: {enum: [embedded, openai_compatible]}
+        provider: {enum: [anthropic, command, embedded, gemini, openai, openai_compatible]}
         model: {description: "Its name at the provider; for `embedded`, a repository or a folder.", type: string}
         base_url: {description: "The server's address, with its /v1.", type: string}
         api_key_env: {description: The environment variable that holds the key., type: string}
@@ -22,12 +22,30 @@ properties:
         timeout: {$ref: "#/definitions/duration"}
         retries: {$ref: "#/definitions/number"}
         concurrency: {$ref: "#/definitions/number"}
+        requests_per_minute: {$ref: "#/definitions/number"}
+        stream: {type: [boolean, string]}
+        features: {$ref: "#/definitions/names"}
+        fallback: {$ref: "#/definitions/names"}
+        schema_dialect: {enum: [as_written, openai, azure, anthropic, gemini]}
+        schema_with_tools: {description: Whether a schema leaves the model free to call tools., type: boolean}
+        max_tokens_field: {enum: [max_tokens, max_completion_tokens]}
+        api_key_header: {description: The header that carries the key., type: string}
+        headers: {type: object}
+        extra_body: {description: Merged into every request's body., type: object}
+        command: {description: An agent's program and its arguments., type: array, minItems: 1}
+        env: {type: object}
+        unconfined: {description: Admits that an agent's own tools bypass policy., const: true}
         price:
           description: US dollars for a million tokens.
           type: object
           required: [input, output]
           additionalProperties: false
-          properties: {input: {type: number}, output: {type: number}, cache_read: {type: number}}
+          properties:
+            input: {type: number}
+            output: {type: number}
+            cache_read: {type: number}
+            cache_write: {type: number}
+            long_prompt: {description: The rates of a turn with more input tokens than `above`., type: object, required: [above, input, output]}
   skills:
     description: How skills are run, by id or pattern.
     type: object
@@ -38,6 +56,7 @@ properties:
         model: {$ref: "#/definitions/model"}
         max_turns: {$ref: "#/definitions/max_turns"}
         repairs: {$ref: "#/definitions/repairs"}
+        cache: {$ref: "#/definitions/duration"}
   capabilities:
     description: What skills and steps can do to the world, by name.
     type: object

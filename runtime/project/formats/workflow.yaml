@@ -30,6 +30,7 @@ properties:
         model: {$ref: "#/definitions/model"}
         max_turns: {$ref: "#/definitions/max_turns"}
         repairs: {$ref: "#/definitions/repairs"}
+        cache: {$ref: "#/definitions/duration"}
         call: {description: Calls a capability., type: string}
         approval: {description: Waits for a person to approve this., type: string}
         approvers: {$ref: "#/definitions/names"}

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use serde_json::json;
 use stipule_contracts::{Excerpt, Source, suggest};
-use stipule_engine::record::{Decision, Run};
+use stipule_engine::record::{Decision, Run, Span, Timeline};
 use stipule_engine::store::{Query, Summary};
 use stipule_engine::{RunId, Status};
 use stipule_plan::expression::Expression;
@@ -29,6 +29,7 @@ const RUN_FIELDS: &[&str] = &[
     "steps",
     "waiting",
     "usage",
+    "usage_by_step",
 ];
 
 #[derive(Clone, Debug, Default)]
@@ -37,6 +38,15 @@ pub struct RunFilter {
     /// An expression over a run's fields.
     pub condition: Option<String>,
     pub limit: Option<usize>,
+}
+
+#[derive(Debug, serde::Serialize)]
+pub struct RunTrace {
+    pub run: RunId,
+    /// What it is called in OpenTelemetry.
+    pub trace_id: String,
+    /// Parents first. Each one's id is its place here.
+    pub spans: Vec<Span>,
 }
 
 impl Project {
@@ -109,6 +119,13 @@ impl Project {
             }
         }
         Ok((Run::of(&state, standing), decisions))
+    }
+
+    pub async fn trace(&self, id: &RunId) -> Result<(Run, RunTrace)> {
+        let standing = self.standing(id).await?;
+        let (state, events) = self.store()?.history(id).await?;
+        let (trace_id, spans) = (stipule_telemetry::trace_id(id), Timeline::spans(&events, standing));
+        Ok((Run::of(&state, standing), RunTrace { run: id.clone(), trace_id, spans }))
     }
 
     async fn standing(&self, id: &RunId) -> Result<Status> {

@@ -7,6 +7,7 @@ mod batch;
 
 mod checking;
 mod config;
+mod doctor;
 mod error;
 mod forking;
 mod history;
@@ -23,16 +24,19 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use stipule_contracts::Files;
+use stipule_engine::trace::Tracer;
 use stipule_engine::{Observer, Stop, Store};
 use stipule_sqlite::SqliteStore;
+pub use stipule_telemetry::Telemetry;
 pub use {stipule_contracts as contracts, stipule_engine as engine, stipule_plan as plan};
 
 pub use self::answering::Verdict;
 pub use self::batch::{Batch, BatchOptions};
 
 pub use self::checking::{Findings, Remarks};
+pub use self::doctor::{Checkup, Finding};
 pub use self::error::{Error, Result};
-pub use self::history::RunFilter;
+pub use self::history::{RunFilter, RunTrace};
 pub use self::input::read_input;
 pub use self::running::{RunOptions, Runner, current_user};
 pub use self::schemas::FileKind;
@@ -49,7 +53,9 @@ pub struct Project {
     files: Files,
     config_file: Option<std::path::PathBuf>,
     store: OnceLock<Arc<dyn Store>>,
+    models: wiring::SharedModels,
     observer: Observer,
+    tracer: Option<Arc<dyn Tracer>>,
     stop: Stop,
 }
 
@@ -76,11 +82,16 @@ impl Project {
         let files =
             Files::new(root).map_err(|error| Error::usage(format!("cannot enter `{}`: {error}", root.display())))?;
         let config_file = files.find(Path::new(""), &[CONFIG_FILE, "stipule.yml"]);
-        Ok(Self { files, config_file, store: OnceLock::new(), observer: Arc::new(|_| {}), stop: Stop::default() })
+        let (store, models, tracer, stop) = Default::default();
+        Ok(Self { files, config_file, store, models, observer: Arc::new(|_| {}), tracer, stop })
     }
 
     pub fn observed_by(self, observer: Observer) -> Self {
         Self { observer, ..self }
+    }
+
+    pub fn traced_by(self, tracer: Option<Arc<dyn Tracer>>) -> Self {
+        Self { tracer, ..self }
     }
 
     pub fn root(&self) -> &Path {

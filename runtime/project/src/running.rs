@@ -48,8 +48,7 @@ impl Project {
     pub async fn runner(&self, workflow: &str, options: RunOptions) -> Result<Runner<'_>> {
         let (plan, config, remarks) = self.plan(workflow, &options).await?;
         let executor = Arc::new(self.executor(&config, &plan)?);
-        let unpriced =
-            plan.uses.models.iter().filter(|name| config.settings.unpriced.contains(name)).cloned().collect();
+        let unpriced = plan.uses.models.iter().filter(|name| config.settings.is_unpriced(name)).cloned().collect();
         Ok(Runner {
             unpriced,
             project: self,
@@ -74,7 +73,7 @@ impl Project {
         self.run(run).await
     }
 
-    /// Gives nothing if the run has a driver. `shared` lends its adapters, so that a batch keeps to one set of limits.
+    /// Gives nothing if the run has a driver. `shared` lends its adapters, so that a batch starts each MCP server once.
     async fn try_resume(&self, run: &RunId, options: &RunOptions, shared: Option<&Runner<'_>>) -> Result<Option<Run>> {
         let (state, _) = self.store()?.history(run).await?;
         if !state.can_go_on() {
@@ -94,7 +93,7 @@ impl Project {
         let config = self.config_with(forced_model.as_deref())?;
         let plan = self.pinned_plan(&state.admission, &config, &VersionChoice::default()).await?;
         let mut executor = self.executor(&config, &plan)?;
-        executor.models.extend(shared.iter().flat_map(|runner| runner.executor.models.clone()));
+
         executor.capabilities.extend(shared.iter().flat_map(|runner| runner.executor.capabilities.clone()));
         Ok(Reopened { driver: self.driver(Arc::new(executor))?, plan, forced_model, config })
     }

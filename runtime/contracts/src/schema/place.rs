@@ -41,7 +41,7 @@ impl PartialEq for Place<'_> {
 }
 
 impl<'a> Place<'a> {
-    pub(super) fn root(document: &'a Value) -> Self {
+    pub fn root(document: &'a Value) -> Self {
         Self { document, pointer: String::new(), schema: document }
     }
 

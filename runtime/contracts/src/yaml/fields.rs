@@ -12,6 +12,7 @@ pub struct Fields<'a> {
     report: &'a Report,
     known: Vec<&'static str>,
     missing: Vec<&'static str>,
+    is_open: bool,
 }
 
 impl<'a> Fields<'a> {
@@ -27,7 +28,7 @@ impl<'a> Fields<'a> {
             report.add(node.expected(&format!("{what}, written as a map")));
             return None;
         }
-        let mut fields = Self { node, what, report, known: Vec::new(), missing: Vec::new() };
+        let mut fields = Self { node, what, report, known: Vec::new(), missing: Vec::new(), is_open: false };
         let value = read(&mut fields);
         fields.finish();
         value
@@ -97,6 +98,12 @@ impl<'a> Fields<'a> {
         None
     }
 
+    /// Calls no key unknown, when it is not known what kind of map this is.
+    pub fn allow_all<T>(&mut self) -> Option<T> {
+        self.is_open = true;
+        None
+    }
+
     /// Every file may state the version of its format.
     pub fn format(&mut self) {
         self.optional("format", |node| match node.text()? {
@@ -112,7 +119,9 @@ impl<'a> Fields<'a> {
     }
 
     fn finish(mut self) {
-        for (typed, entry) in self.keys().filter(|(typed, _)| !self.known.contains(&typed.as_str())) {
+        for (typed, entry) in self.keys().filter(|(typed, _)| {
+            !self.known.contains(&typed.as_str()) && (!self.is_open || suggest::closest(typed, &self.known).is_some())
+        }) {
             // A misspelled key is one mistake, not an unknown key and a missing one.
             let meant = suggest::closest(typed, &self.known);
             self.missing.retain(|key| Some(key) != meant);

@@ -1,15 +1,22 @@
 //! From a model's text to a skill's output. Nothing is patched up: an answer is valid, or goes back.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use stipule_contracts::schema::{Violation, Violations};
 use stipule_contracts::{Schema, json};
 
-pub(super) fn read(text: &str, schema: &Schema) -> Result<Value, Violations> {
+/// Without a schema, the text itself is the answer.
+pub(crate) fn read(text: &str, schema: Option<&Schema>) -> Result<Value, Violations> {
+    let invalid = |message| Violations(vec![Violation { pointer: String::new(), message }]);
+    let Some(schema) = schema else {
+        return if text.trim().is_empty() {
+            Err(invalid("it is empty".to_owned()))
+        } else {
+            Ok(json!({"text": text.trim()}))
+        };
+    };
     // Bare JSON comes first, since its strings may hold fences of their own.
     let parsed = json::parse(text).or_else(|error| fenced(text).map_or(Err(error), json::parse));
-    let not_json =
-        |error| Violations(vec![Violation { pointer: String::new(), message: format!("it is not JSON ({error})") }]);
-    schema.admit(parsed.map_err(not_json)?)
+    schema.admit(parsed.map_err(|error| invalid(format!("it is not JSON ({error})")))?)
 }
 
 /// What lies between the first fence and the last, so that two blocks are not mistaken for one answer.
@@ -31,8 +38,6 @@ pub(super) fn repair_request(faults: &Violations) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -43,11 +48,11 @@ mod tests {
             "Here:\r\n```JSON\r\n{\"a\": \"```\"}\r\n```\r\nDone.",
             "````\n{\"a\": \"```\"}\n````",
         ] {
-            assert_eq!(read(text, &schema).unwrap(), json!({"a": "```"}), "{text}");
+            assert_eq!(read(text, Some(&schema)).unwrap(), json!({"a": "```"}), "{text}");
         }
         for text in ["", "{\"a\": 1", "```json\n{\"a\": 1}", "{} {}", "```json\n{}\n```\nor\n```json\n{\"a\": 1}\n```"]
         {
-            assert!(read(text, &schema).is_err(), "{text}");
+            assert!(read(text, Some(&schema)).is_err(), "{text}");
         }
     }
 }

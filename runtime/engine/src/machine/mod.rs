@@ -4,7 +4,7 @@
 //! Starting a run and resuming one are the same walk down that tree, in which work that the log shows as ended
 //! settles at once.
 
-mod answer;
+pub(crate) mod answer;
 mod attempt;
 mod budget;
 mod call;
@@ -18,6 +18,7 @@ mod wait;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 use stipule_plan::policy::{Contract, Port};
@@ -36,43 +37,40 @@ use crate::{Failure, Path, RUNTIME_VERSION, RunState, Timestamp, store};
 /// Something that happened outside the machine.
 #[derive(Debug)]
 pub enum Signal {
-    /// With its cost, if that is known.
-    Answered {
-        path: Path,
-        answer: Result<(Reply, Option<f64>), Failure>,
-    },
-    Called {
-        path: Path,
-        result: Result<Value, CallError>,
-    },
-    Woke {
-        path: Path,
-        at: Timestamp,
-    },
+    Answered { path: Path, answer: Result<Answered, Failure> },
+    Called { path: Path, result: Result<Value, CallError> },
+    Woke { path: Path, at: Timestamp },
     Asked(store::Request),
 }
 
 /// Something to be done outside the machine, once the events that come with it are durable.
 #[derive(Debug)]
 pub enum Effect {
-    /// Each tool comes with the arguments that the model is not to see.
-    Turn {
-        path: Path,
-        model: Arc<ModelId>,
-        request: Request,
-        tools: Vec<(Arc<Contract>, Vec<String>)>,
-        deadline: Option<Timestamp>,
-    },
-    Call {
-        path: Path,
-        port: Port,
-        idempotency_key: Option<String>,
-        deadline: Option<Timestamp>,
-    },
-    Wake {
-        path: Path,
-        at: Timestamp,
-    },
+    Turn(Box<Turn>),
+    Call { path: Path, port: Port, idempotency_key: Option<String>, deadline: Option<Timestamp> },
+    Wake { path: Path, at: Timestamp },
+}
+
+#[derive(Debug)]
+pub struct Turn {
+    pub path: Path,
+    /// The one to ask, and then those that may stand in for it.
+    pub models: Arc<[Arc<ModelId>]>,
+    pub request: Request,
+    /// Each comes with the arguments that the model is not to see.
+    pub tools: Vec<(Arc<Contract>, Vec<String>)>,
+    /// How old a cached answer may be.
+    pub cache: Option<Duration>,
+    pub deadline: Option<Timestamp>,
+}
+
+#[derive(Debug, Default)]
+pub struct Answered {
+    pub reply: Reply,
+    /// In US dollars, if it is known.
+    pub cost: Option<f64>,
+    pub stand_in: Option<Arc<ModelId>>,
+    pub is_cached: bool,
 }
 
 #[derive(Debug, Default)]

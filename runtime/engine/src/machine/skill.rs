@@ -8,9 +8,9 @@ use stipule_plan::expression::With;
 use stipule_plan::{Action, SkillCall};
 
 use super::site::{Level, Site};
-use super::{Agendum, Effect, Machine, answer};
+use super::{Agendum, Answered, Effect, Machine, Turn, answer};
 use crate::event::{Fact, Purpose};
-use crate::gateway::{Finish, GatewayError, Reply, Request, Role, ToolCall};
+use crate::gateway::{Finish, Prefix, Request, Role, ToolCall};
 use crate::{Failure, FailureKind};
 
 impl Machine {
@@ -98,25 +98,25 @@ impl Machine {
         let (briefing, Some(activity)) = (&call.resolved.prepared.briefing, self.state.activity(&site.path)) else {
             return Ok(());
         };
+        let has_preface = activity.prompt.is_none();
         let request = Request {
             system: briefing.system.clone(),
             messages: activity.conversation(briefing),
-            schema: self.answer_schema(site, call),
+            schema: Some(self.answer_schema(site, call)),
             tools: Vec::new(),
             is_repair: activity.messages.last().is_some_and(|message| message.role == Role::User),
+            prefix: Prefix {
+                messages: 2 * briefing.examples.len(),
+                bytes: if has_preface { briefing.preface.len() } else { 0 },
+            },
         };
         let pinned = |name| site.step().pinned(name).into_iter().map(str::to_owned).collect();
         let tools = call.tools().map(|grant| (Arc::clone(&grant.contract), pinned(&grant.contract.name))).collect();
-        self.record(&site.path, Fact::TurnRequested(Arc::clone(&call.model)));
+        self.record(&site.path, Fact::TurnRequested(Arc::clone(call.model())));
+        let (path, models, cache) = (site.path.clone(), Arc::clone(&call.models), call.cache);
         self.await_effect(
             site,
-            Effect::Turn {
-                path: site.path.clone(),
-                model: Arc::clone(&call.model),
-                request,
-                tools,
-                deadline: site.deadline,
-            },
+            Effect::Turn(Box::new(Turn { path, models, request, tools, cache, deadline: site.deadline })),
         );
         Ok(())
     }
@@ -131,19 +131,28 @@ impl Machine {
         Ok(())
     }
 
-    pub(super) fn hear_model(&mut self, site: Site, answer: Result<(Reply, Option<f64>), Failure>) {
+    pub(super) fn hear_model(&mut self, site: Site, answer: Result<Answered, Failure>) {
         self.release_turn(&site);
         let Some(call) = self.skill_at(&site) else { return };
-        if let Err(failure) = answer.and_then(|(reply, cost)| self.judge(&site, call, reply, cost)) {
+        if let Err(failure) = answer.and_then(|answered| self.judge(&site, call, answered)) {
             self.fail_attempt(site, failure);
         }
     }
 
-    fn judge(&mut self, site: &Site, call: &SkillCall, reply: Reply, cost: Option<f64>) -> Result<(), Failure> {
-        let verdict = match reply.finish {
-            Finish::Complete => {
-                Ok(reply.tool_calls.is_empty().then(|| answer::read(&reply.text, &self.answer_schema(site, call))))
-            }
+    fn judge(&mut self, site: &Site, call: &SkillCall, answered: Answered) -> Result<(), Failure> {
+        let Answered { reply, cost, stand_in, is_cached } = answered;
+        let repairs = self.state.activity(&site.path).map_or(0, |activity| activity.attempt.repairs);
+        let verdict = match &reply.finish {
+            Finish::Complete => Ok(reply
+                .tool_calls
+                .is_empty()
+                .then(|| answer::read(&reply.text, Some(&self.answer_schema(site, call))))),
+            // The same question is asked again, at the price of a repair.
+            Finish::Spoiled(_) if repairs < call.repairs => Ok(None),
+            Finish::Spoiled(word) => Err(Failure::new(
+                FailureKind::InvalidOutput,
+                format!("the provider has withdrawn the model's reply, with `{word}`"),
+            )),
             Finish::CutOff => Err(Failure::new(
                 FailureKind::Truncated,
                 "the answer was cut off at the token limit; raise the model's `max_tokens`, or ask for less",
@@ -153,8 +162,7 @@ impl Machine {
                 format!("the model refused to answer: {}", json::brief(&reply.text.as_str().into())),
             )),
         };
-        self.record(&site.path, Fact::TurnAnswered { reply, cost });
-        let repairs = self.state.activity(&site.path).map_or(0, |activity| activity.attempt.repairs);
+        self.record(&site.path, Fact::TurnAnswered { reply, cost, stand_in, is_cached });
         match verdict? {
             Some(Ok(output)) => {
                 let is_routed = matches!(site.step().action, Action::Route(_)) && site.level() != Level::Choice;
@@ -183,15 +191,5 @@ impl Machine {
         }
         self.agenda.push_back(Agendum::Proceed(site.clone()));
         Ok(())
-    }
-}
-
-impl From<GatewayError> for Failure {
-    fn from(error: GatewayError) -> Self {
-        match error {
-            GatewayError::Provider(message) => Self::new(FailureKind::Provider, message),
-            GatewayError::Timeout(message) => Self::new(FailureKind::Timeout, message),
-            GatewayError::Limit(message) => Self::new(FailureKind::Limit, message),
-        }
     }
 }

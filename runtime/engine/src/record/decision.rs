@@ -7,8 +7,8 @@ use serde_json::Value;
 use stipule_contracts::{Digest, SkillId, Version};
 use stipule_plan::{Arm, Briefing, ContextSource, ModelId};
 
-use crate::event::{Admission, Doer, Event, Fact, Purpose, Response, Start};
-use crate::gateway::{Message, Role};
+use crate::event::{Admission, Doer, Event, Fact, Pin, Purpose, Response, Start};
+use crate::gateway::{Finish, Message, Role};
 use crate::state::Activity;
 use crate::{Call, Failure, Path, RunId, Status, Timestamp, Usage};
 
@@ -29,6 +29,7 @@ pub struct Decision {
     pub input: Value,
     pub output: Value,
     pub error: Option<Failure>,
+    /// Whether its answer came from the response cache.
     pub cached: bool,
     pub context: Vec<ContextSource>,
     pub calls: Vec<Call>,
@@ -39,6 +40,17 @@ pub struct Decision {
     pub repairs: u32,
     /// The steps whose decisions fed this one.
     pub upstream: Vec<Path>,
+    /// Those that were answered.
+    pub turns: Vec<TurnTaken>,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TurnTaken {
+    pub model: ModelUsed,
+    pub finish: Finish,
+    pub cached: bool,
+    pub ended_at: Timestamp,
     pub usage: Usage,
 }
 
@@ -49,11 +61,20 @@ pub struct SkillUsed {
     pub digest: Digest,
 }
 
+impl From<&Pin> for SkillUsed {
+    fn from(pin: &Pin) -> Self {
+        Self { id: pin.id.clone(), version: pin.version.clone(), digest: pin.digest.clone() }
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct ModelUsed {
     #[serde(flatten)]
     pub asked: ModelId,
     pub answered: Option<String>,
+    /// The name of the model that it stood in for, as its fallback.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_place_of: Option<String>,
 }
 
 impl Decision {
@@ -95,11 +116,7 @@ struct Fold<'a> {
 
 impl<'a> Fold<'a> {
     fn begin(&mut self, event: &'a Event, start: &Start, runtime_version: &str) {
-        let pin = self
-            .admission
-            .skills
-            .iter()
-            .find(|pin| matches!(&start.doer, Doer::Skill(reference) if *reference == pin.reference));
+        let pin = if let Doer::Skill(reference) = &start.doer { self.admission.pin(reference) } else { None };
         self.open.insert(&event.path, (self.decisions.len(), pin.and_then(|pin| self.briefings.get(&pin.briefing))));
         self.decisions.push(Decision {
             run: self.admission.id.clone(),
@@ -107,11 +124,7 @@ impl<'a> Fold<'a> {
             status: Status::Running,
             started_at: event.at,
             ended_at: None,
-            skill: pin.map(|pin| SkillUsed {
-                id: pin.id.clone(),
-                version: pin.version.clone(),
-                digest: pin.digest.clone(),
-            }),
+            skill: pin.map(SkillUsed::from),
             arm: pin.map(|pin| pin.arm),
             model: None,
             runtime_version: runtime_version.to_owned(),
@@ -127,6 +140,7 @@ impl<'a> Fold<'a> {
             messages: Vec::new(),
             repairs: 0,
             upstream: start.upstream.clone(),
+            turns: Vec::new(),
             usage: Usage::default(),
         });
     }
@@ -135,9 +149,18 @@ impl<'a> Fold<'a> {
         let Some(decision) = self.open.get(path).map(|(index, _)| &mut self.decisions[*index]) else { return };
         decision.usage.count(fact);
         match fact {
-            Fact::TurnRequested(model) => decision.model = Some(ModelUsed { asked: (**model).clone(), answered: None }),
-            Fact::TurnAnswered { reply, .. } => {
-                decision.model.iter_mut().for_each(|model| model.answered.clone_from(&reply.model))
+            Fact::TurnRequested(model) => {
+                decision.model = Some(ModelUsed { asked: (**model).clone(), answered: None, in_place_of: None });
+            }
+            Fact::TurnAnswered { reply, stand_in, is_cached, .. } => {
+                let Some(model) = &mut decision.model else { return };
+                model.in_place_of =
+                    stand_in.as_ref().map(|it| std::mem::replace(&mut model.asked, (**it).clone()).name);
+                (model.answered, decision.cached) = (reply.model.clone(), *is_cached);
+                let mut usage = Usage { model_calls: 1, ..Usage::default() };
+                usage.count(fact);
+                let (model, finish) = (model.clone(), reply.finish.clone());
+                decision.turns.push(TurnTaken { model, finish, cached: *is_cached, ended_at: *at, usage });
             }
             Fact::WaitOpened(_) => decision.status = Status::Waiting,
             Fact::WaitAnswered(response) => {

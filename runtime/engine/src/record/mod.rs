@@ -2,6 +2,8 @@
 
 mod decision;
 mod run;
+mod timeline;
 
-pub use self::decision::{Decision, ModelUsed, SkillUsed};
+pub use self::decision::{Decision, ModelUsed, SkillUsed, TurnTaken};
 pub use self::run::{Run, StepResult};
+pub use self::timeline::{Span, Timeline, Watcher, Work};

@@ -25,6 +25,8 @@ pub struct Run {
     pub steps: IndexMap<String, StepResult>,
     pub waiting: Vec<Wait>,
     pub usage: Usage,
+    /// Of the steps that have called a model.
+    pub usage_by_step: IndexMap<String, Usage>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -49,6 +51,9 @@ impl Run {
             None => StepResult { status: Status::Pending, output: Value::Null, error: None },
         };
         let (admission, StepResult { status, output, error }) = (&state.admission, result(&Path::root()));
+        let spent = |name: &String| {
+            Some((name.clone(), state.usage(&Path::root().step(name)))).filter(|(_, it)| !it.is_nothing())
+        };
         Self {
             id: admission.id.clone(),
             workflow: admission.workflow.clone(),
@@ -65,6 +70,7 @@ impl Run {
             steps: admission.steps.iter().map(|name| (name.clone(), result(&Path::root().step(name)))).collect(),
             waiting,
             usage: state.usage(&Path::root()),
+            usage_by_step: admission.steps.iter().filter_map(spent).collect(),
         }
     }
 }

@@ -8,7 +8,7 @@ use stipule_plan::Briefing;
 use super::{Call, Stage};
 use crate::Timestamp;
 use crate::event::{Fact, Purpose, Response, Start};
-use crate::gateway::{Finish, Message, Role, ToolCall};
+use crate::gateway::{Finish, Message, Reply, Role, ToolCall};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Activity {
@@ -72,10 +72,13 @@ impl Activity {
             Fact::Started(start) => self.restart(start),
             Fact::RetryScheduled { at, .. } => self.next_attempt_at = Some(Timestamp(*at)),
             Fact::Prompted(prompt) => self.prompt = Some(prompt.clone()),
+            Fact::TurnAnswered { reply: Reply { finish: Finish::Spoiled(_), .. }, .. } => {
+                self.attempt.turns += 1;
+                self.attempt.repairs += 1;
+            }
             Fact::TurnAnswered { reply, .. } => {
                 self.attempt.turns += 1;
-                self.messages
-                    .push(Message { tool_calls: reply.tool_calls.clone(), ..Role::Assistant.says(&reply.text) });
+                self.messages.push(reply.message());
                 self.requested =
                     reply.tool_calls.iter().filter(|_| reply.finish == Finish::Complete).cloned().collect();
             }
@@ -112,7 +115,11 @@ impl Activity {
                 let result = error
                     .as_ref()
                     .map_or_else(|| call.result.to_string(), |error| json!({"error": error.message}).to_string());
-                self.messages.push(Message { tool_call_id: Some(id.clone()), ..Role::Tool.says(result) });
+                self.messages.push(Message {
+                    tool_call_id: Some(id.clone()),
+                    is_error: error.is_some(),
+                    ..Role::Tool.says(result)
+                });
                 self.requested.pop_front();
             }
             _ => {}

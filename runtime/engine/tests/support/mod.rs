@@ -44,7 +44,7 @@ impl Library for Project<'_> {
 
 pub(crate) fn check(workflow: &Value, parts: &Value) -> (Option<Arc<Plan>>, Vec<Diagnostic>) {
     let (report, project) = (Report::default(), Project { parts, files: Files::new(".".as_ref()).unwrap() });
-    let mut settings = Settings { forced_model: Some(Arc::default()), ..Settings::default() };
+    let mut settings = Settings { models: [("default".to_owned(), Default::default())].into(), ..Settings::default() };
     for (name, written) in parts["capabilities"].as_object().into_iter().flatten().map(|(name, it)| (name, node(it))) {
         let contract = Fields::read(&written, "", &report, |fields| {
             Some(Contract::read(name, &written.span, fields, project.schemas()))

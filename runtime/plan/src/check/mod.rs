@@ -20,7 +20,7 @@ use stipule_contracts::{Code, Diagnostic, Digest, Report, Schema, SkillId, Skill
 use self::approvals::Approvals;
 use self::edge::Reader;
 use self::graph::Graph;
-pub use self::settings::{ModelOptions, Settings};
+pub use self::settings::{ModelOptions, ModelProfile, Settings, feature};
 use crate::expression::{Formula, Names, StepType};
 use crate::workflow::WrittenStep;
 use crate::{Plan, Resolved, Step, Uses, Workflow};
@@ -216,7 +216,7 @@ impl<'a> Checker<'a> {
         place: Option<&Span>,
     ) {
         let Some(place) = place.filter(|_| budget.is_some_and(|budget| budget.usd.is_some())) else { return };
-        for model in models.filter(|model| self.settings.unpriced.contains(*model)) {
+        for model in models.filter(|model| self.settings.is_unpriced(model)) {
             let error = Diagnostic::error(
                 Code::MissingKey,
                 format!("a `usd` budget cannot be kept, since the model `{model}` has no `price`"),

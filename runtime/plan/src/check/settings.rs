@@ -11,17 +11,34 @@ use crate::policy::{Contract, Pattern, Rule};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    pub models: IndexMap<String, Arc<ModelId>>,
+    pub models: IndexMap<String, ModelProfile>,
     /// A model that answers in place of every other.
-    pub forced_model: Option<Arc<ModelId>>,
+    pub forced_model: Option<String>,
     pub skills: Vec<(Pattern, ModelOptions)>,
     pub capabilities: IndexMap<String, Arc<Contract>>,
     pub policy: Vec<Arc<Rule>>,
     /// `{"vars": …}`, as policy's conditions see it.
     pub vars: Arc<serde_json::Value>,
-    /// The names of the models that have no price, and of those that cannot call tools.
-    pub unpriced: Vec<String>,
-    pub without_tools: Vec<String>,
+}
+
+/// What the checker knows of a model.
+#[derive(Clone, Debug, Default)]
+pub struct ModelProfile {
+    pub id: Arc<ModelId>,
+    /// Each as [`feature`] spells it.
+    pub features: Vec<String>,
+    pub is_priced: bool,
+    pub fallback: Vec<String>,
+}
+
+/// The one spelling of a feature's name.
+pub fn feature(typed: &str) -> String {
+    match typed.trim().to_lowercase().replace(['-', ' '], "_").as_str() {
+        "tool_calling" | "tool_calls" | "tool_use" | "function_calling" => "tools",
+        "structured_outputs" | "json_schema" => "structured_output",
+        other => other,
+    }
+    .to_owned()
 }
 
 /// How a skill is run. A step may say, and so may the project.
@@ -30,6 +47,7 @@ pub struct ModelOptions {
     pub model: Option<(String, Span)>,
     pub max_turns: Option<u32>,
     pub repairs: Option<u32>,
+    pub cache: Option<std::time::Duration>,
 }
 
 impl ModelOptions {
@@ -38,6 +56,7 @@ impl ModelOptions {
             model: fields.optional("model", |node| Ok((node.string()?, node.span.clone()))),
             max_turns: fields.optional("max_turns", Node::positive),
             repairs: fields.optional("repairs", Node::count),
+            cache: fields.optional("cache", Node::duration),
         }
     }
 
@@ -46,6 +65,7 @@ impl ModelOptions {
             model: self.model.or_else(|| other.model.clone()),
             max_turns: self.max_turns.or(other.max_turns),
             repairs: self.repairs.or(other.repairs),
+            cache: self.cache.or(other.cache),
         }
     }
 }
@@ -58,8 +78,24 @@ impl Settings {
         matching.into_iter().fold(own.clone(), |options, (_, further)| options.or(further))
     }
 
-    pub fn model(&self, name: &str, mention: &Span) -> Read<Arc<ModelId>> {
-        self.forced_model.as_ref().or(self.models.get(name)).cloned().ok_or_else(|| {
+    pub fn is_unpriced(&self, model: &str) -> bool {
+        self.models.get(model).is_some_and(|profile| !profile.is_priced)
+    }
+
+    /// A model, then its fallbacks, then theirs, each once.
+    pub(super) fn with_fallbacks(&self, first: &ModelProfile) -> Arc<[Arc<ModelId>]> {
+        let (mut all, mut next) = (vec![first], 0);
+        while let Some(&model) = all.get(next) {
+            for fallback in model.fallback.iter().filter_map(|name| self.models.get(name)) {
+                all.extend(all.iter().all(|known| known.id != fallback.id).then_some(fallback));
+            }
+            next += 1;
+        }
+        all.into_iter().map(|model| Arc::clone(&model.id)).collect()
+    }
+
+    pub fn model(&self, name: &str, mention: &Span) -> Read<&ModelProfile> {
+        self.models.get(self.forced_model.as_deref().unwrap_or(name)).ok_or_else(|| {
             Diagnostic::error(
                 Code::UnknownModel,
                 format!("there is no model named `{name}` in `stipule.yaml`"),

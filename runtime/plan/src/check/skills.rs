@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use stipule_contracts::types::Type;
-use stipule_contracts::{Code, Diagnostic, Report, SkillRef, Span};
+use stipule_contracts::{Code, Diagnostic, Report, SkillRef, Span, suggest};
 
-use super::Checker;
+use super::{Checker, feature};
 use crate::expression::Names;
 use crate::policy::Grant;
 use crate::workflow::WrittenStep;
@@ -39,13 +39,15 @@ impl Checker<'_> {
         let options = self.settings.options(&reference.id, &step.model);
         let (model, named_at) = options.model.as_ref().map_or(("default", &step.span), |(name, span)| (name, span));
         // An unknown model has been reported, and must not hide mistakes in the steps that read this one.
-        let model = self.report.keep(self.settings.model(model, named_at)).unwrap_or_default();
+        let model = self.report.keep(self.settings.model(model, named_at));
+        let models = model.map_or_else(|| [Arc::default()].into(), |model| self.settings.with_fallbacks(model));
         let (repairs, max_turns) =
             (options.repairs.unwrap_or(DEFAULT_REPAIRS), options.max_turns.unwrap_or(DEFAULT_MAX_TURNS));
         found.map(|(resolved, grants)| SkillCall {
             reference: reference.clone(),
             resolved,
-            model,
+            models,
+            cache: options.cache.filter(|lifetime| !lifetime.is_zero()),
             repairs,
             max_turns,
             grants,
@@ -103,15 +105,34 @@ impl Checker<'_> {
             };
             self.report.add(Diagnostic::error(Code::InvalidValue, message, &contract.span));
         }
-        if !tools.is_empty() && self.settings.without_tools.contains(&call.model.name) {
-            let message =
-                format!("`{}` has tools, but the model `{}` cannot call any", prepared.skill, call.model.name);
-            self.report.add(
-                Diagnostic::error(Code::MissingFeature, message, &step.span)
-                    .help("use a model on a server, or gather the data under `context`"),
-            );
-        }
-        self.models.push(call.model.name.clone());
+        self.check_features(call, step);
+        self.models.extend(call.models.iter().map(|model| model.name.clone()));
         self.uses.skills.insert(call.reference.clone(), call.resolved.clone());
+    }
+
+    /// A fallback is held to the same, or it would fail just when it is needed.
+    fn check_features(&self, call: &SkillCall, step: &WrittenStep) {
+        let skill = &call.resolved.prepared.skill;
+        let asked = skill.definition.terms.model_features.iter().map(|typed| feature(typed));
+        let needed: Vec<_> = asked.chain(call.tools().next().map(|_| "tools".to_owned())).collect();
+        for (index, model) in call.models.iter().filter_map(|model| self.settings.models.get(&model.name)).enumerate() {
+            let (role, name) = (if index == 0 { "model" } else { "fallback" }, &model.id.name);
+            for lacking in needed.iter().filter(|feature| !model.features.contains(feature)) {
+                let (message, help) = match (lacking.as_str(), suggest::closest(lacking, &model.features)) {
+                    ("tools", _) if call.tools().next().is_some() => (
+                        format!("`{skill}` has tools, but the {role} `{name}` cannot call any"),
+                        "use a model on a server, or gather the data under `context`".to_owned(),
+                    ),
+                    (_, meant) => (
+                        format!("`{skill}` needs the feature `{lacking}`, which the {role} `{name}` lacks"),
+                        meant.map_or_else(
+                            || "use another model, or if this one has it, say so in its `features`".to_owned(),
+                            |meant| format!("did you mean `{meant}`?"),
+                        ),
+                    ),
+                };
+                self.report.add(Diagnostic::error(Code::MissingFeature, message, &step.span).help(help));
+            }
+        }
     }
 }

@@ -64,11 +64,13 @@ impl Bindings<'_> {
         })
     }
 
+    pub(super) fn check_secret_names(&self, node: &Node) {
+        let unknown = expressions(node).into_iter().flat_map(|it| it.unknown_names(&["secrets", "vars"]));
+        unknown.for_each(|unknown| self.report.add(unknown));
+    }
+
     pub(super) fn server(&self, node: &Node) -> ServerConfig {
-        expressions(node)
-            .iter()
-            .flat_map(|it| it.unknown_names(&["secrets", "vars"]))
-            .for_each(|unknown| self.report.add(unknown));
+        self.check_secret_names(node);
         let transport =
             Fields::read(node, "an MCP server", self.report, |fields| match fields.one_of(&["command", "url"])? {
                 ("command", words) => self.program(words, fields).map(McpTransport::Stdio),
@@ -127,7 +129,7 @@ impl Bindings<'_> {
         Some(Binding::Http(Box::new(HttpRequest { method, url, query, headers, body })))
     }
 
-    fn program(&self, words: &Node, fields: &mut Fields<'_>) -> Option<Program> {
+    pub(super) fn program(&self, words: &Node, fields: &mut Fields<'_>) -> Option<Program> {
         let env = self.map(fields, "env");
         let read =
             |list: &[Node]| list.iter().map(|word| Expression::embedded(word.excerpt()?)).collect::<Read<Vec<_>>>();

@@ -2,6 +2,7 @@
 
 mod binding;
 mod model;
+mod remote;
 mod variables;
 
 use std::path::Path;
@@ -16,7 +17,7 @@ use stipule_plan::{ModelOptions, Settings};
 
 use self::binding::Bindings;
 pub(crate) use self::binding::{Binding, CapabilityConfig, ServerConfig};
-pub(crate) use self::model::{ModelConfig, Provider};
+pub(crate) use self::model::{EmbeddedConfig, ModelConfig, Reach};
 use self::variables::Variables;
 pub(crate) use self::variables::{from_environment, members};
 use crate::{Error, Project, Result};
@@ -59,11 +60,17 @@ impl Config {
         let variables = Variables::of(fields.node(), report);
         let filled = |node: &Node| report.keep(variables.fill(node));
         let skill_paths = fields.optional("skill_paths", |list| variables.fill(list)?.each(skill_path));
-        let models = fields.named("models", |_, entry| {
-            Some(filled(&entry.value).map(|node| ModelConfig::read(&node, report)).unwrap_or_default())
-        });
+        let bindings = Bindings { schemas, variables: &variables, report };
         let mut settings = Settings { vars: Arc::new(variables.0.clone()), ..Settings::default() };
-        models.iter().for_each(|(name, model)| model.enter(name, &mut settings));
+        let models = fields.named("models", |name, entry| {
+            let model = ModelConfig::read(&entry.value, &bindings);
+            settings
+                .models
+                .insert(name.to_owned(), model.as_ref().map(|model| model.profile(name)).unwrap_or_default());
+            model
+        });
+        let fallbacks = models.values().flat_map(|model| &model.fallback);
+        fallbacks.for_each(|(name, mention)| _ = report.keep(settings.model(name, mention)));
         let skills = fields.named("skills", |pattern, entry| {
             let options = Fields::read(&filled(&entry.value)?, "a skill's settings", report, |fields| {
                 Some(ModelOptions::read(fields))
@@ -72,7 +79,6 @@ impl Config {
             Some((Pattern { text: pattern.to_owned(), span: entry.key.clone() }, options))
         });
         settings.skills.extend(skills.into_values());
-        let bindings = Bindings { schemas, variables: &variables, report };
         let servers = fields.named("mcp_servers", |_, entry| Some(bindings.server(&entry.value)));
         let capabilities = fields.named("capabilities", |name, entry| bindings.capability(name, entry, &servers));
         settings.capabilities.extend(capabilities.iter().map(|(name, it)| (name.clone(), Arc::clone(&it.contract))));
@@ -90,10 +96,10 @@ impl Config {
     fn force_model(&mut self, typed: &str) -> Result<()> {
         if !self.models.contains_key(typed) {
             let model = ModelConfig::ad_hoc(typed, &self.models)?;
-            model.enter(typed, &mut self.settings);
+            self.settings.models.insert(typed.to_owned(), model.profile(typed));
             self.models.insert(typed.to_owned(), model);
         }
-        self.settings.forced_model = self.settings.models.get(typed).cloned();
+        self.settings.forced_model = Some(typed.to_owned());
         Ok(())
     }
 }
@@ -108,12 +114,7 @@ fn skill_path(node: &Node) -> Result<String, Diagnostic> {
 
 /// Its `when` is evaluated on every call; all else in it is fixed now.
 fn policy_rule(node: &Node, variables: &Variables, settings: &Settings, report: &Report) -> Option<Arc<Rule>> {
-    let mut node = node.clone();
-    if let yaml::Kind::Map(map) = &mut node.kind {
-        for (_, entry) in map.iter_mut().filter(|(key, _)| *key != "when") {
-            entry.value = report.keep(variables.fill(&entry.value))?;
-        }
-    }
+    let node = report.keep(variables.fill_except(node, &["when"]))?;
     let rule = Rule::read(&node, &settings.capabilities, report)?;
     rule.when.iter().for_each(|when| _ = report.keep(variables.require(when)));
     Some(Arc::new(rule))

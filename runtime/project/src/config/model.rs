@@ -4,133 +4,247 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use stipule_contracts::Report;
+use serde_json::json;
+use stipule_capabilities::Program;
 use stipule_contracts::yaml::{Fields, Node, Read};
-use stipule_engine::Price;
-use stipule_models::Url;
-use stipule_plan::{ModelId, Settings};
+use stipule_contracts::{Code, Diagnostic, Digest, Report, Source, Span};
+use stipule_engine::{ModelTerms, Price, Rates};
+use stipule_models::{Api, Url};
+use stipule_plan::{ModelId, ModelProfile, feature};
 
+use super::binding::Bindings;
+use super::remote;
 use crate::{Error, Result};
 
 const DEFAULT_EMBEDDED_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
+const DEFAULT_CONCURRENCY: u32 = 64;
+const DEFAULT_RETRIES: u32 = 4;
+/// What Anthropic and OpenAI charge for writing to a prompt cache, as a multiple of the price of input.
+const CACHE_WRITE_MARKUP: f64 = 1.25;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Provider {
     #[default]
     Embedded,
-    OpenaiCompatible,
+    Command,
+    Remote(Api),
 }
 
 impl Provider {
-    const WORDS: &[(&str, Self)] = &[("embedded", Self::Embedded), ("openai_compatible", Self::OpenaiCompatible)];
+    const WORDS: &[(&str, Self)] = &[
+        ("embedded", Self::Embedded),
+        ("command", Self::Command),
+        ("openai", Self::Remote(Api::Responses)),
+        ("openai_compatible", Self::Remote(Api::ChatCompletions)),
+        ("anthropic", Self::Remote(Api::Messages)),
+        ("gemini", Self::Remote(Api::Gemini)),
+    ];
+
+    fn word(self) -> &'static str {
+        Self::WORDS.iter().find(|(_, provider)| *provider == self).map_or("", |(word, _)| word)
+    }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct ModelConfig {
     pub provider: Provider,
-    pub model: Option<String>,
-    pub base_url: Option<Url>,
-    pub api_key_env: Option<String>,
-    pub price: Option<Price>,
+    pub reach: Reach,
+    /// The variables that may hold its key. The first that is set counts.
+    pub key_variables: Vec<String>,
+    pub terms: ModelTerms,
+    pub fallback: Vec<(String, Span)>,
+    /// With its `vars` filled in.
+    pub written: Node,
+    requested: String,
+    features: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Reach {
+    Embedded(EmbeddedConfig),
+    Command {
+        program: Program,
+        timeout: Option<Duration>,
+    },
+    Remote(stipule_models::Settings),
+    /// Its mistakes have been reported.
+    Unreadable,
+}
+
+#[derive(Clone, Debug)]
+#[cfg_attr(
+    not(feature = "embedded"),
+    expect(dead_code, reason = "it is read in every build, so that a project checks alike")
+)]
+pub(crate) struct EmbeddedConfig {
+    pub hub: Option<Url>,
     pub max_tokens: Option<u32>,
     pub temperature: Option<f64>,
-    pub timeout: Option<Duration>,
-    pub retries: Option<u32>,
-    pub concurrency: Option<u32>,
+    pub download_retries: u32,
 }
 
 impl ModelConfig {
     /// A model with mistakes is still given, so that its name is not reported as unknown too.
-    pub(super) fn read(node: &Node, report: &Report) -> Self {
-        let read = |fields: &mut Fields<'_>| {
-            let provider = fields.required("provider", |node| node.word("provider", Provider::WORDS));
-            let is_remote = provider == Some(Provider::OpenaiCompatible);
-            Some(Self {
-                provider: provider.unwrap_or_default(),
-                model: if is_remote {
-                    fields.required("model", Node::string)
-                } else {
-                    fields.optional("model", Node::string)
-                },
-                base_url: if is_remote {
-                    fields.required("base_url", base_url)
-                } else {
-                    fields.optional("base_url", base_url)
-                },
-                api_key_env: fields.optional("api_key_env", variable_name),
-                price: fields.get("price").and_then(|node| price(node, report)),
-                max_tokens: fields.optional("max_tokens", Node::positive),
-                temperature: fields.optional("temperature", Node::amount),
-                timeout: fields.optional("timeout", Node::duration),
-                retries: fields.optional("retries", Node::count),
-                concurrency: fields.optional("concurrency", Node::positive),
-            })
-        };
-        Fields::read(node, "a model", report, read).unwrap_or_default()
+    pub(super) fn read(node: &Node, bindings: &Bindings<'_>) -> Option<Self> {
+        let written = bindings.variables.fill_except(node, &["command", "env"]);
+        let written = bindings.report.keep(written)?;
+        Fields::read(&written, "a model", bindings.report, |fields| Some(Self::of(fields, Some(bindings))))
     }
 
-    /// `PROVIDER/MODEL`, reached the way that the project reaches its first model of that provider.
-    pub(super) fn ad_hoc(typed: &str, configured: &IndexMap<String, Self>) -> Result<Self> {
-        let (word, model) = typed.split_once('/').map_or((typed, None), |(word, model)| (word, Some(model.to_owned())));
-        let provider =
-            Provider::WORDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(word)).map(|&(_, provider)| provider);
-        let sibling = configured
-            .get("default")
-            .into_iter()
-            .chain(configured.values())
-            .find(|model| Some(model.provider) == provider);
-        match (provider, sibling) {
-            (Some(provider @ Provider::Embedded), None) => Ok(Self { provider, model, ..Self::default() }),
-            (Some(provider), Some(sibling)) if model.is_some() || provider == Provider::Embedded => Ok(Self { model, price: None, ..sibling.clone() }),
-            (Some(_), _) => Err(Error::usage(format!("`--model {typed}` does not say enough to reach a model"))
-                .help("add a model with its `base_url` to `stipule.yaml`; then `--model` takes its name, or `openai_compatible/MODEL`")),
-            (None, _) if model.is_some() => Err(Error::unknown("provider", word, Provider::WORDS.iter().map(|(word, _)| word))),
-            (None, _) => Err(Error::unknown("model", typed, configured.keys())),
+    fn of(fields: &mut Fields<'_>, bindings: Option<&Bindings<'_>>) -> Self {
+        let known = fields.required("provider", |node| node.word("provider", Provider::WORDS));
+        let provider = known.unwrap_or_default();
+        let is_remote = matches!(provider, Provider::Remote(_));
+        let model =
+            if is_remote { fields.required("model", Node::string) } else { fields.optional("model", Node::string) };
+        let features = fields.optional("features", |list| list.each(|node| node.text().map(feature)));
+        let features = features.unwrap_or_else(|| {
+            let tools = (known != Some(Provider::Embedded)).then_some("tools");
+            ["structured_output"].into_iter().chain(tools).map(str::to_owned).collect()
+        });
+        let (retries, concurrency) =
+            (fields.optional("retries", Node::count), fields.optional("concurrency", Node::positive));
+        let reach = match known {
+            Some(Provider::Remote(api)) => remote::read(fields, api, model.clone(), &features).map(Reach::Remote),
+            Some(Provider::Command) => bindings.and_then(|bindings| command(fields, bindings)),
+            Some(Provider::Embedded) => Some(embedded(fields, retries.unwrap_or(DEFAULT_RETRIES), &features)),
+            None => fields.allow_all(),
+        };
+        let reach = reach.unwrap_or(Reach::Unreadable);
+        let requested = model.unwrap_or_else(|| match &reach {
+            Reach::Command { .. } => fields.node().nearest("/command/0").string().unwrap_or_default(),
+            _ => DEFAULT_EMBEDDED_MODEL.to_owned(),
+        });
+        let identity = match &reach {
+            Reach::Remote(settings) => json!(settings),
+            _ => fields.node().to_json(),
+        };
+        let price = fields.get("price").and_then(|node| Fields::read(node, "a price", fields.report(), price));
+        let terms = ModelTerms {
+            price: price.or((known.is_none() || provider == Provider::Embedded).then(Price::default)),
+            // An agent may have acted before it failed.
+            retries: retries.unwrap_or(if is_remote { DEFAULT_RETRIES } else { 0 }),
+            // One answer of the embedded model already takes every core.
+            concurrency: if provider == Provider::Embedded {
+                1
+            } else {
+                concurrency.unwrap_or(DEFAULT_CONCURRENCY) as usize
+            },
+            requests_per_minute: fields.optional("requests_per_minute", Node::positive),
+            identity: Digest::of(&identity),
+        };
+        // An agent is given its key through `env`.
+        let key_variables =
+            (provider != Provider::Command).then(|| fields.optional("api_key_env", key_variables)).flatten();
+        let fallback = fields.optional("fallback", |list| list.each(|node| Ok((node.string()?, node.span.clone()))));
+        Self {
+            key_variables: key_variables
+                .unwrap_or_else(|| remote::usual_keys(provider).iter().map(ToString::to_string).collect()),
+            fallback: fallback.unwrap_or_default(),
+            written: fields.node().clone(),
+            provider,
+            reach,
+            terms,
+            requested,
+            features,
         }
     }
 
+    /// `PROVIDER/MODEL`, reached the way that the project reaches its first model of that provider, or else as usual.
+    pub(super) fn ad_hoc(typed: &str, configured: &IndexMap<String, Self>) -> Result<Self> {
+        let (word, model) = typed.split_once('/').map_or((typed, None), |(word, model)| (word, Some(model)));
+        let provider = match (Provider::WORDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(word)), model) {
+            (Some(&(_, provider)), _) => provider,
+            (None, Some(_)) => {
+                return Err(Error::unknown("provider", word, Provider::WORDS.iter().map(|(word, _)| word)));
+            }
+            (None, None) => return Err(Error::unknown("model", typed, configured.keys())),
+        };
+        let sibling =
+            configured.get("default").into_iter().chain(configured.values()).find(|it| it.provider == provider);
+        let mut written = sibling.map_or_else(|| json!({"provider": word}), |sibling| sibling.written.to_json());
+        (written["model"], written["price"], written["fallback"]) = (json!(model), json!(null), json!(null));
+        let (node, report) = (Node::from_json(&written, &Source::new("--model", typed).whole()), Report::default());
+        let read = || Fields::read(&node, "a model", &report, |fields| Some(Self::of(fields, None)));
+        report.if_clean(read).filter(|model| !matches!(model.reach, Reach::Unreadable)).ok_or_else(|| {
+            Error::usage(format!("`--model {typed}` does not say enough to reach a model"))
+                .help("write PROVIDER/MODEL; a model that needs a `base_url` or a `command` goes into `stipule.yaml`, and `--model` takes its name")
+        })
+    }
+
     pub(crate) fn requested(&self) -> &str {
-        self.model.as_deref().unwrap_or(DEFAULT_EMBEDDED_MODEL)
+        &self.requested
     }
 
-    /// Tells the checker of it.
-    pub(super) fn enter(&self, name: &str, settings: &mut Settings) {
-        let (name, provider) = (name.to_owned(), Provider::WORDS[self.provider as usize].0.to_owned());
-        let is_embedded = self.provider == Provider::Embedded;
-        settings.without_tools.extend(is_embedded.then(|| name.clone()));
-        settings.unpriced.extend((self.price.is_none() && !is_embedded).then(|| name.clone()));
-        settings
-            .models
-            .insert(name.clone(), Arc::new(ModelId { name, provider, requested: self.requested().to_owned() }));
+    pub(super) fn profile(&self, name: &str) -> ModelProfile {
+        let id = ModelId {
+            name: name.to_owned(),
+            provider: self.provider.word().to_owned(),
+            requested: self.requested.clone(),
+        };
+        ModelProfile {
+            id: Arc::new(id),
+            features: self.features.clone(),
+            is_priced: self.terms.price.is_some(),
+            fallback: self.fallback.iter().map(|(name, _)| name.clone()).collect(),
+        }
     }
 }
 
-fn base_url(node: &Node) -> Read<Url> {
-    let url = Url::parse(node.text()?).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| node.expected("an address such as `http://localhost:11434/v1`"))
+fn embedded(fields: &mut Fields<'_>, download_retries: u32, features: &[String]) -> Reach {
+    if let Some(claim) = fields.node().get("features").filter(|_| features.iter().any(|feature| feature == "tools")) {
+        fields.report().add(claim.invalid("the embedded model cannot call tools"));
+    }
+    fields.optional("timeout", Node::duration);
+    Reach::Embedded(EmbeddedConfig {
+        hub: fields.optional("base_url", remote::base_url),
+        max_tokens: fields.optional("max_tokens", Node::positive),
+        temperature: fields.optional("temperature", Node::amount),
+        download_retries,
+    })
 }
 
-fn variable_name(node: &Node) -> Read<String> {
+fn command(fields: &mut Fields<'_>, bindings: &Bindings<'_>) -> Option<Reach> {
+    if fields.optional("unconfined", Node::boolean) != Some(true) {
+        let message = "an agent's own tools bypass policy, so `provider: command` needs `unconfined: true`";
+        let error = Diagnostic::error(Code::MissingKey, message, &fields.node().nearest("/provider").span);
+        fields.report().add(error.help("add it if this command may do whatever its user can"));
+    }
+    bindings.check_secret_names(fields.node());
+    let (timeout, _) = (fields.optional("timeout", Node::duration), fields.get("env"));
+    Some(Reach::Command { program: bindings.program(fields.require("command")?, fields)?, timeout })
+}
+
+fn key_variables(node: &Node) -> Read<Vec<String>> {
     let name = node.string()?;
-    if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        return Ok(name);
+    // Some providers' keys are only letters and digits, but no variable's name is that long in both cases.
+    let is_key = name.len() >= 30 && name.contains(char::is_lowercase) && name.contains(char::is_numeric);
+    if !name.is_empty() && !is_key && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Ok(Vec::from_iter((name != "none").then_some(name)));
     }
     // It may well be the key itself, so the excerpt must not show it.
-    let source = node.span.source();
     let hidden =
-        stipule_contracts::Source::new(source.path(), &format!("{}api_key_env: …", "\n".repeat(node.span.line() - 1)));
+        Source::new(node.span.source().path(), &format!("{}api_key_env: …", "\n".repeat(node.span.line() - 1)));
     let span = hidden.span(node.span.line() - 1..hidden.text().len());
     let error = node.invalid("`api_key_env` takes the name of an environment variable, such as `OPENROUTER_API_KEY`");
-    Err(stipule_contracts::Diagnostic { span, ..error }.help("keep the key itself out of this file"))
+    Err(Diagnostic { span, ..error }.help("keep the key itself out of this file"))
 }
 
-fn price(node: &Node, report: &Report) -> Option<Price> {
-    Fields::read(node, "a price", report, |fields| {
-        let (input, output) = (fields.required("input", Node::amount), fields.required("output", Node::amount));
-        Some(Price {
-            cache_read: fields.optional("cache_read", Node::amount).or(input)?,
-            input: input?,
-            output: output?,
-        })
+fn price(fields: &mut Fields<'_>) -> Option<Price> {
+    let long = |fields: &mut Fields<'_>| fields.required("above", Node::positive).map(u64::from).zip(rates(fields));
+    let long_prompt =
+        fields.get("long_prompt").and_then(|node| Fields::read(node, "`long_prompt`", fields.report(), long));
+    Some(Price { usual: rates(fields)?, long_prompt })
+}
+
+fn rates(fields: &mut Fields<'_>) -> Option<Rates> {
+    let [input, output] = ["input", "output"].map(|key| fields.required(key, Node::amount));
+    let [cache_read, cache_write] = ["cache_read", "cache_write"].map(|key| fields.optional(key, Node::amount));
+    let (input, output) = input.zip(output)?;
+    Some(Rates {
+        input,
+        output,
+        cache_read: cache_read.unwrap_or(input),
+        cache_write: cache_write.unwrap_or(input * CACHE_WRITE_MARKUP),
     })
 }

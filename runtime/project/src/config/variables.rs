@@ -68,6 +68,17 @@ impl Variables {
         Ok(Node { kind, span: node.span.clone() })
     }
 
+    /// The same for a map, less some keys whose expressions are evaluated later.
+    pub(super) fn fill_except(&self, node: &Node, later: &[&str]) -> Read<Node> {
+        let mut node = node.clone();
+        if let Kind::Map(map) = &mut node.kind {
+            for (_, entry) in map.iter_mut().filter(|(key, _)| !later.contains(&key.as_str())) {
+                entry.value = self.fill(&entry.value)?;
+            }
+        }
+        Ok(node)
+    }
+
     /// Refuses an expression that reads a variable without a value. In a `deny` rule, null would forbid nothing.
     pub(super) fn require(&self, expression: &Expression) -> Read<()> {
         let unset = expression

@@ -1,17 +1,22 @@
 //! Performing one effect.
 
+mod model;
+mod price;
+mod turn;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use stipule_plan::policy::{Contract, Port};
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use crate::capability::{CallError, Description};
-use crate::gateway::{Reply, Request, Tokens, Tool};
-use crate::{Capability, Effect, Failure, FailureKind, Gateway, Signal, Timestamp};
+pub use self::model::{Model, ModelTerms};
+pub use self::price::{Price, Rates};
+use crate::capability::{CallError, Description, Envelope};
+use crate::gateway::Tool;
+use crate::{Capability, Driver, Effect, Failure, FailureKind, Signal, Timestamp};
 
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -22,84 +27,32 @@ pub struct Executor {
     pub capabilities: HashMap<String, Binding>,
 }
 
-pub struct Model {
-    gateway: Box<dyn Gateway>,
-    price: Option<Price>,
-    /// Shared by every run that uses this model.
-    slots: Semaphore,
-}
-
 #[derive(Clone)]
 pub struct Binding {
     pub adapter: Arc<dyn Capability>,
     pub timeout: Option<Duration>,
 }
 
-/// US dollars for a million tokens.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Price {
-    pub input: f64,
-    pub output: f64,
-    pub cache_read: f64,
-}
-
-impl Price {
-    fn of(self, tokens: Tokens) -> f64 {
-        let fresh = tokens.input.saturating_sub(tokens.cache_read);
-        (fresh as f64 * self.input + tokens.cache_read as f64 * self.cache_read + tokens.output as f64 * self.output)
-            / 1e6
-    }
-}
-
-impl Model {
-    pub fn new(gateway: Box<dyn Gateway>, price: Option<Price>, concurrency: usize) -> Self {
-        Self { gateway, price, slots: Semaphore::new(concurrency) }
-    }
-}
-
 impl Executor {
-    pub(crate) async fn perform(self: Arc<Self>, effect: Effect) -> Signal {
+    pub(crate) async fn perform(&self, effect: Effect, traceparent: Option<String>, driver: &Driver) -> Signal {
         let left = |deadline: Timestamp| deadline.since(Timestamp::now());
         match effect {
-            Effect::Turn { path, model, request, tools, deadline } => {
+            Effect::Turn(turn) => {
                 let late =
                     |_| Err(Failure::new(FailureKind::Timeout, "the model did not answer within the step's `timeout`"));
-                let turn = timeout(deadline.map_or(Duration::MAX, left), self.turn(&model.name, request, &tools));
-                Signal::Answered { path, answer: turn.await.unwrap_or_else(late) }
+                let (path, limit) = (turn.path.clone(), turn.deadline.map_or(Duration::MAX, left));
+                Signal::Answered { path, answer: timeout(limit, self.turn(*turn, driver)).await.unwrap_or_else(late) }
             }
             Effect::Call { path, port, idempotency_key, deadline } => {
-                Signal::Called { path, result: self.call(&port, idempotency_key.as_deref(), deadline.map(left)).await }
+                let envelope =
+                    Envelope { idempotency_key: idempotency_key.as_deref(), traceparent: traceparent.as_deref() };
+                Signal::Called { path, result: self.call(&port, envelope, deadline.map(left)).await }
             }
             Effect::Wake { path, at } => {
                 sleep(left(at)).await;
                 Signal::Woke { path, at }
             }
         }
-    }
-
-    async fn turn(
-        &self,
-        name: &str,
-        mut request: Request,
-        tools: &[(Arc<Contract>, Vec<String>)],
-    ) -> Result<(Reply, Option<f64>), Failure> {
-        let model = self
-            .models
-            .get(name)
-            .ok_or_else(|| Failure::new(FailureKind::Provider, format!("the model `{name}` has no gateway")))?;
-        for (contract, pinned) in tools {
-            let unusable = |error| {
-                Failure::new(
-                    FailureKind::Capability,
-                    format!("`{}` cannot be offered as a tool: {error}", contract.name),
-                )
-            };
-            request.tools.push(self.tool(contract, pinned).await.map_err(unusable)?);
-        }
-        let _slot = model.slots.acquire().await;
-        let reply = model.gateway.complete(&request).await?;
-        let cost = model.price.zip(reply.tokens).map(|(price, tokens)| price.of(tokens));
-        Ok((reply, cost))
     }
 
     /// What the project says of a capability comes before what the capability says of itself.
@@ -116,10 +69,10 @@ impl Executor {
         Ok(Tool { name: contract.tool_name(), description: contract.description.clone().or(told.text), parameters })
     }
 
-    async fn call(&self, port: &Port, key: Option<&str>, time_left: Option<Duration>) -> Result<Value, CallError> {
+    async fn call(&self, port: &Port, envelope: Envelope<'_>, time_left: Option<Duration>) -> Result<Value, CallError> {
         let binding = self.binding(&port.contract().name)?;
         let limit = binding.timeout.into_iter().chain(time_left).min().unwrap_or(DEFAULT_CALL_TIMEOUT);
-        timeout(limit, binding.adapter.call(port.args(), key)).await.unwrap_or(Err(CallError::TimedOut(limit)))
+        timeout(limit, binding.adapter.call(port.args(), envelope)).await.unwrap_or(Err(CallError::TimedOut(limit)))
     }
 
     fn binding(&self, name: &str) -> Result<&Binding, CallError> {

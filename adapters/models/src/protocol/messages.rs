@@ -1,0 +1,170 @@
+//! Anthropic's Messages.
+
+use serde_json::{Value, json};
+use stipule_engine::gateway::{Finish, GatewayError, Reply, Request, Role, Tokens};
+
+use super::{
+    Protocol, absorb, arguments, compact, count, forbids_calls, items, list, native, own_turn, slot, split_at_prefix,
+    text, tool_call, unrecognised, wire_schema,
+};
+use crate::Settings;
+use crate::dialect::plain_parameters;
+
+/// A limit is required. This one leaves room for thinking, and needs no stream.
+const DEFAULT_MAX_TOKENS: u32 = 16_384;
+
+pub(super) struct Messages;
+
+impl Protocol for Messages {
+    fn operation(&self, _: &Settings) -> Vec<String> {
+        vec!["messages".into()]
+    }
+
+    fn body(&self, request: &Request, settings: &Settings) -> Value {
+        let tools = request.tools.iter().map(|tool| {
+            compact(json!({"name": tool.name, "description": tool.description, "input_schema": plain_parameters(&tool.parameters)}))
+        });
+        compact(json!({
+            "model": settings.model,
+            "max_tokens": settings.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
+            "system": (!request.system.is_empty()).then(|| json!([cached(text_block(&request.system))])),
+            "messages": turns(request, settings),
+            "output_config": wire_schema(request, settings).map(|schema| json!({"format": {"type": "json_schema", "schema": schema}})),
+            "tools": tools.collect::<Value>(),
+            "tool_choice": forbids_calls(request).then(|| json!({"type": "none"})),
+            "stream": settings.stream.then_some(true),
+        }))
+    }
+
+    fn fold(&self, whole: &mut Value, mut event: Value) -> String {
+        let index = usize::try_from(count(&event["index"])).unwrap_or(usize::MAX);
+        match (text(&event["type"]), list(slot(whole, "content")).get_mut(index)) {
+            ("message_start", _) => *whole = event["message"].take(),
+            ("content_block_start", _) => list(slot(whole, "content")).push(event["content_block"].take()),
+            ("content_block_delta", Some(block)) => {
+                slot(&mut event["delta"], "type").take();
+                match slot(&mut event["delta"], "citation").take() {
+                    Value::Null => absorb(block, &event["delta"], &["text", "thinking", "signature", "partial_json"]),
+                    citation => list(slot(block, "citations")).push(citation),
+                }
+                return text(&event["delta"]["text"]).to_owned();
+            }
+            ("message_delta", _) => {
+                absorb(whole, &event["delta"], &[]);
+                absorb(whole, &json!({"usage": event["usage"]}), &[]);
+                list(slot(whole, "content")).iter_mut().for_each(finish_input);
+            }
+            _ => {}
+        }
+        String::new()
+    }
+
+    fn is_whole(&self, whole: &Value) -> bool {
+        whole["stop_reason"].is_string()
+    }
+
+    fn read(&self, whole: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
+        let (blocks, usage) = (whole["content"].as_array().ok_or_else(|| unrecognised(whole))?, &whole["usage"]);
+        let of_type = |kind: &'static str| blocks.iter().filter(move |block| block["type"] == kind);
+        let finish = match text(&whole["stop_reason"]) {
+            "max_tokens" | "model_context_window_exceeded" => Finish::CutOff,
+            "refusal" => Finish::Refused,
+            word @ "schema_enforcement_failed" => Finish::Spoiled(word.to_owned()),
+            "pause_turn" => Finish::Complete,
+            _ if of_type("tool_use").any(|call| call["input"].is_string()) => {
+                Finish::Spoiled("malformed tool input".to_owned())
+            }
+            _ => Finish::Complete,
+        };
+        let (cache_read, cache_write) =
+            (count(&usage["cache_read_input_tokens"]), count(&usage["cache_creation_input_tokens"]));
+        let tokens =
+            usage["input_tokens"].as_u64().zip(usage["output_tokens"].as_u64()).map(|(fresh, output)| Tokens {
+                input: fresh.saturating_add(cache_read).saturating_add(cache_write),
+                output,
+                cache_read,
+                cache_write,
+                reasoning: count(&usage["output_tokens_details"]["thinking_tokens"]),
+            });
+        let reason = whole["stop_details"]["explanation"].as_str().or(whole["stop_details"]["category"].as_str());
+        let said = || of_type("text").map(|block| text(&block["text"])).collect();
+        let has_more = blocks.iter().any(|block| block["type"] != "text") || whole["stop_reason"] == "pause_turn";
+        Ok(Reply {
+            text: reason.filter(|_| finish == Finish::Refused).map_or_else(said, str::to_owned),
+            tool_calls: of_type("tool_use").map(|call| tool_call(&call["id"], &call["name"], &call["input"])).collect(),
+            finish,
+            model: whole["model"].as_str().map(str::to_owned),
+            tokens,
+            charge: None,
+            native: has_more.then(|| native(&whole["content"], settings)),
+        })
+    }
+
+    fn go_on(&self, body: &mut Value, whole: &Value) -> bool {
+        let is_paused = whole["stop_reason"] == "pause_turn";
+        list(slot(body, "messages"))
+            .extend(is_paused.then(|| json!({"role": "assistant", "content": whole["content"]})));
+        is_paused
+    }
+}
+
+/// The cache ends after the system prompt, after what follows it whatever the input, and, if more turns are likely,
+/// after the latest. The results of one turn's calls share a message.
+fn turns(request: &Request, settings: &Settings) -> Vec<Value> {
+    let mut turns = Vec::<Value>::new();
+    for (index, message) in request.messages.iter().enumerate() {
+        let mut blocks = blocks(request, index, settings);
+        let ends_examples = request.prefix.bytes == 0 && index + 1 == request.prefix.messages;
+        if ends_examples || (index + 1 == request.messages.len() && !request.tools.is_empty()) {
+            blocks.last_mut().into_iter().for_each(|block| *block = cached(block.take()));
+        }
+        let role = if message.role == Role::Assistant { "assistant" } else { "user" };
+        match turns.last_mut().filter(|last| last["role"] == role) {
+            Some(last) => list(&mut last["content"]).extend(blocks),
+            None => turns.push(json!({"role": role, "content": blocks})),
+        }
+    }
+    turns
+}
+
+fn blocks(request: &Request, index: usize, settings: &Settings) -> Vec<Value> {
+    let message = &request.messages[index];
+    if let Some(own) = own_turn(message, settings) {
+        return items(own).iter().filter(|block| block["type"] != "text" || block["text"] != "").cloned().collect();
+    }
+    if let Some(id) = &message.tool_call_id {
+        let is_error = message.is_error.then_some(true);
+        return vec![compact(
+            json!({"type": "tool_result", "tool_use_id": plain_id(id), "content": message.content, "is_error": is_error}),
+        )];
+    }
+    let (fixed, rest) = split_at_prefix(request, index);
+    let has_text = !message.content.trim().is_empty() || message.tool_calls.is_empty();
+    let said = [(!fixed.is_empty()).then(|| cached(text_block(fixed))), has_text.then(|| text_block(rest))];
+    let calls = message.tool_calls.iter();
+    let calls = calls
+        .map(|call| json!({"type": "tool_use", "id": plain_id(&call.id), "name": call.name, "input": arguments(call)}));
+    said.into_iter().flatten().chain(calls).collect()
+}
+
+fn text_block(text: &str) -> Value {
+    json!({"type": "text", "text": text})
+}
+
+fn cached(mut block: Value) -> Value {
+    *slot(&mut block, "cache_control") = json!({"type": "ephemeral"});
+    block
+}
+
+/// Another provider, for which this one stands in, may have made it.
+fn plain_id(id: &str) -> String {
+    id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+}
+
+/// A streamed call's input comes as pieces of text. If they are not JSON, it stays text.
+fn finish_input(block: &mut Value) {
+    let pieces = block.as_object_mut().and_then(|block| block.shift_remove("partial_json"));
+    if let Some(pieces) = pieces.filter(|pieces| !text(pieces).trim().is_empty()) {
+        block["input"] = stipule_contracts::json::parse(text(&pieces)).unwrap_or(pieces);
+    }
+}

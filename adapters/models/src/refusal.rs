@@ -1,0 +1,178 @@
+//! A provider's error: in its own words, with what to do about it, and whether it may pass.
+
+use std::time::{Duration, SystemTime};
+
+use reqwest::StatusCode;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+use stipule_contracts::json;
+use stipule_engine::gateway::{GatewayError, Outlook};
+
+use crate::protocol::{items, text};
+
+const QUOTED_CHARS: usize = 400;
+
+/// Providers send errors under status 200 too, in the body or in a stream.
+pub(crate) fn is_error(body: &Value) -> bool {
+    !error_in(body).is_null()
+}
+
+fn error_in(body: &Value) -> &Value {
+    let places = [&body["error"], &body[0]["error"], &body["response"]["error"], &body["choices"][0]["error"]];
+    let is_itself = body["type"] == "error" || body["object"] == "error";
+    places.into_iter().find(|error| !error.is_null()).unwrap_or(if is_itself { body } else { &Value::Null })
+}
+
+pub(crate) struct Refusal<'a> {
+    pub status: StatusCode,
+    pub headers: &'a HeaderMap,
+    /// Null if it is not JSON.
+    pub body: &'a Value,
+    pub text: &'a str,
+    pub key_variable: Option<&'a str>,
+}
+
+impl Refusal<'_> {
+    pub(crate) fn explain(&self) -> GatewayError {
+        let (said, advice) = (self.words(), self.advice());
+        let said = if said.is_empty() { said } else { format!(": {}", said.trim_end_matches('.')) };
+        let what = if self.status.is_success() && !self.body.is_null() {
+            "with an error".to_owned()
+        } else {
+            self.status_line()
+        };
+        GatewayError { outlook: self.outlook(), ..GatewayError::mistaken(format!("answered {what}{said}; {advice}")) }
+    }
+
+    fn status_line(&self) -> String {
+        format!("{} {}", self.status.as_u16(), self.status.canonical_reason().unwrap_or_default()).trim_end().to_owned()
+    }
+
+    fn error(&self) -> &Value {
+        error_in(self.body)
+    }
+
+    fn words(&self) -> String {
+        let (error, body) = (self.error(), self.body);
+        let said = [&error["message"], error, &body["message"], &body["detail"]].into_iter().find_map(Value::as_str);
+        let said = match said {
+            // OpenRouter passes on what the provider behind it has said.
+            Some(said) => format!("{said} {}", text(&error["metadata"]["raw"])),
+            None if body.is_null() => without_markup(self.text),
+            None => body.to_string(),
+        };
+        json::shorten(&said.split_whitespace().take(QUOTED_CHARS).collect::<Vec<_>>().join(" "), QUOTED_CHARS)
+    }
+
+    /// The words by which providers name kinds of error.
+    fn codes(&self) -> impl Iterator<Item = &str> {
+        let error = self.error();
+        let reasons = items(&error["details"]).iter().map(|detail| &detail["reason"]);
+        [&error["type"], &error["code"], &error["details"]["error_code"]]
+            .into_iter()
+            .chain(reasons)
+            .filter_map(Value::as_str)
+    }
+
+    /// The status that an error under status 200 would have had by itself.
+    fn meant_status(&self) -> u16 {
+        let named = |code: &str| match code {
+            "authentication_error" | "invalid_api_key" | "API_KEY_INVALID" => Some(401),
+            "permission_error" => Some(403),
+            "not_found_error" | "model_not_found" => Some(404),
+            "rate_limit_error" | "rate_limit_exceeded" => Some(429),
+            _ => None,
+        };
+        let is_our_fault =
+            |code: &str| code.starts_with("invalid_") || code.contains("policy") || code.contains("_exceeded");
+        let numbered = self.error()["code"]
+            .as_u64()
+            .and_then(|code| u16::try_from(code).ok())
+            .filter(|code| (400..600).contains(code));
+        match self.status.as_u16() {
+            200..300 if self.body.is_null() => 200,
+            200..300 => numbered
+                .or_else(|| self.codes().find_map(named))
+                .unwrap_or(if self.codes().any(is_our_fault) { 400 } else { 500 }),
+            400 => self.codes().find_map(named).unwrap_or(400),
+            status => status,
+        }
+    }
+
+    /// An empty account often answers 429 as throttling does, but waiting does not fill it.
+    fn is_exhausted(&self) -> bool {
+        let is_empty = |code: &str| {
+            matches!(code, "insufficient_quota" | "credit_balance_exhausted" | "billing_not_active" | "billing_error")
+                || code.contains("spend_limit_")
+        };
+        let mut quotas = items(&self.error()["details"]).iter().flat_map(|detail| items(&detail["violations"]));
+        self.codes().any(is_empty)
+            || quotas.any(|quota| text(&quota["quotaId"]).contains("PerDay"))
+            || text(&self.error()["message"]).contains("credit balance is too low")
+            || (self.meant_status() == 402 && self.wait().is_none())
+    }
+
+    fn outlook(&self) -> Outlook {
+        match (self.header("x-should-retry"), self.meant_status()) {
+            _ if self.is_exhausted() => Outlook::Exhausted,
+            (Some("false"), 408 | 409 | 429 | 500..) => Outlook::Exhausted,
+            (Some("false"), _) => Outlook::Mistaken,
+            (Some("true"), _) | (_, 402 | 408 | 409 | 429 | 500..) => Outlook::Passing(self.wait()),
+            _ => Outlook::Mistaken,
+        }
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok().map(str::trim)
+    }
+
+    fn wait(&self) -> Option<Duration> {
+        let span =
+            |text: &str, per_second: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? / per_second).ok();
+        let until =
+            |text| Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
+        let in_seconds = || self.header("retry-after").and_then(|text| span(text, 1.0).or_else(|| until(text)));
+        let delay = |detail: &Value| span(text(&detail["retryDelay"]).strip_suffix('s')?, 1.0);
+        let in_body = || items(&self.error()["details"]).iter().find_map(delay);
+        self.header("retry-after-ms").and_then(|text| span(text, 1000.0)).or_else(in_seconds).or_else(in_body)
+    }
+
+    fn advice(&self) -> String {
+        let said = self.words().to_lowercase();
+        let mentions = |words: &[&str]| words.iter().any(|word| said.contains(word));
+        match (self.meant_status(), self.key_variable) {
+            _ if self.is_exhausted() => "the account is out of funds or quota, so add to it, or use another model",
+            (401 | 403, Some(variable)) => {
+                return format!("check the key in `{variable}`, and that it may use this model");
+            }
+            (401 | 403, None) => "no key was sent, so name its variable in `api_key_env`",
+            (404, _) => "check `model`, and that `base_url` has its `/v1`",
+            (402 | 429, _) => "lower `concurrency`, set `requests_per_minute`, or give the model a `fallback`",
+            (408 | 409 | 500.., _) => "try again later, or give the model a `fallback`",
+            (300..=399, _) => "redirects are not followed, so give the final address as `base_url`",
+            _ if self.body.is_null() && !self.text.is_empty() => "that is not JSON, so check `base_url`",
+            _ if mentions(&["max_completion_tokens"]) => "check `max_tokens`, and its name in `max_tokens_field`",
+            _ if mentions(&["context length", "context window", "context size", "too long", "too large"]) => {
+                "send less, or use a model with a larger context"
+            }
+            _ if mentions(&["schema", "response_format"]) => {
+                "try another `schema_dialect`, or `features` without `structured_output`"
+            }
+            _ => "check `model` and its other settings in `stipule.yaml`",
+        }
+        .to_owned()
+    }
+}
+
+/// What a person would read on a proxy's error page.
+fn without_markup(page: &str) -> String {
+    if !page.trim_start().starts_with('<') {
+        return page.to_owned();
+    }
+    let pieces = page.split('<').filter_map(|piece| piece.split_once('>'));
+    let is_shown = |tag: &str| !["script", "style"].iter().any(|name| tag.to_ascii_lowercase().starts_with(name));
+    let mut shown: Vec<_> =
+        pieces.filter(|(tag, text)| is_shown(tag) && !text.trim().is_empty()).map(|(_, text)| text.trim()).collect();
+    shown.dedup();
+    shown.join(" ")
+}

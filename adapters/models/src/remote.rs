@@ -1,0 +1,114 @@
+//! The gateway to a model on a server, in any of the protocols.
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+use serde_json::Value;
+use stipule_contracts::suggest;
+use stipule_engine::gateway::{Finish, GatewayError, Native, Reply, Request};
+use stipule_engine::{Gateway, Observer};
+
+use crate::Settings;
+use crate::dialect::without_placeholders;
+use crate::endpoint::Endpoint;
+use crate::protocol::{self, Protocol, items, text};
+
+/// A model that pauses more often than this in one turn counts as cut off.
+const MOST_CONTINUATIONS: usize = 8;
+
+pub struct Remote {
+    endpoint: Endpoint,
+    protocol: &'static dyn Protocol,
+}
+
+impl Remote {
+    /// `key` is the name of a variable, and its value.
+    pub fn new(settings: Settings, key: Option<(String, SecretString)>, observer: Observer) -> Self {
+        let protocol = protocol::of(settings.api);
+        Self { endpoint: Endpoint::new(settings, protocol, key, observer), protocol }
+    }
+
+    async fn converse(&self, request: &Request) -> Result<Reply, GatewayError> {
+        let settings = &self.endpoint.settings;
+        let (mut body, mut so_far) = (self.protocol.body(request, settings), None);
+        settings.extra_body.iter().for_each(|extra| merge(&mut body, extra));
+        for _ in 0..=MOST_CONTINUATIONS {
+            let whole = self.endpoint.post(&body).await?;
+            let reply = joined(so_far.take(), self.protocol.read(&whole, settings)?);
+            if !self.protocol.go_on(&mut body, &whole) {
+                return Ok(reply);
+            }
+            so_far = Some(reply);
+        }
+        Ok(Reply { finish: Finish::CutOff, ..so_far.unwrap_or_default() })
+    }
+}
+
+#[async_trait]
+impl Gateway for Remote {
+    async fn complete(&self, request: &Request) -> Result<Reply, GatewayError> {
+        let mut reply = self.converse(request).await.map_err(|error| self.endpoint.locate(error))?;
+        // It may have come in several parts.
+        reply.text = self.endpoint.scrub(reply.text);
+        for (index, call) in reply.tool_calls.iter_mut().enumerate().filter(|(_, call)| call.id.is_empty()) {
+            call.id = format!("{}{}_{index}", protocol::MADE_UP_ID, request.messages.len());
+        }
+        if self.endpoint.settings.dialect.is_some_and(|dialect| dialect.is_strict()) {
+            request.schema.iter().for_each(|schema| without_placeholders(&mut reply.text, schema.document()));
+            for call in &mut reply.tool_calls {
+                let tool = request.tools.iter().filter(|tool| tool.name == call.name);
+                tool.for_each(|tool| without_placeholders(&mut call.arguments, &tool.parameters));
+            }
+        }
+        Ok(reply)
+    }
+
+    /// A list may come in pages and leave aliases out, so a model that is not on it is also asked for by name.
+    async fn probe(&self) -> Result<String, GatewayError> {
+        let model = self.endpoint.settings.model.trim_start_matches("models/");
+        let listed = self.endpoint.get(&["models"]).await.map_err(|error| self.endpoint.locate(error))?;
+        let entries = items(&listed["data"]).iter().chain(items(&listed["models"]));
+        let names =
+            entries.flat_map(|entry| [text(&entry["id"]), text(&entry["name"])]).filter(|name| !name.is_empty());
+        let mut names: Vec<_> = names.map(|name| name.trim_start_matches("models/")).collect();
+        names.dedup();
+        let is_named = |found: Value| found["id"].is_string() || found["name"].is_string();
+        if names.iter().any(|name| [*name, name.trim_end_matches(":latest")].contains(&model))
+            || self.endpoint.get(&["models", model]).await.is_ok_and(is_named)
+        {
+            return Ok(format!("{} answers, and has `{model}`", self.endpoint.place()));
+        }
+        let advice = suggest::advice(model, names).unwrap_or_else(|| "it lists none".to_owned());
+        Err(self.endpoint.locate(GatewayError::mistaken(format!("does not list `{model}`; check `model`: {advice}"))))
+    }
+}
+
+/// The parts of a turn that was paused, as one reply.
+fn joined(earlier: Option<Reply>, later: Reply) -> Reply {
+    let Some(earlier) = earlier else { return later };
+    let native = earlier.native.zip(later.native.as_ref()).map(|(first, second)| Native {
+        turn: items(&first.turn).iter().chain(items(&second.turn)).cloned().collect(),
+        ..first
+    });
+    Reply {
+        text: earlier.text + &later.text,
+        tool_calls: [earlier.tool_calls, later.tool_calls].concat(),
+        tokens: earlier.tokens.zip(later.tokens).map(|(first, second)| first + second),
+        native: native.or(later.native),
+        ..later
+    }
+}
+
+/// As JSON Merge Patch does: a null takes a field out.
+fn merge(body: &mut Value, extra: &Value) {
+    match (body, extra) {
+        (Value::Object(body), Value::Object(extra)) => {
+            for (name, value) in extra {
+                match value {
+                    Value::Null => _ = body.shift_remove(name),
+                    _ => merge(body.entry(name).or_insert(Value::Null), value),
+                }
+            }
+        }
+        (body, extra) => *body = extra.clone(),
+    }
+}

@@ -1,0 +1,109 @@
+//! Making the adapters that a plan needs. None of them connects to anything until it is used.
+
+mod models;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use stipule_capabilities::{Command, Environment, Http, Mcp, McpServer};
+use stipule_contracts::yaml::Node;
+use stipule_engine::{self as engine, Driver, Executor};
+use stipule_plan::Plan;
+
+pub(crate) use self::models::SharedModels;
+use crate::config::{Binding, CapabilityConfig, Config, from_environment as variable, members};
+use crate::{Error, Project, Result};
+
+impl Project {
+    pub(crate) fn executor(&self, config: &Config, plan: &Plan) -> Result<Executor> {
+        let (adapters, mut executor) = (Adapters::new(config), Executor::default());
+        for (name, capability) in config.capabilities.iter().filter(|(name, _)| plan.uses.capabilities.contains(*name))
+        {
+            executor.capabilities.insert(name.clone(), adapters.capability(capability)?);
+        }
+        for (name, model) in config.models.iter().filter(|(name, _)| plan.uses.models.contains(*name)) {
+            executor.models.insert(name.clone(), self.model(name, model, &adapters)?);
+        }
+        Ok(executor)
+    }
+
+    pub(crate) fn driver(&self, executor: Arc<Executor>) -> Result<Driver> {
+        Ok(Driver {
+            store: Arc::clone(self.store()?),
+            executor,
+            observer: Arc::clone(&self.observer),
+            tracer: self.tracer.clone(),
+            stop: self.stop.clone(),
+        })
+    }
+}
+
+/// What a configuration's adapters share.
+pub(crate) struct Adapters<'a> {
+    config: &'a Config,
+    environment: Arc<Environment>,
+    servers: HashMap<&'a str, Arc<McpServer>>,
+}
+
+impl<'a> Adapters<'a> {
+    /// Every secret of the project is scrubbed, also those of bindings that a plan does not use.
+    pub(crate) fn new(config: &'a Config) -> Self {
+        let bindings = config.capabilities.values().map(|it| &it.written);
+        let bindings = bindings
+            .chain(config.servers.values().map(|it| &it.written))
+            .chain(config.models.values().map(|it| &it.written));
+        let secrets = bindings
+            .flat_map(|written| members(written, "secrets"))
+            .filter_map(|(name, _)| Some((variable(&name)?, name)));
+        let keys: Vec<_> =
+            config.models.values().flat_map(|model| &model.key_variables).filter_map(|name| variable(name)).collect();
+        let environment = Environment::new(
+            secrets.map(|(value, name)| (name, value.into())).collect(),
+            &keys,
+            &config.settings.vars["vars"],
+        );
+        let servers = config
+            .servers
+            .iter()
+            .filter_map(|(name, it)| Some((name.as_str(), McpServer::new(name, it.transport.clone()?, &environment))));
+        Self { config, servers: servers.collect(), environment }
+    }
+
+    pub(crate) fn server(&self, name: &str) -> Result<&Arc<McpServer>> {
+        self.servers.get(name).ok_or_else(|| unreadable(name))
+    }
+
+    pub(crate) fn capability(&self, capability: &CapabilityConfig) -> Result<engine::Binding> {
+        let (name, environment) = (&capability.contract.name, &self.environment);
+        require_variables(name, &capability.written, self.config)?;
+        let adapter = match capability.binding.as_ref().ok_or_else(|| unreadable(name))? {
+            Binding::Http(request) => environment.seal(Http::new((**request).clone(), environment)),
+            Binding::Command(program) => {
+                environment.seal(Command { program: program.clone(), environment: Arc::clone(environment) })
+            }
+            Binding::Files(files) => environment.seal(files.clone()),
+            Binding::Mcp { server, tool } => {
+                self.config
+                    .servers
+                    .get(server)
+                    .map(|server| require_variables(name, &server.written, self.config))
+                    .transpose()?;
+                environment.seal(Mcp { server: Arc::clone(self.server(server)?), tool: tool.clone() })
+            }
+        };
+        Ok(engine::Binding { adapter, timeout: capability.timeout })
+    }
+}
+
+/// Refuses a binding that lacks a value.
+pub(crate) fn require_variables(owner: &str, written: &Node, config: &Config) -> Result<()> {
+    let secrets = members(written, "secrets").into_iter().filter(|(name, _)| variable(name).is_none());
+    let vars = members(written, "vars").into_iter().filter(|(name, _)| config.settings.vars["vars"][name].is_null());
+    let Some((name, _)) = secrets.chain(vars).find(|(_, is_needed)| *is_needed) else { return Ok(()) };
+    Err(Error::usage(format!("`{owner}` needs the environment variable `{name}`, which is not set"))
+        .help(format!("export {name}=…")))
+}
+
+fn unreadable(name: &str) -> Error {
+    Error::usage(format!("`{name}` has mistakes in `stipule.yaml`")).help("`stipule check` shows them")
+}
