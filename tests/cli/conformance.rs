@@ -59,7 +59,7 @@ fn web_service(request: &Value) -> ResponseTemplate {
     }
 }
 
-fn mcp_service(request: &Value) -> ResponseTemplate {
+pub(crate) fn mcp_service(request: &Value) -> ResponseTemplate {
     let answer = |key: &str, value: Value| {
         ResponseTemplate::new(200).set_body_json(json!({"jsonrpc": "2.0", "id": request["id"], key: value}))
     };

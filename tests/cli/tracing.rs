@@ -102,6 +102,21 @@ fn a_run_is_one_trace_across_processes_with_versions_and_without_content() {
 }
 
 #[test]
+fn an_mcp_server_is_told_the_trace() {
+    let traced = Traced::new();
+    traced.service.answer(crate::conformance::mcp_service);
+    let server = format!("mcp_servers: {{s: {{url: '{}'}}}}", traced.service.url());
+    traced.project.configure(&format!(
+        "{server}\ncapabilities: {{act: {{risk: read_only, mcp: {{server: s, tool: act}}}}}}\npolicy: [{{allow: act}}]"
+    ));
+    traced.project.write("workflows/flow.yaml", "steps: {a: {call: act, with: {path: answer}}}");
+    traced.cli("run flow", &[]).exits(0);
+    let call = traced.service.requests().into_iter().find(|request| request["method"] == "tools/call").unwrap();
+    assert!(call["params"]["_meta"]["traceparent"].as_str().unwrap().contains(&hex(&traced.spans()[0].span_id)));
+    traced.cli("doctor", &[]).tells("its server has the tool `act`").tells("the collector has taken a span");
+}
+
+#[test]
 fn content_is_sent_only_on_request_even_in_errors() {
     let traced = Traced::new();
     traced.project.model.answer(|_| says(r#"{"text": ["private fault"]}"#));

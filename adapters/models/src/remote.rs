@@ -66,6 +66,11 @@ impl Gateway for Remote {
     async fn probe(&self) -> Result<String, GatewayError> {
         let model = self.endpoint.settings.model.trim_start_matches("models/");
         let listed = self.endpoint.get(&["models"]).await.map_err(|error| self.endpoint.locate(error))?;
+        if let [only] = items(&listed["data"])
+            && only["owned_by"] == "llamacpp"
+        {
+            return Ok(format!("{} answers, with `{}` whatever the name", self.endpoint.place(), text(&only["id"])));
+        }
         let entries = items(&listed["data"]).iter().chain(items(&listed["models"]));
         let names =
             entries.flat_map(|entry| [text(&entry["id"]), text(&entry["name"])]).filter(|name| !name.is_empty());

@@ -30,8 +30,9 @@ impl Protocol for Responses {
         });
         let system = Some(&request.system).filter(|system| !system.is_empty());
         let marks = caches_by_breakpoint(&settings.model);
-        let developer =
-            system.filter(|_| marks).map(|system| json!({"role": "developer", "content": [marked(system)]}));
+        let developer = system
+            .filter(|_| marks)
+            .map(|system| json!({"type": "message", "role": "developer", "content": [marked(system)]}));
         let turns = (0..request.messages.len()).flat_map(|index| turn(request, index, marks, settings));
         compact(json!({
             "model": settings.model,
@@ -114,7 +115,7 @@ fn turn(request: &Request, index: usize, marks: bool, settings: &Settings) -> Ve
     if let Some(own) = own_turn(message, settings) {
         return items(own).to_vec();
     }
-    let said = |content: Value| json!({"role": message.role, "content": content});
+    let said = |content: Value| json!({"type": "message", "role": message.role, "content": content});
     // Only what the user says can hold a breakpoint, so that of the examples is on their last question.
     let ends_examples = request.prefix.bytes == 0 && index + 2 == request.prefix.messages;
     match (message.role, split_at_prefix(request, index)) {
