@@ -31,7 +31,7 @@ impl From<&Error> for Exit {
     fn from(error: &Error) -> Self {
         match error {
             Error::Files(_) | Error::Usage { .. } | Error::Store(_) => Self::Refused,
-            Error::Interrupted { .. } => Self::Failed,
+            Error::Interrupted { .. } | Error::Failed(_) => Self::Failed,
         }
     }
 }

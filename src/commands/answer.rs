@@ -1,6 +1,6 @@
 //! `stipule approve` and `stipule reject`, and the prompt that does the same.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
 use stipule::engine::event::Answer;
 use stipule::engine::record::Run;
@@ -41,10 +41,9 @@ pub(super) async fn execute(Args { run, step, signature }: Args, answer: Answer,
 
 /// Asks the person at the terminal, if there is one, about the first approval that is theirs to give.
 pub(super) async fn prompt(run: &Run, project: &Project, context: &Context) -> Option<Verdict> {
-    let is_attended = io::stdin().is_terminal() && io::stderr().is_terminal() && !context.out.is_json();
     let user = stipule::current_user();
     let wait = run.waiting.iter().find(|wait| wait.kind == WaitKind::Approval && wait.approval.admits(&user))?;
-    if !is_attended || run.status != Status::Waiting {
+    if !context.is_attended() || run.status != Status::Waiting {
         return None;
     }
     context.out.note(&view::run::question(wait));

@@ -4,7 +4,7 @@ use stipule::Result;
 
 use super::{Context, Versions};
 use crate::exit::Exit;
-use crate::view::{counted, github};
+use crate::view::{counted, github, tally};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -38,14 +38,7 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
         if args.format.map_or_else(github::is_the_runner, |format| format == Format::Github) {
             findings.diagnostics.iter().for_each(|found| context.out.text(&github::annotation(found, project.root())));
         }
-        let errors = findings.diagnostics.iter().filter(|found| found.is_error()).count();
-        let found = match (errors, findings.diagnostics.len() - errors) {
-            (0, 0) => "no mistakes".to_owned(),
-            (errors, 0) => counted(errors, "error"),
-            (0, warnings) => counted(warnings, "warning"),
-            (errors, warnings) => format!("{} and {}", counted(errors, "error"), counted(warnings, "warning")),
-        };
-        format!("Checked {}: {found}.", counted(findings.workflows, "workflow"))
+        format!("Checked {}: {}.", counted(findings.workflows, "workflow"), tally(&findings.diagnostics))
     });
     Ok(if findings.ok { Exit::Done } else { Exit::Refused })
 }

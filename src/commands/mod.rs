@@ -1,8 +1,12 @@
 //! One file for each command.
 
 mod answer;
+mod atskills;
 mod batch;
+mod chat;
 mod check;
+mod compose;
+mod context;
 mod doctor;
 mod init;
 mod plan;
@@ -12,16 +16,13 @@ mod schema;
 mod skills;
 mod why;
 
-use std::cell::OnceCell;
-use std::path::PathBuf;
-use std::sync::Arc;
-
 use clap::{CommandFactory, Subcommand};
 use stipule::engine::event::Answer;
-use stipule::{Project, Result, Telemetry, VersionChoice};
+use stipule::{Result, VersionChoice};
 
+pub(crate) use self::context::Context;
+use self::context::stop_on_interrupt;
 use crate::exit::Exit;
-use crate::view::{Live, Output};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -42,9 +43,17 @@ pub(crate) enum Command {
     Runs(runs::Command),
     /// Tell which skill version and model made each decision of a run
     Why(why::Args),
-    /// List, write, compare and publish skills
+    /// List, write, lint, compare and publish skills
     #[command(subcommand)]
     Skills(skills::Command),
+    /// Talk to a model, with your skills at hand
+    Chat(chat::Args),
+    /// Print a prompt that is composed from SKILL.md files, profiles or templates
+    #[command(subcommand)]
+    Compose(compose::Command),
+    /// Get, save and install skills by their @skills addresses
+    #[command(subcommand)]
+    Atskills(atskills::Command),
     /// Compare JSON Schemas, or print those of stipule's own files
     #[command(subcommand)]
     Schema(schema::Command),
@@ -70,13 +79,6 @@ impl From<Versions> for VersionChoice {
     }
 }
 
-pub(crate) struct Context {
-    pub directory: PathBuf,
-    pub out: Output,
-    /// It is set up by the first command that may drive a run.
-    pub telemetry: OnceCell<Option<Arc<Telemetry>>>,
-}
-
 impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<Exit> {
         match self {
@@ -89,6 +91,9 @@ impl Command {
             Self::Runs(command) => runs::execute(command, context).await,
             Self::Why(args) => why::execute(&args, context).await,
             Self::Skills(command) => skills::execute(command, context).await,
+            Self::Chat(args) => chat::execute(args, context).await,
+            Self::Compose(command) => compose::execute(command, context),
+            Self::Atskills(command) => atskills::execute(&command, context),
             Self::Schema(command) => schema::execute(command, context),
             Self::Doctor => doctor::execute(context).await,
             Self::Completions { shell } => {
@@ -99,50 +104,4 @@ impl Command {
             }
         }
     }
-}
-
-impl Context {
-    fn project(&self) -> Result<Project> {
-        Project::find(&self.directory)
-    }
-
-    /// The project, with its progress shown on standard error.
-    fn watched_project(&self) -> Result<(Project, Arc<Live>)> {
-        let live = Arc::new(Live::new());
-        let watcher = Arc::clone(&live);
-        let telemetry = self.telemetry.get_or_init(|| {
-            Telemetry::from_environment().inspect_err(|why| self.warn_of_traces(why)).ok()?.map(Arc::new)
-        });
-        let project = self.project()?.traced_by(telemetry.clone().map(|it| it as _));
-        Ok((project.observed_by(Arc::new(move |progress| watcher.show(progress))), live))
-    }
-
-    pub(crate) fn finish_traces(&self) {
-        let telemetry = self.telemetry.get().into_iter().flatten();
-        telemetry.filter_map(|it| it.finish().err()).for_each(|why| self.warn_of_traces(&why));
-    }
-
-    fn warn_of_traces(&self, why: &str) {
-        self.out.notes(&[format!("traces were not sent: {}", crate::view::brief_text(why))]);
-    }
-
-    /// How to call stipule so that it finds this project again.
-    fn invocation(&self) -> String {
-        match self.directory.to_string_lossy().as_ref() {
-            "." => "stipule".to_owned(),
-            folder => format!("stipule -C {}", crate::view::shell_word(folder)),
-        }
-    }
-}
-
-/// From now on, Ctrl-C leaves the project's runs interrupted. A second one ends the process at once.
-fn stop_on_interrupt(project: &Project) {
-    let stop = project.stopper();
-    tokio::spawn(async move {
-        if tokio::signal::ctrl_c().await.is_ok() {
-            stop.request();
-            _ = tokio::signal::ctrl_c().await;
-            std::process::exit(130);
-        }
-    });
 }

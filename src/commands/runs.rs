@@ -39,6 +39,15 @@ pub(crate) enum Command {
         #[arg(long)]
         all: bool,
     },
+    /// Print a run as workflow-state.yaml
+    State {
+        /// A run's id, the start of one, or `last`
+        #[arg(default_value = "last")]
+        run: String,
+        /// Write that and decision-log.md into this folder instead
+        #[arg(long, value_name = "DIR")]
+        out: Option<std::path::PathBuf>,
+    },
     /// Carry on an interrupted run, or try a failed run's failed steps again
     Resume {
         /// A run's id, the start of one, or `last`
@@ -113,6 +122,16 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
         Command::Trace { run, all } => {
             let (run, trace) = project.trace(&project.find_run(&run).await?).await?;
             context.out.result(&trace, || view::trace::waterfall(&run, &trace, all));
+            Ok(Exit::Done)
+        }
+        Command::State { run, out } => {
+            let state = project.state(&project.find_run(&run).await?).await?;
+            match out.map(|folder| state.write(&context.directory.join(folder))).transpose()? {
+                Some([first, second]) => context
+                    .out
+                    .result(&state.document, || format!("Wrote {} and {}.", first.display(), second.display())),
+                None => context.out.prompt(&state.document, state.yaml()?.trim_end()),
+            }
             Ok(Exit::Done)
         }
         Command::Resume { run, model } => {

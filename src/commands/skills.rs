@@ -10,7 +10,7 @@ use crate::view;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// List the project's skills
+    /// List the project's skills, and those in your home folder
     List {
         /// Only those with this risk: read_only, write or destructive
         #[arg(long)]
@@ -32,6 +32,12 @@ pub(crate) enum Command {
     New {
         /// Words joined by dots, such as support.triage
         id: String,
+    },
+    /// Hold SKILL.md files to the rules of Agent Skills
+    Lint {
+        /// Files, or folders to look in [default: all of the project's]
+        #[arg(value_name = "PATH")]
+        paths: Vec<std::path::PathBuf>,
     },
     /// Tell what changed between two versions, and whether their numbers say so
     Diff {
@@ -56,12 +62,12 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
     let out = &context.out;
     match command {
         Command::List { risk, capability, owner } => {
-            let (skills, warnings) = context.project()?.skills(&SkillFilter { risk, capability, owner }).await?;
+            let (skills, warnings) = context.any_project()?.skills(&SkillFilter { risk, capability, owner }).await?;
             out.diagnostics(&warnings);
             out.result(&skills, || view::skill::table(&skills));
         }
         Command::Show { skill } => {
-            let skill = context.project()?.skill(&skill).await?;
+            let skill = context.any_project()?.skill(&skill).await?;
             out.result(&skill, || view::skill::account(&skill));
         }
         Command::New { id } => {
@@ -69,6 +75,17 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
             out.result(&json!({"id": id, "files": files}), || {
                 format!("Wrote {}.\nA step runs it with `skill: {id}`.", files.join(" and "))
             });
+        }
+        Command::Lint { paths } => {
+            let project = context.any_project()?;
+            let lint = project.lint(&paths.iter().map(|path| context.path_in(&project, path)).collect::<Vec<_>>())?;
+            out.result(&lint, || {
+                out.diagnostics(&lint.diagnostics);
+                format!("Read {}: {}.", view::counted(lint.files, "SKILL.md file"), view::tally(&lint.diagnostics))
+            });
+            if !lint.ok {
+                return Ok(Exit::Failed);
+            }
         }
         Command::Diff { old, new, against } => {
             let diff = match (against, old.zip(new)) {

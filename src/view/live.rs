@@ -1,19 +1,21 @@
 //! Progress on standard error: live on a terminal, and elsewhere only what explains a wait.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, IsTerminal, Write};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use stipule::engine::event::{Doer, Event, Fact};
 use stipule::engine::{Progress, Status, Timestamp, Usage};
 
-use super::{DIM, YELLOW, brief_text, duration, inert, mark, styled, tokens};
+use super::{CYAN, DIM, YELLOW, brief_text, duration, inert, mark, styled, tokens};
 
 const TICK: Duration = Duration::from_millis(100);
 /// More steps than this may run at once, but they would not fit on a screen.
 const MOST_SPINNERS: usize = 16;
+
+const MOST_REMEMBERED: usize = 1000;
 
 pub(crate) struct Live {
     bars: MultiProgress,
@@ -28,7 +30,7 @@ struct Board {
     /// With this bar, single steps are not shown.
     batch: Option<ProgressBar>,
     download: Option<ProgressBar>,
-    last_notice: String,
+    said: HashSet<String>,
 }
 
 struct Step {
@@ -51,14 +53,16 @@ impl Live {
             }
             Progress::Committed { .. } | Progress::Saying(_) => {}
             Progress::FallingBack { model, reason } => {
-                self.notice(styled(YELLOW, inert(&format!("Asking `{model}` instead: {reason}"))), board)
+                self.once(styled(YELLOW, inert(&format!("Asking `{model}` instead: {reason}"))), board)
             }
             Progress::Retrying { model, wait, reason } => {
                 self.say(&styled(YELLOW, inert(&format!("Trying `{model}` again in {}: {reason}", duration(wait)))));
             }
-            Progress::WaitingFor(what) => self.notice(format!("Waiting for {what}."), board),
+            Progress::Note(text) => self.once(format!("{}: {}", styled(CYAN, "note"), inert(text)), board),
+            Progress::Warning(text) => self.once(format!("{}: {}", styled(YELLOW, "warning"), inert(text)), board),
+            Progress::WaitingFor(what) => self.once(format!("Waiting for {what}."), board),
             Progress::Downloading { model, done, total } => {
-                self.notice(format!("Downloading {model} ({} MB), once.", total.div_ceil(1_000_000)), board);
+                self.once(format!("Downloading {model} ({} MB), once.", total.div_ceil(1_000_000)), board);
                 let look = "  {bar:30} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
                 board.download.get_or_insert_with(|| self.bar(Some(total), look)).set_position(done);
                 board.download.take_if(|_| done >= total).inspect(ProgressBar::finish_and_clear);
@@ -132,7 +136,9 @@ impl Live {
                     .with_prefix(name);
             }
             Fact::Started(start) => {
-                if let Doer::Skill(reference) = &start.doer {
+                if let Doer::Skill(reference) = &start.doer
+                    && !reference.starts_with(stipule::plan::built_in::PROMPT)
+                {
                     step.skill.clone_from(reference);
                 }
             }
@@ -169,11 +175,22 @@ impl Live {
     }
 
     /// Says it once, however often it is reported.
-    fn notice(&self, text: String, board: &mut Board) {
-        if text != board.last_notice {
+    fn once(&self, text: String, board: &mut Board) {
+        if !board.said.contains(&text) {
             self.say(&text);
-            board.last_notice = text;
+            board.said.extend((board.said.len() < MOST_REMEMBERED).then_some(text));
         }
+    }
+
+    /// Reads a line from the terminal. Nobody is asked in the middle of a batch.
+    pub(crate) fn ask(&self, question: &str) -> Option<String> {
+        self.board().batch.is_none().then_some(())?;
+        _ = self.bars.clear();
+        self.bars.set_draw_target(ProgressDrawTarget::hidden());
+        _ = write!(io::stderr(), "{}", inert(question));
+        let answer = io::stdin().lines().next().and_then(Result::ok);
+        self.bars.set_draw_target(ProgressDrawTarget::stderr());
+        answer
     }
 
     fn say(&self, line: &str) {

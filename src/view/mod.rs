@@ -3,11 +3,13 @@
 pub(crate) mod doctor;
 pub(crate) mod github;
 mod live;
+pub(crate) mod manager;
 mod output;
 pub(crate) mod plan;
 pub(crate) mod run;
 pub(crate) mod skill;
 pub(crate) mod trace;
+pub(crate) mod triggers;
 pub(crate) mod versions;
 pub(crate) mod why;
 
@@ -34,6 +36,10 @@ const MOST_FIELDS: usize = 12;
 
 fn styled(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
+}
+
+pub(crate) fn aside(text: &str) -> String {
+    styled(DIM, text)
 }
 
 fn look(status: Status) -> (Style, char) {
@@ -100,6 +106,16 @@ fn table(rows: &[Vec<String>]) -> String {
 
 pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(crate) fn tally(diagnostics: &[stipule::contracts::Diagnostic]) -> String {
+    let errors = diagnostics.iter().filter(|found| found.is_error()).count();
+    match (errors, diagnostics.len() - errors) {
+        (0, 0) => "no mistakes".to_owned(),
+        (errors, 0) => counted(errors, "error"),
+        (0, warnings) => counted(warnings, "warning"),
+        (errors, warnings) => format!("{} and {}", counted(errors, "error"), counted(warnings, "warning")),
+    }
 }
 
 pub(crate) fn duration(time: Duration) -> String {

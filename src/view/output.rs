@@ -1,14 +1,14 @@
 //! Results go to standard output, and everything else to standard error.
 
 use std::cell::{Cell, OnceCell};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use serde::Serialize;
 use serde_json::json;
 use stipule::contracts::Diagnostic;
 use stipule::{Error, Remarks, Result};
 
-use super::{CYAN, RED, inert, styled};
+use super::{CYAN, RED, YELLOW, inert, styled};
 use crate::exit::Exit;
 
 pub(crate) struct Output {
@@ -56,6 +56,20 @@ impl Output {
         self.write(|_| writeln!(anstream::stdout(), "{text}"));
     }
 
+    /// Text for another program's prompt, which goes out as it is unless a terminal is reading.
+    pub(crate) fn prompt(&self, document: &impl Serialize, text: &str) {
+        match text {
+            _ if self.json => self.json(document),
+            "" => {}
+            _ if io::stdout().is_terminal() => self.text(&inert(text)),
+            _ => self.write(|out| writeln!(out, "{text}")),
+        }
+    }
+
+    pub(crate) fn warning(&self, text: &str) {
+        self.note(&format!("{}: {}", styled(YELLOW, "warning"), inert(text)));
+    }
+
     pub(crate) fn json(&self, document: &impl Serialize) {
         self.write(|out| {
             serde_json::to_writer_pretty(&mut *out, document).map_err(io::Error::from).and_then(|()| writeln!(out))
@@ -97,7 +111,7 @@ impl Output {
             Error::Interrupted { run, .. } => {
                 (Some(format!("once that is mended, `stipule runs resume {run}` carries it on")), [].as_slice())
             }
-            Error::Store(_) => (None, [].as_slice()),
+            Error::Store(_) | Error::Failed(_) => (None, [].as_slice()),
         };
         if diagnostics.is_empty() {
             let help =

@@ -29,6 +29,7 @@ pub(crate) fn text(outline: &Outline) -> String {
 fn action(step: &StepOutline) -> String {
     match (&step.skills[..], &step.workflow, step.kind) {
         ([only], _, "skill") => skill(only),
+        ([only], _, "prompt") => inert(&format!("prompt on {} ({})", only.model.name, only.model.requested)),
         (_, Some(child), _) => format!("workflow {}", inert(&child.workflow)),
         (.., "call") => {
             format!("call {}", step.grants.iter().map(|grant| grant.capability.as_str()).collect::<String>())
@@ -70,6 +71,8 @@ fn authority(step: &StepOutline, prefix: &str) -> Vec<String> {
 fn details(step: &StepOutline) -> Vec<String> {
     let most = step.max_items.map(|most| format!(", at most {most}")).unwrap_or_default();
     let details = [
+        step.has_language_skills.then(|| "with the language skills".to_owned()),
+        step.specialization.as_ref().map(|written| format!("specialized: {written}")),
         step.when.as_ref().map(|when| format!("when {when}")),
         step.for_each.as_ref().map(|list| format!("for each of {list}{most}")),
         step.until

@@ -33,7 +33,7 @@ pub(super) fn origin(run: &Run) -> String {
     inert(&format!("{} by {}{claim}{parent}", moment(run.started_at), run.user))
 }
 
-pub(super) fn failure(failure: &Failure) -> String {
+pub(crate) fn failure(failure: &Failure) -> String {
     let place = failure.step.as_ref().map(|step| format!("step `{step}` failed: ")).unwrap_or_default();
     format!("{}: {place}{}", styled(RED, format!("error[{}]", failure.kind)), inert(&failure.message))
 }

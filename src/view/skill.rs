@@ -1,8 +1,8 @@
 //! Skills, in words.
 
 use serde_json::Value;
-use stipule::contracts::Schema;
 use stipule::contracts::schema::Place;
+use stipule::contracts::{Schema, Version};
 use stipule::engine::store::Release;
 use stipule::{ListedSkill, SkillDetails};
 
@@ -14,10 +14,13 @@ pub(crate) fn table(skills: &[ListedSkill]) -> String {
     }
     let row = |ListedSkill { listing: skill, published }: &ListedSkill| {
         let release = published.iter().find(|release| release.version == skill.version);
-        let standing = release.map_or("unpublished", |release| if release.is_stable { "stable" } else { "published" });
+        let standing =
+            release.map_or(if skill.version == Version::new(0, 0, 0) { "plain" } else { "unpublished" }, |release| {
+                if release.is_stable { "stable" } else { "published" }
+            });
         let description = brief_text(skill.terms.description.as_deref().unwrap_or_default());
         vec![
-            styled(BOLD, &skill.id),
+            styled(BOLD, inert(skill.id.as_str())),
             skill.version.to_string(),
             styled(DIM, standing),
             skill.terms.risk.to_string(),

@@ -57,12 +57,25 @@ fn decision(decision: &Decision, with_messages: bool) -> String {
     }
     text += &labelled("input", &fields(&decision.input));
     for entry in &decision.context {
-        text += &labelled(
-            "context",
-            &inert(&format!("{} from {}, digest {}", entry.name, entry.source, entry.digest.short())),
-        );
+        let version = entry
+            .commit
+            .as_ref()
+            .map_or_else(|| format!("digest {}", entry.digest.short()), |commit| format!("commit {commit}"));
+        text += &labelled("context", &inert(&format!("{} from {}, {version}", entry.name, entry.source)));
     }
-    decision.calls.iter().for_each(|made| text += &labelled("call", &call(made)));
+    if let Some(audit) = decision.specialization.as_ref().filter(|audit| audit["enabled"] == true) {
+        let size = format!(
+            "{} tokens of {}, trimmed: {}",
+            audit["token_count"], audit["token_budget"], audit["trimmed_sections"]
+        );
+        text +=
+            &labelled("role", &inert(&format!("{}\n{size}", audit["composed_identity"].as_str().unwrap_or_default())));
+    }
+    decision
+        .calls
+        .iter()
+        .filter(|made| made.capability != stipule::plan::built_in::LANGUAGE_SKILLS)
+        .for_each(|made| text += &labelled("call", &call(made)));
     decision.responses.iter().for_each(|given| text += &labelled("person", &response(given)));
     match &decision.error {
         Some(error) => text += &labelled("error", &format!("{}: {}", error.kind, inert(&error.message))),

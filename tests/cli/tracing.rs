@@ -145,7 +145,7 @@ fn the_standard_variables_are_honoured() {
         traced.cli("run flow", &[off]).exits(3);
         traced.cli("approve last", &[off]).exits(0);
     }
-    traced.cli("run flow", &[("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")]).exits(3).tells("traces were not sent");
+    traced.cli("run flow", &[("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")]).exits(3).tells("spans were not sent");
     assert!(traced.collector.requests().is_empty());
     let variables = [
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
@@ -162,7 +162,7 @@ fn a_dead_collector_fails_no_run() {
     let traced = Traced::new();
     for reply in [never(), ResponseTemplate::new(503)] {
         traced.collector.answer(move |_| reply.clone());
-        traced.cli("run flow", &[]).exits(3).tells("traces were not sent");
+        traced.cli("run flow", &[]).exits(3).tells("spans were not sent");
     }
 }
 

@@ -52,7 +52,11 @@ impl Chat {
     /// The template sees a mark for each message. The text goes in only after special tokens have been found.
     pub(crate) fn prompt(&self, request: &Request) -> Fallible<Prompt> {
         let turns = request.messages.iter().map(|message| (message.role, message.content.as_str()));
-        let turns: Vec<_> = [(Role::System, request.system.as_str())].into_iter().chain(turns).collect();
+        let turns: Vec<_> = [(Role::System, request.system.as_str())]
+            .into_iter()
+            .filter(|(_, text)| !text.is_empty())
+            .chain(turns)
+            .collect();
         let marked = turns
             .iter()
             .enumerate()

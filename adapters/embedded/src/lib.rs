@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
-use stipule_engine::Gateway;
 use stipule_engine::gateway::{GatewayError, Reply, Request};
+use stipule_engine::{Gateway, Observer, Progress};
 use tokio::sync::OnceCell;
 
 pub use self::hub::{Hub, default_cache};
@@ -40,6 +40,7 @@ pub struct Sampling {
 pub struct Embedded {
     weights: Weights,
     sampling: Sampling,
+    observer: Observer,
     loaded: OnceCell<Loaded>,
 }
 
@@ -50,8 +51,8 @@ struct Loaded {
 }
 
 impl Embedded {
-    pub fn new(weights: Weights, sampling: Sampling) -> Self {
-        Self { weights, sampling, loaded: OnceCell::new() }
+    pub fn new(weights: Weights, sampling: Sampling, observer: Observer) -> Self {
+        Self { weights, sampling, observer, loaded: OnceCell::new() }
     }
 
     async fn load(&self) -> Result<Loaded, GatewayError> {
@@ -77,8 +78,10 @@ impl Gateway for Embedded {
         let interest = Interest::default();
         let (model, request, sampling, abandoned) =
             (Arc::clone(&loaded.model), request.clone(), self.sampling, Arc::clone(&interest.0));
+        let observer = Arc::clone(&self.observer);
+        let say = move |text: &str| observer(Progress::Saying(text));
         let answer =
-            move || model.lock().unwrap_or_else(PoisonError::into_inner).answer(&request, sampling, &abandoned);
+            move || model.lock().unwrap_or_else(PoisonError::into_inner).answer(&request, sampling, &abandoned, &say);
         Ok(Reply { model: Some(loaded.name.clone()), ..off_thread(answer).await? })
     }
 

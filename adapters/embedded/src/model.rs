@@ -81,6 +81,7 @@ impl Model {
         request: &Request,
         sampling: Sampling,
         abandoned: &AtomicBool,
+        say: &dyn Fn(&str),
     ) -> Result<Reply, GatewayError> {
         let failed = |why| GatewayError::mistaken(format!("{why}"));
         let bytes = request.system.len() + request.messages.iter().map(|message| message.content.len()).sum::<usize>();
@@ -95,7 +96,7 @@ impl Model {
             ))
             .of_kind(stipule_engine::FailureKind::Limit));
         };
-        self.write(&prompt, request, sampling, abandoned).map_err(failed)
+        self.write(&prompt, request, sampling, abandoned, say).map_err(failed)
     }
 
     fn write(
@@ -104,12 +105,13 @@ impl Model {
         request: &Request,
         sampling: Sampling,
         abandoned: &AtomicBool,
+        say: &dyn Fn(&str),
     ) -> Fallible<Reply> {
         let room = (sampling.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS) as usize).min(self.context - prompt.tokens.len());
         let (mut reading, cache_read) = self.recall(&prompt.tokens[..prompt.shared], abandoned)?;
         let mut matcher = grammar::matcher(&self.grammars, request.schema.as_ref());
         let mut sampler = LogitsProcessor::new(fastrand::u64(..), sampling.temperature, None);
-        let mut tokens = prompt.tokens.clone();
+        let (mut tokens, mut said) = (prompt.tokens.clone(), prompt.tokens.len());
         let finish = loop {
             // Tokens that the schema forces, such as a key's name, need no choice and are read in one go.
             tokens.extend(matcher.consume_ff_tokens());
@@ -131,6 +133,11 @@ impl Model {
             }
             matcher.consume_token(token)?;
             tokens.push(token);
+            // A character may take several tokens.
+            if let Ok(text) = str::from_utf8(&self.chat.tokenizer.tok_trie().decode(&tokens[said..])) {
+                say(text);
+                said = tokens.len();
+            }
         };
         let written = &tokens[prompt.tokens.len()..];
         let counts = Tokens {

@@ -15,6 +15,7 @@ use stipule_engine::{FailureKind, Observer, Progress};
 use crate::client::{client_for, root_cause};
 use crate::protocol::Protocol;
 use crate::refusal::{Refusal, is_error};
+use crate::settings::DEPLOYMENTS;
 use crate::{Api, Settings};
 
 const MAX_REPLY_BYTES: usize = 32 << 20;
@@ -31,6 +32,8 @@ pub(crate) struct Endpoint {
     pub settings: Settings,
     protocol: &'static dyn Protocol,
     key: Option<(String, SecretString)>,
+    /// The key, and whatever in the address may be one.
+    secrets: Vec<SecretString>,
     observer: Observer,
     client: OnceLock<Result<Client, String>>,
 }
@@ -46,7 +49,19 @@ impl Endpoint {
         let operation = format!("/{}", protocol.operation(&settings).join("/"));
         let base = settings.base_url.path().trim_end_matches('/').trim_end_matches(&operation).to_owned();
         settings.base_url.set_path(&base);
-        Self { settings, protocol, key, observer, client: OnceLock::new() }
+        let pairs = settings.base_url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+        let in_address = pairs
+            .filter(|(name, _)| *name != "api-version")
+            .map(|(_, value)| value)
+            .chain(settings.base_url.password());
+        let secrets = key
+            .iter()
+            .map(|(_, key)| key.expose_secret())
+            .chain(in_address)
+            .filter(|it| it.len() >= SHORTEST_SECRET)
+            .map(SecretString::from)
+            .collect();
+        Self { settings, protocol, key, secrets, observer, client: OnceLock::new() }
     }
 
     /// Neither a password nor a query of the address is shown.
@@ -61,7 +76,12 @@ impl Endpoint {
     }
 
     pub(crate) async fn get(&self, path: &[&str]) -> Result<Value, GatewayError> {
-        self.read_plain(self.send(Method::GET, self.url(path), None).await?).await
+        let mut url = self.url(path);
+        // Azure lists the models of a resource, and not of a deployment.
+        if let Some((resource, _)) = self.settings.base_url.path().split_once(DEPLOYMENTS) {
+            url.set_path(&format!("{resource}/openai/models"));
+        }
+        self.read_plain(self.send(Method::GET, url, None).await?).await
     }
 
     pub(crate) async fn post(&self, body: &Value) -> Result<Value, GatewayError> {
@@ -171,7 +191,7 @@ impl Endpoint {
     /// Tells watchers of new text, less an end that could be the start of the key.
     fn say(&self, unsaid: &mut String, is_last: bool) {
         *unsaid = self.scrub(std::mem::take(unsaid));
-        let key = self.secret().filter(|_| !is_last).unwrap_or_default();
+        let key = self.secrets.first().filter(|_| !is_last).map_or("", ExposeSecret::expose_secret);
         let mut starts =
             (unsaid.len().saturating_sub(key.len())..unsaid.len()).filter(|&at| unsaid.is_char_boundary(at));
         let held = starts.find(|&at| key.starts_with(&unsaid[at..])).unwrap_or(unsaid.len());
@@ -207,17 +227,13 @@ impl Endpoint {
         }
     }
 
-    fn secret(&self) -> Option<&str> {
-        self.key.as_ref().map(|(_, key)| key.expose_secret()).filter(|key| key.len() >= SHORTEST_SECRET)
-    }
-
     pub(crate) fn scrub(&self, text: String) -> String {
-        self.secret().map(|key| text.replace(key, "[redacted]")).unwrap_or(text)
+        self.secrets.iter().fold(text, |text, secret| text.replace(secret.expose_secret(), "[redacted]"))
     }
 
     fn scrub_value(&self, value: Value) -> Value {
         match value {
-            _ if self.secret().is_none() => value,
+            _ if self.secrets.is_empty() => value,
             Value::String(text) => self.scrub(text).into(),
             Value::Array(items) => items.into_iter().map(|item| self.scrub_value(item)).collect(),
             Value::Object(map) => {

@@ -6,6 +6,7 @@ use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 use stipule_contracts::json;
+use stipule_engine::FailureKind;
 use stipule_engine::gateway::{GatewayError, Outlook};
 
 use crate::protocol::{items, text};
@@ -41,7 +42,12 @@ impl Refusal<'_> {
         } else {
             self.status_line()
         };
-        GatewayError { outlook: self.outlook(), ..GatewayError::mistaken(format!("answered {what}{said}; {advice}")) }
+        let kind = if self.is_blocked() { FailureKind::Refused } else { FailureKind::Provider };
+        GatewayError {
+            outlook: self.outlook(),
+            kind,
+            ..GatewayError::mistaken(format!("answered {what}{said}; {advice}"))
+        }
     }
 
     fn status_line(&self) -> String {
@@ -83,8 +89,7 @@ impl Refusal<'_> {
             "rate_limit_error" | "rate_limit_exceeded" => Some(429),
             _ => None,
         };
-        let is_our_fault =
-            |code: &str| code.starts_with("invalid_") || code.contains("policy") || code.contains("_exceeded");
+        let is_our_fault = |code: &str| code.starts_with("invalid_") || code.contains("_exceeded");
         let numbered = self.error()["code"]
             .as_u64()
             .and_then(|code| u16::try_from(code).ok())
@@ -112,8 +117,15 @@ impl Refusal<'_> {
             || (self.meant_status() == 402 && self.wait().is_none())
     }
 
+    /// By a filter, before the model saw the prompt.
+    fn is_blocked(&self) -> bool {
+        self.codes().any(|code| matches!(code, "content_filter" | "invalid_prompt") || code.contains("policy"))
+            || self.error()["metadata"]["reasons"].is_array()
+    }
+
     fn outlook(&self) -> Outlook {
         match (self.header("x-should-retry"), self.meant_status()) {
+            _ if self.is_blocked() => Outlook::Mistaken,
             _ if self.is_exhausted() => Outlook::Exhausted,
             (Some("false"), 408 | 409 | 429 | 500..) => Outlook::Exhausted,
             (Some("false"), _) => Outlook::Mistaken,
@@ -142,6 +154,7 @@ impl Refusal<'_> {
         let mentions = |words: &[&str]| words.iter().any(|word| said.contains(word));
         match (self.meant_status(), self.key_variable) {
             _ if self.is_exhausted() => "the account is out of funds or quota, so add to it, or use another model",
+            _ if self.is_blocked() => "the provider's filter has blocked this input",
             (401 | 403, Some(variable)) => {
                 return format!("check the key in `{variable}`, and that it may use this model");
             }

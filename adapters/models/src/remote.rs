@@ -4,16 +4,14 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use serde_json::Value;
 use stipule_contracts::suggest;
-use stipule_engine::gateway::{Finish, GatewayError, Native, Reply, Request};
+use stipule_engine::gateway::{GatewayError, Reply, Request, Role};
 use stipule_engine::{Gateway, Observer};
 
 use crate::Settings;
 use crate::dialect::without_placeholders;
 use crate::endpoint::Endpoint;
-use crate::protocol::{self, Protocol, items, text};
-
-/// A model that pauses more often than this in one turn counts as cut off.
-const MOST_CONTINUATIONS: usize = 8;
+use crate::protocol::{self, Protocol, items, own_turn, text};
+use crate::settings::DEPLOYMENTS;
 
 pub struct Remote {
     endpoint: Endpoint,
@@ -29,17 +27,20 @@ impl Remote {
 
     async fn converse(&self, request: &Request) -> Result<Reply, GatewayError> {
         let settings = &self.endpoint.settings;
-        let (mut body, mut so_far) = (self.protocol.body(request, settings), None);
+        let paused =
+            request.messages.last().filter(|last| last.role == Role::Assistant).map(|last| own_turn(last, settings));
+        let mut body = match paused {
+            // Another model has paused, and this one answers afresh.
+            Some(None) => self.protocol.body(
+                &Request { messages: request.messages[..request.messages.len() - 1].to_vec(), ..request.clone() },
+                settings,
+            ),
+            _ => self.protocol.body(request, settings),
+        };
         settings.extra_body.iter().for_each(|extra| merge(&mut body, extra));
-        for _ in 0..=MOST_CONTINUATIONS {
-            let whole = self.endpoint.post(&body).await?;
-            let reply = joined(so_far.take(), self.protocol.read(&whole, settings)?);
-            if !self.protocol.go_on(&mut body, &whole) {
-                return Ok(reply);
-            }
-            so_far = Some(reply);
-        }
-        Ok(Reply { finish: Finish::CutOff, ..so_far.unwrap_or_default() })
+        let mut whole = self.endpoint.post(&body).await?;
+        paused.flatten().into_iter().for_each(|earlier| self.protocol.rejoin(&mut whole, items(earlier)));
+        self.protocol.read(&whole, settings)
     }
 }
 
@@ -66,6 +67,12 @@ impl Gateway for Remote {
     async fn probe(&self) -> Result<String, GatewayError> {
         let model = self.endpoint.settings.model.trim_start_matches("models/");
         let listed = self.endpoint.get(&["models"]).await.map_err(|error| self.endpoint.locate(error))?;
+        if self.endpoint.settings.base_url.path().contains(DEPLOYMENTS) {
+            return Ok(format!(
+                "{} takes the key; only a request can show that the deployment is there",
+                self.endpoint.place()
+            ));
+        }
         if let [only] = items(&listed["data"])
             && only["owned_by"] == "llamacpp"
         {
@@ -84,22 +91,6 @@ impl Gateway for Remote {
         }
         let advice = suggest::advice(model, names).unwrap_or_else(|| "it lists none".to_owned());
         Err(self.endpoint.locate(GatewayError::mistaken(format!("does not list `{model}`; check `model`: {advice}"))))
-    }
-}
-
-/// The parts of a turn that was paused, as one reply.
-fn joined(earlier: Option<Reply>, later: Reply) -> Reply {
-    let Some(earlier) = earlier else { return later };
-    let native = earlier.native.zip(later.native.as_ref()).map(|(first, second)| Native {
-        turn: items(&first.turn).iter().chain(items(&second.turn)).cloned().collect(),
-        ..first
-    });
-    Reply {
-        text: earlier.text + &later.text,
-        tool_calls: [earlier.tool_calls, later.tool_calls].concat(),
-        tokens: earlier.tokens.zip(later.tokens).map(|(first, second)| first + second),
-        native: native.or(later.native),
-        ..later
     }
 }
 

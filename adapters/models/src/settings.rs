@@ -8,6 +8,8 @@ use serde_json::Value;
 
 use crate::Dialect;
 
+/// It is in the path of one of Azure's deployments.
+pub(crate) const DEPLOYMENTS: &str = "/openai/deployments/";
 /// Above this, Anthropic expects an answer to take longer than a plain request may stay open.
 const MOST_TOKENS_UNSTREAMED: u32 = 21_333;
 
@@ -51,7 +53,7 @@ impl Settings {
     pub fn usual(api: Api, base_url: Url, model: String, max_tokens: Option<u32>) -> Self {
         let host = base_url.host_str().unwrap_or_default();
         let is_azure = host.ends_with(".azure.com")
-            || base_url.path().contains("/openai/deployments/")
+            || base_url.path().contains(DEPLOYMENTS)
             || base_url.query_pairs().any(|(name, _)| name == "api-version");
         let is_openai = api == Api::Responses || is_azure || host == "api.openai.com";
         let dialect = match api {

@@ -101,6 +101,10 @@ fn what_a_provider_refuses_is_described_and_what_it_cannot_express_is_not_sent()
     assert_eq!(able(object(json!({"anything": {}}))), [false, false, false, true]);
     assert_eq!(able(json!({"type": "array", "items": {"type": "string"}})), [false, false, true, true]);
     assert_eq!([able(many(25)), able(many(101))], [[true, true, false, true], [true, false, false, true]]);
+    let options =
+        object(json!({"n": {"oneOf": [{"const": "a", "description": "First."}, {"const": "b"}], "default": "b"}}));
+    let lowered = &Dialect::Openai.lower(&options).unwrap()["properties"]["n"];
+    assert_eq!([&lowered["anyOf"][0]["description"], &lowered["description"]], ["First.", "(default: \"b\")"]);
     let bounded =
         Dialect::Anthropic.lower(&object(json!({"n": {"type": "number", "maximum": 1, "description": "A share."}})));
     assert_eq!(bounded.unwrap()["properties"]["n"], json!({"type": "number", "description": "A share. (maximum: 1)"}));

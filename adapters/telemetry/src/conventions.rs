@@ -73,7 +73,11 @@ pub(crate) fn of_span(span: &Span, run: &RunId, timeline: &Timeline) -> Vec<KeyV
             texts.extend([("gen_ai.tool.name", capability.clone()), ("gen_ai.tool.type", "function".to_owned())]);
             texts.extend(tool_call_id.clone().map(|id| ("gen_ai.tool.call.id", id)));
         }
-        Work::Step { .. } | Work::Wait { .. } => {}
+        // Its span cannot last while no process has the run.
+        Work::Wait { .. } => others.extend(
+            span.ended_at.map(|at| KeyValue::new("stipule.waited_seconds", at.since(span.started_at).as_secs_f64())),
+        ),
+        Work::Step { .. } => {}
     }
     let cost =
         span.usage.cost_usd.filter(|_| span.usage.input_tokens > 0).map(|cost| KeyValue::new("stipule.cost_usd", cost));
@@ -136,6 +140,7 @@ fn finish_reason(reply: &Reply) -> &'static str {
     match reply.finish {
         Finish::Complete if reply.tool_calls.is_empty() => "stop",
         Finish::Complete => "tool_call",
+        Finish::Paused => "pause",
         Finish::CutOff => "length",
         Finish::Refused => "content_filter",
         Finish::Spoiled(_) => "error",

@@ -1,5 +1,6 @@
 //! The exporter, as the standard `OTEL_*` variables describe it.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -8,7 +9,9 @@ use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_otlp::{Protocol, RetryPolicy, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
-use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, SpanData, SpanExporter};
+use opentelemetry_sdk::trace::{
+    BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, Span, SpanData, SpanExporter, SpanProcessor,
+};
 use stipule_engine::event::Event;
 use stipule_engine::trace::{Trace, Tracer};
 use stipule_engine::{RUNTIME_VERSION, RunId};
@@ -28,21 +31,30 @@ pub struct Telemetry {
     /// Its own, so that a program that embeds the runtime keeps the global subscriber.
     dispatch: Dispatch,
     with_content: bool,
-    failure: Arc<OnceLock<String>>,
+    tally: Arc<Tally>,
+}
+
+/// The SDK keeps to itself what it has dropped, and why an export has failed.
+#[derive(Debug, Default)]
+struct Tally {
+    ended: AtomicUsize,
+    sent: AtomicUsize,
+    failure: OnceLock<String>,
 }
 
 impl Telemetry {
     /// Gives nothing unless the environment names a collector.
     pub fn from_environment() -> Result<Option<Self>, String> {
         let Some(exporter) = exporter()? else { return Ok(None) };
-        let failure = Arc::default();
+        let tally = Arc::default();
         let mut batches = BatchConfigBuilder::default();
         if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
             batches = batches.with_max_queue_size(QUEUED_SPANS);
         }
-        let processor = BatchSpanProcessor::builder(Watched { exporter, failure: Arc::clone(&failure) });
+        let processor = BatchSpanProcessor::builder(Watched { exporter, tally: Arc::clone(&tally) });
         let provider = SdkTracerProvider::builder()
             .with_span_processor(processor.with_batch_config(batches.build()).build())
+            .with_span_processor(Counted(Arc::clone(&tally)))
             .with_id_generator(Ids::default())
             .with_resource(resource())
             .build();
@@ -56,24 +68,28 @@ impl Telemetry {
             provider,
             dispatch: Dispatch::new(tracing_subscriber::registry().with(layer)),
             with_content,
-            failure,
+            tally,
         }))
     }
 
-    /// Sends what is left, and says why if any spans did not arrive.
-    pub fn finish(&self) -> Result<(), String> {
+    /// Sends what is left. Says how many spans have arrived, or why not all.
+    pub fn finish(&self) -> Result<usize, String> {
         let patience =
             setting("TIMEOUT").and_then(|millis| millis.parse().ok()).map_or(PATIENCE, Duration::from_millis);
         let ended = self.provider.shutdown_with_timeout(patience);
-        match (self.failure.get(), ended) {
+        let [made, sent] = [&self.tally.ended, &self.tally.sent].map(|count| count.load(Ordering::Relaxed));
+        match (self.tally.failure.get(), ended) {
             (Some(why), _) => Err(why.clone()),
             (None, Err(_)) => Err(format!("the collector did not take them within {patience:?}")),
-            (None, Ok(())) => Ok(()),
+            (None, Ok(())) if sent < made => {
+                Err(format!("{} spans found the queue full; raise `OTEL_BSP_MAX_QUEUE_SIZE`", made - sent))
+            }
+            (None, Ok(())) => Ok(sent),
         }
     }
 
     /// Sends one span that belongs to no run, and then finishes.
-    pub fn probe(&self) -> Result<(), String> {
+    pub fn probe(&self) -> Result<usize, String> {
         tracing::dispatcher::with_default(&self.dispatch, || drop(tracing::info_span!("stipule doctor")));
         self.finish()
     }
@@ -123,16 +139,35 @@ fn resource() -> Resource {
     Resource::builder().with_attributes(name).with_attribute(KeyValue::new("stipule.version", RUNTIME_VERSION)).build()
 }
 
-/// Remembers the first failure, which the SDK would keep to itself.
+#[derive(Debug)]
+struct Counted(Arc<Tally>);
+
+impl SpanProcessor for Counted {
+    fn on_start(&self, _: &mut Span, _: &opentelemetry::Context) {}
+
+    fn on_end(&self, span: SpanData) {
+        self.0.ended.fetch_add(span.span_context.is_sampled().into(), Ordering::Relaxed);
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        Ok(())
+    }
+
+    fn shutdown_with_timeout(&self, _: Duration) -> OTelSdkResult {
+        Ok(())
+    }
+}
+
 #[derive(Debug)]
 struct Watched {
     exporter: opentelemetry_otlp::SpanExporter,
-    failure: Arc<OnceLock<String>>,
+    tally: Arc<Tally>,
 }
 
 impl SpanExporter for Watched {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
-        self.exporter.export(batch).await.inspect_err(|error| _ = self.failure.set(error.to_string()))
+        self.tally.sent.fetch_add(batch.len(), Ordering::Relaxed);
+        self.exporter.export(batch).await.inspect_err(|error| _ = self.tally.failure.set(error.to_string()))
     }
 
     fn set_resource(&mut self, resource: &Resource) {

@@ -124,6 +124,8 @@ impl Watcher for Live {
         }
         let live = self.start(&span, timeline);
         self.spans.remove(&span.id);
+        // A fallback may have answered, or a route have chosen its skill.
+        live.record("otel.name", conventions::name(&span));
         set(&live, conventions::of_span(&span, &self.run, timeline));
         set(&live, conventions::of_ending(&span, cause, self.with_content));
         if let Some(error) = &span.error {

@@ -109,17 +109,17 @@ impl Files {
 
     /// Reads a file that `mention` names, or that was found by its place.
     pub fn open(&self, path: &Path, mention: Option<&Span>) -> Result<Arc<Source>, Diagnostic> {
-        self.read(path).map_err(|error| {
-            let shown = Self::show(path);
-            let span = match (mention, &error) {
-                (Some(span), _) => span.clone(),
-                (None, FileError::NotText { line }) => {
-                    Source::new(&shown, &"\n".repeat(*line)).span(line - 1..line - 1)
-                }
-                (None, _) => Source::new(&shown, "").whole(),
-            };
-            Diagnostic::error(Code::UnreadableFile, format!("cannot read `{shown}`: {error}"), &span)
-        })
+        self.read(path).map_err(|error| unreadable(path, mention, &error))
+    }
+
+    /// Reads a file that a walk has found, wherever its folder is. If it is a link, that may lead only there or into the root.
+    pub fn open_found(&self, path: &Path) -> Result<Arc<Source>, Diagnostic> {
+        let whole = self.root.join(path);
+        if !whole.symlink_metadata().is_ok_and(|found| found.is_file()) {
+            return self.including(path.parent().unwrap_or(path)).open(path, None);
+        }
+        let text = File::open(whole).map_err(FileError::from).and_then(|file| read_text(file, MAX_FILE_BYTES));
+        text.map(|text| Source::new(Self::show(path), &text)).map_err(|error| unreadable(path, None, &error))
     }
 
     /// Reads a YAML or JSON file.
@@ -139,4 +139,14 @@ impl Files {
         }
         tidy.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
     }
+}
+
+fn unreadable(path: &Path, mention: Option<&Span>, error: &FileError) -> Diagnostic {
+    let shown = Files::show(path);
+    let span = match (mention, error) {
+        (Some(span), _) => span.clone(),
+        (None, FileError::NotText { line }) => Source::new(&shown, &"\n".repeat(*line)).span(line - 1..line - 1),
+        (None, _) => Source::new(&shown, "").whole(),
+    };
+    Diagnostic::error(Code::UnreadableFile, format!("cannot read `{shown}`: {error}"), &span)
 }

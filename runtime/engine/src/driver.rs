@@ -30,6 +30,11 @@ impl Stop {
         self.0.send_replace(true);
     }
 
+    /// Lets later runs go ahead again.
+    pub fn withdraw(&self) {
+        self.0.send_replace(false);
+    }
+
     pub fn is_requested(&self) -> bool {
         *self.0.borrow()
     }
@@ -71,8 +76,9 @@ impl Driver {
     /// Starts a run with the input of `parent`, and with its results of the `kept` steps.
     pub async fn fork(&self, launch: &Launch, parent: &Run, kept: &[&str]) -> Result<Started, DriveError> {
         let admission = launch.admission(RunId::new(Timestamp::now()), parent.input.clone());
+        let language = parent.language.clone().filter(|language| kept.contains(&language.step.top()));
         let kept: Vec<_> = kept.iter().filter_map(|name| Some((*name, parent.steps.get(*name)?))).collect();
-        self.admit(launch, Admission { parent: Some(parent.id.clone()), ..admission }, &kept, None).await
+        self.admit(launch, Admission { parent: Some(parent.id.clone()), language, ..admission }, &kept, None).await
     }
 
     async fn admit(

@@ -110,6 +110,16 @@ pub struct Admission {
     pub runtime_version: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub forced_model: Option<String>,
+    /// What a fork has kept of its parent's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub language: Option<Language>,
+}
+
+/// A run's language skills.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Language {
+    pub step: Path,
+    pub resolved: Value,
 }
 
 impl Admission {
@@ -166,6 +176,8 @@ pub enum Purpose {
     Step,
     /// The name of the context entry.
     Context(String),
+    /// Composing what the step's system prompt gains.
+    Guidance,
     /// The id that the model gave the call.
     Tool(String),
 }

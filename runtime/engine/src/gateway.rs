@@ -25,7 +25,7 @@ pub trait Gateway: Send + Sync {
 #[derive(Clone, Debug)]
 pub struct Request {
     pub system: String,
-    /// They start with the user's, and end with that or a tool's.
+    /// They start with the user's, and end with that, a tool's, or a turn that is paused.
     pub messages: Vec<Message>,
     /// The shape that the answer must have. Without one, it is plain text.
     pub schema: Option<Schema>,
@@ -129,6 +129,8 @@ pub enum Finish {
     #[default]
     Complete,
     CutOff,
+    /// The model has more to say. Its next reply is the whole turn, with this part in it.
+    Paused,
     /// The text says why, if the provider has.
     Refused,
     /// The provider disowns the reply, with this word. It is paid for, but none of it may be used.
@@ -146,22 +148,11 @@ pub struct Tokens {
     pub cache_read: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub cache_write: u64,
+    /// Those of them that are kept for an hour, and not for minutes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write_hour: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub reasoning: u64,
-}
-
-impl std::ops::Add for Tokens {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            input: self.input.saturating_add(other.input),
-            output: self.output.saturating_add(other.output),
-            cache_read: self.cache_read.saturating_add(other.cache_read),
-            cache_write: self.cache_write.saturating_add(other.cache_write),
-            reasoning: self.reasoning.saturating_add(other.reasoning),
-        }
-    }
 }
 
 /// Its message is stored and shown, so it must hold no credential.

@@ -43,6 +43,7 @@ impl Launch {
             principal,
             runtime_version: RUNTIME_VERSION.to_owned(),
             forced_model,
+            language: None,
         };
         Self { plan, contents: contents.into(), admission }
     }

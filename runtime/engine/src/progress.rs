@@ -33,6 +33,9 @@ pub enum Progress<'a> {
         done: u64,
         total: u64,
     },
+    Note(&'a str),
+    /// Something is amiss, and has been passed over.
+    Warning(&'a str),
     /// Another process is doing this, and we wait for it.
     WaitingFor(&'a str),
 }

@@ -2,6 +2,7 @@
 //!
 //! This crate runs nothing, and knows no provider and no store.
 
+pub mod built_in;
 mod check;
 pub mod expression;
 mod outline;
@@ -10,8 +11,8 @@ pub mod policy;
 mod prepared;
 mod workflow;
 
-pub use check::{Library, ModelOptions, ModelProfile, Settings, check, feature};
+pub use check::{Library, ModelOptions, ModelProfile, Prompt, Settings, check, feature};
 pub use outline::{GrantOutline, Outline, SkillOutline, StepOutline};
-pub use plan::{Action, Arm, ModelId, Plan, Resolved, Route, SkillCall, Step, Uses};
-pub use prepared::{Briefing, ContextCall, ContextSource, Prepared};
+pub use plan::{Action, Arm, Guidance, ModelId, Plan, Resolved, Route, SkillCall, Step, Uses};
+pub use prepared::{Briefing, ContextCall, Prepared};
 pub use workflow::{Budget, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow};

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use stipule_contracts::{Digest, Risk, SkillId, Version};
 
+use crate::built_in::{GUIDANCE, LANGUAGE_SKILLS, PROMPT};
 use crate::policy::Grant;
 
 use crate::{Action, Arm, Budget, ModelId, OnError, Plan, SkillCall, Step};
@@ -30,6 +31,9 @@ pub struct StepOutline {
     pub skills: Vec<SkillOutline>,
     pub workflow: Option<Outline>,
     pub grants: Vec<GrantOutline>,
+    /// As it is written.
+    pub specialization: Option<String>,
+    pub has_language_skills: bool,
     pub accept_flow: Option<String>,
     pub when: Option<String>,
     pub for_each: Option<String>,
@@ -90,7 +94,9 @@ impl StepOutline {
         let (options, most_of_a_skill) = (&step.options, step.action.skills().iter().map(most_turns).max());
         let workflow = if let Action::Workflow(child) = &step.action { Some(Outline::of(child)) } else { None };
         let (kind, once) = match &step.action {
+            Action::Skill(call) if call.resolved.prepared.skill.id().as_str() == PROMPT => ("prompt", most_of_a_skill),
             Action::Skill(_) => ("skill", most_of_a_skill),
+            Action::Call(grant) if grant.contract.name == LANGUAGE_SKILLS => ("language_skills", Some(0)),
             Action::Route(route) => {
                 ("route", most_of_a_skill.map(|most| most + route.chooser.as_deref().map_or(0, most_turns)))
             }
@@ -103,6 +109,8 @@ impl StepOutline {
             (options.repeat.as_ref().map_or(1, |it| it.max), options.retry.map_or(1, |it| it.attempts));
         let each = once.and_then(|once| once.checked_mul(u64::from(max_rounds) * u64::from(max_attempts)));
         let all = each.and_then(|each| if each == 0 { Some(0) } else { each.checked_mul(step.most_items? as u64) });
+        let guidance = step.action.skills().first().and_then(|call| call.guidance.as_ref());
+        let is_worth_showing = |grant: &&Grant| ![LANGUAGE_SKILLS, GUIDANCE].contains(&grant.contract.name.as_str());
         Self {
             name: name.to_owned(),
             kind,
@@ -115,7 +123,11 @@ impl StepOutline {
                 .collect(),
             skills: step.action.skills().iter().map(SkillOutline::of).collect(),
             workflow,
-            grants: step.action.grants().map(|grant| GrantOutline::of(grant, step)).collect(),
+            grants: step.action.grants().filter(is_worth_showing).map(|grant| GrantOutline::of(grant, step)).collect(),
+            specialization: guidance
+                .and_then(|it| it.specialization.as_ref())
+                .map(|it| it.span.text().split_whitespace().collect::<Vec<_>>().join(" ")),
+            has_language_skills: guidance.is_some_and(|it| it.follows_language),
             accept_flow: options.accept_flow.clone(),
             when: options.when.as_ref().map(|when| bare(when.text())),
             for_each: options.for_each.as_ref().map(|each| bare(each.list.span.text().trim_matches(['"', '\'']))),

@@ -41,6 +41,7 @@ pub struct Uses {
     pub capabilities: indexmap::IndexSet<String>,
     /// How many steps there are, with a child workflow's counted for each use.
     pub(crate) steps: usize,
+    pub(crate) language_steps: usize,
 }
 
 #[derive(Debug)]
@@ -85,8 +86,18 @@ pub struct SkillCall {
     pub cache: Option<std::time::Duration>,
     pub repairs: u32,
     pub max_turns: u32,
-    /// One for each capability that the skill requires.
+    /// One for each capability that the skill requires, and for those built in that it needs.
     pub grants: IndexMap<String, Grant>,
+    pub guidance: Option<Guidance>,
+}
+
+/// What is added to the system prompt when the step runs.
+#[derive(Debug)]
+pub struct Guidance {
+    pub specialization: Option<Box<Formula>>,
+    pub tier: &'static str,
+    /// Whether it is downstream of the run's `language_skills` step.
+    pub follows_language: bool,
 }
 
 #[derive(Debug)]
@@ -156,7 +167,13 @@ impl SkillCall {
 
     /// The grants that the model is offered as tools.
     pub fn tools(&self) -> impl Iterator<Item = &Grant> {
-        self.resolved.prepared.tools.iter().filter_map(|name| self.grants.get(name))
+        self.resolved
+            .prepared
+            .tools
+            .iter()
+            .map(String::as_str)
+            .chain([crate::built_in::SKILL_TOOL])
+            .filter_map(|name| self.grants.get(name))
     }
 }
 
@@ -174,5 +191,6 @@ impl Uses {
         self.models.extend(other.models.iter().cloned());
         self.capabilities.extend(other.capabilities.iter().cloned());
         self.steps = self.steps.saturating_add(other.steps);
+        self.language_steps = self.language_steps.saturating_add(other.language_steps);
     }
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use stipule_contracts::schema::Kinds;
-use stipule_contracts::skill::Context;
+use stipule_contracts::skill::{Composed, Context, ContextSource};
 use stipule_contracts::types::Type;
 use stipule_contracts::{Code, Diagnostic, Digest, Report, Skill};
 
@@ -40,19 +40,17 @@ pub struct Briefing {
     /// The context files, as they open the user's turn.
     pub preface: String,
     pub context: Vec<ContextSource>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ContextSource {
-    pub name: String,
-    /// A file or a capability.
-    pub source: String,
-    pub digest: Digest,
+    /// Whether the input's `task` is asked as it stands.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub asks_in_text: bool,
 }
 
 impl Briefing {
     /// The user's turn of a skill without a `prompt`. What was gathered stays JSON, so it cannot pass for a heading.
     pub fn question(&self, input: &Value, gathered: &Map<String, Value>) -> String {
+        if let Some(task) = input["task"].as_str().filter(|_| self.asks_in_text) {
+            return format!("{}{task}", self.preface);
+        }
         let sections: String = gathered.iter().map(|(name, value)| format!("# {name}\n\n{value}\n\n")).collect();
         let heading = if self.preface.is_empty() && sections.is_empty() { "" } else { "# input\n\n" };
         format!("{}{sections}{heading}{input}", self.preface)
@@ -107,12 +105,28 @@ impl Prepared {
 
     /// The skill's `prompt` for this input and the results of its context calls, if it has one.
     pub fn render(&self, input: &Value, gathered: &Map<String, Value>) -> Result<Option<String>, EvalError> {
-        let Some(prompt) = &self.prompt else { return Ok(None) };
+        let opening = self.composed().map(|composed| &composed.opening).filter(|opening| opening.invocation.is_some());
+        let Some(prompt) = &self.prompt else {
+            return Ok(opening.zip(input["task"].as_str()).map(|(it, task)| it.around(task)));
+        };
         let context = self.skill.definition.context.iter().map(|(name, entry)| match entry {
             Context::File { text, .. } => (name.as_str(), text.as_str().into()),
             Context::Call { .. } => (name.as_str(), gathered.get(name).cloned().unwrap_or_default()),
         });
         prompt.render(&With(&With(&Value::Null, "input", input), "context", &context.collect())).map(Some)
+    }
+
+    fn composed(&self) -> Option<&Composed> {
+        self.skill.definition.composed.as_deref()
+    }
+
+    pub fn answers_in_text(&self) -> bool {
+        self.composed().is_some_and(|composed| composed.answers_in_text)
+    }
+
+    /// Whether its system prompt lists skills for the model to load.
+    pub fn is_told_of_skills(&self) -> bool {
+        self.composed().is_some_and(|composed| composed.loadable.is_some())
     }
 
     fn brief(&self, report: &Report) -> Briefing {
@@ -122,16 +136,24 @@ impl Prepared {
             definition.output_schema.document(),
             if self.tools.is_empty() { "Answer" } else { "When you are done with the tools, answer" },
         );
-        let system = format!("{}\n\n{when} with only JSON that fits this schema: {schema}", definition.instructions);
-        let mut briefing = Briefing { system, ..Briefing::default() };
+        let system = match self.answers_in_text() {
+            true => definition.instructions.clone(),
+            false => format!("{}\n\n{when} with only JSON that fits this schema: {schema}", definition.instructions),
+        };
+        let mut briefing = Briefing { system: system.trim_start().to_owned(), ..Briefing::default() };
+        if let Some(Composed { opening, history, sources, .. }) = self.composed().cloned() {
+            return Briefing {
+                examples: history,
+                preface: opening.preface,
+                context: sources,
+                asks_in_text: true,
+                ..briefing
+            };
+        }
         for (name, entry) in &definition.context {
             let Context::File { file, text } = entry else { continue };
             briefing.preface += &format!("# {name}\n\n{text}\n\n");
-            briefing.context.push(ContextSource {
-                name: name.clone(),
-                source: file.clone(),
-                digest: Digest::of(&text.as_str().into()),
-            });
+            briefing.context.push(ContextSource::of(name, file, text));
         }
         for (index, example) in definition.examples.iter().enumerate() {
             // An example has no results of calls to put into the prompt.

@@ -5,6 +5,20 @@ properties:
   format: {$ref: "#/definitions/format"}
   vars: {description: Values for `vars.NAME` where the environment has none., type: object}
   skill_paths: {$ref: "#/definitions/names"}
+  features:
+    type: object
+    additionalProperties: false
+    properties: {skills: {description: "Whether prompts get the catalog, and messages are expanded.", type: [boolean, string]}}
+  specializations:
+    type: object
+    additionalProperties: false
+    properties:
+      enabled: {type: [boolean, string]}
+      budgets:
+        description: Tokens, by tier.
+        type: object
+        propertyNames: {enum: [haiku, sonnet, opus]}
+        additionalProperties: {type: object, additionalProperties: false, properties: {soft: {type: integer}, hard: {type: integer}}}
   models:
     description: Models by name. Steps use `default` unless they say otherwise.
     type: object
@@ -23,6 +37,7 @@ properties:
         retries: {$ref: "#/definitions/number"}
         concurrency: {$ref: "#/definitions/number"}
         requests_per_minute: {$ref: "#/definitions/number"}
+        tier: {description: It sets the budget of a specialization., enum: [haiku, sonnet, opus]}
         stream: {type: [boolean, string]}
         features: {$ref: "#/definitions/names"}
         fallback: {$ref: "#/definitions/names"}

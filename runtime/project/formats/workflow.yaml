@@ -16,7 +16,8 @@ properties:
     propertyNames: {pattern: "^[A-Za-z_][A-Za-z0-9_]*$"}
     additionalProperties:
       type: object
-      oneOf: [{required: [skill]}, {required: [call]}, {required: [value]}, {required: [approval]}, {required: [workflow]}, {required: [route]}]
+      oneOf: [{required: [skill]}, {required: [call]}, {required: [value]}, {required: [approval]}, {required: [workflow]}, {required: [route]},
+        {required: [prompt]}, {required: [language_skills]}]
       additionalProperties: false
       properties:
         skill: {description: "Runs a skill: `id` or `id@range`.", type: string}
@@ -35,6 +36,21 @@ properties:
         approval: {description: Waits for a person to approve this., type: string}
         approvers: {$ref: "#/definitions/names"}
         workflow: {description: Runs another workflow., type: string}
+        prompt: {description: "Takes one agent turn. It may name skills as $name, /name or @skills:ADDRESS.", type: string}
+        capabilities: {$ref: "#/definitions/names"}
+        output_schema: {$ref: "#/definitions/schema"}
+        language_skills:
+          description: Resolves the skills for a stack, for every model step downstream.
+          type: object
+          required: [context]
+          additionalProperties: false
+          properties: {context: {description: A file whose frontmatter has `tech_stack`., type: string}, settings: {type: string}}
+        specialization:
+          description: Adds an advisory block for a role to the system prompt.
+          type: object
+          required: [role]
+          additionalProperties: false
+          properties: {role: {type: string}, templates: {$ref: "#/definitions/names"}, path: {type: string}, testing_mode: {type: string}}
         route:
           description: Runs the one of several skills that suits the input.
           type: object

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use stipule_contracts::{Diagnostic, Report, SkillRef};
 use stipule_plan::{Outline, Plan};
+use stipule_prompts::message::Reach;
 
+use crate::composing::Composer;
 use crate::config::Config;
 use crate::skills::{Catalog, Registry, Versions};
 use crate::{Error, Project, Result, RunOptions, VersionChoice};
@@ -39,11 +41,14 @@ impl Project {
             let catalog = Catalog::scan(&self.files, &config.skill_paths);
             if names.is_empty() {
                 catalog.load_all(&report);
+                catalog.instructions();
             } else {
                 catalog.warn_of_unreadable(&report);
             }
+            let composer = Composer::new(self, &catalog, &config, Reach::Check);
             let versions = Versions {
                 forced: &forced,
+                composer: Some(&composer),
                 working_copy: choice.working_copy,
                 ..Versions::usual(self, &catalog, &registry)
             };
@@ -54,6 +59,7 @@ impl Project {
                 return Err(Error::Usage { message, help });
             }
             paths.iter().for_each(|path| _ = self.compile(path, &versions, &config, &report));
+            catalog.warn_of_instructions(&report);
             notes.extend(versions.notes.take());
         }
         let diagnostics = report.finish();
@@ -62,24 +68,31 @@ impl Project {
 
     /// What a run of the workflow would do, without running it.
     pub async fn outline(&self, workflow: &str, options: &RunOptions) -> Result<(Outline, Remarks)> {
-        let (plan, _, remarks) = self.plan(workflow, options).await?;
+        let (plan, _, remarks) = self.plan(workflow, options, Reach::Check).await?;
         Ok((Outline::of(&plan), remarks))
     }
 
-    pub(crate) async fn plan(&self, workflow: &str, options: &RunOptions) -> Result<(Arc<Plan>, Config, Remarks)> {
+    pub(crate) async fn plan(
+        &self,
+        workflow: &str,
+        options: &RunOptions,
+        reach: Reach,
+    ) -> Result<(Arc<Plan>, Config, Remarks)> {
         let (forced, registry) = self.chosen(&options.versions).await?;
         let config = self.config_with(options.model.as_deref())?;
         let (path, report) = (self.workflow_file(workflow)?, Report::default());
         let catalog = Catalog::scan(&self.files, &config.skill_paths);
         catalog.warn_of_unreadable(&report);
+        let composer = Composer::new(self, &catalog, &config, reach);
         let versions = Versions {
             forced: &forced,
+            composer: Some(&composer),
             working_copy: options.versions.working_copy,
             ..Versions::usual(self, &catalog, &registry)
         };
-        let Some(plan) = self.compile(&path, &versions, &config, &report) else {
-            return Err(Error::Files(report.finish()));
-        };
+        let plan = self.compile(&path, &versions, &config, &report);
+        catalog.warn_of_instructions(&report);
+        let Some(plan) = plan else { return Err(Error::Files(report.finish())) };
         let used = || plan.uses.skills.keys().map(|reference| &reference.id);
         if let Some(idle) = forced.iter().find(|it| !used().any(|id| *id == it.id)) {
             return Err(Error::unknown(
@@ -88,7 +101,8 @@ impl Project {
                 used(),
             ));
         }
-        Ok((plan, config, Remarks { warnings: report.finish(), notes: Vec::from_iter(versions.notes.take()) }))
+        let notes = Vec::from_iter(versions.notes.take());
+        Ok((plan, config, Remarks { warnings: report.finish(), notes }))
     }
 
     pub(crate) fn compile(

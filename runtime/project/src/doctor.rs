@@ -121,7 +121,12 @@ fn reported(error: impl ToString) -> Error {
 
 fn examine_telemetry() -> Result<Option<String>> {
     let probed = Telemetry::from_environment().and_then(|telemetry| telemetry.map(|it| it.probe()).transpose());
-    let probed = probed
-        .map_err(|why| Error::usage(why).help("check `OTEL_EXPORTER_OTLP_ENDPOINT`, and that the collector runs"))?;
-    Ok(probed.map(|()| "the collector has taken a span".to_owned()))
+    let probed = probed.map_err(|why| {
+        Error::usage(why)
+            .help("check that the collector runs, and `OTEL_EXPORTER_OTLP_ENDPOINT`, `…_HEADERS` and `…_PROTOCOL`")
+    })?;
+    Ok(probed.map(|sent| {
+        if sent > 0 { "the collector has taken a span" } else { "the sampler let no span through to try it with" }
+            .to_owned()
+    }))
 }

@@ -15,6 +15,9 @@ pub enum Error {
     /// A mistake in what was asked for. Nothing ran.
     #[error("{message}")]
     Usage { message: String, help: Option<String> },
+    /// What was asked for is well formed, but could not be done.
+    #[error("{0}")]
+    Failed(String),
     #[error(transparent)]
     Store(#[from] StoreError),
     /// A commit failed. Whatever was committed before it stands, and the run can be resumed.
@@ -50,6 +53,15 @@ impl From<DriveError> for Error {
         match error {
             DriveError::NotStarted(cause) => Self::Store(cause),
             DriveError::Interrupted { run, cause } => Self::Interrupted { run, cause },
+        }
+    }
+}
+
+impl From<stipule_prompts::Error> for Error {
+    fn from(error: stipule_prompts::Error) -> Self {
+        match error {
+            stipule_prompts::Error::Refused(message) => Self::usage(message),
+            stipule_prompts::Error::Failed(message) => Self::Failed(message),
         }
     }
 }

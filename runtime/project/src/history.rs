@@ -30,6 +30,7 @@ const RUN_FIELDS: &[&str] = &[
     "waiting",
     "usage",
     "usage_by_step",
+    "language_skills_prompt",
 ];
 
 #[derive(Clone, Debug, Default)]

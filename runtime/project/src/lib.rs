@@ -6,6 +6,7 @@ mod answering;
 mod batch;
 
 mod checking;
+mod composing;
 mod config;
 mod doctor;
 mod error;
@@ -28,12 +29,13 @@ use stipule_engine::trace::Tracer;
 use stipule_engine::{Observer, Stop, Store};
 use stipule_sqlite::SqliteStore;
 pub use stipule_telemetry::Telemetry;
-pub use {stipule_contracts as contracts, stipule_engine as engine, stipule_plan as plan};
+pub use {stipule_contracts as contracts, stipule_engine as engine, stipule_plan as plan, stipule_prompts as prompts};
 
 pub use self::answering::Verdict;
 pub use self::batch::{Batch, BatchOptions};
 
 pub use self::checking::{Findings, Remarks};
+pub use self::composing::{Adviser, Chat, Lint, Message, WorkflowState};
 pub use self::doctor::{Checkup, Finding};
 pub use self::error::{Error, Result};
 pub use self::history::{RunFilter, RunTrace};
@@ -56,6 +58,7 @@ pub struct Project {
     models: wiring::SharedModels,
     observer: Observer,
     tracer: Option<Arc<dyn Tracer>>,
+    adviser: Option<Adviser>,
     stop: Stop,
 }
 
@@ -78,12 +81,21 @@ impl Project {
         Ok(found.unwrap_or(here))
     }
 
+    /// For what needs no configuration: the nearest project, or else the nearest folder with `.git` or `.atskills`, or else `start`.
+    pub fn find_any(start: &Path) -> Result<Self> {
+        let found = Self::find_or_here(start)?;
+        let is_root =
+            |folder: &&Path| [".git", stipule_prompts::atskills::FOLDER].iter().any(|mark| folder.join(mark).exists());
+        let root = found.root().ancestors().find(is_root).filter(|_| found.config_file.is_none()).map(Path::to_owned);
+        root.map_or(Ok(found), |root| Self::at(&root))
+    }
+
     fn at(root: &Path) -> Result<Self> {
         let files =
             Files::new(root).map_err(|error| Error::usage(format!("cannot enter `{}`: {error}", root.display())))?;
         let config_file = files.find(Path::new(""), &[CONFIG_FILE, "stipule.yml"]);
-        let (store, models, tracer, stop) = Default::default();
-        Ok(Self { files, config_file, store, models, observer: Arc::new(|_| {}), tracer, stop })
+        let (store, models, tracer, adviser, stop) = Default::default();
+        Ok(Self { files, config_file, store, models, observer: Arc::new(|_| {}), tracer, adviser, stop })
     }
 
     pub fn observed_by(self, observer: Observer) -> Self {
@@ -92,6 +104,11 @@ impl Project {
 
     pub fn traced_by(self, tracer: Option<Arc<dyn Tracer>>) -> Self {
         Self { tracer, ..self }
+    }
+
+    /// Without one, an entry of a stack that no profile detects is only recorded.
+    pub fn advised_by(self, adviser: Adviser) -> Self {
+        Self { adviser: Some(adviser), ..self }
     }
 
     pub fn root(&self) -> &Path {

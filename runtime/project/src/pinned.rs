@@ -10,7 +10,7 @@ use stipule_contracts::yaml::Node;
 use stipule_contracts::{Code, Diagnostic, Report, Skill, SkillId, SkillRef, Source, Span};
 use stipule_engine::event::{Admission, Pin};
 use stipule_engine::store::StoreError;
-use stipule_plan::{Library, Plan, Prepared, Resolved, Workflow};
+use stipule_plan::{Library, Plan, Prepared, Prompt, Resolved, Workflow};
 
 use crate::config::Config;
 use crate::skills::{Catalog, Versions};
@@ -25,6 +25,17 @@ struct Pinned<'a> {
 }
 
 impl Pinned<'_> {
+    fn stored(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Resolved> {
+        let name = reference.to_string();
+        let (pin, prepared) = report.keep(
+            self.skills
+                .iter()
+                .find(|(pin, _)| pin.reference == name)
+                .ok_or_else(|| not_stored(Code::UnknownSkill, &name, mention)),
+        )?;
+        Some(Resolved { prepared: prepared.clone()?, arm: pin.arm })
+    }
+
     fn read(&self, name: &str, source: &Value, report: &Report) -> Option<Workflow> {
         let place = Source::new(format!("{name} (stored)"), name).whole();
         Workflow::read(
@@ -49,14 +60,11 @@ impl Library for Pinned<'_> {
         {
             return others.skill(reference, mention, report);
         }
-        let name = reference.to_string();
-        let (pin, prepared) = report.keep(
-            self.skills
-                .iter()
-                .find(|(pin, _)| pin.reference == name)
-                .ok_or_else(|| not_stored(Code::UnknownSkill, &name, mention)),
-        )?;
-        Some(Resolved { prepared: prepared.clone()?, arm: pin.arm })
+        self.stored(reference, mention, report)
+    }
+
+    fn prompt(&self, prompt: &Prompt<'_>, mention: &Span, report: &Report) -> Option<Resolved> {
+        self.stored(&prompt.reference, mention, report)
     }
 
     fn skill_ids(&self) -> Vec<SkillId> {

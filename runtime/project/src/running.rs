@@ -9,6 +9,7 @@ use stipule_engine::record::Run;
 use stipule_engine::{Driver, Executor, Launch, Progress, RunId, RunState, Started, Status};
 use stipule_plan::Plan;
 use stipule_plan::policy::Principal;
+use stipule_prompts::message::Reach;
 
 use crate::config::Config;
 
@@ -46,8 +47,18 @@ pub(crate) struct Reopened {
 
 impl Project {
     pub async fn runner(&self, workflow: &str, options: RunOptions) -> Result<Runner<'_>> {
-        let (plan, config, remarks) = self.plan(workflow, &options).await?;
-        let executor = Arc::new(self.executor(&config, &plan)?);
+        let (plan, config, remarks) = self.plan(workflow, &options, Reach::Read).await?;
+        self.runner_of(plan, &config, options, remarks)
+    }
+
+    pub(crate) fn runner_of(
+        &self,
+        plan: Arc<Plan>,
+        config: &Config,
+        options: RunOptions,
+        remarks: Remarks,
+    ) -> Result<Runner<'_>> {
+        let executor = Arc::new(self.executor(config, &plan)?);
         let unpriced = plan.uses.models.iter().filter(|name| config.settings.is_unpriced(name)).cloned().collect();
         Ok(Runner {
             unpriced,
@@ -94,7 +105,8 @@ impl Project {
         let plan = self.pinned_plan(&state.admission, &config, &VersionChoice::default()).await?;
         let mut executor = self.executor(&config, &plan)?;
 
-        executor.capabilities.extend(shared.iter().flat_map(|runner| runner.executor.capabilities.clone()));
+        let lent = shared.iter().flat_map(|runner| runner.executor.capabilities.clone());
+        executor.capabilities.extend(lent.filter(|(name, _)| config.capabilities.contains_key(name)));
         Ok(Reopened { driver: self.driver(Arc::new(executor))?, plan, forced_model, config })
     }
 }

@@ -75,6 +75,19 @@ impl Project {
         write_new(root, schemas.chain(own).collect::<Result<_>>()?)
     }
 
+    /// Writes whichever of `.atskills/.autotrigger` and `SKILLS.md` is missing, and gives the paths.
+    pub fn create_atskills(&self) -> Result<Vec<String>> {
+        let triggers = "# The skills whose names and descriptions are in every prompt. See SKILLS.md.\n";
+        let files = [(".atskills/.autotrigger", triggers), ("SKILLS.md", stipule_prompts::atskills::GUIDE)];
+        let missing = files.into_iter().filter(|(path, _)| self.root().join(path).symlink_metadata().is_err());
+        if self.root().join(".atskills").canonicalize().is_ok_and(|real| !real.starts_with(self.root())) {
+            return Err(Error::Failed(
+                "`.atskills` is a link that leaves the project, so nothing was written".to_owned(),
+            ));
+        }
+        write_new(self.root(), missing.map(|(path, text)| (path.to_owned(), text.to_owned())).collect())
+    }
+
     /// Writes a skill that is valid as it stands, and gives the paths.
     pub fn create_skill(&self, id: &str) -> Result<Vec<String>> {
         let (id, paths): (SkillId, _) = (id.parse().map_err(Error::usage)?, self.valid_config()?.skill_paths);
@@ -98,9 +111,10 @@ impl Project {
         if self.root().join(editor_schema(FileKind::Skill)).exists() {
             descriptor = linked(&path, &descriptor);
         }
-        write_new(
-            self.root(),
-            vec![(format!("{folder}/instructions.md"), NEW_INSTRUCTIONS.to_owned()), (path, descriptor)],
-        )
+        // A SKILL.md that is there already gains a contract, and stays its instructions.
+        let has_instructions = self.files.find(Path::new(&folder), &["SKILL.md"]).is_some();
+        let instructions =
+            (!has_instructions).then(|| (format!("{folder}/instructions.md"), NEW_INSTRUCTIONS.to_owned()));
+        write_new(self.root(), instructions.into_iter().chain([(path, descriptor)]).collect())
     }
 }

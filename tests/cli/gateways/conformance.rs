@@ -97,7 +97,7 @@ fn every_way_of_ending_is_told_apart() {
         ("openai", "cancelled", "provider"),
         ("anthropic", "max_tokens", "truncated"),
         ("anthropic", "model_context_window_exceeded", "truncated"),
-        ("anthropic", "pause_turn", "truncated"),
+        ("anthropic", "pause_turn", "limit"),
         ("anthropic", "refusal", "refused"),
         ("anthropic", "schema_enforcement_failed", "invalid_output"),
         ("anthropic", "stop_sequence", ""),
@@ -125,7 +125,7 @@ fn a_paused_turn_is_carried_on_and_a_spoiled_one_is_paid_for_and_asked_again() {
         let project = Project::on(wire, "");
         project.script(wire, &[Turn::Ends("SPOILED", spoiled), Turn::Ends(start, paused), Turn::Says(rest)]);
         let (run, asked) = (project.run(), project.model.requests());
-        assert_eq!((&run["steps"]["a"]["output"]["text"], &run["usage"]["input_tokens"]), (&json!("ok"), &json!(300)));
+        assert_eq!((&run["steps"]["a"]["output"]["text"], &run["usage"]["model_calls"]), (&json!("ok"), &json!(3)));
         assert!(asked[0] == asked[1] && asked[1] != asked[2]);
     }
 }
@@ -157,6 +157,7 @@ fn errors_keep_the_providers_words_and_never_the_key() {
         for (reply, words) in [
             (error(401, json!({"message": format!("bad key {KEY}")})), "bad key [redacted]; check the key in `KEY`"),
             (error(400, json!({"message": "No.", "details": [{"reason": "API_KEY_INVALID"}]})), "No; check the key"),
+            (error(400, json!({"code": "content_filter", "message": "Filtered"})), "error[refused]"),
             (error(404, json!({"message": "no such model"})), "no such model; check `model`"),
             (error(200, json!({"code": 502, "message": "upstream gone"})), "upstream gone; try again later"),
             (ResponseTemplate::new(502).set_body_string(page), "502 Bad Gateway: Bad gateway nginx; try again"),

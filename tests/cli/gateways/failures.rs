@@ -70,6 +70,20 @@ fn a_fallback_takes_over_from_an_unavailable_model_but_hides_no_mistake() {
 }
 
 #[test]
+fn a_wait_that_one_turn_was_asked_for_sends_the_others_to_the_fallback_at_once() {
+    for (retries, timeout, wait) in [(0, "1h", "20"), (4, "1h", "500"), (4, "10s", "30")] {
+        let project = Project::with(
+            &FLOW.replace("with:", &format!("for_each: [1, 2, 3], concurrency: 1, timeout: {timeout}, with:")),
+        );
+        let first = project.entry(PLAIN, &format!("model: busy, retries: {retries}, fallback: spare"));
+        project.models(&format!("default: {first}, spare: {}", project.entry(PLAIN, "")));
+        project.replies([error(429, json!({})).insert_header("retry-after", wait), says(OK)]);
+        project.keyed("run flow").exits(0);
+        assert_eq!(project.model.count("busy"), 1);
+    }
+}
+
+#[test]
 fn a_silent_model_times_out() {
     let project = Project::on(PLAIN, "timeout: 50ms, retries: 0");
     project.replies([never()]);

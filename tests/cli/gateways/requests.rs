@@ -80,6 +80,30 @@ fn strict_modes_nulls_are_taken_out_of_answers_and_arguments() {
 }
 
 #[test]
+fn a_tool_is_not_strict_where_that_would_turn_a_missing_argument_into_null() {
+    let wire = Wire { provider: "openai", streams: false };
+    let project = Project::on(wire, "");
+    let config = std::fs::read_to_string(project.root().join("stipule.yaml")).unwrap();
+    project.write("stipule.yaml", config.replace("hint: {type: string}", "hint: {type: [string, 'null']}"));
+    project.skill("required_capabilities: [lookup]");
+    project.script(wire, &[Turn::Says(OK)]);
+    project.keyed("run flow").exits(0);
+    let tool = &project.model.requests()[0]["tools"][0];
+    assert_eq!([&tool["strict"], &tool["parameters"]["required"]], [&json!(false), &json!(["id"])]);
+}
+
+#[test]
+fn a_key_in_the_address_is_not_shown_when_it_is_echoed() {
+    let project = Project::with(FLOW);
+    project.models(&format!(
+        "default: {{provider: openai_compatible, model: m, base_url: '{}/v1?key={KEY}'}}",
+        project.model.url()
+    ));
+    project.replies([ResponseTemplate::new(404).set_body_string(format!("Cannot POST /v1?key={KEY}"))]);
+    project.cli("run flow").exits(1).tells("?key=[redacted]");
+}
+
+#[test]
 fn what_never_changes_comes_first_and_is_marked_for_the_prompt_cache() {
     let claude = body(&sent(Wire { provider: "anthropic", streams: false }, "", RICH_SKILL));
     let question = &claude["messages"][2]["content"];
@@ -119,6 +143,12 @@ fn cache_writes_long_prompts_and_a_providers_own_charge_are_costed() {
         project.replies([reply.clone()]);
         project.run()["usage"]["cost_usd"].as_f64().unwrap()
     };
+    let (project, wire) = (Project::with(FLOW), Wire { provider: "anthropic", streams: false });
+    project.models(&format!("default: {}", project.entry(wire, "price: {input: 1, output: 0}")));
+    let mut hourly = wire.forms(Turn::Says(OK)).0;
+    hourly["usage"] = json!({"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 8, "cache_creation": {"ephemeral_1h_input_tokens": 4}});
+    project.replies([ResponseTemplate::new(200).set_body_json(hourly)]);
+    assert_eq!(project.run()["usage"]["cost_usd"], (4.0 * 1.25 + 4.0 * 2.0) / 1e6);
     assert_eq!(cost(""), 0.5);
     assert_eq!(cost("price: {input: 1, output: 1}"), 120.0 / 1e6);
     assert_eq!(

@@ -10,7 +10,8 @@ use super::{Dialect, is_required, kinds, literals, property, readings};
 const MOST_SUBSCHEMAS: usize = 20_000;
 const DEEPEST: usize = 32;
 
-pub(super) fn schema(document: &Value, dialect: Dialect) -> Option<Value> {
+/// With `is_exact`, a schema in which a null could mean two things cannot be expressed either.
+pub(super) fn schema(document: &Value, dialect: Dialect, is_exact: bool) -> Option<Value> {
     let mut lowering = Lowering {
         dialect,
         open: Vec::new(),
@@ -22,7 +23,7 @@ pub(super) fn schema(document: &Value, dialect: Dialect) -> Option<Value> {
     if let Some(name) = root["$ref"].as_str().and_then(|target| target.strip_prefix("#/$defs/")) {
         root = lowering.definitions.get(name)?.clone();
     }
-    let Size { properties, optional, unions, literals, levels, characters, .. } = lowering.size;
+    let Size { properties, optional, unions, literals, levels, characters, ambiguous, .. } = lowering.size;
     let fits = match dialect {
         Dialect::Openai => {
             root["type"] == "object" && properties <= 5000 && levels <= 10 && literals <= 1000 && characters <= 120_000
@@ -36,7 +37,7 @@ pub(super) fn schema(document: &Value, dialect: Dialect) -> Option<Value> {
     if !lowering.definitions.is_empty() {
         root["$defs"] = lowering.definitions.into();
     }
-    fits.then_some(root)
+    (fits && !(is_exact && ambiguous > 0)).then_some(root)
 }
 
 /// Throughout, nothing means that the dialect cannot express it.
@@ -59,33 +60,32 @@ struct Size {
     literals: usize,
     levels: usize,
     characters: usize,
+    /// Optional properties whose null could mean null, or absence.
+    ambiguous: usize,
 }
 
 impl Lowering {
     /// The inner nothing is for a subschema that no value fits.
     fn subschema(&mut self, places: &[Place<'_>], or_null: bool) -> Option<Option<Value>> {
         let (readings, mut branches) = (readings(places)?, Vec::new());
+        let is_in_all = |place: &&Place<'_>| readings.iter().all(|together| together.contains(place));
         for together in &readings {
             for branch in self.branches(together)? {
+                let branch = described(branch, together.iter().filter(|place| !is_in_all(place)));
                 branches.extend((!branches.contains(&branch)).then_some(branch));
             }
         }
         let null = json!({"type": "null"});
-        branches.extend((or_null && !branches.is_empty() && !branches.contains(&null)).then_some(null));
+        let takes_null = branches.iter().any(|branch| branch["type"] == "null");
+        self.size.ambiguous += usize::from(or_null && takes_null);
+        branches.extend((or_null && !branches.is_empty() && !takes_null).then_some(null));
         self.size.unions += usize::from(branches.len() > 1);
-        let mut lowered = match branches.len() {
+        let lowered = match branches.len() {
             0 => return Some(None),
             1 => branches.remove(0),
             _ => json!({"anyOf": branches}),
         };
-        let is_in_all = |place: &&Place<'_>| readings.iter().all(|together| together.contains(place));
-        let described =
-            readings.iter().take(1).flatten().filter(is_in_all).find_map(|place| place.schema["description"].as_str());
-        if let Some(description) = described.filter(|_| lowered.get("$ref").is_none()) {
-            let notes = lowered["description"].as_str().map(|notes| format!(" {notes}")).unwrap_or_default();
-            lowered["description"] = format!("{description}{notes}").into();
-        }
-        Some(Some(lowered))
+        Some(Some(described(lowered, readings.iter().take(1).flatten().filter(is_in_all))))
     }
 
     /// One for each type that the value may have.
@@ -227,4 +227,19 @@ impl Lowering {
             &["minItems", "maxItems", "uniqueItems"],
         ))
     }
+}
+
+/// Puts what `places` say for the model's sake before any description that it has.
+fn described<'a>(mut lowered: Value, places: impl Iterator<Item = &'a Place<'a>> + Clone) -> Value {
+    let said = |keyword: &str| places.clone().find_map(|place| place.schema.get(keyword));
+    let notes =
+        ["default", "examples"].into_iter().filter_map(|keyword| Some(format!("({keyword}: {})", said(keyword)?)));
+    let texts = [said("description"), lowered.get("description")]
+        .into_iter()
+        .filter_map(|text| Some(text?.as_str()?.to_owned()));
+    let description = texts.chain(notes).collect::<Vec<_>>().join(" ");
+    if !description.is_empty() && lowered.get("$ref").is_none() {
+        lowered["description"] = description.into();
+    }
+    lowered
 }

@@ -34,7 +34,7 @@ impl Dialect {
         if self == Self::AsWritten {
             Some(schema.clone()).filter(Value::is_object)
         } else {
-            lower::schema(schema, self)
+            lower::schema(schema, self, false)
         }
     }
 

@@ -4,15 +4,18 @@ use serde_json::{Map, Value, json};
 use stipule_contracts::schema::Place;
 use stipule_engine::gateway::Tool;
 
-use super::{Dialect, is_required, readings};
+use super::{Dialect, is_required, lower, readings};
 
 /// Providers refuse these at the top of a tool's parameters.
 const COMBINERS: &[&str] = &["allOf", "anyOf", "oneOf", "not", "if", "then", "else", "enum"];
 
 /// A function as OpenAI's two protocols describe one: strict, if its parameters can be.
+///
+/// To an API, a null often means "clear this". So no model is made to write one for an argument that it leaves out.
 pub(crate) fn function(tool: &Tool, dialect: Option<Dialect>) -> Value {
     let parameters = plain_parameters(&tool.parameters);
-    let strict = dialect.filter(|dialect| dialect.is_strict()).and_then(|dialect| dialect.lower(&parameters));
+    let strict =
+        dialect.filter(|dialect| dialect.is_strict()).and_then(|dialect| lower::schema(&parameters, dialect, true));
     let description = tool.description.as_deref().unwrap_or_default();
     match strict {
         Some(parameters) => {

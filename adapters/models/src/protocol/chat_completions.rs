@@ -93,6 +93,7 @@ impl Protocol for ChatCompletions {
                 output,
                 cache_read: count(&usage["prompt_tokens_details"]["cached_tokens"]),
                 cache_write: count(&usage["prompt_tokens_details"]["cache_write_tokens"]),
+                cache_write_hour: 0,
                 reasoning: count(&usage["completion_tokens_details"]["reasoning_tokens"]),
             });
         Ok(Reply {

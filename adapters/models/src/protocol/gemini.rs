@@ -13,6 +13,8 @@ use crate::{Dialect, Settings};
 
 /// What Google has a call carry that another model has made.
 const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";
+/// A paused turn is kept with this as its last part. The request is then sent again as it was, with the token.
+const CONTINUATION: &str = "continuationToken";
 const BLOCKS: &[&str] = &[
     "SAFETY",
     "RECITATION",
@@ -51,12 +53,13 @@ impl Protocol for Gemini {
             "temperature": settings.temperature,
         }));
         compact(json!({
-            "systemInstruction": (!request.system.is_empty()).then(|| json!({"parts": [{"text": request.system}]})),
-            "contents": turns(request, settings),
-            "tools": has_tools.then(|| json!([{"functionDeclarations": declarations.collect::<Value>()}])),
-            "toolConfig": (has_tools && forbids_calls(request)).then(|| json!({"functionCallingConfig": {"mode": "NONE"}})),
-            "generationConfig": generation,
-        }))
+                    "systemInstruction": (!request.system.is_empty()).then(|| json!({"parts": [{"text": request.system}]})),
+                    "contents": turns(request, settings),
+                    "tools": has_tools.then(|| json!([{"functionDeclarations": declarations.collect::<Value>()}])),
+                    "toolConfig": (has_tools && forbids_calls(request)).then(|| json!({"functionCallingConfig": {"mode": "NONE"}})),
+                    "generationConfig": generation,
+        CONTINUATION: request.messages.last().and_then(|last| items(own_turn(last, settings)?).last()?.get(CONTINUATION)),
+                }))
     }
 
     fn fold(&self, whole: &mut Value, mut event: Value) -> String {
@@ -90,6 +93,7 @@ impl Protocol for Gemini {
             (Some(reason), _) => (Finish::Refused, format!("the prompt is blocked, for {reason}")),
             _ if !candidate.is_object() => return Err(unrecognised(whole)),
             (_, "" | "STOP" | "FINISH_REASON_UNSPECIFIED") => (Finish::Complete, answer(parts)),
+            (_, "CONTINUATION") if candidate[CONTINUATION].is_string() => (Finish::Paused, answer(parts)),
             (_, "MAX_TOKENS" | "CONTINUATION") => (Finish::CutOff, answer(parts)),
             (_, reason) if BLOCKS.contains(&reason) => {
                 (Finish::Refused, format!("the answer is blocked, for {reason}"))
@@ -101,12 +105,13 @@ impl Protocol for Gemini {
             input: prompt.saturating_add(count(&usage["toolUsePromptTokenCount"])),
             output: count(&usage["candidatesTokenCount"]).saturating_add(reasoning),
             cache_read: count(&usage["cachedContentTokenCount"]),
-            cache_write: 0,
             reasoning,
+            ..Tokens::default()
         });
         let calls = parts.iter().filter_map(|part| part.get("functionCall"));
         let has_more =
             parts.iter().any(|part| part.as_object().is_some_and(|part| part.keys().any(|name| name != "text")));
+        let token = (finish == Finish::Paused).then(|| json!({CONTINUATION: candidate[CONTINUATION]}));
         Ok(Reply {
             text: said,
             tool_calls: calls.map(|call| tool_call(&call["id"], &call["name"], &call["args"])).collect(),
@@ -114,14 +119,16 @@ impl Protocol for Gemini {
             model: whole["modelVersion"].as_str().map(str::to_owned),
             tokens,
             charge: None,
-            native: (has_more || candidate["finishReason"] == "CONTINUATION").then(|| native(&parts.into(), settings)),
+            native: (has_more || token.is_some())
+                .then(|| native(&parts.iter().cloned().chain(token).collect(), settings)),
         })
     }
 
-    fn go_on(&self, body: &mut Value, whole: &Value) -> bool {
-        let candidate = &whole["candidates"][0];
-        let token = candidate.get("continuationToken").filter(|_| candidate["finishReason"] == "CONTINUATION");
-        token.map(|token| *slot(body, "continuationToken") = token.clone()).is_some()
+    fn rejoin(&self, whole: &mut Value, earlier: &[Value]) {
+        if let Some(candidate) = list(slot(whole, "candidates")).first_mut() {
+            list(slot(slot(candidate, "content"), "parts"))
+                .splice(..0, earlier.iter().filter(|part| part.get(CONTINUATION).is_none()).cloned());
+        }
     }
 }
 
@@ -135,6 +142,7 @@ fn turns(request: &Request, settings: &Settings) -> Vec<Value> {
     let given_id = |call: &ToolCall| (!call.id.starts_with(MADE_UP_ID)).then(|| call.id.clone());
     for message in &request.messages {
         let parts = match (own_turn(message, settings), message.role) {
+            (Some(own), _) if items(own).iter().any(|part| part.get(CONTINUATION).is_some()) => continue,
             (Some(own), _) => items(own).to_vec(),
             (None, Role::Tool) => {
                 let result = json::parse(&message.content).unwrap_or_else(|_| message.content.as_str().into());

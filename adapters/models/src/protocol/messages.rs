@@ -70,7 +70,7 @@ impl Protocol for Messages {
             "max_tokens" | "model_context_window_exceeded" => Finish::CutOff,
             "refusal" => Finish::Refused,
             word @ "schema_enforcement_failed" => Finish::Spoiled(word.to_owned()),
-            "pause_turn" => Finish::Complete,
+            "pause_turn" => Finish::Paused,
             _ if of_type("tool_use").any(|call| call["input"].is_string()) => {
                 Finish::Spoiled("malformed tool input".to_owned())
             }
@@ -84,6 +84,7 @@ impl Protocol for Messages {
                 output,
                 cache_read,
                 cache_write,
+                cache_write_hour: count(&usage["cache_creation"]["ephemeral_1h_input_tokens"]).min(cache_write),
                 reasoning: count(&usage["output_tokens_details"]["thinking_tokens"]),
             });
         let reason = whole["stop_details"]["explanation"].as_str().or(whole["stop_details"]["category"].as_str());
@@ -100,11 +101,8 @@ impl Protocol for Messages {
         })
     }
 
-    fn go_on(&self, body: &mut Value, whole: &Value) -> bool {
-        let is_paused = whole["stop_reason"] == "pause_turn";
-        list(slot(body, "messages"))
-            .extend(is_paused.then(|| json!({"role": "assistant", "content": whole["content"]})));
-        is_paused
+    fn rejoin(&self, whole: &mut Value, earlier: &[Value]) {
+        list(slot(whole, "content")).splice(..0, earlier.iter().cloned());
     }
 }
 
@@ -115,7 +113,9 @@ fn turns(request: &Request, settings: &Settings) -> Vec<Value> {
     for (index, message) in request.messages.iter().enumerate() {
         let mut blocks = blocks(request, index, settings);
         let ends_examples = request.prefix.bytes == 0 && index + 1 == request.prefix.messages;
-        if ends_examples || (index + 1 == request.messages.len() && !request.tools.is_empty()) {
+        if ends_examples
+            || (index + 1 == request.messages.len() && !request.tools.is_empty() && message.role != Role::Assistant)
+        {
             blocks.last_mut().into_iter().for_each(|block| *block = cached(block.take()));
         }
         let role = if message.role == Role::Assistant { "assistant" } else { "user" };

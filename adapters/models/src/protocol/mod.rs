@@ -27,10 +27,8 @@ pub(crate) trait Protocol: Sync {
 
     fn read(&self, whole: &Value, settings: &Settings) -> Result<Reply, GatewayError>;
 
-    /// Says whether the model has only paused, and if so makes `body` ask for the rest.
-    fn go_on(&self, _body: &mut Value, _whole: &Value) -> bool {
-        false
-    }
+    /// Puts the part of a turn that came before a pause in front of the rest.
+    fn rejoin(&self, _whole: &mut Value, _earlier: &[Value]) {}
 }
 
 pub(crate) fn of(api: Api) -> &'static dyn Protocol {
@@ -111,7 +109,7 @@ fn forbids_calls(request: &Request) -> bool {
     request.is_repair && !request.tools.is_empty()
 }
 
-fn own_turn<'m>(message: &'m Message, settings: &Settings) -> Option<&'m Value> {
+pub(crate) fn own_turn<'m>(message: &'m Message, settings: &Settings) -> Option<&'m Value> {
     message.native.as_ref().filter(|native| native.author == settings.author()).map(|native| &native.turn)
 }
 

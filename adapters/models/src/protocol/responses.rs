@@ -94,6 +94,7 @@ impl Protocol for Responses {
                 output,
                 cache_read: count(&usage["input_tokens_details"]["cached_tokens"]),
                 cache_write: count(&usage["input_tokens_details"]["cache_write_tokens"]),
+                cache_write_hour: 0,
                 reasoning: count(&usage["output_tokens_details"]["reasoning_tokens"]),
             });
         let calls = output.iter().filter(|item| item["type"] == "function_call");

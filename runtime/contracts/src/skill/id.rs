@@ -30,6 +30,11 @@ pub fn parse_version(text: &str) -> Result<Version, String> {
 pub struct SkillId(Arc<str>);
 
 impl SkillId {
+    /// A plain skill's, which is whatever its SKILL.md says.
+    pub fn plain(name: &str) -> Self {
+        Self(name.into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -83,10 +88,15 @@ impl FromStr for SkillRef {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let Some((id, range)) = text.split_once('@') else { return Ok(Self { id: text.parse()?, range: None }) };
+        let id_of = |id: &str| {
+            let is_plain =
+                id.starts_with(char::is_alphanumeric) && !id.contains(|c: char| c.is_control() || "${}".contains(c));
+            id.parse().or_else(|why| if is_plain { Ok(SkillId::plain(id)) } else { Err(why) })
+        };
+        let Some((id, range)) = text.split_once('@') else { return Ok(Self { id: id_of(text)?, range: None }) };
         let parsed =
             range.parse().map_err(|_| format!("`{range}` is not a version range such as `^2`, `~2.1` or `=2.1.0`"))?;
-        Ok(Self { id: id.trim_end().parse()?, range: Some(parsed) })
+        Ok(Self { id: id_of(id.trim_end())?, range: Some(parsed) })
     }
 }
 

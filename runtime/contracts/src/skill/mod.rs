@@ -1,6 +1,7 @@
 //! Skills: a contract, and the instructions that fulfil it.
 
 mod change;
+mod composed;
 mod descriptor;
 mod id;
 mod package;
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::change::{Bump, Change, changes, line};
+pub use self::composed::{Composed, ContextSource, Invocation, Loadable, Opening, text_schema};
 pub use self::descriptor::{Descriptor, Listing};
 pub use self::id::{SkillId, SkillRef, dotted_name, parse_version};
 use crate::yaml::{Node, Read};
@@ -77,6 +79,8 @@ pub struct Definition {
     pub examples: Vec<Example>,
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub context: IndexMap<String, Context>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub composed: Option<Box<Composed>>,
 }
 
 /// The part of a contract that a descriptor states without another file.
@@ -113,6 +117,12 @@ pub enum Context {
 }
 
 impl Skill {
+    /// One that has no descriptor, and so the version 0.0.0.
+    pub fn unversioned(definition: Definition, place: &Span) -> Self {
+        let (version, written) = (Version::new(0, 0, 0), Node::from_json(&json!({}), place));
+        Self { version, digest: definition.digest(), definition, written, prompt: None }
+    }
+
     /// A skill as a run or the registry stored it.
     pub fn restore(version: Version, digest: Digest, stored: &Value) -> serde_json::Result<Self> {
         let definition = Definition::deserialize(stored)?;

@@ -48,6 +48,7 @@ impl Package<'_> {
             prompt: prompt.as_ref().map(|source| source.text().trim_end().to_owned()),
             examples,
             context,
+            composed: None,
         };
         let prompt = prompt.as_ref().map(Excerpt::of);
         Some(Skill {

@@ -38,8 +38,22 @@ impl Executor {
         let left = |deadline: Timestamp| deadline.since(Timestamp::now());
         match effect {
             Effect::Turn(turn) => {
-                let late =
-                    |_| Err(Failure::new(FailureKind::Timeout, "the model did not answer within the step's `timeout`"));
+                let is_paced = turn
+                    .models
+                    .iter()
+                    .filter_map(|id| self.models.get(&id.name))
+                    .any(|it| it.terms.requests_per_minute.is_some());
+                let late = |_| {
+                    let queue = if is_paced {
+                        ", which includes the wait for its turn under `requests_per_minute`"
+                    } else {
+                        ""
+                    };
+                    Err(Failure::new(
+                        FailureKind::Timeout,
+                        format!("the model did not answer within the step's `timeout`{queue}"),
+                    ))
+                };
                 let (path, limit) = (turn.path.clone(), turn.deadline.map_or(Duration::MAX, left));
                 Signal::Answered { path, answer: timeout(limit, self.turn(*turn, driver)).await.unwrap_or_else(late) }
             }

@@ -9,12 +9,15 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Price;
 use crate::gateway::{GatewayError, Outlook, Reply, Request};
-use crate::{Gateway, Observer, Progress};
+use crate::{Gateway, Observer, Progress, Timestamp};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// A provider that asks for more is better told to the user than waited for.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+/// After this, one that has asked for more is tried again, in case it has changed its mind.
+const LONGEST_THROTTLE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ModelTerms {
@@ -30,29 +33,39 @@ pub struct Model {
     pub gateway: Box<dyn Gateway>,
     pub terms: ModelTerms,
     slots: Semaphore,
-    /// Tries leave one by one, in the order in which they came.
-    gate: Queue<()>,
-    not_before: Mutex<Instant>,
+    /// When the next try may leave, under `requests_per_minute`. Tries queue for it in the order in which they came.
+    next_start: Queue<Instant>,
+    /// Until when the provider has asked to be left alone, and with what words.
+    throttled: Mutex<Option<(Instant, GatewayError)>>,
+}
+
+pub(super) struct Question<'a> {
+    pub name: &'a str,
+    pub request: &'a Request,
+    pub deadline: Option<Timestamp>,
+    pub has_fallback: bool,
+    pub observer: &'a Observer,
+}
+
+impl Question<'_> {
+    fn can_wait(&self, wait: Duration) -> bool {
+        wait <= LONGEST_WAIT && self.deadline.is_none_or(|deadline| Timestamp::now().after(wait) < deadline)
+    }
 }
 
 impl Model {
     pub fn new(gateway: Box<dyn Gateway>, terms: ModelTerms) -> Self {
-        let (slots, not_before) = (Semaphore::new(terms.concurrency), Mutex::new(Instant::now()));
-        Self { gateway, terms, slots, gate: Queue::new(()), not_before }
+        let (slots, next_start) = (Semaphore::new(terms.concurrency), Queue::new(Instant::now()));
+        Self { gateway, terms, slots, next_start, throttled: Mutex::default() }
     }
 
     /// Gives a reply and its cost, or the last error once no retry is left.
-    pub(super) async fn ask(
-        &self,
-        name: &str,
-        request: &Request,
-        observer: &Observer,
-    ) -> Result<(Reply, Option<f64>), GatewayError> {
+    pub(super) async fn ask(&self, question: &Question<'_>) -> Result<(Reply, Option<f64>), GatewayError> {
         // The slot is kept between tries, so that a struggling provider gets no new turns meanwhile.
         let (_slot, mut retries) = (self.slots.acquire().await, 0);
         loop {
-            self.await_turn().await;
-            let error = match self.gateway.complete(request).await {
+            self.await_turn(question).await.map_err(|error| give_up(error, question, retries))?;
+            let error = match self.gateway.complete(question.request).await {
                 Ok(reply) => {
                     let cost = self.terms.price.zip(reply.tokens).map(|(price, tokens)| price.of(tokens));
                     let cost = cost.or(reply.charge);
@@ -61,35 +74,47 @@ impl Model {
                 Err(error) => error,
             };
             let wait = match error.outlook {
-                Outlook::Passing(_) if retries >= self.terms.retries => None,
-                Outlook::Passing(None) => Some(backoff(retries)),
-                Outlook::Passing(asked) => asked.filter(|&wait| wait <= LONGEST_WAIT).inspect(|&wait| self.hold(wait)),
+                Outlook::Passing(asked) => {
+                    Some(asked.inspect(|&wait| self.throttle(wait, &error)).unwrap_or_else(|| backoff(retries)))
+                }
                 Outlook::Mistaken | Outlook::Exhausted => None,
             };
-            let Some(wait) = wait else { return Err(give_up(error, name, retries)) };
-            observer(Progress::Retrying { model: name, wait, reason: &error.message });
+            let Some(wait) = wait.filter(|&wait| retries < self.terms.retries && question.can_wait(wait)) else {
+                return Err(give_up(error, question, retries));
+            };
+            (question.observer)(Progress::Retrying { model: question.name, wait, reason: &error.message });
             sleep(wait).await;
             retries += 1;
         }
     }
 
-    /// Requests are spaced evenly, since providers also count over spans shorter than a minute.
-    async fn await_turn(&self) {
-        let _gate = self.gate.lock().await;
-        while let Some(until) = Some(self.held_until()).filter(|&until| until > Instant::now()) {
-            sleep_until(until).await;
+    /// Keeps to the wait that any run was asked for, or gives that run's error if this one cannot. Requests are
+    /// spaced evenly, since providers also count over spans shorter than a minute.
+    async fn await_turn(&self, question: &Question<'_>) -> Result<(), GatewayError> {
+        let throttled = self.throttled.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        if let Some((until, error)) = throttled.filter(|(until, _)| *until > Instant::now()) {
+            let left = until.saturating_duration_since(Instant::now());
+            if !question.can_wait(left) || (question.has_fallback && self.terms.retries == 0) {
+                return Err(GatewayError { outlook: Outlook::Passing(Some(left)), ..error });
+            }
+            sleep(left).await;
         }
-        self.terms.requests_per_minute.into_iter().for_each(|most| self.hold(Duration::from_secs(60) / most));
+        if let Some(most) = self.terms.requests_per_minute {
+            let mut next_start = self.next_start.lock().await;
+            sleep_until(*next_start).await;
+            *next_start = Instant::now() + Duration::from_secs(60) / most;
+        }
+        Ok(())
     }
 
-    /// Holds back every run's next try.
-    fn hold(&self, wait: Duration) {
-        let mut not_before = self.not_before.lock().unwrap_or_else(PoisonError::into_inner);
-        *not_before = (*not_before).max(Instant::now() + wait);
-    }
-
-    fn held_until(&self) -> Instant {
-        *self.not_before.lock().unwrap_or_else(PoisonError::into_inner)
+    fn throttle(&self, wait: Duration, error: &GatewayError) {
+        let (mut throttled, until) = (
+            self.throttled.lock().unwrap_or_else(PoisonError::into_inner),
+            Instant::now() + wait.min(LONGEST_THROTTLE),
+        );
+        if throttled.as_ref().is_none_or(|(known, _)| *known < until) {
+            *throttled = Some((until, error.clone()));
+        }
     }
 }
 
@@ -98,11 +123,11 @@ fn backoff(retries: u32) -> Duration {
     (FIRST_BACKOFF * 2_u32.pow(retries.min(8))).min(LONGEST_BACKOFF).mul_f64(1.0 - fastrand::f64() / 4.0)
 }
 
-fn give_up(error: GatewayError, name: &str, retries: u32) -> GatewayError {
+fn give_up(error: GatewayError, question: &Question<'_>, retries: u32) -> GatewayError {
     let tries = if retries > 0 { format!(" {} times", retries + 1) } else { String::new() };
     let wait = match error.outlook {
-        Outlook::Passing(Some(wait)) if wait > LONGEST_WAIT => format!("; it asks to wait {} s", wait.as_secs()),
+        Outlook::Passing(Some(wait)) if !question.can_wait(wait) => format!("; it asks to wait {} s", wait.as_secs()),
         _ => String::new(),
     };
-    GatewayError { message: format!("the model `{name}` failed{tries}: {error}{wait}"), ..error }
+    GatewayError { message: format!("the model `{}` failed{tries}: {error}{wait}", question.name), ..error }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde_json::json;
 use stipule_contracts::Digest;
-use stipule_plan::ModelId;
 
+use super::model::Question;
 use super::{Executor, Model};
 use crate::gateway::{Finish, GatewayError, Outlook, Reply, Request, Role, Tokens};
 use crate::machine::{Answered, Turn, answer};
@@ -14,7 +14,7 @@ use crate::{Driver, Failure, FailureKind, Progress, Timestamp};
 
 impl Executor {
     pub(super) async fn turn(&self, turn: Turn, driver: &Driver) -> Result<Answered, Failure> {
-        let Turn { models, mut request, tools, cache, .. } = turn;
+        let Turn { models, mut request, tools, cache, deadline, .. } = turn;
         for (contract, pinned) in &tools {
             let unusable = |error| {
                 Failure::new(
@@ -25,34 +25,41 @@ impl Executor {
             request.tools.push(self.tool(contract, pinned).await.map_err(unusable)?);
         }
         let mut failures = Vec::<GatewayError>::new();
-        for id in models.iter() {
+        for (index, id) in models.iter().enumerate() {
             if let Some(failure) = failures.last() {
                 (driver.observer)(Progress::FallingBack { model: &id.name, reason: &failure.message });
             }
-            match self.ask(id, &request, cache, driver).await {
+            let question = Question {
+                name: &id.name,
+                request: &request,
+                deadline,
+                has_fallback: index + 1 < models.len(),
+                observer: &driver.observer,
+            };
+            match self.ask(&question, cache, driver).await {
                 Ok(answered) => {
                     return Ok(Answered { stand_in: (!failures.is_empty()).then(|| Arc::clone(id)), ..answered });
                 }
                 Err(error) => failures.push(error),
             }
-            if failures[0].outlook == Outlook::Mistaken {
+            if failures[index].outlook == Outlook::Mistaken {
                 break;
             }
         }
-        let kind = failures.first().map_or(FailureKind::Provider, |first| first.kind);
+        let kind = failures.last().map_or(FailureKind::Provider, |last| last.kind);
         Err(Failure::new(kind, failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("; and ")))
     }
 
     /// A cache that cannot be read or written is one that misses. The run's next commit will tell of the store.
     async fn ask(
         &self,
-        id: &ModelId,
-        request: &Request,
+        question: &Question<'_>,
         cache: Option<Duration>,
         driver: &Driver,
     ) -> Result<Answered, GatewayError> {
-        let absent = || GatewayError::mistaken(format!("the model `{}` has no gateway", id.name));
-        let model = self.models.get(&id.name).ok_or_else(absent)?;
+        let Question { name, request, .. } = *question;
+        let absent = || GatewayError::mistaken(format!("the model `{name}` has no gateway"));
+        let model = self.models.get(name).ok_or_else(absent)?;
         let cache = cache.map(|lifetime| (key(model, request), lifetime));
         if let Some((key, lifetime)) = &cache
             && let Ok(Some(kept)) = driver.store.cached_answer(key, Timestamp::now().before(*lifetime)).await
@@ -60,7 +67,7 @@ impl Executor {
         {
             return Ok(Answered { reply, cost: Some(0.0), is_cached: true, stand_in: None });
         }
-        let (reply, cost) = model.ask(&id.name, request, &driver.observer).await?;
+        let (reply, cost) = model.ask(question).await?;
         if let Some((key, lifetime)) = cache.filter(|_| is_valid_answer(&reply, request)) {
             let (kept, now) =
                 (Reply { tokens: Some(Tokens::default()), native: None, ..reply.clone() }, Timestamp::now());

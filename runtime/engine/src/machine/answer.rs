@@ -31,9 +31,10 @@ fn fenced(text: &str) -> Option<&str> {
     )
 }
 
-pub(super) fn repair_request(faults: &Violations) -> String {
+pub(super) fn repair_request(faults: &Violations, is_text: bool) -> String {
     let lines: String = faults.0.iter().map(|fault| format!("- {fault}\n")).collect();
-    format!("That answer is invalid:\n{lines}Answer again, with only JSON that fits the schema.")
+    let form = if is_text { "" } else { ", with only JSON that fits the schema" };
+    format!("That answer is invalid:\n{lines}Answer again{form}.")
 }
 
 #[cfg(test)]

@@ -53,7 +53,7 @@ impl Machine {
                     self.propose(site, grant, args, Purpose::Step)?;
                 }
                 if let Some(result) = self.advance_call(site, Some(grant))? {
-                    self.succeed(site.clone(), result?);
+                    self.succeed(site.clone(), super::guidance::step_output(grant, result?));
                 }
             }
         }

@@ -10,6 +10,7 @@ mod budget;
 mod call;
 mod each;
 mod graph;
+mod guidance;
 mod rounds;
 mod route;
 mod site;

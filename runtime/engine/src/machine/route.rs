@@ -81,9 +81,10 @@ impl Machine {
         }
     }
 
-    /// The schema of a site's answer. A choice is among the skills that were offered.
-    pub(super) fn answer_schema(&self, site: &Site, call: &SkillCall) -> Schema {
-        let declared = &call.resolved.prepared.skill.definition.output_schema;
+    /// The schema of a site's answer, unless that is plain text. A choice is among the skills that were offered.
+    pub(super) fn answer_schema(&self, site: &Site, call: &SkillCall) -> Option<Schema> {
+        let prepared = &call.resolved.prepared;
+        let declared = (!prepared.answers_in_text()).then_some(&prepared.skill.definition.output_schema)?;
         let offered = self
             .state
             .activity(&site.path)
@@ -94,6 +95,6 @@ impl Machine {
             document["properties"]["skill"]["enum"] = skills.iter().map(|skill| skill["id"].clone()).collect();
             Schema::new(document).ok()
         });
-        narrowed.unwrap_or_else(|| declared.clone())
+        narrowed.or_else(|| Some(declared.clone()))
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use stipule_contracts::{json, suggest};
+use stipule_plan::built_in::SKILL_TOOL;
 use stipule_plan::expression::With;
 use stipule_plan::{Action, SkillCall};
 
@@ -23,6 +24,9 @@ impl Machine {
             )
         };
         while self.finish_call(site, call)? {
+            if self.seek_guidance(site, call)? {
+                continue;
+            }
             let Some(activity) = self.state.activity(&site.path) else { break };
             if activity.messages.is_empty() {
                 schema.validate(&activity.start.input).map_err(invalid)?;
@@ -72,14 +76,22 @@ impl Machine {
         ToolCall { id, name, arguments }: ToolCall,
     ) -> Result<(), Failure> {
         let parsed = if arguments.trim().is_empty() { Ok(json!({})) } else { json::parse(&arguments) };
-        let Some(grant) = call.tools().find(|grant| grant.contract.tool_name() == name) else {
-            let known = suggest::advice(&name, call.tools().map(|grant| grant.contract.tool_name()))
+        let Some(grant) = self.offered_tools(call).find(|grant| grant.contract.tool_name() == name) else {
+            let known = suggest::advice(&name, self.offered_tools(call).map(|grant| grant.contract.tool_name()))
                 .unwrap_or_else(|| "there are none".to_owned());
             let failure = Failure::new(FailureKind::Denied, format!("this skill has no tool `{name}`; {known}"));
             self.refuse(site, &name, parsed.unwrap_or(arguments.into()), Purpose::Tool(id), failure);
             return Ok(());
         };
         let why = match parsed {
+            Ok(args) if name == SKILL_TOOL && !self.may_load(call, &args["skill"]) => {
+                let failure = Failure::new(
+                    FailureKind::Denied,
+                    "this step may load only the language skills that it was told of",
+                );
+                self.refuse(site, &name, args, Purpose::Tool(id), failure);
+                return Ok(());
+            }
             Ok(args @ Value::Object(_)) => return self.propose(site, grant, args, Purpose::Tool(id)),
             Ok(other) => format!("they are {}", json::kind(&other)),
             Err(error) => error.to_string(),
@@ -100,18 +112,23 @@ impl Machine {
         };
         let has_preface = activity.prompt.is_none();
         let request = Request {
-            system: briefing.system.clone(),
+            system: activity.system(briefing),
             messages: activity.conversation(briefing),
-            schema: Some(self.answer_schema(site, call)),
+            schema: self.answer_schema(site, call),
             tools: Vec::new(),
-            is_repair: activity.messages.last().is_some_and(|message| message.role == Role::User),
+            is_repair: activity
+                .messages
+                .iter()
+                .rfind(|it| it.role != Role::Assistant)
+                .is_some_and(|it| it.role == Role::User),
             prefix: Prefix {
                 messages: 2 * briefing.examples.len(),
                 bytes: if has_preface { briefing.preface.len() } else { 0 },
             },
         };
         let pinned = |name| site.step().pinned(name).into_iter().map(str::to_owned).collect();
-        let tools = call.tools().map(|grant| (Arc::clone(&grant.contract), pinned(&grant.contract.name))).collect();
+        let tools =
+            self.offered_tools(call).map(|grant| (Arc::clone(&grant.contract), pinned(&grant.contract.name))).collect();
         self.record(&site.path, Fact::TurnRequested(Arc::clone(call.model())));
         let (path, models, cache) = (site.path.clone(), Arc::clone(&call.models), call.cache);
         self.await_effect(
@@ -146,7 +163,8 @@ impl Machine {
             Finish::Complete => Ok(reply
                 .tool_calls
                 .is_empty()
-                .then(|| answer::read(&reply.text, Some(&self.answer_schema(site, call))))),
+                .then(|| answer::read(&reply.text, self.answer_schema(site, call).as_ref()))),
+            Finish::Paused => Ok(None),
             // The same question is asked again, at the price of a repair.
             Finish::Spoiled(_) if repairs < call.repairs => Ok(None),
             Finish::Spoiled(word) => Err(Failure::new(
@@ -174,9 +192,10 @@ impl Machine {
             }
             // No call is made whose result the model would have no turn to read.
             None => self.check_turns(site, call)?,
-            Some(Err(faults)) if repairs < call.repairs => {
-                self.record(&site.path, Fact::RepairAsked(answer::repair_request(&faults)))
-            }
+            Some(Err(faults)) if repairs < call.repairs => self.record(
+                &site.path,
+                Fact::RepairAsked(answer::repair_request(&faults, call.resolved.prepared.answers_in_text())),
+            ),
             Some(Err(faults)) => {
                 let after = match repairs {
                     0 => String::new(),

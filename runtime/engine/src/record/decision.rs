@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 use serde_json::Value;
+use stipule_contracts::skill::ContextSource;
 use stipule_contracts::{Digest, SkillId, Version};
-use stipule_plan::{Arm, Briefing, ContextSource, ModelId};
+use stipule_plan::{Arm, Briefing, ModelId, built_in};
 
 use crate::event::{Admission, Doer, Event, Fact, Pin, Purpose, Response, Start};
 use crate::gateway::{Finish, Message, Role};
@@ -32,6 +33,9 @@ pub struct Decision {
     /// Whether its answer came from the response cache.
     pub cached: bool,
     pub context: Vec<ContextSource>,
+    /// How the block in its system prompt came about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub specialization: Option<Value>,
     pub calls: Vec<Call>,
     /// What people answered when it waited.
     pub responses: Vec<Response>,
@@ -135,6 +139,7 @@ impl<'a> Fold<'a> {
             error: None,
             cached: false,
             context: Vec::new(),
+            specialization: None,
             calls: Vec::new(),
             responses: Vec::new(),
             messages: Vec::new(),
@@ -190,15 +195,36 @@ impl<'a> Fold<'a> {
         if at.is_some() || decision.status != Status::Waiting {
             (decision.status, decision.ended_at) = (status, at);
         }
-        (decision.calls, decision.repairs) = (activity.own_calls().to_vec(), activity.attempt.repairs);
-        let Some(briefing) = briefing else { return };
+        decision.repairs = activity.attempt.repairs;
+        decision.calls =
+            activity.own_calls().iter().filter(|call| call.purpose != Purpose::Guidance).cloned().collect();
         let gathered = activity.gathered.iter().filter_map(|(name, value)| {
             let call = activity.calls.iter().find(|call| call.purpose == Purpose::Context(name.clone()))?;
-            Some(ContextSource { name: name.clone(), source: call.capability.clone(), digest: Digest::of(value) })
+            Some(ContextSource {
+                name: name.clone(),
+                source: call.capability.clone(),
+                digest: Digest::of(value),
+                commit: None,
+            })
         });
-        decision.context = briefing.context.iter().cloned().chain(gathered).collect();
+        let own = decision
+            .calls
+            .iter()
+            .filter(|call| built_in::ALL.contains(&call.capability.as_str()))
+            .map(|call| &call.result);
+        let composed = activity
+            .guidance
+            .iter()
+            .chain(own)
+            .flat_map(|result| result["sources"].as_array().into_iter().flatten().chain(result.get("source")));
+        let composed = composed.filter_map(|source| serde_json::from_value(source.clone()).ok());
+        decision.context = briefing.iter().flat_map(|it| it.context.clone()).chain(gathered).chain(composed).collect();
+        decision.specialization =
+            activity.guidance.as_ref().map(|it| it["specialization"].clone()).filter(Value::is_object);
+        let Some(briefing) = briefing else { return };
         if decision.model.is_some() {
-            decision.messages = [vec![Role::System.says(&briefing.system)], activity.conversation(briefing)].concat();
+            decision.messages =
+                [vec![Role::System.says(activity.system(briefing))], activity.conversation(briefing)].concat();
         }
     }
 }

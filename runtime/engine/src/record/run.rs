@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 use stipule_contracts::Digest;
 
+use crate::event::Language;
 use crate::{Failure, Path, RunId, RunState, Status, Timestamp, Usage, Wait};
 
 #[derive(Clone, Debug, Serialize)]
@@ -27,6 +28,8 @@ pub struct Run {
     pub usage: Usage,
     /// Of the steps that have called a model.
     pub usage_by_step: IndexMap<String, Usage>,
+    #[serde(rename = "language_skills_prompt", skip_serializing_if = "Option::is_none", serialize_with = "fragment")]
+    pub language: Option<Language>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -70,7 +73,12 @@ impl Run {
             steps: admission.steps.iter().map(|name| (name.clone(), result(&Path::root().step(name)))).collect(),
             waiting,
             usage: state.usage(&Path::root()),
+            language: state.language.clone(),
             usage_by_step: admission.steps.iter().filter_map(spent).collect(),
         }
     }
+}
+
+fn fragment<S: serde::Serializer>(language: &Option<Language>, serializer: S) -> Result<S::Ok, S::Error> {
+    language.as_ref().map(|language| &language.resolved["prompt"]).serialize(serializer)
 }

@@ -22,6 +22,8 @@ pub(crate) struct Activity {
     pub calls: Vec<Call>,
     /// The results of the context calls.
     pub gathered: Map<String, Value>,
+    /// `{system, specialization, sources}`. It is composed once, for all attempts.
+    pub guidance: Option<Value>,
     pub prompt: Option<String>,
     /// What followed the first question.
     pub messages: Vec<Message>,
@@ -42,7 +44,18 @@ pub(crate) struct Attempt {
 impl Activity {
     pub(crate) fn new(start: Start) -> Self {
         let (attempt, calls, gathered, messages, requested) = Default::default();
-        Self { start, attempt, attempts: 1, next_attempt_at: None, calls, gathered, prompt: None, messages, requested }
+        Self {
+            start,
+            attempt,
+            attempts: 1,
+            next_attempt_at: None,
+            calls,
+            gathered,
+            guidance: None,
+            prompt: None,
+            messages,
+            requested,
+        }
     }
 
     pub(crate) fn own_calls(&self) -> &[Call] {
@@ -51,6 +64,15 @@ impl Activity {
 
     pub(crate) fn open_call(&self) -> Option<&Call> {
         self.own_calls().last().filter(|call| call.stage != Stage::Ended)
+    }
+
+    pub(crate) fn system(&self, briefing: &Briefing) -> String {
+        let added =
+            self.guidance.as_ref().and_then(|guidance| guidance["system"].as_str()).filter(|added| !added.is_empty());
+        added.map_or_else(
+            || briefing.system.clone(),
+            |added| format!("{}\n\n{added}", briefing.system).trim_start().to_owned(),
+        )
     }
 
     /// The worked examples, the first question, and all that followed.
@@ -78,6 +100,7 @@ impl Activity {
             }
             Fact::TurnAnswered { reply, .. } => {
                 self.attempt.turns += 1;
+                self.messages.pop_if(|paused| paused.role == Role::Assistant);
                 self.messages.push(reply.message());
                 self.requested =
                     reply.tool_calls.iter().filter(|_| reply.finish == Finish::Complete).cloned().collect();
@@ -111,6 +134,7 @@ impl Activity {
         match (&call.purpose, &call.error) {
             _ if call.stage != Stage::Ended => {}
             (Purpose::Context(name), None) => _ = self.gathered.insert(name.clone(), call.result.clone()),
+            (Purpose::Guidance, None) => self.guidance = Some(call.result.clone()),
             (Purpose::Tool(id), error) => {
                 let result = error
                     .as_ref()

@@ -8,12 +8,13 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use stipule_plan::built_in::LANGUAGE_SKILLS;
 use stipule_plan::policy::Approval;
 
 pub(crate) use self::activity::Activity;
 pub(crate) use self::call::Stage;
 pub use self::call::{Call, Outcome};
-use crate::event::{Admission, Answer, Doer, Event, Fact};
+use crate::event::{Admission, Answer, Doer, Ending, Event, Fact, Language};
 use crate::{Failure, Path, Status, Timestamp, Usage};
 
 #[derive(Clone, Debug)]
@@ -21,6 +22,7 @@ pub struct RunState {
     pub admission: Admission,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
+    pub language: Option<Language>,
     /// Work that has started. The run itself is at the root.
     tasks: HashMap<Path, Task>,
     waits: IndexMap<Path, Wait>,
@@ -71,7 +73,16 @@ impl Task {
 impl RunState {
     pub(crate) fn new(admission: Admission, at: Timestamp) -> Self {
         let (tasks, waits, let_through) = ([(Path::root(), Task::default())].into(), IndexMap::new(), HashMap::new());
-        Self { admission, started_at: at, ended_at: None, tasks, waits, waits_opened: 0, let_through }
+        Self {
+            language: admission.language.clone(),
+            admission,
+            started_at: at,
+            ended_at: None,
+            tasks,
+            waits,
+            waits_opened: 0,
+            let_through,
+        }
     }
 
     /// Folds a log. Gives nothing if it does not begin with an admission.
@@ -216,7 +227,16 @@ impl RunState {
                 }
                 self.waits.shift_remove(path);
             }
-            Fact::Failed { .. } | Fact::CallEnded(_) => _ = self.waits.shift_remove(path),
+            Fact::CallEnded(ending) => {
+                let latest = self.activity(path).and_then(|activity| activity.calls.last());
+                if let (Ending::Succeeded(resolved), true) =
+                    (&**ending, latest.is_some_and(|call| call.capability == LANGUAGE_SKILLS))
+                {
+                    self.language = Some(Language { step: path.clone(), resolved: resolved.clone() });
+                }
+                self.waits.shift_remove(path);
+            }
+            Fact::Failed { .. } => _ = self.waits.shift_remove(path),
             _ => {}
         }
     }

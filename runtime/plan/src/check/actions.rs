@@ -10,7 +10,7 @@ use super::Checker;
 use crate::expression::{Formula, Names};
 use crate::policy::{Contract, Grant};
 use crate::workflow::{Task, WrittenStep, pinned};
-use crate::{Action, Plan};
+use crate::{Action, Plan, SkillCall};
 
 const MOST_NESTED_WORKFLOWS: usize = 32;
 const MOST_STEPS: usize = 1_000_000;
@@ -35,14 +35,10 @@ impl Checker<'_> {
                 (Some(Action::Approval(approval.clone())), Some(result))
             }
             Task::Skill(reference, mention) => {
-                let call = self.skill_call(reference, mention, step, self.report);
-                let prepared = call.as_ref().map(|call| &call.resolved.prepared);
-                let reader =
-                    prepared.map(|it| (&it.skill.definition.input_schema, format!("the input of `{}`", it.skill)));
-                let result = prepared.map(|it| it.output.clone());
-                self.edge(&step.input, reader, &[], &names_given(result.as_ref()));
-                (call.map(Action::Skill), result)
+                self.skill(self.skill_call(reference, mention, step, self.report), step, names)
             }
+            Task::Prompt(prompt) => self.skill(self.prompt(prompt, step), step, names),
+            Task::LanguageSkills => Some(self.language_skills(step, names)).unzip(),
             Task::Call(name, mention) => {
                 let contract = self.contract(name, mention, "this step calls", self.report);
                 let result = contract.as_ref().map(|contract| contract.output());
@@ -70,9 +66,20 @@ impl Checker<'_> {
         };
         let (action, result) = action.zip(result)?;
         self.scope(step, &action, &names_given(Some(&result)));
+        self.check_specialization(step, &names_given(Some(&result)));
         action.skills().iter().for_each(|call| self.adopt(call, step));
         self.uses.capabilities.extend(action.grants().map(|grant| grant.contract.name.clone()));
         Some((action, result))
+    }
+
+    fn skill(&self, call: Option<SkillCall>, step: &WrittenStep, names: &Names<'_>) -> (Option<Action>, Option<Type>) {
+        let prepared = call.as_ref().map(|call| &call.resolved.prepared);
+        let is_prompt = matches!(step.task, Some(Task::Prompt(_)));
+        let name = |skill| if is_prompt { "a `prompt`".to_owned() } else { format!("the input of `{skill}`") };
+        let reader = prepared.map(|it| (&it.skill.definition.input_schema, name(&it.skill)));
+        let result = prepared.map(|it| it.output.clone());
+        self.edge(&step.input, reader, &[], &with_previous(step, names, result.as_ref().unwrap_or(&Type::invalid())));
+        (call.map(Action::Skill), result)
     }
 
     pub(super) fn contract(
@@ -113,7 +120,7 @@ impl Checker<'_> {
         let in_play = |rule: &Arc<crate::policy::Rule>| {
             rule.workflows.iter().flatten().any(|pattern| self.chain.iter().any(|caller| pattern.matches(caller)))
         };
-        let key = (name.to_owned(), self.settings.policy.iter().map(in_play).collect());
+        let key = (name.to_owned(), self.settings.policy.iter().map(in_play).collect(), self.follows_language);
         let known = self.around.children.borrow().get(&key).cloned();
         let child = known.unwrap_or_else(|| {
             let child = self.plan_child(name, mention);
@@ -147,7 +154,7 @@ impl Checker<'_> {
                 format!("workflows are nested deeper than {MOST_NESTED_WORKFLOWS} levels"),
                 mention,
             ),
-            None => return self.around.plan(&workflow, &self.chain),
+            None => return self.around.plan(&workflow, &self.chain, self.follows_language),
         };
         self.report.add(refusal);
         None

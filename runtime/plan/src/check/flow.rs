@@ -69,6 +69,7 @@ impl Flow<'_> {
                 .iter()
                 .map(|each| &each.list)
                 .chain([&step.input])
+                .chain(step.action.skills().iter().filter_map(|call| call.guidance.as_ref()?.specialization.as_deref()))
                 .chain(step.scope.values().map(|(_, pins)| pins));
             let given = read(formulas.flat_map(|formula| formula.expressions()).collect(), &outputs);
             let flow = Self {

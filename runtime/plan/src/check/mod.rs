@@ -6,6 +6,7 @@ mod edge;
 mod endings;
 mod flow;
 mod graph;
+mod guidance;
 mod route;
 mod settings;
 mod skills;
@@ -20,6 +21,7 @@ use stipule_contracts::{Code, Diagnostic, Digest, Report, Schema, SkillId, Skill
 use self::approvals::Approvals;
 use self::edge::Reader;
 use self::graph::Graph;
+pub use self::guidance::Prompt;
 pub use self::settings::{ModelOptions, ModelProfile, Settings, feature};
 use crate::expression::{Formula, Names, StepType};
 use crate::workflow::WrittenStep;
@@ -31,6 +33,11 @@ pub trait Library {
     fn skill(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Resolved>;
 
     fn skill_ids(&self) -> Vec<SkillId>;
+
+    /// The skill that takes a `prompt` step's turn.
+    fn prompt(&self, prompt: &Prompt<'_>, mention: &Span, report: &Report) -> Option<Resolved> {
+        self.skill(&prompt.reference, mention, report)
+    }
 
     /// Gives nothing only after it has reported why.
     fn workflow(&self, name: &str, mention: &Span, report: &Report) -> Option<Workflow>;
@@ -45,7 +52,7 @@ pub fn check(
 ) -> Option<Arc<Plan>> {
     report.if_clean(|| {
         let surroundings = Surroundings { library, settings, report, children: RefCell::default() };
-        let plan = surroundings.plan(&read()?, &[])?;
+        let plan = surroundings.plan(&read()?, &[], false)?;
         flow::check(&plan, report);
         Some(plan)
     })
@@ -59,11 +66,11 @@ struct Surroundings<'a> {
     children: RefCell<HashMap<ChildKey, Option<Arc<Plan>>>>,
 }
 
-/// A child workflow's name, and which of policy's rules its callers bring into play.
-type ChildKey = (String, Vec<bool>);
+/// A child workflow's name, which of policy's rules its callers bring into play, and whether it follows language skills.
+type ChildKey = (String, Vec<bool>, bool);
 
 impl Surroundings<'_> {
-    fn plan(&self, workflow: &Workflow, callers: &[String]) -> Option<Arc<Plan>> {
+    fn plan(&self, workflow: &Workflow, callers: &[String], follows_language: bool) -> Option<Arc<Plan>> {
         let chain = [callers, std::slice::from_ref(&workflow.name)].concat();
         let uses = Uses { steps: workflow.steps.len(), ..Uses::default() };
         Checker {
@@ -74,6 +81,7 @@ impl Surroundings<'_> {
             report: self.report,
             uses,
             models: Vec::new(),
+            follows_language,
         }
         .plan()
         .map(Arc::new)
@@ -90,6 +98,8 @@ struct Checker<'a> {
     uses: Uses,
     /// The models of the step being checked.
     models: Vec<String>,
+    /// Whether that step is downstream of the run's `language_skills` step.
+    follows_language: bool,
 }
 
 impl<'a> Checker<'a> {
@@ -99,6 +109,8 @@ impl<'a> Checker<'a> {
         let input = workflow.input_schema.as_ref().map_or_else(|| unschemed_input(workflow), Type::written_by);
         let (mut endings, mut approvals) = (HashMap::new(), Approvals::new(workflow));
         let (mut steps, mut dependents, mut upstream) = (Vec::new(), graph.dependents(), graph.upstream(workflow));
+        let (is_called_after_language, mut passes_language) =
+            (self.follows_language, vec![false; workflow.steps.len()]);
         for (index, (name, written)) in
             graph.order.iter().filter_map(|&index| Some((index, workflow.steps.get_index(index)?)))
         {
@@ -107,7 +119,11 @@ impl<'a> Checker<'a> {
                 gates.iter().fold(Names::of_steps(&endings).with("input", input.clone()), |names, (_, gate)| {
                     names.not_failed(gate)
                 });
+            self.follows_language = is_called_after_language || graph.needs(index).any(|need| passes_language[need]);
+            let language_steps = self.uses.language_steps;
             let (step, ending) = self.step(written, names, &approvals, index, gates);
+            self.check_language_steps(written, language_steps);
+            passes_language[index] = self.follows_language || self.uses.language_steps > language_steps;
             approvals.leave(index, step.as_ref());
             let (needs, dependents, upstream) = (
                 graph.needs(index).collect(),

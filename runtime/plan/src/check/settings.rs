@@ -28,6 +28,7 @@ pub struct ModelProfile {
     /// Each as [`feature`] spells it.
     pub features: Vec<String>,
     pub is_priced: bool,
+    pub tier: stipule_prompts::specialization::Tier,
     pub fallback: Vec<String>,
 }
 

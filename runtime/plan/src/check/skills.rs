@@ -27,7 +27,7 @@ impl Checker<'_> {
     ) -> Option<SkillCall> {
         let resolved = self.around.library.skill(reference, mention, self.report);
         let grants = resolved.as_ref().map(|resolved| self.grants(&resolved.prepared, mention, refusals));
-        self.call_of(reference, resolved.zip(grants), step)
+        self.call_of(reference, resolved.zip(grants), step).map(|call| self.guided(call, step))
     }
 
     pub(super) fn call_of(
@@ -51,6 +51,7 @@ impl Checker<'_> {
             repairs,
             max_turns,
             grants,
+            guidance: None,
         })
     }
 

@@ -92,6 +92,11 @@ impl Expression {
         parts.iter().map(piece).collect()
     }
 
+    /// The text around its expressions, as its author wrote it. An expression stands between each two.
+    pub fn own_text(&self) -> Vec<&str> {
+        scan::around_expressions(&self.source)
+    }
+
     pub fn mentions(&self, name: &str) -> bool {
         mentions(&self.root, name)
     }

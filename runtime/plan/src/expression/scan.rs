@@ -32,6 +32,16 @@ pub(super) fn embedded(source: &Excerpt) -> Read<Expr> {
     Ok(Expr { kind: Kind::Text(parts), range: 0..text.len() })
 }
 
+pub(super) fn around_expressions(source: &Excerpt) -> Vec<&str> {
+    let (text, mut pieces, mut done) = (&*source.text, Vec::new(), 0);
+    while let Some(inner) = text[done..].find(OPEN).and_then(|at| inner_range(source, done + at).ok()) {
+        pieces.push(&text[done..inner.start - OPEN.len()]);
+        done = inner.end + CLOSE.len();
+    }
+    pieces.push(&text[done..]);
+    pieces
+}
+
 pub(super) fn bare(source: &Excerpt) -> Read<Expr> {
     let text = &*source.text;
     let start = text.len() - text.trim_start().len();

@@ -119,6 +119,11 @@ impl Grant {
         Self { contract: Arc::clone(contract), rules, needs_approval: false, vars: Arc::clone(&settings.vars) }
     }
 
+    pub(crate) fn built_in(contract: Arc<Contract>) -> Self {
+        let rules = vec![Arc::new(Rule::built_in(&contract.span))];
+        Self { contract, rules, needs_approval: false, vars: Arc::default() }
+    }
+
     /// Why no call could ever be allowed, if that is so.
     pub(crate) fn refusal(&self, user: &str, mention: &Span) -> Option<Diagnostic> {
         let name = &self.contract.name;

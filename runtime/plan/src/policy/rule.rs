@@ -64,6 +64,23 @@ impl Rule {
         Some(rule)
     }
 
+    /// It allows one of the runtime's own capabilities, and is in no file.
+    pub(super) fn built_in(span: &Span) -> Self {
+        let (key, capabilities, skills, workflows, principals, when, max_calls, approval) = Default::default();
+        Self {
+            span: span.clone(),
+            key,
+            allows: true,
+            capabilities,
+            skills,
+            workflows,
+            principals,
+            when,
+            max_calls,
+            approval,
+        }
+    }
+
     /// A mistyped name in a `deny` rule would forbid nothing, without a word.
     fn check(&self, capabilities: &IndexMap<String, Arc<Contract>>, report: &Report) {
         for Pattern { text, span } in
@@ -96,6 +113,9 @@ pub(super) fn admits<'a>(patterns: Option<&Vec<Pattern>>, mut names: impl Iterat
 
 impl std::fmt::Display for Rule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.key.is_empty() {
+            return f.write_str("a built-in rule");
+        }
         let list =
             |patterns: &[Pattern]| patterns.iter().map(|pattern| pattern.text.as_str()).collect::<Vec<_>>().join(", ");
         write!(f, "{} {}", if self.allows { "allow" } else { "deny" }, list(&self.capabilities))?;

@@ -11,7 +11,7 @@ use stipule_contracts::{Report, Schema};
 
 pub use self::options::{Budget, ForEach, OnError, Options, Repeat, Retry};
 pub use self::step::Scope;
-pub(crate) use self::step::{Task, WrittenStep, pinned};
+pub(crate) use self::step::{Task, WrittenPrompt, WrittenStep, pinned};
 use crate::expression::Formula;
 
 /// Whatever could be read of a workflow. Its mistakes are in the report that it was read with.
@@ -45,7 +45,7 @@ impl Workflow {
                 output: fields.get("output").map(|node| Formula::read(node, report)),
                 steps: steps?
                     .iter()
-                    .map(|(name, entry)| (name.clone(), WrittenStep::read(name, entry, report)))
+                    .map(|(name, entry)| (name.clone(), WrittenStep::read(name, entry, schemas, report)))
                     .collect(),
                 written: Node::from_json(&Value::Null, &written.span),
             })
@@ -66,6 +66,11 @@ impl Workflow {
         document["id"] = json!(self.name);
         document["input_schema"] = json!(self.input_schema);
         document["output_schema"] = json!(self.output_schema);
+        for (name, step) in &self.steps {
+            if let Some(Task::Prompt(prompt)) = &step.task {
+                document["steps"][name]["output_schema"] = json!(prompt.output_schema);
+            }
+        }
         document
     }
 }

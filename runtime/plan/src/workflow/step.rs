@@ -1,15 +1,16 @@
 //! Reading one step.
 
 use indexmap::IndexMap;
-use stipule_contracts::yaml::{Entry, Fields, Node};
-use stipule_contracts::{Code, Diagnostic, Report, Risk, SkillRef, Span};
+use stipule_contracts::schema::Schemas;
+use stipule_contracts::yaml::{Entry, Fields, Kind, Node};
+use stipule_contracts::{Code, Diagnostic, Report, Risk, Schema, SkillRef, Span};
 
 use super::options::{Options, Retry};
 use crate::ModelOptions;
 use crate::expression::{Expression, Form, Formula};
 use crate::policy::{Approval, Pattern};
 
-const KINDS: &[&str] = &["skill", "call", "value", "approval", "workflow", "route"];
+const KINDS: &[&str] = &["skill", "call", "value", "approval", "workflow", "route", "prompt", "language_skills"];
 
 #[derive(Debug)]
 pub(crate) struct WrittenStep {
@@ -22,6 +23,7 @@ pub(crate) struct WrittenStep {
     pub scope: Scope,
     pub needs: Vec<(String, Span)>,
     pub model: ModelOptions,
+    pub specialization: Option<Formula>,
     pub options: Options,
 }
 
@@ -33,13 +35,22 @@ pub(crate) enum Task {
     Approval(Approval),
     Workflow(String, Span),
     Route { among: Pattern, max_risk: Risk },
+    Prompt(Box<WrittenPrompt>),
+    LanguageSkills,
+}
+
+#[derive(Debug)]
+pub(crate) struct WrittenPrompt {
+    pub text: Expression,
+    pub capabilities: Vec<(String, Span)>,
+    pub output_schema: Option<Schema>,
 }
 
 /// For each capability, with the place of its name, a map of the arguments that are pinned.
 pub type Scope = IndexMap<String, (Span, Formula)>;
 
 impl WrittenStep {
-    pub(super) fn read(name: &str, entry: &Entry, report: &Report) -> Self {
+    pub(super) fn read(name: &str, entry: &Entry, schemas: Schemas<'_>, report: &Report) -> Self {
         let is_identifier = !name.starts_with(|c: char| c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         if name.is_empty() || !is_identifier {
@@ -55,6 +66,7 @@ impl WrittenStep {
             scope,
             needs,
             model,
+            specialization: None,
             options,
         };
         Fields::read(&entry.value, "a step", report, |fields| {
@@ -64,7 +76,7 @@ impl WrittenStep {
                 .unwrap_or_default();
             step.options = Options::read(fields);
             step.read_for_kind(kind.map(|(kind, _)| kind), fields);
-            step.task = kind.and_then(|(kind, node)| step.task(kind, node, fields));
+            step.task = kind.and_then(|(kind, node)| step.task(kind, node, fields, schemas));
             Some(())
         });
         step
@@ -75,24 +87,28 @@ impl WrittenStep {
         let (report, is_among) = (fields.report(), |kinds: &[&str]| kind.is_none_or(|kind| kinds.contains(&kind)));
         if is_among(&["skill", "route", "call", "workflow"]) {
             fields.get("with").into_iter().for_each(|node| self.input = Formula::read(node, report));
+        }
+        if is_among(&["skill", "route", "prompt", "call", "workflow"]) {
             self.options.retry = fields.get("retry").and_then(|node| Retry::read(node, report));
         }
-        if is_among(&["skill", "route", "call", "workflow", "approval"]) {
+        if is_among(&["skill", "route", "prompt", "call", "workflow", "approval"]) {
             self.options.timeout = fields.optional("timeout", Node::duration);
         }
-        if is_among(&["skill", "route", "call"]) {
+        if is_among(&["skill", "route", "prompt", "call"]) {
             self.scope = fields.named("scope", |_, pins| {
                 report.keep(pins.value.map()).map(|_| (pins.key.clone(), Formula::read(&pins.value, report)))
             });
         }
-        if is_among(&["skill", "route"]) {
+        if is_among(&["skill", "route", "prompt"]) {
             self.model = ModelOptions::read(fields);
+            self.specialization =
+                fields.get("specialization").map(|node| Formula::read(&with_plain_words(node), report));
         }
     }
 
-    fn task(&mut self, kind: &str, node: &Node, fields: &mut Fields<'_>) -> Option<Task> {
+    fn task(&mut self, kind: &str, node: &Node, fields: &mut Fields<'_>, schemas: Schemas<'_>) -> Option<Task> {
         let (report, span) = (fields.report(), node.span.clone());
-        if matches!(kind, "value" | "approval") {
+        if matches!(kind, "value" | "approval" | "language_skills") {
             self.input = Formula::read(node, report);
         }
         Some(match kind {
@@ -110,6 +126,21 @@ impl WrittenStep {
                 let max_risk = fields.optional("max_risk", Risk::read).unwrap_or_default();
                 Some(Task::Route { among: fields.required("among", Pattern::read)?, max_risk })
             })?,
+            "prompt" => {
+                let capabilities =
+                    fields.optional("capabilities", |list| list.each(|node| Ok((node.string()?, node.span.clone()))));
+                let output_schema = fields.optional("output_schema", |node| schemas.read(node));
+                output_schema.iter().flat_map(Schema::lint).for_each(|found| report.add(found));
+                let text = report.keep(node.excerpt().and_then(Expression::embedded))?;
+                let task = Formula { form: Form::Expression(Box::new(text.clone())), span: span.clone() };
+                self.input = Formula { form: Form::Map([("task".to_owned(), (span.clone(), task))].into()), span };
+                Task::Prompt(Box::new(WrittenPrompt {
+                    text,
+                    capabilities: capabilities.unwrap_or_default(),
+                    output_schema,
+                }))
+            }
+            "language_skills" => Task::LanguageSkills,
             _ => Task::Value,
         })
     }
@@ -120,9 +151,24 @@ impl WrittenStep {
             .iter()
             .map(|each| &each.list)
             .chain([&self.input])
+            .chain(&self.specialization)
             .chain(self.scope.values().map(|(_, pins)| pins));
         when.iter().chain(repeat.iter().map(|repeat| &repeat.until)).chain(formulas.flat_map(Formula::expressions))
     }
+}
+
+/// A role and a testing mode may be typed in any letter case, and with `-` for `_`.
+fn with_plain_words(specialization: &Node) -> Node {
+    let mut node = specialization.clone();
+    let Kind::Map(map) = &mut node.kind else { return node };
+    for (_, entry) in map.iter_mut().filter(|(key, _)| ["role", "testing_mode"].contains(&key.as_str())) {
+        if let Kind::Text(word) = &mut entry.value.kind
+            && !word.contains("${{")
+        {
+            *word = word.to_lowercase().replace(['-', ' '], "_");
+        }
+    }
+    node
 }
 
 /// The names of the arguments of a capability that a scope pins.

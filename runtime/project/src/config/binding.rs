@@ -49,6 +49,13 @@ impl Bindings<'_> {
         servers: &IndexMap<String, ServerConfig>,
     ) -> Option<CapabilityConfig> {
         self.report.keep(dotted_name(name).map_err(|why| Diagnostic::error(Code::InvalidValue, why, &entry.key)));
+        if stipule_plan::built_in::ALL.contains(&name) {
+            self.report.add(Diagnostic::error(
+                Code::Duplicate,
+                format!("`{name}` is one of the runtime's own capabilities"),
+                &entry.key,
+            ));
+        }
         Fields::read(&entry.value, "a capability", self.report, |fields| {
             let mut contract = Contract::read(name, &entry.key, fields, self.schemas);
             let timeout = fields.optional("timeout", |node| self.variables.fill(node)?.duration());

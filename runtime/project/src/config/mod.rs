@@ -14,6 +14,7 @@ use stipule_contracts::yaml::{self, Fields, Node};
 use stipule_contracts::{Diagnostic, Report, Source};
 use stipule_plan::policy::{Pattern, Rule};
 use stipule_plan::{ModelOptions, Settings};
+use stipule_prompts::specialization;
 
 use self::binding::Bindings;
 pub(crate) use self::binding::{Binding, CapabilityConfig, ServerConfig};
@@ -24,6 +25,9 @@ use crate::{Error, Project, Result};
 
 pub(crate) struct Config {
     pub skill_paths: Vec<String>,
+    /// Whether prompts get the catalog, and messages are expanded.
+    pub has_skills: bool,
+    pub specializations: Option<specialization::Settings>,
     pub models: IndexMap<String, ModelConfig>,
     pub capabilities: IndexMap<String, CapabilityConfig>,
     pub servers: IndexMap<String, ServerConfig>,
@@ -89,7 +93,22 @@ impl Config {
             .filter_map(|rule| policy_rule(rule, &variables, &settings, report));
         settings.policy = rules.collect();
         let skill_paths = skill_paths.unwrap_or_else(|| vec!["skills".into(), "*/skills".into()]);
-        Self { skill_paths, models, capabilities, servers, settings }
+        let features = fields.get("features").and_then(filled);
+        let has_skills = features
+            .and_then(|node| Fields::read(&node, "`features`", report, |it| it.optional("skills", Node::boolean)));
+        let specializations = fields
+            .get("specializations")
+            .and_then(filled)
+            .and_then(|node| specialization::Settings::read(&node, report));
+        Self {
+            skill_paths,
+            has_skills: has_skills.unwrap_or(true),
+            specializations,
+            models,
+            capabilities,
+            servers,
+            settings,
+        }
     }
 
     /// Makes one model answer in place of every other: a name from the file, or `PROVIDER/MODEL`.

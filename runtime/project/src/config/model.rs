@@ -11,6 +11,7 @@ use stipule_contracts::{Code, Diagnostic, Digest, Report, Source, Span};
 use stipule_engine::{ModelTerms, Price, Rates};
 use stipule_models::{Api, Url};
 use stipule_plan::{ModelId, ModelProfile, feature};
+use stipule_prompts::specialization::Tier;
 
 use super::binding::Bindings;
 use super::remote;
@@ -57,6 +58,7 @@ pub(crate) struct ModelConfig {
     pub written: Node,
     requested: String,
     features: Vec<String>,
+    tier: Tier,
 }
 
 #[derive(Clone, Debug)]
@@ -141,6 +143,7 @@ impl ModelConfig {
             key_variables: key_variables
                 .unwrap_or_else(|| remote::usual_keys(provider).iter().map(ToString::to_string).collect()),
             fallback: fallback.unwrap_or_default(),
+            tier: fields.optional("tier", |node| node.word("tier", Tier::WORDS)).unwrap_or_default(),
             written: fields.node().clone(),
             provider,
             reach,
@@ -172,6 +175,13 @@ impl ModelConfig {
         })
     }
 
+    /// For a person who is waiting to read the answer. The project's own `stream: false` stands.
+    pub(crate) fn prefer_streams(&mut self) {
+        if let Reach::Remote(settings) = &mut self.reach {
+            settings.stream |= self.written.get("stream").is_none();
+        }
+    }
+
     pub(crate) fn requested(&self) -> &str {
         &self.requested
     }
@@ -185,6 +195,7 @@ impl ModelConfig {
         ModelProfile {
             id: Arc::new(id),
             features: self.features.clone(),
+            tier: self.tier,
             is_priced: self.terms.price.is_some(),
             fallback: self.fallback.iter().map(|(name, _)| name.clone()).collect(),
         }

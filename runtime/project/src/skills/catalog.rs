@@ -1,16 +1,16 @@
 //! The skills on disk: found by their descriptors, and read whole only when they are used.
 
-use std::cell::OnceCell;
-use std::collections::{BTreeMap, HashSet};
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stipule_contracts::skill::{DESCRIPTOR_NAMES, Descriptor};
-use stipule_contracts::{Code, Diagnostic, Files, Report, SkillId, SkillRef, Version};
+use stipule_contracts::skill::{Composed, Definition, Descriptor, Terms};
+use stipule_contracts::{Code, Diagnostic, Files, Report, Skill, SkillId, SkillRef, Version};
 use stipule_plan::Prepared;
+use stipule_prompts::skills::{self as instructions, AGENT_FOLDERS, SkillFile, Walk};
 
-/// Other tools' folders, which can be vast and hold no skills of ours.
-const PASSED_OVER: &[&str] = &[".git", ".stipule", "node_modules"];
+use super::paths::expand;
 
 pub(crate) struct Catalog<'a> {
     files: &'a Files,
@@ -18,6 +18,12 @@ pub(crate) struct Catalog<'a> {
     skills: BTreeMap<SkillId, Vec<Folder>>,
     /// About descriptors that do not even say which skill they are.
     pub unreadable: Vec<Diagnostic>,
+    skill_files: Vec<PathBuf>,
+    /// Those of them that have a descriptor beside them.
+    with_contract: HashSet<PathBuf>,
+    /// They are read only once a plain skill or the catalog is asked for.
+    instructions: OnceCell<(instructions::Catalog, Vec<Diagnostic>)>,
+    loaded_plain: RefCell<HashMap<String, Option<Arc<Prepared>>>>,
 }
 
 pub(crate) struct Folder {
@@ -26,11 +32,39 @@ pub(crate) struct Folder {
 }
 
 impl<'a> Catalog<'a> {
+    /// What a workflow can use, which is the same on every machine.
     pub(crate) fn scan(files: &'a Files, skill_paths: &[String]) -> Self {
-        let mut catalog = Self { files, skills: BTreeMap::new(), unreadable: Vec::new() };
-        let mut visited = HashSet::new();
-        for folder in skill_paths.iter().flat_map(|pattern| expand(files, pattern)) {
-            catalog.walk(&folder, &mut visited);
+        Self::of(files, skill_paths, None)
+    }
+
+    pub(crate) fn with_home(files: &'a Files, skill_paths: &[String]) -> Self {
+        Self::of(files, skill_paths, std::env::home_dir())
+    }
+
+    fn of(files: &'a Files, skill_paths: &[String], home: Option<PathBuf>) -> Self {
+        let mut walk = Walk::new(files.root());
+        skill_paths.iter().flat_map(|pattern| expand(files, pattern)).for_each(|folder| walk.enter(&folder));
+        let own = walk.found.len();
+        [PathBuf::new()]
+            .into_iter()
+            .chain(home)
+            .for_each(|base| AGENT_FOLDERS.iter().for_each(|it| walk.enter(&base.join(it))));
+        let (skills, unreadable, skill_files, with_contract, instructions, loaded_plain) = Default::default();
+        let mut catalog = Self { files, skills, unreadable, skill_files, with_contract, instructions, loaded_plain };
+        for (index, found) in walk.found.into_iter().enumerate() {
+            catalog.with_contract.extend(found.skill_file.clone().filter(|_| found.descriptor.is_some()));
+            catalog.skill_files.extend(found.skill_file);
+            match found.descriptor.map(|path| Descriptor::read(files, &path)) {
+                // People copy one skill into each agent's folder.
+                Some(Ok(it)) if index >= own && catalog.versions(&it.id).any(|known| *known == it.version) => {}
+                Some(Ok(it)) => catalog
+                    .skills
+                    .entry(it.id.clone())
+                    .or_default()
+                    .push(Folder { descriptor: it, loaded: OnceCell::new() }),
+                Some(Err(problems)) => catalog.unreadable.extend(problems),
+                None => {}
+            }
         }
         catalog
             .skills
@@ -39,24 +73,70 @@ impl<'a> Catalog<'a> {
         catalog
     }
 
-    /// Stops at the first skill on its way down, and enters no folder twice, whatever links there are.
-    fn walk(&mut self, folder: &Path, visited: &mut HashSet<PathBuf>) {
-        let real = self.files.root().join(folder);
-        if !real.is_dir()
-            || PASSED_OVER.iter().any(|name| folder.ends_with(name))
-            || !real.canonicalize().is_ok_and(|real| visited.insert(real))
-        {
-            return;
-        }
-        match self.files.find(folder, DESCRIPTOR_NAMES).map(|path| Descriptor::read(self.files, &path)) {
-            None => self.files.list(folder).iter().for_each(|child| self.walk(child, visited)),
-            Some(Err(problems)) => self.unreadable.extend(problems),
-            Some(Ok(descriptor)) => self
-                .skills
-                .entry(descriptor.id.clone())
-                .or_default()
-                .push(Folder { descriptor, loaded: OnceCell::new() }),
-        }
+    pub(crate) fn skill_files(&self) -> impl Iterator<Item = &Path> {
+        self.skill_files.iter().map(PathBuf::as_path)
+    }
+
+    /// Every SKILL.md that can be read, whether or not it has a contract.
+    pub(crate) fn instructions(&self) -> &instructions::Catalog {
+        &self.read_instructions().0
+    }
+
+    pub(crate) fn instruction_problems(&self) -> &[Diagnostic] {
+        &self.read_instructions().1
+    }
+
+    /// Only if they have been read, for a workflow that uses them.
+    pub(crate) fn warn_of_instructions(&self, report: &Report) {
+        self.instructions
+            .get()
+            .into_iter()
+            .flat_map(|(_, problems)| problems)
+            .for_each(|problem| report.add(problem.clone()));
+    }
+
+    fn read_instructions(&self) -> &(instructions::Catalog, Vec<Diagnostic>) {
+        self.instructions.get_or_init(|| {
+            // A user's own skills are often links into their dotfiles.
+            let (at_home, mut problems) = (self.files.including(&std::env::home_dir().unwrap_or_default()), Vec::new());
+            let read = |path: &PathBuf| {
+                let skill = SkillFile::read(if path.is_absolute() { &at_home } else { self.files }, path);
+                problems.extend(
+                    skill
+                        .as_ref()
+                        .map_or_else(|error| Some(error.clone().into_warning()), |skill| skill.warning.clone()),
+                );
+                skill.ok()
+            };
+            (self.skill_files.iter().filter_map(read).collect(), problems)
+        })
+    }
+
+    /// The SKILL.md files that are skills as they stand, and whose names no contract has taken.
+    pub(crate) fn plain_skills(&self) -> impl Iterator<Item = &SkillFile> {
+        self.instructions().skills().filter(|skill| self.is_plain(skill))
+    }
+
+    pub(crate) fn plain(&self, reference: &SkillRef) -> Option<&SkillFile> {
+        self.instructions()
+            .get(reference.id.as_str())
+            .filter(|skill| self.is_plain(skill) && reference.admits(&Version::new(0, 0, 0)))
+    }
+
+    fn is_plain(&self, skill: &SkillFile) -> bool {
+        !self.with_contract.contains(&skill.path) && !self.skills.contains_key(&SkillId::plain(&skill.name))
+    }
+
+    /// Its frontmatter grants nothing, whatever keys it has.
+    pub(crate) fn load_plain(&self, skill: &SkillFile, report: &Report) -> Option<Arc<Prepared>> {
+        let load = || {
+            let terms = Terms { description: skill.description.clone(), ..Terms::default() };
+            let composed = Composed { sources: vec![skill.record()], ..Composed::default() };
+            let definition =
+                Definition::composed(SkillId::plain(&skill.name), terms, skill.body.clone(), None, composed)?;
+            Prepared::new(Skill::unversioned(definition, &skill.source.span(0..0)), report)
+        };
+        self.loaded_plain.borrow_mut().entry(skill.name.clone()).or_insert_with(load).clone()
     }
 
     pub(crate) fn folders(&self) -> impl Iterator<Item = &Folder> {
@@ -112,36 +192,4 @@ impl<'a> Catalog<'a> {
             );
         }
     }
-}
-
-/// The paths that a pattern such as `*/skills` names. A wildcard matches no hidden folder.
-fn expand(files: &Files, pattern: &str) -> Vec<PathBuf> {
-    Path::new(pattern).components().fold(vec![PathBuf::new()], |folders, part| {
-        let text = part.as_os_str().to_string_lossy();
-        let Some(glob) = text.contains(['*', '?', '[', '{']).then(|| globset::Glob::new(&text).ok()).flatten() else {
-            return folders.iter().map(|folder| folder.join(part)).collect();
-        };
-        let is_visible = |name: &str| !name.starts_with('.') && !PASSED_OVER.contains(&name);
-        if text == "**" {
-            let below = |folder: &PathBuf| {
-                let walk = walkdir::WalkDir::new(files.root().join(folder)).sort_by_file_name().into_iter();
-                let visible = walk.filter_entry(|entry| {
-                    entry.depth() == 0
-                        || (entry.file_type().is_dir() && is_visible(&entry.file_name().to_string_lossy()))
-                });
-                visible
-                    .flatten()
-                    .map(|entry| entry.path().strip_prefix(files.root()).unwrap_or(entry.path()).to_owned())
-                    .collect::<Vec<_>>()
-            };
-            return folders.iter().flat_map(below).collect();
-        }
-        let matcher = (text != "*").then(|| glob.compile_matcher());
-        let wanted = |name: &str| is_visible(name) && matcher.as_ref().is_none_or(|matcher| matcher.is_match(name));
-        folders
-            .iter()
-            .flat_map(|folder| files.list(folder))
-            .filter(|path| path.file_name().is_some_and(|name| wanted(&name.to_string_lossy())))
-            .collect()
-    })
 }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use stipule_contracts::skill::{Definition, Descriptor, Listing};
-use stipule_contracts::{Diagnostic, Digest, Files, Report, Risk, Skill, SkillRef, Version};
+use stipule_contracts::skill::{Definition, Descriptor, Listing, Terms, text_schema};
+use stipule_contracts::{Diagnostic, Digest, Files, Report, Risk, Skill, SkillId, SkillRef, Version};
 use stipule_engine::store::Release;
 use stipule_plan::Prepared;
 use stipule_plan::policy::matches;
+use stipule_prompts::skills::SkillFile;
 
 use super::{Catalog, Registry, Versions};
 use crate::{Error, Project, Result};
@@ -48,7 +49,7 @@ pub(super) struct Found {
 }
 
 impl SkillFilter {
-    fn admits(&self, Descriptor { terms, owner, .. }: &Descriptor) -> bool {
+    fn admits(&self, Listing { terms, owner, .. }: &Listing) -> bool {
         self.risk.is_none_or(|risk| risk == terms.risk)
             && self
                 .owner
@@ -62,20 +63,24 @@ impl SkillFilter {
 }
 
 impl Project {
-    /// The skills on disk, from their descriptors alone, and the descriptors' mistakes as warnings.
+    /// The skills on disk, the home folder's too, and what is wrong with any as warnings.
     pub async fn skills(&self, filter: &SkillFilter) -> Result<(Vec<ListedSkill>, Vec<Diagnostic>)> {
         let registry = self.registry(&[]).await?;
-        let catalog = Catalog::scan(&self.files, &self.valid_config()?.skill_paths);
+        let catalog = Catalog::with_home(&self.files, &self.valid_config()?.skill_paths);
         let descriptors = || catalog.folders().map(|folder| &folder.descriptor);
-        let problems = catalog.unreadable.iter().chain(descriptors().flat_map(Descriptor::problems));
-        let listed = |it: &Descriptor| ListedSkill {
-            listing: it.listing(),
-            published: registry.releases(&it.id).map(|it| it.release.clone()).collect(),
+        let problems = catalog
+            .unreadable
+            .iter()
+            .chain(descriptors().flat_map(Descriptor::problems))
+            .chain(catalog.instruction_problems());
+        let all = descriptors().map(Descriptor::listing).chain(catalog.plain_skills().map(plain_listing));
+        let listed = |listing: Listing| ListedSkill {
+            published: registry.releases(&listing.id).map(|it| it.release.clone()).collect(),
+            listing,
         };
-        Ok((
-            descriptors().filter(|it| filter.admits(it)).map(listed).collect(),
-            problems.cloned().map(Diagnostic::into_warning).collect(),
-        ))
+        let mut skills: Vec<_> = all.filter(|it| filter.admits(it)).map(listed).collect();
+        skills.sort_by(|a, b| a.listing.id.cmp(&b.listing.id));
+        Ok((skills, problems.cloned().map(Diagnostic::into_warning).collect()))
     }
 
     /// `ID` is the highest version on disk. `ID@VERSION` is the published one, if there is one.
@@ -105,7 +110,11 @@ impl Project {
     }
 
     pub(super) fn working_copy(&self, reference: &SkillRef, registry: &Registry) -> Result<Found> {
-        let (catalog, report) = (Catalog::scan(&self.files, &self.valid_config()?.skill_paths), Report::default());
+        let (catalog, report) = (Catalog::with_home(&self.files, &self.valid_config()?.skill_paths), Report::default());
+        if let Some(plain) = catalog.highest(reference).is_none().then(|| catalog.plain(reference)).flatten() {
+            let prepared = catalog.load_plain(plain, &report).ok_or_else(|| Error::Files(report.finish()))?;
+            return Ok(Found { prepared, owner: None, path: Some(Files::show(plain.folder())) });
+        }
         let folder = catalog.highest(reference).ok_or_else(|| {
             let (message, help) = Versions::usual(self, &catalog, registry).explain_absence(reference);
             if catalog.unreadable.is_empty() {
@@ -120,5 +129,18 @@ impl Project {
             owner: folder.descriptor.owner.clone(),
             path: Some(Files::show(&folder.descriptor.folder)),
         })
+    }
+}
+
+fn plain_listing(skill: &SkillFile) -> Listing {
+    Listing {
+        id: SkillId::plain(&skill.name),
+        version: Version::new(0, 0, 0),
+        owner: None,
+        path: Files::show(skill.folder()),
+        terms: Terms { description: skill.description.clone(), ..Terms::default() },
+        input_schema: text_schema("task"),
+        output_schema: text_schema("text"),
+        context: serde_json::Value::Null,
     }
 }

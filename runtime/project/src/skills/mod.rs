@@ -4,6 +4,7 @@ mod catalog;
 mod diff;
 mod git;
 mod listing;
+mod paths;
 mod publish;
 mod registry;
 mod versions;

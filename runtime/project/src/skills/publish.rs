@@ -32,6 +32,13 @@ impl Project {
             let Found { prepared, owner, .. } = self.working_copy(&reference, &registry)?;
             let (skill, earlier): (_, Vec<_>) =
                 (&prepared.skill, registry.releases(&reference.id).map(|it| &it.release).collect());
+            if skill.definition.composed.is_some() {
+                return Err(Error::usage(format!(
+                    "`{}` is a plain skill, which has no version to publish",
+                    skill.id()
+                ))
+                .help("give it a contract, in a `skill.yaml` beside its SKILL.md"));
+            }
             if let Some(settled) = self.objection(skill, &earlier).await? {
                 return Ok(settled);
             }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use stipule_contracts::{Code, Diagnostic, Report, SkillId, SkillRef, Span, suggest};
-use stipule_plan::{Arm, Library, Prepared, Resolved, Workflow};
+use stipule_plan::{Arm, Library, Prepared, Prompt, Resolved, Workflow};
 
 use super::registry::Published;
 use super::{Catalog, Registry};
+use crate::composing::{Composer, Turn};
 use crate::{Error, Project, Result};
 
 /// Departures from the usual choice, which is the stable version or else the highest on disk.
@@ -40,6 +41,10 @@ pub(crate) struct Versions<'a> {
     pub working_copy: bool,
     /// Skills to try in place of the usual ones, wherever a reference admits them.
     pub substitutes: &'a [Arc<Prepared>],
+    /// Without one, a `prompt` step is checked as if there were no instruction skills.
+    pub composer: Option<&'a Composer<'a>>,
+    /// What a `prompt` step stands for in a chat.
+    pub chat_turn: Option<&'a Turn>,
     /// The working copies that were passed over, in words.
     pub notes: RefCell<IndexSet<String>>,
 }
@@ -53,6 +58,8 @@ impl<'a> Versions<'a> {
             forced: &[],
             working_copy: false,
             substitutes: &[],
+            composer: None,
+            chat_turn: None,
             notes: RefCell::default(),
         }
     }
@@ -62,7 +69,10 @@ impl<'a> Versions<'a> {
         let id = &reference.id;
         let on_disk: Vec<_> = self.catalog.versions(id).map(ToString::to_string).collect();
         let published: Vec<_> = self.registry.releases(id).map(|it| it.release.version.to_string()).collect();
-        if on_disk.is_empty() && published.is_empty() {
+        if self.catalog.plain(&SkillRef { id: id.clone(), range: None }).is_some() {
+            let help = "leave the range out, or give it a version in a `skill.yaml` beside its SKILL.md";
+            return (format!("`{id}` is a plain skill, whose version is 0.0.0"), Some(help.to_owned()));
+        } else if on_disk.is_empty() && published.is_empty() {
             return (format!("there is no skill `{id}`"), suggest::advice(id.as_str(), self.skill_ids()));
         }
         let help = match self.registry.highest(reference) {
@@ -113,7 +123,25 @@ impl Library for Versions<'_> {
     fn skill_ids(&self) -> Vec<SkillId> {
         let stable =
             self.registry.ids().filter(|&id| self.registry.stable(&SkillRef { id: id.clone(), range: None }).is_some());
-        self.catalog.ids().chain(stable).cloned().collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        let plain = self.catalog.plain_skills().map(|skill| SkillId::plain(&skill.name));
+        self.catalog
+            .ids()
+            .chain(stable)
+            .cloned()
+            .chain(plain)
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    fn prompt(&self, prompt: &Prompt<'_>, mention: &Span, report: &Report) -> Option<Resolved> {
+        let turn = match (self.chat_turn, self.composer) {
+            (None, Some(composer)) => composer.turn(&prompt.pieces),
+            (turn, _) => Ok(turn.cloned().unwrap_or_default()),
+        };
+        let turn =
+            report.keep(turn.map_err(|error| Diagnostic::error(Code::UnknownSkill, error.to_string(), mention)))?;
+        turn.into_skill(prompt, mention, report)
     }
 
     fn workflow(&self, name: &str, mention: &Span, report: &Report) -> Option<Workflow> {
@@ -138,6 +166,9 @@ impl Library for Versions<'_> {
                 (self.published(published, wanted, mention, report), Arm::Stable)
             }
             (_, Some(folder)) => (self.catalog.load(folder, report), Arm::WorkingCopy),
+            (_, None) if let Some(plain) = self.catalog.plain(wanted) => {
+                (self.catalog.load_plain(plain, report), Arm::WorkingCopy)
+            }
             (_, None) => {
                 let (message, help) = self.explain_absence(wanted);
                 report.add(Diagnostic { help, ..Diagnostic::error(Code::UnknownSkill, message, mention) });

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use stipule_capabilities::{Command, Environment, Http, Mcp, McpServer};
 use stipule_contracts::yaml::Node;
 use stipule_engine::{self as engine, Driver, Executor};
-use stipule_plan::Plan;
+use stipule_plan::{Plan, built_in};
 
 pub(crate) use self::models::SharedModels;
+use crate::composing::BuiltIn;
 use crate::config::{Binding, CapabilityConfig, Config, from_environment as variable, members};
 use crate::{Error, Project, Result};
 
@@ -20,6 +21,9 @@ impl Project {
         for (name, capability) in config.capabilities.iter().filter(|(name, _)| plan.uses.capabilities.contains(*name))
         {
             executor.capabilities.insert(name.clone(), adapters.capability(capability)?);
+        }
+        for name in built_in::ALL.into_iter().filter(|name| plan.uses.capabilities.contains(*name)) {
+            executor.capabilities.insert(name.to_owned(), BuiltIn::bind(name, self, config, plan));
         }
         for (name, model) in config.models.iter().filter(|(name, _)| plan.uses.models.contains(*name)) {
             executor.models.insert(name.clone(), self.model(name, model, &adapters)?);

@@ -81,7 +81,11 @@ impl Project {
             };
             Weights::Repository { name: name.to_owned(), hub }
         };
-        Ok(Box::new(Embedded::new(weights, Sampling { max_tokens: model.max_tokens, temperature: model.temperature })))
+        Ok(Box::new(Embedded::new(
+            weights,
+            Sampling { max_tokens: model.max_tokens, temperature: model.temperature },
+            Arc::clone(&self.observer),
+        )))
     }
 
     #[cfg(not(feature = "embedded"))]

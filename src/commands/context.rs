@@ -1,0 +1,92 @@
+//! What every command starts from: the folder, the output, and the ways to open the project.
+
+use std::cell::OnceCell;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use stipule::{Project, Result, Telemetry};
+
+use crate::view::{Live, Output};
+
+pub(crate) struct Context {
+    pub directory: PathBuf,
+    pub out: Output,
+    /// It is set up by the first command that may drive a run.
+    pub telemetry: OnceCell<Option<Arc<Telemetry>>>,
+}
+
+impl Context {
+    pub(super) fn project(&self) -> Result<Project> {
+        Project::find(&self.directory)
+    }
+
+    /// For the commands that need no `stipule.yaml`.
+    pub(super) fn any_project(&self) -> Result<Project> {
+        Project::find_any(&self.directory)
+    }
+
+    /// Shows the project's progress on standard error.
+    pub(super) fn watch(&self, project: Project) -> (Project, Arc<Live>) {
+        let live = Arc::new(Live::new());
+        let watcher = Arc::clone(&live);
+        (project.observed_by(Arc::new(move |progress| watcher.show(progress))), live)
+    }
+
+    /// The project, ready to drive runs.
+    pub(super) fn watched_project(&self) -> Result<(Project, Arc<Live>)> {
+        let telemetry = self.telemetry.get_or_init(|| {
+            Telemetry::from_environment().inspect_err(|why| self.warn_of_traces(why)).ok()?.map(Arc::new)
+        });
+        let (project, live) = self.watch(self.project()?.traced_by(telemetry.clone().map(|it| it as _)));
+        Ok((self.attended(project, &live), live))
+    }
+
+    pub(super) fn is_attended(&self) -> bool {
+        io::stdin().is_terminal() && io::stderr().is_terminal() && !self.out.is_json()
+    }
+
+    /// Lets the project ask the person at the terminal, if there is one.
+    pub(super) fn attended(&self, project: Project, live: &Arc<Live>) -> Project {
+        let live = Arc::clone(live);
+        let ask = move |entry: &str| {
+            live.ask(&format!("No profile detects `{entry}`. Name a skill for it, or press Enter to skip it: "))
+        };
+        if self.is_attended() { project.advised_by(Arc::new(ask)) } else { project }
+    }
+
+    /// A path that was typed here, from the project's root if it is within that.
+    pub(super) fn path_in(&self, project: &Project, typed: &Path) -> PathBuf {
+        let whole = self.directory.canonicalize().unwrap_or_default().join(typed);
+        whole.strip_prefix(project.root()).map(Path::to_owned).unwrap_or(whole)
+    }
+
+    pub(crate) fn finish_traces(&self) {
+        let telemetry = self.telemetry.get().into_iter().flatten();
+        telemetry.filter_map(|it| it.finish().err()).for_each(|why| self.warn_of_traces(&why));
+    }
+
+    fn warn_of_traces(&self, why: &str) {
+        self.out.notes(&[format!("spans were not sent: {}", crate::view::brief_text(why))]);
+    }
+
+    /// How to call stipule so that it finds this project again.
+    pub(super) fn invocation(&self) -> String {
+        match self.directory.to_string_lossy().as_ref() {
+            "." => "stipule".to_owned(),
+            folder => format!("stipule -C {}", crate::view::shell_word(folder)),
+        }
+    }
+}
+
+/// From now on, Ctrl-C leaves the project's runs interrupted. A second one ends the process at once.
+pub(super) fn stop_on_interrupt(project: &Project) {
+    let stop = project.stopper();
+    tokio::spawn(async move {
+        if tokio::signal::ctrl_c().await.is_ok() {
+            stop.request();
+            _ = tokio::signal::ctrl_c().await;
+            std::process::exit(130);
+        }
+    });
+}
