@@ -18,7 +18,7 @@ fn cli(project: &Project, arguments: &str) -> Outcome {
 
 #[test]
 fn the_examples_are_proved_without_warnings() {
-    for example in ["support", "code-review"] {
+    for example in ["support", "code-review", "feature-team"] {
         let outcome = copy_of(example).cli("check").exits(0);
         assert!(!(outcome.out + &outcome.err).contains("warning["), "{example}");
     }
@@ -51,4 +51,23 @@ fn code_review_shows_three_reviewers_a_real_diff() {
     project.model.answer(|_| says(r#"{"summary": "Reviewed.", "findings": []}"#));
     cli(&project, "run review").exits(0).tells("Reviewed.");
     assert_eq!((project.model.count("+a - b"), project.model.requests().len()), (3, 4));
+}
+
+#[test]
+fn the_feature_team_is_specialized_for_the_stack_that_was_decided() {
+    let project = copy_of("feature-team");
+    project.model.answer(|request| match request.to_string() {
+        text if text.contains("three parts") => says(r#"{"part": "web", "tech_stack": ["typescript", "react"]}"#),
+        text if text.contains("Tech Lead") => says(r#"{"approved": true, "findings": []}"#),
+        _ => says("Done."),
+    });
+    assert_eq!(cli(&project, "run feature --set task=Dark-mode").exits(0).json()["review"]["approved"], true);
+    let told = [
+        "TypeScript 5.6 Frontend Developer specialized in React 19",
+        "Browser tests",
+        "Skill(skill=\\\"typescript-engineer",
+        "security-review",
+    ];
+    assert_eq!(told.map(|words| project.model.count(words)), [1, 1, 3, 2]);
+    cli(&project, "skills lint").exits(0);
 }

@@ -9,6 +9,7 @@ mod examples;
 mod files;
 mod gateways;
 mod input;
+mod instructions;
 mod proving;
 #[cfg(feature = "embedded")]
 mod real_model;

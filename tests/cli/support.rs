@@ -208,7 +208,15 @@ impl Project {
     pub(crate) fn program(&self, name: &str) -> Command {
         let mut command = Command::new(name);
         command.current_dir(self.root()).env("USER", "tester").env("NO_COLOR", "1");
-        command.env_remove("GITHUB_ACTIONS").env_remove("OTEL_EXPORTER_OTLP_ENDPOINT");
+        // The embedded model is the one thing that tests share with their user.
+        let models =
+            std::env::var_os("XDG_CACHE_HOME").map_or_else(|| std::env::home_dir().unwrap().join(".cache"), Into::into);
+        command
+            .env("STIPULE_CACHE", std::env::var_os("STIPULE_CACHE").map_or(models.join("stipule"), Into::into))
+            .env("HOME", self.root().join("home"));
+        for of_the_user in ["GITHUB_ACTIONS", "OTEL_EXPORTER_OTLP_ENDPOINT", "XDG_CACHE_HOME", "ATSKILLS_CACHE"] {
+            command.env_remove(of_the_user);
+        }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

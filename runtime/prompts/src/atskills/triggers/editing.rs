@@ -49,9 +49,17 @@ impl AtSkills<'_> {
 
     /// Makes one of the project's skills no longer resident, whichever lines take it in, and changes no other's standing.
     pub fn leave_out(&self, address: &Address) -> Result<()> {
-        let path = address.disk_path();
+        let (path, skills) = (address.disk_path(), self.local_skills());
+        let others = |text: &str| {
+            let (rules, others) = (Rules::read(text).0, skills.iter().filter(|(other, _)| !other.is_within(address)));
+            others.map(|(other, _)| rules.loading(&other.disk_path()).is_some()).collect::<Vec<_>>()
+        };
         self.edit(|text| {
-            remove(text, address);
+            // Its own line may take in its namesakes in other folders too.
+            let mut without = text.clone();
+            if remove(&mut without, address) && others(&without) == others(text) {
+                *text = without;
+            }
             for folder in folders(&path) {
                 if Rules::read(text).0.taking(folder).is_some() {
                     // Without a `/` in it, a rule would hold at every depth.

@@ -1,4 +1,4 @@
-//! Times `stipule check` on a workflow of 1,000 steps over 100 skills: `cargo bench --bench check`.
+//! Times `check` on 1,000 steps over 100 skills, and the listing of 3,000 SKILL.md files: `cargo bench --bench loading`.
 #![expect(clippy::print_stdout, reason = "a benchmark reports its figures")]
 
 use std::error::Error;
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 const SKILLS: usize = 100;
 const STEPS: usize = 1000;
+const SKILL_FILES: usize = 3000;
 const ROUNDS: usize = 15;
 
 /// No two schemas are alike, and no pair of skills meets twice, so that little is proved by mere equality.
@@ -59,27 +60,38 @@ fn write_project(root: &Path) -> std::io::Result<()> {
     fs::write(root.join("stipule.yaml"), "models: {default: {provider: embedded}}")
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
-    let project = tempfile::tempdir()?;
-    write_project(project.path())?;
-    let mut times = Vec::new();
+/// At 9 kB each, they are about as long as published ones.
+fn write_skill_files(root: &Path) -> std::io::Result<()> {
+    for number in 0..SKILL_FILES {
+        let (folder, description) =
+            (root.join(format!("skills/group{}/s{number}", number % 30)), "Use it for one task. ".repeat(12));
+        fs::create_dir_all(folder.join("references"))?;
+        let body = "A line of the instructions, of a usual length.\n".repeat(190);
+        fs::write(
+            folder.join("SKILL.md"),
+            format!("---\nname: s{number}\ndescription: {description}\nlicense: MIT\n---\n{body}"),
+        )?;
+    }
+    fs::write(root.join("stipule.yaml"), "")
+}
+
+fn time(what: &str, write: fn(&Path) -> std::io::Result<()>, arguments: &[&str]) -> Result<(), Box<dyn Error>> {
+    let (project, mut times) = (tempfile::tempdir()?, Vec::new());
+    write(project.path())?;
     for _ in 0..ROUNDS {
         let started = Instant::now();
-        let output = Command::new(env!("CARGO_BIN_EXE_stipule"))
-            .args(["check", "--deny-warnings"])
-            .current_dir(&project)
-            .output()?;
+        let output = Command::new(env!("CARGO_BIN_EXE_stipule")).args(arguments).current_dir(&project).output()?;
         times.push(started.elapsed());
         if !output.status.success() {
             return Err(String::from_utf8_lossy(&output.stderr).into());
         }
     }
     times.sort();
-    println!(
-        "check of {STEPS} steps over {SKILLS} skills: median {:.0?}, from {:.0?} to {:.0?}",
-        times[ROUNDS / 2],
-        times[0],
-        times[ROUNDS - 1]
-    );
+    println!("{what}: median {:.0?}, from {:.0?} to {:.0?}", times[ROUNDS / 2], times[0], times[ROUNDS - 1]);
     Ok(())
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    time(&format!("check of {STEPS} steps over {SKILLS} skills"), write_project, &["check", "--deny-warnings"])?;
+    time(&format!("list of {SKILL_FILES} SKILL.md files"), write_skill_files, &["skills", "list", "--json"])
 }
