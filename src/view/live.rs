@@ -21,6 +21,8 @@ pub(crate) struct Live {
     bars: MultiProgress,
     is_terminal: bool,
     board: Mutex<Board>,
+    /// While a question is open, lines wait here, so that it stays the last thing on the screen.
+    held: Mutex<Option<Vec<String>>>,
 }
 
 #[derive(Default)]
@@ -42,7 +44,12 @@ struct Step {
 
 impl Live {
     pub(crate) fn new() -> Self {
-        Self { bars: MultiProgress::new(), is_terminal: io::stderr().is_terminal(), board: Mutex::default() }
+        Self {
+            bars: MultiProgress::new(),
+            is_terminal: io::stderr().is_terminal(),
+            board: Mutex::default(),
+            held: Mutex::default(),
+        }
     }
 
     pub(crate) fn show(&self, progress: Progress<'_>) {
@@ -185,16 +192,26 @@ impl Live {
     /// Reads a line from the terminal. Nobody is asked in the middle of a batch.
     pub(crate) fn ask(&self, question: &str) -> Option<String> {
         self.board().batch.is_none().then_some(())?;
+        *self.held() = Some(Vec::new());
         _ = self.bars.clear();
         self.bars.set_draw_target(ProgressDrawTarget::hidden());
         _ = write!(io::stderr(), "{}", inert(question));
         let answer = io::stdin().lines().next().and_then(Result::ok);
         self.bars.set_draw_target(ProgressDrawTarget::stderr());
+        let held = self.held().take();
+        held.iter().flatten().for_each(|line| self.say(line));
         answer
     }
 
     fn say(&self, line: &str) {
-        self.bars.suspend(|| _ = writeln!(anstream::stderr(), "{line}"));
+        match &mut *self.held() {
+            Some(held) => held.push(line.to_owned()),
+            None => self.bars.suspend(|| _ = writeln!(anstream::stderr(), "{line}")),
+        }
+    }
+
+    fn held(&self) -> MutexGuard<'_, Option<Vec<String>>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn board(&self) -> MutexGuard<'_, Board> {

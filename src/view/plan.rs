@@ -72,7 +72,7 @@ fn details(step: &StepOutline) -> Vec<String> {
     let most = step.max_items.map(|most| format!(", at most {most}")).unwrap_or_default();
     let details = [
         step.has_language_skills.then(|| "with the language skills".to_owned()),
-        step.specialization.as_ref().map(|written| format!("specialized: {written}")),
+        step.role.as_ref().map(|role| format!("specialized as {role}")),
         step.when.as_ref().map(|when| format!("when {when}")),
         step.for_each.as_ref().map(|list| format!("for each of {list}{most}")),
         step.until

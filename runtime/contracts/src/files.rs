@@ -37,12 +37,16 @@ pub fn decoded(reader: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader)
 }
 
-pub fn read_text(reader: impl Read, max_bytes: u64) -> Result<String, FileError> {
+fn read_bytes(reader: impl Read, max_bytes: u64) -> Result<Vec<u8>, FileError> {
     let mut bytes = Vec::new();
     if decoded(reader).take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
         return Err(FileError::TooLarge(max_bytes));
     }
-    String::from_utf8(bytes).map_err(|error| {
+    Ok(bytes)
+}
+
+pub fn read_text(reader: impl Read, max_bytes: u64) -> Result<String, FileError> {
+    String::from_utf8(read_bytes(reader, max_bytes)?).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         FileError::NotText { line: valid.split(|&byte| byte == b'\n').count() }
     })
@@ -96,6 +100,15 @@ impl Files {
     }
 
     pub fn read(&self, path: &Path) -> Result<Arc<Source>, FileError> {
+        Ok(Source::new(Self::show(path), &read_text(self.admit(path)?, MAX_FILE_BYTES)?))
+    }
+
+    /// For a file whose lines each stand alone. Bytes that are not UTF-8 become U+FFFD.
+    pub fn read_lossy(&self, path: &Path) -> Result<String, FileError> {
+        Ok(String::from_utf8_lossy(&read_bytes(self.admit(path)?, MAX_FILE_BYTES)?).into_owned())
+    }
+
+    fn admit(&self, path: &Path) -> Result<File, FileError> {
         let real = self.root.join(path).canonicalize()?;
         if !self.readable.iter().any(|folder| real.starts_with(folder)) {
             return Err(FileError::Outside);
@@ -104,7 +117,7 @@ impl Files {
         if !real.is_file() {
             return Err(FileError::Io(io::Error::other("it is not a file")));
         }
-        Ok(Source::new(Self::show(path), &read_text(File::open(real)?, MAX_FILE_BYTES)?))
+        Ok(File::open(real)?)
     }
 
     /// Reads a file that `mention` names, or that was found by its place.

@@ -4,6 +4,7 @@ use serde::Serialize;
 use stipule_contracts::{Digest, Risk, SkillId, Version};
 
 use crate::built_in::{GUIDANCE, LANGUAGE_SKILLS, PROMPT};
+use crate::expression::{Form, Formula};
 use crate::policy::Grant;
 
 use crate::{Action, Arm, Budget, ModelId, OnError, Plan, SkillCall, Step};
@@ -31,8 +32,8 @@ pub struct StepOutline {
     pub skills: Vec<SkillOutline>,
     pub workflow: Option<Outline>,
     pub grants: Vec<GrantOutline>,
-    /// As it is written.
-    pub specialization: Option<String>,
+    /// That of its `specialization`, as it is written.
+    pub role: Option<String>,
     pub has_language_skills: bool,
     pub accept_flow: Option<String>,
     pub when: Option<String>,
@@ -124,9 +125,7 @@ impl StepOutline {
             skills: step.action.skills().iter().map(SkillOutline::of).collect(),
             workflow,
             grants: step.action.grants().filter(is_worth_showing).map(|grant| GrantOutline::of(grant, step)).collect(),
-            specialization: guidance
-                .and_then(|it| it.specialization.as_ref())
-                .map(|it| it.span.text().split_whitespace().collect::<Vec<_>>().join(" ")),
+            role: guidance.and_then(|it| it.specialization.as_deref()).and_then(role),
             has_language_skills: guidance.is_some_and(|it| it.follows_language),
             accept_flow: options.accept_flow.clone(),
             when: options.when.as_ref().map(|when| bare(when.text())),
@@ -163,9 +162,14 @@ impl GrantOutline {
             risk: grant.contract.risk,
             pinned: step.pinned(&grant.contract.name).into_iter().map(str::to_owned).collect(),
             always_needs_approval: grant.always_needs_approval(),
-            rules: grant.rules.iter().map(ToString::to_string).collect(),
+            rules: grant.rules.iter().filter(|rule| !rule.key.is_empty()).map(ToString::to_string).collect(),
         }
     }
+}
+
+fn role(specialization: &Formula) -> Option<String> {
+    let written = if let Form::Map(keys) = &specialization.form { &keys.get("role")?.1 } else { specialization };
+    Some(bare(written.span.text().trim_matches(['"', '\''])))
 }
 
 fn most_turns(call: &SkillCall) -> u64 {

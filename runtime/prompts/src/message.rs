@@ -50,9 +50,10 @@ pub fn expand(pieces: &[&str], catalog: &Catalog, at: &AtSkills<'_>, reach: Reac
         expansion.applied.push(skill.name.clone());
         expansion.sources.push(skill.record());
     }
+    let unusual: Vec<_> = catalog.names().filter(|name| !name.chars().all(is_in_name)).collect();
     let mut mentions = IndexSet::new();
     for (index, piece) in pieces.iter().enumerate() {
-        mentions.extend(scan(piece, index + 1 < pieces.len())?);
+        mentions.extend(scan(piece, &unusual, index + 1 < pieces.len())?);
     }
     for mention in mentions {
         match mention {
@@ -103,15 +104,26 @@ fn invoked<'a>(pieces: &[&'a str]) -> Option<&'a str> {
     (name.starts_with(char::is_alphanumeric) && !name.contains('/')).then_some(name)
 }
 
-fn scan(text: &str, is_before_value: bool) -> Result<Vec<Mention<'_>>> {
+fn is_in_name(c: char) -> bool {
+    c.is_alphanumeric() || c == '_' || c == '-'
+}
+
+/// The name that `text` starts with. The catalog offers `$node.js` too, so such `unusual` ones are looked for first.
+fn name_at<'a>(text: &'a str, unusual: &[&String]) -> &'a str {
+    let spelled = |name: &&String| {
+        let (start, rest) = text.split_at_checked(name.len())?;
+        (start.eq_ignore_ascii_case(name) && !rest.starts_with(is_in_name)).then_some(start)
+    };
+    let longest = unusual.iter().filter_map(spelled).max_by_key(|name| name.len());
+    longest.or_else(|| text.split(|c| !is_in_name(c)).next()).unwrap_or(text)
+}
+
+fn scan<'a>(text: &'a str, unusual: &[&String], is_before_value: bool) -> Result<Vec<Mention<'a>>> {
     let (mut mentions, mut done) = (Vec::new(), 0);
     while let Some(at) = text[done..].find(['$', '@']).map(|found| done + found) {
         done = at + 1;
         if text[at..].starts_with('$') {
-            let rest = &text[done..];
-            mentions.push(Mention::Name(
-                rest.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-').next().unwrap_or(rest),
-            ));
+            mentions.push(Mention::Name(name_at(&text[done..], unusual)));
         } else if let Some(rest) = text[at..].strip_prefix(AT).filter(|_| !text[..at].ends_with(char::is_alphanumeric))
         {
             let word = rest.split(char::is_whitespace).next().unwrap_or(rest);

@@ -173,3 +173,34 @@ fn a_run_records_its_commit_and_only_a_person_saves_or_installs() {
         .tells("[skill: gh:Acme/Skills/deploy]\n---");
     assert!(project.read(".atskills/.autotrigger").ends_with("\ngh/Acme/Skills/deploy\n"));
 }
+
+#[test]
+fn saving_one_skill_hides_none_of_its_siblings() {
+    let project = Project::with_upstream();
+    project.cli("atskills install gh:Acme/Skills").exits(0);
+    let saves = [(); 3].map(|()| project.command("atskills save gh:Acme/Skills/deploy").spawn().unwrap());
+    assert!(saves.into_iter().all(|save| save.wait_with_output().unwrap().status.success()));
+    project.cli("atskills prompt").tells(&format!("({SAVED}/deploy/SKILL.md)")).tells("- review:");
+    project.cli("atskills save gh:Acme/Skills").exits(0);
+    project.link("SKILL.md", &format!("{SAVED}/deploy/mine"));
+    project.commit("SECOND");
+    project.cli("atskills save gh:Acme/Skills/deploy").exits(0);
+    assert!(project.read(&format!("{SAVED}/deploy/mine")).contains("SECOND"));
+    project.write(&format!("{SAVED}/review/SKILL.md"), "Mine.");
+    project.cli("atskills save gh:Acme/Skills/review").exits(1).tells("has been edited");
+}
+
+#[test]
+fn namesakes_and_a_line_in_another_encoding_affect_no_other_skill() {
+    let project = Project::empty();
+    for path in ["deploy", "old/deploy", "Team/Ship", "team/exp"] {
+        project.skill_file(&format!(".atskills/{path}"), path);
+    }
+    project.cli("atskills get Team/Ship").exits(0);
+    project.cli("atskills install deploy").exits(0);
+    assert_eq!(project.read(".atskills/.autotrigger"), "/deploy\n");
+    project.write(".atskills/.autotrigger", b"# caf\xe9\ncaf\xe9\nteam/exp\n");
+    project.cli("atskills prompt").exits(0).tells("- exp:").tells(".autotrigger:2:");
+    ["node", "node.js"].iter().for_each(|name| project.skill_file(&format!(".agents/skills/{name}"), ""));
+    assert_eq!(project.json("compose message $Node.js,$node.jsx")["applied"], json!(["node.js", "node"]));
+}

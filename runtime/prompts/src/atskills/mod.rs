@@ -10,6 +10,7 @@ mod saving;
 mod swap;
 mod triggers;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use stipule_contracts::Files;
@@ -42,11 +43,25 @@ impl<'a> AtSkills<'a> {
 
     /// The project's own folder answers first, whatever the form of the address.
     pub fn resolve(&self, address: &Address) -> Result<Resolved> {
-        if !address.is_fetched() || self.saved_folder(address).is_some() {
+        let saved = self.saved_folder(address);
+        if !address.is_fetched() || saved.as_ref().is_some_and(|folder| self.is_whole_copy(folder)) {
             return self.resolve_offline(address);
         }
-        let copy = self.cached(address)?;
-        Resolved::read(self, address, &copy.folder, Some(copy.revision))
+        let remote =
+            self.cached(address).and_then(|copy| Resolved::read(self, address, &copy.folder, Some(copy.revision)));
+        match (remote, saved) {
+            (remote, None) => remote,
+            (Ok(remote), Some(_)) => Ok(remote.overlaid(self.resolve_offline(address)?)),
+            (Err(why), Some(_)) => {
+                self.warn(format!("only the saved skills of `{address}` are given: {why}"));
+                self.resolve_offline(address)
+            }
+        }
+    }
+
+    /// Otherwise it only leads to the copies below it, and says nothing of their siblings.
+    fn is_whole_copy(&self, folder: &Path) -> bool {
+        self.saved_revision(folder).is_some() || self.skills_in(folder).iter().any(|file| file.parent() == Some(folder))
     }
 
     /// The same, from what is on this machine already.
@@ -60,22 +75,17 @@ impl<'a> AtSkills<'a> {
 
     /// Relative to the project, and in whatever letter case it has on disk.
     fn saved_folder(&self, address: &Address) -> Option<PathBuf> {
-        let step = |folder: PathBuf, segment: &String| {
+        let step = |folders: Vec<PathBuf>, segment: &String| {
             let has_name = |path: &PathBuf| {
                 path.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase() == segment.to_lowercase())
             };
-            let exact = folder.join(segment);
-            if self.files.root().join(&exact).is_dir() {
-                Some(exact)
-            } else {
-                self.files.list(&folder).into_iter().find(has_name)
-            }
+            let mut found: Vec<_> =
+                folders.iter().flat_map(|folder| self.files.list(folder)).filter(has_name).collect();
+            found.sort_by_key(|path| !path.ends_with(segment));
+            found
         };
-        address
-            .segments()
-            .iter()
-            .try_fold(PathBuf::from(FOLDER), step)
-            .filter(|folder| !self.skills_in(folder).is_empty())
+        let folders = address.segments().iter().fold(vec![PathBuf::from(FOLDER)], step);
+        folders.into_iter().find(|folder| !self.skills_in(folder).is_empty())
     }
 
     /// The SKILL.md of each outermost skill at or below a folder.
@@ -123,6 +133,11 @@ impl<'a> AtSkills<'a> {
         }
         whole.parent().map(std::fs::create_dir_all).transpose().map_err(cannot_write(path))?;
         Ok(whole)
+    }
+
+    /// While it is held, no other process of ours changes the project's folder.
+    fn take_turn(&self) -> std::io::Result<File> {
+        File::open(self.files.root()).and_then(|root| root.lock().map(|()| root))
     }
 
     pub(crate) fn note(&self, text: String) {

@@ -49,6 +49,20 @@ impl Resolved {
         Ok(Self { address: address.clone(), folder: folder.to_owned(), commit, content })
     }
 
+    /// A menu in which saved copies stand for their originals.
+    pub(super) fn overlaid(mut self, saved: Self) -> Self {
+        if let Content::Menu(entries) = &mut self.content {
+            for (address, skill) in saved.into_skills() {
+                match entries.iter_mut().find(|(listed, _)| address.is_within(listed)) {
+                    Some((listed, original)) if *listed == address => *original = skill,
+                    Some(_) => {}
+                    None => entries.push((address, skill)),
+                }
+            }
+        }
+        self
+    }
+
     /// What a model, or a person, is given.
     pub fn text(&self) -> String {
         match &self.content {

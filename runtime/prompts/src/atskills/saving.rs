@@ -43,6 +43,7 @@ impl AtSkills<'_> {
                 "`{address}` is a path in the project's own `{FOLDER}/`; only a `gh:` address can be saved"
             )));
         }
+        let _turn = self.take_turn();
         let folder = self.saved_folder(address).unwrap_or_else(|| Path::new(FOLDER).join(address.disk_path()));
         let conflict = |why| {
             Error::Failed(format!(
@@ -58,6 +59,7 @@ impl AtSkills<'_> {
         let draft = Draft::new(place.parent().unwrap_or(&place)).map_err(cannot_write(&folder))?;
         let executables = duplicate(&copy.folder, &draft.path()).map_err(cannot_write(&folder))?;
         fs::write(draft.path().join(STAMP), stamp).map_err(cannot_write(&folder))?;
+        keep_links(&place, &draft.path()).map_err(conflict)?;
         // The download may have taken minutes.
         if self.fingerprint(&folder).map_err(conflict)? != before {
             return Err(conflict("it was edited meanwhile".to_owned()));
@@ -68,11 +70,15 @@ impl AtSkills<'_> {
 
     /// The commit that a folder, or a collection above it, was saved from.
     pub(super) fn saved_revision(&self, folder: &Path) -> Option<String> {
-        folder
-            .ancestors()
-            .take_while(|above| above.starts_with(FOLDER))
-            .find_map(|above| self.stamp(above))
-            .map(|(_, commit)| commit)
+        self.origin(folder).map(|(_, commit)| commit)
+    }
+
+    /// A folder's own address and commit, by the nearest `.source` at or above it.
+    fn origin(&self, folder: &Path) -> Option<(Address, String)> {
+        folder.ancestors().take_while(|above| above.starts_with(FOLDER)).find_map(|above| {
+            let (address, commit) = self.stamp(above)?;
+            Some((address.below(&Files::show(folder.strip_prefix(above).ok()?)), commit))
+        })
     }
 
     fn stamp(&self, folder: &Path) -> Option<(Address, String)> {
@@ -105,20 +111,18 @@ impl AtSkills<'_> {
 
     /// Each file belongs to the nearest `.source` above it, and must be just what that commit holds.
     fn verify(&self, folder: &Path, ids: &BTreeMap<PathBuf, String>) -> Result<(), String> {
-        let owner = |file: &Path| {
-            file.ancestors()
-                .skip(1)
-                .take_while(|it| it.starts_with(folder))
-                .find(|it| ids.contains_key(&it.join(STAMP)))
-                .map(Path::to_owned)
-        };
+        let stamped = ids.keys().filter(|file| file.ends_with(STAMP)).filter_map(|file| file.parent());
+        let mut copies = BTreeMap::new();
+        for saved in stamped {
+            let nameless = || format!("`{}` names no address and commit", saved.join(STAMP).display());
+            copies.insert(saved, self.stamp(saved).ok_or_else(nameless)?);
+        }
+        copies.extend(self.origin(folder).filter(|_| !ids.is_empty()).map(|origin| (folder, origin)));
+        let owner = |file: &Path| file.ancestors().skip(1).find(|it| copies.contains_key(it)).map(Path::to_owned);
         let mut expected = BTreeMap::new();
-        for saved in ids.keys().filter(|file| file.ends_with(STAMP)).filter_map(|file| file.parent()) {
-            let (address, commit) = self
-                .stamp(saved)
-                .ok_or_else(|| format!("`{}` names no address and commit", saved.join(STAMP).display()))?;
+        for (&saved, (address, commit)) in &copies {
             let (url, path) = address.repository();
-            let blobs = Repository::new(url).and_then(|repository| repository.files(&commit, &path));
+            let blobs = Repository::new(url).and_then(|repository| repository.files(commit, &path));
             let blobs = blobs.map_err(|why| {
                 format!("`{}` cannot be compared with the commit that it was saved from ({why})", saved.display())
             })?;
@@ -130,9 +134,6 @@ impl AtSkills<'_> {
                 (Some(held), _) if held == *id => continue,
                 (Some(_), _) => "has been edited",
                 (None, Some(_)) => "has been added",
-                (None, None) if self.saved_revision(folder).is_some() => {
-                    "is a part of a collection that is saved as a whole"
-                }
                 (None, None) => "has no `.source` to say where it came from",
             };
             return Err(format!("`{}` {why}", file.display()));
@@ -159,4 +160,15 @@ fn duplicate(from: &Path, to: &Path) -> std::io::Result<Vec<String>> {
         }
     }
     Ok(executables)
+}
+
+/// No link comes from upstream, so any in a copy is the user's own.
+fn keep_links(old: &Path, new: &Path) -> Result<(), String> {
+    for link in WalkDir::new(old).into_iter().flatten().filter(DirEntry::path_is_symlink) {
+        let path = link.path().strip_prefix(old).unwrap_or(link.path());
+        let kept = new.join(path);
+        let linked = kept.parent().map(fs::create_dir_all).transpose().and_then(|_| fs::hard_link(link.path(), &kept));
+        linked.map_err(|error| format!("the link `{}` in it cannot be kept ({error})", path.display()))?;
+    }
+    Ok(())
 }

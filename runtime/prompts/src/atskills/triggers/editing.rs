@@ -21,8 +21,7 @@ impl AtSkills<'_> {
             Content::Menu(_) => "/",
         };
         let local = resolved.folder.strip_prefix(FOLDER).ok().map(Files::show);
-        let line =
-            local.as_ref().map_or_else(|| format!("@{address}{slash}"), |path| format!("{}{slash}", literal(path)));
+        let line = local.as_ref().map_or_else(|| format!("@{address}{slash}"), |path| self.rule_for(path, slash));
         self.edit(|text| {
             let is_there = text.lines().any(|known| known.trim().eq_ignore_ascii_case(&line));
             if !is_there || local.as_ref().is_some_and(|path| Rules::read(text).0.loading(path).is_none()) {
@@ -30,6 +29,14 @@ impl AtSkills<'_> {
             }
         })?;
         Ok(line)
+    }
+
+    /// A bare name holds at every depth, so it is anchored if it would take in a namesake.
+    fn rule_for(&self, path: &str, slash: &str) -> String {
+        let (rule, own) = (format!("{}{slash}", literal(path)), Address::of_folder(path));
+        let rules = Rules::read(&rule).0;
+        let strays = |(other, _): &(Address, _)| !other.is_within(&own) && rules.loading(&other.disk_path()).is_some();
+        if self.local_skills().iter().any(strays) { format!("/{rule}") } else { rule }
     }
 
     /// Says whether there was a line to remove. Another line may still take the skill in, which is said too.
@@ -72,8 +79,7 @@ impl AtSkills<'_> {
 
     fn edit<T>(&self, change: impl FnOnce(&mut String) -> T) -> Result<T> {
         let (path, unreadable) = (Path::new(FILE), |error| Error::Failed(format!("cannot read `{FILE}`: {error}")));
-        // Two processes must not each add a line to the same old text.
-        let _turn = File::open(self.files.root()).and_then(|root| root.lock().map(|()| root));
+        let _turn = self.take_turn();
         let before = match self.files.read(path) {
             Err(stipule_contracts::FileError::Missing) => String::new(),
             checked => checked

@@ -82,8 +82,8 @@ impl Trigger {
 impl AtSkills<'_> {
     /// A line that fails is reported, and stops no other. Without `fetches`, remote lines are only read for their form.
     pub fn triggers(&self, fetches: bool) -> Triggers {
-        let text = match self.files.read(Path::new(FILE)) {
-            Ok(source) => source.text().to_owned(),
+        let text = match self.files.read_lossy(Path::new(FILE)) {
+            Ok(text) => text.replace("\r\n", "\n"),
             Err(FileError::Missing) => return Triggers::default(),
             Err(error) => return (self.warn(format!("`{FILE}` is passed over: {error}")), Triggers::default()).1,
         };
@@ -101,7 +101,8 @@ impl AtSkills<'_> {
             }
         }
         for index in 0..triggers.lines.len() {
-            let Some(typed) = triggers.lines[index].line.strip_prefix('@').map(str::to_owned) else { continue };
+            let Trigger { line, error: None, .. } = &triggers.lines[index] else { continue };
+            let Some(typed) = line.strip_prefix('@').map(str::to_owned) else { continue };
             self.follow(&typed, fetches, index, &mut triggers)
                 .unwrap_or_else(|error| triggers.lines[index].fail(&error.to_string()));
         }
@@ -153,10 +154,11 @@ impl Rules {
         for (line, number) in
             text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
         {
-            let error = (!line.starts_with('@'))
-                .then(|| rules.add_line(None, line).err())
-                .flatten()
-                .map(|error| error.to_string());
+            let error = match line {
+                _ if line.contains(char::REPLACEMENT_CHARACTER) => Some("it is not UTF-8 text".to_owned()),
+                _ if line.starts_with('@') => None,
+                _ => rules.add_line(None, line).err().map(|error| error.to_string()),
+            };
             lines.push(Trigger { number, line: line.to_owned(), loads: Vec::new(), tokens: 0, error });
         }
         (Self(rules.build().unwrap_or_else(|_| Gitignore::empty())), lines)
