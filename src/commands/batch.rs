@@ -75,6 +75,7 @@ pub(super) async fn execute(
         }
     });
     let finished = finished.await;
+    let finished = runner.finish().await.and(finished);
     live.clear();
     let unfinished = lines - succeeded - failed - waiting;
     let rest: String = [(waiting, "waiting"), (unfinished, "unfinished")]

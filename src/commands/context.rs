@@ -1,11 +1,12 @@
 //! What every command starts from: the folder, the output, and the ways to open the project.
 
 use std::cell::OnceCell;
-use std::io::{self, IsTerminal};
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stipule::{Project, Result, Telemetry};
+use stipule::{Error, Project, Result, Telemetry};
 
 use crate::view::{Live, Output};
 
@@ -59,6 +60,23 @@ impl Context {
     pub(super) fn path_in(&self, project: &Project, typed: &Path) -> PathBuf {
         let whole = self.directory.canonicalize().unwrap_or_default().join(typed);
         whole.strip_prefix(project.root()).map(Path::to_owned).unwrap_or(whole)
+    }
+
+    /// Opens a file, or standard input for `-`, and gives its name for messages.
+    pub(super) fn open(&self, path: &Path) -> Result<(Box<dyn Read>, String)> {
+        if path == Path::new("-") {
+            return Ok((Box::new(io::stdin()), "standard input".to_owned()));
+        }
+        let name = path.display().to_string();
+        let file = File::open(self.directory.join(path)).map_err(|error| {
+            let failure = Error::usage(format!("cannot read `{}`: {error}", crate::view::brief_text(&name)));
+            match name.starts_with('{') {
+                true => failure.help("this option takes a file; give values with `--set KEY=VALUE`"),
+                false if path.exists() => failure.help("with `-C DIR`, a relative path starts in DIR"),
+                false => failure,
+            }
+        })?;
+        Ok((Box::new(file), name))
     }
 
     pub(crate) fn finish_traces(&self) {

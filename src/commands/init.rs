@@ -25,6 +25,7 @@ const FILES: &[(&str, &str)] = shipped![
     "skills/intake/acknowledge/skill.yaml",
     "skills/intake/acknowledge/instructions.md",
     "skills/intake/acknowledge/prompt.j2",
+    "skills/intake/acknowledge/evals/cases.yaml",
     "stipule.yaml",
 ];
 

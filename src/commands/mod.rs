@@ -7,9 +7,13 @@ mod chat;
 mod check;
 mod compose;
 mod context;
+mod decisions;
 mod doctor;
+mod eval;
+mod feedback;
 mod init;
 mod plan;
+mod rollout;
 mod run;
 mod runs;
 mod schema;
@@ -43,9 +47,20 @@ pub(crate) enum Command {
     Runs(runs::Command),
     /// Tell which skill version and model made each decision of a run
     Why(why::Args),
+    /// List decisions across runs, with the writes that came of them
+    Decisions(decisions::Args),
     /// List, write, lint, compare and publish skills
     #[command(subcommand)]
     Skills(skills::Command),
+    /// Try a skill on its cases, with fixtures in place of the world
+    Eval(eval::Args),
+    /// Put past decisions to another version, and show what it would have done otherwise
+    Replay(eval::ReplayArgs),
+    /// Roll a version out through shadow and canary, and back if it does worse
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+    /// Score a decision, for the guards of a rollout
+    Feedback(feedback::Args),
     /// Talk to a model, with your skills at hand
     Chat(chat::Args),
     /// Print a prompt that is composed from SKILL.md files, profiles or templates
@@ -91,6 +106,11 @@ impl Command {
             Self::Runs(command) => runs::execute(command, context).await,
             Self::Why(args) => why::execute(&args, context).await,
             Self::Skills(command) => skills::execute(command, context).await,
+            Self::Decisions(args) => decisions::execute(args, context).await,
+            Self::Eval(args) => eval::execute(args, context).await,
+            Self::Replay(args) => eval::replay(&args, context).await,
+            Self::Rollout(command) => rollout::execute(command, context).await,
+            Self::Feedback(args) => feedback::execute(args, context).await,
             Self::Chat(args) => chat::execute(args, context).await,
             Self::Compose(command) => compose::execute(command, context),
             Self::Atskills(command) => atskills::execute(&command, context),

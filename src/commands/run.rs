@@ -1,13 +1,11 @@
 //! `stipule run`
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::json;
 use stipule::engine::Status;
 use stipule::engine::record::Run;
-use stipule::{Error, Project, Result, RunOptions, read_input};
+use stipule::{Project, Result, RunOptions, read_input};
 
 use super::{Context, Versions, answer, batch, stop_on_interrupt};
 use crate::exit::Exit;
@@ -51,16 +49,17 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     context.out.remarks(&runner.remarks);
     if let Some(path) = &args.batch {
         let options = args.limits.into_options(args.assignments, args.idempotency_key);
-        return batch::execute(open(path, context)?, &options, &project, &runner, &live, context).await;
+        return batch::execute(context.open(path)?, &options, &project, &runner, &live, context).await;
     }
     let mut input = match &args.input {
-        Some(path) => open(path, context).and_then(|(reader, name)| read_input(reader, &name))?,
+        Some(path) => context.open(path).and_then(|(reader, name)| read_input(reader, &name))?,
         None => json!({}),
     };
     args.assignments.iter().try_for_each(|assignment| runner.assign(&mut input, assignment))?;
     stop_on_interrupt(&project);
     let run = runner.run(input, args.idempotency_key.as_deref()).await;
-    conclude(run, &project, &live, context).await
+    let exit = conclude(run, &project, &live, context).await?;
+    runner.finish().await.map(|()| exit)
 }
 
 /// How every command that carries a run on ends. On a terminal, it first asks for the approvals that the run waits for.
@@ -78,23 +77,7 @@ pub(super) async fn conclude(run: Result<Run>, project: &Project, live: &Live, c
     } else if run.status == Status::Succeeded {
         context.out.json(&run.output);
     }
+    project.finish_shadows().await;
     // It is still running only if another process drives it, which has heard what there was to say.
     Ok(if run.status == Status::Running && !project.stopper().is_requested() { Exit::Done } else { run.status.into() })
-}
-
-/// Opens a file, or standard input for `-`, and gives its name for messages.
-fn open(path: &Path, context: &Context) -> Result<(Box<dyn Read>, String)> {
-    if path == Path::new("-") {
-        return Ok((Box::new(io::stdin()), "standard input".to_owned()));
-    }
-    let name = path.display().to_string();
-    let file = File::open(context.directory.join(path)).map_err(|error| {
-        let failure = Error::usage(format!("cannot read `{}`: {error}", view::brief_text(&name)));
-        match name.starts_with('{') {
-            true => failure.help("this option takes a file; give values with `--set KEY=VALUE`"),
-            false if path.exists() => failure.help("with `-C DIR`, a relative path starts in DIR"),
-            false => failure,
-        }
-    })?;
-    Ok((Box::new(file), name))
 }

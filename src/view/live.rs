@@ -68,6 +68,10 @@ impl Live {
             Progress::Note(text) => self.once(format!("{}: {}", styled(CYAN, "note"), inert(text)), board),
             Progress::Warning(text) => self.once(format!("{}: {}", styled(YELLOW, "warning"), inert(text)), board),
             Progress::WaitingFor(what) => self.once(format!("Waiting for {what}."), board),
+            Progress::Tried { done, total } => {
+                let look = "{spinner} {bar:30} {pos} of {len} tries, {elapsed}";
+                board.batch.get_or_insert_with(|| self.bar(Some(total), look)).set_position(done);
+            }
             Progress::Downloading { model, done, total } => {
                 self.once(format!("Downloading {model} ({} MB), once.", total.div_ceil(1_000_000)), board);
                 let look = "  {bar:30} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";

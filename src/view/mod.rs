@@ -1,11 +1,13 @@
 //! How things look to a person.
 
 pub(crate) mod doctor;
+pub(crate) mod eval;
 pub(crate) mod github;
 mod live;
 pub(crate) mod manager;
 mod output;
 pub(crate) mod plan;
+pub(crate) mod rollout;
 pub(crate) mod run;
 pub(crate) mod skill;
 pub(crate) mod trace;
@@ -140,6 +142,10 @@ fn tokens(usage: &Usage) -> String {
     let (cached, reasoning) = (part(usage.cache_read_tokens, "cached"), part(usage.reasoning_tokens, "reasoning"));
     let cost = usage.cost_usd.filter(|&cost| cost > 0.0).map(|cost| format!(", {}", dollars(cost))).unwrap_or_default();
     format!("{} tokens in{cached}, {} out{reasoning}{cost}", usage.input_tokens, usage.output_tokens)
+}
+
+fn percent(part: f64) -> String {
+    format!("{}%", (part * 1000.0).round() / 10.0)
 }
 
 /// A cheap turn must not read as a free one.

@@ -40,8 +40,9 @@ fn action(step: &StepOutline) -> String {
 
 fn skill(skill: &SkillOutline) -> String {
     let fallback: String = skill.fallback.iter().map(|name| format!(", else {name}")).collect();
+    let candidate = skill.candidate.as_ref().map(|it| format!(", rolling out {it}")).unwrap_or_default();
     inert(&format!(
-        "{}@{} ({}) on {} ({}){fallback}",
+        "{}@{} ({}{candidate}) on {} ({}){fallback}",
         skill.id, skill.version, skill.arm, skill.model.name, skill.model.requested
     ))
 }

@@ -30,7 +30,8 @@ pub(crate) fn headline(run: &Run) -> String {
 pub(super) fn origin(run: &Run) -> String {
     let claim = if run.principal == run.user { String::new() } else { format!(" as {}", run.principal) };
     let parent = run.parent.as_ref().map(|parent| format!(", as a fork of {parent}")).unwrap_or_default();
-    inert(&format!("{} by {}{claim}{parent}", moment(run.started_at), run.user))
+    let shadow = run.shadow_of.as_ref().map(|original| format!(", as a shadow of {original}")).unwrap_or_default();
+    inert(&format!("{} by {}{claim}{parent}{shadow}", moment(run.started_at), run.user))
 }
 
 pub(crate) fn failure(failure: &Failure) -> String {
@@ -105,7 +106,7 @@ pub(crate) fn account(run: &Run, stipule: &str) -> String {
     text += &labelled("steps", &table(&steps.collect::<Vec<_>>()));
     match run.status {
         Status::Succeeded => text + &labelled("output", &fields(&run.output)),
-        Status::Failed | Status::Interrupted => {
+        Status::Failed | Status::Interrupted if run.shadow_of.is_none() => {
             let error = run.error.as_ref().map(|error| failure(error) + "\n").unwrap_or_default();
             format!("{text}\n\n{error}{}", styled(DIM, format!("To carry it on: {stipule} runs resume {}", run.id)))
         }

@@ -3,9 +3,14 @@
 use stipule::engine::event::{Answer, Response};
 use stipule::engine::gateway::Role;
 use stipule::engine::record::{Decision, ModelUsed, Run};
+use stipule::engine::store::Feedback;
 use stipule::engine::{Call, Outcome, Status};
+use stipule::plan::Arm;
+use stipule::{Traced, Writes};
 
-use super::{BOLD, DIM, brief_text, counted, duration, fields, inert, labelled, mark, run, spending, styled, tokens};
+use super::{
+    BOLD, DIM, brief_text, counted, duration, fields, inert, labelled, mark, moment, run, spending, styled, tokens,
+};
 
 const MOST_DECISIONS: usize = 20;
 
@@ -34,6 +39,23 @@ pub(crate) fn account(run: &Run, decisions: &[Decision], step: Option<&str>, wit
     parts.join("\n\n")
 }
 
+pub(crate) fn row(Traced { decision, writes }: &Traced<'_>) -> String {
+    let Decision { run, step, status, started_at, .. } = decision;
+    let skill = decision
+        .skill
+        .as_ref()
+        .zip(decision.arm)
+        .map(|(skill, arm)| format!("  {}@{} ({arm})", skill.id, skill.version));
+    let written = writes.iter().map(|Writes { step, capability, count }| {
+        format!(
+            "\n    wrote {capability} in {step}{}",
+            if *count > 1 { format!(", {count} times") } else { String::new() }
+        )
+    });
+    let rest = inert(&skill.into_iter().chain(written).collect::<String>());
+    format!("{run}  {}  {} {step}{rest}", styled(DIM, moment(*started_at)), mark(*status))
+}
+
 fn decision(decision: &Decision, with_messages: bool) -> String {
     let Decision { step, status, usage, .. } = decision;
     let took =
@@ -46,14 +68,21 @@ fn decision(decision: &Decision, with_messages: bool) -> String {
     let mut text = format!("{} {} {status}{took}{repairs}", mark(*status), styled(BOLD, step));
     if let Some((skill, arm)) = decision.skill.as_ref().zip(decision.arm) {
         text += &labelled("skill", &format!("{}@{} ({arm}), digest {}", skill.id, skill.version, skill.digest.short()));
+        let reason = decision.arm_reason.as_ref().filter(|_| arm != Arm::WorkingCopy);
+        text.extend(reason.map(|reason| labelled("because", reason)));
     }
+    text.extend(decision.shadow_of.as_ref().map(|_| labelled("run", &format!("{}, a shadow", decision.run))));
     if let Some(used) = &decision.model {
         let stand_in = used.in_place_of.as_ref().map(|name| format!(", in place of {name}")).unwrap_or_default();
         let cached = if decision.cached { ", from the cache" } else { "" };
         text += &labelled("model", &inert(&format!("{}{stand_in}{cached}", model(used))));
     }
     if !decision.upstream.is_empty() {
-        text += &labelled("fed by", &decision.upstream.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
+        let named = |step| {
+            let skills = decision.upstream_skills.get(step).into_iter().flatten();
+            skills.fold(format!("{step}"), |text, skill| format!("{text} ({}@{})", skill.id, skill.version))
+        };
+        text += &labelled("fed by", &decision.upstream.iter().map(named).collect::<Vec<_>>().join(", "));
     }
     text += &labelled("input", &fields(&decision.input));
     for entry in &decision.context {
@@ -82,6 +111,9 @@ fn decision(decision: &Decision, with_messages: bool) -> String {
         None if *status == Status::Succeeded => text += &labelled("output", &fields(&decision.output)),
         None => {}
     }
+    for Feedback { metric, value, at, by, .. } in &decision.feedback {
+        text += &labelled("feedback", &inert(&format!("{metric}={value}, by {by} on {}", moment(*at))));
+    }
     if decision.model.is_some() {
         text += &labelled("spent", &format!("{}, on stipule {}", spending(usage), decision.runtime_version));
     }
@@ -108,6 +140,7 @@ fn decision(decision: &Decision, with_messages: bool) -> String {
 fn call(call: &Call) -> String {
     let outcome = match (&call.error, call.outcome) {
         (Some(error), _) => error.message.clone(),
+        (None, _) if call.scripted => format!("not sent; the model was given {}", call.result),
         (None, Outcome::Succeeded) => format!("gave {}", call.result),
         (None, Outcome::InDoubt) => "sent, and its outcome is not known".to_owned(),
         (None, _) if call.result.is_null() => "not sent".to_owned(),

@@ -125,11 +125,12 @@ impl Refusal<'_> {
 
     fn outlook(&self) -> Outlook {
         match (self.header("x-should-retry"), self.meant_status()) {
-            _ if self.is_blocked() => Outlook::Mistaken,
+            _ if self.is_blocked() => Outlook::Rejected,
             _ if self.is_exhausted() => Outlook::Exhausted,
             (Some("false"), 408 | 409 | 429 | 500..) => Outlook::Exhausted,
-            (Some("false"), _) => Outlook::Mistaken,
+            (Some("false"), 402) => Outlook::Mistaken,
             (Some("true"), _) | (_, 402 | 408 | 409 | 429 | 500..) => Outlook::Passing(self.wait()),
+            (_, 400 | 413 | 422) => Outlook::Rejected,
             _ => Outlook::Mistaken,
         }
     }

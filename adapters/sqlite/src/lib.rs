@@ -6,6 +6,7 @@ mod answers;
 mod database;
 mod drivers;
 mod releases;
+mod rollouts;
 mod runs;
 mod writer;
 
@@ -14,8 +15,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use rusqlite::Connection;
-use stipule_contracts::Digest;
-use stipule_engine::store::{Admitted, Entry, Lease, Letter, NewRun, Query, Release, Request, StoreError, Summary};
+use stipule_contracts::{Digest, SkillId};
+use stipule_engine::rollout::{Course, Rollout};
+use stipule_engine::store::{
+    Admitted, Entry, Feedback, Lease, Letter, NewRun, Query, Release, Request, RolloutChange, StoreError, Summary,
+};
 use stipule_engine::{RunId, Store, Timestamp};
 
 use self::database::Fault;
@@ -116,6 +120,28 @@ impl Store for SqliteStore {
 
     async fn publish(&self, release: Release, definition: String, earlier: usize) -> Result<bool, StoreError> {
         self.write(move |db, _| releases::publish(db, &release, &definition, earlier)).await
+    }
+
+    async fn courses(&self) -> Result<Vec<Course>, StoreError> {
+        self.read(|db, _| rollouts::courses(db)).await
+    }
+
+    async fn rollout(&self, number: u32) -> Result<Rollout, StoreError> {
+        self.read(move |db, _| rollouts::one(db, number)).await
+    }
+
+    async fn change_rollouts(&self, skill: &SkillId, change: RolloutChange) -> Result<Result<(), String>, StoreError> {
+        let skill = skill.clone();
+        self.write(move |db, _| rollouts::change(db, &skill, change)).await
+    }
+
+    async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<(), StoreError> {
+        self.write(move |db, _| rollouts::add_feedback(db, &feedback)).await
+    }
+
+    async fn feedback(&self, run: &RunId) -> Result<Vec<Feedback>, StoreError> {
+        let run = run.clone();
+        self.read(move |db, _| rollouts::feedback(db, &run)).await
     }
 
     async fn cached_answer(&self, key: &Digest, since: Timestamp) -> Result<Option<String>, StoreError> {

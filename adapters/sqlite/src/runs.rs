@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use stipule_contracts::{Digest, json};
-use stipule_engine::store::{Admitted, Entry, Lease, Letter, NewRun, Query, StoreError, Summary};
+use stipule_engine::store::{Admitted, Among, Entry, Lease, Letter, NewRun, Query, StoreError, Summary};
 use stipule_engine::{RunId, Status, Timestamp};
 
 use crate::database::Fault;
@@ -16,11 +16,20 @@ pub(crate) fn admit(db: &Connection, drivers: &Drivers, run: &NewRun, entry: &En
     {
         return Ok(Admitted::Known(RunId(known)));
     }
+    let shadow_of = run.shadow_of.as_ref().map(|original| &original.0);
     run.contents.iter().try_for_each(|(digest, body)| keep_content(db, digest, body))?;
     db.prepare_cached(
-        "INSERT INTO runs (id, workflow, started_at, status, epoch, driver, key) VALUES (?, ?, ?, 'running', 1, ?, ?)",
+        "INSERT INTO runs (id, workflow, started_at, status, epoch, driver, key, shadow_of)
+         VALUES (?, ?, ?, 'running', 1, ?, ?, ?)",
     )?
-    .execute(params![run.id.0, run.workflow, run.started_at.0.cast_signed(), drivers.enlist()?, key])?;
+    .execute(params![
+        run.id.0,
+        run.workflow,
+        run.started_at.0.cast_signed(),
+        drivers.enlist()?,
+        key,
+        shadow_of
+    ])?;
     let lease = Lease { run: run.id.clone(), epoch: 1 };
     append(db, &lease, entry)?;
     Ok(Admitted::New(lease))
@@ -49,13 +58,14 @@ pub(crate) fn append(db: &Connection, lease: &Lease, entry: &Entry) -> Result<Op
     if let Some(events) = &entry.events {
         db.prepare_cached("INSERT INTO entries (run, events) VALUES (?, ?)")?.execute(params![run, events])?;
     }
+    entry.samples.iter().try_for_each(|sample| crate::rollouts::add_sample(db, sample))?;
     if let Some(last) = entry.read_up_to {
         db.prepare_cached("DELETE FROM inbox WHERE run = ? AND number <= ?")?.execute(params![lease.run.0, last])?;
     }
     let unread = inbox(db, &lease.run)?;
     if entry.status != Status::Running && unread.is_empty() {
-        db.prepare_cached("UPDATE runs SET status = ?, driver = NULL WHERE number = ?")?
-            .execute(params![entry.status.name(), run])?;
+        db.prepare_cached("UPDATE runs SET status = ?, driver = NULL, left_at = ? WHERE number = ?")?
+            .execute(params![entry.status.name(), Timestamp::now().0.cast_signed(), run])?;
     }
     Ok(Some(unread))
 }
@@ -96,7 +106,6 @@ pub(crate) fn content(db: &Connection, digest: &Digest) -> Result<Option<String>
 }
 
 pub(crate) fn page(db: &Connection, drivers: &Drivers, query: &Query) -> Result<Vec<Summary>, Fault> {
-    const COLUMNS: &str = "SELECT number, id, workflow, status, started_at FROM runs";
     let summary = |row: &Row<'_>| {
         let (id, started_at) = (RunId(row.get(1)?), Timestamp(row.get::<_, i64>(4)?.cast_unsigned()));
         Ok(Summary {
@@ -107,20 +116,23 @@ pub(crate) fn page(db: &Connection, drivers: &Drivers, query: &Query) -> Result<
             started_at,
         })
     };
-    let before = query.before.unwrap_or(i64::MAX);
-    let page: Result<Vec<_>, Fault> = match &query.id_prefix {
-        Some(prefix) => db
-            .prepare_cached(&format!(
-                "{COLUMNS} WHERE id BETWEEN ?1 AND ?1 || '~' AND +number < ?2 ORDER BY +number DESC LIMIT ?3"
-            ))?
-            .query_and_then(params![prefix, before, query.limit], summary)?
-            .collect(),
-        None => db
-            .prepare_cached(&format!("{COLUMNS} WHERE number < ? ORDER BY number DESC LIMIT ?"))?
-            .query_and_then(params![before, query.limit], summary)?
-            .collect(),
+    let Query { id_prefix, before, limit, among, mentioning, active_since } = query;
+    // The `+` keeps SQLite from walking all runs by number where an index finds a few.
+    let (narrowed, number, start) = match (id_prefix, among) {
+        (Some(prefix), _) => ("id BETWEEN ?1 AND ?1 || '~'", "+number", Some(prefix)),
+        (None, Among::ShadowsOf(original)) => ("shadow_of = ?1", "+number", Some(&original.0)),
+        (None, _) => ("true", "number", None),
     };
-    let mut page = page?;
+    let mut rows = db.prepare_cached(&format!(
+    "SELECT number, id, workflow, status, started_at FROM runs
+             WHERE {narrowed} AND {number} < ?2 AND (?4 OR shadow_of IS NULL)
+               AND (?5 IS NULL OR left_at IS NULL OR left_at >= ?5 OR driver IS NOT NULL)
+               AND (?6 IS NULL OR instr((SELECT events FROM entries WHERE run = runs.number ORDER BY number LIMIT 1), ?6))
+             ORDER BY {number} DESC LIMIT ?3"
+))?;
+    let (has_shadows, since) = (!matches!(among, Among::Originals), active_since.map(|at| at.0.cast_signed()));
+    let values = params![start, before.unwrap_or(i64::MAX), limit, has_shadows, since, mentioning];
+    let mut page = rows.query_and_then(values, summary)?.collect::<Result<Vec<_>, Fault>>()?;
     for run in page.iter_mut().filter(|run| run.status == Status::Running) {
         run.status = standing(db, drivers, run.number)?;
     }

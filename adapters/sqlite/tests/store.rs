@@ -9,7 +9,7 @@ use stipule_sqlite::SqliteStore;
 use tempfile::{TempDir, tempdir};
 
 fn entry(events: &str, status: Status) -> Entry {
-    Entry { events: Some(events.to_owned()), status, read_up_to: None }
+    Entry { events: Some(events.to_owned()), ..Entry::of(status) }
 }
 
 fn new_run(id: &str, key: Option<&str>) -> NewRun {
@@ -20,6 +20,7 @@ fn new_run(id: &str, key: Option<&str>) -> NewRun {
         workflow: "flow".to_owned(),
         started_at: Timestamp(1),
         key,
+        shadow_of: None,
         contents: contents.into(),
     }
 }
@@ -93,8 +94,8 @@ async fn runs_come_in_pages_newest_first() {
     }
     let ids = async |query| store.runs(query).await.unwrap().into_iter().map(|run| run.id.0).collect::<Vec<_>>();
     assert_eq!(ids(Query { limit: 2, ..Query::default() }).await, ["b", "ac"]);
-    assert_eq!(ids(Query { limit: 2, before: Some(2), id_prefix: None }).await, ["ab"]);
-    assert_eq!(ids(Query { limit: 9, before: None, id_prefix: Some("a".to_owned()) }).await, ["ac", "ab"]);
+    assert_eq!(ids(Query { limit: 2, before: Some(2), ..Query::default() }).await, ["ab"]);
+    assert_eq!(ids(Query { limit: 9, id_prefix: Some("a".to_owned()), ..Query::default() }).await, ["ac", "ab"]);
 }
 
 #[test]

@@ -121,7 +121,9 @@ pub(crate) fn of_ending(span: &Span, cause: &Fact, with_content: bool) -> Vec<Ke
             [KeyValue::new("gen_ai.response.finish_reasons", reasons)].into_iter().chain(model).chain(said).collect()
         }
         (Work::Call { .. }, Fact::CallEnded(ending)) if with_content => match &**ending {
-            Ending::Succeeded(result) | Ending::Reused(result) => vec![content("gen_ai.tool.call.result", result)],
+            Ending::Succeeded(result) | Ending::Reused(result) | Ending::Scripted(result) => {
+                vec![content("gen_ai.tool.call.result", result)]
+            }
             Ending::Failed { .. } | Ending::Denied { .. } => Vec::new(),
         },
         _ => Vec::new(),

@@ -10,7 +10,9 @@ use tokio::sync::watch;
 use tokio::task::{JoinError, JoinSet};
 
 use crate::event::{self, Admission, Event, Fact};
+use crate::executor::Setting;
 use crate::record::{Run, StepResult};
+use crate::rehearsal::{Shadow, Shadows};
 use crate::store::{Admitted, Entry, Lease, Letter, NewRun, Request, StoreError};
 use crate::trace::{Trace, Tracer};
 use crate::{
@@ -51,6 +53,7 @@ pub struct Driver {
     pub observer: Observer,
     pub tracer: Option<Arc<dyn Tracer>>,
     pub stop: Stop,
+    pub shadows: Shadows,
 }
 
 pub enum Started {
@@ -90,10 +93,10 @@ impl Driver {
     ) -> Result<Started, DriveError> {
         let (id, now) = (admission.id.clone(), Timestamp::now());
         let mut machine = Machine::start(Arc::clone(&launch.plan), admission, kept, now);
-        let first = machine.take();
+        let first = self.take(&mut machine).await?;
         let (workflow, contents) = (launch.plan.name.clone(), Arc::clone(&launch.contents));
-        let run = NewRun { id, workflow, started_at: now, key, contents };
-        Ok(match self.store.admit(run, entry(&first.events, machine.state().status(), &[])?).await? {
+        let run = NewRun { id, workflow, started_at: now, key, shadow_of: None, contents };
+        Ok(match self.store.admit(run, first.entry(&machine, &[])?).await? {
             Admitted::New(lease) => {
                 Started::Ran(Box::new(self.drive(lease, machine, Vec::new(), first, Vec::new()).await?))
             }
@@ -174,10 +177,16 @@ impl Driver {
     ) -> Result<Run, DriveError> {
         let trace = self.tracer.as_ref().map(|tracer| tracer.follow(&lease.run, &past));
         drop(past);
-        match self.carry_on(&lease, &mut machine, trace, committed, inbox).await {
-            Ok(status) => Ok(Run::of(machine.state(), status)),
-            Err(cause) => Err(self.abandon(lease, cause).await),
+        let mut shadows = Vec::new();
+        let status = match self.carry_on(&lease, &mut machine, trace, committed, inbox, &mut shadows).await {
+            Ok(status) => status,
+            Err(cause) => return Err(self.abandon(lease, cause).await),
+        };
+        // Only now, so that they take no model's turn from the run.
+        for shadow in shadows {
+            self.cast(&lease.run, shadow).await;
         }
+        Ok(Run::of(machine.state(), status))
     }
 
     async fn carry_on(
@@ -187,12 +196,14 @@ impl Driver {
         mut trace: Option<Box<dyn Trace>>,
         mut committed: Transition,
         mut inbox: Vec<Letter>,
+        shadows: &mut Vec<Shadow>,
     ) -> Result<Status, StoreError> {
         // Dropping the set abandons whatever is still under way.
         let (mut under_way, mut give_up_at) = (JoinSet::new(), None);
         loop {
             (self.observer)(Progress::Committed { run: &lease.run, events: &committed.events });
             trace.iter_mut().for_each(|trace| trace.committed(&committed.events));
+            shadows.append(&mut committed.shadows);
             let status = machine.state().status();
             if inbox.is_empty() && status != Status::Running {
                 return Ok(status);
@@ -200,7 +211,10 @@ impl Driver {
             for effect in committed.effects.drain(..) {
                 let (driver, traceparent) =
                     (self.clone(), trace.as_mut().and_then(|trace| introduce(&effect, &mut **trace)));
-                under_way.spawn(async move { driver.executor.perform(effect, traceparent, &driver).await });
+                under_way.spawn(async move {
+                    let setting = Setting { observer: &driver.observer, cache: Some(&*driver.store) };
+                    driver.executor.perform(effect, traceparent, setting).await
+                });
             }
             while inbox.is_empty() {
                 // A write that is given a moment to end need not be resolved by a person.
@@ -210,7 +224,7 @@ impl Driver {
                         || *give_up_at.get_or_insert_with(|| Timestamp::now().after(GRACE_FOR_WRITES))
                             < Timestamp::now()
                     {
-                        inbox = self.store.append(lease, entry(&[], Status::Interrupted, &[])?).await?;
+                        inbox = self.store.append(lease, Entry::of(Status::Interrupted)).await?;
                         if inbox.is_empty() {
                             return Ok(Status::Interrupted);
                         }
@@ -254,14 +268,22 @@ impl Driver {
         letters: Vec<Letter>,
     ) -> Result<(Transition, Vec<Letter>), StoreError> {
         letters.iter().for_each(|letter| machine.decide(Signal::Asked(letter.request.clone()), Timestamp::now()));
-        let transition = machine.take();
-        let inbox = self.store.append(lease, entry(&transition.events, machine.state().status(), &letters)?).await?;
+        let transition = self.take(machine).await?;
+        let inbox = self.store.append(lease, transition.entry(machine, &letters)?).await?;
         Ok((transition, inbox))
+    }
+
+    /// What has been decided, once each rollout that the run has reached has picked its version.
+    async fn take(&self, machine: &mut Machine) -> Result<Transition, StoreError> {
+        while let Some((rollout, key)) = machine.unassigned() {
+            machine.decide(Signal::Assigned(self.store.rollout(rollout).await?.assign(&key)), Timestamp::now());
+        }
+        Ok(machine.take())
     }
 
     async fn abandon(&self, lease: Lease, cause: StoreError) -> DriveError {
         // If this fails too, the run shows as interrupted once the process has gone.
-        _ = self.store.append(&lease, Entry { events: None, status: Status::Interrupted, read_up_to: None }).await;
+        _ = self.store.append(&lease, Entry::of(Status::Interrupted)).await;
         DriveError::Interrupted { run: lease.run, cause }
     }
 }
@@ -276,7 +298,13 @@ fn introduce(effect: &Effect, trace: &mut dyn Trace) -> Option<String> {
     None
 }
 
+impl Transition {
+    fn entry(&self, machine: &Machine, answered: &[Letter]) -> Result<Entry, StoreError> {
+        Ok(Entry { samples: self.samples.clone(), ..entry(&self.events, machine.state().status(), answered)? })
+    }
+}
+
 fn entry(events: &[Event], status: Status, answered: &[Letter]) -> Result<Entry, StoreError> {
     let events = (!events.is_empty()).then(|| event::encode(events)).transpose()?;
-    Ok(Entry { events, status, read_up_to: answered.last().map(|letter| letter.number) })
+    Ok(Entry { events, status, read_up_to: answered.last().map(|letter| letter.number), samples: Vec::new() })
 }

@@ -3,10 +3,11 @@
 //! These types are the stored format. Add variants and defaulted fields; never change or reuse one.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use stipule_contracts::{Digest, SkillId, Version, json};
 use stipule_plan::policy::{Approval, Principal};
 use stipule_plan::{Arm, ModelId};
+use stipule_rollout::Assignment;
 
 use crate::gateway::Reply;
 use crate::{Failure, Outcome, Path, RunId, Status, Timestamp, WaitKind};
@@ -33,6 +34,9 @@ pub enum Fact {
     Cancelled {
         by: String,
     },
+    /// A rollout has said which version the run gets.
+    Assigned(Box<Assignment>),
+
     Skipped,
     /// A fork takes this step's result over from its parent.
     Kept {
@@ -63,6 +67,9 @@ pub enum Fact {
         stand_in: Option<std::sync::Arc<ModelId>>,
         #[serde(default, skip_serializing_if = "is_default")]
         is_cached: bool,
+        /// The provider's own time, without retries and queues.
+        #[serde(default, skip_serializing_if = "is_default")]
+        millis: u64,
     },
     /// The answer was invalid, and this is what the model is told.
     RepairAsked(String),
@@ -98,6 +105,9 @@ pub struct Admission {
     pub id: RunId,
     #[serde(default, skip_serializing_if = "is_default")]
     pub parent: Option<RunId>,
+    /// The run whose step this one tries a candidate on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shadow_of: Option<RunId>,
     pub workflow: String,
     pub workflow_digest: Digest,
     pub steps: Vec<String>,
@@ -123,6 +133,11 @@ pub struct Language {
 }
 
 impl Admission {
+    /// The rollout that the work belongs to, if any.
+    pub fn rollout_of(&self, start: &Start) -> Option<u32> {
+        if let Doer::Skill(reference) = &start.doer { self.pin(reference)?.rollout } else { None }
+    }
+
     pub fn pin(&self, reference: &str) -> Option<&Pin> {
         self.skills.iter().find(|pin| pin.reference == reference)
     }
@@ -137,6 +152,8 @@ pub struct Pin {
     pub digest: Digest,
     pub briefing: Digest,
     pub arm: Arm,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollout: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -146,6 +163,9 @@ pub struct Start {
     pub input: Value,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub upstream: Vec<Path>,
+    /// For each capability of a skill, the arguments that are pinned.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub scope: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -188,6 +208,8 @@ pub enum Ending {
     Succeeded(Value),
     /// An earlier attempt made this very write, with this result.
     Reused(Value),
+    /// It was not sent, and a rehearsal's script has given this result.
+    Scripted(Value),
     Failed {
         failure: Failure,
         outcome: Outcome,

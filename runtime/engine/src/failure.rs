@@ -16,6 +16,9 @@ pub struct Failure {
     /// A person has said so, and no `retry` overrules that.
     #[serde(default, skip_serializing_if = "crate::event::is_default")]
     pub by_decision: bool,
+    /// The provider could not be used at all, which says nothing of the skill.
+    #[serde(default, skip_serializing_if = "crate::event::is_default")]
+    pub is_outage: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +40,7 @@ pub enum FailureKind {
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), step: None, by_decision: false }
+        Self { kind, message: message.into(), step: None, by_decision: false, is_outage: false }
     }
 
     /// Whether another attempt might go otherwise.

@@ -167,8 +167,10 @@ pub struct GatewayError {
 /// What could come of asking again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outlook {
-    /// The request or the configuration is wrong, and somebody has to see that.
+    /// The configuration is wrong, and somebody has to see that.
     Mistaken,
+    /// The provider will not take this very request.
+    Rejected,
     /// Waiting will not help, as with an empty account, but another model may.
     Exhausted,
     /// It may pass, perhaps after a wait that the provider has asked for.

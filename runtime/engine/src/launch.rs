@@ -24,16 +24,18 @@ impl Launch {
         let plans = [&plan].into_iter().chain(plan.uses.workflows.values());
         let mut contents: Vec<_> = plans.map(|plan| (plan.digest.clone(), plan.source.to_string())).collect();
         let mut skills = Vec::new();
-        for (reference, Resolved { prepared, arm }) in &plan.uses.skills {
+        let versions = plan.uses.skills.iter().flat_map(|(reference, it)| it.versions().map(move |it| (reference, it)));
+        for (reference, Resolved { prepared, arm, rollout, .. }) in versions {
             let (skill, briefing) = (&prepared.skill, prepared.briefing_digest.clone());
             contents.push((skill.digest.clone(), skill.definition.to_json().to_string()));
             contents.push((briefing.clone(), json!(prepared.briefing).to_string()));
             let (id, version, digest) = (skill.id().clone(), skill.version.clone(), skill.digest.clone());
-            skills.push(Pin { reference: reference.to_string(), id, version, digest, briefing, arm: *arm });
+            skills.push(Pin { reference: arm.pin(reference), id, version, digest, briefing, arm, rollout });
         }
         let admission = Admission {
             id: RunId(String::new()),
             parent: None,
+            shadow_of: None,
             workflows: plan.uses.workflows.iter().map(|(name, child)| (name.clone(), child.digest.clone())).collect(),
             workflow: plan.name.clone(),
             workflow_digest: plan.digest.clone(),

@@ -33,6 +33,11 @@ pub enum Progress<'a> {
         done: u64,
         total: u64,
     },
+    /// Of an eval's or a replay's tries.
+    Tried {
+        done: u64,
+        total: u64,
+    },
     Note(&'a str),
     /// Something is amiss, and has been passed over.
     Warning(&'a str),

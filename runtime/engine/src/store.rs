@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use stipule_contracts::{Digest, SkillId, Version};
+use stipule_rollout::{Course, Rollout, Sample};
 
 use crate::event::{self, Event, Response};
 use crate::{Path, RunId, RunState, Status, Timestamp};
@@ -41,6 +42,20 @@ pub trait Store: Send + Sync {
     /// Stores a version with its definition, provided that its skill still has just `earlier` others.
     async fn publish(&self, release: Release, definition: String, earlier: usize) -> Result<bool, StoreError>;
 
+    /// Of every rollout, oldest first.
+    async fn courses(&self) -> Result<Vec<Course>, StoreError>;
+
+    async fn rollout(&self, number: u32) -> Result<Rollout, StoreError>;
+
+    /// Changes a skill's rollouts in one transaction, unless `change` refuses. One with the number 0 is new.
+    async fn change_rollouts(&self, skill: &SkillId, change: RolloutChange) -> Result<Result<(), String>, StoreError>;
+
+    /// Stores all of it or none. The first score of a sample for each metric goes to its rollout's guards.
+    async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<(), StoreError>;
+
+    /// Oldest first.
+    async fn feedback(&self, run: &RunId) -> Result<Vec<Feedback>, StoreError>;
+
     /// The answer under a key, if it was stored at `since` or later.
     async fn cached_answer(&self, key: &Digest, since: Timestamp) -> Result<Option<String>, StoreError>;
 
@@ -56,6 +71,9 @@ pub trait Store: Send + Sync {
     /// Reads all of the store for damage, tries a write, and says how it stands.
     async fn examine(&self) -> Result<String, StoreError>;
 }
+
+/// It is given them oldest first.
+pub type RolloutChange = Box<dyn FnOnce(&mut Vec<Rollout>) -> Result<(), String> + Send>;
 
 impl dyn Store {
     pub async fn history(&self, run: &RunId) -> Result<(RunState, Vec<Event>), StoreError> {
@@ -86,6 +104,7 @@ pub struct NewRun {
     pub started_at: Timestamp,
     /// No two runs have the same.
     pub key: Option<Digest>,
+    pub shadow_of: Option<RunId>,
     /// What the run is pinned to. Runs share it.
     pub contents: Arc<[(Digest, String)]>,
 }
@@ -111,6 +130,28 @@ pub struct Entry {
     pub status: Status,
     /// The number of the last letter that these events answer.
     pub read_up_to: Option<i64>,
+    /// Each that is its key's first goes to its rollout's guards.
+    pub samples: Vec<Sample>,
+}
+
+impl Entry {
+    /// One that says only how the run stands.
+    pub fn of(status: Status) -> Self {
+        Self { events: None, status, read_up_to: None, samples: Vec::new() }
+    }
+}
+
+/// A score for one decision, from 0 for bad to 1 for good.
+#[derive(Clone, Debug, Serialize)]
+pub struct Feedback {
+    #[serde(skip)]
+    pub run: RunId,
+    #[serde(skip)]
+    pub step: Path,
+    pub metric: String,
+    pub value: f64,
+    pub at: Timestamp,
+    pub by: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -139,6 +180,20 @@ pub struct Query {
     /// Go on after the summary with this `number`.
     pub before: Option<i64>,
     pub limit: u32,
+    pub among: Among,
+    /// Only runs whose first entry has this text in it.
+    pub mentioning: Option<String>,
+    /// Leaves out runs that are known to have been idle from then on.
+    pub active_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Among {
+    /// All but shadows.
+    #[default]
+    Originals,
+    All,
+    ShadowsOf(RunId),
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -160,7 +215,7 @@ pub struct Release {
     pub owner: Option<String>,
     pub published_at: Timestamp,
     pub published_by: String,
-    /// Whether references resolve to it. At most one version in a line is.
+    /// Whether references resolve to it. At most one version in a line is. The store has it as it was at publication.
     #[serde(rename = "stable")]
     pub is_stable: bool,
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use stipule_contracts::skill::text_schema;
-use stipule_contracts::{Risk, Schema, Span};
+use stipule_contracts::{Schema, Span};
 use stipule_prompts::specialization::{Role, TestingMode};
 
 use crate::policy::{Contract, Grant};
@@ -22,6 +22,11 @@ pub const PROMPT: &str = "stipule.prompt";
 pub const ALL: [&str; 3] = [SKILL_TOOL, LANGUAGE_SKILLS, GUIDANCE];
 /// The part of that call's result that is the step's output.
 pub const LANGUAGE_OUTPUT: [&str; 3] = ["prompt", "skills", "unmatched"];
+
+/// Whether the runtime makes this call for itself, and not for a step or a model.
+pub fn is_own_work(capability: &str) -> bool {
+    [LANGUAGE_SKILLS, GUIDANCE].contains(&capability)
+}
 
 pub(crate) fn grant(name: &str, span: &Span) -> Grant {
     let (description, input) = match name {
@@ -39,15 +44,9 @@ pub(crate) fn grant(name: &str, span: &Span) -> Grant {
         _ => (None, None),
     };
     Grant::built_in(Arc::new(Contract {
-        name: name.to_owned(),
-        span: span.clone(),
         description: description.map(str::to_owned),
-        risk: Risk::ReadOnly,
         input_schema: input.and_then(|schema| Schema::new(schema).ok()),
-        output_schema: None,
-        labels: Vec::new(),
-        idempotent: false,
-        idempotency_key: None,
+        ..Contract::bare(name, span)
     }))
 }
 

@@ -9,9 +9,10 @@ mod outline;
 mod plan;
 pub mod policy;
 mod prepared;
+mod rehearsal;
 mod workflow;
 
-pub use check::{Library, ModelOptions, ModelProfile, Prompt, Settings, check, feature};
+pub use check::{Alone, Library, ModelOptions, ModelProfile, Prompt, Settings, check, feature};
 pub use outline::{GrantOutline, Outline, SkillOutline, StepOutline};
 pub use plan::{Action, Arm, Guidance, ModelId, Plan, Resolved, Route, SkillCall, Step, Uses};
 pub use prepared::{Briefing, ContextCall, Prepared};

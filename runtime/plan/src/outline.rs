@@ -3,7 +3,7 @@
 use serde::Serialize;
 use stipule_contracts::{Digest, Risk, SkillId, Version};
 
-use crate::built_in::{GUIDANCE, LANGUAGE_SKILLS, PROMPT};
+use crate::built_in::{LANGUAGE_SKILLS, PROMPT, is_own_work};
 use crate::expression::{Form, Formula};
 use crate::policy::Grant;
 
@@ -54,6 +54,8 @@ pub struct SkillOutline {
     pub version: Version,
     pub digest: Digest,
     pub arm: Arm,
+    /// The version that a rollout may give a run instead.
+    pub candidate: Option<Version>,
     pub model: ModelId,
     /// The names of the models that may stand in for it.
     pub fallback: Vec<String>,
@@ -111,7 +113,7 @@ impl StepOutline {
         let each = once.and_then(|once| once.checked_mul(u64::from(max_rounds) * u64::from(max_attempts)));
         let all = each.and_then(|each| if each == 0 { Some(0) } else { each.checked_mul(step.most_items? as u64) });
         let guidance = step.action.skills().first().and_then(|call| call.guidance.as_ref());
-        let is_worth_showing = |grant: &&Grant| ![LANGUAGE_SKILLS, GUIDANCE].contains(&grant.contract.name.as_str());
+        let is_worth_showing = |grant: &&Grant| !is_own_work(&grant.contract.name);
         Self {
             name: name.to_owned(),
             kind,
@@ -149,6 +151,7 @@ impl SkillOutline {
             version: skill.version.clone(),
             digest: skill.digest.clone(),
             arm,
+            candidate: call.resolved.candidate.as_ref().map(|it| it.skill.version.clone()),
             model: (**call.model()).clone(),
             fallback: call.models[1..].iter().map(|model| model.name.clone()).collect(),
         }

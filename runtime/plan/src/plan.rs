@@ -5,6 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use stipule_contracts::types::Type;
 use stipule_contracts::{Digest, Schema, SkillRef, Span};
 
 use crate::expression::Formula;
@@ -23,11 +24,13 @@ pub struct Plan {
     pub input_schema: Option<Schema>,
     pub output_schema: Option<Schema>,
     pub budget: Option<Budget>,
+    /// Runs for which it is the same get the same version of a skill that is being rolled out.
+    pub rollout_key: Option<Formula>,
     pub steps: IndexMap<String, Step>,
     /// Every step after those that it needs.
     pub order: Vec<usize>,
     pub output: Option<Formula>,
-    pub(crate) result: stipule_contracts::types::Type,
+    pub(crate) result: Type,
     pub uses: Uses,
 }
 
@@ -76,7 +79,7 @@ pub enum Action {
     Route(Route),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SkillCall {
     pub reference: SkillRef,
     pub resolved: Resolved,
@@ -89,10 +92,12 @@ pub struct SkillCall {
     /// One for each capability that the skill requires, and for those built in that it needs.
     pub grants: IndexMap<String, Grant>,
     pub guidance: Option<Guidance>,
+    /// The same call of the version that is being rolled out, if one is.
+    pub candidate: Option<Box<SkillCall>>,
 }
 
 /// What is added to the system prompt when the step runs.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Guidance {
     pub specialization: Option<Box<Formula>>,
     pub tier: &'static str,
@@ -112,6 +117,21 @@ pub struct Route {
 pub struct Resolved {
     pub prepared: Arc<Prepared>,
     pub arm: Arm,
+    /// The number of the rollout that may give a run the candidate instead.
+    pub rollout: Option<u32>,
+    pub candidate: Option<Arc<Prepared>>,
+}
+
+impl Resolved {
+    pub fn new(prepared: Arc<Prepared>, arm: Arm) -> Self {
+        Self { prepared, arm, rollout: None, candidate: None }
+    }
+
+    /// Itself, and then its candidate.
+    pub fn versions(&self) -> impl Iterator<Item = Self> + use<> {
+        let candidate = self.candidate.clone().map(|it| Self { rollout: self.rollout, ..Self::new(it, Arm::Canary) });
+        [self.clone()].into_iter().chain(candidate)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,15 +139,30 @@ pub struct Resolved {
 pub enum Arm {
     /// The published version that its line stands on.
     Stable,
+    Canary,
+    /// Its answer is recorded, and not used.
+    Shadow,
+    /// The version before one that has just been promoted.
+    Holdback,
     WorkingCopy,
     /// Named with `--use`.
     Forced,
+}
+
+impl Arm {
+    /// The name under which a run keeps this arm of a reference.
+    pub fn pin(self, reference: &SkillRef) -> String {
+        format!("{reference}{}", if self == Self::Canary { " candidate" } else { "" })
+    }
 }
 
 impl std::fmt::Display for Arm {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(match self {
             Self::Stable => "stable",
+            Self::Canary => "canary",
+            Self::Shadow => "shadow",
+            Self::Holdback => "holdback",
             Self::WorkingCopy => "working copy",
             Self::Forced => "forced",
         })
@@ -154,15 +189,39 @@ impl Action {
         }
     }
 
+    /// The same, each followed by its candidate.
+    pub fn versions(&self) -> impl Iterator<Item = &SkillCall> {
+        self.skills().iter().flat_map(SkillCall::versions)
+    }
+
     pub fn grants(&self) -> impl Iterator<Item = &Grant> {
         let own = if let Self::Call(grant) = self { Some(grant) } else { None };
-        own.into_iter().chain(self.skills().iter().flat_map(|call| call.grants.values()))
+        own.into_iter().chain(self.versions().flat_map(|call| call.grants.values()))
     }
 }
 
 impl SkillCall {
     pub fn model(&self) -> &Arc<ModelId> {
         &self.models[0]
+    }
+
+    pub fn versions(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.candidate.as_deref())
+    }
+
+    pub fn pin(&self) -> String {
+        self.resolved.arm.pin(&self.reference)
+    }
+
+    /// An agent's command has tools of its own, whose writes nothing here could hold back.
+    pub fn is_confined(&self) -> bool {
+        self.models.iter().all(|model| model.provider != "command")
+    }
+
+    /// What any of its versions may give.
+    pub(crate) fn output(&self) -> Type {
+        let own = self.resolved.prepared.output.clone();
+        self.candidate.iter().fold(own, |own, candidate| own.or(candidate.output()))
     }
 
     /// The grants that the model is offered as tools.

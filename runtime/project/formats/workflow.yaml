@@ -10,6 +10,7 @@ properties:
   output_schema: {$ref: "#/definitions/schema"}
   output: {description: "Any value, with expressions in it."}
   budget: {$ref: "#/definitions/budget"}
+  rollout_key: {description: "An expression over `input`. Runs that share it get the same version in a rollout."}
   steps:
     type: object
     minProperties: 1

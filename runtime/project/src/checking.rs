@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use stipule_contracts::{Diagnostic, Report, SkillRef};
+use stipule_engine::rollout::Course;
 use stipule_plan::{Outline, Plan};
 use stipule_prompts::message::Reach;
 
@@ -28,6 +29,8 @@ pub struct Findings {
 pub struct Remarks {
     pub warnings: Vec<Diagnostic>,
     pub notes: Vec<String>,
+    /// The rollouts as they stood when it was planned.
+    pub(crate) courses: Vec<Course>,
 }
 
 impl Project {
@@ -102,7 +105,7 @@ impl Project {
             ));
         }
         let notes = Vec::from_iter(versions.notes.take());
-        Ok((plan, config, Remarks { warnings: report.finish(), notes }))
+        Ok((plan, config, Remarks { warnings: report.finish(), notes, courses: registry.all_courses().to_vec() }))
     }
 
     pub(crate) fn compile(
@@ -113,6 +116,25 @@ impl Project {
         report: &Report,
     ) -> Option<Arc<Plan>> {
         stipule_plan::check(|| self.read_workflow(path, report), versions, &config.settings, report)
+    }
+
+    /// A workflow's plan with other versions, and the errors that it did not have before.
+    pub(crate) fn recompile(
+        &self,
+        path: &Path,
+        before: &Versions<'_>,
+        after: &Versions<'_>,
+        config: &Config,
+    ) -> (Option<Arc<Plan>>, Vec<Diagnostic>) {
+        let [(_, known), (plan, mut errors)] = [before, after].map(|versions| {
+            let report = Report::default();
+            let plan = self.compile(path, versions, config, &report);
+            (plan, report.finish().into_iter().filter(Diagnostic::is_error).collect::<Vec<_>>())
+        });
+        errors.retain(|error| {
+            !known.iter().any(|it| it.code == error.code && it.span.to_string() == error.span.to_string())
+        });
+        (plan, errors)
     }
 
     async fn chosen(&self, choice: &VersionChoice) -> Result<(Vec<SkillRef>, Registry)> {

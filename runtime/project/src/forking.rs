@@ -6,6 +6,7 @@ use stipule_contracts::json;
 use stipule_engine::record::Run;
 use stipule_engine::{Launch, RunId, Started, Status};
 
+use crate::pinned::Repinning;
 use crate::running::principal;
 use crate::{Error, Project, Result, RunOptions};
 
@@ -17,10 +18,14 @@ impl Project {
         let (run, (state, _)) = (self.run(parent).await?, self.store()?.history(parent).await?);
         if run.status == Status::Running {
             return Err(Error::usage(format!("run {parent} is still running")));
+        } else if let Some(original) = &run.shadow_of {
+            return Err(
+                Error::usage(format!("run {parent} is a shadow")).help(format!("fork its original, {original}"))
+            );
         }
         let forced_model = options.model.clone().or_else(|| state.admission.forced_model.clone());
         let config = self.config_with(forced_model.as_deref())?;
-        let plan = self.pinned_plan(&state.admission, &config, &options.versions).await?;
+        let plan = self.pinned_plan(&state.admission, &config, Repinning::Chosen(&options.versions)).await?;
         let first = plan.steps.get_index_of(from).ok_or_else(|| Error::unknown("step", from, plan.steps.keys()))?;
         let mut is_redone = vec![false; plan.steps.len()];
         for (index, (name, step)) in plan.order.iter().filter_map(|&index| Some((index, plan.steps.get_index(index)?)))
@@ -64,7 +69,7 @@ impl Project {
     async fn writes(&self, run: &RunId, kept: &[&str]) -> Result<Vec<String>> {
         let (mut writes, mut next) = (Vec::new(), Some(run.clone()));
         while let Some(id) = next {
-            let (run, decisions) = self.why(&id, None).await?;
+            let (run, decisions) = self.own_decisions(&id).await?;
             for decision in decisions.iter().filter(|decision| !kept.contains(&decision.step.top())) {
                 let written = decision.calls.iter().filter(|call| call.may_have_written());
                 writes.extend(written.map(|call| {

@@ -1,18 +1,17 @@
 //! Looking at stored runs. Nothing here reads a workflow, a skill or the configuration.
 
-use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use serde_json::json;
 use stipule_contracts::{Excerpt, Source, suggest};
-use stipule_engine::record::{Decision, Run, Span, Timeline};
-use stipule_engine::store::{Query, Summary};
+use stipule_engine::record::{Run, Span, Timeline};
+use stipule_engine::store::{Among, Query, Summary};
 use stipule_engine::{RunId, Status};
 use stipule_plan::expression::Expression;
 
 use crate::{Error, Project, Result};
 
-const PAGE: u32 = 512;
+pub(crate) const PAGE: u32 = 512;
 const RUN_FIELDS: &[&str] = &[
     "id",
     "workflow",
@@ -54,7 +53,8 @@ impl Project {
     /// The run that a person means by an id, the start of one, or `last`.
     pub async fn find_run(&self, typed: &str) -> Result<RunId> {
         let id_prefix = Some(typed.trim().to_lowercase()).filter(|typed| typed != "last");
-        let query = Query { limit: if id_prefix.is_some() { 4 } else { 1 }, id_prefix, before: None };
+        let (limit, among) = if id_prefix.is_some() { (4, Among::All) } else { (1, Among::Originals) };
+        let query = Query { limit, id_prefix, among, ..Query::default() };
         let found = match self.existing_store()? {
             Some(store) if !typed.trim().is_empty() => store.runs(query).await?,
             _ => Vec::new(),
@@ -77,11 +77,11 @@ impl Project {
 
     /// Hands over matching runs, newest first, a page at a time.
     pub async fn runs(&self, filter: &RunFilter, mut each: impl FnMut(Summary) -> ControlFlow<()>) -> Result<()> {
-        let condition = filter.condition.as_deref().map(condition).transpose()?;
+        let condition = filter.condition.as_deref().map(|text| condition(text, RUN_FIELDS)).transpose()?;
         let Some(store) = self.existing_store()? else { return Ok(()) };
         let (mut wanted, mut before) = (filter.limit.unwrap_or(usize::MAX), None);
         while wanted > 0 {
-            let page = store.runs(Query { id_prefix: None, before, limit: PAGE }).await?;
+            let page = store.runs(Query { before, limit: PAGE, ..Query::default() }).await?;
             let Some(last) = page.last() else { break };
             before = Some(last.number);
             for run in page.into_iter().filter(|run| filter.status.is_none_or(|status| status == run.status)) {
@@ -104,24 +104,6 @@ impl Project {
         Ok(())
     }
 
-    /// A run and its decisions, oldest first; with `step`, only those of that step or item.
-    pub async fn why(&self, id: &RunId, step: Option<&str>) -> Result<(Run, Vec<Decision>)> {
-        let (store, standing) = (self.store()?, self.standing(id).await?);
-        let (state, events) = store.history(id).await?;
-        let mut briefings = HashMap::new();
-        for pin in &state.admission.skills {
-            briefings.insert(pin.briefing.clone(), store.pinned(&pin.briefing).await?);
-        }
-        let mut decisions = Decision::all(&state.admission, &events, &briefings, standing);
-        if let Some(step) = step {
-            decisions.retain(|decision| decision.step.is_within(step));
-            if decisions.is_empty() && !state.admission.steps.iter().any(|name| name == step) {
-                return Err(Error::unknown("step", step, &state.admission.steps));
-            }
-        }
-        Ok((Run::of(&state, standing), decisions))
-    }
-
     pub async fn trace(&self, id: &RunId) -> Result<(Run, RunTrace)> {
         let standing = self.standing(id).await?;
         let (state, events) = self.store()?.history(id).await?;
@@ -129,14 +111,17 @@ impl Project {
         Ok((Run::of(&state, standing), RunTrace { run: id.clone(), trace_id, spans }))
     }
 
-    async fn standing(&self, id: &RunId) -> Result<Status> {
-        let found = self.store()?.runs(Query { id_prefix: Some(id.0.clone()), before: None, limit: 1 }).await?;
+    pub(crate) async fn standing(&self, id: &RunId) -> Result<Status> {
+        let found = self
+            .store()?
+            .runs(Query { id_prefix: Some(id.0.clone()), among: Among::All, limit: 1, ..Query::default() })
+            .await?;
         found.first().map(|run| run.status).ok_or_else(|| Error::usage(format!("there is no run `{id}`")))
     }
 }
 
-fn condition(text: &str) -> Result<Expression> {
+pub(crate) fn condition(text: &str, names: &[&str]) -> Result<Expression> {
     let expression = Expression::bare(Excerpt::of(&Source::new("--where", text)))?;
-    let unknown = expression.unknown_names(RUN_FIELDS);
+    let unknown = expression.unknown_names(names);
     if unknown.is_empty() { Ok(expression) } else { Err(Error::Files(unknown)) }
 }

@@ -8,12 +8,15 @@ mod batch;
 mod checking;
 mod composing;
 mod config;
+mod decisions;
 mod doctor;
 mod error;
+mod following;
 mod forking;
 mod history;
 mod input;
 mod pinned;
+mod releasing;
 mod running;
 mod scaffold;
 mod schemas;
@@ -25,21 +28,27 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use stipule_contracts::Files;
+use stipule_engine::rehearsal::Shadows;
 use stipule_engine::trace::Tracer;
 use stipule_engine::{Observer, Stop, Store};
 use stipule_sqlite::SqliteStore;
 pub use stipule_telemetry::Telemetry;
-pub use {stipule_contracts as contracts, stipule_engine as engine, stipule_plan as plan, stipule_prompts as prompts};
+pub use {
+    stipule_contracts as contracts, stipule_engine as engine, stipule_evals as evals, stipule_plan as plan,
+    stipule_prompts as prompts,
+};
 
 pub use self::answering::Verdict;
 pub use self::batch::{Batch, BatchOptions};
 
 pub use self::checking::{Findings, Remarks};
 pub use self::composing::{Adviser, Chat, Lint, Message, WorkflowState};
+pub use self::decisions::{DecisionFilter, Traced, Writes};
 pub use self::doctor::{Checkup, Finding};
 pub use self::error::{Error, Result};
 pub use self::history::{RunFilter, RunTrace};
 pub use self::input::read_input;
+pub use self::releasing::{AddedCase, EvalOptions, Launching, Replay, Replayed, Score, StartOptions};
 pub use self::running::{RunOptions, Runner, current_user};
 pub use self::schemas::FileKind;
 pub use self::skills::{
@@ -60,6 +69,7 @@ pub struct Project {
     tracer: Option<Arc<dyn Tracer>>,
     adviser: Option<Adviser>,
     stop: Stop,
+    shadows: Shadows,
 }
 
 impl Project {
@@ -94,8 +104,8 @@ impl Project {
         let files =
             Files::new(root).map_err(|error| Error::usage(format!("cannot enter `{}`: {error}", root.display())))?;
         let config_file = files.find(Path::new(""), &[CONFIG_FILE, "stipule.yml"]);
-        let (store, models, tracer, adviser, stop) = Default::default();
-        Ok(Self { files, config_file, store, models, observer: Arc::new(|_| {}), tracer, adviser, stop })
+        let (store, models, tracer, adviser, stop, shadows) = Default::default();
+        Ok(Self { files, config_file, store, models, observer: Arc::new(|_| {}), tracer, adviser, stop, shadows })
     }
 
     pub fn observed_by(self, observer: Observer) -> Self {
@@ -118,6 +128,14 @@ impl Project {
     /// A handle that interrupts every run that this project drives.
     pub fn stopper(&self) -> Stop {
         self.stop.clone()
+    }
+
+    /// A run returns before its shadows have ended. Await this before the process exits, or they are lost.
+    pub async fn finish_shadows(&self) {
+        if self.shadows.count() > 0 {
+            (self.observer)(engine::Progress::WaitingFor("the candidate, which runs in shadow"));
+            self.shadows.ended().await;
+        }
     }
 
     fn store(&self) -> Result<&Arc<dyn Store>> {

@@ -10,11 +10,20 @@ use stipule_contracts::yaml::Node;
 use stipule_contracts::{Code, Diagnostic, Report, Skill, SkillId, SkillRef, Source, Span};
 use stipule_engine::event::{Admission, Pin};
 use stipule_engine::store::StoreError;
-use stipule_plan::{Library, Plan, Prepared, Prompt, Resolved, Workflow};
+use stipule_plan::{Arm, Library, Plan, Prepared, Prompt, Resolved, Workflow};
 
 use crate::config::Config;
 use crate::skills::{Catalog, Versions};
 use crate::{Error, Project, Result, VersionChoice};
+
+/// Which of a stored run's versions give way to others.
+#[derive(Clone, Copy)]
+pub(crate) enum Repinning<'a> {
+    Nothing,
+    Chosen(&'a VersionChoice),
+    /// Each that was stable gives way to what is stable now, and its rollout.
+    Stable,
+}
 
 struct Pinned<'a> {
     project: &'a Project,
@@ -22,18 +31,20 @@ struct Pinned<'a> {
     workflows: HashMap<&'a str, Value>,
     /// For a fork that is to take other versions of some skills.
     others: Option<Versions<'a>>,
+    follows_rollouts: bool,
 }
 
 impl Pinned<'_> {
     fn stored(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Resolved> {
+        let find = |name: String| self.skills.iter().find(|(pin, _)| pin.reference == name);
         let name = reference.to_string();
-        let (pin, prepared) = report.keep(
-            self.skills
-                .iter()
-                .find(|(pin, _)| pin.reference == name)
-                .ok_or_else(|| not_stored(Code::UnknownSkill, &name, mention)),
-        )?;
-        Some(Resolved { prepared: prepared.clone()?, arm: pin.arm })
+        let (pin, prepared) =
+            report.keep(find(name.clone()).ok_or_else(|| not_stored(Code::UnknownSkill, &name, mention)))?;
+        if let Some(others) = self.others.as_ref().filter(|_| self.follows_rollouts && pin.arm == Arm::Stable) {
+            return others.skill(reference, mention, report);
+        }
+        let candidate = find(Arm::Canary.pin(reference)).and_then(|(_, candidate)| candidate.clone());
+        Some(Resolved { prepared: prepared.clone()?, arm: pin.arm, rollout: pin.rollout, candidate })
     }
 
     fn read(&self, name: &str, source: &Value, report: &Report) -> Option<Workflow> {
@@ -92,8 +103,10 @@ impl Project {
         &self,
         admission: &Admission,
         config: &Config,
-        choice: &VersionChoice,
+        repinning: Repinning<'_>,
     ) -> Result<Arc<Plan>> {
+        let choice = if let Repinning::Chosen(choice) = repinning { choice } else { &VersionChoice::default() };
+        let follows_rollouts = matches!(repinning, Repinning::Stable);
         let store = self.store()?;
         let source: Value = store.pinned(&admission.workflow_digest).await?;
         let (mut skills, mut workflows) = (Vec::new(), HashMap::new());
@@ -115,8 +128,11 @@ impl Project {
                 admission.skills.iter().map(|pin| &pin.id),
             ));
         }
-        let registry =
-            if choice.working_copy || !forced.is_empty() { Some(self.registry(&forced).await?) } else { None };
+        let registry = if follows_rollouts || choice.working_copy || !forced.is_empty() {
+            Some(self.registry(&forced).await?)
+        } else {
+            None
+        };
         let (catalog, report) =
             (registry.as_ref().map(|_| Catalog::scan(&self.files, &config.skill_paths)), Report::default());
         let others = catalog.as_ref().zip(registry.as_ref()).map(|(catalog, registry)| Versions {
@@ -125,7 +141,7 @@ impl Project {
             ..Versions::usual(self, catalog, registry)
         });
         let skills = skills.into_iter().map(|(pin, skill)| (pin, Prepared::new(skill, &report))).collect();
-        let library = Pinned { project: self, skills, workflows, others };
+        let library = Pinned { project: self, skills, workflows, others, follows_rollouts };
         let read = || library.read(&admission.workflow, &source, &report);
         stipule_plan::check(read, &library, &config.settings, &report).ok_or_else(|| Error::Files(report.finish()))
     }

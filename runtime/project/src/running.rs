@@ -1,17 +1,20 @@
 //! Starting runs, and carrying stored ones on.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use stipule_contracts::Digest;
 use stipule_engine::record::Run;
-use stipule_engine::{Driver, Executor, Launch, Progress, RunId, RunState, Started, Status};
+use stipule_engine::{Driver, Launch, Progress, RunId, RunState, Started, Status};
 use stipule_plan::Plan;
 use stipule_plan::policy::Principal;
 use stipule_prompts::message::Reach;
+use tokio::sync::Mutex;
 
 use crate::config::Config;
+use crate::following::{Current, relevant};
+use crate::pinned::Repinning;
 
 use crate::{Error, Project, Remarks, Result, VersionChoice};
 
@@ -29,8 +32,8 @@ pub struct RunOptions {
 /// A checked workflow with its adapters, ready to be run any number of times.
 pub struct Runner<'a> {
     pub(crate) project: &'a Project,
-    launch: Launch,
-    executor: Arc<Executor>,
+    plan: Arc<Plan>,
+    pub(crate) current: Mutex<Current>,
     options: RunOptions,
     pub remarks: Remarks,
     /// The models that it uses and that have no price.
@@ -60,14 +63,10 @@ impl Project {
     ) -> Result<Runner<'_>> {
         let executor = Arc::new(self.executor(config, &plan)?);
         let unpriced = plan.uses.models.iter().filter(|name| config.settings.is_unpriced(name)).cloned().collect();
-        Ok(Runner {
-            unpriced,
-            project: self,
-            launch: Launch::new(plan, principal(options.principal.clone()), options.model.clone()),
-            executor,
-            options,
-            remarks,
-        })
+        let launch = Launch::new(Arc::clone(&plan), principal(options.principal.clone()), options.model.clone()).into();
+        let courses = relevant(remarks.courses.clone(), &plan).into();
+        let current = Mutex::new(Current { launch, executor, courses, looked_at: None });
+        Ok(Runner { unpriced, project: self, plan, current, options, remarks })
     }
 
     /// Carries on an interrupted run, or tries a failed one's failed steps again. Any other is given as it is.
@@ -102,18 +101,20 @@ impl Project {
     ) -> Result<Reopened> {
         let forced_model = options.model.clone().or_else(|| state.admission.forced_model.clone());
         let config = self.config_with(forced_model.as_deref())?;
-        let plan = self.pinned_plan(&state.admission, &config, &VersionChoice::default()).await?;
+        let plan = self.pinned_plan(&state.admission, &config, Repinning::Nothing).await?;
         let mut executor = self.executor(&config, &plan)?;
 
-        let lent = shared.iter().flat_map(|runner| runner.executor.capabilities.clone());
-        executor.capabilities.extend(lent.filter(|(name, _)| config.capabilities.contains_key(name)));
+        if let Some(runner) = shared {
+            let lent = runner.current.lock().await.executor.capabilities.clone();
+            executor.capabilities.extend(lent.into_iter().filter(|(name, _)| config.capabilities.contains_key(name)));
+        }
         Ok(Reopened { driver: self.driver(Arc::new(executor))?, plan, forced_model, config })
     }
 }
 
 impl Runner<'_> {
     pub fn plan(&self) -> &Plan {
-        &self.launch.plan
+        &self.plan
     }
 
     /// Runs the workflow until it ends or is stopped. A key that was used before gives that run, carried on if need be.
@@ -136,8 +137,14 @@ impl Runner<'_> {
 
     pub(crate) async fn run_valid(&self, input: Value, key: Option<Digest>) -> Result<Run> {
         let asked = key.is_some().then(|| input.clone());
-        match self.project.driver(Arc::clone(&self.executor))?.start(&self.launch, input, key).await? {
-            Started::Ran(run) => Ok(*run),
+        let Current { launch, executor, looked_at, .. } = self.current().await?;
+        match self.project.driver(executor)?.start(&launch, input, key).await? {
+            Started::Ran(run) => {
+                if looked_at.is_none() {
+                    self.current.lock().await.looked_at.get_or_insert_with(Instant::now);
+                }
+                Ok(*run)
+            }
             Started::Known(run) => self.rejoin(&run, asked).await,
         }
     }

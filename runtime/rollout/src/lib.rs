@@ -9,7 +9,7 @@ mod sample;
 mod stage;
 mod standing;
 
-pub use lifecycle::{Change, Order, Rollout, State, Terms};
+pub use lifecycle::{Change, Course, Order, Rollout, State, Terms};
 pub use sample::{Assignment, Measure, Observed, Phase, Sample, Side};
 pub use stage::Stage;
 pub use standing::{GuardStanding, Samples, Standing, Verdict};

@@ -31,6 +31,18 @@ pub struct Rollout {
     pub(crate) phases: Vec<Guards>,
 }
 
+/// The little of a rollout that decides which versions a workflow is planned with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Course {
+    #[serde(skip)]
+    pub number: u32,
+    pub skill: SkillId,
+    pub versions: [Version; 2],
+    pub state: State,
+    /// Whether both versions may still get traffic.
+    pub is_live: bool,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Terms {
     pub stages: Vec<Stage>,
@@ -111,6 +123,17 @@ impl Rollout {
         };
         rollout.enter(first);
         rollout
+    }
+
+    pub fn course(&self) -> Course {
+        let Self { number, state, .. } = *self;
+        Course {
+            number,
+            skill: self.skill.clone(),
+            versions: self.versions.clone(),
+            state,
+            is_live: self.stage.is_some(),
+        }
     }
 
     /// A key keeps its place on a line from 0 to 1, and the candidate has the start of that line. So raising the share

@@ -155,11 +155,11 @@ impl GuardStanding {
         let [low, high] = guard.evidence.interval();
         let (low, high) = estimate.map_or((low, high), |estimate| (low.min(estimate), high.max(estimate)));
         let (verdict, low, summary) = match estimate {
-            None => (Verdict::NoData, low, "nothing to compare yet".to_owned()),
+            None => (Verdict::NoData, low, "not comparable yet".to_owned()),
             // The alarm's own bets are quicker than the interval's, and have ruled out all below zero.
             Some(_) if guard.is_alarmed() => (Verdict::Alarm, low.max(0.0), "worse, by more than chance".to_owned()),
             Some(_) if guard.has_passed() => (Verdict::Passed, low, format!("at most {}", points(high))),
-            Some(_) => (Verdict::Undecided, low, format!("could be from {} to {}", points(low), points(high))),
+            Some(_) => (Verdict::Undecided, low, format!("anywhere from {} to {}", points(low), points(high))),
         };
         let [stable, candidate] = harms.map(|harm| harm.map(|harm| if guard.is_metric() { 1.0 - harm } else { harm }));
         let (name, samples) = (guard.name.clone(), guard.evidence.counts.into());

@@ -16,7 +16,7 @@ pub use self::model::{Model, ModelTerms};
 pub use self::price::{Price, Rates};
 use crate::capability::{CallError, Description, Envelope};
 use crate::gateway::Tool;
-use crate::{Capability, Driver, Effect, Failure, FailureKind, Signal, Timestamp};
+use crate::{Capability, Effect, Failure, FailureKind, Observer, Signal, Store, Timestamp};
 
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -33,8 +33,14 @@ pub struct Binding {
     pub timeout: Option<Duration>,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Setting<'a> {
+    pub observer: &'a Observer,
+    pub cache: Option<&'a dyn Store>,
+}
+
 impl Executor {
-    pub(crate) async fn perform(&self, effect: Effect, traceparent: Option<String>, driver: &Driver) -> Signal {
+    pub(crate) async fn perform(&self, effect: Effect, traceparent: Option<String>, setting: Setting<'_>) -> Signal {
         let left = |deadline: Timestamp| deadline.since(Timestamp::now());
         match effect {
             Effect::Turn(turn) => {
@@ -55,7 +61,7 @@ impl Executor {
                     ))
                 };
                 let (path, limit) = (turn.path.clone(), turn.deadline.map_or(Duration::MAX, left));
-                Signal::Answered { path, answer: timeout(limit, self.turn(*turn, driver)).await.unwrap_or_else(late) }
+                Signal::Answered { path, answer: timeout(limit, self.turn(*turn, setting)).await.unwrap_or_else(late) }
             }
             Effect::Call { path, port, idempotency_key, deadline } => {
                 let envelope =
@@ -71,12 +77,14 @@ impl Executor {
 
     /// What the project says of a capability comes before what the capability says of itself.
     async fn tool(&self, contract: &Contract, pinned: &[String]) -> Result<Tool, CallError> {
-        let told = match &contract.input_schema {
-            Some(schema) => Description { text: None, input_schema: Some(schema.document().clone()) },
-            None => {
-                let described = timeout(DEFAULT_CALL_TIMEOUT, self.binding(&contract.name)?.adapter.describe());
+        let told = match (&contract.input_schema, self.capabilities.get(&contract.name)) {
+            (Some(schema), _) => Description { text: None, input_schema: Some(schema.document().clone()) },
+            (None, Some(binding)) => {
+                let described = timeout(DEFAULT_CALL_TIMEOUT, binding.adapter.describe());
                 described.await.map_err(|_| CallError::TimedOut(DEFAULT_CALL_TIMEOUT))??
             }
+            // An eval has no adapters.
+            (None, None) => Description::default(),
         };
         let parameters =
             without(told.input_schema.filter(Value::is_object).unwrap_or_else(|| json!({"type": "object"})), pinned);

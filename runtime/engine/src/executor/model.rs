@@ -8,8 +8,8 @@ use tokio::sync::{Mutex as Queue, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Price;
-use crate::gateway::{GatewayError, Outlook, Reply, Request};
-use crate::{Gateway, Observer, Progress, Timestamp};
+use crate::gateway::{GatewayError, Outlook, Request};
+use crate::{Answered, Gateway, Observer, Progress, Timestamp};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
@@ -59,17 +59,18 @@ impl Model {
         Self { gateway, terms, slots, next_start, throttled: Mutex::default() }
     }
 
-    /// Gives a reply and its cost, or the last error once no retry is left.
-    pub(super) async fn ask(&self, question: &Question<'_>) -> Result<(Reply, Option<f64>), GatewayError> {
+    /// Gives an answer, or the last error once no retry is left.
+    pub(super) async fn ask(&self, question: &Question<'_>) -> Result<Answered, GatewayError> {
         // The slot is kept between tries, so that a struggling provider gets no new turns meanwhile.
         let (_slot, mut retries) = (self.slots.acquire().await, 0);
         loop {
             self.await_turn(question).await.map_err(|error| give_up(error, question, retries))?;
+            let asked_at = Instant::now();
             let error = match self.gateway.complete(question.request).await {
                 Ok(reply) => {
                     let cost = self.terms.price.zip(reply.tokens).map(|(price, tokens)| price.of(tokens));
                     let cost = cost.or(reply.charge);
-                    return Ok((reply, cost));
+                    return Ok(Answered { reply, cost, took: asked_at.elapsed(), ..Answered::default() });
                 }
                 Err(error) => error,
             };
@@ -77,7 +78,7 @@ impl Model {
                 Outlook::Passing(asked) => {
                     Some(asked.inspect(|&wait| self.throttle(wait, &error)).unwrap_or_else(|| backoff(retries)))
                 }
-                Outlook::Mistaken | Outlook::Exhausted => None,
+                Outlook::Mistaken | Outlook::Rejected | Outlook::Exhausted => None,
             };
             let Some(wait) = wait.filter(|&wait| retries < self.terms.retries && question.can_wait(wait)) else {
                 return Err(give_up(error, question, retries));

@@ -7,13 +7,13 @@ use serde_json::json;
 use stipule_contracts::Digest;
 
 use super::model::Question;
-use super::{Executor, Model};
+use super::{Executor, Model, Setting};
 use crate::gateway::{Finish, GatewayError, Outlook, Reply, Request, Role, Tokens};
 use crate::machine::{Answered, Turn, answer};
-use crate::{Driver, Failure, FailureKind, Progress, Timestamp};
+use crate::{Failure, FailureKind, Progress, Store, Timestamp};
 
 impl Executor {
-    pub(super) async fn turn(&self, turn: Turn, driver: &Driver) -> Result<Answered, Failure> {
+    pub(super) async fn turn(&self, turn: Turn, setting: Setting<'_>) -> Result<Answered, Failure> {
         let Turn { models, mut request, tools, cache, deadline, .. } = turn;
         for (contract, pinned) in &tools {
             let unusable = |error| {
@@ -27,53 +27,56 @@ impl Executor {
         let mut failures = Vec::<GatewayError>::new();
         for (index, id) in models.iter().enumerate() {
             if let Some(failure) = failures.last() {
-                (driver.observer)(Progress::FallingBack { model: &id.name, reason: &failure.message });
+                (setting.observer)(Progress::FallingBack { model: &id.name, reason: &failure.message });
             }
             let question = Question {
                 name: &id.name,
                 request: &request,
                 deadline,
                 has_fallback: index + 1 < models.len(),
-                observer: &driver.observer,
+                observer: setting.observer,
             };
-            match self.ask(&question, cache, driver).await {
+            match self.ask(&question, cache.zip(setting.cache)).await {
                 Ok(answered) => {
                     return Ok(Answered { stand_in: (!failures.is_empty()).then(|| Arc::clone(id)), ..answered });
                 }
                 Err(error) => failures.push(error),
             }
-            if failures[index].outlook == Outlook::Mistaken {
+            if matches!(failures[index].outlook, Outlook::Mistaken | Outlook::Rejected) {
                 break;
             }
         }
         let kind = failures.last().map_or(FailureKind::Provider, |last| last.kind);
-        Err(Failure::new(kind, failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("; and ")))
+        let is_outage = failures.last().is_some_and(|last| {
+            last.outlook != Outlook::Rejected && matches!(kind, FailureKind::Provider | FailureKind::Timeout)
+        });
+        let message = failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("; and ");
+        Err(Failure { is_outage, ..Failure::new(kind, message) })
     }
 
     /// A cache that cannot be read or written is one that misses. The run's next commit will tell of the store.
     async fn ask(
         &self,
         question: &Question<'_>,
-        cache: Option<Duration>,
-        driver: &Driver,
+        cache: Option<(Duration, &dyn Store)>,
     ) -> Result<Answered, GatewayError> {
         let Question { name, request, .. } = *question;
         let absent = || GatewayError::mistaken(format!("the model `{name}` has no gateway"));
         let model = self.models.get(name).ok_or_else(absent)?;
-        let cache = cache.map(|lifetime| (key(model, request), lifetime));
-        if let Some((key, lifetime)) = &cache
-            && let Ok(Some(kept)) = driver.store.cached_answer(key, Timestamp::now().before(*lifetime)).await
+        let cache = cache.map(|(lifetime, store)| (key(model, request), lifetime, store));
+        if let Some((key, lifetime, store)) = &cache
+            && let Ok(Some(kept)) = store.cached_answer(key, Timestamp::now().before(*lifetime)).await
             && let Ok(reply) = serde_json::from_str(&kept)
         {
-            return Ok(Answered { reply, cost: Some(0.0), is_cached: true, stand_in: None });
+            return Ok(Answered { reply, cost: Some(0.0), is_cached: true, ..Answered::default() });
         }
-        let (reply, cost) = model.ask(question).await?;
-        if let Some((key, lifetime)) = cache.filter(|_| is_valid_answer(&reply, request)) {
+        let answered = model.ask(question).await?;
+        if let Some((key, lifetime, store)) = cache.filter(|_| is_valid_answer(&answered.reply, request)) {
             let (kept, now) =
-                (Reply { tokens: Some(Tokens::default()), native: None, ..reply.clone() }, Timestamp::now());
-            _ = driver.store.cache_answer(key, json!(kept).to_string(), now, now.after(lifetime)).await;
+                (Reply { tokens: Some(Tokens::default()), native: None, ..answered.reply.clone() }, Timestamp::now());
+            _ = store.cache_answer(key, json!(kept).to_string(), now, now.after(lifetime)).await;
         }
-        Ok(Answered { reply, cost, is_cached: false, stand_in: None })
+        Ok(answered)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use stipule_plan::Action;
+use stipule_plan::{Action, SkillCall};
 
 use super::site::Site;
 use super::{Agendum, Effect, Machine};
@@ -37,10 +37,12 @@ impl Machine {
     pub(super) fn proceed(&mut self, site: &Site) -> Result<(), Failure> {
         match &site.step().action {
             Action::Value => self.succeed(site.clone(), self.input(site)?),
-            Action::Skill(call) => {
-                self.begin(site, Doer::Skill(call.reference.to_string()), |machine| machine.input(site))?;
-                self.converse(site, call)?;
+            Action::Skill(_) | Action::Route(_)
+                if let Some(call) = self.skill_at(site).filter(|_| self.is_under_way(site)) =>
+            {
+                self.converse(site, call)?
             }
+            Action::Skill(call) => self.begin_skill(site, call, self.input(site)?)?,
             Action::Route(route) => self.route(site, route)?,
             Action::Approval(approval) => self.seek_approval(site, approval)?,
             Action::Workflow(child) => {
@@ -61,7 +63,16 @@ impl Machine {
     }
 
     pub(super) fn input(&self, site: &Site) -> Result<Value, Failure> {
-        Ok(site.step().input.evaluate(&site.scope(&self.state))?)
+        match &self.script {
+            Some(script) => Ok(script.input.clone()),
+            None => Ok(site.step().input.evaluate(&site.scope(&self.state))?),
+        }
+    }
+
+    pub(super) fn begin_skill(&mut self, site: &Site, call: &SkillCall, input: Value) -> Result<(), Failure> {
+        let Some(call) = self.version(site, call) else { return Ok(()) };
+        self.begin(site, Doer::Skill(call.pin()), |_| Ok(input))?;
+        self.converse(site, call)
     }
 
     pub(super) fn is_under_way(&self, site: &Site) -> bool {
@@ -77,7 +88,10 @@ impl Machine {
     ) -> Result<&Value, Failure> {
         if !self.is_under_way(site) {
             let upstream = site.step().upstream.iter().map(|&step| site.frame.step_path(step)).collect();
-            self.record(&site.path, Fact::Started(Box::new(Start { doer, input: input(self)?, upstream })));
+            // A pin that cannot be evaluated fails the call that needs it.
+            let pins = site.step().scope.keys().filter(|_| matches!(doer, Doer::Skill(_)));
+            let scope = pins.filter_map(|name| Some((name.clone(), self.pins(site, name).ok()??))).collect();
+            self.record(&site.path, Fact::Started(Box::new(Start { doer, input: input(self)?, upstream, scope })));
         }
         Ok(self.state.activity(&site.path).map_or(&Value::Null, |activity| &activity.start.input))
     }
@@ -92,6 +106,7 @@ impl Machine {
     }
 
     pub(super) fn fail_attempt(&mut self, site: Site, failure: Failure) {
+        self.learn(&site, Some(&failure));
         let attempts = self.state.activity(&site.path).map_or(u32::MAX, |activity| activity.attempts);
         let next = site
             .step()

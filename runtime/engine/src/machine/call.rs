@@ -21,12 +21,7 @@ impl Machine {
         purpose: Purpose,
     ) -> Result<(), Failure> {
         let contract = &grant.contract;
-        let pins = site
-            .step()
-            .scope
-            .get(&contract.name)
-            .map(|(_, pins)| pins.evaluate(&site.scope(&self.state)))
-            .transpose()?;
+        let pins = self.pins(site, &contract.name)?;
         let mut denial = None;
         for (name, pin) in pins.iter().filter_map(Value::as_object).flatten() {
             let given = args.as_object_mut().map(|args| args.entry(name).or_insert_with(|| pin.clone()));
@@ -37,7 +32,10 @@ impl Machine {
                 ));
             }
         }
-        let violations = contract.input_schema.as_ref().and_then(|schema| schema.validate(&args).err());
+        // An eval does not know what a workflow would pin.
+        let is_trusted = self.script.is_some() && matches!(purpose, Purpose::Context(_));
+        let violations =
+            contract.input_schema.as_ref().filter(|_| !is_trusted).and_then(|schema| schema.validate(&args).err());
         let invalid = violations.map(|it| {
             Failure::new(FailureKind::InvalidInput, format!("the arguments do not fit `{}`: {it}", contract.name))
         });
@@ -70,8 +68,27 @@ impl Machine {
         Ok(())
     }
 
+    /// The arguments of a capability that are fixed for the work at a site.
+    pub(super) fn pins(&self, site: &Site, capability: &str) -> Result<Option<Value>, Failure> {
+        match (&self.script, site.step().scope.get(capability)) {
+            (Some(script), _) => Ok(script.scope.get(capability).cloned()),
+            (None, pins) => Ok(pins.map(|(_, pins)| pins.evaluate(&site.scope(&self.state))).transpose()?),
+        }
+    }
+
     /// Records a call that cannot even be proposed, so that the model is told and the record shows it.
     pub(super) fn refuse(&mut self, site: &Site, capability: &str, args: Value, purpose: Purpose, failure: Failure) {
+        self.record_unsent(site, capability, args, purpose, Ending::Denied { failure, rule: None });
+    }
+
+    pub(super) fn record_unsent(
+        &mut self,
+        site: &Site,
+        capability: &str,
+        args: Value,
+        purpose: Purpose,
+        ending: Ending,
+    ) {
         let proposal = Proposal {
             capability: capability.to_owned(),
             args,
@@ -80,7 +97,7 @@ impl Machine {
             idempotency_key: None,
         };
         self.record(&site.path, Fact::CallProposed(Box::new(proposal)));
-        self.end_call(&site.path, Ending::Denied { failure, rule: None });
+        self.end_call(&site.path, ending);
     }
 
     /// Takes the attempt's latest call as far as it can go now, and gives its result if it has ended.
@@ -146,7 +163,7 @@ impl Machine {
         let (admission, spent) = (&self.state.admission, |rule: &Rule| self.state.let_through(&rule.key, call));
         let (port, rule, approval) = match grant.judge(&Ask {
             args: &call.args,
-            input: &admission.input,
+            input: self.script.as_ref().map_or(&admission.input, |script| &script.run_input),
             principal: &admission.principal,
             spent: &spent,
         }) {
@@ -160,6 +177,11 @@ impl Machine {
         // An approval covers these very arguments in another attempt, too.
         let approval = approval
             .filter(|approval| !same().filter_map(|it| it.approved_by.as_deref()).any(|name| approval.admits(name)));
+        let scripted = self.script.as_ref().and_then(|script| {
+            let calls = self.state.activity(&site.path).into_iter().flat_map(|activity| &activity.calls);
+            let asked = calls.filter(|it| it.capability == call.capability && it.args == call.args).count();
+            script.answer(&grant.contract, &call.args, asked.saturating_sub(1), approval.is_some())
+        });
         if self.is_winding_down {
             return Ok(());
         }
@@ -167,7 +189,9 @@ impl Machine {
             self.check_time(site)?;
         }
         self.record(&site.path, Fact::CallAllowed { rule: rule.to_string(), rule_key: rule.key.clone() });
-        if let Some(approval) = approval {
+        if let Some(ending) = scripted {
+            self.end_call(&site.path, ending);
+        } else if let Some(approval) = approval {
             let message = format!("Allow `{}` with {}?", call.capability, call.args);
             self.ask_person(site, Question { kind: WaitKind::Approval, message, approval, expires_at: None });
         } else {

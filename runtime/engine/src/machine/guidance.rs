@@ -8,12 +8,17 @@ use stipule_plan::policy::Grant;
 use super::Machine;
 use super::site::Site;
 use crate::Failure;
-use crate::event::Purpose;
+use crate::event::{Ending, Purpose};
 
 impl Machine {
     /// Asks for it, unless there is none or the step has it already. Says whether it has asked.
     pub(super) fn seek_guidance(&mut self, site: &Site, call: &SkillCall) -> Result<bool, Failure> {
         let lacks_it = self.state.activity(&site.path).is_some_and(|activity| activity.guidance.is_none());
+        if let Some(script) = &self.script {
+            let Some(guidance) = script.guidance.clone().filter(|_| lacks_it) else { return Ok(false) };
+            self.record_unsent(site, GUIDANCE, Value::Null, Purpose::Guidance, Ending::Scripted(guidance));
+            return Ok(true);
+        }
         let Some((guidance, grant)) = call.guidance.as_ref().zip(call.grants.get(GUIDANCE)).filter(|_| lacks_it) else {
             return Ok(false);
         };

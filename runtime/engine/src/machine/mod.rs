@@ -5,6 +5,7 @@
 //! settles at once.
 
 pub(crate) mod answer;
+mod arms;
 mod attempt;
 mod budget;
 mod call;
@@ -24,7 +25,9 @@ use std::time::Duration;
 use serde_json::Value;
 use stipule_plan::policy::{Contract, Port};
 use stipule_plan::{ModelId, OnError, Plan};
+use stipule_rollout::{Assignment, Sample};
 
+use self::arms::Arms;
 use self::budget::Reservations;
 use self::each::Loop;
 use self::graph::Graph;
@@ -33,6 +36,7 @@ use crate::capability::CallError;
 use crate::event::{Admission, Event, Fact};
 use crate::gateway::{Reply, Request};
 use crate::record::StepResult;
+use crate::rehearsal::{Script, Shadow};
 use crate::{Failure, Path, RUNTIME_VERSION, RunState, Timestamp, store};
 
 /// Something that happened outside the machine.
@@ -42,6 +46,7 @@ pub enum Signal {
     Called { path: Path, result: Result<Value, CallError> },
     Woke { path: Path, at: Timestamp },
     Asked(store::Request),
+    Assigned(Assignment),
 }
 
 /// Something to be done outside the machine, once the events that come with it are durable.
@@ -72,12 +77,15 @@ pub struct Answered {
     pub cost: Option<f64>,
     pub stand_in: Option<Arc<ModelId>>,
     pub is_cached: bool,
+    pub took: Duration,
 }
 
 #[derive(Debug, Default)]
 pub struct Transition {
     pub events: Vec<Event>,
     pub effects: Vec<Effect>,
+    pub samples: Vec<Sample>,
+    pub shadows: Vec<Shadow>,
 }
 
 pub struct Machine {
@@ -93,6 +101,9 @@ pub struct Machine {
     /// Work that waits for a person.
     waiting: HashMap<Path, Site>,
     reservations: Reservations,
+    arms: Arms,
+    /// Only a rehearsal has one.
+    script: Option<Script>,
     is_winding_down: bool,
 }
 
@@ -118,6 +129,13 @@ impl Machine {
         machine
     }
 
+    pub(crate) fn rehearse(plan: Arc<Plan>, admission: Admission, script: Script, now: Timestamp) -> Self {
+        let mut machine = Self { script: Some(script), ..Self::new(RunState::new(admission.clone(), now), now) };
+        machine.record(&Path::root(), Fact::Admitted(Box::new(admission)));
+        machine.enter_run(plan);
+        machine
+    }
+
     /// Goes on from a log. What was under way when it ended is asked for again, unless it may have written.
     pub fn resume(plan: Arc<Plan>, state: RunState, forced_model: Option<String>, now: Timestamp) -> Self {
         let mut machine = Self::new(state, now);
@@ -129,8 +147,21 @@ impl Machine {
     }
 
     pub(crate) fn new(state: RunState, now: Timestamp) -> Self {
-        let (decided, agenda, graphs, loops, awaited, waiting, reservations) = Default::default();
-        Self { state, now, decided, agenda, graphs, loops, awaited, waiting, reservations, is_winding_down: false }
+        let (decided, agenda, graphs, loops, awaited, waiting, reservations, arms, script) = Default::default();
+        Self {
+            state,
+            now,
+            decided,
+            agenda,
+            graphs,
+            loops,
+            awaited,
+            waiting,
+            reservations,
+            arms,
+            script,
+            is_winding_down: false,
+        }
     }
 
     fn enter_run(&mut self, plan: Arc<Plan>) {
@@ -154,6 +185,7 @@ impl Machine {
                     self.hear_capability(site, result);
                 }
             }
+            Signal::Assigned(assignment) => self.hear_rollout(assignment),
             Signal::Woke { path, at } => self.wake(&path, at),
             Signal::Asked(store::Request::Answer { path, wait, response }) => self.hear_person(&path, wait, response),
             Signal::Asked(store::Request::Cancel { by }) => self.cancel(by),
@@ -186,6 +218,7 @@ impl Machine {
                 self.withdraw_call(&path);
             }
         }
+        self.arms = Arms::default();
         self.record(&Path::root(), Fact::Cancelled { by });
     }
 

@@ -11,9 +11,6 @@ use crate::{Failure, FailureKind};
 
 impl Machine {
     pub(super) fn route(&mut self, site: &Site, route: &Route) -> Result<(), Failure> {
-        if let Some(call) = self.skill_at(site).filter(|_| self.is_under_way(site)) {
-            return self.converse(site, call);
-        }
         let input = self.input(site)?;
         let able = self.able(route, &input)?;
         let chosen = self.state.task(&site.choice().path).map(|choice| &choice.output["skill"]);
@@ -37,8 +34,7 @@ impl Machine {
                 )
             }
         };
-        self.begin(site, Doer::Skill(call.reference.to_string()), |_| Ok(input))?;
-        self.converse(site, call)
+        self.begin_skill(site, call, input)
     }
 
     pub(super) fn choice_settled(&mut self, choice: &Site) {
@@ -53,13 +49,15 @@ impl Machine {
         let mut able: Vec<_> = route
             .candidates
             .iter()
-            .filter(|call| call.resolved.prepared.skill.definition.input_schema.validate(input).is_ok())
+            .filter(|call| {
+                call.versions().all(|it| it.resolved.prepared.skill.definition.input_schema.validate(input).is_ok())
+            })
             .collect();
         if able.is_empty() {
             return Err(Failure::new(FailureKind::InvalidInput, "none of the skills to route among takes this input"));
         }
         let principal = &self.state.admission.principal;
-        able.retain(|call| call.grants.values().all(|grant| grant.is_open_to(principal)));
+        able.retain(|call| call.versions().flat_map(|it| it.grants.values()).all(|grant| grant.is_open_to(principal)));
         if able.is_empty() {
             return Err(Failure::new(
                 FailureKind::Denied,
@@ -72,11 +70,9 @@ impl Machine {
     /// The skill that the work at a site has started.
     pub(super) fn skill_at<'s>(&self, site: &'s Site) -> Option<&'s SkillCall> {
         match (&site.step().action, &self.state.activity(&site.path)?.start.doer) {
-            (Action::Skill(call), _) => Some(call),
+            (Action::Skill(call), _) if call.candidate.is_none() => Some(call),
             (Action::Route(route), _) if site.level() == Level::Choice => route.chooser.as_deref(),
-            (Action::Route(route), Doer::Skill(reference)) => {
-                route.candidates.iter().find(|call| call.reference.id.as_str() == reference)
-            }
+            (action, Doer::Skill(pin)) => action.versions().find(|call| call.pin() == *pin),
             _ => None,
         }
     }

@@ -59,7 +59,7 @@ impl Machine {
         let Some(latest) = self.state.activity(&site.path).and_then(|activity| activity.own_calls().last()) else {
             return Ok(true);
         };
-        let (is_tool, grant) = (matches!(latest.purpose, Purpose::Tool(_)), call.grants.get(&latest.capability));
+        let (is_tool, grant) = (latest.is_tool(), call.grants.get(&latest.capability));
         match self.advance_call(site, grant)? {
             // A person has failed a call in doubt, and the model is not to try it again.
             Some(Err(failure)) if !is_tool || (failure.by_decision && failure.kind != FailureKind::Rejected) => {
@@ -126,7 +126,10 @@ impl Machine {
                 bytes: if has_preface { briefing.preface.len() } else { 0 },
             },
         };
-        let pinned = |name| site.step().pinned(name).into_iter().map(str::to_owned).collect();
+        let pinned = |name: &str| match self.script.as_ref().and_then(|script| script.scope.get(name)?.as_object()) {
+            Some(pins) => pins.keys().cloned().collect(),
+            None => site.step().pinned(name).into_iter().map(str::to_owned).collect(),
+        };
         let tools =
             self.offered_tools(call).map(|grant| (Arc::clone(&grant.contract), pinned(&grant.contract.name))).collect();
         self.record(&site.path, Fact::TurnRequested(Arc::clone(call.model())));
@@ -157,7 +160,7 @@ impl Machine {
     }
 
     fn judge(&mut self, site: &Site, call: &SkillCall, answered: Answered) -> Result<(), Failure> {
-        let Answered { reply, cost, stand_in, is_cached } = answered;
+        let Answered { reply, cost, stand_in, is_cached, took } = answered;
         let repairs = self.state.activity(&site.path).map_or(0, |activity| activity.attempt.repairs);
         let verdict = match &reply.finish {
             Finish::Complete => Ok(reply
@@ -180,9 +183,13 @@ impl Machine {
                 format!("the model refused to answer: {}", json::brief(&reply.text.as_str().into())),
             )),
         };
-        self.record(&site.path, Fact::TurnAnswered { reply, cost, stand_in, is_cached });
+        self.record(
+            &site.path,
+            Fact::TurnAnswered { reply, cost, stand_in, is_cached, millis: took.as_millis() as u64 },
+        );
         match verdict? {
             Some(Ok(output)) => {
+                self.learn(site, None);
                 let is_routed = matches!(site.step().action, Action::Route(_)) && site.level() != Level::Choice;
                 self.succeed(
                     site.clone(),

@@ -72,7 +72,11 @@ impl Machine {
 
     /// Nobody is kept waiting to approve something in a run that has failed. A call in doubt must still be resolved.
     pub(super) fn pause_if_idle(&mut self) {
-        while self.state.status() == Status::Running && self.awaited.is_empty() && !self.is_winding_down {
+        while self.state.status() == Status::Running
+            && self.awaited.is_empty()
+            && !self.arms.is_waiting()
+            && !self.is_winding_down
+        {
             let approvals = self
                 .state
                 .waits()

@@ -1,27 +1,36 @@
 //! Which version of which skill decided what, from which input, through which model.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::Value;
 use stipule_contracts::skill::ContextSource;
-use stipule_contracts::{Digest, SkillId, Version};
+use stipule_contracts::{Digest, Skill, SkillId, Version};
 use stipule_plan::{Arm, Briefing, ModelId, built_in};
+use stipule_rollout::{Assignment, Measure, Phase, Side};
 
-use crate::event::{Admission, Doer, Event, Fact, Pin, Purpose, Response, Start};
+use crate::event::{Doer, Event, Fact, Pin, Purpose, Response, Start};
 use crate::gateway::{Finish, Message, Role};
+use crate::rehearsal::Script;
 use crate::state::Activity;
-use crate::{Call, Failure, Path, RunId, Status, Timestamp, Usage};
+use crate::store::Feedback;
+use crate::{Call, Failure, Path, RunId, RunState, Status, Timestamp, Usage};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Decision {
     pub run: RunId,
+    /// The run whose step it was tried on, if it is a shadow's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shadow_of: Option<RunId>,
     pub step: Path,
     pub status: Status,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub skill: Option<SkillUsed>,
     pub arm: Option<Arm>,
+    pub arm_reason: Option<String>,
     /// Absent if no model was asked.
     pub model: Option<ModelUsed>,
     pub runtime_version: String,
@@ -44,9 +53,18 @@ pub struct Decision {
     pub repairs: u32,
     /// The steps whose decisions fed this one.
     pub upstream: Vec<Path>,
+    /// The versions that made those, for each of them that has any.
+    pub upstream_skills: IndexMap<Path, Vec<SkillUsed>>,
     /// Those that were answered.
     pub turns: Vec<TurnTaken>,
     pub usage: Usage,
+    pub feedback: Vec<Feedback>,
+    /// Absent for an outage or a cache hit.
+    #[serde(skip)]
+    pub measure: Option<Measure>,
+    /// What it takes to put the same question again.
+    #[serde(skip)]
+    pub script: Script,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -58,11 +76,17 @@ pub struct TurnTaken {
     pub usage: Usage,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct SkillUsed {
     pub id: SkillId,
     pub version: Version,
     pub digest: Digest,
+}
+
+impl From<&Skill> for SkillUsed {
+    fn from(skill: &Skill) -> Self {
+        Self { id: skill.id().clone(), version: skill.version.clone(), digest: skill.digest.clone() }
+    }
 }
 
 impl From<&Pin> for SkillUsed {
@@ -84,13 +108,14 @@ pub struct ModelUsed {
 impl Decision {
     /// A run's decisions, oldest first. A step that was tried again has one for each attempt.
     pub fn all(
-        admission: &Admission,
+        state: &RunState,
         events: &[Event],
         briefings: &HashMap<Digest, Briefing>,
         standing: Status,
     ) -> Vec<Self> {
-        let mut fold =
-            Fold { admission, briefings, decisions: Vec::new(), activities: HashMap::new(), open: HashMap::new() };
+        let (admission, (decisions, activities, open, assignments)) = (&state.admission, Default::default());
+        let run_input = Arc::new(admission.input.clone());
+        let mut fold = Fold { state, run_input, briefings, decisions, activities, open, assignments };
         let mut runtime_version = &admission.runtime_version;
         for event @ Event { at, path, fact } in events {
             match (fact, fold.activities.get_mut(path)) {
@@ -99,18 +124,53 @@ impl Decision {
             }
             match fact {
                 Fact::Resumed { runtime_version: newer, .. } => runtime_version = newer,
+                Fact::Assigned(assignment) => _ = fold.assignments.insert(assignment.rollout, assignment),
                 Fact::Cancelled { .. } => fold.close_all(Status::Cancelled, Some(*at)),
                 Fact::Started(start) if start.doer != Doer::Workflow => fold.begin(event, start, runtime_version),
                 _ => fold.apply(event),
             }
         }
         fold.close_all(Status::Running.given(standing), None);
-        fold.decisions
+        name_upstream(fold.decisions)
     }
 }
 
+fn name_upstream(mut decisions: Vec<Decision>) -> Vec<Decision> {
+    let mut within = HashMap::<Path, Vec<SkillUsed>>::new();
+    for (step, skill) in decisions.iter().filter_map(|it| Some((&it.step, it.skill.as_ref()?))) {
+        for part in step.lineage() {
+            let skills = within.entry(part).or_default();
+            skills.extend((!skills.contains(skill)).then(|| skill.clone()));
+        }
+    }
+    for Decision { upstream, upstream_skills, .. } in &mut decisions {
+        upstream_skills.extend(upstream.iter().filter_map(|step| Some((step.clone(), within.get(step)?.clone()))));
+    }
+    decisions
+}
+
+fn arm(pin: &Pin, assignment: Option<&Assignment>) -> (Arm, String) {
+    let Some(Assignment { side, phase, reason, .. }) = assignment else {
+        let reason = match pin.arm {
+            Arm::WorkingCopy => "it was on disk, and no published version was asked for or in range",
+            Arm::Forced => "it was named with `--use`",
+            Arm::Shadow => "it was tried on what the stable version had answered, and its answer was not used",
+            _ => "it was the stable version in range",
+        };
+        return (pin.arm, reason.to_owned());
+    };
+    let arm = match (side, phase) {
+        (Side::Candidate, Some(Phase::Canary)) => Arm::Canary,
+        (Side::Stable, Some(Phase::Holdback)) => Arm::Holdback,
+        _ => Arm::Stable,
+    };
+    (arm, reason.clone())
+}
+
 struct Fold<'a> {
-    admission: &'a Admission,
+    state: &'a RunState,
+    run_input: Arc<Value>,
+    assignments: HashMap<u32, &'a Assignment>,
     briefings: &'a HashMap<Digest, Briefing>,
     decisions: Vec<Decision>,
     activities: HashMap<&'a Path, Activity>,
@@ -120,20 +180,25 @@ struct Fold<'a> {
 
 impl<'a> Fold<'a> {
     fn begin(&mut self, event: &'a Event, start: &Start, runtime_version: &str) {
-        let pin = if let Doer::Skill(reference) = &start.doer { self.admission.pin(reference) } else { None };
+        let admission = &self.state.admission;
+        let pin = if let Doer::Skill(reference) = &start.doer { admission.pin(reference) } else { None };
+        let assignment = pin.and_then(|pin| self.assignments.get(&pin.rollout?).copied());
+        let (arm, arm_reason) = pin.map(|pin| arm(pin, assignment)).unzip();
         self.open.insert(&event.path, (self.decisions.len(), pin.and_then(|pin| self.briefings.get(&pin.briefing))));
         self.decisions.push(Decision {
-            run: self.admission.id.clone(),
+            run: admission.id.clone(),
             step: event.path.clone(),
             status: Status::Running,
             started_at: event.at,
             ended_at: None,
             skill: pin.map(SkillUsed::from),
-            arm: pin.map(|pin| pin.arm),
+            arm,
+            arm_reason,
+            shadow_of: admission.shadow_of.clone(),
             model: None,
             runtime_version: runtime_version.to_owned(),
-            principal: self.admission.principal.name().to_owned(),
-            user: self.admission.principal.user.clone(),
+            principal: admission.principal.name().to_owned(),
+            user: admission.principal.user.clone(),
             input: start.input.clone(),
             output: Value::Null,
             error: None,
@@ -145,6 +210,10 @@ impl<'a> Fold<'a> {
             messages: Vec::new(),
             repairs: 0,
             upstream: start.upstream.clone(),
+            upstream_skills: IndexMap::new(),
+            feedback: Vec::new(),
+            measure: None,
+            script: Script::default(),
             turns: Vec::new(),
             usage: Usage::default(),
         });
@@ -195,6 +264,8 @@ impl<'a> Fold<'a> {
         if at.is_some() || decision.status != Status::Waiting {
             (decision.status, decision.ended_at) = (status, at);
         }
+        decision.measure = activity.attempt.measure(decision.error.as_ref());
+        decision.script = Script::recorded(activity, self.state, Arc::clone(&self.run_input));
         decision.repairs = activity.attempt.repairs;
         decision.calls =
             activity.own_calls().iter().filter(|call| call.purpose != Purpose::Guidance).cloned().collect();

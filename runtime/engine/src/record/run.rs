@@ -14,6 +14,8 @@ pub struct Run {
     pub workflow: String,
     pub workflow_digest: Digest,
     pub parent: Option<RunId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shadow_of: Option<RunId>,
     pub principal: String,
     /// The system's user, who may have claimed to be another principal.
     pub user: String,
@@ -62,6 +64,7 @@ impl Run {
             workflow: admission.workflow.clone(),
             workflow_digest: admission.workflow_digest.clone(),
             parent: admission.parent.clone(),
+            shadow_of: admission.shadow_of.clone(),
             principal: admission.principal.name().to_owned(),
             user: admission.principal.user.clone(),
             started_at: state.started_at,

@@ -159,7 +159,7 @@ impl Timeline {
             Fact::CallEnded(ending) => {
                 self.proposed.remove(&event.path);
                 return match &**ending {
-                    Ending::Succeeded(_) | Ending::Reused(_) => {
+                    Ending::Succeeded(_) | Ending::Reused(_) | Ending::Scripted(_) => {
                         self.close_leaf(Status::Succeeded, None, event, watcher)
                     }
                     Ending::Failed { failure, .. } | Ending::Denied { failure, .. } => {

@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 
 use serde_json::{Map, Value, json};
 use stipule_plan::Briefing;
+use stipule_rollout::Measure;
 
 use super::{Call, Stage};
-use crate::Timestamp;
 use crate::event::{Fact, Purpose, Response, Start};
 use crate::gateway::{Finish, Message, Reply, Role, ToolCall};
+use crate::{Failure, Timestamp};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Activity {
@@ -39,6 +40,21 @@ pub(crate) struct Attempt {
     pub repairs: u32,
     /// To an `approval` step.
     pub response: Option<Response>,
+    cost: f64,
+    is_unpriced: bool,
+    model_millis: u64,
+    has_cache_hit: bool,
+}
+
+impl Attempt {
+    /// How it went, unless that says nothing of the skill.
+    pub(crate) fn measure(&self, failure: Option<&Failure>) -> Option<Measure> {
+        (!self.has_cache_hit && !failure.is_some_and(|failure| failure.is_outage)).then(|| Measure {
+            has_failed: failure.is_some(),
+            cost_usd: (!self.is_unpriced).then_some(self.cost),
+            seconds: self.model_millis as f64 / 1e3,
+        })
+    }
 }
 
 impl Activity {
@@ -90,16 +106,19 @@ impl Activity {
     }
 
     pub(crate) fn apply(&mut self, fact: &Fact) {
+        if let Fact::TurnAnswered { cost, is_cached, millis, .. } = fact {
+            self.attempt.turns += 1;
+            self.attempt.cost += cost.unwrap_or(0.0);
+            self.attempt.is_unpriced |= cost.is_none();
+            self.attempt.model_millis += millis;
+            self.attempt.has_cache_hit |= is_cached;
+        }
         match fact {
             Fact::Started(start) => self.restart(start),
             Fact::RetryScheduled { at, .. } => self.next_attempt_at = Some(Timestamp(*at)),
             Fact::Prompted(prompt) => self.prompt = Some(prompt.clone()),
-            Fact::TurnAnswered { reply: Reply { finish: Finish::Spoiled(_), .. }, .. } => {
-                self.attempt.turns += 1;
-                self.attempt.repairs += 1;
-            }
+            Fact::TurnAnswered { reply: Reply { finish: Finish::Spoiled(_), .. }, .. } => self.attempt.repairs += 1,
             Fact::TurnAnswered { reply, .. } => {
-                self.attempt.turns += 1;
                 self.messages.pop_if(|paused| paused.role == Role::Assistant);
                 self.messages.push(reply.message());
                 self.requested =
@@ -153,7 +172,7 @@ impl Activity {
     /// A model that started afresh would make its writes again, perhaps in other words.
     /// So once it has written, a new attempt goes on from the last result of a tool.
     fn restart(&mut self, start: &Start) {
-        if self.calls.iter().any(|call| call.may_have_written() && matches!(call.purpose, Purpose::Tool(_))) {
+        if self.calls.iter().any(|call| call.may_have_written() && call.is_tool()) {
             let last_result = self.messages.iter().rposition(|message| message.role == Role::Tool);
             self.messages.truncate(if self.requested.is_empty() {
                 last_result.map_or(0, |at| at + 1)

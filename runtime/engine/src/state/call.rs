@@ -21,6 +21,9 @@ pub struct Call {
     pub outcome: Outcome,
     pub result: Value,
     pub error: Option<Failure>,
+    /// Whether a fixture or a record stood in for it.
+    #[serde(skip_serializing_if = "crate::event::is_default")]
+    pub scripted: bool,
     #[serde(skip)]
     pub(crate) purpose: Purpose,
     #[serde(skip)]
@@ -65,11 +68,17 @@ impl Call {
             outcome: Outcome::NotSent,
             result: Value::Null,
             error: None,
+            scripted: false,
             purpose,
             ticket: format!("{identity}/{repeats}"),
             identity,
             stage: Stage::Proposed,
         }
+    }
+
+    /// Whether the model has asked for it.
+    pub fn is_tool(&self) -> bool {
+        matches!(self.purpose, Purpose::Tool(_))
     }
 
     pub fn may_have_written(&self) -> bool {
@@ -96,6 +105,7 @@ impl Call {
                 match (**ending).clone() {
                     Ending::Succeeded(result) => (self.outcome, self.result) = (Outcome::Succeeded, result),
                     Ending::Reused(result) => (self.allowed, self.result) = (true, result),
+                    Ending::Scripted(result) => (self.allowed, self.scripted, self.result) = (true, true, result),
                     Ending::Failed { failure, outcome } => (self.outcome, self.error) = (outcome, Some(failure)),
                     Ending::Denied { failure, rule } => {
                         (self.allowed, self.rule, self.error) = (false, rule, Some(failure))

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stipule_plan::built_in::LANGUAGE_SKILLS;
 use stipule_plan::policy::Approval;
+use stipule_rollout::Assignment;
 
 pub(crate) use self::activity::Activity;
 pub(crate) use self::call::Stage;
@@ -23,6 +24,10 @@ pub struct RunState {
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub language: Option<Language>,
+    /// By the number of the rollout.
+    pub(crate) assignments: HashMap<u32, Assignment>,
+    /// The work that first began under each of those.
+    pub(crate) first_in_rollout: HashMap<u32, Path>,
     /// Work that has started. The run itself is at the root.
     tasks: HashMap<Path, Task>,
     waits: IndexMap<Path, Wait>,
@@ -78,6 +83,8 @@ impl RunState {
             admission,
             started_at: at,
             ended_at: None,
+            assignments: HashMap::new(),
+            first_in_rollout: HashMap::new(),
             tasks,
             waits,
             waits_opened: 0,
@@ -98,9 +105,9 @@ impl RunState {
         self.task(&Path::root()).map_or(Status::Running, |root| root.status)
     }
 
-    /// A failed run can be tried again; one that succeeded or was cancelled is over.
+    /// A failed run can be tried again; one that succeeded or was cancelled is over, as is a shadow.
     pub fn can_go_on(&self) -> bool {
-        !matches!(self.status(), Status::Succeeded | Status::Cancelled)
+        !matches!(self.status(), Status::Succeeded | Status::Cancelled) && self.admission.shadow_of.is_none()
     }
 
     pub fn waits(&self) -> impl Iterator<Item = &Wait> {
@@ -188,6 +195,14 @@ impl RunState {
                 self.admission.forced_model.clone_from(forced_model);
                 if self.status() == Status::Failed {
                     self.reopen(|_| true);
+                    // It may have failed on a candidate that has been rolled back since.
+                    self.assignments.clear();
+                }
+            }
+            Fact::Assigned(assignment) => _ = self.assignments.insert(assignment.rollout, (**assignment).clone()),
+            Fact::Started(start) if !self.assignments.is_empty() => {
+                if let Some(rollout) = self.admission.rollout_of(start) {
+                    self.first_in_rollout.entry(rollout).or_insert_with(|| path.clone());
                 }
             }
             Fact::RetryScheduled { .. }

@@ -30,7 +30,7 @@ impl Library for Project<'_> {
         let mut stored = self.parts["skills"][reference.id.as_str()].clone();
         (stored["id"], stored["instructions"]) = (json!(reference.id), json!(reference.id));
         let skill = Skill::restore("1.0.0".parse().unwrap(), Digest::of(&stored), &stored).unwrap();
-        Some(Resolved { prepared: Prepared::new(skill, report)?, arm: Arm::WorkingCopy })
+        Some(Resolved::new(Prepared::new(skill, report)?, Arm::WorkingCopy))
     }
 
     fn skill_ids(&self) -> Vec<SkillId> {

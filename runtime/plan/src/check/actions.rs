@@ -73,12 +73,14 @@ impl Checker<'_> {
     }
 
     fn skill(&self, call: Option<SkillCall>, step: &WrittenStep, names: &Names<'_>) -> (Option<Action>, Option<Type>) {
-        let prepared = call.as_ref().map(|call| &call.resolved.prepared);
         let is_prompt = matches!(step.task, Some(Task::Prompt(_)));
         let name = |skill| if is_prompt { "a `prompt`".to_owned() } else { format!("the input of `{skill}`") };
-        let reader = prepared.map(|it| (&it.skill.definition.input_schema, name(&it.skill)));
-        let result = prepared.map(|it| it.output.clone());
-        self.edge(&step.input, reader, &[], &with_previous(step, names, result.as_ref().unwrap_or(&Type::invalid())));
+        let result = call.as_ref().map(SkillCall::output);
+        let names = with_previous(step, names, result.as_ref().unwrap_or(&Type::invalid()));
+        let skills = call.iter().flat_map(SkillCall::versions).map(|call| &call.resolved.prepared.skill);
+        let mut readers = skills.map(|skill| (&skill.definition.input_schema, name(skill)));
+        self.edge(&step.input, readers.next(), &[], &names);
+        readers.for_each(|reader| _ = self.edge(&step.input, Some(reader), &[], &names));
         (call.map(Action::Skill), result)
     }
 

@@ -98,7 +98,7 @@ impl Flow<'_> {
                 given.and(Taint::of(grant))
             }
             Action::Skill(_) | Action::Route(_) => {
-                step.action.skills().iter().map(|call| self.skill(step, call, given)).fold(given, Taint::and)
+                step.action.versions().map(|call| self.skill(step, call, given)).fold(given, Taint::and)
             }
         }
     }

@@ -1,6 +1,7 @@
 //! From a workflow to a plan, or to every reason why not.
 
 mod actions;
+mod alone;
 mod approvals;
 mod edge;
 mod endings;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use stipule_contracts::types::Type;
 use stipule_contracts::{Code, Diagnostic, Digest, Report, Schema, SkillId, SkillRef, Span};
 
+pub use self::alone::Alone;
 use self::approvals::Approvals;
 use self::edge::Reader;
 use self::graph::Graph;
@@ -133,6 +135,7 @@ impl<'a> Checker<'a> {
             steps.push((index, name.clone(), step.map(|step| Step { needs, dependents, upstream, ..step })));
             endings.insert(name.as_str(), ending);
         }
+        self.check_rollout_key(&input);
         let result = self.output(&Names::of_steps(&endings).with("input", input));
         self.check_prices(
             workflow.budget,
@@ -149,6 +152,7 @@ impl<'a> Checker<'a> {
             input_schema: workflow.input_schema.clone(),
             output_schema: workflow.output_schema.clone(),
             budget: workflow.budget,
+            rollout_key: workflow.rollout_key.clone(),
             steps: steps.into_iter().map(|(_, name, step)| Some((name, step?))).collect::<Option<_>>()?,
             order: graph.order,
             output: workflow.output.clone(),
@@ -199,6 +203,19 @@ impl<'a> Checker<'a> {
             most_items: items.as_ref().map_or(Some(1), |items| items.length().1),
         });
         (step, endings::of(options, result, items.as_ref(), gates.into_iter().map(|(_, name)| name).collect()))
+    }
+
+    fn check_rollout_key(&self, input: &Type) {
+        let Some(key) = &self.workflow.rollout_key else { return };
+        let expressions = key.expressions();
+        if expressions.iter().any(|it| it.mentions("input")) && expressions.iter().all(|it| it.step_reads().is_empty())
+        {
+            key.typed(&Names::default().with("input", input.clone()), self.report);
+        } else {
+            let error =
+                Diagnostic::error(Code::InvalidValue, "a `rollout_key` must be made of the `input` alone", &key.span);
+            self.report.add(error.help("write, for example, `rollout_key: ${{ input.customer }}`"));
+        }
     }
 
     fn output(&self, names: &Names<'_>) -> Type {

@@ -14,6 +14,7 @@ use crate::{Arm, Prepared, Resolved, Route, SkillCall};
 const CHOOSER: &str = "stipule.route";
 
 /// How a skill's contract takes a step's input.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {
     Always,
     /// Which of them it is, is found when the step runs.
@@ -39,13 +40,9 @@ impl Checker<'_> {
         {
             let (reference, refusals) = (SkillRef { id, range: None }, Report::default());
             let call = self.skill_call(&reference, &among.span, step, &refusals)?;
-            let risk = call.resolved.prepared.skill.definition.terms.risk;
-            match refusals
-                .finish()
-                .into_iter()
-                .next()
-                .map_or_else(|| fit(&typed, &call, names), |refusal| Err(refusal.message))
-            {
+            let risk = call.versions().map(|it| it.resolved.prepared.skill.definition.terms.risk).max()?;
+            let fits = || call.versions().try_fold(Fit::Always, |worst, it| Ok(worst.max(fit(&typed, it, names)?)));
+            match refusals.finish().into_iter().next().map_or_else(fits, |refusal| Err(refusal.message)) {
                 _ if risk > max_risk => reasons.push(format!("`{reference}` has the risk `{risk}`")),
                 Err(reason) => reasons.push(reason),
                 Ok(fit) => {
@@ -66,10 +63,7 @@ impl Checker<'_> {
             self.report.add(found(Code::Unproved, "is proved to take every input of this step").into_warning());
         }
         let outcome = |call: &SkillCall| {
-            Type::record([
-                ("skill", Type::constant(call.reference.id.as_str())),
-                ("result", call.resolved.prepared.output.clone()),
-            ])
+            Type::record([("skill", Type::constant(call.reference.id.as_str())), ("result", call.output())])
         };
         let result = Type::union(candidates.iter().map(outcome));
         let chooser = (candidates.len() > 1).then(|| self.chooser(step)).flatten();
@@ -89,7 +83,7 @@ impl Checker<'_> {
         let reference = SkillRef { id: skill.id().clone(), range: None };
         self.call_of(
             &reference,
-            Some((Resolved { prepared: Prepared::new(skill, self.report)?, arm: Arm::Stable }, [].into())),
+            Some((Resolved::new(Prepared::new(skill, self.report)?, Arm::Stable), [].into())),
             step,
         )
     }

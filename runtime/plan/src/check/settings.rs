@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use stipule_contracts::yaml::{Fields, Node, Read};
-use stipule_contracts::{Code, Diagnostic, SkillId, Span};
+use stipule_contracts::{Code, Diagnostic, Skill, SkillId, Span};
 
 use crate::ModelId;
 use crate::policy::{Contract, Pattern, Rule};
@@ -77,6 +77,16 @@ impl Settings {
         let mut matching: Vec<_> = self.skills.iter().filter(|(pattern, _)| pattern.matches(skill.as_str())).collect();
         matching.sort_by_key(|(pattern, _)| std::cmp::Reverse(pattern.precision()));
         matching.into_iter().fold(own.clone(), |options, (_, further)| options.or(further))
+    }
+
+    /// For an eval, which reaches nothing: the skill is granted all that it requires, even what nothing binds.
+    pub fn granting(&self, skill: &Skill) -> Self {
+        let (mut settings, span) = (self.clone(), skill.place("required_capabilities"));
+        for name in &skill.definition.terms.required_capabilities {
+            settings.capabilities.entry(name.clone()).or_insert_with(|| Arc::new(Contract::bare(name, span)));
+        }
+        let capabilities = vec![Pattern { text: "*".to_owned(), span: span.clone() }];
+        Self { policy: vec![Arc::new(Rule { capabilities, ..Rule::built_in(span) })], ..settings }
     }
 
     pub fn is_unpriced(&self, model: &str) -> bool {

@@ -26,8 +26,12 @@ impl Checker<'_> {
         refusals: &Report,
     ) -> Option<SkillCall> {
         let resolved = self.around.library.skill(reference, mention, self.report);
-        let grants = resolved.as_ref().map(|resolved| self.grants(&resolved.prepared, mention, refusals));
-        self.call_of(reference, resolved.zip(grants), step).map(|call| self.guided(call, step))
+        let call = |resolved: Option<Resolved>| {
+            let grants = resolved.as_ref().map(|resolved| self.grants(&resolved.prepared, mention, refusals));
+            self.call_of(reference, resolved.zip(grants), step).map(|call| self.guided(call, step))
+        };
+        let candidate = resolved.iter().flat_map(Resolved::versions).nth(1).and_then(|it| call(Some(it))).map(Box::new);
+        call(resolved).map(|call| SkillCall { candidate, ..call })
     }
 
     pub(super) fn call_of(
@@ -52,6 +56,7 @@ impl Checker<'_> {
             max_turns,
             grants,
             guidance: None,
+            candidate: None,
         })
     }
 
@@ -81,6 +86,12 @@ impl Checker<'_> {
 
     /// Checks what depends on the project's capabilities, in a skill that the step may indeed run.
     pub(super) fn adopt(&mut self, call: &SkillCall, step: &WrittenStep) {
+        call.versions().for_each(|version| self.check_needs(version, step));
+        self.models.extend(call.models.iter().map(|model| model.name.clone()));
+        self.uses.skills.insert(call.reference.clone(), call.resolved.clone());
+    }
+
+    fn check_needs(&self, call: &SkillCall, step: &WrittenStep) {
         let prepared = &call.resolved.prepared;
         let contract = |name: &str| call.grants.get(name).map(|grant| Arc::clone(&grant.contract));
         if !prepared.context_calls.is_empty() {
@@ -107,12 +118,10 @@ impl Checker<'_> {
             self.report.add(Diagnostic::error(Code::InvalidValue, message, &contract.span));
         }
         self.check_features(call, step);
-        self.models.extend(call.models.iter().map(|model| model.name.clone()));
-        self.uses.skills.insert(call.reference.clone(), call.resolved.clone());
     }
 
     /// A fallback is held to the same, or it would fail just when it is needed.
-    fn check_features(&self, call: &SkillCall, step: &WrittenStep) {
+    pub(super) fn check_features(&self, call: &SkillCall, step: &WrittenStep) {
         let skill = &call.resolved.prepared.skill;
         let asked = skill.definition.terms.model_features.iter().map(|typed| feature(typed));
         let needed: Vec<_> = asked.chain(call.tools().next().map(|_| "tools".to_owned())).collect();

@@ -29,6 +29,13 @@ pub enum Label {
 }
 
 impl Contract {
+    /// One that only reads, and of which nothing more is known.
+    pub(crate) fn bare(name: &str, span: &Span) -> Self {
+        let (description, risk, input_schema, output_schema, labels, idempotent, idempotency_key) = Default::default();
+        let (name, span) = (name.to_owned(), span.clone());
+        Self { name, span, description, risk, input_schema, output_schema, labels, idempotent, idempotency_key }
+    }
+
     pub fn read(name: &str, span: &Span, fields: &mut Fields<'_>, schemas: Schemas<'_>) -> Self {
         let labels = [("untrusted", Label::Untrusted), ("private", Label::Private), ("outbound", Label::Outbound)];
         let contract = Self {

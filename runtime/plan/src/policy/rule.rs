@@ -65,7 +65,7 @@ impl Rule {
     }
 
     /// It allows one of the runtime's own capabilities, and is in no file.
-    pub(super) fn built_in(span: &Span) -> Self {
+    pub(crate) fn built_in(span: &Span) -> Self {
         let (key, capabilities, skills, workflows, principals, when, max_calls, approval) = Default::default();
         Self {
             span: span.clone(),

@@ -22,6 +22,7 @@ pub struct Workflow {
     pub(crate) input_schema: Option<Schema>,
     pub(crate) output_schema: Option<Schema>,
     pub(crate) budget: Option<Budget>,
+    pub(crate) rollout_key: Option<Formula>,
     pub(crate) steps: IndexMap<String, WrittenStep>,
     pub(crate) output: Option<Formula>,
     pub(crate) written: Node,
@@ -42,6 +43,7 @@ impl Workflow {
                 input_schema: fields.optional("input_schema", |node| schemas.read(node)),
                 output_schema: fields.optional("output_schema", |node| schemas.read(node)),
                 budget: Budget::read(fields),
+                rollout_key: fields.get("rollout_key").map(|node| Formula::read(node, report)),
                 output: fields.get("output").map(|node| Formula::read(node, report)),
                 steps: steps?
                     .iter()

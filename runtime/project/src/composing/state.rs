@@ -20,7 +20,7 @@ pub struct WorkflowState {
 
 impl Project {
     pub async fn state(&self, id: &RunId) -> Result<WorkflowState> {
-        let (run, decisions) = self.why(id, None).await?;
+        let (run, decisions) = self.own_decisions(id).await?;
         let language =
             run.language.as_ref().and_then(|language| serde_json::from_value(language.resolved.clone()).ok());
         let language: LanguageSkills = language.unwrap_or_default();

@@ -67,9 +67,6 @@ impl Turn {
         let Prompt { id, terms, output_schema, .. } = prompt;
         let definition =
             Definition::composed(id.clone(), terms.clone(), self.instructions, output_schema.clone(), self.composed)?;
-        Some(Resolved {
-            prepared: Prepared::new(Skill::unversioned(definition, place), report)?,
-            arm: Arm::WorkingCopy,
-        })
+        Some(Resolved::new(Prepared::new(Skill::unversioned(definition, place), report)?, Arm::WorkingCopy))
     }
 }

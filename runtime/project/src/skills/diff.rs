@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use stipule_contracts::skill::{Bump, Change, DESCRIPTOR_NAMES, Descriptor, changes};
-use stipule_contracts::{Diagnostic, Files, Report, Skill, SkillId, Version};
+use stipule_contracts::{Diagnostic, Files, Report, Skill, SkillId, SkillRef, Version};
 use stipule_plan::Prepared;
 
 use super::{Catalog, Registry, Versions, git};
@@ -123,6 +123,17 @@ impl Project {
         Ok(diff)
     }
 
+    /// The highest version of a skill that the project had at a git commit.
+    pub(crate) fn skill_at_commit(&self, id: &SkillId, revision: &str) -> Result<Arc<Prepared>> {
+        let (_scratch, root) = git::export(self.root(), revision)?;
+        let (past, report) = (Self::at(&root)?, Report::default());
+        let paths = past.config(&Report::default()).map_or_else(|| self.valid_config(), Ok)?.skill_paths;
+        let catalog = Catalog::scan(&past.files, &paths);
+        let folder = catalog.highest(&SkillRef { id: id.clone(), range: None });
+        let folder = folder.ok_or_else(|| Error::usage(format!("there was no skill `{id}` at `{revision}`")))?;
+        catalog.load(folder, &report).ok_or_else(|| Error::Files(report.finish()))
+    }
+
     async fn side(&self, typed: &str, base: &Path) -> Result<Arc<Prepared>> {
         let Ok(path) = base.join(typed).canonicalize() else {
             if typed.contains(['/', '\\']) {
@@ -149,21 +160,10 @@ impl Project {
     ) -> Result<()> {
         let config = self.valid_config()?;
         let catalog = Catalog::scan(&self.files, &config.skill_paths);
+        let [before, after] =
+            [old, new].map(|substitutes| Versions { substitutes, ..Versions::usual(self, &catalog, registry) });
         for path in self.workflow_files() {
-            let [before, after] = [old, new].map(|substitutes| {
-                let report = Report::default();
-                self.compile(
-                    &path,
-                    &Versions { substitutes, ..Versions::usual(self, &catalog, registry) },
-                    &config,
-                    &report,
-                );
-                report.finish().into_iter().filter(Diagnostic::is_error).collect::<Vec<_>>()
-            });
-            let is_known = |error: &Diagnostic| {
-                before.iter().any(|known| known.code == error.code && known.span.to_string() == error.span.to_string())
-            };
-            let fresh: Vec<_> = after.into_iter().filter(|error| !is_known(error)).collect();
+            let (_, fresh) = self.recompile(&path, &before, &after, &config);
             diff.broken_workflows.extend((!fresh.is_empty()).then(|| self.workflow_name(&path)));
             diff.diagnostics.extend(fresh);
         }

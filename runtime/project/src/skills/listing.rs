@@ -42,7 +42,7 @@ pub struct SkillDetails {
 }
 
 /// A skill that was named on the command line.
-pub(super) struct Found {
+pub(crate) struct Found {
     pub prepared: Arc<Prepared>,
     pub owner: Option<String>,
     pub path: Option<String>,
@@ -91,7 +91,7 @@ impl Project {
         Ok(SkillDetails { definition, version, digest, owner, path, published })
     }
 
-    pub(super) async fn find_skill(&self, typed: &str) -> Result<(Found, Registry)> {
+    pub(crate) async fn find_skill(&self, typed: &str) -> Result<(Found, Registry)> {
         let reference = SkillRef::exact_or_range(typed).map_err(Error::usage)?;
         let registry = self.registry(&[]).await?;
         let on_disk = self.working_copy(&reference, &registry);

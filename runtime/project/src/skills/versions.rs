@@ -156,11 +156,21 @@ impl Library for Versions<'_> {
         let admitted =
             self.substitutes.iter().filter(|it| *it.skill.id() == reference.id && reference.admits(&it.skill.version));
         if let Some(substitute) = admitted.max_by_key(|it| &it.skill.version) {
-            return Some(Resolved { prepared: Arc::clone(substitute), arm: Arm::Forced });
+            return Some(Resolved::new(Arc::clone(substitute), Arm::Forced));
         }
         let forced = self.forced.iter().rfind(|forced| forced.id == reference.id);
         let wanted = forced.unwrap_or(reference);
         let published = if forced.is_some() { self.registry.highest(wanted) } else { self.registry.stable(wanted) };
+        let trial = self.registry.trial(reference).filter(|_| forced.is_none() && !self.working_copy);
+        if let Some((rollout, [stable, candidate])) = trial {
+            let candidate = self.published(candidate, wanted, mention, report);
+            return Some(Resolved {
+                prepared: stable.prepare(mention, report)?,
+                arm: Arm::Stable,
+                rollout: Some(rollout),
+                candidate,
+            });
+        }
         let (prepared, arm) = match (published, self.catalog.highest(wanted)) {
             (Some(published), folder) if folder.is_none() || !self.working_copy => {
                 (self.published(published, wanted, mention, report), Arm::Stable)
@@ -175,6 +185,6 @@ impl Library for Versions<'_> {
                 return None;
             }
         };
-        Some(Resolved { prepared: prepared?, arm: if forced.is_some() { Arm::Forced } else { arm } })
+        Some(Resolved::new(prepared?, if forced.is_some() { Arm::Forced } else { arm }))
     }
 }

@@ -17,16 +17,28 @@ use crate::{Error, Project, Result};
 
 impl Project {
     pub(crate) fn executor(&self, config: &Config, plan: &Plan) -> Result<Executor> {
-        let (adapters, mut executor) = (Adapters::new(config), Executor::default());
+        let (adapters, mut capabilities) = (Adapters::new(config), HashMap::new());
         for (name, capability) in config.capabilities.iter().filter(|(name, _)| plan.uses.capabilities.contains(*name))
         {
-            executor.capabilities.insert(name.clone(), adapters.capability(capability)?);
+            capabilities.insert(name.clone(), adapters.capability(capability)?);
         }
+        let mut executor = self.executor_with(&adapters, plan)?;
+        executor.capabilities.extend(capabilities);
+        Ok(executor)
+    }
+
+    /// It cannot reach any of the project's capabilities.
+    pub(crate) fn unbound_executor(&self, config: &Config, plan: &Plan) -> Result<Executor> {
+        self.executor_with(&Adapters::new(config), plan)
+    }
+
+    fn executor_with(&self, adapters: &Adapters<'_>, plan: &Plan) -> Result<Executor> {
+        let (config, mut executor) = (adapters.config, Executor::default());
         for name in built_in::ALL.into_iter().filter(|name| plan.uses.capabilities.contains(*name)) {
             executor.capabilities.insert(name.to_owned(), BuiltIn::bind(name, self, config, plan));
         }
         for (name, model) in config.models.iter().filter(|(name, _)| plan.uses.models.contains(*name)) {
-            executor.models.insert(name.clone(), self.model(name, model, &adapters)?);
+            executor.models.insert(name.clone(), self.model(name, model, adapters)?);
         }
         Ok(executor)
     }
@@ -38,6 +50,7 @@ impl Project {
             observer: Arc::clone(&self.observer),
             tracer: self.tracer.clone(),
             stop: self.stop.clone(),
+            shadows: self.shadows.clone(),
         })
     }
 }

@@ -1,0 +1,119 @@
+//! Reading a skill's cases.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use serde_json::Value;
+use stipule_contracts::yaml::{Fields, Node, Read};
+use stipule_contracts::{Code, Diagnostic, Report, Span};
+use stipule_engine::rehearsal::{Fixture, Script};
+use stipule_plan::expression::Expression;
+
+use crate::Metric;
+
+/// What `assert` and `found` see.
+const NAMES: &[&str] = &["input", "output", "calls"];
+
+#[derive(Debug)]
+pub struct Suite {
+    pub cases: Vec<Case>,
+    pub(crate) thresholds: IndexMap<Metric, f64>,
+}
+
+#[derive(Debug)]
+pub struct Case {
+    pub name: String,
+    pub script: Script,
+    /// A rubric.
+    pub judge: Option<String>,
+    pub(crate) expect: Option<Value>,
+    pub(crate) asserts: Vec<Expression>,
+    pub(crate) findings: Option<Findings>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Findings {
+    pub found: Expression,
+    pub expected: Vec<Value>,
+    pub absent: Vec<Value>,
+}
+
+impl Suite {
+    /// `capabilities` are those that a case may have fixtures for.
+    pub fn read(document: &Node, capabilities: &[String], report: &Report) -> Option<Self> {
+        let read = |fields: &mut Fields<'_>| {
+            fields.format();
+            let (listed, mut names) = (fields.optional("cases", Node::list).unwrap_or_default(), HashMap::new());
+            let case = |(node, number): (&Node, usize)| {
+                let case = Fields::read(node, "a case", report, |fields| Case::read(fields, number, capabilities))?;
+                let place = &node.nearest("/name").span;
+                if let Some(first) = names.insert(case.name.clone(), place.clone()) {
+                    let message = format!("two cases are named `{}`", case.name);
+                    report.add(Diagnostic::error(Code::Duplicate, message, place).related(&first, "the other one"));
+                }
+                Some(case)
+            };
+            let cases = listed.iter().zip(1..).filter_map(case).collect();
+            let mut thresholds = IndexMap::from([(Metric::PassRate, 1.0)]);
+            if let Some(written) = fields.get("thresholds") {
+                Fields::read(written, "`thresholds`", report, |fields| {
+                    let limit = |metric: Metric| Some((metric, fields.optional(metric.name(), |it| metric.read(it))?));
+                    thresholds.extend(Metric::ALL.into_iter().filter_map(limit));
+                    Some(())
+                });
+            }
+            Some(Self { cases, thresholds })
+        };
+        report.if_clean(|| Fields::read(document, "a file of cases", report, read))
+    }
+}
+
+impl Case {
+    fn read(fields: &mut Fields<'_>, number: usize, capabilities: &[String]) -> Option<Self> {
+        let report = fields.report();
+        let known = |name: &str, place: &Span| {
+            let unknown = || {
+                let message = format!("`{name}` is not among the skill's `required_capabilities`");
+                Diagnostic::error(Code::UnknownCapability, message, place).suggest(name, capabilities)
+            };
+            report.keep(capabilities.iter().find(|known| *known == name).cloned().ok_or_else(unknown))
+        };
+        let exact = |fields: &mut Fields<'_>| {
+            let (name, args, result) = (fields.require("capability"), fields.require("args"), fields.require("result"));
+            let capability = known(report.keep(name?.text())?, &name?.span)?;
+            Some(Fixture { capability, args: Some(args?.to_json()), result: Ok(result?.to_json()) })
+        };
+        let calls = fields.optional("calls", Node::list).unwrap_or_default().iter();
+        let mut fixtures: Vec<_> = calls.filter_map(|node| Fields::read(node, "a call", report, exact)).collect();
+        let general = fields.named("capabilities", |name, entry| {
+            Some(Fixture { capability: known(name, &entry.key)?, args: None, result: Ok(entry.value.to_json()) })
+        });
+        fixtures.extend(general.into_values());
+        let scope = fields.named("scope", |name, entry| {
+            known(name, &entry.key).and(report.keep(entry.value.map())).map(|_| entry.value.to_json())
+        });
+        let findings = |fields: &mut Fields<'_>| {
+            let [expected, absent] = ["expected", "absent"]
+                .map(|key| fields.optional(key, |list| list.each(|it| Ok(it.to_json()))).unwrap_or_default());
+            Some(Findings { found: fields.required("found", expression)?, expected, absent })
+        };
+        Some(Self {
+            name: fields.optional("name", Node::string).unwrap_or_else(|| format!("case {number}")),
+            judge: fields.optional("judge", Node::string),
+            expect: fields.get("expect").map(Node::to_json),
+            asserts: fields.optional("assert", |list| list.each(expression)).unwrap_or_default(),
+            findings: fields.get("findings").and_then(|node| Fields::read(node, "`findings`", report, findings)),
+            script: Script {
+                input: fields.require("input")?.to_json(),
+                scope: scope.into_iter().collect(),
+                fixtures,
+                ..Script::default()
+            },
+        })
+    }
+}
+
+fn expression(node: &Node) -> Read<Expression> {
+    let expression = Expression::bare(node.excerpt()?)?;
+    expression.unknown_names(NAMES).into_iter().next().map_or(Ok(expression), Err)
+}

@@ -1,0 +1,98 @@
+//! A run's part in rollouts: which version it gets, and what is learned from it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use stipule_contracts::{Digest, json};
+use stipule_plan::SkillCall;
+use stipule_rollout::{Assignment, Observed, Phase, Sample, Side};
+
+use super::site::Site;
+use super::{Agendum, Machine};
+use crate::event::Fact;
+use crate::rehearsal::{Script, Shadow};
+use crate::{Failure, Path};
+
+#[derive(Default)]
+pub(super) struct Arms {
+    /// For each rollout that has yet to answer: the run's key, and the work that waits.
+    asked: HashMap<u32, (Digest, Vec<Site>)>,
+    shadowed: HashSet<Path>,
+    /// Its input, shared by all of its shadows.
+    run_input: Option<Arc<Value>>,
+}
+
+impl Arms {
+    pub(super) fn is_waiting(&self) -> bool {
+        !self.asked.is_empty()
+    }
+}
+
+impl Machine {
+    /// A rollout that has to assign this key before the run can go on.
+    pub fn unassigned(&self) -> Option<(u32, Digest)> {
+        self.arms.asked.iter().min_by_key(|(rollout, _)| **rollout).map(|(rollout, (key, _))| (*rollout, key.clone()))
+    }
+
+    pub(super) fn hear_rollout(&mut self, assignment: Assignment) {
+        let waiting = self.arms.asked.remove(&assignment.rollout).into_iter().flat_map(|(_, sites)| sites);
+        self.agenda.extend(waiting.map(Agendum::Proceed));
+        self.record(&Path::root(), Fact::Assigned(Box::new(assignment)));
+    }
+
+    /// The version that is to answer. If that is not known yet, the work is taken up again when it is.
+    pub(super) fn version<'c>(&mut self, site: &Site, call: &'c SkillCall) -> Option<&'c SkillCall> {
+        let Some((rollout, candidate)) = call.resolved.rollout.zip(call.candidate.as_deref()) else {
+            return Some(call);
+        };
+        if let Some(assignment) = self.state.assignments.get(&rollout) {
+            return Some(if assignment.side == Side::Candidate { candidate } else { call });
+        }
+        let key = self.arms.asked.get(&rollout).map_or_else(|| self.rollout_key(site), |(key, _)| key.clone());
+        self.arms.asked.entry(rollout).or_insert((key, Vec::new())).1.push(site.clone());
+        None
+    }
+
+    /// That of the outermost workflow that gives one. `7` and `"7"` are one key.
+    fn rollout_key(&self, site: &Site) -> Digest {
+        let key = |site: &Site| site.frame.plan.rollout_key.as_ref()?.evaluate(&site.frame.scope(&self.state)).ok();
+        let given = site.callers().filter_map(key).filter(|key| !key.is_null()).last();
+        Digest::of(&match given.unwrap_or_else(|| json!({"run": self.state.admission.id})) {
+            key @ (Value::Object(_) | Value::Array(_)) => key,
+            key => json::to_text(&key).into(),
+        })
+    }
+
+    /// Call it before an attempt's end is recorded. The sample is the attempt that began first, since the one that
+    /// ends first is more often a failure.
+    pub(super) fn learn(&mut self, site: &Site, failure: Option<&Failure>) {
+        let Some(call) = self.skill_at(site).filter(|_| self.is_under_way(site)) else { return };
+        let assignment = call.resolved.rollout.and_then(|rollout| self.state.assignments.get(&rollout));
+        let Some((assignment, activity)) = assignment.zip(self.state.activity(&site.path)) else { return };
+        let Some((phase, value)) = assignment.phase.zip(activity.attempt.measure(failure)) else { return };
+        let Assignment { rollout, side, share, .. } = *assignment;
+        let sample = (self.state.first_in_rollout.get(&rollout) == Some(&site.path)).then(|| Sample {
+            rollout,
+            phase,
+            key: assignment.key.clone(),
+            run: self.state.admission.id.0.clone(),
+            step: site.path.to_string(),
+            shadow_run: None,
+            observed: Observed::Single { side, share, value },
+        });
+        if phase != Phase::Shadow {
+            return self.decided.samples.extend(sample);
+        }
+        let Some(candidate) = call.candidate.as_deref().filter(|it| it.is_confined()) else { return };
+        if self.arms.shadowed.insert(site.path.clone()) {
+            let admission = &self.state.admission;
+            let run_input = self.arms.run_input.get_or_insert_with(|| Arc::new(admission.input.clone()));
+            self.decided.shadows.push(Shadow {
+                plan: site.frame.plan.shadow(site.step(), site.path.as_str(), candidate),
+                script: Script { reads_live: true, ..Script::recorded(activity, &self.state, Arc::clone(run_input)) },
+                sample,
+            });
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Scores that people, or their systems, give to decisions.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Read};
+
+use serde::Deserialize;
+use stipule_contracts::skill::dotted_name;
+use stipule_contracts::{decoded, json};
+use stipule_engine::record::Decision;
+use stipule_engine::store::Feedback;
+use stipule_engine::{RunId, Timestamp};
+
+use crate::decisions::named;
+use crate::{Error, Project, Result, current_user};
+
+const MOST_LINE_BYTES: u64 = 1 << 20;
+const MOST_REPORTED_LINES: usize = 10;
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Score {
+    /// A run's id, the start of one, or `last`.
+    pub run: String,
+    pub step: String,
+    pub metric: String,
+    /// From 0 for bad to 1 for good.
+    pub value: f64,
+}
+
+impl Project {
+    /// Stores all of them, or none.
+    pub async fn give_feedback(&self, scores: &[Score]) -> Result<Vec<Feedback>> {
+        let (mut accepted, mut known) = (Vec::new(), HashMap::new());
+        for score in scores {
+            accepted.push(self.accept(score, &mut known).await?);
+        }
+        self.store()?.give_feedback(accepted.clone()).await?;
+        Ok(accepted)
+    }
+
+    /// The same, from JSON Lines. Gives how many there were.
+    pub async fn give_feedback_from(&self, reader: impl Read, name: &str) -> Result<usize> {
+        let (mut reader, mut line) = (BufReader::new(decoded(reader)), Vec::new());
+        let (mut accepted, mut known, mut faults) = (Vec::new(), HashMap::new(), Vec::new());
+        for number in 1.. {
+            line.clear();
+            let read = reader.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut line);
+            match read.map_err(|error| Error::usage(format!("cannot read {name}: {error}")))? as u64 {
+                MOST_LINE_BYTES => return Err(Error::usage(format!("{name}: line {number} is longer than 1 MiB"))),
+                length if length == 0 || faults.len() == MOST_REPORTED_LINES => break,
+                _ => {}
+            }
+            let judged = match score(&line) {
+                Ok(None) => continue,
+                Ok(Some(score)) => self.accept(&score, &mut known).await,
+                Err(why) => Err(Error::usage(why)),
+            };
+            match judged {
+                Ok(feedback) => accepted.push(feedback),
+                Err(Error::Usage { message, .. }) => faults.push(format!("\n  line {number}: {message}")),
+                Err(other) => return Err(other),
+            }
+        }
+        if !faults.is_empty() {
+            return Err(Error::usage(format!("nothing was stored, because {name} has bad lines:{}", faults.concat())));
+        }
+        let count = accepted.len();
+        self.store()?.give_feedback(accepted).await.map(|()| Ok(count))?
+    }
+
+    async fn accept(&self, score: &Score, known: &mut HashMap<String, (RunId, Vec<Decision>)>) -> Result<Feedback> {
+        let Score { run, step, metric, value } = score.clone();
+        dotted_name(&metric).map_err(Error::usage)?;
+        if !(0.0..=1.0).contains(&value) {
+            return Err(Error::usage(format!("a score is from 0 (bad) to 1 (good), and `{metric}` is {value}")));
+        }
+        if !known.contains_key(&run) {
+            // Small runs are cheap to read again, and too many to keep.
+            known.retain(|_, (_, decisions)| decisions.len() > 16);
+            let id = self.find_run(&run).await?;
+            let (_, decisions) = self.own_decisions(&id).await?;
+            known.insert(run.clone(), (id, decisions));
+        }
+        let (run, decisions) = &known[&run];
+        let step = named(decisions, run, &step)?.step.clone();
+        Ok(Feedback { run: run.clone(), step, metric, value, at: Timestamp::now(), by: current_user() })
+    }
+}
+
+fn score(line: &[u8]) -> Result<Option<Score>, String> {
+    let text = str::from_utf8(line).map_err(|_| "it is not UTF-8 text")?.trim_start_matches('\u{feff}').trim();
+    let read = || {
+        let value =
+            json::parse(text).map_err(|error| format!("it is not JSON: {} at column {}", error.cause, error.column))?;
+        Score::deserialize(value).map_err(|error| format!("it is not `{{run, step, metric, value}}`: {error}"))
+    };
+    (!text.is_empty()).then(read).transpose()
+}

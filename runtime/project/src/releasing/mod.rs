@@ -1,0 +1,14 @@
+//! Taking a new version of a skill to production on evidence.
+
+mod cases;
+mod evaluating;
+mod feedback;
+mod replaying;
+mod rollouts;
+mod stand;
+
+pub use self::cases::AddedCase;
+pub use self::evaluating::EvalOptions;
+pub use self::feedback::Score;
+pub use self::replaying::{Replay, Replayed};
+pub use self::rollouts::{Launching, StartOptions};

@@ -1,0 +1,91 @@
+//! `stipule rollout`
+
+use stipule::engine::rollout::{Order, Stage, Standing, Terms};
+use stipule::{Error, Launching, Result, StartOptions};
+
+use super::Context;
+use crate::exit::Exit;
+use crate::view;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Give a published version traffic in stages, and take it back if it does worse
+    Start {
+        #[arg(value_name = "ID@VERSION")]
+        skill: String,
+        /// `shadow`, and then rising percentages of the traffic
+        #[arg(long, value_delimiter = ',', default_value = "shadow,5,25,50")]
+        stages: Vec<Stage>,
+        /// How many samples of the candidate end a stage
+        #[arg(long, value_name = "N", default_value_t = 100)]
+        min_samples: u64,
+        /// Also guard the scores that `stipule feedback` gives under this name
+        #[arg(long = "metric", value_name = "NAME", value_delimiter = ',')]
+        metrics: Vec<String>,
+        /// Go on to promotion although no metric measures the answers
+        #[arg(long)]
+        auto_promote: bool,
+        /// Start without running the skill's cases
+        #[arg(long)]
+        skip_eval: bool,
+        /// Why, for the history
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Show a rollout's guards, what it still needs, and its history; with no ID, list them all
+    Status { id: Option<String> },
+    /// Make the candidate, or the published ID@VERSION, stable at once
+    Promote(Ordered),
+    /// Send all traffic back to the version that was stable before
+    Rollback(Ordered),
+    /// Send all traffic to the stable version, and keep the evidence
+    Pause(Ordered),
+    /// Carry a paused rollout on
+    Resume(Ordered),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Ordered {
+    /// The skill
+    id: String,
+    /// Why, for the history
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit> {
+    let (project, live) = context.watch(context.project()?);
+    let done = |standing: Result<Standing>| standing.map(|standing| Launching::Done(Box::new(standing)));
+    let outcome = match command {
+        Command::Start { skill, stages, min_samples, metrics, auto_promote, skip_eval, reason } => {
+            let terms = Terms { stages, min_samples, metrics, auto_promote };
+            project.start_rollout(&skill, StartOptions { terms, skips_eval: skip_eval, reason }).await
+        }
+        Command::Status { id: None } => {
+            let all = project.rollouts().await?;
+            context.out.result(&all, || view::rollout::list(&all));
+            return Ok(Exit::Done);
+        }
+        Command::Status { id: Some(id) } => done(project.rollout(&id).await),
+        Command::Promote(Ordered { id, reason }) => project.promote(&id, reason).await,
+        Command::Rollback(Ordered { id, reason }) => done(project.steer(&id, Order::RollBack, reason).await),
+        Command::Pause(Ordered { id, reason }) => done(project.steer(&id, Order::Pause, reason).await),
+        Command::Resume(Ordered { id, reason }) => done(project.steer(&id, Order::Resume, reason).await),
+    };
+    live.clear();
+    let why = match outcome? {
+        Launching::Done(standing) => {
+            context.out.result(&standing, || view::rollout::account(&standing));
+            return Ok(Exit::Done);
+        }
+        Launching::FailsItsEval(report) => {
+            context.out.note(&format!("{}\n", view::eval::account(&report)));
+            format!("fails its eval: {}", report.shortfalls().collect::<Vec<_>>().join("; "))
+        }
+        Launching::BreaksWorkflows(diagnostics) => {
+            context.out.diagnostics(&diagnostics);
+            format!("would break a workflow: {}", diagnostics.first().map_or("", |first| &first.message))
+        }
+    };
+    Err(Error::Failed(format!("nothing was changed, since this version {why}")))
+}
