@@ -13,6 +13,7 @@ mod instructions;
 mod proving;
 #[cfg(feature = "embedded")]
 mod real_model;
+mod releasing;
 mod running;
 mod steps;
 mod support;

@@ -192,6 +192,10 @@ impl Project {
         fs::write(path, content).unwrap();
     }
 
+    pub(crate) fn read(&self, path: &str) -> String {
+        std::fs::read_to_string(self.root().join(path)).unwrap()
+    }
+
     /// Writes several files from one text, in which a line `==> PATH` starts each.
     pub(crate) fn unpack<'a>(&self, text: &'a str) -> std::collections::HashMap<&'a str, &'a str> {
         let files = text.split("==> ").skip(1).map(|file| file.split_once('\n').unwrap());

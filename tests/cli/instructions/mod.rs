@@ -33,10 +33,6 @@ impl Project {
         self.write(&format!("{folder}/SKILL.md"), markdown(folder.rsplit('/').next().unwrap(), body));
     }
 
-    fn read(&self, path: &str) -> String {
-        std::fs::read_to_string(self.root().join(path)).unwrap()
-    }
-
     /// `last` is one word, whatever it holds.
     fn with_word(&self, arguments: &str, last: &str) -> Outcome {
         finish(self.command(arguments).arg(last), "")
