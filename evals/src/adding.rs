@@ -4,18 +4,20 @@ use serde_json::{Map, Value, json};
 use stipule_contracts::yaml::{self, Node};
 use stipule_contracts::{Diagnostic, Source};
 use stipule_engine::record::Decision;
-use stipule_engine::rehearsal::Script;
+use stipule_engine::rehearsal::{Fixture, Script};
 
 /// It expects what was decided, so a wrong decision has to be corrected by hand.
 pub fn case_of(name: &str, decision: &Decision) -> Value {
     let Script { input, scope, fixtures, .. } = &decision.script;
     let own = fixtures.iter().filter(|it| it.capability != stipule_plan::built_in::SKILL_TOOL);
-    let answered: Vec<_> = own.filter_map(|it| Some((it, it.result.as_ref().ok()?))).collect();
     let (mut capabilities, mut calls) = (Map::new(), Vec::new());
-    for &(fixture, result) in &answered {
-        match answered.iter().all(|(other, given)| other.capability != fixture.capability || *given == result) {
-            true => _ = capabilities.insert(fixture.capability.clone(), result.clone()),
-            false => calls.push(json!({"capability": fixture.capability, "args": fixture.args, "result": result})),
+    for Fixture { capability, args, result } in own.clone() {
+        match result {
+            Ok(given) if own.clone().all(|other| other.capability != *capability || other.result == *result) => {
+                capabilities.insert(capability.clone(), given.clone());
+            }
+            Ok(given) => calls.push(json!({"capability": capability, "args": args, "result": given})),
+            Err(failure) => calls.push(json!({"capability": capability, "args": args, "error": failure.message})),
         }
     }
     let rest = [("scope", json!(scope)), ("capabilities", capabilities.into()), ("calls", calls.into())];

@@ -4,15 +4,14 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use serde_json::Value;
-use stipule_contracts::yaml::{Fields, Node, Read};
+use stipule_contracts::yaml::{Fields, Node};
 use stipule_contracts::{Code, Diagnostic, Report, Span};
 use stipule_engine::rehearsal::{Fixture, Script};
+use stipule_engine::{Failure, FailureKind};
+use stipule_plan::Prepared;
 use stipule_plan::expression::Expression;
 
 use crate::Metric;
-
-/// What `assert` and `found` see.
-const NAMES: &[&str] = &["input", "output", "calls"];
 
 #[derive(Debug)]
 pub struct Suite {
@@ -39,13 +38,12 @@ pub(crate) struct Findings {
 }
 
 impl Suite {
-    /// `capabilities` are those that a case may have fixtures for.
-    pub fn read(document: &Node, capabilities: &[String], report: &Report) -> Option<Self> {
+    pub fn read(document: &Node, skill: &Prepared, report: &Report) -> Option<Self> {
         let read = |fields: &mut Fields<'_>| {
             fields.format();
             let (listed, mut names) = (fields.optional("cases", Node::list).unwrap_or_default(), HashMap::new());
             let case = |(node, number): (&Node, usize)| {
-                let case = Fields::read(node, "a case", report, |fields| Case::read(fields, number, capabilities))?;
+                let case = Fields::read(node, "a case", report, |fields| Case::read(fields, number, skill))?;
                 let place = &node.nearest("/name").span;
                 if let Some(first) = names.insert(case.name.clone(), place.clone()) {
                     let message = format!("two cases are named `{}`", case.name);
@@ -69,8 +67,9 @@ impl Suite {
 }
 
 impl Case {
-    fn read(fields: &mut Fields<'_>, number: usize, capabilities: &[String]) -> Option<Self> {
-        let report = fields.report();
+    fn read(fields: &mut Fields<'_>, number: usize, skill: &Prepared) -> Option<Self> {
+        let (report, capabilities) = (fields.report(), &skill.skill.definition.terms.required_capabilities);
+        let expression = |node: &Node| Expression::bare(node.excerpt()?).inspect(|it| skill.check_reading(it, report));
         let known = |name: &str, place: &Span| {
             let unknown = || {
                 let message = format!("`{name}` is not among the skill's `required_capabilities`");
@@ -79,9 +78,14 @@ impl Case {
             report.keep(capabilities.iter().find(|known| *known == name).cloned().ok_or_else(unknown))
         };
         let exact = |fields: &mut Fields<'_>| {
-            let (name, args, result) = (fields.require("capability"), fields.require("args"), fields.require("result"));
+            let (name, args, result) =
+                (fields.require("capability"), fields.require("args"), fields.one_of(&["result", "error"]));
+            let result = match result? {
+                ("result", node) => Ok(node.to_json()),
+                (_, node) => Err(Failure::new(FailureKind::Capability, report.keep(node.text())?)),
+            };
             let capability = known(report.keep(name?.text())?, &name?.span)?;
-            Some(Fixture { capability, args: Some(args?.to_json()), result: Ok(result?.to_json()) })
+            Some(Fixture { capability, args: Some(args?.to_json()), result })
         };
         let calls = fields.optional("calls", Node::list).unwrap_or_default().iter();
         let mut fixtures: Vec<_> = calls.filter_map(|node| Fields::read(node, "a call", report, exact)).collect();
@@ -111,9 +115,4 @@ impl Case {
             },
         })
     }
-}
-
-fn expression(node: &Node) -> Read<Expression> {
-    let expression = Expression::bare(node.excerpt()?)?;
-    expression.unknown_names(NAMES).into_iter().next().map_or(Ok(expression), Err)
 }

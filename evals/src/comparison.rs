@@ -8,6 +8,8 @@ use crate::{CaseResult, EvalReport, Metric};
 
 #[derive(Debug, Serialize)]
 pub struct Comparison {
+    /// The version or the commit, as it was asked for.
+    pub name: String,
     pub skill: SkillUsed,
     pub metrics: IndexMap<Metric, Option<f64>>,
     /// By how much the pass rate has risen.
@@ -15,6 +17,8 @@ pub struct Comparison {
     /// At 95%, for cases like these.
     pub interval: [f64; 2],
     pub cases: Vec<CaseChange>,
+    /// How many cases are not compared, since one side had only outages.
+    pub left_out: usize,
 }
 
 /// The part of its tries that passed.
@@ -26,14 +30,21 @@ pub struct CaseChange {
 }
 
 impl Comparison {
-    pub fn new(old: EvalReport, new: &EvalReport) -> Self {
-        let rate = |case: &CaseResult| case.passes as f64 / case.tries as f64;
+    pub fn new(name: &str, old: EvalReport, new: &EvalReport) -> Self {
+        let rate = |case: &CaseResult| case.passes as f64 / (case.tries - case.outages) as f64;
         let change =
             |(old, new): (&CaseResult, _)| CaseChange { name: old.name.clone(), before: rate(old), after: rate(new) };
-        let cases: Vec<_> = old.cases.iter().zip(&new.cases).map(change).collect();
+        let cases: Vec<_> = old
+            .cases
+            .iter()
+            .zip(&new.cases)
+            .filter(|(old, new)| old.outages < old.tries && new.outages < new.tries)
+            .map(change)
+            .collect();
         let gains: Vec<_> = cases.iter().map(|case| case.after - case.before).collect();
-        let difference = gains.iter().sum::<f64>() / gains.len() as f64;
-        Self { skill: old.skill, metrics: old.metrics, difference, interval: interval(&gains), cases }
+        let difference = gains.iter().fold(0.0, |sum, gain| sum + gain) / gains.len().max(1) as f64;
+        let (name, left_out) = (name.to_owned(), old.cases.len() - cases.len());
+        Self { name, left_out, skill: old.skill, metrics: old.metrics, difference, interval: interval(&gains), cases }
     }
 }
 

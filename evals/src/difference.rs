@@ -27,7 +27,13 @@ pub(crate) fn compare(field: &str, before: &Value, after: &Value, fields: Fields
     match (before, after) {
         (Value::Object(old), Value::Object(new)) => {
             let added = new.keys().filter(|name| fields == Fields::OfBoth && !old.contains_key(*name));
-            let within = |name: &String| compare(&format!("{field}.{name}"), &before[name], &after[name], fields);
+            let within = |name: &String| match format!("{field}.{name}") {
+                // Otherwise a misspelled field would meet an expected null.
+                field if fields == Fields::OfTheFirst && !new.contains_key(name) => {
+                    vec![Difference { field, before: before[name].clone(), after: Value::Null }]
+                }
+                field => compare(&field, &before[name], &after[name], fields),
+            };
             old.keys().chain(added).flat_map(within).collect()
         }
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {

@@ -26,6 +26,8 @@ pub struct CaseResult {
     pub passed: bool,
     pub passes: usize,
     pub tries: usize,
+    /// The tries that failed because the provider could not be used.
+    pub outages: usize,
     pub failures: IndexSet<String>,
     /// Of the first try that failed, or else of the first.
     pub output: Value,
@@ -43,6 +45,7 @@ impl EvalReport {
             passed: trials.iter().all(Trial::has_passed),
             passes: trials.iter().filter(|trial| trial.has_passed()).count(),
             tries: trials.len(),
+            outages: trials.iter().filter(|trial| trial.is_outage).count(),
             failures: trials.iter().flat_map(|trial| trial.failures.clone()).collect(),
             output: trials.iter().min_by_key(|trial| trial.has_passed()).map(|trial| trial.output.clone()).into(),
             seconds: trials.iter().filter_map(|trial| trial.seconds).fold(0.0, |sum, seconds| sum + seconds),

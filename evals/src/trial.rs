@@ -16,6 +16,7 @@ pub struct Trial {
     pub output: Value,
     /// Absent if it failed for a reason other than its answer.
     pub(crate) is_valid: Option<bool>,
+    pub(crate) is_outage: bool,
     pub(crate) found: Tally,
     pub(crate) tool_calls: usize,
     pub(crate) seconds: Option<f64>,
@@ -44,9 +45,10 @@ impl Trial {
             failures.push(format!("{}: {}", error.kind, error.message));
         } else {
             let unmet = case.expect.iter().flat_map(|it| compare("output", it, &decision.output, Fields::OfTheFirst));
-            failures.extend(
-                unmet.map(|it| format!("{} is {}, not {}", it.field, json::brief(&it.after), json::brief(&it.before))),
-            );
+            failures.extend(unmet.map(|it| match it.before == it.after {
+                true => format!("{} is absent, not null", it.field),
+                false => format!("{} is {}, not {}", it.field, json::brief(&it.after), json::brief(&it.before)),
+            }));
             failures.extend(case.asserts.iter().filter_map(|assert| match assert.holds(&scope) {
                 Ok(holds) => (!holds).then(|| format!("`{}` does not hold", assert.text().trim())),
                 Err(error) => Some(format!("`{}` cannot be evaluated: {error}", assert.text().trim())),
@@ -71,7 +73,8 @@ impl Trial {
             }),
             found: case.findings.as_ref().map(|findings| Tally::of(findings, &found)).unwrap_or_default(),
             tool_calls: decision.calls.iter().filter(|call| call.is_tool()).count(),
-            seconds: decision.measure.map(|measure| measure.seconds),
+            seconds: decision.measure.filter(|it| !it.is_outage).map(|measure| measure.seconds),
+            is_outage: decision.error.as_ref().is_some_and(|error| error.is_outage),
             cost_usd: decision.usage.cost_usd,
         }
     }

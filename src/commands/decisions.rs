@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use stipule::{DecisionFilter, Result};
+use stipule::{DecisionFilter, Error, Result};
 
 use super::Context;
 use crate::exit::Exit;
@@ -19,7 +19,7 @@ pub(crate) struct Args {
     #[arg(long = "where", value_name = "EXPR")]
     condition: Option<String>,
     /// Only those of the last while, such as `90m` or `7d`
-    #[arg(long, value_name = "DURATION", value_parser = |text: &str| humantime::parse_duration(&text.to_lowercase()).or(Err("expected a duration such as `90m` or `7d`")))]
+    #[arg(long, value_name = "DURATION", value_parser = super::duration)]
     since: Option<Duration>,
     /// At most this many, newest first
     #[arg(long, value_name = "N")]
@@ -37,7 +37,11 @@ pub(super) async fn execute(Args { skill, condition, since, limit }: Args, conte
     });
     let listed = listed.await;
     list.finish(listed)?;
-    if count > 1 && !context.out.is_json() && !context.out.is_closed() {
+    if let Some(typed) = filter.skill.as_deref().filter(|_| count == 0)
+        && let Err(Error::Usage { message, help }) = project.skill(typed).await
+    {
+        context.out.warning(&[message].into_iter().chain(help).collect::<Vec<_>>().join("; "));
+    } else if count > 1 && !context.out.is_json() && !context.out.is_closed() {
         context.out.note(&format!("{} in {}.", counted(count, "decision"), counted(runs.len(), "run")));
     }
     Ok(Exit::Done)

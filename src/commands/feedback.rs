@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use serde_json::json;
 use stipule::{Result, Score};
 
 use super::Context;
@@ -34,15 +33,22 @@ fn score(typed: &str) -> Result<(String, f64), &'static str> {
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     let project = context.project()?;
     let before = project.rollouts().await?;
-    let count = match args.batch.map(|path| context.open(&path)).transpose()? {
+    let scored = match args.batch.map(|path| context.open(&path)).transpose()? {
         Some((reader, name)) => project.give_feedback_from(reader, &name).await?,
         None => {
             let (run, step) = (args.run.unwrap_or_default(), args.step.unwrap_or_default());
             let score = |(metric, value)| Score { run: run.clone(), step: step.clone(), metric, value };
-            project.give_feedback(&args.scores.into_iter().map(score).collect::<Vec<_>>()).await?.len()
+            project.give_feedback(&args.scores.into_iter().map(score).collect::<Vec<_>>()).await?
         }
     };
-    context.out.result(&json!({"stored": count}), || format!("Stored {}.", view::counted(count, "score")));
+    context.out.result(&scored, || format!("Stored {}.", view::counted(scored.stored, "score")));
+    let live = before.iter().filter(|it| !it.stage.is_null());
+    let metrics: Vec<_> = live.flat_map(|it| &it.metrics).collect();
+    if scored.counted < scored.stored && !metrics.is_empty() {
+        context.out.notes(&[format!(
+"{} of them reached a guard, which takes the first score for {} of a key's first decision; in shadow, once the run and its shadow both have one",
+scored.counted, stipule::contracts::suggest::listed(metrics))]);
+    }
     for now in project.rollouts().await? {
         if before.iter().any(|it| it.skill == now.skill && it.state != now.state) {
             context.out.note(&format!("{} Why: {}.", view::rollout::headline(&now), now.reason));

@@ -42,7 +42,7 @@ pub(crate) enum Command {
     Approve(answer::Args),
     /// Refuse a waiting step, and carry the run on
     Reject(answer::Args),
-    /// List, show, trace, resume, resolve, fork and cancel runs
+    /// List, show, trace, resume, resolve, fork, cancel and prune runs
     #[command(subcommand)]
     Runs(runs::Command),
     /// Tell which skill version and model made each decision of a run
@@ -124,4 +124,8 @@ impl Command {
             }
         }
     }
+}
+
+fn duration(typed: &str) -> Result<std::time::Duration, &'static str> {
+    humantime::parse_duration(&typed.to_lowercase()).or(Err("expected a duration such as `90m` or `7d`"))
 }

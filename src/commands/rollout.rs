@@ -1,5 +1,6 @@
 //! `stipule rollout`
 
+use serde_json::json;
 use stipule::engine::rollout::{Order, Stage, Standing, Terms};
 use stipule::{Error, Launching, Result, StartOptions};
 
@@ -66,7 +67,17 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
             context.out.result(&all, || view::rollout::list(&all));
             return Ok(Exit::Done);
         }
-        Command::Status { id: Some(id) } => done(project.rollout(&id).await),
+        Command::Status { id: Some(id) } => match project.rollout(&id).await? {
+            Some(standing) => done(Ok(standing)),
+            None => {
+                let none =
+                    json!({"skill": id, "candidate": null, "stage": null, "state": null, "guards": [], "history": []});
+                context.out.result(&none, || {
+                    format!("`{id}` has had no rollout. `stipule rollout start {id}@VERSION` starts one.")
+                });
+                return Ok(Exit::Done);
+            }
+        },
         Command::Promote(Ordered { id, reason }) => project.promote(&id, reason).await,
         Command::Rollback(Ordered { id, reason }) => done(project.steer(&id, Order::RollBack, reason).await),
         Command::Pause(Ordered { id, reason }) => done(project.steer(&id, Order::Pause, reason).await),

@@ -94,6 +94,12 @@ pub(crate) enum Command {
         #[command(flatten)]
         versions: Versions,
     },
+    /// Delete the runs that ended long ago, and free their space
+    Prune {
+        /// Such as `30d`. Unfinished runs, published versions and the totals of rollouts are kept
+        #[arg(long, value_name = "DURATION", value_parser = super::duration)]
+        older_than: std::time::Duration,
+    },
     /// End a run for good, whichever process is running it
     Cancel {
         /// A run's id, the start of one, or `last`
@@ -154,6 +160,12 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
                 context,
             )
             .await
+        }
+        Command::Prune { older_than } => {
+            let pruned = project.prune(older_than).await?;
+            let (runs, megabytes) = (view::counted(pruned.runs as usize, "run"), pruned.freed_bytes as f64 / 1e6);
+            context.out.result(&pruned, || format!("Deleted {runs}, and freed {megabytes:.1} MB."));
+            Ok(Exit::Done)
         }
         Command::Cancel { run } => {
             let run = project.cancel(&project.find_run(&run).await?).await?;

@@ -65,7 +65,7 @@ fn figures(report: &EvalReport) -> String {
     table(&Metric::ALL.into_iter().filter_map(row).collect::<Vec<_>>())
 }
 
-fn comparison(Comparison { skill, difference, interval: [low, high], cases, .. }: &Comparison) -> String {
+fn comparison(Comparison { name, left_out, difference, interval: [low, high], cases, .. }: &Comparison) -> String {
     let changed = cases.iter().filter(|case| case.before != case.after).map(|case| {
         let word = if case.after > case.before { styled(GREEN, "better") } else { styled(RED, "worse") };
         vec![word, brief_text(&case.name), format!("{} → {}", percent(case.before), percent(case.after))]
@@ -76,9 +76,13 @@ fn comparison(Comparison { skill, difference, interval: [low, high], cases, .. }
         _ => "these cases cannot tell the two apart",
     };
     let [difference, low, high] = [difference, low, high].map(|part| format!("{:+.0}", part * 100.0 + 0.0));
-    let sum = format!(
+    let mut sum = format!(
         "Against {}, the pass rate moves by {difference} points ({low} to {high}, at 95%): {reading}.",
-        skill.version
+        inert(name)
+    );
+    sum.extend(
+        (*left_out > 0)
+            .then(|| format!(" Left out, since the provider was not available: {}.", counted(*left_out, "case"))),
     );
     paragraphs([table(&changed.collect::<Vec<_>>()), sum])
 }

@@ -60,7 +60,10 @@ pub(crate) fn publication(publication: &Publication) -> String {
         Publication::Published(it) => {
             let standing = match it.is_stable {
                 true => "It is the stable version of its line.".to_owned(),
-                false => format!("It is not stable, so runs take it only with `--use {}@{}`.", it.id, it.version),
+                false => format!(
+                    "It is not stable: `--use {0}@{1}` runs it, and `stipule rollout start {0}@{1}` rolls it out.",
+                    it.id, it.version
+                ),
             };
             format!("Published {}@{}, digest {}. {standing}", it.id, it.version, it.digest.short())
         }

@@ -31,7 +31,7 @@ pub(crate) struct Prompt {
 
 impl Chat {
     pub(crate) fn load(folder: &Path, vocabulary: usize, end_tokens: &[TokenId]) -> Fallible<Self> {
-        let settings: Value = crate::model::read_json(folder, "tokenizer_config.json")?;
+        let settings: Value = crate::read_json(folder, "tokenizer_config.json")?;
         let mut tokenizer = ByteTokenizer::from_file(folder.join("tokenizer.json"))?;
         let added = tokenizer.hf_tokenizer.get_added_tokens_decoder().into_iter();
         let mut special: Vec<_> =

@@ -146,7 +146,7 @@ fn is_plain(part: &str) -> bool {
 
 fn model_files(tree: Vec<TreeEntry>) -> Fallible<Vec<RemoteFile>> {
     let needed = |entry: &TreeEntry| {
-        is_plain(&entry.path) && (SMALL_FILES.contains(&entry.path.as_str()) || crate::model::is_weights(&entry.path))
+        is_plain(&entry.path) && (SMALL_FILES.contains(&entry.path.as_str()) || crate::llama::is_weights(&entry.path))
     };
     let file = |TreeEntry { path, size, oid, lfs }| RemoteFile {
         name: path,
@@ -154,7 +154,7 @@ fn model_files(tree: Vec<TreeEntry>) -> Fallible<Vec<RemoteFile>> {
         checksum: lfs.map_or(Checksum::GitBlob(oid), |large| Checksum::Sha256(large.oid)),
     };
     let files: Vec<_> = tree.into_iter().filter(needed).map(file).collect();
-    if !files.iter().any(|file| crate::model::is_weights(&file.name)) {
+    if !files.iter().any(|file| crate::llama::is_weights(&file.name)) {
         return Err("the repository has no `model.safetensors`".into());
     }
     Ok(files)

@@ -6,9 +6,10 @@ mod chat;
 mod download;
 mod grammar;
 mod hub;
+mod llama;
 mod model;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -119,3 +120,8 @@ async fn off_thread<T: Send + 'static>(
 
 /// The libraries behind a model each have their own errors, and all that we do with one is show it.
 type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+fn read_json<T: serde::de::DeserializeOwned>(folder: &Path, name: &str) -> Fallible<T> {
+    let read = || -> Fallible<T> { Ok(serde_json::from_slice(&std::fs::read(folder.join(name))?)?) };
+    Ok(read().map_err(|error| format!("`{name}`: {error}"))?)
+}

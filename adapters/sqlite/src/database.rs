@@ -104,6 +104,8 @@ fn format(connection: &Connection) -> Result<u32, Fault> {
 }
 
 fn migrate(connection: &mut Connection) -> Result<(), Fault> {
+    // It can be turned on only while the file is empty.
+    connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
     connection.pragma_update(None, "journal_mode", "WAL")?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     for script in &MIGRATIONS[format(&transaction)? as usize..] {

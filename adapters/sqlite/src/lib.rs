@@ -5,6 +5,7 @@
 mod answers;
 mod database;
 mod drivers;
+mod pruning;
 mod releases;
 mod rollouts;
 mod runs;
@@ -18,7 +19,8 @@ use rusqlite::Connection;
 use stipule_contracts::{Digest, SkillId};
 use stipule_engine::rollout::{Course, Rollout};
 use stipule_engine::store::{
-    Admitted, Entry, Feedback, Lease, Letter, NewRun, Query, Release, Request, RolloutChange, StoreError, Summary,
+    Admitted, Entry, Feedback, Lease, Letter, NewRun, Pruned, Query, Release, Request, RolloutChange, StoreError,
+    Summary,
 };
 use stipule_engine::{RunId, Store, Timestamp};
 
@@ -135,7 +137,7 @@ impl Store for SqliteStore {
         self.write(move |db, _| rollouts::change(db, &skill, change)).await
     }
 
-    async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<(), StoreError> {
+    async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<usize, StoreError> {
         self.write(move |db, _| rollouts::add_feedback(db, &feedback)).await
     }
 
@@ -157,6 +159,20 @@ impl Store for SqliteStore {
         expiry: Timestamp,
     ) -> Result<(), StoreError> {
         self.write(move |db, _| answers::keep(db, &key, &answer, now, expiry)).await
+    }
+
+    async fn prune(&self, before: Timestamp) -> Result<Pruned, StoreError> {
+        let (mut pruned, mut next) = (Pruned::default(), Some(0));
+        while let Some(after) = next {
+            let deleted;
+            (deleted, next) = self.write(move |db, _| pruning::runs(db, before, after)).await?;
+            pruned.runs += deleted;
+        }
+        self.write(|db, _| pruning::leftovers(db, Timestamp::now())).await?;
+        while let bytes @ 1.. = self.write(|db, _| pruning::shrink(db)).await? {
+            pruned.freed_bytes += bytes;
+        }
+        Ok(pruned)
     }
 
     async fn examine(&self) -> Result<String, StoreError> {

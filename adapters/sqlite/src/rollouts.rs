@@ -1,6 +1,6 @@
 //! The statements behind rollouts. A sample or a score, and what it does to the guards, are one transaction.
 
-use std::collections::{BTreeMap, BTreeSet, btree_map};
+use std::collections::{BTreeMap, btree_map};
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::de::DeserializeOwned;
@@ -32,15 +32,18 @@ pub(crate) fn change(db: &Connection, skill: &SkillId, change: RolloutChange) ->
 }
 
 pub(crate) fn add_sample(db: &Connection, sample: &Sample) -> Result<(), Fault> {
-    let Sample { rollout, phase, key, run, step, shadow_run, observed } = sample;
+    let Sample { rollout: number, phase, key, run, step, shadow_run, observed, .. } = sample;
+    let mut rollout = one(db, *number)?;
+    rollout.count(*phase, *observed);
     let mut insert = db.prepare_cached(
         "INSERT OR IGNORE INTO samples (rollout, phase, key, run, step, shadow_run, observed) VALUES (?, ?, ?, ?, ?, ?, ?)",
     )?;
     let [phase_text, observed_text] = [json!(phase), json!(observed)].map(|it| it.to_string());
-    if insert.execute(params![rollout, phase_text, key.as_str(), run, step, shadow_run, observed_text])? == 0 {
-        return Ok(());
+    let row = params![number, phase_text, key.as_str(), run, step, shadow_run, observed_text];
+    if !sample.is_eligible() || insert.execute(row)? == 0 {
+        return keep(db, &rollout);
     }
-    let (number, mut rollout) = (db.last_insert_rowid(), one(db, *rollout)?);
+    let number = db.last_insert_rowid();
     rollout.observe(*phase, *observed, Timestamp::now().0);
     // Feedback may be quicker than a shadow.
     for metric in rollout.terms.metrics.clone() {
@@ -49,16 +52,16 @@ pub(crate) fn add_sample(db: &Connection, sample: &Sample) -> Result<(), Fault> 
     keep(db, &rollout)
 }
 
-pub(crate) fn add_feedback(db: &Connection, all: &[Feedback]) -> Result<(), Fault> {
+pub(crate) fn add_feedback(db: &Connection, all: &[Feedback]) -> Result<usize, Fault> {
     // In the order of the samples, since a file that is sorted by score would look like a trend.
-    let mut scored = BTreeSet::<(i64, u32, &str)>::new();
+    let mut scored = BTreeMap::<(i64, u32, &str), usize>::new();
     for Feedback { run, step, metric, value, at, by } in all {
         if first_score(db, &run.0, step.as_str(), metric)?.is_none() {
             let mut samples = db.prepare_cached(
                 "SELECT number, rollout FROM samples WHERE (run = ?1 OR shadow_run = ?1) AND step = ?2",
             )?;
             for sample in samples.query_map([&run.0, step.as_str()], |row| Ok((row.get(0)?, row.get(1)?, &**metric)))? {
-                scored.insert(sample?);
+                *scored.entry(sample?).or_default() += 1;
             }
         }
         db.prepare_cached(
@@ -66,15 +69,17 @@ pub(crate) fn add_feedback(db: &Connection, all: &[Feedback]) -> Result<(), Faul
         )?
         .execute(params![run.0, step.as_str(), metric, value, at.0.cast_signed(), by])?;
     }
-    let mut touched = BTreeMap::new();
-    for (sample, number, metric) in scored {
+    let (mut touched, mut counted) = (BTreeMap::new(), 0);
+    for ((sample, number, metric), scores) in scored {
         let rollout = match touched.entry(number) {
             btree_map::Entry::Occupied(known) => known.into_mut(),
             btree_map::Entry::Vacant(place) => place.insert(one(db, number)?),
         };
-        score(db, rollout, sample, metric)?;
+        if rollout.terms.metrics.iter().any(|guarded| guarded == metric) && score(db, rollout, sample, metric)? {
+            counted += scores;
+        }
     }
-    touched.values().try_for_each(|rollout| keep(db, rollout))
+    touched.values().try_for_each(|rollout| keep(db, rollout)).map(|()| counted)
 }
 
 pub(crate) fn feedback(db: &Connection, run: &RunId) -> Result<Vec<Feedback>, Fault> {
@@ -88,19 +93,17 @@ pub(crate) fn feedback(db: &Connection, run: &RunId) -> Result<Vec<Feedback>, Fa
     rows.query_and_then([&run.0], given)?.collect()
 }
 
-/// A pair counts once both of its decisions have a score.
-fn score(db: &Connection, rollout: &mut Rollout, sample: i64, metric: &str) -> Result<(), Fault> {
+/// Says whether it has counted. A pair counts once both of its decisions have a score.
+fn score(db: &Connection, rollout: &mut Rollout, sample: i64, metric: &str) -> Result<bool, Fault> {
     let mut query = db.prepare_cached("SELECT phase, observed, run, step, shadow_run FROM samples WHERE number = ?")?;
     let mut rows = query.query([sample])?;
-    let Some(row) = rows.next()? else { return Ok(()) };
+    let Some(row) = rows.next()? else { return Ok(false) };
     let (phase, observed): (Phase, Observed<Measure>) = (parsed(row, 0)?, parsed(row, 1)?);
     let (run, step, shadow_run): (String, String, Option<String>) = (row.get(2)?, row.get(3)?, row.get(4)?);
     let own = first_score(db, &run, &step, metric)?;
     let candidate = shadow_run.map_or(Ok(own), |shadow| first_score(db, &shadow, &step, metric))?;
-    if let Some(scores) = observed.try_map(|side, _| if side == Side::Candidate { candidate } else { own }) {
-        rollout.score(phase, metric, scores, Timestamp::now().0);
-    }
-    Ok(())
+    let scores = observed.try_map(|side, _| if side == Side::Candidate { candidate } else { own });
+    Ok(scores.map(|scores| rollout.score(phase, metric, scores, Timestamp::now().0)).is_some())
 }
 
 fn first_score(db: &Connection, run: &str, step: &str, metric: &str) -> Result<Option<f64>, Fault> {

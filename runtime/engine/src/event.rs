@@ -133,11 +133,6 @@ pub struct Language {
 }
 
 impl Admission {
-    /// The rollout that the work belongs to, if any.
-    pub fn rollout_of(&self, start: &Start) -> Option<u32> {
-        if let Doer::Skill(reference) = &start.doer { self.pin(reference)?.rollout } else { None }
-    }
-
     pub fn pin(&self, reference: &str) -> Option<&Pin> {
         self.skills.iter().find(|pin| pin.reference == reference)
     }
@@ -156,6 +151,9 @@ pub struct Pin {
     pub rollout: Option<u32>,
 }
 
+/// A rollout's number, and a key.
+pub type Lot = (u32, Digest);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Start {
     #[serde(rename = "by")]
@@ -166,6 +164,9 @@ pub struct Start {
     /// For each capability of a skill, the arguments that are pinned.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub scope: Map<String, Value>,
+    /// The rollout, and the key, that its version was picked by.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lot: Option<Lot>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -51,7 +51,8 @@ pub trait Store: Send + Sync {
     async fn change_rollouts(&self, skill: &SkillId, change: RolloutChange) -> Result<Result<(), String>, StoreError>;
 
     /// Stores all of it or none. The first score of a sample for each metric goes to its rollout's guards.
-    async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<(), StoreError>;
+    /// Gives how many did.
+    async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<usize, StoreError>;
 
     /// Oldest first.
     async fn feedback(&self, run: &RunId) -> Result<Vec<Feedback>, StoreError>;
@@ -67,6 +68,9 @@ pub trait Store: Send + Sync {
         now: Timestamp,
         expiry: Timestamp,
     ) -> Result<(), StoreError>;
+
+    /// Deletes the runs that had ended by `before`, with their shadows and feedback, and content that nothing else uses.
+    async fn prune(&self, before: Timestamp) -> Result<Pruned, StoreError>;
 
     /// Reads all of the store for damage, tries a write, and says how it stands.
     async fn examine(&self) -> Result<String, StoreError>;
@@ -236,4 +240,10 @@ impl From<serde_json::Error> for StoreError {
     fn from(error: serde_json::Error) -> Self {
         Self::Damaged(error.to_string())
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Pruned {
+    pub runs: u64,
+    pub freed_bytes: u64,
 }

@@ -20,7 +20,7 @@ impl Timestamp {
     }
 
     pub fn before(self, span: Duration) -> Self {
-        Self(self.0.saturating_sub(span.as_millis() as u64))
+        Self(self.0.saturating_sub(span.as_millis().try_into().unwrap_or(u64::MAX)))
     }
 
     pub fn since(self, earlier: Self) -> Duration {

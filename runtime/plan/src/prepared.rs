@@ -10,7 +10,7 @@ use stipule_contracts::skill::{Composed, Context, ContextSource};
 use stipule_contracts::types::Type;
 use stipule_contracts::{Code, Diagnostic, Digest, Report, Skill};
 
-use crate::expression::{EvalError, Formula, Names, Template, With};
+use crate::expression::{EvalError, Expression, Formula, Names, Template, With};
 
 #[derive(Debug)]
 pub struct Prepared {
@@ -101,6 +101,12 @@ impl Prepared {
         let names = Names::default().with("input", Type::written_by(&definition.input_schema));
         self.context_calls.values().for_each(|entry| _ = entry.with.typed(&names, report));
         self.prompt.iter().for_each(|prompt| prompt.check(&names.with("context", context.clone()), report));
+    }
+
+    /// Reports the names and properties that do not exist, in an expression over one of its decisions.
+    pub fn check_reading(&self, expression: &Expression, report: &Report) {
+        let names = Names::default().with("input", Type::written_by(&self.skill.definition.input_schema));
+        expression.check_names(&names.with("output", self.output.clone()).with("calls", Type::unknown()), report);
     }
 
     /// The skill's `prompt` for this input and the results of its context calls, if it has one.

@@ -69,7 +69,12 @@ impl Project {
     async fn writes(&self, run: &RunId, kept: &[&str]) -> Result<Vec<String>> {
         let (mut writes, mut next) = (Vec::new(), Some(run.clone()));
         while let Some(id) = next {
-            let (run, decisions) = self.own_decisions(&id).await?;
+            let (run, decisions) = match self.own_decisions(&id).await {
+                Err(Error::Usage { .. }) => {
+                    return Ok([writes, vec![format!("\n  any of run {id}, which has been pruned")]].concat());
+                }
+                found => found?,
+            };
             for decision in decisions.iter().filter(|decision| !kept.contains(&decision.step.top())) {
                 let written = decision.calls.iter().filter(|call| call.may_have_written());
                 writes.extend(written.map(|call| {

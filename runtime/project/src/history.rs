@@ -1,12 +1,13 @@
 //! Looking at stored runs. Nothing here reads a workflow, a skill or the configuration.
 
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use serde_json::json;
 use stipule_contracts::{Excerpt, Source, suggest};
 use stipule_engine::record::{Run, Span, Timeline};
-use stipule_engine::store::{Among, Query, Summary};
-use stipule_engine::{RunId, Status};
+use stipule_engine::store::{Among, Pruned, Query, Summary};
+use stipule_engine::{RunId, Status, Timestamp};
 use stipule_plan::expression::Expression;
 
 use crate::{Error, Project, Result};
@@ -80,8 +81,10 @@ impl Project {
         let condition = filter.condition.as_deref().map(|text| condition(text, RUN_FIELDS)).transpose()?;
         let Some(store) = self.existing_store()? else { return Ok(()) };
         let (mut wanted, mut before) = (filter.limit.unwrap_or(usize::MAX), None);
+        let is_sifting = filter.status.is_some() || condition.is_some();
+        let limit = if is_sifting { PAGE } else { wanted.min(PAGE as usize) as u32 };
         while wanted > 0 {
-            let page = store.runs(Query { before, limit: PAGE, ..Query::default() }).await?;
+            let page = store.runs(Query { before, limit, ..Query::default() }).await?;
             let Some(last) = page.last() else { break };
             before = Some(last.number);
             for run in page.into_iter().filter(|run| filter.status.is_none_or(|status| status == run.status)) {
@@ -102,6 +105,12 @@ impl Project {
             }
         }
         Ok(())
+    }
+
+    /// Deletes the runs that ended at least this long ago. Unfinished runs, published versions and rollouts stay.
+    pub async fn prune(&self, older_than: Duration) -> Result<Pruned> {
+        let Some(store) = self.existing_store()? else { return Ok(Pruned::default()) };
+        Ok(store.prune(Timestamp::now().before(older_than)).await?)
     }
 
     pub async fn trace(&self, id: &RunId) -> Result<(Run, RunTrace)> {

@@ -48,7 +48,7 @@ pub use self::doctor::{Checkup, Finding};
 pub use self::error::{Error, Result};
 pub use self::history::{RunFilter, RunTrace};
 pub use self::input::read_input;
-pub use self::releasing::{AddedCase, EvalOptions, Launching, Replay, Replayed, Score, StartOptions};
+pub use self::releasing::{AddedCase, EvalOptions, Launching, Replay, Replayed, Score, Scored, StartOptions};
 pub use self::running::{RunOptions, Runner, current_user};
 pub use self::schemas::FileKind;
 pub use self::skills::{

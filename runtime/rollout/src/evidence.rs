@@ -103,28 +103,29 @@ impl Evidence {
 
     /// Of the candidate's mean harm less the stable version's.
     pub(crate) fn interval(&self) -> [f64; 2] {
-        self.interval_with(1.0)
+        if self.counts.contains(&0) { [-1.0, 1.0] } else { interval(self.scales, self.differences, self.squares) }
     }
 
     /// How many more samples like those so far would bring the interval's upper end down to `margin`, if any number would.
     pub(crate) fn samples_until(&self, margin: f64) -> Option<u64> {
-        let mut factors =
-            std::iter::successors(Some(1.0), |factor| Some(factor * 1.03)).take_while(|&factor| factor < 1e4);
-        let factor = factors.find(|&factor| self.interval_with(factor)[1] <= margin)?;
-        Some(((factor - 1.0) * self.counts[1] as f64).ceil() as u64)
+        let [stable, candidate] = self.rates();
+        let (stable, candidate, count) = (stable?, candidate?, self.counts.iter().sum::<u64>() as f64);
+        // The first samples are noisy, since nothing was expected yet. Later ones will vary only as the harm does.
+        let (mean, share) = ((stable + candidate) / 2.0, (self.scales / count).min(0.5));
+        let squares = self.squares.min(count * mean * (1.0 - mean) * share / (1.0 - share));
+        let upper = |more: f64| {
+            let differences = self.differences + more * self.scales * (candidate - stable);
+            interval((1.0 + more) * self.scales, differences, self.squares + more * squares)[1]
+        };
+        let mut multiples = std::iter::successors(Some(0.01), |more| Some(more * 1.03)).take_while(|&more| more < 1e4);
+        multiples.find(|&more| upper(more) <= margin).map(|more| (more * self.counts[1] as f64).ceil() as u64)
     }
+}
 
-    /// The same bets, placed against every value at once: an empirical Bernstein bound, by Fan's inequality.
-    /// `factor` multiplies the samples.
-    fn interval_with(&self, factor: f64) -> [f64; 2] {
-        if self.counts.contains(&0) {
-            return [-1.0, 1.0];
-        }
-        let price = (STAKES.len() as f64 / INTERVAL_RISK).ln();
-        let radius =
-            |stake: f64| ((-(1.0 - stake).ln() - stake) * self.squares + price / factor) / (stake * self.scales);
-        let (centre, radius) =
-            (self.differences / self.scales, STAKES.into_iter().map(radius).fold(f64::INFINITY, f64::min));
-        [centre - radius, centre + radius].map(|end| end.clamp(-1.0, 1.0))
-    }
+/// The same bets, placed against every value at once: an empirical Bernstein bound, by Fan's inequality.
+fn interval(scales: f64, differences: f64, squares: f64) -> [f64; 2] {
+    let price = (STAKES.len() as f64 / INTERVAL_RISK).ln();
+    let radius = |stake: f64| ((-(1.0 - stake).ln() - stake) * squares + price) / (stake * scales);
+    let (centre, radius) = (differences / scales, STAKES.into_iter().map(radius).fold(f64::INFINITY, f64::min));
+    [centre - radius, centre + radius].map(|end| end.clamp(-1.0, 1.0))
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::evidence::Evidence;
-use crate::{Measure, Observed, Phase, Side};
+use crate::{Measure, Observed, Phase, Side, Tally};
 
 /// Of equal candidates, all guards of all phases together roll back at most this part.
 const RISK: f64 = 0.01;
@@ -51,6 +51,7 @@ pub(crate) struct Guards {
     pub samples: [u64; 2],
     /// Those built in, in their order, and then the metrics.
     pub all: Vec<Guard>,
+    pub tally: Tally,
     costs: VecDeque<f64>,
     times: VecDeque<f64>,
 }
@@ -63,7 +64,7 @@ impl Guards {
         let all = parts
             .map(|(name, part)| Guard { name: name.to_owned(), risk: risk * part, evidence: Evidence::default() })
             .collect();
-        Self { phase, samples: [0; 2], all, costs: VecDeque::new(), times: VecDeque::new() }
+        Self { phase, samples: [0; 2], all, tally: Tally::default(), costs: VecDeque::new(), times: VecDeque::new() }
     }
 
     pub(crate) fn observe(&mut self, observed: Observed<Measure>) {

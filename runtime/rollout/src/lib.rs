@@ -8,8 +8,10 @@ mod lifecycle;
 mod sample;
 mod stage;
 mod standing;
+mod tally;
 
 pub use lifecycle::{Change, Course, Order, Rollout, State, Terms};
 pub use sample::{Assignment, Measure, Observed, Phase, Sample, Side};
 pub use stage::Stage;
 pub use standing::{GuardStanding, Samples, Standing, Verdict};
+pub use tally::Tally;

@@ -146,21 +146,26 @@ impl Rollout {
         let share = stage.map_or(f64::from(self.state == State::Promoted), Stage::share);
         let side = if place < share { Side::Candidate } else { Side::Stable };
         let reason = match (stage, self.state, side) {
-            (Some(Stage::Shadow), ..) => format!("{candidate} is in shadow, so {stable} answers"),
+            (Some(Stage::Shadow), ..) => format!("{candidate} was in shadow, so {stable} answered"),
             (Some(Stage::Holdback), _, Side::Stable) => {
-                format!("{candidate} is promoted, and this key is among the 5% that are held back")
+                format!("{candidate} had been promoted, and this key was among the 5% that were held back")
             }
             (Some(stage @ Stage::Canary(_)), _, Side::Candidate) => {
-                format!("this key is among the {stage} that {candidate} is tried on")
+                format!("when the run first reached it, its key was among the {stage} that {candidate} was tried on")
             }
             (Some(stage @ Stage::Canary(_)), _, Side::Stable) => {
-                format!("this key is outside the {stage} that {candidate} is tried on")
+                format!("when the run first reached it, its key was outside the {stage} that {candidate} was tried on")
             }
             (_, State::Promoted, _) => format!("{candidate} has been promoted"),
             (_, State::RolledBack, _) => format!("{candidate} has been rolled back"),
-            _ => format!("the rollout of {candidate} is paused"),
+            _ => format!("the rollout of {candidate} was paused"),
         };
         Assignment { rollout: self.number, key: key.clone(), side, phase: stage.map(Stage::phase), share, reason }
+    }
+
+    /// Any decision, whether or not it is also a sample.
+    pub fn count(&mut self, phase: Phase, observed: Observed<Measure>) {
+        self.phases.iter_mut().filter(|guards| guards.phase == phase).for_each(|guards| guards.tally.count(observed));
     }
 
     /// A sample may come after its phase has ended. It still counts there, and can still raise an alarm.
@@ -222,6 +227,7 @@ impl Rollout {
             _ if self.state == State::Paused || self.in_stage < self.terms.min_samples || self.holds_for_a_person() => {
                 return;
             }
+            _ if self.phases.last().is_some_and(|guards| guards.tally.looks_worse()) => return,
             _ if stage == Stage::Holdback => (None, "ended the holdback".to_owned(), reason),
             Some(next) if next.share() < 1.0 || self.has_passed() => (Some(next), format!("went to {next}"), reason),
             None if self.has_passed() => {

@@ -37,6 +37,9 @@ pub struct Assignment {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measure {
     pub has_failed: bool,
+    /// It has failed because the provider could not be used.
+    #[serde(skip)]
+    pub is_outage: bool,
     pub cost_usd: Option<f64>,
     /// The time that its model took.
     pub seconds: f64,
@@ -80,7 +83,7 @@ impl<T: Copy> Observed<T> {
     }
 }
 
-/// A key's first decision in a phase. The store keeps the first, and ignores any other.
+/// A decision under a rollout. Only a key's first in a phase reaches the guards.
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub rollout: u32,
@@ -91,4 +94,13 @@ pub struct Sample {
     /// The run that holds the candidate's decision, if this is a pair.
     pub shadow_run: Option<String>,
     pub observed: Observed<Measure>,
+    /// Within its run.
+    pub is_first: bool,
+}
+
+impl Sample {
+    /// Whether it counts, unless its key has had one already.
+    pub fn is_eligible(&self) -> bool {
+        self.is_first && self.observed.try_map(|_, it| (!it.is_outage).then_some(())).is_some()
+    }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use stipule_contracts::{SkillId, Version};
 
 use crate::guard::{Guard, Guards, MARGIN};
-use crate::{Change, Phase, Rollout, Stage, State};
+use crate::{Change, Phase, Rollout, Stage, State, Tally};
 
 #[derive(Debug, Serialize)]
 pub struct Standing {
@@ -21,6 +21,7 @@ pub struct Standing {
     pub stage: Value,
     pub stages: Vec<Value>,
     pub min_samples: u64,
+    pub metrics: Vec<String>,
     pub state: State,
     /// Why it last changed.
     pub reason: String,
@@ -29,6 +30,8 @@ pub struct Standing {
     /// In shadow until there is a canary, and from then on in the canary and the holdback.
     pub samples: Samples,
     pub guards: Vec<GuardStanding>,
+    /// Of the latest phase, with the stable version first.
+    pub tally: Tally,
     pub history: Vec<Value>,
 }
 
@@ -83,9 +86,11 @@ impl Rollout {
             stage: self.stage.map(stage).into(),
             stages: self.terms.stages.iter().copied().map(stage).collect(),
             min_samples: self.terms.min_samples,
+            metrics: self.terms.metrics.clone(),
             state: self.state,
             reason: self.history.last().map(|change| change.reason.clone()).unwrap_or_default(),
-            missing: self.missing(),
+            missing: self.unseen_failures().into_iter().chain(self.missing()).collect(),
+            tally: self.phases.last().map(|guards| guards.tally).unwrap_or_default(),
             samples: samples.into(),
             guards: self
                 .phases
@@ -96,6 +101,24 @@ impl Rollout {
             candidate,
             previous,
         }
+    }
+
+    fn unseen_failures(&self) -> Option<String> {
+        let tally = self.stage.and(self.phases.last())?.tally;
+        let ([stable, candidate], [old, new]) = (tally.rates().map(|rate| rate * 100.0), tally.outages);
+        let outages = (old + new > 0).then(|| {
+            format!(
+                "Outages, which are no samples, failed {new} decisions of the candidate and {old} of {}.",
+                self.versions[0]
+            )
+        });
+        let held = tally.looks_worse().then(|| {
+        format!(
+            "Of all its decisions, samples or not, the candidate has failed {candidate:.0}%, against {stable:.0}%. While that is so, it goes no further by itself: see `stipule decisions --skill {}@{} --where error`.",
+            self.skill, self.versions[1]
+        )
+    });
+        outages.into_iter().chain(held).reduce(|first, second| format!("{first} {second}"))
     }
 
     fn missing(&self) -> Vec<String> {
@@ -138,12 +161,15 @@ fn missing_evidence(guards: &Guards) -> impl Iterator<Item = String> {
     guards.all.iter().filter(|guard| guard.must_pass() && !guard.has_passed()).map(|Guard { name, evidence, .. }| {
         let what = if name == "failure_rate" { "samples" } else { "scores" };
         match (evidence.counts.contains(&0), evidence.samples_until(MARGIN)) {
-            (true, _) if what == "scores" => {
-                format!("`{name}` needs scores for both versions, and cannot pass without: `stipule feedback RUN STEP {name}=VALUE`.")
+            (true, _) if what == "scores" && guards.phase == Phase::Shadow => {
+format!("`{name}` needs scores for both versions: for a run, and for its shadow, whose id `stipule why` gives.")
+}
+(true, _) if what == "scores" => {
+                format!("`{name}` needs scores for both versions, and cannot pass without. Score the first step of a run that uses the skill: `stipule feedback RUN STEP {name}=VALUE`.")
             }
             (true, _) => format!("`{name}` needs samples of both versions."),
             (_, Some(more)) => format!("`{name}` needs about {more} more {what} of the candidate, if they go as they have so far."),
-            (_, None) => format!("`{name}` looks over 5 points worse so far. Unless later {what} are better, it will not pass."),
+            (_, None) => format!("`{name}` looks about 5 points worse, or more, so far. Unless later {what} are better, it will not pass."),
         }
     })
 }

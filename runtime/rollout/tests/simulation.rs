@@ -31,7 +31,12 @@ fn send(rollout: &mut Rollout, keys: std::ops::Range<usize>, world: World, rando
         };
         let measure = |side, ()| {
             let has_failed = random.f64() < world(side, key).0;
-            Some(Measure { has_failed, cost_usd: Some(-random.f64().ln()), seconds: -random.f64().ln() })
+            Some(Measure {
+                has_failed,
+                is_outage: false,
+                cost_usd: Some(-random.f64().ln()),
+                seconds: -random.f64().ln(),
+            })
         };
         rollout.observe(stage.phase(), who.try_map(measure).unwrap(), 0);
         scores.push_back((
@@ -143,6 +148,7 @@ fn a_dearer_or_slower_candidate_is_stopped_and_an_unscored_metric_never_passes()
     for (guard, cost_usd, seconds) in [("cost", Some(2.1), 1.0), ("latency", None, 2.1)] {
         let mut rollout = start("shadow", 100, &[], 0);
         let [stable, candidate] = [(Some(1.0), 1.0), (cost_usd, seconds)].map(|(cost_usd, seconds)| Measure {
+            is_outage: false,
             has_failed: false,
             cost_usd,
             seconds,

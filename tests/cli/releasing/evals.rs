@@ -15,7 +15,7 @@ fn cases_feed_the_metrics_and_thresholds_decide() {
   - {name: 'tags <&>', input: {text: a b x}, expect: {text: no}, findings: {found: \"output.text | split(' ')\", expected: [a, c], absent: [x, y, z, w]}}
   - {name: sound, input: {text: b}, assert: output.text == input.text}
   - {name: broken, input: {text: BROKEN}}
-  - {name: unsure, input: {text: b}, assert: output.missing > 1}\n";
+  - {name: unsure, input: {text: b}, assert: output.text > 1}\n";
     project.model.answer(crate::support::echo_except("BROKEN", says("no JSON")));
     project.write(CASES, cases);
     let failed = project.cli("eval echo --json --repeat 2 --junit out/junit.xml").exits(1).json();
@@ -50,6 +50,7 @@ fn no_cases_and_mistaken_cases_are_refused() {
         ("\u{feff}# None yet.\r\ncases: []\r\n", 1, "has no cases"),
         ("cases: [{input: {}, asert: x}]", 2, "did you mean `assert`"),
         ("cases: [{input: {}, assert: outpt.x}]", 2, "did you mean `output`"),
+        ("cases: [{input: {}, assert: output.txet != 1}]", 2, "did you mean `text`"),
         ("cases: [{input: {}, capabilities: {pay: 1}}]", 2, "is not among"),
         ("cases: [{input: {}, name: a}, {input: {}, name: a}]", 2, "two cases are named"),
     ] {
@@ -90,6 +91,8 @@ fn a_version_is_compared_with_another_or_with_a_commit() {
     project.cli("eval echo --against HEAD").tells("cannot tell the two apart");
     project.write("skills/echo/instructions.md", "Mended.");
     project.cli("eval echo --against HEAD").exits(0).tells("+88 points").tells("it is better");
+    project.model.answer(|request| if is_new(request) { ResponseTemplate::new(503) } else { echo(request) });
+    project.cli("eval echo --against HEAD").tells("cannot tell the two apart").tells("not available: 8 cases");
     project.cli("eval echo --against 3.0.0").exits(2).tells("no version of `echo`");
 }
 

@@ -23,7 +23,8 @@ fn answering(project: &Project) -> Value {
 #[test]
 fn what_cannot_be_rolled_out_is_refused_with_the_reason() {
     let project = Project::with_two_versions(FLOW, "");
-    project.cli("rollout status echo").exits(2).tells("has had no rollout");
+    project.cli("rollout status echo").exits(0).tells("has had no rollout");
+    project.cli("rollout status ecko").exits(2).tells("did you mean `echo`");
     project.cli("rollout start echo@1.0.2").exits(1).tells("is not published");
     project.cli("rollout start echo@1.0.0").exits(1).tells("stable version already");
     project.cli("rollout start echo@1.0.1 --stages 50,5").exits(2).tells("rising percentages");
@@ -118,7 +119,7 @@ fn a_run_keeps_its_arm_through_a_kill_and_leaves_it_after_a_failure() {
     project.model.answer(|request| if is_new(request) { says("no JSON") } else { echo(request) });
     project.cli("runs resume last").exits(1);
     project.cli("runs resume last").exits(0);
-    project.cli("why").tells("among the 100% that 1.0.1 is tried on").tells("1.0.1 has been rolled back");
+    project.cli("why").tells("among the 100% that 1.0.1 was tried on").tells("1.0.1 has been rolled back");
 }
 
 #[test]
@@ -172,6 +173,7 @@ fn bad_feedback_is_refused_whole_and_only_the_first_score_counts() {
     assert_eq!(project.decisions("true")[0]["feedback"], json!([]));
     ["0.25", "1"].iter().for_each(|value| drop(project.cli(&format!("feedback last a right={value}")).exits(0)));
     assert_eq!(project.status()["guards"][3]["samples"]["candidate"], 1);
+    project.cli("feedback last a rihgt=1").exits(0).tells("0 of them reached a guard");
     project.cli("why").tells("right=0.25, by tester").tells("right=1, by tester");
 }
 
@@ -188,4 +190,39 @@ fn decisions_lead_from_a_version_to_the_writes_that_it_fed() {
     assert_eq!(project.json("decisions --since 0s"), json!([]));
     project.cli("decisions --limit 4").tells("4 decisions in 2 runs");
     project.cli("decisions --where outpt").exits(2).tells("did you mean `output`");
+}
+
+#[test]
+fn failures_that_are_no_samples_hold_a_candidate_back() {
+    for failure in [says("no JSON"), ResponseTemplate::new(503)] {
+        let project = started("--stages 50,60 --min-samples 40 --auto-promote");
+        project.write(
+            "workflows/flow.yaml",
+            format!("{FLOW}\n  b: {{skill: echo, needs: a, with: {{text: LATER}}, repairs: 0}}"),
+        );
+        let is_later = |request: &Value| request.to_string().contains("LATER");
+        project.model.answer(move |it| if is_new(it) && is_later(it) { failure.clone() } else { echo(it) });
+        project.traffic(0..200);
+        project.cli("rollout status echo").tells("answers 50% of keys").tells("has failed 50%, against 0%");
+    }
+}
+
+#[test]
+fn each_key_of_a_child_workflow_sticks_and_a_flawless_candidate_is_told_what_it_needs() {
+    let project = started("--stages 50 --min-samples 1 --auto-promote");
+    project.write("workflows/child.yaml", FLOW);
+    let each = "{workflow: child, for_each: ['${{ input.text }}', acme], with: {text: '${{ item }}'}}";
+    project.write("workflows/flow.yaml", format!("steps: {{each: {each}}}"));
+    project.traffic(0..30);
+    assert_eq!(project.decisions("input.text=='acme'").iter().map(|it| &it["arm"]).collect::<HashSet<_>>().len(), 1);
+    project.cli("rollout status echo").tells("`failure_rate` needs about");
+}
+
+#[test]
+fn a_rollback_names_the_workflows_that_it_does_not_reach() {
+    let project = Project::with_two_versions(&FLOW.replace("^1", "^1.0.1"), "");
+    project.cli("rollout start echo@1.0.1").exits(1).tells("admits both it and 1.0.0");
+    project.cli("rollout promote echo@1.0.1").exits(0);
+    project.cli("rollout rollback echo").exits(0).tells("`flow` still gets 1.0.1");
+    project.cli("decisions --skill ecko").exits(0).tells("did you mean `echo`");
 }

@@ -1,8 +1,9 @@
 //! A run's part in rollouts: which version it gets, and what is learned from it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde_json::{Value, json};
 use stipule_contracts::{Digest, json};
 use stipule_plan::SkillCall;
@@ -10,14 +11,14 @@ use stipule_rollout::{Assignment, Observed, Phase, Sample, Side};
 
 use super::site::Site;
 use super::{Agendum, Machine};
-use crate::event::Fact;
+use crate::event::{Fact, Lot};
 use crate::rehearsal::{Script, Shadow};
 use crate::{Failure, Path};
 
 #[derive(Default)]
 pub(super) struct Arms {
-    /// For each rollout that has yet to answer: the run's key, and the work that waits.
-    asked: HashMap<u32, (Digest, Vec<Site>)>,
+    /// The work that waits to hear which version it gets.
+    asked: IndexMap<Lot, Vec<Site>>,
     shadowed: HashSet<Path>,
     /// Its input, shared by all of its shadows.
     run_input: Option<Arc<Value>>,
@@ -31,27 +32,28 @@ impl Arms {
 
 impl Machine {
     /// A rollout that has to assign this key before the run can go on.
-    pub fn unassigned(&self) -> Option<(u32, Digest)> {
-        self.arms.asked.iter().min_by_key(|(rollout, _)| **rollout).map(|(rollout, (key, _))| (*rollout, key.clone()))
+    pub fn unassigned(&self) -> Option<Lot> {
+        self.arms.asked.last().map(|(lot, _)| lot.clone())
     }
 
     pub(super) fn hear_rollout(&mut self, assignment: Assignment) {
-        let waiting = self.arms.asked.remove(&assignment.rollout).into_iter().flat_map(|(_, sites)| sites);
-        self.agenda.extend(waiting.map(Agendum::Proceed));
+        let waiting = self.arms.asked.swap_remove(&(assignment.rollout, assignment.key.clone()));
+        self.agenda.extend(waiting.into_iter().flatten().map(Agendum::Proceed));
         self.record(&Path::root(), Fact::Assigned(Box::new(assignment)));
     }
 
     /// The version that is to answer. If that is not known yet, the work is taken up again when it is.
     pub(super) fn version<'c>(&mut self, site: &Site, call: &'c SkillCall) -> Option<&'c SkillCall> {
-        let Some((rollout, candidate)) = call.resolved.rollout.zip(call.candidate.as_deref()) else {
-            return Some(call);
-        };
-        if let Some(assignment) = self.state.assignments.get(&rollout) {
-            return Some(if assignment.side == Side::Candidate { candidate } else { call });
+        let Some((lot, candidate)) = self.lot(site, call).zip(call.candidate.as_deref()) else { return Some(call) };
+        let side = self.state.assignments.get(&lot).map(|assignment| assignment.side);
+        if side.is_none() {
+            self.arms.asked.entry(lot).or_default().push(site.clone());
         }
-        let key = self.arms.asked.get(&rollout).map_or_else(|| self.rollout_key(site), |(key, _)| key.clone());
-        self.arms.asked.entry(rollout).or_insert((key, Vec::new())).1.push(site.clone());
-        None
+        side.map(|side| if side == Side::Candidate { candidate } else { call })
+    }
+
+    pub(super) fn lot(&self, site: &Site, call: &SkillCall) -> Option<Lot> {
+        call.resolved.rollout.map(|rollout| (rollout, self.rollout_key(site)))
     }
 
     /// That of the outermost workflow that gives one. `7` and `"7"` are one key.
@@ -68,11 +70,14 @@ impl Machine {
     /// ends first is more often a failure.
     pub(super) fn learn(&mut self, site: &Site, failure: Option<&Failure>) {
         let Some(call) = self.skill_at(site).filter(|_| self.is_under_way(site)) else { return };
-        let assignment = call.resolved.rollout.and_then(|rollout| self.state.assignments.get(&rollout));
-        let Some((assignment, activity)) = assignment.zip(self.state.activity(&site.path)) else { return };
+        let Some((lot, activity)) = self.state.activity(&site.path).and_then(|it| Some((it.start.lot.as_ref()?, it)))
+        else {
+            return;
+        };
+        let Some(assignment) = self.state.assignments.get(lot) else { return };
         let Some((phase, value)) = assignment.phase.zip(activity.attempt.measure(failure)) else { return };
         let Assignment { rollout, side, share, .. } = *assignment;
-        let sample = (self.state.first_in_rollout.get(&rollout) == Some(&site.path)).then(|| Sample {
+        let sample = Sample {
             rollout,
             phase,
             key: assignment.key.clone(),
@@ -80,11 +85,14 @@ impl Machine {
             step: site.path.to_string(),
             shadow_run: None,
             observed: Observed::Single { side, share, value },
-        });
+            is_first: self.state.first_in_rollout.get(lot) == Some(&site.path),
+        };
         if phase != Phase::Shadow {
-            return self.decided.samples.extend(sample);
+            return self.decided.samples.push(sample);
         }
-        let Some(candidate) = call.candidate.as_deref().filter(|it| it.is_confined()) else { return };
+        let Some(candidate) = call.candidate.as_deref().filter(|it| it.is_confined() && !value.is_outage) else {
+            return;
+        };
         if self.arms.shadowed.insert(site.path.clone()) {
             let admission = &self.state.admission;
             let run_input = self.arms.run_input.get_or_insert_with(|| Arc::new(admission.input.clone()));

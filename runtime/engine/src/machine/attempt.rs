@@ -46,11 +46,11 @@ impl Machine {
             Action::Route(route) => self.route(site, route)?,
             Action::Approval(approval) => self.seek_approval(site, approval)?,
             Action::Workflow(child) => {
-                let input = self.begin(site, Doer::Workflow, |machine| machine.input(site))?.clone();
+                let input = self.begin(site, Doer::Workflow)?.clone();
                 self.enter_workflow(Arc::clone(child), Some(site.clone()), input);
             }
             Action::Call(grant) => {
-                let args = self.begin(site, Doer::Call, |machine| machine.input(site))?.clone();
+                let args = self.begin(site, Doer::Call)?.clone();
                 if self.state.activity(&site.path).is_some_and(|activity| activity.own_calls().is_empty()) {
                     self.propose(site, grant, args, Purpose::Step)?;
                 }
@@ -71,7 +71,11 @@ impl Machine {
 
     pub(super) fn begin_skill(&mut self, site: &Site, call: &SkillCall, input: Value) -> Result<(), Failure> {
         let Some(call) = self.version(site, call) else { return Ok(()) };
-        self.begin(site, Doer::Skill(call.pin()), |_| Ok(input))?;
+        // A pin that cannot be evaluated fails the call that needs it.
+        let pins = site.step().scope.keys().filter_map(|name| Some((name.clone(), self.pins(site, name).ok()??)));
+        let start =
+            Start { scope: pins.collect(), lot: self.lot(site, call), ..site.start(Doer::Skill(call.pin()), input) };
+        self.record(&site.path, Fact::Started(Box::new(start)));
         self.converse(site, call)
     }
 
@@ -80,18 +84,9 @@ impl Machine {
     }
 
     /// Starts an attempt unless one is under way, and gives its input.
-    pub(super) fn begin(
-        &mut self,
-        site: &Site,
-        doer: Doer,
-        input: impl FnOnce(&Self) -> Result<Value, Failure>,
-    ) -> Result<&Value, Failure> {
+    pub(super) fn begin(&mut self, site: &Site, doer: Doer) -> Result<&Value, Failure> {
         if !self.is_under_way(site) {
-            let upstream = site.step().upstream.iter().map(|&step| site.frame.step_path(step)).collect();
-            // A pin that cannot be evaluated fails the call that needs it.
-            let pins = site.step().scope.keys().filter(|_| matches!(doer, Doer::Skill(_)));
-            let scope = pins.filter_map(|name| Some((name.clone(), self.pins(site, name).ok()??))).collect();
-            self.record(&site.path, Fact::Started(Box::new(Start { doer, input: input(self)?, upstream, scope })));
+            self.record(&site.path, Fact::Started(Box::new(site.start(doer, self.input(site)?))));
         }
         Ok(self.state.activity(&site.path).map_or(&Value::Null, |activity| &activity.start.input))
     }

@@ -9,6 +9,8 @@ use super::{Agendum, Machine};
 use crate::event::Fact;
 use crate::{Failure, FailureKind};
 
+const MOST_ITEMS: usize = 1_000_000;
+
 pub(super) struct Loop {
     site: Site,
     /// The items that have yet to be entered.
@@ -33,6 +35,11 @@ impl Machine {
                 (items.len(), (0..items.len()).find_map(failure_of))
             }
             None => match each.list.evaluate(&site.scope(&self.state))? {
+                Value::Array(items) if items.len() > MOST_ITEMS => {
+                    let message =
+                        format!("`for_each` takes at most {MOST_ITEMS} items, and this list has {}", items.len());
+                    return Err(Failure::new(FailureKind::Limit, message));
+                }
                 Value::Array(items) => {
                     let count = items.len();
                     self.record(&site.path, Fact::LoopStarted { items });

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use stipule_plan::expression::{Scope, StepPart};
 use stipule_plan::{Plan, Step};
 
+use crate::event::{Doer, Start};
 use crate::{Path, RunState, Timestamp};
 
 /// One use of a workflow.
@@ -74,6 +75,11 @@ impl Site {
             .or(self.round.map(Level::Round))
             .or(self.item.map(Level::Item))
             .unwrap_or(Level::Step)
+    }
+
+    pub(super) fn start(&self, doer: Doer, input: Value) -> Start {
+        let upstream = self.step().upstream.iter().map(|&step| self.frame.step_path(step)).collect();
+        Start { doer, input, upstream, scope: Default::default(), lot: None }
     }
 
     pub(super) fn with_item(&self, item: usize) -> Self {

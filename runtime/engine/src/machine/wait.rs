@@ -19,7 +19,7 @@ pub(super) fn rejection(response: &Response) -> String {
 
 impl Machine {
     pub(super) fn seek_approval(&mut self, site: &Site, approval: &Approval) -> Result<(), Failure> {
-        let message = json::to_text(self.begin(site, Doer::Approval, |machine| machine.input(site))?).into_owned();
+        let message = json::to_text(self.begin(site, Doer::Approval)?).into_owned();
         let response = self.state.activity(&site.path).and_then(|activity| activity.attempt.response.as_ref());
         match (response, self.state.wait(&site.path).map(|wait| wait.expires_at)) {
             (Some(Response { by, answer: Answer::Approve, note }), _) => {

@@ -11,7 +11,7 @@ use stipule_contracts::{Digest, Skill, SkillId, Version};
 use stipule_plan::{Arm, Briefing, ModelId, built_in};
 use stipule_rollout::{Assignment, Measure, Phase, Side};
 
-use crate::event::{Doer, Event, Fact, Pin, Purpose, Response, Start};
+use crate::event::{Doer, Event, Fact, Lot, Pin, Purpose, Response, Start};
 use crate::gateway::{Finish, Message, Role};
 use crate::rehearsal::Script;
 use crate::state::Activity;
@@ -59,7 +59,7 @@ pub struct Decision {
     pub turns: Vec<TurnTaken>,
     pub usage: Usage,
     pub feedback: Vec<Feedback>,
-    /// Absent for an outage or a cache hit.
+    /// Absent for a cache hit.
     #[serde(skip)]
     pub measure: Option<Measure>,
     /// What it takes to put the same question again.
@@ -124,7 +124,7 @@ impl Decision {
             }
             match fact {
                 Fact::Resumed { runtime_version: newer, .. } => runtime_version = newer,
-                Fact::Assigned(assignment) => _ = fold.assignments.insert(assignment.rollout, assignment),
+                Fact::Assigned(it) => _ = fold.assignments.insert((it.rollout, it.key.clone()), it),
                 Fact::Cancelled { .. } => fold.close_all(Status::Cancelled, Some(*at)),
                 Fact::Started(start) if start.doer != Doer::Workflow => fold.begin(event, start, runtime_version),
                 _ => fold.apply(event),
@@ -170,7 +170,7 @@ fn arm(pin: &Pin, assignment: Option<&Assignment>) -> (Arm, String) {
 struct Fold<'a> {
     state: &'a RunState,
     run_input: Arc<Value>,
-    assignments: HashMap<u32, &'a Assignment>,
+    assignments: HashMap<Lot, &'a Assignment>,
     briefings: &'a HashMap<Digest, Briefing>,
     decisions: Vec<Decision>,
     activities: HashMap<&'a Path, Activity>,
@@ -182,7 +182,7 @@ impl<'a> Fold<'a> {
     fn begin(&mut self, event: &'a Event, start: &Start, runtime_version: &str) {
         let admission = &self.state.admission;
         let pin = if let Doer::Skill(reference) = &start.doer { admission.pin(reference) } else { None };
-        let assignment = pin.and_then(|pin| self.assignments.get(&pin.rollout?).copied());
+        let assignment = start.lot.as_ref().and_then(|lot| self.assignments.get(lot).copied());
         let (arm, arm_reason) = pin.map(|pin| arm(pin, assignment)).unzip();
         self.open.insert(&event.path, (self.decisions.len(), pin.and_then(|pin| self.briefings.get(&pin.briefing))));
         self.decisions.push(Decision {

@@ -19,7 +19,7 @@ pub struct Shadow {
     pub(crate) plan: Arc<Plan>,
     pub(crate) script: Script,
     /// The stable version's half of it.
-    pub(crate) sample: Option<Sample>,
+    pub(crate) sample: Sample,
 }
 
 /// The shadows that a process has under way.
@@ -62,7 +62,7 @@ impl Driver {
         let (started_at, workflow) = (Timestamp::now(), plan.name.clone());
         let id = RunId::new(started_at);
         let tried = self.executor.rehearse(plan, script, id.clone(), Some(of.clone()), &self.observer).await;
-        let pair = sample.zip(tried.measure()).and_then(|(sample, candidate)| {
+        let pair = tried.measure().and_then(|candidate| {
             let Observed::Single { value: stable, .. } = sample.observed else { return None };
             Some(Sample { shadow_run: Some(id.0.clone()), observed: Observed::Paired { stable, candidate }, ..sample })
         });

@@ -47,10 +47,11 @@ pub(crate) struct Attempt {
 }
 
 impl Attempt {
-    /// How it went, unless that says nothing of the skill.
+    /// How it went, unless the cache has had a part in it.
     pub(crate) fn measure(&self, failure: Option<&Failure>) -> Option<Measure> {
-        (!self.has_cache_hit && !failure.is_some_and(|failure| failure.is_outage)).then(|| Measure {
+        (!self.has_cache_hit).then(|| Measure {
             has_failed: failure.is_some(),
+            is_outage: failure.is_some_and(|failure| failure.is_outage),
             cost_usd: (!self.is_unpriced).then_some(self.cost),
             seconds: self.model_millis as f64 / 1e3,
         })

@@ -15,7 +15,7 @@ use stipule_rollout::Assignment;
 pub(crate) use self::activity::Activity;
 pub(crate) use self::call::Stage;
 pub use self::call::{Call, Outcome};
-use crate::event::{Admission, Answer, Doer, Ending, Event, Fact, Language};
+use crate::event::{Admission, Answer, Doer, Ending, Event, Fact, Language, Lot};
 use crate::{Failure, Path, Status, Timestamp, Usage};
 
 #[derive(Clone, Debug)]
@@ -24,10 +24,9 @@ pub struct RunState {
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub language: Option<Language>,
-    /// By the number of the rollout.
-    pub(crate) assignments: HashMap<u32, Assignment>,
+    pub(crate) assignments: HashMap<Lot, Assignment>,
     /// The work that first began under each of those.
-    pub(crate) first_in_rollout: HashMap<u32, Path>,
+    pub(crate) first_in_rollout: HashMap<Lot, Path>,
     /// Work that has started. The run itself is at the root.
     tasks: HashMap<Path, Task>,
     waits: IndexMap<Path, Wait>,
@@ -199,11 +198,9 @@ impl RunState {
                     self.assignments.clear();
                 }
             }
-            Fact::Assigned(assignment) => _ = self.assignments.insert(assignment.rollout, (**assignment).clone()),
-            Fact::Started(start) if !self.assignments.is_empty() => {
-                if let Some(rollout) = self.admission.rollout_of(start) {
-                    self.first_in_rollout.entry(rollout).or_insert_with(|| path.clone());
-                }
+            Fact::Assigned(it) => _ = self.assignments.insert((it.rollout, it.key.clone()), (**it).clone()),
+            Fact::Started(start) if let Some(lot) = &start.lot => {
+                self.first_in_rollout.entry(lot.clone()).or_insert_with(|| path.clone());
             }
             Fact::RetryScheduled { .. }
                 if self.activity(path).is_some_and(|activity| activity.start.doer == Doer::Workflow) =>

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
@@ -9,6 +10,7 @@ use stipule_contracts::yaml::{self, Node};
 use stipule_contracts::{Files, Report, SkillId, SkillRef, Source};
 use stipule_engine::RunId;
 use stipule_evals::{Suite, append, case_of};
+use stipule_plan::Prepared;
 
 use crate::skills::Catalog;
 use crate::{Error, Project, Result};
@@ -24,13 +26,13 @@ struct CaseFile {
     path: PathBuf,
     /// Empty if there is no file.
     document: Node,
-    capabilities: Vec<String>,
+    skill: Arc<Prepared>,
 }
 
 impl CaseFile {
     fn suite(&self) -> Result<Suite> {
         let report = Report::default();
-        Suite::read(&self.document, &self.capabilities, &report).ok_or_else(|| Error::Files(report.finish()))
+        Suite::read(&self.document, &self.skill, &report).ok_or_else(|| Error::Files(report.finish()))
     }
 }
 
@@ -72,7 +74,9 @@ impl Project {
         let (catalog, id) = (Catalog::scan(&self.files, &self.valid_config()?.skill_paths), &reference.id);
         let folder = catalog.highest(reference).or_else(|| catalog.highest(&SkillRef { id: id.clone(), range: None }));
         let absent = || Error::Failed(format!("`{id}` has no cases, since no folder here has its `skill.yaml`"));
-        let descriptor = &folder.ok_or_else(absent)?.descriptor;
+        let (folder, report) = (folder.ok_or_else(absent)?, Report::default());
+        let (descriptor, skill) =
+            (&folder.descriptor, catalog.load(folder, &report).ok_or_else(|| Error::Files(report.finish()))?);
         let named = descriptor.written().get("evals").and_then(|node| node.text().ok());
         let (files, usual) = (self.files.including(&descriptor.folder), descriptor.folder.join("evals"));
         let path = match named {
@@ -84,7 +88,7 @@ impl Project {
             Err(_) if is_own => yaml::parse(&Source::new(Files::show(&path), ""))?,
             _ => files.document(&path, None)?,
         };
-        Ok(CaseFile { path, document, capabilities: descriptor.terms.required_capabilities.clone() })
+        Ok(CaseFile { path, document, skill })
     }
 }
 

@@ -55,7 +55,7 @@ impl Project {
         if let Some((other, stand)) = other.zip(other_stand) {
             let old =
                 EvalReport::new((&other.skill).into(), &suite, &trials(&stand, &suite, repeat, &judges, &count).await?);
-            report.against = Some(Comparison::new(old, &report));
+            report.against = Some(Comparison::new(options.against.as_deref().unwrap_or_default(), old, &report));
         }
         Ok(report)
     }

@@ -26,19 +26,25 @@ pub struct Score {
     pub value: f64,
 }
 
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub struct Scored {
+    pub stored: usize,
+    /// Those of them that have reached a guard.
+    pub counted: usize,
+}
+
 impl Project {
     /// Stores all of them, or none.
-    pub async fn give_feedback(&self, scores: &[Score]) -> Result<Vec<Feedback>> {
+    pub async fn give_feedback(&self, scores: &[Score]) -> Result<Scored> {
         let (mut accepted, mut known) = (Vec::new(), HashMap::new());
         for score in scores {
             accepted.push(self.accept(score, &mut known).await?);
         }
-        self.store()?.give_feedback(accepted.clone()).await?;
-        Ok(accepted)
+        self.keep_feedback(accepted).await
     }
 
-    /// The same, from JSON Lines. Gives how many there were.
-    pub async fn give_feedback_from(&self, reader: impl Read, name: &str) -> Result<usize> {
+    /// The same, from JSON Lines.
+    pub async fn give_feedback_from(&self, reader: impl Read, name: &str) -> Result<Scored> {
         let (mut reader, mut line) = (BufReader::new(decoded(reader)), Vec::new());
         let (mut accepted, mut known, mut faults) = (Vec::new(), HashMap::new(), Vec::new());
         for number in 1.. {
@@ -63,8 +69,11 @@ impl Project {
         if !faults.is_empty() {
             return Err(Error::usage(format!("nothing was stored, because {name} has bad lines:{}", faults.concat())));
         }
-        let count = accepted.len();
-        self.store()?.give_feedback(accepted).await.map(|()| Ok(count))?
+        self.keep_feedback(accepted).await
+    }
+
+    async fn keep_feedback(&self, accepted: Vec<Feedback>) -> Result<Scored> {
+        Ok(Scored { stored: accepted.len(), counted: self.store()?.give_feedback(accepted).await? })
     }
 
     async fn accept(&self, score: &Score, known: &mut HashMap<String, (RunId, Vec<Decision>)>) -> Result<Feedback> {
@@ -82,7 +91,14 @@ impl Project {
         }
         let (run, decisions) = &known[&run];
         let step = named(decisions, run, &step)?.step.clone();
-        Ok(Feedback { run: run.clone(), step, metric, value, at: Timestamp::now(), by: current_user() })
+        Ok(Feedback {
+            run: run.clone(),
+            step,
+            metric: metric.to_lowercase(),
+            value,
+            at: Timestamp::now(),
+            by: current_user(),
+        })
     }
 }
 

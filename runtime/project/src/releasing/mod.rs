@@ -9,6 +9,6 @@ mod stand;
 
 pub use self::cases::AddedCase;
 pub use self::evaluating::EvalOptions;
-pub use self::feedback::Score;
+pub use self::feedback::{Score, Scored};
 pub use self::replaying::{Replay, Replayed};
 pub use self::rollouts::{Launching, StartOptions};

@@ -3,9 +3,10 @@
 use std::hash::{BuildHasher, RandomState};
 
 use stipule_contracts::{Diagnostic, SkillId, SkillRef, Version};
-use stipule_engine::Timestamp;
 use stipule_engine::rollout::{Change, Course, Order, Rollout, Stage, Standing, State, Terms};
+use stipule_engine::{Progress, Timestamp};
 use stipule_evals::EvalReport;
+use stipule_plan::Arm;
 
 use crate::skills::{Catalog, Registry, Versions};
 use crate::{Error, EvalOptions, Project, Result, current_user};
@@ -28,7 +29,8 @@ pub enum Launching {
 
 impl Project {
     pub async fn start_rollout(&self, typed: &str, options: StartOptions) -> Result<Launching> {
-        let StartOptions { terms, skips_eval, reason } = options;
+        let StartOptions { mut terms, skips_eval, reason } = options;
+        terms.metrics.iter_mut().for_each(|metric| metric.make_ascii_lowercase());
         terms.check().map_err(Error::usage)?;
         let (course, registry) = self.propose(typed).await?;
         let breakage = self.breakage(&course, registry, terms.stages.contains(&Stage::Shadow)).await?;
@@ -82,12 +84,44 @@ impl Project {
     /// Pauses, resumes or rolls back a skill's latest rollout.
     pub async fn steer(&self, typed: &str, order: Order, reason: Option<String>) -> Result<Standing> {
         let course = self.latest_course(typed).await?;
-        self.order(&course.skill, course.number, order, reason).await
+        let before = self.registry(&[]).await?;
+        let standing = self.order(&course.skill, course.number, order, reason).await?;
+        if order == Order::RollBack {
+            // Nothing may stand in a rollback's way, a broken `stipule.yaml` included.
+            _ = self.warn_of_dependents(&course, &before).await;
+        }
+        Ok(standing)
     }
 
-    /// A skill's latest rollout.
-    pub async fn rollout(&self, typed: &str) -> Result<Standing> {
-        Ok(self.store()?.rollout(self.latest_course(typed).await?.number).await?.standing())
+    async fn warn_of_dependents(
+        &self,
+        Course { skill, versions: [_, undone], .. }: &Course,
+        before: &Registry,
+    ) -> Result<()> {
+        let (config, after) = (self.valid_config()?, self.registry(&[]).await?);
+        let catalog = Catalog::scan(&self.files, &config.skill_paths);
+        let [before, after] = [before, &after].map(|registry| Versions::usual(self, &catalog, registry));
+        for path in self.workflow_files() {
+            let (plan, broken) = self.recompile(&path, &before, &after, &config);
+            let mut used = plan.iter().flat_map(|plan| &plan.uses.skills);
+            let kept = used.find(|(reference, it)| reference.id == *skill && it.prepared.skill.version == *undone);
+            let why = match (broken.first(), kept) {
+                (Some(mistake), _) => format!("needs {undone}, and no longer runs: {}", mistake.message),
+                (_, Some((reference, _))) => format!("still gets {undone}, since it asks for `{reference}`"),
+                _ => continue,
+            };
+            (self.observer)(Progress::Warning(&format!("the workflow `{}` {why}", self.workflow_name(&path))));
+        }
+        Ok(())
+    }
+
+    /// A skill's latest rollout, if it has had one.
+    pub async fn rollout(&self, typed: &str) -> Result<Option<Standing>> {
+        match self.latest_course(typed).await {
+            Ok(course) => Ok(Some(self.store()?.rollout(course.number).await?.standing())),
+            Err(Error::Usage { .. }) if !typed.contains('@') => self.find_skill(typed).await.map(|_| None),
+            Err(error) => Err(error),
+        }
     }
 
     /// The latest rollout of each skill that has had one, newest first.
@@ -147,7 +181,7 @@ impl Project {
         registry: Registry,
         shadows: bool,
     ) -> Result<(Vec<Diagnostic>, Vec<Course>)> {
-        let (id, [_, candidate]) = (&course.skill, &course.versions);
+        let (id, [stable, candidate]) = (&course.skill, &course.versions);
         let config = self.valid_config()?;
         let (named, seen) = ([exactly(id, candidate)?], registry.courses(id).cloned().collect::<Vec<_>>());
         let supposed = self.registry(&named).await?.supposing(course.clone());
@@ -159,7 +193,8 @@ impl Project {
             broken.extend(fresh);
             let calls = plan.iter().flat_map(|plan| &plan.steps).flat_map(|(_, step)| step.action.versions());
             for call in calls.filter(|call| call.reference.id == *id) {
-                let is_candidate = call.resolved.prepared.skill.version == *candidate;
+                let is_candidate =
+                    call.resolved.prepared.skill.version == *candidate && call.resolved.arm != Arm::WorkingCopy;
                 if is_candidate && shadows && !call.is_confined() {
                     let why = "a `command` model has tools of its own, whose writes a shadow cannot hold back";
                     return Err(Error::Failed(format!("{why}; leave `shadow` out of `--stages`")));
@@ -170,7 +205,7 @@ impl Project {
         }
         match references.first() {
             Some(used) if !is_reached && broken.is_empty() => Err(Error::Failed(format!(
-                "no workflow would get {candidate}, since they ask for `{used}`; widen that range first"
+                "no workflow would get {candidate} from this, since they ask for `{used}`; give them a range that admits both it and {stable}"
             ))),
             _ => Ok((broken, seen)),
         }
