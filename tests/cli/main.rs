@@ -10,12 +10,14 @@ mod files;
 mod gateways;
 mod input;
 mod instructions;
+mod limits;
 mod proving;
 #[cfg(feature = "embedded")]
 mod real_model;
 mod releasing;
 mod running;
 mod steps;
+mod store;
 mod support;
 mod tracing;
 mod versions;

@@ -18,6 +18,8 @@ const MOST_BUSY_WAITS: i32 = 60_000;
 
 const MENDING: &str = "restore it from a backup, or move it away to start afresh";
 
+const MAKING_ROOM: &str = "; if its disk is full, make room, and then `stipule runs prune` can make more";
+const ALLOWING: &str = "; see that this user may write to it and to its folder";
 /// Shared, because one failed commit fails every write that was in it.
 #[derive(Clone, Debug)]
 pub(crate) enum Fault {
@@ -41,16 +43,29 @@ impl From<io::Error> for Fault {
 impl Fault {
     pub(crate) fn explain(self, file: &Path) -> StoreError {
         let file = file.display();
-        match self {
-            Self::Store(error) => error,
-            Self::Io(error) => StoreError::Unavailable(format!("cannot use the store `{file}`: {error}")),
-            Self::Sqlite(error) => match error.sqlite_error_code() {
-                Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-                    StoreError::Damaged(format!("`{file}`: {error}; {MENDING}"))
-                }
-                _ => StoreError::Unavailable(format!("cannot use the store `{file}`: {error}")),
-            },
-        }
+        let (why, advice) = match self {
+            Self::Store(error) => return error,
+            Self::Io(error) => (
+                error.to_string(),
+                match error.kind() {
+                    io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => MAKING_ROOM,
+                    io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => ALLOWING,
+                    _ => "",
+                },
+            ),
+            Self::Sqlite(error) => (
+                error.to_string(),
+                match error.sqlite_error_code() {
+                    Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                        return StoreError::Damaged(format!("`{file}`: {error}; {MENDING}"));
+                    }
+                    Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => MAKING_ROOM,
+                    Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => ALLOWING,
+                    _ => "",
+                },
+            ),
+        };
+        StoreError::Unavailable(format!("cannot use the store `{file}`: {why}{advice}"))
     }
 }
 

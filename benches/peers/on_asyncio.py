@@ -1,0 +1,14 @@
+"""Plain asyncio, which stores nothing."""
+
+import asyncio
+
+from .work import DEPTH, RUNS, WIDTH, rewrite, time_runs
+
+
+async def chain(number: int) -> None:
+    text = f"run {number}"
+    for _ in range(DEPTH):
+        text = await rewrite(text)
+
+
+asyncio.run(time_runs(chain, RUNS * WIDTH))

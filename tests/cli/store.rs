@@ -1,0 +1,111 @@
+//! A store that is full, read-only, damaged, newer or old.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use serde_json::json;
+
+use crate::support::{Outcome, Project, finish};
+
+const STORE: &str = ".stipule/store.db";
+const FLOW: &str =
+    "steps: {a: {skill: echo, with: {text: '${{ input.text }}'}}, b: {approval: Go?, when: input.text == 'wait'}}";
+
+fn lines(count: usize) -> String {
+    (0..count).map(|number| format!("{}\n", json!({"text": format!("{number:2000}")}))).collect()
+}
+
+fn count(project: &Project, options: &str) -> usize {
+    project.json(&format!("runs list {options}")).as_array().unwrap().len()
+}
+
+fn shell(project: &Project, script: &str, input: &str) -> Outcome {
+    finish(project.program("sh").args(["-c", script, env!("CARGO_BIN_EXE_stipule")]), input)
+}
+
+#[test]
+fn a_store_that_cannot_grow_stops_a_batch_and_keeps_all_that_was_printed() {
+    let (project, batch) = (Project::with(FLOW), "run flow --batch - --idempotency-key k");
+    let cramped = shell(&project, &format!("trap '' XFSZ; ulimit -f 1000; exec $0 {batch}"), &lines(200));
+    let cramped = cramped.exits(1).tells("store.db").tells("make room");
+    let printed = cramped.lines();
+    assert!((1..200).contains(&printed.len()) && count(&project, "--status succeeded") >= printed.len());
+    assert_eq!(project.pipe(&lines(200), batch).exits(0).lines()[..printed.len()], printed);
+    assert_eq!(count(&project, ""), 200);
+}
+
+#[test]
+fn a_read_only_store_says_so_and_nothing_runs() {
+    let project = Project::with(FLOW);
+    project.cli("run flow --set text=kept").exits(0);
+    // Permissions do not hold root until it has given up the right to pass them.
+    let is_root = project.root().metadata().unwrap().uid() == 0;
+    let held = if is_root { "setpriv --bounding-set -dac_override" } else { "" };
+    let script = format!(
+        "chmod -R a-w .stipule; {held} $0 run flow --set text=new; status=$?; chmod -R u+w .stipule; exit $status"
+    );
+    shell(&project, &script, "").exits(2).tells("store.db").tells("may write");
+    assert_eq!((project.model.count("new"), count(&project, "")), (0, 1));
+}
+
+#[test]
+fn a_damaged_or_newer_store_is_named_and_left_as_it_is() {
+    let project = Project::with(FLOW);
+    project.pipe(&lines(20), "run flow --batch -").exits(0);
+    let whole = fs::read(project.root().join(STORE)).unwrap();
+    let spoiled =
+        |range: std::ops::Range<usize>| [&whole[..range.start], &vec![7; range.len()], &whole[range.end..]].concat();
+    let damages =
+        [(spoiled(0..16), "backup"), (spoiled(4096..whole.len()), "backup"), (spoiled(63..64), "upgrade stipule")];
+    for (bytes, advice) in damages.into_iter().chain([(whole[..whole.len() / 2].to_vec(), "backup")]) {
+        project.write(STORE, &bytes);
+        for command in ["run flow --set text=new", "why", "runs list", "runs prune --older-than 0s"] {
+            project.cli(command).exits(2).tells(advice);
+        }
+        assert!(fs::read(project.root().join(STORE)).unwrap() == bytes);
+    }
+}
+
+#[test]
+fn pruning_frees_space_and_keeps_what_is_unfinished_published_or_counted() {
+    let project = Project::with(FLOW);
+    for version in ["1.0.0", "1.0.1"] {
+        project.write("skills/echo/skill.yaml", project.read("skills/echo/skill.yaml").replace("1.0.0", version));
+        project.cli("skills publish echo").exits(0);
+    }
+    project.cli("rollout start echo@1.0.1 --stages shadow --skip-eval").exits(0);
+    project.pipe(&lines(200), "run flow --batch -").exits(0);
+    project.cli("feedback last a right=1").exits(0);
+    let waiting = project.cli("run flow --set text=wait --json").exits(3).json()["id"].take();
+    let (size, before) = (|| project.root().join(STORE).metadata().unwrap().len(), project.json("rollout status echo"));
+    let full = size();
+    assert_eq!(project.json("runs prune --older-than 1h")["runs"], 0);
+    assert_eq!(project.json("runs prune --older-than 0s")["runs"], 200);
+    assert!(size() < full / 8, "{} of {full}", size());
+    assert_eq!((project.json("rollout status echo"), count(&project, "")), (before, 1));
+    assert_eq!(project.json("decisions --skill echo").as_array().unwrap().len(), 2);
+    fs::remove_dir_all(project.root().join("skills")).unwrap();
+    assert_eq!(project.json("approve last")["id"], waiting);
+    project.cli("run flow --set text=new --use echo@1.0.1").exits(0);
+    project.cli("doctor").tells("it is whole");
+}
+
+#[test]
+fn a_fork_of_a_fork_does_not_take_a_pruned_run_for_harmless() {
+    let project = Project::with(FLOW);
+    project.cli("run flow --set text=wait").exits(3);
+    project.cli("runs cancel last");
+    project.cli("runs fork last --from b").exits(3);
+    project.cli("runs prune --older-than 0s").tells("Deleted 1 run");
+    project.cli("runs fork last --from a").exits(2).tells("which has been pruned");
+}
+
+#[test]
+fn eight_processes_share_a_new_store() {
+    let project = Project::with(FLOW);
+    project.write("lines.jsonl", lines(40));
+    std::thread::scope(|all| {
+        (0..8).for_each(|_| _ = all.spawn(|| project.cli("run flow --batch lines.jsonl").exits(0)))
+    });
+    assert_eq!(count(&project, "--status succeeded"), 320);
+}
