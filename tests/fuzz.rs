@@ -16,7 +16,14 @@ use stipule::prompts::specialization::{Request, Role, compose};
 const FRAGMENTS: &str = "${{ }} {% %} {# ' \" \\ ( ) [ ] { } | . , : / .. %2e %2F % @ $ # & * ! ? > < >= == - --- --> \
     <!-- ``` 0 1e999 99999999999999999999 .x é İ 日 🦀 \u{feff} \u{0} \r \n \t \n\u{a0} none not ~ ** //";
 
-fn fuzz(seeds: &[&str], mut check: impl FnMut(&str)) {
+/// With as much stack as a main thread has, since unoptimised frames are large.
+fn fuzz(seeds: &[&str], check: impl FnMut(&str) + Send) {
+    std::thread::scope(|scope| {
+        _ = std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, || mutate(seeds, check)).unwrap()
+    });
+}
+
+fn mutate(seeds: &[&str], mut check: impl FnMut(&str)) {
     let rounds = std::env::var("FUZZ_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap());
     let (fragments, mut random) = (FRAGMENTS.split(' ').chain([" "]).collect::<Vec<_>>(), Rng::with_seed(8));
     for _ in 0..rounds {
@@ -73,7 +80,7 @@ fn yaml_documents() {
 fn addresses_and_the_messages_that_hold_them() {
     let folder = tempfile::tempdir().unwrap();
     let files = Files::new(folder.path()).unwrap();
-    let at = AtSkills { files: &files, cache: None, tell: &|_| {} };
+
     fuzz(
         &["team/deploy", "gh:Acme/Skills/a%20b", "hub:a/b", "https://github.com/A/B.git/tree/main/c/SKILL.md"],
         |text| {
@@ -82,6 +89,7 @@ fn addresses_and_the_messages_that_hold_them() {
                 assert!(Path::new(&path).components().all(|part| matches!(part, std::path::Component::Normal(_))));
                 assert_eq!(address.to_string().parse::<Address>().ok(), Some(address));
             }
+            let at = AtSkills { files: &files, cache: None, tell: &|_| {} };
             _ = expand(&[&format!("$x (@skills:{text})."), text], &Catalog::default(), &at, Reach::Check);
         },
     );
@@ -97,7 +105,9 @@ fn frontmatter() {
     ];
     fuzz(&seeds, |text| {
         std::fs::write(folder.path().join("SKILL.md"), text).unwrap();
-        let skill = SkillFile::read(&files, Path::new("SKILL.md")).unwrap();
+        let skill = SkillFile::read(&files, Path::new("SKILL.md"));
+        assert_eq!(skill.is_err(), text.contains('\0'));
+        let Ok(skill) = skill else { return };
         assert!(!skill.name.contains('\n') && !skill.description.is_some_and(|it| it.contains('\n')));
         _ = skill.warning.map(|warning| warning.to_string());
     });

@@ -117,7 +117,9 @@ impl Endpoint {
         let client = client.as_ref().map_err(|why| GatewayError::mistaken(format!("has no HTTP client: {why}")))?;
         let mut request = client.request(method, url);
         if let Some(body) = body {
-            request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
+            let mut bytes = Vec::with_capacity(8 << 10);
+            serde_json::to_writer(&mut bytes, body).map_err(|error| GatewayError::mistaken(error.to_string()))?;
+            request = request.header(CONTENT_TYPE, "application/json").body(bytes);
         }
         if *api == Api::Messages && !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("anthropic-version")) {
             request = request.header("anthropic-version", ANTHROPIC_VERSION);

@@ -1,6 +1,6 @@
 //! Opening the database, and explaining what goes wrong with it.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -82,33 +82,43 @@ pub(crate) fn connect(file: &Path) -> Result<Connection, Fault> {
 pub(crate) fn open(folder: &Path) -> Result<Connection, Fault> {
     let file = folder.join(FILE);
     if !file.exists() {
-        make_private(folder)?;
+        create(folder)?;
     }
     let mut connection = connect(&file)?;
     if format(&connection)? < FORMAT {
-        // Switching to WAL ignores the busy handler, so first users take turns here.
-        let turn = File::create(folder.join("setup.lock"))?;
-        turn.lock()?;
+        let _turn = take_turn(folder)?;
         migrate(&mut connection)?;
     }
     connection.pragma_update(None, "synchronous", "FULL")?;
     Ok(connection)
 }
 
-/// The store holds every input and answer, so only its owner may read it, and git ignores it.
-fn make_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).create(folder)?;
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-        fs::set_permissions(folder, fs::Permissions::from_mode(0o700))?;
-        // Closing any descriptor of a database drops the process's locks on it, so an existing one is left alone.
-        match File::options().write(true).create_new(true).mode(0o600).open(folder.join(FILE)) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-            _ => {}
-        }
+/// It is made under another name, so that it needs no journal and only one sync.
+/// It will hold every input and answer, so only its owner may read it, and git ignores it.
+fn create(folder: &Path) -> Result<(), Fault> {
+    fs::create_dir_all(folder)?;
+    let (_turn, draft) = (take_turn(folder)?, folder.join("draft.db"));
+    if folder.join(FILE).exists() {
+        return Ok(());
     }
-    fs::write(folder.join(".gitignore"), "*\n")
+    let file = File::create(&draft)?;
+    #[cfg(unix)]
+    for (path, mode) in [(folder, 0o700), (&draft, 0o600)] {
+        fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode))?;
+    }
+    fs::write(folder.join(".gitignore"), "*\n")?;
+    let mut connection = connect(&draft)?;
+    connection
+        .execute_batch("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; PRAGMA auto_vacuum = INCREMENTAL")?;
+    migrate(&mut connection)?;
+    drop(connection);
+    file.sync_all()?;
+    Ok(fs::rename(draft, folder.join(FILE))?)
+}
+
+/// Switching to WAL ignores the busy handler, so first users take turns here.
+fn take_turn(folder: &Path) -> io::Result<File> {
+    File::create(folder.join("setup.lock")).and_then(|turn| turn.lock().map(|()| turn))
 }
 
 fn format(connection: &Connection) -> Result<u32, Fault> {
@@ -119,15 +129,13 @@ fn format(connection: &Connection) -> Result<u32, Fault> {
 }
 
 fn migrate(connection: &mut Connection) -> Result<(), Fault> {
-    // It can be turned on only while the file is empty.
-    connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
-    connection.pragma_update(None, "journal_mode", "WAL")?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     for script in &MIGRATIONS[format(&transaction)? as usize..] {
         transaction.execute_batch(script)?;
     }
     transaction.pragma_update(None, "user_version", FORMAT)?;
-    Ok(transaction.commit()?)
+    transaction.commit()?;
+    Ok(connection.pragma_update(None, "journal_mode", "WAL")?)
 }
 
 pub(crate) fn examine(db: &Connection) -> Result<String, Fault> {

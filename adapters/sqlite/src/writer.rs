@@ -12,6 +12,10 @@ use crate::database::Fault;
 /// Bounds how long the write lock is held, so that other processes get their turn.
 const MOST_WRITES_IN_A_COMMIT: usize = 1024;
 
+/// Syncing a log that grows costs more than syncing one that is written over, so it starts again after this many
+/// pages. Once commits are large, that would mean a checkpoint after every few.
+const SHORT_LOG_PAGES: u32 = 128;
+const LONG_LOG_PAGES: u32 = 1000;
 /// Given the transaction, or why there is none, a job does its work and says how to tell its caller.
 type Job = Box<dyn FnOnce(Result<&Connection, &Fault>) -> Result<Announce, Fault> + Send>;
 /// It is called after the commit, with the commit's result.
@@ -47,6 +51,7 @@ impl Writer {
 }
 
 fn serve(mut connection: Connection, queue: &Receiver<Job>) {
+    let mut log_pages = 0;
     while let Ok(first) = queue.recv() {
         let mut transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(Fault::from);
         let mut announcements = Vec::new();
@@ -58,7 +63,11 @@ fn serve(mut connection: Connection, queue: &Receiver<Job>) {
             }
         }
         let committed = transaction.and_then(|transaction| Ok(transaction.commit()?));
+        let wanted = log_pages.max(if announcements.len() < 8 { SHORT_LOG_PAGES } else { LONG_LOG_PAGES });
         announcements.into_iter().for_each(|announce| announce(committed.clone()));
+        if std::mem::replace(&mut log_pages, wanted) != wanted {
+            _ = connection.pragma_update(None, "wal_autocheckpoint", wanted);
+        }
     }
 }
 

@@ -263,7 +263,10 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 /// The events of one commit as they are stored: a JSON list of `[time, path, fact]`.
 pub fn encode(events: &[Event]) -> serde_json::Result<String> {
-    serde_json::to_string(&events.iter().map(|event| (event.at.0, &event.path, &event.fact)).collect::<Vec<_>>())
+    let mut bytes = Vec::with_capacity(2 << 10);
+    let triples = events.iter().map(|event| (event.at.0, &event.path, &event.fact));
+    serde::Serializer::collect_seq(&mut serde_json::Serializer::new(&mut bytes), triples)?;
+    String::from_utf8(bytes).map_err(serde::ser::Error::custom)
 }
 
 pub fn decode(entry: &str) -> serde_json::Result<impl Iterator<Item = Event> + use<>> {

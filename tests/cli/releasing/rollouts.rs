@@ -171,8 +171,10 @@ fn bad_feedback_is_refused_whole_and_only_the_first_score_counts() {
     let good = json!({"run": "last", "step": "a", "metric": "right", "value": 1});
     project.pipe(&format!("{good}\n{{}}\nx"), "feedback --batch -").exits(2).tells("line 2").tells("line 3");
     assert_eq!(project.decisions("true")[0]["feedback"], json!([]));
-    ["0.25", "1"].iter().for_each(|value| drop(project.cli(&format!("feedback last a right={value}")).exits(0)));
-    assert_eq!(project.status()["guards"][3]["samples"]["candidate"], 1);
+    assert_eq!(
+        ["0.25", "1"].map(|value| project.json(&format!("feedback last a Right={value}"))["counted"].take()),
+        [1, 0]
+    );
     project.cli("feedback last a rihgt=1").exits(0).tells("0 of them reached a guard");
     project.cli("why").tells("right=0.25, by tester").tells("right=1, by tester");
 }

@@ -5,8 +5,8 @@ use stipule_contracts::json;
 use stipule_engine::gateway::{Finish, GatewayError, Message, Reply, Request, Tokens, ToolCall};
 
 use super::{
-    Protocol, absorb, arguments, compact, count, forbids_calls, items, list, native, own_turn, slot, text, tool_call,
-    unrecognised, wire_schema,
+    Protocol, absorb, arguments, compact, count, forbids_calls, items, list, native, object, own_turn, slot, text,
+    tool_call, unrecognised, wire_schema,
 };
 use crate::Settings;
 use crate::dialect::{function, strictness};
@@ -24,25 +24,29 @@ impl Protocol for ChatCompletions {
     fn body(&self, request: &Request, settings: &Settings) -> Value {
         let system = (!request.system.is_empty()).then(|| json!({"role": "system", "content": request.system}));
         let format = wire_schema(request, settings).map(|schema| {
-            let named = compact(json!({"name": "output", "schema": schema, "strict": strictness(settings.dialect)}));
-            json!({"type": "json_schema", "json_schema": named})
+            let named = object([
+                ("name", "output".into()),
+                ("schema", schema),
+                ("strict", strictness(settings.dialect).into()),
+            ]);
+            object([("type", "json_schema".into()), ("json_schema", named)])
         });
         let tools =
             request.tools.iter().map(|tool| json!({"type": "function", "function": function(tool, settings.dialect)}));
         // Otherwise OpenRouter may pick a route that ignores the schema.
         let is_routed = settings.base_url.host_str() == Some("openrouter.ai") && format.is_some();
-        compact(json!({
-            "model": settings.model,
-            "messages": system.into_iter().chain(request.messages.iter().map(|it| turn(it, settings))).collect::<Value>(),
-            "response_format": format,
-            "tools": tools.collect::<Value>(),
-            "tool_choice": forbids_calls(request).then_some("none"),
-            settings.max_tokens_field: settings.max_tokens,
-            "temperature": settings.temperature,
-            "stream": settings.stream.then_some(true),
-            "stream_options": settings.stream.then(|| json!({"include_usage": true})),
-            "provider": is_routed.then(|| json!({"require_parameters": true})),
-        }))
+        object([
+            ("model", settings.model.as_str().into()),
+            ("messages", system.into_iter().chain(request.messages.iter().map(|it| turn(it, settings))).collect()),
+            ("response_format", format.into()),
+            ("tools", tools.collect()),
+            ("tool_choice", forbids_calls(request).then_some("none").into()),
+            (settings.max_tokens_field, settings.max_tokens.into()),
+            ("temperature", settings.temperature.into()),
+            ("stream", settings.stream.then_some(true).into()),
+            ("stream_options", settings.stream.then(|| json!({"include_usage": true})).into()),
+            ("provider", is_routed.then(|| json!({"require_parameters": true})).into()),
+        ])
     }
 
     fn fold(&self, whole: &mut Value, event: Value) -> String {

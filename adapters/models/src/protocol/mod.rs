@@ -54,9 +54,17 @@ fn count(value: &Value) -> u64 {
 
 /// An object without its nulls and empty lists, which providers do not take for absent.
 fn compact(mut object: Value) -> Value {
-    let is_given = |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());
     object.as_object_mut().into_iter().for_each(|map| map.retain(|_, value| is_given(value)));
     object
+}
+
+/// The same, from values that are moved in. `json!` would copy each of them whole, at every level.
+fn object<const N: usize>(entries: [(&str, Value); N]) -> Value {
+    entries.into_iter().filter(|(_, value)| is_given(value)).collect()
+}
+
+fn is_given(value: &Value) -> bool {
+    !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty())
 }
 
 /// A property to write to. Unlike indexing, it cannot panic on what a server has sent.

@@ -82,6 +82,10 @@ impl<'a> Builder<'a> {
     fn syntax_error(&self, error: &ScanError) -> Diagnostic {
         let at = self.offset(error.marker()).min(self.source.text().trim_end().len());
         let span = self.source.span(at..at + 1);
+        // The scanner reads brackets ahead, and so meets its own limit before we meet ours.
+        if error.info().contains("recursion limit") {
+            return too_deep(&span);
+        }
         let diagnostic = Diagnostic::error(Code::Syntax, format!("malformed YAML: {}", error.info()), &span);
         match span.within_line().0 {
             line if line.starts_with('\t') => diagnostic.help("indent with spaces, not tabs"),

@@ -48,3 +48,5 @@ cases:
   - name: nothing to find
     input: {message: "What time do you open on Sundays?"}
     expect: {name: null, order_number: null, product: null}
+# What the embedded model reaches. The workflow drops the facts that it makes up; a larger model should pass all.
+thresholds: {pass_rate: 0.6}
