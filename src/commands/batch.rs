@@ -60,15 +60,17 @@ pub(super) async fn execute(
     }
     stop_on_interrupt(project);
     live.count_runs(batch.lines);
-    let finished = runner.run_batch(batch, options, |run| {
-        match Exit::from(run.status) {
-            Exit::Done => succeeded += 1,
-            Exit::Failed => failed += 1,
-            Exit::Waiting => waiting += 1,
-            Exit::Refused | Exit::Interrupted => {}
+    let finished = runner.run_batch(batch, options, |runs| {
+        for run in &runs {
+            match Exit::from(run.status) {
+                Exit::Done => succeeded += 1,
+                Exit::Failed => failed += 1,
+                Exit::Waiting => waiting += 1,
+                Exit::Refused | Exit::Interrupted => {}
+            }
+            exit = exit.max(run.status.into());
         }
-        exit = exit.max(run.status.into());
-        live.run_ended(failed, || context.out.json_line(&run));
+        live.runs_ended(runs.len(), failed, || context.out.json_lines(&runs));
         // Nobody would see the answers that we went on paying for.
         if context.out.is_closed() {
             stop.request();

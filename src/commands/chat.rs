@@ -130,7 +130,7 @@ impl Session<'_> {
             (run?, std::mem::take(&mut *self.streamed.lock().unwrap_or_else(PoisonError::into_inner)));
         let answer = run.output["text"].as_str().unwrap_or_default();
         if out.is_json() {
-            out.json_line(&run);
+            out.json_lines(&[&run]);
         } else if !streamed.is_empty() && !streamed.ends_with('\n') {
             out.text("");
         }

@@ -85,10 +85,10 @@ impl Live {
         self.board().batch = Some(self.bar(Some(total), "{spinner} {bar:30} {pos} of {len} runs{msg}, {elapsed}"));
     }
 
-    /// Counts one of a batch's runs, and lets `print` write it without tearing the bar.
-    pub(crate) fn run_ended(&self, failed_so_far: usize, print: impl FnOnce()) {
+    /// Counts some of a batch's runs, and lets `print` write them without tearing the bar.
+    pub(crate) fn runs_ended(&self, count: usize, failed_so_far: usize, print: impl FnOnce()) {
         if let Some(bar) = &self.board().batch {
-            bar.inc(1);
+            bar.inc(count as u64);
             if failed_so_far > 0 {
                 bar.set_message(format!(", {failed_so_far} failed"));
             }

@@ -76,9 +76,15 @@ impl Output {
         });
     }
 
-    pub(crate) fn json_line(&self, document: &impl Serialize) {
+    /// In one write, since each would wake whoever reads the pipe.
+    pub(crate) fn json_lines(&self, documents: &[impl Serialize]) {
         self.write(|out| {
-            serde_json::to_writer(&mut *out, document).map_err(io::Error::from).and_then(|()| writeln!(out))
+            let mut lines = Vec::new();
+            for document in documents {
+                serde_json::to_writer(&mut lines, document)?;
+                lines.push(b'\n');
+            }
+            out.write_all(&lines)
         });
     }
 

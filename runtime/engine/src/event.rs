@@ -67,7 +67,7 @@ pub enum Fact {
         stand_in: Option<std::sync::Arc<ModelId>>,
         #[serde(default, skip_serializing_if = "is_default")]
         is_cached: bool,
-        /// The provider's own time, without retries and queues.
+        /// The provider's own time, without retries and queues. Only rollouts and rehearsals record it.
         #[serde(default, skip_serializing_if = "is_default")]
         millis: u64,
     },

@@ -123,12 +123,13 @@ impl Runner<'_> {
         self.validate(&input).map(|()| Some(input))
     }
 
-    /// Runs a batch and hands over each run in the order of its lines. Gives the limit that ended it early, if one did.
+    /// Runs a batch and hands over its runs in the order of its lines, as many at once as have ended.
+    /// Gives the limit that ended it early, if one did.
     pub async fn run_batch(
         &self,
         batch: Batch,
         options: &BatchOptions,
-        each: impl FnMut(Run),
+        each: impl FnMut(Vec<Run>),
     ) -> Result<Option<String>> {
         let (concurrency, idempotency_key) = (options.concurrency.max(1), options.idempotency_key.as_deref());
         let (slots, first_error, tally) = (Semaphore::new(concurrency), OnceLock::new(), Mutex::<Tally>::default());
@@ -161,7 +162,7 @@ impl Runner<'_> {
         });
         let runs = stream::iter(runs).take_while(|_| future::ready(!is_stopped()));
         let results = runs.buffered(concurrency.saturating_mul(RESULTS_HELD_PER_SLOT));
-        results.filter_map(future::ready).map(each).collect::<()>().await;
+        results.filter_map(future::ready).ready_chunks(concurrency).map(each).collect::<()>().await;
         first_error.into_inner().map_or_else(|| Ok(options.limit_reached(&tally())), Err)
     }
 }

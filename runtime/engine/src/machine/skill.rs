@@ -183,10 +183,9 @@ impl Machine {
                 format!("the model refused to answer: {}", json::brief(&reply.text.as_str().into())),
             )),
         };
-        self.record(
-            &site.path,
-            Fact::TurnAnswered { reply, cost, stand_in, is_cached, millis: took.as_millis() as u64 },
-        );
+        let is_measured = self.script.is_some() || call.resolved.rollout.is_some();
+        let millis = if is_measured { took.as_millis() as u64 } else { 0 };
+        self.record(&site.path, Fact::TurnAnswered { reply, cost, stand_in, is_cached, millis });
         match verdict? {
             Some(Ok(output)) => {
                 self.learn(site, None);
