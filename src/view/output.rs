@@ -76,15 +76,12 @@ impl Output {
         });
     }
 
-    /// In one write, since each would wake whoever reads the pipe.
+    /// Together, since each write wakes whoever reads the pipe.
     pub(crate) fn json_lines(&self, documents: &[impl Serialize]) {
         self.write(|out| {
-            let mut lines = Vec::new();
-            for document in documents {
-                serde_json::to_writer(&mut lines, document)?;
-                lines.push(b'\n');
-            }
-            out.write_all(&lines)
+            documents.iter().try_for_each(|it| {
+                serde_json::to_writer(&mut *out, it).map_err(io::Error::from).and_then(|()| writeln!(out))
+            })
         });
     }
 

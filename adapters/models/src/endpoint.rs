@@ -117,7 +117,7 @@ impl Endpoint {
         let client = client.as_ref().map_err(|why| GatewayError::mistaken(format!("has no HTTP client: {why}")))?;
         let mut request = client.request(method, url);
         if let Some(body) = body {
-            let mut bytes = Vec::with_capacity(8 << 10);
+            let mut bytes = Vec::with_capacity(4 << 10);
             serde_json::to_writer(&mut bytes, body).map_err(|error| GatewayError::mistaken(error.to_string()))?;
             request = request.header(CONTENT_TYPE, "application/json").body(bytes);
         }

@@ -2,6 +2,7 @@
 //!
 //! These types are the stored format. Add variants and defaulted fields; never change or reuse one.
 
+use serde::de::Error;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use stipule_contracts::{Digest, SkillId, Version, json};
@@ -261,15 +262,32 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// The events of one commit as they are stored: a JSON list of `[time, path, fact]`.
+/// The events of one commit as they are stored: a JSON list of `[time, path, fact]`. A success whose output is just
+/// what the model has said in the event before is null, and not that again.
 pub fn encode(events: &[Event]) -> serde_json::Result<String> {
-    let mut bytes = Vec::with_capacity(2 << 10);
-    let triples = events.iter().map(|event| (event.at.0, &event.path, &event.fact));
+    let befores = [None].into_iter().chain(events.iter().map(Some));
+    let triples = events.iter().zip(befores).map(|(Event { at, path, fact }, before)| {
+        let is_as_said = matches!(fact, Fact::Succeeded(output) if said(before).as_ref() == Some(output));
+        (at.0, path, (!is_as_said).then_some(fact))
+    });
+    let mut bytes = Vec::with_capacity(1 << 10);
     serde::Serializer::collect_seq(&mut serde_json::Serializer::new(&mut bytes), triples)?;
-    String::from_utf8(bytes).map_err(serde::ser::Error::custom)
+    String::from_utf8(bytes).map_err(Error::custom)
 }
 
-pub fn decode(entry: &str) -> serde_json::Result<impl Iterator<Item = Event> + use<>> {
-    let events: Vec<(u64, Path, Fact)> = json::parse_trusted(entry)?;
-    Ok(events.into_iter().map(|(at, path, fact)| Event { at: Timestamp(at), path, fact }))
+pub fn decode(entry: &str) -> serde_json::Result<Vec<Event>> {
+    let mut events = Vec::new();
+    for (at, path, fact) in json::parse_trusted::<Vec<(u64, Path, Option<Fact>)>>(entry)? {
+        let fact = fact.or_else(|| said(events.last()).map(Fact::Succeeded));
+        events.push(Event {
+            at: Timestamp(at),
+            path,
+            fact: fact.ok_or_else(|| Error::custom("an output is missing"))?,
+        });
+    }
+    Ok(events)
+}
+
+fn said(event: Option<&Event>) -> Option<Value> {
+    if let Fact::TurnAnswered { reply, .. } = &event?.fact { json::parse(&reply.text).ok() } else { None }
 }
