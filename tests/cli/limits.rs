@@ -16,7 +16,7 @@ fn files_and_expressions() {
         (format!("steps: {}", "[".repeat(1 << 20)), 2, "deeper than 128"),
         (format!("steps:\n a:\n  value:\n    l0: &l0 [x]{aliases}"), 2, "aliases"),
         (format!("steps: {{a: {{value: '${{{{ {}1 }}}}'}}}}", "1+".repeat(1 << 20)), 2, "4096"),
-        (format!("steps: {{a: {{value: '${{{{ {}1 }}}}'}}}}", "(".repeat(2000)), 2, "128"),
+        (format!("steps: {{a: {{value: '${{{{ {}1 }}}}'}}}}", "(".repeat(2000)), 2, "nested too deeply"),
         (format!("steps:\n s0: {{value: x}}{}", (1..64).map(doubled).collect::<String>()), 1, "error[limit]"),
     ] {
         capped(&Project::with(&workflow), "run flow").exits(code).tells(words);

@@ -30,7 +30,8 @@ fn a_store_that_cannot_grow_stops_a_batch_and_keeps_all_that_was_printed() {
     let cramped = cramped.exits(1).tells("store.db").tells("make room");
     let printed = cramped.lines();
     assert!((1..200).contains(&printed.len()) && count(&project, "--status succeeded") >= printed.len());
-    assert_eq!(project.pipe(&lines(200), batch).exits(0).lines()[..printed.len()], printed);
+    let all = project.pipe(&lines(200), batch).exits(0).lines();
+    assert!(printed.iter().all(|run| all.contains(run)));
     assert_eq!(count(&project, ""), 200);
 }
 

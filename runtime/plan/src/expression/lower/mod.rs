@@ -57,7 +57,12 @@ impl Lowering<'_> {
 
     pub(super) fn syntax_error(&self, error: &minijinja::Error, whole: Range<usize>) -> Diagnostic {
         let range = error.range().map_or(whole, |range| self.offset + range.start..self.offset + range.end);
-        self.error(format!("malformed expression: {}", error.detail().unwrap_or("cannot parse it")), &range)
+        match error.detail().unwrap_or("cannot parse it") {
+            detail if detail.contains("recursion limit") => {
+                self.error("its brackets are nested too deeply".to_owned(), &range)
+            }
+            detail => self.error(format!("malformed expression: {detail}"), &range),
+        }
     }
 
     pub(super) fn expr(&self, parsed: &ast::Expr<'_>, depth: usize) -> Read<Expr> {
