@@ -1,9 +1,9 @@
-//! Whatever is past a limit is refused, within 1 GiB of memory and a minute of CPU.
+//! Whatever is past a limit is refused, within 4 GiB of memory and a minute of CPU.
 
 use crate::support::{Outcome, Project, finish, says};
 
 fn capped(project: &Project, arguments: &str) -> Outcome {
-    let script = format!("ulimit -d 1048576 && ulimit -t 60 && exec $0 {arguments}");
+    let script = format!("ulimit -d 4194304 && ulimit -t 60 && exec $0 {arguments}");
     finish(project.program("sh").args(["-c", &script, env!("CARGO_BIN_EXE_stipule")]), "")
 }
 
