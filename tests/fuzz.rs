@@ -108,7 +108,8 @@ fn frontmatter() {
         let skill = SkillFile::read(&files, Path::new("SKILL.md"));
         assert_eq!(skill.is_err(), text.contains('\0'));
         let Ok(skill) = skill else { return };
-        assert!(!skill.name.contains('\n') && !skill.description.is_some_and(|it| it.contains('\n')));
+        let advertised = Catalog::from_iter([skill.clone()]).advertised("");
+        assert!(advertised.lines().last().unwrap().starts_with(&format!("- `${}`", skill.name)), "it is on one line");
         _ = skill.warning.map(|warning| warning.to_string());
     });
 }
