@@ -30,7 +30,7 @@ impl From<Status> for Exit {
 impl From<&Error> for Exit {
     fn from(error: &Error) -> Self {
         match error {
-            Error::Files(_) | Error::Usage { .. } | Error::Store(_) => Self::Refused,
+            Error::Files(_) | Error::Usage { .. } | Error::Forbidden(_) | Error::Store(_) => Self::Refused,
             Error::Interrupted { .. } | Error::Failed(_) => Self::Failed,
         }
     }

@@ -1,15 +1,13 @@
 //! Declarative, typed and durable workflows of LLM skills.
 //!
-//! Every operation of the command line is a method of [`Project`]:
+//! Every operation of the command line is a method of [`Project`]. A program can also bring its own [`Gateway`] to a
+//! model, and its own [`Capability`]:
 //!
 //! ```no_run
-//! # async fn example() -> stipule::Result<()> {
-//! let project = stipule::Project::find(".".as_ref())?;
-//! let intake = project.runner("intake", stipule::RunOptions::default()).await?;
-//! let run = intake.run(serde_json::json!({"message": "Order 48213 never came."}), None).await?;
-//! println!("{} {}", run.status, run.output);
-//! # Ok(())
-//! # }
+#![doc = include_str!("../examples/library/main.rs")]
 //! ```
 
+pub use async_trait::async_trait;
+pub use stipule_project::engine::{Capability, Gateway};
 pub use stipule_project::*;
+pub use stipule_server as server;

@@ -8,10 +8,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tokio::runtime::Builder;
 
 use self::commands::{Command, Context};
 use self::exit::Exit;
 use self::view::Output;
+
+/// As much as the main thread has, which the limits on nesting are made for.
+const STACK_BYTES: usize = 8 << 20;
 
 /// Checking and running are mostly small allocations, at which this is faster than the system's.
 #[global_allocator]
@@ -41,8 +45,10 @@ struct Cli {
 fn main() -> ExitCode {
     let Cli { directory, json, command } = Cli::parse();
     let context = Context { directory, out: Output::new(json), telemetry: Default::default() };
-    // Runs wait on models and the disk, not on each other, so one thread serves them all.
-    let exit = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    // Runs wait on models and the disk, not on each other, so one thread serves all of a command's. A server must also
+    // go on answering while it checks a project or reads a large run.
+    let mut runtime = if command.runs_for_long() { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    let exit = match runtime.enable_all().thread_stack_size(STACK_BYTES).build() {
         Ok(runtime) => {
             let result = runtime.block_on(command.execute(&context));
             // An abandoned embedded model may be in the middle of a long computation.

@@ -44,7 +44,7 @@ pub(super) async fn execute(
     (reader, name): (Box<dyn Read>, String),
     options: &BatchOptions,
     project: &Project,
-    runner: &Runner<'_>,
+    runner: &Runner,
     live: &Live,
     context: &Context,
 ) -> Result<Exit> {

@@ -36,11 +36,20 @@ impl Context {
 
     /// The project, ready to drive runs.
     pub(super) fn watched_project(&self) -> Result<(Project, Arc<Live>)> {
+        let (project, live) = self.watch(self.traced_project()?);
+        Ok((self.attended(project, &live), live))
+    }
+
+    /// The same, for a process that nobody sits in front of.
+    pub(super) fn logged_project(&self) -> Result<Project> {
+        Ok(self.traced_project()?.observed_by(Arc::new(crate::view::log::line)))
+    }
+
+    fn traced_project(&self) -> Result<Project> {
         let telemetry = self.telemetry.get_or_init(|| {
             Telemetry::from_environment().inspect_err(|why| self.warn_of_traces(why)).ok()?.map(Arc::new)
         });
-        let (project, live) = self.watch(self.project()?.traced_by(telemetry.clone().map(|it| it as _)));
-        Ok((self.attended(project, &live), live))
+        Ok(self.project()?.traced_by(telemetry.clone().map(|it| it as _)))
     }
 
     pub(super) fn is_attended(&self) -> bool {
@@ -107,4 +116,29 @@ pub(super) fn stop_on_interrupt(project: &Project) {
             std::process::exit(130);
         }
     });
+}
+
+/// Ends at Ctrl-C or SIGTERM, which are caught from now on. A second one ends the process at once.
+pub(super) fn shutdown_signal() -> impl Future<Output = ()> {
+    #[cfg(unix)]
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()).ok();
+    let mut signal = async move || {
+        #[cfg(unix)]
+        let terminated = async { terminate.as_mut()?.recv().await };
+        #[cfg(not(unix))]
+        let terminated = async { None::<()> };
+        tokio::select! {
+            Ok(()) = tokio::signal::ctrl_c() => {}
+            Some(()) = terminated => {}
+            else => std::future::pending().await,
+        }
+    };
+    let (tell, told) = tokio::sync::oneshot::channel();
+    tokio::spawn(async move {
+        signal().await;
+        _ = tell.send(());
+        signal().await;
+        std::process::exit(130);
+    });
+    async { _ = told.await }
 }

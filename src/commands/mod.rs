@@ -17,6 +17,7 @@ mod rollout;
 mod run;
 mod runs;
 mod schema;
+mod serve;
 mod skills;
 mod why;
 
@@ -61,6 +62,10 @@ pub(crate) enum Command {
     Rollout(rollout::Command),
     /// Score a decision, for the guards of a rollout
     Feedback(feedback::Args),
+    /// Serve the HTTP API, the web UI and MCP, and keep runs going
+    Serve(serve::Args),
+    /// Offer the workflows as MCP tools, over standard input and output
+    Mcp(serve::McpArgs),
     /// Talk to a model, with your skills at hand
     Chat(chat::Args),
     /// Print a prompt that is composed from SKILL.md files, profiles or templates
@@ -95,6 +100,10 @@ impl From<Versions> for VersionChoice {
 }
 
 impl Command {
+    pub(crate) fn runs_for_long(&self) -> bool {
+        matches!(self, Self::Serve(_) | Self::Mcp(_))
+    }
+
     pub(crate) async fn execute(self, context: &Context) -> Result<Exit> {
         match self {
             Self::Init(args) => init::execute(args, context),
@@ -111,6 +120,8 @@ impl Command {
             Self::Replay(args) => eval::replay(&args, context).await,
             Self::Rollout(command) => rollout::execute(command, context).await,
             Self::Feedback(args) => feedback::execute(args, context).await,
+            Self::Serve(args) => serve::execute(args, context).await,
+            Self::Mcp(args) => serve::mcp(args, context).await,
             Self::Chat(args) => chat::execute(args, context).await,
             Self::Compose(command) => compose::execute(command, context),
             Self::Atskills(command) => atskills::execute(&command, context),

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use stipule::engine::rollout::{Order, Stage, Standing, Terms};
-use stipule::{Error, Launching, Result, StartOptions};
+use stipule::{Launching, Result, StartOptions};
 
 use super::Context;
 use crate::exit::Exit;
@@ -84,19 +84,13 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
         Command::Resume(Ordered { id, reason }) => done(project.steer(&id, Order::Resume, reason).await),
     };
     live.clear();
-    let why = match outcome? {
-        Launching::Done(standing) => {
-            context.out.result(&standing, || view::rollout::account(&standing));
-            return Ok(Exit::Done);
-        }
-        Launching::FailsItsEval(report) => {
-            context.out.note(&format!("{}\n", view::eval::account(&report)));
-            format!("fails its eval: {}", report.shortfalls().collect::<Vec<_>>().join("; "))
-        }
-        Launching::BreaksWorkflows(diagnostics) => {
-            context.out.diagnostics(&diagnostics);
-            format!("would break a workflow: {}", diagnostics.first().map_or("", |first| &first.message))
-        }
-    };
-    Err(Error::Failed(format!("nothing was changed, since this version {why}")))
+    let outcome = outcome?;
+    match &outcome {
+        Launching::Done(_) => {}
+        Launching::FailsItsEval(report) => context.out.note(&format!("{}\n", view::eval::account(report))),
+        Launching::BreaksWorkflows(diagnostics) => context.out.diagnostics(diagnostics),
+    }
+    let standing = outcome.into_standing()?;
+    context.out.result(&standing, || view::rollout::account(&standing));
+    Ok(Exit::Done)
 }

@@ -112,7 +112,7 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
     match command {
         Command::List { status, condition, limit } => {
             let mut list = context.out.list("No runs.");
-            let filter = RunFilter { status, condition, limit };
+            let filter = RunFilter { status, condition, limit, ..RunFilter::default() };
             let listed = project.runs(&filter, |run| {
                 list.push(&run, || view::run::row(&run));
                 if context.out.is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }

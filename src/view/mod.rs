@@ -4,6 +4,7 @@ pub(crate) mod doctor;
 pub(crate) mod eval;
 pub(crate) mod github;
 mod live;
+pub(crate) mod log;
 pub(crate) mod manager;
 mod output;
 pub(crate) mod plan;

@@ -11,7 +11,7 @@ use stipule_engine::store::StoreError;
 
 pub(crate) const FILE: &str = "store.db";
 /// The script at index `n` takes a store from format `n` to the next.
-const MIGRATIONS: &[&str] = &[include_str!("format-1.sql"), include_str!("format-2.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("format-1.sql"), include_str!("format-2.sql"), include_str!("format-3.sql")];
 const FORMAT: u32 = MIGRATIONS.len() as u32;
 /// About a minute in all.
 const MOST_BUSY_WAITS: i32 = 60_000;

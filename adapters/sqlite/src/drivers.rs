@@ -31,6 +31,9 @@ impl Drivers {
     }
 
     pub(crate) fn is_alive(&self, name: &str) -> io::Result<bool> {
+        if name == self.own_name {
+            return Ok(true);
+        }
         let path = self.folder.join(name);
         let file = match File::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),

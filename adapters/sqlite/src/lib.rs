@@ -5,6 +5,7 @@
 mod answers;
 mod database;
 mod drivers;
+mod listing;
 mod pruning;
 mod releases;
 mod rollouts;
@@ -102,9 +103,9 @@ impl Store for SqliteStore {
         self.read(move |db, _| runs::inbox(db, &run)).await
     }
 
-    async fn entries(&self, run: &RunId) -> Result<Vec<String>, StoreError> {
+    async fn entries(&self, run: &RunId, skipped: u32) -> Result<Vec<String>, StoreError> {
         let run = run.clone();
-        self.read(move |db, _| runs::entries(db, &run)).await
+        self.read(move |db, _| runs::entries(db, &run, skipped)).await
     }
 
     async fn content(&self, digest: &Digest) -> Result<Option<String>, StoreError> {
@@ -113,7 +114,11 @@ impl Store for SqliteStore {
     }
 
     async fn runs(&self, query: Query) -> Result<Vec<Summary>, StoreError> {
-        self.read(move |db, drivers| runs::page(db, drivers, &query)).await
+        self.read(move |db, drivers| listing::page(db, drivers, &query)).await
+    }
+
+    async fn due(&self, now: Timestamp) -> Result<Vec<RunId>, StoreError> {
+        self.read(move |db, drivers| listing::due(db, drivers, now)).await
     }
 
     async fn releases(&self) -> Result<Vec<Release>, StoreError> {

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use stipule_contracts::{Digest, json};
-use stipule_engine::store::{Admitted, Among, Entry, Lease, Letter, NewRun, Query, StoreError, Summary};
+use stipule_engine::store::{Admitted, Entry, Lease, Letter, NewRun};
 use stipule_engine::{RunId, Status, Timestamp};
 
 use crate::database::Fault;
@@ -62,10 +62,15 @@ pub(crate) fn append(db: &Connection, lease: &Lease, entry: &Entry) -> Result<Op
     if let Some(last) = entry.read_up_to {
         db.prepare_cached("DELETE FROM inbox WHERE run = ? AND number <= ?")?.execute(params![lease.run.0, last])?;
     }
-    let unread = inbox(db, &lease.run)?;
+    let unread = if entry.status == Status::Interrupted { Vec::new() } else { inbox(db, &lease.run)? };
     if entry.status != Status::Running && unread.is_empty() {
-        db.prepare_cached("UPDATE runs SET status = ?, driver = NULL, left_at = ? WHERE number = ?")?
-            .execute(params![entry.status.name(), Timestamp::now().0.cast_signed(), run])?;
+        db.prepare_cached("UPDATE runs SET status = ?, driver = NULL, left_at = ?, wake_at = ? WHERE number = ?")?
+            .execute(params![
+                entry.status.name(),
+                Timestamp::now().0.cast_signed(),
+                entry.wake_at.map(|at| at.0.cast_signed()),
+                run
+            ])?;
     }
     Ok(Some(unread))
 }
@@ -84,11 +89,11 @@ pub(crate) fn inbox(db: &Connection, run: &RunId) -> Result<Vec<Letter>, Fault> 
     letters.query_and_then([&run.0], letter)?.collect()
 }
 
-pub(crate) fn entries(db: &Connection, run: &RunId) -> Result<Vec<String>, Fault> {
+pub(crate) fn entries(db: &Connection, run: &RunId, skipped: u32) -> Result<Vec<String>, Fault> {
     let mut entries = db.prepare_cached(
-        "SELECT events FROM entries WHERE run = (SELECT number FROM runs WHERE id = ?) ORDER BY number",
+        "SELECT events FROM entries WHERE run = (SELECT number FROM runs WHERE id = ?) ORDER BY number LIMIT -1 OFFSET ?",
     )?;
-    Ok(entries.query_map([&run.0], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    Ok(entries.query_map(params![run.0, skipped], |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
 pub(crate) fn keep_content(db: &Connection, digest: &Digest, body: &str) -> Result<(), Fault> {
@@ -103,56 +108,4 @@ pub(crate) fn content(db: &Connection, digest: &Digest) -> Result<Option<String>
         .prepare_cached("SELECT body FROM contents WHERE digest = ?")?
         .query_row([digest.as_str()], |row| row.get(0))
         .optional()?)
-}
-
-pub(crate) fn page(db: &Connection, drivers: &Drivers, query: &Query) -> Result<Vec<Summary>, Fault> {
-    let summary = |row: &Row<'_>| {
-        let (id, started_at) = (RunId(row.get(1)?), Timestamp(row.get::<_, i64>(4)?.cast_unsigned()));
-        Ok(Summary {
-            number: row.get(0)?,
-            id,
-            workflow: row.get(2)?,
-            status: status(&row.get::<_, String>(3)?)?,
-            started_at,
-        })
-    };
-    let Query { id_prefix, before, limit, among, mentioning, active_since } = query;
-    // The `+` keeps SQLite from walking all runs by number where an index finds a few.
-    let (narrowed, number, start) = match (id_prefix, among) {
-        (Some(prefix), _) => ("id BETWEEN ?1 AND ?1 || '~'", "+number", Some(prefix)),
-        (None, Among::ShadowsOf(original)) => ("shadow_of = ?1", "+number", Some(&original.0)),
-        (None, _) => ("true", "number", None),
-    };
-    let mut rows = db.prepare_cached(&format!(
-    "SELECT number, id, workflow, status, started_at FROM runs
-             WHERE {narrowed} AND {number} < ?2 AND (?4 OR shadow_of IS NULL)
-               AND (?5 IS NULL OR left_at IS NULL OR left_at >= ?5 OR driver IS NOT NULL)
-               AND (?6 IS NULL OR instr((SELECT events FROM entries WHERE run = runs.number ORDER BY number LIMIT 1), ?6))
-             ORDER BY {number} DESC LIMIT ?3"
-))?;
-    let (has_shadows, since) = (!matches!(among, Among::Originals), active_since.map(|at| at.0.cast_signed()));
-    let values = params![start, before.unwrap_or(i64::MAX), limit, has_shadows, since, mentioning];
-    let mut page = rows.query_and_then(values, summary)?.collect::<Result<Vec<_>, Fault>>()?;
-    for run in page.iter_mut().filter(|run| run.status == Status::Running) {
-        run.status = standing(db, drivers, run.number)?;
-    }
-    Ok(page)
-}
-
-/// A driver that has gone may have finished the run just before, so the row is read again after it is found dead.
-fn standing(db: &Connection, drivers: &Drivers, run: i64) -> Result<Status, Fault> {
-    let mut dead = None;
-    loop {
-        let mut row = db.prepare_cached("SELECT status, driver FROM runs WHERE number = ?")?;
-        match row.query_row([run], |row| Ok((row.get::<_, String>(0)?, row.get::<_, Option<String>>(1)?)))? {
-            (stored, None) => return status(&stored),
-            (_, driver) if driver == dead => return Ok(Status::Interrupted),
-            (_, Some(driver)) if drivers.is_alive(&driver)? => return Ok(Status::Running),
-            (_, driver) => dead = driver,
-        }
-    }
-}
-
-fn status(stored: &str) -> Result<Status, Fault> {
-    stored.parse().map_err(|_| Fault::Store(StoreError::Damaged(format!("a run has the status `{stored}`"))))
 }

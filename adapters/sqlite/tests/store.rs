@@ -53,7 +53,7 @@ async fn a_run_has_one_driver_until_that_dies_and_is_fenced_off() {
     let new = second.claim(&old.run).await.unwrap().unwrap();
     assert!(matches!(second.append(&old, entry("stale", Status::Running)).await, Err(StoreError::Fenced(_))));
     second.append(&new, entry("second", Status::Succeeded)).await.unwrap();
-    assert_eq!(second.entries(&new.run).await.unwrap(), ["first", "second"]);
+    assert_eq!(second.entries(&new.run, 0).await.unwrap(), ["first", "second"]);
     assert_eq!(status(&second).await, Status::Succeeded);
 }
 
@@ -117,7 +117,7 @@ async fn a_store_of_the_first_format_opens_whole() {
     let old = rusqlite::Connection::open(folder.path().join("store.db")).unwrap();
     old.execute_batch(&format!("{}{rows}", include_str!("../src/format-1.sql"))).unwrap();
     let (store, key) = (SqliteStore::open(folder.path()).unwrap(), Digest::of(&json!("key")));
-    assert_eq!(store.entries(&RunId("a".to_owned())).await.unwrap(), ["first"]);
+    assert_eq!(store.entries(&RunId("a".to_owned()), 0).await.unwrap(), ["first"]);
     store.cache_answer(key.clone(), "kept".to_owned(), Timestamp(5), Timestamp(9)).await.unwrap();
     assert_eq!(store.cached_answer(&key, Timestamp(5)).await.unwrap().as_deref(), Some("kept"));
     assert_eq!(store.cached_answer(&key, Timestamp(6)).await.unwrap(), None);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::yaml::{self, Node};
-use crate::{Code, Diagnostic, Source, Span};
+use crate::{Code, Diagnostic, Readings, Source, Span};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -63,16 +63,29 @@ pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
 pub struct Files {
     root: PathBuf,
     readable: Vec<PathBuf>,
+    readings: Option<Arc<Readings>>,
 }
 
 impl Files {
     pub fn new(root: &Path) -> io::Result<Self> {
         let root = root.canonicalize()?;
-        Ok(Self { readable: vec![root.clone()], root })
+        Ok(Self { readable: vec![root.clone()], root, readings: None })
     }
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// The same files, which note each reading.
+    pub fn noting(&self, readings: &Arc<Readings>) -> Self {
+        Self { readings: Some(Arc::clone(readings)), ..self.clone() }
+    }
+
+    /// The whole path of something that is about to be read.
+    fn reach(&self, path: &Path) -> PathBuf {
+        let whole = self.root.join(path);
+        self.readings.iter().for_each(|readings| readings.note(&whole));
+        whole
     }
 
     /// Also admits what is in `folder`, which the project chose although it may lie elsewhere.
@@ -84,7 +97,9 @@ impl Files {
 
     /// The entries of a folder, by name. A folder that cannot be listed has none.
     pub fn list(&self, folder: &Path) -> Vec<PathBuf> {
-        let entries = self.root.join(folder).read_dir().into_iter().flatten().flatten();
+        // All kinds of files come and go in the root.
+        let whole = if folder == Path::new("") { self.root.clone() } else { self.reach(folder) };
+        let entries = whole.read_dir().into_iter().flatten().flatten();
         let mut paths: Vec<_> = entries.map(|entry| folder.join(entry.file_name())).collect();
         paths.sort();
         paths
@@ -109,7 +124,7 @@ impl Files {
     }
 
     fn admit(&self, path: &Path) -> Result<File, FileError> {
-        let real = self.root.join(path).canonicalize()?;
+        let real = self.reach(path).canonicalize()?;
         if !self.readable.iter().any(|folder| real.starts_with(folder)) {
             return Err(FileError::Outside);
         }
@@ -127,7 +142,7 @@ impl Files {
 
     /// Reads a file that a walk has found, wherever its folder is. If it is a link, that may lead only there or into the root.
     pub fn open_found(&self, path: &Path) -> Result<Arc<Source>, Diagnostic> {
-        let whole = self.root.join(path);
+        let whole = self.reach(path);
         if !whole.symlink_metadata().is_ok_and(|found| found.is_file()) {
             return self.including(path.parent().unwrap_or(path)).open(path, None);
         }

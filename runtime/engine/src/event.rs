@@ -2,6 +2,7 @@
 //!
 //! These types are the stored format. Add variants and defaulted fields; never change or reuse one.
 
+use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -232,7 +233,7 @@ pub struct Question {
     pub expires_at: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Response {
     pub by: Principal,
     pub answer: Answer,
@@ -240,7 +241,7 @@ pub struct Response {
     pub note: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     Approve,

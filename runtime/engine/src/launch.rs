@@ -8,14 +8,35 @@ use stipule_plan::policy::Principal;
 use stipule_plan::{Plan, Resolved};
 
 use crate::event::{Admission, Pin};
-use crate::{RUNTIME_VERSION, RunId};
+use crate::record::{Run, StepResult};
+use crate::store::NewRun;
+use crate::{RUNTIME_VERSION, RunId, Timestamp};
 
 /// A plan with its sources encoded once, however many runs are started from it.
 #[derive(Debug)]
 pub struct Launch {
     pub plan: Arc<Plan>,
-    pub(crate) contents: Arc<[(Digest, String)]>,
+    pub contents: Arc<[(Digest, String)]>,
     admission: Admission,
+}
+
+/// A run that has yet to be stored.
+pub struct Opening {
+    pub admission: Admission,
+    /// No two runs have the same.
+    pub key: Option<Digest>,
+    pub(crate) plan: Arc<Plan>,
+    /// The results that a fork takes over.
+    pub(crate) kept: Vec<(String, StepResult)>,
+    contents: Arc<[(Digest, String)]>,
+}
+
+impl Opening {
+    pub(crate) fn new_run(&self) -> NewRun {
+        let (id, workflow) = (self.admission.id.clone(), self.admission.workflow.clone());
+        let (key, contents) = (self.key.clone(), Arc::clone(&self.contents));
+        NewRun { id, workflow, started_at: Timestamp::now(), key, shadow_of: None, contents }
+    }
 }
 
 impl Launch {
@@ -48,6 +69,21 @@ impl Launch {
             language: None,
         };
         Self { plan, contents: contents.into(), admission }
+    }
+
+    pub fn open(&self, input: Value, key: Option<Digest>) -> Opening {
+        let admission = self.admission(RunId::new(Timestamp::now()), input);
+        Opening { admission, key, plan: Arc::clone(&self.plan), kept: Vec::new(), contents: Arc::clone(&self.contents) }
+    }
+
+    /// A run with the input of `parent`, and with its results of the `kept` steps.
+    pub fn fork(&self, parent: &Run, kept: &[&str]) -> Opening {
+        let mut opening = self.open(parent.input.clone(), None);
+        opening.admission.parent = Some(parent.id.clone());
+        opening.admission.language = parent.language.clone().filter(|language| kept.contains(&language.step.top()));
+        opening.kept =
+            kept.iter().filter_map(|&name| Some((name.to_owned(), parent.steps.get(name)?.clone()))).collect();
+        opening
     }
 
     pub fn admission(&self, id: RunId, input: Value) -> Admission {

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const SEPARATORS: [char; 3] = ['/', '[', '#'];
 
 /// A piece of work: the run itself (empty), a step (`draft`), an item (`draft[3]`), a round (`draft#2`),
 /// or a step of a child workflow (`review[3]/draft`).
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Path(Arc<str>);
 
 impl Path {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stipule_contracts::{Digest, SkillId, Version};
 use stipule_rollout::{Course, Rollout, Sample};
@@ -21,6 +22,7 @@ pub trait Store: Send + Sync {
 
     /// Appends to the log and gives the unread inbox. If that is empty and the entry's status is not
     /// `running`, the same transaction lets the run go, so that no letter is ever left without a reader.
+    /// `interrupted` lets it go in any case, and gives no letters: the run is then [due](Self::due).
     async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<Letter>, StoreError>;
 
     /// Leaves a request for whoever drives the run, now or next.
@@ -28,13 +30,17 @@ pub trait Store: Send + Sync {
 
     async fn inbox(&self, run: &RunId) -> Result<Vec<Letter>, StoreError>;
 
-    /// A run's entries, in order.
-    async fn entries(&self, run: &RunId) -> Result<Vec<String>, StoreError>;
+    /// A run's entries in order, less the first `skipped`.
+    async fn entries(&self, run: &RunId, skipped: u32) -> Result<Vec<String>, StoreError>;
 
     async fn content(&self, digest: &Digest) -> Result<Option<String>, StoreError>;
 
     /// One page of runs, newest first.
     async fn runs(&self, query: Query) -> Result<Vec<Summary>, StoreError>;
+
+    /// The runs that have no living driver and need one: those that are interrupted, have letters, or wait for
+    /// something whose time is up by `now`. Oldest first.
+    async fn due(&self, now: Timestamp) -> Result<Vec<RunId>, StoreError>;
 
     /// Every published version of every skill, oldest first.
     async fn releases(&self) -> Result<Vec<Release>, StoreError>;
@@ -84,7 +90,7 @@ impl dyn Store {
         let damaged =
             |why: &dyn std::fmt::Display| StoreError::Damaged(format!("the log of run {run} cannot be read: {why}"));
         let mut events = Vec::new();
-        for entry in self.entries(run).await? {
+        for entry in self.entries(run, 0).await? {
             events.extend(event::decode(&entry).map_err(|error| damaged(&error))?);
         }
         Ok((RunState::replay(&events).ok_or_else(|| damaged(&"it has no beginning"))?, events))
@@ -134,6 +140,8 @@ pub struct Entry {
     pub status: Status,
     /// The number of the last letter that these events answer.
     pub read_up_to: Option<i64>,
+    /// When a waiting run needs a driver again, though nobody has answered.
+    pub wake_at: Option<Timestamp>,
     /// Each that is its key's first goes to its rollout's guards.
     pub samples: Vec<Sample>,
 }
@@ -141,12 +149,12 @@ pub struct Entry {
 impl Entry {
     /// One that says only how the run stands.
     pub fn of(status: Status) -> Self {
-        Self { events: None, status, read_up_to: None, samples: Vec::new() }
+        Self { events: None, status, read_up_to: None, wake_at: None, samples: Vec::new() }
     }
 }
 
 /// A score for one decision, from 0 for bad to 1 for good.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Feedback {
     #[serde(skip)]
     pub run: RunId,
@@ -185,6 +193,9 @@ pub struct Query {
     pub before: Option<i64>,
     pub limit: u32,
     pub among: Among,
+    pub workflow: Option<String>,
+    /// As it is stored, so `running` and `interrupted` each give the other too.
+    pub status: Option<Status>,
     /// Only runs whose first entry has this text in it.
     pub mentioning: Option<String>,
     /// Leaves out runs that are known to have been idle from then on.
@@ -200,7 +211,7 @@ pub enum Among {
     ShadowsOf(RunId),
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Summary {
     #[serde(skip)]
     pub number: i64,
@@ -211,7 +222,7 @@ pub struct Summary {
     pub started_at: Timestamp,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Release {
     pub id: SkillId,
     pub version: Version,

@@ -1,10 +1,11 @@
 //! What has been spent on models.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::event::Fact;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Usage {
     /// An answer from the response cache is none.
     pub model_calls: u64,

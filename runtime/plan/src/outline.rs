@@ -1,5 +1,6 @@
 //! A plan as `stipule plan` gives it.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stipule_contracts::{Digest, Risk, SkillId, Version};
 
@@ -9,7 +10,7 @@ use crate::policy::Grant;
 
 use crate::{Action, Arm, Budget, ModelId, OnError, Plan, SkillCall, Step};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Outline {
     pub workflow: String,
     pub description: Option<String>,
@@ -21,7 +22,7 @@ pub struct Outline {
     pub max_model_calls: Option<u64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct StepOutline {
     pub name: String,
     pub kind: &'static str,
@@ -48,7 +49,7 @@ pub struct StepOutline {
     pub max_model_calls: Option<u64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct SkillOutline {
     pub id: SkillId,
     pub version: Version,
@@ -61,7 +62,7 @@ pub struct SkillOutline {
     pub fallback: Vec<String>,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, PartialEq, Serialize, JsonSchema)]
 pub struct GrantOutline {
     pub capability: String,
     pub risk: Risk,

@@ -27,7 +27,7 @@ properties:
       required: [provider]
       additionalProperties: false
       properties:
-        provider: {enum: [anthropic, command, embedded, gemini, openai, openai_compatible]}
+        provider: {enum: [anthropic, command, embedded, gemini, openai, openai_compatible, registered]}
         model: {description: "Its name at the provider; for `embedded`, a repository or a folder.", type: string}
         base_url: {description: "The server's address, with its /v1.", type: string}
         api_key_env: {description: The environment variable that holds the key., type: string}
@@ -78,7 +78,7 @@ properties:
     additionalProperties:
       type: object
       required: [risk]
-      oneOf: [{required: [http]}, {required: [command]}, {required: [files]}, {required: [mcp]}]
+      oneOf: [{required: [http]}, {required: [command]}, {required: [files]}, {required: [mcp]}, {required: [registered]}]
       additionalProperties: false
       properties:
         description: {$ref: "#/definitions/text"}
@@ -106,6 +106,22 @@ properties:
           required: [server, tool]
           additionalProperties: false
           properties: {server: {type: string}, tool: {type: string}}
+        registered: {description: A program that uses stipule as a library provides it., const: true}
+  server:
+    type: object
+    additionalProperties: false
+    properties:
+      tokens:
+        description: The callers of `stipule serve`.
+        type: array
+        items:
+          type: object
+          required: [principal, token_env, may]
+          additionalProperties: false
+          properties:
+            principal: {type: string}
+            token_env: {description: The environment variable that holds the token., type: string}
+            may: {type: [array, string], items: {enum: [run, read, approve, feedback, rollout]}}
   mcp_servers:
     type: object
     additionalProperties:

@@ -4,10 +4,10 @@ use stipule_contracts::suggest;
 use stipule_engine::event::{Answer, Fact, Response};
 use stipule_engine::record::Run;
 use stipule_engine::store::Request;
-use stipule_engine::{RunId, RunState, Wait, WaitKind};
+use stipule_engine::{IfFailed, RunId, RunState, Wait, WaitKind};
 
-use crate::running::{Reopened, WATCH_INTERVAL, principal};
-use crate::{Error, Project, Result, RunOptions};
+use crate::accepted::Pace;
+use crate::{Accepted, Error, Project, Result};
 
 /// A person's answer to one wait.
 #[derive(Clone, Debug)]
@@ -24,29 +24,28 @@ pub struct Verdict {
 impl Project {
     /// Answers, and carries the run on if nobody drives it. If somebody does, this returns once they have heard.
     pub async fn answer(&self, run: &RunId, verdict: Verdict) -> Result<Run> {
+        let mut accepted = self.give_answer(run, verdict).await?;
+        if accepted.is_driven_here() { accepted.finish().await } else { accepted.run().await }
+    }
+
+    /// The same, but it returns as soon as the answer is in the run's log.
+    pub async fn give_answer(&self, run: &RunId, verdict: Verdict) -> Result<Accepted> {
         let store = self.store()?;
         let (state, before) = store.history(run).await?;
-        let (wait, by) = (find_wait(&state, &verdict)?, principal(verdict.principal));
+        let (wait, by) = (find_wait(&state, &verdict)?, self.principal(verdict.principal));
         if !wait.approval.admits(by.name()) {
             let approvers = suggest::listed(wait.approval.approvers.iter().flatten());
-            return Err(Error::usage(format!("`{}` may not answer this; that is for {approvers}", by.name())));
+            return Err(Error::Forbidden(format!("`{}` may not answer this; that is for {approvers}", by.name())));
         }
-        let Reopened { driver, plan, forced_model, config } = self.reopen(&state, &RunOptions::default(), None).await?;
-        let contract = state.open_call(&wait.step).and_then(|call| config.settings.capabilities.get(&call.capability));
-        let answer = match (verdict.answer, contract.and_then(|contract| contract.output_schema.as_ref())) {
-            (Answer::Output(result), Some(schema)) => Answer::Output(schema.admit(result).map_err(|violations| {
-                Error::usage(format!("that does not fit the capability's `output_schema`: {violations}"))
-            })?),
-            (answer, _) => answer,
-        };
-        let response = Response { by, answer, note: verdict.note };
+        let reopened = self.reopen(&state.admission, None, None).await?;
+        let response = Response { by, answer: self.admit_answer(verdict.answer, &state, wait)?, note: verdict.note };
         let request = Request::Answer { path: wait.step.clone(), wait: wait.number, response: response.clone() };
         store.post(run, &request).await?;
-        let mut carried = None;
-        while !self.stop.is_requested() && store.inbox(run).await?.iter().any(|letter| letter.request == request) {
-            carried = driver.deliver(run, plan.clone(), forced_model.clone()).await?;
-            if carried.is_none() {
-                tokio::time::sleep(WATCH_INTERVAL).await;
+        let (mut driven, mut pace) = (None, Pace::default());
+        while driven.is_none() && !self.stop.is_requested() && self.is_unread(run, &request).await? {
+            driven = self.take_over(run, reopened.clone(), IfFailed::Leave).await?;
+            if driven.is_none() {
+                pace.pause().await;
             }
         }
         let (_, after) = store.history(run).await?;
@@ -54,13 +53,25 @@ impl Project {
             Fact::WaitAnswered(heard) if event.path == wait.step => Some(heard),
             _ => None,
         });
-        match (heard.filter(|heard| heard.answer != response.answer), carried) {
-            (Some(other), _) => {
+        match heard.filter(|heard| heard.answer != response.answer) {
+            Some(other) => {
                 Err(Error::usage(format!("{} had just answered otherwise, and that stands", other.by.name())))
             }
-            (None, Some(run)) => Ok(run),
-            (None, None) => self.run(run).await,
+            None => Ok(driven.unwrap_or_else(|| Accepted::elsewhere(self, run))),
         }
+    }
+
+    pub(crate) async fn is_unread(&self, run: &RunId, request: &Request) -> Result<bool> {
+        Ok(self.store()?.inbox(run).await?.iter().any(|letter| letter.request == *request))
+    }
+
+    fn admit_answer(&self, answer: Answer, state: &RunState, wait: &Wait) -> Result<Answer> {
+        let Answer::Output(result) = answer else { return Ok(answer) };
+        let config = self.valid_config()?;
+        let contract = state.open_call(&wait.step).and_then(|call| config.settings.capabilities.get(&call.capability));
+        let Some(schema) = contract.and_then(|it| it.output_schema.as_ref()) else { return Ok(Answer::Output(result)) };
+        let unfit = |faults| Error::usage(format!("that does not fit the capability's `output_schema`: {faults}"));
+        schema.admit(result).map(Answer::Output).map_err(unfit)
     }
 }
 

@@ -61,7 +61,7 @@ impl BatchOptions {
     }
 }
 
-impl Runner<'_> {
+impl Runner {
     /// Reads and validates JSON Lines.
     pub fn read_batch(&self, reader: impl Read, name: &str, options: &BatchOptions) -> Result<Batch> {
         if let (Some(_), Some(model)) = (options.budget_usd, self.unpriced.first()) {

@@ -25,7 +25,7 @@ pub struct Findings {
 }
 
 /// What is worth saying about a workflow that has a plan.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Remarks {
     pub warnings: Vec<Diagnostic>,
     pub notes: Vec<String>,

@@ -101,7 +101,7 @@ impl Project {
             probes.push(("mcp_server", name, Box::pin(probe)));
         }
         for (name, capability) in &config.capabilities {
-            let probe = async move { adapters.capability(capability)?.adapter.probe().await.map_err(reported) };
+            let probe = async move { self.capability(capability, adapters)?.adapter.probe().await.map_err(reported) };
             probes.push(("capability", name, Box::pin(probe)));
         }
         let late = |_| {

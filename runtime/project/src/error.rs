@@ -2,12 +2,12 @@
 
 use stipule_contracts::{Diagnostic, suggest};
 use stipule_engine::store::StoreError;
-use stipule_engine::{DriveError, RunId};
+use stipule_engine::{Interruption, RunId};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A run that fails is no error: it is a run whose status is `failed`.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// Mistakes in the project's files. Nothing ran.
     #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n\n"))]
@@ -15,6 +15,9 @@ pub enum Error {
     /// A mistake in what was asked for. Nothing ran.
     #[error("{message}")]
     Usage { message: String, help: Option<String> },
+    /// It is for somebody else to ask for.
+    #[error("{0}")]
+    Forbidden(String),
     /// What was asked for is well formed, but could not be done.
     #[error("{0}")]
     Failed(String),
@@ -48,12 +51,9 @@ impl From<Diagnostic> for Error {
     }
 }
 
-impl From<DriveError> for Error {
-    fn from(error: DriveError) -> Self {
-        match error {
-            DriveError::NotStarted(cause) => Self::Store(cause),
-            DriveError::Interrupted { run, cause } => Self::Interrupted { run, cause },
-        }
+impl From<Interruption> for Error {
+    fn from(Interruption { run, cause }: Interruption) -> Self {
+        Self::Interrupted { run, cause }
     }
 }
 

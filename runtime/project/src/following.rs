@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use stipule_engine::rollout::{Course, State};
-use stipule_engine::{Executor, Launch, Progress, RunId};
+use stipule_engine::{Executor, Launch, RunId};
 use stipule_plan::Plan;
 
 use crate::pinned::Repinning;
@@ -20,28 +20,31 @@ pub(crate) struct Current {
     pub executor: Arc<Executor>,
     /// Those that it was planned with.
     pub courses: Arc<[Course]>,
-    /// Absent until a run has been stored, and with it the sources to plan from again.
-    pub looked_at: Option<Instant>,
+    pub looked_at: Instant,
 }
 
-impl Runner<'_> {
+impl Runner {
     pub(crate) async fn current(&self) -> Result<Current> {
         let mut current = self.current.lock().await;
-        if current.looked_at.is_none_or(|at| at.elapsed() < INTERVAL) {
-            return Ok(current.clone());
+        if current.looked_at.elapsed() >= INTERVAL {
+            Box::pin(self.follow(&mut current)).await?;
         }
-        let courses = self.announce(&current).await?;
+        Ok(current.clone())
+    }
+
+    async fn follow(&self, current: &mut Current) -> Result<()> {
+        let courses = self.announce(current).await?;
         if *courses != *current.courses {
-            let (project, old) = (self.project, current.launch.admission(RunId(String::new()), ().into()));
+            let (project, old) = (&self.project, current.launch.admission(RunId(String::new()), ().into()));
             let config = project.config_with(old.forced_model.as_deref())?;
-            let plan = project.pinned_plan(&old, &config, Repinning::Stable).await?;
+            let plan = project.pinned_plan(&old, &current.launch.contents, &config, Repinning::Stable).await?;
             let mut executor = project.executor(&config, &plan)?;
             executor.capabilities.extend(current.executor.capabilities.clone());
             (current.launch, current.executor) =
                 (Launch::new(plan, old.principal, old.forced_model).into(), executor.into());
         }
-        (current.courses, current.looked_at) = (courses.into(), Some(Instant::now()));
-        Ok(current.clone())
+        (current.courses, current.looked_at) = (courses.into(), Instant::now());
+        Ok(())
     }
 
     /// Waits for the shadows, and tells the observer if a rollout has been promoted or rolled back meanwhile.
@@ -66,7 +69,7 @@ impl Runner<'_> {
                 if *state == State::Promoted { "promoted" } else { "rolled back" },
                 store.rollout(*number).await?.standing().reason,
             );
-            (self.project.observer)(Progress::Note(&format!("`{skill}@{candidate}` has been {what}: {why}")));
+            self.project.note(&format!("`{skill}@{candidate}` has been {what}: {why}"));
         }
         Ok(courses)
     }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use stipule_contracts::json;
 use stipule_engine::record::Run;
-use stipule_engine::{Launch, RunId, Started, Status};
+use stipule_engine::{Launch, RunId, Status};
 
 use crate::pinned::Repinning;
-use crate::running::principal;
-use crate::{Error, Project, Result, RunOptions};
+
+use crate::{Accepted, Error, Project, Result, RunOptions};
 
 const MOST_NAMED_WRITES: usize = 10;
 
@@ -25,7 +25,7 @@ impl Project {
         }
         let forced_model = options.model.clone().or_else(|| state.admission.forced_model.clone());
         let config = self.config_with(forced_model.as_deref())?;
-        let plan = self.pinned_plan(&state.admission, &config, Repinning::Chosen(&options.versions)).await?;
+        let plan = self.pinned_plan(&state.admission, &[], &config, Repinning::Chosen(&options.versions)).await?;
         let first = plan.steps.get_index_of(from).ok_or_else(|| Error::unknown("step", from, plan.steps.keys()))?;
         let mut is_redone = vec![false; plan.steps.len()];
         for (index, (name, step)) in plan.order.iter().filter_map(|&index| Some((index, plan.steps.get_index(index)?)))
@@ -56,13 +56,11 @@ impl Project {
             return Err(Error::usage(format!("this fork would repeat writes:{named}{more}"))
                 .help("add `--repeat-writes` if that is what you want"));
         }
-        let driver = self.driver(Arc::new(self.executor(&config, &plan)?))?;
+        let executor = Arc::new(self.executor(&config, &plan)?);
         // A claim is inherited, so that a fork cannot shake off a rule that bound the original.
         let claim = options.principal.clone().or_else(|| state.admission.principal.claim.clone());
-        match driver.fork(&Launch::new(Arc::clone(&plan), principal(claim), forced_model), &run, &kept).await? {
-            Started::Ran(run) => Ok(*run),
-            Started::Known(run) => self.run(&run).await,
-        }
+        let opening = Launch::new(Arc::clone(&plan), self.principal(claim), forced_model).fork(&run, &kept);
+        self.admit(opening, executor).await?.unwrap_or_else(|known| Accepted::elsewhere(self, &known)).finish().await
     }
 
     /// The writes of steps other than `kept`, in a run and in those that it was forked from.

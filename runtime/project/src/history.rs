@@ -3,10 +3,12 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde_json::json;
 use stipule_contracts::{Excerpt, Source, suggest};
+use stipule_engine::event::{self, Event};
 use stipule_engine::record::{Run, Span, Timeline};
-use stipule_engine::store::{Among, Pruned, Query, Summary};
+use stipule_engine::store::{Among, Pruned, Query, StoreError, Summary};
 use stipule_engine::{RunId, Status, Timestamp};
 use stipule_plan::expression::Expression;
 
@@ -36,12 +38,15 @@ const RUN_FIELDS: &[&str] = &[
 #[derive(Clone, Debug, Default)]
 pub struct RunFilter {
     pub status: Option<Status>,
+    pub workflow: Option<String>,
+    /// Only runs that are older than this one.
+    pub before: Option<RunId>,
     /// An expression over a run's fields.
     pub condition: Option<String>,
     pub limit: Option<usize>,
 }
 
-#[derive(Debug, serde::Serialize)]
+#[derive(Debug, serde::Serialize, JsonSchema)]
 pub struct RunTrace {
     pub run: RunId,
     /// What it is called in OpenTelemetry.
@@ -57,7 +62,9 @@ impl Project {
         let (limit, among) = if id_prefix.is_some() { (4, Among::All) } else { (1, Among::Originals) };
         let query = Query { limit, id_prefix, among, ..Query::default() };
         let found = match self.existing_store()? {
-            Some(store) if !typed.trim().is_empty() => store.runs(query).await?,
+            Some(store) if !typed.trim().is_empty() && typed.trim().chars().all(|c| c.is_ascii_alphanumeric()) => {
+                store.runs(query).await?
+            }
             _ => Vec::new(),
         };
         match &found[..] {
@@ -81,10 +88,14 @@ impl Project {
         let condition = filter.condition.as_deref().map(|text| condition(text, RUN_FIELDS)).transpose()?;
         let Some(store) = self.existing_store()? else { return Ok(()) };
         let (mut wanted, mut before) = (filter.limit.unwrap_or(usize::MAX), None);
-        let is_sifting = filter.status.is_some() || condition.is_some();
+        if let Some(run) = &filter.before {
+            before = Some(self.summary(run).await?.number);
+        }
+        let is_sifting = matches!(filter.status, Some(Status::Running | Status::Interrupted)) || condition.is_some();
         let limit = if is_sifting { PAGE } else { wanted.min(PAGE as usize) as u32 };
         while wanted > 0 {
-            let page = store.runs(Query { before, limit, ..Query::default() }).await?;
+            let (workflow, status) = (filter.workflow.clone(), filter.status);
+            let page = store.runs(Query { before, limit, workflow, status, ..Query::default() }).await?;
             let Some(last) = page.last() else { break };
             before = Some(last.number);
             for run in page.into_iter().filter(|run| filter.status.is_none_or(|status| status == run.status)) {
@@ -120,12 +131,23 @@ impl Project {
         Ok((Run::of(&state, standing), RunTrace { run: id.clone(), trace_id, spans }))
     }
 
-    pub(crate) async fn standing(&self, id: &RunId) -> Result<Status> {
+    /// The events of a run's commits after the first `seen`, a list for each commit.
+    pub async fn commits(&self, id: &RunId, seen: u32) -> Result<Vec<Vec<Event>>> {
+        let entries = self.store()?.entries(id, seen).await?;
+        Ok(entries.iter().map(|entry| event::decode(entry)).collect::<Result<_, _>>().map_err(StoreError::from)?)
+    }
+
+    /// A run's status, without reading its log.
+    pub async fn standing(&self, id: &RunId) -> Result<Status> {
+        Ok(self.summary(id).await?.status)
+    }
+
+    async fn summary(&self, id: &RunId) -> Result<Summary> {
         let found = self
             .store()?
             .runs(Query { id_prefix: Some(id.0.clone()), among: Among::All, limit: 1, ..Query::default() })
             .await?;
-        found.first().map(|run| run.status).ok_or_else(|| Error::usage(format!("there is no run `{id}`")))
+        found.into_iter().next().ok_or_else(|| Error::usage(format!("there is no run `{id}`")))
     }
 }
 

@@ -31,7 +31,7 @@ pub fn read_input(reader: impl Read, name: &str) -> Result<Value> {
     })
 }
 
-impl Runner<'_> {
+impl Runner {
     /// Applies `KEY=VALUE`, reading the value as the type that the input schema gives the key. `a.b` is a property of `a`.
     pub fn assign(&self, input: &mut Value, assignment: &str) -> Result<()> {
         let (key, text) = assignment

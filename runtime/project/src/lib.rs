@@ -2,6 +2,7 @@
 //!
 //! This crate prints nothing.
 
+mod accepted;
 mod answering;
 mod batch;
 
@@ -17,10 +18,13 @@ mod history;
 mod input;
 mod pinned;
 mod releasing;
+mod reminders;
+mod resuming;
 mod running;
 mod scaffold;
 mod schemas;
 mod skills;
+mod snapshot;
 mod wiring;
 mod workflows;
 
@@ -38,8 +42,11 @@ pub use {
     stipule_prompts as prompts,
 };
 
+pub use self::accepted::Accepted;
 pub use self::answering::Verdict;
 pub use self::batch::{Batch, BatchOptions};
+pub use self::config::{Right, TokenConfig};
+pub use self::snapshot::{Edition, Offered, Serving, Snapshot};
 
 pub use self::checking::{Findings, Remarks};
 pub use self::composing::{Adviser, Chat, Lint, Message, WorkflowState};
@@ -49,6 +56,7 @@ pub use self::error::{Error, Result};
 pub use self::history::{RunFilter, RunTrace};
 pub use self::input::read_input;
 pub use self::releasing::{AddedCase, EvalOptions, Launching, Replay, Replayed, Score, Scored, StartOptions};
+pub use self::reminders::Reminders;
 pub use self::running::{RunOptions, Runner, current_user};
 pub use self::schemas::FileKind;
 pub use self::skills::{
@@ -59,12 +67,18 @@ pub use self::skills::{
 pub const CONFIG_FILE: &str = "stipule.yaml";
 const STATE_FOLDER: &str = ".stipule";
 
-/// Opening one reads nothing: each operation reads the files that it needs, as they are then.
+/// Opening one reads nothing: each operation reads the files that it needs, as they are then. Clones share their store,
+/// their models' limits and their [`Stop`].
+#[derive(Clone)]
 pub struct Project {
     files: Files,
     config_file: Option<std::path::PathBuf>,
-    store: OnceLock<Arc<dyn Store>>,
-    models: wiring::SharedModels,
+    user: String,
+    /// Only a [`Snapshot`]'s project has one, and does not read `stipule.yaml` again.
+    settled: Option<Arc<snapshot::Settled>>,
+    registered: Arc<wiring::Registered>,
+    store: Arc<OnceLock<Arc<dyn Store>>>,
+    models: Arc<wiring::SharedModels>,
     observer: Observer,
     tracer: Option<Arc<dyn Tracer>>,
     adviser: Option<Adviser>,
@@ -104,12 +118,47 @@ impl Project {
         let files =
             Files::new(root).map_err(|error| Error::usage(format!("cannot enter `{}`: {error}", root.display())))?;
         let config_file = files.find(Path::new(""), &[CONFIG_FILE, "stipule.yml"]);
-        let (store, models, tracer, adviser, stop, shadows) = Default::default();
-        Ok(Self { files, config_file, store, models, observer: Arc::new(|_| {}), tracer, adviser, stop, shadows })
+        let (settled, registered, store, models, tracer, adviser, stop, shadows) = Default::default();
+        let (user, observer) = (current_user(), Arc::new(|_: engine::Progress<'_>| {}));
+        Ok(Self {
+            files,
+            config_file,
+            user,
+            settled,
+            registered,
+            store,
+            models,
+            observer,
+            tracer,
+            adviser,
+            stop,
+            shadows,
+        })
     }
 
+    /// It is told of progress, after any earlier observer.
     pub fn observed_by(self, observer: Observer) -> Self {
-        Self { observer, ..self }
+        let earlier = self.observer;
+        let both = move |progress: engine::Progress<'_>| {
+            earlier(progress);
+            observer(progress);
+        };
+        Self { observer: Arc::new(both), ..self }
+    }
+
+    /// For a program that knows who is calling it. Policy, `approvers` and the records see this name, in place of the
+    /// system's user.
+    pub fn acting_for(self, user: impl Into<String>) -> Self {
+        Self { user: user.into(), ..self }
+    }
+
+    /// Tells the observers that something is amiss, and has been passed over.
+    pub fn warn(&self, warning: &str) {
+        (self.observer)(engine::Progress::Warning(warning));
+    }
+
+    pub fn note(&self, note: &str) {
+        (self.observer)(engine::Progress::Note(note));
     }
 
     pub fn traced_by(self, tracer: Option<Arc<dyn Tracer>>) -> Self {

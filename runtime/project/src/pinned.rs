@@ -7,10 +7,11 @@ use std::sync::Arc;
 use serde_json::Value;
 use stipule_contracts::schema::Schemas;
 use stipule_contracts::yaml::Node;
-use stipule_contracts::{Code, Diagnostic, Report, Skill, SkillId, SkillRef, Source, Span};
+use stipule_contracts::{Code, Diagnostic, Digest, Report, Skill, SkillId, SkillRef, Source, Span, json};
+use stipule_engine::RunId;
 use stipule_engine::event::{Admission, Pin};
 use stipule_engine::store::StoreError;
-use stipule_plan::{Arm, Library, Plan, Prepared, Prompt, Resolved, Workflow};
+use stipule_plan::{Arm, Library, Outline, Plan, Prepared, Prompt, Resolved, Workflow};
 
 use crate::config::Config;
 use crate::skills::{Catalog, Versions};
@@ -99,26 +100,42 @@ impl Library for Pinned<'_> {
 }
 
 impl Project {
+    /// The graph of a stored run.
+    pub async fn run_outline(&self, run: &RunId) -> Result<Outline> {
+        let admission = self.store()?.history(run).await?.0.admission;
+        let config = self.config_with(admission.forced_model.as_deref())?;
+        Ok(Outline::of(&*self.pinned_plan(&admission, &[], &config, Repinning::Nothing).await?))
+    }
+
+    async fn content(&self, at_hand: &[(Digest, String)], digest: &Digest) -> Result<Value> {
+        Ok(match at_hand.iter().find(|(known, _)| known == digest) {
+            Some((_, text)) => json::parse_trusted(text).map_err(StoreError::from)?,
+            None => self.store()?.pinned(digest).await?,
+        })
+    }
+
+    /// What is not among the contents `at_hand` comes from the store.
     pub(crate) async fn pinned_plan(
         &self,
         admission: &Admission,
+        at_hand: &[(Digest, String)],
         config: &Config,
         repinning: Repinning<'_>,
     ) -> Result<Arc<Plan>> {
         let choice = if let Repinning::Chosen(choice) = repinning { choice } else { &VersionChoice::default() };
         let follows_rollouts = matches!(repinning, Repinning::Stable);
-        let store = self.store()?;
-        let source: Value = store.pinned(&admission.workflow_digest).await?;
+
+        let source: Value = self.content(at_hand, &admission.workflow_digest).await?;
         let (mut skills, mut workflows) = (Vec::new(), HashMap::new());
         for pin in &admission.skills {
-            let stored = store.pinned(&pin.digest).await?;
+            let stored = self.content(at_hand, &pin.digest).await?;
             skills.push((
                 pin,
                 Skill::restore(pin.version.clone(), pin.digest.clone(), &stored).map_err(StoreError::from)?,
             ));
         }
         for (name, digest) in &admission.workflows {
-            workflows.insert(name.as_str(), store.pinned(digest).await?);
+            workflows.insert(name.as_str(), self.content(at_hand, digest).await?);
         }
         let forced = choice.references()?;
         if let Some(idle) = forced.iter().find(|it| !admission.skills.iter().any(|pin| pin.id == it.id)) {

@@ -1,24 +1,21 @@
-//! Starting runs, and carrying stored ones on.
+//! Starting runs.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::{Value, json};
 use stipule_contracts::Digest;
 use stipule_engine::record::Run;
-use stipule_engine::{Driver, Launch, Progress, RunId, RunState, Started, Status};
+use stipule_engine::{Executor, Launch, Opening, Progress, RunId, Started, Status};
 use stipule_plan::Plan;
 use stipule_plan::policy::Principal;
 use stipule_prompts::message::Reach;
 use tokio::sync::Mutex;
 
+use crate::accepted::Pace;
 use crate::config::Config;
 use crate::following::{Current, relevant};
-use crate::pinned::Repinning;
-
-use crate::{Error, Project, Remarks, Result, VersionChoice};
-
-pub(crate) const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+use crate::{Accepted, Error, Project, Remarks, Result, VersionChoice};
 
 #[derive(Clone, Debug, Default)]
 pub struct RunOptions {
@@ -29,27 +26,19 @@ pub struct RunOptions {
     pub principal: Option<String>,
 }
 
-/// A checked workflow with its adapters, ready to be run any number of times.
-pub struct Runner<'a> {
-    pub(crate) project: &'a Project,
+/// A checked workflow with its adapters, ready to be run any number of times, from any number of tasks.
+pub struct Runner {
+    pub(crate) project: Project,
     plan: Arc<Plan>,
     pub(crate) current: Mutex<Current>,
-    options: RunOptions,
+    pub(crate) options: RunOptions,
     pub remarks: Remarks,
     /// The models that it uses and that have no price.
     pub(crate) unpriced: Vec<String>,
 }
 
-/// What it takes to drive a stored run on.
-pub(crate) struct Reopened {
-    pub driver: Driver,
-    pub plan: Arc<Plan>,
-    pub forced_model: Option<String>,
-    pub config: Config,
-}
-
 impl Project {
-    pub async fn runner(&self, workflow: &str, options: RunOptions) -> Result<Runner<'_>> {
+    pub async fn runner(&self, workflow: &str, options: RunOptions) -> Result<Runner> {
         let (plan, config, remarks) = self.plan(workflow, &options, Reach::Read).await?;
         self.runner_of(plan, &config, options, remarks)
     }
@@ -60,116 +49,106 @@ impl Project {
         config: &Config,
         options: RunOptions,
         remarks: Remarks,
-    ) -> Result<Runner<'_>> {
+    ) -> Result<Runner> {
         let executor = Arc::new(self.executor(config, &plan)?);
         let unpriced = plan.uses.models.iter().filter(|name| config.settings.is_unpriced(name)).cloned().collect();
-        let launch = Launch::new(Arc::clone(&plan), principal(options.principal.clone()), options.model.clone()).into();
+        let launch =
+            Launch::new(Arc::clone(&plan), self.principal(options.principal.clone()), options.model.clone()).into();
         let courses = relevant(remarks.courses.clone(), &plan).into();
-        let current = Mutex::new(Current { launch, executor, courses, looked_at: None });
-        Ok(Runner { unpriced, project: self, plan, current, options, remarks })
+        let current = Mutex::new(Current { launch, executor, courses, looked_at: Instant::now() });
+        Ok(Runner { unpriced, project: self.clone(), plan, current, options, remarks })
     }
 
-    /// Carries on an interrupted run, or tries a failed one's failed steps again. Any other is given as it is.
-    pub async fn resume(&self, run: &RunId, options: &RunOptions) -> Result<Run> {
-        self.try_resume(run, options, None).await?.ok_or_else(|| {
-            Error::usage(format!("run {run} is still running in another process"))
-                .help(format!("see how far it is with `stipule runs show {run}`"))
+    /// Stores a run, or names the one that has its key.
+    pub(crate) async fn admit(&self, opening: Opening, executor: Arc<Executor>) -> Result<Result<Accepted, RunId>> {
+        Ok(match self.driver(executor)?.start(opening).await? {
+            Started::New(driving) => Ok(Accepted::here(driving)),
+            Started::Known(run) => Err(run),
         })
     }
 
-    /// Ends a run for good, whoever drives it. One that has already ended is given as it is.
-    pub async fn cancel(&self, run: &RunId) -> Result<Run> {
-        self.driver(Arc::default())?.cancel(run, principal(None).name()).await?;
-        self.run(run).await
-    }
-
-    /// Gives nothing if the run has a driver. `shared` lends its adapters, so that a batch starts each MCP server once.
-    async fn try_resume(&self, run: &RunId, options: &RunOptions, shared: Option<&Runner<'_>>) -> Result<Option<Run>> {
-        let (state, _) = self.store()?.history(run).await?;
-        if !state.can_go_on() {
-            return Ok(Some(Run::of(&state, state.status())));
-        }
-        let Reopened { driver, plan, forced_model, .. } = self.reopen(&state, options, shared).await?;
-        Ok(driver.resume(run, plan, forced_model).await?)
-    }
-
-    pub(crate) async fn reopen(
-        &self,
-        state: &RunState,
-        options: &RunOptions,
-        shared: Option<&Runner<'_>>,
-    ) -> Result<Reopened> {
-        let forced_model = options.model.clone().or_else(|| state.admission.forced_model.clone());
-        let config = self.config_with(forced_model.as_deref())?;
-        let plan = self.pinned_plan(&state.admission, &config, Repinning::Nothing).await?;
-        let mut executor = self.executor(&config, &plan)?;
-
-        if let Some(runner) = shared {
-            let lent = runner.current.lock().await.executor.capabilities.clone();
-            executor.capabilities.extend(lent.into_iter().filter(|(name, _)| config.capabilities.contains_key(name)));
-        }
-        Ok(Reopened { driver: self.driver(Arc::new(executor))?, plan, forced_model, config })
+    pub(crate) fn principal(&self, claim: Option<String>) -> Principal {
+        Principal { user: self.user.clone(), claim }
     }
 }
 
-impl Runner<'_> {
+impl Runner {
     pub fn plan(&self) -> &Plan {
         &self.plan
     }
 
     /// Runs the workflow until it ends or is stopped. A key that was used before gives that run, carried on if need be.
     pub async fn run(&self, input: Value, idempotency_key: Option<&str>) -> Result<Run> {
-        self.validate(&input)?;
-        self.run_valid(input, idempotency_key.map(|key| Digest::of(&json!(["run", key])))).await
-    }
-
-    pub(crate) fn validate(&self, input: &Value) -> Result<()> {
-        let Some(schema) = &self.plan().input_schema else { return Ok(()) };
-        schema.validate(input).map_err(|violations| {
-            let error =
-                Error::usage(format!("the input does not fit the workflow `{}`: {violations}", self.plan().name));
-            match schema.root().required().find(|name| input.is_object() && input.get(name).is_none()) {
+        self.validate(&input).map_err(|error| {
+            let mut required = self.plan.input_schema.iter().flat_map(|schema| schema.root().required());
+            match required.find(|name| input.is_object() && input.get(name).is_none()) {
                 Some(name) => error.help(format!("give it with `--set {name}=VALUE`, or in the file of `--input`")),
                 None => error,
             }
+        })?;
+        self.run_valid(input, idempotency_key.map(|key| self.key(key, &self.project.user))).await
+    }
+
+    /// Stores a run that `user` has asked for, and returns at once. A key that the same user has used before gives
+    /// that run, as it is.
+    pub async fn start(&self, input: Value, idempotency_key: Option<&str>, user: &str) -> Result<Accepted> {
+        self.validate(&input)?;
+        let admitted = self.admit(input, idempotency_key.map(|key| self.key(key, user)), Some(user)).await?;
+        Ok(admitted.unwrap_or_else(|known| Accepted::elsewhere(&self.project, &known)))
+    }
+
+    /// A caller must not come by another's run by guessing its key.
+    fn key(&self, key: &str, user: &str) -> Digest {
+        Digest::of(&if user == self.project.user { json!(["run", key]) } else { json!(["run", key, user]) })
+    }
+
+    pub(crate) fn validate(&self, input: &Value) -> Result<()> {
+        let checked = self.plan.input_schema.iter().try_for_each(|schema| schema.validate(input));
+        checked.map_err(|faults| {
+            Error::usage(format!("the input does not fit the workflow `{}`: {faults}", self.plan.name))
         })
     }
 
+    /// The futures of rare paths are boxed, since a batch holds a thousand of these.
     pub(crate) async fn run_valid(&self, input: Value, key: Option<Digest>) -> Result<Run> {
-        let asked = key.is_some().then(|| input.clone());
-        let Current { launch, executor, looked_at, .. } = self.current().await?;
-        match self.project.driver(executor)?.start(&launch, input, key).await? {
-            Started::Ran(run) => {
-                if looked_at.is_none() {
-                    self.current.lock().await.looked_at.get_or_insert_with(Instant::now);
-                }
-                Ok(*run)
-            }
-            Started::Known(run) => self.rejoin(&run, asked).await,
+        let admitted = Box::pin(self.admit(input, key, None)).await?;
+        match admitted {
+            Ok(accepted) => accepted.finish().await,
+            Err(known) => Box::pin(self.rejoin(&known)).await,
         }
     }
 
-    async fn rejoin(&self, id: &RunId, asked: Option<Value>) -> Result<Run> {
-        let mut run = self.project.run(id).await?;
-        if run.workflow != self.plan().name || Some(&run.input) != asked.as_ref() {
-            let other = if run.workflow == self.plan().name {
-                "other input".to_owned()
-            } else {
-                format!("the workflow `{}`", run.workflow)
-            };
-            return Err(Error::usage(format!("this idempotency key belongs to run {id}, which has {other}"))
-                .help("use a new key for new work"));
-        }
+    async fn admit(&self, input: Value, key: Option<Digest>, user: Option<&str>) -> Result<Result<Accepted, RunId>> {
+        let asked = key.is_some().then(|| input.clone());
+        let Current { launch, executor, .. } = self.current().await?;
+        let mut opening = launch.open(input, key);
+        user.into_iter().for_each(|user| user.clone_into(&mut opening.admission.principal.user));
+        let known = match self.project.admit(opening, executor).await? {
+            Err(known) => Box::pin(self.project.run(&known)).await?,
+            new => return Ok(new),
+        };
+        let other = match known.workflow == self.plan.name {
+            true if Some(&known.input) == asked.as_ref() => return Ok(Err(known.id)),
+            true => "other input".to_owned(),
+            false => format!("the workflow `{}`", known.workflow),
+        };
+        Err(Error::usage(format!("this idempotency key belongs to run {}, which has {other}", known.id))
+            .help("use a new key for new work"))
+    }
+
+    async fn rejoin(&self, id: &RunId) -> Result<Run> {
+        let (project, mut pace) = (&self.project, Pace::default());
+        let lender = Arc::clone(&self.current.lock().await.executor);
         loop {
-            if run.status != Status::Running
-                && let Some(run) = self.project.try_resume(id, &self.options, Some(self)).await?
-            {
-                return Ok(run);
+            if let Some(accepted) = project.try_resume(id, &self.options, Some(&lender)).await? {
+                return accepted.finish().await;
             }
-            (self.project.observer)(Progress::WaitingFor("another process, which is running this very run"));
-            tokio::time::sleep(WATCH_INTERVAL).await;
-            run = self.project.run(id).await?;
-            if run.status.has_ended() || self.project.stop.is_requested() {
+            (project.observer)(Progress::WaitingFor("another process, which is running this very run"));
+            while !project.stop.is_requested() && project.standing(id).await? == Status::Running {
+                pace.pause().await;
+            }
+            let run = project.run(id).await?;
+            if run.status.has_ended() || project.stop.is_requested() {
                 return Ok(run);
             }
         }
@@ -179,8 +158,4 @@ impl Runner<'_> {
 /// Containers and cron jobs often have no `USER`.
 pub fn current_user() -> String {
     std::env::var("USER").or_else(|_| whoami::username()).unwrap_or_else(|_| "unknown".to_owned())
-}
-
-pub(crate) fn principal(claim: Option<String>) -> Principal {
-    Principal { user: current_user(), claim }
 }

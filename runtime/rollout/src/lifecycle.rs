@@ -1,5 +1,6 @@
 //! A rollout from its start to its end.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use stipule_contracts::skill::dotted_name;
@@ -51,7 +52,7 @@ pub struct Terms {
     pub auto_promote: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Active,

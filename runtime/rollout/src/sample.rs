@@ -1,10 +1,11 @@
 //! Who gets which version, and what is learned from them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stipule_contracts::Digest;
 
 /// Each has guards of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     Shadow,

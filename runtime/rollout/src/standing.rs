@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 use stipule_contracts::{SkillId, Version};
@@ -9,7 +10,7 @@ use stipule_contracts::{SkillId, Version};
 use crate::guard::{Guard, Guards, MARGIN};
 use crate::{Change, Phase, Rollout, Stage, State, Tally};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Standing {
     pub skill: SkillId,
     /// The version that is stable now, which after a promotion is the candidate.
@@ -35,13 +36,13 @@ pub struct Standing {
     pub history: Vec<Value>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Samples {
     pub stable: u64,
     pub candidate: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct GuardStanding {
     pub name: String,
     pub phase: Phase,
@@ -56,7 +57,7 @@ pub struct GuardStanding {
     pub summary: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     NoData,

@@ -2,13 +2,14 @@
 //!
 //! They are not independent, so they raise no alarm. But a candidate that fails mostly among them must not go on unseen.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::guard::MARGIN;
 use crate::{Measure, Observed, Side};
 
 /// By [`Side`].
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Tally {
     pub decisions: [u64; 2],
     pub failures: [u64; 2],

@@ -1,5 +1,6 @@
 //! Skills that are not written as a contract: a plain SKILL.md, and the turn of a `prompt` step.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -9,7 +10,7 @@ use crate::{Digest, Schema};
 const ARGUMENTS: &str = "$ARGUMENTS";
 
 /// Something that went into a prompt.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ContextSource {
     pub name: String,
     /// A file, a folder or a capability.

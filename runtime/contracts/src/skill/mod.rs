@@ -7,6 +7,7 @@ mod id;
 mod package;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -20,7 +21,7 @@ use crate::{Digest, Excerpt, Schema, Source, Span, Version};
 /// The file names that make a folder a skill.
 pub const DESCRIPTOR_NAMES: &[&str] = &["skill.yaml", "skill.yml", "skill.json"];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Risk {
     #[default]
@@ -65,12 +66,14 @@ pub struct Skill {
 }
 
 /// All that shapes a skill's behaviour, with every file read in. Runs store it under its digest.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Definition {
     pub id: SkillId,
     #[serde(flatten)]
     pub terms: Terms,
+    #[schemars(with = "Value")]
     pub input_schema: Schema,
+    #[schemars(with = "Value")]
     pub output_schema: Schema,
     pub instructions: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -80,11 +83,12 @@ pub struct Definition {
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub context: IndexMap<String, Context>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Value>")]
     pub composed: Option<Box<Composed>>,
 }
 
 /// The part of a contract that a descriptor states without another file.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Terms {
     pub description: Option<String>,
@@ -96,13 +100,13 @@ pub struct Terms {
     pub cost_hint: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Example {
     pub input: Value,
     pub output: Value,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Context {
     File {

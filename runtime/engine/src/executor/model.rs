@@ -1,6 +1,6 @@
 //! One model, as all the runs of a process share it: its limits, its retries and its price.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use stipule_contracts::Digest;
@@ -30,7 +30,7 @@ pub struct ModelTerms {
 }
 
 pub struct Model {
-    pub gateway: Box<dyn Gateway>,
+    pub gateway: Arc<dyn Gateway>,
     pub terms: ModelTerms,
     slots: Semaphore,
     /// When the next try may leave, under `requests_per_minute`. Tries queue for it in the order in which they came.
@@ -54,7 +54,7 @@ impl Question<'_> {
 }
 
 impl Model {
-    pub fn new(gateway: Box<dyn Gateway>, terms: ModelTerms) -> Self {
+    pub fn new(gateway: Arc<dyn Gateway>, terms: ModelTerms) -> Self {
         let (slots, next_start) = (Semaphore::new(terms.concurrency), Queue::new(Instant::now()));
         Self { gateway, terms, slots, next_start, throttled: Mutex::default() }
     }

@@ -18,10 +18,11 @@ mod site;
 mod skill;
 mod wait;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use serde_json::Value;
 use stipule_plan::policy::{Contract, Port};
 use stipule_plan::{ModelId, OnError, Plan};
@@ -116,7 +117,7 @@ enum Agendum {
 
 impl Machine {
     /// `kept` are results that a fork takes over.
-    pub fn start(plan: Arc<Plan>, admission: Admission, kept: &[(&str, &StepResult)], now: Timestamp) -> Self {
+    pub fn start(plan: Arc<Plan>, admission: Admission, kept: &[(String, StepResult)], now: Timestamp) -> Self {
         let mut machine = Self::new(RunState::new(admission.clone(), now), now);
         machine.record(&Path::root(), Fact::Admitted(Box::new(admission)));
         for (name, StepResult { status, output, error }) in kept {

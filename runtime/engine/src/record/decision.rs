@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use stipule_contracts::skill::ContextSource;
@@ -18,7 +19,7 @@ use crate::state::Activity;
 use crate::store::Feedback;
 use crate::{Call, Failure, Path, RunId, RunState, Status, Timestamp, Usage};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Decision {
     pub run: RunId,
     /// The run whose step it was tried on, if it is a shadow's.
@@ -67,7 +68,7 @@ pub struct Decision {
     pub script: Script,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct TurnTaken {
     pub model: ModelUsed,
     pub finish: Finish,
@@ -76,7 +77,7 @@ pub struct TurnTaken {
     pub usage: Usage,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct SkillUsed {
     pub id: SkillId,
     pub version: Version,
@@ -95,7 +96,7 @@ impl From<&Pin> for SkillUsed {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ModelUsed {
     #[serde(flatten)]
     pub asked: ModelId,

@@ -1,6 +1,7 @@
 //! A run as a whole.
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use stipule_contracts::Digest;
@@ -8,7 +9,7 @@ use stipule_contracts::Digest;
 use crate::event::Language;
 use crate::{Failure, Path, RunId, RunState, Status, Timestamp, Usage, Wait};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Run {
     pub id: RunId,
     pub workflow: String,
@@ -31,10 +32,11 @@ pub struct Run {
     /// Of the steps that have called a model.
     pub usage_by_step: IndexMap<String, Usage>,
     #[serde(rename = "language_skills_prompt", skip_serializing_if = "Option::is_none", serialize_with = "fragment")]
+    #[schemars(with = "Option<String>")]
     pub language: Option<Language>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct StepResult {
     pub status: Status,
     pub output: Value,

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use stipule_plan::ModelId;
@@ -11,7 +12,7 @@ use super::SkillUsed;
 use crate::event::{Admission, Doer, Ending, Event, Fact, Purpose};
 use crate::{Failure, Path, Status, Timestamp, Usage, WaitKind};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Span {
     pub id: usize,
     pub parent: Option<usize>,
@@ -26,7 +27,7 @@ pub struct Span {
     pub usage: Usage,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Work {
     Workflow {

@@ -1,5 +1,6 @@
 //! One call's life, from its proposal to its end.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -7,7 +8,7 @@ use crate::event::{Answer, Ending, Fact, Proposal, Purpose, Response};
 use crate::{Failure, WaitKind};
 
 /// It serialises as a decision shows it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Call {
     pub capability: String,
     pub args: Value,
@@ -35,7 +36,7 @@ pub struct Call {
     pub(crate) stage: Stage,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     NotSent,

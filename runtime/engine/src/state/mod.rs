@@ -6,6 +6,7 @@ mod call;
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stipule_plan::built_in::LANGUAGE_SKILLS;
@@ -28,7 +29,7 @@ pub struct RunState {
     /// The work that first began under each of those.
     pub(crate) first_in_rollout: HashMap<Lot, Path>,
     /// Work that has started. The run itself is at the root.
-    tasks: HashMap<Path, Task>,
+    tasks: foldhash::HashMap<Path, Task>,
     waits: IndexMap<Path, Wait>,
     waits_opened: u32,
     /// For each of policy's rules, the calls that it has let through.
@@ -48,7 +49,7 @@ pub(crate) struct Task {
 }
 
 /// A question that a person has yet to answer.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Wait {
     pub step: Path,
     pub kind: WaitKind,
@@ -58,9 +59,18 @@ pub struct Wait {
     pub expires_at: Option<Timestamp>,
     /// Its place among all that the run has asked.
     pub number: u32,
+    /// The call that is to be approved, or is in doubt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<HeldCall>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct HeldCall {
+    pub capability: String,
+    pub args: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WaitKind {
     Approval,
@@ -76,7 +86,8 @@ impl Task {
 
 impl RunState {
     pub(crate) fn new(admission: Admission, at: Timestamp) -> Self {
-        let (tasks, waits, let_through) = ([(Path::root(), Task::default())].into(), IndexMap::new(), HashMap::new());
+        let (tasks, waits, let_through) =
+            ([(Path::root(), Task::default())].into_iter().collect(), IndexMap::new(), HashMap::new());
         Self {
             language: admission.language.clone(),
             admission,
@@ -111,6 +122,11 @@ impl RunState {
 
     pub fn waits(&self) -> impl Iterator<Item = &Wait> {
         self.waits.values()
+    }
+
+    /// When the first of its waits runs out of time, if one can.
+    pub fn first_expiry(&self) -> Option<Timestamp> {
+        self.waits().filter_map(|wait| wait.expires_at).min()
     }
 
     /// The call that the work at `path` has under way.
@@ -230,6 +246,9 @@ impl RunState {
                     approval,
                     expires_at,
                     number: self.waits_opened,
+                    call: self
+                        .open_call(path)
+                        .map(|it| HeldCall { capability: it.capability.clone(), args: it.args.clone() }),
                 };
                 self.waits.insert(path.clone(), wait);
             }

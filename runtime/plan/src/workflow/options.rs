@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use stipule_contracts::yaml::{Fields, Node};
 use stipule_contracts::{Code, Diagnostic, Report};
 
@@ -45,7 +46,7 @@ pub struct Retry {
     pub delay: Duration,
 }
 
-#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, JsonSchema)]
 pub struct Budget {
     pub usd: Option<f64>,
     pub tokens: Option<u32>,

@@ -14,6 +14,7 @@ use stipule_plan::policy::Contract;
 
 use super::variables::{Variables, expressions};
 
+#[derive(Clone)]
 pub(crate) struct CapabilityConfig {
     pub contract: Arc<Contract>,
     /// Absent if it could not be read.
@@ -22,13 +23,20 @@ pub(crate) struct CapabilityConfig {
     pub written: Node,
 }
 
+#[derive(Clone)]
 pub(crate) enum Binding {
     Http(Box<HttpRequest>),
     Command(Program),
     Files(Files),
-    Mcp { server: String, tool: String },
+    Mcp {
+        server: String,
+        tool: String,
+    },
+    /// To an adapter of the program that has opened the project.
+    Registered,
 }
 
+#[derive(Clone)]
 pub(crate) struct ServerConfig {
     pub transport: Option<McpTransport>,
     pub written: Node,
@@ -95,7 +103,11 @@ impl Bindings<'_> {
         contract: &Contract,
         servers: &IndexMap<String, ServerConfig>,
     ) -> Option<Binding> {
-        match fields.one_of(&["http", "command", "files", "mcp"])? {
+        match fields.one_of(&["http", "command", "files", "mcp", "registered"])? {
+            ("registered", node) => self.report.keep(match node.boolean() {
+                Ok(true) => Ok(Binding::Registered),
+                _ => Err(node.invalid("write `registered: true`, or another binding")),
+            }),
             ("http", node) => {
                 Fields::read(node, "an `http` binding", self.report, |fields| self.http(fields, contract))
             }

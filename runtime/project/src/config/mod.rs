@@ -3,6 +3,7 @@
 mod binding;
 mod model;
 mod remote;
+mod tokens;
 mod variables;
 
 use std::path::Path;
@@ -19,10 +20,12 @@ use stipule_prompts::specialization;
 use self::binding::Bindings;
 pub(crate) use self::binding::{Binding, CapabilityConfig, ServerConfig};
 pub(crate) use self::model::{EmbeddedConfig, ModelConfig, Reach};
+pub use self::tokens::{Right, TokenConfig};
 use self::variables::Variables;
 pub(crate) use self::variables::{from_environment, members};
 use crate::{Error, Project, Result};
 
+#[derive(Clone)]
 pub(crate) struct Config {
     pub skill_paths: Vec<String>,
     /// Whether prompts get the catalog, and messages are expanded.
@@ -31,12 +34,16 @@ pub(crate) struct Config {
     pub models: IndexMap<String, ModelConfig>,
     pub capabilities: IndexMap<String, CapabilityConfig>,
     pub servers: IndexMap<String, ServerConfig>,
+    pub tokens: Vec<TokenConfig>,
     pub settings: Settings,
 }
 
 impl Project {
     /// Whatever can be read of the configuration.
     pub(crate) fn config(&self, report: &Report) -> Option<Config> {
+        if let Some(settled) = &self.settled {
+            return Some(settled.config.clone());
+        }
         let absent = || yaml::parse(&Source::new(crate::CONFIG_FILE, ""));
         let document =
             report.keep(self.config_file.as_ref().map_or_else(absent, |path| self.files.document(path, None)))?;
@@ -100,7 +107,9 @@ impl Config {
             .get("specializations")
             .and_then(filled)
             .and_then(|node| specialization::Settings::read(&node, report));
+        let tokens = fields.get("server").and_then(filled).map(|node| tokens::read(&node, report)).unwrap_or_default();
         Self {
+            tokens,
             skill_paths,
             has_skills: has_skills.unwrap_or(true),
             specializations,

@@ -15,6 +15,7 @@ use stipule_prompts::specialization::Tier;
 
 use super::binding::Bindings;
 use super::remote;
+use super::variables::variable_name;
 use crate::{Error, Result};
 
 const DEFAULT_EMBEDDED_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
@@ -28,6 +29,7 @@ pub(crate) enum Provider {
     #[default]
     Embedded,
     Command,
+    Registered,
     Remote(Api),
 }
 
@@ -39,6 +41,7 @@ impl Provider {
         ("openai_compatible", Self::Remote(Api::ChatCompletions)),
         ("anthropic", Self::Remote(Api::Messages)),
         ("gemini", Self::Remote(Api::Gemini)),
+        ("registered", Self::Registered),
     ];
 
     fn word(self) -> &'static str {
@@ -69,6 +72,8 @@ pub(crate) enum Reach {
         timeout: Option<Duration>,
     },
     Remote(stipule_models::Settings),
+    /// By a gateway of the program that has opened the project.
+    Registered,
     /// Its mistakes have been reported.
     Unreadable,
 }
@@ -110,11 +115,13 @@ impl ModelConfig {
             Some(Provider::Remote(api)) => remote::read(fields, api, model.clone(), &features).map(Reach::Remote),
             Some(Provider::Command) => bindings.and_then(|bindings| command(fields, bindings)),
             Some(Provider::Embedded) => Some(embedded(fields, retries.unwrap_or(DEFAULT_RETRIES), &features)),
+            Some(Provider::Registered) => Some(Reach::Registered),
             None => fields.allow_all(),
         };
         let reach = reach.unwrap_or(Reach::Unreadable);
         let requested = model.unwrap_or_else(|| match &reach {
             Reach::Command { .. } => fields.node().nearest("/command/0").string().unwrap_or_default(),
+            Reach::Registered => provider.word().to_owned(),
             _ => DEFAULT_EMBEDDED_MODEL.to_owned(),
         });
         let identity = match &reach {
@@ -125,7 +132,7 @@ impl ModelConfig {
         let terms = ModelTerms {
             price: price.or((known.is_none() || provider == Provider::Embedded).then(Price::default)),
             // An agent may have acted before it failed.
-            retries: retries.unwrap_or(if is_remote { DEFAULT_RETRIES } else { 0 }),
+            retries: retries.unwrap_or(if is_remote || provider == Provider::Registered { DEFAULT_RETRIES } else { 0 }),
             // One answer of the embedded model already takes every core.
             concurrency: if provider == Provider::Embedded {
                 1
@@ -227,18 +234,8 @@ fn command(fields: &mut Fields<'_>, bindings: &Bindings<'_>) -> Option<Reach> {
 }
 
 fn key_variables(node: &Node) -> Read<Vec<String>> {
-    let name = node.string()?;
-    // Some providers' keys are only letters and digits, but no variable's name is that long in both cases.
-    let is_key = name.len() >= 30 && name.contains(char::is_lowercase) && name.contains(char::is_numeric);
-    if !name.is_empty() && !is_key && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        return Ok(Vec::from_iter((name != "none").then_some(name)));
-    }
-    // It may well be the key itself, so the excerpt must not show it.
-    let hidden =
-        Source::new(node.span.source().path(), &format!("{}api_key_env: …", "\n".repeat(node.span.line() - 1)));
-    let span = hidden.span(node.span.line() - 1..hidden.text().len());
-    let error = node.invalid("`api_key_env` takes the name of an environment variable, such as `OPENROUTER_API_KEY`");
-    Err(Diagnostic { span, ..error }.help("keep the key itself out of this file"))
+    let name = variable_name(node, "api_key_env", "OPENROUTER_API_KEY")?;
+    Ok(Vec::from_iter((name != "none").then_some(name)))
 }
 
 fn price(fields: &mut Fields<'_>) -> Option<Price> {

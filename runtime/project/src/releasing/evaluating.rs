@@ -87,8 +87,8 @@ async fn trials(
     judges: &Judges<'_>,
     count: &(dyn Fn() + Sync),
 ) -> Result<Vec<Trial>> {
-    let cases = suite.cases.iter().flat_map(|case| std::iter::repeat_n(case, repeat));
-    let tried = stream::iter(cases).map(|case| async move { trial(stand, case, judges).await.inspect(|_| count()) });
+    let tried = stream::iter(0..suite.cases.len() * repeat)
+        .map(|number| async move { trial(stand, &suite.cases[number / repeat], judges).await.inspect(|_| count()) });
     tried.buffered(AT_ONCE).try_collect().await
 }
 

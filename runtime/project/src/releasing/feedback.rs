@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use stipule_contracts::skill::dotted_name;
 use stipule_contracts::{decoded, json};
@@ -11,12 +12,12 @@ use stipule_engine::store::Feedback;
 use stipule_engine::{RunId, Timestamp};
 
 use crate::decisions::named;
-use crate::{Error, Project, Result, current_user};
+use crate::{Error, Project, Result};
 
 const MOST_LINE_BYTES: u64 = 1 << 20;
 const MOST_REPORTED_LINES: usize = 10;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct Score {
     /// A run's id, the start of one, or `last`.
     pub run: String,
@@ -26,7 +27,7 @@ pub struct Score {
     pub value: f64,
 }
 
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[derive(Clone, Copy, Debug, serde::Serialize, JsonSchema)]
 pub struct Scored {
     pub stored: usize,
     /// Those of them that have reached a guard.
@@ -97,7 +98,7 @@ impl Project {
             metric: metric.to_lowercase(),
             value,
             at: Timestamp::now(),
-            by: current_user(),
+            by: self.user.clone(),
         })
     }
 }

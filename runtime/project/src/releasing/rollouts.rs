@@ -3,13 +3,13 @@
 use std::hash::{BuildHasher, RandomState};
 
 use stipule_contracts::{Diagnostic, SkillId, SkillRef, Version};
+use stipule_engine::Timestamp;
 use stipule_engine::rollout::{Change, Course, Order, Rollout, Stage, Standing, State, Terms};
-use stipule_engine::{Progress, Timestamp};
 use stipule_evals::EvalReport;
 use stipule_plan::Arm;
 
 use crate::skills::{Catalog, Registry, Versions};
-use crate::{Error, EvalOptions, Project, Result, current_user};
+use crate::{Error, EvalOptions, Project, Result};
 
 #[derive(Clone, Debug, Default)]
 pub struct StartOptions {
@@ -25,6 +25,22 @@ pub enum Launching {
     Done(Box<Standing>),
     FailsItsEval(Box<EvalReport>),
     BreaksWorkflows(Vec<Diagnostic>),
+}
+
+impl Launching {
+    /// The rollout, or in a sentence why there is none.
+    pub fn into_standing(self) -> Result<Standing> {
+        let why = match self {
+            Self::Done(standing) => return Ok(*standing),
+            Self::FailsItsEval(report) => {
+                format!("fails its eval: {}", report.shortfalls().collect::<Vec<_>>().join("; "))
+            }
+            Self::BreaksWorkflows(broken) => {
+                format!("would break a workflow: {}", broken.first().map_or("", |it| &it.message))
+            }
+        };
+        Err(Error::Failed(format!("nothing was changed, since this version {why}")))
+    }
 }
 
 impl Project {
@@ -110,7 +126,7 @@ impl Project {
                 (_, Some((reference, _))) => format!("still gets {undone}, since it asks for `{reference}`"),
                 _ => continue,
             };
-            (self.observer)(Progress::Warning(&format!("the workflow `{}` {why}", self.workflow_name(&path))));
+            self.warn(&format!("the workflow `{}` {why}", self.workflow_name(&path)));
         }
         Ok(())
     }
@@ -145,9 +161,10 @@ impl Project {
     }
 
     async fn order(&self, skill: &SkillId, number: u32, order: Order, reason: Option<String>) -> Result<Standing> {
+        let by = self.user.clone();
         let change = move |all: &mut Vec<Rollout>| {
             let latest = all.last_mut().filter(|it| it.number == number).ok_or(OVERTAKEN)?;
-            latest.obey(order, &current_user(), &by_hand(reason), Timestamp::now().0)
+            latest.obey(order, &by, &by_hand(reason), Timestamp::now().0)
         };
         self.store()?.change_rollouts(skill, Box::new(change)).await?.map_err(Error::Failed)?;
         Ok(self.store()?.rollout(number).await?.standing())
@@ -220,7 +237,7 @@ impl Project {
         reason: String,
         promotion: Option<String>,
     ) -> Result<Launching> {
-        let (by, at) = (current_user(), Timestamp::now().0);
+        let (by, at) = (self.user.clone(), Timestamp::now().0);
         let start = Change { at, by: by.clone(), change: "started".to_owned(), reason };
         let mut rollout = Rollout::new(skill.clone(), versions, terms, RandomState::new().hash_one(at), start);
         promotion.map(|why| rollout.obey(Order::Promote, &by, &why, at)).transpose().map_err(Error::Failed)?;

@@ -41,14 +41,24 @@ impl<'a> Catalog<'a> {
         Self::of(files, skill_paths, std::env::home_dir())
     }
 
-    fn of(files: &'a Files, skill_paths: &[String], home: Option<PathBuf>) -> Self {
+    /// Every file that makes a folder a skill, without reading any.
+    pub(crate) fn marks(files: &Files, skill_paths: &[String]) -> Vec<PathBuf> {
+        let (walk, _) = Self::walk(files, skill_paths, None);
+        walk.found.into_iter().flat_map(|found| [found.descriptor, found.skill_file]).flatten().collect()
+    }
+
+    /// Also gives how many were found in `skill_paths`, before the agents' folders.
+    fn walk<'f>(files: &'f Files, skill_paths: &[String], home: Option<PathBuf>) -> (Walk<'f>, usize) {
         let mut walk = Walk::new(files.root());
         skill_paths.iter().flat_map(|pattern| expand(files, pattern)).for_each(|folder| walk.enter(&folder));
         let own = walk.found.len();
-        [PathBuf::new()]
-            .into_iter()
-            .chain(home)
-            .for_each(|base| AGENT_FOLDERS.iter().for_each(|it| walk.enter(&base.join(it))));
+        let bases = [PathBuf::new()].into_iter().chain(home);
+        bases.for_each(|base| AGENT_FOLDERS.iter().for_each(|it| walk.enter(&base.join(it))));
+        (walk, own)
+    }
+
+    fn of(files: &'a Files, skill_paths: &[String], home: Option<PathBuf>) -> Self {
+        let (walk, own) = Self::walk(files, skill_paths, home);
         let (skills, unreadable, skill_files, with_contract, instructions, loaded_plain) = Default::default();
         let mut catalog = Self { files, skills, unreadable, skill_files, with_contract, instructions, loaded_plain };
         for (index, found) in walk.found.into_iter().enumerate() {

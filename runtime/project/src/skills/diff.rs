@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stipule_contracts::skill::{Bump, Change, DESCRIPTOR_NAMES, Descriptor, changes};
 use stipule_contracts::{Diagnostic, Files, Report, Skill, SkillId, SkillRef, Version};
@@ -11,7 +12,7 @@ use stipule_plan::Prepared;
 use super::{Catalog, Registry, Versions, git};
 use crate::{Error, Project, Result};
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Diff {
     /// The greatest that any skill needs.
     pub required_bump: Bump,
@@ -20,10 +21,11 @@ pub struct Diff {
     /// Those that have a mistake with the new versions that they did not have with the old.
     pub broken_workflows: Vec<String>,
     /// Those mistakes.
+    #[schemars(with = "Vec<serde_json::Value>")]
     pub diagnostics: Vec<Diagnostic>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Compared {
     pub id: SkillId,
     pub old: Version,
@@ -36,7 +38,7 @@ pub struct Compared {
     pub changes: Vec<Change>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct SkillChange {
     pub skill: SkillId,
     #[serde(flatten)]
@@ -70,17 +72,23 @@ impl Diff {
 impl Project {
     /// Each side is a skill's folder, taken from `base`, or `ID@VERSION`.
     pub async fn diff(&self, old: &str, new: &str, base: &Path) -> Result<Diff> {
-        let (old, new) = (self.side(old, base).await?, self.side(new, base).await?);
+        self.diff_of(self.side(old, base).await?, self.side(new, base).await?).await
+    }
+
+    /// Each side is `ID@VERSION`, and never a folder.
+    pub async fn diff_versions(&self, old: &str, new: &str) -> Result<Diff> {
+        let old = self.find_skill(old).await?.0.prepared;
+        let new = self.find_skill(new).await?.0.prepared;
+        self.diff_of(old, new).await
+    }
+
+    async fn diff_of(&self, old: Arc<Prepared>, new: Arc<Prepared>) -> Result<Diff> {
         let mut diff = Diff::default();
         diff.compare(&old.skill, Some(&new.skill));
         // A reference that does not admit the new version stays with the old.
         let staying = (old.skill.version < new.skill.version).then(|| Arc::clone(&old));
-        self.find_broken(
-            &[old],
-            &Vec::from_iter(staying.into_iter().chain([new])),
-            &self.registry(&[]).await?,
-            &mut diff,
-        )?;
+        let after = Vec::from_iter(staying.into_iter().chain([new]));
+        self.find_broken(&[old], &after, &self.registry(&[]).await?, &mut diff)?;
         Ok(diff)
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use stipule_contracts::skill::{Definition, Descriptor, Listing, Terms, text_schema};
 use stipule_contracts::{Diagnostic, Digest, Files, Report, Risk, Skill, SkillId, SkillRef, Version};
@@ -21,7 +22,7 @@ pub struct SkillFilter {
     pub owner: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct ListedSkill {
     #[serde(flatten)]
     pub listing: Listing,
@@ -29,7 +30,7 @@ pub struct ListedSkill {
     pub published: Vec<Release>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct SkillDetails {
     #[serde(flatten)]
     pub definition: Definition,
@@ -66,7 +67,7 @@ impl Project {
     /// The skills on disk, the home folder's too, and what is wrong with any as warnings.
     pub async fn skills(&self, filter: &SkillFilter) -> Result<(Vec<ListedSkill>, Vec<Diagnostic>)> {
         let registry = self.registry(&[]).await?;
-        let catalog = Catalog::with_home(&self.files, &self.valid_config()?.skill_paths);
+        let catalog = self.visible_skills()?;
         let descriptors = || catalog.folders().map(|folder| &folder.descriptor);
         let problems = catalog
             .unreadable
@@ -91,6 +92,12 @@ impl Project {
         Ok(SkillDetails { definition, version, digest, owner, path, published })
     }
 
+    /// A server's callers have no business in its user's home folder.
+    fn visible_skills(&self) -> Result<Catalog<'_>> {
+        let scan = if self.settled.is_some() { Catalog::scan } else { Catalog::with_home };
+        Ok(scan(&self.files, &self.valid_config()?.skill_paths))
+    }
+
     pub(crate) async fn find_skill(&self, typed: &str) -> Result<(Found, Registry)> {
         let reference = SkillRef::exact_or_range(typed).map_err(Error::usage)?;
         let registry = self.registry(&[]).await?;
@@ -110,7 +117,7 @@ impl Project {
     }
 
     pub(super) fn working_copy(&self, reference: &SkillRef, registry: &Registry) -> Result<Found> {
-        let (catalog, report) = (Catalog::with_home(&self.files, &self.valid_config()?.skill_paths), Report::default());
+        let (catalog, report) = (self.visible_skills()?, Report::default());
         if let Some(plain) = catalog.highest(reference).is_none().then(|| catalog.plain(reference)).flatten() {
             let prepared = catalog.load_plain(plain, &report).ok_or_else(|| Error::Files(report.finish()))?;
             return Ok(Found { prepared, owner: None, path: Some(Files::show(plain.folder())) });

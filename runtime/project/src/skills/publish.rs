@@ -7,7 +7,7 @@ use stipule_engine::Timestamp;
 use stipule_engine::store::Release;
 
 use super::listing::Found;
-use crate::running::current_user;
+
 use crate::{Error, Project, Result};
 
 #[derive(Debug, Serialize)]
@@ -48,7 +48,7 @@ impl Project {
                 digest: skill.digest.clone(),
                 owner,
                 published_at: Timestamp::now(),
-                published_by: current_user(),
+                published_by: self.user.clone(),
                 is_stable: skill.version.pre.is_empty()
                     && !earlier.iter().any(|it| it.is_stable && line(&it.version) == line(&skill.version)),
             };

@@ -1,30 +1,38 @@
 //! Making the adapters that a plan needs. None of them connects to anything until it is used.
 
 mod models;
+mod registered;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use stipule_capabilities::{Command, Environment, Http, Mcp, McpServer};
 use stipule_contracts::yaml::Node;
-use stipule_engine::{self as engine, Driver, Executor};
+use stipule_engine::{self as engine, Capability, Driver, Executor};
 use stipule_plan::{Plan, built_in};
 
 pub(crate) use self::models::SharedModels;
+pub(crate) use self::registered::Registered;
 use crate::composing::BuiltIn;
 use crate::config::{Binding, CapabilityConfig, Config, from_environment as variable, members};
-use crate::{Error, Project, Result};
+use crate::{Error, Project, Result, TokenConfig};
 
 impl Project {
     pub(crate) fn executor(&self, config: &Config, plan: &Plan) -> Result<Executor> {
         let (adapters, mut capabilities) = (Adapters::new(config), HashMap::new());
         for (name, capability) in config.capabilities.iter().filter(|(name, _)| plan.uses.capabilities.contains(*name))
         {
-            capabilities.insert(name.clone(), adapters.capability(capability)?);
+            capabilities.insert(name.clone(), self.capability(capability, &adapters)?);
         }
         let mut executor = self.executor_with(&adapters, plan)?;
         executor.capabilities.extend(capabilities);
         Ok(executor)
+    }
+
+    pub(crate) fn capability(&self, config: &CapabilityConfig, adapters: &Adapters<'_>) -> Result<engine::Binding> {
+        let registered = self.registered.capabilities.get(&config.contract.name).cloned();
+        let adapter = registered.map_or_else(|| adapters.capability(config), Ok)?;
+        Ok(engine::Binding { adapter, timeout: config.timeout })
     }
 
     /// It cannot reach any of the project's capabilities.
@@ -72,8 +80,9 @@ impl<'a> Adapters<'a> {
         let secrets = bindings
             .flat_map(|written| members(written, "secrets"))
             .filter_map(|(name, _)| Some((variable(&name)?, name)));
-        let keys: Vec<_> =
-            config.models.values().flat_map(|model| &model.key_variables).filter_map(|name| variable(name)).collect();
+        let keys = config.models.values().flat_map(|model| &model.key_variables).filter_map(|name| variable(name));
+        let tokens = config.tokens.iter().cloned().chain([TokenConfig::of_operator(String::new())]);
+        let keys: Vec<_> = keys.chain(tokens.filter_map(|token| token.secret())).collect();
         let environment = Environment::new(
             secrets.map(|(value, name)| (name, value.into())).collect(),
             &keys,
@@ -90,10 +99,11 @@ impl<'a> Adapters<'a> {
         self.servers.get(name).ok_or_else(|| unreadable(name))
     }
 
-    pub(crate) fn capability(&self, capability: &CapabilityConfig) -> Result<engine::Binding> {
+    fn capability(&self, capability: &CapabilityConfig) -> Result<Arc<dyn Capability>> {
         let (name, environment) = (&capability.contract.name, &self.environment);
         require_variables(name, &capability.written, self.config)?;
-        let adapter = match capability.binding.as_ref().ok_or_else(|| unreadable(name))? {
+        Ok(match capability.binding.as_ref().ok_or_else(|| unreadable(name))? {
+            Binding::Registered => return Err(registered::absent(name, "with_capability")),
             Binding::Http(request) => environment.seal(Http::new((**request).clone(), environment)),
             Binding::Command(program) => {
                 environment.seal(Command { program: program.clone(), environment: Arc::clone(environment) })
@@ -107,8 +117,7 @@ impl<'a> Adapters<'a> {
                     .transpose()?;
                 environment.seal(Mcp { server: Arc::clone(self.server(server)?), tool: tool.clone() })
             }
-        };
-        Ok(engine::Binding { adapter, timeout: capability.timeout })
+        })
     }
 }
 

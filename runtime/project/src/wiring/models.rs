@@ -32,7 +32,10 @@ impl Project {
         Ok(model)
     }
 
-    fn gateway(&self, name: &str, config: &ModelConfig, adapters: &Adapters<'_>) -> Result<Box<dyn Gateway>> {
+    fn gateway(&self, name: &str, config: &ModelConfig, adapters: &Adapters<'_>) -> Result<Arc<dyn Gateway>> {
+        if let Some(gateway) = self.registered.gateways.get(name) {
+            return Ok(Arc::clone(gateway));
+        }
         let key = config.key_variables.iter().find_map(|key| Some((key.clone(), SecretString::from(variable(key)?))));
         if let (None, [first, ..]) = (&key, &config.key_variables[..]) {
             let variables = suggest::listed(&config.key_variables).replace(" and ", " or ");
@@ -41,19 +44,20 @@ impl Project {
             return Err(Error::usage(message).help(format!("export {first}=…")));
         }
         match &config.reach {
-            Reach::Remote(settings) => Ok(Box::new(Remote::new(settings.clone(), key, Arc::clone(&self.observer)))),
+            Reach::Remote(settings) => Ok(Arc::new(Remote::new(settings.clone(), key, Arc::clone(&self.observer)))),
             Reach::Embedded(embedded) => self.embedded(config.requested(), embedded, key.map(|(_, key)| key)),
             Reach::Command { program, timeout } => {
                 require_variables(name, &config.written, adapters.config)?;
                 let (program, environment) = (program.clone(), Arc::clone(&adapters.environment));
-                Ok(Box::new(Agent { program, environment, timeout: timeout.unwrap_or(AGENT_TIMEOUT) }))
+                Ok(Arc::new(Agent { program, environment, timeout: timeout.unwrap_or(AGENT_TIMEOUT) }))
             }
+            Reach::Registered => Err(super::registered::absent(name, "with_gateway")),
             Reach::Unreadable => Err(super::unreadable(name)),
         }
     }
 
     #[cfg(feature = "embedded")]
-    fn embedded(&self, name: &str, model: &EmbeddedConfig, key: Option<SecretString>) -> Result<Box<dyn Gateway>> {
+    fn embedded(&self, name: &str, model: &EmbeddedConfig, key: Option<SecretString>) -> Result<Arc<dyn Gateway>> {
         use stipule_embedded::{Embedded, Hub, Sampling, Weights, default_cache};
 
         let folder = match (name.strip_prefix("~/"), std::env::home_dir()) {
@@ -81,7 +85,7 @@ impl Project {
             };
             Weights::Repository { name: name.to_owned(), hub }
         };
-        Ok(Box::new(Embedded::new(
+        Ok(Arc::new(Embedded::new(
             weights,
             Sampling { max_tokens: model.max_tokens, temperature: model.temperature },
             Arc::clone(&self.observer),
@@ -89,7 +93,7 @@ impl Project {
     }
 
     #[cfg(not(feature = "embedded"))]
-    fn embedded(&self, _: &str, _: &EmbeddedConfig, _: Option<SecretString>) -> Result<Box<dyn Gateway>> {
+    fn embedded(&self, _: &str, _: &EmbeddedConfig, _: Option<SecretString>) -> Result<Arc<dyn Gateway>> {
         Err(Error::usage("this stipule was built without the embedded model")
             .help("build it with `--features embedded`"))
     }

@@ -1,0 +1,45 @@
+//! A lease that is given back, however its driver ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::store::{Entry, Lease, Letter, StoreError};
+use crate::{RunId, Status, Store};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Hold {
+    store: Arc<dyn Store>,
+    lease: Lease,
+    is_held: bool,
+}
+
+impl Hold {
+    pub(super) fn new(store: &Arc<dyn Store>, lease: Lease) -> Self {
+        Self { store: Arc::clone(store), lease, is_held: true }
+    }
+
+    pub(super) fn run(&self) -> &RunId {
+        &self.lease.run
+    }
+
+    pub(super) async fn append(&mut self, entry: Entry) -> Result<Vec<Letter>, StoreError> {
+        let status = entry.status;
+        let unread = self.store.append(&self.lease, entry).await?;
+        self.is_held = status == Status::Running || !unread.is_empty();
+        Ok(unread)
+    }
+}
+
+/// After a failed commit or a dropped future, the run would look driven for as long as this process lives.
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let Some(Ok(runtime)) = self.is_held.then(tokio::runtime::Handle::try_current) else { return };
+        let (store, lease) = (Arc::clone(&self.store), self.lease.clone());
+        runtime.spawn(async move {
+            while let Err(StoreError::Unavailable(_)) = store.append(&lease, Entry::of(Status::Interrupted)).await {
+                tokio::time::sleep(RETRY_INTERVAL).await;
+            }
+        });
+    }
+}

@@ -1,0 +1,91 @@
+//! Carrying stored runs on.
+
+use std::sync::Arc;
+
+use serde_json::json;
+use stipule_contracts::Digest;
+use stipule_engine::event::Admission;
+use stipule_engine::record::Run;
+use stipule_engine::{Executor, IfFailed, RunId, Status};
+use stipule_plan::Plan;
+
+use crate::pinned::Repinning;
+use crate::{Accepted, Error, Project, Result, RunOptions};
+
+/// What it takes to drive a stored run on.
+#[derive(Clone)]
+pub(crate) struct Reopened {
+    pub executor: Arc<Executor>,
+    pub plan: Arc<Plan>,
+    pub forced_model: Option<String>,
+}
+
+impl Project {
+    /// Carries on an interrupted run, or tries a failed one's failed steps again. Any other is given as it is.
+    pub async fn resume(&self, run: &RunId, options: &RunOptions) -> Result<Run> {
+        self.begin_resuming(run, options).await?.finish().await
+    }
+
+    /// The same, but it returns as soon as the resumption is durable.
+    pub async fn begin_resuming(&self, run: &RunId, options: &RunOptions) -> Result<Accepted> {
+        self.try_resume(run, options, None).await?.ok_or_else(|| {
+            Error::usage(format!("run {run} is still running in another process"))
+                .help(format!("see how far it is with `stipule runs show {run}`"))
+        })
+    }
+
+    /// Ends a run for good, whoever drives it. One that has already ended is given as it is.
+    pub async fn cancel(&self, run: &RunId) -> Result<Run> {
+        self.driver(Arc::default())?.cancel(run, &self.user).await?;
+        self.run(run).await
+    }
+
+    /// Takes on a run that is [due](crate::Reminders). Gives nothing if somebody else has been quicker.
+    pub async fn pick_up(&self, run: &RunId) -> Result<Option<Accepted>> {
+        let (state, _) = self.store()?.history(run).await?;
+        self.take_over(run, self.reopen(&state.admission, None, None).await?, IfFailed::Leave).await
+    }
+
+    /// Gives nothing if the run has a driver. `lender` lends its adapters, so that a batch starts each MCP server once.
+    pub(crate) async fn try_resume(
+        &self,
+        run: &RunId,
+        options: &RunOptions,
+        lender: Option<&Executor>,
+    ) -> Result<Option<Accepted>> {
+        let (state, _) = self.store()?.history(run).await?;
+        if !state.can_go_on() {
+            return Ok(Some(Accepted::elsewhere(self, run)));
+        } else if self.standing(run).await? == Status::Running {
+            return Ok(None);
+        }
+        let reopened = self.reopen(&state.admission, options.model.as_deref(), lender).await?;
+        self.take_over(run, reopened, IfFailed::TryAgain).await
+    }
+
+    pub(crate) async fn take_over(&self, run: &RunId, with: Reopened, if_failed: IfFailed) -> Result<Option<Accepted>> {
+        let driving = self.driver(with.executor)?.take_over(run, with.plan, with.forced_model, if_failed).await?;
+        Ok(driving.map(Accepted::here))
+    }
+
+    pub(crate) async fn reopen(
+        &self,
+        admission: &Admission,
+        model: Option<&str>,
+        lender: Option<&Executor>,
+    ) -> Result<Reopened> {
+        let forced_model = model.map(str::to_owned).or_else(|| admission.forced_model.clone());
+        let reopen = async || {
+            let config = self.config_with(forced_model.as_deref())?;
+            let plan = self.pinned_plan(admission, &[], &config, Repinning::Nothing).await?;
+            let mut executor = self.executor(&config, &plan)?;
+            let lent = lender.iter().flat_map(|lender| lender.capabilities.clone());
+            executor.capabilities.extend(lent.filter(|(name, _)| config.capabilities.contains_key(name)));
+            Ok(Reopened { executor: Arc::new(executor), plan, forced_model: forced_model.clone() })
+        };
+        let Some(settled) = &self.settled else { return reopen().await };
+        let Admission { workflow, workflow_digest, workflows, skills, .. } = admission;
+        let sources = Digest::of(&json!([workflow, workflow_digest, workflows, skills, forced_model]));
+        settled.reopened(sources).get_or_try_init(reopen).await.cloned()
+    }
+}

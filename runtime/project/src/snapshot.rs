@@ -1,0 +1,178 @@
+//! A project as it was when it passed `check`, for a process that outlives edits to its files.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use stipule_contracts::{Diagnostic, Digest, Files, Readings, suggest};
+use stipule_engine::rollout::Course;
+use stipule_engine::{Launch, RunId};
+use stipule_plan::{Arm, Plan};
+use stipule_prompts::message::Reach;
+use tokio::sync::OnceCell;
+
+use crate::config::Config;
+use crate::pinned::Repinning;
+use crate::resuming::Reopened;
+use crate::skills::Catalog;
+use crate::{Error, Project, Remarks, Result, RunOptions, Runner, TokenConfig, VersionChoice};
+
+const MOST_REOPENED: usize = 256;
+
+/// Which versions of skills are served.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Serving {
+    /// The stable version, or else what is on disk.
+    #[default]
+    Usual,
+    /// What is on disk, even where a version is published.
+    WorkingCopy,
+    /// A workflow that would get an unpublished skill is a mistake.
+    PublishedOnly,
+}
+
+pub struct Snapshot {
+    pub project: Project,
+    pub workflows: Vec<Offered>,
+    pub tokens: Vec<TokenConfig>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+pub struct Offered {
+    /// Its name, or its path where two have the same.
+    pub name: String,
+    pub plan: Arc<Plan>,
+    /// An error says why it cannot run here, such as a key that is not set.
+    pub runner: Result<Arc<Runner>>,
+    path: PathBuf,
+    options: RunOptions,
+    remarks: Remarks,
+}
+
+/// What a snapshot was made from, or could not be made from.
+#[derive(Default)]
+pub struct Edition {
+    readings: Arc<Readings>,
+    skill_paths: Vec<String>,
+    found: Vec<PathBuf>,
+    registry: (usize, Vec<Course>),
+}
+
+pub(crate) struct Settled {
+    pub config: Config,
+    reopened: Mutex<HashMap<Digest, Arc<OnceCell<Reopened>>>>,
+}
+
+impl Settled {
+    /// Stored runs with the same sources share a plan, and with it their connections and MCP servers.
+    pub(crate) fn reopened(&self, sources: Digest) -> Arc<OnceCell<Reopened>> {
+        let mut known = self.reopened.lock().unwrap_or_else(PoisonError::into_inner);
+        if known.len() >= MOST_REOPENED {
+            known.clear();
+        }
+        Arc::clone(known.entry(sources).or_default())
+    }
+}
+
+impl Project {
+    /// Checks everything, and readies every workflow.
+    pub async fn snapshot(&self, serving: Serving) -> (Result<Snapshot>, Edition) {
+        let mut edition = Edition::default();
+        let noting = Self { files: self.files.noting(&edition.readings), settled: None, ..self.clone() };
+        let snapshot = noting.read_snapshot(serving, &mut edition).await;
+        edition.readings.close();
+        (snapshot, edition)
+    }
+
+    /// Whether a file, the published versions or a rollout has changed since.
+    pub async fn has_changed(&self, edition: &Edition) -> Result<bool> {
+        Ok(edition.readings.are_stale()
+            || self.found(&edition.skill_paths) != edition.found
+            || self.registry_mark().await? != edition.registry)
+    }
+
+    pub(crate) fn settled_on(&self, config: Config) -> Self {
+        Self { settled: Some(Arc::new(Settled { config, reopened: Mutex::default() })), ..self.clone() }
+    }
+
+    async fn read_snapshot(&self, serving: Serving, edition: &mut Edition) -> Result<Snapshot> {
+        let config = self.valid_config();
+        edition.skill_paths = config.iter().flat_map(|config| config.skill_paths.clone()).collect();
+        (edition.found, edition.registry) = (self.found(&edition.skill_paths), self.registry_mark().await?);
+        let config = config?;
+        let project = self.settled_on(config.clone());
+        let versions = VersionChoice { working_copy: serving == Serving::WorkingCopy, ..VersionChoice::default() };
+        let findings = project.check(&[], &versions).await?;
+        if !findings.ok {
+            return Err(Error::Files(findings.diagnostics));
+        }
+        let (options, mut workflows) = (RunOptions { versions, ..RunOptions::default() }, Vec::new());
+        for path in project.workflow_files() {
+            let (plan, _, remarks) = project.plan(&Files::show(&path), &options, Reach::Read).await?;
+            if serving == Serving::PublishedOnly {
+                refuse_unpublished(&plan)?;
+            }
+            let runner = project.runner_of(Arc::clone(&plan), &config, options.clone(), remarks.clone()).map(Arc::new);
+            workflows.push(Offered { name: plan.name.clone(), plan, runner, path, options: options.clone(), remarks });
+        }
+        let names: Vec<_> = workflows.iter().map(|it| it.name.clone()).collect();
+        for twin in workflows.iter_mut().filter(|it| names.iter().filter(|name| **name == it.name).count() > 1) {
+            twin.name = Files::show(&twin.path.with_extension("").iter().skip(1).collect::<PathBuf>());
+        }
+        Ok(Snapshot { project, workflows, tokens: config.tokens, warnings: findings.diagnostics })
+    }
+
+    fn found(&self, skill_paths: &[String]) -> Vec<PathBuf> {
+        [self.workflow_files(), Catalog::marks(&self.files, skill_paths)].concat()
+    }
+
+    async fn registry_mark(&self) -> Result<(usize, Vec<Course>)> {
+        let Some(store) = self.existing_store()? else { return Ok(Default::default()) };
+        Ok((store.releases().await?.len(), store.courses().await?))
+    }
+}
+
+impl Snapshot {
+    /// By its name, or by its file's.
+    pub fn workflow(&self, name: &str) -> Result<&Offered> {
+        let of_file = || {
+            let is_its = |it: &&Offered| it.path.with_extension("").ends_with(Path::new(name)) && !name.is_empty();
+            let mut found = self.workflows.iter().filter(is_its);
+            found.next().filter(|_| found.next().is_none())
+        };
+        let found = self.workflows.iter().find(|it| it.name == name).or_else(of_file);
+        found.ok_or_else(|| Error::unknown("workflow", name, self.workflows.iter().map(|it| &it.name)))
+    }
+
+    /// The same workflows and skills, under the policy and tokens that `stipule.yaml` has now. Revoking a grant makes
+    /// `check` fail, and must bite all the same.
+    pub async fn under_current_policy(&self) -> Result<Self> {
+        let now = Project { settled: None, ..self.project.clone() }.valid_config()?;
+        let (mut config, mut workflows) = (self.project.valid_config()?, Vec::new());
+        for (name, value) in now.settings.vars["vars"].as_object().into_iter().flatten() {
+            Arc::make_mut(&mut config.settings.vars)["vars"][name] = value.clone();
+        }
+        (config.settings.policy, config.tokens) = (now.settings.policy, now.tokens);
+        let project = self.project.settled_on(config.clone());
+        for Offered { name, plan, path, options, remarks, .. } in &self.workflows {
+            let launch = Launch::new(Arc::clone(plan), project.principal(None), None);
+            let admission = launch.admission(RunId(String::new()), ().into());
+            let replanned = project.pinned_plan(&admission, &launch.contents, &config, Repinning::Nothing).await;
+            let runner = replanned.and_then(|it| project.runner_of(it, &config, options.clone(), remarks.clone()));
+            let (name, plan, path, options, remarks) =
+                (name.clone(), launch.plan, path.clone(), options.clone(), remarks.clone());
+            workflows.push(Offered { name, plan, runner: runner.map(Arc::new), path, options, remarks });
+        }
+        Ok(Self { project, workflows, tokens: config.tokens, warnings: Vec::new() })
+    }
+}
+
+/// The runtime's own skills, such as that of a `prompt` step, are a part of their workflow.
+fn refuse_unpublished(plan: &Plan) -> Result<()> {
+    let on_disk = plan.uses.skills.values().filter(|it| it.arm == Arm::WorkingCopy).map(|it| it.prepared.skill.id());
+    let unpublished: Vec<_> = on_disk.filter(|id| !id.as_str().starts_with("stipule.")).collect();
+    let Some(first) = unpublished.first() else { return Ok(()) };
+    let (name, all) = (&plan.name, suggest::listed(&unpublished));
+    Err(Error::usage(format!("off loopback only published skills are served, and `{name}` uses the unpublished {all}"))
+        .help(format!("publish with `stipule skills publish {first}`, or add `--working-copy`")))
+}

@@ -1,0 +1,166 @@
+// What the pages read of the API's documents. `/openapi.json` has them whole.
+
+type Page = (visit: { main: HTMLElement; id: string; query: URLSearchParams; signal: AbortSignal }) => Promise<void>;
+
+interface JSON {
+  rawJSON(text: string): object;
+}
+
+type Right = "run" | "read" | "approve" | "feedback" | "rollout";
+type Me = { principal: string; may: Right[]; project: string; problem: string | null };
+type Timed = { status: string; started_at: string; ended_at: string | null };
+type Usage = { model_calls: number; input_tokens: number; output_tokens: number; cost_usd: number | null };
+type Failure = { kind: string; message: string; step: string | null };
+type Version = { id: string; version: string; digest: string };
+type Model = { name: string; provider: string; requested: string; answered?: string | null };
+
+type Schema = {
+  $ref?: string;
+  type?: string | string[];
+  title?: string;
+  description?: string;
+  format?: string;
+  default?: unknown;
+  examples?: unknown[];
+  enum?: unknown[];
+  minimum?: number;
+  maximum?: number;
+  items?: Schema;
+  properties?: Record<string, Schema>;
+  required?: string[];
+};
+
+type StepOutline = {
+  name: string;
+  kind: string;
+  stage: number;
+  needs: string[];
+  skills: Version[];
+  grants: { capability: string; always_needs_approval: boolean }[];
+  workflow: { workflow: string } | null;
+  when: string | null;
+  for_each: string | null;
+  until: string | null;
+};
+type Workflow = {
+  name: string;
+  description: string | null;
+  input_schema: Schema | null;
+  problem: string | null;
+  plan: { steps: StepOutline[] };
+};
+
+type Summary = { id: string; workflow: string; status: string; started_at: string };
+type StepResult = { status: string; output: unknown; error: Failure | null };
+type Wait = {
+  step: string;
+  number: number;
+  kind: "approval" | "in_doubt";
+  message: string;
+  approvers: string[] | null;
+  expires_at: string | null;
+  call?: { capability: string; args: unknown };
+};
+type Question = Wait & { run: string; workflow: string; principal: string; started_at: string; may_answer: boolean };
+type Run = Summary &
+  Timed &
+  StepResult & {
+    parent: string | null;
+    principal: string;
+    input: unknown;
+    steps: Record<string, StepResult>;
+    waiting: Wait[];
+    usage: Usage;
+    usage_by_step: Record<string, Usage>;
+  };
+type Span = Timed & {
+  id: number;
+  parent: number | null;
+  step: string;
+  kind: string;
+  name?: string;
+  skill?: Version | null;
+  model?: Model;
+  cached?: boolean;
+  capability?: string;
+  reason?: string;
+};
+
+type Call = {
+  capability: string;
+  args: unknown;
+  allowed: boolean;
+  rule: string | null;
+  approved_by: string | null;
+  resolved_by: string | null;
+  outcome: string;
+  result: unknown;
+  error: Failure | null;
+};
+type Message = { role: string; content: string; tool_calls?: { name: string; arguments: string }[] };
+type Decision = Timed &
+  StepResult & {
+    run: string;
+    shadow_of?: string;
+    step: string;
+    skill: Version | null;
+    arm: string | null;
+    arm_reason: string | null;
+    model: Model | null;
+    input: unknown;
+    cached: boolean;
+    repairs: number;
+    upstream: string[];
+    usage: Usage;
+    calls: Call[];
+    messages: Message[];
+    context: { name: string; source: string; digest: string }[];
+    responses: { by: { user: string; claim?: string }; answer: string | object; note?: string }[];
+    feedback: { metric: string; value: number; at: string; by: string }[];
+  };
+
+type Release = Version & { stable: boolean; published_at: string; published_by: string };
+type Skill = Version & {
+  description: string | null;
+  risk: string;
+  owner: string | null;
+  path: string | null;
+  required_capabilities: string[];
+  requires_approval: string[];
+  input_schema: Schema;
+  output_schema: Schema;
+  instructions: string;
+  prompt?: string;
+  published: Release[];
+};
+type Diff = {
+  required_bump: string;
+  changes: { bump: string; message: string; counterexample?: unknown }[];
+  broken_workflows: string[];
+};
+
+type Samples = { stable: number; candidate: number };
+type Guard = {
+  name: string;
+  phase: string;
+  samples: Samples;
+  stable: number | null;
+  candidate: number | null;
+  interval: [number, number];
+  verdict: string;
+  summary: string;
+};
+type Standing = {
+  skill: string;
+  previous: string;
+  candidate: string;
+  state: string;
+  stage: string | number | null;
+  stages: (string | number)[];
+  metrics: string[];
+  reason: string;
+  missing: string[];
+  samples: Samples;
+  guards: Guard[];
+  history: { at: string; by: string; change: string; reason: string }[];
+};
