@@ -16,6 +16,7 @@ mod proving;
 mod real_model;
 mod releasing;
 mod running;
+mod serving;
 mod steps;
 mod store;
 mod support;

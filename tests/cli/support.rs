@@ -147,6 +147,12 @@ impl Outcome {
 /// A process that is killed outright when this is dropped.
 pub(crate) struct Running(pub Child);
 
+impl Running {
+    pub(crate) fn signal(&self, name: &str) {
+        assert!(Command::new("kill").args([&format!("-{name}"), &self.0.id().to_string()]).status().unwrap().success());
+    }
+}
+
 impl Drop for Running {
     fn drop(&mut self) {
         _ = self.0.kill();
