@@ -1,9 +1,10 @@
 //! What the server does unasked: following edits, and carrying on the runs that nobody drives.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stipule_project::{Edition, Reminders, Snapshot};
+use stipule_project::{Edition, Offered, Reminders, Snapshot};
 
 use crate::service::Service;
 
@@ -37,10 +38,13 @@ pub(crate) async fn follow_files(service: Arc<Service>, mut edition: Edition) {
 
 pub(crate) fn warn_of(Snapshot { project, workflows, warnings, .. }: &Snapshot) {
     warnings.iter().for_each(|warning| project.warn(&format!("{}: {}", warning.span, warning.summary())));
-    for workflow in workflows {
-        match &workflow.runner {
-            Ok(runner) => runner.remarks.notes.iter().for_each(|note| project.note(note)),
-            Err(error) => project.warn(&format!("`{}` cannot run: {error}", workflow.name)),
+    let mut said = HashSet::new();
+    for Offered { name, runner, .. } in workflows {
+        match runner {
+            Ok(runner) => {
+                runner.remarks.notes.iter().filter(|note| said.insert(*note)).for_each(|note| project.note(note))
+            }
+            Err(error) => project.warn(&format!("`{name}` cannot run: {error}")),
         }
     }
 }

@@ -82,11 +82,11 @@ function decisionView(decision, changed) {
     failure(decision.error),
     part("Input", valueView(decision.input)),
     part("Output", decision.status === "succeeded" && valueView(decision.output)),
+    part("Feedback", skill && feedbackView(decision, changed)),
     part("Answered by", answers.length > 0 && answers),
     part("Calls and grants", calls.length > 0 && calls.map(callView)),
     part("Context", sources.length > 0 && table(["Name", "Source", "Digest"], sources)),
     part("Prompt", messages.length > 0 && folded(counted(messages.length, "message"), messages.map(messageView))),
-    part("Feedback", skill && feedbackView(decision, changed)),
   );
 }
 

@@ -48,14 +48,14 @@ async function newRunPage({ main, id, signal }) {
   );
   const form = h(
     "form",
-    { class: "card", onsubmit: submit },
+    { class: "card input", onsubmit: submit },
     labelled("Workflow", picker, workflow.description),
     workflow.problem && h("p", { class: "notice failed" }, workflow.problem),
     fields,
     refusal,
     h("div", { class: "row" }, h("button", { class: "primary", disabled: !may("run") }, "Start run"), asJson),
   );
-  fill(main, title, h("div", { class: "columns" }, form, card("What it will do", graphView(workflow.plan.steps))));
+  fill(main, title, form, card("What it will do", graphView(workflow.plan.steps)));
 }
 
 /** @type {(schema: Schema, root: Schema) => Schema} */

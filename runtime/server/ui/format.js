@@ -17,6 +17,11 @@ function code(text) {
   return h("code", {}, text);
 }
 
+/** For the runtime's own messages, which have names in backticks. @param {string} text */
+function withCode(text) {
+  return text.split("`").map((piece, index) => (index % 2 === 1 ? code(piece) : piece));
+}
+
 /** @type {(count: number, noun: string) => string} */
 function counted(count, noun) {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

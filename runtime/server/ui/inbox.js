@@ -65,18 +65,21 @@ function questionView(question, answered, namesRun) {
       `, started by ${question.principal}, `,
       moment(question.started_at),
     );
-  const isOnlyTheCall = call && kind === "approval";
+  // The message of a call repeats its arguments, and for one in doubt goes on to say what happened.
+  const cause = question.message.split("may or may not have been applied").slice(1).at(-1) ?? "";
+  const about = !call
+    ? visible(question.message)
+    : kind === "approval"
+      ? ["May it call ", code(call.capability), " with exactly these arguments?"]
+      : [
+          code(call.capability),
+          ` was sent with these arguments, and may or may not have been applied${visible(cause)}`,
+        ];
   return h(
     "section",
     { class: `card question ${kind}`, "aria-label": `${words(kind)}: ${step}` },
     h("div", { class: "row" }, badge(kind), h("h2", {}, step), origin),
-    h(
-      "p",
-      { class: "text" },
-      isOnlyTheCall
-        ? ["May it call ", code(call.capability), " with exactly these arguments?"]
-        : visible(question.message),
-    ),
+    h("p", { class: "text" }, about),
     call && h("pre", { tabindex: 0 }, visible(JSON.stringify(call.args, null, 2))),
     facts([
       ["For", approvers?.join(", ")],

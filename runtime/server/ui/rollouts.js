@@ -41,7 +41,7 @@ async function rolloutPage({ main, id, signal }) {
     const phases = [...Map.groupBy(guards, ({ phase }) => phase)].toReversed();
     const rows = changes
       .toReversed()
-      .map((it) => [moment(it.at), it.by, it.change, h("span", { class: "muted" }, it.reason)]);
+      .map((it) => [moment(it.at), it.by, it.change, h("span", { class: "muted" }, withCode(it.reason))]);
     const versions = [
       badge(state),
       h("span", {}, skillLink({ id: skill, version: previous }), " → ", skillLink({ id: skill, version: candidate })),
@@ -75,11 +75,6 @@ async function rolloutPage({ main, id, signal }) {
 
 const LEGEND =
   "The bar is where the candidate can lie, given the stable version: it stays valid however often you look. The dashed line is 5 points worse than stable.";
-
-/** @param {string} text */
-function withCode(text) {
-  return text.split("`").map((piece, index) => (index % 2 === 1 ? code(piece) : piece));
-}
 
 /** @param {string | number} stage */
 function stageName(stage) {

@@ -112,7 +112,7 @@ function diffView({ required_bump, changes, broken_workflows }, old, now) {
       { class: "call" },
       badge(it.bump),
       " ",
-      it.message,
+      withCode(it.message),
       "counterexample" in it && jsonBlock(it.counterexample),
     );
   /** @type {(keyof Skill)[]} */
