@@ -5,6 +5,7 @@ mod atskills;
 mod batch;
 mod chat;
 mod check;
+mod cluster;
 mod compose;
 mod context;
 mod decisions;
@@ -66,6 +67,11 @@ pub(crate) enum Command {
     Serve(serve::Args),
     /// Offer the workflows as MCP tools, over standard input and output
     Mcp(serve::McpArgs),
+    /// Drive the runs that Temporal places on this machine
+    Worker(cluster::WorkerArgs),
+    /// Move the store from SQLite to PostgreSQL
+    #[command(subcommand)]
+    Store(cluster::StoreCommand),
     /// Talk to a model, with your skills at hand
     Chat(chat::Args),
     /// Print a prompt that is composed from SKILL.md files, profiles or templates
@@ -101,7 +107,7 @@ impl From<Versions> for VersionChoice {
 
 impl Command {
     pub(crate) fn runs_for_long(&self) -> bool {
-        matches!(self, Self::Serve(_) | Self::Mcp(_))
+        matches!(self, Self::Serve(_) | Self::Mcp(_) | Self::Worker(_))
     }
 
     pub(crate) async fn execute(self, context: &Context) -> Result<Exit> {
@@ -122,6 +128,8 @@ impl Command {
             Self::Feedback(args) => feedback::execute(args, context).await,
             Self::Serve(args) => serve::execute(args, context).await,
             Self::Mcp(args) => serve::mcp(args, context).await,
+            Self::Worker(args) => cluster::work(args, context).await,
+            Self::Store(command) => cluster::store(command, context).await,
             Self::Chat(args) => chat::execute(args, context).await,
             Self::Compose(command) => compose::execute(command, context),
             Self::Atskills(command) => atskills::execute(&command, context),

@@ -114,7 +114,7 @@ impl Output {
             Error::Interrupted { run, .. } => {
                 (Some(format!("once that is mended, `stipule runs resume {run}` carries it on")), [].as_slice())
             }
-            Error::Store(_) | Error::Forbidden(_) | Error::Failed(_) => (None, [].as_slice()),
+            Error::Store(_) | Error::Dispatch(_) | Error::Forbidden(_) | Error::Failed(_) => (None, [].as_slice()),
         };
         if diagnostics.is_empty() {
             let help =

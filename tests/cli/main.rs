@@ -1,6 +1,8 @@
 //! End-to-end tests through the binary.
 #![cfg(test)]
 
+#[cfg(feature = "cluster")]
+mod cluster;
 mod conformance;
 mod diagnostics;
 mod durability;

@@ -89,6 +89,10 @@ fn keys(schema: &Schema) -> Vec<String> {
 fn the_editors_schemas_and_the_loader_agree_on_a_project_that_uses_every_key() {
     let project = Project::empty();
     let files = project.unpack(include_str!("every-key.txt"));
+    // This reads the whole configuration and no store, which `check` does.
+    project.cli("compose catalog").exits(0);
+    let is_local = |line: &&str| !line.starts_with("store:") && !line.starts_with("engine:");
+    project.write("stipule.yaml", files["stipule.yaml"].lines().filter(is_local).collect::<Vec<_>>().join("\n"));
     assert_eq!(project.json("check")["diagnostics"], json!([]));
     for (kind, path) in
         [("config", "stipule.yaml"), ("skill", "skills/a/skill.yaml"), ("workflow", "workflows/flow.yaml")]

@@ -110,3 +110,14 @@ fn eight_processes_share_a_new_store() {
     });
     assert_eq!(count(&project, "--status succeeded"), 320);
 }
+
+#[test]
+#[cfg(not(feature = "cluster"))]
+fn a_cluster_configuration_says_how_to_build_it_in() {
+    let project = Project::with("steps: {a: {value: 1}}");
+    project.configure("store: {postgres: {url_env: DATABASE_URL}}\nengine: {temporal: {address: '127.0.0.1:7233'}}");
+    for command in ["run flow", "runs list", "worker", "serve --port 0"] {
+        project.cli(command).exits(2).tells("--features cluster");
+    }
+    assert!(!project.root().join(".stipule").exists());
+}

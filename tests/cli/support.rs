@@ -114,6 +114,8 @@ pub(crate) fn eventually(condition: impl Fn() -> bool) {
 pub(crate) struct Project {
     folder: TempDir,
     pub model: Server,
+    /// For every command.
+    pub environment: Vec<(&'static str, String)>,
 }
 
 pub(crate) struct Outcome {
@@ -162,7 +164,7 @@ impl Drop for Running {
 
 impl Project {
     pub(crate) fn empty() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), model: Server::start(echo) }
+        Self { folder: tempfile::tempdir().unwrap(), model: Server::start(echo), environment: Vec::new() }
     }
 
     /// Has the skill `echo`, a model that echoes, and this workflow as `flow`.
@@ -217,7 +219,7 @@ impl Project {
 
     pub(crate) fn program(&self, name: &str) -> Command {
         let mut command = Command::new(name);
-        command.current_dir(self.root()).env("USER", "tester").env("NO_COLOR", "1");
+        command.current_dir(self.root()).env("USER", "tester").env("NO_COLOR", "1").envs(self.environment.clone());
         // The embedded model is the one thing that tests share with their user.
         let models =
             std::env::var_os("XDG_CACHE_HOME").map_or_else(|| std::env::home_dir().unwrap().join(".cache"), Into::into);

@@ -22,13 +22,14 @@ impl Capability for Command {
     async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
         let Ended { status, printed, complaint } =
             self.program.run(&self.environment, args, envelope, &format!("{args}\n")).await?;
+        let complaint = if complaint.is_empty() { complaint } else { format!(": {complaint}") };
         match status.code() {
             Some(0) => json::parse(&printed).map_err(|error| {
                 Unknown(format!("it printed no JSON ({error}): {}", self.environment.quote(printed.as_bytes())))
             }),
             // A shell reports a child that a signal killed as 128 and more.
-            Some(code @ (..129 | 160..)) => Err(NotApplied(format!("it exited with status {code}: {complaint}"))),
-            _ => Err(Unknown(format!("it was killed ({status}): {complaint}"))),
+            Some(code @ (..129 | 160..)) => Err(NotApplied(format!("it exited with status {code}{complaint}"))),
+            _ => Err(Unknown(format!("it was killed ({status}){complaint}"))),
         }
     }
 

@@ -5,6 +5,7 @@
 mod answers;
 mod database;
 mod drivers;
+mod exporting;
 mod listing;
 mod pruning;
 mod releases;
@@ -20,7 +21,7 @@ use rusqlite::Connection;
 use stipule_contracts::{Digest, SkillId};
 use stipule_engine::rollout::{Course, Rollout};
 use stipule_engine::store::{
-    Admitted, Entry, Feedback, Lease, Letter, NewRun, Pruned, Query, Release, Request, RolloutChange, StoreError,
+    Admitted, Entry, Feedback, Lease, Letter, NewRun, Pruned, Query, Release, Request, RolloutChange, Rows, StoreError,
     Summary,
 };
 use stipule_engine::{RunId, Store, Timestamp};
@@ -48,6 +49,11 @@ impl SqliteStore {
         let opened = database::open(folder).and_then(|connection| Ok(Writer::start(connection)?));
         let writer = opened.map_err(|fault| fault.explain(&file))?;
         Ok(Self { file, reader: Arc::default(), writer, drivers: Arc::new(Drivers::new(folder)) })
+    }
+
+    /// Hands over every row, on a thread that may block, for as long as `take` says so. No run may be under way.
+    pub async fn export(&self, take: impl FnMut(Rows) -> bool + Send + 'static) -> Result<(), StoreError> {
+        self.read(move |db, drivers| exporting::export(db, drivers, take)).await
     }
 
     async fn write<T: Send + 'static>(
@@ -88,9 +94,7 @@ impl Store for SqliteStore {
 
     async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<Letter>, StoreError> {
         let held = lease.clone();
-        self.write(move |db, _| runs::append(db, &held, &entry))
-            .await?
-            .ok_or_else(|| StoreError::Fenced(lease.run.clone()))
+        self.write(move |db, _| runs::append(db, &held, &entry)).await?.ok_or(StoreError::Fenced)
     }
 
     async fn post(&self, run: &RunId, request: &Request) -> Result<(), StoreError> {

@@ -4,6 +4,7 @@
 //! This crate names no provider and no database.
 
 pub mod capability;
+pub mod dispatch;
 mod driver;
 pub mod event;
 mod executor;

@@ -15,6 +15,7 @@ use crate::{Path, RunId, RunState, Status, Timestamp};
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Stores a run with its first entry, and makes the caller its driver, unless its key is taken.
+    /// A store that workers share also takes a `pending` entry: the run has no driver yet, and is listed as running.
     async fn admit(&self, run: NewRun, entry: Entry) -> Result<Admitted, StoreError>;
 
     /// Makes the caller the run's driver and fences off earlier ones. Gives nothing while another lives.
@@ -178,6 +179,10 @@ pub enum Request {
     Cancel {
         by: String,
     },
+    /// Asks a worker to try a failed run again, or to go on with another model.
+    Resume {
+        model: Option<String>,
+    },
     /// It names the exact wait, so that it cannot answer a later one of the same step.
     Answer {
         path: Path,
@@ -237,8 +242,8 @@ pub struct Release {
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("another process has taken over run {0}")]
-    Fenced(RunId),
+    #[error("another process has taken it over")]
+    Fenced,
     #[error("the store is damaged: {0}")]
     Damaged(String),
     #[error("the store has format {found}, but this stipule reads only up to {known}; upgrade stipule")]
@@ -257,4 +262,15 @@ impl From<serde_json::Error> for StoreError {
 pub struct Pruned {
     pub runs: u64,
     pub freed_bytes: u64,
+}
+
+/// What every store holds, in the same columns.
+pub const TABLES: [&str; 9] =
+    ["runs", "entries", "inbox", "contents", "releases", "rollouts", "samples", "feedback", "answers"];
+
+/// Some rows of a table, on their way from one store to another.
+pub struct Rows {
+    pub table: &'static str,
+    /// A list of objects, by the columns' names.
+    pub json: String,
 }

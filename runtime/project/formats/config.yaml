@@ -107,6 +107,36 @@ properties:
           additionalProperties: false
           properties: {server: {type: string}, tool: {type: string}}
         registered: {description: A program that uses stipule as a library provides it., const: true}
+  store:
+    description: Where runs are kept, in place of SQLite.
+    type: object
+    required: [postgres]
+    additionalProperties: false
+    properties:
+      postgres:
+        type: object
+        required: [url_env]
+        additionalProperties: false
+        properties: {url_env: {description: The environment variable that holds its URL., type: string}}
+  engine:
+    description: What places runs with `stipule worker`.
+    type: object
+    required: [temporal]
+    additionalProperties: false
+    properties:
+      temporal:
+        type: object
+        required: [address]
+        additionalProperties: false
+        properties:
+          address: {description: "HOST:PORT", type: string}
+          namespace: {type: string}
+          task_queue: {type: string}
+          api_key_env: {description: The environment variable that holds the key., type: string}
+          tls:
+            type: [boolean, string, object]
+            additionalProperties: false
+            properties: {ca: {type: string}, cert: {type: string}, key: {type: string}, server_name: {type: string}}
   server:
     type: object
     additionalProperties: false

@@ -1,12 +1,14 @@
 //! A run whose start, answer or resumption is durable, and which has yet to come to rest.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use stipule_engine::record::Run;
-use stipule_engine::{Driving, RunId, Status};
+use stipule_engine::{Driving, Progress, RunId, Status};
 
 use crate::{Project, Result};
 
+/// A worker that is there has taken a run by then.
+pub(crate) const USUAL_HANDOVER: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
@@ -60,8 +62,23 @@ impl Accepted {
 
 impl Project {
     async fn watch(&self, run: &RunId) -> Result<Run> {
-        let mut pace = Pace::default();
-        while !self.stop.is_requested() && self.standing(run).await? == Status::Running {
+        let (has_workers, began, mut pace) = (self.dispatcher()?.is_some(), Instant::now(), Pace::default());
+        let (mut has_letters, mut is_explained) = (has_workers, !has_workers);
+        while !self.stop.is_requested() {
+            // In this order, since a run is claimed before its letters are read.
+            has_letters = has_letters && !self.store()?.inbox(run).await?.is_empty();
+            match self.standing(run).await? {
+                Status::Running => {}
+                Status::Interrupted if has_workers => {}
+                _ if has_letters => {}
+                _ => break,
+            }
+            if !is_explained && began.elapsed() > USUAL_HANDOVER {
+                is_explained = true;
+                if has_letters || self.store()?.entries(run, 1).await?.is_empty() {
+                    (self.observer)(Progress::WaitingFor("a worker; `stipule worker` starts one"));
+                }
+            }
             pace.pause().await;
         }
         self.run(run).await

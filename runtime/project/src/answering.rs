@@ -7,6 +7,7 @@ use stipule_engine::store::Request;
 use stipule_engine::{IfFailed, RunId, RunState, Wait, WaitKind};
 
 use crate::accepted::Pace;
+use crate::resuming::Reopened;
 use crate::{Accepted, Error, Project, Result};
 
 /// A person's answer to one wait.
@@ -25,7 +26,11 @@ impl Project {
     /// Answers, and carries the run on if nobody drives it. If somebody does, this returns once they have heard.
     pub async fn answer(&self, run: &RunId, verdict: Verdict) -> Result<Run> {
         let mut accepted = self.give_answer(run, verdict).await?;
-        if accepted.is_driven_here() { accepted.finish().await } else { accepted.run().await }
+        if accepted.is_driven_here() || self.dispatcher()?.is_some() {
+            accepted.finish().await
+        } else {
+            accepted.run().await
+        }
     }
 
     /// The same, but it returns as soon as the answer is in the run's log.
@@ -40,14 +45,10 @@ impl Project {
         let reopened = self.reopen(&state.admission, None, None).await?;
         let response = Response { by, answer: self.admit_answer(verdict.answer, &state, wait)?, note: verdict.note };
         let request = Request::Answer { path: wait.step.clone(), wait: wait.number, response: response.clone() };
-        store.post(run, &request).await?;
-        let (mut driven, mut pace) = (None, Pace::default());
-        while driven.is_none() && !self.stop.is_requested() && self.is_unread(run, &request).await? {
-            driven = self.take_over(run, reopened.clone(), IfFailed::Leave).await?;
-            if driven.is_none() {
-                pace.pause().await;
-            }
-        }
+        let accepted = match self.dispatcher()? {
+            Some(dispatcher) => self.send(&**dispatcher, run, &request).await?,
+            None => self.deliver(run, &request, reopened).await?,
+        };
         let (_, after) = store.history(run).await?;
         let heard = after[before.len()..].iter().find_map(|event| match &event.fact {
             Fact::WaitAnswered(heard) if event.path == wait.step => Some(heard),
@@ -57,8 +58,21 @@ impl Project {
             Some(other) => {
                 Err(Error::usage(format!("{} had just answered otherwise, and that stands", other.by.name())))
             }
-            None => Ok(driven.unwrap_or_else(|| Accepted::elsewhere(self, run))),
+            None => Ok(accepted),
         }
+    }
+
+    /// Leaves a letter, and becomes the run's driver unless another reads it.
+    async fn deliver(&self, run: &RunId, request: &Request, reopened: Reopened) -> Result<Accepted> {
+        self.store()?.post(run, request).await?;
+        let mut pace = Pace::default();
+        while !self.stop.is_requested() && self.is_unread(run, request).await? {
+            match self.take_over(run, reopened.clone(), IfFailed::Leave).await? {
+                Some(accepted) => return Ok(accepted),
+                None => pace.pause().await,
+            }
+        }
+        Ok(Accepted::elsewhere(self, run))
     }
 
     pub(crate) async fn is_unread(&self, run: &RunId, request: &Request) -> Result<bool> {

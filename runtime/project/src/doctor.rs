@@ -23,7 +23,7 @@ pub struct Checkup {
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
-    /// `files`, `store`, `model`, `mcp_server`, `capability` or `telemetry`.
+    /// `files`, `store`, `engine`, `model`, `mcp_server`, `capability` or `telemetry`.
     pub kind: &'static str,
     pub name: String,
     pub ok: bool,
@@ -49,7 +49,14 @@ impl Finding {
 impl Project {
     pub async fn checkup(&self) -> Checkup {
         let mut checks = vec![Finding::of("files", "", self.examine_files().await)];
-        checks.push(Finding::of("store", STATE_FOLDER, self.examine_store().await));
+        let is_shared = self.backend_config().is_ok_and(|backend| backend.postgres.is_some());
+        checks.push(match is_shared {
+            true => Finding::of("store", "postgres", async { Ok(self.store()?.examine().await?) }.await),
+            false => Finding::of("store", STATE_FOLDER, self.examine_store().await),
+        });
+        if let Ok(Some(dispatcher)) = self.dispatcher() {
+            checks.push(Finding::of("engine", "temporal", dispatcher.reach().await.map_err(Error::from)));
+        }
         if let Some(config) = self.config(&Report::default()) {
             checks.extend(self.examine_adapters(&config).await);
         }

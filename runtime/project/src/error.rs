@@ -1,6 +1,7 @@
 //! Why an operation did not happen.
 
 use stipule_contracts::{Diagnostic, suggest};
+use stipule_engine::dispatch::DispatchError;
 use stipule_engine::store::StoreError;
 use stipule_engine::{Interruption, RunId};
 
@@ -23,6 +24,9 @@ pub enum Error {
     Failed(String),
     #[error(transparent)]
     Store(#[from] StoreError),
+    /// Temporal cannot be used. Nothing was stored.
+    #[error(transparent)]
+    Dispatch(#[from] DispatchError),
     /// A commit failed. Whatever was committed before it stands, and the run can be resumed.
     #[error("run {run} is interrupted: {cause}")]
     Interrupted { run: RunId, cause: StoreError },

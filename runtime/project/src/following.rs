@@ -38,7 +38,7 @@ impl Runner {
             let (project, old) = (&self.project, current.launch.admission(RunId(String::new()), ().into()));
             let config = project.config_with(old.forced_model.as_deref())?;
             let plan = project.pinned_plan(&old, &current.launch.contents, &config, Repinning::Stable).await?;
-            let mut executor = project.executor(&config, &plan)?;
+            let mut executor = project.driving_executor(&config, &plan)?;
             executor.capabilities.extend(current.executor.capabilities.clone());
             (current.launch, current.executor) =
                 (Launch::new(plan, old.principal, old.forced_model).into(), executor.into());

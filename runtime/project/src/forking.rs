@@ -56,7 +56,7 @@ impl Project {
             return Err(Error::usage(format!("this fork would repeat writes:{named}{more}"))
                 .help("add `--repeat-writes` if that is what you want"));
         }
-        let executor = Arc::new(self.executor(&config, &plan)?);
+        let executor = Arc::new(self.driving_executor(&config, &plan)?);
         // A claim is inherited, so that a fork cannot shake off a rule that bound the original.
         let claim = options.principal.clone().or_else(|| state.admission.principal.claim.clone());
         let opening = Launch::new(Arc::clone(&plan), self.principal(claim), forced_model).fork(&run, &kept);

@@ -4,6 +4,7 @@
 
 mod accepted;
 mod answering;
+mod backend;
 mod batch;
 
 mod checking;
@@ -34,8 +35,10 @@ use std::sync::{Arc, OnceLock};
 use stipule_contracts::Files;
 use stipule_engine::rehearsal::Shadows;
 use stipule_engine::trace::Tracer;
-use stipule_engine::{Observer, Stop, Store};
-use stipule_sqlite::SqliteStore;
+use stipule_engine::{Observer, Stop};
+
+#[cfg(feature = "cluster")]
+pub use stipule_cluster as cluster;
 pub use stipule_telemetry::Telemetry;
 pub use {
     stipule_contracts as contracts, stipule_engine as engine, stipule_evals as evals, stipule_plan as plan,
@@ -44,6 +47,7 @@ pub use {
 
 pub use self::accepted::Accepted;
 pub use self::answering::Verdict;
+pub use self::backend::WorkerOptions;
 pub use self::batch::{Batch, BatchOptions};
 pub use self::config::{Right, TokenConfig};
 pub use self::snapshot::{Edition, Offered, Serving, Snapshot};
@@ -77,7 +81,9 @@ pub struct Project {
     /// Only a [`Snapshot`]'s project has one, and does not read `stipule.yaml` again.
     settled: Option<Arc<snapshot::Settled>>,
     registered: Arc<wiring::Registered>,
-    store: Arc<OnceLock<Arc<dyn Store>>>,
+    backend: Arc<OnceLock<backend::Backend>>,
+    /// Even if `stipule.yaml` names an engine.
+    drives_itself: bool,
     models: Arc<wiring::SharedModels>,
     observer: Observer,
     tracer: Option<Arc<dyn Tracer>>,
@@ -118,7 +124,7 @@ impl Project {
         let files =
             Files::new(root).map_err(|error| Error::usage(format!("cannot enter `{}`: {error}", root.display())))?;
         let config_file = files.find(Path::new(""), &[CONFIG_FILE, "stipule.yml"]);
-        let (settled, registered, store, models, tracer, adviser, stop, shadows) = Default::default();
+        let (settled, registered, backend, drives_itself, models, tracer, adviser, stop, shadows) = Default::default();
         let (user, observer) = (current_user(), Arc::new(|_: engine::Progress<'_>| {}));
         Ok(Self {
             files,
@@ -126,7 +132,8 @@ impl Project {
             user,
             settled,
             registered,
-            store,
+            backend,
+            drives_itself,
             models,
             observer,
             tracer,
@@ -185,18 +192,5 @@ impl Project {
             (self.observer)(engine::Progress::WaitingFor("the candidate, which runs in shadow"));
             self.shadows.ended().await;
         }
-    }
-
-    fn store(&self) -> Result<&Arc<dyn Store>> {
-        if let Some(store) = self.store.get() {
-            return Ok(store);
-        }
-        let opened = SqliteStore::open(&self.root().join(STATE_FOLDER))?;
-        Ok(self.store.get_or_init(|| Arc::new(opened)))
-    }
-
-    /// Merely looking makes no store.
-    fn existing_store(&self) -> Result<Option<&Arc<dyn Store>>> {
-        SqliteStore::exists(&self.root().join(STATE_FOLDER)).then(|| self.store()).transpose()
     }
 }

@@ -1,14 +1,18 @@
 //! Carrying stored runs on.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde_json::json;
 use stipule_contracts::Digest;
+use stipule_engine::dispatch::{Dispatcher, Reason};
 use stipule_engine::event::Admission;
 use stipule_engine::record::Run;
+use stipule_engine::store::Request;
 use stipule_engine::{Executor, IfFailed, RunId, Status};
 use stipule_plan::Plan;
 
+use crate::accepted::{Pace, USUAL_HANDOVER};
 use crate::pinned::Repinning;
 use crate::{Accepted, Error, Project, Result, RunOptions};
 
@@ -40,10 +44,19 @@ impl Project {
         self.run(run).await
     }
 
-    /// Takes on a run that is [due](crate::Reminders). Gives nothing if somebody else has been quicker.
+    /// Takes on a run that is [due](crate::Reminders). Gives nothing if somebody else has been quicker, or if it is
+    /// handed to a worker.
     pub async fn pick_up(&self, run: &RunId) -> Result<Option<Accepted>> {
+        if let Some(dispatcher) = self.dispatcher()? {
+            let reason = if self.store()?.inbox(run).await?.is_empty() { Reason::Undriven } else { Reason::Letter };
+            return Ok(dispatcher.dispatch(run, reason).await.map(|()| None)?);
+        }
         let (state, _) = self.store()?.history(run).await?;
-        self.take_over(run, self.reopen(&state.admission, None, None).await?, IfFailed::Leave).await
+        let model = self.store()?.inbox(run).await?.into_iter().find_map(|letter| match letter.request {
+            Request::Resume { model } => model,
+            _ => None,
+        });
+        self.take_over(run, self.reopen(&state.admission, model.as_deref(), None).await?, IfFailed::Leave).await
     }
 
     /// Gives nothing if the run has a driver. `lender` lends its adapters, so that a batch starts each MCP server once.
@@ -60,7 +73,22 @@ impl Project {
             return Ok(None);
         }
         let reopened = self.reopen(&state.admission, options.model.as_deref(), lender).await?;
-        self.take_over(run, reopened, IfFailed::TryAgain).await
+        let Some(dispatcher) = self.dispatcher()? else {
+            return self.take_over(run, reopened, IfFailed::TryAgain).await;
+        };
+        self.send(&**dispatcher, run, &Request::Resume { model: options.model.clone() }).await.map(Some)
+    }
+
+    /// Leaves a letter for a worker, and gives it a while to be read.
+    pub(crate) async fn send(&self, dispatcher: &dyn Dispatcher, run: &RunId, request: &Request) -> Result<Accepted> {
+        dispatcher.reach().await?;
+        self.store()?.post(run, request).await?;
+        self.hand_over(dispatcher, run, Reason::Letter).await;
+        let (began, mut pace) = (Instant::now(), Pace::default());
+        while began.elapsed() < USUAL_HANDOVER && !self.stop.is_requested() && self.is_unread(run, request).await? {
+            pace.pause().await;
+        }
+        Ok(Accepted::elsewhere(self, run))
     }
 
     pub(crate) async fn take_over(&self, run: &RunId, with: Reopened, if_failed: IfFailed) -> Result<Option<Accepted>> {
@@ -78,7 +106,7 @@ impl Project {
         let reopen = async || {
             let config = self.config_with(forced_model.as_deref())?;
             let plan = self.pinned_plan(admission, &[], &config, Repinning::Nothing).await?;
-            let mut executor = self.executor(&config, &plan)?;
+            let mut executor = self.driving_executor(&config, &plan)?;
             let lent = lender.iter().flat_map(|lender| lender.capabilities.clone());
             executor.capabilities.extend(lent.filter(|(name, _)| config.capabilities.contains_key(name)));
             Ok(Reopened { executor: Arc::new(executor), plan, forced_model: forced_model.clone() })

@@ -5,8 +5,10 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 use stipule_contracts::Digest;
+use stipule_engine::dispatch::{Dispatcher, Reason};
 use stipule_engine::record::Run;
-use stipule_engine::{Executor, Launch, Opening, Progress, RunId, Started, Status};
+use stipule_engine::store::{Admitted, Lease};
+use stipule_engine::{Driver, Executor, Launch, Opening, Progress, RunId, Started, Status};
 use stipule_plan::Plan;
 use stipule_plan::policy::Principal;
 use stipule_prompts::message::Reach;
@@ -50,7 +52,7 @@ impl Project {
         options: RunOptions,
         remarks: Remarks,
     ) -> Result<Runner> {
-        let executor = Arc::new(self.executor(config, &plan)?);
+        let executor = Arc::new(self.driving_executor(config, &plan)?);
         let unpriced = plan.uses.models.iter().filter(|name| config.settings.is_unpriced(name)).cloned().collect();
         let launch =
             Launch::new(Arc::clone(&plan), self.principal(options.principal.clone()), options.model.clone()).into();
@@ -61,9 +63,30 @@ impl Project {
 
     /// Stores a run, or names the one that has its key.
     pub(crate) async fn admit(&self, opening: Opening, executor: Arc<Executor>) -> Result<Result<Accepted, RunId>> {
-        Ok(match self.driver(executor)?.start(opening).await? {
+        let driver = self.driver(executor)?;
+        if let Some(dispatcher) = self.dispatcher()? {
+            return Box::pin(self.enqueue(opening, &driver, &**dispatcher)).await;
+        }
+        Ok(match driver.start(opening).await? {
             Started::New(driving) => Ok(Accepted::here(driving)),
             Started::Known(run) => Err(run),
+        })
+    }
+
+    async fn enqueue(
+        &self,
+        opening: Opening,
+        driver: &Driver,
+        dispatcher: &dyn Dispatcher,
+    ) -> Result<Result<Accepted, RunId>> {
+        // With a wrong address, the run would be stored and never start.
+        dispatcher.reach().await?;
+        Ok(match driver.enqueue(opening).await? {
+            Admitted::New(Lease { run, .. }) => {
+                self.hand_over(dispatcher, &run, Reason::Undriven).await;
+                Ok(Accepted::elsewhere(self, &run))
+            }
+            Admitted::Known(run) => Err(run),
         })
     }
 

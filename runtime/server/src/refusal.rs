@@ -53,7 +53,7 @@ impl Refusal {
             }
             Error::Forbidden(_) => StatusCode::FORBIDDEN,
             Error::Failed(_) => StatusCode::CONFLICT,
-            Error::Store(_) | Error::Interrupted { .. } => StatusCode::SERVICE_UNAVAILABLE,
+            Error::Store(_) | Error::Dispatch(_) | Error::Interrupted { .. } => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error.to_string())
     }

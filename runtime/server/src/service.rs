@@ -52,6 +52,7 @@ impl Service {
         let metrics = Arc::new(Metrics::new());
         let counting = Arc::clone(&metrics);
         let source = project.observed_by(Arc::new(move |progress| counting.observe(progress)));
+        source.reach().await?;
         let (snapshot, edition) = source.snapshot(serving).await;
         let snapshot = Arc::new(snapshot?);
         let made_token = access::make_token(&snapshot.tokens, exposure)?;

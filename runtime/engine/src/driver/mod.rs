@@ -14,7 +14,9 @@ use crate::event::{self, Event, Fact};
 use crate::rehearsal::Shadows;
 use crate::store::{Admitted, Entry, Letter, Request, StoreError};
 use crate::trace::Tracer;
-use crate::{Executor, Machine, Observer, Opening, Path, RunId, Signal, Status, Stop, Store, Timestamp, Transition};
+use crate::{
+    Executor, Machine, Observer, Opening, Path, Progress, RunId, Signal, Status, Stop, Store, Timestamp, Transition,
+};
 
 const CANCEL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -38,6 +40,7 @@ pub enum Started {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IfFailed {
     TryAgain,
+    /// Unless a letter asks for another try.
     Leave,
 }
 
@@ -64,6 +67,13 @@ impl Driver {
         })
     }
 
+    /// Stores a run for a worker to take over.
+    pub async fn enqueue(&self, opening: Opening) -> Result<Admitted, StoreError> {
+        let run = opening.new_run();
+        let events = Machine::beginning(opening.admission, &opening.kept, run.started_at);
+        self.store.admit(run, entry(&events, Status::Pending, &[])?).await
+    }
+
     /// Claims a stored run, and answers its letters. Gives nothing if it has a driver.
     pub async fn take_over(
         self,
@@ -75,7 +85,8 @@ impl Driver {
         let Some(lease) = self.store.claim(run).await? else { return Ok(None) };
         let mut hold = Hold::new(&self.store, lease);
         let ((state, past), letters) = (self.store.history(run).await?, self.store.inbox(run).await?);
-        let mut machine = match state.status().has_ended() && if_failed == IfFailed::Leave {
+        let is_asked = letters.iter().any(|letter| matches!(letter.request, Request::Resume { .. }));
+        let mut machine = match state.status().has_ended() && if_failed == IfFailed::Leave && !is_asked {
             true => Machine::new(state, Timestamp::now()),
             false => Machine::resume(plan, state, forced_model, Timestamp::now()),
         };
@@ -99,7 +110,7 @@ impl Driver {
                 events.push(Event { at: Timestamp::now(), path: Path::root(), fact });
             }
             let mut inbox = hold.append(entry(&events, status, &[])?).await?;
-            (self.observer)(crate::Progress::Committed { run, events: &events });
+            (self.observer)(Progress::Committed { run, events: &events });
             while !inbox.is_empty() {
                 inbox = hold.append(entry(&[], status, &inbox)?).await?;
             }

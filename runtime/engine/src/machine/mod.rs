@@ -118,6 +118,17 @@ enum Agendum {
 impl Machine {
     /// `kept` are results that a fork takes over.
     pub fn start(plan: Arc<Plan>, admission: Admission, kept: &[(String, StepResult)], now: Timestamp) -> Self {
+        let mut machine = Self::admit(admission, kept, now);
+        machine.enter_run(plan);
+        machine
+    }
+
+    /// The log of a run that another machine is to resume.
+    pub(crate) fn beginning(admission: Admission, kept: &[(String, StepResult)], now: Timestamp) -> Vec<Event> {
+        Self::admit(admission, kept, now).decided.events
+    }
+
+    fn admit(admission: Admission, kept: &[(String, StepResult)], now: Timestamp) -> Self {
         let mut machine = Self::new(RunState::new(admission.clone(), now), now);
         machine.record(&Path::root(), Fact::Admitted(Box::new(admission)));
         for (name, StepResult { status, output, error }) in kept {
@@ -126,13 +137,12 @@ impl Machine {
                 Fact::Kept { status: *status, output: output.clone(), failure: error.clone() },
             );
         }
-        machine.enter_run(plan);
+
         machine
     }
 
     pub(crate) fn rehearse(plan: Arc<Plan>, admission: Admission, script: Script, now: Timestamp) -> Self {
-        let mut machine = Self { script: Some(script), ..Self::new(RunState::new(admission.clone(), now), now) };
-        machine.record(&Path::root(), Fact::Admitted(Box::new(admission)));
+        let mut machine = Self { script: Some(script), ..Self::admit(admission, &[], now) };
         machine.enter_run(plan);
         machine
     }
@@ -190,6 +200,8 @@ impl Machine {
             Signal::Woke { path, at } => self.wake(&path, at),
             Signal::Asked(store::Request::Answer { path, wait, response }) => self.hear_person(&path, wait, response),
             Signal::Asked(store::Request::Cancel { by }) => self.cancel(by),
+            // It has been heeded when the run was taken over.
+            Signal::Asked(store::Request::Resume { .. }) => {}
         }
         self.work_through_agenda();
     }

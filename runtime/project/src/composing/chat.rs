@@ -54,7 +54,13 @@ impl Chat<'_> {
                 help: first.and_then(|it| it.help),
             }
         })?;
-        let runner = project.runner_of(plan, &config, self.options.clone(), Remarks::default())?;
+        // Its answer is streamed to this terminal, and its skills may be in this user's home folder.
+        let runner = Project { drives_itself: true, ..project.clone() }.runner_of(
+            plan,
+            &config,
+            self.options.clone(),
+            Remarks::default(),
+        )?;
         let run = runner.run(json!({"message": message}), None).await?;
         self.history.extend(run.output["text"].as_str().map(|answer| (said, answer.to_owned())));
         Ok(run)

@@ -1,5 +1,6 @@
 //! Reading `stipule.yaml`.
 
+mod backend;
 mod binding;
 mod model;
 mod remote;
@@ -17,6 +18,7 @@ use stipule_plan::policy::{Pattern, Rule};
 use stipule_plan::{ModelOptions, Settings};
 use stipule_prompts::specialization;
 
+pub(crate) use self::backend::BackendConfig;
 use self::binding::Bindings;
 pub(crate) use self::binding::{Binding, CapabilityConfig, ServerConfig};
 pub(crate) use self::model::{EmbeddedConfig, ModelConfig, Reach};
@@ -24,6 +26,21 @@ pub use self::tokens::{Right, TokenConfig};
 use self::variables::Variables;
 pub(crate) use self::variables::{from_environment, members};
 use crate::{Error, Project, Result};
+
+/// Beside `store` and `engine`.
+const OTHER_KEYS: [&str; 11] = [
+    "format",
+    "vars",
+    "skill_paths",
+    "models",
+    "skills",
+    "mcp_servers",
+    "capabilities",
+    "policy",
+    "features",
+    "specializations",
+    "server",
+];
 
 #[derive(Clone)]
 pub(crate) struct Config {
@@ -35,6 +52,7 @@ pub(crate) struct Config {
     pub capabilities: IndexMap<String, CapabilityConfig>,
     pub servers: IndexMap<String, ServerConfig>,
     pub tokens: Vec<TokenConfig>,
+    pub backend: BackendConfig,
     pub settings: Settings,
 }
 
@@ -108,7 +126,9 @@ impl Config {
             .and_then(filled)
             .and_then(|node| specialization::Settings::read(&node, report));
         let tokens = fields.get("server").and_then(filled).map(|node| tokens::read(&node, report)).unwrap_or_default();
+        let backend = BackendConfig::read(fields, &variables, schemas.files.root());
         Self {
+            backend,
             tokens,
             skill_paths,
             has_skills: has_skills.unwrap_or(true),

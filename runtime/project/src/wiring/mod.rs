@@ -29,6 +29,11 @@ impl Project {
         Ok(executor)
     }
 
+    /// A machine that leaves its runs to workers needs neither keys nor tools.
+    pub(crate) fn driving_executor(&self, config: &Config, plan: &Plan) -> Result<Executor> {
+        if self.dispatcher()?.is_some() { Ok(Executor::default()) } else { self.executor(config, plan) }
+    }
+
     pub(crate) fn capability(&self, config: &CapabilityConfig, adapters: &Adapters<'_>) -> Result<engine::Binding> {
         let registered = self.registered.capabilities.get(&config.contract.name).cloned();
         let adapter = registered.map_or_else(|| adapters.capability(config), Ok)?;
@@ -80,7 +85,9 @@ impl<'a> Adapters<'a> {
         let secrets = bindings
             .flat_map(|written| members(written, "secrets"))
             .filter_map(|(name, _)| Some((variable(&name)?, name)));
-        let keys = config.models.values().flat_map(|model| &model.key_variables).filter_map(|name| variable(name));
+        let keys =
+            config.models.values().flat_map(|model| &model.key_variables).chain(config.backend.secret_variables());
+        let keys = keys.filter_map(|name| variable(name));
         let tokens = config.tokens.iter().cloned().chain([TokenConfig::of_operator(String::new())]);
         let keys: Vec<_> = keys.chain(tokens.filter_map(|token| token.secret())).collect();
         let environment = Environment::new(
