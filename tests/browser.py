@@ -43,7 +43,10 @@ with sync_playwright() as playwright:
     press("link", "Inbox")
     page.get_by_role("heading", name="Inbox").wait_for()
     page.get_by_label("Note").fill("Looks right.")
+    place = page.get_by_role("region", name="approval: ok").bounding_box()
     press("button", "Approve")
+    expect(page.get_by_text("This no longer waits")).to_be_visible()
+    assert page.get_by_role("region", name="approval: ok").bounding_box() == place
     expect(page.get_by_text("Nothing waits")).to_be_visible()
 
     page.go_back()

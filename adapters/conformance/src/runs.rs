@@ -65,6 +65,7 @@ pub async fn a_key_admits_one_run<S: Store>(first: S, second: S) {
     else {
         panic!("not exactly one is new");
     };
+    assert_eq!(ids(&first, Query { key: Some(digest("key")), ..Query::default() }).await, [run.0.as_str()]);
     assert_eq!((lease.run, second.content(&digest(&run.0)).await.unwrap()), (run.clone(), Some(run.0)));
 }
 
@@ -117,7 +118,8 @@ pub async fn runs_are_due_when_interrupted_answered_or_out_of_time<S: Store>(fir
     let interrupted = admit(&first, new_run("interrupted"), entry("first", Status::Running)).await;
     let answered = admit(&first, new_run("answered"), waiting(None)).await;
     admit(&first, new_run("timed"), waiting(Some(Timestamp(10)))).await;
-    admit(&first, new_run("patient"), waiting(None)).await;
+    admit(&first, new_run("patient"), waiting(Some(Timestamp::NEVER))).await;
+    first.append(&interrupted, Entry { wake_at: Some(Timestamp(1)), ..entry("asks", Status::Running) }).await.unwrap();
     for lease in [&interrupted, &answered] {
         second.post(&lease.run, &cancel()).await.unwrap();
     }
@@ -126,6 +128,7 @@ pub async fn runs_are_due_when_interrupted_answered_or_out_of_time<S: Store>(fir
     assert_eq!(first.append(&interrupted, Entry::of(Status::Interrupted)).await.unwrap(), []);
     assert_eq!(due(10).await, ["interrupted", "answered", "timed"]);
     assert_eq!(second.inbox(&interrupted.run).await.unwrap().len(), 1);
+    assert_eq!(ids(&second, Query { is_asking: true, ..Query::default() }).await, ["patient", "timed", "interrupted"]);
 }
 
 pub async fn pruning_keeps_what_is_unfinished_or_in_use<S: Store>(store: S, _: S) {

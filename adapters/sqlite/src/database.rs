@@ -148,6 +148,14 @@ pub(crate) fn examine(db: &Connection) -> Result<String, Fault> {
     Ok(format!("it is whole, in format {FORMAT}; runs: {runs}, in {:.1} MB", bytes as f64 / 1e6))
 }
 
+/// What tells this file from another under the same name. Only on Unix can one that is open be replaced.
+pub(crate) fn identity(file: &Path) -> Option<u64> {
+    #[cfg(unix)]
+    return file.metadata().ok().as_ref().map(std::os::unix::fs::MetadataExt::ino);
+    #[cfg(not(unix))]
+    file.exists().then_some(0)
+}
+
 /// A write that changes nothing.
 pub(crate) fn touch(db: &Connection) -> rusqlite::Result<()> {
     db.pragma_update(None, "user_version", FORMAT)

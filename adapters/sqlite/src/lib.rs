@@ -46,7 +46,7 @@ impl SqliteStore {
     /// Opens the store in `folder`, and makes both if need be.
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
         let file = folder.join(database::FILE);
-        let opened = database::open(folder).and_then(|connection| Ok(Writer::start(connection)?));
+        let opened = database::open(folder).and_then(|connection| Ok(Writer::start(connection, file.clone())?));
         let writer = opened.map_err(|fault| fault.explain(&file))?;
         Ok(Self { file, reader: Arc::default(), writer, drivers: Arc::new(Drivers::new(folder)) })
     }

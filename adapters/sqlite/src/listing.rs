@@ -38,8 +38,10 @@ pub(crate) fn page(db: &Connection, drivers: &Drivers, query: &Query) -> Result<
             started_at,
         })
     };
-    let Query { id_prefix, before, limit, among, workflow, status: wanted, mentioning, active_since } = query;
+    let Query { id_prefix, key, is_asking, before, limit, among, workflow, status: wanted, mentioning, active_since } =
+        query;
     let of_status = match wanted {
+        _ if *is_asking => format!("{UNFINISHED} AND wake_at IS NOT NULL"),
         None => "true".to_owned(),
         Some(Status::Running | Status::Interrupted) => format!("{UNFINISHED} AND status IN ('running', 'interrupted')"),
         Some(Status::Waiting) => format!("{UNFINISHED} AND status = 'waiting'"),
@@ -47,9 +49,10 @@ pub(crate) fn page(db: &Connection, drivers: &Drivers, query: &Query) -> Result<
     };
     // The `+` keeps SQLite from walking all runs by number where an index finds a few.
     let (narrowed, number, start) = match (id_prefix, among) {
-        (Some(prefix), _) => ("id BETWEEN ?1 AND ?1 || '~'", "+number", Some(prefix)),
-        (None, Among::ShadowsOf(original)) => ("shadow_of = ?1", "+number", Some(&original.0)),
-        (None, _) if wanted.is_some_and(|it| !it.has_ended()) => ("true", "+number", None),
+        _ if let Some(key) = key => ("key = ?1", "+number", Some(key.as_str())),
+        (Some(prefix), _) => ("id BETWEEN ?1 AND ?1 || '~'", "+number", Some(prefix.as_str())),
+        (None, Among::ShadowsOf(original)) => ("shadow_of = ?1", "+number", Some(original.0.as_str())),
+        (None, _) if *is_asking || wanted.is_some_and(|it| !it.has_ended()) => ("true", "+number", None),
         (None, _) => ("true", "number", None),
     };
     let mut rows = db.prepare_cached(&format!(

@@ -51,10 +51,14 @@ pub(crate) fn claim(db: &Connection, drivers: &Drivers, run: RunId) -> Result<Op
 
 /// Gives nothing, and writes nothing, if the lease has run out.
 pub(crate) fn append(db: &Connection, lease: &Lease, entry: &Entry) -> Result<Option<Vec<Letter>>, Fault> {
-    let mut held = db.prepare_cached("SELECT number FROM runs WHERE id = ? AND epoch = ? AND driver IS NOT NULL")?;
-    let Some(run): Option<i64> = held.query_row(params![lease.run.0, lease.epoch], |row| row.get(0)).optional()? else {
-        return Ok(None);
-    };
+    let mut held =
+        db.prepare_cached("SELECT number, wake_at FROM runs WHERE id = ? AND epoch = ? AND driver IS NOT NULL")?;
+    let held = held.query_row(params![lease.run.0, lease.epoch], |row| Ok((row.get(0)?, row.get(1)?))).optional()?;
+    let Some((run, stored_wake_at)): Option<(i64, Option<i64>)> = held else { return Ok(None) };
+    let wake_at = entry.wake_at.map(|at| at.0.cast_signed());
+    if wake_at != stored_wake_at && entry.status != Status::Interrupted {
+        db.prepare_cached("UPDATE runs SET wake_at = ? WHERE number = ?")?.execute(params![wake_at, run])?;
+    }
     if let Some(events) = &entry.events {
         db.prepare_cached("INSERT INTO entries (run, events) VALUES (?, ?)")?.execute(params![run, events])?;
     }
@@ -64,13 +68,8 @@ pub(crate) fn append(db: &Connection, lease: &Lease, entry: &Entry) -> Result<Op
     }
     let unread = if entry.status == Status::Interrupted { Vec::new() } else { inbox(db, &lease.run)? };
     if entry.status != Status::Running && unread.is_empty() {
-        db.prepare_cached("UPDATE runs SET status = ?, driver = NULL, left_at = ?, wake_at = ? WHERE number = ?")?
-            .execute(params![
-                entry.status.name(),
-                Timestamp::now().0.cast_signed(),
-                entry.wake_at.map(|at| at.0.cast_signed()),
-                run
-            ])?;
+        db.prepare_cached("UPDATE runs SET status = ?, driver = NULL, left_at = ? WHERE number = ?")?
+            .execute(params![entry.status.name(), Timestamp::now().0.cast_signed(), run])?;
     }
     Ok(Some(unread))
 }

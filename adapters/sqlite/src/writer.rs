@@ -1,13 +1,14 @@
 //! One thread makes every write, and whatever has queued up shares one commit.
 
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::oneshot;
 
-use crate::database::Fault;
+use crate::database::{Fault, identity};
 
 /// Bounds how long the write lock is held, so that other processes get their turn.
 const MOST_WRITES_IN_A_COMMIT: usize = 1024;
@@ -26,9 +27,9 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub(crate) fn start(connection: Connection) -> io::Result<Self> {
+    pub(crate) fn start(connection: Connection, file: PathBuf) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
-        let thread = thread::Builder::new().name("store".into()).spawn(move || serve(connection, &queue))?;
+        let thread = thread::Builder::new().name("store".into()).spawn(move || serve(connection, &file, &queue))?;
         Ok(Self { running: Some((jobs, thread)) })
     }
 
@@ -50,8 +51,8 @@ impl Writer {
     }
 }
 
-fn serve(mut connection: Connection, queue: &Receiver<Job>) {
-    let mut log_pages = 0;
+fn serve(mut connection: Connection, file: &Path, queue: &Receiver<Job>) {
+    let (mut log_pages, opened) = (0, identity(file));
     while let Ok(first) = queue.recv() {
         let mut transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(Fault::from);
         let mut announcements = Vec::new();
@@ -62,7 +63,11 @@ fn serve(mut connection: Connection, queue: &Receiver<Job>) {
                 Err(fault) => transaction = Err(fault),
             }
         }
-        let committed = transaction.and_then(|transaction| Ok(transaction.commit()?));
+        let committed = transaction.and_then(|transaction| match identity(file) == opened {
+            true => Ok(transaction.commit()?),
+            // SQLite would go on writing to a file that nobody can open again.
+            false => Err(io::Error::other("it has been deleted or replaced while in use; start stipule again").into()),
+        });
         let wanted = log_pages.max(if announcements.len() < 8 { SHORT_LOG_PAGES } else { LONG_LOG_PAGES });
         announcements.into_iter().for_each(|announce| announce(committed.clone()));
         if std::mem::replace(&mut log_pages, wanted) != wanted {

@@ -141,7 +141,8 @@ pub struct Entry {
     pub status: Status,
     /// The number of the last letter that these events answer.
     pub read_up_to: Option<i64>,
-    /// When a waiting run needs a driver again, though nobody has answered.
+    /// Set while any step waits for a person: when the first one's time is up, which may be [never](Timestamp::NEVER).
+    /// An `interrupted` entry leaves it as it was.
     pub wake_at: Option<Timestamp>,
     /// Each that is its key's first goes to its rollout's guards.
     pub samples: Vec<Sample>,
@@ -194,6 +195,9 @@ pub enum Request {
 #[derive(Clone, Debug, Default)]
 pub struct Query {
     pub id_prefix: Option<String>,
+    pub key: Option<Digest>,
+    /// Only runs in which a step waits for a person, whether or not others go on.
+    pub is_asking: bool,
     /// Go on after the summary with this `number`.
     pub before: Option<i64>,
     pub limit: u32,

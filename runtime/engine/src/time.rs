@@ -12,6 +12,9 @@ use serde::{Serialize, Serializer};
 pub struct Timestamp(pub u64);
 
 impl Timestamp {
+    /// The last that a store can hold.
+    pub const NEVER: Self = Self(i64::MAX as u64);
+
     #[expect(clippy::disallowed_methods, reason = "the engine's one clock, which the machine never calls")]
     pub fn now() -> Self {
         Self(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))

@@ -101,6 +101,11 @@ fn find_wait<'s>(state: &'s RunState, verdict: &Verdict) -> Result<&'s Wait> {
     let place = verdict.step.as_ref().map(|step| format!(" at `{step}`")).unwrap_or_default();
     match (&meant[..], &state.waits().collect::<Vec<_>>()[..]) {
         ([only], _) => Ok(only),
+        ([], all) if let Some(number) = verdict.wait.filter(|&number| all.iter().all(|it| it.number != number)) => {
+            Err(Error::usage(format!(
+                "wait {number} of run {run} is not open; it may have been answered, or run out of time"
+            )))
+        }
         ([], []) => Err(Error::usage(format!("nothing in run {run} {what}; its status is `{}`", state.status()))),
         ([], others) => Err(Error::usage(format!("nothing in run {run} {what}{place}"))
             .help(format!("it waits at {}; `stipule runs show {run}` says for what", steps(others)))),

@@ -32,6 +32,13 @@ impl Runner {
         Ok(current.clone())
     }
 
+    /// For one whose plan is not fresh: its first run looks at the rollouts.
+    pub(crate) fn outdated(mut self) -> Self {
+        let looked_at = &mut self.current.get_mut().looked_at;
+        *looked_at = looked_at.checked_sub(INTERVAL).unwrap_or(*looked_at);
+        self
+    }
+
     async fn follow(&self, current: &mut Current) -> Result<()> {
         let courses = self.announce(current).await?;
         if *courses != *current.courses {

@@ -39,6 +39,8 @@ const RUN_FIELDS: &[&str] = &[
 pub struct RunFilter {
     pub status: Option<Status>,
     pub workflow: Option<String>,
+    /// Only runs in which a step waits for a person, whether or not others go on.
+    pub is_asking: bool,
     /// Only runs that are older than this one.
     pub before: Option<RunId>,
     /// An expression over a run's fields.
@@ -94,8 +96,8 @@ impl Project {
         let is_sifting = matches!(filter.status, Some(Status::Running | Status::Interrupted)) || condition.is_some();
         let limit = if is_sifting { PAGE } else { wanted.min(PAGE as usize) as u32 };
         while wanted > 0 {
-            let (workflow, status) = (filter.workflow.clone(), filter.status);
-            let page = store.runs(Query { before, limit, workflow, status, ..Query::default() }).await?;
+            let (workflow, status, is_asking) = (filter.workflow.clone(), filter.status, filter.is_asking);
+            let page = store.runs(Query { before, limit, workflow, status, is_asking, ..Query::default() }).await?;
             let Some(last) = page.last() else { break };
             before = Some(last.number);
             for run in page.into_iter().filter(|run| filter.status.is_none_or(|status| status == run.status)) {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use stipule_contracts::Digest;
 use stipule_engine::dispatch::{Dispatcher, Reason};
 use stipule_engine::record::Run;
-use stipule_engine::store::{Admitted, Lease};
+use stipule_engine::store::{Admitted, Lease, Query};
 use stipule_engine::{Driver, Executor, Launch, Opening, Progress, RunId, Started, Status};
 use stipule_plan::Plan;
 use stipule_plan::policy::Principal;
@@ -61,6 +61,17 @@ impl Project {
         Ok(Runner { unpriced, project: self.clone(), plan, current, options, remarks })
     }
 
+    /// The run that `user` has started under an idempotency key, if there is one.
+    pub async fn run_with_key(&self, key: &str, user: &str) -> Result<Option<Accepted>> {
+        let found = self.store()?.runs(Query { key: Some(self.key(key, user)), limit: 1, ..Query::default() }).await?;
+        Ok(found.first().map(|run| Accepted::elsewhere(self, &run.id)))
+    }
+
+    /// A caller must not come by another's run by guessing its key.
+    fn key(&self, key: &str, user: &str) -> Digest {
+        Digest::of(&if user == self.user { json!(["run", key]) } else { json!(["run", key, user]) })
+    }
+
     /// Stores a run, or names the one that has its key.
     pub(crate) async fn admit(&self, opening: Opening, executor: Arc<Executor>) -> Result<Result<Accepted, RunId>> {
         let driver = self.driver(executor)?;
@@ -109,20 +120,15 @@ impl Runner {
                 None => error,
             }
         })?;
-        self.run_valid(input, idempotency_key.map(|key| self.key(key, &self.project.user))).await
+        self.run_valid(input, idempotency_key.map(|key| self.project.key(key, &self.project.user))).await
     }
 
     /// Stores a run that `user` has asked for, and returns at once. A key that the same user has used before gives
     /// that run, as it is.
     pub async fn start(&self, input: Value, idempotency_key: Option<&str>, user: &str) -> Result<Accepted> {
         self.validate(&input)?;
-        let admitted = self.admit(input, idempotency_key.map(|key| self.key(key, user)), Some(user)).await?;
+        let admitted = self.admit(input, idempotency_key.map(|key| self.project.key(key, user)), Some(user)).await?;
         Ok(admitted.unwrap_or_else(|known| Accepted::elsewhere(&self.project, &known)))
-    }
-
-    /// A caller must not come by another's run by guessing its key.
-    fn key(&self, key: &str, user: &str) -> Digest {
-        Digest::of(&if user == self.project.user { json!(["run", key]) } else { json!(["run", key, user]) })
     }
 
     pub(crate) fn validate(&self, input: &Value) -> Result<()> {

@@ -161,7 +161,14 @@ impl Snapshot {
             let runner = replanned.and_then(|it| project.runner_of(it, &config, options.clone(), remarks.clone()));
             let (name, plan, path, options, remarks) =
                 (name.clone(), launch.plan, path.clone(), options.clone(), remarks.clone());
-            workflows.push(Offered { name, plan, runner: runner.map(Arc::new), path, options, remarks });
+            workflows.push(Offered {
+                name,
+                plan,
+                runner: runner.map(|it| Arc::new(it.outdated())),
+                path,
+                options,
+                remarks,
+            });
         }
         Ok(Self { project, workflows, tokens: config.tokens, warnings: Vec::new() })
     }

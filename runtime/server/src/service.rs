@@ -1,10 +1,11 @@
 //! What all requests share: the last good project, and the runs that are under way.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use stipule_project::engine::record::Run;
 use stipule_project::{Accepted, Edition, Project, Result, Serving, Snapshot};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -24,7 +25,7 @@ pub(crate) struct Service {
     pub metrics: Arc<Metrics>,
     pub closing: CancellationToken,
     served: RwLock<Arc<Served>>,
-    slots: Arc<Semaphore>,
+    active: Arc<AtomicUsize>,
     tasks: TaskTracker,
 }
 
@@ -33,6 +34,19 @@ pub(crate) struct Served {
     pub tokens: Tokens,
     /// Why the files as they are now are not the ones being served.
     pub problem: Option<String>,
+}
+
+/// Counts one run as under way, for as long as it is kept.
+pub(crate) struct Slot {
+    active: Arc<AtomicUsize>,
+    /// How many were under way before it.
+    ahead: usize,
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.active.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 /// When a request that sets a run going is answered.
@@ -60,9 +74,8 @@ impl Service {
         faults.into_iter().next().map_or(Ok(()), Err)?;
         crate::upkeep::warn_of(&snapshot);
         let served = RwLock::new(Arc::new(Served { snapshot, tokens, problem: None }));
-        let (slots, closing, tasks) =
-            (Arc::new(Semaphore::new(options.max_runs)), CancellationToken::new(), TaskTracker::new());
-        let service = Self { source, options, serving, exposure, made_token, metrics, closing, served, slots, tasks };
+        let (active, closing, tasks) = Default::default();
+        let service = Self { source, options, serving, exposure, made_token, metrics, closing, served, active, tasks };
         Ok((Arc::new(service), edition))
     }
 
@@ -77,15 +90,21 @@ impl Service {
         *self.served.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(Served { snapshot, tokens, problem });
     }
 
-    pub(crate) fn free_slots(&self) -> usize {
-        self.slots.available_permits()
+    pub(crate) fn active(&self) -> usize {
+        self.active.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn slot(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+    pub(crate) fn slot_for_new_run(&self) -> Result<Slot, Refusal> {
+        let (slot, most) = (self.slot()?, self.options.max_runs);
+        if slot.ahead < most { Ok(slot) } else { Err(Refusal::busy(most)) }
+    }
+
+    /// A run that has been accepted is not kept waiting by those that came after it.
+    pub(crate) fn slot(&self) -> Result<Slot, Refusal> {
         if self.closing.is_cancelled() {
             return Err(Refusal::closing());
         }
-        Arc::clone(&self.slots).try_acquire_owned().map_err(|_| Refusal::busy(self.options.max_runs))
+        Ok(Slot { active: Arc::clone(&self.active), ahead: self.active.fetch_add(1, Ordering::Relaxed) })
     }
 
     /// For work that must not stop half-way when its caller hangs up.
@@ -100,10 +119,11 @@ impl Service {
     /// Sets a run going, and keeps it going whatever becomes of the request.
     pub(crate) async fn carry(
         self: &Arc<Self>,
+        slot: Slot,
         accept: impl Future<Output = Result<Accepted>> + Send + 'static,
         until: Until,
     ) -> Result<Result<Run>, Refusal> {
-        let (slot, service, (mut tell, told)) = (self.slot()?, Arc::clone(self), oneshot::channel());
+        let (service, (mut tell, told)) = (Arc::clone(self), oneshot::channel());
         self.tasks.spawn(async move {
             let run = match accept.await {
                 Ok(mut accepted) if until == Until::Accepted => {

@@ -8,6 +8,8 @@ use stipule_project::{Edition, Offered, Reminders, Snapshot};
 
 use crate::service::Service;
 
+/// Beyond `max_runs`, so that a full server still fires timeouts.
+const SPARE_SLOTS: usize = 64;
 const INTERVAL: Duration = Duration::from_millis(500);
 
 pub(crate) async fn follow_files(service: Arc<Service>, mut edition: Edition) {
@@ -52,8 +54,8 @@ pub(crate) fn warn_of(Snapshot { project, workflows, warnings, .. }: &Snapshot) 
 pub(crate) async fn pick_up_runs(service: Arc<Service>) {
     let (mut reminders, mut was_well) = (Reminders::default(), true);
     loop {
-        // Half of the free slots are left to callers.
-        let due = reminders.next(&service.source, service.free_slots().div_ceil(2)).await;
+        let room = (service.options.max_runs + SPARE_SLOTS).saturating_sub(service.active());
+        let due = reminders.next(&service.source, room.div_ceil(2)).await;
         if let (Err(error), true) = (&due, std::mem::replace(&mut was_well, due.is_ok())) {
             service.source.warn(&error.to_string());
         }

@@ -72,13 +72,17 @@ async function keepFresh(signal, work) {
   void again();
 }
 
-/** Calls `changed` after a run's new events, and less often the longer that takes. @type {(id: string, signal: AbortSignal, changed: () => Promise<unknown>) => Promise<void>} */
-async function followRun(id, signal, changed) {
+/** Calls `changed` after a run's new events, and less often the longer that takes. @type {(id: string, signal: AbortSignal, changed: () => Promise<unknown>, mayGoOn: () => boolean) => Promise<void>} */
+async function followRun(id, signal, changed, mayGoOn) {
   let last = "0";
   while (!signal.aborted) {
     try {
       const response = await request(at`/api/runs/${id}/events`, { signal }, { "last-event-id": last });
-      if (response.status === 204 || !response.body) return;
+      if (response.status === 204 || !response.body) {
+        if (!mayGoOn()) return;
+        await sleep(1000);
+        continue;
+      }
       const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
       for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
         last = [...chunk.value.matchAll(/\nid: (\d+)\n/g)].at(-1)?.[1] ?? last;

@@ -108,7 +108,7 @@ async function start() {
   const header = h("header", {}, logo(), h("span", { class: "muted" }, me.project), h("nav", {}, links), own);
   fill(document.body, header, banner, h("main", { class: "page" }), h("div", { id: "toasts", role: "status" }));
   await route();
-  let shown = "";
+  let [shown, ticks] = ["", 0];
   await keepFresh(signal, async () => {
     const stale = "The project's files have mistakes, so the last good ones are served";
     const problem = await load("/api/me").then(
@@ -121,7 +121,7 @@ async function start() {
         problem &&
           h("div", { class: "notice waiting" }, problem.includes("\n") ? folded(stale, block(problem)) : problem),
       );
-    await countInbox().catch(() => {});
+    if (ticks++ % 5 === 0) await countInbox().catch(() => {});
   });
 }
 

@@ -21,7 +21,9 @@ function decisionPanel(first, step, close) {
     run = now;
     /** @type {{decisions: Decision[]}} */
     const { decisions } = await load(at`/api/runs/${run.id}/why?step=${step}`).catch(() => ({ decisions: [] }));
-    const index = picked >= 0 ? picked : decisions.findLastIndex((it) => !it.shadow_of);
+    const culprit = run.steps[step]?.error?.step;
+    const failed = decisions.findLastIndex((it) => !it.shadow_of && it.step === culprit);
+    const index = picked >= 0 ? picked : failed >= 0 ? failed : decisions.findLastIndex((it) => !it.shadow_of);
     const decision = decisions[index];
     if (shown === (shown = JSON.stringify([decisions.length, decision ?? run.steps[step]]))) return;
     const names = decisions.map((it, number) => [

@@ -26,6 +26,8 @@ type Schema = {
   minimum?: number;
   maximum?: number;
   items?: Schema;
+  anyOf?: Schema[];
+  oneOf?: Schema[];
   properties?: Record<string, Schema>;
   required?: string[];
 };

@@ -54,6 +54,8 @@ function fill(element, ...children) {
     if (opened.includes(keyOf(keyed))) keyed.parentElement?.setAttribute("open", "");
     if (keyOf(keyed) === focused && keyed instanceof HTMLElement) keyed.focus({ preventScroll: true });
   }
+  if (focused && !element.contains(document.activeElement))
+    element.closest("main")?.querySelector("div")?.focus({ preventScroll: true });
 }
 
 /** @type {(title: string, subtitle: Child, ...actions: Child[]) => HTMLElement} */

@@ -8,14 +8,15 @@ const DEEPEST_FIELDSET = 3;
 async function newRunPage({ main, id, signal }) {
   /** @type {Workflow[]} */
   const workflows = await load("/api/workflows", signal);
-  const workflow = workflows.find(({ name }) => name === id) ?? workflows[0];
+  const workflow = id ? workflows.find(({ name }) => name === id) : workflows[0];
+  if (id && !workflow) throw new Error(`There is no workflow ${id}.`);
   const title = heading("New run", "The input is checked before anything runs.");
   if (!workflow) return fill(main, title, empty("No workflows", "They are the files in ", code("workflows/"), "."));
 
   const schema = workflow.input_schema ?? {};
   let field = fieldFor(schema, "Input", true, { root: schema, depth: 0 });
   const fields = h("div", {}, field.element);
-  const refusal = h("div", { role: "alert" });
+  const outcome = h("div", { role: "alert" });
   const asJson = action("Edit as JSON", async () => {
     field = jsonField("Input", true, field.read() ?? {});
     fill(fields, field.element);
@@ -30,14 +31,21 @@ async function newRunPage({ main, id, signal }) {
     try {
       const input = field.read() ?? {};
       if (sent !== (sent = JSON.stringify(input))) tries += 1;
-      const run = await post(
-        "/api/runs",
-        { workflow: workflow.name, input },
-        { "idempotency-key": `${visit}-${tries}` },
-      );
-      location.hash = at`#/runs/${run.id}`;
+      const key = { "idempotency-key": `${visit}-${tries}` };
+      // Without the right to read, the answer to this request is all that there is to see of the run.
+      if (!may("read")) fill(outcome, h("p", { class: "notice running" }, "It is running."));
+      /** @type {Run} */
+      const run = await post(`/api/runs?wait=${!may("read")}`, { workflow: workflow.name, input }, key);
+      if (may("read")) location.hash = at`#/runs/${run.id}`;
+      else
+        fill(
+          outcome,
+          h("p", { class: "row" }, badge(run.status), code(run.id)),
+          failure(run.error),
+          run.status === "succeeded" && valueView(run.output),
+        );
     } catch (error) {
-      fill(refusal, h("p", { class: "notice failed" }, /** @type {Error} */ (error).message));
+      fill(outcome, h("p", { class: "notice failed" }, /** @type {Error} */ (error).message));
     }
   };
   const switchTo = () => (location.hash = at`#/new/${picker.value}`);
@@ -52,7 +60,7 @@ async function newRunPage({ main, id, signal }) {
     labelled("Workflow", picker, workflow.description),
     workflow.problem && h("p", { class: "notice failed" }, workflow.problem),
     fields,
-    refusal,
+    outcome,
     h("div", { class: "row" }, h("button", { class: "primary", disabled: !may("run") }, "Start run"), asJson),
   );
   fill(main, title, form, card("What it will do", graphView(workflow.plan.steps)));
@@ -70,9 +78,17 @@ function dereferenced(schema, root) {
   return schema;
 }
 
+/** `anyOf` one thing and null, as that thing with null among its types. @type {(schema: Schema, root: Schema) => Schema} */
+function nullable(schema, root) {
+  const [only, ...more] = (schema.anyOf ?? schema.oneOf ?? []).filter((it) => it.type !== "null");
+  if (!only || more.length > 0) return schema;
+  const inner = dereferenced(only, root);
+  return { ...inner, ...schema, type: [inner.type ?? [], "null"].flat() };
+}
+
 /** @type {(written: Schema, name: string, isRequired: boolean, place: {root: Schema, depth: number, isOptional?: boolean}) => Field} */
 function fieldFor(written, name, isRequired, place) {
-  const schema = dereferenced(written, place.root);
+  const schema = nullable(dereferenced(written, place.root), place.root);
   const types = [schema.type ?? []].flat().filter((type) => type !== "null");
   const type = types.length === 1 ? types[0] : undefined;
   const label = [schema.title ?? name, !isRequired && h("span", { class: "muted" }, " optional")];
@@ -87,23 +103,26 @@ function fieldFor(written, name, isRequired, place) {
       read: () => (control.value === "" ? blank : parse(control.value)),
     };
   };
+  // A default would make a part that is left out look filled in.
+  const initial = place.isOptional ? undefined : schema.default;
   const options = schema.enum ?? (type === "boolean" ? [true, false] : undefined);
   if (options) {
     const shown = options.map((it) => [JSON.stringify(it), typeof it === "string" ? it : JSON.stringify(it)]);
-    return field(choice([["", ""], ...shown], JSON.stringify(schema.default) ?? "", { required }), parseExactly);
+    return field(choice([["", ""], ...shown], JSON.stringify(initial) ?? "", { required }), parseExactly);
   }
-  const value = schema.default == null ? "" : String(schema.default);
+  const value = [initial ?? []].flat().join("\n");
   if (type === "string") {
     const placeholder = schema.examples?.[0] === undefined ? schema.format : String(schema.examples[0]);
     return field(h("textarea", { rows: 1, required, placeholder }, value), String);
   }
   if (type === "integer" || type === "number") {
-    const bounds = { min: schema.minimum, max: schema.maximum, step: type === "integer" ? 1 : "any" };
+    const min = type === "integer" && schema.minimum !== undefined ? Math.ceil(schema.minimum) : schema.minimum;
+    const bounds = { min, max: schema.maximum, step: type === "integer" ? 1 : "any" };
     const parse = (/** @type {string} */ text) => (/^-?[1-9]\d*$/.test(text) ? parseExactly(text) : Number(text));
     return field(h("input", { type: "number", required, value, ...bounds }), parse);
   }
   if (type === "array" && dereferenced(schema.items ?? {}, place.root).type === "string") {
-    const lines = field(h("textarea", { rows: 3, placeholder: "One on each line" }), (text) =>
+    const lines = field(h("textarea", { rows: 3, placeholder: "One on each line" }, value), (text) =>
       text.split("\n").filter(Boolean),
     );
     return { ...lines, read: () => lines.read() ?? (required ? [] : undefined) };
@@ -124,7 +143,7 @@ function fieldFor(written, name, isRequired, place) {
       read,
     };
   }
-  return jsonField(name, required, schema.default ?? (place.depth === 0 ? {} : undefined), schema.description);
+  return jsonField(name, required, initial ?? (place.depth === 0 ? {} : undefined), schema.description);
 }
 
 /** @type {(name: string, required: boolean, value: unknown, hint?: string) => Field} */

@@ -1,6 +1,6 @@
 // A workflow's steps as a graph, in columns by stage.
 
-const NODE = { width: 184, height: 76, across: 224, down: 96 };
+const NODE = { width: 208, height: 76, across: 248, down: 96 };
 const MOST_NODES = 600;
 
 /**

@@ -2,27 +2,39 @@
 
 /** @type {Page} */
 async function inboxPage({ main, query, signal }) {
-  const [list, footer] = [h("div"), h("div")];
-  /** A card stays as it is while it waits, so that a half-typed note is kept. @type {Map<string, HTMLElement>} */
-  const cards = new Map();
+  const footer = h("div");
   const refresh = async () => {
     const { items, next } = await loadPage(`/api/inbox?${query}`, signal);
-    const waiting = new Map(items.map((/** @type {Question} */ it) => [`${it.run} ${it.number}`, it]));
-    for (const [key, gone] of [...cards].filter(([key]) => !waiting.has(key))) {
-      if (gone.contains(document.activeElement)) main.focus();
-      gone.remove();
-      cards.delete(key);
-    }
-    // New ones go to the end, so that no button moves under a hand that is about to press it.
-    for (const [key, question] of [...waiting].filter(([key]) => !cards.has(key))) {
-      cards.set(key, list.appendChild(questionView(question, refresh, true)));
-    }
+    list.show(items);
     const nothing =
-      cards.size === 0 && empty("Nothing waits", "Approvals, and writes whose outcome is unknown, appear here.");
+      items.length === 0 && empty("Nothing waits", "Approvals, and writes whose outcome is unknown, appear here.");
     fill(footer, nothing, pager("inbox", query, next));
   };
+  const list = questionList(refresh, true);
   await keepFresh(signal, refresh);
-  fill(main, heading("Inbox", "Approvals, and writes in doubt."), list, footer);
+  fill(main, heading("Inbox", "Approvals, and writes in doubt."), list.element, footer);
+}
+
+/**
+ * No card ever moves, or a press that was aimed at one could approve another: new ones go to the end, and answered ones stay.
+ * @type {(answered: () => Promise<unknown>, namesRun: boolean) => {element: HTMLElement, show: (questions: Question[]) => void}}
+ */
+function questionList(answered, namesRun) {
+  const element = h("div");
+  /** @type {Map<string, HTMLElement>} */
+  const cards = new Map();
+  const show = (/** @type {Question[]} */ questions) => {
+    const waiting = new Map(questions.map((it) => [`${it.run} ${it.number}`, it]));
+    for (const [key, question] of waiting) {
+      if (!cards.has(key)) cards.set(key, element.appendChild(questionView(question, answered, namesRun)));
+    }
+    for (const [key, card] of cards) {
+      const isClosed = !waiting.has(key);
+      if (isClosed && card.contains(document.activeElement)) card.focus();
+      card.classList.toggle("closed", isClosed);
+    }
+  };
+  return { element, show };
 }
 
 /** @type {(question: Question, answered: () => Promise<unknown>, namesRun: boolean) => HTMLElement} */
@@ -77,7 +89,7 @@ function questionView(question, answered, namesRun) {
         ];
   return h(
     "section",
-    { class: `card question ${kind}`, "aria-label": `${words(kind)}: ${step}` },
+    { class: `card question ${kind}`, "aria-label": `${words(kind)}: ${step}`, tabindex: -1 },
     h("div", { class: "row" }, badge(kind), h("h2", {}, step), origin),
     h("p", { class: "text" }, about),
     call && h("pre", { tabindex: 0 }, visible(JSON.stringify(call.args, null, 2))),
@@ -88,6 +100,7 @@ function questionView(question, answered, namesRun) {
     question.may_answer
       ? h("div", { class: "row" }, note, buttons)
       : h("p", { class: "muted" }, `It is not for ${me.principal} to answer.`),
+    h("p", { class: "over" }, "This no longer waits."),
   );
 }
 

@@ -1,5 +1,7 @@
 // One run, as it happens.
 
+const MOST_QUESTIONS = 20;
+
 /** @type {Page} */
 async function runPage({ main, id, query, signal }) {
   /** @type {Run} */
@@ -15,13 +17,14 @@ async function runPage({ main, id, query, signal }) {
   }));
   /** @type {{steps: StepOutline[]}} */
   const plan = await load(at`/api/runs/${id}/plan`, signal).catch(() => ({ steps: bare }));
-  const [top, questions, graph, waterfall, values, side] = Array.from({ length: 6 }, () => h("div"));
+  const [top, graph, waterfall, values, side] = Array.from({ length: 5 }, () => h("div"));
+  const questions = questionList(async () => {}, false);
   const columns = h("div", { class: "columns" }, h("div", {}, card("Waterfall", waterfall), values), side);
   /** @type {Span[]} */
   let spans = [];
   /** @type {ReturnType<typeof decisionPanel> | undefined} */
   let panel;
-  let [selected, asked, lastStatus] = ["", "", ""];
+  let [selected, lastStatus] = ["", ""];
 
   const drawGraph = () => {
     const { scrollLeft = 0, scrollTop = 0 } = graph.firstElementChild ?? {};
@@ -45,13 +48,8 @@ async function runPage({ main, id, query, signal }) {
       load(at`/api/runs/${run.id}`, signal),
       load(at`/api/runs/${run.id}/trace`, signal),
     ]);
-    fill(top, runHeading(run, again), failure(run.error));
-    if (asked !== (asked = JSON.stringify(run.waiting))) {
-      fill(
-        questions,
-        run.waiting.slice(0, 20).map((wait) => questionView(questionOf(run, wait), refresh, false)),
-      );
-    }
+    fill(top, runHeading(run), failure(run.error));
+    questions.show(run.waiting.slice(0, MOST_QUESTIONS).map((wait) => questionOf(run, wait)));
     if (lastStatus !== (lastStatus = run.status)) {
       fill(
         values,
@@ -63,26 +61,23 @@ async function runPage({ main, id, query, signal }) {
     fill(waterfall, waterfallView(spans, select));
     await panel?.update(run);
   };
-  const again = () => followRun(run.id, signal, refresh);
 
   await refresh();
   const closeOnEscape = (/** @type {Event} */ event) =>
     event instanceof KeyboardEvent && event.key === "Escape" && select("");
-  fill(main, h("div", { onkeydown: closeOnEscape }, top, questions, card("Steps", graph), columns));
+  fill(main, h("div", { onkeydown: closeOnEscape }, top, questions.element, card("Steps", graph), columns));
   await select(query.get("step") ?? "");
-  void again();
+  // A failed run can be tried again, by anyone.
+  void followRun(run.id, signal, refresh, () => run.status === "failed");
 }
 
-/** @type {(run: Run, follow: () => Promise<void>) => HTMLElement} */
-function runHeading(run, follow) {
+/** @param {Run} run */
+function runHeading(run) {
   const cancel = async () => {
     const warning = h("p", {}, "It cannot be resumed afterwards.");
     if (await agreed("Cancel this run?", "Cancel the run", warning)) await post(at`/api/runs/${run.id}/cancel`);
   };
-  const resume = async () => {
-    await post(at`/api/runs/${run.id}/resume`);
-    void follow();
-  };
+  const resume = () => post(at`/api/runs/${run.id}/resume`);
   const about = [
     [code(run.id)],
     [moment(run.started_at), ` by ${run.principal}`],

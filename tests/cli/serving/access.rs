@@ -87,10 +87,13 @@ fn the_token_sets_the_principal_and_its_rights() {
 fn a_token_is_revoked_even_while_the_project_has_mistakes() {
     let project = project();
     let server = with_tokens(&project);
+    let run = server.run("gated", "hi");
+    let events = server.bare(Method::GET, &format!("{run}/events")).bearer_auth("bob").send().unwrap();
     project.write("workflows/flow.yaml", "steps: [");
     project.configure(TOKENS.rsplit_once('\n').unwrap().0);
     eventually(|| send(server.bare(Method::GET, "/api/me").bearer_auth("bob")).status == 401);
-    send(server.bare(Method::GET, "/api/me").bearer_auth("alice")).is(200);
+    send(server.posting("alice", &format!("{run}/approve"), json!({}))).is(200);
+    assert!(!events.text().unwrap().contains("answered"));
 }
 
 #[test]
@@ -118,4 +121,17 @@ fn off_loopback_only_published_skills_are_served() {
     Served::new(&project, "--host 0.0.0.0 --working-copy").run("flow", "hi");
     project.cli("skills publish echo").exits(0);
     Served::new(&project, "--host 0.0.0.0").run("flow", "hi");
+}
+
+#[test]
+fn one_who_may_only_approve_finds_their_own_and_sees_nothing_else() {
+    let project = project();
+    project.configure("server: {tokens: [{principal: alice, token_env: ALICE, may: [approve]}]}");
+    project.write("workflows/other.yaml", "steps: {ok: {approval: 'Go?', approvers: [carol]}}");
+    let run = address(&project.cli("run gated --set text=confidential --json").exits(3).json());
+    project.pipe(&"{}\n".repeat(101), "run other --batch -").exits(3);
+    let server = Served::start(project.command("serve --port 0").env("ALICE", "alice"));
+    assert_eq!(send(server.bare(Method::GET, "/api/inbox").bearer_auth("alice")).is(200).as_array().unwrap().len(), 1);
+    let answer = send(server.posting("alice", &format!("{run}/approve?wait=true"), json!({}))).is(200);
+    assert!(answer["status"] == "succeeded" && !answer.to_string().contains("confidential"));
 }

@@ -16,7 +16,7 @@ fn a_run_goes_from_its_start_through_an_approval_to_why() {
     server.reaches(&run, "waiting");
     let inbox = server.get("/api/inbox").is(200);
     assert_eq!((&inbox[0]["message"], &inbox[0]["may_answer"]), (&json!("Go?"), &json!(true)));
-    server.post(&format!("{run}/approve"), json!({"number": 2})).refuses(409, "nothing in run");
+    server.post(&format!("{run}/approve"), json!({"number": 2})).refuses(409, "is not open");
     let approved =
         server.post(&format!("{run}/approve?wait=true"), json!({"step": "ok", "number": 1, "note": "fine"})).is(200);
     assert_eq!((&approved["output"], &approved), (&json!({"text": "hi"}), &project.json("runs show")));
@@ -112,11 +112,17 @@ fn too_many_runs_are_refused_until_one_is_cancelled() {
     let project = project();
     project.model.answer(echo_except("slow", never()));
     let server = Served::new(&project, "--max-runs 1");
-    let slow = address(&server.post("/api/runs", start("flow", "slow")).is(202));
+    let waiting = server.run("gated", "hi");
+    let keyed = || {
+        address(&send(server.posting(TOKEN, "/api/runs", start("flow", "slow")).header("idempotency-key", "k")).is(202))
+    };
+    let slow = keyed();
+    assert_eq!(keyed(), slow);
+    server.post(&format!("{waiting}/reject?wait=true"), json!({})).is(200);
     server.post("/api/runs", start("flow", "hi")).refuses(429, "too many runs");
     assert_eq!(server.post(&format!("{slow}/cancel"), json!({})).is(200)["status"], "cancelled");
     crate::support::eventually(|| server.post("/api/runs", start("flow", "hi")).status == 202);
-    assert_eq!(server.get("/api/runs").is(200).as_array().unwrap().len(), 2);
+    assert_eq!(server.get("/api/runs").is(200).as_array().unwrap().len(), 3);
 }
 
 #[test]
@@ -164,4 +170,18 @@ fn a_rollout_is_started_and_steered_and_reaches_later_runs() {
         crate::support::eventually(|| is_served(version));
     }
     server.post("/api/rollouts/echo/resume", json!({})).is(409);
+}
+
+#[test]
+fn the_inbox_has_a_step_that_waits_while_its_run_goes_on() {
+    let project = project();
+    project.model.answer(|_| never());
+    project.write("workflows/both.yaml", "steps: {a: {skill: echo, with: {text: hi}}, ok: {approval: 'Go?'}}");
+    let server = Served::new(&project, "");
+    let run = address(&server.post("/api/runs", start("both", "")).is(202));
+    (0..101).for_each(|_| _ = server.post("/api/runs", start("flow", "hi")).is(202));
+    assert_eq!(server.get("/api/inbox").is(200)[0]["step"], "ok");
+    server.post("/api/runs/last/approve", json!({})).refuses(404, "there is no run");
+    assert_eq!(server.post(&format!("{run}/approve"), json!({})).is(202)["steps"]["ok"]["status"], "succeeded");
+    assert_eq!(server.get("/api/inbox").is(200), json!([]));
 }

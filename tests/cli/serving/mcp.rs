@@ -36,3 +36,26 @@ fn the_tools_are_the_workflows_and_none_of_them_approves() {
         (&json!(true), &json!("invalid_output"))
     );
 }
+
+#[test]
+fn an_object_is_the_arguments_however_its_schema_says_so() {
+    let project = project();
+    project.write("schemas/Text.yaml", crate::support::TEXT_SCHEMA);
+    for (name, schema) in
+        [("flow", "{$ref: ../schemas/Text.yaml}"), ("gated", "{required: [text], properties: {text: {}}}")]
+    {
+        project.write(
+            &format!("workflows/{name}.yaml"),
+            format!("input_schema: {schema}\nsteps: {{a: {{value: 1}}}}\noutput: ${{{{ input }}}}"),
+        );
+    }
+    let server = Served::new(&project, "");
+    for tool in ask(&server, "tools/list", json!({}))["tools"].as_array().unwrap() {
+        assert_eq!(
+            (&tool["inputSchema"]["type"], &tool["inputSchema"]["required"]),
+            (&json!("object"), &json!(["text"]))
+        );
+        let called = ask(&server, "tools/call", json!({"name": tool["name"], "arguments": {"text": "hi"}}));
+        assert_eq!(called["structuredContent"], json!({"text": "hi"}));
+    }
+}

@@ -94,3 +94,12 @@ fn kill_9_under_load_loses_no_accepted_run() {
     let server = Served::new(&project, "");
     accepted.into_inner().unwrap().iter().for_each(|run| server.reaches(run, "succeeded"));
 }
+
+#[test]
+fn no_run_is_accepted_into_a_store_that_has_been_deleted() {
+    let project = project();
+    let server = Served::new(&project, "");
+    server.run("flow", "hi");
+    std::fs::remove_dir_all(project.root().join(".stipule")).unwrap();
+    server.post("/api/runs", start("flow", "hi")).refuses(503, "deleted or replaced");
+}

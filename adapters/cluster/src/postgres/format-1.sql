@@ -113,20 +113,24 @@ CREATE FUNCTION append(
 ) LANGUAGE plpgsql AS $$
 DECLARE
     held bigint;
+    old_wake_at bigint;
 BEGIN
-    SELECT number INTO held FROM runs WHERE id = run_id AND epoch = held_epoch AND driver IS NOT NULL FOR NO KEY UPDATE;
+    SELECT number, wake_at INTO held, old_wake_at FROM runs WHERE id = run_id AND epoch = held_epoch AND driver IS NOT NULL FOR NO KEY UPDATE;
     is_applied := FOUND;
     IF NOT is_applied THEN
         RETURN;
     END IF;
     INSERT INTO entries (run, events) SELECT held, new_events WHERE new_events IS NOT NULL;
+    IF new_wake_at IS DISTINCT FROM old_wake_at AND new_status <> 'interrupted' THEN
+        UPDATE runs SET wake_at = new_wake_at WHERE number = held;
+    END IF;
     IF read_up_to IS NOT NULL THEN
         DELETE FROM inbox WHERE run = run_id AND number <= read_up_to;
     END IF;
     SELECT array_agg(number ORDER BY number), array_agg(request ORDER BY number) INTO numbers, requests
     FROM inbox WHERE run = run_id AND new_status <> 'interrupted';
     IF new_status <> 'running' AND numbers IS NULL THEN
-        UPDATE runs SET status = new_status, driver = NULL, left_at = now_millis, wake_at = new_wake_at WHERE number = held;
+        UPDATE runs SET status = new_status, driver = NULL, left_at = now_millis WHERE number = held;
     END IF;
 END
 $$;

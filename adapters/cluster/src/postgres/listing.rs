@@ -10,17 +10,19 @@ use super::database::Database;
 use super::{millis, moment};
 
 pub(super) async fn page(database: &Database, query: &Query) -> Result<Vec<Summary>, StoreError> {
-    let Query { id_prefix, before, limit, among, workflow, status, mentioning, active_since } = query;
+    let Query { id_prefix, key, is_asking, before, limit, among, workflow, status, mentioning, active_since } = query;
     if [id_prefix, workflow, mentioning].into_iter().flatten().any(|text| text.contains('\0')) {
         return Ok(Vec::new());
     }
     // The `+ 0` keeps the planner from walking all runs by number where an index finds a few.
     let (narrowed, order, start) = match (id_prefix, among) {
-        (Some(prefix), _) => ("id BETWEEN $1 AND $1 || '~'", "number + 0", Some(prefix)),
-        (None, Among::ShadowsOf(original)) => ("shadow_of = $1", "number + 0", Some(&original.0)),
+        _ if let Some(key) = key => ("key = $1", "number + 0", Some(key.as_str())),
+        (Some(prefix), _) => ("id BETWEEN $1 AND $1 || '~'", "number + 0", Some(prefix.as_str())),
+        (None, Among::ShadowsOf(original)) => ("shadow_of = $1", "number + 0", Some(original.0.as_str())),
         (None, _) => ("$1::text IS NULL", "number", None),
     };
     let of_status = match status {
+        _ if *is_asking => "status IN ('running', 'waiting', 'interrupted') AND wake_at IS NOT NULL".to_owned(),
         None => "true".to_owned(),
         Some(Status::Running | Status::Interrupted) => "status IN ('pending', 'running', 'interrupted')".to_owned(),
         Some(other) => format!("status = '{other}'"),

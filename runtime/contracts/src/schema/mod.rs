@@ -127,6 +127,17 @@ impl fmt::Debug for Schema {
     }
 }
 
+/// A schema with the target of its own `$ref` in that one's place, since those who call tools want the properties at the top.
+pub fn unfolded(mut schema: Value) -> Value {
+    let target =
+        schema["$ref"].as_str().and_then(|target| schema.pointer(target.strip_prefix('#')?)?.as_object().cloned());
+    if let Some((object, target)) = schema.as_object_mut().zip(target) {
+        object.shift_remove("$ref");
+        object.extend(target);
+    }
+    schema
+}
+
 impl Serialize for Schema {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.document().serialize(serializer)

@@ -143,8 +143,7 @@ impl Driver {
 impl Transition {
     fn entry(&self, machine: &Machine, answered: &[Letter]) -> Result<Entry, StoreError> {
         let (status, samples) = (machine.state().status(), self.samples.clone());
-        let wake_at = (status == Status::Waiting).then(|| machine.state().first_expiry()).flatten();
-        Ok(Entry { samples, wake_at, ..entry(&self.events, status, answered)? })
+        Ok(Entry { samples, wake_at: machine.state().first_expiry(), ..entry(&self.events, status, answered)? })
     }
 }
 

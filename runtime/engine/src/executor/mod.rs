@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use stipule_contracts::schema::unfolded;
 use stipule_plan::policy::{Contract, Port};
 use tokio::time::{sleep, timeout};
 
@@ -103,14 +104,8 @@ impl Executor {
 }
 
 /// A schema of arguments, less those that the runtime fills in.
-fn without(mut schema: Value, pinned: &[String]) -> Value {
-    // Providers want the properties at the top.
-    let target =
-        schema["$ref"].as_str().and_then(|target| schema.pointer(target.strip_prefix('#')?)?.as_object().cloned());
-    if let Some((object, target)) = schema.as_object_mut().zip(target) {
-        object.shift_remove("$ref");
-        object.extend(target);
-    }
+fn without(schema: Value, pinned: &[String]) -> Value {
+    let mut schema = unfolded(schema);
     fn strip(schema: &mut Value, pinned: &[String]) {
         for (keyword, value) in schema.as_object_mut().into_iter().flatten() {
             match (keyword.as_str(), value) {

@@ -3,7 +3,7 @@
 mod activity;
 mod call;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -31,6 +31,8 @@ pub struct RunState {
     /// Work that has started. The run itself is at the root.
     tasks: foldhash::HashMap<Path, Task>,
     waits: IndexMap<Path, Wait>,
+    /// Of those, with their numbers, so that finding the first takes no walk over all.
+    expiries: BTreeSet<(Timestamp, u32)>,
     waits_opened: u32,
     /// For each of policy's rules, the calls that it has let through.
     let_through: HashMap<String, HashSet<String>>,
@@ -77,6 +79,12 @@ pub enum WaitKind {
     InDoubt,
 }
 
+impl Wait {
+    fn expiry(&self) -> (Timestamp, u32) {
+        (self.expires_at.unwrap_or(Timestamp::NEVER).min(Timestamp::NEVER), self.number)
+    }
+}
+
 impl Task {
     /// The failure, if it is one that stops the work around it.
     pub(crate) fn fatal_failure(&self) -> Option<&Failure> {
@@ -97,6 +105,7 @@ impl RunState {
             first_in_rollout: HashMap::new(),
             tasks,
             waits,
+            expiries: BTreeSet::new(),
             waits_opened: 0,
             let_through,
         }
@@ -124,9 +133,9 @@ impl RunState {
         self.waits.values()
     }
 
-    /// When the first of its waits runs out of time, if one can.
-    pub fn first_expiry(&self) -> Option<Timestamp> {
-        self.waits().filter_map(|wait| wait.expires_at).min()
+    /// When the first of its waits runs out of time, if it has any.
+    pub(crate) fn first_expiry(&self) -> Option<Timestamp> {
+        self.expiries.first().map(|(at, _)| *at)
     }
 
     /// The call that the work at `path` has under way.
@@ -228,7 +237,7 @@ impl RunState {
                     .values_mut()
                     .filter(|task| !task.status.has_ended())
                     .for_each(|task| task.status = Status::Cancelled);
-                self.waits.clear();
+                (self.waits, self.expiries) = Default::default();
             }
             Fact::LoopEnded { failure } => self.gather(path, failure.clone()),
             Fact::CallAllowed { rule_key, .. } => {
@@ -250,13 +259,15 @@ impl RunState {
                         .open_call(path)
                         .map(|it| HeldCall { capability: it.capability.clone(), args: it.args.clone() }),
                 };
+                self.close_wait(path);
+                self.expiries.insert(wait.expiry());
                 self.waits.insert(path.clone(), wait);
             }
             Fact::WaitAnswered(response) => {
                 if let Some(ticket) = open_call().filter(|_| response.answer == Answer::Reject) {
                     self.let_through.values_mut().for_each(|calls| _ = calls.remove(&ticket));
                 }
-                self.waits.shift_remove(path);
+                self.close_wait(path);
             }
             Fact::CallEnded(ending) => {
                 let latest = self.activity(path).and_then(|activity| activity.calls.last());
@@ -265,11 +276,15 @@ impl RunState {
                 {
                     self.language = Some(Language { step: path.clone(), resolved: resolved.clone() });
                 }
-                self.waits.shift_remove(path);
+                self.close_wait(path);
             }
-            Fact::Failed { .. } => _ = self.waits.shift_remove(path),
+            Fact::Failed { .. } => self.close_wait(path),
             _ => {}
         }
+    }
+
+    fn close_wait(&mut self, path: &Path) {
+        self.waits.shift_remove(path).into_iter().for_each(|wait| _ = self.expiries.remove(&wait.expiry()));
     }
 
     fn gather(&mut self, path: &Path, failure: Option<Failure>) {

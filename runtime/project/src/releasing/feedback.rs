@@ -20,6 +20,7 @@ const MOST_REPORTED_LINES: usize = 10;
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct Score {
     /// A run's id, the start of one, or `last`.
+    #[schemars(description = "A run's id.")]
     pub run: String,
     pub step: String,
     pub metric: String,

@@ -13,13 +13,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use stipule_project::engine::RunId;
-use stipule_project::{Project, Right};
+use stipule_project::{Error, Project, Right};
 use tokio::time::timeout;
 
 use crate::access::Caller;
 use crate::refusal::Refusal;
 use crate::service::{Served, Service};
 
+const LONGEST_CAUSE: usize = 300;
 const PATIENCE_FOR_A_BODY: Duration = Duration::from_secs(30);
 const PATIENCE_FOR_A_REFUSED_BODY: Duration = Duration::from_secs(5);
 
@@ -62,9 +63,18 @@ impl<Q, B> Call<Q, B> {
     }
 
     pub(super) async fn run(&self) -> Result<(Project, RunId), Refusal> {
-        let project = self.project();
-        let run = project.find_run(&self.id).await.map_err(Refusal::missing)?;
-        Ok((project, run))
+        Ok((self.project(), self.named_run(&self.id).await?))
+    }
+
+    /// Only by its whole id, since among many callers `last` could be anybody's.
+    pub(super) async fn named_run(&self, id: &str) -> Result<RunId, Refusal> {
+        match self.served.snapshot.project.find_run(id).await {
+            Ok(run) if run.0.eq_ignore_ascii_case(id) => Ok(run),
+            Ok(_) | Err(Error::Usage { .. }) => {
+                Err(Refusal::new(StatusCode::NOT_FOUND, format!("there is no run `{id}`")))
+            }
+            Err(error) => Err(Refusal::missing(error)),
+        }
     }
 }
 
@@ -106,5 +116,7 @@ fn parse<B: DeserializeOwned>(bytes: &[u8]) -> Result<B, Refusal> {
 }
 
 fn cause(rejection: &dyn std::error::Error) -> String {
-    rejection.source().unwrap_or(rejection).to_string()
+    let cause = rejection.source().unwrap_or(rejection).to_string();
+    // It starts with the path to the fault, which may be of any length.
+    cause[cause.ceil_char_boundary(cause.len().saturating_sub(LONGEST_CAUSE))..].to_owned()
 }

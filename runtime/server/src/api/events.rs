@@ -1,22 +1,24 @@
 //! A run's log as server-sent events. It is read from the store, so it does not matter which process drives the run.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 use serde_json::{Value, json};
-use stipule_project::Project;
 use stipule_project::engine::event::{Event, Fact};
 use stipule_project::engine::{Failure, Path, RunId, Timestamp};
+use stipule_project::{Project, Right};
 
 use super::call::Call;
 use super::openapi::Reply;
 use crate::refusal::Refusal;
+use crate::service::Service;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
@@ -90,6 +92,9 @@ impl Reply for Events {
 }
 
 struct Reader {
+    service: Arc<Service>,
+    /// With the token, which may be revoked while the stream is open.
+    headers: HeaderMap,
     project: Project,
     run: RunId,
     commits: u32,
@@ -124,6 +129,7 @@ impl Reader {
         while !self.has_ended {
             tokio::time::sleep(pause).await;
             let news = self.read().await.ok()?;
+            self.service.served().tokens.bearer(&self.headers)?.needs(&[Right::Read]).ok()?;
             if !news.is_empty() {
                 return Some((news, self));
             }
@@ -138,7 +144,8 @@ pub(super) async fn follow(call: Call) -> Result<Events, Refusal> {
     let already_had = call.parts.headers.get("last-event-id").map_or(Some(0), |id| id.to_str().ok()?.parse().ok());
     let already_had =
         already_had.ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, "`Last-Event-ID` is not an event's number"))?;
-    let mut reader = Reader { project, run, commits: 0, events: 0, already_had, has_ended: false };
+    let (service, headers) = (Arc::clone(&call.service), call.parts.headers);
+    let mut reader = Reader { service, headers, project, run, commits: 0, events: 0, already_had, has_ended: false };
     let past = reader.read().await.map_err(Refusal::missing)?;
     // Only this status keeps a browser's `EventSource` from coming back for ever.
     if past.is_empty() && reader.has_ended {

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stipule_project::engine::event::Answer;
-use stipule_project::engine::{RunId, Status, Timestamp, Wait};
+use stipule_project::engine::{RunId, Timestamp, Wait};
 use stipule_project::{Right, RunFilter, Verdict};
 
 use super::call::Call;
@@ -33,25 +33,26 @@ pub(super) struct Question {
 }
 
 pub(super) async fn list(call: Call<Paging>) -> Result<Page<Question>, Refusal> {
-    let (project, Call { caller, query: Paging { before }, parts, .. }) = (call.project(), call);
-    let with = |status| RunFilter { status: Some(status), ..RunFilter::default() };
-    // A step can wait while others of its run still go on.
-    let running = match before {
-        None => page(&project, with(Status::Running), None, &parts.uri).await?.items,
-        Some(_) => Vec::new(),
-    };
-    let (Page { items: waiting, next }, mut items) =
-        (page(&project, with(Status::Waiting), before, &parts.uri).await?, Vec::new());
-    for listed in running.iter().filter(|it| waiting.iter().all(|other| other.id != it.id)).chain(&waiting) {
-        let run = project.run(&listed.id).await.map_err(Refusal::conflict)?;
-        for wait in run.waiting {
-            let may_answer = caller.may.contains(&Right::Approve) && wait.approval.admits(&caller.principal);
-            let (id, workflow, principal) = (run.id.clone(), run.workflow.clone(), run.principal.clone());
-            let question = Question { run: id, workflow, principal, started_at: run.started_at, wait, may_answer };
-            items.extend((may_answer || caller.may.contains(&Right::Read)).then_some(question));
+    let (project, Call { caller, query: Paging { mut before }, parts, .. }) = (call.project(), call);
+    let mut items = Vec::new();
+    loop {
+        let asking = RunFilter { is_asking: true, ..RunFilter::default() };
+        let Page { items: runs, next } = page(&project, asking, before, &parts.uri).await?;
+        for listed in &runs {
+            let run = project.run(&listed.id).await.map_err(Refusal::conflict)?;
+            for wait in run.waiting {
+                let may_answer = caller.may.contains(&Right::Approve) && wait.approval.admits(&caller.principal);
+                let (id, workflow, principal) = (run.id.clone(), run.workflow.clone(), run.principal.clone());
+                let question = Question { run: id, workflow, principal, started_at: run.started_at, wait, may_answer };
+                items.extend((may_answer || caller.may.contains(&Right::Read)).then_some(question));
+            }
         }
+        // A page of other people's questions must not look like an empty inbox.
+        if !items.is_empty() || next.is_none() {
+            return Ok(Page { items, next });
+        }
+        before = runs.last().map(|run| run.id.to_string());
     }
-    Ok(Page { items, next })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -113,5 +114,10 @@ pub(super) async fn resolve(call: Call<Patience, Resolution>) -> Result<Going, R
 async fn give<B>(call: &Call<Patience, B>, verdict: Verdict) -> Result<Going, Refusal> {
     let (project, run) = call.run().await?;
     let accept = async move { project.give_answer(&run, verdict).await };
-    call.service.carry(accept, call.query.until()).await?.map(Going).map_err(Refusal::conflict)
+    let mut run =
+        call.service.carry(call.service.slot()?, accept, call.query.until()).await?.map_err(Refusal::conflict)?;
+    if run.user != call.caller.principal && !call.caller.may.contains(&Right::Read) {
+        (run.input, run.output, run.error, run.steps, run.waiting, run.language) = Default::default();
+    }
+    Ok(Going(run))
 }

@@ -96,5 +96,5 @@ impl Reply for OpenMetrics {
 }
 
 pub(super) async fn metrics(Call { service, served, .. }: Call) -> Result<OpenMetrics, Refusal> {
-    Ok(OpenMetrics(service.metrics.text(service.options.max_runs - service.free_slots(), served.problem.is_some())))
+    Ok(OpenMetrics(service.metrics.text(service.active(), served.problem.is_some())))
 }

@@ -13,6 +13,7 @@ use super::call::{Call, Nothing};
 use crate::refusal::Refusal;
 
 pub(super) async fn feedback(call: Call<Nothing, Score>) -> Result<Json<Scored>, Refusal> {
+    call.named_run(&call.body.run).await?;
     call.project().give_feedback(&[call.body]).await.map(Json).map_err(Refusal::unfit)
 }
 

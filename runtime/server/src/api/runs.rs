@@ -72,22 +72,36 @@ impl Reply for Going {
 
 pub(super) async fn start(call: Call<Patience, Start>) -> Result<Going, Refusal> {
     let Call { service, served, caller, query, body: Start { workflow, input }, parts, .. } = call;
-    let runner =
-        served.snapshot.workflow(&workflow).map_err(Refusal::missing)?.runner.clone().map_err(Refusal::conflict)?;
     let key = match parts.headers.get("idempotency-key").map(|key| str::from_utf8(key.as_bytes())) {
         Some(Ok("") | Err(_)) => {
             return Err(Refusal::new(StatusCode::BAD_REQUEST, "`Idempotency-Key` is empty, or not text"));
         }
         key => key.and_then(Result::ok).map(str::to_owned),
     };
+    let offered = served.snapshot.workflow(&workflow);
+    // First, so that a caller who asks again finds its run even if the server is full or the workflow has changed.
+    if let Some(key) = &key
+        && let Some(mut known) =
+            served.snapshot.project.run_with_key(key, &caller.principal).await.map_err(Refusal::unfit)?
+        && let run = known.run().await.map_err(Refusal::unfit)?
+        && run.workflow == *offered.as_ref().map_or(&workflow, |it| &it.plan.name)
+        && run.input == input
+    {
+        return if query.wait { known.finish().await.map(Going).map_err(Refusal::unfit) } else { Ok(Going(run)) };
+    }
+    let runner = offered.map_err(Refusal::missing)?.runner.clone().map_err(Refusal::conflict)?;
     let accept = async move { runner.start(input, key.as_deref(), &caller.principal).await };
-    service.carry(accept, query.until()).await?.map(Going).map_err(Refusal::unfit)
+    service.carry(service.slot_for_new_run()?, accept, query.until()).await?.map(Going).map_err(Refusal::unfit)
 }
 
 pub(super) async fn resume(call: Call<Patience>) -> Result<Going, Refusal> {
     let (project, run) = steerable(&call).await?;
     let accept = async move { project.begin_resuming(&run, &RunOptions::default()).await };
-    call.service.carry(accept, call.query.until()).await?.map(Going).map_err(Refusal::conflict)
+    call.service
+        .carry(call.service.slot_for_new_run()?, accept, call.query.until())
+        .await?
+        .map(Going)
+        .map_err(Refusal::conflict)
 }
 
 pub(super) async fn cancel(call: Call) -> Result<Json<Run>, Refusal> {
@@ -143,7 +157,8 @@ impl<T: Serialize + JsonSchema + 'static> Reply for Page<T> {
 
 pub(super) async fn list(call: Call<Listing>) -> Result<Page<Summary>, Refusal> {
     let (project, Listing { status, workflow, condition, before, limit }) = (call.project(), call.query);
-    page(&project, RunFilter { status, workflow, condition, limit, before: None }, before, &call.parts.uri).await
+    page(&project, RunFilter { status, workflow, condition, limit, ..RunFilter::default() }, before, &call.parts.uri)
+        .await
 }
 
 pub(super) async fn page(

@@ -91,10 +91,12 @@ impl ServerHandler for Workflows {
         let found = tools::named(&served.snapshot).find(|(name, _)| *name == request.name);
         let (_, workflow) =
             found.ok_or_else(|| ErrorData::invalid_params(format!("there is no tool `{}`", request.name), None))?;
-        let input = tools::input(&workflow.plan, request.arguments.unwrap_or_default());
-        let (runner, principal) = (workflow.runner.clone(), self.principal.clone());
-        let accept = async move { runner?.start(input, None, &principal).await };
-        let result = match self.service.carry(accept, Until::AtRest).await {
+        let (input, runner) =
+            (tools::input(&workflow.plan, request.arguments.unwrap_or_default()), workflow.runner.clone());
+        let principal = self.principal.clone();
+        let accept = async move { runner?.start(input?, None, &principal).await };
+        let carried = async { self.service.carry(self.service.slot_for_new_run()?, accept, Until::AtRest).await };
+        let result = match carried.await {
             Ok(Ok(run)) => tools::result(run),
             Ok(Err(error)) => tools::failure(&error.to_string()),
             Err(refusal) => tools::failure(refusal.message()),

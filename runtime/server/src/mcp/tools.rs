@@ -1,35 +1,39 @@
 //! How a workflow looks as a tool, and a run as its result.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject, Tool, ToolAnnotations};
 use serde_json::{Value, json};
-use stipule_project::contracts::{Schema, json};
+use stipule_project::contracts::schema::unfolded;
+use stipule_project::contracts::{Digest, Schema, json};
 use stipule_project::engine::Status;
 use stipule_project::engine::record::Run;
 use stipule_project::plan::{Action, Plan, Step};
-use stipule_project::{Offered, Snapshot};
+use stipule_project::{Error, Offered, Result, Snapshot};
 
 /// Providers take no longer name, and only these characters.
-const LONGEST_NAME: usize = 60;
+const LONGEST_NAME: usize = 57;
 
 /// The one argument of a workflow whose input is not an object.
 const WRAPPER: &str = "input";
 
+/// A name that has lost what tells it from another gets a part of its digest.
 pub(super) fn named(snapshot: &Snapshot) -> impl Iterator<Item = (String, &Offered)> {
-    let mut taken = HashSet::new();
-    snapshot.workflows.iter().map(move |workflow| {
-        let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-        let stem: String = workflow.name.chars().map(plain).take(LONGEST_NAME).collect();
-        let mut names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}_{number}")));
-        (names.find(|name| taken.insert(name.clone())).unwrap_or_default(), workflow)
+    let plain = |name: &str| -> String {
+        name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).take(LONGEST_NAME).collect()
+    };
+    let mut uses = HashMap::<_, usize>::new();
+    snapshot.workflows.iter().for_each(|it| *uses.entry(plain(&it.name)).or_default() += 1);
+    snapshot.workflows.iter().map(move |it @ Offered { name, .. }| match plain(name) {
+        stem if stem == *name || (uses[&stem] == 1 && name.is_ascii()) => (stem, it),
+        stem => (format!("{stem}_{}", &Digest::of(&name.as_str().into()).short()[..6]), it),
     })
 }
 
 pub(super) fn describe(name: String, Offered { plan, .. }: &Offered) -> Tool {
     let input = match &plan.input_schema {
-        Some(schema) if is_of_objects(schema) => schema.document().clone(),
+        Some(schema) if let Some(arguments) = as_arguments(schema) => arguments,
         Some(schema) => {
             json!({"type": "object", "required": [WRAPPER], "properties": {WRAPPER: nested(schema, plan, "input")}})
         }
@@ -41,18 +45,22 @@ pub(super) fn describe(name: String, Offered { plan, .. }: &Offered) -> Tool {
     let mut tool = Tool::new(name, description, object(input))
         .with_annotations(ToolAnnotations::new().read_only(!writes && !has_agent));
     // A client holds every result that is no error to this schema, and so also one that says that the run waits.
-    tool.output_schema = plan.output_schema.as_ref().filter(|schema| is_of_objects(schema)).map(|schema| {
-        let waiting = json!({"required": ["id", "status", "waiting"], "properties": {"status": {"const": "waiting"}}});
-        let either = || json!({"type": "object", "anyOf": [nested(schema, plan, "output"), waiting]});
-        object(if can_wait(plan) { either() } else { schema.document().clone() })
-    });
+    tool.output_schema =
+        plan.output_schema.as_ref().filter(|schema| unfolded(schema.document().clone())["type"] == "object").map(
+            |schema| {
+                let waiting =
+                    json!({"required": ["id", "status", "waiting"], "properties": {"status": {"const": "waiting"}}});
+                let either = || json!({"type": "object", "anyOf": [nested(schema, plan, "output"), waiting]});
+                object(if can_wait(plan) { either() } else { unfolded(schema.document().clone()) })
+            },
+        );
     tool
 }
 
-pub(super) fn input(plan: &Plan, mut arguments: JsonObject) -> Value {
-    match plan.input_schema.as_ref().is_none_or(is_of_objects) {
-        true => arguments.into(),
-        false => arguments.remove(WRAPPER).unwrap_or_default(),
+pub(super) fn input(plan: &Plan, mut arguments: JsonObject) -> Result<Value> {
+    match plan.input_schema.as_ref().is_none_or(|schema| as_arguments(schema).is_some()) {
+        true => Ok(arguments.into()),
+        false => arguments.remove(WRAPPER).ok_or_else(|| Error::usage(format!("the argument `{WRAPPER}` is missing"))),
     }
 }
 
@@ -81,8 +89,16 @@ fn can_wait(plan: &Plan) -> bool {
     steps(plan).any(|step| matches!(step.action, Action::Approval(_)) || step.action.grants().next().is_some())
 }
 
-fn is_of_objects(schema: &Schema) -> bool {
-    schema.document()["type"] == "object"
+/// The schema as that of a tool's arguments, if it is one for objects.
+fn as_arguments(schema: &Schema) -> Option<Value> {
+    let mut document = unfolded(schema.document().clone());
+    let is_for_objects = match &document["type"] {
+        Value::Null => document.get("properties").or(document.get("required")).is_some(),
+        Value::Array(kinds) => kinds.iter().all(|kind| kind == "object" || kind == "null"),
+        kind => kind == "object",
+    };
+    document.as_object_mut().filter(|_| is_for_objects)?.insert("type".to_owned(), "object".into());
+    Some(document)
 }
 
 /// With an `$id`, its references still start from itself.
