@@ -49,6 +49,7 @@ pub(crate) fn ending(run: &Run, stipule: &str) -> String {
     let next = match run.status {
         Status::Failed => Some(format!("To try the failed steps again: {stipule} runs resume {id}")),
         Status::Interrupted => Some(format!("To carry it on: {stipule} runs resume {id}")),
+        Status::Running => Some(format!("Another process carries it on. To end it: {stipule} runs cancel {id}")),
         Status::Succeeded if run.output.is_null() => {
             Some(format!("To see each step's output: {stipule} runs show {id}"))
         }

@@ -139,3 +139,19 @@ fn a_released_store_opens_whole_and_its_runs_go_on() {
         assert_eq!(project.json("approve last")["output"], json!({"text": "third"}));
     }
 }
+
+#[test]
+fn a_secret_that_is_written_into_the_configuration_is_not_repeated() {
+    let project = Project::with(FLOW);
+    for written in [
+        "store: {postgres: {url: 'postgres://me:hunter2@db.example/x'}}",
+        "store: {postgres: 'postgres://me:hunter2@db.example/x'}",
+        "store:\n  postgres:\n    url_env: postgres://me:hunter2@db.example/x",
+        "engine: {temporal: {address: 'a:1', api_key: hunter2}}",
+        "server:\n  tokens:\n    - principal: a\n      token: hunter2",
+    ] {
+        project.configure(written);
+        let told = project.cli("check --json").exits(2).tells("stipule.yaml");
+        assert!(!(told.out + &told.err + &project.cli("check").err).contains("hunter2"), "{written}");
+    }
+}

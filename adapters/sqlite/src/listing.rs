@@ -36,6 +36,7 @@ pub(crate) fn page(db: &Connection, drivers: &Drivers, query: &Query) -> Result<
             workflow: row.get(2)?,
             status: status(&row.get::<_, String>(3)?)?,
             started_at,
+            is_pending: false,
         })
     };
     let Query { id_prefix, key, is_asking, before, limit, among, workflow, status: wanted, mentioning, active_since } =

@@ -30,15 +30,15 @@ pub trait Dispatcher: Send + Sync {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
-    Undriven,
-    /// It needs another look even if it has been dispatched already.
-    Letter,
+    New,
+    /// It needs another look, even if it has been dispatched before.
+    Changed,
 }
 
 /// What a worker does with a run that is placed with it.
 #[async_trait]
 pub trait Shift: Send + Sync {
-    /// Drives it as far as it goes. Gives the time until it needs a driver again, if it will without a letter.
+    /// Drives it as far as it goes. Gives the time until it needs a driver again, if it will unasked.
     async fn drive(&self, run: RunId) -> Option<Duration>;
 }
 

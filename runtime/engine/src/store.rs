@@ -15,7 +15,7 @@ use crate::{Path, RunId, RunState, Status, Timestamp};
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Stores a run with its first entry, and makes the caller its driver, unless its key is taken.
-    /// A store that workers share also takes a `pending` entry: the run has no driver yet, and is listed as running.
+    /// In a store that workers share, a `pending` entry, here or later, leaves the run to one of them.
     async fn admit(&self, run: NewRun, entry: Entry) -> Result<Admitted, StoreError>;
 
     /// Makes the caller the run's driver and fences off earlier ones. Gives nothing while another lives.
@@ -180,10 +180,6 @@ pub enum Request {
     Cancel {
         by: String,
     },
-    /// Asks a worker to try a failed run again, or to go on with another model.
-    Resume {
-        model: Option<String>,
-    },
     /// It names the exact wait, so that it cannot answer a later one of the same step.
     Answer {
         path: Path,
@@ -229,6 +225,9 @@ pub struct Summary {
     /// A running run whose driver has died is `interrupted`.
     pub status: Status,
     pub started_at: Timestamp,
+    /// It counts as running, but no worker has taken it yet.
+    #[serde(skip)]
+    pub is_pending: bool,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]

@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use stipule_engine::record::Run;
+use stipule_engine::store::{StoreError, Summary};
 use stipule_engine::{Driving, Progress, RunId, Status};
 
-use crate::{Project, Result};
+use crate::{Error, Project, Result};
 
 /// A worker that is there has taken a run by then.
-pub(crate) const USUAL_HANDOVER: Duration = Duration::from_secs(5);
+const USUAL_HANDOVER: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
@@ -61,28 +62,50 @@ impl Accepted {
 }
 
 impl Project {
+    /// It outlasts an outage of the store, since the run does: giving up would invite a second one.
     async fn watch(&self, run: &RunId) -> Result<Run> {
-        let (has_workers, began, mut pace) = (self.dispatcher()?.is_some(), Instant::now(), Pace::default());
-        let (mut has_letters, mut is_explained) = (has_workers, !has_workers);
-        while !self.stop.is_requested() {
-            // In this order, since a run is claimed before its letters are read.
-            has_letters = has_letters && !self.store()?.inbox(run).await?.is_empty();
-            match self.standing(run).await? {
-                Status::Running => {}
-                Status::Interrupted if has_workers => {}
-                _ if has_letters => {}
-                _ => break,
-            }
-            if !is_explained && began.elapsed() > USUAL_HANDOVER {
-                is_explained = true;
-                if has_letters || self.store()?.entries(run, 1).await?.is_empty() {
-                    (self.observer)(Progress::WaitingFor("a worker; `stipule worker` starts one"));
+        let (mut pace, mut taken_at, mut is_explained) = (Pace::default(), Instant::now(), false);
+        loop {
+            match self.look(run).await {
+                Ok(Sight::AtRest(run)) => return Ok(*run),
+                Ok(Sight::Driven) => taken_at = Instant::now(),
+                Ok(Sight::Undriven) if taken_at.elapsed() > USUAL_HANDOVER && !is_explained => {
+                    is_explained = true;
+                    let whom =
+                        "a worker: none is up (`stipule worker`), all are full, or their logs say what stops them";
+                    (self.observer)(Progress::WaitingFor(whom));
                 }
+                Ok(Sight::Undriven) => {}
+                Err(Error::Store(StoreError::Unavailable(why))) if self.stop.is_requested() => {
+                    return Err(Error::Failed(format!(
+                        "run {run} is stored and may go on, but cannot be watched: {why}"
+                    )));
+                }
+                Err(Error::Store(StoreError::Unavailable(why))) => {
+                    self.warn(&format!("run {run} is stored, and is still waited for: {why}"))
+                }
+                Err(error) => return Err(error),
             }
             pace.pause().await;
         }
-        self.run(run).await
     }
+
+    async fn look(&self, run: &RunId) -> Result<Sight> {
+        let Summary { status, is_pending, .. } = self.summary(run).await?;
+        Ok(match status {
+            _ if self.stop.is_requested() => Sight::AtRest(self.run(run).await?.into()),
+            Status::Running if !is_pending => Sight::Driven,
+            Status::Running | Status::Interrupted if self.dispatcher()?.is_some() => Sight::Undriven,
+            _ => Sight::AtRest(self.run(run).await?.into()),
+        })
+    }
+}
+
+enum Sight {
+    Driven,
+    /// A worker is to take it.
+    Undriven,
+    AtRest(Box<Run>),
 }
 
 /// For polling the store: often at first, since most work is short.

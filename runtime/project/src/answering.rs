@@ -1,6 +1,9 @@
 //! Answering a run that waits: approving, rejecting, and resolving a call in doubt.
 
+use std::sync::Arc;
+
 use stipule_contracts::suggest;
+use stipule_engine::dispatch::Reason;
 use stipule_engine::event::{Answer, Fact, Response};
 use stipule_engine::record::Run;
 use stipule_engine::store::Request;
@@ -42,12 +45,17 @@ impl Project {
             let approvers = suggest::listed(wait.approval.approvers.iter().flatten());
             return Err(Error::Forbidden(format!("`{}` may not answer this; that is for {approvers}", by.name())));
         }
-        let reopened = self.reopen(&state.admission, None, None).await?;
+
         let response = Response { by, answer: self.admit_answer(verdict.answer, &state, wait)?, note: verdict.note };
         let request = Request::Answer { path: wait.step.clone(), wait: wait.number, response: response.clone() };
         let accepted = match self.dispatcher()? {
-            Some(dispatcher) => self.send(&**dispatcher, run, &request).await?,
-            None => self.deliver(run, &request, reopened).await?,
+            Some(dispatcher) => {
+                // It counts from now, however long a worker takes to come.
+                self.driver(Arc::default())?.tell(run, &request).await?;
+                self.hand_over(&**dispatcher, run, Reason::Changed).await;
+                Accepted::elsewhere(self, run)
+            }
+            None => self.deliver(run, &request, self.reopen(&state.admission, None, None).await?).await?,
         };
         let (_, after) = store.history(run).await?;
         let heard = after[before.len()..].iter().find_map(|event| match &event.fact {
@@ -66,17 +74,13 @@ impl Project {
     async fn deliver(&self, run: &RunId, request: &Request, reopened: Reopened) -> Result<Accepted> {
         self.store()?.post(run, request).await?;
         let mut pace = Pace::default();
-        while !self.stop.is_requested() && self.is_unread(run, request).await? {
+        while !self.stop.is_requested() && self.store()?.inbox(run).await?.iter().any(|it| it.request == *request) {
             match self.take_over(run, reopened.clone(), IfFailed::Leave).await? {
                 Some(accepted) => return Ok(accepted),
                 None => pace.pause().await,
             }
         }
         Ok(Accepted::elsewhere(self, run))
-    }
-
-    pub(crate) async fn is_unread(&self, run: &RunId, request: &Request) -> Result<bool> {
-        Ok(self.store()?.inbox(run).await?.iter().any(|letter| letter.request == *request))
     }
 
     fn admit_answer(&self, answer: Answer, state: &RunState, wait: &Wait) -> Result<Answer> {

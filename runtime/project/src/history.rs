@@ -144,7 +144,7 @@ impl Project {
         Ok(self.summary(id).await?.status)
     }
 
-    async fn summary(&self, id: &RunId) -> Result<Summary> {
+    pub(crate) async fn summary(&self, id: &RunId) -> Result<Summary> {
         let found = self
             .store()?
             .runs(Query { id_prefix: Some(id.0.clone()), among: Among::All, limit: 1, ..Query::default() })

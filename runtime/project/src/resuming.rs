@@ -1,18 +1,17 @@
 //! Carrying stored runs on.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use serde_json::json;
 use stipule_contracts::Digest;
-use stipule_engine::dispatch::{Dispatcher, Reason};
+use stipule_engine::dispatch::Reason;
 use stipule_engine::event::Admission;
 use stipule_engine::record::Run;
 use stipule_engine::store::Request;
 use stipule_engine::{Executor, IfFailed, RunId, Status};
 use stipule_plan::Plan;
 
-use crate::accepted::{Pace, USUAL_HANDOVER};
 use crate::pinned::Repinning;
 use crate::{Accepted, Error, Project, Result, RunOptions};
 
@@ -40,7 +39,11 @@ impl Project {
 
     /// Ends a run for good, whoever drives it. One that has already ended is given as it is.
     pub async fn cancel(&self, run: &RunId) -> Result<Run> {
-        self.driver(Arc::default())?.cancel(run, &self.user).await?;
+        self.driver(Arc::default())?.tell(run, &Request::Cancel { by: self.user.clone() }).await?;
+        if let Some(dispatcher) = self.dispatcher()? {
+            // Only so that its timer, if it has one, is not kept.
+            _ = tokio::time::timeout(Duration::from_secs(1), dispatcher.dispatch(run, Reason::Changed)).await;
+        }
         self.run(run).await
     }
 
@@ -48,15 +51,11 @@ impl Project {
     /// handed to a worker.
     pub async fn pick_up(&self, run: &RunId) -> Result<Option<Accepted>> {
         if let Some(dispatcher) = self.dispatcher()? {
-            let reason = if self.store()?.inbox(run).await?.is_empty() { Reason::Undriven } else { Reason::Letter };
+            let reason = if self.store()?.entries(run, 1).await?.is_empty() { Reason::New } else { Reason::Changed };
             return Ok(dispatcher.dispatch(run, reason).await.map(|()| None)?);
         }
         let (state, _) = self.store()?.history(run).await?;
-        let model = self.store()?.inbox(run).await?.into_iter().find_map(|letter| match letter.request {
-            Request::Resume { model } => model,
-            _ => None,
-        });
-        self.take_over(run, self.reopen(&state.admission, model.as_deref(), None).await?, IfFailed::Leave).await
+        self.take_over(run, self.reopen(&state.admission, None, None).await?, IfFailed::Leave).await
     }
 
     /// Gives nothing if the run has a driver. `lender` lends its adapters, so that a batch starts each MCP server once.
@@ -72,23 +71,17 @@ impl Project {
         } else if self.standing(run).await? == Status::Running {
             return Ok(None);
         }
-        let reopened = self.reopen(&state.admission, options.model.as_deref(), lender).await?;
         let Some(dispatcher) = self.dispatcher()? else {
+            let reopened = self.reopen(&state.admission, options.model.as_deref(), lender).await?;
             return self.take_over(run, reopened, IfFailed::TryAgain).await;
         };
-        self.send(&**dispatcher, run, &Request::Resume { model: options.model.clone() }).await.map(Some)
-    }
-
-    /// Leaves a letter for a worker, and gives it a while to be read.
-    pub(crate) async fn send(&self, dispatcher: &dyn Dispatcher, run: &RunId, request: &Request) -> Result<Accepted> {
-        dispatcher.reach().await?;
-        self.store()?.post(run, request).await?;
-        self.hand_over(dispatcher, run, Reason::Letter).await;
-        let (began, mut pace) = (Instant::now(), Pace::default());
-        while began.elapsed() < USUAL_HANDOVER && !self.stop.is_requested() && self.is_unread(run, request).await? {
-            pace.pause().await;
+        // A model that is unknown here would be so to the workers.
+        options.model.as_deref().map(|model| self.config_with(Some(model))).transpose()?;
+        if !self.driver(Arc::default())?.requeue(run, options.model.clone().or(state.admission.forced_model)).await? {
+            return Ok(None);
         }
-        Ok(Accepted::elsewhere(self, run))
+        self.hand_over(&**dispatcher, run, Reason::Changed).await;
+        Ok(Some(Accepted::elsewhere(self, run)))
     }
 
     pub(crate) async fn take_over(&self, run: &RunId, with: Reopened, if_failed: IfFailed) -> Result<Option<Accepted>> {

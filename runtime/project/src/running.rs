@@ -94,7 +94,7 @@ impl Project {
         dispatcher.reach().await?;
         Ok(match driver.enqueue(opening).await? {
             Admitted::New(Lease { run, .. }) => {
-                self.hand_over(dispatcher, &run, Reason::Undriven).await;
+                self.hand_over(dispatcher, &run, Reason::New).await;
                 Ok(Accepted::elsewhere(self, &run))
             }
             Admitted::Known(run) => Err(run),

@@ -69,7 +69,7 @@ fn the_server_accepts_runs_before_any_worker_and_a_rollout_rolls_itself_back() {
     let _workers = [(); 2].map(|()| cluster.worker(""));
     server.reaches(&run, "waiting");
     assert_eq!(server.post(&format!("{run}/approve?wait=true"), json!({})).is(200)["status"], "succeeded");
-    assert!(server.get(&format!("{run}/events")).text.contains("answered"));
+    assert!(server.get(&format!("{run}/events")).text.contains(r#""answered""#));
 
     cluster.workers.cli("rollout start echo@1.0.1 --skip-eval").exits(0);
     client.pipe(&"{\"text\": \"hi\"}\n".repeat(40), "run flow --batch -").exits(0);
@@ -94,4 +94,19 @@ fn a_wrong_temporal_is_explained_and_nothing_is_stored() {
         }
     }
     assert_eq!(cluster.workers.json("runs list"), json!([]));
+}
+
+#[test]
+fn an_answer_counts_from_when_it_is_given_though_no_worker_is_up() {
+    let cluster = Cluster::new(serving::project(), "");
+    let (client, worker) = (&cluster.client, cluster.worker(""));
+    client.write("workflows/flow.yaml", "steps: {a: {approval: 'Go?', timeout: 8s}}");
+    let server = Served::new(client, "");
+    let run = server.run("flow", "");
+    drop(worker);
+    server.post(&format!("{run}/approve"), json!({})).is(202);
+    client.cli("reject last").exits(2).tells("nothing in run");
+    std::thread::sleep(std::time::Duration::from_secs(8));
+    let _worker = cluster.worker("");
+    server.reaches(&run, "succeeded");
 }

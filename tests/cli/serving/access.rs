@@ -93,7 +93,7 @@ fn a_token_is_revoked_even_while_the_project_has_mistakes() {
     project.configure(TOKENS.rsplit_once('\n').unwrap().0);
     eventually(|| send(server.bare(Method::GET, "/api/me").bearer_auth("bob")).status == 401);
     send(server.posting("alice", &format!("{run}/approve"), json!({}))).is(200);
-    assert!(!events.text().unwrap().contains("answered"));
+    assert!(!events.text().unwrap().contains(r#""answered""#));
 }
 
 #[test]

@@ -27,9 +27,17 @@ impl Address {
     /// `sslmode` means what it does to libpq. Without one, any server but a local one must prove its name.
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let (rest, [mode, root]) = take_options(text, ["sslmode", "sslrootcert"]);
-        // Its own words could quote a part of the password.
-        let mut config: Config =
-            rest.parse().map_err(|_| "it is not of the form `postgres://USER:PASSWORD@HOST:5432/DATABASE`")?;
+        if text.contains("://") && text.split('?').next().unwrap_or(text).matches('@').count() > 1 {
+            return Err("an `@` in its user or password is written `%40`".to_owned());
+        }
+        let mut config: Config = rest.parse().map_err(|error: tokio_postgres::Error| {
+            let why = std::error::Error::source(&error).map(ToString::to_string);
+            // Its other words could quote a part of the password.
+            let option = why.filter(|why| {
+                ["unknown option `ssl", "unknown option `gss", "invalid value"].iter().any(|it| why.starts_with(it))
+            });
+            option.unwrap_or_else(|| "it is not of the form `postgres://USER:PASSWORD@HOST:5432/DATABASE`".to_owned())
+        })?;
         if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
             config.host("localhost");
         }
@@ -84,7 +92,9 @@ fn take_options<const N: usize>(text: &str, names: [&str; N]) -> (String, [Optio
     for option in options.split(separator) {
         match option.split_once('=').and_then(|(name, value)| Some((names.iter().position(|it| *it == name)?, value))) {
             Some((index, value)) => {
-                taken[index] = Some(percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned())
+                taken[index] = Some(
+                    percent_encoding::percent_decode_str(value.trim_matches('\'')).decode_utf8_lossy().into_owned(),
+                )
             }
             None => kept.push(option),
         }

@@ -23,7 +23,8 @@ pub(super) async fn import(
     transaction.batch_execute(&lock).await?;
     for table in TABLES {
         if transaction.query_opt(&format!("SELECT FROM {table} LIMIT 1"), &[]).await?.is_some() {
-            return Err(Fault::Refused(format!("it has {table} already, and a copy goes only into an empty store")));
+            let why = format!("the PostgreSQL store has {table} already, and a copy goes only into an empty store");
+            return Err(Fault::Store(StoreError::Unavailable(why)));
         }
     }
     let mut counts = BTreeMap::from(TABLES.map(|table| (table, 0)));

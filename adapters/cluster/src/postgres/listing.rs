@@ -22,14 +22,17 @@ pub(super) async fn page(database: &Database, query: &Query) -> Result<Vec<Summa
         (None, _) => ("$1::text IS NULL", "number", None),
     };
     let of_status = match status {
-        _ if *is_asking => "status IN ('running', 'waiting', 'interrupted') AND wake_at IS NOT NULL".to_owned(),
+        _ if *is_asking => {
+            "status IN ('pending', 'running', 'waiting', 'interrupted') AND wake_at IS NOT NULL".to_owned()
+        }
         None => "true".to_owned(),
         Some(Status::Running | Status::Interrupted) => "status IN ('pending', 'running', 'interrupted')".to_owned(),
         Some(other) => format!("status = '{other}'"),
     };
     let statement = format!(
         "SELECT number, id, workflow, started_at,
-            CASE WHEN status = 'pending' THEN 'running' WHEN status = 'running' AND NOT is_alive(driver) THEN 'interrupted' ELSE status END
+            CASE WHEN status = 'pending' THEN 'running' WHEN status = 'running' AND NOT is_alive(driver) THEN 'interrupted' ELSE status END,
+            status = 'pending'
          FROM runs WHERE {narrowed} AND {order} < $2 AND ($4 OR shadow_of IS NULL) AND {of_status} AND ($7::text IS NULL OR workflow = $7)
          AND ($5::bigint IS NULL OR left_at IS NULL OR left_at >= $5 OR driver IS NOT NULL)
          AND ($6::text IS NULL OR strpos((SELECT events FROM entries WHERE run = runs.number ORDER BY number LIMIT 1), $6) > 0)
@@ -49,6 +52,7 @@ pub(super) async fn page(database: &Database, query: &Query) -> Result<Vec<Summa
             workflow: row.get(2),
             started_at: moment(row.get(3)),
             status,
+            is_pending: row.get(5),
         })
     };
     rows.iter().map(summary).collect()
@@ -61,7 +65,7 @@ pub(super) async fn due(database: &Database, now: Timestamp) -> Result<Vec<RunId
     let due = "SELECT id FROM (
             SELECT number, id, driver FROM runs WHERE status IN ('running', 'interrupted') AND shadow_of IS NULL
             UNION SELECT number, id, driver FROM runs WHERE status = 'waiting' AND wake_at <= $1
-            UNION SELECT number, id, driver FROM runs WHERE status = 'pending' AND started_at <= $2
+            UNION SELECT number, id, driver FROM runs WHERE status = 'pending' AND left_at <= $2
             UNION SELECT runs.number, id, driver FROM inbox JOIN runs ON id = run
         ) AS found WHERE NOT is_alive(driver) ORDER BY number";
     let rows = database.query(due, &[&millis(now), &millis(now.before(HANDOVER))]).await?;

@@ -27,7 +27,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long a worker that has gone can hold up the next step of a workflow.
 const TASK_TIMEOUT: Duration = Duration::from_secs(4);
 /// A paused worker's open polls still take tasks, and each must time out before another worker gets it.
-const OPEN_POLLS: usize = 2;
+const OPEN_POLLS: usize = 1;
 
 #[derive(Clone, Debug)]
 pub struct TemporalSettings {
@@ -87,6 +87,11 @@ impl Temporal {
         let why = cause
             .downcast_ref::<temporalio_client::tonic::Status>()
             .map_or_else(|| cause.to_string(), |it| it.message().to_owned());
+        let why = if why.contains("hyper::Error") {
+            "what answers there is not Temporal, or wants TLS".to_owned()
+        } else {
+            why
+        };
         let why = self.api_key.iter().fold(why, |why, key| why.replace(key, "[redacted]"));
         let (address, why) = (&self.settings.address, why.trim_end_matches('.'));
         DispatchError(format!(
@@ -125,8 +130,8 @@ impl Dispatcher for Temporal {
         let options = WorkflowStartOptions::new(self.settings.task_queue.clone(), format!("stipule-{run}"));
         let (client, options) = (self.client().await?, options.task_timeout(TASK_TIMEOUT).build());
         let started = match reason {
-            Reason::Undriven => client.start_workflow(Run::run, run.0.clone(), options).await,
-            Reason::Letter => client.signal_with_start_workflow(Run::run, run.0.clone(), Run::wake, (), options).await,
+            Reason::New => client.start_workflow(Run::run, run.0.clone(), options).await,
+            Reason::Changed => client.signal_with_start_workflow(Run::run, run.0.clone(), Run::wake, (), options).await,
         };
         match started {
             Ok(_) | Err(WorkflowStartError::AlreadyStarted { .. }) => Ok(()),

@@ -11,10 +11,10 @@ use temporalio_macros::{activities, workflow, workflow_methods};
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use temporalio_sdk::{ActivityOptions, ContinueAsNewOptions, SyncWorkflowContext, WorkflowContext, WorkflowResult};
 
-pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
+pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// A timeout that is mistaken does no harm: the next activity finds that the run's driver lives, and waits.
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(6);
-const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// Temporal wants a limit, and a run has its own.
 const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -22,7 +22,7 @@ const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 #[workflow]
 #[derive(Default)]
 pub struct Run {
-    has_letter: bool,
+    has_changed: bool,
 }
 
 #[workflow_methods]
@@ -30,15 +30,15 @@ impl Run {
     #[run(name = "stipule.run")]
     pub async fn run(ctx: &mut WorkflowContext<Self>, run: String) -> WorkflowResult<()> {
         loop {
-            ctx.state_mut(|it| it.has_letter = false);
+            ctx.state_mut(|it| it.has_changed = false);
             let retries = RetryPolicy::builder().initial_interval(RETRY_INTERVAL).backoff_coefficient(1.0).build();
             let options = ActivityOptions::with_start_to_close_timeout(A_YEAR).heartbeat_timeout(HEARTBEAT_TIMEOUT);
             match ctx.execute_activity(Drivers::drive, run.clone(), options.retry_policy(retries).build()).await? {
-                _ if ctx.state(|it| it.has_letter) => {}
+                _ if ctx.state(|it| it.has_changed) => {}
                 None => return Ok(()),
                 Some(millis) => temporalio_sdk::workflows::select! {
                     _ = ctx.timer(Duration::from_millis(millis).clamp(Duration::from_millis(1), A_YEAR)) => {}
-                    woken = ctx.wait_condition(|it: &Self| it.has_letter) => { woken?; }
+                    woken = ctx.wait_condition(|it: &Self| it.has_changed) => { woken?; }
                 },
             }
             if ctx.continue_as_new_suggested() {
@@ -49,7 +49,7 @@ impl Run {
 
     #[signal]
     pub fn wake(&mut self, _: &mut SyncWorkflowContext<Self>, _nothing: ()) {
-        self.has_letter = true;
+        self.has_changed = true;
     }
 }
 

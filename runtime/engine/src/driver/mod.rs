@@ -2,23 +2,19 @@
 
 mod driving;
 mod hold;
+mod planless;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use stipule_plan::Plan;
 
 pub use self::driving::Driving;
 use self::hold::Hold;
-use crate::event::{self, Event, Fact};
+use crate::event::{self, Event};
 use crate::rehearsal::Shadows;
-use crate::store::{Admitted, Entry, Letter, Request, StoreError};
+use crate::store::{Admitted, Entry, Letter, StoreError};
 use crate::trace::Tracer;
-use crate::{
-    Executor, Machine, Observer, Opening, Path, Progress, RunId, Signal, Status, Stop, Store, Timestamp, Transition,
-};
-
-const CANCEL_INTERVAL: Duration = Duration::from_millis(50);
+use crate::{Executor, Machine, Observer, Opening, RunId, Signal, Status, Stop, Store, Timestamp, Transition};
 
 #[derive(Clone)]
 pub struct Driver {
@@ -40,7 +36,7 @@ pub enum Started {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IfFailed {
     TryAgain,
-    /// Unless a letter asks for another try.
+
     Leave,
 }
 
@@ -67,13 +63,6 @@ impl Driver {
         })
     }
 
-    /// Stores a run for a worker to take over.
-    pub async fn enqueue(&self, opening: Opening) -> Result<Admitted, StoreError> {
-        let run = opening.new_run();
-        let events = Machine::beginning(opening.admission, &opening.kept, run.started_at);
-        self.store.admit(run, entry(&events, Status::Pending, &[])?).await
-    }
-
     /// Claims a stored run, and answers its letters. Gives nothing if it has a driver.
     pub async fn take_over(
         self,
@@ -85,37 +74,13 @@ impl Driver {
         let Some(lease) = self.store.claim(run).await? else { return Ok(None) };
         let mut hold = Hold::new(&self.store, lease);
         let ((state, past), letters) = (self.store.history(run).await?, self.store.inbox(run).await?);
-        let is_asked = letters.iter().any(|letter| matches!(letter.request, Request::Resume { .. }));
-        let mut machine = match state.status().has_ended() && if_failed == IfFailed::Leave && !is_asked {
+
+        let mut machine = match state.status().has_ended() && if_failed == IfFailed::Leave {
             true => Machine::new(state, Timestamp::now()),
             false => Machine::resume(plan, state, forced_model, Timestamp::now()),
         };
         let (committed, inbox) = self.commit(&mut hold, &mut machine, &letters).await?;
         Ok(Some(Box::new(Driving { driver: self, hold, machine, past, committed, inbox })))
-    }
-
-    /// Asks for a run to be cancelled. If nobody drives it, that is done here, and needs no plan.
-    pub async fn cancel(&self, run: &RunId, by: &str) -> Result<(), StoreError> {
-        self.store.post(run, &Request::Cancel { by: by.to_owned() }).await?;
-        while !self.store.inbox(run).await?.is_empty() {
-            let Some(lease) = self.store.claim(run).await? else {
-                tokio::time::sleep(CANCEL_INTERVAL).await;
-                continue;
-            };
-            let mut hold = Hold::new(&self.store, lease);
-            let (mut status, mut events) = (self.store.history(run).await?.0.status(), Vec::new());
-            if !status.has_ended() {
-                status = Status::Cancelled;
-                let fact = Fact::Cancelled { by: by.to_owned() };
-                events.push(Event { at: Timestamp::now(), path: Path::root(), fact });
-            }
-            let mut inbox = hold.append(entry(&events, status, &[])?).await?;
-            (self.observer)(Progress::Committed { run, events: &events });
-            while !inbox.is_empty() {
-                inbox = hold.append(entry(&[], status, &inbox)?).await?;
-            }
-        }
-        Ok(())
     }
 
     /// Answers `letters`, and makes durable all that has been decided. Gives that, and any newer letters.

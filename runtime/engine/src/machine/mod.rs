@@ -123,12 +123,7 @@ impl Machine {
         machine
     }
 
-    /// The log of a run that another machine is to resume.
-    pub(crate) fn beginning(admission: Admission, kept: &[(String, StepResult)], now: Timestamp) -> Vec<Event> {
-        Self::admit(admission, kept, now).decided.events
-    }
-
-    fn admit(admission: Admission, kept: &[(String, StepResult)], now: Timestamp) -> Self {
+    pub(crate) fn admit(admission: Admission, kept: &[(String, StepResult)], now: Timestamp) -> Self {
         let mut machine = Self::new(RunState::new(admission.clone(), now), now);
         machine.record(&Path::root(), Fact::Admitted(Box::new(admission)));
         for (name, StepResult { status, output, error }) in kept {
@@ -150,11 +145,24 @@ impl Machine {
     /// Goes on from a log. What was under way when it ended is asked for again, unless it may have written.
     pub fn resume(plan: Arc<Plan>, state: RunState, forced_model: Option<String>, now: Timestamp) -> Self {
         let mut machine = Self::new(state, now);
-        if machine.state.can_go_on() {
-            machine.record(&Path::root(), Fact::Resumed { runtime_version: RUNTIME_VERSION.to_owned(), forced_model });
+        if machine.reopen(forced_model) {
             machine.enter_run(plan);
         }
         machine
+    }
+
+    /// Says whether the run can go on.
+    pub(crate) fn reopen(&mut self, forced_model: Option<String>) -> bool {
+        let can_go_on = self.state.can_go_on();
+        if can_go_on {
+            self.record(&Path::root(), Fact::Resumed { runtime_version: RUNTIME_VERSION.to_owned(), forced_model });
+        }
+        can_go_on
+    }
+
+    /// What a machine without a plan has recorded. It has started no work, and another is to resume the run.
+    pub(crate) fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.decided.events)
     }
 
     pub(crate) fn new(state: RunState, now: Timestamp) -> Self {
@@ -200,8 +208,6 @@ impl Machine {
             Signal::Woke { path, at } => self.wake(&path, at),
             Signal::Asked(store::Request::Answer { path, wait, response }) => self.hear_person(&path, wait, response),
             Signal::Asked(store::Request::Cancel { by }) => self.cancel(by),
-            // It has been heeded when the run was taken over.
-            Signal::Asked(store::Request::Resume { .. }) => {}
         }
         self.work_through_agenda();
     }

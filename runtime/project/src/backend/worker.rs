@@ -15,7 +15,7 @@ use crate::{Error, Project, Reminders, Result};
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 const MOST_REMINDERS: usize = 256;
 /// For a run that this worker cannot drive, since it lacks a key, say.
-const AFTER_A_MISTAKE: Duration = Duration::from_secs(10);
+const AFTER_A_MISTAKE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug)]
 pub struct WorkerOptions {
@@ -72,6 +72,10 @@ impl Project {
     fn settle_as_worker(&self) -> (Result<Self>, Arc<Readings>) {
         let readings = Arc::default();
         let config = Self { files: self.files.noting(&readings), ..self.clone() }.valid_config();
+        config
+            .iter()
+            .flat_map(|config| self.unusable_adapters(config))
+            .for_each(|why| self.warn(&format!("{why}, so runs that use it will wait")));
         (config.map(|config| Self { drives_itself: true, ..self.settled_on(config) }), readings)
     }
 
@@ -81,8 +85,13 @@ impl Project {
             // In this order, since a run is claimed before its letters are read.
             let has_letters = !self.store()?.inbox(id).await?.is_empty();
             match self.standing(id).await {
-                // It has been pruned, or is of another project whose own workers will find it.
-                Err(Error::Usage { .. }) => return Ok(None),
+                // Its own project's workers will find it.
+                Err(Error::Usage { .. }) => {
+                    self.warn(&format!(
+                        "run {id} is not in this store; if it is another project's, give each its own `task_queue`"
+                    ));
+                    return Ok(None);
+                }
                 Ok(status) if status.has_ended() && !has_letters => return Ok(None),
                 Ok(Status::Waiting) if !has_letters => match time_left(&self.run(id).await?) {
                     Some(Duration::ZERO) => {}

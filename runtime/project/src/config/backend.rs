@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use stipule_contracts::yaml::{Fields, Node};
 use stipule_contracts::{Diagnostic, Report};
 
-use super::variables::{Variables, variable_name};
+use super::secrets::{concealed, variable_name};
+use super::variables::Variables;
 use crate::{Error, Project, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -48,7 +49,7 @@ impl Project {
         if !["postgres", "temporal"].iter().any(|word| source.text().contains(word)) {
             return Ok(BackendConfig::default());
         }
-        let (document, report) = (stipule_contracts::yaml::parse(&source)?, Report::default());
+        let (document, report) = (stipule_contracts::yaml::parse(&source).map_err(concealed)?, Report::default());
         let variables = Variables::of(&document, &Report::default());
         let read = |fields: &mut Fields<'_>| {
             let config = BackendConfig::read(fields, &variables, self.root());
@@ -62,7 +63,7 @@ impl Project {
         };
         report
             .if_clean(|| Fields::read(&document, "`stipule.yaml`", &report, read))
-            .ok_or_else(|| Error::Files(report.finish()))
+            .ok_or_else(|| Error::Files(report.finish().into_iter().map(concealed).collect()))
     }
 }
 
@@ -98,7 +99,10 @@ fn temporal(fields: &mut Fields<'_>, root: &Path) -> Option<TemporalConfig> {
             Fields::read(node, "`tls`", fields.report(), |fields| Some(tls(fields, root)))
         }
         // A key is not sent in the clear unless that is asked for.
-        _ => fields.optional("tls", Node::boolean).unwrap_or(key_variable.is_some()).then(TlsConfig::default),
+        node => node
+            .and_then(|node| fields.report().keep(node.boolean()))
+            .unwrap_or(key_variable.is_some())
+            .then(TlsConfig::default),
     };
     Some(TemporalConfig {
         namespace: fields.optional("namespace", Node::string).unwrap_or_else(|| "default".to_owned()),

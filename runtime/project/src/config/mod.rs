@@ -4,6 +4,7 @@ mod backend;
 mod binding;
 mod model;
 mod remote;
+mod secrets;
 mod tokens;
 mod variables;
 
@@ -62,6 +63,13 @@ impl Project {
         if let Some(settled) = &self.settled {
             return Some(settled.config.clone());
         }
+        let own = Report::default();
+        let config = self.read_config(&own);
+        own.finish().into_iter().for_each(|found| report.add(secrets::concealed(found)));
+        config
+    }
+
+    fn read_config(&self, report: &Report) -> Option<Config> {
         let absent = || yaml::parse(&Source::new(crate::CONFIG_FILE, ""));
         let document =
             report.keep(self.config_file.as_ref().map_or_else(absent, |path| self.files.document(path, None)))?;

@@ -15,7 +15,7 @@ use stipule_prompts::specialization::Tier;
 
 use super::binding::Bindings;
 use super::remote;
-use super::variables::variable_name;
+use super::secrets::variable_name;
 use crate::{Error, Result};
 
 const DEFAULT_EMBEDDED_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";

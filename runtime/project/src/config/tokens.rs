@@ -4,7 +4,8 @@ use serde::Serialize;
 use stipule_contracts::Report;
 use stipule_contracts::yaml::{Fields, Node};
 
-use super::variables::{from_environment, variable_name};
+use super::secrets::variable_name;
+use super::variables::from_environment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use stipule_contracts::yaml::{Entry, Kind, Node, Read};
-use stipule_contracts::{Code, Diagnostic, Report, Source, json};
+use stipule_contracts::{Code, Diagnostic, Report, json};
 use stipule_plan::expression::{Expression, Formula};
 
 /// An empty variable is as good as none, and a pasted key often brings a newline along.
@@ -98,19 +98,4 @@ fn typed(text: String) -> Value {
         .ok()
         .filter(|value| (value.is_number() || value.is_boolean()) && json::to_text(value) == text)
         .unwrap_or(text.into())
-}
-
-/// The value of a `key` that names the environment variable with a secret in it.
-pub(super) fn variable_name(node: &Node, key: &str, example: &str) -> Read<String> {
-    let name = node.string()?;
-    // Some secrets are only letters and digits, but no variable's name is that long in both cases.
-    let is_secret = name.len() >= 30 && name.contains(char::is_lowercase) && name.contains(char::is_numeric);
-    if !name.is_empty() && !is_secret && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        return Ok(name);
-    }
-    // It may well be the secret itself, so the excerpt must not show it.
-    let hidden = Source::new(node.span.source().path(), &format!("{}{key}: …", "\n".repeat(node.span.line() - 1)));
-    let span = hidden.span(node.span.line() - 1..hidden.text().len());
-    let error = node.invalid(format!("`{key}` takes the name of an environment variable, such as `{example}`"));
-    Err(Diagnostic { span, ..error }.help("keep the secret itself out of this file"))
 }

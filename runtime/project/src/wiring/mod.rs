@@ -29,6 +29,13 @@ impl Project {
         Ok(executor)
     }
 
+    /// What keeps any model or capability from being used here, without trying one.
+    pub(crate) fn unusable_adapters(&self, config: &Config) -> Vec<Error> {
+        let adapters = Adapters::new(config);
+        let models = config.models.iter().filter_map(|(name, model)| self.model(name, model, &adapters).err());
+        models.chain(config.capabilities.values().filter_map(|it| self.capability(it, &adapters).err())).collect()
+    }
+
     /// A machine that leaves its runs to workers needs neither keys nor tools.
     pub(crate) fn driving_executor(&self, config: &Config, plan: &Plan) -> Result<Executor> {
         if self.dispatcher()?.is_some() { Ok(Executor::default()) } else { self.executor(config, plan) }
