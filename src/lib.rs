@@ -1,6 +1,6 @@
 //! Declarative, typed and durable workflows of LLM skills.
 //!
-//! Every operation of the command line is a method of [`Project`]. A program can also bring its own [`Gateway`] to a
+//! Every operation of the command line is reached through [`Project`]. A program can also bring its own [`Gateway`] to a
 //! model, and its own [`Capability`]:
 //!
 //! ```no_run

@@ -43,7 +43,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let Cli { directory, json, command } = Cli::parse();
+    let Cli { directory, json, command } = Cli::try_parse().unwrap_or_else(|error| refuse(&error));
     let context = Context { directory, out: Output::new(json), telemetry: Default::default() };
     // Runs wait on models and the disk, not on each other, so one thread serves all of a command's. A server must also
     // go on answering while it checks a project or reads a large run.
@@ -63,4 +63,14 @@ fn main() -> ExitCode {
     });
     context.finish_traces();
     context.out.finish(exit).into()
+}
+
+fn refuse(error: &clap::Error) -> ! {
+    if error.use_stderr() && std::env::args_os().any(|word| word == "--json") {
+        let told = error.to_string();
+        let (message, _usage) = told.trim_start_matches("error: ").split_once("\n\n").unwrap_or((&told, ""));
+        Output::new(true).error(&stipule::Error::usage(message).help("`--help` says what it takes"));
+        std::process::exit(error.exit_code());
+    }
+    error.exit()
 }

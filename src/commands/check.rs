@@ -11,7 +11,7 @@ pub(crate) struct Args {
     /// Check only these, and the skills that they use
     #[arg(value_name = "WORKFLOW")]
     workflows: Vec<String>,
-    /// [default: github in GitHub Actions, else text]
+    /// How mistakes are printed [default: github in GitHub Actions, else text]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
     /// Fail on warnings too

@@ -19,6 +19,7 @@ pub(crate) enum Command {
     },
     /// Print a message with the skills that it names: $name, /name args, @skills:ADDRESS
     Message {
+        /// As a person would type it, with `$name`, `/name` or `@skills:` in it
         #[arg(allow_hyphen_values = true)]
         text: String,
     },

@@ -44,14 +44,14 @@ pub(crate) enum Command {
     Approve(answer::Args),
     /// Refuse a waiting step, and carry the run on
     Reject(answer::Args),
-    /// List, show, trace, resume, resolve, fork, cancel and prune runs
+    /// List, show, trace, export, resume, resolve, fork, cancel and prune runs
     #[command(subcommand)]
     Runs(runs::Command),
     /// Tell which skill version and model made each decision of a run
     Why(why::Args),
     /// List decisions across runs, with the writes that came of them
     Decisions(decisions::Args),
-    /// List, write, lint, compare and publish skills
+    /// List, show, write, lint, compare and publish skills
     #[command(subcommand)]
     Skills(skills::Command),
     /// Try a skill on its cases, with fixtures in place of the world
@@ -67,9 +67,9 @@ pub(crate) enum Command {
     Serve(serve::Args),
     /// Offer the workflows as MCP tools, over standard input and output
     Mcp(serve::McpArgs),
-    /// Drive the runs that Temporal places on this machine
+    /// Drive the runs that Temporal places on this machine (needs the `cluster` feature)
     Worker(cluster::WorkerArgs),
-    /// Move the store from SQLite to PostgreSQL
+    /// Copy the store from SQLite to PostgreSQL (needs the `cluster` feature)
     #[command(subcommand)]
     Store(cluster::StoreCommand),
     /// Talk to a model, with your skills at hand

@@ -8,7 +8,7 @@ use crate::view;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The name of a file under `workflows/`
+    /// The name of a file under `workflows/`, or its `id`
     workflow: String,
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,

@@ -12,6 +12,7 @@ use crate::view;
 pub(crate) enum Command {
     /// Give a published version traffic in stages, and take it back if it does worse
     Start {
+        /// The candidate, which must be published
         #[arg(value_name = "ID@VERSION")]
         skill: String,
         /// `shadow`, and then rising percentages of the traffic
@@ -34,7 +35,10 @@ pub(crate) enum Command {
         reason: Option<String>,
     },
     /// Show a rollout's guards, what it still needs, and its history; with no ID, list them all
-    Status { id: Option<String> },
+    Status {
+        /// The skill
+        id: Option<String>,
+    },
     /// Make the candidate, or the published ID@VERSION, stable at once
     Promote(Ordered),
     /// Send all traffic back to the version that was stable before
@@ -47,7 +51,8 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Ordered {
-    /// The skill
+    /// The skill, with or without the candidate's version
+    #[arg(value_name = "ID[@VERSION]")]
     id: String,
     /// Why, for the history
     #[arg(long, value_name = "TEXT")]

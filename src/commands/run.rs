@@ -13,7 +13,7 @@ use crate::view::{self, Live};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The name of a file under `workflows/`
+    /// The name of a file under `workflows/`, or its `id`
     workflow: String,
     /// Read the input from a JSON or YAML file, or as JSON from standard input (`-`)
     #[arg(long, value_name = "FILE")]

@@ -169,6 +169,9 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
         }
         Command::Cancel { run } => {
             let run = project.cancel(&project.find_run(&run).await?).await?;
+            if run.status != Status::Cancelled {
+                context.out.notes(&["it had already ended, so nothing was cancelled".to_owned()]);
+            }
             context.out.result(&run, || view::run::headline(&run));
             Ok(run.status.into())
         }

@@ -25,7 +25,7 @@ pub(crate) enum Command {
     /// Show a skill's contract and instructions
     Show {
         /// ID for the highest version on disk, or ID@VERSION
-        #[arg(value_name = "ID")]
+        #[arg(value_name = "ID[@VERSION]")]
         skill: String,
     },
     /// Write a new skill to start from
@@ -53,7 +53,7 @@ pub(crate) enum Command {
     /// Store an immutable copy of a skill under its version
     Publish {
         /// ID for the highest version on disk, or ID@VERSION
-        #[arg(value_name = "ID")]
+        #[arg(value_name = "ID[@VERSION]")]
         skill: String,
     },
 }

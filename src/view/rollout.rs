@@ -63,7 +63,6 @@ fn guard(GuardStanding { name, samples, stable, candidate, verdict, summary, .. 
         Verdict::Alarm => Status::Failed,
     };
     let what = match name.as_str() {
-        "failure_rate" => "failures",
         "cost" => "twice as costly",
         "latency" => "twice as slow",
         metric => metric,

@@ -37,7 +37,7 @@ pub(crate) fn account(skill: &SkillDetails) -> String {
     text += "\n";
     let facts = [
         ("folder", inert(skill.path.as_deref().unwrap_or_default())),
-        ("releases", skill.published.iter().map(release).collect::<Vec<_>>().join(", ")),
+        ("published", skill.published.iter().map(release).collect::<Vec<_>>().join(", ")),
         ("digest", skill.digest.to_string()),
         ("owner", inert(skill.owner.as_deref().unwrap_or_default())),
         ("risk", terms.risk.to_string()),

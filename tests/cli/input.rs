@@ -76,3 +76,9 @@ fn input_of_the_greatest_depth_can_be_read_back() {
     project.pipe(&("[".repeat(128) + &"]".repeat(128)), "run flow --input -").exits(0);
     project.cli("runs show").exits(0).tells("succeeded");
 }
+
+#[test]
+fn bad_usage_is_a_document_too() {
+    let refusal = Project::empty().cli("run flow --bogus --json").exits(2).json();
+    assert!(refusal["error"]["message"].as_str().unwrap().contains("--bogus"));
+}

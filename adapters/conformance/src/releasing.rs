@@ -1,7 +1,7 @@
 //! Published versions, rollouts, feedback and the response cache.
 
 use stipule_contracts::{SkillId, Version};
-use stipule_engine::rollout::{Change, Measure, Observed, Phase, Rollout, Sample, Side, Stage, Terms};
+use stipule_engine::rollout::{Change, Measure, Observed, Order, Phase, Rollout, Sample, Side, Stage, Terms};
 use stipule_engine::store::{Entry, Feedback, Release};
 use stipule_engine::{Path, RunId, Status, Store, Timestamp};
 
@@ -68,6 +68,14 @@ pub async fn a_key_is_sampled_once_and_scored_once<S: Store>(first: S, second: S
     );
     let given = second.feedback(&RunId("a".to_owned())).await.unwrap();
     assert_eq!(given.iter().map(|it| it.value).collect::<Vec<_>>(), [1.0, 0.1]);
+
+    decide(&first, "late", "three").await;
+    first
+        .change_rollouts(&skill(), Box::new(|all| all[0].obey(Order::RollBack, "someone", "", 2)))
+        .await
+        .unwrap()
+        .unwrap();
+    assert_eq!(second.give_feedback(vec![score("late", 0.0)]).await.unwrap(), 0);
 }
 
 pub async fn a_refused_change_or_a_fenced_sample_leaves_a_rollout_as_it_was<S: Store>(first: S, second: S) {

@@ -58,7 +58,8 @@ pub(crate) fn add_feedback(db: &Connection, all: &[Feedback]) -> Result<usize, F
     for Feedback { run, step, metric, value, at, by } in all {
         if first_score(db, &run.0, step.as_str(), metric)?.is_none() {
             let mut samples = db.prepare_cached(
-                "SELECT number, rollout FROM samples WHERE (run = ?1 OR shadow_run = ?1) AND step = ?2",
+                "SELECT number, rollout FROM samples WHERE (run = ?1 OR shadow_run = ?1) AND step = ?2
+                 AND (SELECT course ->> 'is_live' FROM rollouts WHERE number = rollout)",
             )?;
             for sample in samples.query_map([&run.0, step.as_str()], |row| Ok((row.get(0)?, row.get(1)?, &**metric)))? {
                 *scored.entry(sample?).or_default() += 1;

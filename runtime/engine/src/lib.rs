@@ -5,16 +5,20 @@
 
 pub mod capability;
 pub mod dispatch;
+#[expect(clippy::disallowed_methods, reason = "it tells the machine the time")]
 mod driver;
 pub mod event;
+#[expect(clippy::disallowed_methods, reason = "it tells the machine the time")]
 mod executor;
 mod failure;
 pub mod gateway;
+#[expect(clippy::disallowed_methods, reason = "it tells the machine the time")]
 mod launch;
 mod machine;
 mod path;
 mod progress;
 pub mod record;
+#[expect(clippy::disallowed_methods, reason = "it tells the machine the time")]
 pub mod rehearsal;
 mod run_id;
 mod state;

@@ -5,7 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Of a run or a step. Only steps are pending or skipped.
+/// Of a run or a step. Only steps are shown as pending or skipped: a run that is stored as pending waits for a worker, and
+/// is shown as running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {

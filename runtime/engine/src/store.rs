@@ -57,7 +57,7 @@ pub trait Store: Send + Sync {
     /// Changes a skill's rollouts in one transaction, unless `change` refuses. One with the number 0 is new.
     async fn change_rollouts(&self, skill: &SkillId, change: RolloutChange) -> Result<Result<(), String>, StoreError>;
 
-    /// Stores all of it or none. The first score of a sample for each metric goes to its rollout's guards.
+    /// Stores all of it or none. The first score of a sample for each metric goes to its rollout's guards, if that is live.
     /// Gives how many did.
     async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<usize, StoreError>;
 

@@ -6,17 +6,18 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use futures_util::{StreamExt, future, stream};
 use serde_json::{Value, json};
-use stipule_contracts::{Digest, decoded, json};
+use stipule_contracts::{Digest, json};
 use stipule_engine::Status;
 use stipule_engine::record::Run;
 use tempfile::SpooledTempFile;
 use tokio::sync::Semaphore;
 
 use crate::input::MAX_INPUT_BYTES;
+use crate::lines::lines;
 use crate::{Error, Result, Runner};
 
 const SPOOLED_IN_MEMORY: usize = 4 << 20;
-const MOST_REPORTED_LINES: usize = 10;
+
 /// Results are given in order. This many for each slot may wait behind a slow run before others stop starting.
 const RESULTS_HELD_PER_SLOT: usize = 16;
 
@@ -70,57 +71,21 @@ impl Runner {
             )));
         }
         let assignments = &options.assignments;
-        let failed = |error| Error::usage(format!("cannot read {name}: {error}"));
+        let failed = |error| Error::usage(format!("cannot keep a copy of {name}: {error}"));
         assignments.iter().try_for_each(|assignment| self.assign(&mut json!({}), assignment))?;
-        let (mut reader, mut spool) =
-            (BufReader::new(decoded(reader)), BufWriter::new(SpooledTempFile::new(SPOOLED_IN_MEMORY)));
-        let (mut lines, mut faults, mut line) = (0, Vec::new(), Vec::new());
-        for number in 1.. {
-            line.clear();
-            match reader.by_ref().take(MAX_INPUT_BYTES + 1).read_until(b'\n', &mut line).map_err(failed)? as u64 {
-                0 => break,
-                length if length > MAX_INPUT_BYTES => {
-                    return Err(Error::usage(format!(
-                        "{name}: line {number} is longer than {} MiB",
-                        MAX_INPUT_BYTES >> 20
-                    )));
-                }
-                _ => {}
-            }
-            match self.read_line(&line, assignments) {
-                Ok(None) => {}
-                Ok(Some(input)) => {
-                    writeln!(spool, "{input}").map_err(failed)?;
-                    lines += 1;
-                }
-                Err(_) if !options.keep_going && faults.len() == MOST_REPORTED_LINES => {
-                    faults.push("  and more".to_owned());
-                    break;
-                }
-                Err(why) => faults.push(format!("  line {number}: {why}")),
+        let mut source = lines(reader, name, MAX_INPUT_BYTES, options.keep_going);
+        let (mut spool, mut lines) = (BufWriter::new(SpooledTempFile::new(SPOOLED_IN_MEMORY)), 0);
+        while let Some(mut input) = source.next()? {
+            let assigned = assignments.iter().try_for_each(|assignment| self.assign(&mut input, assignment));
+            match assigned.and_then(|()| self.validate(&input)) {
+                Ok(()) => lines += writeln!(spool, "{input}").map(|()| 1).map_err(failed)?,
+                Err(why) => source.refuse(why),
             }
         }
-        if !faults.is_empty() && !options.keep_going {
-            return Err(Error::usage(format!("nothing ran, because {name} has bad lines:\n{}", faults.join("\n"))));
-        }
+        source.require_good("nothing ran")?;
         let mut spool = spool.into_inner().map_err(|error| failed(error.into_error()))?;
         spool.rewind().map_err(failed)?;
-        Ok(Batch { spool, lines, bad_lines: faults })
-    }
-
-    fn read_line(&self, line: &[u8], assignments: &[String]) -> Result<Option<Value>> {
-        // Files that were joined with `cat` have a byte order mark wherever one began.
-        let text = str::from_utf8(line)
-            .map_err(|_| Error::usage("it is not UTF-8 text"))?
-            .trim_start_matches('\u{feff}')
-            .trim_end();
-        if text.is_empty() {
-            return Ok(None);
-        }
-        let mut input = json::parse(text)
-            .map_err(|error| Error::usage(format!("it is not JSON: {} at column {}", error.cause, error.column)))?;
-        assignments.iter().try_for_each(|assignment| self.assign(&mut input, assignment))?;
-        self.validate(&input).map(|()| Some(input))
+        Ok(Batch { spool, lines, bad_lines: source.faults })
     }
 
     /// Runs a batch and hands over its runs in the order of its lines, as many at once as have ended.

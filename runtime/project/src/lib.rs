@@ -17,6 +17,7 @@ mod following;
 mod forking;
 mod history;
 mod input;
+mod lines;
 mod pinned;
 mod releasing;
 mod reminders;

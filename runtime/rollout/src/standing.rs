@@ -166,7 +166,7 @@ fn missing_evidence(guards: &Guards) -> impl Iterator<Item = String> {
 format!("`{name}` needs scores for both versions: for a run, and for its shadow, whose id `stipule why` gives.")
 }
 (true, _) if what == "scores" => {
-                format!("`{name}` needs scores for both versions, and cannot pass without. Score the first step of a run that uses the skill: `stipule feedback RUN STEP {name}=VALUE`.")
+                format!("`{name}` needs scores for both versions, and cannot pass without. Score the skill's first decision in each run: `stipule feedback RUN STEP {name}=VALUE`.")
             }
             (true, _) => format!("`{name}` needs samples of both versions."),
             (_, Some(more)) => format!("`{name}` needs about {more} more {what} of the candidate, if they go as they have so far."),

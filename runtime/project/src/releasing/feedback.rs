@@ -1,21 +1,21 @@
 //! Scores that people, or their systems, give to decisions.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use stipule_contracts::skill::dotted_name;
-use stipule_contracts::{decoded, json};
+
 use stipule_engine::record::Decision;
 use stipule_engine::store::Feedback;
 use stipule_engine::{RunId, Timestamp};
 
 use crate::decisions::named;
+use crate::lines::lines;
 use crate::{Error, Project, Result};
 
 const MOST_LINE_BYTES: u64 = 1 << 20;
-const MOST_REPORTED_LINES: usize = 10;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct Score {
@@ -47,30 +47,20 @@ impl Project {
 
     /// The same, from JSON Lines.
     pub async fn give_feedback_from(&self, reader: impl Read, name: &str) -> Result<Scored> {
-        let (mut reader, mut line) = (BufReader::new(decoded(reader)), Vec::new());
-        let (mut accepted, mut known, mut faults) = (Vec::new(), HashMap::new(), Vec::new());
-        for number in 1.. {
-            line.clear();
-            let read = reader.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut line);
-            match read.map_err(|error| Error::usage(format!("cannot read {name}: {error}")))? as u64 {
-                MOST_LINE_BYTES => return Err(Error::usage(format!("{name}: line {number} is longer than 1 MiB"))),
-                length if length == 0 || faults.len() == MOST_REPORTED_LINES => break,
-                _ => {}
-            }
-            let judged = match score(&line) {
-                Ok(None) => continue,
-                Ok(Some(score)) => self.accept(&score, &mut known).await,
-                Err(why) => Err(Error::usage(why)),
+        let (mut source, mut accepted, mut known) =
+            (lines(reader, name, MOST_LINE_BYTES, false), Vec::new(), HashMap::new());
+        while let Some(line) = source.next()? {
+            let judged = match Score::deserialize(line) {
+                Ok(score) => self.accept(&score, &mut known).await,
+                Err(error) => Err(Error::usage(format!("it is not `{{run, step, metric, value}}`: {error}"))),
             };
             match judged {
                 Ok(feedback) => accepted.push(feedback),
-                Err(Error::Usage { message, .. }) => faults.push(format!("\n  line {number}: {message}")),
+                Err(Error::Usage { message, .. }) => source.refuse(message),
                 Err(other) => return Err(other),
             }
         }
-        if !faults.is_empty() {
-            return Err(Error::usage(format!("nothing was stored, because {name} has bad lines:{}", faults.concat())));
-        }
+        source.require_good("nothing was stored")?;
         self.keep_feedback(accepted).await
     }
 
@@ -102,14 +92,4 @@ impl Project {
             by: self.user.clone(),
         })
     }
-}
-
-fn score(line: &[u8]) -> Result<Option<Score>, String> {
-    let text = str::from_utf8(line).map_err(|_| "it is not UTF-8 text")?.trim_start_matches('\u{feff}').trim();
-    let read = || {
-        let value =
-            json::parse(text).map_err(|error| format!("it is not JSON: {} at column {}", error.cause, error.column))?;
-        Score::deserialize(value).map_err(|error| format!("it is not `{{run, step, metric, value}}`: {error}"))
-    };
-    (!text.is_empty()).then(read).transpose()
 }
