@@ -1,13 +1,20 @@
-"""A person's way through the web UI, by keyboard. Usage: browser.py URL TOKEN"""
+"""A person's way through the web UI, by keyboard. Usage: browser.py URL TOKEN STIPULE"""
 
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-URL, TOKEN = sys.argv[1:3]
+URL, TOKEN, STIPULE = sys.argv[1:]
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+def stipule(arguments, lines=""):
+    subprocess.run([STIPULE, *arguments.split()], input=lines, text=True, check=True)
+
 
 expect.set_options(timeout=20_000)
 with sync_playwright() as playwright:
@@ -65,4 +72,20 @@ with sync_playwright() as playwright:
     for link, words in [("Skills", "unpublished"), ("echo", "Echo the text."), ("Rollouts", "No rollouts")]:
         press("link", link)
         expect(page.get_by_role("main")).to_contain_text(words)
+
+    stipule("skills publish echo")
+    descriptor = Path("skills/echo/skill.yaml")
+    descriptor.write_text(descriptor.read_text().replace("1.0.0", "1.0.1"))
+    Path("skills/echo/instructions.md").write_text("Echo it well.")
+    stipule("skills publish echo")
+    stipule("rollout start echo@1.0.1 --skip-eval")
+    stipule("run flow --batch -", '{"text": "hi"}\n' * 4)
+    press("link", "echo")
+    expect(page.get_by_role("img", name="Failures: stable 0%, candidate 0%")).to_be_visible()
+    for order, state in [("Pause", "paused"), ("Promote", "promoted"), ("Roll back", "rolled back")]:
+        press("button", order)
+        page.get_by_role("dialog").get_by_role("button", name=order).press("Enter")
+        expect(page.locator(".heading .badge")).to_have_text(state)
+    press("link", "echo@1.0.1")
+    expect(page.locator("ins")).to_have_text("+ Echo it well.")
     assert faults == []

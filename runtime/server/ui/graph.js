@@ -88,7 +88,7 @@ function progress(name, run, spans) {
   const isTimed = attempts.length > 0 && !["skipped", "interrupted"].includes(status);
   const time = isTimed && elapsed({ started_at: attempts[0].started_at, ended_at: attempts.at(-1)?.ended_at ?? null });
   const usage = Object.hasOwn(run.usage_by_step, name) && h("span", {}, cost(run.usage_by_step[name]));
-  return h("small", {}, h("span", { class: "state" }, status), time, usage);
+  return h("small", {}, h("span", { class: "state" }, status), " ", time, " ", usage);
 }
 
 /** Leaves out an edge that a longer path already implies. @param {StepOutline[]} steps */

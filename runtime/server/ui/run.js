@@ -31,10 +31,15 @@ async function runPage({ main, id, query, signal }) {
     fill(graph, graphView(plan.steps, { run, spans, selected, select }));
     graph.firstElementChild?.scrollTo(scrollLeft, scrollTop);
   };
-  const select = async (/** @type {string} */ step) => {
+  const select = (/** @type {string} */ step) => {
+    history.replaceState(null, "", step ? at`#/runs/${run.id}?step=${step}` : at`#/runs/${run.id}`);
+    return open(step);
+  };
+  /** @type {(step: string) => Promise<void>} */
+  const open = async (step) => {
     const left = selected;
     selected = step;
-    history.replaceState(null, "", step ? at`#/runs/${run.id}?step=${step}` : at`#/runs/${run.id}`);
+
     panel = step ? decisionPanel(run, step, () => select("")) : undefined;
     fill(side, panel?.element);
     side.hidden = !panel;
@@ -50,6 +55,7 @@ async function runPage({ main, id, query, signal }) {
     ]);
     fill(top, runHeading(run), failure(run.error));
     questions.show(run.waiting.slice(0, MOST_QUESTIONS).map((wait) => questionOf(run, wait)));
+    questions.element.hidden = run.ended_at !== null;
     if (lastStatus !== (lastStatus = run.status)) {
       fill(
         values,
@@ -66,7 +72,7 @@ async function runPage({ main, id, query, signal }) {
   const closeOnEscape = (/** @type {Event} */ event) =>
     event instanceof KeyboardEvent && event.key === "Escape" && select("");
   fill(main, h("div", { onkeydown: closeOnEscape }, top, questions.element, card("Steps", graph), columns));
-  await select(query.get("step") ?? "");
+  await open(query.get("step") ?? "");
   // A failed run can be tried again, by anyone.
   void followRun(run.id, signal, refresh, () => run.status === "failed");
 }

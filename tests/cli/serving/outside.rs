@@ -15,7 +15,7 @@ fn a_person_starts_watches_and_approves_a_run_in_chromium() {
     let project = project();
     project.model.answer(|request| crate::support::echo(request).set_delay(std::time::Duration::from_secs(2)));
     python(&project, "browser.py", &Served::new(&project, ""));
-    assert_eq!(project.json("why last a")["decisions"][0]["feedback"][0]["value"], 1.0);
+    assert_eq!(project.json("decisions --where feedback")[0]["feedback"][0]["value"], 1.0);
 }
 
 #[test]
