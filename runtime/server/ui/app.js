@@ -26,7 +26,7 @@ async function route() {
   const [path, search] = location.hash.slice("#/".length).split(/\?(.*)/);
   const name = path.split("/")[0] || ownSections()[0]?.[0];
   // A page that is left while it loads writes into an element that nobody sees.
-  const main = h("div", { tabindex: -1 });
+  const [main, focused] = [h("div", { tabindex: -1 }), document.activeElement];
   try {
     if (!Object.hasOwn(SECTIONS, name)) throw new Error("There is no such page, or this token may see none.");
     const [id, { list, one }] = [decodeURIComponent(path.split("/")[1] ?? ""), SECTIONS[name]];
@@ -38,7 +38,8 @@ async function route() {
   for (const link of document.querySelectorAll("nav a"))
     link.ariaCurrent = link.getAttribute("href") === `#/${name}` ? "page" : null;
   fill(frame, main);
-  if (!main.contains(document.activeElement)) main.focus({ preventScroll: true });
+  // A person who has moved on meanwhile keeps their place.
+  if ([focused, document.body].includes(document.activeElement)) main.focus({ preventScroll: true });
   scrollTo(0, 0);
 }
 
