@@ -88,7 +88,7 @@ impl Temporal {
             .downcast_ref::<temporalio_client::tonic::Status>()
             .map_or_else(|| cause.to_string(), |it| it.message().to_owned());
         let why = if why.contains("hyper::Error") {
-            "what answers there is not Temporal, or wants TLS".to_owned()
+            "what answers there is not Temporal, or wants other `tls` settings".to_owned()
         } else {
             why
         };
