@@ -13,6 +13,7 @@ mod gateways;
 mod input;
 mod instructions;
 mod limits;
+mod promises;
 mod proving;
 #[cfg(feature = "embedded")]
 mod real_model;

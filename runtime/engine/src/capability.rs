@@ -9,6 +9,12 @@ pub trait Capability: Send + Sync {
     /// Makes one call, and never repeats it. Dropping the future abandons the call.
     async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError>;
 
+    /// Returns the arguments as the call would really use them, such as a path with its links followed.
+    /// Policy judges these. It is asked only if the contract has `resolves_arguments`, and changes nothing.
+    async fn resolve(&self, args: &Value) -> Result<Value, CallError> {
+        Ok(args.clone())
+    }
+
     /// What the other side says of itself, for a model that is to call it.
     async fn describe(&self) -> Result<Description, CallError> {
         Ok(Description::default())

@@ -19,6 +19,8 @@ pub struct Contract {
     /// Whether it is safe to send again with the same key.
     pub idempotent: bool,
     pub idempotency_key: Option<Expression>,
+    /// Whether the adapter must say what the arguments really name before policy is asked about them.
+    pub resolves_arguments: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,9 +33,18 @@ pub enum Label {
 impl Contract {
     /// One that only reads, and of which nothing more is known.
     pub(crate) fn bare(name: &str, span: &Span) -> Self {
-        let (description, risk, input_schema, output_schema, labels, idempotent, idempotency_key) = Default::default();
-        let (name, span) = (name.to_owned(), span.clone());
-        Self { name, span, description, risk, input_schema, output_schema, labels, idempotent, idempotency_key }
+        Self {
+            name: name.to_owned(),
+            span: span.clone(),
+            description: None,
+            risk: Risk::default(),
+            input_schema: None,
+            output_schema: None,
+            labels: Vec::new(),
+            idempotent: false,
+            idempotency_key: None,
+            resolves_arguments: false,
+        }
     }
 
     pub fn read(name: &str, span: &Span, fields: &mut Fields<'_>, schemas: Schemas<'_>) -> Self {
@@ -48,6 +59,7 @@ impl Contract {
             labels: fields.optional("labels", |list| list.each(|node| node.word("label", &labels))).unwrap_or_default(),
             idempotent: fields.optional("idempotent", Node::boolean).unwrap_or(false),
             idempotency_key: fields.optional("idempotency_key", |node| Expression::embedded(node.excerpt()?)),
+            resolves_arguments: false,
         };
         contract
             .input_schema

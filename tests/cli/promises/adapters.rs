@@ -1,0 +1,1 @@
+//! Adapters report only what they know, and let no secret or protected file out.

@@ -1,0 +1,1 @@
+//! A version that has been rolled back stays rolled back.

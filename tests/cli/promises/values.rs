@@ -1,0 +1,1 @@
+//! Expressions and schemas mean what they say.
