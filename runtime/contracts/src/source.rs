@@ -8,13 +8,29 @@ use std::sync::{Arc, OnceLock};
 pub struct Source {
     path: String,
     text: String,
+    is_stored: bool,
     line_starts: OnceLock<Vec<usize>>,
 }
 
 impl Source {
     /// `path` is the name shown to users.
     pub fn new(path: impl Into<String>, text: &str) -> Arc<Self> {
-        Arc::new(Self { path: path.into(), text: text.replace("\r\n", "\n"), line_starts: OnceLock::new() })
+        Arc::new(Self::written(path.into(), text))
+    }
+
+    /// Makes the source of something that was read back from a store.
+    ///
+    /// Nobody can edit such a text, so it must stay readable even if it would be refused in a file today.
+    pub fn stored(path: impl Into<String>, text: &str) -> Arc<Self> {
+        Arc::new(Self { is_stored: true, ..Self::written(path.into(), text) })
+    }
+
+    fn written(path: String, text: &str) -> Self {
+        Self { path, text: text.replace("\r\n", "\n"), is_stored: false, line_starts: OnceLock::new() }
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.is_stored
     }
 
     pub fn path(&self) -> &str {

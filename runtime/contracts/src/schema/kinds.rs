@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde_json::Value;
 
+use super::Place;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kinds(u8);
 
@@ -68,6 +70,11 @@ impl Kinds {
             Value::Array(names) => names.iter().map(named).fold(Self::NONE, Self::or),
             name => named(name),
         }
+    }
+
+    /// Returns what the `type` of every one of these subschemas allows.
+    pub fn allowed_by_all(places: &[Place<'_>]) -> Self {
+        places.iter().map(|place| Self::allowed_by(place.schema)).fold(Self::ANY, Self::and)
     }
 
     /// The names that a `type` needs in order to allow all of these.

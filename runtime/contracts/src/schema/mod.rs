@@ -2,6 +2,7 @@
 
 mod bundle;
 mod compare;
+mod defaults;
 mod kinds;
 mod lint;
 mod load;
@@ -20,6 +21,7 @@ use serde_json::Value;
 
 pub(crate) use self::compare::{Canonical, Formats};
 pub use self::compare::{Verdict, compare};
+pub(crate) use self::defaults::{Certain, changed_defaults};
 pub use self::kinds::Kinds;
 pub use self::load::Schemas;
 pub use self::place::Place;
@@ -40,6 +42,9 @@ struct Compiled {
     parts: OnceLock<Option<ValidatorMap>>,
     /// The canonical form of each subschema that has been a reader, by its pointer.
     forms: Mutex<HashMap<String, Canonical>>,
+    defaults: defaults::Cache,
+    /// In a schema for callers, the document that it was made from.
+    relaxed_from: OnceLock<Value>,
 }
 
 fn options() -> ValidationOptions<'static> {
@@ -57,6 +62,8 @@ impl Schema {
             written: OnceLock::new(),
             parts: OnceLock::new(),
             forms: Mutex::default(),
+            defaults: defaults::Cache::default(),
+            relaxed_from: OnceLock::new(),
         })))
     }
 
@@ -85,6 +92,11 @@ impl Schema {
             self.validate(&value)?;
         }
         Ok(value)
+    }
+
+    /// Returns whether this is the same schema as `other`, or is what callers of `other` must meet.
+    pub(crate) fn is_or_relaxes(&self, other: &Self) -> bool {
+        self.document() == other.document() || self.0.relaxed_from.get() == Some(other.document())
     }
 
     pub(crate) fn identity(&self) -> usize {

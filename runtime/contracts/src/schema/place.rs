@@ -1,5 +1,7 @@
 //! Finding one's way around a schema.
 
+use std::collections::HashSet;
+
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
@@ -98,6 +100,52 @@ impl<'a> Place<'a> {
     pub fn target(&self) -> Option<Self> {
         let fragment = self.schema.get("$ref")?.as_str()?.strip_prefix('#')?;
         self.at(&percent_decode_str(fragment).decode_utf8_lossy())
+    }
+
+    /// Returns `places` and all that is reached from them by `$ref` and by `next`, each once and nearest first.
+    pub(crate) fn reachable(places: &[Self], next: impl Fn(&Self) -> Vec<Self>) -> Vec<Self> {
+        let mut seen = HashSet::new();
+        let mut is_new = |place: &Self| seen.insert(std::ptr::from_ref(place.schema));
+        let mut all: Vec<_> = places.iter().filter(|place| is_new(place)).cloned().collect();
+
+        let mut index = 0;
+        while let Some(place) = all.get(index) {
+            let found = place.target().into_iter().chain(next(place));
+            all.extend(found.filter(&mut is_new));
+            index += 1;
+        }
+        all
+    }
+
+    /// Returns `places` and the subschemas that hold whenever they do, through `$ref` and `allOf`.
+    pub(crate) fn conjuncts(places: &[Self]) -> Vec<Self> {
+        Self::reachable(places, |place| place.listed("allOf"))
+    }
+
+    /// Returns the branches of its `anyOf` and of its `oneOf`.
+    pub(crate) fn unions(&self) -> Vec<Vec<Self>> {
+        let mut unions = vec![self.listed("anyOf"), self.listed("oneOf")];
+        unions.retain(|branches| !branches.is_empty());
+        unions
+    }
+
+    /// Returns the subschemas, other than those of unions, that test a value or apply to only some values.
+    pub(crate) fn conditionals(&self) -> Vec<Self> {
+        let single = ["not", "if", "then", "else"].into_iter().filter_map(|keyword| self.child(keyword));
+        single.chain(self.dependents().into_iter().map(|(_, place)| place)).collect()
+    }
+
+    /// Returns the subschemas directly under this one that look at the same value, and not at a part of it.
+    pub(crate) fn in_place(&self) -> Vec<Self> {
+        [self.listed("allOf"), self.unions().concat(), self.conditionals()].concat()
+    }
+
+    /// Returns the values that its `const` or `enum` lists.
+    pub(crate) fn constants(&self) -> Option<&'a [Value]> {
+        match self.schema.get("const") {
+            Some(constant) => Some(std::slice::from_ref(constant)),
+            None => self.schema["enum"].as_array().map(Vec::as_slice),
+        }
     }
 
     /// The subschemas that apply only when the property they are named after is present.

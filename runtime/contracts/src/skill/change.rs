@@ -5,12 +5,12 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Definition, Skill};
-use crate::schema::Verdict;
-use crate::types::{Object, Type, Variant};
-use crate::{Schema, Version};
+use crate::schema::{Verdict, changed_defaults};
+use crate::types::{Identity, Object, Type, Variant};
+use crate::{Schema, Version, json};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -138,15 +138,27 @@ enum Side {
 }
 
 impl Side {
+    fn contract(self, schema: &Schema) -> Schema {
+        match self {
+            Self::Input => schema.for_callers(),
+            Self::Output => schema.clone(),
+        }
+    }
+
     fn changes(self, old: &Schema, new: &Schema) -> Vec<Change> {
         if old.document() == new.document() {
             return Vec::new();
         }
-        let (before, after) = (Type::written_by(old), Type::written_by(new));
+
+        // Callers need not give an input that has a default.
+        let old_contract = self.contract(old);
+        let new_contract = self.contract(new);
+        let before = Type::written_by(&old_contract);
+        let after = Type::written_by(&new_contract);
         let (name, verdict, broken, eased) = match self {
             Self::Input => (
                 "input",
-                before.fits(new, &new.root()),
+                before.fits(&new_contract, &new_contract.root()),
                 "an input that was valid is now refused",
                 "it takes more input",
             ),
@@ -177,6 +189,9 @@ impl Side {
         if matches!(self, Self::Output) && gained.is_more_open {
             changes.push(Change::new(Bump::Major, "the output can now have properties that it does not declare"));
         }
+        if matches!(self, Self::Input) {
+            changes.extend(default_changes(old, new));
+        }
         if changes.is_empty() {
             let reworded = || Change::new(Bump::Patch, format!("the {name} schema is worded differently"));
             changes.push(if before.is_equivalent(&after) { reworded() } else { Change::new(Bump::Minor, eased) });
@@ -185,12 +200,25 @@ impl Side {
     }
 }
 
+/// Another default breaks no caller, but the same call then gives the skill another input.
+fn default_changes(old: &Schema, new: &Schema) -> Vec<Change> {
+    let show = |default: Option<Value>| default.map_or_else(|| "none".to_owned(), |value| json::brief(&value));
+
+    let mut changes = Vec::new();
+    for changed in changed_defaults(old, new) {
+        let message =
+            format!("the default of `{}` went from {} to {}", changed.path, show(changed.old), show(changed.new));
+        changes.push(Change::new(Bump::Minor, message));
+    }
+    changes
+}
+
 /// What one type has and another does not, in objects that both have.
 #[derive(Default)]
 struct Excess {
     properties: BTreeSet<String>,
     is_more_open: bool,
-    seen: HashSet<Value>,
+    seen: HashSet<(Identity, BTreeSet<Identity>)>,
 }
 
 impl Excess {
@@ -201,7 +229,7 @@ impl Excess {
     }
 
     fn compare(&mut self, from: &Type, to: Vec<Type>, path: String) {
-        let identities = json!([from.identity(), to.iter().map(Type::identity).collect::<BTreeSet<_>>()]);
+        let identities = (from.identity(), to.iter().map(Type::identity).collect());
         if to.is_empty() || path.len() > 1024 || !self.seen.insert(identities) {
             return;
         }

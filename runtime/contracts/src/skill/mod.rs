@@ -131,9 +131,11 @@ impl Skill {
     pub fn restore(version: Version, digest: Digest, stored: &Value) -> serde_json::Result<Self> {
         let definition = Definition::deserialize(stored)?;
         let name = format!("{}@{version}", definition.id);
-        let written = Node::from_json(stored, &Source::new(format!("{name} (stored)"), &name).whole());
-        let prompt =
-            definition.prompt.as_ref().map(|text| Excerpt::of(&Source::new(format!("{name} (stored prompt)"), text)));
+        let written = Node::from_json(stored, &Source::stored(format!("{name} (stored)"), &name).whole());
+        let prompt = definition
+            .prompt
+            .as_ref()
+            .map(|text| Excerpt::of(&Source::stored(format!("{name} (stored prompt)"), text)));
         Ok(Self { version, digest, definition, written, prompt })
     }
 

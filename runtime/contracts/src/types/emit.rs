@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{Keywords, Type, Variant};
+use super::{Identity, Keywords, Type, Variant};
 use crate::json::MAX_DEPTH;
 use crate::schema::Kinds;
 
@@ -43,7 +43,7 @@ struct Emitter {
     is_exact: bool,
     written: usize,
     depth: usize,
-    seen: HashMap<(usize, Vec<String>), Seen>,
+    seen: HashMap<Identity, Seen>,
     definitions: Map<String, Value>,
 }
 

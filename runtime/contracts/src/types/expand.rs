@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Field, Keywords, List, Object, Origin, Type, Variant};
 use crate::Schema;
-use crate::schema::{Kinds, Place};
+use crate::schema::{Certain, Kinds, Place};
 
 const STRING_KEYWORDS: &[&str] = &["format", "maxLength", "minLength", "pattern"];
 const NUMBER_KEYWORDS: &[&str] = &["exclusiveMaximum", "exclusiveMinimum", "maximum", "minimum", "multipleOf"];
@@ -15,7 +15,7 @@ const LIST_KEYWORDS: &[&str] = &["maxItems", "minItems", "uniqueItems"];
 const OBJECT_KEYWORDS: &[&str] = &["dependentRequired", "maxProperties", "minProperties", "propertyNames"];
 
 /// A keyword that is left out only widens the type, and counterexamples are validated against the schema itself.
-pub(super) fn variants(Origin { schema, pointers }: &Origin) -> Vec<Variant> {
+pub(super) fn variants(Origin { schema, pointers, has_defaults }: &Origin) -> Vec<Variant> {
     let places: Vec<_> = pointers.iter().filter_map(|pointer| schema.root().at(pointer)).collect();
     let Some(alternatives) = Place::alternatives(&places, &|_| None, &|_| None) else { return vec![Variant::Unknown] };
     let may_overlap = alternatives.iter().flatten().any(|place| place.schema.get("anyOf").is_some());
@@ -24,7 +24,8 @@ pub(super) fn variants(Origin { schema, pointers }: &Origin) -> Vec<Variant> {
     let mut variants = Vec::new();
     for mut together in alternatives {
         together.retain(|place| !is_old || place.schema.get("$ref").is_none());
-        variants.extend(Alternative { schema, together: &together }.variants());
+        let filled_from = has_defaults.then_some(places.as_slice());
+        variants.extend(Alternative { schema, together: &together, filled_from }.variants());
     }
     if may_overlap {
         share_fields(&mut variants);
@@ -38,11 +39,13 @@ type Expanded = (Variant, bool);
 struct Alternative<'a> {
     schema: &'a Schema,
     together: &'a [Place<'a>],
+    /// The subschemas that this is an alternative of, if their defaults have been filled in.
+    filled_from: Option<&'a [Place<'a>]>,
 }
 
 impl Alternative<'_> {
     fn variants(&self) -> Vec<Expanded> {
-        let kinds = self.together.iter().map(|place| Kinds::allowed_by(place.schema)).fold(Kinds::ANY, Kinds::and);
+        let kinds = Kinds::allowed_by_all(self.together);
         if self.has(&["$dynamicRef", "$recursiveRef"]) {
             return vec![(Variant::Unknown, false)];
         }
@@ -54,7 +57,7 @@ impl Alternative<'_> {
                     .all(|place| is_plain(place, value) || self.schema.accepts_at(place, value) != Some(false));
             is_valid.then(|| (Variant::Constant(value.clone()), false))
         };
-        if let Some(listed) = self.together.iter().find_map(listed) {
+        if let Some(listed) = self.together.iter().find_map(Place::constants) {
             return listed.iter().filter_map(constant).collect();
         }
         let is_typed = kinds != Kinds::ANY;
@@ -98,15 +101,18 @@ impl Alternative<'_> {
         Keywords(kept.map(|(keyword, value)| (keyword.clone(), value.clone())).collect())
     }
 
-    fn child<'p>(&'p self, pick: impl Fn(&Place<'p>) -> Option<Place<'p>>) -> Type {
+    /// Returns what is sure about the defaults in a value of one kind, if defaults have been filled in.
+    fn certain(&self, kind: Kinds) -> Option<Certain<'_>> {
+        Some(Certain::new(self.schema, self.filled_from?, self.together, kind))
+    }
+
+    fn child<'p>(&'p self, has_defaults: bool, pick: impl Fn(&Place<'p>) -> Option<Place<'p>>) -> Type {
         // Going straight to a reference's target gives a recursive type one identity.
         let direct = |place: Place<'p>| {
             place.target().filter(|_| place.schema.as_object().is_some_and(|map| map.len() == 1)).unwrap_or(place)
         };
-        Type::of_subschemas(
-            self.schema,
-            self.together.iter().filter_map(pick).map(|place| direct(place).pointer().to_owned()).collect(),
-        )
+        let pointers = self.together.iter().filter_map(pick).map(|place| direct(place).pointer().to_owned()).collect();
+        Type::of_origin(Origin { schema: self.schema.clone(), pointers, has_defaults })
     }
 
     fn list(&self) -> Variant {
@@ -115,14 +121,22 @@ impl Alternative<'_> {
         if !self.has(&["minContains"]) {
             keywords.0.extend(self.keywords(&["contains"]).0);
         }
-        let first = (0..positional).map(|index| self.child(|place| place.item(index))).collect();
-        Variant::List(List { first, rest: self.child(|place| place.items().1), keywords })
+
+        let certain = self.certain(Kinds::LIST);
+        let item = |index: usize| {
+            let has_defaults = certain.as_ref().is_some_and(|certain| certain.reaches_item(index));
+            self.child(has_defaults, |place| place.item(index))
+        };
+        Variant::List(List { first: (0..positional).map(item).collect(), rest: item(positional), keywords })
     }
 
     fn object(&self) -> Expanded {
+        let certain = self.certain(Kinds::OBJECT);
         let field = |name: &str| {
-            let required = self.together.iter().any(|place| place.required().any(|required| required == name));
-            (name.to_owned(), Field { of: self.child(|place| place.property(name)), required })
+            let is_required = self.together.iter().any(|place| place.required().any(|required| required == name));
+            let required = is_required || certain.as_ref().is_some_and(|certain| certain.fills(name));
+            let has_defaults = certain.as_ref().is_some_and(|certain| certain.reaches_property(name));
+            (name.to_owned(), Field { of: self.child(has_defaults, |place| place.property(name)), required })
         };
         let fields: IndexMap<_, _> = self.together.iter().flat_map(Place::declared).map(field).collect();
         let mut keywords = self.keywords(OBJECT_KEYWORDS);
@@ -141,7 +155,7 @@ impl Alternative<'_> {
             }
         }
         let rest = (!is_pruned && !refuses_others).then(|| {
-            self.child(|place| {
+            self.child(certain.as_ref().is_some_and(Certain::reaches_other_properties), |place| {
                 place.child("additionalProperties").filter(|_| place.child("patternProperties").is_none())
             })
         });
@@ -152,14 +166,10 @@ impl Alternative<'_> {
     }
 }
 
-fn listed<'a>(place: &Place<'a>) -> Option<&'a [Value]> {
-    place.schema.get("const").map(std::slice::from_ref).or_else(|| place.schema["enum"].as_array().map(Vec::as_slice))
-}
-
 /// Whether a subschema plainly allows a value of one of its types, so that no validator need be built.
 fn is_plain(place: &Place<'_>, value: &Value) -> bool {
     let restricts = |keyword: &String| match keyword.as_str() {
-        "const" | "enum" => listed(place).is_none_or(|values| values.len() > 64 || !values.contains(value)),
+        "const" | "enum" => place.constants().is_none_or(|values| values.len() > 64 || !values.contains(value)),
         other => {
             other == "not"
                 || (!value.is_null()
@@ -190,8 +200,8 @@ impl Object {
     /// Whether they have a tag with different values.
     pub(crate) fn is_told_apart_from(&self, other: &Self) -> bool {
         let tags = |field: &Field| {
-            let Origin { schema, pointers } = field.of.0.origin.as_ref()?;
-            pointers.iter().find_map(|pointer| listed(&schema.root().at(pointer)?).map(<[Value]>::to_vec))
+            let Origin { schema, pointers, .. } = field.of.0.origin.as_ref()?;
+            pointers.iter().find_map(|pointer| schema.root().at(pointer)?.constants().map(<[Value]>::to_vec))
         };
         self.fields.iter().any(|(name, field)| {
             let both = other

@@ -13,9 +13,8 @@ use crate::schema::{Canonical, Formats, Kinds, Place, Verdict};
 impl Type {
     /// Whether every value of this type is valid under the subschema of `reader` at `place`.
     pub fn fits(&self, reader: &Schema, place: &Place<'_>) -> Verdict {
-        let is_same = |origin: &super::Origin| {
-            origin.pointers == [place.pointer()] && origin.schema.document() == reader.document()
-        };
+        let is_same =
+            |origin: &super::Origin| origin.pointers == [place.pointer()] && reader.is_or_relaxes(&origin.schema);
         if self.is_invalid() || self.0.origin.as_ref().is_some_and(is_same) {
             return Verdict::Compatible;
         }

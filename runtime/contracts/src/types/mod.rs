@@ -35,6 +35,16 @@ struct Union {
 struct Origin {
     schema: Schema,
     pointers: Vec<String>,
+    /// Whether the defaults of these subschemas have been filled in.
+    has_defaults: bool,
+}
+
+/// Tells types apart without looking into them, so that a walk over a recursive type can end.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Identity {
+    address: usize,
+    pointers: Vec<String>,
+    has_defaults: bool,
 }
 
 #[derive(Clone)]
@@ -223,17 +233,19 @@ impl Type {
         Self(Arc::new(Union { variants: variants.into(), origin: None, depth }))
     }
 
-    fn of_subschemas(schema: &Schema, pointers: Vec<String>) -> Self {
-        Self(Arc::new(Union {
-            variants: OnceLock::new(),
-            origin: Some(Origin { schema: schema.clone(), pointers }),
-            depth: 0,
-        }))
+    fn of_origin(origin: Origin) -> Self {
+        Self(Arc::new(Union { variants: OnceLock::new(), origin: Some(origin), depth: 0 }))
     }
 
     /// The values that a schema admits.
     pub fn written_by(schema: &Schema) -> Self {
-        Self::of_subschemas(schema, vec![String::new()])
+        Self::of_origin(Origin { schema: schema.clone(), pointers: vec![String::new()], has_defaults: false })
+    }
+
+    /// Returns the type of what [`Schema::admit_input`] gives, in which a property with a default is known to be there.
+    pub fn input_of(schema: &Schema) -> Self {
+        let has_defaults = schema.has_defaults();
+        Self::of_origin(Origin { schema: schema.clone(), pointers: vec![String::new()], has_defaults })
     }
 
     pub fn never() -> Self {
@@ -313,10 +325,14 @@ impl Type {
     }
 
     /// The same for two types that stand for the same subschemas, or are clones.
-    pub fn identity(&self) -> (usize, Vec<String>) {
+    pub fn identity(&self) -> Identity {
         match &self.0.origin {
-            Some(origin) => (origin.schema.identity(), origin.pointers.clone()),
-            None => (Arc::as_ptr(&self.0).addr(), Vec::new()),
+            Some(origin) => Identity {
+                address: origin.schema.identity(),
+                pointers: origin.pointers.clone(),
+                has_defaults: origin.has_defaults,
+            },
+            None => Identity { address: Arc::as_ptr(&self.0).addr(), pointers: Vec::new(), has_defaults: false },
         }
     }
 }
