@@ -127,9 +127,15 @@ fn a_cluster_configuration_says_how_to_build_it_in() {
 fn a_released_store_opens_whole_and_its_runs_go_on() {
     let stores = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores");
     for stored in fs::read_dir(stores).unwrap() {
+        let stored = stored.unwrap().path();
+        // The cluster's tests load the dumps of PostgreSQL.
+        if stored.extension().unwrap() == "sql" {
+            continue;
+        }
+
         let project = Project::empty();
         project.configure("capabilities: {pay: {risk: write, command: [cat]}}\npolicy: [{allow: pay, approval: true}]");
-        project.write(STORE, fs::read(stored.unwrap().path()).unwrap());
+        project.write(STORE, fs::read(stored).unwrap());
         let statuses: Vec<_> =
             project.json("runs list").as_array().unwrap().iter().map(|run| run["status"].clone()).collect();
         assert_eq!(statuses, ["waiting", "cancelled", "succeeded"]);

@@ -78,6 +78,12 @@ impl Postgres {
         self.folder.path().join("data/server.crt")
     }
 
+    /// Runs a file of SQL, such as a dump.
+    pub(super) fn load(&self, file: &str) {
+        let output = Command::new("psql").args([&self.url(), "-v", "ON_ERROR_STOP=1", "-f", file]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+
     pub(super) fn sql(&self, statement: &str) -> String {
         let output = Command::new("psql").args([&self.url(), "-Atc", statement]).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
