@@ -95,6 +95,7 @@ impl World {
                 let reply = model(&turn.request, !turn.tools.is_empty(), self);
                 Signal::Answered { path: turn.path, answer: Ok(Answered { reply, ..Answered::default() }) }
             }
+            Effect::Resolve { path, args, .. } => Signal::Resolved { path, args: Ok(args) },
             Effect::Wake { path, at } => Signal::Woke { path, at },
             Effect::Call { path, port, .. } if port.contract().name == "flaky" && self.is_first("flaky") => {
                 Signal::Called { path, result: Err(CallError::NotApplied("busy".into())) }

@@ -125,7 +125,7 @@ fn introduce(effect: &Effect, trace: &mut dyn Trace) -> Option<String> {
     match effect {
         Effect::Turn(turn) => trace.asking(&turn.path, &turn.request),
         Effect::Call { path, .. } => return trace.traceparent(path),
-        Effect::Wake { .. } => {}
+        Effect::Resolve { .. } | Effect::Wake { .. } => {}
     }
     None
 }

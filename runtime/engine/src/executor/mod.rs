@@ -69,6 +69,9 @@ impl Executor {
                     Envelope { idempotency_key: idempotency_key.as_deref(), traceparent: traceparent.as_deref() };
                 Signal::Called { path, result: self.call(&port, envelope, deadline.map(left)).await }
             }
+            Effect::Resolve { path, contract, args } => {
+                Signal::Resolved { path, args: self.resolve(&contract, args).await }
+            }
             Effect::Wake { path, at } => {
                 sleep(left(at)).await;
                 Signal::Woke { path, at }
@@ -96,6 +99,13 @@ impl Executor {
         let binding = self.binding(&port.contract().name)?;
         let limit = binding.timeout.into_iter().chain(time_left).min().unwrap_or(DEFAULT_CALL_TIMEOUT);
         timeout(limit, binding.adapter.call(port.args(), envelope)).await.unwrap_or(Err(CallError::TimedOut(limit)))
+    }
+
+    async fn resolve(&self, contract: &Contract, args: Value) -> Result<Value, CallError> {
+        // An eval has no adapters.
+        let Some(binding) = self.capabilities.get(&contract.name) else { return Ok(args) };
+        let limit = binding.timeout.unwrap_or(DEFAULT_CALL_TIMEOUT);
+        timeout(limit, binding.adapter.resolve(&args)).await.unwrap_or(Err(CallError::TimedOut(limit)))
     }
 
     fn binding(&self, name: &str) -> Result<&Binding, CallError> {

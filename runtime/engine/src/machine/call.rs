@@ -1,105 +1,17 @@
 //! Calling a capability: propose, judge, record the intent, and only then send.
 
-use serde_json::{Value, json};
-use stipule_contracts::{Digest, json};
+use serde_json::Value;
+use stipule_contracts::json;
 use stipule_plan::policy::{Ask, Grant, Rule, Ruling};
 
 use super::site::Site;
 use super::{Agendum, Effect, Machine};
 use crate::capability::CallError;
-use crate::event::{Answer, Ending, Fact, Proposal, Purpose, Question};
+use crate::event::{Answer, Ending, Fact, Question};
 use crate::state::Stage;
 use crate::{Call, Failure, FailureKind, Outcome, Path, WaitKind};
 
 impl Machine {
-    /// Opens a call, with the arguments that the step's scope pins filled in.
-    pub(super) fn propose(
-        &mut self,
-        site: &Site,
-        grant: &Grant,
-        mut args: Value,
-        purpose: Purpose,
-    ) -> Result<(), Failure> {
-        let contract = &grant.contract;
-        let pins = self.pins(site, &contract.name)?;
-        let mut denial = None;
-        for (name, pin) in pins.iter().filter_map(Value::as_object).flatten() {
-            let given = args.as_object_mut().map(|args| args.entry(name).or_insert_with(|| pin.clone()));
-            if given.is_none_or(|given| given != pin) {
-                denial = Some(Failure::new(
-                    FailureKind::Denied,
-                    format!("`{}` is denied: its `{name}` is fixed for this step; leave it out", contract.name),
-                ));
-            }
-        }
-        // An eval does not know what a workflow would pin.
-        let is_trusted = self.script.is_some() && matches!(purpose, Purpose::Context(_));
-        let violations =
-            contract.input_schema.as_ref().filter(|_| !is_trusted).and_then(|schema| schema.validate(&args).err());
-        let invalid = violations.map(|it| {
-            Failure::new(FailureKind::InvalidInput, format!("the arguments do not fit `{}`: {it}", contract.name))
-        });
-        let calls = self.state.activity(&site.path).map_or(&[][..], |activity| activity.own_calls());
-        let done_before = calls
-            .iter()
-            .filter(|call| call.error.is_none() && call.capability == contract.name && call.args == args)
-            .count();
-        let identity = format!(
-            "{}-{}",
-            self.state.admission.id,
-            &Digest::of(&json!([site.path, contract.name, args, done_before])).as_str()[..20]
-        );
-        let own_key = if contract.writes() { grant.idempotency_key(&args).map_err(Failure::from) } else { Ok(None) };
-        let idempotency_key =
-            contract.writes().then(|| own_key.clone().ok().flatten().unwrap_or_else(|| identity.clone()));
-        self.record(
-            &site.path,
-            Fact::CallProposed(Box::new(Proposal {
-                capability: contract.name.clone(),
-                args,
-                purpose,
-                identity,
-                idempotency_key,
-            })),
-        );
-        if let Some(failure) = denial.or(invalid).or(own_key.err()) {
-            self.end_call(&site.path, Ending::Denied { failure, rule: None });
-        }
-        Ok(())
-    }
-
-    /// The arguments of a capability that are fixed for the work at a site.
-    pub(super) fn pins(&self, site: &Site, capability: &str) -> Result<Option<Value>, Failure> {
-        match (&self.script, site.step().scope.get(capability)) {
-            (Some(script), _) => Ok(script.scope.get(capability).cloned()),
-            (None, pins) => Ok(pins.map(|(_, pins)| pins.evaluate(&site.scope(&self.state))).transpose()?),
-        }
-    }
-
-    /// Records a call that cannot even be proposed, so that the model is told and the record shows it.
-    pub(super) fn refuse(&mut self, site: &Site, capability: &str, args: Value, purpose: Purpose, failure: Failure) {
-        self.record_unsent(site, capability, args, purpose, Ending::Denied { failure, rule: None });
-    }
-
-    pub(super) fn record_unsent(
-        &mut self,
-        site: &Site,
-        capability: &str,
-        args: Value,
-        purpose: Purpose,
-        ending: Ending,
-    ) {
-        let proposal = Proposal {
-            capability: capability.to_owned(),
-            args,
-            purpose,
-            identity: String::new(),
-            idempotency_key: None,
-        };
-        self.record(&site.path, Fact::CallProposed(Box::new(proposal)));
-        self.end_call(&site.path, ending);
-    }
-
     /// Takes the attempt's latest call as far as it can go now, and gives its result if it has ended.
     pub(super) fn advance_call(
         &mut self,
@@ -251,7 +163,7 @@ impl Machine {
         );
     }
 
-    fn end_call(&mut self, path: &Path, ending: Ending) {
+    pub(super) fn end_call(&mut self, path: &Path, ending: Ending) {
         self.record(path, Fact::CallEnded(Box::new(ending)));
     }
 }

@@ -12,6 +12,7 @@ mod call;
 mod each;
 mod graph;
 mod guidance;
+mod proposal;
 mod rounds;
 mod route;
 mod site;
@@ -45,6 +46,7 @@ use crate::{Failure, Path, RUNTIME_VERSION, RunState, Timestamp, store};
 pub enum Signal {
     Answered { path: Path, answer: Result<Answered, Failure> },
     Called { path: Path, result: Result<Value, CallError> },
+    Resolved { path: Path, args: Result<Value, CallError> },
     Woke { path: Path, at: Timestamp },
     Asked(store::Request),
     Assigned(Assignment),
@@ -55,6 +57,7 @@ pub enum Signal {
 pub enum Effect {
     Turn(Box<Turn>),
     Call { path: Path, port: Port, idempotency_key: Option<String>, deadline: Option<Timestamp> },
+    Resolve { path: Path, contract: Arc<Contract>, args: Value },
     Wake { path: Path, at: Timestamp },
 }
 
@@ -101,6 +104,8 @@ pub struct Machine {
     awaited: HashMap<Path, Site>,
     /// Work that waits for a person.
     waiting: HashMap<Path, Site>,
+    /// What adapters have made of the arguments of calls that are about to be proposed.
+    resolved_arguments: HashMap<Path, Result<Value, CallError>>,
     reservations: Reservations,
     arms: Arms,
     /// Only a rehearsal has one.
@@ -166,19 +171,19 @@ impl Machine {
     }
 
     pub(crate) fn new(state: RunState, now: Timestamp) -> Self {
-        let (decided, agenda, graphs, loops, awaited, waiting, reservations, arms, script) = Default::default();
         Self {
             state,
             now,
-            decided,
-            agenda,
-            graphs,
-            loops,
-            awaited,
-            waiting,
-            reservations,
-            arms,
-            script,
+            decided: Transition::default(),
+            agenda: VecDeque::new(),
+            graphs: HashMap::default(),
+            loops: HashMap::default(),
+            awaited: HashMap::default(),
+            waiting: HashMap::default(),
+            resolved_arguments: HashMap::default(),
+            reservations: Reservations::default(),
+            arms: Arms::default(),
+            script: None,
             is_winding_down: false,
         }
     }
@@ -202,6 +207,11 @@ impl Machine {
             Signal::Called { path, result } => {
                 if let Some(site) = self.awaited.remove(&path) {
                     self.hear_capability(site, result);
+                }
+            }
+            Signal::Resolved { path, args } => {
+                if let Some(site) = self.awaited.remove(&path) {
+                    self.hear_resolution(site, args);
                 }
             }
             Signal::Assigned(assignment) => self.hear_rollout(assignment),
@@ -289,6 +299,10 @@ impl Machine {
     fn await_effect(&mut self, site: &Site, effect: Effect) {
         self.decided.effects.push(effect);
         self.awaited.insert(site.path.clone(), site.clone());
+    }
+
+    fn is_awaited(&self, site: &Site) -> bool {
+        self.awaited.contains_key(&site.path)
     }
 
     /// Records how a piece of work ended, and lets the work around it go on.

@@ -23,7 +23,7 @@ impl Machine {
                 format!("the input does not fit `{}`: {violations}", prepared.skill),
             )
         };
-        while self.finish_call(site, call)? {
+        while !self.is_awaited(site) && self.finish_call(site, call)? {
             if self.seek_guidance(site, call)? {
                 continue;
             }
