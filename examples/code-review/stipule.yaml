@@ -25,6 +25,6 @@ capabilities:
 
 policy:
   - {allow: repo.diff, workflows: [review]}
-  # Hidden files, such as .env, are where secrets live.
+  # Hidden files, such as .npmrc, are where secrets live.
   - {deny: repo.read, when: "args.path is startingwith('.') or '/.' in args.path"}
   - {allow: repo.read, skills: [code.review], max_calls: 30}

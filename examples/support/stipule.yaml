@@ -32,6 +32,8 @@ capabilities:
     input_schema: Refund
     output_schema: Receipt
     command: [python3, tools/helpdesk.py, refund]
+    # The tool exits with 2 when it refuses a refund. After any other failure, money may have moved.
+    not_applied: {exit_codes: [2]}
 
 policy:
   - {allow: [support.ticket.read, customer.profile.read], skills: [support.*]}

@@ -111,6 +111,7 @@ fn reads_conform(project: &Project) {
     }
 }
 
+/// The binding says that the failure which `refuse` asks for has no effect.
 fn conforms(binding: &str, more: &str) {
     let [reader, writer] = ["read_only", "write"].map(|risk| bound(risk, binding, more));
     for project in [&reader, &writer] {
@@ -127,7 +128,7 @@ fn conforms(binding: &str, more: &str) {
 
 #[test]
 fn command_conforms() {
-    conforms("command: [sh, command.sh], env: {TOKEN: '${{ secrets.TOKEN }}'}", "");
+    conforms("command: [sh, command.sh], env: {TOKEN: '${{ secrets.TOKEN }}'}, not_applied: {exit_codes: [1]}", "");
 }
 
 #[test]
@@ -151,14 +152,14 @@ fn a_secret_in_a_url_arrives_whole_and_does_not_come_back() {
 #[test]
 fn mcp_over_stdio_conforms() {
     let servers = "mcp_servers: {s: {command: [sh, server.sh], env: {TOKEN: '${{ secrets.TOKEN }}'}}}";
-    conforms("mcp: {server: s, tool: act}", servers);
+    conforms("mcp: {server: s, tool: act}, not_applied: {tool_errors: true}", servers);
 }
 
 #[test]
 fn mcp_over_http_conforms() {
     let (service, headers) = (Server::start(mcp_service), "{Authorization: '${{ secrets.TOKEN }}'}");
     let servers = format!("mcp_servers: {{s: {{url: '{}', headers: {headers}}}}}", service.url());
-    conforms("mcp: {server: s, tool: act}", &servers);
+    conforms("mcp: {server: s, tool: act}, not_applied: {tool_errors: true}", &servers);
 }
 
 #[test]

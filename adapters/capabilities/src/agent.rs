@@ -1,6 +1,6 @@
 //! An agent's command line as a model: the prompt on standard input, the answer on standard output.
 //!
-//! It is a gateway, and lives here because it is started and scrubbed as a command is.
+//! It is a gateway, and lives here because it is started as a command is.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,7 +39,7 @@ impl Gateway for Agent {
         if !ended.status.success() {
             return Err(GatewayError::passing(format!("its command ended with {}: {}", ended.status, ended.complaint)));
         }
-        let text = self.environment.scrub(ended.printed.trim());
+        let text = ended.printed.trim().to_owned();
         let tool_calls = if request.tools.is_empty() { Vec::new() } else { calls(&text, request.messages.len()) };
         Ok(Reply { text: if tool_calls.is_empty() { text } else { String::new() }, tool_calls, ..Reply::default() })
     }

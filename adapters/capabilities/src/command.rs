@@ -6,14 +6,16 @@ use async_trait::async_trait;
 use serde_json::Value;
 use stipule_contracts::json;
 use stipule_engine::Capability;
-use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
+use stipule_engine::capability::CallError::{self, Unknown};
 use stipule_engine::capability::Envelope;
 
+use crate::outcome::failure;
 use crate::process::Ended;
-use crate::{Environment, Program};
+use crate::{Environment, HarmlessFailures, Program};
 
 pub struct Command {
     pub program: Program,
+    pub harmless: HarmlessFailures,
     pub environment: Arc<Environment>,
 }
 
@@ -27,9 +29,12 @@ impl Capability for Command {
             Some(0) => json::parse(&printed).map_err(|error| {
                 Unknown(format!("it printed no JSON ({error}): {}", self.environment.quote(printed.as_bytes())))
             }),
-            // A shell reports a child that a signal killed as 128 and more.
-            Some(code @ (..129 | 160..)) => Err(NotApplied(format!("it exited with status {code}{complaint}"))),
-            _ => Err(Unknown(format!("it was killed ({status}){complaint}"))),
+            // A program can fail after it has done its work, as any uncaught exception shows.
+            Some(code) => {
+                let is_harmless = self.harmless.exit_codes.contains(&code);
+                Err(failure(is_harmless, format!("it exited with status {code}{complaint}")))
+            }
+            None => Err(Unknown(format!("it was killed ({status}){complaint}"))),
         }
     }
 

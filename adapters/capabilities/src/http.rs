@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Method, Response, StatusCode, Url, redirect};
+use reqwest::{Client, ClientBuilder, Method, Response, Url, redirect, retry};
 use serde_json::Value;
 use stipule_contracts::json;
 use stipule_engine::Capability;
@@ -14,7 +14,8 @@ use stipule_models::{client_for, root_cause};
 use stipule_plan::expression::{Expression, Formula};
 
 use crate::environment::{percent_encoded, percent_encoded_path};
-use crate::{Environment, MAX_RESULT_BYTES, flooded};
+use crate::outcome::{failure, is_refusal};
+use crate::{Environment, HarmlessFailures, MAX_RESULT_BYTES, flooded};
 
 const MOST_REDIRECTS: usize = 5;
 
@@ -29,13 +30,14 @@ pub struct HttpRequest {
 
 pub struct Http {
     request: HttpRequest,
+    harmless: HarmlessFailures,
     environment: Arc<Environment>,
     client: OnceLock<Result<Client, String>>,
 }
 
 impl Http {
-    pub fn new(request: HttpRequest, environment: &Arc<Environment>) -> Self {
-        Self { request, environment: Arc::clone(environment), client: OnceLock::new() }
+    pub fn new(request: HttpRequest, harmless: HarmlessFailures, environment: &Arc<Environment>) -> Self {
+        Self { request, harmless, environment: Arc::clone(environment), client: OnceLock::new() }
     }
 
     /// An argument stays inside its path segment or query value, and never chooses the host.
@@ -47,7 +49,7 @@ impl Http {
                 text.split_once("://").is_some_and(|(_, rest)| rest.contains(['/', '?'])),
             );
             match piece.has_args {
-                // Left to the URL parser, a secret could be cut at `#`, or be spelled in a way that scrubbing does not know.
+                // Left to the URL parser, a secret could be cut at `#`.
                 false if piece.has_secrets && is_past_host => text += &percent_encoded_path(&part),
                 false => text += &part,
                 true if !is_past_host => {
@@ -83,12 +85,9 @@ impl Http {
                 return Err(flooded());
             }
         }
-        let said = || format!("the server answered {status}: {}", self.environment.quote(&bytes));
-        // These two are how servers say that they have done it, and where to look.
-        if status.is_server_error() || matches!(status, StatusCode::FOUND | StatusCode::SEE_OTHER) {
-            return Err(Unknown(said()));
-        } else if !status.is_success() {
-            return Err(NotApplied(said()));
+        if !status.is_success() {
+            let message = format!("the server answered {status}: {}", self.environment.quote(&bytes));
+            return Err(failure(is_refusal(status) || self.harmless.has_status(status), message));
         }
         let text = String::from_utf8_lossy(&bytes);
         match json::parse(text.trim_start_matches('\u{feff}')) {
@@ -106,16 +105,8 @@ impl Capability for Http {
         let Envelope { idempotency_key, traceparent } = envelope;
         let (url, HttpRequest { method, headers, body, .. }) = (self.url(args)?, &self.request);
         let client = self.client.get_or_init(|| {
-            // Headers may hold secrets, so even a read is redirected only within its origin.
-            let (origin, may_follow) = (url.origin(), idempotency_key.is_none());
-            let redirects = redirect::Policy::custom(move |next| {
-                if may_follow && next.url().origin() == origin && next.previous().len() <= MOST_REDIRECTS {
-                    next.follow()
-                } else {
-                    next.stop()
-                }
-            });
-            client_for(&url).redirect(redirects).build().map_err(|error| root_cause(&error))
+            let builder = if idempotency_key.is_some() { client_for_writes(&url) } else { client_for_reads(&url) };
+            builder.build().map_err(|error| root_cause(&error))
         });
         let mut pairs = self.environment.pairs(headers.as_ref(), args)?;
         pairs.extend(idempotency_key.map(|key| ("Idempotency-Key".to_owned(), key.chars().map(header_safe).collect())));
@@ -139,6 +130,23 @@ impl Capability for Http {
         })?;
         self.read(response).await
     }
+}
+
+/// It follows no redirect, and leaves every sending to the runtime, which records it.
+pub(crate) fn client_for_writes(url: &Url) -> ClientBuilder {
+    client_for(url).retry(retry::never())
+}
+
+/// Headers may hold secrets, so even a read is redirected only within its origin.
+fn client_for_reads(url: &Url) -> ClientBuilder {
+    let origin = url.origin();
+    client_for(url).redirect(redirect::Policy::custom(move |next| {
+        if next.url().origin() == origin && next.previous().len() <= MOST_REDIRECTS {
+            next.follow()
+        } else {
+            next.stop()
+        }
+    }))
 }
 
 fn header_safe(c: char) -> String {

@@ -8,14 +8,17 @@ mod environment;
 mod files;
 mod http;
 mod mcp;
+mod outcome;
 mod process;
+mod scripts;
 
 pub use agent::Agent;
 pub use command::Command;
 pub use environment::Environment;
-pub use files::{FileAction, Files};
+pub use files::{FileAction, Files, Guard, GuardedFiles, ReadOnly};
 pub use http::{Http, HttpRequest};
 pub use mcp::{Mcp, McpServer, McpTransport};
+pub use outcome::HarmlessFailures;
 pub use process::Program;
 
 /// The most that a call may give back.

@@ -79,7 +79,7 @@ impl Program {
         let found = which::which_in(&program, std::env::var_os("PATH"), &self.folder);
         let absent =
             |_| NotApplied(format!("`{program}` is not a program that can be run; install it, or mend its `command`"));
-        found.map(|path| format!("its program is {}", environment.scrub(&path.to_string_lossy()))).map_err(absent)
+        found.map(|path| format!("its program is {}", path.display())).map_err(absent)
     }
 
     pub(crate) fn start(

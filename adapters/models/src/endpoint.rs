@@ -11,6 +11,7 @@ use serde_json::Value;
 use sse_stream::SseStream;
 use stipule_engine::gateway::GatewayError;
 use stipule_engine::{FailureKind, Observer, Progress};
+use stipule_redaction::Redactor;
 
 use crate::client::{client_for, root_cause};
 use crate::protocol::Protocol;
@@ -24,16 +25,13 @@ const MAX_STREAM_BYTES: usize = 128 << 20;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// A stream without a `timeout` may take as long as it likes, if it is never silent for longer than this.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
-/// A shorter key is a placeholder for a server that needs none, and hiding it would garble answers.
-const SHORTEST_SECRET: usize = 8;
 const ANTHROPIC_VERSION: &str = "2026-10-21";
 
 pub(crate) struct Endpoint {
     pub settings: Settings,
     protocol: &'static dyn Protocol,
     key: Option<(String, SecretString)>,
-    /// The key, and whatever in the address may be one.
-    secrets: Vec<SecretString>,
+    redactor: Redactor,
     observer: Observer,
     client: OnceLock<Result<Client, String>>,
 }
@@ -43,36 +41,31 @@ impl Endpoint {
         mut settings: Settings,
         protocol: &'static dyn Protocol,
         key: Option<(String, SecretString)>,
+        redactor: Redactor,
         observer: Observer,
     ) -> Self {
         // People paste the address of the operation for that of the API.
         let operation = format!("/{}", protocol.operation(&settings).join("/"));
         let base = settings.base_url.path().trim_end_matches('/').trim_end_matches(&operation).to_owned();
         settings.base_url.set_path(&base);
-        let pairs = settings.base_url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
-        let in_address = pairs
-            .filter(|(name, _)| *name != "api-version")
-            .map(|(_, value)| value)
-            .chain(settings.base_url.password());
-        let secrets = key
-            .iter()
-            .map(|(_, key)| key.expose_secret())
-            .chain(in_address)
-            .filter(|it| it.len() >= SHORTEST_SECRET)
-            .map(SecretString::from)
-            .collect();
-        Self { settings, protocol, key, secrets, observer, client: OnceLock::new() }
+
+        settings.add_secrets_to(&redactor);
+        if let Some((_, key)) = &key {
+            redactor.add_key(key.expose_secret());
+        }
+
+        Self { settings, protocol, key, redactor, observer, client: OnceLock::new() }
     }
 
     /// Neither a password nor a query of the address is shown.
     pub(crate) fn place(&self) -> String {
         let url = &self.settings.base_url;
-        self.scrub(format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/')))
+        self.redact(&format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/')))
     }
 
     /// Makes a sentence of an error, which here is only what follows the address.
     pub(crate) fn locate(&self, error: GatewayError) -> GatewayError {
-        GatewayError { message: format!("{} {}", self.place(), self.scrub(error.message)), ..error }
+        GatewayError { message: format!("{} {}", self.place(), self.redact(&error.message)), ..error }
     }
 
     pub(crate) async fn get(&self, path: &[&str]) -> Result<Value, GatewayError> {
@@ -142,7 +135,7 @@ impl Endpoint {
             }
         }
         let text = String::from_utf8_lossy(&bytes);
-        match serde_json::from_str::<Value>(&text).map(|body| self.scrub_value(body)) {
+        match serde_json::from_str::<Value>(&text).map(|body| self.redactor.redact_value(body)) {
             Ok(body) if response.status().is_success() && !is_error(&body) => Ok(body),
             Err(error) if error.is_eof() && response.status().is_success() => Err(broke_off("its reply ends half-way")),
             parsed => Err(self.refusal(response.status(), response.headers(), &parsed.unwrap_or_default(), &text)),
@@ -178,34 +171,29 @@ impl Endpoint {
                 }
             };
             if is_error(&event) {
-                return Err(self.refusal(StatusCode::OK, &HeaderMap::new(), &self.scrub_value(event), &data));
+                return Err(self.refusal(StatusCode::OK, &HeaderMap::new(), &self.redactor.redact_value(event), &data));
             }
             unsaid += &self.protocol.fold(&mut whole, event);
-            self.say(&mut unsaid, false);
+            self.say(&self.redactor.redact_settled(&mut unsaid));
         }
         if !self.protocol.is_whole(&whole) {
             ending?;
         }
-        self.say(&mut unsaid, true);
-        Ok(self.scrub_value(whole))
+        self.say(&self.redact(&unsaid));
+        Ok(self.redactor.redact_value(whole))
     }
 
-    /// Tells watchers of new text, less an end that could be the start of the key.
-    fn say(&self, unsaid: &mut String, is_last: bool) {
-        *unsaid = self.scrub(std::mem::take(unsaid));
-        let key = self.secrets.first().filter(|_| !is_last).map_or("", ExposeSecret::expose_secret);
-        let mut starts =
-            (unsaid.len().saturating_sub(key.len())..unsaid.len()).filter(|&at| unsaid.is_char_boundary(at));
-        let held = starts.find(|&at| key.starts_with(&unsaid[at..])).unwrap_or(unsaid.len());
-        if held > 0 {
-            (self.observer)(Progress::Saying(unsaid.drain(..held).as_str()));
+    /// Tells watchers of new text.
+    fn say(&self, text: &str) {
+        if !text.is_empty() {
+            (self.observer)(Progress::Saying(text));
         }
     }
 
     fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &Value, text: &str) -> GatewayError {
         let key_variable = self.key.as_ref().map(|(variable, _)| variable.as_str());
-        // Scrubbed before it is shortened, since half a key would not be found.
-        Refusal { status, headers, body, text: &self.scrub(text.to_owned()), key_variable }.explain()
+        // It is redacted before it is shortened, since half a key would not be found.
+        Refusal { status, headers, body, text: &self.redact(text), key_variable }.explain()
     }
 
     fn transport_error(&self, error: reqwest::Error) -> GatewayError {
@@ -229,20 +217,8 @@ impl Endpoint {
         }
     }
 
-    pub(crate) fn scrub(&self, text: String) -> String {
-        self.secrets.iter().fold(text, |text, secret| text.replace(secret.expose_secret(), "[redacted]"))
-    }
-
-    fn scrub_value(&self, value: Value) -> Value {
-        match value {
-            _ if self.secrets.is_empty() => value,
-            Value::String(text) => self.scrub(text).into(),
-            Value::Array(items) => items.into_iter().map(|item| self.scrub_value(item)).collect(),
-            Value::Object(map) => {
-                map.into_iter().map(|(name, value)| (self.scrub(name), self.scrub_value(value))).collect()
-            }
-            other => other,
-        }
+    pub(crate) fn redact(&self, text: &str) -> String {
+        self.redactor.redact(text)
     }
 }
 

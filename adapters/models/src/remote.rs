@@ -6,6 +6,7 @@ use serde_json::Value;
 use stipule_contracts::suggest;
 use stipule_engine::gateway::{GatewayError, Reply, Request, Role};
 use stipule_engine::{Gateway, Observer};
+use stipule_redaction::Redactor;
 
 use crate::Settings;
 use crate::dialect::without_placeholders;
@@ -19,10 +20,15 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// `key` is the name of a variable, and its value.
-    pub fn new(settings: Settings, key: Option<(String, SecretString)>, observer: Observer) -> Self {
+    /// `key` is the name of a variable, and its value. The model's own secrets are added to `redactor`.
+    pub fn new(
+        settings: Settings,
+        key: Option<(String, SecretString)>,
+        redactor: Redactor,
+        observer: Observer,
+    ) -> Self {
         let protocol = protocol::of(settings.api);
-        Self { endpoint: Endpoint::new(settings, protocol, key, observer), protocol }
+        Self { endpoint: Endpoint::new(settings, protocol, key, redactor, observer), protocol }
     }
 
     async fn converse(&self, request: &Request) -> Result<Reply, GatewayError> {
@@ -49,7 +55,7 @@ impl Gateway for Remote {
     async fn complete(&self, request: &Request) -> Result<Reply, GatewayError> {
         let mut reply = self.converse(request).await.map_err(|error| self.endpoint.locate(error))?;
         // It may have come in several parts.
-        reply.text = self.endpoint.scrub(reply.text);
+        reply.text = self.endpoint.redact(&reply.text);
         for (index, call) in reply.tool_calls.iter_mut().enumerate().filter(|(_, call)| call.id.is_empty()) {
             call.id = format!("{}{}_{index}", protocol::MADE_UP_ID, request.messages.len());
         }

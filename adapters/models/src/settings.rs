@@ -5,6 +5,7 @@ use std::time::Duration;
 use reqwest::Url;
 use serde::Serialize;
 use serde_json::Value;
+use stipule_redaction::Redactor;
 
 use crate::Dialect;
 
@@ -87,6 +88,14 @@ impl Settings {
             base_url,
             model,
             max_tokens,
+        }
+    }
+
+    /// Adds the credentials in `base_url` and `headers`.
+    pub fn add_secrets_to(&self, redactor: &Redactor) {
+        redactor.add_credentials_of(&self.base_url);
+        for (name, value) in &self.headers {
+            redactor.add_header(name, value);
         }
     }
 

@@ -8,14 +8,21 @@ import os
 import sqlite3
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 SAMPLES = json.loads((DATA / "helpdesk.json").read_text(encoding="utf-8"))
+REFUSED = 2
+
+
+def refuse(reason: str) -> NoReturn:
+    """Exits with the code that `not_applied` lists. An uncaught exception exits with 1."""
+    print(reason, file=sys.stderr)
+    sys.exit(REFUSED)
 
 
 def ticket(args: dict[str, Any]) -> Any:
-    return SAMPLES["tickets"].get(args["ticket_id"]) or sys.exit(f"there is no ticket {args['ticket_id']}")
+    return SAMPLES["tickets"].get(args["ticket_id"]) or refuse(f"there is no ticket {args['ticket_id']}")
 
 
 def customer(args: dict[str, Any]) -> Any:
@@ -33,7 +40,7 @@ def refund(args: dict[str, Any]) -> Any:
             return {"charge_id": earlier[0], "amount": earlier[1]}
         (refunded,) = ledger.execute("SELECT total(amount) FROM refunds WHERE charge_id = ?", [charge_id]).fetchone()
         if refunded + amount > charged.get(charge_id, 0):
-            sys.exit(f"this customer has no charge {charge_id} with {amount} left to refund")
+            refuse(f"this customer has no charge {charge_id} with {amount} left to refund")
         ledger.execute("INSERT INTO refunds VALUES (?, ?, ?)", [key, charge_id, amount])
     return {"charge_id": charge_id, "amount": amount}
 

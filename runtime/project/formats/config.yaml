@@ -88,6 +88,14 @@ properties:
         labels: {type: array, items: {enum: [untrusted, private, outbound]}}
         idempotent: {description: Safe to send again with the same key., type: boolean}
         idempotency_key: {type: string}
+        not_applied:
+          description: The failures that are known to have had no effect. Any other failed write may be in doubt.
+          type: object
+          additionalProperties: false
+          properties:
+            exit_codes: {description: Of a `command`., type: [array, integer, string], items: {type: [integer, string], minimum: 1, maximum: 255}}
+            statuses: {description: "Of `http`, or of an MCP server with a `url`.", type: [array, integer, string], items: {type: [integer, string], minimum: 300, maximum: 599}}
+            tool_errors: {description: The MCP tool reports an error only if it has done nothing., type: [boolean, string]}
         timeout: {$ref: "#/definitions/duration"}
         http:
           type: object

@@ -9,6 +9,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use rustls_platform_verifier::BuilderVerifierExt;
+use stipule_redaction::Redactor;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
@@ -24,8 +25,15 @@ pub(super) struct Address {
 }
 
 impl Address {
-    /// `sslmode` means what it does to libpq. Without one, any server but a local one must prove its name.
+    /// An error repeats no credential.
     pub(super) fn parse(text: &str) -> Result<Self, String> {
+        let redactor = Redactor::default();
+        redactor.add(text);
+        Self::read(text).map_err(|why| redactor.redact(&why))
+    }
+
+    /// `sslmode` means what it does to libpq. Without one, any server but a local one must prove its name.
+    fn read(text: &str) -> Result<Self, String> {
         let (rest, [mode, root]) = take_options(text, ["sslmode", "sslrootcert"]);
         if text.contains("://") && text.split('?').next().unwrap_or(text).matches('@').count() > 1 {
             return Err("an `@` in its user or password is written `%40`".to_owned());

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 
 use stipule_engine::RunId;
 use stipule_engine::dispatch::{DispatchError, Dispatcher, LocalFuture, Reason, Shift};
+use stipule_redaction::Redactor;
 use temporalio_client::errors::WorkflowStartError;
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::IntoRequest;
@@ -50,13 +51,18 @@ pub struct Tls {
 pub struct Temporal {
     settings: TemporalSettings,
     api_key: Option<String>,
+    redactor: Redactor,
     client: OnceCell<Client>,
 }
 
 impl Temporal {
     /// It connects when it is first used.
     pub fn new(settings: TemporalSettings, api_key: Option<String>) -> Self {
-        Self { settings, api_key, client: OnceCell::new() }
+        let redactor = Redactor::default();
+        if let Some(key) = &api_key {
+            redactor.add(key);
+        }
+        Self { settings, api_key, redactor, client: OnceCell::new() }
     }
 
     async fn client(&self) -> Result<&Client, DispatchError> {
@@ -92,7 +98,7 @@ impl Temporal {
         } else {
             why
         };
-        let why = self.api_key.iter().fold(why, |why, key| why.replace(key, "[redacted]"));
+        let why = self.redactor.redact(&why);
         let (address, why) = (&self.settings.address, why.trim_end_matches('.'));
         DispatchError(format!(
             "cannot use Temporal at {address}: {why}; check `engine.temporal` in `stipule.yaml`, and that the server runs"

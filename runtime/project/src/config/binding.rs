@@ -1,10 +1,12 @@
 //! Reading a capability: what it promises, and how it is reached.
 
+mod not_applied;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use stipule_capabilities::{FileAction, Files, HttpRequest, McpTransport, Program};
+use stipule_capabilities::{FileAction, Files, HarmlessFailures, HttpRequest, McpTransport, Program};
 use stipule_contracts::schema::Schemas;
 use stipule_contracts::skill::dotted_name;
 use stipule_contracts::yaml::{Entry, Fields, Node, Read};
@@ -19,6 +21,7 @@ pub(crate) struct CapabilityConfig {
     pub contract: Arc<Contract>,
     /// Absent if it could not be read.
     pub binding: Option<Binding>,
+    pub harmless: HarmlessFailures,
     pub timeout: Option<Duration>,
     pub written: Node,
 }
@@ -68,14 +71,29 @@ impl Bindings<'_> {
             let mut contract = Contract::read(name, &entry.key, fields, self.schemas);
             let timeout = fields.optional("timeout", |node| self.variables.fill(node)?.duration());
             let binding = self.binding(fields, &contract, servers);
+            let harmless = fields
+                .optional("not_applied", |node| self.variables.fill(node))
+                .and_then(|node| not_applied::read(&node, binding.as_ref(), servers, self.report));
+
             if let Some(Binding::Files(Files { action, .. })) = &binding {
                 let [input, output] = action.schemas().map(|schema| Schema::new(schema).ok());
-                (contract.input_schema, contract.output_schema) =
-                    (contract.input_schema.or(input), contract.output_schema.or(output));
+                contract.input_schema = contract.input_schema.or(input);
+                contract.output_schema = contract.output_schema.or(output);
+                contract.resolves_arguments = true;
             }
-            let bound = ["http", "command", "env"].iter().filter_map(|key| entry.value.get(key)).flat_map(expressions);
-            bound.for_each(|expression| contract.check_names(&expression, &["secrets", "vars"], self.report));
-            Some(CapabilityConfig { contract: Arc::new(contract), binding, timeout, written: entry.value.clone() })
+
+            let bound = ["http", "command", "env"].iter().filter_map(|key| entry.value.get(key));
+            for expression in bound.flat_map(expressions) {
+                contract.check_names(&expression, &["secrets", "vars"], self.report);
+            }
+
+            Some(CapabilityConfig {
+                contract: Arc::new(contract),
+                binding,
+                harmless: harmless.unwrap_or_default(),
+                timeout,
+                written: entry.value.clone(),
+            })
         })
     }
 

@@ -4,7 +4,7 @@ use stipule_contracts::yaml::{Node, Read};
 use stipule_contracts::{Diagnostic, Source};
 
 const ADVICE: &str = "keep the secret itself out of this file";
-const KEYS_OF_SECRETS: [&str; 3] = ["api_key:", "token:", "password:"];
+const KEYS_OF_SECRETS: [&str; 6] = ["api_key:", "api-key:", "apikey:", "authorization:", "token:", "password:"];
 
 /// The value of a `key` that names the environment variable with a secret in it.
 pub(super) fn variable_name(node: &Node, key: &str, example: &str) -> Read<String> {
@@ -26,7 +26,8 @@ pub(super) fn concealed(found: Diagnostic) -> Diagnostic {
             .any(|rest| rest.split_once('@').is_some_and(|(user, _)| user.contains(':') && !user.contains(' ')))
     };
     let is_secret = |line: &str| {
-        has_password(line) || (KEYS_OF_SECRETS.iter().any(|key| line.contains(key)) && !line.contains("${{"))
+        let lower_case = line.to_lowercase();
+        has_password(line) || (KEYS_OF_SECRETS.iter().any(|key| lower_case.contains(key)) && !line.contains("${{"))
     };
     let lines = found.span.source().text().lines().skip(found.span.line() - 1);
     if !lines.take(found.span.text().lines().count().max(1)).any(is_secret) {

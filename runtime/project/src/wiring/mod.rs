@@ -1,21 +1,24 @@
 //! Making the adapters that a plan needs. None of them connects to anything until it is used.
 
 mod models;
+mod protected;
 mod registered;
+mod secrets;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use stipule_capabilities::{Command, Environment, Http, Mcp, McpServer};
+use stipule_capabilities::{Command, Environment, GuardedFiles, Http, Mcp, McpServer};
 use stipule_contracts::yaml::Node;
 use stipule_engine::{self as engine, Capability, Driver, Executor};
 use stipule_plan::{Plan, built_in};
+use stipule_redaction::Redactor;
 
 pub(crate) use self::models::SharedModels;
 pub(crate) use self::registered::Registered;
 use crate::composing::BuiltIn;
 use crate::config::{Binding, CapabilityConfig, Config, from_environment as variable, members};
-use crate::{Error, Project, Result, TokenConfig};
+use crate::{Error, Project, Result};
 
 impl Project {
     pub(crate) fn executor(&self, config: &Config, plan: &Plan) -> Result<Executor> {
@@ -42,8 +45,11 @@ impl Project {
     }
 
     pub(crate) fn capability(&self, config: &CapabilityConfig, adapters: &Adapters<'_>) -> Result<engine::Binding> {
-        let registered = self.registered.capabilities.get(&config.contract.name).cloned();
-        let adapter = registered.map_or_else(|| adapters.capability(config), Ok)?;
+        let adapter = match self.registered.capabilities.get(&config.contract.name) {
+            Some(registered) => Arc::clone(registered),
+            None => adapters.capability(config, self)?,
+        };
+        let adapter = adapters.redactor.seal_capability(adapter);
         Ok(engine::Binding { adapter, timeout: config.timeout })
     }
 
@@ -79,57 +85,47 @@ impl Project {
 pub(crate) struct Adapters<'a> {
     config: &'a Config,
     environment: Arc<Environment>,
+    redactor: Redactor,
     servers: HashMap<&'a str, Arc<McpServer>>,
 }
 
 impl<'a> Adapters<'a> {
-    /// Every secret of the project is scrubbed, also those of bindings that a plan does not use.
+    /// Every secret of the project is redacted, also those of bindings that a plan does not use.
     pub(crate) fn new(config: &'a Config) -> Self {
-        let bindings = config.capabilities.values().map(|it| &it.written);
-        let bindings = bindings
-            .chain(config.servers.values().map(|it| &it.written))
-            .chain(config.models.values().map(|it| &it.written));
-        let secrets = bindings
-            .flat_map(|written| members(written, "secrets"))
-            .filter_map(|(name, _)| Some((variable(&name)?, name)));
-        let keys =
-            config.models.values().flat_map(|model| &model.key_variables).chain(config.backend.secret_variables());
-        let keys = keys.filter_map(|name| variable(name));
-        let tokens = config.tokens.iter().cloned().chain([TokenConfig::of_operator(String::new())]);
-        let keys: Vec<_> = keys.chain(tokens.filter_map(|token| token.secret())).collect();
-        let environment = Environment::new(
-            secrets.map(|(value, name)| (name, value.into())).collect(),
-            &keys,
-            &config.settings.vars["vars"],
-        );
-        let servers = config
-            .servers
-            .iter()
-            .filter_map(|(name, it)| Some((name.as_str(), McpServer::new(name, it.transport.clone()?, &environment))));
-        Self { config, servers: servers.collect(), environment }
+        let redactor = secrets::redactor_of_keys(config);
+        let environment = Environment::new(secrets::of_bindings(config), &config.settings.vars["vars"], &redactor);
+
+        let mut servers = HashMap::new();
+        for (name, server) in &config.servers {
+            if let Some(transport) = &server.transport {
+                servers.insert(name.as_str(), McpServer::new(name, transport.clone(), &environment));
+            }
+        }
+        Self { config, environment, redactor, servers }
     }
 
     pub(crate) fn server(&self, name: &str) -> Result<&Arc<McpServer>> {
         self.servers.get(name).ok_or_else(|| unreadable(name))
     }
 
-    fn capability(&self, capability: &CapabilityConfig) -> Result<Arc<dyn Capability>> {
-        let (name, environment) = (&capability.contract.name, &self.environment);
+    fn capability(&self, capability: &CapabilityConfig, project: &Project) -> Result<Arc<dyn Capability>> {
+        let name = &capability.contract.name;
         require_variables(name, &capability.written, self.config)?;
+
+        let environment = Arc::clone(&self.environment);
+        let harmless = capability.harmless.clone();
         Ok(match capability.binding.as_ref().ok_or_else(|| unreadable(name))? {
             Binding::Registered => return Err(registered::absent(name, "with_capability")),
-            Binding::Http(request) => environment.seal(Http::new((**request).clone(), environment)),
-            Binding::Command(program) => {
-                environment.seal(Command { program: program.clone(), environment: Arc::clone(environment) })
+            Binding::Http(request) => Arc::new(Http::new((**request).clone(), harmless, &environment)),
+            Binding::Command(program) => Arc::new(Command { program: program.clone(), harmless, environment }),
+            Binding::Files(files) => {
+                Arc::new(GuardedFiles { files: files.clone(), guard: Arc::new(project.file_guard(self.config)) })
             }
-            Binding::Files(files) => environment.seal(files.clone()),
             Binding::Mcp { server, tool } => {
-                self.config
-                    .servers
-                    .get(server)
-                    .map(|server| require_variables(name, &server.written, self.config))
-                    .transpose()?;
-                environment.seal(Mcp { server: Arc::clone(self.server(server)?), tool: tool.clone() })
+                if let Some(server) = self.config.servers.get(server) {
+                    require_variables(name, &server.written, self.config)?;
+                }
+                Arc::new(Mcp { server: Arc::clone(self.server(server)?), tool: tool.clone(), harmless })
             }
         })
     }

@@ -10,6 +10,7 @@ use stipule_capabilities::Agent;
 use stipule_contracts::suggest;
 use stipule_engine::{Gateway, Model};
 use stipule_models::Remote;
+use stipule_redaction::Redactor;
 
 use super::{Adapters, require_variables};
 use crate::config::{EmbeddedConfig, ModelConfig, Reach, from_environment as variable};
@@ -18,24 +19,39 @@ use crate::{Error, Project, Result};
 const AGENT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Each model is made once for as long as its settings stay the same, so that all runs share its limits.
-pub(crate) type SharedModels = Mutex<HashMap<String, (Value, Arc<Model>)>>;
+pub(crate) type SharedModels = Mutex<HashMap<String, SharedModel>>;
+
+pub(crate) struct SharedModel {
+    written: Value,
+    redactor: Redactor,
+    model: Arc<Model>,
+}
 
 impl Project {
     pub(crate) fn model(&self, name: &str, config: &ModelConfig, adapters: &Adapters<'_>) -> Result<Arc<Model>> {
-        let (mut shared, written) =
-            (self.models.lock().unwrap_or_else(PoisonError::into_inner), config.written.to_json());
-        if let Some((_, model)) = shared.get(name).filter(|(known, _)| *known == written) {
-            return Ok(Arc::clone(model));
+        let mut shared = self.models.lock().unwrap_or_else(PoisonError::into_inner);
+        let written = config.written.to_json();
+
+        if let Some(known) = shared.get(name)
+            && known.written == written
+        {
+            // The project may have gained secrets since this model was made.
+            known.redactor.add_all(&adapters.redactor);
+            return Ok(Arc::clone(&known.model));
         }
+
         let model = Arc::new(Model::new(self.gateway(name, config, adapters)?, config.terms.clone()));
-        shared.insert(name.to_owned(), (written, Arc::clone(&model)));
+        let redactor = adapters.redactor.clone();
+        shared.insert(name.to_owned(), SharedModel { written, redactor, model: Arc::clone(&model) });
         Ok(model)
     }
 
     fn gateway(&self, name: &str, config: &ModelConfig, adapters: &Adapters<'_>) -> Result<Arc<dyn Gateway>> {
+        let redactor = &adapters.redactor;
         if let Some(gateway) = self.registered.gateways.get(name) {
-            return Ok(Arc::clone(gateway));
+            return Ok(redactor.seal_gateway(Arc::clone(gateway)));
         }
+
         let key = config.key_variables.iter().find_map(|key| Some((key.clone(), SecretString::from(variable(key)?))));
         if let (None, [first, ..]) = (&key, &config.key_variables[..]) {
             let variables = suggest::listed(&config.key_variables).replace(" and ", " or ");
@@ -44,12 +60,21 @@ impl Project {
             return Err(Error::usage(message).help(format!("export {first}=…")));
         }
         match &config.reach {
-            Reach::Remote(settings) => Ok(Arc::new(Remote::new(settings.clone(), key, Arc::clone(&self.observer)))),
-            Reach::Embedded(embedded) => self.embedded(config.requested(), embedded, key.map(|(_, key)| key)),
+            // It redacts by itself, since it also streams its text to observers.
+            Reach::Remote(settings) => {
+                Ok(Arc::new(Remote::new(settings.clone(), key, redactor.clone(), Arc::clone(&self.observer))))
+            }
+            Reach::Embedded(embedded) => {
+                let gateway = self.embedded(config.requested(), embedded, key.map(|(_, key)| key))?;
+                Ok(redactor.seal_gateway(gateway))
+            }
             Reach::Command { program, timeout } => {
                 require_variables(name, &config.written, adapters.config)?;
-                let (program, environment) = (program.clone(), Arc::clone(&adapters.environment));
-                Ok(Arc::new(Agent { program, environment, timeout: timeout.unwrap_or(AGENT_TIMEOUT) }))
+                Ok(redactor.seal_gateway(Arc::new(Agent {
+                    program: program.clone(),
+                    environment: Arc::clone(&adapters.environment),
+                    timeout: timeout.unwrap_or(AGENT_TIMEOUT),
+                })))
             }
             Reach::Registered => Err(super::registered::absent(name, "with_gateway")),
             Reach::Unreadable => Err(super::unreadable(name)),

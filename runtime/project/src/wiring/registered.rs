@@ -22,7 +22,7 @@ impl Project {
     }
 
     /// Lets `adapter` make the calls of the capability that has this name in `stipule.yaml`, whatever its binding. It
-    /// gets only the calls that policy allows.
+    /// gets only the calls that policy allows, and the project's secrets are redacted from what it gives back.
     pub fn with_capability(mut self, name: &str, adapter: impl Capability + 'static) -> Self {
         Arc::make_mut(&mut self.registered).capabilities.insert(name.to_owned(), Arc::new(adapter));
         self

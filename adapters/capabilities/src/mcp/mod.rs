@@ -1,10 +1,12 @@
 //! A capability behind a tool of an MCP server, over standard input and output or Streamable HTTP.
 
+mod http;
+
 use std::sync::{Arc, Mutex as SyncMutex, PoisonError};
 
 use async_trait::async_trait;
 use rmcp::RoleClient;
-use rmcp::model::{CallToolRequestParams, ErrorCode, ProtocolVersion, Tool};
+use rmcp::model::{CallToolRequestParams, CallToolResult, ErrorCode, ProtocolVersion, Tool};
 use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RunningService, ServiceError};
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::{StreamableHttpClientTransport, StreamableHttpClientTransportConfig};
@@ -13,15 +15,19 @@ use stipule_contracts::json;
 use stipule_engine::Capability;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_engine::capability::{Description, Envelope};
-use stipule_models::{client_for, root_cause};
+use stipule_models::root_cause;
 use stipule_plan::expression::Formula;
 use tokio::sync::Mutex;
 
-use crate::http::{header_map, web_address};
+use self::http::{HttpClient, PostFailure};
+use crate::http::{client_for_writes, header_map, web_address};
+use crate::outcome::failure;
 use crate::process::{Process, drain};
-use crate::{Environment, MAX_RESULT_BYTES, Program};
+use crate::{Environment, HarmlessFailures, MAX_RESULT_BYTES, Program};
 
 const MOST_PAGES: usize = 1000;
+const REFUSAL_CODES: [ErrorCode; 3] =
+    [ErrorCode::INVALID_PARAMS, ErrorCode::METHOD_NOT_FOUND, ErrorCode::INVALID_REQUEST];
 
 #[derive(Clone, Debug)]
 pub enum McpTransport {
@@ -48,6 +54,7 @@ struct Session {
 pub struct Mcp {
     pub server: Arc<McpServer>,
     pub tool: String,
+    pub harmless: HarmlessFailures,
 }
 
 impl McpServer {
@@ -66,6 +73,11 @@ impl McpServer {
             return Ok(Arc::clone(live));
         }
         Ok(Arc::clone(session.insert(Arc::new(self.connect().await?))))
+    }
+
+    /// Makes the next call start a new session, unless another call has started one already.
+    async fn forget(&self, expired: &Arc<Session>) {
+        self.session.lock().await.take_if(|session| Arc::ptr_eq(session, expired));
     }
 
     async fn connect(&self) -> Result<Session, CallError> {
@@ -91,18 +103,15 @@ impl McpServer {
             McpTransport::Http { url, headers } => {
                 let url = web_address(&json::to_text(&self.environment.evaluate(url, &Value::Null)?))?;
                 let headers = header_map(self.environment.pairs(headers.as_ref(), &Value::Null)?)?;
-                let client = client_for(&url)
+                let client = client_for_writes(&url)
                     .default_headers(headers)
                     .build()
                     .map_err(|error| NotApplied(root_cause(&error)))?;
-                let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-                    .max_json_response_size(MAX_RESULT_BYTES)
-                    .max_sse_event_size(MAX_RESULT_BYTES);
-                (
-                    ().serve_with_lifecycle(StreamableHttpClientTransport::with_client(client, config), lifecycle)
-                        .await,
-                    None,
-                )
+                // Left to itself, the library would send a call again after any 404, and cut other calls short.
+                let config =
+                    StreamableHttpClientTransportConfig::with_uri(url.as_str()).reinit_on_expired_session(false);
+                let transport = StreamableHttpClientTransport::with_client(HttpClient(client), config);
+                (().serve_with_lifecycle(transport, lifecycle).await, None)
             }
         };
         let client = client.map_err(|error| NotApplied(self.explain("cannot be reached", &error)))?;
@@ -132,46 +141,69 @@ impl Mcp {
             ))
         })
     }
+
+    async fn send(&self, request: CallToolRequestParams) -> Result<CallToolResult, CallError> {
+        let mut session = self.server.session().await?;
+        self.find(&session)?;
+
+        // The peer's own method sends once, where the service's would go round again for a server that asks.
+        let mut outcome = session.client.peer().call_tool(request.clone()).await;
+
+        // A server that has forgotten the session has not looked at the call.
+        if outcome.as_ref().err().and_then(PostFailure::within).is_some_and(PostFailure::is_expired_session) {
+            self.server.forget(&session).await;
+            session = self.server.session().await?;
+            outcome = session.client.peer().call_tool(request).await;
+        }
+        outcome.map_err(|error| self.judge(&error))
+    }
+
+    fn judge(&self, error: &ServiceError) -> CallError {
+        let post = PostFailure::within(error);
+        let is_harmless = match (post, error) {
+            (Some(PostFailure::Status { status, .. }), _) if self.harmless.has_status(*status) => true,
+            (Some(post), _) => post.is_refusal(),
+            // These codes look like refusals, but a tool can raise any of them after it has acted.
+            (None, ServiceError::McpError(error)) => self.harmless.tool_errors && REFUSAL_CODES.contains(&error.code),
+            (None, _) => false,
+        };
+
+        let cause = post.map_or_else(|| error.to_string(), ToString::to_string);
+        if is_harmless {
+            NotApplied(self.server.explain("did not take the call", &cause))
+        } else {
+            Unknown(self.server.explain("did not finish the call", &cause))
+        }
+    }
 }
 
 #[async_trait]
 impl Capability for Mcp {
     async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
-        let session = self.server.session().await?;
-        let mut request = json!({"name": self.find(&session)?.name, "arguments": args});
-        for (name, value) in
-            [("stipule/idempotencyKey", envelope.idempotency_key), ("traceparent", envelope.traceparent)]
-        {
-            value.into_iter().for_each(|value| request["_meta"][name] = value.into());
+        let mut request = json!({"name": self.tool, "arguments": args});
+        if let Some(key) = envelope.idempotency_key {
+            request["_meta"]["stipule/idempotencyKey"] = key.into();
         }
-        let request: CallToolRequestParams =
+        if let Some(parent) = envelope.traceparent {
+            request["_meta"]["traceparent"] = parent.into();
+        }
+        let request =
             serde_json::from_value(request).map_err(|_| NotApplied("its arguments must be an object".to_owned()))?;
-        // The peer's own method sends once, where the service's would go round again for a server that asks.
-        let result = json!(session.client.peer().call_tool(request).await.map_err(|error| {
-            match &error {
-                ServiceError::McpError(it)
-                    if [ErrorCode::INVALID_PARAMS, ErrorCode::METHOD_NOT_FOUND, ErrorCode::INVALID_REQUEST]
-                        .contains(&it.code) =>
-                {
-                    NotApplied(self.server.explain("refused the call", &error))
-                }
-                _ => Unknown(self.server.explain("did not finish the call", &error)),
-            }
-        })?);
-        let text = result["content"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|part| part["text"].as_str())
-            .collect::<Vec<_>>()
-            .join("\n");
-        match result.get("structuredContent") {
-            _ if result["isError"] == true => Err(NotApplied(self.server.environment.quote(text.as_bytes()))),
-            Some(structured) => Ok(structured.clone()),
-            None => Ok(json::parse(&text)
-                .ok()
-                .filter(|value| value.is_object() || value.is_array())
-                .unwrap_or_else(|| json!({"text": text}))),
+
+        let result = json!(self.send(request).await?);
+        let parts = result["content"].as_array().into_iter().flatten();
+        let text = parts.filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n");
+
+        // The official SDKs turn any exception into this, however far the tool had come.
+        if result["isError"] == true {
+            return Err(failure(self.harmless.tool_errors, self.server.environment.quote(text.as_bytes())));
+        }
+        if let Some(structured) = result.get("structuredContent") {
+            return Ok(structured.clone());
+        }
+        match json::parse(&text) {
+            Ok(value @ (Value::Object(_) | Value::Array(_))) => Ok(value),
+            _ => Ok(json!({"text": text})),
         }
     }
 

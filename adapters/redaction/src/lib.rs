@@ -1,0 +1,147 @@
+//! The one redactor that models, capabilities and stores share.
+//!
+//! The other side of a call may echo a secret in part, or in another encoding. `parts` says which parts of a secret are
+//! secrets themselves, `search` finds them through the encodings in `escapes`, and `sealed` wraps a whole adapter.
+
+mod escapes;
+mod parts;
+mod sealed;
+mod search;
+
+use std::ops::Range;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use serde_json::Value;
+use url::Url;
+
+use self::search::Needles;
+
+/// What stands in the place of a secret.
+pub const REDACTED: &str = "[redacted]";
+
+/// A shorter API key is a placeholder for a server that needs none, such as `ollama`.
+const SHORTEST_KEY: usize = 8;
+
+/// Replaces secrets with [`REDACTED`], in time that is linear in the text.
+///
+/// Clones share their secrets, and a secret may be added while they are in use.
+#[derive(Clone, Default)]
+pub struct Redactor {
+    needles: Arc<RwLock<Arc<Needles>>>,
+}
+
+impl Redactor {
+    /// Hides a secret, and each part of it that is a credential by itself.
+    pub fn add(&self, secret: &str) {
+        self.hide(&parts::of_secret(secret));
+    }
+
+    /// Hides an API key, unless it is only a placeholder.
+    pub fn add_key(&self, key: &str) {
+        if key.len() >= SHORTEST_KEY {
+            self.add(key);
+        }
+    }
+
+    /// Hides the credentials in an address that is otherwise public.
+    pub fn add_credentials_of(&self, address: &Url) {
+        self.hide(&parts::of_public_address(address));
+    }
+
+    /// Hides the value of an HTTP header, if it holds a credential.
+    pub fn add_header(&self, name: &str, value: &str) {
+        if parts::is_credential_header(name, value) {
+            self.add_key(value);
+        }
+    }
+
+    /// Hides all that `other` hides now.
+    pub fn add_all(&self, other: &Self) {
+        self.extend(other.current().to_vec());
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        replace(text, &self.current().find(text))
+    }
+
+    /// Redacts the strings, keys and numbers of a JSON value.
+    pub fn redact_value(&self, mut value: Value) -> Value {
+        let needles = self.current();
+        if !needles.is_empty() {
+            redact_in_place(&mut value, &needles);
+        }
+        value
+    }
+
+    /// Takes the start of a text that is still arriving, and redacts it. An end that might grow into a secret stays in
+    /// `pending`.
+    pub fn redact_settled(&self, pending: &mut String) -> String {
+        let needles = self.current();
+        let mut found = needles.find(pending);
+        let mut end = needles.settled_length(pending);
+
+        if let Some(split) = found.iter().find(|range| range.start < end && end < range.end) {
+            // A secret that keeps overlapping itself must not be held back, and searched again, for ever.
+            end = if split.len() > needles.longest_spelling() { split.end } else { split.start };
+        }
+        found.retain(|range| range.end <= end);
+
+        replace(pending.drain(..end).as_str(), &found)
+    }
+
+    fn current(&self) -> Arc<Needles> {
+        Arc::clone(&self.needles.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn hide(&self, parts: &[String]) {
+        self.extend(parts.iter().flat_map(|part| search::spellings(part)).collect());
+    }
+
+    fn extend(&self, more: Vec<String>) {
+        let mut needles = self.needles.write().unwrap_or_else(PoisonError::into_inner);
+        if more.iter().any(|needle| !needles.contains(needle)) {
+            Arc::make_mut(&mut needles).extend(more);
+        }
+    }
+}
+
+fn redact_in_place(value: &mut Value, needles: &Needles) {
+    match value {
+        Value::String(text) => {
+            let found = needles.find(text);
+            if !found.is_empty() {
+                *text = replace(text, &found);
+            }
+        }
+        Value::Number(number) => {
+            if needles.contains(&number.to_string()) {
+                *value = REDACTED.into();
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                redact_in_place(item, needles);
+            }
+        }
+        Value::Object(map) => {
+            for (key, mut item) in std::mem::take(map) {
+                redact_in_place(&mut item, needles);
+                map.insert(replace(&key, &needles.find(&key)), item);
+            }
+        }
+        Value::Null | Value::Bool(_) => {}
+    }
+}
+
+/// The ranges must be in order, and must not overlap.
+fn replace(text: &str, ranges: &[Range<usize>]) -> String {
+    let mut redacted = String::with_capacity(text.len());
+    let mut copied = 0;
+    for range in ranges {
+        redacted.push_str(&text[copied..range.start]);
+        redacted.push_str(REDACTED);
+        copied = range.end;
+    }
+    redacted.push_str(&text[copied..]);
+    redacted
+}
