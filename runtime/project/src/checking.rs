@@ -1,5 +1,8 @@
 //! Checking a project, or the part of it that a run needs.
 
+mod unmatched;
+
+use std::cell::OnceCell;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,6 +12,7 @@ use stipule_engine::rollout::Course;
 use stipule_plan::{Outline, Plan};
 use stipule_prompts::message::Reach;
 
+use self::unmatched::Lookup;
 use crate::composing::Composer;
 use crate::config::Config;
 use crate::skills::{Catalog, Registry, Versions};
@@ -61,8 +65,10 @@ impl Project {
                 let (message, help) = versions.explain_absence(absent);
                 return Err(Error::Usage { message, help });
             }
-            paths.iter().for_each(|path| _ = self.compile(path, &versions, &config, &report));
+            let plans: Vec<_> =
+                paths.iter().filter_map(|path| self.compile(path, &versions, &config, &report)).collect();
             catalog.warn_of_instructions(&report);
+            self.check_settings(&config, &catalog, &registry, &plans, &report);
             notes.extend(versions.notes.take());
         }
         let diagnostics = report.finish();
@@ -95,6 +101,18 @@ impl Project {
         };
         let plan = self.compile(&path, &versions, &config, &report);
         catalog.warn_of_instructions(&report);
+
+        // A snapshot has had its settings checked once, for all of its workflows.
+        if self.settled.is_none() {
+            let checked = report.if_clean(|| {
+                self.check_settings(&config, &catalog, &registry, plan.as_slice(), &report);
+                Some(())
+            });
+            if checked.is_none() {
+                return Err(Error::Files(report.finish()));
+            }
+        }
+
         let Some(plan) = plan else { return Err(Error::Files(report.finish())) };
         let used = || plan.uses.skills.keys().map(|reference| &reference.id);
         if let Some(idle) = forced.iter().find(|it| !used().any(|id| *id == it.id)) {
@@ -106,6 +124,35 @@ impl Project {
         }
         let notes = Vec::from_iter(versions.notes.take());
         Ok((plan, config, Remarks { warnings: report.finish(), notes, courses: registry.all_courses().to_vec() }))
+    }
+
+    /// Reports the policy rules and skill settings that can never match. `at_hand` are the plans that are made already.
+    fn check_settings(
+        &self,
+        config: &Config,
+        catalog: &Catalog<'_>,
+        registry: &Registry,
+        at_hand: &[Arc<Plan>],
+        report: &Report,
+    ) {
+        let plan_all = || {
+            let composer = Composer::new(self, catalog, config, Reach::Check);
+            let versions = Versions { composer: Some(&composer), ..Versions::usual(self, catalog, registry) };
+            let paths = self.workflow_files();
+            paths.iter().map(|path| self.compile(path, &versions, config, &Report::default())).collect()
+        };
+
+        let lookup = Lookup {
+            project: self,
+            config,
+            catalog,
+            registry,
+            at_hand,
+            plan_all: &plan_all,
+            workflow_names: OnceCell::new(),
+            all_plans: OnceCell::new(),
+        };
+        lookup.report_unmatched(report);
     }
 
     pub(crate) fn compile(

@@ -3,4 +3,5 @@
 #[cfg(unix)]
 mod files;
 mod outcomes;
+mod rules;
 mod secrets;

@@ -24,11 +24,13 @@ pub struct Rule {
     pub when: Option<Expression>,
     pub max_calls: Option<u32>,
     pub approval: Option<Approval>,
+    /// The arguments of the capabilities that it covers.
+    pub(crate) args: Type,
 }
 
 impl Rule {
-    pub fn read(node: &Node, capabilities: &IndexMap<String, Arc<Contract>>, report: &Report) -> Option<Self> {
-        let rule = Fields::read(node, "a policy rule", report, |fields| {
+    pub fn read(node: &Node, contracts: &IndexMap<String, Arc<Contract>>, report: &Report) -> Option<Self> {
+        let mut rule = Fields::read(node, "a policy rule", report, |fields| {
             // A key left without a value could mean any or none, so it is refused.
             let mut patterns = |key| report.keep(fields.entry(key)?.value.each(Pattern::read));
             let (skills, workflows, principals) = (patterns("skills"), patterns("workflows"), patterns("principals"));
@@ -58,42 +60,50 @@ impl Rule {
                 when,
                 max_calls,
                 approval,
+                args: Type::unknown(),
             })
         })?;
-        rule.check(capabilities, report);
+
+        let covered = contracts.values().filter(|contract| rule.covers(&contract.name));
+        let inputs: Vec<_> = covered.map(|contract| contract.input()).collect();
+        if !inputs.is_empty() {
+            rule.args = Type::union(inputs);
+        }
+
+        if let Some(when) = &rule.when {
+            when.check_names(&condition_names(Type::unknown(), Type::unknown()), report);
+        }
         Some(rule)
     }
 
     /// It allows one of the runtime's own capabilities, and is in no file.
     pub(crate) fn built_in(span: &Span) -> Self {
-        let (key, capabilities, skills, workflows, principals, when, max_calls, approval) = Default::default();
         Self {
             span: span.clone(),
-            key,
+            key: String::new(),
             allows: true,
-            capabilities,
-            skills,
-            workflows,
-            principals,
-            when,
-            max_calls,
-            approval,
+            capabilities: Vec::new(),
+            skills: None,
+            workflows: None,
+            principals: None,
+            when: None,
+            max_calls: None,
+            approval: None,
+            args: Type::unknown(),
         }
     }
 
-    /// A mistyped name in a `deny` rule would forbid nothing, without a word.
-    fn check(&self, capabilities: &IndexMap<String, Arc<Contract>>, report: &Report) {
-        for Pattern { text, span } in
-            self.capabilities.iter().filter(|it| !it.text.contains('*') && !capabilities.contains_key(&it.text))
-        {
-            let unknown = Diagnostic::error(Code::UnknownCapability, format!("there is no capability `{text}`"), span);
-            report.add(unknown.suggest(text, capabilities.keys()).into_warning());
-        }
-        let args = Type::union(capabilities.values().filter(|it| self.covers(&it.name)).map(|it| it.input()));
-        let names = ["input", "principal", "vars"]
-            .iter()
-            .fold(Names::default().with("args", args), |names, name| names.with(name, Type::unknown()));
-        self.when.iter().for_each(|when| when.check_names(&names, report));
+    /// Returns the properties in `when` that no call and no run has, and the comparisons that can never hold.
+    pub fn check_condition(&self, input: Type) -> Vec<Diagnostic> {
+        let Some(when) = &self.when else { return Vec::new() };
+
+        let report = Report::default();
+        when.type_of(&condition_names(self.args.clone(), input), &report);
+
+        // Its other mistakes make it fail when it is evaluated, and that denies the call.
+        let mut found = report.finish();
+        found.retain(|diagnostic| matches!(diagnostic.code, Code::UnknownProperty | Code::NeverEqual));
+        found
     }
 
     pub fn covers(&self, capability: &str) -> bool {
@@ -104,6 +114,14 @@ impl Rule {
     pub(crate) fn is_unconditional(&self) -> bool {
         self.when.is_none() && self.principals.is_none()
     }
+}
+
+fn condition_names(args: Type, input: Type) -> Names<'static> {
+    Names::default()
+        .with("args", args)
+        .with("input", input)
+        .with("principal", Type::unknown())
+        .with("vars", Type::unknown())
 }
 
 /// Whether a rule's list of patterns admits one of `names`.
