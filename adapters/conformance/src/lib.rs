@@ -3,6 +3,7 @@
 //! Each case gets two handles on one empty store, which stand for two processes.
 #![expect(clippy::unwrap_used, clippy::panic, reason = "these are tests")]
 
+pub mod failing;
 pub mod releasing;
 pub mod runs;
 
@@ -29,6 +30,12 @@ macro_rules! store_tests {
             a_key_is_sampled_once_and_scored_once
             a_refused_change_or_a_fenced_sample_leaves_a_rollout_as_it_was
             cached_answers_grow_old
+            pruning_takes_cached_answers_and_stray_shadows_along
+            a_pruned_sample_still_counts_once_and_takes_no_score
+        );
+        $crate::store_tests!($open; failing:
+            a_write_that_fails_takes_no_other_with_it
+            a_run_that_has_just_been_pruned_is_said_to_be
         );
     };
     ($open:expr; $module:ident: $($case:ident)*) => {$(

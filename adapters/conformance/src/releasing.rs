@@ -1,8 +1,10 @@
 //! Published versions, rollouts, feedback and the response cache.
 
+use std::time::Duration;
+
 use stipule_contracts::{SkillId, Version};
 use stipule_engine::rollout::{Change, Measure, Observed, Order, Phase, Rollout, Sample, Side, Stage, Terms};
-use stipule_engine::store::{Entry, Feedback, Release};
+use stipule_engine::store::{Entry, Feedback, NewRun, Release};
 use stipule_engine::{Path, RunId, Status, Store, Timestamp};
 
 use crate::{admit, digest, entry, new_run};
@@ -99,4 +101,46 @@ pub async fn cached_answers_grow_old<S: Store>(first: S, second: S) {
     assert_eq!([cached(5).await, cached(6).await], [Some("kept".to_owned()), None]);
     first.cache_answer(digest("b"), String::new(), Timestamp(10), Timestamp(11)).await.unwrap();
     assert_eq!(cached(0).await, None);
+}
+
+pub async fn pruning_takes_cached_answers_and_stray_shadows_along<S: Store>(first: S, second: S) {
+    let expiry = Timestamp::now().after(Duration::from_secs(3600));
+    let cache = async |key: &str, at| first.cache_answer(digest(key), key.to_owned(), at, expiry).await.unwrap();
+    let is_cached = async |key: &str| second.cached_answer(&digest(key), Timestamp(0)).await.unwrap().is_some();
+
+    cache("of the run", Timestamp::now()).await;
+    admit(&first, new_run("old"), entry("first", Status::Succeeded)).await;
+    let before = Timestamp::now();
+    cache("later", before.after(Duration::from_secs(600))).await;
+    assert_eq!(second.prune(before).await.unwrap().runs, 1);
+    assert!(!is_cached("of the run").await);
+    assert!(is_cached("later").await);
+
+    // A shadow starts after its original has ended, and so may outlive it.
+    cache("of the shadow", Timestamp::now()).await;
+    let shadow = NewRun { shadow_of: Some(RunId("old".to_owned())), ..new_run("shadow") };
+    let shadow = admit(&first, shadow, entry("first", Status::Succeeded)).await.run;
+    second.prune(Timestamp(5)).await.unwrap();
+    first.entries(&shadow, 0).await.unwrap_err();
+    assert!(!is_cached("of the shadow").await);
+    assert!(is_cached("later").await);
+}
+
+pub async fn a_pruned_sample_still_counts_once_and_takes_no_score<S: Store>(first: S, second: S) {
+    let number = start_rollout(&first).await;
+    admit(&first, new_run("old"), sampled(number, "old", "key")).await;
+    second.prune(Timestamp::now()).await.unwrap();
+
+    admit(&first, new_run("new"), sampled(number, "new", "key")).await;
+    assert_eq!(first.rollout(number).await.unwrap().standing().samples.candidate, 1);
+
+    let late = Feedback {
+        run: RunId("old".to_owned()),
+        step: Path::root().step("step"),
+        metric: "good".to_owned(),
+        value: 1.0,
+        at: Timestamp(1),
+        by: "someone".to_owned(),
+    };
+    assert_eq!(first.give_feedback(vec![late]).await.unwrap(), 0);
 }

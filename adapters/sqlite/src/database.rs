@@ -2,12 +2,14 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use stipule_engine::store::StoreError;
+
+use crate::erasing::is_being_rewritten;
 
 pub(crate) const FILE: &str = "store.db";
 /// The script at index `n` takes a store from format `n` to the next.
@@ -20,7 +22,8 @@ const MENDING: &str = "restore it from a backup, or move it away to start afresh
 
 const MAKING_ROOM: &str = "; if its disk is full, make room, and then `stipule runs prune` can make more";
 const ALLOWING: &str = "; see that this user may write to it and to its folder";
-/// Shared, because one failed commit fails every write that was in it.
+
+/// It can be cloned, because a store that cannot be written to fails every write that waits.
 #[derive(Clone, Debug)]
 pub(crate) enum Fault {
     Sqlite(Arc<rusqlite::Error>),
@@ -59,6 +62,7 @@ impl Fault {
                     Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
                         return StoreError::Damaged(format!("`{file}`: {error}; {MENDING}"));
                     }
+                    Some(ErrorCode::TooBig) => "; one commit of a run can hold at most 1 GB",
                     Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => MAKING_ROOM,
                     Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => ALLOWING,
                     _ => "",
@@ -69,14 +73,64 @@ impl Fault {
     }
 }
 
+/// The connection that writes.
+pub(crate) struct Database {
+    pub connection: Connection,
+    pub file: PathBuf,
+    /// The file's identity when it was opened.
+    identity: Option<u64>,
+}
+
+impl Database {
+    pub(crate) fn new(connection: Connection, file: PathBuf) -> Self {
+        Self { connection, identity: identity(&file), file }
+    }
+
+    /// Takes the write lock. Another process's rewrite is waited for, however long it takes.
+    pub(crate) fn begin(&self) -> Result<Transaction<'_>, Fault> {
+        loop {
+            let error = match Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate) {
+                Ok(transaction) => return Ok(transaction),
+                Err(error) => error,
+            };
+            if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || !is_being_rewritten(&self.file) {
+                return Err(error.into());
+            }
+        }
+    }
+
+    pub(crate) fn commit(&self, transaction: Transaction<'_>) -> Result<(), Fault> {
+        // SQLite would go on writing to a file that nobody can open again.
+        if identity(&self.file) != self.identity {
+            return Err(io::Error::other("it has been deleted or replaced while in use; start stipule again").into());
+        }
+        Ok(transaction.commit()?)
+    }
+}
+
 pub(crate) fn connect(file: &Path) -> Result<Connection, Fault> {
-    let mut connection = Connection::open(file)?;
-    // SQLite's own handler backs off to 100 ms, and a waiter that slow starves beside a busy writer.
+    let connection = Connection::open(file)?;
+    wait_when_busy(&connection)?;
+
+    // On macOS, a plain `fsync` leaves data in the drive's cache, where a power cut loses it. Other systems ignore
+    // these. Readers need them too, since the last connection to close makes a checkpoint.
+    connection.pragma_update(None, "fullfsync", true)?;
+    connection.pragma_update(None, "checkpoint_fullfsync", true)?;
+    Ok(connection)
+}
+
+/// SQLite's own handler backs off to 100 ms, and a waiter that slow starves beside a busy writer.
+pub(crate) fn wait_when_busy(connection: &Connection) -> rusqlite::Result<()> {
     connection.busy_handler(Some(|waits| {
         std::thread::sleep(Duration::from_micros(fastrand::u64(200..1800)));
         waits < MOST_BUSY_WAITS
-    }))?;
-    Ok(connection)
+    }))
+}
+
+/// Returns the size of the database in bytes, once its log has been copied into it.
+pub(crate) fn size(db: &Connection) -> Result<u64, Fault> {
+    let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+    Ok(db.query_row(size, [], |row| row.get::<_, i64>(0))?.cast_unsigned())
 }
 
 pub(crate) fn open(folder: &Path) -> Result<Connection, Fault> {
@@ -149,7 +203,7 @@ pub(crate) fn examine(db: &Connection) -> Result<String, Fault> {
 }
 
 /// What tells this file from another under the same name. Only on Unix can one that is open be replaced.
-pub(crate) fn identity(file: &Path) -> Option<u64> {
+fn identity(file: &Path) -> Option<u64> {
     #[cfg(unix)]
     return file.metadata().ok().as_ref().map(std::os::unix::fs::MetadataExt::ino);
     #[cfg(not(unix))]
@@ -159,4 +213,23 @@ pub(crate) fn identity(file: &Path) -> Option<u64> {
 /// A write that changes nothing.
 pub(crate) fn touch(db: &Connection) -> rusqlite::Result<()> {
     db.pragma_update(None, "user_version", FORMAT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commits_and_checkpoints_ask_for_a_full_sync() {
+        let folder = tempfile::tempdir().unwrap();
+        let writer = open(folder.path()).unwrap();
+        let reader = connect(&folder.path().join(FILE)).unwrap();
+        let setting = |db: &Connection, name| db.pragma_query_value(None, name, |row| row.get::<_, i64>(0)).unwrap();
+
+        assert_eq!(setting(&writer, "synchronous"), 2);
+        for connection in [&writer, &reader] {
+            assert_eq!(setting(connection, "fullfsync"), 1);
+            assert_eq!(setting(connection, "checkpoint_fullfsync"), 1);
+        }
+    }
 }

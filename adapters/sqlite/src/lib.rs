@@ -5,6 +5,7 @@
 mod answers;
 mod database;
 mod drivers;
+mod erasing;
 mod exporting;
 mod listing;
 mod pruning;
@@ -26,7 +27,7 @@ use stipule_engine::store::{
 };
 use stipule_engine::{RunId, Store, Timestamp};
 
-use self::database::Fault;
+use self::database::{Database, Fault};
 use self::drivers::Drivers;
 use self::writer::Writer;
 
@@ -58,10 +59,17 @@ impl SqliteStore {
 
     async fn write<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Connection, &Drivers) -> Result<T, Fault> + Send + 'static,
+        work: impl Fn(&Connection, &Drivers) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, StoreError> {
         let drivers = Arc::clone(&self.drivers);
         self.writer.write(move |connection| work(connection, &drivers)).await.map_err(|fault| fault.explain(&self.file))
+    }
+
+    async fn alone<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Database) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.writer.alone(work).await.map_err(|fault| fault.explain(&self.file))
     }
 
     /// Reads have their own connection, so that they never wait for another process's commit.
@@ -89,7 +97,7 @@ impl Store for SqliteStore {
 
     async fn claim(&self, run: &RunId) -> Result<Option<Lease>, StoreError> {
         let run = run.clone();
-        self.write(move |db, drivers| runs::claim(db, drivers, run)).await
+        self.write(move |db, drivers| runs::claim(db, drivers, &run)).await
     }
 
     async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<Letter>, StoreError> {
@@ -143,7 +151,14 @@ impl Store for SqliteStore {
 
     async fn change_rollouts(&self, skill: &SkillId, change: RolloutChange) -> Result<Result<(), String>, StoreError> {
         let skill = skill.clone();
-        self.write(move |db, _| rollouts::change(db, &skill, change)).await
+        // A change can be made only once, so it cannot share a commit that might be rolled back.
+        self.alone(move |database| {
+            let transaction = database.begin()?;
+            let outcome = rollouts::change(&transaction, &skill, change)?;
+            database.commit(transaction)?;
+            Ok(outcome)
+        })
+        .await
     }
 
     async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<usize, StoreError> {
@@ -171,17 +186,7 @@ impl Store for SqliteStore {
     }
 
     async fn prune(&self, before: Timestamp) -> Result<Pruned, StoreError> {
-        let (mut pruned, mut next) = (Pruned::default(), Some(0));
-        while let Some(after) = next {
-            let deleted;
-            (deleted, next) = self.write(move |db, _| pruning::runs(db, before, after)).await?;
-            pruned.runs += deleted;
-        }
-        self.write(|db, _| pruning::leftovers(db, Timestamp::now())).await?;
-        while let bytes @ 1.. = self.write(|db, _| pruning::shrink(db)).await? {
-            pruned.freed_bytes += bytes;
-        }
-        Ok(pruned)
+        pruning::prune(self, before).await
     }
 
     async fn examine(&self) -> Result<String, StoreError> {

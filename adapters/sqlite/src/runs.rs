@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use stipule_contracts::{Digest, json};
-use stipule_engine::store::{Admitted, Entry, Lease, Letter, NewRun};
+use stipule_engine::store::{Admitted, Entry, Lease, Letter, NewRun, StoreError};
 use stipule_engine::{RunId, Status, Timestamp};
 
 use crate::database::Fault;
@@ -35,18 +35,25 @@ pub(crate) fn admit(db: &Connection, drivers: &Drivers, run: &NewRun, entry: &En
     Ok(Admitted::New(lease))
 }
 
-pub(crate) fn claim(db: &Connection, drivers: &Drivers, run: RunId) -> Result<Option<Lease>, Fault> {
-    let driver: Option<String> =
-        db.prepare_cached("SELECT driver FROM runs WHERE id = ?")?.query_row([&run.0], |row| row.get(0))?;
-    if driver.map_or(Ok(false), |driver| drivers.is_alive(&driver))? {
+pub(crate) fn claim(db: &Connection, drivers: &Drivers, run: &RunId) -> Result<Option<Lease>, Fault> {
+    let mut find = db.prepare_cached("SELECT driver FROM runs WHERE id = ?")?;
+    let driver: Option<String> = find.query_row([&run.0], |row| row.get(0)).optional()?.ok_or_else(|| pruned(run))?;
+    if let Some(driver) = driver
+        && drivers.is_alive(&driver)?
+    {
         return Ok(None);
     }
-    let epoch = db
-        .prepare_cached(
-            "UPDATE runs SET epoch = epoch + 1, driver = ?, status = 'running' WHERE id = ? RETURNING epoch",
-        )?
-        .query_row([drivers.enlist()?, &run.0], |row| row.get(0))?;
-    Ok(Some(Lease { run, epoch }))
+
+    let mut take = db.prepare_cached(
+        "UPDATE runs SET epoch = epoch + 1, driver = ?, status = 'running' WHERE id = ? RETURNING epoch",
+    )?;
+    let epoch = take.query_row([drivers.enlist()?, &run.0], |row| row.get(0))?;
+    Ok(Some(Lease { run: run.clone(), epoch }))
+}
+
+/// A caller finds a run before it asks for more, so one that is missing has been pruned in between.
+fn pruned(run: &RunId) -> Fault {
+    Fault::Store(StoreError::Unavailable(format!("run {run} is no longer in the store; it has been pruned")))
 }
 
 /// Gives nothing, and writes nothing, if the lease has run out.
@@ -75,7 +82,10 @@ pub(crate) fn append(db: &Connection, lease: &Lease, entry: &Entry) -> Result<Op
 }
 
 pub(crate) fn post(db: &Connection, run: &RunId, request: &str) -> Result<(), Fault> {
-    db.prepare_cached("INSERT INTO inbox (run, request) VALUES (?, ?)")?.execute([&run.0, request])?;
+    let mut insert = db.prepare_cached("INSERT INTO inbox (run, request) SELECT id, ? FROM runs WHERE id = ?")?;
+    if insert.execute([request, &run.0])? == 0 {
+        return Err(pruned(run));
+    }
     Ok(())
 }
 
@@ -92,7 +102,11 @@ pub(crate) fn entries(db: &Connection, run: &RunId, skipped: u32) -> Result<Vec<
     let mut entries = db.prepare_cached(
         "SELECT events FROM entries WHERE run = (SELECT number FROM runs WHERE id = ?) ORDER BY number LIMIT -1 OFFSET ?",
     )?;
-    Ok(entries.query_map(params![run.0, skipped], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    let found: Vec<String> = entries.query_map(params![run.0, skipped], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    if found.is_empty() && !db.prepare_cached("SELECT 1 FROM runs WHERE id = ?")?.exists([&run.0])? {
+        return Err(pruned(run));
+    }
+    Ok(found)
 }
 
 pub(crate) fn keep_content(db: &Connection, digest: &Digest, body: &str) -> Result<(), Fault> {

@@ -1,9 +1,11 @@
 //! The pool of connections, migrations, and outlasting a restart of the server.
 
 use std::error::Error;
+use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
 
 use deadpool_postgres::{Client, GenericClient, Hook, HookError, Manager, Pool, PoolError, Runtime, Transaction};
+use futures::FutureExt;
 use stipule_engine::store::StoreError;
 use tokio::sync::OnceCell;
 use tokio_postgres::Row;
@@ -119,7 +121,10 @@ impl Database {
         self.open().await.map_err(Fault::Store)?;
         let mut failing_since = None;
         loop {
-            match async { work(self.pool.get().await?).await }.await {
+            // Whatever crashed work has half done is in a transaction, which is rolled back.
+            let attempt = AssertUnwindSafe(async { work(self.pool.get().await?).await }).catch_unwind().await;
+            let crashed = |_| Err(Fault::Refused("an operation has crashed, and none of it was stored".to_owned()));
+            match attempt.unwrap_or_else(crashed) {
                 Err(Fault::Passing(_)) if failing_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {
                     tokio::time::sleep(RETRY_INTERVAL.mul_f64(fastrand::f64())).await;
                 }

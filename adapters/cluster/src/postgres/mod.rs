@@ -3,6 +3,7 @@
 mod address;
 mod contents;
 mod database;
+mod erasing;
 mod importing;
 mod listing;
 mod pruning;
@@ -61,7 +62,12 @@ impl Store for PostgresStore {
     }
 
     async fn claim(&self, run: &RunId) -> Result<Option<Lease>, StoreError> {
-        let epoch: Option<i64> = self.write(Write::Claim(run.clone())).await?.get(1);
+        let row = self.write(Write::Claim(run.clone())).await?;
+        let epoch: Option<i64> = row.get(1);
+        let is_stored: bool = row.get(2);
+        if !is_stored {
+            return Err(pruned(run));
+        }
         Ok(epoch.map(|epoch| Lease { run: run.clone(), epoch: epoch as u32 }))
     }
 
@@ -75,8 +81,13 @@ impl Store for PostgresStore {
     }
 
     async fn post(&self, run: &RunId, request: &Request) -> Result<(), StoreError> {
-        let post = "INSERT INTO inbox (run, request) SELECT id, $2 FROM (SELECT id FROM runs WHERE id = $1 FOR NO KEY UPDATE) AS locked";
-        self.database.query(post, &[&run.0, &serde_json::to_string(request)?]).await.map(drop)
+        let post = "INSERT INTO inbox (run, request)
+            SELECT id, $2 FROM (SELECT id FROM runs WHERE id = $1 FOR NO KEY UPDATE) AS locked RETURNING number";
+        let posted = self.database.query(post, &[&run.0, &serde_json::to_string(request)?]).await?;
+        if posted.is_empty() {
+            return Err(pruned(run));
+        }
+        Ok(())
     }
 
     async fn inbox(&self, run: &RunId) -> Result<Vec<Letter>, StoreError> {
@@ -86,9 +97,15 @@ impl Store for PostgresStore {
     }
 
     async fn entries(&self, run: &RunId, skipped: u32) -> Result<Vec<String>, StoreError> {
-        let entries =
-            "SELECT events FROM entries WHERE run = (SELECT number FROM runs WHERE id = $1) ORDER BY number OFFSET $2";
-        Ok(self.database.query(entries, &[&run.0, &i64::from(skipped)]).await?.iter().map(|row| row.get(0)).collect())
+        // A run with no further entries gives one row of null, and a missing run gives no row.
+        let entries = "SELECT events FROM runs LEFT JOIN LATERAL (
+                SELECT number, events FROM entries WHERE run = runs.number ORDER BY number OFFSET $2
+            ) AS later ON true WHERE id = $1 ORDER BY later.number";
+        let rows = self.database.query(entries, &[&run.0, &i64::from(skipped)]).await?;
+        if rows.is_empty() {
+            return Err(pruned(run));
+        }
+        Ok(rows.iter().filter_map(|row| row.get(0)).collect())
     }
 
     async fn content(&self, digest: &Digest) -> Result<Option<String>, StoreError> {
@@ -173,6 +190,11 @@ impl Store for PostgresStore {
         let runs = self.text(standing, &[]).await?.unwrap_or_default();
         Ok(format!("PostgreSQL at {} takes writes, in format {FORMAT}; runs: {runs}", self.database.place))
     }
+}
+
+/// A caller finds a run before it asks for more, so one that is missing has been pruned in between.
+fn pruned(run: &RunId) -> StoreError {
+    StoreError::Unavailable(format!("run {run} is no longer in the store; it has been pruned"))
 }
 
 fn letter((number, request): (i64, &str)) -> Result<Letter, StoreError> {

@@ -1,34 +1,50 @@
-//! Deleting old runs. PostgreSQL's own vacuum then reuses their space.
+//! Deleting old runs.
 
 use deadpool_postgres::{Client, GenericClient};
 use stipule_engine::Timestamp;
 use stipule_engine::store::{Pruned, StoreError};
 
 use super::database::{Database, Fault, commit, query, take_turn};
-use super::{contents, millis};
+use super::{contents, erasing, millis};
 
 const SOME_RUNS: &str = "WITH old AS (
-        SELECT number, id FROM runs WHERE number > $1 AND shadow_of IS NULL AND driver IS NULL
+        SELECT number FROM runs WHERE number > $1 AND shadow_of IS NULL AND driver IS NULL
         AND status IN ('succeeded', 'failed', 'cancelled') AND coalesce(left_at, started_at) <= $2
         ORDER BY number LIMIT 2000 FOR UPDATE SKIP LOCKED
     ), gone AS (
-        DELETE FROM runs WHERE id = ANY(ARRAY(SELECT id FROM old)) OR shadow_of = ANY(ARRAY(SELECT id FROM old)) RETURNING number, id
+        DELETE FROM runs WHERE number = ANY(ARRAY(SELECT number FROM old)) RETURNING number, id
     ), its_entries AS (
         DELETE FROM entries WHERE run IN (SELECT number FROM gone) RETURNING pg_column_size(events) AS bytes
-    ), its_feedback AS (
-        DELETE FROM feedback WHERE run IN (SELECT id FROM gone)
     ), its_letters AS (
         DELETE FROM inbox WHERE run IN (SELECT id FROM gone)
     ) SELECT max(number), count(*), (SELECT coalesce(sum(bytes), 0) FROM its_entries) FROM old";
 
-/// A live rollout's samples stay, or their keys would count again.
-const LEFTOVERS: &str = "WITH expired AS (DELETE FROM answers WHERE expires_at < $1),
-    long_dead AS (DELETE FROM drivers WHERE alive_until < now() - interval '1 day')
-    DELETE FROM samples WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)
-    AND rollout IN (SELECT number FROM rollouts WHERE NOT (course::json ->> 'is_live')::boolean)";
+/// A cached answer does not name its run, but was stored before that run ended. A shadow ends after its original.
+const SHADOWS_AND_ANSWERS: &str = "WITH gone AS (
+        DELETE FROM runs AS shadow WHERE shadow_of IS NOT NULL
+        AND NOT EXISTS (SELECT FROM runs WHERE id = shadow.shadow_of) RETURNING left_at
+    ) DELETE FROM answers WHERE expires_at < $1 OR stored_at <= greatest($2, (SELECT max(coalesce(left_at, $1)) FROM gone))";
+
+/// This is a statement of its own, so that it sees what a shadow appended just before it was deleted.
+const STRAY_ENTRIES: &str = "WITH gone AS (
+        DELETE FROM entries WHERE NOT EXISTS (SELECT FROM runs WHERE runs.number = entries.run)
+        RETURNING pg_column_size(events) AS bytes
+    ) SELECT coalesce(sum(bytes), 0) FROM gone";
+
+/// A live rollout keeps the hash of each sample's key, or that key would count again.
+const LEFTOVERS: [&str; 5] = [
+    "DELETE FROM inbox WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)",
+    "DELETE FROM feedback WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)",
+    "DELETE FROM samples WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)
+     AND rollout IN (SELECT number FROM rollouts WHERE NOT (course::json ->> 'is_live')::boolean)",
+    "UPDATE samples SET run = '', step = '', shadow_run = NULL, observed = ''
+     WHERE run <> '' AND NOT EXISTS (SELECT FROM runs WHERE id = run)",
+    "DELETE FROM drivers WHERE alive_until < now() - interval '1 day'",
+];
 
 pub(super) async fn prune(database: &Database, before: Timestamp) -> Result<Pruned, StoreError> {
-    let (mut pruned, mut after) = (Pruned::default(), 0_i64);
+    let mut pruned = Pruned::default();
+    let mut after = 0_i64;
     while let Some(row) = database.query(SOME_RUNS, &[&after, &millis(before)]).await?.pop()
         && let Some(last) = row.get(0)
     {
@@ -36,8 +52,23 @@ pub(super) async fn prune(database: &Database, before: Timestamp) -> Result<Prun
         pruned.runs += row.get::<_, i64>(1).cast_unsigned();
         pruned.freed_bytes += row.get::<_, i64>(2).cast_unsigned();
     }
-    database.query(LEFTOVERS, &[&millis(Timestamp::now())]).await?;
-    database.with(unused_contents).await.map(|()| pruned)
+
+    database.query(SHADOWS_AND_ANSWERS, &[&millis(Timestamp::now()), &millis(before)]).await?;
+    for row in database.query(STRAY_ENTRIES, &[]).await? {
+        pruned.freed_bytes += row.get::<_, i64>(0).cast_unsigned();
+    }
+    for statement in LEFTOVERS {
+        database.query(statement, &[]).await?;
+    }
+    database.with(unused_contents).await?;
+
+    // This is done even if no run was deleted, so that it finishes the work of an earlier prune.
+    if let Err(why) = erasing::erase(database).await {
+        return Err(StoreError::Unavailable(format!(
+            "the runs are deleted, but their text may still be in the tables' files, so prune again: {why}"
+        )));
+    }
+    Ok(pruned)
 }
 
 /// New runs wait only while the few that came during the long search are searched too.

@@ -15,6 +15,8 @@ use super::database::{Database, Fault, commit, query};
 use super::{millis, rollouts};
 
 const MOST_WRITES_IN_A_COMMIT: usize = 512;
+/// PostgreSQL takes no message over 1 GiB. It hangs up on one, which would look like a restart to every other write.
+const MOST_BYTES_IN_A_COMMIT: usize = 1_000_000_000;
 /// A fifth of the time for which a renewal holds.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -25,7 +27,14 @@ pub(super) enum Write {
 }
 
 /// The answer is the row of the write's statement, which starts with whether it was applied.
-type Job = (Write, oneshot::Sender<Result<Row, StoreError>>);
+type Caller = oneshot::Sender<Result<Row, StoreError>>;
+type Job = (Write, Caller);
+
+fn fail_all(callers: Vec<Caller>, error: &StoreError) {
+    for caller in callers {
+        _ = caller.send(Err(error.clone()));
+    }
+}
 
 pub(super) struct Writer(mpsc::UnboundedSender<Job>);
 
@@ -60,26 +69,42 @@ impl Committer {
         // With nothing to write, the commit only says that this process lives.
         while tokio::time::timeout(RENEWAL_INTERVAL, queue.recv_many(&mut jobs, MOST_WRITES_IN_A_COMMIT)).await != Ok(0)
         {
-            let (writes, answers): (Vec<_>, Vec<_>) = jobs.drain(..).unzip();
-            match self.commit(&writes).await {
-                Ok(rows) => answers.into_iter().zip(rows).for_each(|(answer, row)| _ = answer.send(Ok(row))),
-                // One run's bad write must not fail the others.
-                Err(Fault::Refused(_)) if writes.len() > 1 => {
-                    for (write, answer) in writes.chunks(1).zip(answers) {
-                        let row = self.commit(write).await.map(|mut rows| rows.remove(0));
-                        _ = answer.send(row.map_err(|fault| self.database.explain(fault)));
-                    }
-                }
-                Err(fault) => {
-                    let error = self.database.explain(fault);
-                    answers.into_iter().for_each(|answer| _ = answer.send(Err(error.clone())));
-                }
-            }
+            self.settle(std::mem::take(&mut jobs)).await;
         }
         _ = self.database.query("DELETE FROM drivers WHERE name = $1", &[&self.name]).await;
     }
 
+    /// Commits the jobs and answers each. One run's bad write must not fail the others, so a group that is refused is
+    /// halved until that write is by itself.
+    async fn settle(&mut self, jobs: Vec<Job>) {
+        let (writes, callers): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();
+        if let Err(error) = self.database.open().await {
+            return fail_all(callers, &error);
+        }
+
+        let mut groups = vec![(writes, callers)];
+        while let Some((mut writes, mut callers)) = groups.pop() {
+            match self.commit(&writes).await {
+                Ok(rows) => {
+                    for (caller, row) in callers.into_iter().zip(rows) {
+                        _ = caller.send(Ok(row));
+                    }
+                }
+                Err(Fault::Refused(_) | Fault::Store(_)) if writes.len() > 1 => {
+                    let middle = writes.len() / 2;
+                    groups.push((writes.split_off(middle), callers.split_off(middle)));
+                    groups.push((writes, callers));
+                }
+                Err(fault) => fail_all(callers, &self.database.explain(fault)),
+            }
+        }
+    }
+
     async fn commit(&mut self, writes: &[Write]) -> Result<Vec<Row>, Fault> {
+        if writes.iter().map(Write::bytes).sum::<usize>() > MOST_BYTES_IN_A_COMMIT {
+            return Err(Fault::Refused("one commit of a run can hold at most 1 GB".to_owned()));
+        }
+
         loop {
             self.commits += 1;
             match self.database.persist(|client| self.try_commit(client, writes)).await? {
@@ -106,7 +131,8 @@ impl Committer {
 
     async fn try_commit(&self, mut client: Client, writes: &[Write]) -> Result<(Vec<Row>, Result<(), Fault>), Fault> {
         let transaction = client.transaction().await?;
-        let renew = "INSERT INTO drivers VALUES ($1, $2, now() + interval '10 seconds')
+        // The lease counts from when the statement runs, since it may first have waited for a prune.
+        let renew = "INSERT INTO drivers VALUES ($1, $2, clock_timestamp() + interval '10 seconds')
             ON CONFLICT (name) DO UPDATE SET commits = $2, alive_until = excluded.alive_until";
         query(&transaction, renew, &[&self.name, &self.commits]).await?;
         keep_contents(&transaction, writes).await?;
@@ -138,7 +164,7 @@ impl Committer {
             Write::Claim(run) => {
                 let claim = "WITH claimed AS (
                     UPDATE runs SET epoch = epoch + 1, driver = $2, status = 'running' WHERE id = $1 AND NOT is_alive(driver) RETURNING epoch
-                ) SELECT count(*) > 0, max(epoch) FROM claimed";
+                ) SELECT count(*) > 0, max(epoch), EXISTS (SELECT FROM runs WHERE id = $1) FROM claimed";
                 query(transaction, claim, &[&run.0, &self.name]).await?
             }
             Write::Append(Lease { run, epoch }, Entry { events, status, read_up_to, wake_at, .. }) => {
@@ -156,6 +182,14 @@ impl Committer {
 }
 
 impl Write {
+    fn bytes(&self) -> usize {
+        let mut bytes = self.entry().and_then(|entry| entry.events.as_ref()).map_or(0, String::len);
+        if let Self::Admit(run, _) = self {
+            bytes += run.contents.iter().map(|(_, body)| body.len()).sum::<usize>();
+        }
+        bytes
+    }
+
     fn entry(&self) -> Option<&Entry> {
         match self {
             Self::Admit(_, entry) | Self::Append(_, entry) => Some(entry),
