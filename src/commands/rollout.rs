@@ -1,7 +1,7 @@
 //! `stipule rollout`
 
 use serde_json::json;
-use stipule::engine::rollout::{Order, Stage, Standing, Terms};
+use stipule::engine::rollout::{Conditions, Order, Stage, Standing, State, Terms};
 use stipule::{Launching, Result, StartOptions};
 
 use super::Context;
@@ -33,6 +33,12 @@ pub(crate) enum Command {
         /// Why, for the history
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
+        /// Fail unless the skill's latest rollout is `active`, `paused`, `promoted` or `rolled_back`
+        #[arg(long, value_name = "STATE")]
+        expect: Option<State>,
+        /// Start even though this version has been rolled back
+        #[arg(long)]
+        force: bool,
     },
     /// Show a rollout's guards, what it still needs, and its history; with no ID, list them all
     Status {
@@ -40,7 +46,13 @@ pub(crate) enum Command {
         id: Option<String>,
     },
     /// Make the candidate, or the published ID@VERSION, stable at once
-    Promote(Ordered),
+    Promote {
+        #[command(flatten)]
+        ordered: Ordered,
+        /// Promote even though this version has been rolled back
+        #[arg(long)]
+        force: bool,
+    },
     /// Send all traffic back to the version that was stable before
     Rollback(Ordered),
     /// Send all traffic to the stable version, and keep the evidence
@@ -57,15 +69,20 @@ pub(crate) struct Ordered {
     /// Why, for the history
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
+    /// Fail unless the skill's latest rollout is `active`, `paused`, `promoted` or `rolled_back`
+    #[arg(long, value_name = "STATE")]
+    expect: Option<State>,
 }
 
 pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit> {
     let (project, live) = context.watch(context.project()?);
     let done = |standing: Result<Standing>| standing.map(|standing| Launching::Done(Box::new(standing)));
+    let steer = async |Ordered { id, reason, expect }, order| done(project.steer(&id, order, reason, expect).await);
     let outcome = match command {
-        Command::Start { skill, stages, min_samples, metrics, auto_promote, skip_eval, reason } => {
+        Command::Start { skill, stages, min_samples, metrics, auto_promote, skip_eval, reason, expect, force } => {
             let terms = Terms { stages, min_samples, metrics, auto_promote };
-            project.start_rollout(&skill, StartOptions { terms, skips_eval: skip_eval, reason }).await
+            let conditions = Conditions { expect, force };
+            project.start_rollout(&skill, StartOptions { terms, skips_eval: skip_eval, reason, conditions }).await
         }
         Command::Status { id: None } => {
             let all = project.rollouts().await?;
@@ -83,10 +100,12 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
                 return Ok(Exit::Done);
             }
         },
-        Command::Promote(Ordered { id, reason }) => project.promote(&id, reason).await,
-        Command::Rollback(Ordered { id, reason }) => done(project.steer(&id, Order::RollBack, reason).await),
-        Command::Pause(Ordered { id, reason }) => done(project.steer(&id, Order::Pause, reason).await),
-        Command::Resume(Ordered { id, reason }) => done(project.steer(&id, Order::Resume, reason).await),
+        Command::Promote { ordered: Ordered { id, reason, expect }, force } => {
+            project.promote(&id, reason, Conditions { expect, force }).await
+        }
+        Command::Rollback(ordered) => steer(ordered, Order::RollBack).await,
+        Command::Pause(ordered) => steer(ordered, Order::Pause).await,
+        Command::Resume(ordered) => steer(ordered, Order::Resume).await,
     };
     live.clear();
     let outcome = outcome?;

@@ -30,6 +30,9 @@ pub(crate) fn account(standing: &Standing) -> String {
             |it: &Value| if *it == standing.stage { styled(BOLD, format!("[{}]", stage(it))) } else { stage(it) };
         parts[0] += &format!("\nStages: {}", standing.stages.iter().map(shown).collect::<Vec<_>>().join(" → "));
     }
+    for affected in &standing.affected_workflows {
+        parts[0] += &format!("\nThe workflow `{}` {}.", inert(&affected.workflow), inert(&affected.problem));
+    }
     for of_phase in standing.guards.chunk_by(|a, b| a.phase == b.phase).filter(|it| it.iter().any(has_samples)) {
         let phase = ["In shadow", "In canary", "In holdback"][of_phase[0].phase as usize];
         let head = [

@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 use crate::config::Config;
 use crate::pinned::Repinning;
 use crate::resuming::Reopened;
-use crate::skills::Catalog;
+use crate::skills::{Catalog, Registry, Stranded};
 use crate::{Error, Project, Remarks, Result, RunOptions, Runner, TokenConfig, VersionChoice};
 
 const MOST_REOPENED: usize = 256;
@@ -38,6 +38,7 @@ pub struct Snapshot {
     pub warnings: Vec<Diagnostic>,
 }
 
+#[derive(Clone)]
 pub struct Offered {
     /// Its name, or its path where two have the same.
     pub name: String,
@@ -47,6 +48,22 @@ pub struct Offered {
     path: PathBuf,
     options: RunOptions,
     remarks: Remarks,
+    /// A rollback has left it without a version to run, so its plan only describes it.
+    is_stranded: bool,
+}
+
+impl Offered {
+    fn stranded(plan: Arc<Plan>, path: PathBuf, refusal: Error) -> Self {
+        Self {
+            name: plan.name.clone(),
+            plan,
+            runner: Err(refusal),
+            path,
+            options: RunOptions::default(),
+            remarks: Remarks::default(),
+            is_stranded: true,
+        }
+    }
 }
 
 /// What a snapshot was made from, or could not be made from.
@@ -98,28 +115,56 @@ impl Project {
     async fn read_snapshot(&self, serving: Serving, edition: &mut Edition) -> Result<Snapshot> {
         let config = self.valid_config();
         edition.skill_paths = config.iter().flat_map(|config| config.skill_paths.clone()).collect();
-        (edition.found, edition.registry) = (self.found(&edition.skill_paths), self.registry_mark().await?);
+        edition.found = self.found(&edition.skill_paths);
+        edition.registry = self.registry_mark().await?;
         let config = config?;
+
         let project = self.settled_on(config.clone());
         let versions = VersionChoice { working_copy: serving == Serving::WorkingCopy, ..VersionChoice::default() };
-        let findings = project.check(&[], &versions).await?;
-        if !findings.ok {
-            return Err(Error::Files(findings.diagnostics));
+        let mut diagnostics = project.check(&[], &versions).await?.diagnostics;
+
+        // A rollback can happen by itself at any time, and must not take the other workflows down.
+        let mut stranded = Vec::new();
+        if diagnostics.iter().any(Diagnostic::is_error) {
+            stranded = project.stranded_workflows(&config, versions.working_copy).await?;
+            stranded.retain(|workflow| workflow.former_plan.is_some());
+            diagnostics.retain(|diagnostic| !is_excused(diagnostic, &stranded));
         }
-        let (options, mut workflows) = (RunOptions { versions, ..RunOptions::default() }, Vec::new());
+        if diagnostics.iter().any(Diagnostic::is_error) {
+            return Err(Error::Files(diagnostics));
+        }
+
+        let options = RunOptions { versions, ..RunOptions::default() };
+        let mut workflows = Vec::new();
         for path in project.workflow_files() {
-            let (plan, _, remarks) = project.plan(&Files::show(&path), &options, Reach::Read).await?;
-            if serving == Serving::PublishedOnly {
-                refuse_unpublished(&plan)?;
+            if let Some(workflow) = stranded.iter().find(|workflow| workflow.path == path)
+                && let Some(plan) = &workflow.former_plan
+            {
+                workflows.push(Offered::stranded(Arc::clone(plan), path, workflow.refusal(&plan.name)));
+            } else {
+                workflows.push(project.offer(path, &config, &options, serving).await?);
             }
-            let runner = project.runner_of(Arc::clone(&plan), &config, options.clone(), remarks.clone()).map(Arc::new);
-            workflows.push(Offered { name: plan.name.clone(), plan, runner, path, options: options.clone(), remarks });
         }
+
         let names: Vec<_> = workflows.iter().map(|it| it.name.clone()).collect();
         for twin in workflows.iter_mut().filter(|it| names.iter().filter(|name| **name == it.name).count() > 1) {
             twin.name = Files::show(&twin.path.with_extension("").iter().skip(1).collect::<PathBuf>());
         }
-        Ok(Snapshot { project, workflows, tokens: config.tokens, warnings: findings.diagnostics })
+        Ok(Snapshot { project, workflows, tokens: config.tokens, warnings: diagnostics })
+    }
+
+    async fn offer(&self, path: PathBuf, config: &Config, options: &RunOptions, serving: Serving) -> Result<Offered> {
+        let (plan, _, remarks) = self.plan(&Files::show(&path), options, Reach::Read).await?;
+        if serving == Serving::PublishedOnly
+            && let Err(unpublished) = refuse_unpublished(&plan)
+        {
+            let refusal = lost_to_rollback(&plan, &self.registry(&[]).await?).ok_or(unpublished)?;
+            return Ok(Offered::stranded(plan, path, refusal));
+        }
+
+        let runner = self.runner_of(Arc::clone(&plan), config, options.clone(), remarks.clone()).map(Arc::new);
+        let name = plan.name.clone();
+        Ok(Offered { name, plan, runner, path, options: options.clone(), remarks, is_stranded: false })
     }
 
     fn found(&self, skill_paths: &[String]) -> Vec<PathBuf> {
@@ -154,24 +199,55 @@ impl Snapshot {
         }
         (config.settings.policy, config.tokens) = (now.settings.policy, now.tokens);
         let project = self.project.settled_on(config.clone());
-        for Offered { name, plan, path, options, remarks, .. } in &self.workflows {
-            let launch = Launch::new(Arc::clone(plan), project.principal(None), None);
-            let admission = launch.admission(RunId(String::new()), ().into());
-            let replanned = project.pinned_plan(&admission, &launch.contents, &config, Repinning::Nothing).await;
-            let runner = replanned.and_then(|it| project.runner_of(it, &config, options.clone(), remarks.clone()));
-            let (name, plan, path, options, remarks) =
-                (name.clone(), launch.plan, path.clone(), options.clone(), remarks.clone());
-            workflows.push(Offered {
-                name,
-                plan,
-                runner: runner.map(|it| Arc::new(it.outdated())),
-                path,
-                options,
-                remarks,
-            });
+        for offered in &self.workflows {
+            let runner = if offered.is_stranded {
+                offered.runner.clone()
+            } else {
+                project.renew_runner(offered, &config).await.map(Arc::new)
+            };
+            workflows.push(Offered { runner, ..offered.clone() });
         }
         Ok(Self { project, workflows, tokens: config.tokens, warnings: Vec::new() })
     }
+}
+
+impl Project {
+    /// Makes a runner from an earlier plan, under `config` and the rollouts as they are now.
+    async fn renew_runner(&self, offered: &Offered, config: &Config) -> Result<Runner> {
+        let launch = Launch::new(Arc::clone(&offered.plan), self.principal(None), None);
+        let admission = launch.admission(RunId(String::new()), ().into());
+        let plan = self.pinned_plan(&admission, &launch.contents, config, Repinning::Nothing).await?;
+        let runner = self.runner_of(plan, config, offered.options.clone(), offered.remarks.clone())?.outdated();
+
+        // A refusal shows in the list of workflows at once. After any other failure, the first run tries again.
+        if let Err(refusal @ Error::Failed(_)) = runner.current().await {
+            return Err(refusal);
+        }
+        Ok(runner)
+    }
+}
+
+/// Whether it is one of the errors that a rollback has caused.
+fn is_excused(diagnostic: &Diagnostic, stranded: &[Stranded]) -> bool {
+    let place = diagnostic.span.to_string();
+    let mut caused = stranded.iter().flat_map(|workflow| &workflow.errors);
+    caused.any(|error| error.message == diagnostic.message && error.span.to_string() == place)
+}
+
+/// Returns why a workflow is refused, if it gets a working copy for want of a version that has been rolled back.
+fn lost_to_rollback(plan: &Plan, registry: &Registry) -> Option<Error> {
+    for (reference, resolved) in &plan.uses.skills {
+        if resolved.arm == Arm::WorkingCopy
+            && let Some(version) = registry.rolled_back_within(reference)
+        {
+            return Some(Error::Failed(format!(
+                "the workflow `{}` no longer runs, since `{}@{version}` has been rolled back, and `{reference}` admits \
+                 no stable version",
+                plan.name, reference.id
+            )));
+        }
+    }
+    None
 }
 
 /// The runtime's own skills, such as that of a `prompt` step, are a part of their workflow.

@@ -2,6 +2,7 @@
 //!
 //! It has no clock, no randomness and no I/O. A [`Rollout`] is stored whole, so its types are a stored format.
 
+mod conditions;
 mod evidence;
 mod guard;
 mod lifecycle;
@@ -10,8 +11,9 @@ mod stage;
 mod standing;
 mod tally;
 
+pub use conditions::{Conditions, rollback_of};
 pub use lifecycle::{Change, Course, Order, Rollout, State, Terms};
 pub use sample::{Assignment, Measure, Observed, Phase, Sample, Side};
 pub use stage::Stage;
-pub use standing::{GuardStanding, Samples, Standing, Verdict};
+pub use standing::{AffectedWorkflow, GuardStanding, Samples, Standing, Verdict};
 pub use tally::Tally;

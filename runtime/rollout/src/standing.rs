@@ -33,7 +33,17 @@ pub struct Standing {
     pub guards: Vec<GuardStanding>,
     /// Of the latest phase, with the stable version first.
     pub tally: Tally,
+    /// Oldest first. It includes the earlier rollouts of the same candidate.
     pub history: Vec<Value>,
+    /// After a rollback, the workflows that have no stable version to go back to. A list of rollouts leaves it empty.
+    pub affected_workflows: Vec<AffectedWorkflow>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct AffectedWorkflow {
+    pub workflow: String,
+    /// What has become of it, as the rest of a sentence that starts with its name.
+    pub problem: String,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
@@ -99,6 +109,7 @@ impl Rollout {
                 .flat_map(|guards| guards.all.iter().map(|guard| GuardStanding::of(guards.phase, guard)))
                 .collect(),
             history: self.history.iter().map(change).collect(),
+            affected_workflows: Vec::new(),
             candidate,
             previous,
         }

@@ -165,4 +165,5 @@ type Standing = {
   samples: Samples;
   guards: Guard[];
   history: { at: string; by: string; change: string; reason: string }[];
+  affected_workflows: { workflow: string; problem: string }[];
 };

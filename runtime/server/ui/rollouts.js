@@ -49,6 +49,9 @@ async function rolloutPage({ main, id, signal }) {
     fill(
       main,
       heading(`Rollout of ${skill}`, versions, may("rollout") && orders(rollout, refresh)),
+      rollout.affected_workflows.map(({ workflow, problem }) =>
+        h("p", { class: "notice failed" }, "The workflow ", code(workflow), " ", withCode(problem), "."),
+      ),
       card(
         "Stages",
         stagesView(rollout),
@@ -107,8 +110,13 @@ function orders({ skill, state, previous, candidate }, changed) {
         ))
       )
         return;
-      await post(at`/api/rollouts/${`${skill}@${candidate}`}/${order}`, { reason: reason.value.trim() || null });
-      await changed();
+      // The rollout may have changed while the dialog was open, so the request names the state that was shown.
+      const body = { reason: reason.value.trim() || null, expect: state };
+      try {
+        await post(at`/api/rollouts/${`${skill}@${candidate}`}/${order}`, body);
+      } finally {
+        await changed();
+      }
     };
     return action(label, give, look);
   };

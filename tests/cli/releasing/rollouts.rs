@@ -86,11 +86,12 @@ fn people_pause_promote_and_roll_back_and_the_history_says_who() {
         ("promote echo", "1.0.1"),
         ("rollback echo", "1.0.0"),
         ("rollback echo", "1.0.0"),
-        ("promote echo@1.0.1", "1.0.1"),
+        ("promote echo@1.0.1 --force", "1.0.1"),
         ("promote echo@1.0.0", "1.0.0"),
     ] {
         let status = project.json(&format!("rollout {command}"));
-        assert_eq!([&answering(&project), &status["history"][1]["by"]], [version, "tester"], "{command}");
+        assert_eq!(answering(&project), version, "{command}");
+        assert_eq!(status["history"][1]["by"], "tester", "{command}");
     }
     project.cli("rollout resume echo").exits(1).tells("promoted already");
     project.cli("skills show echo").tells("1.0.0 (stable)");
@@ -221,10 +222,9 @@ fn each_key_of_a_child_workflow_sticks_and_a_flawless_candidate_is_told_what_it_
 }
 
 #[test]
-fn a_rollback_names_the_workflows_that_it_does_not_reach() {
+fn a_range_without_the_stable_version_takes_a_promotion_but_no_rollout() {
     let project = Project::with_two_versions(&FLOW.replace("^1", "^1.0.1"), "");
     project.cli("rollout start echo@1.0.1").exits(1).tells("admits both it and 1.0.0");
     project.cli("rollout promote echo@1.0.1").exits(0);
-    project.cli("rollout rollback echo").exits(0).tells("`flow` still gets 1.0.1");
     project.cli("decisions --skill ecko").exits(0).tells("did you mean `echo`");
 }

@@ -1,13 +1,17 @@
 //! Starting a rollout, and steering it by hand.
 
+mod gate;
+
 use std::hash::{BuildHasher, RandomState};
 
 use stipule_contracts::{Diagnostic, SkillId, SkillRef, Version};
 use stipule_engine::Timestamp;
-use stipule_engine::rollout::{Change, Course, Order, Rollout, Stage, Standing, State, Terms};
+use stipule_engine::rollout::{Change, Conditions, Course, Order, Rollout, Stage, Standing, State, Terms, rollback_of};
+use stipule_engine::store::StoreError;
 use stipule_evals::EvalReport;
 use stipule_plan::Arm;
 
+use self::gate::Gate;
 use crate::skills::{Catalog, Registry, Versions};
 use crate::{Error, EvalOptions, Project, Result};
 
@@ -17,6 +21,7 @@ pub struct StartOptions {
     pub skips_eval: bool,
     /// For the history.
     pub reason: Option<String>,
+    pub conditions: Conditions,
 }
 
 /// What has come of asking for a version to get traffic.
@@ -43,16 +48,30 @@ impl Launching {
     }
 }
 
+/// A new rollout that has been judged, and has yet to be stored.
+struct Proposal {
+    course: Course,
+    /// The skill's rollouts as they were when it was judged.
+    seen: Vec<Course>,
+    gate: Gate,
+}
+
 impl Project {
     pub async fn start_rollout(&self, typed: &str, options: StartOptions) -> Result<Launching> {
-        let StartOptions { mut terms, skips_eval, reason } = options;
-        terms.metrics.iter_mut().for_each(|metric| metric.make_ascii_lowercase());
-        terms.check().map_err(Error::usage)?;
-        let (course, registry) = self.propose(typed).await?;
-        let breakage = self.breakage(&course, registry, terms.stages.contains(&Stage::Shadow)).await?;
-        if !breakage.0.is_empty() {
-            return Ok(Launching::BreaksWorkflows(breakage.0));
+        let StartOptions { mut terms, skips_eval, reason, conditions } = options;
+        for metric in &mut terms.metrics {
+            metric.make_ascii_lowercase();
         }
+        terms.check().map_err(Error::usage)?;
+
+        let (course, registry) = self.propose(typed).await?;
+        let gate = Gate::for_traffic(&course, conditions, &registry);
+        self.check_early(&gate).await?;
+        let (broken, seen) = self.breakage(&course, registry, terms.stages.contains(&Stage::Shadow)).await?;
+        if !broken.is_empty() {
+            return Ok(Launching::BreaksWorkflows(broken));
+        }
+
         let mut evidence = "its eval was skipped".to_owned();
         if !skips_eval {
             let report =
@@ -63,111 +82,144 @@ impl Project {
             let passed = report.cases.iter().filter(|case| case.passed).count();
             evidence = format!("it passed its eval, with {passed} of {} cases", report.cases.len());
         }
-        let reason = reason.map_or_else(|| evidence.clone(), |reason| format!("{reason}; {evidence}"));
-        self.open_rollout(course, breakage.1, terms, reason, None).await
+
+        let reason = match reason {
+            Some(reason) => format!("{reason}; {evidence}"),
+            None => evidence,
+        };
+        self.open_rollout(Proposal { course, seen, gate }, terms, reason, None).await
     }
 
-    /// `ID` is the candidate of its rollout. `ID@VERSION` is any published version, with or without one.
-    pub async fn promote(&self, typed: &str, reason: Option<String>) -> Result<Launching> {
+    /// `ID` is the candidate of its latest rollout. `ID@VERSION` is any published version, with or without a rollout.
+    pub async fn promote(&self, typed: &str, reason: Option<String>, conditions: Conditions) -> Result<Launching> {
         let reference = SkillRef::exact_or_range(typed).map_err(Error::usage)?;
         let registry = self.registry(std::slice::from_ref(&reference)).await?;
-        let is_meant = |it: &&Course| {
-            reference.range.is_none() || (it.state != State::RolledBack && reference.admits(&it.versions[1]))
-        };
-        let latest = registry.courses(&reference.id).next_back().filter(is_meant).cloned();
-        let (course, registry) = match (latest, &reference.range) {
-            (Some(course), _) => (course, registry),
-            (None, Some(_)) => self.propose(typed).await?,
-            (None, None) => return Err(no_rollout(&reference.id, &registry)),
-        };
-        if course.state == State::RolledBack {
-            let (skill, version) = (&course.skill, &course.versions[1]);
-            let advice = format!("to promote it all the same, name it: `{skill}@{version}`");
-            return Err(Error::Failed(format!("{version} has been rolled back; {advice}")));
-        }
-        let promoted = Course { state: State::Promoted, is_live: false, ..course };
-        let (broken, seen) = self.breakage(&promoted, registry, false).await?;
-        match promoted.number {
-            _ if !broken.is_empty() => Ok(Launching::BreaksWorkflows(broken)),
-            0 => {
-                let terms = Terms { stages: Vec::new(), ..Terms::default() };
-                self.open_rollout(promoted, seen, terms, "without any stage".to_owned(), Some(by_hand(reason))).await
+        let latest = registry.courses(&reference.id).next_back().cloned();
+        conditions.check_state(&reference.id, latest.as_ref()).map_err(Error::Failed)?;
+
+        let is_meant = |course: &Course| reference.range.is_none() || reference.admits(&course.versions[1]);
+        let (course, registry) = match latest.filter(is_meant) {
+            // A rollout that was rolled back stays as it is, with its evidence, and a new one takes its place.
+            Some(course) if course.state == State::RolledBack => {
+                self.propose(&format!("{}@{}", course.skill, course.versions[1])).await?
             }
-            number => Ok(Launching::Done(self.order(&promoted.skill, number, Order::Promote, reason).await?.into())),
+            Some(course) => (course, registry),
+            None if reference.range.is_some() => self.propose(typed).await?,
+            None => return Err(no_rollout(&reference.id, &registry)),
+        };
+        let gate = Gate::for_traffic(&course, conditions, &registry);
+        self.check_early(&gate).await?;
+
+        let course = Course { state: State::Promoted, is_live: false, ..course };
+        let (broken, seen) = self.breakage(&course, registry, false).await?;
+        if !broken.is_empty() {
+            return Ok(Launching::BreaksWorkflows(broken));
         }
+
+        if course.number == 0 {
+            let terms = Terms { stages: Vec::new(), ..Terms::default() };
+            let proposal = Proposal { course, seen, gate };
+            return self.open_rollout(proposal, terms, "without any stage".to_owned(), Some(by_hand(reason))).await;
+        }
+        Ok(Launching::Done(Box::new(self.order(gate, course.number, Order::Promote, reason).await?)))
     }
 
-    /// Pauses, resumes or rolls back a skill's latest rollout.
-    pub async fn steer(&self, typed: &str, order: Order, reason: Option<String>) -> Result<Standing> {
-        let course = self.latest_course(typed).await?;
-        let before = self.registry(&[]).await?;
-        let standing = self.order(&course.skill, course.number, order, reason).await?;
-        if order == Order::RollBack {
-            // Nothing may stand in a rollback's way, a broken `stipule.yaml` included.
-            _ = self.warn_of_dependents(&course, &before).await;
-        }
-        Ok(standing)
-    }
-
-    async fn warn_of_dependents(
+    /// Pauses, resumes or rolls back a skill's latest rollout, provided that it is in the state that is expected.
+    pub async fn steer(
         &self,
-        Course { skill, versions: [_, undone], .. }: &Course,
-        before: &Registry,
-    ) -> Result<()> {
-        let (config, after) = (self.valid_config()?, self.registry(&[]).await?);
-        let catalog = Catalog::scan(&self.files, &config.skill_paths);
-        let [before, after] = [before, &after].map(|registry| Versions::usual(self, &catalog, registry));
-        for path in self.workflow_files() {
-            let (plan, broken) = self.recompile(&path, &before, &after, &config);
-            let mut used = plan.iter().flat_map(|plan| &plan.uses.skills);
-            let kept = used.find(|(reference, it)| reference.id == *skill && it.prepared.skill.version == *undone);
-            let why = match (broken.first(), kept) {
-                (Some(mistake), _) => format!("needs {undone}, and no longer runs: {}", mistake.message),
-                (_, Some((reference, _))) => format!("still gets {undone}, since it asks for `{reference}`"),
-                _ => continue,
-            };
-            self.warn(&format!("the workflow `{}` {why}", self.workflow_name(&path)));
-        }
-        Ok(())
+        typed: &str,
+        order: Order,
+        reason: Option<String>,
+        expect: Option<State>,
+    ) -> Result<Standing> {
+        let reference = SkillRef::exact_or_range(typed).map_err(Error::usage)?;
+        let registry = self.registry(&[]).await?;
+        let conditions = Conditions { expect, force: false };
+        conditions.check_state(&reference.id, registry.courses(&reference.id).next_back()).map_err(Error::Failed)?;
+
+        let course = match latest_course(&reference, &registry) {
+            // The caller has looked at a rollout, and another has taken its place since.
+            Err(Error::Usage { message, .. }) if expect.is_some() => return Err(Error::Failed(message)),
+            course => course?,
+        };
+        let standing = self.order(Gate::for_order(&course.skill, conditions), course.number, order, reason).await?;
+        Ok(self.with_affected_workflows(standing).await)
     }
 
     /// A skill's latest rollout, if it has had one.
     pub async fn rollout(&self, typed: &str) -> Result<Option<Standing>> {
-        match self.latest_course(typed).await {
-            Ok(course) => Ok(Some(self.store()?.rollout(course.number).await?.standing())),
-            Err(Error::Usage { .. }) if !typed.contains('@') => self.find_skill(typed).await.map(|_| None),
+        let reference = SkillRef::exact_or_range(typed).map_err(Error::usage)?;
+        let registry = self.registry(&[]).await?;
+        match latest_course(&reference, &registry) {
+            Ok(course) => {
+                let standing = self.rollout_standing(course.number).await?;
+                Ok(Some(self.with_affected_workflows(standing).await))
+            }
+            Err(_) if reference.range.is_none() => self.find_skill(typed).await.map(|_| None),
             Err(error) => Err(error),
         }
     }
 
     /// The latest rollout of each skill that has had one, newest first.
     pub async fn rollouts(&self) -> Result<Vec<Standing>> {
-        let (Some(store), mut all) = (self.existing_store()?, Vec::<Standing>::new()) else { return Ok(Vec::new()) };
+        let mut all = Vec::<Standing>::new();
+        let Some(store) = self.existing_store()? else { return Ok(all) };
         for course in store.courses().await?.iter().rev() {
             if all.iter().all(|known| known.skill != course.skill) {
-                all.push(store.rollout(course.number).await?.standing());
+                all.push(self.rollout_standing(course.number).await?);
             }
         }
         Ok(all)
     }
 
-    async fn latest_course(&self, typed: &str) -> Result<Course> {
-        let (reference, registry) = (SkillRef::exact_or_range(typed).map_err(Error::usage)?, self.registry(&[]).await?);
-        let course = registry.courses(&reference.id).next_back().ok_or_else(|| no_rollout(&reference.id, &registry))?;
-        if !reference.admits(&course.versions[1]) {
-            return Err(Error::usage(format!("the latest rollout of `{}` is of {}", course.skill, course.versions[1])));
+    /// Its history begins with its candidate's earlier rollouts, so that forcing a version hides no rollback.
+    async fn rollout_standing(&self, number: u32) -> Result<Standing> {
+        let store = self.store()?;
+        let mut standing = store.rollout(number).await?.standing();
+
+        let mut history = Vec::new();
+        for course in store.courses().await? {
+            if course.number < number && course.skill == standing.skill && course.versions[1] == standing.candidate {
+                history.extend(store.rollout(course.number).await?.standing().history);
+            }
         }
-        Ok(course.clone())
+        history.append(&mut standing.history);
+        standing.history = history;
+        Ok(standing)
     }
 
-    async fn order(&self, skill: &SkillId, number: u32, order: Order, reason: Option<String>) -> Result<Standing> {
+    /// Nothing may stand in a rollback's way, a broken `stipule.yaml` included, so this cannot fail.
+    async fn with_affected_workflows(&self, mut standing: Standing) -> Standing {
+        if standing.state == State::RolledBack {
+            match self.affected_workflows(&standing.skill, &standing.candidate).await {
+                Ok(affected) => standing.affected_workflows = affected,
+                Err(_) => self.warn("the workflows could not be checked against the rollback; run `stipule check`"),
+            }
+        }
+        standing
+    }
+
+    async fn check_early(&self, gate: &Gate) -> Result<()> {
+        let store = self.store()?;
+        let mut rollouts = Vec::new();
+        for course in store.courses().await? {
+            if course.skill == gate.skill {
+                rollouts.push(store.rollout(course.number).await?);
+            }
+        }
+        gate.check(&rollouts).map_err(Error::Failed)
+    }
+
+    async fn order(&self, gate: Gate, number: u32, order: Order, reason: Option<String>) -> Result<Standing> {
+        let skill = gate.skill.clone();
         let by = self.user.clone();
         let change = move |all: &mut Vec<Rollout>| {
+            gate.check(all)?;
             let latest = all.last_mut().filter(|it| it.number == number).ok_or(OVERTAKEN)?;
             latest.obey(order, &by, &by_hand(reason), Timestamp::now().0)
         };
-        self.store()?.change_rollouts(skill, Box::new(change)).await?.map_err(Error::Failed)?;
-        Ok(self.store()?.rollout(number).await?.standing())
+        self.store()?.change_rollouts(&skill, Box::new(change)).await?.map_err(Error::Failed)?;
+        self.rollout_standing(number).await
     }
 
     /// The course that a new rollout of `ID@VERSION` would have.
@@ -228,21 +280,30 @@ impl Project {
         }
     }
 
-    /// It is refused unless the skill's rollouts are still as they were `seen`.
+    /// It is refused unless the skill's rollouts are still as they were when it was judged.
     async fn open_rollout(
         &self,
-        Course { skill, versions, .. }: Course,
-        seen: Vec<Course>,
+        Proposal { course, seen, gate }: Proposal,
         terms: Terms,
-        reason: String,
+        mut reason: String,
         promotion: Option<String>,
     ) -> Result<Launching> {
-        let (by, at) = (self.user.clone(), Timestamp::now().0);
+        let by = self.user.clone();
+        let at = Timestamp::now().0;
+        if let Some(rollback) = gate.versions.iter().find_map(|version| rollback_of(&seen, version)) {
+            reason += &format!("; forced after the rollback of {}", rollback.versions[1]);
+        }
+
         let start = Change { at, by: by.clone(), change: "started".to_owned(), reason };
-        let mut rollout = Rollout::new(skill.clone(), versions, terms, RandomState::new().hash_one(at), start);
-        promotion.map(|why| rollout.obey(Order::Promote, &by, &why, at)).transpose().map_err(Error::Failed)?;
-        let standing = Box::new(rollout.standing());
+        let salt = RandomState::new().hash_one(at);
+        let mut rollout = Rollout::new(course.skill.clone(), course.versions, terms, salt, start);
+        if let Some(why) = promotion {
+            rollout.obey(Order::Promote, &by, &why, at).map_err(Error::Failed)?;
+        }
+
+        let earlier = seen.len();
         let change = move |all: &mut Vec<Rollout>| {
+            gate.check(all)?;
             if !all.iter().map(|it| (it.number, it.state)).eq(seen.iter().map(|it| (it.number, it.state))) {
                 return Err(OVERTAKEN.to_owned());
             }
@@ -252,9 +313,23 @@ impl Project {
             all.push(rollout);
             Ok(())
         };
-        self.store()?.change_rollouts(&skill, Box::new(change)).await?.map_err(Error::Failed)?;
-        Ok(Launching::Done(standing))
+        let store = self.store()?;
+        store.change_rollouts(&course.skill, Box::new(change)).await?.map_err(Error::Failed)?;
+
+        // The store has given it its number, and it comes right after those that were seen.
+        let stored = store.courses().await?.into_iter().filter(|it| it.skill == course.skill).nth(earlier);
+        let stored =
+            stored.ok_or_else(|| StoreError::Damaged("a rollout that was just stored is missing".to_owned()))?;
+        Ok(Launching::Done(Box::new(self.rollout_standing(stored.number).await?)))
     }
+}
+
+fn latest_course<'a>(reference: &SkillRef, registry: &'a Registry) -> Result<&'a Course> {
+    let course = registry.courses(&reference.id).next_back().ok_or_else(|| no_rollout(&reference.id, registry))?;
+    if reference.range.is_some() && !reference.admits(&course.versions[1]) {
+        return Err(Error::usage(format!("the latest rollout of `{}` is of {}", course.skill, course.versions[1])));
+    }
+    Ok(course)
 }
 
 const OVERTAKEN: &str = "another process has just changed this skill's rollout, so nothing was done";

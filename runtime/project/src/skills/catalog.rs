@@ -162,7 +162,13 @@ impl<'a> Catalog<'a> {
     }
 
     pub(crate) fn highest(&self, reference: &SkillRef) -> Option<&Folder> {
-        self.skills.get(&reference.id)?.iter().rfind(|folder| reference.admits(&folder.descriptor.version))
+        self.admitted(reference).into_iter().next()
+    }
+
+    /// Returns the folders that a reference admits, highest version first.
+    pub(crate) fn admitted(&self, reference: &SkillRef) -> Vec<&Folder> {
+        let folders = self.skills.get(&reference.id).into_iter().flatten();
+        folders.rev().filter(|folder| reference.admits(&folder.descriptor.version)).collect()
     }
 
     /// Every skill without a mistake, by id and version.

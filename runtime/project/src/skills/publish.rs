@@ -42,6 +42,8 @@ impl Project {
             if let Some(settled) = self.objection(skill, &earlier).await? {
                 return Ok(settled);
             }
+            let is_first_of_line = !earlier.iter().any(|it| it.is_stable && line(&it.version) == line(&skill.version));
+            let is_rolled_back = registry.rolled_back_as(skill, false).is_some();
             let release = Release {
                 id: skill.id().clone(),
                 version: skill.version.clone(),
@@ -49,8 +51,7 @@ impl Project {
                 owner,
                 published_at: Timestamp::now(),
                 published_by: self.user.clone(),
-                is_stable: skill.version.pre.is_empty()
-                    && !earlier.iter().any(|it| it.is_stable && line(&it.version) == line(&skill.version)),
+                is_stable: skill.version.pre.is_empty() && is_first_of_line && !is_rolled_back,
             };
             // If another process has published meanwhile, this one is judged again.
             if self.store()?.publish(release.clone(), skill.definition.to_json().to_string(), earlier.len()).await? {

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 use stipule_contracts::skill::line;
-use stipule_contracts::{Code, Diagnostic, Report, Skill, SkillId, SkillRef, Span, Version};
-use stipule_engine::rollout::{Course, State};
+use stipule_contracts::{Code, Diagnostic, Digest, Report, Skill, SkillId, SkillRef, Span, Version};
+use stipule_engine::rollout::{Course, State, rollback_of};
 use stipule_engine::store::{Release, StoreError};
 use stipule_plan::Prepared;
 
@@ -18,7 +18,8 @@ pub(crate) struct Registry {
     by_skill: HashMap<SkillId, Vec<Published>>,
     /// Oldest first.
     courses: Vec<Course>,
-    /// Each skill's versions that are or were stable. A reference gets the first that it admits.
+    /// Each skill's versions that are or were stable, less those that have been rolled back. A reference gets the
+    /// first that it admits.
     preferred: HashMap<SkillId, Vec<Version>>,
 }
 
@@ -44,10 +45,64 @@ impl Registry {
 
     /// The live rollout that a reference takes part in, with its old version and its new.
     pub(crate) fn trial(&self, reference: &SkillRef) -> Option<(u32, [&Published; 2])> {
-        let Course { number, skill, versions, .. } = self.courses(&reference.id).next_back().filter(|it| it.is_live)?;
-        let takes_part = versions.iter().all(|version| reference.admits(version))
-            && versions.contains(&self.stable(reference)?.release.version);
-        takes_part.then_some((*number, [self.exactly(skill, &versions[0])?, self.exactly(skill, &versions[1])?]))
+        let course = self.courses(&reference.id).next_back().filter(|it| it.is_live)?;
+        let id = &course.skill;
+        let [old, new] = &course.versions;
+
+        let admits_both = reference.admits(old) && reference.admits(new);
+        let would_get_one = course.versions.contains(&self.stable(reference)?.release.version);
+        if !admits_both || !would_get_one || self.is_rolled_back(id, old) {
+            return None;
+        }
+        Some((course.number, [self.exactly(id, old)?, self.exactly(id, new)?]))
+    }
+
+    pub(crate) fn is_rolled_back(&self, id: &SkillId, version: &Version) -> bool {
+        rollback_of(self.courses(id), version).is_some()
+    }
+
+    /// Returns every version that is rolled back, the latest rollback first.
+    pub(crate) fn rolled_back_releases(&self) -> Vec<&Release> {
+        let mut releases = Vec::new();
+        for course in self.courses.iter().rev() {
+            let candidate = &course.versions[1];
+            if rollback_of(self.courses(&course.skill), candidate) == Some(course)
+                && let Some(published) = self.exactly(&course.skill, candidate)
+            {
+                releases.push(&published.release);
+            }
+        }
+        releases
+    }
+
+    /// Returns the highest rolled-back version that a reference admits.
+    pub(crate) fn rolled_back_within(&self, reference: &SkillRef) -> Option<&Version> {
+        let versions = self.releases(&reference.id).map(|it| &it.release.version);
+        versions.filter(|version| reference.admits(version) && self.is_rolled_back(&reference.id, version)).max()
+    }
+
+    /// Returns the published versions that a rollback of this content would be about, since another number does not
+    /// make it another skill. There are none if a version with this content is trusted as stable.
+    pub(crate) fn versions_with(&self, id: &SkillId, digest: &Digest) -> Vec<&Version> {
+        let same = self.releases(id).filter(|it| it.release.digest == *digest);
+        let versions: Vec<_> = same.map(|it| &it.release.version).collect();
+        if self.preferred.get(id).into_iter().flatten().any(|stable| versions.contains(&stable)) {
+            return Vec::new();
+        }
+        versions
+    }
+
+    /// Returns the rolled-back version that a working copy stands for, by its content or by its number.
+    /// `allows_edits` lets an edited copy pass under the old number, for somebody who is trying a fix.
+    pub(crate) fn rolled_back_as(&self, copy: &Skill, allows_edits: bool) -> Option<&Version> {
+        let id = copy.id();
+        if let Some(Published { release, .. }) = self.exactly(id, &copy.version)
+            && self.is_rolled_back(id, &release.version)
+            && (release.digest == copy.digest || !allows_edits)
+        {
+            return Some(&release.version);
+        }
+        self.versions_with(id, &copy.digest).into_iter().find(|version| self.is_rolled_back(id, version))
     }
 
     pub(crate) fn all_courses(&self) -> &[Course] {
@@ -87,6 +142,10 @@ impl Registry {
             let order = self.preferred.entry(skill.clone()).or_default();
             order.retain(|version| version != new);
             order.insert(order.iter().position(|version| version == old).unwrap_or(0), new.clone());
+        }
+        for (id, order) in &mut self.preferred {
+            let courses = self.courses.iter().filter(|course| course.skill == *id);
+            order.retain(|version| rollback_of(courses.clone(), version).is_none());
         }
         for Published { release, .. } in self.by_skill.values_mut().flatten() {
             let stable = self.preferred[&release.id].iter().find(|it| line(it) == line(&release.version));

@@ -4,9 +4,11 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use stipule_contracts::{Code, Diagnostic, Report, SkillId, SkillRef, Span, suggest};
+use stipule_contracts::{Code, Diagnostic, Report, SkillId, SkillRef, Span, Version, suggest};
+use stipule_engine::rollout::State;
 use stipule_plan::{Arm, Library, Prepared, Prompt, Resolved, Workflow};
 
+use super::catalog::Folder;
 use super::registry::Published;
 use super::{Catalog, Registry};
 use crate::composing::{Composer, Turn};
@@ -47,6 +49,8 @@ pub(crate) struct Versions<'a> {
     pub chat_turn: Option<&'a Turn>,
     /// The working copies that were passed over, in words.
     pub notes: RefCell<IndexSet<String>>,
+    /// The rolled-back versions that references have been refused.
+    pub refused: RefCell<IndexSet<(SkillId, Version)>>,
 }
 
 impl<'a> Versions<'a> {
@@ -61,6 +65,7 @@ impl<'a> Versions<'a> {
             composer: None,
             chat_turn: None,
             notes: RefCell::default(),
+            refused: RefCell::default(),
         }
     }
 
@@ -108,6 +113,9 @@ impl<'a> Versions<'a> {
         {
             return self.catalog.load(folder, report);
         }
+        if self.rolled_back_as(folder, true).is_some() {
+            return published.prepare(mention, report);
+        }
         let copy =
             if is_newer { format!("is newer ({})", folder.descriptor.version) } else { "has been edited".to_owned() };
         let note = format!(
@@ -116,6 +124,65 @@ impl<'a> Versions<'a> {
         );
         self.notes.borrow_mut().insert(note);
         published.prepare(mention, report)
+    }
+
+    /// `--use` takes any version, even one that has been rolled back.
+    fn forced_skill(&self, forced: &SkillRef, mention: &Span, report: &Report) -> Option<Arc<Prepared>> {
+        let folder = self.catalog.highest(forced);
+        if let Some(published) = self.registry.highest(forced)
+            && (folder.is_none() || !self.working_copy)
+        {
+            return self.published(published, forced, mention, report);
+        }
+        match folder {
+            Some(folder) => self.catalog.load(folder, report),
+            None => self.plain_skill(forced, mention, report),
+        }
+    }
+
+    /// Takes the highest version on disk that has not been rolled back.
+    fn skill_on_disk(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Arc<Prepared>> {
+        let mut passed_over = None;
+        for folder in self.catalog.admitted(reference) {
+            let Some(version) = self.rolled_back_as(folder, self.working_copy) else {
+                return self.catalog.load(folder, report);
+            };
+            passed_over.get_or_insert(version);
+        }
+
+        let Some(version) = passed_over.or_else(|| self.registry.rolled_back_within(reference)) else {
+            return self.plain_skill(reference, mention, report);
+        };
+        let id = &reference.id;
+        let message = format!("`{reference}` would get {version}, which has been rolled back");
+        let remedy = if self.registry.stable(reference).is_some() {
+            "edit the working copy, or leave out `--working-copy`"
+        } else {
+            "give a range that admits a stable version, or publish and promote a fixed one"
+        };
+        let help = format!("{remedy}; only `--use {id}@{version}` still runs it");
+        report.add(Diagnostic::error(Code::UnknownSkill, message, mention).help(help));
+        self.refused.borrow_mut().insert((id.clone(), version.clone()));
+        None
+    }
+
+    fn rolled_back_as(&self, folder: &Folder, allows_edits: bool) -> Option<&'a Version> {
+        // A folder is read whole only if its skill has had a rollback.
+        if !self.registry.courses(&folder.descriptor.id).any(|course| course.state == State::RolledBack) {
+            return None;
+        }
+        let copy = self.catalog.load(folder, &Report::default())?;
+        self.registry.rolled_back_as(&copy.skill, allows_edits)
+    }
+
+    /// This is the last place to look, so it reports a skill that is not there either.
+    fn plain_skill(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Arc<Prepared>> {
+        if let Some(plain) = self.catalog.plain(reference) {
+            return self.catalog.load_plain(plain, report);
+        }
+        let (message, help) = self.explain_absence(reference);
+        report.add(Diagnostic { help, ..Diagnostic::error(Code::UnknownSkill, message, mention) });
+        None
     }
 }
 
@@ -158,33 +225,23 @@ impl Library for Versions<'_> {
         if let Some(substitute) = admitted.max_by_key(|it| &it.skill.version) {
             return Some(Resolved::new(Arc::clone(substitute), Arm::Forced));
         }
-        let forced = self.forced.iter().rfind(|forced| forced.id == reference.id);
-        let wanted = forced.unwrap_or(reference);
-        let published = if forced.is_some() { self.registry.highest(wanted) } else { self.registry.stable(wanted) };
-        let trial = self.registry.trial(reference).filter(|_| forced.is_none() && !self.working_copy);
-        if let Some((rollout, [stable, candidate])) = trial {
-            let candidate = self.published(candidate, wanted, mention, report);
-            return Some(Resolved {
-                prepared: stable.prepare(mention, report)?,
-                arm: Arm::Stable,
-                rollout: Some(rollout),
-                candidate,
-            });
+
+        if let Some(forced) = self.forced.iter().rfind(|forced| forced.id == reference.id) {
+            return Some(Resolved::new(self.forced_skill(forced, mention, report)?, Arm::Forced));
         }
-        let (prepared, arm) = match (published, self.catalog.highest(wanted)) {
-            (Some(published), folder) if folder.is_none() || !self.working_copy => {
-                (self.published(published, wanted, mention, report), Arm::Stable)
-            }
-            (_, Some(folder)) => (self.catalog.load(folder, report), Arm::WorkingCopy),
-            (_, None) if let Some(plain) = self.catalog.plain(wanted) => {
-                (self.catalog.load_plain(plain, report), Arm::WorkingCopy)
-            }
-            (_, None) => {
-                let (message, help) = self.explain_absence(wanted);
-                report.add(Diagnostic { help, ..Diagnostic::error(Code::UnknownSkill, message, mention) });
-                return None;
-            }
-        };
-        Some(Resolved::new(prepared?, if forced.is_some() { Arm::Forced } else { arm }))
+
+        if !self.working_copy
+            && let Some((rollout, [stable, candidate])) = self.registry.trial(reference)
+        {
+            let candidate = self.published(candidate, reference, mention, report);
+            let prepared = stable.prepare(mention, report)?;
+            return Some(Resolved { prepared, arm: Arm::Stable, rollout: Some(rollout), candidate });
+        }
+
+        let prefers_disk = self.working_copy && self.catalog.highest(reference).is_some();
+        if !prefers_disk && let Some(stable) = self.registry.stable(reference) {
+            return Some(Resolved::new(self.published(stable, reference, mention, report)?, Arm::Stable));
+        }
+        Some(Resolved::new(self.skill_on_disk(reference, mention, report)?, Arm::WorkingCopy))
     }
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use stipule_project::contracts::json;
-use stipule_project::engine::rollout::{Order, Standing, Terms};
+use stipule_project::engine::rollout::{Conditions, Order, Standing, State, Terms};
 use stipule_project::{Error, Launching, Score, Scored, StartOptions};
 
 use super::call::{Call, Nothing};
@@ -43,16 +43,27 @@ pub(super) struct NewRollout {
     #[serde(default)]
     skip_eval: bool,
     reason: Option<String>,
+    /// The state that the skill's latest rollout must be in. Otherwise the answer is 409.
+    expect: Option<State>,
+    /// Lets a version that has been rolled back get traffic again.
+    #[serde(default)]
+    force: bool,
 }
 
 pub(super) async fn start(call: Call<Nothing, NewRollout>) -> Result<Json<Standing>, Refusal> {
-    let (project, NewRollout { skill, stages, min_samples, metrics, auto_promote, skip_eval, reason }) =
-        (call.project(), call.body);
-    let stages = stages.map(|all| all.iter().map(|stage| json::to_text(stage).parse()).collect::<Result<_, String>>());
-    let usual = Terms::default();
-    let stages = stages.transpose().map_err(|why| Refusal::unfit(Error::usage(why)))?.unwrap_or(usual.stages);
-    let terms = Terms { stages, min_samples: min_samples.unwrap_or(usual.min_samples), metrics, auto_promote };
-    let options = StartOptions { terms, skips_eval: skip_eval, reason };
+    let project = call.project();
+    let NewRollout { skill, stages, min_samples, metrics, auto_promote, skip_eval, reason, expect, force } = call.body;
+
+    let mut terms = Terms { metrics, auto_promote, ..Terms::default() };
+    if let Some(stages) = stages {
+        let parsed = stages.iter().map(|stage| json::to_text(stage).parse()).collect::<Result<_, String>>();
+        terms.stages = parsed.map_err(|why| Refusal::unfit(Error::usage(why)))?;
+    }
+    if let Some(min_samples) = min_samples {
+        terms.min_samples = min_samples;
+    }
+
+    let options = StartOptions { terms, skips_eval: skip_eval, reason, conditions: Conditions { expect, force } };
     project.start_rollout(&skill, options).await.and_then(Launching::into_standing).map(Json).map_err(Refusal::unfit)
 }
 
@@ -61,13 +72,20 @@ pub(super) async fn start(call: Call<Nothing, NewRollout>) -> Result<Json<Standi
 pub(super) struct Reasoned {
     /// Why, for the history.
     reason: Option<String>,
+    /// The state that the skill's latest rollout must be in. Otherwise the answer is 409.
+    expect: Option<State>,
+    /// Lets `promote` give traffic to a version that has been rolled back.
+    #[serde(default)]
+    force: bool,
 }
 
 pub(super) async fn steer(call: Call<Nothing, Reasoned>, order: Order) -> Result<Json<Standing>, Refusal> {
-    let (project, reason) = (call.project(), call.body.reason);
-    let standing = match order {
-        Order::Promote => project.promote(&call.id, reason).await.and_then(Launching::into_standing),
-        order => project.steer(&call.id, order, reason).await,
+    let project = call.project();
+    let Reasoned { reason, expect, force } = call.body;
+    let standing = if order == Order::Promote {
+        project.promote(&call.id, reason, Conditions { expect, force }).await.and_then(Launching::into_standing)
+    } else {
+        project.steer(&call.id, order, reason, expect).await
     };
     standing.map(Json).map_err(Refusal::missing)
 }
