@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use serde_json::json;
 
+use crate::serving::Served;
 use crate::support::{Outcome, Project, finish};
 
 const STORE: &str = ".stipule/store.db";
@@ -88,6 +89,38 @@ fn pruning_frees_space_and_keeps_what_is_unfinished_published_or_counted() {
     fs::remove_dir_all(project.root().join("skills")).unwrap();
     assert_eq!(project.json("approve last")["id"], waiting);
     project.cli("run flow --set text=new --use echo@1.0.1").exits(0);
+    project.cli("doctor").tells("it is whole");
+}
+
+fn state_holds(project: &Project, text: &str) -> bool {
+    project.program("grep").args(["-rqaF", text, ".stipule"]).status().unwrap().success()
+}
+
+#[test]
+fn pruned_text_is_gone_from_the_files_while_a_server_has_them_open() {
+    let project = Project::with(&FLOW.replace("skill: echo,", "skill: echo, cache: 1h,"));
+    let server = Served::new(&project, "");
+    let run = server.run("flow", "dana@example.com");
+    let waiting = server.run("flow", "wait");
+    assert!(state_holds(&project, "dana@example.com"));
+
+    assert_eq!(project.json("runs prune --older-than 0s")["runs"], 1);
+    assert!(!state_holds(&project, "dana@example.com"));
+    server.get(&run).is(404);
+    server.post(&format!("{waiting}/approve?wait=true"), json!({})).is(200);
+}
+
+#[test]
+fn pruned_text_is_gone_from_a_released_store() {
+    let project = Project::with(FLOW);
+    project.write(STORE, include_bytes!("../stores/format-3.db"));
+    let ended = project.json("runs list")[2]["id"].as_str().unwrap().to_owned();
+    let text = project.json(&format!("runs show {ended}"))["input"].to_string();
+    assert!(state_holds(&project, &text));
+
+    assert_eq!(project.json("runs prune --older-than 0s")["runs"], 2);
+    assert!(!state_holds(&project, &text));
+    assert!(!state_holds(&project, &ended));
     project.cli("doctor").tells("it is whole");
 }
 

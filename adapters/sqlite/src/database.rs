@@ -109,22 +109,18 @@ impl Database {
 }
 
 pub(crate) fn connect(file: &Path) -> Result<Connection, Fault> {
-    let connection = Connection::open(file)?;
-    wait_when_busy(&connection)?;
+    let mut connection = Connection::open(file)?;
+    // SQLite's own handler backs off to 100 ms, and a waiter that slow starves beside a busy writer.
+    connection.busy_handler(Some(|waits| {
+        std::thread::sleep(Duration::from_micros(fastrand::u64(200..1800)));
+        waits < MOST_BUSY_WAITS
+    }))?;
 
     // On macOS, a plain `fsync` leaves data in the drive's cache, where a power cut loses it. Other systems ignore
     // these. Readers need them too, since the last connection to close makes a checkpoint.
     connection.pragma_update(None, "fullfsync", true)?;
     connection.pragma_update(None, "checkpoint_fullfsync", true)?;
     Ok(connection)
-}
-
-/// SQLite's own handler backs off to 100 ms, and a waiter that slow starves beside a busy writer.
-pub(crate) fn wait_when_busy(connection: &Connection) -> rusqlite::Result<()> {
-    connection.busy_handler(Some(|waits| {
-        std::thread::sleep(Duration::from_micros(fastrand::u64(200..1800)));
-        waits < MOST_BUSY_WAITS
-    }))
 }
 
 /// Returns the size of the database in bytes, once its log has been copied into it.

@@ -35,9 +35,8 @@ pub(crate) fn is_being_rewritten(file: &Path) -> bool {
 /// Copies the write-ahead log over the database's old pages, and cuts it to nothing. Returns false if another
 /// connection is still reading from it.
 pub(crate) fn empty_log(database: &Database) -> Result<bool, Fault> {
-    let connection = &database.connection;
+    let connection = database::connect(&database.file)?;
     connection.busy_timeout(CHECKPOINT_PATIENCE)?;
-    let is_busy = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
-    database::wait_when_busy(connection)?;
-    Ok(!is_busy?)
+    let is_busy: bool = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
+    Ok(!is_busy)
 }

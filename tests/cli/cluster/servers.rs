@@ -78,6 +78,12 @@ impl Postgres {
         self.folder.path().join("data/server.crt")
     }
 
+    /// Whether any file of a table, an index or a catalog has this text in it.
+    pub(super) fn tables_hold(&self, text: &str) -> bool {
+        self.sql("CHECKPOINT");
+        succeeds(Command::new("grep").args(["-rqaF", text]).arg(self.folder.path().join("data/base")))
+    }
+
     /// Runs a file of SQL, such as a dump.
     pub(super) fn load(&self, file: &str) {
         let output = Command::new("psql").args([&self.url(), "-v", "ON_ERROR_STOP=1", "-f", file]).output().unwrap();

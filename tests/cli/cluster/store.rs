@@ -101,3 +101,49 @@ fn a_commit_whose_answer_is_lost_is_neither_lost_nor_made_twice() {
         );
     }
 }
+
+#[test]
+fn pruned_text_is_gone_from_the_tables_files() {
+    let server = Postgres::start();
+    let mut project = serving::project();
+    project.environment.push(("DATABASE_URL", server.url()));
+    project.configure(&format!("{STORE}\nskills: {{echo: {{cache: 1h}}}}"));
+    let served = serving::Served::new(&project, "");
+    for number in 0..5 {
+        served.run("flow", &format!("dana@example.com {number}"));
+    }
+    project.cli("run gated --set text=staying").exits(3);
+    // The planner's statistics now have samples of the text too.
+    server.sql("ANALYZE");
+    assert!(server.tables_hold("dana@example.com"));
+
+    // A transaction that began earlier can still see the runs, and a rewrite would keep them for it.
+    std::thread::scope(|scope| {
+        scope.spawn(|| server.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_sleep(2); COMMIT"));
+        eventually(|| server.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") == "1");
+        assert_eq!(project.json("runs prune --older-than 0s")["runs"], 5);
+    });
+    assert!(!server.tables_hold("dana@example.com"));
+    assert!(server.tables_hold("staying"));
+    served.run("flow", "afterwards");
+}
+
+#[test]
+fn a_prune_that_outlasts_a_lease_takes_no_run_from_its_driver() {
+    let server = Postgres::start();
+    let mut project = serving::project();
+    project.environment.push(("DATABASE_URL", server.url()));
+    project.configure(STORE);
+    project.model.answer(echo_except("slow", never()));
+    let driver = project.start_until("run flow --set text=slow", "slow");
+
+    // The rewrite takes 11 s. The driver is stopped meanwhile, so that only the prune can keep its lease alive.
+    server.sql(
+        "CREATE FUNCTION dawdle() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+         IF nextval('public.tries') = 1 THEN PERFORM pg_sleep(11); END IF; END $$; CREATE SEQUENCE tries;
+         CREATE EVENT TRIGGER dawdle ON ddl_command_end WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION dawdle()",
+    );
+    driver.signal("STOP");
+    project.cli("runs prune --older-than 0s").exits(0);
+    assert_eq!(project.json("runs list")[0]["status"], "running");
+}
