@@ -30,15 +30,40 @@ impl Program {
             }
         }
 
-        // The interpreter may come after a launcher, such as `env` or `timeout`.
-        let Some(interpreter) = words.iter().position(|word| is_interpreter(word)) else { return };
-        for word in &words[interpreter + 1..] {
-            let path = self.folder.join(word);
-            if !word.starts_with('-') && (has_extension(&path, &SCRIPT_EXTENSIONS) || path.is_file()) {
-                read_only.add_script(&path);
-                return;
+        // An interpreter may come after a launcher such as `env`, or in the line that a shell is given.
+        let mut expects_script = false;
+        let mut previous = "";
+        for word in &words {
+            let is_shell_line = previous.starts_with('-') && previous.ends_with('c');
+            let parts = if is_shell_line { word.split_whitespace().collect() } else { vec![word.as_str()] };
+
+            for part in parts {
+                if is_interpreter(part) {
+                    expects_script = true;
+                } else if expects_script && self.protect_script(part, previous, read_only) {
+                    expects_script = false;
+                }
+                previous = part;
             }
         }
+    }
+
+    /// Protects what a word after an interpreter names, if that is code. Says whether it is.
+    fn protect_script(&self, word: &str, previous: &str, read_only: &mut ReadOnly) -> bool {
+        // Python looks for a module in the folder where it runs, before anywhere else.
+        if previous == "-m" {
+            let package = word.split('.').next().unwrap_or(word);
+            read_only.add(&self.folder.join(package));
+            read_only.add(&self.folder.join(format!("{package}.py")));
+            return true;
+        }
+
+        let path = self.folder.join(word);
+        let is_script = has_extension(&path, &SCRIPT_EXTENSIONS) || (path.extension().is_none() && path.is_file());
+        if is_script {
+            read_only.add_script(&path);
+        }
+        is_script
     }
 
     /// Returns the words that are the same in every call.
@@ -57,6 +82,7 @@ impl Program {
 }
 
 fn is_interpreter(word: &str) -> bool {
-    let name = Path::new(word).file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
-    INTERPRETERS.contains(&name.trim_end_matches(|character: char| character.is_ascii_digit()))
+    let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_of_version = |character: char| character.is_ascii_digit() || character == '.';
+    INTERPRETERS.contains(&name.trim_end_matches(".exe").trim_end_matches(is_of_version))
 }

@@ -55,9 +55,13 @@ impl Redactor {
         }
     }
 
-    /// Hides all that `other` hides now.
-    pub fn add_all(&self, other: &Self) {
-        self.extend(other.current().to_vec());
+    /// Hides all that `other` hides now, except for plain words and short numbers.
+    ///
+    /// This is for a party that was never given those secrets. If it writes `admin`, it means the word.
+    pub fn add_distinctive(&self, other: &Self) {
+        let mut needles = other.current().to_vec();
+        needles.retain(|needle| !parts::is_commonplace(needle));
+        self.extend(needles);
     }
 
     pub fn redact(&self, text: &str) -> String {

@@ -53,10 +53,16 @@ pub(crate) fn of_public_address(address: &Url) -> Vec<String> {
 }
 
 pub(crate) fn is_credential_header(name: &str, value: &str) -> bool {
-    let mut runs = value.split(|character: char| !character.is_ascii_alphanumeric());
-    is_credential_name(name)
-        || without_auth_scheme(value).is_some()
-        || runs.any(|run| run.len() >= LONG && looks_random(run))
+    is_credential_name(name) || without_auth_scheme(value).is_some() || holds_token(value)
+}
+
+/// Says whether a text is a word or a short number, which anybody might write without knowing it as a secret.
+pub(crate) fn is_commonplace(text: &str) -> bool {
+    let is_word = text.len() < LONG
+        && text.starts_with(|first: char| first.is_alphabetic())
+        && text.chars().skip(1).all(char::is_lowercase);
+    let is_short_number = text.len() < SHORTEST_RANDOM && text.bytes().all(|byte| byte.is_ascii_digit());
+    is_word || is_short_number
 }
 
 struct Parts(Vec<String>);
@@ -123,7 +129,7 @@ impl Parts {
     /// Reads one word of a connection string, a cookie, a header's line or a PEM file.
     fn word(&mut self, word: &str) {
         if let Some((name, value)) = word.trim_end_matches('=').split_once('=') {
-            if is_credential_name(name) || is_token(value) {
+            if is_credential_name(name) || holds_token(value) {
                 self.add(value.trim_matches(['\'', '"']));
             }
         } else if let Some((user, password)) = word.split_once(':') {
@@ -234,6 +240,11 @@ fn is_credential_name(name: &str) -> bool {
 fn without_auth_scheme(text: &str) -> Option<&str> {
     let (scheme, token) = text.split_once(' ')?;
     AUTH_SCHEMES.iter().any(|known| known.eq_ignore_ascii_case(scheme)).then(|| token.trim())
+}
+
+/// Tells a token from a name with digits in it, such as a host's.
+fn holds_token(text: &str) -> bool {
+    text.split(|character: char| !character.is_ascii_alphanumeric()).any(is_token)
 }
 
 fn is_token(text: &str) -> bool {

@@ -160,6 +160,7 @@ fn ordinary_words_of_a_secret_stay() {
         "postgres://postgres:password@localhost/shop_production_2024?sslmode=verify-full",
         "Bearer madeUpToken",
         "localhost:5432",
+        "host=db1.internal.example.com dbname=shop_production_2024 password=swordfish",
         "abc",
     ] {
         redactor.add(secret);
@@ -168,7 +169,7 @@ fn ordinary_words_of_a_secret_stay() {
     redactor.add_header("anthropic-beta", "prompt-caching-2024-07-31");
 
     let text = "https://hooks.example.com/services/T0 json 2024-10-01-preview /v1alpha1/orders postgres password \
-                localhost 5432 shop_production_2024 verify-full Bearer abc ollama prompt-caching-2024-07-31";
+                db1.internal.example.com localhost 5432 shop_production_2024 verify-full Bearer abc ollama prompt-caching-2024-07-31";
     assert_eq!(redactor.redact(text), text);
 }
 

@@ -47,6 +47,7 @@ impl Lookup<'_> {
                 report.keep(self.find_workflow(pattern));
             }
             self.check_condition(rule, report);
+            report.keep(self.check_path_spelling(rule));
         }
 
         for (pattern, _) in &settings.skills {
@@ -139,6 +140,24 @@ impl Lookup<'_> {
         for found in rule.check_condition(input) {
             report.add(found);
         }
+    }
+
+    /// Policy sees the path of a `files` call without a leading `./`, so a rule that looks for one forbids nothing.
+    fn check_path_spelling(&self, rule: &Rule) -> Result<(), Diagnostic> {
+        let Some(when) = &rule.when else { return Ok(()) };
+
+        let contracts = self.config.settings.capabilities.values();
+        let mut covered = contracts.filter(|contract| rule.covers(&contract.name)).peekable();
+        if covered.peek().is_none() || !covered.all(|contract| contract.resolves_arguments) {
+            return Ok(());
+        }
+
+        let text = when.text().split_whitespace().collect::<String>().replace('"', "'");
+        if !["args.path=='./", "args.pathisstartingwith('./"].iter().any(|test| text.contains(test)) {
+            return Ok(());
+        }
+        Err(Diagnostic::error(Code::NeverEqual, "`args.path` never starts with `./`", when.span())
+            .help("policy sees the path from the capability's `root`, such as `secrets/key`"))
     }
 
     /// Returns the type of the input of the runs that a rule can apply to, if that is known.

@@ -12,7 +12,7 @@ use stipule_engine::{Gateway, Model};
 use stipule_models::Remote;
 use stipule_redaction::Redactor;
 
-use super::{Adapters, require_variables};
+use super::{Adapters, require_variables, secrets};
 use crate::config::{EmbeddedConfig, ModelConfig, Reach, from_environment as variable};
 use crate::{Error, Project, Result};
 
@@ -36,18 +36,23 @@ impl Project {
             && known.written == written
         {
             // The project may have gained secrets since this model was made.
-            known.redactor.add_all(&adapters.redactor);
+            known.redactor.add_distinctive(&adapters.redactor);
             return Ok(Arc::clone(&known.model));
         }
 
-        let model = Arc::new(Model::new(self.gateway(name, config, adapters)?, config.terms.clone()));
-        let redactor = adapters.redactor.clone();
+        let redactor = redactor_for(config, adapters);
+        let model = Arc::new(Model::new(self.gateway(name, config, adapters, &redactor)?, config.terms.clone()));
         shared.insert(name.to_owned(), SharedModel { written, redactor, model: Arc::clone(&model) });
         Ok(model)
     }
 
-    fn gateway(&self, name: &str, config: &ModelConfig, adapters: &Adapters<'_>) -> Result<Arc<dyn Gateway>> {
-        let redactor = &adapters.redactor;
+    fn gateway(
+        &self,
+        name: &str,
+        config: &ModelConfig,
+        adapters: &Adapters<'_>,
+        redactor: &Redactor,
+    ) -> Result<Arc<dyn Gateway>> {
         if let Some(gateway) = self.registered.gateways.get(name) {
             return Ok(redactor.seal_gateway(Arc::clone(gateway)));
         }
@@ -122,4 +127,16 @@ impl Project {
         Err(Error::usage("this stipule was built without the embedded model")
             .help("build it with `--features embedded`"))
     }
+}
+
+fn redactor_for(model: &ModelConfig, adapters: &Adapters<'_>) -> Redactor {
+    // An agent runs on this machine, where it can come by any secret.
+    if matches!(model.reach, Reach::Command { .. }) {
+        return adapters.redactor.clone();
+    }
+
+    let redactor = Redactor::default();
+    secrets::add_model(&redactor, model);
+    redactor.add_distinctive(&adapters.redactor);
+    redactor
 }

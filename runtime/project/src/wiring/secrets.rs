@@ -5,7 +5,7 @@ use stipule_models::Url;
 use stipule_redaction::Redactor;
 
 use crate::TokenConfig;
-use crate::config::{Config, Reach, from_environment, members};
+use crate::config::{Config, ModelConfig, Reach, from_environment, members};
 
 /// Returns each `secrets.NAME` that a binding reads, and that is set.
 pub(super) fn of_bindings(config: &Config) -> Map<String, Value> {
@@ -29,14 +29,7 @@ pub(super) fn redactor_of_keys(config: &Config) -> Redactor {
     let redactor = Redactor::default();
 
     for model in config.models.values() {
-        for key in model.key_variables.iter().filter_map(|name| from_environment(name)) {
-            redactor.add_key(&key);
-        }
-        match &model.reach {
-            Reach::Remote(settings) => settings.add_secrets_to(&redactor),
-            Reach::Embedded(embedded) => add_hub(&redactor, embedded.hub.clone()),
-            Reach::Command { .. } | Reach::Registered | Reach::Unreadable => {}
-        }
+        add_model(&redactor, model);
     }
 
     for secret in config.backend.secret_variables().filter_map(|name| from_environment(name)) {
@@ -48,6 +41,18 @@ pub(super) fn redactor_of_keys(config: &Config) -> Redactor {
         redactor.add(&token);
     }
     redactor
+}
+
+pub(super) fn add_model(redactor: &Redactor, model: &ModelConfig) {
+    for key in model.key_variables.iter().filter_map(|name| from_environment(name)) {
+        redactor.add_key(&key);
+    }
+
+    match &model.reach {
+        Reach::Remote(settings) => settings.add_secrets_to(redactor),
+        Reach::Embedded(embedded) => add_hub(redactor, embedded.hub.clone()),
+        Reach::Command { .. } | Reach::Registered | Reach::Unreadable => {}
+    }
 }
 
 fn add_hub(redactor: &Redactor, hub: Option<Url>) {

@@ -76,6 +76,12 @@ fn an_allow_covers_only_what_is_really_in_its_folder() {
 }
 
 #[test]
+fn a_rule_for_a_spelling_that_policy_never_sees_is_an_error() {
+    let policy = "policy: [{deny: read, when: \"args.path is startingwith('./secrets/')\"}, {allow: '*'}]";
+    with_files(".", policy).cli("check").exits(2).tells("never starts with `./`");
+}
+
+#[test]
 fn a_link_that_appears_during_an_approval_is_not_followed() {
     let project = with_files(".", "policy: [{allow: '*', approval: true}]");
     project.write("live/page", "old");
@@ -131,6 +137,8 @@ fn no_root_opens_what_is_protected() {
 fn what_decides_a_run_is_read_but_never_written() {
     let more = "  pay: {risk: write, input_schema: api/pay.json, command: [python3, -u, tools/pay.py, data.csv]}
   lint: {risk: read_only, command: [bin/lint]}
+  sum: {risk: read_only, command: [python3, -m, sums.main, data.csv]}
+  ship: {risk: write, command: [sh, -c, 'cd . && node ship/index.js']}
 skill_paths: [skills, '*/skills', later/on]
 policy: [{allow: '*'}]";
     let project = with_files(".", more);
@@ -159,6 +167,8 @@ policy: [{allow: '*'}]";
         "tools/pay.py",
         "tools/json.py",
         "bin/lint",
+        "sums/main.py",
+        "ship/index.js",
     ] {
         act(&project, "write", path).exits(1).tells("never writes");
     }

@@ -67,3 +67,12 @@ capabilities: {{tool: {{risk: read_only, command: [tool], env: {{A: '${{{{ secre
         assert_hidden(&project, project.cli("run flow").exits(1), echo);
     }
 }
+
+#[test]
+fn a_model_may_use_a_word_that_is_also_a_secret_which_it_never_saw() {
+    let mut project = Project::with("steps: {a: {skill: echo, with: {text: admin}}}\noutput: ${{ steps.a.output }}");
+    project.configure("capabilities: {tool: {risk: read_only, command: [tool], env: {A: '${{ secrets.LOGIN }}'}}}");
+    project.environment.push(("LOGIN", "admin".to_owned()));
+
+    assert_eq!(project.cli("run flow").exits(0).json(), json!({"text": "admin"}));
+}
