@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use stipule_contracts::schema::Schemas;
+use stipule_contracts::schema::{Schemas, Verdict, compare};
 use stipule_contracts::{Diagnostic, Files, Schema, Source, yaml};
 
 fn load(mention: &str, files: &[(&str, Value)]) -> Result<Schema, Diagnostic> {
@@ -113,4 +113,92 @@ fn a_tagged_union_keeps_only_what_its_branch_declares() {
 fn a_value_that_was_valid_only_by_its_undeclared_properties_is_refused() {
     let schema = Schema::new(json!({"uniqueItems": true, "items": {"properties": {"a": {}}}})).unwrap();
     assert!(schema.admit(json!([{"a": 1, "x": 1}, {"a": 1, "x": 2}])).is_err());
+}
+
+/// Loads a schema whose property `a` should be an integer, and validates with the bundled document alone.
+#[track_caller]
+fn assert_takes_an_integer(mention: &str, files: &[(&str, Value)]) {
+    let gathered = load(mention, files).unwrap_or_else(|error| panic!("{mention}: {error}"));
+    let alone = Schema::new(gathered.document().clone()).unwrap();
+    assert!(alone.validate(&json!({"a": 1})).is_ok(), "{mention}");
+    assert!(alone.validate(&json!({"a": "text"})).is_err(), "{mention}");
+}
+
+#[test]
+fn ids_and_anchors_resolve_against_their_base() {
+    for mention in [
+        "{$id: 'https://e.com/r', properties: {a: {$ref: 'https://e.com/n'}}, $defs: {n: {$id: n, type: integer}}}",
+        "{$id: 'https://e.com/a/r', properties: {a: {$ref: ../n}}, $defs: {n: {$id: 'https://e.com/n', type: integer}}}",
+        "{$id: 'https://e.com/a/r', properties: {a: {$ref: n}}, $defs: {n: {$id: /a/n, type: integer}, m: {$id: /b/n}}}",
+        "{$id: 'https://e.com/r', properties: {a: {$ref: '/x/b#n'}}, $defs: {b: {$id: x/b, $defs: {n: {$anchor: n, type: integer}}}}}",
+        "{properties: {a: {$ref: '#n'}}, $defs: {other: {$id: other, $anchor: n}, n: {$anchor: n, type: integer}}}",
+        "{properties: {a: {$ref: '#n'}}, $defs: {'100% größe': {$anchor: n, type: integer}}}",
+        "{properties: {a: {$ref: '#/$defs/Page[Item]'}}, $defs: {'Page[Item]': {type: integer}}}",
+        "{properties: {a: {$dynamicRef: '#n'}}, $defs: {n: {$anchor: n, type: integer}}}",
+        "{$schema: 'http://json-schema.org/draft-04/schema#', properties: {a: {$ref: '#n'}}, definitions: {n: {id: '#n', type: integer}}}",
+    ] {
+        assert_takes_an_integer(mention, &[]);
+    }
+}
+
+#[test]
+fn only_the_components_that_are_used_are_taken_from_an_openapi_file() {
+    let api = json!({"openapi": "3.1.0", "paths": {"/orders": {"$ref": "https://example.com/paths"}}, "components": {"schemas": {
+        "Order": {"properties": {"a": {"$ref": "#/components/schemas/Count"}, "next": {"$ref": "#/components/schemas/Order"}}},
+        "Count": {"$ref": "parts/count.json"},
+        "Unused": {"$ref": "gone.json"},
+    }}});
+    let files = [("schemas/api.json", api), ("schemas/parts/count.json", json!({"type": "integer"}))];
+    let mention = "{$ref: 'schemas/api.json#/components/schemas/Order'}";
+    assert_takes_an_integer(mention, &files);
+
+    let gathered = load(mention, &files).unwrap();
+    let names: Vec<_> = gathered.document()["$defs"].as_object().unwrap().keys().collect();
+    assert_eq!(names, ["Order", "Count", "count"]);
+    let count = gathered.root().at("/$defs/Count").unwrap();
+    assert!(gathered.locate(&count).unwrap().text().contains("parts/count.json"));
+}
+
+#[test]
+fn a_dynamic_reference_means_what_the_way_to_it_says() {
+    let list =
+        json!({"type": "array", "items": {"$dynamicRef": "#item"}, "$defs": {"any": {"$dynamicAnchor": "item"}}});
+    let list_of = |kind| json!({"$ref": "list.json", "$defs": {"item": {"$dynamicAnchor": "item", "type": kind}}});
+    let files = [
+        ("schemas/list.json", list),
+        ("schemas/counts.json", list_of("integer")),
+        ("schemas/numbers.json", list_of("number")),
+        ("schemas/words.json", list_of("string")),
+    ];
+
+    let both = load("{properties: {a: {$ref: schemas/counts.json}, b: {$ref: schemas/words.json}}}", &files).unwrap();
+    assert!(both.validate(&json!({"a": [1], "b": ["x"]})).is_ok());
+    assert!(both.validate(&json!({"a": ["x"]})).is_err());
+    assert!(both.validate(&json!({"b": [1]})).is_err());
+
+    let verdict = |writer, reader| compare(&load(writer, &files).unwrap(), &load(reader, &files).unwrap());
+    assert_eq!(verdict("counts", "numbers"), Verdict::Compatible);
+    assert!(matches!(verdict("counts", "words"), Verdict::Incompatible { .. }));
+    assert!(matches!(verdict("list", "words"), Verdict::Incompatible { .. }));
+}
+
+#[test]
+fn a_recursive_reference_stays_within_its_own_file() {
+    let draft = "https://json-schema.org/draft/2019-09/schema";
+    let tree = json!({"$schema": draft, "required": ["leaf"], "properties": {"next": {"$recursiveRef": "#"}}});
+    let mention = format!("{{$schema: '{draft}', properties: {{tree: {{$ref: schemas/tree.json}}}}}}");
+    let schema = load(&mention, &[("schemas/tree.json", tree)]).unwrap();
+    assert!(schema.validate(&json!({"tree": {"leaf": 1, "next": {"leaf": 2}}})).is_ok());
+    assert!(schema.validate(&json!({"tree": {"leaf": 1, "next": {}}})).is_err());
+}
+
+#[test]
+fn files_are_copied_whole_in_a_fixed_form_because_digests_cover_it() {
+    let part = json!({"$id": "https://example.com/part", "$defs": {"a b": {"$anchor": "n"}, "unused": {"$ref": "#"}}});
+    let gathered = load("{$ref: 'schemas/my-part.json#/$defs/a%20b'}", &[("schemas/my-part.json", part)]).unwrap();
+    let expected = json!({
+        "$ref": "#/$defs/my_part/$defs/a%20b",
+        "$defs": {"my_part": {"$defs": {"a b": {}, "unused": {"$ref": "#/$defs/my_part"}}}},
+    });
+    assert_eq!(gathered.document().to_string(), expected.to_string());
 }

@@ -25,8 +25,15 @@ const ONE_SUBSCHEMA: &[&str] = &[
 const LISTED_SUBSCHEMAS: &[&str] = &["allOf", "anyOf", "items", "oneOf", "prefixItems"];
 const NAMED_SUBSCHEMAS: &[&str] =
     &["$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"];
-/// Keywords that say which properties may stand beside the declared ones.
-const OPENERS: &[&str] = &["additionalProperties", "patternProperties", "propertyNames", "unevaluatedProperties"];
+/// Keywords that say which properties may stand beside the declared ones, or lead to a subschema that may.
+const OPENERS: &[&str] = &[
+    "$dynamicRef",
+    "$recursiveRef",
+    "additionalProperties",
+    "patternProperties",
+    "propertyNames",
+    "unevaluatedProperties",
+];
 
 /// A subschema, and where it stands in its document.
 #[derive(Clone, Debug)]

@@ -93,7 +93,7 @@ impl Alternative<'_> {
         let all = self.together.iter().filter_map(|place| place.schema.as_object()).flatten();
         let is_portable = |keyword: &str, value: &Value| match keyword {
             "exclusiveMinimum" | "exclusiveMaximum" => value.is_number(),
-            _ => !value.is_object() || !value.to_string().contains("\"$ref\""),
+            _ => !value.is_object() || !has_reference(value),
         };
         let kept = all.filter(|(keyword, value)| {
             (wanted.contains(&keyword.as_str()) || *keyword == "not") && is_portable(keyword, value)
@@ -150,7 +150,7 @@ impl Alternative<'_> {
             let names: Value = place.named("properties").into_iter().map(|(name, _)| (name, true)).collect();
             let others = place.schema.get("additionalProperties").unwrap_or(&Value::Bool(true));
             let rule = serde_json::json!({"properties": names, "patternProperties": place.schema["patternProperties"], "additionalProperties": others});
-            if !rule.to_string().contains("\"$ref\"") {
+            if !has_reference(&rule) {
                 keywords = keywords.with("allOf", vec![rule]);
             }
         }
@@ -164,6 +164,11 @@ impl Alternative<'_> {
         });
         (Variant::Object(Object { fields: Arc::new(fields), rest, keywords }), is_pruned)
     }
+}
+
+fn has_reference(schema: &Value) -> bool {
+    let text = schema.to_string();
+    ["\"$ref\"", "\"$dynamicRef\"", "\"$recursiveRef\""].iter().any(|keyword| text.contains(keyword))
 }
 
 /// Whether a subschema plainly allows a value of one of its types, so that no validator need be built.
