@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use serde_json::Value;
+use stipule_contracts::instant;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Difference {
@@ -43,6 +44,7 @@ pub(crate) fn compare(field: &str, before: &Value, after: &Value, fields: Fields
         (Value::Number(old), Value::Number(new)) if old.is_f64() != new.is_f64() && old.as_f64() == new.as_f64() => {
             Vec::new()
         }
+        (Value::String(old), Value::String(new)) if instant::same(old, new) => Vec::new(),
         _ if before == after => Vec::new(),
         _ => vec![Difference { field: field.to_owned(), before: before.clone(), after: after.clone() }],
     }

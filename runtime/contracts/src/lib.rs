@@ -6,6 +6,7 @@
 mod diagnostic;
 mod digest;
 mod files;
+pub mod instant;
 pub mod json;
 mod readings;
 pub mod schema;

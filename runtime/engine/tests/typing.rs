@@ -164,3 +164,11 @@ fn the_null_of_a_skipped_or_failed_step_must_be_handled() {
         assert_eq!(findings("steps.big.output.text", STRING, Some(when)), expected, "{when}");
     }
 }
+
+#[test]
+fn a_text_that_equals_an_instant_may_be_written_otherwise() {
+    let when = Some("input.text == '2026-03-01T08:00:00Z'");
+    assert_eq!(findings("input.text", "{const: '2026-03-01T08:00:00Z'}", when), "unproved");
+    assert_eq!(findings("input.text", STRING, when), "");
+    assert_eq!(findings("input.note", STRING, Some("input.note in ['2026-03-01T08:00:00Z']")), "");
+}

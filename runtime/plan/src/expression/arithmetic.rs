@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use serde_json::{Number, Value};
-use stipule_contracts::json;
+use stipule_contracts::{instant, json};
 
 use super::EvalError;
 use super::tree::{Comparison, Operator};
@@ -71,7 +71,7 @@ pub(super) fn compare(how: Comparison, left: &Value, right: &Value) -> Result<bo
 
 fn order(left: &Value, right: &Value) -> Option<Ordering> {
     match (left, right) {
-        (Value::String(a), Value::String(b)) => Some(a.cmp(b)),
+        (Value::String(a), Value::String(b)) => Some(instant::compare(a, b).unwrap_or_else(|| a.cmp(b))),
         // Integers past 2^53 can be one and the same float.
         (Value::Number(a), Value::Number(b)) => {
             Some(a.as_f64()?.partial_cmp(&b.as_f64()?)?.then(integer(left).cmp(&integer(right))))
@@ -83,6 +83,7 @@ fn order(left: &Value, right: &Value) -> Option<Ordering> {
 pub(crate) fn equal(left: &Value, right: &Value) -> bool {
     match (left, right) {
         (Value::Number(_), Value::Number(_)) => order(left, right) == Some(Ordering::Equal),
+        (Value::String(a), Value::String(b)) => instant::same(a, b),
         (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equal(a, b)),
         (Value::Object(a), Value::Object(b)) => {
             a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| equal(a, b)))

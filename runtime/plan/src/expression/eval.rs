@@ -162,6 +162,7 @@ impl<'t> Evaluator<'t> {
                 is_true(&*self.eval(test, scope)?).then(|| self.own(Cow::Borrowed(item))).transpose()
             })?,
             Kind::Filter(filter, subject, arguments) => self.filter(expr, filter, subject, arguments, scope)?,
+            Kind::Malformed(message) => return Err(EvalError::Value(message.clone())),
         };
         Ok(Cow::Owned(made))
     }

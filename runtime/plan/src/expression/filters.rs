@@ -7,8 +7,8 @@ use minijinja::value::{Kwargs, Serde, ValueKind};
 use serde_json::Value;
 use stipule_contracts::json;
 
-use super::EvalError;
 use super::arithmetic::integer;
+use super::{EvalError, ordering};
 use stipule_contracts::schema::Kinds;
 
 const MOST_FUEL: u64 = 10_000_000;
@@ -34,6 +34,8 @@ pub(crate) struct Parameter {
 #[derive(Debug)]
 enum Run {
     Filter,
+    /// A filter that compares the values in its subject.
+    Ordering,
     Test,
     Function,
     /// Ours, where minijinja's would copy a whole list to read one item, or print `None` and `True`.
@@ -74,12 +76,12 @@ pub(crate) static FILTERS: &[Filter] = &[
     filter("capitalize", STRING, &[]),
     filter("chain", LIST, &[positional("other", LIST), positional("third", LIST), positional("fourth", LIST)]).needs(1),
     filter("count", SIZED, &[]).by(Run::Own(length)),
-    filter("dictsort", OBJECT, &[CASE_SENSITIVE, named("by", STRING), REVERSE]),
+    filter("dictsort", OBJECT, &[CASE_SENSITIVE, named("by", STRING), REVERSE]).by(Run::Ordering),
     filter("escape", STRING, &[]),
     filter("first", SEQUENCE, &[]).by(Run::Own(first)),
     filter("float", SCALAR, &[positional("default", NUMBER)]),
     filter("format", STRING, &[positional("first", SCALAR), positional("second", SCALAR), positional("third", SCALAR), positional("fourth", SCALAR)]),
-    filter("groupby", LIST, &[positional("attribute", STRING), named("default", ANY), CASE_SENSITIVE]).needs(1),
+    filter("groupby", LIST, &[positional("attribute", STRING), named("default", ANY), CASE_SENSITIVE]).needs(1).by(Run::Ordering),
     filter("indent", STRING, &[named("width", INTEGER), named("first", BOOLEAN), named("blank", BOOLEAN)]),
     filter("int", SCALAR, &[positional("default", INTEGER)]),
     filter("items", OBJECT, &[]),
@@ -89,19 +91,19 @@ pub(crate) static FILTERS: &[Filter] = &[
     filter("lines", STRING, &[]),
     filter("list", SIZED, &[]),
     filter("lower", STRING, &[]),
-    filter("max", LIST, &[CASE_SENSITIVE, ATTRIBUTE]),
-    filter("min", LIST, &[CASE_SENSITIVE, ATTRIBUTE]),
+    filter("max", LIST, &[CASE_SENSITIVE, ATTRIBUTE]).by(Run::Ordering),
+    filter("min", LIST, &[CASE_SENSITIVE, ATTRIBUTE]).by(Run::Ordering),
     filter("replace", STRING, &[positional("old", STRING), positional("new", STRING), positional("count", INTEGER)]).needs(2),
     filter("reverse", SEQUENCE, &[]),
     filter("round", NUMBER, &[named("precision", INTEGER), named("method", STRING)]),
     filter("slice", LIST, &[positional("count", INTEGER), positional("fill_with", ANY)]).needs(1),
-    filter("sort", LIST, &[REVERSE, CASE_SENSITIVE, ATTRIBUTE]),
+    filter("sort", LIST, &[REVERSE, CASE_SENSITIVE, ATTRIBUTE]).by(Run::Ordering),
     filter("split", STRING, &[positional("sep", STRING), positional("maxsplit", INTEGER)]),
     filter("sum", LIST, &[]),
     filter("title", STRING, &[]),
     filter("tojson", ANY, &[positional("indent", INTEGER.or(BOOLEAN))]).by(Run::Own(tojson)),
     filter("trim", STRING, &[positional("chars", STRING)]),
-    filter("unique", LIST, &[CASE_SENSITIVE, ATTRIBUTE]),
+    filter("unique", LIST, &[CASE_SENSITIVE, ATTRIBUTE]).by(Run::Ordering),
     filter("upper", STRING, &[]),
     filter("urlencode", SCALAR.or(OBJECT), &[]),
     filter("zip", LIST, &[positional("other", LIST), positional("third", LIST)]).needs(1),
@@ -144,6 +146,13 @@ impl Filter {
         if self.name == "sum" && subject.as_array().is_some_and(|items| !items.iter().all(Value::is_number)) {
             return Err(EvalError::Type(format!("`sum` takes a list of numbers, not {}", json::brief(subject))));
         }
+        if matches!(self.run, Run::Ordering) && ordering::has_instant(subject) {
+            return ordering::run(self, subject, arguments);
+        }
+        self.run_in_library(subject, arguments)
+    }
+
+    pub(super) fn run_in_library(&self, subject: &Value, arguments: &[(usize, &Value)]) -> Result<Value, EvalError> {
         let convert = |value: &Value, kinds| match integer(value) {
             Some(whole) if kinds == INTEGER || (self.name == "format" && whole.abs() < 1 << 53) => {
                 minijinja::Value::from(whole)

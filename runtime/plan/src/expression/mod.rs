@@ -9,7 +9,10 @@ mod filters;
 mod formula;
 mod limits;
 mod lower;
+mod ordering;
 mod scan;
+mod stored;
+mod syntax;
 mod template;
 mod tree;
 mod typing;
@@ -23,6 +26,7 @@ use stipule_contracts::{Code, Diagnostic, Excerpt, Span, json};
 use self::eval::Evaluator;
 pub use self::eval::{Scope, With, is_true};
 pub use self::formula::{Form, Formula};
+use self::scan::Layout;
 pub use self::template::Template;
 pub use self::tree::StepPart;
 use self::tree::{Expr, Kind};
@@ -33,6 +37,8 @@ pub(crate) use self::typing::{Names, StepType, Typed};
 pub struct Expression {
     source: Excerpt,
     root: Expr,
+    /// The part of a stored text that was checked when it was stored, if that was not all of it.
+    as_checked: Option<Box<Expression>>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -50,17 +56,30 @@ pub enum EvalError {
 impl Expression {
     /// Text in which each `${{ … }}` is an expression. One that stands alone keeps its type.
     pub fn embedded(source: Excerpt) -> Read<Self> {
-        Ok(Self { root: scan::embedded(&source)?, source })
+        Self::read(source, Layout::Embedded)
     }
 
     /// An expression with or without its `${{ }}`, as `when` takes it.
     pub fn bare(source: Excerpt) -> Read<Self> {
-        Ok(Self { root: scan::bare(&source)?, source })
+        Self::read(source, Layout::Bare)
+    }
+
+    fn read(source: Excerpt, layout: Layout) -> Read<Self> {
+        match layout.parse(&source, lower::parse) {
+            Ok(root) => Ok(Self { source, root, as_checked: None }),
+            Err(_) if source.span.source().is_stored() => stored::read(source, layout),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Returns what the checker looks at, so that a stored text passes the checks that it passed when it was stored.
+    fn for_checking(&self) -> &Self {
+        self.as_checked.as_deref().unwrap_or(self)
     }
 
     fn literal(value: Value, span: &Span) -> Self {
         let source = Excerpt { text: "".into(), span: span.clone() };
-        Self { root: Expr { kind: Kind::Literal(value), range: 0..0 }, source }
+        Self { root: Expr { kind: Kind::Literal(value), range: 0..0 }, source, as_checked: None }
     }
 
     pub fn text(&self) -> &str {

@@ -5,13 +5,13 @@ use std::borrow::Cow;
 use minijinja::machinery::{self, ast};
 use minijinja::syntax::SyntaxConfig;
 use serde_json::{Value, json};
-use stipule_contracts::Excerpt;
 use stipule_contracts::yaml::Read;
+use stipule_contracts::{Diagnostic, Excerpt};
 
 use super::eval::Evaluator;
 use super::lower::Lowering;
 use super::tree::{Expr, Kind};
-use super::{EvalError, Scope, is_true, limits};
+use super::{EvalError, Scope, is_true, limits, syntax};
 use stipule_contracts::schema::Kinds;
 
 /// What `for` can go through. Null is taken as empty.
@@ -51,8 +51,11 @@ impl Template {
     pub fn parse(source: Excerpt) -> Read<Self> {
         let lowering = Lowering { source: &source, offset: 0 };
         limits::template(&source)?;
-        let parsed = machinery::parse(&source.text, "prompt", SyntaxConfig::default());
-        let body = lowering.statements(&[parsed.map_err(|error| lowering.syntax_error(&error, 0..0))?])?;
+
+        let parsed = syntax::check_template(&source.text)
+            .and_then(|()| machinery::parse(&source.text, "prompt", SyntaxConfig::default()))
+            .map_err(|error| Diagnostic { help: hint(&source.text, &error), ..lowering.syntax_error(&error, 0..0) })?;
+        let body = lowering.statements(&[parsed])?;
         Ok(Self { source, body })
     }
 
@@ -62,6 +65,14 @@ impl Template {
         rendering.run(&self.body)?;
         Ok(rendering.text.trim().to_owned())
     }
+}
+
+/// Returns advice on the tag in which a template is malformed. The prose around it says nothing of habits.
+fn hint(text: &str, error: &minijinja::Error) -> Option<String> {
+    let (before, after) = text.split_at_checked(error.range()?.start)?;
+    let start = before.rfind("{{").max(before.rfind("{%"))?;
+    let length = [after.find("}}"), after.find("%}")].into_iter().flatten().min()?;
+    syntax::hint(&text[start..before.len() + length])
 }
 
 impl Lowering<'_> {

@@ -54,6 +54,8 @@ pub(crate) enum Kind {
     },
     /// The subject, and each argument with the index of its parameter.
     Filter(&'static Filter, Box<Expr>, Vec<(usize, Expr)>),
+    /// A stored text that cannot be read. Evaluating it fails with this message.
+    Malformed(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +130,7 @@ impl Expr {
             [first].into_iter().chain(rest.iter().map(|(_, expr)| expr)).collect()
         }
         match &self.kind {
-            Kind::Literal(_) | Kind::Name(_) | Kind::Step(..) => Vec::new(),
+            Kind::Literal(_) | Kind::Name(_) | Kind::Step(..) | Kind::Malformed(_) => Vec::new(),
             Kind::Not(only) | Kind::Is(only, _) => vec![only],
             Kind::Index(a, b)
             | Kind::Default(a, b)

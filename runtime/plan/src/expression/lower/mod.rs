@@ -11,33 +11,37 @@ use stipule_contracts::json::MAX_DEPTH;
 use stipule_contracts::yaml::Read;
 use stipule_contracts::{Code, Diagnostic, Excerpt};
 
-use super::limits;
 use super::tree::{Comparison, Expr, Kind, Operator, StepPart};
+use super::{limits, syntax};
 
-/// Parses the expression at `range` of `source`.
+/// Parses the expression at `range` of `source`, all of it.
 pub(super) fn parse(source: &Excerpt, range: Range<usize>) -> Read<Expr> {
     limits::expression(source, range.clone())?;
-    let lowering = Lowering { source, offset: range.start };
+    if let Err(error) = syntax::check_expression(&source.text[range.clone()]) {
+        return Err(malformed(source, range, &error));
+    }
+    parse_checked(source, range)
+}
+
+/// Parses as much as minijinja does, which may end at a string. Nothing may be evaluated from the result.
+pub(super) fn parse_start(source: &Excerpt, range: Range<usize>) -> Read<Expr> {
+    limits::expression(source, range.clone())?;
+    parse_checked(source, range)
+}
+
+fn parse_checked(source: &Excerpt, range: Range<usize>) -> Read<Expr> {
     let text = &source.text[range.clone()];
     if text.trim().is_empty() {
         return Err(Diagnostic::error(Code::InvalidExpression, "the expression is empty", &source.span));
     }
-    let parsed = parse_expr(text).map_err(|error| {
-        let diagnostic = lowering.syntax_error(&error, range);
-        let habits = [
-            ("&&", "`and`"),
-            ("||", "`or`"),
-            ("===", "`==`"),
-            ("?", "`a if test else b`"),
-            ("${{", "the expression without `${{ }}`"),
-            (" = ", "`==`"),
-        ];
-        match habits.iter().find(|(habit, _)| text.contains(habit)) {
-            Some((habit, instead)) => diagnostic.help(format!("instead of `{}`, write {instead}", habit.trim())),
-            None => diagnostic,
-        }
-    })?;
-    lowering.expr(&parsed, 0)
+
+    let parsed = parse_expr(text).map_err(|error| malformed(source, range.clone(), &error))?;
+    Lowering { source, offset: range.start }.expr(&parsed, 0)
+}
+
+fn malformed(source: &Excerpt, range: Range<usize>, error: &minijinja::Error) -> Diagnostic {
+    let help = syntax::hint(&source.text[range.clone()]);
+    Diagnostic { help, ..Lowering { source, offset: range.start }.syntax_error(error, range) }
 }
 
 pub(super) struct Lowering<'a> {

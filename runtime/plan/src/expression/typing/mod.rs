@@ -42,6 +42,7 @@ impl Formula {
             Form::List(_) => Type::list(List::exactly(types.collect())),
             Form::Map(map) => Type::record(map.keys().map(String::as_str).zip(types)),
             Form::Expression(expression) => {
+                let expression = expression.for_checking();
                 let typer = Typer::new(&expression.source, report);
                 let of = typer.of(&expression.root, names);
                 is_doubted = typer.has_doubted.get();
@@ -56,6 +57,7 @@ impl Formula {
     pub(crate) fn as_list(&self, names: &Names<'_>, report: &Report) -> List {
         let of = match &self.form {
             Form::Expression(expression) => {
+                let expression = expression.for_checking();
                 Typer::new(&expression.source, report).expect(&expression.root, Kinds::LIST, "`for_each`", names)
             }
             _ => self.typed(names, report).of,
@@ -66,7 +68,8 @@ impl Formula {
 
 impl Expression {
     pub(crate) fn type_of(&self, names: &Names<'_>, report: &Report) -> Type {
-        Typer::new(&self.source, report).of(&self.root, names)
+        let checked = self.for_checking();
+        Typer::new(&checked.source, report).of(&checked.root, names)
     }
 
     /// Reports only names and properties that do not exist, for an expression whose failure is handled when it runs.
@@ -194,6 +197,7 @@ impl<'a> Typer<'a> {
                 Some(step) => access::field(&step, part.name()),
                 None => self.unknown("steps", expr, names),
             },
+            Kind::Malformed(_) => Type::unknown(),
             Kind::Index(subject, key) => self.index(subject, key, names),
             Kind::Slice(subject, bounds) => self.slice(subject, bounds, names),
             Kind::List(items) => Type::list(List::exactly(items.iter().map(|item| self.of(item, names)).collect())),

@@ -50,7 +50,7 @@ impl<'a> Names<'a> {
 
     /// What is known where `condition` holds.
     pub(crate) fn when(&self, condition: &Expression) -> Self {
-        self.given(&condition.root, true)
+        self.given(&condition.for_checking().root, true)
     }
 
     pub(super) fn get(&self, name: &str) -> Option<Type> {
@@ -73,7 +73,9 @@ impl<'a> Names<'a> {
         let endings = self.narrowed_steps.get(name).unwrap_or(&step.endings);
         Some(
             match (
-                step.when.map_or(Some(true), |when| self.truth(&when.root).or_else(|| self.deduce(&when.root))),
+                step.when.map_or(Some(true), |when| {
+                    self.truth(&when.for_checking().root).or_else(|| self.deduce(&when.for_checking().root))
+                }),
                 self.are_open(&step.gates),
             ) {
                 _ if step.when.is_none() && step.gates.is_empty() => endings.clone(),
@@ -226,10 +228,10 @@ impl<'a> Names<'a> {
         if let Some(when) = step.when
             && (held || self.are_open(&step.gates))
             && self.implications < MOST_IMPLICATIONS
-            && self.truth(&when.root).is_none()
+            && self.truth(&when.for_checking().root).is_none()
         {
             self.implications += 1;
-            self.learn(&when.root, held);
+            self.learn(&when.for_checking().root, held);
             self.implications -= 1;
         }
     }

@@ -9,6 +9,7 @@ use stipule_contracts::types::{Field, Keywords, List, Object, Type, Variant};
 use super::access;
 use crate::expression::arithmetic::{compare, equal};
 use crate::expression::is_true;
+use crate::expression::ordering::has_instant;
 use crate::expression::tree::Comparison;
 
 /// Applies `keep` to each variant that is neither a constant nor computed, and `holds` to single values.
@@ -116,9 +117,7 @@ pub(super) fn by_comparison(of: &Type, how: Comparison, other: &Value, holds: bo
         _ => variant.clone().into(),
     };
     narrow(of, move |value| compare(how, value, &operand).unwrap_or(false), &|variant| match (how, listed) {
-        (Comparison::Equal | Comparison::In, Some(listed)) => {
-            listed.iter().filter(|value| variant.kinds().admits(value)).cloned().map(Variant::Constant).collect()
-        }
+        (Comparison::Equal | Comparison::In, Some(listed)) => among(variant, listed),
         (Comparison::NotEqual | Comparison::NotIn, Some(listed)) => without(variant, listed),
         (Comparison::Less, _) => bound(variant, "exclusiveMaximum"),
         (Comparison::LessOrEqual, _) => bound(variant, "maximum"),
@@ -126,6 +125,19 @@ pub(super) fn by_comparison(of: &Type, how: Comparison, other: &Value, holds: bo
         (Comparison::GreaterOrEqual, _) => bound(variant, "minimum"),
         _ => variant.clone().into(),
     })
+}
+
+/// Returns the values of a variant that equal one of `values`.
+fn among(variant: &Variant, values: &[Value]) -> Type {
+    let possible = values.iter().filter(|value| variant.kinds().admits(value));
+    Type::union(possible.map(|value| {
+        // An instant equals texts that are written otherwise, so it says only of what kind the value is.
+        if has_instant(value) {
+            super::vague(of_kinds(&variant.clone().into(), Kinds::of(value)))
+        } else {
+            Type::constant(value.clone())
+        }
+    }))
 }
 
 fn without(variant: &Variant, values: &[Value]) -> Type {

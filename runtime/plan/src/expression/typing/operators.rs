@@ -3,7 +3,7 @@
 use serde_json::Value;
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::{Keywords, Type, Variant};
-use stipule_contracts::{Code, json, suggest};
+use stipule_contracts::{Code, instant, json, suggest};
 
 use super::access::shapes;
 use super::names::constant;
@@ -175,13 +175,15 @@ impl Typer<'_> {
             _ if !kinds.overlaps(if value.is_number() { Kinds::NUMBER } else { Kinds::of(&value) }) => {
                 format!("it is {kinds}")
             }
-            (Some(typed), Some(options)) if !options.contains(&typed) => match (statuses.is_some(), typed) {
-                (true, "skipped") => return,
-                (true, "failed") => "without `on_error: continue`, a step's failure ends the run".to_owned(),
-                // One option may be all that an earlier test has left.
-                (false, _) if options.len() < 2 && suggest::closest(typed, &options).is_none() => return,
-                _ => suggest::advice(typed, options).unwrap_or_default(),
-            },
+            (Some(typed), Some(options)) if !options.iter().any(|option| instant::same(option, typed)) => {
+                match (statuses.is_some(), typed) {
+                    (true, "skipped") => return,
+                    (true, "failed") => "without `on_error: continue`, a step's failure ends the run".to_owned(),
+                    // One option may be all that an earlier test has left.
+                    (false, _) if options.len() < 2 && suggest::closest(typed, &options).is_none() => return,
+                    _ => suggest::advice(typed, options).unwrap_or_default(),
+                }
+            }
             _ => return,
         };
         let message = format!("{} is never {}", self.quote(subject), json::brief(&value));

@@ -1,0 +1,75 @@
+//! Making sure that all of a text is parsed, and saying what to write where it cannot be.
+
+use minijinja::machinery::tokenize;
+use minijinja::syntax::SyntaxConfig;
+
+/// What people write out of habit from other languages, and what to write here.
+const HABITS: &[(&str, &str)] = &[
+    ("&&", "`and`"),
+    ("||", "`or`"),
+    ("===", "`==`"),
+    ("!==", "`!=`"),
+    ("??", "`| default(…)`"),
+    ("?.", "`.`, which gives null on null"),
+    ("?", "`a if test else b`"),
+    ("${{", "the expression without `${{ }}`"),
+    ("&", "`and`"),
+    (";", "one expression, joined by `and`"),
+    (" = ", "`==`"),
+];
+
+/// Fails on the first part of an expression that is no token.
+///
+/// minijinja's parser cannot be left to do this. When it looks past a string for a second string, it
+/// discards the tokenizer's error, and then takes the text to have ended there.
+pub(super) fn check_expression(text: &str) -> Result<(), minijinja::Error> {
+    tokenize(text, true, SyntaxConfig::default()).try_for_each(|token| token.map(drop))
+}
+
+/// Does the same for a template.
+pub(super) fn check_template(text: &str) -> Result<(), minijinja::Error> {
+    tokenize(text, false, SyntaxConfig::default()).try_for_each(|token| token.map(drop))
+}
+
+/// Returns advice for a malformed expression, if it shows a habit from another language.
+pub(super) fn hint(text: &str) -> Option<String> {
+    let code = without_strings(text);
+    if let Some((habit, instead)) = HABITS.iter().find(|(habit, _)| code.contains(habit)) {
+        return Some(format!("instead of `{}`, write {instead}", habit.trim()));
+    }
+
+    if code.replace("!=", "").contains('!') {
+        return Some("instead of `!`, write `not`".to_owned());
+    }
+    if code.contains('#') {
+        return Some("an expression cannot hold a comment".to_owned());
+    }
+    None
+}
+
+/// Blanks out what is between quotes. Every other byte stays where it is.
+pub(super) fn without_strings(text: &str) -> String {
+    let mut code = String::with_capacity(text.len());
+    let mut quote = None;
+    let mut is_escaped = false;
+
+    for character in text.chars() {
+        match quote {
+            None => {
+                if matches!(character, '"' | '\'') {
+                    quote = Some(character);
+                }
+                code.push(character);
+            }
+            Some(opening) if character == opening && !is_escaped => {
+                quote = None;
+                code.push(character);
+            }
+            Some(_) => {
+                is_escaped = character == '\\' && !is_escaped;
+                code.extend(std::iter::repeat_n('_', character.len_utf8()));
+            }
+        }
+    }
+    code
+}

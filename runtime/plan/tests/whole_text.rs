@@ -1,0 +1,99 @@
+//! No part of an expression's text is ignored.
+#![cfg(test)]
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+use stipule_contracts::{Excerpt, Source};
+use stipule_plan::expression::{Expression, Template};
+
+fn written(text: &str) -> Excerpt {
+    Excerpt::of(&Source::new("test", text))
+}
+
+fn stored(text: &str) -> Excerpt {
+    Excerpt::of(&Source::stored("test", text))
+}
+
+#[test]
+fn a_habit_after_a_string_is_an_error_with_a_hint_in_every_kind_of_text() {
+    for (text, hint) in [
+        ("currency == 'EUR' && amount <= 100", "write `and`"),
+        ("currency == 'EUR' || amount <= 100", "write `or`"),
+        ("currency == \"EUR\" ? 1 : 2", "write `a if test else b`"),
+        ("currency == 'why?' & amount", "write `and`"),
+        ("currency == 'a&&b' !amount", "write `not`"),
+        ("currency == 'EUR' # and amount <= 100", "comment"),
+        ("currency == 'EUR'; amount <= 100", "one expression"),
+    ] {
+        for error in [
+            Expression::bare(written(text)).unwrap_err(),
+            Expression::bare(written(&format!("${{{{ {text} }}}}"))).unwrap_err(),
+            Expression::embedded(written(&format!("Why? ${{{{ {text} }}}}!"))).unwrap_err(),
+            Template::parse(written(&format!("Q&&A {{{{ {text} }}}}?"))).unwrap_err(),
+            Template::parse(written(&format!("{{% if {text} %}}Why?{{% endif %}}"))).unwrap_err(),
+        ] {
+            assert!(error.help.as_deref().is_some_and(|help| help.contains(hint)), "{text}: {:?}", error.help);
+        }
+    }
+}
+
+#[test]
+fn a_stored_expression_is_read_whole() {
+    let condition = Expression::bare(stored("currency == 'E&&R'&&amount <= 100 || (vip && true)")).unwrap();
+    assert!(condition.holds(&json!({"currency": "E&&R", "amount": 100})).unwrap());
+    assert!(!condition.holds(&json!({"currency": "E&&R", "amount": 5000})).unwrap());
+    assert!(condition.holds(&json!({"currency": "USD", "vip": true})).unwrap());
+
+    let text = Expression::embedded(stored("it's a && b: ${{ a == 'x' && b }} || c")).unwrap();
+    assert_eq!(text.evaluate(&json!({"a": "x", "b": false})).unwrap(), "it's a && b: false || c");
+}
+
+#[test]
+fn a_stored_expression_that_cannot_be_read_whole_fails_only_when_it_is_evaluated() {
+    let condition = Expression::bare(stored("currency == 'EUR' && !blocked")).unwrap();
+    let message = condition.holds(&json!({"currency": "EUR"})).unwrap_err().to_string();
+    assert!(message.contains("!blocked") && message.contains("write `not`"), "{message}");
+}
+
+/// Expressions that end in each kind of token, with strings in each kind of place.
+const STARTS: &[&str] = &[
+    "a == 'x'",
+    "a == \"x\"",
+    "a == 'it\\'s'",
+    "'x' 'y'",
+    "a is eq 'x'",
+    "a if a else 'x'",
+    "not 'x'",
+    "a in ['x']",
+    "a | default('x')",
+    "a.b",
+    "a > 1.5",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, cases: 3000, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_name_after_any_other_text_is_read_or_the_text_is_refused(
+        start in prop::sample::select(STARTS),
+        between in r#"( |\n|&&|\|\||and|or|==|if|\}\}|%\}|1_|0x|9{40}|'\\u1'|[-+*/%<>=!?&#@$^;:,~`\\(){}\[\]é“\u{a0}\u{0}]){0,3}"#,
+    ) {
+        let text = format!("{start}{between} (last)");
+        if let Ok(expression) = Expression::bare(written(&text)) {
+            prop_assert!(expression.mentions("last"), "{text}");
+        }
+        if let Ok(expression) = Expression::bare(stored(&text)) {
+            prop_assert!(expression.mentions("last") || expression.evaluate(&Value::Null).is_err(), "{text}");
+        }
+
+        // Here the name may also be plain text, after braces that close the expression early.
+        if let Ok(expression) = Expression::embedded(written(&format!("${{{{ {text} }}}}"))) {
+            prop_assert!(expression.mentions("last") || expression.own_text().concat().contains("last"), "{text}");
+        }
+        if let Ok(template) = Template::parse(written(&format!("{{{{ {text} }}}}"))) {
+            let tree = format!("{template:?}");
+            prop_assert!(tree.split_once("body:").unwrap().1.contains("last"), "{text}");
+        }
+    }
+}
