@@ -108,7 +108,7 @@ impl Case {
             asserts: fields.optional("assert", |list| list.each(expression)).unwrap_or_default(),
             findings: fields.get("findings").and_then(|node| Fields::read(node, "`findings`", report, findings)),
             script: Script {
-                input: fields.require("input")?.to_json(),
+                input: skill.skill.definition.input_schema.with_defaults(fields.require("input")?.to_json()),
                 scope: scope.into_iter().collect(),
                 fixtures,
                 ..Script::default()

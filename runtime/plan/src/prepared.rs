@@ -98,14 +98,14 @@ impl Prepared {
             Context::File { .. } => (name.as_str(), Type::scalar(Kinds::STRING)),
             Context::Call { call, .. } => (name.as_str(), output_of(call)),
         }));
-        let names = Names::default().with("input", Type::written_by(&definition.input_schema));
+        let names = Names::default().with("input", Type::input_of(&definition.input_schema));
         self.context_calls.values().for_each(|entry| _ = entry.with.typed(&names, report));
         self.prompt.iter().for_each(|prompt| prompt.check(&names.with("context", context.clone()), report));
     }
 
     /// Reports the names and properties that do not exist, in an expression over one of its decisions.
     pub fn check_reading(&self, expression: &Expression, report: &Report) {
-        let names = Names::default().with("input", Type::written_by(&self.skill.definition.input_schema));
+        let names = Names::default().with("input", Type::input_of(&self.skill.definition.input_schema));
         expression.check_names(&names.with("output", self.output.clone()).with("calls", Type::unknown()), report);
     }
 
@@ -162,11 +162,14 @@ impl Prepared {
             briefing.context.push(ContextSource::of(name, file, text));
         }
         for (index, example) in definition.examples.iter().enumerate() {
+            let input = definition.input_schema.with_defaults(example.input.clone());
             // An example has no results of calls to put into the prompt.
-            match if self.context_calls.is_empty() { self.render(&example.input, &Map::new()) } else { Ok(None) } {
-                Ok(question) => briefing
-                    .examples
-                    .push((question.unwrap_or_else(|| example.input.to_string()), example.output.to_string())),
+            let rendered = if self.context_calls.is_empty() { self.render(&input, &Map::new()) } else { Ok(None) };
+            match rendered {
+                Ok(question) => {
+                    let question = question.unwrap_or_else(|| input.to_string());
+                    briefing.examples.push((question, example.output.to_string()));
+                }
                 Err(error) => {
                     let span = &self.skill.written.nearest(&format!("/examples/{index}/input")).span;
                     report.add(Diagnostic::error(

@@ -122,7 +122,9 @@ impl Package<'_> {
             let [input, output] = [("input", input), ("output", output)].map(|(side, schema)| {
                 let node = fields.require(side)?;
                 let value = node.to_json();
-                for violation in schema?.validate(&value).err().into_iter().flat_map(|violations| violations.0) {
+                // A skill gets its input with the defaults filled in, and an example is sent in the same way.
+                let sent = if side == "input" { schema?.with_defaults(value.clone()) } else { value.clone() };
+                for violation in schema?.validate(&sent).err().into_iter().flat_map(|violations| violations.0) {
                     let message = format!("this example does not fit `{side}_schema`: {violation}");
                     self.report.add(Diagnostic::error(
                         Code::InvalidExample,
