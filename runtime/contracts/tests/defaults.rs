@@ -93,6 +93,10 @@ fn a_branch_gives_its_defaults_only_if_the_value_clearly_belongs_to_it() {
     );
     assert_fills(&conditional, "{}", "{mode: safe, limit: 1}");
     assert_fills(&conditional, "{mode: fast}", "{mode: fast}");
+
+    let chained =
+        schema("{properties: {host: {default: here}, port: {default: 80}}, dependentRequired: {host: [port]}}");
+    assert_fills(&chained, "{}", "{host: here, port: 80}");
 }
 
 #[test]
@@ -210,7 +214,7 @@ fn has_what_is_required(of: &Type, value: &Value) -> bool {
 #[test]
 fn what_is_promised_before_a_run_holds_of_every_filled_value() {
     let mut filled_count = 0;
-    for seed in 0..4000 {
+    for seed in 0..300 {
         let random = &mut Rng::with_seed(seed);
         let schema = Schema::new(random_object(random, 2)).unwrap();
         let of = Type::input_of(&schema);

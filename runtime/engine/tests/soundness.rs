@@ -16,6 +16,8 @@ use stipule_plan::Plan;
 const WORKFLOWS: u64 = 60;
 const RUNS_OF_EACH: usize = 25;
 const FIELDS: [&str; 3] = ["a", "b", "c"];
+/// Two ways to write one instant.
+const MOMENTS: [&str; 2] = ["2026-03-01T08:00:00Z", "2026-03-01T10:00:00+02:00"];
 
 fn pick<T: Clone>(random: &mut Rng, options: &[T]) -> T {
     options[random.usize(..options.len())].clone()
@@ -23,6 +25,7 @@ fn pick<T: Clone>(random: &mut Rng, options: &[T]) -> T {
 
 fn schema(random: &mut Rng, depth: u8) -> Value {
     match random.u8(..if depth == 0 { 7 } else { 14 }) {
+        0 if random.u8(..3) == 0 => json!({"type": "string", "format": "date-time"}),
         0 => json!({"type": "string"}),
         1 => json!({"type": "string", "minLength": random.u8(..2), "maxLength": random.u8(1..4)}),
         2 => json!({"type": "integer"}),
@@ -30,7 +33,7 @@ fn schema(random: &mut Rng, depth: u8) -> Value {
             json!({"type": pick(random, &["integer", "number"]), "minimum": random.i8(-1..2), "maximum": random.i8(2..9)})
         }
         4 => json!({"type": pick(random, &["number", "boolean"])}),
-        5 => json!({"enum": ["x", "y"]}),
+        5 => json!({"enum": ["x", pick(random, &["y", "y", MOMENTS[0]])]}),
         6 => json!({"type": [pick(random, &["string", "integer"]), pick(random, &["null", "number"])]}),
         7 | 8 => {
             json!({"type": "array", "items": schema(random, depth - 1), "minItems": random.u8(..2), "maxItems": random.u8(2..5)})
@@ -50,6 +53,16 @@ fn object(random: &mut Rng, depth: u8) -> Value {
     let mut object = json!({"type": "object", "required": required, "properties": names.iter().map(|name| (*name, schema(random, depth))).collect::<Value>()});
     if random.u8(..5) == 0 {
         object["additionalProperties"] = random.bool().into();
+    }
+
+    // Inputs get their defaults and outputs do not. Some of the defaults do not fit their schemas.
+    for name in names {
+        let property = &mut object["properties"][*name];
+        match random.u8(..8) {
+            0 | 1 => property["default"] = value(random, property),
+            2 => property["default"] = junk(random),
+            _ => {}
+        }
     }
     object
 }
@@ -82,6 +95,7 @@ fn value(random: &mut Rng, schema: &Value) -> Value {
         random.i64(schema[least].as_i64().unwrap_or(low)..=schema[most].as_i64().unwrap_or(high))
     };
     match kind.as_str() {
+        Some("string") if schema.get("format").is_some() => pick(random, &MOMENTS).into(),
         Some("string") => "x".repeat(within("minLength", "maxLength", 0, 6) as usize).into(),
         Some("integer") => within("minimum", "maximum", -9, 12).into(),
         Some("number") => (within("minimum", "maximum", -9, 12) as f64 - pick(random, &[0.0, 0.0, 0.5])).into(),
@@ -134,7 +148,7 @@ fn expression(random: &mut Rng, roots: &[String], depth: u8) -> String {
         "P and E", "P or E", "not E", "E if E else E", "E if E", "P + E", "P - E", "P * E", "P / 2", "P // 2", "P % 3", "-P", "P ** 2", "P < E", "P == E",
         "E in P", "P ~ E", "[E, E]", "{'a': E, 'b': E}", "P[E]", "P[:2]", "P[1:]", "P | length", "P | first", "P | last", "P | min", "P | sum", "P | abs",
         "P | round", "P | round(1)", "P | upper", "P | trim", "P | join(E)", "P | list", "P | reverse", "P | sort", "P | unique", "P | items", "P | tojson",
-        "P if P | length <= 2 else E", "[P, 3] | min", "P | trim if P | trim else E", "'%d' | format(P)",
+        "P if P | length <= 2 else E", "[P, 3] | min", "P | trim if P | trim else E", "P if P == '2026-03-01T08:00:00Z' else 'x'", "'%d' | format(P)",
         "P | split", "P | batch(2)", "P | zip(P)", "P | chain(E)", "P | select | list", "P | reject('none') | first", "P | map(attribute='a') | list",
         "P | selectattr('a') | map(attribute='a')", "P | selectattr('a', 'eq', 'x') | map(attribute='b')", "P | select('>', 1)", "P | map('length')", "P | string",
     ];

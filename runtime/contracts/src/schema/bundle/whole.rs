@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::documents::{Document, Documents, Location, ROOT, Target};
 use super::names::NOT_IN_URI;
 use super::{Bundle, Part, plain_name};
+use crate::Schema;
 use crate::schema::Place;
 use crate::yaml::Read;
 
@@ -18,7 +19,8 @@ const NOT_IN_FRAGMENT: &AsciiSet = &NOT_IN_URI.add(b'%').add(b'#');
 /// Returns the bundle, or nothing if whole copies would not mean what the files mean.
 pub(super) fn gather(documents: &mut Documents<'_>) -> Read<Option<(Bundle, Value)>> {
     let root = Part { prefix: String::new(), node: Arc::clone(&documents.get(ROOT).node), pointer: String::new() };
-    let mut copier = Copier { documents, parts: vec![root], copied: HashSet::new(), targets: HashSet::new() };
+    let mut copier =
+        Copier { documents, parts: vec![root], copied: HashSet::new(), targets: HashSet::new(), escaped: Vec::new() };
 
     let mut bundled = copier.copy(ROOT)?;
     let mut next = ROOT + 1;
@@ -34,6 +36,15 @@ pub(super) fn gather(documents: &mut Documents<'_>) -> Read<Option<(Bundle, Valu
     if copier.has_missed_references() || copier.needs_its_resources() {
         return Ok(None);
     }
+
+    // The validator takes a reference such as `#/$defs/Page[Item]` only where it is never used.
+    if !copier.escaped.is_empty() && Schema::new(bundled.clone()).is_err() {
+        for (pointer, escaped) in copier.escaped {
+            if let Some(reference) = bundled.pointer_mut(&pointer) {
+                *reference = escaped.into();
+            }
+        }
+    }
     Ok(Some((Bundle { parts: copier.parts }, bundled)))
 }
 
@@ -44,6 +55,8 @@ struct Copier<'a, 'f> {
     /// The subschemas whose references have been rewritten.
     copied: HashSet<Location>,
     targets: HashSet<Location>,
+    /// The references that are no URIs as they are written: where each stands in the bundle, and its escaped form.
+    escaped: Vec<(String, String)>,
 }
 
 impl Copier<'_, '_> {
@@ -63,7 +76,7 @@ impl Copier<'_, '_> {
             let location = Location { document: index, pointer: place.pointer().to_owned() };
             if let Some(reference) = document.reference(place.schema, "$ref") {
                 let target = self.documents.resolve(&location, "$ref", reference)?;
-                schema.insert("$ref".into(), self.refer_to(target).into());
+                schema.insert("$ref".into(), self.refer_to(target, &location).into());
             }
             schema.shift_remove("$id");
             schema.shift_remove("$anchor");
@@ -76,15 +89,16 @@ impl Copier<'_, '_> {
     }
 
     /// Returns the reference to a target within the bundle.
-    fn refer_to(&mut self, Target { location, spelling }: Target) -> String {
+    fn refer_to(&mut self, Target { location, spelling }: Target, from: &Location) -> String {
         if location.document == self.parts.len() {
             self.add_part(&self.documents.get(location.document));
         }
 
         let prefix = &self.parts[location.document].prefix;
-        let mut reference = format!("#{prefix}{spelling}");
+        let reference = format!("#{prefix}{spelling}");
         if uri::from_str(&reference).is_err() {
-            reference = format!("#{prefix}{}", utf8_percent_encode(&location.pointer, NOT_IN_FRAGMENT));
+            let escaped = format!("#{prefix}{}", utf8_percent_encode(&location.pointer, NOT_IN_FRAGMENT));
+            self.escaped.push((format!("{}{}/$ref", self.parts[from.document].prefix, from.pointer), escaped));
         }
 
         self.targets.insert(location);

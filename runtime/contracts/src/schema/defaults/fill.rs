@@ -39,7 +39,18 @@ pub(super) struct Completed {
 }
 
 pub(super) fn fill(schema: &Schema, value: &mut Value) {
-    Filler::new(schema).fill(value, &[schema.root()]);
+    let mut careful = Filler::new(schema);
+    careful.fill(value, &[schema.root()]);
+    if !careful.has_held_back {
+        return;
+    }
+
+    // A default that is refused by itself may be fine together with those that come after it.
+    let mut fuller = value.clone();
+    Filler { is_careful: false, ..Filler::new(schema) }.fill(&mut fuller, &[schema.root()]);
+    if schema.validate(&fuller).is_ok() {
+        *value = fuller;
+    }
 }
 
 /// Returns the value for an absent property that `places` describe.
@@ -62,6 +73,9 @@ pub(super) fn default_of(schema: &Schema, places: &[Place<'_>]) -> Option<Comple
 
 struct Filler<'a> {
     schema: &'a Schema,
+    /// Whether it leaves out a default that would make a valid object invalid.
+    is_careful: bool,
+    has_held_back: bool,
     /// The defaults that are being completed, outermost first.
     completing: Vec<Vec<String>>,
     inner_defaults: usize,
@@ -71,7 +85,15 @@ struct Filler<'a> {
 
 impl<'a> Filler<'a> {
     fn new(schema: &'a Schema) -> Self {
-        Self { schema, completing: Vec::new(), inner_defaults: 0, is_cut: false, is_too_large: false }
+        Self {
+            schema,
+            is_careful: true,
+            has_held_back: false,
+            completing: Vec::new(),
+            inner_defaults: 0,
+            is_cut: false,
+            is_too_large: false,
+        }
     }
 
     fn fill(&mut self, value: &mut Value, places: &[Place<'_>]) {
@@ -92,14 +114,7 @@ impl<'a> Filler<'a> {
         }
 
         match value {
-            Value::Object(map) => {
-                // The properties that were added come last, and are complete already.
-                for (name, child) in map.iter_mut().take(given) {
-                    if is_container(child) {
-                        self.fill(child, &property(&holding, name));
-                    }
-                }
-            }
+            Value::Object(_) => self.fill_properties(value, given, &holding),
             Value::Array(items) => {
                 for (index, child) in items.iter_mut().enumerate() {
                     if is_container(child) {
@@ -111,6 +126,36 @@ impl<'a> Filler<'a> {
         }
     }
 
+    /// Fills in the values of an object's first properties, which are those that it came with.
+    fn fill_properties(&mut self, object: &mut Value, given: usize, holding: &[Place<'_>]) {
+        let entries = object.as_object().into_iter().flatten().take(given);
+        let names: Vec<_> = entries.filter(|(_, child)| is_container(child)).map(|(name, _)| name.clone()).collect();
+        if names.is_empty() {
+            return;
+        }
+
+        // A condition on the object may look into a property, and refuse it for what is filled in there.
+        let mut conditions = Vec::new();
+        if self.is_careful {
+            conditions = holding.iter().flat_map(Place::in_place).filter(|place| !holding.contains(place)).collect();
+        }
+        let tested: IndexSet<_> =
+            Place::reachable(&conditions, Place::in_place).iter().flat_map(Place::declared).collect();
+
+        for name in &names {
+            let must_stay_valid = tested.contains(name.as_str()) && self.is_valid_so_far(holding, object);
+            let unfilled = must_stay_valid.then(|| object[name].clone());
+            self.fill(&mut object[name], &property(holding, name));
+
+            if let Some(unfilled) = unfilled
+                && !self.is_valid_so_far(holding, object)
+            {
+                object[name] = unfilled;
+                self.has_held_back = true;
+            }
+        }
+    }
+
     fn add_absent(&mut self, object: &mut Value, holding: &[Place<'_>]) {
         if !object.is_object() {
             return;
@@ -119,7 +164,7 @@ impl<'a> Filler<'a> {
         // Required properties go first, because the object cannot be valid without them.
         let required = holding.iter().flat_map(Place::required);
         let names: IndexSet<_> = required.chain(holding.iter().flat_map(Place::declared)).collect();
-        let has_conditions = has_keyword(holding, CONDITIONS);
+        let is_guarded = self.is_careful && has_keyword(holding, CONDITIONS);
 
         for name in names {
             if object.get(name).is_some() {
@@ -127,13 +172,14 @@ impl<'a> Filler<'a> {
             }
             let Some(default) = self.default(&property(holding, name)) else { continue };
 
-            let must_stay_valid = has_conditions && self.accepts(holding, object);
+            let must_stay_valid = is_guarded && self.is_valid_so_far(holding, object);
             object[name] = default;
             if must_stay_valid
-                && !self.accepts(holding, object)
+                && !self.is_valid_so_far(holding, object)
                 && let Some(map) = object.as_object_mut()
             {
                 map.shift_remove(name);
+                self.has_held_back = true;
             }
         }
     }
@@ -234,6 +280,17 @@ impl<'a> Filler<'a> {
                 self.accepts(&described, child)
             }
         })
+    }
+
+    /// Returns whether an object is valid, apart from required properties that are still to be filled in.
+    fn is_valid_so_far(&self, holding: &[Place<'_>], object: &Value) -> bool {
+        // The schema for callers is itself worked out by completing defaults.
+        if !self.completing.is_empty() {
+            return self.accepts(holding, object);
+        }
+
+        let for_callers = self.schema.for_callers();
+        holding.iter().all(|place| for_callers.accepts_at(place, object) != Some(false))
     }
 
     fn accepts(&self, places: &[Place<'_>], value: &Value) -> bool {
