@@ -119,7 +119,7 @@ impl Live {
         let ended = match fact {
             Fact::Succeeded(_) | Fact::LoopEnded { failure: None } => Status::Succeeded,
             Fact::Failed { .. } | Fact::LoopEnded { .. } => Status::Failed,
-            Fact::Skipped => Status::Skipped,
+            Fact::Skipped | Fact::HeldBack(_) => Status::Skipped,
             Fact::Kept { .. } => return drop(board.steps.remove(path.top())),
             _ => return self.update(step, name, fact, has_room),
         };

@@ -141,7 +141,13 @@ fn tokens(usage: &Usage) -> String {
     }
     let part = |count: u64, what: &str| if count > 0 { format!(" ({count} {what})") } else { String::new() };
     let (cached, reasoning) = (part(usage.cache_read_tokens, "cached"), part(usage.reasoning_tokens, "reasoning"));
-    let cost = usage.cost_usd.filter(|&cost| cost > 0.0).map(|cost| format!(", {}", dollars(cost))).unwrap_or_default();
+    let mut cost =
+        usage.cost_usd.filter(|&cost| cost > 0.0).map(|cost| format!(", {}", dollars(cost))).unwrap_or_default();
+    if usage.unanswered_requests > 0 && usage.cost_usd.is_none() {
+        let estimate = usage.estimated_cost_usd.map(|usd| format!(", perhaps {}", dollars(usd))).unwrap_or_default();
+        cost =
+            format!(", {} unanswered, cost unknown{estimate}", counted(usage.unanswered_requests as usize, "request"));
+    }
     format!("{} tokens in{cached}, {} out{reasoning}{cost}", usage.input_tokens, usage.output_tokens)
 }
 

@@ -74,6 +74,8 @@ fn details(step: &StepOutline) -> Vec<String> {
     let details = [
         step.has_language_skills.then(|| "with the language skills".to_owned()),
         step.role.as_ref().map(|role| format!("specialized as {role}")),
+        (!step.needs_approval_of.is_empty())
+            .then(|| format!("held back if an approval in {} is not given", step.needs_approval_of.join(" or "))),
         step.when.as_ref().map(|when| format!("when {when}")),
         step.for_each.as_ref().map(|list| format!("for each of {list}{most}")),
         step.until

@@ -1,6 +1,6 @@
 //! A run, in words.
 
-use stipule::engine::record::Run;
+use stipule::engine::record::{Run, StepResult};
 use stipule::engine::store::Summary;
 use stipule::engine::{Failure, Status, Wait, WaitKind};
 
@@ -39,6 +39,12 @@ pub(crate) fn failure(failure: &Failure) -> String {
     format!("{}: {place}{}", styled(RED, format!("error[{}]", failure.kind)), inert(&failure.message))
 }
 
+/// Says why a step was skipped, if an approval is the reason.
+pub(super) fn held_back(step: &StepResult) -> Option<String> {
+    let approval = step.held_back_by.as_ref()?;
+    Some(format!("was held back, because the approval at `{approval}` was not given"))
+}
+
 /// What happened, and what to type next.
 pub(crate) fn ending(run: &Run, stipule: &str) -> String {
     let (id, tolerated) = (
@@ -57,6 +63,7 @@ pub(crate) fn ending(run: &Run, stipule: &str) -> String {
         _ => None,
     };
     failures
+        .chain(run.steps.iter().filter_map(|(name, step)| Some(format!("Step `{name}` {}.", held_back(step)?))))
         .chain([headline(run)])
         .chain(waits(run, stipule))
         .chain(next.map(|next| styled(DIM, next)))
@@ -97,7 +104,7 @@ pub(crate) fn account(run: &Run, stipule: &str) -> String {
         let detail = match &step.error {
             Some(error) => format!("{}: {}", error.kind, error.message),
             None if step.status == Status::Succeeded => step.output.to_string(),
-            None => String::new(),
+            None => held_back(step).unwrap_or_default(),
         };
         vec![format!("{} {name}", mark(step.status)), step.status.to_string(), brief_text(&detail)]
     });

@@ -1,6 +1,6 @@
 //! A run's decisions, as a short account.
 
-use stipule::engine::event::{Answer, Response};
+use stipule::engine::event::Response;
 use stipule::engine::gateway::Role;
 use stipule::engine::record::{Decision, ModelUsed, Run};
 use stipule::engine::store::Feedback;
@@ -26,7 +26,7 @@ pub(crate) fn account(run: &Run, decisions: &[Decision], step: Option<&str>, wit
         let why_none = match (result.status, &result.error) {
             _ if decisions.iter().any(|decided| decided.step.top() == name) => continue,
             (_, Some(error)) => format!("failed before any decision: {}", inert(&error.message)),
-            (Status::Skipped, _) => "was skipped".to_owned(),
+            (Status::Skipped, _) => run::held_back(result).unwrap_or_else(|| "was skipped".to_owned()),
             (Status::Pending, _) => "has not started".to_owned(),
             _ if run.parent.is_some() => {
                 "was kept from the run that this one is a fork of, or asked no model".to_owned()
@@ -144,7 +144,7 @@ fn call(call: &Call) -> String {
         (None, Outcome::Succeeded) => format!("gave {}", call.result),
         (None, Outcome::InDoubt) => "sent, and its outcome is not known".to_owned(),
         (None, _) if call.result.is_null() => "not sent".to_owned(),
-        (None, _) => format!("not sent again; an earlier attempt gave {}", call.result),
+        (None, _) => format!("not sent again; the earlier sending gave {}", call.result),
     };
     let rule = call
         .rule
@@ -155,14 +155,8 @@ fn call(call: &Call) -> String {
     format!("{}{rule}\n  {}", brief_text(&format!("{} {}", call.capability, call.args)), brief_text(&outcome))
 }
 
-fn response(Response { by, answer, note }: &Response) -> String {
-    let did = match answer {
-        Answer::Approve => "approved",
-        Answer::Reject => "rejected",
-        Answer::Output(_) => "said that it was applied",
-        Answer::Retry => "had it sent again",
-        Answer::Fail => "said that it failed",
-    };
+fn response(Response { by, answer, note, .. }: &Response) -> String {
+    let did = answer.in_words();
     let claim = by.claim.as_ref().map(|claim| format!(", as {claim},")).unwrap_or_default();
     brief_text(&format!(
         "{}{claim} {did}{}",

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, Running, completion, eventually, finish, says};
+use crate::support::{Project, Running, calls, eventually, finish, says};
 
 /// Notes each call and its key in `sent`, and answers only once `slow` is gone.
 const PAY: &str = r#"
@@ -37,11 +37,6 @@ fn kill_during_the_write(project: &Project) {
     eventually(|| sent(project).len() == 1);
     drop(running);
     fs::remove_file(project.root().join("slow")).unwrap();
-}
-
-fn calls(name: &str, arguments: &str) -> wiremock::ResponseTemplate {
-    let call = json!({"id": "c", "type": "function", "function": {"name": name, "arguments": arguments}});
-    completion(json!({"tool_calls": [call]}), "tool_calls")
 }
 
 /// The model makes this call, then gives what it was told as its text.

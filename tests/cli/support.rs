@@ -99,6 +99,17 @@ pub(crate) fn echo_except(text: &'static str, reply: ResponseTemplate) -> impl F
     move |request| if request.to_string().contains(text) { reply.clone() } else { echo(request) }
 }
 
+/// Answers with one call of a tool.
+pub(crate) fn calls(name: &str, arguments: &str) -> ResponseTemplate {
+    let call = json!({"id": "c", "type": "function", "function": {"name": name, "arguments": arguments}});
+    completion(json!({"tool_calls": [call]}), "tool_calls")
+}
+
+/// The name that the system has for whoever runs the tests.
+pub(crate) fn user() -> String {
+    stipule::current_user()
+}
+
 pub(crate) fn never() -> ResponseTemplate {
     says("").set_delay(Duration::from_secs(3600))
 }
@@ -219,7 +230,7 @@ impl Project {
 
     pub(crate) fn program(&self, name: &str) -> Command {
         let mut command = Command::new(name);
-        command.current_dir(self.root()).env("USER", "tester").env("NO_COLOR", "1").envs(self.environment.clone());
+        command.current_dir(self.root()).env("NO_COLOR", "1").envs(self.environment.clone());
         // The embedded model is the one thing that tests share with their user.
         let models =
             std::env::var_os("XDG_CACHE_HOME").map_or_else(|| std::env::home_dir().unwrap().join(".cache"), Into::into);

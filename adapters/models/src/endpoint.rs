@@ -226,8 +226,9 @@ fn broke_off(why: &str) -> GatewayError {
     GatewayError::passing(format!(
         "broke off: {why}; if that keeps happening, look for a proxy that cuts long requests"
     ))
+    .unanswered()
 }
 
 fn flooded(most: usize) -> GatewayError {
-    GatewayError::mistaken(format!("sent more than {} MiB", most >> 20)).of_kind(FailureKind::Limit)
+    GatewayError::mistaken(format!("sent more than {} MiB", most >> 20)).of_kind(FailureKind::Limit).unanswered()
 }

@@ -12,7 +12,7 @@ use stipule_plan::{Arm, ModelId};
 use stipule_rollout::Assignment;
 
 use crate::gateway::Reply;
-use crate::{Failure, Outcome, Path, RunId, Status, Timestamp, WaitKind};
+use crate::{Estimate, Failure, Outcome, Path, RunId, Status, Timestamp, WaitKind};
 
 #[derive(Clone, Debug)]
 pub struct Event {
@@ -36,15 +36,26 @@ pub enum Fact {
     Cancelled {
         by: String,
     },
+    /// The driver was asked to stop, as at Ctrl-C or a shutdown, and has let the run go.
+    Stopped,
+    /// That run is a fork of this one, and shares its record of writes.
+    Forked(RunId),
     /// A rollout has said which version the run gets.
     Assigned(Box<Assignment>),
 
     Skipped,
+    /// It is skipped, because the approval at that path was not given.
+    HeldBack(Path),
     /// A fork takes this step's result over from its parent.
     Kept {
         status: Status,
         output: Value,
         failure: Option<Failure>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        held_back_by: Option<Path>,
+        /// An approval inside the step's child workflow that was not given, and that holds later steps back.
+        #[serde(default, skip_serializing_if = "is_default")]
+        refused_inside: Option<Path>,
     },
     LoopStarted {
         items: Vec<Value>,
@@ -73,6 +84,8 @@ pub enum Fact {
         #[serde(default, skip_serializing_if = "is_default")]
         millis: u64,
     },
+    /// Requests of the turn were sent and never answered, so the provider may have charged for them.
+    RequestsLost(Estimate),
     /// The answer was invalid, and this is what the model is told.
     RepairAsked(String),
     /// The facts about a call are about the path's latest, since it has one open at a time.
@@ -125,6 +138,12 @@ pub struct Admission {
     /// What a fork has kept of its parent's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub language: Option<Language>,
+    /// Whether this fork may send writes that the runs it is related to have sent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repeats_writes: bool,
+    /// The capabilities that passed the flow check only with an approval. They keep it, whatever policy says later.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flows_needing_approval: Vec<String>,
 }
 
 /// A run's language skills.
@@ -231,6 +250,9 @@ pub struct Question {
     pub approval: Approval,
     #[serde(default, skip_serializing_if = "is_default")]
     pub expires_at: Option<u64>,
+    /// For a write in doubt, the `approval` steps that came before it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approval_steps: Vec<Path>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -239,6 +261,10 @@ pub struct Response {
     pub answer: Answer,
     #[serde(default, skip_serializing_if = "is_default")]
     pub note: Option<String>,
+    /// Tells this answer from an equal one, so that its sender can find out whether it counted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub receipt: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -254,6 +280,17 @@ pub enum Answer {
 }
 
 impl Answer {
+    /// Says what a person did who gave this answer.
+    pub fn in_words(&self) -> &'static str {
+        match self {
+            Self::Approve => "approved it",
+            Self::Reject => "rejected it",
+            Self::Output(_) => "said that it was applied",
+            Self::Retry => "had it sent again",
+            Self::Fail => "said that it failed",
+        }
+    }
+
     pub fn answers(&self) -> WaitKind {
         if matches!(self, Self::Approve | Self::Reject) { WaitKind::Approval } else { WaitKind::InDoubt }
     }

@@ -163,6 +163,8 @@ pub struct GatewayError {
     pub kind: FailureKind,
     pub message: String,
     pub outlook: Outlook,
+    /// Whether the request reached the provider, and its answer did not come back whole.
+    pub is_unanswered: bool,
 }
 
 /// What could come of asking again.
@@ -180,11 +182,20 @@ pub enum Outlook {
 
 impl GatewayError {
     pub fn mistaken(message: impl Into<String>) -> Self {
-        Self { kind: FailureKind::Provider, message: message.into(), outlook: Outlook::Mistaken }
+        Self { kind: FailureKind::Provider, message: message.into(), outlook: Outlook::Mistaken, is_unanswered: false }
     }
 
     pub fn passing(message: impl Into<String>) -> Self {
         Self { outlook: Outlook::Passing(None), ..Self::mistaken(message) }
+    }
+
+    /// Marks a request that was sent and whose answer was lost. Budgets count an estimate for it.
+    pub fn unanswered(self) -> Self {
+        Self { is_unanswered: true, ..self }
+    }
+
+    pub(crate) fn may_be_charged(&self) -> bool {
+        self.is_unanswered || self.kind == FailureKind::Timeout
     }
 
     pub fn of_kind(self, kind: FailureKind) -> Self {

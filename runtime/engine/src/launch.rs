@@ -7,10 +7,10 @@ use stipule_contracts::Digest;
 use stipule_plan::policy::Principal;
 use stipule_plan::{Plan, Resolved};
 
-use crate::event::{Admission, Pin};
-use crate::record::{Run, StepResult};
+use crate::event::{Admission, Fact, Pin};
+use crate::machine::gates;
 use crate::store::NewRun;
-use crate::{RUNTIME_VERSION, RunId, Timestamp};
+use crate::{Path, RUNTIME_VERSION, RunId, RunState, Timestamp};
 
 /// A plan with its sources encoded once, however many runs are started from it.
 #[derive(Debug)]
@@ -27,7 +27,7 @@ pub struct Opening {
     pub key: Option<Digest>,
     pub(crate) plan: Arc<Plan>,
     /// The results that a fork takes over.
-    pub(crate) kept: Vec<(String, StepResult)>,
+    pub kept: Vec<(Path, Fact)>,
     contents: Arc<[(Digest, String)]>,
 }
 
@@ -67,6 +67,8 @@ impl Launch {
             runtime_version: RUNTIME_VERSION.to_owned(),
             forced_model,
             language: None,
+            repeats_writes: false,
+            flows_needing_approval: plan.flows_needing_approval.clone(),
         };
         Self { plan, contents: contents.into(), admission }
     }
@@ -77,12 +79,23 @@ impl Launch {
     }
 
     /// A run with the input of `parent`, and with its results of the `kept` steps.
-    pub fn fork(&self, parent: &Run, kept: &[&str]) -> Opening {
-        let mut opening = self.open(parent.input.clone(), None);
-        opening.admission.parent = Some(parent.id.clone());
+    pub fn fork(&self, parent: &RunState, kept: &[&str]) -> Opening {
+        let mut opening = self.open(parent.admission.input.clone(), None);
+        opening.admission.parent = Some(parent.admission.id.clone());
         opening.admission.language = parent.language.clone().filter(|language| kept.contains(&language.step.top()));
-        opening.kept =
-            kept.iter().filter_map(|&name| Some((name.to_owned(), parent.steps.get(name)?.clone()))).collect();
+
+        for &name in kept {
+            let path = Path::root().step(name);
+            let (Some(task), Some(step)) = (parent.task(&path), self.plan.steps.get(name)) else { continue };
+            let fact = Fact::Kept {
+                status: task.status,
+                output: task.output.clone(),
+                failure: task.failure.clone(),
+                held_back_by: task.held_back_by.clone(),
+                refused_inside: gates::refused_inside(parent, step, &path),
+            };
+            opening.kept.push((path, fact));
+        }
         opening
     }
 

@@ -14,6 +14,7 @@ mod failure;
 pub mod gateway;
 #[expect(clippy::disallowed_methods, reason = "it tells the machine the time")]
 mod launch;
+mod ledger;
 mod machine;
 mod path;
 mod progress;
@@ -30,12 +31,13 @@ pub mod trace;
 mod usage;
 
 pub use capability::Capability;
-pub use driver::{Driver, Driving, IfFailed, Interruption, Started};
+pub use driver::{Driver, Driving, IfFailed, Interruption, PolicySource, Relatives, Started};
 pub use executor::{Binding, Executor, Model, ModelTerms, Price, Rates};
 pub use failure::{Failure, FailureKind};
 pub use gateway::Gateway;
 pub use launch::{Launch, Opening};
-pub use machine::{Answered, Effect, Machine, Signal, Transition, Turn};
+pub use ledger::{Ledger, SentWrite};
+pub use machine::{Allowance, Answered, Effect, Machine, Signal, Transition, Turn};
 pub use path::Path;
 pub use progress::{Observer, Progress};
 pub use run_id::RunId;
@@ -45,7 +47,7 @@ pub use stipule_rollout as rollout;
 pub use stop::Stop;
 pub use store::Store;
 pub use time::Timestamp;
-pub use usage::Usage;
+pub use usage::{Estimate, Usage};
 
 /// Recorded with every decision.
 pub const RUNTIME_VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -54,6 +54,11 @@ impl Path {
         self.0.split(SEPARATORS).next().unwrap_or_default()
     }
 
+    /// Returns the names of the steps that lead here, without the numbers of items and rounds.
+    pub fn step_names(&self) -> impl Iterator<Item = &str> {
+        self.0.split('/').map(|part| part.split(SEPARATORS).next().unwrap_or(part))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

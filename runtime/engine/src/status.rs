@@ -31,7 +31,8 @@ impl Status {
 
     /// The status of work in a run that has this `standing`: nothing runs in a run without a driver.
     pub(crate) fn given(self, standing: Self) -> Self {
-        if (self, standing) == (Self::Running, Self::Interrupted) { standing } else { self }
+        let has_no_driver = matches!(standing, Self::Interrupted | Self::Failed);
+        if self == Self::Running && has_no_driver { Self::Interrupted } else { self }
     }
 
     pub fn name(self) -> &'static str {

@@ -97,6 +97,12 @@ impl dyn Store {
         Ok((RunState::replay(&events).ok_or_else(|| damaged(&"it has no beginning"))?, events))
     }
 
+    /// Returns how a run stands, unless it does not exist.
+    pub async fn summary(&self, run: &RunId) -> Result<Option<Summary>, StoreError> {
+        let query = Query { id_prefix: Some(run.0.clone()), among: Among::All, limit: 1, ..Query::default() };
+        Ok(self.runs(query).await?.pop())
+    }
+
     /// Content that a run is pinned to.
     pub async fn pinned<T: serde::de::DeserializeOwned>(&self, digest: &Digest) -> Result<T, StoreError> {
         let text = self
@@ -179,6 +185,10 @@ pub struct Letter {
 pub enum Request {
     Cancel {
         by: String,
+    },
+    /// That run is a fork of this one. It is recorded even if this one has ended.
+    Fork {
+        run: RunId,
     },
     /// It names the exact wait, so that it cannot answer a later one of the same step.
     Answer {

@@ -72,7 +72,7 @@ fn simulate(plan: &Arc<Plan>, seed: u64, crash_odds: f64) -> Run {
             panic!("only turns are expected")
         };
         let answer = Ok(Answered { reply: model(&turn.request), ..Answered::default() });
-        machine.decide(Signal::Answered { path: turn.path, answer }, NOW);
+        machine.decide(Signal::Answered { path: turn.path, answer, lost: Default::default() }, NOW);
     }
 }
 

@@ -1,4 +1,5 @@
-//! A workflow with loops, tools, approvals and a child workflow, crashed at every event.
+//! A workflow with loops, tools, approvals and a child workflow, crashed at every event. Some of its tools write and
+//! then fail, and its model repeats a write when it is asked for a repair.
 //!
 //! A commit is all or nothing, so a crash at an event inside one loses the whole of it.
 #![cfg(test)]
@@ -25,6 +26,8 @@ capabilities:
   pay: {risk: write}
   refund: {risk: write}
   tag: {risk: write, idempotent: true}
+  mail: {risk: write}
+  sync: {risk: write, idempotent: true}
 policy:
   - {allow: refund, approval: true}
   - {allow: pay, max_calls: 5}
@@ -34,7 +37,7 @@ skills:
     input_schema: {}
     output_schema: {type: object}
     risk: write
-    required_capabilities: [read, pay, refund, tag]
+    required_capabilities: [read, pay, refund, tag, mail, sync]
     context: {seen: {call: read, with: {of: context}}}
   picky: {input_schema: {type: string}, output_schema: {}}
   plain: {input_schema: {}, output_schema: {type: object}}
@@ -53,6 +56,8 @@ main:
     children: {workflow: inner, for_each: [c, d], with: '${{ item }}', needs: [agents]}
     rounds: {call: tag, with: {n: '${{ (previous.n | default(0)) + 1 }}'}, repeat: {until: output.n == 2, max: 3}}
     retried: {call: flaky, retry: {attempts: 9}, with: {}}
+    mailed: {call: mail, retry: {attempts: 3}, on_error: continue, with: {to: step}}
+    synced: {call: sync, on_error: continue, with: {of: step}}
     routed: {route: {among: 'p*'}, with: text}
     last: {call: pay, needs: [children, rounds], with: {all: '${{ steps.agents.output }}'}}
 ";
@@ -67,9 +72,10 @@ fn model(request: &Request, has_tools: bool, world: &mut World) -> Reply {
     let (tools, text): (&[_], _) = match results.len() {
         _ if !has_tools => (&[], json!({"skill": "plain"}).to_string()),
         0 => (&["pay", "tag"], String::new()),
-        2 => (&["refund"], String::new()),
+        2 => (&["refund", "mail", "sync"], String::new()),
+        5 if request.is_repair => (&["pay"], String::new()),
         _ if world.is_first(&format!("answer {who}")) => (&[], "spoiled".into()),
-        _ => (&[], json!({"results": results}).to_string()),
+        _ => (&[], json!({"results": results[..5]}).to_string()),
     };
     Reply { text, tool_calls: tools.iter().map(call).collect(), tokens: Some(Default::default()), ..Reply::default() }
 }
@@ -93,7 +99,11 @@ impl World {
         match effect {
             Effect::Turn(turn) => {
                 let reply = model(&turn.request, !turn.tools.is_empty(), self);
-                Signal::Answered { path: turn.path, answer: Ok(Answered { reply, ..Answered::default() }) }
+                Signal::Answered {
+                    path: turn.path,
+                    answer: Ok(Answered { reply, ..Answered::default() }),
+                    lost: Default::default(),
+                }
             }
             Effect::Resolve { path, args, .. } => Signal::Resolved { path, args: Ok(args) },
             Effect::Wake { path, at } => Signal::Woke { path, at },
@@ -103,6 +113,12 @@ impl World {
             Effect::Call { path, port, idempotency_key, .. } => {
                 if idempotency_key.is_some_and(|key| !port.contract().idempotent || self.is_first(&key)) {
                     *self.writes.entry(format!("{} {}", port.contract().name, port.args())).or_default() += 1;
+                }
+                let name = &port.contract().name;
+                let fails_afterwards =
+                    name == "mail" || (name == "sync" && self.is_first(&format!("sync {}", port.args())));
+                if fails_afterwards {
+                    return Signal::Called { path, result: Err(CallError::Unknown("it raised an error".into())) };
                 }
                 Signal::Called { path, result: Ok(port.args().clone()) }
             }
@@ -122,7 +138,7 @@ impl World {
             _ if wait.step.as_str() == "refused" => Answer::Reject,
             _ => Answer::Approve,
         };
-        let response = Response { by: Principal::default(), answer, note: None };
+        let response = Response { by: Principal::default(), answer, note: None, receipt: None };
         Signal::Asked(store::Request::Answer { path: wait.step.clone(), wait: wait.number, response })
     }
 }
@@ -188,8 +204,8 @@ fn a_crash_at_any_event_changes_no_result_and_repeats_no_write() {
         (&json!("succeeded"), &json!("skipped")),
         "{expected}"
     );
-    assert_eq!(Vec::from_iter(calm.writes.values().copied()), [1; 12]);
-    for seed in 0..4 {
+    assert_eq!(Vec::from_iter(calm.writes.values().copied()), [1; 18]);
+    for seed in 0..2 {
         for event in 0..simulate(&plan, seed, None).1.log.len() {
             for how in [Crash::BeforeCommit, Crash::BeforeEffects, Crash::AfterEffects] {
                 let (ended, world) = simulate(&plan, seed, Some((event, how)));

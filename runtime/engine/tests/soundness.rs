@@ -230,7 +230,7 @@ fn failures(random: &mut Rng, plan: &Arc<Plan>, input: Value) -> Vec<Failure> {
                 ..Answered::default()
             })
             .ok_or(Failure::new(FailureKind::Provider, "down"));
-        machine.decide(Signal::Answered { path: turn.path, answer }, Timestamp(0));
+        machine.decide(Signal::Answered { path: turn.path, answer, lost: Default::default() }, Timestamp(0));
     }
 }
 

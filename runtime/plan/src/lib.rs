@@ -12,8 +12,8 @@ mod prepared;
 mod rehearsal;
 mod workflow;
 
-pub use check::{Alone, Library, ModelOptions, ModelProfile, Prompt, Settings, check, feature};
+pub use check::{Alone, Library, ModelOptions, ModelProfile, Prompt, Restored, Settings, check, feature, restore};
 pub use outline::{GrantOutline, Outline, SkillOutline, StepOutline};
-pub use plan::{Action, Arm, Guidance, ModelId, Plan, Resolved, Route, SkillCall, Step, Uses};
+pub use plan::{Action, Arm, Gate, Guidance, ModelId, Plan, Resolved, Route, SkillCall, Step, Uses};
 pub use prepared::{Briefing, ContextCall, Prepared};
 pub use workflow::{Budget, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow};

@@ -1,5 +1,7 @@
 //! A plan as `stipule plan` gives it.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 use stipule_contracts::{Digest, Risk, SkillId, Version};
@@ -37,6 +39,8 @@ pub struct StepOutline {
     pub role: Option<String>,
     pub has_language_skills: bool,
     pub accept_flow: Option<String>,
+    /// The steps whose approval holds it back if that is not given.
+    pub needs_approval_of: Vec<String>,
     pub when: Option<String>,
     pub for_each: Option<String>,
     pub max_items: Option<usize>,
@@ -131,6 +135,7 @@ impl StepOutline {
             role: guidance.and_then(|it| it.specialization.as_deref()).and_then(role),
             has_language_skills: guidance.is_some_and(|it| it.follows_language),
             accept_flow: options.accept_flow.clone(),
+            needs_approval_of: gate_names(step, plan),
             when: options.when.as_ref().map(|when| bare(when.text())),
             for_each: options.for_each.as_ref().map(|each| bare(each.list.span.text().trim_matches(['"', '\'']))),
             max_items: options.for_each.as_ref().and(step.most_items),
@@ -169,6 +174,11 @@ impl GrantOutline {
             rules: grant.rules.iter().filter(|rule| !rule.key.is_empty()).map(ToString::to_string).collect(),
         }
     }
+}
+
+fn gate_names(step: &Step, plan: &Plan) -> Vec<String> {
+    let indexes: BTreeSet<usize> = step.gates.iter().map(|gate| gate.step()).collect();
+    indexes.into_iter().filter_map(|index| plan.steps.get_index(index)).map(|(name, _)| name.clone()).collect()
 }
 
 fn role(specialization: &Formula) -> Option<String> {

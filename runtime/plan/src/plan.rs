@@ -10,8 +10,8 @@ use stipule_contracts::types::Type;
 use stipule_contracts::{Digest, Schema, SkillRef, Span};
 
 use crate::expression::Formula;
-use crate::policy::{Approval, Grant};
-use crate::{Budget, Options, Prepared, Scope};
+use crate::policy::{Approval, Grant, Label};
+use crate::{Budget, OnError, Options, Prepared, Scope};
 
 /// Proof that a workflow was checked: only [`check`](crate::check) makes one.
 #[derive(Debug)]
@@ -32,6 +32,12 @@ pub struct Plan {
     pub order: Vec<usize>,
     pub output: Option<Formula>,
     pub(crate) result: Type,
+    /// The labels of the input, if the workflow states them.
+    pub(crate) input_labels: Option<Vec<Label>>,
+    /// If one of these is shut, the steps after a call of this workflow are held back.
+    pub unreported_gates: Vec<Gate>,
+    /// The outbound capabilities that pass the flow check only because policy asks for approval.
+    pub flows_needing_approval: Vec<String>,
     pub uses: Uses,
 }
 
@@ -62,12 +68,31 @@ pub struct Step {
     pub dependents: Vec<usize>,
     /// The steps whose decisions it reads, directly or through `value` steps.
     pub upstream: Vec<usize>,
-    /// The approvals whose tolerated failure skips it.
-    pub gates: Vec<usize>,
-    /// Whether it runs only after a person has approved an earlier step.
-    pub follows_approval: bool,
+    /// It is skipped if any of these is shut.
+    pub gates: Vec<Gate>,
+    /// The upstream steps that can ask for approval, themselves or in a child workflow.
+    pub approvals: Vec<usize>,
+    /// Those of them at which a person has certainly approved if this step runs.
+    pub(crate) approvals_given: Vec<usize>,
     /// How many items it can have, if there is a limit; one if it does not loop.
     pub most_items: Option<usize>,
+}
+
+/// A way in which the run goes on although an approval was not given. Each holds the index of a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gate {
+    /// The step can ask for approval, and fails under `on_error: continue`.
+    Failed(usize),
+    /// The step's child workflow goes on past an approval of its own, and its output does not say so.
+    Inside(usize),
+}
+
+impl Gate {
+    pub fn step(self) -> usize {
+        match self {
+            Self::Failed(step) | Self::Inside(step) => step,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -238,6 +263,11 @@ impl SkillCall {
 }
 
 impl Step {
+    /// Whether its workflow succeeds only if this step has run and succeeded.
+    pub(crate) fn must_succeed(&self) -> bool {
+        self.options.when.is_none() && self.options.on_error == OnError::Fail && self.gates.is_empty()
+    }
+
     /// The arguments of a capability that its `scope` pins.
     pub fn pinned(&self, capability: &str) -> Vec<&str> {
         crate::workflow::pinned(&self.scope, capability)

@@ -42,7 +42,8 @@ impl Plan {
             dependents: Vec::new(),
             upstream: Vec::new(),
             gates: Vec::new(),
-            follows_approval: false,
+            approvals: Vec::new(),
+            approvals_given: Vec::new(),
             most_items: Some(1),
         };
         Arc::new(Self {
@@ -58,6 +59,9 @@ impl Plan {
             order: vec![0],
             output: None,
             result: Type::null(),
+            input_labels: None,
+            unreported_gates: Vec::new(),
+            flows_needing_approval: Vec::new(),
             uses,
         })
     }

@@ -7,6 +7,11 @@ properties:
   id: {description: "Its name, if not the file's.", type: string}
   description: {$ref: "#/definitions/text"}
   input_schema: {$ref: "#/definitions/schema"}
+  input_labels:
+    description: What the flow check assumes of the input. Write `[]` if it is trusted.
+    type: array
+    items: {enum: [untrusted, private]}
+    default: [untrusted]
   output_schema: {$ref: "#/definitions/schema"}
   output: {description: "Any value, with expressions in it."}
   budget: {$ref: "#/definitions/budget"}

@@ -16,7 +16,11 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// The run is stored, and survives a crash. If this process is its driver, it goes on only while
 /// [`finish`](Self::finish) is awaited, and dropping this leaves it interrupted.
 #[must_use]
-pub struct Accepted(Placement);
+pub struct Accepted {
+    placement: Placement,
+    /// Why the answer that led here did not count. The run must be driven all the same.
+    refusal: Option<Error>,
+}
 
 enum Placement {
     Here(Box<Driving>),
@@ -25,15 +29,29 @@ enum Placement {
 
 impl Accepted {
     pub(crate) fn here(driving: Box<Driving>) -> Self {
-        Self(Placement::Here(driving))
+        Self { placement: Placement::Here(driving), refusal: None }
     }
 
     pub(crate) fn elsewhere(project: &Project, run: &RunId) -> Self {
-        Self(Placement::Elsewhere(project.clone().into(), run.clone()))
+        Self { placement: Placement::Elsewhere(project.clone().into(), run.clone()), refusal: None }
+    }
+
+    pub(crate) fn refused(self, refusal: Error) -> Self {
+        Self { refusal: Some(refusal), ..self }
+    }
+
+    /// Whether it comes from an answer that did not count, so that [`run`](Self::run) fails and says why.
+    pub fn is_refused(&self) -> bool {
+        self.refusal.is_some()
+    }
+
+    /// Drops the refusal, for a caller that has reported it and goes on driving.
+    pub fn without_refusal(self) -> Self {
+        Self { refusal: None, ..self }
     }
 
     pub fn id(&self) -> &RunId {
-        match &self.0 {
+        match &self.placement {
             Placement::Here(driving) => driving.id(),
             Placement::Elsewhere(_, run) => run,
         }
@@ -41,12 +59,15 @@ impl Accepted {
 
     /// Whether this process is its driver. If not, `finish` only watches it.
     pub fn is_driven_here(&self) -> bool {
-        matches!(self.0, Placement::Here(_))
+        matches!(self.placement, Placement::Here(_))
     }
 
     /// The run as it stands.
     pub async fn run(&mut self) -> Result<Run> {
-        match &mut self.0 {
+        if let Some(refusal) = &self.refusal {
+            return Err(refusal.clone());
+        }
+        match &mut self.placement {
             Placement::Here(driving) => Ok(driving.run()),
             Placement::Elsewhere(project, run) => project.run(run).await,
         }
@@ -54,10 +75,11 @@ impl Accepted {
 
     /// The run once it ends, waits or is stopped.
     pub async fn finish(self) -> Result<Run> {
-        match self.0 {
-            Placement::Here(driving) => Ok(driving.finish().await?),
-            Placement::Elsewhere(project, run) => Box::pin(project.watch(&run)).await,
-        }
+        let run = match self.placement {
+            Placement::Here(driving) => driving.finish().await?,
+            Placement::Elsewhere(project, run) => Box::pin(project.watch(&run)).await?,
+        };
+        self.refusal.map_or(Ok(run), Err)
     }
 }
 
@@ -119,7 +141,8 @@ impl Default for Pace {
 
 impl Pace {
     pub(crate) async fn pause(&mut self) {
-        tokio::time::sleep(self.0).await;
+        // The jitter parts two processes that keep stepping back for each other.
+        tokio::time::sleep(self.0.mul_f64(1.0 - fastrand::f64() / 2.0)).await;
         self.0 = self.0.mul_f64(1.5).min(LONGEST_PAUSE);
     }
 }

@@ -120,7 +120,7 @@ impl Runner {
                 };
                 let (run, mut tally) = (result.map_err(|error| first_error.set(error)).ok()?, tally());
                 // A cost that is not known is not taken for none.
-                tally.cost += run.usage.cost_usd.unwrap_or(f64::INFINITY);
+                tally.cost += run.usage.budgeted_usd().unwrap_or(f64::INFINITY);
                 tally.failures += u64::from(matches!(run.status, Status::Failed | Status::Cancelled));
                 Some(run)
             }

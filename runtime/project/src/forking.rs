@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use stipule_contracts::json;
 use stipule_engine::record::Run;
-use stipule_engine::{Launch, RunId, Status};
+use stipule_engine::store::Query;
+use stipule_engine::{IfFailed, Launch, Ledger, Opening, Progress, RunId, Status};
+use stipule_plan::{Arm, OnError, Plan};
 
+use crate::accepted::Pace;
 use crate::pinned::Repinning;
-
+use crate::resuming::Reopened;
 use crate::{Accepted, Error, Project, Result, RunOptions};
 
 const MOST_NAMED_WRITES: usize = 10;
@@ -15,72 +18,145 @@ const MOST_NAMED_WRITES: usize = 10;
 impl Project {
     /// Starts a new run that keeps every result not downstream of `from`.
     pub async fn fork(&self, parent: &RunId, from: &str, options: &RunOptions, repeats_writes: bool) -> Result<Run> {
-        let (run, (state, _)) = (self.run(parent).await?, self.store()?.history(parent).await?);
+        let run = self.run(parent).await?;
         if run.status == Status::Running {
             return Err(Error::usage(format!("run {parent} is still running")));
-        } else if let Some(original) = &run.shadow_of {
+        }
+        if let Some(original) = &run.shadow_of {
             return Err(
                 Error::usage(format!("run {parent} is a shadow")).help(format!("fork its original, {original}"))
             );
         }
+
+        self.link_forks(parent).await?;
+        let (state, events) = self.store()?.history(parent).await?;
         let forced_model = options.model.clone().or_else(|| state.admission.forced_model.clone());
         let config = self.config_with(forced_model.as_deref())?;
         let plan = self.pinned_plan(&state.admission, &[], &config, Repinning::Chosen(&options.versions)).await?;
-        let first = plan.steps.get_index_of(from).ok_or_else(|| Error::unknown("step", from, plan.steps.keys()))?;
-        let mut is_redone = vec![false; plan.steps.len()];
-        for (index, (name, step)) in plan.order.iter().filter_map(|&index| Some((index, plan.steps.get_index(index)?)))
-        {
-            let is_tolerated = step.options.on_error == stipule_plan::OnError::Continue;
-            let stands = |status| {
-                matches!(status, Status::Succeeded | Status::Skipped) || (status == Status::Failed && is_tolerated)
-            };
-            is_redone[index] = index == first
-                || step.needs.iter().any(|&need| is_redone[need])
-                || !run.steps.get(name).is_some_and(|it| stands(it.status));
+        let kept = kept_steps(&plan, &run, from)?;
+        self.refuse_rolled_back_versions(&plan).await?;
+
+        if !repeats_writes {
+            let mut ledger = self.driver(Arc::default())?.relatives(&state).await?.ledger;
+            ledger.add(&state, &events);
+            refuse_repeated_writes(&ledger, &kept)?;
         }
-        let kept: Vec<_> = plan
-            .steps
-            .keys()
-            .zip(&is_redone)
-            .filter(|(_, is_redone)| !**is_redone)
-            .map(|(name, _)| name.as_str())
-            .collect();
-        let writes = self.writes(parent, &kept).await?;
-        if !writes.is_empty() && !repeats_writes {
-            let more = if writes.len() > MOST_NAMED_WRITES {
-                format!("\n  and {} more", writes.len() - MOST_NAMED_WRITES)
-            } else {
-                String::new()
-            };
-            let named: String = writes.into_iter().take(MOST_NAMED_WRITES).collect();
-            return Err(Error::usage(format!("this fork would repeat writes:{named}{more}"))
-                .help("add `--repeat-writes` if that is what you want"));
-        }
-        let executor = Arc::new(self.driving_executor(&config, &plan)?);
+
         // A claim is inherited, so that a fork cannot shake off a rule that bound the original.
         let claim = options.principal.clone().or_else(|| state.admission.principal.claim.clone());
-        let opening = Launch::new(Arc::clone(&plan), self.principal(claim), forced_model).fork(&run, &kept);
-        self.admit(opening, executor).await?.unwrap_or_else(|known| Accepted::elsewhere(self, &known)).finish().await
+        let launch = Launch::new(Arc::clone(&plan), self.principal(claim), forced_model.clone());
+        let mut opening = launch.fork(&state, &kept);
+        opening.admission.repeats_writes = repeats_writes;
+
+        let executor = Arc::new(self.driving_executor(&config, &plan)?);
+        self.start_fork(opening, Reopened { executor, plan: Arc::clone(&plan), forced_model }).await?.finish().await
     }
 
-    /// The writes of steps other than `kept`, in a run and in those that it was forked from.
-    async fn writes(&self, run: &RunId, kept: &[&str]) -> Result<Vec<String>> {
-        let (mut writes, mut next) = (Vec::new(), Some(run.clone()));
-        while let Some(id) = next {
-            let (run, decisions) = match self.own_decisions(&id).await {
-                Err(Error::Usage { .. }) => {
-                    return Ok([writes, vec![format!("\n  any of run {id}, which has been pruned")]].concat());
-                }
-                found => found?,
-            };
-            for decision in decisions.iter().filter(|decision| !kept.contains(&decision.step.top())) {
-                let written = decision.calls.iter().filter(|call| call.may_have_written());
-                writes.extend(written.map(|call| {
-                    format!("\n  `{}` called `{}` with {}", decision.step, call.capability, json::brief(&call.args))
-                }));
+    async fn refuse_rolled_back_versions(&self, plan: &Plan) -> Result<()> {
+        let registry = self.registry(&[]).await?;
+        for resolved in plan.uses.skills.values() {
+            let skill = &resolved.prepared.skill;
+            if resolved.arm != Arm::Forced && registry.is_rolled_back(skill.id(), &skill.version) {
+                return Err(
+                    Error::usage(format!("`{skill}` has been rolled back")).help("choose a version with `--use`")
+                );
             }
-            next = run.parent;
         }
-        Ok(writes)
+        Ok(())
     }
+
+    /// A fork is stored first and then taken over, since that is when a run learns what its relatives have sent.
+    async fn start_fork(&self, opening: Opening, reopened: Reopened) -> Result<Accepted> {
+        let id = opening.admission.id.clone();
+        if self.dispatcher()?.is_some() {
+            return Ok(self
+                .admit(opening, reopened.executor)
+                .await?
+                .unwrap_or_else(|_| Accepted::elsewhere(self, &id)));
+        }
+
+        self.driver(Arc::default())?.enqueue(opening, Status::Interrupted).await?;
+        let mut pace = Pace::default();
+        let mut is_explained = false;
+        while !self.stop.is_requested() && self.standing(&id).await? == Status::Interrupted {
+            if let Some(accepted) = self.take_over(&id, reopened.clone(), IfFailed::TryAgain).await? {
+                return Ok(accepted);
+            }
+            if !std::mem::replace(&mut is_explained, true) {
+                (self.observer)(Progress::WaitingFor("a related run, with which this fork shares its writes"));
+            }
+            pace.pause().await;
+        }
+        Ok(Accepted::elsewhere(self, &id))
+    }
+
+    /// Finds the forks in a run's family that their parents' logs do not name, as in a store of stipule 0.1.0.
+    pub(crate) async fn link_forks(&self, run: &RunId) -> Result<()> {
+        let store = self.store()?;
+        let mut oldest = store.history(run).await?.0;
+        while let Some(parent) = &oldest.admission.parent
+            && store.summary(parent).await?.is_some()
+        {
+            oldest = store.history(parent).await?.0;
+        }
+
+        let mut parents = vec![oldest.admission.id];
+        while let Some(parent) = parents.pop() {
+            let query = Query {
+                workflow: Some(oldest.admission.workflow.clone()),
+                mentioning: Some(format!("\"parent\":\"{parent}\"")),
+                active_since: Some(oldest.started_at),
+                limit: u32::from(u16::MAX),
+                ..Query::default()
+            };
+            for found in store.runs(query).await? {
+                if store.history(&found.id).await?.0.admission.parent.as_ref() == Some(&parent) {
+                    self.driver(Arc::default())?.link_fork(&parent, &found.id).await?;
+                    parents.push(found.id);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Returns the steps whose results stand: those that have ended for good, and are not downstream of `from`.
+fn kept_steps<'p>(plan: &'p Plan, run: &Run, from: &str) -> Result<Vec<&'p str>> {
+    let first = plan.steps.get_index_of(from).ok_or_else(|| Error::unknown("step", from, plan.steps.keys()))?;
+
+    let mut is_kept = vec![false; plan.steps.len()];
+    for &index in &plan.order {
+        let Some((name, step)) = plan.steps.get_index(index) else { continue };
+        let stands = match run.steps.get(name).map(|result| result.status) {
+            Some(Status::Succeeded | Status::Skipped) => true,
+            Some(Status::Failed) => step.options.on_error == OnError::Continue,
+            _ => false,
+        };
+        is_kept[index] = stands && index != first && step.needs.iter().all(|&need| is_kept[need]);
+    }
+
+    let names = plan.steps.keys().zip(is_kept).filter(|(_, is_kept)| *is_kept);
+    Ok(names.map(|(name, _)| name.as_str()).collect())
+}
+
+fn refuse_repeated_writes(ledger: &Ledger, kept: &[&str]) -> Result<()> {
+    let mut lines = Vec::new();
+    if let Some(run) = &ledger.pruned {
+        lines.push(format!("any of run {run}, which has been pruned"));
+    }
+    for sent in ledger.writes.iter().filter(|sent| !kept.contains(&sent.step.top())) {
+        let args = json::brief(&sent.call.args);
+        lines.push(format!("`{}` called `{}` with {args} in run {}", sent.step, sent.call.capability, sent.run));
+    }
+    if lines.is_empty() {
+        return Ok(());
+    }
+
+    let more = lines.len().saturating_sub(MOST_NAMED_WRITES);
+    if more > 0 {
+        lines.truncate(MOST_NAMED_WRITES);
+        lines.push(format!("and {more} more"));
+    }
+    let message = format!("this fork would repeat writes:\n  {}", lines.join("\n  "));
+    Err(Error::usage(message).help("add `--repeat-writes` if that is what you want"))
 }

@@ -1,4 +1,4 @@
-//! Looking at stored runs. Nothing here reads a workflow, a skill or the configuration.
+//! Looking at stored runs. None of it fails for a mistake in a workflow, a skill or the configuration.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -81,8 +81,7 @@ impl Project {
     }
 
     pub async fn run(&self, id: &RunId) -> Result<Run> {
-        let standing = self.standing(id).await?;
-        Ok(Run::of(&self.store()?.history(id).await?.0, standing))
+        self.approvers().run(id).await
     }
 
     /// Hands over matching runs, newest first, a page at a time.
@@ -145,11 +144,7 @@ impl Project {
     }
 
     pub(crate) async fn summary(&self, id: &RunId) -> Result<Summary> {
-        let found = self
-            .store()?
-            .runs(Query { id_prefix: Some(id.0.clone()), among: Among::All, limit: 1, ..Query::default() })
-            .await?;
-        found.into_iter().next().ok_or_else(|| Error::usage(format!("there is no run `{id}`")))
+        self.store()?.summary(id).await?.ok_or_else(|| Error::usage(format!("there is no run `{id}`")))
     }
 }
 

@@ -4,9 +4,9 @@
 
 mod accepted;
 mod answering;
+mod approvers;
 mod backend;
 mod batch;
-
 mod checking;
 mod composing;
 mod config;
@@ -18,6 +18,7 @@ mod forking;
 mod history;
 mod input;
 mod lines;
+mod live_policy;
 mod pinned;
 mod releasing;
 mod reminders;
@@ -48,6 +49,7 @@ pub use {
 
 pub use self::accepted::Accepted;
 pub use self::answering::Verdict;
+pub use self::approvers::Approvers;
 pub use self::backend::WorkerOptions;
 pub use self::batch::{Batch, BatchOptions};
 pub use self::config::{Right, TokenConfig};
@@ -81,6 +83,7 @@ pub struct Project {
     user: String,
     /// Only a [`Snapshot`]'s project has one, and does not read `stipule.yaml` again.
     settled: Option<Arc<snapshot::Settled>>,
+    live_policy: Arc<live_policy::LivePolicy>,
     registered: Arc<wiring::Registered>,
     backend: Arc<OnceLock<backend::Backend>>,
     /// Even if `stipule.yaml` names an engine.
@@ -125,22 +128,22 @@ impl Project {
         let files =
             Files::new(root).map_err(|error| Error::usage(format!("cannot enter `{}`: {error}", root.display())))?;
         let config_file = files.find(Path::new(""), &[CONFIG_FILE, "stipule.yml"]);
-        let (settled, registered, backend, drives_itself, models, tracer, adviser, stop, shadows) = Default::default();
-        let (user, observer) = (current_user(), Arc::new(|_: engine::Progress<'_>| {}));
+        let live_policy = live_policy::LivePolicy::new(config_file.as_ref().map(|file| files.root().join(file)));
         Ok(Self {
             files,
             config_file,
-            user,
-            settled,
-            registered,
-            backend,
-            drives_itself,
-            models,
-            observer,
-            tracer,
-            adviser,
-            stop,
-            shadows,
+            user: current_user(),
+            settled: None,
+            live_policy: Arc::new(live_policy),
+            registered: Arc::default(),
+            backend: Arc::default(),
+            drives_itself: false,
+            models: Arc::default(),
+            observer: Arc::new(|_: engine::Progress<'_>| {}),
+            tracer: None,
+            adviser: None,
+            stop: Stop::default(),
+            shadows: Shadows::default(),
         })
     }
 

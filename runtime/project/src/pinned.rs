@@ -11,7 +11,7 @@ use stipule_contracts::{Code, Diagnostic, Digest, Report, Skill, SkillId, SkillR
 use stipule_engine::RunId;
 use stipule_engine::event::{Admission, Pin};
 use stipule_engine::store::StoreError;
-use stipule_plan::{Arm, Library, Outline, Plan, Prepared, Prompt, Resolved, Workflow};
+use stipule_plan::{Arm, Library, Outline, Plan, Prepared, Prompt, Resolved, Restored, Settings, Workflow};
 
 use crate::config::Config;
 use crate::skills::{Catalog, Versions};
@@ -26,10 +26,24 @@ pub(crate) enum Repinning<'a> {
     Stable,
 }
 
+/// What a run has stored of its workflows and skills.
+struct Sources<'a> {
+    workflow: Value,
+    skills: Vec<(&'a Pin, Skill)>,
+    children: HashMap<&'a str, Value>,
+}
+
+impl Sources<'_> {
+    fn library<'a>(&'a self, project: &'a Project, report: &Report) -> Pinned<'a> {
+        let skills = self.skills.iter().map(|(pin, skill)| (*pin, Prepared::new(skill.clone(), report))).collect();
+        Pinned { project, skills, workflows: &self.children, others: None, follows_rollouts: false }
+    }
+}
+
 struct Pinned<'a> {
     project: &'a Project,
     skills: Vec<(&'a Pin, Option<Arc<Prepared>>)>,
-    workflows: HashMap<&'a str, Value>,
+    workflows: &'a HashMap<&'a str, Value>,
     /// For a fork that is to take other versions of some skills.
     others: Option<Versions<'a>>,
     follows_rollouts: bool,
@@ -49,7 +63,7 @@ impl Pinned<'_> {
     }
 
     fn read(&self, name: &str, source: &Value, report: &Report) -> Option<Workflow> {
-        let place = Source::new(format!("{name} (stored)"), name).whole();
+        let place = Source::stored(format!("{name} (stored)"), name).whole();
         Workflow::read(
             Node::from_json(source, &place),
             name,
@@ -103,8 +117,41 @@ impl Project {
     /// The graph of a stored run.
     pub async fn run_outline(&self, run: &RunId) -> Result<Outline> {
         let admission = self.store()?.history(run).await?.0.admission;
-        let config = self.config_with(admission.forced_model.as_deref())?;
-        Ok(Outline::of(&*self.pinned_plan(&admission, &[], &config, Repinning::Nothing).await?))
+        Ok(Outline::of(&self.restore_loosely(&admission).await?.plan))
+    }
+
+    /// Returns the plan that a stored run goes on with.
+    pub(crate) async fn restore(&self, admission: &Admission, settings: &Settings) -> Result<Restored> {
+        let sources = self.sources(admission, &[]).await?;
+        let report = Report::default();
+        let library = sources.library(self, &report);
+        let read = |report: &Report| library.read(&admission.workflow, &sources.workflow, report);
+        stipule_plan::restore(read, &library, settings, report).map_err(Error::Files)
+    }
+
+    /// The same under whatever can be read of the settings, for work that asks no model and makes no call.
+    pub(crate) async fn restore_loosely(&self, admission: &Admission) -> Result<Restored> {
+        let config =
+            self.config_with(admission.forced_model.as_deref()).ok().or_else(|| self.config(&Report::default()));
+        self.restore(admission, &config.map(|config| config.settings).unwrap_or_default()).await
+    }
+
+    /// What is not among the contents `at_hand` comes from the store.
+    async fn sources<'a>(&self, admission: &'a Admission, at_hand: &[(Digest, String)]) -> Result<Sources<'a>> {
+        let mut sources = Sources {
+            workflow: self.content(at_hand, &admission.workflow_digest).await?,
+            skills: Vec::new(),
+            children: HashMap::new(),
+        };
+        for pin in &admission.skills {
+            let stored = self.content(at_hand, &pin.digest).await?;
+            let skill = Skill::restore(pin.version.clone(), pin.digest.clone(), &stored).map_err(StoreError::from)?;
+            sources.skills.push((pin, skill));
+        }
+        for (name, digest) in &admission.workflows {
+            sources.children.insert(name.as_str(), self.content(at_hand, digest).await?);
+        }
+        Ok(sources)
     }
 
     async fn content(&self, at_hand: &[(Digest, String)], digest: &Digest) -> Result<Value> {
@@ -114,7 +161,7 @@ impl Project {
         })
     }
 
-    /// What is not among the contents `at_hand` comes from the store.
+    /// Checks a stored workflow in full, for new runs of it.
     pub(crate) async fn pinned_plan(
         &self,
         admission: &Admission,
@@ -125,18 +172,7 @@ impl Project {
         let choice = if let Repinning::Chosen(choice) = repinning { choice } else { &VersionChoice::default() };
         let follows_rollouts = matches!(repinning, Repinning::Stable);
 
-        let source: Value = self.content(at_hand, &admission.workflow_digest).await?;
-        let (mut skills, mut workflows) = (Vec::new(), HashMap::new());
-        for pin in &admission.skills {
-            let stored = self.content(at_hand, &pin.digest).await?;
-            skills.push((
-                pin,
-                Skill::restore(pin.version.clone(), pin.digest.clone(), &stored).map_err(StoreError::from)?,
-            ));
-        }
-        for (name, digest) in &admission.workflows {
-            workflows.insert(name.as_str(), self.content(at_hand, digest).await?);
-        }
+        let sources = self.sources(admission, at_hand).await?;
         let forced = choice.references()?;
         if let Some(idle) = forced.iter().find(|it| !admission.skills.iter().any(|pin| pin.id == it.id)) {
             return Err(Error::unknown(
@@ -157,9 +193,8 @@ impl Project {
             working_copy: choice.working_copy,
             ..Versions::usual(self, catalog, registry)
         });
-        let skills = skills.into_iter().map(|(pin, skill)| (pin, Prepared::new(skill, &report))).collect();
-        let library = Pinned { project: self, skills, workflows, others, follows_rollouts };
-        let read = || library.read(&admission.workflow, &source, &report);
+        let library = Pinned { others, follows_rollouts, ..sources.library(self, &report) };
+        let read = || library.read(&admission.workflow, &sources.workflow, &report);
         stipule_plan::check(read, &library, &config.settings, &report).ok_or_else(|| Error::Files(report.finish()))
     }
 }

@@ -10,9 +10,8 @@ use stipule_engine::event::Admission;
 use stipule_engine::record::Run;
 use stipule_engine::store::Request;
 use stipule_engine::{Executor, IfFailed, RunId, Status};
-use stipule_plan::Plan;
+use stipule_plan::{Plan, Restored};
 
-use crate::pinned::Repinning;
 use crate::{Accepted, Error, Project, Result, RunOptions};
 
 /// What it takes to drive a stored run on.
@@ -31,15 +30,24 @@ impl Project {
 
     /// The same, but it returns as soon as the resumption is durable.
     pub async fn begin_resuming(&self, run: &RunId, options: &RunOptions) -> Result<Accepted> {
-        self.try_resume(run, options, None).await?.ok_or_else(|| {
-            Error::usage(format!("run {run} is still running in another process"))
-                .help(format!("see how far it is with `stipule runs show {run}`"))
-        })
+        self.link_forks(run).await?;
+        if let Some(accepted) = self.try_resume(run, options, None).await? {
+            return Ok(accepted);
+        }
+
+        let (state, _) = self.store()?.history(run).await?;
+        let (running, relation) = match self.driver(Arc::default())?.relatives(&state).await?.running {
+            Some(relative) => (relative, format!(", and shares its writes with run {run}")),
+            None => (run.clone(), String::new()),
+        };
+        Err(Error::usage(format!("run {running} is still running in another process{relation}"))
+            .help(format!("see how far it is with `stipule runs show {running}`")))
     }
 
     /// Ends a run for good, whoever drives it. One that has already ended is given as it is.
     pub async fn cancel(&self, run: &RunId) -> Result<Run> {
-        self.driver(Arc::default())?.tell(run, &Request::Cancel { by: self.user.clone() }).await?;
+        let request = Request::Cancel { by: self.user.clone() };
+        self.driver(Arc::default())?.tell(run, &request, Status::Interrupted).await?;
         if let Some(dispatcher) = self.dispatcher()? {
             // Only so that its timer, if it has one, is not kept.
             _ = tokio::time::timeout(Duration::from_secs(1), dispatcher.dispatch(run, Reason::Changed)).await;
@@ -55,7 +63,17 @@ impl Project {
             return Ok(dispatcher.dispatch(run, reason).await.map(|()| None)?);
         }
         let (state, _) = self.store()?.history(run).await?;
-        self.take_over(run, self.reopen(&state.admission, None, None).await?, IfFailed::Leave).await
+        match self.reopen(&state.admission, None, None).await {
+            Ok(reopened) => self.take_over(run, reopened, IfFailed::Leave).await,
+            Err(_) if self.settle(&state.admission).await? => Ok(Some(Accepted::elsewhere(self, run))),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Takes a run to its end or its next wait, if that needs no model and no capability. Says whether it has.
+    pub(crate) async fn settle(&self, admission: &Admission) -> Result<bool> {
+        let Ok(restored) = self.restore_loosely(admission).await else { return Ok(false) };
+        Ok(self.driver(Arc::default())?.settle(&admission.id, restored.plan).await?)
     }
 
     /// Gives nothing if the run has a driver. `lender` lends its adapters, so that a batch starts each MCP server once.
@@ -98,7 +116,10 @@ impl Project {
         let forced_model = model.map(str::to_owned).or_else(|| admission.forced_model.clone());
         let reopen = async || {
             let config = self.config_with(forced_model.as_deref())?;
-            let plan = self.pinned_plan(admission, &[], &config, Repinning::Nothing).await?;
+            let Restored { plan, unbound } = self.restore(admission, &config.settings).await?;
+            if !unbound.is_empty() {
+                return Err(Error::Files(unbound));
+            }
             let mut executor = self.driving_executor(&config, &plan)?;
             let lent = lender.iter().flat_map(|lender| lender.capabilities.clone());
             executor.capabilities.extend(lent.filter(|(name, _)| config.capabilities.contains_key(name)));

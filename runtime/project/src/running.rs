@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use stipule_contracts::Digest;
+use stipule_contracts::{Digest, Schema};
 use stipule_engine::dispatch::{Dispatcher, Reason};
 use stipule_engine::record::Run;
 use stipule_engine::store::{Admitted, Lease, Query};
@@ -92,7 +92,7 @@ impl Project {
     ) -> Result<Result<Accepted, RunId>> {
         // With a wrong address, the run would be stored and never start.
         dispatcher.reach().await?;
-        Ok(match driver.enqueue(opening).await? {
+        Ok(match driver.enqueue(opening, Status::Pending).await? {
             Admitted::New(Lease { run, .. }) => {
                 self.hand_over(dispatcher, &run, Reason::New).await;
                 Ok(Accepted::elsewhere(self, &run))
@@ -114,7 +114,8 @@ impl Runner {
     /// Runs the workflow until it ends or is stopped. A key that was used before gives that run, carried on if need be.
     pub async fn run(&self, input: Value, idempotency_key: Option<&str>) -> Result<Run> {
         self.validate(&input).map_err(|error| {
-            let mut required = self.plan.input_schema.iter().flat_map(|schema| schema.root().required());
+            let schema = self.plan.input_schema.as_ref().map(Schema::for_callers);
+            let mut required = schema.iter().flat_map(|schema| schema.root().required());
             match required.find(|name| input.is_object() && input.get(name).is_none()) {
                 Some(name) => error.help(format!("give it with `--set {name}=VALUE`, or in the file of `--input`")),
                 None => error,
@@ -132,7 +133,7 @@ impl Runner {
     }
 
     pub(crate) fn validate(&self, input: &Value) -> Result<()> {
-        let checked = self.plan.input_schema.iter().try_for_each(|schema| schema.validate(input));
+        let checked = self.plan.input_schema.iter().try_for_each(|schema| schema.for_callers().validate(input));
         checked.map_err(|faults| {
             Error::usage(format!("the input does not fit the workflow `{}`: {faults}", self.plan.name))
         })
@@ -172,7 +173,8 @@ impl Runner {
             if let Some(accepted) = project.try_resume(id, &self.options, Some(&lender)).await? {
                 return accepted.finish().await;
             }
-            (project.observer)(Progress::WaitingFor("another process, which is running this very run"));
+            (project.observer)(Progress::WaitingFor("another process, which is running this run or a fork of it"));
+            pace.pause().await;
             while !project.stop.is_requested() && project.standing(id).await? == Status::Running {
                 pace.pause().await;
             }
@@ -184,7 +186,18 @@ impl Runner {
     }
 }
 
-/// Containers and cron jobs often have no `USER`.
+/// Returns the user that the operating system runs this process as. The environment has no say in it.
 pub fn current_user() -> String {
-    std::env::var("USER").or_else(|_| whoami::username()).unwrap_or_else(|_| "unknown".to_owned())
+    whoami::username().unwrap_or_else(|_| nameless_user())
+}
+
+/// Containers often run under a user id that has no name.
+#[cfg(unix)]
+fn nameless_user() -> String {
+    rustix::process::geteuid().as_raw().to_string()
+}
+
+#[cfg(not(unix))]
+fn nameless_user() -> String {
+    "unknown".to_owned()
 }

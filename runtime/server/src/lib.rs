@@ -10,6 +10,7 @@ mod refusal;
 mod service;
 mod ui;
 mod upkeep;
+mod view;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

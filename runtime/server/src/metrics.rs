@@ -25,6 +25,7 @@ pub(crate) struct Metrics {
     tokens: By<1, Counter>,
     cost: Counter<f64, AtomicU64>,
     unpriced: Counter,
+    unanswered: Counter,
     active: Gauge,
     is_stale: Gauge,
 }
@@ -47,6 +48,12 @@ impl Metrics {
             tokens: add(all, "tokens", "Tokens, by direction", Family::default()),
             cost: add(all, "cost_usd", "The cost of the answers that have a price", Counter::default()),
             unpriced: add(all, "unpriced_answers", "Answers whose cost is not known", Counter::default()),
+            unanswered: add(
+                all,
+                "unanswered_requests",
+                "Requests to models that may have been charged for",
+                Counter::default(),
+            ),
             active: add(all, "runs_active", "Runs under way, out of --max-runs", Gauge::default()),
             is_stale: add(
                 all,
@@ -84,6 +91,7 @@ impl Metrics {
                     self.cost.inc_by(cost.unwrap_or(0.0));
                     self.unpriced.inc_by(cost.is_none().into());
                 }
+                Fact::RequestsLost(estimate) => _ = self.unanswered.inc_by(estimate.requests),
                 _ => {}
             }
         }

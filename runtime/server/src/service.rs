@@ -126,9 +126,9 @@ impl Service {
         let (service, (mut tell, told)) = (Arc::clone(self), oneshot::channel());
         self.tasks.spawn(async move {
             let run = match accept.await {
-                Ok(mut accepted) if until == Until::Accepted => {
+                Ok(mut accepted) if until == Until::Accepted || accepted.is_refused() => {
                     _ = tell.send(accepted.run().await);
-                    return service.see_through(accepted).await;
+                    return service.see_through(accepted.without_refusal()).await;
                 }
                 Ok(accepted) if accepted.is_driven_here() => service.drive(accepted).await,
                 Ok(accepted) => tokio::select! {

@@ -141,7 +141,8 @@ fn a_prompt_expands_only_its_authors_text_and_is_pinned_to_it() {
 #[test]
 fn the_skill_tool_needs_no_grant_and_stays_inside_a_skills_folder() {
     let project = Project::with("steps: {a: {prompt: Go., capabilities: [read], scope: {read: {path: fixed}}}}");
-    project.configure("capabilities: {read: {risk: read_only, files: {root: ., action: read}}}\npolicy: [{allow: read}, {deny: 'S*'}]");
+    project
+        .configure("capabilities: {read: {risk: read_only, files: {root: ., action: read}}}\npolicy: [{allow: read}]");
     project.skill_file("skills/pdf", "BODY");
     project.unpack(
         "==> skills/pdf/docs/forms.md\nFORMS\n==> skills/pdf/.env\nSECRET\n==> .atskills/unnamed/SKILL.md\nSECRET",

@@ -91,7 +91,7 @@ fn people_pause_promote_and_roll_back_and_the_history_says_who() {
     ] {
         let status = project.json(&format!("rollout {command}"));
         assert_eq!(answering(&project), version, "{command}");
-        assert_eq!(status["history"][1]["by"], "tester", "{command}");
+        assert_eq!(status["history"][1]["by"], crate::support::user(), "{command}");
     }
     project.cli("rollout resume echo").exits(1).tells("promoted already");
     project.cli("skills show echo").tells("1.0.0 (stable)");
@@ -177,7 +177,8 @@ fn bad_feedback_is_refused_whole_and_only_the_first_score_counts() {
         [1, 0]
     );
     project.cli("feedback last a rihgt=1").exits(0).tells("0 of them reached a guard");
-    project.cli("why").tells("right=0.25, by tester").tells("right=1, by tester");
+    let user = crate::support::user();
+    project.cli("why").tells(&format!("right=0.25, by {user}")).tells(&format!("right=1, by {user}"));
 }
 
 #[test]

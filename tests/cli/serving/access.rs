@@ -41,7 +41,10 @@ fn without_a_token_one_is_made_and_printed_in_a_link() {
     let line = server.lines.next().unwrap().unwrap();
     let (_, token) = line.split_once("/?token=").unwrap();
     assert_eq!(send(server.bare(Method::GET, &format!("/?token={token}"))).status, 200);
-    assert_eq!(send(server.bare(Method::GET, "/api/me").bearer_auth(token)).is(200)["principal"], "tester");
+    assert_eq!(
+        send(server.bare(Method::GET, "/api/me").bearer_auth(token)).is(200)["principal"],
+        crate::support::user()
+    );
 }
 
 #[test]
@@ -70,7 +73,8 @@ fn the_token_sets_the_principal_and_its_rights() {
     let begin =
         |token| send(server.posting(token, "/api/runs?wait=true", start("gated", "hi")).header("idempotency-key", "k"));
     let (run, other) = (begin("shop").is(200), begin("bob").is(200));
-    assert_eq!((&run["principal"], &other["principal"]), (&json!("shop"), &json!("bob")));
+    let principal = |run| server.get(&address(run)).is(200)["principal"].clone();
+    assert_eq!([principal(&run), principal(&other)], ["shop", "bob"]);
     begin("alice").refuses(403, "lacks the right `run`");
     send(server.bare(Method::GET, &address(&run)).bearer_auth("shop")).refuses(403, "lacks the right `read`");
     let ask = |token, run, what| send(server.posting(token, &format!("{}/{what}", address(run)), json!({})));

@@ -16,11 +16,11 @@ fn a_run_goes_from_its_start_through_an_approval_to_why() {
     server.reaches(&run, "waiting");
     let inbox = server.get("/api/inbox").is(200);
     assert_eq!((&inbox[0]["message"], &inbox[0]["may_answer"]), (&json!("Go?"), &json!(true)));
-    server.post(&format!("{run}/approve"), json!({"number": 2})).refuses(409, "is not open");
+    server.post(&format!("{run}/approve"), json!({"number": 2})).refuses(409, "with the number 2");
     let approved =
         server.post(&format!("{run}/approve?wait=true"), json!({"step": "ok", "number": 1, "note": "fine"})).is(200);
     assert_eq!((&approved["output"], &approved), (&json!({"text": "hi"}), &project.json("runs show")));
-    server.post(&format!("{run}/reject"), json!({})).refuses(409, "its status is `succeeded`");
+    server.post(&format!("{run}/reject"), json!({})).refuses(409, "approved it");
     server.post("/api/feedback", json!({"run": approved["id"], "step": "a", "metric": "good", "value": 1})).is(200);
     let why = server.get(&format!("{run}/why")).is(200);
     assert_eq!((&why, &why["decisions"][0]["feedback"][0]["value"]), (&project.json("why"), &json!(1.0)));

@@ -14,7 +14,7 @@ use reqwest::blocking::{Client, RequestBuilder};
 use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 
-use crate::support::{Project, Running, TEXT_SCHEMA, eventually};
+use crate::support::{Project, Running, TEXT_SCHEMA, eventually, user};
 
 pub(crate) const TOKEN: &str = "the-operators-own-token";
 
@@ -24,7 +24,7 @@ pub(crate) fn project() -> Project {
     let around =
         format!("input_schema: {TEXT_SCHEMA}\noutput_schema: {TEXT_SCHEMA}\noutput: ${{{{ steps.a.output }}}}");
     let project = Project::with(&format!("{around}\nsteps:\n  {echo}"));
-    let gate = "ok: {approval: 'Go?', approvers: [alice, tester], needs: [a]}";
+    let gate = format!("ok: {{approval: 'Go?', approvers: [alice, '{}'], needs: [a]}}", user());
     project.write("workflows/gated.yaml", format!("{around}\nsteps:\n  {echo}\n  {gate}"));
     project
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use deadpool_postgres::{Client, GenericClient, Hook, HookError, Manager, Pool, PoolError, Runtime, Transaction};
 use futures::FutureExt;
 use stipule_engine::store::StoreError;
+use stipule_redaction::Redactor;
 use tokio::sync::OnceCell;
 use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
@@ -77,6 +78,7 @@ pub(super) struct Database {
     pub place: String,
     /// The environment variable with its address.
     variable: String,
+    redactor: Redactor,
     migrated: OnceCell<()>,
 }
 
@@ -93,7 +95,10 @@ impl Database {
                 Box::pin(async { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
             }));
         let pool = pool.build().map_err(|error| unusable(error.to_string()))?;
-        Ok(Self { pool, place, variable: variable.to_owned(), migrated: OnceCell::new() })
+
+        let redactor = Redactor::default();
+        redactor.add(url);
+        Ok(Self { pool, place, variable: variable.to_owned(), redactor, migrated: OnceCell::new() })
     }
 
     /// The first use fails at once if the server cannot be reached, since that is most likely a mistake.
@@ -151,7 +156,7 @@ impl Database {
             Fault::Passing(why) | Fault::Refused(why) => why,
             Fault::InDoubt(why) => format!("it went away during a commit, which may have been stored ({why})"),
         };
-        StoreError::Unavailable(format!("cannot use PostgreSQL at {}: {why}", self.place))
+        StoreError::Unavailable(format!("cannot use PostgreSQL at {}: {}", self.place, self.redactor.redact(&why)))
     }
 }
 

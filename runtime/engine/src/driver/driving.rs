@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use tokio::task::{JoinError, JoinSet};
 
-use super::{Driver, Hold, Interruption};
+use super::{Driver, Hold, Interruption, entry};
 use crate::event::Event;
 use crate::executor::Setting;
 use crate::record::Run;
 use crate::rehearsal::Shadow;
-use crate::store::{Entry, Letter, StoreError};
+use crate::store::{Letter, StoreError};
 use crate::trace::Trace;
 use crate::{Effect, Machine, Progress, RunId, Signal, Status, Timestamp, Transition};
 
 const INBOX_INTERVAL: Duration = Duration::from_millis(200);
+/// Once a commit holds this much, further results wait for the next, so that no store has to refuse it.
+const FULL_COMMIT_BYTES: usize = 64 << 20;
 const GRACE_FOR_WRITES: Duration = Duration::from_secs(3);
 
 /// A run that is stored and claimed. Dropping this leaves it interrupted.
@@ -23,6 +25,8 @@ pub struct Driving {
     pub(super) driver: Driver,
     pub(super) hold: Hold,
     pub(super) machine: Machine,
+    /// Whether the plan uses any capability, so that edits to policy matter to it.
+    pub(super) makes_calls: bool,
     pub(super) past: Vec<Event>,
     /// The last commit, whose effects have yet to be performed.
     pub(super) committed: Transition,
@@ -52,7 +56,7 @@ impl Driving {
     }
 
     async fn carry_on(&mut self, shadows: &mut Vec<Shadow>) -> Result<Status, StoreError> {
-        let Self { driver, hold, machine, past, committed, inbox } = self;
+        let Self { driver, hold, machine, makes_calls, past, committed, inbox } = self;
         let mut trace = driver.tracer.as_ref().map(|tracer| tracer.follow(hold.run(), past));
         *past = Vec::new();
         // Dropping the set abandons whatever is still under way.
@@ -77,14 +81,21 @@ impl Driving {
                     machine.wind_down();
                     let deadline = *give_up_at.get_or_insert_with(|| Timestamp::now().after(GRACE_FOR_WRITES));
                     if !machine.is_writing() || deadline < Timestamp::now() {
-                        return hold.append(Entry::of(Status::Interrupted)).await.map(|_| Status::Interrupted);
+                        machine.stop();
+                        hold.append(entry(&machine.take_events(), Status::Interrupted, &[])?).await?;
+                        return Ok(Status::Interrupted);
                     }
                 }
-                if driver.hear(machine, &mut under_way, give_up_at.is_none()).await? {
+                if let Some(first) = driver.next_signal(&mut under_way, give_up_at.is_none()).await {
+                    driver.refresh_policy(machine, *makes_calls);
+                    hear(machine, first, &mut under_way)?;
                     break;
                 }
                 // A write's result is worth waiting for, and the next commit will tell if the store has gone.
                 *inbox = driver.store.inbox(hold.run()).await.unwrap_or_default();
+            }
+            if !inbox.is_empty() {
+                driver.refresh_policy(machine, *makes_calls);
             }
             (*committed, *inbox) = driver.commit(hold, machine, inbox).await?;
         }
@@ -98,26 +109,38 @@ impl Driver {
         async move { executor.perform(effect, traceparent, Setting { observer: &observer, cache: Some(&*store) }).await }
     }
 
-    /// Waits a while for effects to end, and tells the machine of all that have, so that they share a commit.
-    /// Says whether any had.
-    async fn hear(
+    /// Waits a while for an effect to end.
+    async fn next_signal(
         &self,
-        machine: &mut Machine,
         under_way: &mut JoinSet<Signal>,
         heeds_stop: bool,
-    ) -> Result<bool, StoreError> {
-        let first = tokio::select! {
+    ) -> Option<Result<Signal, JoinError>> {
+        tokio::select! {
             biased;
-            Some(ended) = under_way.join_next() => ended,
-            () = self.stop.requested(), if heeds_stop => return Ok(false),
-            () = tokio::time::sleep(INBOX_INTERVAL) => return Ok(false),
-        };
-        let crashed = |error: JoinError| StoreError::Unavailable(format!("an adapter crashed: {error}"));
-        for ended in [first].into_iter().chain(std::iter::from_fn(|| under_way.try_join_next())) {
-            machine.decide(ended.map_err(crashed)?, Timestamp::now());
+            Some(ended) = under_way.join_next() => Some(ended),
+            () = self.stop.requested(), if heeds_stop => None,
+            () = tokio::time::sleep(INBOX_INTERVAL) => None,
         }
-        Ok(true)
     }
+}
+
+/// Tells the machine of every effect that has ended, so that they share a commit.
+fn hear(
+    machine: &mut Machine,
+    first: Result<Signal, JoinError>,
+    under_way: &mut JoinSet<Signal>,
+) -> Result<(), StoreError> {
+    let size_before = machine.state().size;
+    let mut next = Some(first);
+    while let Some(ended) = next {
+        let signal = ended.map_err(|error| StoreError::Unavailable(format!("an effect was lost: {error}")))?;
+        machine.decide(signal, Timestamp::now());
+        if machine.state().size - size_before > FULL_COMMIT_BYTES {
+            break;
+        }
+        next = under_way.try_join_next();
+    }
+    Ok(())
 }
 
 /// Tells the trace of an effect, and gives the `traceparent` to send with it.

@@ -23,6 +23,18 @@ impl Hold {
         &self.lease.run
     }
 
+    pub(super) fn epoch(&self) -> u32 {
+        self.lease.epoch
+    }
+
+    /// Appends a last entry. If letters have come meanwhile, the run is left interrupted, for another to read them.
+    pub(super) async fn release(&mut self, last: Entry) -> Result<(), StoreError> {
+        if !self.append(last).await?.is_empty() {
+            self.append(Entry::of(Status::Interrupted)).await?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn append(&mut self, entry: Entry) -> Result<Vec<Letter>, StoreError> {
         let status = entry.status;
         let unread = self.store.append(&self.lease, entry).await?;

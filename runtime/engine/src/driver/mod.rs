@@ -1,14 +1,17 @@
 //! Becoming a run's driver, by admitting it or by taking it over.
 
 mod driving;
+mod forks;
 mod hold;
 mod planless;
+mod takeover;
 
 use std::sync::Arc;
 
-use stipule_plan::Plan;
+use stipule_plan::policy::Policy;
 
 pub use self::driving::Driving;
+pub use self::forks::Relatives;
 use self::hold::Hold;
 use crate::event::{self, Event};
 use crate::rehearsal::Shadows;
@@ -20,10 +23,18 @@ use crate::{Executor, Machine, Observer, Opening, RunId, Signal, Status, Stop, S
 pub struct Driver {
     pub store: Arc<dyn Store>,
     pub executor: Arc<Executor>,
+    pub policy: Arc<dyn PolicySource>,
     pub observer: Observer,
     pub tracer: Option<Arc<dyn Tracer>>,
     pub stop: Stop,
     pub shadows: Shadows,
+}
+
+/// Keeps drivers up with edits to policy.
+pub trait PolicySource: Send + Sync {
+    /// Returns the policy of this moment, or nothing while every plan's own is current.
+    /// It is asked before each round of decisions, so it must be quick.
+    fn current(&self) -> Option<Arc<Policy>>;
 }
 
 pub enum Started {
@@ -52,35 +63,34 @@ impl Driver {
     /// Stores a run with the starts of its first steps.
     pub async fn start(self, opening: Opening) -> Result<Started, StoreError> {
         let run = opening.new_run();
-        let mut machine = Machine::start(opening.plan, opening.admission, &opening.kept, run.started_at);
+        let mut machine = Machine::admit(opening.admission, &opening.kept, run.started_at);
+        let makes_calls = !opening.plan.uses.capabilities.is_empty();
+        self.refresh_policy(&mut machine, makes_calls);
+        machine.enter_run(opening.plan);
+
         let first = self.take(&mut machine).await?;
         Ok(match self.store.admit(run, first.entry(&machine, &[])?).await? {
             Admitted::New(lease) => {
-                let (hold, past, inbox) = (Hold::new(&self.store, lease), Vec::new(), Vec::new());
-                Started::New(Box::new(Driving { driver: self, hold, machine, past, committed: first, inbox }))
+                let driving = Driving {
+                    hold: Hold::new(&self.store, lease),
+                    driver: self,
+                    machine,
+                    makes_calls,
+                    past: Vec::new(),
+                    committed: first,
+                    inbox: Vec::new(),
+                };
+                Started::New(Box::new(driving))
             }
             Admitted::Known(run) => Started::Known(run),
         })
     }
 
-    /// Claims a stored run, and answers its letters. Gives nothing if it has a driver.
-    pub async fn take_over(
-        self,
-        run: &RunId,
-        plan: Arc<Plan>,
-        forced_model: Option<String>,
-        if_failed: IfFailed,
-    ) -> Result<Option<Box<Driving>>, StoreError> {
-        let Some(lease) = self.store.claim(run).await? else { return Ok(None) };
-        let mut hold = Hold::new(&self.store, lease);
-        let ((state, past), letters) = (self.store.history(run).await?, self.store.inbox(run).await?);
-
-        let mut machine = match state.status().has_ended() && if_failed == IfFailed::Leave {
-            true => Machine::new(state, Timestamp::now()),
-            false => Machine::resume(plan, state, forced_model, Timestamp::now()),
-        };
-        let (committed, inbox) = self.commit(&mut hold, &mut machine, &letters).await?;
-        Ok(Some(Box::new(Driving { driver: self, hold, machine, past, committed, inbox })))
+    /// A run that makes no calls is spared the look at the settings.
+    fn refresh_policy(&self, machine: &mut Machine, makes_calls: bool) {
+        if makes_calls {
+            machine.set_policy(self.policy.current());
+        }
     }
 
     /// Answers `letters`, and makes durable all that has been decided. Gives that, and any newer letters.
@@ -90,7 +100,7 @@ impl Driver {
         machine: &mut Machine,
         letters: &[Letter],
     ) -> Result<(Transition, Vec<Letter>), StoreError> {
-        letters.iter().for_each(|letter| machine.decide(Signal::Asked(letter.request.clone()), Timestamp::now()));
+        read_letters(machine, letters);
         let transition = self.take(machine).await?;
         let inbox = hold.append(transition.entry(machine, letters)?).await?;
         Ok((transition, inbox))
@@ -109,6 +119,12 @@ impl Transition {
     fn entry(&self, machine: &Machine, answered: &[Letter]) -> Result<Entry, StoreError> {
         let (status, samples) = (machine.state().status(), self.samples.clone());
         Ok(Entry { samples, wake_at: machine.state().first_expiry(), ..entry(&self.events, status, answered)? })
+    }
+}
+
+fn read_letters(machine: &mut Machine, letters: &[Letter]) {
+    for letter in letters {
+        machine.decide(Signal::Asked(letter.request.clone()), Timestamp::now());
     }
 }
 

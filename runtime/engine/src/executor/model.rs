@@ -7,9 +7,9 @@ use stipule_contracts::Digest;
 use tokio::sync::{Mutex as Queue, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Price;
+use super::{Meter, Price};
 use crate::gateway::{GatewayError, Outlook, Request};
-use crate::{Answered, Gateway, Observer, Progress, Timestamp};
+use crate::{Answered, FailureKind, Gateway, Observer, Progress, Timestamp};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
@@ -45,6 +45,7 @@ pub(super) struct Question<'a> {
     pub deadline: Option<Timestamp>,
     pub has_fallback: bool,
     pub observer: &'a Observer,
+    pub meter: &'a Meter,
 }
 
 impl Question<'_> {
@@ -62,11 +63,22 @@ impl Model {
     /// Gives an answer, or the last error once no retry is left.
     pub(super) async fn ask(&self, question: &Question<'_>) -> Result<Answered, GatewayError> {
         // The slot is kept between tries, so that a struggling provider gets no new turns meanwhile.
-        let (_slot, mut retries) = (self.slots.acquire().await, 0);
+        let _slot = self.slots.acquire().await;
+        let mut retries = 0;
         loop {
+            if question.meter.is_over_budget() {
+                return Err(over_budget(question));
+            }
             self.await_turn(question).await.map_err(|error| give_up(error, question, retries))?;
+
             let asked_at = Instant::now();
-            let error = match self.gateway.complete(question.request).await {
+            let lost_before = question.meter.count(question.request, self.terms.price);
+            let result = self.gateway.complete(question.request).await;
+            if !result.as_ref().is_err_and(GatewayError::may_be_charged) {
+                question.meter.restore(lost_before);
+            }
+
+            let error = match result {
                 Ok(reply) => {
                     let cost = self.terms.price.zip(reply.tokens).map(|(price, tokens)| price.of(tokens));
                     let cost = cost.or(reply.charge);
@@ -131,4 +143,12 @@ fn give_up(error: GatewayError, question: &Question<'_>, retries: u32) -> Gatewa
         _ => String::new(),
     };
     GatewayError { message: format!("the model `{}` failed{tries}: {error}{wait}", question.name), ..error }
+}
+
+fn over_budget(question: &Question<'_>) -> GatewayError {
+    let message = format!(
+        "the budget is spent, counting an estimate for each request that the model `{}` never answered",
+        question.name
+    );
+    GatewayError::mistaken(message).of_kind(FailureKind::Budget)
 }

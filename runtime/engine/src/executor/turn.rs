@@ -7,14 +7,14 @@ use serde_json::json;
 use stipule_contracts::Digest;
 
 use super::model::Question;
-use super::{Executor, Model, Setting};
+use super::{Executor, Meter, Model, Setting};
 use crate::gateway::{Finish, GatewayError, Outlook, Reply, Request, Role, Tokens};
 use crate::machine::{Answered, Turn, answer};
 use crate::{Failure, FailureKind, Progress, Store, Timestamp};
 
 impl Executor {
-    pub(super) async fn turn(&self, turn: Turn, setting: Setting<'_>) -> Result<Answered, Failure> {
-        let Turn { models, mut request, tools, cache, deadline, .. } = turn;
+    pub(super) async fn turn(&self, turn: Turn, meter: &Meter, setting: Setting<'_>) -> Result<Answered, Failure> {
+        let Turn { models, mut request, tools, cache, deadline, interrupted, .. } = turn;
         for (contract, pinned) in &tools {
             let unusable = |error| {
                 Failure::new(
@@ -24,6 +24,11 @@ impl Executor {
             };
             request.tools.push(self.tool(contract, pinned).await.map_err(unusable)?);
         }
+        let price = models.first().and_then(|id| self.models.get(&id.name)?.terms.price);
+        for _ in 0..interrupted {
+            meter.count(&request, price);
+        }
+
         let mut failures = Vec::<GatewayError>::new();
         for (index, id) in models.iter().enumerate() {
             if let Some(failure) = failures.last() {
@@ -35,6 +40,7 @@ impl Executor {
                 deadline,
                 has_fallback: index + 1 < models.len(),
                 observer: setting.observer,
+                meter,
             };
             match self.ask(&question, cache.zip(setting.cache)).await {
                 Ok(answered) => {

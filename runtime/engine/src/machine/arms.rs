@@ -94,11 +94,13 @@ impl Machine {
             return;
         };
         if self.arms.shadowed.insert(site.path.clone()) {
-            let admission = &self.state.admission;
-            let run_input = self.arms.run_input.get_or_insert_with(|| Arc::new(admission.input.clone()));
+            let run_input = self.arms.run_input.get_or_insert_with(|| Arc::new(site.run_input().clone()));
+            let mut script = Script::recorded(activity, &self.state, Arc::clone(run_input));
+            script.reads_live = true;
+            script.workflows = site.workflows();
             self.decided.shadows.push(Shadow {
                 plan: site.frame.plan.shadow(site.step(), site.path.as_str(), candidate),
-                script: Script { reads_live: true, ..Script::recorded(activity, &self.state, Arc::clone(run_input)) },
+                script,
                 sample,
             });
         }

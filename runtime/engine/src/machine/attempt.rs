@@ -71,6 +71,7 @@ impl Machine {
 
     pub(super) fn begin_skill(&mut self, site: &Site, call: &SkillCall, input: Value) -> Result<(), Failure> {
         let Some(call) = self.version(site, call) else { return Ok(()) };
+        let input = call.resolved.prepared.skill.definition.input_schema.with_defaults(input);
         // A pin that cannot be evaluated fails the call that needs it.
         let pins = site.step().scope.keys().filter_map(|name| Some((name.clone(), self.pins(site, name).ok()??)));
         let start =

@@ -17,6 +17,13 @@ pub(super) struct Reservations {
     held: Vec<Site>,
 }
 
+/// What a turn may lose to unanswered requests before it stops trying.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    pub usd: f64,
+    pub tokens: f64,
+}
+
 /// The budgets that a site's turns count against, each with the path whose spending it limits.
 fn budgets(site: &Site) -> impl Iterator<Item = (Path, Budget)> {
     site.callers().flat_map(|site| {
@@ -41,36 +48,65 @@ impl Machine {
         Ok(has_room)
     }
 
+    /// Returns a reserved turn's share of what is left of its budgets.
+    pub(super) fn allowance(&self, site: &Site) -> Allowance {
+        let mut allowance = Allowance { usd: f64::INFINITY, tokens: f64::INFINITY };
+        for (path, budget) in budgets(site) {
+            let spent = self.state.usage(&path);
+            let turns = self.reservations.under_way.get(&path).copied().unwrap_or(1) as f64;
+            if let (Some(most), Some(spent)) = (budget.usd, spent.budgeted_usd()) {
+                allowance.usd = allowance.usd.min((most - spent) / turns);
+            }
+            if let Some(most) = budget.tokens {
+                allowance.tokens = allowance.tokens.min((f64::from(most) - spent.budgeted_tokens() as f64) / turns);
+            }
+        }
+        allowance
+    }
+
     pub(super) fn release_turn(&mut self, site: &Site) {
         budgets(site).for_each(|(path, _)| _ = self.reservations.under_way.entry(path).and_modify(|turns| *turns -= 1));
         self.agenda.extend(self.reservations.held.drain(..).map(Agendum::Proceed));
     }
 }
 
+/// Says whether one more turn fits beside those under way. Fails if the budget is spent.
 fn room(budget: Budget, spent: Usage, under_way: u64) -> Result<bool, Failure> {
-    let used_up = |what: String| Err(Failure::new(FailureKind::Budget, format!("the budget of {what} is spent")));
-    if let Some(most) = budget.model_calls.filter(|&most| spent.model_calls >= u64::from(most)) {
-        return used_up(format!("{most} model calls"));
-    }
+    let used_up = |what: String| {
+        let estimates = match spent.unanswered_requests {
+            0 => "",
+            _ => ", counting an estimate for each request that was never answered",
+        };
+        Failure::new(FailureKind::Budget, format!("the budget of {what} is spent{estimates}"))
+    };
     let unknown =
         || Failure::new(FailureKind::Budget, "the budget cannot be kept, since a model did not say what it used");
-    let tokens = budget.tokens.map(|most| {
-        (spent.input_tokens.saturating_add(spent.output_tokens) as f64, f64::from(most), format!("{most} tokens"))
-    });
-    let dollars = budget
-        .usd
-        .map(|most| spent.cost_usd.map(|cost| (cost, most, format!("${most}"))).ok_or_else(unknown))
-        .transpose()?;
+
+    if let Some(most) = budget.model_calls
+        && spent.model_calls >= u64::from(most)
+    {
+        return Err(used_up(format!("{most} model calls")));
+    }
+
+    let mut limits = Vec::new();
+    if let Some(most) = budget.tokens {
+        limits.push((spent.budgeted_tokens() as f64, f64::from(most), format!("{most} tokens")));
+    }
+    if let Some(most) = budget.usd {
+        limits.push((spent.budgeted_usd().ok_or_else(unknown)?, most, format!("${most}")));
+    }
+
+    let ended = spent.answers + spent.unanswered_requests;
     let mut has_room = true;
-    for (spent_so_far, most, what) in tokens.into_iter().chain(dollars) {
+    for (spent_so_far, most, what) in limits {
         if spent.has_uncounted {
             return Err(unknown());
-        } else if spent_so_far >= most {
-            return used_up(what);
+        }
+        if spent_so_far >= most {
+            return Err(used_up(what));
         }
         // Until one turn has ended there is no average, and turns go one at a time.
-        has_room &= under_way == 0
-            || (spent.answers > 0 && spent_so_far * (1.0 + under_way as f64 / spent.answers as f64) < most);
+        has_room &= under_way == 0 || (ended > 0 && spent_so_far * (1.0 + under_way as f64 / ended as f64) < most);
     }
     Ok(has_room)
 }

@@ -19,11 +19,15 @@ pub(super) struct Loop {
     running: usize,
     /// That of the earliest item that has failed.
     failure: Option<(usize, Failure)>,
+    /// Whether an item has met the limit on the run's size, which `on_error: continue` cannot pass over.
+    is_too_large: bool,
 }
 
 impl Loop {
     pub(super) fn fatal_failure(&self) -> Option<&Failure> {
-        self.failure.as_ref().filter(|_| self.site.step().options.on_error == OnError::Fail).map(|(_, failure)| failure)
+        let (_, failure) = self.failure.as_ref()?;
+        let is_fatal = self.is_too_large || self.site.step().options.on_error == OnError::Fail;
+        is_fatal.then_some(failure)
     }
 }
 
@@ -59,6 +63,7 @@ impl Machine {
             concurrency: each.concurrency,
             running: 0,
             failure,
+            is_too_large: false,
         });
         Ok(())
     }
@@ -66,10 +71,14 @@ impl Machine {
     pub(super) fn item_settled(&mut self, site: &Site, item: usize) {
         let Some(mut each) = self.loops.remove(&site.frame.step_path(site.index)) else { return };
         each.running -= 1;
-        if let Some(failure) = self.state.task(&site.path).and_then(|task| task.failure.as_ref())
-            && each.failure.as_ref().is_none_or(|(earliest, _)| item < *earliest)
+        if let Some(task) = self.state.task(&site.path)
+            && let Some(failure) = &task.failure
+            && !each.is_too_large
         {
-            each.failure = Some((item, failure.clone()));
+            each.is_too_large = !task.tolerated && self.is_too_large();
+            if each.is_too_large || each.failure.as_ref().is_none_or(|(earliest, _)| item < *earliest) {
+                each.failure = Some((item, failure.clone()));
+            }
         }
         self.advance_loop(each);
     }

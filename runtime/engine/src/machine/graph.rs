@@ -7,7 +7,7 @@ use serde_json::Value;
 use stipule_plan::Plan;
 
 use super::site::{Frame, Level, Site};
-use super::{Agendum, Machine};
+use super::{Agendum, Machine, gates};
 use crate::event::Fact;
 use crate::{Failure, FailureKind, Path};
 
@@ -24,14 +24,17 @@ pub(super) struct Graph {
 impl Machine {
     pub(super) fn enter_workflow(&mut self, plan: Arc<Plan>, caller: Option<Site>, input: Value) {
         // Steps see only the input that is declared, which is what `check` has proved things about.
-        let input =
-            match plan.input_schema.as_ref().map_or_else(|| Ok(input.clone()), |schema| schema.admit(input.clone())) {
-                Ok(input) => input,
-                Err(violations) => {
-                    let message = format!("the input does not fit the workflow `{}`: {violations}", plan.name);
-                    return self.leave_workflow(caller, Err(Failure::new(FailureKind::InvalidInput, message)));
-                }
-            };
+        let admitted = match &plan.input_schema {
+            Some(schema) => schema.admit_input(input),
+            None => Ok(input),
+        };
+        let input = match admitted {
+            Ok(input) => input,
+            Err(violations) => {
+                let message = format!("the input does not fit the workflow `{}`: {violations}", plan.name);
+                return self.leave_workflow(caller, Err(Failure::new(FailureKind::InvalidInput, message)));
+            }
+        };
         let path = caller.as_ref().map_or_else(Path::root, |caller| caller.path.clone());
         let frame = Arc::new(Frame { plan, path: path.clone(), input, caller });
         let unmet: Vec<_> = frame.plan.steps.values().map(|step| step.needs.len()).collect();
@@ -68,13 +71,29 @@ impl Machine {
         }
     }
 
-    /// By an approval upstream that was not given, or by its own `when`.
-    pub(super) fn is_skipped(&self, site: &Site) -> Result<bool, Failure> {
-        let is_shut =
-            |&gate: &usize| self.state.task(&site.frame.step_path(gate)).is_some_and(|task| task.failure.is_some());
+    /// Returns the fact that skips a step, if an approval upstream was not given or its own `when` is false.
+    pub(super) fn reason_to_skip(&self, site: &Site) -> Result<Option<Fact>, Failure> {
         let step = site.step();
-        Ok(step.gates.iter().any(is_shut)
-            || !step.options.when.as_ref().map_or(Ok(true), |when| when.holds(&site.scope(&self.state)))?)
+        if (step.gates.is_empty() && step.options.when.is_none()) || self.has_begun(site) {
+            return Ok(None);
+        }
+
+        if let Some(approval) = gates::refused(&self.state, &site.frame.plan, &site.frame.path, &step.gates) {
+            return Ok(Some(Fact::HeldBack(approval)));
+        }
+        if let Some(when) = &step.options.when
+            && !when.holds(&site.scope(&self.state))?
+        {
+            return Ok(Some(Fact::Skipped));
+        }
+        Ok(None)
+    }
+
+    /// A step that has begun may have a wait or a write open, so a later driver must not skip it.
+    pub(super) fn has_begun(&self, site: &Site) -> bool {
+        let Some(task) = self.state.task(&site.path) else { return false };
+        let parts = [site.path.round(1), site.choice().path];
+        task.activity.is_some() || task.items.is_some() || parts.iter().any(|part| self.state.task(part).is_some())
     }
 
     fn advance_workflow(&mut self, path: &Path) {

@@ -9,7 +9,9 @@ mod arms;
 mod attempt;
 mod budget;
 mod call;
+mod doubt;
 mod each;
+pub(crate) mod gates;
 mod graph;
 mod guidance;
 mod proposal;
@@ -25,11 +27,12 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use serde_json::Value;
-use stipule_plan::policy::{Contract, Port};
-use stipule_plan::{ModelId, OnError, Plan};
+use stipule_plan::policy::{Contract, Policy, Port};
+use stipule_plan::{Action, ModelId, OnError, Plan};
 use stipule_rollout::{Assignment, Sample};
 
 use self::arms::Arms;
+pub use self::budget::Allowance;
 use self::budget::Reservations;
 use self::each::Loop;
 use self::graph::Graph;
@@ -37,14 +40,14 @@ use self::site::{Level, Site};
 use crate::capability::CallError;
 use crate::event::{Admission, Event, Fact};
 use crate::gateway::{Reply, Request};
-use crate::record::StepResult;
 use crate::rehearsal::{Script, Shadow};
-use crate::{Failure, Path, RUNTIME_VERSION, RunState, Timestamp, store};
+use crate::state::size::MAX_RUN_BYTES;
+use crate::{Estimate, Failure, FailureKind, Ledger, Path, RUNTIME_VERSION, RunState, Timestamp, store};
 
 /// Something that happened outside the machine.
 #[derive(Debug)]
 pub enum Signal {
-    Answered { path: Path, answer: Result<Answered, Failure> },
+    Answered { path: Path, answer: Result<Answered, Failure>, lost: Estimate },
     Called { path: Path, result: Result<Value, CallError> },
     Resolved { path: Path, args: Result<Value, CallError> },
     Woke { path: Path, at: Timestamp },
@@ -56,7 +59,7 @@ pub enum Signal {
 #[derive(Debug)]
 pub enum Effect {
     Turn(Box<Turn>),
-    Call { path: Path, port: Port, idempotency_key: Option<String>, deadline: Option<Timestamp> },
+    Call { path: Path, port: Port, idempotency_key: Option<String>, delay: Duration, deadline: Option<Timestamp> },
     Resolve { path: Path, contract: Arc<Contract>, args: Value },
     Wake { path: Path, at: Timestamp },
 }
@@ -72,6 +75,9 @@ pub struct Turn {
     /// How old a cached answer may be.
     pub cache: Option<Duration>,
     pub deadline: Option<Timestamp>,
+    pub allowance: Allowance,
+    /// How often earlier drivers asked for this turn and did not live to hear the answer.
+    pub interrupted: u32,
 }
 
 #[derive(Debug, Default)]
@@ -108,6 +114,9 @@ pub struct Machine {
     resolved_arguments: HashMap<Path, Result<Value, CallError>>,
     reservations: Reservations,
     arms: Arms,
+    /// The policy of this moment. Without one, the plan's own holds.
+    policy: Option<Arc<Policy>>,
+    ledger: Ledger,
     /// Only a rehearsal has one.
     script: Option<Script>,
     is_winding_down: bool,
@@ -122,29 +131,24 @@ enum Agendum {
 
 impl Machine {
     /// `kept` are results that a fork takes over.
-    pub fn start(plan: Arc<Plan>, admission: Admission, kept: &[(String, StepResult)], now: Timestamp) -> Self {
+    pub fn start(plan: Arc<Plan>, admission: Admission, kept: &[(Path, Fact)], now: Timestamp) -> Self {
         let mut machine = Self::admit(admission, kept, now);
         machine.enter_run(plan);
         machine
     }
 
-    pub(crate) fn admit(admission: Admission, kept: &[(String, StepResult)], now: Timestamp) -> Self {
+    /// Records a new run, and starts no work.
+    pub fn admit(admission: Admission, kept: &[(Path, Fact)], now: Timestamp) -> Self {
         let mut machine = Self::new(RunState::new(admission.clone(), now), now);
         machine.record(&Path::root(), Fact::Admitted(Box::new(admission)));
-        for (name, StepResult { status, output, error }) in kept {
-            machine.record(
-                &Path::root().step(name),
-                Fact::Kept { status: *status, output: output.clone(), failure: error.clone() },
-            );
+        for (path, fact) in kept {
+            machine.record(path, fact.clone());
         }
-
         machine
     }
 
-    pub(crate) fn rehearse(plan: Arc<Plan>, admission: Admission, script: Script, now: Timestamp) -> Self {
-        let mut machine = Self { script: Some(script), ..Self::admit(admission, &[], now) };
-        machine.enter_run(plan);
-        machine
+    pub(crate) fn for_rehearsal(admission: Admission, script: Script, now: Timestamp) -> Self {
+        Self { script: Some(script), ..Self::admit(admission, &[], now) }
     }
 
     /// Goes on from a log. What was under way when it ended is asked for again, unless it may have written.
@@ -156,8 +160,8 @@ impl Machine {
         machine
     }
 
-    /// Says whether the run can go on.
-    pub(crate) fn reopen(&mut self, forced_model: Option<String>) -> bool {
+    /// Records that a new driver has taken over. Says whether the run can go on.
+    pub fn reopen(&mut self, forced_model: Option<String>) -> bool {
         let can_go_on = self.state.can_go_on();
         if can_go_on {
             self.record(&Path::root(), Fact::Resumed { runtime_version: RUNTIME_VERSION.to_owned(), forced_model });
@@ -166,11 +170,12 @@ impl Machine {
     }
 
     /// What a machine without a plan has recorded. It has started no work, and another is to resume the run.
-    pub(crate) fn take_events(&mut self) -> Vec<Event> {
+    pub fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.decided.events)
     }
 
-    pub(crate) fn new(state: RunState, now: Timestamp) -> Self {
+    /// Such a machine can record what people say. It starts no work until it is given [a plan](Self::enter_run).
+    pub fn new(state: RunState, now: Timestamp) -> Self {
         Self {
             state,
             now,
@@ -183,25 +188,39 @@ impl Machine {
             resolved_arguments: HashMap::default(),
             reservations: Reservations::default(),
             arms: Arms::default(),
+            policy: None,
+            ledger: Ledger::default(),
             script: None,
             is_winding_down: false,
         }
     }
 
-    fn enter_run(&mut self, plan: Arc<Plan>) {
+    /// Every call from now on is judged by this policy.
+    pub fn set_policy(&mut self, policy: Option<Arc<Policy>>) {
+        self.policy = policy;
+    }
+
+    /// Tells a run what its forks, and the runs that it is a fork of, have sent.
+    pub fn set_ledger(&mut self, ledger: Ledger) {
+        self.ledger = ledger;
+    }
+
+    /// Starts whatever work the log leaves open.
+    pub fn enter_run(&mut self, plan: Arc<Plan>) {
         self.enter_workflow(plan, None, self.state.admission.input.clone());
         self.work_through_agenda();
     }
 
     pub fn decide(&mut self, signal: Signal, now: Timestamp) {
-        if self.state.status().has_ended() {
+        let is_news_of_fork = matches!(signal, Signal::Asked(store::Request::Fork { .. }));
+        if self.state.status().has_ended() && !is_news_of_fork {
             return;
         }
         self.now = now;
         match signal {
-            Signal::Answered { path, answer } => {
+            Signal::Answered { path, answer, lost } => {
                 if let Some(site) = self.awaited.remove(&path) {
-                    self.hear_model(site, answer);
+                    self.hear_model(site, answer, lost);
                 }
             }
             Signal::Called { path, result } => {
@@ -218,6 +237,11 @@ impl Machine {
             Signal::Woke { path, at } => self.wake(&path, at),
             Signal::Asked(store::Request::Answer { path, wait, response }) => self.hear_person(&path, wait, response),
             Signal::Asked(store::Request::Cancel { by }) => self.cancel(by),
+            Signal::Asked(store::Request::Fork { run }) => {
+                if !self.state.forks.contains(&run) {
+                    self.record(&Path::root(), Fact::Forked(run));
+                }
+            }
         }
         self.work_through_agenda();
     }
@@ -233,6 +257,16 @@ impl Machine {
         self.is_winding_down = true;
     }
 
+    /// Records that the driver lets the run go because it was asked to.
+    pub(crate) fn stop(&mut self) {
+        self.record(&Path::root(), Fact::Stopped);
+    }
+
+    /// Fails the run as it stands. Resuming it takes up whatever was under way.
+    pub(crate) fn abandon(&mut self, failure: Failure) {
+        self.record(&Path::root(), Fact::Failed { failure, tolerated: false });
+    }
+
     pub fn is_writing(&self) -> bool {
         self.awaited.keys().any(|path| self.state.open_call(path).is_some_and(|call| call.may_have_written()))
     }
@@ -242,9 +276,19 @@ impl Machine {
     }
 
     fn cancel(&mut self, by: String) {
+        let mut unanswered: HashMap<Path, u32> =
+            self.state.unanswered_turns().map(|(path, turns)| (path.clone(), turns)).collect();
         for effect in std::mem::take(&mut self.decided.effects) {
-            if let Effect::Call { path, .. } = effect {
-                self.withdraw_call(&path);
+            match effect {
+                Effect::Call { path, .. } => self.withdraw_call(&path),
+                Effect::Turn(turn) => _ = unanswered.insert(turn.path, turn.interrupted),
+                Effect::Resolve { .. } | Effect::Wake { .. } => {}
+            }
+        }
+
+        for (path, turns) in unanswered {
+            if turns > 0 {
+                self.record(&path, Fact::RequestsLost(Estimate { requests: turns.into(), tokens: 0, usd: None }));
             }
         }
         self.arms = Arms::default();
@@ -256,6 +300,13 @@ impl Machine {
             match agendum {
                 Agendum::Enter(site) if self.has_ended(&site.path) || self.is_stopped(&site) => {
                     self.agenda.push_front(Agendum::Settled(site))
+                }
+                Agendum::Enter(site) | Agendum::Proceed(site) if self.must_stop_growing(&site) => {
+                    let message = format!(
+                        "the run holds more than {} MiB of data; pass less to each step, or split the work with `--batch`",
+                        MAX_RUN_BYTES >> 20
+                    );
+                    self.fail(site, Failure::new(FailureKind::Limit, message));
                 }
                 Agendum::Enter(site) => self.enter(&site).unwrap_or_else(|failure| self.fail(site, failure)),
                 Agendum::Proceed(site) => {
@@ -273,8 +324,10 @@ impl Machine {
 
     fn enter(&mut self, site: &Site) -> Result<(), Failure> {
         let options = &site.step().options;
-        if site.level() == Level::Step && self.is_skipped(site)? {
-            self.settle(site.clone(), Fact::Skipped);
+        if site.level() == Level::Step
+            && let Some(skipped) = self.reason_to_skip(site)?
+        {
+            self.settle(site.clone(), skipped);
             return Ok(());
         }
         match (site.level(), &options.for_each, &options.repeat) {
@@ -283,6 +336,24 @@ impl Machine {
             _ => self.enter_attempt(site),
         }
         Ok(())
+    }
+
+    fn is_too_large(&self) -> bool {
+        self.state.size > MAX_RUN_BYTES
+    }
+
+    /// An open call is seen to its end, and the work around it is entered for that, since it may be a write in doubt.
+    fn must_stop_growing(&self, site: &Site) -> bool {
+        if !self.is_too_large() {
+            return false;
+        }
+        let holds_other_work = match site.level() {
+            Level::Step if site.step().options.for_each.is_some() => true,
+            Level::Step | Level::Item(_) if site.step().options.repeat.is_some() => true,
+            _ => matches!(site.step().action, Action::Workflow(_)),
+        };
+        let is_resumed_container = holds_other_work && self.has_begun(site);
+        !is_resumed_container && self.state.open_call(&site.path).is_none()
     }
 
     fn has_ended(&self, path: &Path) -> bool {
@@ -317,8 +388,8 @@ impl Machine {
     }
 
     fn fail(&mut self, site: Site, failure: Failure) {
-        let tolerated =
-            site.step().options.on_error == OnError::Continue && matches!(site.level(), Level::Step | Level::Item(_));
+        let may_continue = site.step().options.on_error == OnError::Continue && !self.is_too_large();
+        let tolerated = may_continue && matches!(site.level(), Level::Step | Level::Item(_));
         let ending = Fact::Failed { failure: failure.at(&site.path), tolerated };
         self.settle(site, ending);
     }

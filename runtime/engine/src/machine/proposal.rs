@@ -135,10 +135,10 @@ fn fill_pins(contract: &Contract, pins: Option<&Value>, args: &mut Value) -> Res
     Ok(())
 }
 
-/// Validates the arguments and drops the undeclared ones, which policy would not look at but the other side might.
+/// Fills in defaults and validates. Drops undeclared arguments, which policy would not look at but the other side might.
 fn admit(contract: &Contract, args: &mut Value) -> Result<(), Failure> {
     let Some(schema) = &contract.input_schema else { return Ok(()) };
-    *args = schema.admit(args.clone()).map_err(|violations| {
+    *args = schema.admit_input(args.clone()).map_err(|violations| {
         Failure::new(FailureKind::InvalidInput, format!("the arguments do not fit `{}`: {violations}", contract.name))
     })?;
     Ok(())

@@ -50,7 +50,8 @@ impl Machine {
             .candidates
             .iter()
             .filter(|call| {
-                call.versions().all(|it| it.resolved.prepared.skill.definition.input_schema.validate(input).is_ok())
+                let mut schemas = call.versions().map(|it| &it.resolved.prepared.skill.definition.input_schema);
+                schemas.all(|schema| schema.for_callers().validate(input).is_ok())
             })
             .collect();
         if able.is_empty() {

@@ -110,6 +110,16 @@ impl Site {
         std::iter::successors(Some(self), |site| site.frame.caller.as_ref())
     }
 
+    /// Returns the names of this step's workflow and of those that run it.
+    pub(super) fn workflows(&self) -> Vec<String> {
+        self.callers().map(|site| site.frame.plan.name.clone()).collect()
+    }
+
+    /// Returns the run's input as its steps see it: with its defaults, and without what is undeclared.
+    pub(super) fn run_input(&self) -> &Value {
+        &self.callers().last().unwrap_or(self).frame.input
+    }
+
     pub(super) fn scope<'a>(&'a self, state: &'a RunState) -> View<'a> {
         let step = || self.frame.step_path(self.index);
         let item = self.item.and_then(|index| Some((state.items(&step())?.get(index)?, index.into())));

@@ -12,7 +12,7 @@ use super::site::{Level, Site};
 use super::{Agendum, Answered, Effect, Machine, Turn, answer};
 use crate::event::{Fact, Purpose};
 use crate::gateway::{Finish, Prefix, Request, Role, ToolCall};
-use crate::{Failure, FailureKind};
+use crate::{Estimate, Failure, FailureKind};
 
 impl Machine {
     pub(super) fn converse(&mut self, site: &Site, call: &SkillCall) -> Result<(), Failure> {
@@ -102,6 +102,9 @@ impl Machine {
     }
 
     fn ask(&mut self, site: &Site, call: &SkillCall) -> Result<(), Failure> {
+        if !self.may_ask_again(site, call)? {
+            return Ok(());
+        }
         self.check_turns(site, call)?;
         self.check_time(site)?;
         if self.is_winding_down || !self.reserve_turn(site)? {
@@ -132,13 +135,25 @@ impl Machine {
         };
         let tools =
             self.offered_tools(call).map(|grant| (Arc::clone(&grant.contract), pinned(&grant.contract.name))).collect();
+        let turn = Turn {
+            path: site.path.clone(),
+            models: Arc::clone(&call.models),
+            request,
+            tools,
+            cache: call.cache,
+            deadline: site.deadline,
+            allowance: self.allowance(site),
+            interrupted: activity.attempt.unanswered_turns,
+        };
         self.record(&site.path, Fact::TurnRequested(Arc::clone(call.model())));
-        let (path, models, cache) = (site.path.clone(), Arc::clone(&call.models), call.cache);
-        self.await_effect(
-            site,
-            Effect::Turn(Box::new(Turn { path, models, request, tools, cache, deadline: site.deadline })),
-        );
+        self.await_effect(site, Effect::Turn(Box::new(turn)));
         Ok(())
+    }
+
+    pub(super) fn succeed_with_skill(&mut self, site: &Site, call: &SkillCall, output: Value) {
+        let is_routed = matches!(site.step().action, Action::Route(_)) && site.level() != Level::Choice;
+        let output = if is_routed { json!({"skill": call.reference.id, "result": output}) } else { output };
+        self.succeed(site.clone(), output);
     }
 
     fn check_turns(&self, site: &Site, call: &SkillCall) -> Result<(), Failure> {
@@ -151,7 +166,10 @@ impl Machine {
         Ok(())
     }
 
-    pub(super) fn hear_model(&mut self, site: Site, answer: Result<Answered, Failure>) {
+    pub(super) fn hear_model(&mut self, site: Site, answer: Result<Answered, Failure>, lost: Estimate) {
+        if lost.requests > 0 {
+            self.record(&site.path, Fact::RequestsLost(lost));
+        }
         self.release_turn(&site);
         let Some(call) = self.skill_at(&site) else { return };
         if let Err(failure) = answer.and_then(|answered| self.judge(&site, call, answered)) {
@@ -189,11 +207,7 @@ impl Machine {
         match verdict? {
             Some(Ok(output)) => {
                 self.learn(site, None);
-                let is_routed = matches!(site.step().action, Action::Route(_)) && site.level() != Level::Choice;
-                self.succeed(
-                    site.clone(),
-                    if is_routed { json!({"skill": call.reference.id, "result": output}) } else { output },
-                );
+                self.succeed_with_skill(site, call, output);
                 return Ok(());
             }
             // No call is made whose result the model would have no turn to read.

@@ -22,7 +22,7 @@ impl Machine {
         let message = json::to_text(self.begin(site, Doer::Approval)?).into_owned();
         let response = self.state.activity(&site.path).and_then(|activity| activity.attempt.response.as_ref());
         match (response, self.state.wait(&site.path).map(|wait| wait.expires_at)) {
-            (Some(Response { by, answer: Answer::Approve, note }), _) => {
+            (Some(Response { by, answer: Answer::Approve, note, .. }), _) => {
                 self.succeed(site.clone(), json!({"by": by.name(), "note": note}))
             }
             (Some(response), _) => {
@@ -34,10 +34,10 @@ impl Machine {
             (None, Some(_)) => self.wait(site),
             (None, None) => {
                 let expires_at = site.step().options.timeout.map(|timeout| self.now.after(timeout).0);
-                self.ask_person(
-                    site,
-                    Question { kind: WaitKind::Approval, message, approval: approval.clone(), expires_at },
-                );
+                let approval = approval.clone();
+                let question =
+                    Question { kind: WaitKind::Approval, message, approval, expires_at, approval_steps: Vec::new() };
+                self.ask_person(site, question);
             }
         }
         Ok(())
@@ -55,14 +55,12 @@ impl Machine {
         self.waiting.insert(site.path.clone(), site.clone());
     }
 
-    /// An answer to a wait that is no longer open, or from someone who may not give it, is dropped.
+    /// An answer to a wait that is no longer open is dropped. Its sender has checked who may give it, by the
+    /// approvers of that moment.
     pub(super) fn hear_person(&mut self, path: &Path, number: u32, response: Response) {
         let is_open = self.state.wait(path).is_some_and(|wait| {
             let is_in_time = wait.expires_at.is_none_or(|expiry| expiry > self.now);
-            wait.number == number
-                && wait.kind == response.answer.answers()
-                && wait.approval.admits(response.by.name())
-                && is_in_time
+            wait.number == number && wait.kind == response.answer.answers() && is_in_time
         });
         if is_open {
             self.record(path, Fact::WaitAnswered(Box::new(response)));

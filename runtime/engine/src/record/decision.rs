@@ -240,7 +240,7 @@ impl<'a> Fold<'a> {
             Fact::WaitOpened(_) => decision.status = Status::Waiting,
             Fact::WaitAnswered(response) => {
                 decision.status = Status::Running;
-                decision.responses.push((**response).clone());
+                decision.responses.push(Response { receipt: None, ..(**response).clone() });
             }
             Fact::Succeeded(output) => {
                 decision.output = output.clone();

@@ -41,6 +41,9 @@ pub struct StepResult {
     pub status: Status,
     pub output: Value,
     pub error: Option<Failure>,
+    /// The approval that was not given, if that is why the step was skipped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_back_by: Option<Path>,
 }
 
 impl Run {
@@ -53,11 +56,17 @@ impl Run {
                     && !path.is_root()
                     && waiting.iter().any(|wait| wait.step.top() == path.as_str());
                 let status = if is_waiting { Status::Waiting } else { task.status.given(standing) };
-                StepResult { status, output: task.output.clone(), error: task.failure.clone() }
+                StepResult {
+                    status,
+                    output: task.output.clone(),
+                    error: task.failure.clone(),
+                    held_back_by: task.held_back_by.clone(),
+                }
             }
-            None => StepResult { status: Status::Pending, output: Value::Null, error: None },
+            None => StepResult { status: Status::Pending, output: Value::Null, error: None, held_back_by: None },
         };
-        let (admission, StepResult { status, output, error }) = (&state.admission, result(&Path::root()));
+        let admission = &state.admission;
+        let StepResult { status, output, error, .. } = result(&Path::root());
         let spent = |name: &String| {
             Some((name.clone(), state.usage(&Path::root().step(name)))).filter(|(_, it)| !it.is_nothing())
         };

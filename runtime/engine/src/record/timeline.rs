@@ -107,7 +107,7 @@ impl Timeline {
         match fact {
             Fact::Admitted(admission) => self.admission = Some((**admission).clone()),
             Fact::Resumed { .. } => self.interrupt(event, watcher),
-            Fact::Kept { .. } => return,
+            Fact::Kept { .. } | Fact::Forked(_) | Fact::Stopped => return,
             _ => {}
         }
         self.latest = event.at;
@@ -137,7 +137,7 @@ impl Timeline {
     }
 
     fn count(&mut self, Event { path, fact, .. }: &Event) {
-        if !matches!(fact, Fact::TurnRequested(_) | Fact::TurnAnswered { .. }) {
+        if !Usage::is_changed_by(fact) {
             return;
         }
         let mut next = self.leaf(path);
@@ -174,7 +174,7 @@ impl Timeline {
                 all.sort_unstable_by(|a, b| b.cmp(a));
                 return all.into_iter().for_each(|id| self.close(id, Status::Cancelled, None, event, watcher));
             }
-            Fact::Skipped => (Status::Skipped, None),
+            Fact::Skipped | Fact::HeldBack(_) => (Status::Skipped, None),
             Fact::Succeeded(_) | Fact::LoopEnded { failure: None } => (Status::Succeeded, None),
             Fact::Failed { failure, .. }
             | Fact::RetryScheduled { failure, .. }

@@ -17,7 +17,7 @@ pub use self::shadow::{Shadow, Shadows};
 use crate::event::{Admission, Event};
 use crate::executor::Setting;
 use crate::record::Decision;
-use crate::{Executor, Launch, Machine, Observer, RunId, Status, Timestamp};
+use crate::{Executor, Launch, Machine, Observer, PolicySource, RunId, Status, Timestamp};
 
 pub struct Rehearsal {
     /// Absent if the step could not even begin.
@@ -30,7 +30,7 @@ pub struct Rehearsal {
 impl Executor {
     /// Gives the decision of a plan's one step.
     pub async fn try_out(&self, plan: Arc<Plan>, script: Script, observer: &Observer) -> Option<Decision> {
-        self.rehearse(plan, script, RunId::new(Timestamp::now()), None, observer).await.decision
+        self.rehearse(plan, script, RunId::new(Timestamp::now()), None, None, observer).await.decision
     }
 
     async fn rehearse(
@@ -39,17 +39,23 @@ impl Executor {
         script: Script,
         id: RunId,
         shadow_of: Option<RunId>,
+        policy: Option<&dyn PolicySource>,
         observer: &Observer,
     ) -> Rehearsal {
         let launch = Launch::new(Arc::clone(&plan), script.principal.clone(), None);
         let admission = Admission { shadow_of, language: script.language.clone(), ..launch.admission(id, Value::Null) };
-        let (mut machine, mut events) = (Machine::rehearse(plan, admission, script, Timestamp::now()), Vec::new());
+        let mut machine = Machine::for_rehearsal(admission, script, Timestamp::now());
+        machine.set_policy(policy.and_then(PolicySource::current));
+        machine.enter_run(plan);
+
+        let mut events = Vec::new();
         loop {
             let mut decided = machine.take();
             events.append(&mut decided.events);
             // One step has one effect under way at a time.
             let Some(effect) = decided.effects.pop() else { break };
             let signal = self.perform(effect, None, Setting { observer, cache: None }).await;
+            machine.set_policy(policy.and_then(PolicySource::current));
             machine.decide(signal, Timestamp::now());
         }
         let (state, status) = (machine.state(), machine.state().status());

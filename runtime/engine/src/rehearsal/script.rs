@@ -21,7 +21,8 @@ pub struct Script {
     pub reads_live: bool,
     pub guidance: Option<Value>,
     pub language: Option<Language>,
-    /// These two are for policy.
+    /// These three are for policy. Only a shadow needs the workflows around its step, since only it reads live.
+    pub workflows: Vec<String>,
     pub run_input: Arc<Value>,
     pub principal: Principal,
 }
@@ -57,6 +58,7 @@ impl Script {
             reads_live: false,
             guidance: activity.guidance.clone(),
             language: run.language.clone(),
+            workflows: Vec::new(),
             run_input,
             principal: run.admission.principal.clone(),
         }

@@ -61,7 +61,8 @@ impl Driver {
     async fn shadow(&self, of: RunId, Shadow { plan, script, sample }: Shadow) -> Result<(), StoreError> {
         let (started_at, workflow) = (Timestamp::now(), plan.name.clone());
         let id = RunId::new(started_at);
-        let tried = self.executor.rehearse(plan, script, id.clone(), Some(of.clone()), &self.observer).await;
+        let policy = Some(&*self.policy);
+        let tried = self.executor.rehearse(plan, script, id.clone(), Some(of.clone()), policy, &self.observer).await;
         let pair = tried.measure().and_then(|candidate| {
             let Observed::Single { value: stable, .. } = sample.observed else { return None };
             Some(Sample { shadow_run: Some(id.0.clone()), observed: Observed::Paired { stable, candidate }, ..sample })

@@ -38,7 +38,11 @@ pub(crate) struct Attempt {
     pub first_call: usize,
     pub turns: u32,
     pub repairs: u32,
-    /// To an `approval` step.
+    /// How many calls the step had made when the model was first asked to repair an answer.
+    pub calls_before_repair: Option<usize>,
+    /// The turns that were asked for and of which nothing more was heard, as after a crash.
+    pub unanswered_turns: u32,
+    /// To an `approval` step, or about an agent that was interrupted.
     pub response: Option<Response>,
     cost: f64,
     is_unpriced: bool,
@@ -109,6 +113,7 @@ impl Activity {
     pub(crate) fn apply(&mut self, fact: &Fact) {
         if let Fact::TurnAnswered { cost, is_cached, millis, .. } = fact {
             self.attempt.turns += 1;
+            self.attempt.unanswered_turns = 0;
             self.attempt.cost += cost.unwrap_or(0.0);
             self.attempt.is_unpriced |= cost.is_none();
             self.attempt.model_millis += millis;
@@ -117,6 +122,15 @@ impl Activity {
         match fact {
             Fact::Started(start) => self.restart(start),
             Fact::RetryScheduled { at, .. } => self.next_attempt_at = Some(Timestamp(*at)),
+            Fact::TurnRequested(_) => {
+                self.attempt.unanswered_turns += 1;
+                self.attempt.response = None;
+            }
+            Fact::WaitOpened(_) if self.open_call().is_none() => self.attempt.response = None,
+            Fact::RequestsLost(estimate) => {
+                self.attempt.unanswered_turns = 0;
+                self.attempt.is_unpriced |= estimate.usd != Some(0.0);
+            }
             Fact::Prompted(prompt) => self.prompt = Some(prompt.clone()),
             Fact::TurnAnswered { reply: Reply { finish: Finish::Spoiled(_), .. }, .. } => self.attempt.repairs += 1,
             Fact::TurnAnswered { reply, .. } => {
@@ -127,6 +141,7 @@ impl Activity {
             }
             Fact::RepairAsked(request) => {
                 self.attempt.repairs += 1;
+                self.attempt.calls_before_repair.get_or_insert(self.calls.len());
                 self.messages.push(Role::User.says(request));
             }
             Fact::CallProposed(proposal) => {

@@ -34,6 +34,12 @@ pub struct Call {
     pub(crate) ticket: String,
     #[serde(skip)]
     pub(crate) stage: Stage,
+    /// The key of the rule that allowed it.
+    #[serde(skip)]
+    pub(crate) rule_key: Option<String>,
+    /// How often it has been sent since a person last said that it was not applied.
+    #[serde(skip)]
+    pub(crate) sendings: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -74,6 +80,8 @@ impl Call {
             ticket: format!("{identity}/{repeats}"),
             identity,
             stage: Stage::Proposed,
+            rule_key: None,
+            sendings: 0,
         }
     }
 
@@ -88,8 +96,16 @@ impl Call {
 
     pub(super) fn apply(&mut self, fact: &Fact) {
         match fact {
-            Fact::CallAllowed { rule, .. } => (self.allowed, self.rule) = (true, Some(rule.clone())),
-            Fact::CallSent => (self.stage, self.outcome) = (Stage::Sent, Outcome::InDoubt),
+            Fact::CallAllowed { rule, rule_key } => {
+                self.allowed = true;
+                self.rule = Some(rule.clone());
+                self.rule_key = Some(rule_key.clone());
+            }
+            Fact::CallSent => {
+                self.stage = Stage::Sent;
+                self.outcome = Outcome::InDoubt;
+                self.sendings += 1;
+            }
             Fact::WaitOpened(question) => self.stage = Stage::Waiting(question.kind),
             Fact::WaitAnswered(response) => {
                 let by = Some(response.by.name().to_owned());
@@ -97,7 +113,11 @@ impl Call {
                     Answer::Approve => self.approved_by = by,
                     Answer::Reject => {}
                     Answer::Output(_) | Answer::Fail => self.resolved_by = by,
-                    Answer::Retry => (self.resolved_by, self.outcome) = (by, Outcome::NotSent),
+                    Answer::Retry => {
+                        self.resolved_by = by;
+                        self.outcome = Outcome::NotSent;
+                        self.sendings = 0;
+                    }
                 }
                 self.stage = Stage::Answered(response.clone());
             }

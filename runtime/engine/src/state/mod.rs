@@ -2,6 +2,7 @@
 
 mod activity;
 mod call;
+pub(crate) mod size;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -16,8 +17,8 @@ use stipule_rollout::Assignment;
 pub(crate) use self::activity::Activity;
 pub(crate) use self::call::Stage;
 pub use self::call::{Call, Outcome};
-use crate::event::{Admission, Answer, Doer, Ending, Event, Fact, Language, Lot};
-use crate::{Failure, Path, Status, Timestamp, Usage};
+use crate::event::{Admission, Answer, Doer, Ending, Event, Fact, Language, Lot, Pin};
+use crate::{Failure, Path, RunId, Status, Timestamp, Usage};
 
 #[derive(Clone, Debug)]
 pub struct RunState {
@@ -25,6 +26,12 @@ pub struct RunState {
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub language: Option<Language>,
+    /// The runs that have been forked from this one.
+    pub forks: Vec<RunId>,
+    /// About how many bytes of data the log holds.
+    pub(crate) size: usize,
+    /// How often a driver has taken the run over since it last got anywhere.
+    pub(crate) fruitless_takeovers: u32,
     pub(crate) assignments: HashMap<Lot, Assignment>,
     /// The work that first began under each of those.
     pub(crate) first_in_rollout: HashMap<Lot, Path>,
@@ -44,6 +51,10 @@ pub(crate) struct Task {
     pub output: Value,
     pub failure: Option<Failure>,
     pub tolerated: bool,
+    /// The approval that was not given, if that is why it was skipped.
+    pub held_back_by: Option<Path>,
+    /// A fork has no log of a kept step's child workflow, and is told this instead.
+    pub refused_inside: Option<Path>,
     /// By it and all its parts, in every attempt.
     pub usage: Usage,
     pub items: Option<Vec<Value>>,
@@ -64,6 +75,9 @@ pub struct Wait {
     /// The call that is to be approved, or is in doubt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call: Option<HeldCall>,
+    /// For a write in doubt, the `approval` steps that came before it.
+    #[serde(skip)]
+    pub approval_steps: Vec<Path>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -94,20 +108,21 @@ impl Task {
 
 impl RunState {
     pub(crate) fn new(admission: Admission, at: Timestamp) -> Self {
-        let (tasks, waits, let_through) =
-            ([(Path::root(), Task::default())].into_iter().collect(), IndexMap::new(), HashMap::new());
         Self {
             language: admission.language.clone(),
+            size: size::of_value(&admission.input),
             admission,
             started_at: at,
             ended_at: None,
+            forks: Vec::new(),
+            fruitless_takeovers: 0,
             assignments: HashMap::new(),
             first_in_rollout: HashMap::new(),
-            tasks,
-            waits,
+            tasks: [(Path::root(), Task::default())].into_iter().collect(),
+            waits: IndexMap::new(),
             expiries: BTreeSet::new(),
             waits_opened: 0,
-            let_through,
+            let_through: HashMap::new(),
         }
     }
 
@@ -143,6 +158,21 @@ impl RunState {
         self.activity(path)?.open_call()
     }
 
+    /// Returns the version of the skill that the work at `path` runs, if it runs one.
+    pub fn skill_at(&self, path: &Path) -> Option<&Pin> {
+        let Doer::Skill(reference) = &self.activity(path)?.start.doer else { return None };
+        self.admission.pin(reference)
+    }
+
+    /// Returns each path whose model has been asked and has not answered, with the number of such turns.
+    pub(crate) fn unanswered_turns(&self) -> impl Iterator<Item = (&Path, u32)> {
+        let running = self.tasks.iter().filter(|(_, task)| task.status == Status::Running);
+        running.filter_map(|(path, task)| {
+            let activity = task.activity.as_ref().filter(|activity| activity.next_attempt_at.is_none())?;
+            (activity.attempt.unanswered_turns > 0).then_some((path, activity.attempt.unanswered_turns))
+        })
+    }
+
     pub(crate) fn wait(&self, path: &Path) -> Option<&Wait> {
         self.waits.get(path)
     }
@@ -170,7 +200,15 @@ impl RunState {
 
     pub(crate) fn apply(&mut self, event: &Event) {
         let Event { at, path, fact } = event;
-        if matches!(fact, Fact::TurnRequested(_) | Fact::TurnAnswered { .. }) || !self.tasks.contains_key(path) {
+        self.size += size::of_fact(fact);
+        self.count_takeovers(fact);
+        match fact {
+            Fact::Forked(fork) => return self.forks.push(fork.clone()),
+            Fact::Stopped => return,
+            _ => {}
+        }
+
+        if Usage::is_changed_by(fact) || !self.tasks.contains_key(path) {
             path.lineage().for_each(|part| self.tasks.entry(part).or_default().usage.count(fact));
         }
         if self.status() == Status::Waiting {
@@ -180,6 +218,21 @@ impl RunState {
         self.apply_to_run(path, fact);
         if path.is_root() {
             self.ended_at = self.status().has_ended().then_some(*at);
+        }
+    }
+
+    fn count_takeovers(&mut self, fact: &Fact) {
+        match fact {
+            Fact::Resumed { .. } => self.fruitless_takeovers += 1,
+            Fact::Stopped
+            | Fact::Paused
+            | Fact::TurnAnswered { .. }
+            | Fact::CallEnded(_)
+            | Fact::WaitAnswered(_)
+            | Fact::RetryScheduled { .. }
+            | Fact::Succeeded(_)
+            | Fact::Failed { .. } => self.fruitless_takeovers = 0,
+            _ => {}
         }
     }
 
@@ -197,8 +250,16 @@ impl RunState {
         };
         match fact {
             Fact::Succeeded(output) => end(Status::Succeeded, output, &None),
-            Fact::Kept { status, output, failure } => end(*status, output, failure),
+            Fact::Kept { status, output, failure, held_back_by, refused_inside } => {
+                end(*status, output, failure);
+                task.held_back_by.clone_from(held_back_by);
+                task.refused_inside.clone_from(refused_inside);
+            }
             Fact::Skipped => task.status = Status::Skipped,
+            Fact::HeldBack(approval) => {
+                task.status = Status::Skipped;
+                task.held_back_by = Some(approval.clone());
+            }
             Fact::Paused => task.status = Status::Waiting,
             Fact::LoopStarted { items } => task.items = Some(items.clone()),
             Fact::Failed { failure, tolerated } => {
@@ -258,6 +319,7 @@ impl RunState {
                     call: self
                         .open_call(path)
                         .map(|it| HeldCall { capability: it.capability.clone(), args: it.args.clone() }),
+                    approval_steps: question.approval_steps.clone(),
                 };
                 self.close_wait(path);
                 self.expiries.insert(wait.expiry());

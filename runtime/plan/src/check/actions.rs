@@ -6,7 +6,7 @@ use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::Type;
 use stipule_contracts::{Code, Diagnostic, Span};
 
-use super::Checker;
+use super::{Checker, Mode};
 use crate::expression::{Formula, Names};
 use crate::policy::{Contract, Grant};
 use crate::workflow::{Task, WrittenStep, pinned};
@@ -43,7 +43,7 @@ impl Checker<'_> {
                 let contract = self.contract(name, mention, "this step calls", self.report);
                 let result = contract.as_ref().map(|contract| contract.output());
                 self.arguments(&step.input, contract.as_deref(), step, &names_given(result.as_ref()));
-                let grant = contract.map(|contract| Grant::new(&contract, None, &self.chain, self.settings));
+                let grant = contract.map(|contract| Grant::new(&contract, None, &self.chain, &self.around.policy));
                 grant
                     .iter()
                     .filter_map(|grant| grant.refusal("this step", mention))
@@ -56,7 +56,7 @@ impl Checker<'_> {
                     Some((child.input_schema.as_ref()?, format!("the input of the workflow `{name}`")))
                 });
                 let result = child.as_ref().map(|child| child.result.clone());
-                self.edge(&step.input, reader, &[], &names_given(result.as_ref()));
+                self.input_edge(&step.input, reader, &[], &names_given(result.as_ref()));
                 (child.map(Action::Workflow), result)
             }
             Task::Route { among, max_risk } => {
@@ -79,8 +79,10 @@ impl Checker<'_> {
         let names = with_previous(step, names, result.as_ref().unwrap_or(&Type::invalid()));
         let skills = call.iter().flat_map(SkillCall::versions).map(|call| &call.resolved.prepared.skill);
         let mut readers = skills.map(|skill| (&skill.definition.input_schema, name(skill)));
-        self.edge(&step.input, readers.next(), &[], &names);
-        readers.for_each(|reader| _ = self.edge(&step.input, Some(reader), &[], &names));
+        self.input_edge(&step.input, readers.next(), &[], &names);
+        for reader in readers {
+            self.input_edge(&step.input, Some(reader), &[], &names);
+        }
         (call.map(Action::Skill), result)
     }
 
@@ -96,13 +98,17 @@ impl Checker<'_> {
             Diagnostic::error(Code::UnknownCapability, message, mention)
                 .suggest(name, self.settings.capabilities.keys())
         };
-        report.keep(self.settings.capabilities.get(name).cloned().ok_or_else(unknown))
+        let contract = report.keep(self.settings.capabilities.get(name).cloned().ok_or_else(unknown));
+        if contract.is_none() && self.around.mode == Mode::Restore {
+            return Some(Arc::new(Contract::bare(name, mention)));
+        }
+        contract
     }
 
     /// Holds a call's `with` to its capability's input, less what the step's scope fills in.
     pub(super) fn arguments(&self, with: &Formula, contract: Option<&Contract>, step: &WrittenStep, names: &Names<'_>) {
         let reader = contract.and_then(|it| Some((it.input_schema.as_ref()?, format!("the input of `{}`", it.name))));
-        self.edge(with, reader, &contract.map(|it| pinned(&step.scope, &it.name)).unwrap_or_default(), names);
+        self.input_edge(with, reader, &contract.map(|it| pinned(&step.scope, &it.name)).unwrap_or_default(), names);
     }
 
     fn scope(&self, step: &WrittenStep, action: &Action, names: &Names<'_>) {
@@ -114,7 +120,7 @@ impl Checker<'_> {
                 self.report.add(unused.suggest(name, action.grants().map(|grant| &grant.contract.name)));
             }
             let reader = contract.and_then(|it| Some((it.input_schema.as_ref()?, format!("the input of `{name}`"))));
-            self.edge(pins, reader, &[super::edge::EVERYTHING], names);
+            self.input_edge(pins, reader, &[super::edge::EVERYTHING], names);
         }
     }
 
@@ -156,7 +162,7 @@ impl Checker<'_> {
                 format!("workflows are nested deeper than {MOST_NESTED_WORKFLOWS} levels"),
                 mention,
             ),
-            None => return self.around.plan(&workflow, &self.chain, self.follows_language),
+            None => return self.around.plan(&workflow, &self.chain, self.follows_language).map(Arc::new),
         };
         self.report.add(refusal);
         None

@@ -7,7 +7,7 @@ use stipule_contracts::schema::Schemas;
 use stipule_contracts::yaml::Node;
 use stipule_contracts::{Report, SkillId, SkillRef, Span};
 
-use super::{Checker, Library, Settings, Surroundings};
+use super::{Checker, Library, Mode, Settings, Surroundings};
 use crate::{Arm, Plan, Prepared, Resolved, Uses, Workflow};
 
 /// The keys of a step that shape how its skill is run.
@@ -34,7 +34,7 @@ impl Alone<'_> {
             let checker = Checker {
                 workflow: &workflow,
                 chain: self.workflows.to_vec(),
-                around: &Surroundings { library: self, settings, report, children: Default::default() },
+                around: &Surroundings::new(self, settings, report, Mode::New),
                 settings,
                 report,
                 uses: Uses::default(),

@@ -23,3 +23,9 @@ pub(super) fn of<'a>(step: &'a Options, result: Type, items: Option<&List>, gate
     ];
     StepType { endings: Type::union(endings.into_iter().flatten()), when: step.when.as_ref(), gates }
 }
+
+/// An approval inside a child workflow, of which later steps can know only that it was given.
+pub(super) fn of_inner_approval() -> StepType<'static> {
+    let ending = |status: &str| Type::record([("status", Type::constant(status))]);
+    StepType { endings: ending("succeeded").or(ending("failed")), when: None, gates: Vec::new() }
+}

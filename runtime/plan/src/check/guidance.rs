@@ -33,7 +33,7 @@ impl Checker<'_> {
             Some((self.contract(name, mention, "this step offers", self.report)?, mention))
         });
         let grant = |(contract, mention): (Arc<Contract>, _)| {
-            let grant = Grant::new(&contract, None, &self.chain, self.settings);
+            let grant = Grant::new(&contract, None, &self.chain, &self.around.policy);
             grant.refusal("this step", mention).into_iter().for_each(|refusal| self.report.add(refusal));
             (contract.name.clone(), grant)
         };

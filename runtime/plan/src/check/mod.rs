@@ -8,6 +8,7 @@ mod endings;
 mod flow;
 mod graph;
 mod guidance;
+mod restore;
 mod route;
 mod settings;
 mod skills;
@@ -24,10 +25,12 @@ use self::approvals::Approvals;
 use self::edge::Reader;
 use self::graph::Graph;
 pub use self::guidance::Prompt;
+pub use self::restore::{Restored, restore};
 pub use self::settings::{ModelOptions, ModelProfile, Settings, feature};
 use crate::expression::{Formula, Names, StepType};
+use crate::policy::Policy;
 use crate::workflow::WrittenStep;
-use crate::{Plan, Resolved, Step, Uses, Workflow};
+use crate::{Action, Gate, Plan, Resolved, Step, Uses, Workflow};
 
 /// Where skills and workflows come from: a project's folders, or what a run stored.
 pub trait Library {
@@ -53,26 +56,38 @@ pub fn check(
     report: &Report,
 ) -> Option<Arc<Plan>> {
     report.if_clean(|| {
-        let surroundings = Surroundings { library, settings, report, children: RefCell::default() };
-        let plan = surroundings.plan(&read()?, &[], false)?;
-        flow::check(&plan, report);
-        Some(plan)
+        let mut plan = Surroundings::new(library, settings, report, Mode::New).plan(&read()?, &[], false)?;
+        plan.flows_needing_approval = flow::check(&plan, report);
+        Some(Arc::new(plan))
     })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    New,
+    /// The workflow belongs to a stored run, which gets a plan even if the settings no longer fit it.
+    Restore,
 }
 
 /// What a workflow and its children are checked against.
 struct Surroundings<'a> {
     library: &'a dyn Library,
     settings: &'a Settings,
+    policy: Policy,
     report: &'a Report,
+    mode: Mode,
     children: RefCell<HashMap<ChildKey, Option<Arc<Plan>>>>,
 }
 
 /// A child workflow's name, which of policy's rules its callers bring into play, and whether it follows language skills.
 type ChildKey = (String, Vec<bool>, bool);
 
-impl Surroundings<'_> {
-    fn plan(&self, workflow: &Workflow, callers: &[String], follows_language: bool) -> Option<Arc<Plan>> {
+impl<'a> Surroundings<'a> {
+    fn new(library: &'a dyn Library, settings: &'a Settings, report: &'a Report, mode: Mode) -> Self {
+        Self { library, settings, policy: settings.policy(), report, mode, children: RefCell::default() }
+    }
+
+    fn plan(&self, workflow: &Workflow, callers: &[String], follows_language: bool) -> Option<Plan> {
         let chain = [callers, std::slice::from_ref(&workflow.name)].concat();
         let uses = Uses { steps: workflow.steps.len(), ..Uses::default() };
         Checker {
@@ -86,7 +101,6 @@ impl Surroundings<'_> {
             follows_language,
         }
         .plan()
-        .map(Arc::new)
     }
 }
 
@@ -104,37 +118,55 @@ struct Checker<'a> {
     follows_language: bool,
 }
 
-impl<'a> Checker<'a> {
+impl Checker<'_> {
     fn plan(mut self) -> Option<Plan> {
         let workflow = self.workflow;
         let graph = Graph::of(workflow, self.report);
-        let input = workflow.input_schema.as_ref().map_or_else(|| unschemed_input(workflow), Type::written_by);
-        let (mut endings, mut approvals) = (HashMap::new(), Approvals::new(workflow));
-        let (mut steps, mut dependents, mut upstream) = (Vec::new(), graph.dependents(), graph.upstream(workflow));
-        let (is_called_after_language, mut passes_language) =
-            (self.follows_language, vec![false; workflow.steps.len()]);
-        for (index, (name, written)) in
-            graph.order.iter().filter_map(|&index| Some((index, workflow.steps.get_index(index)?)))
-        {
+        let input = workflow.input_schema.as_ref().map_or_else(|| unschemed_input(workflow), Type::input_of);
+        let mut approvals = Approvals::new(workflow);
+        let mut dependents = graph.dependents();
+        let mut upstream = graph.upstream(workflow);
+        let is_called_after_language = self.follows_language;
+        let mut passes_language = vec![false; workflow.steps.len()];
+
+        // To the types, an approval inside a child workflow is one more step that can fail, under this name.
+        let inner_names: Vec<_> = workflow.steps.keys().map(|name| format!("{name}/approval")).collect();
+        let gate_name = |gate: &Gate| match *gate {
+            Gate::Failed(step) => workflow.steps.get_index(step).map_or("", |(name, _)| name.as_str()),
+            Gate::Inside(step) => inner_names[step].as_str(),
+        };
+
+        let mut endings = HashMap::new();
+        let mut steps = Vec::new();
+        for &index in &graph.order {
+            let (name, written) = workflow.steps.get_index(index)?;
             let gates = approvals.enter(index, &graph);
-            let names =
-                gates.iter().fold(Names::of_steps(&endings).with("input", input.clone()), |names, (_, gate)| {
-                    names.not_failed(gate)
-                });
+            let gate_names: Vec<_> = gates.iter().map(gate_name).collect();
+            let mut names = Names::of_steps(&endings).with("input", input.clone());
+            for gate in &gate_names {
+                names = names.not_failed(gate);
+            }
+
             self.follows_language = is_called_after_language || graph.needs(index).any(|need| passes_language[need]);
             let language_steps = self.uses.language_steps;
-            let (step, ending) = self.step(written, names, &approvals, index, gates);
+            let (mut step, ending) = self.step(written, names, &approvals, index, gate_names);
             self.check_language_steps(written, language_steps);
             passes_language[index] = self.follows_language || self.uses.language_steps > language_steps;
+
+            if let Some(step) = &mut step {
+                step.gates = gates;
+                step.needs = graph.needs(index).collect();
+                step.dependents = std::mem::take(&mut dependents[index]);
+                step.upstream = std::mem::take(&mut upstream[index]);
+                if let Action::Workflow(_) = step.action {
+                    endings.insert(inner_names[index].as_str(), endings::of_inner_approval());
+                }
+            }
             approvals.leave(index, step.as_ref());
-            let (needs, dependents, upstream) = (
-                graph.needs(index).collect(),
-                std::mem::take(&mut dependents[index]),
-                std::mem::take(&mut upstream[index]),
-            );
-            steps.push((index, name.clone(), step.map(|step| Step { needs, dependents, upstream, ..step })));
+            steps.push((index, name.clone(), step));
             endings.insert(name.as_str(), ending);
         }
+
         self.check_rollout_key(&input);
         let result = self.output(&Names::of_steps(&endings).with("input", input));
         self.check_prices(
@@ -157,19 +189,22 @@ impl<'a> Checker<'a> {
             order: graph.order,
             output: workflow.output.clone(),
             result,
+            input_labels: workflow.input_labels.clone(),
+            unreported_gates: approvals.unreported(),
+            flows_needing_approval: Vec::new(),
             uses: self.uses,
         })
     }
 
     /// A step without its edges, and how it can end.
-    fn step(
+    fn step<'s>(
         &mut self,
-        written: &'a WrittenStep,
+        written: &'s WrittenStep,
         mut names: Names<'_>,
         approvals: &Approvals<'_>,
         index: usize,
-        gates: Vec<(usize, &'a str)>,
-    ) -> (Option<Step>, StepType<'a>) {
+        gate_names: Vec<&'s str>,
+    ) -> (Option<Step>, StepType<'s>) {
         let options = &written.options;
         if let Some(when) = &options.when {
             when.type_of(&names, self.report);
@@ -198,11 +233,12 @@ impl<'a> Checker<'a> {
             needs: Vec::new(),
             dependents: Vec::new(),
             upstream: Vec::new(),
-            gates: gates.iter().map(|(gate, _)| *gate).collect(),
-            follows_approval: approvals.precede(index, &names),
+            gates: Vec::new(),
+            approvals: approvals.upstream(index),
+            approvals_given: approvals.given_before(index, &names),
             most_items: items.as_ref().map_or(Some(1), |items| items.length().1),
         });
-        (step, endings::of(options, result, items.as_ref(), gates.into_iter().map(|(_, name)| name).collect()))
+        (step, endings::of(options, result, items.as_ref(), gate_names))
     }
 
     fn check_rollout_key(&self, input: &Type) {
@@ -240,6 +276,14 @@ impl<'a> Checker<'a> {
             Reader { schema, name, supplied, names, report: self.report }.check(&typed);
         }
         typed.of
+    }
+
+    /// The same for an input, whose schema's defaults are filled in for what the formula leaves out.
+    fn input_edge(&self, formula: &Formula, reader: Option<(&Schema, String)>, supplied: &[&str], names: &Names<'_>) {
+        match reader {
+            Some((schema, name)) => self.edge(formula, Some((&schema.for_callers(), name)), supplied, names),
+            None => self.edge(formula, None, supplied, names),
+        };
     }
 
     fn check_prices<'m>(

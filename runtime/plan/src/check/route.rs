@@ -4,8 +4,8 @@ use serde_json::json;
 use stipule_contracts::types::Type;
 use stipule_contracts::{Code, Diagnostic, Digest, Report, Risk, Skill, SkillRef, Version};
 
-use super::Checker;
 use super::edge::Reader;
+use super::{Checker, Mode};
 use crate::expression::{Names, Typed};
 use crate::policy::Pattern;
 use crate::workflow::WrittenStep;
@@ -42,7 +42,12 @@ impl Checker<'_> {
             let call = self.skill_call(&reference, &among.span, step, &refusals)?;
             let risk = call.versions().map(|it| it.resolved.prepared.skill.definition.terms.risk).max()?;
             let fits = || call.versions().try_fold(Fit::Always, |worst, it| Ok(worst.max(fit(&typed, it, names)?)));
-            match refusals.finish().into_iter().next().map_or_else(fits, |refusal| Err(refusal.message)) {
+            let mut refusals = refusals.finish();
+            // A stored run may have chosen a skill whose grant has been revoked since. Its calls are denied.
+            if self.around.mode == Mode::Restore {
+                refusals.retain(|refusal| refusal.code != Code::NotGranted);
+            }
+            match refusals.into_iter().next().map_or_else(fits, |refusal| Err(refusal.message)) {
                 _ if risk > max_risk => reasons.push(format!("`{reference}` has the risk `{risk}`")),
                 Err(reason) => reasons.push(reason),
                 Ok(fit) => {
@@ -91,7 +96,7 @@ impl Checker<'_> {
 
 fn fit(typed: &Typed<'_>, call: &SkillCall, names: &Names<'_>) -> Result<Fit, String> {
     let (skill, trial) = (&call.resolved.prepared.skill, Report::default());
-    let schema = &skill.definition.input_schema;
+    let schema = &skill.definition.input_schema.for_callers();
     Reader { schema, name: format!("the input of `{skill}`"), supplied: &[], names, report: &trial }.check(typed);
     let findings = trial.finish();
     let sometimes_fits = || typed.of.examples().iter().any(|example| schema.validate(example).is_ok());

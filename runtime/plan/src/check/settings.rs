@@ -7,7 +7,7 @@ use stipule_contracts::yaml::{Fields, Node, Read};
 use stipule_contracts::{Code, Diagnostic, Skill, SkillId, Span};
 
 use crate::ModelId;
-use crate::policy::{Contract, Pattern, Rule};
+use crate::policy::{Contract, Pattern, Policy, Rule};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -72,6 +72,10 @@ impl ModelOptions {
 }
 
 impl Settings {
+    pub fn policy(&self) -> Policy {
+        Policy { rules: self.policy.clone(), vars: Arc::clone(&self.vars) }
+    }
+
     /// The step's own options, then those of the most precise pattern that names the skill, and so on.
     pub(super) fn options(&self, skill: &SkillId, own: &ModelOptions) -> ModelOptions {
         let mut matching: Vec<_> = self.skills.iter().filter(|(pattern, _)| pattern.matches(skill.as_str())).collect();

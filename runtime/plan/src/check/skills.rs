@@ -76,7 +76,7 @@ impl Checker<'_> {
                     .related(&contract.span, "the capability");
                 refusals.add(error.help(format!("give the skill `risk: {}`", contract.risk)));
             }
-            let mut grant = Grant::new(&contract, Some(skill.id().as_str()), &self.chain, self.settings);
+            let mut grant = Grant::new(&contract, Some(skill.id().as_str()), &self.chain, &self.around.policy);
             grant.needs_approval = terms.requires_approval.contains(name);
             grant.refusal(&format!("`{skill}`"), mention).into_iter().for_each(|refusal| refusals.add(refusal));
             grants.insert(name.clone(), grant);
@@ -95,7 +95,7 @@ impl Checker<'_> {
         let prepared = &call.resolved.prepared;
         let contract = |name: &str| call.grants.get(name).map(|grant| Arc::clone(&grant.contract));
         if !prepared.context_calls.is_empty() {
-            let names = Names::default().with("input", Type::written_by(&prepared.skill.definition.input_schema));
+            let names = Names::default().with("input", Type::input_of(&prepared.skill.definition.input_schema));
             prepared
                 .context_calls
                 .values()

@@ -32,7 +32,7 @@ pub enum Label {
 
 impl Contract {
     /// One that only reads, and of which nothing more is known.
-    pub(crate) fn bare(name: &str, span: &Span) -> Self {
+    pub fn bare(name: &str, span: &Span) -> Self {
         Self {
             name: name.to_owned(),
             span: span.clone(),
@@ -87,7 +87,7 @@ impl Contract {
     }
 
     pub(crate) fn input(&self) -> Type {
-        self.input_schema.as_ref().map_or_else(Type::unknown, Type::written_by)
+        self.input_schema.as_ref().map_or_else(Type::unknown, Type::input_of)
     }
 
     pub(crate) fn output(&self) -> Type {

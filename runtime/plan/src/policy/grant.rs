@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -9,8 +10,7 @@ use stipule_contracts::yaml::{Fields, Node};
 use stipule_contracts::{Code, Diagnostic, Span, json};
 
 use super::rule::admits;
-use super::{Contract, Rule};
-use crate::Settings;
+use super::{Contract, Policy, Rule};
 use crate::expression::{EvalError, With};
 
 /// What policy says of one capability in one step: the rules that can apply there, in order.
@@ -20,6 +20,9 @@ pub struct Grant {
     pub rules: Vec<Arc<Rule>>,
     /// The skill itself wants a person to approve every call.
     pub needs_approval: bool,
+    /// The skill that makes the calls. A `call` or `prompt` step has none.
+    skill: Option<String>,
+    is_built_in: bool,
     /// `{"vars": …}`
     vars: Arc<Value>,
 }
@@ -89,6 +92,12 @@ impl Approval {
         fields.report().keep(node.each(Node::string).and_then(named))
     }
 
+    /// Admits whoever is named in one of `all`, or anyone if none of them names anybody.
+    pub fn any_named_in(all: impl IntoIterator<Item = Self>) -> Self {
+        let names: IndexSet<String> = all.into_iter().filter_map(|approval| approval.approvers).flatten().collect();
+        if names.is_empty() { Self::default() } else { Self { approvers: Some(names.into_iter().collect()) } }
+    }
+
     pub fn admits(&self, principal: &str) -> bool {
         self.approvers.as_ref().is_none_or(|names| names.iter().any(|name| super::matches(name, principal)))
     }
@@ -96,33 +105,44 @@ impl Approval {
 
 impl Grant {
     /// `skill` is absent for a `call` step. `workflows` are the one that has the step, and those that call it.
-    pub(crate) fn new(
-        contract: &Arc<Contract>,
-        skill: Option<&str>,
-        workflows: &[String],
-        settings: &Settings,
-    ) -> Self {
-        let applies = |rule: &&Arc<Rule>| {
-            rule.covers(&contract.name)
+    pub fn new(contract: &Arc<Contract>, skill: Option<&str>, workflows: &[String], policy: &Policy) -> Self {
+        let mut rules = Vec::new();
+        let mut always_allows = false;
+        for rule in &policy.rules {
+            let applies = rule.covers(&contract.name)
                 && admits(rule.skills.as_ref(), skill.into_iter())
                 && admits(rule.workflows.as_ref(), workflows.iter().map(String::as_str))
-                && rule.principals.as_ref().is_none_or(|patterns| !patterns.is_empty())
-        };
-        let rules: Vec<_> = settings.policy.iter().filter(applies).cloned().collect();
-        // No `allow` is reached after one that always matches.
-        let last = rules.iter().position(|rule| rule.allows && rule.is_unconditional()).unwrap_or(usize::MAX);
-        let rules = rules
-            .into_iter()
-            .enumerate()
-            .filter(|(index, rule)| !rule.allows || *index <= last)
-            .map(|(_, rule)| rule)
-            .collect();
-        Self { contract: Arc::clone(contract), rules, needs_approval: false, vars: Arc::clone(&settings.vars) }
+                && rule.principals.as_ref().is_none_or(|patterns| !patterns.is_empty());
+            // No `allow` is reached after one that always matches.
+            if applies && !(rule.allows && always_allows) {
+                always_allows |= rule.allows && rule.is_unconditional();
+                rules.push(Arc::clone(rule));
+            }
+        }
+
+        Self {
+            contract: Arc::clone(contract),
+            rules,
+            needs_approval: false,
+            skill: skill.map(str::to_owned),
+            is_built_in: false,
+            vars: Arc::clone(&policy.vars),
+        }
     }
 
     pub(crate) fn built_in(contract: Arc<Contract>) -> Self {
         let rules = vec![Arc::new(Rule::built_in(&contract.span))];
-        Self { contract, rules, needs_approval: false, vars: Arc::default() }
+        Self { contract, rules, needs_approval: false, skill: None, is_built_in: true, vars: Arc::default() }
+    }
+
+    /// Returns what a later policy says of the same capability in the same step.
+    pub fn under(&self, policy: &Policy, workflows: &[String]) -> Self {
+        if self.is_built_in {
+            return self.clone();
+        }
+        let mut grant = Self::new(&self.contract, self.skill.as_deref(), workflows, policy);
+        grant.needs_approval = self.needs_approval;
+        grant
     }
 
     /// Why no call could ever be allowed, if that is so.
@@ -187,6 +207,14 @@ impl Grant {
             return Ruling::Denied { rule: Some(rule), reason };
         }
         Ruling::Denied { rule: None, reason: format!("no rule allows `{}` these arguments", ask.principal.name()) }
+    }
+
+    /// Returns who may answer for such a call, by the `allow` rule that matches it, if one does.
+    /// A `deny` or a spent `max_calls` stops the call, but makes it nobody else's business.
+    pub fn approvers(&self, ask: &Ask<'_>) -> Option<Approval> {
+        let mut allows = self.rules.iter().filter(|rule| rule.allows);
+        let rule = allows.find(|rule| self.applies(rule, ask).unwrap_or(true))?;
+        Some(rule.approval.clone().unwrap_or_default())
     }
 
     fn applies(&self, rule: &Rule, ask: &Ask<'_>) -> Result<bool, EvalError> {

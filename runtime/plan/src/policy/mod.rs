@@ -4,12 +4,23 @@ mod contract;
 mod grant;
 mod rule;
 
+use std::sync::Arc;
+
+use serde_json::Value;
 use stipule_contracts::Span;
 use stipule_contracts::yaml::{Node, Read};
 
 pub use self::contract::{Contract, Label};
 pub use self::grant::{Approval, Ask, Grant, Port, Principal, Ruling};
 pub use self::rule::Rule;
+
+/// The rules of `stipule.yaml` at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub rules: Vec<Arc<Rule>>,
+    /// `{"vars": …}`, as the rules' conditions see it.
+    pub vars: Arc<Value>,
+}
 
 /// Whether `name` matches a pattern in which `*` stands for any run of characters.
 pub fn matches(pattern: &str, name: &str) -> bool {

@@ -6,13 +6,14 @@ mod step;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 use stipule_contracts::schema::Schemas;
-use stipule_contracts::yaml::{Fields, Node};
+use stipule_contracts::yaml::{Fields, Node, Read};
 use stipule_contracts::{Report, Schema};
 
 pub use self::options::{Budget, ForEach, OnError, Options, Repeat, Retry};
 pub use self::step::Scope;
 pub(crate) use self::step::{Task, WrittenPrompt, WrittenStep, pinned};
 use crate::expression::Formula;
+use crate::policy::{Approval, Label};
 
 /// Whatever could be read of a workflow. Its mistakes are in the report that it was read with.
 #[derive(Debug)]
@@ -20,6 +21,7 @@ pub struct Workflow {
     pub name: String,
     pub description: Option<String>,
     pub(crate) input_schema: Option<Schema>,
+    pub(crate) input_labels: Option<Vec<Label>>,
     pub(crate) output_schema: Option<Schema>,
     pub(crate) budget: Option<Budget>,
     pub(crate) rollout_key: Option<Formula>,
@@ -41,6 +43,7 @@ impl Workflow {
                 name: fields.optional("id", Node::string).unwrap_or_else(|| name.to_owned()),
                 description: fields.optional("description", Node::string),
                 input_schema: fields.optional("input_schema", |node| schemas.read(node)),
+                input_labels: fields.optional("input_labels", input_labels),
                 output_schema: fields.optional("output_schema", |node| schemas.read(node)),
                 budget: Budget::read(fields),
                 rollout_key: fields.get("rollout_key").map(|node| Formula::read(node, report)),
@@ -62,6 +65,11 @@ impl Workflow {
         Some(Self { written, ..workflow })
     }
 
+    /// Returns who may answer a step, if that is an `approval` step.
+    pub fn approval_of(&self, step: &str) -> Option<&Approval> {
+        if let Some(Task::Approval(approval)) = &self.steps.get(step)?.task { Some(approval) } else { None }
+    }
+
     /// The workflow with its schemas written in, so that it can be read again without any file.
     pub(crate) fn self_contained(&self) -> Value {
         let mut document = self.written.to_json();
@@ -75,4 +83,8 @@ impl Workflow {
         }
         document
     }
+}
+
+fn input_labels(list: &Node) -> Read<Vec<Label>> {
+    list.each(|node| node.word("label of an input", &[("untrusted", Label::Untrusted), ("private", Label::Private)]))
 }

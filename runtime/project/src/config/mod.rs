@@ -15,7 +15,7 @@ use indexmap::IndexMap;
 use stipule_contracts::schema::Schemas;
 use stipule_contracts::yaml::{self, Fields, Node};
 use stipule_contracts::{Diagnostic, Report, Source};
-use stipule_plan::policy::{Pattern, Rule};
+use stipule_plan::policy::{Pattern, Policy, Rule};
 use stipule_plan::{ModelOptions, Settings};
 use stipule_prompts::specialization;
 
@@ -55,6 +55,8 @@ pub(crate) struct Config {
     pub tokens: Vec<TokenConfig>,
     pub backend: BackendConfig,
     pub settings: Settings,
+    /// Whether `policy` is there and has no mistake, whatever the rest of the file has.
+    has_sound_policy: bool,
 }
 
 impl Project {
@@ -75,6 +77,19 @@ impl Project {
             report.keep(self.config_file.as_ref().map_or_else(absent, |path| self.files.document(path, None)))?;
         let schemas = Schemas { files: &self.files, folder: Path::new("") };
         Fields::read(&document, "`stipule.yaml`", report, |fields| Some(Config::read(fields, schemas)))
+    }
+
+    /// Reads the policy from the file as it is now. A mistake elsewhere in the file does not keep a revoked grant alive.
+    pub(crate) fn read_policy(&self) -> Result<Policy> {
+        let report = Report::default();
+        let config = self.read_config(&report);
+        let mut errors: Vec<_> = report.finish().into_iter().map(secrets::concealed).collect();
+        errors.retain(Diagnostic::is_error);
+
+        match config {
+            Some(config) if config.has_sound_policy || errors.is_empty() => Ok(config.settings.policy()),
+            _ => Err(Error::Files(errors)),
+        }
     }
 
     pub(crate) fn config_with(&self, forced_model: Option<&str>) -> Result<Config> {
@@ -119,12 +134,14 @@ impl Config {
         let servers = fields.named("mcp_servers", |_, entry| Some(bindings.server(&entry.value)));
         let capabilities = fields.named("capabilities", |name, entry| bindings.capability(name, entry, &servers));
         settings.capabilities.extend(capabilities.iter().map(|(name, it)| (name.clone(), Arc::clone(&it.contract))));
-        let rules = fields
-            .optional("policy", Node::list)
-            .unwrap_or_default()
-            .iter()
-            .filter_map(|rule| policy_rule(rule, &variables, &settings, report));
-        settings.policy = rules.collect();
+        let mut rules = Vec::new();
+        let sound_policy = report.if_clean(|| {
+            for rule in fields.optional("policy", Node::list)? {
+                rules.extend(policy_rule(rule, &variables, &settings, report));
+            }
+            Some(())
+        });
+        settings.policy = rules;
         let skill_paths = skill_paths.unwrap_or_else(|| vec!["skills".into(), "*/skills".into()]);
         let features = fields.get("features").and_then(filled);
         let has_skills = features
@@ -145,6 +162,7 @@ impl Config {
             capabilities,
             servers,
             settings,
+            has_sound_policy: sound_policy.is_some(),
         }
     }
 

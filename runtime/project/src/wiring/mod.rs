@@ -73,6 +73,7 @@ impl Project {
         Ok(Driver {
             store: Arc::clone(self.store()?),
             executor,
+            policy: Arc::new(self.clone()),
             observer: Arc::clone(&self.observer),
             tracer: self.tracer.clone(),
             stop: self.stop.clone(),

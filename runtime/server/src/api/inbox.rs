@@ -35,11 +35,12 @@ pub(super) struct Question {
 pub(super) async fn list(call: Call<Paging>) -> Result<Page<Question>, Refusal> {
     let (project, Call { caller, query: Paging { mut before }, parts, .. }) = (call.project(), call);
     let mut items = Vec::new();
+    let mut approvers = project.approvers();
     loop {
         let asking = RunFilter { is_asking: true, ..RunFilter::default() };
         let Page { items: runs, next } = page(&project, asking, before, &parts.uri).await?;
         for listed in &runs {
-            let run = project.run(&listed.id).await.map_err(Refusal::conflict)?;
+            let run = approvers.run(&listed.id).await.map_err(Refusal::conflict)?;
             for wait in run.waiting {
                 let may_answer = caller.may.contains(&Right::Approve) && wait.approval.admits(&caller.principal);
                 let (id, workflow, principal) = (run.id.clone(), run.workflow.clone(), run.principal.clone());
@@ -114,10 +115,6 @@ pub(super) async fn resolve(call: Call<Patience, Resolution>) -> Result<Going, R
 async fn give<B>(call: &Call<Patience, B>, verdict: Verdict) -> Result<Going, Refusal> {
     let (project, run) = call.run().await?;
     let accept = async move { project.give_answer(&run, verdict).await };
-    let mut run =
-        call.service.carry(call.service.slot()?, accept, call.query.until()).await?.map_err(Refusal::conflict)?;
-    if run.user != call.caller.principal && !call.caller.may.contains(&Right::Read) {
-        (run.input, run.output, run.error, run.steps, run.waiting, run.language) = Default::default();
-    }
-    Ok(Going(run))
+    let run = call.service.carry(call.service.slot()?, accept, call.query.until()).await?.map_err(Refusal::conflict)?;
+    Ok(Going::new(run, &call.caller))
 }

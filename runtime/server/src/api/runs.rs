@@ -17,8 +17,10 @@ use stipule_project::{Project, Right, RunFilter, RunOptions, RunTrace};
 
 use super::call::{Call, Nothing};
 use super::openapi::{Reply, response};
+use crate::access::Caller;
 use crate::refusal::Refusal;
 use crate::service::Until;
+use crate::view::RunView;
 
 const USUAL_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
@@ -51,21 +53,27 @@ impl Patience {
 }
 
 /// A run that a request has set going.
-pub(super) struct Going(pub Run);
+pub(super) struct Going(RunView);
+
+impl Going {
+    pub(super) fn new(run: Run, caller: &Caller) -> Self {
+        Self(RunView::of(run, caller))
+    }
+}
 
 impl IntoResponse for Going {
     fn into_response(self) -> Response {
-        let is_at_rest = self.0.status.has_ended() || self.0.status == Status::Waiting;
+        let is_at_rest = self.0.status().has_ended() || self.0.status() == Status::Waiting;
         let status = if is_at_rest { StatusCode::OK } else { StatusCode::ACCEPTED };
-        (status, [(header::LOCATION, format!("/api/runs/{}", self.0.id))], Json(self.0)).into_response()
+        (status, [(header::LOCATION, format!("/api/runs/{}", self.0.id()))], Json(self.0)).into_response()
     }
 }
 
 impl Reply for Going {
     fn describe(schemas: &mut SchemaGenerator) -> Value {
         json!({
-            "200": response::<Run>("The run has ended, well or not, or waits for a person.", schemas),
-            "202": response::<Run>("The run is stored, and goes on.", schemas),
+            "200": response::<RunView>("The run has ended, well or not, or waits for a person.", schemas),
+            "202": response::<RunView>("The run is stored, and goes on.", schemas),
         })
     }
 }
@@ -87,29 +95,32 @@ pub(super) async fn start(call: Call<Patience, Start>) -> Result<Going, Refusal>
         && run.workflow == *offered.as_ref().map_or(&workflow, |it| &it.plan.name)
         && run.input == input
     {
-        return if query.wait { known.finish().await.map(Going).map_err(Refusal::unfit) } else { Ok(Going(run)) };
+        let run = if query.wait { known.finish().await.map_err(Refusal::unfit)? } else { run };
+        return Ok(Going::new(run, &caller));
     }
+
     let runner = offered.map_err(Refusal::missing)?.runner.clone().map_err(Refusal::conflict)?;
-    let accept = async move { runner.start(input, key.as_deref(), &caller.principal).await };
-    service.carry(service.slot_for_new_run()?, accept, query.until()).await?.map(Going).map_err(Refusal::unfit)
+    let principal = caller.principal.clone();
+    let accept = async move { runner.start(input, key.as_deref(), &principal).await };
+    let run = service.carry(service.slot_for_new_run()?, accept, query.until()).await?.map_err(Refusal::unfit)?;
+    Ok(Going::new(run, &caller))
 }
 
 pub(super) async fn resume(call: Call<Patience>) -> Result<Going, Refusal> {
     let (project, run) = steerable(&call).await?;
     let accept = async move { project.begin_resuming(&run, &RunOptions::default()).await };
-    call.service
-        .carry(call.service.slot_for_new_run()?, accept, call.query.until())
-        .await?
-        .map(Going)
-        .map_err(Refusal::conflict)
+    let slot = call.service.slot_for_new_run()?;
+    let run = call.service.carry(slot, accept, call.query.until()).await?.map_err(Refusal::conflict)?;
+    Ok(Going::new(run, &call.caller))
 }
 
-pub(super) async fn cancel(call: Call) -> Result<Json<Run>, Refusal> {
+pub(super) async fn cancel(call: Call) -> Result<Json<RunView>, Refusal> {
     let (project, run) = steerable(&call).await?;
-    call.service.detach(async move { project.cancel(&run).await }).await?.map(Json).map_err(Refusal::conflict)
+    let run = call.service.detach(async move { project.cancel(&run).await }).await?.map_err(Refusal::conflict)?;
+    Ok(Json(RunView::of(run, &call.caller)))
 }
 
-/// The answer shows the run, so another's takes the right to read it.
+/// Steering another caller's run takes the right to read it.
 async fn steerable<Q>(call: &Call<Q>) -> Result<(Project, RunId), Refusal> {
     let ((project, run), caller) = (call.run().await?, Arc::clone(&call.caller));
     if project.run(&run).await.map_err(Refusal::missing)?.user != caller.principal {

@@ -28,7 +28,8 @@ pub async fn serve_mcp(project: Project, working_copy: bool, shutdown: impl Futu
     let serving = if working_copy { Serving::WorkingCopy } else { Serving::Usual };
     let (service, edition) = Service::open(project, Options::default(), serving, None).await?;
     tokio::spawn(upkeep::follow_files(Arc::clone(&service), edition));
-    let handler = Workflows { service: Arc::clone(&service), principal: current_user() };
+    let caller = Caller { principal: current_user(), may: vec![Right::Run, Right::Read] };
+    let handler = Workflows { service: Arc::clone(&service), caller: Arc::new(caller) };
     let served = async {
         let session = handler.serve(rmcp::transport::stdio()).await;
         _ = session.map_err(|error| Error::usage(format!("no MCP session came about: {error}")))?.waiting().await;
@@ -55,14 +56,14 @@ pub(crate) async fn over_http(
         .with_max_request_body_bytes(service.options.max_body_bytes)
         // They have been checked, as for every request.
         .disable_allowed_hosts();
-    let handler = move || Ok(Workflows { service: Arc::clone(&service), principal: caller.principal.clone() });
+    let handler = move || Ok(Workflows { service: Arc::clone(&service), caller: Arc::clone(&caller) });
     let transport = StreamableHttpService::new(handler, Arc::new(NeverSessionManager::default()), config);
     Ok(transport.handle(request).await.into_response())
 }
 
 struct Workflows {
     service: Arc<Service>,
-    principal: String,
+    caller: Arc<Caller>,
 }
 
 impl ServerHandler for Workflows {
@@ -93,11 +94,11 @@ impl ServerHandler for Workflows {
             found.ok_or_else(|| ErrorData::invalid_params(format!("there is no tool `{}`", request.name), None))?;
         let (input, runner) =
             (tools::input(&workflow.plan, request.arguments.unwrap_or_default()), workflow.runner.clone());
-        let principal = self.principal.clone();
+        let principal = self.caller.principal.clone();
         let accept = async move { runner?.start(input?, None, &principal).await };
         let carried = async { self.service.carry(self.service.slot_for_new_run()?, accept, Until::AtRest).await };
         let result = match carried.await {
-            Ok(Ok(run)) => tools::result(run),
+            Ok(Ok(run)) => tools::result(run, &self.caller),
             Ok(Err(error)) => tools::failure(&error.to_string()),
             Err(refusal) => tools::failure(refusal.message()),
         };

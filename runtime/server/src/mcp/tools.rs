@@ -12,6 +12,9 @@ use stipule_project::engine::record::Run;
 use stipule_project::plan::{Action, Plan, Step};
 use stipule_project::{Error, Offered, Result, Snapshot};
 
+use crate::access::Caller;
+use crate::view::RunView;
+
 /// Providers take no longer name, and only these characters.
 const LONGEST_NAME: usize = 57;
 
@@ -64,16 +67,18 @@ pub(super) fn input(plan: &Plan, mut arguments: JsonObject) -> Result<Value> {
     }
 }
 
-pub(super) fn result(Run { id, status, output, error, waiting, .. }: Run) -> CallToolResult {
-    match status {
-        Status::Succeeded if output.is_object() => CallToolResult::structured(output),
-        Status::Succeeded => CallToolResult::success(vec![ContentBlock::text(json::to_text(&output))]),
+pub(super) fn result(run: Run, caller: &Caller) -> CallToolResult {
+    match run.status {
+        Status::Succeeded if run.output.is_object() => CallToolResult::structured(run.output),
+        Status::Succeeded => CallToolResult::success(vec![ContentBlock::text(json::to_text(&run.output))]),
         Status::Waiting => {
             let message = "The run is not done: it waits for a person, and only a person can answer it. Calling this tool again starts another.";
-            let told = json!({"id": id, "status": status, "waiting": waiting, "message": message});
+            let view = json!(RunView::of(run, caller));
+            let told =
+                json!({"id": view["id"], "status": view["status"], "waiting": view["waiting"], "message": message});
             CallToolResult::structured(told)
         }
-        _ => CallToolResult::structured_error(json!({"id": id, "status": status, "error": error})),
+        _ => CallToolResult::structured_error(json!({"id": run.id, "status": run.status, "error": run.error})),
     }
 }
 
