@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stipule::engine::Status;
 use stipule::engine::capability::{CallError, Envelope};
 use stipule::engine::gateway::{GatewayError, Reply, Request};
+use stipule::engine::{FailureKind, Status};
 use stipule::{Capability, Gateway, Project, RunOptions, async_trait};
 use tempfile::TempDir;
 
@@ -76,4 +76,51 @@ async fn a_run_that_is_dropped_can_be_resumed_by_the_same_process() {
     tokio::time::timeout(Duration::from_secs(60), let_go).await.unwrap();
     let run = project.resume(&id, &RunOptions::default()).await.unwrap();
     assert_eq!((run.status, &*run.principal), (Status::Succeeded, "ana"));
+}
+
+#[tokio::test]
+async fn a_runner_follows_edits_to_policy() {
+    let (folder, project) = example();
+    let project = project.with_gateway("default", Flaky(2.into())).with_capability("tickets.read", Tickets);
+    let triage = project.runner("triage", RunOptions::default()).await.unwrap();
+    let config = folder.path().join("stipule.yaml");
+    let granted = std::fs::read_to_string(&config).unwrap();
+
+    std::fs::write(&config, granted.replace("allow:", "deny:")).unwrap();
+    let denied = triage.run(json!({"id": "T-1"}), None).await.unwrap();
+    assert_eq!(denied.error.unwrap().kind, FailureKind::Denied);
+
+    std::fs::write(&config, granted).unwrap();
+    assert_eq!(triage.run(json!({"id": "T-1"}), None).await.unwrap().status, Status::Succeeded);
+}
+
+struct Panicking;
+
+#[async_trait]
+impl Capability for Panicking {
+    async fn call(&self, _: &Value, _: Envelope<'_>) -> Result<Value, CallError> {
+        panic!("a bug in the adapter")
+    }
+}
+
+#[async_trait]
+impl Gateway for Panicking {
+    async fn complete(&self, _: &Request) -> Result<Reply, GatewayError> {
+        panic!("a bug in the gateway")
+    }
+}
+
+#[tokio::test]
+async fn an_adapter_that_panics_fails_its_own_step() {
+    let (_folder, project) = example();
+    let project = project.with_gateway("default", Panicking);
+    for (project, kind) in [
+        (project.clone().with_capability("tickets.read", Panicking), FailureKind::Capability),
+        (project.with_capability("tickets.read", Tickets), FailureKind::Provider),
+    ] {
+        let triage = project.runner("triage", RunOptions::default()).await.unwrap();
+        let error = triage.run(json!({"id": "T-1"}), None).await.unwrap().error.unwrap();
+        assert_eq!(error.kind, kind);
+        assert!(error.message.contains("panicked"), "{}", error.message);
+    }
 }
