@@ -19,6 +19,7 @@ mod proving;
 mod real_model;
 mod releasing;
 mod running;
+mod services;
 mod serving;
 mod steps;
 mod store;

@@ -144,6 +144,9 @@ pub struct Admission {
     /// The capabilities that passed the flow check only with an approval. They keep it, whatever policy says later.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flows_needing_approval: Vec<String>,
+    /// The W3C `traceparent` of whoever asked for the run, so that its spans join that trace.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub traceparent: Option<String>,
 }
 
 /// A run's language skills.

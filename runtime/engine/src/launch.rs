@@ -68,6 +68,7 @@ impl Launch {
             forced_model,
             language: None,
             repeats_writes: false,
+            traceparent: None,
             flows_needing_approval: plan.flows_needing_approval.clone(),
         };
         Self { plan, contents: contents.into(), admission }

@@ -60,6 +60,13 @@ impl Model {
         Self { gateway, terms, slots, next_start, throttled: Mutex::default() }
     }
 
+    /// Counts the requests that earlier drivers sent for a turn and did not live to hear the answer to.
+    pub(super) fn count_interrupted(&self, requests: u32, request: &Request, meter: &Meter) {
+        for _ in 0..requests {
+            meter.count(request, self.terms.price);
+        }
+    }
+
     /// Gives an answer, or the last error once no retry is left.
     pub(super) async fn ask(&self, question: &Question<'_>) -> Result<Answered, GatewayError> {
         // The slot is kept between tries, so that a struggling provider gets no new turns meanwhile.

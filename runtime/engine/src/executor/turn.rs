@@ -24,9 +24,8 @@ impl Executor {
             };
             request.tools.push(self.tool(contract, pinned).await.map_err(unusable)?);
         }
-        let price = models.first().and_then(|id| self.models.get(&id.name)?.terms.price);
-        for _ in 0..interrupted {
-            meter.count(&request, price);
+        if let Some(model) = models.first().and_then(|id| self.models.get(&id.name)) {
+            model.count_interrupted(interrupted, &request, meter);
         }
 
         let mut failures = Vec::<GatewayError>::new();

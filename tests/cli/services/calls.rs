@@ -1,0 +1,1 @@
+//! HTTP services, commands and MCP servers as they really behave.

@@ -1,0 +1,1 @@
+//! What people write because other tools take it.

@@ -1,0 +1,6 @@
+//! Replies, services and habits as they are in the real world.
+
+mod calls;
+mod habits;
+mod providers;
+mod replies;

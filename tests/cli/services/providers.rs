@@ -1,0 +1,1 @@
+//! The providers that differ, their prices and their keys.

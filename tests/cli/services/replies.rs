@@ -1,0 +1,1 @@
+//! The replies that models really give.
