@@ -123,7 +123,13 @@ fn decision(decision: &Decision, with_messages: bool) -> String {
             &inert(&format!("{}: {}", turn.model.asked.name, tokens(&turn.usage))),
         );
     }
-    for message in decision.messages.iter().filter(|_| with_messages) {
+    if !with_messages {
+        return text;
+    }
+    for reasoning in decision.turns.iter().filter_map(|turn| turn.reasoning.as_ref()) {
+        text += &labelled("thought", &inert(reasoning));
+    }
+    for message in &decision.messages {
         let speaker = match message.role {
             Role::System => "system>",
             Role::User => "user>",

@@ -110,6 +110,12 @@ pub(crate) fn user() -> String {
     stipule::current_user()
 }
 
+/// Gives each reply once, and then repeats the last.
+pub(crate) fn in_turn(replies: Vec<ResponseTemplate>) -> impl Fn(&Value) -> ResponseTemplate + Send {
+    let next = std::cell::Cell::new(0);
+    move |_| replies[next.replace(next.get() + 1).min(replies.len() - 1)].clone()
+}
+
 pub(crate) fn never() -> ResponseTemplate {
     says("").set_delay(Duration::from_secs(3600))
 }

@@ -11,7 +11,7 @@ use stipule_plan::policy::{Approval, Principal};
 use stipule_plan::{Arm, ModelId};
 use stipule_rollout::Assignment;
 
-use crate::gateway::Reply;
+use crate::gateway::{Reply, Tool};
 use crate::{Estimate, Failure, Outcome, Path, RunId, Status, Timestamp, WaitKind};
 
 #[derive(Clone, Debug)]
@@ -72,6 +72,9 @@ pub enum Fact {
     TurnRequested(std::sync::Arc<ModelId>),
     TurnAnswered {
         reply: Reply,
+        /// The thoughts that the model wrote before its answer. The reply's text is without them.
+        #[serde(default, skip_serializing_if = "is_default")]
+        reasoning: Option<String>,
         /// In US dollars, if it is known.
         #[serde(default, skip_serializing_if = "is_default")]
         cost: Option<f64>,
@@ -84,6 +87,10 @@ pub enum Fact {
         #[serde(default, skip_serializing_if = "is_default")]
         millis: u64,
     },
+    /// The model has called one of these tools, and is shown the same for the rest of its conversation.
+    ToolsOffered(Vec<Tool>),
+    /// The model sees at most so many bytes of each tool result that it has yet to read.
+    ResultsShortened(usize),
     /// Requests of the turn were sent and never answered, so the provider may have charged for them.
     RequestsLost(Estimate),
     /// The answer was invalid, and this is what the model is told.

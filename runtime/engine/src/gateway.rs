@@ -44,7 +44,7 @@ pub struct Prefix {
     pub bytes: usize,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tool {
     pub name: String,
     pub description: Option<String>,

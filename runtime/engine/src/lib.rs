@@ -3,6 +3,7 @@
 //! The [`Machine`] decides, the [`Store`] commits, and only then does the [`Driver`] act.
 //! This crate names no provider and no database.
 
+mod answer;
 pub mod capability;
 pub mod dispatch;
 #[expect(clippy::disallowed_methods, reason = "it tells the machine the time")]

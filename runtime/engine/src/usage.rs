@@ -114,6 +114,28 @@ impl Usage {
         }
     }
 
+    /// Adds what other work has used.
+    pub fn add(&mut self, other: &Self) {
+        if self.unanswered_requests + other.unanswered_requests > 0 {
+            self.estimated_cost_usd = sum(self.budgeted_usd(), other.budgeted_usd());
+        }
+        self.cost_usd = sum(self.cost_usd, other.cost_usd);
+        self.has_uncounted |= other.has_uncounted;
+        for (total, count) in [
+            (&mut self.model_calls, other.model_calls),
+            (&mut self.input_tokens, other.input_tokens),
+            (&mut self.output_tokens, other.output_tokens),
+            (&mut self.cache_read_tokens, other.cache_read_tokens),
+            (&mut self.cache_write_tokens, other.cache_write_tokens),
+            (&mut self.reasoning_tokens, other.reasoning_tokens),
+            (&mut self.unanswered_requests, other.unanswered_requests),
+            (&mut self.estimated_tokens, other.estimated_tokens),
+            (&mut self.answers, other.answers),
+        ] {
+            *total = total.saturating_add(count);
+        }
+    }
+
     /// Returns the dollars that count against a budget: the cost, with estimates for unanswered requests.
     pub fn budgeted_usd(&self) -> Option<f64> {
         if self.unanswered_requests == 0 { self.cost_usd } else { self.estimated_cost_usd }

@@ -115,6 +115,8 @@ pub struct SkillCall {
     pub cache: Option<std::time::Duration>,
     pub repairs: u32,
     pub max_turns: u32,
+    /// How much of one tool result the model is shown.
+    pub max_tool_result_bytes: usize,
     /// One for each capability that the skill requires, and for those built in that it needs.
     pub grants: IndexMap<String, Grant>,
     pub guidance: Option<Guidance>,

@@ -14,7 +14,7 @@ mod writes;
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
-use crate::support::{Project, Server};
+use crate::support::{Project, Server, in_turn};
 
 /// A project whose capability `pay` posts its arguments to a server of its own.
 struct Shop {
@@ -58,12 +58,6 @@ impl Shop {
 
 fn paid() -> ResponseTemplate {
     ResponseTemplate::new(200).set_body_json(json!({"paid": true}))
-}
-
-/// Gives each reply once, and then repeats the last.
-fn in_turn(replies: Vec<ResponseTemplate>) -> impl Fn(&Value) -> ResponseTemplate + Send {
-    let next = std::cell::Cell::new(0);
-    move |_| replies[next.replace(next.get() + 1).min(replies.len() - 1)].clone()
 }
 
 fn id(run: &Value) -> &str {

@@ -5,25 +5,22 @@ use std::time::Duration;
 
 use serde_json::json;
 use stipule_contracts::Digest;
+use stipule_plan::policy::Contract;
 
 use super::model::Question;
 use super::{Executor, Meter, Model, Setting};
-use crate::gateway::{Finish, GatewayError, Outlook, Reply, Request, Role, Tokens};
-use crate::machine::{Answered, Turn, answer};
-use crate::{Failure, FailureKind, Progress, Store, Timestamp};
+use crate::gateway::{Finish, GatewayError, Outlook, Reply, Request, Role, Tokens, Tool};
+use crate::machine::{Answered, Turn};
+use crate::{Failure, FailureKind, Progress, Store, Timestamp, answer};
 
 impl Executor {
     pub(super) async fn turn(&self, turn: Turn, meter: &Meter, setting: Setting<'_>) -> Result<Answered, Failure> {
-        let Turn { models, mut request, tools, cache, deadline, interrupted, .. } = turn;
-        for (contract, pinned) in &tools {
-            let unusable = |error| {
-                Failure::new(
-                    FailureKind::Capability,
-                    format!("`{}` cannot be offered as a tool: {error}", contract.name),
-                )
-            };
-            request.tools.push(self.tool(contract, pinned).await.map_err(unusable)?);
-        }
+        let Turn { models, mut request, tools, earlier_tools, cache, deadline, interrupted, .. } = turn;
+        request.tools = match earlier_tools {
+            Some(tools) => tools,
+            None => self.describe_tools(&tools).await?,
+        };
+
         if let Some(model) = models.first().and_then(|id| self.models.get(&id.name)) {
             model.count_interrupted(interrupted, &request, meter);
         }
@@ -43,7 +40,8 @@ impl Executor {
             };
             match self.ask(&question, cache.zip(setting.cache)).await {
                 Ok(answered) => {
-                    return Ok(Answered { stand_in: (!failures.is_empty()).then(|| Arc::clone(id)), ..answered });
+                    let stand_in = (!failures.is_empty()).then(|| Arc::clone(id));
+                    return Ok(Answered { stand_in, tools: request.tools, ..answered });
                 }
                 Err(error) => failures.push(error),
             }
@@ -57,6 +55,18 @@ impl Executor {
         });
         let message = failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("; and ");
         Err(Failure { is_outage, ..Failure::new(kind, message) })
+    }
+
+    async fn describe_tools(&self, tools: &[(Arc<Contract>, Vec<String>)]) -> Result<Vec<Tool>, Failure> {
+        let mut described = Vec::new();
+        for (contract, pinned) in tools {
+            let unusable = |error| {
+                let message = format!("`{}` cannot be offered as a tool: {error}", contract.name);
+                Failure::new(FailureKind::Capability, message)
+            };
+            described.push(self.tool(contract, pinned).await.map_err(unusable)?);
+        }
+        Ok(described)
     }
 
     /// A cache that cannot be read or written is one that misses. The run's next commit will tell of the store.
@@ -88,7 +98,7 @@ impl Executor {
 fn is_valid_answer(reply: &Reply, request: &Request) -> bool {
     reply.finish == Finish::Complete
         && reply.tool_calls.is_empty()
-        && answer::read(&reply.text, request.schema.as_ref()).is_ok()
+        && answer::read(answer::split_thoughts(&reply.text).1, request.schema.as_ref()).is_ok()
 }
 
 /// Repairs are left out, so that a repaired answer is found by the request that first asked for it. So are the ids

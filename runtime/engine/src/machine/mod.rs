@@ -4,7 +4,6 @@
 //! Starting a run and resuming one are the same walk down that tree, in which work that the log shows as ended
 //! settles at once.
 
-pub(crate) mod answer;
 mod arms;
 mod attempt;
 mod budget;
@@ -19,6 +18,7 @@ mod rounds;
 mod route;
 mod site;
 mod skill;
+mod turn;
 mod wait;
 
 use std::collections::VecDeque;
@@ -39,13 +39,14 @@ use self::graph::Graph;
 use self::site::{Level, Site};
 use crate::capability::CallError;
 use crate::event::{Admission, Event, Fact};
-use crate::gateway::{Reply, Request};
+use crate::gateway::{Reply, Request, Tool};
 use crate::rehearsal::{Script, Shadow};
 use crate::state::size::MAX_RUN_BYTES;
 use crate::{Estimate, Failure, FailureKind, Ledger, Path, RUNTIME_VERSION, RunState, Timestamp, store};
 
 /// Something that happened outside the machine.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "the large one is also the usual one")]
 pub enum Signal {
     Answered { path: Path, answer: Result<Answered, Failure>, lost: Estimate },
     Called { path: Path, result: Result<Value, CallError> },
@@ -72,6 +73,8 @@ pub struct Turn {
     pub request: Request,
     /// Each comes with the arguments that the model is not to see.
     pub tools: Vec<(Arc<Contract>, Vec<String>)>,
+    /// The tools as the model has seen them earlier in this conversation, in place of `tools`.
+    pub earlier_tools: Option<Vec<Tool>>,
     /// How old a cached answer may be.
     pub cache: Option<Duration>,
     pub deadline: Option<Timestamp>,
@@ -88,6 +91,8 @@ pub struct Answered {
     pub stand_in: Option<Arc<ModelId>>,
     pub is_cached: bool,
     pub took: Duration,
+    /// The tools that the model was shown.
+    pub tools: Vec<Tool>,
 }
 
 #[derive(Debug, Default)]

@@ -72,6 +72,9 @@ pub struct Decision {
 pub struct TurnTaken {
     pub model: ModelUsed,
     pub finish: Finish,
+    /// The thoughts that the model wrote before its answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reasoning: Option<String>,
     pub cached: bool,
     pub ended_at: Timestamp,
     pub usage: Usage,
@@ -227,15 +230,21 @@ impl<'a> Fold<'a> {
             Fact::TurnRequested(model) => {
                 decision.model = Some(ModelUsed { asked: (**model).clone(), answered: None, in_place_of: None });
             }
-            Fact::TurnAnswered { reply, stand_in, is_cached, .. } => {
+            Fact::TurnAnswered { reply, reasoning, stand_in, is_cached, .. } => {
                 let Some(model) = &mut decision.model else { return };
                 model.in_place_of =
                     stand_in.as_ref().map(|it| std::mem::replace(&mut model.asked, (**it).clone()).name);
                 (model.answered, decision.cached) = (reply.model.clone(), *is_cached);
                 let mut usage = Usage { model_calls: 1, ..Usage::default() };
                 usage.count(fact);
-                let (model, finish) = (model.clone(), reply.finish.clone());
-                decision.turns.push(TurnTaken { model, finish, cached: *is_cached, ended_at: *at, usage });
+                decision.turns.push(TurnTaken {
+                    model: model.clone(),
+                    finish: reply.finish.clone(),
+                    reasoning: reasoning.clone(),
+                    cached: *is_cached,
+                    ended_at: *at,
+                    usage,
+                });
             }
             Fact::WaitOpened(_) => decision.status = Status::Waiting,
             Fact::WaitAnswered(response) => {

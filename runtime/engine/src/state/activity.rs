@@ -8,7 +8,7 @@ use stipule_rollout::Measure;
 
 use super::{Call, Stage};
 use crate::event::{Fact, Purpose, Response, Start};
-use crate::gateway::{Finish, Message, Reply, Role, ToolCall};
+use crate::gateway::{Finish, Message, Reply, Role, Tool, ToolCall};
 use crate::{Failure, Timestamp};
 
 #[derive(Clone, Debug)]
@@ -28,6 +28,8 @@ pub(crate) struct Activity {
     pub prompt: Option<String>,
     /// What followed the first question.
     pub messages: Vec<Message>,
+    /// The tools as the model first saw them, once it has called one. A provider may refuse a conversation in which they change.
+    pub tools: Option<Vec<Tool>>,
     /// The model's calls that have no result yet.
     pub requested: VecDeque<ToolCall>,
 }
@@ -64,19 +66,24 @@ impl Attempt {
 
 impl Activity {
     pub(crate) fn new(start: Start) -> Self {
-        let (attempt, calls, gathered, messages, requested) = Default::default();
         Self {
             start,
-            attempt,
+            attempt: Attempt::default(),
             attempts: 1,
             next_attempt_at: None,
-            calls,
-            gathered,
+            calls: Vec::new(),
+            gathered: Map::new(),
             guidance: None,
             prompt: None,
-            messages,
-            requested,
+            messages: Vec::new(),
+            tools: None,
+            requested: VecDeque::new(),
         }
+    }
+
+    /// Returns the index of the first of the tool results that end the conversation.
+    pub(crate) fn first_unread_result(&self) -> usize {
+        self.messages.iter().rposition(|message| message.role != Role::Tool).map_or(0, |at| at + 1)
     }
 
     pub(crate) fn own_calls(&self) -> &[Call] {
@@ -130,6 +137,13 @@ impl Activity {
             Fact::RequestsLost(estimate) => {
                 self.attempt.unanswered_turns = 0;
                 self.attempt.is_unpriced |= estimate.usd != Some(0.0);
+            }
+            Fact::ToolsOffered(tools) => self.tools = Some(tools.clone()),
+            Fact::ResultsShortened(most_bytes) => {
+                let first = self.first_unread_result();
+                for message in &mut self.messages[first..] {
+                    shorten(&mut message.content, *most_bytes);
+                }
             }
             Fact::Prompted(prompt) => self.prompt = Some(prompt.clone()),
             Fact::TurnAnswered { reply: Reply { finish: Finish::Spoiled(_), .. }, .. } => self.attempt.repairs += 1,
@@ -196,9 +210,29 @@ impl Activity {
                 usize::MAX
             });
         } else {
-            (self.gathered, self.prompt, self.messages, self.requested) = Default::default();
+            self.gathered.clear();
+            self.prompt = None;
+            self.messages.clear();
+            self.tools = None;
+            self.requested.clear();
         }
         self.attempt = Attempt { first_call: self.calls.len(), ..Attempt::default() };
         (self.start, self.attempts, self.next_attempt_at) = (start.clone(), self.attempts + 1, None);
     }
+}
+
+/// Keeps the start and the end of a tool result, since a log has its error at the end, and says what is left out.
+fn shorten(result: &mut String, most_bytes: usize) {
+    if result.len() <= most_bytes {
+        return;
+    }
+    let notice = format!(
+        "\n[Truncated: this result has {} bytes, and you are shown only its start and its end. \
+         The call was made in full. To see more, ask for less, if the tool allows that.]\n",
+        result.len()
+    );
+    let room = most_bytes.saturating_sub(notice.len());
+    let start = result.floor_char_boundary(room - room / 5);
+    let end = result.ceil_char_boundary(result.len() - room / 5);
+    *result = format!("{}{notice}{}", &result[..start], &result[end..]);
 }

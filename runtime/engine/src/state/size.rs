@@ -17,9 +17,11 @@ pub(super) fn of_fact(fact: &Fact) -> usize {
         Fact::LoopStarted { items } => items.iter().map(of_value).sum(),
         Fact::Started(start) => of_value(&start.input) + start.scope.values().map(of_value).sum::<usize>(),
         Fact::Prompted(text) | Fact::RepairAsked(text) => text.len(),
-        Fact::TurnAnswered { reply, .. } => {
+        Fact::ToolsOffered(tools) => tools.iter().map(|tool| of_value(&tool.parameters)).sum(),
+        Fact::TurnAnswered { reply, reasoning, .. } => {
             let arguments: usize = reply.tool_calls.iter().map(|call| call.arguments.len()).sum();
-            reply.text.len() + arguments + reply.native.as_ref().map_or(0, |native| of_value(&native.turn))
+            let native = reply.native.as_ref().map_or(0, |native| of_value(&native.turn));
+            reply.text.len() + reasoning.as_ref().map_or(0, String::len) + arguments + native
         }
         Fact::CallProposed(proposal) => of_value(&proposal.args),
         Fact::CallEnded(ending) => match &**ending {

@@ -13,6 +13,8 @@ use crate::workflow::WrittenStep;
 use crate::{Prepared, Resolved, SkillCall};
 
 const DEFAULT_MAX_TURNS: u32 = 16;
+/// About 25,000 tokens.
+const DEFAULT_MAX_TOOL_RESULT_BYTES: u32 = 80_000;
 const DEFAULT_REPAIRS: u32 = 2;
 const LONGEST_TOOL_NAME: usize = 64;
 
@@ -54,6 +56,7 @@ impl Checker<'_> {
             cache: options.cache.filter(|lifetime| !lifetime.is_zero()),
             repairs,
             max_turns,
+            max_tool_result_bytes: DEFAULT_MAX_TOOL_RESULT_BYTES as usize,
             grants,
             guidance: None,
             candidate: None,

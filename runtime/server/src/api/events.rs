@@ -54,6 +54,8 @@ impl<'a> RunEvent<'a> {
             Fact::TurnRequested(_) => "model_asked",
             Fact::TurnAnswered { .. } => "model_answered",
             Fact::RequestsLost(_) => "model_unanswered",
+            Fact::ToolsOffered(_) => "tools_offered",
+            Fact::ResultsShortened(_) => "results_shortened",
             Fact::RepairAsked(_) => "repairing",
             Fact::CallProposed(_) => "call_proposed",
             Fact::CallAllowed { .. } => "call_allowed",

@@ -1,0 +1,93 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+fn contact() -> Schema {
+    let address = json!({"type": "object", "properties": {"post_code": {"type": "string"}}});
+    let properties = json!({"name": {"type": "string"}, "city": {"type": "string"}, "address": address});
+    Schema::new(json!({"type": "object", "properties": properties})).unwrap()
+}
+
+fn answer(reply: &str, schema: Option<&Schema>) -> Result<Value, Violations> {
+    read(split_thoughts(reply).1, schema)
+}
+
+#[test]
+fn the_one_value_that_is_meant_is_found() {
+    for reply in [
+        "```json\n{\"city\": \"Oslo\"}\n```",
+        "Here:\r\n```JSON\r\n{\"city\": \"Oslo\"}\r\n```\r\nDone.",
+        "Here is the \"answer\": {\"city\": \"Oslo\"} I hope that it helps [1].",
+        "As {user} asked [see above]: {\"city\": \"Oslo\", \"explanation\": \"a } or ``` in text\"}",
+        "<think>A draft: {\"city\": \"Bergen\"}\n</think>\n\n{\"city\": \"Oslo\"}",
+        "<think>\n\n</think>\n\n<thinking>Hm.</thinking>{\"city\": \"Oslo\"}",
+        "The template opened this. {\"city\": \"Bergen\"}\n</think>\n{\"city\": \"Oslo\"}",
+        "[THINK]Hm.[/THINK]{\"city\": \"Oslo\"}",
+    ] {
+        assert_eq!(answer(reply, Some(&contact())).unwrap(), json!({"city": "Oslo"}), "{reply}");
+    }
+    assert_eq!(answer("{}", Some(&contact())).unwrap(), json!({}));
+}
+
+#[test]
+fn anything_less_goes_back_for_repair() {
+    for reply in [
+        "",
+        "{\"address\": {\"post_code\": \"1\"}",
+        "Here: {\"address\": {\"post_code\": \"1\"},}",
+        "{'city': 'Bergen'} or rather {\"city\": \"Oslo\"}",
+        "{\"city\": \"Bergen\"} {\"city\": \"Oslo\"}",
+        "```json\n{\"city\": \"Bergen\"}\n```\nNo: {\"city\": \"Oslo\"}",
+        "Both: [{\"city\": \"Bergen\"}, {\"city\": \"Oslo\"}]",
+        "<think>It may be {\"city\": \"Bergen\"}",
+        "<think>{\"city\": \"Bergen\"}</think>",
+        "{\"result\": {\"city\": \"Oslo\"}}",
+        "{\"name\": \"Ann\", \"details\": {\"city\": \"Oslo\"}}",
+        "{\"name\": \"Ann\", \"City\": \"Oslo\"}",
+        "{\"address\": {\"postCode\": \"1\"}}",
+        "{\"town\": \"Oslo\"}",
+        "{\"name\": \"lookup\", \"arguments\": {\"id\": 7}}",
+        "<tool_call>\n{\"name\": \"lookup\"}\n</tool_call>",
+    ] {
+        assert!(answer(reply, Some(&contact())).is_err(), "{reply}");
+    }
+}
+
+#[test]
+fn a_text_answer_is_neither_thoughts_nor_a_tool_call() {
+    assert_eq!(answer("<think>Hm.</think>\n\nHello.", None).unwrap(), json!({"text": "Hello."}));
+    for reply in [
+        "<tool_call>{\"name\": \"lookup\"}</tool_call>",
+        "Let me look that up. <tool_call>{\"name\": \"lookup\"}</tool_call>",
+        "[TOOL_CALLS]lookup[ARGS]{}",
+        "{\"name\": \"lookup\", \"parameters\": {}}",
+    ] {
+        assert!(answer(reply, None).is_err(), "{reply}");
+    }
+    for reply in [
+        "Qwen ends its thoughts with </think> and begins a call with `<tool_call>{`.",
+        "Like this:\n```\n<think>\n</think>\n<tool_call>{}</tool_call>\n```",
+    ] {
+        assert_eq!(answer(reply, None).unwrap(), json!({"text": reply}));
+    }
+}
+
+/// Text that is made of all that the reader looks for.
+fn tricky_text() -> impl Strategy<Value = String> {
+    let pieces = vec!["{", "}", "[", "]", "\"", "\\", "```", "\n", "<think>", "</think>", "<tool_call>", "ö", " "];
+    prop::collection::vec(prop::sample::select(pieces), 0..12).prop_map(|pieces| pieces.concat())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, cases: 1000, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_valid_answer_survives_whatever_its_strings_hold(city in tricky_text(), thought in tricky_text()) {
+        let expected = json!({"city": city});
+        let thought = thought.replace("</think>", "");
+        for reply in [format!("{expected}"), format!("<think>{thought}</think>\n{expected:#}"), format!("Sure. {expected} Bye.")] {
+            prop_assert_eq!(answer(&reply, Some(&contact())).ok(), Some(expected.clone()), "{}", reply);
+        }
+    }
+}
