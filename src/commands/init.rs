@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use stipule::{Project, Result};
+use stipule::{CONFIG_FILE, Project, Result};
 
 use super::Context;
 use crate::exit::Exit;
@@ -15,7 +15,6 @@ macro_rules! shipped {
     };
 }
 
-/// The configuration comes last, so that a folder is a project only once it is whole.
 const FILES: &[(&str, &str)] = shipped![
     "workflows/intake.yaml",
     "skills/intake/extract/skill.yaml",
@@ -26,7 +25,6 @@ const FILES: &[(&str, &str)] = shipped![
     "skills/intake/acknowledge/instructions.md",
     "skills/intake/acknowledge/prompt.j2",
     "skills/intake/acknowledge/evals/cases.yaml",
-    "stipule.yaml",
 ];
 
 #[derive(clap::Args)]
@@ -34,18 +32,93 @@ pub(crate) struct Args {
     /// The folder to make it in
     #[arg(default_value = ".")]
     dir: PathBuf,
+    /// Where its model runs
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Provider::Embedded)]
+    provider: Provider,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Provider {
+    Embedded,
+    Openai,
+    Anthropic,
+    Gemini,
+    Ollama,
+    Openrouter,
+}
+
+const OLLAMA_MODEL: &str = "llama3.2";
+
+impl Provider {
+    /// Returns the text of `stipule.yaml`.
+    fn settings(self) -> String {
+        let model = match self {
+            Self::Embedded => return include_str!("../../stipule.yaml").to_owned(),
+            Self::Openai => vec![("provider", "openai"), ("model", "gpt-6.1-sol")],
+            Self::Anthropic => vec![("provider", "anthropic"), ("model", "claude-sonnet-5-5")],
+            Self::Gemini => vec![("provider", "gemini"), ("model", "gemini-3.8-flash")],
+            Self::Ollama => vec![
+                ("provider", "openai_compatible"),
+                ("base_url", "http://localhost:11434/v1"),
+                ("model", OLLAMA_MODEL),
+            ],
+            Self::Openrouter => vec![
+                ("provider", "openai_compatible"),
+                ("base_url", "https://openrouter.ai/api/v1"),
+                ("model", "anthropic/claude-sonnet-5.5"),
+            ],
+        };
+
+        let mut text = "models:\n  default:\n".to_owned();
+        for (key, value) in model.into_iter().chain(self.key_variable().map(|variable| ("api_key_env", variable))) {
+            text += &format!("    {key}: {value}\n");
+        }
+        text
+    }
+
+    fn key_variable(self) -> Option<&'static str> {
+        match self {
+            Self::Embedded | Self::Ollama => None,
+            Self::Openai => Some("OPENAI_API_KEY"),
+            Self::Anthropic => Some("ANTHROPIC_API_KEY"),
+            Self::Gemini => Some("GEMINI_API_KEY"),
+            Self::Openrouter => Some("OPENROUTER_API_KEY"),
+        }
+    }
+
+    /// Says what has to happen before the first run.
+    fn preparation(self, root: &Path, stipule: &str) -> String {
+        let check = format!("`{stipule} doctor --live` then tries the model with a few tokens.");
+        match (self, self.key_variable()) {
+            (_, Some(variable)) => {
+                let file = root.join(".env");
+                format!(
+                    "First set {variable}, or write `{variable}=…` into `{}`, which git ignores.\n{check}",
+                    file.display()
+                )
+            }
+            (Self::Ollama, _) => format!("First start Ollama and run `ollama pull {OLLAMA_MODEL}`.\n{check}"),
+            _ => "The first run downloads a small model (726 MB).".to_owned(),
+        }
+    }
 }
 
 pub(super) fn execute(args: Args, context: &Context) -> Result<Exit> {
     let root = if context.directory == Path::new(".") { args.dir } else { context.directory.join(args.dir) };
-    let paths = Project::create(&root, FILES)?;
+    let settings = args.provider.settings();
+    // The settings come last, so that a folder is a project only once it is whole.
+    let paths = Project::create(&root, &[FILES, &[(CONFIG_FILE, &settings)]].concat())?;
+
+    let mut stipule = "stipule".to_owned();
+    if root != Path::new(".") {
+        stipule += &format!(" -C {}", shell_word(&root.to_string_lossy()));
+    }
     context.out.result(&json!({"root": root.to_string_lossy(), "files": paths}), || {
-        let place = if root == Path::new(".") { String::new() } else { format!(" -C {}", shell_word(&root.to_string_lossy())) };
         format!(
             "Made a project in `{}`, with the workflow `intake` and its two skills. Try it:\n\n  \
-             stipule{place} run intake --set 'message=Hi, I am Maria Lopez. Order 48213 arrived but the blender is cracked.'\n\n\
-             The first run downloads a small model (726 MB).",
-            root.display()
+             {stipule} run intake --set 'message=Hi, I am Maria Lopez. Order 48213 arrived but the blender is cracked.'\n\n{}",
+            root.display(),
+            args.provider.preparation(&root, &stipule)
         )
     });
     Ok(Exit::Done)

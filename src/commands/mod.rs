@@ -84,7 +84,7 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Schema(schema::Command),
     /// Check keys, endpoints, MCP servers and the store, and say how to mend them
-    Doctor,
+    Doctor(doctor::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -134,7 +134,7 @@ impl Command {
             Self::Compose(command) => compose::execute(command, context),
             Self::Atskills(command) => atskills::execute(&command, context),
             Self::Schema(command) => schema::execute(command, context),
-            Self::Doctor => doctor::execute(context).await,
+            Self::Doctor(args) => doctor::execute(args, context).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut crate::Cli::command(), "stipule", &mut script);

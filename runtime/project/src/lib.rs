@@ -12,6 +12,7 @@ mod composing;
 mod config;
 mod decisions;
 mod doctor;
+mod env_file;
 mod error;
 mod following;
 mod forking;

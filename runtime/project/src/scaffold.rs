@@ -1,13 +1,13 @@
 //! Writing new projects and skills. Nothing that exists is overwritten.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use stipule_contracts::{Files, SkillId};
 
 use crate::skills::Catalog;
-use crate::{CONFIG_FILE, Error, FileKind, Project, Result};
+use crate::{CONFIG_FILE, Error, FileKind, Project, Result, env_file};
 
 /// Unlike the store, these are meant to be committed, so that every checkout's editor has them.
 const EDITOR_SCHEMAS: &str = ".schemas";
@@ -66,13 +66,35 @@ fn write_new(root: &Path, files: Vec<(String, String)>) -> Result<Vec<String>> {
     Ok(files.into_iter().map(|(path, _)| path).collect())
 }
 
+/// Adds `.env` to the folder's `.gitignore`, unless it is there. Says whether it has.
+fn ignore_env_file(root: &Path) -> io::Result<bool> {
+    let mut file = File::options().read(true).append(true).create(true).open(root.join(".gitignore"))?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+
+    let text = String::from_utf8_lossy(&bytes);
+    if text.lines().any(|line| line.trim().trim_start_matches('/') == env_file::NAME) {
+        return Ok(false);
+    }
+    let separator = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+    writeln!(file, "{separator}{}", env_file::NAME)?;
+    Ok(true)
+}
+
 impl Project {
     /// Writes `files`, each a path and its text, with schemas for editors. Gives the paths.
     pub fn create(root: &Path, files: &[(&str, &str)]) -> Result<Vec<String>> {
         let schemas =
             FileKind::ALL.into_iter().map(|kind| Ok((editor_schema(kind), format!("{:#}\n", kind.schema()?))));
         let own = files.iter().map(|(path, text)| Ok(((*path).to_owned(), linked(path, text))));
-        write_new(root, schemas.chain(own).collect::<Result<_>>()?)
+        let mut paths = write_new(root, schemas.chain(own).collect::<Result<_>>()?)?;
+
+        let has_changed =
+            ignore_env_file(root).map_err(|error| Error::Failed(format!("cannot write `.gitignore`: {error}")))?;
+        if has_changed {
+            paths.push(".gitignore".to_owned());
+        }
+        Ok(paths)
     }
 
     /// Writes whichever of `.atskills/.autotrigger` and `SKILLS.md` is missing, and gives the paths.

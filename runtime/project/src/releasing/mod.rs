@@ -5,7 +5,7 @@ mod evaluating;
 mod feedback;
 mod replaying;
 mod rollouts;
-mod stand;
+pub(crate) mod stand;
 
 pub use self::cases::AddedCase;
 pub use self::evaluating::EvalOptions;

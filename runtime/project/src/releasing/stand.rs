@@ -16,7 +16,7 @@ use crate::{Error, Project, Result};
 /// How many tries are under way at once. A model's own `concurrency` holds too.
 pub(super) const AT_ONCE: usize = 8;
 
-pub(super) struct Stand<'a> {
+pub(crate) struct Stand<'a> {
     project: &'a Project,
     pub plan: Arc<Plan>,
     pub executor: Executor,
@@ -24,7 +24,7 @@ pub(super) struct Stand<'a> {
 
 impl Project {
     /// It has models, and none of the project's capabilities.
-    pub(super) fn stand(&self, alone: &Alone<'_>, settings: &Settings, config: &Config) -> Result<Stand<'_>> {
+    pub(crate) fn stand(&self, alone: &Alone<'_>, settings: &Settings, config: &Config) -> Result<Stand<'_>> {
         let (report, schemas) = (Report::default(), Schemas { files: &self.files, folder: Path::new("") });
         let plan = alone.check(settings, schemas, &report).ok_or_else(|| Error::Files(report.finish()))?;
         Ok(Stand { project: self, executor: self.unbound_executor(config, &plan)?, plan })
@@ -36,13 +36,13 @@ impl Project {
 }
 
 impl Stand<'_> {
-    pub(super) async fn decide(&self, script: Script) -> Result<Decision> {
+    pub(crate) async fn decide(&self, script: Script) -> Result<Decision> {
         let decided = self.executor.try_out(Arc::clone(&self.plan), script, &self.project.observer).await;
         decided.ok_or_else(|| Error::Failed("the skill could not be started".to_owned()))
     }
 }
 
-pub(super) fn prepared(skill: Skill) -> Result<Arc<Prepared>> {
+pub(crate) fn prepared(skill: Skill) -> Result<Arc<Prepared>> {
     let report = Report::default();
     Prepared::new(skill, &report).ok_or_else(|| Error::Files(report.finish()))
 }

@@ -97,7 +97,7 @@ fn environment_files_and_settings_are_never_reached() {
     let project = with_files(".", ALLOW_ALL);
     let hidden = [".env", ".ENV.local", "app/prod.env", ".envrc", "stipule.prod.yaml", "app/stipule.yml", "vault/real"];
     for path in hidden {
-        project.write(path, "hidden");
+        project.write(path, "KEY=hidden");
     }
     link(&project, "innocent", ".env");
     link(&project, ".env.linked", "vault/real");

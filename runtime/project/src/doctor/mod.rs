@@ -1,10 +1,13 @@
-//! Finding out whether all that a project depends on is there, without spending a token or calling a capability.
+//! Finding out whether all that a project depends on is there. No capability is called.
+
+mod live;
 
 use std::time::Duration;
 
 use futures_util::future::{LocalBoxFuture, join_all};
 use serde::Serialize;
 use stipule_contracts::Report;
+use stipule_engine::Usage;
 use stipule_engine::store::StoreError;
 use stipule_telemetry::Telemetry;
 
@@ -19,11 +22,14 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub struct Checkup {
     pub ok: bool,
     pub checks: Vec<Finding>,
+    /// What the models were asked for, if they were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
-    /// `files`, `store`, `engine`, `model`, `mcp_server`, `capability` or `telemetry`.
+    /// `files`, `store`, `engine`, `model`, `structured_output`, `tools`, `mcp_server`, `capability` or `telemetry`.
     pub kind: &'static str,
     pub name: String,
     pub ok: bool,
@@ -47,6 +53,7 @@ impl Finding {
 }
 
 impl Project {
+    /// Spends no token.
     pub async fn checkup(&self) -> Checkup {
         let mut checks = vec![Finding::of("files", "", self.examine_files().await)];
         let is_shared = self.backend_config().is_ok_and(|backend| backend.postgres.is_some());
@@ -61,7 +68,7 @@ impl Project {
             checks.extend(self.examine_adapters(&config).await);
         }
         checks.extend(examine_telemetry().transpose().map(|found| Finding::of("telemetry", "", found)));
-        Checkup { ok: checks.iter().all(|finding| finding.ok), checks }
+        Checkup { ok: checks.iter().all(|finding| finding.ok), checks, usage: None }
     }
 
     async fn examine_files(&self) -> Result<String> {
