@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use stipule::engine::trace::TraceParent;
 use stipule::{Error, Project, Result, Telemetry};
 
 use crate::view::{Live, Output};
@@ -34,22 +35,23 @@ impl Context {
         (project.observed_by(Arc::new(move |progress| watcher.show(progress))), live)
     }
 
-    /// The project, ready to drive runs.
+    /// The project, ready to drive runs. Those that it starts join the trace that `TRACEPARENT` names.
     pub(super) fn watched_project(&self) -> Result<(Project, Arc<Live>)> {
-        let (project, live) = self.watch(self.traced_project()?);
+        let caller = std::env::var("TRACEPARENT").ok().and_then(|text| TraceParent::parse(&text));
+        let (project, live) = self.watch(self.traced_project(caller)?);
         Ok((self.attended(project, &live), live))
     }
 
-    /// The same, for a process that nobody sits in front of.
+    /// The same, for a process that nobody sits in front of. Its runs are not the work of whoever has started it.
     pub(super) fn logged_project(&self) -> Result<Project> {
-        Ok(self.traced_project()?.observed_by(Arc::new(crate::view::log::line)))
+        Ok(self.traced_project(None)?.observed_by(Arc::new(crate::view::log::line)))
     }
 
-    fn traced_project(&self) -> Result<Project> {
+    fn traced_project(&self, caller: Option<TraceParent>) -> Result<Project> {
         let telemetry = self.telemetry.get_or_init(|| {
             Telemetry::from_environment().inspect_err(|why| self.warn_of_traces(why)).ok()?.map(Arc::new)
         });
-        Ok(self.project()?.traced_by(telemetry.clone().map(|it| it as _)))
+        Ok(self.project()?.traced_by(telemetry.clone().map(|it| it as _)).traced_under(caller))
     }
 
     pub(super) fn is_attended(&self) -> bool {

@@ -1,12 +1,16 @@
 //! Names and attributes. Those under `gen_ai` follow OpenTelemetry's GenAI conventions, which are still changing.
+//! Those under `llm`, `input`, `output` and `openinference` are OpenInference's, which Phoenix and Langfuse read.
 
 use opentelemetry::{Array, KeyValue, Value as Attribute};
 use serde_json::{Value, json};
 use stipule_contracts::json;
 use stipule_engine::event::{Ending, Fact};
 use stipule_engine::gateway::{Finish, Message, Reply, Request};
-use stipule_engine::record::{Span, Timeline, Work};
-use stipule_engine::{RUNTIME_VERSION, RunId, Usage};
+use stipule_engine::record::{SkillUsed, Span, Timeline, Work};
+use stipule_engine::trace::{Endpoint, Locator};
+use stipule_engine::{RUNTIME_VERSION, RunId};
+
+use crate::{providers, usage};
 
 fn operation(work: &Work) -> Option<&'static str> {
     match work {
@@ -33,70 +37,106 @@ pub(crate) fn name(span: &Span) -> String {
 }
 
 /// Nothing here holds an input or an answer.
-pub(crate) fn of_span(span: &Span, run: &RunId, timeline: &Timeline) -> Vec<KeyValue> {
-    let mut texts = vec![
-        ("gen_ai.conversation.id", run.to_string()),
-        ("stipule.run.id", run.to_string()),
-        ("stipule.status", span.status.to_string()),
+pub(crate) fn of_span(span: &Span, run: &RunId, timeline: &Timeline, locator: Option<&Locator>) -> Vec<KeyValue> {
+    let mut all = vec![
+        KeyValue::new("gen_ai.conversation.id", run.to_string()),
+        KeyValue::new("stipule.run.id", run.to_string()),
+        KeyValue::new("stipule.status", span.status.name()),
+        KeyValue::new("openinference.span.kind", openinference_kind(&span.work)),
     ];
-    texts.extend(operation(&span.work).map(|name| ("gen_ai.operation.name", name.to_owned())));
-    texts.extend((!span.step.is_root()).then(|| ("stipule.step", span.step.to_string())));
-    texts.extend(span.error.as_ref().map(|error| ("error.type", error.kind.to_string())));
-    // A turn or a call is searched for by the version that made it.
-    let own = |span: &Span| if let Work::Step { skill } = &span.work { skill.clone() } else { None };
-    let around =
-        || span.parent.and_then(|id| timeline.span(id)).filter(|parent| parent.step == span.step).and_then(own);
-    if let Some(skill) = own(span).or_else(around) {
-        texts.extend([
-            ("gen_ai.agent.name", skill.id.to_string()),
-            ("gen_ai.agent.version", skill.version.to_string()),
-            ("stipule.skill.digest", skill.digest.to_string()),
-        ]);
+    if let Some(operation) = operation(&span.work) {
+        all.push(KeyValue::new("gen_ai.operation.name", operation));
     }
-    let mut others = Vec::new();
-    match &span.work {
-        Work::Workflow { name } => {
-            texts.extend([("gen_ai.workflow.name", name.clone()), ("stipule.version", RUNTIME_VERSION.to_owned())]);
-            texts.extend(timeline.admission().map(|it| ("stipule.workflow.digest", it.workflow_digest.to_string())));
-        }
-        Work::Turn { model, cached } => {
-            let provider = if model.provider == "gemini" { "gcp.gemini" } else { &model.provider };
-            texts.extend([
-                ("gen_ai.provider.name", provider.to_owned()),
-                ("gen_ai.request.model", model.requested.clone()),
-                ("stipule.model.name", model.name.clone()),
-            ]);
-            others.push(KeyValue::new("stipule.cached", *cached));
-            others.extend(tokens(&span.usage));
-        }
-        Work::Call { capability, tool_call_id } => {
-            texts.extend([("gen_ai.tool.name", capability.clone()), ("gen_ai.tool.type", "function".to_owned())]);
-            texts.extend(tool_call_id.clone().map(|id| ("gen_ai.tool.call.id", id)));
-        }
-        // Its span cannot last while no process has the run.
-        Work::Wait { .. } => others.extend(
-            span.ended_at.map(|at| KeyValue::new("stipule.waited_seconds", at.since(span.started_at).as_secs_f64())),
-        ),
-        Work::Step { .. } => {}
+    if !span.step.is_root() {
+        all.push(KeyValue::new("stipule.step", span.step.to_string()));
     }
-    let cost =
-        span.usage.cost_usd.filter(|_| span.usage.input_tokens > 0).map(|cost| KeyValue::new("stipule.cost_usd", cost));
-    texts.into_iter().map(|(key, text)| KeyValue::new(key, text)).chain(others).chain(cost).collect()
+    if let Some(error) = &span.error {
+        all.push(KeyValue::new("error.type", error.kind.to_string()));
+    }
+    if let Some(cost) = span.usage.cost_usd
+        && span.usage.input_tokens > 0
+    {
+        all.push(KeyValue::new("stipule.cost_usd", cost));
+    }
+    if let Some(skill) = skill_of(span, timeline) {
+        all.push(KeyValue::new("gen_ai.agent.name", skill.id.to_string()));
+        all.push(KeyValue::new("gen_ai.agent.version", skill.version.to_string()));
+        all.push(KeyValue::new("stipule.skill.digest", skill.digest.to_string()));
+    }
+
+    all.extend(of_work(span, timeline, locator));
+    all
 }
 
-/// Only turns have these, since viewers add them up over a trace. What is not known is left out.
-fn tokens(usage: &Usage) -> impl Iterator<Item = KeyValue> {
-    let counts = [
-        ("gen_ai.usage.input_tokens", usage.input_tokens),
-        ("gen_ai.usage.output_tokens", usage.output_tokens),
-        ("gen_ai.usage.cache_read.input_tokens", usage.cache_read_tokens),
-        ("gen_ai.usage.cache_write.input_tokens", usage.cache_write_tokens),
-        ("gen_ai.usage.reasoning.output_tokens", usage.reasoning_tokens),
+fn openinference_kind(work: &Work) -> &'static str {
+    match work {
+        Work::Step { skill: Some(_) } => "AGENT",
+        Work::Turn { .. } => "LLM",
+        Work::Call { .. } => "TOOL",
+        Work::Workflow { .. } | Work::Step { skill: None } | Work::Wait { .. } => "CHAIN",
+    }
+}
+
+/// A turn or a call has the skill of its step, so that it can be searched for by the version that made it.
+fn skill_of<'a>(span: &'a Span, timeline: &'a Timeline) -> Option<&'a SkillUsed> {
+    if let Work::Step { skill: Some(skill) } = &span.work {
+        return Some(skill);
+    }
+
+    let parent = timeline.span(span.parent?)?;
+    match &parent.work {
+        Work::Step { skill } if parent.step == span.step => skill.as_ref(),
+        _ => None,
+    }
+}
+
+fn of_work(span: &Span, timeline: &Timeline, locator: Option<&Locator>) -> Vec<KeyValue> {
+    let mut all = Vec::new();
+    match &span.work {
+        Work::Workflow { name } => {
+            all.push(KeyValue::new("gen_ai.workflow.name", name.clone()));
+            all.push(KeyValue::new("stipule.version", RUNTIME_VERSION));
+            if let Some(admission) = timeline.admission() {
+                all.push(KeyValue::new("stipule.workflow.digest", admission.workflow_digest.to_string()));
+            }
+        }
+        Work::Turn { model, cached } => {
+            all.push(KeyValue::new("gen_ai.request.model", model.requested.clone()));
+            all.push(KeyValue::new("stipule.model.name", model.name.clone()));
+            all.push(KeyValue::new("stipule.cached", *cached));
+            all.extend(of_provider(&model.provider, locator.and_then(|locate| locate(model))));
+            all.extend(usage::of_turn(&span.usage));
+        }
+        Work::Call { capability, tool_call_id } => {
+            all.push(KeyValue::new("gen_ai.tool.name", capability.clone()));
+            all.push(KeyValue::new("gen_ai.tool.type", "function"));
+            if let Some(id) = tool_call_id {
+                all.push(KeyValue::new("gen_ai.tool.call.id", id.clone()));
+            }
+        }
+        Work::Wait { .. } => {
+            // Its span cannot last while no process has the run.
+            if let Some(ended_at) = span.ended_at {
+                all.push(KeyValue::new("stipule.waited_seconds", ended_at.since(span.started_at).as_secs_f64()));
+            }
+        }
+        Work::Step { .. } => {}
+    }
+    all
+}
+
+fn of_provider(configured: &str, endpoint: Option<Endpoint>) -> Vec<KeyValue> {
+    let name = providers::name(configured, endpoint.as_ref());
+    let mut all = vec![
+        KeyValue::new("gen_ai.provider.name", name.to_owned()),
+        KeyValue::new("llm.provider", providers::in_openinference(name).to_owned()),
     ];
-    counts
-        .into_iter()
-        .filter(|(_, count)| *count > 0)
-        .map(|(key, count)| KeyValue::new(key, i64::try_from(count).unwrap_or(i64::MAX)))
+
+    if let Some(endpoint) = endpoint {
+        all.push(KeyValue::new("server.address", endpoint.host));
+        all.push(KeyValue::new("server.port", i64::from(endpoint.port)));
+    }
+    all
 }
 
 pub(crate) fn of_request(request: &Request, with_content: bool) -> Vec<KeyValue> {
@@ -126,8 +166,15 @@ pub(crate) fn of_ending(span: &Span, cause: &Fact, with_content: bool) -> Vec<Ke
             }
             Ending::Failed { .. } | Ending::Denied { .. } => Vec::new(),
         },
+        (Work::Workflow { .. }, Fact::Succeeded(output)) if with_content => {
+            vec![content("output.value", output), KeyValue::new("output.mime_type", "application/json")]
+        }
         _ => Vec::new(),
     }
+}
+
+pub(crate) fn workflow_input(input: &Value) -> [KeyValue; 2] {
+    [content("input.value", input), KeyValue::new("input.mime_type", "application/json")]
 }
 
 pub(crate) fn call_content(arguments: &Value) -> KeyValue {

@@ -9,9 +9,11 @@ use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_otlp::{Protocol, RetryPolicy, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::resource::TelemetryResourceDetector;
 use opentelemetry_sdk::trace::{
     BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, Span, SpanData, SpanExporter, SpanProcessor,
 };
+use percent_encoding::percent_decode_str;
 use stipule_engine::event::Event;
 use stipule_engine::trace::{Trace, Tracer};
 use stipule_engine::{RUNTIME_VERSION, RunId};
@@ -132,11 +134,24 @@ fn exporter() -> Result<Option<opentelemetry_otlp::SpanExporter>, String> {
     builder.build().map(Some).map_err(|error| error.to_string())
 }
 
+/// Of two attributes with one key, the later counts.
 fn resource() -> Resource {
-    let is_named = variable("OTEL_SERVICE_NAME").is_some()
-        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|pairs| pairs.contains("service.name"));
-    let name = (!is_named).then(|| KeyValue::new("service.name", "stipule"));
-    Resource::builder().with_attributes(name).with_attribute(KeyValue::new("stipule.version", RUNTIME_VERSION)).build()
+    let mut attributes = vec![KeyValue::new("service.name", "stipule")];
+
+    // The SDK reads this variable too, but leaves its percent-encoding in.
+    let pairs = std::env::var("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
+    let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
+    for (key, value) in pairs.split(',').filter_map(|pair| pair.split_once('=')) {
+        attributes.push(KeyValue::new(decode(key), decode(value)));
+    }
+
+    let service = std::env::var("OTEL_SERVICE_NAME").unwrap_or_default();
+    if !service.trim().is_empty() {
+        attributes.push(KeyValue::new("service.name", service));
+    }
+    attributes.push(KeyValue::new("stipule.version", RUNTIME_VERSION));
+
+    Resource::builder_empty().with_detector(Box::new(TelemetryResourceDetector)).with_attributes(attributes).build()
 }
 
 #[derive(Debug)]

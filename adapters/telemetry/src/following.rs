@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use opentelemetry::trace::{SpanContext, SpanKind, Status as Outcome, TraceContextExt, TraceFlags, TraceState};
-use opentelemetry::{Context, KeyValue};
-use opentelemetry_sdk::trace::SamplingDecision;
+use opentelemetry::KeyValue;
+use opentelemetry::trace::{Status as Outcome, TraceContextExt, TraceFlags};
 use stipule_engine::event::{Event, Fact};
 use stipule_engine::gateway::Request;
 use stipule_engine::record::{Span, Timeline, Watcher, Work};
-use stipule_engine::trace::Trace;
+use stipule_engine::trace::{Locator, Trace};
 use stipule_engine::{Path, RunId, Status};
 use tracing::Dispatch;
 use tracing::dispatcher::DefaultGuard;
@@ -26,6 +25,8 @@ struct Live {
     dispatch: Dispatch,
     spans: BTreeMap<usize, tracing::Span>,
     with_content: bool,
+    locator: Option<Locator>,
+    /// Whether an earlier driver has opened the first span.
     is_resumed: bool,
     /// How the spans that are still open stand when the driver lets go.
     parting: Status,
@@ -36,9 +37,22 @@ struct Unwatched;
 impl Following {
     pub(crate) fn new(run: &RunId, past: &[Event], dispatch: Dispatch, with_content: bool) -> Self {
         let mut timeline = Timeline::default();
-        past.iter().for_each(|event| timeline.apply(event, &mut Unwatched));
-        let (run, is_resumed, parting) = (run.clone(), !past.is_empty(), Status::Interrupted);
-        Self { timeline, live: Live { run, dispatch, spans: BTreeMap::new(), with_content, is_resumed, parting } }
+        for event in past {
+            timeline.apply(event, &mut Unwatched);
+        }
+
+        // A worker, or a fork's driver, takes over a run that has been stored but has not begun.
+        let has_begun = |event: &Event| !matches!(event.fact, Fact::Admitted(_) | Fact::Kept { .. } | Fact::Forked(_));
+        let live = Live {
+            run: run.clone(),
+            dispatch,
+            spans: BTreeMap::new(),
+            with_content,
+            locator: None,
+            is_resumed: past.iter().any(has_begun),
+            parting: Status::Interrupted,
+        };
+        Self { timeline, live }
     }
 
     fn leaf(&self, path: &Path) -> Option<&tracing::Span> {
@@ -47,6 +61,10 @@ impl Following {
 }
 
 impl Trace for Following {
+    fn locate_models_with(&mut self, locator: Locator) {
+        self.live.locator = Some(locator);
+    }
+
     fn committed(&mut self, events: &[Event]) {
         let _current = self.live.make_current();
         for event in events {
@@ -81,8 +99,10 @@ impl Drop for Following {
     fn drop(&mut self) {
         let _current = self.live.make_current();
         while let Some((id, live)) = self.live.spans.pop_last() {
-            let span = self.timeline.span(id).map(|span| Span { status: self.live.parting, ..span.clone() });
-            span.iter().for_each(|span| set(&live, conventions::of_span(span, &self.live.run, &self.timeline)));
+            if let Some(span) = self.timeline.span(id) {
+                let parted = Span { status: self.live.parting, ..span.clone() };
+                self.live.describe(&live, &parted, &self.timeline);
+            }
         }
     }
 }
@@ -99,17 +119,42 @@ impl Live {
             return live.clone();
         }
         let parent = span.parent.and_then(|id| timeline.span(id)).map(|parent| self.start(parent, timeline));
-        let (name, kind) =
-            (conventions::name(span), if matches!(span.work, Work::Turn { .. }) { "client" } else { "internal" });
+        let name = conventions::name(span);
+        let kind = if matches!(span.work, Work::Turn { .. }) { "client" } else { "internal" };
         let live = tracing::info_span!(parent: parent.as_ref().and_then(tracing::Span::id), "work", otel.name = name, otel.kind = kind);
+
         // Asking for its context is what starts a span.
-        match (parent, self.is_resumed) {
-            (None, false) => drop(identity::choosing(identity::of(&self.run), || live.context())),
-            (None, true) => drop((live.set_parent(first_span(&self.run)), live.context())),
-            (Some(_), _) => drop(live.context()),
+        if parent.is_some() {
+            live.context();
+        } else {
+            self.start_root(&live, timeline);
         }
         self.spans.insert(span.id, live.clone());
         live
+    }
+
+    fn start_root(&self, live: &tracing::Span, timeline: &Timeline) {
+        let admission = timeline.admission();
+
+        // Every part of a run hangs from its caller's span, which is there even if a driver was killed with its own.
+        if let Some(caller) = admission.and_then(identity::calling_span) {
+            _ = live.set_parent(caller);
+        } else if self.is_resumed {
+            _ = live.set_parent(identity::first_span(&self.run));
+        } else {
+            identity::choosing(identity::of(&self.run), || live.context());
+        }
+        live.context();
+
+        if self.with_content
+            && let Some(admission) = admission
+        {
+            set(live, conventions::workflow_input(&admission.input));
+        }
+    }
+
+    fn describe(&self, live: &tracing::Span, span: &Span, timeline: &Timeline) {
+        set(live, conventions::of_span(span, &self.run, timeline, self.locator.as_ref()));
     }
 }
 
@@ -126,7 +171,7 @@ impl Watcher for Live {
         self.spans.remove(&span.id);
         // A fallback may have answered, or a route have chosen its skill.
         live.record("otel.name", conventions::name(&span));
-        set(&live, conventions::of_span(&span, &self.run, timeline));
+        self.describe(&live, &span, timeline);
         set(&live, conventions::of_ending(&span, cause, self.with_content));
         if let Some(error) = &span.error {
             // A message may quote the input or the answer.
@@ -145,12 +190,4 @@ impl Watcher for Unwatched {
 
 fn set(span: &tracing::Span, attributes: impl IntoIterator<Item = KeyValue>) {
     attributes.into_iter().for_each(|attribute| span.set_attribute(attribute.key, attribute.value));
-}
-
-/// The sampler is asked what it said of the trace at first, so that a run is traced whole or not at all.
-fn first_span(run: &RunId) -> Context {
-    let ((trace, span), sampler) = (identity::of(run), opentelemetry_sdk::trace::Config::default().sampler);
-    let decision = sampler.should_sample(None, trace, "", &SpanKind::Internal, &[], &[]).decision;
-    let flags = TraceFlags::default().with_sampled(decision == SamplingDecision::RecordAndSample);
-    Context::new().with_remote_span_context(SpanContext::new(trace, span, flags, true, TraceState::NONE))
 }

@@ -6,6 +6,8 @@ mod conventions;
 mod export;
 mod following;
 mod identity;
+mod providers;
+mod usage;
 
 pub use export::Telemetry;
 pub use identity::trace_id;

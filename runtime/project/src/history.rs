@@ -128,7 +128,8 @@ impl Project {
     pub async fn trace(&self, id: &RunId) -> Result<(Run, RunTrace)> {
         let standing = self.standing(id).await?;
         let (state, events) = self.store()?.history(id).await?;
-        let (trace_id, spans) = (stipule_telemetry::trace_id(id), Timeline::spans(&events, standing));
+        let trace_id = stipule_telemetry::trace_id(&state.admission);
+        let spans = Timeline::spans(&events, standing);
         Ok((Run::of(&state, standing), RunTrace { run: id.clone(), trace_id, spans }))
     }
 

@@ -8,6 +8,7 @@ mod mcp;
 mod metrics;
 mod refusal;
 mod service;
+mod trace;
 mod ui;
 mod upkeep;
 mod view;

@@ -36,8 +36,12 @@ impl Refusal {
         self
     }
 
-    pub(crate) fn message(&self) -> &str {
-        &self.error.message
+    /// Returns the reason and its help, for a caller that reads text.
+    pub(crate) fn to_text(&self) -> String {
+        match &self.error.help {
+            Some(help) => format!("{}\nhelp: {help}", self.error.message),
+            None => self.error.message.clone(),
+        }
     }
 
     /// `mistake` is the status for a mistake in what was asked for.

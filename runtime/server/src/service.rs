@@ -11,6 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::Options;
 use crate::access::{self, Exposure, Tokens};
+use crate::mcp::Cancellations;
 use crate::metrics::Metrics;
 use crate::refusal::Refusal;
 
@@ -24,6 +25,7 @@ pub(crate) struct Service {
     pub made_token: Option<String>,
     pub metrics: Arc<Metrics>,
     pub closing: CancellationToken,
+    pub cancellations: Cancellations,
     served: RwLock<Arc<Served>>,
     active: Arc<AtomicUsize>,
     tasks: TaskTracker,
@@ -67,15 +69,29 @@ impl Service {
         let counting = Arc::clone(&metrics);
         let source = project.observed_by(Arc::new(move |progress| counting.observe(progress)));
         source.reach().await?;
+
         let (snapshot, edition) = source.snapshot(serving).await;
         let snapshot = Arc::new(snapshot?);
         let made_token = access::make_token(&snapshot.tokens, exposure)?;
         let (tokens, faults) = Tokens::read(&snapshot.tokens, made_token.as_deref(), exposure);
-        faults.into_iter().next().map_or(Ok(()), Err)?;
+        if let Some(fault) = faults.into_iter().next() {
+            return Err(fault);
+        }
         crate::upkeep::warn_of(&snapshot);
-        let served = RwLock::new(Arc::new(Served { snapshot, tokens, problem: None }));
-        let (active, closing, tasks) = Default::default();
-        let service = Self { source, options, serving, exposure, made_token, metrics, closing, served, active, tasks };
+
+        let service = Self {
+            source,
+            options,
+            serving,
+            exposure,
+            made_token,
+            metrics,
+            closing: CancellationToken::new(),
+            cancellations: Cancellations::default(),
+            served: RwLock::new(Arc::new(Served { snapshot, tokens, problem: None })),
+            active: Arc::default(),
+            tasks: TaskTracker::new(),
+        };
         Ok((Arc::new(service), edition))
     }
 

@@ -20,6 +20,7 @@ use super::openapi::{Reply, response};
 use crate::access::Caller;
 use crate::refusal::Refusal;
 use crate::service::Until;
+use crate::trace;
 use crate::view::RunView;
 
 const USUAL_PAGE: usize = 100;
@@ -101,7 +102,8 @@ pub(super) async fn start(call: Call<Patience, Start>) -> Result<Going, Refusal>
 
     let runner = offered.map_err(Refusal::missing)?.runner.clone().map_err(Refusal::conflict)?;
     let principal = caller.principal.clone();
-    let accept = async move { runner.start(input, key.as_deref(), &principal).await };
+    let span = trace::calling_span(&parts.headers);
+    let accept = async move { runner.start_under(span, input, key.as_deref(), &principal).await };
     let run = service.carry(service.slot_for_new_run()?, accept, query.until()).await?.map_err(Refusal::unfit)?;
     Ok(Going::new(run, &caller))
 }

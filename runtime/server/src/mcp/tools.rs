@@ -1,19 +1,16 @@
-//! How a workflow looks as a tool, and a run as its result.
+//! How a workflow looks as a tool.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use rmcp::model::{CallToolResult, ContentBlock, JsonObject, Tool, ToolAnnotations};
+use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use serde_json::{Value, json};
 use stipule_project::contracts::schema::unfolded;
-use stipule_project::contracts::{Digest, Schema, json};
-use stipule_project::engine::Status;
-use stipule_project::engine::record::Run;
+use stipule_project::contracts::{Digest, Schema};
 use stipule_project::plan::{Action, Plan, Step};
 use stipule_project::{Error, Offered, Result, Snapshot};
 
-use crate::access::Caller;
-use crate::view::RunView;
+use super::{arguments, lookup};
 
 /// Providers take no longer name, and only these characters.
 const LONGEST_NAME: usize = 57;
@@ -21,69 +18,79 @@ const LONGEST_NAME: usize = 57;
 /// The one argument of a workflow whose input is not an object.
 const WRAPPER: &str = "input";
 
-/// A name that has lost what tells it from another gets a part of its digest.
-pub(super) fn named(snapshot: &Snapshot) -> impl Iterator<Item = (String, &Offered)> {
-    let plain = |name: &str| -> String {
-        name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).take(LONGEST_NAME).collect()
-    };
-    let mut uses = HashMap::<_, usize>::new();
-    snapshot.workflows.iter().for_each(|it| *uses.entry(plain(&it.name)).or_default() += 1);
-    snapshot.workflows.iter().map(move |it @ Offered { name, .. }| match plain(name) {
-        stem if stem == *name || (uses[&stem] == 1 && name.is_ascii()) => (stem, it),
-        stem => (format!("{stem}_{}", &Digest::of(&name.as_str().into()).short()[..6]), it),
-    })
+/// Returns each workflow with its tool's name. A name that could be another tool's gets a part of its digest.
+pub(super) fn named(snapshot: &Snapshot) -> Vec<(String, &Offered)> {
+    let mut uses = HashMap::<String, usize>::new();
+    for workflow in &snapshot.workflows {
+        *uses.entry(plain(&workflow.name)).or_default() += 1;
+    }
+
+    let mut tools = Vec::new();
+    for workflow in &snapshot.workflows {
+        let stem = plain(&workflow.name);
+        let is_clear = stem == workflow.name || (uses[&stem] == 1 && workflow.name.is_ascii());
+        if is_clear && stem != lookup::NAME {
+            tools.push((stem, workflow));
+        } else {
+            let digest = Digest::of(&workflow.name.as_str().into());
+            tools.push((format!("{stem}_{}", &digest.short()[..6]), workflow));
+        }
+    }
+    tools
 }
 
-pub(super) fn describe(name: String, Offered { plan, .. }: &Offered) -> Tool {
-    let input = match &plan.input_schema {
-        Some(schema) if let Some(arguments) = as_arguments(schema) => arguments,
-        Some(schema) => {
-            json!({"type": "object", "required": [WRAPPER], "properties": {WRAPPER: nested(schema, plan, "input")}})
-        }
-        None => json!({"type": "object"}),
-    };
+fn plain(name: &str) -> String {
+    name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).take(LONGEST_NAME).collect()
+}
+
+pub(super) fn describe(name: String, plan: &Plan) -> Tool {
     let description = plan.description.clone().unwrap_or_else(|| format!("Runs the workflow `{}`.", plan.name));
-    let writes = steps(plan).flat_map(|step| step.action.grants()).any(|grant| grant.contract.writes());
-    let has_agent = steps(plan).flat_map(|step| step.action.versions()).any(|call| !call.is_confined());
-    let mut tool = Tool::new(name, description, object(input))
-        .with_annotations(ToolAnnotations::new().read_only(!writes && !has_agent));
-    // A client holds every result that is no error to this schema, and so also one that says that the run waits.
-    tool.output_schema =
-        plan.output_schema.as_ref().filter(|schema| unfolded(schema.document().clone())["type"] == "object").map(
-            |schema| {
-                let waiting =
-                    json!({"required": ["id", "status", "waiting"], "properties": {"status": {"const": "waiting"}}});
-                let either = || json!({"type": "object", "anyOf": [nested(schema, plan, "output"), waiting]});
-                object(if can_wait(plan) { either() } else { unfolded(schema.document().clone()) })
-            },
-        );
+    let annotations = ToolAnnotations::new().read_only(is_read_only(plan));
+
+    let mut tool = Tool::new(name, description, object(input_schema(plan))).with_annotations(annotations);
+    tool.output_schema = output_schema(plan).map(object);
     tool
 }
 
-pub(super) fn input(plan: &Plan, mut arguments: JsonObject) -> Result<Value> {
-    match plan.input_schema.as_ref().is_none_or(|schema| as_arguments(schema).is_some()) {
-        true => Ok(arguments.into()),
-        false => arguments.remove(WRAPPER).ok_or_else(|| Error::usage(format!("the argument `{WRAPPER}` is missing"))),
-    }
-}
-
-pub(super) fn result(run: Run, caller: &Caller) -> CallToolResult {
-    match run.status {
-        Status::Succeeded if run.output.is_object() => CallToolResult::structured(run.output),
-        Status::Succeeded => CallToolResult::success(vec![ContentBlock::text(json::to_text(&run.output))]),
-        Status::Waiting => {
-            let message = "The run is not done: it waits for a person, and only a person can answer it. Calling this tool again starts another.";
-            let view = json!(RunView::of(run, caller));
-            let told =
-                json!({"id": view["id"], "status": view["status"], "waiting": view["waiting"], "message": message});
-            CallToolResult::structured(told)
+fn input_schema(plan: &Plan) -> Value {
+    let Some(schema) = &plan.input_schema else { return json!({"type": "object"}) };
+    match arguments::schema_of(schema.document()) {
+        Some(arguments) => arguments,
+        None => {
+            json!({"type": "object", "required": [WRAPPER], "properties": {WRAPPER: nested(schema, plan, "input")}})
         }
-        _ => CallToolResult::structured_error(json!({"id": run.id, "status": run.status, "error": run.error})),
     }
 }
 
-pub(super) fn failure(why: &str) -> CallToolResult {
-    CallToolResult::error(vec![ContentBlock::text(why)])
+fn output_schema(plan: &Plan) -> Option<Value> {
+    let schema = plan.output_schema.as_ref()?;
+    let document = unfolded(schema.document().clone());
+    if document["type"] != "object" {
+        return None;
+    }
+    if !can_wait(plan) {
+        return Some(document);
+    }
+
+    // A client validates all structured content against this schema, and so also a result that says that the run waits.
+    let waiting = json!({"required": ["id", "status", "waiting"], "properties": {"status": {"const": "waiting"}}});
+    Some(json!({"type": "object", "anyOf": [nested(schema, plan, "output"), waiting]}))
+}
+
+/// Returns the workflow's input, given the arguments of a call.
+pub(super) fn input(plan: &Plan, mut given: JsonObject) -> Result<Value> {
+    match &plan.input_schema {
+        Some(schema) if arguments::schema_of(schema.document()).is_none() => {
+            given.remove(WRAPPER).ok_or_else(|| Error::usage(format!("the argument `{WRAPPER}` is missing")))
+        }
+        _ => Ok(given.into()),
+    }
+}
+
+pub(super) fn is_read_only(plan: &Plan) -> bool {
+    let writes = steps(plan).flat_map(|step| step.action.grants()).any(|grant| grant.contract.writes());
+    let has_agent = steps(plan).flat_map(|step| step.action.versions()).any(|call| !call.is_confined());
+    !writes && !has_agent
 }
 
 fn steps(plan: &Plan) -> impl Iterator<Item = &Step> {
@@ -92,18 +99,6 @@ fn steps(plan: &Plan) -> impl Iterator<Item = &Step> {
 
 fn can_wait(plan: &Plan) -> bool {
     steps(plan).any(|step| matches!(step.action, Action::Approval(_)) || step.action.grants().next().is_some())
-}
-
-/// The schema as that of a tool's arguments, if it is one for objects.
-fn as_arguments(schema: &Schema) -> Option<Value> {
-    let mut document = unfolded(schema.document().clone());
-    let is_for_objects = match &document["type"] {
-        Value::Null => document.get("properties").or(document.get("required")).is_some(),
-        Value::Array(kinds) => kinds.iter().all(|kind| kind == "object" || kind == "null"),
-        kind => kind == "object",
-    };
-    document.as_object_mut().filter(|_| is_for_objects)?.insert("type".to_owned(), "object".into());
-    Some(document)
 }
 
 /// With an `$id`, its references still start from itself.
@@ -115,6 +110,6 @@ fn nested(schema: &Schema, plan: &Plan, role: &str) -> Value {
     document
 }
 
-fn object(schema: Value) -> Arc<JsonObject> {
+pub(super) fn object(schema: Value) -> Arc<JsonObject> {
     Arc::new(if let Value::Object(object) = schema { object } else { JsonObject::new() })
 }

@@ -1,5 +1,8 @@
 //! Starting runs.
 
+mod memos;
+mod traces;
+
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,6 +11,7 @@ use stipule_contracts::{Digest, Schema};
 use stipule_engine::dispatch::{Dispatcher, Reason};
 use stipule_engine::record::Run;
 use stipule_engine::store::{Admitted, Lease, Query};
+use stipule_engine::trace::TraceParent;
 use stipule_engine::{Driver, Executor, Launch, Opening, Progress, RunId, Started, Status};
 use stipule_plan::Plan;
 use stipule_plan::policy::Principal;
@@ -39,6 +43,12 @@ pub struct Runner {
     pub(crate) unpriced: Vec<String>,
 }
 
+/// Who asks for a run, where that is not this process's own user.
+struct Asker<'a> {
+    user: &'a str,
+    span: Option<TraceParent>,
+}
+
 impl Project {
     pub async fn runner(&self, workflow: &str, options: RunOptions) -> Result<Runner> {
         let (plan, config, remarks) = self.plan(workflow, &options, Reach::Read).await?;
@@ -54,11 +64,13 @@ impl Project {
     ) -> Result<Runner> {
         let executor = Arc::new(self.driving_executor(config, &plan)?);
         let unpriced = plan.uses.models.iter().filter(|name| config.settings.is_unpriced(name)).cloned().collect();
-        let launch =
-            Launch::new(Arc::clone(&plan), self.principal(options.principal.clone()), options.model.clone()).into();
+        let principal = self.principal(options.principal.clone());
+        let launch = Launch::new(Arc::clone(&plan), principal, options.model.clone()).into();
         let courses = relevant(remarks.courses.clone(), &plan).into();
         let current = Mutex::new(Current { launch, executor, courses, looked_at: Instant::now() });
-        Ok(Runner { unpriced, project: self.clone(), plan, current, options, remarks })
+
+        let project = self.traced_with_models_of(config);
+        Ok(Runner { unpriced, project, plan, current, options, remarks })
     }
 
     /// The run that `user` has started under an idempotency key, if there is one.
@@ -73,7 +85,11 @@ impl Project {
     }
 
     /// Stores a run, or names the one that has its key.
-    pub(crate) async fn admit(&self, opening: Opening, executor: Arc<Executor>) -> Result<Result<Accepted, RunId>> {
+    pub(crate) async fn admit(&self, mut opening: Opening, executor: Arc<Executor>) -> Result<Result<Accepted, RunId>> {
+        if opening.admission.traceparent.is_none() {
+            opening.admission.traceparent = self.traceparent();
+        }
+
         let driver = self.driver(executor)?;
         if let Some(dispatcher) = self.dispatcher()? {
             return Box::pin(self.enqueue(opening, &driver, &**dispatcher)).await;
@@ -127,8 +143,21 @@ impl Runner {
     /// Stores a run that `user` has asked for, and returns at once. A key that the same user has used before gives
     /// that run, as it is.
     pub async fn start(&self, input: Value, idempotency_key: Option<&str>, user: &str) -> Result<Accepted> {
+        self.start_under(None, input, idempotency_key, user).await
+    }
+
+    /// The same as [`start`](Self::start), but the spans of a new run go into the trace of `span`, beneath it.
+    pub async fn start_under(
+        &self,
+        span: Option<TraceParent>,
+        input: Value,
+        idempotency_key: Option<&str>,
+        user: &str,
+    ) -> Result<Accepted> {
         self.validate(&input)?;
-        let admitted = self.admit(input, idempotency_key.map(|key| self.project.key(key, user)), Some(user)).await?;
+
+        let key = idempotency_key.map(|key| self.project.key(key, user));
+        let admitted = self.admit(input, key, Some(Asker { user, span })).await?;
         Ok(admitted.unwrap_or_else(|known| Accepted::elsewhere(&self.project, &known)))
     }
 
@@ -148,19 +177,31 @@ impl Runner {
         }
     }
 
-    async fn admit(&self, input: Value, key: Option<Digest>, user: Option<&str>) -> Result<Result<Accepted, RunId>> {
+    async fn admit(
+        &self,
+        input: Value,
+        key: Option<Digest>,
+        asker: Option<Asker<'_>>,
+    ) -> Result<Result<Accepted, RunId>> {
         let asked = key.is_some().then(|| input.clone());
         let Current { launch, executor, .. } = self.current().await?;
         let mut opening = launch.open(input, key);
-        user.into_iter().for_each(|user| user.clone_into(&mut opening.admission.principal.user));
+        if let Some(asker) = asker {
+            opening.admission.principal.user = asker.user.to_owned();
+            opening.admission.traceparent = asker.span.map(|span| span.to_string());
+        }
+
         let known = match self.project.admit(opening, executor).await? {
             Err(known) => Box::pin(self.project.run(&known)).await?,
             new => return Ok(new),
         };
-        let other = match known.workflow == self.plan.name {
-            true if Some(&known.input) == asked.as_ref() => return Ok(Err(known.id)),
-            true => "other input".to_owned(),
-            false => format!("the workflow `{}`", known.workflow),
+
+        let other = if known.workflow != self.plan.name {
+            format!("the workflow `{}`", known.workflow)
+        } else if Some(&known.input) != asked.as_ref() {
+            "other input".to_owned()
+        } else {
+            return Ok(Err(known.id));
         };
         Err(Error::usage(format!("this idempotency key belongs to run {}, which has {other}", known.id))
             .help("use a new key for new work"))
