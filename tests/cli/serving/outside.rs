@@ -1,7 +1,7 @@
-//! The server under other people's clients: a browser, the MCP SDK, and a fuzzer of OpenAPI.
+//! The server under other people's clients: a browser, the MCP SDKs, and a fuzzer of OpenAPI.
 
 use super::{Served, TOKEN, project};
-use crate::support::{Project, finish};
+use crate::support::{Project, echo_except, finish, says};
 
 fn python(project: &Project, script: &str, server: &Served) {
     let mut python = project.program("python3");
@@ -18,11 +18,29 @@ fn a_person_starts_watches_and_approves_a_run_in_chromium() {
     assert_eq!(project.json("decisions --where feedback")[0]["feedback"][0]["value"], 1.0);
 }
 
+/// Its model gives no valid answer to the text `wrong`.
+fn shop_for_clients() -> Project {
+    let project = super::mcp::shop();
+    project.model.answer(echo_except("wrong", says("no")));
+    project
+}
+
 #[test]
 #[ignore = "needs the Python MCP SDK"]
-fn the_official_mcp_client_lists_and_calls_workflows() {
-    let project = project();
+fn the_official_python_client_times_out_calls_again_and_pays_once() {
+    let project = shop_for_clients();
     python(&project, "mcp_client.py", &Served::new(&project, ""));
+}
+
+#[test]
+#[ignore = "needs Node, and `npm ci` in tests/mcp_clients"]
+fn the_official_typescript_client_times_out_calls_again_and_pays_once() {
+    let project = shop_for_clients();
+    let server = Served::new(&project, "");
+
+    let mut node = project.program("node");
+    node.arg(format!("{}/tests/mcp_clients/client.mjs", env!("CARGO_MANIFEST_DIR")));
+    finish(node.args([&server.url, TOKEN, env!("CARGO_BIN_EXE_stipule")]), "").exits(0);
 }
 
 #[test]

@@ -257,3 +257,97 @@ fn add_new<T: PartialEq>(known: &mut Vec<T>, more: impl IntoIterator<Item = T>) 
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use stipule_project::contracts::Schema;
+
+    use super::*;
+
+    fn listed(document: &Value) -> Schema {
+        let listed = schema_of(document).unwrap();
+        assert!(COMPOSING.iter().all(|keyword| listed.get(keyword).is_none()), "{listed}");
+        Schema::new(listed).unwrap()
+    }
+
+    #[test]
+    fn a_union_keeps_its_properties_and_tells_its_forms() {
+        let document = json!({
+            "description": "A payment.",
+            "oneOf": [{"$ref": "#/$defs/card"}, {"type": "null"}, {
+                "required": ["method", "iban"],
+                "properties": {"method": {"const": "bank"}, "iban": {"type": "string"}, "bic": {"type": "string"}},
+            }],
+            "$defs": {"card": {"required": ["method"], "properties": {"method": {"enum": ["card"]}}}},
+        });
+
+        let listed = listed(&document);
+        let listed = listed.document();
+        assert_eq!(listed["required"], json!(["method"]));
+        assert_eq!(listed["properties"]["method"], json!({"anyOf": [{"enum": ["card"]}, {"const": "bank"}]}));
+        assert_eq!(listed["properties"]["iban"], json!({"type": "string"}));
+        assert_eq!(
+            listed["description"],
+            r#"A payment. The arguments must have exactly one of these forms: (method = "card") or (method = "bank", iban, optional bic)."#
+        );
+    }
+
+    #[test]
+    fn a_reference_into_a_branch_still_leads_there() {
+        let document = json!({"anyOf": [
+            {"properties": {"from": {"type": "integer"}}},
+            {"properties": {"to": {"$ref": "#/anyOf/0/properties/from"}}},
+        ]});
+
+        let listed = listed(&document);
+        assert!(listed.validate(&json!({"to": 1})).is_ok());
+        assert!(listed.validate(&json!({"to": "one"})).is_err());
+    }
+
+    #[test]
+    fn a_union_with_other_values_is_no_object() {
+        assert_eq!(schema_of(&json!({"oneOf": [{"type": "object"}, {"type": "string"}]})), None);
+    }
+
+    #[test]
+    fn a_reference_to_itself_ends() {
+        let document = json!({"type": "object", "anyOf": [{"$ref": "#"}, {"required": ["a"]}]});
+        assert_eq!(schema_of(&document).unwrap()["type"], "object");
+    }
+
+    #[test]
+    fn the_listed_schema_admits_whatever_the_real_one_does() {
+        let closed = |mut schema: Value| {
+            schema["additionalProperties"] = false.into();
+            schema
+        };
+        let branches = [
+            json!({"required": ["a"]}),
+            json!({"required": ["b"]}),
+            closed(json!({"properties": {"a": {"const": 1}, "b": {"type": "string"}}, "required": ["a"]})),
+            closed(json!({"properties": {"a": {"const": 2}, "b": {"type": "integer"}}})),
+            closed(json!({"properties": {"b": {"const": "x"}}, "required": ["b"]})),
+            json!({"oneOf": [{"required": ["a"], "properties": {"a": {"const": 1}}}, {"required": ["b"]}]}),
+        ];
+        let mut inputs = vec![json!({})];
+        for value in [json!(1), json!(2), json!("x")] {
+            inputs.extend([json!({"a": value}), json!({"b": value})]);
+            inputs.extend([json!({"a": 1, "b": value}), json!({"a": 2, "b": value})]);
+        }
+
+        for keyword in ["oneOf", "anyOf", "allOf"] {
+            for first in &branches {
+                for second in &branches {
+                    let document = json!({"properties": {"a": {"type": "integer"}, "b": {}}, keyword: [first, second]});
+                    let real = Schema::new(document.clone()).unwrap();
+                    let listed = listed(&document);
+
+                    assert!(listed.validate(&json!({"a": "x"})).is_err(), "{document}");
+                    for input in inputs.iter().filter(|input| real.validate(input).is_ok()) {
+                        assert!(listed.validate(input).is_ok(), "{input} under {document}");
+                    }
+                }
+            }
+        }
+    }
+}

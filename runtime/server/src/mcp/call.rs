@@ -175,8 +175,13 @@ impl<'a> Call<'a> {
         let mut reports = 0.0;
         loop {
             tokio::time::sleep(PROGRESS_INTERVAL).await;
-            reports += 1.0;
 
+            // A cancellation over HTTP leaves the connection open, and a client takes further progress for a mistake.
+            if self.request.is_cancelled(self.project).await.unwrap_or(false) {
+                return std::future::pending().await;
+            }
+
+            reports += 1.0;
             let mut progress = ProgressNotificationParam::new(token.clone(), reports);
             if let Some(run) = self.run.get() {
                 progress = progress.with_message(format!("Run {run} is running."));

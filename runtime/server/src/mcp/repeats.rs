@@ -65,7 +65,7 @@ impl<'a> Chain<'a> {
             };
 
             let run = known.run().await?;
-            if !is_stale(&run, self.window, Timestamp::now()) && !has_arrived(self.project, &run).await? {
+            if !self.is_stale(&run) && !has_arrived(self.project, &run).await? {
                 break Next::Join(run.id);
             }
             previous = Some(run.id);
@@ -77,10 +77,10 @@ impl<'a> Chain<'a> {
         }
         Ok(next)
     }
-}
 
-fn is_stale(run: &Run, window: Duration, now: Timestamp) -> bool {
-    run.status.has_ended() && run.ended_at.is_some_and(|ended_at| now.since(ended_at) > window)
+    fn is_stale(&self, run: &Run) -> bool {
+        run.status.has_ended() && run.ended_at.is_some_and(|ended_at| Timestamp::now().since(ended_at) > self.window)
+    }
 }
 
 /// Returns whether the client has the result of a run. An answer that says that the run waits is no result.

@@ -1,5 +1,8 @@
 //! Traces as a collector receives them, the waterfall, and `doctor`.
 
+mod callers;
+mod viewers;
+
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::any_value::Value as Attribute;
 use opentelemetry_proto::tonic::trace::v1::Span;
@@ -63,6 +66,7 @@ fn attribute(span: &Span, key: &str) -> Value {
     match span.attributes.iter().find(|it| it.key == key).and_then(|it| it.value.clone()?.value) {
         Some(Attribute::StringValue(text)) => text.into(),
         Some(Attribute::IntValue(number)) => number.into(),
+        Some(Attribute::DoubleValue(number)) => number.into(),
         _ => Value::Null,
     }
 }
