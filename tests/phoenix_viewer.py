@@ -110,7 +110,8 @@ def run_workflow(folder, collector, model_port):
         "OTEL_RESOURCE_ATTRIBUTES": "openinference.project.name=help%2Ddesk",
     }
     called = environment | {"TRACEPARENT": f"00-{TRACE}-{SPAN}-01"}
-    assert subprocess.run([STIPULE, "run", "greet", "--set", "name=Ana"], cwd=folder, env=called).returncode == 3
+    waiting = subprocess.run([STIPULE, "run", "greet", "--set", "name=Ana"], cwd=folder, env=called, check=False)
+    assert waiting.returncode == 3
     subprocess.run([STIPULE, "approve", "last"], cwd=folder, env=environment, check=True)
 
 

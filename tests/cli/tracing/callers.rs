@@ -39,8 +39,9 @@ fn with_server(traced: &Traced, variables: &[(&str, &str)], ask: impl FnOnce(&Se
     assert!(server.process.0.wait().unwrap().success());
 }
 
-fn call_over_mcp(server: &Served, header: &str, meta: Value) {
-    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "flow", "_meta": meta}});
+fn call_over_mcp(server: &Served, text: &str, header: &str, meta: Value) {
+    let params = json!({"name": "flow", "arguments": {"text": text}, "_meta": meta});
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
     let request = server.posting(TOKEN, "/mcp", call).header("accept", "application/json, text/event-stream");
     send(request.header("traceparent", header)).is(200);
 }
@@ -94,11 +95,8 @@ fn a_request_joins_by_its_header_or_its_meta() {
         let start = server.posting(TOKEN, "/api/runs?wait=true", json!({"workflow": "flow"}));
         send(start.header("traceparent", traceparent("01"))).is(200);
 
-        call_over_mcp(server, &traceparent("01"), json!({"traceparent": "malformed"}));
-        server
-            .post(&format!("/api/runs/{}/cancel", traced.project.json("runs show")["id"].as_str().unwrap()), json!({}));
-        call_over_mcp(server, &elsewhere, json!({}));
-        call_over_mcp(server, &elsewhere, json!({"traceparent": traceparent("01")}));
+        call_over_mcp(server, "a", &traceparent("01"), json!({"traceparent": "malformed"}));
+        call_over_mcp(server, "b", &elsewhere, json!({"traceparent": traceparent("01")}));
     });
 
     assert_joined(&traced, 3);

@@ -17,7 +17,8 @@ output: ${{ input }}";
 /// Adds `refund`, which adds a line to the file `ledger` and then lasts while there is a file `hold`, and `choice`,
 /// whose input is one of two objects.
 pub(super) fn shop() -> Project {
-    let project = project();
+    let mut project = project();
+    project.environment.push(("SHOP", "shop".to_owned()));
     project.configure(
         "capabilities:
   pay: {risk: write, command: [sh, -c, 'echo paid >> ledger; echo {}']}
@@ -38,10 +39,6 @@ steps: {a: {value: 1}}
 output: ${{ input }}",
     );
     project
-}
-
-fn serve(project: &Project) -> Served {
-    Served::start(project.command("serve --port 0").envs([("STIPULE_TOKEN", TOKEN), ("SHOP", "shop")]))
 }
 
 fn ask(server: &Served, method: &str, params: Value) -> Value {
@@ -119,7 +116,7 @@ fn an_object_is_the_arguments_however_its_schema_says_so() {
 #[test]
 fn a_union_is_listed_flat_and_still_validated() {
     let project = shop();
-    let server = serve(&project);
+    let server = Served::new(&project, "");
 
     let listed = ask(&server, "tools/list", json!({}))["tools"][0]["inputSchema"].take();
     assert_eq!(listed.get("oneOf"), None);
@@ -135,7 +132,7 @@ fn a_union_is_listed_flat_and_still_validated() {
 fn the_lookup_shows_each_caller_only_what_it_may_see() {
     let project = shop();
     project.write("workflows/stipule_get_run.yaml", "steps: {a: {value: 1}}\noutput: mine");
-    let server = serve(&project);
+    let server = Served::new(&project, "");
     let look = |token, id: &Value| {
         ask_as(&server, token, "tools/call", json!({"name": "stipule_get_run", "arguments": {"id": id}}))
     };
@@ -183,7 +180,7 @@ fn progress_comes_until_the_answer_over_both_transports() {
     expect_progress_and_answer(&mut || client.receive());
 
     hold(&project);
-    let server = serve(&project);
+    let server = Served::new(&project, "");
     let mut events = clients::events(posting(&server, TOKEN, call));
     expect_progress_and_answer(&mut || events.next().unwrap());
 }

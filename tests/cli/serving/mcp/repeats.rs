@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::clients::{Stdio, events, initialize, posting};
-use super::{ask, ask_as, await_payment, hold, release, serve, shop};
+use super::{ask, ask_as, await_payment, hold, release, shop};
 use crate::serving::{Served, TOKEN, send};
 use crate::support::{Project, eventually, says};
 
@@ -190,7 +190,7 @@ fn an_answer_after_the_client_has_shut_down_has_not_arrived() {
 fn a_dropped_connection_is_joined_by_its_own_principal_and_input_only() {
     let project = shop();
     hold(&project);
-    let server = serve(&project);
+    let server = Served::new(&project, "");
     let connection = events(posting(&server, TOKEN, call_with_progress(1)));
     await_payment(&project);
 
@@ -212,8 +212,8 @@ fn a_dropped_connection_is_joined_by_its_own_principal_and_input_only() {
 #[test]
 fn a_cancellation_over_http_reaches_any_server_and_only_its_own_session() {
     let project = shop();
-    let first = serve(&project);
-    let second = serve(&project);
+    let first = Served::new(&project, "");
+    let second = Served::new(&project, "");
     let open = || send(posting(&first, TOKEN, initialize())).headers["mcp-session-id"].clone();
     let own = open();
     let others = open();
@@ -230,7 +230,7 @@ fn a_cancellation_over_http_reaches_any_server_and_only_its_own_session() {
 #[test]
 fn a_run_that_waits_is_joined_until_its_result_is_seen() {
     let project = shop();
-    let server = serve(&project);
+    let server = Served::new(&project, "");
     let gated = || ask(&server, "tools/call", call(1, "gated")["params"].take())["structuredContent"].take();
 
     let waiting = gated();
@@ -261,14 +261,16 @@ fn a_joined_run_fails_a_wait_whose_timeout_has_passed() {
 }
 
 #[test]
-fn pruning_earlier_runs_does_not_lose_the_one_that_waits() {
+fn pruning_keeps_the_run_that_waits_and_forgets_those_that_ended() {
     let project = shop();
     let mut client = Stdio::start(&project);
-    client.ask(call(1, "gated"));
-    project.cli("approve last").exits(0);
-    client.ask(call(2, "gated"));
+    client.ask(call(1, "refund"));
+    client.ask(call(2, "refund"));
     let waiting = client.ask(call(3, "gated"))["structuredContent"]["id"].take();
 
     project.cli("runs prune --older-than 0s").exits(0);
     assert_eq!(client.ask(call(4, "gated"))["structuredContent"]["id"], waiting);
+    client.ask(call(5, "refund"));
+    client.ask(call(6, "refund"));
+    assert_eq!(payments(&project), 4);
 }
