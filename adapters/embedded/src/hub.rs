@@ -4,6 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use reqwest::header::ACCEPT_ENCODING;
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -12,6 +13,7 @@ use stipule_engine::{Observer, Progress};
 
 use crate::Fallible;
 use crate::download::{self, Checksum, RemoteFile};
+use crate::llama::{Config, is_weights};
 
 const DEFAULT_REPOSITORY: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
 /// The default is pinned here, so that every user gets the same bytes whatever the hub later says.
@@ -22,7 +24,8 @@ const DEFAULT_FILES: &[(&str, u64, &str)] = &[
     ("tokenizer.json", 2_104_556, "9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c"),
     ("model.safetensors", 723_674_912, "e6bffe7435d7ddc10fd3b9a9efd429dafbacb1cb17015fb5562664e7532bf86e"),
 ];
-const SMALL_FILES: &[&str] = &["config.json", "tokenizer_config.json", "tokenizer.json", "chat_template.jinja"];
+const CONFIG: &str = "config.json";
+const SMALL_FILES: &[&str] = &[CONFIG, "tokenizer_config.json", "tokenizer.json", "chat_template.jinja"];
 /// Written last, and holds the commit: a folder that has it is whole.
 const DONE: &str = "commit";
 
@@ -30,6 +33,10 @@ pub struct Hub {
     pub endpoint: String,
     pub token: Option<SecretString>,
     pub cache: PathBuf,
+    /// Whether the hub must not be contacted.
+    pub is_offline: bool,
+    /// The cache of Hugging Face's own tools. It is only read, and only when offline.
+    pub shared_cache: Option<PathBuf>,
     pub retries: u32,
     pub observer: Observer,
 }
@@ -62,6 +69,10 @@ impl Hub {
     pub(crate) async fn fetch(&self, name: &str) -> Fallible<(String, PathBuf)> {
         let (repository, revision, folder) = self.locate(name)?;
         if !folder.join(DONE).exists() {
+            if self.is_offline {
+                return self.snapshot(repository, revision);
+            }
+
             let _turn = self
                 .take_turn(&folder)
                 .await
@@ -73,8 +84,32 @@ impl Hub {
         Ok((format!("{repository}@{}", fs::read_to_string(folder.join(DONE))?), folder))
     }
 
+    /// Says whether the model is on this machine. It is an error if it is not, and cannot be downloaded.
     pub(crate) fn has(&self, name: &str) -> Fallible<bool> {
-        Ok(self.locate(name)?.2.join(DONE).exists())
+        let (repository, revision, folder) = self.locate(name)?;
+        if folder.join(DONE).exists() {
+            return Ok(true);
+        }
+        if self.is_offline {
+            self.snapshot(repository, revision)?;
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// Finds the copy that `hf download` has made.
+    fn snapshot(&self, repository: &str, revision: &str) -> Fallible<(String, PathBuf)> {
+        if let Some(cache) = &self.shared_cache {
+            let kept = cache.join(format!("models--{}", repository.replace('/', "--")));
+            let named = fs::read_to_string(kept.join("refs").join(revision));
+            let commit = named.as_deref().map_or(revision, str::trim);
+
+            let folder = kept.join("snapshots").join(commit);
+            if is_plain(commit) && folder.join(CONFIG).is_file() {
+                return Ok((format!("{repository}@{commit}"), folder));
+            }
+        }
+        Err("it is not on this machine, and `HF_HUB_OFFLINE` is set; unset that for one run".into())
     }
 
     /// A name's repository and revision, and their folder in the cache.
@@ -103,29 +138,20 @@ impl Hub {
     }
 
     async fn download(&self, repository: &str, revision: &str, folder: &Path) -> Fallible<()> {
+        // Sizes, ranges and checksums are those of the files' own bytes, so nothing may be decoded on the way.
         let client = Client::builder()
+            .no_gzip()
+            .no_brotli()
+            .no_deflate()
             .connect_timeout(Duration::from_secs(15))
             .read_timeout(Duration::from_secs(120))
             .build()?;
-        let get = |path: &str| {
-            let request = client.get(format!("{}/{path}", self.endpoint.trim_end_matches('/')));
-            self.token.iter().fold(request, |request, token| request.bearer_auth(token.expose_secret()))
-        };
-        let (commit, files) = if (repository, revision) == (DEFAULT_REPOSITORY, DEFAULT_COMMIT) {
-            let file = |&(name, size, sha): &(&str, u64, &str)| RemoteFile {
-                name: name.into(),
-                size,
-                checksum: Checksum::Sha256(sha.into()),
-            };
-            (DEFAULT_COMMIT.to_owned(), DEFAULT_FILES.iter().map(file).collect())
-        } else {
-            let Revision { sha } = read_json(get(&format!("api/models/{repository}/revision/{revision}"))).await?;
-            let files = model_files(read_json(get(&format!("api/models/{repository}/tree/{sha}"))).await?)?;
-            (sha, files)
-        };
-        let (mut before, total) = (0, files.iter().map(|file| file.size).sum());
+        let (commit, files) = self.list(&client, repository, revision).await?;
+
+        let total = files.iter().map(|file| file.size).sum();
+        let mut before = 0;
         for file in &files {
-            let request = || get(&format!("{repository}/resolve/{commit}/{}", file.name));
+            let request = || self.get(&client, &format!("{repository}/resolve/{commit}/{}", file.name));
             let progress =
                 |done| (self.observer)(Progress::Downloading { model: repository, done: before + done, total });
             let retrying = |wait, reason: &str| (self.observer)(Progress::Retrying { model: repository, wait, reason });
@@ -133,9 +159,40 @@ impl Hub {
                 .await
                 .map_err(|why| format!("`{}`: {why}", file.name))?;
             before += file.size;
+
+            // It comes first, so that a model that cannot run here is refused before its weights are fetched.
+            if file.name == CONFIG {
+                Config::read(folder)?;
+            }
         }
+
         fs::write(folder.join("commit.part"), commit)?;
         Ok(fs::rename(folder.join("commit.part"), folder.join(DONE))?)
+    }
+
+    /// Returns the revision's commit, and the files to download in order.
+    async fn list(&self, client: &Client, repository: &str, revision: &str) -> Fallible<(String, Vec<RemoteFile>)> {
+        if repository == DEFAULT_REPOSITORY && revision == DEFAULT_COMMIT {
+            let mut files = Vec::new();
+            for &(name, size, sha) in DEFAULT_FILES {
+                files.push(RemoteFile { name: name.into(), size, checksum: Checksum::Sha256(sha.into()) });
+            }
+            return Ok((DEFAULT_COMMIT.to_owned(), files));
+        }
+
+        let Revision { sha } =
+            read_json(self.get(client, &format!("api/models/{repository}/revision/{revision}"))).await?;
+        let tree = read_json(self.get(client, &format!("api/models/{repository}/tree/{sha}"))).await?;
+        Ok((sha, model_files(tree)?))
+    }
+
+    fn get(&self, client: &Client, path: &str) -> RequestBuilder {
+        let address = format!("{}/{path}", self.endpoint.trim_end_matches('/'));
+        let request = client.get(address).header(ACCEPT_ENCODING, "identity");
+        match &self.token {
+            Some(token) => request.bearer_auth(token.expose_secret()),
+            None => request,
+        }
     }
 }
 
@@ -145,18 +202,22 @@ fn is_plain(part: &str) -> bool {
 }
 
 fn model_files(tree: Vec<TreeEntry>) -> Fallible<Vec<RemoteFile>> {
-    let needed = |entry: &TreeEntry| {
-        is_plain(&entry.path) && (SMALL_FILES.contains(&entry.path.as_str()) || crate::llama::is_weights(&entry.path))
-    };
-    let file = |TreeEntry { path, size, oid, lfs }| RemoteFile {
-        name: path,
-        size,
-        checksum: lfs.map_or(Checksum::GitBlob(oid), |large| Checksum::Sha256(large.oid)),
-    };
-    let files: Vec<_> = tree.into_iter().filter(needed).map(file).collect();
-    if !files.iter().any(|file| crate::llama::is_weights(&file.name)) {
+    let mut files = Vec::new();
+    for TreeEntry { path, size, oid, lfs } in tree {
+        if is_plain(&path) && (SMALL_FILES.contains(&path.as_str()) || is_weights(&path)) {
+            let checksum = lfs.map_or(Checksum::GitBlob(oid), |large| Checksum::Sha256(large.oid));
+            files.push(RemoteFile { name: path, size, checksum });
+        }
+    }
+
+    if !files.iter().any(|file| is_weights(&file.name)) {
         return Err("the repository has no `model.safetensors`".into());
     }
+    if !files.iter().any(|file| file.name == CONFIG) {
+        return Err(format!("the repository has no `{CONFIG}`").into());
+    }
+
+    files.sort_by_key(|file| (file.name != CONFIG, is_weights(&file.name)));
     Ok(files)
 }
 

@@ -88,14 +88,18 @@ impl Gateway for Embedded {
 
     async fn probe(&self) -> Result<String, GatewayError> {
         match &self.weights {
-            Weights::Folder(folder) if folder.join("config.json").is_file() => Ok("its folder is there".to_owned()),
-            Weights::Folder(folder) => {
-                Err(GatewayError::mistaken(format!("`{}` has no `config.json`; check `model`", folder.display())))
-            }
+            Weights::Folder(folder) => match llama::Config::read(folder) {
+                Ok(_) => Ok("its folder is there".to_owned()),
+                Err(_) if !folder.join("config.json").is_file() => {
+                    Err(GatewayError::mistaken(format!("`{}` has no `config.json`; check `model`", folder.display())))
+                }
+                Err(why) => Err(GatewayError::mistaken(why.to_string())),
+            },
             Weights::Repository { name, hub } => {
-                match hub.has(name).map_err(|why| GatewayError::mistaken(why.to_string()))? {
-                    true => Ok(format!("`{name}` is downloaded")),
-                    false => Ok(format!("the first run will download `{name}`")),
+                if hub.has(name).map_err(|why| GatewayError::mistaken(why.to_string()))? {
+                    Ok(format!("`{name}` is downloaded"))
+                } else {
+                    Ok(format!("the first run will download `{name}`"))
                 }
             }
         }

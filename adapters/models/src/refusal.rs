@@ -10,6 +10,7 @@ use stipule_engine::FailureKind;
 use stipule_engine::gateway::{GatewayError, Outlook};
 
 use crate::protocol::{items, text};
+use crate::refused_schemas::{self, Extent};
 
 const QUOTED_CHARS: usize = 400;
 
@@ -24,29 +25,86 @@ fn error_in(body: &Value) -> &Value {
     places.into_iter().find(|error| !error.is_null()).unwrap_or(if is_itself { body } else { &Value::Null })
 }
 
+/// An exchange that gave no reply.
+pub(crate) struct Failure {
+    pub error: GatewayError,
+    pub cause: Cause,
+}
+
+/// The causes that a gateway can do something about.
+pub(crate) enum Cause {
+    /// The server does not accept the key.
+    Key,
+    /// The server does not accept the answer's schema.
+    Schema(Extent),
+    /// The server has checked what the model wrote, and found it malformed.
+    Generation {
+        code: String,
+        text: String,
+    },
+    /// The server has nothing at this path.
+    NotFound,
+    Other,
+}
+
+impl From<GatewayError> for Failure {
+    fn from(error: GatewayError) -> Self {
+        Self { error, cause: Cause::Other }
+    }
+}
+
 pub(crate) struct Refusal<'a> {
     pub status: StatusCode,
     pub headers: &'a HeaderMap,
     /// Null if it is not JSON.
     pub body: &'a Value,
     pub text: &'a str,
-    pub key_variable: Option<&'a str>,
+    /// Where the key came from, in words that follow "the key".
+    pub key_origin: Option<&'a str>,
 }
 
 impl Refusal<'_> {
-    pub(crate) fn explain(&self) -> GatewayError {
-        let (said, advice) = (self.words(), self.advice());
-        let said = if said.is_empty() { said } else { format!(": {}", said.trim_end_matches('.')) };
-        let what = if self.status.is_success() && !self.body.is_null() {
-            "with an error".to_owned()
+    pub(crate) fn explain(&self) -> Failure {
+        let mut message = if self.status.is_success() && !self.body.is_null() {
+            "answered with an error".to_owned()
         } else {
-            self.status_line()
+            format!("answered {}", self.status_line())
         };
+        let said = self.words();
+        if !said.is_empty() {
+            message += &format!(": {}", said.trim_end_matches('.'));
+        }
+        message += &format!("; {}", self.advice());
+
         let kind = if self.is_blocked() { FailureKind::Refused } else { FailureKind::Provider };
-        GatewayError {
-            outlook: self.outlook(),
-            kind,
-            ..GatewayError::mistaken(format!("answered {what}{said}; {advice}"))
+        let error = GatewayError { outlook: self.outlook(), kind, ..GatewayError::mistaken(message) };
+        Failure { error, cause: self.cause() }
+    }
+
+    fn cause(&self) -> Cause {
+        if self.is_blocked() || self.is_exhausted() {
+            return Cause::Other;
+        }
+
+        // Groq parses a model's calls and JSON itself, and reports the model's mistake as the caller's.
+        let generation = &self.error()["failed_generation"];
+        let code = text(&self.error()["code"]);
+        if matches!(code, "tool_use_failed" | "json_validate_failed" | "output_parse_failed") {
+            return Cause::Generation { code: code.to_owned(), text: text(generation).to_owned() };
+        }
+
+        let said = self.words().to_lowercase();
+        match self.meant_status() {
+            // Bedrock answers 403 to a token that has expired.
+            401 | 403 => Cause::Key,
+            400 | 422 => match refused_schemas::blamed(&said, text(&self.error()["param"])) {
+                Some(extent) => Cause::Schema(extent),
+                None => Cause::Other,
+            },
+            // OpenRouter was asked for a route that takes a schema, and this model has none.
+            404 if said.contains("can handle the requested parameters") => Cause::Schema(Extent::This),
+            404 | 405 | 501 => Cause::NotFound,
+            _ => Cause::Other,
         }
     }
 
@@ -129,6 +187,7 @@ impl Refusal<'_> {
             _ if self.is_exhausted() => Outlook::Exhausted,
             (Some("false"), 408 | 409 | 429 | 500..) => Outlook::Exhausted,
             (Some("false"), 402) => Outlook::Mistaken,
+            (_, 429) if self.wait().is_none() => Outlook::THROTTLED,
             (Some("true"), _) | (_, 402 | 408 | 409 | 429 | 500..) => Outlook::Passing(self.wait()),
             (_, 400 | 413 | 422) => Outlook::Rejected,
             _ => Outlook::Mistaken,
@@ -153,11 +212,11 @@ impl Refusal<'_> {
     fn advice(&self) -> String {
         let said = self.words().to_lowercase();
         let mentions = |words: &[&str]| words.iter().any(|word| said.contains(word));
-        match (self.meant_status(), self.key_variable) {
+        match (self.meant_status(), self.key_origin) {
             _ if self.is_exhausted() => "the account is out of funds or quota, so add to it, or use another model",
             _ if self.is_blocked() => "the provider's filter has blocked this input",
-            (401 | 403, Some(variable)) => {
-                return format!("check the key in `{variable}`, and that it may use this model");
+            (401 | 403, Some(origin)) => {
+                return format!("check the key {origin}, and that it may use this model");
             }
             (401 | 403, None) => "no key was sent, so name its variable in `api_key_env`",
             (404, _) => "check `model`, and that `base_url` has its `/v1`",
@@ -166,6 +225,7 @@ impl Refusal<'_> {
             (300..=399, _) => "redirects are not followed, so give the final address as `base_url`",
             _ if self.body.is_null() && !self.text.is_empty() => "that is not JSON, so check `base_url`",
             _ if mentions(&["max_completion_tokens"]) => "check `max_tokens`, and its name in `max_tokens_field`",
+            _ if mentions(&["temperature"]) => "this model may take no `temperature`, so leave it out",
             _ if mentions(&["context length", "context window", "context size", "too long", "too large"]) => {
                 "send less, or use a model with a larger context"
             }

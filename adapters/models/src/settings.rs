@@ -50,19 +50,16 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// What suits this model at this address, unless the project says otherwise.
+    /// Returns what suits this model at this address, unless the project says otherwise.
     pub fn usual(api: Api, base_url: Url, model: String, max_tokens: Option<u32>) -> Self {
-        let host = base_url.host_str().unwrap_or_default();
-        let is_azure = host.ends_with(".azure.com")
-            || base_url.path().contains(DEPLOYMENTS)
-            || base_url.query_pairs().any(|(name, _)| name == "api-version");
-        let is_openai = api == Api::Responses || is_azure || host == "api.openai.com";
+        let is_azure = is_azure(&base_url);
+        let is_openai = api == Api::Responses || is_azure || base_url.host_str() == Some("api.openai.com");
+
         let dialect = match api {
-            Api::Messages => Dialect::Anthropic,
-            Api::Gemini => Dialect::Gemini,
-            _ if is_azure || model.starts_with("ft:") => Dialect::Azure,
-            _ if is_openai => Dialect::Openai,
-            _ => Dialect::AsWritten,
+            Api::Messages => Some(Dialect::Anthropic),
+            Api::Gemini => Some(Dialect::Gemini),
+            _ if is_azure || model.starts_with("ft:") => Some(Dialect::Azure),
+            _ => dialect_behind_openai_protocol(api, &base_url, &model),
         };
         let schema_with_tools = match api {
             Api::Gemini => !model.contains("gemini-1.") && !model.contains("gemini-2."),
@@ -73,8 +70,9 @@ impl Settings {
             Api::Responses | Api::ChatCompletions if is_azure => "api-key",
             _ => "authorization",
         };
+
         Self {
-            dialect: Some(dialect),
+            dialect,
             schema_with_tools,
             // Ollama ignores the newer name, and OpenAI's reasoning models refuse the older.
             max_tokens_field: if is_openai { "max_completion_tokens" } else { "max_tokens" },
@@ -91,6 +89,30 @@ impl Settings {
         }
     }
 
+    /// Says whether the service signs its users in with short-lived bearer tokens, beside its own header for API keys.
+    pub fn takes_access_tokens(&self) -> bool {
+        self.is_vertex() || self.is_azure()
+    }
+
+    pub(crate) fn is_azure(&self) -> bool {
+        is_azure(&self.base_url)
+    }
+
+    /// Vertex AI is known by its path, which stays the same behind a proxy or a private endpoint.
+    pub(crate) fn is_vertex(&self) -> bool {
+        let path = self.base_url.path();
+        matches!(self.api, Api::Messages | Api::Gemini) && path.contains("/projects/") && path.contains("/locations/")
+    }
+
+    pub(crate) fn has_header(&self, wanted: &str) -> bool {
+        self.header(wanted).is_some()
+    }
+
+    pub(crate) fn header(&self, wanted: &str) -> Option<&str> {
+        let (_, value) = self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+        Some(value)
+    }
+
     /// Adds the credentials in `base_url` and `headers`.
     pub fn add_secrets_to(&self, redactor: &Redactor) {
         redactor.add_credentials_of(&self.base_url);
@@ -102,5 +124,70 @@ impl Settings {
     /// Reasoning is signed for the model that wrote it, so it goes back to no other.
     pub(crate) fn author(&self) -> String {
         format!("{:?} {} {}", self.api, self.base_url.host_str().unwrap_or_default(), self.model)
+    }
+}
+
+fn is_azure(url: &Url) -> bool {
+    url.host_str().is_some_and(|host| host.ends_with(".azure.com"))
+        || url.path().contains(DEPLOYMENTS)
+        || url.query_pairs().any(|(name, _)| name == "api-version")
+}
+
+/// A router such as OpenRouter or LiteLLM passes the schema on to the model's maker, so the model's name decides.
+fn dialect_behind_openai_protocol(api: Api, url: &Url, model: &str) -> Option<Dialect> {
+    let host = url.host_str().unwrap_or_default();
+    let name = model.rsplit('/').next().unwrap_or(model);
+
+    // DeepSeek's own Chat Completions takes no schema. Its open weights do, on other servers and under other names.
+    let is_deepseek = host == "api.deepseek.com" || matches!(model, "deepseek-chat" | "deepseek-reasoner");
+    if is_deepseek && api == Api::ChatCompletions {
+        return None;
+    }
+
+    let is_routed_to_openai = model.starts_with("openai/") && !name.starts_with("gpt-oss");
+    let dialect = if name.starts_with("claude-") || name.contains("anthropic.claude-") {
+        Dialect::Anthropic
+    } else if name.starts_with("gemini-") {
+        Dialect::Gemini
+    } else if is_routed_to_openai || api == Api::Responses || host == "api.openai.com" {
+        Dialect::Openai
+    } else {
+        Dialect::AsWritten
+    };
+    Some(dialect)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn usual(api: Api, address: &str, model: &str) -> Settings {
+        Settings::usual(api, address.parse().unwrap(), model.to_owned(), None)
+    }
+
+    #[test]
+    fn the_dialect_follows_the_maker_of_the_model() {
+        let router = "https://openrouter.ai/api/v1";
+        for (address, model, dialect) in [
+            (router, "anthropic/claude-sonnet-5.5", Some(Dialect::Anthropic)),
+            (router, "google/gemini-3.8-flash", Some(Dialect::Gemini)),
+            (router, "openai/gpt-6-luna", Some(Dialect::Openai)),
+            (router, "openai/gpt-oss-120b", Some(Dialect::AsWritten)),
+            ("http://gateway/v1", "bedrock/us.anthropic.claude-haiku-5-5", Some(Dialect::Anthropic)),
+            ("https://api.deepseek.com", "deepseek-v4-pro", None),
+            ("http://localhost:11434/v1", "deepseek-r1:8b", Some(Dialect::AsWritten)),
+        ] {
+            assert_eq!(usual(Api::ChatCompletions, address, model).dialect, dialect, "{model}");
+        }
+    }
+
+    #[test]
+    fn azure_is_known_by_its_host_and_not_by_a_path_that_others_share() {
+        let azure = usual(Api::Responses, "https://ours.openai.azure.com/openai/v1", "ours");
+        assert_eq!(azure.key_header, "api-key");
+        assert!(azure.takes_access_tokens());
+
+        let groq = usual(Api::Responses, "https://api.groq.com/openai/v1", "openai/gpt-oss-20b");
+        assert_eq!(groq.key_header, "authorization");
     }
 }

@@ -161,8 +161,9 @@ fn cache_writes_long_prompts_and_a_providers_own_charge_are_costed() {
 fn a_provider_can_be_named_on_the_command_line_and_its_usual_key_is_asked_for() {
     let project = Project::with(FLOW);
     project.replies([says(OK)]);
-    let outcome = finish(project.command("run flow --model anthropic/claude").env_remove("ANTHROPIC_API_KEY"), "");
-    outcome.exits(2).tells("`ANTHROPIC_API_KEY`");
+    let mut command = project.command("run flow --model anthropic/claude");
+    command.env_remove("ANTHROPIC_API_KEY").env("ANTHROPIC_BASE_URL", project.model.url());
+    finish(&mut command, "").exits(2).tells("`ANTHROPIC_API_KEY`");
     project.cli("run flow --model openai_compatible/other").exits(0);
     assert_eq!(project.model.requests()[0]["model"], "other");
 }
@@ -172,6 +173,7 @@ fn a_provider_can_be_named_on_the_command_line_and_its_usual_key_is_asked_for() 
 fn bodies_fit_the_types_of_the_makers_own_sdks() {
     let mut bodies = String::new();
     for (wire, model) in Wire::all().flat_map(|wire| [(wire, "gpt-5.5"), (wire, "gpt-6-luna")]) {
+        // Anthropic's SDK has the types of the current version, which has no temperature.
         let temperature = if wire.provider == "anthropic" { "" } else { "temperature: 0.5" };
         let project = Project::with(FLOW);
         let first = project.entry(PLAIN, "retries: 0, fallback: tested");

@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 /// What each provider's reasoning is signed with. It is base 64, as Gemini's must be.
-pub(super) const SIGNATURE: &str = "c2lnbmVk";
+pub(crate) const SIGNATURE: &str = "c2lnbmVk";
 
 /// Each has used 100 tokens of input, 40 of them cached, and 10 of output, 6 of them reasoning.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Turn {
+pub(crate) enum Turn {
     Says(&'static str),
     /// Reasons, and then calls `lookup` with each of these arguments.
     Calls(&'static [&'static str]),
@@ -17,23 +17,23 @@ pub(super) enum Turn {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Wire {
+pub(crate) struct Wire {
     pub provider: &'static str,
     pub streams: bool,
 }
 
 impl Wire {
-    pub(super) fn all() -> impl Iterator<Item = Self> {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
         let providers = ["openai", "openai_compatible", "anthropic", "gemini"].into_iter();
         providers.flat_map(|provider| [false, true].map(|streams| Self { provider, streams }))
     }
 
-    pub(super) fn reply(self, turn: Turn) -> ResponseTemplate {
+    pub(crate) fn reply(self, turn: Turn) -> ResponseTemplate {
         let (whole, events) = self.forms(turn);
         if self.streams { stream(&events) } else { ResponseTemplate::new(200).set_body_json(whole) }
     }
 
-    pub(super) fn forms(self, turn: Turn) -> (Value, Vec<Value>) {
+    pub(crate) fn forms(self, turn: Turn) -> (Value, Vec<Value>) {
         let (text, calls, ending) = match turn {
             Turn::Says(text) => (text, &[][..], None),
             Turn::Calls(calls) => ("", calls, None),
@@ -48,7 +48,7 @@ impl Wire {
     }
 }
 
-pub(super) fn stream(events: &[Value]) -> ResponseTemplate {
+pub(crate) fn stream(events: &[Value]) -> ResponseTemplate {
     let body: String = events.iter().map(|event| format!(": keep-alive\r\ndata: {event}\r\n\r\n")).collect();
     ResponseTemplate::new(200).set_body_raw(body, "text/event-stream")
 }

@@ -44,7 +44,13 @@ impl Config {
             && config.num_attention_heads.is_multiple_of(config.groups())
             && config.head_size() > 0
             && config.head_size().is_multiple_of(2);
-        if is_sound { Ok(config) } else { Err("the sizes in `config.json` do not fit together".into()) }
+        if !is_sound {
+            return Err("the sizes in `config.json` do not fit together".into());
+        }
+
+        // This refuses a kind of rope scaling that is not supported.
+        config.frequencies()?;
+        Ok(config)
     }
 
     pub(crate) fn end_tokens(&self) -> Vec<u32> {

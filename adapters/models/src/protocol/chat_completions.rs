@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 use stipule_contracts::json;
-use stipule_engine::gateway::{Finish, GatewayError, Message, Reply, Request, Tokens, ToolCall};
+use stipule_engine::gateway::{Finish, GatewayError, Message, Reply, Request, ToolCall};
 
 use super::{
-    Protocol, absorb, arguments, compact, count, forbids_calls, items, list, native, object, own_turn, slot, text,
-    tool_call, unrecognised, wire_schema,
+    Protocol, absorb, arguments, compact, content, forbids_calls, items, list, native, object, own_turn, slot, text,
+    tool_call, unrecognised, usage, wire_schema,
 };
 use crate::Settings;
 use crate::dialect::{function, strictness};
@@ -50,18 +50,34 @@ impl Protocol for ChatCompletions {
     }
 
     fn fold(&self, whole: &mut Value, event: Value) -> String {
+        // Groq has a place of its own for a stream's usage.
+        absorb(whole, &json!({"usage": event["x_groq"]["usage"]}), &[]);
         absorb(whole, &json!({"model": event["model"], "usage": event["usage"]}), &[]);
-        let (choices, told) = (list(slot(whole, "choices")), &event["choices"][0]);
+
+        let told = &event["choices"][0];
+        let choices = list(slot(whole, "choices"));
         choices.resize(1, json!({"message": {}}));
         absorb(&mut choices[0], &json!({"finish_reason": told["finish_reason"]}), &[]);
-        let (message, mut delta) = (slot(&mut choices[0], "message"), told["delta"].clone());
+
+        let message = slot(&mut choices[0], "message");
+        let mut delta = told["delta"].clone();
         for (name, joined) in [("tool_calls", &["arguments"][..]), ("reasoning_details", &["text", "summary"])] {
-            items(&slot(&mut delta, name).take())
-                .iter()
-                .for_each(|piece| join(list(slot(message, name)), piece, joined));
+            for piece in items(&slot(&mut delta, name).take()) {
+                join(list(slot(message, name)), piece, joined);
+            }
         }
-        absorb(message, &delta, &["content", "refusal", "reasoning", "reasoning_content"]);
-        text(&delta["content"]).to_owned()
+
+        let said = slot(&mut delta, "content").take();
+        content::append(slot(message, "content"), &said);
+        for name in ["refusal", "reasoning", "reasoning_content"] {
+            let more = slot(&mut delta, name).take();
+            if !more.is_null() {
+                content::append(slot(message, name), &more);
+            }
+        }
+        absorb(message, &delta, &[]);
+
+        content::answer(&said)
     }
 
     fn is_whole(&self, whole: &Value) -> bool {
@@ -69,8 +85,10 @@ impl Protocol for ChatCompletions {
     }
 
     fn read(&self, whole: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
-        let (choice, usage) = (&whole["choices"][0], &whole["usage"]);
-        let (message, refusal) = (&choice["message"], text(&choice["message"]["refusal"]));
+        let choice = &whole["choices"][0];
+        let message = &choice["message"];
+        let refusal = text(&message["refusal"]);
+
         let finish = match text(&choice["finish_reason"]) {
             "content_filter" => Finish::Refused,
             _ if !message.is_object() => return Err(unrecognised(whole)),
@@ -81,36 +99,23 @@ impl Protocol for ChatCompletions {
             }
             _ => Finish::Complete,
         };
-        let said = match &message["content"] {
-            _ if !refusal.is_empty() => refusal.to_owned(),
-            Value::Array(parts) => {
-                parts.iter().filter(|part| part["type"] == "text").map(|part| text(&part["text"])).collect()
-            }
-            content => text(content).to_owned(),
-        };
+
         let calls = items(&message["tool_calls"]);
+        let mut tool_calls = Vec::new();
+        for call in calls {
+            tool_calls.push(tool_call(&call["id"], &call["function"]["name"], &call["function"]["arguments"]));
+        }
+
         let has_more = REASONING.iter().any(|name| !message[name].is_null())
+            || content::thoughts(&message["content"]).next().is_some()
             || calls.iter().any(|call| !call["extra_content"].is_null());
-        let tokens =
-            usage["prompt_tokens"].as_u64().zip(usage["completion_tokens"].as_u64()).map(|(input, output)| Tokens {
-                input,
-                output,
-                cache_read: count(&usage["prompt_tokens_details"]["cached_tokens"]),
-                cache_write: count(&usage["prompt_tokens_details"]["cache_write_tokens"]),
-                cache_write_hour: 0,
-                reasoning: count(&usage["completion_tokens_details"]["reasoning_tokens"]),
-            });
         Ok(Reply {
-            text: said,
-            tool_calls: calls
-                .iter()
-                .map(|it| tool_call(&it["id"], &it["function"]["name"], &it["function"]["arguments"]))
-                .collect(),
+            text: if refusal.is_empty() { content::answer(&message["content"]) } else { refusal.to_owned() },
+            tool_calls,
             finish,
             model: whole["model"].as_str().map(str::to_owned),
-            tokens,
-            // With a key of the user's own, OpenRouter's `cost` is only its fee.
-            charge: usage["cost"].as_f64().filter(|&cost| cost >= 0.0 && usage["is_byok"] != true),
+            tokens: usage::tokens(&whole["usage"], "prompt_tokens", "completion_tokens"),
+            charge: usage::charge(&whole["usage"]),
             native: has_more.then(|| native(message, settings)),
         })
     }
@@ -118,20 +123,39 @@ impl Protocol for ChatCompletions {
 
 fn turn(message: &Message, settings: &Settings) -> Value {
     let own = own_turn(message, settings).unwrap_or(&Value::Null);
-    let call = |(index, call): (usize, &ToolCall)| {
-        let is_sound = json::parse(&call.arguments).is_ok_and(|parsed| parsed.is_object());
-        let function = json!({"name": call.name, "arguments": if is_sound { call.arguments.clone() } else { arguments(call).to_string() }});
-        let extra = &own["tool_calls"][index]["extra_content"];
-        compact(json!({"id": call.id, "type": "function", "function": function, "extra_content": extra}))
-    };
+
+    let mut calls = Vec::new();
+    for (index, call) in message.tool_calls.iter().enumerate() {
+        calls.push(earlier_call(call, &own["tool_calls"][index]["extra_content"]));
+    }
+
     let mut turn = json!({
         "role": message.role,
         "content": message.content,
-        "tool_calls": message.tool_calls.iter().enumerate().map(call).collect::<Value>(),
+        "tool_calls": calls,
         "tool_call_id": message.tool_call_id,
     });
-    REASONING.into_iter().filter(|name| !own[name].is_null()).for_each(|name| turn[name] = own[name].clone());
+
+    let mut chunks: Vec<Value> = content::thoughts(&own["content"]).cloned().collect();
+    if !chunks.is_empty() {
+        if !message.content.is_empty() {
+            chunks.push(json!({"type": "text", "text": message.content}));
+        }
+        turn["content"] = chunks.into();
+    }
+    for name in REASONING {
+        turn[name] = own[name].clone();
+    }
     compact(turn)
+}
+
+/// `extra_content` is where Gemini's compatible endpoint keeps a call's signature.
+fn earlier_call(call: &ToolCall, extra_content: &Value) -> Value {
+    let is_sound = json::parse(&call.arguments).is_ok_and(|parsed| parsed.is_object());
+    let written = if is_sound { call.arguments.clone() } else { arguments(call).to_string() };
+
+    let function = json!({"name": call.name, "arguments": written});
+    compact(json!({"id": call.id, "type": "function", "function": function, "extra_content": extra_content}))
 }
 
 /// Pieces belong together by their `index`. Some servers give every call the same one, so a new id starts a new call.

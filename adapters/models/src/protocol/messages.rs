@@ -13,10 +13,37 @@ use crate::dialect::plain_parameters;
 /// A limit is required. This one leaves room for thinking, and needs no stream.
 const DEFAULT_MAX_TOKENS: u32 = 16_384;
 
+pub(crate) const VERSION_HEADER: &str = "anthropic-version";
+const VERSION: &str = "2026-10-21";
+/// The current version refuses sampling settings for every model. Under these, each model decides for itself.
+const VERSION_WITH_SAMPLING: &str = "2023-06-01";
+const VERTEX_VERSION_WITH_SAMPLING: &str = "vertex-2023-10-16";
+
+pub(crate) fn anthropic_version(settings: &Settings) -> &str {
+    if let Some(chosen) = settings.header(VERSION_HEADER) {
+        return chosen;
+    }
+
+    let extra = settings.extra_body.as_ref().unwrap_or(&Value::Null);
+    let has_sampling =
+        settings.temperature.is_some() || ["temperature", "top_p", "top_k"].iter().any(|name| !extra[name].is_null());
+    if !has_sampling {
+        VERSION
+    } else if settings.is_vertex() {
+        VERTEX_VERSION_WITH_SAMPLING
+    } else {
+        VERSION_WITH_SAMPLING
+    }
+}
+
 pub(super) struct Messages;
 
 impl Protocol for Messages {
-    fn operation(&self, _: &Settings) -> Vec<String> {
+    fn operation(&self, settings: &Settings) -> Vec<String> {
+        if settings.is_vertex() {
+            let method = if settings.stream { "streamRawPredict" } else { "rawPredict" };
+            return vec!["models".into(), format!("{}:{method}", settings.model)];
+        }
         vec!["messages".into()]
     }
 
@@ -24,8 +51,13 @@ impl Protocol for Messages {
         let tools = request.tools.iter().map(|tool| {
             compact(json!({"name": tool.name, "description": tool.description, "input_schema": plain_parameters(&tool.parameters)}))
         });
+
+        // Vertex AI has the model in the address, and the version in the body.
+        let is_vertex = settings.is_vertex();
         compact(json!({
-            "model": settings.model,
+            "model": (!is_vertex).then_some(&settings.model),
+            "anthropic_version": is_vertex.then(|| anthropic_version(settings)),
+            "temperature": settings.temperature,
             "max_tokens": settings.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
             "system": (!request.system.is_empty()).then(|| json!([cached(text_block(&request.system))])),
             "messages": turns(request, settings),
@@ -96,7 +128,7 @@ impl Protocol for Messages {
             finish,
             model: whole["model"].as_str().map(str::to_owned),
             tokens,
-            charge: None,
+            charge: super::usage::charge(usage),
             native: has_more.then(|| native(&whole["content"], settings)),
         })
     }

@@ -1,14 +1,17 @@
 //! The providers' wire formats. They are pure: JSON in, JSON out.
 
 mod chat_completions;
+mod content;
 mod gemini;
 mod messages;
 mod responses;
+mod usage;
 
 use serde_json::{Value, json};
 use stipule_contracts::json;
 use stipule_engine::gateway::{GatewayError, Message, Native, Reply, Request, ToolCall};
 
+pub(crate) use self::messages::{VERSION_HEADER, anthropic_version};
 use crate::{Api, Settings};
 
 /// The start of the id that a call gets if its provider gave it none.

@@ -1,12 +1,14 @@
 //! OpenAI's Responses, in strict mode, with nothing stored at OpenAI.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 use stipule_contracts::Digest;
-use stipule_engine::gateway::{Finish, GatewayError, Reply, Request, Role, Tokens};
+use stipule_engine::gateway::{Finish, GatewayError, Reply, Request, Role};
 
 use super::{
-    Protocol, arguments, compact, count, forbids_calls, items, list, native, own_turn, slot, split_at_prefix, text,
-    tool_call, unrecognised, wire_schema,
+    Protocol, arguments, compact, forbids_calls, items, list, native, own_turn, slot, split_at_prefix, text, tool_call,
+    unrecognised, usage, wire_schema,
 };
 use crate::Settings;
 use crate::dialect::{function, strictness};
@@ -44,6 +46,7 @@ impl Protocol for Responses {
             "max_output_tokens": settings.max_tokens,
             "temperature": settings.temperature,
             "store": false,
+            "include": must_ask_for_reasoning(settings).then_some(["reasoning.encrypted_content"]),
             // Requests with the same key go to the same cache.
             "prompt_cache_key": Digest::of(&request.system.as_str().into()).short(),
             "stream": settings.stream.then_some(true),
@@ -55,11 +58,10 @@ impl Protocol for Responses {
             "response.output_text.delta" => return text(&event["delta"]).to_owned(),
             "response.output_item.done" => list(slot(whole, "output")).push(event["item"].take()),
             "response.completed" | "response.incomplete" | "response.failed" => {
-                // Only the items as they were finished are sure to have their reasoning.
-                let (finished, mut last) = (slot(whole, "output").take(), event["response"].take());
-                if items(&finished).len() >= items(&last["output"]).len() {
-                    *slot(&mut last, "output") = items(&finished).into();
-                }
+                let finished = std::mem::take(list(slot(whole, "output")));
+                let mut last = event["response"].take();
+                let output = list(slot(&mut last, "output"));
+                *output = merged(finished, std::mem::take(output));
                 *whole = last;
             }
             _ => {}
@@ -72,7 +74,7 @@ impl Protocol for Responses {
     }
 
     fn read(&self, whole: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
-        let (output, usage) = (items(&whole["output"]), &whole["usage"]);
+        let output = items(&whole["output"]);
         let answers = output.iter().filter(|item| item["type"] == "message" && item["phase"] != "commentary");
         let parts = |name: &str| -> String {
             answers.clone().flat_map(|item| items(&item["content"])).map(|part| text(&part[name])).collect()
@@ -88,15 +90,7 @@ impl Protocol for Responses {
             _ if !whole["output"].is_array() => return Err(unrecognised(whole)),
             _ => Finish::Complete,
         };
-        let tokens =
-            usage["input_tokens"].as_u64().zip(usage["output_tokens"].as_u64()).map(|(input, output)| Tokens {
-                input,
-                output,
-                cache_read: count(&usage["input_tokens_details"]["cached_tokens"]),
-                cache_write: count(&usage["input_tokens_details"]["cache_write_tokens"]),
-                cache_write_hour: 0,
-                reasoning: count(&usage["output_tokens_details"]["reasoning_tokens"]),
-            });
+
         let calls = output.iter().filter(|item| item["type"] == "function_call");
         let has_more = output.iter().any(|item| item["type"] != "message" || !item["phase"].is_null());
         Ok(Reply {
@@ -104,16 +98,58 @@ impl Protocol for Responses {
             tool_calls: calls.map(|call| tool_call(&call["call_id"], &call["name"], &call["arguments"])).collect(),
             finish,
             model: whole["model"].as_str().map(str::to_owned),
-            tokens,
-            charge: None,
+            tokens: usage::tokens(&whole["usage"], "input_tokens", "output_tokens"),
+            charge: usage::charge(&whole["usage"]),
             native: has_more.then(|| native(&whole["output"], settings)),
         })
     }
 }
 
+/// A stream tells of its items twice: as each is finished, and in its last event. OpenAI may give the encrypted
+/// reasoning only the first time, and Azure only the second.
+fn merged(finished: Vec<Value>, last: Vec<Value>) -> Vec<Value> {
+    let (mut output, other) = if finished.len() >= last.len() { (finished, last) } else { (last, finished) };
+
+    let mut encrypted = HashMap::new();
+    for item in &other {
+        if has_encrypted_reasoning(item) {
+            encrypted.insert(text(&item["id"]), &item["encrypted_content"]);
+        }
+    }
+
+    for item in &mut output {
+        if item["type"] == "reasoning"
+            && !has_encrypted_reasoning(item)
+            && let Some(&content) = encrypted.get(text(&item["id"]))
+        {
+            item["encrypted_content"] = content.clone();
+        }
+    }
+    output
+}
+
+fn has_encrypted_reasoning(item: &Value) -> bool {
+    !text(&item["encrypted_content"]).is_empty()
+}
+
+/// Such an item only points at a stored one. Nothing is stored, so a server would refuse a request that has it.
+fn is_bare_reasoning(item: &Value) -> bool {
+    item["type"] == "reasoning" && !has_encrypted_reasoning(item) && items(&item["content"]).is_empty()
+}
+
+/// OpenAI sends encrypted reasoning unasked. Azure is asked for it, but only for a model that is known to reason,
+/// since others refuse the question.
+fn must_ask_for_reasoning(settings: &Settings) -> bool {
+    let is_o_series = ["o1", "o3", "o4"].iter().any(|series| settings.model.starts_with(series));
+    let is_from_gpt_5 = generation(&settings.model).is_some_and(|number| number >= (5, 0));
+    settings.is_azure() && (is_o_series || is_from_gpt_5) && !settings.model.contains("-chat")
+}
+
 fn turn(request: &Request, index: usize, marks: bool, settings: &Settings) -> Vec<Value> {
     let message = &request.messages[index];
-    if let Some(own) = own_turn(message, settings) {
+    if let Some(own) = own_turn(message, settings)
+        && !items(own).iter().any(is_bare_reasoning)
+    {
         return items(own).to_vec();
     }
     let said = |content: Value| json!({"type": "message", "role": message.role, "content": content});
@@ -143,7 +179,17 @@ fn marked(text: &str) -> Value {
 
 /// From gpt-5.6, a prefix is cached up to a breakpoint. Earlier models find it by themselves, and know no such field.
 fn caches_by_breakpoint(model: &str) -> bool {
-    let generation = model.strip_prefix("gpt-").and_then(|rest| rest.split('-').next()).unwrap_or_default();
-    let (major, minor) = generation.split_once('.').unwrap_or((generation, "0"));
-    major.parse::<u32>().ok().zip(minor.parse::<u32>().ok()).is_some_and(|number| ((5, 6)..(35, 0)).contains(&number))
+    generation(model).is_some_and(|number| number >= (5, 6))
+}
+
+/// Returns the major and minor number of a GPT model.
+fn generation(model: &str) -> Option<(u32, u32)> {
+    let number = model.strip_prefix("gpt-")?.split('-').next()?;
+    // This is how Azure spells 3.5.
+    if number == "35" {
+        return Some((3, 5));
+    }
+
+    let (major, minor) = number.split_once('.').unwrap_or((number, "0"));
+    Some((major.parse().ok()?, minor.parse().ok()?))
 }

@@ -1,8 +1,9 @@
 //! Counting the requests of a turn that were sent and never answered. Providers charge for those too.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
-use super::Price;
+use super::price::Pricing;
 use crate::gateway::{Request, Tokens};
 use crate::state::size;
 use crate::{Allowance, Estimate};
@@ -13,8 +14,15 @@ const ASSUMED_OUTPUT_TOKENS: u64 = 1000;
 
 /// It outlives the turn's future, which is dropped when the step's time is up.
 pub(super) struct Meter {
-    lost: Mutex<Estimate>,
+    lost: Mutex<Vec<Lost>>,
     allowance: Allowance,
+}
+
+/// Every request counts as lost while it is on its way, and most are answered. So it is priced only when somebody asks.
+struct Lost {
+    tokens: Tokens,
+    pricing: Pricing,
+    sent_at: SystemTime,
 }
 
 impl Meter {
@@ -22,35 +30,41 @@ impl Meter {
         Self { lost: Mutex::default(), allowance }
     }
 
-    /// Counts a request as lost. Returns the count before it, to [restore](Self::restore) once its fate is known.
-    pub(super) fn count(&self, request: &Request, price: Option<Price>) -> Estimate {
-        let mut lost = self.lock();
-        let before = *lost;
-        *lost = before.plus(estimate(request, price));
-        before
+    /// Counts a request as lost, until [`uncount_last`](Self::uncount_last) says that its fate is known.
+    pub(super) fn count(&self, request: &Request, pricing: &Pricing, sent_at: SystemTime) {
+        self.lock().push(Lost { tokens: estimate(request), pricing: pricing.clone(), sent_at });
     }
 
-    pub(super) fn restore(&self, before: Estimate) {
-        *self.lock() = before;
+    pub(super) fn uncount_last(&self) {
+        self.lock().pop();
     }
 
     pub(super) fn lost(&self) -> Estimate {
-        *self.lock()
+        let mut total = Estimate::default();
+        for Lost { tokens, pricing, sent_at } in self.lock().iter() {
+            let usd = pricing.of_tokens(*tokens, None, *sent_at);
+            total = total.plus(Estimate { requests: 1, tokens: tokens.input + tokens.output, usd });
+        }
+        total
     }
 
     pub(super) fn is_over_budget(&self) -> bool {
+        if self.allowance.tokens.is_infinite() && self.allowance.usd.is_infinite() {
+            return false;
+        }
+
         let lost = self.lost();
         let is_over =
             lost.tokens as f64 >= self.allowance.tokens || lost.usd.is_some_and(|usd| usd >= self.allowance.usd);
         lost.requests > 0 && is_over
     }
 
-    fn lock(&self) -> MutexGuard<'_, Estimate> {
+    fn lock(&self) -> MutexGuard<'_, Vec<Lost>> {
         self.lost.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn estimate(request: &Request, price: Option<Price>) -> Estimate {
+fn estimate(request: &Request) -> Tokens {
     let mut bytes = request.system.len();
     for message in &request.messages {
         bytes += message.content.len();
@@ -60,6 +74,5 @@ fn estimate(request: &Request, price: Option<Price>) -> Estimate {
         bytes += size::of_value(&tool.parameters) + tool.description.as_ref().map_or(0, String::len);
     }
 
-    let tokens = Tokens { input: bytes as u64 / BYTES_PER_TOKEN, output: ASSUMED_OUTPUT_TOKENS, ..Tokens::default() };
-    Estimate { requests: 1, tokens: tokens.input + tokens.output, usd: price.map(|price| price.of(tokens)) }
+    Tokens { input: bytes as u64 / BYTES_PER_TOKEN, output: ASSUMED_OUTPUT_TOKENS, ..Tokens::default() }
 }

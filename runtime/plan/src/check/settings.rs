@@ -1,5 +1,6 @@
 //! What the project's configuration means to a plan.
 
+use std::fmt;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -27,9 +28,31 @@ pub struct ModelProfile {
     pub id: Arc<ModelId>,
     /// Each as [`feature`] spells it.
     pub features: Vec<String>,
-    pub is_priced: bool,
+    pub has_own_price: bool,
     pub tier: stipule_prompts::specialization::Tier,
     pub fallback: Vec<String>,
+    listing: Option<Listing>,
+}
+
+/// Says whether a list of prices has a model. Looking there is slow, and only a budget in dollars needs it.
+#[derive(Clone)]
+struct Listing(Arc<dyn Fn() -> bool + Send + Sync>);
+
+impl fmt::Debug for Listing {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Listing")
+    }
+}
+
+impl ModelProfile {
+    /// Counts the model as priced if `is_listed` says so. That is asked only when the answer matters.
+    pub fn price_if(&mut self, is_listed: impl Fn() -> bool + Send + Sync + 'static) {
+        self.listing = Some(Listing(Arc::new(is_listed)));
+    }
+
+    fn is_priced(&self) -> bool {
+        self.has_own_price || self.listing.as_ref().is_some_and(|Listing(is_listed)| is_listed())
+    }
 }
 
 /// The one spelling of a feature's name.
@@ -93,8 +116,9 @@ impl Settings {
         Self { policy: vec![Arc::new(Rule { capabilities, ..Rule::built_in(span) })], ..settings }
     }
 
+    /// This may have to decode the list of prices, so ask only where there is a budget in dollars.
     pub fn is_unpriced(&self, model: &str) -> bool {
-        self.models.get(model).is_some_and(|profile| !profile.is_priced)
+        self.models.get(model).is_some_and(|profile| !profile.is_priced())
     }
 
     /// A model, then its fallbacks, then theirs, each once.

@@ -1,21 +1,23 @@
 //! One entry of `models`.
 
+mod credentials;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde_json::json;
 use stipule_capabilities::Program;
-use stipule_contracts::yaml::{Fields, Node, Read};
+use stipule_contracts::yaml::{Fields, Node};
 use stipule_contracts::{Code, Diagnostic, Digest, Report, Source, Span};
 use stipule_engine::{ModelTerms, Price, Rates};
-use stipule_models::{Api, Url};
+use stipule_models::{Api, ListPrice, Url};
+use stipule_plan::expression::Expression;
 use stipule_plan::{ModelId, ModelProfile, feature};
 use stipule_prompts::specialization::Tier;
 
 use super::binding::Bindings;
 use super::remote;
-use super::secrets::variable_name;
 use crate::{Error, Result};
 
 const DEFAULT_EMBEDDED_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
@@ -55,6 +57,10 @@ pub(crate) struct ModelConfig {
     pub reach: Reach,
     /// The variables that may hold its key. The first that is set counts.
     pub key_variables: Vec<String>,
+    /// The program that prints its key, in place of those variables.
+    pub key_command: Option<Program>,
+    /// The `headers` that read `secrets`. They are evaluated when the model is used, so `check` needs no secret.
+    pub secret_headers: Vec<(String, Expression)>,
     pub terms: ModelTerms,
     pub fallback: Vec<(String, Span)>,
     /// With its `vars` filled in.
@@ -93,8 +99,11 @@ pub(crate) struct EmbeddedConfig {
 impl ModelConfig {
     /// A model with mistakes is still given, so that its name is not reported as unknown too.
     pub(super) fn read(node: &Node, bindings: &Bindings<'_>) -> Option<Self> {
-        let written = bindings.variables.fill_except(node, &["command", "env"]);
-        let written = bindings.report.keep(written)?;
+        let later = ["command", "env", "headers", "api_key_command"];
+        let mut written = bindings.report.keep(bindings.variables.fill_except(node, &later))?;
+        credentials::refuse_shell_variables(node, bindings.report);
+        credentials::fill_public_headers(&mut written, bindings)?;
+
         Fields::read(&written, "a model", bindings.report, |fields| Some(Self::of(fields, Some(bindings))))
     }
 
@@ -104,21 +113,25 @@ impl ModelConfig {
         let is_remote = matches!(provider, Provider::Remote(_));
         let model =
             if is_remote { fields.required("model", Node::string) } else { fields.optional("model", Node::string) };
-        let features = fields.optional("features", |list| list.each(|node| node.text().map(feature)));
-        let features = features.unwrap_or_else(|| {
-            let tools = (known != Some(Provider::Embedded)).then_some("tools");
-            ["structured_output"].into_iter().chain(tools).map(str::to_owned).collect()
-        });
-        let (retries, concurrency) =
-            (fields.optional("retries", Node::count), fields.optional("concurrency", Node::positive));
+        let features = features(fields, known);
+        let retries = fields.optional("retries", Node::count);
+        let concurrency = fields.optional("concurrency", Node::positive);
+
+        let mut key_command = None;
+        let mut secret_headers = Vec::new();
         let reach = match known {
-            Some(Provider::Remote(api)) => remote::read(fields, api, model.clone(), &features).map(Reach::Remote),
+            Some(Provider::Remote(api)) => {
+                key_command = credentials::key_command(fields, bindings);
+                secret_headers = credentials::secret_headers(fields);
+                remote::read(fields, api, model.clone(), &features, &secret_headers).map(Reach::Remote)
+            }
             Some(Provider::Command) => bindings.and_then(|bindings| command(fields, bindings)),
             Some(Provider::Embedded) => Some(embedded(fields, retries.unwrap_or(DEFAULT_RETRIES), &features)),
             Some(Provider::Registered) => Some(Reach::Registered),
             None => fields.allow_all(),
         };
         let reach = reach.unwrap_or(Reach::Unreadable);
+
         let requested = model.unwrap_or_else(|| match &reach {
             Reach::Command { .. } => fields.node().nearest("/command/0").string().unwrap_or_default(),
             Reach::Registered => provider.word().to_owned(),
@@ -128,32 +141,34 @@ impl ModelConfig {
             Reach::Remote(settings) => json!(settings),
             _ => fields.node().to_json(),
         };
-        let price = fields.get("price").and_then(|node| Fields::read(node, "a price", fields.report(), price));
+
+        let mut price = fields.get("price").and_then(|node| Fields::read(node, "a price", fields.report(), price));
+        if provider == Provider::Embedded {
+            price.get_or_insert_default();
+        }
+        // An agent may have acted before it failed.
+        let usual_retries = if is_remote || provider == Provider::Registered { DEFAULT_RETRIES } else { 0 };
+        // One answer of the embedded model already takes every core.
+        let concurrency = if provider == Provider::Embedded { 1 } else { concurrency.unwrap_or(DEFAULT_CONCURRENCY) };
         let terms = ModelTerms {
-            price: price.or((known.is_none() || provider == Provider::Embedded).then(Price::default)),
-            // An agent may have acted before it failed.
-            retries: retries.unwrap_or(if is_remote || provider == Provider::Registered { DEFAULT_RETRIES } else { 0 }),
-            // One answer of the embedded model already takes every core.
-            concurrency: if provider == Provider::Embedded {
-                1
-            } else {
-                concurrency.unwrap_or(DEFAULT_CONCURRENCY) as usize
-            },
+            price,
+            retries: retries.unwrap_or(usual_retries),
+            concurrency: concurrency as usize,
             requests_per_minute: fields.optional("requests_per_minute", Node::positive),
             identity: Digest::of(&identity),
         };
-        // An agent is given its key through `env`.
-        let key_variables =
-            (provider != Provider::Command).then(|| fields.optional("api_key_env", key_variables)).flatten();
+
+        let key_variables = credentials::key_variables(fields, provider, &reach);
         let fallback = fields.optional("fallback", |list| list.each(|node| Ok((node.string()?, node.span.clone()))));
         Self {
-            key_variables: key_variables
-                .unwrap_or_else(|| remote::usual_keys(provider).iter().map(ToString::to_string).collect()),
             fallback: fallback.unwrap_or_default(),
             tier: fields.optional("tier", |node| node.word("tier", Tier::WORDS)).unwrap_or_default(),
             written: fields.node().clone(),
             provider,
             reach,
+            key_variables,
+            key_command,
+            secret_headers,
             terms,
             requested,
             features,
@@ -172,14 +187,30 @@ impl ModelConfig {
         };
         let sibling =
             configured.get("default").into_iter().chain(configured.values()).find(|it| it.provider == provider);
+
         let mut written = sibling.map_or_else(|| json!({"provider": word}), |sibling| sibling.written.to_json());
-        (written["model"], written["price"], written["fallback"]) = (json!(model), json!(null), json!(null));
-        let (node, report) = (Node::from_json(&written, &Source::new("--model", typed).whole()), Report::default());
-        let read = || Fields::read(&node, "a model", &report, |fields| Some(Self::of(fields, None)));
-        report.if_clean(read).filter(|model| !matches!(model.reach, Reach::Unreadable)).ok_or_else(|| {
-            Error::usage(format!("`--model {typed}` does not say enough to reach a model"))
-                .help("write PROVIDER/MODEL; a model that needs a `base_url` or a `command` goes into `stipule.yaml`, and `--model` takes its name")
-        })
+        written["model"] = json!(model);
+        written["price"] = json!(null);
+        written["fallback"] = json!(null);
+
+        let node = Node::from_json(&written, &Source::new("--model", typed).whole());
+        let report = Report::default();
+        let read = report.if_clean(|| Fields::read(&node, "a model", &report, |fields| Some(Self::of(fields, None))));
+        match read {
+            Some(model) if !matches!(model.reach, Reach::Unreadable) => {
+                Ok(Self { key_command: sibling.and_then(|sibling| sibling.key_command.clone()), ..model })
+            }
+            _ => {
+                let mut message = format!("`--model {typed}` does not say enough to reach a model");
+                if let Some(mistake) = report.finish().first() {
+                    message += &format!(": {}", mistake.message);
+                }
+                Err(Error::usage(message).help(
+                    "write PROVIDER/MODEL; a model that needs a `base_url` or a `command` goes into `stipule.yaml`, \
+                     and `--model` takes its name",
+                ))
+            }
+        }
     }
 
     /// For a person who is waiting to read the answer. The project's own `stream: false` stands.
@@ -199,14 +230,38 @@ impl ModelConfig {
             provider: self.provider.word().to_owned(),
             requested: self.requested.clone(),
         };
-        ModelProfile {
-            id: Arc::new(id),
-            features: self.features.clone(),
-            tier: self.tier,
-            is_priced: self.terms.price.is_some(),
-            fallback: self.fallback.iter().map(|(name, _)| name.clone()).collect(),
+
+        let mut profile = ModelProfile::default();
+        profile.id = Arc::new(id);
+        profile.features.clone_from(&self.features);
+        profile.tier = self.tier;
+        profile.has_own_price = self.terms.price.is_some();
+        profile.fallback = self.fallback.iter().map(|(name, _)| name.clone()).collect();
+        if let Some(list_price) = self.list_price() {
+            profile.price_if(move || list_price.is_listed());
+        }
+        profile
+    }
+
+    /// Returns where the built-in prices may have this model. That does not decode them.
+    pub(crate) fn list_price(&self) -> Option<ListPrice> {
+        match &self.reach {
+            Reach::Remote(settings) => ListPrice::of(settings),
+            _ => None,
         }
     }
+}
+
+fn features(fields: &mut Fields<'_>, provider: Option<Provider>) -> Vec<String> {
+    if let Some(listed) = fields.optional("features", |list| list.each(|node| node.text().map(feature))) {
+        return listed;
+    }
+
+    let mut usual = vec!["structured_output".to_owned()];
+    if provider != Some(Provider::Embedded) {
+        usual.push("tools".to_owned());
+    }
+    usual
 }
 
 fn embedded(fields: &mut Fields<'_>, download_retries: u32, features: &[String]) -> Reach {
@@ -231,11 +286,6 @@ fn command(fields: &mut Fields<'_>, bindings: &Bindings<'_>) -> Option<Reach> {
     bindings.check_secret_names(fields.node());
     let (timeout, _) = (fields.optional("timeout", Node::duration), fields.get("env"));
     Some(Reach::Command { program: bindings.program(fields.require("command")?, fields)?, timeout })
-}
-
-fn key_variables(node: &Node) -> Read<Vec<String>> {
-    let name = variable_name(node, "api_key_env", "OPENROUTER_API_KEY")?;
-    Ok(Vec::from_iter((name != "none").then_some(name)))
 }
 
 fn price(fields: &mut Fields<'_>) -> Option<Price> {

@@ -1,20 +1,23 @@
 //! Making gateways.
 
+mod credentials;
+#[cfg(feature = "embedded")]
+mod embedded;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use secrecy::SecretString;
 use serde_json::Value;
 use stipule_capabilities::Agent;
-use stipule_contracts::suggest;
 use stipule_engine::{Gateway, Model};
 use stipule_models::Remote;
 use stipule_redaction::Redactor;
 
+use self::credentials::KeySharing;
 use super::{Adapters, require_variables, secrets};
-use crate::config::{EmbeddedConfig, ModelConfig, Reach, from_environment as variable};
-use crate::{Error, Project, Result};
+use crate::config::{ModelConfig, Reach};
+use crate::{Project, Result};
 
 const AGENT_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -27,6 +30,17 @@ pub(crate) struct SharedModel {
     model: Arc<Model>,
 }
 
+impl SharedModel {
+    fn for_use_with(&self, config: &ModelConfig, adapters: &Adapters<'_>) -> Arc<Model> {
+        if config.key_command.is_none() {
+            return Arc::clone(&self.model);
+        }
+
+        let gateway = KeySharing::new(Arc::clone(&self.model.gateway), &self.redactor, &adapters.redactor);
+        Arc::new(self.model.behind(Arc::new(gateway)))
+    }
+}
+
 impl Project {
     pub(crate) fn model(&self, name: &str, config: &ModelConfig, adapters: &Adapters<'_>) -> Result<Arc<Model>> {
         let mut shared = self.models.lock().unwrap_or_else(PoisonError::into_inner);
@@ -37,12 +51,18 @@ impl Project {
         {
             // The project may have gained secrets since this model was made.
             known.redactor.add_distinctive(&adapters.redactor);
-            return Ok(Arc::clone(&known.model));
+            return Ok(known.for_use_with(config, adapters));
         }
 
         let redactor = redactor_for(config, adapters);
-        let model = Arc::new(Model::new(self.gateway(name, config, adapters, &redactor)?, config.terms.clone()));
-        shared.insert(name.to_owned(), SharedModel { written, redactor, model: Arc::clone(&model) });
+        let mut model = Model::new(self.gateway(name, config, adapters, &redactor)?, config.terms.clone());
+        if let Some(list_price) = config.list_price() {
+            model = model.with_list_price(move |tokens, reported, time| list_price.cost(tokens, reported, time));
+        }
+
+        let made = SharedModel { written, redactor, model: Arc::new(model) };
+        let model = made.for_use_with(config, adapters);
+        shared.insert(name.to_owned(), made);
         Ok(model)
     }
 
@@ -57,74 +77,41 @@ impl Project {
             return Ok(redactor.seal_gateway(Arc::clone(gateway)));
         }
 
-        let key = config.key_variables.iter().find_map(|key| Some((key.clone(), SecretString::from(variable(key)?))));
-        if let (None, [first, ..]) = (&key, &config.key_variables[..]) {
-            let variables = suggest::listed(&config.key_variables).replace(" and ", " or ");
-            let message =
-                format!("the model `{name}` needs its key in the environment variable {variables}, which is not set");
-            return Err(Error::usage(message).help(format!("export {first}=…")));
-        }
+        let key = credentials::key_in_environment(name, config)?;
+        require_variables(name, &config.written, adapters.config)?;
+
         match &config.reach {
-            // It redacts by itself, since it also streams its text to observers.
             Reach::Remote(settings) => {
-                Ok(Arc::new(Remote::new(settings.clone(), key, redactor.clone(), Arc::clone(&self.observer))))
+                let scope = credentials::scope(config, adapters.config, redactor);
+                let mut settings = settings.clone();
+                settings.headers.extend(credentials::secret_headers(name, config, &scope)?);
+                let key = credentials::key_command(name, config, &scope, settings.timeout)?.or(key);
+
+                // It redacts by itself, since it also streams its text to observers.
+                Ok(Arc::new(Remote::new(settings, key, redactor.clone(), Arc::clone(&self.observer))))
             }
             Reach::Embedded(embedded) => {
-                let gateway = self.embedded(config.requested(), embedded, key.map(|(_, key)| key))?;
-                Ok(redactor.seal_gateway(gateway))
+                Ok(redactor.seal_gateway(self.embedded(config.requested(), embedded, key, redactor)?))
             }
-            Reach::Command { program, timeout } => {
-                require_variables(name, &config.written, adapters.config)?;
-                Ok(redactor.seal_gateway(Arc::new(Agent {
-                    program: program.clone(),
-                    environment: Arc::clone(&adapters.environment),
-                    timeout: timeout.unwrap_or(AGENT_TIMEOUT),
-                })))
-            }
+            Reach::Command { program, timeout } => Ok(redactor.seal_gateway(Arc::new(Agent {
+                program: program.clone(),
+                environment: Arc::clone(&adapters.environment),
+                timeout: timeout.unwrap_or(AGENT_TIMEOUT),
+            }))),
             Reach::Registered => Err(super::registered::absent(name, "with_gateway")),
             Reach::Unreadable => Err(super::unreadable(name)),
         }
     }
 
-    #[cfg(feature = "embedded")]
-    fn embedded(&self, name: &str, model: &EmbeddedConfig, key: Option<SecretString>) -> Result<Arc<dyn Gateway>> {
-        use stipule_embedded::{Embedded, Hub, Sampling, Weights, default_cache};
-
-        let folder = match (name.strip_prefix("~/"), std::env::home_dir()) {
-            (Some(rest), Some(home)) => home.join(rest),
-            _ => self.root().join(name),
-        };
-        let weights = if folder.is_dir() {
-            Weights::Folder(folder.canonicalize().unwrap_or(folder))
-        } else if name.starts_with(['.', '/', '~']) || name.matches('/').count() != 1 {
-            return Err(Error::usage(format!("there is no model folder `{}`", folder.display()))
-                .help("`model` is a folder, or a Hugging Face repository such as `owner/name`"));
-        } else {
-            let endpoint = model.hub.as_ref().map(ToString::to_string).or_else(|| variable("HF_ENDPOINT"));
-            let cache = variable("STIPULE_CACHE").map(Into::into).or_else(default_cache);
-            // A project's file may name any address, and the user's token is meant for the user's own hub.
-            let own_token = || variable("HF_TOKEN").filter(|_| model.hub.is_none()).map(SecretString::from);
-            let hub = Hub {
-                endpoint: endpoint.unwrap_or_else(|| "https://huggingface.co".to_owned()),
-                token: key.or_else(own_token),
-                cache: cache.ok_or_else(|| {
-                    Error::usage("there is no folder to keep the model in").help("set `STIPULE_CACHE`")
-                })?,
-                retries: model.download_retries,
-                observer: Arc::clone(&self.observer),
-            };
-            Weights::Repository { name: name.to_owned(), hub }
-        };
-        Ok(Arc::new(Embedded::new(
-            weights,
-            Sampling { max_tokens: model.max_tokens, temperature: model.temperature },
-            Arc::clone(&self.observer),
-        )))
-    }
-
     #[cfg(not(feature = "embedded"))]
-    fn embedded(&self, _: &str, _: &EmbeddedConfig, _: Option<SecretString>) -> Result<Arc<dyn Gateway>> {
-        Err(Error::usage("this stipule was built without the embedded model")
+    fn embedded(
+        &self,
+        _: &str,
+        _: &crate::config::EmbeddedConfig,
+        _: Option<stipule_models::Key>,
+        _: &Redactor,
+    ) -> Result<Arc<dyn Gateway>> {
+        Err(crate::Error::usage("this stipule was built without the embedded model")
             .help("build it with `--features embedded`"))
     }
 }

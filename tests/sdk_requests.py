@@ -1,0 +1,99 @@
+"""Compares requests, one on each line of standard input, with what the makers' SDKs send for the same question.
+
+The SDKs are given a transport that records their request and opens no connection.
+"""
+
+import json
+import sys
+
+import anthropic
+import httpx2
+import openai
+from google import genai
+from google.oauth2.credentials import Credentials
+
+TOKEN = "access-token-2"
+HEADERS = ["authorization", "api-key", "x-api-key", "x-goog-api-key", "anthropic-version", "content-type"]
+
+
+class Recorded(BaseException):
+    """Carries a request out of an SDK, past its retries."""
+
+
+def record(request):
+    raise Recorded(request)
+
+
+def recorder():
+    return httpx2.Client(transport=httpx2.MockTransport(record))
+
+
+def vertex_gemini(body, streams):
+    client = genai.Client(
+        vertexai=True,
+        project="my-project",
+        location="global",
+        credentials=Credentials(TOKEN),
+        http_options={"api_version": "v1", "httpx_client": recorder()},
+    )
+    config = body["generationConfig"] | {"systemInstruction": body["systemInstruction"], "tools": body["tools"]}
+    question = {"model": "gemini-3.8-flash", "contents": body["contents"], "config": config}
+    if streams:
+        list(client.models.generate_content_stream(**question))
+    else:
+        client.models.generate_content(**question)
+
+
+def vertex_claude(body, _streams):
+    client = anthropic.AnthropicVertex(
+        project_id="my-project", region="global", access_token=TOKEN, http_client=recorder()
+    )
+    question = {name: value for name, value in body.items() if name != "anthropic_version"}
+    client.messages.create(model="claude-sonnet-5-5", **question)
+
+
+def bedrock(body, _streams):
+    client = anthropic.AnthropicBedrockMantle(aws_region="us-east-1", api_key=TOKEN, http_client=recorder())
+    client.messages.create(**body)
+
+
+def azure(body, _streams):
+    client = openai.AzureOpenAI(
+        base_url="https://my-resource.openai.azure.com/openai/v1",
+        api_version="v1",
+        azure_ad_token=TOKEN,
+        http_client=recorder(),
+    )
+    client.responses.create(**body)
+
+
+SERVICES = {"VertexGemini": vertex_gemini, "VertexClaude": vertex_claude, "Bedrock": bedrock, "Azure": azure}
+
+
+def request_of_sdk(ours):
+    try:
+        SERVICES[ours["service"]](ours["body"], ours["streams"])
+    except Recorded as recorded:
+        return recorded.args[0]
+    raise AssertionError("the SDK has sent nothing")
+
+
+def compare(ours):
+    theirs = request_of_sdk(ours)
+    address, _, query = str(theirs.url).partition("?")
+    assert address == ours["url"], (address, ours["url"])
+
+    # Azure's client always names a version, which the v1 API does not need.
+    assert query.removeprefix("api-version=v1") == ours["query"], (query, ours["query"])
+
+    for name in HEADERS:
+        assert theirs.headers.get(name) == ours["headers"].get(name), (ours["service"], name, theirs.headers.get(name))
+
+    body = json.loads(theirs.content)
+    assert body == ours["body"], (body, ours["body"])
+
+
+lines = [json.loads(line) for line in sys.stdin]
+for line in lines:
+    compare(line)
+print(len(lines), "requests agree")
