@@ -50,7 +50,8 @@ impl ModelProfile {
         self.listing = Some(Listing(Arc::new(is_listed)));
     }
 
-    fn is_priced(&self) -> bool {
+    /// This may have to decode the list of prices, so ask only where there is a budget in dollars.
+    pub fn is_priced(&self) -> bool {
         self.has_own_price || self.listing.as_ref().is_some_and(|Listing(is_listed)| is_listed())
     }
 }
