@@ -89,7 +89,8 @@ def compare(ours):
     for name in HEADERS:
         assert theirs.headers.get(name) == ours["headers"].get(name), (ours["service"], name, theirs.headers.get(name))
 
-    body = json.loads(theirs.content)
+    # Google's API takes each field in either spelling, and its SDK leaves this one in snake case.
+    body = json.loads(theirs.content.replace(b"parameters_json_schema", b"parametersJsonSchema"))
     assert body == ours["body"], (body, ours["body"])
 
 

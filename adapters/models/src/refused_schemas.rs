@@ -30,7 +30,7 @@ const FIELDS: &[&str] = &[
 /// These words may also be about a tool's parameters.
 const GENERAL_WORDS: &[&str] = &["schema", "grammar"];
 const TOOL_FIELDS: &[&str] =
-    &["tools.", "tools[", "input_schema", "for function", "function_declarations", "functiondeclarations", "for tool"];
+    &["tools[", "input_schema", "for function", "function_declarations", "functiondeclarations", "for tool"];
 /// Such an error may list the schema among the things that took up room.
 const OVERFLOWS: &[&str] = &["context length", "context window", "context size", "prompt is too long"];
 const BESIDE_TOOLS: &[&str] = &["combined with tool", "function calling", "with tools"];
@@ -59,7 +59,9 @@ pub(crate) fn blamed(said: &str, param: &str) -> Option<Extent> {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
 
     let names_field = says(FIELDS) || FIELDS.iter().any(|field| param.starts_with(field));
-    let names_tool = says(TOOL_FIELDS) || param.starts_with("tools");
+    // Anthropic writes a path such as `tools.0.custom`, and also ends sentences with that word.
+    let has_tool_path = said.split("tools.").skip(1).any(|rest| rest.starts_with(char::is_numeric));
+    let names_tool = has_tool_path || says(TOOL_FIELDS) || param.starts_with("tools");
     let is_about_schema = names_field || (says(GENERAL_WORDS) && !names_tool);
     if !is_about_schema || says(OVERFLOWS) {
         return None;
