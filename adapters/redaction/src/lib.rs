@@ -30,10 +30,32 @@ pub struct Redactor {
     needles: Arc<RwLock<Arc<Needles>>>,
 }
 
+/// A secret that is hidden until this is dropped.
+pub struct TemporarySecret {
+    redactor: Redactor,
+    needles: Vec<String>,
+}
+
+impl Drop for TemporarySecret {
+    fn drop(&mut self) {
+        let mut needles = self.redactor.needles.write().unwrap_or_else(PoisonError::into_inner);
+        Arc::make_mut(&mut needles).release(&self.needles);
+    }
+}
+
 impl Redactor {
     /// Hides a secret, and each part of it that is a credential by itself.
     pub fn add(&self, secret: &str) {
         self.hide(&parts::of_secret(secret));
+    }
+
+    /// Hides a secret that will be replaced by another, such as an access token.
+    #[must_use]
+    pub fn add_temporary(&self, secret: &str) -> TemporarySecret {
+        let spellings = search::spellings(secret);
+        let mut needles = self.needles.write().unwrap_or_else(PoisonError::into_inner);
+        Arc::make_mut(&mut needles).hold(&spellings);
+        TemporarySecret { redactor: self.clone(), needles: spellings }
     }
 
     /// Hides an API key, unless it is only a placeholder.
@@ -103,7 +125,7 @@ impl Redactor {
 
     fn extend(&self, more: Vec<String>) {
         let mut needles = self.needles.write().unwrap_or_else(PoisonError::into_inner);
-        if more.iter().any(|needle| !needles.contains(needle)) {
+        if more.iter().any(|needle| !needles.is_permanent(needle)) {
             Arc::make_mut(&mut needles).extend(more);
         }
     }

@@ -1,6 +1,6 @@
 //! Finding every spelling of a set of secrets in a text.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Range};
 use std::sync::OnceLock;
 
@@ -24,6 +24,8 @@ const MOST_GROWTH: usize = 16;
 #[derive(Clone, Default)]
 pub(crate) struct Needles {
     texts: BTreeSet<String>,
+    /// How many temporary secrets hold each of the texts that are not there for good.
+    holders: BTreeMap<String, usize>,
     longest: usize,
     /// It is built on first use.
     automaton: OnceLock<Option<AhoCorasick>>,
@@ -33,9 +35,38 @@ impl Needles {
     pub(crate) fn extend(&mut self, more: Vec<String>) {
         for needle in more {
             self.longest = self.longest.max(needle.len());
+            self.holders.remove(&needle);
             self.texts.insert(needle);
         }
         self.automaton = OnceLock::new();
+    }
+
+    /// Adds texts until they are released.
+    pub(crate) fn hold(&mut self, needles: &[String]) {
+        for needle in needles {
+            if !self.is_permanent(needle) {
+                self.longest = self.longest.max(needle.len());
+                self.texts.insert(needle.clone());
+                *self.holders.entry(needle.clone()).or_default() += 1;
+            }
+        }
+        self.automaton = OnceLock::new();
+    }
+
+    pub(crate) fn release(&mut self, needles: &[String]) {
+        for needle in needles {
+            let Some(holders) = self.holders.get_mut(needle) else { continue };
+            *holders -= 1;
+            if *holders == 0 {
+                self.holders.remove(needle);
+                self.texts.remove(needle);
+            }
+        }
+        self.automaton = OnceLock::new();
+    }
+
+    pub(crate) fn is_permanent(&self, needle: &str) -> bool {
+        self.texts.contains(needle) && !self.holders.contains_key(needle)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -191,3 +191,19 @@ fn a_secret_that_is_added_later_reaches_every_clone() {
     redactor.add("fetched-token");
     assert_eq!(in_use.redact_value(value), json!({REDACTED: [REDACTED, 1234, "a [redacted]"]}));
 }
+
+#[test]
+fn a_temporary_secret_is_hidden_while_anybody_holds_it() {
+    let redactor = Redactor::default();
+    let first = redactor.add_temporary("made-up-token");
+    let second = redactor.add_temporary("made-up-token");
+    let also_permanent = redactor.add_temporary("made-up-key");
+    redactor.add("made-up-key");
+
+    drop(first);
+    drop(also_permanent);
+    assert_eq!(redactor.redact("made-up-token made-up-key"), "[redacted] [redacted]");
+
+    drop(second);
+    assert_eq!(redactor.redact("made-up-token made-up-key"), "made-up-token [redacted]");
+}
