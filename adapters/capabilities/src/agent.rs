@@ -12,7 +12,7 @@ use stipule_engine::capability::{CallError, Envelope};
 use stipule_engine::gateway::{GatewayError, Message, Outlook, Reply, Request, Role, ToolCall};
 use stipule_engine::{FailureKind, Gateway};
 
-use crate::{Environment, Program};
+use crate::{Charset, Environment, Program};
 
 /// The one key of a reply that calls tools.
 const CALLS: &str = "$calls";
@@ -39,7 +39,7 @@ impl Gateway for Agent {
         if !ended.status.success() {
             return Err(GatewayError::passing(format!("its command ended with {}: {}", ended.status, ended.complaint)));
         }
-        let text = ended.printed.trim().to_owned();
+        let text = Charset::utf8().decode_lossy(&ended.printed).trim().to_owned();
         let tool_calls = if request.tools.is_empty() { Vec::new() } else { calls(&text, request.messages.len()) };
         Ok(Reply { text: if tool_calls.is_empty() { text } else { String::new() }, tool_calls, ..Reply::default() })
     }

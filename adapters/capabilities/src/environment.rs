@@ -9,6 +9,9 @@ use stipule_engine::capability::CallError;
 use stipule_plan::expression::{EvalError, Expression, Formula, Piece, With};
 use stipule_redaction::Redactor;
 
+use crate::auth::TokenSources;
+use crate::process::hide_proxy_passwords;
+
 const QUOTED_CHARS: usize = 500;
 const ALL_BUT_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -25,6 +28,7 @@ pub struct Environment {
     /// `{"secrets": …, "vars": …}`
     names: Value,
     redactor: Redactor,
+    token_sources: TokenSources,
 }
 
 impl Environment {
@@ -33,7 +37,21 @@ impl Environment {
         for secret in secrets.values().filter_map(Value::as_str) {
             redactor.add(secret);
         }
-        Arc::new(Self { names: json!({"secrets": secrets, "vars": vars}), redactor: redactor.clone() })
+        hide_proxy_passwords(redactor);
+
+        Arc::new(Self {
+            names: json!({"secrets": secrets, "vars": vars}),
+            redactor: redactor.clone(),
+            token_sources: TokenSources::default(),
+        })
+    }
+
+    pub(crate) fn redactor(&self) -> &Redactor {
+        &self.redactor
+    }
+
+    pub(crate) fn token_sources(&self) -> &TokenSources {
+        &self.token_sources
     }
 
     pub(crate) fn evaluate(&self, formula: &Formula, args: &Value) -> Result<Value, CallError> {
@@ -65,6 +83,12 @@ impl Environment {
     /// The other side's words, for a message. They are redacted first, since half a secret would not be found.
     pub(crate) fn quote(&self, bytes: &[u8]) -> String {
         json::shorten(self.redactor.redact(&String::from_utf8_lossy(bytes)).trim(), QUOTED_CHARS)
+    }
+
+    /// The same after a colon, or nothing if the other side has said nothing.
+    pub(crate) fn quote_after_colon(&self, words: &str) -> String {
+        let quoted = self.quote(words.as_bytes());
+        if quoted.is_empty() { quoted } else { format!(": {quoted}") }
     }
 
     /// The same, but their end, which is where a program says what went wrong.

@@ -1,25 +1,33 @@
 //! Ways to the world: HTTP, commands, files and MCP.
 //!
-//! An adapter makes one call and says what it knows of the outcome. It knows nothing of policy, and never retries.
+//! An adapter makes one call and says what it knows of the outcome. It knows nothing of policy. It sends a request again
+//! only if the server has turned it away and has said what would help: a new token, a new session or a wait.
 
 mod agent;
+mod auth;
 mod command;
 mod environment;
 mod files;
 mod http;
 mod mcp;
+mod options;
 mod outcome;
+mod patience;
 mod process;
 mod scripts;
+mod text;
 
 pub use agent::Agent;
+pub use auth::{Auth, OAuthClient};
 pub use command::Command;
 pub use environment::Environment;
 pub use files::{FileAction, Files, Guard, GuardedFiles, ReadOnly};
-pub use http::{Http, HttpRequest};
+pub use http::{CursorPlace, Http, HttpRequest, Paging, check_map_body};
 pub use mcp::{Mcp, McpServer, McpTransport};
+pub use options::{CallOptions, OutputFormat};
 pub use outcome::HarmlessFailures;
 pub use process::Program;
+pub use text::Charset;
 
 /// The most that a call may give back.
 const MAX_RESULT_BYTES: usize = 16 << 20;

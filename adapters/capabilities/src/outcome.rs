@@ -15,6 +15,11 @@ impl HarmlessFailures {
     pub(crate) fn has_status(&self, status: StatusCode) -> bool {
         self.statuses.contains(&status.as_u16())
     }
+
+    /// Says whether a request that got this status has had no effect, by the binding's word or by HTTP's.
+    pub(crate) fn covers(&self, status: StatusCode) -> bool {
+        is_refusal(status) || self.has_status(status)
+    }
 }
 
 /// Says whether a status means by itself that the server did not act.

@@ -8,6 +8,7 @@ use stipule_contracts::json;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_engine::capability::Envelope;
 use stipule_plan::expression::{Expression, Formula};
+use stipule_redaction::Redactor;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
@@ -15,6 +16,26 @@ use crate::{Environment, MAX_RESULT_BYTES, flooded};
 
 /// What programs need in order to start at all.
 const INHERITED: &[&str] = &["PATH", "HOME", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROOT", "TEMP"];
+/// Programs differ in which case they read. A proxy's address may hold a password.
+const PROXIES: &[&str] = &["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"];
+/// What else programs need behind a company's proxy, which has a certificate authority of its own.
+const NETWORK_SETTINGS: &[&str] = &[
+    "NO_PROXY",
+    "no_proxy",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "AWS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "DENO_CERT",
+    "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "NODE_EXTRA_CA_CERTS",
+    "NODE_USE_ENV_PROXY",
+    "NODE_USE_SYSTEM_CA",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "UV_NATIVE_TLS",
+];
 const KEPT_OF_STDERR: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
@@ -30,7 +51,7 @@ pub(crate) struct Process(pub Child);
 
 pub(crate) struct Ended {
     pub status: ExitStatus,
-    pub printed: String,
+    pub printed: Vec<u8>,
     /// The end of its standard error, or else of its output.
     pub complaint: String,
 }
@@ -68,7 +89,7 @@ impl Program {
         Ok(Ended {
             status: process.0.wait().await.map_err(lost)?,
             complaint: environment.quote_end(if complaints.is_empty() { &printed } else { &complaints }),
-            printed: String::from_utf8_lossy(&printed).trim_start_matches('\u{feff}').to_owned(),
+            printed,
         })
     }
 
@@ -78,7 +99,7 @@ impl Program {
             self.words.first().map(|word| spell(word, environment, &Value::Null)).transpose()?.unwrap_or_default();
         let found = which::which_in(&program, std::env::var_os("PATH"), &self.folder);
         let absent =
-            |_| NotApplied(format!("`{program}` is not a program that can be run; install it, or mend its `command`"));
+            |_| NotApplied(format!("`{program}` is not a program that can be run; install it, or fix its `command`"));
         found.map(|path| format!("its program is {}", path.display())).map_err(absent)
     }
 
@@ -98,15 +119,33 @@ impl Program {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+
+        command.env_clear();
+        for name in [INHERITED, PROXIES, NETWORK_SETTINGS].concat() {
+            if let Some(value) = std::env::var_os(name) {
+                command.env(name, value);
+            }
+        }
         command.envs(environment.pairs(self.env.as_ref(), args)?);
         command.envs(envelope.idempotency_key.map(|key| ("STIPULE_IDEMPOTENCY_KEY", key)));
         command.envs(envelope.traceparent.map(|parent| ("TRACEPARENT", parent)));
+
         #[cfg(unix)]
         command.process_group(0);
         #[cfg(target_os = "linux")]
         die_with_parent(&mut command);
         command.spawn().map(Process).map_err(|error| NotApplied(format!("`{program}` cannot be started: {error}")))
+    }
+}
+
+/// Programs are given the proxies' addresses, and print them when they cannot connect.
+pub(crate) fn hide_proxy_passwords(redactor: &Redactor) {
+    for name in PROXIES {
+        let Ok(address) = std::env::var(name) else { continue };
+        let address = if address.contains("://") { address } else { format!("http://{address}") };
+        if let Ok(address) = address.parse() {
+            redactor.add_credentials_of(&address);
+        }
     }
 }
 

@@ -101,7 +101,47 @@ properties:
           type: object
           required: [url]
           additionalProperties: false
-          properties: {method: {type: string}, url: {type: string}, headers: {type: object}, query: {type: object}, body: {}}
+          properties:
+            method: {type: string}
+            url: {type: string}
+            headers: {type: [object, string]}
+            query: {type: [object, string]}
+            body: {description: It is encoded as the `Content-Type` header says. By default it is the arguments.}
+            auth: &auth
+              type: object
+              oneOf: [{required: [oauth2]}, {required: [basic]}]
+              additionalProperties: false
+              properties:
+                oauth2:
+                  description: OAuth 2.0 client credentials.
+                  type: object
+                  required: [token_url, client_id, client_secret]
+                  additionalProperties: false
+                  properties:
+                    token_url: {type: string}
+                    client_id: {type: [string, integer]}
+                    client_secret: {type: string}
+                    scope: {type: [string, array], items: {type: string}}
+                    audience: {type: string}
+                    resource: {type: string}
+                basic:
+                  type: object
+                  required: [user]
+                  additionalProperties: false
+                  properties: {user: {type: [string, integer]}, password: {type: string}}
+            paginate:
+              description: Joins the items of all pages into one list.
+              type: object
+              additionalProperties: false
+              properties:
+                items: {description: An expression for a page's list. By default it is `response.body`., type: string}
+                next: {description: "An expression for the next page's cursor or address. Without it, the `Link` header is followed.", type: string}
+                param: {description: The parameter that carries the cursor., type: string}
+                in: {description: Where that parameter goes., enum: [query, body]}
+                max_pages: {$ref: "#/definitions/number"}
+            result: {description: "An expression over `response.status`, `response.headers` and `response.body`.", type: [string, object, array]}
+            charset: {description: The charset of an answer that names none. By default it is UTF-8., type: string}
+        output: {description: "With `text`, the result is a string.", enum: [json, text]}
         command: {description: A program and its arguments. No shell is used., type: array, minItems: 1}
         env: {type: object}
         files:
@@ -166,7 +206,7 @@ properties:
       type: object
       oneOf: [{required: [command]}, {required: [url]}]
       additionalProperties: false
-      properties: {command: {type: array, minItems: 1}, env: {type: object}, url: {type: string}, headers: {type: object}}
+      properties: {command: {type: array, minItems: 1}, env: {type: object}, url: {type: string}, headers: {type: object}, auth: *auth}
   policy:
     description: A matching `deny` wins; else the first matching `allow` decides; else the call is denied.
     type: array

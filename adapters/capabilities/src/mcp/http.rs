@@ -1,27 +1,31 @@
 //! The HTTP client under an MCP session.
 //!
 //! The MCP library's own client does not say which status a failed request had, and that decides whether a write was
-//! applied. So this one posts tool calls itself, and leaves every other message to the library.
+//! applied and what a user should do. So this one posts each message itself.
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue};
-use reqwest::{Client, RequestBuilder, Response, StatusCode};
-use rmcp::model::{ClientJsonRpcMessage, ClientRequest, ErrorCode};
-use rmcp::service::ServiceError;
+use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderName, HeaderValue};
+use reqwest::{Client, Response, StatusCode};
+use rmcp::model::{ClientJsonRpcMessage, ClientRequest, ErrorCode, ErrorData, RequestId, ServerJsonRpcMessage};
+use rmcp::transport::DynamicTransportError;
 use rmcp::transport::streamable_http_client::{
-    SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse, StreamableHttpResponseLimits,
+    SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use sse_stream::{Sse, SseStream};
 use stipule_models::root_cause;
 
+use super::message::{repaired, unreadable_answer};
 use crate::MAX_RESULT_BYTES;
+use crate::http::{error_text, media_type, read_body};
 use crate::outcome::is_refusal;
+use crate::patience::retry_after;
 
 const SESSION_HEADER: &str = "mcp-session-id";
 /// A stream has progress and log messages before its result.
@@ -29,38 +33,58 @@ const MAX_STREAM_BYTES: usize = 2 * MAX_RESULT_BYTES;
 
 type HttpError = StreamableHttpError<reqwest::Error>;
 type Headers = HashMap<HeaderName, HeaderValue>;
+type Events = BoxStream<'static, Result<Sse, SseError>>;
 
-/// How the POST of a tool call has failed.
-#[derive(Debug, thiserror::Error)]
+/// How the POST of a message has failed.
+#[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum PostFailure {
     #[error("{0}")]
     Unreachable(String),
     #[error("{0}")]
     Lost(String),
-    #[error("it answered {status}: {body}")]
-    Status { status: StatusCode, body: String, had_session: bool },
+    #[error("it answered {}", .0.status)]
+    Status(Box<FailedAnswer>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct FailedAnswer {
+    pub status: StatusCode,
+    pub body: String,
+    pub retry_after: Option<Duration>,
+    /// What `auth` gave the request.
+    pub credential: Option<HeaderValue>,
+    had_session: bool,
 }
 
 impl PostFailure {
     /// Finds the failure again, in the error that the library has made of it.
-    pub(super) fn within(error: &ServiceError) -> Option<&Self> {
-        let ServiceError::TransportSend(error) = error else { return None };
+    pub(super) fn within(error: &DynamicTransportError) -> Option<&Self> {
         let HttpError::Io(error) = error.error.downcast_ref()? else { return None };
         error.get_ref()?.downcast_ref()
     }
+}
 
+impl FailedAnswer {
     /// Says whether the tool has certainly not run.
     pub(super) fn is_refusal(&self) -> bool {
-        match self {
-            Self::Unreachable(_) => true,
-            Self::Lost(_) => false,
-            Self::Status { status, body, .. } => is_refusal(*status) && !may_come_from_tool(*status, body),
-        }
+        is_refusal(self.status) && !may_come_from_tool(self.status, &self.body)
     }
 
     /// Says whether the server has forgotten the session, in which case the protocol asks for a new one.
     pub(super) fn is_expired_session(&self) -> bool {
-        matches!(self, Self::Status { status: StatusCode::NOT_FOUND, had_session: true, .. }) && self.is_refusal()
+        self.status == StatusCode::NOT_FOUND && self.had_session && self.is_refusal()
+    }
+
+    /// Returns the error with which a server of an earlier protocol version has turned the newer greeting away.
+    fn as_refused_discovery(&self) -> Option<ErrorData> {
+        if self.retry_after.is_some() || matches!(self.status.as_u16(), 401 | 403 | 429) {
+            return None;
+        }
+        match serde_json::from_str(&self.body) {
+            Ok(ServerJsonRpcMessage::Error(message)) => Some(message.error),
+            _ if self.status.is_client_error() => Some(ErrorData::invalid_request(self.status.to_string(), None)),
+            _ => None,
+        }
     }
 }
 
@@ -81,8 +105,31 @@ impl From<PostFailure> for HttpError {
     }
 }
 
+/// The `Authorization` header that a server's `auth` gave last.
+///
+/// Each call sets it before it sends. The transport runs in a task of its own, and if that task waited for a token, it
+/// could send a write whose call has been given up meanwhile.
+#[derive(Clone, Default)]
+pub(super) struct Credential(Arc<Mutex<Option<HeaderValue>>>);
+
+impl Credential {
+    pub(super) fn set(&self, header: HeaderValue) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(header);
+    }
+
+    fn add_to(&self, mut headers: Headers) -> Headers {
+        if let Some(header) = &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+            headers.insert(AUTHORIZATION, header.clone());
+        }
+        headers
+    }
+}
+
 #[derive(Clone)]
-pub(super) struct HttpClient(pub Client);
+pub(super) struct HttpClient {
+    pub client: Client,
+    pub credential: Credential,
+}
 
 impl StreamableHttpClient for HttpClient {
     type Error = reqwest::Error;
@@ -92,29 +139,43 @@ impl StreamableHttpClient for HttpClient {
         uri: Arc<str>,
         message: ClientJsonRpcMessage,
         session: Option<Arc<str>>,
-        token: Option<String>,
+        _token: Option<String>,
         headers: Headers,
     ) -> Result<StreamableHttpPostResponse, HttpError> {
-        if !is_tool_call(&message) {
-            let mut limits = StreamableHttpResponseLimits::default();
-            limits.max_json_response_size = MAX_RESULT_BYTES;
-            limits.max_sse_event_size = MAX_RESULT_BYTES;
-            return self.0.post_message_with_response_limits(uri, message, session, token, headers, limits).await;
-        }
+        let headers = self.credential.add_to(headers);
+        let credential = headers.get(&AUTHORIZATION).cloned();
 
         let mut request = self
-            .0
+            .client
             .post(uri.as_ref())
             .header(ACCEPT, "text/event-stream, application/json")
             .headers(headers.into_iter().collect())
             .json(&message);
-        if let Some(token) = token {
-            request = request.bearer_auth(token);
-        }
         if let Some(session) = &session {
             request = request.header(SESSION_HEADER, session.as_ref());
         }
-        post_tool_call(request, session.is_some()).await
+        let response = request.send().await.map_err(transport_failure)?;
+
+        let status = response.status();
+        if status.is_success() {
+            return match message {
+                ClientJsonRpcMessage::Request(request) => Ok(read_answer(response, request.id).await?),
+                _ => Ok(StreamableHttpPostResponse::Accepted),
+            };
+        }
+
+        let retry_after = retry_after(response.headers());
+        let body = error_text(response).await;
+        let answer = FailedAnswer { status, body, retry_after, credential, had_session: session.is_some() };
+
+        // Such a server's error lacks the request's id, which the library needs in order to try `initialize`.
+        if let ClientJsonRpcMessage::Request(request) = message
+            && matches!(request.request, ClientRequest::DiscoverRequest(_))
+            && let Some(error) = answer.as_refused_discovery()
+        {
+            return Ok(StreamableHttpPostResponse::Json(ServerJsonRpcMessage::error(error, Some(request.id)), None));
+        }
+        Err(PostFailure::Status(Box::new(answer)).into())
     }
 
     async fn delete_session(
@@ -124,7 +185,7 @@ impl StreamableHttpClient for HttpClient {
         token: Option<String>,
         headers: Headers,
     ) -> Result<(), HttpError> {
-        self.0.delete_session(uri, session, token, headers).await
+        self.client.delete_session(uri, session, token, self.credential.add_to(headers)).await
     }
 
     async fn get_stream(
@@ -134,36 +195,34 @@ impl StreamableHttpClient for HttpClient {
         last_event: Option<String>,
         token: Option<String>,
         headers: Headers,
-    ) -> Result<BoxStream<'static, Result<Sse, SseError>>, HttpError> {
-        self.0.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MAX_RESULT_BYTES).await
+    ) -> Result<Events, HttpError> {
+        let headers = self.credential.add_to(headers);
+        let events =
+            self.client.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MAX_RESULT_BYTES);
+        Ok(events.await?.map(|event| event.map(repaired_event)).boxed())
     }
 }
 
-fn is_tool_call(message: &ClientJsonRpcMessage) -> bool {
-    let ClientJsonRpcMessage::Request(message) = message else { return false };
-    matches!(message.request, ClientRequest::CallToolRequest(_))
-}
-
-async fn post_tool_call(request: RequestBuilder, had_session: bool) -> Result<StreamableHttpPostResponse, HttpError> {
-    let response = request.send().await.map_err(transport_failure)?;
-
-    let status = response.status();
-    if matches!(status, StatusCode::ACCEPTED | StatusCode::NO_CONTENT) {
+async fn read_answer(response: Response, id: RequestId) -> Result<StreamableHttpPostResponse, PostFailure> {
+    if matches!(response.status(), StatusCode::ACCEPTED | StatusCode::NO_CONTENT) {
         return Ok(StreamableHttpPostResponse::Accepted);
     }
-    if !status.is_success() {
-        let body = String::from_utf8_lossy(&read_body(response).await?).into_owned();
-        return Err(PostFailure::Status { status, body, had_session }.into());
+
+    let session = response.headers().get(SESSION_HEADER).and_then(|id| id.to_str().ok()).map(str::to_owned);
+    let media_type = media_type(response.headers());
+    let media_type = media_type.as_ref().map_or("no `Content-Type`", |kind| kind.essence_str());
+    if media_type == "text/event-stream" {
+        return Ok(StreamableHttpPostResponse::Sse(events(response, id), session));
     }
 
-    let content_type = response.headers().get(CONTENT_TYPE);
-    if content_type.is_some_and(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream")) {
-        return Ok(StreamableHttpPostResponse::Sse(events(response), None));
+    let status = response.status();
+    let body = read_body(response).await.map_err(|error| PostFailure::Lost(error.to_string()))?;
+    match serde_json::from_str(&repaired(body)) {
+        Ok(answer) => Ok(StreamableHttpPostResponse::Json(answer, session)),
+        Err(_) => Err(PostFailure::Lost(format!(
+            "it answered {status} with {media_type} that is not JSON-RPC; check that its `url` is an MCP endpoint"
+        ))),
     }
-
-    let answer = serde_json::from_slice(&read_body(response).await?)
-        .map_err(|error| PostFailure::Lost(format!("its answer is not JSON-RPC ({error})")))?;
-    Ok(StreamableHttpPostResponse::Json(answer, None))
 }
 
 fn transport_failure(error: reqwest::Error) -> PostFailure {
@@ -175,18 +234,8 @@ fn transport_failure(error: reqwest::Error) -> PostFailure {
     }
 }
 
-async fn read_body(mut response: Response) -> Result<Vec<u8>, PostFailure> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(transport_failure)? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MAX_RESULT_BYTES {
-            return Err(PostFailure::Lost(crate::flooded().to_string()));
-        }
-    }
-    Ok(body)
-}
-
-fn events(response: Response) -> BoxStream<'static, Result<Sse, SseError>> {
+/// Returns the events that answer the request with this id.
+fn events(response: Response, id: RequestId) -> Events {
     let mut received = 0;
     let chunks = response.bytes_stream().map(move |chunk| {
         let chunk = chunk.map_err(transport_failure)?;
@@ -196,5 +245,20 @@ fn events(response: Response) -> BoxStream<'static, Result<Sse, SseError>> {
         }
         Ok(chunk)
     });
-    SseStream::from_bytes_stream(chunks).boxed()
+
+    let events = SseStream::from_bytes_stream(chunks).map(move |event| {
+        let mut event = repaired_event(event?);
+        // The library would skip this answer, and go on waiting for it.
+        if let Some(cause) = event.data.as_deref().and_then(unreadable_answer) {
+            let error = ErrorData::parse_error(cause, None);
+            event.data = Some(json!(ServerJsonRpcMessage::error(error, Some(id.clone()))).to_string());
+        }
+        Ok(event)
+    });
+    events.boxed()
+}
+
+fn repaired_event(mut event: Sse) -> Sse {
+    event.data = event.data.map(|data| repaired(data.into_bytes()));
+    event
 }

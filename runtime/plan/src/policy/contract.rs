@@ -1,9 +1,11 @@
 //! What a capability promises, apart from how it is reached.
 
+use std::collections::BTreeSet;
+
 use stipule_contracts::schema::Schemas;
-use stipule_contracts::types::Type;
+use stipule_contracts::types::{Type, Variant};
 use stipule_contracts::yaml::{Fields, Node};
-use stipule_contracts::{Risk, Schema, Span};
+use stipule_contracts::{Code, Diagnostic, Report, Risk, Schema, Span};
 
 use crate::expression::{Expression, Names};
 
@@ -21,6 +23,8 @@ pub struct Contract {
     pub idempotency_key: Option<Expression>,
     /// Whether the adapter must say what the arguments really name before policy is asked about them.
     pub resolves_arguments: bool,
+    /// The only arguments that its binding reads, if it does not pass them all on.
+    pub used_arguments: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +48,7 @@ impl Contract {
             idempotent: false,
             idempotency_key: None,
             resolves_arguments: false,
+            used_arguments: None,
         }
     }
 
@@ -60,6 +65,7 @@ impl Contract {
             idempotent: fields.optional("idempotent", Node::boolean).unwrap_or(false),
             idempotency_key: fields.optional("idempotency_key", |node| Expression::embedded(node.excerpt()?)),
             resolves_arguments: false,
+            used_arguments: None,
         };
         contract
             .input_schema
@@ -72,9 +78,34 @@ impl Contract {
     }
 
     /// Checks an expression over this capability's `args`, and over `others` of which nothing is known.
-    pub fn check_names(&self, expression: &Expression, others: &[&str], report: &stipule_contracts::Report) {
+    pub fn check_names(&self, expression: &Expression, others: &[&str], report: &Report) {
         let names = others.iter().fold(Names::default(), |names, name| names.with(name, Type::unknown()));
         expression.check_names(&names.with("args", self.input()), report);
+    }
+
+    /// Checks an expression over this capability's `args` and an HTTP `response`.
+    pub fn check_response_names(&self, expression: &Expression, report: &Report) {
+        let response = Type::record(["status", "headers", "body"].map(|part| (part, Type::unknown())));
+        expression.check_names(&Names::default().with("response", response).with("args", self.input()), report);
+    }
+
+    /// Warns of each argument in the `input_schema` that the binding never reads. `written` is that schema.
+    pub fn check_declared_arguments(&self, written: &Node, report: &Report) {
+        for name in field_names(&self.input()) {
+            let entry = written.get("properties").and_then(|properties| properties.entry(&name));
+            self.warn_if_unused(&name, entry.map_or(&written.span, |entry| &entry.key), report);
+        }
+    }
+
+    fn warn_if_unused(&self, name: &str, span: &Span, report: &Report) {
+        if self.used_arguments.as_ref().is_none_or(|used| used.contains(name)) {
+            return;
+        }
+        let message = format!("the binding of `{}` never uses the argument `{name}`, so it is not sent", self.name);
+        let help = format!(
+            "use `${{{{ args.{name} }}}}` in its `url`, `query`, `headers` or `body`, or send them all with `query: ${{{{ args }}}}`"
+        );
+        report.add(Diagnostic::error(Code::UnknownProperty, message, span).into_warning().help(help));
     }
 
     pub fn writes(&self) -> bool {
@@ -93,4 +124,12 @@ impl Contract {
     pub(crate) fn output(&self) -> Type {
         self.output_schema.as_ref().map_or_else(Type::unknown, Type::written_by)
     }
+}
+
+fn field_names(of: &Type) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for object in of.variants().iter().filter_map(Variant::as_object) {
+        names.extend(object.fields.keys().cloned());
+    }
+    names
 }

@@ -1,12 +1,14 @@
 //! Reading a capability: what it promises, and how it is reached.
 
+mod auth;
+mod http;
 mod not_applied;
+mod placeholders;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use indexmap::IndexMap;
-use stipule_capabilities::{FileAction, Files, HarmlessFailures, HttpRequest, McpTransport, Program};
+use stipule_capabilities::{CallOptions, FileAction, Files, HttpRequest, McpTransport, OutputFormat, Program};
 use stipule_contracts::schema::Schemas;
 use stipule_contracts::skill::dotted_name;
 use stipule_contracts::yaml::{Entry, Fields, Node, Read};
@@ -21,8 +23,7 @@ pub(crate) struct CapabilityConfig {
     pub contract: Arc<Contract>,
     /// Absent if it could not be read.
     pub binding: Option<Binding>,
-    pub harmless: HarmlessFailures,
-    pub timeout: Option<Duration>,
+    pub options: CallOptions,
     pub written: Node,
 }
 
@@ -75,25 +76,44 @@ impl Bindings<'_> {
                 .optional("not_applied", |node| self.variables.fill(node))
                 .and_then(|node| not_applied::read(&node, binding.as_ref(), servers, self.report));
 
+            let output = self.output_format(fields, binding.as_ref());
+
             if let Some(Binding::Files(Files { action, .. })) = &binding {
                 let [input, output] = action.schemas().map(|schema| Schema::new(schema).ok());
                 contract.input_schema = contract.input_schema.or(input);
                 contract.output_schema = contract.output_schema.or(output);
                 contract.resolves_arguments = true;
             }
+            if let Some(Binding::Http(request)) = &binding {
+                contract.used_arguments = request.used_arguments(contract.idempotency_key.as_ref());
+                if let Some(schema) = entry.value.get("input_schema") {
+                    contract.check_declared_arguments(schema, self.report);
+                }
+            }
 
-            let bound = ["http", "command", "env"].iter().filter_map(|key| entry.value.get(key));
+            let bound = ["command", "env"].iter().filter_map(|key| entry.value.get(key));
             for expression in bound.flat_map(expressions) {
                 contract.check_names(&expression, &["secrets", "vars"], self.report);
             }
 
-            Some(CapabilityConfig {
-                contract: Arc::new(contract),
-                binding,
+            let contract = Arc::new(contract);
+            let options = CallOptions {
+                contract: Arc::clone(&contract),
                 harmless: harmless.unwrap_or_default(),
+                output,
                 timeout,
-                written: entry.value.clone(),
-            })
+            };
+            Some(CapabilityConfig { contract, binding, options, written: entry.value.clone() })
+        })
+    }
+
+    fn output_format(&self, fields: &mut Fields<'_>, binding: Option<&Binding>) -> Option<OutputFormat> {
+        let formats = [("json", OutputFormat::Json), ("text", OutputFormat::Text)];
+        fields.optional("output", |node| {
+            if matches!(binding, Some(Binding::Files(_) | Binding::Registered)) {
+                return Err(node.invalid("`output` applies only to `command`, `http` and `mcp` bindings"));
+            }
+            node.word("output format", &formats)
         })
     }
 
@@ -104,14 +124,19 @@ impl Bindings<'_> {
 
     pub(super) fn server(&self, node: &Node) -> ServerConfig {
         self.check_secret_names(node);
-        let transport =
-            Fields::read(node, "an MCP server", self.report, |fields| match fields.one_of(&["command", "url"])? {
-                ("command", words) => self.program(words, fields).map(McpTransport::Stdio),
-                (_, url) => Some(McpTransport::Http {
-                    url: Formula::read(url, self.report),
-                    headers: self.map(fields, "headers"),
-                }),
-            });
+        let transport = Fields::read(node, "an MCP server", self.report, |fields| {
+            let (key, value) = fields.one_of(&["command", "url"])?;
+            if key == "command" {
+                return self.program(value, fields).map(McpTransport::Stdio);
+            }
+
+            placeholders::check(value, self.report);
+            Some(McpTransport::Http {
+                url: Formula::read(value, self.report),
+                headers: self.map(fields, "headers"),
+                auth: auth::read(fields).map(Box::new),
+            })
+        });
         ServerConfig { transport, written: node.clone() }
     }
 
@@ -153,19 +178,6 @@ impl Bindings<'_> {
         }
     }
 
-    fn http(&self, fields: &mut Fields<'_>, contract: &Contract) -> Option<Binding> {
-        let methods = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"].map(|method| (method, method));
-        let method = fields.optional("method", |node| node.word("method", &methods)).unwrap_or(if contract.writes() {
-            "POST"
-        } else {
-            "GET"
-        });
-        let (query, headers) = (self.map(fields, "query"), self.map(fields, "headers"));
-        let body = fields.get("body").map(|node| Formula::read(node, self.report));
-        let url = fields.required("url", |node| Expression::embedded(node.excerpt()?))?;
-        Some(Binding::Http(Box::new(HttpRequest { method, url, query, headers, body })))
-    }
-
     pub(super) fn program(&self, words: &Node, fields: &mut Fields<'_>) -> Option<Program> {
         let env = self.map(fields, "env");
         let read =
@@ -181,11 +193,13 @@ impl Bindings<'_> {
         Some(Program { words: self.report.keep(checked)?, env, folder: self.schemas.files.root().to_owned() })
     }
 
+    /// Reads a map of names to texts, such as `headers`, or one expression that gives such a map.
     fn map(&self, fields: &mut Fields<'_>, key: &'static str) -> Option<Formula> {
-        fields
-            .optional(key, |node| {
-                if node.text().is_ok_and(|text| text.contains("${{")) { Ok(node) } else { node.map().map(|_| node) }
-            })
-            .map(|node| Formula::read(node, self.report))
+        let node = fields.get(key)?;
+        if !node.text().is_ok_and(|text| text.contains("${{")) {
+            self.report.keep(node.map())?;
+        }
+        placeholders::check(node, self.report);
+        Some(Formula::read(node, self.report))
     }
 }

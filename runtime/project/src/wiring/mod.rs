@@ -50,7 +50,7 @@ impl Project {
             None => adapters.capability(config, self)?,
         };
         let adapter = adapters.redactor.seal_capability(adapter);
-        Ok(engine::Binding { adapter, timeout: config.timeout })
+        Ok(engine::Binding { adapter, timeout: config.options.timeout })
     }
 
     /// It cannot reach any of the project's capabilities.
@@ -114,11 +114,11 @@ impl<'a> Adapters<'a> {
         require_variables(name, &capability.written, self.config)?;
 
         let environment = Arc::clone(&self.environment);
-        let harmless = capability.harmless.clone();
+        let options = capability.options.clone();
         Ok(match capability.binding.as_ref().ok_or_else(|| unreadable(name))? {
             Binding::Registered => return Err(registered::absent(name, "with_capability")),
-            Binding::Http(request) => Arc::new(Http::new((**request).clone(), harmless, &environment)),
-            Binding::Command(program) => Arc::new(Command { program: program.clone(), harmless, environment }),
+            Binding::Http(request) => Arc::new(Http::new((**request).clone(), options, &environment)),
+            Binding::Command(program) => Arc::new(Command { program: program.clone(), options, environment }),
             Binding::Files(files) => {
                 Arc::new(GuardedFiles { files: files.clone(), guard: Arc::new(project.file_guard(self.config)) })
             }
@@ -126,7 +126,7 @@ impl<'a> Adapters<'a> {
                 if let Some(server) = self.config.servers.get(server) {
                     require_variables(name, &server.written, self.config)?;
                 }
-                Arc::new(Mcp { server: Arc::clone(self.server(server)?), tool: tool.clone(), harmless })
+                Arc::new(Mcp { server: Arc::clone(self.server(server)?), tool: tool.clone(), options })
             }
         })
     }

@@ -1,0 +1,105 @@
+//! Where a read may be redirected, and what it takes along.
+
+use std::net::IpAddr;
+
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
+use reqwest::{Method, Request, Response, StatusCode, Url};
+use stipule_redaction::Redactor;
+use url::Host;
+
+pub(super) fn is_redirect(response: &Response) -> bool {
+    matches!(response.status().as_u16(), 301 | 302 | 303 | 307 | 308) && response.headers().contains_key(LOCATION)
+}
+
+/// Returns the request that a redirect asks for, or why it is not made.
+///
+/// A signed URL is a credential, so no error names more than its origin.
+pub(super) fn follow(mut request: Request, response: &Response, redactor: &Redactor) -> Result<Request, String> {
+    let location = response.headers().get(LOCATION).and_then(|location| str::from_utf8(location.as_bytes()).ok());
+    let Some(target) = location.and_then(|location| request.url().join(location).ok()) else {
+        return Err("its `Location` is not an address".to_owned());
+    };
+    check_target(request.url(), &target)?;
+
+    let becomes_get = match response.status() {
+        StatusCode::SEE_OTHER => request.method() != Method::HEAD,
+        StatusCode::MOVED_PERMANENTLY | StatusCode::FOUND => request.method() == Method::POST,
+        _ => false,
+    };
+    if becomes_get {
+        *request.method_mut() = Method::GET;
+        *request.body_mut() = None;
+        request.headers_mut().remove(CONTENT_TYPE);
+        request.headers_mut().remove(CONTENT_LENGTH);
+    }
+
+    if target.origin() != request.url().origin() {
+        if request.body().is_some() || repeats_secret(request.url(), &target, redactor) {
+            return Err(format!(
+                "its redirect would take the request's body or a secret of its query to {}; \
+                 if that is the service's new address, put it in `url`",
+                target.origin().ascii_serialization()
+            ));
+        }
+        request.headers_mut().clear();
+    }
+
+    *request.url_mut() = target;
+    Ok(request)
+}
+
+fn check_target(current: &Url, target: &Url) -> Result<(), String> {
+    match (current.scheme(), target.scheme()) {
+        ("https", "http") => return Err("a redirect from https to http is never followed".to_owned()),
+        (_, "http" | "https") => {}
+        _ => return Err("its `Location` is not an http or https address".to_owned()),
+    }
+
+    if is_local(target) && !is_local(current) {
+        return Err("a redirect from another machine to a loopback or link-local address is never followed".to_owned());
+    }
+    Ok(())
+}
+
+fn is_local(url: &Url) -> bool {
+    let address = match url.host() {
+        Some(Host::Ipv4(address)) => IpAddr::V4(address),
+        Some(Host::Ipv6(address)) => address.to_canonical(),
+        Some(Host::Domain(name)) => return name.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
+        None => return false,
+    };
+    let is_link_local = match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    is_link_local || address.is_loopback() || address.is_unspecified()
+}
+
+/// A server that has moved keeps the query in its redirect, with any API key that is in it.
+fn repeats_secret(current: &Url, target: &Url, redactor: &Redactor) -> bool {
+    let mut secrets = current.query_pairs().filter(|(_, value)| redactor.redact(value) != *value);
+    secrets.any(|(_, secret)| target.query_pairs().any(|(_, value)| value == secret))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_never_leaves_https_or_turns_to_this_machine() {
+        for (current, target, is_followed) in [
+            ("https://api.example/a", "https://files.example/b?sig=1", true),
+            ("http://api.example/a", "https://api.example/a", true),
+            ("http://localhost:1/a", "http://127.0.0.1:2/b", true),
+            ("https://api.example/a", "http://api.example/a", false),
+            ("https://api.example/a", "http://files.example/b", false),
+            ("https://api.example/a", "ftp://files.example/b", false),
+            ("http://api.example/a", "http://localhost/b", false),
+            ("http://api.example/a", "http://[::ffff:127.0.0.1]/b", false),
+            ("http://api.example/a", "http://[fe80::1]/b", false),
+        ] {
+            let verdict = check_target(&current.parse().unwrap(), &target.parse().unwrap());
+            assert_eq!(verdict.is_ok(), is_followed, "{current} to {target}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Turning bytes into text, without ever garbling them.
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use serde_json::Value;
+use stipule_contracts::json;
+
+const REPLACEMENT_CHARACTER: &[u8] = "\u{fffd}".as_bytes();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Charset(&'static Encoding);
+
+impl Charset {
+    pub(crate) fn utf8() -> Self {
+        Self(UTF_8)
+    }
+
+    /// Finds a charset by any of its names in the WHATWG Encoding Standard.
+    pub fn named(name: &str) -> Option<Self> {
+        Encoding::for_label_no_replacement(name.as_bytes()).map(Self)
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        self.0.name()
+    }
+
+    /// Returns nothing if the bytes are not text in this charset. A lone surrogate becomes U+FFFD.
+    pub(crate) fn decode(self, mut bytes: Vec<u8>) -> Option<String> {
+        let marked = Encoding::for_bom(&bytes).map(|(encoding, _)| encoding);
+        if marked.unwrap_or(self.0) == UTF_8 {
+            replace_surrogates(&mut bytes);
+        }
+
+        let (text, used, is_malformed) = self.0.decode(&bytes);
+        // Whole units of UTF-16 can be wrong only by being lone surrogates.
+        let has_whole_units = (used == UTF_16LE || used == UTF_16BE) && bytes.len().is_multiple_of(2);
+        if is_malformed && !has_whole_units {
+            return None;
+        }
+        Some(text.into_owned())
+    }
+
+    /// Decodes words that are only quoted in a message, where a wrong character does no harm.
+    pub(crate) fn decode_lossy(self, bytes: &[u8]) -> String {
+        self.0.decode(bytes).0.into_owned()
+    }
+
+    /// Returns nothing if the text cannot be written in this charset.
+    pub(crate) fn encode(self, text: &str) -> Option<Vec<u8>> {
+        let (bytes, used, has_unmappable) = self.0.encode(text);
+        if has_unmappable || used != self.0 {
+            return None;
+        }
+        Some(bytes.into_owned())
+    }
+}
+
+/// Replaces the three bytes that some encoders write for a lone surrogate, although UTF-8 forbids them.
+pub(crate) fn replace_surrogates(bytes: &mut [u8]) {
+    for start in 0..bytes.len() {
+        if let [0xED, 0xA0..=0xBF, 0x80..=0xBF, ..] = bytes[start..] {
+            bytes[start..start + 3].copy_from_slice(REPLACEMENT_CHARACTER);
+        }
+    }
+}
+
+/// Parses a text that is a JSON object or list. Any other text could just as well be meant as text.
+pub(crate) fn json_document(text: &str) -> Option<Value> {
+    if !text.trim_start().starts_with(['{', '[']) {
+        return None;
+    }
+    json::parse(text).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bytes_decode_exactly_or_are_refused() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..2000 {
+            let text: String = (0..8).map(|_| random.char('\0'..='\u{d7ff}')).collect();
+            assert_eq!(Charset::utf8().decode(text.clone().into_bytes()), Some(text.clone()));
+
+            let mut broken = text.into_bytes();
+            broken.insert(random.usize(1..broken.len()), 0xFC);
+            assert_eq!(Charset::utf8().decode(broken), None);
+        }
+    }
+
+    #[test]
+    fn a_lone_surrogate_becomes_the_replacement_character() {
+        assert_eq!(Charset::utf8().decode(b"a\xED\xA0\xBDb".to_vec()).unwrap(), "a\u{fffd}b");
+        assert_eq!(Charset::utf8().decode(b"\xFF\xFEa\0\x3D\xD8b\0".to_vec()).unwrap(), "a\u{fffd}b");
+    }
+}
