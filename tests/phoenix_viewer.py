@@ -1,6 +1,9 @@
 """Sends a run to a real Phoenix, and checks what Phoenix makes of it.
 
-Phoenix is large, so this is run by hand, after `pip install arize-phoenix`. Usage: phoenix_viewer.py STIPULE
+Phoenix is large, so this is run by hand:
+
+    pip install arize-phoenix==20.26.1 opentelemetry-exporter-otlp==1.45.0
+    python3 tests/phoenix_viewer.py target/debug/stipule
 """
 
 import json
@@ -33,7 +36,7 @@ WORKFLOW = """
 steps:
   ask: {prompt: "Greet ${{ input.name }}."}
   gate: {approval: Fine?, needs: [ask]}
-output: {greeting: "${{ steps.ask.output }}"}
+output: {greeting: "${{ steps.ask.output.text }}"}
 """
 
 USAGE = {
@@ -62,7 +65,7 @@ def fetch(url, body=None):
 
 
 def eventually(attempt):
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 120
     while time.monotonic() < deadline:
         try:
             if result := attempt():
@@ -166,7 +169,8 @@ def main():
 
     with tempfile.TemporaryDirectory() as name, start_phoenix(Path(name), port) as phoenix:
         try:
-            eventually(lambda: fetch(f"{url}/v1/projects"))
+            eventually(lambda: phoenix.poll() is not None or fetch(f"{url}/v1/projects"))
+            assert phoenix.poll() is None, "Phoenix did not start"
             run_workflow(Path(name), url, model.server_port)
             check_spans(url, model.server_port)
             check_cost(url)
