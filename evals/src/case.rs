@@ -69,6 +69,12 @@ impl Suite {
 impl Case {
     fn read(fields: &mut Fields<'_>, number: usize, skill: &Prepared) -> Option<Self> {
         let (report, capabilities) = (fields.report(), &skill.skill.definition.terms.required_capabilities);
+        for key in ["input", "expect", "scope", "capabilities", "calls", "findings"] {
+            if let Some(data) = fields.node().get(key) {
+                report.keep(data.check_faithful());
+            }
+        }
+
         let expression = |node: &Node| Expression::bare(node.excerpt()?).inspect(|it| skill.check_reading(it, report));
         let known = |name: &str, place: &Span| {
             let unknown = || {

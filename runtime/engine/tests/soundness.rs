@@ -151,6 +151,9 @@ fn expression(random: &mut Rng, roots: &[String], depth: u8) -> String {
         "P if P | length <= 2 else E", "[P, 3] | min", "P | trim if P | trim else E", "P if P == '2026-03-01T08:00:00Z' else 'x'", "'%d' | format(P)",
         "P | split", "P | batch(2)", "P | zip(P)", "P | chain(E)", "P | select | list", "P | reject('none') | first", "P | map(attribute='a') | list",
         "P | selectattr('a') | map(attribute='a')", "P | selectattr('a', 'eq', 'x') | map(attribute='b')", "P | select('>', 1)", "P | map('length')", "P | string",
+        "P.items()", "P.keys()", "P.values()", "P.get('a')", "P.get('b', E)", "P.get('a') if P.get('a') else E", "P.strip()", "P.lstrip('x')", "P.rstrip()",
+        "P.split('x')", "P.startswith(E)", "P.endswith(('x', E))", "'-'.join(P)", "P.count(E)", "P.find('x')", "P.isdigit()", "P.removeprefix(E)",
+        "P | truncate(3, leeway=0)", "P | truncate(1, true, '', 2)", "len(P)", "str(P)",
     ];
     let (form, shared) = (pick(random, if depth == 0 { LEAVES } else { FORMS }), pick(random, roots));
     let fill = |c: char| match c {

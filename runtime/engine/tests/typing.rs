@@ -66,6 +66,22 @@ const STRING: &str = "{type: string}";
 const INTEGER: &str = "{type: integer}";
 
 #[test]
+fn methods_and_truncate_have_types() {
+    expect(&[
+        ("input.text.strip().lower()", STRING, ""),
+        ("input.get('note', 'none')", STRING, ""),
+        ("input.get('note')", STRING, "mismatch null"),
+        ("input.get('nope', 'none')", STRING, "unknown-property"),
+        ("input.note.strip()", STRING, "wrong-operand null"),
+        ("input.text.keys()", "{}", "wrong-operand \"a\""),
+        ("input.open.keys()", "{type: array, items: {type: string}}", ""),
+        ("input.text.find('a')", INTEGER, ""),
+        ("input.text | truncate(20, leeway=0)", "{type: string, maxLength: 20}", ""),
+        ("input.text | truncate(20)", "{type: string, maxLength: 25}", ""),
+    ]);
+}
+
+#[test]
 fn what_fits_is_proved() {
     let trees = "{$ref: '#/$defs/T', $defs: {T: {type: object, properties: {size: {type: number}, children: {type: array, items: {$ref: '#/$defs/T'}}}}}}";
     expect(&[

@@ -61,6 +61,61 @@ fn operators_and_filters_give_json() {
 }
 
 #[test]
+fn methods_give_what_python_gives() {
+    for (text, expected) in [
+        ("[input.map.keys(), input.map.values(), input.map.items()]", json!([["a"], [[1, 2.5]], [["a", [1, 2.5]]]])),
+        ("[input.get('text'), input.get('absent'), input.get('absent', 1)]", json!(["Hello", null, 1])),
+        (
+            "[' a '.strip(), ' a '.lstrip(), 'xyaxy'.rstrip('yx'), 'a.md'.removesuffix('.md')]",
+            json!(["a", "a ", "xya", "a"]),
+        ),
+        ("'-'.join(input.text.lower().replace('l', ' ', 1).split())", json!("he-lo")),
+        ("['ab'.startswith('b'), 'ab'.endswith(('x', 'b')), 'ab'.startswith(['x'])]", json!([false, true, false])),
+        ("['éa'.find('a'), 'a'.find('b'), 'aaa'.count('aa'), [1, 1.0, 2].count(1)]", json!([1, -1, 1, 2])),
+        (
+            "['12'.isdigit(), ''.isdigit(), 'é'.isalpha(), len('é'), str(1), int('2')]",
+            json!([true, false, true, 1, "1", 2]),
+        ),
+    ] {
+        assert_eq!(evaluate(text).unwrap(), expected, "{text}");
+    }
+
+    let unknown = Expression::bare(excerpt("input.text.stirp()")).unwrap_err();
+    assert_eq!(unknown.help.unwrap(), "did you mean `strip`?");
+}
+
+#[test]
+fn truncate_gives_what_jinja_gives() {
+    for (arguments, expected) in
+        [("9", "foo..."), ("9, true", "foo ba..."), ("11", "foo bar baz qux"), ("11, false, '…', 0", "foo bar…")]
+    {
+        assert_eq!(evaluate(&format!("'foo bar baz qux' | truncate({arguments})")).unwrap(), expected);
+    }
+    assert!(evaluate("'a' | truncate(2)").is_err());
+    assert!(evaluate("'a' | truncate(-1)").is_err());
+}
+
+#[test]
+fn arithmetic_on_integers_is_exact_or_fails() {
+    for text in ["input.big / 1", "input.big * 1.0", "input.big + 0.0", "input.big // 1.0", "input.big | round"] {
+        assert_eq!(evaluate(text).unwrap(), json!(9_007_199_254_740_993_u64), "{text}");
+    }
+    assert_eq!(evaluate("[41.6 | round, 8.5 // 2, 84 / 2 ~ '']").unwrap().to_string(), r#"[42,4,"42"]"#);
+
+    for text in ["input.big * input.big", "input.big % 2.5", "'89470000000123456789' | int", "[2 ** 63, 2 ** 63] | sum"]
+    {
+        assert!(matches!(evaluate(text), Err(EvalError::Value(_))), "{text}");
+    }
+}
+
+#[test]
+fn a_stored_template_keeps_its_dollar_sign() {
+    let stored = Excerpt::of(&Source::stored("test", "${{ input.text }}"));
+    assert_eq!(Template::parse(stored).unwrap().render(&scope()).unwrap(), "$Hello");
+    assert!(Template::parse(excerpt("${{ input.text }}")).is_err());
+}
+
+#[test]
 fn a_value_of_the_wrong_type_is_an_error_and_not_a_guess() {
     for text in [
         "input.none <= 500",

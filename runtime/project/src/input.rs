@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use stipule_contracts::json::{JsonError, JsonErrorKind};
 use stipule_contracts::schema::Place;
 use stipule_contracts::{Schema, Source, has_extension, json, read_text, yaml};
 
@@ -19,10 +20,10 @@ pub fn read_input(reader: impl Read, name: &str) -> Result<Value> {
         return Err(Error::usage(format!("{name} is empty")));
     }
     if has_extension(Path::new(name), &["yaml", "yml"]) {
-        return Ok(yaml::parse(&Source::new(name, &text))?.to_json());
+        return Ok(yaml::parse(&Source::new(name, &text))?.to_faithful_json()?);
     }
-    json::parse(&text).map_err(|error| {
-        let failure = Error::usage(format!("{name} is not JSON: {error}"));
+    json::parse_input(&text).map_err(|error| {
+        let failure = Error::usage(format!("{name} {}: {error}", error.verdict()));
         if error.cause == "trailing characters" {
             failure.help("for a file with one input on each line, use `--batch`")
         } else {
@@ -82,18 +83,27 @@ impl Runner {
                 .any(|all| all.iter().all(|place| schema.and_then(|s| s.accepts_at(place, value)) != Some(false)))
         };
         let names_text = |place: &Place<'_>| place.schema["type"].to_string().contains("string");
-        *target = typed(text, fits, readings.iter().flatten().any(names_text));
+        *target = typed(text, fits, readings.iter().flatten().any(names_text))
+            .map_err(|error| Error::usage(format!("`--set {key}=…` {}: {}", error.verdict(), error.cause)))?;
         Ok(())
     }
 }
 
 /// Text stays text wherever text is allowed, so `007` and `1.10` survive. Otherwise it is read as JSON.
-fn typed(text: &str, fits: impl Fn(&Value) -> bool, may_be_text: bool) -> Value {
+fn typed(text: &str, fits: impl Fn(&Value) -> bool, may_be_text: bool) -> Result<Value, JsonError> {
     let as_text = Value::from(text);
     if fits(&as_text) {
-        return as_text;
+        return Ok(as_text);
     }
-    let parsed = json::parse(text).or_else(|_| json::parse(&text.to_lowercase())).ok();
+
+    let parsed = match json::parse_input(text) {
+        Err(error) if error.kind == JsonErrorKind::OversizedInteger => return Err(error),
+        parsed => parsed.or_else(|_| json::parse_input(&text.to_lowercase())),
+    };
+
     // If neither fits, the one that is more likely meant gives the clearer error.
-    parsed.filter(|value| fits(value) || !may_be_text).unwrap_or(as_text)
+    match parsed {
+        Ok(value) if fits(&value) || !may_be_text => Ok(value),
+        _ => Ok(as_text),
+    }
 }

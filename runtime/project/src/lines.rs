@@ -45,9 +45,11 @@ impl<R: BufRead> Lines<'_, R> {
             // Files that were joined with `cat` have a byte order mark wherever one began.
             match str::from_utf8(&line).map(|text| text.trim_start_matches('\u{feff}').trim_end()) {
                 Ok("") => {}
-                Ok(text) => match json::parse(text) {
+                Ok(text) => match json::parse_input(text) {
                     Ok(value) => return Ok(Some(value)),
-                    Err(error) => self.refuse(format!("it is not JSON: {} at column {}", error.cause, error.column)),
+                    Err(error) => {
+                        self.refuse(format!("it {}: {} at column {}", error.verdict(), error.cause, error.column))
+                    }
                 },
                 Err(_) => self.refuse("it is not UTF-8 text"),
             }

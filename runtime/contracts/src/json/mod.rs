@@ -65,13 +65,20 @@ pub fn parse(text: &str) -> Result<Value, JsonError> {
 pub fn parse_input(text: &str) -> Result<Value, JsonError> {
     let scan = Scan::of(text);
     let value = parse_scanned(text, &scan)?;
+    refuse_oversized(text, &scan)?;
+    Ok(value)
+}
 
-    match scan.first_oversized_integer() {
-        Some((offset, digits)) => {
-            Err(JsonError::at(JsonErrorKind::OversizedInteger, oversized_integer(digits), text, offset))
-        }
-        None => Ok(value),
-    }
+/// Rewrites JSON text so that any parser reads it as [`parse_input`] does.
+pub fn repair_input(text: &str) -> Result<Cow<'_, str>, JsonError> {
+    let scan = Scan::of(text);
+    refuse_oversized(text, &scan)?;
+    Ok(scan.repaired())
+}
+
+fn refuse_oversized(text: &str, scan: &Scan<'_>) -> Result<(), JsonError> {
+    let Some((offset, digits)) = scan.first_oversized_integer() else { return Ok(()) };
+    Err(JsonError::at(JsonErrorKind::OversizedInteger, oversized_integer(digits), text, offset))
 }
 
 fn parse_scanned(text: &str, scan: &Scan<'_>) -> Result<Value, JsonError> {

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Schema;
 use super::bundle::Bundle;
+use super::{Schema, habits};
 use crate::yaml::{Kind, Node, Read};
 use crate::{Code, Diagnostic, Files, has_extension};
 
@@ -64,15 +64,21 @@ fn compile(node: Node, file: Option<&Path>, folder: &Path, files: &Files) -> Rea
     if node.map().is_err() && node.boolean().is_err() {
         return Err(node.expected("a schema"));
     }
-    let (bundle, document) = Bundle::gather(node, file, folder, files)?;
+
+    let is_stored = node.span.source().is_stored();
+    let (bundle, mut document) = Bundle::gather(node, file, folder, files)?;
+    if !is_stored {
+        habits::check(&document, &bundle)?;
+        habits::allow_null(&mut document);
+    }
+
     let schema = Schema::new(document).map_err(|violation| {
         let span = bundle.locate(&violation.pointer);
         let diagnostic = Diagnostic::error(Code::InvalidSchema, format!("invalid schema: {}", violation.message), span);
         if violation.pointer.ends_with("/type") {
             let typed = span.text().trim_matches(['"', '\'']);
             let message = format!("invalid schema: `{typed}` is not a type");
-            return Diagnostic { message, ..diagnostic }
-                .suggest(typed, ["string", "number", "integer", "boolean", "object", "array", "null"]);
+            return Diagnostic { message, ..diagnostic }.suggest(typed, habits::TYPES);
         }
         diagnostic
     })?;

@@ -3,6 +3,8 @@
 mod bundle;
 mod compare;
 mod defaults;
+mod habits;
+mod integers;
 mod kinds;
 mod lint;
 mod load;
@@ -15,6 +17,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use jsonschema::error::ValidationErrorKind;
 use jsonschema::{ValidationError, ValidationOptions, Validator, ValidatorMap};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
@@ -25,7 +28,7 @@ pub(crate) use self::defaults::{Certain, changed_defaults};
 pub use self::kinds::Kinds;
 pub use self::load::Schemas;
 pub use self::place::Place;
-use crate::{Span, json};
+use crate::{Span, instant, json};
 
 const MOST_VIOLATIONS: usize = 20;
 
@@ -84,9 +87,16 @@ impl Schema {
         ))
     }
 
-    /// Validates a value, and drops the properties that the schema does not declare.
+    /// Validates a value, writes its integers without a fraction, and drops the properties that the schema does not declare.
     pub fn admit(&self, mut value: Value) -> Result<Value, Violations> {
-        self.validate(&value)?;
+        if let Err(violations) = self.validate(&value) {
+            integers::restore_floats(self, &mut value);
+            if !self.0.validator.is_valid(&value) {
+                return Err(violations);
+            }
+        }
+        integers::settle(self, &mut value).map_err(|violation| Violations(vec![violation]))?;
+
         // What is left could break `minProperties` or `uniqueItems`.
         if prune::undeclared(self, &mut value) {
             self.validate(&value)?;
@@ -172,9 +182,40 @@ pub struct Violation {
 
 impl From<&ValidationError<'_>> for Violation {
     fn from(error: &ValidationError<'_>) -> Self {
-        let message = error.masked_with(json::brief(error.instance())).to_string();
-        Self { pointer: error.instance_path().to_string(), message: json::shorten(&message, 500) }
+        let mut message = json::shorten(&error.masked_with(json::brief(error.instance())).to_string(), 500);
+        if let Some(advice) = advice(error) {
+            message = format!("{message} ({advice})");
+        }
+        Self { pointer: error.instance_path().to_string(), message }
     }
+}
+
+/// Explains a refusal of a value that looks right to the one who sent it.
+fn advice(error: &ValidationError<'_>) -> Option<String> {
+    let text = error.instance().as_str()?;
+    match error.kind() {
+        ValidationErrorKind::Format { format } if format == "date-time" => with_offset(text),
+        ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } => {
+            context.iter().flatten().find_map(advice)
+        }
+        ValidationErrorKind::Type { .. } if integers::oversized(error.instance()).is_some() => {
+            Some("this integer does not fit in 64 bits, so give it `type: string` and send it as a string".to_owned())
+        }
+        _ => None,
+    }
+}
+
+fn with_offset(text: &str) -> Option<String> {
+    let local = text.replacen(' ', "T", 1);
+    let is_local = instant::sort_key(&format!("{local}Z")).is_some();
+    if !is_local {
+        return Some("write it as in \"2026-03-01T10:00:00Z\" or \"2026-03-01T10:00:00+02:00\"".to_owned());
+    }
+
+    let seconds = if local.matches(':').count() == 1 { ":00" } else { "" };
+    Some(format!(
+        "it has no offset from UTC; write \"{local}{seconds}Z\" for UTC, or one such as \"{local}{seconds}+02:00\""
+    ))
 }
 
 impl fmt::Display for Violation {

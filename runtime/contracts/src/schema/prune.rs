@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Place, Schema};
 
 /// Subschemas that hold together.
-type Together<'a> = Vec<Place<'a>>;
+pub(super) type Together<'a> = Vec<Place<'a>>;
 
 /// Prunes a valid value at every depth, and says whether anything was dropped.
 pub(super) fn undeclared(schema: &Schema, value: &mut Value) -> bool {
@@ -41,7 +41,7 @@ fn prune(schema: &Schema, value: &mut Value, readings: &[Together<'_>]) -> bool 
     dropped
 }
 
-fn expand<'a>(schema: &Schema, value: &Value, readings: &[Together<'a>]) -> Option<Vec<Together<'a>>> {
+pub(super) fn expand<'a>(schema: &Schema, value: &Value, readings: &[Together<'a>]) -> Option<Vec<Together<'a>>> {
     let mut expanded = Vec::new();
     for together in readings {
         let holds = |branch: &Place<'_>| schema.accepts_at(branch, value);

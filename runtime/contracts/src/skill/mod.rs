@@ -4,6 +4,7 @@ mod change;
 mod composed;
 mod descriptor;
 mod id;
+mod instructions;
 mod package;
 
 use indexmap::IndexMap;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::descriptor::required_capability;
+use super::instructions::unfilled_placeholders;
 use super::{Context, Definition, Descriptor, Example, Skill};
 use crate::schema::Schemas;
 use crate::yaml::{Fields, Node, Read};
@@ -35,7 +36,7 @@ impl Package<'_> {
         let [input, output] =
             ["input_schema", "output_schema"].map(|key| self.report.keep(schemas.read(written.get(key)?)));
         input.iter().chain(&output).flat_map(Schema::lint).for_each(|found| self.report.add(found));
-        let instructions = self.report.keep(self.instructions());
+        let instructions = self.report.keep(self.instructions(input.as_ref()));
         let prompt = self.given("prompt").and_then(|node| self.report.keep(self.file(node)));
         let context = self.context();
         let examples = self.examples(input.as_ref(), output.as_ref());
@@ -75,7 +76,7 @@ impl Package<'_> {
         })
     }
 
-    fn instructions(&self) -> Read<String> {
+    fn instructions(&self, input: Option<&Schema>) -> Read<String> {
         let folder = &self.descriptor.folder;
         let source = match (self.given("instructions"), self.files.find(folder, &["instructions.md", "SKILL.md"])) {
             (Some(mention), _) => self.file(mention)?,
@@ -86,6 +87,10 @@ impl Package<'_> {
                     .help(format!("write them in `{}`", Files::show(&folder.join("instructions.md")))));
             }
         };
+        for placeholder in unfilled_placeholders(&source, input) {
+            self.report.add(placeholder);
+        }
+
         let is_skill_md =
             Path::new(source.path()).file_name().is_some_and(|name| name.eq_ignore_ascii_case("SKILL.md"));
         let mut parts =
@@ -121,7 +126,7 @@ impl Package<'_> {
         let read = |fields: &mut Fields<'_>| {
             let [input, output] = [("input", input), ("output", output)].map(|(side, schema)| {
                 let node = fields.require(side)?;
-                let value = node.to_json();
+                let value = self.report.keep(node.to_faithful_json())?;
                 // A skill gets its input with the defaults filled in, and an example is sent in the same way.
                 let sent = if side == "input" { schema?.with_defaults(value.clone()) } else { value.clone() };
                 for violation in schema?.validate(&sent).err().into_iter().flat_map(|violations| violations.0) {

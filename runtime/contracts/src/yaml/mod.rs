@@ -1,7 +1,9 @@
 //! YAML and JSON documents as trees in which every value knows its place.
 
+mod faithful;
 mod fields;
 mod parse;
+mod spaces;
 
 use std::time::Duration;
 

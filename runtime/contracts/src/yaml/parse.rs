@@ -7,7 +7,7 @@ use granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput, Tag
 use indexmap::IndexMap;
 use serde_json::{Number, Value};
 
-use super::{Entry, Kind, Node, Read};
+use super::{Entry, Kind, Node, Read, spaces};
 use crate::json::MAX_DEPTH;
 use crate::{Code, Diagnostic, Source, Span};
 
@@ -86,6 +86,10 @@ impl<'a> Builder<'a> {
         if error.info().contains("recursion limit") {
             return too_deep(&span);
         }
+        if let Some(odd_space) = spaces::near(self.source, &span) {
+            return odd_space;
+        }
+
         let diagnostic = Diagnostic::error(Code::Syntax, format!("malformed YAML: {}", error.info()), &span);
         match span.within_line().0 {
             line if line.starts_with('\t') => diagnostic.help("indent with spaces, not tabs"),
@@ -104,7 +108,12 @@ impl<'a> Builder<'a> {
         let anchor = event.anchor_id();
         let node = match event {
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, &span, depth),
-            Event::Scalar { value, style, tag, .. } => Node { kind: scalar(value.into(), style, tag.as_deref()), span },
+            Event::Scalar { value, style, tag, .. } => {
+                if matches!(style, ScalarStyle::Plain { .. }) {
+                    spaces::check_scalar(&span)?;
+                }
+                Node { kind: scalar(value.into(), style, tag.as_deref()), span }
+            }
             _ if depth >= MAX_DEPTH => return Err(too_deep(&span)),
             Event::SequenceStart { .. } => self.list(&span, depth + 1)?,
             _ => self.map(&span, depth + 1)?,

@@ -15,30 +15,65 @@ pub(super) fn integer(value: &Value) -> Option<i128> {
 }
 
 pub(super) fn calculate(operator: Operator, left: &Number, right: &Number) -> Result<Value, EvalError> {
-    let float = |number: &Number| number.as_f64().unwrap_or_default();
-    let (a, b) = (float(left), float(right));
+    let refuse = |why: &str| EvalError::Value(format!("{left} {} {right} {why}", operator.symbol()));
+    let a = left.as_f64().unwrap_or_default();
+    let b = right.as_f64().unwrap_or_default();
     if b == 0.0 && matches!(operator, Operator::Divide | Operator::FloorDivide | Operator::Remainder) {
         return Err(EvalError::Value("division by zero".into()));
     }
-    let whole = |result: Option<i128>| result.and_then(Number::from_i128);
-    let result = match (operator, left.as_i128().zip(right.as_i128())) {
-        (Operator::Add, Some((a, b))) => whole(a.checked_add(b)),
-        (Operator::Subtract, Some((a, b))) => whole(a.checked_sub(b)),
-        (Operator::Multiply, Some((a, b))) => whole(a.checked_mul(b)),
-        (Operator::FloorDivide, Some((a, b))) => whole(Some((a - floored_remainder(a, b)) / b)),
-        (Operator::Remainder, Some((a, b))) => whole(Some(floored_remainder(a, b))),
-        (Operator::Power, Some((a, b @ 0..))) => whole(u32::try_from(b).ok().and_then(|b| a.checked_pow(b))),
-        (Operator::Add, _) => Number::from_f64(a + b),
-        (Operator::Subtract, _) => Number::from_f64(a - b),
-        (Operator::Multiply, _) => Number::from_f64(a * b),
-        (Operator::Divide, _) => Number::from_f64(a / b),
-        (Operator::FloorDivide, _) => Number::from_f64((a / b).floor()),
-        (Operator::Remainder, _) => Number::from_f64((a % b + b) % b),
-        (Operator::Power, _) => Number::from_f64(a.powf(b)),
-    };
-    result
-        .map(Value::Number)
-        .ok_or_else(|| EvalError::Value(format!("{left} {} {right} is out of range", operator.symbol())))
+
+    let exact = exactly(operator, left, right).and_then(Number::from_i128);
+    let stays_whole = operator != Operator::Divide && (operator != Operator::Power || b >= 0.0);
+    if stays_whole && !left.is_f64() && !right.is_f64() {
+        return exact.map(Value::Number).ok_or_else(|| refuse("is out of range: integers have 64 bits"));
+    }
+
+    // A float would round these, so `id * 1.0` and `id / 1` are worked out as integers.
+    let is_long = |number: &Number| number.as_i128().is_some_and(|integer| integer.abs() > json::EXACT_FLOATS as i128);
+    let has_long_operand = is_long(left) || is_long(right);
+    if let Some(exact) = exact
+        && (has_long_operand || is_long(&exact))
+    {
+        return Ok(exact.into());
+    }
+    if has_long_operand && matches!(operator, Operator::FloorDivide | Operator::Remainder) {
+        return Err(refuse("cannot be worked out exactly"));
+    }
+
+    let result = Number::from_f64(approximately(operator, a, b)).ok_or_else(|| refuse("is out of range"))?;
+    match json::whole_float(&result) {
+        Some(integer) if operator == Operator::FloorDivide => Ok(integer.into()),
+        _ => Ok(result.into()),
+    }
+}
+
+/// Returns the result if it and both operands are integers, however they are written.
+fn exactly(operator: Operator, left: &Number, right: &Number) -> Option<i128> {
+    let whole = |number: &Number| number.as_i128().or_else(|| json::whole_float(number).map(i128::from));
+    let a = whole(left)?;
+    let b = whole(right)?;
+
+    match operator {
+        Operator::Add => a.checked_add(b),
+        Operator::Subtract => a.checked_sub(b),
+        Operator::Multiply => a.checked_mul(b),
+        Operator::Divide => (a % b == 0).then_some(a / b),
+        Operator::FloorDivide => Some((a - floored_remainder(a, b)) / b),
+        Operator::Remainder => Some(floored_remainder(a, b)),
+        Operator::Power => a.checked_pow(u32::try_from(b).ok()?),
+    }
+}
+
+fn approximately(operator: Operator, a: f64, b: f64) -> f64 {
+    match operator {
+        Operator::Add => a + b,
+        Operator::Subtract => a - b,
+        Operator::Multiply => a * b,
+        Operator::Divide => a / b,
+        Operator::FloorDivide => (a / b).floor(),
+        Operator::Remainder => (a % b + b) % b,
+        Operator::Power => a.powf(b),
+    }
 }
 
 /// With the sign of the divisor, as in Jinja.

@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use minijinja::Environment;
 use minijinja::value::{Kwargs, Serde, ValueKind};
 use serde_json::Value;
-use stipule_contracts::json;
+use stipule_contracts::json::{self, LongInteger};
 
 use super::arithmetic::integer;
-use super::{EvalError, ordering};
+use super::{EvalError, methods, ordering};
 use stipule_contracts::schema::Kinds;
 
 const MOST_FUEL: u64 = 10_000_000;
@@ -40,6 +40,7 @@ enum Run {
     Function,
     /// Ours, where minijinja's would copy a whole list to read one item, or print `None` and `True`.
     Own(fn(&Value, Option<&Value>) -> Value),
+    Truncate,
 }
 
 const STRING: Kinds = Kinds::STRING;
@@ -103,10 +104,28 @@ pub(crate) static FILTERS: &[Filter] = &[
     filter("title", STRING, &[]),
     filter("tojson", ANY, &[positional("indent", INTEGER.or(BOOLEAN))]).by(Run::Own(tojson)),
     filter("trim", STRING, &[positional("chars", STRING)]),
+    filter("truncate", STRING, &[positional("length", INTEGER), positional("killwords", BOOLEAN), positional("end", STRING), positional("leeway", INTEGER)]).by(Run::Truncate),
     filter("unique", LIST, &[CASE_SENSITIVE, ATTRIBUTE]).by(Run::Ordering),
     filter("upper", STRING, &[]),
     filter("urlencode", SCALAR.or(OBJECT), &[]),
     filter("zip", LIST, &[positional("other", LIST), positional("third", LIST)]).needs(1),
+];
+
+/// The methods that are no filter under another name. Each is named as a message shows it.
+#[rustfmt::skip]
+pub(crate) static METHODS: &[Filter] = &[
+    filter(".count()", SEQUENCE, &[positional("value", ANY)]).needs(1).by(Run::Own(methods::count)),
+    filter(".find()", STRING, &[positional("sub", STRING)]).needs(1).by(Run::Own(methods::find)),
+    filter(".isalnum()", STRING, &[]).by(Run::Own(methods::isalnum)),
+    filter(".isalpha()", STRING, &[]).by(Run::Own(methods::isalpha)),
+    filter(".isdigit()", STRING, &[]).by(Run::Own(methods::isdigit)),
+    filter(".isspace()", STRING, &[]).by(Run::Own(methods::isspace)),
+    filter(".keys()", OBJECT, &[]).by(Run::Own(methods::keys)),
+    filter(".lstrip()", STRING, &[positional("chars", STRING)]).by(Run::Own(methods::lstrip)),
+    filter(".removeprefix()", STRING, &[positional("prefix", STRING)]).needs(1).by(Run::Own(methods::removeprefix)),
+    filter(".removesuffix()", STRING, &[positional("suffix", STRING)]).needs(1).by(Run::Own(methods::removesuffix)),
+    filter(".rstrip()", STRING, &[positional("chars", STRING)]).by(Run::Own(methods::rstrip)),
+    filter(".values()", OBJECT, &[]).by(Run::Own(methods::values)),
 ];
 
 pub(crate) static TESTS: &[Filter] = &[
@@ -143,13 +162,22 @@ impl Filter {
         if let Run::Own(run) = self.run {
             return Ok(run(subject, arguments.first().map(|(_, value)| *value)));
         }
+        if matches!(self.run, Run::Truncate) {
+            return methods::truncate(subject, arguments);
+        }
         if self.name == "sum" && subject.as_array().is_some_and(|items| !items.iter().all(Value::is_number)) {
             return Err(EvalError::Type(format!("`sum` takes a list of numbers, not {}", json::brief(subject))));
         }
         if matches!(self.run, Run::Ordering) && ordering::has_instant(subject) {
             return ordering::run(self, subject, arguments);
         }
-        self.run_in_library(subject, arguments)
+
+        let result = self.run_in_library(subject, arguments)?;
+        let precision = arguments.iter().find(|(index, _)| *index == 0).and_then(|(_, digits)| integer(digits));
+        if self.name == "round" && precision.unwrap_or(0) <= 0 {
+            return Ok(result.as_number().and_then(json::whole_float).map_or(result, Value::from));
+        }
+        Ok(result)
     }
 
     pub(super) fn run_in_library(&self, subject: &Value, arguments: &[(usize, &Value)]) -> Result<Value, EvalError> {
@@ -190,6 +218,11 @@ pub(super) fn to_json(value: &minijinja::Value) -> Result<Value, String> {
     // JSON has no infinity, and serde would write null in its place.
     if value.kind() == ValueKind::Number && f64::try_from(value.clone()).is_ok_and(|float| !float.is_finite()) {
         return Err(format!("{value} is not a number that JSON can hold"));
+    }
+    if value.is_integer()
+        && let Some(LongInteger::Oversized(digits)) = LongInteger::read(&value.to_string())
+    {
+        return Err(json::oversized_integer(digits));
     }
     serde_json::to_value(value).map_err(|error| error.to_string())
 }

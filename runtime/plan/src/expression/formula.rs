@@ -2,11 +2,11 @@
 
 use indexmap::IndexMap;
 use serde_json::Value;
-use stipule_contracts::yaml::{Kind, Node};
+use stipule_contracts::yaml::{Kind, Node, Read};
 use stipule_contracts::{Report, Span};
 
 use super::eval::Evaluator;
-use super::{EvalError, Expression, Scope, within_depth};
+use super::{EvalError, Expression, Scope, placeholders, within_depth};
 
 #[derive(Clone, Debug)]
 pub struct Formula {
@@ -26,19 +26,37 @@ pub enum Form {
 
 impl Formula {
     pub fn read(node: &Node, report: &Report) -> Self {
-        let form = match &node.kind {
-            Kind::Literal { value, .. } => Form::Expression(Box::new(Expression::literal(value.clone(), &node.span))),
-            Kind::Text(_) => report
-                .keep(node.excerpt().and_then(Expression::embedded))
-                .map_or(Form::Invalid, |e| Form::Expression(Box::new(e))),
-            Kind::List(items) => Form::List(items.iter().map(|item| Self::read(item, report)).collect()),
-            Kind::Map(map) => Form::Map(
-                map.iter()
-                    .map(|(key, entry)| (key.clone(), (entry.key.clone(), Self::read(&entry.value, report))))
-                    .collect(),
-            ),
-        };
+        let form = report.keep(Self::form(node, report)).unwrap_or(Form::Invalid);
         Self { form, span: node.span.clone() }
+    }
+
+    fn form(node: &Node, report: &Report) -> Read<Form> {
+        match &node.kind {
+            Kind::Literal { value, .. } => {
+                node.check_faithful()?;
+                Ok(Form::Expression(Box::new(Expression::literal(value.clone(), &node.span))))
+            }
+            Kind::Text(_) => {
+                node.check_faithful()?;
+                Ok(Form::Expression(Box::new(Expression::embedded(node.excerpt()?)?)))
+            }
+            Kind::List(items) => Ok(Form::List(items.iter().map(|item| Self::read(item, report)).collect())),
+            Kind::Map(map) => {
+                placeholders::check_map(node)?;
+
+                let mut entries = IndexMap::new();
+                for (key, entry) in map.iter() {
+                    entries.insert(key.clone(), (entry.key.clone(), Self::read(&entry.value, report)));
+                }
+                Ok(Form::Map(entries))
+            }
+        }
+    }
+
+    /// Reads sentences for a model or a person.
+    pub(crate) fn prose(node: &Node, report: &Report) -> Self {
+        let expression = report.keep(Expression::prose(node));
+        Self { form: expression.map_or(Form::Invalid, |it| Form::Expression(Box::new(it))), span: node.span.clone() }
     }
 
     /// `{}`

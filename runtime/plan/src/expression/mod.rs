@@ -9,7 +9,9 @@ mod filters;
 mod formula;
 mod limits;
 mod lower;
+mod methods;
 mod ordering;
+mod placeholders;
 mod scan;
 mod stored;
 mod syntax;
@@ -204,7 +206,7 @@ fn unknown_name(name: &str, span: &Span, known: &[&str]) -> Diagnostic {
             error.help("`item` and `index` exist in the `with` or `value` of a step with `for_each`; to leave items out, filter the list with `selectattr`")
         }
         "previous" | "output" if known.contains(&"steps") => error.help("under `repeat`, a step sees `previous`, and its `until` also `output`"),
- _ => error.suggest(name, known),
+        _ => error.suggest(name, known),
     }
 }
 

@@ -13,6 +13,12 @@ const HABITS: &[(&str, &str)] = &[
     ("?.", "`.`, which gives null on null"),
     ("?", "`a if test else b`"),
     ("${{", "the expression without `${{ }}`"),
+    ("{{", "the expression without `{{ }}`"),
+    ("${", "the expression without `${ }`"),
+    ("‘", "a straight quote, `'`"),
+    ("’", "a straight quote, `'`"),
+    ("“", "a straight quote, `\"`"),
+    ("”", "a straight quote, `\"`"),
     ("&", "`and`"),
     (";", "one expression, joined by `and`"),
     (" = ", "`==`"),
@@ -38,6 +44,9 @@ pub(super) fn hint(text: &str) -> Option<String> {
         return Some(format!("instead of `{}`, write {instead}", habit.trim()));
     }
 
+    if code.contains(['\u{a0}', '\u{202f}']) {
+        return Some("it has a no-break space; replace that with an ordinary space".to_owned());
+    }
     if code.replace("!=", "").contains('!') {
         return Some("instead of `!`, write `not`".to_owned());
     }

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use minijinja::machinery::{self, ast};
+use minijinja::machinery::{self, Token, ast};
 use minijinja::syntax::SyntaxConfig;
 use serde_json::{Value, json};
 use stipule_contracts::yaml::Read;
-use stipule_contracts::{Diagnostic, Excerpt};
+use stipule_contracts::{Code, Diagnostic, Excerpt};
 
 use super::eval::Evaluator;
 use super::lower::Lowering;
@@ -55,6 +55,10 @@ impl Template {
         let parsed = syntax::check_template(&source.text)
             .and_then(|()| machinery::parse(&source.text, "prompt", SyntaxConfig::default()))
             .map_err(|error| Diagnostic { help: hint(&source.text, &error), ..lowering.syntax_error(&error, 0..0) })?;
+        if !source.span.source().is_stored() {
+            refuse_dollar(&source)?;
+        }
+
         let body = lowering.statements(&[parsed])?;
         Ok(Self { source, body })
     }
@@ -67,12 +71,32 @@ impl Template {
     }
 }
 
+/// Refuses a workflow's `${{ … }}`, which here would write a dollar sign before the value.
+fn refuse_dollar(source: &Excerpt) -> Read<()> {
+    let mut tokens = machinery::tokenize(&source.text, false, SyntaxConfig::default()).map_while(Result::ok);
+
+    while let Some((token, span)) = tokens.next() {
+        let start = span.start_offset as usize;
+        if !matches!(token, Token::VariableStart) || !source.text[..start].ends_with('$') {
+            continue;
+        }
+
+        let end = tokens.find(|(token, _)| matches!(token, Token::VariableEnd)).map_or(span, |(_, end)| end).end_offset
+            as usize;
+        let tag = &source.text[start..end];
+        let message = format!("in a template, `${tag}` writes a dollar sign before the value");
+        let help = format!("for the value alone, write `{tag}`; for an amount in dollars, write `{{{{ '$' }}}}{tag}`");
+        return Err(Diagnostic::error(Code::InvalidExpression, message, &source.locate(start - 1..end)).help(help));
+    }
+    Ok(())
+}
+
 /// Returns advice on the tag in which a template is malformed. The prose around it says nothing of habits.
 fn hint(text: &str, error: &minijinja::Error) -> Option<String> {
     let (before, after) = text.split_at_checked(error.range()?.start)?;
     let start = before.rfind("{{").max(before.rfind("{%"))?;
     let length = [after.find("}}"), after.find("%}")].into_iter().flatten().min()?;
-    syntax::hint(&text[start..before.len() + length])
+    syntax::hint(text.get(start + "{{".len()..before.len() + length)?)
 }
 
 impl Lowering<'_> {

@@ -108,7 +108,7 @@ impl WrittenStep {
 
     fn task(&mut self, kind: &str, node: &Node, fields: &mut Fields<'_>, schemas: Schemas<'_>) -> Option<Task> {
         let (report, span) = (fields.report(), node.span.clone());
-        if matches!(kind, "value" | "approval" | "language_skills") {
+        if matches!(kind, "value" | "language_skills") {
             self.input = Formula::read(node, report);
         }
         Some(match kind {
@@ -120,6 +120,10 @@ impl WrittenStep {
             "workflow" => Task::Workflow(report.keep(node.string())?, span),
             "approval" => {
                 let approvers = Approval::read_approvers(fields);
+                self.input = match node.kind {
+                    Kind::Text(_) => Formula::prose(node, report),
+                    _ => Formula::read(node, report),
+                };
                 report.keep(node.text()).map(|_| Task::Approval(Approval { approvers }))?
             }
             "route" => Fields::read(node, "`route`", report, |fields| {
@@ -131,7 +135,7 @@ impl WrittenStep {
                     fields.optional("capabilities", |list| list.each(|node| Ok((node.string()?, node.span.clone()))));
                 let output_schema = fields.optional("output_schema", |node| schemas.read(node));
                 output_schema.iter().flat_map(Schema::lint).for_each(|found| report.add(found));
-                let text = report.keep(node.excerpt().and_then(Expression::embedded))?;
+                let text = report.keep(Expression::prose(node))?;
                 let task = Formula { form: Form::Expression(Box::new(text.clone())), span: span.clone() };
                 self.input = Formula { form: Form::Map([("task".to_owned(), (span.clone(), task))].into()), span };
                 Task::Prompt(Box::new(WrittenPrompt {

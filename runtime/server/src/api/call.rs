@@ -12,6 +12,7 @@ use futures_util::StreamExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use stipule_project::contracts::json;
 use stipule_project::engine::RunId;
 use stipule_project::{Error, Project, Right};
 use tokio::time::timeout;
@@ -109,7 +110,14 @@ fn parse<B: DeserializeOwned>(bytes: &[u8]) -> Result<B, Refusal> {
         object @ [b'{', ..] => object,
         _ => return Err(Refusal::new(StatusCode::BAD_REQUEST, "the body is not a JSON object")),
     };
-    Json::from_bytes(bytes).map(|Json(body)| body).map_err(|rejection| {
+
+    let text = str::from_utf8(bytes)
+        .map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "the body is not JSON: it is not UTF-8 text"))?;
+    let text = json::repair_input(text).map_err(|error| {
+        Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, format!("the body {}: {error}", error.verdict()))
+    })?;
+
+    Json::from_bytes(text.as_bytes()).map(|Json(body)| body).map_err(|rejection| {
         let what = if rejection.status() == StatusCode::BAD_REQUEST { "is not JSON" } else { "does not fit" };
         Refusal::new(rejection.status(), format!("the body {what}: {}", cause(&rejection)))
     })

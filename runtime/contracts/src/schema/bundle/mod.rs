@@ -48,12 +48,17 @@ impl Bundle {
 
     /// Returns where the part of the bundled document at `pointer` was written.
     pub(super) fn locate(&self, pointer: &str) -> &Span {
+        &self.node(pointer).span
+    }
+
+    /// Returns the part of the bundled document at `pointer` as it was written.
+    pub(super) fn node(&self, pointer: &str) -> &Node {
         for part in self.parts.iter().rev() {
             if let Some(rest) = below(&part.prefix, pointer) {
-                return &part.node.nearest(&format!("{}{rest}", part.pointer)).span;
+                return part.node.nearest(&format!("{}{rest}", part.pointer));
             }
         }
-        &self.parts[0].node.span
+        &self.parts[0].node
     }
 }
 

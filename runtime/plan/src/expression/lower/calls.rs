@@ -11,6 +11,7 @@ use stipule_contracts::yaml::Read;
 use stipule_contracts::{Code, Diagnostic};
 
 use super::Lowering;
+use super::methods::FUNCTIONS;
 use crate::expression::filters::{self, Filter};
 use crate::expression::tree::{Comparison, ELEMENT, Expr, Kind, Operator};
 use stipule_contracts::schema::Kinds;
@@ -43,10 +44,10 @@ const KIND_TESTS: &[(&str, Kinds)] = &[
 
 /// A name with its arguments, which are taken out as they are understood.
 pub(super) struct Call {
-    name: String,
+    pub name: String,
     positional: std::collections::VecDeque<Expr>,
     named: Vec<(String, Expr)>,
-    range: Range<usize>,
+    pub range: Range<usize>,
 }
 
 impl Call {
@@ -54,11 +55,11 @@ impl Call {
         self.named.iter().position(|(given, _)| given == name).map(|index| self.named.remove(index).1)
     }
 
-    fn next(&mut self, name: &str) -> Option<Expr> {
+    pub(super) fn next(&mut self, name: &str) -> Option<Expr> {
         self.positional.pop_front().or_else(|| self.named(name))
     }
 
-    fn here(&self, kind: Kind) -> Expr {
+    pub(super) fn here(&self, kind: Kind) -> Expr {
         Expr { kind, range: self.range.clone() }
     }
 
@@ -66,12 +67,21 @@ impl Call {
         self.here(Kind::Literal(value.into()))
     }
 
-    fn element(&self) -> Expr {
+    pub(super) fn element(&self) -> Expr {
         self.here(Kind::Name(ELEMENT.to_owned()))
     }
 
+    fn without_arguments(&self, name: &str) -> Self {
+        Self { name: name.to_owned(), positional: [].into(), named: Vec::new(), range: self.range.clone() }
+    }
+
+    /// Returns another call at this one's place, with one argument.
+    pub(super) fn with_argument(&self, name: &str, argument: Expr) -> Self {
+        Self { positional: [argument].into(), ..self.without_arguments(name) }
+    }
+
     /// The call named by this one's next argument, with the remaining arguments as its own.
-    fn delegate(&mut self, name: &str) -> Self {
+    pub(super) fn delegate(&mut self, name: &str) -> Self {
         let (positional, named) = (std::mem::take(&mut self.positional), std::mem::take(&mut self.named));
         Self { name: name.to_owned(), positional, named, range: self.range.clone() }
     }
@@ -168,12 +178,26 @@ impl Lowering<'_> {
     }
 
     pub(super) fn function(&self, mut call: Call) -> Read<Kind> {
+        if let Some((_, filter)) = FUNCTIONS.iter().find(|(function, _)| *function == call.name) {
+            let subject = self.argument(&mut call, "value")?;
+            // The second argument of Python's `int` is a base, and that of the filter is a default.
+            let kind = self.filter(subject, call.without_arguments(filter))?;
+            return self.finish(&call, kind);
+        }
+
         let kind = match call.name.as_str() {
             "dict" => Kind::Object(
                 std::mem::take(&mut call.named).into_iter().map(|(key, value)| (call.literal(key), value)).collect(),
             ),
             "range" => self.bind(&filters::RANGE, self.argument(&mut call, "stop")?, &mut call)?,
-            _ => return Err(self.unknown("function", &call, ["dict", "range"].into_iter())),
+            name => {
+                let known = ["dict", "range"].into_iter().chain(FUNCTIONS.iter().map(|(function, _)| *function));
+                let error = self.unknown("function", &call, known);
+                if Filter::among(filters::FILTERS, name).is_some() {
+                    return Err(error.help(format!("it is a filter; write `value | {name}`")));
+                }
+                return Err(error);
+            }
         };
         self.finish(&call, kind)
     }
@@ -227,7 +251,7 @@ impl Lowering<'_> {
         }))
     }
 
-    fn bind(&self, filter: &'static Filter, subject: Expr, call: &mut Call) -> Read<Kind> {
+    pub(super) fn bind(&self, filter: &'static Filter, subject: Expr, call: &mut Call) -> Read<Kind> {
         let mut arguments = Vec::new();
         for (index, parameter) in filter.parameters.iter().enumerate() {
             let given = if index < filter.required {
@@ -240,7 +264,7 @@ impl Lowering<'_> {
         Ok(Kind::Filter(filter, Box::new(subject), arguments))
     }
 
-    fn argument(&self, call: &mut Call, name: &str) -> Read<Expr> {
+    pub(super) fn argument(&self, call: &mut Call, name: &str) -> Read<Expr> {
         call.next(name).ok_or_else(|| self.error(format!("`{}` needs the argument `{name}`", call.name), &call.range))
     }
 
@@ -248,7 +272,7 @@ impl Lowering<'_> {
         name.as_str().ok_or_else(|| self.error("expected a name in quotes", &name.range))
     }
 
-    fn finish(&self, call: &Call, kind: Kind) -> Read<Kind> {
+    pub(super) fn finish(&self, call: &Call, kind: Kind) -> Read<Kind> {
         match (call.positional.front(), call.named.first()) {
             (Some(extra), _) => Err(self.error(format!("`{}` takes fewer arguments", call.name), &extra.range)),
             (_, Some((name, value))) => {
@@ -258,7 +282,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn unknown(&self, what: &str, call: &Call, known: impl Iterator<Item = &'static str>) -> Diagnostic {
+    pub(super) fn unknown(&self, what: &str, call: &Call, known: impl Iterator<Item = &'static str>) -> Diagnostic {
         let error = self.error(format!("there is no {what} `{}`", call.name), &call.range);
         Diagnostic { code: Code::UnknownName, ..error }.suggest(&call.name, known)
     }

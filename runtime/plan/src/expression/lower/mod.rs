@@ -1,6 +1,7 @@
 //! From minijinja's syntax tree to ours.
 
 mod calls;
+mod methods;
 
 use std::ops::Range;
 
@@ -152,9 +153,10 @@ impl Lowering<'_> {
             ast::Expr::Test(test) => self.test(lower(&test.expr)?, self.call(test.name, &test.args, range, depth)?)?,
             ast::Expr::Call(call) => match &call.expr {
                 ast::Expr::Var(function) => self.function(self.call(function.id, &call.args, range, depth)?)?,
-                _ => {
-                    return Err(self.error("values have no methods", range).help("use a filter, as in `name | upper`"));
+                ast::Expr::GetAttr(method) => {
+                    self.method(lower(&method.expr)?, self.call(method.name, &call.args, range, depth)?)?
                 }
+                _ => return Err(self.error("only a function or a method can be called", range)),
             },
         })
     }

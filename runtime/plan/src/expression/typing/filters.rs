@@ -9,6 +9,7 @@ use super::access::{self, shapes};
 use super::operators::{add_lengths, interval, is_whole, number, text_length};
 use super::{Names, Typer, computed, narrow, vague};
 use crate::expression::filters::{Filter, TESTS};
+use crate::expression::methods::{TRUNCATE_LEEWAY, TRUNCATE_LENGTH};
 use crate::expression::tree::{ELEMENT, Expr, Kind};
 
 type Length = (usize, Option<usize>);
@@ -75,6 +76,15 @@ fn length(of: &Type) -> Type {
         };
         number(true, (shortest as f64, longest.map_or(f64::INFINITY, |longest| longest as f64)))
     }))
+}
+
+/// Returns the most characters that `truncate` leaves, if its `length` and `leeway` are known.
+fn truncated_length(arguments: &[(usize, Expr)], given: &[Type]) -> Option<usize> {
+    let size = |parameter, default| match arguments.iter().position(|(index, _)| *index == parameter) {
+        Some(at) => usize::try_from(access::only_integer(&given[at])?).ok(),
+        None => Some(default),
+    };
+    size(0, TRUNCATE_LENGTH)?.checked_add(size(3, TRUNCATE_LEEWAY)?)
 }
 
 impl Typer<'_> {
@@ -204,7 +214,15 @@ impl Typer<'_> {
             "upper" | "lower" | "title" | "capitalize" | "escape" | "tojson" => {
                 narrow::sized_string((text_length(&of).0.min(1), None))
             }
-            "trim" => narrow::sized_string((0, text_length(&of).1)),
+            ".keys()" => list_of(keys(&of), (0, None)),
+            ".values()" => list_of(values(&of), (0, None)),
+            ".count()" => number(true, (0.0, f64::INFINITY)),
+            ".find()" => number(true, (-1.0, f64::INFINITY)),
+            ".isalnum()" | ".isalpha()" | ".isdigit()" | ".isspace()" => return Type::boolean(),
+            "truncate" => narrow::sized_string((0, truncated_length(arguments, given))),
+            "trim" | ".lstrip()" | ".rstrip()" | ".removeprefix()" | ".removesuffix()" => {
+                narrow::sized_string((0, text_length(&of).1))
+            }
             "join" | "replace" | "format" | "indent" | "urlencode" => string(),
             _ => Type::unknown(),
         };
@@ -222,7 +240,7 @@ impl Typer<'_> {
         subject: &Expr,
         arguments: &[(usize, Expr)],
     ) -> Option<Diagnostic> {
-        if !matches!(filter.name, "format" | "round" | "indent" | "slice" | "batch" | "dictsort") {
+        if !matches!(filter.name, "format" | "round" | "indent" | "slice" | "batch" | "dictsort" | "truncate") {
             return None;
         }
         if filter.name == "format" && operands[0].constants().is_none() {

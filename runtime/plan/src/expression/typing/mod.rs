@@ -5,6 +5,7 @@ mod filters;
 mod names;
 mod narrow;
 mod operators;
+mod placeholders;
 mod template;
 
 use std::cell::Cell;
@@ -191,7 +192,10 @@ impl<'a> Typer<'a> {
 
     fn of(&self, expr: &Expr, names: &Names<'_>) -> Type {
         match &expr.kind {
-            Kind::Literal(value) => self.literal(value, expr),
+            Kind::Literal(value) => {
+                self.check_plain_text(value, expr, names);
+                Type::constant(value.clone())
+            }
             Kind::Name(name) => names.get(name).unwrap_or_else(|| self.unknown(name, expr, names)),
             Kind::Step(name, part) => match names.step(name) {
                 Some(step) => access::field(&step, part.name()),
@@ -242,23 +246,6 @@ impl<'a> Typer<'a> {
                 }
             }
         }
-    }
-
-    fn literal(&self, value: &Value, expr: &Expr) -> Type {
-        let is_expression = |inside: &str| {
-            ["input.", "steps.", "item.", "item "].iter().any(|start| inside.trim_start().starts_with(start))
-        };
-        let plain_text =
-            value.as_str().filter(|text| self.source.text.get(expr.range.clone()) == Some(text) && !self.is_template);
-        if plain_text.is_some_and(|text| text.split("{{").skip(1).any(is_expression)) {
-            let message = "this is plain text, though it looks like an expression".to_owned();
-            self.report.add(
-                self.diagnostic(Code::InvalidExpression, message, &expr.range)
-                    .into_warning()
-                    .help("an expression starts with `${{`"),
-            );
-        }
-        Type::constant(value.clone())
     }
 
     fn unknown(&self, name: &str, expr: &Expr, names: &Names<'_>) -> Type {
