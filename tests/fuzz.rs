@@ -5,7 +5,7 @@ use std::path::Path;
 
 use fastrand::Rng;
 use serde_json::json;
-use stipule::contracts::{Excerpt, Files, Source, yaml};
+use stipule::contracts::{Excerpt, Files, Placeholder, Source, json, yaml};
 use stipule::plan::expression::{Expression, Template};
 use stipule::prompts::atskills::{Address, AtSkills};
 use stipule::prompts::message::{Reach, expand};
@@ -65,10 +65,44 @@ fn expressions_and_templates() {
 }
 
 #[test]
+fn json_is_repaired_only_where_it_must_be() {
+    let seeds = [
+        r#"{"a": ["\ud83d\ude00 \ud83d", "\\", -89470000000123456789, 1.5e3], "b": 9007199254740993.0}"#,
+        r#"["\"", 12]"#,
+    ];
+    fuzz(&seeds, |text| {
+        let repaired = json::repair(text);
+        assert_eq!(json::repair(&repaired), repaired);
+
+        match json::parse(text) {
+            Ok(value) => assert_eq!(json::parse_unrepaired(&repaired), Some(value)),
+            Err(_) => assert_eq!(json::parse_unrepaired(text), None),
+        }
+    });
+}
+
+#[test]
+fn placeholders() {
+    fuzz(&["Say {{ input.a | upper }} to ${name}, {é} and {{- $json.b[0] -}}."], |text| {
+        for placeholder in Placeholder::all_in(text) {
+            assert_eq!(&text[placeholder.range.clone()], placeholder.text);
+            assert!(placeholder.meant(&[]).starts_with("input"));
+
+            // The way to write its characters, which a message shows, must give just those.
+            let Ok(quoted) = Expression::bare(Excerpt::of(&Source::new("fuzz", &placeholder.quoted()))) else {
+                panic!("{} cannot be read", placeholder.quoted());
+            };
+            assert_eq!(quoted.evaluate(&json!({})).unwrap(), placeholder.text);
+        }
+    });
+}
+
+#[test]
 fn yaml_documents() {
     fuzz(&["a: &x {b: [1, 'two', \"3\\n\"]}\nc:\n  <<: *x\n  d: |\n    text\n  e:\n  - 1.10\n"], |text| {
         match yaml::parse(&Source::new("fuzz", text)) {
             Ok(read) => {
+                _ = read.check_faithful().map_err(|mistake| mistake.to_string());
                 assert!(read.span.line() >= 1 && read.nearest("/c/e/0").invalid("x").to_string().contains("fuzz"))
             }
             Err(mistake) => assert!(mistake.to_string().contains("fuzz")),

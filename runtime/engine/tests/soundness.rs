@@ -217,7 +217,9 @@ fn failures(random: &mut Rng, plan: &Arc<Plan>, input: Value) -> Vec<Failure> {
         &[],
         Timestamp(0),
     );
-    let (mut failures, mut under_way) = (Vec::new(), Vec::new());
+    let mut failures = Vec::new();
+    let mut under_way = Vec::new();
+    let mut asked = Vec::new();
     loop {
         let transition = machine.take();
         failures.extend(transition.events.into_iter().filter_map(|event| match event.fact {
@@ -226,7 +228,16 @@ fn failures(random: &mut Rng, plan: &Arc<Plan>, input: Value) -> Vec<Failure> {
         }));
         under_way.extend(transition.effects);
         let Some(Effect::Turn(turn)) = under_way.pop() else { return failures };
-        let answer = valid_value(random, turn.request.schema.as_ref().unwrap()).filter(|_| random.u8(..5) > 0);
+
+        let schema = turn.request.schema.as_ref().unwrap();
+        let mut answer = valid_value(random, schema).filter(|_| random.u8(..5) > 0);
+
+        // An answer with only undeclared properties goes back for repair, and this model then leaves them out.
+        if asked.contains(&turn.path) {
+            answer = answer.map(|answer| schema.admit(answer).unwrap());
+        }
+        asked.push(turn.path.clone());
+
         let answer = answer
             .map(|answer| Answered {
                 reply: Reply { text: answer.to_string(), ..Reply::default() },

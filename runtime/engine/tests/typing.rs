@@ -73,7 +73,7 @@ fn methods_and_truncate_have_types() {
         ("input.get('note')", STRING, "mismatch null"),
         ("input.get('nope', 'none')", STRING, "unknown-property"),
         ("input.note.strip()", STRING, "wrong-operand null"),
-        ("input.text.keys()", "{}", "wrong-operand \"a\""),
+        ("input.text.keys()", "{}", "wrong-operand \"\""),
         ("input.open.keys()", "{type: array, items: {type: string}}", ""),
         ("input.text.find('a')", INTEGER, ""),
         ("input.text | truncate(20, leeway=0)", "{type: string, maxLength: 20}", ""),

@@ -69,6 +69,7 @@ fn methods_give_what_python_gives() {
             "[' a '.strip(), ' a '.lstrip(), 'xyaxy'.rstrip('yx'), 'a.md'.removesuffix('.md')]",
             json!(["a", "a ", "xya", "a"]),
         ),
+        ("['a1'.islower(), 'Ab'.islower(), '1'.isupper(), 'É!'.isupper()]", json!([true, false, false, true])),
         ("'-'.join(input.text.lower().replace('l', ' ', 1).split())", json!("he-lo")),
         ("['ab'.startswith('b'), 'ab'.endswith(('x', 'b')), 'ab'.startswith(['x'])]", json!([false, true, false])),
         ("['éa'.find('a'), 'a'.find('b'), 'aaa'.count('aa'), [1, 1.0, 2].count(1)]", json!([1, -1, 1, 2])),

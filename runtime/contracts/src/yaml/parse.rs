@@ -91,10 +91,18 @@ impl<'a> Builder<'a> {
         }
 
         let diagnostic = Diagnostic::error(Code::Syntax, format!("malformed YAML: {}", error.info()), &span);
+        let lines_so_far = || self.source.text()[..span.range().end].lines().map(str::trim_start);
         match span.within_line().0 {
+            _ if self.source.text().trim_start().starts_with("```") => {
+                diagnostic.help("remove the lines with ``` around it, which are Markdown")
+            }
             line if line.starts_with('\t') => diagnostic.help("indent with spaces, not tabs"),
             line if line.contains("${{") => {
                 diagnostic.help("inside `{…}` or `[…]`, or if it holds `: `, an expression needs quotes: \"${{ … }}\"")
+            }
+            line if line.contains("${") => diagnostic.help("an expression is written \"${{ … }}\""),
+            _ if lines_so_far().any(|line| line.starts_with("//")) => {
+                diagnostic.help("a comment starts with `#`, not `//`")
             }
             _ => diagnostic,
         }

@@ -37,7 +37,8 @@ impl Formula {
                 Ok(Form::Expression(Box::new(Expression::literal(value.clone(), &node.span))))
             }
             Kind::Text(_) => {
-                node.check_faithful()?;
+                // What is left of a text that was cut still mentions its variables and secrets.
+                report.keep(node.check_faithful());
                 Ok(Form::Expression(Box::new(Expression::embedded(node.excerpt()?)?)))
             }
             Kind::List(items) => Ok(Form::List(items.iter().map(|item| Self::read(item, report)).collect())),

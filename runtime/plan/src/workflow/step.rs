@@ -55,7 +55,7 @@ impl WrittenStep {
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         if name.is_empty() || !is_identifier {
             report.add(Diagnostic::error(Code::InvalidValue, format!("`{name}` cannot name a step"), &entry.key).help(
-                "use letters, digits and `_`, starting with a letter, so that expressions can read `steps.NAME`",
+                "use the letters a to z, digits and `_`, starting with a letter, so that expressions can read `steps.NAME`",
             ));
         }
         let (scope, needs, model, options) = Default::default();

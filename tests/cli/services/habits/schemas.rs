@@ -51,7 +51,7 @@ fn notes_and_definitions_are_not_taken_for_mistakes() {
         "{}",
         "{description: Anything at all, unit: kg}",
         "{type: string, note: Free text, x-requird: true, deprecated: true, example: string}",
-        "{type: string, tsType: string}",
+        "{type: string, javaType: string}",
         "{type: object, properties: {type: {type: string, description: string}, nullable: true}}",
         "{type: array, items: {$ref: '#/Tag'}, Tag: {type: string}}",
         "{type: object, $defs: {Unused: {name: string}}}",

@@ -58,7 +58,8 @@ fn mistake(place: &Place<'_>, targets: &[Place<'_>], bundle: &Bundle) -> Option<
         let Some(meant) = meant_keyword(key, value) else { continue };
         // Without any constraint beside it, `item` or `types` is more likely a field than a typing error.
         let is_misspelled = keywords::constrains(schema) || keywords::could_stand_alone(meant, value);
-        if is_misspelled && !is_annotation(meant) && !holds_target(place, key, targets) {
+        let would_check = !is_annotation(meant) && !schema.contains_key(meant);
+        if is_misspelled && would_check && !holds_target(place, key, targets) {
             let message = format!("`{key}` is no keyword of JSON Schema, so it would check nothing");
             let help = format!("did you mean `{meant}`? If it is a note of your own, call it `x-{key}`");
             return Some(Diagnostic::error(Code::UnknownKey, message, span_of(key)).help(help));

@@ -20,7 +20,7 @@ const AS_FILTERS: &[(&str, &str)] = &[
     ("title", "title"),
     ("upper", "upper"),
 ];
-const LOWERED: &[&str] = &["endswith", "get", "join", "startswith"];
+const LOWERED: &[&str] = &["endswith", "get", "islower", "isupper", "join", "startswith"];
 
 /// Methods that there are not, and what to write for them.
 const INSTEAD: &[(&str, &str)] = &[
@@ -58,6 +58,8 @@ impl Lowering<'_> {
                 let list = self.argument(&mut call, "iterable")?;
                 self.filter(list, call.with_argument("join", subject))?
             }
+            "islower" => self.test(subject, call.delegate("lower"))?,
+            "isupper" => self.test(subject, call.delegate("upper"))?,
             "startswith" => self.affix(subject, &mut call, "startingwith")?,
             "endswith" => self.affix(subject, &mut call, "endingwith")?,
             _ => match Filter::among(filters::METHODS, &format!(".{name}()")) {
