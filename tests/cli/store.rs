@@ -1,7 +1,8 @@
 //! A store that is full, read-only, damaged, newer or old.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
 
 use serde_json::json;
 
@@ -48,6 +49,43 @@ fn a_read_only_store_says_so_and_nothing_runs() {
     );
     shell(&project, &script, "").exits(2).tells("store.db").tells("may write");
     assert_eq!((project.model.count("new"), count(&project, "")), (0, 1));
+}
+
+#[test]
+fn a_volume_that_another_user_owns_works_and_the_stores_files_are_private() {
+    const NOBODY: u32 = 65534;
+    let project = Project::with(FLOW);
+    let volume = project.root().join(".stipule");
+    fs::create_dir(&volume).unwrap();
+    fs::set_permissions(&volume, Permissions::from_mode(0o777)).unwrap();
+
+    // Only root can make a folder for one user and run as another. Anybody else tests a volume of their own.
+    let is_root = volume.metadata().unwrap().uid() == 0;
+    let binary = project.root().join("stipule");
+    shell(&project, "{ ln $0 stipule || cp $0 stipule; } && chmod -R a+rX .", "").exits(0);
+    let as_user = |arguments: &str| {
+        let mut command = project.program(binary.to_str().unwrap());
+        if is_root {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        finish(command.args(arguments.split(' ')), "")
+    };
+
+    as_user("run flow --set text=first").exits(0);
+    // What an administrator does in between leaves the store its user's.
+    project.cli("runs prune --older-than 0s").exits(0);
+    as_user("run flow --set text=wait").exits(3);
+    as_user("approve last").exits(0);
+    as_user("runs prune --older-than 1h").exits(0);
+
+    // The write-ahead log exists only while the store is open.
+    let server = Served::new(&project, "");
+    server.run("flow", "served");
+    assert!(volume.join("store.db-wal").exists());
+    for entry in fs::read_dir(&volume).unwrap().map(Result::unwrap) {
+        assert_eq!(entry.metadata().unwrap().mode() & 0o077, 0, "{:?}", entry.path());
+    }
+    assert_eq!(volume.metadata().unwrap().mode() & 0o777, if is_root { 0o777 } else { 0o700 });
 }
 
 #[test]

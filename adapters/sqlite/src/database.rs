@@ -1,7 +1,7 @@
 //! Opening the database, and explaining what goes wrong with it.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use stipule_engine::store::StoreError;
 
 use crate::erasing::is_being_rewritten;
+use crate::private;
 
 pub(crate) const FILE: &str = "store.db";
 /// The script at index `n` takes a store from format `n` to the next.
@@ -147,16 +148,24 @@ pub(crate) fn open(folder: &Path) -> Result<Connection, Fault> {
 /// It will hold every input and answer, so only its owner may read it, and git ignores it.
 fn create(folder: &Path) -> Result<(), Fault> {
     fs::create_dir_all(folder)?;
-    let (_turn, draft) = (take_turn(folder)?, folder.join("draft.db"));
+    let _turn = take_turn(folder)?;
     if folder.join(FILE).exists() {
         return Ok(());
     }
-    let file = File::create(&draft)?;
-    #[cfg(unix)]
-    for (path, mode) in [(folder, 0o700), (&draft, 0o600)] {
-        fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode))?;
+
+    // A draft that was left behind may be somebody else's, and would keep its permissions.
+    let draft = folder.join("draft.db");
+    if draft.symlink_metadata().is_ok() {
+        fs::remove_file(&draft)?;
     }
-    fs::write(folder.join(".gitignore"), "*\n")?;
+    let file = private::open(folder, &draft)?;
+    private::close_own_folder(folder, &file)?;
+
+    let ignored = folder.join(".gitignore");
+    if !ignored.exists() {
+        private::open(folder, &ignored)?.write_all(b"*\n")?;
+    }
+
     let mut connection = connect(&draft)?;
     connection
         .execute_batch("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; PRAGMA auto_vacuum = INCREMENTAL")?;
@@ -168,7 +177,9 @@ fn create(folder: &Path) -> Result<(), Fault> {
 
 /// Switching to WAL ignores the busy handler, so first users take turns here.
 fn take_turn(folder: &Path) -> io::Result<File> {
-    File::create(folder.join("setup.lock")).and_then(|turn| turn.lock().map(|()| turn))
+    let turn = private::open(folder, &folder.join("setup.lock"))?;
+    turn.lock()?;
+    Ok(turn)
 }
 
 fn format(connection: &Connection) -> Result<u32, Fault> {

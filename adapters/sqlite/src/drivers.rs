@@ -7,7 +7,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use crate::private;
+
 pub(crate) struct Drivers {
+    state: PathBuf,
     folder: PathBuf,
     own_name: String,
     own_lock: OnceLock<File>,
@@ -16,14 +19,14 @@ pub(crate) struct Drivers {
 impl Drivers {
     pub(crate) fn new(state: &Path) -> Self {
         let own_name = format!("{}-{:016x}", std::process::id(), fastrand::u64(..));
-        Self { folder: state.join("drivers"), own_name, own_lock: OnceLock::new() }
+        Self { state: state.to_owned(), folder: state.join("drivers"), own_name, own_lock: OnceLock::new() }
     }
 
     /// This process's name as a driver. Its lock is held before the name is stored anywhere.
     pub(crate) fn enlist(&self) -> io::Result<&str> {
         if self.own_lock.get().is_none() {
-            fs::create_dir_all(&self.folder)?;
-            let file = File::create(self.folder.join(&self.own_name))?;
+            private::create_folder(&self.state, &self.folder)?;
+            let file = private::open(&self.state, &self.folder.join(&self.own_name))?;
             file.lock()?;
             _ = self.own_lock.set(file);
         }

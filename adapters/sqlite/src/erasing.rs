@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::database::{self, Database, Fault};
+use crate::private;
 
 /// It is locked during a rewrite, so that other writers know to wait for as long as that takes.
 const LOCK_FILE: &str = "rewrite.lock";
@@ -17,7 +18,8 @@ const CHECKPOINT_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Rewrites the database from its live rows alone. Returns by how many bytes it has shrunk.
 pub(crate) fn rewrite(database: &Database) -> Result<u64, Fault> {
-    let lock = File::create(database.file.with_file_name(LOCK_FILE))?;
+    let state = database.file.with_file_name("");
+    let lock = private::open(&state, &state.join(LOCK_FILE))?;
     lock.lock()?;
 
     let before = database::size(&database.connection)?;

@@ -8,6 +8,7 @@ mod drivers;
 mod erasing;
 mod exporting;
 mod listing;
+mod private;
 mod pruning;
 mod releases;
 mod rollouts;
