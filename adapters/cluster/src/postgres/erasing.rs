@@ -5,11 +5,12 @@
 
 use std::time::{Duration, Instant};
 
-use deadpool_postgres::Client;
 use stipule_engine::store::StoreError;
 use tokio_postgres::error::SqlState;
 
-use super::database::{Database, Fault, commit};
+use super::database::Database;
+use super::fault::Fault;
+use super::transaction::Transaction;
 
 /// The tables that hold anything of a run.
 const TABLES: [&str; 7] = ["runs", "entries", "inbox", "contents", "samples", "feedback", "answers"];
@@ -26,23 +27,19 @@ pub(super) async fn erase(database: &Database) -> Result<(), StoreError> {
     database.with(rewrite).await?;
 
     // PostgreSQL skips this with a warning, unless the role owns the database.
-    let rewrite_statistics = |client: Client| async move {
-        client.batch_execute("VACUUM (FULL, SKIP_LOCKED) pg_catalog.pg_statistic").await?;
-        Ok(())
-    };
-    database.with(rewrite_statistics).await
+    database.maintain("VACUUM (FULL, SKIP_LOCKED) pg_catalog.pg_statistic").await
 }
 
 /// A rewrite keeps every deleted row that an open transaction could still see.
 async fn outlast_older_transactions(database: &Database) -> Result<(), StoreError> {
-    let now = database.query("SELECT (txid_current() % 4294967296)::text", &[]).await?;
+    let now = database.write("SELECT (txid_current() % 4294967296)::text", &[]).await?;
     let now: Option<String> = now.first().map(|row| row.get(0));
     let older = "SELECT pid FROM pg_stat_activity
         WHERE datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid()
         AND greatest(age(backend_xmin), age(backend_xid)) > age($1::text::xid)";
 
     let started = Instant::now();
-    while let Some(session) = database.query(older, &[&now]).await?.pop() {
+    while let Some(session) = database.read(older, &[&now]).await?.pop() {
         if started.elapsed() > READER_PATIENCE {
             let pid: i32 = session.get(0);
             return Err(StoreError::Unavailable(format!("PostgreSQL's process {pid} keeps a transaction open")));
@@ -52,16 +49,14 @@ async fn outlast_older_transactions(database: &Database) -> Result<(), StoreErro
     Ok(())
 }
 
-async fn rewrite(mut client: Client) -> Result<(), Fault> {
-    let transaction = client.transaction().await?;
-
+async fn rewrite(transaction: Transaction) -> Result<(), Fault> {
     // Every commit of a driver starts at `drivers`, so none can claim a run from here on. The timeout is short because
     // everybody else queues up behind a lock that is being waited for.
     let lock = format!(
         "SET LOCAL lock_timeout = '500ms'; LOCK drivers IN EXCLUSIVE MODE; LOCK {} IN ACCESS EXCLUSIVE MODE",
         TABLES.join(", ")
     );
-    if let Err(error) = transaction.batch_execute(&lock).await {
+    if let Err(error) = transaction.client()?.batch_execute(&lock).await {
         if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) {
             return Err(Fault::Passing("another session keeps the tables locked".to_owned()));
         }
@@ -78,6 +73,6 @@ async fn rewrite(mut client: Client) -> Result<(), Fault> {
     }
     // No driver could renew its lease meanwhile, so each gets that time back.
     script += "UPDATE drivers SET alive_until = alive_until + (clock_timestamp() - now()) WHERE alive_until > now()";
-    transaction.batch_execute(&script).await?;
-    commit(transaction).await
+    transaction.script(&script).await?;
+    transaction.commit().await
 }

@@ -41,7 +41,7 @@ pub(super) async fn page(database: &Database, query: &Query) -> Result<Vec<Summa
     let (before, limit, has_shadows) =
         (before.unwrap_or(i64::MAX), i64::from(*limit), !matches!(among, Among::Originals));
     let rows = database
-        .query(&statement, &[&start, &before, &limit, &has_shadows, &active_since.map(millis), mentioning, workflow])
+        .read(&statement, &[&start, &before, &limit, &has_shadows, &active_since.map(millis), mentioning, workflow])
         .await?;
     let summary = |row: &Row| {
         let status = row.get::<_, &str>(4);
@@ -68,6 +68,6 @@ pub(super) async fn due(database: &Database, now: Timestamp) -> Result<Vec<RunId
             UNION SELECT number, id, driver FROM runs WHERE status = 'pending' AND left_at <= $2
             UNION SELECT runs.number, id, driver FROM inbox JOIN runs ON id = run
         ) AS found WHERE NOT is_alive(driver) ORDER BY number";
-    let rows = database.query(due, &[&millis(now), &millis(now.before(HANDOVER))]).await?;
+    let rows = database.read(due, &[&millis(now), &millis(now.before(HANDOVER))]).await?;
     Ok(rows.iter().map(|row| RunId(row.get(0))).collect())
 }

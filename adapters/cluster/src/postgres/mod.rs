@@ -1,14 +1,21 @@
 //! The store for many machines. Its tables are in the schema `stipule`.
 
-mod address;
+mod connecting;
 mod contents;
 mod database;
 mod erasing;
+mod examining;
+mod fault;
 mod importing;
+mod leases;
 mod listing;
+mod migrating;
 mod pruning;
 mod rollouts;
+mod transaction;
+mod values;
 mod writer;
+mod writes;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -23,8 +30,10 @@ use stipule_engine::store::{
 use stipule_engine::{Path, RunId, Store, Timestamp};
 use tokio_postgres::Row;
 
-use self::database::{Database, FORMAT};
-use self::writer::{Write, Writer};
+use self::database::Database;
+use self::values::Values;
+use self::writer::Writer;
+use self::writes::Write;
 
 pub struct PostgresStore {
     database: Arc<Database>,
@@ -33,7 +42,8 @@ pub struct PostgresStore {
 }
 
 impl PostgresStore {
-    /// It connects, and makes or migrates its tables, when it is first used. Messages name the `variable`, never the `url`.
+    /// It connects, and makes or migrates its tables, when it is first used. Messages name the `variable`, never
+    /// the `url`, which may be any connection string of libpq's. The `PG…` variables fill in what it leaves out.
     pub fn new(url: &str, variable: &str) -> Result<Self, StoreError> {
         Ok(Self { database: Arc::new(Database::new(url, variable)?), writer: OnceLock::new() })
     }
@@ -41,15 +51,15 @@ impl PostgresStore {
     /// Fills an empty store with the rows of another, and counts them by table.
     pub async fn import(&self, rows: importing::Source) -> Result<BTreeMap<&'static str, u64>, StoreError> {
         let rows = tokio::sync::Mutex::new(Some(rows));
-        self.database.with(|client| importing::import(client, &rows)).await
+        self.database.with(|transaction| importing::import(transaction, &rows)).await
     }
 
     async fn write(&self, write: Write) -> Result<Row, StoreError> {
         self.writer.get_or_init(|| Writer::start(Arc::clone(&self.database))).write(write).await
     }
 
-    async fn text(&self, statement: &str, values: &database::Values<'_>) -> Result<Option<String>, StoreError> {
-        Ok(self.database.query(statement, values).await?.first().map(|row| row.get(0)))
+    async fn text(&self, statement: &str, values: &Values<'_>) -> Result<Option<String>, StoreError> {
+        Ok(self.database.read(statement, values).await?.first().map(|row| row.get(0)))
     }
 }
 
@@ -83,7 +93,7 @@ impl Store for PostgresStore {
     async fn post(&self, run: &RunId, request: &Request) -> Result<(), StoreError> {
         let post = "INSERT INTO inbox (run, request)
             SELECT id, $2 FROM (SELECT id FROM runs WHERE id = $1 FOR NO KEY UPDATE) AS locked RETURNING number";
-        let posted = self.database.query(post, &[&run.0, &serde_json::to_string(request)?]).await?;
+        let posted = self.database.write(post, &[&run.0, &serde_json::to_string(request)?]).await?;
         if posted.is_empty() {
             return Err(pruned(run));
         }
@@ -92,7 +102,7 @@ impl Store for PostgresStore {
 
     async fn inbox(&self, run: &RunId) -> Result<Vec<Letter>, StoreError> {
         let rows =
-            self.database.query("SELECT number, request FROM inbox WHERE run = $1 ORDER BY number", &[&run.0]).await?;
+            self.database.read("SELECT number, request FROM inbox WHERE run = $1 ORDER BY number", &[&run.0]).await?;
         rows.iter().map(|row| letter((row.get(0), row.get(1)))).collect()
     }
 
@@ -101,7 +111,7 @@ impl Store for PostgresStore {
         let entries = "SELECT events FROM runs LEFT JOIN LATERAL (
                 SELECT number, events FROM entries WHERE run = runs.number ORDER BY number OFFSET $2
             ) AS later ON true WHERE id = $1 ORDER BY later.number";
-        let rows = self.database.query(entries, &[&run.0, &i64::from(skipped)]).await?;
+        let rows = self.database.read(entries, &[&run.0, &i64::from(skipped)]).await?;
         if rows.is_empty() {
             return Err(pruned(run));
         }
@@ -125,14 +135,14 @@ impl Store for PostgresStore {
     }
 
     async fn publish(&self, release: Release, definition: String, earlier: usize) -> Result<bool, StoreError> {
-        self.database.with(|client| contents::publish(client, &release, &definition, earlier)).await
+        self.database.with(|transaction| contents::publish(transaction, &release, &definition, earlier)).await
     }
 
     async fn courses(&self) -> Result<Vec<Course>, StoreError> {
         let course =
             |row: &Row| Ok(Course { number: row.get::<_, i64>(0) as u32, ..serde_json::from_str(row.get(1))? });
         self.database
-            .query("SELECT number, course FROM rollouts ORDER BY number", &[])
+            .read("SELECT number, course FROM rollouts ORDER BY number", &[])
             .await?
             .iter()
             .map(course)
@@ -141,17 +151,17 @@ impl Store for PostgresStore {
 
     async fn rollout(&self, number: u32) -> Result<Rollout, StoreError> {
         let rows =
-            self.database.query("SELECT number, body FROM rollouts WHERE number = $1", &[&i64::from(number)]).await?;
+            self.database.read("SELECT number, body FROM rollouts WHERE number = $1", &[&i64::from(number)]).await?;
         Ok(rollouts::rollout(rows.first().ok_or_else(|| StoreError::Damaged(format!("rollout {number} is missing")))?)?)
     }
 
     async fn change_rollouts(&self, skill: &SkillId, change: RolloutChange) -> Result<Result<(), String>, StoreError> {
         let change = Mutex::new(Some(change));
-        self.database.with(|client| rollouts::change(client, skill, &change)).await
+        self.database.with(|transaction| rollouts::change(transaction, skill, &change)).await
     }
 
     async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<usize, StoreError> {
-        self.database.with(|client| rollouts::add_feedback(client, &feedback)).await
+        self.database.with(|transaction| rollouts::add_feedback(transaction, &feedback)).await
     }
 
     async fn feedback(&self, run: &RunId) -> Result<Vec<Feedback>, StoreError> {
@@ -160,7 +170,7 @@ impl Store for PostgresStore {
             Feedback { run: run.clone(), step, metric: row.get(1), value: row.get(2), at, by: row.get(4) }
         };
         let all = "SELECT step, metric, value, given_at, given_by FROM feedback WHERE run = $1 ORDER BY number";
-        Ok(self.database.query(all, &[&run.0]).await?.iter().map(given).collect())
+        Ok(self.database.read(all, &[&run.0]).await?.iter().map(given).collect())
     }
 
     async fn cached_answer(&self, key: &Digest, since: Timestamp) -> Result<Option<String>, StoreError> {
@@ -178,7 +188,7 @@ impl Store for PostgresStore {
         let keep = "WITH expired AS (
                 DELETE FROM answers WHERE key IN (SELECT key FROM answers WHERE expires_at < $3 AND key <> $1 FOR UPDATE SKIP LOCKED)
             ) INSERT INTO answers VALUES ($1, $2, $3, $4) ON CONFLICT (key) DO UPDATE SET answer = $2, stored_at = $3, expires_at = $4";
-        self.database.query(keep, &[&key.as_str(), &answer, &millis(now), &millis(expiry)]).await.map(drop)
+        self.database.write(keep, &[&key.as_str(), &answer, &millis(now), &millis(expiry)]).await.map(drop)
     }
 
     async fn prune(&self, before: Timestamp) -> Result<Pruned, StoreError> {
@@ -186,9 +196,7 @@ impl Store for PostgresStore {
     }
 
     async fn examine(&self) -> Result<String, StoreError> {
-        let standing = "WITH touched AS (UPDATE format SET number = number) SELECT count(*)::text FROM runs";
-        let runs = self.text(standing, &[]).await?.unwrap_or_default();
-        Ok(format!("PostgreSQL at {} takes writes, in format {FORMAT}; runs: {runs}", self.database.place))
+        examining::examine(&self.database).await
     }
 }
 

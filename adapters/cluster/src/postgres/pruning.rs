@@ -1,10 +1,12 @@
 //! Deleting old runs.
 
-use deadpool_postgres::{Client, GenericClient};
 use stipule_engine::Timestamp;
 use stipule_engine::store::{Pruned, StoreError};
+use tokio_postgres::Row;
 
-use super::database::{Database, Fault, commit, query, take_turn};
+use super::database::Database;
+use super::fault::Fault;
+use super::transaction::Transaction;
 use super::{contents, erasing, millis};
 
 const SOME_RUNS: &str = "WITH old AS (
@@ -42,10 +44,16 @@ const LEFTOVERS: [&str; 5] = [
     "DELETE FROM drivers WHERE alive_until < now() - interval '1 day'",
 ];
 
+/// The digests in `$1` that no release uses, and no run after the number `$2`. A run's first entry names all that it is
+/// pinned to.
+const NOT_IN_USE: &str = r#"SELECT unnest($1::text[]) EXCEPT SELECT digest FROM releases EXCEPT SELECT word FROM runs,
+    unnest(string_to_array((SELECT events FROM entries WHERE run = runs.number ORDER BY number LIMIT 1), '"')) AS word
+    WHERE runs.number > $2 AND length(word) = 64"#;
+
 pub(super) async fn prune(database: &Database, before: Timestamp) -> Result<Pruned, StoreError> {
     let mut pruned = Pruned::default();
     let mut after = 0_i64;
-    while let Some(row) = database.query(SOME_RUNS, &[&after, &millis(before)]).await?.pop()
+    while let Some(row) = database.write(SOME_RUNS, &[&after, &millis(before)]).await?.pop()
         && let Some(last) = row.get(0)
     {
         after = last;
@@ -53,14 +61,14 @@ pub(super) async fn prune(database: &Database, before: Timestamp) -> Result<Prun
         pruned.freed_bytes += row.get::<_, i64>(2).cast_unsigned();
     }
 
-    database.query(SHADOWS_AND_ANSWERS, &[&millis(Timestamp::now()), &millis(before)]).await?;
-    for row in database.query(STRAY_ENTRIES, &[]).await? {
+    database.write(SHADOWS_AND_ANSWERS, &[&millis(Timestamp::now()), &millis(before)]).await?;
+    for row in database.write(STRAY_ENTRIES, &[]).await? {
         pruned.freed_bytes += row.get::<_, i64>(0).cast_unsigned();
     }
     for statement in LEFTOVERS {
-        database.query(statement, &[]).await?;
+        database.write(statement, &[]).await?;
     }
-    database.with(unused_contents).await?;
+    delete_unused_contents(database).await?;
 
     // This is done even if no run was deleted, so that it finishes the work of an earlier prune.
     if let Err(why) = erasing::erase(database).await {
@@ -72,24 +80,31 @@ pub(super) async fn prune(database: &Database, before: Timestamp) -> Result<Prun
 }
 
 /// New runs wait only while the few that came during the long search are searched too.
-async fn unused_contents(mut client: Client) -> Result<(), Fault> {
-    let transaction = client.transaction().await?;
-    take_turn(&transaction, contents::TURN).await?;
-    let now = "SELECT (SELECT coalesce(max(number), 0) FROM runs), ARRAY(SELECT digest FROM contents)";
-    let now = transaction.query_one(now, &[]).await?;
-    transaction.rollback().await?;
-    let unused = not_in_use(&client, now.get(1), 0).await?;
-    let transaction = client.transaction().await?;
-    take_turn(&transaction, contents::TURN).await?;
-    let unused = not_in_use(&transaction, unused, now.get(0)).await?;
-    query(&transaction, "DELETE FROM contents WHERE digest = ANY($1)", &[&unused]).await?;
-    commit(transaction).await
+async fn delete_unused_contents(database: &Database) -> Result<(), StoreError> {
+    let stock = database.with(take_stock).await?;
+    let last_run: i64 = stock.get(0);
+    let all: Vec<String> = stock.get(1);
+
+    let unused = digests(&database.read(NOT_IN_USE, &[&all, &0_i64]).await?);
+    database.with(|transaction| delete_if_still_unused(transaction, &unused, last_run)).await
 }
 
-/// By a release, or by a run after the number `after`. A run's first entry names all that it is pinned to.
-async fn not_in_use(client: &impl GenericClient, digests: Vec<String>, after: i64) -> Result<Vec<String>, Fault> {
-    let unused = r#"SELECT unnest($1::text[]) EXCEPT SELECT digest FROM releases EXCEPT SELECT word FROM runs,
-        unnest(string_to_array((SELECT events FROM entries WHERE run = runs.number ORDER BY number LIMIT 1), '"')) AS word
-        WHERE runs.number > $2 AND length(word) = 64"#;
-    Ok(query(client, unused, &[&digests, &after]).await?.iter().map(|row| row.get(0)).collect())
+/// Returns the number of the last run and every digest, from a moment at which no run is being admitted.
+async fn take_stock(transaction: Transaction) -> Result<Row, Fault> {
+    transaction.take_turn(contents::TURN).await?;
+    let stock = "SELECT (SELECT coalesce(max(number), 0) FROM runs), ARRAY(SELECT digest FROM contents)";
+    let stock = transaction.query_one(stock, &[]).await?;
+    transaction.rollback().await?;
+    Ok(stock)
+}
+
+async fn delete_if_still_unused(transaction: Transaction, candidates: &[String], last_run: i64) -> Result<(), Fault> {
+    transaction.take_turn(contents::TURN).await?;
+    let unused = digests(&transaction.query(NOT_IN_USE, &[&candidates.to_vec(), &last_run]).await?);
+    transaction.query("DELETE FROM contents WHERE digest = ANY($1)", &[&unused]).await?;
+    transaction.commit().await
+}
+
+fn digests(rows: &[Row]) -> Vec<String> {
+    rows.iter().map(|row| row.get(0)).collect()
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
-use deadpool_postgres::{Client, Transaction};
 use serde_json::json;
 use stipule_contracts::SkillId;
 use stipule_engine::Timestamp;
@@ -11,8 +10,10 @@ use stipule_engine::rollout::{Measure, Observed, Rollout, Sample};
 use stipule_engine::store::{Feedback, RolloutChange};
 use tokio_postgres::Row;
 
-use super::database::{Fault, Values, commit, query, take_turn};
+use super::fault::Fault;
 use super::millis;
+use super::transaction::Transaction;
+use super::values::Values;
 
 /// From its number and its body.
 pub(super) fn rollout(row: &Row) -> serde_json::Result<Rollout> {
@@ -22,56 +23,45 @@ pub(super) fn rollout(row: &Row) -> serde_json::Result<Rollout> {
 }
 
 /// Always in the order of their numbers, so that two transactions do not wait for each other.
-async fn lock(transaction: &Transaction<'_>, condition: &str, values: &Values<'_>) -> Result<Vec<Rollout>, Fault> {
+async fn lock(transaction: &Transaction, condition: &str, values: &Values<'_>) -> Result<Vec<Rollout>, Fault> {
     let statement = format!("SELECT number, body FROM rollouts WHERE {condition} ORDER BY number FOR UPDATE");
-    Ok(query(transaction, &statement, values).await?.iter().map(rollout).collect::<Result<_, _>>()?)
+    Ok(transaction.query(&statement, values).await?.iter().map(rollout).collect::<Result<_, _>>()?)
 }
 
-async fn keep(transaction: &Transaction<'_>, rollouts: &[Rollout]) -> Result<(), Fault> {
+async fn keep(transaction: &Transaction, rollouts: &[Rollout]) -> Result<(), Fault> {
     for rollout in rollouts {
-        let ([course, body], number) =
-            ([json!(rollout.course()), json!(rollout)].map(|it| it.to_string()), i64::from(rollout.number));
-        match number {
-            0 => {
-                query(
-                    transaction,
-                    "INSERT INTO rollouts (course, body, skill) VALUES ($1, $2, $3)",
-                    &[&course, &body, &rollout.skill.as_str()],
-                )
-                .await?
-            }
-            _ => {
-                query(
-                    transaction,
-                    "UPDATE rollouts SET course = $1, body = $2 WHERE number = $3",
-                    &[&course, &body, &number],
-                )
-                .await?
-            }
-        };
+        let course = json!(rollout.course()).to_string();
+        let body = json!(rollout).to_string();
+        if rollout.number == 0 {
+            let insert = "INSERT INTO rollouts (course, body, skill) VALUES ($1, $2, $3)";
+            transaction.query(insert, &[&course, &body, &rollout.skill.as_str()]).await?;
+        } else {
+            let update = "UPDATE rollouts SET course = $1, body = $2 WHERE number = $3";
+            transaction.query(update, &[&course, &body, &i64::from(rollout.number)]).await?;
+        }
     }
     Ok(())
 }
 
 /// A change can be made only once, so it is used up by the first try that gets as far.
 pub(super) async fn change(
-    mut client: Client,
+    transaction: Transaction,
     skill: &SkillId,
     change: &Mutex<Option<RolloutChange>>,
 ) -> Result<Result<(), String>, Fault> {
-    let transaction = client.transaction().await?;
-    take_turn(&transaction, &format!("rollouts of {skill}")).await?;
+    transaction.take_turn(&format!("rollouts of {skill}")).await?;
     let mut all = lock(&transaction, "skill = $1", &[&skill.as_str()]).await?;
     let change = change.lock().unwrap_or_else(PoisonError::into_inner).take();
     let change = change.ok_or_else(|| Fault::Refused("the connection was lost, and nothing was changed".to_owned()))?;
     if let Err(refusal) = change(&mut all) {
+        transaction.rollback().await?;
         return Ok(Err(refusal));
     }
     keep(&transaction, &all).await?;
-    commit(transaction).await.map(Ok)
+    transaction.commit().await.map(Ok)
 }
 
-pub(super) async fn add_samples(transaction: &Transaction<'_>, samples: &[&Sample]) -> Result<(), Fault> {
+pub(super) async fn add_samples(transaction: &Transaction, samples: &[&Sample]) -> Result<(), Fault> {
     if samples.is_empty() {
         return Ok(());
     }
@@ -87,9 +77,9 @@ pub(super) async fn add_samples(transaction: &Transaction<'_>, samples: &[&Sampl
         let insert = "INSERT INTO samples (rollout, phase, key, run, step, shadow_run, observed) VALUES ($1, $2, $3, $4, $5, $6, $7)
             ON CONFLICT DO NOTHING RETURNING number";
         let [phase_text, observed_text] = [json!(phase), json!(observed)].map(|it| it.to_string());
-        let added =
-            query(transaction, insert, &[&number, &phase_text, &key.as_str(), run, step, shadow_run, &observed_text])
-                .await?;
+        let added = transaction
+            .query(insert, &[&number, &phase_text, &key.as_str(), run, step, shadow_run, &observed_text])
+            .await?;
         let Some(added) = added.first() else { continue };
         rollout.observe(*phase, *observed, Timestamp::now().0);
         // Feedback may be quicker than a shadow.
@@ -100,8 +90,7 @@ pub(super) async fn add_samples(transaction: &Transaction<'_>, samples: &[&Sampl
     keep(transaction, &rollouts).await
 }
 
-pub(super) async fn add_feedback(mut client: Client, all: &[Feedback]) -> Result<usize, Fault> {
-    let transaction = client.transaction().await?;
+pub(super) async fn add_feedback(transaction: Transaction, all: &[Feedback]) -> Result<usize, Fault> {
     // First, so that a score and the sample that it belongs to cannot miss each other.
     let mut live = lock(&transaction, "(course::json ->> 'is_live')::boolean", &[]).await?;
     // In the order of the samples, since a file that is sorted by score would look like a trend.
@@ -110,7 +99,7 @@ pub(super) async fn add_feedback(mut client: Client, all: &[Feedback]) -> Result
         let add = "WITH added AS (INSERT INTO feedback (run, step, metric, value, given_at, given_by) VALUES ($1, $2, $3, $4, $5, $6))
             SELECT number, rollout FROM samples WHERE (run = $1 OR shadow_run = $1) AND step = $2
             AND NOT EXISTS (SELECT FROM feedback WHERE run = $1 AND step = $2 AND metric = $3)";
-        for sample in query(&transaction, add, &[&run.0, &step.as_str(), metric, value, &millis(*at), by]).await? {
+        for sample in transaction.query(add, &[&run.0, &step.as_str(), metric, value, &millis(*at), by]).await? {
             *scored.entry((sample.get(0), sample.get(1), metric)).or_default() += 1;
         }
     }
@@ -125,11 +114,11 @@ pub(super) async fn add_feedback(mut client: Client, all: &[Feedback]) -> Result
         }
     }
     keep(&transaction, &live).await?;
-    commit(transaction).await.map(|()| counted)
+    transaction.commit().await.map(|()| counted)
 }
 
 /// Says whether it has counted.
-async fn score(transaction: &Transaction<'_>, rollout: &mut Rollout, sample: i64, metric: &str) -> Result<bool, Fault> {
+async fn score(transaction: &Transaction, rollout: &mut Rollout, sample: i64, metric: &str) -> Result<bool, Fault> {
     let first = |run| {
         format!(
             "(SELECT value FROM feedback WHERE run = {run} AND step = it.step AND metric = $2 ORDER BY number LIMIT 1)"
@@ -137,7 +126,7 @@ async fn score(transaction: &Transaction<'_>, rollout: &mut Rollout, sample: i64
     };
     let (own, candidate) = (first("it.run"), first("coalesce(it.shadow_run, it.run)"));
     let statement = format!("SELECT phase, observed, {own}, {candidate} FROM samples AS it WHERE number = $1");
-    let Some(row) = query(transaction, &statement, &[&sample, &metric]).await?.pop() else { return Ok(false) };
+    let Some(row) = transaction.query(&statement, &[&sample, &metric]).await?.pop() else { return Ok(false) };
     let (phase, observed): (_, Observed<Measure>) =
         (serde_json::from_str(row.get(0))?, serde_json::from_str(row.get(1))?);
     let scores = observed.try_map(|side, _| row.get::<_, Option<f64>>(2 + side as usize));

@@ -1,30 +1,25 @@
 //! One task makes every write that takes or needs a lease, and whatever has queued up shares one commit.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deadpool_postgres::{Client, Transaction};
-use futures::future::try_join_all;
-use stipule_engine::store::{Entry, Lease, NewRun, StoreError};
-use stipule_engine::{RunId, Timestamp};
+use futures::future::try_join;
+use stipule_engine::store::StoreError;
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::Row;
 
-use super::database::{Database, Fault, commit, query};
-use super::{millis, rollouts};
+use super::database::Database;
+use super::fault::Fault;
+use super::leases::Leases;
+use super::rollouts;
+use super::transaction::Transaction;
+use super::writes::{self, Write};
 
 const MOST_WRITES_IN_A_COMMIT: usize = 512;
 /// PostgreSQL takes no message over 1 GiB. It hangs up on one, which would look like a restart to every other write.
 const MOST_BYTES_IN_A_COMMIT: usize = 1_000_000_000;
 /// A fifth of the time for which a renewal holds.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
-
-pub(super) enum Write {
-    Admit(NewRun, Entry),
-    Claim(RunId),
-    Append(Lease, Entry),
-}
 
 /// The answer is the row of the write's statement, which starts with whether it was applied.
 type Caller = oneshot::Sender<Result<Row, StoreError>>;
@@ -41,7 +36,7 @@ pub(super) struct Writer(mpsc::UnboundedSender<Job>);
 impl Writer {
     pub(super) fn start(database: Arc<Database>) -> Self {
         let (jobs, queue) = mpsc::unbounded_channel();
-        tokio::spawn(Committer { database, name: new_name(), commits: 0 }.serve(queue));
+        tokio::spawn(Committer { database, leases: Leases::new() }.serve(queue));
         Self(jobs)
     }
 
@@ -54,13 +49,20 @@ impl Writer {
 
 struct Committer {
     database: Arc<Database>,
-    /// This process's, as a driver.
-    name: String,
-    commits: i64,
+    leases: Leases,
 }
 
-fn new_name() -> String {
-    format!("{}-{:016x}", std::process::id(), fastrand::u64(..))
+/// How a try at a commit has ended.
+enum Attempt {
+    Committed(Vec<Row>),
+    InDoubt {
+        rows: Vec<Row>,
+        why: String,
+    },
+    /// Nothing was committed, because the server's count of this process's commits is not the expected one.
+    Miscounted {
+        stored_commits: i64,
+    },
 }
 
 impl Committer {
@@ -71,7 +73,7 @@ impl Committer {
         {
             self.settle(std::mem::take(&mut jobs)).await;
         }
-        _ = self.database.query("DELETE FROM drivers WHERE name = $1", &[&self.name]).await;
+        _ = self.database.write("DELETE FROM drivers WHERE name = $1", &[&self.leases.name]).await;
     }
 
     /// Commits the jobs and answers each. One run's bad write must not fail the others, so a group that is refused is
@@ -105,105 +107,48 @@ impl Committer {
             return Err(Fault::Refused("one commit of a run can hold at most 1 GB".to_owned()));
         }
 
-        loop {
-            self.commits += 1;
-            match self.database.persist(|client| self.try_commit(client, writes)).await? {
-                (rows, Ok(())) => return Ok(rows),
-                (rows, Err(Fault::InDoubt(why))) => match self.has_committed().await {
-                    Ok(true) => return Ok(rows),
+        let rows = loop {
+            match self.database.persist(|transaction| self.try_commit(transaction, writes)).await? {
+                Attempt::Committed(rows) => break rows,
+                Attempt::Miscounted { stored_commits } => self.leases.reconcile(stored_commits),
+                Attempt::InDoubt { rows, why } => match self.leases.has_committed(&self.database).await {
+                    Ok(true) => break rows,
                     Ok(false) => {}
-                    // It may now hold runs that nobody here knows of. Under a new name, those come free.
-                    Err(_) => {
-                        self.name = new_name();
-                        return Err(Fault::InDoubt(why));
-                    }
+                    // If it was stored, the next commit finds that in the count, and frees the runs that it took.
+                    Err(_) => return Err(Fault::InDoubt(why)),
                 },
-                (_, Err(fault)) => return Err(fault),
-            }
-        }
-    }
-
-    /// The insert waits for the transaction in question, if the server is still at it.
-    async fn has_committed(&self) -> Result<bool, StoreError> {
-        let count = "INSERT INTO drivers VALUES ($1, 0, now()) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING commits = $2";
-        Ok(self.database.query(count, &[&self.name, &self.commits]).await?.iter().any(|row| row.get(0)))
-    }
-
-    async fn try_commit(&self, mut client: Client, writes: &[Write]) -> Result<(Vec<Row>, Result<(), Fault>), Fault> {
-        let transaction = client.transaction().await?;
-        // The lease counts from when the statement runs, since it may first have waited for a prune.
-        let renew = "INSERT INTO drivers VALUES ($1, $2, clock_timestamp() + interval '10 seconds')
-            ON CONFLICT (name) DO UPDATE SET commits = $2, alive_until = excluded.alive_until";
-        query(&transaction, renew, &[&self.name, &self.commits]).await?;
-        keep_contents(&transaction, writes).await?;
-        // They are all sent before the first is answered.
-        let rows = try_join_all(writes.iter().map(|write| self.apply(&transaction, write))).await?;
-        let applied = writes.iter().zip(&rows).filter(|(_, row)| row.get(0));
-        let samples: Vec<_> = applied.filter_map(|(write, _)| write.entry()).flat_map(|entry| &entry.samples).collect();
-        rollouts::add_samples(&transaction, &samples).await?;
-        Ok((rows, commit(transaction).await))
-    }
-
-    async fn apply(&self, transaction: &Transaction<'_>, write: &Write) -> Result<Row, Fault> {
-        let now = millis(Timestamp::now());
-        let mut rows = match write {
-            Write::Admit(
-                NewRun { id, workflow, started_at, key, shadow_of, .. },
-                Entry { events, status, wake_at, .. },
-            ) => {
-                let (key, original) = (key.as_ref().map(|key| key.as_str()), shadow_of.as_ref().map(|run| &run.0));
-                let admit = "SELECT * FROM admit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
-                let (started_at, status, wake_at) = (millis(*started_at), status.name(), wake_at.map(millis));
-                query(
-                    transaction,
-                    admit,
-                    &[&id.0, workflow, &started_at, &key, &original, &self.name, events, &status, &wake_at, &now],
-                )
-                .await?
-            }
-            Write::Claim(run) => {
-                let claim = "WITH claimed AS (
-                    UPDATE runs SET epoch = epoch + 1, driver = $2, status = 'running' WHERE id = $1 AND NOT is_alive(driver) RETURNING epoch
-                ) SELECT count(*) > 0, max(epoch), EXISTS (SELECT FROM runs WHERE id = $1) FROM claimed";
-                query(transaction, claim, &[&run.0, &self.name]).await?
-            }
-            Write::Append(Lease { run, epoch }, Entry { events, status, read_up_to, wake_at, .. }) => {
-                let (append, epoch) = ("SELECT * FROM append($1, $2, $3, $4, $5, $6, $7)", i64::from(*epoch));
-                query(
-                    transaction,
-                    append,
-                    &[&run.0, &epoch, events, &status.name(), read_up_to, &wake_at.map(millis), &now],
-                )
-                .await?
             }
         };
-        rows.pop().ok_or_else(|| Fault::Refused("a write has given no row".to_owned()))
-    }
-}
 
-impl Write {
-    fn bytes(&self) -> usize {
-        let mut bytes = self.entry().and_then(|entry| entry.events.as_ref()).map_or(0, String::len);
-        if let Self::Admit(run, _) = self {
-            bytes += run.contents.iter().map(|(_, body)| body.len()).sum::<usize>();
+        self.leases.count_commit();
+        for (write, row) in writes.iter().zip(&rows) {
+            write.note(row, &mut self.leases);
         }
-        bytes
+        Ok(rows)
     }
 
-    fn entry(&self) -> Option<&Entry> {
-        match self {
-            Self::Admit(_, entry) | Self::Append(_, entry) => Some(entry),
-            Self::Claim(_) => None,
+    async fn try_commit(&self, transaction: Transaction, writes: &[Write]) -> Result<Attempt, Fault> {
+        self.leases.recover(&transaction).await?;
+        let (stored_commits, rows) =
+            try_join(self.leases.renew(&transaction), writes::apply(&transaction, writes, &self.leases)).await?;
+        if !self.leases.agrees_with(stored_commits) {
+            transaction.rollback().await?;
+            return Ok(Attempt::Miscounted { stored_commits });
         }
-    }
-}
 
-async fn keep_contents(transaction: &Transaction<'_>, writes: &[Write]) -> Result<(), Fault> {
-    let mut contents = BTreeMap::new();
-    for write in writes {
-        if let Write::Admit(run, _) = write {
-            contents.extend(run.contents.iter().map(|(digest, body)| (digest.as_str(), body.as_str())));
+        let mut samples = Vec::new();
+        for (write, row) in writes.iter().zip(&rows) {
+            let is_applied: bool = row.get(0);
+            if is_applied && let Some(entry) = write.entry() {
+                samples.extend(&entry.samples);
+            }
+        }
+        rollouts::add_samples(&transaction, &samples).await?;
+
+        match transaction.commit().await {
+            Ok(()) => Ok(Attempt::Committed(rows)),
+            Err(Fault::InDoubt(why)) => Ok(Attempt::InDoubt { rows, why }),
+            Err(fault) => Err(fault),
         }
     }
-    if contents.is_empty() { Ok(()) } else { super::contents::keep(transaction, contents).await }
 }

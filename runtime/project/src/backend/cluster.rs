@@ -42,7 +42,8 @@ pub(super) async fn copy(source: SqliteStore, variable: &str) -> Result<BTreeMap
 }
 
 fn open(variable: &str) -> Result<PostgresStore> {
-    Ok(PostgresStore::new(&secret("PostgreSQL's URL", variable)?, variable)?)
+    let url = secret("PostgreSQL's URL", variable)?;
+    Ok(PostgresStore::new(&url, variable)?)
 }
 
 fn secret(what: &str, variable: &str) -> Result<String> {

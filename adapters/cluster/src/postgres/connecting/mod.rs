@@ -1,0 +1,144 @@
+//! Connecting to the server that a libpq connection string names.
+
+mod address;
+mod certificates;
+mod options;
+mod passwords;
+mod syntax;
+mod tls;
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use deadpool::managed::{Manager, Metrics, RecycleError, RecycleResult};
+use tokio::task::JoinHandle;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+pub(super) use self::address::Address;
+use self::address::Server;
+use super::fault::Fault;
+
+pub(super) struct Connection {
+    pub client: Client,
+    task: JoinHandle<()>,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+pub(super) struct Connector {
+    pub address: Address,
+    /// The index of the server that answered last. It is asked first, so that a dead primary is waited for only once.
+    preferred: AtomicUsize,
+}
+
+impl Manager for Connector {
+    type Type = Connection;
+    type Error = Fault;
+
+    async fn create(&self) -> Result<Connection, Fault> {
+        let servers = &self.address.servers;
+        let preferred = self.preferred.load(Ordering::Relaxed);
+        let mut order: Vec<usize> = (0..servers.len()).collect();
+        order.sort_by_key(|&index| index != preferred);
+
+        let mut faults = Vec::new();
+        for index in order {
+            let server = &servers[index];
+            match self.connect_to_server(server).await {
+                Ok(connection) => {
+                    self.preferred.store(index, Ordering::Relaxed);
+                    return Ok(connection);
+                }
+                Err(fault) if servers.len() == 1 => return Err(fault),
+                Err(fault) => faults.push(fault.at(&server.to_string())),
+            }
+        }
+        Err(Fault::joined(faults))
+    }
+
+    async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Fault> {
+        if connection.client.is_closed() {
+            return Err(RecycleError::message("the connection is closed"));
+        }
+        Ok(())
+    }
+}
+
+impl Connector {
+    pub(super) fn new(address: Address) -> Self {
+        Self { address, preferred: AtomicUsize::new(0) }
+    }
+
+    /// Tries each address of a server. Its name is looked up every time, since a failover may move it.
+    async fn connect_to_server(&self, server: &Server) -> Result<Connection, Fault> {
+        let mut config = self.address.config_for(server);
+        if server.is_socket() {
+            config.ssl_mode(SslMode::Disable);
+            return self.handshake(&config).await;
+        }
+
+        let mut faults = Vec::new();
+        for ip in resolve(server).await? {
+            let mut config = config.clone();
+            config.hostaddr(ip);
+            match self.negotiate(config).await {
+                Ok(connection) => return Ok(connection),
+                Err(fault) => faults.push(fault),
+            }
+        }
+
+        // A name such as `localhost` has addresses at which nobody listens, and those explain nothing.
+        if faults.iter().any(|fault| !matches!(fault, Fault::Unreachable(_))) {
+            faults.retain(|fault| !matches!(fault, Fault::Unreachable(_)));
+        }
+        Err(Fault::joined(faults))
+    }
+
+    /// Connects with or without TLS, in the order that `sslmode` asks for.
+    async fn negotiate(&self, mut config: Config) -> Result<Connection, Fault> {
+        let mut faults = Vec::new();
+        for &mode in self.address.tls.attempts() {
+            config.ssl_mode(mode);
+            match self.handshake(&config).await {
+                Ok(connection) => return Ok(connection),
+                Err(fault @ (Fault::Unreachable(_) | Fault::Store(_))) => return Err(fault),
+                Err(fault) => faults.push(fault),
+            }
+        }
+        Err(Fault::joined(faults))
+    }
+
+    async fn handshake(&self, config: &Config) -> Result<Connection, Fault> {
+        let connecting = async {
+            if config.get_ssl_mode() == SslMode::Disable {
+                let (client, io) = config.connect(NoTls).await?;
+                return Ok(Connection { client, task: tokio::spawn(async { _ = io.await }) });
+            }
+            let tls = self.address.tls.client_config()?;
+            let (client, io) = config.connect(MakeRustlsConnect::new(tls)).await?;
+            Ok(Connection { client, task: tokio::spawn(async { _ = io.await }) })
+        };
+
+        // A server can take the connection and then say nothing.
+        match tokio::time::timeout(self.address.handshake_timeout, connecting).await {
+            Ok(connected) => connected,
+            Err(_) => Err(Fault::Unreachable("it does not answer".to_owned())),
+        }
+    }
+}
+
+async fn resolve(server: &Server) -> Result<Vec<IpAddr>, Fault> {
+    if let Some(ip) = server.ip {
+        return Ok(vec![ip]);
+    }
+    match tokio::net::lookup_host((server.host.as_str(), server.port)).await {
+        Ok(found) => Ok(found.map(|address| address.ip()).collect()),
+        Err(error) => Err(Fault::Unreachable(error.to_string())),
+    }
+}
