@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::Cluster;
+use super::servers::free_port;
 use crate::serving::{self, Served, address};
 use crate::support::{echo, echo_except, eventually, never, says};
 
@@ -81,8 +82,10 @@ fn a_wrong_temporal_is_explained_and_nothing_is_stored() {
     let cluster = Cluster::new(serving::project(), "");
     let (client, address) = (&cluster.client, format!("'{}'", cluster.temporal.address()));
     let config = client.read("stipule.yaml");
+    let unused = format!("127.0.0.1:{}", free_port());
+    let refused = format!("cannot use Temporal at {unused}: Connection refused");
     for (wrong, words) in [
-        ("'127.0.0.1:1'".to_owned(), "cannot use Temporal at 127.0.0.1:1: Connection refused"),
+        (format!("'{unused}'"), refused.as_str()),
         (format!("{address}, namespace: nonesuch"), "nonesuch is not found"),
         (format!("{address}, tls: true"), "cannot use Temporal"),
         (format!("{address}, api_key_env: ABSENT"), "`ABSENT`, which is not set"),
@@ -105,7 +108,7 @@ fn an_answer_counts_from_when_it_is_given_though_no_worker_is_up() {
     let run = server.run("flow", "");
     drop(worker);
     server.post(&format!("{run}/approve"), json!({})).is(202);
-    client.cli("reject last").exits(2).tells("nothing in run");
+    client.cli("reject last").exits(1).tells("did not count");
     std::thread::sleep(std::time::Duration::from_secs(8));
     let _worker = cluster.worker("");
     server.reaches(&run, "succeeded");

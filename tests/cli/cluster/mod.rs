@@ -1,7 +1,12 @@
 //! Many machines, against real servers.
 
 mod commands;
+mod connecting;
+mod failover;
 mod faults;
+mod pooling;
+mod promises;
+mod proxies;
 mod released;
 mod servers;
 mod store;
@@ -12,6 +17,13 @@ use self::servers::{Postgres, Temporal};
 use crate::support::{Project, Running};
 
 const STORE: &str = "store: {postgres: {url_env: DATABASE_URL}}";
+
+/// Moves a project's store to the PostgreSQL at `url`. Its processes drive their own runs.
+fn stored_at(mut project: Project, url: &str) -> Project {
+    project.environment.push(("DATABASE_URL", url.to_owned()));
+    project.configure(STORE);
+    project
+}
 
 /// Two machines: a client with the project's files, and the workers' with nothing but `stipule.yaml`.
 struct Cluster {

@@ -1,9 +1,9 @@
-//! A PostgreSQL and a Temporal of a test's own, on loopback. `initdb`, `postgres`, `psql` and `temporal` must be on the PATH.
+//! A PostgreSQL and a Temporal of a test's own, on loopback. PostgreSQL's programs, `openssl` and `temporal` must be on the PATH.
 
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
@@ -13,12 +13,46 @@ use crate::support::{Running, eventually};
 pub(super) const PASSWORD: &str = "made-up-password";
 const NOBODY: u32 = 65534;
 
-fn free_port() -> u16 {
+pub(super) fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 fn succeeds(command: &mut Command) -> bool {
     command.output().unwrap().status.success()
+}
+
+/// A folder for a server that refuses to run as root.
+pub(super) fn unprivileged_folder() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    if folder.path().metadata().unwrap().uid() == 0 {
+        chown(folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+    }
+    folder
+}
+
+/// A command that runs in a folder, as its owner.
+pub(super) fn command_in(folder: &Path, line: &str) -> Command {
+    let owner = folder.metadata().unwrap();
+    let mut words = line.split_whitespace();
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).current_dir(folder).uid(owner.uid()).gid(owner.gid());
+    command
+}
+
+pub(super) fn url_at(port: u16) -> String {
+    format!("postgres://tester:{PASSWORD}@localhost:{port}/postgres")
+}
+
+/// Runs a statement with `psql`, and returns what that prints.
+#[track_caller]
+pub(super) fn sql_at(url: &str, statement: &str) -> String {
+    let output = Command::new("psql").args([url, "-Atc", statement]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+pub(super) fn wait_for(url: &str) {
+    eventually(|| succeeds(Command::new("psql").args([url, "-c", "SELECT"])));
 }
 
 pub(super) struct Postgres {
@@ -30,12 +64,8 @@ pub(super) struct Postgres {
 impl Postgres {
     /// It offers TLS, with a certificate for `localhost` that only `certificate` vouches for.
     pub(super) fn start() -> Self {
-        let mut this = Self { port: free_port(), folder: tempfile::tempdir().unwrap(), process: None };
+        let mut this = Self { port: free_port(), folder: unprivileged_folder(), process: None };
         std::fs::write(this.folder.path().join("password"), PASSWORD).unwrap();
-        // PostgreSQL refuses to run as root.
-        if this.folder.path().metadata().unwrap().uid() == 0 {
-            chown(this.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
-        }
         assert!(succeeds(
             &mut this
                 .command("initdb -D data -U tester -E UTF8 --no-locale --no-sync -A scram-sha-256 --pwfile password")
@@ -48,18 +78,60 @@ impl Postgres {
         this
     }
 
+    /// Starts a copy that streams from this server.
+    pub(super) fn standby(&self) -> Self {
+        let mut standby = Self { port: free_port(), folder: unprivileged_folder(), process: None };
+        let copy = format!("pg_basebackup -d {} -D data --write-recovery-conf --checkpoint fast --no-sync", self.url());
+        assert!(succeeds(&mut standby.command(&copy)));
+        standby.resume();
+        standby
+    }
+
+    /// Starts a standby without which this server commits nothing.
+    pub(super) fn synchronous_standby(&self) -> Self {
+        let standby = self.standby();
+        self.set("synchronous_standby_names", "*");
+        eventually(|| self.sql("SELECT sync_state FROM pg_stat_replication") == "sync");
+        standby
+    }
+
+    pub(super) fn promote(&self) {
+        assert_eq!(self.sql("SELECT pg_promote()"), "t");
+    }
+
+    /// Changes a setting for every session.
+    pub(super) fn set(&self, name: &str, value: &str) {
+        self.sql(&format!("ALTER SYSTEM SET {name} = '{value}'"));
+        self.sql("SELECT pg_reload_conf()");
+        eventually(|| self.sql(&format!("SHOW {name}")) == value);
+    }
+
+    /// It holds `data`, and the server's socket.
+    pub(super) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Runs a script in the server's folder, as its user.
+    #[track_caller]
+    pub(super) fn shell(&self, script: &str) {
+        let output = self.command("sh -ec").arg(script).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+
     fn command(&self, line: &str) -> Command {
-        let (mut words, owner) = (line.split_whitespace(), self.folder.path().metadata().unwrap());
-        let mut command = Command::new(words.next().unwrap());
-        command.args(words).current_dir(self.folder.path()).uid(owner.uid()).gid(owner.gid());
-        command
+        command_in(self.folder(), line)
     }
 
     pub(super) fn resume(&mut self) {
-        let mut server = self
-            .command(&format!("postgres -D data -h 127.0.0.1 -p {} -c ssl=on -c unix_socket_directories=", self.port));
-        self.process = Some(Running(server.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()));
-        eventually(|| succeeds(Command::new("psql").args([&self.url(), "-c", "SELECT"])));
+        let mut server = self.command(&format!("postgres -D data -h 127.0.0.1 -p {} -c ssl=on -k", self.port));
+        server.arg(self.folder()).stdout(Stdio::null()).stderr(Stdio::null());
+        self.process = Some(Running(server.spawn().unwrap()));
+        wait_for(&self.url());
+    }
+
+    pub(super) fn restart(&mut self) {
+        self.crash();
+        self.resume();
     }
 
     /// Without a checkpoint or a goodbye, as in a crash.
@@ -71,7 +143,7 @@ impl Postgres {
     }
 
     pub(super) fn url(&self) -> String {
-        format!("postgres://tester:{PASSWORD}@localhost:{}/postgres", self.port)
+        url_at(self.port)
     }
 
     pub(super) fn certificate(&self) -> PathBuf {
@@ -91,9 +163,7 @@ impl Postgres {
     }
 
     pub(super) fn sql(&self, statement: &str) -> String {
-        let output = Command::new("psql").args([&self.url(), "-Atc", statement]).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+        sql_at(&self.url(), statement)
     }
 }
 

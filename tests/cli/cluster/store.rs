@@ -2,9 +2,10 @@
 
 use serde_json::json;
 use stipule::cluster::PostgresStore;
+use stipule::engine::{RunId, Store};
 
-use super::STORE;
-use super::servers::{PASSWORD, Postgres};
+use super::servers::{PASSWORD, Postgres, free_port};
+use super::{STORE, stored_at};
 use crate::serving;
 use crate::support::{echo_except, eventually, finish, never};
 
@@ -24,7 +25,7 @@ fn a_wrong_address_password_or_certificate_is_explained() {
         (String::new(), "`DATABASE_URL`, which is not set"),
         (PASSWORD.to_owned(), "is not of the form"),
         (url.replace(PASSWORD, &format!("{PASSWORD}x")), "password authentication failed"),
-        (url.replace(&format!(":{}", server.port), ":1"), "at localhost:1/postgres: Connection refused"),
+        (url.replace(&format!(":{}", server.port), &format!(":{}", free_port())), "/postgres: Connection refused"),
         (format!("{url}x"), "database \"postgresx\" does not exist"),
         (format!("{url}?sslmode=verify-full"), "sslrootcert=FILE"),
         (format!("{url}?sslrootcert={root}").replace("localhost", "127.0.0.1"), "not valid for name"),
@@ -100,6 +101,32 @@ fn a_commit_whose_answer_is_lost_is_neither_lost_nor_made_twice() {
             ("2".to_owned(), 1)
         );
     }
+}
+
+#[test]
+fn a_claim_that_waits_for_a_new_process_does_not_take_it_for_dead() {
+    let server = Postgres::start();
+    let project = stored_at(serving::project(), &server.url());
+    let run = RunId(project.cli("run gated --set text=hi --json").exits(3).json()["id"].as_str().unwrap().to_owned());
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let rivals = [(); 2].map(|()| PostgresStore::new(&server.url(), "DATABASE_URL").unwrap());
+    let waiting_for = |event: &str| {
+        server.sql(&format!("SELECT count(*) FROM pg_stat_activity WHERE '{event}' IN (wait_event, wait_event_type)"))
+    };
+    let lock = "DO $$ BEGIN PERFORM FROM stipule.runs FOR UPDATE; PERFORM pg_sleep(60);
+        EXCEPTION WHEN query_canceled THEN END $$";
+
+    // Both claims begin while a third session has the run locked, so neither has seen the other's row in `drivers`.
+    std::thread::scope(|scope| {
+        scope.spawn(|| server.sql(lock));
+        eventually(|| waiting_for("PgSleep") == "1");
+        let claims = rivals.each_ref().map(|store| scope.spawn(|| runtime.block_on(store.claim(&run)).unwrap()));
+        eventually(|| waiting_for("Lock") == "2");
+        server.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep'");
+
+        let leases = claims.map(|claim| claim.join().unwrap());
+        assert_eq!(leases.iter().flatten().count(), 1);
+    });
 }
 
 #[test]
