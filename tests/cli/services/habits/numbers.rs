@@ -1,8 +1,10 @@
 //! Integers stay exact or are refused, and half of an emoji does not lose a value.
 
+use reqwest::Method;
 use serde_json::json;
 
 use super::{assert_refused, mirror};
+use crate::serving::{self, Served, TOKEN, send};
 use crate::support::{Project, says};
 
 const LONG: &str = "89470000000123456789";
@@ -62,4 +64,17 @@ fn an_integer_loses_its_fraction_and_other_numbers_keep_theirs() {
 fn a_lone_surrogate_in_an_input_becomes_the_replacement_character() {
     let output = mirror("{type: object}").pipe(r#"{"text": "cut \ud83d"}"#, "run flow --input -").exits(0).json();
     assert_eq!(output, json!({"text": "cut \u{fffd}"}));
+}
+
+#[test]
+fn a_request_to_the_server_is_read_as_an_input_file_is() {
+    let project = serving::project();
+    let server = Served::new(&project, "");
+    let start = |text: &str| {
+        let body = format!(r#"{{"workflow": "flow", "input": {{"text": {text}}}}}"#);
+        send(server.bare(Method::POST, "/api/runs").bearer_auth(TOKEN).body(body))
+    };
+
+    start(LONG).refuses(422, "send it as a string");
+    assert_eq!(start(r#""cut \ud83d""#).is(202)["input"]["text"], "cut \u{fffd}");
 }
