@@ -24,6 +24,9 @@ pub(crate) struct Args {
 
 #[derive(clap::Args)]
 pub(crate) struct Signature {
+    /// Answer only the wait with this number, and not a later one of the same step
+    #[arg(long, value_name = "N")]
+    number: Option<u32>,
     /// A reason, for the record
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
@@ -34,7 +37,8 @@ pub(crate) struct Signature {
 
 pub(super) async fn execute(Args { run, step, signature }: Args, answer: Answer, context: &Context) -> Result<Exit> {
     let (project, live) = context.watched_project()?;
-    let verdict = Verdict { answer, step, wait: None, note: signature.note, principal: signature.principal };
+    let verdict =
+        Verdict { answer, step, wait: signature.number, note: signature.note, principal: signature.principal };
     stop_on_interrupt(&project);
     conclude(project.answer(&project.find_run(&run).await?, verdict).await, &project, &live, context).await
 }

@@ -75,7 +75,11 @@ pub(crate) fn ending(run: &Run, stipule: &str) -> String {
 fn waits(run: &Run, stipule: &str) -> Vec<String> {
     const MOST_SHOWN: usize = 10;
     let shown = run.waiting.iter().take(MOST_SHOWN).map(|wait| {
-        let place = format!("{} {}", run.id, shell_word(wait.step.as_str()));
+        let mut place = format!("{} {}", run.id, shell_word(wait.step.as_str()));
+        // A step can ask about several calls, and this command must not answer the next.
+        if wait.call.is_some() {
+            place += &format!(" --number {}", wait.number);
+        }
         let commands = match wait.kind {
             WaitKind::Approval => format!("  {stipule} approve {place}\n  {stipule} reject {place}"),
             WaitKind::InDoubt => format!(

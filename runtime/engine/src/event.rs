@@ -14,6 +14,8 @@ use stipule_rollout::Assignment;
 use crate::gateway::{Reply, Tool};
 use crate::{Estimate, Failure, Outcome, Path, RunId, Status, Timestamp, WaitKind};
 
+pub(crate) const FIRST_RELEASE: &str = "0.1.0";
+
 #[derive(Clone, Debug)]
 pub struct Event {
     pub at: Timestamp,
@@ -164,6 +166,11 @@ pub struct Language {
 }
 
 impl Admission {
+    /// Whether stipule 0.1.0 started the run. Its logs do not name a run's forks, or the approvals before a write.
+    pub fn is_of_first_release(&self) -> bool {
+        self.runtime_version == FIRST_RELEASE
+    }
+
     pub fn pin(&self, reference: &str) -> Option<&Pin> {
         self.skills.iter().find(|pin| pin.reference == reference)
     }

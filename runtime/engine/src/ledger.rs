@@ -1,12 +1,13 @@
 //! What the other runs of a family have sent. A run and its forks share one record of writes, and one count of calls.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use serde_json::{Value, json};
 use stipule_contracts::Digest;
 
 use crate::event::Event;
 use crate::record::Decision;
+use crate::state::CallCounts;
 use crate::{Call, Outcome, Path, RunId, RunState};
 
 #[derive(Debug, Default)]
@@ -18,8 +19,7 @@ pub struct Ledger {
     by_path: HashMap<Path, Vec<usize>>,
     /// The same, by step and content, since a loop's items may come in another order in another run.
     by_content: HashMap<Digest, usize>,
-    /// For each of policy's rules, the calls that were sent under it.
-    sent_under: HashMap<String, HashSet<String>>,
+    pub(crate) sent: CallCounts,
 }
 
 /// A write that was applied, or may have been.
@@ -35,10 +35,8 @@ impl Ledger {
     pub fn add(&mut self, state: &RunState, events: &[Event]) {
         for Decision { run, step, calls, .. } in Decision::all(state, events, &HashMap::new(), state.status()) {
             for call in calls {
-                if let Some(rule) = &call.rule_key
-                    && call.sendings > 0
-                {
-                    self.sent_under.entry(rule.clone()).or_default().insert(call.ticket.clone());
+                if call.sendings > 0 {
+                    self.sent.add(&call);
                 }
                 if call.may_have_written() {
                     self.by_path.entry(step.clone()).or_default().push(self.writes.len());
@@ -47,10 +45,6 @@ impl Ledger {
                 }
             }
         }
-    }
-
-    pub(crate) fn calls_under(&self, rule_key: &str) -> usize {
-        self.sent_under.get(rule_key).map_or(0, HashSet::len)
     }
 
     /// Returns the result that a relative got for this very write at this very place.

@@ -32,7 +32,7 @@ pub mod trace;
 mod usage;
 
 pub use capability::Capability;
-pub use driver::{Driver, Driving, IfFailed, Interruption, PolicySource, Relatives, Started};
+pub use driver::{Driver, Driving, IfFailed, Interruption, PolicySource, Relatives, Started, Takeover};
 pub use executor::{Binding, Executor, Model, ModelTerms, Price, Rates};
 pub use failure::{Failure, FailureKind};
 pub use gateway::Gateway;

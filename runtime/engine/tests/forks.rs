@@ -126,6 +126,7 @@ impl Family {
                     if fate == 1 { Err(CallError::Unknown("it raised an error".into())) } else { Ok(json!({})) };
                 Signal::Called { path, result }
             }
+            Effect::Wake { path, at } => Signal::Woke { path, at },
             other => panic!("{other:?} is not expected"),
         }
     }

@@ -11,7 +11,6 @@ use stipule_contracts::{Report, Schema};
 use stipule_engine::event::Admission;
 use stipule_engine::record::Run;
 use stipule_engine::{HeldCall, Path, RunId, RunState, Wait, WaitKind};
-use stipule_plan::Workflow;
 use stipule_plan::built_in::PROMPT;
 use stipule_plan::policy::{Approval, Ask, Contract, Grant, Policy};
 
@@ -21,8 +20,8 @@ use crate::{Project, Result};
 pub struct Approvers<'a> {
     project: &'a Project,
     policy: Option<Option<Arc<Policy>>>,
-    /// The workflows on disk, by name.
-    current: HashMap<String, Option<Workflow>>,
+    /// The `approval` steps on disk, by their workflow and their own name.
+    current: HashMap<String, HashMap<String, Approval>>,
     /// The workflows that runs have stored, by digest.
     stored: HashMap<String, Arc<Value>>,
 }
@@ -57,11 +56,30 @@ impl Approvers<'_> {
             return self.of_step(&state.admission, &wait.step).await;
         }
 
+        let mut approval_steps = wait.approval_steps.clone();
+        if approval_steps.is_empty() && state.admission.is_of_first_release() {
+            approval_steps = self.approval_steps_around(&state.admission, &wait.step).await?;
+        }
         let mut of_steps = Vec::new();
-        for step in &wait.approval_steps {
+        for step in &approval_steps {
             of_steps.push(self.of_step(&state.admission, step).await?);
         }
         Ok(Approval::any_named_in(of_steps))
+    }
+
+    /// Returns every `approval` step of the workflows around a path, for a wait that does not say which came before it.
+    async fn approval_steps_around(&mut self, admission: &Admission, path: &Path) -> Result<Vec<Path>> {
+        let mut found = Vec::new();
+        let mut place = Path::root();
+        for (workflow, next) in self.workflows_around(admission, path).await?.iter().zip(path.step_names()) {
+            for (name, step) in workflow["steps"].as_object().into_iter().flatten() {
+                if step.get("approval").is_some() {
+                    found.push(place.step(name));
+                }
+            }
+            place = place.step(next);
+        }
+        Ok(found)
     }
 
     async fn of_step(&mut self, admission: &Admission, path: &Path) -> Result<Approval> {
@@ -70,8 +88,9 @@ impl Approvers<'_> {
             return Ok(Approval::default());
         };
 
-        let current = self.current_workflow(stored["id"].as_str().unwrap_or_default());
-        if let Some(approval) = current.and_then(|workflow| workflow.approval_of(step)) {
+        let name = stored["id"].as_str().unwrap_or_default();
+        let current = self.current.entry(name.to_owned()).or_insert_with(|| approvals_on_disk(self.project, name));
+        if let Some(approval) = current.get(step) {
             return Ok(approval.clone());
         }
         Ok(Approval { approvers: names(&stored["steps"][step]["approvers"]) })
@@ -118,17 +137,24 @@ impl Approvers<'_> {
         }
         Ok(workflows)
     }
+}
 
-    fn current_workflow(&mut self, name: &str) -> Option<&Workflow> {
-        let project = self.project;
-        let read = || {
-            let report = Report::default();
-            let path = project.workflow_file(name).ok()?;
-            let workflow = report.if_clean(|| project.read_workflow(&path, &report))?;
-            (workflow.name == name).then_some(workflow)
-        };
-        self.current.entry(name.to_owned()).or_insert_with(read).as_ref()
+/// Returns who may answer each `approval` step of a workflow's file. A step with a mistake of its own is left out, since
+/// a mistyped `approvers` would admit anyone.
+fn approvals_on_disk(project: &Project, name: &str) -> HashMap<String, Approval> {
+    let report = Report::default();
+    let path = project.workflow_file(name).ok();
+    let workflow = path.and_then(|path| project.read_workflow(&path, &report));
+    let Some(workflow) = workflow.filter(|workflow| workflow.name == name) else { return HashMap::new() };
+
+    let mistakes = report.finish();
+    let mut approvals = HashMap::new();
+    for (step, approval, written) in workflow.approvals() {
+        if !mistakes.iter().any(|mistake| mistake.is_error() && written.contains(&mistake.span.range().start)) {
+            approvals.insert(step.to_owned(), approval.clone());
+        }
     }
+    approvals
 }
 
 /// Reads `approvers` as a workflow gives them: a list, or one name by itself.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use stipule_contracts::json;
-use stipule_engine::record::Run;
+use stipule_engine::event::Admission;
+use stipule_engine::record::{Run, SkillUsed};
 use stipule_engine::store::Query;
 use stipule_engine::{IfFailed, Launch, Ledger, Opening, Progress, RunId, Status};
-use stipule_plan::{Arm, OnError, Plan};
+use stipule_plan::{OnError, Plan};
 
 use crate::accepted::Pace;
 use crate::pinned::Repinning;
@@ -28,13 +29,16 @@ impl Project {
             );
         }
 
-        self.link_forks(parent).await?;
+        self.link_forks(&self.store()?.history(parent).await?.0.admission).await?;
         let (state, events) = self.store()?.history(parent).await?;
         let forced_model = options.model.clone().or_else(|| state.admission.forced_model.clone());
         let config = self.config_with(forced_model.as_deref())?;
         let plan = self.pinned_plan(&state.admission, &[], &config, Repinning::Chosen(&options.versions)).await?;
         let kept = kept_steps(&plan, &run, from)?;
-        self.refuse_rolled_back_versions(&plan).await?;
+        if let Some(SkillUsed { id, version, .. }) = self.rolled_back_in(&plan).await?.first() {
+            let help = format!("choose a version with `--use {id}@VERSION`");
+            return Err(Error::usage(format!("`{id}@{version}` has been rolled back")).help(help));
+        }
 
         if !repeats_writes {
             let mut ledger = self.driver(Arc::default())?.relatives(&state).await?.ledger;
@@ -50,19 +54,6 @@ impl Project {
 
         let executor = Arc::new(self.driving_executor(&config, &plan)?);
         self.start_fork(opening, Reopened { executor, plan: Arc::clone(&plan), forced_model }).await?.finish().await
-    }
-
-    async fn refuse_rolled_back_versions(&self, plan: &Plan) -> Result<()> {
-        let registry = self.registry(&[]).await?;
-        for resolved in plan.uses.skills.values() {
-            let skill = &resolved.prepared.skill;
-            if resolved.arm != Arm::Forced && registry.is_rolled_back(skill.id(), &skill.version) {
-                return Err(
-                    Error::usage(format!("`{skill}` has been rolled back")).help("choose a version with `--use`")
-                );
-            }
-        }
-        Ok(())
     }
 
     /// A fork is stored first and then taken over, since that is when a run learns what its relatives have sent.
@@ -90,10 +81,14 @@ impl Project {
         Ok(Accepted::elsewhere(self, &id))
     }
 
-    /// Finds the forks in a run's family that their parents' logs do not name, as in a store of stipule 0.1.0.
-    pub(crate) async fn link_forks(&self, run: &RunId) -> Result<()> {
+    /// Finds the forks in a run's family that stipule 0.1.0 made, and records each in its parent's log.
+    pub(crate) async fn link_forks(&self, run: &Admission) -> Result<()> {
+        if !run.is_of_first_release() {
+            return Ok(());
+        }
+
         let store = self.store()?;
-        let mut oldest = store.history(run).await?.0;
+        let mut oldest = store.history(&run.id).await?.0;
         while let Some(parent) = &oldest.admission.parent
             && store.summary(parent).await?.is_some()
         {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use stipule_engine::PolicySource;
+use stipule_plan::Settings;
 use stipule_plan::policy::Policy;
 
 use crate::Project;
@@ -73,6 +74,15 @@ impl Project {
             None => self.read_policy().ok()?,
         };
         Some(Arc::new(policy))
+    }
+
+    /// A run that has started is not checked again, so nothing else would tell of a mistyped `deny`.
+    pub(crate) fn warn_of_idle_denials(&self, settings: &Settings) {
+        for rule in settings.policy.iter().filter(|rule| !rule.allows) {
+            if !settings.capabilities.keys().any(|name| rule.covers(name)) {
+                self.warn(&format!("the rule `{rule}` matches no capability, so it forbids nothing"));
+            }
+        }
     }
 }
 

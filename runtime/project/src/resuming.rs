@@ -7,10 +7,10 @@ use serde_json::json;
 use stipule_contracts::Digest;
 use stipule_engine::dispatch::Reason;
 use stipule_engine::event::Admission;
-use stipule_engine::record::Run;
+use stipule_engine::record::{Run, SkillUsed};
 use stipule_engine::store::Request;
-use stipule_engine::{Executor, IfFailed, RunId, Status};
-use stipule_plan::{Plan, Restored};
+use stipule_engine::{Executor, IfFailed, RunId, Status, Takeover};
+use stipule_plan::{Arm, Plan, Restored};
 
 use crate::{Accepted, Error, Project, Result, RunOptions};
 
@@ -30,7 +30,6 @@ impl Project {
 
     /// The same, but it returns as soon as the resumption is durable.
     pub async fn begin_resuming(&self, run: &RunId, options: &RunOptions) -> Result<Accepted> {
-        self.link_forks(run).await?;
         if let Some(accepted) = self.try_resume(run, options, None).await? {
             return Ok(accepted);
         }
@@ -103,7 +102,13 @@ impl Project {
     }
 
     pub(crate) async fn take_over(&self, run: &RunId, with: Reopened, if_failed: IfFailed) -> Result<Option<Accepted>> {
-        let driving = self.driver(with.executor)?.take_over(run, with.plan, with.forced_model, if_failed).await?;
+        let takeover = Takeover {
+            rolled_back: self.rolled_back_in(&with.plan).await?,
+            plan: with.plan,
+            forced_model: with.forced_model,
+            if_failed,
+        };
+        let driving = self.driver(with.executor)?.take_over(run, takeover).await?;
         Ok(driving.map(Accepted::here))
     }
 
@@ -113,6 +118,8 @@ impl Project {
         model: Option<&str>,
         lender: Option<&Executor>,
     ) -> Result<Reopened> {
+        self.link_forks(admission).await?;
+
         let forced_model = model.map(str::to_owned).or_else(|| admission.forced_model.clone());
         let reopen = async || {
             let config = self.config_with(forced_model.as_deref())?;
@@ -120,6 +127,7 @@ impl Project {
             if !unbound.is_empty() {
                 return Err(Error::Files(unbound));
             }
+            self.warn_of_idle_denials(&config.settings);
             let mut executor = self.driving_executor(&config, &plan)?;
             let lent = lender.iter().flat_map(|lender| lender.capabilities.clone());
             executor.capabilities.extend(lent.filter(|(name, _)| config.capabilities.contains_key(name)));
@@ -129,5 +137,16 @@ impl Project {
         let Admission { workflow, workflow_digest, workflows, skills, .. } = admission;
         let sources = Digest::of(&json!([workflow, workflow_digest, workflows, skills, forced_model]));
         settled.reopened(sources).get_or_try_init(reopen).await.cloned()
+    }
+
+    /// Returns the versions in a stored run's plan that have been rolled back since it started.
+    pub(crate) async fn rolled_back_in(&self, plan: &Plan) -> Result<Vec<SkillUsed>> {
+        let unforced = plan.uses.skills.values().filter(|resolved| resolved.arm != Arm::Forced);
+        let mut versions: Vec<_> = unforced.map(|resolved| SkillUsed::from(&resolved.prepared.skill)).collect();
+        if !versions.is_empty() {
+            let registry = self.registry(&[]).await?;
+            versions.retain(|skill| registry.is_rolled_back(&skill.id, &skill.version));
+        }
+        Ok(versions)
     }
 }

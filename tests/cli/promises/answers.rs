@@ -7,7 +7,7 @@ use wiremock::ResponseTemplate;
 
 use super::{Shop, id};
 use crate::serving::{Served, send, start};
-use crate::support::{Running, echo_except, finish, user};
+use crate::support::{Running, calls, echo_except, finish, in_turn, user};
 
 const PAY: &str = "steps: {pay: {call: pay}}";
 const APPROVE_THEN_PAY: &str = "steps: {ok: {approval: Pay?}, pay: {call: pay, needs: [ok]}}";
@@ -148,4 +148,43 @@ fn an_approval_is_recorded_even_if_the_run_cannot_go_on_yet() {
         finish(shop.project.command("runs resume last --json").env("MODEL_KEY", "made-up-key"), "").exits(0).json();
     assert_eq!(run["steps"]["ok"]["output"]["by"], "ann");
     assert_eq!(run["steps"]["draft"]["status"], "succeeded");
+}
+
+#[test]
+fn a_printed_command_cannot_approve_the_next_call_of_its_step() {
+    let shop = Shop::new("steps: {agent: {skill: echo, with: {text: go}}}", "", "{allow: pay, approval: true}");
+    shop.project.skill("risk: write\nrequired_capabilities: [pay]");
+    shop.project.model.answer(in_turn(vec![calls("pay", r#"{"amount": 5}"#), calls("pay", r#"{"amount": 9000}"#)]));
+    let told = shop.project.cli("run flow").exits(3).err;
+    let printed = told.lines().find_map(|line| line.trim().strip_prefix("stipule approve")).unwrap();
+
+    shop.project.cli(&format!("approve {printed} --as ann")).exits(3);
+    shop.project.cli(&format!("approve {printed} --as bob")).exits(1).tells("ann approved it");
+    assert_eq!(shop.payments(), 1);
+}
+
+#[test]
+fn the_nearest_approval_says_who_may_resolve_a_write() {
+    let workflow = "steps:
+  wording: {approval: Well put?, approvers: [intern]}
+  money: {approval: Pay?, approvers: [cfo], needs: [wording]}
+  pay: {call: pay, needs: [money]}";
+    let shop = Shop::new(workflow, "", "{allow: pay}");
+    shop.bank.answer(|_| ResponseTemplate::new(500));
+    shop.run("run flow", 3);
+    shop.run("approve last --as intern", 3);
+    shop.run("approve last --as cfo", 3);
+    shop.project.cli("runs resolve last --retry --as intern").exits(2).tells("cfo");
+}
+
+#[test]
+fn a_mistake_keeps_the_old_approvers_only_in_its_own_step() {
+    let workflow = |ok: &str, other: &str| format!("steps:\n  ok: {{approval: Pay?, {ok}}}\n  other: {{{other}: 1}}");
+    let shop = Shop::new(&workflow("approvers: [lead]", "value"), "", "");
+    shop.run("run flow", 3);
+
+    shop.project.write("workflows/flow.yaml", workflow("aprovers: [successor]", "value"));
+    shop.project.cli("approve last --as intern").exits(2).tells("lead");
+    shop.project.write("workflows/flow.yaml", workflow("approvers: [successor]", "vlaue"));
+    shop.project.cli("approve last --as lead").exits(2).tells("successor");
 }

@@ -91,3 +91,40 @@ output: ${{ steps.part.output }}";
     assert_eq!(steps["after_report"]["output"], "sent");
     assert_eq!(steps["pay"]["held_back_by"], "each");
 }
+
+#[test]
+fn a_write_runs_past_a_rejected_item_only_if_its_data_leaves_that_item_out() {
+    let by_index = "with: {amount: '${{ [10, 9000][index] }}', by: '${{ steps.ok.output[index].by }}'}";
+    for (pay, payments) in [
+        (format!("for_each: [10, 9000], {by_index}"), 0),
+        (format!("for_each: '${{{{ steps.ok.output }}}}', {by_index}"), 0),
+        ("needs: [approved]".to_owned(), 0),
+        ("for_each: '${{ steps.approved.output }}', with: {by: '${{ item.by }}'}".to_owned(), 1),
+        ("with: {report: '${{ steps.ok.output }}'}".to_owned(), 1),
+    ] {
+        let workflow = format!(
+            "steps:
+  ok: {{approval: Pay?, for_each: [10, 9000], on_error: continue}}
+  approved: {{value: '${{{{ steps.ok.output | select | list }}}}'}}
+  pay: {{call: pay, {pay}}}"
+        );
+        let shop = shop(&workflow, CONTINUING);
+        shop.run("run flow", 3);
+        shop.run("approve last ok[0]", 3);
+        shop.run("reject last ok[1]", 0);
+        assert_eq!(shop.payments(), payments, "{pay}");
+    }
+}
+
+#[test]
+fn a_reader_inside_a_child_tells_its_parent_nothing() {
+    let child = "steps:
+  ok: {approval: Pay?, for_each: [1], on_error: continue}
+  count: {value: '${{ steps.ok.output | select | list | length }}'}";
+    for (output, payments) in [("", 0), ("output: ${{ steps.count.output }}", 1)] {
+        let shop = shop(PARENT, &format!("{child}\n{output}"));
+        shop.run("run flow", 3);
+        shop.run("reject last", 0);
+        assert_eq!(shop.payments(), payments, "{output}");
+    }
+}

@@ -8,6 +8,7 @@ mod forks;
 mod limits;
 mod policy;
 mod rollouts;
+mod upgrade;
 mod values;
 mod writes;
 

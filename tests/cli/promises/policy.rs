@@ -118,3 +118,24 @@ output: done";
         assert!(!shown.contains("paid") && !shown.contains("steps"), "{shown}");
     }
 }
+
+#[test]
+fn editing_a_rule_does_not_reset_its_count() {
+    let workflow = "steps: {pay: {call: pay, for_each: [1, 2], concurrency: 1, with: {amount: 5}}}";
+    let shop = Shop::new(workflow, "", "{allow: pay, max_calls: 1, when: args.amount <= 500}");
+    edit_on_payment(&shop, "<= 500", "<= 50");
+    shop.project.cli("run flow").exits(1).tells("is used up");
+    assert_eq!(shop.payments(), 1);
+}
+
+#[test]
+fn a_mistyped_deny_stops_new_runs_and_is_told_to_those_that_wait() {
+    let currency = "input_schema: {type: object, properties: {currency: {enum: [EUR, USD]}}}";
+    let shop = Shop::new("steps: {ok: {approval: Pay?}, pay: {call: pay, needs: [ok]}}", currency, "{allow: pay}");
+    shop.run("run flow", 3);
+    for deny in ["{deny: []}", "{deny: pay, when: args.currency == 'usd'}", "{deny: pya}"] {
+        shop.configure(currency, &format!("{deny}, {{allow: pay}}"), "");
+        shop.project.cli("run flow").exits(2);
+    }
+    shop.project.cli("approve last").exits(0).tells("forbids nothing");
+}

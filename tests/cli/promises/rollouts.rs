@@ -255,3 +255,44 @@ fn a_promotion_that_races_with_a_rollback_never_undoes_it() {
         assert_eq!(project.json("rollout status echo")["state"], "rolled_back");
     }
 }
+
+/// Two steps use the skill, with an approval between them. Its good version is stable, and its bad one published.
+fn around_an_approval() -> Project {
+    let project = Project::with(
+        "steps:
+  first: {skill: echo, with: {text: hi}}
+  ok: {approval: Go?, needs: [first]}
+  second: {skill: echo, with: {text: hi}, needs: [ok]}",
+    );
+    project.cli("skills publish echo").exits(0);
+    project.write("skills/echo/skill.yaml", project.read("skills/echo/skill.yaml").replace("1.0.0", "1.1.0"));
+    project.write("skills/echo/instructions.md", "BAD");
+    project.cli("skills publish echo").exits(0);
+    project
+}
+
+#[test]
+fn a_rollback_takes_the_candidate_from_a_run_that_has_it() {
+    let project = around_an_approval();
+    project.cli("rollout start echo@1.1.0 --skip-eval --stages 100").exits(0);
+    project.cli("run flow").exits(3);
+    project.cli("rollout rollback echo").exits(0);
+
+    project.cli("approve last").exits(0);
+    assert_eq!(project.model.count("BAD"), 1);
+    project.cli("why last second").tells("echo@1.0.0").tells("1.1.0 has been rolled back");
+}
+
+#[test]
+fn a_run_that_has_only_the_rolled_back_version_says_how_to_go_on() {
+    let project = around_an_approval();
+    project.cli("rollout promote echo@1.1.0").exits(0);
+    project.cli("run flow").exits(3);
+    project.cli("rollout rollback echo").exits(0);
+
+    project.cli("approve last").exits(1).tells("--from second --use echo@VERSION");
+    project.cli("runs resume last").exits(1);
+    project.cli("runs fork last --from second").exits(2).tells("rolled back");
+    project.cli("runs fork last --from second --use echo@1.0.0").exits(0);
+    assert_eq!(project.model.count("BAD"), 1);
+}

@@ -109,3 +109,18 @@ fn an_agent_that_a_crash_cut_short_is_not_started_again_unasked() {
         assert_eq!(project.read("log").lines().count(), starts);
     }
 }
+
+#[test]
+fn nor_does_a_second_repair_or_the_attempt_after_it() {
+    let shop = Shop::new(AGENT, "", "{allow: pay}");
+    shop.project.skill(WRITING_SKILL);
+    let pay = |arguments| calls("pay", arguments);
+    let prose = || says("Paid.");
+    let reworded = pay(r#"{"amount": 5, "memo": "again"}"#);
+    let replies = vec![prose(), pay("{}"), prose(), pay("{}"), prose(), reworded, says(r#"{"text": "ok"}"#)];
+    shop.project.model.answer(in_turn(replies));
+
+    shop.run("run flow", 1);
+    shop.run("runs resume last", 0);
+    assert_eq!(shop.payments(), 1);
+}

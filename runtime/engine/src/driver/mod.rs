@@ -13,6 +13,7 @@ use stipule_plan::policy::Policy;
 pub use self::driving::Driving;
 pub use self::forks::Relatives;
 use self::hold::Hold;
+pub use self::takeover::Takeover;
 use crate::event::{self, Event};
 use crate::rehearsal::Shadows;
 use crate::store::{Admitted, Entry, Letter, StoreError};

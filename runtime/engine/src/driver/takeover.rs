@@ -6,6 +6,7 @@ use stipule_plan::Plan;
 
 use super::{Driver, Driving, Hold, IfFailed, entry, read_letters};
 use crate::event::{Ending, Event, Fact};
+use crate::record::SkillUsed;
 use crate::store::{Entry, Letter, StoreError};
 use crate::{Effect, Failure, FailureKind, Machine, Progress, RunId, Status, Timestamp};
 
@@ -15,6 +16,15 @@ const MOST_FRUITLESS_TAKEOVERS: u32 = 5;
 
 /// A run's second driver is usually the worker that starts it, or whoever gives its first approval.
 const FIRST_SUSPECT_EPOCH: u32 = 3;
+
+/// What a stored run goes on with.
+pub struct Takeover {
+    pub plan: Arc<Plan>,
+    pub forced_model: Option<String>,
+    pub if_failed: IfFailed,
+    /// The versions in the plan that have been rolled back. No step starts one of them.
+    pub rolled_back: Vec<SkillUsed>,
+}
 
 /// A stored run that has been claimed, with a machine that has started no work.
 struct Claimed {
@@ -26,16 +36,12 @@ struct Claimed {
 
 impl Driver {
     /// Claims a stored run, and answers its letters. Returns nothing if it, or another run of its family, has a driver.
-    pub async fn take_over(
-        self,
-        run: &RunId,
-        plan: Arc<Plan>,
-        forced_model: Option<String>,
-        if_failed: IfFailed,
-    ) -> Result<Option<Box<Driving>>, StoreError> {
+    pub async fn take_over(self, run: &RunId, takeover: Takeover) -> Result<Option<Box<Driving>>, StoreError> {
+        let Takeover { plan, forced_model, if_failed, rolled_back } = takeover;
         let Some(Claimed { mut hold, mut machine, past, mut letters }) = self.claim(run, &plan).await? else {
             return Ok(None);
         };
+        machine.set_rolled_back(rolled_back);
         let makes_calls = !plan.uses.capabilities.is_empty();
         let is_unattended = if_failed == IfFailed::Leave;
         let stays_ended = is_unattended && machine.state().status().has_ended();

@@ -53,10 +53,7 @@ impl Executor {
                 let answer = self.turn_in_time(*turn, &meter, setting).await;
                 Signal::Answered { path, answer, lost: meter.lost() }
             }
-            Effect::Call { path, port, idempotency_key, delay, deadline } => {
-                if !delay.is_zero() {
-                    sleep(delay).await;
-                }
+            Effect::Call { path, port, idempotency_key, deadline } => {
                 let envelope =
                     Envelope { idempotency_key: idempotency_key.as_deref(), traceparent: traceparent.as_deref() };
                 Signal::Called { path, result: self.call(&port, envelope, deadline.map(time_until)).await }

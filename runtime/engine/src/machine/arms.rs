@@ -12,13 +12,19 @@ use stipule_rollout::{Assignment, Observed, Phase, Sample, Side};
 use super::site::Site;
 use super::{Agendum, Machine};
 use crate::event::{Fact, Lot};
+use crate::record::SkillUsed;
 use crate::rehearsal::{Script, Shadow};
-use crate::{Failure, Path};
+use crate::{Failure, FailureKind, Path};
 
 #[derive(Default)]
 pub(super) struct Arms {
     /// The work that waits to hear which version it gets.
     asked: IndexMap<Lot, Vec<Site>>,
+    /// The keys whose rollout has answered since the last commit. A candidate is confirmed before each use, so that a
+    /// rollback reaches the rest of a run.
+    pub(super) confirmed: HashSet<Lot>,
+    /// The versions that had been rolled back when this driver took over.
+    rolled_back: Vec<SkillUsed>,
     shadowed: HashSet<Path>,
     /// Its input, shared by all of its shadows.
     run_input: Option<Arc<Value>>,
@@ -37,19 +43,49 @@ impl Machine {
     }
 
     pub(super) fn hear_rollout(&mut self, assignment: Assignment) {
-        let waiting = self.arms.asked.swap_remove(&(assignment.rollout, assignment.key.clone()));
+        let lot = (assignment.rollout, assignment.key.clone());
+        let waiting = self.arms.asked.swap_remove(&lot);
         self.agenda.extend(waiting.into_iter().flatten().map(Agendum::Proceed));
-        self.record(&Path::root(), Fact::Assigned(Box::new(assignment)));
+
+        // A run keeps its side from stage to stage. It loses the candidate only if the rollout has stopped serving that.
+        let has_stopped = assignment.side == Side::Stable && assignment.phase.is_none();
+        if has_stopped || !self.state.assignments.contains_key(&lot) {
+            self.record(&Path::root(), Fact::Assigned(Box::new(assignment)));
+        }
+        self.arms.confirmed.insert(lot);
+    }
+
+    pub(crate) fn set_rolled_back(&mut self, versions: Vec<SkillUsed>) {
+        self.arms.rolled_back = versions;
     }
 
     /// The version that is to answer. If that is not known yet, the work is taken up again when it is.
     pub(super) fn version<'c>(&mut self, site: &Site, call: &'c SkillCall) -> Option<&'c SkillCall> {
         let Some((lot, candidate)) = self.lot(site, call).zip(call.candidate.as_deref()) else { return Some(call) };
-        let side = self.state.assignments.get(&lot).map(|assignment| assignment.side);
-        if side.is_none() {
-            self.arms.asked.entry(lot).or_default().push(site.clone());
+        match self.state.assignments.get(&lot).map(|assignment| assignment.side) {
+            Some(Side::Stable) => Some(call),
+            Some(Side::Candidate) if self.arms.confirmed.contains(&lot) => Some(candidate),
+            _ => {
+                self.arms.asked.entry(lot).or_default().push(site.clone());
+                None
+            }
         }
-        side.map(|side| if side == Side::Candidate { candidate } else { call })
+    }
+
+    /// A run that started after a promotion had ended has no other version to fall back on.
+    pub(super) fn refuse_rolled_back(&self, site: &Site, call: &SkillCall) -> Result<(), Failure> {
+        let skill = &call.resolved.prepared.skill;
+        let is_it = |used: &SkillUsed| used.id == *skill.id() && used.version == skill.version;
+        if !self.arms.rolled_back.iter().any(is_it) {
+            return Ok(());
+        }
+        let message = format!(
+            "`{skill}` has been rolled back since this run started; go on with `stipule runs fork {} --from {} --use {}@VERSION`",
+            self.state.admission.id,
+            site.path.top(),
+            skill.id()
+        );
+        Err(Failure::new(FailureKind::Denied, message))
     }
 
     pub(super) fn lot(&self, site: &Site, call: &SkillCall) -> Option<Lot> {

@@ -29,7 +29,9 @@ impl Machine {
         // The timer says that this time has come, whatever the clock has done meanwhile.
         self.now = self.now.max(at);
         let is_for_retry = self.state.activity(path).is_some_and(|activity| activity.next_attempt_at == Some(at));
-        let woken = if is_for_retry { self.awaited.remove(path) } else { self.waiting.remove(path) };
+        let is_for_resending = self.state.open_call(path).is_some();
+        let woken =
+            if is_for_retry || is_for_resending { self.awaited.remove(path) } else { self.waiting.remove(path) };
         self.agenda.extend(woken.map(Agendum::Enter));
     }
 
@@ -71,6 +73,8 @@ impl Machine {
 
     pub(super) fn begin_skill(&mut self, site: &Site, call: &SkillCall, input: Value) -> Result<(), Failure> {
         let Some(call) = self.version(site, call) else { return Ok(()) };
+        self.refuse_rolled_back(site, call)?;
+
         let input = call.resolved.prepared.skill.definition.input_schema.with_defaults(input);
         // A pin that cannot be evaluated fails the call that needs it.
         let pins = site.step().scope.keys().filter_map(|name| Some((name.clone(), self.pins(site, name).ok()??)));

@@ -74,7 +74,7 @@ impl Machine {
         }
 
         let grant = self.current_grant(site, planned);
-        let (port, rule, approval) = match self.with_ask(site, call, |ask| grant.judge(ask)) {
+        let (port, rule, approval) = match self.with_ask(site, &grant, call, |ask| grant.judge(ask)) {
             Ruling::Allowed { port, rule, approval } => (port, rule, self.still_needed(site, call, approval)),
             Ruling::Denied { reason, .. } if is_resending => {
                 self.doubt(site, planned, call, &format!("it cannot be sent again, since {reason}"));
@@ -93,7 +93,7 @@ impl Machine {
             self.doubt(site, planned, call, "policy now asks for an approval before it is sent again");
             return Ok(());
         }
-        if self.doubt_if_relative_wrote(site, planned, call) {
+        if self.doubt_if_perhaps_applied(site, planned, call) {
             return Ok(());
         }
         if !is_resending && approval.is_none() {
@@ -115,22 +115,19 @@ impl Machine {
     }
 
     fn dispatch(&mut self, site: &Site, call: &Call, port: Port) {
-        let mut delay = Duration::ZERO;
         let mut deadline = site.deadline;
+        // The step's time may be up, and its write still has to be settled, so each sending gets that time anew.
         if call.may_have_written() {
-            let doubled = FIRST_RESEND_DELAY * 2_u32.pow(call.sendings.clamp(1, IDEMPOTENT_SENDINGS) - 1);
-            delay = site.step().options.retry.map_or(doubled, |retry| retry.delay);
-            // The step's time may be up, and its write still has to be settled, so each sending gets that time anew.
             let timeout = site.callers().filter_map(|layer| layer.step().options.timeout).min();
-            deadline = timeout.map(|timeout| self.now.after(delay).after(timeout));
+            deadline = timeout.map(|timeout| self.now.after(timeout));
         }
 
         self.record(&site.path, Fact::CallSent);
         let idempotency_key = call.idempotency_key.clone();
-        self.await_effect(site, Effect::Call { path: site.path.clone(), port, idempotency_key, delay, deadline });
+        self.await_effect(site, Effect::Call { path: site.path.clone(), port, idempotency_key, deadline });
     }
 
-    /// Returns how a write ends that has been made already: in an earlier attempt, before a repair, or by a relative.
+    /// Returns how a write ends that has been made already: in an earlier attempt, before an invalid answer, or by a relative.
     fn instead_of_repeating(&self, site: &Site, call: &Call) -> Option<Ending> {
         call.idempotency_key.as_ref()?;
         let activity = self.state.activity(&site.path)?;
@@ -142,11 +139,11 @@ impl Machine {
         }
 
         // A model that is asked only to repair its answer often starts its whole task again.
-        let before_repair = &activity.calls[..activity.attempt.calls_before_repair.unwrap_or(0)];
-        if let Some(done) = before_repair.iter().filter(is_finished).rfind(|done| done.args == call.args) {
+        let before_answer = &activity.calls[..activity.calls_before_answer];
+        if let Some(done) = before_answer.iter().filter(is_finished).rfind(|done| done.args == call.args) {
             return Some(Ending::Reused(done.result.clone()));
         }
-        if before_repair.iter().any(|earlier| is_finished(&earlier)) {
+        if before_answer.iter().any(|earlier| is_finished(&earlier)) {
             let message = format!(
                 "`{}` was not sent again: it has already succeeded in this step, and only the answer is wanted now",
                 call.capability
@@ -174,9 +171,11 @@ impl Machine {
     }
 
     /// Hands `judge` all that policy may look at.
-    pub(super) fn with_ask<T>(&self, site: &Site, call: &Call, judge: impl FnOnce(&Ask<'_>) -> T) -> T {
+    pub(super) fn with_ask<T>(&self, site: &Site, grant: &Grant, call: &Call, judge: impl FnOnce(&Ask<'_>) -> T) -> T {
         let input = self.script.as_ref().map_or_else(|| site.run_input(), |script| &script.run_input);
-        let spent = |rule: &Rule| self.state.let_through(&rule.key, call) + self.ledger.calls_under(&rule.key);
+        let spent = |rule: &Rule| {
+            self.state.let_through.against(rule, grant, call) + self.ledger.sent.against(rule, grant, call)
+        };
         judge(&Ask { args: &call.args, input, principal: &self.state.admission.principal, spent: &spent })
     }
 
@@ -223,13 +222,17 @@ impl Machine {
             return self.doubt(site, grant, call, &error.to_string());
         }
 
-        let most = site.step().options.retry.map_or(0, |retry| retry.attempts).max(IDEMPOTENT_SENDINGS);
-        if call.sendings < most {
-            // The call is still open, so going on sends it again.
-            self.agenda.push_back(Agendum::Proceed(site.clone()));
-        } else {
-            self.doubt(site, grant, call, &format!("after {} sendings under one key, {error}", call.sendings));
+        let retry = site.step().options.retry;
+        if call.sendings >= retry.map_or(0, |retry| retry.attempts).max(IDEMPOTENT_SENDINGS) {
+            return self.doubt(site, grant, call, &format!("after {} sendings under one key, {error}", call.sendings));
         }
+
+        // The call stays open, so it is judged and sent again when the pause is over.
+        let pause = match retry {
+            Some(retry) => retry.delay,
+            None => FIRST_RESEND_DELAY * 2_u32.pow(call.sendings.saturating_sub(1)),
+        };
+        self.await_effect(site, Effect::Wake { path: site.path.clone(), at: self.now.after(pause) });
     }
 
     fn grant_at<'s>(&self, site: &'s Site, capability: &str) -> Option<&'s Grant> {

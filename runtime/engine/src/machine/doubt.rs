@@ -23,29 +23,44 @@ impl Machine {
         self.ask_about_write(site, grant, call, message);
     }
 
-    /// Puts a write in doubt, instead of sending it, if a related run may have made it already. Says whether it has.
-    pub(super) fn doubt_if_relative_wrote(&mut self, site: &Site, grant: &Grant, call: &Call) -> bool {
+    /// Puts a write in doubt, instead of sending it, if an earlier sending may have been applied. Says whether it has.
+    pub(super) fn doubt_if_perhaps_applied(&mut self, site: &Site, grant: &Grant, call: &Call) -> bool {
         let has_just_been_cleared = call.resolved_by.is_some() && matches!(call.stage, Stage::Answered(_));
-        let is_free_to_go = self.state.admission.repeats_writes || has_just_been_cleared;
-        if call.idempotency_key.is_none() || is_free_to_go {
+        if call.idempotency_key.is_none() || has_just_been_cleared {
             return false;
         }
 
-        let why = match (self.ledger.resembling(&site.path, call), &self.ledger.pruned) {
-            (Some(sent), _) => {
+        let Some(why) = self.unproved_failure(site, grant, call).or_else(|| self.write_of_relative(site, call)) else {
+            return false;
+        };
+        let message =
+            format!("`{}` with {} is held, and may have been applied already: {why}", call.capability, quoted(call));
+        self.ask_about_write(site, grant, call, message);
+        true
+    }
+
+    fn unproved_failure(&self, site: &Site, grant: &Grant, call: &Call) -> Option<String> {
+        let calls = &self.state.activity(&site.path)?.calls;
+        let last_sent = calls.iter().rfind(|sent| sent.capability == call.capability && sent.sendings > 0)?;
+        let is_safe_to_repeat = grant.contract.idempotent && last_sent.idempotency_key == call.idempotency_key;
+        if !last_sent.is_failure_unproved || is_safe_to_repeat {
+            return None;
+        }
+        Some(format!("stipule 0.1.0 sent it, and recorded only that {}", last_sent.error.as_ref()?.message))
+    }
+
+    fn write_of_relative(&self, site: &Site, call: &Call) -> Option<String> {
+        if self.state.admission.repeats_writes {
+            return None;
+        }
+        let what = match self.ledger.resembling(&site.path, call) {
+            Some(sent) => {
                 let outcome = if sent.call.outcome == Outcome::Succeeded { "succeeded" } else { "is in doubt" };
                 format!("run {} sent it with {} at `{}`, which {outcome}", sent.run, quoted(&sent.call), sent.step)
             }
-            (None, Some(run)) => format!("run {run} has been pruned, and may have sent it"),
-            (None, None) => return false,
+            None => format!("run {} has been pruned", self.ledger.pruned.as_ref()?),
         };
-        let message = format!(
-            "`{}` with {} is held, because a run and its forks share their writes: {why}",
-            call.capability,
-            quoted(call)
-        );
-        self.ask_about_write(site, grant, call, message);
-        true
+        Some(format!("a run and its forks share their writes, and {what}"))
     }
 
     /// An agent's command has tools of its own, so a turn that a crash cut short is like a write in doubt.
@@ -89,7 +104,8 @@ impl Machine {
     /// `approval` steps before it.
     fn ask_about_write(&mut self, site: &Site, planned: &Grant, call: &Call, message: String) {
         let current = self.current_grant(site, planned);
-        let of_rule = self.with_ask(site, call, |ask| current.approvers(ask).or_else(|| planned.approvers(ask)));
+        let of_rule =
+            self.with_ask(site, &current, call, |ask| current.approvers(ask).or_else(|| planned.approvers(ask)));
         self.ask_to_resolve(site, of_rule, message);
     }
 

@@ -1,5 +1,7 @@
 //! Approvals as they bear on later steps: which were not given, and which stand before a write.
 
+use std::collections::HashSet;
+
 use stipule_plan::policy::Approval;
 use stipule_plan::{Action, Gate, Plan, Step};
 
@@ -49,28 +51,41 @@ pub(crate) fn refused_inside(state: &RunState, step: &Step, path: &Path) -> Opti
     None
 }
 
-/// Returns the `approval` steps that have come before a site, in its own workflow and in those around it.
+/// Returns the `approval` steps that have come before a site. Of those that name approvers, only the nearest count.
 pub(super) fn approvals_before(state: &RunState, site: &Site) -> Vec<(Path, Approval)> {
     let mut found = Vec::new();
     for layer in site.callers() {
-        for &index in &layer.step().approvals {
-            collect(state, &layer.frame.plan.steps[index], layer.frame.step_path(index), &mut found);
+        found.extend(nearest(state, &layer.frame.plan, &layer.frame.path, &layer.step().approvals));
+        if names_approvers(&found) {
+            break;
         }
     }
     found
 }
 
-fn collect(state: &RunState, step: &Step, path: Path, found: &mut Vec<(Path, Approval)>) {
-    if state.task(&path).is_some_and(|task| task.status == Status::Skipped) {
-        return;
-    }
-    match &step.action {
-        Action::Approval(approval) => found.push((path, approval.clone())),
-        Action::Workflow(child) => {
-            for (name, inner) in &child.steps {
-                collect(state, inner, path.step(name), found);
-            }
+/// Returns the approvals in `steps`, less those that come before another that names approvers.
+fn nearest(state: &RunState, plan: &Plan, workflow: &Path, steps: &[usize]) -> Vec<(Path, Approval)> {
+    let mut by_step = Vec::new();
+    let mut superseded = HashSet::new();
+    for &index in steps {
+        let Some((name, step)) = plan.steps.get_index(index) else { continue };
+        let path = workflow.step(name);
+        let approvals = match &step.action {
+            _ if state.task(&path).is_some_and(|task| task.status == Status::Skipped) => continue,
+            Action::Approval(approval) => vec![(path, approval.clone())],
+            Action::Workflow(child) => nearest(state, child, &path, &child.order),
+            _ => continue,
+        };
+        if names_approvers(&approvals) {
+            superseded.extend(step.approvals.iter().copied());
         }
-        _ => {}
+        by_step.push((index, approvals));
     }
+
+    by_step.retain(|(index, _)| !superseded.contains(index));
+    by_step.into_iter().flat_map(|(_, approvals)| approvals).collect()
+}
+
+fn names_approvers(approvals: &[(Path, Approval)]) -> bool {
+    approvals.iter().any(|(_, approval)| approval.approvers.is_some())
 }

@@ -60,7 +60,7 @@ pub enum Signal {
 #[derive(Debug)]
 pub enum Effect {
     Turn(Box<Turn>),
-    Call { path: Path, port: Port, idempotency_key: Option<String>, delay: Duration, deadline: Option<Timestamp> },
+    Call { path: Path, port: Port, idempotency_key: Option<String>, deadline: Option<Timestamp> },
     Resolve { path: Path, contract: Arc<Contract>, args: Value },
     Wake { path: Path, at: Timestamp },
 }
@@ -254,6 +254,7 @@ impl Machine {
     /// What has been decided since the last call.
     pub fn take(&mut self) -> Transition {
         self.pause_if_idle();
+        self.arms.confirmed.clear();
         std::mem::take(&mut self.decided)
     }
 

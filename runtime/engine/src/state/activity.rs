@@ -21,6 +21,8 @@ pub(crate) struct Activity {
     pub next_attempt_at: Option<Timestamp>,
     /// Those of every attempt.
     pub calls: Vec<Call>,
+    /// How many of those had been made when the model last took its work for done, and answered.
+    pub calls_before_answer: usize,
     /// The results of the context calls.
     pub gathered: Map<String, Value>,
     /// `{system, specialization, sources}`. It is composed once, for all attempts.
@@ -40,8 +42,6 @@ pub(crate) struct Attempt {
     pub first_call: usize,
     pub turns: u32,
     pub repairs: u32,
-    /// How many calls the step had made when the model was first asked to repair an answer.
-    pub calls_before_repair: Option<usize>,
     /// The turns that were asked for and of which nothing more was heard, as after a crash.
     pub unanswered_turns: u32,
     /// To an `approval` step, or about an agent that was interrupted.
@@ -72,6 +72,7 @@ impl Activity {
             attempts: 1,
             next_attempt_at: None,
             calls: Vec::new(),
+            calls_before_answer: 0,
             gathered: Map::new(),
             guidance: None,
             prompt: None,
@@ -148,6 +149,9 @@ impl Activity {
             Fact::Prompted(prompt) => self.prompt = Some(prompt.clone()),
             Fact::TurnAnswered { reply: Reply { finish: Finish::Spoiled(_), .. }, .. } => self.attempt.repairs += 1,
             Fact::TurnAnswered { reply, .. } => {
+                if reply.finish == Finish::Complete && reply.tool_calls.is_empty() {
+                    self.calls_before_answer = self.calls.len();
+                }
                 self.messages.pop_if(|paused| paused.role == Role::Assistant);
                 self.messages.push(reply.message());
                 self.requested =
@@ -155,7 +159,6 @@ impl Activity {
             }
             Fact::RepairAsked(request) => {
                 self.attempt.repairs += 1;
-                self.attempt.calls_before_repair.get_or_insert(self.calls.len());
                 self.messages.push(Role::User.says(request));
             }
             Fact::CallProposed(proposal) => {

@@ -40,6 +40,9 @@ pub struct Call {
     /// How often it has been sent since a person last said that it was not applied.
     #[serde(skip)]
     pub(crate) sendings: u32,
+    /// It was recorded as failed by stipule 0.1.0, which took every error of a command or a tool for not applied.
+    #[serde(skip)]
+    pub(crate) is_failure_unproved: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -82,6 +85,7 @@ impl Call {
             stage: Stage::Proposed,
             rule_key: None,
             sendings: 0,
+            is_failure_unproved: false,
         }
     }
 

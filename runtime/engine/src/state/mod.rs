@@ -2,9 +2,10 @@
 
 mod activity;
 mod call;
+mod counts;
 pub(crate) mod size;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -17,7 +18,8 @@ use stipule_rollout::Assignment;
 pub(crate) use self::activity::Activity;
 pub(crate) use self::call::Stage;
 pub use self::call::{Call, Outcome};
-use crate::event::{Admission, Answer, Doer, Ending, Event, Fact, Language, Lot, Pin};
+pub(crate) use self::counts::CallCounts;
+use crate::event::{Admission, Answer, Doer, Ending, Event, FIRST_RELEASE, Fact, Language, Lot, Pin};
 use crate::{Failure, Path, RunId, Status, Timestamp, Usage};
 
 #[derive(Clone, Debug)]
@@ -41,8 +43,9 @@ pub struct RunState {
     /// Of those, with their numbers, so that finding the first takes no walk over all.
     expiries: BTreeSet<(Timestamp, u32)>,
     waits_opened: u32,
-    /// For each of policy's rules, the calls that it has let through.
-    let_through: HashMap<String, HashSet<String>>,
+    pub(crate) let_through: CallCounts,
+    /// Whether the facts that are being folded were recorded by stipule 0.1.0.
+    is_first_release: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -110,6 +113,7 @@ impl RunState {
     pub(crate) fn new(admission: Admission, at: Timestamp) -> Self {
         Self {
             language: admission.language.clone(),
+            is_first_release: admission.is_of_first_release(),
             size: size::of_value(&admission.input),
             admission,
             started_at: at,
@@ -122,7 +126,7 @@ impl RunState {
             waits: IndexMap::new(),
             expiries: BTreeSet::new(),
             waits_opened: 0,
-            let_through: HashMap::new(),
+            let_through: CallCounts::default(),
         }
     }
 
@@ -191,11 +195,6 @@ impl RunState {
 
     pub(crate) fn activity(&self, path: &Path) -> Option<&Activity> {
         self.task(path)?.activity.as_deref()
-    }
-
-    /// How many calls other than `call` a rule has let through.
-    pub(crate) fn let_through(&self, rule_key: &str, call: &Call) -> usize {
-        self.let_through.get(rule_key).map_or(0, |calls| calls.len() - usize::from(calls.contains(&call.ticket)))
     }
 
     pub(crate) fn apply(&mut self, event: &Event) {
@@ -274,9 +273,9 @@ impl RunState {
 
     /// What a fact means beyond its own task.
     fn apply_to_run(&mut self, path: &Path, fact: &Fact) {
-        let open_call = || self.open_call(path).map(|call| call.ticket.clone());
         match fact {
-            Fact::Resumed { forced_model, .. } => {
+            Fact::Resumed { runtime_version, forced_model } => {
+                self.is_first_release = runtime_version == FIRST_RELEASE;
                 self.admission.forced_model.clone_from(forced_model);
                 if self.status() == Status::Failed {
                     self.reopen(|_| true);
@@ -301,10 +300,7 @@ impl RunState {
                 (self.waits, self.expiries) = Default::default();
             }
             Fact::LoopEnded { failure } => self.gather(path, failure.clone()),
-            Fact::CallAllowed { rule_key, .. } => {
-                let ticket = open_call();
-                self.let_through.entry(rule_key.clone()).or_default().extend(ticket);
-            }
+            Fact::CallAllowed { .. } | Fact::WaitAnswered(_) | Fact::CallEnded(_) => self.apply_call_to_run(path, fact),
             Fact::WaitOpened(question) => {
                 self.waits_opened += 1;
                 let (message, approval, expires_at) =
@@ -325,22 +321,29 @@ impl RunState {
                 self.expiries.insert(wait.expiry());
                 self.waits.insert(path.clone(), wait);
             }
-            Fact::WaitAnswered(response) => {
-                if let Some(ticket) = open_call().filter(|_| response.answer == Answer::Reject) {
-                    self.let_through.values_mut().for_each(|calls| _ = calls.remove(&ticket));
-                }
-                self.close_wait(path);
-            }
-            Fact::CallEnded(ending) => {
-                let latest = self.activity(path).and_then(|activity| activity.calls.last());
-                if let (Ending::Succeeded(resolved), true) =
-                    (&**ending, latest.is_some_and(|call| call.capability == LANGUAGE_SKILLS))
-                {
+            Fact::Failed { .. } => self.close_wait(path),
+            _ => {}
+        }
+    }
+
+    fn apply_call_to_run(&mut self, path: &Path, fact: &Fact) {
+        self.close_wait(path);
+        let Some(call) = self.tasks.get_mut(path).and_then(|task| task.activity.as_mut()?.calls.last_mut()) else {
+            return;
+        };
+
+        match fact {
+            Fact::CallAllowed { .. } => self.let_through.add(call),
+            Fact::WaitAnswered(response) if response.answer == Answer::Reject => self.let_through.remove(call),
+            Fact::CallEnded(ending) => match &**ending {
+                Ending::Succeeded(resolved) if call.capability == LANGUAGE_SKILLS => {
                     self.language = Some(Language { step: path.clone(), resolved: resolved.clone() });
                 }
-                self.close_wait(path);
-            }
-            Fact::Failed { .. } => self.close_wait(path),
+                Ending::Failed { failure, .. } if self.is_first_release => {
+                    call.is_failure_unproved = call.sendings > 0 && !failure.by_decision;
+                }
+                _ => {}
+            },
             _ => {}
         }
     }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::Type;
-use stipule_contracts::{Code, Diagnostic, Span};
+use stipule_contracts::{Code, Diagnostic, Report, Risk, Span};
 
 use super::{Checker, Mode};
 use crate::expression::{Formula, Names};
 use crate::policy::{Contract, Grant};
 use crate::workflow::{Task, WrittenStep, pinned};
-use crate::{Action, Plan, SkillCall};
+use crate::{Action, Plan, Resolved, SkillCall};
 
 const MOST_NESTED_WORKFLOWS: usize = 32;
 const MOST_STEPS: usize = 1_000_000;
@@ -72,6 +72,23 @@ impl Checker<'_> {
         Some((action, result))
     }
 
+    /// Says whether a step may write, before it has been checked. Its mistakes are reported when it is.
+    pub(super) fn may_write(&self, step: &WrittenStep) -> bool {
+        let writes = |name: &String| self.settings.capabilities.get(name).is_some_and(|contract| contract.writes());
+        match &step.task {
+            None | Some(Task::Value | Task::Approval(_) | Task::LanguageSkills) => false,
+            Some(Task::Call(name, _)) => writes(name),
+            Some(Task::Prompt(prompt)) => prompt.capabilities.iter().any(|(name, _)| writes(name)),
+            Some(Task::Route { max_risk, .. }) => *max_risk > Risk::ReadOnly,
+            Some(Task::Workflow(..)) => true,
+            Some(Task::Skill(reference, mention)) => {
+                let resolved = self.around.library.skill(reference, mention, &Report::default());
+                let mut versions = resolved.iter().flat_map(Resolved::versions);
+                versions.any(|version| version.prepared.skill.definition.terms.required_capabilities.iter().any(writes))
+            }
+        }
+    }
+
     fn skill(&self, call: Option<SkillCall>, step: &WrittenStep, names: &Names<'_>) -> (Option<Action>, Option<Type>) {
         let is_prompt = matches!(step.task, Some(Task::Prompt(_)));
         let name = |skill| if is_prompt { "a `prompt`".to_owned() } else { format!("the input of `{skill}`") };
@@ -86,13 +103,7 @@ impl Checker<'_> {
         (call.map(Action::Skill), result)
     }
 
-    pub(super) fn contract(
-        &self,
-        name: &str,
-        mention: &Span,
-        user: &str,
-        report: &stipule_contracts::Report,
-    ) -> Option<Arc<Contract>> {
+    pub(super) fn contract(&self, name: &str, mention: &Span, user: &str, report: &Report) -> Option<Arc<Contract>> {
         let unknown = || {
             let message = format!("{user} the capability `{name}`, which `stipule.yaml` does not bind");
             Diagnostic::error(Code::UnknownCapability, message, mention)

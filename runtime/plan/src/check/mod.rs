@@ -140,7 +140,7 @@ impl Checker<'_> {
         let mut steps = Vec::new();
         for &index in &graph.order {
             let (name, written) = workflow.steps.get_index(index)?;
-            let gates = approvals.enter(index, &graph);
+            let gates = approvals.enter(index, &graph, || self.may_write(written));
             let gate_names: Vec<_> = gates.iter().map(gate_name).collect();
             let mut names = Names::of_steps(&endings).with("input", input.clone());
             for gate in &gate_names {

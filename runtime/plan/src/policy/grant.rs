@@ -23,6 +23,8 @@ pub struct Grant {
     /// The skill that makes the calls. A `call` or `prompt` step has none.
     skill: Option<String>,
     is_built_in: bool,
+    /// Every rule of the policy, if one of `rules` counts its calls.
+    all_rules: Vec<Arc<Rule>>,
     /// `{"vars": …}`
     vars: Arc<Value>,
 }
@@ -120,7 +122,9 @@ impl Grant {
             }
         }
 
+        let counts_calls = rules.iter().any(|rule| rule.max_calls.is_some());
         Self {
+            all_rules: if counts_calls { policy.rules.clone() } else { Vec::new() },
             contract: Arc::clone(contract),
             rules,
             needs_approval: false,
@@ -132,7 +136,15 @@ impl Grant {
 
     pub(crate) fn built_in(contract: Arc<Contract>) -> Self {
         let rules = vec![Arc::new(Rule::built_in(&contract.span))];
-        Self { contract, rules, needs_approval: false, skill: None, is_built_in: true, vars: Arc::default() }
+        Self {
+            contract,
+            rules,
+            needs_approval: false,
+            skill: None,
+            is_built_in: true,
+            all_rules: Vec::new(),
+            vars: Arc::default(),
+        }
     }
 
     /// Returns what a later policy says of the same capability in the same step.
@@ -143,6 +155,12 @@ impl Grant {
         let mut grant = Self::new(&self.contract, self.skill.as_deref(), workflows, policy);
         grant.needs_approval = self.needs_approval;
         grant
+    }
+
+    /// Says whether the rule with this key has been edited or removed since it allowed a call.
+    pub fn is_rule_gone(&self, key: &str) -> bool {
+        // The runtime's own capabilities are allowed by a rule without a key.
+        !key.is_empty() && self.all_rules.iter().all(|rule| rule.key != key)
     }
 
     /// Why no call could ever be allowed, if that is so.

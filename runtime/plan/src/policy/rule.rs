@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use stipule_contracts::types::Type;
 use stipule_contracts::yaml::{Fields, Node};
-use stipule_contracts::{Code, Diagnostic, Digest, Report, Span};
+use stipule_contracts::{Code, Diagnostic, Digest, Report, Severity, Span};
 
 use super::{Approval, Contract, Pattern};
 use crate::expression::{Expression, Names};
@@ -103,6 +103,9 @@ impl Rule {
         // Its other mistakes make it fail when it is evaluated, and that denies the call.
         let mut found = report.finish();
         found.retain(|diagnostic| matches!(diagnostic.code, Code::UnknownProperty | Code::NeverEqual));
+        for diagnostic in &mut found {
+            diagnostic.severity = Severity::Error;
+        }
         found
     }
 

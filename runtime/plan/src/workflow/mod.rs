@@ -3,6 +3,8 @@
 mod options;
 mod step;
 
+use std::ops::Range;
+
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 use stipule_contracts::schema::Schemas;
@@ -65,9 +67,16 @@ impl Workflow {
         Some(Self { written, ..workflow })
     }
 
-    /// Returns who may answer a step, if that is an `approval` step.
-    pub fn approval_of(&self, step: &str) -> Option<&Approval> {
-        if let Some(Task::Approval(approval)) = &self.steps.get(step)?.task { Some(approval) } else { None }
+    /// Returns each `approval` step, with who may answer it and the stretch of the file that it takes up.
+    pub fn approvals(&self) -> Vec<(&str, &Approval, Range<usize>)> {
+        let mut approvals = Vec::new();
+        for (index, (name, step)) in self.steps.iter().enumerate() {
+            if let Some(Task::Approval(approval)) = &step.task {
+                let end = self.steps.get_index(index + 1).map_or(usize::MAX, |(_, next)| next.span.range().start);
+                approvals.push((name.as_str(), approval, step.span.range().start..end));
+            }
+        }
+        approvals
     }
 
     /// The workflow with its schemas written in, so that it can be read again without any file.

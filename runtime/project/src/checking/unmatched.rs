@@ -37,6 +37,9 @@ impl Lookup<'_> {
         let settings = &self.config.settings;
 
         for rule in &settings.policy {
+            if rule.capabilities.is_empty() {
+                report.add(Diagnostic::error(Code::InvalidValue, "this rule names no capability", &rule.span));
+            }
             for pattern in &rule.capabilities {
                 report.keep(self.find_capability(pattern));
             }

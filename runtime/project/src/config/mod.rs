@@ -87,7 +87,10 @@ impl Project {
         errors.retain(Diagnostic::is_error);
 
         match config {
-            Some(config) if config.has_sound_policy || errors.is_empty() => Ok(config.settings.policy()),
+            Some(config) if config.has_sound_policy || errors.is_empty() => {
+                self.warn_of_idle_denials(&config.settings);
+                Ok(config.settings.policy())
+            }
             _ => Err(Error::Files(errors)),
         }
     }
