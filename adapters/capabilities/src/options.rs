@@ -28,8 +28,8 @@ pub enum OutputFormat {
 
 impl CallOptions {
     /// Returns the time that a call which starts now has for waiting.
-    pub(crate) fn patience(&self, _envelope: Envelope<'_>) -> Patience {
-        Patience::new(self.timeout)
+    pub(crate) fn patience(&self, envelope: Envelope<'_>) -> Patience {
+        Patience::new(envelope.time_limit.or(self.timeout))
     }
 
     /// Waits as a failed answer's `Retry-After` asks. Says whether the request is to be sent again.

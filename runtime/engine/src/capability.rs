@@ -33,6 +33,8 @@ pub struct Envelope<'a> {
     pub idempotency_key: Option<&'a str>,
     /// In the W3C's form, if the run is being traced.
     pub traceparent: Option<&'a str>,
+    /// How long the call may take before it is abandoned.
+    pub time_limit: Option<std::time::Duration>,
 }
 
 #[derive(Clone, Debug, Default)]

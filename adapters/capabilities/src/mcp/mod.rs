@@ -16,6 +16,7 @@ use stipule_contracts::suggest;
 use stipule_engine::Capability;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_engine::capability::{Description, Envelope};
+use tokio::time::timeout;
 
 use self::fault::Fault;
 use self::http::PostFailure;
@@ -51,7 +52,12 @@ impl Mcp {
         let mut has_new_token = false;
 
         loop {
-            let session = self.server.session(patience).await?;
+            // If the engine had to end this wait, it could not know that nothing has been sent.
+            let Ok(session) = timeout(patience.time_left(), self.server.session(patience)).await else {
+                let fault = Fault::Other("it was not ready within the call's `timeout`".to_owned());
+                return Err(NotApplied(self.server.explain("cannot be reached", &fault)));
+            };
+            let session = session?;
             self.find(&session)?;
 
             // The peer's own method sends once, where the service's would go round again for a server that asks.

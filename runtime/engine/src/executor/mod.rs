@@ -54,8 +54,11 @@ impl Executor {
                 Signal::Answered { path, answer, lost: meter.lost() }
             }
             Effect::Call { path, port, idempotency_key, deadline } => {
-                let envelope =
-                    Envelope { idempotency_key: idempotency_key.as_deref(), traceparent: traceparent.as_deref() };
+                let envelope = Envelope {
+                    idempotency_key: idempotency_key.as_deref(),
+                    traceparent: traceparent.as_deref(),
+                    time_limit: None,
+                };
                 Signal::Called { path, result: self.call(&port, envelope, deadline.map(time_until)).await }
             }
             Effect::Resolve { path, contract, args } => {
@@ -106,6 +109,7 @@ impl Executor {
     async fn call(&self, port: &Port, envelope: Envelope<'_>, time_left: Option<Duration>) -> Result<Value, CallError> {
         let binding = self.binding(&port.contract().name)?;
         let limit = binding.timeout.into_iter().chain(time_left).min().unwrap_or(DEFAULT_CALL_TIMEOUT);
+        let envelope = Envelope { time_limit: Some(limit), ..envelope };
         within(limit, async { binding.adapter.call(port.args(), envelope).await }).await
     }
 

@@ -118,6 +118,10 @@ impl Checker<'_> {
 
     /// Holds a call's `with` to its capability's input, less what the step's scope fills in.
     pub(super) fn arguments(&self, with: &Formula, contract: Option<&Contract>, step: &WrittenStep, names: &Names<'_>) {
+        if let Some(contract) = contract {
+            contract.check_given_arguments(with, names, self.report);
+        }
+
         let reader = contract.and_then(|it| Some((it.input_schema.as_ref()?, format!("the input of `{}`", it.name))));
         self.input_edge(with, reader, &contract.map(|it| pinned(&step.scope, &it.name)).unwrap_or_default(), names);
     }

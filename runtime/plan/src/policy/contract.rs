@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use stipule_contracts::schema::Schemas;
+use stipule_contracts::schema::{Place, Schemas};
 use stipule_contracts::types::{Type, Variant};
 use stipule_contracts::yaml::{Fields, Node};
 use stipule_contracts::{Code, Diagnostic, Report, Risk, Schema, Span};
 
-use crate::expression::{Expression, Names};
+use crate::expression::{Expression, Form, Formula, Names};
 
 #[derive(Debug)]
 pub struct Contract {
@@ -94,6 +94,37 @@ impl Contract {
         for name in field_names(&self.input()) {
             let entry = written.get("properties").and_then(|properties| properties.entry(&name));
             self.warn_if_unused(&name, entry.map_or(&written.span, |entry| &entry.key), report);
+        }
+    }
+
+    /// Warns of each argument in a call's `with` that the binding never reads, and that no schema speaks of.
+    pub(crate) fn check_given_arguments(&self, with: &Formula, names: &Names<'_>, report: &Report) {
+        let is_closed = self.input_schema.as_ref().is_some_and(|schema| Place::closes(&[schema.root()]));
+        if self.used_arguments.is_none() || is_closed {
+            return;
+        }
+
+        let mut given = Vec::new();
+        match &with.form {
+            Form::Map(map) => given.extend(map.iter().map(|(name, (key, _))| (name.clone(), key))),
+            Form::Expression(expression) => {
+                let of = expression.type_of(names, &Report::default());
+                if self.input_schema.is_none() && of.variants().iter().any(|it| matches!(it, Variant::Unknown)) {
+                    let message =
+                        format!("`{}` drops any of these arguments that its binding does not name", self.name);
+                    let warning = Diagnostic::error(Code::Unproved, message, &with.span).into_warning();
+                    report.add(warning.help("give the capability an `input_schema`, or list the arguments here"));
+                }
+                given.extend(field_names(&of).into_iter().map(|name| (name, &with.span)));
+            }
+            Form::List(_) | Form::Invalid => {}
+        }
+
+        let declared = field_names(&self.input());
+        for (name, span) in given {
+            if !declared.contains(&name) {
+                self.warn_if_unused(&name, span, report);
+            }
         }
     }
 

@@ -101,3 +101,20 @@ fn a_model_is_shown_the_arguments_that_a_get_uses() {
     let parameters = &project.model.requests()[0]["tools"][0]["function"]["parameters"];
     assert_eq!(parameters["properties"], json!({"q": {}}));
 }
+
+#[test]
+fn a_get_without_a_schema_drops_no_argument_without_a_word() {
+    let project = with_http("query: {q: '${{ args.q }}'}");
+    let typed_input = "input_schema: {type: object, properties: {limit: {type: integer}}}";
+    for (with, more, words) in [
+        ("{q: a, limit: 5}", "", "never uses the argument `limit`"),
+        ("'${{ input }}'", typed_input, "never uses the argument `limit`"),
+        ("'${{ input }}'", "", "drops any of these arguments"),
+    ] {
+        project.write("workflows/flow.yaml", format!("steps: {{a: {{call: api, with: {with}}}}}\n{more}"));
+        project.cli("check").exits(0).tells(words);
+    }
+
+    project.write("workflows/flow.yaml", "steps: {a: {call: api, with: {q: a}}}");
+    assert_eq!(project.json("check")["diagnostics"], json!([]));
+}

@@ -157,3 +157,10 @@ fn retry_after_is_honoured_where_sending_again_is_safe() {
         assert_eq!(calls.len(), sendings);
     }
 }
+
+#[test]
+fn a_write_to_a_server_that_never_starts_is_not_applied() {
+    let capability = "risk: write, timeout: 5s, mcp: {server: s, tool: act}";
+    let project = project_with(capability, "mcp_servers: {s: {command: [sleep, '3600']}}");
+    run(&project).exits(FAILED).tells("was not ready");
+}

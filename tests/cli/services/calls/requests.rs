@@ -124,3 +124,11 @@ fn a_redirect_takes_no_body_or_key_to_another_host() {
 
     run(&bound_to(&Service::always(redirect(302, "/x")), "read_only", "")).exits(FAILED).tells("more than 5 times");
 }
+
+#[test]
+fn a_wait_beyond_the_steps_timeout_leaves_no_doubt() {
+    let service = Service::always(busy(429, "30"));
+    let project = bound_to(&service, "write", "");
+    project.write("workflows/flow.yaml", "steps: {a: {call: api, timeout: 20s}}");
+    run(&project).exits(FAILED).tells("a wait of 30 s");
+}
