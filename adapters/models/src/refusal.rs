@@ -77,7 +77,12 @@ impl Refusal<'_> {
         message += &format!("; {}", self.advice());
 
         let kind = if self.is_blocked() { FailureKind::Refused } else { FailureKind::Provider };
-        let error = GatewayError { outlook: self.outlook(), kind, ..GatewayError::mistaken(message) };
+        let mut error = GatewayError { outlook: self.outlook(), kind, ..GatewayError::mistaken(message) };
+
+        // A proxy has stopped waiting, while the model behind it works on and is paid for. Cloudflare says so with 524.
+        if matches!(self.status.as_u16(), 504 | 524) {
+            error = error.unanswered();
+        }
         Failure { error, cause: self.cause() }
     }
 

@@ -18,7 +18,7 @@ const LONG_WORD: usize = 10;
 
 const AUTH_SCHEMES: [&str; 6] = ["bearer", "basic", "token", "bot", "apikey", "key"];
 /// The name of a credential ends in one of these.
-const CREDENTIAL_NAMES: [&str; 14] = [
+const CREDENTIAL_NAMES: [&str; 17] = [
     "auth",
     "authorization",
     "cookie",
@@ -30,6 +30,9 @@ const CREDENTIAL_NAMES: [&str; 14] = [
     "password",
     "pwd",
     "secret",
+    "sessid",
+    "session",
+    "sessionid",
     "sig",
     "signature",
     "token",
@@ -76,6 +79,10 @@ impl Parts {
             self.path(&address);
         } else if let Some(token) = without_auth_scheme(secret) {
             self.token(token);
+            // A scheme may be followed by parameters, as in `Token token=…`.
+            if token.trim_end_matches('=').contains('=') {
+                self.look_into(token);
+            }
         } else if let Some((_, rest)) = secret.split_once("://") {
             self.loose_address(rest);
         } else {
@@ -234,7 +241,7 @@ fn is_web(address: &Url) -> bool {
 
 fn is_credential_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    name == "code" || CREDENTIAL_NAMES.iter().any(|end| name.ends_with(end))
+    name == "code" || name == "sid" || CREDENTIAL_NAMES.iter().any(|end| name.ends_with(end))
 }
 
 fn without_auth_scheme(text: &str) -> Option<&str> {

@@ -143,6 +143,8 @@ fn the_credential_inside_a_secret_is_hidden_by_itself() {
         ("postgres:///shop?host=/run&password=swordfish", "swordfish"),
         ("host=db user=ann password='sword fish'", "sword fish"),
         ("Bearer swordfish", "swordfish"),
+        ("Token token=swordfish", "swordfish"),
+        ("sid=swordfish; theme=dark", "swordfish"),
         ("ann:swordfish", "swordfish"),
         (&basic, "swordfish"),
         (r#"{"project": "shop", "private_key": "BEGIN\nmadeUpLineOfAKey0123\nEND"}"#, "madeUpLineOfAKey0123"),

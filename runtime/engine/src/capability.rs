@@ -6,7 +6,7 @@ use serde_json::Value;
 /// One way of reaching something. Its credentials stay inside it, and out of whatever it gives back.
 #[async_trait]
 pub trait Capability: Send + Sync {
-    /// Makes one call, and never repeats it. Dropping the future abandons the call.
+    /// Makes one call. It never sends a write again that may have been applied. Dropping the future abandons the call.
     async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError>;
 
     /// Returns the arguments as the call would really use them, such as a path with its links followed.

@@ -70,6 +70,7 @@ properties:
       properties:
         model: {$ref: "#/definitions/model"}
         max_turns: {$ref: "#/definitions/max_turns"}
+        max_tool_result_bytes: {$ref: "#/definitions/max_tool_result_bytes"}
         repairs: {$ref: "#/definitions/repairs"}
         cache: {$ref: "#/definitions/duration"}
   capabilities:

@@ -14,6 +14,7 @@ risk:
   enum: [read_only, write, destructive, READ_ONLY, WRITE, DESTRUCTIVE]
 model: {description: The name of a model in stipule.yaml., type: string}
 max_turns: {description: The most model turns in one step., type: integer, minimum: 1, default: 16}
+max_tool_result_bytes: {description: The most of a tool's result that the model sees., type: integer, minimum: 1, default: 80000}
 repairs: {description: How often an invalid answer goes back to the model., type: integer, minimum: 0, default: 2}
 budget:
   description: No model turn starts once one of these is reached.

@@ -36,6 +36,7 @@ properties:
         on_error: {description: Whether the run goes on after this step fails., enum: [fail, continue], default: fail}
         model: {$ref: "#/definitions/model"}
         max_turns: {$ref: "#/definitions/max_turns"}
+        max_tool_result_bytes: {$ref: "#/definitions/max_tool_result_bytes"}
         repairs: {$ref: "#/definitions/repairs"}
         cache: {$ref: "#/definitions/duration"}
         call: {description: Calls a capability., type: string}

@@ -1,5 +1,6 @@
 //! Checking a project, or the part of it that a run needs.
 
+mod paths;
 mod unmatched;
 
 use std::cell::OnceCell;

@@ -51,6 +51,7 @@ impl Project {
         let launch = Launch::new(Arc::clone(&plan), self.principal(claim), forced_model.clone());
         let mut opening = launch.fork(&state, &kept);
         opening.admission.repeats_writes = repeats_writes;
+        opening.admission.traceparent = self.traceparent();
 
         let executor = Arc::new(self.driving_executor(&config, &plan)?);
         self.start_fork(opening, Reopened { executor, plan: Arc::clone(&plan), forced_model }).await?.finish().await

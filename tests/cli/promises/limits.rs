@@ -16,6 +16,16 @@ fn priced(workflow: &str, model: &str) -> Project {
 }
 
 #[test]
+fn a_request_that_a_proxy_gave_up_on_counts_against_a_budget() {
+    let project = priced("budget: {usd: 0.01}\nsteps: {a: {skill: echo, with: {text: hi}}}", "retries: 9");
+    project.model.answer(|_| wiremock::ResponseTemplate::new(504));
+
+    let run = project.cli("run flow --json").exits(1).json();
+    assert_eq!(run["error"]["kind"], "budget", "{run}");
+    assert_eq!(project.model.requests().len(), 1);
+}
+
+#[test]
 fn unanswered_requests_count_against_a_budget() {
     for (budget, model, step) in [
         ("usd: 0.01", "timeout: 200ms, retries: 9", ""),

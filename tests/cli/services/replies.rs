@@ -64,6 +64,21 @@ fn the_model_sees_a_part_of_a_huge_result_and_the_record_keeps_it_whole() {
 }
 
 #[test]
+fn a_project_chooses_how_much_of_a_result_its_model_sees() {
+    for (limit, is_whole) in [(1, false), (2_000, false), (500_000, true)] {
+        let project = Project::with(&AGENT.replace("skill:", &format!("max_tool_result_bytes: {limit}, skill:")));
+        let _service = with_tool(&project, json!({"log": "x".repeat(200_000)}), "", "");
+        project.model.answer(in_turn(vec![calls("logs", "{}"), says(r#"{"text": "ok"}"#)]));
+        project.cli("run flow").exits(0);
+
+        let request = &project.model.requests()[1];
+        let seen = tool_results(request)[0];
+        assert_eq!(seen.contains("Truncated"), !is_whole);
+        assert!(seen.len() <= limit.max(500));
+    }
+}
+
+#[test]
 fn many_large_results_are_bounded_together() {
     let project = Project::with(AGENT);
     let _service = with_tool(&project, json!({"log": "x".repeat(70_000)}), "", "");

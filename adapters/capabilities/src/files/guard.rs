@@ -164,13 +164,17 @@ fn hidden_kind(name: &OsStr) -> Option<&'static str> {
     if name == ".git" || name == ".stipule" {
         // The store holds every run's data, and a write into `.git` can run a program.
         Some("`.git` or `.stipule`")
-    } else if name.ends_with(".env") || name.starts_with(".env.") || name == ".envrc" {
+    } else if is_environment_file(name) {
         Some("environment files")
     } else if name.starts_with("stipule.") && (name.ends_with(".yaml") || name.ends_with(".yml")) {
         Some("a project's settings")
     } else {
         None
     }
+}
+
+fn is_environment_file(name: &str) -> bool {
+    name.ends_with(".env") || [".env.", ".env-", ".env_", ".envrc"].iter().any(|start| name.starts_with(start))
 }
 
 fn hidden_link_targets(project: &Path) -> Vec<PathBuf> {

@@ -11,7 +11,7 @@ use super::{Checker, Library, Mode, Settings, Surroundings};
 use crate::{Arm, Plan, Prepared, Resolved, Uses, Workflow};
 
 /// The keys of a step that shape how its skill is run.
-const TERMS: [&str; 5] = ["model", "max_turns", "repairs", "timeout", "budget"];
+const TERMS: [&str; 6] = ["model", "max_turns", "max_tool_result_bytes", "repairs", "timeout", "budget"];
 
 /// A skill, and the place that it is tried as if it were in.
 pub struct Alone<'a> {

@@ -71,6 +71,7 @@ pub fn feature(typed: &str) -> String {
 pub struct ModelOptions {
     pub model: Option<(String, Span)>,
     pub max_turns: Option<u32>,
+    pub max_tool_result_bytes: Option<u32>,
     pub repairs: Option<u32>,
     pub cache: Option<std::time::Duration>,
 }
@@ -80,6 +81,7 @@ impl ModelOptions {
         Self {
             model: fields.optional("model", |node| Ok((node.string()?, node.span.clone()))),
             max_turns: fields.optional("max_turns", Node::positive),
+            max_tool_result_bytes: fields.optional("max_tool_result_bytes", Node::positive),
             repairs: fields.optional("repairs", Node::count),
             cache: fields.optional("cache", Node::duration),
         }
@@ -89,6 +91,7 @@ impl ModelOptions {
         Self {
             model: self.model.or_else(|| other.model.clone()),
             max_turns: self.max_turns.or(other.max_turns),
+            max_tool_result_bytes: self.max_tool_result_bytes.or(other.max_tool_result_bytes),
             repairs: self.repairs.or(other.repairs),
             cache: self.cache.or(other.cache),
         }

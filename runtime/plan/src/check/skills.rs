@@ -56,7 +56,7 @@ impl Checker<'_> {
             cache: options.cache.filter(|lifetime| !lifetime.is_zero()),
             repairs,
             max_turns,
-            max_tool_result_bytes: DEFAULT_MAX_TOOL_RESULT_BYTES as usize,
+            max_tool_result_bytes: options.max_tool_result_bytes.unwrap_or(DEFAULT_MAX_TOOL_RESULT_BYTES) as usize,
             grants,
             guidance: None,
             candidate: None,

@@ -4,6 +4,7 @@
 //! null must stay null, `null <= 500` must be an error, and what `check` assumes must be what runs.
 
 mod arithmetic;
+mod conditions;
 mod eval;
 mod filters;
 mod formula;
@@ -25,6 +26,7 @@ use serde_json::Value;
 use stipule_contracts::yaml::Read;
 use stipule_contracts::{Code, Diagnostic, Excerpt, Span, json};
 
+pub use self::conditions::TextTest;
 use self::eval::Evaluator;
 pub use self::eval::{Scope, With, is_true};
 pub use self::formula::{Form, Formula};

@@ -98,7 +98,13 @@ impl Rule {
         let Some(when) = &self.when else { return Vec::new() };
 
         let report = Report::default();
-        when.type_of(&condition_names(self.args.clone(), input), &report);
+        let names = condition_names(self.args.clone(), input);
+        when.type_of(&names, &report);
+        for object in ["args", "input"] {
+            for property in when.tested_properties(object) {
+                property.type_of(&names, &report);
+            }
+        }
 
         // Its other mistakes make it fail when it is evaluated, and that denies the call.
         let mut found = report.finish();

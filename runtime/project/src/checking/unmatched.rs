@@ -11,6 +11,7 @@ use stipule_contracts::{Code, Diagnostic, Report, suggest};
 use stipule_plan::policy::{Pattern, Rule};
 use stipule_plan::{Plan, built_in};
 
+use super::paths;
 use crate::Project;
 use crate::config::Config;
 use crate::skills::{Catalog, Registry};
@@ -50,7 +51,7 @@ impl Lookup<'_> {
                 report.keep(self.find_workflow(pattern));
             }
             self.check_condition(rule, report);
-            report.keep(self.check_path_spelling(rule));
+            report.keep(paths::check_spelling(rule, self.config, self.project.root()));
         }
 
         for (pattern, _) in &settings.skills {
@@ -143,24 +144,6 @@ impl Lookup<'_> {
         for found in rule.check_condition(input) {
             report.add(found);
         }
-    }
-
-    /// Policy sees the path of a `files` call without a leading `./`, so a rule that looks for one forbids nothing.
-    fn check_path_spelling(&self, rule: &Rule) -> Result<(), Diagnostic> {
-        let Some(when) = &rule.when else { return Ok(()) };
-
-        let contracts = self.config.settings.capabilities.values();
-        let mut covered = contracts.filter(|contract| rule.covers(&contract.name)).peekable();
-        if covered.peek().is_none() || !covered.all(|contract| contract.resolves_arguments) {
-            return Ok(());
-        }
-
-        let text = when.text().split_whitespace().collect::<String>().replace('"', "'");
-        if !["args.path=='./", "args.pathisstartingwith('./"].iter().any(|test| text.contains(test)) {
-            return Ok(());
-        }
-        Err(Diagnostic::error(Code::NeverEqual, "`args.path` never starts with `./`", when.span())
-            .help("policy sees the path from the capability's `root`, such as `secrets/key`"))
     }
 
     /// Returns the type of the input of the runs that a rule can apply to, if that is known.

@@ -77,8 +77,25 @@ fn an_allow_covers_only_what_is_really_in_its_folder() {
 
 #[test]
 fn a_rule_for_a_spelling_that_policy_never_sees_is_an_error() {
-    let policy = "policy: [{deny: read, when: \"args.path is startingwith('./secrets/')\"}, {allow: '*'}]";
-    with_files(".", policy).cli("check").exits(2).tells("never starts with `./`");
+    let project = with_files(".", "");
+    project.write("secrets/key", "private");
+    let deny = |when: &str| {
+        configure(&project, ".", &format!("policy: [{{deny: '*', when: \"{when}\"}}, {{allow: '*'}}]"));
+        project.cli("check")
+    };
+
+    for (when, plain) in [
+        ("args.path is startingwith('./secrets/')", "secrets/"),
+        ("args.path.startswith(['tmp', '/secrets'])", "secrets"),
+        ("args['path'] in ['a', './secrets/key']", "secrets/key"),
+        ("'secrets' == args.path", "secrets/"),
+    ] {
+        deny(when).exits(2).tells(&format!("write `{plain}`"));
+    }
+
+    for when in ["args.path in ['./a', 'a']", "args.path is startingwith('/')", "args.path in ['/etc', '..', '.']"] {
+        deny(when).exits(0);
+    }
 }
 
 #[test]
@@ -102,7 +119,14 @@ fn environment_files_and_settings_are_never_reached() {
     link(&project, "innocent", ".env");
     link(&project, ".env.linked", "vault/real");
 
-    for path in hidden.into_iter().chain(["stipule.yaml", "innocent", ".env.new", ".stipule/store.db"]) {
+    for path in hidden.into_iter().chain([
+        "stipule.yaml",
+        "innocent",
+        ".env.new",
+        ".env-prod",
+        ".env_local",
+        ".stipule/store.db",
+    ]) {
         act(&project, "read", path).exits(1).tells("never reaches");
         act(&project, "write", path).exits(1).tells("never reaches");
     }

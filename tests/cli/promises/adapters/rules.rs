@@ -35,6 +35,7 @@ fn each_mistyped_name_is_an_error_with_a_suggestion() {
         ("{deny: '*', skills: [echo@1]}", "", "write `echo`"),
         ("{deny: '*', skills: [stipule.prompt]}", "", "covers only `skill` steps"),
         ("{deny: '*', when: args.amuont == 5}", "", "did you mean `amount`?"),
+        ("{deny: '*', when: \"'amuont' in args\"}", "", "did you mean `amount`?"),
         ("{deny: '*', when: input.tennant == 'a'}", "", "did you mean `tenant`?"),
         ("", "plian: {repairs: 1}", "did you mean `plain`?"),
         ("", "stipule.promt: {repairs: 1}", "did you mean `stipule.prompt`?"),
