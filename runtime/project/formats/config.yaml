@@ -31,6 +31,7 @@ properties:
         model: {description: "Its name at the provider; for `embedded`, a repository or a folder.", type: string}
         base_url: {description: "The server's address, with its /v1.", type: string}
         api_key_env: {description: The environment variable that holds the key., type: string}
+        api_key_command: {description: "A program that prints the key, word by word. It runs again when the key is refused.", type: array, minItems: 1}
         max_tokens: {$ref: "#/definitions/number"}
         temperature: {$ref: "#/definitions/number"}
         timeout: {$ref: "#/definitions/duration"}

@@ -65,9 +65,12 @@ impl BatchOptions {
 impl Runner {
     /// Reads and validates JSON Lines.
     pub fn read_batch(&self, reader: impl Read, name: &str, options: &BatchOptions) -> Result<Batch> {
-        if let (Some(_), Some(model)) = (options.budget_usd, self.unpriced.first()) {
+        if options.budget_usd.is_some()
+            && let Some(model) = self.models.iter().find(|model| !model.is_priced())
+        {
             return Err(Error::usage(format!(
-                "a budget in dollars cannot be kept, since the model `{model}` has no `price`"
+                "a budget in dollars cannot be kept, since the model `{}` has no `price`",
+                model.id.name
             )));
         }
         let assignments = &options.assignments;

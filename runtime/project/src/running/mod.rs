@@ -39,8 +39,8 @@ pub struct Runner {
     pub(crate) current: Mutex<Current>,
     pub(crate) options: RunOptions,
     pub remarks: Remarks,
-    /// The models that it uses and that have no price.
-    pub(crate) unpriced: Vec<String>,
+    /// The models that it uses. Only a budget in dollars asks whether they have a price, since that may be slow.
+    pub(crate) models: Vec<stipule_plan::ModelProfile>,
 }
 
 /// Who asks for a run, where that is not this process's own user.
@@ -63,14 +63,14 @@ impl Project {
         remarks: Remarks,
     ) -> Result<Runner> {
         let executor = Arc::new(self.driving_executor(config, &plan)?);
-        let unpriced = plan.uses.models.iter().filter(|name| config.settings.is_unpriced(name)).cloned().collect();
+        let models = plan.uses.models.iter().filter_map(|name| config.settings.models.get(name)).cloned().collect();
         let principal = self.principal(options.principal.clone());
         let launch = Launch::new(Arc::clone(&plan), principal, options.model.clone()).into();
         let courses = relevant(remarks.courses.clone(), &plan).into();
         let current = Mutex::new(Current { launch, executor, courses, looked_at: Instant::now() });
 
         let project = self.traced_with_models_of(config);
-        Ok(Runner { unpriced, project, plan, current, options, remarks })
+        Ok(Runner { models, project, plan, current, options, remarks })
     }
 
     /// The run that `user` has started under an idempotency key, if there is one.

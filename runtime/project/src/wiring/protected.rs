@@ -66,6 +66,7 @@ fn programs(config: &Config) -> Vec<Program> {
         }
     }
     for model in config.models.values() {
+        programs.extend(model.key_command.clone());
         if let Reach::Command { program, .. } = &model.reach {
             programs.push(program.clone());
         }
