@@ -192,7 +192,7 @@ impl Refusal<'_> {
             _ if self.is_exhausted() => Outlook::Exhausted,
             (Some("false"), 408 | 409 | 429 | 500..) => Outlook::Exhausted,
             (Some("false"), 402) => Outlook::Mistaken,
-            (_, 429) if self.wait().is_none() => Outlook::THROTTLED,
+            (_, 429) if self.wait().is_none() => Outlook::Throttled,
             (Some("true"), _) | (_, 402 | 408 | 409 | 429 | 500..) => Outlook::Passing(self.wait()),
             (_, 400 | 413 | 422) => Outlook::Rejected,
             _ => Outlook::Mistaken,

@@ -343,6 +343,24 @@ pub fn decode(entry: &str) -> serde_json::Result<Vec<Event>> {
     Ok(events)
 }
 
+/// Stored entries depend on how this reads a text, so it repairs nothing.
 fn said(event: Option<&Event>) -> Option<Value> {
-    if let Fact::TurnAnswered { reply, .. } = &event?.fact { json::parse(&reply.text).ok() } else { None }
+    if let Fact::TurnAnswered { reply, .. } = &event?.fact { json::parse_unrepaired(&reply.text) } else { None }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stored_output_reads_back_as_the_run_saw_it() {
+        let reply = Reply { text: "12345678901234567890123".to_owned(), ..Reply::default() };
+        let answered = json!({"turn_answered": {"reply": reply}});
+        let entry = json!([[1, "a", answered], [1, "a", null]]);
+
+        let events = decode(&entry.to_string()).unwrap();
+        assert!(matches!(&events[1].fact, Fact::Succeeded(output) if output.is_f64()));
+    }
 }

@@ -178,6 +178,8 @@ pub enum Outlook {
     Exhausted,
     /// It may pass, perhaps after a wait that the provider has asked for.
     Passing(Option<Duration>),
+    /// A rate limit was hit, and the provider does not say for how long.
+    Throttled,
 }
 
 impl GatewayError {

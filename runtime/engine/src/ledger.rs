@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use stipule_contracts::Digest;
+use stipule_contracts::{Digest, json};
 
 use crate::event::Event;
 use crate::record::Decision;
@@ -49,7 +49,7 @@ impl Ledger {
 
     /// Returns the result that a relative got for this very write at this very place.
     pub(crate) fn result_of(&self, path: &Path, call: &Call) -> Option<&Value> {
-        let mut same = self.made_at(path, call).filter(|sent| sent.call.args == call.args);
+        let mut same = self.made_at(path, call).filter(|sent| json::is_same(&sent.call.args, &call.args));
         same.find(|sent| sent.call.outcome == Outcome::Succeeded).map(|sent| &sent.call.result)
     }
 

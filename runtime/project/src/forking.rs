@@ -70,7 +70,8 @@ impl Project {
         self.driver(Arc::default())?.enqueue(opening, Status::Interrupted).await?;
         let mut pace = Pace::default();
         let mut is_explained = false;
-        while !self.stop.is_requested() && self.standing(&id).await? == Status::Interrupted {
+        // It counts as running for a moment whenever a relative looks at it.
+        while !self.stop.is_requested() && matches!(self.standing(&id).await?, Status::Interrupted | Status::Running) {
             if let Some(accepted) = self.take_over(&id, reopened.clone(), IfFailed::TryAgain).await? {
                 return Ok(accepted);
             }

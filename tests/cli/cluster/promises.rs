@@ -157,3 +157,23 @@ fn policy_is_live_on_postgres() {
 fn policy_is_live_on_a_worker() {
     with_workers(PAY_THRICE, an_edit_of_policy_reaches_the_next_call);
 }
+
+#[test]
+fn a_paused_driver_does_not_repeat_what_a_fork_has_paid_meanwhile() {
+    let workflow = "steps:
+  ok: {approval: Pay?}
+  think: {skill: echo, needs: [ok], with: {text: slow}}
+  pay: {call: pay, needs: [think], with: {amount: 5}}";
+    on_postgres(workflow, |shop| {
+        let run = shop.run("run flow", 3);
+        let fork = shop.run(&format!("runs fork {run} --from ok"), 3);
+        shop.project.model.answer(|request| crate::support::echo(request).set_delay(Duration::from_secs(2)));
+        let mut paused = shop.project.start_until(&format!("approve {run}"), "slow");
+        paused.signal("STOP");
+
+        shop.run(&format!("approve {fork}"), 0);
+        paused.signal("CONT");
+        paused.0.wait().unwrap();
+        assert_eq!(shop.payments(), 1);
+    });
+}

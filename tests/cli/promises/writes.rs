@@ -124,3 +124,16 @@ fn nor_does_a_second_repair_or_the_attempt_after_it() {
     shop.run("runs resume last", 0);
     assert_eq!(shop.payments(), 1);
 }
+
+#[test]
+fn another_spelling_of_a_number_is_no_new_write() {
+    let shop = Shop::new(AGENT, "", "{allow: pay}");
+    shop.project.skill(WRITING_SKILL);
+    let first_attempt = [calls("pay", r#"{"amount": 5.0}"#), ResponseTemplate::new(401)];
+    let second_attempt = [calls("pay", r#"{"amount": 5}"#), says(r#"{"text": "ok"}"#)];
+    shop.project.model.answer(in_turn([first_attempt, second_attempt].concat()));
+
+    shop.run("run flow", 1);
+    shop.run("runs resume last", 0);
+    assert_eq!(shop.payments(), 1);
+}

@@ -133,6 +133,21 @@ pub fn brief(value: &Value) -> String {
     shorten(&value.to_string(), BRIEF_CHARS)
 }
 
+/// Says whether two values are equal, however their whole numbers are spelled.
+pub fn is_same(left: &Value, right: &Value) -> bool {
+    match (left, right) {
+        (Value::Number(a), Value::Number(b)) => {
+            let whole = |number| whole_float(number).or_else(|| number.as_i64());
+            a == b || (whole(a).is_some() && whole(a) == whole(b))
+        }
+        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b)),
+        (Value::Object(a), Value::Object(b)) => {
+            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| is_same(a, b)))
+        }
+        _ => left == right,
+    }
+}
+
 pub fn shorten(text: &str, most_chars: usize) -> String {
     match text.char_indices().nth(most_chars) {
         Some((end, _)) => format!("{}…", &text[..end]),

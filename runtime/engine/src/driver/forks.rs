@@ -5,9 +5,10 @@
 
 use std::collections::HashSet;
 
-use super::Driver;
+use super::takeover::as_it_stands;
+use super::{Driver, Hold};
 use crate::store::{Request, StoreError};
-use crate::{Ledger, RunId, RunState, Status};
+use crate::{Ledger, Machine, RunId, RunState, Status, Timestamp};
 
 /// What the other runs of a family have done.
 #[derive(Debug, Default)]
@@ -35,11 +36,25 @@ impl Driver {
             if summary.status == Status::Running && !summary.is_pending {
                 relatives.running = Some(run.clone());
             }
+            if summary.status == Status::Interrupted && !self.fence(&run).await? {
+                relatives.running = Some(run.clone());
+            }
             let (relative, events) = self.store.history(&run).await?;
             relatives.ledger.add(&relative, &events);
             next.extend(neighbours(&relative));
         }
         Ok(relatives)
+    }
+
+    /// Raises a run's epoch and leaves it as it was. Returns false if it has a driver.
+    ///
+    /// A driver that is taken for dead may only be paused, and would wake with a ledger that is out of date.
+    async fn fence(&self, run: &RunId) -> Result<bool, StoreError> {
+        let Some(lease) = self.store.claim(run).await? else { return Ok(false) };
+        let mut hold = Hold::new(&self.store, lease);
+        let (state, _) = self.store.history(run).await?;
+        hold.release(as_it_stands(&Machine::new(state, Timestamp::now()))).await?;
+        Ok(true)
     }
 
     /// Records a fork in its parent's log, unless it is there or the parent has been pruned.

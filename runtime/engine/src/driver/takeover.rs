@@ -132,7 +132,7 @@ fn abandon_if_stuck(machine: &mut Machine) {
 }
 
 /// Returns an entry that lets a run go with the status that its log gives it.
-fn as_it_stands(machine: &Machine) -> Entry {
+pub(super) fn as_it_stands(machine: &Machine) -> Entry {
     let status = match machine.state().status() {
         Status::Running => Status::Interrupted,
         at_rest => at_rest,

@@ -24,11 +24,6 @@ const LONGEST_WAIT: Duration = Duration::from_secs(120);
 /// After this, one that has asked for more is tried again, in case it has changed its mind.
 const LONGEST_THROTTLE: Duration = Duration::from_secs(600);
 
-impl Outlook {
-    /// A rate limit was hit, and the provider does not say for how long.
-    pub const THROTTLED: Self = Self::Passing(Some(Duration::MAX));
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct ModelTerms {
     pub price: Option<Price>,
@@ -161,15 +156,12 @@ impl Model {
 
     /// Returns how long to wait before the next try, or nothing if there should be none.
     fn wait_after(&self, error: &GatewayError, question: &Question<'_>, retries: u32) -> Option<Duration> {
-        if error.outlook == Outlook::THROTTLED {
-            // The limit may hold for a minute, and another model can answer now.
-            if question.has_fallback {
-                return None;
-            }
-            return throttled_wait(retries, question.deadline.map(|deadline| deadline.since(Timestamp::now())));
-        }
-
         match error.outlook {
+            // The limit may hold for a minute, and another model can answer now.
+            Outlook::Throttled if question.has_fallback => None,
+            Outlook::Throttled => {
+                throttled_wait(retries, question.deadline.map(|deadline| deadline.since(Timestamp::now())))
+            }
             Outlook::Passing(Some(asked)) => {
                 self.throttle(asked, error);
                 Some(asked)
@@ -232,7 +224,6 @@ fn wall_clock() -> SystemTime {
 fn give_up(error: GatewayError, question: &Question<'_>, retries: u32) -> GatewayError {
     let tries = if retries > 0 { format!(" {} times", retries + 1) } else { String::new() };
     let wait = match error.outlook {
-        outlook if outlook == Outlook::THROTTLED => String::new(),
         Outlook::Passing(Some(wait)) if !question.can_wait(wait) => format!("; it asks to wait {} s", wait.as_secs()),
         _ => String::new(),
     };

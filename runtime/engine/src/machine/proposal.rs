@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use stipule_contracts::Digest;
+use stipule_contracts::{Digest, json};
 use stipule_plan::policy::{Contract, Grant};
 
 use super::site::Site;
 use super::{Agendum, Effect, Machine};
+use crate::Call;
 use crate::capability::CallError;
 use crate::event::{Ending, Fact, Proposal, Purpose};
 use crate::{Failure, FailureKind};
@@ -63,6 +64,7 @@ impl Machine {
 
     fn open_call(&mut self, site: &Site, grant: &Grant, args: Value, purpose: Purpose) {
         let contract = &grant.contract;
+        let args = self.as_spelled_before(site, contract, args);
         let identity = self.identity(site, contract, &args);
 
         let mut idempotency_key = None;
@@ -75,6 +77,18 @@ impl Machine {
 
         let proposal = Proposal { capability: contract.name.clone(), args, purpose, identity, idempotency_key };
         self.record(&site.path, Fact::CallProposed(Box::new(proposal)));
+    }
+
+    /// Keeps a call the same call when a model writes `5` in one attempt and `5.0` in the next.
+    fn as_spelled_before(&self, site: &Site, contract: &Contract, args: Value) -> Value {
+        let calls = self.state.activity(&site.path).map_or(&[][..], |activity| &activity.calls);
+        let is_same = |call: &&Call| {
+            call.idempotency_key.is_some() && call.capability == contract.name && json::is_same(&call.args, &args)
+        };
+        match calls.iter().find(is_same) {
+            Some(earlier) => earlier.args.clone(),
+            None => args,
+        }
     }
 
     /// Returns a name for the call that is the same in every attempt.

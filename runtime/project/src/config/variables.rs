@@ -28,7 +28,7 @@ impl Variables {
         let defaults = document
             .get("vars")
             .filter(|node| !node.is_null())
-            .and_then(|node| report.keep(node.map().map(|_| node.to_json())));
+            .and_then(|node| report.keep(node.map().and_then(|_| node.to_faithful_json())));
         let conditions = document.get("policy").and_then(|rules| rules.list().ok()).unwrap_or_default().iter();
         let conditions = conditions.filter_map(|rule| Expression::bare(rule.get("when")?.excerpt().ok()?).ok());
         let mut values = json!({});

@@ -83,10 +83,14 @@ impl Project {
     }
 
     async fn examine_store(&self) -> Result<String> {
+        // The project may be read-only, with a volume in the store's place.
+        let state = self.root().join(STATE_FOLDER);
+        let folder = if state.is_dir() { &state } else { self.root() };
+
         let examined = async {
             match self.existing_store()? {
                 Some(store) => Ok(store.examine().await?),
-                None => tempfile::tempfile_in(self.root())
+                None => tempfile::tempfile_in(folder)
                     .map(|_| "the first run will make it".to_owned())
                     .map_err(|error| StoreError::Unavailable(format!("it cannot be made: {error}")).into()),
             }
