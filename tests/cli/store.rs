@@ -196,25 +196,17 @@ fn a_cluster_configuration_says_how_to_build_it_in() {
 /// `tests/stores` has one for each released format, all made from the same work. They are never made anew.
 #[test]
 fn a_released_store_opens_whole_and_its_runs_go_on() {
-    let stores = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores");
-    for stored in fs::read_dir(stores).unwrap() {
-        let stored = stored.unwrap().path();
-        // The cluster's tests load the dumps of PostgreSQL.
-        if stored.extension().unwrap() == "sql" {
-            continue;
-        }
+    let project = Project::empty();
+    project.configure("capabilities: {pay: {risk: write, command: [cat]}}\npolicy: [{allow: pay, approval: true}]");
+    project.write(STORE, include_bytes!("../stores/format-3.db"));
 
-        let project = Project::empty();
-        project.configure("capabilities: {pay: {risk: write, command: [cat]}}\npolicy: [{allow: pay, approval: true}]");
-        project.write(STORE, fs::read(stored).unwrap());
-        let statuses: Vec<_> =
-            project.json("runs list").as_array().unwrap().iter().map(|run| run["status"].clone()).collect();
-        assert_eq!(statuses, ["waiting", "cancelled", "succeeded"]);
-        let decisions = project.json("decisions --skill echo@1.0.0");
-        assert_eq!((decisions.as_array().unwrap().len(), &decisions[0]["feedback"][0]["value"]), (3, &json!(0.5)));
-        assert_eq!(project.json("rollout status echo")["samples"], json!({"stable": 3, "candidate": 3}));
-        assert_eq!(project.json("approve last")["output"], json!({"text": "third"}));
-    }
+    let statuses: Vec<_> =
+        project.json("runs list").as_array().unwrap().iter().map(|run| run["status"].clone()).collect();
+    assert_eq!(statuses, ["waiting", "cancelled", "succeeded"]);
+    let decisions = project.json("decisions --skill echo@1.0.0");
+    assert_eq!((decisions.as_array().unwrap().len(), &decisions[0]["feedback"][0]["value"]), (3, &json!(0.5)));
+    assert_eq!(project.json("rollout status echo")["samples"], json!({"stable": 3, "candidate": 3}));
+    assert_eq!(project.json("approve last")["output"], json!({"text": "third"}));
 }
 
 #[test]

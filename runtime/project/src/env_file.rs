@@ -78,8 +78,8 @@ fn assignment<'t>(text: &'t str, known: Environment<'_>) -> Result<(&'t str, Str
             (value.to_owned(), end_of_line(after)?)
         }
         Some(("\"", inside)) => {
-            let (value, after) = unescape(inside)?;
-            (expand(&value, known)?, end_of_line(after)?)
+            let (value, after) = double_quoted(inside, known)?;
+            (value, end_of_line(after)?)
         }
         _ => {
             let (line, rest) = split_line(written);
@@ -112,22 +112,28 @@ fn end_of_line(text: &str) -> Result<&str, &'static str> {
 }
 
 /// Reads up to the closing double quote. Returns the value, and the text after the quote.
-fn unescape(text: &str) -> Result<(String, &str), &'static str> {
+fn double_quoted<'t>(text: &'t str, known: Environment<'_>) -> Result<(String, &'t str), String> {
+    let mut expanded = String::new();
     let mut value = String::new();
     let mut characters = text.chars();
     while let Some(character) = characters.next() {
         match character {
-            '"' => return Ok((value, characters.as_str())),
+            '"' => return Ok((expanded + &expand(&value, known)?, characters.as_str())),
             '\\' => match characters.next() {
                 Some('n') => value.push('\n'),
-                Some(escaped @ ('"' | '\\' | '$')) => value.push(escaped),
+                Some(escaped @ ('"' | '\\')) => value.push(escaped),
+                // This dollar sign must not start a variable's name.
+                Some('$') => {
+                    expanded += &expand(&std::mem::take(&mut value), known)?;
+                    expanded.push('$');
+                }
                 // Any other backslash is meant as one, as in a Windows path.
                 other => value.extend(['\\'].into_iter().chain(other)),
             },
             _ => value.push(character),
         }
     }
-    Err("its quote is never closed")
+    Err("its quote is never closed".to_owned())
 }
 
 /// Replaces `${NAME}` and `${NAME:-DEFAULT}`. Any other `$` is a part of the value.
@@ -137,6 +143,9 @@ fn expand(value: &str, known: Environment<'_>) -> Result<String, String> {
     while let Some((before, after)) = rest.split_once("${")
         && let Some((reference, after)) = after.split_once('}')
     {
+        if reference.contains("${") {
+            return Err("it has a `${…}` inside another; give the inner one a line of its own".to_owned());
+        }
         let found = match reference.split_once(":-") {
             Some((name, default)) => known(name).filter(|value| !value.is_empty()).or(Some(default.to_owned())),
             None => known(reference),
@@ -170,6 +179,7 @@ mod tests {
             ("A='${HOST} \\n # \"'", "${HOST} \\n # \""),
             ("A=\"one\\ntwo\r\n\\\"3\\\" C:\\dir\" # a comment", "one\ntwo\n\"3\" C:\\dir"),
             ("HOST=file\nPORT=1\n\n# A=no\nA=${HOST}:${PORT}/${DB:-app}", "real:1/app"),
+            ("A=\"${HOST}\\${HOST}\"", "real${HOST}"),
             ("A=first\nA=größe==", "größe=="),
         ] {
             assert_eq!(parse(written, &environment).unwrap()["A"], expected, "{written}");
@@ -178,7 +188,9 @@ mod tests {
 
     #[test]
     fn a_mistake_names_its_line_and_not_its_secret() {
-        for line in ["hunter2", "A: hunter2", "A=\"hunter2", "A='hunter2'x", "A=${hunter2}", "A=hunter2\0"] {
+        for line in
+            ["hunter2", "A: hunter2", "A=\"hunter2", "A='hunter2'x", "A=${hunter2}", "A=${C:-${B}}", "A=hunter2\0"]
+        {
             let message = parse(&format!("# keys\nB=1\n{line}\nC=2"), &environment).unwrap_err().to_string();
             assert!(message.contains("line 3") && !message.contains("hunter2"), "{message}");
         }

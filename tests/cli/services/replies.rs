@@ -107,3 +107,34 @@ fn an_attempt_keeps_the_tools_that_it_began_with() {
     let described = requests.iter().map(|request| &request["tools"][0]["function"]["description"]);
     assert_eq!(Vec::from_iter(described), ["Before.", "Before.", "After."]);
 }
+
+#[test]
+fn misplaced_arguments_go_back_to_the_model_and_are_not_sent() {
+    let schema = "input_schema: {type: object, properties: {order: {type: string}, amount: {type: number}}}";
+    for arguments in [r#"{"order": "7", "Amount": 5}"#, r#"{"arguments": {"order": "7", "amount": 5}}"#] {
+        let project = Project::with(AGENT);
+        let service = with_tool(&project, json!({}), schema, "");
+        project.model.answer(in_turn(vec![calls("logs", arguments), says(r#"{"text": "ok"}"#)]));
+        project.cli("run flow").exits(0);
+
+        assert!(service.requests().is_empty());
+        assert!(tool_results(&project.model.requests()[1])[0].contains("the schema has no property"));
+    }
+}
+
+#[test]
+fn a_withdrawn_reply_repeats_no_write_and_prevents_no_other() {
+    let project = Project::with(AGENT);
+    let service = with_tool(&project, json!({}), "", "");
+    let error = json!({"error": {"code": "tool_use_failed", "message": "Failed to call a function."}});
+    project.model.answer(in_turn(vec![
+        calls("logs", r#"{"n": 1}"#),
+        ResponseTemplate::new(400).set_body_json(error),
+        calls("logs", r#"{"n": 1}"#),
+        calls("logs", r#"{"n": 2}"#),
+        says(r#"{"text": "ok"}"#),
+    ]));
+
+    project.cli("run flow").exits(0);
+    assert_eq!(service.requests().len(), 2);
+}

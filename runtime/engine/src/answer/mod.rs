@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use stipule_contracts::Schema;
 use stipule_contracts::schema::{Violation, Violations};
 
+pub(crate) use self::shape::misplaced_properties;
 pub(crate) use self::thoughts::split_thoughts;
 pub(crate) use self::tool_call::is_tool_call;
 
@@ -24,7 +25,7 @@ pub(crate) fn read(text: &str, schema: Option<&Schema>) -> Result<Value, Violati
 
     let given = find::json_in(text, schema).map_err(invalid)?;
     let admitted = schema.admit(given.clone())?;
-    let faults = shape::misplaced_properties(&given, &admitted, schema);
+    let faults = misplaced_properties(&given, &admitted, schema);
     if faults.is_empty() { Ok(admitted) } else { Err(Violations(faults)) }
 }
 

@@ -1,4 +1,4 @@
-//! Noticing an answer that is valid only because its content was dropped as undeclared.
+//! Noticing an answer or a tool call that is valid only because its content was dropped as undeclared.
 //!
 //! Where properties are optional, `{"result": {"city": …}}` and `{"City": …}` both fit the schema, and both become `{}`.
 
@@ -11,12 +11,12 @@ use stipule_contracts::schema::Violation;
 const MOST_FAULTS: usize = 20;
 
 /// Compares an answer with what the schema has kept of it.
-pub(super) fn misplaced_properties(given: &Value, kept: &Value, schema: &Schema) -> Vec<Violation> {
+pub(crate) fn misplaced_properties(given: &Value, kept: &Value, schema: &Schema) -> Vec<Violation> {
     if given == kept {
         return Vec::new();
     }
     let declared = declared_names(schema).into_iter().map(|name| (simplified(name), name)).collect();
-    let mut comparison = Comparison { declared, faults: Vec::new() };
+    let mut comparison = Comparison { declared, kept_names: names_in(kept), faults: Vec::new() };
     comparison.compare(given, kept, "");
     comparison.faults
 }
@@ -43,6 +43,8 @@ pub(super) fn declared_names(schema: &Schema) -> HashSet<&str> {
 struct Comparison<'s> {
     /// The declared names, by their simplified spelling.
     declared: HashMap<String, &'s str>,
+    /// The names that have a value somewhere in what was kept.
+    kept_names: HashSet<&'s str>,
     faults: Vec<Violation>,
 }
 
@@ -53,7 +55,7 @@ impl Comparison<'_> {
                 for (name, value) in given {
                     match kept.get(name) {
                         Some(kept_value) => self.compare(value, kept_value, &format!("{pointer}/{name}")),
-                        None => self.judge_dropped(name, value, kept, pointer),
+                        None => self.judge_dropped(name, given, kept, pointer),
                     }
                 }
             }
@@ -67,14 +69,21 @@ impl Comparison<'_> {
     }
 
     /// A harmless extra, such as a model's `explanation` beside its answer, is no fault.
-    fn judge_dropped(&mut self, name: &str, value: &Value, kept: &Map<String, Value>, pointer: &str) {
-        let missing = |name: &str| self.declared.get(&simplified(name)).filter(|meant| !kept.contains_key(**meant));
-        let wraps_answer = value.as_object().is_some_and(|inner| inner.keys().any(|name| missing(name).is_some()));
+    fn judge_dropped(&mut self, name: &str, given: &Map<String, Value>, kept: &Map<String, Value>, pointer: &str) {
+        let value = &given[name];
+        let is_given = |name: &str| kept.contains_key(name) && given.get(name).is_some_and(|value| !value.is_null());
+        let missing = |name: &str| self.declared.get(&simplified(name)).filter(|meant| !is_given(meant));
+        let wraps_answer = names_in(value).into_iter().any(|inner| missing(inner).is_some());
 
         let advice = match missing(name) {
-            Some(meant) if *meant != name => format!("write `{meant}`"),
+            Some(meant) if *meant != name && !value.is_null() => format!("write `{meant}`"),
+            Some(_) if !value.is_null() && !self.kept_names.contains(name) => {
+                "put it where the schema has it".to_owned()
+            }
             _ if wraps_answer => "give its properties without this wrapper".to_owned(),
-            _ if kept.is_empty() && !self.declared.is_empty() => "use the schema's own names".to_owned(),
+            _ if !self.declared.is_empty() && !given.keys().any(|name| kept.contains_key(name)) => {
+                "use the schema's own names".to_owned()
+            }
             _ => return,
         };
         if self.faults.len() < MOST_FAULTS {
@@ -82,6 +91,23 @@ impl Comparison<'_> {
             self.faults.push(Violation { pointer: pointer.to_owned(), message });
         }
     }
+}
+
+/// Returns the names of the properties that are not null, at any depth.
+fn names_in(value: &Value) -> HashSet<&str> {
+    let mut names = HashSet::new();
+    let mut pending = vec![value];
+    while let Some(value) = pending.pop() {
+        match value {
+            Value::Object(object) => {
+                names.extend(object.iter().filter(|(_, value)| !value.is_null()).map(|(name, _)| name.as_str()));
+                pending.extend(object.values());
+            }
+            Value::Array(items) => pending.extend(items),
+            _ => {}
+        }
+    }
+    names
 }
 
 /// `order_id`, `orderId` and `Order ID` are all the same.

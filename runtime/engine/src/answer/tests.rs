@@ -23,6 +23,9 @@ fn the_one_value_that_is_meant_is_found() {
         "<think>A draft: {\"city\": \"Bergen\"}\n</think>\n\n{\"city\": \"Oslo\"}",
         "<think>\n\n</think>\n\n<thinking>Hm.</thinking>{\"city\": \"Oslo\"}",
         "The template opened this. {\"city\": \"Bergen\"}\n</think>\n{\"city\": \"Oslo\"}",
+        "A 5\" nail. {\"city\": \"Bergen\"}?</thinking>It is {\"city\": \"Oslo\"}",
+        "Okay.\n<THINK>{\"city\": \"Bergen\"}</THINK>\n{\"city\": \"Oslo\"}",
+        "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{\"city\": \"Oslo\"}",
         "[THINK]Hm.[/THINK]{\"city\": \"Oslo\"}",
     ] {
         assert_eq!(answer(reply, Some(&contact())).unwrap(), json!({"city": "Oslo"}), "{reply}");
@@ -46,6 +49,12 @@ fn anything_less_goes_back_for_repair() {
         "{\"name\": \"Ann\", \"details\": {\"city\": \"Oslo\"}}",
         "{\"name\": \"Ann\", \"City\": \"Oslo\"}",
         "{\"address\": {\"postCode\": \"1\"}}",
+        "Maybe {\"city\": \"Bergen\"}? No.</think>I cannot tell.",
+        "Maybe {\"city\": \"Bergen\"}? No. </think> I cannot tell.",
+        "I cannot answer: the template {} was empty.",
+        "{\"name\": \"Ann\", \"post_code\": \"1\"}",
+        "{\"name\": \"Ann\", \"data\": {\"results\": [{\"city\": \"Oslo\"}]}}",
+        "I will look it up. {\"name\": \"lookup\", \"args\": {\"id\": 7}}",
         "{\"town\": \"Oslo\"}",
         "{\"name\": \"lookup\", \"arguments\": {\"id\": 7}}",
         "<tool_call>\n{\"name\": \"lookup\"}\n</tool_call>",
@@ -56,10 +65,16 @@ fn anything_less_goes_back_for_repair() {
 
 #[test]
 fn a_text_answer_is_neither_thoughts_nor_a_tool_call() {
-    assert_eq!(answer("<think>Hm.</think>\n\nHello.", None).unwrap(), json!({"text": "Hello."}));
+    for reply in ["<think>Hm.</think>\n\nHello.", "Hm.</think>Hello.", "<|START_THINKING|>Hm.<|END_THINKING|>Hello."] {
+        assert_eq!(answer(reply, None).unwrap(), json!({"text": "Hello."}));
+    }
     for reply in [
         "<tool_call>{\"name\": \"lookup\"}</tool_call>",
         "Let me look that up. <tool_call>{\"name\": \"lookup\"}</tool_call>",
+        "Let me check. <tool_call>\n{\"name\": \"lookup\"}\n</tool_call>",
+        "Let me check.<tool_call>lookup\n<arg_key>id</arg_key>",
+        "[{\"name\": \"lookup\", \"arguments\": {}}]",
+        "{\"tool_calls\": [{\"function\": {\"name\": \"lookup\", \"arguments\": \"{}\"}}]}",
         "[TOOL_CALLS]lookup[ARGS]{}",
         "{\"name\": \"lookup\", \"parameters\": {}}",
     ] {
@@ -67,9 +82,23 @@ fn a_text_answer_is_neither_thoughts_nor_a_tool_call() {
     }
     for reply in [
         "Qwen ends its thoughts with </think> and begins a call with `<tool_call>{`.",
+        "It writes <think>so</think>, and then answers.",
+        "<verdict>yes</verdict>\n<reasoning>Because.</reasoning>",
+        "Send {\"name\": \"lookup\", \"arguments\": {}} to call it.",
         "Like this:\n```\n<think>\n</think>\n<tool_call>{}</tool_call>\n```",
     ] {
         assert_eq!(answer(reply, None).unwrap(), json!({"text": reply}));
+    }
+}
+
+#[test]
+fn brackets_in_a_sentence_are_no_list() {
+    let numbers = Schema::new(json!({"type": "array", "items": {"type": "integer"}})).unwrap();
+    for reply in ["As the ticket says [1], there are none.", "I could not read it.\n- [ ] try again"] {
+        assert!(answer(reply, Some(&numbers)).is_err(), "{reply}");
+    }
+    for reply in ["They are: [1].", "Here you are.\n[1]\nBye.", "Here: ```json [1]```", "[1] is the list."] {
+        assert_eq!(answer(reply, Some(&numbers)).unwrap(), json!([1]), "{reply}");
     }
 }
 

@@ -139,11 +139,11 @@ impl Machine {
         }
 
         // A model that is asked only to repair its answer often starts its whole task again.
-        let before_answer = &activity.calls[..activity.calls_before_answer];
-        if let Some(done) = before_answer.iter().filter(is_finished).rfind(|done| done.args == call.args) {
+        let before_repair = &activity.calls[..activity.calls_before_repair];
+        if let Some(done) = before_repair.iter().filter(is_finished).rfind(|done| done.args == call.args) {
             return Some(Ending::Reused(done.result.clone()));
         }
-        if before_answer.iter().any(|earlier| is_finished(&earlier)) {
+        if activity.calls[..activity.calls_before_answer].iter().any(|earlier| is_finished(&earlier)) {
             let message = format!(
                 "`{}` was not sent again: it has already succeeded in this step, and only the answer is wanted now",
                 call.capability

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use stipule_contracts::schema::Violations;
 use stipule_contracts::{Digest, json};
 use stipule_plan::policy::{Contract, Grant};
 
 use super::site::Site;
 use super::{Agendum, Effect, Machine};
 use crate::Call;
+use crate::answer;
 use crate::capability::CallError;
 use crate::event::{Ending, Fact, Proposal, Purpose};
 use crate::{Failure, FailureKind};
@@ -30,7 +32,7 @@ impl Machine {
         // An eval does not know what a workflow would pin, so its context calls may lack arguments.
         let is_eval_context = self.script.is_some() && matches!(purpose, Purpose::Context(_));
         if checked.is_ok() && !is_eval_context {
-            checked = admit(contract, &mut args);
+            checked = admit(contract, &mut args, &purpose);
         }
         if let Err(failure) = checked {
             self.refuse(site, &contract.name, args, purpose, failure);
@@ -150,10 +152,21 @@ fn fill_pins(contract: &Contract, pins: Option<&Value>, args: &mut Value) -> Res
 }
 
 /// Fills in defaults and validates. Drops undeclared arguments, which policy would not look at but the other side might.
-fn admit(contract: &Contract, args: &mut Value) -> Result<(), Failure> {
+fn admit(contract: &Contract, args: &mut Value, purpose: &Purpose) -> Result<(), Failure> {
     let Some(schema) = &contract.input_schema else { return Ok(()) };
-    *args = schema.admit_input(args.clone()).map_err(|violations| {
+    let misfit = |violations: Violations| {
         Failure::new(FailureKind::InvalidInput, format!("the arguments do not fit `{}`: {violations}", contract.name))
-    })?;
+    };
+    let admitted = schema.admit_input(args.clone()).map_err(misfit)?;
+
+    // A model that writes `Amount` has not asked for a refund without an amount.
+    if matches!(purpose, Purpose::Tool(_)) {
+        let faults = answer::misplaced_properties(args, &admitted, schema);
+        if !faults.is_empty() {
+            return Err(misfit(Violations(faults)));
+        }
+    }
+
+    *args = admitted;
     Ok(())
 }

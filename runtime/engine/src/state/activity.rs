@@ -23,6 +23,8 @@ pub(crate) struct Activity {
     pub calls: Vec<Call>,
     /// How many of those had been made when the model last took its work for done, and answered.
     pub calls_before_answer: usize,
+    /// The same, counting a reply that the provider withdrew as an answer too.
+    pub calls_before_repair: usize,
     /// The results of the context calls.
     pub gathered: Map<String, Value>,
     /// `{system, specialization, sources}`. It is composed once, for all attempts.
@@ -73,6 +75,7 @@ impl Activity {
             next_attempt_at: None,
             calls: Vec::new(),
             calls_before_answer: 0,
+            calls_before_repair: 0,
             gathered: Map::new(),
             guidance: None,
             prompt: None,
@@ -147,10 +150,14 @@ impl Activity {
                 }
             }
             Fact::Prompted(prompt) => self.prompt = Some(prompt.clone()),
-            Fact::TurnAnswered { reply: Reply { finish: Finish::Spoiled(_), .. }, .. } => self.attempt.repairs += 1,
+            Fact::TurnAnswered { reply: Reply { finish: Finish::Spoiled(_), .. }, .. } => {
+                self.attempt.repairs += 1;
+                self.calls_before_repair = self.calls.len();
+            }
             Fact::TurnAnswered { reply, .. } => {
                 if reply.finish == Finish::Complete && reply.tool_calls.is_empty() {
                     self.calls_before_answer = self.calls.len();
+                    self.calls_before_repair = self.calls.len();
                 }
                 self.messages.pop_if(|paused| paused.role == Role::Assistant);
                 self.messages.push(reply.message());
