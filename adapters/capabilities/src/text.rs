@@ -7,30 +7,49 @@ use stipule_contracts::json;
 const REPLACEMENT_CHARACTER: &[u8] = "\u{fffd}".as_bytes();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Charset(&'static Encoding);
+pub struct Charset {
+    encoding: &'static Encoding,
+    /// Only ASCII may be written in it.
+    is_ascii: bool,
+}
 
 impl Charset {
     pub(crate) fn utf8() -> Self {
-        Self(UTF_8)
+        Self { encoding: UTF_8, is_ascii: false }
     }
 
-    /// Finds a charset by any of its names in the WHATWG Encoding Standard.
+    /// Finds a charset by any of its names in the WHATWG Encoding Standard, or by the name that Python gives it.
     pub fn named(name: &str) -> Option<Self> {
-        Encoding::for_label_no_replacement(name.as_bytes()).map(Self)
+        let name = name.trim().to_ascii_lowercase();
+        let label = match name.as_str() {
+            // The standard takes these for windows-1252, which garbles UTF-8. UTF-8 reads all of ASCII as well.
+            "us-ascii" | "ascii" | "ansi_x3.4-1968" => return Some(Self { encoding: UTF_8, is_ascii: true }),
+            "latin-1" | "latin_1" => "latin1",
+            "utf_8" | "utf-8-sig" => "utf-8",
+            "utf-16-le" => "utf-16le",
+            "utf-16-be" => "utf-16be",
+            "cp932" => "shift_jis",
+            "cp936" => "gbk",
+            "cp949" | "euc_kr" => "euc-kr",
+            "euc_jp" => "euc-jp",
+            other => other,
+        };
+        let encoding = Encoding::for_label_no_replacement(label.as_bytes())?;
+        Some(Self { encoding, is_ascii: false })
     }
 
     pub(crate) fn name(self) -> &'static str {
-        self.0.name()
+        if self.is_ascii { "US-ASCII" } else { self.encoding.name() }
     }
 
     /// Returns nothing if the bytes are not text in this charset. A lone surrogate becomes U+FFFD.
     pub(crate) fn decode(self, mut bytes: Vec<u8>) -> Option<String> {
         let marked = Encoding::for_bom(&bytes).map(|(encoding, _)| encoding);
-        if marked.unwrap_or(self.0) == UTF_8 {
+        if marked.unwrap_or(self.encoding) == UTF_8 {
             replace_surrogates(&mut bytes);
         }
 
-        let (text, used, is_malformed) = self.0.decode(&bytes);
+        let (text, used, is_malformed) = self.encoding.decode(&bytes);
         // Whole units of UTF-16 can be wrong only by being lone surrogates.
         let has_whole_units = (used == UTF_16LE || used == UTF_16BE) && bytes.len().is_multiple_of(2);
         if is_malformed && !has_whole_units {
@@ -41,13 +60,13 @@ impl Charset {
 
     /// Decodes words that are only quoted in a message, where a wrong character does no harm.
     pub(crate) fn decode_lossy(self, bytes: &[u8]) -> String {
-        self.0.decode(bytes).0.into_owned()
+        self.encoding.decode(bytes).0.into_owned()
     }
 
     /// Returns nothing if the text cannot be written in this charset.
     pub(crate) fn encode(self, text: &str) -> Option<Vec<u8>> {
-        let (bytes, used, has_unmappable) = self.0.encode(text);
-        if has_unmappable || used != self.0 {
+        let (bytes, used, has_unmappable) = self.encoding.encode(text);
+        if has_unmappable || used != self.encoding || (self.is_ascii && !text.is_ascii()) {
             return None;
         }
         Some(bytes.into_owned())

@@ -1,14 +1,14 @@
 //! Reading a successful answer as a value.
 
 use mime::Mime;
-use reqwest::header::{CONTENT_ENCODING, HeaderMap};
+use reqwest::header::HeaderMap;
 use reqwest::{Response, StatusCode, Url};
 use serde_json::{Map, Value, json};
 use stipule_contracts::json;
 use stipule_engine::capability::CallError::{self, Unknown};
 
 use super::body::is_json;
-use super::{Http, media_type, read_body};
+use super::{Http, compression, media_type, read_body};
 use crate::text::json_document;
 use crate::{Charset, OutputFormat};
 
@@ -19,6 +19,8 @@ pub(super) struct Body {
     pub value: Value,
     /// What the body could also mean, if the `output_schema` refuses `value`.
     pub other_readings: Vec<Value>,
+    /// This tells an answer without a body from the JSON `null`.
+    pub is_empty: bool,
 }
 
 impl Answer {
@@ -71,15 +73,19 @@ impl Http {
 
         let size = bytes.len();
         let is_textual = media_type.is_some_and(is_textual);
-        if let Some(text) = charset.decode(bytes)
-            && (is_textual || !text.contains('\0'))
+        let decoded = charset.decode(bytes);
+        let has_nuls = match &decoded {
+            Some(text) if is_textual => is_full_of_nuls(text),
+            Some(text) => text.contains('\0'),
+            None => false,
+        };
+        if let Some(text) = decoded
+            && !has_nuls
         {
             return Ok(text);
         }
 
-        // The client removes this header when it has decompressed the body.
-        if let Some(coding) = headers.get(CONTENT_ENCODING).filter(|coding| *coding != "identity") {
-            let coding = String::from_utf8_lossy(coding.as_bytes());
+        if let Some(coding) = compression::codings(headers).iter().find(|coding| !compression::is_supported(coding)) {
             return Err(format!("its answer is compressed as `{coding}`, and only gzip, deflate and br can be read"));
         }
         if !is_textual {
@@ -89,21 +95,27 @@ impl Http {
                 media_type.map_or("no `Content-Type`", Mime::essence_str)
             ));
         }
+        if has_nuls {
+            return Err("its answer is full of NUL characters, so it is probably UTF-32, which cannot be read, \
+                        or UTF-16, which needs a `charset` of `utf-16le` or `utf-16be`"
+                .to_owned());
+        }
         let advice = if named.is_some() { "which it claims to be" } else { "so name its `charset` in the binding" };
         Err(format!("its answer is not valid {}, {advice}", charset.name()))
     }
 
     fn interpret(&self, text: String, media_type: Option<&Mime>) -> Result<Body, String> {
+        let is_empty = text.trim().is_empty();
         if self.options.output == Some(OutputFormat::Text) {
-            return Ok(Body { value: text.into(), other_readings: Vec::new() });
+            return Ok(Body { value: text.into(), other_readings: Vec::new(), is_empty });
         }
-        if text.trim().is_empty() {
-            return Ok(Body { value: Value::Null, other_readings: vec![text.into()] });
+        if is_empty {
+            return Ok(Body { value: Value::Null, other_readings: vec![text.into()], is_empty });
         }
 
         if self.options.output == Some(OutputFormat::Json) || media_type.is_some_and(is_json) {
             return match json::parse(&text) {
-                Ok(value) => Ok(Body { value, other_readings: Vec::new() }),
+                Ok(value) => Ok(Body { value, other_readings: Vec::new(), is_empty }),
                 Err(error) => {
                     Err(format!("its answer is not JSON ({error}): {}", self.environment.quote(text.as_bytes())))
                 }
@@ -116,11 +128,16 @@ impl Http {
             Some(_) => None,
         };
         if let Some(value) = hidden_json {
-            return Ok(Body { value, other_readings: vec![text.into()] });
+            return Ok(Body { value, other_readings: vec![text.into()], is_empty });
         }
         let other_readings = Vec::from_iter(json::parse(&text).ok());
-        Ok(Body { value: text.into(), other_readings })
+        Ok(Body { value: text.into(), other_readings, is_empty })
     }
+}
+
+/// A log may hold a stray NUL, but UTF-16 and UTF-32 that are read in another charset have one at every second place.
+fn is_full_of_nuls(text: &str) -> bool {
+    text.matches('\0').count() * 3 > text.chars().count()
 }
 
 fn is_textual(media_type: &Mime) -> bool {

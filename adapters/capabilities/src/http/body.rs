@@ -7,20 +7,20 @@ use url::form_urlencoded;
 
 use super::client::parse_media_type;
 use crate::Charset;
-use crate::environment::percent_encoded;
 
 pub(super) struct BodyType {
     media_type: Mime,
-    format: Format,
+    pub format: Format,
     charset: Charset,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Format {
+pub(super) enum Format {
     Json,
     JsonLines,
     Form,
-    Markup,
+    Xml,
+    Html,
     Text,
 }
 
@@ -53,8 +53,9 @@ impl BodyType {
             _ if is_json(&media_type) => Format::Json,
             "x-ndjson" | "ndjson" | "jsonl" | "jsonlines" | "x-jsonlines" => Format::JsonLines,
             "x-www-form-urlencoded" => Format::Form,
-            "xml" | "html" => Format::Markup,
-            _ if media_type.suffix() == Some(mime::XML) => Format::Markup,
+            "html" => Format::Html,
+            "xml" => Format::Xml,
+            _ if media_type.suffix() == Some(mime::XML) => Format::Xml,
             _ => Format::Text,
         };
         let charset = match media_type.get_param(mime::CHARSET) {
@@ -66,11 +67,11 @@ impl BodyType {
     }
 
     /// Escapes a value that is written into the middle of a body.
-    pub(super) fn escape(&self, text: &str) -> String {
+    pub(super) fn escape(&self, text: &str) -> Result<String, String> {
         match self.format {
-            Format::Form => percent_encoded(text),
-            Format::Markup => html_escape::encode_quoted_attribute(text).into_owned(),
-            Format::Json | Format::JsonLines | Format::Text => text.to_owned(),
+            Format::Form => self.form_encoded(text),
+            Format::Xml | Format::Html => Ok(html_escape::encode_quoted_attribute(text).into_owned()),
+            Format::Json | Format::JsonLines | Format::Text => Ok(text.to_owned()),
         }
     }
 
@@ -110,11 +111,13 @@ impl BodyType {
 
         let mut pairs = Vec::new();
         for (name, value) in fields {
-            let name: String = form_urlencoded::byte_serialize(&self.in_charset(&name)?).collect();
-            let value: String = form_urlencoded::byte_serialize(&self.in_charset(&value)?).collect();
-            pairs.push(format!("{name}={value}"));
+            pairs.push(format!("{}={}", self.form_encoded(&name)?, self.form_encoded(&value)?));
         }
         Ok(pairs.join("&"))
+    }
+
+    fn form_encoded(&self, text: &str) -> Result<String, String> {
+        Ok(form_urlencoded::byte_serialize(&self.in_charset(text)?).collect())
     }
 
     fn in_charset(&self, text: &str) -> Result<Vec<u8>, String> {
@@ -155,7 +158,7 @@ mod tests {
         for _ in 0..500 {
             let text: String = (0..random.usize(0..12)).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
             let from_map = form.encode(&json!({"a": text})).unwrap();
-            let from_template = format!("a={}", form.escape(&text)).into_bytes();
+            let from_template = format!("a={}", form.escape(&text).unwrap()).into_bytes();
 
             for body in [from_map, from_template] {
                 let fields: Vec<_> = form_urlencoded::parse(&body).into_owned().collect();

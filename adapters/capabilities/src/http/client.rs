@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
 use mime::Mime;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Response, Url, redirect, retry};
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_models::{client_for, root_cause};
 use url::Origin;
 
+use super::compression;
 use crate::{Charset, MAX_RESULT_BYTES, flooded};
 
 /// Redirects can lead to any number of hosts.
@@ -26,7 +27,10 @@ impl Clients {
             return Ok(client.clone());
         }
 
-        let client = client_builder(url).build().map_err(|error| NotApplied(root_cause(&error)))?;
+        // `read_body` decompresses the answers.
+        let headers = HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static(compression::ACCEPTED))]);
+        let builder = client_builder(url).no_gzip().no_deflate().no_brotli().default_headers(headers);
+        let client = builder.build().map_err(|error| NotApplied(root_cause(&error)))?;
         if clients.len() >= MOST_CLIENTS {
             clients.clear();
         }
@@ -73,7 +77,7 @@ pub(super) fn parse_media_type(content_type: &str) -> Option<Mime> {
     }
 }
 
-/// Reads a body. The client decompresses it piece by piece, so the limit holds for what it grows to.
+/// Reads a body and decompresses it. The limit holds both for what arrives and for what it grows to.
 pub(crate) async fn read_body(mut response: Response) -> Result<Vec<u8>, CallError> {
     let broken = |error: reqwest::Error| Unknown(format!("its answer broke off: {}", root_cause(&error.without_url())));
 
@@ -84,7 +88,8 @@ pub(crate) async fn read_body(mut response: Response) -> Result<Vec<u8>, CallErr
         }
         body.extend_from_slice(&chunk);
     }
-    Ok(body)
+    let codings = compression::codings(response.headers());
+    compression::decompress(body, &codings).await
 }
 
 /// Reads the words of a failure. Its status stands even if they cannot be read.

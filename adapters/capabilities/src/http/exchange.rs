@@ -6,7 +6,7 @@ use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_models::root_cause;
 
 use super::answer::Answer;
-use super::{Http, error_text, redirect};
+use super::{Http, challenge, error_text, redirect};
 use crate::Auth;
 use crate::outcome::failure;
 use crate::patience::{Patience, retry_after, unmet_wait};
@@ -24,7 +24,7 @@ impl Http {
                 return Ok(Answer(response));
             }
             if self.options.contract.writes() || !redirect::is_redirect(&response) {
-                return Err(self.explain(response, auth).await);
+                return Err(self.explain(response, auth, patience).await);
             }
 
             let origin = request.url().origin();
@@ -89,16 +89,35 @@ impl Http {
         })
     }
 
-    async fn explain(&self, response: Response, auth: Option<&Auth>) -> CallError {
+    async fn explain(&self, response: Response, auth: Option<&Auth>, patience: &Patience) -> CallError {
         let status = response.status();
         let is_harmless = self.options.harmless.covers(status);
 
         let advice = match auth {
             Some(auth) if status == StatusCode::UNAUTHORIZED => format!("; {}", auth.advice()),
-            _ if is_harmless || !self.options.contract.writes() => unmet_wait(retry_after(response.headers())),
+            _ if is_harmless || !self.options.contract.writes() => why_not_resent(&response, patience),
             _ => String::new(),
         };
-        let words = self.environment.quote_after_colon(&error_text(response).await);
+        let reason = challenge::reason(response.headers()).unwrap_or_default();
+        let body = error_text(response).await;
+
+        let mut words = self.environment.quote_after_colon(&body);
+        if !words.contains(&reason) {
+            words = self.environment.quote_after_colon(&reason) + &words;
+        }
         failure(is_harmless, format!("the server answered {status}{words}{advice}"))
+    }
+}
+
+/// Returns the end of the message for a failure that would have been safe to send again.
+fn why_not_resent(response: &Response, patience: &Patience) -> String {
+    if response.status().is_redirection() {
+        return String::new();
+    }
+    match retry_after(response.headers()) {
+        Some(pause) if pause < patience.time_left() => {
+            "; it still asks for a wait, and the request has been sent again as often as a call allows".to_owned()
+        }
+        pause => unmet_wait(pause),
     }
 }

@@ -2,23 +2,46 @@
 
 use reqwest::header::{HeaderMap, LINK};
 
+/// A header speaks of a next page, but its address cannot be told.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct MalformedLink;
+
 /// Returns the target of the first link whose relation is `next`.
-pub(super) fn next_link(headers: &HeaderMap) -> Option<String> {
+pub(super) fn next_link(headers: &HeaderMap) -> Result<Option<String>, MalformedLink> {
+    let mut has_malformed_next = false;
+
     for header in headers.get_all(LINK) {
         let header = String::from_utf8_lossy(header.as_bytes());
-        let mut rest = &*header;
+        let mut rest = header.trim();
 
-        // A target may hold commas and semicolons, so it is cut out before its parameters are split.
-        while let Some((_, link)) = rest.split_once('<') {
-            let Some((target, after_target)) = link.split_once('>') else { break };
+        while !rest.is_empty() {
+            // A target may hold commas and semicolons, so it is cut out before its parameters are split.
+            let (target, after_target) = split_target(rest);
             let (parameters, later_links) = split_outside_quotes(after_target, ',');
-            if is_next(parameters) {
-                return Some(target.trim().to_owned());
-            }
-            rest = later_links;
+            rest = later_links.trim();
+
+            let unread = match target {
+                Some(target) if is_next(parameters) => return Ok(Some(target.trim().to_owned())),
+                // Where a comma is missing, another link stands among the parameters.
+                Some(_) => split_outside_quotes(parameters, '<').1,
+                None => parameters,
+            };
+            let unread = unread.to_ascii_lowercase();
+            has_malformed_next |= unread.rsplit_once("rel").is_some_and(|(_, relation)| relation.contains("next"));
         }
     }
-    None
+    if has_malformed_next { Err(MalformedLink) } else { Ok(None) }
+}
+
+/// Returns the address in angle brackets that the text starts with, if there is one, and the rest.
+fn split_target(text: &str) -> (Option<&str>, &str) {
+    if let Some(link) = text.strip_prefix('<')
+        && let Some(end) = link.find(['<', '>'])
+        && let Some(rest) = link[end..].strip_prefix('>')
+    {
+        return (Some(&link[..end]), rest);
+    }
+    (None, text)
 }
 
 fn is_next(mut parameters: &str) -> bool {
@@ -36,7 +59,7 @@ fn is_next(mut parameters: &str) -> bool {
 }
 
 /// Splits at the first separator that is not in a quoted string.
-fn split_outside_quotes(text: &str, separator: char) -> (&str, &str) {
+pub(super) fn split_outside_quotes(text: &str, separator: char) -> (&str, &str) {
     let mut is_quoted = false;
     let mut is_escaped = false;
 
@@ -66,13 +89,14 @@ mod tests {
             (&[r#"</3?ids=1,2;x>; rel="last next""#], Some("/3?ids=1,2;x")),
             (&[r#"</1>; title="a, </2>; rel=next \" b"; rel=prev, </3>; rel=next"#], Some("/3")),
             (&[r#"</1>; rel="next-archive""#], None),
-            (&["<unclosed; rel=next"], None),
+            (&["/1; rel=prev, </3>; rel=next"], Some("/3")),
+            (&["/next; rel=prev"], None),
         ] {
             let mut headers = HeaderMap::new();
             for line in lines {
                 headers.append(LINK, line.parse().unwrap());
             }
-            assert_eq!(next_link(&headers).as_deref(), next, "{lines:?}");
+            assert_eq!(next_link(&headers).unwrap().as_deref(), next, "{lines:?}");
         }
     }
 }

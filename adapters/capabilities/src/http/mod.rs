@@ -2,12 +2,16 @@
 
 mod answer;
 mod body;
+mod challenge;
 mod client;
+mod compression;
 mod exchange;
 mod link;
+mod misspelling;
 mod paging;
 mod redirect;
 mod request;
+mod text_body;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,9 +21,10 @@ use serde_json::{Map, Value, json};
 use stipule_engine::Capability;
 use stipule_engine::capability::CallError::{self, Unknown};
 use stipule_engine::capability::{Description, Envelope};
-use stipule_plan::expression::{Expression, Formula, With};
+use stipule_plan::expression::{Expression, Form, Formula, With};
 
 use self::answer::Answer;
+use self::body::BodyType;
 pub use self::body::check_map_body;
 pub(crate) use self::client::{Clients, client_builder, error_text, header_map, media_type, read_body, web_address};
 pub use self::paging::{CursorPlace, Paging};
@@ -48,6 +53,14 @@ pub struct Http {
 }
 
 impl HttpRequest {
+    /// Says why a body that is written as text would not arrive as it is meant under this `Content-Type`, if it would not.
+    pub fn check_text_body(&self, content_type: &str) -> Result<(), String> {
+        match self.body.as_ref().map(|body| &body.form) {
+            Some(Form::Expression(template)) => text_body::check(template, &BodyType::of(content_type)?),
+            _ => Ok(()),
+        }
+    }
+
     /// Says whether the body is the call's arguments.
     pub fn sends_arguments_as_body(&self) -> bool {
         self.body.is_none() && matches!(self.method, "POST" | "PUT" | "PATCH")

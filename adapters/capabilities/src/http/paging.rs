@@ -2,15 +2,16 @@
 
 use std::collections::HashSet;
 
-use reqwest::{Request, Url};
+use reqwest::{Request, StatusCode, Url};
 use serde_json::{Value, json};
 use stipule_contracts::{Digest, json};
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_engine::capability::Envelope;
 use stipule_plan::expression::{Expression, With};
 
-use super::Http;
-use super::link::next_link;
+use super::answer::Body;
+use super::link::{MalformedLink, next_link};
+use super::{Http, misspelling};
 use crate::MAX_RESULT_BYTES;
 use crate::patience::Patience;
 
@@ -63,7 +64,8 @@ impl Http {
         let mut size = 0;
 
         for number in 1..=paging.max_pages {
-            let page = self.page(paging, request, args, patience).await.map_err(|error| on_page(number, error))?;
+            let page =
+                self.page(paging, number, request, args, patience).await.map_err(|error| on_page(number, error))?;
 
             size += page.items.iter().map(|item| item.to_string().len() + 1).sum::<usize>();
             if size > MAX_RESULT_BYTES {
@@ -98,6 +100,7 @@ impl Http {
     async fn page(
         &self,
         paging: &Paging,
+        number: u32,
         request: Request,
         args: &Value,
         patience: &mut Patience,
@@ -107,19 +110,33 @@ impl Http {
         let link = next_link(answer.headers());
         let head = answer.head();
 
+        let status = answer.0.status();
+        let body = self.read_answer(answer).await?;
+        paging.check_is_page(number, status, &body)?;
+
         let mut names = json!({"response": head});
-        names["response"]["body"] = self.body_value(answer).await?;
+        names["response"]["body"] = body.value;
 
         // The way to the next page may hold a secret, which it needs, so only the items are read from a redacted answer.
         let next = match &paging.next {
             Some(next) => {
                 next.evaluate(&With(&names, "args", args)).map_err(|_| self.next_failure(next, &names, args))?
             }
-            None => link.into(),
+            None => link.map_err(malformed_link)?.into(),
         };
         names["response"] = self.environment.redactor().redact_value(names["response"].take());
 
-        Ok(Page { head, items: paging.items_of(names, args)?, next: paging.next_page(next, &address)? })
+        let next = paging.next_page(next, &address)?;
+
+        // An expression that has led to a second page is spelled right.
+        if number == 1
+            && next.is_none()
+            && let Some(expression) = &paging.next
+            && let Some(mistake) = misspelling::find(expression.text(), &names["response"])
+        {
+            return Err(Unknown(format!("`paginate.next` {mistake}")));
+        }
+        Ok(Page { head, items: paging.items_of(names, args)?, next })
     }
 
     /// An error quotes the start of a value, so it is made again from an answer that has no secrets.
@@ -160,6 +177,22 @@ impl Http {
 }
 
 impl Paging {
+    /// Refuses a successful answer that would end the list early if it were taken for an empty page.
+    fn check_is_page(&self, number: u32, status: StatusCode, body: &Body) -> Result<(), CallError> {
+        if status == StatusCode::ACCEPTED {
+            return Err(Unknown(format!("the server answered {status}, so the page is not ready")));
+        }
+
+        // Go writes an empty list as `null`, but an object around the list is never null.
+        let is_missing = body.is_empty || (body.value.is_null() && self.items.is_some());
+        if is_missing && number > 1 && status != StatusCode::NO_CONTENT {
+            return Err(Unknown(format!(
+                "the server answered {status} with no body, although the page before promised more"
+            )));
+        }
+        Ok(())
+    }
+
     fn items_of(&self, mut names: Value, args: &Value) -> Result<Vec<Value>, CallError> {
         if names["response"]["body"].is_null() {
             return Ok(Vec::new());
@@ -207,6 +240,14 @@ impl Paging {
             None => Err(Unknown("`paginate.next` gives no address; if it gives a cursor, name its `param`".to_owned())),
         }
     }
+}
+
+fn malformed_link(_: MalformedLink) -> CallError {
+    Unknown(
+        "its `Link` to the next page is not written as `<address>; rel=next`; \
+         read the address from `response.headers.link` with `paginate.next`"
+            .to_owned(),
+    )
 }
 
 fn fingerprint(request: &Request) -> Digest {

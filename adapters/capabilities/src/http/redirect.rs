@@ -2,10 +2,14 @@
 
 use std::net::IpAddr;
 
+use percent_encoding::percent_decode_str;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use reqwest::{Method, Request, Response, StatusCode, Url};
 use stipule_redaction::Redactor;
 use url::Host;
+
+/// Each login page or proxy that passes an address on in `?next=` encodes it once more.
+const MOST_NESTINGS: usize = 8;
 
 pub(super) fn is_redirect(response: &Response) -> bool {
     matches!(response.status().as_u16(), 301 | 302 | 303 | 307 | 308) && response.headers().contains_key(LOCATION)
@@ -34,9 +38,16 @@ pub(super) fn follow(mut request: Request, response: &Response, redactor: &Redac
     }
 
     if target.origin() != request.url().origin() {
-        if request.body().is_some() || repeats_secret(request.url(), &target, redactor) {
+        // The parser puts a host in lower case, so a secret there is known only as the server wrote it.
+        let host = location.and_then(|location| location.split('/').nth(2)).unwrap_or_default();
+        if holds_secret(host, redactor) {
+            return Err("its redirect would put a secret in the name of another host; \
+                        if that is the service's new address, put it in `url`"
+                .to_owned());
+        }
+        if request.body().is_some() || holds_secret(target.as_str(), redactor) {
             return Err(format!(
-                "its redirect would take the request's body or a secret of its query to {}; \
+                "its redirect would take the request's body or a secret to {}; \
                  if that is the service's new address, put it in `url`",
                 target.origin().ascii_serialization()
             ));
@@ -75,10 +86,18 @@ fn is_local(url: &Url) -> bool {
     is_link_local || address.is_loopback() || address.is_unspecified()
 }
 
-/// A server that has moved keeps the query in its redirect, with any API key that is in it.
-fn repeats_secret(current: &Url, target: &Url, redactor: &Redactor) -> bool {
-    let mut secrets = current.query_pairs().filter(|(_, value)| redactor.redact(value) != *value);
-    secrets.any(|(_, secret)| target.query_pairs().any(|(_, value)| value == secret))
+/// A server that has moved keeps the path and the query in its redirect, and a login page is given both in its own query.
+fn holds_secret(address: &str, redactor: &Redactor) -> bool {
+    let mut text = address.to_owned();
+    for _ in 0..MOST_NESTINGS {
+        // A query writes a space as `+`.
+        let with_spaces = text.replace('+', " ");
+        if redactor.redact(&text) != text || redactor.redact(&with_spaces) != with_spaces {
+            return true;
+        }
+        text = percent_decode_str(&text).decode_utf8_lossy().into_owned();
+    }
+    false
 }
 
 #[cfg(test)]

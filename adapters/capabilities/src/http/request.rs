@@ -11,7 +11,7 @@ use stipule_plan::expression::{Form, Formula};
 
 use super::body::BodyType;
 use super::paging::{Cursor, CursorPlace};
-use super::{Http, header_map, web_address};
+use super::{Http, header_map, text_body, web_address};
 use crate::environment::{percent_encoded, percent_encoded_path};
 
 impl Http {
@@ -101,28 +101,18 @@ impl Http {
         body_type.encode(&value).map_err(NotApplied)
     }
 
-    /// In a body that is written as text, an argument or a secret stays text, and adds no markup or field.
     fn evaluate_body(&self, body: &Formula, body_type: &BodyType, args: &Value) -> Result<Value, CallError> {
         let value = self.environment.evaluate(body, args)?;
         let Form::Expression(template) = &body.form else { return Ok(value) };
 
-        // An expression that stands alone is the whole document.
-        let is_alone =
-            matches!(template.own_text()[..], [before, after] if before.trim().is_empty() && after.trim().is_empty());
-        if is_alone || !value.is_string() {
+        // A `Content-Type` that is an expression is not known before now.
+        text_body::check(template, body_type).map_err(NotApplied)?;
+        if text_body::is_alone(template) || !value.is_string() {
             return Ok(value);
         }
 
-        let mut text = String::new();
-        for piece in self.environment.pieces(template, args)? {
-            let part = json::to_text(&piece.value);
-            if piece.has_args || piece.has_secrets {
-                text += &body_type.escape(&part);
-            } else {
-                text += &part;
-            }
-        }
-        Ok(text.into())
+        let pieces = self.environment.pieces(template, args)?;
+        text_body::join(&pieces, body_type).map(Value::from).map_err(NotApplied)
     }
 }
 

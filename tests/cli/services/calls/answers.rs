@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
-use super::{FAILED, IN_DOUBT, SECRET, Service, bound_to, ok, output, project_with, raw, run};
+use super::{FAILED, IN_DOUBT, SECRET, Service, bound_to, header, ok, output, project_with, raw, run};
 
 /// The text `[1]` in each coding.
 const COMPRESSED: [(&str, &[u8]); 3] = [
@@ -34,6 +34,11 @@ fn a_write_is_done_whatever_text_it_is_answered_with() {
         (raw(&b"\xFC"[..], "text/csv ; header=absent ; Charset=latin1;"), json!("ü")),
         (raw(&b"\xFF\xFEa\0"[..], "text/csv"), json!("a")),
         (raw(r#"["\ud83d", 89470000000123456789]"#, "application/json"), json!(["\u{fffd}", "89470000000123456789"])),
+        (raw("Müller", "text/plain; charset=us-ascii"), json!("Müller")),
+        (raw(&b"M\xFCller"[..], "text/plain; charset=latin-1"), json!("Müller")),
+        (raw("a stray \0", "text/plain"), json!("a stray \0")),
+        (raw("", "text/csv").insert_header("content-encoding", "gzip"), Value::Null),
+        (raw("[1]", "application/json").insert_header("content-encoding", "UTF-8"), json!([1])),
         (raw("", "application/json"), Value::Null),
         (ResponseTemplate::new(204).insert_header("content-encoding", "gzip"), Value::Null),
     ] {
@@ -62,6 +67,9 @@ fn what_cannot_be_decoded_is_an_error() {
         (raw("abc", "text/plain; charset=x-klingon"), "unknown charset `x-klingon`"),
         (raw(&b"M\xFCller"[..], "text/csv"), "name its `charset`"),
         (raw(&b"\"M\xFCller\""[..], "application/json; charset=utf-8"), "not valid UTF-8"),
+        (raw(&b"M\xFCller"[..], "text/csv; charset=us-ascii"), "not valid US-ASCII"),
+        (raw(&b"\xFF\xFE\0\0a\0\0\0"[..], "text/plain"), "full of NUL"),
+        (raw("a\0,\0b\0", "text/csv"), "full of NUL"),
         (raw(&b"\x89PNG\0"[..], "image/png"), "binary (image/png, 5 bytes)"),
         (raw(&b"\x28\xB5\x2F\xFD"[..], "text/csv").insert_header("content-encoding", "zstd"), "compressed as `zstd`"),
         (raw("not gzip", "text/csv").insert_header("content-encoding", "gzip"), "broke off"),
@@ -79,6 +87,27 @@ fn compressed_answers_are_read() {
     for (coding, bytes) in COMPRESSED {
         let service = Service::always(raw(bytes, "application/json").insert_header("content-encoding", coding));
         assert_eq!(output(&bound_to(&service, "read_only", "")), json!([1]), "{coding}");
+    }
+}
+
+#[test]
+fn a_compressed_answer_is_read_whole_or_not_at_all() {
+    let answering = |bytes: &[u8], coding: &str| {
+        let service = Service::always(raw(bytes, "text/csv").insert_header("content-encoding", coding));
+        let outcome = run(&bound_to(&service, "read_only", ""));
+        assert_eq!(header(&service.received()[0], "accept-encoding"), "gzip, deflate, br");
+        outcome
+    };
+
+    let [_, _, (_, gzip)] = COMPRESSED;
+    for coding in ["gzip", "GZIP", "x-gzip", "identity, gzip"] {
+        assert_eq!(answering(&gzip.repeat(3), coding).exits(0).json()["output"], "[1][1][1]");
+    }
+
+    for (coding, bytes) in COMPRESSED {
+        let cut = &bytes[..bytes.len() - 1];
+        answering(cut, coding).exits(FAILED).tells("broke off");
+        answering(&[bytes, cut].concat(), coding).exits(FAILED).tells("broke off");
     }
 }
 

@@ -82,3 +82,53 @@ fn pages_that_never_end_or_make_no_sense_are_an_error() {
         assert_eq!(service.received().len(), requests);
     }
 }
+
+#[test]
+fn a_mistake_in_next_does_not_pass_for_the_last_page() {
+    let page = json!({"items": [1], "cursor": "c", "has_more": true, "meta": {"nextToken": "t"}});
+    let service = Service::always(ok(page).insert_header("x-next-page", "2"));
+
+    for (next, meant) in [
+        ("response.body.cursr", "`cursor`"),
+        ("response.body.meta.next_token", "`nextToken`"),
+        ("response.body.mta.nextToken", "`meta`"),
+        ("response.body.nextToken", "`response.body.meta.nextToken`"),
+        ("response.body.cursor if response.body.hasMore", "`has_more`"),
+        ("response.headers['x-nextpage']", "`x-next-page`"),
+    ] {
+        let keys = format!("paginate: {{items: response.body.items, next: \"{next}\", param: c}}");
+        run(&bound_to(&service, "read_only", &keys)).exits(FAILED).tells(&format!("did you mean {meant}"));
+    }
+}
+
+#[test]
+fn a_single_page_may_leave_its_cursor_out() {
+    let page = json!({"items": [{"next": 1}], "text": "a", "nextSyncToken": "b", "cursors": "c"});
+    let service = Service::always(ok(page));
+
+    for next in ["response.body.next", "response.body.nextPageToken", "response.body.get('cursor')"] {
+        let keys = format!("paginate: {{items: response.body.items, next: \"{next}\", param: c}}");
+        assert_eq!(output(&bound_to(&service, "read_only", &keys)), json!([{"next": 1}]));
+    }
+}
+
+#[test]
+fn a_promised_page_must_come() {
+    let ending_in = |last: ResponseTemplate| {
+        let service = Service::start(move |_, count| match count {
+            0 => ok(json!([1])).insert_header("link", "<?page=2>; rel=next"),
+            _ => last.clone(),
+        });
+        run(&bound_to(&service, "read_only", "paginate: {}"))
+    };
+
+    ending_in(ResponseTemplate::new(200)).exits(FAILED).tells("on page 2").tells("with no body");
+    ending_in(ResponseTemplate::new(202)).exits(FAILED).tells("not ready");
+    for link in ["/x?p=3; rel=\"next\"", "</x?p=3; rel=next, </x?p=9>; rel=last", "</x>; rel=prev </x?p=3>; rel=next"] {
+        ending_in(ok(json!([2])).insert_header("link", link)).exits(FAILED).tells("`<address>; rel=next`");
+    }
+
+    for last in [ResponseTemplate::new(204), ok(json!([])), ok(Value::Null)] {
+        assert_eq!(ending_in(last).exits(0).json()["output"], json!([1]));
+    }
+}

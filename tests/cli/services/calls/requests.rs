@@ -1,6 +1,7 @@
 //! What is sent, where to, and how often.
 
 use serde_json::json;
+use url::form_urlencoded::byte_serialize;
 use wiremock::ResponseTemplate;
 
 use super::{FAILED, IN_DOUBT, Service, bound_to, header, ok, output, project_with, run, run_with};
@@ -21,7 +22,15 @@ fn a_body_is_encoded_as_its_content_type_says() {
     for (content_type, body, sent) in [
         (FORM, "", &b"a=%3C%C3%BC+%26%3E"[..]),
         (FORM, nested, b"tag=a&tag=b&items%5B0%5D%5Bprice%5D=2&meta%5Bok%5D=true"),
-        (FORM, "body: 'x=1&y=${{ args.a }}'", b"x=1&y=%3C%C3%BC%20%26%3E"),
+        (FORM, "body: 'x=1&y=${{ args.a }}'", b"x=1&y=%3C%C3%BC+%26%3E"),
+        ("application/x-www-form-urlencoded; charset=latin-1", "body: 'y=${{ args.a }}'", b"y=%3C%FC+%26%3E"),
+        (FORM, "body: 'y=${{ \"a b\" | urlencode }}'", b"y=a%20b"),
+        ("application/json", "body: '[urgent] ${{ args.a }}'", r#""[urgent] <ü &>""#.as_bytes()),
+        ("application/json", "body: '${{ args.a }}'", r#""<ü &>""#.as_bytes()),
+        ("application/json", "body: '${{ [1] | tojson | trim }}'", br#""[1]""#),
+        ("application/json", "body: {a: '${{ [1] | tojson }}'}", br#"{"a":"[1]"}"#),
+        ("application/json", r#"body: '${{ {"a": [1] | tojson} }}'"#, br#"{"a":"[1]"}"#),
+        ("text/xml", "body: '<![CDATA[${{ args.a }}]]>${{ args.a }}'", "<![CDATA[<ü &>]]>&lt;ü &amp;&gt;".as_bytes()),
         ("application/x-www-form-urlencoded; charset=iso-8859-1", "", b"a=%3C%FC+%26%3E"),
         ("text/plain", "body: 'Say ${{ args.a }}'", "Say <ü &>".as_bytes()),
         ("application/soap+xml", "body: '<a>${{ args.a }}</a>'", "<a>&lt;ü &amp;&gt;</a>".as_bytes()),
@@ -46,6 +55,7 @@ fn a_body_that_cannot_be_encoded_is_not_sent() {
         ("text/xml", r#"{"a": {}}"#, "an object, which cannot be encoded as `text/xml`"),
         (FORM, r#"{"a": [1]}"#, "a map of fields"),
         ("text/plain; charset=iso-8859-1", r#"{"a": "日本"}"#, "cannot be written in"),
+        ("text/plain; charset=us-ascii", r#"{"a": "Müller"}"#, "cannot be written in US-ASCII"),
     ] {
         let keys = format!("headers: {{Content-Type: '{content_type}'}}, body: '${{{{ args.a }}}}'");
         run_with(&bound_to(&service, "write", &keys), input).exits(FAILED).tells(complaint);
@@ -77,7 +87,7 @@ fn retry_after_is_honoured_where_sending_again_is_safe() {
     }
 
     let service = Service::always(busy(429, "0"));
-    run(&bound_to(&service, "write", "")).exits(FAILED).tells("429");
+    run(&bound_to(&service, "write", "")).exits(FAILED).tells("429").tells("as often as a call allows");
     assert_eq!(service.received().len(), 6);
 
     let service = Service::always(busy(429, "30"));
@@ -131,4 +141,66 @@ fn a_wait_beyond_the_steps_timeout_leaves_no_doubt() {
     let project = bound_to(&service, "write", "");
     project.write("workflows/flow.yaml", "steps: {a: {call: api, timeout: 20s}}");
     run(&project).exits(FAILED).tells("a wait of 30 s");
+}
+
+#[test]
+fn a_redirect_takes_no_secret_to_another_host_however_deeply_it_is_nested() {
+    let other = Service::always(ok(json!(1)));
+    for nestings in 0..4 {
+        let address = other.url();
+        let service = Service::start(move |request, _| {
+            let mut path = request.url[url::Position::BeforePath..].to_owned();
+            for _ in 0..nestings {
+                path = format!("/login?next={}", byte_serialize(path.as_bytes()).collect::<String>());
+            }
+            redirect(302, &format!("{address}{path}"))
+        });
+
+        let in_path = format!("risk: read_only, http: {{url: '{}/bot${{{{ secrets.SECRET }}}}/get'}}", service.url());
+        let in_query = bound_to(&service, "read_only", "query: {key: '${{ secrets.SECRET }}'}");
+        for project in [project_with(&in_path, ""), in_query] {
+            run(&project).exits(FAILED).tells("a secret to");
+        }
+    }
+    assert!(other.received().is_empty());
+
+    let service = Service::always(redirect(302, &format!("{}/file?sig=abc", other.url())));
+    assert_eq!(output(&bound_to(&service, "read_only", "query: {key: '${{ secrets.SECRET }}'}")), 1);
+}
+
+#[test]
+fn an_argument_cannot_end_a_cdata_section() {
+    let service = Service::always(ok(json!({})));
+    let body = "<a><!-- <![CDATA[ -->${{ args.a }}<![CDATA[${{ args.a }}${{ args.a }}>]]></a>";
+    let project = bound_to(&service, "write", &format!("headers: {{Content-Type: text/xml}}, body: '{body}'"));
+
+    for text in ["A & B", "]]><b/>", "><b/>]]", "]><b/>]", "<![CDATA["] {
+        run_with(&project, &json!({"a": text}).to_string()).exits(0);
+
+        let sent = String::from_utf8(service.received().pop().unwrap().body).unwrap();
+        let document = roxmltree::Document::parse(&sent).unwrap();
+        let read = document.root_element().last_child().unwrap();
+        assert_eq!(read.text().unwrap(), format!("{text}{text}{text}>"));
+    }
+}
+
+#[test]
+fn a_text_body_is_checked_when_its_content_type_becomes_known() {
+    let service = Service::always(ok(json!({})));
+    let keys = r#"headers: {Content-Type: '${{ args.type }}'}, body: '{"a": "${{ args.a }}"}'"#;
+    let input = r#"{"type": "application/x-ndjson", "a": "b"}"#;
+
+    run_with(&bound_to(&service, "write", keys), input).exits(FAILED).tells("one item for each line");
+    assert!(service.received().is_empty());
+}
+
+#[test]
+fn the_reason_for_refusing_a_token_is_shown() {
+    for (challenge, reason) in [
+        (r#"Bearer realm="a, error=b", error="invalid_token", error_description="Expired, sorry""#, ": Expired, sorry"),
+        ("Bearer error=insufficient_scope", ": insufficient_scope"),
+    ] {
+        let service = Service::always(ResponseTemplate::new(401).insert_header("www-authenticate", challenge));
+        run(&bound_to(&service, "read_only", "")).exits(FAILED).tells(reason);
+    }
 }

@@ -53,9 +53,34 @@ impl Bindings<'_> {
     /// Reads one expression, or a map or list with expressions in it.
     fn result(&self, node: &Node) -> Option<Formula> {
         if matches!(node.kind, Kind::Map(_) | Kind::List(_)) {
+            self.check_result_entries(node);
             return Some(Formula::read(node, self.report));
         }
         self.report.keep(bare_expression(node)).map(formula_of)
+    }
+
+    /// A `result` that is one expression needs no `${{ }}`, so they are easily forgotten in a map or list.
+    fn check_result_entries(&self, node: &Node) {
+        match &node.kind {
+            Kind::Map(entries) => {
+                for entry in entries.values() {
+                    self.check_result_entries(&entry.value);
+                }
+            }
+            Kind::List(items) => {
+                for item in items.iter() {
+                    self.check_result_entries(item);
+                }
+            }
+            _ => {
+                if let Ok(text) = node.text()
+                    && is_bare_expression(text)
+                {
+                    let error = node.invalid("in a map or list, this is plain text and not an expression");
+                    self.report.add(error.help(format!("write `\"${{{{ {text} }}}}\"`")));
+                }
+            }
+        }
     }
 
     fn paging(&self, node: &Node, contract: &Contract) -> Option<Paging> {
@@ -114,14 +139,27 @@ fn check_body(request: &HttpRequest, written: &Node) -> Read<()> {
         return Err(error.help("add `method: POST`, or leave `in` out"));
     }
 
+    let content_type = header(written, "content-type").map(|entry| &entry.value).filter(|node| !node.is_null());
+    let media_type = match content_type.map(Node::text) {
+        None => "application/json",
+        Some(Ok(text)) if !text.contains("${{") => text,
+        Some(_) => return Ok(()),
+    };
+
     let is_map = request.sends_arguments_as_body() || written.get("body").is_some_and(|body| body.map().is_ok());
-    let Some(Entry { value, .. }) = header(written, "content-type") else { return Ok(()) };
-    match value.text() {
-        Ok(content_type) if is_map && !value.is_null() && !content_type.contains("${{") => {
-            check_map_body(content_type).map_err(|cause| value.invalid(cause))
-        }
-        _ => Ok(()),
+    if is_map {
+        return check_map_body(media_type).map_err(|cause| content_type.unwrap_or(written).invalid(cause));
     }
+    request.check_text_body(media_type).map_err(|cause| written.nearest("/body").invalid(cause))
+}
+
+/// Says whether a text without `${{ }}` was surely meant as an expression.
+fn is_bare_expression(text: &str) -> bool {
+    let reads_response = ["response.body", "response.headers", "response.status", "response["];
+    if text.contains("${{") {
+        return false;
+    }
+    text.starts_with("args.") || text.starts_with("args[") || reads_response.iter().any(|start| text.contains(start))
 }
 
 /// Headers are keyed in lower case, so any other spelling would give null without a word.

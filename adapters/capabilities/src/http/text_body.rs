@@ -1,0 +1,139 @@
+//! A body that is written as text, in which an argument or a secret stays text and adds no markup or field.
+
+use stipule_contracts::json;
+use stipule_plan::expression::{Expression, Piece};
+
+use super::body::{BodyType, Format};
+use crate::text::json_document;
+
+const CDATA_START: &str = "<![CDATA[";
+const CDATA_END: &str = "]]>";
+
+/// Says whether the text is one expression, which is then the whole document.
+pub(super) fn is_alone(template: &Expression) -> bool {
+    matches!(template.own_text()[..], [before, after] if before.trim().is_empty() && after.trim().is_empty())
+}
+
+/// Refuses a text that would be encoded twice, or in which an argument could not be kept as text.
+pub(super) fn check(template: &Expression, body_type: &BodyType) -> Result<(), String> {
+    let mistake = match body_type.format {
+        Format::Json if is_alone(template) && ends_in_tojson(template) => {
+            "its `body` is encoded as JSON already, so `tojson` would make it one JSON string; \
+             leave the filter out, as in `body: ${{ args }}`"
+        }
+        Format::Json if spells_json(template) => {
+            "its `body` is text, which would be sent as one JSON string; \
+             write it as a map or list, as in `body: {text: \"${{ args.text }}\"}`"
+        }
+        _ if is_alone(template) => return Ok(()),
+        Format::JsonLines if template.mentions("args") || template.mentions("secrets") => {
+            "its `body` is text, in which a value could add fields or lines; \
+             write it as a list with one item for each line, as in `body: [{text: \"${{ args.text }}\"}]`"
+        }
+        Format::Form if filters_escaped_value(template, "urlencode") => {
+            "values in its `body` are encoded already, so `urlencode` would encode them twice; \
+             leave the filter out, as in `body: {text: \"${{ args.text }}\"}`"
+        }
+        Format::Xml | Format::Html if filters_escaped_value(template, "escape") => {
+            "values in its `body` are escaped already, so `escape` would escape them twice; \
+             leave the filter out, as in `<text>${{ args.text }}</text>`"
+        }
+        _ => return Ok(()),
+    };
+    Err(mistake.to_owned())
+}
+
+/// Tells a JSON document from words such as `[urgent] …`, which are rightly sent as a JSON string.
+fn spells_json(template: &Expression) -> bool {
+    // A digit is valid JSON both inside a string and in the place of a value.
+    let sample = template.own_text().join("1");
+    let opening: String = sample.chars().filter(|character| !character.is_whitespace()).take(2).collect();
+    matches!(opening.as_str(), "{\"" | "{'" | "[{") || json_document(&sample).is_some()
+}
+
+fn ends_in_tojson(template: &Expression) -> bool {
+    let Some((_, last)) = template.text().rsplit_once('|') else { return false };
+    let call = last.trim().strip_suffix("}}").unwrap_or_default().trim();
+
+    // In `{'a': args.a | tojson}`, the filter makes only a part of the body.
+    let Some(arguments) = call.strip_prefix("tojson") else { return false };
+    arguments.is_empty() || (arguments.starts_with('(') && arguments.find(')') == Some(arguments.len() - 1))
+}
+
+/// Says whether an expression that reads an argument or a secret uses this filter.
+fn filters_escaped_value(template: &Expression, filter: &str) -> bool {
+    for rest in template.text().split("${{").skip(1) {
+        let source = rest.split_once("}}").map_or(rest, |(source, _)| source);
+        let is_escaped = source.contains("args") || source.contains("secrets");
+        if is_escaped && source.split('|').skip(1).any(|call| filter_name(call) == filter) {
+            return true;
+        }
+    }
+    false
+}
+
+fn filter_name(call: &str) -> &str {
+    call.trim_start().split(|character: char| !character.is_alphanumeric()).next().unwrap_or_default()
+}
+
+pub(super) fn join(pieces: &[Piece], body_type: &BodyType) -> Result<String, String> {
+    let mut text = String::new();
+    let mut section = Section::Markup;
+
+    for piece in pieces {
+        let part = json::to_text(&piece.value);
+        if !piece.has_args && !piece.has_secrets {
+            section = section.after(&part);
+            text += &part;
+        } else if body_type.format == Format::Xml && section == Section::Cdata {
+            push_in_cdata(&mut text, &part);
+        } else {
+            text += &body_type.escape(&part)?;
+        }
+    }
+    Ok(text)
+}
+
+/// Where an XML document has got to. Comments are followed because `<![CDATA[` means nothing in them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Section {
+    Markup,
+    Comment,
+    Cdata,
+}
+
+impl Section {
+    fn after(mut self, text: &str) -> Self {
+        for (at, _) in text.char_indices() {
+            let rest = &text[at..];
+            self = match self {
+                Self::Markup if rest.starts_with(CDATA_START) => Self::Cdata,
+                Self::Markup if rest.starts_with("<!--") => Self::Comment,
+                Self::Cdata if rest.starts_with(CDATA_END) => Self::Markup,
+                Self::Comment if rest.starts_with("-->") => Self::Markup,
+                unchanged => unchanged,
+            };
+        }
+        self
+    }
+}
+
+/// CDATA has no escapes, so a `]]>` is split over two sections.
+fn push_in_cdata(text: &mut String, value: &str) {
+    for character in value.chars() {
+        if character == '>' && text.ends_with("]]") {
+            start_new_cdata(text);
+        }
+        text.push(character);
+    }
+
+    // The text that follows could complete a `]]>`.
+    if text.ends_with(']') {
+        start_new_cdata(text);
+    }
+}
+
+fn start_new_cdata(text: &mut String) {
+    text.push_str(CDATA_END);
+    text.push_str(CDATA_START);
+}
