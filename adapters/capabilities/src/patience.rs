@@ -62,7 +62,7 @@ pub(crate) fn unmet_wait(pause: Option<Duration>) -> String {
     match pause {
         Some(pause) => {
             format!(
-                "; it asks for a wait of {} s, and a call waits only within its `timeout`",
+                "; it asks for a wait of {} s, and a call waits at most {MOST_WAITS} times, within its `timeout`",
                 pause.as_secs_f64().ceil()
             )
         }

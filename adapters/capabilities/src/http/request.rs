@@ -2,7 +2,7 @@
 
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Method, Request, Url};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use stipule_contracts::json;
 use stipule_engine::capability::CallError::{self, NotApplied};
 use stipule_engine::capability::Envelope;
@@ -93,10 +93,7 @@ impl Http {
         if let Some(cursor) = cursor
             && cursor.place == CursorPlace::Body
         {
-            let Value::Object(fields) = &mut value else {
-                return Err(NotApplied("its body is not a map, so it cannot hold the cursor of `paginate`".to_owned()));
-            };
-            fields.insert(cursor.name.to_owned(), cursor.value.clone());
+            put_cursor(&mut value, cursor)?;
         }
         body_type.encode(&value).map_err(NotApplied)
     }
@@ -132,4 +129,20 @@ fn header_safe(character: char) -> String {
     } else {
         percent_encoded(&character.to_string())
     }
+}
+
+/// A name with dots, such as GraphQL's `variables.after`, leads into the body's maps.
+fn put_cursor(body: &mut Value, cursor: &Cursor<'_>) -> Result<(), CallError> {
+    let mut place = body;
+    for name in cursor.name.split('.') {
+        if place.is_null() {
+            *place = Value::Object(Map::new());
+        }
+        let Value::Object(fields) = place else {
+            return Err(NotApplied(format!("its body has no map to hold the cursor `{}`", cursor.name)));
+        };
+        place = fields.entry(name).or_insert(Value::Null);
+    }
+    *place = cursor.value.clone();
+    Ok(())
 }

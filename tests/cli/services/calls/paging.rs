@@ -36,6 +36,16 @@ fn a_cursor_can_go_in_the_body() {
 }
 
 #[test]
+fn a_cursor_can_go_among_the_variables_of_graphql() {
+    let service = Service::start(|_, count| ok(json!({"items": [count], "next": (count == 0).then_some("c")})));
+    let paging = "{items: response.body.items, next: response.body.next, param: variables.after, in: body}";
+    let keys = format!("method: POST, body: {{variables: {{first: 1}}}}, paginate: {paging}");
+
+    assert_eq!(output(&bound_to(&service, "read_only", &keys)), json!([0, 1]));
+    assert_eq!(service.received()[1].body_json::<Value>().unwrap(), json!({"variables": {"first": 1, "after": "c"}}));
+}
+
+#[test]
 fn links_are_followed_with_the_headers() {
     let service = Service::start(|_, count| match count {
         0 => ok(json!([1])).insert_header("link", r#"<?page=9>; rel="last", <?page=2>; rel="next""#),
