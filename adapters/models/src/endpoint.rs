@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use encoding_rs::{Encoding, UTF_8};
 use futures_util::StreamExt;
 use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE, HeaderMap};
 use reqwest::{Client, Response, StatusCode, Url};
@@ -18,7 +19,7 @@ use crate::client::{client_for, root_cause};
 use crate::protocol::{self, Protocol};
 use crate::refusal::{Cause, Failure, Refusal, is_error};
 use crate::settings::DEPLOYMENTS;
-use crate::surrogates::Rejoiner;
+use crate::surrogates::{Rejoiner, is_utf8_but_for_surrogates};
 use crate::{Api, Key, Settings};
 
 const MAX_REPLY_BYTES: usize = 32 << 20;
@@ -195,7 +196,7 @@ impl Endpoint {
             }
         }
 
-        let text = String::from_utf8_lossy(&bytes);
+        let (text, charset, is_malformed) = declared_charset(response.headers()).unwrap_or(UTF_8).decode(&bytes);
         let is_success = response.status().is_success();
         let body = match json::parse(&text) {
             Ok(body) => self.redactor.redact_value(body),
@@ -204,6 +205,11 @@ impl Endpoint {
         };
         if !is_success || is_error(&body) {
             return Err(self.refusal(response.status(), response.headers(), &body, &text));
+        }
+        if is_malformed && !(charset == UTF_8 && is_utf8_but_for_surrogates(&bytes)) {
+            let why =
+                format!("sent a reply that is not {} text; its `Content-Type` must name its charset", charset.name());
+            return Err(GatewayError::passing(why).unanswered().into());
         }
         Ok(body)
     }
@@ -321,6 +327,11 @@ fn base_path(settings: &Settings, protocol: &dyn Protocol) -> String {
     // People paste the address of the operation for that of the API.
     let operation = format!("/{}", protocol.operation(settings).join("/"));
     path.trim_end_matches(&operation).to_owned()
+}
+
+fn declared_charset(headers: &HeaderMap) -> Option<&'static Encoding> {
+    let media_type: mime::Mime = headers.get(CONTENT_TYPE)?.to_str().ok()?.parse().ok()?;
+    Encoding::for_label_no_replacement(media_type.get_param(mime::CHARSET)?.as_str().as_bytes())
 }
 
 fn ends_early(text: &str) -> bool {

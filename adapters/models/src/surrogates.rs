@@ -41,6 +41,15 @@ impl Rejoiner {
     }
 }
 
+/// Says whether the only faults of a text are lone surrogates, which some encoders write although UTF-8 forbids them.
+pub(crate) fn is_utf8_but_for_surrogates(mut bytes: &[u8]) -> bool {
+    while let Err(error) = std::str::from_utf8(bytes) {
+        let [0xED, 0xA0..=0xBF, 0x80..=0xBF, rest @ ..] = &bytes[error.valid_up_to()..] else { return false };
+        bytes = rest;
+    }
+    true
+}
+
 fn trailing_first_half(event: &str) -> Option<usize> {
     let mut ends = halves(event, FIRST_HALVES).map(|start| start + ESCAPE);
     ends.find(|&end| event[end..].starts_with('"'))

@@ -2,6 +2,7 @@
 
 mod clouds;
 mod dialects;
+mod endings;
 mod keys;
 mod prices;
 mod wire_habits;

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use stipule_contracts::json;
 use stipule_engine::gateway::{Finish, GatewayError, Message, Reply, Request, ToolCall};
 
+use super::ending::{self, Ending};
 use super::{
     Protocol, absorb, arguments, compact, content, forbids_calls, items, list, native, object, own_turn, slot, text,
     tool_call, unrecognised, usage, wire_schema,
@@ -57,7 +58,7 @@ impl Protocol for ChatCompletions {
         let told = &event["choices"][0];
         let choices = list(slot(whole, "choices"));
         choices.resize(1, json!({"message": {}}));
-        absorb(&mut choices[0], &json!({"finish_reason": told["finish_reason"]}), &[]);
+        ending::note(slot(&mut choices[0], "finish_reason"), told["finish_reason"].clone());
 
         let message = slot(&mut choices[0], "message");
         let mut delta = told["delta"].clone();
@@ -75,13 +76,14 @@ impl Protocol for ChatCompletions {
                 content::append(slot(message, name), &more);
             }
         }
-        absorb(message, &delta, &[]);
+        // Only the older `function_call` still has arguments here.
+        absorb(message, &delta, &["arguments"]);
 
         content::answer(&said)
     }
 
     fn is_whole(&self, whole: &Value) -> bool {
-        !text(&whole["choices"][0]["finish_reason"]).is_empty()
+        Ending::of(&whole["choices"][0]["finish_reason"]) != Ending::Unsaid
     }
 
     fn read(&self, whole: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
@@ -89,16 +91,11 @@ impl Protocol for ChatCompletions {
         let message = &choice["message"];
         let refusal = text(&message["refusal"]);
 
-        let finish = match text(&choice["finish_reason"]) {
-            "content_filter" => Finish::Refused,
-            _ if !message.is_object() => return Err(unrecognised(whole)),
-            _ if !refusal.is_empty() => Finish::Refused,
-            "length" | "model_length" | "max_tokens" => Finish::CutOff,
-            reason @ ("error" | "abort" | "insufficient_system_resource") => {
-                return Err(GatewayError::passing(format!("stopped early, with `{reason}`")));
-            }
-            _ => Finish::Complete,
-        };
+        let reason = &choice["finish_reason"];
+        // A filter may leave no message at all.
+        if !message.is_object() && Ending::of(reason) != Ending::Refused {
+            return Err(unrecognised(whole));
+        }
 
         let calls = items(&message["tool_calls"]);
         let mut tool_calls = Vec::new();
@@ -106,6 +103,12 @@ impl Protocol for ChatCompletions {
             tool_calls.push(tool_call(&call["id"], &call["function"]["name"], &call["function"]["arguments"]));
         }
 
+        let older_call = &message["function_call"];
+        if tool_calls.is_empty() && !text(&older_call["name"]).is_empty() {
+            tool_calls.push(tool_call(&Value::Null, &older_call["name"], &older_call["arguments"]));
+        }
+
+        let finish = if refusal.is_empty() { ending::finish(reason, !tool_calls.is_empty())? } else { Finish::Refused };
         let has_more = REASONING.iter().any(|name| !message[name].is_null())
             || content::thoughts(&message["content"]).next().is_some()
             || calls.iter().any(|call| !call["extra_content"].is_null());

@@ -5,8 +5,8 @@ use stipule_contracts::json;
 use stipule_engine::gateway::{Finish, GatewayError, Reply, Request, Role, Tokens, ToolCall};
 
 use super::{
-    MADE_UP_ID, Protocol, absorb, arguments, compact, count, forbids_calls, items, list, native, nonblank, own_turn,
-    shapes_answer, slot, text, tool_call, unrecognised, wire_schema,
+    MADE_UP_ID, Protocol, absorb, arguments, compact, count, ending, forbids_calls, items, list, native, nonblank,
+    own_turn, shapes_answer, slot, text, tool_call, unrecognised, wire_schema,
 };
 use crate::dialect::plain_parameters;
 use crate::{Dialect, Settings};
@@ -69,6 +69,7 @@ impl Protocol for Gemini {
         absorb(whole, &event, &[]);
         let candidates = list(slot(whole, "candidates"));
         candidates.resize(1, Value::Null);
+        ending::note(slot(&mut candidates[0], "finishReason"), slot(&mut candidate, "finishReason").take());
         absorb(&mut candidates[0], &candidate, &[]);
         let parts = list(slot(slot(&mut candidates[0], "content"), "parts"));
         // A signature must go back on the very part that it came on, so only bare text is joined.
@@ -92,13 +93,15 @@ impl Protocol for Gemini {
         let (finish, said) = match (blocked, text(&candidate["finishReason"])) {
             (Some(reason), _) => (Finish::Refused, format!("the prompt is blocked, for {reason}")),
             _ if !candidate.is_object() => return Err(unrecognised(whole)),
-            (_, "" | "STOP" | "FINISH_REASON_UNSPECIFIED") => (Finish::Complete, answer(parts)),
             (_, "CONTINUATION") if candidate[CONTINUATION].is_string() => (Finish::Paused, answer(parts)),
-            (_, "MAX_TOKENS" | "CONTINUATION") => (Finish::CutOff, answer(parts)),
+            (_, "CONTINUATION") => (Finish::CutOff, answer(parts)),
             (_, reason) if BLOCKS.contains(&reason) => {
                 (Finish::Refused, format!("the answer is blocked, for {reason}"))
             }
-            (_, fault) => (Finish::Spoiled(fault.to_owned()), answer(parts)),
+            _ => {
+                let has_calls = parts.iter().any(|part| part.get("functionCall").is_some());
+                (ending::finish(&candidate["finishReason"], has_calls)?, answer(parts))
+            }
         };
         let reasoning = count(&usage["thoughtsTokenCount"]);
         let tokens = usage["promptTokenCount"].as_u64().map(|prompt| Tokens {

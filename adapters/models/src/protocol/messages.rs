@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use stipule_engine::gateway::{Finish, GatewayError, Reply, Request, Role, Tokens};
 
 use super::{
-    Protocol, absorb, arguments, compact, count, forbids_calls, items, list, native, own_turn, slot, split_at_prefix,
-    text, tool_call, unrecognised, wire_schema,
+    Protocol, absorb, arguments, compact, count, ending, forbids_calls, items, list, native, own_turn, slot,
+    split_at_prefix, text, tool_call, unrecognised, wire_schema,
 };
 use crate::Settings;
 use crate::dialect::plain_parameters;
@@ -82,6 +82,7 @@ impl Protocol for Messages {
                 return text(&event["delta"]["text"]).to_owned();
             }
             ("message_delta", _) => {
+                ending::note(slot(whole, "stop_reason"), slot(&mut event["delta"], "stop_reason").take());
                 absorb(whole, &event["delta"], &[]);
                 absorb(whole, &json!({"usage": event["usage"]}), &[]);
                 list(slot(whole, "content")).iter_mut().for_each(finish_input);
@@ -98,16 +99,16 @@ impl Protocol for Messages {
     fn read(&self, whole: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
         let (blocks, usage) = (whole["content"].as_array().ok_or_else(|| unrecognised(whole))?, &whole["usage"]);
         let of_type = |kind: &'static str| blocks.iter().filter(move |block| block["type"] == kind);
-        let finish = match text(&whole["stop_reason"]) {
-            "max_tokens" | "model_context_window_exceeded" => Finish::CutOff,
-            "refusal" => Finish::Refused,
-            word @ "schema_enforcement_failed" => Finish::Spoiled(word.to_owned()),
-            "pause_turn" => Finish::Paused,
-            _ if of_type("tool_use").any(|call| call["input"].is_string()) => {
-                Finish::Spoiled("malformed tool input".to_owned())
-            }
-            _ => Finish::Complete,
+
+        let mut finish = if whole["stop_reason"] == "pause_turn" {
+            Finish::Paused
+        } else {
+            ending::finish(&whole["stop_reason"], of_type("tool_use").next().is_some())?
         };
+        if finish == Finish::Complete && of_type("tool_use").any(|call| call["input"].is_string()) {
+            finish = Finish::Spoiled("malformed tool input".to_owned());
+        }
+
         let (cache_read, cache_write) =
             (count(&usage["cache_read_input_tokens"]), count(&usage["cache_creation_input_tokens"]));
         let tokens =

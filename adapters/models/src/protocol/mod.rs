@@ -2,6 +2,7 @@
 
 mod chat_completions;
 mod content;
+mod ending;
 mod gemini;
 mod messages;
 mod responses;

@@ -6,12 +6,17 @@ use serde_json::{Value, json};
 use stipule_contracts::Digest;
 use stipule_engine::gateway::{Finish, GatewayError, Reply, Request, Role};
 
+use super::ending::{self, Ending};
 use super::{
     Protocol, arguments, compact, forbids_calls, items, list, native, own_turn, slot, split_at_prefix, text, tool_call,
     unrecognised, usage, wire_schema,
 };
 use crate::Settings;
 use crate::dialect::{function, strictness};
+
+/// The items that wait for a client to act, other than function calls. Only `extra_body` can ask for such tools.
+const FOREIGN_CALLS: [&str; 5] =
+    ["apply_patch_call", "computer_call", "custom_tool_call", "local_shell_call", "mcp_approval_request"];
 
 pub(super) struct Responses;
 
@@ -57,6 +62,8 @@ impl Protocol for Responses {
         match text(&event["type"]) {
             "response.output_text.delta" => return text(&event["delta"]).to_owned(),
             "response.output_item.done" => list(slot(whole, "output")).push(event["item"].take()),
+            // A gateway may close the stream with this, after the model's own ending.
+            "response.completed" if whole["status"] == "incomplete" => {}
             "response.completed" | "response.incomplete" | "response.failed" => {
                 let finished = std::mem::take(list(slot(whole, "output")));
                 let mut last = event["response"].take();
@@ -80,16 +87,7 @@ impl Protocol for Responses {
             answers.clone().flat_map(|item| items(&item["content"])).map(|part| text(&part[name])).collect()
         };
         let is_refused = answers.clone().flat_map(|item| items(&item["content"])).any(|part| part["type"] == "refusal");
-        let finish = match (text(&whole["status"]), text(&whole["incomplete_details"]["reason"])) {
-            (status @ ("failed" | "cancelled" | "queued" | "in_progress"), _) => {
-                return Err(GatewayError::passing(format!("gave a response whose status is `{status}`")));
-            }
-            (_, "content_filter") => Finish::Refused,
-            _ if is_refused => Finish::Refused,
-            ("incomplete", _) => Finish::CutOff,
-            _ if !whole["output"].is_array() => return Err(unrecognised(whole)),
-            _ => Finish::Complete,
-        };
+        let finish = finish(whole, is_refused)?;
 
         let calls = output.iter().filter(|item| item["type"] == "function_call");
         let has_more = output.iter().any(|item| item["type"] != "message" || !item["phase"].is_null());
@@ -103,6 +101,35 @@ impl Protocol for Responses {
             native: has_more.then(|| native(&whole["output"], settings)),
         })
     }
+}
+
+fn finish(whole: &Value, is_refused: bool) -> Result<Finish, GatewayError> {
+    let status = text(&whole["status"]);
+    if matches!(status, "failed" | "cancelled" | "queued" | "in_progress") {
+        return Err(GatewayError::passing(format!("gave a response whose status is `{status}`")));
+    }
+
+    let reason = &whole["incomplete_details"]["reason"];
+    if is_refused || Ending::of(reason) == Ending::Refused {
+        return Ok(Finish::Refused);
+    }
+
+    let output = items(&whole["output"]);
+    let has_cut_item = output
+        .iter()
+        .any(|item| matches!(text(&item["type"]), "message" | "function_call") && item["status"] == "incomplete");
+    if status == "incomplete" || has_cut_item {
+        return Ok(Finish::CutOff);
+    }
+    if !whole["output"].is_array() {
+        return Err(unrecognised(whole));
+    }
+    if let Some(kind) = output.iter().map(|item| text(&item["type"])).find(|kind| FOREIGN_CALLS.contains(kind)) {
+        return Ok(Finish::Spoiled(kind.to_owned()));
+    }
+
+    let gravest = std::cmp::max_by_key(reason, &whole["status"], |word| Ending::of(word));
+    ending::finish(gravest, output.iter().any(|item| item["type"] == "function_call"))
 }
 
 /// A stream tells of its items twice: as each is finished, and in its last event. OpenAI may give the encrypted
