@@ -23,7 +23,7 @@ pub use command::Command;
 pub use environment::Environment;
 pub use files::{FileAction, Files, Guard, GuardedFiles, ReadOnly};
 pub use http::{CursorPlace, Http, HttpRequest, Paging, check_map_body};
-pub use mcp::{Mcp, McpServer, McpTransport};
+pub use mcp::{Mcp, McpServer, McpTransport, declaring_attachments};
 pub use options::{CallOptions, OutputFormat};
 pub use outcome::HarmlessFailures;
 pub use process::Program;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
 use serde_json::Value;
 use stipule_contracts::json;
@@ -11,6 +12,7 @@ use stipule_plan::expression::{Expression, Formula};
 use stipule_redaction::Redactor;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
+use tokio::time::timeout;
 
 use crate::{Environment, MAX_RESULT_BYTES, flooded};
 
@@ -37,6 +39,9 @@ const NETWORK_SETTINGS: &[&str] = &[
     "UV_NATIVE_TLS",
 ];
 const KEPT_OF_STDERR: usize = 64 << 10;
+/// A program may leave a child behind that holds its pipes open, so they are read only this long after it has ended.
+/// That is enough for a filter such as `tee` to pass on the rest.
+const LINGER: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug)]
 pub struct Program {
@@ -66,9 +71,13 @@ impl Program {
         input: &str,
     ) -> Result<Ended, CallError> {
         let mut process = self.start(environment, args, envelope)?;
-        let (stdin, stdout, stderr) = (process.0.stdin.take(), process.0.stdout.take(), process.0.stderr.take());
-        let (lost, mut printed, mut complaints) =
-            (|error| Unknown(format!("it was lost: {error}")), Vec::new(), Vec::new());
+        let stdin = process.0.stdin.take();
+        let stdout = process.0.stdout.take();
+        let stderr = process.0.stderr.take();
+        let lost = |error| Unknown(format!("it was lost: {error}"));
+
+        let mut printed = Vec::new();
+        let mut complaints = Vec::new();
         let feed = async {
             // A program that needs no input may well not read it.
             if let Some(mut stdin) = stdin {
@@ -85,12 +94,25 @@ impl Program {
             drain(stderr, |last| last.clone_into(&mut complaints)).await;
             Ok(())
         };
-        tokio::try_join!(feed, listen, overhear)?;
-        Ok(Ended {
-            status: process.0.wait().await.map_err(lost)?,
-            complaint: environment.quote_end(if complaints.is_empty() { &printed } else { &complaints }),
-            printed,
-        })
+
+        let status = {
+            let mut talking = std::pin::pin!(async { tokio::try_join!(feed, listen, overhear) });
+            tokio::select! {
+                talked = &mut talking => {
+                    talked?;
+                    process.0.wait().await
+                }
+                status = process.0.wait() => {
+                    if let Ok(talked) = timeout(LINGER, talking).await {
+                        talked?;
+                    }
+                    status
+                }
+            }
+        };
+
+        let complaint = environment.quote_end(if complaints.is_empty() { &printed } else { &complaints });
+        Ok(Ended { status: status.map_err(lost)?, printed, complaint })
     }
 
     /// Says where the program is, without starting it.

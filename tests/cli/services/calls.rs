@@ -3,8 +3,10 @@
 mod answers;
 mod auth;
 mod checking;
+mod commands;
 mod mcp;
 mod paging;
+mod placeholders;
 mod real;
 mod requests;
 

@@ -217,12 +217,14 @@ async fn read_answer(response: Response, id: RequestId) -> Result<StreamableHttp
 
     let status = response.status();
     let body = read_body(response).await.map_err(|error| PostFailure::Lost(error.to_string()))?;
-    match serde_json::from_str(&repaired(body)) {
-        Ok(answer) => Ok(StreamableHttpPostResponse::Json(answer, session)),
-        Err(_) => Err(PostFailure::Lost(format!(
-            "it answered {status} with {media_type} that is not JSON-RPC; check that its `url` is an MCP endpoint"
-        ))),
+    let body = repaired(body);
+    if let Ok(answer) = serde_json::from_str(&body) {
+        return Ok(StreamableHttpPostResponse::Json(answer, session));
     }
+
+    Err(PostFailure::Lost(unreadable_answer(&body).unwrap_or_else(|| {
+        format!("it answered {status} with {media_type} that is not JSON-RPC; check that its `url` is an MCP endpoint")
+    })))
 }
 
 fn transport_failure(error: reqwest::Error) -> PostFailure {

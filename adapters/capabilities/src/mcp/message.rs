@@ -28,6 +28,9 @@ pub(super) fn unreadable_answer(text: &str) -> Option<String> {
         // This is a request, a notification, or a log record that quotes a message.
         Ok(message) if message.get("jsonrpc").is_none() || message.get("method").is_some() => None,
         Ok(_) => Some("its answer is not a JSON-RPC response".to_owned()),
+        Err(error) if text.contains("NaN") || text.contains("Infinity") => Some(format!(
+            "its answer is not JSON ({error}); JSON has no `NaN` or `Infinity`, so the tool must send null or text"
+        )),
         Err(error) => Some(format!("its answer is not JSON ({error})")),
     }
 }

@@ -3,6 +3,7 @@
 mod fault;
 mod http;
 mod message;
+mod repetition;
 mod result;
 mod server;
 mod stdio;
@@ -21,6 +22,7 @@ use tokio::time::timeout;
 use self::fault::Fault;
 use self::http::PostFailure;
 use self::result::ToolResult;
+pub use self::result::declaring_attachments;
 use self::server::Session;
 pub use self::server::{McpServer, McpTransport};
 use crate::CallOptions;

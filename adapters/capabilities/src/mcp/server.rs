@@ -126,7 +126,9 @@ impl McpServer {
         let complaints = self.environment.quote_end(&diagnosis.complaints);
         if !complaints.is_empty() {
             message += &format!("; it said: {complaints}");
-        } else if matches!((fault, &self.transport), (Fault::Closed, McpTransport::Stdio(_))) {
+        } else if diagnosis.unreadable.is_none()
+            && matches!((fault, &self.transport), (Fault::Closed, McpTransport::Stdio(_)))
+        {
             message += "; check that its `command` runs an MCP server on standard input and output";
         }
         message

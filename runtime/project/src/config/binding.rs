@@ -1,6 +1,7 @@
 //! Reading a capability: what it promises, and how it is reached.
 
 mod auth;
+mod code_words;
 mod http;
 mod not_applied;
 mod placeholders;
@@ -8,7 +9,9 @@ mod placeholders;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use stipule_capabilities::{CallOptions, FileAction, Files, HttpRequest, McpTransport, OutputFormat, Program};
+use stipule_capabilities::{
+    CallOptions, FileAction, Files, HttpRequest, McpTransport, OutputFormat, Program, declaring_attachments,
+};
 use stipule_contracts::schema::Schemas;
 use stipule_contracts::skill::dotted_name;
 use stipule_contracts::yaml::{Entry, Fields, Node, Read};
@@ -84,6 +87,10 @@ impl Bindings<'_> {
                 contract.output_schema = contract.output_schema.or(output);
                 contract.resolves_arguments = true;
             }
+            if let Some(Binding::Mcp { .. }) = &binding {
+                let widened = contract.output_schema.as_ref().and_then(declaring_attachments);
+                contract.output_schema = widened.or(contract.output_schema);
+            }
             if let Some(Binding::Http(request)) = &binding {
                 contract.used_arguments = request.used_arguments(contract.idempotency_key.as_ref());
                 if let Some(schema) = entry.value.get("input_schema") {
@@ -131,6 +138,7 @@ impl Bindings<'_> {
             }
 
             placeholders::check(value, self.report);
+            placeholders::check_url(value, &[], self.report);
             Some(McpTransport::Http {
                 url: Formula::read(value, self.report),
                 headers: self.map(fields, "headers"),
@@ -152,6 +160,7 @@ impl Bindings<'_> {
                 _ => Err(node.invalid("write `registered: true`, or another binding")),
             }),
             ("http", node) => {
+                placeholders::check_request(node, contract.input_schema.as_ref(), self.report);
                 Fields::read(node, "an `http` binding", self.report, |fields| self.http(fields, contract))
             }
             ("files", node) => Fields::read(node, "a `files` binding", self.report, |fields| {
@@ -174,11 +183,21 @@ impl Bindings<'_> {
                     server: server?,
                 })
             }),
-            (_, words) => self.program(words, fields).map(Binding::Command),
+            (_, words) => self.program_with(contract.input_schema.as_ref(), words, fields).map(Binding::Command),
         }
     }
 
     pub(super) fn program(&self, words: &Node, fields: &mut Fields<'_>) -> Option<Program> {
+        self.program_with(None, words, fields)
+    }
+
+    pub(super) fn check_placeholders_in_command(&self, words: &Node) {
+        placeholders::check_command(words, None, self.report);
+    }
+
+    fn program_with(&self, input: Option<&Schema>, words: &Node, fields: &mut Fields<'_>) -> Option<Program> {
+        placeholders::check_command(words, input, self.report);
+
         let env = self.map(fields, "env");
         let read =
             |list: &[Node]| list.iter().map(|word| Expression::embedded(word.excerpt()?)).collect::<Read<Vec<_>>>();
@@ -199,7 +218,11 @@ impl Bindings<'_> {
         if !node.text().is_ok_and(|text| text.contains("${{")) {
             self.report.keep(node.map())?;
         }
-        placeholders::check(node, self.report);
+        if key == "env" {
+            placeholders::check_env(node, self.report);
+        } else {
+            placeholders::check(node, self.report);
+        }
         Some(Formula::read(node, self.report))
     }
 }

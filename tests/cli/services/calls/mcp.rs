@@ -73,7 +73,7 @@ fn every_kind_of_block_is_kept() {
     );
 
     let structured = json!({"content": blocks, "structuredContent": {"a": 1}}).to_string();
-    assert_eq!(output(&over_stdio(&structured, "")), json!({"a": 1, "attachments": attachments}));
+    assert_eq!(output(&over_stdio(&structured, "")), json!({"a": 1, "text": "fetched", "attachments": attachments}));
 }
 
 #[test]
@@ -87,6 +87,10 @@ fn a_list_stays_a_list_whatever_its_length() {
         (&["7"], "{type: integer}", json!([7])),
         (&["[7]"], "{type: integer}", json!([7])),
         (&["[7]"], "{type: array}", json!([[7]])),
+        (&["[1, 2]"], "{}", json!([1, 2])),
+        (&["[1, 2]", "[3]"], "{}", json!([1, 2, 3])),
+        (&["[1, 2]", "[3]"], "{type: integer}", json!([1, 2, 3])),
+        (&["[1, 2]", "[3]"], "{type: array}", json!([[1, 2], [3]])),
     ] {
         let keys = format!("output_schema: {{type: array, items: {items}}}");
         assert_eq!(output(&over_stdio(&texts(blocks), &keys)), list);
@@ -103,11 +107,12 @@ fn odd_json_hangs_nothing_on_any_transport() {
     let broken = r#"{"content": [], "structuredContent": {"ratio": NaN}}"#;
 
     assert_eq!(output(&over_stdio(odd, "")), repaired);
-    run(&over_stdio(broken, "")).exits(FAILED).tells("is not JSON");
+    let failed = run(&over_stdio(broken, "")).exits(FAILED).tells("JSON has no `NaN`");
+    assert!(!failed.json().to_string().contains("runs an MCP server"));
 
     for as_event in [false, true] {
         assert_eq!(output(&over_http(&answering(odd, as_event), "read_only")), repaired);
-        run(&over_http(&answering(broken, as_event), "read_only")).exits(FAILED).tells("is not JSON");
+        run(&over_http(&answering(broken, as_event), "read_only")).exits(FAILED).tells("JSON has no `NaN`");
     }
 }
 
@@ -163,4 +168,47 @@ fn a_write_to_a_server_that_never_starts_is_not_applied() {
     let capability = "risk: write, timeout: 5s, mcp: {server: s, tool: act}";
     let project = project_with(capability, "mcp_servers: {s: {command: [sleep, '3600']}}");
     run(&project).exits(FAILED).tells("was not ready");
+}
+
+#[test]
+fn text_and_structured_content_are_both_kept_unless_one_repeats_the_other() {
+    for (text, structured, keys, expected) in [
+        ("The document", json!({}), "", json!({"text": "The document"})),
+        ("The document", json!({"n": 1}), "", json!({"n": 1, "text": "The document"})),
+        ("Done", json!({}), "output_schema: {type: object, additionalProperties: false}", json!({})),
+        ("More", json!({"text": "a"}), "", json!({"text": "a", "attachments": [{"type": "text", "text": "More"}]})),
+        (r#"{"b": 2.0, "a": 1}"#, json!({"a": 1, "b": 2}), "", json!({"a": 1, "b": 2})),
+        ("Hello", json!({"result": "Hello"}), "", json!({"result": "Hello"})),
+        ("Hello", json!({"body": "Hello", "n": 1}), "", json!({"body": "Hello", "n": 1})),
+        (
+            "Found",
+            json!({"n": 1}),
+            "output_schema: {type: object, additionalProperties: {type: integer}}",
+            json!({"n": 1}),
+        ),
+        ("Found", json!({"result": [1]}), "output_schema: {type: array}", json!([1])),
+        ("Found", json!({"rows": [1, 2]}), "output: text", json!("Found\n{\"rows\":[1,2]}")),
+        ("Hello", json!({"result": "Hello"}), "output: text", json!("Hello")),
+    ] {
+        let result = json!({"content": [{"type": "text", "text": text}], "structuredContent": structured});
+        assert_eq!(output(&over_stdio(&result.to_string(), keys)), expected, "{result} {keys}");
+    }
+}
+
+#[test]
+fn an_output_schema_keeps_attachments_unless_it_forbids_them() {
+    let resource = json!({"type": "resource", "resource": {"uri": "r://x", "text": "BODY"}});
+    let result = json!({"content": [{"type": "text", "text": r#"{"a": "1"}"#}, resource]}).to_string();
+    let kept = json!({"a": "1", "attachments": [resource]});
+
+    for (schema, expected) in [
+        ("{type: object, properties: {a: {type: string}}}", kept.clone()),
+        ("{$ref: '#/$defs/x', $defs: {x: {type: object, properties: {a: {type: string}}}}}", kept.clone()),
+        ("{type: object}", kept),
+        ("{type: array}", json!([{"a": "1"}, resource])),
+        ("{type: string}", json!("{\"a\": \"1\"}\nBODY")),
+        ("{type: object, properties: {a: {type: string}}, additionalProperties: false}", json!({"a": "1"})),
+    ] {
+        assert_eq!(output(&over_stdio(&result, &format!("output_schema: {schema}"))), expected, "{schema}");
+    }
 }

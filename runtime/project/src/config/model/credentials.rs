@@ -42,6 +42,7 @@ pub(super) fn key_command(fields: &mut Fields<'_>, bindings: Option<&Bindings<'_
         fields.report().add(error);
     }
     bindings.check_secret_names(node);
+    bindings.check_placeholders_in_command(node);
 
     let words = fields.report().keep(words(node))?;
     Some(Program { words, env: None, folder: bindings.schemas.files.root().to_owned() })
