@@ -59,7 +59,7 @@ fn the_syntax_of_the_receiver_is_left_alone() {
         "command: [npx, mcp-remote@latest, --header, 'Authorization: ${TOKEN}']",
         r#"command: [echo, "${{ '${TOKEN}' }}"]"#,
         "http: {URL, body: {query: 'query($token: ID!) {a(b: $token) {c {id}}}'}}",
-        r#"http: {URL, body: '{"a": {"b": "$5"}}'}"#,
+        r#"http: {URL, headers: {Content-Type: text/plain}, body: '{"a": {"b": "$5"}}'}"#,
         "http: {URL, body: {template: 'Hello {{first_name}}, ${greeting}'}}",
         "http: {url: 'https://api.example/a:run?fields=posts{id}&query={id}'}",
     ] {
