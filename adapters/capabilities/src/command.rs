@@ -31,11 +31,9 @@ impl Command {
             return Ok(Value::Null);
         }
 
-        if self.options.output.is_none() && looks_like_number(text.trim()) {
-            return Ok(self.number_or_text(text.trim()));
-        }
-
         match json::parse(&text) {
+            // The version `1.10` is a JSON number too. Only the schema can say that it is meant as text.
+            Ok(number @ Value::Number(_)) => Ok(self.options.choose_reading(number, || vec![text.trim().into()])),
             Ok(result) => Ok(result),
             // A write that exits with 0 is done, and most programs say so in words.
             Err(_) if self.options.output.is_none() && self.options.contract.writes() => Ok(text.into()),
@@ -45,22 +43,6 @@ impl Command {
             ))),
         }
     }
-
-    /// The version `1.10` and the hash `1234e56` are JSON numbers too, but would not come back as they were printed.
-    fn number_or_text(&self, spelling: &str) -> Value {
-        let Ok(number) = json::parse(spelling) else { return spelling.into() };
-        let respelled = number.to_string();
-        if respelled == spelling {
-            self.options.choose_reading(number, || vec![spelling.into()])
-        } else {
-            self.options.choose_reading(spelling.into(), || vec![number])
-        }
-    }
-}
-
-fn looks_like_number(text: &str) -> bool {
-    // Rust also parses `inf` and `NaN`.
-    text.ends_with(|last: char| last.is_ascii_digit()) && text.parse::<f64>().is_ok()
 }
 
 #[async_trait]

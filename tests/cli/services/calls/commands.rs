@@ -5,17 +5,13 @@ use serde_json::json;
 use super::{FAILED, output, project_with, run};
 
 #[test]
-fn a_bare_number_keeps_its_spelling_unless_a_number_is_asked_for() {
+fn a_bare_number_is_json_unless_text_is_asked_for() {
     for (printed, keys, result) in [
         ("42", "", json!(42)),
-        ("-1.5", "", json!(-1.5)),
-        ("1.10", "", json!("1.10")),
-        ("1234e56", "", json!("1234e56")),
-        ("1234e567", "", json!("1234e567")),
-        ("007", "", json!("007")),
-        ("[1.10]", "", json!([1.1])),
-        ("1.10", "output: json", json!(1.1)),
-        ("1.10", "output_schema: {type: number}", json!(1.1)),
+        ("12.50", "", json!(12.5)),
+        ("1.10", "output: text", json!("1.10\n")),
+        ("1.10", "output_schema: {type: string}", json!("1.10")),
+        ("1234e56", "output_schema: {type: string}", json!("1234e56")),
         ("1234567", "output_schema: {type: string}", json!("1234567")),
     ] {
         let project = project_with(&format!("risk: read_only, command: [echo, '{printed}'], {keys}"), "");
