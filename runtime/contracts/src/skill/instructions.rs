@@ -18,13 +18,13 @@ pub(super) fn unfilled_placeholders(source: &Arc<Source>, input: Option<&Schema>
             let reads_context = placeholder.root == "context" && has_member;
             let is_ours = placeholder.reads_input() || reads_context || fields.contains(&placeholder.root);
 
+            // Braces around any other name may be meant as they are, as in instructions about a template language.
+            if !is_ours {
+                continue;
+            }
+
             // A block of code may show any syntax, but it is also where people put the text to work on.
-            let is_unfilled = if is_fenced {
-                is_ours && (placeholder.is_mustache || placeholder.text == passage.text().trim())
-            } else {
-                is_ours || placeholder.is_mustache
-            };
-            if !is_unfilled {
+            if is_fenced && !placeholder.is_mustache && placeholder.text != passage.text().trim() {
                 continue;
             }
 

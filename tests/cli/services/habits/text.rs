@@ -67,13 +67,15 @@ fn a_template_refuses_a_workflows_syntax_and_can_still_write_dollars() {
 #[test]
 fn a_placeholder_in_instructions_is_refused_unless_it_is_code() {
     let project = with_step("{skill: echo, with: '${{ input }}'}");
-    for instructions in ["Echo {{ input.text }}.", "Echo {text}.", "You work for {{ company }}.", "```\n{text}\n```"] {
+    for instructions in ["Echo {{ input.text }}.", "Echo {text}.", "```\n{text}\n```"] {
         project.write("skills/echo/instructions.md", instructions);
         assert_refused(&project, "never filled in");
     }
 
-    project
-        .write("skills/echo/instructions.md", "Keep `{{ text }}` and {other}.\n```\nprint(f'{text}') {{ name }}\n```");
+    project.write(
+        "skills/echo/instructions.md",
+        "Keep `{{ text }}` and {other} or {{ other }}.\n```\nprint(f'{text}') {{ name }}\n```",
+    );
     project.cli("check --deny-warnings").exits(0);
 }
 
