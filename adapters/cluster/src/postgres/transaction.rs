@@ -7,7 +7,7 @@ use deadpool::managed::Object;
 use futures::future::join3;
 use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
-use super::connecting::Connector;
+use super::connecting::{Connector, is_read_only};
 use super::fault::Fault;
 use super::values::Values;
 
@@ -122,11 +122,7 @@ impl Transaction {
     /// A server can become read-only under a connection, and a pooler can lead one to another server. Reads must
     /// notice that too, or a process that only watches would go on seeing a former primary's old rows.
     fn check_server(&self, begun: &[SimpleQueryMessage], access: Access) -> Result<(), Fault> {
-        let last_value = begun.iter().rev().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => row.get(0),
-            _ => None,
-        });
-        if last_value != Some("on") {
+        if !is_read_only(begun) {
             return Ok(());
         }
         match access {

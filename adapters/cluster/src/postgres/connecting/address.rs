@@ -94,7 +94,10 @@ impl Address {
         }
 
         let session = session_kind(options)?;
-        config.target_session_attrs(session);
+        // The connector itself finds out whether a session is writable.
+        if session == TargetSessionAttrs::ReadOnly {
+            config.target_session_attrs(session);
+        }
 
         let names: Vec<_> = servers.iter().map(Server::to_string).collect();
         let place = format!("{}/{}", names.join(","), config.get_dbname().unwrap_or_default());

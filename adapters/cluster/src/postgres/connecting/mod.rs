@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use deadpool::managed::{Manager, Metrics, RecycleError, RecycleResult};
 use tokio::task::JoinHandle;
 use tokio_postgres::config::SslMode;
-use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 pub(super) use self::address::Address;
@@ -116,13 +116,19 @@ impl Connector {
 
     async fn handshake(&self, config: &Config) -> Result<Connection, Fault> {
         let connecting = async {
-            if config.get_ssl_mode() == SslMode::Disable {
+            let connection = if config.get_ssl_mode() == SslMode::Disable {
                 let (client, io) = config.connect(NoTls).await?;
-                return Ok(Connection { client, task: tokio::spawn(async { _ = io.await }) });
+                Connection { client, task: tokio::spawn(async { _ = io.await }) }
+            } else {
+                let tls = self.address.tls.client_config()?;
+                let (client, io) = config.connect(MakeRustlsConnect::new(tls)).await?;
+                Connection { client, task: tokio::spawn(async { _ = io.await }) }
+            };
+
+            if !self.address.wants_read_only {
+                require_writable(&connection.client).await?;
             }
-            let tls = self.address.tls.client_config()?;
-            let (client, io) = config.connect(MakeRustlsConnect::new(tls)).await?;
-            Ok(Connection { client, task: tokio::spawn(async { _ = io.await }) })
+            Ok(connection)
         };
 
         // A server can take the connection and then say nothing.
@@ -131,6 +137,24 @@ impl Connector {
             Err(_) => Err(Fault::Unreachable("it does not answer".to_owned())),
         }
     }
+}
+
+/// A read-only session is left in the middle of a transaction. A pooler then closes it, and does not hand it out again.
+async fn require_writable(client: &Client) -> Result<(), Fault> {
+    let answer = client.simple_query("BEGIN; SHOW transaction_read_only").await?;
+    if is_read_only(&answer) {
+        return Err(Fault::Passing("database does not allow writes".to_owned()));
+    }
+    Ok(client.batch_execute("COMMIT").await?)
+}
+
+/// Reads the answer to a script that ends with `SHOW transaction_read_only`.
+pub(super) fn is_read_only(answer: &[SimpleQueryMessage]) -> bool {
+    let last_value = answer.iter().rev().find_map(|message| match message {
+        SimpleQueryMessage::Row(row) => row.get(0),
+        _ => None,
+    });
+    last_value == Some("on")
 }
 
 async fn resolve(server: &Server) -> Result<Vec<IpAddr>, Fault> {
