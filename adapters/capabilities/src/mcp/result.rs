@@ -80,8 +80,9 @@ impl ToolResult {
 
     /// Returns the result where no schema says what shape it should have.
     fn whole(&self, mut attachments: Vec<Value>) -> Value {
+        // Such structured content has no room for further text.
         if let Some(structured) = &self.structured
-            && structured.get("text").is_some()
+            && (!structured.is_object() || structured.get("text").is_some())
         {
             for text in without_repeats(self.texts(), structured) {
                 attachments.push(json!({"type": "text", "text": text}));
@@ -244,4 +245,21 @@ fn with_attachments(main: Value, attachments: Vec<Value>) -> Value {
 fn unwrapped(structured: &Value) -> Option<Value> {
     let fields = structured.as_object()?;
     if fields.len() == 1 { fields.get("result").cloned() } else { None }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn beside_a_list(text: &str) -> Value {
+        let result = json!({"structuredContent": [1, 2], "content": [{"type": "text", "text": text}]});
+        ToolResult::new(result).whole(Vec::new())
+    }
+
+    #[test]
+    fn text_beside_a_structured_list_is_kept_unless_it_repeats_the_list() {
+        let note = json!({"type": "text", "text": "Two more were hidden."});
+        assert_eq!(beside_a_list("Two more were hidden."), json!({"result": [1, 2], "attachments": [note]}));
+        assert_eq!(beside_a_list("[1, 2]"), json!([1, 2]));
+    }
 }
