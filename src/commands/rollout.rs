@@ -1,7 +1,7 @@
 //! `stipule rollout`
 
 use serde_json::json;
-use stipule::engine::rollout::{Conditions, Order, Stage, Standing, State, Terms};
+use stipule::engine::rollout::{Conditions, RolloutCommand, RolloutStatus, Stage, State, Terms};
 use stipule::{Launching, Result, StartOptions};
 
 use super::Context;
@@ -76,7 +76,7 @@ pub(crate) struct Ordered {
 
 pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit> {
     let (project, live) = context.watch(context.project()?);
-    let done = |standing: Result<Standing>| standing.map(|standing| Launching::Done(Box::new(standing)));
+    let done = |standing: Result<RolloutStatus>| standing.map(|standing| Launching::Done(Box::new(standing)));
     let steer = async |Ordered { id, reason, expect }, order| done(project.steer(&id, order, reason, expect).await);
     let outcome = match command {
         Command::Start { skill, stages, min_samples, metrics, auto_promote, skip_eval, reason, expect, force } => {
@@ -103,9 +103,9 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
         Command::Promote { ordered: Ordered { id, reason, expect }, force } => {
             project.promote(&id, reason, Conditions { expect, force }).await
         }
-        Command::Rollback(ordered) => steer(ordered, Order::RollBack).await,
-        Command::Pause(ordered) => steer(ordered, Order::Pause).await,
-        Command::Resume(ordered) => steer(ordered, Order::Resume).await,
+        Command::Rollback(ordered) => steer(ordered, RolloutCommand::RollBack).await,
+        Command::Pause(ordered) => steer(ordered, RolloutCommand::Pause).await,
+        Command::Resume(ordered) => steer(ordered, RolloutCommand::Resume).await,
     };
     live.clear();
     let outcome = outcome?;

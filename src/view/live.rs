@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use stipule::engine::event::{Doer, Event, Fact};
+use stipule::engine::event::{Event, Fact, StepKind};
 use stipule::engine::{Progress, Status, Timestamp, Usage};
 
 use super::{CYAN, DIM, YELLOW, brief_text, duration, inert, mark, styled, tokens};
@@ -147,7 +147,7 @@ impl Live {
                     .with_prefix(name);
             }
             Fact::Started(start) => {
-                if let Doer::Skill(reference) = &start.doer
+                if let StepKind::Skill(reference) = &start.doer
                     && !reference.starts_with(stipule::plan::built_in::PROMPT)
                 {
                     step.skill.clone_from(reference);

@@ -3,11 +3,11 @@
 use serde_json::Value;
 use stipule::contracts::json;
 use stipule::engine::Status;
-use stipule::engine::rollout::{GuardStanding, Standing, State, Verdict};
+use stipule::engine::rollout::{GuardStanding, RolloutStatus, State, Verdict};
 
 use super::{BOLD, DIM, GREEN, RED, YELLOW, inert, mark, percent, styled, table};
 
-pub(crate) fn headline(Standing { skill, candidate, previous, stage: now, state, .. }: &Standing) -> String {
+pub(crate) fn headline(RolloutStatus { skill, candidate, previous, stage: now, state, .. }: &RolloutStatus) -> String {
     let how = match state {
         State::Active if now == "shadow" => format!("is in shadow, while {previous} answers"),
         State::Active => format!("answers {} of keys, and {previous} the rest", stage(now)),
@@ -19,11 +19,11 @@ pub(crate) fn headline(Standing { skill, candidate, previous, stage: now, state,
     format!("{} {how}.", styled(BOLD, format!("{skill}@{candidate}")))
 }
 
-pub(crate) fn list(all: &[Standing]) -> String {
+pub(crate) fn list(all: &[RolloutStatus]) -> String {
     if all.is_empty() { "No rollouts.".to_owned() } else { all.iter().map(headline).collect::<Vec<_>>().join("\n") }
 }
 
-pub(crate) fn account(standing: &Standing) -> String {
+pub(crate) fn account(standing: &RolloutStatus) -> String {
     let mut parts = vec![headline(standing)];
     if matches!(standing.state, State::Active | State::Paused) {
         let shown =

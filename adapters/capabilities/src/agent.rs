@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use stipule_contracts::json;
 use stipule_engine::capability::{CallError, Envelope};
-use stipule_engine::gateway::{GatewayError, Message, Outlook, Reply, Request, Role, ToolCall};
+use stipule_engine::gateway::{ErrorClass, GatewayError, Message, Reply, Request, Role, ToolCall};
 use stipule_engine::{FailureKind, Gateway};
 
 use crate::{Charset, Environment, Program};
@@ -50,7 +50,7 @@ impl Gateway for Agent {
 }
 
 fn unusable(error: CallError) -> GatewayError {
-    GatewayError { outlook: Outlook::Exhausted, ..GatewayError::mistaken(error.to_string()) }
+    GatewayError { outlook: ErrorClass::Exhausted, ..GatewayError::mistaken(error.to_string()) }
 }
 
 /// A command has no roles. What came before the last question is JSON, so that none of it can pass for a heading.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stipule_contracts::{SkillId, Version};
-use stipule_engine::rollout::{Change, Measure, Observed, Order, Phase, Rollout, Sample, Side, Stage, Terms};
+use stipule_engine::rollout::{Change, Measure, Observed, Phase, Rollout, RolloutCommand, Sample, Side, Stage, Terms};
 use stipule_engine::store::{Entry, Feedback, NewRun, Release};
 use stipule_engine::{Path, RunId, Status, Store, Timestamp};
 
@@ -73,7 +73,7 @@ pub async fn a_key_is_sampled_once_and_scored_once<S: Store>(first: S, second: S
 
     decide(&first, "late", "three").await;
     first
-        .change_rollouts(&skill(), Box::new(|all| all[0].obey(Order::RollBack, "someone", "", 2)))
+        .change_rollouts(&skill(), Box::new(|all| all[0].obey(RolloutCommand::RollBack, "someone", "", 2)))
         .await
         .unwrap()
         .unwrap();

@@ -7,7 +7,7 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 use stipule_contracts::json;
 use stipule_engine::FailureKind;
-use stipule_engine::gateway::{GatewayError, Outlook};
+use stipule_engine::gateway::{ErrorClass, GatewayError};
 
 use crate::protocol::{items, text};
 use crate::refused_schemas::{self, Extent};
@@ -186,16 +186,16 @@ impl Refusal<'_> {
             || self.error()["metadata"]["reasons"].is_array()
     }
 
-    fn outlook(&self) -> Outlook {
+    fn outlook(&self) -> ErrorClass {
         match (self.header("x-should-retry"), self.meant_status()) {
-            _ if self.is_blocked() => Outlook::Rejected,
-            _ if self.is_exhausted() => Outlook::Exhausted,
-            (Some("false"), 408 | 409 | 429 | 500..) => Outlook::Exhausted,
-            (Some("false"), 402) => Outlook::Mistaken,
-            (_, 429) if self.wait().is_none() => Outlook::Throttled,
-            (Some("true"), _) | (_, 402 | 408 | 409 | 429 | 500..) => Outlook::Passing(self.wait()),
-            (_, 400 | 413 | 422) => Outlook::Rejected,
-            _ => Outlook::Mistaken,
+            _ if self.is_blocked() => ErrorClass::Rejected,
+            _ if self.is_exhausted() => ErrorClass::Exhausted,
+            (Some("false"), 408 | 409 | 429 | 500..) => ErrorClass::Exhausted,
+            (Some("false"), 402) => ErrorClass::Mistaken,
+            (_, 429) if self.wait().is_none() => ErrorClass::Throttled,
+            (Some("true"), _) | (_, 402 | 408 | 409 | 429 | 500..) => ErrorClass::Passing(self.wait()),
+            (_, 400 | 413 | 422) => ErrorClass::Rejected,
+            _ => ErrorClass::Mistaken,
         }
     }
 

@@ -21,10 +21,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use rusqlite::Connection;
 use stipule_contracts::{Digest, SkillId};
-use stipule_engine::rollout::{Course, Rollout};
+use stipule_engine::rollout::{Rollout, RolloutRouting};
 use stipule_engine::store::{
-    Admitted, Entry, Feedback, Lease, Letter, NewRun, Pruned, Query, Release, Request, RolloutChange, Rows, StoreError,
-    Summary,
+    Admitted, Entry, Feedback, InboxMessage, Lease, NewRun, Pruned, Query, Release, Request, RolloutChange, Rows,
+    StoreError, Summary,
 };
 use stipule_engine::{RunId, Store, Timestamp};
 
@@ -101,7 +101,7 @@ impl Store for SqliteStore {
         self.write(move |db, drivers| runs::claim(db, drivers, &run)).await
     }
 
-    async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<Letter>, StoreError> {
+    async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<InboxMessage>, StoreError> {
         let held = lease.clone();
         self.write(move |db, _| runs::append(db, &held, &entry)).await?.ok_or(StoreError::Fenced)
     }
@@ -111,7 +111,7 @@ impl Store for SqliteStore {
         self.write(move |db, _| runs::post(db, &run, &request)).await
     }
 
-    async fn inbox(&self, run: &RunId) -> Result<Vec<Letter>, StoreError> {
+    async fn inbox(&self, run: &RunId) -> Result<Vec<InboxMessage>, StoreError> {
         let run = run.clone();
         self.read(move |db, _| runs::inbox(db, &run)).await
     }
@@ -142,7 +142,7 @@ impl Store for SqliteStore {
         self.write(move |db, _| releases::publish(db, &release, &definition, earlier)).await
     }
 
-    async fn courses(&self) -> Result<Vec<Course>, StoreError> {
+    async fn courses(&self) -> Result<Vec<RolloutRouting>, StoreError> {
         self.read(|db, _| rollouts::courses(db)).await
     }
 

@@ -6,14 +6,14 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use stipule_contracts::SkillId;
-use stipule_engine::rollout::{Course, Measure, Observed, Phase, Rollout, Sample, Side};
+use stipule_engine::rollout::{Measure, Observed, Phase, Rollout, RolloutRouting, Sample, Side};
 use stipule_engine::store::{Feedback, RolloutChange};
 use stipule_engine::{Path, RunId, Timestamp};
 
 use crate::database::Fault;
 
-pub(crate) fn courses(db: &Connection) -> Result<Vec<Course>, Fault> {
-    let course = |row: &Row<'_>| Ok(Course { number: row.get(0)?, ..parsed(row, 1)? });
+pub(crate) fn courses(db: &Connection) -> Result<Vec<RolloutRouting>, Fault> {
+    let course = |row: &Row<'_>| Ok(RolloutRouting { number: row.get(0)?, ..parsed(row, 1)? });
     db.prepare_cached("SELECT number, course FROM rollouts ORDER BY number")?.query_and_then([], course)?.collect()
 }
 

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use stipule_contracts::{Digest, json};
-use stipule_engine::store::{Admitted, Entry, Lease, Letter, NewRun, StoreError};
+use stipule_engine::store::{Admitted, Entry, InboxMessage, Lease, NewRun, StoreError};
 use stipule_engine::{RunId, Status, Timestamp};
 
 use crate::database::Fault;
@@ -57,7 +57,7 @@ fn pruned(run: &RunId) -> Fault {
 }
 
 /// Gives nothing, and writes nothing, if the lease has run out.
-pub(crate) fn append(db: &Connection, lease: &Lease, entry: &Entry) -> Result<Option<Vec<Letter>>, Fault> {
+pub(crate) fn append(db: &Connection, lease: &Lease, entry: &Entry) -> Result<Option<Vec<InboxMessage>>, Fault> {
     let mut held =
         db.prepare_cached("SELECT number, wake_at FROM runs WHERE id = ? AND epoch = ? AND driver IS NOT NULL")?;
     let held = held.query_row(params![lease.run.0, lease.epoch], |row| Ok((row.get(0)?, row.get(1)?))).optional()?;
@@ -89,11 +89,11 @@ pub(crate) fn post(db: &Connection, run: &RunId, request: &str) -> Result<(), Fa
     Ok(())
 }
 
-pub(crate) fn inbox(db: &Connection, run: &RunId) -> Result<Vec<Letter>, Fault> {
+pub(crate) fn inbox(db: &Connection, run: &RunId) -> Result<Vec<InboxMessage>, Fault> {
     let mut letters = db.prepare_cached("SELECT number, request FROM inbox WHERE run = ? ORDER BY number")?;
     let letter = |row: &Row<'_>| {
         let request = json::parse_trusted(&row.get::<_, String>(1)?).map_err(|error| Fault::Store(error.into()))?;
-        Ok(Letter { number: row.get(0)?, request })
+        Ok(InboxMessage { number: row.get(0)?, request })
     };
     letters.query_and_then([&run.0], letter)?.collect()
 }

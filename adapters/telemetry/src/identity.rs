@@ -7,7 +7,7 @@ use opentelemetry::{Context, SpanId, TraceId};
 use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, SamplingDecision};
 use stipule_contracts::Digest;
 use stipule_engine::RunId;
-use stipule_engine::event::Admission;
+use stipule_engine::event::RunHeader;
 use stipule_engine::trace::TraceParent;
 
 thread_local! {
@@ -15,7 +15,7 @@ thread_local! {
 }
 
 /// Returns the id of a run's trace in hexadecimal, as a trace viewer takes it.
-pub fn trace_id(admission: &Admission) -> String {
+pub fn trace_id(admission: &RunHeader) -> String {
     match caller_of(admission) {
         Some(caller) => TraceId::from(caller.trace_id).to_string(),
         None => of(&admission.id).0.to_string(),
@@ -23,7 +23,7 @@ pub fn trace_id(admission: &Admission) -> String {
 }
 
 /// Returns the span that has asked for a run, with its sampling decision.
-pub(crate) fn calling_span(admission: &Admission) -> Option<Context> {
+pub(crate) fn calling_span(admission: &RunHeader) -> Option<Context> {
     let caller = caller_of(admission)?;
     Some(remote(caller.trace_id.into(), caller.span_id.into(), caller.is_sampled))
 }
@@ -38,7 +38,7 @@ pub(crate) fn first_span(run: &RunId) -> Context {
     remote(trace, span, decision == SamplingDecision::RecordAndSample)
 }
 
-fn caller_of(admission: &Admission) -> Option<TraceParent> {
+fn caller_of(admission: &RunHeader) -> Option<TraceParent> {
     TraceParent::parse(admission.traceparent.as_deref()?)
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::yaml::{self, Node};
-use crate::{Code, Diagnostic, Readings, Source, Span};
+use crate::{Code, Diagnostic, FileTimes, Source, Span};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -63,7 +63,7 @@ pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
 pub struct Files {
     root: PathBuf,
     readable: Vec<PathBuf>,
-    readings: Option<Arc<Readings>>,
+    readings: Option<Arc<FileTimes>>,
 }
 
 impl Files {
@@ -77,7 +77,7 @@ impl Files {
     }
 
     /// The same files, which note each reading.
-    pub fn noting(&self, readings: &Arc<Readings>) -> Self {
+    pub fn noting(&self, readings: &Arc<FileTimes>) -> Self {
         Self { readings: Some(Arc::clone(readings)), ..self.clone() }
     }
 

@@ -21,7 +21,7 @@ pub use diagnostic::{Code, Diagnostic, Report, Severity};
 pub use digest::Digest;
 pub use files::{FileError, Files, decoded, has_extension, read_text};
 pub use placeholder::Placeholder;
-pub use readings::Readings;
+pub use readings::FileTimes;
 pub use schema::Schema;
 pub use semver::Version;
 pub use skill::{Risk, Skill, SkillId, SkillRef};

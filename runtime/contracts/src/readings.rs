@@ -10,12 +10,12 @@ use std::time::SystemTime;
 type Stamp = Option<(SystemTime, u64)>;
 
 #[derive(Debug, Default)]
-pub struct Readings {
+pub struct FileTimes {
     stamps: Mutex<HashMap<PathBuf, Stamp>>,
     is_closed: AtomicBool,
 }
 
-impl Readings {
+impl FileTimes {
     pub(crate) fn note(&self, path: &Path) {
         if !self.is_closed.load(Ordering::Relaxed) {
             let mut stamps = self.stamps.lock().unwrap_or_else(PoisonError::into_inner);

@@ -22,7 +22,7 @@ pub trait Dispatcher: Send + Sync {
     /// Is a worker until `closing` has come, and every run that it has taken is let go.
     fn work<'a>(
         &'a self,
-        shift: Arc<dyn Shift>,
+        shift: Arc<dyn RunWorker>,
         most_runs: usize,
         closing: LocalFuture<'a, ()>,
     ) -> LocalFuture<'a, Result<(), DispatchError>>;
@@ -37,7 +37,7 @@ pub enum Reason {
 
 /// What a worker does with a run that is placed with it.
 #[async_trait]
-pub trait Shift: Send + Sync {
+pub trait RunWorker: Send + Sync {
     /// Drives it as far as it goes. Gives the time until it needs a driver again, if it will unasked.
     async fn drive(&self, run: RunId) -> Option<Duration>;
 }

@@ -26,7 +26,7 @@ pub struct Event {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fact {
-    Admitted(Box<Admission>),
+    Admitted(Box<RunHeader>),
     /// A new driver has taken over. If the run had failed, the work that failed it is open again.
     Resumed {
         runtime_version: String,
@@ -125,7 +125,7 @@ pub enum Fact {
 
 /// What a run was asked to do, and the sources that it is pinned to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Admission {
+pub struct RunHeader {
     pub id: RunId,
     #[serde(default, skip_serializing_if = "is_default")]
     pub parent: Option<RunId>,
@@ -165,7 +165,7 @@ pub struct Language {
     pub resolved: Value,
 }
 
-impl Admission {
+impl RunHeader {
     /// Whether stipule 0.1.0 started the run. Its logs do not name a run's forks, or the approvals before a write.
     pub fn is_of_first_release(&self) -> bool {
         self.runtime_version == FIRST_RELEASE
@@ -190,12 +190,12 @@ pub struct Pin {
 }
 
 /// A rollout's number, and a key.
-pub type Lot = (u32, Digest);
+pub type AssignmentKey = (u32, Digest);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Start {
     #[serde(rename = "by")]
-    pub doer: Doer,
+    pub doer: StepKind,
     pub input: Value,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub upstream: Vec<Path>,
@@ -204,12 +204,12 @@ pub struct Start {
     pub scope: Map<String, Value>,
     /// The rollout, and the key, that its version was picked by.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub lot: Option<Lot>,
+    pub lot: Option<AssignmentKey>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Doer {
+pub enum StepKind {
     /// The reference of one of the run's pins.
     Skill(String),
     Call,

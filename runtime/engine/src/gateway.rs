@@ -162,14 +162,14 @@ pub struct Tokens {
 pub struct GatewayError {
     pub kind: FailureKind,
     pub message: String,
-    pub outlook: Outlook,
+    pub outlook: ErrorClass,
     /// Whether the request reached the provider, and its answer did not come back whole.
     pub is_unanswered: bool,
 }
 
 /// What could come of asking again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outlook {
+pub enum ErrorClass {
     /// The configuration is wrong, and somebody has to see that.
     Mistaken,
     /// The provider will not take this very request.
@@ -184,11 +184,16 @@ pub enum Outlook {
 
 impl GatewayError {
     pub fn mistaken(message: impl Into<String>) -> Self {
-        Self { kind: FailureKind::Provider, message: message.into(), outlook: Outlook::Mistaken, is_unanswered: false }
+        Self {
+            kind: FailureKind::Provider,
+            message: message.into(),
+            outlook: ErrorClass::Mistaken,
+            is_unanswered: false,
+        }
     }
 
     pub fn passing(message: impl Into<String>) -> Self {
-        Self { outlook: Outlook::Passing(None), ..Self::mistaken(message) }
+        Self { outlook: ErrorClass::Passing(None), ..Self::mistaken(message) }
     }
 
     /// Marks a request that was sent and whose answer was lost. Budgets count an estimate for it.

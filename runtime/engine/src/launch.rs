@@ -7,22 +7,22 @@ use stipule_contracts::Digest;
 use stipule_plan::policy::Principal;
 use stipule_plan::{Plan, Resolved};
 
-use crate::event::{Admission, Fact, Pin};
+use crate::event::{Fact, Pin, RunHeader};
 use crate::machine::gates;
 use crate::store::NewRun;
 use crate::{Path, RUNTIME_VERSION, RunId, RunState, Timestamp};
 
 /// A plan with its sources encoded once, however many runs are started from it.
 #[derive(Debug)]
-pub struct Launch {
+pub struct RunTemplate {
     pub plan: Arc<Plan>,
     pub contents: Arc<[(Digest, String)]>,
-    admission: Admission,
+    admission: RunHeader,
 }
 
 /// A run that has yet to be stored.
-pub struct Opening {
-    pub admission: Admission,
+pub struct PendingRun {
+    pub admission: RunHeader,
     /// No two runs have the same.
     pub key: Option<Digest>,
     pub(crate) plan: Arc<Plan>,
@@ -31,7 +31,7 @@ pub struct Opening {
     contents: Arc<[(Digest, String)]>,
 }
 
-impl Opening {
+impl PendingRun {
     pub(crate) fn new_run(&self) -> NewRun {
         let (id, workflow) = (self.admission.id.clone(), self.admission.workflow.clone());
         let (key, contents) = (self.key.clone(), Arc::clone(&self.contents));
@@ -39,7 +39,7 @@ impl Opening {
     }
 }
 
-impl Launch {
+impl RunTemplate {
     /// `forced_model` is remembered so that a resumed run asks the same model.
     pub fn new(plan: Arc<Plan>, principal: Principal, forced_model: Option<String>) -> Self {
         let plans = [&plan].into_iter().chain(plan.uses.workflows.values());
@@ -53,7 +53,7 @@ impl Launch {
             let (id, version, digest) = (skill.id().clone(), skill.version.clone(), skill.digest.clone());
             skills.push(Pin { reference: arm.pin(reference), id, version, digest, briefing, arm, rollout });
         }
-        let admission = Admission {
+        let admission = RunHeader {
             id: RunId(String::new()),
             parent: None,
             shadow_of: None,
@@ -74,13 +74,19 @@ impl Launch {
         Self { plan, contents: contents.into(), admission }
     }
 
-    pub fn open(&self, input: Value, key: Option<Digest>) -> Opening {
+    pub fn open(&self, input: Value, key: Option<Digest>) -> PendingRun {
         let admission = self.admission(RunId::new(Timestamp::now()), input);
-        Opening { admission, key, plan: Arc::clone(&self.plan), kept: Vec::new(), contents: Arc::clone(&self.contents) }
+        PendingRun {
+            admission,
+            key,
+            plan: Arc::clone(&self.plan),
+            kept: Vec::new(),
+            contents: Arc::clone(&self.contents),
+        }
     }
 
     /// A run with the input of `parent`, and with its results of the `kept` steps.
-    pub fn fork(&self, parent: &RunState, kept: &[&str]) -> Opening {
+    pub fn fork(&self, parent: &RunState, kept: &[&str]) -> PendingRun {
         let mut opening = self.open(parent.admission.input.clone(), None);
         opening.admission.parent = Some(parent.admission.id.clone());
         opening.admission.language = parent.language.clone().filter(|language| kept.contains(&language.step.top()));
@@ -100,7 +106,7 @@ impl Launch {
         opening
     }
 
-    pub fn admission(&self, id: RunId, input: Value) -> Admission {
-        Admission { id, input, ..self.admission.clone() }
+    pub fn admission(&self, id: RunId, input: Value) -> RunHeader {
+        RunHeader { id, input, ..self.admission.clone() }
     }
 }

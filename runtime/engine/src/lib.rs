@@ -32,11 +32,11 @@ pub mod trace;
 mod usage;
 
 pub use capability::Capability;
-pub use driver::{Driver, Driving, IfFailed, Interruption, PolicySource, Relatives, Started, Takeover};
+pub use driver::{ActiveRun, Driver, IfFailed, Interruption, PolicySource, Relatives, Started, Takeover};
 pub use executor::{Binding, Executor, Model, ModelTerms, Price, Rates};
 pub use failure::{Failure, FailureKind};
 pub use gateway::Gateway;
-pub use launch::{Launch, Opening};
+pub use launch::{PendingRun, RunTemplate};
 pub use ledger::{Ledger, SentWrite};
 pub use machine::{Allowance, Answered, Effect, Machine, Signal, Transition, Turn};
 pub use path::Path;

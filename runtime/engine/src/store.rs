@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stipule_contracts::{Digest, SkillId, Version};
-use stipule_rollout::{Course, Rollout, Sample};
+use stipule_rollout::{Rollout, RolloutRouting, Sample};
 
 use crate::event::{self, Event, Response};
 use crate::{Path, RunId, RunState, Status, Timestamp};
@@ -24,12 +24,12 @@ pub trait Store: Send + Sync {
     /// Appends to the log and gives the unread inbox. If that is empty and the entry's status is not
     /// `running`, the same transaction lets the run go, so that no letter is ever left without a reader.
     /// `interrupted` lets it go in any case, and gives no letters: the run is then [due](Self::due).
-    async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<Letter>, StoreError>;
+    async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<InboxMessage>, StoreError>;
 
     /// Leaves a request for whoever drives the run, now or next.
     async fn post(&self, run: &RunId, request: &Request) -> Result<(), StoreError>;
 
-    async fn inbox(&self, run: &RunId) -> Result<Vec<Letter>, StoreError>;
+    async fn inbox(&self, run: &RunId) -> Result<Vec<InboxMessage>, StoreError>;
 
     /// A run's entries in order, less the first `skipped`.
     async fn entries(&self, run: &RunId, skipped: u32) -> Result<Vec<String>, StoreError>;
@@ -50,7 +50,7 @@ pub trait Store: Send + Sync {
     async fn publish(&self, release: Release, definition: String, earlier: usize) -> Result<bool, StoreError>;
 
     /// Of every rollout, oldest first.
-    async fn courses(&self) -> Result<Vec<Course>, StoreError>;
+    async fn courses(&self) -> Result<Vec<RolloutRouting>, StoreError>;
 
     async fn rollout(&self, number: u32) -> Result<Rollout, StoreError>;
 
@@ -175,7 +175,7 @@ pub struct Feedback {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Letter {
+pub struct InboxMessage {
     pub number: i64,
     pub request: Request,
 }

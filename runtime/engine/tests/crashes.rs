@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use stipule_engine::event::{self, Fact};
 use stipule_engine::gateway::{Reply, Request};
 use stipule_engine::record::Run;
-use stipule_engine::{Answered, Effect, Launch, Machine, RunId, RunState, Signal, Status, Timestamp};
+use stipule_engine::{Answered, Effect, Machine, RunId, RunState, RunTemplate, Signal, Status, Timestamp};
 use stipule_plan::Plan;
 
 const NOW: Timestamp = Timestamp(0);
@@ -36,7 +36,7 @@ fn simulate(plan: &Arc<Plan>, seed: u64, crash_odds: f64) -> Run {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut machine = Machine::start(
         Arc::clone(plan),
-        Launch::new(Arc::clone(plan), Default::default(), None).admission(RunId(String::new()), json!({})),
+        RunTemplate::new(Arc::clone(plan), Default::default(), None).admission(RunId(String::new()), json!({})),
         &[],
         NOW,
     );

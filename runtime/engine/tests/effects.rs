@@ -15,7 +15,9 @@ use stipule_engine::capability::CallError;
 use stipule_engine::event::{self, Answer, Event, Response};
 use stipule_engine::gateway::{Reply, Request, Role, ToolCall};
 use stipule_engine::record::Run;
-use stipule_engine::{Answered, Effect, Launch, Machine, RunId, RunState, Signal, Status, Timestamp, WaitKind, store};
+use stipule_engine::{
+    Answered, Effect, Machine, RunId, RunState, RunTemplate, Signal, Status, Timestamp, WaitKind, store,
+};
 use stipule_plan::Plan;
 use stipule_plan::policy::Principal;
 
@@ -153,7 +155,8 @@ enum Crash {
 
 fn simulate(plan: &Arc<Plan>, seed: u64, mut crash: Option<(usize, Crash)>) -> (Value, World) {
     let (mut random, mut world, mut under_way) = (fastrand::Rng::with_seed(seed), World::default(), Vec::new());
-    let admission = Launch::new(Arc::clone(plan), Principal::default(), None).admission(RunId("run".into()), json!({}));
+    let admission =
+        RunTemplate::new(Arc::clone(plan), Principal::default(), None).admission(RunId("run".into()), json!({}));
     let open = |world: &World| match RunState::replay(&world.log) {
         Some(state) => Machine::resume(Arc::clone(plan), state, None, Timestamp(0)),
         None => Machine::start(Arc::clone(plan), admission.clone(), &[], Timestamp(0)),

@@ -13,7 +13,7 @@ use stipule_engine::event::{self, Answer, Event, Response};
 use stipule_engine::gateway::Reply;
 use stipule_engine::record::Run;
 use stipule_engine::{
-    Answered, Effect, Estimate, Failure, FailureKind, Launch, Ledger, Machine, RunId, RunState, Signal, Status,
+    Answered, Effect, Estimate, Failure, FailureKind, Ledger, Machine, RunId, RunState, RunTemplate, Signal, Status,
     Timestamp, Wait, WaitKind, store,
 };
 use stipule_plan::Plan;
@@ -52,7 +52,7 @@ struct Family {
 impl Family {
     /// Starts a run, or forks one. A fork is stored without any check, as one that races with a write would be.
     fn add(&mut self) {
-        let launch = Launch::new(Arc::clone(&self.plan), Principal::default(), None);
+        let launch = RunTemplate::new(Arc::clone(&self.plan), Principal::default(), None);
         let mut opening = launch.open(json!({}), None);
         if !self.logs.is_empty() {
             let parent = RunState::replay(&self.logs[self.random.usize(..self.logs.len())]).unwrap();

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use stipule_contracts::Schema;
 use stipule_engine::event::Fact;
 use stipule_engine::gateway::Reply;
-use stipule_engine::{Answered, Effect, Failure, FailureKind, Launch, Machine, RunId, Signal, Timestamp};
+use stipule_engine::{Answered, Effect, Failure, FailureKind, Machine, RunId, RunTemplate, Signal, Timestamp};
 use stipule_plan::Plan;
 
 const WORKFLOWS: u64 = 60;
@@ -213,7 +213,7 @@ fn workflow(random: &mut Rng) -> Option<(Arc<Plan>, Value)> {
 fn failures(random: &mut Rng, plan: &Arc<Plan>, input: Value) -> Vec<Failure> {
     let mut machine = Machine::start(
         Arc::clone(plan),
-        Launch::new(Arc::clone(plan), Default::default(), None).admission(RunId(String::new()), input),
+        RunTemplate::new(Arc::clone(plan), Default::default(), None).admission(RunId(String::new()), input),
         &[],
         Timestamp(0),
     );

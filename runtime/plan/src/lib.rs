@@ -12,7 +12,9 @@ mod prepared;
 mod rehearsal;
 mod workflow;
 
-pub use check::{Alone, Library, ModelOptions, ModelProfile, Prompt, Restored, Settings, check, feature, restore};
+pub use check::{
+    Library, ModelOptions, ModelProfile, Prompt, Restored, Settings, SingleSkillPlan, check, feature, restore,
+};
 pub use outline::{GrantOutline, Outline, SkillOutline, StepOutline};
 pub use plan::{Action, Arm, Gate, Guidance, ModelId, Plan, Resolved, Route, SkillCall, Step, Uses};
 pub use prepared::{Briefing, ContextCall, Prepared};

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use stipule_engine::record::Run;
 use stipule_engine::store::{StoreError, Summary};
-use stipule_engine::{Driving, Progress, RunId, Status};
+use stipule_engine::{ActiveRun, Progress, RunId, Status};
 
 use crate::{Error, Project, Result};
 
@@ -23,12 +23,12 @@ pub struct Accepted {
 }
 
 enum Placement {
-    Here(Box<Driving>),
+    Here(Box<ActiveRun>),
     Elsewhere(Box<Project>, RunId),
 }
 
 impl Accepted {
-    pub(crate) fn here(driving: Box<Driving>) -> Self {
+    pub(crate) fn here(driving: Box<ActiveRun>) -> Self {
         Self { placement: Placement::Here(driving), refusal: None }
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 use stipule_contracts::{Report, Schema};
-use stipule_engine::event::Admission;
+use stipule_engine::event::RunHeader;
 use stipule_engine::record::Run;
 use stipule_engine::{HeldCall, Path, RunId, RunState, Wait, WaitKind};
 use stipule_plan::built_in::PROMPT;
@@ -68,7 +68,7 @@ impl Approvers<'_> {
     }
 
     /// Returns every `approval` step of the workflows around a path, for a wait that does not say which came before it.
-    async fn approval_steps_around(&mut self, admission: &Admission, path: &Path) -> Result<Vec<Path>> {
+    async fn approval_steps_around(&mut self, admission: &RunHeader, path: &Path) -> Result<Vec<Path>> {
         let mut found = Vec::new();
         let mut place = Path::root();
         for (workflow, next) in self.workflows_around(admission, path).await?.iter().zip(path.step_names()) {
@@ -82,7 +82,7 @@ impl Approvers<'_> {
         Ok(found)
     }
 
-    async fn of_step(&mut self, admission: &Admission, path: &Path) -> Result<Approval> {
+    async fn of_step(&mut self, admission: &RunHeader, path: &Path) -> Result<Approval> {
         let workflows = self.workflows_around(admission, path).await?;
         let (Some(stored), Some(step)) = (workflows.last(), path.step_names().last()) else {
             return Ok(Approval::default());
@@ -120,7 +120,7 @@ impl Approvers<'_> {
     }
 
     /// Returns the stored workflows that lead to a step, outermost first.
-    async fn workflows_around(&mut self, admission: &Admission, path: &Path) -> Result<Vec<Arc<Value>>> {
+    async fn workflows_around(&mut self, admission: &RunHeader, path: &Path) -> Result<Vec<Arc<Value>>> {
         let mut workflows = Vec::new();
         let mut next = Some(&admission.workflow_digest);
         for step in path.step_names() {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use stipule_contracts::{Diagnostic, Report, SkillRef};
-use stipule_engine::rollout::Course;
+use stipule_engine::rollout::RolloutRouting;
 use stipule_plan::{Outline, Plan};
 use stipule_prompts::message::Reach;
 
@@ -35,7 +35,7 @@ pub struct Remarks {
     pub warnings: Vec<Diagnostic>,
     pub notes: Vec<String>,
     /// The rollouts as they stood when it was planned.
-    pub(crate) courses: Vec<Course>,
+    pub(crate) courses: Vec<RolloutRouting>,
 }
 
 impl Project {

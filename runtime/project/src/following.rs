@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use stipule_contracts::{Diagnostic, SkillRef};
-use stipule_engine::rollout::{Course, State, rollback_of};
-use stipule_engine::{Executor, Launch, RunId};
+use stipule_engine::rollout::{RolloutRouting, State, rollback_of};
+use stipule_engine::{Executor, RunId, RunTemplate};
 use stipule_plan::{Arm, Plan};
 
 use crate::pinned::Repinning;
@@ -17,10 +17,10 @@ const INTERVAL: Duration = Duration::from_millis(250);
 /// What a runner's next run starts from.
 #[derive(Clone)]
 pub(crate) struct Current {
-    pub launch: Arc<Launch>,
+    pub launch: Arc<RunTemplate>,
     pub executor: Arc<Executor>,
     /// The rollouts that it was planned with.
-    pub courses: Arc<[Course]>,
+    pub courses: Arc<[RolloutRouting]>,
     pub looked_at: Instant,
 }
 
@@ -30,7 +30,7 @@ impl Current {
         self.courses.iter().any(|course| self.uses_candidate_of(course))
     }
 
-    fn uses_candidate_of(&self, course: &Course) -> bool {
+    fn uses_candidate_of(&self, course: &RolloutRouting) -> bool {
         self.launch.plan.uses.skills.values().any(|resolved| {
             let skill = &resolved.prepared.skill;
             resolved.arm != Arm::Forced && *skill.id() == course.skill && skill.version == course.versions[1]
@@ -73,7 +73,7 @@ impl Runner {
         Ok(())
     }
 
-    async fn replan(&self, current: &mut Current, news: &[Course]) -> Result<()> {
+    async fn replan(&self, current: &mut Current, news: &[RolloutRouting]) -> Result<()> {
         let project = &self.project;
         let old = current.launch.admission(RunId(String::new()), ().into());
         let config = project.config_with(old.forced_model.as_deref())?;
@@ -87,13 +87,13 @@ impl Runner {
 
         let mut executor = project.driving_executor(&config, &plan)?;
         executor.capabilities.extend(current.executor.capabilities.clone());
-        current.launch = Launch::new(plan, old.principal, old.forced_model).into();
+        current.launch = RunTemplate::new(plan, old.principal, old.forced_model).into();
         current.executor = executor.into();
         Ok(())
     }
 
     /// The files have not changed, so a rollback is the cause if there has been one.
-    async fn explain_mistakes(&self, mistakes: Vec<Diagnostic>, news: &[Course]) -> Result<Error> {
+    async fn explain_mistakes(&self, mistakes: Vec<Diagnostic>, news: &[RolloutRouting]) -> Result<Error> {
         match news.iter().rfind(|course| course.state == State::RolledBack) {
             Some(rollback) => self.refusal(rollback).await,
             None => Ok(Error::Files(mistakes)),
@@ -124,7 +124,7 @@ impl Runner {
         Ok(())
     }
 
-    async fn refusal(&self, rollback: &Course) -> Result<Error> {
+    async fn refusal(&self, rollback: &RolloutRouting) -> Result<Error> {
         let workflow = &self.plan().name;
         let change = self.describe(rollback).await?;
         Ok(Error::Failed(format!("the workflow `{workflow}` no longer runs, since {change}")))
@@ -140,18 +140,18 @@ impl Runner {
         Ok(())
     }
 
-    async fn courses(&self) -> Result<Vec<Course>> {
+    async fn courses(&self) -> Result<Vec<RolloutRouting>> {
         Ok(relevant(self.project.store()?.courses().await?, self.plan()))
     }
 
-    async fn announce(&self, news: &[Course]) -> Result<()> {
+    async fn announce(&self, news: &[RolloutRouting]) -> Result<()> {
         for course in news {
             self.project.note(&self.describe(course).await?);
         }
         Ok(())
     }
 
-    async fn describe(&self, course: &Course) -> Result<String> {
+    async fn describe(&self, course: &RolloutRouting) -> Result<String> {
         let what = if course.state == State::Promoted { "promoted" } else { "rolled back" };
         let why = self.project.store()?.rollout(course.number).await?.standing().reason;
         Ok(format!("`{}@{}` has been {what}: {why}", course.skill, course.versions[1]))
@@ -159,7 +159,7 @@ impl Runner {
 }
 
 /// Returns the rollouts that have been promoted or rolled back since they were `known`.
-fn news(known: &[Course], now: &[Course]) -> Vec<Course> {
+fn news(known: &[RolloutRouting], now: &[RolloutRouting]) -> Vec<RolloutRouting> {
     let mut news = Vec::new();
     for course in now {
         let has_ended = matches!(course.state, State::Promoted | State::RolledBack);
@@ -171,7 +171,7 @@ fn news(known: &[Course], now: &[Course]) -> Vec<Course> {
     news
 }
 
-pub(crate) fn relevant(mut courses: Vec<Course>, plan: &Plan) -> Vec<Course> {
+pub(crate) fn relevant(mut courses: Vec<RolloutRouting>, plan: &Plan) -> Vec<RolloutRouting> {
     courses.retain(|course| plan.uses.skills.keys().any(|reference| reference.id == course.skill));
     courses
 }

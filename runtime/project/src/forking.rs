@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use stipule_contracts::json;
-use stipule_engine::event::Admission;
+use stipule_engine::event::RunHeader;
 use stipule_engine::record::{Run, SkillUsed};
 use stipule_engine::store::Query;
-use stipule_engine::{IfFailed, Launch, Ledger, Opening, Progress, RunId, Status};
+use stipule_engine::{IfFailed, Ledger, PendingRun, Progress, RunId, RunTemplate, Status};
 use stipule_plan::{OnError, Plan};
 
 use crate::accepted::Pace;
@@ -48,7 +48,7 @@ impl Project {
 
         // A claim is inherited, so that a fork cannot shake off a rule that bound the original.
         let claim = options.principal.clone().or_else(|| state.admission.principal.claim.clone());
-        let launch = Launch::new(Arc::clone(&plan), self.principal(claim), forced_model.clone());
+        let launch = RunTemplate::new(Arc::clone(&plan), self.principal(claim), forced_model.clone());
         let mut opening = launch.fork(&state, &kept);
         opening.admission.repeats_writes = repeats_writes;
         opening.admission.traceparent = self.traceparent();
@@ -58,7 +58,7 @@ impl Project {
     }
 
     /// A fork is stored first and then taken over, since that is when a run learns what its relatives have sent.
-    async fn start_fork(&self, opening: Opening, reopened: Reopened) -> Result<Accepted> {
+    async fn start_fork(&self, opening: PendingRun, reopened: Reopened) -> Result<Accepted> {
         let id = opening.admission.id.clone();
         if self.dispatcher()?.is_some() {
             return Ok(self
@@ -84,7 +84,7 @@ impl Project {
     }
 
     /// Finds the forks in a run's family that stipule 0.1.0 made, and records each in its parent's log.
-    pub(crate) async fn link_forks(&self, run: &Admission) -> Result<()> {
+    pub(crate) async fn link_forks(&self, run: &RunHeader) -> Result<()> {
         if !run.is_of_first_release() {
             return Ok(());
         }

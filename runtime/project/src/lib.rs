@@ -54,7 +54,7 @@ pub use self::approvers::Approvers;
 pub use self::backend::WorkerOptions;
 pub use self::batch::{Batch, BatchOptions};
 pub use self::config::{Right, TokenConfig};
-pub use self::snapshot::{Edition, Offered, Serving, Snapshot};
+pub use self::snapshot::{Fingerprint, Offered, Serving, Snapshot};
 
 pub use self::checking::{Findings, Remarks};
 pub use self::composing::{Adviser, Chat, Lint, Message, WorkflowState};
@@ -83,7 +83,7 @@ pub struct Project {
     config_file: Option<std::path::PathBuf>,
     user: String,
     /// Only a [`Snapshot`]'s project has one, and does not read `stipule.yaml` again.
-    settled: Option<Arc<snapshot::Settled>>,
+    settled: Option<Arc<snapshot::FrozenConfig>>,
     live_policy: Arc<live_policy::LivePolicy>,
     registered: Arc<wiring::Registered>,
     backend: Arc<OnceLock<backend::Backend>>,

@@ -9,7 +9,7 @@ use stipule_contracts::schema::Schemas;
 use stipule_contracts::yaml::Node;
 use stipule_contracts::{Code, Diagnostic, Digest, Report, Skill, SkillId, SkillRef, Source, Span, json};
 use stipule_engine::RunId;
-use stipule_engine::event::{Admission, Pin};
+use stipule_engine::event::{Pin, RunHeader};
 use stipule_engine::store::StoreError;
 use stipule_plan::{Arm, Library, Outline, Plan, Prepared, Prompt, Resolved, Restored, Settings, Workflow};
 
@@ -121,7 +121,7 @@ impl Project {
     }
 
     /// Returns the plan that a stored run goes on with.
-    pub(crate) async fn restore(&self, admission: &Admission, settings: &Settings) -> Result<Restored> {
+    pub(crate) async fn restore(&self, admission: &RunHeader, settings: &Settings) -> Result<Restored> {
         let sources = self.sources(admission, &[]).await?;
         let report = Report::default();
         let library = sources.library(self, &report);
@@ -130,14 +130,14 @@ impl Project {
     }
 
     /// The same under whatever can be read of the settings, for work that asks no model and makes no call.
-    pub(crate) async fn restore_loosely(&self, admission: &Admission) -> Result<Restored> {
+    pub(crate) async fn restore_loosely(&self, admission: &RunHeader) -> Result<Restored> {
         let config =
             self.config_with(admission.forced_model.as_deref()).ok().or_else(|| self.config(&Report::default()));
         self.restore(admission, &config.map(|config| config.settings).unwrap_or_default()).await
     }
 
     /// What is not among the contents `at_hand` comes from the store.
-    async fn sources<'a>(&self, admission: &'a Admission, at_hand: &[(Digest, String)]) -> Result<Sources<'a>> {
+    async fn sources<'a>(&self, admission: &'a RunHeader, at_hand: &[(Digest, String)]) -> Result<Sources<'a>> {
         let mut sources = Sources {
             workflow: self.content(at_hand, &admission.workflow_digest).await?,
             skills: Vec::new(),
@@ -164,7 +164,7 @@ impl Project {
     /// Checks a stored workflow in full, for new runs of it.
     pub(crate) async fn pinned_plan(
         &self,
-        admission: &Admission,
+        admission: &RunHeader,
         at_hand: &[(Digest, String)],
         config: &Config,
         repinning: Repinning<'_>,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use stipule_contracts::Digest;
 use stipule_engine::dispatch::Reason;
-use stipule_engine::event::Admission;
+use stipule_engine::event::RunHeader;
 use stipule_engine::record::{Run, SkillUsed};
 use stipule_engine::store::Request;
 use stipule_engine::{Executor, IfFailed, RunId, Status, Takeover};
@@ -70,7 +70,7 @@ impl Project {
     }
 
     /// Takes a run to its end or its next wait, if that needs no model and no capability. Says whether it has.
-    pub(crate) async fn settle(&self, admission: &Admission) -> Result<bool> {
+    pub(crate) async fn settle(&self, admission: &RunHeader) -> Result<bool> {
         let Ok(restored) = self.restore_loosely(admission).await else { return Ok(false) };
         Ok(self.driver(Arc::default())?.settle(&admission.id, restored.plan).await?)
     }
@@ -114,7 +114,7 @@ impl Project {
 
     pub(crate) async fn reopen(
         &self,
-        admission: &Admission,
+        admission: &RunHeader,
         model: Option<&str>,
         lender: Option<&Executor>,
     ) -> Result<Reopened> {
@@ -134,7 +134,7 @@ impl Project {
             Ok(Reopened { executor: Arc::new(executor), plan, forced_model: forced_model.clone() })
         };
         let Some(settled) = &self.settled else { return reopen().await };
-        let Admission { workflow, workflow_digest, workflows, skills, .. } = admission;
+        let RunHeader { workflow, workflow_digest, workflows, skills, .. } = admission;
         let sources = Digest::of(&json!([workflow, workflow_digest, workflows, skills, forced_model]));
         settled.reopened(sources).get_or_try_init(reopen).await.cloned()
     }

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use stipule_contracts::{Diagnostic, Digest, Files, Readings, suggest};
-use stipule_engine::rollout::Course;
-use stipule_engine::{Launch, RunId};
+use stipule_contracts::{Diagnostic, Digest, FileTimes, Files, suggest};
+use stipule_engine::rollout::RolloutRouting;
+use stipule_engine::{RunId, RunTemplate};
 use stipule_plan::{Arm, Plan};
 use stipule_prompts::message::Reach;
 use tokio::sync::OnceCell;
@@ -68,19 +68,19 @@ impl Offered {
 
 /// What a snapshot was made from, or could not be made from.
 #[derive(Default)]
-pub struct Edition {
-    readings: Arc<Readings>,
+pub struct Fingerprint {
+    readings: Arc<FileTimes>,
     skill_paths: Vec<String>,
     found: Vec<PathBuf>,
-    registry: (usize, Vec<Course>),
+    registry: (usize, Vec<RolloutRouting>),
 }
 
-pub(crate) struct Settled {
+pub(crate) struct FrozenConfig {
     pub config: Config,
     reopened: Mutex<HashMap<Digest, Arc<OnceCell<Reopened>>>>,
 }
 
-impl Settled {
+impl FrozenConfig {
     /// Stored runs with the same sources share a plan, and with it their connections and MCP servers.
     pub(crate) fn reopened(&self, sources: Digest) -> Arc<OnceCell<Reopened>> {
         let mut known = self.reopened.lock().unwrap_or_else(PoisonError::into_inner);
@@ -93,8 +93,8 @@ impl Settled {
 
 impl Project {
     /// Checks everything, and readies every workflow.
-    pub async fn snapshot(&self, serving: Serving) -> (Result<Snapshot>, Edition) {
-        let mut edition = Edition::default();
+    pub async fn snapshot(&self, serving: Serving) -> (Result<Snapshot>, Fingerprint) {
+        let mut edition = Fingerprint::default();
         let noting = Self { files: self.files.noting(&edition.readings), settled: None, ..self.clone() };
         let snapshot = noting.read_snapshot(serving, &mut edition).await;
         edition.readings.close();
@@ -102,17 +102,17 @@ impl Project {
     }
 
     /// Whether a file, the published versions or a rollout has changed since.
-    pub async fn has_changed(&self, edition: &Edition) -> Result<bool> {
+    pub async fn has_changed(&self, edition: &Fingerprint) -> Result<bool> {
         Ok(edition.readings.are_stale()
             || self.found(&edition.skill_paths) != edition.found
             || self.registry_mark().await? != edition.registry)
     }
 
     pub(crate) fn settled_on(&self, config: Config) -> Self {
-        Self { settled: Some(Arc::new(Settled { config, reopened: Mutex::default() })), ..self.clone() }
+        Self { settled: Some(Arc::new(FrozenConfig { config, reopened: Mutex::default() })), ..self.clone() }
     }
 
-    async fn read_snapshot(&self, serving: Serving, edition: &mut Edition) -> Result<Snapshot> {
+    async fn read_snapshot(&self, serving: Serving, edition: &mut Fingerprint) -> Result<Snapshot> {
         let config = self.valid_config();
         edition.skill_paths = config.iter().flat_map(|config| config.skill_paths.clone()).collect();
         edition.found = self.found(&edition.skill_paths);
@@ -171,7 +171,7 @@ impl Project {
         [self.workflow_files(), Catalog::marks(&self.files, skill_paths)].concat()
     }
 
-    async fn registry_mark(&self) -> Result<(usize, Vec<Course>)> {
+    async fn registry_mark(&self) -> Result<(usize, Vec<RolloutRouting>)> {
         let Some(store) = self.existing_store()? else { return Ok(Default::default()) };
         Ok((store.releases().await?.len(), store.courses().await?))
     }
@@ -214,7 +214,7 @@ impl Snapshot {
 impl Project {
     /// Makes a runner from an earlier plan, under `config` and the rollouts as they are now.
     async fn renew_runner(&self, offered: &Offered, config: &Config) -> Result<Runner> {
-        let launch = Launch::new(Arc::clone(&offered.plan), self.principal(None), None);
+        let launch = RunTemplate::new(Arc::clone(&offered.plan), self.principal(None), None);
         let admission = launch.admission(RunId(String::new()), ().into());
         let plan = self.pinned_plan(&admission, &launch.contents, config, Repinning::Nothing).await?;
         let runner = self.runner_of(plan, config, offered.options.clone(), offered.remarks.clone())?.outdated();

@@ -2,7 +2,7 @@
 
 use stipule_contracts::{SkillId, Version};
 
-use crate::{Course, State};
+use crate::{RolloutRouting, State};
 
 /// They are checked in the transaction that makes the change, so no other process can come in between.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,7 +15,7 @@ pub struct Conditions {
 
 impl Conditions {
     /// Fails unless the latest rollout is in the expected state.
-    pub fn check_state(self, skill: &SkillId, latest: Option<&Course>) -> Result<(), String> {
+    pub fn check_state(self, skill: &SkillId, latest: Option<&RolloutRouting>) -> Result<(), String> {
         let Some(expected) = self.expect else {
             return Ok(());
         };
@@ -30,7 +30,10 @@ impl Conditions {
 
 /// Returns the rollout that has rolled a version back, unless a later one has given that version traffic again.
 /// The courses are one skill's, oldest first.
-pub fn rollback_of<'a>(courses: impl IntoIterator<Item = &'a Course>, version: &Version) -> Option<&'a Course> {
+pub fn rollback_of<'a>(
+    courses: impl IntoIterator<Item = &'a RolloutRouting>,
+    version: &Version,
+) -> Option<&'a RolloutRouting> {
     let latest = courses.into_iter().filter(|course| course.versions[1] == *version).last()?;
     (latest.state == State::RolledBack).then_some(latest)
 }

@@ -12,8 +12,8 @@ mod standing;
 mod tally;
 
 pub use conditions::{Conditions, rollback_of};
-pub use lifecycle::{Change, Course, Order, Rollout, State, Terms};
+pub use lifecycle::{Change, Rollout, RolloutCommand, RolloutRouting, State, Terms};
 pub use sample::{Assignment, Measure, Observed, Phase, Sample, Side};
 pub use stage::Stage;
-pub use standing::{AffectedWorkflow, GuardStanding, Samples, Standing, Verdict};
+pub use standing::{AffectedWorkflow, GuardStanding, RolloutStatus, Samples, Verdict};
 pub use tally::Tally;

@@ -37,7 +37,7 @@ pub struct Rollout {
 
 /// The little of a rollout that decides which versions a workflow is planned with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Course {
+pub struct RolloutRouting {
     #[serde(skip)]
     pub number: u32,
     pub skill: SkillId,
@@ -86,7 +86,7 @@ impl FromStr for State {
 
 /// What a person can ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum RolloutCommand {
     Pause,
     Resume,
     Promote,
@@ -149,9 +149,9 @@ impl Rollout {
         rollout
     }
 
-    pub fn course(&self) -> Course {
+    pub fn course(&self) -> RolloutRouting {
         let Self { number, state, .. } = *self;
-        Course {
+        RolloutRouting {
             number,
             skill: self.skill.clone(),
             versions: self.versions.clone(),
@@ -208,23 +208,23 @@ impl Rollout {
     }
 
     /// Asking for what is so already changes nothing.
-    pub fn obey(&mut self, order: Order, by: &str, reason: &str, now: u64) -> Result<(), String> {
+    pub fn obey(&mut self, order: RolloutCommand, by: &str, reason: &str, now: u64) -> Result<(), String> {
         let (state, stage, change) = match (order, self.state, self.stage) {
-            (Order::Pause, State::Active, stage) => (State::Paused, stage, "paused"),
-            (Order::Resume, State::Paused, stage) => (State::Active, stage, "resumed"),
-            (Order::Promote, State::Active | State::Paused, _) => (State::Promoted, None, "promoted"),
-            (Order::Promote, State::Promoted, Some(_)) => (State::Promoted, None, "ended the holdback"),
-            (Order::RollBack, State::Active | State::Paused | State::Promoted, _) => {
+            (RolloutCommand::Pause, State::Active, stage) => (State::Paused, stage, "paused"),
+            (RolloutCommand::Resume, State::Paused, stage) => (State::Active, stage, "resumed"),
+            (RolloutCommand::Promote, State::Active | State::Paused, _) => (State::Promoted, None, "promoted"),
+            (RolloutCommand::Promote, State::Promoted, Some(_)) => (State::Promoted, None, "ended the holdback"),
+            (RolloutCommand::RollBack, State::Active | State::Paused | State::Promoted, _) => {
                 (State::RolledBack, None, "rolled back")
             }
-            (Order::Pause, State::Paused, _)
-            | (Order::Resume, State::Active, _)
-            | (Order::Promote, State::Promoted, None)
-            | (Order::RollBack, State::RolledBack, _) => return Ok(()),
-            (Order::Pause | Order::Resume, State::Promoted, _) => {
+            (RolloutCommand::Pause, State::Paused, _)
+            | (RolloutCommand::Resume, State::Active, _)
+            | (RolloutCommand::Promote, State::Promoted, None)
+            | (RolloutCommand::RollBack, State::RolledBack, _) => return Ok(()),
+            (RolloutCommand::Pause | RolloutCommand::Resume, State::Promoted, _) => {
                 return Err(format!("{} has been promoted already", self.versions[1]));
             }
-            (Order::Pause | Order::Resume | Order::Promote, State::RolledBack, _) => {
+            (RolloutCommand::Pause | RolloutCommand::Resume | RolloutCommand::Promote, State::RolledBack, _) => {
                 return Err(format!("{} has been rolled back", self.versions[1]));
             }
         };

@@ -11,7 +11,8 @@ use crate::guard::{Guard, Guards, MARGIN};
 use crate::{Change, Phase, Rollout, Stage, State, Tally};
 
 #[derive(Debug, Serialize, JsonSchema)]
-pub struct Standing {
+#[schemars(rename = "Standing")]
+pub struct RolloutStatus {
     pub skill: SkillId,
     /// The version that is stable now, which after a promotion is the candidate.
     pub stable: Version,
@@ -83,7 +84,7 @@ impl From<[u64; 2]> for Samples {
 }
 
 impl Rollout {
-    pub fn standing(&self) -> Standing {
+    pub fn standing(&self) -> RolloutStatus {
         let [previous, candidate] = self.versions.clone();
         let counted = self.phases.iter().filter(|guards| guards.phase != Phase::Shadow || self.phases.len() == 1);
         let samples = counted.fold([0, 0], |sum, guards| [sum[0] + guards.samples[0], sum[1] + guards.samples[1]]);
@@ -91,7 +92,7 @@ impl Rollout {
             let at = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_millis(*at)).to_string();
             json!({"at": at, "by": by, "change": change, "reason": reason})
         };
-        Standing {
+        RolloutStatus {
             skill: self.skill.clone(),
             stable: if self.state == State::Promoted { candidate.clone() } else { previous.clone() },
             stage: self.stage.map(stage).into(),

@@ -5,7 +5,7 @@
 
 use fastrand::Rng;
 use stipule_contracts::{Digest, SkillId};
-use stipule_rollout::{Change, Measure, Observed, Order, Phase, Rollout, Side, Stage, State, Terms};
+use stipule_rollout::{Change, Measure, Observed, Phase, Rollout, RolloutCommand, Side, Stage, State, Terms};
 
 /// The chance of a failure and of a bad score, for a side at the nth key.
 type World = fn(Side, usize) -> (f64, f64);
@@ -175,6 +175,6 @@ fn keys_stick_as_the_share_rises_and_each_rollout_picks_others() {
     );
     assert!(other.iter().filter(|key| low.contains(key)).count() < 40);
     let mut paused = start("50", 1, &[], 1);
-    paused.obey(Order::Pause, "tester", "", 0).unwrap();
+    paused.obey(RolloutCommand::Pause, "tester", "", 0).unwrap();
     assert!(chosen(&paused).is_empty());
 }

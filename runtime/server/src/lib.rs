@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::serve::ListenerExt;
-use stipule_project::{Edition, Error, Project, Result, Serving};
+use stipule_project::{Error, Fingerprint, Project, Result, Serving};
 use tokio::net::TcpListener;
 
 pub use self::mcp::serve_mcp;
@@ -61,7 +61,7 @@ pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     service: Arc<Service>,
-    edition: Edition,
+    edition: Fingerprint,
 }
 
 impl Server {

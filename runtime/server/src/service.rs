@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use stipule_project::engine::record::Run;
-use stipule_project::{Accepted, Edition, Project, Result, Serving, Snapshot};
+use stipule_project::{Accepted, Fingerprint, Project, Result, Serving, Snapshot};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -64,7 +64,7 @@ impl Service {
         options: Options,
         serving: Serving,
         exposure: Option<Exposure>,
-    ) -> Result<(Arc<Self>, Edition)> {
+    ) -> Result<(Arc<Self>, Fingerprint)> {
         let metrics = Arc::new(Metrics::new());
         let counting = Arc::clone(&metrics);
         let source = project.observed_by(Arc::new(move |progress| counting.observe(progress)));

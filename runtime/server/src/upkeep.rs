@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stipule_project::{Edition, Offered, Reminders, Snapshot};
+use stipule_project::{Fingerprint, Offered, Reminders, Snapshot};
 
 use crate::service::Service;
 
@@ -12,7 +12,7 @@ use crate::service::Service;
 const SPARE_SLOTS: usize = 64;
 const INTERVAL: Duration = Duration::from_millis(500);
 
-pub(crate) async fn follow_files(service: Arc<Service>, mut edition: Edition) {
+pub(crate) async fn follow_files(service: Arc<Service>, mut edition: Fingerprint) {
     while service.pause().await {
         if !service.source.has_changed(&edition).await.unwrap_or(false) {
             continue;

@@ -22,9 +22,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use async_trait::async_trait;
 use stipule_contracts::{Digest, SkillId, json};
-use stipule_engine::rollout::{Course, Rollout};
+use stipule_engine::rollout::{Rollout, RolloutRouting};
 use stipule_engine::store::{
-    Admitted, Entry, Feedback, Lease, Letter, NewRun, Pruned, Query, Release, Request, RolloutChange, StoreError,
+    Admitted, Entry, Feedback, InboxMessage, Lease, NewRun, Pruned, Query, Release, Request, RolloutChange, StoreError,
     Summary,
 };
 use stipule_engine::{Path, RunId, Store, Timestamp};
@@ -81,7 +81,7 @@ impl Store for PostgresStore {
         Ok(epoch.map(|epoch| Lease { run: run.clone(), epoch: epoch as u32 }))
     }
 
-    async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<Letter>, StoreError> {
+    async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<InboxMessage>, StoreError> {
         let row = self.write(Write::Append(lease.clone(), entry)).await?;
         let (numbers, requests): (Option<Vec<i64>>, Option<Vec<&str>>) = (row.get(1), row.get(2));
         match row.get(0) {
@@ -100,7 +100,7 @@ impl Store for PostgresStore {
         Ok(())
     }
 
-    async fn inbox(&self, run: &RunId) -> Result<Vec<Letter>, StoreError> {
+    async fn inbox(&self, run: &RunId) -> Result<Vec<InboxMessage>, StoreError> {
         let rows =
             self.database.read("SELECT number, request FROM inbox WHERE run = $1 ORDER BY number", &[&run.0]).await?;
         rows.iter().map(|row| letter((row.get(0), row.get(1)))).collect()
@@ -138,9 +138,9 @@ impl Store for PostgresStore {
         self.database.with(|transaction| contents::publish(transaction, &release, &definition, earlier)).await
     }
 
-    async fn courses(&self) -> Result<Vec<Course>, StoreError> {
+    async fn courses(&self) -> Result<Vec<RolloutRouting>, StoreError> {
         let course =
-            |row: &Row| Ok(Course { number: row.get::<_, i64>(0) as u32, ..serde_json::from_str(row.get(1))? });
+            |row: &Row| Ok(RolloutRouting { number: row.get::<_, i64>(0) as u32, ..serde_json::from_str(row.get(1))? });
         self.database
             .read("SELECT number, course FROM rollouts ORDER BY number", &[])
             .await?
@@ -205,8 +205,8 @@ fn pruned(run: &RunId) -> StoreError {
     StoreError::Unavailable(format!("run {run} is no longer in the store; it has been pruned"))
 }
 
-fn letter((number, request): (i64, &str)) -> Result<Letter, StoreError> {
-    Ok(Letter { number, request: json::parse_trusted(request)? })
+fn letter((number, request): (i64, &str)) -> Result<InboxMessage, StoreError> {
+    Ok(InboxMessage { number, request: json::parse_trusted(request)? })
 }
 
 fn millis(at: Timestamp) -> i64 {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use stipule_engine::RunId;
-use stipule_engine::dispatch::{DispatchError, Dispatcher, LocalFuture, Reason, Shift};
+use stipule_engine::dispatch::{DispatchError, Dispatcher, LocalFuture, Reason, RunWorker};
 use stipule_redaction::Redactor;
 use temporalio_client::errors::WorkflowStartError;
 use temporalio_client::grpc::WorkflowService;
@@ -147,7 +147,7 @@ impl Dispatcher for Temporal {
 
     fn work<'a>(
         &'a self,
-        shift: Arc<dyn Shift>,
+        shift: Arc<dyn RunWorker>,
         most_runs: usize,
         closing: LocalFuture<'a, ()>,
     ) -> LocalFuture<'a, Result<(), DispatchError>> {

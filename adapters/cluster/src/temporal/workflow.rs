@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stipule_engine::RunId;
-use stipule_engine::dispatch::Shift;
+use stipule_engine::dispatch::RunWorker;
 use temporalio_common::RetryPolicy;
 use temporalio_macros::{activities, workflow, workflow_methods};
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
@@ -53,7 +53,7 @@ impl Run {
     }
 }
 
-pub struct Drivers(pub Arc<dyn Shift>);
+pub struct Drivers(pub Arc<dyn RunWorker>);
 
 #[activities]
 impl Drivers {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tokio::task::{JoinError, JoinSet};
 
-use super::{Driver, Hold, Interruption, entry};
+use super::{Driver, Interruption, LeaseGuard, entry};
 use crate::event::Event;
 use crate::executor::Setting;
 use crate::record::Run;
 use crate::rehearsal::Shadow;
-use crate::store::{Letter, StoreError};
+use crate::store::{InboxMessage, StoreError};
 use crate::trace::Trace;
 use crate::{Effect, Machine, Progress, RunId, Signal, Status, Timestamp, Transition};
 
@@ -21,19 +21,19 @@ const GRACE_FOR_WRITES: Duration = Duration::from_secs(3);
 
 /// A run that is stored and claimed. Dropping this leaves it interrupted.
 #[must_use]
-pub struct Driving {
+pub struct ActiveRun {
     pub(super) driver: Driver,
-    pub(super) hold: Hold,
+    pub(super) hold: LeaseGuard,
     pub(super) machine: Machine,
     /// Whether the plan uses any capability, so that edits to policy matter to it.
     pub(super) makes_calls: bool,
     pub(super) past: Vec<Event>,
     /// The last commit, whose effects have yet to be performed.
     pub(super) committed: Transition,
-    pub(super) inbox: Vec<Letter>,
+    pub(super) inbox: Vec<InboxMessage>,
 }
 
-impl Driving {
+impl ActiveRun {
     pub fn id(&self) -> &RunId {
         self.hold.run()
     }

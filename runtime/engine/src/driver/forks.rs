@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use super::takeover::as_it_stands;
-use super::{Driver, Hold};
+use super::{Driver, LeaseGuard};
 use crate::store::{Request, StoreError};
 use crate::{Ledger, Machine, RunId, RunState, Status, Timestamp};
 
@@ -51,7 +51,7 @@ impl Driver {
     /// A driver that is taken for dead may only be paused, and would wake with a ledger that is out of date.
     async fn fence(&self, run: &RunId) -> Result<bool, StoreError> {
         let Some(lease) = self.store.claim(run).await? else { return Ok(false) };
-        let mut hold = Hold::new(&self.store, lease);
+        let mut hold = LeaseGuard::new(&self.store, lease);
         let (state, _) = self.store.history(run).await?;
         hold.release(as_it_stands(&Machine::new(state, Timestamp::now()))).await?;
         Ok(true)

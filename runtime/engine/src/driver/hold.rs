@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::store::{Entry, Lease, Letter, StoreError};
+use crate::store::{Entry, InboxMessage, Lease, StoreError};
 use crate::{RunId, Status, Store};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) struct Hold {
+pub(super) struct LeaseGuard {
     store: Arc<dyn Store>,
     lease: Lease,
     is_held: bool,
 }
 
-impl Hold {
+impl LeaseGuard {
     pub(super) fn new(store: &Arc<dyn Store>, lease: Lease) -> Self {
         Self { store: Arc::clone(store), lease, is_held: true }
     }
@@ -35,7 +35,7 @@ impl Hold {
         Ok(())
     }
 
-    pub(super) async fn append(&mut self, entry: Entry) -> Result<Vec<Letter>, StoreError> {
+    pub(super) async fn append(&mut self, entry: Entry) -> Result<Vec<InboxMessage>, StoreError> {
         let status = entry.status;
         let unread = self.store.append(&self.lease, entry).await?;
         self.is_held = status == Status::Running || !unread.is_empty();
@@ -44,7 +44,7 @@ impl Hold {
 }
 
 /// After a failed commit or a dropped future, the run would look driven for as long as this process lives.
-impl Drop for Hold {
+impl Drop for LeaseGuard {
     fn drop(&mut self) {
         let Some(Ok(runtime)) = self.is_held.then(tokio::runtime::Handle::try_current) else { return };
         let (store, lease) = (Arc::clone(&self.store), self.lease.clone());

@@ -10,15 +10,15 @@ use std::sync::Arc;
 
 use stipule_plan::policy::Policy;
 
-pub use self::driving::Driving;
+pub use self::driving::ActiveRun;
 pub use self::forks::Relatives;
-use self::hold::Hold;
+use self::hold::LeaseGuard;
 pub use self::takeover::Takeover;
 use crate::event::{self, Event};
 use crate::rehearsal::Shadows;
-use crate::store::{Admitted, Entry, Letter, StoreError};
+use crate::store::{Admitted, Entry, InboxMessage, StoreError};
 use crate::trace::Tracer;
-use crate::{Executor, Machine, Observer, Opening, RunId, Signal, Status, Stop, Store, Timestamp, Transition};
+use crate::{Executor, Machine, Observer, PendingRun, RunId, Signal, Status, Stop, Store, Timestamp, Transition};
 
 #[derive(Clone)]
 pub struct Driver {
@@ -39,7 +39,7 @@ pub trait PolicySource: Send + Sync {
 }
 
 pub enum Started {
-    New(Box<Driving>),
+    New(Box<ActiveRun>),
     /// A run with that key exists, and nothing was done.
     Known(RunId),
 }
@@ -62,7 +62,7 @@ pub struct Interruption {
 
 impl Driver {
     /// Stores a run with the starts of its first steps.
-    pub async fn start(self, opening: Opening) -> Result<Started, StoreError> {
+    pub async fn start(self, opening: PendingRun) -> Result<Started, StoreError> {
         let run = opening.new_run();
         let mut machine = Machine::admit(opening.admission, &opening.kept, run.started_at);
         let makes_calls = !opening.plan.uses.capabilities.is_empty();
@@ -72,8 +72,8 @@ impl Driver {
         let first = self.take(&mut machine).await?;
         Ok(match self.store.admit(run, first.entry(&machine, &[])?).await? {
             Admitted::New(lease) => {
-                let driving = Driving {
-                    hold: Hold::new(&self.store, lease),
+                let driving = ActiveRun {
+                    hold: LeaseGuard::new(&self.store, lease),
                     driver: self,
                     machine,
                     makes_calls,
@@ -97,10 +97,10 @@ impl Driver {
     /// Answers `letters`, and makes durable all that has been decided. Gives that, and any newer letters.
     async fn commit(
         &self,
-        hold: &mut Hold,
+        hold: &mut LeaseGuard,
         machine: &mut Machine,
-        letters: &[Letter],
-    ) -> Result<(Transition, Vec<Letter>), StoreError> {
+        letters: &[InboxMessage],
+    ) -> Result<(Transition, Vec<InboxMessage>), StoreError> {
         read_letters(machine, letters);
         let transition = self.take(machine).await?;
         let inbox = hold.append(transition.entry(machine, letters)?).await?;
@@ -117,19 +117,19 @@ impl Driver {
 }
 
 impl Transition {
-    fn entry(&self, machine: &Machine, answered: &[Letter]) -> Result<Entry, StoreError> {
+    fn entry(&self, machine: &Machine, answered: &[InboxMessage]) -> Result<Entry, StoreError> {
         let (status, samples) = (machine.state().status(), self.samples.clone());
         Ok(Entry { samples, wake_at: machine.state().first_expiry(), ..entry(&self.events, status, answered)? })
     }
 }
 
-fn read_letters(machine: &mut Machine, letters: &[Letter]) {
+fn read_letters(machine: &mut Machine, letters: &[InboxMessage]) {
     for letter in letters {
         machine.decide(Signal::Asked(letter.request.clone()), Timestamp::now());
     }
 }
 
-fn entry(events: &[Event], status: Status, answered: &[Letter]) -> Result<Entry, StoreError> {
+fn entry(events: &[Event], status: Status, answered: &[InboxMessage]) -> Result<Entry, StoreError> {
     let events = (!events.is_empty()).then(|| event::encode(events)).transpose()?;
     Ok(Entry { events, read_up_to: answered.last().map(|letter| letter.number), ..Entry::of(status) })
 }

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use super::{Driver, Hold, entry, read_letters};
+use super::{Driver, LeaseGuard, entry, read_letters};
 use crate::store::{Admitted, Entry, Lease, Request, StoreError};
-use crate::{Machine, Opening, Progress, RunId, Status, Timestamp};
+use crate::{Machine, PendingRun, Progress, RunId, Status, Timestamp};
 
 const CLAIM_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Driver {
     /// Stores a run for somebody to take over: `pending` for a worker, or else `interrupted`.
-    pub async fn enqueue(&self, opening: Opening, undriven: Status) -> Result<Admitted, StoreError> {
+    pub async fn enqueue(&self, opening: PendingRun, undriven: Status) -> Result<Admitted, StoreError> {
         let run = opening.new_run();
         let events = Machine::admit(opening.admission, &opening.kept, run.started_at).take_events();
         self.store.admit(run, entry(&events, undriven, &[])?).await
@@ -36,7 +36,7 @@ impl Driver {
     }
 
     async fn record(&self, lease: Lease, undriven: Status, first: impl FnOnce(&mut Machine)) -> Result<(), StoreError> {
-        let mut hold = Hold::new(&self.store, lease);
+        let mut hold = LeaseGuard::new(&self.store, lease);
         let mut machine = Machine::new(self.store.history(hold.run()).await?.0, Timestamp::now());
         first(&mut machine);
         let mut letters = self.store.inbox(hold.run()).await?;

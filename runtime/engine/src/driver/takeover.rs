@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use stipule_plan::Plan;
 
-use super::{Driver, Driving, Hold, IfFailed, entry, read_letters};
+use super::{ActiveRun, Driver, IfFailed, LeaseGuard, entry, read_letters};
 use crate::event::{Ending, Event, Fact};
 use crate::record::SkillUsed;
-use crate::store::{Entry, Letter, StoreError};
+use crate::store::{Entry, InboxMessage, StoreError};
 use crate::{Effect, Failure, FailureKind, Machine, Progress, RunId, Status, Timestamp};
 
 /// After so many takeovers that got nowhere, the run itself is the likely cause: it may exhaust its driver's memory,
@@ -28,15 +28,15 @@ pub struct Takeover {
 
 /// A stored run that has been claimed, with a machine that has started no work.
 struct Claimed {
-    hold: Hold,
+    hold: LeaseGuard,
     machine: Machine,
     past: Vec<Event>,
-    letters: Vec<Letter>,
+    letters: Vec<InboxMessage>,
 }
 
 impl Driver {
     /// Claims a stored run, and answers its letters. Returns nothing if it, or another run of its family, has a driver.
-    pub async fn take_over(self, run: &RunId, takeover: Takeover) -> Result<Option<Box<Driving>>, StoreError> {
+    pub async fn take_over(self, run: &RunId, takeover: Takeover) -> Result<Option<Box<ActiveRun>>, StoreError> {
         let Takeover { plan, forced_model, if_failed, rolled_back } = takeover;
         let Some(Claimed { mut hold, mut machine, past, mut letters }) = self.claim(run, &plan).await? else {
             return Ok(None);
@@ -64,7 +64,7 @@ impl Driver {
 
         let (mut committed, inbox) = self.commit(&mut hold, &mut machine, &letters).await?;
         committed.events.splice(0..0, first_events);
-        Ok(Some(Box::new(Driving { driver: self, hold, machine, makes_calls, past, committed, inbox })))
+        Ok(Some(Box::new(ActiveRun { driver: self, hold, machine, makes_calls, past, committed, inbox })))
     }
 
     /// Takes a run to its end or its next wait, provided that this needs no model and no capability, as after a
@@ -100,7 +100,7 @@ impl Driver {
 
     async fn claim(&self, run: &RunId, plan: &Plan) -> Result<Option<Claimed>, StoreError> {
         let Some(lease) = self.store.claim(run).await? else { return Ok(None) };
-        let mut hold = Hold::new(&self.store, lease);
+        let mut hold = LeaseGuard::new(&self.store, lease);
         let (state, past) = self.store.history(run).await?;
         let mut machine = Machine::new(state, Timestamp::now());
 

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::price::Pricing;
 use super::{Meter, Price};
-use crate::gateway::{Finish, GatewayError, Outlook, Request, Tokens};
+use crate::gateway::{ErrorClass, Finish, GatewayError, Request, Tokens};
 use crate::{Answered, FailureKind, Gateway, Observer, Progress, Timestamp};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -158,16 +158,16 @@ impl Model {
     fn wait_after(&self, error: &GatewayError, question: &Question<'_>, retries: u32) -> Option<Duration> {
         match error.outlook {
             // The limit may hold for a minute, and another model can answer now.
-            Outlook::Throttled if question.has_fallback => None,
-            Outlook::Throttled => {
+            ErrorClass::Throttled if question.has_fallback => None,
+            ErrorClass::Throttled => {
                 throttled_wait(retries, question.deadline.map(|deadline| deadline.since(Timestamp::now())))
             }
-            Outlook::Passing(Some(asked)) => {
+            ErrorClass::Passing(Some(asked)) => {
                 self.throttle(asked, error);
                 Some(asked)
             }
-            Outlook::Passing(None) => Some(backoff(retries)),
-            Outlook::Mistaken | Outlook::Rejected | Outlook::Exhausted => None,
+            ErrorClass::Passing(None) => Some(backoff(retries)),
+            ErrorClass::Mistaken | ErrorClass::Rejected | ErrorClass::Exhausted => None,
         }
     }
 
@@ -178,7 +178,7 @@ impl Model {
         if let Some((until, error)) = throttled.filter(|(until, _)| *until > Instant::now()) {
             let left = until.saturating_duration_since(Instant::now());
             if !question.can_wait(left) || (question.has_fallback && self.terms.retries == 0) {
-                return Err(GatewayError { outlook: Outlook::Passing(Some(left)), ..error });
+                return Err(GatewayError { outlook: ErrorClass::Passing(Some(left)), ..error });
             }
             sleep(left).await;
         }
@@ -224,7 +224,9 @@ fn wall_clock() -> SystemTime {
 fn give_up(error: GatewayError, question: &Question<'_>, retries: u32) -> GatewayError {
     let tries = if retries > 0 { format!(" {} times", retries + 1) } else { String::new() };
     let wait = match error.outlook {
-        Outlook::Passing(Some(wait)) if !question.can_wait(wait) => format!("; it asks to wait {} s", wait.as_secs()),
+        ErrorClass::Passing(Some(wait)) if !question.can_wait(wait) => {
+            format!("; it asks to wait {} s", wait.as_secs())
+        }
         _ => String::new(),
     };
     GatewayError { message: format!("the model `{}` failed{tries}: {error}{wait}", question.name), ..error }

@@ -9,7 +9,7 @@ use stipule_plan::policy::Contract;
 
 use super::model::Question;
 use super::{Executor, Meter, Model, Setting};
-use crate::gateway::{Finish, GatewayError, Outlook, Reply, Request, Role, Tokens, Tool};
+use crate::gateway::{ErrorClass, Finish, GatewayError, Reply, Request, Role, Tokens, Tool};
 use crate::machine::{Answered, Turn};
 use crate::{Failure, FailureKind, Progress, Store, Timestamp, answer};
 
@@ -45,13 +45,13 @@ impl Executor {
                 }
                 Err(error) => failures.push(error),
             }
-            if matches!(failures[index].outlook, Outlook::Mistaken | Outlook::Rejected) {
+            if matches!(failures[index].outlook, ErrorClass::Mistaken | ErrorClass::Rejected) {
                 break;
             }
         }
         let kind = failures.last().map_or(FailureKind::Provider, |last| last.kind);
         let is_outage = failures.last().is_some_and(|last| {
-            last.outlook != Outlook::Rejected && matches!(kind, FailureKind::Provider | FailureKind::Timeout)
+            last.outlook != ErrorClass::Rejected && matches!(kind, FailureKind::Provider | FailureKind::Timeout)
         });
         let message = failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("; and ");
         Err(Failure { is_outage, ..Failure::new(kind, message) })

@@ -10,8 +10,8 @@ use stipule_plan::SkillCall;
 use stipule_rollout::{Assignment, Observed, Phase, Sample, Side};
 
 use super::site::Site;
-use super::{Agendum, Machine};
-use crate::event::{Fact, Lot};
+use super::{Machine, WorkItem};
+use crate::event::{AssignmentKey, Fact};
 use crate::record::SkillUsed;
 use crate::rehearsal::{Script, Shadow};
 use crate::{Failure, FailureKind, Path};
@@ -19,10 +19,10 @@ use crate::{Failure, FailureKind, Path};
 #[derive(Default)]
 pub(super) struct Arms {
     /// The work that waits to hear which version it gets.
-    asked: IndexMap<Lot, Vec<Site>>,
+    asked: IndexMap<AssignmentKey, Vec<Site>>,
     /// The keys whose rollout has answered since the last commit. A candidate is confirmed before each use, so that a
     /// rollback reaches the rest of a run.
-    pub(super) confirmed: HashSet<Lot>,
+    pub(super) confirmed: HashSet<AssignmentKey>,
     /// The versions that had been rolled back when this driver took over.
     rolled_back: Vec<SkillUsed>,
     shadowed: HashSet<Path>,
@@ -38,14 +38,14 @@ impl Arms {
 
 impl Machine {
     /// A rollout that has to assign this key before the run can go on.
-    pub fn unassigned(&self) -> Option<Lot> {
+    pub fn unassigned(&self) -> Option<AssignmentKey> {
         self.arms.asked.last().map(|(lot, _)| lot.clone())
     }
 
     pub(super) fn hear_rollout(&mut self, assignment: Assignment) {
         let lot = (assignment.rollout, assignment.key.clone());
         let waiting = self.arms.asked.swap_remove(&lot);
-        self.agenda.extend(waiting.into_iter().flatten().map(Agendum::Proceed));
+        self.agenda.extend(waiting.into_iter().flatten().map(WorkItem::Proceed));
 
         // A run keeps its side from stage to stage. It loses the candidate only if the rollout has stopped serving that.
         let has_stopped = assignment.side == Side::Stable && assignment.phase.is_none();
@@ -88,7 +88,7 @@ impl Machine {
         Err(Failure::new(FailureKind::Denied, message))
     }
 
-    pub(super) fn lot(&self, site: &Site, call: &SkillCall) -> Option<Lot> {
+    pub(super) fn lot(&self, site: &Site, call: &SkillCall) -> Option<AssignmentKey> {
         call.resolved.rollout.map(|rollout| (rollout, self.rollout_key(site)))
     }
 

@@ -6,8 +6,8 @@ use serde_json::Value;
 use stipule_plan::{Action, SkillCall};
 
 use super::site::Site;
-use super::{Agendum, Effect, Machine};
-use crate::event::{Doer, Fact, Purpose, Start};
+use super::{Effect, Machine, WorkItem};
+use crate::event::{Fact, Purpose, Start, StepKind};
 use crate::{Failure, FailureKind, Path, Timestamp};
 
 impl Machine {
@@ -20,7 +20,7 @@ impl Machine {
                 let mut site = site.clone();
                 site.deadline =
                     own.into_iter().chain(site.frame.caller.as_ref().and_then(|caller| caller.deadline)).min();
-                self.agenda.push_front(Agendum::Proceed(site));
+                self.agenda.push_front(WorkItem::Proceed(site));
             }
         }
     }
@@ -32,7 +32,7 @@ impl Machine {
         let is_for_resending = self.state.open_call(path).is_some();
         let woken =
             if is_for_retry || is_for_resending { self.awaited.remove(path) } else { self.waiting.remove(path) };
-        self.agenda.extend(woken.map(Agendum::Enter));
+        self.agenda.extend(woken.map(WorkItem::Enter));
     }
 
     /// Does whatever the state says comes next, so it can be called at any point of an attempt.
@@ -48,11 +48,11 @@ impl Machine {
             Action::Route(route) => self.route(site, route)?,
             Action::Approval(approval) => self.seek_approval(site, approval)?,
             Action::Workflow(child) => {
-                let input = self.begin(site, Doer::Workflow)?.clone();
+                let input = self.begin(site, StepKind::Workflow)?.clone();
                 self.enter_workflow(Arc::clone(child), Some(site.clone()), input);
             }
             Action::Call(grant) => {
-                let args = self.begin(site, Doer::Call)?.clone();
+                let args = self.begin(site, StepKind::Call)?.clone();
                 if self.state.activity(&site.path).is_some_and(|activity| activity.own_calls().is_empty()) {
                     self.propose(site, grant, args, Purpose::Step)?;
                 }
@@ -78,8 +78,11 @@ impl Machine {
         let input = call.resolved.prepared.skill.definition.input_schema.with_defaults(input);
         // A pin that cannot be evaluated fails the call that needs it.
         let pins = site.step().scope.keys().filter_map(|name| Some((name.clone(), self.pins(site, name).ok()??)));
-        let start =
-            Start { scope: pins.collect(), lot: self.lot(site, call), ..site.start(Doer::Skill(call.pin()), input) };
+        let start = Start {
+            scope: pins.collect(),
+            lot: self.lot(site, call),
+            ..site.start(StepKind::Skill(call.pin()), input)
+        };
         self.record(&site.path, Fact::Started(Box::new(start)));
         self.converse(site, call)
     }
@@ -89,7 +92,7 @@ impl Machine {
     }
 
     /// Starts an attempt unless one is under way, and gives its input.
-    pub(super) fn begin(&mut self, site: &Site, doer: Doer) -> Result<&Value, Failure> {
+    pub(super) fn begin(&mut self, site: &Site, doer: StepKind) -> Result<&Value, Failure> {
         if !self.is_under_way(site) {
             self.record(&site.path, Fact::Started(Box::new(site.start(doer, self.input(site)?))));
         }

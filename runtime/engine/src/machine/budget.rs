@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use stipule_plan::Budget;
 
 use super::site::Site;
-use super::{Agendum, Machine};
+use super::{Machine, WorkItem};
 use crate::{Failure, FailureKind, Path, Usage};
 
 /// A turn's tokens are known only afterwards, so each turn under way is counted as an average one.
@@ -66,7 +66,7 @@ impl Machine {
 
     pub(super) fn release_turn(&mut self, site: &Site) {
         budgets(site).for_each(|(path, _)| _ = self.reservations.under_way.entry(path).and_modify(|turns| *turns -= 1));
-        self.agenda.extend(self.reservations.held.drain(..).map(Agendum::Proceed));
+        self.agenda.extend(self.reservations.held.drain(..).map(WorkItem::Proceed));
     }
 }
 

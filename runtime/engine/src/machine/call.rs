@@ -7,7 +7,7 @@ use serde_json::Value;
 use stipule_plan::policy::{Approval, Ask, Grant, Port, Rule, Ruling};
 
 use super::site::Site;
-use super::{Agendum, Effect, Machine};
+use super::{Effect, Machine, WorkItem};
 use crate::capability::CallError;
 use crate::event::{Answer, Ending, Fact, Question, Response};
 use crate::state::Stage;
@@ -214,7 +214,7 @@ impl Machine {
             Err(error) => failed(&call, &error),
         };
         self.end_call(&site.path, ending);
-        self.agenda.push_back(Agendum::Proceed(site));
+        self.agenda.push_back(WorkItem::Proceed(site));
     }
 
     fn hear_unknown_outcome(&mut self, site: &Site, grant: &Grant, call: &Call, error: &CallError) {

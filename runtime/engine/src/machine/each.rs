@@ -5,7 +5,7 @@ use stipule_contracts::json;
 use stipule_plan::{ForEach, OnError};
 
 use super::site::Site;
-use super::{Agendum, Machine};
+use super::{Machine, WorkItem};
 use crate::event::Fact;
 use crate::{Failure, FailureKind};
 
@@ -86,7 +86,7 @@ impl Machine {
     fn advance_loop(&mut self, mut each: Loop) {
         for item in each.rest.by_ref().take(each.concurrency - each.running) {
             each.running += 1;
-            self.agenda.push_back(Agendum::Enter(each.site.with_item(item)));
+            self.agenda.push_back(WorkItem::Enter(each.site.with_item(item)));
         }
         match (each.running, each.fatal_failure().is_some(), each.failure.clone()) {
             (1.., ..) => _ = self.loops.insert(each.site.path.clone(), each),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use stipule_plan::Plan;
 
 use super::site::{Frame, Level, Site};
-use super::{Agendum, Machine, gates};
+use super::{Machine, WorkItem, gates};
 use crate::event::Fact;
 use crate::{Failure, FailureKind, Path};
 
@@ -99,7 +99,7 @@ impl Machine {
     fn advance_workflow(&mut self, path: &Path) {
         let Some(graph) = self.graphs.get_mut(path) else { return };
         graph.running += graph.ready.len();
-        self.agenda.extend(graph.ready.drain(..).map(|step| Agendum::Enter(graph.frame.site(step))));
+        self.agenda.extend(graph.ready.drain(..).map(|step| WorkItem::Enter(graph.frame.site(step))));
         if graph.running == 0
             && let Some(graph) = self.graphs.remove(path)
         {

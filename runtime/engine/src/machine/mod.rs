@@ -38,7 +38,7 @@ use self::each::Loop;
 use self::graph::Graph;
 use self::site::{Level, Site};
 use crate::capability::CallError;
-use crate::event::{Admission, Event, Fact};
+use crate::event::{Event, Fact, RunHeader};
 use crate::gateway::{Reply, Request, Tool};
 use crate::rehearsal::{Script, Shadow};
 use crate::state::size::MAX_RUN_BYTES;
@@ -108,7 +108,7 @@ pub struct Machine {
     now: Timestamp,
     decided: Transition,
     /// A queue instead of recursion, so that a long chain of steps needs no stack.
-    agenda: VecDeque<Agendum>,
+    agenda: VecDeque<WorkItem>,
     graphs: HashMap<Path, Graph>,
     loops: HashMap<Path, Loop>,
     /// Work whose effect is under way.
@@ -127,7 +127,7 @@ pub struct Machine {
     is_winding_down: bool,
 }
 
-enum Agendum {
+enum WorkItem {
     Enter(Site),
     /// Go on with the attempt that is under way.
     Proceed(Site),
@@ -136,14 +136,14 @@ enum Agendum {
 
 impl Machine {
     /// `kept` are results that a fork takes over.
-    pub fn start(plan: Arc<Plan>, admission: Admission, kept: &[(Path, Fact)], now: Timestamp) -> Self {
+    pub fn start(plan: Arc<Plan>, admission: RunHeader, kept: &[(Path, Fact)], now: Timestamp) -> Self {
         let mut machine = Self::admit(admission, kept, now);
         machine.enter_run(plan);
         machine
     }
 
     /// Records a new run, and starts no work.
-    pub fn admit(admission: Admission, kept: &[(Path, Fact)], now: Timestamp) -> Self {
+    pub fn admit(admission: RunHeader, kept: &[(Path, Fact)], now: Timestamp) -> Self {
         let mut machine = Self::new(RunState::new(admission.clone(), now), now);
         machine.record(&Path::root(), Fact::Admitted(Box::new(admission)));
         for (path, fact) in kept {
@@ -152,7 +152,7 @@ impl Machine {
         machine
     }
 
-    pub(crate) fn for_rehearsal(admission: Admission, script: Script, now: Timestamp) -> Self {
+    pub(crate) fn for_rehearsal(admission: RunHeader, script: Script, now: Timestamp) -> Self {
         Self { script: Some(script), ..Self::admit(admission, &[], now) }
     }
 
@@ -304,21 +304,21 @@ impl Machine {
     fn work_through_agenda(&mut self) {
         while let Some(agendum) = self.agenda.pop_front() {
             match agendum {
-                Agendum::Enter(site) if self.has_ended(&site.path) || self.is_stopped(&site) => {
-                    self.agenda.push_front(Agendum::Settled(site))
+                WorkItem::Enter(site) if self.has_ended(&site.path) || self.is_stopped(&site) => {
+                    self.agenda.push_front(WorkItem::Settled(site))
                 }
-                Agendum::Enter(site) | Agendum::Proceed(site) if self.must_stop_growing(&site) => {
+                WorkItem::Enter(site) | WorkItem::Proceed(site) if self.must_stop_growing(&site) => {
                     let message = format!(
                         "the run holds more than {} MiB of data; pass less to each step, or split the work with `--batch`",
                         MAX_RUN_BYTES >> 20
                     );
                     self.fail(site, Failure::new(FailureKind::Limit, message));
                 }
-                Agendum::Enter(site) => self.enter(&site).unwrap_or_else(|failure| self.fail(site, failure)),
-                Agendum::Proceed(site) => {
+                WorkItem::Enter(site) => self.enter(&site).unwrap_or_else(|failure| self.fail(site, failure)),
+                WorkItem::Proceed(site) => {
                     self.proceed(&site).unwrap_or_else(|failure| self.fail_attempt(site, failure))
                 }
-                Agendum::Settled(site) => match site.level() {
+                WorkItem::Settled(site) => match site.level() {
                     Level::Step => self.step_settled(&site),
                     Level::Item(item) => self.item_settled(&site, item),
                     Level::Round(round) => self.round_settled(&site, round),
@@ -338,7 +338,7 @@ impl Machine {
         }
         match (site.level(), &options.for_each, &options.repeat) {
             (Level::Step, Some(each), _) => self.enter_loop(site, each)?,
-            (Level::Step | Level::Item(_), _, Some(_)) => self.agenda.push_back(Agendum::Enter(site.with_round(1))),
+            (Level::Step | Level::Item(_), _, Some(_)) => self.agenda.push_back(WorkItem::Enter(site.with_round(1))),
             _ => self.enter_attempt(site),
         }
         Ok(())
@@ -386,7 +386,7 @@ impl Machine {
     fn settle(&mut self, site: Site, ending: Fact) {
         self.record(&site.path, ending);
         // At the front, so that a failure is known before another step starts.
-        self.agenda.push_front(Agendum::Settled(site));
+        self.agenda.push_front(WorkItem::Settled(site));
     }
 
     fn succeed(&mut self, site: Site, output: Value) {

@@ -8,7 +8,7 @@ use stipule_contracts::{Digest, json};
 use stipule_plan::policy::{Contract, Grant};
 
 use super::site::Site;
-use super::{Agendum, Effect, Machine};
+use super::{Effect, Machine, WorkItem};
 use crate::Call;
 use crate::answer;
 use crate::capability::CallError;
@@ -61,7 +61,7 @@ impl Machine {
 
     pub(super) fn hear_resolution(&mut self, site: Site, args: Result<Value, CallError>) {
         self.resolved_arguments.insert(site.path.clone(), args);
-        self.agenda.push_back(Agendum::Proceed(site));
+        self.agenda.push_back(WorkItem::Proceed(site));
     }
 
     fn open_call(&mut self, site: &Site, grant: &Grant, args: Value, purpose: Purpose) {

@@ -3,7 +3,7 @@
 use stipule_plan::expression::With;
 
 use super::site::Site;
-use super::{Agendum, Machine};
+use super::{Machine, WorkItem};
 use crate::{Failure, FailureKind};
 
 impl Machine {
@@ -15,7 +15,7 @@ impl Machine {
         };
         let holds = || Ok(repeat.until.holds(&With(&site.scope(&self.state), "output", &task.output))?);
         match task.failure.clone().map_or_else(holds, Err) {
-            Ok(false) if round < repeat.max => self.agenda.push_back(Agendum::Enter(whole.with_round(round + 1))),
+            Ok(false) if round < repeat.max => self.agenda.push_back(WorkItem::Enter(whole.with_round(round + 1))),
             Ok(false) if !repeat.keeps_last => {
                 self.fail(
                     whole,

@@ -5,8 +5,8 @@ use stipule_contracts::Schema;
 use stipule_plan::{Action, Route, SkillCall};
 
 use super::site::{Level, Site};
-use super::{Agendum, Machine};
-use crate::event::Doer;
+use super::{Machine, WorkItem};
+use crate::event::StepKind;
 use crate::{Failure, FailureKind};
 
 impl Machine {
@@ -21,7 +21,7 @@ impl Machine {
             }
             ([only], None) => (*only, input),
             (_, None) if !self.has_ended(&site.choice().path) => {
-                self.agenda.push_front(Agendum::Enter(site.choice()));
+                self.agenda.push_front(WorkItem::Enter(site.choice()));
                 return Ok(());
             }
             (_, None) => {
@@ -73,7 +73,7 @@ impl Machine {
         match (&site.step().action, &self.state.activity(&site.path)?.start.doer) {
             (Action::Skill(call), _) if call.candidate.is_none() => Some(call),
             (Action::Route(route), _) if site.level() == Level::Choice => route.chooser.as_deref(),
-            (action, Doer::Skill(pin)) => action.versions().find(|call| call.pin() == *pin),
+            (action, StepKind::Skill(pin)) => action.versions().find(|call| call.pin() == *pin),
             _ => None,
         }
     }

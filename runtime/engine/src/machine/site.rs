@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use stipule_plan::expression::{Scope, StepPart};
 use stipule_plan::{Plan, Step};
 
-use crate::event::{Doer, Start};
+use crate::event::{Start, StepKind};
 use crate::{Path, RunState, Timestamp};
 
 /// One use of a workflow.
@@ -77,7 +77,7 @@ impl Site {
             .unwrap_or(Level::Step)
     }
 
-    pub(super) fn start(&self, doer: Doer, input: Value) -> Start {
+    pub(super) fn start(&self, doer: StepKind, input: Value) -> Start {
         let upstream = self.step().upstream.iter().map(|&step| self.frame.step_path(step)).collect();
         Start { doer, input, upstream, scope: Default::default(), lot: None }
     }

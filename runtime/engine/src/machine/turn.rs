@@ -8,7 +8,7 @@ use stipule_contracts::{Schema, json};
 use stipule_plan::{Action, SkillCall};
 
 use super::site::{Level, Site};
-use super::{Agendum, Answered, Effect, Machine, Turn};
+use super::{Answered, Effect, Machine, Turn, WorkItem};
 use crate::event::Fact;
 use crate::gateway::{Finish, Message, Prefix, Reply, Request, Role};
 use crate::{Estimate, Failure, FailureKind, answer};
@@ -157,7 +157,7 @@ impl Machine {
             }
             Outcome::Invalid(faults) => return Err(still_invalid(&faults, repairs)),
         }
-        self.agenda.push_back(Agendum::Proceed(site.clone()));
+        self.agenda.push_back(WorkItem::Proceed(site.clone()));
         Ok(())
     }
 

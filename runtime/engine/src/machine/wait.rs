@@ -5,8 +5,8 @@ use stipule_contracts::json;
 use stipule_plan::policy::Approval;
 
 use super::site::Site;
-use super::{Agendum, Effect, Machine};
-use crate::event::{Answer, Doer, Fact, Question, Response};
+use super::{Effect, Machine, WorkItem};
+use crate::event::{Answer, Fact, Question, Response, StepKind};
 use crate::{Failure, FailureKind, Path, Status, WaitKind};
 
 pub(super) fn rejection(response: &Response) -> String {
@@ -19,7 +19,7 @@ pub(super) fn rejection(response: &Response) -> String {
 
 impl Machine {
     pub(super) fn seek_approval(&mut self, site: &Site, approval: &Approval) -> Result<(), Failure> {
-        let message = json::to_text(self.begin(site, Doer::Approval)?).into_owned();
+        let message = json::to_text(self.begin(site, StepKind::Approval)?).into_owned();
         let response = self.state.activity(&site.path).and_then(|activity| activity.attempt.response.as_ref());
         match (response, self.state.wait(&site.path).map(|wait| wait.expires_at)) {
             (Some(Response { by, answer: Answer::Approve, note, .. }), _) => {
@@ -64,7 +64,7 @@ impl Machine {
         });
         if is_open {
             self.record(path, Fact::WaitAnswered(Box::new(response)));
-            self.agenda.extend(self.waiting.remove(path).map(Agendum::Enter));
+            self.agenda.extend(self.waiting.remove(path).map(WorkItem::Enter));
         }
     }
 

@@ -12,7 +12,7 @@ use stipule_contracts::{Digest, Skill, SkillId, Version};
 use stipule_plan::{Arm, Briefing, ModelId, built_in};
 use stipule_rollout::{Assignment, Measure, Phase, Side};
 
-use crate::event::{Doer, Event, Fact, Lot, Pin, Purpose, Response, Start};
+use crate::event::{AssignmentKey, Event, Fact, Pin, Purpose, Response, Start, StepKind};
 use crate::gateway::{Finish, Message, Role};
 use crate::rehearsal::Script;
 use crate::state::Activity;
@@ -130,7 +130,7 @@ impl Decision {
                 Fact::Resumed { runtime_version: newer, .. } => runtime_version = newer,
                 Fact::Assigned(it) => _ = fold.assignments.insert((it.rollout, it.key.clone()), it),
                 Fact::Cancelled { .. } => fold.close_all(Status::Cancelled, Some(*at)),
-                Fact::Started(start) if start.doer != Doer::Workflow => fold.begin(event, start, runtime_version),
+                Fact::Started(start) if start.doer != StepKind::Workflow => fold.begin(event, start, runtime_version),
                 _ => fold.apply(event),
             }
         }
@@ -174,7 +174,7 @@ fn arm(pin: &Pin, assignment: Option<&Assignment>) -> (Arm, String) {
 struct Fold<'a> {
     state: &'a RunState,
     run_input: Arc<Value>,
-    assignments: HashMap<Lot, &'a Assignment>,
+    assignments: HashMap<AssignmentKey, &'a Assignment>,
     briefings: &'a HashMap<Digest, Briefing>,
     decisions: Vec<Decision>,
     activities: HashMap<&'a Path, Activity>,
@@ -185,7 +185,7 @@ struct Fold<'a> {
 impl<'a> Fold<'a> {
     fn begin(&mut self, event: &'a Event, start: &Start, runtime_version: &str) {
         let admission = &self.state.admission;
-        let pin = if let Doer::Skill(reference) = &start.doer { admission.pin(reference) } else { None };
+        let pin = if let StepKind::Skill(reference) = &start.doer { admission.pin(reference) } else { None };
         let assignment = start.lot.as_ref().and_then(|lot| self.assignments.get(lot).copied());
         let (arm, arm_reason) = pin.map(|pin| arm(pin, assignment)).unzip();
         self.open.insert(&event.path, (self.decisions.len(), pin.and_then(|pin| self.briefings.get(&pin.briefing))));

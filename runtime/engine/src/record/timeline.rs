@@ -9,7 +9,7 @@ use serde_json::Value;
 use stipule_plan::ModelId;
 
 use super::SkillUsed;
-use crate::event::{Admission, Doer, Ending, Event, Fact, Purpose};
+use crate::event::{Ending, Event, Fact, Purpose, RunHeader, StepKind};
 use crate::{Failure, Path, Status, Timestamp, Usage, WaitKind};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -59,7 +59,7 @@ pub trait Watcher {
 /// It holds only the spans that are open.
 #[derive(Default)]
 pub struct Timeline {
-    admission: Option<Admission>,
+    admission: Option<RunHeader>,
     open: HashMap<usize, Span>,
     tasks: HashMap<Path, usize>,
     /// A path has at most one turn, call or wait under way.
@@ -98,7 +98,7 @@ impl Timeline {
         self.proposed.get(path).map(|(_, arguments)| arguments)
     }
 
-    pub fn admission(&self) -> Option<&Admission> {
+    pub fn admission(&self) -> Option<&RunHeader> {
         self.admission.as_ref()
     }
 
@@ -214,7 +214,7 @@ impl Timeline {
 
     fn skill(&self, path: &Path, event: &Event) -> Option<SkillUsed> {
         let Fact::Started(start) = &event.fact else { return None };
-        let Doer::Skill(reference) = &start.doer else { return None };
+        let StepKind::Skill(reference) = &start.doer else { return None };
         self.admission.as_ref().filter(|_| event.path == *path)?.pin(reference).map(SkillUsed::from)
     }
 

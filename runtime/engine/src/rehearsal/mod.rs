@@ -14,15 +14,15 @@ use stipule_rollout::Measure;
 
 pub use self::script::{Fixture, Script};
 pub use self::shadow::{Shadow, Shadows};
-use crate::event::{Admission, Event};
+use crate::event::{Event, RunHeader};
 use crate::executor::Setting;
 use crate::record::Decision;
-use crate::{Executor, Launch, Machine, Observer, PolicySource, RunId, Status, Timestamp};
+use crate::{Executor, Machine, Observer, PolicySource, RunId, RunTemplate, Status, Timestamp};
 
 pub struct Rehearsal {
     /// Absent if the step could not even begin.
     decision: Option<Decision>,
-    launch: Launch,
+    launch: RunTemplate,
     events: Vec<Event>,
     status: Status,
 }
@@ -42,8 +42,8 @@ impl Executor {
         policy: Option<&dyn PolicySource>,
         observer: &Observer,
     ) -> Rehearsal {
-        let launch = Launch::new(Arc::clone(&plan), script.principal.clone(), None);
-        let admission = Admission { shadow_of, language: script.language.clone(), ..launch.admission(id, Value::Null) };
+        let launch = RunTemplate::new(Arc::clone(&plan), script.principal.clone(), None);
+        let admission = RunHeader { shadow_of, language: script.language.clone(), ..launch.admission(id, Value::Null) };
         let mut machine = Machine::for_rehearsal(admission, script, Timestamp::now());
         machine.set_policy(policy.and_then(PolicySource::current));
         machine.enter_run(plan);

@@ -19,12 +19,12 @@ pub(crate) use self::activity::Activity;
 pub(crate) use self::call::Stage;
 pub use self::call::{Call, Outcome};
 pub(crate) use self::counts::CallCounts;
-use crate::event::{Admission, Answer, Doer, Ending, Event, FIRST_RELEASE, Fact, Language, Lot, Pin};
+use crate::event::{Answer, AssignmentKey, Ending, Event, FIRST_RELEASE, Fact, Language, Pin, RunHeader, StepKind};
 use crate::{Failure, Path, RunId, Status, Timestamp, Usage};
 
 #[derive(Clone, Debug)]
 pub struct RunState {
-    pub admission: Admission,
+    pub admission: RunHeader,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub language: Option<Language>,
@@ -34,9 +34,9 @@ pub struct RunState {
     pub(crate) size: usize,
     /// How often a driver has taken the run over since it last got anywhere.
     pub(crate) fruitless_takeovers: u32,
-    pub(crate) assignments: HashMap<Lot, Assignment>,
+    pub(crate) assignments: HashMap<AssignmentKey, Assignment>,
     /// The work that first began under each of those.
-    pub(crate) first_in_rollout: HashMap<Lot, Path>,
+    pub(crate) first_in_rollout: HashMap<AssignmentKey, Path>,
     /// Work that has started. The run itself is at the root.
     tasks: foldhash::HashMap<Path, Task>,
     waits: IndexMap<Path, Wait>,
@@ -110,7 +110,7 @@ impl Task {
 }
 
 impl RunState {
-    pub(crate) fn new(admission: Admission, at: Timestamp) -> Self {
+    pub(crate) fn new(admission: RunHeader, at: Timestamp) -> Self {
         Self {
             language: admission.language.clone(),
             is_first_release: admission.is_of_first_release(),
@@ -164,7 +164,7 @@ impl RunState {
 
     /// Returns the version of the skill that the work at `path` runs, if it runs one.
     pub fn skill_at(&self, path: &Path) -> Option<&Pin> {
-        let Doer::Skill(reference) = &self.activity(path)?.start.doer else { return None };
+        let StepKind::Skill(reference) = &self.activity(path)?.start.doer else { return None };
         self.admission.pin(reference)
     }
 
@@ -288,7 +288,7 @@ impl RunState {
                 self.first_in_rollout.entry(lot.clone()).or_insert_with(|| path.clone());
             }
             Fact::RetryScheduled { .. }
-                if self.activity(path).is_some_and(|activity| activity.start.doer == Doer::Workflow) =>
+                if self.activity(path).is_some_and(|activity| activity.start.doer == StepKind::Workflow) =>
             {
                 self.reopen(|part| part.is_within(path.as_str()));
             }

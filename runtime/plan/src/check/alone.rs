@@ -14,7 +14,7 @@ use crate::{Arm, Plan, Prepared, Resolved, Uses, Workflow};
 const TERMS: [&str; 6] = ["model", "max_turns", "max_tool_result_bytes", "repairs", "timeout", "budget"];
 
 /// A skill, and the place that it is tried as if it were in.
-pub struct Alone<'a> {
+pub struct SingleSkillPlan<'a> {
     pub prepared: &'a Arc<Prepared>,
     /// The step as its workflow has it, or null.
     pub step: &'a Value,
@@ -23,7 +23,7 @@ pub struct Alone<'a> {
     pub follows_language: bool,
 }
 
-impl Alone<'_> {
+impl SingleSkillPlan<'_> {
     pub fn check(&self, settings: &Settings, schemas: Schemas<'_>, report: &Report) -> Option<Arc<Plan>> {
         let (skill, name) = (&self.prepared.skill, "skill");
         let terms = TERMS.iter().filter_map(|&key| Some((key, self.step.get(key)?.clone())));
@@ -49,7 +49,7 @@ impl Alone<'_> {
     }
 }
 
-impl Library for Alone<'_> {
+impl Library for SingleSkillPlan<'_> {
     fn skill(&self, _: &SkillRef, _: &Span, _: &Report) -> Option<Resolved> {
         Some(Resolved::new(Arc::clone(self.prepared), Arm::Forced))
     }

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use stipule_contracts::types::Type;
 use stipule_contracts::{Code, Diagnostic, Digest, Report, Schema, SkillId, SkillRef, Span};
 
-pub use self::alone::Alone;
+pub use self::alone::SingleSkillPlan;
 use self::approvals::Approvals;
 use self::edge::Reader;
 use self::graph::Graph;

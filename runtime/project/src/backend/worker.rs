@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::{FutureExt, StreamExt, stream};
-use stipule_contracts::Readings;
-use stipule_engine::dispatch::Shift;
+use stipule_contracts::FileTimes;
+use stipule_engine::dispatch::RunWorker;
 use stipule_engine::{RunId, Status, Stop, Timestamp};
 
 use crate::accepted::Pace;
@@ -69,7 +69,7 @@ impl Project {
         }
     }
 
-    fn settle_as_worker(&self) -> (Result<Self>, Arc<Readings>) {
+    fn settle_as_worker(&self) -> (Result<Self>, Arc<FileTimes>) {
         let readings = Arc::default();
         let config = Self { files: self.files.noting(&readings), ..self.clone() }.valid_config();
         config
@@ -118,7 +118,7 @@ fn time_left(run: &stipule_engine::record::Run) -> Option<Duration> {
 
 impl Worker {
     /// Follows `stipule.yaml`, and hands over the runs whose starters died before they could.
-    async fn keep_up(&self, mut readings: Arc<Readings>) {
+    async fn keep_up(&self, mut readings: Arc<FileTimes>) {
         let (project, mut reminders, mut was_well) = (&self.source, Reminders::default(), true);
         loop {
             if readings.are_stale() {
@@ -147,7 +147,7 @@ impl Worker {
 }
 
 #[async_trait]
-impl Shift for Worker {
+impl RunWorker for Worker {
     async fn drive(&self, run: RunId) -> Option<Duration> {
         let project = self.settled.read().unwrap_or_else(PoisonError::into_inner).clone();
         project.drive_placed(&run).await.unwrap_or_else(|error| {

@@ -11,7 +11,7 @@ use stipule_engine::record::Decision;
 use stipule_engine::rehearsal::{Fixture, Script};
 use stipule_engine::store::StoreError;
 use stipule_engine::{FailureKind, Usage};
-use stipule_plan::Alone;
+use stipule_plan::SingleSkillPlan;
 use stipule_plan::policy::Contract;
 
 use super::{Checkup, Finding};
@@ -88,7 +88,7 @@ impl Project {
         if !config.models.get(model).is_some_and(|model| matches!(model.reach, Reach::Embedded(_))) {
             step["timeout"] = json!("3m");
         }
-        let alone = Alone { prepared: &skill, step: &step, workflows: &[], follows_language: false };
+        let alone = SingleSkillPlan { prepared: &skill, step: &step, workflows: &[], follows_language: false };
 
         let fixture = Fixture { capability: LOOKUP.to_owned(), args: None, result: Ok(json!({"shelf": shelf})) };
         let script = Script { input: trial.input(), fixtures: vec![fixture], ..Script::default() };

@@ -11,9 +11,9 @@ use stipule_contracts::{SkillId, SkillRef};
 use stipule_engine::rehearsal::Script;
 use stipule_engine::store::StoreError;
 use stipule_evals::{Case, Comparison, EvalReport, Suite, Trial, judge};
-use stipule_plan::{Alone, Prepared};
+use stipule_plan::{Prepared, SingleSkillPlan};
 
-use super::stand::{AT_ONCE, Stand, prepared};
+use super::stand::{AT_ONCE, EvalHarness, prepared};
 use crate::{Error, Project, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -28,7 +28,7 @@ pub struct EvalOptions {
 }
 
 /// By rubric.
-type Judges<'a> = HashMap<&'a str, Stand<'a>>;
+type Judges<'a> = HashMap<&'a str, EvalHarness<'a>>;
 
 impl Project {
     /// `ID` is the working copy. The cases are always those on disk.
@@ -60,9 +60,9 @@ impl Project {
         Ok(report)
     }
 
-    fn eval_stand(&self, prepared: &Arc<Prepared>, model: Option<&str>) -> Result<Stand<'_>> {
+    fn eval_stand(&self, prepared: &Arc<Prepared>, model: Option<&str>) -> Result<EvalHarness<'_>> {
         let config = self.config_with(model)?;
-        let alone = Alone { prepared, step: &Value::Null, workflows: &[], follows_language: false };
+        let alone = SingleSkillPlan { prepared, step: &Value::Null, workflows: &[], follows_language: false };
         self.stand(&alone, &config.settings.granting(&prepared.skill), &config)
     }
 
@@ -81,7 +81,7 @@ impl Project {
 }
 
 async fn trials(
-    stand: &Stand<'_>,
+    stand: &EvalHarness<'_>,
     suite: &Suite,
     repeat: usize,
     judges: &Judges<'_>,
@@ -92,7 +92,7 @@ async fn trials(
     tried.buffered(AT_ONCE).try_collect().await
 }
 
-async fn trial(stand: &Stand<'_>, case: &Case, judges: &Judges<'_>) -> Result<Trial> {
+async fn trial(stand: &EvalHarness<'_>, case: &Case, judges: &Judges<'_>) -> Result<Trial> {
     let decision = stand.decide(case.script.clone()).await?;
     let mut trial = Trial::of(case, &decision);
     if let Some(judge) = case.judge.as_deref().and_then(|rubric| judges.get(rubric)).filter(|_| trial.has_passed()) {

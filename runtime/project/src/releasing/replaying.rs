@@ -8,13 +8,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use serde_json::{Value, json};
 use stipule_contracts::Version;
-use stipule_engine::event::Admission;
+use stipule_engine::event::RunHeader;
 use stipule_engine::record::{Decision, SkillUsed};
 use stipule_engine::{Failure, Path, RunId, Status};
 use stipule_evals::{Difference, differences};
-use stipule_plan::{Alone, Prepared};
+use stipule_plan::{Prepared, SingleSkillPlan};
 
-use super::stand::{AT_ONCE, Stand};
+use super::stand::{AT_ONCE, EvalHarness};
 use crate::config::Config;
 use crate::decisions::Walk;
 use crate::{Error, Project, Result};
@@ -86,7 +86,7 @@ impl Project {
         })
     }
 
-    async fn place(&self, admission: &Admission, decision: &Decision) -> Result<Place> {
+    async fn place(&self, admission: &RunHeader, decision: &Decision) -> Result<Place> {
         let (mut step, mut workflows, mut next) = (Value::Null, Vec::new(), Some(&admission.workflow_digest));
         for part in decision.step.as_str().split('/') {
             let Some(digest) = next else { break };
@@ -100,8 +100,8 @@ impl Project {
         Ok((step, workflows, system.zip(fragment).is_some_and(|(system, fragment)| system.contains(fragment))))
     }
 
-    fn replay_stand(&self, prepared: &Arc<Prepared>, place: &Place, config: &Config) -> Result<Stand<'_>> {
-        let alone = Alone { prepared, step: &place.0, workflows: &place.1, follows_language: place.2 };
+    fn replay_stand(&self, prepared: &Arc<Prepared>, place: &Place, config: &Config) -> Result<EvalHarness<'_>> {
+        let alone = SingleSkillPlan { prepared, step: &place.0, workflows: &place.1, follows_language: place.2 };
         let mut stand = self.stand(&alone, &config.settings, config)?;
         if !stand.plan.steps.values().flat_map(|step| step.action.skills()).all(|call| call.is_confined()) {
             return Err(Error::usage("a `command` model has tools of its own, whose writes a replay cannot hold back")

@@ -6,7 +6,9 @@ use std::hash::{BuildHasher, RandomState};
 
 use stipule_contracts::{Diagnostic, SkillId, SkillRef, Version};
 use stipule_engine::Timestamp;
-use stipule_engine::rollout::{Change, Conditions, Course, Order, Rollout, Stage, Standing, State, Terms, rollback_of};
+use stipule_engine::rollout::{
+    Change, Conditions, Rollout, RolloutCommand, RolloutRouting, RolloutStatus, Stage, State, Terms, rollback_of,
+};
 use stipule_engine::store::StoreError;
 use stipule_evals::EvalReport;
 use stipule_plan::Arm;
@@ -27,14 +29,14 @@ pub struct StartOptions {
 /// What has come of asking for a version to get traffic.
 #[derive(Debug)]
 pub enum Launching {
-    Done(Box<Standing>),
+    Done(Box<RolloutStatus>),
     FailsItsEval(Box<EvalReport>),
     BreaksWorkflows(Vec<Diagnostic>),
 }
 
 impl Launching {
     /// The rollout, or in a sentence why there is none.
-    pub fn into_standing(self) -> Result<Standing> {
+    pub fn into_standing(self) -> Result<RolloutStatus> {
         let why = match self {
             Self::Done(standing) => return Ok(*standing),
             Self::FailsItsEval(report) => {
@@ -50,9 +52,9 @@ impl Launching {
 
 /// A new rollout that has been judged, and has yet to be stored.
 struct Proposal {
-    course: Course,
+    course: RolloutRouting,
     /// The skill's rollouts as they were when it was judged.
-    seen: Vec<Course>,
+    seen: Vec<RolloutRouting>,
     gate: Gate,
 }
 
@@ -97,7 +99,7 @@ impl Project {
         let latest = registry.courses(&reference.id).next_back().cloned();
         conditions.check_state(&reference.id, latest.as_ref()).map_err(Error::Failed)?;
 
-        let is_meant = |course: &Course| reference.range.is_none() || reference.admits(&course.versions[1]);
+        let is_meant = |course: &RolloutRouting| reference.range.is_none() || reference.admits(&course.versions[1]);
         let (course, registry) = match latest.filter(is_meant) {
             // A rollout that was rolled back stays as it is, with its evidence, and a new one takes its place.
             Some(course) if course.state == State::RolledBack => {
@@ -110,7 +112,7 @@ impl Project {
         let gate = Gate::for_traffic(&course, conditions, &registry);
         self.check_early(&gate).await?;
 
-        let course = Course { state: State::Promoted, is_live: false, ..course };
+        let course = RolloutRouting { state: State::Promoted, is_live: false, ..course };
         let (broken, seen) = self.breakage(&course, registry, false).await?;
         if !broken.is_empty() {
             return Ok(Launching::BreaksWorkflows(broken));
@@ -121,17 +123,17 @@ impl Project {
             let proposal = Proposal { course, seen, gate };
             return self.open_rollout(proposal, terms, "without any stage".to_owned(), Some(by_hand(reason))).await;
         }
-        Ok(Launching::Done(Box::new(self.order(gate, course.number, Order::Promote, reason).await?)))
+        Ok(Launching::Done(Box::new(self.order(gate, course.number, RolloutCommand::Promote, reason).await?)))
     }
 
     /// Pauses, resumes or rolls back a skill's latest rollout, provided that it is in the state that is expected.
     pub async fn steer(
         &self,
         typed: &str,
-        order: Order,
+        order: RolloutCommand,
         reason: Option<String>,
         expect: Option<State>,
-    ) -> Result<Standing> {
+    ) -> Result<RolloutStatus> {
         let reference = SkillRef::exact_or_range(typed).map_err(Error::usage)?;
         let registry = self.registry(&[]).await?;
         let conditions = Conditions { expect, force: false };
@@ -147,7 +149,7 @@ impl Project {
     }
 
     /// A skill's latest rollout, if it has had one.
-    pub async fn rollout(&self, typed: &str) -> Result<Option<Standing>> {
+    pub async fn rollout(&self, typed: &str) -> Result<Option<RolloutStatus>> {
         let reference = SkillRef::exact_or_range(typed).map_err(Error::usage)?;
         let registry = self.registry(&[]).await?;
         match latest_course(&reference, &registry) {
@@ -161,8 +163,8 @@ impl Project {
     }
 
     /// The latest rollout of each skill that has had one, newest first.
-    pub async fn rollouts(&self) -> Result<Vec<Standing>> {
-        let mut all = Vec::<Standing>::new();
+    pub async fn rollouts(&self) -> Result<Vec<RolloutStatus>> {
+        let mut all = Vec::<RolloutStatus>::new();
         let Some(store) = self.existing_store()? else { return Ok(all) };
         for course in store.courses().await?.iter().rev() {
             if all.iter().all(|known| known.skill != course.skill) {
@@ -173,7 +175,7 @@ impl Project {
     }
 
     /// Its history begins with its candidate's earlier rollouts, so that forcing a version hides no rollback.
-    async fn rollout_standing(&self, number: u32) -> Result<Standing> {
+    async fn rollout_standing(&self, number: u32) -> Result<RolloutStatus> {
         let store = self.store()?;
         let mut standing = store.rollout(number).await?.standing();
 
@@ -189,7 +191,7 @@ impl Project {
     }
 
     /// Nothing may stand in a rollback's way, a broken `stipule.yaml` included, so this cannot fail.
-    async fn with_affected_workflows(&self, mut standing: Standing) -> Standing {
+    async fn with_affected_workflows(&self, mut standing: RolloutStatus) -> RolloutStatus {
         if standing.state == State::RolledBack {
             match self.affected_workflows(&standing.skill, &standing.candidate).await {
                 Ok(affected) => standing.affected_workflows = affected,
@@ -210,7 +212,13 @@ impl Project {
         gate.check(&rollouts).map_err(Error::Failed)
     }
 
-    async fn order(&self, gate: Gate, number: u32, order: Order, reason: Option<String>) -> Result<Standing> {
+    async fn order(
+        &self,
+        gate: Gate,
+        number: u32,
+        order: RolloutCommand,
+        reason: Option<String>,
+    ) -> Result<RolloutStatus> {
         let skill = gate.skill.clone();
         let by = self.user.clone();
         let change = move |all: &mut Vec<Rollout>| {
@@ -223,7 +231,7 @@ impl Project {
     }
 
     /// The course that a new rollout of `ID@VERSION` would have.
-    async fn propose(&self, typed: &str) -> Result<(Course, Registry)> {
+    async fn propose(&self, typed: &str) -> Result<(RolloutRouting, Registry)> {
         let reference = SkillRef::exact_or_range(typed).map_err(Error::usage)?;
         let (id, registry) = (&reference.id, self.registry(std::slice::from_ref(&reference)).await?);
         if reference.range.is_none() {
@@ -238,18 +246,23 @@ impl Project {
             return Err(Error::Failed(format!("`{id}` has a rollout of {} already; {advice}", other.versions[1])));
         }
         let stable = registry.displaced_by(id, &candidate).map_err(Error::Failed)?;
-        let course =
-            Course { number: 0, skill: id.clone(), versions: [stable, candidate], state: State::Active, is_live: true };
+        let course = RolloutRouting {
+            number: 0,
+            skill: id.clone(),
+            versions: [stable, candidate],
+            state: State::Active,
+            is_live: true,
+        };
         Ok((course, registry))
     }
 
     /// The mistakes that a course would bring into the workflows, and the skill's courses that this was judged on.
     async fn breakage(
         &self,
-        course: &Course,
+        course: &RolloutRouting,
         registry: Registry,
         shadows: bool,
-    ) -> Result<(Vec<Diagnostic>, Vec<Course>)> {
+    ) -> Result<(Vec<Diagnostic>, Vec<RolloutRouting>)> {
         let (id, [stable, candidate]) = (&course.skill, &course.versions);
         let config = self.valid_config()?;
         let (named, seen) = ([exactly(id, candidate)?], registry.courses(id).cloned().collect::<Vec<_>>());
@@ -298,7 +311,7 @@ impl Project {
         let salt = RandomState::new().hash_one(at);
         let mut rollout = Rollout::new(course.skill.clone(), course.versions, terms, salt, start);
         if let Some(why) = promotion {
-            rollout.obey(Order::Promote, &by, &why, at).map_err(Error::Failed)?;
+            rollout.obey(RolloutCommand::Promote, &by, &why, at).map_err(Error::Failed)?;
         }
 
         let earlier = seen.len();
@@ -308,7 +321,7 @@ impl Project {
                 return Err(OVERTAKEN.to_owned());
             }
             for held in all.iter_mut().filter(|it| it.stage == Some(Stage::Holdback)) {
-                held.obey(Order::Promote, &by, "another rollout has started", at)?;
+                held.obey(RolloutCommand::Promote, &by, "another rollout has started", at)?;
             }
             all.push(rollout);
             Ok(())
@@ -324,7 +337,7 @@ impl Project {
     }
 }
 
-fn latest_course<'a>(reference: &SkillRef, registry: &'a Registry) -> Result<&'a Course> {
+fn latest_course<'a>(reference: &SkillRef, registry: &'a Registry) -> Result<&'a RolloutRouting> {
     let course = registry.courses(&reference.id).next_back().ok_or_else(|| no_rollout(&reference.id, registry))?;
     if reference.range.is_some() && !reference.admits(&course.versions[1]) {
         return Err(Error::usage(format!("the latest rollout of `{}` is of {}", course.skill, course.versions[1])));

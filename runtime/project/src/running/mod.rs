@@ -12,7 +12,7 @@ use stipule_engine::dispatch::{Dispatcher, Reason};
 use stipule_engine::record::Run;
 use stipule_engine::store::{Admitted, Lease, Query};
 use stipule_engine::trace::TraceParent;
-use stipule_engine::{Driver, Executor, Launch, Opening, Progress, RunId, Started, Status};
+use stipule_engine::{Driver, Executor, PendingRun, Progress, RunId, RunTemplate, Started, Status};
 use stipule_plan::Plan;
 use stipule_plan::policy::Principal;
 use stipule_prompts::message::Reach;
@@ -65,7 +65,7 @@ impl Project {
         let executor = Arc::new(self.driving_executor(config, &plan)?);
         let models = plan.uses.models.iter().filter_map(|name| config.settings.models.get(name)).cloned().collect();
         let principal = self.principal(options.principal.clone());
-        let launch = Launch::new(Arc::clone(&plan), principal, options.model.clone()).into();
+        let launch = RunTemplate::new(Arc::clone(&plan), principal, options.model.clone()).into();
         let courses = relevant(remarks.courses.clone(), &plan).into();
         let current = Mutex::new(Current { launch, executor, courses, looked_at: Instant::now() });
 
@@ -85,7 +85,11 @@ impl Project {
     }
 
     /// Stores a run, or names the one that has its key.
-    pub(crate) async fn admit(&self, mut opening: Opening, executor: Arc<Executor>) -> Result<Result<Accepted, RunId>> {
+    pub(crate) async fn admit(
+        &self,
+        mut opening: PendingRun,
+        executor: Arc<Executor>,
+    ) -> Result<Result<Accepted, RunId>> {
         if opening.admission.traceparent.is_none() {
             opening.admission.traceparent = self.traceparent();
         }
@@ -102,7 +106,7 @@ impl Project {
 
     async fn enqueue(
         &self,
-        opening: Opening,
+        opening: PendingRun,
         driver: &Driver,
         dispatcher: &dyn Dispatcher,
     ) -> Result<Result<Accepted, RunId>> {

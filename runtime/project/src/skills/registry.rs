@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 use stipule_contracts::skill::line;
 use stipule_contracts::{Code, Diagnostic, Digest, Report, Skill, SkillId, SkillRef, Span, Version};
-use stipule_engine::rollout::{Course, State, rollback_of};
+use stipule_engine::rollout::{RolloutRouting, State, rollback_of};
 use stipule_engine::store::{Release, StoreError};
 use stipule_plan::Prepared;
 
@@ -17,7 +17,7 @@ pub(crate) struct Registry {
     /// Oldest first.
     by_skill: HashMap<SkillId, Vec<Published>>,
     /// Oldest first.
-    courses: Vec<Course>,
+    courses: Vec<RolloutRouting>,
     /// Each skill's versions that are or were stable, less those that have been rolled back. A reference gets the
     /// first that it admits.
     preferred: HashMap<SkillId, Vec<Version>>,
@@ -105,11 +105,11 @@ impl Registry {
         self.versions_with(id, &copy.digest).into_iter().find(|version| self.is_rolled_back(id, version))
     }
 
-    pub(crate) fn all_courses(&self) -> &[Course] {
+    pub(crate) fn all_courses(&self) -> &[RolloutRouting] {
         &self.courses
     }
 
-    pub(crate) fn courses(&self, id: &SkillId) -> impl DoubleEndedIterator<Item = &Course> {
+    pub(crate) fn courses(&self, id: &SkillId) -> impl DoubleEndedIterator<Item = &RolloutRouting> {
         self.courses.iter().filter(move |course| course.skill == *id)
     }
 
@@ -125,7 +125,7 @@ impl Registry {
     }
 
     /// As it would be with this course as its skill's latest.
-    pub(crate) fn supposing(mut self, course: Course) -> Self {
+    pub(crate) fn supposing(mut self, course: RolloutRouting) -> Self {
         self.courses.retain(|known| known.number != course.number);
         self.courses.push(course);
         self.rank()
@@ -138,7 +138,9 @@ impl Registry {
             let firsts = published.iter().filter(|it| it.is_first_of_line).map(|it| it.release.version.clone());
             self.preferred.insert(id.clone(), firsts.collect());
         }
-        for Course { skill, versions: [old, new], .. } in self.courses.iter().filter(|it| it.state == State::Promoted) {
+        for RolloutRouting { skill, versions: [old, new], .. } in
+            self.courses.iter().filter(|it| it.state == State::Promoted)
+        {
             let order = self.preferred.entry(skill.clone()).or_default();
             order.retain(|version| version != new);
             order.insert(order.iter().position(|version| version == old).unwrap_or(0), new.clone());
@@ -196,7 +198,8 @@ impl Project {
         // In this order, so that every version that a course names is among the releases.
         registry.courses = store.courses().await?;
         for release in store.releases().await? {
-            let is_in_play = |it: &Course| it.state != State::RolledBack && it.versions.contains(&release.version);
+            let is_in_play =
+                |it: &RolloutRouting| it.state != State::RolledBack && it.versions.contains(&release.version);
             let is_needed = release.is_stable
                 || registry.courses(&release.id).any(is_in_play)
                 || named.iter().any(|it| it.id == release.id && it.admits(&release.version));

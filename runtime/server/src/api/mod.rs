@@ -19,7 +19,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use stipule_project::Right::{Approve, Feedback, Read, Rollout, Run};
 use stipule_project::engine::event::Answer;
-use stipule_project::engine::rollout::Order;
+use stipule_project::engine::rollout::RolloutCommand;
 
 use self::openapi::Api;
 use crate::refusal::Refusal;
@@ -55,10 +55,10 @@ fn api() -> Api {
         .get("/api/rollouts", &[Read, Rollout], "List rollouts", rollouts::list)
         .post("/api/rollouts", &[Rollout], "Start a rollout", rollouts::start)
         .get("/api/rollouts/{id}", &[Read, Rollout], "Get a rollout", rollouts::show)
-        .post("/api/rollouts/{id}/promote", &[Rollout], "Promote the candidate", |call| rollouts::steer(call, Order::Promote))
-        .post("/api/rollouts/{id}/rollback", &[Rollout], "Roll back", |call| rollouts::steer(call, Order::RollBack))
-        .post("/api/rollouts/{id}/pause", &[Rollout], "Pause a rollout", |call| rollouts::steer(call, Order::Pause))
-        .post("/api/rollouts/{id}/resume", &[Rollout], "Resume a rollout", |call| rollouts::steer(call, Order::Resume))
+        .post("/api/rollouts/{id}/promote", &[Rollout], "Promote the candidate", |call| rollouts::steer(call, RolloutCommand::Promote))
+        .post("/api/rollouts/{id}/rollback", &[Rollout], "Roll back", |call| rollouts::steer(call, RolloutCommand::RollBack))
+        .post("/api/rollouts/{id}/pause", &[Rollout], "Pause a rollout", |call| rollouts::steer(call, RolloutCommand::Pause))
+        .post("/api/rollouts/{id}/resume", &[Rollout], "Resume a rollout", |call| rollouts::steer(call, RolloutCommand::Resume))
         .get("/metrics", &[Read], "Get metrics", project::metrics)
 }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use stipule_project::contracts::json;
-use stipule_project::engine::rollout::{Conditions, Order, Standing, State, Terms};
+use stipule_project::engine::rollout::{Conditions, RolloutCommand, RolloutStatus, State, Terms};
 use stipule_project::{Error, Launching, Score, Scored, StartOptions};
 
 use super::call::{Call, Nothing};
@@ -17,11 +17,11 @@ pub(super) async fn feedback(call: Call<Nothing, Score>) -> Result<Json<Scored>,
     call.project().give_feedback(&[call.body]).await.map(Json).map_err(Refusal::unfit)
 }
 
-pub(super) async fn list(call: Call) -> Result<Json<Vec<Standing>>, Refusal> {
+pub(super) async fn list(call: Call) -> Result<Json<Vec<RolloutStatus>>, Refusal> {
     call.project().rollouts().await.map(Json).map_err(Refusal::conflict)
 }
 
-pub(super) async fn show(call: Call) -> Result<Json<Standing>, Refusal> {
+pub(super) async fn show(call: Call) -> Result<Json<RolloutStatus>, Refusal> {
     let standing = call.project().rollout(&call.id).await.map_err(Refusal::missing)?;
     standing.map(Json).ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, format!("`{}` has had no rollout", call.id)))
 }
@@ -50,7 +50,7 @@ pub(super) struct NewRollout {
     force: bool,
 }
 
-pub(super) async fn start(call: Call<Nothing, NewRollout>) -> Result<Json<Standing>, Refusal> {
+pub(super) async fn start(call: Call<Nothing, NewRollout>) -> Result<Json<RolloutStatus>, Refusal> {
     let project = call.project();
     let NewRollout { skill, stages, min_samples, metrics, auto_promote, skip_eval, reason, expect, force } = call.body;
 
@@ -79,10 +79,13 @@ pub(super) struct Reasoned {
     force: bool,
 }
 
-pub(super) async fn steer(call: Call<Nothing, Reasoned>, order: Order) -> Result<Json<Standing>, Refusal> {
+pub(super) async fn steer(
+    call: Call<Nothing, Reasoned>,
+    order: RolloutCommand,
+) -> Result<Json<RolloutStatus>, Refusal> {
     let project = call.project();
     let Reasoned { reason, expect, force } = call.body;
-    let standing = if order == Order::Promote {
+    let standing = if order == RolloutCommand::Promote {
         project.promote(&call.id, reason, Conditions { expect, force }).await.and_then(Launching::into_standing)
     } else {
         project.steer(&call.id, order, reason, expect).await

@@ -1,7 +1,7 @@
 //! Refusing a change to a rollout that is not as its caller thinks, or that would undo a rollback.
 
 use stipule_contracts::{SkillId, Version};
-use stipule_engine::rollout::{Conditions, Course, Rollout, rollback_of};
+use stipule_engine::rollout::{Conditions, Rollout, RolloutRouting, rollback_of};
 
 use crate::skills::Registry;
 
@@ -19,7 +19,7 @@ impl Gate {
         Self { skill: skill.clone(), conditions, versions: Vec::new() }
     }
 
-    pub(super) fn for_traffic(course: &Course, conditions: Conditions, registry: &Registry) -> Self {
+    pub(super) fn for_traffic(course: &RolloutRouting, conditions: Conditions, registry: &Registry) -> Self {
         let candidate = &course.versions[1];
         let mut versions = vec![candidate.clone()];
 
