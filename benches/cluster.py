@@ -23,7 +23,9 @@ WORKLOADS = [(1000, 5), (200, 100)]
 
 @contextmanager
 def running(root: Path, *command: str) -> Iterator[None]:
-    with subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command, cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
         try:
             yield
         finally:
@@ -38,26 +40,43 @@ def cpu_ticks() -> Counter[str]:
             name, rest = stat.read_text().split("(", 1)[1].rsplit(") ", 1)
             if name in ("postgres", "temporal", "stipule"):
                 ticks[name] += sum(map(int, rest.split()[11:15]))
-    ticks["stipule"] += round(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) * os.sysconf("SC_CLK_TCK"))
+    ticks["stipule"] += round(
+        sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) * os.sysconf("SC_CLK_TCK")
+    )
     return ticks
 
 
 def measure(url: str, runs: int, steps: int, has_temporal: bool) -> None:
     with harness.folder() as root, ExitStack() as servers:
         harness.chains(root, url, runs, steps)
-        config = json.loads((root / "stipule.yaml").read_text()) | {"store": {"postgres": {"url_env": "DATABASE_URL"}}}
+        config = json.loads((root / "stipule.yaml").read_text()) | {
+            "store": {"postgres": {"url_env": "DATABASE_URL"}}
+        }
         if has_temporal:
             with socket.create_server(("127.0.0.1", 0)) as probe:
                 port = str(probe.getsockname()[1])
             config["engine"] = {"temporal": {"address": f"127.0.0.1:{port}"}}
             servers.enter_context(
-                running(root, "temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port)
+                running(
+                    root,
+                    "temporal",
+                    "server",
+                    "start-dev",
+                    "--headless",
+                    "--ip",
+                    "127.0.0.1",
+                    "--port",
+                    port,
+                )
             )
         harness.write(root, {"stipule.yaml": config})
         if has_temporal:
             time.sleep(5)
             servers.enter_context(running(root, STIPULE, "worker"))
-        alone = [harness.measure(root, [STIPULE, "run", "flow", "--set", "text=hi"]).seconds for _ in range(5)]
+        alone = [
+            harness.measure(root, [STIPULE, "run", "flow", "--set", "text=hi"]).seconds
+            for _ in range(5)
+        ]
         before = cpu_ticks()
         seconds = harness.measure(root, BATCH).seconds
         spent = cpu_ticks() - before

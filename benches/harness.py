@@ -55,7 +55,9 @@ def folder() -> Iterator[Path]:
 def write(root: Path, files: dict[str, object]) -> None:
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(content if isinstance(content, str) else json.dumps(content, indent=1))
+        (root / name).write_text(
+            content if isinstance(content, str) else json.dumps(content, indent=1)
+        )
 
 
 def skill(version: str = "1.0.0") -> dict[str, object]:
@@ -66,7 +68,11 @@ def skill(version: str = "1.0.0") -> dict[str, object]:
 def project(root: Path, url: str, workflow: dict[str, object], inputs: Iterable[object]) -> None:
     model = {"provider": "openai_compatible", "model": "instant", "base_url": url}
     lines = "".join(json.dumps(line) + "\n" for line in inputs)
-    files = {"stipule.yaml": {"models": {"default": model}}, "workflows/flow.yaml": workflow, "inputs.jsonl": lines}
+    files = {
+        "stipule.yaml": {"models": {"default": model}},
+        "workflows/flow.yaml": workflow,
+        "inputs.jsonl": lines,
+    }
     write(root, {**files, **skill()})
 
 
@@ -76,7 +82,12 @@ def chains(root: Path, url: str, runs: int, depth: int) -> None:
         f"s{number}": {"skill": "rewrite", "with": {"text": f"${{{{ {source}.text }}}}"}}
         for number, source in enumerate(sources)
     }
-    project(root, url, {"input_schema": TEXT, "steps": steps}, ({"text": f"run {run}"} for run in range(runs)))
+    project(
+        root,
+        url,
+        {"input_schema": TEXT, "steps": steps},
+        ({"text": f"run {run}"} for run in range(runs)),
+    )
 
 
 def fan_out(root: Path, url: str, width: int) -> None:
@@ -84,23 +95,34 @@ def fan_out(root: Path, url: str, width: int) -> None:
     schema = {"type": "object", "required": ["texts"], "properties": {"texts": texts}}
     loop = {"for_each": "${{ input.texts }}", "concurrency": CONCURRENCY}
     steps = {"each": {"skill": "rewrite", "with": {"text": "${{ item }}"}, **loop}}
-    project(root, url, {"input_schema": schema, "steps": steps}, [{"texts": [f"item {n}" for n in range(width)]}])
+    project(
+        root,
+        url,
+        {"input_schema": schema, "steps": steps},
+        [{"texts": [f"item {n}" for n in range(width)]}],
+    )
 
 
 def measure(root: Path, command: list[str], status: int = 0) -> Measured:
     """GNU time gives the peak, since a child of this process would inherit ours."""
     with tempfile.TemporaryFile() as output, tempfile.NamedTemporaryFile("r") as peak:
         timed, start = ["time", "-q", "-f", "%M", "-o", peak.name, *command], time.perf_counter()
-        done = subprocess.run(timed, cwd=root, stdout=output, stderr=subprocess.PIPE, text=True, check=False)
+        done = subprocess.run(
+            timed, cwd=root, stdout=output, stderr=subprocess.PIPE, text=True, check=False
+        )
         seconds = time.perf_counter() - start
         if done.returncode != status:
             sys.exit(f"{command} exited {done.returncode}: {done.stderr[-2000:]}")
         output.seek(0)
-        return Measured(seconds, int(peak.read()) / 1024, output.read(1000).decode(errors="replace"))
+        return Measured(
+            seconds, int(peak.read()) / 1024, output.read(1000).decode(errors="replace")
+        )
 
 
 def stored_bytes(root: Path) -> int:
-    return sum(file.stat().st_size for file in [*root.glob("state.db*"), *root.glob(".stipule/store.db*")])
+    return sum(
+        file.stat().st_size for file in [*root.glob("state.db*"), *root.glob(".stipule/store.db*")]
+    )
 
 
 def fsync_milliseconds() -> float:

@@ -11,7 +11,9 @@ from typing import cast
 
 MESSAGE = {"role": "assistant", "content": json.dumps({"text": "word " * 40})}
 USAGE = {"prompt_tokens": 500, "completion_tokens": 50}
-REPLY = json.dumps({"model": "instant", "choices": [{"finish_reason": "stop", "message": MESSAGE}], "usage": USAGE})
+REPLY = json.dumps(
+    {"model": "instant", "choices": [{"finish_reason": "stop", "message": MESSAGE}], "usage": USAGE}
+)
 LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 
 
@@ -36,7 +38,9 @@ class Connection(asyncio.Protocol):
 
 
 async def serve() -> None:
-    server = await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", 0, backlog=4096)
+    server = await asyncio.get_running_loop().create_server(
+        Connection, "127.0.0.1", 0, backlog=4096
+    )
     print(server.sockets[0].getsockname()[1], flush=True)
     await asyncio.to_thread(sys.stdin.read)
 

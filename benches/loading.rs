@@ -1,4 +1,5 @@
-//! Times `check` on 1,000 steps over 100 skills, and the listing of 3,000 SKILL.md files: `cargo bench --bench loading`.
+//! Times `check` on 1,000 steps over 100 skills, and the listing of 3,000 SKILL.md files: `cargo
+//! bench --bench loading`.
 #![expect(clippy::print_stdout, reason = "a benchmark reports its figures")]
 
 use std::error::Error;
@@ -14,7 +15,8 @@ const STEPS: usize = 1000;
 const SKILL_FILES: usize = 3000;
 const ROUNDS: usize = 15;
 
-/// No two schemas are alike, and no pair of skills meets twice, so that little is proved by mere equality.
+/// No two schemas are alike, and no pair of skills meets twice, so that little is proved by mere
+/// equality.
 fn skill(number: usize) -> Value {
     let finding = |most: usize| json!({"type": "object", "required": ["title"], "properties": {"title": {"type": "string", "maxLength": most}, "line": {"type": "integer"}}});
     let schema = |most: usize, levels: &[&str]| {
@@ -23,12 +25,17 @@ fn skill(number: usize) -> Value {
             "findings": {"type": "array", "items": finding(most)}, "note": {"type": "string"},
         }})
     };
-    let (input, output) = (schema(5000 + number, &["low", "medium", "high"]), schema(1000 + number, &["low", "high"]));
+    let (input, output) = (
+        schema(5000 + number, &["low", "medium", "high"]),
+        schema(1000 + number, &["low", "high"]),
+    );
     json!({"id": format!("bench.s{number}"), "version": "1.0.0", "input_schema": input, "output_schema": output})
 }
 
 fn step(number: usize) -> String {
-    let source = number.checked_sub(1).map_or("input".to_owned(), |before| format!("steps.s{before}.output"));
+    let source = number.checked_sub(1).map_or("input".to_owned(), |before| {
+        format!("steps.s{before}.output")
+    });
     let with = [
         ("text", "'Re ' ~ @.text"),
         ("level", "@.level"),
@@ -38,10 +45,18 @@ fn step(number: usize) -> String {
     ];
     let with: String = with
         .iter()
-        .map(|(key, expression)| format!("      {key}: ${{{{ {} }}}}\n", expression.replace('@', &source)))
+        .map(|(key, expression)| {
+            format!(
+                "      {key}: ${{{{ {} }}}}\n",
+                expression.replace('@', &source)
+            )
+        })
         .collect();
     let stride = [1, 3, 7, 9, 11, 13, 17, 19, 21, 23][number / SKILLS % 10];
-    format!("  s{number}:\n    skill: bench.s{}\n    with:\n{with}", number * stride % SKILLS)
+    format!(
+        "  s{number}:\n    skill: bench.s{}\n    with:\n{with}",
+        number * stride % SKILLS
+    )
 }
 
 fn write_project(root: &Path) -> std::io::Result<()> {
@@ -55,16 +70,24 @@ fn write_project(root: &Path) -> std::io::Result<()> {
     let steps: String = (0..STEPS).map(step).collect();
     fs::write(
         root.join("workflows/flow.yaml"),
-        format!("input_schema: {}\nsteps:\n{steps}", skill(0)["output_schema"]),
+        format!(
+            "input_schema: {}\nsteps:\n{steps}",
+            skill(0)["output_schema"]
+        ),
     )?;
-    fs::write(root.join("stipule.yaml"), "models: {default: {provider: embedded}}")
+    fs::write(
+        root.join("stipule.yaml"),
+        "models: {default: {provider: embedded}}",
+    )
 }
 
 /// At 9 kB each, they are about as long as published ones.
 fn write_skill_files(root: &Path) -> std::io::Result<()> {
     for number in 0..SKILL_FILES {
-        let (folder, description) =
-            (root.join(format!("skills/group{}/s{number}", number % 30)), "Use it for one task. ".repeat(12));
+        let (folder, description) = (
+            root.join(format!("skills/group{}/s{number}", number % 30)),
+            "Use it for one task. ".repeat(12),
+        );
         fs::create_dir_all(folder.join("references"))?;
         let body = "A line of the instructions, of a usual length.\n".repeat(190);
         fs::write(
@@ -75,23 +98,43 @@ fn write_skill_files(root: &Path) -> std::io::Result<()> {
     fs::write(root.join("stipule.yaml"), "")
 }
 
-fn time(what: &str, write: fn(&Path) -> std::io::Result<()>, arguments: &[&str]) -> Result<(), Box<dyn Error>> {
+fn time(
+    what: &str,
+    write: fn(&Path) -> std::io::Result<()>,
+    arguments: &[&str],
+) -> Result<(), Box<dyn Error>> {
     let (project, mut times) = (tempfile::tempdir()?, Vec::new());
     write(project.path())?;
     for _ in 0..ROUNDS {
         let started = Instant::now();
-        let output = Command::new(env!("CARGO_BIN_EXE_stipule")).args(arguments).current_dir(&project).output()?;
+        let output = Command::new(env!("CARGO_BIN_EXE_stipule"))
+            .args(arguments)
+            .current_dir(&project)
+            .output()?;
         times.push(started.elapsed());
         if !output.status.success() {
             return Err(String::from_utf8_lossy(&output.stderr).into());
         }
     }
     times.sort();
-    println!("{what}: median {:.0?}, from {:.0?} to {:.0?}", times[ROUNDS / 2], times[0], times[ROUNDS - 1]);
+    println!(
+        "{what}: median {:.0?}, from {:.0?} to {:.0?}",
+        times[ROUNDS / 2],
+        times[0],
+        times[ROUNDS - 1]
+    );
     Ok(())
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    time(&format!("check of {STEPS} steps over {SKILLS} skills"), write_project, &["check", "--deny-warnings"])?;
-    time(&format!("list of {SKILL_FILES} SKILL.md files"), write_skill_files, &["skills", "list", "--json"])
+    time(
+        &format!("check of {STEPS} steps over {SKILLS} skills"),
+        write_project,
+        &["check", "--deny-warnings"],
+    )?;
+    time(
+        &format!("list of {SKILL_FILES} SKILL.md files"),
+        write_skill_files,
+        &["skills", "list", "--json"],
+    )
 }

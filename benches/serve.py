@@ -50,7 +50,9 @@ async def client(port: int, query: str, runs: int, accepted: list[str]) -> None:
         writer.close()
 
 
-async def load(port: int, query: str, runs: int, victim: subprocess.Popen[bytes] | None = None) -> list[str]:
+async def load(
+    port: int, query: str, runs: int, victim: subprocess.Popen[bytes] | None = None
+) -> list[str]:
     accepted: list[str] = []
     if victim:
         asyncio.get_running_loop().call_later(2, victim.kill)
@@ -59,7 +61,9 @@ async def load(port: int, query: str, runs: int, victim: subprocess.Popen[bytes]
 
 
 def having(root: Path, status: str) -> set[str]:
-    listed = subprocess.check_output([STIPULE, "runs", "list", "--status", status, "--json"], cwd=root)
+    listed = subprocess.check_output(
+        [STIPULE, "runs", "list", "--status", status, "--json"], cwd=root
+    )
     return {run["id"] for run in json.loads(listed)}
 
 
@@ -85,12 +89,18 @@ def lost_to_a_kill(url: str) -> int:
             deadline = time.monotonic() + 60
             while (lost := accepted - having(root, "succeeded")) and time.monotonic() < deadline:
                 time.sleep(0.5)
-    print(f"kill -9 after {len(accepted):,} accepted runs interrupted {interrupted:,}, and lost {len(lost)}")
+    print(
+        f"kill -9 after {len(accepted):,} accepted runs interrupted {interrupted:,}, and lost {len(lost)}"
+    )
     return len(lost)
 
 
 if __name__ == "__main__":
     with harness.instant_model() as address:
-        batched, served = map(statistics.median, zip(*(rates(address) for _ in range(ROUNDS)), strict=True))
-        print(f"Runs a second: {batched:,.0f} in a batch, {served:,.0f} served, which is {served / batched:.0%}")
+        batched, served = map(
+            statistics.median, zip(*(rates(address) for _ in range(ROUNDS)), strict=True)
+        )
+        print(
+            f"Runs a second: {batched:,.0f} in a batch, {served:,.0f} served, which is {served / batched:.0%}"
+        )
         sys.exit(lost_to_a_kill(address) > 0 or served < batched / 2)

@@ -30,9 +30,11 @@ impl From<Status> for Exit {
 impl From<&Error> for Exit {
     fn from(error: &Error) -> Self {
         match error {
-            Error::Files(_) | Error::Usage { .. } | Error::Forbidden(_) | Error::Store(_) | Error::Dispatch(_) => {
-                Self::Refused
-            }
+            Error::Files(_)
+            | Error::Usage { .. }
+            | Error::Forbidden(_)
+            | Error::Store(_)
+            | Error::Dispatch(_) => Self::Refused,
             Error::Interrupted { .. } | Error::Failed(_) => Self::Failed,
         }
     }

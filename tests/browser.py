@@ -9,7 +9,12 @@ from playwright.sync_api import expect, sync_playwright
 
 URL, TOKEN, STIPULE = sys.argv[1:]
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
 
 
 def stipule(arguments, lines=""):
@@ -18,11 +23,16 @@ def stipule(arguments, lines=""):
 
 expect.set_options(timeout=20_000)
 with sync_playwright() as playwright:
-    page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page()
+    page = playwright.chromium.launch(
+        executable_path=shutil.which("chromium"), args=QUIET
+    ).new_page()
     faults = []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: faults.append(dialog.message))
-    page.on("request", lambda request: request.url.startswith((URL, "data:")) or faults.append(request.url))
+    page.on(
+        "request",
+        lambda request: request.url.startswith((URL, "data:")) or faults.append(request.url),
+    )
 
     def press(role, name):
         page.get_by_role(role, name=name).first.press("Enter")
@@ -69,7 +79,11 @@ with sync_playwright() as playwright:
     expect(first).to_be_focused()
 
     page.reload()
-    for link, words in [("Skills", "unpublished"), ("echo", "Echo the text."), ("Rollouts", "No rollouts")]:
+    for link, words in [
+        ("Skills", "unpublished"),
+        ("echo", "Echo the text."),
+        ("Rollouts", "No rollouts"),
+    ]:
         press("link", link)
         expect(page.get_by_role("main")).to_contain_text(words)
 
@@ -82,7 +96,11 @@ with sync_playwright() as playwright:
     stipule("run flow --batch -", '{"text": "hi"}\n' * 4)
     press("link", "echo")
     expect(page.get_by_role("img", name="Failures: stable 0%, candidate 0%")).to_be_visible()
-    for order, state in [("Pause", "paused"), ("Promote", "promoted"), ("Roll back", "rolled back")]:
+    for order, state in [
+        ("Pause", "paused"),
+        ("Promote", "promoted"),
+        ("Roll back", "rolled back"),
+    ]:
         press("button", order)
         page.get_by_role("dialog").get_by_role("button", name=order).press("Enter")
         expect(page.locator(".heading .badge")).to_have_text(state)

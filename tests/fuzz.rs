@@ -19,13 +19,19 @@ const FRAGMENTS: &str = "${{ }} {% %} {# ' \" \\ ( ) [ ] { } | . , : / .. %2e %2
 /// With as much stack as a main thread has, since unoptimised frames are large.
 fn fuzz(seeds: &[&str], check: impl FnMut(&str) + Send) {
     std::thread::scope(|scope| {
-        _ = std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, || mutate(seeds, check)).unwrap()
+        _ = std::thread::Builder::new()
+            .stack_size(8 << 20)
+            .spawn_scoped(scope, || mutate(seeds, check))
+            .unwrap()
     });
 }
 
 fn mutate(seeds: &[&str], mut check: impl FnMut(&str)) {
     let rounds = std::env::var("FUZZ_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap());
-    let (fragments, mut random) = (FRAGMENTS.split(' ').chain([" "]).collect::<Vec<_>>(), Rng::with_seed(8));
+    let (fragments, mut random) = (
+        FRAGMENTS.split(' ').chain([" "]).collect::<Vec<_>>(),
+        Rng::with_seed(8),
+    );
     for _ in 0..rounds {
         let mut text = random.choice(seeds).unwrap().to_string();
         for _ in 0..random.usize(1..5) {
@@ -55,12 +61,18 @@ fn expressions_and_templates() {
     fuzz(&seeds, |text| {
         let excerpt = Excerpt::of(&Source::new("fuzz", text));
         match Expression::embedded(excerpt.clone()) {
-            Ok(read) if !text.contains("${{") => assert_eq!(read.evaluate(&scope).unwrap(), *excerpt.text),
+            Ok(read) if !text.contains("${{") => {
+                assert_eq!(read.evaluate(&scope).unwrap(), *excerpt.text)
+            }
             Ok(read) => _ = (read.own_text(), read.evaluate(&scope)),
             Err(mistake) => assert!(mistake.to_string().contains("fuzz")),
         }
-        _ = Expression::bare(excerpt.clone()).map(|it| it.holds(&scope)).map_err(|it| it.to_string());
-        _ = Template::parse(excerpt).map(|it| it.render(&scope)).map_err(|it| it.to_string());
+        _ = Expression::bare(excerpt.clone())
+            .map(|it| it.holds(&scope))
+            .map_err(|it| it.to_string());
+        _ = Template::parse(excerpt)
+            .map(|it| it.render(&scope))
+            .map_err(|it| it.to_string());
     });
 }
 
@@ -83,31 +95,44 @@ fn json_is_repaired_only_where_it_must_be() {
 
 #[test]
 fn placeholders() {
-    fuzz(&["Say {{ input.a | upper }} to ${name}, {é} and {{- $json.b[0] -}}."], |text| {
-        for placeholder in Placeholder::all_in(text) {
-            assert_eq!(&text[placeholder.range.clone()], placeholder.text);
-            assert!(placeholder.meant(&[]).starts_with("input"));
+    fuzz(
+        &["Say {{ input.a | upper }} to ${name}, {é} and {{- $json.b[0] -}}."],
+        |text| {
+            for placeholder in Placeholder::all_in(text) {
+                assert_eq!(&text[placeholder.range.clone()], placeholder.text);
+                assert!(placeholder.meant(&[]).starts_with("input"));
 
-            // The way to write its characters, which a message shows, must give just those.
-            let Ok(quoted) = Expression::bare(Excerpt::of(&Source::new("fuzz", &placeholder.quoted()))) else {
-                panic!("{} cannot be read", placeholder.quoted());
-            };
-            assert_eq!(quoted.evaluate(&json!({})).unwrap(), placeholder.text);
-        }
-    });
+                // The way to write its characters, which a message shows, must give just those.
+                let Ok(quoted) =
+                    Expression::bare(Excerpt::of(&Source::new("fuzz", &placeholder.quoted())))
+                else {
+                    panic!("{} cannot be read", placeholder.quoted());
+                };
+                assert_eq!(quoted.evaluate(&json!({})).unwrap(), placeholder.text);
+            }
+        },
+    );
 }
 
 #[test]
 fn yaml_documents() {
-    fuzz(&["a: &x {b: [1, 'two', \"3\\n\"]}\nc:\n  <<: *x\n  d: |\n    text\n  e:\n  - 1.10\n"], |text| {
-        match yaml::parse(&Source::new("fuzz", text)) {
+    fuzz(
+        &["a: &x {b: [1, 'two', \"3\\n\"]}\nc:\n  <<: *x\n  d: |\n    text\n  e:\n  - 1.10\n"],
+        |text| match yaml::parse(&Source::new("fuzz", text)) {
             Ok(read) => {
                 _ = read.check_faithful().map_err(|mistake| mistake.to_string());
-                assert!(read.span.line() >= 1 && read.nearest("/c/e/0").invalid("x").to_string().contains("fuzz"))
+                assert!(
+                    read.span.line() >= 1
+                        && read
+                            .nearest("/c/e/0")
+                            .invalid("x")
+                            .to_string()
+                            .contains("fuzz")
+                )
             }
             Err(mistake) => assert!(mistake.to_string().contains("fuzz")),
-        }
-    });
+        },
+    );
 }
 
 #[test]
@@ -116,15 +141,33 @@ fn addresses_and_the_messages_that_hold_them() {
     let files = Files::new(folder.path()).unwrap();
 
     fuzz(
-        &["team/deploy", "gh:Acme/Skills/a%20b", "hub:a/b", "https://github.com/A/B.git/tree/main/c/SKILL.md"],
+        &[
+            "team/deploy",
+            "gh:Acme/Skills/a%20b",
+            "hub:a/b",
+            "https://github.com/A/B.git/tree/main/c/SKILL.md",
+        ],
         |text| {
             if let Ok(address) = text.parse::<Address>() {
                 let path = address.disk_path();
-                assert!(Path::new(&path).components().all(|part| matches!(part, std::path::Component::Normal(_))));
+                assert!(
+                    Path::new(&path)
+                        .components()
+                        .all(|part| matches!(part, std::path::Component::Normal(_)))
+                );
                 assert_eq!(address.to_string().parse::<Address>().ok(), Some(address));
             }
-            let at = AtSkills { files: &files, cache: None, tell: &|_| {} };
-            _ = expand(&[&format!("$x (@skills:{text})."), text], &Catalog::default(), &at, Reach::Check);
+            let at = AtSkills {
+                files: &files,
+                cache: None,
+                tell: &|_| {},
+            };
+            _ = expand(
+                &[&format!("$x (@skills:{text})."), text],
+                &Catalog::default(),
+                &at,
+                Reach::Check,
+            );
         },
     );
 }
@@ -143,7 +186,14 @@ fn frontmatter() {
         assert_eq!(skill.is_err(), text.contains('\0'));
         let Ok(skill) = skill else { return };
         let advertised = Catalog::from_iter([skill.clone()]).advertised("");
-        assert!(advertised.lines().last().unwrap().starts_with(&format!("- `${}`", skill.name)), "it is on one line");
+        assert!(
+            advertised
+                .lines()
+                .last()
+                .unwrap()
+                .starts_with(&format!("- `${}`", skill.name)),
+            "it is on one line"
+        );
         _ = skill.warning.map(|warning| warning.to_string());
     });
 }
@@ -154,19 +204,33 @@ fn version_guards() {
     std::fs::create_dir_all(folder.path().join("skills/specializations")).unwrap();
     std::fs::write(folder.path().join(".python-version"), "3.12").unwrap();
     let (files, templates) = (Files::new(folder.path()).unwrap(), ["t.md".to_owned()]);
-    fuzz(&["python >= 3.10, py < 4.x", "java == 1.8", "spring-boot <= v2.7.1"], |condition| {
-        let text = format!("# T\n## Patterns to Follow\n- ALWAYS\n<!-- version: {condition} -->\n- Guarded\n");
-        std::fs::write(folder.path().join("skills/specializations/t.md"), text).unwrap();
-        let (tier, testing_mode, templates_dir, project_context, path) = Default::default();
-        let request = Request {
-            role: Role::WORDS[0].1,
-            tier,
-            testing_mode,
-            templates: &templates,
-            templates_dir,
-            project_context,
-            path,
-        };
-        assert!(compose(&files, &request, None, &|_| {}).unwrap().block.contains("ALWAYS"));
-    });
+    fuzz(
+        &[
+            "python >= 3.10, py < 4.x",
+            "java == 1.8",
+            "spring-boot <= v2.7.1",
+        ],
+        |condition| {
+            let text = format!(
+                "# T\n## Patterns to Follow\n- ALWAYS\n<!-- version: {condition} -->\n- Guarded\n"
+            );
+            std::fs::write(folder.path().join("skills/specializations/t.md"), text).unwrap();
+            let (tier, testing_mode, templates_dir, project_context, path) = Default::default();
+            let request = Request {
+                role: Role::WORDS[0].1,
+                tier,
+                testing_mode,
+                templates: &templates,
+                templates_dir,
+                project_context,
+                path,
+            };
+            assert!(
+                compose(&files, &request, None, &|_| {})
+                    .unwrap()
+                    .block
+                    .contains("ALWAYS")
+            );
+        },
+    );
 }

@@ -20,7 +20,9 @@ HOLD = Path("hold")
 
 
 def over_http():
-    http = httpx2.AsyncClient(headers={"authorization": f"Bearer {TOKEN}"}, trust_env=False, timeout=60)
+    http = httpx2.AsyncClient(
+        headers={"authorization": f"Bearer {TOKEN}"}, trust_env=False, timeout=60
+    )
     return streamable_http_client(f"{URL}/mcp", http_client=http)
 
 
@@ -64,13 +66,16 @@ async def times_out_and_pays_once(client):
     else:
         raise AssertionError("the call did not time out")
 
-    # The run ends before the second call, so only the record of what has arrived can prevent a second payment.
+    # The run ends before the second call, so only the record of what has arrived can prevent a
+    # second payment.
     await client.call_tool("stipule_get_run", {"id": "none"})
     HOLD.unlink()
     while last_status() != "succeeded":
         await asyncio.sleep(0.05)
 
-    assert (await client.call_tool("refund", {"text": "order 7"})).structured_content == {"text": "order 7"}
+    assert (await client.call_tool("refund", {"text": "order 7"})).structured_content == {
+        "text": "order 7"
+    }
     assert payments() == before + 1
     await client.call_tool("refund", {"text": "order 7"})
     assert payments() == before + 2
@@ -81,7 +86,9 @@ async def hears_progress(client):
         HOLD.unlink(missing_ok=True)
 
     HOLD.touch()
-    assert not (await client.call_tool("refund", {"text": "order 8"}, progress_callback=release)).is_error
+    assert not (
+        await client.call_tool("refund", {"text": "order 8"}, progress_callback=release)
+    ).is_error
 
 
 async def main():

@@ -60,7 +60,9 @@ class Model(BaseHTTPRequestHandler):
 def fetch(url, body=None):
     data = None if body is None else json.dumps(body).encode()
     request = urllib.request.Request(url, data, {"content-type": "application/json"})
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as answer:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        request, timeout=30
+    ) as answer:
         return json.load(answer)
 
 
@@ -102,7 +104,9 @@ def run_workflow(folder, collector, model_port):
         "base_url": f"http://127.0.0.1:{model_port}/v1",
         "price": {"input": 1000, "output": 2000, "cache_read": 100, "cache_write": 1000},
     }
-    (folder / "stipule.yaml").write_text(json.dumps({"models": {"default": model}}), encoding="utf-8")
+    (folder / "stipule.yaml").write_text(
+        json.dumps({"models": {"default": model}}), encoding="utf-8"
+    )
     (folder / "workflows").mkdir()
     (folder / "workflows/greet.yaml").write_text(WORKFLOW, encoding="utf-8")
 
@@ -113,7 +117,9 @@ def run_workflow(folder, collector, model_port):
         "OTEL_RESOURCE_ATTRIBUTES": "openinference.project.name=help%2Ddesk",
     }
     called = environment | {"TRACEPARENT": f"00-{TRACE}-{SPAN}-01"}
-    waiting = subprocess.run([STIPULE, "run", "greet", "--set", "name=Ana"], cwd=folder, env=called, check=False)
+    waiting = subprocess.run(
+        [STIPULE, "run", "greet", "--set", "name=Ana"], cwd=folder, env=called, check=False
+    )
     assert waiting.returncode == 3
     subprocess.run([STIPULE, "approve", "last"], cwd=folder, env=environment, check=True)
 
@@ -122,15 +128,23 @@ def check_spans(url, model_port):
     def whole_run():
         spans = fetch(f"{url}/v1/projects/help-desk/spans")["data"]
         return (
-            spans if any("output.value" in span["attributes"] and span["parent_id"] == SPAN for span in spans) else []
+            spans
+            if any(
+                "output.value" in span["attributes"] and span["parent_id"] == SPAN for span in spans
+            )
+            else []
         )
 
     spans = eventually(whole_run)
     assert {span["context"]["trace_id"] for span in spans} == {TRACE}
     assert {span["span_kind"] for span in spans} == {"CHAIN", "AGENT", "LLM"}
 
-    roots = sorted((span for span in spans if span["parent_id"] == SPAN), key=lambda span: span["start_time"])
-    assert [json.loads(root["attributes"]["input.value"]) for root in roots] == [{"name": "Ana"}] * 2
+    roots = sorted(
+        (span for span in spans if span["parent_id"] == SPAN), key=lambda span: span["start_time"]
+    )
+    assert [json.loads(root["attributes"]["input.value"]) for root in roots] == [
+        {"name": "Ana"}
+    ] * 2
     assert json.loads(roots[1]["attributes"]["output.value"]) == {"greeting": "Hello, Ana."}
 
     turn = next(span["attributes"] for span in spans if span["span_kind"] == "LLM")
@@ -150,10 +164,14 @@ def check_spans(url, model_port):
 
 def check_cost(url):
     """Phoenix prices a turn itself, from the model's name and the counts of tokens."""
-    query = '{ getTraceByOtelId(traceId: "' + TRACE + '") { costSummary { total { cost tokens } } } }'
+    query = (
+        '{ getTraceByOtelId(traceId: "' + TRACE + '") { costSummary { total { cost tokens } } } }'
+    )
 
     def priced():
-        total = fetch(f"{url}/graphql", {"query": query})["data"]["getTraceByOtelId"]["costSummary"]["total"]
+        total = fetch(f"{url}/graphql", {"query": query})["data"]["getTraceByOtelId"][
+            "costSummary"
+        ]["total"]
         return total if total["cost"] else None
 
     total = eventually(priced)

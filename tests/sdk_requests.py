@@ -13,7 +13,14 @@ from google import genai
 from google.oauth2.credentials import Credentials
 
 TOKEN = "access-token-2"
-HEADERS = ["authorization", "api-key", "x-api-key", "x-goog-api-key", "anthropic-version", "content-type"]
+HEADERS = [
+    "authorization",
+    "api-key",
+    "x-api-key",
+    "x-goog-api-key",
+    "anthropic-version",
+    "content-type",
+]
 
 
 class Recorded(BaseException):
@@ -36,7 +43,10 @@ def vertex_gemini(body, streams):
         credentials=Credentials(TOKEN),
         http_options={"api_version": "v1", "httpx_client": recorder()},
     )
-    config = body["generationConfig"] | {"systemInstruction": body["systemInstruction"], "tools": body["tools"]}
+    config = body["generationConfig"] | {
+        "systemInstruction": body["systemInstruction"],
+        "tools": body["tools"],
+    }
     question = {"model": "gemini-3.8-flash", "contents": body["contents"], "config": config}
     if streams:
         list(client.models.generate_content_stream(**question))
@@ -53,7 +63,9 @@ def vertex_claude(body, _streams):
 
 
 def bedrock(body, _streams):
-    client = anthropic.AnthropicBedrockMantle(aws_region="us-east-1", api_key=TOKEN, http_client=recorder())
+    client = anthropic.AnthropicBedrockMantle(
+        aws_region="us-east-1", api_key=TOKEN, http_client=recorder()
+    )
     client.messages.create(**body)
 
 
@@ -67,7 +79,12 @@ def azure(body, _streams):
     client.responses.create(**body)
 
 
-SERVICES = {"VertexGemini": vertex_gemini, "VertexClaude": vertex_claude, "Bedrock": bedrock, "Azure": azure}
+SERVICES = {
+    "VertexGemini": vertex_gemini,
+    "VertexClaude": vertex_claude,
+    "Bedrock": bedrock,
+    "Azure": azure,
+}
 
 
 def request_of_sdk(ours):
@@ -87,7 +104,11 @@ def compare(ours):
     assert query.removeprefix("api-version=v1") == ours["query"], (query, ours["query"])
 
     for name in HEADERS:
-        assert theirs.headers.get(name) == ours["headers"].get(name), (ours["service"], name, theirs.headers.get(name))
+        assert theirs.headers.get(name) == ours["headers"].get(name), (
+            ours["service"],
+            name,
+            theirs.headers.get(name),
+        )
 
     # Google's API takes each field in either spelling, and its SDK leaves this one in snake case.
     body = json.loads(theirs.content.replace(b"parameters_json_schema", b"parametersJsonSchema"))

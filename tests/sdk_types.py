@@ -15,7 +15,8 @@ from openai.types.responses import response_create_params as responses
 TYPES = {
     "anthropic": messages.MessageCreateParamsNonStreaming | messages.MessageCreateParamsStreaming,
     "openai": responses.ResponseCreateParamsNonStreaming | responses.ResponseCreateParamsStreaming,
-    "openai_compatible": chat.CompletionCreateParamsNonStreaming | chat.CompletionCreateParamsStreaming,
+    "openai_compatible": chat.CompletionCreateParamsNonStreaming
+    | chat.CompletionCreateParamsStreaming,
 }
 GEMINI = {
     "systemInstruction": gemini.Content,
@@ -43,7 +44,9 @@ def fits(value, wanted):
         return isinstance(value, list) and all(fits(item, arguments[0]) for item in value)
     if typing_extensions.is_typeddict(wanted):
         fields = typing.get_type_hints(wanted, include_extras=True)
-        required = {name for name, field in fields.items() if typing.get_origin(field) is typing.Required}
+        required = {
+            name for name, field in fields.items() if typing.get_origin(field) is typing.Required
+        }
         has_its_keys = isinstance(value, dict) and required <= value.keys() <= fields.keys()
         return has_its_keys and all(fits(item, fields[name]) for name, item in value.items())
     return isinstance(value, wanted)

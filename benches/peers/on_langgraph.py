@@ -30,12 +30,17 @@ async def main() -> None:
     graph = StateGraph(State)
     if WIDTH > 1:
         graph.add_node("leaf", leaf)
-        graph.add_conditional_edges(START, lambda _: [Send("leaf", {"text": f"item {n}"}) for n in range(WIDTH)])
+        graph.add_conditional_edges(
+            START, lambda _: [Send("leaf", {"text": f"item {n}"}) for n in range(WIDTH)]
+        )
     else:
         graph.add_sequence([(f"s{number}", link) for number in range(DEPTH)]).add_edge(START, "s0")
     async with AsyncSqliteSaver.from_conn_string("state.db") as saver:
         await saver.setup()
-        app, limits = graph.compile(saver), RunnableConfig(recursion_limit=DEPTH + 9, max_concurrency=CONCURRENCY)
+        app, limits = (
+            graph.compile(saver),
+            RunnableConfig(recursion_limit=DEPTH + 9, max_concurrency=CONCURRENCY),
+        )
 
         async def run(number: int) -> None:
             config: RunnableConfig = {**limits, "configurable": {"thread_id": str(number)}}

@@ -23,7 +23,10 @@ def session() -> aiohttp.ClientSession:
 
 async def rewrite(text: str) -> str:
     VALIDATOR.validate({"text": text})
-    messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": json.dumps({"text": text})}]
+    messages = [
+        {"role": "system", "content": INSTRUCTIONS},
+        {"role": "user", "content": json.dumps({"text": text})},
+    ]
     shape = {"type": "json_schema", "json_schema": {"name": "output", "schema": TEXT}}
     request = {"model": "instant", "messages": messages, "response_format": shape}
     async with session().post(f"{URL}/chat/completions", json=request) as reply:

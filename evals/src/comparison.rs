@@ -32,8 +32,11 @@ pub struct CaseChange {
 impl Comparison {
     pub fn new(name: &str, old: EvalReport, new: &EvalReport) -> Self {
         let rate = |case: &CaseResult| case.passes as f64 / (case.tries - case.outages) as f64;
-        let change =
-            |(old, new): (&CaseResult, _)| CaseChange { name: old.name.clone(), before: rate(old), after: rate(new) };
+        let change = |(old, new): (&CaseResult, _)| CaseChange {
+            name: old.name.clone(),
+            before: rate(old),
+            after: rate(new),
+        };
         let cases: Vec<_> = old
             .cases
             .iter()
@@ -44,12 +47,20 @@ impl Comparison {
         let gains: Vec<_> = cases.iter().map(|case| case.after - case.before).collect();
         let difference = gains.iter().fold(0.0, |sum, gain| sum + gain) / gains.len().max(1) as f64;
         let (name, left_out) = (name.to_owned(), old.cases.len() - cases.len());
-        Self { name, left_out, skill: old.skill, metrics: old.metrics, difference, interval: interval(&gains), cases }
+        Self {
+            name,
+            left_out,
+            skill: old.skill,
+            metrics: old.metrics,
+            difference,
+            interval: interval(&gains),
+            cases,
+        }
     }
 }
 
-/// Agresti and Min's, for matched pairs. Two made-up cases keep a few that all agree from claiming certainty.
-/// A case counts once however often it is tried, since its tries are not independent.
+/// Agresti and Min's, for matched pairs. Two made-up cases keep a few that all agree from claiming
+/// certainty. A case counts once however often it is tried, since its tries are not independent.
 fn interval(gains: &[f64]) -> [f64; 2] {
     let (count, sum) = (gains.len() as f64 + 2.0, gains.iter().sum::<f64>());
     let squares = 1.0 + gains.iter().map(|gain| gain * gain).sum::<f64>();
@@ -67,11 +78,18 @@ mod tests {
         for (cases, before, after) in [(5, 0.9, 0.9), (20, 0.9, 0.7), (100, 0.5, 0.6)] {
             let mut passes = |rate: f64| f64::from(random.f64() < rate);
             let covered = (0..2000).filter(|_| {
-                let [low, high] = interval(&(0..cases).map(|_| passes(after) - passes(before)).collect::<Vec<_>>());
+                let [low, high] = interval(
+                    &(0..cases)
+                        .map(|_| passes(after) - passes(before))
+                        .collect::<Vec<_>>(),
+                );
                 (low..=high).contains(&(after - before))
             });
             let covered = covered.count();
-            assert!(covered >= 1860 && (cases < 20 || covered <= 1960), "{covered} with {cases} cases");
+            assert!(
+                covered >= 1860 && (cases < 20 || covered <= 1960),
+                "{covered} with {cases} cases"
+            );
         }
     }
 }

@@ -24,28 +24,45 @@ pub fn differences(field: &str, before: &Value, after: &Value) -> Vec<Difference
     compare(field, before, after, Fields::OfBoth)
 }
 
-pub(crate) fn compare(field: &str, before: &Value, after: &Value, fields: Fields) -> Vec<Difference> {
+pub(crate) fn compare(
+    field: &str,
+    before: &Value,
+    after: &Value,
+    fields: Fields,
+) -> Vec<Difference> {
     match (before, after) {
         (Value::Object(old), Value::Object(new)) => {
-            let added = new.keys().filter(|name| fields == Fields::OfBoth && !old.contains_key(*name));
+            let added = new
+                .keys()
+                .filter(|name| fields == Fields::OfBoth && !old.contains_key(*name));
             let within = |name: &String| match format!("{field}.{name}") {
                 // Otherwise a misspelled field would meet an expected null.
                 field if fields == Fields::OfTheFirst && !new.contains_key(name) => {
-                    vec![Difference { field, before: before[name].clone(), after: Value::Null }]
+                    vec![Difference {
+                        field,
+                        before: before[name].clone(),
+                        after: Value::Null,
+                    }]
                 }
                 field => compare(&field, &before[name], &after[name], fields),
             };
             old.keys().chain(added).flat_map(within).collect()
         }
-        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
-            (0..old.len()).flat_map(|at| compare(&format!("{field}[{at}]"), &old[at], &new[at], fields)).collect()
-        }
+        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => (0..old.len())
+            .flat_map(|at| compare(&format!("{field}[{at}]"), &old[at], &new[at], fields))
+            .collect(),
         // `29` is `29.0`, but two long ids that a float cannot tell apart still differ.
-        (Value::Number(old), Value::Number(new)) if old.is_f64() != new.is_f64() && old.as_f64() == new.as_f64() => {
+        (Value::Number(old), Value::Number(new))
+            if old.is_f64() != new.is_f64() && old.as_f64() == new.as_f64() =>
+        {
             Vec::new()
         }
         (Value::String(old), Value::String(new)) if instant::same(old, new) => Vec::new(),
         _ if before == after => Vec::new(),
-        _ => vec![Difference { field: field.to_owned(), before: before.clone(), after: after.clone() }],
+        _ => vec![Difference {
+            field: field.to_owned(),
+            before: before.clone(),
+            after: after.clone(),
+        }],
     }
 }

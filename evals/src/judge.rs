@@ -27,6 +27,9 @@ pub fn objection(verdict: &Decision) -> Option<String> {
     match (&verdict.error, verdict.output["passed"].as_bool()) {
         (Some(error), _) => Some(format!("the judge gave no verdict: {}", error.message)),
         (None, Some(true)) => None,
-        (None, _) => Some(format!("the judge says: {}", verdict.output["reason"].as_str().unwrap_or_default())),
+        (None, _) => Some(format!(
+            "the judge says: {}",
+            verdict.output["reason"].as_str().unwrap_or_default()
+        )),
     }
 }

@@ -29,12 +29,29 @@ pub struct Threshold {
 impl Metric {
     pub const ALL: [Self; 8] = {
         use Metric::*;
-        [PassRate, SchemaValidity, Precision, Recall, FalsePositiveRate, ToolCalls, Latency, Cost]
+        [
+            PassRate,
+            SchemaValidity,
+            Precision,
+            Recall,
+            FalsePositiveRate,
+            ToolCalls,
+            Latency,
+            Cost,
+        ]
     };
 
     pub fn name(self) -> &'static str {
-        ["pass_rate", "schema_validity", "precision", "recall", "false_positive_rate", "tool_calls", "latency", "cost"]
-            [self as usize]
+        [
+            "pass_rate",
+            "schema_validity",
+            "precision",
+            "recall",
+            "false_positive_rate",
+            "tool_calls",
+            "latency",
+            "cost",
+        ][self as usize]
     }
 
     pub fn is_rate(self) -> bool {
@@ -58,7 +75,11 @@ impl Metric {
         let counted = |[part, whole]: [usize; 2]| Some((part as f64, whole));
         let mut parts = trials.map(|trial| match self {
             Self::PassRate => counted([trial.has_passed().into(), 1]),
-            Self::SchemaValidity => counted(trial.is_valid.map_or([0, 0], |is_valid| [is_valid.into(), 1])),
+            Self::SchemaValidity => counted(
+                trial
+                    .is_valid
+                    .map_or([0, 0], |is_valid| [is_valid.into(), 1]),
+            ),
             Self::Precision => counted([trial.found.right, trial.found.all]),
             Self::Recall => counted(trial.found.expected),
             Self::FalsePositiveRate => counted(trial.found.absent),
@@ -66,14 +87,25 @@ impl Metric {
             Self::Latency => Some(trial.seconds.map_or((0.0, 0), |seconds| (seconds, 1))),
             Self::Cost => trial.cost_usd.map(|cost| (cost, 1)),
         });
-        let (sum, count) = parts.try_fold((0.0, 0), |(sum, count), part| part.map(|it| (sum + it.0, count + it.1)))?;
+        let (sum, count) = parts.try_fold((0.0, 0), |(sum, count), part| {
+            part.map(|it| (sum + it.0, count + it.1))
+        })?;
         (count > 0).then(|| sum / count as f64)
     }
 
     pub(crate) fn held_to(self, limit: f64, value: Option<f64>) -> Threshold {
         // A sum of prices is off in its last digits.
-        let is_within =
-            |value: f64| if self.is_better_higher() { value >= limit } else { value <= limit * (1.0 + 1e-9) };
-        Threshold { metric: self, limit, met: value.is_some_and(is_within) }
+        let is_within = |value: f64| {
+            if self.is_better_higher() {
+                value >= limit
+            } else {
+                value <= limit * (1.0 + 1e-9)
+            }
+        };
+        Threshold {
+            metric: self,
+            limit,
+            met: value.is_some_and(is_within),
+        }
     }
 }

@@ -37,33 +37,75 @@ pub struct CaseResult {
 impl EvalReport {
     /// `trials` has as many for each case, in the order of the cases.
     pub fn new(skill: SkillUsed, suite: &Suite, trials: &[Trial]) -> Self {
-        let metrics: IndexMap<_, _> = Metric::ALL.map(|metric| (metric, metric.of(trials.iter()))).into();
-        let thresholds: Vec<_> =
-            suite.thresholds.iter().map(|(metric, &limit)| metric.held_to(limit, metrics[metric])).collect();
+        let metrics: IndexMap<_, _> = Metric::ALL
+            .map(|metric| (metric, metric.of(trials.iter())))
+            .into();
+        let thresholds: Vec<_> = suite
+            .thresholds
+            .iter()
+            .map(|(metric, &limit)| metric.held_to(limit, metrics[metric]))
+            .collect();
         let result = |(case, trials): (&crate::Case, &[Trial])| CaseResult {
             name: case.name.clone(),
             passed: trials.iter().all(Trial::has_passed),
             passes: trials.iter().filter(|trial| trial.has_passed()).count(),
             tries: trials.len(),
             outages: trials.iter().filter(|trial| trial.is_outage).count(),
-            failures: trials.iter().flat_map(|trial| trial.failures.clone()).collect(),
-            output: trials.iter().min_by_key(|trial| trial.has_passed()).map(|trial| trial.output.clone()).into(),
-            seconds: trials.iter().filter_map(|trial| trial.seconds).fold(0.0, |sum, seconds| sum + seconds),
+            failures: trials
+                .iter()
+                .flat_map(|trial| trial.failures.clone())
+                .collect(),
+            output: trials
+                .iter()
+                .min_by_key(|trial| trial.has_passed())
+                .map(|trial| trial.output.clone())
+                .into(),
+            seconds: trials
+                .iter()
+                .filter_map(|trial| trial.seconds)
+                .fold(0.0, |sum, seconds| sum + seconds),
         };
         let tries = (trials.len() / suite.cases.len().max(1)).max(1);
-        let cases = suite.cases.iter().zip(trials.chunks(tries)).map(result).collect();
-        Self { skill, passed: thresholds.iter().all(|it| it.met), metrics, thresholds, cases, against: None }
+        let cases = suite
+            .cases
+            .iter()
+            .zip(trials.chunks(tries))
+            .map(result)
+            .collect();
+        Self {
+            skill,
+            passed: thresholds.iter().all(|it| it.met),
+            metrics,
+            thresholds,
+            cases,
+            against: None,
+        }
     }
 
     /// Each threshold that is not met, in words.
     pub fn shortfalls(&self) -> impl Iterator<Item = String> {
-        self.thresholds.iter().filter(|it| !it.met).map(|Threshold { metric, limit, .. }| {
-            let (name, side) = (metric.name(), if metric.is_better_higher() { "below" } else { "above" });
-            match self.metrics[metric] {
-                Some(value) => format!("{name} is {}, {side} its threshold of {limit}", (value * 1e6).round() / 1e6),
-                None if *metric == Metric::Cost => "cost has a threshold, but the model has no `price`".to_owned(),
-                None => format!("{name} has a threshold, but nothing has measured it"),
-            }
-        })
+        self.thresholds
+            .iter()
+            .filter(|it| !it.met)
+            .map(|Threshold { metric, limit, .. }| {
+                let (name, side) = (
+                    metric.name(),
+                    if metric.is_better_higher() {
+                        "below"
+                    } else {
+                        "above"
+                    },
+                );
+                match self.metrics[metric] {
+                    Some(value) => format!(
+                        "{name} is {}, {side} its threshold of {limit}",
+                        (value * 1e6).round() / 1e6
+                    ),
+                    None if *metric == Metric::Cost => {
+                        "cost has a threshold, but the model has no `price`".to_owned()
+                    }
+                    None => format!("{name} has a threshold, but nothing has measured it"),
+                }
+            })
     }
 }

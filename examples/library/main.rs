@@ -9,8 +9,14 @@ struct Keywords;
 #[async_trait]
 impl Gateway for Keywords {
     async fn complete(&self, request: &Request) -> Result<Reply, GatewayError> {
-        let is_urgent = request.messages.iter().any(|message| message.content.contains("down"));
-        Ok(Reply { text: json!({"urgent": is_urgent}).to_string(), ..Reply::default() })
+        let is_urgent = request
+            .messages
+            .iter()
+            .any(|message| message.content.contains("down"));
+        Ok(Reply {
+            text: json!({"urgent": is_urgent}).to_string(),
+            ..Reply::default()
+        })
     }
 }
 

@@ -35,24 +35,55 @@ pub(crate) struct Signature {
     principal: Option<String>,
 }
 
-pub(super) async fn execute(Args { run, step, signature }: Args, answer: Answer, context: &Context) -> Result<Exit> {
+pub(super) async fn execute(
+    Args {
+        run,
+        step,
+        signature,
+    }: Args,
+    answer: Answer,
+    context: &Context,
+) -> Result<Exit> {
     let (project, live) = context.watched_project()?;
-    let verdict =
-        Verdict { answer, step, wait: signature.number, note: signature.note, principal: signature.principal };
+    let verdict = Verdict {
+        answer,
+        step,
+        wait: signature.number,
+        note: signature.note,
+        principal: signature.principal,
+    };
     stop_on_interrupt(&project);
-    conclude(project.answer(&project.find_run(&run).await?, verdict).await, &project, &live, context).await
+    conclude(
+        project
+            .answer(&project.find_run(&run).await?, verdict)
+            .await,
+        &project,
+        &live,
+        context,
+    )
+    .await
 }
 
-/// Asks the person at the terminal, if there is one, about the first approval that is theirs to give.
+/// Asks the person at the terminal, if there is one, about the first approval that is theirs to
+/// give.
 pub(super) async fn prompt(run: &Run, project: &Project, context: &Context) -> Option<Verdict> {
     let user = stipule::current_user();
-    let wait = run.waiting.iter().find(|wait| wait.kind == WaitKind::Approval && wait.approval.admits(&user))?;
+    let wait = run
+        .waiting
+        .iter()
+        .find(|wait| wait.kind == WaitKind::Approval && wait.approval.admits(&user))?;
     if !context.is_attended() || run.status != Status::Waiting {
         return None;
     }
     context.out.note(&view::run::question(wait));
-    _ = write!(io::stderr(), "Approve? [y]es, [n]o, or Enter to decide later: ");
-    let (typed, stop) = (tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()), project.stopper());
+    _ = write!(
+        io::stderr(),
+        "Approve? [y]es, [n]o, or Enter to decide later: "
+    );
+    let (typed, stop) = (
+        tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()),
+        project.stopper(),
+    );
     let answer = tokio::select! {
         typed = typed => match typed.ok()??.trim().to_lowercase().as_str() {
             "y" | "yes" => Answer::Approve,
@@ -61,5 +92,11 @@ pub(super) async fn prompt(run: &Run, project: &Project, context: &Context) -> O
         },
         () = stop.requested() => return None,
     };
-    Some(Verdict { answer, step: Some(wait.step.to_string()), wait: Some(wait.number), note: None, principal: None })
+    Some(Verdict {
+        answer,
+        step: Some(wait.step.to_string()),
+        wait: Some(wait.number),
+        note: None,
+        principal: None,
+    })
 }

@@ -37,7 +37,9 @@ pub(crate) struct Target {
 
 pub(super) fn execute(command: &Command, context: &Context) -> Result<Exit> {
     let (project, _) = context.watch(context.any_project()?);
-    project.with_atskills(|at| act(command, at, &project, context)).map(|()| Exit::Done)
+    project
+        .with_atskills(|at| act(command, at, &project, context))
+        .map(|()| Exit::Done)
 }
 
 fn act(command: &Command, at: &AtSkills<'_>, project: &Project, context: &Context) -> Result<()> {
@@ -50,12 +52,17 @@ fn act(command: &Command, at: &AtSkills<'_>, project: &Project, context: &Contex
         }
         Command::Install(Target { address }) => {
             let line = at.install(&address.parse()?)?;
-            out.result(&json!({"line": line}), || inert(&format!("`.atskills/.autotrigger` has the line `{line}`.")));
+            out.result(&json!({"line": line}), || {
+                inert(&format!("`.atskills/.autotrigger` has the line `{line}`."))
+            });
         }
         Command::Uninstall(Target { address }) => {
             // It may be copied from the file, with a line's `@` and `/`.
-            let address: Address =
-                address.trim_start_matches("@skills:").trim_start_matches('@').trim_end_matches('/').parse()?;
+            let address: Address = address
+                .trim_start_matches("@skills:")
+                .trim_start_matches('@')
+                .trim_end_matches('/')
+                .parse()?;
             let had_line = at.uninstall(&address)?;
             out.result(&json!({"removed": had_line}), || match had_line {
                 true => format!("Removed the line of `{address}`."),
@@ -65,7 +72,9 @@ fn act(command: &Command, at: &AtSkills<'_>, project: &Project, context: &Contex
         Command::Triggers => {
             let triggers = at.triggers(true);
             let tokens = stipule::prompts::tokens(&triggers.block());
-            out.result(&json!({"lines": triggers.lines, "tokens": tokens}), || view::triggers::account(&triggers));
+            out.result(&json!({"lines": triggers.lines, "tokens": tokens}), || {
+                view::triggers::account(&triggers)
+            });
         }
         Command::Prompt => {
             let block = at.triggers(true).block();
@@ -85,15 +94,27 @@ fn act(command: &Command, at: &AtSkills<'_>, project: &Project, context: &Contex
 
 fn get(typed: &str, at: &AtSkills<'_>, context: &Context) -> Result<()> {
     let (address, saves, installs) = Address::with_verbs(typed)?;
-    saves.then(|| at.save(&address).map(|saved| context.out.note(&inert(&saved.to_string())))).transpose()?;
+    saves
+        .then(|| {
+            at.save(&address)
+                .map(|saved| context.out.note(&inert(&saved.to_string())))
+        })
+        .transpose()?;
     installs.then(|| at.install(&address)).transpose()?;
     let resolved = at.resolve(&address)?;
     let (path, text) = (Files::show(&resolved.folder), resolved.text());
-    let commit = resolved.commit.as_ref().map(|commit| format!(", at {commit}")).unwrap_or_default();
+    let commit = resolved
+        .commit
+        .as_ref()
+        .map(|commit| format!(", at {commit}"))
+        .unwrap_or_default();
     context.out.note(&inert(&format!("From {path}{commit}")));
-    let kind = if matches!(resolved.content, Content::Menu(_)) { "menu" } else { "skill" };
-    let document =
-        json!({"address": address.to_string(), "kind": kind, "path": path, "commit": resolved.commit, "text": text});
+    let kind = if matches!(resolved.content, Content::Menu(_)) {
+        "menu"
+    } else {
+        "skill"
+    };
+    let document = json!({"address": address.to_string(), "kind": kind, "path": path, "commit": resolved.commit, "text": text});
     context.out.prompt(&document, &text);
     Ok(())
 }

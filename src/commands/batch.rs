@@ -27,8 +27,17 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(super) fn into_options(self, assignments: Vec<String>, idempotency_key: Option<String>) -> BatchOptions {
-        let Self { concurrency, keep_going, budget_usd, max_failures } = self;
+    pub(super) fn into_options(
+        self,
+        assignments: Vec<String>,
+        idempotency_key: Option<String>,
+    ) -> BatchOptions {
+        let Self {
+            concurrency,
+            keep_going,
+            budget_usd,
+            max_failures,
+        } = self;
         BatchOptions {
             assignments,
             keep_going,
@@ -93,8 +102,16 @@ pub(super) async fn execute(
     match finished {
         Err(error) if unfinished == lines => return Err(error),
         Err(error) => context.out.error(&error),
-        Ok(Some(limit)) if unfinished > 0 => context.out.note(&format!("The batch was stopped, since {limit}.")),
-        Ok(_) => return Ok(if stop.is_requested() { Exit::Interrupted } else { exit }),
+        Ok(Some(limit)) if unfinished > 0 => context
+            .out
+            .note(&format!("The batch was stopped, since {limit}.")),
+        Ok(_) => {
+            return Ok(if stop.is_requested() {
+                Exit::Interrupted
+            } else {
+                exit
+            });
+        }
     }
     Ok(Exit::Failed)
 }

@@ -34,22 +34,35 @@ struct Session<'a> {
 pub(super) async fn execute(Args { message, model }: Args, context: &Context) -> Result<Exit> {
     let streamed = Arc::<Mutex<String>>::default();
     let (live, printed, streams) = (Live::new(), Arc::clone(&streamed), !context.out.is_json());
-    let project = context.watched_project()?.0.observed_by(Arc::new(move |progress| {
-        let mut printed = printed.lock().unwrap_or_else(PoisonError::into_inner);
-        match progress {
-            Progress::Saying(text) if streams => {
-                printed.push_str(text);
-                _ = io::stdout().write_all(inert(text).as_bytes()).and_then(|()| io::stdout().flush());
+    let project = context
+        .watched_project()?
+        .0
+        .observed_by(Arc::new(move |progress| {
+            let mut printed = printed.lock().unwrap_or_else(PoisonError::into_inner);
+            match progress {
+                Progress::Saying(text) if streams => {
+                    printed.push_str(text);
+                    _ = io::stdout()
+                        .write_all(inert(text).as_bytes())
+                        .and_then(|()| io::stdout().flush());
+                }
+                Progress::Saying(_) | Progress::Committed { .. } => {}
+                other => {
+                    _ = (!std::mem::take(&mut *printed).is_empty()).then(|| writeln!(io::stdout()));
+                    live.show(other);
+                }
             }
-            Progress::Saying(_) | Progress::Committed { .. } => {}
-            other => {
-                _ = (!std::mem::take(&mut *printed).is_empty()).then(|| writeln!(io::stdout()));
-                live.show(other);
-            }
-        }
-    }));
-    let chat = project.chat(RunOptions { model, ..RunOptions::default() })?;
-    let mut session = Session { project: &project, chat, context, streamed };
+        }));
+    let chat = project.chat(RunOptions {
+        model,
+        ..RunOptions::default()
+    })?;
+    let mut session = Session {
+        project: &project,
+        chat,
+        context,
+        streamed,
+    };
     match message {
         Some(message) if message.trim().is_empty() => Err(Error::usage("the message is empty")),
         Some(message) => session.hear(&message).await,
@@ -69,7 +82,10 @@ impl Session<'_> {
                 Ok(line) if matches!(line.trim(), "/exit" | "/quit") => return Ok(Exit::Done),
                 Ok(line) if !line.trim().is_empty() => {
                     _ = editor.add_history_entry(&line);
-                    _ = self.hear(&line).await.inspect_err(|error| self.context.out.error(error));
+                    _ = self
+                        .hear(&line)
+                        .await
+                        .inspect_err(|error| self.context.out.error(error));
                     self.context.out.note("");
                 }
                 Ok(_) | Err(ReadlineError::Interrupted) => {}
@@ -81,7 +97,8 @@ impl Session<'_> {
 
     async fn follow_lines(&mut self) -> Result<Exit> {
         self.context.out.print_only_lines();
-        let mut lines = io::BufRead::lines(io::BufReader::new(stipule::contracts::decoded(io::stdin())));
+        let mut lines =
+            io::BufRead::lines(io::BufReader::new(stipule::contracts::decoded(io::stdin())));
         loop {
             let (line, rest) = tokio::select! {
                 Ok(read) = tokio::task::spawn_blocking(move || (lines.next(), lines)) => read,
@@ -107,9 +124,11 @@ impl Session<'_> {
     async fn hear(&mut self, line: &str) -> Result<Exit> {
         match line.trim() {
             "/skills" if io::stdin().is_terminal() => view::manager::manage(self.project)?,
-            "/skills" => {
-                self.context.out.note(&self.project.with_atskills(|at| view::triggers::account(&at.triggers(true))))
-            }
+            "/skills" => self.context.out.note(
+                &self
+                    .project
+                    .with_atskills(|at| view::triggers::account(&at.triggers(true))),
+            ),
             "/clear" => self.chat.forget(),
             "/help" => self.context.out.note(HELP),
             _ => return self.answer(line).await,
@@ -126,8 +145,10 @@ impl Session<'_> {
         };
         let run = tokio::select! { biased; never = interrupt => never, run = self.chat.say(message) => run };
         stop.withdraw();
-        let (run, streamed) =
-            (run?, std::mem::take(&mut *self.streamed.lock().unwrap_or_else(PoisonError::into_inner)));
+        let (run, streamed) = (
+            run?,
+            std::mem::take(&mut *self.streamed.lock().unwrap_or_else(PoisonError::into_inner)),
+        );
         let answer = run.output["text"].as_str().unwrap_or_default();
         if out.is_json() {
             out.json_lines(&[&run]);
@@ -137,7 +158,11 @@ impl Session<'_> {
         match run.status {
             Status::Succeeded if out.is_json() || streamed.trim_end().ends_with(answer) => {}
             Status::Succeeded => out.text(&inert(answer)),
-            _ => out.note(&run.error.as_ref().map_or_else(|| view::aside("Interrupted."), view::run::failure)),
+            _ => out.note(
+                &run.error
+                    .as_ref()
+                    .map_or_else(|| view::aside("Interrupted."), view::run::failure),
+            ),
         }
         Ok(run.status.into())
     }

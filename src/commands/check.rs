@@ -30,15 +30,31 @@ enum Format {
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     let project = context.project()?;
-    let mut findings = project.check(&args.workflows, &args.versions.into()).await?;
+    let mut findings = project
+        .check(&args.workflows, &args.versions.into())
+        .await?;
     findings.ok &= !args.deny_warnings || findings.diagnostics.is_empty();
     context.out.result(&findings, || {
         context.out.diagnostics(&findings.diagnostics);
         context.out.notes(&findings.notes);
-        if args.format.map_or_else(github::is_the_runner, |format| format == Format::Github) {
-            findings.diagnostics.iter().for_each(|found| context.out.text(&github::annotation(found, project.root())));
+        if args
+            .format
+            .map_or_else(github::is_the_runner, |format| format == Format::Github)
+        {
+            findings
+                .diagnostics
+                .iter()
+                .for_each(|found| context.out.text(&github::annotation(found, project.root())));
         }
-        format!("Checked {}: {}.", counted(findings.workflows, "workflow"), tally(&findings.diagnostics))
+        format!(
+            "Checked {}: {}.",
+            counted(findings.workflows, "workflow"),
+            tally(&findings.diagnostics)
+        )
     });
-    Ok(if findings.ok { Exit::Done } else { Exit::Refused })
+    Ok(if findings.ok {
+        Exit::Done
+    } else {
+        Exit::Refused
+    })
 }

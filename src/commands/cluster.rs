@@ -21,13 +21,24 @@ pub(crate) struct WorkerArgs {
 
 #[derive(clap::Subcommand)]
 pub(crate) enum StoreCommand {
-    /// Copy the SQLite store in `.stipule/` into the empty PostgreSQL store that `stipule.yaml` names
+    /// Copy the SQLite store in `.stipule/` into the empty PostgreSQL store that `stipule.yaml`
+    /// names
     Copy,
 }
 
-pub(super) async fn work(WorkerArgs { max_runs, drain }: WorkerArgs, context: &Context) -> Result<Exit> {
-    let options = WorkerOptions { max_runs: max_runs as usize, drain };
-    context.logged_project()?.work(options, shutdown_signal()).await.map(|()| Exit::Done)
+pub(super) async fn work(
+    WorkerArgs { max_runs, drain }: WorkerArgs,
+    context: &Context,
+) -> Result<Exit> {
+    let options = WorkerOptions {
+        max_runs: max_runs as usize,
+        drain,
+    };
+    context
+        .logged_project()?
+        .work(options, shutdown_signal())
+        .await
+        .map(|()| Exit::Done)
 }
 
 pub(super) async fn store(StoreCommand::Copy: StoreCommand, context: &Context) -> Result<Exit> {

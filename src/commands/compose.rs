@@ -14,7 +14,13 @@ pub(crate) enum Command {
     /// Print the names and descriptions of all SKILL.md skills, for a system prompt
     Catalog {
         /// The system prompt to put before them
-        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true, allow_hyphen_values = true)]
+        #[arg(
+            long,
+            value_name = "TEXT",
+            default_value = "",
+            hide_default_value = true,
+            allow_hyphen_values = true
+        )]
         base: String,
     },
     /// Print a message with the skills that it names: $name, /name args, @skills:ADDRESS
@@ -28,7 +34,8 @@ pub(crate) enum Command {
         /// A Markdown file whose frontmatter has `tech_stack`
         #[arg(long, value_name = "FILE")]
         context: PathBuf,
-        /// The file with the profiles [default: .agentic.json, or .agentic.settings.json in .claude, .cursor or .agents]
+        /// The file with the profiles [default: .agentic.json, or .agentic.settings.json in
+        /// .claude, .cursor or .agents]
         #[arg(long, value_name = "FILE")]
         settings: Option<PathBuf>,
     },
@@ -38,7 +45,8 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Specialization {
-    /// developer, senior_software_engineer, qa_expert, tech_lead, requirements_engineer or investigator
+    /// developer, senior_software_engineer, qa_expert, tech_lead, requirements_engineer or
+    /// investigator
     #[arg(long)]
     role: Role,
     /// haiku, sonnet or opus: it sets the budget of tokens
@@ -47,10 +55,12 @@ pub(crate) struct Specialization {
     /// A template, by its path in the folder of templates
     #[arg(long = "template", value_name = "FILE")]
     templates: Vec<String>,
-    /// [default: skills/specializations, else bazinga/templates/specializations, else the built-in set]
+    /// [default: skills/specializations, else bazinga/templates/specializations, else the built-in
+    /// set]
     #[arg(long, value_name = "DIR")]
     templates_dir: Option<PathBuf>,
-    /// [default: bazinga/project_context.json or project_context.json, else the project's manifests]
+    /// [default: bazinga/project_context.json or project_context.json, else the project's
+    /// manifests]
     #[arg(long, value_name = "FILE")]
     project_context: Option<PathBuf>,
     /// The part of the project that the work is in, from its root
@@ -74,12 +84,17 @@ pub(super) fn execute(command: Command, context: &Context) -> Result<Exit> {
             let message = project.expand(&text)?;
             out.prompt(&message, &message.text);
         }
-        Command::LanguageSkills { context: file, settings } => {
-            let resolved = project.language_skills(&from_here(&file), settings.as_ref().map(from_here).as_deref())?;
-            resolved
-                .unmatched
-                .iter()
-                .for_each(|entry| out.warning(&format!("LOW_CONFIDENCE: no profile detects `{entry}`")));
+        Command::LanguageSkills {
+            context: file,
+            settings,
+        } => {
+            let resolved = project.language_skills(
+                &from_here(&file),
+                settings.as_ref().map(from_here).as_deref(),
+            )?;
+            resolved.unmatched.iter().for_each(|entry| {
+                out.warning(&format!("LOW_CONFIDENCE: no profile detects `{entry}`"))
+            });
             out.prompt(
                 &json!({"prompt": resolved.prompt, "skills": resolved.skills, "unmatched": resolved.unmatched}),
                 &resolved.prompt,
@@ -96,8 +111,11 @@ pub(super) fn execute(command: Command, context: &Context) -> Result<Exit> {
         }) => {
             let [templates_dir, project_context] =
                 [templates_dir, project_context].map(|given| given.as_ref().map(from_here));
-            let (templates_dir, project_context, path) =
-                (templates_dir.as_deref(), project_context.as_deref(), path.as_deref());
+            let (templates_dir, project_context, path) = (
+                templates_dir.as_deref(),
+                project_context.as_deref(),
+                path.as_deref(),
+            );
             let made = project.specialize(&Request {
                 role,
                 tier,
@@ -107,9 +125,9 @@ pub(super) fn execute(command: Command, context: &Context) -> Result<Exit> {
                 project_context,
                 path,
             })?;
-            out.notes(&Vec::from_iter(
-                (!made.enabled).then(|| "specializations are turned off in this project".to_owned()),
-            ));
+            out.notes(&Vec::from_iter((!made.enabled).then(|| {
+                "specializations are turned off in this project".to_owned()
+            })));
             out.prompt(&made, &made.marked());
         }
     }

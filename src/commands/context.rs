@@ -32,26 +32,41 @@ impl Context {
     pub(super) fn watch(&self, project: Project) -> (Project, Arc<Live>) {
         let live = Arc::new(Live::new());
         let watcher = Arc::clone(&live);
-        (project.observed_by(Arc::new(move |progress| watcher.show(progress))), live)
+        (
+            project.observed_by(Arc::new(move |progress| watcher.show(progress))),
+            live,
+        )
     }
 
-    /// The project, ready to drive runs. Those that it starts join the trace that `TRACEPARENT` names.
+    /// The project, ready to drive runs. Those that it starts join the trace that `TRACEPARENT`
+    /// names.
     pub(super) fn watched_project(&self) -> Result<(Project, Arc<Live>)> {
-        let caller = std::env::var("TRACEPARENT").ok().and_then(|text| TraceParent::parse(&text));
+        let caller = std::env::var("TRACEPARENT")
+            .ok()
+            .and_then(|text| TraceParent::parse(&text));
         let (project, live) = self.watch(self.traced_project(caller)?);
         Ok((self.attended(project, &live), live))
     }
 
-    /// The same, for a process that nobody sits in front of. Its runs are not the work of whoever has started it.
+    /// The same, for a process that nobody sits in front of. Its runs are not the work of whoever
+    /// has started it.
     pub(super) fn logged_project(&self) -> Result<Project> {
-        Ok(self.traced_project(None)?.observed_by(Arc::new(crate::view::log::line)))
+        Ok(self
+            .traced_project(None)?
+            .observed_by(Arc::new(crate::view::log::line)))
     }
 
     fn traced_project(&self, caller: Option<TraceParent>) -> Result<Project> {
         let telemetry = self.telemetry.get_or_init(|| {
-            Telemetry::from_environment().inspect_err(|why| self.warn_of_traces(why)).ok()?.map(Arc::new)
+            Telemetry::from_environment()
+                .inspect_err(|why| self.warn_of_traces(why))
+                .ok()?
+                .map(Arc::new)
         });
-        Ok(self.project()?.traced_by(telemetry.clone().map(|it| it as _)).traced_under(caller))
+        Ok(self
+            .project()?
+            .traced_by(telemetry.clone().map(|it| it as _))
+            .traced_under(caller))
     }
 
     pub(super) fn is_attended(&self) -> bool {
@@ -62,15 +77,28 @@ impl Context {
     pub(super) fn attended(&self, project: Project, live: &Arc<Live>) -> Project {
         let live = Arc::clone(live);
         let ask = move |entry: &str| {
-            live.ask(&format!("No profile detects `{entry}`. Name a skill for it, or press Enter to skip it: "))
+            live.ask(&format!(
+                "No profile detects `{entry}`. Name a skill for it, or press Enter to skip it: "
+            ))
         };
-        if self.is_attended() { project.advised_by(Arc::new(ask)) } else { project }
+        if self.is_attended() {
+            project.advised_by(Arc::new(ask))
+        } else {
+            project
+        }
     }
 
     /// A path that was typed here, from the project's root if it is within that.
     pub(super) fn path_in(&self, project: &Project, typed: &Path) -> PathBuf {
-        let whole = self.directory.canonicalize().unwrap_or_default().join(typed);
-        whole.strip_prefix(project.root()).map(Path::to_owned).unwrap_or(whole)
+        let whole = self
+            .directory
+            .canonicalize()
+            .unwrap_or_default()
+            .join(typed);
+        whole
+            .strip_prefix(project.root())
+            .map(Path::to_owned)
+            .unwrap_or(whole)
     }
 
     /// Opens a file, or standard input for `-`, and gives its name for messages.
@@ -80,10 +108,17 @@ impl Context {
         }
         let name = path.display().to_string();
         let file = File::open(self.directory.join(path)).map_err(|error| {
-            let failure = Error::usage(format!("cannot read `{}`: {error}", crate::view::brief_text(&name)));
+            let failure = Error::usage(format!(
+                "cannot read `{}`: {error}",
+                crate::view::brief_text(&name)
+            ));
             match name.starts_with('{') {
-                true => failure.help("this option takes a file; give values with `--set KEY=VALUE`"),
-                false if path.exists() => failure.help("with `-C DIR`, a relative path starts in DIR"),
+                true => {
+                    failure.help("this option takes a file; give values with `--set KEY=VALUE`")
+                }
+                false if path.exists() => {
+                    failure.help("with `-C DIR`, a relative path starts in DIR")
+                }
                 false => failure,
             }
         })?;
@@ -92,11 +127,16 @@ impl Context {
 
     pub(crate) fn finish_traces(&self) {
         let telemetry = self.telemetry.get().into_iter().flatten();
-        telemetry.filter_map(|it| it.finish().err()).for_each(|why| self.warn_of_traces(&why));
+        telemetry
+            .filter_map(|it| it.finish().err())
+            .for_each(|why| self.warn_of_traces(&why));
     }
 
     fn warn_of_traces(&self, why: &str) {
-        self.out.notes(&[format!("spans were not sent: {}", crate::view::brief_text(why))]);
+        self.out.notes(&[format!(
+            "spans were not sent: {}",
+            crate::view::brief_text(why)
+        )]);
     }
 
     /// How to call stipule so that it finds this project again.
@@ -108,7 +148,8 @@ impl Context {
     }
 }
 
-/// From now on, Ctrl-C leaves the project's runs interrupted. A second one ends the process at once.
+/// From now on, Ctrl-C leaves the project's runs interrupted. A second one ends the process at
+/// once.
 pub(super) fn stop_on_interrupt(project: &Project) {
     let stop = project.stopper();
     tokio::spawn(async move {
@@ -123,7 +164,8 @@ pub(super) fn stop_on_interrupt(project: &Project) {
 /// Ends at Ctrl-C or SIGTERM, which are caught from now on. A second one ends the process at once.
 pub(super) fn shutdown_signal() -> impl Future<Output = ()> {
     #[cfg(unix)]
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()).ok();
+    let mut terminate =
+        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()).ok();
     let mut signal = async move || {
         #[cfg(unix)]
         let terminated = async { terminate.as_mut()?.recv().await };

@@ -15,9 +15,15 @@ pub(crate) struct Args {
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     let (project, progress) = context.watch(context.project()?);
-    let checkup = if args.live { project.live_checkup().await } else { project.checkup().await };
+    let checkup = if args.live {
+        project.live_checkup().await
+    } else {
+        project.checkup().await
+    };
     progress.clear();
 
-    context.out.result(&checkup, || view::doctor::account(&checkup));
+    context
+        .out
+        .result(&checkup, || view::doctor::account(&checkup));
     Ok(if checkup.ok { Exit::Done } else { Exit::Failed })
 }

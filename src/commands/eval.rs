@@ -62,14 +62,29 @@ pub(crate) struct ReplayArgs {
 }
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
-    let Args { command, skill, against, repeat, junit, model, judge_model } = args;
+    let Args {
+        command,
+        skill,
+        against,
+        repeat,
+        junit,
+        model,
+        judge_model,
+    } = args;
     let (project, live) = context.watch(context.project()?);
     if let Some(Command::Add { run, step, name }) = command {
-        let added = project.add_case(&project.find_run(&run).await?, &step, name.as_deref()).await?;
+        let added = project
+            .add_case(&project.find_run(&run).await?, &step, name.as_deref())
+            .await?;
         context.out.result(&added, || view::eval::added(&added));
         return Ok(Exit::Done);
     }
-    let options = EvalOptions { against, repeat: repeat.into(), model, judge_model };
+    let options = EvalOptions {
+        against,
+        repeat: repeat.into(),
+        model,
+        judge_model,
+    };
     let report = project.eval(&skill.unwrap_or_default(), &options).await;
     live.clear();
     let report = report?;
@@ -77,16 +92,28 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     if let Some(path) = junit.map(|path| context.directory.join(path)) {
         let made = path.parent().map(std::fs::create_dir_all).transpose();
         let written = made.and_then(|_| std::fs::write(&path, report.junit()));
-        written.map_err(|error| Error::Failed(format!("cannot write `{}`: {error}", path.display())))?;
+        written.map_err(|error| {
+            Error::Failed(format!("cannot write `{}`: {error}", path.display()))
+        })?;
     }
-    Ok(if report.passed { Exit::Done } else { Exit::Failed })
+    Ok(if report.passed {
+        Exit::Done
+    } else {
+        Exit::Failed
+    })
 }
 
 pub(super) async fn replay(args: &ReplayArgs, context: &Context) -> Result<Exit> {
     let (project, live) = context.watch(context.project()?);
-    let replay = project.replay(&args.skill, args.last as usize, args.model.as_deref()).await;
+    let replay = project
+        .replay(&args.skill, args.last as usize, args.model.as_deref())
+        .await;
     live.clear();
     let replay = replay?;
     context.out.result(&replay, || view::eval::replay(&replay));
-    Ok(if replay.failed == 0 { Exit::Done } else { Exit::Failed })
+    Ok(if replay.failed == 0 {
+        Exit::Done
+    } else {
+        Exit::Failed
+    })
 }

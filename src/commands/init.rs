@@ -70,7 +70,10 @@ impl Provider {
         };
 
         let mut text = "models:\n  default:\n".to_owned();
-        for (key, value) in model.into_iter().chain(self.key_variable().map(|variable| ("api_key_env", variable))) {
+        for (key, value) in model.into_iter().chain(
+            self.key_variable()
+                .map(|variable| ("api_key_env", variable)),
+        ) {
             text += &format!("    {key}: {value}\n");
         }
         text
@@ -97,14 +100,20 @@ impl Provider {
                     file.display()
                 )
             }
-            (Self::Ollama, _) => format!("First start Ollama and run `ollama pull {OLLAMA_MODEL}`.\n{check}"),
+            (Self::Ollama, _) => {
+                format!("First start Ollama and run `ollama pull {OLLAMA_MODEL}`.\n{check}")
+            }
             _ => "The first run downloads a small model (726 MB).".to_owned(),
         }
     }
 }
 
 pub(super) fn execute(args: Args, context: &Context) -> Result<Exit> {
-    let root = if context.directory == Path::new(".") { args.dir } else { context.directory.join(args.dir) };
+    let root = if context.directory == Path::new(".") {
+        args.dir
+    } else {
+        context.directory.join(args.dir)
+    };
     let settings = args.provider.settings();
     // The settings come last, so that a folder is a project only once it is whole.
     let paths = Project::create(&root, &[FILES, &[(CONFIG_FILE, &settings)]].concat())?;

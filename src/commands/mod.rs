@@ -100,8 +100,16 @@ pub(crate) struct Versions {
 }
 
 impl From<Versions> for VersionChoice {
-    fn from(Versions { forced, working_copy }: Versions) -> Self {
-        Self { forced, working_copy }
+    fn from(
+        Versions {
+            forced,
+            working_copy,
+        }: Versions,
+    ) -> Self {
+        Self {
+            forced,
+            working_copy,
+        }
     }
 }
 
@@ -146,5 +154,6 @@ impl Command {
 }
 
 fn duration(typed: &str) -> Result<std::time::Duration, &'static str> {
-    humantime::parse_duration(&typed.to_lowercase()).or(Err("expected a duration such as `90m` or `7d`"))
+    humantime::parse_duration(&typed.to_lowercase())
+        .or(Err("expected a duration such as `90m` or `7d`"))
 }

@@ -28,7 +28,11 @@ enum Format {
 }
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
-    let options = RunOptions { model: args.model, versions: args.versions.into(), principal: None };
+    let options = RunOptions {
+        model: args.model,
+        versions: args.versions.into(),
+        principal: None,
+    };
     let (outline, remarks) = context.project()?.outline(&args.workflow, &options).await?;
     context.out.remarks(&remarks);
     context.out.result(&outline, || match args.format {

@@ -33,7 +33,8 @@ pub(crate) enum Command {
         /// Why, for the history
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
-        /// Fail unless the skill's latest rollout is `active`, `paused`, `promoted` or `rolled_back`
+        /// Fail unless the skill's latest rollout is `active`, `paused`, `promoted` or
+        /// `rolled_back`
         #[arg(long, value_name = "STATE")]
         expect: Option<State>,
         /// Start even though this version has been rolled back
@@ -76,13 +77,42 @@ pub(crate) struct Ordered {
 
 pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit> {
     let (project, live) = context.watch(context.project()?);
-    let done = |standing: Result<RolloutStatus>| standing.map(|standing| Launching::Done(Box::new(standing)));
-    let steer = async |Ordered { id, reason, expect }, order| done(project.steer(&id, order, reason, expect).await);
+    let done = |standing: Result<RolloutStatus>| {
+        standing.map(|standing| Launching::Done(Box::new(standing)))
+    };
+    let steer = async |Ordered { id, reason, expect }, order| {
+        done(project.steer(&id, order, reason, expect).await)
+    };
     let outcome = match command {
-        Command::Start { skill, stages, min_samples, metrics, auto_promote, skip_eval, reason, expect, force } => {
-            let terms = Terms { stages, min_samples, metrics, auto_promote };
+        Command::Start {
+            skill,
+            stages,
+            min_samples,
+            metrics,
+            auto_promote,
+            skip_eval,
+            reason,
+            expect,
+            force,
+        } => {
+            let terms = Terms {
+                stages,
+                min_samples,
+                metrics,
+                auto_promote,
+            };
             let conditions = Conditions { expect, force };
-            project.start_rollout(&skill, StartOptions { terms, skips_eval: skip_eval, reason, conditions }).await
+            project
+                .start_rollout(
+                    &skill,
+                    StartOptions {
+                        terms,
+                        skips_eval: skip_eval,
+                        reason,
+                        conditions,
+                    },
+                )
+                .await
         }
         Command::Status { id: None } => {
             let all = project.rollouts().await?;
@@ -92,16 +122,20 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
         Command::Status { id: Some(id) } => match project.rollout(&id).await? {
             Some(standing) => done(Ok(standing)),
             None => {
-                let none =
-                    json!({"skill": id, "candidate": null, "stage": null, "state": null, "guards": [], "history": []});
+                let none = json!({"skill": id, "candidate": null, "stage": null, "state": null, "guards": [], "history": []});
                 context.out.result(&none, || {
                     format!("`{id}` has had no rollout. `stipule rollout start {id}@VERSION` starts one.")
                 });
                 return Ok(Exit::Done);
             }
         },
-        Command::Promote { ordered: Ordered { id, reason, expect }, force } => {
-            project.promote(&id, reason, Conditions { expect, force }).await
+        Command::Promote {
+            ordered: Ordered { id, reason, expect },
+            force,
+        } => {
+            project
+                .promote(&id, reason, Conditions { expect, force })
+                .await
         }
         Command::Rollback(ordered) => steer(ordered, RolloutCommand::RollBack).await,
         Command::Pause(ordered) => steer(ordered, RolloutCommand::Pause).await,
@@ -111,10 +145,14 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
     let outcome = outcome?;
     match &outcome {
         Launching::Done(_) => {}
-        Launching::FailsItsEval(report) => context.out.note(&format!("{}\n", view::eval::account(report))),
+        Launching::FailsItsEval(report) => context
+            .out
+            .note(&format!("{}\n", view::eval::account(report))),
         Launching::BreaksWorkflows(diagnostics) => context.out.diagnostics(diagnostics),
     }
     let standing = outcome.into_standing()?;
-    context.out.result(&standing, || view::rollout::account(&standing));
+    context
+        .out
+        .result(&standing, || view::rollout::account(&standing));
     Ok(Exit::Done)
 }

@@ -44,26 +44,50 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
         context.out.print_only_lines();
     }
     let (project, live) = context.watched_project()?;
-    let options = RunOptions { model: args.model, versions: args.versions.into(), principal: args.principal };
+    let options = RunOptions {
+        model: args.model,
+        versions: args.versions.into(),
+        principal: args.principal,
+    };
     let runner = project.runner(&args.workflow, options).await?;
     context.out.remarks(&runner.remarks);
     if let Some(path) = &args.batch {
-        let options = args.limits.into_options(args.assignments, args.idempotency_key);
-        return batch::execute(context.open(path)?, &options, &project, &runner, &live, context).await;
+        let options = args
+            .limits
+            .into_options(args.assignments, args.idempotency_key);
+        return batch::execute(
+            context.open(path)?,
+            &options,
+            &project,
+            &runner,
+            &live,
+            context,
+        )
+        .await;
     }
     let mut input = match &args.input {
-        Some(path) => context.open(path).and_then(|(reader, name)| read_input(reader, &name))?,
+        Some(path) => context
+            .open(path)
+            .and_then(|(reader, name)| read_input(reader, &name))?,
         None => json!({}),
     };
-    args.assignments.iter().try_for_each(|assignment| runner.assign(&mut input, assignment))?;
+    args.assignments
+        .iter()
+        .try_for_each(|assignment| runner.assign(&mut input, assignment))?;
     stop_on_interrupt(&project);
     let run = runner.run(input, args.idempotency_key.as_deref()).await;
     let exit = conclude(run, &project, &live, context).await?;
     runner.finish().await.map(|()| exit)
 }
 
-/// How every command that carries a run on ends. On a terminal, it first asks for the approvals that the run waits for.
-pub(super) async fn conclude(run: Result<Run>, project: &Project, live: &Live, context: &Context) -> Result<Exit> {
+/// How every command that carries a run on ends. On a terminal, it first asks for the approvals
+/// that the run waits for.
+pub(super) async fn conclude(
+    run: Result<Run>,
+    project: &Project,
+    live: &Live,
+    context: &Context,
+) -> Result<Exit> {
     live.clear();
     let mut run = run?;
     while let Some(verdict) = answer::prompt(&run, project, context).await {
@@ -71,7 +95,9 @@ pub(super) async fn conclude(run: Result<Run>, project: &Project, live: &Live, c
         live.clear();
         run = answered?;
     }
-    context.out.note(&view::run::ending(&run, &context.invocation()));
+    context
+        .out
+        .note(&view::run::ending(&run, &context.invocation()));
     if context.out.is_json() {
         context.out.json(&run);
     } else if run.status == Status::Succeeded {
@@ -79,5 +105,11 @@ pub(super) async fn conclude(run: Result<Run>, project: &Project, live: &Live, c
     }
     project.finish_shadows().await;
     // It is still running only if another process drives it, which has heard what there was to say.
-    Ok(if run.status == Status::Running && !project.stopper().is_requested() { Exit::Done } else { run.status.into() })
+    Ok(
+        if run.status == Status::Running && !project.stopper().is_requested() {
+            Exit::Done
+        } else {
+            run.status.into()
+        },
+    )
 }

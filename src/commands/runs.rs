@@ -14,7 +14,8 @@ use crate::view;
 pub(crate) enum Command {
     /// List runs, newest first
     List {
-        /// Only runs with this status: running, waiting, interrupted, succeeded, failed or cancelled
+        /// Only runs with this status: running, waiting, interrupted, succeeded, failed or
+        /// cancelled
         #[arg(long)]
         status: Option<Status>,
         /// Only runs of which this expression holds, such as "input.customer == 'acme'"
@@ -110,51 +111,117 @@ pub(crate) enum Command {
 pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit> {
     let (project, live) = context.watched_project()?;
     match command {
-        Command::List { status, condition, limit } => {
+        Command::List {
+            status,
+            condition,
+            limit,
+        } => {
             let mut list = context.out.list("No runs.");
-            let filter = RunFilter { status, condition, limit, ..RunFilter::default() };
+            let filter = RunFilter {
+                status,
+                condition,
+                limit,
+                ..RunFilter::default()
+            };
             let listed = project.runs(&filter, |run| {
                 list.push(&run, || view::run::row(&run));
-                if context.out.is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+                if context.out.is_closed() {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
             });
             let listed = listed.await;
             list.finish(listed).map(|()| Exit::Done)
         }
         Command::Show { run } => {
             let run = project.run(&project.find_run(&run).await?).await?;
-            context.out.result(&run, || view::run::account(&run, &context.invocation()));
+            context
+                .out
+                .result(&run, || view::run::account(&run, &context.invocation()));
             Ok(Exit::Done)
         }
         Command::Trace { run, all } => {
             let (run, trace) = project.trace(&project.find_run(&run).await?).await?;
-            context.out.result(&trace, || view::trace::waterfall(&run, &trace, all));
+            context
+                .out
+                .result(&trace, || view::trace::waterfall(&run, &trace, all));
             Ok(Exit::Done)
         }
         Command::State { run, out } => {
             let state = project.state(&project.find_run(&run).await?).await?;
-            match out.map(|folder| state.write(&context.directory.join(folder))).transpose()? {
-                Some([first, second]) => context
+            match out
+                .map(|folder| state.write(&context.directory.join(folder)))
+                .transpose()?
+            {
+                Some([first, second]) => context.out.result(&state.document, || {
+                    format!("Wrote {} and {}.", first.display(), second.display())
+                }),
+                None => context
                     .out
-                    .result(&state.document, || format!("Wrote {} and {}.", first.display(), second.display())),
-                None => context.out.prompt(&state.document, state.yaml()?.trim_end()),
+                    .prompt(&state.document, state.yaml()?.trim_end()),
             }
             Ok(Exit::Done)
         }
         Command::Resume { run, model } => {
             stop_on_interrupt(&project);
-            let run =
-                project.resume(&project.find_run(&run).await?, &RunOptions { model, ..RunOptions::default() }).await;
+            let run = project
+                .resume(
+                    &project.find_run(&run).await?,
+                    &RunOptions {
+                        model,
+                        ..RunOptions::default()
+                    },
+                )
+                .await;
             conclude(run, &project, &live, context).await
         }
-        Command::Resolve { run, step, output, retry, signature, .. } => {
-            let answer = output.map_or(if retry { Answer::Retry } else { Answer::Fail }, Answer::Output);
-            answer::execute(answer::Args { run, step, signature }, answer, context).await
+        Command::Resolve {
+            run,
+            step,
+            output,
+            retry,
+            signature,
+            ..
+        } => {
+            let answer = output.map_or(
+                if retry { Answer::Retry } else { Answer::Fail },
+                Answer::Output,
+            );
+            answer::execute(
+                answer::Args {
+                    run,
+                    step,
+                    signature,
+                },
+                answer,
+                context,
+            )
+            .await
         }
-        Command::Fork { run, from, repeat_writes, model, principal, versions } => {
+        Command::Fork {
+            run,
+            from,
+            repeat_writes,
+            model,
+            principal,
+            versions,
+        } => {
             stop_on_interrupt(&project);
-            let options = RunOptions { model, versions: versions.into(), principal };
+            let options = RunOptions {
+                model,
+                versions: versions.into(),
+                principal,
+            };
             conclude(
-                project.fork(&project.find_run(&run).await?, &from, &options, repeat_writes).await,
+                project
+                    .fork(
+                        &project.find_run(&run).await?,
+                        &from,
+                        &options,
+                        repeat_writes,
+                    )
+                    .await,
                 &project,
                 &live,
                 context,
@@ -163,14 +230,21 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
         }
         Command::Prune { older_than } => {
             let pruned = project.prune(older_than).await?;
-            let (runs, megabytes) = (view::counted(pruned.runs as usize, "run"), pruned.freed_bytes as f64 / 1e6);
-            context.out.result(&pruned, || format!("Deleted {runs}, and freed {megabytes:.1} MB."));
+            let (runs, megabytes) = (
+                view::counted(pruned.runs as usize, "run"),
+                pruned.freed_bytes as f64 / 1e6,
+            );
+            context.out.result(&pruned, || {
+                format!("Deleted {runs}, and freed {megabytes:.1} MB.")
+            });
             Ok(Exit::Done)
         }
         Command::Cancel { run } => {
             let run = project.cancel(&project.find_run(&run).await?).await?;
             if run.status != Status::Cancelled {
-                context.out.notes(&["it had already ended, so nothing was cancelled".to_owned()]);
+                context
+                    .out
+                    .notes(&["it had already ended, so nothing was cancelled".to_owned()]);
             }
             context.out.result(&run, || view::run::headline(&run));
             Ok(run.status.into())

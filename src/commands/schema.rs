@@ -28,8 +28,11 @@ pub(super) fn execute(command: Command, context: &Context) -> Result<Exit> {
     match command {
         Command::Print { kind } => context.out.json(&kind.schema()?),
         Command::Compare { writer, reader } => {
-            let verdict =
-                Project::find_or_here(&context.directory)?.compare_schemas(&writer, &reader, &context.directory)?;
+            let verdict = Project::find_or_here(&context.directory)?.compare_schemas(
+                &writer,
+                &reader,
+                &context.directory,
+            )?;
             context.out.result(&verdict, || match &verdict {
                 Verdict::Compatible => format!("Compatible: every value of {writer} is valid under {reader}."),
                 Verdict::Incompatible { counterexample: Some(value) } => {

@@ -42,7 +42,15 @@ pub(crate) struct McpArgs {
 }
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
-    let Args { host, port, allowed_hosts, max_runs, max_body, drain, skills: McpArgs { working_copy } } = args;
+    let Args {
+        host,
+        port,
+        allowed_hosts,
+        max_runs,
+        max_body,
+        drain,
+        skills: McpArgs { working_copy },
+    } = args;
     let options = Options {
         host,
         port,
@@ -57,7 +65,9 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     let server = Server::bind(project, options).await?;
     let (url, link) = (server.url(), server.sign_in_link());
     match (context.out.is_json(), link) {
-        (true, link) => context.out.json_lines(&[json!({"url": url, "sign_in": link})]),
+        (true, link) => context
+            .out
+            .json_lines(&[json!({"url": url, "sign_in": link})]),
         (false, Some(link)) => context.out.text(&format!("{url}\nSign in at {link}")),
         (false, None) => context.out.text(&url),
     }
@@ -68,5 +78,7 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
 pub(super) async fn mcp(args: McpArgs, context: &Context) -> Result<Exit> {
     context.out.print_only_lines();
     let project = context.logged_project()?;
-    server::serve_mcp(project, args.working_copy, shutdown_signal()).await.map(|()| Exit::Done)
+    server::serve_mcp(project, args.working_copy, shutdown_signal())
+        .await
+        .map(|()| Exit::Done)
 }

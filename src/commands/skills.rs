@@ -61,8 +61,19 @@ pub(crate) enum Command {
 pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit> {
     let out = &context.out;
     match command {
-        Command::List { risk, capability, owner } => {
-            let (skills, warnings) = context.any_project()?.skills(&SkillFilter { risk, capability, owner }).await?;
+        Command::List {
+            risk,
+            capability,
+            owner,
+        } => {
+            let (skills, warnings) = context
+                .any_project()?
+                .skills(&SkillFilter {
+                    risk,
+                    capability,
+                    owner,
+                })
+                .await?;
             out.diagnostics(&warnings);
             out.result(&skills, || view::skill::table(&skills));
         }
@@ -73,15 +84,27 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
         Command::New { id } => {
             let files = context.project()?.create_skill(&id)?;
             out.result(&json!({"id": id, "files": files}), || {
-                format!("Wrote {}.\nA step runs it with `skill: {id}`.", files.join(" and "))
+                format!(
+                    "Wrote {}.\nA step runs it with `skill: {id}`.",
+                    files.join(" and ")
+                )
             });
         }
         Command::Lint { paths } => {
             let project = context.any_project()?;
-            let lint = project.lint(&paths.iter().map(|path| context.path_in(&project, path)).collect::<Vec<_>>())?;
+            let lint = project.lint(
+                &paths
+                    .iter()
+                    .map(|path| context.path_in(&project, path))
+                    .collect::<Vec<_>>(),
+            )?;
             out.result(&lint, || {
                 out.diagnostics(&lint.diagnostics);
-                format!("Read {}: {}.", view::counted(lint.files, "SKILL.md file"), view::tally(&lint.diagnostics))
+                format!(
+                    "Read {}: {}.",
+                    view::counted(lint.files, "SKILL.md file"),
+                    view::tally(&lint.diagnostics)
+                )
             });
             if !lint.ok {
                 return Ok(Exit::Failed);
@@ -90,9 +113,16 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
         Command::Diff { old, new, against } => {
             let diff = match (against, old.zip(new)) {
                 (None, Some((old, new))) => {
-                    Project::find_or_here(&context.directory)?.diff(&old, &new, &context.directory).await?
+                    Project::find_or_here(&context.directory)?
+                        .diff(&old, &new, &context.directory)
+                        .await?
                 }
-                (against, _) => context.project()?.diff_against(&against.unwrap_or_default()).await?,
+                (against, _) => {
+                    context
+                        .project()?
+                        .diff_against(&against.unwrap_or_default())
+                        .await?
+                }
             };
             out.result(&diff, || {
                 out.diagnostics(&diff.diagnostics);

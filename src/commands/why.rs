@@ -21,7 +21,9 @@ pub(crate) struct Args {
 
 pub(super) async fn execute(args: &Args, context: &Context) -> Result<Exit> {
     let project = context.project()?;
-    let (run, decisions) = project.why(&project.find_run(&args.run).await?, args.step.as_deref()).await?;
+    let (run, decisions) = project
+        .why(&project.find_run(&args.run).await?, args.step.as_deref())
+        .await?;
     context.out.result(&json!({"decisions": decisions}), || {
         view::why::account(&run, &decisions, args.step.as_deref(), args.messages)
     });

@@ -9,17 +9,35 @@ pub(crate) fn is_the_runner() -> bool {
 }
 
 pub(crate) fn annotation(found: &Diagnostic, project: &Path) -> String {
-    let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
+    let data = |text: &str| {
+        text.replace('%', "%25")
+            .replace('\r', "%0D")
+            .replace('\n', "%0A")
+    };
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     // GitHub wants the path from the repository's root.
-    let repository = project.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(project);
-    let file = project.strip_prefix(repository).unwrap_or(project).join(found.span.source().path());
-    let example =
-        found.counterexample.as_ref().map(|value| format!("this can be {}", super::brief_text(&value.to_string())));
-    let message =
-        [Some(found.message.clone()), example, found.help.clone()].into_iter().flatten().collect::<Vec<_>>().join("\n");
-    let (level, line, column) =
-        (if found.is_error() { "error" } else { "warning" }, found.span.line(), found.span.column());
+    let repository = project
+        .ancestors()
+        .find(|folder| folder.join(".git").exists())
+        .unwrap_or(project);
+    let file = project
+        .strip_prefix(repository)
+        .unwrap_or(project)
+        .join(found.span.source().path());
+    let example = found
+        .counterexample
+        .as_ref()
+        .map(|value| format!("this can be {}", super::brief_text(&value.to_string())));
+    let message = [Some(found.message.clone()), example, found.help.clone()]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("\n");
+    let (level, line, column) = (
+        if found.is_error() { "error" } else { "warning" },
+        found.span.line(),
+        found.span.column(),
+    );
     format!(
         "::{level} file={},line={line},col={column},title={}::{}",
         property(&Files::show(&file)),

@@ -59,30 +59,67 @@ impl Live {
                 events.iter().for_each(|event| self.follow(event, board));
             }
             Progress::Committed { .. } | Progress::Saying(_) => {}
-            Progress::FallingBack { model, reason } => {
-                self.once(styled(YELLOW, inert(&format!("Asking `{model}` instead: {reason}"))), board)
+            Progress::FallingBack { model, reason } => self.once(
+                styled(
+                    YELLOW,
+                    inert(&format!("Asking `{model}` instead: {reason}")),
+                ),
+                board,
+            ),
+            Progress::Retrying {
+                model,
+                wait,
+                reason,
+            } => {
+                self.say(&styled(
+                    YELLOW,
+                    inert(&format!(
+                        "Trying `{model}` again in {}: {reason}",
+                        duration(wait)
+                    )),
+                ));
             }
-            Progress::Retrying { model, wait, reason } => {
-                self.say(&styled(YELLOW, inert(&format!("Trying `{model}` again in {}: {reason}", duration(wait)))));
+            Progress::Note(text) => {
+                self.once(format!("{}: {}", styled(CYAN, "note"), inert(text)), board)
             }
-            Progress::Note(text) => self.once(format!("{}: {}", styled(CYAN, "note"), inert(text)), board),
-            Progress::Warning(text) => self.once(format!("{}: {}", styled(YELLOW, "warning"), inert(text)), board),
+            Progress::Warning(text) => self.once(
+                format!("{}: {}", styled(YELLOW, "warning"), inert(text)),
+                board,
+            ),
             Progress::WaitingFor(what) => self.once(format!("Waiting for {what}."), board),
             Progress::Tried { done, total } => {
                 let look = "{spinner} {bar:30} {pos} of {len} tries, {elapsed}";
-                board.batch.get_or_insert_with(|| self.bar(Some(total), look)).set_position(done);
+                board
+                    .batch
+                    .get_or_insert_with(|| self.bar(Some(total), look))
+                    .set_position(done);
             }
             Progress::Downloading { model, done, total } => {
-                self.once(format!("Downloading {model} ({} MB), once.", total.div_ceil(1_000_000)), board);
+                self.once(
+                    format!(
+                        "Downloading {model} ({} MB), once.",
+                        total.div_ceil(1_000_000)
+                    ),
+                    board,
+                );
                 let look = "  {bar:30} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
-                board.download.get_or_insert_with(|| self.bar(Some(total), look)).set_position(done);
-                board.download.take_if(|_| done >= total).inspect(ProgressBar::finish_and_clear);
+                board
+                    .download
+                    .get_or_insert_with(|| self.bar(Some(total), look))
+                    .set_position(done);
+                board
+                    .download
+                    .take_if(|_| done >= total)
+                    .inspect(ProgressBar::finish_and_clear);
             }
         }
     }
 
     pub(crate) fn count_runs(&self, total: u64) {
-        self.board().batch = Some(self.bar(Some(total), "{spinner} {bar:30} {pos} of {len} runs{msg}, {elapsed}"));
+        self.board().batch = Some(self.bar(
+            Some(total),
+            "{spinner} {bar:30} {pos} of {len} runs{msg}, {elapsed}",
+        ));
     }
 
     /// Counts some of a batch's runs, and lets `print` write them without tearing the bar.
@@ -93,12 +130,26 @@ impl Live {
                 bar.set_message(format!(", {failed_so_far} failed"));
             }
         }
-        if self.is_terminal && io::stdout().is_terminal() { self.bars.suspend(print) } else { print() }
+        if self.is_terminal && io::stdout().is_terminal() {
+            self.bars.suspend(print)
+        } else {
+            print()
+        }
     }
 
     pub(crate) fn clear(&self) {
-        let Board { steps, batch, download, .. } = std::mem::take(&mut *self.board());
-        steps.into_values().map(|step| step.bar).chain(batch).chain(download).for_each(|bar| bar.finish_and_clear());
+        let Board {
+            steps,
+            batch,
+            download,
+            ..
+        } = std::mem::take(&mut *self.board());
+        steps
+            .into_values()
+            .map(|step| step.bar)
+            .chain(batch)
+            .chain(download)
+            .for_each(|bar| bar.finish_and_clear());
     }
 
     fn follow(&self, Event { at, path, fact }: &Event, board: &mut Board) {
@@ -108,13 +159,19 @@ impl Live {
         if path.is_root() {
             return;
         }
-        let (name, has_room) = (format!("{:1$}", path.top(), board.name_width), board.steps.len() < MOST_SPINNERS);
-        let step = board.steps.entry(path.top().to_owned()).or_insert_with(|| Step {
-            bar: ProgressBar::hidden(),
-            started_at: *at,
-            usage: Usage::default(),
-            skill: String::new(),
-        });
+        let (name, has_room) = (
+            format!("{:1$}", path.top(), board.name_width),
+            board.steps.len() < MOST_SPINNERS,
+        );
+        let step = board
+            .steps
+            .entry(path.top().to_owned())
+            .or_insert_with(|| Step {
+                bar: ProgressBar::hidden(),
+                started_at: *at,
+                usage: Usage::default(),
+                skill: String::new(),
+            });
         step.usage.count(fact);
         let ended = match fact {
             Fact::Succeeded(_) | Fact::LoopEnded { failure: None } => Status::Succeeded,
@@ -125,7 +182,8 @@ impl Live {
         };
         if path.as_str() != path.top() {
             return step.bar.inc(u64::from(
-                path.as_str().ends_with(']') && path.parent().is_some_and(|it| it.as_str() == path.top()),
+                path.as_str().ends_with(']')
+                    && path.parent().is_some_and(|it| it.as_str() == path.top()),
             ));
         }
         step.bar.finish_and_clear();
@@ -133,7 +191,12 @@ impl Live {
         let detail = match (ended, step.usage.model_calls) {
             (Status::Skipped, _) => "skipped".to_owned(),
             (_, 0) => format!("{:>6}", duration(at.since(step.started_at))),
-            _ => format!("{:>6}  {}  {}", duration(at.since(step.started_at)), tokens(&step.usage), step.skill),
+            _ => format!(
+                "{:>6}  {}  {}",
+                duration(at.since(step.started_at)),
+                tokens(&step.usage),
+                step.skill
+            ),
         };
         self.say(&format!("{} {name}  {}", mark(ended), styled(DIM, detail)));
         board.steps.remove(path.top());
@@ -143,7 +206,10 @@ impl Live {
         match fact {
             Fact::LoopStarted { items } if has_room => {
                 step.bar = self
-                    .bar(Some(items.len() as u64), "{spinner} {prefix}  {elapsed:>6}  {pos} of {len}  {msg:48!.dim}")
+                    .bar(
+                        Some(items.len() as u64),
+                        "{spinner} {prefix}  {elapsed:>6}  {pos} of {len}  {msg:48!.dim}",
+                    )
                     .with_prefix(name);
             }
             Fact::Started(start) => {
@@ -153,21 +219,37 @@ impl Live {
                     step.skill.clone_from(reference);
                 }
             }
-            Fact::TurnRequested(model) => self.say_doing(step, name, has_room, &format!("asking {}", model.requested)),
-            Fact::CallProposed(call) => self.say_doing(step, name, has_room, &format!("calling {}", call.capability)),
-            Fact::WaitOpened(_) => self.say_doing(step, name, has_room, "waiting for a person"),
-            Fact::RetryScheduled { failure, .. } => {
-                self.say_doing(step, name, has_room, &format!("to be tried again: {}", failure.message))
+            Fact::TurnRequested(model) => {
+                self.say_doing(step, name, has_room, &format!("asking {}", model.requested))
             }
+            Fact::CallProposed(call) => self.say_doing(
+                step,
+                name,
+                has_room,
+                &format!("calling {}", call.capability),
+            ),
+            Fact::WaitOpened(_) => self.say_doing(step, name, has_room, "waiting for a person"),
+            Fact::RetryScheduled { failure, .. } => self.say_doing(
+                step,
+                name,
+                has_room,
+                &format!("to be tried again: {}", failure.message),
+            ),
             _ => {}
         }
     }
 
     fn say_doing(&self, step: &mut Step, name: String, has_room: bool, what: &str) {
         if step.bar.is_hidden() && has_room {
-            step.bar = self.bar(None, "{spinner} {prefix}  {elapsed:>6}  {msg:48!.dim}").with_prefix(name);
+            step.bar = self
+                .bar(None, "{spinner} {prefix}  {elapsed:>6}  {msg:48!.dim}")
+                .with_prefix(name);
         }
-        let so_far = if step.usage.output_tokens > 0 { format!("{}  ", tokens(&step.usage)) } else { String::new() };
+        let so_far = if step.usage.output_tokens > 0 {
+            format!("{}  ", tokens(&step.usage))
+        } else {
+            String::new()
+        };
         step.bar.set_message(brief_text(&format!("{so_far}{what}")));
     }
 
@@ -175,7 +257,9 @@ impl Live {
         if !self.is_terminal {
             return ProgressBar::hidden();
         }
-        let bar = self.bars.add(length.map_or_else(ProgressBar::no_length, ProgressBar::new));
+        let bar = self
+            .bars
+            .add(length.map_or_else(ProgressBar::no_length, ProgressBar::new));
         bar.set_style(
             ProgressStyle::with_template(look)
                 .unwrap_or_else(|_| ProgressStyle::default_bar())
@@ -189,7 +273,9 @@ impl Live {
     fn once(&self, text: String, board: &mut Board) {
         if !board.said.contains(&text) {
             self.say(&text);
-            board.said.extend((board.said.len() < MOST_REMEMBERED).then_some(text));
+            board
+                .said
+                .extend((board.said.len() < MOST_REMEMBERED).then_some(text));
         }
     }
 
@@ -210,7 +296,9 @@ impl Live {
     fn say(&self, line: &str) {
         match &mut *self.held() {
             Some(held) => held.push(line.to_owned()),
-            None => self.bars.suspend(|| _ = writeln!(anstream::stderr(), "{line}")),
+            None => self
+                .bars
+                .suspend(|| _ = writeln!(anstream::stderr(), "{line}")),
         }
     }
 

@@ -62,11 +62,13 @@ fn mark(status: Status) -> String {
 /// Text from a model, a server or an input, which must not be able to steer the terminal.
 pub(crate) fn inert(text: &str) -> String {
     text.chars()
-        .map(
-            |c| {
-                if c.is_control() && !matches!(c, '\n' | '\t') { c.escape_default().to_string() } else { c.to_string() }
-            },
-        )
+        .map(|c| {
+            if c.is_control() && !matches!(c, '\n' | '\t') {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
         .collect()
 }
 
@@ -78,30 +80,52 @@ pub(crate) fn brief_text(text: &str) -> String {
 /// An indented label, with the lines of `text` beside it.
 fn labelled(label: &str, text: &str) -> String {
     let indent = format!("\n{}", " ".repeat(LABEL_WIDTH + 2));
-    format!("\n  {}{}", styled(DIM, format!("{label:LABEL_WIDTH$}")), text.replace('\n', &indent))
+    format!(
+        "\n  {}{}",
+        styled(DIM, format!("{label:LABEL_WIDTH$}")),
+        text.replace('\n', &indent)
+    )
 }
 
 /// An object with a line for each property; any other value on one line.
 fn fields(value: &Value) -> String {
-    let Some(map) = value.as_object().filter(|map| !map.is_empty()) else { return brief_text(&json::to_text(value)) };
-    let lines = map
-        .iter()
-        .take(MOST_FIELDS)
-        .map(|(name, value)| format!("{}: {}", brief_text(name), brief_text(&json::to_text(value))));
+    let Some(map) = value.as_object().filter(|map| !map.is_empty()) else {
+        return brief_text(&json::to_text(value));
+    };
+    let lines = map.iter().take(MOST_FIELDS).map(|(name, value)| {
+        format!(
+            "{}: {}",
+            brief_text(name),
+            brief_text(&json::to_text(value))
+        )
+    });
     let more = (map.len() > MOST_FIELDS).then(|| format!("and {} more", map.len() - MOST_FIELDS));
     lines.chain(more).collect::<Vec<_>>().join("\n")
 }
 
 /// Rows with their columns lined up.
 fn table(rows: &[Vec<String>]) -> String {
-    let width = |cell: &str| anstream::adapter::strip_str(cell).to_string().chars().count();
+    let width = |cell: &str| {
+        anstream::adapter::strip_str(cell)
+            .to_string()
+            .chars()
+            .count()
+    };
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
     let widths: Vec<_> = (0..columns)
-        .map(|column| rows.iter().filter_map(|row| row.get(column)).map(|cell| width(cell)).max().unwrap_or(0))
+        .map(|column| {
+            rows.iter()
+                .filter_map(|row| row.get(column))
+                .map(|cell| width(cell))
+                .max()
+                .unwrap_or(0)
+        })
         .collect();
     let line = |row: &Vec<String>| {
-        let cells =
-            row.iter().zip(&widths).map(|(cell, widest)| format!("{cell}{}", " ".repeat(widest - width(cell) + 2)));
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, widest)| format!("{cell}{}", " ".repeat(widest - width(cell) + 2)));
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
@@ -117,7 +141,11 @@ pub(crate) fn tally(diagnostics: &[stipule::contracts::Diagnostic]) -> String {
         (0, 0) => "no mistakes".to_owned(),
         (errors, 0) => counted(errors, "error"),
         (0, warnings) => counted(warnings, "warning"),
-        (errors, warnings) => format!("{} and {}", counted(errors, "error"), counted(warnings, "warning")),
+        (errors, warnings) => format!(
+            "{} and {}",
+            counted(errors, "error"),
+            counted(warnings, "warning")
+        ),
     }
 }
 
@@ -132,23 +160,46 @@ pub(crate) fn duration(time: Duration) -> String {
 
 fn moment(at: Timestamp) -> String {
     let text = at.to_string();
-    format!("{} UTC", text.split('.').next().unwrap_or(&text).replace('T', " "))
+    format!(
+        "{} UTC",
+        text.split('.').next().unwrap_or(&text).replace('T', " ")
+    )
 }
 
 fn tokens(usage: &Usage) -> String {
     if usage.has_uncounted && usage.input_tokens == 0 {
         return "tokens not counted".to_owned();
     }
-    let part = |count: u64, what: &str| if count > 0 { format!(" ({count} {what})") } else { String::new() };
-    let (cached, reasoning) = (part(usage.cache_read_tokens, "cached"), part(usage.reasoning_tokens, "reasoning"));
-    let mut cost =
-        usage.cost_usd.filter(|&cost| cost > 0.0).map(|cost| format!(", {}", dollars(cost))).unwrap_or_default();
+    let part = |count: u64, what: &str| {
+        if count > 0 {
+            format!(" ({count} {what})")
+        } else {
+            String::new()
+        }
+    };
+    let (cached, reasoning) = (
+        part(usage.cache_read_tokens, "cached"),
+        part(usage.reasoning_tokens, "reasoning"),
+    );
+    let mut cost = usage
+        .cost_usd
+        .filter(|&cost| cost > 0.0)
+        .map(|cost| format!(", {}", dollars(cost)))
+        .unwrap_or_default();
     if usage.unanswered_requests > 0 && usage.cost_usd.is_none() {
-        let estimate = usage.estimated_cost_usd.map(|usd| format!(", perhaps {}", dollars(usd))).unwrap_or_default();
-        cost =
-            format!(", {} unanswered, cost unknown{estimate}", counted(usage.unanswered_requests as usize, "request"));
+        let estimate = usage
+            .estimated_cost_usd
+            .map(|usd| format!(", perhaps {}", dollars(usd)))
+            .unwrap_or_default();
+        cost = format!(
+            ", {} unanswered, cost unknown{estimate}",
+            counted(usage.unanswered_requests as usize, "request")
+        );
     }
-    format!("{} tokens in{cached}, {} out{reasoning}{cost}", usage.input_tokens, usage.output_tokens)
+    format!(
+        "{} tokens in{cached}, {} out{reasoning}{cost}",
+        usage.input_tokens, usage.output_tokens
+    )
 }
 
 fn percent(part: f64) -> String {
@@ -161,12 +212,19 @@ fn dollars(cost: f64) -> String {
 }
 
 fn spending(usage: &Usage) -> String {
-    format!("{}, {}", counted(usage.model_calls as usize, "model call"), tokens(usage))
+    format!(
+        "{}, {}",
+        counted(usage.model_calls as usize, "model call"),
+        tokens(usage)
+    )
 }
 
 /// Quoted if a shell would otherwise take it apart.
 pub(crate) fn shell_word(word: &str) -> String {
-    if word.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+    if word
+        .chars()
+        .all(|c| c.is_alphanumeric() || "/._-".contains(c))
+    {
         word.to_owned()
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))

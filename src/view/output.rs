@@ -21,7 +21,11 @@ pub(crate) struct Output {
 
 impl Output {
     pub(crate) fn new(json: bool) -> Self {
-        Self { json, is_blank: Cell::new(true), broken: OnceCell::new() }
+        Self {
+            json,
+            is_blank: Cell::new(true),
+            broken: OnceCell::new(),
+        }
     }
 
     pub(crate) fn is_json(&self) -> bool {
@@ -49,7 +53,11 @@ impl Output {
 
     /// The document under `--json`, and otherwise the text.
     pub(crate) fn result(&self, document: &impl Serialize, text: impl FnOnce() -> String) {
-        if self.json { self.json(document) } else { self.text(&text()) }
+        if self.json {
+            self.json(document)
+        } else {
+            self.text(&text())
+        }
     }
 
     pub(crate) fn text(&self, text: &str) {
@@ -72,7 +80,9 @@ impl Output {
 
     pub(crate) fn json(&self, document: &impl Serialize) {
         self.write(|out| {
-            serde_json::to_writer_pretty(&mut *out, document).map_err(io::Error::from).and_then(|()| writeln!(out))
+            serde_json::to_writer_pretty(&mut *out, document)
+                .map_err(io::Error::from)
+                .and_then(|()| writeln!(out))
         });
     }
 
@@ -80,14 +90,20 @@ impl Output {
     pub(crate) fn json_lines(&self, documents: &[impl Serialize]) {
         self.write(|out| {
             documents.iter().try_for_each(|it| {
-                serde_json::to_writer(&mut *out, it).map_err(io::Error::from).and_then(|()| writeln!(out))
+                serde_json::to_writer(&mut *out, it)
+                    .map_err(io::Error::from)
+                    .and_then(|()| writeln!(out))
             })
         });
     }
 
     /// A listing that is printed as it comes.
     pub(crate) fn list(&self, if_empty: &'static str) -> List<'_> {
-        List { out: self, if_empty, is_empty: true }
+        List {
+            out: self,
+            if_empty,
+            is_empty: true,
+        }
     }
 
     pub(crate) fn note(&self, text: &str) {
@@ -95,11 +111,15 @@ impl Output {
     }
 
     pub(crate) fn diagnostics(&self, diagnostics: &[Diagnostic]) {
-        diagnostics.iter().for_each(|diagnostic| self.note(&format!("{}\n", diagnostic.styled())));
+        diagnostics
+            .iter()
+            .for_each(|diagnostic| self.note(&format!("{}\n", diagnostic.styled())));
     }
 
     pub(crate) fn notes(&self, notes: &[String]) {
-        notes.iter().for_each(|note| self.note(&format!("{}: {note}", styled(CYAN, "note"))));
+        notes
+            .iter()
+            .for_each(|note| self.note(&format!("{}: {note}", styled(CYAN, "note"))));
     }
 
     pub(crate) fn remarks(&self, remarks: &Remarks) {
@@ -111,15 +131,26 @@ impl Output {
         let (help, diagnostics) = match error {
             Error::Files(diagnostics) => (None, diagnostics.as_slice()),
             Error::Usage { help, .. } => (help.clone(), [].as_slice()),
-            Error::Interrupted { run, .. } => {
-                (Some(format!("once that is mended, `stipule runs resume {run}` carries it on")), [].as_slice())
+            Error::Interrupted { run, .. } => (
+                Some(format!(
+                    "once that is mended, `stipule runs resume {run}` carries it on"
+                )),
+                [].as_slice(),
+            ),
+            Error::Store(_) | Error::Dispatch(_) | Error::Forbidden(_) | Error::Failed(_) => {
+                (None, [].as_slice())
             }
-            Error::Store(_) | Error::Dispatch(_) | Error::Forbidden(_) | Error::Failed(_) => (None, [].as_slice()),
         };
         if diagnostics.is_empty() {
-            let help =
-                help.as_ref().map(|help| format!("\n{}: {}", styled(CYAN, "help"), inert(help))).unwrap_or_default();
-            self.note(&format!("{}: {}{help}", styled(RED, "error"), inert(&error.to_string())));
+            let help = help
+                .as_ref()
+                .map(|help| format!("\n{}: {}", styled(CYAN, "help"), inert(help)))
+                .unwrap_or_default();
+            self.note(&format!(
+                "{}: {}{help}",
+                styled(RED, "error"),
+                inert(&error.to_string())
+            ));
         }
         self.diagnostics(diagnostics);
         if self.json && self.is_blank.get() {
@@ -133,10 +164,17 @@ impl Output {
 
     /// A reader that has seen enough is no failure, but a result that could not be written is.
     pub(crate) fn finish(&self, exit: Exit) -> Exit {
-        let Some(error) = self.broken.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) else {
+        let Some(error) = self
+            .broken
+            .get()
+            .filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
+        else {
             return exit;
         };
-        self.note(&format!("{}: cannot write the result: {error}", styled(RED, "error")));
+        self.note(&format!(
+            "{}: cannot write the result: {error}",
+            styled(RED, "error")
+        ));
         Exit::Failed
     }
 }
@@ -149,9 +187,14 @@ pub(crate) struct List<'a> {
 
 impl List<'_> {
     pub(crate) fn push(&mut self, document: &impl Serialize, text: impl FnOnce() -> String) {
-        let before = if std::mem::take(&mut self.is_empty) { "[" } else { "," };
+        let before = if std::mem::take(&mut self.is_empty) {
+            "["
+        } else {
+            ","
+        };
         if self.out.json {
-            self.out.write(|out| write!(out, "{before}\n  {}", json!(document)));
+            self.out
+                .write(|out| write!(out, "{before}\n  {}", json!(document)));
         } else {
             self.out.text(&text());
         }

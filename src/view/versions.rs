@@ -22,17 +22,40 @@ pub(crate) fn diff(diff: &Diff) -> String {
 }
 
 fn compared(skill: &Compared) -> String {
-    let (bump, new) = (skill.required_bump, skill.new.as_ref().map_or_else(|| "gone".to_owned(), ToString::to_string));
+    let (bump, new) = (
+        skill.required_bump,
+        skill
+            .new
+            .as_ref()
+            .map_or_else(|| "gone".to_owned(), ToString::to_string),
+    );
     let verdict = match bump {
         _ if skill.new.is_none() => String::new(),
         Bump::None if skill.understated => format!(": {}", styled(RED, "its number has gone down")),
         Bump::None => ": no change in content".to_owned(),
         _ if skill.understated => {
-            format!(": {}", styled(RED, format!("a {bump} change, which needs {} or higher", bump.apply(&skill.old))))
+            format!(
+                ": {}",
+                styled(
+                    RED,
+                    format!(
+                        "a {bump} change, which needs {} or higher",
+                        bump.apply(&skill.old)
+                    )
+                )
+            )
         }
-        _ => format!(": {}", styled(GREEN, format!("a {bump} change, which the number allows"))),
+        _ => format!(
+            ": {}",
+            styled(GREEN, format!("a {bump} change, which the number allows"))
+        ),
     };
-    format!("{} {} → {new}{verdict}{}", styled(BOLD, &skill.id), skill.old, changes(&skill.changes))
+    format!(
+        "{} {} → {new}{verdict}{}",
+        styled(BOLD, &skill.id),
+        skill.old,
+        changes(&skill.changes)
+    )
 }
 
 fn changes(changes: &[Change]) -> String {
@@ -44,7 +67,14 @@ fn changes(changes: &[Change]) -> String {
             .unwrap_or_default();
         format!(
             "\n  {}  {}{example}",
-            styled(if change.bump == Bump::Major { YELLOW } else { DIM }, change.bump),
+            styled(
+                if change.bump == Bump::Major {
+                    YELLOW
+                } else {
+                    DIM
+                },
+                change.bump
+            ),
             inert(&change.message)
         )
     };
@@ -53,10 +83,17 @@ fn changes(changes: &[Change]) -> String {
 
 pub(crate) fn publication(publication: &Publication) -> String {
     match publication {
-        Publication::Refused { reason, changes: all, .. } => {
+        Publication::Refused {
+            reason,
+            changes: all,
+            ..
+        } => {
             format!("{}: {reason}{}", styled(RED, "refused"), changes(all))
         }
-        Publication::Unchanged(it) => format!("{}@{} is already published, with the same content.", it.id, it.version),
+        Publication::Unchanged(it) => format!(
+            "{}@{} is already published, with the same content.",
+            it.id, it.version
+        ),
         Publication::Published(it) => {
             let standing = match it.is_stable {
                 true => "It is the stable version of its line.".to_owned(),
@@ -65,7 +102,12 @@ pub(crate) fn publication(publication: &Publication) -> String {
                     it.id, it.version
                 ),
             };
-            format!("Published {}@{}, digest {}. {standing}", it.id, it.version, it.digest.short())
+            format!(
+                "Published {}@{}, digest {}. {standing}",
+                it.id,
+                it.version,
+                it.digest.short()
+            )
         }
     }
 }

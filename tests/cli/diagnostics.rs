@@ -21,8 +21,12 @@ fn broken_projects_are_explained() {
 
 #[test]
 fn every_code_is_documented() {
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/diagnostics.md")).unwrap();
-    let undocumented: Vec<_> =
-        Code::ALL.iter().filter(|code| !manual.contains(&format!("| `{}` |", code.name()))).collect();
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/diagnostics.md"))
+            .unwrap();
+    let undocumented: Vec<_> = Code::ALL
+        .iter()
+        .filter(|code| !manual.contains(&format!("| `{}` |", code.name())))
+        .collect();
     assert!(undocumented.is_empty(), "{undocumented:?}");
 }

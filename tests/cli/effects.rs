@@ -13,7 +13,8 @@ while [ -e slow ]; do sleep 0.05; done
 sleep 0.02
 echo '{"paid": true}'
 "#;
-const ONE_PAYMENT: &str = "steps:\n  pay: {call: pay, with: {amount: 5}}\noutput: ${{ steps.pay.output }}";
+const ONE_PAYMENT: &str =
+    "steps:\n  pay: {call: pay, with: {amount: 5}}\noutput: ${{ steps.pay.output }}";
 
 fn paying(workflow: &str, options: &str, policy: &str) -> Project {
     let project = Project::with(workflow);
@@ -24,11 +25,17 @@ fn paying(workflow: &str, options: &str, policy: &str) -> Project {
 
 fn configure(project: &Project, options: &str, policy: &str) {
     let capability = format!("{{risk: write, command: [sh, pay.sh], {options}}}");
-    project.configure(&format!("capabilities:\n  pay: {capability}\npolicy: [{policy}]"));
+    project.configure(&format!(
+        "capabilities:\n  pay: {capability}\npolicy: [{policy}]"
+    ));
 }
 
 fn sent(project: &Project) -> Vec<String> {
-    fs::read_to_string(project.root().join("sent")).unwrap_or_default().lines().map(str::to_owned).collect()
+    fs::read_to_string(project.root().join("sent"))
+        .unwrap_or_default()
+        .lines()
+        .map(str::to_owned)
+        .collect()
 }
 
 fn kill_during_the_write(project: &Project) {
@@ -42,21 +49,32 @@ fn kill_during_the_write(project: &Project) {
 /// The model makes this call, then gives what it was told as its text.
 fn use_tool(project: &Project, name: &'static str, arguments: &'static str) {
     project.skill("risk: write\nrequired_capabilities: [pay]");
-    project.model.answer(move |request| match request["messages"].as_array().unwrap().last().unwrap() {
-        last if last["role"] == "tool" => says(&json!({"text": last["content"]}).to_string()),
-        _ => calls(name, arguments),
+    project.model.answer(move |request| {
+        match request["messages"].as_array().unwrap().last().unwrap() {
+            last if last["role"] == "tool" => says(&json!({"text": last["content"]}).to_string()),
+            _ => calls(name, arguments),
+        }
     });
 }
 
 #[test]
 fn a_killed_write_is_in_doubt_until_a_person_says() {
-    for (answer, code, sends) in [(r#"--output {"paid":true}"#, 0, 1), ("--retry", 0, 2), ("--fail", 1, 1)] {
+    for (answer, code, sends) in [
+        (r#"--output {"paid":true}"#, 0, 1),
+        ("--retry", 0, 2),
+        ("--fail", 1, 1),
+    ] {
         let project = paying(ONE_PAYMENT, "", "{allow: pay}");
         kill_during_the_write(&project);
-        project.cli("runs resume last").exits(3).tells("runs resolve");
+        project
+            .cli("runs resume last")
+            .exits(3)
+            .tells("runs resolve");
         project.cli("runs resume last").exits(3);
         assert_eq!(sent(&project).len(), 1);
-        project.cli(&format!("runs resolve last pay {answer}")).exits(code);
+        project
+            .cli(&format!("runs resolve last pay {answer}"))
+            .exits(code);
         assert_eq!(sent(&project).len(), sends, "{answer}");
     }
 }
@@ -65,9 +83,15 @@ fn a_killed_write_is_in_doubt_until_a_person_says() {
 fn a_killed_idempotent_write_goes_again_with_its_key() {
     let project = paying(ONE_PAYMENT, "idempotent: true", "{allow: pay}");
     kill_during_the_write(&project);
-    assert_eq!(project.json("runs resume last")["output"], json!({"paid": true}));
+    assert_eq!(
+        project.json("runs resume last")["output"],
+        json!({"paid": true})
+    );
     let sent = sent(&project);
-    assert!(sent.len() == 2 && sent[0] == sent[1] && !sent[0].starts_with(' '), "{sent:?}");
+    assert!(
+        sent.len() == 2 && sent[0] == sent[1] && !sent[0].starts_with(' '),
+        "{sent:?}"
+    );
 }
 
 #[test]
@@ -87,7 +111,10 @@ output: ['${{ steps.each.output }}', '${{ steps.agent.output }}', '${{ steps.chi
     let next_command = |run: &Value| match &run["waiting"][0] {
         Value::Null => "runs resume last".to_owned(),
         waiting if waiting["step"] == "gate" => "approve last".to_owned(),
-        waiting => format!(r#"runs resolve last {} --output {{"paid":true}}"#, waiting["step"].as_str().unwrap()),
+        waiting => format!(
+            r#"runs resolve last {} --output {{"paid":true}}"#,
+            waiting["step"].as_str().unwrap()
+        ),
     };
     project.cli("run flow").exits(3);
     let uninterrupted = project.json("approve last")["output"].clone();
@@ -101,7 +128,9 @@ output: ['${{ steps.each.output }}', '${{ steps.agent.output }}', '${{ steps.chi
                 eventually(|| !sent(&project).is_empty());
             }
             // The time allowed grows, so that a slow machine gets through too.
-            std::thread::sleep(std::time::Duration::from_millis(random.u64(..40 + 20 * round)));
+            std::thread::sleep(std::time::Duration::from_millis(
+                random.u64(..40 + 20 * round),
+            ));
             kills += usize::from(running.0.try_wait().unwrap().is_none());
             drop(running);
             let run = project.cli("runs show last --json").json();
@@ -110,7 +139,10 @@ output: ['${{ steps.each.output }}', '${{ steps.agent.output }}', '${{ steps.chi
         });
         assert_eq!(output.as_ref(), Some(&uninterrupted), "seed {seed}");
         for amount in 1..=5 {
-            let times = sent(&project).iter().filter(|line| line.ends_with(&format!(":{amount}}}"))).count();
+            let times = sent(&project)
+                .iter()
+                .filter(|line| line.ends_with(&format!(":{amount}}}")))
+                .count();
             assert!(times <= 1, "seed {seed}: {:?}", sent(&project));
         }
     }
@@ -119,7 +151,11 @@ output: ['${{ steps.each.output }}', '${{ steps.agent.output }}', '${{ steps.chi
 
 #[test]
 fn only_an_approver_lets_a_call_through() {
-    let project = paying(ONE_PAYMENT, "", "{allow: pay, approval: true, approvers: [lead]}");
+    let project = paying(
+        ONE_PAYMENT,
+        "",
+        "{allow: pay, approval: true, approvers: [lead]}",
+    );
     project.cli("run flow").exits(3).tells("stipule approve");
     project.cli("approve last").exits(2).tells("lead");
     project.cli("reject last --as lead").exits(1);
@@ -140,7 +176,8 @@ fn a_grant_revoked_while_waiting_is_not_used() {
 
 #[test]
 fn max_calls_holds_for_calls_side_by_side() {
-    let workflow = "steps:\n  pay: {call: pay, for_each: [1, 2, 3, 4], with: {amount: '${{ item }}'}}";
+    let workflow =
+        "steps:\n  pay: {call: pay, for_each: [1, 2, 3, 4], with: {amount: '${{ item }}'}}";
     let project = paying(workflow, "", "{allow: pay, max_calls: 2}");
     project.cli("run flow").exits(1).tells("is used up");
     assert!(sent(&project).len() <= 2);
@@ -170,9 +207,14 @@ fn a_bad_tool_call_goes_back_to_the_model_unsent() {
 fn a_fork_repeats_writes_only_when_told() {
     let project = paying(ONE_PAYMENT, "", "{allow: pay}");
     project.cli("run flow").exits(0);
-    project.cli("runs fork last --from pay").exits(2).tells("--repeat-writes");
+    project
+        .cli("runs fork last --from pay")
+        .exits(2)
+        .tells("--repeat-writes");
     assert_eq!(sent(&project).len(), 1);
-    project.cli("runs fork last --from pay --repeat-writes").exits(0);
+    project
+        .cli("runs fork last --from pay --repeat-writes")
+        .exits(0);
     assert_eq!(sent(&project).len(), 2);
 }
 
@@ -183,13 +225,23 @@ fn a_variable_given_as_text_stays_text_in_the_environment() {
         "vars: {BLOCKED: '1'}\ncapabilities: {pay: {risk: write, command: [cat]}}\n\
          policy: [{deny: pay, when: args.to == vars.BLOCKED}, {allow: pay}]",
     );
-    finish(project.command("run flow").env("BLOCKED", "500"), "").exits(1).tells("denied");
+    finish(project.command("run flow").env("BLOCKED", "500"), "")
+        .exits(1)
+        .tells("denied");
 }
 
 #[test]
 fn a_rule_holds_only_for_its_principals_and_plan_names_it() {
-    let project = paying(ONE_PAYMENT, "", "{deny: pay, principals: [intern]}, {allow: pay}");
-    project.cli("plan flow").exits(0).tells("may call pay (write)").tells("allow pay (stipule.yaml:");
+    let project = paying(
+        ONE_PAYMENT,
+        "",
+        "{deny: pay, principals: [intern]}, {allow: pay}",
+    );
+    project
+        .cli("plan flow")
+        .exits(0)
+        .tells("may call pay (write)")
+        .tells("allow pay (stipule.yaml:");
     assert_ne!(project.cli("run flow --as intern").tells("den").code, 0);
     assert!(sent(&project).is_empty());
     project.cli("run flow --as lead").exits(0);
@@ -198,7 +250,11 @@ fn a_rule_holds_only_for_its_principals_and_plan_names_it() {
 
 #[test]
 fn a_skill_can_require_an_approval_that_policy_does_not() {
-    let project = paying("steps:\n  agent: {skill: echo, with: {text: go}}", "", "{allow: pay}");
+    let project = paying(
+        "steps:\n  agent: {skill: echo, with: {text: go}}",
+        "",
+        "{allow: pay}",
+    );
     use_tool(&project, "pay", r#"{"amount": 1}"#);
     project.skill("risk: write\nrequired_capabilities: [pay]\nrequires_approval: [pay]");
     project.cli("run flow").exits(3);

@@ -10,28 +10,47 @@ use crate::serving::Served;
 use crate::support::{Outcome, Project, finish};
 
 const STORE: &str = ".stipule/store.db";
-const FLOW: &str =
-    "steps: {a: {skill: echo, with: {text: '${{ input.text }}'}}, b: {approval: Go?, when: input.text == 'wait'}}";
+const FLOW: &str = "steps: {a: {skill: echo, with: {text: '${{ input.text }}'}}, b: {approval: Go?, when: input.text == 'wait'}}";
 
 fn lines(count: usize) -> String {
-    (0..count).map(|number| format!("{}\n", json!({"text": format!("{number:2000}")}))).collect()
+    (0..count)
+        .map(|number| format!("{}\n", json!({"text": format!("{number:2000}")})))
+        .collect()
 }
 
 fn count(project: &Project, options: &str) -> usize {
-    project.json(&format!("runs list {options}")).as_array().unwrap().len()
+    project
+        .json(&format!("runs list {options}"))
+        .as_array()
+        .unwrap()
+        .len()
 }
 
 fn shell(project: &Project, script: &str, input: &str) -> Outcome {
-    finish(project.program("sh").args(["-c", script, env!("CARGO_BIN_EXE_stipule")]), input)
+    finish(
+        project
+            .program("sh")
+            .args(["-c", script, env!("CARGO_BIN_EXE_stipule")]),
+        input,
+    )
 }
 
 #[test]
 fn a_store_that_cannot_grow_stops_a_batch_and_keeps_all_that_was_printed() {
-    let (project, batch) = (Project::with(FLOW), "run flow --batch - --idempotency-key k");
-    let cramped = shell(&project, &format!("trap '' XFSZ; ulimit -f 1000; exec $0 {batch}"), &lines(200));
+    let (project, batch) = (
+        Project::with(FLOW),
+        "run flow --batch - --idempotency-key k",
+    );
+    let cramped = shell(
+        &project,
+        &format!("trap '' XFSZ; ulimit -f 1000; exec $0 {batch}"),
+        &lines(200),
+    );
     let cramped = cramped.exits(1).tells("store.db").tells("make room");
     let printed = cramped.lines();
-    assert!((1..200).contains(&printed.len()) && count(&project, "--status succeeded") >= printed.len());
+    assert!(
+        (1..200).contains(&printed.len()) && count(&project, "--status succeeded") >= printed.len()
+    );
     let all = project.pipe(&lines(200), batch).exits(0).lines();
     assert!(printed.iter().all(|run| all.contains(run)));
     assert_eq!(count(&project, ""), 200);
@@ -43,11 +62,18 @@ fn a_read_only_store_says_so_and_nothing_runs() {
     project.cli("run flow --set text=kept").exits(0);
     // Permissions do not hold root until it has given up the right to pass them.
     let is_root = project.root().metadata().unwrap().uid() == 0;
-    let held = if is_root { "setpriv --bounding-set -dac_override" } else { "" };
+    let held = if is_root {
+        "setpriv --bounding-set -dac_override"
+    } else {
+        ""
+    };
     let script = format!(
         "chmod -R a-w .stipule; {held} $0 run flow --set text=new; status=$?; chmod -R u+w .stipule; exit $status"
     );
-    shell(&project, &script, "").exits(2).tells("store.db").tells("may write");
+    shell(&project, &script, "")
+        .exits(2)
+        .tells("store.db")
+        .tells("may write");
     assert_eq!((project.model.count("new"), count(&project, "")), (0, 1));
 }
 
@@ -59,10 +85,16 @@ fn a_volume_that_another_user_owns_works_and_the_stores_files_are_private() {
     fs::create_dir(&volume).unwrap();
     fs::set_permissions(&volume, Permissions::from_mode(0o777)).unwrap();
 
-    // Only root can make a folder for one user and run as another. Anybody else tests a volume of their own.
+    // Only root can make a folder for one user and run as another. Anybody else tests a volume of
+    // their own.
     let is_root = volume.metadata().unwrap().uid() == 0;
     let binary = project.root().join("stipule");
-    shell(&project, "{ ln $0 stipule || cp $0 stipule; } && chmod -R a+rX .", "").exits(0);
+    shell(
+        &project,
+        "{ ln $0 stipule || cp $0 stipule; } && chmod -R a+rX .",
+        "",
+    )
+    .exits(0);
     let as_user = |arguments: &str| {
         let mut command = project.program(binary.to_str().unwrap());
         if is_root {
@@ -83,9 +115,17 @@ fn a_volume_that_another_user_owns_works_and_the_stores_files_are_private() {
     server.run("flow", "served");
     assert!(volume.join("store.db-wal").exists());
     for entry in fs::read_dir(&volume).unwrap().map(Result::unwrap) {
-        assert_eq!(entry.metadata().unwrap().mode() & 0o077, 0, "{:?}", entry.path());
+        assert_eq!(
+            entry.metadata().unwrap().mode() & 0o077,
+            0,
+            "{:?}",
+            entry.path()
+        );
     }
-    assert_eq!(volume.metadata().unwrap().mode() & 0o777, if is_root { 0o777 } else { 0o700 });
+    assert_eq!(
+        volume.metadata().unwrap().mode() & 0o777,
+        if is_root { 0o777 } else { 0o700 }
+    );
 }
 
 #[test]
@@ -93,13 +133,30 @@ fn a_damaged_or_newer_store_is_named_and_left_as_it_is() {
     let project = Project::with(FLOW);
     project.pipe(&lines(20), "run flow --batch -").exits(0);
     let whole = fs::read(project.root().join(STORE)).unwrap();
-    let spoiled =
-        |range: std::ops::Range<usize>| [&whole[..range.start], &vec![7; range.len()], &whole[range.end..]].concat();
-    let damages =
-        [(spoiled(0..16), "backup"), (spoiled(4096..whole.len()), "backup"), (spoiled(63..64), "upgrade stipule")];
-    for (bytes, advice) in damages.into_iter().chain([(whole[..whole.len() / 2].to_vec(), "backup")]) {
+    let spoiled = |range: std::ops::Range<usize>| {
+        [
+            &whole[..range.start],
+            &vec![7; range.len()],
+            &whole[range.end..],
+        ]
+        .concat()
+    };
+    let damages = [
+        (spoiled(0..16), "backup"),
+        (spoiled(4096..whole.len()), "backup"),
+        (spoiled(63..64), "upgrade stipule"),
+    ];
+    for (bytes, advice) in damages
+        .into_iter()
+        .chain([(whole[..whole.len() / 2].to_vec(), "backup")])
+    {
         project.write(STORE, &bytes);
-        for command in ["run flow --set text=new", "why", "runs list", "runs prune --older-than 0s"] {
+        for command in [
+            "run flow --set text=new",
+            "why",
+            "runs list",
+            "runs prune --older-than 0s",
+        ] {
             project.cli(command).exits(2).tells(advice);
         }
         assert!(fs::read(project.root().join(STORE)).unwrap() == bytes);
@@ -110,28 +167,59 @@ fn a_damaged_or_newer_store_is_named_and_left_as_it_is() {
 fn pruning_frees_space_and_keeps_what_is_unfinished_published_or_counted() {
     let project = Project::with(FLOW);
     for version in ["1.0.0", "1.0.1"] {
-        project.write("skills/echo/skill.yaml", project.read("skills/echo/skill.yaml").replace("1.0.0", version));
+        project.write(
+            "skills/echo/skill.yaml",
+            project
+                .read("skills/echo/skill.yaml")
+                .replace("1.0.0", version),
+        );
         project.cli("skills publish echo").exits(0);
     }
-    project.cli("rollout start echo@1.0.1 --stages shadow --skip-eval").exits(0);
+    project
+        .cli("rollout start echo@1.0.1 --stages shadow --skip-eval")
+        .exits(0);
     project.pipe(&lines(200), "run flow --batch -").exits(0);
     project.cli("feedback last a right=1").exits(0);
-    let waiting = project.cli("run flow --set text=wait --json").exits(3).json()["id"].take();
-    let (size, before) = (|| project.root().join(STORE).metadata().unwrap().len(), project.json("rollout status echo"));
+    let waiting = project
+        .cli("run flow --set text=wait --json")
+        .exits(3)
+        .json()["id"]
+        .take();
+    let (size, before) = (
+        || project.root().join(STORE).metadata().unwrap().len(),
+        project.json("rollout status echo"),
+    );
     let full = size();
     assert_eq!(project.json("runs prune --older-than 1h")["runs"], 0);
     assert_eq!(project.json("runs prune --older-than 0s")["runs"], 200);
     assert!(size() < full / 8, "{} of {full}", size());
-    assert_eq!((project.json("rollout status echo"), count(&project, "")), (before, 1));
-    assert_eq!(project.json("decisions --skill echo").as_array().unwrap().len(), 2);
+    assert_eq!(
+        (project.json("rollout status echo"), count(&project, "")),
+        (before, 1)
+    );
+    assert_eq!(
+        project
+            .json("decisions --skill echo")
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
     fs::remove_dir_all(project.root().join("skills")).unwrap();
     assert_eq!(project.json("approve last")["id"], waiting);
-    project.cli("run flow --set text=new --use echo@1.0.1").exits(0);
+    project
+        .cli("run flow --set text=new --use echo@1.0.1")
+        .exits(0);
     project.cli("doctor").tells("it is whole");
 }
 
 fn state_holds(project: &Project, text: &str) -> bool {
-    project.program("grep").args(["-rqaF", text, ".stipule"]).status().unwrap().success()
+    project
+        .program("grep")
+        .args(["-rqaF", text, ".stipule"])
+        .status()
+        .unwrap()
+        .success()
 }
 
 #[test]
@@ -145,14 +233,19 @@ fn pruned_text_is_gone_from_the_files_while_a_server_has_them_open() {
     assert_eq!(project.json("runs prune --older-than 0s")["runs"], 1);
     assert!(!state_holds(&project, "dana@example.com"));
     server.get(&run).is(404);
-    server.post(&format!("{waiting}/approve?wait=true"), json!({})).is(200);
+    server
+        .post(&format!("{waiting}/approve?wait=true"), json!({}))
+        .is(200);
 }
 
 #[test]
 fn pruned_text_is_gone_from_a_released_store() {
     let project = Project::with(FLOW);
     project.write(STORE, include_bytes!("../stores/format-3.db"));
-    let ended = project.json("runs list")[2]["id"].as_str().unwrap().to_owned();
+    let ended = project.json("runs list")[2]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let text = project.json(&format!("runs show {ended}"))["input"].to_string();
     assert!(state_holds(&project, &text));
 
@@ -168,8 +261,13 @@ fn a_fork_of_a_fork_does_not_take_a_pruned_run_for_harmless() {
     project.cli("run flow --set text=wait").exits(3);
     project.cli("runs cancel last");
     project.cli("runs fork last --from b").exits(3);
-    project.cli("runs prune --older-than 0s").tells("Deleted 1 run");
-    project.cli("runs fork last --from a").exits(2).tells("which has been pruned");
+    project
+        .cli("runs prune --older-than 0s")
+        .tells("Deleted 1 run");
+    project
+        .cli("runs fork last --from a")
+        .exits(2)
+        .tells("which has been pruned");
 }
 
 #[test]
@@ -193,20 +291,38 @@ fn a_cluster_configuration_says_how_to_build_it_in() {
     assert!(!project.root().join(".stipule").exists());
 }
 
-/// `tests/stores` has one for each released format, all made from the same work. They are never made anew.
+/// `tests/stores` has one for each released format, all made from the same work. They are never
+/// made anew.
 #[test]
 fn a_released_store_opens_whole_and_its_runs_go_on() {
     let project = Project::empty();
     project.configure("capabilities: {pay: {risk: write, command: [cat]}}\npolicy: [{allow: pay, approval: true}]");
     project.write(STORE, include_bytes!("../stores/format-3.db"));
 
-    let statuses: Vec<_> =
-        project.json("runs list").as_array().unwrap().iter().map(|run| run["status"].clone()).collect();
+    let statuses: Vec<_> = project
+        .json("runs list")
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|run| run["status"].clone())
+        .collect();
     assert_eq!(statuses, ["waiting", "cancelled", "succeeded"]);
     let decisions = project.json("decisions --skill echo@1.0.0");
-    assert_eq!((decisions.as_array().unwrap().len(), &decisions[0]["feedback"][0]["value"]), (3, &json!(0.5)));
-    assert_eq!(project.json("rollout status echo")["samples"], json!({"stable": 3, "candidate": 3}));
-    assert_eq!(project.json("approve last")["output"], json!({"text": "third"}));
+    assert_eq!(
+        (
+            decisions.as_array().unwrap().len(),
+            &decisions[0]["feedback"][0]["value"]
+        ),
+        (3, &json!(0.5))
+    );
+    assert_eq!(
+        project.json("rollout status echo")["samples"],
+        json!({"stable": 3, "candidate": 3})
+    );
+    assert_eq!(
+        project.json("approve last")["output"],
+        json!({"text": "third"})
+    );
 }
 
 #[test]
@@ -221,6 +337,9 @@ fn a_secret_that_is_written_into_the_configuration_is_not_repeated() {
     ] {
         project.configure(written);
         let told = project.cli("check --json").exits(2).tells("stipule.yaml");
-        assert!(!(told.out + &told.err + &project.cli("check").err).contains("hunter2"), "{written}");
+        assert!(
+            !(told.out + &told.err + &project.cli("check").err).contains("hunter2"),
+            "{written}"
+        );
     }
 }

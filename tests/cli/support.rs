@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use wiremock::{Mock, MockServer, Request, ResponseTemplate, matchers};
 
-pub(crate) const TEXT_SCHEMA: &str = "{type: object, required: [text], properties: {text: {type: string}}}";
+pub(crate) const TEXT_SCHEMA: &str =
+    "{type: object, required: [text], properties: {text: {type: string}}}";
 
 type Script = Box<dyn Fn(&Value) -> ResponseTemplate + Send>;
 
@@ -24,7 +25,10 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(script: impl Fn(&Value) -> ResponseTemplate + Send + 'static) -> Self {
-        let (script, requests) = (Arc::new(Mutex::new(Box::new(script) as Script)), Arc::new(Mutex::new(Vec::new())));
+        let (script, requests) = (
+            Arc::new(Mutex::new(Box::new(script) as Script)),
+            Arc::new(Mutex::new(Vec::new())),
+        );
         let (scripted, recorded) = (Arc::clone(&script), Arc::clone(&requests));
         let respond = move |request: &Request| {
             let body: Value = request.body_json().unwrap_or_default();
@@ -32,23 +36,43 @@ impl Server {
             recorded.lock().unwrap().push(body);
             reply
         };
-        let server = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            let server = MockServer::start().await;
-            Mock::given(matchers::any()).respond_with(respond).mount(&server).await;
-            server
-        });
-        Self { script, requests, server }
+        let server = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(async {
+                let server = MockServer::start().await;
+                Mock::given(matchers::any())
+                    .respond_with(respond)
+                    .mount(&server)
+                    .await;
+                server
+            });
+        Self {
+            script,
+            requests,
+            server,
+        }
     }
 
     /// Answers a GET with its path and query.
     pub(crate) fn echoing_addresses() -> Self {
         let this = Self::start(echo);
         let respond = |request: &Request| {
-            let address = format!("{}?{}", request.url.path(), request.url.query().unwrap_or_default());
+            let address = format!(
+                "{}?{}",
+                request.url.path(),
+                request.url.query().unwrap_or_default()
+            );
             ResponseTemplate::new(200).set_body_json(json!({"text": address}))
         };
-        let mock = Mock::given(matchers::method("GET")).respond_with(respond).with_priority(1);
-        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(mock.mount(&this.server));
+        let mock = Mock::given(matchers::method("GET"))
+            .respond_with(respond)
+            .with_priority(1);
+        tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap()
+            .block_on(mock.mount(&this.server));
         this
     }
 
@@ -74,7 +98,10 @@ impl Server {
     }
 
     pub(crate) fn count(&self, text: &str) -> usize {
-        self.requests().iter().filter(|request| request.to_string().contains(text)).count()
+        self.requests()
+            .iter()
+            .filter(|request| request.to_string().contains(text))
+            .count()
     }
 }
 
@@ -91,17 +118,31 @@ pub(crate) fn says(text: &str) -> ResponseTemplate {
 
 /// Says what the user said last.
 pub(crate) fn echo(request: &Value) -> ResponseTemplate {
-    says(request["messages"].as_array().unwrap().last().unwrap()["content"].as_str().unwrap())
+    says(
+        request["messages"].as_array().unwrap().last().unwrap()["content"]
+            .as_str()
+            .unwrap(),
+    )
 }
 
 /// Echoes, except that a request that holds `text` gets `reply`.
-pub(crate) fn echo_except(text: &'static str, reply: ResponseTemplate) -> impl Fn(&Value) -> ResponseTemplate {
-    move |request| if request.to_string().contains(text) { reply.clone() } else { echo(request) }
+pub(crate) fn echo_except(
+    text: &'static str,
+    reply: ResponseTemplate,
+) -> impl Fn(&Value) -> ResponseTemplate {
+    move |request| {
+        if request.to_string().contains(text) {
+            reply.clone()
+        } else {
+            echo(request)
+        }
+    }
 }
 
 /// Answers with one call of a tool.
 pub(crate) fn calls(name: &str, arguments: &str) -> ResponseTemplate {
-    let call = json!({"id": "c", "type": "function", "function": {"name": name, "arguments": arguments}});
+    let call =
+        json!({"id": "c", "type": "function", "function": {"name": name, "arguments": arguments}});
     completion(json!({"tool_calls": [call]}), "tool_calls")
 }
 
@@ -111,7 +152,9 @@ pub(crate) fn user() -> String {
 }
 
 /// Gives each reply once, and then repeats the last.
-pub(crate) fn in_turn(replies: Vec<ResponseTemplate>) -> impl Fn(&Value) -> ResponseTemplate + Send {
+pub(crate) fn in_turn(
+    replies: Vec<ResponseTemplate>,
+) -> impl Fn(&Value) -> ResponseTemplate + Send {
     let next = std::cell::Cell::new(0);
     move |_| replies[next.replace(next.get() + 1).min(replies.len() - 1)].clone()
 }
@@ -150,7 +193,12 @@ impl Outcome {
 
     #[track_caller]
     pub(crate) fn tells(self, words: &str) -> Self {
-        assert!(self.err.contains(words) || self.out.contains(words), "no `{words}` in:\n{}\n{}", self.out, self.err);
+        assert!(
+            self.err.contains(words) || self.out.contains(words),
+            "no `{words}` in:\n{}\n{}",
+            self.out,
+            self.err
+        );
         self
     }
 
@@ -159,7 +207,10 @@ impl Outcome {
     }
 
     pub(crate) fn lines(&self) -> Vec<Value> {
-        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.out
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 }
 
@@ -168,7 +219,13 @@ pub(crate) struct Running(pub Child);
 
 impl Running {
     pub(crate) fn signal(&self, name: &str) {
-        assert!(Command::new("kill").args([&format!("-{name}"), &self.0.id().to_string()]).status().unwrap().success());
+        assert!(
+            Command::new("kill")
+                .args([&format!("-{name}"), &self.0.id().to_string()])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 }
 
@@ -181,7 +238,11 @@ impl Drop for Running {
 
 impl Project {
     pub(crate) fn empty() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), model: Server::start(echo), environment: Vec::new() }
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+            model: Server::start(echo),
+            environment: Vec::new(),
+        }
     }
 
     /// Has the skill `echo`, a model that echoes, and this workflow as `flow`.
@@ -195,9 +256,14 @@ impl Project {
     }
 
     pub(crate) fn configure(&self, more: &str) {
-        let model =
-            format!("{{provider: openai_compatible, model: stub, base_url: '{}/v1', retries: 0}}", self.model.url());
-        self.write("stipule.yaml", format!("models:\n  default: {model}\n{more}"));
+        let model = format!(
+            "{{provider: openai_compatible, model: stub, base_url: '{}/v1', retries: 0}}",
+            self.model.url()
+        );
+        self.write(
+            "stipule.yaml",
+            format!("models:\n  default: {model}\n{more}"),
+        );
     }
 
     pub(crate) fn skill(&self, more: &str) {
@@ -223,8 +289,13 @@ impl Project {
 
     /// Writes several files from one text, in which a line `==> PATH` starts each.
     pub(crate) fn unpack<'a>(&self, text: &'a str) -> std::collections::HashMap<&'a str, &'a str> {
-        let files = text.split("==> ").skip(1).map(|file| file.split_once('\n').unwrap());
-        files.inspect(|(path, content)| self.write(path, content)).collect()
+        let files = text
+            .split("==> ")
+            .skip(1)
+            .map(|file| file.split_once('\n').unwrap());
+        files
+            .inspect(|(path, content)| self.write(path, content))
+            .collect()
     }
 
     /// `arguments` are split at spaces.
@@ -236,17 +307,31 @@ impl Project {
 
     pub(crate) fn program(&self, name: &str) -> Command {
         let mut command = Command::new(name);
-        command.current_dir(self.root()).env("NO_COLOR", "1").envs(self.environment.clone());
-        // The embedded model is the one thing that tests share with their user.
-        let models =
-            std::env::var_os("XDG_CACHE_HOME").map_or_else(|| std::env::home_dir().unwrap().join(".cache"), Into::into);
         command
-            .env("STIPULE_CACHE", std::env::var_os("STIPULE_CACHE").map_or(models.join("stipule"), Into::into))
+            .current_dir(self.root())
+            .env("NO_COLOR", "1")
+            .envs(self.environment.clone());
+        // The embedded model is the one thing that tests share with their user.
+        let models = std::env::var_os("XDG_CACHE_HOME")
+            .map_or_else(|| std::env::home_dir().unwrap().join(".cache"), Into::into);
+        command
+            .env(
+                "STIPULE_CACHE",
+                std::env::var_os("STIPULE_CACHE").map_or(models.join("stipule"), Into::into),
+            )
             .env("HOME", self.root().join("home"));
-        for of_the_user in ["GITHUB_ACTIONS", "OTEL_EXPORTER_OTLP_ENDPOINT", "XDG_CACHE_HOME", "ATSKILLS_CACHE"] {
+        for of_the_user in [
+            "GITHUB_ACTIONS",
+            "OTEL_EXPORTER_OTLP_ENDPOINT",
+            "XDG_CACHE_HOME",
+            "ATSKILLS_CACHE",
+        ] {
             command.env_remove(of_the_user);
         }
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -265,7 +350,10 @@ impl Project {
 
     /// Starts a command, and returns once the model has been asked about `text`.
     pub(crate) fn start_until(&self, arguments: &str, text: &str) -> Running {
-        let (before, running) = (self.model.count(text), Running(self.command(arguments).spawn().unwrap()));
+        let (before, running) = (
+            self.model.count(text),
+            Running(self.command(arguments).spawn().unwrap()),
+        );
         eventually(|| self.model.count(text) > before);
         running
     }
@@ -275,7 +363,14 @@ pub(crate) fn finish(command: &mut Command, input: &str) -> Outcome {
     let mut child = command.spawn().unwrap();
     _ = child.stdin.take().unwrap().write_all(input.as_bytes());
     let output = child.wait_with_output().unwrap();
-    let (out, err) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    let (out, err) = (
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    );
     assert!(!err.contains("panicked"), "{err}");
-    Outcome { code: output.status.code().unwrap(), out, err }
+    Outcome {
+        code: output.status.code().unwrap(),
+        out,
+        err,
+    }
 }

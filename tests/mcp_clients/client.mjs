@@ -105,7 +105,8 @@ for (const transport of [overHttp, overStdio]) {
   await listsAndCalls(client);
   await outlastsItsTimeoutOnProgress(client);
 
-  // The run ends before the second call, so only the record of what has arrived can prevent a second payment.
+  // The run ends before the second call, so only the record of what has arrived can prevent a
+  // second payment.
   await timeOut(client);
   await client.listTools();
   release();

@@ -27,7 +27,12 @@ pub struct Agent {
 impl Gateway for Agent {
     async fn complete(&self, request: &Request) -> Result<Reply, GatewayError> {
         let prompt = prompt(request);
-        let running = self.program.run(&self.environment, &Value::Null, Envelope::default(), &prompt);
+        let running = self.program.run(
+            &self.environment,
+            &Value::Null,
+            Envelope::default(),
+            &prompt,
+        );
         let late = |_| {
             GatewayError::passing(format!(
                 "its command did not end within {:?}; its `timeout` can be raised",
@@ -35,13 +40,34 @@ impl Gateway for Agent {
             ))
             .of_kind(FailureKind::Timeout)
         };
-        let ended = tokio::time::timeout(self.timeout, running).await.map_err(late)?.map_err(unusable)?;
+        let ended = tokio::time::timeout(self.timeout, running)
+            .await
+            .map_err(late)?
+            .map_err(unusable)?;
         if !ended.status.success() {
-            return Err(GatewayError::passing(format!("its command ended with {}: {}", ended.status, ended.complaint)));
+            return Err(GatewayError::passing(format!(
+                "its command ended with {}: {}",
+                ended.status, ended.complaint
+            )));
         }
-        let text = Charset::utf8().decode_lossy(&ended.printed).trim().to_owned();
-        let tool_calls = if request.tools.is_empty() { Vec::new() } else { calls(&text, request.messages.len()) };
-        Ok(Reply { text: if tool_calls.is_empty() { text } else { String::new() }, tool_calls, ..Reply::default() })
+        let text = Charset::utf8()
+            .decode_lossy(&ended.printed)
+            .trim()
+            .to_owned();
+        let tool_calls = if request.tools.is_empty() {
+            Vec::new()
+        } else {
+            calls(&text, request.messages.len())
+        };
+        Ok(Reply {
+            text: if tool_calls.is_empty() {
+                text
+            } else {
+                String::new()
+            },
+            tool_calls,
+            ..Reply::default()
+        })
     }
 
     async fn probe(&self) -> Result<String, GatewayError> {
@@ -50,10 +76,14 @@ impl Gateway for Agent {
 }
 
 fn unusable(error: CallError) -> GatewayError {
-    GatewayError { outlook: ErrorClass::Exhausted, ..GatewayError::mistaken(error.to_string()) }
+    GatewayError {
+        outlook: ErrorClass::Exhausted,
+        ..GatewayError::mistaken(error.to_string())
+    }
 }
 
-/// A command has no roles. What came before the last question is JSON, so that none of it can pass for a heading.
+/// A command has no roles. What came before the last question is JSON, so that none of it can pass
+/// for a heading.
 fn prompt(request: &Request) -> String {
     let mut parts = vec![request.system.clone()];
     if !request.tools.is_empty() && !request.is_repair {
@@ -64,12 +94,27 @@ fn prompt(request: &Request) -> String {
         ));
     }
     let (earlier, last) = match request.messages.split_last() {
-        Some((Message { role: Role::User, content, .. }, earlier)) => (earlier, content.as_str()),
+        Some((
+            Message {
+                role: Role::User,
+                content,
+                ..
+            },
+            earlier,
+        )) => (earlier, content.as_str()),
         _ => (request.messages.as_slice(), "Go on from those results."),
     };
     if !earlier.is_empty() {
-        let lines: Vec<_> =
-            earlier.iter().map(|message| json!(Message { native: None, ..message.clone() }).to_string()).collect();
+        let lines: Vec<_> = earlier
+            .iter()
+            .map(|message| {
+                json!(Message {
+                    native: None,
+                    ..message.clone()
+                })
+                .to_string()
+            })
+            .collect();
         parts.push(format!("# The conversation so far\n\n{}", lines.join("\n")));
     }
     parts.push(format!("# Task\n\n{last}\n"));
@@ -81,7 +126,16 @@ fn calls(text: &str, turn: usize) -> Vec<ToolCall> {
     let call = |(index, call): (usize, &Value)| ToolCall {
         id: format!("call_{turn}_{index}"),
         name: json::to_text(&call["name"]).into_owned(),
-        arguments: call.get("arguments").map(|it| json::to_text(it).into_owned()).unwrap_or_default(),
+        arguments: call
+            .get("arguments")
+            .map(|it| json::to_text(it).into_owned())
+            .unwrap_or_default(),
     };
-    json::parse(bare).unwrap_or_default()[CALLS].as_array().into_iter().flatten().enumerate().map(call).collect()
+    json::parse(bare).unwrap_or_default()[CALLS]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .enumerate()
+        .map(call)
+        .collect()
 }

@@ -1,7 +1,8 @@
 //! Ways to the world: HTTP, commands, files and MCP.
 //!
-//! An adapter makes one call and says what it knows of the outcome. It knows nothing of policy. It sends a request again
-//! only if the server has turned it away and has said what would help: a new token, a new session or a wait.
+//! An adapter makes one call and says what it knows of the outcome. It knows nothing of policy. It
+//! sends a request again only if the server has turned it away and has said what would help: a new
+//! token, a new session or a wait.
 
 mod agent;
 mod auth;
@@ -33,5 +34,8 @@ pub use text::Charset;
 const MAX_RESULT_BYTES: usize = 16 << 20;
 
 fn flooded() -> stipule_engine::capability::CallError {
-    stipule_engine::capability::CallError::Unknown(format!("its result is larger than {} MiB", MAX_RESULT_BYTES >> 20))
+    stipule_engine::capability::CallError::Unknown(format!(
+        "its result is larger than {} MiB",
+        MAX_RESULT_BYTES >> 20
+    ))
 }

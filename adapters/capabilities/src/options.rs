@@ -40,7 +40,9 @@ impl CallOptions {
         retry_after: Option<Duration>,
         patience: &mut Patience,
     ) -> bool {
-        let Some(pause) = retry_after else { return false };
+        let Some(pause) = retry_after else {
+            return false;
+        };
         if !status.is_client_error() && !status.is_server_error() {
             return false;
         }
@@ -48,7 +50,8 @@ impl CallOptions {
         if is_harmless || !self.contract.writes() {
             return patience.wait(pause).await;
         }
-        // Only the engine may send again what may have been applied, since it records that. It must not come too soon.
+        // Only the engine may send again what may have been applied, since it records that. It must
+        // not come too soon.
         if self.contract.idempotent {
             patience.wait(pause).await;
         }
@@ -57,12 +60,22 @@ impl CallOptions {
 
     /// Settles an answer that can be read in several ways, such as `42` in plain text.
     ///
-    /// The usual reading stands, unless the `output_schema` refuses it and accepts one of the others.
-    pub(crate) fn choose_reading(&self, usual: Value, others: impl FnOnce() -> Vec<Value>) -> Value {
-        let Some(schema) = &self.contract.output_schema else { return usual };
+    /// The usual reading stands, unless the `output_schema` refuses it and accepts one of the
+    /// others.
+    pub(crate) fn choose_reading(
+        &self,
+        usual: Value,
+        others: impl FnOnce() -> Vec<Value>,
+    ) -> Value {
+        let Some(schema) = &self.contract.output_schema else {
+            return usual;
+        };
         if schema.validate(&usual).is_ok() {
             return usual;
         }
-        others().into_iter().find(|reading| schema.validate(reading).is_ok()).unwrap_or(usual)
+        others()
+            .into_iter()
+            .find(|reading| schema.validate(reading).is_ok())
+            .unwrap_or(usual)
     }
 }

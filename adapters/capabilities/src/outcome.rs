@@ -16,7 +16,8 @@ impl HarmlessFailures {
         self.statuses.contains(&status.as_u16())
     }
 
-    /// Says whether a request that got this status has had no effect, by the binding's word or by HTTP's.
+    /// Says whether a request that got this status has had no effect, by the binding's word or by
+    /// HTTP's.
     pub(crate) fn covers(&self, status: StatusCode) -> bool {
         is_refusal(status) || self.has_status(status)
     }
@@ -24,12 +25,16 @@ impl HarmlessFailures {
 
 /// Says whether a status means by itself that the server did not act.
 ///
-/// A redirect is how many servers say that they have acted. A proxy answers 408 or 499 while the server behind it works
-/// on, and 409 or 425 can be about an earlier copy of the same request.
+/// A redirect is how many servers say that they have acted. A proxy answers 408 or 499 while the
+/// server behind it works on, and 409 or 425 can be about an earlier copy of the same request.
 pub(crate) fn is_refusal(status: StatusCode) -> bool {
     status.is_client_error() && !matches!(status.as_u16(), 408 | 409 | 425 | 499)
 }
 
 pub(crate) fn failure(is_harmless: bool, message: String) -> CallError {
-    if is_harmless { CallError::NotApplied(message) } else { CallError::Unknown(message) }
+    if is_harmless {
+        CallError::NotApplied(message)
+    } else {
+        CallError::Unknown(message)
+    }
 }

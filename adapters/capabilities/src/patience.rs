@@ -19,9 +19,14 @@ pub(crate) struct Patience {
 
 impl Patience {
     pub(crate) fn new(time_limit: Option<Duration>) -> Self {
-        // A call that the engine cuts off has an unknown outcome, so waiting ends while there is time to say what happened.
+        // A call that the engine cuts off has an unknown outcome, so waiting ends while there is
+        // time to say what happened.
         let limit = time_limit.unwrap_or(DEFAULT_TIME_LIMIT);
-        Self { started: Instant::now(), allowance: limit - limit / 10, waits: 0 }
+        Self {
+            started: Instant::now(),
+            allowance: limit - limit / 10,
+            waits: 0,
+        }
     }
 
     pub(crate) fn time_left(&self) -> Duration {
@@ -38,7 +43,8 @@ impl Patience {
         true
     }
 
-    /// Notes that a request has got through, so that the next page may be told to wait as often as this one.
+    /// Notes that a request has got through, so that the next page may be told to wait as often as
+    /// this one.
     pub(crate) fn note_progress(&mut self) {
         self.waits = 0;
     }
@@ -53,8 +59,14 @@ pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 
     // The date is on the server's clock, which may differ from ours.
     let until = httpdate::parse_http_date(text).ok()?;
-    let server_time = headers.get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
-    Some(until.duration_since(server_time.unwrap_or_else(SystemTime::now)).unwrap_or_default())
+    let server_time = headers
+        .get(DATE)
+        .and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+    Some(
+        until
+            .duration_since(server_time.unwrap_or_else(SystemTime::now))
+            .unwrap_or_default(),
+    )
 }
 
 /// Returns the end of the message for a failure whose `Retry-After` was not waited out.
@@ -88,7 +100,11 @@ mod tests {
             let mut headers = HeaderMap::new();
             headers.insert(DATE, "Sun, 06 Nov 1994 08:49:37 GMT".parse().unwrap());
             headers.insert(RETRY_AFTER, text.parse().unwrap());
-            assert_eq!(retry_after(&headers), seconds.map(Duration::from_secs), "{text}");
+            assert_eq!(
+                retry_after(&headers),
+                seconds.map(Duration::from_secs),
+                "{text}"
+            );
         }
     }
 }

@@ -9,14 +9,16 @@ use crate::{Program, ReadOnly};
 
 /// These run the file that follows them. A version after the name, as in `python3.13`, is ignored.
 const INTERPRETERS: [&str; 17] = [
-    "bash", "bun", "dash", "deno", "java", "lua", "node", "perl", "php", "pwsh", "python", "rscript", "ruby", "sh",
-    "tsx", "uv", "zsh",
+    "bash", "bun", "dash", "deno", "java", "lua", "node", "perl", "php", "pwsh", "python",
+    "rscript", "ruby", "sh", "tsx", "uv", "zsh",
 ];
-const SCRIPT_EXTENSIONS: [&str; 13] =
-    ["cjs", "jar", "js", "lua", "mjs", "php", "pl", "ps1", "py", "r", "rb", "sh", "ts"];
+const SCRIPT_EXTENSIONS: [&str; 13] = [
+    "cjs", "jar", "js", "lua", "mjs", "php", "pl", "ps1", "py", "r", "rb", "sh", "ts",
+];
 
 impl Program {
-    /// Protects the program, and the script that it is told to run. Its other words may name data that a run writes.
+    /// Protects the program, and the script that it is told to run. Its other words may name data
+    /// that a run writes.
     pub fn protect(&self, vars: &Value, read_only: &mut ReadOnly) {
         let words = self.fixed_words(vars);
         let Some(program) = words.first() else { return };
@@ -30,12 +32,17 @@ impl Program {
             }
         }
 
-        // An interpreter may come after a launcher such as `env`, or in the line that a shell is given.
+        // An interpreter may come after a launcher such as `env`, or in the line that a shell is
+        // given.
         let mut expects_script = false;
         let mut previous = "";
         for word in &words {
             let is_shell_line = previous.starts_with('-') && previous.ends_with('c');
-            let parts = if is_shell_line { word.split_whitespace().collect() } else { vec![word.as_str()] };
+            let parts = if is_shell_line {
+                word.split_whitespace().collect()
+            } else {
+                vec![word.as_str()]
+            };
 
             for part in parts {
                 if is_interpreter(part) {
@@ -59,7 +66,8 @@ impl Program {
         }
 
         let path = self.folder.join(word);
-        let is_script = has_extension(&path, &SCRIPT_EXTENSIONS) || (path.extension().is_none() && path.is_file());
+        let is_script = has_extension(&path, &SCRIPT_EXTENSIONS)
+            || (path.extension().is_none() && path.is_file());
         if is_script {
             read_only.add_script(&path);
         }
@@ -82,7 +90,15 @@ impl Program {
 }
 
 fn is_interpreter(word: &str) -> bool {
-    let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name = Path::new(word)
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
     let is_of_version = |character: char| character.is_ascii_digit() || character == '.';
-    INTERPRETERS.contains(&name.trim_end_matches(".exe").trim_end_matches(is_of_version))
+    INTERPRETERS.contains(
+        &name
+            .trim_end_matches(".exe")
+            .trim_end_matches(is_of_version),
+    )
 }

@@ -15,15 +15,25 @@ pub struct Charset {
 
 impl Charset {
     pub(crate) fn utf8() -> Self {
-        Self { encoding: UTF_8, is_ascii: false }
+        Self {
+            encoding: UTF_8,
+            is_ascii: false,
+        }
     }
 
-    /// Finds a charset by any of its names in the WHATWG Encoding Standard, or by the name that Python gives it.
+    /// Finds a charset by any of its names in the WHATWG Encoding Standard, or by the name that
+    /// Python gives it.
     pub fn named(name: &str) -> Option<Self> {
         let name = name.trim().to_ascii_lowercase();
         let label = match name.as_str() {
-            // The standard takes these for windows-1252, which garbles UTF-8. UTF-8 reads all of ASCII as well.
-            "us-ascii" | "ascii" | "ansi_x3.4-1968" => return Some(Self { encoding: UTF_8, is_ascii: true }),
+            // The standard takes these for windows-1252, which garbles UTF-8. UTF-8 reads all of
+            // ASCII as well.
+            "us-ascii" | "ascii" | "ansi_x3.4-1968" => {
+                return Some(Self {
+                    encoding: UTF_8,
+                    is_ascii: true,
+                });
+            }
             "latin-1" | "latin_1" => "latin1",
             "utf_8" | "utf-8-sig" => "utf-8",
             "utf-16-le" => "utf-16le",
@@ -35,11 +45,18 @@ impl Charset {
             other => other,
         };
         let encoding = Encoding::for_label_no_replacement(label.as_bytes())?;
-        Some(Self { encoding, is_ascii: false })
+        Some(Self {
+            encoding,
+            is_ascii: false,
+        })
     }
 
     pub(crate) fn name(self) -> &'static str {
-        if self.is_ascii { "US-ASCII" } else { self.encoding.name() }
+        if self.is_ascii {
+            "US-ASCII"
+        } else {
+            self.encoding.name()
+        }
     }
 
     /// Returns nothing if the bytes are not text in this charset. A lone surrogate becomes U+FFFD.
@@ -51,7 +68,8 @@ impl Charset {
 
         let (text, used, is_malformed) = self.encoding.decode(&bytes);
         // Whole units of UTF-16 can be wrong only by being lone surrogates.
-        let has_whole_units = (used == UTF_16LE || used == UTF_16BE) && bytes.len().is_multiple_of(2);
+        let has_whole_units =
+            (used == UTF_16LE || used == UTF_16BE) && bytes.len().is_multiple_of(2);
         if is_malformed && !has_whole_units {
             return None;
         }
@@ -73,7 +91,8 @@ impl Charset {
     }
 }
 
-/// Replaces the three bytes that some encoders write for a lone surrogate, although UTF-8 forbids them.
+/// Replaces the three bytes that some encoders write for a lone surrogate, although UTF-8 forbids
+/// them.
 pub(crate) fn replace_surrogates(bytes: &mut [u8]) {
     for start in 0..bytes.len() {
         if let [0xED, 0xA0..=0xBF, 0x80..=0xBF, ..] = bytes[start..] {
@@ -99,7 +118,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..2000 {
             let text: String = (0..8).map(|_| random.char('\0'..='\u{d7ff}')).collect();
-            assert_eq!(Charset::utf8().decode(text.clone().into_bytes()), Some(text.clone()));
+            assert_eq!(
+                Charset::utf8().decode(text.clone().into_bytes()),
+                Some(text.clone())
+            );
 
             let mut broken = text.into_bytes();
             broken.insert(random.usize(1..broken.len()), 0xFC);
@@ -109,7 +131,15 @@ mod tests {
 
     #[test]
     fn a_lone_surrogate_becomes_the_replacement_character() {
-        assert_eq!(Charset::utf8().decode(b"a\xED\xA0\xBDb".to_vec()).unwrap(), "a\u{fffd}b");
-        assert_eq!(Charset::utf8().decode(b"\xFF\xFEa\0\x3D\xD8b\0".to_vec()).unwrap(), "a\u{fffd}b");
+        assert_eq!(
+            Charset::utf8().decode(b"a\xED\xA0\xBDb".to_vec()).unwrap(),
+            "a\u{fffd}b"
+        );
+        assert_eq!(
+            Charset::utf8()
+                .decode(b"\xFF\xFEa\0\x3D\xD8b\0".to_vec())
+                .unwrap(),
+            "a\u{fffd}b"
+        );
     }
 }

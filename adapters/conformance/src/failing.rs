@@ -27,18 +27,30 @@ async fn cause(store: &impl Store, mishap: Mishap) -> Result<(), StoreError> {
     match mishap {
         Mishap::MissingRun => store.claim(&RunId("missing".to_owned())).await.map(drop),
         Mishap::TakenId => {
-            let run = NewRun { id: RunId("r0".to_owned()), ..new_run("half written") };
-            store.admit(run, entry("twin", Status::Running)).await.map(drop)
+            let run = NewRun {
+                id: RunId("r0".to_owned()),
+                ..new_run("half written")
+            };
+            store
+                .admit(run, entry("twin", Status::Running))
+                .await
+                .map(drop)
         }
         Mishap::TooLarge => {
             // Zeros that are never written to take no memory.
             let events = String::from_utf8(vec![0; TOO_MANY_BYTES]).unwrap();
-            let huge = Entry { events: Some(events), ..Entry::of(Status::Running) };
+            let huge = Entry {
+                events: Some(events),
+                ..Entry::of(Status::Running)
+            };
             store.admit(new_run("huge"), huge).await.map(drop)
         }
         Mishap::Panic => {
             let crash = |_: &mut Vec<Rollout>| panic!("this change is meant to crash");
-            store.change_rollouts(&SkillId::plain("skill"), Box::new(crash)).await.map(drop)
+            store
+                .change_rollouts(&SkillId::plain("skill"), Box::new(crash))
+                .await
+                .map(drop)
         }
     }
 }
@@ -47,11 +59,23 @@ pub async fn a_write_that_fails_takes_no_other_with_it<S: Store + 'static>(first
     let store = Arc::new(first);
     let mut leases = Vec::new();
     for number in 0..16 {
-        leases.push(admit(&*store, new_run(&format!("r{number}")), entry("first", Status::Running)).await);
+        leases.push(
+            admit(
+                &*store,
+                new_run(&format!("r{number}")),
+                entry("first", Status::Running),
+            )
+            .await,
+        );
     }
 
     let mut expected = vec!["first".to_owned()];
-    for mishap in [Mishap::MissingRun, Mishap::TakenId, Mishap::TooLarge, Mishap::Panic] {
+    for mishap in [
+        Mishap::MissingRun,
+        Mishap::TakenId,
+        Mishap::TooLarge,
+        Mishap::Panic,
+    ] {
         let events = format!("beside {mishap:?}");
         let mut writes = JoinSet::new();
 
@@ -62,14 +86,20 @@ pub async fn a_write_that_fails_takes_no_other_with_it<S: Store + 'static>(first
                 std::thread::sleep(Duration::from_millis(100));
                 Ok(())
             };
-            slow.change_rollouts(&SkillId::plain("other"), Box::new(dawdle)).await.unwrap().unwrap();
+            slow.change_rollouts(&SkillId::plain("other"), Box::new(dawdle))
+                .await
+                .unwrap()
+                .unwrap();
         });
         for (index, lease) in leases.iter().cloned().enumerate() {
             if index == leases.len() / 2 {
                 let store = Arc::clone(&store);
                 writes.spawn(async move {
                     let error = cause(&*store, mishap).await.unwrap_err();
-                    assert!(matches!(error, StoreError::Unavailable(_)), "{mishap:?}: {error}");
+                    assert!(
+                        matches!(error, StoreError::Unavailable(_)),
+                        "{mishap:?}: {error}"
+                    );
                 });
             }
             let store = Arc::clone(&store);
@@ -86,22 +116,39 @@ pub async fn a_write_that_fails_takes_no_other_with_it<S: Store + 'static>(first
         assert_eq!(second.entries(&lease.run, 0).await.unwrap(), expected);
     }
     for content in ["half written", "huge"] {
-        assert_eq!(second.content(&digest(content)).await.unwrap(), None, "{content}");
+        assert_eq!(
+            second.content(&digest(content)).await.unwrap(),
+            None,
+            "{content}"
+        );
     }
 }
 
 pub async fn a_run_that_has_just_been_pruned_is_said_to_be<S: Store>(first: S, second: S) {
-    let run = admit(&first, new_run("old"), entry("first", Status::Failed)).await.run;
+    let run = admit(&first, new_run("old"), entry("first", Status::Failed))
+        .await
+        .run;
     assert_eq!(first.entries(&run, 1).await.unwrap(), Vec::<String>::new());
     second.prune(Timestamp::now()).await.unwrap();
 
     let errors = [
         first.claim(&run).await.unwrap_err(),
-        first.post(&run, &Request::Cancel { by: "someone".to_owned() }).await.unwrap_err(),
+        first
+            .post(
+                &run,
+                &Request::Cancel {
+                    by: "someone".to_owned(),
+                },
+            )
+            .await
+            .unwrap_err(),
         first.entries(&run, 0).await.unwrap_err(),
     ];
     for error in errors {
-        assert_eq!(error.to_string(), "run old is no longer in the store; it has been pruned");
+        assert_eq!(
+            error.to_string(),
+            "run old is no longer in the store; it has been pruned"
+        );
     }
     assert_eq!(first.inbox(&run).await.unwrap(), []);
 }

@@ -12,7 +12,8 @@ use stipule_contracts::Digest;
 use stipule_engine::store::{Admitted, Entry, Lease, NewRun};
 use stipule_engine::{RunId, Status, Store, Timestamp};
 
-/// Makes a test of each case. `$open` gives whatever must live as long as the store, and the two handles.
+/// Makes a test of each case. `$open` gives whatever must live as long as the store, and the two
+/// handles.
 #[macro_export]
 macro_rules! store_tests {
     ($open:expr) => {
@@ -48,7 +49,10 @@ macro_rules! store_tests {
 }
 
 fn entry(events: &str, status: Status) -> Entry {
-    Entry { events: Some(events.to_owned()), ..Entry::of(status) }
+    Entry {
+        events: Some(events.to_owned()),
+        ..Entry::of(status)
+    }
 }
 
 fn digest(text: &str) -> Digest {
@@ -58,7 +62,14 @@ fn digest(text: &str) -> Digest {
 /// It is pinned to one content, which is its id.
 fn new_run(id: &str) -> NewRun {
     let (workflow, contents) = ("flow".to_owned(), [(digest(id), id.to_owned())].into());
-    NewRun { id: RunId(id.to_owned()), workflow, started_at: Timestamp(1), key: None, shadow_of: None, contents }
+    NewRun {
+        id: RunId(id.to_owned()),
+        workflow,
+        started_at: Timestamp(1),
+        key: None,
+        shadow_of: None,
+        contents,
+    }
 }
 
 async fn admit<S: Store>(store: &S, run: NewRun, entry: Entry) -> Lease {

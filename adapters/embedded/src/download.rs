@@ -46,7 +46,10 @@ pub(crate) async fn fetch(
     progress: &(impl Fn(u64) + Sync),
     retrying: &(impl Fn(Duration, &str) + Sync),
 ) -> Fallible<()> {
-    let (whole, part) = (folder.join(&file.name), folder.join(format!("{}.part", file.name)));
+    let (whole, part) = (
+        folder.join(&file.name),
+        folder.join(format!("{}.part", file.name)),
+    );
     // It may be left from an unfinished download of an earlier commit.
     if whole.exists() {
         fs::rename(&whole, &part)?;
@@ -90,17 +93,32 @@ async fn receive(
     if done > 0 {
         request = request.header(RANGE, format!("bytes={done}-"));
     }
-    let response = request.send().await.map_err(|error| Break::Passing(unreachable(error)))?;
-    let passing = response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS;
-    let mut response = accepted(response).map_err(if passing { Break::Passing } else { Break::Final })?;
+    let response = request
+        .send()
+        .await
+        .map_err(|error| Break::Passing(unreachable(error)))?;
+    let passing =
+        response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS;
+    let mut response = accepted(response).map_err(if passing {
+        Break::Passing
+    } else {
+        Break::Final
+    })?;
     if response.status() != StatusCode::PARTIAL_CONTENT {
         out.set_len(0)?;
         done = 0;
     }
     while done < file.size {
-        let chunk = response.chunk().await.map_err(|error| Break::Passing(unreachable(error)))?;
-        let chunk =
-            chunk.ok_or_else(|| Break::Passing(format!("the download ended after {done} of {} bytes", file.size)))?;
+        let chunk = response
+            .chunk()
+            .await
+            .map_err(|error| Break::Passing(unreachable(error)))?;
+        let chunk = chunk.ok_or_else(|| {
+            Break::Passing(format!(
+                "the download ended after {done} of {} bytes",
+                file.size
+            ))
+        })?;
         out.write_all(&chunk)?;
         done += chunk.len() as u64;
         progress(done);
@@ -109,12 +127,16 @@ async fn receive(
 }
 
 async fn matches(path: &Path, file: &RemoteFile) -> Fallible<bool> {
-    let (reader, checksum, size) =
-        (BufReader::with_capacity(1 << 20, File::open(path)?), file.checksum.clone(), file.size);
+    let (reader, checksum, size) = (
+        BufReader::with_capacity(1 << 20, File::open(path)?),
+        file.checksum.clone(),
+        file.size,
+    );
     let check = move || match checksum {
         Checksum::Sha256(expected) => hash(Sha256::new(), reader).map(|actual| actual == expected),
         Checksum::GitBlob(expected) => {
-            hash(Sha1::new_with_prefix(format!("blob {size}\0")), reader).map(|actual| actual == expected)
+            hash(Sha1::new_with_prefix(format!("blob {size}\0")), reader)
+                .map(|actual| actual == expected)
         }
     };
     Ok(tokio::task::spawn_blocking(check).await??)

@@ -12,17 +12,24 @@ pub(crate) fn matcher(factory: &ParserFactory, schema: Option<&Schema>) -> Match
         return Matcher::new(factory.create_parser(TopLevelGrammar::from_regex("(?s:.+)")));
     };
     let parser = |mut document: Value| {
-        document["x-guidance"] = json!({"whitespace_flexible": false, "lenient": true, "coerce_one_of": true});
+        document["x-guidance"] =
+            json!({"whitespace_flexible": false, "lenient": true, "coerce_one_of": true});
         factory.create_parser(TopLevelGrammar::from_json_schema(document))
     };
     Matcher::new(parser(closed(schema)).or_else(|_| parser(json!({}))))
 }
 
-/// Undeclared properties would be dropped, so a small model is kept from spending its tokens on them.
+/// Undeclared properties would be dropped, so a small model is kept from spending its tokens on
+/// them.
 fn closed(schema: &Schema) -> Value {
-    let mut document = if schema.document().is_object() { schema.document().clone() } else { json!({}) };
+    let mut document = if schema.document().is_object() {
+        schema.document().clone()
+    } else {
+        json!({})
+    };
     let places = schema.root().descendants();
-    let has = |place: &Place<'_>, keys: &[&str]| keys.iter().any(|key| place.schema.get(key).is_some());
+    let has =
+        |place: &Place<'_>, keys: &[&str]| keys.iter().any(|key| place.schema.get(key).is_some());
     let spreads_properties = |place: &Place<'_>| {
         has(place, &["allOf", "if", "dependentSchemas"])
             || (has(place, &["properties"]) && has(place, &["anyOf", "oneOf", "$ref"]))

@@ -19,13 +19,34 @@ const DEFAULT_REPOSITORY: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
 /// The default is pinned here, so that every user gets the same bytes whatever the hub later says.
 const DEFAULT_COMMIT: &str = "a10cc1512eabd3dde888204e902eca88bddb4951";
 const DEFAULT_FILES: &[(&str, u64, &str)] = &[
-    ("config.json", 846, "224f72354f10d617a359cc82ad15a3c96e866b9b2ffadb81997eeea9e88e22ee"),
-    ("tokenizer_config.json", 3_764, "4ec77d44f62efeb38d7e044a1db318f6a939438425312dfa333b8382dbad98df"),
-    ("tokenizer.json", 2_104_556, "9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c"),
-    ("model.safetensors", 723_674_912, "e6bffe7435d7ddc10fd3b9a9efd429dafbacb1cb17015fb5562664e7532bf86e"),
+    (
+        "config.json",
+        846,
+        "224f72354f10d617a359cc82ad15a3c96e866b9b2ffadb81997eeea9e88e22ee",
+    ),
+    (
+        "tokenizer_config.json",
+        3_764,
+        "4ec77d44f62efeb38d7e044a1db318f6a939438425312dfa333b8382dbad98df",
+    ),
+    (
+        "tokenizer.json",
+        2_104_556,
+        "9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c",
+    ),
+    (
+        "model.safetensors",
+        723_674_912,
+        "e6bffe7435d7ddc10fd3b9a9efd429dafbacb1cb17015fb5562664e7532bf86e",
+    ),
 ];
 const CONFIG: &str = "config.json";
-const SMALL_FILES: &[&str] = &[CONFIG, "tokenizer_config.json", "tokenizer.json", "chat_template.jinja"];
+const SMALL_FILES: &[&str] = &[
+    CONFIG,
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "chat_template.jinja",
+];
 /// Written last, and holds the commit: a folder that has it is whole.
 const DONE: &str = "commit";
 
@@ -65,7 +86,8 @@ struct LargeFile {
 }
 
 impl Hub {
-    /// Gives `repository@commit`, and the folder that holds its files. A whole folder needs no network.
+    /// Gives `repository@commit`, and the folder that holds its files. A whole folder needs no
+    /// network.
     pub(crate) async fn fetch(&self, name: &str) -> Fallible<(String, PathBuf)> {
         let (repository, revision, folder) = self.locate(name)?;
         if !folder.join(DONE).exists() {
@@ -81,10 +103,14 @@ impl Hub {
                 self.download(repository, revision, &folder).await?;
             }
         }
-        Ok((format!("{repository}@{}", fs::read_to_string(folder.join(DONE))?), folder))
+        Ok((
+            format!("{repository}@{}", fs::read_to_string(folder.join(DONE))?),
+            folder,
+        ))
     }
 
-    /// Says whether the model is on this machine. It is an error if it is not, and cannot be downloaded.
+    /// Says whether the model is on this machine. It is an error if it is not, and cannot be
+    /// downloaded.
     pub(crate) fn has(&self, name: &str) -> Fallible<bool> {
         let (repository, revision, folder) = self.locate(name)?;
         if folder.join(DONE).exists() {
@@ -114,14 +140,24 @@ impl Hub {
 
     /// A name's repository and revision, and their folder in the cache.
     fn locate<'n>(&self, name: &'n str) -> Fallible<(&'n str, &'n str, PathBuf)> {
-        let unpinned = if name == DEFAULT_REPOSITORY { DEFAULT_COMMIT } else { "main" };
+        let unpinned = if name == DEFAULT_REPOSITORY {
+            DEFAULT_COMMIT
+        } else {
+            "main"
+        };
         let (repository, revision) = name.split_once('@').unwrap_or((name, unpinned));
-        if repository.matches('/').count() != 1 || !repository.split('/').chain([revision]).all(is_plain) {
+        if repository.matches('/').count() != 1
+            || !repository.split('/').chain([revision]).all(is_plain)
+        {
             return Err(
                 "that is neither a folder nor a repository such as `owner/name` or `owner/name@revision`".into()
             );
         }
-        Ok((repository, revision, self.cache.join("models").join(repository).join(revision)))
+        Ok((
+            repository,
+            revision,
+            self.cache.join("models").join(repository).join(revision),
+        ))
     }
 
     async fn take_turn(&self, folder: &Path) -> std::io::Result<File> {
@@ -131,14 +167,17 @@ impl Hub {
             match lock.try_lock() {
                 Ok(()) => return Ok(lock),
                 Err(TryLockError::Error(error)) => return Err(error),
-                Err(TryLockError::WouldBlock) => (self.observer)(Progress::WaitingFor("another download of the model")),
+                Err(TryLockError::WouldBlock) => {
+                    (self.observer)(Progress::WaitingFor("another download of the model"))
+                }
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
     }
 
     async fn download(&self, repository: &str, revision: &str, folder: &Path) -> Fallible<()> {
-        // Sizes, ranges and checksums are those of the files' own bytes, so nothing may be decoded on the way.
+        // Sizes, ranges and checksums are those of the files' own bytes, so nothing may be decoded
+        // on the way.
         let client = Client::builder()
             .no_gzip()
             .no_brotli()
@@ -151,16 +190,33 @@ impl Hub {
         let total = files.iter().map(|file| file.size).sum();
         let mut before = 0;
         for file in &files {
-            let request = || self.get(&client, &format!("{repository}/resolve/{commit}/{}", file.name));
-            let progress =
-                |done| (self.observer)(Progress::Downloading { model: repository, done: before + done, total });
-            let retrying = |wait, reason: &str| (self.observer)(Progress::Retrying { model: repository, wait, reason });
+            let request = || {
+                self.get(
+                    &client,
+                    &format!("{repository}/resolve/{commit}/{}", file.name),
+                )
+            };
+            let progress = |done| {
+                (self.observer)(Progress::Downloading {
+                    model: repository,
+                    done: before + done,
+                    total,
+                })
+            };
+            let retrying = |wait, reason: &str| {
+                (self.observer)(Progress::Retrying {
+                    model: repository,
+                    wait,
+                    reason,
+                })
+            };
             download::fetch(file, folder, self.retries, &request, &progress, &retrying)
                 .await
                 .map_err(|why| format!("`{}`: {why}", file.name))?;
             before += file.size;
 
-            // It comes first, so that a model that cannot run here is refused before its weights are fetched.
+            // It comes first, so that a model that cannot run here is refused before its weights
+            // are fetched.
             if file.name == CONFIG {
                 Config::read(folder)?;
             }
@@ -171,18 +227,31 @@ impl Hub {
     }
 
     /// Returns the revision's commit, and the files to download in order.
-    async fn list(&self, client: &Client, repository: &str, revision: &str) -> Fallible<(String, Vec<RemoteFile>)> {
+    async fn list(
+        &self,
+        client: &Client,
+        repository: &str,
+        revision: &str,
+    ) -> Fallible<(String, Vec<RemoteFile>)> {
         if repository == DEFAULT_REPOSITORY && revision == DEFAULT_COMMIT {
             let mut files = Vec::new();
             for &(name, size, sha) in DEFAULT_FILES {
-                files.push(RemoteFile { name: name.into(), size, checksum: Checksum::Sha256(sha.into()) });
+                files.push(RemoteFile {
+                    name: name.into(),
+                    size,
+                    checksum: Checksum::Sha256(sha.into()),
+                });
             }
             return Ok((DEFAULT_COMMIT.to_owned(), files));
         }
 
-        let Revision { sha } =
-            read_json(self.get(client, &format!("api/models/{repository}/revision/{revision}"))).await?;
-        let tree = read_json(self.get(client, &format!("api/models/{repository}/tree/{sha}"))).await?;
+        let Revision { sha } = read_json(self.get(
+            client,
+            &format!("api/models/{repository}/revision/{revision}"),
+        ))
+        .await?;
+        let tree =
+            read_json(self.get(client, &format!("api/models/{repository}/tree/{sha}"))).await?;
         Ok((sha, model_files(tree)?))
     }
 
@@ -198,15 +267,29 @@ impl Hub {
 
 /// Safe as one part of a path or an address.
 fn is_plain(part: &str) -> bool {
-    !part.is_empty() && !part.starts_with('.') && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    !part.is_empty()
+        && !part.starts_with('.')
+        && part
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 fn model_files(tree: Vec<TreeEntry>) -> Fallible<Vec<RemoteFile>> {
     let mut files = Vec::new();
-    for TreeEntry { path, size, oid, lfs } in tree {
+    for TreeEntry {
+        path,
+        size,
+        oid,
+        lfs,
+    } in tree
+    {
         if is_plain(&path) && (SMALL_FILES.contains(&path.as_str()) || is_weights(&path)) {
             let checksum = lfs.map_or(Checksum::GitBlob(oid), |large| Checksum::Sha256(large.oid));
-            files.push(RemoteFile { name: path, size, checksum });
+            files.push(RemoteFile {
+                name: path,
+                size,
+                checksum,
+            });
         }
     }
 
@@ -230,18 +313,29 @@ async fn read_json<T: DeserializeOwned>(request: RequestBuilder) -> Fallible<T> 
 pub(crate) fn accepted(response: Response) -> Result<Response, String> {
     match response.status() {
         status if status.is_success() => Ok(response),
-        status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND) => Err(format!(
-            "the hub answered {status}; check the name, and set HF_TOKEN if the repository is private or gated"
-        )),
+        status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND) => {
+            Err(format!(
+                "the hub answered {status}; check the name, and set HF_TOKEN if the repository is private or gated"
+            ))
+        }
         status => Err(format!("the hub answered {status}")),
     }
 }
 
 pub(crate) fn unreachable(error: reqwest::Error) -> String {
-    let host = error.url().and_then(|url| url.host_str()).unwrap_or("the hub").to_owned();
+    let host = error
+        .url()
+        .and_then(|url| url.host_str())
+        .unwrap_or("the hub")
+        .to_owned();
     let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |&error| error.source());
-    format!("the connection to {host} failed: {}", causes.last().unwrap_or(&error))
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |&error| {
+        error.source()
+    });
+    format!(
+        "the connection to {host} failed: {}",
+        causes.last().unwrap_or(&error)
+    )
 }
 
 #[cfg(test)]

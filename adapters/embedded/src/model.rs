@@ -31,8 +31,11 @@ pub(crate) struct Model {
 impl Model {
     pub(crate) fn load(folder: &Path) -> Fallible<Self> {
         let config = Config::read(folder)?;
-        let (context, vocabulary, end_tokens) =
-            (config.max_position_embeddings, config.vocab_size, config.end_tokens());
+        let (context, vocabulary, end_tokens) = (
+            config.max_position_embeddings,
+            config.vocab_size,
+            config.end_tokens(),
+        );
         let words = || {
             let chat = Chat::load(folder, vocabulary, &end_tokens)?;
             Fallible::Ok((ParserFactory::new_simple(&chat.tokenizer)?, chat))
@@ -40,7 +43,13 @@ impl Model {
         let (words, llama) = rayon::join(words, || Llama::load(folder, config));
         let (mut grammars, chat) = words?;
         grammars.quiet();
-        Ok(Self { llama: llama?, chat, grammars, context, prefixes: VecDeque::new() })
+        Ok(Self {
+            llama: llama?,
+            chat,
+            grammars,
+            context,
+            prefixes: VecDeque::new(),
+        })
     }
 
     pub(crate) fn answer(
@@ -51,7 +60,12 @@ impl Model {
         say: &(dyn Fn(&str) + Sync),
     ) -> Result<Reply, GatewayError> {
         let failed = |why| GatewayError::mistaken(format!("{why}"));
-        let bytes = request.system.len() + request.messages.iter().map(|message| message.content.len()).sum::<usize>();
+        let bytes = request.system.len()
+            + request
+                .messages
+                .iter()
+                .map(|message| message.content.len())
+                .sum::<usize>();
         let prompt = (bytes <= self.context * MOST_BYTES_IN_A_TOKEN)
             .then(|| self.chat.prompt(request))
             .transpose()
@@ -78,13 +92,15 @@ impl Model {
         if prompt.tokens.is_empty() {
             return Err("its chat template gives an empty prompt".into());
         }
-        let room = (sampling.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS) as usize).min(self.context - prompt.tokens.len());
+        let room = (sampling.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS) as usize)
+            .min(self.context - prompt.tokens.len());
         let (mut reading, cache_read) = self.recall(&prompt.tokens[..prompt.shared], abandoned)?;
         let mut matcher = grammar::matcher(&self.grammars, request.schema.as_ref());
 
         let (mut tokens, mut said) = (prompt.tokens.clone(), prompt.tokens.len());
         let finish = loop {
-            // Tokens that the schema forces, such as a key's name, need no choice and are read in one go.
+            // Tokens that the schema forces, such as a key's name, need no choice and are read in
+            // one go.
             tokens.extend(matcher.consume_ff_tokens());
             if let Some(error) = matcher.get_error() {
                 return Err(error.lines().next().unwrap_or_default().into());
@@ -96,7 +112,10 @@ impl Model {
             self.read(&mut reading, &tokens, abandoned)?;
             let mut scores = self.llama.scores(&reading);
             matcher.compute_mask_or_eos()?.iter_unset_entries(|token| {
-                scores.get_mut(token).into_iter().for_each(|score| *score = f32::NEG_INFINITY)
+                scores
+                    .get_mut(token)
+                    .into_iter()
+                    .for_each(|score| *score = f32::NEG_INFINITY)
             });
             let token = choose(scores, sampling.temperature).ok_or("it has no tokens")?;
             if self.chat.tokenizer.tok_trie().eos_tokens().contains(&token) {
@@ -105,7 +124,9 @@ impl Model {
             matcher.consume_token(token)?;
             tokens.push(token);
             // A character may take several tokens.
-            if let Ok(text) = str::from_utf8(&self.chat.tokenizer.tok_trie().decode(&tokens[said..])) {
+            if let Ok(text) =
+                str::from_utf8(&self.chat.tokenizer.tok_trie().decode(&tokens[said..]))
+            {
                 say(text);
                 said = tokens.len();
             }
@@ -143,7 +164,12 @@ impl Model {
     }
 
     /// Reads those of `tokens` that are new.
-    fn read(&self, reading: &mut Reading, tokens: &[TokenId], abandoned: &AtomicBool) -> Fallible<()> {
+    fn read(
+        &self,
+        reading: &mut Reading,
+        tokens: &[TokenId],
+        abandoned: &AtomicBool,
+    ) -> Fallible<()> {
         for chunk in tokens[reading.tokens.len()..].chunks(TOKENS_IN_A_CHUNK) {
             if abandoned.load(Ordering::Relaxed) {
                 return Err("it was abandoned".into());
@@ -156,8 +182,12 @@ impl Model {
 
 fn choose(mut scores: Vec<f32>, temperature: Option<f64>) -> Option<TokenId> {
     let best = (0..).zip(&scores).max_by(|a, b| a.1.total_cmp(b.1))?.0;
-    let Some(temperature) = temperature.filter(|&temperature| temperature > 1e-7) else { return Some(best) };
-    scores.iter_mut().for_each(|score| *score /= temperature as f32);
+    let Some(temperature) = temperature.filter(|&temperature| temperature > 1e-7) else {
+        return Some(best);
+    };
+    scores
+        .iter_mut()
+        .for_each(|score| *score /= temperature as f32);
     let mut left = exponentiate(&mut scores) * fastrand::f32();
     let drawn = scores.iter().position(|weight| {
         left -= weight;

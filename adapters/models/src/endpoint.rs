@@ -1,4 +1,5 @@
-//! One exchange with a provider, streamed or not. Either way it gives the whole reply, without the key.
+//! One exchange with a provider, streamed or not. Either way it gives the whole reply, without the
+//! key.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -26,7 +27,8 @@ const MAX_REPLY_BYTES: usize = 32 << 20;
 /// A stream wraps each token in a hundred bytes or more.
 const MAX_STREAM_BYTES: usize = 128 << 20;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
-/// A stream without a `timeout` may take as long as it likes, if it is never silent for longer than this.
+/// A stream without a `timeout` may take as long as it likes, if it is never silent for longer than
+/// this.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 
 pub(crate) struct Endpoint {
@@ -54,18 +56,32 @@ impl Endpoint {
             redactor.add_key(value.expose_secret());
         }
 
-        Self { settings, protocol, key, redactor, observer, client: OnceLock::new() }
+        Self {
+            settings,
+            protocol,
+            key,
+            redactor,
+            observer,
+            client: OnceLock::new(),
+        }
     }
 
     /// Neither a password nor a query of the address is shown.
     pub(crate) fn place(&self) -> String {
         let url = &self.settings.base_url;
-        self.redact(&format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/')))
+        self.redact(&format!(
+            "{}{}",
+            url.origin().ascii_serialization(),
+            url.path().trim_end_matches('/')
+        ))
     }
 
     /// Makes a sentence of an error, which here is only what follows the address.
     pub(crate) fn locate(&self, error: GatewayError) -> GatewayError {
-        GatewayError { message: format!("{} {}", self.place(), self.redact(&error.message)), ..error }
+        GatewayError {
+            message: format!("{} {}", self.place(), self.redact(&error.message)),
+            ..error
+        }
     }
 
     pub(crate) async fn get(&self, path: &[&str]) -> Result<Value, Failure> {
@@ -98,11 +114,14 @@ impl Endpoint {
         url
     }
 
-    /// A key from a program may have expired, so a request that is refused for it is sent once more with a new one.
+    /// A key from a program may have expired, so a request that is refused for it is sent once more
+    /// with a new one.
     async fn exchange(&self, url: &Url, body: Option<&Value>) -> Result<Value, Failure> {
         let command = match &self.key {
             Some(Key::Command(command)) => command,
-            Some(Key::Variable { value, .. }) => return self.exchange_with(Some(value), url, body).await,
+            Some(Key::Variable { value, .. }) => {
+                return self.exchange_with(Some(value), url, body).await;
+            }
             None => return self.exchange_with(None, url, body).await,
         };
 
@@ -145,7 +164,9 @@ impl Endpoint {
             };
             builder.build().map_err(|error| root_cause(&error))
         });
-        client.as_ref().map_err(|why| GatewayError::mistaken(format!("has no HTTP client: {why}")))
+        client
+            .as_ref()
+            .map_err(|why| GatewayError::mistaken(format!("has no HTTP client: {why}")))
     }
 
     async fn send(
@@ -160,8 +181,12 @@ impl Endpoint {
         let mut request = match body {
             Some(body) => {
                 let mut bytes = Vec::with_capacity(4 << 10);
-                serde_json::to_writer(&mut bytes, body).map_err(|error| GatewayError::mistaken(error.to_string()))?;
-                client.post(url.clone()).header(CONTENT_TYPE, "application/json").body(bytes)
+                serde_json::to_writer(&mut bytes, body)
+                    .map_err(|error| GatewayError::mistaken(error.to_string()))?;
+                client
+                    .post(url.clone())
+                    .header(CONTENT_TYPE, "application/json")
+                    .body(bytes)
             }
             None => client.get(url.clone()),
         };
@@ -170,8 +195,14 @@ impl Endpoint {
         if settings.stream && !settings.has_header(ACCEPT_ENCODING.as_str()) {
             request = request.header(ACCEPT_ENCODING, "identity");
         }
-        if settings.api == Api::Messages && !settings.is_vertex() && !settings.has_header(protocol::VERSION_HEADER) {
-            request = request.header(protocol::VERSION_HEADER, protocol::anthropic_version(settings));
+        if settings.api == Api::Messages
+            && !settings.is_vertex()
+            && !settings.has_header(protocol::VERSION_HEADER)
+        {
+            request = request.header(
+                protocol::VERSION_HEADER,
+                protocol::anthropic_version(settings),
+            );
         }
         for (name, value) in &settings.headers {
             request = request.header(name, value);
@@ -184,31 +215,51 @@ impl Endpoint {
             };
         }
 
-        request.send().await.map_err(|error| self.transport_error(error))
+        request
+            .send()
+            .await
+            .map_err(|error| self.transport_error(error))
     }
 
     async fn read_plain(&self, mut response: Response) -> Result<Value, Failure> {
         let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.transport_error(error))? {
+        while let Some(chunk) = response
+            .chunk()
+            .await
+            .map_err(|error| self.transport_error(error))?
+        {
             bytes.extend_from_slice(&chunk);
             if bytes.len() > MAX_REPLY_BYTES {
                 return Err(flooded(MAX_REPLY_BYTES).into());
             }
         }
 
-        let (text, charset, is_malformed) = declared_charset(response.headers()).unwrap_or(UTF_8).decode(&bytes);
+        let (text, charset, is_malformed) = declared_charset(response.headers())
+            .unwrap_or(UTF_8)
+            .decode(&bytes);
         let is_success = response.status().is_success();
         let body = match json::parse(&text) {
             Ok(body) => self.redactor.redact_value(body),
-            Err(_) if is_success && ends_early(&text) => return Err(broke_off("its reply ends half-way").into()),
-            Err(_) => return Err(self.refusal(response.status(), response.headers(), &Value::Null, &text)),
+            Err(_) if is_success && ends_early(&text) => {
+                return Err(broke_off("its reply ends half-way").into());
+            }
+            Err(_) => {
+                return Err(self.refusal(
+                    response.status(),
+                    response.headers(),
+                    &Value::Null,
+                    &text,
+                ));
+            }
         };
         if !is_success || is_error(&body) {
             return Err(self.refusal(response.status(), response.headers(), &body, &text));
         }
         if is_malformed && !(charset == UTF_8 && is_utf8_but_for_surrogates(&bytes)) {
-            let why =
-                format!("sent a reply that is not {} text; its `Content-Type` must name its charset", charset.name());
+            let why = format!(
+                "sent a reply that is not {} text; its `Content-Type` must name its charset",
+                charset.name()
+            );
             return Err(GatewayError::passing(why).unanswered().into());
         }
         Ok(body)
@@ -219,7 +270,11 @@ impl Endpoint {
         let chunks = response.bytes_stream().map(|chunk| {
             let chunk = chunk.map_err(|error| self.transport_error(error))?;
             received += chunk.len();
-            if received > MAX_STREAM_BYTES { Err(flooded(MAX_STREAM_BYTES)) } else { Ok(chunk) }
+            if received > MAX_STREAM_BYTES {
+                Err(flooded(MAX_STREAM_BYTES))
+            } else {
+                Ok(chunk)
+            }
         });
         let mut events = std::pin::pin!(SseStream::from_bytes_stream(chunks));
 
@@ -231,10 +286,14 @@ impl Endpoint {
             let data = match event {
                 Ok(event) => event.data.unwrap_or_default(),
                 Err(sse_stream::Error::Body(cause)) => {
-                    ending = Err(cause.downcast().map_or_else(|cause| broke_off(&cause.to_string()), |error| *error));
+                    ending = Err(cause
+                        .downcast()
+                        .map_or_else(|cause| broke_off(&cause.to_string()), |error| *error));
                     break;
                 }
-                Err(error) => return Err(broke_off(&format!("its stream cannot be read: {error}")).into()),
+                Err(error) => {
+                    return Err(broke_off(&format!("its stream cannot be read: {error}")).into());
+                }
             };
             match data.trim() {
                 "" => continue,
@@ -263,9 +322,15 @@ impl Endpoint {
 
     /// Adds an event to the reply so far, and returns the answer's new text.
     fn fold(&self, whole: &mut Value, data: &str) -> Result<String, Failure> {
-        let event = json::parse(data).map_err(|_| broke_off("its stream has an event that is not JSON"))?;
+        let event =
+            json::parse(data).map_err(|_| broke_off("its stream has an event that is not JSON"))?;
         if is_error(&event) {
-            return Err(self.refusal(StatusCode::OK, &HeaderMap::new(), &self.redactor.redact_value(event), data));
+            return Err(self.refusal(
+                StatusCode::OK,
+                &HeaderMap::new(),
+                &self.redactor.redact_value(event),
+                data,
+            ));
         }
         Ok(self.protocol.fold(whole, event))
     }
@@ -277,15 +342,30 @@ impl Endpoint {
         }
     }
 
-    fn refusal(&self, status: StatusCode, headers: &HeaderMap, body: &Value, text: &str) -> Failure {
+    fn refusal(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: &Value,
+        text: &str,
+    ) -> Failure {
         let key_origin = match &self.key {
             Some(Key::Variable { name, .. }) => Some(format!("in `{name}`")),
             Some(Key::Command(_)) => Some("that `api_key_command` prints".to_owned()),
-            None if self.settings.has_header(&self.settings.key_header) => Some("in `headers`".to_owned()),
+            None if self.settings.has_header(&self.settings.key_header) => {
+                Some("in `headers`".to_owned())
+            }
             None => None,
         };
         // It is redacted before it is shortened, since half a key would not be found.
-        Refusal { status, headers, body, text: &self.redact(text), key_origin: key_origin.as_deref() }.explain()
+        Refusal {
+            status,
+            headers,
+            body,
+            text: &self.redact(text),
+            key_origin: key_origin.as_deref(),
+        }
+        .explain()
     }
 
     fn transport_error(&self, error: reqwest::Error) -> GatewayError {
@@ -296,10 +376,18 @@ impl Endpoint {
                 "cannot be reached: {cause}; is the server running, and is `base_url` right?"
             ))
         } else if error.is_timeout() {
-            let Settings { timeout, stream, .. } = self.settings;
-            let limit = timeout.unwrap_or(if stream { LONGEST_SILENCE } else { DEFAULT_TIMEOUT });
-            GatewayError::passing(format!("did not answer within {limit:?}; its `timeout` can be raised"))
-                .of_kind(FailureKind::Timeout)
+            let Settings {
+                timeout, stream, ..
+            } = self.settings;
+            let limit = timeout.unwrap_or(if stream {
+                LONGEST_SILENCE
+            } else {
+                DEFAULT_TIMEOUT
+            });
+            GatewayError::passing(format!(
+                "did not answer within {limit:?}; its `timeout` can be raised"
+            ))
+            .of_kind(FailureKind::Timeout)
         } else if error.is_builder() {
             GatewayError::mistaken(
                 "cannot be sent its key or its `headers`, which have characters that no header may hold",
@@ -319,8 +407,14 @@ fn base_path(settings: &Settings, protocol: &dyn Protocol) -> String {
     let path = settings.base_url.path().trim_end_matches('/');
 
     if settings.is_vertex() {
-        let location = path.split_once("/publishers/").map_or(path, |(location, _)| location);
-        let publisher = if settings.api == Api::Messages { "anthropic" } else { "google" };
+        let location = path
+            .split_once("/publishers/")
+            .map_or(path, |(location, _)| location);
+        let publisher = if settings.api == Api::Messages {
+            "anthropic"
+        } else {
+            "google"
+        };
         return format!("{location}/publishers/{publisher}");
     }
 
@@ -346,5 +440,7 @@ fn broke_off(why: &str) -> GatewayError {
 }
 
 fn flooded(most: usize) -> GatewayError {
-    GatewayError::mistaken(format!("sent more than {} MiB", most >> 20)).of_kind(FailureKind::Limit).unanswered()
+    GatewayError::mistaken(format!("sent more than {} MiB", most >> 20))
+        .of_kind(FailureKind::Limit)
+        .unanswered()
 }

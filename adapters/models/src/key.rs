@@ -15,7 +15,8 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 const LONGEST_RUN: Duration = Duration::from_secs(30);
-/// A program may leave an agent behind that holds its pipes open, so they are read only this long after it has ended.
+/// A program may leave an agent behind that holds its pipes open, so they are read only this long
+/// after it has ended.
 const LINGER: Duration = Duration::from_millis(200);
 const MAX_OUTPUT_BYTES: usize = 64 << 10;
 const QUOTED_CHARS: usize = 400;
@@ -25,7 +26,8 @@ pub enum Key {
     Command(KeyCommand),
 }
 
-/// A program such as `gcloud auth print-access-token`. It runs with no shell, in the user's whole environment.
+/// A program such as `gcloud auth print-access-token`. It runs with no shell, in the user's whole
+/// environment.
 pub struct KeyCommand {
     program: String,
     arguments: Vec<String>,
@@ -33,7 +35,8 @@ pub struct KeyCommand {
     timeout: Duration,
     /// How many runs have ended. It changes only while `latest` is locked.
     runs: AtomicU64,
-    /// The outcome of the last run. The lock is held during a run, so concurrent requests wait for the same one.
+    /// The outcome of the last run. The lock is held during a run, so concurrent requests wait for
+    /// the same one.
     latest: Mutex<Option<Result<Issued, GatewayError>>>,
 }
 
@@ -46,9 +49,21 @@ pub(crate) struct Issued {
 
 impl KeyCommand {
     /// The program runs in `folder`. A model's own `timeout` can shorten the time that it is given.
-    pub fn new(program: String, arguments: Vec<String>, folder: PathBuf, timeout: Option<Duration>) -> Self {
+    pub fn new(
+        program: String,
+        arguments: Vec<String>,
+        folder: PathBuf,
+        timeout: Option<Duration>,
+    ) -> Self {
         let timeout = timeout.unwrap_or(LONGEST_RUN).min(LONGEST_RUN);
-        Self { program, arguments, folder, timeout, runs: AtomicU64::new(0), latest: Mutex::default() }
+        Self {
+            program,
+            arguments,
+            folder,
+            timeout,
+            runs: AtomicU64::new(0),
+            latest: Mutex::default(),
+        }
     }
 
     pub(crate) async fn current(&self, redactor: &Redactor) -> Result<Issued, GatewayError> {
@@ -56,11 +71,19 @@ impl KeyCommand {
     }
 
     /// Replaces a key that was refused, unless another request has done so already.
-    pub(crate) async fn renew(&self, refused: &Issued, redactor: &Redactor) -> Result<Issued, GatewayError> {
+    pub(crate) async fn renew(
+        &self,
+        refused: &Issued,
+        redactor: &Redactor,
+    ) -> Result<Issued, GatewayError> {
         self.newer_than(refused.run, redactor).await
     }
 
-    async fn newer_than(&self, stale_run: u64, redactor: &Redactor) -> Result<Issued, GatewayError> {
+    async fn newer_than(
+        &self,
+        stale_run: u64,
+        redactor: &Redactor,
+    ) -> Result<Issued, GatewayError> {
         let runs_before = self.runs.load(Ordering::Relaxed);
         let mut latest = self.latest.lock().await;
         let runs = self.runs.load(Ordering::Relaxed);
@@ -84,7 +107,8 @@ impl KeyCommand {
         outcome
     }
 
-    /// An error never quotes the standard output, which may hold a key in a form that no redactor knows.
+    /// An error never quotes the standard output, which may hold a key in a form that no redactor
+    /// knows.
     async fn fetch(&self, redactor: &Redactor) -> Result<SecretString, String> {
         let output = match timeout(self.timeout, self.run()).await {
             Ok(Ok(output)) => output,
@@ -95,12 +119,21 @@ impl KeyCommand {
         let key = printed.trim_start_matches('\u{feff}').trim();
 
         if !output.status.success() {
-            return Err(format!("failed ({}){}", output.status, complaint(&output.stderr, key, redactor)));
+            return Err(format!(
+                "failed ({}){}",
+                output.status,
+                complaint(&output.stderr, key, redactor)
+            ));
         }
         if key.is_empty() {
-            return Err(format!("printed nothing{}", complaint(&output.stderr, key, redactor)));
+            return Err(format!(
+                "printed nothing{}",
+                complaint(&output.stderr, key, redactor)
+            ));
         }
-        if output.stdout.len() >= MAX_OUTPUT_BYTES || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
+        if output.stdout.len() >= MAX_OUTPUT_BYTES
+            || !key.bytes().all(|byte| byte.is_ascii_graphic())
+        {
             return Err("printed more than the key, which is one word".to_owned());
         }
 
@@ -114,8 +147,14 @@ impl KeyCommand {
         } else {
             Command::new(&self.program)
         };
-        command.args(&self.arguments).current_dir(&self.folder).kill_on_drop(true);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(&self.arguments)
+            .current_dir(&self.folder)
+            .kill_on_drop(true);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         #[cfg(unix)]
         command.process_group(0);
         let mut process = Process(command.spawn()?);
@@ -135,11 +174,16 @@ impl KeyCommand {
                 }
             }
         };
-        Ok(Output { status, stdout, stderr })
+        Ok(Output {
+            status,
+            stdout,
+            stderr,
+        })
     }
 }
 
-/// Keeps the start of what a pipe gives, and reads the rest too, so that the program is never blocked.
+/// Keeps the start of what a pipe gives, and reads the rest too, so that the program is never
+/// blocked.
 async fn collect(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) {
     let Some(mut pipe) = pipe else { return };
     while pipe.read_buf(kept).await.is_ok_and(|count| count > 0) {
@@ -165,9 +209,14 @@ struct Process(Child);
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // A child that has been waited for has no id, so this cannot reach a later process with the same one.
+        // A child that has been waited for has no id, so this cannot reach a later process with the
+        // same one.
         #[cfg(unix)]
-        if let Some(group) = self.0.id().and_then(|id| rustix::process::Pid::from_raw(id.cast_signed())) {
+        if let Some(group) = self
+            .0
+            .id()
+            .and_then(|id| rustix::process::Pid::from_raw(id.cast_signed()))
+        {
             _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
         }
     }

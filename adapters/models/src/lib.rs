@@ -1,7 +1,9 @@
-//! Gateways to model servers. Each protocol turns a request into its provider's wire format, and the reply back.
+//! Gateways to model servers. Each protocol turns a request into its provider's wire format, and
+//! the reply back.
 //!
-//! None of them judges an answer or lets a key into a message. A request is sent again only in a corrected form: with a
-//! new key, or without a schema that the server has refused. All other retrying is the engine's.
+//! None of them judges an answer or lets a key into a message. A request is sent again only in a
+//! corrected form: with a new key, or without a schema that the server has refused. All other
+//! retrying is the engine's.
 
 mod client;
 mod dialect;

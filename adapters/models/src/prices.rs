@@ -1,6 +1,7 @@
 //! The list prices of well-known models, from the table in the `genai-prices` crate.
 //!
-//! Decoding that table takes tens of milliseconds, so nothing here touches it until a price is asked for.
+//! Decoding that table takes tens of milliseconds, so nothing here touches it until a price is
+//! asked for.
 
 use std::time::SystemTime;
 
@@ -9,7 +10,8 @@ use stipule_engine::gateway::Tokens;
 
 use crate::{Api, Settings};
 
-/// Anybody can serve these, also through their maker's protocol, so the name alone does not say who is paid.
+/// Anybody can serve these, also through their maker's protocol, so the name alone does not say who
+/// is paid.
 const OPEN_WEIGHTS: &[&str] = &["gpt-oss", "gemma"];
 
 /// Where to find one model in the table.
@@ -29,14 +31,17 @@ impl ListPrice {
     /// Returns nothing for a server that cannot be in the table.
     pub fn of(settings: &Settings) -> Option<Self> {
         let url = &settings.base_url;
-        let address =
-            (url.scheme() == "https").then(|| format!("{}{}", url.origin().ascii_serialization(), url.path()));
+        let address = (url.scheme() == "https")
+            .then(|| format!("{}{}", url.origin().ascii_serialization(), url.path()));
         let presumed_seller = presumed_seller(settings);
         if address.is_none() && presumed_seller.is_none() {
             return None;
         }
 
-        let service_tier = settings.extra_body.as_ref().and_then(|extra| extra["service_tier"].as_str());
+        let service_tier = settings
+            .extra_body
+            .as_ref()
+            .and_then(|extra| extra["service_tier"].as_str());
         Some(Self {
             address,
             presumed_seller,
@@ -48,16 +53,21 @@ impl ListPrice {
 
     /// Says whether the table has the model under the name that it is asked for.
     pub fn is_listed(&self) -> bool {
-        self.cost(Tokens::default(), None, SystemTime::now()).is_some()
+        self.cost(Tokens::default(), None, SystemTime::now())
+            .is_some()
     }
 
-    /// Returns the cost in US dollars of a request that was made at `time`, if the table has the model.
+    /// Returns the cost in US dollars of a request that was made at `time`, if the table has the
+    /// model.
     ///
-    /// `reported` is the model that the provider says has answered. It stands in for an alias that the table lacks.
+    /// `reported` is the model that the provider says has answered. It stands in for an alias that
+    /// the table lacks.
     pub fn cost(&self, tokens: Tokens, reported: Option<&str>, time: SystemTime) -> Option<f64> {
         let table = Calculator::bundled();
         let known_seller = table.find_provider(None, self.address.as_deref()).ok()?;
-        let seller = known_seller.map(|seller| seller.id()).or(self.presumed_seller)?;
+        let seller = known_seller
+            .map(|seller| seller.id())
+            .or(self.presumed_seller)?;
 
         let mut names = vec![self.model.as_str()];
         names.extend(reported);
@@ -67,11 +77,17 @@ impl ListPrice {
 
         let usage = usage(tokens);
         for name in names {
-            if known_seller.is_none() && OPEN_WEIGHTS.iter().any(|family| name.to_lowercase().contains(family)) {
+            if known_seller.is_none()
+                && OPEN_WEIGHTS
+                    .iter()
+                    .any(|family| name.to_lowercase().contains(family))
+            {
                 return None;
             }
 
-            let mut request = PriceRequest::new(name, &usage).with_provider_id(seller).with_timestamp(time);
+            let mut request = PriceRequest::new(name, &usage)
+                .with_provider_id(seller)
+                .with_timestamp(time);
             if let Some(tier) = &self.service_tier {
                 request = request.with_price_context("service_tier", tier);
             }
@@ -83,9 +99,13 @@ impl ListPrice {
     }
 }
 
-/// A maker's own protocol leads to that maker. Chat Completions is what every local server speaks, and says nothing.
+/// A maker's own protocol leads to that maker. Chat Completions is what every local server speaks,
+/// and says nothing.
 fn presumed_seller(settings: &Settings) -> Option<&'static str> {
-    let is_bedrock = settings.base_url.host_str().is_some_and(|host| host.starts_with("bedrock-"));
+    let is_bedrock = settings
+        .base_url
+        .host_str()
+        .is_some_and(|host| host.starts_with("bedrock-"));
     match settings.api {
         _ if is_bedrock => Some("aws"),
         _ if settings.is_vertex() => Some("google"),
@@ -99,18 +119,30 @@ fn presumed_seller(settings: &Settings) -> Option<&'static str> {
     }
 }
 
-/// The table refuses a part that is larger than its whole, so a provider's counts are made to agree.
+/// The table refuses a part that is larger than its whole, so a provider's counts are made to
+/// agree.
 fn usage(tokens: Tokens) -> Usage {
-    let input = tokens.input.max(tokens.cache_read.saturating_add(tokens.cache_write));
+    let input = tokens
+        .input
+        .max(tokens.cache_read.saturating_add(tokens.cache_write));
     let counts = [
         (UsageKey::INPUT_TOKENS, input),
         (UsageKey::CACHE_READ_TOKENS, tokens.cache_read),
         (UsageKey::CACHE_WRITE_TOKENS, tokens.cache_write),
-        (UsageKey::CACHE_WRITE_1H_TOKENS, tokens.cache_write_hour.min(tokens.cache_write)),
+        (
+            UsageKey::CACHE_WRITE_1H_TOKENS,
+            tokens.cache_write_hour.min(tokens.cache_write),
+        ),
         (UsageKey::OUTPUT_TOKENS, tokens.output),
-        (UsageKey::OUTPUT_REASONING_TOKENS, tokens.reasoning.min(tokens.output)),
+        (
+            UsageKey::OUTPUT_REASONING_TOKENS,
+            tokens.reasoning.min(tokens.output),
+        ),
     ];
-    counts.into_iter().map(|(key, count)| (key, count as f64)).collect()
+    counts
+        .into_iter()
+        .map(|(key, count)| (key, count as f64))
+        .collect()
 }
 
 #[cfg(test)]

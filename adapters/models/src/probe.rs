@@ -20,9 +20,10 @@ pub(crate) async fn examine(endpoint: &Endpoint) -> Result<String, Failure> {
     }
     match endpoint.get(&["models"]).await {
         Ok(listed) => look_up(endpoint, model, &listed).await,
-        Err(Failure { cause: Cause::NotFound, .. }) if settings.api == Api::Messages => {
-            count_tokens(endpoint, model).await
-        }
+        Err(Failure {
+            cause: Cause::NotFound,
+            ..
+        }) if settings.api == Api::Messages => count_tokens(endpoint, model).await,
         Err(failure) => Err(failure),
     }
 }
@@ -33,34 +34,53 @@ async fn count_tokens(endpoint: &Endpoint, model: &str) -> Result<String, Failur
 
     let counted = if settings.api == Api::Gemini {
         let question = json!({"contents": [{"role": "user", "parts": [{"text": "Hello"}]}]});
-        endpoint.post(&["models", &format!("{model}:countTokens")], &question).await?
+        endpoint
+            .post(&["models", &format!("{model}:countTokens")], &question)
+            .await?
     } else if settings.is_vertex() {
         question["anthropic_version"] = anthropic_version(settings).into();
-        endpoint.post(&["models", "count-tokens:rawPredict"], &question).await?
+        endpoint
+            .post(&["models", "count-tokens:rawPredict"], &question)
+            .await?
     } else {
-        endpoint.post(&["messages", "count_tokens"], &question).await?
+        endpoint
+            .post(&["messages", "count_tokens"], &question)
+            .await?
     };
 
     if !counted["input_tokens"].is_number() && !counted["totalTokens"].is_number() {
-        return Err(GatewayError::mistaken("does not count tokens as its provider does; check `base_url`").into());
+        return Err(GatewayError::mistaken(
+            "does not count tokens as its provider does; check `base_url`",
+        )
+        .into());
     }
     Ok(found(model))
 }
 
-/// A list may come in pages and leave aliases out, so a model that is not on it is also asked for by name.
+/// A list may come in pages and leave aliases out, so a model that is not on it is also asked for
+/// by name.
 async fn look_up(endpoint: &Endpoint, model: &str, listed: &Value) -> Result<String, Failure> {
-    // Azure lists the models that could be deployed, each with its lifecycle, and not the deployments.
+    // Azure lists the models that could be deployed, each with its lifecycle, and not the
+    // deployments.
     if endpoint.settings.is_azure() || listed["data"][0]["lifecycle_status"].is_string() {
-        return Ok("takes the key; only a request can show that the deployment is there".to_owned());
+        return Ok(
+            "takes the key; only a request can show that the deployment is there".to_owned(),
+        );
     }
     if let [only] = items(&listed["data"])
         && only["owned_by"] == "llamacpp"
     {
-        return Ok(format!("answers, with `{}` whatever the name", text(&only["id"])));
+        return Ok(format!(
+            "answers, with `{}` whatever the name",
+            text(&only["id"])
+        ));
     }
 
     let mut names = Vec::new();
-    for entry in items(&listed["data"]).iter().chain(items(&listed["models"])) {
+    for entry in items(&listed["data"])
+        .iter()
+        .chain(items(&listed["models"]))
+    {
         for name in [text(&entry["id"]), text(&entry["name"])] {
             if !name.is_empty() {
                 names.push(name.trim_start_matches("models/"));
@@ -68,7 +88,10 @@ async fn look_up(endpoint: &Endpoint, model: &str, listed: &Value) -> Result<Str
         }
     }
     names.dedup();
-    if names.iter().any(|name| *name == model || name.trim_end_matches(":latest") == model) {
+    if names
+        .iter()
+        .any(|name| *name == model || name.trim_end_matches(":latest") == model)
+    {
         return Ok(found(model));
     }
 

@@ -20,9 +20,17 @@ pub(crate) fn is_error(body: &Value) -> bool {
 }
 
 fn error_in(body: &Value) -> &Value {
-    let places = [&body["error"], &body[0]["error"], &body["response"]["error"], &body["choices"][0]["error"]];
+    let places = [
+        &body["error"],
+        &body[0]["error"],
+        &body["response"]["error"],
+        &body["choices"][0]["error"],
+    ];
     let is_itself = body["type"] == "error" || body["object"] == "error";
-    places.into_iter().find(|error| !error.is_null()).unwrap_or(if is_itself { body } else { &Value::Null })
+    places
+        .into_iter()
+        .find(|error| !error.is_null())
+        .unwrap_or(if is_itself { body } else { &Value::Null })
 }
 
 /// An exchange that gave no reply.
@@ -49,7 +57,10 @@ pub(crate) enum Cause {
 
 impl From<GatewayError> for Failure {
     fn from(error: GatewayError) -> Self {
-        Self { error, cause: Cause::Other }
+        Self {
+            error,
+            cause: Cause::Other,
+        }
     }
 }
 
@@ -76,14 +87,26 @@ impl Refusal<'_> {
         }
         message += &format!("; {}", self.advice());
 
-        let kind = if self.is_blocked() { FailureKind::Refused } else { FailureKind::Provider };
-        let mut error = GatewayError { outlook: self.outlook(), kind, ..GatewayError::mistaken(message) };
+        let kind = if self.is_blocked() {
+            FailureKind::Refused
+        } else {
+            FailureKind::Provider
+        };
+        let mut error = GatewayError {
+            outlook: self.outlook(),
+            kind,
+            ..GatewayError::mistaken(message)
+        };
 
-        // A proxy has stopped waiting, while the model behind it works on and is paid for. Cloudflare says so with 524.
+        // A proxy has stopped waiting, while the model behind it works on and is paid for.
+        // Cloudflare says so with 524.
         if matches!(self.status.as_u16(), 504 | 524) {
             error = error.unanswered();
         }
-        Failure { error, cause: self.cause() }
+        Failure {
+            error,
+            cause: self.cause(),
+        }
     }
 
     fn cause(&self) -> Cause {
@@ -91,11 +114,18 @@ impl Refusal<'_> {
             return Cause::Other;
         }
 
-        // Groq parses a model's calls and JSON itself, and reports the model's mistake as the caller's.
+        // Groq parses a model's calls and JSON itself, and reports the model's mistake as the
+        // caller's.
         let generation = &self.error()["failed_generation"];
         let code = text(&self.error()["code"]);
-        if matches!(code, "tool_use_failed" | "json_validate_failed" | "output_parse_failed") {
-            return Cause::Generation { code: code.to_owned(), text: text(generation).to_owned() };
+        if matches!(
+            code,
+            "tool_use_failed" | "json_validate_failed" | "output_parse_failed"
+        ) {
+            return Cause::Generation {
+                code: code.to_owned(),
+                text: text(generation).to_owned(),
+            };
         }
 
         let said = self.words().to_lowercase();
@@ -107,14 +137,22 @@ impl Refusal<'_> {
                 None => Cause::Other,
             },
             // OpenRouter was asked for a route that takes a schema, and this model has none.
-            404 if said.contains("can handle the requested parameters") => Cause::Schema(Extent::This),
+            404 if said.contains("can handle the requested parameters") => {
+                Cause::Schema(Extent::This)
+            }
             404 | 405 | 501 => Cause::NotFound,
             _ => Cause::Other,
         }
     }
 
     fn status_line(&self) -> String {
-        format!("{} {}", self.status.as_u16(), self.status.canonical_reason().unwrap_or_default()).trim_end().to_owned()
+        format!(
+            "{} {}",
+            self.status.as_u16(),
+            self.status.canonical_reason().unwrap_or_default()
+        )
+        .trim_end()
+        .to_owned()
     }
 
     fn error(&self) -> &Value {
@@ -123,24 +161,39 @@ impl Refusal<'_> {
 
     fn words(&self) -> String {
         let (error, body) = (self.error(), self.body);
-        let said = [&error["message"], error, &body["message"], &body["detail"]].into_iter().find_map(Value::as_str);
+        let said = [&error["message"], error, &body["message"], &body["detail"]]
+            .into_iter()
+            .find_map(Value::as_str);
         let said = match said {
             // OpenRouter passes on what the provider behind it has said.
             Some(said) => format!("{said} {}", text(&error["metadata"]["raw"])),
             None if body.is_null() => without_markup(self.text),
             None => body.to_string(),
         };
-        json::shorten(&said.split_whitespace().take(QUOTED_CHARS).collect::<Vec<_>>().join(" "), QUOTED_CHARS)
+        json::shorten(
+            &said
+                .split_whitespace()
+                .take(QUOTED_CHARS)
+                .collect::<Vec<_>>()
+                .join(" "),
+            QUOTED_CHARS,
+        )
     }
 
     /// The words by which providers name kinds of error.
     fn codes(&self) -> impl Iterator<Item = &str> {
         let error = self.error();
-        let reasons = items(&error["details"]).iter().map(|detail| &detail["reason"]);
-        [&error["type"], &error["code"], &error["details"]["error_code"]]
-            .into_iter()
-            .chain(reasons)
-            .filter_map(Value::as_str)
+        let reasons = items(&error["details"])
+            .iter()
+            .map(|detail| &detail["reason"]);
+        [
+            &error["type"],
+            &error["code"],
+            &error["details"]["error_code"],
+        ]
+        .into_iter()
+        .chain(reasons)
+        .filter_map(Value::as_str)
     }
 
     /// The status that an error under status 200 would have had by itself.
@@ -159,9 +212,13 @@ impl Refusal<'_> {
             .filter(|code| (400..600).contains(code));
         match self.status.as_u16() {
             200..300 if self.body.is_null() => 200,
-            200..300 => numbered
-                .or_else(|| self.codes().find_map(named))
-                .unwrap_or(if self.codes().any(is_our_fault) { 400 } else { 500 }),
+            200..300 => numbered.or_else(|| self.codes().find_map(named)).unwrap_or(
+                if self.codes().any(is_our_fault) {
+                    400
+                } else {
+                    500
+                },
+            ),
             400 => self.codes().find_map(named).unwrap_or(400),
             status => status,
         }
@@ -170,10 +227,17 @@ impl Refusal<'_> {
     /// An empty account often answers 429 as throttling does, but waiting does not fill it.
     fn is_exhausted(&self) -> bool {
         let is_empty = |code: &str| {
-            matches!(code, "insufficient_quota" | "credit_balance_exhausted" | "billing_not_active" | "billing_error")
-                || code.contains("spend_limit_")
+            matches!(
+                code,
+                "insufficient_quota"
+                    | "credit_balance_exhausted"
+                    | "billing_not_active"
+                    | "billing_error"
+            ) || code.contains("spend_limit_")
         };
-        let mut quotas = items(&self.error()["details"]).iter().flat_map(|detail| items(&detail["violations"]));
+        let mut quotas = items(&self.error()["details"])
+            .iter()
+            .flat_map(|detail| items(&detail["violations"]));
         self.codes().any(is_empty)
             || quotas.any(|quota| text(&quota["quotaId"]).contains("PerDay"))
             || text(&self.error()["message"]).contains("credit balance is too low")
@@ -182,8 +246,9 @@ impl Refusal<'_> {
 
     /// By a filter, before the model saw the prompt.
     fn is_blocked(&self) -> bool {
-        self.codes().any(|code| matches!(code, "content_filter" | "invalid_prompt") || code.contains("policy"))
-            || self.error()["metadata"]["reasons"].is_array()
+        self.codes().any(|code| {
+            matches!(code, "content_filter" | "invalid_prompt") || code.contains("policy")
+        }) || self.error()["metadata"]["reasons"].is_array()
     }
 
     fn outlook(&self) -> ErrorClass {
@@ -193,7 +258,9 @@ impl Refusal<'_> {
             (Some("false"), 408 | 409 | 429 | 500..) => ErrorClass::Exhausted,
             (Some("false"), 402) => ErrorClass::Mistaken,
             (_, 429) if self.wait().is_none() => ErrorClass::Throttled,
-            (Some("true"), _) | (_, 402 | 408 | 409 | 429 | 500..) => ErrorClass::Passing(self.wait()),
+            (Some("true"), _) | (_, 402 | 408 | 409 | 429 | 500..) => {
+                ErrorClass::Passing(self.wait())
+            }
             (_, 400 | 413 | 422) => ErrorClass::Rejected,
             _ => ErrorClass::Mistaken,
         }
@@ -204,34 +271,64 @@ impl Refusal<'_> {
     }
 
     fn wait(&self) -> Option<Duration> {
-        let span =
-            |text: &str, per_second: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? / per_second).ok();
-        let until =
-            |text| Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
-        let in_seconds = || self.header("retry-after").and_then(|text| span(text, 1.0).or_else(|| until(text)));
+        let span = |text: &str, per_second: f64| {
+            Duration::try_from_secs_f64(text.parse::<f64>().ok()? / per_second).ok()
+        };
+        let until = |text| {
+            Some(
+                httpdate::parse_http_date(text)
+                    .ok()?
+                    .duration_since(SystemTime::now())
+                    .unwrap_or_default(),
+            )
+        };
+        let in_seconds = || {
+            self.header("retry-after")
+                .and_then(|text| span(text, 1.0).or_else(|| until(text)))
+        };
         let delay = |detail: &Value| span(text(&detail["retryDelay"]).strip_suffix('s')?, 1.0);
         let in_body = || items(&self.error()["details"]).iter().find_map(delay);
-        self.header("retry-after-ms").and_then(|text| span(text, 1000.0)).or_else(in_seconds).or_else(in_body)
+        self.header("retry-after-ms")
+            .and_then(|text| span(text, 1000.0))
+            .or_else(in_seconds)
+            .or_else(in_body)
     }
 
     fn advice(&self) -> String {
         let said = self.words().to_lowercase();
         let mentions = |words: &[&str]| words.iter().any(|word| said.contains(word));
         match (self.meant_status(), self.key_origin) {
-            _ if self.is_exhausted() => "the account is out of funds or quota, so add to it, or use another model",
+            _ if self.is_exhausted() => {
+                "the account is out of funds or quota, so add to it, or use another model"
+            }
             _ if self.is_blocked() => "the provider's filter has blocked this input",
             (401 | 403, Some(origin)) => {
                 return format!("check the key {origin}, and that it may use this model");
             }
             (401 | 403, None) => "no key was sent, so name its variable in `api_key_env`",
             (404, _) => "check `model`, and that `base_url` has its `/v1`",
-            (402 | 429, _) => "lower `concurrency`, set `requests_per_minute`, or give the model a `fallback`",
+            (402 | 429, _) => {
+                "lower `concurrency`, set `requests_per_minute`, or give the model a `fallback`"
+            }
             (408 | 409 | 500.., _) => "try again later, or give the model a `fallback`",
             (300..=399, _) => "redirects are not followed, so give the final address as `base_url`",
-            _ if self.body.is_null() && !self.text.is_empty() => "that is not JSON, so check `base_url`",
-            _ if mentions(&["max_completion_tokens"]) => "check `max_tokens`, and its name in `max_tokens_field`",
-            _ if mentions(&["temperature"]) => "this model may take no `temperature`, so leave it out",
-            _ if mentions(&["context length", "context window", "context size", "too long", "too large"]) => {
+            _ if self.body.is_null() && !self.text.is_empty() => {
+                "that is not JSON, so check `base_url`"
+            }
+            _ if mentions(&["max_completion_tokens"]) => {
+                "check `max_tokens`, and its name in `max_tokens_field`"
+            }
+            _ if mentions(&["temperature"]) => {
+                "this model may take no `temperature`, so leave it out"
+            }
+            _ if mentions(&[
+                "context length",
+                "context window",
+                "context size",
+                "too long",
+                "too large",
+            ]) =>
+            {
                 "send less, or use a model with a larger context"
             }
             _ if mentions(&["schema", "response_format"]) => {
@@ -249,9 +346,15 @@ fn without_markup(page: &str) -> String {
         return page.to_owned();
     }
     let pieces = page.split('<').filter_map(|piece| piece.split_once('>'));
-    let is_shown = |tag: &str| !["script", "style"].iter().any(|name| tag.to_ascii_lowercase().starts_with(name));
-    let mut shown: Vec<_> =
-        pieces.filter(|(tag, text)| is_shown(tag) && !text.trim().is_empty()).map(|(_, text)| text.trim()).collect();
+    let is_shown = |tag: &str| {
+        !["script", "style"]
+            .iter()
+            .any(|name| tag.to_ascii_lowercase().starts_with(name))
+    };
+    let mut shown: Vec<_> = pieces
+        .filter(|(tag, text)| is_shown(tag) && !text.trim().is_empty())
+        .map(|(_, text)| text.trim())
+        .collect();
     shown.dedup();
     shown.join(" ")
 }

@@ -29,10 +29,21 @@ const FIELDS: &[&str] = &[
 ];
 /// These words may also be about a tool's parameters.
 const GENERAL_WORDS: &[&str] = &["schema", "grammar"];
-const TOOL_FIELDS: &[&str] =
-    &["tools[", "input_schema", "for function", "function_declarations", "functiondeclarations", "for tool"];
+const TOOL_FIELDS: &[&str] = &[
+    "tools[",
+    "input_schema",
+    "for function",
+    "function_declarations",
+    "functiondeclarations",
+    "for tool",
+];
 /// Such an error may list the schema among the things that took up room.
-const OVERFLOWS: &[&str] = &["context length", "context window", "context size", "prompt is too long"];
+const OVERFLOWS: &[&str] = &[
+    "context length",
+    "context window",
+    "context size",
+    "prompt is too long",
+];
 const BESIDE_TOOLS: &[&str] = &["combined with tool", "function calling", "with tools"];
 const NO_SCHEMA_AT_ALL: &[&str] = &[
     "type is unavailable",
@@ -54,13 +65,17 @@ pub(crate) enum Extent {
     This,
 }
 
-/// Says whether an error blames the answer's schema. `said` is in lower case, and `param` is the field that it names.
+/// Says whether an error blames the answer's schema. `said` is in lower case, and `param` is the
+/// field that it names.
 pub(crate) fn blamed(said: &str, param: &str) -> Option<Extent> {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
 
     let names_field = says(FIELDS) || FIELDS.iter().any(|field| param.starts_with(field));
     // Anthropic writes a path such as `tools.0.custom`, and also ends sentences with that word.
-    let has_tool_path = said.split("tools.").skip(1).any(|rest| rest.starts_with(char::is_numeric));
+    let has_tool_path = said
+        .split("tools.")
+        .skip(1)
+        .any(|rest| rest.starts_with(char::is_numeric));
     let names_tool = has_tool_path || says(TOOL_FIELDS) || param.starts_with("tools");
     let is_about_schema = names_field || (says(GENERAL_WORDS) && !names_tool);
     if !is_about_schema || says(OVERFLOWS) {
@@ -90,17 +105,25 @@ impl RefusedSchemas {
     pub(crate) fn known_of(settings: &Settings) -> Self {
         let mut known = Vec::new();
         if settings.base_url.host_str() == Some("api.groq.com") && !settings.schema_with_tools {
-            known.push(Refused { schema: None, only_beside_tools: true });
+            known.push(Refused {
+                schema: None,
+                only_beside_tools: true,
+            });
         }
         Self(Mutex::new(known))
     }
 
     pub(crate) fn covers(&self, request: &Request) -> bool {
-        let Some(schema) = &request.schema else { return false };
+        let Some(schema) = &request.schema else {
+            return false;
+        };
         let has_tools = !request.tools.is_empty();
 
         self.lock().iter().any(|refused| {
-            let is_same = refused.schema.as_ref().is_none_or(|known| known == schema.document());
+            let is_same = refused
+                .schema
+                .as_ref()
+                .is_none_or(|known| known == schema.document());
             is_same && (has_tools || !refused.only_beside_tools)
         })
     }
@@ -108,11 +131,23 @@ impl RefusedSchemas {
     pub(crate) fn remember(&self, extent: Extent, request: &Request) {
         let has_tools = !request.tools.is_empty();
         let refused = match extent {
-            Extent::All => Refused { schema: None, only_beside_tools: false },
-            Extent::BesideTools if has_tools => Refused { schema: None, only_beside_tools: true },
+            Extent::All => Refused {
+                schema: None,
+                only_beside_tools: false,
+            },
+            Extent::BesideTools if has_tools => Refused {
+                schema: None,
+                only_beside_tools: true,
+            },
             Extent::BesideTools | Extent::This => {
-                let schema = request.schema.as_ref().map(|schema| schema.document().clone());
-                Refused { schema, only_beside_tools: has_tools }
+                let schema = request
+                    .schema
+                    .as_ref()
+                    .map(|schema| schema.document().clone());
+                Refused {
+                    schema,
+                    only_beside_tools: has_tools,
+                }
             }
         };
 

@@ -23,10 +23,19 @@ pub struct Remote {
 
 impl Remote {
     /// The model's own secrets are added to `redactor`.
-    pub fn new(settings: Settings, key: Option<Key>, redactor: Redactor, observer: Observer) -> Self {
+    pub fn new(
+        settings: Settings,
+        key: Option<Key>,
+        redactor: Redactor,
+        observer: Observer,
+    ) -> Self {
         let protocol = protocol::of(settings.api);
         let refused_schemas = RefusedSchemas::known_of(&settings);
-        Self { endpoint: Endpoint::new(settings, protocol, key, redactor, observer), protocol, refused_schemas }
+        Self {
+            endpoint: Endpoint::new(settings, protocol, key, redactor, observer),
+            protocol,
+            refused_schemas,
+        }
     }
 
     async fn converse(&self, request: &Request) -> Result<Reply, GatewayError> {
@@ -46,8 +55,15 @@ impl Remote {
 
         let mut whole = match self.ask(&asked).await {
             Ok(whole) => whole,
-            Err(Failure { cause: Cause::Generation { code, text }, .. }) => {
-                return Ok(Reply { text, finish: Finish::Spoiled(code), ..Reply::default() });
+            Err(Failure {
+                cause: Cause::Generation { code, text },
+                ..
+            }) => {
+                return Ok(Reply {
+                    text,
+                    finish: Finish::Spoiled(code),
+                    ..Reply::default()
+                });
             }
             Err(failure) => return Err(failure.error),
         };
@@ -57,9 +73,15 @@ impl Remote {
         self.protocol.read(&whole, settings)
     }
 
-    /// The instructions also hold the schema, and every answer is validated, so a server that refuses it is still of use.
+    /// The instructions also hold the schema, and every answer is validated, so a server that
+    /// refuses it is still of use.
     async fn ask(&self, request: &Request) -> Result<Value, Failure> {
-        let without_schema = || self.body(&Request { schema: None, ..request.clone() });
+        let without_schema = || {
+            self.body(&Request {
+                schema: None,
+                ..request.clone()
+            })
+        };
         if self.refused_schemas.covers(request) {
             return self.endpoint.ask(&without_schema()).await;
         }
@@ -69,7 +91,9 @@ impl Remote {
             Ok(whole) => return Ok(whole),
             Err(failure) => failure,
         };
-        let Cause::Schema(extent) = failure.cause else { return Err(failure) };
+        let Cause::Schema(extent) = failure.cause else {
+            return Err(failure);
+        };
         let plainer = without_schema();
         if plainer == body {
             return Err(failure);
@@ -94,7 +118,10 @@ impl Remote {
 #[async_trait]
 impl Gateway for Remote {
     async fn complete(&self, request: &Request) -> Result<Reply, GatewayError> {
-        let mut reply = self.converse(request).await.map_err(|error| self.endpoint.locate(error))?;
+        let mut reply = self
+            .converse(request)
+            .await
+            .map_err(|error| self.endpoint.locate(error))?;
 
         // A secret may have come in several parts.
         reply.text = self.endpoint.redact(&reply.text);
@@ -105,7 +132,12 @@ impl Gateway for Remote {
             }
         }
 
-        if self.endpoint.settings.dialect.is_some_and(|dialect| dialect.is_strict()) {
+        if self
+            .endpoint
+            .settings
+            .dialect
+            .is_some_and(|dialect| dialect.is_strict())
+        {
             if let Some(schema) = &request.schema {
                 without_placeholders(&mut reply.text, schema.document());
             }
@@ -119,7 +151,9 @@ impl Gateway for Remote {
     }
 
     async fn probe(&self) -> Result<String, GatewayError> {
-        let finding = probe::examine(&self.endpoint).await.map_err(|failure| self.endpoint.locate(failure.error))?;
+        let finding = probe::examine(&self.endpoint)
+            .await
+            .map_err(|failure| self.endpoint.locate(failure.error))?;
         Ok(format!("{} {finding}", self.endpoint.place()))
     }
 }

@@ -53,7 +53,8 @@ impl Settings {
     /// Returns what suits this model at this address, unless the project says otherwise.
     pub fn usual(api: Api, base_url: Url, model: String, max_tokens: Option<u32>) -> Self {
         let is_azure = is_azure(&base_url);
-        let is_openai = api == Api::Responses || is_azure || base_url.host_str() == Some("api.openai.com");
+        let is_openai =
+            api == Api::Responses || is_azure || base_url.host_str() == Some("api.openai.com");
 
         let dialect = match api {
             Api::Messages => Some(Dialect::Anthropic),
@@ -75,9 +76,14 @@ impl Settings {
             dialect,
             schema_with_tools,
             // Ollama ignores the newer name, and OpenAI's reasoning models refuse the older.
-            max_tokens_field: if is_openai { "max_completion_tokens" } else { "max_tokens" },
+            max_tokens_field: if is_openai {
+                "max_completion_tokens"
+            } else {
+                "max_tokens"
+            },
             key_header: key_header.to_owned(),
-            stream: api == Api::Messages && max_tokens.is_some_and(|most| most > MOST_TOKENS_UNSTREAMED),
+            stream: api == Api::Messages
+                && max_tokens.is_some_and(|most| most > MOST_TOKENS_UNSTREAMED),
             temperature: None,
             extra_body: None,
             headers: Vec::new(),
@@ -89,7 +95,8 @@ impl Settings {
         }
     }
 
-    /// Says whether the service signs its users in with short-lived bearer tokens, beside its own header for API keys.
+    /// Says whether the service signs its users in with short-lived bearer tokens, beside its own
+    /// header for API keys.
     pub fn takes_access_tokens(&self) -> bool {
         self.is_vertex() || self.is_azure()
     }
@@ -101,7 +108,9 @@ impl Settings {
     /// Vertex AI is known by its path, which stays the same behind a proxy or a private endpoint.
     pub(crate) fn is_vertex(&self) -> bool {
         let path = self.base_url.path();
-        matches!(self.api, Api::Messages | Api::Gemini) && path.contains("/projects/") && path.contains("/locations/")
+        matches!(self.api, Api::Messages | Api::Gemini)
+            && path.contains("/projects/")
+            && path.contains("/locations/")
     }
 
     pub(crate) fn has_header(&self, wanted: &str) -> bool {
@@ -109,7 +118,10 @@ impl Settings {
     }
 
     pub(crate) fn header(&self, wanted: &str) -> Option<&str> {
-        let (_, value) = self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+        let (_, value) = self
+            .headers
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
         Some(value)
     }
 
@@ -123,23 +135,32 @@ impl Settings {
 
     /// Reasoning is signed for the model that wrote it, so it goes back to no other.
     pub(crate) fn author(&self) -> String {
-        format!("{:?} {} {}", self.api, self.base_url.host_str().unwrap_or_default(), self.model)
+        format!(
+            "{:?} {} {}",
+            self.api,
+            self.base_url.host_str().unwrap_or_default(),
+            self.model
+        )
     }
 }
 
 fn is_azure(url: &Url) -> bool {
-    url.host_str().is_some_and(|host| host.ends_with(".azure.com"))
+    url.host_str()
+        .is_some_and(|host| host.ends_with(".azure.com"))
         || url.path().contains(DEPLOYMENTS)
         || url.query_pairs().any(|(name, _)| name == "api-version")
 }
 
-/// A router such as OpenRouter or LiteLLM passes the schema on to the model's maker, so the model's name decides.
+/// A router such as OpenRouter or LiteLLM passes the schema on to the model's maker, so the model's
+/// name decides.
 fn dialect_behind_openai_protocol(api: Api, url: &Url, model: &str) -> Option<Dialect> {
     let host = url.host_str().unwrap_or_default();
     let name = model.rsplit('/').next().unwrap_or(model);
 
-    // DeepSeek's own Chat Completions takes no schema. Its open weights do, on other servers and under other names.
-    let is_deepseek = host == "api.deepseek.com" || matches!(model, "deepseek-chat" | "deepseek-reasoner");
+    // DeepSeek's own Chat Completions takes no schema. Its open weights do, on other servers and
+    // under other names.
+    let is_deepseek =
+        host == "api.deepseek.com" || matches!(model, "deepseek-chat" | "deepseek-reasoner");
     if is_deepseek && api == Api::ChatCompletions {
         return None;
     }
@@ -169,25 +190,49 @@ mod tests {
     fn the_dialect_follows_the_maker_of_the_model() {
         let router = "https://openrouter.ai/api/v1";
         for (address, model, dialect) in [
-            (router, "anthropic/claude-sonnet-5.5", Some(Dialect::Anthropic)),
+            (
+                router,
+                "anthropic/claude-sonnet-5.5",
+                Some(Dialect::Anthropic),
+            ),
             (router, "google/gemini-3.8-flash", Some(Dialect::Gemini)),
             (router, "openai/gpt-6-luna", Some(Dialect::Openai)),
             (router, "openai/gpt-oss-120b", Some(Dialect::AsWritten)),
-            ("http://gateway/v1", "bedrock/us.anthropic.claude-haiku-5-5", Some(Dialect::Anthropic)),
+            (
+                "http://gateway/v1",
+                "bedrock/us.anthropic.claude-haiku-5-5",
+                Some(Dialect::Anthropic),
+            ),
             ("https://api.deepseek.com", "deepseek-v4-pro", None),
-            ("http://localhost:11434/v1", "deepseek-r1:8b", Some(Dialect::AsWritten)),
+            (
+                "http://localhost:11434/v1",
+                "deepseek-r1:8b",
+                Some(Dialect::AsWritten),
+            ),
         ] {
-            assert_eq!(usual(Api::ChatCompletions, address, model).dialect, dialect, "{model}");
+            assert_eq!(
+                usual(Api::ChatCompletions, address, model).dialect,
+                dialect,
+                "{model}"
+            );
         }
     }
 
     #[test]
     fn azure_is_known_by_its_host_and_not_by_a_path_that_others_share() {
-        let azure = usual(Api::Responses, "https://ours.openai.azure.com/openai/v1", "ours");
+        let azure = usual(
+            Api::Responses,
+            "https://ours.openai.azure.com/openai/v1",
+            "ours",
+        );
         assert_eq!(azure.key_header, "api-key");
         assert!(azure.takes_access_tokens());
 
-        let groq = usual(Api::Responses, "https://api.groq.com/openai/v1", "openai/gpt-oss-20b");
+        let groq = usual(
+            Api::Responses,
+            "https://api.groq.com/openai/v1",
+            "openai/gpt-oss-20b",
+        );
         assert_eq!(groq.key_header, "authorization");
     }
 }

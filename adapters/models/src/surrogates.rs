@@ -1,7 +1,8 @@
 //! Characters that a stream has cut in two.
 //!
-//! JSON writes an emoji as two escapes, and a server whose strings are UTF-16 may end one delta between them. Parsed
-//! apart, each half would become U+FFFD, so they are put together while the events are still text.
+//! JSON writes an emoji as two escapes, and a server whose strings are UTF-16 may end one delta
+//! between them. Parsed apart, each half would become U+FFFD, so they are put together while the
+//! events are still text.
 
 use std::ops::RangeInclusive;
 
@@ -12,7 +13,8 @@ const SECOND_HALVES: RangeInclusive<u16> = 0xDC00..=0xDFFF;
 
 #[derive(Default)]
 pub(crate) struct Rejoiner {
-    /// An event with a string that ends in a first half, and the offset of that string's closing quote.
+    /// An event with a string that ends in a first half, and the offset of that string's closing
+    /// quote.
     held: Option<(String, usize)>,
 }
 
@@ -41,10 +43,13 @@ impl Rejoiner {
     }
 }
 
-/// Says whether the only faults of a text are lone surrogates, which some encoders write although UTF-8 forbids them.
+/// Says whether the only faults of a text are lone surrogates, which some encoders write although
+/// UTF-8 forbids them.
 pub(crate) fn is_utf8_but_for_surrogates(mut bytes: &[u8]) -> bool {
     while let Err(error) = std::str::from_utf8(bytes) {
-        let [0xED, 0xA0..=0xBF, 0x80..=0xBF, rest @ ..] = &bytes[error.valid_up_to()..] else { return false };
+        let [0xED, 0xA0..=0xBF, 0x80..=0xBF, rest @ ..] = &bytes[error.valid_up_to()..] else {
+            return false;
+        };
         bytes = rest;
     }
     true
@@ -61,12 +66,21 @@ fn leading_second_half(event: &str) -> Option<usize> {
 
 /// Returns the offset of each escape whose value is in `range`.
 fn halves(event: &str, range: RangeInclusive<u16>) -> impl Iterator<Item = usize> {
-    event.match_indices("\\u").map(|(start, _)| start).filter(move |&start| {
-        // After an odd number of backslashes, this one is itself escaped.
-        let backslashes = event[..start].bytes().rev().take_while(|&byte| byte == b'\\').count();
-        let unit = event.get(start + 2..start + ESCAPE).and_then(|digits| u16::from_str_radix(digits, 16).ok());
-        backslashes.is_multiple_of(2) && unit.is_some_and(|unit| range.contains(&unit))
-    })
+    event
+        .match_indices("\\u")
+        .map(|(start, _)| start)
+        .filter(move |&start| {
+            // After an odd number of backslashes, this one is itself escaped.
+            let backslashes = event[..start]
+                .bytes()
+                .rev()
+                .take_while(|&byte| byte == b'\\')
+                .count();
+            let unit = event
+                .get(start + 2..start + ESCAPE)
+                .and_then(|digits| u16::from_str_radix(digits, 16).ok());
+            backslashes.is_multiple_of(2) && unit.is_some_and(|unit| range.contains(&unit))
+        })
 }
 
 #[cfg(test)]
@@ -78,7 +92,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..500 {
             let pieces = ["a", "😀", "𝄞", "\\", "\"", "\\ud83d", "é"];
-            let text: String = (0..random.usize(1..12)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let text: String = (0..random.usize(1..12))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
             let units: Vec<u16> = text.encode_utf16().collect();
 
             let mut rejoiner = Rejoiner::default();
@@ -89,7 +105,10 @@ mod tests {
             }
             events.extend(rejoiner.finish());
 
-            let read: String = events.iter().map(|event| serde_json::from_str::<String>(event).unwrap()).collect();
+            let read: String = events
+                .iter()
+                .map(|event| serde_json::from_str::<String>(event).unwrap())
+                .collect();
             assert_eq!(read, text);
         }
     }

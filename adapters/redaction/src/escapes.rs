@@ -1,7 +1,9 @@
-//! Undoing one layer of escapes, and tracing a place in the result back to the text as it was written.
+//! Undoing one layer of escapes, and tracing a place in the result back to the text as it was
+//! written.
 //!
-//! An encoder may escape any of a secret's characters and leave the others, so its spellings cannot be listed. The text is
-//! decoded instead. It is any text at all, so what is not a well-formed escape stays as it is.
+//! An encoder may escape any of a secret's characters and leave the others, so its spellings cannot
+//! be listed. The text is decoded instead. It is any text at all, so what is not a well-formed
+//! escape stays as it is.
 
 use std::ops::Range;
 
@@ -26,7 +28,12 @@ struct Escape {
 }
 
 impl Escaping {
-    pub(crate) const ALL: [Self; 4] = [Self::Backslash, Self::Percent, Self::Html, Self::Base64Lines];
+    pub(crate) const ALL: [Self; 4] = [
+        Self::Backslash,
+        Self::Percent,
+        Self::Html,
+        Self::Base64Lines,
+    ];
 
     /// Returns the text without this kind of escape, or nothing if it has none.
     pub(crate) fn decode(self, text: &[u8]) -> Option<Vec<u8>> {
@@ -39,10 +46,14 @@ impl Escaping {
         has_escapes.then_some(decoded)
     }
 
-    /// Turns ranges of the decoded text into ranges of `text`. They must be in order, and must not overlap.
+    /// Turns ranges of the decoded text into ranges of `text`. They must be in order, and must not
+    /// overlap.
     pub(crate) fn trace_back(self, text: &[u8], ranges: &[Range<usize>]) -> Vec<Range<usize>> {
         // Each range is traced by its first and its last byte.
-        let mut bytes = ranges.iter().flat_map(|range| [range.start, range.end - 1]).peekable();
+        let mut bytes = ranges
+            .iter()
+            .flat_map(|range| [range.start, range.end - 1])
+            .peekable();
         let mut places = Vec::with_capacity(2 * ranges.len());
         let mut shift = 0;
 
@@ -58,7 +69,10 @@ impl Escaping {
         });
         places.extend(bytes.map(|byte| byte + shift..byte + shift + 1));
 
-        places.chunks_exact(2).map(|ends| ends[0].start..ends[1].end).collect()
+        places
+            .chunks_exact(2)
+            .map(|ends| ends[0].start..ends[1].end)
+            .collect()
     }
 
     fn scan(self, text: &[u8], mut visit: impl FnMut(Escape)) -> Vec<u8> {
@@ -68,7 +82,10 @@ impl Escaping {
         while at < text.len() {
             let start = decoded.len();
             if let Some(length) = self.read(text, at, &mut decoded) {
-                visit(Escape { written: at..at + length, decoded: start..decoded.len() });
+                visit(Escape {
+                    written: at..at + length,
+                    decoded: start..decoded.len(),
+                });
                 at += length;
             } else {
                 decoded.push(text[at]);
@@ -88,7 +105,8 @@ impl Escaping {
         }
     }
 
-    /// If an escape starts at `at`, appends its meaning, which is never longer than it, and returns its length.
+    /// If an escape starts at `at`, appends its meaning, which is never longer than it, and returns
+    /// its length.
     fn read(self, text: &[u8], at: usize, decoded: &mut Vec<u8>) -> Option<usize> {
         match (self, &text[at..]) {
             (Self::Backslash, [b'\\', b'u', ..]) => {
@@ -110,7 +128,9 @@ impl Escaping {
             }
             (Self::Html, rest @ [b'&', ..]) => entity(rest, decoded),
             (Self::Base64Lines, [b'\n', ..]) => ends_with_base64_line(&text[..at]).then_some(1),
-            (Self::Base64Lines, [b'\r', b'\n', ..]) => ends_with_base64_line(&text[..at]).then_some(2),
+            (Self::Base64Lines, [b'\r', b'\n', ..]) => {
+                ends_with_base64_line(&text[..at]).then_some(2)
+            }
             _ => None,
         }
     }
@@ -137,13 +157,19 @@ fn short_escape(letter: u8) -> Option<u8> {
 
 /// Reads `\uXXXX`, or two of them that are a surrogate pair.
 fn unicode_escape(text: &[u8]) -> Option<(char, usize)> {
-    let units = text.chunks_exact(6).take(2).map_while(|unit| hexadecimal(unit.strip_prefix(b"\\u")?));
+    let units = text
+        .chunks_exact(6)
+        .take(2)
+        .map_while(|unit| hexadecimal(unit.strip_prefix(b"\\u")?));
     let character = char::decode_utf16(units).next()?.ok()?;
     Some((character, 6 * character.len_utf16()))
 }
 
 fn entity(text: &[u8], decoded: &mut Vec<u8>) -> Option<usize> {
-    let name = text[1..].iter().take(LONGEST_ENTITY).take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'#');
+    let name = text[1..]
+        .iter()
+        .take(LONGEST_ENTITY)
+        .take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'#');
     let length = name.count() + 2;
     let written = str::from_utf8(text.get(..length)?).ok()?;
     if !written.ends_with(';') {
@@ -160,5 +186,7 @@ fn entity(text: &[u8], decoded: &mut Vec<u8>) -> Option<usize> {
 
 fn ends_with_base64_line(text: &[u8]) -> bool {
     let line = text.iter().rev().take(SHORTEST_BASE64_LINE);
-    line.take_while(|byte| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte)).count() == SHORTEST_BASE64_LINE
+    line.take_while(|byte| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte))
+        .count()
+        == SHORTEST_BASE64_LINE
 }

@@ -1,7 +1,8 @@
 //! The one redactor that models, capabilities and stores share.
 //!
-//! The other side of a call may echo a secret in part, or in another encoding. `parts` says which parts of a secret are
-//! secrets themselves, `search` finds them through the encodings in `escapes`, and `sealed` wraps a whole adapter.
+//! The other side of a call may echo a secret in part, or in another encoding. `parts` says which
+//! parts of a secret are secrets themselves, `search` finds them through the encodings in
+//! `escapes`, and `sealed` wraps a whole adapter.
 
 mod escapes;
 mod parts;
@@ -38,7 +39,11 @@ pub struct TemporarySecret {
 
 impl Drop for TemporarySecret {
     fn drop(&mut self) {
-        let mut needles = self.redactor.needles.write().unwrap_or_else(PoisonError::into_inner);
+        let mut needles = self
+            .redactor
+            .needles
+            .write()
+            .unwrap_or_else(PoisonError::into_inner);
         Arc::make_mut(&mut needles).release(&self.needles);
     }
 }
@@ -55,7 +60,10 @@ impl Redactor {
         let spellings = search::spellings(secret);
         let mut needles = self.needles.write().unwrap_or_else(PoisonError::into_inner);
         Arc::make_mut(&mut needles).hold(&spellings);
-        TemporarySecret { redactor: self.clone(), needles: spellings }
+        TemporarySecret {
+            redactor: self.clone(),
+            needles: spellings,
+        }
     }
 
     /// Hides an API key, unless it is only a placeholder.
@@ -79,7 +87,8 @@ impl Redactor {
 
     /// Hides all that `other` hides now, except for plain words and short numbers.
     ///
-    /// This is for a party that was never given those secrets. If it writes `admin`, it means the word.
+    /// This is for a party that was never given those secrets. If it writes `admin`, it means the
+    /// word.
     pub fn add_distinctive(&self, other: &Self) {
         let mut needles = other.current().to_vec();
         needles.retain(|needle| !parts::is_commonplace(needle));
@@ -99,16 +108,24 @@ impl Redactor {
         value
     }
 
-    /// Takes the start of a text that is still arriving, and redacts it. An end that might grow into a secret stays in
-    /// `pending`.
+    /// Takes the start of a text that is still arriving, and redacts it. An end that might grow
+    /// into a secret stays in `pending`.
     pub fn redact_settled(&self, pending: &mut String) -> String {
         let needles = self.current();
         let mut found = needles.find(pending);
         let mut end = needles.settled_length(pending);
 
-        if let Some(split) = found.iter().find(|range| range.start < end && end < range.end) {
-            // A secret that keeps overlapping itself must not be held back, and searched again, for ever.
-            end = if split.len() > needles.longest_spelling() { split.end } else { split.start };
+        if let Some(split) = found
+            .iter()
+            .find(|range| range.start < end && end < range.end)
+        {
+            // A secret that keeps overlapping itself must not be held back, and searched again, for
+            // ever.
+            end = if split.len() > needles.longest_spelling() {
+                split.end
+            } else {
+                split.start
+            };
         }
         found.retain(|range| range.end <= end);
 
@@ -120,7 +137,12 @@ impl Redactor {
     }
 
     fn hide(&self, parts: &[String]) {
-        self.extend(parts.iter().flat_map(|part| search::spellings(part)).collect());
+        self.extend(
+            parts
+                .iter()
+                .flat_map(|part| search::spellings(part))
+                .collect(),
+        );
     }
 
     fn extend(&self, more: Vec<String>) {

@@ -1,7 +1,8 @@
 //! Which parts of a secret are secrets by themselves.
 //!
-//! A server sees only the path of a webhook's URL, or the token of an `Authorization` header, and may echo just that. But
-//! a host, a user's name or a word of a path is also in ordinary results, which hiding it would garble.
+//! A server sees only the path of a webhook's URL, or the token of an `Authorization` header, and
+//! may echo just that. But a host, a user's name or a word of a path is also in ordinary results,
+//! which hiding it would garble.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -38,8 +39,10 @@ const CREDENTIAL_NAMES: [&str; 17] = [
     "token",
 ];
 /// These stand where no credential is needed, and are common words of results and messages.
-const PLACEHOLDERS: [&str; 12] =
-    ["admin", "example", "false", "none", "null", "pass", "password", "postgres", "root", "secret", "test", "true"];
+const PLACEHOLDERS: [&str; 12] = [
+    "admin", "example", "false", "none", "null", "pass", "password", "postgres", "root", "secret",
+    "test", "true",
+];
 
 /// Returns the secret, and its parts that are credentials.
 pub(crate) fn of_secret(secret: &str) -> Vec<String> {
@@ -59,12 +62,14 @@ pub(crate) fn is_credential_header(name: &str, value: &str) -> bool {
     is_credential_name(name) || without_auth_scheme(value).is_some() || holds_token(value)
 }
 
-/// Says whether a text is a word or a short number, which anybody might write without knowing it as a secret.
+/// Says whether a text is a word or a short number, which anybody might write without knowing it as
+/// a secret.
 pub(crate) fn is_commonplace(text: &str) -> bool {
     let is_word = text.len() < LONG
         && text.starts_with(|first: char| first.is_alphabetic())
         && text.chars().skip(1).all(char::is_lowercase);
-    let is_short_number = text.len() < SHORTEST_RANDOM && text.bytes().all(|byte| byte.is_ascii_digit());
+    let is_short_number =
+        text.len() < SHORTEST_RANDOM && text.bytes().all(|byte| byte.is_ascii_digit());
     is_word || is_short_number
 }
 
@@ -93,7 +98,10 @@ impl Parts {
     }
 
     fn add(&mut self, part: &str) {
-        if !PLACEHOLDERS.iter().any(|word| word.eq_ignore_ascii_case(part)) {
+        if !PLACEHOLDERS
+            .iter()
+            .any(|word| word.eq_ignore_ascii_case(part))
+        {
             self.0.push(part.to_owned());
         }
     }
@@ -163,10 +171,13 @@ impl Parts {
         }
     }
 
-    /// Reads what follows the scheme of an address that is no web URL, such as a database's with several hosts.
+    /// Reads what follows the scheme of an address that is no web URL, such as a database's with
+    /// several hosts.
     fn loose_address(&mut self, rest: &str) {
         let (before_query, query) = rest.rsplit_once('?').unwrap_or((rest, ""));
-        let login = before_query.rsplit_once('@').or_else(|| rest.rsplit_once('@'));
+        let login = before_query
+            .rsplit_once('@')
+            .or_else(|| rest.rsplit_once('@'));
         if let Some((user, password)) = login.and_then(|(login, _)| login.split_once(':')) {
             self.add(password);
             self.login(&decoded(user), &decoded(password));
@@ -180,13 +191,18 @@ impl Parts {
     }
 
     fn credentials_of(&mut self, address: &Url) {
-        self.login(&decoded(address.username()), &decoded(address.password().unwrap_or_default()));
+        self.login(
+            &decoded(address.username()),
+            &decoded(address.password().unwrap_or_default()),
+        );
 
         for pair in address.query().unwrap_or_default().split('&') {
             let (name, written) = pair.split_once('=').unwrap_or(("", pair));
             let value = decoded(written);
             let may_be_token = is_web(address) && !name.ends_with("version");
-            if is_credential_name(name) || (may_be_token && (value.len() >= LONG || looks_random(&value))) {
+            if is_credential_name(name)
+                || (may_be_token && (value.len() >= LONG || looks_random(&value)))
+            {
                 self.add(&value);
                 // The server reads a `+` as a space, and an encoded one as itself.
                 self.add(&decoded(&written.replace('+', " ")));
@@ -219,8 +235,11 @@ impl Parts {
             self.add(last);
         }
 
-        let has_token = segments.iter().any(|segment| segment.len() >= LONG || looks_random(segment));
-        let ends_in_code = last.len() >= 6 && last.contains(|character: char| character.is_ascii_digit());
+        let has_token = segments
+            .iter()
+            .any(|segment| segment.len() >= LONG || looks_random(segment));
+        let ends_in_code =
+            last.len() >= 6 && last.contains(|character: char| character.is_ascii_digit());
         if has_token || (segments.len() > 1 && (ends_in_code || last.len() >= LONG_WORD)) {
             self.add(&path);
         }
@@ -246,12 +265,16 @@ fn is_credential_name(name: &str) -> bool {
 
 fn without_auth_scheme(text: &str) -> Option<&str> {
     let (scheme, token) = text.split_once(' ')?;
-    AUTH_SCHEMES.iter().any(|known| known.eq_ignore_ascii_case(scheme)).then(|| token.trim())
+    AUTH_SCHEMES
+        .iter()
+        .any(|known| known.eq_ignore_ascii_case(scheme))
+        .then(|| token.trim())
 }
 
 /// Tells a token from a name with digits in it, such as a host's.
 fn holds_token(text: &str) -> bool {
-    text.split(|character: char| !character.is_ascii_alphanumeric()).any(is_token)
+    text.split(|character: char| !character.is_ascii_alphanumeric())
+        .any(is_token)
 }
 
 fn is_token(text: &str) -> bool {
@@ -281,7 +304,9 @@ fn words(text: &str) -> Vec<&str> {
             open_quote = None;
         } else if open_quote.is_none() && matches!(character, '\'' | '"') {
             open_quote = Some(character);
-        } else if open_quote.is_none() && (character.is_whitespace() || matches!(character, ';' | '&' | ',')) {
+        } else if open_quote.is_none()
+            && (character.is_whitespace() || matches!(character, ';' | '&' | ','))
+        {
             words.push(&text[start..at]);
             start = at + character.len_utf8();
         }

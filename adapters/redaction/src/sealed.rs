@@ -13,12 +13,18 @@ use crate::Redactor;
 impl Redactor {
     /// Wraps a capability, so that its results and errors are redacted.
     pub fn seal_capability(&self, adapter: Arc<dyn Capability>) -> Arc<dyn Capability> {
-        Arc::new(SealedCapability { adapter, redactor: self.clone() })
+        Arc::new(SealedCapability {
+            adapter,
+            redactor: self.clone(),
+        })
     }
 
     /// Wraps a gateway, so that its replies and errors are redacted.
     pub fn seal_gateway(&self, gateway: Arc<dyn Gateway>) -> Arc<dyn Gateway> {
-        Arc::new(SealedGateway { gateway, redactor: self.clone() })
+        Arc::new(SealedGateway {
+            gateway,
+            redactor: self.clone(),
+        })
     }
 }
 
@@ -30,7 +36,9 @@ struct SealedCapability {
 impl SealedCapability {
     fn redact_error(&self, mut error: CallError) -> CallError {
         match &mut error {
-            CallError::NotApplied(message) | CallError::Unknown(message) => *message = self.redactor.redact(message),
+            CallError::NotApplied(message) | CallError::Unknown(message) => {
+                *message = self.redactor.redact(message)
+            }
             CallError::TimedOut(_) => {}
         }
         error
@@ -40,25 +48,42 @@ impl SealedCapability {
 #[async_trait]
 impl Capability for SealedCapability {
     async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
-        let result = self.adapter.call(args, envelope).await.map_err(|error| self.redact_error(error))?;
+        let result = self
+            .adapter
+            .call(args, envelope)
+            .await
+            .map_err(|error| self.redact_error(error))?;
         Ok(self.redactor.redact_value(result))
     }
 
     /// The arguments are the caller's own, and are what will be sent, so they are not redacted.
     async fn resolve(&self, args: &Value) -> Result<Value, CallError> {
-        self.adapter.resolve(args).await.map_err(|error| self.redact_error(error))
+        self.adapter
+            .resolve(args)
+            .await
+            .map_err(|error| self.redact_error(error))
     }
 
     async fn describe(&self) -> Result<Description, CallError> {
-        let description = self.adapter.describe().await.map_err(|error| self.redact_error(error))?;
+        let description = self
+            .adapter
+            .describe()
+            .await
+            .map_err(|error| self.redact_error(error))?;
         Ok(Description {
             text: description.text.map(|text| self.redactor.redact(&text)),
-            input_schema: description.input_schema.map(|schema| self.redactor.redact_value(schema)),
+            input_schema: description
+                .input_schema
+                .map(|schema| self.redactor.redact_value(schema)),
         })
     }
 
     async fn probe(&self) -> Result<String, CallError> {
-        let finding = self.adapter.probe().await.map_err(|error| self.redact_error(error))?;
+        let finding = self
+            .adapter
+            .probe()
+            .await
+            .map_err(|error| self.redact_error(error))?;
         Ok(self.redactor.redact(&finding))
     }
 }
@@ -82,7 +107,11 @@ impl SealedGateway {
 #[async_trait]
 impl Gateway for SealedGateway {
     async fn complete(&self, request: &Request) -> Result<Reply, GatewayError> {
-        let mut reply = self.gateway.complete(request).await.map_err(|error| self.redact_error(error))?;
+        let mut reply = self
+            .gateway
+            .complete(request)
+            .await
+            .map_err(|error| self.redact_error(error))?;
 
         self.redact(&mut reply.text);
         for call in &mut reply.tool_calls {
@@ -103,7 +132,11 @@ impl Gateway for SealedGateway {
     }
 
     async fn probe(&self) -> Result<String, GatewayError> {
-        let finding = self.gateway.probe().await.map_err(|error| self.redact_error(error))?;
+        let finding = self
+            .gateway
+            .probe()
+            .await
+            .map_err(|error| self.redact_error(error))?;
         Ok(self.redactor.redact(&finding))
     }
 }

@@ -55,7 +55,9 @@ impl Needles {
 
     pub(crate) fn release(&mut self, needles: &[String]) {
         for needle in needles {
-            let Some(holders) = self.holders.get_mut(needle) else { continue };
+            let Some(holders) = self.holders.get_mut(needle) else {
+                continue;
+            };
             *holders -= 1;
             if *holders == 0 {
                 self.holders.remove(needle);
@@ -93,17 +95,24 @@ impl Needles {
 
         let automaton = self.automaton.get_or_init(|| {
             // This kind is the quickest to build, and most runs search little text.
-            AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(&self.texts).ok()
+            AhoCorasick::builder()
+                .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+                .build(&self.texts)
+                .ok()
         });
         let mut found = Vec::new();
         let Some(automaton) = automaton else {
-            // Only gigabytes of secrets are too many for it. What cannot be searched is hidden whole.
+            // Only gigabytes of secrets are too many for it. What cannot be searched is hidden
+            // whole.
             found.push(0..text.len());
             return found;
         };
 
         for range in search(automaton, text.as_bytes(), MOST_LAYERS) {
-            push_merged(&mut found, text.floor_char_boundary(range.start)..text.ceil_char_boundary(range.end));
+            push_merged(
+                &mut found,
+                text.floor_char_boundary(range.start)..text.ceil_char_boundary(range.end),
+            );
         }
         found
     }
@@ -111,12 +120,19 @@ impl Needles {
     /// Returns how much of a text cannot become part of a secret, whatever is appended to it.
     pub(crate) fn settled_length(&self, text: &str) -> usize {
         // An encoded secret is one word of ASCII, so the last word waits.
-        let last_word = text.bytes().rev().take(self.longest_spelling()).take_while(u8::is_ascii_graphic);
+        let last_word = text
+            .bytes()
+            .rev()
+            .take(self.longest_spelling())
+            .take_while(u8::is_ascii_graphic);
         let word_start = text.len() - last_word.count();
 
         // A secret as it is written may also have spaces and other characters.
         for start in text.len().saturating_sub(self.longest)..word_start {
-            if text.get(start..).is_some_and(|end| self.has_one_starting_with(end)) {
+            if text
+                .get(start..)
+                .is_some_and(|end| self.has_one_starting_with(end))
+            {
                 return start;
             }
         }
@@ -124,7 +140,9 @@ impl Needles {
     }
 
     fn has_one_starting_with(&self, start: &str) -> bool {
-        let mut later = self.texts.range::<str, _>((Bound::Included(start), Bound::Unbounded));
+        let mut later = self
+            .texts
+            .range::<str, _>((Bound::Included(start), Bound::Unbounded));
         later.next().is_some_and(|needle| needle.starts_with(start))
     }
 }
@@ -140,7 +158,9 @@ fn search(automaton: &AhoCorasick, text: &[u8], layers: usize) -> Vec<Range<usiz
     }
 
     for escaping in Escaping::ALL {
-        let Some(decoded) = escaping.decode(text) else { continue };
+        let Some(decoded) = escaping.decode(text) else {
+            continue;
+        };
         let hidden = search(automaton, &decoded, layers - 1);
         if !hidden.is_empty() {
             found.extend(escaping.trace_back(text, &hidden));

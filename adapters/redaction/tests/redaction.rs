@@ -18,13 +18,18 @@ fn hiding(secret: &str) -> Redactor {
 
 fn text_of(rng: &mut Rng, alphabet: &str, length: usize) -> String {
     let characters: Vec<_> = alphabet.chars().collect();
-    (0..length).map(|_| characters[rng.usize(..characters.len())]).collect()
+    (0..length)
+        .map(|_| characters[rng.usize(..characters.len())])
+        .collect()
 }
 
 /// It has no separators, so it has no parts.
 fn random_secret(rng: &mut Rng) -> String {
     let length = rng.usize(8..40);
-    format!("Z{}Z", text_of(rng, "abcdnuxABCDEF0123456789/+%\\\"'<>?#@é€😀", length))
+    format!(
+        "Z{}Z",
+        text_of(rng, "abcdnuxABCDEF0123456789/+%\\\"'<>?#@é€😀", length)
+    )
 }
 
 /// Escapes what must be escaped, and each other character by chance, as encoders differ in that.
@@ -40,9 +45,21 @@ fn escaped(rng: &mut Rng, text: &str, kind: u8) -> String {
         let is_upper = rng.bool();
         written += &match (kind, character) {
             (0, '/' | '"' | '\\') if is_upper => format!("\\{character}"),
-            (0, _) => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
-            (1, _) if is_upper => character.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect(),
-            (1, _) => character.to_string().bytes().map(|byte| format!("%{byte:02x}")).collect(),
+            (0, _) => character
+                .encode_utf16(&mut [0; 2])
+                .iter()
+                .map(|unit| format!("\\u{unit:04x}"))
+                .collect(),
+            (1, _) if is_upper => character
+                .to_string()
+                .bytes()
+                .map(|byte| format!("%{byte:02X}"))
+                .collect(),
+            (1, _) => character
+                .to_string()
+                .bytes()
+                .map(|byte| format!("%{byte:02x}"))
+                .collect(),
             (_, '&') => "&amp;".to_owned(),
             (_, '<') => "&lt;".to_owned(),
             (_, '"') => "&quot;".to_owned(),
@@ -66,7 +83,11 @@ fn a_secret_is_found_under_any_two_layers_of_escapes_and_nothing_else_changes() 
 
         let noise = text_of(&mut rng, "%20\\un&amp;#é \n", 30);
         let redacted = hiding(&secret).redact(&format!("{noise} {echo} {noise} {echo}"));
-        assert_eq!(redacted, format!("{noise} {REDACTED} {noise} {REDACTED}"), "seed {seed}: {secret} as {echo}");
+        assert_eq!(
+            redacted,
+            format!("{noise} {REDACTED} {noise} {REDACTED}"),
+            "seed {seed}: {secret} as {echo}"
+        );
     }
 }
 
@@ -86,8 +107,14 @@ fn a_secret_is_found_in_base64_at_any_alignment() {
 
         let redacted = hiding(&secret).redact(&echo);
         let (start, end) = redacted.split_once(REDACTED).unwrap();
-        assert!(start.trim().len() <= before.len() * 4 / 3 + 2, "seed {seed}: {redacted}");
-        assert!(end.trim_end_matches('=').len() <= after.len() * 4 / 3 + 3, "seed {seed}: {redacted}");
+        assert!(
+            start.trim().len() <= before.len() * 4 / 3 + 2,
+            "seed {seed}: {redacted}"
+        );
+        assert!(
+            end.trim_end_matches('=').len() <= after.len() * 4 / 3 + 3,
+            "seed {seed}: {redacted}"
+        );
     }
 }
 
@@ -99,7 +126,8 @@ fn a_stream_gives_what_the_whole_text_gives_however_it_is_cut() {
         let redactor = hiding(&secret);
         redactor.add("correct horse battery");
         let encoded: String = secret.bytes().map(|byte| format!("%{byte:02x}")).collect();
-        let text = format!("One {secret}, correct horse battery, correct horse, {encoded} and the end");
+        let text =
+            format!("One {secret}, correct horse battery, correct horse, {encoded} and the end");
 
         let mut pending = String::new();
         let mut shown = String::new();
@@ -123,7 +151,12 @@ fn any_secret_and_any_text_are_taken() {
         let start = ["", "https://", "postgres://", "Basic ", "{\"key\":\""][rng.usize(..5)];
         let secret = format!("{start}{}", text_of(&mut rng, "aZ9:/@?&=%;'\" é", 12));
         let noise = text_of(&mut rng, "\\ud83%C&#x9;é\r\n", 40);
-        assert!(!hiding(&secret).redact(&format!("{noise}{secret}{noise}")).contains(&secret), "seed {seed}");
+        assert!(
+            !hiding(&secret)
+                .redact(&format!("{noise}{secret}{noise}"))
+                .contains(&secret),
+            "seed {seed}"
+        );
     }
 }
 
@@ -131,15 +164,33 @@ fn any_secret_and_any_text_are_taken() {
 fn the_credential_inside_a_secret_is_hidden_by_itself() {
     let basic = format!("Basic {}", STANDARD.encode("ann:swordfish"));
     for (secret, part) in [
-        ("https://hooks.example.com/services/T0/madeUpHookToken123", "services/T0/madeUpHookToken123"),
-        ("https://hooks.example.com/services/T0/madeUpHookToken123", "madeUpHookToken123"),
-        ("https://hooks.example.com/catch/123456/ab1cd2/", "catch/123456/ab1cd2"),
-        ("https://api.example.com/bot12:madeUpBotToken12345/sendMessage", "madeUpBotToken12345"),
-        ("https://example.com/run?api-version=2024-10-01-preview&sig=ab%2Bcd", "ab+cd"),
+        (
+            "https://hooks.example.com/services/T0/madeUpHookToken123",
+            "services/T0/madeUpHookToken123",
+        ),
+        (
+            "https://hooks.example.com/services/T0/madeUpHookToken123",
+            "madeUpHookToken123",
+        ),
+        (
+            "https://hooks.example.com/catch/123456/ab1cd2/",
+            "catch/123456/ab1cd2",
+        ),
+        (
+            "https://api.example.com/bot12:madeUpBotToken12345/sendMessage",
+            "madeUpBotToken12345",
+        ),
+        (
+            "https://example.com/run?api-version=2024-10-01-preview&sig=ab%2Bcd",
+            "ab+cd",
+        ),
         ("https://example.com/run?x=madeUp1234", "madeUp1234"),
         ("https://madeUpToken1@example.com/repo", "madeUpToken1"),
         ("postgres://ann:p%40ssword@db.example.com/shop", "p@ssword"),
-        ("postgres://ann:swordfish@one:5432,two:5432/shop", "swordfish"),
+        (
+            "postgres://ann:swordfish@one:5432,two:5432/shop",
+            "swordfish",
+        ),
         ("postgres:///shop?host=/run&password=swordfish", "swordfish"),
         ("host=db user=ann password='sword fish'", "sword fish"),
         ("Bearer swordfish", "swordfish"),
@@ -147,9 +198,16 @@ fn the_credential_inside_a_secret_is_hidden_by_itself() {
         ("sid=swordfish; theme=dark", "swordfish"),
         ("ann:swordfish", "swordfish"),
         (&basic, "swordfish"),
-        (r#"{"project": "shop", "private_key": "BEGIN\nmadeUpLineOfAKey0123\nEND"}"#, "madeUpLineOfAKey0123"),
+        (
+            r#"{"project": "shop", "private_key": "BEGIN\nmadeUpLineOfAKey0123\nEND"}"#,
+            "madeUpLineOfAKey0123",
+        ),
     ] {
-        assert_eq!(hiding(secret).redact(&format!("<{part}>")), "<[redacted]>", "{secret}");
+        assert_eq!(
+            hiding(secret).redact(&format!("<{part}>")),
+            "<[redacted]>",
+            "{secret}"
+        );
     }
 }
 
@@ -188,10 +246,16 @@ fn a_secret_that_is_added_later_reaches_every_clone() {
     let redactor = hiding("12345678");
     let in_use = redactor.clone();
     let value = json!({"fetched-token": [12_345_678, 1234, "a fetched-token"]});
-    assert_eq!(in_use.redact_value(value.clone()), json!({"fetched-token": [REDACTED, 1234, "a fetched-token"]}));
+    assert_eq!(
+        in_use.redact_value(value.clone()),
+        json!({"fetched-token": [REDACTED, 1234, "a fetched-token"]})
+    );
 
     redactor.add("fetched-token");
-    assert_eq!(in_use.redact_value(value), json!({REDACTED: [REDACTED, 1234, "a [redacted]"]}));
+    assert_eq!(
+        in_use.redact_value(value),
+        json!({REDACTED: [REDACTED, 1234, "a [redacted]"]})
+    );
 }
 
 #[test]
@@ -204,8 +268,14 @@ fn a_temporary_secret_is_hidden_while_anybody_holds_it() {
 
     drop(first);
     drop(also_permanent);
-    assert_eq!(redactor.redact("made-up-token made-up-key"), "[redacted] [redacted]");
+    assert_eq!(
+        redactor.redact("made-up-token made-up-key"),
+        "[redacted] [redacted]"
+    );
 
     drop(second);
-    assert_eq!(redactor.redact("made-up-token made-up-key"), "made-up-token [redacted]");
+    assert_eq!(
+        redactor.redact("made-up-token made-up-key"),
+        "made-up-token [redacted]"
+    );
 }

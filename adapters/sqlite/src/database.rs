@@ -14,14 +14,19 @@ use crate::private;
 
 pub(crate) const FILE: &str = "store.db";
 /// The script at index `n` takes a store from format `n` to the next.
-const MIGRATIONS: &[&str] = &[include_str!("format-1.sql"), include_str!("format-2.sql"), include_str!("format-3.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("format-1.sql"),
+    include_str!("format-2.sql"),
+    include_str!("format-3.sql"),
+];
 const FORMAT: u32 = MIGRATIONS.len() as u32;
 /// About a minute in all.
 const MOST_BUSY_WAITS: i32 = 60_000;
 
 const MENDING: &str = "restore it from a backup, or move it away to start afresh";
 
-const MAKING_ROOM: &str = "; if its disk is full, make room, and then `stipule runs prune` can make more";
+const MAKING_ROOM: &str =
+    "; if its disk is full, make room, and then `stipule runs prune` can make more";
 const ALLOWING: &str = "; see that this user may write to it and to its folder";
 
 /// It can be cloned, because a store that cannot be written to fails every write that waits.
@@ -65,7 +70,9 @@ impl Fault {
                     }
                     Some(ErrorCode::TooBig) => "; one commit of a run can hold at most 1 GB",
                     Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => MAKING_ROOM,
-                    Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => ALLOWING,
+                    Some(
+                        ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied,
+                    ) => ALLOWING,
                     _ => "",
                 },
             ),
@@ -84,17 +91,26 @@ pub(crate) struct Database {
 
 impl Database {
     pub(crate) fn new(connection: Connection, file: PathBuf) -> Self {
-        Self { connection, identity: identity(&file), file }
+        Self {
+            connection,
+            identity: identity(&file),
+            file,
+        }
     }
 
     /// Takes the write lock. Another process's rewrite is waited for, however long it takes.
     pub(crate) fn begin(&self) -> Result<Transaction<'_>, Fault> {
         loop {
-            let error = match Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate) {
+            let error = match Transaction::new_unchecked(
+                &self.connection,
+                TransactionBehavior::Immediate,
+            ) {
                 Ok(transaction) => return Ok(transaction),
                 Err(error) => error,
             };
-            if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || !is_being_rewritten(&self.file) {
+            if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy)
+                || !is_being_rewritten(&self.file)
+            {
                 return Err(error.into());
             }
         }
@@ -103,7 +119,10 @@ impl Database {
     pub(crate) fn commit(&self, transaction: Transaction<'_>) -> Result<(), Fault> {
         // SQLite would go on writing to a file that nobody can open again.
         if identity(&self.file) != self.identity {
-            return Err(io::Error::other("it has been deleted or replaced while in use; start stipule again").into());
+            return Err(io::Error::other(
+                "it has been deleted or replaced while in use; start stipule again",
+            )
+            .into());
         }
         Ok(transaction.commit()?)
     }
@@ -111,14 +130,16 @@ impl Database {
 
 pub(crate) fn connect(file: &Path) -> Result<Connection, Fault> {
     let mut connection = Connection::open(file)?;
-    // SQLite's own handler backs off to 100 ms, and a waiter that slow starves beside a busy writer.
+    // SQLite's own handler backs off to 100 ms, and a waiter that slow starves beside a busy
+    // writer.
     connection.busy_handler(Some(|waits| {
         std::thread::sleep(Duration::from_micros(fastrand::u64(200..1800)));
         waits < MOST_BUSY_WAITS
     }))?;
 
-    // On macOS, a plain `fsync` leaves data in the drive's cache, where a power cut loses it. Other systems ignore
-    // these. Readers need them too, since the last connection to close makes a checkpoint.
+    // On macOS, a plain `fsync` leaves data in the drive's cache, where a power cut loses it. Other
+    // systems ignore these. Readers need them too, since the last connection to close makes a
+    // checkpoint.
     connection.pragma_update(None, "fullfsync", true)?;
     connection.pragma_update(None, "checkpoint_fullfsync", true)?;
     Ok(connection)
@@ -127,7 +148,9 @@ pub(crate) fn connect(file: &Path) -> Result<Connection, Fault> {
 /// Returns the size of the database in bytes, once its log has been copied into it.
 pub(crate) fn size(db: &Connection) -> Result<u64, Fault> {
     let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
-    Ok(db.query_row(size, [], |row| row.get::<_, i64>(0))?.cast_unsigned())
+    Ok(db
+        .query_row(size, [], |row| row.get::<_, i64>(0))?
+        .cast_unsigned())
 }
 
 pub(crate) fn open(folder: &Path) -> Result<Connection, Fault> {
@@ -167,8 +190,9 @@ fn create(folder: &Path) -> Result<(), Fault> {
     }
 
     let mut connection = connect(&draft)?;
-    connection
-        .execute_batch("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; PRAGMA auto_vacuum = INCREMENTAL")?;
+    connection.execute_batch(
+        "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; PRAGMA auto_vacuum = INCREMENTAL",
+    )?;
     migrate(&mut connection)?;
     drop(connection);
     file.sync_all()?;
@@ -184,7 +208,10 @@ fn take_turn(folder: &Path) -> io::Result<File> {
 
 fn format(connection: &Connection) -> Result<u32, Fault> {
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
-        found if found > FORMAT => Err(Fault::Store(StoreError::TooNew { found, known: FORMAT })),
+        found if found > FORMAT => Err(Fault::Store(StoreError::TooNew {
+            found,
+            known: FORMAT,
+        })),
         found => Ok(found),
     }
 }
@@ -202,17 +229,28 @@ fn migrate(connection: &mut Connection) -> Result<(), Fault> {
 pub(crate) fn examine(db: &Connection) -> Result<String, Fault> {
     let verdict: String = db.pragma_query_value(None, "quick_check", |row| row.get(0))?;
     if verdict != "ok" {
-        return Err(Fault::Store(StoreError::Damaged(format!("{}; {MENDING}", verdict.replace('\n', " ")))));
+        return Err(Fault::Store(StoreError::Damaged(format!(
+            "{}; {MENDING}",
+            verdict.replace('\n', " ")
+        ))));
     }
     let size = "SELECT (SELECT count(*) FROM runs), page_count * page_size FROM pragma_page_count, pragma_page_size";
     let (runs, bytes): (i64, i64) = db.query_row(size, [], |row| Ok((row.get(0)?, row.get(1)?)))?;
-    Ok(format!("it is whole, in format {FORMAT}; runs: {runs}, in {:.1} MB", bytes as f64 / 1e6))
+    Ok(format!(
+        "it is whole, in format {FORMAT}; runs: {runs}, in {:.1} MB",
+        bytes as f64 / 1e6
+    ))
 }
 
-/// What tells this file from another under the same name. Only on Unix can one that is open be replaced.
+/// What tells this file from another under the same name. Only on Unix can one that is open be
+/// replaced.
 fn identity(file: &Path) -> Option<u64> {
     #[cfg(unix)]
-    return file.metadata().ok().as_ref().map(std::os::unix::fs::MetadataExt::ino);
+    return file
+        .metadata()
+        .ok()
+        .as_ref()
+        .map(std::os::unix::fs::MetadataExt::ino);
     #[cfg(not(unix))]
     file.exists().then_some(0)
 }
@@ -231,7 +269,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let writer = open(folder.path()).unwrap();
         let reader = connect(&folder.path().join(FILE)).unwrap();
-        let setting = |db: &Connection, name| db.pragma_query_value(None, name, |row| row.get::<_, i64>(0)).unwrap();
+        let setting = |db: &Connection, name| {
+            db.pragma_query_value(None, name, |row| row.get::<_, i64>(0))
+                .unwrap()
+        };
 
         assert_eq!(setting(&writer, "synchronous"), 2);
         for connection in [&writer, &reader] {

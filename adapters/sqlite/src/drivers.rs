@@ -1,6 +1,7 @@
 //! Telling at once whether a run's driver still lives.
 //!
-//! Each process that drives runs locks a file of its own. The system drops that lock however the process ends.
+//! Each process that drives runs locks a file of its own. The system drops that lock however the
+//! process ends.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -19,7 +20,12 @@ pub(crate) struct Drivers {
 impl Drivers {
     pub(crate) fn new(state: &Path) -> Self {
         let own_name = format!("{}-{:016x}", std::process::id(), fastrand::u64(..));
-        Self { state: state.to_owned(), folder: state.join("drivers"), own_name, own_lock: OnceLock::new() }
+        Self {
+            state: state.to_owned(),
+            folder: state.join("drivers"),
+            own_name,
+            own_lock: OnceLock::new(),
+        }
     }
 
     /// This process's name as a driver. Its lock is held before the name is stored anywhere.

@@ -1,7 +1,8 @@
 //! Making deleted rows unreadable in the store's files.
 //!
-//! SQLite leaves old bytes in free pages, in the unused parts of live pages and in the write-ahead log. Its
-//! `secure_delete` does not reach the copies that were left behind while it was off, so the database is rewritten.
+//! SQLite leaves old bytes in free pages, in the unused parts of live pages and in the write-ahead
+//! log. Its `secure_delete` does not reach the copies that were left behind while it was off, so
+//! the database is rewritten.
 
 use std::fs::{File, TryLockError};
 use std::path::Path;
@@ -34,11 +35,12 @@ pub(crate) fn is_being_rewritten(file: &Path) -> bool {
     }
 }
 
-/// Copies the write-ahead log over the database's old pages, and cuts it to nothing. Returns false if another
-/// connection is still reading from it.
+/// Copies the write-ahead log over the database's old pages, and cuts it to nothing. Returns false
+/// if another connection is still reading from it.
 pub(crate) fn empty_log(database: &Database) -> Result<bool, Fault> {
     let connection = database::connect(&database.file)?;
     connection.busy_timeout(CHECKPOINT_PATIENCE)?;
-    let is_busy: bool = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
+    let is_busy: bool =
+        connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
     Ok(!is_busy)
 }

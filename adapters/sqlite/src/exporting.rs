@@ -11,14 +11,21 @@ use crate::drivers::Drivers;
 const BYTES_AT_ONCE: usize = 4 << 20;
 
 /// All of it is of one moment. `take` says whether to go on.
-pub(crate) fn export(db: &Connection, drivers: &Drivers, mut take: impl FnMut(Rows) -> bool) -> Result<(), Fault> {
+pub(crate) fn export(
+    db: &Connection,
+    drivers: &Drivers,
+    mut take: impl FnMut(Rows) -> bool,
+) -> Result<(), Fault> {
     let moment = db.unchecked_transaction()?;
     let mut driven = moment.prepare("SELECT id, driver FROM runs WHERE driver IS NOT NULL")?;
-    for found in driven.query_map([], |row| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?)))? {
+    for found in driven.query_map([], |row| {
+        Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?))
+    })? {
         let (run, driver) = found?;
         if drivers.is_alive(&driver)? {
-            let why =
-                format!("run {run} is under way; stop the process that drives it, or its end would not be copied");
+            let why = format!(
+                "run {run} is under way; stop the process that drives it, or its end would not be copied"
+            );
             return Err(Fault::Store(StoreError::Unavailable(why)));
         }
     }
@@ -26,10 +33,21 @@ pub(crate) fn export(db: &Connection, drivers: &Drivers, mut take: impl FnMut(Ro
         let mut all = moment.prepare(&format!("SELECT * FROM {table}"))?;
         let columns: Vec<_> = all.column_names().map(str::to_owned).collect();
         let (mut rows, mut json) = (all.query([])?, String::new());
-        let mut flush = |json: &mut String| json.is_empty() || take(Rows { table, json: std::mem::take(json) + "]" });
+        let mut flush = |json: &mut String| {
+            json.is_empty()
+                || take(Rows {
+                    table,
+                    json: std::mem::take(json) + "]",
+                })
+        };
         while let Some(row) = rows.next()? {
-            let cell = |(index, name): (usize, &String)| Ok((name.clone(), value(row.get_ref(index)?)?));
-            let object: Map<_, _> = columns.iter().enumerate().map(cell).collect::<rusqlite::Result<_>>()?;
+            let cell =
+                |(index, name): (usize, &String)| Ok((name.clone(), value(row.get_ref(index)?)?));
+            let object: Map<_, _> = columns
+                .iter()
+                .enumerate()
+                .map(cell)
+                .collect::<rusqlite::Result<_>>()?;
             json.push(if json.is_empty() { '[' } else { ',' });
             json += &Value::Object(object).to_string();
             if json.len() > BYTES_AT_ONCE && !flush(&mut json) {

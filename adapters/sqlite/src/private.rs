@@ -1,17 +1,21 @@
-//! Making the store's files private, also in a folder that belongs to somebody else, such as a mounted volume.
+//! Making the store's files private, also in a folder that belongs to somebody else, such as a
+//! mounted volume.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
 #[cfg(unix)]
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown, lchown};
+use std::os::unix::fs::{
+    DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown, lchown,
+};
 use std::path::Path;
 
 use crate::database::FILE;
 
 /// Opens or creates a file in the store's folder `state`.
 ///
-/// A new file is for its owner alone. Once there is a database, it gets that one's owner and permissions instead, as
-/// SQLite's own files do, so that a command under `sudo` does not lock the store's owner out.
+/// A new file is for its owner alone. Once there is a database, it gets that one's owner and
+/// permissions instead, as SQLite's own files do, so that a command under `sudo` does not lock the
+/// store's owner out.
 #[cfg_attr(not(unix), expect(unused_variables))]
 pub(crate) fn open(state: &Path, path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
@@ -45,14 +49,17 @@ pub(crate) fn create_folder(state: &Path, path: &Path) -> io::Result<()> {
     if let Ok(database) = state.join(FILE).metadata() {
         // Whoever may read the database may also enter the folder.
         let may_enter = (database.mode() & 0o444) >> 2;
-        builder.mode(database.mode() & 0o666 | may_enter).create(path)?;
+        builder
+            .mode(database.mode() & 0o666 | may_enter)
+            .create(path)?;
         _ = lchown(path, Some(database.uid()), Some(database.gid()));
         return Ok(());
     }
     builder.create(path)
 }
 
-/// Closes a folder to other users, if it belongs to whoever owns the file. Another user's folder stays as it is.
+/// Closes a folder to other users, if it belongs to whoever owns the file. Another user's folder
+/// stays as it is.
 #[cfg_attr(not(unix), expect(unused_variables))]
 pub(crate) fn close_own_folder(folder: &Path, own_file: &File) -> io::Result<()> {
     #[cfg(unix)]

@@ -22,7 +22,10 @@ const READER_INTERVAL: Duration = Duration::from_millis(200);
 pub(crate) async fn prune(store: &SqliteStore, before: Timestamp) -> Result<Pruned, StoreError> {
     let mut pruned = Pruned::default();
     let mut after = 0;
-    while let Some(deleted) = store.write(move |db, _| some_runs(db, before, after)).await? {
+    while let Some(deleted) = store
+        .write(move |db, _| some_runs(db, before, after))
+        .await?
+    {
         pruned.runs += deleted.runs;
         after = deleted.last_number;
     }
@@ -53,7 +56,10 @@ async fn erase(store: &SqliteStore) -> Result<u64, StoreError> {
     let started = Instant::now();
     while !store.alone(erasing::empty_log).await? {
         if started.elapsed() > READER_PATIENCE {
-            let why = format!("another process keeps a transaction open on `{}`", store.file.display());
+            let why = format!(
+                "another process keeps a transaction open on `{}`",
+                store.file.display()
+            );
             return Err(StoreError::Unavailable(why));
         }
         tokio::time::sleep(READER_INTERVAL).await;
@@ -87,19 +93,28 @@ fn some_runs(db: &Connection, before: Timestamp, after: i64) -> Result<Option<De
         delete_letters.execute([id])?;
         delete_feedback.execute([id])?;
     }
-    Ok(found.last().map(|&(last_number, _)| Deleted { runs: found.len() as u64, last_number }))
+    Ok(found.last().map(|&(last_number, _)| Deleted {
+        runs: found.len() as u64,
+        last_number,
+    }))
 }
 
-/// Deletes whatever belongs to a run that is gone, whether this prune or an earlier one deleted that run.
+/// Deletes whatever belongs to a run that is gone, whether this prune or an earlier one deleted
+/// that run.
 fn leftovers(db: &Connection, before: Timestamp) -> Result<(), Fault> {
-    const STRAY_SHADOWS: &str = "FROM runs WHERE shadow_of IS NOT NULL AND shadow_of NOT IN (SELECT id FROM runs)";
+    const STRAY_SHADOWS: &str =
+        "FROM runs WHERE shadow_of IS NOT NULL AND shadow_of NOT IN (SELECT id FROM runs)";
 
-    // A cached answer does not name its run, but was stored before that run ended. A shadow ends after its original.
+    // A cached answer does not name its run, but was stored before that run ended. A shadow ends
+    // after its original.
     let stale_answers = format!(
         "DELETE FROM answers WHERE expires_at < ?1 OR stored_at <= ?2
          OR stored_at <= (SELECT max(coalesce(left_at, ?1)) {STRAY_SHADOWS})"
     );
-    db.execute(&stale_answers, [Timestamp::now().0.cast_signed(), before.0.cast_signed()])?;
+    db.execute(
+        &stale_answers,
+        [Timestamp::now().0.cast_signed(), before.0.cast_signed()],
+    )?;
 
     // A live rollout keeps the hash of each sample's key, or that key would count again.
     db.execute_batch(&format!(
@@ -116,13 +131,16 @@ fn leftovers(db: &Connection, before: Timestamp) -> Result<(), Fault> {
 }
 
 fn unused_contents(db: &Connection) -> Result<(), Fault> {
-    let mut unpublished =
-        db.prepare("SELECT digest FROM contents WHERE digest NOT IN (SELECT digest FROM releases)")?;
-    let mut unused: HashSet<String> = unpublished.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    let mut unpublished = db
+        .prepare("SELECT digest FROM contents WHERE digest NOT IN (SELECT digest FROM releases)")?;
+    let mut unused: HashSet<String> = unpublished
+        .query_map([], |row| row.get(0))?
+        .collect::<Result<_, _>>()?;
 
     // A run's first entry names all the content that it is pinned to.
-    let mut firsts =
-        db.prepare("SELECT events FROM entries WHERE number IN (SELECT min(number) FROM entries GROUP BY run)")?;
+    let mut firsts = db.prepare(
+        "SELECT events FROM entries WHERE number IN (SELECT min(number) FROM entries GROUP BY run)",
+    )?;
     let mut firsts = firsts.query([])?;
     while !unused.is_empty()
         && let Some(first) = firsts.next()?

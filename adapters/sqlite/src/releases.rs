@@ -26,12 +26,30 @@ pub(crate) fn all(db: &Connection) -> Result<Vec<Release>, Fault> {
 }
 
 fn parsed<T: serde::de::DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T, Fault> {
-    serde_json::from_value(row.get::<_, String>(column)?.into()).map_err(|error| Fault::Store(StoreError::from(error)))
+    serde_json::from_value(row.get::<_, String>(column)?.into())
+        .map_err(|error| Fault::Store(StoreError::from(error)))
 }
 
-pub(crate) fn publish(db: &Connection, release: &Release, definition: &str, earlier: usize) -> Result<bool, Fault> {
-    let Release { id, version, digest, owner, published_at, published_by, is_stable } = release;
-    let count: u32 = db.query_row("SELECT count(*) FROM releases WHERE skill = ?", [id.as_str()], |row| row.get(0))?;
+pub(crate) fn publish(
+    db: &Connection,
+    release: &Release,
+    definition: &str,
+    earlier: usize,
+) -> Result<bool, Fault> {
+    let Release {
+        id,
+        version,
+        digest,
+        owner,
+        published_at,
+        published_by,
+        is_stable,
+    } = release;
+    let count: u32 = db.query_row(
+        "SELECT count(*) FROM releases WHERE skill = ?",
+        [id.as_str()],
+        |row| row.get(0),
+    )?;
     if count as usize != earlier {
         return Ok(false);
     }

@@ -1,8 +1,8 @@
 //! One thread makes every write, and whatever has queued up shares one commit.
 //!
-//! A write that fails does so alone: the transaction is rolled back, and the others are made again without it.
-//! A savepoint around each write would cost every commit something, and would not help where SQLite rolls the whole
-//! transaction back by itself, as it may on a full disk.
+//! A write that fails does so alone: the transaction is rolled back, and the others are made again
+//! without it. A savepoint around each write would cost every commit something, and would not help
+//! where SQLite rolls the whole transaction back by itself, as it may on a full disk.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -18,8 +18,8 @@ use crate::database::{Database, Fault};
 /// Bounds how long the write lock is held, so that other processes get their turn.
 const MOST_WRITES_IN_A_COMMIT: usize = 1024;
 
-/// Syncing a log that grows costs more than syncing one that is written over, so it starts again after this many
-/// pages. Once commits are large, that would mean a checkpoint after every few.
+/// Syncing a log that grows costs more than syncing one that is written over, so it starts again
+/// after this many pages. Once commits are large, that would mean a checkpoint after every few.
 const SHORT_LOG_PAGES: u32 = 128;
 const LONG_LOG_PAGES: u32 = 1000;
 const WRITES_IN_A_LARGE_COMMIT: usize = 8;
@@ -78,18 +78,34 @@ pub(crate) struct Writer {
 impl Writer {
     pub(crate) fn start(connection: Connection, file: PathBuf) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
-        let committer = Committer { database: Database::new(connection, file), log_pages: 0 };
-        let thread = thread::Builder::new().name("store".into()).spawn(move || committer.serve(&queue))?;
-        Ok(Self { running: Some((jobs, thread)) })
+        let committer = Committer {
+            database: Database::new(connection, file),
+            log_pages: 0,
+        };
+        let thread = thread::Builder::new()
+            .name("store".into())
+            .spawn(move || committer.serve(&queue))?;
+        Ok(Self {
+            running: Some((jobs, thread)),
+        })
     }
 
-    /// Returns the work's result once it is durable. The work may be done more than once, but is committed only once.
+    /// Returns the work's result once it is durable. The work may be done more than once, but is
+    /// committed only once.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         work: impl Fn(&Connection) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
         let (caller, answer) = oneshot::channel();
-        self.submit(Job::Shared(Box::new(Pending { work, value: None, caller })), answer).await
+        self.submit(
+            Job::Shared(Box::new(Pending {
+                work,
+                value: None,
+                caller,
+            })),
+            answer,
+        )
+        .await
     }
 
     /// Does work that cannot be repeated, or that cannot be inside a transaction.
@@ -104,11 +120,17 @@ impl Writer {
         self.submit(Job::Alone(Box::new(job)), answer).await
     }
 
-    async fn submit<T>(&self, job: Job, answer: oneshot::Receiver<Result<T, Fault>>) -> Result<T, Fault> {
+    async fn submit<T>(
+        &self,
+        job: Job,
+        answer: oneshot::Receiver<Result<T, Fault>>,
+    ) -> Result<T, Fault> {
         if let Some((jobs, _)) = &self.running {
             _ = jobs.send(job);
         }
-        answer.await.unwrap_or_else(|_| Err(io::Error::other("its writer has stopped").into()))
+        answer
+            .await
+            .unwrap_or_else(|_| Err(io::Error::other("its writer has stopped").into()))
     }
 }
 
@@ -173,12 +195,15 @@ impl Committer {
                 let Some(write) = more() else { break };
                 writes.push(write);
             }
-            writes[index].make(&transaction).map_err(|fault| Setback::Write(index, fault))?;
+            writes[index]
+                .make(&transaction)
+                .map_err(|fault| Setback::Write(index, fault))?;
         }
         self.database.commit(transaction).map_err(Setback::Commit)
     }
 
-    /// Answers every write, in order. After a setback, the group is split until the write at fault is by itself.
+    /// Answers every write, in order. After a setback, the group is split until the write at fault
+    /// is by itself.
     fn settle(&self, mut writes: Vec<Box<dyn Write>>, outcome: Result<(), Setback>) {
         let parts = match outcome {
             Ok(()) => return answer_all(writes, &Ok(())),
@@ -186,7 +211,8 @@ impl Committer {
             Err(Setback::Write(_, fault) | Setback::Commit(fault)) if writes.len() == 1 => {
                 return answer_all(writes, &Err(fault));
             }
-            // It gets a try of its own, since it may only have been the one that found the disk full.
+            // It gets a try of its own, since it may only have been the one that found the disk
+            // full.
             Err(Setback::Write(index, _)) => {
                 let later = writes.split_off(index + 1);
                 let suspect = writes.split_off(index);
@@ -207,10 +233,17 @@ impl Committer {
     }
 
     fn size_log(&mut self, writes: usize) {
-        let wanted = if writes < WRITES_IN_A_LARGE_COMMIT { SHORT_LOG_PAGES } else { LONG_LOG_PAGES };
+        let wanted = if writes < WRITES_IN_A_LARGE_COMMIT {
+            SHORT_LOG_PAGES
+        } else {
+            LONG_LOG_PAGES
+        };
         if wanted > self.log_pages {
             self.log_pages = wanted;
-            _ = self.database.connection.pragma_update(None, "wal_autocheckpoint", wanted);
+            _ = self
+                .database
+                .connection
+                .pragma_update(None, "wal_autocheckpoint", wanted);
         }
     }
 }
@@ -228,7 +261,8 @@ mod tests {
     use super::*;
     use crate::database;
 
-    /// Queues each script for one commit. Returns which of them succeeded, and the numbers that were stored.
+    /// Queues each script for one commit. Returns which of them succeeded, and the numbers that
+    /// were stored.
     async fn commit_together(scripts: &[&'static str]) -> (Vec<bool>, String) {
         let folder = tempfile::tempdir().unwrap();
         let connection = database::open(folder.path()).unwrap();
@@ -236,12 +270,19 @@ mod tests {
             CREATE TABLE numbers (n INTEGER, parent REFERENCES parents DEFERRABLE INITIALLY DEFERRED, filler);
             PRAGMA max_page_count = 100";
         connection.execute_batch(tables).unwrap();
-        let writer = Arc::new(Writer::start(connection, folder.path().join(database::FILE)).unwrap());
+        let writer =
+            Arc::new(Writer::start(connection, folder.path().join(database::FILE)).unwrap());
 
         // The writer is held up until all of them are queued.
         let (open_gate, gate) = mpsc::channel::<()>();
         let hold = move |_: &Database| _ = gate.recv();
-        writer.running.as_ref().unwrap().0.send(Job::Alone(Box::new(hold))).unwrap();
+        writer
+            .running
+            .as_ref()
+            .unwrap()
+            .0
+            .send(Job::Alone(Box::new(hold)))
+            .unwrap();
         let mut tasks = Vec::new();
         for &script in scripts {
             let writer = Arc::clone(&writer);
@@ -259,7 +300,9 @@ mod tests {
         for task in tasks {
             succeeded.push(task.await.unwrap().is_ok());
         }
-        let all = |db: &Connection| Ok(db.query_row("SELECT group_concat(n) FROM numbers", [], |row| row.get(0))?);
+        let all = |db: &Connection| {
+            Ok(db.query_row("SELECT group_concat(n) FROM numbers", [], |row| row.get(0))?)
+        };
         (succeeded, writer.write(all).await.unwrap())
     }
 

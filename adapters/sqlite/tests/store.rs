@@ -22,10 +22,19 @@ stipule_conformance::store_tests!({
 fn a_newer_or_damaged_store_is_refused_and_left_alone() {
     let folder = tempdir().unwrap();
     let file = folder.path().join("store.db");
-    rusqlite::Connection::open(&file).unwrap().pragma_update(None, "user_version", 99).unwrap();
-    assert!(matches!(SqliteStore::open(folder.path()), Err(StoreError::TooNew { found: 99, .. })));
+    rusqlite::Connection::open(&file)
+        .unwrap()
+        .pragma_update(None, "user_version", 99)
+        .unwrap();
+    assert!(matches!(
+        SqliteStore::open(folder.path()),
+        Err(StoreError::TooNew { found: 99, .. })
+    ));
     std::fs::write(&file, [7; 4096]).unwrap();
-    assert!(matches!(SqliteStore::open(folder.path()), Err(StoreError::Damaged(_))));
+    assert!(matches!(
+        SqliteStore::open(folder.path()),
+        Err(StoreError::Damaged(_))
+    ));
     assert_eq!(std::fs::read(&file).unwrap(), [7; 4096]);
 }
 
@@ -35,21 +44,48 @@ async fn a_store_of_the_first_format_opens_whole() {
     let rows = "INSERT INTO runs VALUES (1, 'a', 'flow', 1, 'succeeded', 1, NULL, NULL);
         INSERT INTO entries VALUES (1, 1, 'first'); PRAGMA user_version = 1;";
     let old = rusqlite::Connection::open(folder.path().join("store.db")).unwrap();
-    old.execute_batch(&format!("{}{rows}", include_str!("../src/format-1.sql"))).unwrap();
-    let (store, key) = (SqliteStore::open(folder.path()).unwrap(), Digest::of(&json!("key")));
-    assert_eq!(store.entries(&RunId("a".to_owned()), 0).await.unwrap(), ["first"]);
-    store.cache_answer(key.clone(), "kept".to_owned(), Timestamp(5), Timestamp(9)).await.unwrap();
-    assert_eq!(store.cached_answer(&key, Timestamp(5)).await.unwrap().as_deref(), Some("kept"));
+    old.execute_batch(&format!("{}{rows}", include_str!("../src/format-1.sql")))
+        .unwrap();
+    let (store, key) = (
+        SqliteStore::open(folder.path()).unwrap(),
+        Digest::of(&json!("key")),
+    );
+    assert_eq!(
+        store.entries(&RunId("a".to_owned()), 0).await.unwrap(),
+        ["first"]
+    );
+    store
+        .cache_answer(key.clone(), "kept".to_owned(), Timestamp(5), Timestamp(9))
+        .await
+        .unwrap();
+    assert_eq!(
+        store
+            .cached_answer(&key, Timestamp(5))
+            .await
+            .unwrap()
+            .as_deref(),
+        Some("kept")
+    );
     assert_eq!(store.cached_answer(&key, Timestamp(6)).await.unwrap(), None);
 }
 
 fn files_hold(folder: &Path, text: &str) -> bool {
-    let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
-    // Closing a file would drop the locks that SQLite holds on it in this process, so another process reads them.
-    Command::new("grep").args(["-qaF", text]).args(files).status().unwrap().success()
+    let files = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_file());
+    // Closing a file would drop the locks that SQLite holds on it in this process, so another
+    // process reads them.
+    Command::new("grep")
+        .args(["-qaF", text])
+        .args(files)
+        .status()
+        .unwrap()
+        .success()
 }
 
-/// Old and unfinished runs of many sizes share pages, which split and merge as they are written and deleted.
+/// Old and unfinished runs of many sizes share pages, which split and merge as they are written and
+/// deleted.
 #[tokio::test]
 async fn no_byte_of_a_pruned_run_stays_in_the_files() {
     for seed in 0..5 {
@@ -58,7 +94,11 @@ async fn no_byte_of_a_pruned_run_stays_in_the_files() {
         let server = SqliteStore::open(folder.path()).unwrap();
         let mut kept = Vec::new();
         for number in 0..60 {
-            let (word, status) = if random.bool() { ("SECRET", Status::Failed) } else { ("staying", Status::Waiting) };
+            let (word, status) = if random.bool() {
+                ("SECRET", Status::Failed)
+            } else {
+                ("staying", Status::Waiting)
+            };
             let most_words = 1 << random.usize(1..12);
             let events = word.repeat(random.usize(1..most_words));
             let run = NewRun {
@@ -72,12 +112,25 @@ async fn no_byte_of_a_pruned_run_stays_in_the_files() {
             if status == Status::Waiting {
                 kept.push((run.id.clone(), events.clone()));
             }
-            server.admit(run, Entry { events: Some(events), ..Entry::of(status) }).await.unwrap();
+            server
+                .admit(
+                    run,
+                    Entry {
+                        events: Some(events),
+                        ..Entry::of(status)
+                    },
+                )
+                .await
+                .unwrap();
         }
         server.due(Timestamp::now()).await.unwrap();
         assert!(files_hold(folder.path(), "SECRET"));
 
-        SqliteStore::open(folder.path()).unwrap().prune(Timestamp::now()).await.unwrap();
+        SqliteStore::open(folder.path())
+            .unwrap()
+            .prune(Timestamp::now())
+            .await
+            .unwrap();
         assert!(!files_hold(folder.path(), "SECRET"), "seed {seed}");
         for (run, events) in kept {
             assert_eq!(server.entries(&run, 0).await.unwrap(), [events]);
@@ -89,10 +142,22 @@ async fn no_byte_of_a_pruned_run_stays_in_the_files() {
 async fn pruning_waits_for_a_reader_that_still_sees_the_old_rows() {
     let folder = tempdir().unwrap();
     let store = SqliteStore::open(folder.path()).unwrap();
-    store.cache_answer(Digest::of(&json!("key")), "SECRET".to_owned(), Timestamp(1), Timestamp(2)).await.unwrap();
+    store
+        .cache_answer(
+            Digest::of(&json!("key")),
+            "SECRET".to_owned(),
+            Timestamp(1),
+            Timestamp(2),
+        )
+        .await
+        .unwrap();
     let reader = rusqlite::Connection::open(folder.path().join("store.db")).unwrap();
     reader.execute_batch("BEGIN").unwrap();
-    reader.query_row("SELECT answer FROM answers", [], |row| row.get::<_, String>(0)).unwrap();
+    reader
+        .query_row("SELECT answer FROM answers", [], |row| {
+            row.get::<_, String>(0)
+        })
+        .unwrap();
 
     let finish_reading = async {
         tokio::time::sleep(Duration::from_secs(1)).await;

@@ -1,5 +1,6 @@
-//! Names and attributes. Those under `gen_ai` follow OpenTelemetry's GenAI conventions, which are still changing.
-//! Those under `llm`, `input`, `output` and `openinference` are OpenInference's, which Phoenix and Langfuse read.
+//! Names and attributes. Those under `gen_ai` follow OpenTelemetry's GenAI conventions, which are
+//! still changing. Those under `llm`, `input`, `output` and `openinference` are OpenInference's,
+//! which Phoenix and Langfuse read.
 
 use opentelemetry::{Array, KeyValue, Value as Attribute};
 use serde_json::{Value, json};
@@ -16,7 +17,11 @@ fn operation(work: &Work) -> Option<&'static str> {
     match work {
         Work::Workflow { .. } => Some("invoke_workflow"),
         Work::Step { skill: Some(_) } => Some("invoke_agent"),
-        Work::Turn { model, .. } => Some(if model.provider == "gemini" { "generate_content" } else { "chat" }),
+        Work::Turn { model, .. } => Some(if model.provider == "gemini" {
+            "generate_content"
+        } else {
+            "chat"
+        }),
         Work::Call { .. } => Some("execute_tool"),
         Work::Step { skill: None } | Work::Wait { .. } => None,
     }
@@ -24,11 +29,22 @@ fn operation(work: &Work) -> Option<&'static str> {
 
 /// Items and rounds share their step's name, so that names stay few.
 pub(crate) fn name(span: &Span) -> String {
-    let own_step =
-        || span.step.as_str().rsplit('/').next().and_then(|last| last.split(['[', '#']).next()).unwrap_or_default();
+    let own_step = || {
+        span.step
+            .as_str()
+            .rsplit('/')
+            .next()
+            .and_then(|last| last.split(['[', '#']).next())
+            .unwrap_or_default()
+    };
     let (verb, subject) = match &span.work {
         Work::Workflow { name } => ("", name.as_str()),
-        Work::Step { skill } => ("step", skill.as_ref().map_or_else(own_step, |skill| skill.id.as_str())),
+        Work::Step { skill } => (
+            "step",
+            skill
+                .as_ref()
+                .map_or_else(own_step, |skill| skill.id.as_str()),
+        ),
         Work::Turn { model, .. } => ("", model.requested.as_str()),
         Work::Call { capability, .. } => ("", capability.as_str()),
         Work::Wait { .. } => ("wait", own_step()),
@@ -37,7 +53,12 @@ pub(crate) fn name(span: &Span) -> String {
 }
 
 /// Nothing here holds an input or an answer.
-pub(crate) fn of_span(span: &Span, run: &RunId, timeline: &Timeline, locator: Option<&Locator>) -> Vec<KeyValue> {
+pub(crate) fn of_span(
+    span: &Span,
+    run: &RunId,
+    timeline: &Timeline,
+    locator: Option<&Locator>,
+) -> Vec<KeyValue> {
     let mut all = vec![
         KeyValue::new("gen_ai.conversation.id", run.to_string()),
         KeyValue::new("stipule.run.id", run.to_string()),
@@ -60,8 +81,14 @@ pub(crate) fn of_span(span: &Span, run: &RunId, timeline: &Timeline, locator: Op
     }
     if let Some(skill) = skill_of(span, timeline) {
         all.push(KeyValue::new("gen_ai.agent.name", skill.id.to_string()));
-        all.push(KeyValue::new("gen_ai.agent.version", skill.version.to_string()));
-        all.push(KeyValue::new("stipule.skill.digest", skill.digest.to_string()));
+        all.push(KeyValue::new(
+            "gen_ai.agent.version",
+            skill.version.to_string(),
+        ));
+        all.push(KeyValue::new(
+            "stipule.skill.digest",
+            skill.digest.to_string(),
+        ));
     }
 
     all.extend(of_work(span, timeline, locator));
@@ -77,7 +104,8 @@ fn openinference_kind(work: &Work) -> &'static str {
     }
 }
 
-/// A turn or a call has the skill of its step, so that it can be searched for by the version that made it.
+/// A turn or a call has the skill of its step, so that it can be searched for by the version that
+/// made it.
 fn skill_of<'a>(span: &'a Span, timeline: &'a Timeline) -> Option<&'a SkillUsed> {
     if let Work::Step { skill: Some(skill) } = &span.work {
         return Some(skill);
@@ -97,17 +125,29 @@ fn of_work(span: &Span, timeline: &Timeline, locator: Option<&Locator>) -> Vec<K
             all.push(KeyValue::new("gen_ai.workflow.name", name.clone()));
             all.push(KeyValue::new("stipule.version", RUNTIME_VERSION));
             if let Some(admission) = timeline.admission() {
-                all.push(KeyValue::new("stipule.workflow.digest", admission.workflow_digest.to_string()));
+                all.push(KeyValue::new(
+                    "stipule.workflow.digest",
+                    admission.workflow_digest.to_string(),
+                ));
             }
         }
         Work::Turn { model, cached } => {
-            all.push(KeyValue::new("gen_ai.request.model", model.requested.clone()));
+            all.push(KeyValue::new(
+                "gen_ai.request.model",
+                model.requested.clone(),
+            ));
             all.push(KeyValue::new("stipule.model.name", model.name.clone()));
             all.push(KeyValue::new("stipule.cached", *cached));
-            all.extend(of_provider(&model.provider, locator.and_then(|locate| locate(model))));
+            all.extend(of_provider(
+                &model.provider,
+                locator.and_then(|locate| locate(model)),
+            ));
             all.extend(usage::of_turn(&span.usage));
         }
-        Work::Call { capability, tool_call_id } => {
+        Work::Call {
+            capability,
+            tool_call_id,
+        } => {
             all.push(KeyValue::new("gen_ai.tool.name", capability.clone()));
             all.push(KeyValue::new("gen_ai.tool.type", "function"));
             if let Some(id) = tool_call_id {
@@ -117,7 +157,10 @@ fn of_work(span: &Span, timeline: &Timeline, locator: Option<&Locator>) -> Vec<K
         Work::Wait { .. } => {
             // Its span cannot last while no process has the run.
             if let Some(ended_at) = span.ended_at {
-                all.push(KeyValue::new("stipule.waited_seconds", ended_at.since(span.started_at).as_secs_f64()));
+                all.push(KeyValue::new(
+                    "stipule.waited_seconds",
+                    ended_at.since(span.started_at).as_secs_f64(),
+                ));
             }
         }
         Work::Step { .. } => {}
@@ -140,10 +183,23 @@ fn of_provider(configured: &str, endpoint: Option<Endpoint>) -> Vec<KeyValue> {
 }
 
 pub(crate) fn of_request(request: &Request, with_content: bool) -> Vec<KeyValue> {
-    let mut all = vec![KeyValue::new("gen_ai.output.type", if request.schema.is_some() { "json" } else { "text" })];
+    let mut all = vec![KeyValue::new(
+        "gen_ai.output.type",
+        if request.schema.is_some() {
+            "json"
+        } else {
+            "text"
+        },
+    )];
     if with_content {
-        all.push(content("gen_ai.system_instructions", &json!([{"type": "text", "content": request.system}])));
-        all.push(content("gen_ai.input.messages", &request.messages.iter().map(message).collect()));
+        all.push(content(
+            "gen_ai.system_instructions",
+            &json!([{"type": "text", "content": request.system}]),
+        ));
+        all.push(content(
+            "gen_ai.input.messages",
+            &request.messages.iter().map(message).collect(),
+        ));
     }
     all
 }
@@ -152,13 +208,20 @@ pub(crate) fn of_ending(span: &Span, cause: &Fact, with_content: bool) -> Vec<Ke
     match (&span.work, cause) {
         (Work::Turn { .. }, Fact::TurnAnswered { reply, .. }) => {
             let reasons = Attribute::Array(Array::String(vec![finish_reason(reply).into()]));
-            let model = reply.model.clone().map(|model| KeyValue::new("gen_ai.response.model", model));
+            let model = reply
+                .model
+                .clone()
+                .map(|model| KeyValue::new("gen_ai.response.model", model));
             let said = with_content.then(|| {
                 let mut said = message(&reply.message());
                 said["finish_reason"] = finish_reason(reply).into();
                 content("gen_ai.output.messages", &json!([said]))
             });
-            [KeyValue::new("gen_ai.response.finish_reasons", reasons)].into_iter().chain(model).chain(said).collect()
+            [KeyValue::new("gen_ai.response.finish_reasons", reasons)]
+                .into_iter()
+                .chain(model)
+                .chain(said)
+                .collect()
         }
         (Work::Call { .. }, Fact::CallEnded(ending)) if with_content => match &**ending {
             Ending::Succeeded(result) | Ending::Reused(result) | Ending::Scripted(result) => {
@@ -167,14 +230,20 @@ pub(crate) fn of_ending(span: &Span, cause: &Fact, with_content: bool) -> Vec<Ke
             Ending::Failed { .. } | Ending::Denied { .. } => Vec::new(),
         },
         (Work::Workflow { .. }, Fact::Succeeded(output)) if with_content => {
-            vec![content("output.value", output), KeyValue::new("output.mime_type", "application/json")]
+            vec![
+                content("output.value", output),
+                KeyValue::new("output.mime_type", "application/json"),
+            ]
         }
         _ => Vec::new(),
     }
 }
 
 pub(crate) fn workflow_input(input: &Value) -> [KeyValue; 2] {
-    [content("input.value", input), KeyValue::new("input.mime_type", "application/json")]
+    [
+        content("input.value", input),
+        KeyValue::new("input.mime_type", "application/json"),
+    ]
 }
 
 pub(crate) fn call_content(arguments: &Value) -> KeyValue {
@@ -199,8 +268,11 @@ fn finish_reason(reply: &Reply) -> &'static str {
 fn message(message: &Message) -> Value {
     let value = |text: &str| json::parse(text).unwrap_or_else(|_| text.into());
     let said = match &message.tool_call_id {
-        Some(id) => Some(json!({"type": "tool_call_response", "id": id, "response": value(&message.content)})),
-        None => (!message.content.is_empty()).then(|| json!({"type": "text", "content": message.content})),
+        Some(id) => Some(
+            json!({"type": "tool_call_response", "id": id, "response": value(&message.content)}),
+        ),
+        None => (!message.content.is_empty())
+            .then(|| json!({"type": "text", "content": message.content})),
     };
     let calls = message.tool_calls.iter();
     let calls = calls.map(

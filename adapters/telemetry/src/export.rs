@@ -11,7 +11,8 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::resource::TelemetryResourceDetector;
 use opentelemetry_sdk::trace::{
-    BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, Span, SpanData, SpanExporter, SpanProcessor,
+    BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, Span, SpanData, SpanExporter,
+    SpanProcessor,
 };
 use percent_encoding::percent_decode_str;
 use stipule_engine::event::Event;
@@ -23,7 +24,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use crate::following::Following;
 use crate::identity::Ids;
 
-/// How long a process waits for its last spans to be taken, unless an `…_TIMEOUT` variable says otherwise.
+/// How long a process waits for its last spans to be taken, unless an `…_TIMEOUT` variable says
+/// otherwise.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The SDK's 2,048 would drop spans of a loop over a thousand items.
 const QUEUED_SPANS: usize = 32_768;
@@ -47,24 +49,37 @@ struct Tally {
 impl Telemetry {
     /// Gives nothing unless the environment names a collector.
     pub fn from_environment() -> Result<Option<Self>, String> {
-        let Some(exporter) = exporter()? else { return Ok(None) };
+        let Some(exporter) = exporter()? else {
+            return Ok(None);
+        };
         let tally = Arc::default();
         let mut batches = BatchConfigBuilder::default();
         if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
             batches = batches.with_max_queue_size(QUEUED_SPANS);
         }
-        let processor = BatchSpanProcessor::builder(Watched { exporter, tally: Arc::clone(&tally) });
+        let processor = BatchSpanProcessor::builder(Watched {
+            exporter,
+            tally: Arc::clone(&tally),
+        });
         let provider = SdkTracerProvider::builder()
             .with_span_processor(processor.with_batch_config(batches.build()).build())
             .with_span_processor(Counted(Arc::clone(&tally)))
             .with_id_generator(Ids::default())
             .with_resource(resource())
             .build();
-        let tracer =
-            provider.tracer_with_scope(InstrumentationScope::builder("stipule").with_version(RUNTIME_VERSION).build());
+        let tracer = provider.tracer_with_scope(
+            InstrumentationScope::builder("stipule")
+                .with_version(RUNTIME_VERSION)
+                .build(),
+        );
         let layer = tracing_opentelemetry::layer().with_tracer(tracer);
-        let layer = layer.with_location(false).with_threads(false).with_target(false).with_tracked_inactivity(false);
-        let capture = variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT").unwrap_or_default();
+        let layer = layer
+            .with_location(false)
+            .with_threads(false)
+            .with_target(false)
+            .with_tracked_inactivity(false);
+        let capture =
+            variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT").unwrap_or_default();
         let with_content = matches!(capture.as_str(), "span_only" | "span_and_event" | "true");
         Ok(Some(Self {
             provider,
@@ -76,39 +91,55 @@ impl Telemetry {
 
     /// Sends what is left. Says how many spans have arrived, or why not all.
     pub fn finish(&self) -> Result<usize, String> {
-        let patience =
-            setting("TIMEOUT").and_then(|millis| millis.parse().ok()).map_or(PATIENCE, Duration::from_millis);
+        let patience = setting("TIMEOUT")
+            .and_then(|millis| millis.parse().ok())
+            .map_or(PATIENCE, Duration::from_millis);
         let ended = self.provider.shutdown_with_timeout(patience);
-        let [made, sent] = [&self.tally.ended, &self.tally.sent].map(|count| count.load(Ordering::Relaxed));
+        let [made, sent] =
+            [&self.tally.ended, &self.tally.sent].map(|count| count.load(Ordering::Relaxed));
         match (self.tally.failure.get(), ended) {
             (Some(why), _) => Err(why.clone()),
-            (None, Err(_)) => Err(format!("the collector did not take them within {patience:?}")),
-            (None, Ok(())) if sent < made => {
-                Err(format!("{} spans found the queue full; raise `OTEL_BSP_MAX_QUEUE_SIZE`", made - sent))
-            }
+            (None, Err(_)) => Err(format!(
+                "the collector did not take them within {patience:?}"
+            )),
+            (None, Ok(())) if sent < made => Err(format!(
+                "{} spans found the queue full; raise `OTEL_BSP_MAX_QUEUE_SIZE`",
+                made - sent
+            )),
             (None, Ok(())) => Ok(sent),
         }
     }
 
     /// Sends one span that belongs to no run, and then finishes.
     pub fn probe(&self) -> Result<usize, String> {
-        tracing::dispatcher::with_default(&self.dispatch, || drop(tracing::info_span!("stipule doctor")));
+        tracing::dispatcher::with_default(&self.dispatch, || {
+            drop(tracing::info_span!("stipule doctor"))
+        });
         self.finish()
     }
 }
 
 impl Tracer for Telemetry {
     fn follow(&self, run: &RunId, past: &[Event]) -> Box<dyn Trace> {
-        Box::new(Following::new(run, past, self.dispatch.clone(), self.with_content))
+        Box::new(Following::new(
+            run,
+            past,
+            self.dispatch.clone(),
+            self.with_content,
+        ))
     }
 }
 
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_lowercase()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_lowercase())
+        .filter(|value| !value.is_empty())
 }
 
 fn setting(name: &str) -> Option<String> {
-    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
 }
 
 fn exporter() -> Result<Option<opentelemetry_otlp::SpanExporter>, String> {
@@ -129,8 +160,10 @@ fn exporter() -> Result<Option<opentelemetry_otlp::SpanExporter>, String> {
     };
     // A retry would outlast the process, and hold back the spans behind it.
     let once = RetryPolicy::disabled();
-    let builder =
-        opentelemetry_otlp::SpanExporter::builder().with_http().with_protocol(protocol).with_retry_policy(once);
+    let builder = opentelemetry_otlp::SpanExporter::builder()
+        .with_http()
+        .with_protocol(protocol)
+        .with_retry_policy(once);
     builder.build().map(Some).map_err(|error| error.to_string())
 }
 
@@ -140,7 +173,11 @@ fn resource() -> Resource {
 
     // The SDK reads this variable too, but leaves its percent-encoding in.
     let pairs = std::env::var("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
-    let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
+    let decode = |text: &str| {
+        percent_decode_str(text.trim())
+            .decode_utf8_lossy()
+            .into_owned()
+    };
     for (key, value) in pairs.split(',').filter_map(|pair| pair.split_once('=')) {
         attributes.push(KeyValue::new(decode(key), decode(value)));
     }
@@ -151,7 +188,10 @@ fn resource() -> Resource {
     }
     attributes.push(KeyValue::new("stipule.version", RUNTIME_VERSION));
 
-    Resource::builder_empty().with_detector(Box::new(TelemetryResourceDetector)).with_attributes(attributes).build()
+    Resource::builder_empty()
+        .with_detector(Box::new(TelemetryResourceDetector))
+        .with_attributes(attributes)
+        .build()
 }
 
 #[derive(Debug)]
@@ -161,7 +201,9 @@ impl SpanProcessor for Counted {
     fn on_start(&self, _: &mut Span, _: &opentelemetry::Context) {}
 
     fn on_end(&self, span: SpanData) {
-        self.0.ended.fetch_add(span.span_context.is_sampled().into(), Ordering::Relaxed);
+        self.0
+            .ended
+            .fetch_add(span.span_context.is_sampled().into(), Ordering::Relaxed);
     }
 
     fn force_flush(&self) -> OTelSdkResult {
@@ -182,7 +224,10 @@ struct Watched {
 impl SpanExporter for Watched {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         self.tally.sent.fetch_add(batch.len(), Ordering::Relaxed);
-        self.exporter.export(batch).await.inspect_err(|error| _ = self.tally.failure.set(error.to_string()))
+        self.exporter
+            .export(batch)
+            .await
+            .inspect_err(|error| _ = self.tally.failure.set(error.to_string()))
     }
 
     fn set_resource(&mut self, resource: &Resource) {

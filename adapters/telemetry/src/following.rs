@@ -42,7 +42,12 @@ impl Following {
         }
 
         // A worker, or a fork's driver, takes over a run that has been stored but has not begun.
-        let has_begun = |event: &Event| !matches!(event.fact, Fact::Admitted(_) | Fact::Kept { .. } | Fact::Forked(_));
+        let has_begun = |event: &Event| {
+            !matches!(
+                event.fact,
+                Fact::Admitted(_) | Fact::Kept { .. } | Fact::Forked(_)
+            )
+        };
         let live = Live {
             run: run.clone(),
             dispatch,
@@ -68,29 +73,42 @@ impl Trace for Following {
     fn committed(&mut self, events: &[Event]) {
         let _current = self.live.make_current();
         for event in events {
-            self.live.parting = if matches!(event.fact, Fact::Paused) { Status::Waiting } else { Status::Interrupted };
+            self.live.parting = if matches!(event.fact, Fact::Paused) {
+                Status::Waiting
+            } else {
+                Status::Interrupted
+            };
             self.timeline.apply(event, &mut self.live);
             if let (Fact::CallSent, true) = (&event.fact, self.live.with_content) {
-                self.leaf(&event.path).zip(self.timeline.arguments(&event.path)).into_iter().for_each(
-                    |(span, arguments)| {
+                self.leaf(&event.path)
+                    .zip(self.timeline.arguments(&event.path))
+                    .into_iter()
+                    .for_each(|(span, arguments)| {
                         set(span, [conventions::call_content(arguments)]);
-                    },
-                );
+                    });
             }
         }
     }
 
     fn asking(&mut self, path: &Path, request: &Request) {
-        self.leaf(path)
-            .into_iter()
-            .for_each(|span| set(span, conventions::of_request(request, self.live.with_content)));
+        self.leaf(path).into_iter().for_each(|span| {
+            set(
+                span,
+                conventions::of_request(request, self.live.with_content),
+            )
+        });
     }
 
     fn traceparent(&self, path: &Path) -> Option<String> {
         let context = self.leaf(path)?.context();
         let span = context.span().span_context().clone();
         span.is_valid().then(|| {
-            format!("00-{}-{}-{:02x}", span.trace_id(), span.span_id(), span.trace_flags() & TraceFlags::SAMPLED)
+            format!(
+                "00-{}-{}-{:02x}",
+                span.trace_id(),
+                span.span_id(),
+                span.trace_flags() & TraceFlags::SAMPLED
+            )
         })
     }
 }
@@ -100,7 +118,10 @@ impl Drop for Following {
         let _current = self.live.make_current();
         while let Some((id, live)) = self.live.spans.pop_last() {
             if let Some(span) = self.timeline.span(id) {
-                let parted = Span { status: self.live.parting, ..span.clone() };
+                let parted = Span {
+                    status: self.live.parting,
+                    ..span.clone()
+                };
                 self.live.describe(&live, &parted, &self.timeline);
             }
         }
@@ -118,9 +139,16 @@ impl Live {
         if let Some(live) = self.spans.get(&span.id) {
             return live.clone();
         }
-        let parent = span.parent.and_then(|id| timeline.span(id)).map(|parent| self.start(parent, timeline));
+        let parent = span
+            .parent
+            .and_then(|id| timeline.span(id))
+            .map(|parent| self.start(parent, timeline));
         let name = conventions::name(span);
-        let kind = if matches!(span.work, Work::Turn { .. }) { "client" } else { "internal" };
+        let kind = if matches!(span.work, Work::Turn { .. }) {
+            "client"
+        } else {
+            "internal"
+        };
         let live = tracing::info_span!(parent: parent.as_ref().and_then(tracing::Span::id), "work", otel.name = name, otel.kind = kind);
 
         // Asking for its context is what starts a span.
@@ -136,7 +164,8 @@ impl Live {
     fn start_root(&self, live: &tracing::Span, timeline: &Timeline) {
         let admission = timeline.admission();
 
-        // Every part of a run hangs from its caller's span, which is there even if a driver was killed with its own.
+        // Every part of a run hangs from its caller's span, which is there even if a driver was
+        // killed with its own.
         if let Some(caller) = admission.and_then(identity::calling_span) {
             _ = live.set_parent(caller);
         } else if self.is_resumed {
@@ -154,7 +183,10 @@ impl Live {
     }
 
     fn describe(&self, live: &tracing::Span, span: &Span, timeline: &Timeline) {
-        set(live, conventions::of_span(span, &self.run, timeline, self.locator.as_ref()));
+        set(
+            live,
+            conventions::of_span(span, &self.run, timeline, self.locator.as_ref()),
+        );
     }
 }
 
@@ -172,7 +204,10 @@ impl Watcher for Live {
         // A fallback may have answered, or a route have chosen its skill.
         live.record("otel.name", conventions::name(&span));
         self.describe(&live, &span, timeline);
-        set(&live, conventions::of_ending(&span, cause, self.with_content));
+        set(
+            &live,
+            conventions::of_ending(&span, cause, self.with_content),
+        );
         if let Some(error) = &span.error {
             // A message may quote the input or the answer.
             live.set_status(Outcome::error(if self.with_content {
@@ -189,5 +224,7 @@ impl Watcher for Unwatched {
 }
 
 fn set(span: &tracing::Span, attributes: impl IntoIterator<Item = KeyValue>) {
-    attributes.into_iter().for_each(|attribute| span.set_attribute(attribute.key, attribute.value));
+    attributes
+        .into_iter()
+        .for_each(|attribute| span.set_attribute(attribute.key, attribute.value));
 }

@@ -1,6 +1,7 @@
 //! Runs as OpenTelemetry traces, sent over OTLP/HTTP.
 //!
-//! Spans are made from a run's committed events and leave on a thread of their own, so no run waits for a collector.
+//! Spans are made from a run's committed events and leave on a thread of their own, so no run waits
+//! for a collector.
 
 mod conventions;
 mod export;

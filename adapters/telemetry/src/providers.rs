@@ -1,11 +1,12 @@
-//! Who really serves a model. The `provider` of a project's model says only which wire format is spoken.
+//! Who really serves a model. The `provider` of a project's model says only which wire format is
+//! spoken.
 
 use stipule_engine::trace::Endpoint;
 
 const OLLAMA_PORT: u16 = 11434;
 
-/// Each domain, with its provider's name in OpenTelemetry's GenAI conventions, or else its own name in lower case.
-/// The first that matches counts.
+/// Each domain, with its provider's name in OpenTelemetry's GenAI conventions, or else its own name
+/// in lower case. The first that matches counts.
 const DOMAINS: &[(&str, &str)] = &[
     ("openai.com", "openai"),
     ("anthropic.com", "anthropic"),
@@ -34,7 +35,8 @@ const DOMAINS: &[(&str, &str)] = &[
     ("x.ai", "x_ai"),
 ];
 
-/// Returns the value of `gen_ai.provider.name`. At an unknown address, that is the provider which the project names.
+/// Returns the value of `gen_ai.provider.name`. At an unknown address, that is the provider which
+/// the project names.
 pub(crate) fn name<'a>(configured: &'a str, endpoint: Option<&Endpoint>) -> &'a str {
     match endpoint.and_then(recognize) {
         Some(name) => name,
@@ -65,7 +67,8 @@ fn recognize(endpoint: &Endpoint) -> Option<&'static str> {
     if is_within(host, "googleapis.com") && host.contains("aiplatform") {
         return Some("gcp.vertex_ai");
     }
-    if (is_within(host, "amazonaws.com") || is_within(host, "api.aws")) && host.contains("bedrock") {
+    if (is_within(host, "amazonaws.com") || is_within(host, "api.aws")) && host.contains("bedrock")
+    {
         return Some("aws.bedrock");
     }
 
@@ -76,7 +79,8 @@ fn recognize(endpoint: &Endpoint) -> Option<&'static str> {
 }
 
 fn is_within(host: &str, domain: &str) -> bool {
-    host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    host.strip_suffix(domain)
+        .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
 #[cfg(test)]
@@ -90,20 +94,63 @@ mod tests {
             ("openai_compatible", "api.groq.com", 443, "groq"),
             ("openai_compatible", "api.x.ai.", 443, "x_ai"),
             ("openai_compatible", "localhost", 11434, "ollama"),
-            ("openai_compatible", "generativelanguage.googleapis.com", 443, "gcp.gemini"),
-            ("openai_compatible", "bedrock-runtime.us-east-1.amazonaws.com", 443, "aws.bedrock"),
-            ("anthropic", "bedrock-mantle.us-east-1.api.aws", 443, "aws.bedrock"),
-            ("anthropic", "us-east5-aiplatform.googleapis.com", 443, "gcp.vertex_ai"),
+            (
+                "openai_compatible",
+                "generativelanguage.googleapis.com",
+                443,
+                "gcp.gemini",
+            ),
+            (
+                "openai_compatible",
+                "bedrock-runtime.us-east-1.amazonaws.com",
+                443,
+                "aws.bedrock",
+            ),
+            (
+                "anthropic",
+                "bedrock-mantle.us-east-1.api.aws",
+                443,
+                "aws.bedrock",
+            ),
+            (
+                "anthropic",
+                "us-east5-aiplatform.googleapis.com",
+                443,
+                "gcp.vertex_ai",
+            ),
             ("gemini", "aiplatform.googleapis.com", 443, "gcp.vertex_ai"),
             ("openai", "acme.openai.azure.com", 443, "azure.ai.openai"),
-            ("anthropic", "acme.services.ai.azure.com", 443, "azure.ai.inference"),
+            (
+                "anthropic",
+                "acme.services.ai.azure.com",
+                443,
+                "azure.ai.inference",
+            ),
             ("gemini", "gateway.example.com", 443, "gcp.gemini"),
             ("anthropic", "gateway.example.com", 443, "anthropic"),
-            ("openai_compatible", "api.minimax.ai", 443, "openai_compatible"),
-            ("openai_compatible", "groq.com.example.com", 443, "openai_compatible"),
-            ("openai_compatible", "models.us-east-1.elb.amazonaws.com", 443, "openai_compatible"),
+            (
+                "openai_compatible",
+                "api.minimax.ai",
+                443,
+                "openai_compatible",
+            ),
+            (
+                "openai_compatible",
+                "groq.com.example.com",
+                443,
+                "openai_compatible",
+            ),
+            (
+                "openai_compatible",
+                "models.us-east-1.elb.amazonaws.com",
+                443,
+                "openai_compatible",
+            ),
         ] {
-            let endpoint = Endpoint { host: host.to_owned(), port };
+            let endpoint = Endpoint {
+                host: host.to_owned(),
+                port,
+            };
             assert_eq!(name(configured, Some(&endpoint)), expected, "{host}");
         }
     }

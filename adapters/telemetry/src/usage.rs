@@ -1,6 +1,7 @@
 //! The tokens and the cost of a turn, under the names that each viewer reads.
 //!
-//! Only turns have these attributes, since viewers add them up over a trace. What is not known is left out.
+//! Only turns have these attributes, since viewers add them up over a trace. What is not known is
+//! left out.
 
 use opentelemetry::KeyValue;
 use serde_json::json;
@@ -14,12 +15,28 @@ pub(crate) fn of_turn(usage: &Usage) -> Vec<KeyValue> {
     let counts = [
         ("gen_ai.usage.input_tokens", usage.input_tokens),
         ("gen_ai.usage.output_tokens", usage.output_tokens),
-        ("gen_ai.usage.cache_read.input_tokens", usage.cache_read_tokens),
-        ("gen_ai.usage.cache_write.input_tokens", usage.cache_write_tokens),
-        ("gen_ai.usage.reasoning.output_tokens", usage.reasoning_tokens),
-        // Phoenix reads cache writes under the conventions' earlier name, and reasoning only under OpenInference's.
-        ("gen_ai.usage.cache_creation.input_tokens", usage.cache_write_tokens),
-        ("llm.token_count.completion_details.reasoning", usage.reasoning_tokens),
+        (
+            "gen_ai.usage.cache_read.input_tokens",
+            usage.cache_read_tokens,
+        ),
+        (
+            "gen_ai.usage.cache_write.input_tokens",
+            usage.cache_write_tokens,
+        ),
+        (
+            "gen_ai.usage.reasoning.output_tokens",
+            usage.reasoning_tokens,
+        ),
+        // Phoenix reads cache writes under the conventions' earlier name, and reasoning only under
+        // OpenInference's.
+        (
+            "gen_ai.usage.cache_creation.input_tokens",
+            usage.cache_write_tokens,
+        ),
+        (
+            "llm.token_count.completion_details.reasoning",
+            usage.reasoning_tokens,
+        ),
     ];
     let mut attributes = Vec::new();
     for (key, count) in counts {
@@ -27,20 +44,29 @@ pub(crate) fn of_turn(usage: &Usage) -> Vec<KeyValue> {
             attributes.push(KeyValue::new(key, i64::try_from(count).unwrap_or(i64::MAX)));
         }
     }
-    attributes.push(KeyValue::new("langfuse.observation.usage_details", disjoint_counts(usage)));
+    attributes.push(KeyValue::new(
+        "langfuse.observation.usage_details",
+        disjoint_counts(usage),
+    ));
 
     if let Some(cost) = usage.cost_usd {
         attributes.push(KeyValue::new("gen_ai.usage.cost", cost));
         attributes.push(KeyValue::new("llm.cost.total", cost));
-        // Langfuse takes a `gen_ai.usage.cost` of zero for none, and would then price a free model itself.
-        attributes.push(KeyValue::new("langfuse.observation.cost_details", json!({"total": cost}).to_string()));
+        // Langfuse takes a `gen_ai.usage.cost` of zero for none, and would then price a free model
+        // itself.
+        attributes.push(KeyValue::new(
+            "langfuse.observation.cost_details",
+            json!({"total": cost}).to_string(),
+        ));
     }
     attributes
 }
 
 /// Langfuse adds up every count that it is given, so no token may be in two of them.
 fn disjoint_counts(usage: &Usage) -> String {
-    let cached = usage.cache_read_tokens.saturating_add(usage.cache_write_tokens);
+    let cached = usage
+        .cache_read_tokens
+        .saturating_add(usage.cache_write_tokens);
     let mut counts = json!({
         "input": usage.input_tokens.saturating_sub(cached),
         "output": usage.output_tokens.saturating_sub(usage.reasoning_tokens),

@@ -9,8 +9,20 @@ import sys
 
 
 def diff(repository: str, base: str) -> str:
-    command = ["git", "-C", repository, "diff", "--no-color", "--no-ext-diff", "--end-of-options", base, "--"]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
+    command = [
+        "git",
+        "-C",
+        repository,
+        "diff",
+        "--no-color",
+        "--no-ext-diff",
+        "--end-of-options",
+        base,
+        "--",
+    ]
+    done = subprocess.run(
+        command, capture_output=True, encoding="utf-8", errors="replace", check=False
+    )
     if done.returncode:
         sys.exit(done.stderr)
     return done.stdout

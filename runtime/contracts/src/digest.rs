@@ -44,7 +44,11 @@ fn encode(value: &Value, hasher: &mut Sha256) {
         Value::Bool(false) => hasher.update(b"f"),
         Value::Number(number) => match number.as_i128() {
             Some(integer) => tagged(b'i', &integer.to_be_bytes(), hasher),
-            None => tagged(b'd', &number.as_f64().unwrap_or_default().to_be_bytes(), hasher),
+            None => tagged(
+                b'd',
+                &number.as_f64().unwrap_or_default().to_be_bytes(),
+                hasher,
+            ),
         },
         Value::String(text) => encode_text(text, hasher),
         Value::Array(items) => {
@@ -82,13 +86,22 @@ mod tests {
     #[test]
     fn the_encoding_is_fixed() {
         let digest = Digest::of(&json!({"b": [1, 2.5, null], "a": "é", "c": true}));
-        assert_eq!(digest.as_str(), "4328997d573afeb007270f9f941bbcc775bf01077967a385d70750b8c4817c76");
+        assert_eq!(
+            digest.as_str(),
+            "4328997d573afeb007270f9f941bbcc775bf01077967a385d70750b8c4817c76"
+        );
     }
 
     #[test]
     fn key_order_is_ignored_but_structure_is_not() {
-        assert_eq!(Digest::of(&json!({"a": 1, "b": 2})), Digest::of(&json!({"b": 2, "a": 1})));
-        assert_ne!(Digest::of(&json!(["ab", "c"])), Digest::of(&json!(["a", "bc"])));
+        assert_eq!(
+            Digest::of(&json!({"a": 1, "b": 2})),
+            Digest::of(&json!({"b": 2, "a": 1}))
+        );
+        assert_ne!(
+            Digest::of(&json!(["ab", "c"])),
+            Digest::of(&json!(["a", "bc"]))
+        );
         assert_ne!(Digest::of(&json!([[1], 2])), Digest::of(&json!([[1, 2]])));
     }
 }

@@ -28,18 +28,29 @@ pub enum FileError {
 
 impl From<io::Error> for FileError {
     fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::NotFound { Self::Missing } else { Self::Io(error) }
+        if error.kind() == io::ErrorKind::NotFound {
+            Self::Missing
+        } else {
+            Self::Io(error)
+        }
     }
 }
 
 /// The reader's bytes as UTF-8, without a byte order mark.
 pub fn decoded(reader: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader)
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(reader)
 }
 
 fn read_bytes(reader: impl Read, max_bytes: u64) -> Result<Vec<u8>, FileError> {
     let mut bytes = Vec::new();
-    if decoded(reader).take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
+    if decoded(reader)
+        .take(max_bytes + 1)
+        .read_to_end(&mut bytes)? as u64
+        > max_bytes
+    {
         return Err(FileError::TooLarge(max_bytes));
     }
     Ok(bytes)
@@ -48,12 +59,18 @@ fn read_bytes(reader: impl Read, max_bytes: u64) -> Result<Vec<u8>, FileError> {
 pub fn read_text(reader: impl Read, max_bytes: u64) -> Result<String, FileError> {
     String::from_utf8(read_bytes(reader, max_bytes)?).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        FileError::NotText { line: valid.split(|&byte| byte == b'\n').count() }
+        FileError::NotText {
+            line: valid.split(|&byte| byte == b'\n').count(),
+        }
     })
 }
 
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().is_some_and(|actual| extensions.iter().any(|wanted| actual.eq_ignore_ascii_case(wanted)))
+    path.extension().is_some_and(|actual| {
+        extensions
+            .iter()
+            .any(|wanted| actual.eq_ignore_ascii_case(wanted))
+    })
 }
 
 /// The files under a root. Paths are relative to it.
@@ -69,7 +86,11 @@ pub struct Files {
 impl Files {
     pub fn new(root: &Path) -> io::Result<Self> {
         let root = root.canonicalize()?;
-        Ok(Self { readable: vec![root.clone()], root, readings: None })
+        Ok(Self {
+            readable: vec![root.clone()],
+            root,
+            readings: None,
+        })
     }
 
     pub fn root(&self) -> &Path {
@@ -78,13 +99,18 @@ impl Files {
 
     /// The same files, which note each reading.
     pub fn noting(&self, readings: &Arc<FileTimes>) -> Self {
-        Self { readings: Some(Arc::clone(readings)), ..self.clone() }
+        Self {
+            readings: Some(Arc::clone(readings)),
+            ..self.clone()
+        }
     }
 
     /// The whole path of something that is about to be read.
     fn reach(&self, path: &Path) -> PathBuf {
         let whole = self.root.join(path);
-        self.readings.iter().for_each(|readings| readings.note(&whole));
+        self.readings
+            .iter()
+            .for_each(|readings| readings.note(&whole));
         whole
     }
 
@@ -98,9 +124,15 @@ impl Files {
     /// The entries of a folder, by name. A folder that cannot be listed has none.
     pub fn list(&self, folder: &Path) -> Vec<PathBuf> {
         // All kinds of files come and go in the root.
-        let whole = if folder == Path::new("") { self.root.clone() } else { self.reach(folder) };
+        let whole = if folder == Path::new("") {
+            self.root.clone()
+        } else {
+            self.reach(folder)
+        };
         let entries = whole.read_dir().into_iter().flatten().flatten();
-        let mut paths: Vec<_> = entries.map(|entry| folder.join(entry.file_name())).collect();
+        let mut paths: Vec<_> = entries
+            .map(|entry| folder.join(entry.file_name()))
+            .collect();
         paths.sort();
         paths
     }
@@ -109,13 +141,24 @@ impl Files {
     pub fn find(&self, folder: &Path, names: &[impl AsRef<str>]) -> Option<PathBuf> {
         let entries = self.list(folder);
         names.iter().map(AsRef::as_ref).find_map(|name| {
-            let named = || entries.iter().filter(|path| path.file_name().is_some_and(|n| n.eq_ignore_ascii_case(name)));
-            named().find(|path| path.ends_with(name)).or_else(|| named().next()).cloned()
+            let named = || {
+                entries.iter().filter(|path| {
+                    path.file_name()
+                        .is_some_and(|n| n.eq_ignore_ascii_case(name))
+                })
+            };
+            named()
+                .find(|path| path.ends_with(name))
+                .or_else(|| named().next())
+                .cloned()
         })
     }
 
     pub fn read(&self, path: &Path) -> Result<Arc<Source>, FileError> {
-        Ok(Source::new(Self::show(path), &read_text(self.admit(path)?, MAX_FILE_BYTES)?))
+        Ok(Source::new(
+            Self::show(path),
+            &read_text(self.admit(path)?, MAX_FILE_BYTES)?,
+        ))
     }
 
     /// For a file whose lines each stand alone. Bytes that are not UTF-8 become U+FFFD.
@@ -137,17 +180,24 @@ impl Files {
 
     /// Reads a file that `mention` names, or that was found by its place.
     pub fn open(&self, path: &Path, mention: Option<&Span>) -> Result<Arc<Source>, Diagnostic> {
-        self.read(path).map_err(|error| unreadable(path, mention, &error))
+        self.read(path)
+            .map_err(|error| unreadable(path, mention, &error))
     }
 
-    /// Reads a file that a walk has found, wherever its folder is. If it is a link, that may lead only there or into the root.
+    /// Reads a file that a walk has found, wherever its folder is. If it is a link, that may lead
+    /// only there or into the root.
     pub fn open_found(&self, path: &Path) -> Result<Arc<Source>, Diagnostic> {
         let whole = self.reach(path);
         if !whole.symlink_metadata().is_ok_and(|found| found.is_file()) {
-            return self.including(path.parent().unwrap_or(path)).open(path, None);
+            return self
+                .including(path.parent().unwrap_or(path))
+                .open(path, None);
         }
-        let text = File::open(whole).map_err(FileError::from).and_then(|file| read_text(file, MAX_FILE_BYTES));
-        text.map(|text| Source::new(Self::show(path), &text)).map_err(|error| unreadable(path, None, &error))
+        let text = File::open(whole)
+            .map_err(FileError::from)
+            .and_then(|file| read_text(file, MAX_FILE_BYTES));
+        text.map(|text| Source::new(Self::show(path), &text))
+            .map_err(|error| unreadable(path, None, &error))
     }
 
     /// Reads a YAML or JSON file.
@@ -165,7 +215,8 @@ impl Files {
                 other => tidy.push(other),
             }
         }
-        tidy.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+        tidy.to_string_lossy()
+            .replace(std::path::MAIN_SEPARATOR, "/")
     }
 }
 
@@ -173,8 +224,14 @@ fn unreadable(path: &Path, mention: Option<&Span>, error: &FileError) -> Diagnos
     let shown = Files::show(path);
     let span = match (mention, error) {
         (Some(span), _) => span.clone(),
-        (None, FileError::NotText { line }) => Source::new(&shown, &"\n".repeat(*line)).span(line - 1..line - 1),
+        (None, FileError::NotText { line }) => {
+            Source::new(&shown, &"\n".repeat(*line)).span(line - 1..line - 1)
+        }
         (None, _) => Source::new(&shown, "").whole(),
     };
-    Diagnostic::error(Code::UnreadableFile, format!("cannot read `{shown}`: {error}"), &span)
+    Diagnostic::error(
+        Code::UnreadableFile,
+        format!("cannot read `{shown}`: {error}"),
+        &span,
+    )
 }

@@ -32,21 +32,40 @@ pub fn sort_key(text: &str) -> Option<String> {
     let local = pieces.date().to_datetime(pieces.time()?);
     let offset = SignedDuration::from_secs(pieces.to_numeric_offset()?.seconds().into());
 
-    // The end of 9999 is a common way to say "never". West of Greenwich it is past the calendar's last day, so its hours count on.
+    // The end of 9999 is a common way to say "never". West of Greenwich it is past the calendar's
+    // last day, so its hours count on.
     let (utc, more_hours) = match local.checked_sub(offset) {
         Ok(utc) => (utc, 0),
-        Err(_) => (local.checked_sub(offset + SignedDuration::from_hours(24)).ok()?, 24),
+        Err(_) => (
+            local
+                .checked_sub(offset + SignedDuration::from_hours(24))
+                .ok()?,
+            24,
+        ),
     };
     let hour = utc.hour() + more_hours;
-    Some(format!("{}T{hour:02}:{:02}:{:02}.{:09}Z", utc.date(), utc.minute(), utc.second(), utc.subsec_nanosecond()))
+    Some(format!(
+        "{}T{hour:02}:{:02}:{:02}.{:09}Z",
+        utc.date(),
+        utc.minute(),
+        utc.second(),
+        utc.subsec_nanosecond()
+    ))
 }
 
 /// Cuts a fraction to the digits that the parser takes. A valid `date-time` may have any number.
 fn to_nanoseconds(text: &str) -> Cow<'_, str> {
-    let Some((whole, rest)) = text.split_once('.') else { return text.into() };
+    let Some((whole, rest)) = text.split_once('.') else {
+        return text.into();
+    };
     let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
     if digits <= MOST_FRACTION_DIGITS {
         return text.into();
     }
-    format!("{whole}.{}{}", &rest[..MOST_FRACTION_DIGITS], &rest[digits..]).into()
+    format!(
+        "{whole}.{}{}",
+        &rest[..MOST_FRACTION_DIGITS],
+        &rest[digits..]
+    )
+    .into()
 }

@@ -7,7 +7,8 @@ const MOST_BYTES: usize = 200;
 /// Names under which this tool or another one holds a run's input.
 const INPUT_NAMES: &[&str] = &["input", "inputs", "json"];
 
-/// Something in plain text that has the form of a placeholder. Only its names can tell whether it is meant as one.
+/// Something in plain text that has the form of a placeholder. Only its names can tell whether it
+/// is meant as one.
 #[derive(Clone, Debug)]
 pub struct Placeholder<'a> {
     pub range: Range<usize>,
@@ -17,13 +18,15 @@ pub struct Placeholder<'a> {
     pub expression: &'a str,
     /// The name that it starts with.
     pub root: &'a str,
-    /// Whether it is in double braces and holds only a path and filters, which is seldom anything but a placeholder.
+    /// Whether it is in double braces and holds only a path and filters, which is seldom anything
+    /// but a placeholder.
     pub is_mustache: bool,
 }
 
 impl<'a> Placeholder<'a> {
     pub fn all_in(text: &'a str) -> impl Iterator<Item = Self> {
-        text.match_indices('{').filter_map(|(offset, _)| Self::at(text, offset))
+        text.match_indices('{')
+            .filter_map(|(offset, _)| Self::at(text, offset))
     }
 
     fn at(text: &'a str, open: usize) -> Option<Self> {
@@ -39,15 +42,24 @@ impl<'a> Placeholder<'a> {
 
         // Go's templates and n8n start a path with a sign, and Jinja trims white space with a dash.
         let is_double = braces > 1;
-        let expression =
-            if is_double { inside.trim_matches('-').trim().trim_start_matches(['.', '$']) } else { inside.trim() };
-        if inside.contains('\n') || !expression.starts_with(|c: char| c.is_alphabetic() || c == '_') {
+        let expression = if is_double {
+            inside
+                .trim_matches('-')
+                .trim()
+                .trim_start_matches(['.', '$'])
+        } else {
+            inside.trim()
+        };
+        if inside.contains('\n') || !expression.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        {
             return None;
         }
 
         let after_root = expression.trim_start_matches(is_in_name);
         let root = &expression[..expression.len() - after_root.len()];
-        let after_path = after_root.trim_start_matches(|c| is_in_name(c) || ".[]'\"".contains(c)).trim_start();
+        let after_path = after_root
+            .trim_start_matches(|c| is_in_name(c) || ".[]'\"".contains(c))
+            .trim_start();
         let is_path = after_path.is_empty() || after_path.starts_with('|');
         let has_dollar = before.ends_with('$');
 
@@ -60,16 +72,24 @@ impl<'a> Placeholder<'a> {
         }
 
         let range = open - usize::from(has_dollar)..open + close + braces;
-        Some(Self { text: &text[range.clone()], range, expression, root, is_mustache: is_double && is_path })
+        Some(Self {
+            text: &text[range.clone()],
+            range,
+            expression,
+            root,
+            is_mustache: is_double && is_path,
+        })
     }
 
     /// Returns whether it reads the input as a whole, by our name for it or by another tool's.
     pub fn reads_input(&self) -> bool {
         self.root == "input"
-            || (INPUT_NAMES.contains(&self.root) && self.expression[self.root.len()..].starts_with('.'))
+            || (INPUT_NAMES.contains(&self.root)
+                && self.expression[self.root.len()..].starts_with('.'))
     }
 
-    /// Returns the expression that it most likely stands for. A root that is not among `names` is taken from the input.
+    /// Returns the expression that it most likely stands for. A root that is not among `names` is
+    /// taken from the input.
     pub fn meant(&self, names: &[&str]) -> String {
         if names.contains(&self.root) {
             self.expression.to_owned()
@@ -95,7 +115,9 @@ mod tests {
     use super::*;
 
     fn found(text: &str) -> Vec<(&str, String)> {
-        Placeholder::all_in(text).map(|placeholder| (placeholder.text, placeholder.meant(&["steps"]))).collect()
+        Placeholder::all_in(text)
+            .map(|placeholder| (placeholder.text, placeholder.meant(&["steps"])))
+            .collect()
     }
 
     #[test]
@@ -115,9 +137,16 @@ mod tests {
 
     #[test]
     fn other_braces_are_not() {
-        for text in
-            [r#"{"a": {"b": 1}}"#, r#"{{"a": 1}}"#, "{ name }", r"\frac{a}{b}", "a{2,3}", "{a: 1}", "{{", "{}}{"]
-        {
+        for text in [
+            r#"{"a": {"b": 1}}"#,
+            r#"{{"a": 1}}"#,
+            "{ name }",
+            r"\frac{a}{b}",
+            "a{2,3}",
+            "{a: 1}",
+            "{{",
+            "{}}{",
+        ] {
             assert_eq!(found(text), [], "{text}");
         }
     }

@@ -29,10 +29,16 @@ impl FileTimes {
     }
 
     pub fn are_stale(&self) -> bool {
-        self.stamps.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|(path, then)| stamp(path) != *then)
+        self.stamps
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .any(|(path, then)| stamp(path) != *then)
     }
 }
 
 fn stamp(path: &Path) -> Stamp {
-    path.metadata().and_then(|found| Ok((found.modified()?, found.len()))).ok()
+    path.metadata()
+        .and_then(|found| Ok((found.modified()?, found.len())))
+        .ok()
 }

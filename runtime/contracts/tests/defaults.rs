@@ -21,13 +21,19 @@ fn assert_fills(schema: &Schema, given: &str, expected: &str) {
 
 /// Returns whether the type says that every object has the property at the end of `path`.
 fn is_sure(of: &Type, path: &[&str]) -> bool {
-    let objects: Vec<_> = of.variants().iter().filter_map(Variant::as_object).collect();
+    let objects: Vec<_> = of
+        .variants()
+        .iter()
+        .filter_map(Variant::as_object)
+        .collect();
     assert!(!objects.is_empty());
-    objects.iter().all(|object| match (object.fields.get(path[0]), &path[1..]) {
-        (Some(field), []) => field.required,
-        (Some(field), rest) => is_sure(&field.of, rest),
-        (None, _) => false,
-    })
+    objects
+        .iter()
+        .all(|object| match (object.fields.get(path[0]), &path[1..]) {
+            (Some(field), []) => field.required,
+            (Some(field), rest) => is_sure(&field.of, rest),
+            (None, _) => false,
+        })
 }
 
 #[test]
@@ -45,14 +51,23 @@ $defs:
   Level: {enum: [low, high], default: low}",
     );
 
-    assert_fills(&schema, "{junk: 1}", "{dry: true, level: low, options: {retries: 3}}");
+    assert_fills(
+        &schema,
+        "{junk: 1}",
+        "{dry: true, level: low, options: {retries: 3}}",
+    );
     assert_fills(
         &schema,
         "{dry: false, options: {retries: null}, rows: [{}, {size: 5}], named: {a: {}}, maybe: {}}",
         "{dry: false, level: low, options: {retries: null}, rows: [{size: 1}, {size: 5}], named: {a: {size: 2}}, maybe: {dry: true}}",
     );
 
-    for path in [&["dry"][..], &["level"], &["options", "retries"], &["maybe", "dry"]] {
+    for path in [
+        &["dry"][..],
+        &["level"],
+        &["options", "retries"],
+        &["maybe", "dry"],
+    ] {
         assert!(is_sure(&Type::input_of(&schema), path), "{path:?}");
     }
     assert!(!is_sure(&Type::written_by(&schema), &["level"]));
@@ -62,13 +77,15 @@ $defs:
 
 #[test]
 fn a_default_that_the_schema_refuses_is_not_filled() {
-    let refused =
-        schema("properties: {note: {type: string, default: null}, größe/a b~%: {type: string, default: null}}");
+    let refused = schema(
+        "properties: {note: {type: string, default: null}, größe/a b~%: {type: string, default: null}}",
+    );
     assert_fills(&refused, "{}", "{}");
     assert!(!is_sure(&Type::input_of(&refused), &["note"]));
 
-    let either =
-        schema("{properties: {url: {default: here}, path: {}}, oneOf: [{required: [url]}, {required: [path]}]}");
+    let either = schema(
+        "{properties: {url: {default: here}, path: {}}, oneOf: [{required: [url]}, {required: [path]}]}",
+    );
     assert_fills(&either, "{}", "{url: here}");
     assert_fills(&either, "{path: a}", "{path: a}");
     assert!(!is_sure(&Type::input_of(&either), &["url"]));
@@ -94,8 +111,9 @@ fn a_branch_gives_its_defaults_only_if_the_value_clearly_belongs_to_it() {
     assert_fills(&conditional, "{}", "{mode: safe, limit: 1}");
     assert_fills(&conditional, "{mode: fast}", "{mode: fast}");
 
-    let chained =
-        schema("{properties: {host: {default: here}, port: {default: 80}}, dependentRequired: {host: [port]}}");
+    let chained = schema(
+        "{properties: {host: {default: here}, port: {default: 80}}, dependentRequired: {host: [port]}}",
+    );
     assert_fills(&chained, "{}", "{host: here, port: 80}");
 }
 
@@ -108,7 +126,12 @@ fn a_definition_stays_required_for_callers_if_one_of_its_uses_is_not_filled() {
 $defs: {A: {required: [a], properties: {a: {default: 1}}}}",
     );
     assert!(schema.admit_input(parse("{vague: {}}")).is_err());
-    assert!(schema.for_callers().validate(&parse("{vague: {}}")).is_err());
+    assert!(
+        schema
+            .for_callers()
+            .validate(&parse("{vague: {}}"))
+            .is_err()
+    );
 }
 
 #[test]
@@ -122,7 +145,10 @@ fn defaults_that_hold_themselves_or_multiply_end() {
         let next = json!({"$ref": format!("#/$defs/{}", level + 1), "default": {}});
         doubling["$defs"][level.to_string()] = json!({"properties": {"a": next, "b": next}});
     }
-    assert_eq!(Schema::new(doubling).unwrap().with_defaults(json!({})), json!({}));
+    assert_eq!(
+        Schema::new(doubling).unwrap().with_defaults(json!({})),
+        json!({})
+    );
 }
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -160,7 +186,10 @@ fn random_object(random: &mut Rng, depth: u8) -> Value {
         return object;
     }
 
-    let branches = [random_object(random, depth - 1), random_object(random, depth - 1)];
+    let branches = [
+        random_object(random, depth - 1),
+        random_object(random, depth - 1),
+    ];
     match random.u8(..12) {
         0 => object["anyOf"] = json!(branches),
         1 => object["oneOf"] = json!(branches),
@@ -201,12 +230,17 @@ fn random_property(random: &mut Rng, depth: u8) -> Value {
 fn has_what_is_required(of: &Type, value: &Value) -> bool {
     of.variants().iter().any(|variant| match (variant, value) {
         (Variant::Object(object), Value::Object(map)) => {
-            object.fields.iter().all(|(name, field)| match map.get(name) {
-                Some(child) => has_what_is_required(&field.of, child),
-                None => !field.required,
-            })
+            object
+                .fields
+                .iter()
+                .all(|(name, field)| match map.get(name) {
+                    Some(child) => has_what_is_required(&field.of, child),
+                    None => !field.required,
+                })
         }
-        (Variant::List(list), Value::Array(items)) => items.iter().all(|item| has_what_is_required(&list.rest, item)),
+        (Variant::List(list), Value::Array(items)) => items
+            .iter()
+            .all(|item| has_what_is_required(&list.rest, item)),
         _ => variant.kinds().admits(value),
     })
 }
@@ -225,12 +259,19 @@ fn what_is_promised_before_a_run_holds_of_every_filled_value() {
             let context = || format!("seed {seed}: {given} became {filled} under {schema:?}");
 
             let is_valid = schema.validate(&filled).is_ok();
-            assert!(is_valid || schema.for_callers().validate(&given).is_err(), "{}", context());
+            assert!(
+                is_valid || schema.for_callers().validate(&given).is_err(),
+                "{}",
+                context()
+            );
             if let Ok(admitted) = schema.admit_input(given.clone()) {
                 assert!(has_what_is_required(&of, &admitted), "{}", context());
                 filled_count += usize::from(filled != given);
             }
         }
     }
-    assert!(filled_count > 300, "only {filled_count} values were filled in, so little was tested");
+    assert!(
+        filled_count > 300,
+        "only {filled_count} values were filled in, so little was tested"
+    );
 }

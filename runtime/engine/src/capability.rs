@@ -3,14 +3,17 @@
 use async_trait::async_trait;
 use serde_json::Value;
 
-/// One way of reaching something. Its credentials stay inside it, and out of whatever it gives back.
+/// One way of reaching something. Its credentials stay inside it, and out of whatever it gives
+/// back.
 #[async_trait]
 pub trait Capability: Send + Sync {
-    /// Makes one call. It never sends a write again that may have been applied. Dropping the future abandons the call.
+    /// Makes one call. It never sends a write again that may have been applied. Dropping the future
+    /// abandons the call.
     async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError>;
 
-    /// Returns the arguments as the call would really use them, such as a path with its links followed.
-    /// Policy judges these. It is asked only if the contract has `resolves_arguments`, and changes nothing.
+    /// Returns the arguments as the call would really use them, such as a path with its links
+    /// followed. Policy judges these. It is asked only if the contract has `resolves_arguments`,
+    /// and changes nothing.
     async fn resolve(&self, args: &Value) -> Result<Value, CallError> {
         Ok(args.clone())
     }
@@ -20,7 +23,8 @@ pub trait Capability: Send + Sync {
         Ok(Description::default())
     }
 
-    /// Finds out what it can about whether a call could be made, without making one. Says what it has found.
+    /// Finds out what it can about whether a call could be made, without making one. Says what it
+    /// has found.
     async fn probe(&self) -> Result<String, CallError> {
         Ok("its settings are complete, and it was not called".to_owned())
     }

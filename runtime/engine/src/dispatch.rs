@@ -38,7 +38,8 @@ pub enum Reason {
 /// What a worker does with a run that is placed with it.
 #[async_trait]
 pub trait RunWorker: Send + Sync {
-    /// Drives it as far as it goes. Gives the time until it needs a driver again, if it will unasked.
+    /// Drives it as far as it goes. Gives the time until it needs a driver again, if it will
+    /// unasked.
     async fn drive(&self, run: RunId) -> Option<Duration>;
 }
 

@@ -55,7 +55,8 @@ pub enum Fact {
         failure: Option<Failure>,
         #[serde(default, skip_serializing_if = "is_default")]
         held_back_by: Option<Path>,
-        /// An approval inside the step's child workflow that was not given, and that holds later steps back.
+        /// An approval inside the step's child workflow that was not given, and that holds later
+        /// steps back.
         #[serde(default, skip_serializing_if = "is_default")]
         refused_inside: Option<Path>,
     },
@@ -85,15 +86,18 @@ pub enum Fact {
         stand_in: Option<std::sync::Arc<ModelId>>,
         #[serde(default, skip_serializing_if = "is_default")]
         is_cached: bool,
-        /// The provider's own time, without retries and queues. Only rollouts and rehearsals record it.
+        /// The provider's own time, without retries and queues. Only rollouts and rehearsals record
+        /// it.
         #[serde(default, skip_serializing_if = "is_default")]
         millis: u64,
     },
-    /// The model has called one of these tools, and is shown the same for the rest of its conversation.
+    /// The model has called one of these tools, and is shown the same for the rest of its
+    /// conversation.
     ToolsOffered(Vec<Tool>),
     /// The model sees at most so many bytes of each tool result that it has yet to read.
     ResultsShortened(usize),
-    /// Requests of the turn were sent and never answered, so the provider may have charged for them.
+    /// Requests of the turn were sent and never answered, so the provider may have charged for
+    /// them.
     RequestsLost(Estimate),
     /// The answer was invalid, and this is what the model is told.
     RepairAsked(String),
@@ -150,7 +154,8 @@ pub struct RunHeader {
     /// Whether this fork may send writes that the runs it is related to have sent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub repeats_writes: bool,
-    /// The capabilities that passed the flow check only with an approval. They keep it, whatever policy says later.
+    /// The capabilities that passed the flow check only with an approval. They keep it, whatever
+    /// policy says later.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flows_needing_approval: Vec<String>,
     /// The W3C `traceparent` of whoever asked for the run, so that its spans join that trace.
@@ -166,7 +171,8 @@ pub struct Language {
 }
 
 impl RunHeader {
-    /// Whether stipule 0.1.0 started the run. Its logs do not name a run's forks, or the approvals before a write.
+    /// Whether stipule 0.1.0 started the run. Its logs do not name a run's forks, or the approvals
+    /// before a write.
     pub fn is_of_first_release(&self) -> bool {
         self.runtime_version == FIRST_RELEASE
     }
@@ -309,7 +315,11 @@ impl Answer {
     }
 
     pub fn answers(&self) -> WaitKind {
-        if matches!(self, Self::Approve | Self::Reject) { WaitKind::Approval } else { WaitKind::InDoubt }
+        if matches!(self, Self::Approve | Self::Reject) {
+            WaitKind::Approval
+        } else {
+            WaitKind::InDoubt
+        }
     }
 }
 
@@ -317,14 +327,18 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// The events of one commit as they are stored: a JSON list of `[time, path, fact]`. A success whose output is just
-/// what the model has said in the event before is null, and not that again.
+/// The events of one commit as they are stored: a JSON list of `[time, path, fact]`. A success
+/// whose output is just what the model has said in the event before is null, and not that again.
 pub fn encode(events: &[Event]) -> serde_json::Result<String> {
     let befores = [None].into_iter().chain(events.iter().map(Some));
-    let triples = events.iter().zip(befores).map(|(Event { at, path, fact }, before)| {
-        let is_as_said = matches!(fact, Fact::Succeeded(output) if said(before).as_ref() == Some(output));
-        (at.0, path, (!is_as_said).then_some(fact))
-    });
+    let triples = events
+        .iter()
+        .zip(befores)
+        .map(|(Event { at, path, fact }, before)| {
+            let is_as_said =
+                matches!(fact, Fact::Succeeded(output) if said(before).as_ref() == Some(output));
+            (at.0, path, (!is_as_said).then_some(fact))
+        });
     let mut bytes = Vec::with_capacity(1 << 10);
     serde::Serializer::collect_seq(&mut serde_json::Serializer::new(&mut bytes), triples)?;
     String::from_utf8(bytes).map_err(Error::custom)
@@ -345,7 +359,11 @@ pub fn decode(entry: &str) -> serde_json::Result<Vec<Event>> {
 
 /// Stored entries depend on how this reads a text, so it repairs nothing.
 fn said(event: Option<&Event>) -> Option<Value> {
-    if let Fact::TurnAnswered { reply, .. } = &event?.fact { json::parse_unrepaired(&reply.text) } else { None }
+    if let Fact::TurnAnswered { reply, .. } = &event?.fact {
+        json::parse_unrepaired(&reply.text)
+    } else {
+        None
+    }
 }
 
 #[cfg(test)]
@@ -356,7 +374,10 @@ mod tests {
 
     #[test]
     fn a_stored_output_reads_back_as_the_run_saw_it() {
-        let reply = Reply { text: "12345678901234567890123".to_owned(), ..Reply::default() };
+        let reply = Reply {
+            text: "12345678901234567890123".to_owned(),
+            ..Reply::default()
+        };
         let answered = json!({"turn_answered": {"reply": reply}});
         let entry = json!([[1, "a", answered], [1, "a", null]]);
 

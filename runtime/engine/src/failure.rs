@@ -41,24 +41,43 @@ pub enum FailureKind {
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), step: None, by_decision: false, is_outage: false }
+        Self {
+            kind,
+            message: message.into(),
+            step: None,
+            by_decision: false,
+            is_outage: false,
+        }
     }
 
     /// Whether another attempt might go otherwise.
     pub(crate) fn is_passing(&self) -> bool {
         use FailureKind::*;
-        !self.by_decision && matches!(self.kind, InvalidOutput | Truncated | Refused | Provider | Capability | Timeout)
+        !self.by_decision
+            && matches!(
+                self.kind,
+                InvalidOutput | Truncated | Refused | Provider | Capability | Timeout
+            )
     }
 
     /// Places a failure that has no place yet.
     pub(crate) fn at(self, path: &Path) -> Self {
-        Self { step: self.step.or_else(|| (!path.is_root()).then(|| path.clone())), ..self }
+        Self {
+            step: self
+                .step
+                .or_else(|| (!path.is_root()).then(|| path.clone())),
+            ..self
+        }
     }
 }
 
 impl From<EvalError> for Failure {
     fn from(error: EvalError) -> Self {
-        let kind = if matches!(error, EvalError::Limit(_)) { FailureKind::Limit } else { FailureKind::Expression };
+        let kind = if matches!(error, EvalError::Limit(_)) {
+            FailureKind::Limit
+        } else {
+            FailureKind::Expression
+        };
         Self::new(kind, error.to_string())
     }
 }

@@ -36,7 +36,8 @@ pub struct Request {
     pub prefix: Prefix,
 }
 
-/// What, after the system prompt and the tools, is the same whatever the input. Providers can cache it.
+/// What, after the system prompt and the tools, is the same whatever the input. Providers can cache
+/// it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Prefix {
     pub messages: usize,
@@ -76,7 +77,8 @@ pub struct Message {
     pub native: Option<Native>,
 }
 
-/// A turn in its provider's own form, with its reasoning and signatures. Only its author can read it again.
+/// A turn in its provider's own form, with its reasoning and signatures. Only its author can read
+/// it again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Native {
     pub author: String,
@@ -95,7 +97,14 @@ pub enum Role {
 impl Role {
     pub fn says(self, content: impl Into<String>) -> Message {
         let (tool_calls, tool_call_id, is_error, native) = Default::default();
-        Message { role: self, content: content.into(), tool_calls, tool_call_id, is_error, native }
+        Message {
+            role: self,
+            content: content.into(),
+            tool_calls,
+            tool_call_id,
+            is_error,
+            native,
+        }
     }
 }
 
@@ -120,7 +129,11 @@ pub struct Reply {
 
 impl Reply {
     pub fn message(&self) -> Message {
-        Message { tool_calls: self.tool_calls.clone(), native: self.native.clone(), ..Role::Assistant.says(&self.text) }
+        Message {
+            tool_calls: self.tool_calls.clone(),
+            native: self.native.clone(),
+            ..Role::Assistant.says(&self.text)
+        }
     }
 }
 
@@ -193,12 +206,18 @@ impl GatewayError {
     }
 
     pub fn passing(message: impl Into<String>) -> Self {
-        Self { outlook: ErrorClass::Passing(None), ..Self::mistaken(message) }
+        Self {
+            outlook: ErrorClass::Passing(None),
+            ..Self::mistaken(message)
+        }
     }
 
     /// Marks a request that was sent and whose answer was lost. Budgets count an estimate for it.
     pub fn unanswered(self) -> Self {
-        Self { is_unanswered: true, ..self }
+        Self {
+            is_unanswered: true,
+            ..self
+        }
     }
 
     pub(crate) fn may_be_charged(&self) -> bool {

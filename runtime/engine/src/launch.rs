@@ -35,7 +35,14 @@ impl PendingRun {
     pub(crate) fn new_run(&self) -> NewRun {
         let (id, workflow) = (self.admission.id.clone(), self.admission.workflow.clone());
         let (key, contents) = (self.key.clone(), Arc::clone(&self.contents));
-        NewRun { id, workflow, started_at: Timestamp::now(), key, shadow_of: None, contents }
+        NewRun {
+            id,
+            workflow,
+            started_at: Timestamp::now(),
+            key,
+            shadow_of: None,
+            contents,
+        }
     }
 }
 
@@ -43,21 +50,53 @@ impl RunTemplate {
     /// `forced_model` is remembered so that a resumed run asks the same model.
     pub fn new(plan: Arc<Plan>, principal: Principal, forced_model: Option<String>) -> Self {
         let plans = [&plan].into_iter().chain(plan.uses.workflows.values());
-        let mut contents: Vec<_> = plans.map(|plan| (plan.digest.clone(), plan.source.to_string())).collect();
+        let mut contents: Vec<_> = plans
+            .map(|plan| (plan.digest.clone(), plan.source.to_string()))
+            .collect();
         let mut skills = Vec::new();
-        let versions = plan.uses.skills.iter().flat_map(|(reference, it)| it.versions().map(move |it| (reference, it)));
-        for (reference, Resolved { prepared, arm, rollout, .. }) in versions {
+        let versions = plan
+            .uses
+            .skills
+            .iter()
+            .flat_map(|(reference, it)| it.versions().map(move |it| (reference, it)));
+        for (
+            reference,
+            Resolved {
+                prepared,
+                arm,
+                rollout,
+                ..
+            },
+        ) in versions
+        {
             let (skill, briefing) = (&prepared.skill, prepared.briefing_digest.clone());
             contents.push((skill.digest.clone(), skill.definition.to_json().to_string()));
             contents.push((briefing.clone(), json!(prepared.briefing).to_string()));
-            let (id, version, digest) = (skill.id().clone(), skill.version.clone(), skill.digest.clone());
-            skills.push(Pin { reference: arm.pin(reference), id, version, digest, briefing, arm, rollout });
+            let (id, version, digest) = (
+                skill.id().clone(),
+                skill.version.clone(),
+                skill.digest.clone(),
+            );
+            skills.push(Pin {
+                reference: arm.pin(reference),
+                id,
+                version,
+                digest,
+                briefing,
+                arm,
+                rollout,
+            });
         }
         let admission = RunHeader {
             id: RunId(String::new()),
             parent: None,
             shadow_of: None,
-            workflows: plan.uses.workflows.iter().map(|(name, child)| (name.clone(), child.digest.clone())).collect(),
+            workflows: plan
+                .uses
+                .workflows
+                .iter()
+                .map(|(name, child)| (name.clone(), child.digest.clone()))
+                .collect(),
             workflow: plan.name.clone(),
             workflow_digest: plan.digest.clone(),
             steps: plan.steps.keys().cloned().collect(),
@@ -71,7 +110,11 @@ impl RunTemplate {
             traceparent: None,
             flows_needing_approval: plan.flows_needing_approval.clone(),
         };
-        Self { plan, contents: contents.into(), admission }
+        Self {
+            plan,
+            contents: contents.into(),
+            admission,
+        }
     }
 
     pub fn open(&self, input: Value, key: Option<Digest>) -> PendingRun {
@@ -89,11 +132,16 @@ impl RunTemplate {
     pub fn fork(&self, parent: &RunState, kept: &[&str]) -> PendingRun {
         let mut opening = self.open(parent.admission.input.clone(), None);
         opening.admission.parent = Some(parent.admission.id.clone());
-        opening.admission.language = parent.language.clone().filter(|language| kept.contains(&language.step.top()));
+        opening.admission.language = parent
+            .language
+            .clone()
+            .filter(|language| kept.contains(&language.step.top()));
 
         for &name in kept {
             let path = Path::root().step(name);
-            let (Some(task), Some(step)) = (parent.task(&path), self.plan.steps.get(name)) else { continue };
+            let (Some(task), Some(step)) = (parent.task(&path), self.plan.steps.get(name)) else {
+                continue;
+            };
             let fact = Fact::Kept {
                 status: task.status,
                 output: task.output.clone(),
@@ -107,6 +155,10 @@ impl RunTemplate {
     }
 
     pub fn admission(&self, id: RunId, input: Value) -> RunHeader {
-        RunHeader { id, input, ..self.admission.clone() }
+        RunHeader {
+            id,
+            input,
+            ..self.admission.clone()
+        }
     }
 }

@@ -32,7 +32,9 @@ pub mod trace;
 mod usage;
 
 pub use capability::Capability;
-pub use driver::{ActiveRun, Driver, IfFailed, Interruption, PolicySource, Relatives, Started, Takeover};
+pub use driver::{
+    ActiveRun, Driver, IfFailed, Interruption, PolicySource, Relatives, Started, Takeover,
+};
 pub use executor::{Binding, Executor, Model, ModelTerms, Price, Rates};
 pub use failure::{Failure, FailureKind};
 pub use gateway::Gateway;

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 const SEPARATORS: [char; 3] = ['/', '[', '#'];
 
-/// A piece of work: the run itself (empty), a step (`draft`), an item (`draft[3]`), a round (`draft#2`),
-/// or a step of a child workflow (`review[3]/draft`).
+/// A piece of work: the run itself (empty), a step (`draft`), an item (`draft[3]`), a round
+/// (`draft#2`), or a step of a child workflow (`review[3]/draft`).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Path(Arc<str>);
 
@@ -23,7 +23,11 @@ impl Path {
     }
 
     pub fn step(&self, name: &str) -> Self {
-        Self(if self.is_root() { name.into() } else { format!("{self}/{name}").into() })
+        Self(if self.is_root() {
+            name.into()
+        } else {
+            format!("{self}/{name}").into()
+        })
     }
 
     pub fn item(&self, index: usize) -> Self {
@@ -46,7 +50,9 @@ impl Path {
 
     /// Whether this is the work that `other` names, or a part of it.
     pub fn is_within(&self, other: &str) -> bool {
-        self.0.strip_prefix(other).is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATORS))
+        self.0
+            .strip_prefix(other)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATORS))
     }
 
     /// The run's own step that this is, or is a part of.
@@ -56,7 +62,9 @@ impl Path {
 
     /// Returns the names of the steps that lead here, without the numbers of items and rounds.
     pub fn step_names(&self) -> impl Iterator<Item = &str> {
-        self.0.split('/').map(|part| part.split(SEPARATORS).next().unwrap_or(part))
+        self.0
+            .split('/')
+            .map(|part| part.split(SEPARATORS).next().unwrap_or(part))
     }
 
     pub fn as_str(&self) -> &str {

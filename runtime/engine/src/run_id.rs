@@ -15,10 +15,18 @@ const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 pub struct RunId(pub String);
 
 impl RunId {
-    #[expect(clippy::disallowed_methods, reason = "the driver names a run before the machine starts")]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the driver names a run before the machine starts"
+    )]
     pub fn new(now: Timestamp) -> Self {
         let bits = u128::from(now.0) << 55 | u128::from(fastrand::u64(..1 << 55));
-        Self((0..20).rev().map(|place| char::from(ALPHABET[(bits >> (5 * place)) as usize & 31])).collect())
+        Self(
+            (0..20)
+                .rev()
+                .map(|place| char::from(ALPHABET[(bits >> (5 * place)) as usize & 31]))
+                .collect(),
+        )
     }
 }
 

@@ -15,15 +15,18 @@ use crate::{Path, RunId, RunState, Status, Timestamp};
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Stores a run with its first entry, and makes the caller its driver, unless its key is taken.
-    /// In a store that workers share, a `pending` entry, here or later, leaves the run to one of them.
+    /// In a store that workers share, a `pending` entry, here or later, leaves the run to one of
+    /// them.
     async fn admit(&self, run: NewRun, entry: Entry) -> Result<Admitted, StoreError>;
 
-    /// Makes the caller the run's driver and fences off earlier ones. Gives nothing while another lives.
+    /// Makes the caller the run's driver and fences off earlier ones. Gives nothing while another
+    /// lives.
     async fn claim(&self, run: &RunId) -> Result<Option<Lease>, StoreError>;
 
-    /// Appends to the log and gives the unread inbox. If that is empty and the entry's status is not
-    /// `running`, the same transaction lets the run go, so that no letter is ever left without a reader.
-    /// `interrupted` lets it go in any case, and gives no letters: the run is then [due](Self::due).
+    /// Appends to the log and gives the unread inbox. If that is empty and the entry's status is
+    /// not `running`, the same transaction lets the run go, so that no letter is ever left without
+    /// a reader. `interrupted` lets it go in any case, and gives no letters: the run is then
+    /// [due](Self::due).
     async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<InboxMessage>, StoreError>;
 
     /// Leaves a request for whoever drives the run, now or next.
@@ -39,33 +42,48 @@ pub trait Store: Send + Sync {
     /// One page of runs, newest first.
     async fn runs(&self, query: Query) -> Result<Vec<Summary>, StoreError>;
 
-    /// The runs that have no living driver and need one: those that are interrupted, have letters, or wait for
-    /// something whose time is up by `now`. Oldest first.
+    /// The runs that have no living driver and need one: those that are interrupted, have letters,
+    /// or wait for something whose time is up by `now`. Oldest first.
     async fn due(&self, now: Timestamp) -> Result<Vec<RunId>, StoreError>;
 
     /// Every published version of every skill, oldest first.
     async fn releases(&self) -> Result<Vec<Release>, StoreError>;
 
-    /// Stores a version with its definition, provided that its skill still has just `earlier` others.
-    async fn publish(&self, release: Release, definition: String, earlier: usize) -> Result<bool, StoreError>;
+    /// Stores a version with its definition, provided that its skill still has just `earlier`
+    /// others.
+    async fn publish(
+        &self,
+        release: Release,
+        definition: String,
+        earlier: usize,
+    ) -> Result<bool, StoreError>;
 
     /// Of every rollout, oldest first.
     async fn courses(&self) -> Result<Vec<RolloutRouting>, StoreError>;
 
     async fn rollout(&self, number: u32) -> Result<Rollout, StoreError>;
 
-    /// Changes a skill's rollouts in one transaction, unless `change` refuses. One with the number 0 is new.
-    async fn change_rollouts(&self, skill: &SkillId, change: RolloutChange) -> Result<Result<(), String>, StoreError>;
+    /// Changes a skill's rollouts in one transaction, unless `change` refuses. One with the number
+    /// 0 is new.
+    async fn change_rollouts(
+        &self,
+        skill: &SkillId,
+        change: RolloutChange,
+    ) -> Result<Result<(), String>, StoreError>;
 
-    /// Stores all of it or none. The first score of a sample for each metric goes to its rollout's guards, if that is live.
-    /// Gives how many did.
+    /// Stores all of it or none. The first score of a sample for each metric goes to its rollout's
+    /// guards, if that is live. Gives how many did.
     async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<usize, StoreError>;
 
     /// Oldest first.
     async fn feedback(&self, run: &RunId) -> Result<Vec<Feedback>, StoreError>;
 
     /// The answer under a key, if it was stored at `since` or later.
-    async fn cached_answer(&self, key: &Digest, since: Timestamp) -> Result<Option<String>, StoreError>;
+    async fn cached_answer(
+        &self,
+        key: &Digest,
+        since: Timestamp,
+    ) -> Result<Option<String>, StoreError>;
 
     /// Stores an answer, and forgets those that have expired by `now`.
     async fn cache_answer(
@@ -76,7 +94,8 @@ pub trait Store: Send + Sync {
         expiry: Timestamp,
     ) -> Result<(), StoreError>;
 
-    /// Deletes the runs that had ended by `before`, with their shadows and feedback, and content that nothing else uses.
+    /// Deletes the runs that had ended by `before`, with their shadows and feedback, and content
+    /// that nothing else uses.
     async fn prune(&self, before: Timestamp) -> Result<Pruned, StoreError>;
 
     /// Reads all of the store for damage, tries a write, and says how it stands.
@@ -88,29 +107,42 @@ pub type RolloutChange = Box<dyn FnOnce(&mut Vec<Rollout>) -> Result<(), String>
 
 impl dyn Store {
     pub async fn history(&self, run: &RunId) -> Result<(RunState, Vec<Event>), StoreError> {
-        let damaged =
-            |why: &dyn std::fmt::Display| StoreError::Damaged(format!("the log of run {run} cannot be read: {why}"));
+        let damaged = |why: &dyn std::fmt::Display| {
+            StoreError::Damaged(format!("the log of run {run} cannot be read: {why}"))
+        };
         let mut events = Vec::new();
         for entry in self.entries(run, 0).await? {
             events.extend(event::decode(&entry).map_err(|error| damaged(&error))?);
         }
-        Ok((RunState::replay(&events).ok_or_else(|| damaged(&"it has no beginning"))?, events))
+        Ok((
+            RunState::replay(&events).ok_or_else(|| damaged(&"it has no beginning"))?,
+            events,
+        ))
     }
 
     /// Returns how a run stands, unless it does not exist.
     pub async fn summary(&self, run: &RunId) -> Result<Option<Summary>, StoreError> {
-        let query = Query { id_prefix: Some(run.0.clone()), among: Among::All, limit: 1, ..Query::default() };
+        let query = Query {
+            id_prefix: Some(run.0.clone()),
+            among: Among::All,
+            limit: 1,
+            ..Query::default()
+        };
         Ok(self.runs(query).await?.pop())
     }
 
     /// Content that a run is pinned to.
-    pub async fn pinned<T: serde::de::DeserializeOwned>(&self, digest: &Digest) -> Result<T, StoreError> {
+    pub async fn pinned<T: serde::de::DeserializeOwned>(
+        &self,
+        digest: &Digest,
+    ) -> Result<T, StoreError> {
         let text = self
             .content(digest)
             .await?
             .ok_or_else(|| StoreError::Damaged(format!("the content {digest} is missing")))?;
-        stipule_contracts::json::parse_trusted(&text)
-            .map_err(|error| StoreError::Damaged(format!("the content {digest} cannot be read: {error}")))
+        stipule_contracts::json::parse_trusted(&text).map_err(|error| {
+            StoreError::Damaged(format!("the content {digest} cannot be read: {error}"))
+        })
     }
 }
 
@@ -147,8 +179,8 @@ pub struct Entry {
     pub status: Status,
     /// The number of the last letter that these events answer.
     pub read_up_to: Option<i64>,
-    /// Set while any step waits for a person: when the first one's time is up, which may be [never](Timestamp::NEVER).
-    /// An `interrupted` entry leaves it as it was.
+    /// Set while any step waits for a person: when the first one's time is up, which may be
+    /// [never](Timestamp::NEVER). An `interrupted` entry leaves it as it was.
     pub wake_at: Option<Timestamp>,
     /// Each that is its key's first goes to its rollout's guards.
     pub samples: Vec<Sample>,
@@ -157,7 +189,13 @@ pub struct Entry {
 impl Entry {
     /// One that says only how the run stands.
     pub fn of(status: Status) -> Self {
-        Self { events: None, status, read_up_to: None, wake_at: None, samples: Vec::new() }
+        Self {
+            events: None,
+            status,
+            read_up_to: None,
+            wake_at: None,
+            samples: Vec::new(),
+        }
     }
 }
 
@@ -248,7 +286,8 @@ pub struct Release {
     pub owner: Option<String>,
     pub published_at: Timestamp,
     pub published_by: String,
-    /// Whether references resolve to it. At most one version in a line is. The store has it as it was at publication.
+    /// Whether references resolve to it. At most one version in a line is. The store has it as it
+    /// was at publication.
     #[serde(rename = "stable")]
     pub is_stable: bool,
 }
@@ -259,7 +298,9 @@ pub enum StoreError {
     Fenced,
     #[error("the store is damaged: {0}")]
     Damaged(String),
-    #[error("the store has format {found}, but this stipule reads only up to {known}; upgrade stipule")]
+    #[error(
+        "the store has format {found}, but this stipule reads only up to {known}; upgrade stipule"
+    )]
     TooNew { found: u32, known: u32 },
     #[error("{0}")]
     Unavailable(String),
@@ -278,8 +319,10 @@ pub struct Pruned {
 }
 
 /// What every store holds, in the same columns.
-pub const TABLES: [&str; 9] =
-    ["runs", "entries", "inbox", "contents", "releases", "rollouts", "samples", "feedback", "answers"];
+pub const TABLES: [&str; 9] = [
+    "runs", "entries", "inbox", "contents", "releases", "rollouts", "samples", "feedback",
+    "answers",
+];
 
 /// Some rows of a table, on their way from one store to another.
 pub struct Rows {

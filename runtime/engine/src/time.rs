@@ -15,9 +15,16 @@ impl Timestamp {
     /// The last that a store can hold.
     pub const NEVER: Self = Self(i64::MAX as u64);
 
-    #[expect(clippy::disallowed_methods, reason = "the engine's one clock, which the machine never calls")]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the engine's one clock, which the machine never calls"
+    )]
     pub fn now() -> Self {
-        Self(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
+        Self(
+            SystemTime::now()
+                .duration_since(SystemTime::UNIX_EPOCH)
+                .map_or(0, |since| since.as_millis() as u64),
+        )
     }
 
     pub fn after(self, wait: Duration) -> Self {
@@ -25,7 +32,10 @@ impl Timestamp {
     }
 
     pub fn before(self, span: Duration) -> Self {
-        Self(self.0.saturating_sub(span.as_millis().try_into().unwrap_or(u64::MAX)))
+        Self(
+            self.0
+                .saturating_sub(span.as_millis().try_into().unwrap_or(u64::MAX)),
+        )
     }
 
     pub fn since(self, earlier: Self) -> Duration {
@@ -35,7 +45,8 @@ impl Timestamp {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_millis(self.0)).fmt(f)
+        humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_millis(self.0))
+            .fmt(f)
     }
 }
 

@@ -13,7 +13,8 @@ pub trait Tracer: Send + Sync {
     /// A driver has taken the run. `past` is its log so far.
     fn follow(&self, run: &RunId, past: &[Event]) -> Box<dyn Trace>;
 
-    /// Returns the span that has started this process, if the runs that it starts belong in that span's trace.
+    /// Returns the span that has started this process, if the runs that it starts belong in that
+    /// span's trace.
     fn caller(&self) -> Option<TraceParent> {
         None
     }
@@ -53,7 +54,8 @@ pub struct TraceParent {
 
 impl TraceParent {
     /// Returns nothing for a malformed value, which the W3C says to ignore.
-    // OpenTelemetry's own parser takes ids of any length, and so would join a trace that nobody has named.
+    // OpenTelemetry's own parser takes ids of any length, and so would join a trace that nobody has
+    // named.
     pub fn parse(text: &str) -> Option<Self> {
         let mut fields = text.trim_matches([' ', '\t']).split('-');
         let version = hexadecimal(fields.next()?, 2)?;
@@ -68,18 +70,32 @@ impl TraceParent {
         if trace_id == 0 || span_id == 0 {
             return None;
         }
-        Some(Self { trace_id, span_id: span_id.try_into().ok()?, is_sampled: flags & 1 == 1 })
+        Some(Self {
+            trace_id,
+            span_id: span_id.try_into().ok()?,
+            is_sampled: flags & 1 == 1,
+        })
     }
 }
 
 impl fmt::Display for TraceParent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "00-{:032x}-{:016x}-{:02x}", self.trace_id, self.span_id, u8::from(self.is_sampled))
+        write!(
+            f,
+            "00-{:032x}-{:016x}-{:02x}",
+            self.trace_id,
+            self.span_id,
+            u8::from(self.is_sampled)
+        )
     }
 }
 
 fn hexadecimal(field: &str, digits: usize) -> Option<u128> {
-    if field.len() != digits || !field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
+    if field.len() != digits
+        || !field
+            .bytes()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    {
         return None;
     }
     u128::from_str_radix(field, 16).ok()
@@ -101,7 +117,10 @@ mod tests {
             (format!("00-{TRACE}-{SPAN}-02"), "00"),
             (format!("cc-{TRACE}-{SPAN}-01-what-comes-later"), "01"),
         ] {
-            assert_eq!(TraceParent::parse(&given).unwrap().to_string(), format!("00-{TRACE}-{SPAN}-{flags}"));
+            assert_eq!(
+                TraceParent::parse(&given).unwrap().to_string(),
+                format!("00-{TRACE}-{SPAN}-{flags}")
+            );
         }
     }
 

@@ -43,7 +43,11 @@ pub struct Estimate {
 
 impl Default for Estimate {
     fn default() -> Self {
-        Self { requests: 0, tokens: 0, usd: Some(0.0) }
+        Self {
+            requests: 0,
+            tokens: 0,
+            usd: Some(0.0),
+        }
     }
 }
 
@@ -84,7 +88,9 @@ impl Usage {
     pub fn count(&mut self, fact: &Fact) {
         match fact {
             Fact::TurnRequested(_) => self.model_calls += 1,
-            Fact::TurnAnswered { is_cached: true, .. } => self.model_calls = self.model_calls.saturating_sub(1),
+            Fact::TurnAnswered {
+                is_cached: true, ..
+            } => self.model_calls = self.model_calls.saturating_sub(1),
             Fact::TurnAnswered { reply, cost, .. } => {
                 self.answers += 1;
                 self.has_uncounted |= reply.tokens.is_none();
@@ -136,17 +142,27 @@ impl Usage {
         }
     }
 
-    /// Returns the dollars that count against a budget: the cost, with estimates for unanswered requests.
+    /// Returns the dollars that count against a budget: the cost, with estimates for unanswered
+    /// requests.
     pub fn budgeted_usd(&self) -> Option<f64> {
-        if self.unanswered_requests == 0 { self.cost_usd } else { self.estimated_cost_usd }
+        if self.unanswered_requests == 0 {
+            self.cost_usd
+        } else {
+            self.estimated_cost_usd
+        }
     }
 
     pub(crate) fn budgeted_tokens(&self) -> u64 {
-        self.input_tokens.saturating_add(self.output_tokens).saturating_add(self.estimated_tokens)
+        self.input_tokens
+            .saturating_add(self.output_tokens)
+            .saturating_add(self.estimated_tokens)
     }
 
     pub(crate) fn is_changed_by(fact: &Fact) -> bool {
-        matches!(fact, Fact::TurnRequested(_) | Fact::TurnAnswered { .. } | Fact::RequestsLost(_))
+        matches!(
+            fact,
+            Fact::TurnRequested(_) | Fact::TurnAnswered { .. } | Fact::RequestsLost(_)
+        )
     }
 
     pub fn is_nothing(&self) -> bool {

@@ -1,4 +1,5 @@
-//! Random workflows, run with answers in random order and a crash after any commit, end as they would have without.
+//! Random workflows, run with answers in random order and a crash after any commit, end as they
+//! would have without.
 #![cfg(test)]
 
 mod support;
@@ -12,7 +13,9 @@ use serde_json::{Value, json};
 use stipule_engine::event::{self, Fact};
 use stipule_engine::gateway::{Reply, Request};
 use stipule_engine::record::Run;
-use stipule_engine::{Answered, Effect, Machine, RunId, RunState, RunTemplate, Signal, Status, Timestamp};
+use stipule_engine::{
+    Answered, Effect, Machine, RunId, RunState, RunTemplate, Signal, Status, Timestamp,
+};
 use stipule_plan::Plan;
 
 const NOW: Timestamp = Timestamp(0);
@@ -28,15 +31,24 @@ fn plan(workflow: &Value) -> Arc<Plan> {
 /// Echoes its input: at once, after one repair, or never.
 fn model(request: &Request) -> Reply {
     let input: Value = serde_json::from_str(&request.messages[0].content).unwrap();
-    let valid = input["mood"] == "good" || (input["mood"] == "sloppy" && request.messages.len() > 1);
-    Reply { text: if valid { input.to_string() } else { "no".into() }, ..Reply::default() }
+    let valid =
+        input["mood"] == "good" || (input["mood"] == "sloppy" && request.messages.len() > 1);
+    Reply {
+        text: if valid {
+            input.to_string()
+        } else {
+            "no".into()
+        },
+        ..Reply::default()
+    }
 }
 
 fn simulate(plan: &Arc<Plan>, seed: u64, crash_odds: f64) -> Run {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut machine = Machine::start(
         Arc::clone(plan),
-        RunTemplate::new(Arc::clone(plan), Default::default(), None).admission(RunId(String::new()), json!({})),
+        RunTemplate::new(Arc::clone(plan), Default::default(), None)
+            .admission(RunId(String::new()), json!({})),
         &[],
         NOW,
     );
@@ -47,10 +59,17 @@ fn simulate(plan: &Arc<Plan>, seed: u64, crash_odds: f64) -> Run {
         let (crashes, is_lost) = (random.f64() < crash_odds, random.bool() && !log.is_empty());
         if !(crashes && is_lost) {
             for event in event::decode(&event::encode(&transition.events).unwrap()).unwrap() {
-                assert!(!ended.contains(&event.path), "{} went on after it had ended", event.path);
+                assert!(
+                    !ended.contains(&event.path),
+                    "{} went on after it had ended",
+                    event.path
+                );
                 if matches!(
                     event.fact,
-                    Fact::Succeeded(_) | Fact::Failed { .. } | Fact::Skipped | Fact::LoopEnded { .. }
+                    Fact::Succeeded(_)
+                        | Fact::Failed { .. }
+                        | Fact::Skipped
+                        | Fact::LoopEnded { .. }
                 ) {
                     ended.insert(event.path.clone());
                 }
@@ -71,8 +90,18 @@ fn simulate(plan: &Arc<Plan>, seed: u64, crash_odds: f64) -> Run {
         let Effect::Turn(turn) = under_way.swap_remove(random.usize(..under_way.len())) else {
             panic!("only turns are expected")
         };
-        let answer = Ok(Answered { reply: model(&turn.request), ..Answered::default() });
-        machine.decide(Signal::Answered { path: turn.path, answer, lost: Default::default() }, NOW);
+        let answer = Ok(Answered {
+            reply: model(&turn.request),
+            ..Answered::default()
+        });
+        machine.decide(
+            Signal::Answered {
+                path: turn.path,
+                answer,
+                lost: Default::default(),
+            },
+            NOW,
+        );
     }
 }
 
@@ -81,14 +110,25 @@ fn workflow(seed: u64, may_fail: bool) -> Value {
     let mut steps = json!({});
     for index in 0..random.usize(1..7) {
         let tolerant = random.bool();
-        let moods = if tolerant || may_fail { &["good", "sloppy", "bad"][..] } else { &["good", "sloppy"] };
-        let items: Vec<_> = (0..random.usize(..5)).map(|_| random.choice(moods)).collect();
-        let reads: Vec<_> =
-            (0..index).filter(|_| random.bool()).map(|earlier| format!("${{{{ steps.s{earlier}.output }}}}")).collect();
+        let moods = if tolerant || may_fail {
+            &["good", "sloppy", "bad"][..]
+        } else {
+            &["good", "sloppy"]
+        };
+        let items: Vec<_> = (0..random.usize(..5))
+            .map(|_| random.choice(moods))
+            .collect();
+        let reads: Vec<_> = (0..index)
+            .filter(|_| random.bool())
+            .map(|earlier| format!("${{{{ steps.s{earlier}.output }}}}"))
+            .collect();
         let looping = random.bool();
         let with = json!({"mood": if looping { "${{ item }}" } else { random.choice(moods).unwrap() }, "reads": reads});
-        let mut step =
-            if random.u8(..4) == 0 { json!({"value": with}) } else { json!({"skill": "echo", "with": with}) };
+        let mut step = if random.u8(..4) == 0 {
+            json!({"value": with})
+        } else {
+            json!({"skill": "echo", "with": with})
+        };
         step["on_error"] = json!(if tolerant { "continue" } else { "fail" });
         step["when"] = json!(random.u8(..5) > 0);
         if looping {

@@ -1,5 +1,5 @@
-//! A workflow with loops, tools, approvals and a child workflow, crashed at every event. Some of its tools write and
-//! then fail, and its model repeats a write when it is asked for a repair.
+//! A workflow with loops, tools, approvals and a child workflow, crashed at every event. Some of
+//! its tools write and then fail, and its model repeats a write when it is asked for a repair.
 //!
 //! A commit is all or nothing, so a crash at an event inside one loses the whole of it.
 #![cfg(test)]
@@ -16,7 +16,8 @@ use stipule_engine::event::{self, Answer, Event, Response};
 use stipule_engine::gateway::{Reply, Request, Role, ToolCall};
 use stipule_engine::record::Run;
 use stipule_engine::{
-    Answered, Effect, Machine, RunId, RunState, RunTemplate, Signal, Status, Timestamp, WaitKind, store,
+    Answered, Effect, Machine, RunId, RunState, RunTemplate, Signal, Status, Timestamp, WaitKind,
+    store,
 };
 use stipule_plan::Plan;
 use stipule_plan::policy::Principal;
@@ -66,11 +67,18 @@ main:
 
 /// Uses each tool in turn, spoils its first answer, and answers with the results that it was given.
 fn model(request: &Request, has_tools: bool, world: &mut World) -> Reply {
-    let results: Vec<_> =
-        request.messages.iter().filter(|message| message.role == Role::Tool).map(|message| &message.content).collect();
+    let results: Vec<_> = request
+        .messages
+        .iter()
+        .filter(|message| message.role == Role::Tool)
+        .map(|message| &message.content)
+        .collect();
     let who = request.messages[0].content.lines().last().unwrap();
-    let call =
-        |name: &&str| ToolCall { id: (*name).into(), name: (*name).into(), arguments: json!({"who": who}).to_string() };
+    let call = |name: &&str| ToolCall {
+        id: (*name).into(),
+        name: (*name).into(),
+        arguments: json!({"who": who}).to_string(),
+    };
     let (tools, text): (&[_], _) = match results.len() {
         _ if !has_tools => (&[], json!({"skill": "plain"}).to_string()),
         0 => (&["pay", "tag"], String::new()),
@@ -79,7 +87,12 @@ fn model(request: &Request, has_tools: bool, world: &mut World) -> Reply {
         _ if world.is_first(&format!("answer {who}")) => (&[], "spoiled".into()),
         _ => (&[], json!({"results": results[..5]}).to_string()),
     };
-    Reply { text, tool_calls: tools.iter().map(call).collect(), tokens: Some(Default::default()), ..Reply::default() }
+    Reply {
+        text,
+        tool_calls: tools.iter().map(call).collect(),
+        tokens: Some(Default::default()),
+        ..Reply::default()
+    }
 }
 
 /// What outlives a crash.
@@ -103,26 +116,53 @@ impl World {
                 let reply = model(&turn.request, !turn.tools.is_empty(), self);
                 Signal::Answered {
                     path: turn.path,
-                    answer: Ok(Answered { reply, ..Answered::default() }),
+                    answer: Ok(Answered {
+                        reply,
+                        ..Answered::default()
+                    }),
                     lost: Default::default(),
                 }
             }
-            Effect::Resolve { path, args, .. } => Signal::Resolved { path, args: Ok(args) },
+            Effect::Resolve { path, args, .. } => Signal::Resolved {
+                path,
+                args: Ok(args),
+            },
             Effect::Wake { path, at } => Signal::Woke { path, at },
-            Effect::Call { path, port, .. } if port.contract().name == "flaky" && self.is_first("flaky") => {
-                Signal::Called { path, result: Err(CallError::NotApplied("busy".into())) }
+            Effect::Call { path, port, .. }
+                if port.contract().name == "flaky" && self.is_first("flaky") =>
+            {
+                Signal::Called {
+                    path,
+                    result: Err(CallError::NotApplied("busy".into())),
+                }
             }
-            Effect::Call { path, port, idempotency_key, .. } => {
-                if idempotency_key.is_some_and(|key| !port.contract().idempotent || self.is_first(&key)) {
-                    *self.writes.entry(format!("{} {}", port.contract().name, port.args())).or_default() += 1;
+            Effect::Call {
+                path,
+                port,
+                idempotency_key,
+                ..
+            } => {
+                if idempotency_key
+                    .is_some_and(|key| !port.contract().idempotent || self.is_first(&key))
+                {
+                    *self
+                        .writes
+                        .entry(format!("{} {}", port.contract().name, port.args()))
+                        .or_default() += 1;
                 }
                 let name = &port.contract().name;
-                let fails_afterwards =
-                    name == "mail" || (name == "sync" && self.is_first(&format!("sync {}", port.args())));
+                let fails_afterwards = name == "mail"
+                    || (name == "sync" && self.is_first(&format!("sync {}", port.args())));
                 if fails_afterwards {
-                    return Signal::Called { path, result: Err(CallError::Unknown("it raised an error".into())) };
+                    return Signal::Called {
+                        path,
+                        result: Err(CallError::Unknown("it raised an error".into())),
+                    };
                 }
-                Signal::Called { path, result: Ok(port.args().clone()) }
+                Signal::Called {
+                    path,
+                    result: Ok(port.args().clone()),
+                }
             }
         }
     }
@@ -132,7 +172,9 @@ impl World {
         let wait = random.choice(state.waits().collect::<Vec<_>>()).unwrap();
         let answer = match (wait.kind, state.open_call(&wait.step)) {
             (WaitKind::InDoubt, Some(call))
-                if self.writes.contains_key(&format!("{} {}", call.capability, call.args)) =>
+                if self
+                    .writes
+                    .contains_key(&format!("{} {}", call.capability, call.args)) =>
             {
                 Answer::Output(call.args.clone())
             }
@@ -140,8 +182,17 @@ impl World {
             _ if wait.step.as_str() == "refused" => Answer::Reject,
             _ => Answer::Approve,
         };
-        let response = Response { by: Principal::default(), answer, note: None, receipt: None };
-        Signal::Asked(store::Request::Answer { path: wait.step.clone(), wait: wait.number, response })
+        let response = Response {
+            by: Principal::default(),
+            answer,
+            note: None,
+            receipt: None,
+        };
+        Signal::Asked(store::Request::Answer {
+            path: wait.step.clone(),
+            wait: wait.number,
+            response,
+        })
     }
 }
 
@@ -154,9 +205,10 @@ enum Crash {
 }
 
 fn simulate(plan: &Arc<Plan>, seed: u64, mut crash: Option<(usize, Crash)>) -> (Value, World) {
-    let (mut random, mut world, mut under_way) = (fastrand::Rng::with_seed(seed), World::default(), Vec::new());
-    let admission =
-        RunTemplate::new(Arc::clone(plan), Principal::default(), None).admission(RunId("run".into()), json!({}));
+    let (mut random, mut world, mut under_way) =
+        (fastrand::Rng::with_seed(seed), World::default(), Vec::new());
+    let admission = RunTemplate::new(Arc::clone(plan), Principal::default(), None)
+        .admission(RunId("run".into()), json!({}));
     let open = |world: &World| match RunState::replay(&world.log) {
         Some(state) => Machine::resume(Arc::clone(plan), state, None, Timestamp(0)),
         None => Machine::start(Arc::clone(plan), admission.clone(), &[], Timestamp(0)),
@@ -164,9 +216,13 @@ fn simulate(plan: &Arc<Plan>, seed: u64, mut crash: Option<(usize, Crash)>) -> (
     let mut machine = open(&world);
     loop {
         let transition = machine.take();
-        let crashes = crash.take_if(|(at, _)| *at < world.log.len() + transition.events.len()).map(|(_, how)| how);
+        let crashes = crash
+            .take_if(|(at, _)| *at < world.log.len() + transition.events.len())
+            .map(|(_, how)| how);
         if crashes != Some(Crash::BeforeCommit) {
-            world.log.extend(event::decode(&event::encode(&transition.events).unwrap()).unwrap());
+            world
+                .log
+                .extend(event::decode(&event::encode(&transition.events).unwrap()).unwrap());
             under_way.extend(transition.effects);
         }
         if crashes.is_some() {
@@ -198,7 +254,9 @@ fn simulate(plan: &Arc<Plan>, seed: u64, mut crash: Option<(usize, Crash)>) -> (
 
 #[test]
 fn a_crash_at_any_event_changes_no_result_and_repeats_no_write() {
-    let project = yaml::parse(&Source::new("project", PROJECT)).unwrap().to_json();
+    let project = yaml::parse(&Source::new("project", PROJECT))
+        .unwrap()
+        .to_json();
     let (plan, findings) = support::check(&project["main"], &project);
     let plan = plan.unwrap_or_else(|| panic!("{findings:?}"));
     let (expected, calm) = simulate(&plan, 0, None);
@@ -210,9 +268,17 @@ fn a_crash_at_any_event_changes_no_result_and_repeats_no_write() {
     assert_eq!(Vec::from_iter(calm.writes.values().copied()), [1; 18]);
     for seed in 0..2 {
         for event in 0..simulate(&plan, seed, None).1.log.len() {
-            for how in [Crash::BeforeCommit, Crash::BeforeEffects, Crash::AfterEffects] {
+            for how in [
+                Crash::BeforeCommit,
+                Crash::BeforeEffects,
+                Crash::AfterEffects,
+            ] {
                 let (ended, world) = simulate(&plan, seed, Some((event, how)));
-                assert_eq!((&ended, &world.writes), (&expected, &calm.writes), "seed {seed}, event {event}, {how:?}");
+                assert_eq!(
+                    (&ended, &world.writes),
+                    (&expected, &calm.writes),
+                    "seed {seed}, event {event}, {how:?}"
+                );
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Families of runs that are forked, resumed and crashed at random, with tools that write and then fail.
+//! Families of runs that are forked, resumed and crashed at random, with tools that write and then
+//! fail.
 #![cfg(test)]
 
 mod support;
@@ -13,8 +14,8 @@ use stipule_engine::event::{self, Answer, Event, Response};
 use stipule_engine::gateway::Reply;
 use stipule_engine::record::Run;
 use stipule_engine::{
-    Answered, Effect, Estimate, Failure, FailureKind, Ledger, Machine, RunId, RunState, RunTemplate, Signal, Status,
-    Timestamp, Wait, WaitKind, store,
+    Answered, Effect, Estimate, Failure, FailureKind, Ledger, Machine, RunId, RunState,
+    RunTemplate, Signal, Status, Timestamp, Wait, WaitKind, store,
 };
 use stipule_plan::Plan;
 use stipule_plan::policy::Principal;
@@ -50,23 +51,32 @@ struct Family {
 }
 
 impl Family {
-    /// Starts a run, or forks one. A fork is stored without any check, as one that races with a write would be.
+    /// Starts a run, or forks one. A fork is stored without any check, as one that races with a
+    /// write would be.
     fn add(&mut self) {
         let launch = RunTemplate::new(Arc::clone(&self.plan), Principal::default(), None);
         let mut opening = launch.open(json!({}), None);
         if !self.logs.is_empty() {
-            let parent = RunState::replay(&self.logs[self.random.usize(..self.logs.len())]).unwrap();
-            let is_approved = Run::of(&parent, parent.status()).steps["ok"].status == Status::Succeeded;
+            let parent =
+                RunState::replay(&self.logs[self.random.usize(..self.logs.len())]).unwrap();
+            let is_approved =
+                Run::of(&parent, parent.status()).steps["ok"].status == Status::Succeeded;
             opening = launch.fork(&parent, if is_approved { &["ok"] } else { &[] });
         }
         opening.admission.id = RunId(format!("run{}", self.logs.len()));
-        self.logs.push(Machine::admit(opening.admission, &opening.kept, NOW).take_events());
+        self.logs
+            .push(Machine::admit(opening.admission, &opening.kept, NOW).take_events());
     }
 
     /// Drives one run until it ends or crashes.
     fn drive(&mut self, member: usize) {
         let mut ledger = Ledger::default();
-        for (_, log) in self.logs.iter().enumerate().filter(|(other, _)| *other != member) {
+        for (_, log) in self
+            .logs
+            .iter()
+            .enumerate()
+            .filter(|(other, _)| *other != member)
+        {
             ledger.add(&RunState::replay(log).unwrap(), log);
         }
         let mut machine = Machine::new(RunState::replay(&self.logs[member]).unwrap(), NOW);
@@ -79,7 +89,8 @@ impl Family {
         let mut under_way = Vec::new();
         loop {
             let transition = machine.take();
-            self.logs[member].extend(event::decode(&event::encode(&transition.events).unwrap()).unwrap());
+            self.logs[member]
+                .extend(event::decode(&event::encode(&transition.events).unwrap()).unwrap());
             under_way.extend(transition.effects);
             if machine.state().status().has_ended() {
                 return;
@@ -102,28 +113,59 @@ impl Family {
     fn perform(&mut self, effect: Effect, member: usize) -> Signal {
         match effect {
             Effect::Turn(turn) => {
-                let reply = Reply { text: json!({"wording": self.random.u8(..2)}).to_string(), ..Reply::default() };
-                let mut answer = Ok(Answered { reply, ..Answered::default() });
+                let reply = Reply {
+                    text: json!({"wording": self.random.u8(..2)}).to_string(),
+                    ..Reply::default()
+                };
+                let mut answer = Ok(Answered {
+                    reply,
+                    ..Answered::default()
+                });
                 if self.random.bool() {
                     answer = Err(Failure::new(FailureKind::Provider, "it is down"));
                 }
-                Signal::Answered { path: turn.path, answer, lost: Estimate::default() }
+                Signal::Answered {
+                    path: turn.path,
+                    answer,
+                    lost: Estimate::default(),
+                }
             }
-            Effect::Call { path, idempotency_key: None, .. } => {
+            Effect::Call {
+                path,
+                idempotency_key: None,
+                ..
+            } => {
                 self.lookups.push(member);
-                Signal::Called { path, result: Ok(json!({})) }
+                Signal::Called {
+                    path,
+                    result: Ok(json!({})),
+                }
             }
-            Effect::Call { path, port, idempotency_key: Some(key), .. } => {
+            Effect::Call {
+                path,
+                port,
+                idempotency_key: Some(key),
+                ..
+            } => {
                 let fate = self.random.u8(..4);
                 if fate == 0 {
-                    return Signal::Called { path, result: Err(CallError::NotApplied("it is busy".into())) };
+                    return Signal::Called {
+                        path,
+                        result: Err(CallError::NotApplied("it is busy".into())),
+                    };
                 }
-                let keys = self.applied.entry(port.args()["what"].to_string()).or_default();
+                let keys = self
+                    .applied
+                    .entry(port.args()["what"].to_string())
+                    .or_default();
                 if !port.contract().idempotent || !keys.contains(&key) {
                     keys.push(key);
                 }
-                let result =
-                    if fate == 1 { Err(CallError::Unknown("it raised an error".into())) } else { Ok(json!({})) };
+                let result = if fate == 1 {
+                    Err(CallError::Unknown("it raised an error".into()))
+                } else {
+                    Ok(json!({}))
+                };
                 Signal::Called { path, result }
             }
             Effect::Wake { path, at } => Signal::Woke { path, at },
@@ -134,20 +176,33 @@ impl Family {
     /// A person who looks at the world before resolving a doubt.
     fn answer(&self, wait: &Wait) -> Signal {
         let answer = match (wait.kind, &wait.call) {
-            (WaitKind::InDoubt, Some(call)) if self.applied.contains_key(&call.args["what"].to_string()) => {
+            (WaitKind::InDoubt, Some(call))
+                if self.applied.contains_key(&call.args["what"].to_string()) =>
+            {
                 Answer::Output(json!({}))
             }
             (WaitKind::InDoubt, _) => Answer::Retry,
             (WaitKind::Approval, _) => Answer::Approve,
         };
-        let response = Response { by: Principal::default(), answer, note: None, receipt: None };
-        Signal::Asked(store::Request::Answer { path: wait.step.clone(), wait: wait.number, response })
+        let response = Response {
+            by: Principal::default(),
+            answer,
+            note: None,
+            receipt: None,
+        };
+        Signal::Asked(store::Request::Answer {
+            path: wait.step.clone(),
+            wait: wait.number,
+            response,
+        })
     }
 }
 
 #[test]
 fn a_family_applies_each_write_once_and_shares_its_count() {
-    let project = yaml::parse(&Source::new("project", PROJECT)).unwrap().to_json();
+    let project = yaml::parse(&Source::new("project", PROJECT))
+        .unwrap()
+        .to_json();
     let (plan, findings) = support::check(&project["main"], &project);
     let plan = plan.unwrap_or_else(|| panic!("{findings:?}"));
 
@@ -171,7 +226,11 @@ fn a_family_applies_each_write_once_and_shares_its_count() {
             }
         }
 
-        assert!(family.applied.values().all(|keys| keys.len() == 1), "seed {seed}: {:?}", family.applied);
+        assert!(
+            family.applied.values().all(|keys| keys.len() == 1),
+            "seed {seed}: {:?}",
+            family.applied
+        );
         finished += usize::from(family.applied.len() == 3);
 
         // A read that is made again after a crash counts once.
@@ -179,6 +238,9 @@ fn a_family_applies_each_write_once_and_shares_its_count() {
         family.lookups.dedup();
         most_lookups = most_lookups.max(family.lookups.len());
     }
-    assert!(finished > 90, "only {finished} families made all their writes");
+    assert!(
+        finished > 90,
+        "only {finished} families made all their writes"
+    );
     assert_eq!(most_lookups, MOST_LOOKUPS);
 }

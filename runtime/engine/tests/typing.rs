@@ -34,8 +34,7 @@ fn parse(text: &str) -> Value {
 /// The codes found, each with its counterexample, when `expression` feeds `reader` under `when`.
 fn findings(expression: &str, reader: &str, when: Option<&str>) -> String {
     let mut reader = parse(reader);
-    let mut input =
-        json!({"type": "object", "$defs": reader.as_object_mut().unwrap().remove("$defs").unwrap_or(json!({}))});
+    let mut input = json!({"type": "object", "$defs": reader.as_object_mut().unwrap().remove("$defs").unwrap_or(json!({}))});
     input["properties"] = json!({"v": reader});
     let skills = json!({
         "reader": {"input_schema": input, "output_schema": {}},
@@ -47,18 +46,32 @@ fn findings(expression: &str, reader: &str, when: Option<&str>) -> String {
           rescue: {skill: writer, when: steps.shaky.status == 'failed'},
           each: {skill: writer, for_each: [1, 2], on_error: continue}}",
     );
-    steps["it"] = json!({"skill": "reader", "when": when, "with": {"v": format!("${{{{ {expression} }}}}")}});
-    let (_, found) = support::check(&json!({"input_schema": parse(INPUT), "steps": steps}), &json!({"skills": skills}));
+    steps["it"] =
+        json!({"skill": "reader", "when": when, "with": {"v": format!("${{{{ {expression} }}}}")}});
+    let (_, found) = support::check(
+        &json!({"input_schema": parse(INPUT), "steps": steps}),
+        &json!({"skills": skills}),
+    );
     let shown = found.iter().map(|it| {
-        format!("{}{}", it.code.name(), it.counterexample.as_ref().map(|value| format!(" {value}")).unwrap_or_default())
+        format!(
+            "{}{}",
+            it.code.name(),
+            it.counterexample
+                .as_ref()
+                .map(|value| format!(" {value}"))
+                .unwrap_or_default()
+        )
     });
     shown.collect::<Vec<_>>().join(", ")
 }
 
 fn expect(cases: &[(&str, &str, &str)]) {
-    let outcomes =
-        cases.iter().map(|(expression, reader, expected)| (expression, findings(expression, reader, None), expected));
-    let wrong: Vec<_> = outcomes.filter(|(_, found, expected)| found != **expected).collect();
+    let outcomes = cases.iter().map(|(expression, reader, expected)| {
+        (expression, findings(expression, reader, None), expected)
+    });
+    let wrong: Vec<_> = outcomes
+        .filter(|(_, found, expected)| found != **expected)
+        .collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
@@ -74,10 +87,22 @@ fn methods_and_truncate_have_types() {
         ("input.get('nope', 'none')", STRING, "unknown-property"),
         ("input.note.strip()", STRING, "wrong-operand null"),
         ("input.text.keys()", "{}", "wrong-operand \"\""),
-        ("input.open.keys()", "{type: array, items: {type: string}}", ""),
+        (
+            "input.open.keys()",
+            "{type: array, items: {type: string}}",
+            "",
+        ),
         ("input.text.find('a')", INTEGER, ""),
-        ("input.text | truncate(20, leeway=0)", "{type: string, maxLength: 20}", ""),
-        ("input.text | truncate(20)", "{type: string, maxLength: 25}", ""),
+        (
+            "input.text | truncate(20, leeway=0)",
+            "{type: string, maxLength: 20}",
+            "",
+        ),
+        (
+            "input.text | truncate(20)",
+            "{type: string, maxLength: 25}",
+            "",
+        ),
     ]);
 }
 
@@ -86,15 +111,27 @@ fn what_fits_is_proved() {
     let trees = "{$ref: '#/$defs/T', $defs: {T: {type: object, properties: {size: {type: number}, children: {type: array, items: {$ref: '#/$defs/T'}}}}}}";
     expect(&[
         ("input.count + 1", "{type: integer, minimum: 1}", ""),
-        ("(input.score * 100) | round | int", "{type: integer, minimum: 0, maximum: 100}", ""),
+        (
+            "(input.score * 100) | round | int",
+            "{type: integer, minimum: 0, maximum: 100}",
+            "",
+        ),
         ("input.level | upper", "{enum: [LOW, HIGH]}", ""),
         ("{'low': 1, 'high': 2}[input.level]", "{enum: [1, 2]}", ""),
         ("'No. ' ~ input.text", "{type: string, minLength: 1}", ""),
         ("input.text[:20]", "{type: string, maxLength: 20}", ""),
         ("input.note or 'none'", "{type: string, minLength: 1}", ""),
-        ("input.pet.lives if input.pet.kind == 'cat' else input.pet.trick | length", INTEGER, ""),
+        (
+            "input.pet.lives if input.pet.kind == 'cat' else input.pet.trick | length",
+            INTEGER,
+            "",
+        ),
         ("input.rows[0].id if input.rows else ''", STRING, ""),
-        ("input.rows | selectattr('size') | map(attribute='size') | sum", INTEGER, ""),
+        (
+            "input.rows | selectattr('size') | map(attribute='size') | sum",
+            INTEGER,
+            "",
+        ),
         (
             "input.rows | map(attribute='id') | unique | list",
             "{type: array, items: {type: string}, uniqueItems: true}",
@@ -105,14 +142,38 @@ fn what_fits_is_proved() {
             "{type: object, required: [id], properties: {note: {type: string}}}",
             "",
         ),
-        ("[[input.count * 1.5, 1] | min, 0] | max", "{minimum: 0, maximum: 1}", ""),
-        ("input.text if input.text | length < 6 else 'x'", "{maxLength: 5}", ""),
-        ("input.text | trim if input.text | trim else 'x'", "{minLength: 1}", ""),
-        ("{'a': 1}[input.text] if input.text in {'a': 1} else 0", INTEGER, ""),
-        ("'%d of %s' | format(input.count, input.text) ~ ('!' if input.count)", STRING, ""),
+        (
+            "[[input.count * 1.5, 1] | min, 0] | max",
+            "{minimum: 0, maximum: 1}",
+            "",
+        ),
+        (
+            "input.text if input.text | length < 6 else 'x'",
+            "{maxLength: 5}",
+            "",
+        ),
+        (
+            "input.text | trim if input.text | trim else 'x'",
+            "{minLength: 1}",
+            "",
+        ),
+        (
+            "{'a': 1}[input.text] if input.text in {'a': 1} else 0",
+            INTEGER,
+            "",
+        ),
+        (
+            "'%d of %s' | format(input.count, input.text) ~ ('!' if input.count)",
+            STRING,
+            "",
+        ),
         ("input.pair[1]", INTEGER, ""),
         ("input.tree", trees, ""),
-        ("input.tree.children | default([]) | map(attribute='size') | max | default(0)", "{type: number}", ""),
+        (
+            "input.tree.children | default([]) | map(attribute='size') | max | default(0)",
+            "{type: number}",
+            "",
+        ),
         ("input.open.x if input.open.x is string else ''", STRING, ""),
     ]);
 }
@@ -127,14 +188,34 @@ fn a_mismatch_is_one_error_with_a_value_that_the_expression_can_have() {
         ("input.text", "{format: email}", "mismatch \"\""),
         ("input.note", STRING, "mismatch null"),
         ("input.rows[0].id", STRING, "mismatch null"),
-        ("input.rows | map(attribute='size') | list", "{items: {type: integer}}", "mismatch [null]"),
-        ("input.pet", "{required: [lives]}", r#"mismatch {"kind":"dog","trick":""}"#),
-        ("input.tree", whole_trees, r#"mismatch {"size":0,"children":[{"size":0.5}]}"#),
+        (
+            "input.rows | map(attribute='size') | list",
+            "{items: {type: integer}}",
+            "mismatch [null]",
+        ),
+        (
+            "input.pet",
+            "{required: [lives]}",
+            r#"mismatch {"kind":"dog","trick":""}"#,
+        ),
+        (
+            "input.tree",
+            whole_trees,
+            r#"mismatch {"size":0,"children":[{"size":0.5}]}"#,
+        ),
         ("input.pet.lives > 1", "{}", "wrong-operand null"),
         ("(input.note | upper) ~ 'x'", INTEGER, "wrong-operand null"),
         ("input.text < 5", "{}", "wrong-operand 5"),
-        ("input.rows | map(attribute='ib') | join", INTEGER, "unknown-property"),
-        ("input.rows | sort(attribute='ib')", "{}", "unknown-property"),
+        (
+            "input.rows | map(attribute='ib') | join",
+            INTEGER,
+            "unknown-property",
+        ),
+        (
+            "input.rows | sort(attribute='ib')",
+            "{}",
+            "unknown-property",
+        ),
         ("'%d' | format(input.score)", STRING, "wrong-operand"),
         ("input.score | round(0, 'up')", "{}", "wrong-operand"),
         ("input.rows.id", STRING, "unknown-property"),
@@ -145,10 +226,18 @@ fn a_mismatch_is_one_error_with_a_value_that_the_expression_can_have() {
 fn what_cannot_be_decided_is_a_warning_and_no_silent_pass() {
     expect(&[
         ("input.open.x", STRING, "unproved"),
-        ("input.open.x.y | length", "{type: integer, maximum: 5}", "unproved"),
+        (
+            "input.open.x.y | length",
+            "{type: integer, maximum: 5}",
+            "unproved",
+        ),
         ("input.count * 2", "{multipleOf: 2}", "unproved"),
         ("'Dear ' ~ input.note", STRING, "null-in-text null"),
-        ("input.rows | map(attribute='size') | join", STRING, "null-in-text"),
+        (
+            "input.rows | map(attribute='size') | join",
+            STRING,
+            "null-in-text",
+        ),
         ("input.level == 'hihg'", "{}", "never-equal"),
         ("input.count == '5'", "{}", "never-equal"),
     ]);
@@ -159,12 +248,36 @@ fn the_null_of_a_skipped_or_failed_step_must_be_handled() {
     expect(&[
         ("steps.big.output.text", STRING, "mismatch null"),
         ("steps.shaky.output.text", STRING, "mismatch null"),
-        ("steps.each.output | map(attribute='text') | list", "{items: {type: string}}", r#"mismatch [null,""]"#),
-        ("steps.each.output | select | map(attribute='text') | list", "{items: {type: string}}", ""),
-        ("steps.shaky.output.text if steps.shaky.output else steps.shaky.error.message", STRING, ""),
-        ("steps.shaky.output.text | default(steps.rescue.output.text)", STRING, ""),
-        ("steps.big.output.text | default(steps.small.output.text)", STRING, ""),
-        ("steps.big.output.text if input.count > 5 else steps.small.output.text", STRING, ""),
+        (
+            "steps.each.output | map(attribute='text') | list",
+            "{items: {type: string}}",
+            r#"mismatch [null,""]"#,
+        ),
+        (
+            "steps.each.output | select | map(attribute='text') | list",
+            "{items: {type: string}}",
+            "",
+        ),
+        (
+            "steps.shaky.output.text if steps.shaky.output else steps.shaky.error.message",
+            STRING,
+            "",
+        ),
+        (
+            "steps.shaky.output.text | default(steps.rescue.output.text)",
+            STRING,
+            "",
+        ),
+        (
+            "steps.big.output.text | default(steps.small.output.text)",
+            STRING,
+            "",
+        ),
+        (
+            "steps.big.output.text if input.count > 5 else steps.small.output.text",
+            STRING,
+            "",
+        ),
     ]);
     for (when, expected) in [
         ("input.count>5", ""),
@@ -177,14 +290,28 @@ fn the_null_of_a_skipped_or_failed_step_must_be_handled() {
         ("input.text or input.count > 5", "mismatch null"),
         ("input.count > 4", "mismatch null"),
     ] {
-        assert_eq!(findings("steps.big.output.text", STRING, Some(when)), expected, "{when}");
+        assert_eq!(
+            findings("steps.big.output.text", STRING, Some(when)),
+            expected,
+            "{when}"
+        );
     }
 }
 
 #[test]
 fn a_text_that_equals_an_instant_may_be_written_otherwise() {
     let when = Some("input.text == '2026-03-01T08:00:00Z'");
-    assert_eq!(findings("input.text", "{const: '2026-03-01T08:00:00Z'}", when), "unproved");
+    assert_eq!(
+        findings("input.text", "{const: '2026-03-01T08:00:00Z'}", when),
+        "unproved"
+    );
     assert_eq!(findings("input.text", STRING, when), "");
-    assert_eq!(findings("input.note", STRING, Some("input.note in ['2026-03-01T08:00:00Z']")), "");
+    assert_eq!(
+        findings(
+            "input.note",
+            STRING,
+            Some("input.note in ['2026-03-01T08:00:00Z']")
+        ),
+        ""
+    );
 }

@@ -1,4 +1,5 @@
-//! The capabilities that the runtime itself has. They only read the project's skills, and need no grant from policy.
+//! The capabilities that the runtime itself has. They only read the project's skills, and need no
+//! grant from policy.
 //!
 //! As calls, they are durable, traced and recorded like any other.
 
@@ -34,7 +35,10 @@ pub(crate) fn grant(name: &str, span: &Span) -> Grant {
             let skill = json!({"type": "string", "description": "Its name or its address."});
             let file = json!({"type": "string", "description": "One of its other files, to read in place of its instructions."});
             let input = json!({"type": "object", "required": ["skill"], "properties": {"skill": skill, "file": file}});
-            (Some("Loads a skill's instructions and the list of its other files."), Some(input))
+            (
+                Some("Loads a skill's instructions and the list of its other files."),
+                Some(input),
+            )
         }
         LANGUAGE_SKILLS => {
             let mut input = text_schema("context");
@@ -52,7 +56,10 @@ pub(crate) fn grant(name: &str, span: &Span) -> Grant {
 
 /// Of a step's `specialization`.
 pub(crate) fn specialization_schema() -> Value {
-    let (roles, modes) = (Role::WORDS.iter().map(|(word, _)| *word), TestingMode::WORDS.iter().map(|(word, _)| *word));
+    let (roles, modes) = (
+        Role::WORDS.iter().map(|(word, _)| *word),
+        TestingMode::WORDS.iter().map(|(word, _)| *word),
+    );
     json!({"type": "object", "required": ["role"], "properties": {
         "role": {"enum": roles.collect::<Value>()},
         "templates": {"type": ["array", "string", "null"], "items": {"type": "string"}},

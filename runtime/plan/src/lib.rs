@@ -13,9 +13,12 @@ mod rehearsal;
 mod workflow;
 
 pub use check::{
-    Library, ModelOptions, ModelProfile, Prompt, Restored, Settings, SingleSkillPlan, check, feature, restore,
+    Library, ModelOptions, ModelProfile, Prompt, Restored, Settings, SingleSkillPlan, check,
+    feature, restore,
 };
 pub use outline::{GrantOutline, Outline, SkillOutline, StepOutline};
-pub use plan::{Action, Arm, Gate, Guidance, ModelId, Plan, Resolved, Route, SkillCall, Step, Uses};
+pub use plan::{
+    Action, Arm, Gate, Guidance, ModelId, Plan, Resolved, Route, SkillCall, Step, Uses,
+};
 pub use prepared::{Briefing, ContextCall, Prepared};
 pub use workflow::{Budget, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow};

@@ -81,7 +81,12 @@ impl Outline {
     pub fn of(plan: &Plan) -> Self {
         let mut stages = vec![0; plan.steps.len()];
         for &index in &plan.order {
-            stages[index] = 1 + plan.steps[index].needs.iter().map(|&need| stages[need]).max().unwrap_or(0);
+            stages[index] = 1 + plan.steps[index]
+                .needs
+                .iter()
+                .map(|&need| stages[need])
+                .max()
+                .unwrap_or(0);
         }
         let mut steps: Vec<_> = plan
             .steps
@@ -90,34 +95,77 @@ impl Outline {
             .map(|((name, step), stage)| StepOutline::of(name, step, stage, plan))
             .collect();
         steps.sort_by_key(|step| step.stage);
-        let max_model_calls =
-            within(plan.budget, steps.iter().try_fold(0_u64, |sum, step| sum.checked_add(step.max_model_calls?)));
-        let (workflow, description, digest) = (plan.name.clone(), plan.description.clone(), plan.digest.clone());
-        Self { workflow, description, digest, budget: plan.budget, steps, max_model_calls }
+        let max_model_calls = within(
+            plan.budget,
+            steps
+                .iter()
+                .try_fold(0_u64, |sum, step| sum.checked_add(step.max_model_calls?)),
+        );
+        let (workflow, description, digest) = (
+            plan.name.clone(),
+            plan.description.clone(),
+            plan.digest.clone(),
+        );
+        Self {
+            workflow,
+            description,
+            digest,
+            budget: plan.budget,
+            steps,
+            max_model_calls,
+        }
     }
 }
 
 impl StepOutline {
     fn of(name: &str, step: &Step, stage: usize, plan: &Plan) -> Self {
-        let (options, most_of_a_skill) = (&step.options, step.action.skills().iter().map(most_turns).max());
-        let workflow = if let Action::Workflow(child) = &step.action { Some(Outline::of(child)) } else { None };
+        let (options, most_of_a_skill) = (
+            &step.options,
+            step.action.skills().iter().map(most_turns).max(),
+        );
+        let workflow = if let Action::Workflow(child) = &step.action {
+            Some(Outline::of(child))
+        } else {
+            None
+        };
         let (kind, once) = match &step.action {
-            Action::Skill(call) if call.resolved.prepared.skill.id().as_str() == PROMPT => ("prompt", most_of_a_skill),
-            Action::Skill(_) => ("skill", most_of_a_skill),
-            Action::Call(grant) if grant.contract.name == LANGUAGE_SKILLS => ("language_skills", Some(0)),
-            Action::Route(route) => {
-                ("route", most_of_a_skill.map(|most| most + route.chooser.as_deref().map_or(0, most_turns)))
+            Action::Skill(call) if call.resolved.prepared.skill.id().as_str() == PROMPT => {
+                ("prompt", most_of_a_skill)
             }
-            Action::Workflow(_) => ("workflow", workflow.as_ref().and_then(|child| child.max_model_calls)),
+            Action::Skill(_) => ("skill", most_of_a_skill),
+            Action::Call(grant) if grant.contract.name == LANGUAGE_SKILLS => {
+                ("language_skills", Some(0))
+            }
+            Action::Route(route) => (
+                "route",
+                most_of_a_skill.map(|most| most + route.chooser.as_deref().map_or(0, most_turns)),
+            ),
+            Action::Workflow(_) => (
+                "workflow",
+                workflow.as_ref().and_then(|child| child.max_model_calls),
+            ),
             Action::Call(_) => ("call", Some(0)),
             Action::Approval(_) => ("approval", Some(0)),
             Action::Value => ("value", Some(0)),
         };
-        let (max_rounds, max_attempts) =
-            (options.repeat.as_ref().map_or(1, |it| it.max), options.retry.map_or(1, |it| it.attempts));
-        let each = once.and_then(|once| once.checked_mul(u64::from(max_rounds) * u64::from(max_attempts)));
-        let all = each.and_then(|each| if each == 0 { Some(0) } else { each.checked_mul(step.most_items? as u64) });
-        let guidance = step.action.skills().first().and_then(|call| call.guidance.as_ref());
+        let (max_rounds, max_attempts) = (
+            options.repeat.as_ref().map_or(1, |it| it.max),
+            options.retry.map_or(1, |it| it.attempts),
+        );
+        let each =
+            once.and_then(|once| once.checked_mul(u64::from(max_rounds) * u64::from(max_attempts)));
+        let all = each.and_then(|each| {
+            if each == 0 {
+                Some(0)
+            } else {
+                each.checked_mul(step.most_items? as u64)
+            }
+        });
+        let guidance = step
+            .action
+            .skills()
+            .first()
+            .and_then(|call| call.guidance.as_ref());
         let is_worth_showing = |grant: &&Grant| !is_own_work(&grant.contract.name);
         Self {
             name: name.to_owned(),
@@ -131,15 +179,28 @@ impl StepOutline {
                 .collect(),
             skills: step.action.skills().iter().map(SkillOutline::of).collect(),
             workflow,
-            grants: step.action.grants().filter(is_worth_showing).map(|grant| GrantOutline::of(grant, step)).collect(),
-            role: guidance.and_then(|it| it.specialization.as_deref()).and_then(role),
+            grants: step
+                .action
+                .grants()
+                .filter(is_worth_showing)
+                .map(|grant| GrantOutline::of(grant, step))
+                .collect(),
+            role: guidance
+                .and_then(|it| it.specialization.as_deref())
+                .and_then(role),
             has_language_skills: guidance.is_some_and(|it| it.follows_language),
             accept_flow: options.accept_flow.clone(),
             needs_approval_of: gate_names(step, plan),
             when: options.when.as_ref().map(|when| bare(when.text())),
-            for_each: options.for_each.as_ref().map(|each| bare(each.list.span.text().trim_matches(['"', '\'']))),
+            for_each: options
+                .for_each
+                .as_ref()
+                .map(|each| bare(each.list.span.text().trim_matches(['"', '\'']))),
             max_items: options.for_each.as_ref().and(step.most_items),
-            until: options.repeat.as_ref().map(|repeat| bare(repeat.until.text())),
+            until: options
+                .repeat
+                .as_ref()
+                .map(|repeat| bare(repeat.until.text())),
             max_rounds,
             max_attempts,
             continues_on_error: options.on_error == OnError::Continue,
@@ -157,9 +218,16 @@ impl SkillOutline {
             version: skill.version.clone(),
             digest: skill.digest.clone(),
             arm,
-            candidate: call.resolved.candidate.as_ref().map(|it| it.skill.version.clone()),
+            candidate: call
+                .resolved
+                .candidate
+                .as_ref()
+                .map(|it| it.skill.version.clone()),
             model: (**call.model()).clone(),
-            fallback: call.models[1..].iter().map(|model| model.name.clone()).collect(),
+            fallback: call.models[1..]
+                .iter()
+                .map(|model| model.name.clone())
+                .collect(),
         }
     }
 }
@@ -169,20 +237,37 @@ impl GrantOutline {
         Self {
             capability: grant.contract.name.clone(),
             risk: grant.contract.risk,
-            pinned: step.pinned(&grant.contract.name).into_iter().map(str::to_owned).collect(),
+            pinned: step
+                .pinned(&grant.contract.name)
+                .into_iter()
+                .map(str::to_owned)
+                .collect(),
             always_needs_approval: grant.always_needs_approval(),
-            rules: grant.rules.iter().filter(|rule| !rule.key.is_empty()).map(ToString::to_string).collect(),
+            rules: grant
+                .rules
+                .iter()
+                .filter(|rule| !rule.key.is_empty())
+                .map(ToString::to_string)
+                .collect(),
         }
     }
 }
 
 fn gate_names(step: &Step, plan: &Plan) -> Vec<String> {
     let indexes: BTreeSet<usize> = step.gates.iter().map(|gate| gate.step()).collect();
-    indexes.into_iter().filter_map(|index| plan.steps.get_index(index)).map(|(name, _)| name.clone()).collect()
+    indexes
+        .into_iter()
+        .filter_map(|index| plan.steps.get_index(index))
+        .map(|(name, _)| name.clone())
+        .collect()
 }
 
 fn role(specialization: &Formula) -> Option<String> {
-    let written = if let Form::Map(keys) = &specialization.form { &keys.get("role")?.1 } else { specialization };
+    let written = if let Form::Map(keys) = &specialization.form {
+        &keys.get("role")?.1
+    } else {
+        specialization
+    };
     Some(bare(written.span.text().trim_matches(['"', '\''])))
 }
 
@@ -195,11 +280,18 @@ fn most_turns(call: &SkillCall) -> u64 {
 }
 
 fn within(budget: Option<Budget>, calls: Option<u64>) -> Option<u64> {
-    calls.into_iter().chain(budget.and_then(|budget| budget.model_calls).map(u64::from)).min()
+    calls
+        .into_iter()
+        .chain(budget.and_then(|budget| budget.model_calls).map(u64::from))
+        .min()
 }
 
 /// On one line, and without its braces.
 fn bare(text: &str) -> String {
-    let inner = text.trim().strip_prefix("${{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(text);
+    let inner = text
+        .trim()
+        .strip_prefix("${{")
+        .and_then(|rest| rest.strip_suffix("}}"))
+        .unwrap_or(text);
     inner.split_whitespace().collect::<Vec<_>>().join(" ")
 }

@@ -78,12 +78,14 @@ pub struct Step {
     pub most_items: Option<usize>,
 }
 
-/// A way in which the run goes on although an approval was not given. Each holds the index of a step.
+/// A way in which the run goes on although an approval was not given. Each holds the index of a
+/// step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Gate {
     /// The step can ask for approval, and fails under `on_error: continue`.
     Failed(usize),
-    /// The step's child workflow goes on past an approval of its own, and its output does not say so.
+    /// The step's child workflow goes on past an approval of its own, and its output does not say
+    /// so.
     Inside(usize),
 }
 
@@ -152,12 +154,20 @@ pub struct Resolved {
 
 impl Resolved {
     pub fn new(prepared: Arc<Prepared>, arm: Arm) -> Self {
-        Self { prepared, arm, rollout: None, candidate: None }
+        Self {
+            prepared,
+            arm,
+            rollout: None,
+            candidate: None,
+        }
     }
 
     /// Itself, and then its candidate.
     pub fn versions(&self) -> impl Iterator<Item = Self> + use<> {
-        let candidate = self.candidate.clone().map(|it| Self { rollout: self.rollout, ..Self::new(it, Arm::Canary) });
+        let candidate = self.candidate.clone().map(|it| Self {
+            rollout: self.rollout,
+            ..Self::new(it, Arm::Canary)
+        });
         [self.clone()].into_iter().chain(candidate)
     }
 }
@@ -180,7 +190,14 @@ pub enum Arm {
 impl Arm {
     /// The name under which a run keeps this arm of a reference.
     pub fn pin(self, reference: &SkillRef) -> String {
-        format!("{reference}{}", if self == Self::Canary { " candidate" } else { "" })
+        format!(
+            "{reference}{}",
+            if self == Self::Canary {
+                " candidate"
+            } else {
+                ""
+            }
+        )
     }
 }
 
@@ -223,8 +240,13 @@ impl Action {
     }
 
     pub fn grants(&self) -> impl Iterator<Item = &Grant> {
-        let own = if let Self::Call(grant) = self { Some(grant) } else { None };
-        own.into_iter().chain(self.versions().flat_map(|call| call.grants.values()))
+        let own = if let Self::Call(grant) = self {
+            Some(grant)
+        } else {
+            None
+        };
+        own.into_iter()
+            .chain(self.versions().flat_map(|call| call.grants.values()))
     }
 }
 
@@ -249,7 +271,9 @@ impl SkillCall {
     /// What any of its versions may give.
     pub(crate) fn output(&self) -> Type {
         let own = self.resolved.prepared.output.clone();
-        self.candidate.iter().fold(own, |own, candidate| own.or(candidate.output()))
+        self.candidate
+            .iter()
+            .fold(own, |own, candidate| own.or(candidate.output()))
     }
 
     /// The grants that the model is offered as tools.
@@ -267,7 +291,9 @@ impl SkillCall {
 impl Step {
     /// Whether its workflow succeeds only if this step has run and succeeded.
     pub(crate) fn must_succeed(&self) -> bool {
-        self.options.when.is_none() && self.options.on_error == OnError::Fail && self.gates.is_empty()
+        self.options.when.is_none()
+            && self.options.on_error == OnError::Fail
+            && self.gates.is_empty()
     }
 
     /// The arguments of a capability that its `scope` pins.

@@ -10,13 +10,24 @@ use crate::expression::Formula;
 use crate::{Action, Arm, Budget, Options, Plan, Resolved, SkillCall, Step, Uses};
 
 impl Plan {
-    /// The candidate of one of this plan's steps by itself, under the name of the work that it shadows.
+    /// The candidate of one of this plan's steps by itself, under the name of the work that it
+    /// shadows.
     pub fn shadow(&self, step: &Step, name: &str, candidate: &SkillCall) -> Arc<Self> {
         let resolved = Resolved::new(Arc::clone(&candidate.resolved.prepared), Arm::Shadow);
-        Self::of_one(&self.name, name, SkillCall { resolved, ..candidate.clone() }, &step.options, self.budget)
+        Self::of_one(
+            &self.name,
+            name,
+            SkillCall {
+                resolved,
+                ..candidate.clone()
+            },
+            &step.options,
+            self.budget,
+        )
     }
 
-    /// The step has no input or scope of its own: a script gives those. It is tried once, and never from the cache.
+    /// The step has no input or scope of its own: a script gives those. It is tried once, and never
+    /// from the cache.
     pub(crate) fn of_one(
         workflow: &str,
         name: &str,
@@ -33,11 +44,18 @@ impl Plan {
             ..Uses::default()
         };
         let step = Step {
-            action: Action::Skill(SkillCall { cache: None, ..call }),
+            action: Action::Skill(SkillCall {
+                cache: None,
+                ..call
+            }),
             input: Formula::empty(&span),
             span,
             scope: Default::default(),
-            options: Options { timeout: options.timeout, budget: options.budget, ..Options::default() },
+            options: Options {
+                timeout: options.timeout,
+                budget: options.budget,
+                ..Options::default()
+            },
             needs: Vec::new(),
             dependents: Vec::new(),
             upstream: Vec::new(),

@@ -19,7 +19,9 @@ fn scope() -> Value {
 }
 
 fn evaluate(text: &str) -> Result<Value, EvalError> {
-    Expression::bare(excerpt(text)).unwrap_or_else(|error| panic!("{error}")).evaluate(&scope())
+    Expression::bare(excerpt(text))
+        .unwrap_or_else(|error| panic!("{error}"))
+        .evaluate(&scope())
 }
 
 #[test]
@@ -31,18 +33,42 @@ fn operators_and_filters_give_json() {
             "[7 // 2, -7 // 2, -7 % 3, 7 / 2, 2 ** 3, 1 + 2 * 3 - 4, -input.map.a[1]]",
             json!([3, -4, 2, 3.5, 8, 3, -2.5]),
         ),
-        ("1 == 1.0 and 1 < 2 <= 2 and 'ell' in input.text and 3 not in [1]", json!(true)),
+        (
+            "1 == 1.0 and 1 < 2 <= 2 and 'ell' in input.text and 3 not in [1]",
+            json!(true),
+        ),
         (
             "[input.absent, input.none.deeper, input.people[5].name, null, 1 if false]",
             json!([null, null, null, null, null]),
         ),
-        ("[input.none | default(1), 0 | default(1), 0 | default(1, true), input.none or 'x']", json!([1, 0, 1, "x"])),
-        ("[input.text[1:3], input.text[::-1], input.map.a[-1], input.map['a'][:1]]", json!(["el", "olleH", 2.5, [1]])),
-        ("input.people | map(attribute='name') | map('upper') | join(', ')", json!("BO, AL")),
-        ("input.people | selectattr('age', '>=', 18) | map(attribute='name') | list", json!(["bo"])),
-        ("input.people | rejectattr('nick', 'defined') | length", json!(1)),
-        ("input.people | map(attribute='nick') | select | list", json!(["a"])),
-        ("[input.people | sum(attribute='age'), (input.people | sort(attribute='name') | first).age]", json!([47, 17])),
+        (
+            "[input.none | default(1), 0 | default(1), 0 | default(1, true), input.none or 'x']",
+            json!([1, 0, 1, "x"]),
+        ),
+        (
+            "[input.text[1:3], input.text[::-1], input.map.a[-1], input.map['a'][:1]]",
+            json!(["el", "olleH", 2.5, [1]]),
+        ),
+        (
+            "input.people | map(attribute='name') | map('upper') | join(', ')",
+            json!("BO, AL"),
+        ),
+        (
+            "input.people | selectattr('age', '>=', 18) | map(attribute='name') | list",
+            json!(["bo"]),
+        ),
+        (
+            "input.people | rejectattr('nick', 'defined') | length",
+            json!(1),
+        ),
+        (
+            "input.people | map(attribute='nick') | select | list",
+            json!(["a"]),
+        ),
+        (
+            "[input.people | sum(attribute='age'), (input.people | sort(attribute='name') | first).age]",
+            json!([47, 17]),
+        ),
         (
             "[2.567 | round(1), '12' | int, 'a,b' | split(','), ' a ' | trim, 'aa' | replace('a', 'b'), range(1, 3)]",
             json!([2.6, 12, ["a", "b"], "a", "bb", [1, 2]]),
@@ -63,16 +89,34 @@ fn operators_and_filters_give_json() {
 #[test]
 fn methods_give_what_python_gives() {
     for (text, expected) in [
-        ("[input.map.keys(), input.map.values(), input.map.items()]", json!([["a"], [[1, 2.5]], [["a", [1, 2.5]]]])),
-        ("[input.get('text'), input.get('absent'), input.get('absent', 1)]", json!(["Hello", null, 1])),
+        (
+            "[input.map.keys(), input.map.values(), input.map.items()]",
+            json!([["a"], [[1, 2.5]], [["a", [1, 2.5]]]]),
+        ),
+        (
+            "[input.get('text'), input.get('absent'), input.get('absent', 1)]",
+            json!(["Hello", null, 1]),
+        ),
         (
             "[' a '.strip(), ' a '.lstrip(), 'xyaxy'.rstrip('yx'), 'a.md'.removesuffix('.md')]",
             json!(["a", "a ", "xya", "a"]),
         ),
-        ("['a1'.islower(), 'Ab'.islower(), '1'.isupper(), 'É!'.isupper()]", json!([true, false, false, true])),
-        ("'-'.join(input.text.lower().replace('l', ' ', 1).split())", json!("he-lo")),
-        ("['ab'.startswith('b'), 'ab'.endswith(('x', 'b')), 'ab'.startswith(['x'])]", json!([false, true, false])),
-        ("['éa'.find('a'), 'a'.find('b'), 'aaa'.count('aa'), [1, 1.0, 2].count(1)]", json!([1, -1, 1, 2])),
+        (
+            "['a1'.islower(), 'Ab'.islower(), '1'.isupper(), 'É!'.isupper()]",
+            json!([true, false, false, true]),
+        ),
+        (
+            "'-'.join(input.text.lower().replace('l', ' ', 1).split())",
+            json!("he-lo"),
+        ),
+        (
+            "['ab'.startswith('b'), 'ab'.endswith(('x', 'b')), 'ab'.startswith(['x'])]",
+            json!([false, true, false]),
+        ),
+        (
+            "['éa'.find('a'), 'a'.find('b'), 'aaa'.count('aa'), [1, 1.0, 2].count(1)]",
+            json!([1, -1, 1, 2]),
+        ),
         (
             "['12'.isdigit(), ''.isdigit(), 'é'.isalpha(), len('é'), str(1), int('2')]",
             json!([true, false, true, 1, "1", 2]),
@@ -87,10 +131,16 @@ fn methods_give_what_python_gives() {
 
 #[test]
 fn truncate_gives_what_jinja_gives() {
-    for (arguments, expected) in
-        [("9", "foo..."), ("9, true", "foo ba..."), ("11", "foo bar baz qux"), ("11, false, '…', 0", "foo bar…")]
-    {
-        assert_eq!(evaluate(&format!("'foo bar baz qux' | truncate({arguments})")).unwrap(), expected);
+    for (arguments, expected) in [
+        ("9", "foo..."),
+        ("9, true", "foo ba..."),
+        ("11", "foo bar baz qux"),
+        ("11, false, '…', 0", "foo bar…"),
+    ] {
+        assert_eq!(
+            evaluate(&format!("'foo bar baz qux' | truncate({arguments})")).unwrap(),
+            expected
+        );
     }
     assert!(evaluate("'a' | truncate(2)").is_err());
     assert!(evaluate("'a' | truncate(-1)").is_err());
@@ -98,13 +148,32 @@ fn truncate_gives_what_jinja_gives() {
 
 #[test]
 fn arithmetic_on_integers_is_exact_or_fails() {
-    for text in ["input.big / 1", "input.big * 1.0", "input.big + 0.0", "input.big // 1.0", "input.big | round"] {
-        assert_eq!(evaluate(text).unwrap(), json!(9_007_199_254_740_993_u64), "{text}");
+    for text in [
+        "input.big / 1",
+        "input.big * 1.0",
+        "input.big + 0.0",
+        "input.big // 1.0",
+        "input.big | round",
+    ] {
+        assert_eq!(
+            evaluate(text).unwrap(),
+            json!(9_007_199_254_740_993_u64),
+            "{text}"
+        );
     }
-    assert_eq!(evaluate("[41.6 | round, 8.5 // 2, 84 / 2 ~ '']").unwrap().to_string(), r#"[42,4,"42"]"#);
+    assert_eq!(
+        evaluate("[41.6 | round, 8.5 // 2, 84 / 2 ~ '']")
+            .unwrap()
+            .to_string(),
+        r#"[42,4,"42"]"#
+    );
 
-    for text in ["input.big * input.big", "input.big % 2.5", "'89470000000123456789' | int", "[2 ** 63, 2 ** 63] | sum"]
-    {
+    for text in [
+        "input.big * input.big",
+        "input.big % 2.5",
+        "'89470000000123456789' | int",
+        "[2 ** 63, 2 ** 63] | sum",
+    ] {
         assert!(matches!(evaluate(text), Err(EvalError::Value(_))), "{text}");
     }
 }
@@ -112,7 +181,10 @@ fn arithmetic_on_integers_is_exact_or_fails() {
 #[test]
 fn a_stored_template_keeps_its_dollar_sign() {
     let stored = Excerpt::of(&Source::stored("test", "${{ input.text }}"));
-    assert_eq!(Template::parse(stored).unwrap().render(&scope()).unwrap(), "$Hello");
+    assert_eq!(
+        Template::parse(stored).unwrap().render(&scope()).unwrap(),
+        "$Hello"
+    );
     assert!(Template::parse(excerpt("${{ input.text }}")).is_err());
 }
 
@@ -147,21 +219,40 @@ fn alone_an_expression_keeps_its_type_and_in_text_it_is_json() {
         ("${{ {'a': {'b': '}}'}} }}", json!({"a": {"b": "}}"}})),
         ("${{ '${{' }} {{ plain }} $5", json!("${{ {{ plain }} $5")),
     ] {
-        assert_eq!(Expression::embedded(excerpt(text)).unwrap().evaluate(&scope()).unwrap(), expected, "{text}");
+        assert_eq!(
+            Expression::embedded(excerpt(text))
+                .unwrap()
+                .evaluate(&scope())
+                .unwrap(),
+            expected,
+            "{text}"
+        );
     }
 }
 
 #[test]
 fn length_nesting_and_work_are_limited() {
     // As much stack as a main thread has; unoptimised frames are large.
-    std::thread::Builder::new().stack_size(8 << 20).spawn(refuse_excess).unwrap().join().unwrap();
+    std::thread::Builder::new()
+        .stack_size(8 << 20)
+        .spawn(refuse_excess)
+        .unwrap()
+        .join()
+        .unwrap();
 }
 
 fn refuse_excess() {
     assert_eq!(evaluate(&("1+".repeat(2000) + "1")).unwrap(), json!(2001));
-    assert_eq!(Expression::bare(excerpt(&("1+".repeat(100_000) + "1"))).unwrap_err().code, Code::Limit);
     assert_eq!(
-        Template::parse(excerpt(&format!("{{{{ {}1 }}}}", "1+".repeat(100_000)))).unwrap_err().code,
+        Expression::bare(excerpt(&("1+".repeat(100_000) + "1")))
+            .unwrap_err()
+            .code,
+        Code::Limit
+    );
+    assert_eq!(
+        Template::parse(excerpt(&format!("{{{{ {}1 }}}}", "1+".repeat(100_000))))
+            .unwrap_err()
+            .code,
         Code::Limit
     );
     for text in [
@@ -173,7 +264,13 @@ fn refuse_excess() {
     ] {
         assert!(Expression::bare(excerpt(&text)).is_err());
     }
-    assert!(Template::parse(excerpt(&format!("{{% if a %}}{}{{% endif %}}", "{% elif a %}".repeat(50_000)))).is_err());
+    assert!(
+        Template::parse(excerpt(&format!(
+            "{{% if a %}}{}{{% endif %}}",
+            "{% elif a %}".repeat(50_000)
+        )))
+        .is_err()
+    );
     for text in [
         "'a' * 99999999999",
         "range(99999999999)",
@@ -196,7 +293,10 @@ fn a_template_loops_branches_and_leaves_data_alone() {
     let mut scope = scope();
     scope["input"]["text"] = "{{ 1 + 1 }} <b>".into();
     let template = Template::parse(excerpt(source)).unwrap();
-    assert_eq!(template.render(&scope).unwrap(), "1. bo\n2. Al (a)\na=[1,2.5]/2 none {{ 1 + 1 }} <b>");
+    assert_eq!(
+        template.render(&scope).unwrap(),
+        "1. bo\n2. Al (a)\na=[1,2.5]/2 none {{ 1 + 1 }} <b>"
+    );
 }
 
 proptest! {

@@ -13,15 +13,16 @@ const NINE: &str = "2026-03-01T09:00:00Z";
 const TEN: &str = "2026-02-28T23:00:00-11:00";
 
 fn evaluate(text: &str, scope: &Value) -> Value {
-    Expression::bare(Excerpt::of(&Source::new("test", text))).unwrap().evaluate(scope).unwrap()
+    Expression::bare(Excerpt::of(&Source::new("test", text)))
+        .unwrap()
+        .evaluate(scope)
+        .unwrap()
 }
 
 #[test]
 fn operators_tests_and_filters_go_by_time_and_keep_the_spelling() {
-    let rows =
-        json!([{"id": 1, "at": TEN}, {"id": 2, "at": ALSO_EIGHT}, {"id": 1, "at": EIGHT}, {"id": 3, "at": NINE}]);
-    let scope =
-        json!({"eight": EIGHT, "also": ALSO_EIGHT, "nine": NINE, "all": [TEN, EIGHT, NINE, ALSO_EIGHT], "rows": rows});
+    let rows = json!([{"id": 1, "at": TEN}, {"id": 2, "at": ALSO_EIGHT}, {"id": 1, "at": EIGHT}, {"id": 3, "at": NINE}]);
+    let scope = json!({"eight": EIGHT, "also": ALSO_EIGHT, "nine": NINE, "all": [TEN, EIGHT, NINE, ALSO_EIGHT], "rows": rows});
 
     for (text, expected) in [
         (
@@ -35,13 +36,28 @@ fn operators_tests_and_filters_go_by_time_and_keep_the_spelling() {
         ("all | select('gt', nine)", json!([TEN])),
         ("all | sort", json!([EIGHT, ALSO_EIGHT, NINE, TEN])),
         ("all | sort(reverse=true) | first", json!(TEN)),
-        ("[all | min, all | max, all | unique]", json!([EIGHT, TEN, [TEN, EIGHT, NINE]])),
-        ("rows | sort(attribute='id, at') | map(attribute='at')", json!([EIGHT, TEN, ALSO_EIGHT, NINE])),
+        (
+            "[all | min, all | max, all | unique]",
+            json!([EIGHT, TEN, [TEN, EIGHT, NINE]]),
+        ),
+        (
+            "rows | sort(attribute='id, at') | map(attribute='at')",
+            json!([EIGHT, TEN, ALSO_EIGHT, NINE]),
+        ),
         ("rows | max(attribute='at')", rows[0].clone()),
-        ("rows | unique(attribute='at') | map(attribute='id')", json!([1, 2, 3])),
-        ("rows | groupby('at') | first", json!([ALSO_EIGHT, [rows[1], rows[2]]])),
+        (
+            "rows | unique(attribute='at') | map(attribute='id')",
+            json!([1, 2, 3]),
+        ),
+        (
+            "rows | groupby('at') | first",
+            json!([ALSO_EIGHT, [rows[1], rows[2]]]),
+        ),
         ("rows | groupby('id') | last", json!([3, [rows[3]]])),
-        ("{'a': nine, 'b': eight} | dictsort(by='value')", json!([["b", EIGHT], ["a", NINE]])),
+        (
+            "{'a': nine, 'b': eight} | dictsort(by='value')",
+            json!([["b", EIGHT], ["a", NINE]]),
+        ),
     ] {
         assert_eq!(evaluate(text, &scope), expected, "{text}");
     }

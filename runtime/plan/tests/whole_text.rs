@@ -33,27 +33,56 @@ fn a_habit_after_a_string_is_an_error_with_a_hint_in_every_kind_of_text() {
             Template::parse(written(&format!("Q&&A {{{{ {text} }}}}?"))).unwrap_err(),
             Template::parse(written(&format!("{{% if {text} %}}Why?{{% endif %}}"))).unwrap_err(),
         ] {
-            assert!(error.help.as_deref().is_some_and(|help| help.contains(hint)), "{text}: {:?}", error.help);
+            assert!(
+                error
+                    .help
+                    .as_deref()
+                    .is_some_and(|help| help.contains(hint)),
+                "{text}: {:?}",
+                error.help
+            );
         }
     }
 }
 
 #[test]
 fn a_stored_expression_is_read_whole() {
-    let condition = Expression::bare(stored("currency == 'E&&R'&&amount <= 100 || (vip && true)")).unwrap();
-    assert!(condition.holds(&json!({"currency": "E&&R", "amount": 100})).unwrap());
-    assert!(!condition.holds(&json!({"currency": "E&&R", "amount": 5000})).unwrap());
-    assert!(condition.holds(&json!({"currency": "USD", "vip": true})).unwrap());
+    let condition =
+        Expression::bare(stored("currency == 'E&&R'&&amount <= 100 || (vip && true)")).unwrap();
+    assert!(
+        condition
+            .holds(&json!({"currency": "E&&R", "amount": 100}))
+            .unwrap()
+    );
+    assert!(
+        !condition
+            .holds(&json!({"currency": "E&&R", "amount": 5000}))
+            .unwrap()
+    );
+    assert!(
+        condition
+            .holds(&json!({"currency": "USD", "vip": true}))
+            .unwrap()
+    );
 
     let text = Expression::embedded(stored("it's a && b: ${{ a == 'x' && b }} || c")).unwrap();
-    assert_eq!(text.evaluate(&json!({"a": "x", "b": false})).unwrap(), "it's a && b: false || c");
+    assert_eq!(
+        text.evaluate(&json!({"a": "x", "b": false})).unwrap(),
+        "it's a && b: false || c"
+    );
 }
 
 #[test]
 fn a_stored_expression_that_cannot_be_read_whole_fails_only_when_it_is_evaluated() {
     let condition = Expression::bare(stored("currency == 'EUR' && !blocked")).unwrap();
-    let message = condition.holds(&json!({"currency": "EUR"})).unwrap_err().to_string();
-    assert!(message.contains("!blocked") && message.contains("write `not`"), "{message}");
+    let message = condition
+        .holds(&json!({"currency": "EUR"}))
+        .unwrap_err()
+        .to_string();
+    assert!(
+        message.contains("!blocked") && message.contains("write `not`"),
+        "{message}"
+    );
 }
 
 /// Expressions that end in each kind of token, with strings in each kind of place.

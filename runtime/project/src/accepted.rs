@@ -29,25 +29,38 @@ enum Placement {
 
 impl Accepted {
     pub(crate) fn here(driving: Box<ActiveRun>) -> Self {
-        Self { placement: Placement::Here(driving), refusal: None }
+        Self {
+            placement: Placement::Here(driving),
+            refusal: None,
+        }
     }
 
     pub(crate) fn elsewhere(project: &Project, run: &RunId) -> Self {
-        Self { placement: Placement::Elsewhere(project.clone().into(), run.clone()), refusal: None }
+        Self {
+            placement: Placement::Elsewhere(project.clone().into(), run.clone()),
+            refusal: None,
+        }
     }
 
     pub(crate) fn refused(self, refusal: Error) -> Self {
-        Self { refusal: Some(refusal), ..self }
+        Self {
+            refusal: Some(refusal),
+            ..self
+        }
     }
 
-    /// Whether it comes from an answer that did not count, so that [`run`](Self::run) fails and says why.
+    /// Whether it comes from an answer that did not count, so that [`run`](Self::run) fails and
+    /// says why.
     pub fn is_refused(&self) -> bool {
         self.refusal.is_some()
     }
 
     /// Drops the refusal, for a caller that has reported it and goes on driving.
     pub fn without_refusal(self) -> Self {
-        Self { refusal: None, ..self }
+        Self {
+            refusal: None,
+            ..self
+        }
     }
 
     pub fn id(&self) -> &RunId {
@@ -93,8 +106,7 @@ impl Project {
                 Ok(Sight::Driven) => taken_at = Instant::now(),
                 Ok(Sight::Undriven) if taken_at.elapsed() > USUAL_HANDOVER && !is_explained => {
                     is_explained = true;
-                    let whom =
-                        "a worker: none is up (`stipule worker`), all are full, or their logs say what stops them";
+                    let whom = "a worker: none is up (`stipule worker`), all are full, or their logs say what stops them";
                     (self.observer)(Progress::WaitingFor(whom));
                 }
                 Ok(Sight::Undriven) => {}
@@ -103,9 +115,9 @@ impl Project {
                         "run {run} is stored and may go on, but cannot be watched: {why}"
                     )));
                 }
-                Err(Error::Store(StoreError::Unavailable(why))) => {
-                    self.warn(&format!("run {run} is stored, and is still waited for: {why}"))
-                }
+                Err(Error::Store(StoreError::Unavailable(why))) => self.warn(&format!(
+                    "run {run} is stored, and is still waited for: {why}"
+                )),
                 Err(error) => return Err(error),
             }
             pace.pause().await;
@@ -113,11 +125,15 @@ impl Project {
     }
 
     async fn look(&self, run: &RunId) -> Result<Sight> {
-        let Summary { status, is_pending, .. } = self.summary(run).await?;
+        let Summary {
+            status, is_pending, ..
+        } = self.summary(run).await?;
         Ok(match status {
             _ if self.stop.is_requested() => Sight::AtRest(self.run(run).await?.into()),
             Status::Running if !is_pending => Sight::Driven,
-            Status::Running | Status::Interrupted if self.dispatcher()?.is_some() => Sight::Undriven,
+            Status::Running | Status::Interrupted if self.dispatcher()?.is_some() => {
+                Sight::Undriven
+            }
             _ => Sight::AtRest(self.run(run).await?.into()),
         })
     }

@@ -1,6 +1,8 @@
-//! Who may answer a wait. The project's files decide that as they are now, and not as they were when the wait began.
+//! Who may answer a wait. The project's files decide that as they are now, and not as they were
+//! when the wait began.
 //!
-//! Where they no longer say, because a step or a rule is gone or the file has mistakes, the list in the run's log holds.
+//! Where they no longer say, because a step or a rule is gone or the file has mistakes, the list in
+//! the run's log holds.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -28,7 +30,12 @@ pub struct Approvers<'a> {
 
 impl Project {
     pub fn approvers(&self) -> Approvers<'_> {
-        Approvers { project: self, policy: None, current: HashMap::new(), stored: HashMap::new() }
+        Approvers {
+            project: self,
+            policy: None,
+            current: HashMap::new(),
+            stored: HashMap::new(),
+        }
     }
 }
 
@@ -58,7 +65,9 @@ impl Approvers<'_> {
 
         let mut approval_steps = wait.approval_steps.clone();
         if approval_steps.is_empty() && state.admission.is_of_first_release() {
-            approval_steps = self.approval_steps_around(&state.admission, &wait.step).await?;
+            approval_steps = self
+                .approval_steps_around(&state.admission, &wait.step)
+                .await?;
         }
         let mut of_steps = Vec::new();
         for step in &approval_steps {
@@ -67,11 +76,21 @@ impl Approvers<'_> {
         Ok(Approval::any_named_in(of_steps))
     }
 
-    /// Returns every `approval` step of the workflows around a path, for a wait that does not say which came before it.
-    async fn approval_steps_around(&mut self, admission: &RunHeader, path: &Path) -> Result<Vec<Path>> {
+    /// Returns every `approval` step of the workflows around a path, for a wait that does not say
+    /// which came before it.
+    async fn approval_steps_around(
+        &mut self,
+        admission: &RunHeader,
+        path: &Path,
+    ) -> Result<Vec<Path>> {
         let mut found = Vec::new();
         let mut place = Path::root();
-        for (workflow, next) in self.workflows_around(admission, path).await?.iter().zip(path.step_names()) {
+        for (workflow, next) in self
+            .workflows_around(admission, path)
+            .await?
+            .iter()
+            .zip(path.step_names())
+        {
             for (name, step) in workflow["steps"].as_object().into_iter().flatten() {
                 if step.get("approval").is_some() {
                     found.push(place.step(name));
@@ -89,68 +108,119 @@ impl Approvers<'_> {
         };
 
         let name = stored["id"].as_str().unwrap_or_default();
-        let current = self.current.entry(name.to_owned()).or_insert_with(|| approvals_on_disk(self.project, name));
+        let current = self
+            .current
+            .entry(name.to_owned())
+            .or_insert_with(|| approvals_on_disk(self.project, name));
         if let Some(approval) = current.get(step) {
             return Ok(approval.clone());
         }
-        Ok(Approval { approvers: names(&stored["steps"][step]["approvers"]) })
+        Ok(Approval {
+            approvers: names(&stored["steps"][step]["approvers"]),
+        })
     }
 
     /// Returns the approvers of the rule that allows a call, if one does.
-    async fn of_call(&mut self, state: &RunState, path: &Path, call: &HeldCall) -> Result<Option<Approval>> {
-        let Some(policy) = self.policy.get_or_insert_with(|| self.project.policy()).clone() else { return Ok(None) };
-        let Some(first_rule) = policy.rules.first() else { return Ok(None) };
+    async fn of_call(
+        &mut self,
+        state: &RunState,
+        path: &Path,
+        call: &HeldCall,
+    ) -> Result<Option<Approval>> {
+        let Some(policy) = self
+            .policy
+            .get_or_insert_with(|| self.project.policy())
+            .clone()
+        else {
+            return Ok(None);
+        };
+        let Some(first_rule) = policy.rules.first() else {
+            return Ok(None);
+        };
 
         let admission = &state.admission;
         let workflows = self.workflows_around(admission, path).await?;
-        let names: Vec<_> =
-            workflows.iter().filter_map(|workflow| workflow["id"].as_str().map(str::to_owned)).collect();
+        let names: Vec<_> = workflows
+            .iter()
+            .filter_map(|workflow| workflow["id"].as_str().map(str::to_owned))
+            .collect();
         // To policy, a `prompt` step has no skill.
-        let skill = state.skill_at(path).map(|pin| pin.id.as_str()).filter(|id| *id != PROMPT);
-        let grant = Grant::new(&Arc::new(Contract::bare(&call.capability, &first_rule.span)), skill, &names, &policy);
+        let skill = state
+            .skill_at(path)
+            .map(|pin| pin.id.as_str())
+            .filter(|id| *id != PROMPT);
+        let grant = Grant::new(
+            &Arc::new(Contract::bare(&call.capability, &first_rule.span)),
+            skill,
+            &names,
+            &policy,
+        );
 
         let mut input = admission.input.clone();
-        if grant.rules.iter().any(|rule| rule.when.as_ref().is_some_and(|when| when.mentions("input")))
-            && let Some(Ok(Some(schema))) =
-                workflows.first().map(|top| Option::<Schema>::deserialize(&top["input_schema"]))
+        if grant.rules.iter().any(|rule| {
+            rule.when
+                .as_ref()
+                .is_some_and(|when| when.mentions("input"))
+        }) && let Some(Ok(Some(schema))) = workflows
+            .first()
+            .map(|top| Option::<Schema>::deserialize(&top["input_schema"]))
         {
             input = schema.admit_input(input.clone()).unwrap_or(input);
         }
-        Ok(grant.approvers(&Ask { args: &call.args, input: &input, principal: &admission.principal, spent: &|_| 0 }))
+        Ok(grant.approvers(&Ask {
+            args: &call.args,
+            input: &input,
+            principal: &admission.principal,
+            spent: &|_| 0,
+        }))
     }
 
     /// Returns the stored workflows that lead to a step, outermost first.
-    async fn workflows_around(&mut self, admission: &RunHeader, path: &Path) -> Result<Vec<Arc<Value>>> {
+    async fn workflows_around(
+        &mut self,
+        admission: &RunHeader,
+        path: &Path,
+    ) -> Result<Vec<Arc<Value>>> {
         let mut workflows = Vec::new();
         let mut next = Some(&admission.workflow_digest);
         for step in path.step_names() {
             let Some(digest) = next else { break };
             if !self.stored.contains_key(digest.as_str()) {
                 let source = self.project.store()?.pinned(digest).await?;
-                self.stored.insert(digest.as_str().to_owned(), Arc::new(source));
+                self.stored
+                    .insert(digest.as_str().to_owned(), Arc::new(source));
             }
             let workflow = Arc::clone(&self.stored[digest.as_str()]);
 
             let child = &workflow["steps"][step]["workflow"];
-            next = admission.workflows.iter().find(|(name, _)| child == name).map(|(_, digest)| digest);
+            next = admission
+                .workflows
+                .iter()
+                .find(|(name, _)| child == name)
+                .map(|(_, digest)| digest);
             workflows.push(workflow);
         }
         Ok(workflows)
     }
 }
 
-/// Returns who may answer each `approval` step of a workflow's file. A step with a mistake of its own is left out, since
-/// a mistyped `approvers` would admit anyone.
+/// Returns who may answer each `approval` step of a workflow's file. A step with a mistake of its
+/// own is left out, since a mistyped `approvers` would admit anyone.
 fn approvals_on_disk(project: &Project, name: &str) -> HashMap<String, Approval> {
     let report = Report::default();
     let path = project.workflow_file(name).ok();
     let workflow = path.and_then(|path| project.read_workflow(&path, &report));
-    let Some(workflow) = workflow.filter(|workflow| workflow.name == name) else { return HashMap::new() };
+    let Some(workflow) = workflow.filter(|workflow| workflow.name == name) else {
+        return HashMap::new();
+    };
 
     let mistakes = report.finish();
     let mut approvals = HashMap::new();
     for (step, approval, written) in workflow.approvals() {
-        if !mistakes.iter().any(|mistake| mistake.is_error() && written.contains(&mistake.span.range().start)) {
+        if !mistakes
+            .iter()
+            .any(|mistake| mistake.is_error() && written.contains(&mistake.span.range().start))
+        {
             approvals.insert(step.to_owned(), approval.clone());
         }
     }

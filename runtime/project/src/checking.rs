@@ -42,8 +42,15 @@ impl Project {
     /// Checks the named workflows and what they use or, if none is named, everything.
     pub async fn check(&self, names: &[String], choice: &VersionChoice) -> Result<Findings> {
         let (forced, registry) = self.chosen(choice).await?;
-        let named: Vec<_> = names.iter().map(|name| self.workflow_file(name)).collect::<Result<_>>()?;
-        let paths = if names.is_empty() { self.workflow_files() } else { named };
+        let named: Vec<_> = names
+            .iter()
+            .map(|name| self.workflow_file(name))
+            .collect::<Result<_>>()?;
+        let paths = if names.is_empty() {
+            self.workflow_files()
+        } else {
+            named
+        };
         let (report, mut notes) = (Report::default(), Vec::new());
         if let Some(config) = self.config(&report) {
             let catalog = Catalog::scan(&self.files, &config.skill_paths);
@@ -60,24 +67,36 @@ impl Project {
                 working_copy: choice.working_copy,
                 ..Versions::usual(self, &catalog, &registry)
             };
-            if let Some(absent) =
-                forced.iter().find(|it| catalog.highest(it).is_none() && registry.highest(it).is_none())
+            if let Some(absent) = forced
+                .iter()
+                .find(|it| catalog.highest(it).is_none() && registry.highest(it).is_none())
             {
                 let (message, help) = versions.explain_absence(absent);
                 return Err(Error::Usage { message, help });
             }
-            let plans: Vec<_> =
-                paths.iter().filter_map(|path| self.compile(path, &versions, &config, &report)).collect();
+            let plans: Vec<_> = paths
+                .iter()
+                .filter_map(|path| self.compile(path, &versions, &config, &report))
+                .collect();
             catalog.warn_of_instructions(&report);
             self.check_settings(&config, &catalog, &registry, &plans, &report);
             notes.extend(versions.notes.take());
         }
         let diagnostics = report.finish();
-        Ok(Findings { ok: !diagnostics.iter().any(Diagnostic::is_error), diagnostics, notes, workflows: paths.len() })
+        Ok(Findings {
+            ok: !diagnostics.iter().any(Diagnostic::is_error),
+            diagnostics,
+            notes,
+            workflows: paths.len(),
+        })
     }
 
     /// What a run of the workflow would do, without running it.
-    pub async fn outline(&self, workflow: &str, options: &RunOptions) -> Result<(Outline, Remarks)> {
+    pub async fn outline(
+        &self,
+        workflow: &str,
+        options: &RunOptions,
+    ) -> Result<(Outline, Remarks)> {
         let (plan, _, remarks) = self.plan(workflow, options, Reach::Check).await?;
         Ok((Outline::of(&plan), remarks))
     }
@@ -114,7 +133,9 @@ impl Project {
             }
         }
 
-        let Some(plan) = plan else { return Err(Error::Files(report.finish())) };
+        let Some(plan) = plan else {
+            return Err(Error::Files(report.finish()));
+        };
         let used = || plan.uses.skills.keys().map(|reference| &reference.id);
         if let Some(idle) = forced.iter().find(|it| !used().any(|id| *id == it.id)) {
             return Err(Error::unknown(
@@ -124,10 +145,19 @@ impl Project {
             ));
         }
         let notes = Vec::from_iter(versions.notes.take());
-        Ok((plan, config, Remarks { warnings: report.finish(), notes, courses: registry.all_courses().to_vec() }))
+        Ok((
+            plan,
+            config,
+            Remarks {
+                warnings: report.finish(),
+                notes,
+                courses: registry.all_courses().to_vec(),
+            },
+        ))
     }
 
-    /// Reports the policy rules and skill settings that can never match. `at_hand` are the plans that are made already.
+    /// Reports the policy rules and skill settings that can never match. `at_hand` are the plans
+    /// that are made already.
     fn check_settings(
         &self,
         config: &Config,
@@ -138,9 +168,15 @@ impl Project {
     ) {
         let plan_all = || {
             let composer = Composer::new(self, catalog, config, Reach::Check);
-            let versions = Versions { composer: Some(&composer), ..Versions::usual(self, catalog, registry) };
+            let versions = Versions {
+                composer: Some(&composer),
+                ..Versions::usual(self, catalog, registry)
+            };
             let paths = self.workflow_files();
-            paths.iter().map(|path| self.compile(path, &versions, config, &Report::default())).collect()
+            paths
+                .iter()
+                .map(|path| self.compile(path, &versions, config, &Report::default()))
+                .collect()
         };
 
         let lookup = Lookup {
@@ -163,7 +199,12 @@ impl Project {
         config: &Config,
         report: &Report,
     ) -> Option<Arc<Plan>> {
-        stipule_plan::check(|| self.read_workflow(path, report), versions, &config.settings, report)
+        stipule_plan::check(
+            || self.read_workflow(path, report),
+            versions,
+            &config.settings,
+            report,
+        )
     }
 
     /// A workflow's plan with other versions, and the errors that it did not have before.
@@ -177,10 +218,19 @@ impl Project {
         let [(_, known), (plan, mut errors)] = [before, after].map(|versions| {
             let report = Report::default();
             let plan = self.compile(path, versions, config, &report);
-            (plan, report.finish().into_iter().filter(Diagnostic::is_error).collect::<Vec<_>>())
+            (
+                plan,
+                report
+                    .finish()
+                    .into_iter()
+                    .filter(Diagnostic::is_error)
+                    .collect::<Vec<_>>(),
+            )
         });
         errors.retain(|error| {
-            !known.iter().any(|it| it.code == error.code && it.span.to_string() == error.span.to_string())
+            !known
+                .iter()
+                .any(|it| it.code == error.code && it.span.to_string() == error.span.to_string())
         });
         (plan, errors)
     }

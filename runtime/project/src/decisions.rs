@@ -48,10 +48,17 @@ pub struct Writes {
 }
 
 impl Project {
-    /// A run and its decisions with their shadows, oldest first; with `step`, only those of that step or item.
+    /// A run and its decisions with their shadows, oldest first; with `step`, only those of that
+    /// step or item.
     pub async fn why(&self, id: &RunId, step: Option<&str>) -> Result<(Run, Vec<Decision>)> {
         let (run, mut decisions) = self.own_decisions(id).await?;
-        let mut shadows = Walk::new(self, Query { among: Among::ShadowsOf(id.clone()), ..Query::default() });
+        let mut shadows = Walk::new(
+            self,
+            Query {
+                among: Among::ShadowsOf(id.clone()),
+                ..Query::default()
+            },
+        );
         let own = decisions.len();
         while let Some((_, shadowed)) = shadows.next().await? {
             decisions.extend(shadowed);
@@ -79,18 +86,37 @@ impl Project {
         mut each: impl FnMut(Traced<'_>) -> ControlFlow<()>,
     ) -> Result<()> {
         let names: Vec<_> = FIELDS.split_whitespace().collect();
-        let condition = filter.condition.as_deref().map(|text| condition(text, &names)).transpose()?;
-        let skill = filter.skill.as_deref().map(SkillRef::exact_or_range).transpose().map_err(Error::usage)?;
+        let condition = filter
+            .condition
+            .as_deref()
+            .map(|text| condition(text, &names))
+            .transpose()?;
+        let skill = filter
+            .skill
+            .as_deref()
+            .map(SkillRef::exact_or_range)
+            .transpose()
+            .map_err(Error::usage)?;
         let since = filter.since.map(|span| Timestamp::now().before(span));
         let is_wanted = |it: &&Decision| {
             let is_its = |wanted: &SkillRef| {
-                it.skill.as_ref().is_some_and(|it| it.id == wanted.id && wanted.admits(&it.version))
+                it.skill
+                    .as_ref()
+                    .is_some_and(|it| it.id == wanted.id && wanted.admits(&it.version))
             };
-            skill.as_ref().is_none_or(is_its) && since.is_none_or(|since| it.ended_at.unwrap_or(it.started_at) >= since)
+            skill.as_ref().is_none_or(is_its)
+                && since.is_none_or(|since| it.ended_at.unwrap_or(it.started_at) >= since)
         };
         let mentioning = skill.as_ref().map(|skill| json!(skill.id).to_string());
-        let mut walk =
-            Walk::new(self, Query { among: Among::All, mentioning, active_since: since, ..Query::default() });
+        let mut walk = Walk::new(
+            self,
+            Query {
+                among: Among::All,
+                mentioning,
+                active_since: since,
+                ..Query::default()
+            },
+        );
         let mut wanted = filter.limit.unwrap_or(usize::MAX);
         while wanted > 0
             && let Some((state, decisions)) = walk.next().await?
@@ -106,11 +132,19 @@ impl Project {
             };
             let mut consequences = Consequences::of(&decisions);
             for decision in decisions.iter().rev().filter(is_wanted) {
-                let traced = Traced { decision, writes: consequences.writes(decision) };
-                let holds = condition.as_ref().map(|it| it.holds(&With(&json!(traced), "run_input", &run_input)));
+                let traced = Traced {
+                    decision,
+                    writes: consequences.writes(decision),
+                };
+                let holds = condition
+                    .as_ref()
+                    .map(|it| it.holds(&With(&json!(traced), "run_input", &run_input)));
                 let failed = |error| {
-                    Error::usage(format!("`--where` fails on `{}` of run {}: {error}", decision.step, decision.run))
-                        .help("give absent values a `| default(…)`")
+                    Error::usage(format!(
+                        "`--where` fails on `{}` of run {}: {error}",
+                        decision.step, decision.run
+                    ))
+                    .help("give absent values a `| default(…)`")
                 };
                 if holds.transpose().map_err(failed)? != Some(false) {
                     wanted -= 1;
@@ -125,22 +159,34 @@ impl Project {
 }
 
 /// The latest decision of the one piece of work that a person means.
-pub(crate) fn named<'d>(decisions: &'d [Decision], run: &RunId, step: &str) -> Result<&'d Decision> {
+pub(crate) fn named<'d>(
+    decisions: &'d [Decision],
+    run: &RunId,
+    step: &str,
+) -> Result<&'d Decision> {
     if let Some(exact) = decisions.iter().rfind(|it| it.step.as_str() == step) {
         return Ok(exact);
     }
-    let within: IndexMap<_, _> =
-        decisions.iter().filter(|it| it.step.is_within(step)).map(|it| (it.step.as_str(), it)).collect();
+    let within: IndexMap<_, _> = decisions
+        .iter()
+        .filter(|it| it.step.is_within(step))
+        .map(|it| (it.step.as_str(), it))
+        .collect();
     match within.len() {
         0 => Err(Error::unknown(
             &format!("decision in run {run} at the step"),
             step,
-            decisions.iter().map(|it| it.step.top()).collect::<IndexSet<_>>(),
+            decisions
+                .iter()
+                .map(|it| it.step.top())
+                .collect::<IndexSet<_>>(),
         )),
         1 => Ok(within[0]),
         count => {
             let some = suggest::listed(within.keys().take(3));
-            Err(Error::usage(format!("`{step}` has {count} decisions in run {run}, among them {some}; name one")))
+            Err(Error::usage(format!(
+                "`{step}` has {count} decisions in run {run}, among them {some}; name one"
+            )))
         }
     }
 }
@@ -155,19 +201,39 @@ pub(crate) struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn new(project: &'a Project, query: Query) -> Self {
-        Self { project, query: Query { limit: PAGE, ..query }, page: VecDeque::new(), briefings: HashMap::new() }
+        Self {
+            project,
+            query: Query {
+                limit: PAGE,
+                ..query
+            },
+            page: VecDeque::new(),
+            briefings: HashMap::new(),
+        }
     }
 
     /// Those that may have used a skill, shadows aside.
     pub(crate) fn originals(project: &'a Project, skill: &SkillId) -> Self {
-        Self::new(project, Query { mentioning: Some(json!(skill).to_string()), ..Query::default() })
+        Self::new(
+            project,
+            Query {
+                mentioning: Some(json!(skill).to_string()),
+                ..Query::default()
+            },
+        )
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<(RunState, Vec<Decision>)>> {
-        if let Some(store) = self.project.existing_store()?.filter(|_| self.page.is_empty()) {
+        if let Some(store) = self
+            .project
+            .existing_store()?
+            .filter(|_| self.page.is_empty())
+        {
             self.page = store.runs(self.query.clone()).await?.into();
         }
-        let Some(run) = self.page.pop_front() else { return Ok(None) };
+        let Some(run) = self.page.pop_front() else {
+            return Ok(None);
+        };
         self.query.before = Some(run.number);
         self.read(&run.id, run.status).await.map(Some)
     }
@@ -177,13 +243,21 @@ impl<'a> Walk<'a> {
         let (state, events) = store.history(id).await?;
         for pin in &state.admission.skills {
             if !self.briefings.contains_key(&pin.briefing) {
-                self.briefings.insert(pin.briefing.clone(), store.pinned(&pin.briefing).await?);
+                self.briefings
+                    .insert(pin.briefing.clone(), store.pinned(&pin.briefing).await?);
             }
         }
         let mut decisions = Decision::all(&state, &events, &self.briefings, standing);
-        let latest: HashMap<_, _> = decisions.iter().enumerate().map(|(at, it)| (it.step.clone(), at)).collect();
+        let latest: HashMap<_, _> = decisions
+            .iter()
+            .enumerate()
+            .map(|(at, it)| (it.step.clone(), at))
+            .collect();
         for given in store.feedback(id).await? {
-            latest.get(&given.step).into_iter().for_each(|&at| decisions[at].feedback.push(given.clone()));
+            latest
+                .get(&given.step)
+                .into_iter()
+                .for_each(|&at| decisions[at].feedback.push(given.clone()));
         }
         Ok((state, decisions))
     }
@@ -198,37 +272,76 @@ struct Consequences<'d> {
 
 impl<'d> Consequences<'d> {
     fn of(decisions: &'d [Decision]) -> Self {
-        let (mut readers, mut written) = (HashMap::<_, IndexSet<_>>::new(), HashMap::<_, IndexMap<_, _>>::new());
-        for Decision { step, upstream, calls, .. } in decisions {
-            upstream.iter().map(Path::top).for_each(|read| _ = readers.entry(read).or_default().insert(step.top()));
+        let (mut readers, mut written) = (
+            HashMap::<_, IndexSet<_>>::new(),
+            HashMap::<_, IndexMap<_, _>>::new(),
+        );
+        for Decision {
+            step,
+            upstream,
+            calls,
+            ..
+        } in decisions
+        {
+            upstream
+                .iter()
+                .map(Path::top)
+                .for_each(|read| _ = readers.entry(read).or_default().insert(step.top()));
             for call in calls.iter().filter(|call| call.may_have_written()) {
-                *written.entry(step.top()).or_default().entry(call.capability.as_str()).or_default() += 1;
+                *written
+                    .entry(step.top())
+                    .or_default()
+                    .entry(call.capability.as_str())
+                    .or_default() += 1;
             }
         }
-        Self { readers, written, downstream: HashMap::new() }
+        Self {
+            readers,
+            written,
+            downstream: HashMap::new(),
+        }
     }
 
     fn writes(&mut self, decision: &'d Decision) -> Vec<Writes> {
-        let Self { readers, written, downstream } = self;
+        let Self {
+            readers,
+            written,
+            downstream,
+        } = self;
         let listed = |step: &str, capability: &str, count| Writes {
             step: step.to_owned(),
             capability: capability.to_owned(),
             count,
         };
         let later = downstream.entry(decision.step.top()).or_insert_with(|| {
-            let (mut fed, mut next) =
-                (readers.get(decision.step.top()).filter(|_| !written.is_empty()).cloned().unwrap_or_default(), 0);
+            let (mut fed, mut next) = (
+                readers
+                    .get(decision.step.top())
+                    .filter(|_| !written.is_empty())
+                    .cloned()
+                    .unwrap_or_default(),
+                0,
+            );
             while let Some(&step) = fed.get_index(next) {
                 fed.extend(readers.get(step).into_iter().flatten());
                 next += 1;
             }
             let of_step = |step: &'d str| {
-                written.get(step).into_iter().flatten().map(move |(name, &count)| listed(step, name, count))
+                written
+                    .get(step)
+                    .into_iter()
+                    .flatten()
+                    .map(move |(name, &count)| listed(step, name, count))
             };
             fed.into_iter().flat_map(of_step).collect()
         });
         let is_among_later = later.iter().any(|it| it.step == decision.step.top());
-        let own = decision.calls.iter().filter(|call| call.may_have_written() && !is_among_later);
-        own.map(|call| listed(decision.step.as_str(), &call.capability, 1)).chain(later.iter().cloned()).collect()
+        let own = decision
+            .calls
+            .iter()
+            .filter(|call| call.may_have_written() && !is_among_later);
+        own.map(|call| listed(decision.step.as_str(), &call.capability, 1))
+            .chain(later.iter().cloned())
+            .collect()
     }
 }

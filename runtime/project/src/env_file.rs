@@ -1,7 +1,7 @@
 //! Reading a project's `.env` file.
 //!
-//! The usual crates take `pa$word` for a variable and quote the faulty line in their errors. Here a value is a secret,
-//! so it stays as it is written, and an error names only its line.
+//! The usual crates take `pa$word` for a variable and quote the faulty line in their errors. Here a
+//! value is a secret, so it stays as it is written, and an error names only its line.
 
 use std::fs::File;
 use std::path::Path;
@@ -23,7 +23,8 @@ impl Project {
             return Ok(IndexMap::new());
         }
 
-        let text = read(&path).map_err(|why| Error::usage(format!("cannot read `{NAME}`: {why}")))?;
+        let text =
+            read(&path).map_err(|why| Error::usage(format!("cannot read `{NAME}`: {why}")))?;
         let mut variables = parse(&text, &|name| std::env::var(name).ok())?;
         variables.retain(|name, _| std::env::var_os(name).is_none() && !can_run_programs(name));
         Ok(variables)
@@ -66,9 +67,15 @@ fn parse(text: &str, environment: Environment<'_>) -> Result<IndexMap<String, St
 }
 
 /// Reads `NAME=VALUE` at the start of a text. Returns the name, the value and the text after them.
-fn assignment<'t>(text: &'t str, known: Environment<'_>) -> Result<(&'t str, String, &'t str), String> {
+fn assignment<'t>(
+    text: &'t str,
+    known: Environment<'_>,
+) -> Result<(&'t str, String, &'t str), String> {
     let text = text.strip_prefix("export ").unwrap_or(text);
-    let Some((name, written)) = text.split_once('=').filter(|(name, _)| is_name(name.trim_matches([' ', '\t']))) else {
+    let Some((name, written)) = text
+        .split_once('=')
+        .filter(|(name, _)| is_name(name.trim_matches([' ', '\t'])))
+    else {
         return Err("it is not `NAME=VALUE`".to_owned());
     };
 
@@ -83,8 +90,14 @@ fn assignment<'t>(text: &'t str, known: Environment<'_>) -> Result<(&'t str, Str
         }
         _ => {
             let (line, rest) = split_line(written);
-            let comment = [" #", "\t#"].iter().filter_map(|mark| line.find(mark)).min();
-            (expand(line[..comment.unwrap_or(line.len())].trim(), known)?, rest)
+            let comment = [" #", "\t#"]
+                .iter()
+                .filter_map(|mark| line.find(mark))
+                .min();
+            (
+                expand(line[..comment.unwrap_or(line.len())].trim(), known)?,
+                rest,
+            )
         }
     };
     if value.contains('\0') {
@@ -94,7 +107,10 @@ fn assignment<'t>(text: &'t str, known: Environment<'_>) -> Result<(&'t str, Str
 }
 
 fn is_name(name: &str) -> bool {
-    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-'))
+    !name.is_empty()
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-'))
 }
 
 fn split_line(text: &str) -> (&str, &str) {
@@ -144,10 +160,14 @@ fn expand(value: &str, known: Environment<'_>) -> Result<String, String> {
         && let Some((reference, after)) = after.split_once('}')
     {
         if reference.contains("${") {
-            return Err("it has a `${…}` inside another; give the inner one a line of its own".to_owned());
+            return Err(
+                "it has a `${…}` inside another; give the inner one a line of its own".to_owned(),
+            );
         }
         let found = match reference.split_once(":-") {
-            Some((name, default)) => known(name).filter(|value| !value.is_empty()).or(Some(default.to_owned())),
+            Some((name, default)) => known(name)
+                .filter(|value| !value.is_empty())
+                .or(Some(default.to_owned())),
             None => known(reference),
         };
         let unset = "it has a `${…}` whose variable is not set; put the value in single quotes to keep it as it is";
@@ -177,22 +197,43 @@ mod tests {
             ("A=\nB=1", ""),
             ("A= # nothing", ""),
             ("A='${HOST} \\n # \"'", "${HOST} \\n # \""),
-            ("A=\"one\\ntwo\r\n\\\"3\\\" C:\\dir\" # a comment", "one\ntwo\n\"3\" C:\\dir"),
-            ("HOST=file\nPORT=1\n\n# A=no\nA=${HOST}:${PORT}/${DB:-app}", "real:1/app"),
+            (
+                "A=\"one\\ntwo\r\n\\\"3\\\" C:\\dir\" # a comment",
+                "one\ntwo\n\"3\" C:\\dir",
+            ),
+            (
+                "HOST=file\nPORT=1\n\n# A=no\nA=${HOST}:${PORT}/${DB:-app}",
+                "real:1/app",
+            ),
             ("A=\"${HOST}\\${HOST}\"", "real${HOST}"),
             ("A=first\nA=größe==", "größe=="),
         ] {
-            assert_eq!(parse(written, &environment).unwrap()["A"], expected, "{written}");
+            assert_eq!(
+                parse(written, &environment).unwrap()["A"],
+                expected,
+                "{written}"
+            );
         }
     }
 
     #[test]
     fn a_mistake_names_its_line_and_not_its_secret() {
-        for line in
-            ["hunter2", "A: hunter2", "A=\"hunter2", "A='hunter2'x", "A=${hunter2}", "A=${C:-${B}}", "A=hunter2\0"]
-        {
-            let message = parse(&format!("# keys\nB=1\n{line}\nC=2"), &environment).unwrap_err().to_string();
-            assert!(message.contains("line 3") && !message.contains("hunter2"), "{message}");
+        for line in [
+            "hunter2",
+            "A: hunter2",
+            "A=\"hunter2",
+            "A='hunter2'x",
+            "A=${hunter2}",
+            "A=${C:-${B}}",
+            "A=hunter2\0",
+        ] {
+            let message = parse(&format!("# keys\nB=1\n{line}\nC=2"), &environment)
+                .unwrap_err()
+                .to_string();
+            assert!(
+                message.contains("line 3") && !message.contains("hunter2"),
+                "{message}"
+            );
         }
     }
 }

@@ -15,7 +15,10 @@ pub enum Error {
     Files(Vec<Diagnostic>),
     /// A mistake in what was asked for. Nothing ran.
     #[error("{message}")]
-    Usage { message: String, help: Option<String> },
+    Usage {
+        message: String,
+        help: Option<String>,
+    },
     /// It is for somebody else to ask for.
     #[error("{0}")]
     Forbidden(String),
@@ -34,18 +37,31 @@ pub enum Error {
 
 impl Error {
     pub fn usage(message: impl Into<String>) -> Self {
-        Self::Usage { message: message.into(), help: None }
+        Self::Usage {
+            message: message.into(),
+            help: None,
+        }
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
         match self {
-            Self::Usage { message, .. } => Self::Usage { message, help: Some(help.into()) },
+            Self::Usage { message, .. } => Self::Usage {
+                message,
+                help: Some(help.into()),
+            },
             other => other,
         }
     }
 
-    pub(crate) fn unknown<S: AsRef<str>>(what: &str, typed: &str, names: impl IntoIterator<Item = S>) -> Self {
-        Self::Usage { message: format!("there is no {what} `{typed}`"), help: suggest::advice(typed, names) }
+    pub(crate) fn unknown<S: AsRef<str>>(
+        what: &str,
+        typed: &str,
+        names: impl IntoIterator<Item = S>,
+    ) -> Self {
+        Self::Usage {
+            message: format!("there is no {what} `{typed}`"),
+            help: suggest::advice(typed, names),
+        }
     }
 }
 

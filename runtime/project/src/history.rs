@@ -1,4 +1,5 @@
-//! Looking at stored runs. None of it fails for a mistake in a workflow, a skill or the configuration.
+//! Looking at stored runs. None of it fails for a mistake in a workflow, a skill or the
+//! configuration.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -61,22 +62,38 @@ impl Project {
     /// The run that a person means by an id, the start of one, or `last`.
     pub async fn find_run(&self, typed: &str) -> Result<RunId> {
         let id_prefix = Some(typed.trim().to_lowercase()).filter(|typed| typed != "last");
-        let (limit, among) = if id_prefix.is_some() { (4, Among::All) } else { (1, Among::Originals) };
-        let query = Query { limit, id_prefix, among, ..Query::default() };
+        let (limit, among) = if id_prefix.is_some() {
+            (4, Among::All)
+        } else {
+            (1, Among::Originals)
+        };
+        let query = Query {
+            limit,
+            id_prefix,
+            among,
+            ..Query::default()
+        };
         let found = match self.existing_store()? {
-            Some(store) if !typed.trim().is_empty() && typed.trim().chars().all(|c| c.is_ascii_alphanumeric()) => {
+            Some(store)
+                if !typed.trim().is_empty()
+                    && typed.trim().chars().all(|c| c.is_ascii_alphanumeric()) =>
+            {
                 store.runs(query).await?
             }
             _ => Vec::new(),
         };
         match &found[..] {
             [only] => Ok(only.id.clone()),
-            [] if typed == "last" => {
-                Err(Error::usage("this project has no runs yet").help("start one with `stipule run WORKFLOW`"))
-            }
-            [] => Err(Error::usage(format!("there is no run `{typed}`")).help("`stipule runs list` shows them")),
-            several => Err(Error::usage(format!("more than one run starts with `{typed}`"))
-                .help(format!("among them are {}", suggest::listed(several.iter().map(|run| &run.id.0))))),
+            [] if typed == "last" => Err(Error::usage("this project has no runs yet")
+                .help("start one with `stipule run WORKFLOW`")),
+            [] => Err(Error::usage(format!("there is no run `{typed}`"))
+                .help("`stipule runs list` shows them")),
+            several => Err(
+                Error::usage(format!("more than one run starts with `{typed}`")).help(format!(
+                    "among them are {}",
+                    suggest::listed(several.iter().map(|run| &run.id.0))
+                )),
+            ),
         }
     }
 
@@ -85,21 +102,49 @@ impl Project {
     }
 
     /// Hands over matching runs, newest first, a page at a time.
-    pub async fn runs(&self, filter: &RunFilter, mut each: impl FnMut(Summary) -> ControlFlow<()>) -> Result<()> {
-        let condition = filter.condition.as_deref().map(|text| condition(text, RUN_FIELDS)).transpose()?;
-        let Some(store) = self.existing_store()? else { return Ok(()) };
+    pub async fn runs(
+        &self,
+        filter: &RunFilter,
+        mut each: impl FnMut(Summary) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let condition = filter
+            .condition
+            .as_deref()
+            .map(|text| condition(text, RUN_FIELDS))
+            .transpose()?;
+        let Some(store) = self.existing_store()? else {
+            return Ok(());
+        };
         let (mut wanted, mut before) = (filter.limit.unwrap_or(usize::MAX), None);
         if let Some(run) = &filter.before {
             before = Some(self.summary(run).await?.number);
         }
-        let is_sifting = matches!(filter.status, Some(Status::Running | Status::Interrupted)) || condition.is_some();
-        let limit = if is_sifting { PAGE } else { wanted.min(PAGE as usize) as u32 };
+        let is_sifting = matches!(filter.status, Some(Status::Running | Status::Interrupted))
+            || condition.is_some();
+        let limit = if is_sifting {
+            PAGE
+        } else {
+            wanted.min(PAGE as usize) as u32
+        };
         while wanted > 0 {
-            let (workflow, status, is_asking) = (filter.workflow.clone(), filter.status, filter.is_asking);
-            let page = store.runs(Query { before, limit, workflow, status, is_asking, ..Query::default() }).await?;
+            let (workflow, status, is_asking) =
+                (filter.workflow.clone(), filter.status, filter.is_asking);
+            let page = store
+                .runs(Query {
+                    before,
+                    limit,
+                    workflow,
+                    status,
+                    is_asking,
+                    ..Query::default()
+                })
+                .await?;
             let Some(last) = page.last() else { break };
             before = Some(last.number);
-            for run in page.into_iter().filter(|run| filter.status.is_none_or(|status| status == run.status)) {
+            for run in page
+                .into_iter()
+                .filter(|run| filter.status.is_none_or(|status| status == run.status))
+            {
                 if let Some(condition) = &condition {
                     let document = json!(Run::of(&store.history(&run.id).await?.0, run.status));
                     let failed = |error| {
@@ -119,9 +164,12 @@ impl Project {
         Ok(())
     }
 
-    /// Deletes the runs that ended at least this long ago. Unfinished runs, published versions and rollouts stay.
+    /// Deletes the runs that ended at least this long ago. Unfinished runs, published versions and
+    /// rollouts stay.
     pub async fn prune(&self, older_than: Duration) -> Result<Pruned> {
-        let Some(store) = self.existing_store()? else { return Ok(Pruned::default()) };
+        let Some(store) = self.existing_store()? else {
+            return Ok(Pruned::default());
+        };
         Ok(store.prune(Timestamp::now().before(older_than)).await?)
     }
 
@@ -130,13 +178,24 @@ impl Project {
         let (state, events) = self.store()?.history(id).await?;
         let trace_id = stipule_telemetry::trace_id(&state.admission);
         let spans = Timeline::spans(&events, standing);
-        Ok((Run::of(&state, standing), RunTrace { run: id.clone(), trace_id, spans }))
+        Ok((
+            Run::of(&state, standing),
+            RunTrace {
+                run: id.clone(),
+                trace_id,
+                spans,
+            },
+        ))
     }
 
     /// The events of a run's commits after the first `seen`, a list for each commit.
     pub async fn commits(&self, id: &RunId, seen: u32) -> Result<Vec<Vec<Event>>> {
         let entries = self.store()?.entries(id, seen).await?;
-        Ok(entries.iter().map(|entry| event::decode(entry)).collect::<Result<_, _>>().map_err(StoreError::from)?)
+        Ok(entries
+            .iter()
+            .map(|entry| event::decode(entry))
+            .collect::<Result<_, _>>()
+            .map_err(StoreError::from)?)
     }
 
     /// A run's status, without reading its log.
@@ -145,12 +204,19 @@ impl Project {
     }
 
     pub(crate) async fn summary(&self, id: &RunId) -> Result<Summary> {
-        self.store()?.summary(id).await?.ok_or_else(|| Error::usage(format!("there is no run `{id}`")))
+        self.store()?
+            .summary(id)
+            .await?
+            .ok_or_else(|| Error::usage(format!("there is no run `{id}`")))
     }
 }
 
 pub(crate) fn condition(text: &str, names: &[&str]) -> Result<Expression> {
     let expression = Expression::bare(Excerpt::of(&Source::new("--where", text)))?;
     let unknown = expression.unknown_names(names);
-    if unknown.is_empty() { Ok(expression) } else { Err(Error::Files(unknown)) }
+    if unknown.is_empty() {
+        Ok(expression)
+    } else {
+        Err(Error::Files(unknown))
+    }
 }

@@ -44,8 +44,8 @@ use stipule_engine::{Observer, Stop};
 pub use stipule_cluster as cluster;
 pub use stipule_telemetry::Telemetry;
 pub use {
-    stipule_contracts as contracts, stipule_engine as engine, stipule_evals as evals, stipule_plan as plan,
-    stipule_prompts as prompts,
+    stipule_contracts as contracts, stipule_engine as engine, stipule_evals as evals,
+    stipule_plan as plan, stipule_prompts as prompts,
 };
 
 pub use self::accepted::Accepted;
@@ -63,7 +63,9 @@ pub use self::doctor::{Checkup, Finding};
 pub use self::error::{Error, Result};
 pub use self::history::{RunFilter, RunTrace};
 pub use self::input::read_input;
-pub use self::releasing::{AddedCase, EvalOptions, Launching, Replay, Replayed, Score, Scored, StartOptions};
+pub use self::releasing::{
+    AddedCase, EvalOptions, Launching, Replay, Replayed, Score, Scored, StartOptions,
+};
 pub use self::reminders::Reminders;
 pub use self::running::{RunOptions, Runner, current_user};
 pub use self::schemas::FileKind;
@@ -75,8 +77,8 @@ pub use self::skills::{
 pub const CONFIG_FILE: &str = "stipule.yaml";
 const STATE_FOLDER: &str = ".stipule";
 
-/// Opening one reads nothing: each operation reads the files that it needs, as they are then. Clones share their store,
-/// their models' limits and their [`Stop`].
+/// Opening one reads nothing: each operation reads the files that it needs, as they are then.
+/// Clones share their store, their models' limits and their [`Stop`].
 #[derive(Clone)]
 pub struct Project {
     files: Files,
@@ -102,7 +104,10 @@ impl Project {
     pub fn find(start: &Path) -> Result<Self> {
         let project = Self::find_or_here(start)?;
         if project.config_file.is_none() {
-            let message = format!("there is no `{CONFIG_FILE}` in `{}` or above it", project.root().display());
+            let message = format!(
+                "there is no `{CONFIG_FILE}` in `{}` or above it",
+                project.root().display()
+            );
             return Err(Error::usage(message).help("make a project with `stipule init`"));
         }
         Ok(project)
@@ -111,25 +116,38 @@ impl Project {
     /// The nearest project, or else `start` itself as one without any configuration.
     pub fn find_or_here(start: &Path) -> Result<Self> {
         let here = Self::at(start)?;
-        let found =
-            here.root().ancestors().filter_map(|folder| Self::at(folder).ok()).find(|it| it.config_file.is_some());
+        let found = here
+            .root()
+            .ancestors()
+            .filter_map(|folder| Self::at(folder).ok())
+            .find(|it| it.config_file.is_some());
         Ok(found.unwrap_or(here))
     }
 
-    /// For what needs no configuration: the nearest project, or else the nearest folder with `.git` or `.atskills`, or else `start`.
+    /// For what needs no configuration: the nearest project, or else the nearest folder with `.git`
+    /// or `.atskills`, or else `start`.
     pub fn find_any(start: &Path) -> Result<Self> {
         let found = Self::find_or_here(start)?;
-        let is_root =
-            |folder: &&Path| [".git", stipule_prompts::atskills::FOLDER].iter().any(|mark| folder.join(mark).exists());
-        let root = found.root().ancestors().find(is_root).filter(|_| found.config_file.is_none()).map(Path::to_owned);
+        let is_root = |folder: &&Path| {
+            [".git", stipule_prompts::atskills::FOLDER]
+                .iter()
+                .any(|mark| folder.join(mark).exists())
+        };
+        let root = found
+            .root()
+            .ancestors()
+            .find(is_root)
+            .filter(|_| found.config_file.is_none())
+            .map(Path::to_owned);
         root.map_or(Ok(found), |root| Self::at(&root))
     }
 
     fn at(root: &Path) -> Result<Self> {
-        let files =
-            Files::new(root).map_err(|error| Error::usage(format!("cannot enter `{}`: {error}", root.display())))?;
+        let files = Files::new(root)
+            .map_err(|error| Error::usage(format!("cannot enter `{}`: {error}", root.display())))?;
         let config_file = files.find(Path::new(""), &[CONFIG_FILE, "stipule.yml"]);
-        let live_policy = live_policy::LivePolicy::new(config_file.as_ref().map(|file| files.root().join(file)));
+        let live_policy =
+            live_policy::LivePolicy::new(config_file.as_ref().map(|file| files.root().join(file)));
         Ok(Self {
             files,
             config_file,
@@ -155,13 +173,19 @@ impl Project {
             earlier(progress);
             observer(progress);
         };
-        Self { observer: Arc::new(both), ..self }
+        Self {
+            observer: Arc::new(both),
+            ..self
+        }
     }
 
-    /// For a program that knows who is calling it. Policy, `approvers` and the records see this name, in place of the
-    /// system's user.
+    /// For a program that knows who is calling it. Policy, `approvers` and the records see this
+    /// name, in place of the system's user.
     pub fn acting_for(self, user: impl Into<String>) -> Self {
-        Self { user: user.into(), ..self }
+        Self {
+            user: user.into(),
+            ..self
+        }
     }
 
     /// Tells the observers that something is amiss, and has been passed over.
@@ -179,7 +203,10 @@ impl Project {
 
     /// Without one, an entry of a stack that no profile detects is only recorded.
     pub fn advised_by(self, adviser: Adviser) -> Self {
-        Self { adviser: Some(adviser), ..self }
+        Self {
+            adviser: Some(adviser),
+            ..self
+        }
     }
 
     pub fn root(&self) -> &Path {
@@ -191,10 +218,13 @@ impl Project {
         self.stop.clone()
     }
 
-    /// A run returns before its shadows have ended. Await this before the process exits, or they are lost.
+    /// A run returns before its shadows have ended. Await this before the process exits, or they
+    /// are lost.
     pub async fn finish_shadows(&self) {
         if self.shadows.count() > 0 {
-            (self.observer)(engine::Progress::WaitingFor("the candidate, which runs in shadow"));
+            (self.observer)(engine::Progress::WaitingFor(
+                "the candidate, which runs in shadow",
+            ));
             self.shadows.ended().await;
         }
     }

@@ -19,8 +19,20 @@ pub(crate) struct Lines<'a, R> {
     pub faults: Vec<String>,
 }
 
-pub(crate) fn lines(reader: impl Read, name: &str, most_bytes: u64, keeps_going: bool) -> Lines<'_, impl BufRead> {
-    Lines { reader: BufReader::new(decoded(reader)), name, most_bytes, number: 0, keeps_going, faults: Vec::new() }
+pub(crate) fn lines(
+    reader: impl Read,
+    name: &str,
+    most_bytes: u64,
+    keeps_going: bool,
+) -> Lines<'_, impl BufRead> {
+    Lines {
+        reader: BufReader::new(decoded(reader)),
+        name,
+        most_bytes,
+        number: 0,
+        keeps_going,
+        faults: Vec::new(),
+    }
 }
 
 impl<R: BufRead> Lines<'_, R> {
@@ -30,8 +42,13 @@ impl<R: BufRead> Lines<'_, R> {
         while self.keeps_going || self.faults.len() <= MOST_REPORTED {
             line.clear();
             self.number += 1;
-            let read = self.reader.by_ref().take(self.most_bytes + 1).read_until(b'\n', &mut line);
-            match read.map_err(|error| Error::usage(format!("cannot read {name}: {error}")))? as u64 {
+            let read = self
+                .reader
+                .by_ref()
+                .take(self.most_bytes + 1)
+                .read_until(b'\n', &mut line);
+            match read.map_err(|error| Error::usage(format!("cannot read {name}: {error}")))? as u64
+            {
                 0 => break,
                 length if length > self.most_bytes => {
                     return Err(Error::usage(format!(
@@ -47,9 +64,12 @@ impl<R: BufRead> Lines<'_, R> {
                 Ok("") => {}
                 Ok(text) => match json::parse_input(text) {
                     Ok(value) => return Ok(Some(value)),
-                    Err(error) => {
-                        self.refuse(format!("it {}: {} at column {}", error.verdict(), error.cause, error.column))
-                    }
+                    Err(error) => self.refuse(format!(
+                        "it {}: {} at column {}",
+                        error.verdict(),
+                        error.cause,
+                        error.column
+                    )),
                 },
                 Err(_) => self.refuse("it is not UTF-8 text"),
             }
@@ -60,7 +80,11 @@ impl<R: BufRead> Lines<'_, R> {
     /// Of the line that was read last.
     pub(crate) fn refuse(&mut self, why: impl std::fmt::Display) {
         let is_told = self.keeps_going || self.faults.len() < MOST_REPORTED;
-        self.faults.push(if is_told { format!("  line {}: {why}", self.number) } else { "  and more".to_owned() });
+        self.faults.push(if is_told {
+            format!("  line {}: {why}", self.number)
+        } else {
+            "  and more".to_owned()
+        });
     }
 
     /// `outcome` says what has come of there being bad lines.

@@ -21,14 +21,21 @@ pub(crate) struct LivePolicy {
 
 struct Seen {
     stamp: Stamp,
-    /// The last policy without mistakes. It is not read while the file stays as it was when the project was opened.
+    /// The last policy without mistakes. It is not read while the file stays as it was when the
+    /// project was opened.
     policy: Option<Arc<Policy>>,
 }
 
 impl LivePolicy {
     pub(crate) fn new(file: Option<PathBuf>) -> Self {
-        let seen = Seen { stamp: file.as_deref().and_then(stamp), policy: None };
-        Self { file, seen: Mutex::new(seen) }
+        let seen = Seen {
+            stamp: file.as_deref().and_then(stamp),
+            policy: None,
+        };
+        Self {
+            file,
+            seen: Mutex::new(seen),
+        }
     }
 
     fn stamp(&self) -> Stamp {
@@ -53,9 +60,9 @@ impl PolicySource for Project {
                 seen.stamp = stamp;
                 match read {
                     Ok(policy) => seen.policy = Some(Arc::new(policy)),
-                    Err(error) => {
-                        self.warn(&format!("the edited policy has mistakes, so the last one holds:\n{error}"))
-                    }
+                    Err(error) => self.warn(&format!(
+                        "the edited policy has mistakes, so the last one holds:\n{error}"
+                    )),
                 }
             }
         }
@@ -64,7 +71,8 @@ impl PolicySource for Project {
 }
 
 impl Project {
-    /// Returns the policy of this moment, also if there has been no edit. Returns nothing if it cannot be read.
+    /// Returns the policy of this moment, also if there has been no edit. Returns nothing if it
+    /// cannot be read.
     pub(crate) fn policy(&self) -> Option<Arc<Policy>> {
         if let Some(policy) = PolicySource::current(self) {
             return Some(policy);
@@ -76,11 +84,14 @@ impl Project {
         Some(Arc::new(policy))
     }
 
-    /// A run that has started is not checked again, so nothing else would tell of a mistyped `deny`.
+    /// A run that has started is not checked again, so nothing else would tell of a mistyped
+    /// `deny`.
     pub(crate) fn warn_of_idle_denials(&self, settings: &Settings) {
         for rule in settings.policy.iter().filter(|rule| !rule.allows) {
             if !settings.capabilities.keys().any(|name| rule.covers(name)) {
-                self.warn(&format!("the rule `{rule}` matches no capability, so it forbids nothing"));
+                self.warn(&format!(
+                    "the rule `{rule}` matches no capability, so it forbids nothing"
+                ));
             }
         }
     }

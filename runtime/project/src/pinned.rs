@@ -7,11 +7,15 @@ use std::sync::Arc;
 use serde_json::Value;
 use stipule_contracts::schema::Schemas;
 use stipule_contracts::yaml::Node;
-use stipule_contracts::{Code, Diagnostic, Digest, Report, Skill, SkillId, SkillRef, Source, Span, json};
+use stipule_contracts::{
+    Code, Diagnostic, Digest, Report, Skill, SkillId, SkillRef, Source, Span, json,
+};
 use stipule_engine::RunId;
 use stipule_engine::event::{Pin, RunHeader};
 use stipule_engine::store::StoreError;
-use stipule_plan::{Arm, Library, Outline, Plan, Prepared, Prompt, Resolved, Restored, Settings, Workflow};
+use stipule_plan::{
+    Arm, Library, Outline, Plan, Prepared, Prompt, Resolved, Restored, Settings, Workflow,
+};
 
 use crate::config::Config;
 use crate::skills::{Catalog, Versions};
@@ -35,8 +39,18 @@ struct Sources<'a> {
 
 impl Sources<'_> {
     fn library<'a>(&'a self, project: &'a Project, report: &Report) -> Pinned<'a> {
-        let skills = self.skills.iter().map(|(pin, skill)| (*pin, Prepared::new(skill.clone(), report))).collect();
-        Pinned { project, skills, workflows: &self.children, others: None, follows_rollouts: false }
+        let skills = self
+            .skills
+            .iter()
+            .map(|(pin, skill)| (*pin, Prepared::new(skill.clone(), report)))
+            .collect();
+        Pinned {
+            project,
+            skills,
+            workflows: &self.children,
+            others: None,
+            follows_rollouts: false,
+        }
     }
 }
 
@@ -53,13 +67,24 @@ impl Pinned<'_> {
     fn stored(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Resolved> {
         let find = |name: String| self.skills.iter().find(|(pin, _)| pin.reference == name);
         let name = reference.to_string();
-        let (pin, prepared) =
-            report.keep(find(name.clone()).ok_or_else(|| not_stored(Code::UnknownSkill, &name, mention)))?;
-        if let Some(others) = self.others.as_ref().filter(|_| self.follows_rollouts && pin.arm == Arm::Stable) {
+        let (pin, prepared) = report.keep(
+            find(name.clone()).ok_or_else(|| not_stored(Code::UnknownSkill, &name, mention)),
+        )?;
+        if let Some(others) = self
+            .others
+            .as_ref()
+            .filter(|_| self.follows_rollouts && pin.arm == Arm::Stable)
+        {
             return others.skill(reference, mention, report);
         }
-        let candidate = find(Arm::Canary.pin(reference)).and_then(|(_, candidate)| candidate.clone());
-        Some(Resolved { prepared: prepared.clone()?, arm: pin.arm, rollout: pin.rollout, candidate })
+        let candidate =
+            find(Arm::Canary.pin(reference)).and_then(|(_, candidate)| candidate.clone());
+        Some(Resolved {
+            prepared: prepared.clone()?,
+            arm: pin.arm,
+            rollout: pin.rollout,
+            candidate,
+        })
     }
 
     fn read(&self, name: &str, source: &Value, report: &Report) -> Option<Workflow> {
@@ -67,7 +92,10 @@ impl Pinned<'_> {
         Workflow::read(
             Node::from_json(source, &place),
             name,
-            Schemas { files: &self.project.files, folder: Path::new("") },
+            Schemas {
+                files: &self.project.files,
+                folder: Path::new(""),
+            },
             report,
         )
     }
@@ -79,11 +107,9 @@ fn not_stored(code: Code, name: &str, mention: &Span) -> Diagnostic {
 
 impl Library for Pinned<'_> {
     fn skill(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Resolved> {
-        if let Some(others) = self
-            .others
-            .as_ref()
-            .filter(|it| it.working_copy || it.forced.iter().any(|forced| forced.id == reference.id))
-        {
+        if let Some(others) = self.others.as_ref().filter(|it| {
+            it.working_copy || it.forced.iter().any(|forced| forced.id == reference.id)
+        }) {
             return others.skill(reference, mention, report);
         }
         self.stored(reference, mention, report)
@@ -107,7 +133,11 @@ impl Library for Pinned<'_> {
     fn workflow(&self, name: &str, mention: &Span, report: &Report) -> Option<Workflow> {
         self.read(
             name,
-            report.keep(self.workflows.get(name).ok_or_else(|| not_stored(Code::UnknownWorkflow, name, mention)))?,
+            report.keep(
+                self.workflows
+                    .get(name)
+                    .ok_or_else(|| not_stored(Code::UnknownWorkflow, name, mention)),
+            )?,
             report,
         )
     }
@@ -121,7 +151,11 @@ impl Project {
     }
 
     /// Returns the plan that a stored run goes on with.
-    pub(crate) async fn restore(&self, admission: &RunHeader, settings: &Settings) -> Result<Restored> {
+    pub(crate) async fn restore(
+        &self,
+        admission: &RunHeader,
+        settings: &Settings,
+    ) -> Result<Restored> {
         let sources = self.sources(admission, &[]).await?;
         let report = Report::default();
         let library = sources.library(self, &report);
@@ -129,15 +163,26 @@ impl Project {
         stipule_plan::restore(read, &library, settings, report).map_err(Error::Files)
     }
 
-    /// The same under whatever can be read of the settings, for work that asks no model and makes no call.
+    /// The same under whatever can be read of the settings, for work that asks no model and makes
+    /// no call.
     pub(crate) async fn restore_loosely(&self, admission: &RunHeader) -> Result<Restored> {
-        let config =
-            self.config_with(admission.forced_model.as_deref()).ok().or_else(|| self.config(&Report::default()));
-        self.restore(admission, &config.map(|config| config.settings).unwrap_or_default()).await
+        let config = self
+            .config_with(admission.forced_model.as_deref())
+            .ok()
+            .or_else(|| self.config(&Report::default()));
+        self.restore(
+            admission,
+            &config.map(|config| config.settings).unwrap_or_default(),
+        )
+        .await
     }
 
     /// What is not among the contents `at_hand` comes from the store.
-    async fn sources<'a>(&self, admission: &'a RunHeader, at_hand: &[(Digest, String)]) -> Result<Sources<'a>> {
+    async fn sources<'a>(
+        &self,
+        admission: &'a RunHeader,
+        at_hand: &[(Digest, String)],
+    ) -> Result<Sources<'a>> {
         let mut sources = Sources {
             workflow: self.content(at_hand, &admission.workflow_digest).await?,
             skills: Vec::new(),
@@ -145,11 +190,14 @@ impl Project {
         };
         for pin in &admission.skills {
             let stored = self.content(at_hand, &pin.digest).await?;
-            let skill = Skill::restore(pin.version.clone(), pin.digest.clone(), &stored).map_err(StoreError::from)?;
+            let skill = Skill::restore(pin.version.clone(), pin.digest.clone(), &stored)
+                .map_err(StoreError::from)?;
             sources.skills.push((pin, skill));
         }
         for (name, digest) in &admission.workflows {
-            sources.children.insert(name.as_str(), self.content(at_hand, digest).await?);
+            sources
+                .children
+                .insert(name.as_str(), self.content(at_hand, digest).await?);
         }
         Ok(sources)
     }
@@ -169,12 +217,19 @@ impl Project {
         config: &Config,
         repinning: Repinning<'_>,
     ) -> Result<Arc<Plan>> {
-        let choice = if let Repinning::Chosen(choice) = repinning { choice } else { &VersionChoice::default() };
+        let choice = if let Repinning::Chosen(choice) = repinning {
+            choice
+        } else {
+            &VersionChoice::default()
+        };
         let follows_rollouts = matches!(repinning, Repinning::Stable);
 
         let sources = self.sources(admission, at_hand).await?;
         let forced = choice.references()?;
-        if let Some(idle) = forced.iter().find(|it| !admission.skills.iter().any(|pin| pin.id == it.id)) {
+        if let Some(idle) = forced
+            .iter()
+            .find(|it| !admission.skills.iter().any(|pin| pin.id == it.id))
+        {
             return Err(Error::unknown(
                 "step in the run that uses the skill",
                 idle.id.as_str(),
@@ -186,15 +241,27 @@ impl Project {
         } else {
             None
         };
-        let (catalog, report) =
-            (registry.as_ref().map(|_| Catalog::scan(&self.files, &config.skill_paths)), Report::default());
-        let others = catalog.as_ref().zip(registry.as_ref()).map(|(catalog, registry)| Versions {
-            forced: &forced,
-            working_copy: choice.working_copy,
-            ..Versions::usual(self, catalog, registry)
-        });
-        let library = Pinned { others, follows_rollouts, ..sources.library(self, &report) };
+        let (catalog, report) = (
+            registry
+                .as_ref()
+                .map(|_| Catalog::scan(&self.files, &config.skill_paths)),
+            Report::default(),
+        );
+        let others = catalog
+            .as_ref()
+            .zip(registry.as_ref())
+            .map(|(catalog, registry)| Versions {
+                forced: &forced,
+                working_copy: choice.working_copy,
+                ..Versions::usual(self, catalog, registry)
+            });
+        let library = Pinned {
+            others,
+            follows_rollouts,
+            ..sources.library(self, &report)
+        };
         let read = || library.read(&admission.workflow, &sources.workflow, &report);
-        stipule_plan::check(read, &library, &config.settings, &report).ok_or_else(|| Error::Files(report.finish()))
+        stipule_plan::check(read, &library, &config.settings, &report)
+            .ok_or_else(|| Error::Files(report.finish()))
     }
 }

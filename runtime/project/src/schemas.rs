@@ -36,7 +36,8 @@ impl FileKind {
         schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
         let mut shared = read(include_str!("../formats/definitions.yaml"))?;
         if let Some(shared) = shared.as_object_mut() {
-            shared.retain(|name, _| own[self as usize].contains(&format!("#/definitions/{name}\"")));
+            shared
+                .retain(|name, _| own[self as usize].contains(&format!("#/definitions/{name}\"")));
         }
         schema["definitions"] = shared;
         Ok(schema)
@@ -52,15 +53,22 @@ impl std::str::FromStr for FileKind {
             name => Self::ALL
                 .into_iter()
                 .find(|kind| kind.name() == name)
-                .ok_or_else(|| stipule_contracts::suggest::advice(name, Self::ALL.map(Self::name)).unwrap_or_default()),
+                .ok_or_else(|| {
+                    stipule_contracts::suggest::advice(name, Self::ALL.map(Self::name))
+                        .unwrap_or_default()
+                }),
         }
     }
 }
 
 impl Project {
-    /// Whether every value of `writer` is valid under `reader`. Each is a file, taken from `base`, or a schema's name.
+    /// Whether every value of `writer` is valid under `reader`. Each is a file, taken from `base`,
+    /// or a schema's name.
     pub fn compare_schemas(&self, writer: &str, reader: &str, base: &Path) -> Result<Verdict> {
-        Ok(compare(&self.schema(writer, base)?, &self.schema(reader, base)?))
+        Ok(compare(
+            &self.schema(writer, base)?,
+            &self.schema(reader, base)?,
+        ))
     }
 
     fn schema(&self, typed: &str, base: &Path) -> Result<Schema> {
@@ -68,14 +76,25 @@ impl Project {
             Ok(path) => {
                 let files = self.files.including(path.parent().unwrap_or(&path));
                 let path = path.strip_prefix(self.root()).unwrap_or(&path);
-                Ok(Schema::from_file(files.document(path, None)?, path, &files)?)
+                Ok(Schema::from_file(
+                    files.document(path, None)?,
+                    path,
+                    &files,
+                )?)
             }
             Err(error) if typed.contains(['.', '/', '\\']) => {
                 Err(Error::usage(format!("cannot read `{typed}`: {error}")))
             }
             Err(_) => {
-                let name = Node::from_json(&typed.into(), &Source::new("the command line", typed).whole());
-                Ok(Schemas { files: &self.files, folder: Path::new("") }.read(&name)?)
+                let name = Node::from_json(
+                    &typed.into(),
+                    &Source::new("the command line", typed).whole(),
+                );
+                Ok(Schemas {
+                    files: &self.files,
+                    folder: Path::new(""),
+                }
+                .read(&name)?)
             }
         }
     }

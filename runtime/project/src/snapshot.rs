@@ -81,7 +81,8 @@ pub(crate) struct FrozenConfig {
 }
 
 impl FrozenConfig {
-    /// Stored runs with the same sources share a plan, and with it their connections and MCP servers.
+    /// Stored runs with the same sources share a plan, and with it their connections and MCP
+    /// servers.
     pub(crate) fn reopened(&self, sources: Digest) -> Arc<OnceCell<Reopened>> {
         let mut known = self.reopened.lock().unwrap_or_else(PoisonError::into_inner);
         if known.len() >= MOST_REOPENED {
@@ -95,7 +96,11 @@ impl Project {
     /// Checks everything, and readies every workflow.
     pub async fn snapshot(&self, serving: Serving) -> (Result<Snapshot>, Fingerprint) {
         let mut edition = Fingerprint::default();
-        let noting = Self { files: self.files.noting(&edition.readings), settled: None, ..self.clone() };
+        let noting = Self {
+            files: self.files.noting(&edition.readings),
+            settled: None,
+            ..self.clone()
+        };
         let snapshot = noting.read_snapshot(serving, &mut edition).await;
         edition.readings.close();
         (snapshot, edition)
@@ -109,24 +114,38 @@ impl Project {
     }
 
     pub(crate) fn settled_on(&self, config: Config) -> Self {
-        Self { settled: Some(Arc::new(FrozenConfig { config, reopened: Mutex::default() })), ..self.clone() }
+        Self {
+            settled: Some(Arc::new(FrozenConfig {
+                config,
+                reopened: Mutex::default(),
+            })),
+            ..self.clone()
+        }
     }
 
     async fn read_snapshot(&self, serving: Serving, edition: &mut Fingerprint) -> Result<Snapshot> {
         let config = self.valid_config();
-        edition.skill_paths = config.iter().flat_map(|config| config.skill_paths.clone()).collect();
+        edition.skill_paths = config
+            .iter()
+            .flat_map(|config| config.skill_paths.clone())
+            .collect();
         edition.found = self.found(&edition.skill_paths);
         edition.registry = self.registry_mark().await?;
         let config = config?;
 
         let project = self.settled_on(config.clone());
-        let versions = VersionChoice { working_copy: serving == Serving::WorkingCopy, ..VersionChoice::default() };
+        let versions = VersionChoice {
+            working_copy: serving == Serving::WorkingCopy,
+            ..VersionChoice::default()
+        };
         let mut diagnostics = project.check(&[], &versions).await?.diagnostics;
 
         // A rollback can happen by itself at any time, and must not take the other workflows down.
         let mut stranded = Vec::new();
         if diagnostics.iter().any(Diagnostic::is_error) {
-            stranded = project.stranded_workflows(&config, versions.working_copy).await?;
+            stranded = project
+                .stranded_workflows(&config, versions.working_copy)
+                .await?;
             stranded.retain(|workflow| workflow.former_plan.is_some());
             diagnostics.retain(|diagnostic| !is_excused(diagnostic, &stranded));
         }
@@ -134,26 +153,54 @@ impl Project {
             return Err(Error::Files(diagnostics));
         }
 
-        let options = RunOptions { versions, ..RunOptions::default() };
+        let options = RunOptions {
+            versions,
+            ..RunOptions::default()
+        };
         let mut workflows = Vec::new();
         for path in project.workflow_files() {
             if let Some(workflow) = stranded.iter().find(|workflow| workflow.path == path)
                 && let Some(plan) = &workflow.former_plan
             {
-                workflows.push(Offered::stranded(Arc::clone(plan), path, workflow.refusal(&plan.name)));
+                workflows.push(Offered::stranded(
+                    Arc::clone(plan),
+                    path,
+                    workflow.refusal(&plan.name),
+                ));
             } else {
                 workflows.push(project.offer(path, &config, &options, serving).await?);
             }
         }
 
         let names: Vec<_> = workflows.iter().map(|it| it.name.clone()).collect();
-        for twin in workflows.iter_mut().filter(|it| names.iter().filter(|name| **name == it.name).count() > 1) {
-            twin.name = Files::show(&twin.path.with_extension("").iter().skip(1).collect::<PathBuf>());
+        for twin in workflows
+            .iter_mut()
+            .filter(|it| names.iter().filter(|name| **name == it.name).count() > 1)
+        {
+            twin.name = Files::show(
+                &twin
+                    .path
+                    .with_extension("")
+                    .iter()
+                    .skip(1)
+                    .collect::<PathBuf>(),
+            );
         }
-        Ok(Snapshot { project, workflows, tokens: config.tokens, warnings: diagnostics })
+        Ok(Snapshot {
+            project,
+            workflows,
+            tokens: config.tokens,
+            warnings: diagnostics,
+        })
     }
 
-    async fn offer(&self, path: PathBuf, config: &Config, options: &RunOptions, serving: Serving) -> Result<Offered> {
+    async fn offer(
+        &self,
+        path: PathBuf,
+        config: &Config,
+        options: &RunOptions,
+        serving: Serving,
+    ) -> Result<Offered> {
         let (plan, _, remarks) = self.plan(&Files::show(&path), options, Reach::Read).await?;
         if serving == Serving::PublishedOnly
             && let Err(unpublished) = refuse_unpublished(&plan)
@@ -162,17 +209,33 @@ impl Project {
             return Ok(Offered::stranded(plan, path, refusal));
         }
 
-        let runner = self.runner_of(Arc::clone(&plan), config, options.clone(), remarks.clone()).map(Arc::new);
+        let runner = self
+            .runner_of(Arc::clone(&plan), config, options.clone(), remarks.clone())
+            .map(Arc::new);
         let name = plan.name.clone();
-        Ok(Offered { name, plan, runner, path, options: options.clone(), remarks, is_stranded: false })
+        Ok(Offered {
+            name,
+            plan,
+            runner,
+            path,
+            options: options.clone(),
+            remarks,
+            is_stranded: false,
+        })
     }
 
     fn found(&self, skill_paths: &[String]) -> Vec<PathBuf> {
-        [self.workflow_files(), Catalog::marks(&self.files, skill_paths)].concat()
+        [
+            self.workflow_files(),
+            Catalog::marks(&self.files, skill_paths),
+        ]
+        .concat()
     }
 
     async fn registry_mark(&self) -> Result<(usize, Vec<RolloutRouting>)> {
-        let Some(store) = self.existing_store()? else { return Ok(Default::default()) };
+        let Some(store) = self.existing_store()? else {
+            return Ok(Default::default());
+        };
         Ok((store.releases().await?.len(), store.courses().await?))
     }
 }
@@ -181,18 +244,30 @@ impl Snapshot {
     /// By its name, or by its file's.
     pub fn workflow(&self, name: &str) -> Result<&Offered> {
         let of_file = || {
-            let is_its = |it: &&Offered| it.path.with_extension("").ends_with(Path::new(name)) && !name.is_empty();
+            let is_its = |it: &&Offered| {
+                it.path.with_extension("").ends_with(Path::new(name)) && !name.is_empty()
+            };
             let mut found = self.workflows.iter().filter(is_its);
             found.next().filter(|_| found.next().is_none())
         };
-        let found = self.workflows.iter().find(|it| it.name == name).or_else(of_file);
-        found.ok_or_else(|| Error::unknown("workflow", name, self.workflows.iter().map(|it| &it.name)))
+        let found = self
+            .workflows
+            .iter()
+            .find(|it| it.name == name)
+            .or_else(of_file);
+        found.ok_or_else(|| {
+            Error::unknown("workflow", name, self.workflows.iter().map(|it| &it.name))
+        })
     }
 
-    /// The same workflows and skills, under the policy and tokens that `stipule.yaml` has now. Revoking a grant makes
-    /// `check` fail, and must bite all the same.
+    /// The same workflows and skills, under the policy and tokens that `stipule.yaml` has now.
+    /// Revoking a grant makes `check` fail, and must bite all the same.
     pub async fn under_current_policy(&self) -> Result<Self> {
-        let now = Project { settled: None, ..self.project.clone() }.valid_config()?;
+        let now = Project {
+            settled: None,
+            ..self.project.clone()
+        }
+        .valid_config()?;
         let (mut config, mut workflows) = (self.project.valid_config()?, Vec::new());
         for (name, value) in now.settings.vars["vars"].as_object().into_iter().flatten() {
             Arc::make_mut(&mut config.settings.vars)["vars"][name] = value.clone();
@@ -205,9 +280,17 @@ impl Snapshot {
             } else {
                 project.renew_runner(offered, &config).await.map(Arc::new)
             };
-            workflows.push(Offered { runner, ..offered.clone() });
+            workflows.push(Offered {
+                runner,
+                ..offered.clone()
+            });
         }
-        Ok(Self { project, workflows, tokens: config.tokens, warnings: Vec::new() })
+        Ok(Self {
+            project,
+            workflows,
+            tokens: config.tokens,
+            warnings: Vec::new(),
+        })
     }
 }
 
@@ -216,10 +299,20 @@ impl Project {
     async fn renew_runner(&self, offered: &Offered, config: &Config) -> Result<Runner> {
         let launch = RunTemplate::new(Arc::clone(&offered.plan), self.principal(None), None);
         let admission = launch.admission(RunId(String::new()), ().into());
-        let plan = self.pinned_plan(&admission, &launch.contents, config, Repinning::Nothing).await?;
-        let runner = self.runner_of(plan, config, offered.options.clone(), offered.remarks.clone())?.outdated();
+        let plan = self
+            .pinned_plan(&admission, &launch.contents, config, Repinning::Nothing)
+            .await?;
+        let runner = self
+            .runner_of(
+                plan,
+                config,
+                offered.options.clone(),
+                offered.remarks.clone(),
+            )?
+            .outdated();
 
-        // A refusal shows in the list of workflows at once. After any other failure, the first run tries again.
+        // A refusal shows in the list of workflows at once. After any other failure, the first run
+        // tries again.
         if let Err(refusal @ Error::Failed(_)) = runner.current().await {
             return Err(refusal);
         }
@@ -234,7 +327,8 @@ fn is_excused(diagnostic: &Diagnostic, stranded: &[Stranded]) -> bool {
     caused.any(|error| error.message == diagnostic.message && error.span.to_string() == place)
 }
 
-/// Returns why a workflow is refused, if it gets a working copy for want of a version that has been rolled back.
+/// Returns why a workflow is refused, if it gets a working copy for want of a version that has been
+/// rolled back.
 fn lost_to_rollback(plan: &Plan, registry: &Registry) -> Option<Error> {
     for (reference, resolved) in &plan.uses.skills {
         if resolved.arm == Arm::WorkingCopy
@@ -252,10 +346,23 @@ fn lost_to_rollback(plan: &Plan, registry: &Registry) -> Option<Error> {
 
 /// The runtime's own skills, such as that of a `prompt` step, are a part of their workflow.
 fn refuse_unpublished(plan: &Plan) -> Result<()> {
-    let on_disk = plan.uses.skills.values().filter(|it| it.arm == Arm::WorkingCopy).map(|it| it.prepared.skill.id());
-    let unpublished: Vec<_> = on_disk.filter(|id| !id.as_str().starts_with("stipule.")).collect();
-    let Some(first) = unpublished.first() else { return Ok(()) };
+    let on_disk = plan
+        .uses
+        .skills
+        .values()
+        .filter(|it| it.arm == Arm::WorkingCopy)
+        .map(|it| it.prepared.skill.id());
+    let unpublished: Vec<_> = on_disk
+        .filter(|id| !id.as_str().starts_with("stipule."))
+        .collect();
+    let Some(first) = unpublished.first() else {
+        return Ok(());
+    };
     let (name, all) = (&plan.name, suggest::listed(&unpublished));
-    Err(Error::usage(format!("off loopback only published skills are served, and `{name}` uses the unpublished {all}"))
-        .help(format!("publish with `stipule skills publish {first}`, or add `--working-copy`")))
+    Err(Error::usage(format!(
+        "off loopback only published skills are served, and `{name}` uses the unpublished {all}"
+    ))
+    .help(format!(
+        "publish with `stipule skills publish {first}`, or add `--working-copy`"
+    )))
 }

@@ -30,31 +30,57 @@ struct Field {
 impl<'a> Document<'a> {
     pub(crate) fn read(source: &'a Source) -> Self {
         let (text, is_fence) = (source.text(), |line: &str| line.trim_end() == "---");
-        let without = |flaw| Self { body: text.trim(), keys: IndexMap::new(), flaw: Some(flaw) };
-        let mut ends = text.split_inclusive('\n').scan(0, |end, line| Some((line, (*end += line.len(), *end).1)));
-        let Some((_, start)) = ends.find(|(line, _)| !line.trim().is_empty()).filter(|(line, _)| is_fence(line)) else {
+        let without = |flaw| Self {
+            body: text.trim(),
+            keys: IndexMap::new(),
+            flaw: Some(flaw),
+        };
+        let mut ends = text
+            .split_inclusive('\n')
+            .scan(0, |end, line| Some((line, (*end += line.len(), *end).1)));
+        let Some((_, start)) = ends
+            .find(|(line, _)| !line.trim().is_empty())
+            .filter(|(line, _)| is_fence(line))
+        else {
             return without(Flaw::Absent);
         };
-        let Some((fence, end)) = ends.find(|(line, _)| is_fence(line)) else { return without(Flaw::Unclosed) };
+        let Some((fence, end)) = ends.find(|(line, _)| is_fence(line)) else {
+            return without(Flaw::Unclosed);
+        };
         // Blank lines stand in for what is above, so that lines keep their numbers.
         let yaml = "\n".repeat(text[..start].lines().count()) + &text[start..end - fence.len()];
         let (keys, flaw) = match yaml::parse(&Source::new(source.path(), &yaml)) {
             Ok(whole) => (fields(&whole), None),
             Err(error) => (key_by_key(&yaml), Some(Flaw::NotYaml(Box::new(error)))),
         };
-        Self { body: text[end..].trim(), keys, flaw }
+        Self {
+            body: text[end..].trim(),
+            keys,
+            flaw,
+        }
     }
 
     /// Text that YAML takes for something else, such as `[beta]`, is given as it is written.
     pub(crate) fn text(&self, key: &str) -> Option<String> {
-        let field = self.keys.get(key).filter(|field| !field.node.as_ref().is_some_and(Node::is_null))?;
-        let text = field.node.as_ref().and_then(|node| node.text().ok()).unwrap_or(&field.written).trim();
+        let field = self
+            .keys
+            .get(key)
+            .filter(|field| !field.node.as_ref().is_some_and(Node::is_null))?;
+        let text = field
+            .node
+            .as_ref()
+            .and_then(|node| node.text().ok())
+            .unwrap_or(&field.written)
+            .trim();
         (!text.is_empty()).then(|| text.to_owned())
     }
 
     /// A list, or words with commas between them.
     pub(crate) fn list(&self, key: &str) -> Vec<String> {
-        let listed = self.keys.get(key).and_then(|field| field.node.as_ref()?.list().ok());
+        let listed = self
+            .keys
+            .get(key)
+            .and_then(|field| field.node.as_ref()?.list().ok());
         let items: Vec<_> = match listed {
             Some(items) => items.iter().filter_map(|item| item.string().ok()).collect(),
             None => self
@@ -65,12 +91,18 @@ impl<'a> Document<'a> {
                 .map(|it| unquoted(it).to_owned())
                 .collect(),
         };
-        items.iter().map(|item| one_line(item)).filter(|item| !item.is_empty()).collect()
+        items
+            .iter()
+            .map(|item| one_line(item))
+            .filter(|item| !item.is_empty())
+            .collect()
     }
 
     /// Each key, with its line.
     pub(crate) fn keys(&self) -> impl Iterator<Item = (&str, usize)> {
-        self.keys.iter().map(|(key, field)| (key.as_str(), field.line))
+        self.keys
+            .iter()
+            .map(|(key, field)| (key.as_str(), field.line))
     }
 }
 
@@ -87,7 +119,8 @@ fn fields(map: &Node) -> IndexMap<String, Field> {
         .collect()
 }
 
-/// One key's mistake, such as a colon in its text, then spoils no other, and that key keeps its text.
+/// One key's mistake, such as a colon in its text, then spoils no other, and that key keeps its
+/// text.
 fn key_by_key(yaml: &str) -> IndexMap<String, Field> {
     let mut chunks = Vec::<(&str, usize, String)>::new();
     for (line, number) in yaml.split_inclusive('\n').zip(1..) {
@@ -98,11 +131,26 @@ fn key_by_key(yaml: &str) -> IndexMap<String, Field> {
         }
     }
     let field = |(key, line, chunk): (&str, usize, String)| {
-        let node = yaml::parse(&Source::new("", &chunk)).ok().and_then(|map| map.get(key).cloned());
-        let value = chunk.split_once(':').map_or("", |(_, value)| value).trim_start();
+        let node = yaml::parse(&Source::new("", &chunk))
+            .ok()
+            .and_then(|map| map.get(key).cloned());
+        let value = chunk
+            .split_once(':')
+            .map_or("", |(_, value)| value)
+            .trim_start();
         let is_block = |(first, _): &(&str, &str)| matches!(first.trim(), ">" | ">-" | "|" | "|-");
-        let value = value.split_once('\n').filter(is_block).map_or(value, |(_, rest)| rest);
-        (key.to_lowercase(), Field { node, written: one_line(unquoted(value)), line })
+        let value = value
+            .split_once('\n')
+            .filter(is_block)
+            .map_or(value, |(_, rest)| rest);
+        (
+            key.to_lowercase(),
+            Field {
+                node,
+                written: one_line(unquoted(value)),
+                line,
+            },
+        )
     };
     chunks.into_iter().map(field).collect()
 }
@@ -110,13 +158,20 @@ fn key_by_key(yaml: &str) -> IndexMap<String, Field> {
 /// A line of wrapped text may have a colon too, but seldom after a single word in lower case.
 fn key_of(line: &str) -> Option<&str> {
     let (key, rest) = line.split_once(':')?;
-    let is_known = ["name", "description"].iter().any(|known| key.eq_ignore_ascii_case(known));
+    let is_known = ["name", "description"]
+        .iter()
+        .any(|known| key.eq_ignore_ascii_case(known));
     let is_word = key.starts_with(|c: char| c.is_ascii_lowercase())
-        && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        && key
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     (is_known || (is_word && !rest.starts_with("//"))).then_some(key)
 }
 
 fn unquoted(text: &str) -> &str {
     let text = text.trim();
-    ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text)
+    ['"', '\'']
+        .into_iter()
+        .find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote))
+        .unwrap_or(text)
 }

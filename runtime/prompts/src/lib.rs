@@ -1,7 +1,8 @@
-//! Prompts composed from the files that people share between agents: SKILL.md folders, language skills,
-//! specialization templates and @skills.
+//! Prompts composed from the files that people share between agents: SKILL.md folders, language
+//! skills, specialization templates and @skills.
 //!
-//! The same files always give the same text. This crate asks no model, and knows nothing of workflows or runs.
+//! The same files always give the same text. This crate asks no model, and knows nothing of
+//! workflows or runs.
 
 pub mod atskills;
 mod frontmatter;

@@ -9,8 +9,9 @@ use crate::skills::Catalog;
 use crate::{Error, Result};
 
 const AT: &str = "@skills:";
-const CLOSING_PUNCTUATION: &[char] =
-    &['.', ',', ';', ':', '!', '?', ')', ']', '}', '>', '"', '\'', '`', '*', '”', '’', '…'];
+const CLOSING_PUNCTUATION: &[char] = &[
+    '.', ',', ';', ':', '!', '?', ')', ']', '}', '>', '"', '\'', '`', '*', '”', '’', '…',
+];
 
 /// How far `@skills:` references may go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,19 +39,32 @@ enum Mention<'a> {
 }
 
 /// `pieces` are the author's own text. A value stands between each two, and is never looked into.
-pub fn expand(pieces: &[&str], catalog: &Catalog, at: &AtSkills<'_>, reach: Reach) -> Result<Expansion> {
+pub fn expand(
+    pieces: &[&str],
+    catalog: &Catalog,
+    at: &AtSkills<'_>,
+    reach: Reach,
+) -> Result<Expansion> {
     let mut expansion = Expansion::default();
     if let Some(name) = invoked(pieces) {
         let unknown = || {
-            let advice = suggest::advice(name, catalog.names()).map(|advice| format!("; {advice}")).unwrap_or_default();
+            let advice = suggest::advice(name, catalog.names())
+                .map(|advice| format!("; {advice}"))
+                .unwrap_or_default();
             Error::Refused(format!("there is no skill `{name}` for `/{name}`{advice}"))
         };
         let skill = catalog.find(name).ok_or_else(unknown)?;
-        expansion.opening.invocation = Some(Invocation { name: skill.name.clone(), body: skill.body.clone() });
+        expansion.opening.invocation = Some(Invocation {
+            name: skill.name.clone(),
+            body: skill.body.clone(),
+        });
         expansion.applied.push(skill.name.clone());
         expansion.sources.push(skill.record());
     }
-    let unusual: Vec<_> = catalog.names().filter(|name| !name.chars().all(is_in_name)).collect();
+    let unusual: Vec<_> = catalog
+        .names()
+        .filter(|name| !name.chars().all(is_in_name))
+        .collect();
     let mut mentions = IndexSet::new();
     for (index, piece) in pieces.iter().enumerate() {
         mentions.extend(scan(piece, &unusual, index + 1 < pieces.len())?);
@@ -60,7 +74,10 @@ pub fn expand(pieces: &[&str], catalog: &Catalog, at: &AtSkills<'_>, reach: Reac
             // In arguments, `$name` is more likely a variable of the user's shell.
             Mention::Name(_) if expansion.opening.invocation.is_some() => {}
             Mention::Name(name) => {
-                if let Some(skill) = catalog.get(name).filter(|skill| !expansion.applied.contains(&skill.name)) {
+                if let Some(skill) = catalog
+                    .get(name)
+                    .filter(|skill| !expansion.applied.contains(&skill.name))
+                {
                     expansion.add(&skill.name, &skill.body, skill.record());
                 }
             }
@@ -84,9 +101,14 @@ impl Expansion {
                 "a workflow changes no skills, so `{AT}{typed}` cannot have `:save` or `:install`"
             )));
         }
-        saves.then(|| at.save(&address).map(|saved| at.note(saved.to_string()))).transpose()?;
+        saves
+            .then(|| at.save(&address).map(|saved| at.note(saved.to_string())))
+            .transpose()?;
         installs
-            .then(|| at.install(&address).map(|line| at.note(format!("`.atskills/.autotrigger` has `{line}`"))))
+            .then(|| {
+                at.install(&address)
+                    .map(|line| at.note(format!("`.atskills/.autotrigger` has `{line}`")))
+            })
             .transpose()?;
         if !self.addresses.contains(&address) && (reach != Reach::Check || !address.is_fetched()) {
             let resolved = at.resolve(&address)?;
@@ -100,7 +122,10 @@ impl Expansion {
 /// A message that starts with a path, such as `/etc/hosts`, invokes nothing.
 fn invoked<'a>(pieces: &[&'a str]) -> Option<&'a str> {
     let rest = pieces.first()?.trim_start().strip_prefix('/')?;
-    let name = rest.split_once(char::is_whitespace).map(|(name, _)| name).or((pieces.len() == 1).then_some(rest))?;
+    let name = rest
+        .split_once(char::is_whitespace)
+        .map(|(name, _)| name)
+        .or((pieces.len() == 1).then_some(rest))?;
     (name.starts_with(char::is_alphanumeric) && !name.contains('/')).then_some(name)
 }
 
@@ -108,14 +133,20 @@ fn is_in_name(c: char) -> bool {
     c.is_alphanumeric() || c == '_' || c == '-'
 }
 
-/// The name that `text` starts with. The catalog offers `$node.js` too, so such `unusual` ones are looked for first.
+/// The name that `text` starts with. The catalog offers `$node.js` too, so such `unusual` ones are
+/// looked for first.
 fn name_at<'a>(text: &'a str, unusual: &[&String]) -> &'a str {
     let spelled = |name: &&String| {
         let (start, rest) = text.split_at_checked(name.len())?;
         (start.eq_ignore_ascii_case(name) && !rest.starts_with(is_in_name)).then_some(start)
     };
-    let longest = unusual.iter().filter_map(spelled).max_by_key(|name| name.len());
-    longest.or_else(|| text.split(|c| !is_in_name(c)).next()).unwrap_or(text)
+    let longest = unusual
+        .iter()
+        .filter_map(spelled)
+        .max_by_key(|name| name.len());
+    longest
+        .or_else(|| text.split(|c| !is_in_name(c)).next())
+        .unwrap_or(text)
 }
 
 fn scan<'a>(text: &'a str, unusual: &[&String], is_before_value: bool) -> Result<Vec<Mention<'a>>> {
@@ -124,7 +155,9 @@ fn scan<'a>(text: &'a str, unusual: &[&String], is_before_value: bool) -> Result
         done = at + 1;
         if text[at..].starts_with('$') {
             mentions.push(Mention::Name(name_at(&text[done..], unusual)));
-        } else if let Some(rest) = text[at..].strip_prefix(AT).filter(|_| !text[..at].ends_with(char::is_alphanumeric))
+        } else if let Some(rest) = text[at..]
+            .strip_prefix(AT)
+            .filter(|_| !text[..at].ends_with(char::is_alphanumeric))
         {
             let word = rest.split(char::is_whitespace).next().unwrap_or(rest);
             if is_before_value && word.len() == rest.len() {
@@ -134,7 +167,9 @@ fn scan<'a>(text: &'a str, unusual: &[&String], is_before_value: bool) -> Result
             }
             done = at + AT.len() + word.len();
             mentions.extend(
-                Some(word.trim_end_matches(CLOSING_PUNCTUATION)).filter(|it| !it.is_empty()).map(Mention::Address),
+                Some(word.trim_end_matches(CLOSING_PUNCTUATION))
+                    .filter(|it| !it.is_empty())
+                    .map(Mention::Address),
             );
         }
     }

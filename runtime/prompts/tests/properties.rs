@@ -7,10 +7,17 @@ use std::path::Path;
 use fastrand::Rng;
 use stipule_contracts::Files;
 use stipule_prompts::atskills::AtSkills;
-use stipule_prompts::specialization::{Budget, Request, Role, Settings, TestingMode, Tier, compose};
+use stipule_prompts::specialization::{
+    Budget, Request, Role, Settings, TestingMode, Tier, compose,
+};
 
-const HEADINGS: [&str; 5] =
-    ["Specialist Profile", "Patterns to Follow", "Patterns to Avoid", "Verification Checklist", "Code Patterns"];
+const HEADINGS: [&str; 5] = [
+    "Specialist Profile",
+    "Patterns to Follow",
+    "Patterns to Avoid",
+    "Verification Checklist",
+    "Code Patterns",
+];
 
 fn write(path: &Path, text: &str) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -19,12 +26,17 @@ fn write(path: &Path, text: &str) {
 
 fn words(random: &mut Rng) -> String {
     let most = if random.u8(..40) == 0 { 4000 } else { 20 };
-    (0..random.usize(1..most)).map(|_| ["é", "word ", "日本語", "**", "a\n  b "][random.usize(..5)]).collect()
+    (0..random.usize(1..most))
+        .map(|_| ["é", "word ", "日本語", "**", "a\n  b "][random.usize(..5)])
+        .collect()
 }
 
 fn template(random: &mut Rng) -> String {
     let kind = ["language", "framework", "domain"][random.usize(..3)];
-    let mut text = format!("---\ntype: {kind}\n---\n# {}\n", words(random).replace('\n', ""));
+    let mut text = format!(
+        "---\ntype: {kind}\n---\n# {}\n",
+        words(random).replace('\n', "")
+    );
     for heading in HEADINGS {
         text += &format!("## {heading}\n- Always here.\n");
         for _ in 0..random.usize(..25) {
@@ -43,18 +55,31 @@ fn template(random: &mut Rng) -> String {
 fn no_mix_of_templates_role_and_tier_passes_the_hard_limit() {
     let (folder, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(6));
     let names: Vec<_> = (0..30).map(|number| format!("{number}.md")).collect();
-    names
-        .iter()
-        .for_each(|name| write(&folder.path().join("skills/specializations").join(name), &template(&mut random)));
+    names.iter().for_each(|name| {
+        write(
+            &folder.path().join("skills/specializations").join(name),
+            &template(&mut random),
+        )
+    });
     write(&folder.path().join(".python-version"), "3.12");
     let (files, mut within_the_soft_limit) = (Files::new(folder.path()).unwrap(), 0);
     for _ in 0..300 {
         let count = random.usize(1..9);
         let templates = random.choose_multiple(names.iter().cloned(), count);
-        let (role, tier) = (Role::WORDS[random.usize(..6)].1, Tier::WORDS[random.usize(..3)].1);
-        let own =
-            (random.u8(..4) == 0).then(|| random.usize(1..600)).map(|hard| Budget { soft: hard.div_ceil(2), hard });
-        let settings = own.map(|budget| Settings { enabled: true, budgets: [budget; 3] });
+        let (role, tier) = (
+            Role::WORDS[random.usize(..6)].1,
+            Tier::WORDS[random.usize(..3)].1,
+        );
+        let own = (random.u8(..4) == 0)
+            .then(|| random.usize(1..600))
+            .map(|hard| Budget {
+                soft: hard.div_ceil(2),
+                hard,
+            });
+        let settings = own.map(|budget| Settings {
+            enabled: true,
+            budgets: [budget; 3],
+        });
         let (templates_dir, project_context, path) = Default::default();
         let request = Request {
             role,
@@ -67,11 +92,16 @@ fn no_mix_of_templates_role_and_tier_passes_the_hard_limit() {
         };
         let made = compose(&files, &request, settings.as_ref(), &|_| {}).unwrap();
         let hard = own.map_or([1350, 2700, 3600][tier as usize], |budget| budget.hard);
-        assert!(made.block.chars().count().div_ceil(4) <= hard, "{request:?}");
+        assert!(
+            made.block.chars().count().div_ceil(4) <= hard,
+            "{request:?}"
+        );
         if made.token_count <= made.token_budget {
             within_the_soft_limit += 1;
             assert!(
-                ["to Apply\n", "to Avoid\n", "Checklist\n"].iter().all(|heading| made.block.contains(heading)),
+                ["to Apply\n", "to Avoid\n", "Checklist\n"]
+                    .iter()
+                    .all(|heading| made.block.contains(heading)),
                 "{}",
                 made.block
             );
@@ -84,18 +114,38 @@ fn no_mix_of_templates_role_and_tier_passes_the_hard_limit() {
 fn leaving_one_skill_out_changes_no_others_standing() {
     let (folder, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(6));
     for path in ["a/x", "a/y", "a/b/x", "a/b/z", "b/x", "x", "c/[d]"] {
-        write(&folder.path().join(".atskills").join(path).join("SKILL.md"), "---\nname: n\ndescription: d\n---");
+        write(
+            &folder.path().join(".atskills").join(path).join("SKILL.md"),
+            "---\nname: n\ndescription: d\n---",
+        );
     }
     let files = Files::new(folder.path()).unwrap();
-    let at = AtSkills { files: &files, cache: None, tell: &|_| {} };
-    let resident = || at.triggers(false).residents.into_iter().map(|it| it.address).collect::<Vec<_>>();
+    let at = AtSkills {
+        files: &files,
+        cache: None,
+        tell: &|_| {},
+    };
+    let resident = || {
+        at.triggers(false)
+            .residents
+            .into_iter()
+            .map(|it| it.address)
+            .collect::<Vec<_>>()
+    };
     for _ in 0..200 {
-        let lines = ["*", "a/", "a/*", "a/**", "x", "/x", "b", "!a/y", "!x", "a/b/", "**/z", "!a/b", "c/"];
+        let lines = [
+            "*", "a/", "a/*", "a/**", "x", "/x", "b", "!a/y", "!x", "a/b/", "**/z", "!a/b", "c/",
+        ];
         let mut chosen = random.choose_multiple(lines, 4);
         random.shuffle(&mut chosen);
-        write(&folder.path().join(".atskills/.autotrigger"), &chosen.join("\n"));
+        write(
+            &folder.path().join(".atskills/.autotrigger"),
+            &chosen.join("\n"),
+        );
         let mut expected = resident();
-        let Some(gone) = (!expected.is_empty()).then(|| expected.remove(random.usize(..expected.len()))) else {
+        let Some(gone) =
+            (!expected.is_empty()).then(|| expected.remove(random.usize(..expected.len())))
+        else {
             continue;
         };
         at.leave_out(&gone).unwrap();

@@ -15,7 +15,8 @@ pub(crate) const BUILT_IN: [&str; 3] = ["failure_rate", "cost", "latency"];
 /// The stable version's median is taken over this many of its latest samples, once there are a few.
 const RECENT: usize = 31;
 const FEWEST_FOR_A_MEDIAN: usize = 5;
-/// A fast model's time doubles by mere noise, so an answer is slow only if it is also this many seconds over the median.
+/// A fast model's time doubles by mere noise, so an answer is slow only if it is also this many
+/// seconds over the median.
 const NOISE: f64 = 0.025;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,12 +60,29 @@ pub(crate) struct Guards {
 impl Guards {
     pub(crate) fn new(phase: Phase, metrics: &[String]) -> Self {
         let risk = RISK * if phase == Phase::Canary { 0.7 } else { 0.15 };
-        let own = BUILT_IN.into_iter().zip([if metrics.is_empty() { 0.8 } else { 0.5 }, 0.1, 0.1]);
-        let parts = own.chain(metrics.iter().map(|metric| (metric.as_str(), 0.3 / metrics.len() as f64)));
+        let own = BUILT_IN
+            .into_iter()
+            .zip([if metrics.is_empty() { 0.8 } else { 0.5 }, 0.1, 0.1]);
+        let parts = own.chain(
+            metrics
+                .iter()
+                .map(|metric| (metric.as_str(), 0.3 / metrics.len() as f64)),
+        );
         let all = parts
-            .map(|(name, part)| Guard { name: name.to_owned(), risk: risk * part, evidence: Evidence::default() })
+            .map(|(name, part)| Guard {
+                name: name.to_owned(),
+                risk: risk * part,
+                evidence: Evidence::default(),
+            })
             .collect();
-        Self { phase, samples: [0; 2], all, tally: Tally::default(), costs: VecDeque::new(), times: VecDeque::new() }
+        Self {
+            phase,
+            samples: [0; 2],
+            all,
+            tally: Tally::default(),
+            costs: VecDeque::new(),
+            times: VecDeque::new(),
+        }
     }
 
     pub(crate) fn observe(&mut self, observed: Observed<Measure>) {
@@ -75,7 +93,8 @@ impl Guards {
         let harms = [
             observed.try_map(|_, it| Some(it.has_failed)),
             observed.try_map(|_, it| Some(it.cost_usd? > 2.0 * cost?)),
-            observed.try_map(|_, it| Some(it.seconds > time.map(|median| median + median.max(NOISE))?)),
+            observed
+                .try_map(|_, it| Some(it.seconds > time.map(|median| median + median.max(NOISE))?)),
         ];
         for (guard, harm) in self.all.iter_mut().zip(harms) {
             harm.and_then(|harm| harm.try_map(|_, is_bad| Some(f64::from(is_bad))))
@@ -83,7 +102,10 @@ impl Guards {
                 .for_each(|harm| guard.evidence.add(harm));
         }
         if let Some(stable) = observed.of(Side::Stable) {
-            for (recent, value) in [(&mut self.costs, stable.cost_usd), (&mut self.times, Some(stable.seconds))] {
+            for (recent, value) in [
+                (&mut self.costs, stable.cost_usd),
+                (&mut self.times, Some(stable.seconds)),
+            ] {
                 recent.extend(value);
                 recent.drain(..recent.len().saturating_sub(RECENT));
             }
@@ -92,7 +114,10 @@ impl Guards {
 
     /// A score is from 0 for bad to 1 for good.
     pub(crate) fn score(&mut self, metric: &str, scores: Observed<f64>) {
-        let guard = self.all.iter_mut().find(|guard| guard.is_metric() && guard.name == metric);
+        let guard = self
+            .all
+            .iter_mut()
+            .find(|guard| guard.is_metric() && guard.name == metric);
         guard
             .zip(scores.try_map(|_, score| Some(1.0 - score)))
             .into_iter()
@@ -100,12 +125,18 @@ impl Guards {
     }
 
     pub(crate) fn have_passed(&self) -> bool {
-        self.all.iter().filter(|guard| guard.must_pass()).all(Guard::has_passed)
+        self.all
+            .iter()
+            .filter(|guard| guard.must_pass())
+            .all(Guard::has_passed)
     }
 }
 
 fn median(values: &VecDeque<f64>) -> Option<f64> {
     let mut sorted = Vec::from(values.clone());
     sorted.sort_by(f64::total_cmp);
-    sorted.get(sorted.len() / 2).copied().filter(|_| sorted.len() >= FEWEST_FOR_A_MEDIAN)
+    sorted
+        .get(sorted.len() / 2)
+        .copied()
+        .filter(|_| sorted.len() >= FEWEST_FOR_A_MEDIAN)
 }

@@ -1,6 +1,8 @@
-//! Rolling a skill's version out on evidence: who gets it, what counts as a sample, and when it goes on or back.
+//! Rolling a skill's version out on evidence: who gets it, what counts as a sample, and when it
+//! goes on or back.
 //!
-//! It has no clock, no randomness and no I/O. A [`Rollout`] is stored whole, so its types are a stored format.
+//! It has no clock, no randomness and no I/O. A [`Rollout`] is stored whole, so its types are a
+//! stored format.
 
 mod conditions;
 mod evidence;

@@ -104,8 +104,18 @@ pub struct Change {
 
 impl Default for Terms {
     fn default() -> Self {
-        let stages = vec![Stage::Shadow, Stage::Canary(5.0), Stage::Canary(25.0), Stage::Canary(50.0)];
-        Self { stages, min_samples: 100, metrics: Vec::new(), auto_promote: false }
+        let stages = vec![
+            Stage::Shadow,
+            Stage::Canary(5.0),
+            Stage::Canary(25.0),
+            Stage::Canary(50.0),
+        ];
+        Self {
+            stages,
+            min_samples: 100,
+            metrics: Vec::new(),
+            auto_promote: false,
+        }
     }
 }
 
@@ -131,7 +141,13 @@ impl Terms {
 
 impl Rollout {
     /// `start` says who has started it, and on what evidence.
-    pub fn new(skill: SkillId, versions: [Version; 2], terms: Terms, salt: u64, start: Change) -> Self {
+    pub fn new(
+        skill: SkillId,
+        versions: [Version; 2],
+        terms: Terms,
+        salt: u64,
+        start: Change,
+    ) -> Self {
         let (history, phases, first) = (vec![start], Vec::new(), terms.stages.first().copied());
         let mut rollout = Self {
             number: 0,
@@ -160,60 +176,109 @@ impl Rollout {
         }
     }
 
-    /// A key keeps its place on a line from 0 to 1, and the candidate has the start of that line. So raising the share
-    /// moves no key back, and the holdback has none that has seen the candidate before the last stages.
+    /// A key keeps its place on a line from 0 to 1, and the candidate has the start of that line.
+    /// So raising the share moves no key back, and the holdback has none that has seen the
+    /// candidate before the last stages.
     pub fn assign(&self, key: &Digest) -> Assignment {
         let hashed = Digest::of(&json!([self.salt, key]));
-        let place = u64::from_str_radix(&hashed.as_str()[..13], 16).unwrap_or(0) as f64 / 2_f64.powi(52);
+        let place =
+            u64::from_str_radix(&hashed.as_str()[..13], 16).unwrap_or(0) as f64 / 2_f64.powi(52);
         let [stable, candidate] = &self.versions;
         let stage = self.stage.filter(|_| self.state != State::Paused);
         let share = stage.map_or(f64::from(self.state == State::Promoted), Stage::share);
-        let side = if place < share { Side::Candidate } else { Side::Stable };
+        let side = if place < share {
+            Side::Candidate
+        } else {
+            Side::Stable
+        };
         let reason = match (stage, self.state, side) {
             (Some(Stage::Shadow), ..) => format!("{candidate} was in shadow, so {stable} answered"),
             (Some(Stage::Holdback), _, Side::Stable) => {
-                format!("{candidate} had been promoted, and this key was among the 5% that were held back")
+                format!(
+                    "{candidate} had been promoted, and this key was among the 5% that were held back"
+                )
             }
             (Some(stage @ Stage::Canary(_)), _, Side::Candidate) => {
-                format!("when the run first reached it, its key was among the {stage} that {candidate} was tried on")
+                format!(
+                    "when the run first reached it, its key was among the {stage} that {candidate} was tried on"
+                )
             }
             (Some(stage @ Stage::Canary(_)), _, Side::Stable) => {
-                format!("when the run first reached it, its key was outside the {stage} that {candidate} was tried on")
+                format!(
+                    "when the run first reached it, its key was outside the {stage} that {candidate} was tried on"
+                )
             }
             (_, State::Promoted, _) => format!("{candidate} has been promoted"),
             (_, State::RolledBack, _) => format!("{candidate} has been rolled back"),
             _ => format!("the rollout of {candidate} was paused"),
         };
-        Assignment { rollout: self.number, key: key.clone(), side, phase: stage.map(Stage::phase), share, reason }
+        Assignment {
+            rollout: self.number,
+            key: key.clone(),
+            side,
+            phase: stage.map(Stage::phase),
+            share,
+            reason,
+        }
     }
 
     /// Any decision, whether or not it is also a sample.
     pub fn count(&mut self, phase: Phase, observed: Observed<Measure>) {
-        self.phases.iter_mut().filter(|guards| guards.phase == phase).for_each(|guards| guards.tally.count(observed));
+        self.phases
+            .iter_mut()
+            .filter(|guards| guards.phase == phase)
+            .for_each(|guards| guards.tally.count(observed));
     }
 
-    /// A sample may come after its phase has ended. It still counts there, and can still raise an alarm.
+    /// A sample may come after its phase has ended. It still counts there, and can still raise an
+    /// alarm.
     pub fn observe(&mut self, phase: Phase, observed: Observed<Measure>, now: u64) {
-        self.phases.iter_mut().filter(|guards| guards.phase == phase).for_each(|guards| guards.observe(observed));
-        let counted = if phase == Phase::Holdback { Side::Stable } else { Side::Candidate };
-        let share = if let Observed::Single { share, .. } = observed { share } else { 0.0 };
-        let is_of_this_stage = self.stage.is_some_and(|stage| stage.phase() == phase && stage.share() == share);
+        self.phases
+            .iter_mut()
+            .filter(|guards| guards.phase == phase)
+            .for_each(|guards| guards.observe(observed));
+        let counted = if phase == Phase::Holdback {
+            Side::Stable
+        } else {
+            Side::Candidate
+        };
+        let share = if let Observed::Single { share, .. } = observed {
+            share
+        } else {
+            0.0
+        };
+        let is_of_this_stage = self
+            .stage
+            .is_some_and(|stage| stage.phase() == phase && stage.share() == share);
         self.in_stage += u64::from(is_of_this_stage && observed.of(counted).is_some());
         self.review(now);
     }
 
     pub fn score(&mut self, phase: Phase, metric: &str, scores: Observed<f64>, now: u64) {
-        self.phases.iter_mut().filter(|guards| guards.phase == phase).for_each(|guards| guards.score(metric, scores));
+        self.phases
+            .iter_mut()
+            .filter(|guards| guards.phase == phase)
+            .for_each(|guards| guards.score(metric, scores));
         self.review(now);
     }
 
     /// Asking for what is so already changes nothing.
-    pub fn obey(&mut self, order: RolloutCommand, by: &str, reason: &str, now: u64) -> Result<(), String> {
+    pub fn obey(
+        &mut self,
+        order: RolloutCommand,
+        by: &str,
+        reason: &str,
+        now: u64,
+    ) -> Result<(), String> {
         let (state, stage, change) = match (order, self.state, self.stage) {
             (RolloutCommand::Pause, State::Active, stage) => (State::Paused, stage, "paused"),
             (RolloutCommand::Resume, State::Paused, stage) => (State::Active, stage, "resumed"),
-            (RolloutCommand::Promote, State::Active | State::Paused, _) => (State::Promoted, None, "promoted"),
-            (RolloutCommand::Promote, State::Promoted, Some(_)) => (State::Promoted, None, "ended the holdback"),
+            (RolloutCommand::Promote, State::Active | State::Paused, _) => {
+                (State::Promoted, None, "promoted")
+            }
+            (RolloutCommand::Promote, State::Promoted, Some(_)) => {
+                (State::Promoted, None, "ended the holdback")
+            }
             (RolloutCommand::RollBack, State::Active | State::Paused | State::Promoted, _) => {
                 (State::RolledBack, None, "rolled back")
             }
@@ -224,7 +289,11 @@ impl Rollout {
             (RolloutCommand::Pause | RolloutCommand::Resume, State::Promoted, _) => {
                 return Err(format!("{} has been promoted already", self.versions[1]));
             }
-            (RolloutCommand::Pause | RolloutCommand::Resume | RolloutCommand::Promote, State::RolledBack, _) => {
+            (
+                RolloutCommand::Pause | RolloutCommand::Resume | RolloutCommand::Promote,
+                State::RolledBack,
+                _,
+            ) => {
                 return Err(format!("{} has been rolled back", self.versions[1]));
             }
         };
@@ -237,10 +306,12 @@ impl Rollout {
     /// Goes back on an alarm, or on once a stage has its samples.
     fn review(&mut self, now: u64) {
         let Some(stage) = self.stage else { return };
-        let alarm = self
-            .phases
-            .iter()
-            .find_map(|guards| Some((guards.phase, guards.all.iter().find(|guard| guard.is_alarmed())?)));
+        let alarm = self.phases.iter().find_map(|guards| {
+            Some((
+                guards.phase,
+                guards.all.iter().find(|guard| guard.is_alarmed())?,
+            ))
+        });
         if let Some((phase, guard)) = alarm {
             let reason = standing::alarm(phase, guard);
             (self.state, self.stage) = (State::RolledBack, None);
@@ -248,12 +319,23 @@ impl Rollout {
         }
         let reason = format!("{} samples raised no alarm", self.in_stage);
         let (next, change, reason) = match self.next_stage() {
-            _ if self.state == State::Paused || self.in_stage < self.terms.min_samples || self.holds_for_a_person() => {
+            _ if self.state == State::Paused
+                || self.in_stage < self.terms.min_samples
+                || self.holds_for_a_person() =>
+            {
                 return;
             }
-            _ if self.phases.last().is_some_and(|guards| guards.tally.looks_worse()) => return,
+            _ if self
+                .phases
+                .last()
+                .is_some_and(|guards| guards.tally.looks_worse()) =>
+            {
+                return;
+            }
             _ if stage == Stage::Holdback => (None, "ended the holdback".to_owned(), reason),
-            Some(next) if next.share() < 1.0 || self.has_passed() => (Some(next), format!("went to {next}"), reason),
+            Some(next) if next.share() < 1.0 || self.has_passed() => {
+                (Some(next), format!("went to {next}"), reason)
+            }
             None if self.has_passed() => {
                 self.state = State::Promoted;
                 (
@@ -269,13 +351,21 @@ impl Rollout {
     }
 
     pub(crate) fn next_stage(&self) -> Option<Stage> {
-        self.terms.stages.iter().skip_while(|&&stage| Some(stage) != self.stage).nth(1).copied()
+        self.terms
+            .stages
+            .iter()
+            .skip_while(|&&stage| Some(stage) != self.stage)
+            .nth(1)
+            .copied()
     }
 
     /// With no metric, nothing has measured whether the answers are any good.
     pub(crate) fn holds_for_a_person(&self) -> bool {
         let is_before_a_canary = self.stage == Some(Stage::Shadow) && self.next_stage().is_some();
-        self.state == State::Active && self.terms.metrics.is_empty() && !self.terms.auto_promote && !is_before_a_canary
+        self.state == State::Active
+            && self.terms.metrics.is_empty()
+            && !self.terms.auto_promote
+            && !is_before_a_canary
     }
 
     fn has_passed(&self) -> bool {
@@ -284,11 +374,19 @@ impl Rollout {
 
     fn enter(&mut self, stage: Option<Stage>) {
         (self.stage, self.in_stage) = (stage, 0);
-        let fresh = stage.map(Stage::phase).filter(|&phase| self.phases.iter().all(|guards| guards.phase != phase));
-        self.phases.extend(fresh.map(|phase| Guards::new(phase, &self.terms.metrics)));
+        let fresh = stage
+            .map(Stage::phase)
+            .filter(|&phase| self.phases.iter().all(|guards| guards.phase != phase));
+        self.phases
+            .extend(fresh.map(|phase| Guards::new(phase, &self.terms.metrics)));
     }
 
     fn note(&mut self, by: &str, change: String, reason: String, at: u64) {
-        self.history.push(Change { at, by: by.to_owned(), change, reason });
+        self.history.push(Change {
+            at,
+            by: by.to_owned(),
+            change,
+            reason,
+        });
     }
 }

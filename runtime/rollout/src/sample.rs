@@ -65,10 +65,15 @@ impl<T: Copy> Observed<T> {
     /// Gives nothing unless `read` gives something for every value.
     pub fn try_map<U>(self, mut read: impl FnMut(Side, T) -> Option<U>) -> Option<Observed<U>> {
         Some(match self {
-            Self::Single { side, share, value } => Observed::Single { side, share, value: read(side, value)? },
-            Self::Paired { stable, candidate } => {
-                Observed::Paired { stable: read(Side::Stable, stable)?, candidate: read(Side::Candidate, candidate)? }
-            }
+            Self::Single { side, share, value } => Observed::Single {
+                side,
+                share,
+                value: read(side, value)?,
+            },
+            Self::Paired { stable, candidate } => Observed::Paired {
+                stable: read(Side::Stable, stable)?,
+                candidate: read(Side::Candidate, candidate)?,
+            },
         })
     }
 
@@ -102,6 +107,10 @@ pub struct Sample {
 impl Sample {
     /// Whether it counts, unless its key has had one already.
     pub fn is_eligible(&self) -> bool {
-        self.is_first && self.observed.try_map(|_, it| (!it.is_outage).then_some(())).is_some()
+        self.is_first
+            && self
+                .observed
+                .try_map(|_, it| (!it.is_outage).then_some(()))
+                .is_some()
     }
 }

@@ -36,7 +36,8 @@ pub struct RolloutStatus {
     pub tally: Tally,
     /// Oldest first. It includes the earlier rollouts of the same candidate.
     pub history: Vec<Value>,
-    /// After a rollback, the workflows that have no stable version to go back to. A list of rollouts leaves it empty.
+    /// After a rollback, the workflows that have no stable version to go back to. A list of
+    /// rollouts leaves it empty.
     pub affected_workflows: Vec<AffectedWorkflow>,
 }
 
@@ -58,7 +59,8 @@ pub struct GuardStanding {
     pub name: String,
     pub phase: Phase,
     pub samples: Samples,
-    /// A metric's mean score, or else the part of decisions that fail, or cost or take over twice the stable median.
+    /// A metric's mean score, or else the part of decisions that fail, or cost or take over twice
+    /// the stable median.
     pub stable: Option<f64>,
     pub candidate: Option<f64>,
     /// By how much the candidate is worse. Below zero, it is better.
@@ -86,28 +88,62 @@ impl From<[u64; 2]> for Samples {
 impl Rollout {
     pub fn standing(&self) -> RolloutStatus {
         let [previous, candidate] = self.versions.clone();
-        let counted = self.phases.iter().filter(|guards| guards.phase != Phase::Shadow || self.phases.len() == 1);
-        let samples = counted.fold([0, 0], |sum, guards| [sum[0] + guards.samples[0], sum[1] + guards.samples[1]]);
-        let change = |Change { at, by, change, reason }: &Change| {
-            let at = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_millis(*at)).to_string();
+        let counted = self
+            .phases
+            .iter()
+            .filter(|guards| guards.phase != Phase::Shadow || self.phases.len() == 1);
+        let samples = counted.fold([0, 0], |sum, guards| {
+            [sum[0] + guards.samples[0], sum[1] + guards.samples[1]]
+        });
+        let change = |Change {
+                          at,
+                          by,
+                          change,
+                          reason,
+                      }: &Change| {
+            let at = humantime::format_rfc3339_seconds(
+                SystemTime::UNIX_EPOCH + Duration::from_millis(*at),
+            )
+            .to_string();
             json!({"at": at, "by": by, "change": change, "reason": reason})
         };
         RolloutStatus {
             skill: self.skill.clone(),
-            stable: if self.state == State::Promoted { candidate.clone() } else { previous.clone() },
+            stable: if self.state == State::Promoted {
+                candidate.clone()
+            } else {
+                previous.clone()
+            },
             stage: self.stage.map(stage).into(),
             stages: self.terms.stages.iter().copied().map(stage).collect(),
             min_samples: self.terms.min_samples,
             metrics: self.terms.metrics.clone(),
             state: self.state,
-            reason: self.history.last().map(|change| change.reason.clone()).unwrap_or_default(),
-            missing: self.unseen_failures().into_iter().chain(self.missing()).collect(),
-            tally: self.phases.last().map(|guards| guards.tally).unwrap_or_default(),
+            reason: self
+                .history
+                .last()
+                .map(|change| change.reason.clone())
+                .unwrap_or_default(),
+            missing: self
+                .unseen_failures()
+                .into_iter()
+                .chain(self.missing())
+                .collect(),
+            tally: self
+                .phases
+                .last()
+                .map(|guards| guards.tally)
+                .unwrap_or_default(),
             samples: samples.into(),
             guards: self
                 .phases
                 .iter()
-                .flat_map(|guards| guards.all.iter().map(|guard| GuardStanding::of(guards.phase, guard)))
+                .flat_map(|guards| {
+                    guards
+                        .all
+                        .iter()
+                        .map(|guard| GuardStanding::of(guards.phase, guard))
+                })
                 .collect(),
             history: self.history.iter().map(change).collect(),
             affected_workflows: Vec::new(),
@@ -118,7 +154,8 @@ impl Rollout {
 
     fn unseen_failures(&self) -> Option<String> {
         let tally = self.stage.and(self.phases.last())?.tally;
-        let ([stable, candidate], [old, new]) = (tally.rates().map(|rate| rate * 100.0), tally.outages);
+        let ([stable, candidate], [old, new]) =
+            (tally.rates().map(|rate| rate * 100.0), tally.outages);
         let outages = (old + new > 0).then(|| {
             format!(
                 "Outages, which are no samples, failed {new} decisions of the candidate and {old} of {}.",
@@ -131,29 +168,41 @@ impl Rollout {
             self.skill, self.versions[1]
         )
     });
-        outages.into_iter().chain(held).reduce(|first, second| format!("{first} {second}"))
+        outages
+            .into_iter()
+            .chain(held)
+            .reduce(|first, second| format!("{first} {second}"))
     }
 
     fn missing(&self) -> Vec<String> {
-        let (Some(stage), Some(guards)) = (self.stage, self.phases.last()) else { return Vec::new() };
-        let (skill, left) = (&self.skill, self.terms.min_samples.saturating_sub(self.in_stage));
+        let (Some(stage), Some(guards)) = (self.stage, self.phases.last()) else {
+            return Vec::new();
+        };
+        let (skill, left) = (
+            &self.skill,
+            self.terms.min_samples.saturating_sub(self.in_stage),
+        );
         if self.state == State::Paused {
-            return vec![format!("No traffic reaches the candidate until `stipule rollout resume {skill}`.")];
+            return vec![format!(
+                "No traffic reaches the candidate until `stipule rollout resume {skill}`."
+            )];
         } else if stage == Stage::Holdback {
             return vec![format!(
                 "5% of keys stay on {} for {left} more of its samples, in case the guards find something.",
                 self.versions[0]
             )];
         }
-        let mut missing =
-            Vec::from_iter((left > 0).then(|| format!("This stage needs {left} more samples of the candidate.")));
+        let mut missing = Vec::from_iter(
+            (left > 0).then(|| format!("This stage needs {left} more samples of the candidate.")),
+        );
         if stage.share() >= 1.0 && !guards.have_passed() {
             missing.push(
                 "At 100% there is nothing to compare with, so no guard can act. Promote or roll back by hand."
                     .to_owned(),
             );
         } else if self.holds_for_a_person() {
-            let decide = format!("`stipule rollout promote {skill}` or `stipule rollout rollback {skill}`");
+            let decide =
+                format!("`stipule rollout promote {skill}` or `stipule rollout rollback {skill}`");
             missing.push(format!("No `--metric` measures whether its answers are good, so it stays at {stage}. Look at them, and then {decide}."));
         } else if stage != Stage::Shadow || self.next_stage().is_none() {
             missing.extend(missing_evidence(guards));
@@ -190,28 +239,64 @@ format!("`{name}` needs scores for both versions: for a run, and for its shadow,
 impl GuardStanding {
     fn of(phase: Phase, guard: &Guard) -> Self {
         let harms @ [stable, candidate] = guard.evidence.rates();
-        let estimate = stable.zip(candidate).map(|(stable, candidate)| candidate - stable);
+        let estimate = stable
+            .zip(candidate)
+            .map(|(stable, candidate)| candidate - stable);
         let [low, high] = guard.evidence.interval();
-        let (low, high) = estimate.map_or((low, high), |estimate| (low.min(estimate), high.max(estimate)));
+        let (low, high) = estimate.map_or((low, high), |estimate| {
+            (low.min(estimate), high.max(estimate))
+        });
         let (verdict, low, summary) = match estimate {
             None => (Verdict::NoData, low, "not comparable yet".to_owned()),
-            // The alarm's own bets are quicker than the interval's, and have ruled out all below zero.
-            Some(_) if guard.is_alarmed() => (Verdict::Alarm, low.max(0.0), "worse, by more than chance".to_owned()),
-            Some(_) if guard.has_passed() => (Verdict::Passed, low, format!("at most {}", points(high))),
-            Some(_) => (Verdict::Undecided, low, format!("anywhere from {} to {}", points(low), points(high))),
+            // The alarm's own bets are quicker than the interval's, and have ruled out all below
+            // zero.
+            Some(_) if guard.is_alarmed() => (
+                Verdict::Alarm,
+                low.max(0.0),
+                "worse, by more than chance".to_owned(),
+            ),
+            Some(_) if guard.has_passed() => {
+                (Verdict::Passed, low, format!("at most {}", points(high)))
+            }
+            Some(_) => (
+                Verdict::Undecided,
+                low,
+                format!("anywhere from {} to {}", points(low), points(high)),
+            ),
         };
-        let [stable, candidate] = harms.map(|harm| harm.map(|harm| if guard.is_metric() { 1.0 - harm } else { harm }));
+        let [stable, candidate] =
+            harms.map(|harm| harm.map(|harm| if guard.is_metric() { 1.0 - harm } else { harm }));
         let (name, samples) = (guard.name.clone(), guard.evidence.counts.into());
-        Self { name, phase, samples, stable, candidate, estimate, interval: [low, high], verdict, summary }
+        Self {
+            name,
+            phase,
+            samples,
+            stable,
+            candidate,
+            estimate,
+            interval: [low, high],
+            verdict,
+            summary,
+        }
     }
 }
 
 fn points(worse: f64) -> String {
-    format!("{:.1} points {}", worse.abs() * 100.0, if worse < 0.0 { "better" } else { "worse" })
+    format!(
+        "{:.1} points {}",
+        worse.abs() * 100.0,
+        if worse < 0.0 { "better" } else { "worse" }
+    )
 }
 
 pub(crate) fn alarm(phase: Phase, guard: &Guard) -> String {
-    let GuardStanding { name, stable, candidate, samples, .. } = GuardStanding::of(phase, guard);
+    let GuardStanding {
+        name,
+        stable,
+        candidate,
+        samples,
+        ..
+    } = GuardStanding::of(phase, guard);
     let [stable, candidate] = [stable, candidate].map(|rate| rate.unwrap_or(0.0) * 100.0);
     let what = match name.as_str() {
         "failure_rate" => format!("failed {candidate:.0}% of the time"),
@@ -219,7 +304,11 @@ pub(crate) fn alarm(phase: Phase, guard: &Guard) -> String {
         "latency" => format!("took over twice the stable median {candidate:.0}% of the time"),
         metric => format!("scored {candidate:.0}% on `{metric}`"),
     };
-    let place = if phase == Phase::Shadow { "in shadow, " } else { "" };
+    let place = if phase == Phase::Shadow {
+        "in shadow, "
+    } else {
+        ""
+    };
     format!(
         "{place}the candidate {what}, against {stable:.0}%, over {} and {} samples; `{name}` is worse by more than chance",
         samples.candidate, samples.stable

@@ -1,6 +1,7 @@
 //! A project over HTTP and MCP, and its web UI.
 //!
-//! Each operation is one of [`Project`]. This crate adds who may ask for it, and keeps runs going. It prints nothing.
+//! Each operation is one of [`Project`]. This crate adds who may ask for it, and keeps runs going.
+//! It prints nothing.
 
 mod access;
 mod api;
@@ -79,9 +80,18 @@ impl Server {
             (false, true) => Serving::Usual,
             (false, false) => Serving::PublishedOnly,
         };
-        let exposure = if is_loopback { access::Exposure::Loopback } else { access::Exposure::Network };
+        let exposure = if is_loopback {
+            access::Exposure::Loopback
+        } else {
+            access::Exposure::Network
+        };
         let (service, edition) = Service::open(project, options, serving, Some(exposure)).await?;
-        Ok(Self { listener, address, service, edition })
+        Ok(Self {
+            listener,
+            address,
+            service,
+            edition,
+        })
     }
 
     pub fn url(&self) -> String {
@@ -91,15 +101,32 @@ impl Server {
     /// With the token that was made at the start, if one was.
     pub fn sign_in_link(&self) -> Option<String> {
         let is_everywhere = self.address.ip().is_unspecified();
-        let url = if is_everywhere { format!("http://localhost:{}", self.address.port()) } else { self.url() };
-        self.service.made_token.as_ref().map(|token| format!("{url}/?token={token}"))
+        let url = if is_everywhere {
+            format!("http://localhost:{}", self.address.port())
+        } else {
+            self.url()
+        };
+        self.service
+            .made_token
+            .as_ref()
+            .map(|token| format!("{url}/?token={token}"))
     }
 
-    /// Serves until `shutdown`. Runs that outlast the drain are left interrupted, for the next start to carry on.
+    /// Serves until `shutdown`. Runs that outlast the drain are left interrupted, for the next
+    /// start to carry on.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
-        let Self { listener, service, edition, .. } = self;
-        let (listener, closing) = (listener.tap_io(|stream| _ = stream.set_nodelay(true)), service.closing.clone());
-        let serving = axum::serve(listener, api::router(&service)).with_graceful_shutdown(closing.cancelled_owned());
+        let Self {
+            listener,
+            service,
+            edition,
+            ..
+        } = self;
+        let (listener, closing) = (
+            listener.tap_io(|stream| _ = stream.set_nodelay(true)),
+            service.closing.clone(),
+        );
+        let serving = axum::serve(listener, api::router(&service))
+            .with_graceful_shutdown(closing.cancelled_owned());
         let serving = tokio::spawn(serving.into_future());
         tokio::spawn(upkeep::follow_files(Arc::clone(&service), edition));
         tokio::spawn(upkeep::pick_up_runs(Arc::clone(&service)));

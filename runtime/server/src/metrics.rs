@@ -36,25 +36,67 @@ impl Metrics {
             registry.register(name, help, metric.clone());
             metric
         }
-        let seconds = || By::<1, _>::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 11)));
+        let seconds = || {
+            By::<1, _>::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 11)))
+        };
         let mut registry = Registry::with_prefix("stipule");
         let all = &mut registry;
         Self {
-            requests: add(all, "http_requests", "Requests, by route and status", Family::default()),
-            request_seconds: add(all, "http_request_seconds", "Time to the start of the answer", seconds()),
-            runs: add(all, "runs", "Runs that this process has driven until they ended or waited", Family::default()),
-            run_seconds: add(all, "run_seconds", "Time from a run's start to its end", seconds()),
-            model_calls: add(all, "model_calls", "Turns that were asked for, by model", Family::default()),
+            requests: add(
+                all,
+                "http_requests",
+                "Requests, by route and status",
+                Family::default(),
+            ),
+            request_seconds: add(
+                all,
+                "http_request_seconds",
+                "Time to the start of the answer",
+                seconds(),
+            ),
+            runs: add(
+                all,
+                "runs",
+                "Runs that this process has driven until they ended or waited",
+                Family::default(),
+            ),
+            run_seconds: add(
+                all,
+                "run_seconds",
+                "Time from a run's start to its end",
+                seconds(),
+            ),
+            model_calls: add(
+                all,
+                "model_calls",
+                "Turns that were asked for, by model",
+                Family::default(),
+            ),
             tokens: add(all, "tokens", "Tokens, by direction", Family::default()),
-            cost: add(all, "cost_usd", "The cost of the answers that have a price", Counter::default()),
-            unpriced: add(all, "unpriced_answers", "Answers whose cost is not known", Counter::default()),
+            cost: add(
+                all,
+                "cost_usd",
+                "The cost of the answers that have a price",
+                Counter::default(),
+            ),
+            unpriced: add(
+                all,
+                "unpriced_answers",
+                "Answers whose cost is not known",
+                Counter::default(),
+            ),
             unanswered: add(
                 all,
                 "unanswered_requests",
                 "Requests to models that may have been charged for",
                 Counter::default(),
             ),
-            active: add(all, "runs_active", "Runs under way, out of --max-runs", Gauge::default()),
+            active: add(
+                all,
+                "runs_active",
+                "Runs under way, out of --max-runs",
+                Gauge::default(),
+            ),
             is_stale: add(
                 all,
                 "project_stale",
@@ -66,27 +108,47 @@ impl Metrics {
     }
 
     pub(crate) fn answered(&self, route: &str, status: StatusCode, took: Duration) {
-        self.requests.get_or_create(&[label("route", route), label("status", status.as_str())]).inc();
-        self.request_seconds.get_or_create(&[label("route", route)]).observe(took.as_secs_f64());
+        self.requests
+            .get_or_create(&[label("route", route), label("status", status.as_str())])
+            .inc();
+        self.request_seconds
+            .get_or_create(&[label("route", route)])
+            .observe(took.as_secs_f64());
     }
 
     pub(crate) fn came_to_rest(&self, run: &Run) {
-        self.runs.get_or_create(&[label("workflow", &run.workflow), label("status", run.status.name())]).inc();
+        self.runs
+            .get_or_create(&[
+                label("workflow", &run.workflow),
+                label("status", run.status.name()),
+            ])
+            .inc();
         if let Some(end) = run.ended_at {
             let seconds = end.since(run.started_at).as_secs_f64();
-            self.run_seconds.get_or_create(&[label("workflow", &run.workflow)]).observe(seconds);
+            self.run_seconds
+                .get_or_create(&[label("workflow", &run.workflow)])
+                .observe(seconds);
         }
     }
 
     pub(crate) fn observe(&self, progress: Progress<'_>) {
-        let Progress::Committed { events, .. } = progress else { return };
+        let Progress::Committed { events, .. } = progress else {
+            return;
+        };
         for event in events {
             match &event.fact {
-                Fact::TurnRequested(model) => _ = self.model_calls.get_or_create(&[label("model", &model.name)]).inc(),
+                Fact::TurnRequested(model) => {
+                    _ = self
+                        .model_calls
+                        .get_or_create(&[label("model", &model.name)])
+                        .inc()
+                }
                 Fact::TurnAnswered { reply, cost, .. } => {
                     let tokens = reply.tokens.unwrap_or_default();
                     for (direction, count) in [("input", tokens.input), ("output", tokens.output)] {
-                        self.tokens.get_or_create(&[label("direction", direction)]).inc_by(count);
+                        self.tokens
+                            .get_or_create(&[label("direction", direction)])
+                            .inc_by(count);
                     }
                     self.cost.inc_by(cost.unwrap_or(0.0));
                     self.unpriced.inc_by(cost.is_none().into());

@@ -28,7 +28,15 @@ struct Reason {
 
 impl Refusal {
     pub(crate) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, ok: false, error: Reason { message: message.into(), help: None }, diagnostics: Vec::new() }
+        Self {
+            status,
+            ok: false,
+            error: Reason {
+                message: message.into(),
+                help: None,
+            },
+            diagnostics: Vec::new(),
+        }
     }
 
     pub(crate) fn help(mut self, help: &str) -> Self {
@@ -48,16 +56,32 @@ impl Refusal {
     pub(crate) fn of(error: Error, mistake: StatusCode) -> Self {
         let status = match error {
             Error::Usage { message, help } => {
-                return Self { error: Reason { message, help }, ..Self::new(mistake, "") };
+                return Self {
+                    error: Reason { message, help },
+                    ..Self::new(mistake, "")
+                };
             }
             Error::Files(diagnostics) => {
-                let first = diagnostics.iter().find(|it| it.is_error()).map(Diagnostic::summary).unwrap_or_default();
-                let status = if mistake == StatusCode::NOT_FOUND { StatusCode::CONFLICT } else { mistake };
-                return Self { diagnostics, ..Self::new(status, first) };
+                let first = diagnostics
+                    .iter()
+                    .find(|it| it.is_error())
+                    .map(Diagnostic::summary)
+                    .unwrap_or_default();
+                let status = if mistake == StatusCode::NOT_FOUND {
+                    StatusCode::CONFLICT
+                } else {
+                    mistake
+                };
+                return Self {
+                    diagnostics,
+                    ..Self::new(status, first)
+                };
             }
             Error::Forbidden(_) => StatusCode::FORBIDDEN,
             Error::Failed(_) => StatusCode::CONFLICT,
-            Error::Store(_) | Error::Dispatch(_) | Error::Interrupted { .. } => StatusCode::SERVICE_UNAVAILABLE,
+            Error::Store(_) | Error::Dispatch(_) | Error::Interrupted { .. } => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
         };
         Self::new(status, error.to_string())
     }
@@ -76,12 +100,16 @@ impl Refusal {
     }
 
     pub(crate) fn unknown_caller() -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, "this needs a valid token").help("send it as `Authorization: Bearer TOKEN`")
+        Self::new(StatusCode::UNAUTHORIZED, "this needs a valid token")
+            .help("send it as `Authorization: Bearer TOKEN`")
     }
 
     pub(crate) fn too_large(most: usize) -> Self {
-        Self::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {most} bytes"))
-            .help("the server's `--max-body` sets that limit")
+        Self::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is larger than {most} bytes"),
+        )
+        .help("the server's `--max-body` sets that limit")
     }
 
     pub(crate) fn busy(most: usize) -> Self {
@@ -93,11 +121,17 @@ impl Refusal {
     }
 
     pub(crate) fn closing() -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server is shutting down, and nothing was stored")
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the server is shutting down, and nothing was stored",
+        )
     }
 
     pub(crate) fn crashed() -> Self {
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the work for this request has crashed; see the server's log")
+        Self::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "the work for this request has crashed; see the server's log",
+        )
     }
 }
 
@@ -106,10 +140,14 @@ impl IntoResponse for Refusal {
         let mut response = (self.status, Json(&self)).into_response();
         let (name, value) = match self.status {
             StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => (header::RETRY_AFTER, "1"),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                (header::RETRY_AFTER, "1")
+            }
             _ => return response,
         };
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
         response
     }
 }

@@ -88,7 +88,11 @@ impl Service {
             metrics,
             closing: CancellationToken::new(),
             cancellations: Cancellations::default(),
-            served: RwLock::new(Arc::new(Served { snapshot, tokens, problem: None })),
+            served: RwLock::new(Arc::new(Served {
+                snapshot,
+                tokens,
+                problem: None,
+            })),
             active: Arc::default(),
             tasks: TaskTracker::new(),
         };
@@ -101,9 +105,16 @@ impl Service {
 
     /// A token that is amiss lets nobody in, and does not keep the others out.
     pub(crate) fn serve(&self, snapshot: Arc<Snapshot>, problem: Option<String>) {
-        let (tokens, faults) = Tokens::read(&snapshot.tokens, self.made_token.as_deref(), self.exposure);
-        faults.iter().for_each(|fault| self.source.warn(&fault.to_string()));
-        *self.served.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(Served { snapshot, tokens, problem });
+        let (tokens, faults) =
+            Tokens::read(&snapshot.tokens, self.made_token.as_deref(), self.exposure);
+        faults
+            .iter()
+            .for_each(|fault| self.source.warn(&fault.to_string()));
+        *self.served.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(Served {
+            snapshot,
+            tokens,
+            problem,
+        });
     }
 
     pub(crate) fn active(&self) -> usize {
@@ -112,7 +123,11 @@ impl Service {
 
     pub(crate) fn slot_for_new_run(&self) -> Result<Slot, Refusal> {
         let (slot, most) = (self.slot()?, self.options.max_runs);
-        if slot.ahead < most { Ok(slot) } else { Err(Refusal::busy(most)) }
+        if slot.ahead < most {
+            Ok(slot)
+        } else {
+            Err(Refusal::busy(most))
+        }
     }
 
     /// A run that has been accepted is not kept waiting by those that came after it.
@@ -120,7 +135,10 @@ impl Service {
         if self.closing.is_cancelled() {
             return Err(Refusal::closing());
         }
-        Ok(Slot { active: Arc::clone(&self.active), ahead: self.active.fetch_add(1, Ordering::Relaxed) })
+        Ok(Slot {
+            active: Arc::clone(&self.active),
+            ahead: self.active.fetch_add(1, Ordering::Relaxed),
+        })
     }
 
     /// For work that must not stop half-way when its caller hangs up.
@@ -168,7 +186,8 @@ impl Service {
 
     async fn drive(&self, accepted: Accepted) -> Result<Run> {
         let run = accepted.finish().await;
-        run.inspect(|run| self.metrics.came_to_rest(run)).inspect_err(|error| self.source.warn(&error.to_string()))
+        run.inspect(|run| self.metrics.came_to_rest(run))
+            .inspect_err(|error| self.source.warn(&error.to_string()))
     }
 
     pub(crate) async fn drain(&self) {
@@ -178,8 +197,12 @@ impl Service {
             self.tasks.wait().await;
             self.source.finish_shadows().await;
         };
-        if tokio::time::timeout(self.options.drain, ended).await.is_err() {
-            self.source.note("the runs that are still under way are left interrupted");
+        if tokio::time::timeout(self.options.drain, ended)
+            .await
+            .is_err()
+        {
+            self.source
+                .note("the runs that are still under way are left interrupted");
         }
         self.source.stopper().request();
         _ = tokio::time::timeout(stipule_project::engine::Stop::TAKES, self.tasks.wait()).await;

@@ -1,4 +1,5 @@
-//! The web UI. It is one page with nothing of the project in it, and asks the API for all that it shows.
+//! The web UI. It is one page with nothing of the project in it, and asks the API for all that it
+//! shows.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,7 +17,8 @@ pub(crate) const PATH: &str = "/";
 
 const SHELL: &str = include_str!("../ui/index.html");
 const STYLE: &str = include_str!("../ui/style.css");
-/// They share one scope. A browser sends no token with the request for a script, so they go inside the page.
+/// They share one scope. A browser sends no token with the request for a script, so they go inside
+/// the page.
 const SCRIPT: &str = concat!(
     include_str!("../ui/dom.js"),
     include_str!("../ui/api.js"),
@@ -38,8 +40,10 @@ pub(crate) async fn page(
     caller: Option<Extension<Arc<Caller>>>,
     Query(query): Query<HashMap<String, String>>,
 ) -> Result<Response, Refusal> {
-    let is_known =
-        caller.is_some() || query.get("token").is_some_and(|token| service.served().tokens.caller(token).is_some());
+    let is_known = caller.is_some()
+        || query
+            .get("token")
+            .is_some_and(|token| service.served().tokens.caller(token).is_some());
     let nonce = unguessable().map_err(Refusal::conflict)?;
     // Trusted types make it an error for any script to turn text into markup.
     let policy = format!(
@@ -54,6 +58,10 @@ pub(crate) async fn page(
         (header::REFERRER_POLICY, "no-referrer"),
         (header::WWW_AUTHENTICATE, "Bearer"),
     ];
-    let status = if is_known { StatusCode::OK } else { StatusCode::UNAUTHORIZED };
+    let status = if is_known {
+        StatusCode::OK
+    } else {
+        StatusCode::UNAUTHORIZED
+    };
     Ok((status, headers, Html(SHELL.replacen("</head>", &inside, 1))).into_response())
 }

@@ -23,29 +23,46 @@ pub(crate) async fn follow_files(service: Arc<Service>, mut edition: Fingerprint
             Ok(snapshot) => {
                 warn_of(&snapshot);
                 service.serve(Arc::new(snapshot), None);
-                service.source.note("the project has changed, and is served as it is now");
+                service
+                    .source
+                    .note("the project has changed, and is served as it is now");
             }
             Err(error) => {
                 let last_good = Arc::clone(&service.served().snapshot);
-                let kept = last_good.under_current_policy().await.map_or(last_good, Arc::new);
+                let kept = last_good
+                    .under_current_policy()
+                    .await
+                    .map_or(last_good, Arc::new);
                 warn_of(&kept);
                 service.serve(kept, Some(error.to_string()));
-                service
-                    .source
-                    .warn(&format!("the project has mistakes, so the last good one is still served:\n{error}"));
+                service.source.warn(&format!(
+                    "the project has mistakes, so the last good one is still served:\n{error}"
+                ));
             }
         }
     }
 }
 
-pub(crate) fn warn_of(Snapshot { project, workflows, warnings, .. }: &Snapshot) {
-    warnings.iter().for_each(|warning| project.warn(&format!("{}: {}", warning.span, warning.summary())));
+pub(crate) fn warn_of(
+    Snapshot {
+        project,
+        workflows,
+        warnings,
+        ..
+    }: &Snapshot,
+) {
+    warnings
+        .iter()
+        .for_each(|warning| project.warn(&format!("{}: {}", warning.span, warning.summary())));
     let mut said = HashSet::new();
     for Offered { name, runner, .. } in workflows {
         match runner {
-            Ok(runner) => {
-                runner.remarks.notes.iter().filter(|note| said.insert(*note)).for_each(|note| project.note(note))
-            }
+            Ok(runner) => runner
+                .remarks
+                .notes
+                .iter()
+                .filter(|note| said.insert(*note))
+                .for_each(|note| project.note(note)),
             Err(error) => project.warn(&format!("`{name}` cannot run: {error}")),
         }
     }
@@ -59,8 +76,15 @@ pub(crate) async fn pick_up_runs(service: Arc<Service>) {
         if let (Err(error), true) = (&due, std::mem::replace(&mut was_well, due.is_ok())) {
             service.source.warn(&error.to_string());
         }
-        for (run, slot) in due.into_iter().flatten().map_while(|run| Some((run, service.slot().ok()?))) {
-            let (project, driver) = (service.served().snapshot.project.clone(), Arc::clone(&service));
+        for (run, slot) in due
+            .into_iter()
+            .flatten()
+            .map_while(|run| Some((run, service.slot().ok()?)))
+        {
+            let (project, driver) = (
+                service.served().snapshot.project.clone(),
+                Arc::clone(&service),
+            );
             drop(service.detach(async move {
                 match project.pick_up(&run).await {
                     Ok(Some(accepted)) => driver.see_through(accepted).await,
@@ -79,6 +103,8 @@ pub(crate) async fn pick_up_runs(service: Arc<Service>) {
 impl Service {
     /// Says whether to go on.
     async fn pause(&self) -> bool {
-        tokio::time::timeout(INTERVAL, self.closing.cancelled()).await.is_err()
+        tokio::time::timeout(INTERVAL, self.closing.cancelled())
+            .await
+            .is_err()
     }
 }

@@ -60,8 +60,14 @@ impl RunView {
         if run.user == caller.principal {
             outcome.output = run.output;
             outcome.error = run.error;
-            outcome.waiting =
-                run.waiting.into_iter().map(|wait| WaitingStep { step: wait.step, kind: wait.kind }).collect();
+            outcome.waiting = run
+                .waiting
+                .into_iter()
+                .map(|wait| WaitingStep {
+                    step: wait.step,
+                    kind: wait.kind,
+                })
+                .collect();
         }
         Self::Outcome(Box::new(outcome))
     }

@@ -1,4 +1,5 @@
-// Talking to the server. The token is kept by origin, and so is not shown to another port of the same host.
+// Talking to the server. The token is kept by origin, and so is not shown to another port of the
+// same host.
 
 const TOKEN_KEY = "stipule-token";
 
@@ -34,7 +35,9 @@ async function request(path, options = {}, headers = {}) {
   });
   if (response.ok) return response;
   if (response.status === 401) signIn(Boolean(token));
-  const { error } = await response.json().catch(() => ({ error: { message: `the server says ${response.status}` } }));
+  const { error } = await response
+    .json()
+    .catch(() => ({ error: { message: `the server says ${response.status}` } }));
   throw new Error([error.message, error.help].filter(Boolean).join("; "));
 }
 
@@ -46,13 +49,18 @@ async function load(path, signal) {
 /** @type {(path: string, signal: AbortSignal) => Promise<{items: any[], next: string | undefined}>} */
 async function loadPage(path, signal) {
   const response = await request(path, { signal });
-  return { items: parseExactly(await response.text()), next: response.headers.get("link")?.match(/<(.*)>/)?.[1] };
+  return {
+    items: parseExactly(await response.text()),
+    next: response.headers.get("link")?.match(/<(.*)>/)?.[1],
+  };
 }
 
 /** @type {(path: string, body?: object, headers?: Record<string, string>) => Promise<any>} */
 async function post(path, body = {}, headers = {}) {
   const options = { method: "POST", body: JSON.stringify(body) };
-  return parseExactly(await (await request(path, options, { "content-type": "application/json", ...headers })).text());
+  return parseExactly(
+    await (await request(path, options, { "content-type": "application/json", ...headers })).text(),
+  );
 }
 
 /** @param {number} milliseconds */
@@ -77,7 +85,11 @@ async function followRun(id, signal, changed, mayGoOn) {
   let last = "0";
   while (!signal.aborted) {
     try {
-      const response = await request(at`/api/runs/${id}/events`, { signal }, { "last-event-id": last });
+      const response = await request(
+        at`/api/runs/${id}/events`,
+        { signal },
+        { "last-event-id": last },
+      );
       if (response.status === 204 || !response.body) {
         if (!mayGoOn()) return;
         await sleep(1000);

@@ -8,7 +8,12 @@ const SECTIONS = {
   new: { title: "New run", rights: ["run"], list: newRunPage, one: newRunPage },
   inbox: { title: "Inbox", rights: ["read", "approve"], list: inboxPage },
   skills: { title: "Skills", rights: ["read"], list: skillsPage, one: skillPage },
-  rollouts: { title: "Rollouts", rights: ["read", "rollout"], list: rolloutsPage, one: rolloutPage },
+  rollouts: {
+    title: "Rollouts",
+    rights: ["read", "rollout"],
+    list: rolloutsPage,
+    one: rolloutPage,
+  },
 };
 
 /** They end the work of the page that is shown, and of the frame. */
@@ -28,7 +33,8 @@ async function route() {
   // A page that is left while it loads writes into an element that nobody sees.
   const [main, focused] = [h("div", { tabindex: -1 }), document.activeElement];
   try {
-    if (!Object.hasOwn(SECTIONS, name)) throw new Error("There is no such page, or this token may see none.");
+    if (!Object.hasOwn(SECTIONS, name))
+      throw new Error("There is no such page, or this token may see none.");
     const [id, { list, one }] = [decodeURIComponent(path.split("/")[1] ?? ""), SECTIONS[name]];
     await ((id && one) || list)({ main, id, query: new URLSearchParams(search), signal });
   } catch (error) {
@@ -39,15 +45,19 @@ async function route() {
     link.ariaCurrent = link.getAttribute("href") === `#/${name}` ? "page" : null;
   fill(frame, main);
   // A person who has moved on meanwhile keeps their place.
-  if ([focused, document.body].includes(document.activeElement)) main.focus({ preventScroll: true });
+  if ([focused, document.body].includes(document.activeElement))
+    main.focus({ preventScroll: true });
   scrollTo(0, 0);
 }
 
 function switchTheme() {
   const isDark =
-    (document.documentElement.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) ===
-    "dark";
-  localStorage.setItem(THEME_KEY, (document.documentElement.dataset.theme = isDark ? "light" : "dark"));
+    (document.documentElement.dataset.theme ??
+      (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
+  localStorage.setItem(
+    THEME_KEY,
+    (document.documentElement.dataset.theme = isDark ? "light" : "dark"),
+  );
 }
 
 function logo() {
@@ -63,7 +73,12 @@ function logo() {
 function signIn(wasRefused) {
   [visit, session].forEach((it) => it.abort());
   localStorage.removeItem(TOKEN_KEY);
-  const token = h("input", { type: "password", required: true, autocomplete: "current-password", pattern: "[ -~]+" });
+  const token = h("input", {
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+    pattern: "[ -~]+",
+  });
   const submit = (/** @type {Event} */ event) => {
     event.preventDefault();
     localStorage.setItem(TOKEN_KEY, token.value.trim());
@@ -71,7 +86,8 @@ function signIn(wasRefused) {
   };
   const hint = ["Open the link that ", code("stipule serve"), " has printed, or paste your token."];
   const refusal =
-    wasRefused && h("p", { class: "notice failed", role: "alert" }, "The server does not know that token.");
+    wasRefused &&
+    h("p", { class: "notice failed", role: "alert" }, "The server does not know that token.");
   const form = h(
     "form",
     { class: "card", onsubmit: submit },
@@ -90,7 +106,8 @@ async function start() {
   try {
     me = await load("/api/me");
   } catch (error) {
-    if (!signal.aborted) fill(document.body, empty("This cannot be shown", /** @type {Error} */ (error).message));
+    if (!signal.aborted)
+      fill(document.body, empty("This cannot be shown", /** @type {Error} */ (error).message));
     return;
   }
   const links = ownSections().map(([name, { title }]) =>
@@ -106,8 +123,21 @@ async function start() {
     quiet("Sign out", () => signIn(false)),
   );
   const banner = h("div", { class: "banner" });
-  const header = h("header", {}, logo(), h("span", { class: "muted" }, me.project), h("nav", {}, links), own);
-  fill(document.body, header, banner, h("main", { class: "page" }), h("div", { id: "toasts", role: "status" }));
+  const header = h(
+    "header",
+    {},
+    logo(),
+    h("span", { class: "muted" }, me.project),
+    h("nav", {}, links),
+    own,
+  );
+  fill(
+    document.body,
+    header,
+    banner,
+    h("main", { class: "page" }),
+    h("div", { id: "toasts", role: "status" }),
+  );
   await route();
   let [shown, ticks] = ["", 0];
   await keepFresh(signal, async () => {
@@ -120,7 +150,11 @@ async function start() {
       fill(
         banner,
         problem &&
-          h("div", { class: "notice waiting" }, problem.includes("\n") ? folded(stale, block(problem)) : problem),
+          h(
+            "div",
+            { class: "notice waiting" },
+            problem.includes("\n") ? folded(stale, block(problem)) : problem,
+          ),
       );
     if (ticks++ % 5 === 0) await countInbox().catch(() => {});
   });

@@ -20,10 +20,13 @@ function decisionPanel(first, step, close) {
   const update = async (/** @type {Run} */ now = run) => {
     run = now;
     /** @type {{decisions: Decision[]}} */
-    const { decisions } = await load(at`/api/runs/${run.id}/why?step=${step}`).catch(() => ({ decisions: [] }));
+    const { decisions } = await load(at`/api/runs/${run.id}/why?step=${step}`).catch(() => ({
+      decisions: [],
+    }));
     const culprit = run.steps[step]?.error?.step;
     const failed = decisions.findLastIndex((it) => !it.shadow_of && it.step === culprit);
-    const index = picked >= 0 ? picked : failed >= 0 ? failed : decisions.findLastIndex((it) => !it.shadow_of);
+    const index =
+      picked >= 0 ? picked : failed >= 0 ? failed : decisions.findLastIndex((it) => !it.shadow_of);
     const decision = decisions[index];
     if (shown === (shown = JSON.stringify([decisions.length, decision ?? run.steps[step]]))) return;
     const names = decisions.map((it, number) => [
@@ -43,8 +46,14 @@ function decisionPanel(first, step, close) {
 
 /** @param {StepResult | undefined} result */
 function noDecision(result) {
-  const why = result?.status === "pending" ? "It has not started." : "It has asked no model, person or capability.";
-  const output = result?.status === "succeeded" && [h("h3", {}, "Output"), valueView(result.output)];
+  const why =
+    result?.status === "pending"
+      ? "It has not started."
+      : "It has asked no model, person or capability.";
+  const output = result?.status === "succeeded" && [
+    h("h3", {}, "Output"),
+    valueView(result.output),
+  ];
   return h(
     "div",
     {},
@@ -64,13 +73,23 @@ function decisionView(decision, changed) {
     const said = typeof answer === "string" ? answer : "applied";
     return h("p", {}, `${by.claim ?? by.user}: ${said}`, note && ` (${visible(note)})`);
   });
-  const sources = context.map(({ name, source, digest }) => [name, source, code(digest.slice(0, 12))]);
+  const sources = context.map(({ name, source, digest }) => [
+    name,
+    source,
+    code(digest.slice(0, 12)),
+  ]);
   return h(
     "div",
     {},
     facts([
       ["Status", [badge(decision.status), " ", elapsed(decision)]],
-      ["Version", skill && [skillLink(skill), h("small", { class: "muted" }, ` digest ${skill.digest.slice(0, 12)}`)]],
+      [
+        "Version",
+        skill && [
+          skillLink(skill),
+          h("small", { class: "muted" }, ` digest ${skill.digest.slice(0, 12)}`),
+        ],
+      ],
       ["Arm", arm && [words(arm), h("small", { class: "muted block" }, decision.arm_reason)]],
       [
         "Model",
@@ -88,13 +107,18 @@ function decisionView(decision, changed) {
     part("Answered by", answers.length > 0 && answers),
     part("Calls and grants", calls.length > 0 && calls.map(callView)),
     part("Context", sources.length > 0 && table(["Name", "Source", "Digest"], sources)),
-    part("Prompt", messages.length > 0 && folded(counted(messages.length, "message"), messages.map(messageView))),
+    part(
+      "Prompt",
+      messages.length > 0 && folded(counted(messages.length, "message"), messages.map(messageView)),
+    ),
   );
 }
 
 /** @param {Call} call */
 function callView(call) {
-  const grant = call.allowed ? (call.rule ?? "allowed") : `not allowed${call.rule ? `: ${call.rule}` : ""}`;
+  const grant = call.allowed
+    ? (call.rule ?? "allowed")
+    : `not allowed${call.rule ? `: ${call.rule}` : ""}`;
   return h(
     "div",
     { class: "call" },
@@ -118,19 +142,37 @@ function messageView({ role, content, tool_calls = [] }) {
 
 /** @type {(decision: Decision, changed: () => Promise<void>) => HTMLElement} */
 function feedbackView({ run, step, skill, feedback }, changed) {
-  const metric = h("input", { value: feedback.at(-1)?.metric ?? "correct", "aria-label": "Metric", size: 12 });
+  const metric = h("input", {
+    value: feedback.at(-1)?.metric ?? "correct",
+    "aria-label": "Metric",
+    size: 12,
+  });
   const usual = metric.value;
   // A score counts only under a name that the rollout guards.
   void load("/api/rollouts").then((/** @type {Standing[]} */ all) => {
-    if (metric.value === usual) metric.value = all.find((it) => it.skill === skill?.id)?.metrics[0] ?? usual;
+    if (metric.value === usual)
+      metric.value = all.find((it) => it.skill === skill?.id)?.metrics[0] ?? usual;
   });
   const score = (/** @type {number} */ value) => async () => {
-    const { counted: reached } = await post("/api/feedback", { run, step, metric: metric.value.trim(), value });
+    const { counted: reached } = await post("/api/feedback", {
+      run,
+      step,
+      metric: metric.value.trim(),
+      value,
+    });
     announce(reached ? "The score is stored, and has reached a guard." : "The score is stored.");
     await changed();
   };
-  const given = feedback.map((it) => h("p", {}, code(`${it.metric} = ${it.value}`), ` by ${it.by}, `, moment(it.at)));
+  const given = feedback.map((it) =>
+    h("p", {}, code(`${it.metric} = ${it.value}`), ` by ${it.by}, `, moment(it.at)),
+  );
   const buttons =
-    may("feedback") && h("div", { class: "row" }, metric, action("Good", score(1)), action("Bad", score(0)));
-  return h("div", {}, given, buttons || (given.length === 0 && h("p", { class: "muted" }, "None.")));
+    may("feedback") &&
+    h("div", { class: "row" }, metric, action("Good", score(1)), action("Bad", score(0)));
+  return h(
+    "div",
+    {},
+    given,
+    buttons || (given.length === 0 && h("p", { class: "muted" }, "None.")),
+  );
 }

@@ -1,6 +1,11 @@
 // What the pages read of the API's documents. `/openapi.json` has them whole.
 
-type Page = (visit: { main: HTMLElement; id: string; query: URLSearchParams; signal: AbortSignal }) => Promise<void>;
+type Page = (visit: {
+  main: HTMLElement;
+  id: string;
+  query: URLSearchParams;
+  signal: AbortSignal;
+}) => Promise<void>;
 
 interface JSON {
   rawJSON(text: string): object;
@@ -9,7 +14,12 @@ interface JSON {
 type Right = "run" | "read" | "approve" | "feedback" | "rollout";
 type Me = { principal: string; may: Right[]; project: string; problem: string | null };
 type Timed = { status: string; started_at: string; ended_at: string | null };
-type Usage = { model_calls: number; input_tokens: number; output_tokens: number; cost_usd: number | null };
+type Usage = {
+  model_calls: number;
+  input_tokens: number;
+  output_tokens: number;
+  cost_usd: number | null;
+};
 type Failure = { kind: string; message: string; step: string | null };
 type Version = { id: string; version: string; digest: string };
 type Model = { name: string; provider: string; requested: string; answered?: string | null };
@@ -63,7 +73,13 @@ type Wait = {
   expires_at: string | null;
   call?: { capability: string; args: unknown };
 };
-type Question = Wait & { run: string; workflow: string; principal: string; started_at: string; may_answer: boolean };
+type Question = Wait & {
+  run: string;
+  workflow: string;
+  principal: string;
+  started_at: string;
+  may_answer: boolean;
+};
 type Run = Summary &
   Timed &
   StepResult & {
@@ -99,7 +115,11 @@ type Call = {
   result: unknown;
   error: Failure | null;
 };
-type Message = { role: string; content: string; tool_calls?: { name: string; arguments: string }[] };
+type Message = {
+  role: string;
+  content: string;
+  tool_calls?: { name: string; arguments: string }[];
+};
 type Decision = Timed &
   StepResult & {
     run: string;

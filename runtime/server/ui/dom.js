@@ -25,7 +25,8 @@ function dressed(element, attributes, children) {
     if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
     // The page's policy refuses the attribute, and allows the property.
     else if (name === "style") element.style.cssText = String(value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : String(value));
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : String(value));
   }
   element.append(nodes(children));
   return element;
@@ -52,7 +53,8 @@ function fill(element, ...children) {
   element.replaceChildren(nodes(children));
   for (const keyed of element.querySelectorAll("[data-key]")) {
     if (opened.includes(keyOf(keyed))) keyed.parentElement?.setAttribute("open", "");
-    if (keyOf(keyed) === focused && keyed instanceof HTMLElement) keyed.focus({ preventScroll: true });
+    if (keyOf(keyed) === focused && keyed instanceof HTMLElement)
+      keyed.focus({ preventScroll: true });
   }
   if (focused && !element.contains(document.activeElement))
     element.closest("main")?.querySelector("div")?.focus({ preventScroll: true });
@@ -61,7 +63,12 @@ function fill(element, ...children) {
 /** @type {(title: string, subtitle: Child, ...actions: Child[]) => HTMLElement} */
 function heading(title, subtitle, ...actions) {
   document.title = `${title} · stipule`;
-  const words = h("div", {}, h("h1", {}, title), subtitle && h("p", { class: "muted row" }, subtitle));
+  const words = h(
+    "div",
+    {},
+    h("h1", {}, title),
+    subtitle && h("p", { class: "muted row" }, subtitle),
+  );
   return h("div", { class: "heading" }, words, h("div", { class: "row" }, ...actions));
 }
 
@@ -79,7 +86,11 @@ function folded(title, ...content) {
 function table(titles, rows) {
   const head = titles.map((title) => h("th", { scope: "col" }, title));
   const body = rows.map((row) => h("tr", {}, ...row.map((cell) => h("td", {}, cell))));
-  return h("div", { class: "table" }, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
+  return h(
+    "div",
+    { class: "table" },
+    h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)),
+  );
 }
 
 /** Those without a value are left out. @param {[string, Child][]} pairs */
@@ -90,17 +101,30 @@ function facts(pairs) {
 
 /** @type {(title: string, ...advice: Child[]) => HTMLElement} */
 function empty(title, ...advice) {
-  return h("div", { class: "empty" }, h("strong", {}, title), h("p", { class: "muted" }, ...advice));
+  return h(
+    "div",
+    { class: "empty" },
+    h("strong", {}, title),
+    h("p", { class: "muted" }, ...advice),
+  );
 }
 
 /** @type {(label: Child, control: HTMLElement, hint?: Child) => HTMLElement} */
 function labelled(label, control, hint) {
-  return h("label", { class: "field" }, h("span", {}, label), control, hint && h("small", { class: "muted" }, hint));
+  return h(
+    "label",
+    { class: "field" },
+    h("span", {}, label),
+    control,
+    hint && h("small", { class: "muted" }, hint),
+  );
 }
 
 /** Each option is a value and its words. @type {(options: string[][], chosen: string, attributes?: Attributes) => HTMLSelectElement} */
 function choice(options, chosen, attributes = {}) {
-  const each = options.map(([value, words]) => h("option", { value, selected: value === chosen }, words ?? value));
+  const each = options.map(([value, words]) =>
+    h("option", { value, selected: value === chosen }, words ?? value),
+  );
   return h("select", attributes, each);
 }
 
@@ -119,7 +143,11 @@ function action(label, work, look = "") {
     await work().catch((error) => announce(error.message, "failed"));
     button.ariaBusy = "false";
   };
-  const button = h("button", { type: "button", class: look, "data-key": label, onclick: press }, label);
+  const button = h(
+    "button",
+    { type: "button", class: look, "data-key": label, onclick: press },
+    label,
+  );
   return button;
 }
 

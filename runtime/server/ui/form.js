@@ -11,7 +11,12 @@ async function newRunPage({ main, id, signal }) {
   const workflow = id ? workflows.find(({ name }) => name === id) : workflows[0];
   if (id && !workflow) throw new Error(`There is no workflow ${id}.`);
   const title = heading("New run", "The input is checked before anything runs.");
-  if (!workflow) return fill(main, title, empty("No workflows", "They are the files in ", code("workflows/"), "."));
+  if (!workflow)
+    return fill(
+      main,
+      title,
+      empty("No workflows", "They are the files in ", code("workflows/"), "."),
+    );
 
   const schema = workflow.input_schema ?? {};
   let field = fieldFor(schema, "Input", true, { root: schema, depth: 0 });
@@ -32,10 +37,15 @@ async function newRunPage({ main, id, signal }) {
       const input = field.read() ?? {};
       if (sent !== (sent = JSON.stringify(input))) tries += 1;
       const key = { "idempotency-key": `${visit}-${tries}` };
-      // Without the right to read, the answer to this request is all that there is to see of the run.
+      // Without the right to read, the answer to this request is all that there is to see of the
+      // run.
       if (!may("read")) fill(outcome, h("p", { class: "notice running" }, "It is running."));
       /** @type {Run} */
-      const run = await post(`/api/runs?wait=${!may("read")}`, { workflow: workflow.name, input }, key);
+      const run = await post(
+        `/api/runs?wait=${!may("read")}`,
+        { workflow: workflow.name, input },
+        key,
+      );
       if (may("read")) location.hash = at`#/runs/${run.id}`;
       else
         fill(
@@ -61,7 +71,12 @@ async function newRunPage({ main, id, signal }) {
     workflow.problem && h("p", { class: "notice failed" }, workflow.problem),
     fields,
     outcome,
-    h("div", { class: "row" }, h("button", { class: "primary", disabled: !may("run") }, "Start run"), asJson),
+    h(
+      "div",
+      { class: "row" },
+      h("button", { class: "primary", disabled: !may("run") }, "Start run"),
+      asJson,
+    ),
   );
   fill(main, title, form, card("What it will do", graphView(workflow.plan.steps)));
 }
@@ -97,7 +112,14 @@ function fieldFor(written, name, isRequired, place) {
   /** @type {(control: HTMLInputElement | HTMLTextAreaElement | HTMLSelectElement, parse: (text: string) => unknown) => Field} */
   const field = (control, parse) => {
     control.name = name;
-    const blank = !isRequired || place.isOptional ? undefined : isNullable ? null : type === "string" ? "" : undefined;
+    const blank =
+      !isRequired || place.isOptional
+        ? undefined
+        : isNullable
+          ? null
+          : type === "string"
+            ? ""
+            : undefined;
     return {
       element: labelled(label, control, schema.description),
       read: () => (control.value === "" ? blank : parse(control.value)),
@@ -107,28 +129,44 @@ function fieldFor(written, name, isRequired, place) {
   const initial = place.isOptional ? undefined : schema.default;
   const options = schema.enum ?? (type === "boolean" ? [true, false] : undefined);
   if (options) {
-    const shown = options.map((it) => [JSON.stringify(it), typeof it === "string" ? it : JSON.stringify(it)]);
-    return field(choice([["", ""], ...shown], JSON.stringify(initial) ?? "", { required }), parseExactly);
+    const shown = options.map((it) => [
+      JSON.stringify(it),
+      typeof it === "string" ? it : JSON.stringify(it),
+    ]);
+    return field(
+      choice([["", ""], ...shown], JSON.stringify(initial) ?? "", { required }),
+      parseExactly,
+    );
   }
   const value = [initial ?? []].flat().join("\n");
   if (type === "string") {
-    const placeholder = schema.examples?.[0] === undefined ? schema.format : String(schema.examples[0]);
+    const placeholder =
+      schema.examples?.[0] === undefined ? schema.format : String(schema.examples[0]);
     return field(h("textarea", { rows: 1, required, placeholder }, value), String);
   }
   if (type === "integer" || type === "number") {
-    const min = type === "integer" && schema.minimum !== undefined ? Math.ceil(schema.minimum) : schema.minimum;
+    const min =
+      type === "integer" && schema.minimum !== undefined
+        ? Math.ceil(schema.minimum)
+        : schema.minimum;
     const bounds = { min, max: schema.maximum, step: type === "integer" ? 1 : "any" };
-    const parse = (/** @type {string} */ text) => (/^-?[1-9]\d*$/.test(text) ? parseExactly(text) : Number(text));
+    const parse = (/** @type {string} */ text) =>
+      /^-?[1-9]\d*$/.test(text) ? parseExactly(text) : Number(text);
     return field(h("input", { type: "number", required, value, ...bounds }), parse);
   }
   if (type === "array" && dereferenced(schema.items ?? {}, place.root).type === "string") {
-    const lines = field(h("textarea", { rows: 3, placeholder: "One on each line" }, value), (text) =>
-      text.split("\n").filter(Boolean),
+    const lines = field(
+      h("textarea", { rows: 3, placeholder: "One on each line" }, value),
+      (text) => text.split("\n").filter(Boolean),
     );
     return { ...lines, read: () => lines.read() ?? (required ? [] : undefined) };
   }
   if (schema.properties && place.depth < DEEPEST_FIELDSET) {
-    const inner = { root: place.root, depth: place.depth + 1, isOptional: place.isOptional || !isRequired };
+    const inner = {
+      root: place.root,
+      depth: place.depth + 1,
+      isOptional: place.isOptional || !isRequired,
+    };
     const members = Object.entries(schema.properties).map(([key, it]) => ({
       key,
       ...fieldFor(it, key, schema.required?.includes(key) ?? false, inner),
@@ -139,11 +177,19 @@ function fieldFor(written, name, isRequired, place) {
       return given.length > 0 || required ? Object.fromEntries(given) : undefined;
     };
     return {
-      element: place.depth === 0 ? h("div", {}, elements) : h("fieldset", {}, h("legend", {}, label), elements),
+      element:
+        place.depth === 0
+          ? h("div", {}, elements)
+          : h("fieldset", {}, h("legend", {}, label), elements),
       read,
     };
   }
-  return jsonField(name, required, initial ?? (place.depth === 0 ? {} : undefined), schema.description);
+  return jsonField(
+    name,
+    required,
+    initial ?? (place.depth === 0 ? {} : undefined),
+    schema.description,
+  );
 }
 
 /** @type {(name: string, required: boolean, value: unknown, hint?: string) => Field} */
@@ -160,5 +206,8 @@ function jsonField(name, required, value, hint) {
       throw new Error(`${name} is not JSON: ${/** @type {Error} */ (cause).message}`, { cause });
     }
   };
-  return { element: labelled([name, h("span", { class: "muted" }, " as JSON")], control, hint), read };
+  return {
+    element: labelled([name, h("span", { class: "muted" }, " as JSON")], control, hint),
+    read,
+  };
 }

@@ -67,7 +67,10 @@ function cost({ cost_usd }) {
 /** @param {Usage} usage */
 function spending(usage) {
   const tokens = `${counted(usage.input_tokens, "token")} in, ${usage.output_tokens.toLocaleString("en")} out`;
-  return usage.model_calls > 0 && `${counted(usage.model_calls, "model call")} · ${tokens} · ${cost(usage)}`;
+  return (
+    usage.model_calls > 0 &&
+    `${counted(usage.model_calls, "model call")} · ${tokens} · ${cost(usage)}`
+  );
 }
 
 /** Characters that are invisible, or that reorder others, are spelled out. @param {string} text */
@@ -111,12 +114,19 @@ function failure(error) {
   const place = error?.step ? ` in ${error.step}` : "";
   return (
     error &&
-    h("p", { class: "notice failed" }, h("strong", {}, `${words(error.kind)}${place}: `), visible(error.message))
+    h(
+      "p",
+      { class: "notice failed" },
+      h("strong", {}, `${words(error.kind)}${place}: `),
+      visible(error.message),
+    )
   );
 }
 
 /** @param {{id: string, version: string}} skill */
 function skillLink({ id, version }) {
   const name = code(`${id}@${version}`);
-  return id.startsWith("stipule.") ? name : h("a", { href: at`#/skills/${id}?version=${version}` }, name);
+  return id.startsWith("stipule.")
+    ? name
+    : h("a", { href: at`#/skills/${id}?version=${version}` }, name);
 }

@@ -34,7 +34,13 @@ function graphView(all, live) {
     const style = `left: ${x}px; top: ${y}px; width: ${NODE.width}px; height: ${NODE.height}px`;
     const own = spans.get(step.name) ?? [];
     const content = [h("strong", {}, step.name), h("span", { class: "muted" }, doing(step, own))];
-    if (!live) return h("div", { class: "node", style }, content, h("small", { class: "muted" }, traits(step)));
+    if (!live)
+      return h(
+        "div",
+        { class: "node", style },
+        content,
+        h("small", { class: "muted" }, traits(step)),
+      );
     const { status } = live.run.steps[step.name];
     const pressed = String(live.selected.split(/[/[#]/)[0] === step.name);
     const attributes = {
@@ -86,8 +92,11 @@ function progress(name, run, spans) {
   const { status } = run.steps[name];
   const attempts = spans.filter(({ step }) => step === name);
   const isTimed = attempts.length > 0 && !["skipped", "interrupted"].includes(status);
-  const time = isTimed && elapsed({ started_at: attempts[0].started_at, ended_at: attempts.at(-1)?.ended_at ?? null });
-  const usage = Object.hasOwn(run.usage_by_step, name) && h("span", {}, cost(run.usage_by_step[name]));
+  const time =
+    isTimed &&
+    elapsed({ started_at: attempts[0].started_at, ended_at: attempts.at(-1)?.ended_at ?? null });
+  const usage =
+    Object.hasOwn(run.usage_by_step, name) && h("span", {}, cost(run.usage_by_step[name]));
   return h("small", {}, h("span", { class: "state" }, status), " ", time, " ", usage);
 }
 
@@ -109,8 +118,8 @@ function directNeeds(steps) {
 }
 
 /**
- * Each step gets the first free row at or below the highest that it needs. An edge that skips stages keeps a row free, under the
- * key `NEED STEP`, so that it passes behind no other step.
+ * Each step gets the first free row at or below the highest that it needs. An edge that skips
+ * stages keeps a row free, under the key `NEED STEP`, so that it passes behind no other step.
  * @param {StepOutline[]} steps
  */
 function layOut(steps) {
@@ -130,7 +139,8 @@ function layOut(steps) {
         { length: (x - from.x) / NODE.across - 1 },
         (_, index) => from.x + (index + 1) * NODE.across,
       );
-      if (between.length > 0) places.set(`${need} ${name}`, { x: between[0], y: take(between, from.y) });
+      if (between.length > 0)
+        places.set(`${need} ${name}`, { x: between[0], y: take(between, from.y) });
       return from.y;
     });
     places.set(name, { x, y: take([x], rows.length > 0 ? Math.min(...rows) : 0) });
@@ -144,6 +154,8 @@ function curve(from, to, lane) {
   const [gap, middle] = [NODE.across - NODE.width, NODE.height / 2];
   const bend = (/** @type {number} */ start, /** @type {number} */ end) =>
     `c ${gap / 2} 0 ${gap / 2} ${end - start} ${gap} ${end - start}`;
-  const way = lane ? `${bend(from.y, lane.y)} H ${to.x - gap} ${bend(lane.y, to.y)}` : bend(from.y, to.y);
+  const way = lane
+    ? `${bend(from.y, lane.y)} H ${to.x - gap} ${bend(lane.y, to.y)}`
+    : bend(from.y, to.y);
   return `M ${from.x + NODE.width} ${from.y + middle} ${way} m -6 -4 l 6 4 l -6 4`;
 }

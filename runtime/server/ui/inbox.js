@@ -7,7 +7,8 @@ async function inboxPage({ main, query, signal }) {
     const { items, next } = await loadPage(`/api/inbox?${query}`, signal);
     list.show(items);
     const nothing =
-      items.length === 0 && empty("Nothing waits", "Approvals, and writes whose outcome is unknown, appear here.");
+      items.length === 0 &&
+      empty("Nothing waits", "Approvals, and writes whose outcome is unknown, appear here.");
     fill(footer, nothing, pager("inbox", query, next));
   };
   const list = questionList(refresh, true);
@@ -16,7 +17,8 @@ async function inboxPage({ main, query, signal }) {
 }
 
 /**
- * No card ever moves, or a press that was aimed at one could approve another: new ones go to the end, and answered ones stay.
+ * No card ever moves, or a press that was aimed at one could approve another: new ones go to the
+ * end, and answered ones stay.
  * @type {(answered: () => Promise<unknown>, namesRun: boolean) => {element: HTMLElement, show: (questions: Question[]) => void}}
  */
 function questionList(answered, namesRun) {
@@ -26,7 +28,8 @@ function questionList(answered, namesRun) {
   const show = (/** @type {Question[]} */ questions) => {
     const waiting = new Map(questions.map((it) => [`${it.run} ${it.number}`, it]));
     for (const [key, question] of waiting) {
-      if (!cards.has(key)) cards.set(key, element.appendChild(questionView(question, answered, namesRun)));
+      if (!cards.has(key))
+        cards.set(key, element.appendChild(questionView(question, answered, namesRun)));
     }
     for (const [key, card] of cards) {
       const isClosed = !waiting.has(key);
@@ -40,21 +43,36 @@ function questionList(answered, namesRun) {
 /** @type {(question: Question, answered: () => Promise<unknown>, namesRun: boolean) => HTMLElement} */
 function questionView(question, answered, namesRun) {
   const { run, step, number, kind, call, approvers, expires_at } = question;
-  const note = h("input", { placeholder: "Note, for the record", "aria-label": "Note", class: "grow" });
+  const note = h("input", {
+    placeholder: "Note, for the record",
+    "aria-label": "Note",
+    class: "grow",
+  });
   const answer = async (/** @type {string} */ verb, /** @type {string} */ done, more = {}) => {
-    await post(at`/api/runs/${run}/${verb}`, { step, number, note: note.value.trim() || null, ...more });
+    await post(at`/api/runs/${run}/${verb}`, {
+      step,
+      number,
+      note: note.value.trim() || null,
+      ...more,
+    });
     announce(done);
     await answered();
     await countInbox();
   };
   const applied = async () => {
-    const result = jsonField("Its result", true, {}, "The run goes on as if the capability had given this.");
+    const result = jsonField(
+      "Its result",
+      true,
+      {},
+      "The run goes on as if the capability had given this.",
+    );
     if (await agreed("It was applied", "Go on", result.element))
       await answer("resolve", "Resolved.", { output: result.read() });
   };
   const retry = async () => {
     const warning = h("p", {}, "If it was applied after all, it will be applied twice.");
-    if (await agreed("Send it again?", "Send again", warning)) await answer("resolve", "Sent again.", { retry: true });
+    if (await agreed("Send it again?", "Send again", warning))
+      await answer("resolve", "Sent again.", { retry: true });
   };
   const buttons =
     kind === "approval"
@@ -65,7 +83,11 @@ function questionView(question, answered, namesRun) {
       : [
           action("It was applied", applied),
           action("Send it again", retry),
-          action("Fail the step", () => answer("resolve", "The step has failed.", { fail: true }), "danger"),
+          action(
+            "Fail the step",
+            () => answer("resolve", "The step has failed.", { fail: true }),
+            "danger",
+          ),
         ];
   const link = h("a", { href: at`#/runs/${run}?step=${step}` }, `${question.workflow} ${run}`);
   const origin =

@@ -4,7 +4,11 @@
 const MARGIN = 0.05;
 
 /** @type {Record<string, string>} */
-const GUARD_TITLES = { failure_rate: "Failures", cost: "Twice as costly", latency: "Twice as slow" };
+const GUARD_TITLES = {
+  failure_rate: "Failures",
+  cost: "Twice as costly",
+  latency: "Twice as slow",
+};
 
 /** @type {Page} */
 async function rolloutsPage({ main, signal }) {
@@ -25,7 +29,8 @@ async function rolloutsPage({ main, signal }) {
       code("stipule rollout start ID@VERSION"),
       " gives a new version traffic in stages.",
     );
-    const list = rows.length > 0 ? table(["Skill", "Versions", "State", "Stage", "Samples"], rows) : none;
+    const list =
+      rows.length > 0 ? table(["Skill", "Versions", "State", "Stage", "Samples"], rows) : none;
     fill(main, heading("Rollouts", "The latest of each skill."), list);
   });
 }
@@ -41,16 +46,35 @@ async function rolloutPage({ main, id, signal }) {
     const phases = [...Map.groupBy(guards, ({ phase }) => phase)].toReversed();
     const rows = changes
       .toReversed()
-      .map((it) => [moment(it.at), it.by, it.change, h("span", { class: "muted" }, withCode(it.reason))]);
+      .map((it) => [
+        moment(it.at),
+        it.by,
+        it.change,
+        h("span", { class: "muted" }, withCode(it.reason)),
+      ]);
     const versions = [
       badge(state),
-      h("span", {}, skillLink({ id: skill, version: previous }), " → ", skillLink({ id: skill, version: candidate })),
+      h(
+        "span",
+        {},
+        skillLink({ id: skill, version: previous }),
+        " → ",
+        skillLink({ id: skill, version: candidate }),
+      ),
     ];
     fill(
       main,
       heading(`Rollout of ${skill}`, versions, may("rollout") && orders(rollout, refresh)),
       rollout.affected_workflows.map(({ workflow, problem }) =>
-        h("p", { class: "notice failed" }, "The workflow ", code(workflow), " ", withCode(problem), "."),
+        h(
+          "p",
+          { class: "notice failed" },
+          "The workflow ",
+          code(workflow),
+          " ",
+          withCode(problem),
+          ".",
+        ),
       ),
       card(
         "Stages",
@@ -110,7 +134,8 @@ function orders({ skill, state, previous, candidate }, changed) {
         ))
       )
         return;
-      // The rollout may have changed while the dialog was open, so the request names the state that was shown.
+      // The rollout may have changed while the dialog was open, so the request names the state that
+      // was shown.
       const body = { reason: reason.value.trim() || null, expect: state };
       try {
         await post(at`/api/rollouts/${`${skill}@${candidate}`}/${order}`, body);
@@ -122,26 +147,44 @@ function orders({ skill, state, previous, candidate }, changed) {
   };
   const isOpen = state === "active" || state === "paused";
   return [
-    state === "active" && button("Pause", "pause", `${previous} answers everything, and the evidence is kept.`),
+    state === "active" &&
+      button("Pause", "pause", `${previous} answers everything, and the evidence is kept.`),
     state === "paused" && button("Resume", "resume", "It goes on from the stage that it was at."),
-    state !== "rolled_back" && button("Roll back", "rollback", `All traffic goes back to ${previous}.`, "danger"),
-    isOpen && button("Promote", "promote", `${candidate} becomes stable at once, and answers everything.`, "primary"),
+    state !== "rolled_back" &&
+      button("Roll back", "rollback", `All traffic goes back to ${previous}.`, "danger"),
+    isOpen &&
+      button(
+        "Promote",
+        "promote",
+        `${candidate} becomes stable at once, and answers everything.`,
+        "primary",
+      ),
   ];
 }
 
 /** @type {(guard: Guard, rollout: Standing) => HTMLElement} */
 function guardView(guard, rollout) {
-  const title = Object.hasOwn(GUARD_TITLES, guard.name) ? GUARD_TITLES[guard.name] : `Score: ${guard.name}`;
+  const title = Object.hasOwn(GUARD_TITLES, guard.name)
+    ? GUARD_TITLES[guard.name]
+    : `Score: ${guard.name}`;
   const caption = h("figcaption", { class: "row" }, h("strong", {}, title), badge(guard.verdict));
   const { stable, candidate } = guard;
   if (stable === null || candidate === null)
-    return h("figure", {}, caption, h("p", { class: "muted" }, "It needs samples of both versions."));
+    return h(
+      "figure",
+      {},
+      caption,
+      h("p", { class: "muted" }, "It needs samples of both versions."),
+    );
   // For a score, worse is lower.
   const worse = (/** @type {number} */ by) =>
     Math.min(1, Math.max(0, stable + (rollout.metrics.includes(guard.name) ? -by : by)));
   const [low, high] = guard.interval.map(worse).sort((a, b) => a - b);
   const marks = [low, high, stable, candidate, worse(MARGIN)];
-  const [from, to] = [Math.floor(Math.min(...marks) * 10) / 10, Math.ceil(Math.max(...marks) * 10) / 10];
+  const [from, to] = [
+    Math.floor(Math.min(...marks) * 10) / 10,
+    Math.ceil(Math.max(...marks) * 10) / 10,
+  ];
   const x = (/** @type {number} */ rate) => 128 + ((rate - from) / (to - from || 1)) * 250;
   const percent = (/** @type {number} */ rate) => `${Math.round(rate * 1000) / 10}%`;
   /** @type {(y: number, name: string, rate: number, samples: number, look: string) => Child} */

@@ -19,7 +19,12 @@ async function runPage({ main, id, query, signal }) {
   const plan = await load(at`/api/runs/${id}/plan`, signal).catch(() => ({ steps: bare }));
   const [top, graph, waterfall, values, side] = Array.from({ length: 5 }, () => h("div"));
   const questions = questionList(async () => {}, false);
-  const columns = h("div", { class: "columns" }, h("div", {}, card("Waterfall", waterfall), values), side);
+  const columns = h(
+    "div",
+    { class: "columns" },
+    h("div", {}, card("Waterfall", waterfall), values),
+    side,
+  );
   /** @type {Span[]} */
   let spans = [];
   /** @type {ReturnType<typeof decisionPanel> | undefined} */
@@ -71,7 +76,10 @@ async function runPage({ main, id, query, signal }) {
   await refresh();
   const closeOnEscape = (/** @type {Event} */ event) =>
     event instanceof KeyboardEvent && event.key === "Escape" && select("");
-  fill(main, h("div", { onkeydown: closeOnEscape }, top, questions.element, card("Steps", graph), columns));
+  fill(
+    main,
+    h("div", { onkeydown: closeOnEscape }, top, questions.element, card("Steps", graph), columns),
+  );
   await open(query.get("step") ?? "");
   // A failed run can be tried again, by anyone.
   void followRun(run.id, signal, refresh, () => run.status === "failed");
@@ -81,7 +89,8 @@ async function runPage({ main, id, query, signal }) {
 function runHeading(run) {
   const cancel = async () => {
     const warning = h("p", {}, "It cannot be resumed afterwards.");
-    if (await agreed("Cancel this run?", "Cancel the run", warning)) await post(at`/api/runs/${run.id}/cancel`);
+    if (await agreed("Cancel this run?", "Cancel the run", warning))
+      await post(at`/api/runs/${run.id}/cancel`);
   };
   const resume = () => post(at`/api/runs/${run.id}/resume`);
   const about = [
@@ -93,7 +102,11 @@ function runHeading(run) {
   const parent = run.parent && h("a", { href: at`#/runs/${run.parent}` }, "a fork");
   return heading(
     run.workflow,
-    [h("span", { role: "status" }, badge(run.status)), about.map((it) => h("span", {}, it)), parent],
+    [
+      h("span", { role: "status" }, badge(run.status)),
+      about.map((it) => h("span", {}, it)),
+      parent,
+    ],
     may("run") && run.status === "failed" && action("Try again", resume),
     may("run") && !run.ended_at && action("Cancel run", cancel, "danger"),
   );
@@ -102,6 +115,14 @@ function runHeading(run) {
 /** @type {(run: Run, wait: Wait) => Question} */
 function questionOf({ id, workflow, principal, started_at }, wait) {
   // A pattern among the approvers is for the server to judge.
-  const isAdmitted = wait.approvers?.some((name) => name === me.principal || name.includes("*")) ?? true;
-  return { ...wait, run: id, workflow, principal, started_at, may_answer: may("approve") && isAdmitted };
+  const isAdmitted =
+    wait.approvers?.some((name) => name === me.principal || name.includes("*")) ?? true;
+  return {
+    ...wait,
+    run: id,
+    workflow,
+    principal,
+    started_at,
+    may_answer: may("approve") && isAdmitted,
+  };
 }

@@ -25,8 +25,14 @@ async function runsPage({ main, query, signal }) {
   const filters = h(
     "form",
     { class: "filters", role: "search", onsubmit: apply },
-    labelled("Status", choice([["", "any"], ...statuses], given("status"), { name: "status", onchange: apply })),
-    labelled("Workflow", choice([["", "any"], ...names], given("workflow"), { name: "workflow", onchange: apply })),
+    labelled(
+      "Status",
+      choice([["", "any"], ...statuses], given("status"), { name: "status", onchange: apply }),
+    ),
+    labelled(
+      "Workflow",
+      choice([["", "any"], ...names], given("workflow"), { name: "workflow", onchange: apply }),
+    ),
     labelled("Where", where),
     h("button", {}, "Filter"),
   );
@@ -40,10 +46,17 @@ async function runsPage({ main, query, signal }) {
       const asked = query;
       const page = await loadPage(`/api/runs?limit=50&${asked}`, signal);
       if (asked !== query || shown === (shown = asked + JSON.stringify(page))) return;
-      fill(list, page.items.length > 0 ? runTable(page.items) : noRuns(query), pager("runs", query, page.next));
+      fill(
+        list,
+        page.items.length > 0 ? runTable(page.items) : noRuns(query),
+        pager("runs", query, page.next),
+      );
     } catch (error) {
       shown = "";
-      fill(list, h("p", { class: "notice failed", role: "alert" }, /** @type {Error} */ (error).message));
+      fill(
+        list,
+        h("p", { class: "notice failed", role: "alert" }, /** @type {Error} */ (error).message),
+      );
     }
   };
   // A condition may have to read the whole store.
@@ -53,15 +66,28 @@ async function runsPage({ main, query, signal }) {
 
 /** @param {Summary[]} runs */
 function runTable(runs) {
-  const link = (/** @type {string} */ id) => h("a", { href: at`#/runs/${id}`, "data-key": id, class: "mono" }, id);
-  const rows = runs.map((run) => [link(run.id), run.workflow, badge(run.status), moment(run.started_at)]);
+  const link = (/** @type {string} */ id) =>
+    h("a", { href: at`#/runs/${id}`, "data-key": id, class: "mono" }, id);
+  const rows = runs.map((run) => [
+    link(run.id),
+    run.workflow,
+    badge(run.status),
+    moment(run.started_at),
+  ]);
   return table(["Run", "Workflow", "Status", "Started"], rows);
 }
 
 /** @param {URLSearchParams} query */
 function noRuns(query) {
   if (query.size > 0) return empty("No run matches", "Try a wider filter.");
-  return empty("No runs yet", "Start one here, with ", code("stipule run"), ", or with ", code("POST /api/runs"), ".");
+  return empty(
+    "No runs yet",
+    "Start one here, with ",
+    code("stipule run"),
+    ", or with ",
+    code("POST /api/runs"),
+    ".",
+  );
 }
 
 /** @type {(page: string, query: URLSearchParams, next: string | undefined) => HTMLElement} */

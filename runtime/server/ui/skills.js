@@ -28,12 +28,14 @@ async function skillsPage({ main, signal }) {
 /** @type {Page} */
 async function skillPage({ main, id, query, signal }) {
   /** @type {(version: string | null) => Promise<Skill>} */
-  const loadVersion = (version) => load(version ? at`/api/skills/${id}@${version}` : at`/api/skills/${id}`, signal);
+  const loadVersion = (version) =>
+    load(version ? at`/api/skills/${id}@${version}` : at`/api/skills/${id}`, signal);
   const [skill, latest] = await Promise.all([loadVersion(query.get("version")), loadVersion(null)]);
   const isPublished = (/** @type {Skill} */ it) =>
     it.published.some(({ digest, version }) => digest === it.digest && version === it.version);
   const releases = skill.published.toReversed();
-  const link = (/** @type {string} */ version, /** @type {string} */ href) => h("a", { href, class: "mono" }, version);
+  const link = (/** @type {string} */ version, /** @type {string} */ href) =>
+    h("a", { href, class: "mono" }, version);
   /** @type {Child[][]} */
   const rows = releases.map((it) => [
     link(it.version, at`#/skills/${id}?version=${it.version}`),
@@ -41,9 +43,15 @@ async function skillPage({ main, id, query, signal }) {
     [moment(it.published_at), ` by ${it.published_by}`],
   ]);
   if (!isPublished(latest))
-    rows.unshift([link(latest.version, at`#/skills/${id}`), badge("working_copy"), "not published"]);
+    rows.unshift([
+      link(latest.version, at`#/skills/${id}`),
+      badge("working_copy"),
+      "not published",
+    ]);
 
-  const others = releases.filter((it) => it.digest !== skill.digest || it.version !== skill.version);
+  const others = releases.filter(
+    (it) => it.digest !== skill.digest || it.version !== skill.version,
+  );
   const earlier = releases[releases.findIndex((it) => !others.includes(it)) + 1] ?? others[0];
   const changes = h("div");
   const compare = async () => {
@@ -84,9 +92,14 @@ async function skillPage({ main, id, query, signal }) {
     skill.prompt && [h("h3", {}, "Prompt"), block(skill.prompt)],
   );
   const versions = card("Versions", table(["Version", "State", "Published"], rows));
-  const diffs = others.length > 0 && card("Changes", labelled(`To ${skill.version}, from`, picker), changes);
+  const diffs =
+    others.length > 0 && card("Changes", labelled(`To ${skill.version}, from`, picker), changes);
   const sides = [h("div", {}, contract, instructions), h("div", {}, versions, diffs)];
-  fill(main, heading(`${skill.id}@${skill.version}`, skill.description), h("div", { class: "columns" }, sides));
+  fill(
+    main,
+    heading(`${skill.id}@${skill.version}`, skill.description),
+    h("div", { class: "columns" }, sides),
+  );
 }
 
 /** @type {(root: Schema, role: string) => Child} */
@@ -94,14 +107,18 @@ function schemaView(root, role) {
   const { properties = {}, required = [] } = dereferenced(root, root);
   const rows = Object.entries(properties).map(([name, written]) => {
     const { type, description, enum: options } = dereferenced(written, root);
-    const kind = options?.map((it) => JSON.stringify(it)).join(" | ") ?? [type ?? "any"].flat().join(" | ");
+    const kind =
+      options?.map((it) => JSON.stringify(it)).join(" | ") ?? [type ?? "any"].flat().join(" | ");
     return [
       [code(name), !required.includes(name) && h("small", { class: "muted" }, " optional")],
       kind,
       h("span", { class: "muted" }, description),
     ];
   });
-  return [rows.length > 0 && table(["Property", "Type", "Meaning"], rows), folded(`${role} schema`, jsonBlock(root))];
+  return [
+    rows.length > 0 && table(["Property", "Type", "Meaning"], rows),
+    folded(`${role} schema`, jsonBlock(root)),
+  ];
 }
 
 /** @type {(diff: Diff, old: Skill, now: Skill) => Child} */
@@ -117,7 +134,8 @@ function diffView({ required_bump, changes, broken_workflows }, old, now) {
     );
   /** @type {(keyof Skill)[]} */
   const parts = ["instructions", "prompt", "input_schema", "output_schema"];
-  const textOf = (/** @type {unknown} */ it) => (typeof it === "string" ? it : (JSON.stringify(it, null, 2) ?? ""));
+  const textOf = (/** @type {unknown} */ it) =>
+    typeof it === "string" ? it : (JSON.stringify(it, null, 2) ?? "");
   const texts = parts
     .map((part) => ({ part, before: textOf(old[part]), after: textOf(now[part]) }))
     .filter((it) => it.before !== it.after);
@@ -125,13 +143,20 @@ function diffView({ required_bump, changes, broken_workflows }, old, now) {
     h(
       "p",
       {},
-      required_bump === "none" ? "Nothing has changed but the number." : `This takes a ${required_bump} version.`,
+      required_bump === "none"
+        ? "Nothing has changed but the number."
+        : `This takes a ${required_bump} version.`,
     ),
-    broken_workflows.length > 0 && h("p", { class: "notice failed" }, `It would break ${broken_workflows.join(", ")}.`),
+    broken_workflows.length > 0 &&
+      h("p", { class: "notice failed" }, `It would break ${broken_workflows.join(", ")}.`),
     changes.map(change),
     texts.flatMap(({ part, before, after }) => [
       h("h3", {}, words(part)),
-      h("pre", { class: "diff", tabindex: 0 }, diffLines(before.trimEnd().split("\n"), after.trimEnd().split("\n"))),
+      h(
+        "pre",
+        { class: "diff", tabindex: 0 },
+        diffLines(before.trimEnd().split("\n"), after.trimEnd().split("\n")),
+      ),
     ]),
   ];
 }
@@ -139,15 +164,22 @@ function diffView({ required_bump, changes, broken_workflows }, old, now) {
 /** By the longest common subsequence. @type {(before: string[], after: string[]) => HTMLElement[]} */
 function diffLines(before, after) {
   const isSmall = before.length * after.length <= LARGEST_DIFF;
-  const common = Array.from({ length: isSmall ? before.length + 1 : 0 }, () => new Uint32Array(after.length + 1));
+  const common = Array.from(
+    { length: isSmall ? before.length + 1 : 0 },
+    () => new Uint32Array(after.length + 1),
+  );
   for (let i = common.length - 2; i >= 0; i -= 1) {
     for (let j = after.length - 1; j >= 0; j -= 1) {
-      common[i][j] = before[i] === after[j] ? common[i + 1][j + 1] + 1 : Math.max(common[i + 1][j], common[i][j + 1]);
+      common[i][j] =
+        before[i] === after[j]
+          ? common[i + 1][j + 1] + 1
+          : Math.max(common[i + 1][j], common[i][j + 1]);
     }
   }
   const lines = [];
   for (let [i, j] = [0, 0]; i < before.length || j < after.length;) {
-    const isGone = i < before.length && (!isSmall || j === after.length || common[i + 1][j] >= common[i][j + 1]);
+    const isGone =
+      i < before.length && (!isSmall || j === after.length || common[i + 1][j] >= common[i][j + 1]);
     if (before[i] === after[j]) {
       lines.push(h("span", {}, `  ${visible(before[i])}`));
       [i, j] = [i + 1, j + 1];

@@ -5,7 +5,8 @@ const MOST_BARS = 300;
 /** @type {(spans: Span[], select: (step: string) => void) => HTMLElement} */
 function waterfallView(spans, select) {
   const start = Date.parse(spans[0]?.started_at);
-  const endOf = (/** @type {Span} */ span) => (span.ended_at ? Date.parse(span.ended_at) : Date.now());
+  const endOf = (/** @type {Span} */ span) =>
+    span.ended_at ? Date.parse(span.ended_at) : Date.now();
   const whole = spans.reduce((longest, span) => Math.max(longest, endOf(span) - start), 1);
   const children = Map.groupBy(spans, ({ parent }) => parent);
   /** @type {HTMLElement[]} */
@@ -22,7 +23,9 @@ function waterfallView(spans, select) {
     };
     const name = h("span", { style: `padding-left: ${depth * 14}px` }, spanName(span));
     const track = h("span", { class: "track" }, h("i", { style }));
-    rows.push(h("button", { ...attributes, onclick: () => select(span.step) }, name, track, elapsed(span)));
+    rows.push(
+      h("button", { ...attributes, onclick: () => select(span.step) }, name, track, elapsed(span)),
+    );
     children.get(span.id)?.forEach((child) => add(child, depth + 1));
   };
   children.get(null)?.forEach((root) => add(root, 0));

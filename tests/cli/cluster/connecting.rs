@@ -8,7 +8,8 @@ use super::{STORE, stored_at};
 use crate::serving;
 use crate::support::{Outcome, Project, finish};
 
-/// The commands of PostgreSQL's manual. Before OpenSSL 3.2, a certificate that is signed without extensions has version 1.
+/// The commands of PostgreSQL's manual. Before OpenSSL 3.2, a certificate that is signed without
+/// extensions has version 1.
 const FUNCTIONS: &str = r#"
 request() { openssl req -new -nodes -text -newkey rsa:2048 -out $1.csr -keyout $1.key -subj "/CN=$2"; }
 sign() { name=$1; issuer=$2; shift 2; openssl x509 -req -in $name.csr -text -days 30 -CA $issuer.crt -CAkey $issuer.key -CAcreateserial -out $name.crt "$@"; }
@@ -32,31 +33,60 @@ impl Comparison {
     fn new() -> Self {
         let project = serving::project();
         project.configure(STORE);
-        Self { server: Postgres::start(), project }
+        Self {
+            server: Postgres::start(),
+            project,
+        }
     }
 
     /// Fills in `{url}`, `{login}`, `{password}`, `{port}` and `{folder}`.
     fn fill(&self, text: &str) -> String {
         text.replace("{url}", &self.server.url())
-            .replace("{login}", "port={port} user=tester password={password} dbname=postgres")
+            .replace(
+                "{login}",
+                "port={port} user=tester password={password} dbname=postgres",
+            )
             .replace("{password}", PASSWORD)
             .replace("{port}", &self.server.port.to_string())
             .replace("{folder}", self.server.folder().to_str().unwrap())
     }
 
     fn stipule(&self, string: &str, variables: &[(&str, String)]) -> Outcome {
-        finish(self.project.command("runs list").env("DATABASE_URL", self.fill(string)).envs(variables.to_vec()), "")
+        finish(
+            self.project
+                .command("runs list")
+                .env("DATABASE_URL", self.fill(string))
+                .envs(variables.to_vec()),
+            "",
+        )
     }
 
     #[track_caller]
     fn both(&self, connect: bool, string: &str, variables: &[(&str, &str)]) {
-        let variables: Vec<_> = variables.iter().map(|(name, value)| (*name, self.fill(value))).collect();
+        let variables: Vec<_> = variables
+            .iter()
+            .map(|(name, value)| (*name, self.fill(value)))
+            .collect();
         let mut psql = self.project.program("psql");
-        let psql = finish(psql.args([&self.fill(string), "-wXc", "SELECT"]).envs(variables.clone()), "");
-        assert_eq!(psql.code == 0, connect, "psql with `{string}`: {}", psql.err);
+        let psql = finish(
+            psql.args([&self.fill(string), "-wXc", "SELECT"])
+                .envs(variables.clone()),
+            "",
+        );
+        assert_eq!(
+            psql.code == 0,
+            connect,
+            "psql with `{string}`: {}",
+            psql.err
+        );
 
         let stipule = self.stipule(string, &variables);
-        assert_eq!(stipule.code == 0, connect, "stipule with `{string}`: {}", stipule.err);
+        assert_eq!(
+            stipule.code == 0,
+            connect,
+            "stipule with `{string}`: {}",
+            stipule.err
+        );
         assert!(!stipule.err.contains(PASSWORD), "{}", stipule.err);
     }
 
@@ -72,13 +102,19 @@ impl Comparison {
 
     /// Runs a script that makes `server.crt` and `server.key`, and has the server present those.
     fn present(&mut self, script: &str) {
-        self.server.shell(&format!("{FUNCTIONS}{script}\ncp server.crt server.key data"));
+        self.server.shell(&format!(
+            "{FUNCTIONS}{script}\ncp server.crt server.key data"
+        ));
         self.server.restart();
     }
 
     fn write_private(&self, path: &str, text: &str) {
         self.project.write(path, text);
-        fs::set_permissions(self.project.root().join(path), Permissions::from_mode(0o600)).unwrap();
+        fs::set_permissions(
+            self.project.root().join(path),
+            Permissions::from_mode(0o600),
+        )
+        .unwrap();
     }
 }
 
@@ -126,14 +162,25 @@ fn strings_variables_and_files_mean_what_they_do_to_psql() {
     ];
     it.both(true, "postgres://", &all);
     it.both(false, "dbname=absent", &all);
-    it.both(true, "{url}", &[("PGPASSWORD", "wrong"), ("PGUSER", "wrong")]);
+    it.both(
+        true,
+        "{url}",
+        &[("PGPASSWORD", "wrong"), ("PGUSER", "wrong")],
+    );
     it.both(false, "{url}", &[("PGSSLMODE", "verify-full")]);
 
     let without_password = "postgres://tester@localhost:{port}/postgres";
     it.fail(without_password);
-    it.write_private("home/.pgpass", &it.fill("# note\nother:*:*:*:wrong\nlocalhost:{port}:*:tester:{password}\n"));
+    it.write_private(
+        "home/.pgpass",
+        &it.fill("# note\nother:*:*:*:wrong\nlocalhost:{port}:*:tester:{password}\n"),
+    );
     it.connect(without_password);
-    fs::set_permissions(it.project.root().join("home/.pgpass"), Permissions::from_mode(0o644)).unwrap();
+    fs::set_permissions(
+        it.project.root().join("home/.pgpass"),
+        Permissions::from_mode(0o644),
+    )
+    .unwrap();
     it.fail(without_password);
     it.stipule(without_password, &[]).tells("chmod 600");
 
@@ -147,27 +194,37 @@ fn certificates_are_trusted_as_psql_trusts_them() {
     let mut it = Comparison::new();
     it.server.shell(&format!("{FUNCTIONS}{AUTHORITIES}"));
     let verified = |mode: &str, host: &str, root: &str| {
-        format!("host={host} hostaddr=127.0.0.1 {{login}} sslmode={mode} sslrootcert={{folder}}/{root}.crt")
+        format!(
+            "host={host} hostaddr=127.0.0.1 {{login}} sslmode={mode} sslrootcert={{folder}}/{root}.crt"
+        )
     };
 
-    let self_signed =
-        "openssl req -new -x509 -days 30 -nodes -text -out server.crt -keyout server.key -subj /CN=db.test";
+    let self_signed = "openssl req -new -x509 -days 30 -nodes -text -out server.crt -keyout server.key -subj /CN=db.test";
     let intermediate = "request middle middle.example; sign middle root -extfile authority.ext
         request server db.test; sign server middle; cat middle.crt >> server.crt";
     let alternative = "echo subjectAltName=DNS:*.test > names.ext
         request server other.example; sign server root -extfile names.ext";
     for (script, root) in [
         (self_signed, "server"),
-        ("request server db.test; openssl x509 -req -in server.csr -signkey server.key -out server.crt", "server"),
+        (
+            "request server db.test; openssl x509 -req -in server.csr -signkey server.key -out server.crt",
+            "server",
+        ),
         ("request server db.test; sign server root", "root"),
-        ("request server db.test; sign server root -extfile authority.ext", "root"),
+        (
+            "request server db.test; sign server root -extfile authority.ext",
+            "root",
+        ),
         (intermediate, "root"),
         (alternative, "root"),
     ] {
         it.present(script);
         it.connect("{url}?sslmode=require&channel_binding=require");
         it.connect(&verified("verify-full", "db.test", root));
-        it.connect(&format!("{} ssl_max_protocol_version=TLSv1.2", verified("verify-ca", "other.example", root)));
+        it.connect(&format!(
+            "{} ssl_max_protocol_version=TLSv1.2",
+            verified("verify-ca", "other.example", root)
+        ));
         it.fail(&verified("verify-full", "other.example", root));
         it.fail(&verified("verify-ca", "db.test", "impostor"));
         it.fail(&verified("require", "db.test", "impostor"));
@@ -177,7 +234,8 @@ fn certificates_are_trusted_as_psql_trusts_them() {
     let system = "host=db.test hostaddr=127.0.0.1 {login} sslrootcert=system";
     it.present("echo subjectAltName=DNS:db.test > names.ext; request server db; sign server root -extfile names.ext");
     it.stipule(system, &[]).exits(2).tells("certificate");
-    it.stipule(system, &[("SSL_CERT_FILE", it.fill("{folder}/root.crt"))]).exits(0);
+    it.stipule(system, &[("SSL_CERT_FILE", it.fill("{folder}/root.crt"))])
+        .exits(0);
 
     let expired = "request server db.test; sign server root -days -1";
     let by_a_server = "request middle middle.example; sign middle root
@@ -200,7 +258,8 @@ fn a_server_that_insists_on_tls_or_a_client_certificate_gets_them() {
         echo 'hostnossl all plain 127.0.0.1/32 trust' >> data/pg_hba.conf
         echo 'hostssl all tester 127.0.0.1/32 scram-sha-256' >> data/pg_hba.conf"
     ));
-    it.server.sql("CREATE ROLE holder LOGIN SUPERUSER; CREATE ROLE plain LOGIN SUPERUSER");
+    it.server
+        .sql("CREATE ROLE holder LOGIN SUPERUSER; CREATE ROLE plain LOGIN SUPERUSER");
     it.server.restart();
 
     it.connect("{url}");
@@ -212,7 +271,8 @@ fn a_server_that_insists_on_tls_or_a_client_certificate_gets_them() {
     let holder = "postgres://holder@localhost:{port}/postgres?sslmode=require";
     it.fail(holder);
     for extension in ["crt", "key"] {
-        let text = fs::read_to_string(it.server.folder().join(format!("client.{extension}"))).unwrap();
+        let text =
+            fs::read_to_string(it.server.folder().join(format!("client.{extension}"))).unwrap();
         it.write_private(&format!("client.{extension}"), &text);
     }
     it.connect(&format!("{holder}&sslcert=client.crt&sslkey=client.key"));
@@ -226,10 +286,18 @@ fn a_server_that_insists_on_tls_or_a_client_certificate_gets_them() {
 #[test]
 fn a_standby_that_is_asked_for_shows_its_runs_and_starts_none() {
     let primary = Postgres::start();
-    stored_at(serving::project(), &primary.url()).cli("run flow --set text=hi").exits(0);
+    stored_at(serving::project(), &primary.url())
+        .cli("run flow --set text=hi")
+        .exits(0);
     let standby = primary.standby();
 
-    let project = stored_at(serving::project(), &format!("{}?target_session_attrs=standby", standby.url()));
+    let project = stored_at(
+        serving::project(),
+        &format!("{}?target_session_attrs=standby", standby.url()),
+    );
     assert_eq!(project.json("runs list")[0]["status"], "succeeded");
-    project.cli("run flow --set text=hi").exits(2).tells("read-only");
+    project
+        .cli("run flow --set text=hi")
+        .exits(2)
+        .tells("read-only");
 }

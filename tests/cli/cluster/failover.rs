@@ -15,7 +15,10 @@ use crate::serving::{self, Served, address};
 use crate::support::{echo, echo_except, eventually, never};
 
 fn url_of_both(first: &Postgres, second: &Postgres) -> String {
-    format!("postgres://tester:{PASSWORD}@localhost:{},localhost:{}/postgres", first.port, second.port)
+    format!(
+        "postgres://tester:{PASSWORD}@localhost:{},localhost:{}/postgres",
+        first.port, second.port
+    )
 }
 
 fn catch_up(standby: &Postgres, primary: &Postgres) {
@@ -39,7 +42,11 @@ fn a_server_with_several_hosts_follows_the_primary_and_its_runs_go_on() {
         models_meeting.wait();
         echo(request)
     });
-    let under_way = address(&server.post("/api/runs", serving::start("flow", "during")).is(202));
+    let under_way = address(
+        &server
+            .post("/api/runs", serving::start("flow", "during"))
+            .is(202),
+    );
     meeting.wait();
     primary.crash();
     meeting.wait();
@@ -47,7 +54,12 @@ fn a_server_with_several_hosts_follows_the_primary_and_its_runs_go_on() {
 
     server.reaches(&under_way, "succeeded");
     assert_eq!(project.model.count("during"), 1);
-    assert_eq!(server.post(&format!("{waiting}/approve?wait=true"), json!({})).is(200)["status"], "succeeded");
+    assert_eq!(
+        server
+            .post(&format!("{waiting}/approve?wait=true"), json!({}))
+            .is(200)["status"],
+        "succeeded"
+    );
 }
 
 #[test]
@@ -57,7 +69,9 @@ fn a_server_leaves_a_former_primary_that_has_become_read_only() {
         let standby = primary.standby();
         let moving = MovingAddress::to(primary.port);
         let pooler = is_pooled.then(|| PgBouncer::start(moving.port, "transaction", 3));
-        let url = pooler.as_ref().map_or_else(|| url_at(moving.port), |pooler| pooler.url.clone());
+        let url = pooler
+            .as_ref()
+            .map_or_else(|| url_at(moving.port), |pooler| pooler.url.clone());
         let project = stored_at(serving::project(), &url);
         let server = Served::new(&project, "");
         server.run("flow", "before");
@@ -72,7 +86,10 @@ fn a_server_leaves_a_former_primary_that_has_become_read_only() {
 
         let after = server.run("flow", "after");
         assert_eq!(watcher.get(&after).is(200)["status"], "succeeded");
-        assert_eq!(standby.sql("SELECT count(*) FROM stipule.runs WHERE status = 'succeeded'"), "2");
+        assert_eq!(
+            standby.sql("SELECT count(*) FROM stipule.runs WHERE status = 'succeeded'"),
+            "2"
+        );
     }
 }
 
@@ -108,7 +125,9 @@ fn a_commit_that_only_the_old_primary_had_is_made_again_on_the_new_one() {
 
     std::thread::scope(|scope| {
         let run = scope.spawn(|| project.json("run flow --set text=hi"));
-        eventually(|| primary.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'") == "1");
+        eventually(|| {
+            primary.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'") == "1"
+        });
         primary.crash();
         standby.resume();
         standby.promote();
@@ -119,7 +138,10 @@ fn a_commit_that_only_the_old_primary_had_is_made_again_on_the_new_one() {
 }
 
 fn entry(events: &str, status: Status) -> Entry {
-    Entry { events: Some(events.to_owned()), ..Entry::of(status) }
+    Entry {
+        events: Some(events.to_owned()),
+        ..Entry::of(status)
+    }
 }
 
 async fn admit(store: &PostgresStore, id: &str, status: Status) -> Lease {
@@ -149,21 +171,46 @@ async fn a_driver_gives_up_exactly_the_runs_whose_commits_an_asynchronous_standb
     catch_up(&standby, &primary);
 
     standby.crash();
-    store.append(&cut, entry("lost", Status::Running)).await.unwrap();
-    store.append(&ended, entry("lost", Status::Succeeded)).await.unwrap();
+    store
+        .append(&cut, entry("lost", Status::Running))
+        .await
+        .unwrap();
+    store
+        .append(&ended, entry("lost", Status::Succeeded))
+        .await
+        .unwrap();
     let forgotten = store.claim(&waiting).await.unwrap().unwrap();
     primary.crash();
     standby.resume();
     standby.promote();
 
     // A log with a gap would be damaged for good.
-    assert!(matches!(store.append(&cut, entry("after a gap", Status::Running)).await, Err(StoreError::Fenced)));
+    assert!(matches!(
+        store
+            .append(&cut, entry("after a gap", Status::Running))
+            .await,
+        Err(StoreError::Fenced)
+    ));
     assert_eq!(store.entries(&cut.run, 0).await.unwrap(), ["first"]);
-    store.append(&whole, entry("second", Status::Running)).await.unwrap();
-    assert_eq!(store.due(Timestamp::now()).await.unwrap(), [cut.run, ended.run]);
+    store
+        .append(&whole, entry("second", Status::Running))
+        .await
+        .unwrap();
+    assert_eq!(
+        store.due(Timestamp::now()).await.unwrap(),
+        [cut.run, ended.run]
+    );
 
     // The new primary would give the forgotten epoch out again.
     let fresh = store.claim(&waiting).await.unwrap().unwrap();
-    assert!(matches!(store.append(&forgotten, entry("stale", Status::Running)).await, Err(StoreError::Fenced)));
-    store.append(&fresh, entry("second", Status::Succeeded)).await.unwrap();
+    assert!(matches!(
+        store
+            .append(&forgotten, entry("stale", Status::Running))
+            .await,
+        Err(StoreError::Fenced)
+    ));
+    store
+        .append(&fresh, entry("second", Status::Succeeded))
+        .await
+        .unwrap();
 }

@@ -29,7 +29,9 @@ struct Load {
 impl Load {
     fn start(options: &str) -> Self {
         let bank = Server::start(|_| {
-            ResponseTemplate::new(200).set_body_json(json!({})).set_delay(Duration::from_millis(600))
+            ResponseTemplate::new(200)
+                .set_body_json(json!({}))
+                .set_delay(Duration::from_millis(600))
         });
         let pay = format!(
             "capabilities: {{pay: {{risk: write, http: {{url: '{}'}}}}}}\npolicy: [{{allow: pay}}]",
@@ -40,30 +42,63 @@ impl Load {
         cluster.client.model.answer(move |request| {
             echo(request).set_delay(Duration::from_millis(times.lock().unwrap().u64(200..2000)))
         });
-        cluster.client.write("batch.jsonl", (0..RUNS).map(|n| format!("{{\"text\": \"n{n}\"}}\n")).collect::<String>());
+        cluster.client.write(
+            "batch.jsonl",
+            (0..RUNS)
+                .map(|n| format!("{{\"text\": \"n{n}\"}}\n"))
+                .collect::<String>(),
+        );
         let (first, batch) = (
             cluster.worker(options),
             cluster
                 .client
-                .command(&format!("run flow --batch batch.jsonl --concurrency {RUNS}"))
+                .command(&format!(
+                    "run flow --batch batch.jsonl --concurrency {RUNS}"
+                ))
                 .stdout(std::process::Stdio::null())
                 .spawn(),
         );
         eventually(|| bank.requests().len() >= RUNS / 2);
-        Self { batch: Running(batch.unwrap()), first, bank, cluster }
+        Self {
+            batch: Running(batch.unwrap()),
+            first,
+            bank,
+            cluster,
+        }
     }
 
     /// Gives how many writes a person has had to resolve.
     fn finish(&mut self) -> usize {
-        let (client, batch) = (&self.cluster.client, std::cell::RefCell::new(&mut self.batch.0));
+        let (client, batch) = (
+            &self.cluster.client,
+            std::cell::RefCell::new(&mut self.batch.0),
+        );
         eventually(|| batch.borrow_mut().try_wait().unwrap().is_some());
         let in_doubt = client.json("runs list --status waiting");
-        for id in in_doubt.as_array().unwrap().iter().map(|run| run["id"].as_str().unwrap()) {
-            client.cli(&format!("runs resolve {id} pay --output {{}}")).exits(0);
+        for id in in_doubt
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|run| run["id"].as_str().unwrap())
+        {
+            client
+                .cli(&format!("runs resolve {id} pay --output {{}}"))
+                .exits(0);
         }
-        assert_eq!(client.json("runs list --status succeeded").as_array().unwrap().len(), RUNS);
+        assert_eq!(
+            client
+                .json("runs list --status succeeded")
+                .as_array()
+                .unwrap()
+                .len(),
+            RUNS
+        );
         let (paid, resolved) = (self.bank.requests(), in_doubt.as_array().unwrap().len());
-        assert_eq!(paid.iter().collect::<HashSet<_>>().len(), paid.len(), "a write was sent twice");
+        assert_eq!(
+            paid.iter().collect::<HashSet<_>>().len(),
+            paid.len(),
+            "a write was sent twice"
+        );
         assert!(paid.len() + resolved >= RUNS);
         resolved
     }
@@ -83,7 +118,12 @@ fn a_paused_worker_that_wakes_is_fenced_off() {
     load.first.signal("STOP");
     let _second = load.cluster.worker("");
     load.finish();
-    let state = |it: &Cluster| (it.postgres.sql("SELECT count(*) FROM stipule.entries"), it.client.json("runs list"));
+    let state = |it: &Cluster| {
+        (
+            it.postgres.sql("SELECT count(*) FROM stipule.entries"),
+            it.client.json("runs list"),
+        )
+    };
     let before = state(&load.cluster);
     load.first.signal("CONT");
     load.first.signal("TERM");
@@ -107,7 +147,10 @@ fn a_restart_of_temporal_disturbs_no_run() {
     load.cluster.temporal.crash();
     std::thread::sleep(Duration::from_secs(3));
     load.cluster.temporal.resume();
-    assert_eq!((load.finish(), load.cluster.client.model.requests().len()), (0, 2 * RUNS));
+    assert_eq!(
+        (load.finish(), load.cluster.client.model.requests().len()),
+        (0, 2 * RUNS)
+    );
 }
 
 #[test]
@@ -116,7 +159,10 @@ fn a_restart_of_postgres_disturbs_no_run() {
     load.cluster.postgres.crash();
     std::thread::sleep(Duration::from_secs(3));
     load.cluster.postgres.resume();
-    assert_eq!((load.finish(), load.cluster.client.model.requests().len()), (0, 2 * RUNS));
+    assert_eq!(
+        (load.finish(), load.cluster.client.model.requests().len()),
+        (0, 2 * RUNS)
+    );
 }
 
 #[test]
@@ -124,7 +170,11 @@ fn a_run_that_temporal_was_never_told_of_is_picked_up() {
     let mut cluster = Cluster::new(serving::project(), "");
     let server = Served::new(&cluster.client, "");
     cluster.temporal.crash();
-    let run = address(&server.post("/api/runs", serving::start("flow", "hi")).is(202));
+    let run = address(
+        &server
+            .post("/api/runs", serving::start("flow", "hi"))
+            .is(202),
+    );
     drop(server);
     cluster.temporal.resume();
     assert!(!cluster.temporal.ask("workflow list").contains("stipule-"));

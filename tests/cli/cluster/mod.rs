@@ -25,7 +25,8 @@ fn stored_at(mut project: Project, url: &str) -> Project {
     project
 }
 
-/// Two machines: a client with the project's files, and the workers' with nothing but `stipule.yaml`.
+/// Two machines: a client with the project's files, and the workers' with nothing but
+/// `stipule.yaml`.
 struct Cluster {
     client: Project,
     workers: Project,
@@ -35,20 +36,40 @@ struct Cluster {
 
 impl Cluster {
     fn new(mut client: Project, more: &str) -> Self {
-        let (postgres, temporal, mut workers) = (Postgres::start(), Temporal::start(), Project::empty());
-        client.configure(&format!("{STORE}\nengine: {{temporal: {{address: '{}'}}}}\n{more}", temporal.address()));
+        let (postgres, temporal, mut workers) =
+            (Postgres::start(), Temporal::start(), Project::empty());
+        client.configure(&format!(
+            "{STORE}\nengine: {{temporal: {{address: '{}'}}}}\n{more}",
+            temporal.address()
+        ));
         // Only the workers have the model's key.
         client.write(
             "stipule.yaml",
-            client.read("stipule.yaml").replace("retries: 0", "retries: 0, api_key_env: MODEL_KEY"),
+            client
+                .read("stipule.yaml")
+                .replace("retries: 0", "retries: 0, api_key_env: MODEL_KEY"),
         );
         workers.write("stipule.yaml", client.read("stipule.yaml"));
         client.environment.push(("DATABASE_URL", postgres.url()));
-        workers.environment.extend([("DATABASE_URL", postgres.url()), ("MODEL_KEY", "key".to_owned())]);
-        Self { client, workers, postgres, temporal }
+        workers.environment.extend([
+            ("DATABASE_URL", postgres.url()),
+            ("MODEL_KEY", "key".to_owned()),
+        ]);
+        Self {
+            client,
+            workers,
+            postgres,
+            temporal,
+        }
     }
 
     fn worker(&self, options: &str) -> Running {
-        Running(self.workers.command(&format!("worker {options}")).stderr(Stdio::inherit()).spawn().unwrap())
+        Running(
+            self.workers
+                .command(&format!("worker {options}"))
+                .stderr(Stdio::inherit())
+                .spawn()
+                .unwrap(),
+        )
     }
 }

@@ -20,7 +20,8 @@ mod conformance {
     stipule_conformance::store_tests!({
         let server = Postgres::start();
         let pooler = PgBouncer::start(server.port, "transaction", 3);
-        let [first, second] = [(); 2].map(|()| PostgresStore::new(&pooler.url, "DATABASE_URL").unwrap());
+        let [first, second] =
+            [(); 2].map(|()| PostgresStore::new(&pooler.url, "DATABASE_URL").unwrap());
         ((pooler, server), first, second)
     });
 }
@@ -40,16 +41,24 @@ fn everything_works_in_transaction_mode_and_the_session_stays_as_it_was() {
 
     let served = Served::new(&project, "");
     served.run("gated", "staying");
-    let batch = project.pipe(&"{\"text\": \"hi\"}\n".repeat(40), "run flow --batch -").exits(0);
+    let batch = project
+        .pipe(&"{\"text\": \"hi\"}\n".repeat(40), "run flow --batch -")
+        .exits(0);
     assert_eq!(batch.lines().len(), 40);
     project.cli("feedback last a good=1").exits(0);
     assert_eq!(project.json("runs prune --older-than 0s")["runs"], 41);
     assert!(!server.tables_hold("dana@example.com"));
-    assert_eq!(project.json("approve last")["output"], json!({"text": "staying"}));
+    assert_eq!(
+        project.json("approve last")["output"],
+        json!({"text": "staying"})
+    );
     project.cli("doctor").tells("takes writes");
 
     assert_eq!(sql_at(&pooler.url, SESSION), before);
-    assert_eq!(sql_at(&pooler.url, "SELECT owner FROM runs"), "another application");
+    assert_eq!(
+        sql_at(&pooler.url, "SELECT owner FROM runs"),
+        "another application"
+    );
 }
 
 #[test]
@@ -77,7 +86,10 @@ fn commits_are_durable_and_bounded_whatever_the_sessions_defaults() {
     project.cli("run gated --set text=hi").exits(3);
     project.cli("approve last").exits(0);
 
-    assert_eq!(server.sql("SELECT DISTINCT settings FROM seen"), "on, read committed, 5s");
+    assert_eq!(
+        server.sql("SELECT DISTINCT settings FROM seen"),
+        "on, read committed, 5s"
+    );
     assert_eq!(sql_at(&pooler.url, "SHOW synchronous_commit"), "off");
 }
 
@@ -96,11 +108,19 @@ fn doctor_fails_where_runs_would() {
     for (url, words) in [
         (by_statement.url.clone(), "statement pooling mode"),
         (standby.url(), "does not allow writes"),
-        (server.url().replace("tester", "limited"), "INSERT on stipule.entries"),
+        (
+            server.url().replace("tester", "limited"),
+            "INSERT on stipule.entries",
+        ),
     ] {
         let project = stored_at(serving::project(), &url);
         let checkup = project.cli("doctor --json").tells(words).json();
-        let store = checkup["checks"].as_array().unwrap().iter().find(|check| check["kind"] == "store").unwrap();
+        let store = checkup["checks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|check| check["kind"] == "store")
+            .unwrap();
         assert_eq!(store["ok"], false, "{store}");
         project.cli("run flow --set text=hi").exits(2);
     }

@@ -10,7 +10,8 @@ use super::servers::Postgres;
 use super::{Cluster, STORE};
 use crate::support::{Project, Running, Server, eventually};
 
-const APPROVE_THEN_PAY: &str = "steps: {ok: {approval: Pay?}, pay: {call: pay, needs: [ok], with: {amount: 5}}}";
+const APPROVE_THEN_PAY: &str =
+    "steps: {ok: {approval: Pay?}, pay: {call: pay, needs: [ok], with: {amount: 5}}}";
 
 /// A project that pays a bank.
 struct Shop<'a> {
@@ -23,7 +24,13 @@ struct Shop<'a> {
 impl Shop<'_> {
     #[track_caller]
     fn run(&self, arguments: &str, code: i32) -> String {
-        self.project.cli(&format!("{arguments} --json")).exits(code).json()["id"].as_str().unwrap().to_owned()
+        self.project
+            .cli(&format!("{arguments} --json"))
+            .exits(code)
+            .json()["id"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     fn start(&self, arguments: &str) -> Running {
@@ -44,7 +51,10 @@ fn paid() -> ResponseTemplate {
 }
 
 fn settings(bank: &Server) -> String {
-    format!("capabilities: {{pay: {{risk: write, http: {{url: '{}'}}}}}}\npolicy: [{{allow: pay}}]", bank.url())
+    format!(
+        "capabilities: {{pay: {{risk: write, http: {{url: '{}'}}}}}}\npolicy: [{{allow: pay}}]",
+        bank.url()
+    )
 }
 
 fn on_postgres(workflow: &str, test: fn(&Shop<'_>)) {
@@ -53,7 +63,11 @@ fn on_postgres(workflow: &str, test: fn(&Shop<'_>)) {
     let mut project = Project::with(workflow);
     project.environment.push(("DATABASE_URL", server.url()));
     project.configure(&format!("{STORE}\n{}", settings(&bank)));
-    test(&Shop { project: &project, bank: &bank, drivers_settings: project.root().join("stipule.yaml") });
+    test(&Shop {
+        project: &project,
+        bank: &bank,
+        drivers_settings: project.root().join("stipule.yaml"),
+    });
 }
 
 fn with_workers(workflow: &str, test: fn(&Shop<'_>)) {
@@ -68,16 +82,23 @@ fn with_workers(workflow: &str, test: fn(&Shop<'_>)) {
 }
 
 fn a_family_pays_once(shop: &Shop<'_>) {
-    shop.bank.answer(|_| paid().set_delay(Duration::from_millis(300)));
+    shop.bank
+        .answer(|_| paid().set_delay(Duration::from_millis(300)));
     let run = shop.run("run flow", 3);
     let fork = format!("runs fork {run} --from ok");
     let family = [shop.run(&fork, 3), shop.run(&fork, 3), run];
 
-    for mut approving in family.each_ref().map(|member| shop.start(&format!("approve {member}"))) {
+    for mut approving in family
+        .each_ref()
+        .map(|member| shop.start(&format!("approve {member}")))
+    {
         assert!(approving.0.wait().unwrap().success());
     }
     for member in &family {
-        assert_eq!(shop.show(member)["steps"]["pay"]["output"], json!({"paid": true}));
+        assert_eq!(
+            shop.show(member)["steps"]["pay"]["output"],
+            json!({"paid": true})
+        );
     }
     shop.project.cli(&fork).exits(2).tells("--repeat-writes");
     assert_eq!(shop.payments(), 1);
@@ -103,11 +124,18 @@ fn one_answer_counts_and_late_ones_say_why(shop: &Shop<'_>) {
 
     shop.run("run flow", 3);
     shop.project.cli("reject last --as bob");
-    shop.project.cli("approve last").exits(1).tells("did not count").tells("bob rejected it");
+    shop.project
+        .cli("approve last")
+        .exits(1)
+        .tells("did not count")
+        .tells("bob rejected it");
 
     // Whoever answers needs no capability.
     let run = shop.run("run flow", 3);
-    shop.project.write("stipule.yaml", shop.project.read("stipule.yaml").replace("pay", "payment"));
+    shop.project.write(
+        "stipule.yaml",
+        shop.project.read("stipule.yaml").replace("pay", "payment"),
+    );
     shop.project.cli("reject last");
     eventually(|| shop.show(&run)["error"]["kind"] == "rejected");
     assert_eq!(shop.payments(), 1);
@@ -117,7 +145,9 @@ const PAY_THRICE: &str = "steps: {pay: {call: pay, for_each: [1, 2, 3], concurre
 
 fn an_edit_of_policy_reaches_the_next_call(shop: &Shop<'_>) {
     let file = shop.drivers_settings.clone();
-    let edited = std::fs::read_to_string(&file).unwrap().replace("[{allow: pay}]", "[]");
+    let edited = std::fs::read_to_string(&file)
+        .unwrap()
+        .replace("[{allow: pay}]", "[]");
     shop.bank.answer(move |_| {
         std::fs::write(&file, &edited).unwrap();
         paid()
@@ -167,7 +197,9 @@ fn a_paused_driver_does_not_repeat_what_a_fork_has_paid_meanwhile() {
     on_postgres(workflow, |shop| {
         let run = shop.run("run flow", 3);
         let fork = shop.run(&format!("runs fork {run} --from ok"), 3);
-        shop.project.model.answer(|request| crate::support::echo(request).set_delay(Duration::from_secs(2)));
+        shop.project
+            .model
+            .answer(|request| crate::support::echo(request).set_delay(Duration::from_secs(2)));
         let mut paused = shop.project.start_until(&format!("approve {run}"), "slow");
         paused.signal("STOP");
 

@@ -17,7 +17,8 @@ pub(super) struct PgBouncer {
 }
 
 impl PgBouncer {
-    /// All of its clients share `sessions` sessions on the server at `target`, and it resets none of them.
+    /// All of its clients share `sessions` sessions on the server at `target`, and it resets none
+    /// of them.
     pub(super) fn start(target: u16, mode: &str, sessions: u32) -> Self {
         let folder = unprivileged_folder();
         let port = free_port();
@@ -36,16 +37,28 @@ server_round_robin = 1
 "
         );
         std::fs::write(folder.path().join("pgbouncer.ini"), settings).unwrap();
-        std::fs::write(folder.path().join("users.txt"), format!("\"tester\" \"{PASSWORD}\"\n")).unwrap();
+        std::fs::write(
+            folder.path().join("users.txt"),
+            format!("\"tester\" \"{PASSWORD}\"\n"),
+        )
+        .unwrap();
 
-        let process = command_in(folder.path(), "pgbouncer pgbouncer.ini").stderr(Stdio::null()).spawn().unwrap();
-        let this = Self { url: url_at(port), _process: Running(process), _folder: folder };
+        let process = command_in(folder.path(), "pgbouncer pgbouncer.ini")
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let this = Self {
+            url: url_at(port),
+            _process: Running(process),
+            _folder: folder,
+        };
         wait_for(&this.url);
         this
     }
 }
 
-/// An address that can be pointed at another server. As with a name in DNS, open connections stay where they are.
+/// An address that can be pointed at another server. As with a name in DNS, open connections stay
+/// where they are.
 pub(super) struct MovingAddress {
     pub port: u16,
     target: Arc<AtomicU16>,
@@ -54,12 +67,16 @@ pub(super) struct MovingAddress {
 impl MovingAddress {
     pub(super) fn to(target: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let this = Self { port: listener.local_addr().unwrap().port(), target: Arc::new(AtomicU16::new(target)) };
+        let this = Self {
+            port: listener.local_addr().unwrap().port(),
+            target: Arc::new(AtomicU16::new(target)),
+        };
 
         let target = Arc::clone(&this.target);
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                if let Ok(server) = TcpStream::connect(("127.0.0.1", target.load(Ordering::SeqCst))) {
+                if let Ok(server) = TcpStream::connect(("127.0.0.1", target.load(Ordering::SeqCst)))
+                {
                     forward(&client, &server);
                     forward(&server, &client);
                 }

@@ -1,6 +1,7 @@
 //! What a released version stored in PostgreSQL opens whole, and its unfinished runs go on.
 //!
-//! The dump is `pg_dump`'s output for a database that the released version wrote. It is never made anew.
+//! The dump is `pg_dump`'s output for a database that the released version wrote. It is never made
+//! anew.
 
 use serde_json::{Value, json};
 
@@ -8,7 +9,10 @@ use super::STORE;
 use super::servers::Postgres;
 use crate::support::Project;
 
-const DUMP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores/postgres-format-1.sql");
+const DUMP: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/stores/postgres-format-1.sql"
+);
 
 const CAPABILITIES: &str = "capabilities:
   pay: {risk: write, command: [tee, -a, paid]}
@@ -30,12 +34,21 @@ fn restored() -> (Project, Postgres) {
 
 fn newest_run(project: &Project, workflow: &str) -> String {
     let runs = project.json("runs list");
-    let run = runs.as_array().unwrap().iter().find(|run| run["workflow"] == workflow).unwrap();
+    let run = runs
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|run| run["workflow"] == workflow)
+        .unwrap();
     run["id"].as_str().unwrap().to_owned()
 }
 
 fn column(rows: &Value, name: &str) -> Vec<Value> {
-    rows.as_array().unwrap().iter().map(|row| row[name].clone()).collect()
+    rows.as_array()
+        .unwrap()
+        .iter()
+        .map(|row| row[name].clone())
+        .collect()
 }
 
 #[test]
@@ -43,16 +56,38 @@ fn a_released_database_has_its_whole_history() {
     let (project, _server) = restored();
 
     let runs = project.json("runs list");
-    assert_eq!(column(&runs, "workflow"), ["refund", "assist", "payout", "gated", "gated", "flow", "flow"]);
+    assert_eq!(
+        column(&runs, "workflow"),
+        [
+            "refund", "assist", "payout", "gated", "gated", "flow", "flow"
+        ]
+    );
     assert_eq!(
         column(&runs, "status"),
-        ["waiting", "waiting", "waiting", "waiting", "cancelled", "succeeded", "succeeded"]
+        [
+            "waiting",
+            "waiting",
+            "waiting",
+            "waiting",
+            "cancelled",
+            "succeeded",
+            "succeeded"
+        ]
     );
 
     let decisions = project.json("decisions --skill echo@1.0.0");
-    assert_eq!(column(&decisions, "output"), [json!({"text": "second"}), json!({"text": "first, with é and 😀"})]);
+    assert_eq!(
+        column(&decisions, "output"),
+        [
+            json!({"text": "second"}),
+            json!({"text": "first, with é and 😀"})
+        ]
+    );
     assert_eq!(decisions[1]["feedback"][0]["value"], 0.5);
-    assert_eq!(column(&project.json("decisions --skill echo@1.0.1"), "arm"), ["shadow", "shadow"]);
+    assert_eq!(
+        column(&project.json("decisions --skill echo@1.0.1"), "arm"),
+        ["shadow", "shadow"]
+    );
 
     let published = &project.json("skills show echo@1.0.0")["published"];
     assert_eq!(column(published, "version"), ["1.0.0", "1.0.1"]);
@@ -74,26 +109,48 @@ fn the_runs_and_the_rollout_of_a_released_database_go_on() {
     let (project, _server) = restored();
 
     let gated = newest_run(&project, "gated");
-    assert_eq!(project.json(&format!("approve {gated}"))["output"], json!({"text": "third"}));
-    assert_eq!(project.json("rollout status echo")["samples"], json!({"stable": 3, "candidate": 3}));
+    assert_eq!(
+        project.json(&format!("approve {gated}"))["output"],
+        json!({"text": "third"})
+    );
+    assert_eq!(
+        project.json("rollout status echo")["samples"],
+        json!({"stable": 3, "candidate": 3})
+    );
 
     // Its write is in doubt, so only a person's word sends it again.
     let payout = newest_run(&project, "payout");
-    project.cli(&format!("runs resume {payout}")).exits(3).tells("in doubt");
+    project
+        .cli(&format!("runs resume {payout}"))
+        .exits(3)
+        .tells("in doubt");
     assert!(!project.root().join("paid").exists());
-    assert_eq!(project.json(&format!("runs resolve {payout} pay --retry"))["output"], json!({"amount": 5}));
+    assert_eq!(
+        project.json(&format!("runs resolve {payout} pay --retry"))["output"],
+        json!({"amount": 5})
+    );
     assert_eq!(project.read("paid").matches("amount").count(), 1);
 
-    // Its model reads the input and a private capability, and has an outbound tool behind an earlier approval.
+    // Its model reads the input and a private capability, and has an outbound tool behind an
+    // earlier approval.
     let assist = newest_run(&project, "assist");
-    assert_eq!(project.json(&format!("approve {assist}"))["output"], json!({"text": "hello"}));
+    assert_eq!(
+        project.json(&format!("approve {assist}"))["output"],
+        json!({"text": "hello"})
+    );
 
     // It refunds 50 euros, under `when: input.currency == 'EUR' && input.amount <= 100`.
     let refund = newest_run(&project, "refund");
-    assert_eq!(project.json(&format!("approve {refund}"))["status"], "succeeded");
+    assert_eq!(
+        project.json(&format!("approve {refund}"))["status"],
+        "succeeded"
+    );
     assert_eq!(project.read("refunded").trim(), r#"{"amount":50}"#);
 
-    project.write("workflows/flow.yaml", "steps: {a: {skill: echo@^1, with: {text: new}}}");
+    project.write(
+        "workflows/flow.yaml",
+        "steps: {a: {skill: echo@^1, with: {text: new}}}",
+    );
     project.cli("run flow").exits(0);
     assert_eq!(project.json("rollout promote echo")["stable"], "1.0.1");
 }

@@ -1,4 +1,5 @@
-//! A PostgreSQL and a Temporal of a test's own, on loopback. PostgreSQL's programs, `openssl` and `temporal` must be on the PATH.
+//! A PostgreSQL and a Temporal of a test's own, on loopback. PostgreSQL's programs, `openssl` and
+//! `temporal` must be on the PATH.
 
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, chown};
@@ -14,7 +15,11 @@ pub(super) const PASSWORD: &str = "made-up-password";
 const NOBODY: u32 = 65534;
 
 pub(super) fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 fn succeeds(command: &mut Command) -> bool {
@@ -35,7 +40,11 @@ pub(super) fn command_in(folder: &Path, line: &str) -> Command {
     let owner = folder.metadata().unwrap();
     let mut words = line.split_whitespace();
     let mut command = Command::new(words.next().unwrap());
-    command.args(words).current_dir(folder).uid(owner.uid()).gid(owner.gid());
+    command
+        .args(words)
+        .current_dir(folder)
+        .uid(owner.uid())
+        .gid(owner.gid());
     command
 }
 
@@ -46,8 +55,15 @@ pub(super) fn url_at(port: u16) -> String {
 /// Runs a statement with `psql`, and returns what that prints.
 #[track_caller]
 pub(super) fn sql_at(url: &str, statement: &str) -> String {
-    let output = Command::new("psql").args([url, "-Atc", statement]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = Command::new("psql")
+        .args([url, "-Atc", statement])
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
@@ -64,7 +80,11 @@ pub(super) struct Postgres {
 impl Postgres {
     /// It offers TLS, with a certificate for `localhost` that only `certificate` vouches for.
     pub(super) fn start() -> Self {
-        let mut this = Self { port: free_port(), folder: unprivileged_folder(), process: None };
+        let mut this = Self {
+            port: free_port(),
+            folder: unprivileged_folder(),
+            process: None,
+        };
         std::fs::write(this.folder.path().join("password"), PASSWORD).unwrap();
         assert!(succeeds(
             &mut this
@@ -80,8 +100,15 @@ impl Postgres {
 
     /// Starts a copy that streams from this server.
     pub(super) fn standby(&self) -> Self {
-        let mut standby = Self { port: free_port(), folder: unprivileged_folder(), process: None };
-        let copy = format!("pg_basebackup -d {} -D data --write-recovery-conf --checkpoint fast --no-sync", self.url());
+        let mut standby = Self {
+            port: free_port(),
+            folder: unprivileged_folder(),
+            process: None,
+        };
+        let copy = format!(
+            "pg_basebackup -d {} -D data --write-recovery-conf --checkpoint fast --no-sync",
+            self.url()
+        );
         assert!(succeeds(&mut standby.command(&copy)));
         standby.resume();
         standby
@@ -115,7 +142,11 @@ impl Postgres {
     #[track_caller]
     pub(super) fn shell(&self, script: &str) {
         let output = self.command("sh -ec").arg(script).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
     }
 
     fn command(&self, line: &str) -> Command {
@@ -123,8 +154,14 @@ impl Postgres {
     }
 
     pub(super) fn resume(&mut self) {
-        let mut server = self.command(&format!("postgres -D data -h 127.0.0.1 -p {} -c ssl=on -k", self.port));
-        server.arg(self.folder()).stdout(Stdio::null()).stderr(Stdio::null());
+        let mut server = self.command(&format!(
+            "postgres -D data -h 127.0.0.1 -p {} -c ssl=on -k",
+            self.port
+        ));
+        server
+            .arg(self.folder())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         self.process = Some(Running(server.spawn().unwrap()));
         wait_for(&self.url());
     }
@@ -153,13 +190,24 @@ impl Postgres {
     /// Whether any file of a table, an index or a catalog has this text in it.
     pub(super) fn tables_hold(&self, text: &str) -> bool {
         self.sql("CHECKPOINT");
-        succeeds(Command::new("grep").args(["-rqaF", text]).arg(self.folder.path().join("data/base")))
+        succeeds(
+            Command::new("grep")
+                .args(["-rqaF", text])
+                .arg(self.folder.path().join("data/base")),
+        )
     }
 
     /// Runs a file of SQL, such as a dump.
     pub(super) fn load(&self, file: &str) {
-        let output = Command::new("psql").args([&self.url(), "-v", "ON_ERROR_STOP=1", "-f", file]).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let output = Command::new("psql")
+            .args([&self.url(), "-v", "ON_ERROR_STOP=1", "-f", file])
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
     }
 
     pub(super) fn sql(&self, statement: &str) -> String {
@@ -181,22 +229,39 @@ pub(super) struct Temporal {
 
 impl Temporal {
     pub(super) fn start() -> Self {
-        let mut this = Self { port: free_port(), process: None, folder: tempfile::tempdir().unwrap() };
+        let mut this = Self {
+            port: free_port(),
+            process: None,
+            folder: tempfile::tempdir().unwrap(),
+        };
         this.resume();
         this
     }
 
     fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new("temporal");
-        command.args(arguments.split_whitespace()).current_dir(self.folder.path()).env("HOME", self.folder.path());
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(self.folder.path())
+            .env("HOME", self.folder.path());
         command
     }
 
     pub(super) fn resume(&mut self) {
-        let mut server = self
-            .command(&format!("server start-dev --headless --ip 127.0.0.1 --port {} --db-filename state", self.port));
-        self.process = Some(Running(server.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()));
-        eventually(|| succeeds(&mut self.command(&format!("workflow list --address {}", self.address()))));
+        let mut server = self.command(&format!(
+            "server start-dev --headless --ip 127.0.0.1 --port {} --db-filename state",
+            self.port
+        ));
+        self.process = Some(Running(
+            server
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        ));
+        eventually(|| {
+            succeeds(&mut self.command(&format!("workflow list --address {}", self.address())))
+        });
     }
 
     pub(super) fn crash(&mut self) {
@@ -208,7 +273,12 @@ impl Temporal {
     }
 
     pub(super) fn ask(&self, arguments: &str) -> String {
-        String::from_utf8(self.command(&format!("{arguments} --address {}", self.address())).output().unwrap().stdout)
-            .unwrap()
+        String::from_utf8(
+            self.command(&format!("{arguments} --address {}", self.address()))
+                .output()
+                .unwrap()
+                .stdout,
+        )
+        .unwrap()
     }
 }

@@ -12,7 +12,9 @@ use crate::support::{Project, finish};
 
 fn spoil(value: &mut Value, random: &mut Rng) {
     match value {
-        Value::Array(items) if !items.is_empty() && random.u8(..5) > 0 => spoil(random.choice(items).unwrap(), random),
+        Value::Array(items) if !items.is_empty() && random.u8(..5) > 0 => {
+            spoil(random.choice(items).unwrap(), random)
+        }
         Value::Object(map) if !map.is_empty() && random.u8(..5) > 0 => {
             spoil(random.choice(map.values_mut()).unwrap(), random)
         }
@@ -37,12 +39,18 @@ fn spoil(value: &mut Value, random: &mut Rng) {
 fn every_run_ends_with_a_valid_answer_or_an_error() {
     let runs = std::env::var("FUZZ_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap()) / 20;
     for wire in Wire::all() {
-        let (project, random) = (Project::on(wire, "retries: 0"), Mutex::new(Rng::with_seed(8)));
+        let (project, random) = (
+            Project::on(wire, "retries: 0"),
+            Mutex::new(Rng::with_seed(8)),
+        );
         project.skill("required_capabilities: [lookup]");
         project.model.answer(move |_| {
             let random = &mut *random.lock().unwrap();
-            let (mut whole, mut events) =
-                wire.forms(if random.u8(..4) == 0 { Turn::Calls(&["{}", "{}"]) } else { Turn::Says(OK) });
+            let (mut whole, mut events) = wire.forms(if random.u8(..4) == 0 {
+                Turn::Calls(&["{}", "{}"])
+            } else {
+                Turn::Says(OK)
+            });
             let [first, second] = [(); 2].map(|()| random.usize(..events.len()));
             match random.u8(..6) {
                 0 => events.swap(first, second),
@@ -51,14 +59,33 @@ fn every_run_ends_with_a_valid_answer_or_an_error() {
                 _ => spoil(&mut events[first], random),
             }
             spoil(&mut whole, random);
-            if wire.streams { stream(&events) } else { ResponseTemplate::new(200).set_body_json(whole) }
+            if wire.streams {
+                stream(&events)
+            } else {
+                ResponseTemplate::new(200).set_body_json(whole)
+            }
         });
-        let batch = finish(project.command("run flow --batch - --concurrency 1").env("KEY", KEY), &"{}\n".repeat(runs));
-        let results: Vec<_> = batch.lines().into_iter().map(|mut run| run["steps"]["a"].take()).collect();
+        let batch = finish(
+            project
+                .command("run flow --batch - --concurrency 1")
+                .env("KEY", KEY),
+            &"{}\n".repeat(runs),
+        );
+        let results: Vec<_> = batch
+            .lines()
+            .into_iter()
+            .map(|mut run| run["steps"]["a"].take())
+            .collect();
         assert!(
-            results.iter().all(|it| it["output"]["text"].is_string() || it["error"]["message"].is_string()),
+            results
+                .iter()
+                .all(|it| it["output"]["text"].is_string() || it["error"]["message"].is_string()),
             "{wire:?}"
         );
-        assert!(results.len() == runs && results.iter().any(|it| it["status"] == "failed"), "{wire:?}: {}", batch.err);
+        assert!(
+            results.len() == runs && results.iter().any(|it| it["status"] == "failed"),
+            "{wire:?}: {}",
+            batch.err
+        );
     }
 }

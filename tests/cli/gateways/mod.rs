@@ -17,7 +17,10 @@ use crate::support::{Outcome, Project, TEXT_SCHEMA, finish};
 pub(crate) const KEY: &str = "made-up-key-0123";
 pub(crate) const OK: &str = r#"{"text": "ok"}"#;
 pub(crate) const FLOW: &str = "steps: {a: {skill: echo, with: {text: hi}}}";
-pub(crate) const PLAIN: Wire = Wire { provider: "openai_compatible", streams: false };
+pub(crate) const PLAIN: Wire = Wire {
+    provider: "openai_compatible",
+    streams: false,
+};
 
 impl Project {
     pub(crate) fn on(wire: Wire, settings: &str) -> Self {
@@ -27,15 +30,24 @@ impl Project {
     }
 
     pub(crate) fn entry(&self, Wire { provider, streams }: Wire, settings: &str) -> String {
-        let reach = format!("provider: {provider}, base_url: '{}/v1', api_key_env: KEY", self.model.url());
-        let model = if settings.contains("model:") { "" } else { "model: stub," };
+        let reach = format!(
+            "provider: {provider}, base_url: '{}/v1', api_key_env: KEY",
+            self.model.url()
+        );
+        let model = if settings.contains("model:") {
+            ""
+        } else {
+            "model: stub,"
+        };
         format!("{{{reach}, stream: {streams}, {model} {settings}}}")
     }
 
     /// With the capability `lookup`, which gives its arguments back.
     pub(crate) fn models(&self, entries: &str) {
         let schema = "{type: object, required: [id], properties: {id: {type: string}, hint: {type: string}}}";
-        let lookup = format!("{{description: Looks up., risk: read_only, input_schema: {schema}, command: [cat]}}");
+        let lookup = format!(
+            "{{description: Looks up., risk: read_only, input_schema: {schema}, command: [cat]}}"
+        );
         self.write(
             "stipule.yaml",
             format!("models: {{{entries}}}\ncapabilities: {{lookup: {lookup}}}\npolicy: [{{allow: lookup}}]"),
@@ -52,7 +64,9 @@ impl Project {
     /// Each reply is given once, and the last from then on.
     pub(crate) fn replies(&self, replies: impl IntoIterator<Item = ResponseTemplate>) {
         let (replies, next) = (Vec::from_iter(replies), AtomicUsize::new(0));
-        self.model.answer(move |_| replies[next.fetch_add(1, Ordering::Relaxed).min(replies.len() - 1)].clone());
+        self.model.answer(move |_| {
+            replies[next.fetch_add(1, Ordering::Relaxed).min(replies.len() - 1)].clone()
+        });
     }
 
     pub(crate) fn script(&self, wire: Wire, turns: &[Turn]) {

@@ -30,7 +30,11 @@ impl Wire {
 
     pub(crate) fn reply(self, turn: Turn) -> ResponseTemplate {
         let (whole, events) = self.forms(turn);
-        if self.streams { stream(&events) } else { ResponseTemplate::new(200).set_body_json(whole) }
+        if self.streams {
+            stream(&events)
+        } else {
+            ResponseTemplate::new(200).set_body_json(whole)
+        }
     }
 
     pub(crate) fn forms(self, turn: Turn) -> (Value, Vec<Value>) {
@@ -49,7 +53,10 @@ impl Wire {
 }
 
 pub(crate) fn stream(events: &[Value]) -> ResponseTemplate {
-    let body: String = events.iter().map(|event| format!(": keep-alive\r\ndata: {event}\r\n\r\n")).collect();
+    let body: String = events
+        .iter()
+        .map(|event| format!(": keep-alive\r\ndata: {event}\r\n\r\n"))
+        .collect();
     ResponseTemplate::new(200).set_body_raw(body, "text/event-stream")
 }
 
@@ -64,13 +71,22 @@ fn parsed(arguments: &str) -> Value {
 fn chat(text: &str, calls: &[&str], ending: Option<&str>) -> (Value, Vec<Value>) {
     let usage = json!({"prompt_tokens": 100, "completion_tokens": 10,
         "prompt_tokens_details": {"cached_tokens": 40}, "completion_tokens_details": {"reasoning_tokens": 6}});
-    let finish = ending.unwrap_or(if calls.is_empty() { "stop" } else { "tool_calls" });
+    let finish = ending.unwrap_or(if calls.is_empty() {
+        "stop"
+    } else {
+        "tool_calls"
+    });
     let call = |index: usize, arguments: &str| json!({"index": index, "id": format!("c{index}"), "type": "function", "function": {"name": "lookup", "arguments": arguments}});
     let mut message = json!({"role": "assistant", "content": text});
     let mut deltas = Vec::from(halves(text).map(|half| json!({"content": half})));
     if !calls.is_empty() {
-        message["reasoning_details"] = json!([{"type": "reasoning.encrypted", "index": 0, "data": SIGNATURE}]);
-        message["tool_calls"] = calls.iter().enumerate().map(|(index, arguments)| call(index, arguments)).collect();
+        message["reasoning_details"] =
+            json!([{"type": "reasoning.encrypted", "index": 0, "data": SIGNATURE}]);
+        message["tool_calls"] = calls
+            .iter()
+            .enumerate()
+            .map(|(index, arguments)| call(index, arguments))
+            .collect();
         deltas.push(json!({"reasoning_details": message["reasoning_details"]}));
         for half in 0..2 {
             deltas.extend(calls.iter().enumerate().map(|(index, arguments)| match half {
@@ -79,10 +95,13 @@ fn chat(text: &str, calls: &[&str], ending: Option<&str>) -> (Value, Vec<Value>)
             }));
         }
     }
-    let chunks = deltas
-        .into_iter()
-        .map(|delta| json!({"model": "stub-001", "choices": [{"delta": delta, "finish_reason": null}]}));
-    let last = [json!({"choices": [{"delta": {}, "finish_reason": finish}]}), json!({"choices": [], "usage": usage})];
+    let chunks = deltas.into_iter().map(
+        |delta| json!({"model": "stub-001", "choices": [{"delta": delta, "finish_reason": null}]}),
+    );
+    let last = [
+        json!({"choices": [{"delta": {}, "finish_reason": finish}]}),
+        json!({"choices": [], "usage": usage}),
+    ];
     (
         json!({"model": "stub-001", "choices": [{"message": message, "finish_reason": finish}], "usage": usage}),
         chunks.chain(last).collect(),
@@ -93,14 +112,17 @@ fn responses(text: &str, calls: &[&str], ending: Option<&str>) -> (Value, Vec<Va
     let said = |part: Value, phase| json!({"type": "message", "id": "m", "role": "assistant", "status": "completed", "phase": phase, "content": [part]});
     let words = |text| json!({"type": "output_text", "text": text, "annotations": []});
     let mut output = vec![said(words("Let me see."), "commentary")];
-    output.extend(
-        (!calls.is_empty())
-            .then(|| json!({"type": "reasoning", "id": "r", "summary": [], "encrypted_content": SIGNATURE})),
-    );
+    output.extend((!calls.is_empty()).then(
+        || json!({"type": "reasoning", "id": "r", "summary": [], "encrypted_content": SIGNATURE}),
+    ));
     output.extend(calls.iter().enumerate().map(|(index, arguments)| {
         json!({"type": "function_call", "call_id": format!("c{index}"), "name": "lookup", "arguments": arguments})
     }));
-    let part = if ending == Some("refusal") { json!({"type": "refusal", "refusal": text}) } else { words(text) };
+    let part = if ending == Some("refusal") {
+        json!({"type": "refusal", "refusal": text})
+    } else {
+        words(text)
+    };
     output.extend(calls.is_empty().then(|| said(part, "final_answer")));
     let (status, reason) = match ending {
         None | Some("refusal") => ("completed", None),
@@ -110,8 +132,14 @@ fn responses(text: &str, calls: &[&str], ending: Option<&str>) -> (Value, Vec<Va
     let usage = json!({"input_tokens": 100, "output_tokens": 10,
         "input_tokens_details": {"cached_tokens": 40}, "output_tokens_details": {"reasoning_tokens": 6}});
     let whole = json!({"model": "stub-001", "status": status, "error": null, "incomplete_details": {"reason": reason}, "output": output, "usage": usage});
-    let mut events = Vec::from(halves(text).map(|half| json!({"type": "response.output_text.delta", "delta": half})));
-    events.extend(output.iter().map(|item| json!({"type": "response.output_item.done", "item": item})));
+    let mut events = Vec::from(
+        halves(text).map(|half| json!({"type": "response.output_text.delta", "delta": half})),
+    );
+    events.extend(
+        output
+            .iter()
+            .map(|item| json!({"type": "response.output_item.done", "item": item})),
+    );
     events.push(
         json!({"type": if reason.is_some() { "response.incomplete" } else { "response.completed" }, "response": whole}),
     );
@@ -119,7 +147,11 @@ fn responses(text: &str, calls: &[&str], ending: Option<&str>) -> (Value, Vec<Va
 }
 
 fn messages(text: &str, calls: &[&str], ending: Option<&str>) -> (Value, Vec<Value>) {
-    let stop = ending.unwrap_or(if calls.is_empty() { "end_turn" } else { "tool_use" });
+    let stop = ending.unwrap_or(if calls.is_empty() {
+        "end_turn"
+    } else {
+        "tool_use"
+    });
     let mut blocks = vec![match calls {
         [] => (
             json!({"type": "text", "text": text}),
@@ -145,32 +177,54 @@ fn messages(text: &str, calls: &[&str], ending: Option<&str>) -> (Value, Vec<Val
     }));
     let usage = |output| json!({"input_tokens": 60, "cache_read_input_tokens": 40, "output_tokens": output, "output_tokens_details": {"thinking_tokens": 6}});
     let start = json!({"model": "stub-001", "content": [], "stop_reason": null, "usage": usage(1)});
-    let mut events = vec![json!({"type": "message_start", "message": start}), json!({"type": "ping"})];
+    let mut events = vec![
+        json!({"type": "message_start", "message": start}),
+        json!({"type": "ping"}),
+    ];
     for (index, (_, empty, deltas)) in blocks.iter().enumerate() {
         events.push(json!({"type": "content_block_start", "index": index, "content_block": empty}));
-        events
-            .extend(deltas.iter().map(|delta| json!({"type": "content_block_delta", "index": index, "delta": delta})));
+        events.extend(
+            deltas.iter().map(
+                |delta| json!({"type": "content_block_delta", "index": index, "delta": delta}),
+            ),
+        );
         events.push(json!({"type": "content_block_stop", "index": index}));
     }
     events.push(json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"input_tokens": null, "output_tokens": 10}}));
     events.push(json!({"type": "message_stop"}));
     let content: Value = blocks.into_iter().map(|(block, ..)| block).collect();
-    (json!({"model": "stub-001", "content": content, "stop_reason": stop, "usage": usage(10)}), events)
+    (
+        json!({"model": "stub-001", "content": content, "stop_reason": stop, "usage": usage(10)}),
+        events,
+    )
 }
 
 fn gemini(text: &str, calls: &[&str], ending: Option<&str>) -> (Value, Vec<Value>) {
     let mut parts = vec![json!({"text": "Hm.", "thought": true})];
-    parts.extend(halves(text).into_iter().filter(|_| calls.is_empty()).map(|half| json!({"text": half})));
-    parts.extend(calls.iter().map(|arguments| json!({"functionCall": {"name": "lookup", "args": parsed(arguments)}})));
+    parts.extend(
+        halves(text)
+            .into_iter()
+            .filter(|_| calls.is_empty())
+            .map(|half| json!({"text": half})),
+    );
+    parts.extend(
+        calls.iter().map(
+            |arguments| json!({"functionCall": {"name": "lookup", "args": parsed(arguments)}}),
+        ),
+    );
     if !calls.is_empty() {
         parts[1]["thoughtSignature"] = SIGNATURE.into();
     }
     let usage = json!({"promptTokenCount": 100, "cachedContentTokenCount": 40, "candidatesTokenCount": 4, "thoughtsTokenCount": 6});
-    let token = ending.filter(|word| *word == "CONTINUATION").map(|_| SIGNATURE);
+    let token = ending
+        .filter(|word| *word == "CONTINUATION")
+        .map(|_| SIGNATURE);
     let last = |parts: &[Value]| {
         let candidate = json!({"content": {"role": "model", "parts": parts}, "finishReason": ending.unwrap_or("STOP"), "continuationToken": token});
         json!({"candidates": [candidate], "usageMetadata": usage, "modelVersion": "stub-001"})
     };
-    let chunks = parts.iter().map(|part| json!({"candidates": [{"content": {"role": "model", "parts": [part]}}]}));
+    let chunks = parts
+        .iter()
+        .map(|part| json!({"candidates": [{"content": {"role": "model", "parts": [part]}}]}));
     (last(&parts), chunks.chain([last(&[])]).collect())
 }

@@ -30,7 +30,10 @@ fn loads(calls: Value) -> impl Fn(&Value) -> ResponseTemplate {
 
 impl Project {
     fn skill_file(&self, folder: &str, body: &str) {
-        self.write(&format!("{folder}/SKILL.md"), markdown(folder.rsplit('/').next().unwrap(), body));
+        self.write(
+            &format!("{folder}/SKILL.md"),
+            markdown(folder.rsplit('/').next().unwrap(), body),
+        );
     }
 
     /// `last` is one word, whatever it holds.
@@ -39,7 +42,10 @@ impl Project {
     }
 
     fn system(&self, request: usize) -> String {
-        self.model.requests()[request]["messages"][0]["content"].as_str().unwrap().to_owned()
+        self.model.requests()[request]["messages"][0]["content"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     fn link(&self, target: impl Into<PathBuf>, path: &str) {

@@ -19,56 +19,87 @@ fn shop(parent: &str, child: &str) -> Shop {
 #[test]
 fn a_child_that_continues_past_a_rejection_holds_its_parent_back() {
     let shop = shop(PARENT, CONTINUING);
-    shop.project.cli("plan flow").exits(0).tells("held back if an approval in gate is not given");
+    shop.project
+        .cli("plan flow")
+        .exits(0)
+        .tells("held back if an approval in gate is not given");
     shop.run("run flow", 3);
 
     let told = "held back, because the approval at `gate/ok` was not given";
     shop.project.cli("reject last").exits(0).tells(told);
     shop.project.cli("why").exits(0).tells(told);
-    assert_eq!(shop.project.json("runs show last")["steps"]["receipt"]["held_back_by"], "gate/ok");
+    assert_eq!(
+        shop.project.json("runs show last")["steps"]["receipt"]["held_back_by"],
+        "gate/ok"
+    );
 
     // A fork keeps the child's result, and with it the rejection.
     for _ in 0..2 {
-        assert_eq!(shop.run("runs fork last --from pay", 0)["steps"]["pay"]["held_back_by"], "gate/ok");
+        assert_eq!(
+            shop.run("runs fork last --from pay", 0)["steps"]["pay"]["held_back_by"],
+            "gate/ok"
+        );
     }
     assert_eq!(shop.payments(), 0);
 
     shop.run("run flow", 3);
-    assert_eq!(shop.run("approve last", 0)["steps"]["receipt"]["output"], true);
+    assert_eq!(
+        shop.run("approve last", 0)["steps"]["receipt"]["output"],
+        true
+    );
 }
 
 #[test]
 fn so_does_a_grandchild_an_item_or_a_round() {
-    for gate in
-        ["{workflow: middle}", "{workflow: gate, for_each: [1]}", "{workflow: gate, repeat: {until: true, max: 2}}"]
-    {
+    for gate in [
+        "{workflow: middle}",
+        "{workflow: gate, for_each: [1]}",
+        "{workflow: gate, repeat: {until: true, max: 2}}",
+    ] {
         let shop = shop(&PARENT.replace("{workflow: gate}", gate), CONTINUING);
-        shop.project.write("workflows/middle.yaml", "steps: {inner: {workflow: gate}}");
+        shop.project
+            .write("workflows/middle.yaml", "steps: {inner: {workflow: gate}}");
         shop.run("run flow", 3);
-        assert_eq!(shop.run("reject last", 0)["steps"]["pay"]["status"], "skipped", "{gate}");
+        assert_eq!(
+            shop.run("reject last", 0)["steps"]["pay"]["status"],
+            "skipped",
+            "{gate}"
+        );
     }
 }
 
 #[test]
 fn a_child_that_reports_its_approval_leaves_the_choice_to_its_parent() {
-    let shop = shop(PARENT, &format!("{CONTINUING}\noutput: ${{{{ steps.ok.status }}}}"));
+    let shop = shop(
+        PARENT,
+        &format!("{CONTINUING}\noutput: ${{{{ steps.ok.status }}}}"),
+    );
     shop.run("run flow", 3);
-    assert_eq!(shop.run("reject last", 0)["steps"]["gate"]["output"], "failed");
+    assert_eq!(
+        shop.run("reject last", 0)["steps"]["gate"]["output"],
+        "failed"
+    );
     assert_eq!(shop.payments(), 1);
 }
 
 #[test]
 fn check_knows_that_a_held_back_step_has_no_output() {
-    let shop = shop(&format!("{PARENT}\n  text: {{value: paid, needs: [gate]}}"), CONTINUING);
+    let shop = shop(
+        &format!("{PARENT}\n  text: {{value: paid, needs: [gate]}}"),
+        CONTINUING,
+    );
     let workflow = shop.project.read("workflows/flow.yaml");
     shop.project.write(
         "workflows/flow.yaml",
-        format!("{workflow}\n  more: {{skill: echo, with: {{text: '${{{{ steps.text.output }}}}'}}}}"),
+        format!(
+            "{workflow}\n  more: {{skill: echo, with: {{text: '${{{{ steps.text.output }}}}'}}}}"
+        ),
     );
     shop.project.cli("check").exits(0);
 
     let output = "output_schema: {type: string}\noutput: ${{ steps.text.output }}";
-    shop.project.write("workflows/flow.yaml", format!("{workflow}\n{output}"));
+    shop.project
+        .write("workflows/flow.yaml", format!("{workflow}\n{output}"));
     shop.project.cli("check").exits(2).tells("null");
 }
 
@@ -94,12 +125,19 @@ output: ${{ steps.part.output }}";
 
 #[test]
 fn a_write_runs_past_a_rejected_item_only_if_its_data_leaves_that_item_out() {
-    let by_index = "with: {amount: '${{ [10, 9000][index] }}', by: '${{ steps.ok.output[index].by }}'}";
+    let by_index =
+        "with: {amount: '${{ [10, 9000][index] }}', by: '${{ steps.ok.output[index].by }}'}";
     for (pay, payments) in [
         (format!("for_each: [10, 9000], {by_index}"), 0),
-        (format!("for_each: '${{{{ steps.ok.output }}}}', {by_index}"), 0),
+        (
+            format!("for_each: '${{{{ steps.ok.output }}}}', {by_index}"),
+            0,
+        ),
         ("needs: [approved]".to_owned(), 0),
-        ("for_each: '${{ steps.approved.output }}', with: {by: '${{ item.by }}'}".to_owned(), 1),
+        (
+            "for_each: '${{ steps.approved.output }}', with: {by: '${{ item.by }}'}".to_owned(),
+            1,
+        ),
         ("with: {report: '${{ steps.ok.output }}'}".to_owned(), 1),
     ] {
         let workflow = format!(

@@ -26,14 +26,22 @@ struct Shop {
 impl Shop {
     /// `options` are further keys of the capability.
     fn new(workflow: &str, options: &str, policy: &str) -> Self {
-        let shop = Self { project: Project::with(workflow), bank: Server::start(|_| paid()) };
+        let shop = Self {
+            project: Project::with(workflow),
+            bank: Server::start(|_| paid()),
+        };
         shop.configure(options, policy, "");
         shop
     }
 
     fn configure(&self, options: &str, policy: &str, more: &str) {
-        let pay = format!("{{risk: write, http: {{url: '{}/pay'}}, {options}}}", self.bank.url());
-        self.project.configure(&format!("capabilities:\n  pay: {pay}\npolicy: [{policy}]\n{more}"));
+        let pay = format!(
+            "{{risk: write, http: {{url: '{}/pay'}}, {options}}}",
+            self.bank.url()
+        );
+        self.project.configure(&format!(
+            "capabilities:\n  pay: {pay}\npolicy: [{policy}]\n{more}"
+        ));
     }
 
     fn payments(&self) -> usize {
@@ -43,7 +51,10 @@ impl Shop {
     /// Runs a command that carries a run on, and returns the run.
     #[track_caller]
     fn run(&self, arguments: &str, code: i32) -> Value {
-        self.project.cli(&format!("{arguments} --json")).exits(code).json()
+        self.project
+            .cli(&format!("{arguments} --json"))
+            .exits(code)
+            .json()
     }
 
     /// Gives each principal a token with those rights. A token is its principal's name.
@@ -51,7 +62,9 @@ impl Shop {
         let mut lines = Vec::new();
         for (name, may) in all {
             self.project.environment.push((name, (*name).to_owned()));
-            lines.push(format!("{{principal: {name}, token_env: {name}, may: [{may}]}}"));
+            lines.push(format!(
+                "{{principal: {name}, token_env: {name}, may: [{may}]}}"
+            ));
         }
         format!("server: {{tokens: [{}]}}", lines.join(", "))
     }

@@ -22,7 +22,10 @@ impl Project {
     fn with_two_versions(workflow: &str, skill: &str) -> Self {
         let project = Self::with(workflow);
         project.configure(TOOLS);
-        project.write("skills/echo/evals/cases.yaml", "cases: [{input: {text: hi}, expect: {text: hi}}]");
+        project.write(
+            "skills/echo/evals/cases.yaml",
+            "cases: [{input: {text: hi}, expect: {text: hi}}]",
+        );
         project.publish("1.0.0", "OLD", skill);
         project.publish("1.0.1", "NEW", skill);
         project
@@ -30,7 +33,11 @@ impl Project {
 
     fn publish(&self, version: &str, instructions: &str, skill: &str) {
         self.skill(skill);
-        self.write("skills/echo/skill.yaml", self.read("skills/echo/skill.yaml").replace("1.0.0", version));
+        self.write(
+            "skills/echo/skill.yaml",
+            self.read("skills/echo/skill.yaml")
+                .replace("1.0.0", version),
+        );
         self.write("skills/echo/instructions.md", instructions);
         self.cli("skills publish echo").exits(0);
     }
@@ -40,7 +47,10 @@ impl Project {
     }
 
     fn decisions(&self, condition: &str) -> Vec<Value> {
-        self.json(&format!("decisions --where {condition}")).as_array().unwrap().clone()
+        self.json(&format!("decisions --where {condition}"))
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     fn status(&self) -> Value {
@@ -53,20 +63,29 @@ impl Project {
 }
 
 fn lines(keys: std::ops::Range<u32>) -> String {
-    keys.map(|key| format!("{}\n", json!({"text": format!("key {key}")}))).collect()
+    keys.map(|key| format!("{}\n", json!({"text": format!("key {key}")})))
+        .collect()
 }
 
 fn is_new(request: &Value) -> bool {
-    request["messages"][0]["content"].as_str().unwrap().contains("NEW")
+    request["messages"][0]["content"]
+        .as_str()
+        .unwrap()
+        .contains("NEW")
 }
 
 /// Makes each call in turn, and then gives all that it was told as its text.
 fn calling(request: &Value, calls: &[(&str, &str)]) -> wiremock::ResponseTemplate {
-    let told = request["messages"].as_array().unwrap().iter().filter(|it| it["role"] == "tool");
+    let told = request["messages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["role"] == "tool");
     let told: Vec<_> = told.map(|it| it["content"].as_str().unwrap()).collect();
     let Some((name, arguments)) = calls.get(told.len()) else {
         return says(&json!({"text": told.join(" ")}).to_string());
     };
-    let call = json!({"id": "c", "type": "function", "function": {"name": name, "arguments": arguments}});
+    let call =
+        json!({"id": "c", "type": "function", "function": {"name": name, "arguments": arguments}});
     completion(json!({"tool_calls": [call]}), "tool_calls")
 }

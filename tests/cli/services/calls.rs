@@ -27,10 +27,14 @@ struct Service(MockServer);
 impl Service {
     fn start(script: impl Fn(&Request, usize) -> ResponseTemplate + Send + Sync + 'static) -> Self {
         let count = AtomicUsize::new(0);
-        let respond = move |request: &Request| script(request, count.fetch_add(1, Ordering::Relaxed));
+        let respond =
+            move |request: &Request| script(request, count.fetch_add(1, Ordering::Relaxed));
         Self(block_on(async {
             let server = MockServer::builder().start().await;
-            Mock::given(matchers::any()).respond_with(respond).mount(&server).await;
+            Mock::given(matchers::any())
+                .respond_with(respond)
+                .mount(&server)
+                .await;
             server
         }))
     }
@@ -49,7 +53,11 @@ impl Service {
 }
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(work)
 }
 
 fn ok(body: Value) -> ResponseTemplate {
@@ -61,20 +69,31 @@ fn raw(body: impl Into<Vec<u8>>, content_type: &str) -> ResponseTemplate {
 }
 
 fn header<'a>(request: &'a Request, name: &str) -> &'a str {
-    request.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    request
+        .headers
+        .get(name)
+        .map_or("", |value| value.to_str().unwrap())
 }
 
-/// Makes a project whose workflow passes its input to the capability `api`. `more` is added to its settings.
+/// Makes a project whose workflow passes its input to the capability `api`. `more` is added to its
+/// settings.
 fn project_with(capability: &str, more: &str) -> Project {
-    let mut project = Project::with("steps: {a: {call: api, with: '${{ input }}'}}\noutput: ${{ steps.a.output }}");
-    project.configure(&format!("policy: [{{allow: '*'}}]\ncapabilities:\n  api: {{{capability}}}\n{more}"));
+    let mut project = Project::with(
+        "steps: {a: {call: api, with: '${{ input }}'}}\noutput: ${{ steps.a.output }}",
+    );
+    project.configure(&format!(
+        "policy: [{{allow: '*'}}]\ncapabilities:\n  api: {{{capability}}}\n{more}"
+    ));
     project.environment.push(("SECRET", SECRET.to_owned()));
     project
 }
 
 /// The same for an `http` binding to a service, with further keys.
 fn bound_to(service: &Service, risk: &str, keys: &str) -> Project {
-    project_with(&format!("risk: {risk}, http: {{url: '{}/x', {keys}}}", service.url()), "")
+    project_with(
+        &format!("risk: {risk}, http: {{url: '{}/x', {keys}}}", service.url()),
+        "",
+    )
 }
 
 fn run_with(project: &Project, input: &str) -> Outcome {
@@ -94,8 +113,13 @@ fn output(project: &Project) -> Value {
 fn assert_not_stored(project: &Project, text: &str) {
     let mut searched = 0;
     for entry in std::fs::read_dir(project.root().join(".stipule")).unwrap() {
-        let Ok(bytes) = std::fs::read(entry.unwrap().path()) else { continue };
-        assert!(!String::from_utf8_lossy(&bytes).contains(text), "`{text}` is stored");
+        let Ok(bytes) = std::fs::read(entry.unwrap().path()) else {
+            continue;
+        };
+        assert!(
+            !String::from_utf8_lossy(&bytes).contains(text),
+            "`{text}` is stored"
+        );
         searched += bytes.len();
     }
     assert!(searched > 0);

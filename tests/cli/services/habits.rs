@@ -19,10 +19,22 @@ fn mirror(schema: &str) -> Project {
 #[track_caller]
 fn assert_refused(project: &Project, words: &str) {
     let report = project.cli("check --json").json();
-    assert_eq!(report["ok"], json!(false), "expected `{words}` in {report:#}");
+    assert_eq!(
+        report["ok"],
+        json!(false),
+        "expected `{words}` in {report:#}"
+    );
 
     let findings = report["diagnostics"].as_array().unwrap();
-    let says =
-        |key: &str| findings.iter().any(|finding| finding[key].as_str().is_some_and(|text| text.contains(words)));
-    assert!(says("message") || says("help"), "expected `{words}` in {report:#}");
+    let says = |key: &str| {
+        findings.iter().any(|finding| {
+            finding[key]
+                .as_str()
+                .is_some_and(|text| text.contains(words))
+        })
+    };
+    assert!(
+        says("message") || says("help"),
+        "expected `{words}` in {report:#}"
+    );
 }

@@ -12,14 +12,20 @@ use wiremock::ResponseTemplate;
 
 use crate::gateways::wire::Wire;
 
-const CLAUDE: Wire = Wire { provider: "anthropic", streams: false };
+const CLAUDE: Wire = Wire {
+    provider: "anthropic",
+    streams: false,
+};
 
 fn error(status: u16, error: Value) -> ResponseTemplate {
     ResponseTemplate::new(status).set_body_json(json!({"error": error}))
 }
 
 fn bad_request(message: &str) -> ResponseTemplate {
-    error(400, json!({"type": "invalid_request_error", "message": message}))
+    error(
+        400,
+        json!({"type": "invalid_request_error", "message": message}),
+    )
 }
 
 fn answer_with_usage(usage: Value) -> ResponseTemplate {

@@ -21,11 +21,18 @@ pub(crate) const TOKEN: &str = "the-operators-own-token";
 /// `flow` echoes its input, and `gated` does so after an approval that is Alice's to give.
 pub(crate) fn project() -> Project {
     let echo = "a: {skill: echo, with: '${{ input }}'}";
-    let around =
-        format!("input_schema: {TEXT_SCHEMA}\noutput_schema: {TEXT_SCHEMA}\noutput: ${{{{ steps.a.output }}}}");
+    let around = format!(
+        "input_schema: {TEXT_SCHEMA}\noutput_schema: {TEXT_SCHEMA}\noutput: ${{{{ steps.a.output }}}}"
+    );
     let project = Project::with(&format!("{around}\nsteps:\n  {echo}"));
-    let gate = format!("ok: {{approval: 'Go?', approvers: [alice, '{}'], needs: [a]}}", user());
-    project.write("workflows/gated.yaml", format!("{around}\nsteps:\n  {echo}\n  {gate}"));
+    let gate = format!(
+        "ok: {{approval: 'Go?', approvers: [alice, '{}'], needs: [a]}}",
+        user()
+    );
+    project.write(
+        "workflows/gated.yaml",
+        format!("{around}\nsteps:\n  {echo}\n  {gate}"),
+    );
     project
 }
 
@@ -58,19 +65,40 @@ impl Answer {
 
 pub(crate) fn send(request: RequestBuilder) -> Answer {
     let response = request.send().unwrap();
-    Answer { status: response.status().as_u16(), headers: response.headers().clone(), text: response.text().unwrap() }
+    Answer {
+        status: response.status().as_u16(),
+        headers: response.headers().clone(),
+        text: response.text().unwrap(),
+    }
 }
 
 impl Served {
     pub(crate) fn new(project: &Project, options: &str) -> Self {
-        Self::start(project.command(&format!("serve --port 0 {options}")).env("STIPULE_TOKEN", TOKEN))
+        Self::start(
+            project
+                .command(&format!("serve --port 0 {options}"))
+                .env("STIPULE_TOKEN", TOKEN),
+        )
     }
 
     pub(crate) fn start(command: &mut Command) -> Self {
         let mut process = Running(command.stderr(Stdio::inherit()).spawn().unwrap());
         let mut lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
-        let url = lines.next().unwrap().unwrap().replace("0.0.0.0", "127.0.0.1");
-        Self { process, url, lines, client: Client::builder().no_proxy().tls_certs_only([]).build().unwrap() }
+        let url = lines
+            .next()
+            .unwrap()
+            .unwrap()
+            .replace("0.0.0.0", "127.0.0.1");
+        Self {
+            process,
+            url,
+            lines,
+            client: Client::builder()
+                .no_proxy()
+                .tls_certs_only([])
+                .build()
+                .unwrap(),
+        }
     }
 
     pub(crate) fn bare(&self, method: Method, path: &str) -> RequestBuilder {
@@ -94,7 +122,11 @@ impl Served {
 
     /// Gives the address of a run that has come to rest.
     pub(crate) fn run(&self, workflow: &str, text: &str) -> String {
-        address(&self.post("/api/runs?wait=true", start(workflow, text)).is(200))
+        address(
+            &self
+                .post("/api/runs?wait=true", start(workflow, text))
+                .is(200),
+        )
     }
 
     pub(crate) fn reaches(&self, run: &str, status: &str) {

@@ -6,16 +6,25 @@ use crate::support::{Project, echo_except, finish, says};
 fn python(project: &Project, script: &str, server: &Served) {
     let mut python = project.program("python3");
     python.arg(format!("{}/tests/{script}", env!("CARGO_MANIFEST_DIR")));
-    finish(python.args([&server.url, TOKEN, env!("CARGO_BIN_EXE_stipule")]), "").exits(0);
+    finish(
+        python.args([&server.url, TOKEN, env!("CARGO_BIN_EXE_stipule")]),
+        "",
+    )
+    .exits(0);
 }
 
 #[test]
 #[ignore = "needs Chromium and Playwright"]
 fn a_person_starts_watches_and_approves_a_run_in_chromium() {
     let project = project();
-    project.model.answer(|request| crate::support::echo(request).set_delay(std::time::Duration::from_secs(2)));
+    project.model.answer(|request| {
+        crate::support::echo(request).set_delay(std::time::Duration::from_secs(2))
+    });
     python(&project, "browser.py", &Served::new(&project, ""));
-    assert_eq!(project.json("decisions --where feedback")[0]["feedback"][0]["value"], 1.0);
+    assert_eq!(
+        project.json("decisions --where feedback")[0]["feedback"][0]["value"],
+        1.0
+    );
 }
 
 /// Its model gives no valid answer to the text `wrong`.
@@ -39,8 +48,15 @@ fn the_official_typescript_client_times_out_calls_again_and_pays_once() {
     let server = Served::new(&project, "");
 
     let mut node = project.program("node");
-    node.arg(format!("{}/tests/mcp_clients/client.mjs", env!("CARGO_MANIFEST_DIR")));
-    finish(node.args([&server.url, TOKEN, env!("CARGO_BIN_EXE_stipule")]), "").exits(0);
+    node.arg(format!(
+        "{}/tests/mcp_clients/client.mjs",
+        env!("CARGO_MANIFEST_DIR")
+    ));
+    finish(
+        node.args([&server.url, TOKEN, env!("CARGO_BIN_EXE_stipule")]),
+        "",
+    )
+    .exits(0);
 }
 
 #[test]
@@ -51,14 +67,15 @@ fn schemathesis_finds_no_server_error_and_no_undescribed_answer() {
     let server = Served::new(&project, "");
     // A waiting run's events would never end.
     let run = server.run("gated", "hi");
-    server.post(&format!("{run}/approve?wait=true"), serde_json::json!({})).is(200);
+    server
+        .post(&format!("{run}/approve?wait=true"), serde_json::json!({}))
+        .is(200);
     let id = run.rsplit('/').next().unwrap();
     project.write(
         "schemathesis.toml",
         format!("[[operations]]\ninclude-path-regex = '/(why|trace|plan)$'\nparameters = {{ id = '{id}' }}"),
     );
-    let checks =
-        "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance,ignored_auth";
+    let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance,ignored_auth";
     let mut fuzzer = project.program("schemathesis");
     fuzzer.args([
         "run",
@@ -66,6 +83,15 @@ fn schemathesis_finds_no_server_error_and_no_undescribed_answer() {
         "--header",
         &format!("Authorization: Bearer {TOKEN}"),
     ]);
-    fuzzer.args(["--checks", checks, "--seed", "1", "--max-examples", "25", "--phases", "coverage,fuzzing"]);
+    fuzzer.args([
+        "--checks",
+        checks,
+        "--seed",
+        "1",
+        "--max-examples",
+        "25",
+        "--phases",
+        "coverage,fuzzing",
+    ]);
     finish(&mut fuzzer, "").exits(0);
 }

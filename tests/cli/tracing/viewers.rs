@@ -5,7 +5,10 @@ use wiremock::ResponseTemplate;
 
 use super::{Traced, attribute};
 
-const CONTENT: (&str, &str) = ("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY");
+const CONTENT: (&str, &str) = (
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT",
+    "SPAN_ONLY",
+);
 
 fn parsed(text: Value) -> Value {
     serde_json::from_str(text.as_str().unwrap()).unwrap()
@@ -15,7 +18,13 @@ fn parsed(text: Value) -> Value {
 fn a_turn_has_its_cost_and_its_cached_tokens() {
     let traced = Traced::new();
     let price = "price: {input: 1000, output: 2000, cache_read: 100, cache_write: 1000}";
-    traced.project.write("stipule.yaml", traced.project.read("stipule.yaml").replace("retries: 0", price));
+    traced.project.write(
+        "stipule.yaml",
+        traced
+            .project
+            .read("stipule.yaml")
+            .replace("retries: 0", price),
+    );
     traced.project.model.answer(|_| {
         let usage = json!({
             "prompt_tokens": 1000,
@@ -31,27 +40,46 @@ fn a_turn_has_its_cost_and_its_cached_tokens() {
     let spans = traced.spans();
     let turn = spans.iter().find(|span| span.name == "chat stub").unwrap();
     assert_eq!(attribute(turn, "gen_ai.usage.cache_read.input_tokens"), 500);
-    assert_eq!(attribute(turn, "gen_ai.usage.cache_creation.input_tokens"), 300);
+    assert_eq!(
+        attribute(turn, "gen_ai.usage.cache_creation.input_tokens"),
+        300
+    );
     assert_eq!(attribute(turn, "gen_ai.usage.cost"), 0.75);
     assert_eq!(attribute(turn, "llm.cost.total"), 0.75);
-    assert_eq!(parsed(attribute(turn, "langfuse.observation.cost_details")), json!({"total": 0.75}));
+    assert_eq!(
+        parsed(attribute(turn, "langfuse.observation.cost_details")),
+        json!({"total": 0.75})
+    );
     assert_eq!(
         parsed(attribute(turn, "langfuse.observation.usage_details")),
         json!({"input": 200, "input_cache_read": 500, "input_cache_creation": 300, "output": 60, "output_reasoning_tokens": 40})
     );
 
     // A viewer adds costs up, so no span around the turn has one.
-    assert_eq!(spans.iter().filter(|span| !attribute(span, "gen_ai.usage.cost").is_null()).count(), 1);
+    assert_eq!(
+        spans
+            .iter()
+            .filter(|span| !attribute(span, "gen_ai.usage.cost").is_null())
+            .count(),
+        1
+    );
 }
 
 #[test]
 fn a_turn_has_its_address_without_credentials_also_after_a_resume() {
     let traced = Traced::new();
     let url = traced.project.model.url();
-    let with_secrets = format!("{}/v1?key=hidden-key", url.replace("//", "//hidden-user:hidden-password@"));
-    traced
-        .project
-        .write("stipule.yaml", traced.project.read("stipule.yaml").replace(&format!("{url}/v1"), &with_secrets));
+    let with_secrets = format!(
+        "{}/v1?key=hidden-key",
+        url.replace("//", "//hidden-user:hidden-password@")
+    );
+    traced.project.write(
+        "stipule.yaml",
+        traced
+            .project
+            .read("stipule.yaml")
+            .replace(&format!("{url}/v1"), &with_secrets),
+    );
     traced.project.write(
         "workflows/flow.yaml",
         "steps:
@@ -67,7 +95,10 @@ fn a_turn_has_its_address_without_credentials_also_after_a_resume() {
 
     let port: u16 = url.rsplit(':').next().unwrap().parse().unwrap();
     let spans = traced.spans();
-    let turns: Vec<_> = spans.iter().filter(|span| span.name.starts_with("chat ")).collect();
+    let turns: Vec<_> = spans
+        .iter()
+        .filter(|span| span.name.starts_with("chat "))
+        .collect();
     assert_eq!(turns.len(), 8);
     for turn in turns {
         assert_eq!(attribute(turn, "server.address"), "127.0.0.1");
@@ -80,29 +111,59 @@ fn a_turn_has_its_address_without_credentials_also_after_a_resume() {
 #[test]
 fn a_root_span_has_the_input_and_output_only_with_content() {
     let traced = Traced::new();
-    traced.project.write("workflows/flow.yaml", "steps: {a: {value: 1}}\noutput: {said: '${{ input.text }}'}");
+    traced.project.write(
+        "workflows/flow.yaml",
+        "steps: {a: {value: 1}}\noutput: {said: '${{ input.text }}'}",
+    );
     traced.cli("run flow --set text=private", &[]).exits(0);
     assert!(!traced.bytes().contains("private"));
 
-    traced.cli("run flow --set text=private", &[CONTENT]).exits(0);
-    let root = traced.spans().into_iter().rfind(|span| span.name == "invoke_workflow flow").unwrap();
-    assert_eq!(parsed(attribute(&root, "input.value")), json!({"text": "private"}));
-    assert_eq!(parsed(attribute(&root, "output.value")), json!({"said": "private"}));
+    traced
+        .cli("run flow --set text=private", &[CONTENT])
+        .exits(0);
+    let root = traced
+        .spans()
+        .into_iter()
+        .rfind(|span| span.name == "invoke_workflow flow")
+        .unwrap();
+    assert_eq!(
+        parsed(attribute(&root, "input.value")),
+        json!({"text": "private"})
+    );
+    assert_eq!(
+        parsed(attribute(&root, "output.value")),
+        json!({"said": "private"})
+    );
 }
 
 #[test]
 fn resource_attributes_are_percent_decoded() {
     let traced = Traced::new();
     let json = ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json");
-    let pairs = ("OTEL_RESOURCE_ATTRIBUTES", "service.name=help%20desk, team=M%C3%BCller%2C%20S%C3%B6hne+Co,rate=5%");
+    let pairs = (
+        "OTEL_RESOURCE_ATTRIBUTES",
+        "service.name=help%20desk, team=M%C3%BCller%2C%20S%C3%B6hne+Co,rate=5%",
+    );
     traced.cli("run flow", &[json, pairs]).exits(3);
-    traced.cli("run flow", &[json, pairs, ("OTEL_SERVICE_NAME", "Desk")]).exits(3);
-    traced.cli("run flow", &[json, ("OTEL_RESOURCE_ATTRIBUTES", "peer.service.name=other")]).exits(3);
+    traced
+        .cli("run flow", &[json, pairs, ("OTEL_SERVICE_NAME", "Desk")])
+        .exits(3);
+    traced
+        .cli(
+            "run flow",
+            &[
+                json,
+                ("OTEL_RESOURCE_ATTRIBUTES", "peer.service.name=other"),
+            ],
+        )
+        .exits(3);
 
     let values = |key: &str| {
         let mut values = Vec::new();
         for request in traced.collector.requests() {
-            let attributes = request["resourceSpans"][0]["resource"]["attributes"].as_array().unwrap();
+            let attributes = request["resourceSpans"][0]["resource"]["attributes"]
+                .as_array()
+                .unwrap();
             let found = attributes.iter().find(|attribute| attribute["key"] == key);
             values.extend(found.map(|attribute| attribute["value"]["stringValue"].clone()));
         }

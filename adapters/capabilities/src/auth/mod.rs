@@ -18,7 +18,10 @@ use crate::patience::Patience;
 
 #[derive(Clone, Debug)]
 pub enum Auth {
-    Basic { user: Formula, password: Option<Formula> },
+    Basic {
+        user: Formula,
+        password: Option<Formula>,
+    },
     OAuth(OAuthClient),
 }
 
@@ -43,22 +46,37 @@ impl Auth {
             Self::Basic { user, password } => {
                 let user = text(user, environment)?;
                 if user.contains(':') {
-                    return Err(NotApplied("the `user` of Basic authentication cannot hold a colon".to_owned()));
+                    return Err(NotApplied(
+                        "the `user` of Basic authentication cannot hold a colon".to_owned(),
+                    ));
                 }
-                let password = password.as_ref().map(|password| text(password, environment)).transpose()?;
+                let password = password
+                    .as_ref()
+                    .map(|password| text(password, environment))
+                    .transpose()?;
                 basic_header(&user, &password.unwrap_or_default(), environment).map_err(NotApplied)
             }
             Self::OAuth(client) => {
-                let source = environment.token_sources().of(client.credentials(environment)?);
-                source.header(environment, patience).await.map_err(NotApplied)
+                let source = environment
+                    .token_sources()
+                    .of(client.credentials(environment)?);
+                source
+                    .header(environment, patience)
+                    .await
+                    .map_err(NotApplied)
             }
         }
     }
 
-    /// Notes that a server has answered 401 to this header. Says whether the next header can be another.
+    /// Notes that a server has answered 401 to this header. Says whether the next header can be
+    /// another.
     pub(crate) fn discard(&self, refused: &HeaderValue, environment: &Environment) -> bool {
-        let Self::OAuth(client) = self else { return false };
-        let Ok(credentials) = client.credentials(environment) else { return false };
+        let Self::OAuth(client) = self else {
+            return false;
+        };
+        let Ok(credentials) = client.credentials(environment) else {
+            return false;
+        };
         environment.token_sources().of(credentials).discard(refused);
         true
     }
@@ -97,12 +115,20 @@ impl OAuthClient {
 fn text(formula: &Formula, environment: &Environment) -> Result<String, CallError> {
     Ok(match environment.evaluate(formula, &Value::Null)? {
         Value::Null => String::new(),
-        Value::Array(items) => items.iter().map(json::to_text).collect::<Vec<_>>().join(" "),
+        Value::Array(items) => items
+            .iter()
+            .map(json::to_text)
+            .collect::<Vec<_>>()
+            .join(" "),
         value => json::to_text(&value).into_owned(),
     })
 }
 
-fn basic_header(user: &str, password: &str, environment: &Environment) -> Result<HeaderValue, String> {
+fn basic_header(
+    user: &str,
+    password: &str,
+    environment: &Environment,
+) -> Result<HeaderValue, String> {
     let header = format!("Basic {}", STANDARD.encode(format!("{user}:{password}")));
     environment.redactor().add(&header);
     sensitive_header(&header)

@@ -21,7 +21,8 @@ use crate::patience::{Patience, retry_after, unmet_wait};
 
 /// A token is renewed this long before it expires, or a tenth of its life before if that is less.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(30);
-/// How many of a client's latest tokens are redacted. A server that runs for months must not collect them all.
+/// How many of a client's latest tokens are redacted. A server that runs for months must not
+/// collect them all.
 const REDACTED_TOKENS: usize = 32;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -77,14 +78,16 @@ struct TokenAnswer {
 impl TokenSources {
     pub(super) fn of(&self, credentials: ClientCredentials) -> Arc<TokenSource> {
         let mut sources = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let source = sources.entry(credentials).or_insert_with_key(|credentials| {
-            Arc::new(TokenSource {
-                credentials: credentials.clone(),
-                clients: Clients::default(),
-                token: SyncMutex::default(),
-                fetcher: Mutex::default(),
-            })
-        });
+        let source = sources
+            .entry(credentials)
+            .or_insert_with_key(|credentials| {
+                Arc::new(TokenSource {
+                    credentials: credentials.clone(),
+                    clients: Clients::default(),
+                    token: SyncMutex::default(),
+                    fetcher: Mutex::default(),
+                })
+            });
         Arc::clone(source)
     }
 }
@@ -103,7 +106,8 @@ impl TokenSource {
             Ok(outcome) => outcome,
             Err(_) => Err("it did not answer within the call's `timeout`".to_owned()),
         };
-        outcome.map_err(|cause| format!("no OAuth token could be had from its `token_url`: {cause}"))
+        outcome
+            .map_err(|cause| format!("no OAuth token could be had from its `token_url`: {cause}"))
     }
 
     /// Drops a token that was refused, unless another call has replaced it already.
@@ -124,11 +128,16 @@ impl TokenSource {
         Some(token.header.clone())
     }
 
-    async fn renew(&self, environment: &Environment, patience: &mut Patience) -> Result<HeaderValue, String> {
+    async fn renew(
+        &self,
+        environment: &Environment,
+        patience: &mut Patience,
+    ) -> Result<HeaderValue, String> {
         let queued_at = Instant::now();
         let mut fetcher = self.fetcher.lock().await;
 
-        // The calls that waited for a fetch share its outcome. Many tries with a wrong secret can lock a client out.
+        // The calls that waited for a fetch share its outcome. Many tries with a wrong secret can
+        // lock a client out.
         if let Some(header) = self.valid_header() {
             return Ok(header);
         }
@@ -155,7 +164,9 @@ impl TokenSource {
     ) -> Result<Token, String> {
         environment.redactor().add(&self.credentials.secret);
         let asked_at = SystemTime::now();
-        let mut answer = self.ask_patiently(fetcher.method, environment, patience).await?;
+        let mut answer = self
+            .ask_patiently(fetcher.method, environment, patience)
+            .await?;
 
         if answer.may_want_other_method() {
             let other = fetcher.method.other();
@@ -177,11 +188,19 @@ impl TokenSource {
             return Err(answer.explain(environment));
         }
 
-        let Some(access_token) = answer.body["access_token"].as_str().filter(|token| !token.is_empty()) else {
+        let Some(access_token) = answer.body["access_token"]
+            .as_str()
+            .filter(|token| !token.is_empty())
+        else {
             // The answer is not quoted, since it may hold a token under another name.
-            return Err(format!("it answered {}, but not with JSON that has an `access_token`", answer.status));
+            return Err(format!(
+                "it answered {}, but not with JSON that has an `access_token`",
+                answer.status
+            ));
         };
-        fetcher.redacted.push_back(environment.redactor().add_temporary(access_token));
+        fetcher
+            .redacted
+            .push_back(environment.redactor().add_temporary(access_token));
         if fetcher.redacted.len() > REDACTED_TOKENS {
             fetcher.redacted.pop_front();
         }
@@ -215,30 +234,61 @@ impl TokenSource {
         }
     }
 
-    async fn ask(&self, method: ClientAuthentication, environment: &Environment) -> Result<TokenAnswer, String> {
-        let ClientCredentials { token_url, id, secret, parameters } = &self.credentials;
-        let client = self.clients.for_url(token_url).map_err(|error| error.to_string())?;
-        let mut request = client.post(token_url.clone()).header(ACCEPT, "application/json");
+    async fn ask(
+        &self,
+        method: ClientAuthentication,
+        environment: &Environment,
+    ) -> Result<TokenAnswer, String> {
+        let ClientCredentials {
+            token_url,
+            id,
+            secret,
+            parameters,
+        } = &self.credentials;
+        let client = self
+            .clients
+            .for_url(token_url)
+            .map_err(|error| error.to_string())?;
+        let mut request = client
+            .post(token_url.clone())
+            .header(ACCEPT, "application/json");
 
         let mut form = vec![("grant_type", "client_credentials")];
-        form.extend(parameters.iter().map(|(name, value)| (*name, value.as_str())));
+        form.extend(
+            parameters
+                .iter()
+                .map(|(name, value)| (*name, value.as_str())),
+        );
         match method {
             // Section 2.3.1 has both parts form-encoded before they are joined.
             ClientAuthentication::Basic => {
-                let header = basic_header(&percent_encoded(id), &percent_encoded(secret), environment)?;
+                let header =
+                    basic_header(&percent_encoded(id), &percent_encoded(secret), environment)?;
                 request = request.header(AUTHORIZATION, header);
             }
-            ClientAuthentication::Body => form.extend([("client_id", id.as_str()), ("client_secret", secret.as_str())]),
+            ClientAuthentication::Body => form.extend([
+                ("client_id", id.as_str()),
+                ("client_secret", secret.as_str()),
+            ]),
         }
 
         let sent = request.form(&form).send().await;
-        let response = sent.map_err(|error| format!("it cannot be reached: {}", root_cause(&error.without_url())))?;
+        let response = sent.map_err(|error| {
+            format!("it cannot be reached: {}", root_cause(&error.without_url()))
+        })?;
 
         let status = response.status();
         let retry_after = retry_after(response.headers());
-        let bytes = read_body(response).await.map_err(|error| error.to_string())?;
+        let bytes = read_body(response)
+            .await
+            .map_err(|error| error.to_string())?;
         let text = crate::Charset::utf8().decode_lossy(&bytes);
-        Ok(TokenAnswer { status, retry_after, body: json::parse(&text).unwrap_or_default(), text })
+        Ok(TokenAnswer {
+            status,
+            retry_after,
+            body: json::parse(&text).unwrap_or_default(),
+            text,
+        })
     }
 }
 
@@ -268,10 +318,16 @@ impl TokenAnswer {
         self.status.is_success() && self.error_code().is_none()
     }
 
-    /// Servers that look for the secret elsewhere say so in many ways, so only the errors about other things are excluded.
+    /// Servers that look for the secret elsewhere say so in many ways, so only the errors about
+    /// other things are excluded.
     fn may_want_other_method(&self) -> bool {
-        let is_refusal = matches!(self.status.as_u16(), 200 | 400 | 401 | 403 | 422) && !self.is_grant();
-        is_refusal && !matches!(self.error_code(), Some("invalid_scope" | "unsupported_grant_type"))
+        let is_refusal =
+            matches!(self.status.as_u16(), 200 | 400 | 401 | 403 | 422) && !self.is_grant();
+        is_refusal
+            && !matches!(
+                self.error_code(),
+                Some("invalid_scope" | "unsupported_grant_type")
+            )
     }
 
     fn renewal_time(&self, asked_at: SystemTime) -> Option<SystemTime> {
@@ -290,7 +346,11 @@ impl TokenAnswer {
     }
 
     fn refusal(&self, environment: &Environment) -> String {
-        format!("it answered {}{}", self.status, environment.quote_after_colon(&self.words()))
+        format!(
+            "it answered {}{}",
+            self.status,
+            environment.quote_after_colon(&self.words())
+        )
     }
 
     fn explain(&self, environment: &Environment) -> String {
@@ -300,10 +360,16 @@ impl TokenAnswer {
                 "; check that the client may use the client credentials grant"
             }
             (Some("invalid_client"), _) | (_, 401) => "; check `client_id` and `client_secret`",
-            (_, 300..=399) => "; the secret does not follow a redirect, so give the final address as `token_url`",
+            (_, 300..=399) => {
+                "; the secret does not follow a redirect, so give the final address as `token_url`"
+            }
             (_, 404 | 405) => "; check `token_url`",
             _ => "",
         };
-        format!("{}{advice}{}", self.refusal(environment), unmet_wait(self.retry_after))
+        format!(
+            "{}{advice}{}",
+            self.refusal(environment),
+            unmet_wait(self.retry_after)
+        )
     }
 }

@@ -1,4 +1,5 @@
-//! The files that no `files` capability may reach or write, whatever its `root` and whatever policy allows.
+//! The files that no `files` capability may reach or write, whatever its `root` and whatever policy
+//! allows.
 //!
 //! Paths are compared without their case, since the file system may ignore it.
 
@@ -40,15 +41,27 @@ impl Guard {
         let path = folded(path);
 
         // The folders that the project itself lies in may have any name.
-        let shared = path.iter().zip(&self.project).take_while(|(one, other)| one == other).count();
+        let shared = path
+            .iter()
+            .zip(&self.project)
+            .take_while(|(one, other)| one == other)
+            .count();
         for name in path.iter().skip(shared) {
             if let Some(what) = hidden_kind(name) {
-                return Err(io::Error::other(format!("a `files` capability never reaches {what}")));
+                return Err(io::Error::other(format!(
+                    "a `files` capability never reaches {what}"
+                )));
             }
         }
 
-        if self.link_targets.iter().any(|target| path.starts_with(target)) {
-            return Err(io::Error::other("a `files` capability never reaches the project's settings or secrets"));
+        if self
+            .link_targets
+            .iter()
+            .any(|target| path.starts_with(target))
+        {
+            return Err(io::Error::other(
+                "a `files` capability never reaches the project's settings or secrets",
+            ));
         }
         Ok(())
     }
@@ -96,7 +109,8 @@ impl ReadOnly {
         }
     }
 
-    /// Protects the folders that a pattern such as `*/skills` names, or will name once they are made.
+    /// Protects the folders that a pattern such as `*/skills` names, or will name once they are
+    /// made.
     pub fn add_pattern(&mut self, base: &Path, pattern: &str) {
         let mut folder = base.to_owned();
         let mut wild = Vec::new();
@@ -112,14 +126,19 @@ impl ReadOnly {
         // A final `**` also names the folder that it starts from.
         while wild.pop_if(|step| step == "**").is_some() {}
 
-        let glob = GlobBuilder::new(&wild.join("/")).literal_separator(true).build();
+        let glob = GlobBuilder::new(&wild.join("/"))
+            .literal_separator(true)
+            .build();
         match (glob, real_path(&folder)) {
-            (Ok(glob), Ok(real)) if !wild.is_empty() => self.patterns.push((folded(&real), glob.compile_matcher())),
+            (Ok(glob), Ok(real)) if !wild.is_empty() => {
+                self.patterns.push((folded(&real), glob.compile_matcher()))
+            }
             _ => self.add(&folder),
         }
     }
 
-    /// Protects a script, and the files of its kind beside it. It may import those, and a new one can hide a library.
+    /// Protects a script, and the files of its kind beside it. It may import those, and a new one
+    /// can hide a library.
     pub fn add_script(&mut self, script: &Path) {
         self.add(script);
         if let Ok(real) = real_path(script) {
@@ -129,8 +148,12 @@ impl ReadOnly {
 
     fn covers(&self, path: &Path) -> bool {
         let matches = |(base, glob): &(PathBuf, GlobMatcher)| {
-            let Ok(below) = path.strip_prefix(base) else { return false };
-            below.ancestors().any(|folder| !folder.as_os_str().is_empty() && glob.is_match(folder))
+            let Ok(below) = path.strip_prefix(base) else {
+                return false;
+            };
+            below
+                .ancestors()
+                .any(|folder| !folder.as_os_str().is_empty() && glob.is_match(folder))
         };
 
         path.ancestors().any(|folder| self.paths.contains(folder))
@@ -140,7 +163,10 @@ impl ReadOnly {
 }
 
 fn sibling_key(path: &Path) -> Option<(PathBuf, String)> {
-    Some((path.parent()?.to_owned(), path.extension()?.to_string_lossy().into_owned()))
+    Some((
+        path.parent()?.to_owned(),
+        path.extension()?.to_string_lossy().into_owned(),
+    ))
 }
 
 fn folded(path: &Path) -> PathBuf {
@@ -159,7 +185,11 @@ fn folded(path: &Path) -> PathBuf {
 fn hidden_kind(name: &OsStr) -> Option<&'static str> {
     let name = name.to_string_lossy();
     // Windows ignores the name of a stream, and dots and spaces at the end.
-    let name = if cfg!(windows) { name.split(':').next()?.trim_end_matches(['.', ' ']) } else { &name };
+    let name = if cfg!(windows) {
+        name.split(':').next()?.trim_end_matches(['.', ' '])
+    } else {
+        &name
+    };
 
     if name == ".git" || name == ".stipule" {
         // The store holds every run's data, and a write into `.git` can run a program.
@@ -174,7 +204,10 @@ fn hidden_kind(name: &OsStr) -> Option<&'static str> {
 }
 
 fn is_environment_file(name: &str) -> bool {
-    name.ends_with(".env") || [".env.", ".env-", ".env_", ".envrc"].iter().any(|start| name.starts_with(start))
+    name.ends_with(".env")
+        || [".env.", ".env-", ".env_", ".envrc"]
+            .iter()
+            .any(|start| name.starts_with(start))
 }
 
 fn hidden_link_targets(project: &Path) -> Vec<PathBuf> {

@@ -47,7 +47,12 @@ impl FileAction {
     pub fn schemas(self) -> [Value; 2] {
         let text = json!({"type": "string"});
         let object = |properties: Value| {
-            let names: Vec<_> = properties.as_object().into_iter().flatten().map(|(name, _)| name).collect();
+            let names: Vec<_> = properties
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(name, _)| name)
+                .collect();
             json!({"type": "object", "required": names, "properties": properties})
         };
         match self {
@@ -56,7 +61,10 @@ impl FileAction {
                 json!({"type": "object", "properties": {"path": text}}),
                 object(json!({"paths": {"type": "array", "items": text}})),
             ],
-            Self::Write => [object(json!({"path": text, "text": text})), object(json!({"path": text}))],
+            Self::Write => [
+                object(json!({"path": text, "text": text})),
+                object(json!({"path": text})),
+            ],
         }
     }
 }
@@ -66,14 +74,18 @@ impl Capability for GuardedFiles {
     async fn call(&self, args: &Value, _: Envelope<'_>) -> Result<Value, CallError> {
         let this = self.clone();
         let args = args.clone();
-        tokio::task::spawn_blocking(move || this.act(&args)).await.map_err(|error| Unknown(error.to_string()))?
+        tokio::task::spawn_blocking(move || this.act(&args))
+            .await
+            .map_err(|error| Unknown(error.to_string()))?
     }
 
     async fn resolve(&self, args: &Value) -> Result<Value, CallError> {
         let this = self.clone();
         let typed = path_in(args)?.to_owned();
         let resolving = tokio::task::spawn_blocking(move || this.plain_path(&typed));
-        let path = resolving.await.map_err(|error| NotApplied(error.to_string()))??;
+        let path = resolving
+            .await
+            .map_err(|error| NotApplied(error.to_string()))??;
 
         let mut args = args.as_object().cloned().unwrap_or_default();
         args.insert("path".to_owned(), path.into());
@@ -91,13 +103,17 @@ impl Capability for GuardedFiles {
         } else if *action == FileAction::Write {
             Ok("its first write will make its folder".to_owned())
         } else {
-            Err(NotApplied(format!("there is no folder `{}`; make it, or correct `root`", root.display())))
+            Err(NotApplied(format!(
+                "there is no folder `{}`; make it, or correct `root`",
+                root.display()
+            )))
         }
     }
 }
 
 impl GuardedFiles {
-    /// Returns the one spelling of a path: from the root, with its links followed, and with a `/` after a folder.
+    /// Returns the one spelling of a path: from the root, with its links followed, and with a `/`
+    /// after a folder.
     fn plain_path(&self, typed: &str) -> Result<String, CallError> {
         let failed = |error: io::Error| NotApplied(format!("`{typed}`: {error}"));
         let action = self.files.action;
@@ -106,7 +122,8 @@ impl GuardedFiles {
         self.guard.check_reach(&self.files.root).map_err(failed)?;
         self.guard.check_reach(&root).map_err(failed)?;
 
-        let path = resolve_under(&root, Path::new(typed), |step| self.guard.check_reach(step)).map_err(failed)?;
+        let path = resolve_under(&root, Path::new(typed), |step| self.guard.check_reach(step))
+            .map_err(failed)?;
         let whole = root.join(&path);
         let is_folder = action == FileAction::List || whole.is_dir();
 
@@ -118,7 +135,9 @@ impl GuardedFiles {
         }
 
         let Some(text) = path.to_str() else {
-            return Err(NotApplied(format!("`{typed}` leads to a name that is not UTF-8")));
+            return Err(NotApplied(format!(
+                "`{typed}` leads to a name that is not UTF-8"
+            )));
         };
         let mut plain = text.replace(std::path::MAIN_SEPARATOR, "/");
         if plain.is_empty() {
@@ -130,7 +149,8 @@ impl GuardedFiles {
     }
 
     fn act(&self, args: &Value) -> Result<Value, CallError> {
-        // Policy, and perhaps a person, has allowed this very path. A link may have appeared on it since.
+        // Policy, and perhaps a person, has allowed this very path. A link may have appeared on it
+        // since.
         let allowed = path_in(args)?;
         let plain = self.plain_path(allowed)?;
         if !has_same_names(&plain, allowed) {
@@ -151,7 +171,9 @@ impl GuardedFiles {
                 Ok(json!({"paths": paths}))
             }
             FileAction::Write => {
-                let text = args["text"].as_str().ok_or_else(|| NotApplied("it needs `text`".to_owned()))?;
+                let text = args["text"]
+                    .as_str()
+                    .ok_or_else(|| NotApplied("it needs `text`".to_owned()))?;
                 std::fs::create_dir_all(&self.files.root).map_err(failed)?;
                 write(&self.open_root()?, path, text)?;
                 Ok(json!({"path": plain}))
@@ -196,10 +218,14 @@ fn path_in(args: &Value) -> Result<&str, CallError> {
     }
 }
 
-/// Compares two paths but for `./` and surplus slashes, which a stored call that still waits may have.
+/// Compares two paths but for `./` and surplus slashes, which a stored call that still waits may
+/// have.
 fn has_same_names(one: &str, other: &str) -> bool {
     let is_name = |step: &Component<'_>| *step != Component::CurDir;
-    Path::new(one).components().filter(is_name).eq(Path::new(other).components().filter(is_name))
+    Path::new(one)
+        .components()
+        .filter(is_name)
+        .eq(Path::new(other).components().filter(is_name))
 }
 
 fn read(root: &Dir, path: &Path) -> io::Result<String> {
@@ -207,7 +233,8 @@ fn read(root: &Dir, path: &Path) -> io::Result<String> {
     if !root.metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a file"));
     }
-    stipule_contracts::read_text(root.open(path)?, MAX_RESULT_BYTES as u64).map_err(io::Error::other)
+    stipule_contracts::read_text(root.open(path)?, MAX_RESULT_BYTES as u64)
+        .map_err(io::Error::other)
 }
 
 /// Replaces the file whole or not at all.
@@ -216,14 +243,17 @@ fn write(root: &Dir, path: &Path, text: &str) -> Result<(), CallError> {
     let folder = Path::new(ROOT).join(path.parent().unwrap_or(Path::new("")));
     let draft = folder.join(format!(".{:016x}.tmp", fastrand::u64(..)));
 
-    let drafted = root.create_dir_all(&folder).and_then(|()| write_draft(root, &draft, path, text));
+    let drafted = root
+        .create_dir_all(&folder)
+        .and_then(|()| write_draft(root, &draft, path, text));
     if let Err(error) = drafted {
         _ = root.remove_file(&draft);
         return Err(NotApplied(explain(error)));
     }
 
     if let Err(error) = root.rename(&draft, root, path) {
-        // A network file system may report an error for a rename that it has made. Then the draft is gone.
+        // A network file system may report an error for a rename that it has made. Then the draft
+        // is gone.
         let draft_remained = root.remove_file(&draft).is_ok();
         return Err(crate::outcome::failure(draft_remained, explain(error)));
     }
@@ -243,10 +273,19 @@ fn write_draft(root: &Dir, draft: &Path, original: &Path, text: &str) -> io::Res
 /// Makes a rename survive a power cut, as the record that says that it was made will.
 fn sync_folder(root: &Dir, folder: &Path) -> io::Result<()> {
     // Windows cannot open a folder as a file, and nobody can open one that they may only write to.
-    let Ok(opened) = root.open(folder) else { return Ok(()) };
+    let Ok(opened) = root.open(folder) else {
+        return Ok(());
+    };
     match opened.sync_all() {
         // Some file systems cannot sync a folder.
-        Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported
+            ) =>
+        {
+            Ok(())
+        }
         result => result,
     }
 }

@@ -9,10 +9,15 @@ use std::path::{Component, Path, PathBuf};
 const MOST_LINKS: usize = 40;
 const LONGEST_PATH: usize = 4096;
 
-/// Returns the path from `root` without `.`, `..` or links, and with each name spelled as its folder has it.
+/// Returns the path from `root` without `.`, `..` or links, and with each name spelled as its
+/// folder has it.
 ///
 /// `root` must be a real path. `check` is asked about each step on the way, links included.
-pub(super) fn resolve_under(root: &Path, path: &Path, check: impl Fn(&Path) -> io::Result<()>) -> io::Result<PathBuf> {
+pub(super) fn resolve_under(
+    root: &Path,
+    path: &Path,
+    check: impl Fn(&Path) -> io::Result<()>,
+) -> io::Result<PathBuf> {
     if path.as_os_str().len() > LONGEST_PATH {
         return Err(io::Error::other("the path is too long"));
     }
@@ -78,7 +83,10 @@ pub(super) fn real_path(path: &Path) -> io::Result<PathBuf> {
 }
 
 fn reversed_steps(path: &Path) -> Vec<PathBuf> {
-    path.components().rev().map(|step| PathBuf::from(step.as_os_str())).collect()
+    path.components()
+        .rev()
+        .map(|step| PathBuf::from(step.as_os_str()))
+        .collect()
 }
 
 fn count_link(links: &mut usize) -> io::Result<()> {
@@ -92,14 +100,22 @@ fn count_link(links: &mut usize) -> io::Result<()> {
 fn metadata_if_present(path: &Path) -> io::Result<Option<Metadata>> {
     match path.symlink_metadata() {
         Ok(metadata) => Ok(Some(metadata)),
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            ) =>
+        {
+            Ok(None)
+        }
         Err(error) => Err(error),
     }
 }
 
 /// Returns the name under which a folder lists an entry.
 ///
-/// A file system may open `secrets` when it is asked for `SECRETS`, for another Unicode form, or for a short name.
+/// A file system may open `secrets` when it is asked for `SECRETS`, for another Unicode form, or
+/// for a short name.
 fn stored_name(folder: &Path, name: &OsStr, metadata: &Metadata) -> io::Result<OsString> {
     if !may_be_alias(folder, name) {
         return Ok(name.to_owned());
@@ -110,8 +126,14 @@ fn stored_name(folder: &Path, name: &OsStr, metadata: &Metadata) -> io::Result<O
         names.push(entry?.file_name());
     }
 
-    let is_same_file = |other: &OsStr| folder.join(other).symlink_metadata().is_ok_and(|it| is_same(&it, metadata));
-    choose_name(name, &names, is_same_file).ok_or_else(|| io::Error::other("its folder lists it under another name"))
+    let is_same_file = |other: &OsStr| {
+        folder
+            .join(other)
+            .symlink_metadata()
+            .is_ok_and(|it| is_same(&it, metadata))
+    };
+    choose_name(name, &names, is_same_file)
+        .ok_or_else(|| io::Error::other("its folder lists it under another name"))
 }
 
 /// Spares listing a large folder where the file system tells cases apart.
@@ -121,11 +143,19 @@ fn may_be_alias(folder: &Path, name: &OsStr) -> bool {
     }
 
     let has_lower_case = name.as_encoded_bytes().iter().any(u8::is_ascii_lowercase);
-    let other_case = if has_lower_case { name.to_ascii_uppercase() } else { name.to_ascii_lowercase() };
+    let other_case = if has_lower_case {
+        name.to_ascii_uppercase()
+    } else {
+        name.to_ascii_lowercase()
+    };
     other_case != name && folder.join(other_case).symlink_metadata().is_ok()
 }
 
-fn choose_name(asked: &OsStr, listed: &[OsString], is_same_file: impl Fn(&OsStr) -> bool) -> Option<OsString> {
+fn choose_name(
+    asked: &OsStr,
+    listed: &[OsString],
+    is_same_file: impl Fn(&OsStr) -> bool,
+) -> Option<OsString> {
     let folded = fold_case(asked);
     let exact = listed.iter().find(|name| *name == asked);
     exact
@@ -134,7 +164,8 @@ fn choose_name(asked: &OsStr, listed: &[OsString], is_same_file: impl Fn(&OsStr)
         .cloned()
 }
 
-/// Returns a text that is the same for names that differ only in case. Upper case comes first, since `ſ` is an `s`.
+/// Returns a text that is the same for names that differ only in case. Upper case comes first,
+/// since `ſ` is an `s`.
 pub(super) fn fold_case(name: &OsStr) -> String {
     name.to_string_lossy().to_uppercase().to_lowercase()
 }
@@ -159,7 +190,8 @@ mod tests {
     #[test]
     fn a_name_is_spelled_as_its_folder_lists_it() {
         let listed = ["Notes", "notes", "secrets", "caf\u{e9}"].map(OsString::from);
-        let choose = |asked: &str, same: &str| choose_name(asked.as_ref(), &listed, |name| name == same);
+        let choose =
+            |asked: &str, same: &str| choose_name(asked.as_ref(), &listed, |name| name == same);
 
         assert_eq!(choose("notes", "").unwrap(), "notes");
         assert_eq!(choose("SECRETS", "").unwrap(), "secrets");

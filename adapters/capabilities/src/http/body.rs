@@ -40,7 +40,9 @@ pub(super) fn is_json(media_type: &Mime) -> bool {
 impl BodyType {
     pub(super) fn of(content_type: &str) -> Result<Self, String> {
         let Some(media_type) = parse_media_type(content_type) else {
-            return Err("its `Content-Type` is not a media type, such as `application/json`".to_owned());
+            return Err(
+                "its `Content-Type` is not a media type, such as `application/json`".to_owned(),
+            );
         };
         if media_type.type_() == mime::MULTIPART {
             return Err(format!(
@@ -63,14 +65,20 @@ impl BodyType {
                 .ok_or_else(|| format!("its `Content-Type` names the unknown charset `{name}`"))?,
             None => Charset::utf8(),
         };
-        Ok(Self { media_type, format, charset })
+        Ok(Self {
+            media_type,
+            format,
+            charset,
+        })
     }
 
     /// Escapes a value that is written into the middle of a body.
     pub(super) fn escape(&self, text: &str) -> Result<String, String> {
         match self.format {
             Format::Form => self.form_encoded(text),
-            Format::Xml | Format::Html => Ok(html_escape::encode_quoted_attribute(text).into_owned()),
+            Format::Xml | Format::Html => {
+                Ok(html_escape::encode_quoted_attribute(text).into_owned())
+            }
             Format::Json | Format::JsonLines | Format::Text => Ok(text.to_owned()),
         }
     }
@@ -78,13 +86,19 @@ impl BodyType {
     pub(super) fn encode(&self, body: &Value) -> Result<Vec<u8>, String> {
         let text = match (self.format, body) {
             (Format::Json, _) => body.to_string(),
-            (Format::JsonLines, Value::Array(items)) => items.iter().map(|item| format!("{item}\n")).collect(),
+            (Format::JsonLines, Value::Array(items)) => {
+                items.iter().map(|item| format!("{item}\n")).collect()
+            }
             (Format::JsonLines, Value::Object(_)) => format!("{body}\n"),
             (Format::Form, Value::Object(_)) => self.form(body)?,
             (_, Value::String(text)) => text.clone(),
             (Format::Text, Value::Number(_) | Value::Bool(_)) => json::to_text(body).into_owned(),
             (format, _) => {
-                let wanted = if format == Format::Form { "a map of fields" } else { "text" };
+                let wanted = if format == Format::Form {
+                    "a map of fields"
+                } else {
+                    "text"
+                };
                 return Err(format!(
                     "its body is {}, which cannot be encoded as `{}`; give it a `body` that is {wanted}",
                     json::kind(body),
@@ -99,8 +113,11 @@ impl BodyType {
         let mut fields = Vec::new();
         for (name, value) in body.as_object().into_iter().flatten() {
             match value {
-                // HTML forms, and the servers made for them, repeat the name for a list of plain values.
-                Value::Array(items) if !items.iter().any(|item| item.is_object() || item.is_array()) => {
+                // HTML forms, and the servers made for them, repeat the name for a list of plain
+                // values.
+                Value::Array(items)
+                    if !items.iter().any(|item| item.is_object() || item.is_array()) =>
+                {
                     for item in items {
                         add_fields(name, item, &mut fields);
                     }
@@ -111,7 +128,11 @@ impl BodyType {
 
         let mut pairs = Vec::new();
         for (name, value) in fields {
-            pairs.push(format!("{}={}", self.form_encoded(&name)?, self.form_encoded(&value)?));
+            pairs.push(format!(
+                "{}={}",
+                self.form_encoded(&name)?,
+                self.form_encoded(&value)?
+            ));
         }
         Ok(pairs.join("&"))
     }
@@ -122,7 +143,10 @@ impl BodyType {
 
     fn in_charset(&self, text: &str) -> Result<Vec<u8>, String> {
         self.charset.encode(text).ok_or_else(|| {
-            format!("its body cannot be written in {}; name `charset=utf-8` in its `Content-Type`", self.charset.name())
+            format!(
+                "its body cannot be written in {}; name `charset=utf-8` in its `Content-Type`",
+                self.charset.name()
+            )
         })
     }
 }
@@ -156,7 +180,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
 
         for _ in 0..500 {
-            let text: String = (0..random.usize(0..12)).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
+            let text: String = (0..random.usize(0..12))
+                .map(|_| alphabet[random.usize(..alphabet.len())])
+                .collect();
             let from_map = form.encode(&json!({"a": text})).unwrap();
             let from_template = format!("a={}", form.escape(&text).unwrap()).into_bytes();
 

@@ -20,10 +20,15 @@ fn parameter(headers: &HeaderMap, wanted: &str) -> Option<String> {
 
             // The first parameter of a challenge follows the name of its scheme.
             if let Some((before, value)) = parameter.split_once('=')
-                && before.split_whitespace().last().is_some_and(|name| name.eq_ignore_ascii_case(wanted))
+                && before
+                    .split_whitespace()
+                    .last()
+                    .is_some_and(|name| name.eq_ignore_ascii_case(wanted))
             {
                 let value = value.trim();
-                let unquoted = value.strip_prefix('"').and_then(|inner| inner.strip_suffix('"'));
+                let unquoted = value
+                    .strip_prefix('"')
+                    .and_then(|inner| inner.strip_suffix('"'));
                 return Some(unquoted.unwrap_or(value).to_owned());
             }
         }

@@ -16,7 +16,8 @@ use crate::{Charset, MAX_RESULT_BYTES, flooded};
 /// Redirects can lead to any number of hosts.
 const MOST_CLIENTS: usize = 16;
 
-/// A client for each origin, since a client's proxy and certificates depend on it. Each is made on first use.
+/// A client for each origin, since a client's proxy and certificates depend on it. Each is made on
+/// first use.
 #[derive(Default)]
 pub(crate) struct Clients(Mutex<HashMap<Origin, Client>>);
 
@@ -28,9 +29,18 @@ impl Clients {
         }
 
         // `read_body` decompresses the answers.
-        let headers = HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static(compression::ACCEPTED))]);
-        let builder = client_builder(url).no_gzip().no_deflate().no_brotli().default_headers(headers);
-        let client = builder.build().map_err(|error| NotApplied(root_cause(&error)))?;
+        let headers = HeaderMap::from_iter([(
+            ACCEPT_ENCODING,
+            HeaderValue::from_static(compression::ACCEPTED),
+        )]);
+        let builder = client_builder(url)
+            .no_gzip()
+            .no_deflate()
+            .no_brotli()
+            .default_headers(headers);
+        let client = builder
+            .build()
+            .map_err(|error| NotApplied(root_cause(&error)))?;
         if clients.len() >= MOST_CLIENTS {
             clients.clear();
         }
@@ -41,20 +51,29 @@ impl Clients {
 
 /// The client sends each request once and to one address. Anything more is its caller's decision.
 pub(crate) fn client_builder(url: &Url) -> ClientBuilder {
-    client_for(url).redirect(redirect::Policy::none()).retry(retry::never())
+    client_for(url)
+        .redirect(redirect::Policy::none())
+        .retry(retry::never())
 }
 
-/// Parses the value of the setting `key`. The text may hold a secret, so the error does not quote it.
+/// Parses the value of the setting `key`. The text may hold a secret, so the error does not quote
+/// it.
 pub(crate) fn web_address(key: &str, text: &str) -> Result<Url, CallError> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| NotApplied(format!("its `{key}` is not an http or https address")))
 }
 
 pub(crate) fn header_map(pairs: Vec<(String, String)>) -> Result<HeaderMap, CallError> {
     let mut headers = HeaderMap::new();
     for (name, value) in pairs {
-        let (Ok(parsed_name), Ok(parsed_value)) = (HeaderName::try_from(&name), HeaderValue::try_from(value)) else {
-            return Err(NotApplied(format!("the header `{name}` has characters that no header may hold")));
+        let (Ok(parsed_name), Ok(parsed_value)) =
+            (HeaderName::try_from(&name), HeaderValue::try_from(value))
+        else {
+            return Err(NotApplied(format!(
+                "the header `{name}` has characters that no header may hold"
+            )));
         };
         if headers.try_append(parsed_name, parsed_value).is_err() {
             return Err(NotApplied("it has too many headers".to_owned()));
@@ -64,10 +83,13 @@ pub(crate) fn header_map(pairs: Vec<(String, String)>) -> Result<HeaderMap, Call
 }
 
 pub(crate) fn media_type(headers: &HeaderMap) -> Option<Mime> {
-    parse_media_type(&String::from_utf8_lossy(headers.get(CONTENT_TYPE)?.as_bytes()))
+    parse_media_type(&String::from_utf8_lossy(
+        headers.get(CONTENT_TYPE)?.as_bytes(),
+    ))
 }
 
-/// Parses a `Content-Type`, keeping only its charset. The parser refuses white space that HTTP allows around parameters.
+/// Parses a `Content-Type`, keeping only its charset. The parser refuses white space that HTTP
+/// allows around parameters.
 pub(super) fn parse_media_type(content_type: &str) -> Option<Mime> {
     let mut parts = content_type.split(';').map(str::trim);
     let essence = parts.next()?;
@@ -77,9 +99,15 @@ pub(super) fn parse_media_type(content_type: &str) -> Option<Mime> {
     }
 }
 
-/// Reads a body and decompresses it. The limit holds both for what arrives and for what it grows to.
+/// Reads a body and decompresses it. The limit holds both for what arrives and for what it grows
+/// to.
 pub(crate) async fn read_body(mut response: Response) -> Result<Vec<u8>, CallError> {
-    let broken = |error: reqwest::Error| Unknown(format!("its answer broke off: {}", root_cause(&error.without_url())));
+    let broken = |error: reqwest::Error| {
+        Unknown(format!(
+            "its answer broke off: {}",
+            root_cause(&error.without_url())
+        ))
+    };
 
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
@@ -94,7 +122,8 @@ pub(crate) async fn read_body(mut response: Response) -> Result<Vec<u8>, CallErr
 
 /// Reads the words of a failure. Its status stands even if they cannot be read.
 pub(crate) async fn error_text(response: Response) -> String {
-    let named = media_type(response.headers()).and_then(|kind| Charset::named(kind.get_param(mime::CHARSET)?.as_str()));
+    let named = media_type(response.headers())
+        .and_then(|kind| Charset::named(kind.get_param(mime::CHARSET)?.as_str()));
     let body = read_body(response).await.unwrap_or_default();
     named.unwrap_or_else(Charset::utf8).decode_lossy(&body)
 }

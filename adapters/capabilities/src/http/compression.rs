@@ -1,6 +1,7 @@
 //! Undoing an answer's `Content-Encoding`.
 //!
-//! The HTTP client could do it, but it drops all members of a gzip stream after the first, without an error.
+//! The HTTP client could do it, but it drops all members of a gzip stream after the first, without
+//! an error.
 
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder};
 use reqwest::header::{CONTENT_ENCODING, HeaderMap};
@@ -34,21 +35,35 @@ pub(super) fn is_supported(coding: &str) -> bool {
     decoder(coding, &[]).is_some()
 }
 
-pub(super) async fn decompress(mut body: Vec<u8>, codings: &[String]) -> Result<Vec<u8>, CallError> {
+pub(super) async fn decompress(
+    mut body: Vec<u8>,
+    codings: &[String],
+) -> Result<Vec<u8>, CallError> {
     if codings.len() > MOST_CODINGS {
-        return Err(Unknown(format!("its answer is compressed more than {MOST_CODINGS} times")));
+        return Err(Unknown(format!(
+            "its answer is compressed more than {MOST_CODINGS} times"
+        )));
     }
 
     for coding in codings.iter().rev() {
         if body.is_empty() {
             break;
         }
-        // Servers also write `utf-8`, `none` and `aws-chunked` in this header, for bytes that are not compressed.
-        let Some(decoder) = decoder(coding, &body) else { continue };
+        // Servers also write `utf-8`, `none` and `aws-chunked` in this header, for bytes that are
+        // not compressed.
+        let Some(decoder) = decoder(coding, &body) else {
+            continue;
+        };
 
         let mut plain = Vec::new();
-        if let Err(error) = decoder.take(MAX_RESULT_BYTES as u64 + 1).read_to_end(&mut plain).await {
-            return Err(Unknown(format!("its answer broke off, or is not valid `{coding}`: {error}")));
+        if let Err(error) = decoder
+            .take(MAX_RESULT_BYTES as u64 + 1)
+            .read_to_end(&mut plain)
+            .await
+        {
+            return Err(Unknown(format!(
+                "its answer broke off, or is not valid `{coding}`: {error}"
+            )));
         }
         if plain.len() > MAX_RESULT_BYTES {
             return Err(flooded());
@@ -58,7 +73,8 @@ pub(super) async fn decompress(mut body: Vec<u8>, codings: &[String]) -> Result<
     Ok(body)
 }
 
-/// With `multiple_members`, whatever follows the end of a stream is decompressed too, or is an error.
+/// With `multiple_members`, whatever follows the end of a stream is decompressed too, or is an
+/// error.
 fn decoder<'a>(coding: &str, bytes: &'a [u8]) -> Option<Decoder<'a>> {
     match coding {
         "gzip" | "x-gzip" => {

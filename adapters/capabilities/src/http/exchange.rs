@@ -14,7 +14,11 @@ use crate::patience::{Patience, retry_after, unmet_wait};
 const MOST_REDIRECTS: usize = 5;
 
 impl Http {
-    pub(super) async fn exchange(&self, mut request: Request, patience: &mut Patience) -> Result<Answer, CallError> {
+    pub(super) async fn exchange(
+        &self,
+        mut request: Request,
+        patience: &mut Patience,
+    ) -> Result<Answer, CallError> {
         let mut auth = self.request.auth.as_ref();
 
         for _ in 0..=MOST_REDIRECTS {
@@ -28,15 +32,24 @@ impl Http {
             }
 
             let origin = request.url().origin();
-            request = redirect::follow(request, &response, self.environment.redactor())
-                .map_err(|cause| NotApplied(format!("the server answered {}, but {cause}", response.status())))?;
+            request = redirect::follow(request, &response, self.environment.redactor()).map_err(
+                |cause| {
+                    NotApplied(format!(
+                        "the server answered {}, but {cause}",
+                        response.status()
+                    ))
+                },
+            )?;
 
-            // Credentials stay behind for good, or the other host could aim them at any address of the first.
+            // Credentials stay behind for good, or the other host could aim them at any address of
+            // the first.
             if request.url().origin() != origin {
                 auth = None;
             }
         }
-        Err(NotApplied(format!("the server redirected it more than {MOST_REDIRECTS} times")))
+        Err(NotApplied(format!(
+            "the server redirected it more than {MOST_REDIRECTS} times"
+        )))
     }
 
     /// Sends a request, and sends it again after a 401 or a `Retry-After` if that is safe.
@@ -52,7 +65,9 @@ impl Http {
                 Some(auth) => Some(auth.header(&self.environment, patience).await?),
                 None => None,
             };
-            let mut copy = request.try_clone().ok_or_else(|| NotApplied("its request cannot be copied".to_owned()))?;
+            let mut copy = request
+                .try_clone()
+                .ok_or_else(|| NotApplied("its request cannot be copied".to_owned()))?;
             if let Some(credential) = &credential {
                 copy.headers_mut().insert(AUTHORIZATION, credential.clone());
             }
@@ -70,7 +85,16 @@ impl Http {
             }
 
             let pause = retry_after(response.headers());
-            if !self.options.wait_to_resend(status, self.options.harmless.covers(status), pause, patience).await {
+            if !self
+                .options
+                .wait_to_resend(
+                    status,
+                    self.options.harmless.covers(status),
+                    pause,
+                    patience,
+                )
+                .await
+            {
                 return Ok(response);
             }
         }
@@ -89,13 +113,20 @@ impl Http {
         })
     }
 
-    async fn explain(&self, response: Response, auth: Option<&Auth>, patience: &Patience) -> CallError {
+    async fn explain(
+        &self,
+        response: Response,
+        auth: Option<&Auth>,
+        patience: &Patience,
+    ) -> CallError {
         let status = response.status();
         let is_harmless = self.options.harmless.covers(status);
 
         let advice = match auth {
             Some(auth) if status == StatusCode::UNAUTHORIZED => format!("; {}", auth.advice()),
-            _ if is_harmless || !self.options.contract.writes() => why_not_resent(&response, patience),
+            _ if is_harmless || !self.options.contract.writes() => {
+                why_not_resent(&response, patience)
+            }
             _ => String::new(),
         };
         let reason = challenge::reason(response.headers()).unwrap_or_default();
@@ -105,7 +136,10 @@ impl Http {
         if !words.contains(&reason) {
             words = self.environment.quote_after_colon(&reason) + &words;
         }
-        failure(is_harmless, format!("the server answered {status}{words}{advice}"))
+        failure(
+            is_harmless,
+            format!("the server answered {status}{words}{advice}"),
+        )
     }
 }
 

@@ -15,7 +15,8 @@ pub(super) fn next_link(headers: &HeaderMap) -> Result<Option<String>, Malformed
         let mut rest = header.trim();
 
         while !rest.is_empty() {
-            // A target may hold commas and semicolons, so it is cut out before its parameters are split.
+            // A target may hold commas and semicolons, so it is cut out before its parameters are
+            // split.
             let (target, after_target) = split_target(rest);
             let (parameters, later_links) = split_outside_quotes(after_target, ',');
             rest = later_links.trim();
@@ -27,10 +28,16 @@ pub(super) fn next_link(headers: &HeaderMap) -> Result<Option<String>, Malformed
                 None => parameters,
             };
             let unread = unread.to_ascii_lowercase();
-            has_malformed_next |= unread.rsplit_once("rel").is_some_and(|(_, relation)| relation.contains("next"));
+            has_malformed_next |= unread
+                .rsplit_once("rel")
+                .is_some_and(|(_, relation)| relation.contains("next"));
         }
     }
-    if has_malformed_next { Err(MalformedLink) } else { Ok(None) }
+    if has_malformed_next {
+        Err(MalformedLink)
+    } else {
+        Ok(None)
+    }
 }
 
 /// Returns the address in angle brackets that the text starts with, if there is one, and the rest.
@@ -84,10 +91,19 @@ mod tests {
     #[test]
     fn the_next_link_is_found_among_others() {
         for (lines, next) in [
-            (&[r#"</1>; rel="prev", </3>; rel="next", </9>; rel="last""#][..], Some("/3")),
+            (
+                &[r#"</1>; rel="prev", </3>; rel="next", </9>; rel="last""#][..],
+                Some("/3"),
+            ),
             (&["</1>; rel=prev", "</3>;REL=Next"], Some("/3")),
-            (&[r#"</3?ids=1,2;x>; rel="last next""#], Some("/3?ids=1,2;x")),
-            (&[r#"</1>; title="a, </2>; rel=next \" b"; rel=prev, </3>; rel=next"#], Some("/3")),
+            (
+                &[r#"</3?ids=1,2;x>; rel="last next""#],
+                Some("/3?ids=1,2;x"),
+            ),
+            (
+                &[r#"</1>; title="a, </2>; rel=next \" b"; rel=prev, </3>; rel=next"#],
+                Some("/3"),
+            ),
             (&[r#"</1>; rel="next-archive""#], None),
             (&["/1; rel=prev, </3>; rel=next"], Some("/3")),
             (&["/next; rel=prev"], None),

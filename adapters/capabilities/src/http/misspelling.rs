@@ -1,11 +1,13 @@
 //! Telling a mistake in `paginate.next` from a list that has only one page.
 //!
-//! Many services leave the cursor out of their last page, so a missing property proves nothing by itself. It is a mistake
-//! if the answer has a value under nearly the same name, or under that name in another place.
+//! Many services leave the cursor out of their last page, so a missing property proves nothing by
+//! itself. It is a mistake if the answer has a value under nearly the same name, or under that name
+//! in another place.
 
 use serde_json::{Map, Value};
 
-/// Returns what is wrong with the first path in `expression` that narrowly misses a value of `response`.
+/// Returns what is wrong with the first path in `expression` that narrowly misses a value of
+/// `response`.
 pub(super) fn find(expression: &str, response: &Value) -> Option<String> {
     for (start, root) in expression.match_indices("response") {
         let keys = leading_keys(&expression[start + root.len()..]);
@@ -25,8 +27,13 @@ fn check_path(keys: &[&str], response: &Value) -> Option<String> {
             continue;
         }
 
-        if let Some((name, _)) = fields.iter().find(|(name, value)| is_set(value) && is_slip(key, name)) {
-            return Some(format!("reads `{key}`, which the answer does not have; did you mean `{name}`?"));
+        if let Some((name, _)) = fields
+            .iter()
+            .find(|(name, value)| is_set(value) && is_slip(key, name))
+        {
+            return Some(format!(
+                "reads `{key}`, which the answer does not have; did you mean `{name}`?"
+            ));
         }
         let place = place_of(keys.last()?, response["body"].as_object()?)?;
         return Some(format!(
@@ -60,7 +67,8 @@ fn split_key(text: &str) -> Option<(&str, &str)> {
     text.strip_prefix("[\"")?.split_once("\"]")
 }
 
-/// This is stricter than a suggestion, since a last page has `nextSyncToken` for `nextPageToken`, and `text` is not `next`.
+/// This is stricter than a suggestion, since a last page has `nextSyncToken` for `nextPageToken`,
+/// and `text` is not `next`.
 fn is_slip(typed: &str, name: &str) -> bool {
     let typed = letters(typed);
     let name = letters(name);
@@ -71,7 +79,8 @@ fn letters(name: &str) -> String {
     name.to_lowercase().replace(['_', '-'], "")
 }
 
-/// Returns the dotted path of a value with this name. Lists are not searched, since their items may have cursors of their own.
+/// Returns the dotted path of a value with this name. Lists are not searched, since their items may
+/// have cursors of their own.
 fn place_of(wanted: &str, fields: &Map<String, Value>) -> Option<String> {
     for (name, value) in fields {
         if let Value::Object(inner) = value {

@@ -26,7 +26,9 @@ use stipule_plan::expression::{Expression, Form, Formula, With};
 use self::answer::Answer;
 use self::body::BodyType;
 pub use self::body::check_map_body;
-pub(crate) use self::client::{Clients, client_builder, error_text, header_map, media_type, read_body, web_address};
+pub(crate) use self::client::{
+    Clients, client_builder, error_text, header_map, media_type, read_body, web_address,
+};
 pub use self::paging::{CursorPlace, Paging};
 use crate::patience::Patience;
 use crate::{Auth, CallOptions, Charset, Environment};
@@ -53,10 +55,13 @@ pub struct Http {
 }
 
 impl HttpRequest {
-    /// Says why a body that is written as text would not arrive as it is meant under this `Content-Type`, if it would not.
+    /// Says why a body that is written as text would not arrive as it is meant under this
+    /// `Content-Type`, if it would not.
     pub fn check_text_body(&self, content_type: &str) -> Result<(), String> {
         match self.body.as_ref().map(|body| &body.form) {
-            Some(Form::Expression(template)) => text_body::check(template, &BodyType::of(content_type)?),
+            Some(Form::Expression(template)) => {
+                text_body::check(template, &BodyType::of(content_type)?)
+            }
             _ => Ok(()),
         }
     }
@@ -69,7 +74,10 @@ impl HttpRequest {
     /// Returns the expressions that make up the request.
     pub fn request_expressions(&self) -> Vec<&Expression> {
         let mut expressions = vec![&self.url];
-        for formula in [&self.query, &self.headers, &self.body].into_iter().flatten() {
+        for formula in [&self.query, &self.headers, &self.body]
+            .into_iter()
+            .flatten()
+        {
             expressions.extend(formula.expressions());
         }
         expressions
@@ -77,7 +85,11 @@ impl HttpRequest {
 
     /// Returns the expressions that read the response.
     pub fn response_expressions(&self) -> Vec<&Expression> {
-        let mut expressions = self.result.as_ref().map(Formula::expressions).unwrap_or_default();
+        let mut expressions = self
+            .result
+            .as_ref()
+            .map(Formula::expressions)
+            .unwrap_or_default();
         if let Some(paging) = &self.paging {
             expressions.extend(&paging.items);
             expressions.extend(&paging.next);
@@ -97,7 +109,13 @@ impl HttpRequest {
 
         let mut names = BTreeSet::new();
         for expression in expressions {
-            names.extend(expression.members("args").ok()?.into_iter().map(|(name, _)| name));
+            names.extend(
+                expression
+                    .members("args")
+                    .ok()?
+                    .into_iter()
+                    .map(|(name, _)| name),
+            );
         }
         Some(names)
     }
@@ -105,7 +123,12 @@ impl HttpRequest {
 
 impl Http {
     pub fn new(request: HttpRequest, options: CallOptions, environment: &Arc<Environment>) -> Self {
-        Self { request, options, environment: Arc::clone(environment), clients: Clients::default() }
+        Self {
+            request,
+            options,
+            environment: Arc::clone(environment),
+            clients: Clients::default(),
+        }
     }
 
     async fn call_once(
@@ -121,13 +144,19 @@ impl Http {
             return self.plain_result(answer).await;
         };
         let head = answer.head();
-        let body = if reads_body(result) { self.body_value(answer).await? } else { Value::Null };
+        let body = if reads_body(result) {
+            self.body_value(answer).await?
+        } else {
+            Value::Null
+        };
         self.shape(result, head, body, args)
     }
 
     async fn plain_result(&self, answer: Answer) -> Result<Value, CallError> {
         let body = self.read_answer(answer).await?;
-        Ok(self.options.choose_reading(body.value, || body.other_readings))
+        Ok(self
+            .options
+            .choose_reading(body.value, || body.other_readings))
     }
 
     async fn body_value(&self, answer: Answer) -> Result<Value, CallError> {
@@ -135,7 +164,13 @@ impl Http {
     }
 
     /// Evaluates `result`. `response` has the status and the headers.
-    fn shape(&self, result: &Formula, mut response: Value, body: Value, args: &Value) -> Result<Value, CallError> {
+    fn shape(
+        &self,
+        result: &Formula,
+        mut response: Value,
+        body: Value,
+        args: &Value,
+    ) -> Result<Value, CallError> {
         let status = response["status"].clone();
         response["body"] = body;
 
@@ -144,16 +179,23 @@ impl Http {
         names["response"] = self.environment.redactor().redact_value(response);
         result
             .evaluate(&With(&names, "args", args))
-            .map_err(|error| Unknown(format!("the server answered {status}, but its `result` fails: {error}")))
+            .map_err(|error| {
+                Unknown(format!(
+                    "the server answered {status}, but its `result` fails: {error}"
+                ))
+            })
     }
 }
 
 /// An answer whose body is not wanted may be binary, or of any size.
 fn reads_body(result: &Formula) -> bool {
-    result.expressions().iter().any(|expression| match expression.members("response") {
-        Ok(members) => members.iter().any(|(name, _)| name == "body"),
-        Err(_) => true,
-    })
+    result
+        .expressions()
+        .iter()
+        .any(|expression| match expression.members("response") {
+            Ok(members) => members.iter().any(|(name, _)| name == "body"),
+            Err(_) => true,
+        })
 }
 
 #[async_trait]
@@ -168,18 +210,25 @@ impl Capability for Http {
 
     /// A model that is shown no parameters makes some up, and those would be dropped.
     async fn describe(&self) -> Result<Description, CallError> {
-        let Some(known) = &self.options.contract.used_arguments else { return Ok(Description::default()) };
+        let Some(known) = &self.options.contract.used_arguments else {
+            return Ok(Description::default());
+        };
 
         let properties: Map<_, _> = known.iter().map(|name| (name.clone(), json!({}))).collect();
-        let schema = json!({"type": "object", "properties": properties, "additionalProperties": false});
-        Ok(Description { text: None, input_schema: Some(schema) })
+        let schema =
+            json!({"type": "object", "properties": properties, "additionalProperties": false});
+        Ok(Description {
+            text: None,
+            input_schema: Some(schema),
+        })
     }
 
     async fn probe(&self) -> Result<String, CallError> {
         let Some(auth @ Auth::OAuth(_)) = &self.request.auth else {
             return Ok("its settings are complete, and it was not called".to_owned());
         };
-        auth.header(&self.environment, &mut Patience::new(self.options.timeout)).await?;
+        auth.header(&self.environment, &mut Patience::new(self.options.timeout))
+            .await?;
         Ok("it got an OAuth token, and it was not called".to_owned())
     }
 }

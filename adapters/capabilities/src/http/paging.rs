@@ -19,7 +19,8 @@ use crate::patience::Patience;
 pub struct Paging {
     /// Without it, the body is the list.
     pub items: Option<Expression>,
-    /// It gives a cursor if there is a `param`, and otherwise an address. Without it, the `Link` header is followed.
+    /// It gives a cursor if there is a `param`, and otherwise an address. Without it, the `Link`
+    /// header is followed.
     pub next: Option<Expression>,
     pub param: Option<String>,
     pub place: CursorPlace,
@@ -64,10 +65,16 @@ impl Http {
         let mut size = 0;
 
         for number in 1..=paging.max_pages {
-            let page =
-                self.page(paging, number, request, args, patience).await.map_err(|error| on_page(number, error))?;
+            let page = self
+                .page(paging, number, request, args, patience)
+                .await
+                .map_err(|error| on_page(number, error))?;
 
-            size += page.items.iter().map(|item| item.to_string().len() + 1).sum::<usize>();
+            size += page
+                .items
+                .iter()
+                .map(|item| item.to_string().len() + 1)
+                .sum::<usize>();
             if size > MAX_RESULT_BYTES {
                 return Err(Unknown(format!(
                     "its first {number} pages are together larger than {} MiB; ask for less, or keep less in `items`",
@@ -82,7 +89,9 @@ impl Http {
                     None => Ok(items.into()),
                 };
             };
-            request = self.next_request(paging, next, args, envelope).map_err(|error| on_page(number, error))?;
+            request = self
+                .next_request(paging, next, args, envelope)
+                .map_err(|error| on_page(number, error))?;
             if !requested.insert(fingerprint(&request)) {
                 return Err(Unknown(format!(
                     "page {number} repeats an earlier cursor or link, so the pages would never end; \
@@ -117,14 +126,18 @@ impl Http {
         let mut names = json!({"response": head});
         names["response"]["body"] = body.value;
 
-        // The way to the next page may hold a secret, which it needs, so only the items are read from a redacted answer.
+        // The way to the next page may hold a secret, which it needs, so only the items are read
+        // from a redacted answer.
         let next = match &paging.next {
-            Some(next) => {
-                next.evaluate(&With(&names, "args", args)).map_err(|_| self.next_failure(next, &names, args))?
-            }
+            Some(next) => next
+                .evaluate(&With(&names, "args", args))
+                .map_err(|_| self.next_failure(next, &names, args))?,
             None => link.map_err(malformed_link)?.into(),
         };
-        names["response"] = self.environment.redactor().redact_value(names["response"].take());
+        names["response"] = self
+            .environment
+            .redactor()
+            .redact_value(names["response"].take());
 
         let next = paging.next_page(next, &address)?;
 
@@ -136,10 +149,15 @@ impl Http {
         {
             return Err(Unknown(format!("`paginate.next` {mistake}")));
         }
-        Ok(Page { head, items: paging.items_of(names, args)?, next })
+        Ok(Page {
+            head,
+            items: paging.items_of(names, args)?,
+            next,
+        })
     }
 
-    /// An error quotes the start of a value, so it is made again from an answer that has no secrets.
+    /// An error quotes the start of a value, so it is made again from an answer that has no
+    /// secrets.
     fn next_failure(&self, next: &Expression, names: &Value, args: &Value) -> CallError {
         let redacted = self.environment.redactor().redact_value(names.clone());
         match next.evaluate(&With(&redacted, "args", args)) {
@@ -157,7 +175,11 @@ impl Http {
     ) -> Result<Request, CallError> {
         match next {
             NextPage::Cursor(value) => {
-                let cursor = Cursor { name: paging.param.as_deref().unwrap_or_default(), place: paging.place, value };
+                let cursor = Cursor {
+                    name: paging.param.as_deref().unwrap_or_default(),
+                    place: paging.place,
+                    value,
+                };
                 self.build_request(args, envelope, Some(&cursor))
             }
             NextPage::Address(address) => {
@@ -177,10 +199,13 @@ impl Http {
 }
 
 impl Paging {
-    /// Refuses a successful answer that would end the list early if it were taken for an empty page.
+    /// Refuses a successful answer that would end the list early if it were taken for an empty
+    /// page.
     fn check_is_page(&self, number: u32, status: StatusCode, body: &Body) -> Result<(), CallError> {
         if status == StatusCode::ACCEPTED {
-            return Err(Unknown(format!("the server answered {status}, so the page is not ready")));
+            return Err(Unknown(format!(
+                "the server answered {status}, so the page is not ready"
+            )));
         }
 
         // Go writes an empty list as `null`, but an object around the list is never null.
@@ -215,7 +240,10 @@ impl Paging {
                 "`paginate.items` finds nothing in {}; if the service leaves an empty list out, add `| default([])`",
                 json::brief(&names["response"]["body"])
             ))),
-            other => Err(Unknown(format!("`paginate.items` gives {}, not a list", json::kind(&other)))),
+            other => Err(Unknown(format!(
+                "`paginate.items` gives {}, not a list",
+                json::kind(&other)
+            ))),
         }
     }
 
@@ -227,17 +255,29 @@ impl Paging {
         if self.param.is_some() {
             let is_plain = next.is_string() || next.is_number();
             if !is_plain && self.place == CursorPlace::Query {
-                return Err(Unknown(format!("`paginate.next` gives {}, not a cursor", json::kind(&next))));
+                return Err(Unknown(format!(
+                    "`paginate.next` gives {}, not a cursor",
+                    json::kind(&next)
+                )));
             }
             return Ok(Some(NextPage::Cursor(next)));
         }
 
         // Any word is a relative address, so a cursor would be taken for one.
         let is_address = |text: &&str| self.next.is_none() || text.contains(['/', '?']);
-        match next.as_str().filter(is_address).and_then(|text| current.join(text).ok()) {
+        match next
+            .as_str()
+            .filter(is_address)
+            .and_then(|text| current.join(text).ok())
+        {
             Some(address) => Ok(Some(NextPage::Address(address))),
-            None if self.next.is_none() => Err(Unknown("its `Link` to the next page is not an address".to_owned())),
-            None => Err(Unknown("`paginate.next` gives no address; if it gives a cursor, name its `param`".to_owned())),
+            None if self.next.is_none() => Err(Unknown(
+                "its `Link` to the next page is not an address".to_owned(),
+            )),
+            None => Err(Unknown(
+                "`paginate.next` gives no address; if it gives a cursor, name its `param`"
+                    .to_owned(),
+            )),
         }
     }
 }
@@ -251,8 +291,14 @@ fn malformed_link(_: MalformedLink) -> CallError {
 }
 
 fn fingerprint(request: &Request) -> Digest {
-    let body = request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default();
-    Digest::of(&json!([request.url().as_str(), String::from_utf8_lossy(body)]))
+    let body = request
+        .body()
+        .and_then(reqwest::Body::as_bytes)
+        .unwrap_or_default();
+    Digest::of(&json!([
+        request.url().as_str(),
+        String::from_utf8_lossy(body)
+    ]))
 }
 
 fn on_page(number: u32, error: CallError) -> CallError {

@@ -12,14 +12,22 @@ use url::Host;
 const MOST_NESTINGS: usize = 8;
 
 pub(super) fn is_redirect(response: &Response) -> bool {
-    matches!(response.status().as_u16(), 301 | 302 | 303 | 307 | 308) && response.headers().contains_key(LOCATION)
+    matches!(response.status().as_u16(), 301 | 302 | 303 | 307 | 308)
+        && response.headers().contains_key(LOCATION)
 }
 
 /// Returns the request that a redirect asks for, or why it is not made.
 ///
 /// A signed URL is a credential, so no error names more than its origin.
-pub(super) fn follow(mut request: Request, response: &Response, redactor: &Redactor) -> Result<Request, String> {
-    let location = response.headers().get(LOCATION).and_then(|location| str::from_utf8(location.as_bytes()).ok());
+pub(super) fn follow(
+    mut request: Request,
+    response: &Response,
+    redactor: &Redactor,
+) -> Result<Request, String> {
+    let location = response
+        .headers()
+        .get(LOCATION)
+        .and_then(|location| str::from_utf8(location.as_bytes()).ok());
     let Some(target) = location.and_then(|location| request.url().join(location).ok()) else {
         return Err("its `Location` is not an address".to_owned());
     };
@@ -38,12 +46,17 @@ pub(super) fn follow(mut request: Request, response: &Response, redactor: &Redac
     }
 
     if target.origin() != request.url().origin() {
-        // The parser puts a host in lower case, so a secret there is known only as the server wrote it.
-        let host = location.and_then(|location| location.split('/').nth(2)).unwrap_or_default();
+        // The parser puts a host in lower case, so a secret there is known only as the server wrote
+        // it.
+        let host = location
+            .and_then(|location| location.split('/').nth(2))
+            .unwrap_or_default();
         if holds_secret(host, redactor) {
-            return Err("its redirect would put a secret in the name of another host; \
+            return Err(
+                "its redirect would put a secret in the name of another host; \
                         if that is the service's new address, put it in `url`"
-                .to_owned());
+                    .to_owned(),
+            );
         }
         if request.body().is_some() || holds_secret(target.as_str(), redactor) {
             return Err(format!(
@@ -61,13 +74,18 @@ pub(super) fn follow(mut request: Request, response: &Response, redactor: &Redac
 
 fn check_target(current: &Url, target: &Url) -> Result<(), String> {
     match (current.scheme(), target.scheme()) {
-        ("https", "http") => return Err("a redirect from https to http is never followed".to_owned()),
+        ("https", "http") => {
+            return Err("a redirect from https to http is never followed".to_owned());
+        }
         (_, "http" | "https") => {}
         _ => return Err("its `Location` is not an http or https address".to_owned()),
     }
 
     if is_local(target) && !is_local(current) {
-        return Err("a redirect from another machine to a loopback or link-local address is never followed".to_owned());
+        return Err(
+            "a redirect from another machine to a loopback or link-local address is never followed"
+                .to_owned(),
+        );
     }
     Ok(())
 }
@@ -76,7 +94,9 @@ fn is_local(url: &Url) -> bool {
     let address = match url.host() {
         Some(Host::Ipv4(address)) => IpAddr::V4(address),
         Some(Host::Ipv6(address)) => address.to_canonical(),
-        Some(Host::Domain(name)) => return name.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
+        Some(Host::Domain(name)) => {
+            return name.trim_end_matches('.').rsplit('.').next() == Some("localhost");
+        }
         None => return false,
     };
     let is_link_local = match address {
@@ -86,7 +106,8 @@ fn is_local(url: &Url) -> bool {
     is_link_local || address.is_loopback() || address.is_unspecified()
 }
 
-/// A server that has moved keeps the path and the query in its redirect, and a login page is given both in its own query.
+/// A server that has moved keeps the path and the query in its redirect, and a login page is given
+/// both in its own query.
 fn holds_secret(address: &str, redactor: &Redactor) -> bool {
     let mut text = address.to_owned();
     for _ in 0..MOST_NESTINGS {
@@ -107,7 +128,11 @@ mod tests {
     #[test]
     fn a_redirect_never_leaves_https_or_turns_to_this_machine() {
         for (current, target, is_followed) in [
-            ("https://api.example/a", "https://files.example/b?sig=1", true),
+            (
+                "https://api.example/a",
+                "https://files.example/b?sig=1",
+                true,
+            ),
             ("http://api.example/a", "https://api.example/a", true),
             ("http://localhost:1/a", "http://127.0.0.1:2/b", true),
             ("https://api.example/a", "http://api.example/a", false),

@@ -29,24 +29,35 @@ impl Http {
             set_query_parameter(&mut url, cursor.name, &json::to_text(&cursor.value));
         }
 
-        let mut pairs = self.environment.pairs(self.request.headers.as_ref(), args)?;
+        let mut pairs = self
+            .environment
+            .pairs(self.request.headers.as_ref(), args)?;
         if let Some(key) = envelope.idempotency_key {
-            pairs.push(("Idempotency-Key".to_owned(), key.chars().map(header_safe).collect()));
+            pairs.push((
+                "Idempotency-Key".to_owned(),
+                key.chars().map(header_safe).collect(),
+            ));
         }
         if let Some(parent) = envelope.traceparent {
             pairs.push(("traceparent".to_owned(), parent.to_owned()));
         }
         let mut headers = header_map(pairs)?;
 
-        let method =
-            Method::from_bytes(self.request.method.as_bytes()).map_err(|error| NotApplied(error.to_string()))?;
+        let method = Method::from_bytes(self.request.method.as_bytes())
+            .map_err(|error| NotApplied(error.to_string()))?;
         let mut builder = self.clients.for_url(&url)?.request(method, url);
         if self.request.body.is_some() || self.request.sends_arguments_as_body() {
-            let content_type = headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-            let body_type = BodyType::of(&String::from_utf8_lossy(content_type.as_bytes())).map_err(NotApplied)?;
+            let content_type = headers
+                .entry(CONTENT_TYPE)
+                .or_insert(HeaderValue::from_static("application/json"));
+            let body_type = BodyType::of(&String::from_utf8_lossy(content_type.as_bytes()))
+                .map_err(NotApplied)?;
             builder = builder.body(self.body(&body_type, args, cursor)?);
         }
-        builder.headers(headers).build().map_err(|error| NotApplied(root_cause(&error.without_url())))
+        builder
+            .headers(headers)
+            .build()
+            .map_err(|error| NotApplied(root_cause(&error.without_url())))
     }
 
     /// An argument stays inside its path segment or query value, and never chooses the host.
@@ -54,14 +65,20 @@ impl Http {
         let mut text = String::new();
         for piece in self.environment.pieces(&self.request.url, args)? {
             let part = json::to_text(&piece.value);
-            let is_past_host = text.split_once("://").is_some_and(|(_, rest)| rest.contains(['/', '?']));
+            let is_past_host = text
+                .split_once("://")
+                .is_some_and(|(_, rest)| rest.contains(['/', '?']));
 
             if piece.has_args {
                 if !is_past_host {
-                    return Err(NotApplied("an argument cannot stand before the path of its `url`".to_owned()));
+                    return Err(NotApplied(
+                        "an argument cannot stand before the path of its `url`".to_owned(),
+                    ));
                 }
                 if piece.value.is_null() || (part.is_empty() && !text.contains('?')) {
-                    return Err(NotApplied("an argument that its `url` needs is missing or empty".to_owned()));
+                    return Err(NotApplied(
+                        "an argument that its `url` needs is missing or empty".to_owned(),
+                    ));
                 }
                 text += &percent_encoded(&part);
             } else if piece.has_secrets && is_past_host {
@@ -73,8 +90,13 @@ impl Http {
         }
 
         let before_query = text.split(['?', '#']).next().unwrap_or_default();
-        if before_query.split('/').any(|segment| matches!(segment, "." | "..")) {
-            return Err(NotApplied("a part of its `url` would be `.` or `..`".to_owned()));
+        if before_query
+            .split('/')
+            .any(|segment| matches!(segment, "." | ".."))
+        {
+            return Err(NotApplied(
+                "a part of its `url` would be `.` or `..`".to_owned(),
+            ));
         }
 
         let mut url = web_address("url", &text)?;
@@ -84,7 +106,12 @@ impl Http {
         Ok(url)
     }
 
-    fn body(&self, body_type: &BodyType, args: &Value, cursor: Option<&Cursor<'_>>) -> Result<Vec<u8>, CallError> {
+    fn body(
+        &self,
+        body_type: &BodyType,
+        args: &Value,
+        cursor: Option<&Cursor<'_>>,
+    ) -> Result<Vec<u8>, CallError> {
         let mut value = match &self.request.body {
             Some(body) => self.evaluate_body(body, body_type, args)?,
             None => args.clone(),
@@ -98,9 +125,16 @@ impl Http {
         body_type.encode(&value).map_err(NotApplied)
     }
 
-    fn evaluate_body(&self, body: &Formula, body_type: &BodyType, args: &Value) -> Result<Value, CallError> {
+    fn evaluate_body(
+        &self,
+        body: &Formula,
+        body_type: &BodyType,
+        args: &Value,
+    ) -> Result<Value, CallError> {
         let value = self.environment.evaluate(body, args)?;
-        let Form::Expression(template) = &body.form else { return Ok(value) };
+        let Form::Expression(template) = &body.form else {
+            return Ok(value);
+        };
 
         // A `Content-Type` that is an expression is not known before now.
         text_body::check(template, body_type).map_err(NotApplied)?;
@@ -109,14 +143,22 @@ impl Http {
         }
 
         let pieces = self.environment.pieces(template, args)?;
-        text_body::join(&pieces, body_type).map(Value::from).map_err(NotApplied)
+        text_body::join(&pieces, body_type)
+            .map(Value::from)
+            .map_err(NotApplied)
     }
 }
 
 /// Replaces a parameter, and leaves the others spelled as they are.
 fn set_query_parameter(url: &mut Url, name: &str, value: &str) {
-    let is_replaced = |pair: &str| url::form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| key == name);
-    let others: Vec<_> = url.query().unwrap_or_default().split('&').filter(|pair| !is_replaced(pair)).collect();
+    let is_replaced =
+        |pair: &str| url::form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| key == name);
+    let others: Vec<_> = url
+        .query()
+        .unwrap_or_default()
+        .split('&')
+        .filter(|pair| !is_replaced(pair))
+        .collect();
 
     let query = others.join("&");
     url.set_query(Some(&query));
@@ -139,7 +181,10 @@ fn put_cursor(body: &mut Value, cursor: &Cursor<'_>) -> Result<(), CallError> {
             *place = Value::Object(Map::new());
         }
         let Value::Object(fields) = place else {
-            return Err(NotApplied(format!("its body has no map to hold the cursor `{}`", cursor.name)));
+            return Err(NotApplied(format!(
+                "its body has no map to hold the cursor `{}`",
+                cursor.name
+            )));
         };
         place = fields.entry(name).or_insert(Value::Null);
     }

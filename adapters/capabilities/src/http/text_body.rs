@@ -1,4 +1,5 @@
-//! A body that is written as text, in which an argument or a secret stays text and adds no markup or field.
+//! A body that is written as text, in which an argument or a secret stays text and adds no markup
+//! or field.
 
 use stipule_contracts::json;
 use stipule_plan::expression::{Expression, Piece};
@@ -47,17 +48,26 @@ pub(super) fn check(template: &Expression, body_type: &BodyType) -> Result<(), S
 fn spells_json(template: &Expression) -> bool {
     // A digit is valid JSON both inside a string and in the place of a value.
     let sample = template.own_text().join("1");
-    let opening: String = sample.chars().filter(|character| !character.is_whitespace()).take(2).collect();
+    let opening: String = sample
+        .chars()
+        .filter(|character| !character.is_whitespace())
+        .take(2)
+        .collect();
     matches!(opening.as_str(), "{\"" | "{'" | "[{") || json_document(&sample).is_some()
 }
 
 fn ends_in_tojson(template: &Expression) -> bool {
-    let Some((_, last)) = template.text().rsplit_once('|') else { return false };
+    let Some((_, last)) = template.text().rsplit_once('|') else {
+        return false;
+    };
     let call = last.trim().strip_suffix("}}").unwrap_or_default().trim();
 
     // In `{'a': args.a | tojson}`, the filter makes only a part of the body.
-    let Some(arguments) = call.strip_prefix("tojson") else { return false };
-    arguments.is_empty() || (arguments.starts_with('(') && arguments.find(')') == Some(arguments.len() - 1))
+    let Some(arguments) = call.strip_prefix("tojson") else {
+        return false;
+    };
+    arguments.is_empty()
+        || (arguments.starts_with('(') && arguments.find(')') == Some(arguments.len() - 1))
 }
 
 /// Says whether an expression that reads an argument or a secret uses this filter.
@@ -65,7 +75,12 @@ fn filters_escaped_value(template: &Expression, filter: &str) -> bool {
     for rest in template.text().split("${{").skip(1) {
         let source = rest.split_once("}}").map_or(rest, |(source, _)| source);
         let is_escaped = source.contains("args") || source.contains("secrets");
-        if is_escaped && source.split('|').skip(1).any(|call| filter_name(call) == filter) {
+        if is_escaped
+            && source
+                .split('|')
+                .skip(1)
+                .any(|call| filter_name(call) == filter)
+        {
             return true;
         }
     }
@@ -73,7 +88,10 @@ fn filters_escaped_value(template: &Expression, filter: &str) -> bool {
 }
 
 fn filter_name(call: &str) -> &str {
-    call.trim_start().split(|character: char| !character.is_alphanumeric()).next().unwrap_or_default()
+    call.trim_start()
+        .split(|character: char| !character.is_alphanumeric())
+        .next()
+        .unwrap_or_default()
 }
 
 pub(super) fn join(pieces: &[Piece], body_type: &BodyType) -> Result<String, String> {
@@ -94,7 +112,8 @@ pub(super) fn join(pieces: &[Piece], body_type: &BodyType) -> Result<String, Str
     Ok(text)
 }
 
-/// Where an XML document has got to. Comments are followed because `<![CDATA[` means nothing in them.
+/// Where an XML document has got to. Comments are followed because `<![CDATA[` means nothing in
+/// them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Section {
     Markup,

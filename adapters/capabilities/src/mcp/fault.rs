@@ -23,20 +23,31 @@ pub(super) enum Fault {
 impl Fault {
     pub(super) fn of_start(error: ClientInitializeError) -> Self {
         match error {
-            // An older server refuses the newer greeting as a matter of course, so the second failure is the one to tell.
-            ClientInitializeError::LegacyFallbackFailed { fallback, .. } => Self::of_start(*fallback),
+            // An older server refuses the newer greeting as a matter of course, so the second
+            // failure is the one to tell.
+            ClientInitializeError::LegacyFallbackFailed { fallback, .. } => {
+                Self::of_start(*fallback)
+            }
             ClientInitializeError::TransportError { error, .. } => Self::of_transport(&error),
             ClientInitializeError::JsonRpcError(error) => Self::Rpc(error),
-            ClientInitializeError::ConnectionClosed(_) | ClientInitializeError::Cancelled => Self::Closed,
-            ClientInitializeError::NoCompatibleProtocolVersion { server_supported, .. } => {
-                let versions: Vec<_> = server_supported.iter().map(ProtocolVersion::as_str).collect();
+            ClientInitializeError::ConnectionClosed(_) | ClientInitializeError::Cancelled => {
+                Self::Closed
+            }
+            ClientInitializeError::NoCompatibleProtocolVersion {
+                server_supported, ..
+            } => {
+                let versions: Vec<_> = server_supported
+                    .iter()
+                    .map(ProtocolVersion::as_str)
+                    .collect();
                 Self::Other(format!(
                     "it speaks only the protocol versions [{}], which stipule does not",
                     versions.join(", ")
                 ))
             }
             _ => Self::Other(
-                "it did not answer the greeting as MCP prescribes; check that it is an MCP server".to_owned(),
+                "it did not answer the greeting as MCP prescribes; check that it is an MCP server"
+                    .to_owned(),
             ),
         }
     }
@@ -73,28 +84,51 @@ impl Fault {
 
     /// Says whether the server's error has one of the codes for a call that it did not accept.
     pub(super) fn has_refusal_code(&self) -> bool {
-        let codes = [ErrorCode::INVALID_PARAMS, ErrorCode::METHOD_NOT_FOUND, ErrorCode::INVALID_REQUEST];
+        let codes = [
+            ErrorCode::INVALID_PARAMS,
+            ErrorCode::METHOD_NOT_FOUND,
+            ErrorCode::INVALID_REQUEST,
+        ];
         matches!(self, Self::Rpc(error) if codes.contains(&error.code))
     }
 
     pub(super) fn explain(&self, auth: Option<&Auth>, environment: &Environment) -> String {
         match self {
-            Self::Post(PostFailure::Unreachable(cause)) => format!("{cause}; check its `url`, and that it is running"),
+            Self::Post(PostFailure::Unreachable(cause)) => {
+                format!("{cause}; check its `url`, and that it is running")
+            }
             Self::Post(PostFailure::Status(answer)) => {
                 let body = json::parse(&answer.body).unwrap_or_default();
-                let words = environment.quote_after_colon(body["error"]["message"].as_str().unwrap_or(&answer.body));
-                let advice = advice(answer.status, auth).map(|advice| format!("; {advice}")).unwrap_or_default();
-                format!("it answered {}{words}{advice}{}", answer.status, unmet_wait(answer.retry_after))
+                let words = environment
+                    .quote_after_colon(body["error"]["message"].as_str().unwrap_or(&answer.body));
+                let advice = advice(answer.status, auth)
+                    .map(|advice| format!("; {advice}"))
+                    .unwrap_or_default();
+                format!(
+                    "it answered {}{words}{advice}{}",
+                    answer.status,
+                    unmet_wait(answer.retry_after)
+                )
             }
             Self::Rpc(error) => {
                 let mut words = error.message.to_string();
-                if let Some(data) = error.data.as_ref().filter(|data| !data.is_null() && *data != "") {
+                if let Some(data) = error
+                    .data
+                    .as_ref()
+                    .filter(|data| !data.is_null() && *data != "")
+                {
                     words += &format!(" ({})", json::to_text(data));
                 }
-                format!("it answered with the error {}{}", error.code.0, environment.quote_after_colon(&words))
+                format!(
+                    "it answered with the error {}{}",
+                    error.code.0,
+                    environment.quote_after_colon(&words)
+                )
             }
             Self::Closed => "it ended the connection without an answer".to_owned(),
-            Self::Post(PostFailure::Lost(cause)) | Self::Other(cause) => environment.quote(cause.as_bytes()),
+            Self::Post(PostFailure::Lost(cause)) | Self::Other(cause) => {
+                environment.quote(cause.as_bytes())
+            }
         }
     }
 }
@@ -102,7 +136,10 @@ impl Fault {
 fn advice(status: StatusCode, auth: Option<&Auth>) -> Option<&'static str> {
     Some(match status.as_u16() {
         300..=399 => "redirects are not followed, so give the final address as its `url`",
-        401 => auth.map_or("give the server valid credentials, in `auth` or in `headers`", Auth::advice),
+        401 => auth.map_or(
+            "give the server valid credentials, in `auth` or in `headers`",
+            Auth::advice,
+        ),
         403 => "check that its credentials have the permission or `scope` for this",
         404 | 405 => {
             "check that its `url` is the Streamable HTTP endpoint, which often ends in `/mcp`, and not an older `/sse` one"

@@ -1,7 +1,7 @@
 //! The HTTP client under an MCP session.
 //!
-//! The MCP library's own client does not say which status a failed request had, and that decides whether a write was
-//! applied and what a user should do. So this one posts each message itself.
+//! The MCP library's own client does not say which status a failed request had, and that decides
+//! whether a write was applied and what a user should do. So this one posts each message itself.
 
 use std::collections::HashMap;
 use std::io;
@@ -12,7 +12,9 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderName, HeaderValue};
 use reqwest::{Client, Response, StatusCode};
-use rmcp::model::{ClientJsonRpcMessage, ClientRequest, ErrorCode, ErrorData, RequestId, ServerJsonRpcMessage};
+use rmcp::model::{
+    ClientJsonRpcMessage, ClientRequest, ErrorCode, ErrorData, RequestId, ServerJsonRpcMessage,
+};
 use rmcp::transport::DynamicTransportError;
 use rmcp::transport::streamable_http_client::{
     SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
@@ -59,7 +61,9 @@ pub(super) struct FailedAnswer {
 impl PostFailure {
     /// Finds the failure again, in the error that the library has made of it.
     pub(super) fn within(error: &DynamicTransportError) -> Option<&Self> {
-        let HttpError::Io(error) = error.error.downcast_ref()? else { return None };
+        let HttpError::Io(error) = error.error.downcast_ref()? else {
+            return None;
+        };
         error.get_ref()?.downcast_ref()
     }
 }
@@ -70,26 +74,30 @@ impl FailedAnswer {
         is_refusal(self.status) && !may_come_from_tool(self.status, &self.body)
     }
 
-    /// Says whether the server has forgotten the session, in which case the protocol asks for a new one.
+    /// Says whether the server has forgotten the session, in which case the protocol asks for a new
+    /// one.
     pub(super) fn is_expired_session(&self) -> bool {
         self.status == StatusCode::NOT_FOUND && self.had_session && self.is_refusal()
     }
 
-    /// Returns the error with which a server of an earlier protocol version has turned the newer greeting away.
+    /// Returns the error with which a server of an earlier protocol version has turned the newer
+    /// greeting away.
     fn as_refused_discovery(&self) -> Option<ErrorData> {
         if self.retry_after.is_some() || matches!(self.status.as_u16(), 401 | 403 | 429) {
             return None;
         }
         match serde_json::from_str(&self.body) {
             Ok(ServerJsonRpcMessage::Error(message)) => Some(message.error),
-            _ if self.status.is_client_error() => Some(ErrorData::invalid_request(self.status.to_string(), None)),
+            _ if self.status.is_client_error() => {
+                Some(ErrorData::invalid_request(self.status.to_string(), None))
+            }
             _ => None,
         }
     }
 }
 
-/// The official SDKs give two errors a 4xx status even if the tool raised them half-way, as when it asks the client for
-/// something that the client lacks.
+/// The official SDKs give two errors a 4xx status even if the tool raised them half-way, as when it
+/// asks the client for something that the client lacks.
 fn may_come_from_tool(status: StatusCode, body: &str) -> bool {
     let code = match status {
         StatusCode::BAD_REQUEST => ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY,
@@ -107,8 +115,8 @@ impl From<PostFailure> for HttpError {
 
 /// The `Authorization` header that a server's `auth` gave last.
 ///
-/// Each call sets it before it sends. The transport runs in a task of its own, and if that task waited for a token, it
-/// could send a write whose call has been given up meanwhile.
+/// Each call sets it before it sends. The transport runs in a task of its own, and if that task
+/// waited for a token, it could send a write whose call has been given up meanwhile.
 #[derive(Clone, Default)]
 pub(super) struct Credential(Arc<Mutex<Option<HeaderValue>>>);
 
@@ -159,21 +167,33 @@ impl StreamableHttpClient for HttpClient {
         let status = response.status();
         if status.is_success() {
             return match message {
-                ClientJsonRpcMessage::Request(request) => Ok(read_answer(response, request.id).await?),
+                ClientJsonRpcMessage::Request(request) => {
+                    Ok(read_answer(response, request.id).await?)
+                }
                 _ => Ok(StreamableHttpPostResponse::Accepted),
             };
         }
 
         let retry_after = retry_after(response.headers());
         let body = error_text(response).await;
-        let answer = FailedAnswer { status, body, retry_after, credential, had_session: session.is_some() };
+        let answer = FailedAnswer {
+            status,
+            body,
+            retry_after,
+            credential,
+            had_session: session.is_some(),
+        };
 
-        // Such a server's error lacks the request's id, which the library needs in order to try `initialize`.
+        // Such a server's error lacks the request's id, which the library needs in order to try
+        // `initialize`.
         if let ClientJsonRpcMessage::Request(request) = message
             && matches!(request.request, ClientRequest::DiscoverRequest(_))
             && let Some(error) = answer.as_refused_discovery()
         {
-            return Ok(StreamableHttpPostResponse::Json(ServerJsonRpcMessage::error(error, Some(request.id)), None));
+            return Ok(StreamableHttpPostResponse::Json(
+                ServerJsonRpcMessage::error(error, Some(request.id)),
+                None,
+            ));
         }
         Err(PostFailure::Status(Box::new(answer)).into())
     }
@@ -185,7 +205,9 @@ impl StreamableHttpClient for HttpClient {
         token: Option<String>,
         headers: Headers,
     ) -> Result<(), HttpError> {
-        self.client.delete_session(uri, session, token, self.credential.add_to(headers)).await
+        self.client
+            .delete_session(uri, session, token, self.credential.add_to(headers))
+            .await
     }
 
     async fn get_stream(
@@ -197,26 +219,49 @@ impl StreamableHttpClient for HttpClient {
         headers: Headers,
     ) -> Result<Events, HttpError> {
         let headers = self.credential.add_to(headers);
-        let events =
-            self.client.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MAX_RESULT_BYTES);
+        let events = self.client.get_stream_with_max_sse_event_size(
+            uri,
+            session,
+            last_event,
+            token,
+            headers,
+            MAX_RESULT_BYTES,
+        );
         Ok(events.await?.map(|event| event.map(repaired_event)).boxed())
     }
 }
 
-async fn read_answer(response: Response, id: RequestId) -> Result<StreamableHttpPostResponse, PostFailure> {
-    if matches!(response.status(), StatusCode::ACCEPTED | StatusCode::NO_CONTENT) {
+async fn read_answer(
+    response: Response,
+    id: RequestId,
+) -> Result<StreamableHttpPostResponse, PostFailure> {
+    if matches!(
+        response.status(),
+        StatusCode::ACCEPTED | StatusCode::NO_CONTENT
+    ) {
         return Ok(StreamableHttpPostResponse::Accepted);
     }
 
-    let session = response.headers().get(SESSION_HEADER).and_then(|id| id.to_str().ok()).map(str::to_owned);
+    let session = response
+        .headers()
+        .get(SESSION_HEADER)
+        .and_then(|id| id.to_str().ok())
+        .map(str::to_owned);
     let media_type = media_type(response.headers());
-    let media_type = media_type.as_ref().map_or("no `Content-Type`", |kind| kind.essence_str());
+    let media_type = media_type
+        .as_ref()
+        .map_or("no `Content-Type`", |kind| kind.essence_str());
     if media_type == "text/event-stream" {
-        return Ok(StreamableHttpPostResponse::Sse(events(response, id), session));
+        return Ok(StreamableHttpPostResponse::Sse(
+            events(response, id),
+            session,
+        ));
     }
 
     let status = response.status();
-    let body = read_body(response).await.map_err(|error| PostFailure::Lost(error.to_string()))?;
+    let body = read_body(response)
+        .await
+        .map_err(|error| PostFailure::Lost(error.to_string()))?;
     let body = repaired(body);
     if let Ok(answer) = serde_json::from_str(&body) {
         return Ok(StreamableHttpPostResponse::Json(answer, session));
@@ -253,7 +298,8 @@ fn events(response: Response, id: RequestId) -> Events {
         // The library would skip this answer, and go on waiting for it.
         if let Some(cause) = event.data.as_deref().and_then(unreadable_answer) {
             let error = ErrorData::parse_error(cause, None);
-            event.data = Some(json!(ServerJsonRpcMessage::error(error, Some(id.clone()))).to_string());
+            event.data =
+                Some(json!(ServerJsonRpcMessage::error(error, Some(id.clone()))).to_string());
         }
         Ok(event)
     });

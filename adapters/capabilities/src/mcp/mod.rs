@@ -37,37 +37,51 @@ pub struct Mcp {
 
 impl Mcp {
     fn find<'s>(&self, session: &'s Session) -> Result<&'s Tool, CallError> {
-        session.tools.iter().find(|tool| tool.name == self.tool).ok_or_else(|| {
-            let advice = suggest::advice(&self.tool, session.tools.iter().map(|tool| &tool.name));
-            NotApplied(format!(
-                "the MCP server `{}` has no tool `{}`; {}",
-                self.server.name,
-                self.tool,
-                advice.as_deref().unwrap_or("it has none")
-            ))
-        })
+        session
+            .tools
+            .iter()
+            .find(|tool| tool.name == self.tool)
+            .ok_or_else(|| {
+                let advice =
+                    suggest::advice(&self.tool, session.tools.iter().map(|tool| &tool.name));
+                NotApplied(format!(
+                    "the MCP server `{}` has no tool `{}`; {}",
+                    self.server.name,
+                    self.tool,
+                    advice.as_deref().unwrap_or("it has none")
+                ))
+            })
     }
 
-    /// Sends a call, and sends it again only if the server has turned it away for a reason that can be removed.
-    async fn send(&self, request: CallToolRequestParams, patience: &mut Patience) -> Result<CallToolResult, CallError> {
+    /// Sends a call, and sends it again only if the server has turned it away for a reason that can
+    /// be removed.
+    async fn send(
+        &self,
+        request: CallToolRequestParams,
+        patience: &mut Patience,
+    ) -> Result<CallToolResult, CallError> {
         let mut has_new_session = false;
         let mut has_new_token = false;
 
         loop {
             // If the engine had to end this wait, it could not know that nothing has been sent.
-            let Ok(session) = timeout(patience.time_left(), self.server.session(patience)).await else {
+            let Ok(session) = timeout(patience.time_left(), self.server.session(patience)).await
+            else {
                 let fault = Fault::Other("it was not ready within the call's `timeout`".to_owned());
                 return Err(NotApplied(self.server.explain("cannot be reached", &fault)));
             };
             let session = session?;
             self.find(&session)?;
 
-            // The peer's own method sends once, where the service's would go round again for a server that asks.
+            // The peer's own method sends once, where the service's would go round again for a
+            // server that asks.
             let fault = match session.client.peer().call_tool(request.clone()).await {
                 Ok(result) => return Ok(result),
                 Err(error) => Fault::of_request(error),
             };
-            let Fault::Post(PostFailure::Status(answer)) = &fault else { return Err(self.judge(&fault)) };
+            let Fault::Post(PostFailure::Status(answer)) = &fault else {
+                return Err(self.judge(&fault));
+            };
 
             let is_harmless = self.is_harmless(&fault);
             if !has_new_session && answer.is_expired_session() {
@@ -75,7 +89,11 @@ impl Mcp {
                 has_new_session = true;
             } else if !has_new_token && self.server.discard_token(answer) {
                 has_new_token = true;
-            } else if !self.options.wait_to_resend(answer.status, is_harmless, answer.retry_after, patience).await {
+            } else if !self
+                .options
+                .wait_to_resend(answer.status, is_harmless, answer.retry_after, patience)
+                .await
+            {
                 return Err(self.judge(&fault));
             }
         }
@@ -85,7 +103,9 @@ impl Mcp {
         let harmless = &self.options.harmless;
         match fault {
             Fault::Post(PostFailure::Unreachable(_)) => true,
-            Fault::Post(PostFailure::Status(answer)) => answer.is_refusal() || harmless.has_status(answer.status),
+            Fault::Post(PostFailure::Status(answer)) => {
+                answer.is_refusal() || harmless.has_status(answer.status)
+            }
             // These codes look like refusals, but a tool can raise any of them after it has acted.
             _ => harmless.tool_errors && fault.has_refusal_code(),
         }
@@ -110,10 +130,12 @@ impl Capability for Mcp {
         if let Some(parent) = envelope.traceparent {
             request["_meta"]["traceparent"] = parent.into();
         }
-        let request =
-            serde_json::from_value(request).map_err(|_| NotApplied("its arguments must be an object".to_owned()))?;
+        let request = serde_json::from_value(request)
+            .map_err(|_| NotApplied("its arguments must be an object".to_owned()))?;
 
-        let result = self.send(request, &mut self.options.patience(envelope)).await?;
+        let result = self
+            .send(request, &mut self.options.patience(envelope))
+            .await?;
         let result = ToolResult::new(json!(result));
 
         // The official SDKs turn any exception into this, however far the tool had come.
@@ -128,8 +150,14 @@ impl Capability for Mcp {
     }
 
     async fn probe(&self) -> Result<String, CallError> {
-        let session = self.server.session(&mut Patience::new(self.options.timeout)).await?;
-        Ok(format!("its server has the tool `{}`", self.find(&session)?.name))
+        let session = self
+            .server
+            .session(&mut Patience::new(self.options.timeout))
+            .await?;
+        Ok(format!(
+            "its server has the tool `{}`",
+            self.find(&session)?.name
+        ))
     }
 
     async fn describe(&self) -> Result<Description, CallError> {

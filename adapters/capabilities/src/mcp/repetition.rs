@@ -19,13 +19,15 @@ pub(super) fn without_repeats<'t>(mut texts: Vec<&'t str>, structured: &Value) -
     let mut parts = HashSet::new();
     gather(structured, DEEPEST_REPEAT, &mut parts);
     texts.retain(|&text| {
-        let is_part = parts.contains(&Value::from(text)) || json::parse(text).is_ok_and(|value| parts.contains(&value));
+        let is_part = parts.contains(&Value::from(text))
+            || json::parse(text).is_ok_and(|value| parts.contains(&value));
         !is_part && !text.trim().is_empty()
     });
     texts
 }
 
-/// Says whether the texts are this value and nothing else, in one of the ways in which the SDKs write it.
+/// Says whether the texts are this value and nothing else, in one of the ways in which the SDKs
+/// write it.
 pub(super) fn spell_out(texts: &[&str], value: &Value) -> bool {
     if texts.is_empty() {
         return false;
@@ -35,9 +37,15 @@ pub(super) fn spell_out(texts: &[&str], value: &Value) -> bool {
     }
 
     match value {
-        Value::Object(fields) => fields.len() == 1 && fields.values().all(|only| spell_out(texts, only)),
+        Value::Object(fields) => {
+            fields.len() == 1 && fields.values().all(|only| spell_out(texts, only))
+        }
         Value::Array(items) => {
-            items.len() == texts.len() && texts.iter().zip(items).all(|(text, item)| spells(text, item))
+            items.len() == texts.len()
+                && texts
+                    .iter()
+                    .zip(items)
+                    .all(|(text, item)| spells(text, item))
         }
         _ => false,
     }
@@ -54,7 +62,10 @@ fn gather<'v>(value: &'v Value, depth: usize, parts: &mut HashSet<&'v Value>) {
     }
 
     let items = value.as_array().into_iter().flatten();
-    let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
+    let fields = value
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.values());
     for child in items.chain(fields) {
         gather(child, depth - 1, parts);
     }

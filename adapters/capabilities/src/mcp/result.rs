@@ -8,18 +8,28 @@ use super::repetition::{spell_out, without_repeats};
 use crate::text::json_document;
 use crate::{CallOptions, OutputFormat};
 
-/// The key under which a result has the blocks that are not text: resources, links, images and audio.
+/// The key under which a result has the blocks that are not text: resources, links, images and
+/// audio.
 const ATTACHMENTS: &str = "attachments";
 
-/// Returns an `output_schema` that also declares the attachments, if they would otherwise be dropped as undeclared.
+/// Returns an `output_schema` that also declares the attachments, if they would otherwise be
+/// dropped as undeclared.
 ///
-/// Such a schema describes the tool's JSON, and its author cannot be expected to know of a key that we add.
+/// Such a schema describes the tool's JSON, and its author cannot be expected to know of a key that
+/// we add.
 pub fn declaring_attachments(schema: &Schema) -> Option<Schema> {
     let mut alternatives = Place::alternatives(&[schema.root()], &|_| None, &|_| None)?;
     alternatives.retain(|together| Kinds::allowed_by_all(together).admits(&json!({})));
 
-    let is_declared = alternatives.iter().flatten().flat_map(Place::declared).any(|name| name == ATTACHMENTS);
-    if is_declared || alternatives.is_empty() || !alternatives.iter().all(|together| Place::closes(together)) {
+    let is_declared = alternatives
+        .iter()
+        .flatten()
+        .flat_map(Place::declared)
+        .any(|name| name == ATTACHMENTS);
+    if is_declared
+        || alternatives.is_empty()
+        || !alternatives.iter().all(|together| Place::closes(together))
+    {
         return None;
     }
 
@@ -49,8 +59,17 @@ impl ToolResult {
             structured = Value::Null;
         }
 
-        let structured = if structured.is_null() { None } else { Some(structured) };
-        Self { is_error: result["isError"] == true, blocks, structured, has_empty_structure }
+        let structured = if structured.is_null() {
+            None
+        } else {
+            Some(structured)
+        };
+        Self {
+            is_error: result["isError"] == true,
+            blocks,
+            structured,
+            has_empty_structure,
+        }
     }
 
     /// Returns all that the tool has said, as text. A block without text is named.
@@ -69,7 +88,12 @@ impl ToolResult {
             return self.words().into();
         }
 
-        let attachments: Vec<_> = self.blocks.iter().filter(|block| text_of(block).is_none()).cloned().collect();
+        let attachments: Vec<_> = self
+            .blocks
+            .iter()
+            .filter(|block| text_of(block).is_none())
+            .cloned()
+            .collect();
         if let Some(schema) = &options.contract.output_schema
             && let Some(reading) = self.fitting(schema, &attachments)
         {
@@ -101,18 +125,26 @@ impl ToolResult {
             for main in &bare {
                 complete.push(with_attachments(main.clone(), attachments.to_vec()));
             }
-            if self.structured.as_ref().is_none_or(|structured| spell_out(&self.texts(), structured)) {
+            if self
+                .structured
+                .as_ref()
+                .is_none_or(|structured| spell_out(&self.texts(), structured))
+            {
                 complete.extend(self.lists());
             }
             complete.push(self.words().into());
 
-            if let Some(reading) = complete.into_iter().find(|reading| survives(reading, schema)) {
+            if let Some(reading) = complete
+                .into_iter()
+                .find(|reading| survives(reading, schema))
+            {
                 return Some(reading);
             }
         } else if let Some(structured) = &self.structured {
             bare.extend(unwrapped(structured));
         } else {
-            // One block with a list is that list, so several such blocks are one list too, if the items allow it.
+            // One block with a list is that list, so several such blocks are one list too, if the
+            // items allow it.
             if let Some(list) = self.concatenated() {
                 bare.insert(0, list);
             }
@@ -122,7 +154,8 @@ impl ToolResult {
         if self.has_empty_structure {
             bare.push(json!({}));
         }
-        bare.into_iter().find(|reading| schema.validate(reading).is_ok())
+        bare.into_iter()
+            .find(|reading| schema.validate(reading).is_ok())
     }
 
     /// Returns the result without its attachments.
@@ -130,7 +163,11 @@ impl ToolResult {
         let texts = self.texts();
         let Some(structured) = &self.structured else {
             let has_only_attachments = texts.is_empty() && !self.blocks.is_empty();
-            return if has_only_attachments { json!({"text": ""}) } else { self.of_texts() };
+            return if has_only_attachments {
+                json!({"text": ""})
+            } else {
+                self.of_texts()
+            };
         };
 
         let mut main = structured.clone();
@@ -145,7 +182,9 @@ impl ToolResult {
     fn concatenated(&self) -> Option<Value> {
         let mut all = Vec::new();
         for text in self.texts() {
-            let Value::Array(items) = json_document(text)? else { return None };
+            let Value::Array(items) = json_document(text)? else {
+                return None;
+            };
             all.extend(items);
         }
         Some(all.into())
@@ -187,7 +226,8 @@ impl ToolResult {
     ///
     /// A list of one item looks just like that item, so only the `output_schema` can ask for these.
     fn lists(&self) -> Vec<Value> {
-        let parsers: [fn(&str) -> Option<Value>; 3] = [json_document, |_| None, |text| json::parse(text).ok()];
+        let parsers: [fn(&str) -> Option<Value>; 3] =
+            [json_document, |_| None, |text| json::parse(text).ok()];
 
         let mut lists = Vec::new();
         for parse in parsers {
@@ -201,13 +241,17 @@ impl ToolResult {
     }
 }
 
-/// Says whether a schema accepts a reading that has attachments, and keeps both them and what they are attached to.
+/// Says whether a schema accepts a reading that has attachments, and keeps both them and what they
+/// are attached to.
 fn survives(reading: &Value, schema: &Schema) -> bool {
-    let Ok(kept) = schema.admit(reading.clone()) else { return false };
+    let Ok(kept) = schema.admit(reading.clone()) else {
+        return false;
+    };
     match (reading, &kept) {
-        (Value::Array(items), Value::Array(kept)) => {
-            items.iter().zip(kept).all(|(item, kept)| item.get("type").is_some() == kept.get("type").is_some())
-        }
+        (Value::Array(items), Value::Array(kept)) => items
+            .iter()
+            .zip(kept)
+            .all(|(item, kept)| item.get("type").is_some() == kept.get("type").is_some()),
         (Value::Object(fields), Value::Object(kept)) => {
             let is_wrapped = fields.len() == 2 && fields.contains_key("result");
             kept.contains_key(ATTACHMENTS) && (!is_wrapped || kept.contains_key("result"))
@@ -217,7 +261,11 @@ fn survives(reading: &Value, schema: &Schema) -> bool {
 }
 
 fn text_of(block: &Value) -> Option<&str> {
-    if block["type"] == "text" { block["text"].as_str() } else { None }
+    if block["type"] == "text" {
+        block["text"].as_str()
+    } else {
+        None
+    }
 }
 
 fn block_as_text(block: &Value) -> String {
@@ -226,7 +274,10 @@ fn block_as_text(block: &Value) -> String {
     }
 
     let names = [&block["uri"], &block["resource"]["uri"], &block["mimeType"]];
-    let name = names.into_iter().find_map(Value::as_str).unwrap_or_default();
+    let name = names
+        .into_iter()
+        .find_map(Value::as_str)
+        .unwrap_or_default();
     format!("[{}: {name}]", json::to_text(&block["type"]))
 }
 
@@ -236,7 +287,11 @@ fn with_attachments(main: Value, attachments: Vec<Value>) -> Value {
     }
 
     let has_room = main.is_object() && main.get(ATTACHMENTS).is_none();
-    let mut result = if has_room { main } else { json!({"result": main}) };
+    let mut result = if has_room {
+        main
+    } else {
+        json!({"result": main})
+    };
     result[ATTACHMENTS] = attachments.into();
     result
 }
@@ -244,7 +299,11 @@ fn with_attachments(main: Value, attachments: Vec<Value>) -> Value {
 /// Structured content had to be an object, so the SDKs put any other value under one key.
 fn unwrapped(structured: &Value) -> Option<Value> {
     let fields = structured.as_object()?;
-    if fields.len() == 1 { fields.get("result").cloned() } else { None }
+    if fields.len() == 1 {
+        fields.get("result").cloned()
+    } else {
+        None
+    }
 }
 
 #[cfg(test)]
@@ -252,14 +311,18 @@ mod tests {
     use super::*;
 
     fn beside_a_list(text: &str) -> Value {
-        let result = json!({"structuredContent": [1, 2], "content": [{"type": "text", "text": text}]});
+        let result =
+            json!({"structuredContent": [1, 2], "content": [{"type": "text", "text": text}]});
         ToolResult::new(result).whole(Vec::new())
     }
 
     #[test]
     fn text_beside_a_structured_list_is_kept_unless_it_repeats_the_list() {
         let note = json!({"type": "text", "text": "Two more were hidden."});
-        assert_eq!(beside_a_list("Two more were hidden."), json!({"result": [1, 2], "attachments": [note]}));
+        assert_eq!(
+            beside_a_list("Two more were hidden."),
+            json!({"result": [1, 2], "attachments": [note]})
+        );
         assert_eq!(beside_a_list("[1, 2]"), json!([1, 2]));
     }
 }

@@ -8,7 +8,9 @@ use rmcp::RoleClient;
 use rmcp::model::{ProtocolVersion, Tool};
 use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RunningService};
 use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::streamable_http_client::{StreamableHttpClientTransport, StreamableHttpClientTransportConfig};
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
+};
 use serde_json::Value;
 use stipule_contracts::json;
 use stipule_engine::capability::CallError::{self, NotApplied};
@@ -33,7 +35,11 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 #[derive(Clone, Debug)]
 pub enum McpTransport {
     Stdio(Program),
-    Http { url: Formula, headers: Option<Formula>, auth: Option<Box<Auth>> },
+    Http {
+        url: Formula,
+        headers: Option<Formula>,
+        auth: Option<Box<Auth>>,
+    },
 }
 
 /// It is started on first use, shared by its tools, and started again if it has gone.
@@ -94,15 +100,23 @@ impl McpServer {
         self.authorize(patience).await?;
 
         let mut session = self.session.lock().await;
-        if let Some(live) = session.as_ref().filter(|session| !session.client.is_transport_closed()) {
+        if let Some(live) = session
+            .as_ref()
+            .filter(|session| !session.client.is_transport_closed())
+        {
             return Ok(Arc::clone(live));
         }
-        Ok(Arc::clone(session.insert(Arc::new(self.connect_patiently(patience).await?))))
+        Ok(Arc::clone(
+            session.insert(Arc::new(self.connect_patiently(patience).await?)),
+        ))
     }
 
     /// Makes the next call start a new session, unless another call has started one already.
     pub(super) async fn forget(&self, expired: &Arc<Session>) {
-        self.session.lock().await.take_if(|session| Arc::ptr_eq(session, expired));
+        self.session
+            .lock()
+            .await
+            .take_if(|session| Arc::ptr_eq(session, expired));
     }
 
     /// Drops the token that an answer has refused, if it has refused one. Says whether it has.
@@ -127,7 +141,10 @@ impl McpServer {
         if !complaints.is_empty() {
             message += &format!("; it said: {complaints}");
         } else if diagnosis.unreadable.is_none()
-            && matches!((fault, &self.transport), (Fault::Closed, McpTransport::Stdio(_)))
+            && matches!(
+                (fault, &self.transport),
+                (Fault::Closed, McpTransport::Stdio(_))
+            )
         {
             message += "; check that its `command` runs an MCP server on standard input and output";
         }
@@ -142,9 +159,16 @@ impl McpServer {
     }
 
     async fn authorize(&self, patience: &mut Patience) -> Result<(), CallError> {
-        let Some(auth) = self.auth() else { return Ok(()) };
+        let Some(auth) = self.auth() else {
+            return Ok(());
+        };
         let header = auth.header(&self.environment, patience).await;
-        let unusable = |error| NotApplied(format!("the MCP server `{}` was not called: {error}", self.name));
+        let unusable = |error| {
+            NotApplied(format!(
+                "the MCP server `{}` was not called: {error}",
+                self.name
+            ))
+        };
         self.credential.set(header.map_err(unusable)?);
         Ok(())
     }
@@ -159,12 +183,16 @@ impl McpServer {
                 Err(ConnectError::Server { what, fault }) => (what, fault),
             };
             let failure = NotApplied(self.explain(what, &fault));
-            let Fault::Post(PostFailure::Status(answer)) = fault else { return Err(failure) };
+            let Fault::Post(PostFailure::Status(answer)) = fault else {
+                return Err(failure);
+            };
 
             if !has_renewed && self.discard_token(&answer) {
                 has_renewed = true;
             } else {
-                let Some(pause) = answer.retry_after else { return Err(failure) };
+                let Some(pause) = answer.retry_after else {
+                    return Err(failure);
+                };
                 if !patience.wait(pause).await {
                     return Err(failure);
                 }
@@ -179,10 +207,17 @@ impl McpServer {
             McpTransport::Http { url, headers, .. } => self.reach(url, headers.as_ref()).await?,
         };
 
-        match session.client.list_all_tools_with_max_pages(MOST_PAGES).await {
+        match session
+            .client
+            .list_all_tools_with_max_pages(MOST_PAGES)
+            .await
+        {
             Ok(tools) => session.tools = tools.items,
             Err(error) => {
-                return Err(ConnectError::Server { what: "does not list its tools", fault: Fault::of_request(error) });
+                return Err(ConnectError::Server {
+                    what: "does not list its tools",
+                    fault: Fault::of_request(error),
+                });
             }
         }
         Ok(session)
@@ -196,43 +231,78 @@ impl McpServer {
 
         *lock(&self.diagnosis) = Diagnosis::default();
         let diagnosis = Arc::clone(&self.diagnosis);
-        let overhearing =
-            tokio::spawn(drain(process.0.stderr.take(), move |last| last.clone_into(&mut lock(&diagnosis).complaints)));
+        let overhearing = tokio::spawn(drain(process.0.stderr.take(), move |last| {
+            last.clone_into(&mut lock(&diagnosis).complaints)
+        }));
 
         let diagnosis = Arc::clone(&self.diagnosis);
-        let output = repairing(output, move |cause| lock(&diagnosis).unreadable = Some(cause));
-        let transport = AsyncRwTransport::new_client(output, input).with_max_line_length(MAX_RESULT_BYTES);
+        let output = repairing(output, move |cause| {
+            lock(&diagnosis).unreadable = Some(cause)
+        });
+        let transport =
+            AsyncRwTransport::new_client(output, input).with_max_line_length(MAX_RESULT_BYTES);
 
         match ().serve_with_lifecycle(transport, lifecycle()).await {
-            Ok(client) => Ok(Session { client, tools: Vec::new(), _process: Some(process) }),
+            Ok(client) => Ok(Session {
+                client,
+                tools: Vec::new(),
+                _process: Some(process),
+            }),
             Err(error) => {
                 _ = timeout(LAST_WORDS, overhearing).await;
-                Err(ConnectError::Server { what: "cannot be reached", fault: Fault::of_start(error) })
+                Err(ConnectError::Server {
+                    what: "cannot be reached",
+                    fault: Fault::of_start(error),
+                })
             }
         }
     }
 
-    async fn reach(&self, url: &Formula, headers: Option<&Formula>) -> Result<Session, ConnectError> {
-        let url = web_address("url", &json::to_text(&self.environment.evaluate(url, &Value::Null)?))?;
+    async fn reach(
+        &self,
+        url: &Formula,
+        headers: Option<&Formula>,
+    ) -> Result<Session, ConnectError> {
+        let url = web_address(
+            "url",
+            &json::to_text(&self.environment.evaluate(url, &Value::Null)?),
+        )?;
         let headers = header_map(self.environment.pairs(headers, &Value::Null)?)?;
-        let client =
-            client_builder(&url).default_headers(headers).build().map_err(|error| NotApplied(root_cause(&error)))?;
+        let client = client_builder(&url)
+            .default_headers(headers)
+            .build()
+            .map_err(|error| NotApplied(root_cause(&error)))?;
 
-        // Left to itself, the library would send a call again after any 404, and cut other calls short.
-        let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).reinit_on_expired_session(false);
-        let client = HttpClient { client, credential: self.credential.clone() };
+        // Left to itself, the library would send a call again after any 404, and cut other calls
+        // short.
+        let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+            .reinit_on_expired_session(false);
+        let client = HttpClient {
+            client,
+            credential: self.credential.clone(),
+        };
         let transport = StreamableHttpClientTransport::with_client(client, config);
 
         match ().serve_with_lifecycle(transport, lifecycle()).await {
-            Ok(client) => Ok(Session { client, tools: Vec::new(), _process: None }),
-            Err(error) => Err(ConnectError::Server { what: "cannot be reached", fault: Fault::of_start(error) }),
+            Ok(client) => Ok(Session {
+                client,
+                tools: Vec::new(),
+                _process: None,
+            }),
+            Err(error) => Err(ConnectError::Server {
+                what: "cannot be reached",
+                fault: Fault::of_start(error),
+            }),
         }
     }
 }
 
 /// Servers of either generation are met: the current one is tried first.
 fn lifecycle() -> ClientLifecycleMode {
-    ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None }
+    ClientLifecycleMode::Auto {
+        preferred_versions: vec![ProtocolVersion::LATEST],
+        legacy_version: None,
+    }
 }
 
 fn lock(diagnosis: &SyncMutex<Diagnosis>) -> MutexGuard<'_, Diagnosis> {

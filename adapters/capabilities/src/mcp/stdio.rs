@@ -1,6 +1,7 @@
 //! Passing a server's standard output on to the MCP library, in a form that the library can read.
 //!
-//! The library skips a line that its parser refuses, and the call that waits for that line then hangs.
+//! The library skips a line that its parser refuses, and the call that waits for that line then
+//! hangs.
 
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 
@@ -9,7 +10,8 @@ use crate::MAX_RESULT_BYTES;
 
 const PIPE_BYTES: usize = 64 << 10;
 
-/// Returns the output with each line repaired. At an answer that is beyond repair, it calls `give_up` and ends.
+/// Returns the output with each line repaired. At an answer that is beyond repair, it calls
+/// `give_up` and ends.
 pub(super) fn repairing(
     output: impl AsyncRead + Unpin + Send + 'static,
     give_up: impl FnOnce(String) + Send + 'static,
@@ -24,13 +26,21 @@ pub(super) fn repairing(
 }
 
 /// Copies until the output ends, or until an answer cannot be read, and then returns why.
-async fn copy_lines(output: impl AsyncRead + Unpin, writer: &mut DuplexStream) -> std::io::Result<Option<String>> {
+async fn copy_lines(
+    output: impl AsyncRead + Unpin,
+    writer: &mut DuplexStream,
+) -> std::io::Result<Option<String>> {
     let mut output = BufReader::new(output);
     let mut is_inside_long_line = false;
 
     loop {
         let mut line = Vec::new();
-        if (&mut output).take(MAX_RESULT_BYTES as u64 + 1).read_until(b'\n', &mut line).await? == 0 {
+        if (&mut output)
+            .take(MAX_RESULT_BYTES as u64 + 1)
+            .read_until(b'\n', &mut line)
+            .await?
+            == 0
+        {
             return Ok(None);
         }
 

@@ -12,11 +12,15 @@ use super::fault::Fault;
 use super::transaction::Transaction;
 use super::{millis, moment};
 
-/// Pruning takes this turn alone, or it could delete what a run that has yet to commit has found there.
+/// Pruning takes this turn alone, or it could delete what a run that has yet to commit has found
+/// there.
 pub(super) const TURN: &str = "contents";
 
 /// Stores the contents that are new, by digest.
-pub(super) async fn keep(transaction: &Transaction, contents: BTreeMap<&str, &str>) -> Result<(), Fault> {
+pub(super) async fn keep(
+    transaction: &Transaction,
+    contents: BTreeMap<&str, &str>,
+) -> Result<(), Fault> {
     if contents.is_empty() {
         return Ok(());
     }
@@ -24,14 +28,18 @@ pub(super) async fn keep(transaction: &Transaction, contents: BTreeMap<&str, &st
 
     // Both are sent at once, so that they are ahead of whatever the caller sends next.
     let share_turn = "SELECT pg_advisory_xact_lock_shared(hashtext('stipule'), hashtext($1))";
-    let insert = "INSERT INTO contents SELECT * FROM unnest($1::text[], $2::text[]) ON CONFLICT DO NOTHING";
-    try_join(transaction.query(share_turn, &[&TURN]), transaction.query(insert, &[&digests, &bodies])).await?;
+    let insert =
+        "INSERT INTO contents SELECT * FROM unnest($1::text[], $2::text[]) ON CONFLICT DO NOTHING";
+    try_join(
+        transaction.query(share_turn, &[&TURN]),
+        transaction.query(insert, &[&digests, &bodies]),
+    )
+    .await?;
     Ok(())
 }
 
 pub(super) async fn releases(database: &Database) -> Result<Vec<Release>, StoreError> {
-    let all =
-        "SELECT skill, version, digest, owner, published_at, published_by, is_stable FROM releases ORDER BY number";
+    let all = "SELECT skill, version, digest, owner, published_at, published_by, is_stable FROM releases ORDER BY number";
     let release = |row: &Row| {
         Ok(Release {
             id: typed(row, 0)?,
@@ -56,9 +64,22 @@ pub(super) async fn publish(
     definition: &str,
     earlier: usize,
 ) -> Result<bool, Fault> {
-    let Release { id, version, digest, owner, published_at, published_by, is_stable } = release;
+    let Release {
+        id,
+        version,
+        digest,
+        owner,
+        published_at,
+        published_by,
+        is_stable,
+    } = release;
     transaction.take_turn(&format!("releases of {id}")).await?;
-    if transaction.query("SELECT FROM releases WHERE skill = $1", &[&id.as_str()]).await?.len() != earlier {
+    if transaction
+        .query("SELECT FROM releases WHERE skill = $1", &[&id.as_str()])
+        .await?
+        .len()
+        != earlier
+    {
         transaction.rollback().await?;
         return Ok(false);
     }

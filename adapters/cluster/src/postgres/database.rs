@@ -17,7 +17,8 @@ use super::transaction::{Access, Transaction};
 use super::values::Values;
 
 const MOST_CONNECTIONS: usize = 8;
-/// How long a server that has been there is waited for, so that a result in hand outlasts its restart.
+/// How long a server that has been there is waited for, so that a result in hand outlasts its
+/// restart.
 const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -31,46 +32,74 @@ pub(super) struct Database {
 
 impl Database {
     pub(super) fn new(url: &str, variable: &str) -> Result<Self, StoreError> {
-        let unusable =
-            |why: String| StoreError::Unavailable(format!("`{variable}` does not name a PostgreSQL database: {why}"));
-        let address = Address::parse(url, &|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
-            .map_err(unusable)?;
-        let pool = Pool::builder(Connector::new(address)).max_size(MOST_CONNECTIONS).build();
+        let unusable = |why: String| {
+            StoreError::Unavailable(format!(
+                "`{variable}` does not name a PostgreSQL database: {why}"
+            ))
+        };
+        let address = Address::parse(url, &|name| {
+            std::env::var(name).ok().filter(|value| !value.is_empty())
+        })
+        .map_err(unusable)?;
+        let pool = Pool::builder(Connector::new(address))
+            .max_size(MOST_CONNECTIONS)
+            .build();
         let pool = pool.map_err(|error| unusable(error.to_string()))?;
 
         let redactor = Redactor::default();
         redactor.add(url);
-        Ok(Self { pool, variable: variable.to_owned(), redactor, migrated: OnceCell::new() })
+        Ok(Self {
+            pool,
+            variable: variable.to_owned(),
+            redactor,
+            migrated: OnceCell::new(),
+        })
     }
 
     pub(super) fn place(&self) -> &str {
         &self.address().place
     }
 
-    /// The first use fails at once if the server cannot be reached, since that is most likely a mistake.
+    /// The first use fails at once if the server cannot be reached, since that is most likely a
+    /// mistake.
     pub(super) async fn open(&self) -> Result<(), StoreError> {
-        let Err(fault) = self.migrated.get_or_try_init(|| self.migrate().boxed()).await else { return Ok(()) };
+        let Err(fault) = self
+            .migrated
+            .get_or_try_init(|| self.migrate().boxed())
+            .await
+        else {
+            return Ok(());
+        };
 
         let variable = &self.variable;
         let advice = if matches!(fault, Fault::Tls(_)) {
-            format!("in `{variable}`, name its authority with `sslrootcert=FILE`, or choose another `sslmode`")
+            format!(
+                "in `{variable}`, name its authority with `sslrootcert=FILE`, or choose another `sslmode`"
+            )
         } else if let Some(file) = self.address().ignored_password_file() {
-            format!("check `{variable}`, and `chmod 600 {}`, which is ignored while others may read it", file.display())
+            format!(
+                "check `{variable}`, and `chmod 600 {}`, which is ignored while others may read it",
+                file.display()
+            )
         } else {
             format!("check `{variable}` and its `sslmode`, and that the server runs")
         };
         match self.explain(fault) {
-            StoreError::Unavailable(why) => Err(StoreError::Unavailable(format!("{why}; {advice}"))),
+            StoreError::Unavailable(why) => {
+                Err(StoreError::Unavailable(format!("{why}; {advice}")))
+            }
             other => Err(other),
         }
     }
 
-    /// Does `work` in a transaction, which it must commit, and again for as long as its faults may pass.
+    /// Does `work` in a transaction, which it must commit, and again for as long as its faults may
+    /// pass.
     pub(super) async fn persist<T, F>(&self, work: impl Fn(Transaction) -> F) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, Fault>>,
     {
-        self.retry(|| async { work(self.connect().await?.begin().await?).await }).await
+        self.retry(|| async { work(self.connect().await?.begin().await?).await })
+            .await
     }
 
     /// This is [`Self::persist`], with an error for people.
@@ -78,24 +107,40 @@ impl Database {
     where
         F: Future<Output = Result<T, Fault>>,
     {
-        self.persist(work).await.map_err(|fault| self.explain(fault))
+        self.persist(work)
+            .await
+            .map_err(|fault| self.explain(fault))
     }
 
     /// Runs one statement that changes nothing.
-    pub(super) async fn read(&self, statement: &str, values: &Values<'_>) -> Result<Vec<Row>, StoreError> {
-        let read = self.retry(|| self.once(Access::Read, statement, values)).await;
+    pub(super) async fn read(
+        &self,
+        statement: &str,
+        values: &Values<'_>,
+    ) -> Result<Vec<Row>, StoreError> {
+        let read = self
+            .retry(|| self.once(Access::Read, statement, values))
+            .await;
         read.map_err(|fault| self.explain(fault))
     }
 
     /// Runs one statement, which may take effect twice.
-    pub(super) async fn write(&self, statement: &str, values: &Values<'_>) -> Result<Vec<Row>, StoreError> {
-        let written = self.retry(|| self.once(Access::Write, statement, values)).await;
+    pub(super) async fn write(
+        &self,
+        statement: &str,
+        values: &Values<'_>,
+    ) -> Result<Vec<Row>, StoreError> {
+        let written = self
+            .retry(|| self.once(Access::Write, statement, values))
+            .await;
         written.map_err(|fault| self.explain(fault))
     }
 
     /// Runs a command that cannot be inside a transaction.
     pub(super) async fn maintain(&self, command: &str) -> Result<(), StoreError> {
-        let done = self.retry(|| async { self.connect().await?.instead(command).await }).await;
+        let done = self
+            .retry(|| async { self.connect().await?.instead(command).await })
+            .await;
         done.map_err(|fault| self.explain(fault))
     }
 
@@ -120,7 +165,12 @@ impl Database {
         }
     }
 
-    async fn once(&self, access: Access, statement: &str, values: &Values<'_>) -> Result<Vec<Row>, Fault> {
+    async fn once(
+        &self,
+        access: Access,
+        statement: &str,
+        values: &Values<'_>,
+    ) -> Result<Vec<Row>, Fault> {
         self.connect().await?.only(access, statement, values).await
     }
 
@@ -136,7 +186,9 @@ impl Database {
             let fault = match AssertUnwindSafe(attempt()).catch_unwind().await {
                 Ok(Ok(value)) => return Ok(value),
                 Ok(Err(fault)) => fault,
-                Err(_) => Fault::Refused("an operation has crashed, and none of it was stored".to_owned()),
+                Err(_) => {
+                    Fault::Refused("an operation has crashed, and none of it was stored".to_owned())
+                }
             };
 
             // A server that is being replaced may for a moment show the wrong certificate.
@@ -152,8 +204,14 @@ impl Database {
     }
 
     async fn migrate(&self) -> Result<(), Fault> {
-        let has_format = self.once(Access::Read, HAS_FORMAT, &[]).await?.iter().any(|row| row.get(0));
-        if has_format && migrating::format(&self.once(Access::Read, READ_FORMAT, &[]).await?)? == FORMAT {
+        let has_format = self
+            .once(Access::Read, HAS_FORMAT, &[])
+            .await?
+            .iter()
+            .any(|row| row.get(0));
+        if has_format
+            && migrating::format(&self.once(Access::Read, READ_FORMAT, &[]).await?)? == FORMAT
+        {
             return Ok(());
         }
         migrating::migrate(self.connect().await?.begin().await?).await

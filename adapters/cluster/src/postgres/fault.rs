@@ -28,7 +28,11 @@ impl Fault {
     /// Names the server that it happened at.
     pub(super) fn at(mut self, server: &str) -> Self {
         match &mut self {
-            Self::Passing(why) | Self::Unreachable(why) | Self::InDoubt(why) | Self::Tls(why) | Self::Refused(why) => {
+            Self::Passing(why)
+            | Self::Unreachable(why)
+            | Self::InDoubt(why)
+            | Self::Tls(why)
+            | Self::Refused(why) => {
                 *why = format!("{why} at {server}");
             }
             Self::Store(_) => {}
@@ -46,7 +50,10 @@ impl Fault {
         }
         let why = reasons.join(", and ");
 
-        if faults.iter().all(|fault| matches!(fault, Self::Unreachable(_))) {
+        if faults
+            .iter()
+            .all(|fault| matches!(fault, Self::Unreachable(_)))
+        {
             Self::Unreachable(why)
         } else if faults.iter().any(Self::may_pass) {
             Self::Passing(why)
@@ -61,8 +68,13 @@ impl Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Passing(why) | Self::Unreachable(why) | Self::Tls(why) | Self::Refused(why) => f.write_str(why),
-            Self::InDoubt(why) => write!(f, "it went away during a commit, which may have been stored ({why})"),
+            Self::Passing(why) | Self::Unreachable(why) | Self::Tls(why) | Self::Refused(why) => {
+                f.write_str(why)
+            }
+            Self::InDoubt(why) => write!(
+                f,
+                "it went away during a commit, which may have been stored ({why})"
+            ),
             Self::Store(error) => error.fmt(f),
         }
     }
@@ -70,10 +82,13 @@ impl fmt::Display for Fault {
 
 impl From<tokio_postgres::Error> for Fault {
     fn from(error: tokio_postgres::Error) -> Self {
-        let Some(said) = error.as_db_error() else { return of_connection(&error) };
+        let Some(said) = error.as_db_error() else {
+            return of_connection(&error);
+        };
 
-        // The classes are those of the connection, a conflict with another transaction, and a server that goes down or
-        // comes up. A server that has become read-only is left for the one that took its place.
+        // The classes are those of the connection, a conflict with another transaction, and a
+        // server that goes down or comes up. A server that has become read-only is left for the one
+        // that took its place.
         let passing_classes = ["08", "40", "57P"];
         let passing_codes = [
             SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
@@ -81,7 +96,9 @@ impl From<tokio_postgres::Error> for Fault {
             SqlState::TOO_MANY_CONNECTIONS,
         ];
         let why = said.message().to_owned();
-        if passing_classes.iter().any(|class| said.code().code().starts_with(class))
+        if passing_classes
+            .iter()
+            .any(|class| said.code().code().starts_with(class))
             || passing_codes.contains(said.code())
         {
             Self::Passing(why)
@@ -98,10 +115,20 @@ fn of_connection(error: &tokio_postgres::Error) -> Fault {
     }
     let why = cause.to_string();
 
-    let Some(failure) = error.source().and_then(|source| source.downcast_ref::<io::Error>()) else {
-        return if error.is_closed() { Fault::Passing(why) } else { Fault::Refused(why) };
+    let Some(failure) = error
+        .source()
+        .and_then(|source| source.downcast_ref::<io::Error>())
+    else {
+        return if error.is_closed() {
+            Fault::Passing(why)
+        } else {
+            Fault::Refused(why)
+        };
     };
-    if failure.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) {
+    if failure
+        .get_ref()
+        .is_some_and(|inner| inner.is::<rustls::Error>())
+    {
         return Fault::Tls(why);
     }
     match failure.kind() {

@@ -1,7 +1,8 @@
 //! This process as a driver: its row in `drivers`, and the runs that it holds.
 //!
-//! The row counts the process's commits. A failover to an asynchronous standby can lose the last of them, and the count
-//! then shows which. A driver must not add to a log that lacks its earlier entries, so those runs are given up.
+//! The row counts the process's commits. A failover to an asynchronous standby can lose the last of
+//! them, and the count then shows which. A driver must not add to a log that lacks its earlier
+//! entries, so those runs are given up.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -13,7 +14,8 @@ use super::database::Database;
 use super::fault::Fault;
 use super::transaction::Transaction;
 
-/// After this long without a commit, the server may have been away for long enough that leases have run out.
+/// After this long without a commit, the server may have been away for long enough that leases have
+/// run out.
 const LONGEST_USUAL_GAP: Duration = Duration::from_secs(4);
 
 /// The lease counts from when the statement runs, since it may first have waited for a prune.
@@ -21,10 +23,11 @@ const RENEW: &str = "INSERT INTO drivers VALUES ($1, 1, clock_timestamp() + inte
     ON CONFLICT (name) DO UPDATE SET commits = drivers.commits + 1, alive_until = excluded.alive_until
     RETURNING commits - 1";
 
-/// Nobody could renew between the end of a primary and the promotion of its standby. So each driver that was alive at
-/// the last replayed commit, and has not renewed since, gets a new lease. That lease is too late to match again.
-/// `is_alive` allows for a restart by itself, and long after a promotion every live driver has renewed.
-/// Some hosted servers, such as Aurora, do not offer the function.
+/// Nobody could renew between the end of a primary and the promotion of its standby. So each driver
+/// that was alive at the last replayed commit, and has not renewed since, gets a new lease. That
+/// lease is too late to match again. `is_alive` allows for a restart by itself, and long after a
+/// promotion every live driver has renewed. Some hosted servers, such as Aurora, do not offer the
+/// function.
 const EXTEND_AFTER_PROMOTION: &str = "DO $$ DECLARE ended timestamptz; BEGIN
         ended := pg_last_xact_replay_timestamp();
         IF ended > greatest(pg_postmaster_start_time(), now() - interval '10 minutes') THEN
@@ -52,7 +55,8 @@ pub(super) struct Leases {
     commits: i64,
     last_commit_at: Option<Instant>,
     held: HashMap<RunId, Held>,
-    /// The epoch of each lease that was given up. The server may have forgotten it, and would give it out again.
+    /// The epoch of each lease that was given up. The server may have forgotten it, and would give
+    /// it out again.
     lost: HashMap<RunId, u32>,
     /// Whether the server may take this process for the driver of runs that it does not hold.
     has_strays: bool,
@@ -72,12 +76,17 @@ impl Leases {
 
     /// Repairs what an outage has left. This must come before any claim in the transaction.
     pub(super) async fn recover(&self, transaction: &Transaction) -> Result<(), Fault> {
-        if self.last_commit_at.is_none_or(|at| at.elapsed() > LONGEST_USUAL_GAP) {
+        if self
+            .last_commit_at
+            .is_none_or(|at| at.elapsed() > LONGEST_USUAL_GAP)
+        {
             transaction.script(EXTEND_AFTER_PROMOTION).await?;
         }
         if self.has_strays {
             let held: Vec<_> = self.held.keys().map(|run| &run.0).collect();
-            transaction.query(RELEASE_OTHERS, &[&self.name, &held]).await?;
+            transaction
+                .query(RELEASE_OTHERS, &[&self.name, &held])
+                .await?;
         }
         Ok(())
     }
@@ -91,7 +100,8 @@ impl Leases {
         stored_commits == self.commits
     }
 
-    /// Takes over the server's count. It is lower after lost commits, and higher after one that stayed in doubt.
+    /// Takes over the server's count. It is lower after lost commits, and higher after one that
+    /// stayed in doubt.
     pub(super) fn reconcile(&mut self, stored_commits: i64) {
         for (run, held) in self.held.extract_if(|_, held| held.commit > stored_commits) {
             self.lost.insert(run, held.epoch);
@@ -100,12 +110,14 @@ impl Leases {
         self.has_strays = true;
     }
 
-    /// Looks up a commit whose answer was lost. The insert waits for it, if the server is still at it.
+    /// Looks up a commit whose answer was lost. The insert waits for it, if the server is still at
+    /// it.
     pub(super) async fn has_committed(&self, database: &Database) -> Result<bool, StoreError> {
-        let count =
-            "INSERT INTO drivers VALUES ($1, 0, now()) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING commits";
+        let count = "INSERT INTO drivers VALUES ($1, 0, now()) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING commits";
         let rows = database.write(count, &[&self.name]).await?;
-        Ok(rows.iter().any(|row| row.get::<_, i64>(0) == self.commits + 1))
+        Ok(rows
+            .iter()
+            .any(|row| row.get::<_, i64>(0) == self.commits + 1))
     }
 
     pub(super) fn count_commit(&mut self) {
@@ -116,11 +128,21 @@ impl Leases {
 
     /// Notes that the last commit wrote to a run that this process goes on driving.
     pub(super) fn hold(&mut self, run: &RunId, epoch: u32) {
-        self.held.insert(run.clone(), Held { epoch, commit: self.commits });
+        self.held.insert(
+            run.clone(),
+            Held {
+                epoch,
+                commit: self.commits,
+            },
+        );
     }
 
     pub(super) fn release(&mut self, lease: &Lease) {
-        if self.held.get(&lease.run).is_some_and(|held| held.epoch == lease.epoch) {
+        if self
+            .held
+            .get(&lease.run)
+            .is_some_and(|held| held.epoch == lease.epoch)
+        {
             self.held.remove(&lease.run);
         }
     }

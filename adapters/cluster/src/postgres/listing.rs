@@ -10,23 +10,47 @@ use super::database::Database;
 use super::{millis, moment};
 
 pub(super) async fn page(database: &Database, query: &Query) -> Result<Vec<Summary>, StoreError> {
-    let Query { id_prefix, key, is_asking, before, limit, among, workflow, status, mentioning, active_since } = query;
-    if [id_prefix, workflow, mentioning].into_iter().flatten().any(|text| text.contains('\0')) {
+    let Query {
+        id_prefix,
+        key,
+        is_asking,
+        before,
+        limit,
+        among,
+        workflow,
+        status,
+        mentioning,
+        active_since,
+    } = query;
+    if [id_prefix, workflow, mentioning]
+        .into_iter()
+        .flatten()
+        .any(|text| text.contains('\0'))
+    {
         return Ok(Vec::new());
     }
     // The `+ 0` keeps the planner from walking all runs by number where an index finds a few.
     let (narrowed, order, start) = match (id_prefix, among) {
         _ if let Some(key) = key => ("key = $1", "number + 0", Some(key.as_str())),
-        (Some(prefix), _) => ("id BETWEEN $1 AND $1 || '~'", "number + 0", Some(prefix.as_str())),
-        (None, Among::ShadowsOf(original)) => ("shadow_of = $1", "number + 0", Some(original.0.as_str())),
+        (Some(prefix), _) => (
+            "id BETWEEN $1 AND $1 || '~'",
+            "number + 0",
+            Some(prefix.as_str()),
+        ),
+        (None, Among::ShadowsOf(original)) => {
+            ("shadow_of = $1", "number + 0", Some(original.0.as_str()))
+        }
         (None, _) => ("$1::text IS NULL", "number", None),
     };
     let of_status = match status {
         _ if *is_asking => {
-            "status IN ('pending', 'running', 'waiting', 'interrupted') AND wake_at IS NOT NULL".to_owned()
+            "status IN ('pending', 'running', 'waiting', 'interrupted') AND wake_at IS NOT NULL"
+                .to_owned()
         }
         None => "true".to_owned(),
-        Some(Status::Running | Status::Interrupted) => "status IN ('pending', 'running', 'interrupted')".to_owned(),
+        Some(Status::Running | Status::Interrupted) => {
+            "status IN ('pending', 'running', 'interrupted')".to_owned()
+        }
         Some(other) => format!("status = '{other}'"),
     };
     let statement = format!(
@@ -38,14 +62,30 @@ pub(super) async fn page(database: &Database, query: &Query) -> Result<Vec<Summa
          AND ($6::text IS NULL OR strpos((SELECT events FROM entries WHERE run = runs.number ORDER BY number LIMIT 1), $6) > 0)
          ORDER BY {order} DESC LIMIT $3"
     );
-    let (before, limit, has_shadows) =
-        (before.unwrap_or(i64::MAX), i64::from(*limit), !matches!(among, Among::Originals));
+    let (before, limit, has_shadows) = (
+        before.unwrap_or(i64::MAX),
+        i64::from(*limit),
+        !matches!(among, Among::Originals),
+    );
     let rows = database
-        .read(&statement, &[&start, &before, &limit, &has_shadows, &active_since.map(millis), mentioning, workflow])
+        .read(
+            &statement,
+            &[
+                &start,
+                &before,
+                &limit,
+                &has_shadows,
+                &active_since.map(millis),
+                mentioning,
+                workflow,
+            ],
+        )
         .await?;
     let summary = |row: &Row| {
         let status = row.get::<_, &str>(4);
-        let status = status.parse().map_err(|_| StoreError::Damaged(format!("a run has the status `{status}`")))?;
+        let status = status
+            .parse()
+            .map_err(|_| StoreError::Damaged(format!("a run has the status `{status}`")))?;
         Ok(Summary {
             number: row.get(0),
             id: RunId(row.get(1)),
@@ -68,6 +108,8 @@ pub(super) async fn due(database: &Database, now: Timestamp) -> Result<Vec<RunId
             UNION SELECT number, id, driver FROM runs WHERE status = 'pending' AND left_at <= $2
             UNION SELECT runs.number, id, driver FROM inbox JOIN runs ON id = run
         ) AS found WHERE NOT is_alive(driver) ORDER BY number";
-    let rows = database.read(due, &[&millis(now), &millis(now.before(HANDOVER))]).await?;
+    let rows = database
+        .read(due, &[&millis(now), &millis(now.before(HANDOVER))])
+        .await?;
     Ok(rows.iter().map(|row| RunId(row.get(0))).collect())
 }

@@ -21,13 +21,15 @@ const SOME_RUNS: &str = "WITH old AS (
         DELETE FROM inbox WHERE run IN (SELECT id FROM gone)
     ) SELECT max(number), count(*), (SELECT coalesce(sum(bytes), 0) FROM its_entries) FROM old";
 
-/// A cached answer does not name its run, but was stored before that run ended. A shadow ends after its original.
+/// A cached answer does not name its run, but was stored before that run ended. A shadow ends after
+/// its original.
 const SHADOWS_AND_ANSWERS: &str = "WITH gone AS (
         DELETE FROM runs AS shadow WHERE shadow_of IS NOT NULL
         AND NOT EXISTS (SELECT FROM runs WHERE id = shadow.shadow_of) RETURNING left_at
     ) DELETE FROM answers WHERE expires_at < $1 OR stored_at <= greatest($2, (SELECT max(coalesce(left_at, $1)) FROM gone))";
 
-/// This is a statement of its own, so that it sees what a shadow appended just before it was deleted.
+/// This is a statement of its own, so that it sees what a shadow appended just before it was
+/// deleted.
 const STRAY_ENTRIES: &str = "WITH gone AS (
         DELETE FROM entries WHERE NOT EXISTS (SELECT FROM runs WHERE runs.number = entries.run)
         RETURNING pg_column_size(events) AS bytes
@@ -44,8 +46,8 @@ const LEFTOVERS: [&str; 5] = [
     "DELETE FROM drivers WHERE alive_until < now() - interval '1 day'",
 ];
 
-/// The digests in `$1` that no release uses, and no run after the number `$2`. A run's first entry names all that it is
-/// pinned to.
+/// The digests in `$1` that no release uses, and no run after the number `$2`. A run's first entry
+/// names all that it is pinned to.
 const NOT_IN_USE: &str = r#"SELECT unnest($1::text[]) EXCEPT SELECT digest FROM releases EXCEPT SELECT word FROM runs,
     unnest(string_to_array((SELECT events FROM entries WHERE run = runs.number ORDER BY number LIMIT 1), '"')) AS word
     WHERE runs.number > $2 AND length(word) = 64"#;
@@ -53,7 +55,10 @@ const NOT_IN_USE: &str = r#"SELECT unnest($1::text[]) EXCEPT SELECT digest FROM 
 pub(super) async fn prune(database: &Database, before: Timestamp) -> Result<Pruned, StoreError> {
     let mut pruned = Pruned::default();
     let mut after = 0_i64;
-    while let Some(row) = database.write(SOME_RUNS, &[&after, &millis(before)]).await?.pop()
+    while let Some(row) = database
+        .write(SOME_RUNS, &[&after, &millis(before)])
+        .await?
+        .pop()
         && let Some(last) = row.get(0)
     {
         after = last;
@@ -61,7 +66,12 @@ pub(super) async fn prune(database: &Database, before: Timestamp) -> Result<Prun
         pruned.freed_bytes += row.get::<_, i64>(2).cast_unsigned();
     }
 
-    database.write(SHADOWS_AND_ANSWERS, &[&millis(Timestamp::now()), &millis(before)]).await?;
+    database
+        .write(
+            SHADOWS_AND_ANSWERS,
+            &[&millis(Timestamp::now()), &millis(before)],
+        )
+        .await?;
     for row in database.write(STRAY_ENTRIES, &[]).await? {
         pruned.freed_bytes += row.get::<_, i64>(0).cast_unsigned();
     }
@@ -86,22 +96,36 @@ async fn delete_unused_contents(database: &Database) -> Result<(), StoreError> {
     let all: Vec<String> = stock.get(1);
 
     let unused = digests(&database.read(NOT_IN_USE, &[&all, &0_i64]).await?);
-    database.with(|transaction| delete_if_still_unused(transaction, &unused, last_run)).await
+    database
+        .with(|transaction| delete_if_still_unused(transaction, &unused, last_run))
+        .await
 }
 
-/// Returns the number of the last run and every digest, from a moment at which no run is being admitted.
+/// Returns the number of the last run and every digest, from a moment at which no run is being
+/// admitted.
 async fn take_stock(transaction: Transaction) -> Result<Row, Fault> {
     transaction.take_turn(contents::TURN).await?;
-    let stock = "SELECT (SELECT coalesce(max(number), 0) FROM runs), ARRAY(SELECT digest FROM contents)";
+    let stock =
+        "SELECT (SELECT coalesce(max(number), 0) FROM runs), ARRAY(SELECT digest FROM contents)";
     let stock = transaction.query_one(stock, &[]).await?;
     transaction.rollback().await?;
     Ok(stock)
 }
 
-async fn delete_if_still_unused(transaction: Transaction, candidates: &[String], last_run: i64) -> Result<(), Fault> {
+async fn delete_if_still_unused(
+    transaction: Transaction,
+    candidates: &[String],
+    last_run: i64,
+) -> Result<(), Fault> {
     transaction.take_turn(contents::TURN).await?;
-    let unused = digests(&transaction.query(NOT_IN_USE, &[&candidates.to_vec(), &last_run]).await?);
-    transaction.query("DELETE FROM contents WHERE digest = ANY($1)", &[&unused]).await?;
+    let unused = digests(
+        &transaction
+            .query(NOT_IN_USE, &[&candidates.to_vec(), &last_run])
+            .await?,
+    );
+    transaction
+        .query("DELETE FROM contents WHERE digest = ANY($1)", &[&unused])
+        .await?;
     transaction.commit().await
 }
 

@@ -1,4 +1,5 @@
-//! Rollouts. A sample or a score, and what it does to the guards, are one transaction, which holds the rollout's row.
+//! Rollouts. A sample or a score, and what it does to the guards, are one transaction, which holds
+//! the rollout's row.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
@@ -23,9 +24,19 @@ pub(super) fn rollout(row: &Row) -> serde_json::Result<Rollout> {
 }
 
 /// Always in the order of their numbers, so that two transactions do not wait for each other.
-async fn lock(transaction: &Transaction, condition: &str, values: &Values<'_>) -> Result<Vec<Rollout>, Fault> {
-    let statement = format!("SELECT number, body FROM rollouts WHERE {condition} ORDER BY number FOR UPDATE");
-    Ok(transaction.query(&statement, values).await?.iter().map(rollout).collect::<Result<_, _>>()?)
+async fn lock(
+    transaction: &Transaction,
+    condition: &str,
+    values: &Values<'_>,
+) -> Result<Vec<Rollout>, Fault> {
+    let statement =
+        format!("SELECT number, body FROM rollouts WHERE {condition} ORDER BY number FOR UPDATE");
+    Ok(transaction
+        .query(&statement, values)
+        .await?
+        .iter()
+        .map(rollout)
+        .collect::<Result<_, _>>()?)
 }
 
 async fn keep(transaction: &Transaction, rollouts: &[Rollout]) -> Result<(), Fault> {
@@ -34,10 +45,14 @@ async fn keep(transaction: &Transaction, rollouts: &[Rollout]) -> Result<(), Fau
         let body = json!(rollout).to_string();
         if rollout.number == 0 {
             let insert = "INSERT INTO rollouts (course, body, skill) VALUES ($1, $2, $3)";
-            transaction.query(insert, &[&course, &body, &rollout.skill.as_str()]).await?;
+            transaction
+                .query(insert, &[&course, &body, &rollout.skill.as_str()])
+                .await?;
         } else {
             let update = "UPDATE rollouts SET course = $1, body = $2 WHERE number = $3";
-            transaction.query(update, &[&course, &body, &i64::from(rollout.number)]).await?;
+            transaction
+                .query(update, &[&course, &body, &i64::from(rollout.number)])
+                .await?;
         }
     }
     Ok(())
@@ -49,10 +64,14 @@ pub(super) async fn change(
     skill: &SkillId,
     change: &Mutex<Option<RolloutChange>>,
 ) -> Result<Result<(), String>, Fault> {
-    transaction.take_turn(&format!("rollouts of {skill}")).await?;
+    transaction
+        .take_turn(&format!("rollouts of {skill}"))
+        .await?;
     let mut all = lock(&transaction, "skill = $1", &[&skill.as_str()]).await?;
     let change = change.lock().unwrap_or_else(PoisonError::into_inner).take();
-    let change = change.ok_or_else(|| Fault::Refused("the connection was lost, and nothing was changed".to_owned()))?;
+    let change = change.ok_or_else(|| {
+        Fault::Refused("the connection was lost, and nothing was changed".to_owned())
+    })?;
     if let Err(refusal) = change(&mut all) {
         transaction.rollback().await?;
         return Ok(Err(refusal));
@@ -61,15 +80,31 @@ pub(super) async fn change(
     transaction.commit().await.map(Ok)
 }
 
-pub(super) async fn add_samples(transaction: &Transaction, samples: &[&Sample]) -> Result<(), Fault> {
+pub(super) async fn add_samples(
+    transaction: &Transaction,
+    samples: &[&Sample],
+) -> Result<(), Fault> {
     if samples.is_empty() {
         return Ok(());
     }
-    let numbers: Vec<_> = samples.iter().map(|sample| i64::from(sample.rollout)).collect();
+    let numbers: Vec<_> = samples
+        .iter()
+        .map(|sample| i64::from(sample.rollout))
+        .collect();
     let mut rollouts = lock(transaction, "number = ANY($1)", &[&numbers]).await?;
     for (sample, number) in samples.iter().zip(numbers) {
-        let Sample { phase, key, run, step, shadow_run, observed, .. } = sample;
-        let Some(rollout) = rollouts.iter_mut().find(|it| it.number == sample.rollout) else { continue };
+        let Sample {
+            phase,
+            key,
+            run,
+            step,
+            shadow_run,
+            observed,
+            ..
+        } = sample;
+        let Some(rollout) = rollouts.iter_mut().find(|it| it.number == sample.rollout) else {
+            continue;
+        };
         rollout.count(*phase, *observed);
         if !sample.is_eligible() {
             continue;
@@ -78,7 +113,18 @@ pub(super) async fn add_samples(transaction: &Transaction, samples: &[&Sample]) 
             ON CONFLICT DO NOTHING RETURNING number";
         let [phase_text, observed_text] = [json!(phase), json!(observed)].map(|it| it.to_string());
         let added = transaction
-            .query(insert, &[&number, &phase_text, &key.as_str(), run, step, shadow_run, &observed_text])
+            .query(
+                insert,
+                &[
+                    &number,
+                    &phase_text,
+                    &key.as_str(),
+                    run,
+                    step,
+                    shadow_run,
+                    &observed_text,
+                ],
+            )
             .await?;
         let Some(added) = added.first() else { continue };
         rollout.observe(*phase, *observed, Timestamp::now().0);
@@ -90,23 +136,43 @@ pub(super) async fn add_samples(transaction: &Transaction, samples: &[&Sample]) 
     keep(transaction, &rollouts).await
 }
 
-pub(super) async fn add_feedback(transaction: Transaction, all: &[Feedback]) -> Result<usize, Fault> {
+pub(super) async fn add_feedback(
+    transaction: Transaction,
+    all: &[Feedback],
+) -> Result<usize, Fault> {
     // First, so that a score and the sample that it belongs to cannot miss each other.
     let mut live = lock(&transaction, "(course::json ->> 'is_live')::boolean", &[]).await?;
     // In the order of the samples, since a file that is sorted by score would look like a trend.
     let mut scored = BTreeMap::<(i64, i64, &str), usize>::new();
-    for Feedback { run, step, metric, value, at, by } in all {
+    for Feedback {
+        run,
+        step,
+        metric,
+        value,
+        at,
+        by,
+    } in all
+    {
         let add = "WITH added AS (INSERT INTO feedback (run, step, metric, value, given_at, given_by) VALUES ($1, $2, $3, $4, $5, $6))
             SELECT number, rollout FROM samples WHERE (run = $1 OR shadow_run = $1) AND step = $2
             AND NOT EXISTS (SELECT FROM feedback WHERE run = $1 AND step = $2 AND metric = $3)";
-        for sample in transaction.query(add, &[&run.0, &step.as_str(), metric, value, &millis(*at), by]).await? {
-            *scored.entry((sample.get(0), sample.get(1), metric)).or_default() += 1;
+        for sample in transaction
+            .query(
+                add,
+                &[&run.0, &step.as_str(), metric, value, &millis(*at), by],
+            )
+            .await?
+        {
+            *scored
+                .entry((sample.get(0), sample.get(1), metric))
+                .or_default() += 1;
         }
     }
     let mut counted = 0;
     for ((sample, number, metric), scores) in scored {
-        let guarding =
-            live.iter_mut().find(|it| i64::from(it.number) == number && it.terms.metrics.iter().any(|it| it == metric));
+        let guarding = live.iter_mut().find(|it| {
+            i64::from(it.number) == number && it.terms.metrics.iter().any(|it| it == metric)
+        });
         if let Some(rollout) = guarding
             && score(&transaction, rollout, sample, metric).await?
         {
@@ -118,17 +184,33 @@ pub(super) async fn add_feedback(transaction: Transaction, all: &[Feedback]) -> 
 }
 
 /// Says whether it has counted.
-async fn score(transaction: &Transaction, rollout: &mut Rollout, sample: i64, metric: &str) -> Result<bool, Fault> {
+async fn score(
+    transaction: &Transaction,
+    rollout: &mut Rollout,
+    sample: i64,
+    metric: &str,
+) -> Result<bool, Fault> {
     let first = |run| {
         format!(
             "(SELECT value FROM feedback WHERE run = {run} AND step = it.step AND metric = $2 ORDER BY number LIMIT 1)"
         )
     };
     let (own, candidate) = (first("it.run"), first("coalesce(it.shadow_run, it.run)"));
-    let statement = format!("SELECT phase, observed, {own}, {candidate} FROM samples AS it WHERE number = $1");
-    let Some(row) = transaction.query(&statement, &[&sample, &metric]).await?.pop() else { return Ok(false) };
-    let (phase, observed): (_, Observed<Measure>) =
-        (serde_json::from_str(row.get(0))?, serde_json::from_str(row.get(1))?);
+    let statement =
+        format!("SELECT phase, observed, {own}, {candidate} FROM samples AS it WHERE number = $1");
+    let Some(row) = transaction
+        .query(&statement, &[&sample, &metric])
+        .await?
+        .pop()
+    else {
+        return Ok(false);
+    };
+    let (phase, observed): (_, Observed<Measure>) = (
+        serde_json::from_str(row.get(0))?,
+        serde_json::from_str(row.get(1))?,
+    );
     let scores = observed.try_map(|side, _| row.get::<_, Option<f64>>(2 + side as usize));
-    Ok(scores.map(|scores| rollout.score(phase, metric, scores, Timestamp::now().0)).is_some())
+    Ok(scores
+        .map(|scores| rollout.score(phase, metric, scores, Timestamp::now().0))
+        .is_some())
 }

@@ -1,7 +1,8 @@
 //! Transactions that leave nothing on their session.
 //!
-//! Behind a pooler such as PgBouncer, each transaction may get another session, which other applications use too. So
-//! every setting is local to its transaction, and no statement is prepared under a name.
+//! Behind a pooler such as PgBouncer, each transaction may get another session, which other
+//! applications use too. So every setting is local to its transaction, and no statement is prepared
+//! under a name.
 
 use deadpool::managed::Object;
 use futures::future::join3;
@@ -18,8 +19,7 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path
     SHOW transaction_read_only";
 
 /// This is enough for a read whose `COMMIT` is sent along with it.
-const BEGIN_READING: &str =
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = stipule; SHOW transaction_read_only";
+const BEGIN_READING: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = stipule; SHOW transaction_read_only";
 
 #[derive(Clone, Copy)]
 pub(super) enum Access {
@@ -27,7 +27,8 @@ pub(super) enum Access {
     Write,
 }
 
-/// Unless it ends well, its connection is closed. That rolls it back, and leaves a server that has become read-only.
+/// Unless it ends well, its connection is closed. That rolls it back, and leaves a server that has
+/// become read-only.
 pub(super) struct Transaction {
     /// It is absent once it has gone back to the pool.
     connection: Option<Object<Connector>>,
@@ -37,7 +38,10 @@ pub(super) struct Transaction {
 impl Transaction {
     /// It has yet to begin.
     pub(super) fn on(connection: Object<Connector>, wants_read_only: bool) -> Self {
-        Self { connection: Some(connection), wants_read_only }
+        Self {
+            connection: Some(connection),
+            wants_read_only,
+        }
     }
 
     pub(super) async fn begin(self) -> Result<Self, Fault> {
@@ -58,9 +62,14 @@ impl Transaction {
             Access::Read => BEGIN_READING,
             Access::Write => BEGIN,
         };
-        // They are sent in the order in which they are first polled. After an error, the `COMMIT` rolls back.
-        let (begun, rows, committed) =
-            join3(client.simple_query(begin), self.query(statement, values), client.batch_execute("COMMIT")).await;
+        // They are sent in the order in which they are first polled. After an error, the `COMMIT`
+        // rolls back.
+        let (begun, rows, committed) = join3(
+            client.simple_query(begin),
+            self.query(statement, values),
+            client.batch_execute("COMMIT"),
+        )
+        .await;
 
         self.check_server(&begun?, access)?;
         let rows = rows?;
@@ -74,12 +83,20 @@ impl Transaction {
         self.end(command).await
     }
 
-    pub(super) async fn query(&self, statement: &str, values: &Values<'_>) -> Result<Vec<Row>, Fault> {
+    pub(super) async fn query(
+        &self,
+        statement: &str,
+        values: &Values<'_>,
+    ) -> Result<Vec<Row>, Fault> {
         let values: Vec<_> = values.iter().map(|value| value.typed()).collect();
         Ok(self.client()?.query_typed(statement, &values).await?)
     }
 
-    pub(super) async fn query_one(&self, statement: &str, values: &Values<'_>) -> Result<Row, Fault> {
+    pub(super) async fn query_one(
+        &self,
+        statement: &str,
+        values: &Values<'_>,
+    ) -> Result<Row, Fault> {
         let row = self.query(statement, values).await?.pop();
         row.ok_or_else(|| Fault::Refused("a statement has given no row".to_owned()))
     }
@@ -91,13 +108,19 @@ impl Transaction {
 
     /// Takes a lock by name, and holds it until the transaction ends.
     pub(super) async fn take_turn(&self, name: &str) -> Result<(), Fault> {
-        self.query("SELECT pg_advisory_xact_lock(hashtext('stipule'), hashtext($1))", &[&name]).await?;
+        self.query(
+            "SELECT pg_advisory_xact_lock(hashtext('stipule'), hashtext($1))",
+            &[&name],
+        )
+        .await?;
         Ok(())
     }
 
     pub(super) async fn commit(self) -> Result<(), Fault> {
         match self.end("COMMIT").await {
-            Err(fault) if fault.may_pass() || matches!(fault, Fault::Tls(_)) => Err(Fault::InDoubt(fault.to_string())),
+            Err(fault) if fault.may_pass() || matches!(fault, Fault::Tls(_)) => {
+                Err(Fault::InDoubt(fault.to_string()))
+            }
             ended => ended,
         }
     }
@@ -119,16 +142,21 @@ impl Transaction {
         Ok(())
     }
 
-    /// A server can become read-only under a connection, and a pooler can lead one to another server. Reads must
-    /// notice that too, or a process that only watches would go on seeing a former primary's old rows.
+    /// A server can become read-only under a connection, and a pooler can lead one to another
+    /// server. Reads must notice that too, or a process that only watches would go on seeing a
+    /// former primary's old rows.
     fn check_server(&self, begun: &[SimpleQueryMessage], access: Access) -> Result<(), Fault> {
         if !is_read_only(begun) {
             return Ok(());
         }
         match access {
-            _ if !self.wants_read_only => Err(Fault::Passing("database does not allow writes".to_owned())),
+            _ if !self.wants_read_only => {
+                Err(Fault::Passing("database does not allow writes".to_owned()))
+            }
             Access::Read => Ok(()),
-            Access::Write => Err(Fault::Refused("its `target_session_attrs` asks for a read-only server".to_owned())),
+            Access::Write => Err(Fault::Refused(
+                "its `target_session_attrs` asks for a read-only server".to_owned(),
+            )),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The parameters of a statement, with their types.
 //!
-//! A statement is sent together with its parameters, so the server cannot first be asked which types it expects.
+//! A statement is sent together with its parameters, so the server cannot first be asked which
+//! types it expects.
 
 use tokio_postgres::types::{ToSql, Type};
 

@@ -1,5 +1,5 @@
-//! The statements of a commit. All admissions share one, and so do all appends, so that the server plans no more
-//! statements for many runs than for one.
+//! The statements of a commit. All admissions share one, and so do all appends, so that the server
+//! plans no more statements for many runs than for one.
 
 use std::collections::BTreeMap;
 
@@ -18,8 +18,9 @@ const ADMIT: &str = "SELECT admitted.* FROM unnest($1, $2, $3, $4, $5, $6, $7, $
         WITH ORDINALITY AS run (id, workflow, started_at, key, original, events, status, wake_at, place),
     admit(id, workflow, started_at, key, original, $9, events, status, wake_at, $10) AS admitted ORDER BY place";
 
-/// A claim that has waited for a rival's sees the run as the rival left it, but `drivers` as it was before. A new rival
-/// would look dead there, so the epoch must also be the one from before the wait.
+/// A claim that has waited for a rival's sees the run as the rival left it, but `drivers` as it was
+/// before. A new rival would look dead there, so the epoch must also be the one from before the
+/// wait.
 const CLAIM: &str = "WITH claimed AS (
         UPDATE runs SET epoch = greatest(epoch, $3) + 1, driver = $2, status = 'running'
         WHERE id = $1 AND epoch = (SELECT epoch FROM runs WHERE id = $1) AND NOT is_alive(driver) RETURNING epoch
@@ -40,9 +41,16 @@ pub(super) enum Write {
 
 impl Write {
     pub(super) fn bytes(&self) -> usize {
-        let mut bytes = self.entry().and_then(|entry| entry.events.as_ref()).map_or(0, String::len);
+        let mut bytes = self
+            .entry()
+            .and_then(|entry| entry.events.as_ref())
+            .map_or(0, String::len);
         if let Self::Admit(run, _) = self {
-            bytes += run.contents.iter().map(|(_, body)| body.len()).sum::<usize>();
+            bytes += run
+                .contents
+                .iter()
+                .map(|(_, body)| body.len())
+                .sum::<usize>();
         }
         bytes
     }
@@ -54,11 +62,14 @@ impl Write {
         }
     }
 
-    /// Notes whether this process holds the run, now that the write has been committed with this result.
+    /// Notes whether this process holds the run, now that the write has been committed with this
+    /// result.
     pub(super) fn note(&self, row: &Row, leases: &mut Leases) {
         let is_applied: bool = row.get(0);
         match self {
-            Self::Admit(run, entry) if is_applied && entry.status == Status::Running => leases.hold(&run.id, 1),
+            Self::Admit(run, entry) if is_applied && entry.status == Status::Running => {
+                leases.hold(&run.id, 1)
+            }
             Self::Claim(run) if is_applied => leases.hold(run, row.get::<_, i64>(1) as u32),
             Self::Admit(..) | Self::Claim(_) => {}
             Self::Append(lease, entry) => {
@@ -74,7 +85,11 @@ impl Write {
 }
 
 /// Returns a row for each write, which starts with whether it was applied.
-pub(super) async fn apply(transaction: &Transaction, writes: &[Write], leases: &Leases) -> Result<Vec<Row>, Fault> {
+pub(super) async fn apply(
+    transaction: &Transaction,
+    writes: &[Write],
+    leases: &Leases,
+) -> Result<Vec<Row>, Fault> {
     let mut pinned = BTreeMap::new();
     let mut admissions = Vec::new();
     let mut appends = Vec::new();
@@ -82,7 +97,11 @@ pub(super) async fn apply(transaction: &Transaction, writes: &[Write], leases: &
     for write in writes {
         match write {
             Write::Admit(run, entry) => {
-                pinned.extend(run.contents.iter().map(|(digest, body)| (digest.as_str(), body.as_str())));
+                pinned.extend(
+                    run.contents
+                        .iter()
+                        .map(|(digest, body)| (digest.as_str(), body.as_str())),
+                );
                 admissions.push((run, entry));
             }
             Write::Append(lease, entry) => appends.push((lease, entry)),
@@ -90,7 +109,8 @@ pub(super) async fn apply(transaction: &Transaction, writes: &[Write], leases: &
         }
     }
 
-    // They are all sent before the first is answered. Claims come last, so that they find what appends have released.
+    // They are all sent before the first is answered. Claims come last, so that they find what
+    // appends have released.
     let ((), admitted, appended, claimed) = try_join4(
         contents::keep(transaction, pinned),
         admit(transaction, &admissions, leases),
@@ -114,7 +134,11 @@ pub(super) async fn apply(transaction: &Transaction, writes: &[Write], leases: &
     Ok(rows)
 }
 
-async fn admit(transaction: &Transaction, all: &[(&NewRun, &Entry)], leases: &Leases) -> Result<Vec<Row>, Fault> {
+async fn admit(
+    transaction: &Transaction,
+    all: &[(&NewRun, &Entry)],
+    leases: &Leases,
+) -> Result<Vec<Row>, Fault> {
     if all.is_empty() {
         return Ok(Vec::new());
     }
@@ -122,18 +146,38 @@ async fn admit(transaction: &Transaction, all: &[(&NewRun, &Entry)], leases: &Le
     let workflows = column(all, |(run, _)| &run.workflow);
     let starts = column(all, |(run, _)| millis(run.started_at));
     let keys = column(all, |(run, _)| run.key.as_ref().map(|key| key.as_str()));
-    let originals = column(all, |(run, _)| run.shadow_of.as_ref().map(|original| &original.0));
+    let originals = column(all, |(run, _)| {
+        run.shadow_of.as_ref().map(|original| &original.0)
+    });
     let events = column(all, |(_, entry)| &entry.events);
     let statuses = column(all, |(_, entry)| entry.status.name());
     let wakes = column(all, |(_, entry)| entry.wake_at.map(millis));
 
     let now = millis(Timestamp::now());
     transaction
-        .query(ADMIT, &[&ids, &workflows, &starts, &keys, &originals, &events, &statuses, &wakes, &leases.name, &now])
+        .query(
+            ADMIT,
+            &[
+                &ids,
+                &workflows,
+                &starts,
+                &keys,
+                &originals,
+                &events,
+                &statuses,
+                &wakes,
+                &leases.name,
+                &now,
+            ],
+        )
         .await
 }
 
-async fn append(transaction: &Transaction, all: &[(&Lease, &Entry)], leases: &Leases) -> Result<Vec<Row>, Fault> {
+async fn append(
+    transaction: &Transaction,
+    all: &[(&Lease, &Entry)],
+    leases: &Leases,
+) -> Result<Vec<Row>, Fault> {
     if all.is_empty() {
         return Ok(Vec::new());
     }
@@ -146,14 +190,32 @@ async fn append(transaction: &Transaction, all: &[(&Lease, &Entry)], leases: &Le
 
     let now = millis(Timestamp::now());
     if all.len() == 1 {
-        let values: &Values<'_> = &[&runs[0], &epochs[0], &events[0], &statuses[0], &letters[0], &wakes[0], &now];
+        let values: &Values<'_> = &[
+            &runs[0],
+            &epochs[0],
+            &events[0],
+            &statuses[0],
+            &letters[0],
+            &wakes[0],
+            &now,
+        ];
         return transaction.query(APPEND_ONE, values).await;
     }
-    transaction.query(APPEND, &[&runs, &epochs, &events, &statuses, &letters, &wakes, &now]).await
+    transaction
+        .query(
+            APPEND,
+            &[&runs, &epochs, &events, &statuses, &letters, &wakes, &now],
+        )
+        .await
 }
 
 async fn claim(transaction: &Transaction, run: &RunId, leases: &Leases) -> Result<Row, Fault> {
-    transaction.query_one(CLAIM, &[&run.0, &leases.name, &i64::from(leases.lost_epoch(run))]).await
+    transaction
+        .query_one(
+            CLAIM,
+            &[&run.0, &leases.name, &i64::from(leases.lost_epoch(run))],
+        )
+        .await
 }
 
 fn column<R: Copy, T>(rows: &[R], field: impl Fn(R) -> T) -> Vec<T> {

@@ -1,4 +1,5 @@
-//! Temporal as the dispatcher: each run that needs a driver is a workflow there, under the run's id.
+//! Temporal as the dispatcher: each run that needs a driver is a workflow there, under the run's
+//! id.
 
 mod workflow;
 
@@ -14,7 +15,9 @@ use stipule_redaction::Redactor;
 use temporalio_client::errors::WorkflowStartError;
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::IntoRequest;
-use temporalio_client::{Client, ClientOptions, ClientTlsOptions, ConnectionOptions, TlsOptions, WorkflowStartOptions};
+use temporalio_client::{
+    Client, ClientOptions, ClientTlsOptions, ConnectionOptions, TlsOptions, WorkflowStartOptions,
+};
 use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeNamespaceRequest;
 use temporalio_sdk::runtime::PollerBehavior;
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
@@ -27,7 +30,8 @@ use self::workflow::{Drivers, HEARTBEAT_INTERVAL, Run};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long a worker that has gone can hold up the next step of a workflow.
 const TASK_TIMEOUT: Duration = Duration::from_secs(4);
-/// A paused worker's open polls still take tasks, and each must time out before another worker gets it.
+/// A paused worker's open polls still take tasks, and each must time out before another worker gets
+/// it.
 const OPEN_POLLS: usize = 1;
 
 #[derive(Clone, Debug)]
@@ -62,7 +66,12 @@ impl Temporal {
         if let Some(key) = &api_key {
             redactor.add(key);
         }
-        Self { settings, api_key, redactor, client: OnceCell::new() }
+        Self {
+            settings,
+            api_key,
+            redactor,
+            client: OnceCell::new(),
+        }
     }
 
     async fn client(&self) -> Result<&Client, DispatchError> {
@@ -74,8 +83,16 @@ impl Temporal {
     }
 
     async fn connect(&self) -> Result<Client, Box<dyn std::error::Error + Send + Sync>> {
-        let TemporalSettings { address, namespace, tls, .. } = &self.settings;
-        let target = Url::parse(&format!("{}://{address}", if tls.is_some() { "https" } else { "http" }))?;
+        let TemporalSettings {
+            address,
+            namespace,
+            tls,
+            ..
+        } = &self.settings;
+        let target = Url::parse(&format!(
+            "{}://{address}",
+            if tls.is_some() { "https" } else { "http" }
+        ))?;
         let connection = ConnectionOptions::new(target)
             .identity(format!("stipule-{}", std::process::id()))
             .maybe_tls_options(tls.as_ref().map(Tls::options).transpose()?)
@@ -83,13 +100,22 @@ impl Temporal {
             .dns_load_balancing(None)
             .build();
         let client = Client::connect(connection, ClientOptions::new(namespace).build()).await?;
-        let described = DescribeNamespaceRequest { namespace: namespace.clone(), ..Default::default() };
-        client.connection().clone().describe_namespace(described.into_request()).await?;
+        let described = DescribeNamespaceRequest {
+            namespace: namespace.clone(),
+            ..Default::default()
+        };
+        client
+            .connection()
+            .clone()
+            .describe_namespace(described.into_request())
+            .await?;
         Ok(client)
     }
 
     fn fault(&self, error: &(dyn std::error::Error + 'static)) -> DispatchError {
-        let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+        let cause = std::iter::successors(Some(error), |&error| error.source())
+            .last()
+            .unwrap_or(error);
         let why = cause
             .downcast_ref::<temporalio_client::tonic::Status>()
             .map_or_else(|| cause.to_string(), |it| it.message().to_owned());
@@ -108,11 +134,16 @@ impl Temporal {
 
 impl Tls {
     fn options(&self) -> Result<TlsOptions, String> {
-        let read =
-            |file: &Path| std::fs::read(file).map_err(|error| format!("cannot read `{}`: {error}", file.display()));
+        let read = |file: &Path| {
+            std::fs::read(file)
+                .map_err(|error| format!("cannot read `{}`: {error}", file.display()))
+        };
         let identity = |(certificate, key): &(PathBuf, PathBuf)| {
             Ok::<_, String>(
-                ClientTlsOptions::builder().client_cert(read(certificate)?).client_private_key(read(key)?).build(),
+                ClientTlsOptions::builder()
+                    .client_cert(read(certificate)?)
+                    .client_private_key(read(key)?)
+                    .build(),
             )
         };
         Ok(TlsOptions::builder()
@@ -126,18 +157,35 @@ impl Tls {
 #[async_trait]
 impl Dispatcher for Temporal {
     async fn reach(&self) -> Result<String, DispatchError> {
-        let TemporalSettings { address, namespace, task_queue, .. } = &self.settings;
+        let TemporalSettings {
+            address,
+            namespace,
+            task_queue,
+            ..
+        } = &self.settings;
         self.client()
             .await
             .map(|_| format!("Temporal at {address}, in the namespace `{namespace}` and the task queue `{task_queue}`"))
     }
 
     async fn dispatch(&self, run: &RunId, reason: Reason) -> Result<(), DispatchError> {
-        let options = WorkflowStartOptions::new(self.settings.task_queue.clone(), format!("stipule-{run}"));
-        let (client, options) = (self.client().await?, options.task_timeout(TASK_TIMEOUT).build());
+        let options =
+            WorkflowStartOptions::new(self.settings.task_queue.clone(), format!("stipule-{run}"));
+        let (client, options) = (
+            self.client().await?,
+            options.task_timeout(TASK_TIMEOUT).build(),
+        );
         let started = match reason {
-            Reason::New => client.start_workflow(Run::run, run.0.clone(), options).await,
-            Reason::Changed => client.signal_with_start_workflow(Run::run, run.0.clone(), Run::wake, (), options).await,
+            Reason::New => {
+                client
+                    .start_workflow(Run::run, run.0.clone(), options)
+                    .await
+            }
+            Reason::Changed => {
+                client
+                    .signal_with_start_workflow(Run::run, run.0.clone(), Run::wake, (), options)
+                    .await
+            }
         };
         match started {
             Ok(_) | Err(WorkflowStartError::AlreadyStarted { .. }) => Ok(()),
@@ -168,7 +216,8 @@ impl Dispatcher for Temporal {
                 .nonsticky_to_sticky_poll_ratio(0.5)
                 .sticky_queue_schedule_to_start_timeout(TASK_TIMEOUT / 2)
                 .max_heartbeat_throttle_interval(HEARTBEAT_INTERVAL);
-            let runtime = Runtime::from_current_tokio(Default::default()).map_err(|error| self.fault(&error))?;
+            let runtime = Runtime::from_current_tokio(Default::default())
+                .map_err(|error| self.fault(&error))?;
             let mut worker = Worker::new(&runtime, self.client().await?.clone(), options.build())
                 .map_err(|error| self.fault(&error))?;
             let stop_polling = worker.shutdown_handle();

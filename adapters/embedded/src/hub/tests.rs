@@ -12,7 +12,10 @@ const WEIGHTS: &str = "0123456789";
 const WEIGHTS_PATH: &str = "/acme/tiny/resolve/c0ffee/model.safetensors";
 
 async fn serve(server: &MockServer, at: &str, reply: ResponseTemplate) {
-    Mock::given(path(at)).respond_with(reply).mount(server).await;
+    Mock::given(path(at))
+        .respond_with(reply)
+        .mount(server)
+        .await;
 }
 
 fn body(text: &str) -> ResponseTemplate {
@@ -33,16 +36,34 @@ async fn hub() -> (MockServer, Hub, TempDir) {
 /// A hub that has everything but the weights themselves, which it lists first.
 async fn hub_with(config: &Value) -> (MockServer, Hub, TempDir) {
     let config = config.to_string();
-    let blob = hex::encode(sha1::Sha1::digest(format!("blob {}\0{config}", config.len())));
+    let blob = hex::encode(sha1::Sha1::digest(format!(
+        "blob {}\0{config}",
+        config.len()
+    )));
     let (server, cache) = (MockServer::start().await, tempfile::tempdir().unwrap());
     let tree = json!([
         {"path": "model.safetensors", "size": 10, "oid": "", "lfs": {"oid": hex::encode(Sha256::digest(WEIGHTS))}},
         {"path": "config.json", "size": config.len(), "oid": blob},
         {"path": "model/../../escape.safetensors", "size": 1, "oid": ""},
     ]);
-    serve(&server, "/api/models/acme/tiny/revision/main", body(r#"{"sha": "c0ffee"}"#)).await;
-    serve(&server, "/api/models/acme/tiny/tree/c0ffee", body(&tree.to_string())).await;
-    serve(&server, "/acme/tiny/resolve/c0ffee/config.json", body(&config)).await;
+    serve(
+        &server,
+        "/api/models/acme/tiny/revision/main",
+        body(r#"{"sha": "c0ffee"}"#),
+    )
+    .await;
+    serve(
+        &server,
+        "/api/models/acme/tiny/tree/c0ffee",
+        body(&tree.to_string()),
+    )
+    .await;
+    serve(
+        &server,
+        "/acme/tiny/resolve/c0ffee/config.json",
+        body(&config),
+    )
+    .await;
     let hub = Hub {
         endpoint: server.uri(),
         token: None,
@@ -56,7 +77,10 @@ async fn hub_with(config: &Value) -> (MockServer, Hub, TempDir) {
 }
 
 async fn weights(hub: &Hub) -> Result<String, String> {
-    let (name, folder) = hub.fetch("acme/tiny").await.map_err(|error| error.to_string())?;
+    let (name, folder) = hub
+        .fetch("acme/tiny")
+        .await
+        .map_err(|error| error.to_string())?;
     assert_eq!(name, "acme/tiny@c0ffee");
     Ok(fs::read_to_string(folder.join("model.safetensors")).unwrap())
 }
@@ -65,9 +89,18 @@ async fn weights(hub: &Hub) -> Result<String, String> {
 async fn a_broken_off_download_goes_on_where_it_stopped_and_is_then_used_offline() {
     let (server, hub, _cache) = hub().await;
     let rest = ResponseTemplate::new(206).set_body_string(&WEIGHTS[4..]);
-    Mock::given(path(WEIGHTS_PATH)).and(header("range", "bytes=4-")).respond_with(rest).mount(&server).await;
+    Mock::given(path(WEIGHTS_PATH))
+        .and(header("range", "bytes=4-"))
+        .respond_with(rest)
+        .mount(&server)
+        .await;
     serve(&server, WEIGHTS_PATH, body(&WEIGHTS[..4])).await;
-    assert!(weights(&hub).await.unwrap_err().contains("ended after 4 of 10 bytes"));
+    assert!(
+        weights(&hub)
+            .await
+            .unwrap_err()
+            .contains("ended after 4 of 10 bytes")
+    );
     assert_eq!(weights(&hub).await.unwrap(), WEIGHTS);
     server.reset().await;
     assert_eq!(weights(&hub).await.unwrap(), WEIGHTS);
@@ -76,7 +109,11 @@ async fn a_broken_off_download_goes_on_where_it_stopped_and_is_then_used_offline
 #[tokio::test]
 async fn a_server_that_ignores_the_range_still_gives_a_whole_file() {
     let (server, hub, _cache) = hub().await;
-    Mock::given(path(WEIGHTS_PATH)).respond_with(body(&WEIGHTS[..4])).up_to_n_times(1).mount(&server).await;
+    Mock::given(path(WEIGHTS_PATH))
+        .respond_with(body(&WEIGHTS[..4]))
+        .up_to_n_times(1)
+        .mount(&server)
+        .await;
     serve(&server, WEIGHTS_PATH, body(WEIGHTS)).await;
     assert_eq!(weights(&Hub { retries: 1, ..hub }).await.unwrap(), WEIGHTS);
 }
@@ -84,9 +121,18 @@ async fn a_server_that_ignores_the_range_still_gives_a_whole_file() {
 #[tokio::test]
 async fn wrong_bytes_are_thrown_away() {
     let (server, hub, _cache) = hub().await;
-    Mock::given(path(WEIGHTS_PATH)).respond_with(body("0123456780")).up_to_n_times(1).mount(&server).await;
+    Mock::given(path(WEIGHTS_PATH))
+        .respond_with(body("0123456780"))
+        .up_to_n_times(1)
+        .mount(&server)
+        .await;
     serve(&server, WEIGHTS_PATH, body(WEIGHTS)).await;
-    assert!(weights(&hub).await.unwrap_err().contains("checksum is wrong"));
+    assert!(
+        weights(&hub)
+            .await
+            .unwrap_err()
+            .contains("checksum is wrong")
+    );
     assert_eq!(weights(&hub).await.unwrap(), WEIGHTS);
 }
 
@@ -100,7 +146,11 @@ async fn a_name_cannot_lead_out_of_the_cache() {
 #[tokio::test]
 async fn a_model_that_cannot_run_here_is_refused_before_its_weights_are_fetched() {
     for (key, value, words) in [
-        ("model_type", json!("qwen3"), "only the plain Llama architecture"),
+        (
+            "model_type",
+            json!("qwen3"),
+            "only the plain Llama architecture",
+        ),
         ("rope_scaling", json!({"rope_type": "yarn"}), "`yarn`"),
     ] {
         let mut config = llama();
@@ -109,7 +159,11 @@ async fn a_model_that_cannot_run_here_is_refused_before_its_weights_are_fetched(
 
         assert!(weights(&hub).await.unwrap_err().contains(words));
         let requests = server.received_requests().await.unwrap();
-        assert!(requests.iter().all(|request| request.url.path() != WEIGHTS_PATH));
+        assert!(
+            requests
+                .iter()
+                .all(|request| request.url.path() != WEIGHTS_PATH)
+        );
     }
 }
 
@@ -129,7 +183,10 @@ async fn files_are_asked_for_and_kept_as_their_own_bytes() {
 #[tokio::test]
 async fn offline_it_asks_nobody_and_finds_what_the_hubs_own_tools_have_downloaded() {
     let (server, hub, cache) = hub().await;
-    let hub = Hub { is_offline: true, ..hub };
+    let hub = Hub {
+        is_offline: true,
+        ..hub
+    };
     assert!(weights(&hub).await.unwrap_err().contains("HF_HUB_OFFLINE"));
 
     let kept = cache.path().join("shared/models--acme--tiny");

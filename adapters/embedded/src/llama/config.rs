@@ -32,15 +32,32 @@ impl Config {
     pub(crate) fn read(folder: &Path) -> Fallible<Self> {
         let settings: Value = read_json(folder, "config.json")?;
         // A near relative would load without complaint, and then write nonsense.
-        if settings["model_type"] != "llama" || settings["attention_bias"] == true || settings["mlp_bias"] == true {
+        if settings["model_type"] != "llama"
+            || settings["attention_bias"] == true
+            || settings["mlp_bias"] == true
+        {
             let kind = &settings["model_type"];
             let advice = "serve it with Ollama or llama.cpp";
-            return Err(format!("only the plain Llama architecture runs here, and this is {kind}; {advice}").into());
+            return Err(format!(
+                "only the plain Llama architecture runs here, and this is {kind}; {advice}"
+            )
+            .into());
         }
         let config: Self = read_json(folder, "config.json")?;
-        let sizes = [config.vocab_size, config.max_position_embeddings, config.hidden_size, config.intermediate_size];
-        let sizes = sizes.into_iter().chain([config.num_hidden_layers, config.num_attention_heads, config.groups()]);
-        let is_sound = sizes.chain(config.head_dim).all(|size| (1..1 << 24).contains(&size))
+        let sizes = [
+            config.vocab_size,
+            config.max_position_embeddings,
+            config.hidden_size,
+            config.intermediate_size,
+        ];
+        let sizes = sizes.into_iter().chain([
+            config.num_hidden_layers,
+            config.num_attention_heads,
+            config.groups(),
+        ]);
+        let is_sound = sizes
+            .chain(config.head_dim)
+            .all(|size| (1..1 << 24).contains(&size))
             && config.num_attention_heads.is_multiple_of(config.groups())
             && config.head_size() > 0
             && config.head_size().is_multiple_of(2);
@@ -54,12 +71,19 @@ impl Config {
     }
 
     pub(crate) fn end_tokens(&self) -> Vec<u32> {
-        let listed = self.eos_token_id.as_array().map_or(std::slice::from_ref(&self.eos_token_id), Vec::as_slice);
-        listed.iter().filter_map(|token| token.as_u64()?.try_into().ok()).collect()
+        let listed = self
+            .eos_token_id
+            .as_array()
+            .map_or(std::slice::from_ref(&self.eos_token_id), Vec::as_slice);
+        listed
+            .iter()
+            .filter_map(|token| token.as_u64()?.try_into().ok())
+            .collect()
     }
 
     pub(super) fn head_size(&self) -> usize {
-        self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads)
+        self.head_dim
+            .unwrap_or(self.hidden_size / self.num_attention_heads)
     }
 
     /// The heads of a group share their keys and values.
@@ -70,17 +94,37 @@ impl Config {
     /// By how much each pair of a head's numbers turns from one position to the next.
     pub(super) fn frequencies(&self) -> Fallible<Vec<f32>> {
         let given = |key| self.rope_scaling[key].as_f64().map(|number| number as f32);
-        let (base, pairs) = (self.rope_theta.or(given("rope_theta")).unwrap_or(10_000.0), self.head_size() / 2);
+        let (base, pairs) = (
+            self.rope_theta.or(given("rope_theta")).unwrap_or(10_000.0),
+            self.head_size() / 2,
+        );
         let plain = (0..pairs).map(|pair| base.powf(-(pair as f32) / pairs as f32));
-        let kind = self.rope_scaling["rope_type"].as_str().or(self.rope_scaling["type"].as_str());
-        match (kind, ["factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings"].map(given)) {
+        let kind = self.rope_scaling["rope_type"]
+            .as_str()
+            .or(self.rope_scaling["type"].as_str());
+        match (
+            kind,
+            [
+                "factor",
+                "low_freq_factor",
+                "high_freq_factor",
+                "original_max_position_embeddings",
+            ]
+            .map(given),
+        ) {
             (None | Some("default"), _) => Ok(plain.collect()),
             // Llama 3 slows the pairs that turn only a few times over its original context.
             (Some("llama3"), [Some(factor), Some(low), Some(high), Some(context)]) => {
-                let kept = |frequency: f32| ((context * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
-                Ok(plain.map(|it| it * (kept(it) + (1.0 - kept(it)) / factor)).collect())
+                let kept = |frequency: f32| {
+                    ((context * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0)
+                };
+                Ok(plain
+                    .map(|it| it * (kept(it) + (1.0 - kept(it)) / factor))
+                    .collect())
             }
-            (Some(other), _) => Err(format!("its `rope_scaling` is `{other}`, which is not supported").into()),
+            (Some(other), _) => {
+                Err(format!("its `rope_scaling` is `{other}`, which is not supported").into())
+            }
         }
     }
 }

@@ -1,7 +1,9 @@
-//! The sums of products that nearly all of the time goes into, with the widest instructions that the CPU has.
+//! The sums of products that nearly all of the time goes into, with the widest instructions that
+//! the CPU has.
 
 pub(super) const BLOCK: usize = 32;
-/// Rows of weights are taken this many at a time, so that each value that is loaded is used as often.
+/// Rows of weights are taken this many at a time, so that each value that is loaded is used as
+/// often.
 pub(super) const ROWS: usize = 4;
 
 pub(super) type Weights = [i8; BLOCK];
@@ -11,7 +13,8 @@ pub(super) type Weights = [i8; BLOCK];
 #[repr(align(64))]
 pub(super) struct Values(pub [i16; BLOCK]);
 
-/// Both `weights` and `values` are rows of `blocks`. `sums` gets a number for each pair, by row of weights.
+/// Both `weights` and `values` are rows of `blocks`. `sums` gets a number for each pair, by row of
+/// weights.
 pub(super) fn multiply(weights: &[Weights], values: &[Values], blocks: usize, sums: &mut [f32]) {
     #[cfg(target_arch = "x86_64")]
     if let Some(cpu) = pulp::x86::V4::try_new() {
@@ -35,27 +38,59 @@ trait Cpu: Copy {
     fn zero(self) -> Self::Sums;
     fn widen(self, weights: &Weights) -> Self::Block;
     fn load(self, values: &Values) -> Self::Block;
-    fn add_products(self, sums: Self::Sums, weights: Self::Block, values: Self::Block) -> Self::Sums;
+    fn add_products(
+        self,
+        sums: Self::Sums,
+        weights: Self::Block,
+        values: Self::Block,
+    ) -> Self::Sums;
     fn total(self, sums: Self::Sums) -> i32;
 }
 
 /// `TOKENS` is as many as the registers have room for.
 #[inline(always)]
-fn tiles<C: Cpu, const TOKENS: usize>(cpu: C, weights: &[Weights], values: &[Values], blocks: usize, sums: &mut [f32]) {
+fn tiles<C: Cpu, const TOKENS: usize>(
+    cpu: C,
+    weights: &[Weights],
+    values: &[Values],
+    blocks: usize,
+    sums: &mut [f32],
+) {
     let tokens = values.len() / blocks;
     let in_tiles = tokens - tokens % TOKENS;
-    for (weights, sums) in weights.chunks_exact(ROWS * blocks).zip(sums.chunks_exact_mut(ROWS * tokens)) {
+    for (weights, sums) in weights
+        .chunks_exact(ROWS * blocks)
+        .zip(sums.chunks_exact_mut(ROWS * tokens))
+    {
         for first in (0..in_tiles).step_by(TOKENS) {
-            tile::<C, TOKENS>(cpu, weights, &values[first * blocks..], &mut sums[first..], tokens);
+            tile::<C, TOKENS>(
+                cpu,
+                weights,
+                &values[first * blocks..],
+                &mut sums[first..],
+                tokens,
+            );
         }
         for last in in_tiles..tokens {
-            tile::<C, 1>(cpu, weights, &values[last * blocks..], &mut sums[last..], tokens);
+            tile::<C, 1>(
+                cpu,
+                weights,
+                &values[last * blocks..],
+                &mut sums[last..],
+                tokens,
+            );
         }
     }
 }
 
 #[inline(always)]
-fn tile<C: Cpu, const TOKENS: usize>(cpu: C, weights: &[Weights], values: &[Values], out: &mut [f32], stride: usize) {
+fn tile<C: Cpu, const TOKENS: usize>(
+    cpu: C,
+    weights: &[Weights],
+    values: &[Values],
+    out: &mut [f32],
+    stride: usize,
+) {
     let blocks = weights.len() / ROWS;
     let weights: [_; ROWS] = std::array::from_fn(|row| &weights[row * blocks..][..blocks]);
     let values: [_; TOKENS] = std::array::from_fn(|token| &values[token * blocks..][..blocks]);
@@ -99,7 +134,12 @@ impl Cpu for Portable {
     }
 
     #[inline(always)]
-    fn add_products(self, mut sums: Self::Sums, weights: Self::Block, values: Self::Block) -> Self::Sums {
+    fn add_products(
+        self,
+        mut sums: Self::Sums,
+        weights: Self::Block,
+        values: Self::Block,
+    ) -> Self::Sums {
         (0..BLOCK).for_each(|at| sums[at % 4] += i32::from(weights[at]) * i32::from(values[at]));
         sums
     }
@@ -131,7 +171,10 @@ mod x86 {
         #[inline(always)]
         fn widen(self, weights: &Weights) -> Self::Block {
             let [low, high]: [__m128i; 2] = cast(*weights);
-            [self.avx2._mm256_cvtepi8_epi16(low), self.avx2._mm256_cvtepi8_epi16(high)]
+            [
+                self.avx2._mm256_cvtepi8_epi16(low),
+                self.avx2._mm256_cvtepi8_epi16(high),
+            ]
         }
 
         #[inline(always)]
@@ -140,9 +183,17 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn add_products(self, sums: Self::Sums, [a, b]: Self::Block, [x, y]: Self::Block) -> Self::Sums {
+        fn add_products(
+            self,
+            sums: Self::Sums,
+            [a, b]: Self::Block,
+            [x, y]: Self::Block,
+        ) -> Self::Sums {
             let cpu = self.avx2;
-            cpu._mm256_add_epi32(sums, cpu._mm256_add_epi32(cpu._mm256_madd_epi16(a, x), cpu._mm256_madd_epi16(b, y)))
+            cpu._mm256_add_epi32(
+                sums,
+                cpu._mm256_add_epi32(cpu._mm256_madd_epi16(a, x), cpu._mm256_madd_epi16(b, y)),
+            )
         }
 
         #[inline(always)]
@@ -171,8 +222,14 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn add_products(self, sums: Self::Sums, weights: Self::Block, values: Self::Block) -> Self::Sums {
-            self.avx512f._mm512_add_epi32(sums, self.avx512bw._mm512_madd_epi16(weights, values))
+        fn add_products(
+            self,
+            sums: Self::Sums,
+            weights: Self::Block,
+            values: Self::Block,
+        ) -> Self::Sums {
+            self.avx512f
+                ._mm512_add_epi32(sums, self.avx512bw._mm512_madd_epi16(weights, values))
         }
 
         #[inline(always)]
@@ -190,11 +247,20 @@ mod tests {
     fn every_kind_of_cpu_gives_the_plain_sums() {
         let (random, blocks, rows) = (&mut fastrand::Rng::with_seed(1), 3, 2 * ROWS);
         for tokens in 1..=9 {
-            let weights: Vec<Weights> = (0..rows * blocks).map(|_| [(); BLOCK].map(|()| random.i8(..))).collect();
-            let values: Vec<_> = (0..tokens * blocks).map(|_| Values([(); BLOCK].map(|()| random.i16(..)))).collect();
+            let weights: Vec<Weights> = (0..rows * blocks)
+                .map(|_| [(); BLOCK].map(|()| random.i8(..)))
+                .collect();
+            let values: Vec<_> = (0..tokens * blocks)
+                .map(|_| Values([(); BLOCK].map(|()| random.i16(..))))
+                .collect();
             let plain = |row: &[Weights], token: &[Values]| {
-                let pairs = row.as_flattened().iter().zip(token.iter().flat_map(|block| block.0));
-                pairs.map(|(&weight, value)| i32::from(weight) * i32::from(value)).sum::<i32>() as f32
+                let pairs = row
+                    .as_flattened()
+                    .iter()
+                    .zip(token.iter().flat_map(|block| block.0));
+                pairs
+                    .map(|(&weight, value)| i32::from(weight) * i32::from(value))
+                    .sum::<i32>() as f32
             };
             let wanted: Vec<_> = weights
                 .chunks(blocks)

@@ -17,7 +17,11 @@ pub(super) struct Matrix {
 impl Matrix {
     pub(super) fn zeros(rows: usize, columns: usize) -> Self {
         let weights = vec![[0; BLOCK]; rows.next_multiple_of(ROWS) * columns.div_ceil(BLOCK)];
-        Self { columns, weights, scales: vec![0.0; rows] }
+        Self {
+            columns,
+            weights,
+            scales: vec![0.0; rows],
+        }
     }
 
     pub(super) fn set_row(&mut self, row: usize, numbers: &[f32]) {
@@ -34,25 +38,48 @@ impl Matrix {
     }
 
     pub(super) fn row(&self, row: usize) -> Option<impl Iterator<Item = f32>> {
-        let (scale, weights) = (self.scales.get(row)?, self.weights.get(row * self.blocks()..)?);
-        Some(weights.as_flattened()[..self.columns].iter().map(move |&weight| f32::from(weight) * scale))
+        let (scale, weights) = (
+            self.scales.get(row)?,
+            self.weights.get(row * self.blocks()..)?,
+        );
+        Some(
+            weights.as_flattened()[..self.columns]
+                .iter()
+                .map(move |&weight| f32::from(weight) * scale),
+        )
     }
 
     /// `inputs` has a row for each token, and so has the result.
     pub(super) fn apply(&self, inputs: &[f32]) -> Vec<f32> {
-        let (tokens, rows, blocks) = (inputs.len() / self.columns, self.scales.len(), self.blocks());
+        let (tokens, rows, blocks) = (
+            inputs.len() / self.columns,
+            self.scales.len(),
+            self.blocks(),
+        );
         let mut values = vec![Values::default(); tokens * blocks];
-        let scales: Vec<_> = values.par_chunks_mut(blocks).zip(inputs.par_chunks(self.columns)).map(narrow).collect();
+        let scales: Vec<_> = values
+            .par_chunks_mut(blocks)
+            .zip(inputs.par_chunks(self.columns))
+            .map(narrow)
+            .collect();
         let mut sums = vec![0.0; rows.next_multiple_of(ROWS) * tokens];
-        let tasks = sums.par_chunks_mut(ROWS_IN_A_TASK * tokens).zip(self.weights.par_chunks(ROWS_IN_A_TASK * blocks));
+        let tasks = sums
+            .par_chunks_mut(ROWS_IN_A_TASK * tokens)
+            .zip(self.weights.par_chunks(ROWS_IN_A_TASK * blocks));
         tasks.for_each(|(sums, weights)| kernel::multiply(weights, &values, blocks, sums));
         let mut outputs = vec![0.0; tokens * rows];
-        outputs.par_chunks_mut(rows).enumerate().for_each(|(token, outputs)| {
-            for ((output, sum), scale) in outputs.iter_mut().zip(sums[token..].iter().step_by(tokens)).zip(&self.scales)
-            {
-                *output = sum * scale * scales[token];
-            }
-        });
+        outputs
+            .par_chunks_mut(rows)
+            .enumerate()
+            .for_each(|(token, outputs)| {
+                for ((output, sum), scale) in outputs
+                    .iter_mut()
+                    .zip(sums[token..].iter().step_by(tokens))
+                    .zip(&self.scales)
+                {
+                    *output = sum * scale * scales[token];
+                }
+            });
         outputs
     }
 
@@ -61,14 +88,21 @@ impl Matrix {
     }
 }
 
-/// Gives the scale. Activations get 16 bits, since a few of them are hundreds of times the rest. They are scaled so
-/// that no sum of products with weights can leave 32 bits.
+/// Gives the scale. Activations get 16 bits, since a few of them are hundreds of times the rest.
+/// They are scaled so that no sum of products with weights can leave 32 bits.
 fn narrow((values, numbers): (&mut [Values], &[f32])) -> f32 {
     widely(|| {
-        let (most, room) = (largest(numbers), (i32::MAX / 128) as f32 - numbers.len() as f32);
+        let (most, room) = (
+            largest(numbers),
+            (i32::MAX / 128) as f32 - numbers.len() as f32,
+        );
         let scale = (most / 32_000.0).max(numbers.iter().map(|it| it.abs()).sum::<f32>() / room);
         for (block, numbers) in values.iter_mut().zip(numbers.chunks(BLOCK)) {
-            block.0.iter_mut().zip(numbers).for_each(|(value, number)| *value = rounded(number * scale.recip()) as i16);
+            block
+                .0
+                .iter_mut()
+                .zip(numbers)
+                .for_each(|(value, number)| *value = rounded(number * scale.recip()) as i16);
         }
         scale
     })
@@ -80,13 +114,20 @@ pub(super) fn widely<T>(work: impl FnOnce() -> T) -> T {
     pulp::Arch::new().dispatch(work)
 }
 
-/// Without their signs, floats are ordered as their bits are, and those can be compared many at a time.
+/// Without their signs, floats are ordered as their bits are, and those can be compared many at a
+/// time.
 #[inline(always)]
 fn largest(numbers: &[f32]) -> f32 {
-    f32::from_bits(numbers.iter().fold(0, |most, number| most.max(number.abs().to_bits()))).max(1e-30)
+    f32::from_bits(
+        numbers
+            .iter()
+            .fold(0, |most, number| most.max(number.abs().to_bits())),
+    )
+    .max(1e-30)
 }
 
-/// Adding 1.5 × 2²³ leaves the nearest whole number in the low bits. `as` would check its range, one at a time.
+/// Adding 1.5 × 2²³ leaves the nearest whole number in the low bits. `as` would check its range,
+/// one at a time.
 #[inline(always)]
 fn rounded(number: f32) -> u32 {
     (number + 12_582_912.0).to_bits()
@@ -106,12 +147,20 @@ mod tests {
         inputs[columns..2 * columns].fill(0.0);
         inputs[2 * columns] = 500.0;
         let mut matrix = Matrix::zeros(rows, columns);
-        weights.chunks(columns).enumerate().for_each(|(row, numbers)| matrix.set_row(row, numbers));
-        let pairs = inputs.chunks(columns).flat_map(|input| weights.chunks(columns).map(move |row| (input, row)));
+        weights
+            .chunks(columns)
+            .enumerate()
+            .for_each(|(row, numbers)| matrix.set_row(row, numbers));
+        let pairs = inputs
+            .chunks(columns)
+            .flat_map(|input| weights.chunks(columns).map(move |row| (input, row)));
         for ((input, row), got) in pairs.zip(matrix.apply(&inputs)) {
             let exact: f32 = input.iter().zip(row).map(|(a, b)| a * b).sum();
             let size = input.iter().map(|it| it * it).sum::<f32>().sqrt();
-            assert!((got - exact).abs() <= 0.005 * size + 1e-3 * exact.abs(), "{got} for {exact}");
+            assert!(
+                (got - exact).abs() <= 0.005 * size + 1e-3 * exact.abs(),
+                "{got} for {exact}"
+            );
         }
     }
 }

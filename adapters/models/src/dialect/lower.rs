@@ -20,16 +20,36 @@ pub(super) fn schema(document: &Value, dialect: Dialect, is_exact: bool) -> Opti
         size: Size::default(),
     };
     let mut root = lowering.subschema(&[Place::root(document)], false)??;
-    if let Some(name) = root["$ref"].as_str().and_then(|target| target.strip_prefix("#/$defs/")) {
+    if let Some(name) = root["$ref"]
+        .as_str()
+        .and_then(|target| target.strip_prefix("#/$defs/"))
+    {
         root = lowering.definitions.get(name)?.clone();
     }
-    let Size { properties, optional, unions, literals, levels, characters, ambiguous, .. } = lowering.size;
+    let Size {
+        properties,
+        optional,
+        unions,
+        literals,
+        levels,
+        characters,
+        ambiguous,
+        ..
+    } = lowering.size;
     let fits = match dialect {
         Dialect::Openai => {
-            root["type"] == "object" && properties <= 5000 && levels <= 10 && literals <= 1000 && characters <= 120_000
+            root["type"] == "object"
+                && properties <= 5000
+                && levels <= 10
+                && literals <= 1000
+                && characters <= 120_000
         }
         Dialect::Azure => {
-            root["type"] == "object" && properties <= 100 && levels <= 5 && literals <= 500 && characters <= 15_000
+            root["type"] == "object"
+                && properties <= 100
+                && levels <= 5
+                && literals <= 500
+                && characters <= 15_000
         }
         Dialect::Anthropic => optional <= 24 && unions <= 16,
         Dialect::Gemini | Dialect::AsWritten => true,
@@ -43,7 +63,8 @@ pub(super) fn schema(document: &Value, dialect: Dialect, is_exact: bool) -> Opti
 /// Throughout, nothing means that the dialect cannot express it.
 struct Lowering {
     dialect: Dialect,
-    /// The objects and lists that are being written, each known by the places that describe its parts.
+    /// The objects and lists that are being written, each known by the places that describe its
+    /// parts.
     open: Vec<Vec<String>>,
     recursive: IndexSet<Vec<String>>,
     definitions: Map<String, Value>,
@@ -68,7 +89,8 @@ impl Lowering {
     /// The inner nothing is for a subschema that no value fits.
     fn subschema(&mut self, places: &[Place<'_>], or_null: bool) -> Option<Option<Value>> {
         let (readings, mut branches) = (readings(places)?, Vec::new());
-        let is_in_all = |place: &&Place<'_>| readings.iter().all(|together| together.contains(place));
+        let is_in_all =
+            |place: &&Place<'_>| readings.iter().all(|together| together.contains(place));
         for together in &readings {
             for branch in self.branches(together)? {
                 let branch = described(branch, together.iter().filter(|place| !is_in_all(place)));
@@ -85,7 +107,10 @@ impl Lowering {
             1 => branches.remove(0),
             _ => json!({"anyOf": branches}),
         };
-        Some(Some(described(lowered, readings.iter().take(1).flatten().filter(is_in_all))))
+        Some(Some(described(
+            lowered,
+            readings.iter().take(1).flatten().filter(is_in_all),
+        )))
     }
 
     /// One for each type that the value may have.
@@ -94,7 +119,11 @@ impl Lowering {
         if self.size.subschemas > MOST_SUBSCHEMAS {
             return None;
         }
-        let has = |keyword: &str| together.iter().any(|place| place.schema.get(keyword).is_some());
+        let has = |keyword: &str| {
+            together
+                .iter()
+                .any(|place| place.schema.get(keyword).is_some())
+        };
         let allowed = match (kinds(together), literals(together)) {
             (allowed, Some(values)) => {
                 return self.literals(values.into_iter().filter(|it| allowed.admits(it)).collect());
@@ -115,7 +144,13 @@ impl Lowering {
             "integer" | "number" => Some(self.constrained(
                 json!({"type": name}),
                 together,
-                &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"],
+                &[
+                    "minimum",
+                    "maximum",
+                    "exclusiveMinimum",
+                    "exclusiveMaximum",
+                    "multipleOf",
+                ],
             )),
             _ => Some(json!({"type": name})),
         };
@@ -123,10 +158,16 @@ impl Lowering {
     }
 
     fn literals(&mut self, values: Vec<&Value>) -> Option<Vec<Value>> {
-        let characters: usize = values.iter().filter_map(|value| value.as_str()).map(str::len).sum();
+        let characters: usize = values
+            .iter()
+            .filter_map(|value| value.as_str())
+            .map(str::len)
+            .sum();
         self.size.literals += values.len();
         self.size.characters += characters;
-        let present = values.iter().fold(Kinds::NONE, |present, value| present.or(Kinds::of(value)));
+        let present = values
+            .iter()
+            .fold(Kinds::NONE, |present, value| present.or(Kinds::of(value)));
         let is_too_long = self.dialect.is_strict() && values.len() > 250 && characters > 15_000;
         if present.overlaps(Kinds::OBJECT.or(Kinds::LIST)) || is_too_long {
             return None;
@@ -149,7 +190,9 @@ impl Lowering {
         let mut notes = Vec::new();
         for &keyword in keywords {
             match together.iter().find_map(|place| place.schema.get(keyword)) {
-                Some(value) if self.dialect.enforces(keyword, value) => lowered[keyword] = value.clone(),
+                Some(value) if self.dialect.enforces(keyword, value) => {
+                    lowered[keyword] = value.clone()
+                }
                 Some(value) => notes.push(format!("{keyword}: {value}")),
                 None => {}
             }
@@ -160,7 +203,8 @@ impl Lowering {
         lowered
     }
 
-    /// An object or a list. One that is met within itself becomes a definition, which only strict mode can take.
+    /// An object or a list. One that is met within itself becomes a definition, which only strict
+    /// mode can take.
     fn nested(
         &mut self,
         together: &[Place<'_>],
@@ -168,59 +212,95 @@ impl Lowering {
         write: fn(&mut Self, &[Place<'_>]) -> Option<Value>,
     ) -> Option<Value> {
         let has_parts = |place: &&Place<'_>| {
-            ["properties", "required", "items", "prefixItems", "additionalProperties"]
-                .iter()
-                .any(|it| place.schema.get(it).is_some())
+            [
+                "properties",
+                "required",
+                "items",
+                "prefixItems",
+                "additionalProperties",
+            ]
+            .iter()
+            .any(|it| place.schema.get(it).is_some())
         };
-        let key: Vec<_> =
-            together.iter().filter(has_parts).map(|place| place.pointer()).chain([kind]).map(str::to_owned).collect();
+        let key: Vec<_> = together
+            .iter()
+            .filter(has_parts)
+            .map(|place| place.pointer())
+            .chain([kind])
+            .map(str::to_owned)
+            .collect();
         let mut lowered = None;
         if self.open.contains(&key) {
-            self.recursive.insert(self.dialect.is_strict().then(|| key.clone())?);
+            self.recursive
+                .insert(self.dialect.is_strict().then(|| key.clone())?);
         } else {
-            self.open.push((self.open.len() < DEEPEST).then(|| key.clone())?);
+            self.open
+                .push((self.open.len() < DEEPEST).then(|| key.clone())?);
             self.size.levels = self.size.levels.max(self.open.len());
             lowered = Some(write(self, together)?);
             self.open.pop();
         }
-        let Some(number) = self.recursive.get_index_of(&key) else { return lowered };
-        self.definitions.extend(lowered.map(|lowered| (format!("part{number}"), lowered)));
+        let Some(number) = self.recursive.get_index_of(&key) else {
+            return lowered;
+        };
+        self.definitions
+            .extend(lowered.map(|lowered| (format!("part{number}"), lowered)));
         Some(json!({"$ref": format!("#/$defs/part{number}")}))
     }
 
     fn object(&mut self, together: &[Place<'_>]) -> Option<Value> {
-        let has_patterns = together.iter().any(|place| place.schema.get("patternProperties").is_some());
+        let has_patterns = together
+            .iter()
+            .any(|place| place.schema.get("patternProperties").is_some());
         let shuts = |place: &Place<'_>| {
-            ["additionalProperties", "unevaluatedProperties"].iter().any(|it| place.schema[it] == false)
+            ["additionalProperties", "unevaluatedProperties"]
+                .iter()
+                .any(|it| place.schema[it] == false)
         };
         let is_closed = Place::closes(together) || (together.iter().any(shuts) && !has_patterns);
         let others = match is_closed {
             true => json!(false),
             false if self.dialect != Dialect::Gemini => return None,
             false if has_patterns => json!(true),
-            false => {
-                self.subschema(&property(together, ""), false)?.filter(|it| *it != json!({})).unwrap_or(json!(true))
-            }
+            false => self
+                .subschema(&property(together, ""), false)?
+                .filter(|it| *it != json!({}))
+                .unwrap_or(json!(true)),
         };
         let (mut properties, mut required) = (Map::new(), Vec::new());
-        for name in together.iter().flat_map(Place::declared).collect::<IndexSet<_>>() {
+        for name in together
+            .iter()
+            .flat_map(Place::declared)
+            .collect::<IndexSet<_>>()
+        {
             let (is_needed, is_strict) = (is_required(together, name), self.dialect.is_strict());
-            let Some(lowered) = self.subschema(&property(together, name), is_strict && !is_needed)? else { continue };
+            let Some(lowered) =
+                self.subschema(&property(together, name), is_strict && !is_needed)?
+            else {
+                continue;
+            };
             properties.insert(name.to_owned(), lowered);
             required.extend((is_needed || is_strict).then_some(name));
             self.size.properties += 1;
             self.size.optional += usize::from(!is_needed);
             self.size.characters += name.len();
         }
-        Some(json!({"type": "object", "properties": properties, "required": required, "additionalProperties": others}))
+        Some(
+            json!({"type": "object", "properties": properties, "required": required, "additionalProperties": others}),
+        )
     }
 
     fn list(&mut self, together: &[Place<'_>]) -> Option<Value> {
         if together.iter().any(|place| !place.items().0.is_empty()) {
             return None;
         }
-        let items =
-            self.subschema(&together.iter().filter_map(|place| place.items().1).collect::<Vec<_>>(), false)??;
+        let items = self.subschema(
+            &together
+                .iter()
+                .filter_map(|place| place.items().1)
+                .collect::<Vec<_>>(),
+            false,
+        )??;
         Some(self.constrained(
             json!({"type": "array", "items": items}),
             together,
@@ -232,8 +312,9 @@ impl Lowering {
 /// Puts what `places` say for the model's sake before any description that it has.
 fn described<'a>(mut lowered: Value, places: impl Iterator<Item = &'a Place<'a>> + Clone) -> Value {
     let said = |keyword: &str| places.clone().find_map(|place| place.schema.get(keyword));
-    let notes =
-        ["default", "examples"].into_iter().filter_map(|keyword| Some(format!("({keyword}: {})", said(keyword)?)));
+    let notes = ["default", "examples"]
+        .into_iter()
+        .filter_map(|keyword| Some(format!("({keyword}: {})", said(keyword)?)));
     let texts = [said("description"), lowered.get("description")]
         .into_iter()
         .filter_map(|text| Some(text?.as_str()?.to_owned()));

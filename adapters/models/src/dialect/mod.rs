@@ -1,7 +1,7 @@
 //! The parts of JSON Schema that each provider enforces.
 //!
-//! A lowered schema admits whatever the original declares, and may admit more: every answer is validated against the
-//! original afterwards.
+//! A lowered schema admits whatever the original declares, and may admit more: every answer is
+//! validated against the original afterwards.
 
 mod lower;
 mod placeholders;
@@ -14,7 +14,17 @@ use stipule_contracts::schema::{Kinds, Place};
 pub(crate) use self::placeholders::without_placeholders;
 pub(crate) use self::tools::{function, plain_parameters};
 
-const FORMATS: &[&str] = &["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"];
+const FORMATS: &[&str] = &[
+    "date-time",
+    "time",
+    "date",
+    "duration",
+    "email",
+    "hostname",
+    "ipv4",
+    "ipv6",
+    "uuid",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Dialect {
@@ -22,7 +32,8 @@ pub enum Dialect {
     AsWritten,
     /// Strict mode.
     Openai,
-    /// Strict mode, smaller and without constraints, which is also what OpenAI's fine-tuned models take.
+    /// Strict mode, smaller and without constraints, which is also what OpenAI's fine-tuned models
+    /// take.
     Azure,
     Anthropic,
     Gemini,
@@ -44,16 +55,23 @@ impl Dialect {
     }
 
     fn enforces(self, keyword: &str, value: &Value) -> bool {
-        let is_simple =
-            |pattern: &str| !["(?", "\\b", "\\B", "\\k", "\\1", "\\2", "\\3"].iter().any(|it| pattern.contains(it));
+        let is_simple = |pattern: &str| {
+            !["(?", "\\b", "\\B", "\\k", "\\1", "\\2", "\\3"]
+                .iter()
+                .any(|it| pattern.contains(it))
+        };
         match (self, keyword) {
             (Self::Openai | Self::Anthropic, "pattern") => value.as_str().is_some_and(is_simple),
             (Self::Anthropic, "format") if value == "uri" => true,
-            (Self::Openai | Self::Anthropic, "format") => FORMATS.iter().any(|format| value == format),
+            (Self::Openai | Self::Anthropic, "format") => {
+                FORMATS.iter().any(|format| value == format)
+            }
             (Self::Gemini, "format") => FORMATS[..3].iter().any(|format| value == format),
             (Self::Anthropic, "minItems") => value == 0 || value == 1,
             (Self::Openai | Self::Gemini, "minimum" | "maximum" | "minItems" | "maxItems") => true,
-            (Self::Openai, "exclusiveMinimum" | "exclusiveMaximum" | "multipleOf") => value.is_number(),
+            (Self::Openai, "exclusiveMinimum" | "exclusiveMaximum" | "multipleOf") => {
+                value.is_number()
+            }
             _ => false,
         }
     }
@@ -72,7 +90,9 @@ fn readings<'a>(places: &[Place<'a>]) -> Option<Vec<Together<'a>>> {
 }
 
 fn kinds(together: &[Place<'_>]) -> Kinds {
-    together.iter().fold(Kinds::ANY, |kinds, place| kinds.and(Kinds::allowed_by(place.schema)))
+    together.iter().fold(Kinds::ANY, |kinds, place| {
+        kinds.and(Kinds::allowed_by(place.schema))
+    })
 }
 
 /// The only values that `const` and `enum` leave, if either is there.
@@ -84,13 +104,22 @@ fn literals<'a>(together: &[Place<'a>]) -> Option<Vec<&'a Value>> {
             .map(|only| vec![only])
             .or_else(|| Some(place.schema.get("enum")?.as_array()?.iter().collect()))
     };
-    together.iter().filter_map(listed).reduce(|known, more| known.into_iter().filter(|it| more.contains(it)).collect())
+    together
+        .iter()
+        .filter_map(listed)
+        .reduce(|known, more| known.into_iter().filter(|it| more.contains(it)).collect())
 }
 
 fn property<'a>(together: &[Place<'a>], name: &str) -> Together<'a> {
-    together.iter().filter_map(|place| place.property(name)).collect()
+    together
+        .iter()
+        .filter_map(|place| place.property(name))
+        .collect()
 }
 
 fn is_required(together: &[Place<'_>], name: &str) -> bool {
-    together.iter().flat_map(Place::required).any(|required| required == name)
+    together
+        .iter()
+        .flat_map(Place::required)
+        .any(|required| required == name)
 }

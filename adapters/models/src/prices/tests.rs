@@ -6,17 +6,30 @@ const ANTHROPIC: &str = "https://api.anthropic.com/v1";
 const LOCAL: &str = "http://localhost:11434/v1";
 /// 2026-12-01, at midnight UTC.
 const A_DAY: Duration = Duration::from_secs(1_796_083_200);
-const PLAIN: Tokens =
-    Tokens { input: 1000, output: 100, cache_read: 0, cache_write: 0, cache_write_hour: 0, reasoning: 0 };
+const PLAIN: Tokens = Tokens {
+    input: 1000,
+    output: 100,
+    cache_read: 0,
+    cache_write: 0,
+    cache_write_hour: 0,
+    reasoning: 0,
+};
 
 fn listing(api: Api, address: &str, model: &str) -> Option<ListPrice> {
-    ListPrice::of(&Settings::usual(api, address.parse().unwrap(), model.to_owned(), None))
+    ListPrice::of(&Settings::usual(
+        api,
+        address.parse().unwrap(),
+        model.to_owned(),
+        None,
+    ))
 }
 
 /// Returns millionths of a dollar.
 fn cost_at(price: &ListPrice, tokens: Tokens, reported: Option<&str>, hour: u64) -> Option<u64> {
     let time = UNIX_EPOCH + A_DAY + Duration::from_secs(hour * 3600);
-    price.cost(tokens, reported, time).map(|usd| (usd * 1e6).round() as u64)
+    price
+        .cost(tokens, reported, time)
+        .map(|usd| (usd * 1e6).round() as u64)
 }
 
 fn cost(api: Api, address: &str, model: &str, tokens: Tokens) -> Option<u64> {
@@ -29,37 +42,92 @@ fn the_seller_is_known_by_the_address_or_else_by_the_makers_protocol() {
     let vertex = "https://aiplatform.googleapis.com/v1/projects/p/locations/global";
     for (api, address, model, expected) in [
         (Api::Messages, ANTHROPIC, "claude-sonnet-5-5", Some(3000)),
-        (Api::Messages, "https://gateway.example.com/v1", "claude-sonnet-5-5", Some(3000)),
+        (
+            Api::Messages,
+            "https://gateway.example.com/v1",
+            "claude-sonnet-5-5",
+            Some(3000),
+        ),
         (Api::Messages, vertex, "claude-sonnet-5-5", Some(3000)),
-        (Api::Messages, bedrock, "anthropic.claude-sonnet-5-5", Some(3300)),
+        (
+            Api::Messages,
+            bedrock,
+            "anthropic.claude-sonnet-5-5",
+            Some(3300),
+        ),
         (Api::Gemini, vertex, "models/gemini-2.5-pro", Some(2250)),
-        (Api::ChatCompletions, "https://api.openai.com/v1", "gpt-4o", Some(3500)),
-        (Api::Responses, "https://ours.openai.azure.com/openai/v1", "gpt-4o", Some(3500)),
+        (
+            Api::ChatCompletions,
+            "https://api.openai.com/v1",
+            "gpt-4o",
+            Some(3500),
+        ),
+        (
+            Api::Responses,
+            "https://ours.openai.azure.com/openai/v1",
+            "gpt-4o",
+            Some(3500),
+        ),
         (Api::Messages, ANTHROPIC, "claude-unheard-of", None),
         (Api::Messages, ANTHROPIC, "claude-opus-5-9", None),
-        (Api::Responses, "https://api.openai.com/v1", "gpt-6.9-sol", None),
+        (
+            Api::Responses,
+            "https://api.openai.com/v1",
+            "gpt-6.9-sol",
+            None,
+        ),
         (Api::ChatCompletions, LOCAL, "gpt-4o", None),
-        (Api::ChatCompletions, "https://vllm.example.com/v1", "deepseek-chat", None),
+        (
+            Api::ChatCompletions,
+            "https://vllm.example.com/v1",
+            "deepseek-chat",
+            None,
+        ),
         (Api::Responses, LOCAL, "gpt-oss-20b", None),
     ] {
-        assert_eq!(cost(api, address, model, PLAIN), expected, "{model} at {address}");
+        assert_eq!(
+            cost(api, address, model, PLAIN),
+            expected,
+            "{model} at {address}"
+        );
     }
 }
 
 #[test]
 fn caches_and_long_prompts_have_their_own_rates() {
-    let cached = Tokens { cache_read: 500, cache_write: 300, cache_write_hour: 100, reasoning: 50, ..PLAIN };
+    let cached = Tokens {
+        cache_read: 500,
+        cache_write: 300,
+        cache_write_hour: 100,
+        reasoning: 50,
+        ..PLAIN
+    };
     let expected = 200 * 2 + 500 / 10 + 200 * 5 / 2 + 100 * 4 + 100 * 10;
-    assert_eq!(cost(Api::Messages, ANTHROPIC, "claude-sonnet-5-5", cached), Some(expected));
+    assert_eq!(
+        cost(Api::Messages, ANTHROPIC, "claude-sonnet-5-5", cached),
+        Some(expected)
+    );
 
-    let of_length = |input| cost(Api::Messages, ANTHROPIC, "claude-haiku-5-5", Tokens { input, ..PLAIN });
+    let of_length = |input| {
+        cost(
+            Api::Messages,
+            ANTHROPIC,
+            "claude-haiku-5-5",
+            Tokens { input, ..PLAIN },
+        )
+    };
     assert_eq!(of_length(100_000), Some(10_050));
     assert_eq!(of_length(100_002), Some(50_251));
 }
 
 #[test]
 fn the_time_of_day_counts() {
-    let price = listing(Api::ChatCompletions, "https://api.deepseek.com", "deepseek-flash").unwrap();
+    let price = listing(
+        Api::ChatCompletions,
+        "https://api.deepseek.com",
+        "deepseek-flash",
+    )
+    .unwrap();
     assert_eq!(cost_at(&price, PLAIN, None, 2), Some(420));
     assert_eq!(cost_at(&price, PLAIN, None, 12), Some(210));
 }
@@ -67,16 +135,32 @@ fn the_time_of_day_counts() {
 #[test]
 fn a_deployment_is_priced_as_the_model_that_answers() {
     for deployment in ["production", "gpt-4o-mini"] {
-        let price = listing(Api::Responses, "https://ours.openai.azure.com/openai/v1", deployment).unwrap();
-        assert_eq!(cost_at(&price, PLAIN, Some("gpt-4o-2024-11-20"), 12), Some(3500));
+        let price = listing(
+            Api::Responses,
+            "https://ours.openai.azure.com/openai/v1",
+            deployment,
+        )
+        .unwrap();
+        assert_eq!(
+            cost_at(&price, PLAIN, Some("gpt-4o-2024-11-20"), 12),
+            Some(3500)
+        );
     }
 }
 
 #[test]
 fn a_service_tier_changes_the_rate() {
-    let mut settings = Settings::usual(Api::Responses, "https://api.openai.com/v1".parse().unwrap(), "o3".into(), None);
+    let mut settings = Settings::usual(
+        Api::Responses,
+        "https://api.openai.com/v1".parse().unwrap(),
+        "o3".into(),
+        None,
+    );
     let standard = cost_at(&ListPrice::of(&settings).unwrap(), PLAIN, None, 12).unwrap();
 
     settings.extra_body = Some(serde_json::json!({"service_tier": "flex"}));
-    assert_eq!(cost_at(&ListPrice::of(&settings).unwrap(), PLAIN, None, 12), Some(standard / 2));
+    assert_eq!(
+        cost_at(&ListPrice::of(&settings).unwrap(), PLAIN, None, 12),
+        Some(standard / 2)
+    );
 }

@@ -6,8 +6,8 @@ use stipule_engine::gateway::{Finish, GatewayError, Message, Reply, Request, Too
 
 use super::ending::{self, Ending};
 use super::{
-    Protocol, absorb, arguments, compact, content, forbids_calls, items, list, native, object, own_turn, slot, text,
-    tool_call, unrecognised, usage, wire_schema,
+    Protocol, absorb, arguments, compact, content, forbids_calls, items, list, native, object,
+    own_turn, slot, text, tool_call, unrecognised, usage, wire_schema,
 };
 use crate::Settings;
 use crate::dialect::{function, strictness};
@@ -23,7 +23,8 @@ impl Protocol for ChatCompletions {
     }
 
     fn body(&self, request: &Request, settings: &Settings) -> Value {
-        let system = (!request.system.is_empty()).then(|| json!({"role": "system", "content": request.system}));
+        let system = (!request.system.is_empty())
+            .then(|| json!({"role": "system", "content": request.system}));
         let format = wire_schema(request, settings).map(|schema| {
             let named = object([
                 ("name", "output".into()),
@@ -32,37 +33,69 @@ impl Protocol for ChatCompletions {
             ]);
             object([("type", "json_schema".into()), ("json_schema", named)])
         });
-        let tools =
-            request.tools.iter().map(|tool| json!({"type": "function", "function": function(tool, settings.dialect)}));
+        let tools = request
+            .tools
+            .iter()
+            .map(|tool| json!({"type": "function", "function": function(tool, settings.dialect)}));
         // Otherwise OpenRouter may pick a route that ignores the schema.
         let is_routed = settings.base_url.host_str() == Some("openrouter.ai") && format.is_some();
         object([
             ("model", settings.model.as_str().into()),
-            ("messages", system.into_iter().chain(request.messages.iter().map(|it| turn(it, settings))).collect()),
+            (
+                "messages",
+                system
+                    .into_iter()
+                    .chain(request.messages.iter().map(|it| turn(it, settings)))
+                    .collect(),
+            ),
             ("response_format", format.into()),
             ("tools", tools.collect()),
-            ("tool_choice", forbids_calls(request).then_some("none").into()),
+            (
+                "tool_choice",
+                forbids_calls(request).then_some("none").into(),
+            ),
             (settings.max_tokens_field, settings.max_tokens.into()),
             ("temperature", settings.temperature.into()),
             ("stream", settings.stream.then_some(true).into()),
-            ("stream_options", settings.stream.then(|| json!({"include_usage": true})).into()),
-            ("provider", is_routed.then(|| json!({"require_parameters": true})).into()),
+            (
+                "stream_options",
+                settings
+                    .stream
+                    .then(|| json!({"include_usage": true}))
+                    .into(),
+            ),
+            (
+                "provider",
+                is_routed
+                    .then(|| json!({"require_parameters": true}))
+                    .into(),
+            ),
         ])
     }
 
     fn fold(&self, whole: &mut Value, event: Value) -> String {
         // Groq has a place of its own for a stream's usage.
         absorb(whole, &json!({"usage": event["x_groq"]["usage"]}), &[]);
-        absorb(whole, &json!({"model": event["model"], "usage": event["usage"]}), &[]);
+        absorb(
+            whole,
+            &json!({"model": event["model"], "usage": event["usage"]}),
+            &[],
+        );
 
         let told = &event["choices"][0];
         let choices = list(slot(whole, "choices"));
         choices.resize(1, json!({"message": {}}));
-        ending::note(slot(&mut choices[0], "finish_reason"), told["finish_reason"].clone());
+        ending::note(
+            slot(&mut choices[0], "finish_reason"),
+            told["finish_reason"].clone(),
+        );
 
         let message = slot(&mut choices[0], "message");
         let mut delta = told["delta"].clone();
-        for (name, joined) in [("tool_calls", &["arguments"][..]), ("reasoning_details", &["text", "summary"])] {
+        for (name, joined) in [
+            ("tool_calls", &["arguments"][..]),
+            ("reasoning_details", &["text", "summary"]),
+        ] {
             for piece in items(&slot(&mut delta, name).take()) {
                 join(list(slot(message, name)), piece, joined);
             }
@@ -100,20 +133,36 @@ impl Protocol for ChatCompletions {
         let calls = items(&message["tool_calls"]);
         let mut tool_calls = Vec::new();
         for call in calls {
-            tool_calls.push(tool_call(&call["id"], &call["function"]["name"], &call["function"]["arguments"]));
+            tool_calls.push(tool_call(
+                &call["id"],
+                &call["function"]["name"],
+                &call["function"]["arguments"],
+            ));
         }
 
         let older_call = &message["function_call"];
         if tool_calls.is_empty() && !text(&older_call["name"]).is_empty() {
-            tool_calls.push(tool_call(&Value::Null, &older_call["name"], &older_call["arguments"]));
+            tool_calls.push(tool_call(
+                &Value::Null,
+                &older_call["name"],
+                &older_call["arguments"],
+            ));
         }
 
-        let finish = if refusal.is_empty() { ending::finish(reason, !tool_calls.is_empty())? } else { Finish::Refused };
+        let finish = if refusal.is_empty() {
+            ending::finish(reason, !tool_calls.is_empty())?
+        } else {
+            Finish::Refused
+        };
         let has_more = REASONING.iter().any(|name| !message[name].is_null())
             || content::thoughts(&message["content"]).next().is_some()
             || calls.iter().any(|call| !call["extra_content"].is_null());
         Ok(Reply {
-            text: if refusal.is_empty() { content::answer(&message["content"]) } else { refusal.to_owned() },
+            text: if refusal.is_empty() {
+                content::answer(&message["content"])
+            } else {
+                refusal.to_owned()
+            },
             tool_calls,
             finish,
             model: whole["model"].as_str().map(str::to_owned),
@@ -129,7 +178,10 @@ fn turn(message: &Message, settings: &Settings) -> Value {
 
     let mut calls = Vec::new();
     for (index, call) in message.tool_calls.iter().enumerate() {
-        calls.push(earlier_call(call, &own["tool_calls"][index]["extra_content"]));
+        calls.push(earlier_call(
+            call,
+            &own["tool_calls"][index]["extra_content"],
+        ));
     }
 
     let mut turn = json!({
@@ -155,18 +207,29 @@ fn turn(message: &Message, settings: &Settings) -> Value {
 /// `extra_content` is where Gemini's compatible endpoint keeps a call's signature.
 fn earlier_call(call: &ToolCall, extra_content: &Value) -> Value {
     let is_sound = json::parse(&call.arguments).is_ok_and(|parsed| parsed.is_object());
-    let written = if is_sound { call.arguments.clone() } else { arguments(call).to_string() };
+    let written = if is_sound {
+        call.arguments.clone()
+    } else {
+        arguments(call).to_string()
+    };
 
     let function = json!({"name": call.name, "arguments": written});
-    compact(json!({"id": call.id, "type": "function", "function": function, "extra_content": extra_content}))
+    compact(
+        json!({"id": call.id, "type": "function", "function": function, "extra_content": extra_content}),
+    )
 }
 
-/// Pieces belong together by their `index`. Some servers give every call the same one, so a new id starts a new call.
+/// Pieces belong together by their `index`. Some servers give every call the same one, so a new id
+/// starts a new call.
 fn join(all: &mut Vec<Value>, piece: &Value, joined: &[&str]) {
     let agrees = |known: &Value, name: &str| {
         text(&piece[name]).is_empty() || known[name].is_null() || known[name] == piece[name]
     };
-    let known = all.iter_mut().rev().take(256).find(|known| known["index"] == piece["index"]);
+    let known = all
+        .iter_mut()
+        .rev()
+        .take(256)
+        .find(|known| known["index"] == piece["index"]);
     match known.filter(|known| agrees(known, "id") && agrees(known, "type")) {
         Some(known) => absorb(known, piece, joined),
         None => all.push(piece.clone()),

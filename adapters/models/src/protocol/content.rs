@@ -1,10 +1,12 @@
-//! A message's `content` in Chat Completions. It is text, or a list of chunks, and one stream may have both.
+//! A message's `content` in Chat Completions. It is text, or a list of chunks, and one stream may
+//! have both.
 
 use serde_json::{Value, json};
 
 use super::{items, list, slot, text};
 
-/// Returns the text of the answer, without Mistral's `thinking` chunks or Databricks' `reasoning` chunks.
+/// Returns the text of the answer, without Mistral's `thinking` chunks or Databricks' `reasoning`
+/// chunks.
 pub(super) fn answer(content: &Value) -> String {
     match content {
         Value::String(text) => text.clone(),
@@ -15,7 +17,9 @@ pub(super) fn answer(content: &Value) -> String {
 }
 
 pub(super) fn thoughts(content: &Value) -> impl Iterator<Item = &Value> {
-    items(content).iter().filter(|chunk| chunk["type"] == "thinking")
+    items(content)
+        .iter()
+        .filter(|chunk| chunk["type"] == "thinking")
 }
 
 /// Appends a stream's delta. The content stays text until a chunk comes that is not.
@@ -58,7 +62,11 @@ fn append_chunk(content: &mut Value, chunk: &Value) {
     let chunks = list(content);
     match chunks.last_mut() {
         // A thought arrives a few words at a time, each in a chunk of its own.
-        Some(last) if last["type"] == "thinking" && chunk["type"] == "thinking" && last["signature"].is_null() => {
+        Some(last)
+            if last["type"] == "thinking"
+                && chunk["type"] == "thinking"
+                && last["signature"].is_null() =>
+        {
             append(slot(last, "thinking"), &chunk["thinking"]);
             for name in ["signature", "closed"] {
                 if !chunk[name].is_null() {

@@ -1,6 +1,7 @@
 //! The words with which servers say why a reply has ended.
 //!
-//! A gateway often passes on the word of the provider behind it, so every protocol may bring any of them.
+//! A gateway often passes on the word of the provider behind it, so every protocol may bring any of
+//! them.
 
 use serde_json::Value;
 use stipule_contracts::json;
@@ -26,19 +27,24 @@ impl Ending {
 
         match word.trim() {
             "" | "null" | "none" | "finish_reason_unspecified" => Self::Unsaid,
-            "stop" | "stop_sequence" | "stop_criteria_met" | "eos" | "eos_token" | "end" | "end_turn" | "endoftext" => {
-                Self::Complete
-            }
+            "stop" | "stop_sequence" | "stop_criteria_met" | "eos" | "eos_token" | "end"
+            | "end_turn" | "endoftext" => Self::Complete,
             "complete" | "completed" | "finish" | "finished" | "normal" => Self::Complete,
             "tool_calls" | "tool_call" | "tool_use" | "function_call" => Self::Calls,
-            "length" | "model_length" | "max_tokens" | "max_output_tokens" | "token_limit" | "incomplete" => {
-                Self::CutOff
-            }
+            "length" | "model_length" | "max_tokens" | "max_output_tokens" | "token_limit"
+            | "incomplete" => Self::CutOff,
             "model_context_window_exceeded" | "context_length_exceeded" => Self::CutOff,
-            "error" | "network_error" | "abort" | "cancelled" | "timeout" | "insufficient_system_resource" => {
-                Self::Failed
-            }
-            "content_filter" | "content_filtered" | "guardrail_intervened" | "refusal" | "sensitive" => Self::Refused,
+            "error"
+            | "network_error"
+            | "abort"
+            | "cancelled"
+            | "timeout"
+            | "insufficient_system_resource" => Self::Failed,
+            "content_filter"
+            | "content_filtered"
+            | "guardrail_intervened"
+            | "refusal"
+            | "sensitive" => Self::Refused,
             "safety" | "recitation" | "blocklist" | "prohibited_content" | "spii" => Self::Refused,
             _ => Self::Unknown,
         }
@@ -55,12 +61,17 @@ pub(super) fn finish(reason: &Value, has_calls: bool) -> Result<Finish, GatewayE
         Ending::Calls => Finish::Spoiled(format!("{word}, but no call")),
         Ending::Unknown => Finish::Spoiled(word.into_owned()),
         Ending::CutOff => Finish::CutOff,
-        Ending::Failed => return Err(GatewayError::passing(format!("stopped early, with `{word}`"))),
+        Ending::Failed => {
+            return Err(GatewayError::passing(format!(
+                "stopped early, with `{word}`"
+            )));
+        }
         Ending::Refused => Finish::Refused,
     })
 }
 
-/// Notes a reason from a stream. Some gateways close every stream with `stop`, which must not hide an earlier `length`.
+/// Notes a reason from a stream. Some gateways close every stream with `stop`, which must not hide
+/// an earlier `length`.
 pub(super) fn note(so_far: &mut Value, reason: Value) {
     if Ending::of(&reason) > Ending::of(so_far) {
         *so_far = reason;

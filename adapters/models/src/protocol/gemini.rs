@@ -5,15 +5,16 @@ use stipule_contracts::json;
 use stipule_engine::gateway::{Finish, GatewayError, Reply, Request, Role, Tokens, ToolCall};
 
 use super::{
-    MADE_UP_ID, Protocol, absorb, arguments, compact, count, ending, forbids_calls, items, list, native, nonblank,
-    own_turn, shapes_answer, slot, text, tool_call, unrecognised, wire_schema,
+    MADE_UP_ID, Protocol, absorb, arguments, compact, count, ending, forbids_calls, items, list,
+    native, nonblank, own_turn, shapes_answer, slot, text, tool_call, unrecognised, wire_schema,
 };
 use crate::dialect::plain_parameters;
 use crate::{Dialect, Settings};
 
 /// What Google has a call carry that another model has made.
 const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";
-/// A paused turn is kept with this as its last part. The request is then sent again as it was, with the token.
+/// A paused turn is kept with this as its last part. The request is then sent again as it was, with
+/// the token.
 const CONTINUATION: &str = "continuationToken";
 const BLOCKS: &[&str] = &[
     "SAFETY",
@@ -34,13 +35,21 @@ pub(super) struct Gemini;
 
 impl Protocol for Gemini {
     fn operation(&self, settings: &Settings) -> Vec<String> {
-        let method = if settings.stream { "streamGenerateContent" } else { "generateContent" };
-        vec!["models".into(), format!("{}:{method}", settings.model.trim_start_matches("models/"))]
+        let method = if settings.stream {
+            "streamGenerateContent"
+        } else {
+            "generateContent"
+        };
+        vec![
+            "models".into(),
+            format!("{}:{method}", settings.model.trim_start_matches("models/")),
+        ]
     }
 
     fn body(&self, request: &Request, settings: &Settings) -> Value {
         // Older models refuse a schema beside functions, even ones that they may not call.
-        let has_tools = !request.tools.is_empty() && (settings.schema_with_tools || !request.is_repair);
+        let has_tools =
+            !request.tools.is_empty() && (settings.schema_with_tools || !request.is_repair);
         let declarations = request.tools.iter().map(|tool| {
             let parameters = plain_parameters(&tool.parameters);
             let parameters = Dialect::Gemini.lower(&parameters).unwrap_or(parameters);
@@ -63,19 +72,30 @@ impl Protocol for Gemini {
     }
 
     fn fold(&self, whole: &mut Value, mut event: Value) -> String {
-        let mut candidate = list(slot(&mut event, "candidates")).drain(..).next().unwrap_or_default();
+        let mut candidate = list(slot(&mut event, "candidates"))
+            .drain(..)
+            .next()
+            .unwrap_or_default();
         let fresh = slot(slot(&mut candidate, "content"), "parts").take();
         event["candidates"].take();
         absorb(whole, &event, &[]);
         let candidates = list(slot(whole, "candidates"));
         candidates.resize(1, Value::Null);
-        ending::note(slot(&mut candidates[0], "finishReason"), slot(&mut candidate, "finishReason").take());
+        ending::note(
+            slot(&mut candidates[0], "finishReason"),
+            slot(&mut candidate, "finishReason").take(),
+        );
         absorb(&mut candidates[0], &candidate, &[]);
         let parts = list(slot(slot(&mut candidates[0], "content"), "parts"));
         // A signature must go back on the very part that it came on, so only bare text is joined.
-        let is_bare = |part: &Value| part["text"].is_string() && part.as_object().is_some_and(|part| part.len() == 1);
+        let is_bare = |part: &Value| {
+            part["text"].is_string() && part.as_object().is_some_and(|part| part.len() == 1)
+        };
         for part in items(&fresh) {
-            match parts.last_mut().filter(|last| is_bare(last) && is_bare(part)) {
+            match parts
+                .last_mut()
+                .filter(|last| is_bare(last) && is_bare(part))
+            {
                 Some(last) => absorb(last, part, &["text"]),
                 None => parts.push(part.clone()),
             }
@@ -84,23 +104,36 @@ impl Protocol for Gemini {
     }
 
     fn is_whole(&self, whole: &Value) -> bool {
-        whole["candidates"][0]["finishReason"].is_string() || whole["promptFeedback"]["blockReason"].is_string()
+        whole["candidates"][0]["finishReason"].is_string()
+            || whole["promptFeedback"]["blockReason"].is_string()
     }
 
     fn read(&self, whole: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
         let (candidate, usage) = (&whole["candidates"][0], &whole["usageMetadata"]);
-        let (parts, blocked) = (items(&candidate["content"]["parts"]), whole["promptFeedback"]["blockReason"].as_str());
+        let (parts, blocked) = (
+            items(&candidate["content"]["parts"]),
+            whole["promptFeedback"]["blockReason"].as_str(),
+        );
         let (finish, said) = match (blocked, text(&candidate["finishReason"])) {
-            (Some(reason), _) => (Finish::Refused, format!("the prompt is blocked, for {reason}")),
+            (Some(reason), _) => (
+                Finish::Refused,
+                format!("the prompt is blocked, for {reason}"),
+            ),
             _ if !candidate.is_object() => return Err(unrecognised(whole)),
-            (_, "CONTINUATION") if candidate[CONTINUATION].is_string() => (Finish::Paused, answer(parts)),
-            (_, "CONTINUATION") => (Finish::CutOff, answer(parts)),
-            (_, reason) if BLOCKS.contains(&reason) => {
-                (Finish::Refused, format!("the answer is blocked, for {reason}"))
+            (_, "CONTINUATION") if candidate[CONTINUATION].is_string() => {
+                (Finish::Paused, answer(parts))
             }
+            (_, "CONTINUATION") => (Finish::CutOff, answer(parts)),
+            (_, reason) if BLOCKS.contains(&reason) => (
+                Finish::Refused,
+                format!("the answer is blocked, for {reason}"),
+            ),
             _ => {
                 let has_calls = parts.iter().any(|part| part.get("functionCall").is_some());
-                (ending::finish(&candidate["finishReason"], has_calls)?, answer(parts))
+                (
+                    ending::finish(&candidate["finishReason"], has_calls)?,
+                    answer(parts),
+                )
             }
         };
         let reasoning = count(&usage["thoughtsTokenCount"]);
@@ -112,12 +145,17 @@ impl Protocol for Gemini {
             ..Tokens::default()
         });
         let calls = parts.iter().filter_map(|part| part.get("functionCall"));
-        let has_more =
-            parts.iter().any(|part| part.as_object().is_some_and(|part| part.keys().any(|name| name != "text")));
-        let token = (finish == Finish::Paused).then(|| json!({CONTINUATION: candidate[CONTINUATION]}));
+        let has_more = parts.iter().any(|part| {
+            part.as_object()
+                .is_some_and(|part| part.keys().any(|name| name != "text"))
+        });
+        let token =
+            (finish == Finish::Paused).then(|| json!({CONTINUATION: candidate[CONTINUATION]}));
         Ok(Reply {
             text: said,
-            tool_calls: calls.map(|call| tool_call(&call["id"], &call["name"], &call["args"])).collect(),
+            tool_calls: calls
+                .map(|call| tool_call(&call["id"], &call["name"], &call["args"]))
+                .collect(),
             finish,
             model: whole["modelVersion"].as_str().map(str::to_owned),
             tokens,
@@ -129,14 +167,23 @@ impl Protocol for Gemini {
 
     fn rejoin(&self, whole: &mut Value, earlier: &[Value]) {
         if let Some(candidate) = list(slot(whole, "candidates")).first_mut() {
-            list(slot(slot(candidate, "content"), "parts"))
-                .splice(..0, earlier.iter().filter(|part| part.get(CONTINUATION).is_none()).cloned());
+            list(slot(slot(candidate, "content"), "parts")).splice(
+                ..0,
+                earlier
+                    .iter()
+                    .filter(|part| part.get(CONTINUATION).is_none())
+                    .cloned(),
+            );
         }
     }
 }
 
 fn answer(parts: &[Value]) -> String {
-    parts.iter().filter(|part| part["thought"] != true).map(|part| text(&part["text"])).collect()
+    parts
+        .iter()
+        .filter(|part| part["thought"] != true)
+        .map(|part| text(&part["text"]))
+        .collect()
 }
 
 /// The results of one turn's calls share a turn.
@@ -145,24 +192,50 @@ fn turns(request: &Request, settings: &Settings) -> Vec<Value> {
     let given_id = |call: &ToolCall| (!call.id.starts_with(MADE_UP_ID)).then(|| call.id.clone());
     for message in &request.messages {
         let parts = match (own_turn(message, settings), message.role) {
-            (Some(own), _) if items(own).iter().any(|part| part.get(CONTINUATION).is_some()) => continue,
+            (Some(own), _)
+                if items(own)
+                    .iter()
+                    .any(|part| part.get(CONTINUATION).is_some()) =>
+            {
+                continue;
+            }
             (Some(own), _) => items(own).to_vec(),
             (None, Role::Tool) => {
-                let result = json::parse(&message.content).unwrap_or_else(|_| message.content.as_str().into());
-                let response = if message.is_error && result.is_object() { result } else { json!({"output": result}) };
-                let (id, name) = calls.next().map(|call: &ToolCall| (given_id(call), &call.name)).unzip();
-                vec![json!({"functionResponse": compact(json!({"id": id, "name": name, "response": response}))})]
+                let result = json::parse(&message.content)
+                    .unwrap_or_else(|_| message.content.as_str().into());
+                let response = if message.is_error && result.is_object() {
+                    result
+                } else {
+                    json!({"output": result})
+                };
+                let (id, name) = calls
+                    .next()
+                    .map(|call: &ToolCall| (given_id(call), &call.name))
+                    .unzip();
+                vec![
+                    json!({"functionResponse": compact(json!({"id": id, "name": name, "response": response}))}),
+                ]
             }
             (None, _) => {
                 let has_text = !message.content.trim().is_empty() || message.tool_calls.is_empty();
                 let made = message.tool_calls.iter().map(|call| {
-                    let call = compact(json!({"id": given_id(call), "name": call.name, "args": arguments(call)}));
+                    let call = compact(
+                        json!({"id": given_id(call), "name": call.name, "args": arguments(call)}),
+                    );
                     json!({"functionCall": call, "thoughtSignature": FOREIGN_SIGNATURE})
                 });
-                has_text.then(|| json!({"text": nonblank(&message.content)})).into_iter().chain(made).collect()
+                has_text
+                    .then(|| json!({"text": nonblank(&message.content)}))
+                    .into_iter()
+                    .chain(made)
+                    .collect()
             }
         };
-        let role = if message.role == Role::Assistant { "model" } else { "user" };
+        let role = if message.role == Role::Assistant {
+            "model"
+        } else {
+            "user"
+        };
         if message.role == Role::Assistant {
             calls = message.tool_calls.iter();
         }

@@ -24,7 +24,8 @@ pub(crate) trait Protocol: Sync {
 
     fn body(&self, request: &Request, settings: &Settings) -> Value;
 
-    /// Adds a stream's event to what becomes the very reply that a plain request gets. Gives the answer's new text.
+    /// Adds a stream's event to what becomes the very reply that a plain request gets. Gives the
+    /// answer's new text.
     fn fold(&self, whole: &mut Value, event: Value) -> String;
 
     fn is_whole(&self, whole: &Value) -> bool;
@@ -58,13 +59,19 @@ fn count(value: &Value) -> u64 {
 
 /// An object without its nulls and empty lists, which providers do not take for absent.
 fn compact(mut object: Value) -> Value {
-    object.as_object_mut().into_iter().for_each(|map| map.retain(|_, value| is_given(value)));
+    object
+        .as_object_mut()
+        .into_iter()
+        .for_each(|map| map.retain(|_, value| is_given(value)));
     object
 }
 
 /// The same, from values that are moved in. `json!` would copy each of them whole, at every level.
 fn object<const N: usize>(entries: [(&str, Value); N]) -> Value {
-    entries.into_iter().filter(|(_, value)| is_given(value)).collect()
+    entries
+        .into_iter()
+        .filter(|(_, value)| is_given(value))
+        .collect()
 }
 
 fn is_given(value: &Value) -> bool {
@@ -89,11 +96,19 @@ fn list(value: &mut Value) -> &mut Vec<Value> {
     }
 }
 
-/// Applies a stream's delta: the texts named in `joined` grow, and all else that is given is replaced.
+/// Applies a stream's delta: the texts named in `joined` grow, and all else that is given is
+/// replaced.
 fn absorb(whole: &mut Value, delta: &Value, joined: &[&str]) {
-    for (name, value) in delta.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+    for (name, value) in delta
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| !value.is_null())
+    {
         match (slot(whole, name), value) {
-            (Value::String(so_far), Value::String(more)) if joined.contains(&name.as_str()) || more.is_empty() => {
+            (Value::String(so_far), Value::String(more))
+                if joined.contains(&name.as_str()) || more.is_empty() =>
+            {
                 so_far.push_str(more)
             }
             (inner, Value::Object(_)) if inner.is_object() => absorb(inner, value, joined),
@@ -103,18 +118,27 @@ fn absorb(whole: &mut Value, delta: &Value, joined: &[&str]) {
 }
 
 fn unrecognised(whole: &Value) -> GatewayError {
-    GatewayError::mistaken(format!("sent no answer, but {}; check `provider` and `base_url`", json::brief(whole)))
+    GatewayError::mistaken(format!(
+        "sent no answer, but {}; check `provider` and `base_url`",
+        json::brief(whole)
+    ))
 }
 
 /// Whether this turn is to be held to the answer's shape, at all.
 fn shapes_answer(request: &Request, settings: &Settings) -> bool {
     let may_call = !request.tools.is_empty() && !request.is_repair;
-    request.schema.is_some() && settings.dialect.is_some() && (settings.schema_with_tools || !may_call)
+    request.schema.is_some()
+        && settings.dialect.is_some()
+        && (settings.schema_with_tools || !may_call)
 }
 
-/// The answer's schema, if it is to be sent and the provider can express it. The instructions always have it.
+/// The answer's schema, if it is to be sent and the provider can express it. The instructions
+/// always have it.
 fn wire_schema(request: &Request, settings: &Settings) -> Option<Value> {
-    settings.dialect.filter(|_| shapes_answer(request, settings))?.lower(request.schema.as_ref()?.document())
+    settings
+        .dialect
+        .filter(|_| shapes_answer(request, settings))?
+        .lower(request.schema.as_ref()?.document())
 }
 
 fn forbids_calls(request: &Request) -> bool {
@@ -122,31 +146,57 @@ fn forbids_calls(request: &Request) -> bool {
 }
 
 pub(crate) fn own_turn<'m>(message: &'m Message, settings: &Settings) -> Option<&'m Value> {
-    message.native.as_ref().filter(|native| native.author == settings.author()).map(|native| &native.turn)
+    message
+        .native
+        .as_ref()
+        .filter(|native| native.author == settings.author())
+        .map(|native| &native.turn)
 }
 
 fn native(turn: &Value, settings: &Settings) -> Native {
-    Native { author: settings.author(), turn: turn.clone() }
+    Native {
+        author: settings.author(),
+        turn: turn.clone(),
+    }
 }
 
 /// Servers parse the history, and would refuse all of it for one malformed call.
 fn arguments(call: &ToolCall) -> Value {
-    json::parse(&call.arguments).ok().filter(Value::is_object).unwrap_or_else(|| json!({}))
+    json::parse(&call.arguments)
+        .ok()
+        .filter(Value::is_object)
+        .unwrap_or_else(|| json!({}))
 }
 
 fn tool_call(id: &Value, name: &Value, arguments: &Value) -> ToolCall {
-    let arguments = if arguments.is_null() { String::new() } else { json::to_text(arguments).into_owned() };
-    ToolCall { id: text(id).to_owned(), name: text(name).to_owned(), arguments }
+    let arguments = if arguments.is_null() {
+        String::new()
+    } else {
+        json::to_text(arguments).into_owned()
+    };
+    ToolCall {
+        id: text(id).to_owned(),
+        name: text(name).to_owned(),
+        arguments,
+    }
 }
 
 /// Some providers refuse a turn without text.
 fn nonblank(content: &str) -> &str {
-    if content.trim().is_empty() { "(nothing)" } else { content }
+    if content.trim().is_empty() {
+        "(nothing)"
+    } else {
+        content
+    }
 }
 
 /// A message's text in its part that never changes and the rest. Either may be empty.
 fn split_at_prefix(request: &Request, index: usize) -> (&str, &str) {
-    let bytes = if index == request.prefix.messages { request.prefix.bytes } else { 0 };
+    let bytes = if index == request.prefix.messages {
+        request.prefix.bytes
+    } else {
+        0
+    };
     let content = nonblank(&request.messages[index].content);
     content.split_at_checked(bytes).unwrap_or(("", content))
 }

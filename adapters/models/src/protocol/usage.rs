@@ -5,15 +5,19 @@ use stipule_engine::gateway::Tokens;
 
 use super::count;
 
-/// `input_name` and `output_name` are the protocol's words, such as `prompt_tokens` and `completion_tokens`.
+/// `input_name` and `output_name` are the protocol's words, such as `prompt_tokens` and
+/// `completion_tokens`.
 pub(super) fn tokens(usage: &Value, input_name: &str, output_name: &str) -> Option<Tokens> {
     let input = usage[input_name].as_u64()?;
     let input_details = &usage[format!("{input_name}_details")];
     let output_details = &usage[format!("{output_name}_details")];
 
-    // xAI and Gemini leave reasoning out of the output's count, but charge for it, and have it in the total.
+    // xAI and Gemini leave reasoning out of the output's count, but charge for it, and have it in
+    // the total.
     let stated = usage[output_name].as_u64();
-    let implied = usage["total_tokens"].as_u64().map(|total| total.saturating_sub(input));
+    let implied = usage["total_tokens"]
+        .as_u64()
+        .map(|total| total.saturating_sub(input));
     let output = stated.max(implied)?;
     let counted_apart = output - stated.unwrap_or(output);
 
@@ -21,7 +25,8 @@ pub(super) fn tokens(usage: &Value, input_name: &str, output_name: &str) -> Opti
         input,
         output,
         // The second name is DeepSeek's.
-        cache_read: count(&input_details["cached_tokens"]).max(count(&usage["prompt_cache_hit_tokens"])),
+        cache_read: count(&input_details["cached_tokens"])
+            .max(count(&usage["prompt_cache_hit_tokens"])),
         cache_write: count(&input_details["cache_write_tokens"]),
         cache_write_hour: 0,
         reasoning: count(&output_details["reasoning_tokens"]).max(counted_apart),

@@ -34,24 +34,44 @@ pub struct Diagnostic {
 impl Diagnostic {
     pub fn error(code: Code, message: impl Into<String>, span: &Span) -> Self {
         let (message, span) = (message.into(), span.clone());
-        Self { severity: Severity::Error, code, message, span, related: Vec::new(), help: None, counterexample: None }
+        Self {
+            severity: Severity::Error,
+            code,
+            message,
+            span,
+            related: Vec::new(),
+            help: None,
+            counterexample: None,
+        }
     }
 
     pub fn into_warning(self) -> Self {
-        Self { severity: Severity::Warning, ..self }
+        Self {
+            severity: Severity::Warning,
+            ..self
+        }
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        Self {
+            help: Some(help.into()),
+            ..self
+        }
     }
 
     /// Offers the one of `names` that `typed` resembles, or else lists them.
     pub fn suggest<S: AsRef<str>>(self, typed: &str, names: impl IntoIterator<Item = S>) -> Self {
-        Self { help: suggest::advice(typed, names).or(self.help), ..self }
+        Self {
+            help: suggest::advice(typed, names).or(self.help),
+            ..self
+        }
     }
 
     pub fn counterexample(self, value: Option<serde_json::Value>) -> Self {
-        Self { counterexample: value.map(Box::new), ..self }
+        Self {
+            counterexample: value.map(Box::new),
+            ..self
+        }
     }
 
     pub fn related(mut self, span: &Span, role: impl Into<String>) -> Self {
@@ -62,7 +82,9 @@ impl Diagnostic {
     /// The message, with a guess at what was meant, for places that show no help.
     pub fn summary(&self) -> String {
         match &self.help {
-            Some(guess) if guess.starts_with("did you mean") => format!("{}; {guess}", self.message),
+            Some(guess) if guess.starts_with("did you mean") => {
+                format!("{}; {guess}", self.message)
+            }
             _ => self.message.clone(),
         }
     }
@@ -83,7 +105,10 @@ impl Serialize for Diagnostic {
         map.serialize_entry("column", &self.span.column())?;
         map.serialize_entry("help", &self.help)?;
         let place = |(span, role): &(Span, String)| serde_json::json!({"file": span.source().path(), "line": span.line(), "column": span.column(), "message": role});
-        map.serialize_entry("related", &self.related.iter().map(place).collect::<Vec<_>>())?;
+        map.serialize_entry(
+            "related",
+            &self.related.iter().map(place).collect::<Vec<_>>(),
+        )?;
         // Null is a counterexample like any other, so the key is left out when there is none.
         if let Some(value) = &self.counterexample {
             map.serialize_entry("counterexample", value)?;
@@ -114,7 +139,12 @@ impl Report {
 
     /// Each finding once, by file and place.
     pub fn finish(self) -> Vec<Diagnostic> {
-        let place = |found: &Diagnostic| (found.span.source().path().to_owned(), found.span.range().start);
+        let place = |found: &Diagnostic| {
+            (
+                found.span.source().path().to_owned(),
+                found.span.range().start,
+            )
+        };
         let mut seen = HashSet::new();
         let mut all = self.0.into_inner();
         all.retain(|found| seen.insert((place(found), found.message.clone())));

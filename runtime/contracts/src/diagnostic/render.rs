@@ -18,10 +18,14 @@ impl Diagnostic {
             Severity::Error => Level::ERROR,
             Severity::Warning => Level::WARNING,
         };
-        let related =
-            self.related.iter().map(|(span, role)| snippet(span, AnnotationKind::Context, Some(role.clone())));
-        let example =
-            self.counterexample.as_ref().map(|value| format!("this can be {}", json::shorten(&value.to_string(), 200)));
+        let related = self
+            .related
+            .iter()
+            .map(|(span, role)| snippet(span, AnnotationKind::Context, Some(role.clone())));
+        let example = self
+            .counterexample
+            .as_ref()
+            .map(|value| format!("this can be {}", json::shorten(&value.to_string(), 200)));
         Group::with_title(level.primary_title(&self.message).id(self.code.name()))
             .element(snippet(&self.span, AnnotationKind::Primary, example))
             .elements(related)
@@ -29,9 +33,16 @@ impl Diagnostic {
     }
 }
 
-fn snippet<'a>(span: &'a Span, kind: AnnotationKind, label: Option<String>) -> Snippet<'a, Annotation<'a>> {
+fn snippet<'a>(
+    span: &'a Span,
+    kind: AnnotationKind,
+    label: Option<String>,
+) -> Snippet<'a, Annotation<'a>> {
     let (line, range) = span.within_line();
-    Snippet::source(line).path(span.source().path()).line_start(span.line()).annotation(kind.span(range).label(label))
+    Snippet::source(line)
+        .path(span.source().path())
+        .line_start(span.line())
+        .annotation(kind.span(range).label(label))
 }
 
 impl fmt::Display for Diagnostic {

@@ -25,11 +25,18 @@ impl<'a> LongInteger<'a> {
 
         let whole = match spelling.split_once('.') {
             None => spelling,
-            Some((whole, fraction)) if !fraction.is_empty() && fraction.bytes().all(|digit| digit == b'0') => whole,
+            Some((whole, fraction))
+                if !fraction.is_empty() && fraction.bytes().all(|digit| digit == b'0') =>
+            {
+                whole
+            }
             Some(_) => return None,
         };
         let digits = whole.strip_prefix('-').unwrap_or(whole);
-        if digits.len() <= SAFE_DIGITS || digits.starts_with('0') || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        if digits.len() <= SAFE_DIGITS
+            || digits.starts_with('0')
+            || !digits.bytes().all(|byte| byte.is_ascii_digit())
+        {
             return None;
         }
 
@@ -40,7 +47,8 @@ impl<'a> LongInteger<'a> {
         }
     }
 
-    /// Returns a value that has all of its digits: a number if one can hold them, and otherwise a string.
+    /// Returns a value that has all of its digits: a number if one can hold them, and otherwise a
+    /// string.
     pub fn to_value(&self) -> Value {
         match self {
             Self::Fits(number) => number.clone().into(),
@@ -55,8 +63,13 @@ pub fn oversized_integer(digits: &str) -> String {
     format!("the integer {digits} does not fit in 64 bits, so send it as a string, \"{digits}\"")
 }
 
-/// Returns the integer that a float such as `42.0` stands for, unless it is so large that it may have been rounded.
+/// Returns the integer that a float such as `42.0` stands for, unless it is so large that it may
+/// have been rounded.
 pub fn whole_float(number: &Number) -> Option<i64> {
     let float = number.as_f64()?;
-    if number.is_f64() && float.fract() == 0.0 && float.abs() < EXACT_FLOATS { Some(float as i64) } else { None }
+    if number.is_f64() && float.fract() == 0.0 && float.abs() < EXACT_FLOATS {
+        Some(float as i64)
+    } else {
+        None
+    }
 }

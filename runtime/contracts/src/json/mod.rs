@@ -35,13 +35,26 @@ impl JsonError {
     fn at(kind: JsonErrorKind, cause: String, text: &str, offset: usize) -> Self {
         let before = &text[..offset];
         let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
-        Self { kind, cause, line: before.matches('\n').count() + 1, column: offset - line_start + 1 }
+        Self {
+            kind,
+            cause,
+            line: before.matches('\n').count() + 1,
+            column: offset - line_start + 1,
+        }
     }
 
     fn malformed(error: &serde_json::Error) -> Self {
         let message = error.to_string();
-        let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned();
-        Self { kind: JsonErrorKind::Malformed, cause, line: error.line(), column: error.column() }
+        let cause = message
+            .rsplit_once(" at line ")
+            .map_or(&*message, |(cause, _)| cause)
+            .to_owned();
+        Self {
+            kind: JsonErrorKind::Malformed,
+            cause,
+            line: error.line(),
+            column: error.column(),
+        }
     }
 
     /// Returns the words that go between the text's name and the cause.
@@ -55,13 +68,15 @@ impl JsonError {
 
 /// Parses what a model, a service or a program has answered.
 ///
-/// Such an answer cannot be had again for free, so one odd value does not lose the rest. A lone surrogate becomes
-/// U+FFFD. An integer that needs more than 64 bits becomes a string of its digits, which a schema can still refuse.
+/// Such an answer cannot be had again for free, so one odd value does not lose the rest. A lone
+/// surrogate becomes U+FFFD. An integer that needs more than 64 bits becomes a string of its
+/// digits, which a schema can still refuse.
 pub fn parse(text: &str) -> Result<Value, JsonError> {
     parse_scanned(text, &Scan::of(text))
 }
 
-/// Parses what a caller has sent. A caller can send it again, so an integer that needs more than 64 bits is refused.
+/// Parses what a caller has sent. A caller can send it again, so an integer that needs more than 64
+/// bits is refused.
 pub fn parse_input(text: &str) -> Result<Value, JsonError> {
     let scan = Scan::of(text);
     let value = parse_scanned(text, &scan)?;
@@ -77,8 +92,15 @@ pub fn repair_input(text: &str) -> Result<Cow<'_, str>, JsonError> {
 }
 
 fn refuse_oversized(text: &str, scan: &Scan<'_>) -> Result<(), JsonError> {
-    let Some((offset, digits)) = scan.first_oversized_integer() else { return Ok(()) };
-    Err(JsonError::at(JsonErrorKind::OversizedInteger, oversized_integer(digits), text, offset))
+    let Some((offset, digits)) = scan.first_oversized_integer() else {
+        return Ok(());
+    };
+    Err(JsonError::at(
+        JsonErrorKind::OversizedInteger,
+        oversized_integer(digits),
+        text,
+        offset,
+    ))
 }
 
 fn parse_scanned(text: &str, scan: &Scan<'_>) -> Result<Value, JsonError> {
@@ -88,20 +110,23 @@ fn parse_scanned(text: &str, scan: &Scan<'_>) -> Result<Value, JsonError> {
     }
 
     parse_trusted(&scan.repaired()).map_err(|error| {
-        // Quotes around an integer move what follows, so the place is taken from a text without them.
+        // Quotes around an integer move what follows, so the place is taken from a text without
+        // them.
         let in_place = parse_trusted::<Value>(&scan.with_whole_characters()).err();
         JsonError::malformed(&in_place.unwrap_or(error))
     })
 }
 
-/// Rewrites JSON text so that any parser reads it as [`parse`] does. Text that needs no repair is not copied.
+/// Rewrites JSON text so that any parser reads it as [`parse`] does. Text that needs no repair is
+/// not copied.
 pub fn repair(text: &str) -> Cow<'_, str> {
     Scan::of(text).repaired()
 }
 
 /// Parses text with no repair, so that a long integer is a float.
 ///
-/// A store may keep a text in place of the value that this gives, so what it gives must never change.
+/// A store may keep a text in place of the value that this gives, so what it gives must never
+/// change.
 pub fn parse_unrepaired(text: &str) -> Option<Value> {
     if Scan::of(text).too_deep_at.is_some() {
         return None;
@@ -109,7 +134,8 @@ pub fn parse_unrepaired(text: &str) -> Option<Value> {
     parse_trusted(text).ok()
 }
 
-/// Parses JSON that we wrote, in which a value of the greatest depth may be wrapped a few levels more.
+/// Parses JSON that we wrote, in which a value of the greatest depth may be wrapped a few levels
+/// more.
 pub fn parse_trusted<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     let mut parser = serde_json::Deserializer::from_str(text);
     parser.disable_recursion_limit();
@@ -118,7 +144,8 @@ pub fn parse_trusted<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     Ok(value)
 }
 
-/// Returns a value as it reads inside other text: text as it is, `42.0` as `42`, and anything else as JSON.
+/// Returns a value as it reads inside other text: text as it is, `42.0` as `42`, and anything else
+/// as JSON.
 pub fn to_text(value: &Value) -> Cow<'_, str> {
     if let Some(integer) = value.as_number().and_then(whole_float) {
         return integer.to_string().into();
@@ -140,9 +167,13 @@ pub fn is_same(left: &Value, right: &Value) -> bool {
             let whole = |number| whole_float(number).or_else(|| number.as_i64());
             a == b || (whole(a).is_some() && whole(a) == whole(b))
         }
-        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b)),
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
+        }
         (Value::Object(a), Value::Object(b)) => {
-            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| is_same(a, b)))
+            a.len() == b.len()
+                && a.iter()
+                    .all(|(key, a)| b.get(key).is_some_and(|b| is_same(a, b)))
         }
         _ => left == right,
     }
@@ -187,7 +218,10 @@ mod tests {
         let expected = json!({"\u{fffd}": ["\u{fffd}", "\u{fffd}😀", "\u{fffd}\u{fffd}x", "\\ud83d", "\u{fffd}\n"]});
         assert_eq!(parse(text).unwrap(), expected);
         assert_eq!(parse_input(text).unwrap(), expected);
-        assert_eq!(serde_json::from_str::<Value>(&repair(text)).unwrap(), expected);
+        assert_eq!(
+            serde_json::from_str::<Value>(&repair(text)).unwrap(),
+            expected
+        );
         assert!(parse(r#""\ud83"#).is_err());
         assert!(parse(r#""\é\u00é""#).is_err());
     }
@@ -195,16 +229,32 @@ mod tests {
     #[test]
     fn an_answer_keeps_every_digit_of_an_integer() {
         let text = "[18446744073709551615, 18446744073709551616, -9223372036854775809, 9007199254740993.0, 1e30]";
-        let expected = json!([u64::MAX, "18446744073709551616", "-9223372036854775809", 9007199254740993_u64, 1e30]);
+        let expected = json!([
+            u64::MAX,
+            "18446744073709551616",
+            "-9223372036854775809",
+            9007199254740993_u64,
+            1e30
+        ]);
         assert_eq!(parse(text).unwrap(), expected);
-        assert_eq!(parse("0.12345678901234567890123").unwrap(), json!(0.123_456_789_012_345_68));
-        assert_eq!(parse_unrepaired("89470000000123456789").unwrap(), json!(8.947_000_000_012_346e19));
+        assert_eq!(
+            parse("0.12345678901234567890123").unwrap(),
+            json!(0.123_456_789_012_345_68)
+        );
+        assert_eq!(
+            parse_unrepaired("89470000000123456789").unwrap(),
+            json!(8.947_000_000_012_346e19)
+        );
     }
 
     #[test]
     fn an_input_with_an_oversized_integer_is_refused_at_its_place() {
-        let error = parse_input("{\"a\": \"89470000000123456789\",\n \"b\": 89470000000123456789}").unwrap_err();
-        assert_eq!((error.kind, error.line, error.column), (JsonErrorKind::OversizedInteger, 2, 7));
+        let error = parse_input("{\"a\": \"89470000000123456789\",\n \"b\": 89470000000123456789}")
+            .unwrap_err();
+        assert_eq!(
+            (error.kind, error.line, error.column),
+            (JsonErrorKind::OversizedInteger, 2, 7)
+        );
     }
 
     #[test]

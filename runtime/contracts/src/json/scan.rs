@@ -1,4 +1,5 @@
-//! One pass over JSON text, which finds what `serde_json` would refuse, round or overflow its stack on.
+//! One pass over JSON text, which finds what `serde_json` would refuse, round or overflow its stack
+//! on.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -18,13 +19,22 @@ pub(super) struct Scan<'a> {
 }
 
 enum Finding<'a> {
-    LoneSurrogate { offset: usize },
-    LongInteger { range: Range<usize>, integer: LongInteger<'a> },
+    LoneSurrogate {
+        offset: usize,
+    },
+    LongInteger {
+        range: Range<usize>,
+        integer: LongInteger<'a>,
+    },
 }
 
 impl<'a> Scan<'a> {
     pub(super) fn of(text: &'a str) -> Self {
-        let mut scan = Self { text, too_deep_at: None, findings: Vec::new() };
+        let mut scan = Self {
+            text,
+            too_deep_at: None,
+            findings: Vec::new(),
+        };
         let mut depth = 0_usize;
         let mut offset = 0;
 
@@ -63,7 +73,9 @@ impl<'a> Scan<'a> {
 
     /// Scans an escape, or a pair of them that makes one character, and returns its length.
     fn escape(&mut self, offset: usize) -> usize {
-        let Some(unit) = self.code_unit(offset) else { return 2 };
+        let Some(unit) = self.code_unit(offset) else {
+            return 2;
+        };
 
         if LEADING_SURROGATES.contains(&unit) {
             let next = self.code_unit(offset + ESCAPE_LENGTH);
@@ -79,7 +91,10 @@ impl<'a> Scan<'a> {
     }
 
     fn code_unit(&self, offset: usize) -> Option<u32> {
-        let digits = self.text.get(offset..offset + ESCAPE_LENGTH)?.strip_prefix(r"\u")?;
+        let digits = self
+            .text
+            .get(offset..offset + ESCAPE_LENGTH)?
+            .strip_prefix(r"\u")?;
         u32::from_str_radix(digits, 16).ok()
     }
 
@@ -92,7 +107,10 @@ impl<'a> Scan<'a> {
         if let Some(integer) = LongInteger::read(&self.text[start..end])
             && !self.text[end..].trim_start().starts_with(':')
         {
-            self.findings.push(Finding::LongInteger { range: start..end, integer });
+            self.findings.push(Finding::LongInteger {
+                range: start..end,
+                integer,
+            });
         }
         end
     }
@@ -100,7 +118,10 @@ impl<'a> Scan<'a> {
     /// Returns the offset and the digits of the first integer that no number can hold.
     pub(super) fn first_oversized_integer(&self) -> Option<(usize, &'a str)> {
         self.findings.iter().find_map(|finding| match finding {
-            Finding::LongInteger { range, integer: LongInteger::Oversized(digits) } => Some((range.start, *digits)),
+            Finding::LongInteger {
+                range,
+                integer: LongInteger::Oversized(digits),
+            } => Some((range.start, *digits)),
             _ => None,
         })
     }
@@ -110,13 +131,15 @@ impl<'a> Scan<'a> {
         let mut text = Cow::Borrowed(self.text);
         for finding in &self.findings {
             if let Finding::LoneSurrogate { offset } = *finding {
-                text.to_mut().replace_range(offset..offset + ESCAPE_LENGTH, r"\uFFFD");
+                text.to_mut()
+                    .replace_range(offset..offset + ESCAPE_LENGTH, r"\uFFFD");
             }
         }
         text
     }
 
-    /// Returns the text with whole characters, and with each long integer in a form that keeps its digits.
+    /// Returns the text with whole characters, and with each long integer in a form that keeps its
+    /// digits.
     pub(super) fn repaired(&self) -> Cow<'a, str> {
         if self.findings.is_empty() {
             return self.text.into();
@@ -126,7 +149,9 @@ impl<'a> Scan<'a> {
         let mut repaired = String::with_capacity(text.len());
         let mut copied = 0;
         for finding in &self.findings {
-            let Finding::LongInteger { range, integer } = finding else { continue };
+            let Finding::LongInteger { range, integer } = finding else {
+                continue;
+            };
             repaired.push_str(&text[copied..range.start]);
             repaired.push_str(&integer.to_value().to_string());
             copied = range.end;

@@ -26,7 +26,9 @@ impl Serialize for Verdict {
             Self::Compatible => map.serialize_entry("verdict", "compatible")?,
             Self::Incompatible { counterexample } => {
                 map.serialize_entry("verdict", "incompatible")?;
-                counterexample.iter().try_for_each(|value| map.serialize_entry("counterexample", value))?;
+                counterexample
+                    .iter()
+                    .try_for_each(|value| map.serialize_entry("counterexample", value))?;
             }
             Self::Unknown { reason } => {
                 map.serialize_entry("verdict", "unknown")?;
@@ -39,7 +41,8 @@ impl Serialize for Verdict {
 
 /// Compares by the letter of JSON Schema, in which `format` is only an annotation.
 pub fn compare(writer: &Schema, reader: &Schema) -> Verdict {
-    let [writes, reads] = [writer, reader].map(|schema| Formats::Annotate.validator(schema.document()));
+    let [writes, reads] =
+        [writer, reader].map(|schema| Formats::Annotate.validator(schema.document()));
     let refutes = |value: &Value| {
         writes
             .as_ref()
@@ -49,7 +52,8 @@ pub fn compare(writer: &Schema, reader: &Schema) -> Verdict {
     if writer.document() == reader.document() {
         return Verdict::Compatible;
     }
-    let [writer, reader] = [writer, reader].map(|schema| Formats::Annotate.canonical(schema.document(), ""));
+    let [writer, reader] =
+        [writer, reader].map(|schema| Formats::Annotate.canonical(schema.document(), ""));
     Formats::Annotate.compare(writer, reader, &refutes)
 }
 
@@ -65,7 +69,10 @@ pub(crate) enum Formats {
 
 impl Formats {
     pub(crate) fn validator(self, document: &Value) -> Option<jsonschema::Validator> {
-        super::options().should_validate_formats(self == Self::Check).build(document).ok()
+        super::options()
+            .should_validate_formats(self == Self::Check)
+            .build(document)
+            .ok()
     }
 
     pub(crate) fn canonical(self, document: &Value, pointer: &str) -> Canonical {
@@ -81,11 +88,18 @@ impl Formats {
 
     /// A few valid values, small ones first.
     pub(crate) fn samples(self, document: &Value) -> Vec<Value> {
-        self.canonical(document, "").map(|schema| Sampler::new(self).samples(&schema)).unwrap_or_default()
+        self.canonical(document, "")
+            .map(|schema| Sampler::new(self).samples(&schema))
+            .unwrap_or_default()
     }
 
     /// Proves the fit, or else looks for a value that `refutes` it.
-    pub(crate) fn compare(self, writer: Canonical, reader: Canonical, refutes: &dyn Fn(&Value) -> bool) -> Verdict {
+    pub(crate) fn compare(
+        self,
+        writer: Canonical,
+        reader: Canonical,
+        refutes: &dyn Fn(&Value) -> bool,
+    ) -> Verdict {
         let (writer, reader) = match (writer, reader) {
             (Ok(writer), Ok(reader)) => (writer, reader),
             (Err(reason), _) | (_, Err(reason)) => return Verdict::Unknown { reason },
@@ -95,15 +109,27 @@ impl Formats {
             return Verdict::Compatible;
         }
         // The difference holds just the offending values, but cannot always be written down.
-        let found = writer.subtract(&reader).iter().chain([&writer]).find_map(|source| {
-            Sampler::new(self).samples(source).into_iter().filter(refutes).min_by_key(|value| value.to_string().len())
-        });
+        let found = writer
+            .subtract(&reader)
+            .iter()
+            .chain([&writer])
+            .find_map(|source| {
+                Sampler::new(self)
+                    .samples(source)
+                    .into_iter()
+                    .filter(refutes)
+                    .min_by_key(|value| value.to_string().len())
+            });
         match (found, containment) {
             (counterexample @ Some(_), _) | (counterexample, Ok(Containment::No)) => {
                 Verdict::Incompatible { counterexample }
             }
-            (None, Ok(Containment::Unknown(reason))) => Verdict::Unknown { reason: reason.as_str().replace('_', " ") },
-            (None, _) => Verdict::Unknown { reason: "a schema uses keywords that cannot be compared".to_owned() },
+            (None, Ok(Containment::Unknown(reason))) => Verdict::Unknown {
+                reason: reason.as_str().replace('_', " "),
+            },
+            (None, _) => Verdict::Unknown {
+                reason: "a schema uses keywords that cannot be compared".to_owned(),
+            },
         }
     }
 }

@@ -36,7 +36,9 @@ impl Kinds {
         match value {
             Value::Null => Self::NULL,
             Value::Bool(_) => Self::BOOLEAN,
-            Value::Number(number) if number.as_f64().is_some_and(|float| float.fract() != 0.0) => Self::FRACTION,
+            Value::Number(number) if number.as_f64().is_some_and(|float| float.fract() != 0.0) => {
+                Self::FRACTION
+            }
             Value::Number(_) => Self::INTEGER,
             Value::String(_) => Self::STRING,
             Value::Array(_) => Self::LIST,
@@ -62,8 +64,12 @@ impl Kinds {
 
     /// What a subschema's `type` allows.
     pub fn allowed_by(schema: &Value) -> Self {
-        let named =
-            |name: &Value| NAMES.iter().find(|(known, _)| name == known).map_or(Self::NONE, |(_, kinds)| *kinds);
+        let named = |name: &Value| {
+            NAMES
+                .iter()
+                .find(|(known, _)| name == known)
+                .map_or(Self::NONE, |(_, kinds)| *kinds)
+        };
         match &schema["type"] {
             _ if *schema == false => Self::NONE,
             Value::Null => Self::ANY,
@@ -74,14 +80,26 @@ impl Kinds {
 
     /// Returns what the `type` of every one of these subschemas allows.
     pub fn allowed_by_all(places: &[Place<'_>]) -> Self {
-        places.iter().map(|place| Self::allowed_by(place.schema)).fold(Self::ANY, Self::and)
+        places
+            .iter()
+            .map(|place| Self::allowed_by(place.schema))
+            .fold(Self::ANY, Self::and)
     }
 
     /// The names that a `type` needs in order to allow all of these.
     pub fn names(self) -> Vec<&'static str> {
-        let needed =
-            |kinds: Self| if self.contains(Self::FRACTION) { kinds != Self::INTEGER } else { kinds != Self::NUMBER };
-        NAMES.iter().filter(|(_, kinds)| self.overlaps(*kinds) && needed(*kinds)).map(|(name, _)| *name).collect()
+        let needed = |kinds: Self| {
+            if self.contains(Self::FRACTION) {
+                kinds != Self::INTEGER
+            } else {
+                kinds != Self::NUMBER
+            }
+        };
+        NAMES
+            .iter()
+            .filter(|(_, kinds)| self.overlaps(*kinds) && needed(*kinds))
+            .map(|(name, _)| *name)
+            .collect()
     }
 
     pub fn contains(self, other: Self) -> bool {
@@ -95,8 +113,11 @@ impl Kinds {
 
 impl fmt::Display for Kinds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let number =
-            if self.contains(Self::FRACTION) { (Self::FRACTION, "a number") } else { (Self::INTEGER, "an integer") };
+        let number = if self.contains(Self::FRACTION) {
+            (Self::FRACTION, "a number")
+        } else {
+            (Self::INTEGER, "an integer")
+        };
         let all = [
             (Self::STRING, "a string"),
             number,
@@ -105,7 +126,11 @@ impl fmt::Display for Kinds {
             (Self::OBJECT, "an object"),
             (Self::NULL, "null"),
         ];
-        let names: Vec<_> = all.into_iter().filter(|(kind, _)| self.contains(*kind)).map(|(_, name)| name).collect();
+        let names: Vec<_> = all
+            .into_iter()
+            .filter(|(kind, _)| self.contains(*kind))
+            .map(|(_, name)| name)
+            .collect();
         f.write_str(&names.join(" or "))
     }
 }

@@ -20,16 +20,22 @@ pub struct Schemas<'a> {
 impl Schemas<'_> {
     pub fn read(self, node: &Node) -> Read<Schema> {
         match &node.kind {
-            Kind::Text(text) if text.contains("://") => {
-                Err(node.invalid("schemas are never fetched").help("save it in the project"))
-            }
+            Kind::Text(text) if text.contains("://") => Err(node
+                .invalid("schemas are never fetched")
+                .help("save it in the project")),
             Kind::Text(text) => {
                 let path = self.find(text, node)?;
-                Schema::from_file(self.files.document(&path, Some(&node.span))?, &path, self.files)
+                Schema::from_file(
+                    self.files.document(&path, Some(&node.span))?,
+                    &path,
+                    self.files,
+                )
             }
-            Kind::Map(_) | Kind::Literal { value: serde_json::Value::Bool(_), .. } => {
-                compile(node.clone(), None, self.folder, self.files)
-            }
+            Kind::Map(_)
+            | Kind::Literal {
+                value: serde_json::Value::Bool(_),
+                ..
+            } => compile(node.clone(), None, self.folder, self.files),
             _ => Err(node.expected("a schema, a file's path or a schema's name")),
         }
     }
@@ -39,17 +45,35 @@ impl Schemas<'_> {
         let folders = [self.folder, Path::new("")];
         if text.contains(['/', '\\']) || has_extension(Path::new(text), EXTENSIONS) {
             let paths = folders.map(|folder| folder.join(text.replace('\\', "/")));
-            return Ok(paths.iter().find(|path| self.files.root().join(path).exists()).unwrap_or(&paths[0]).clone());
+            return Ok(paths
+                .iter()
+                .find(|path| self.files.root().join(path).exists())
+                .unwrap_or(&paths[0])
+                .clone());
         }
         let folders = folders.map(|folder| folder.join("schemas"));
-        let names: Vec<_> = EXTENSIONS.iter().map(|extension| format!("{text}.{extension}")).collect();
-        folders.iter().find_map(|folder| self.files.find(folder, &names)).ok_or_else(|| {
-            let present = folders.iter().flat_map(|folder| self.files.list(folder));
-            let known = present.filter_map(|path| Some(path.file_stem()?.to_string_lossy().into_owned()));
-            Diagnostic::error(Code::UnknownSchema, format!("there is no schema named `{text}`"), &mention.span)
-                .help(format!("it would be `{}`", Files::show(&folders[0].join(&names[0]))))
+        let names: Vec<_> = EXTENSIONS
+            .iter()
+            .map(|extension| format!("{text}.{extension}"))
+            .collect();
+        folders
+            .iter()
+            .find_map(|folder| self.files.find(folder, &names))
+            .ok_or_else(|| {
+                let present = folders.iter().flat_map(|folder| self.files.list(folder));
+                let known = present
+                    .filter_map(|path| Some(path.file_stem()?.to_string_lossy().into_owned()));
+                Diagnostic::error(
+                    Code::UnknownSchema,
+                    format!("there is no schema named `{text}`"),
+                    &mention.span,
+                )
+                .help(format!(
+                    "it would be `{}`",
+                    Files::show(&folders[0].join(&names[0]))
+                ))
                 .suggest(text, known)
-        })
+            })
     }
 }
 
@@ -74,11 +98,19 @@ fn compile(node: Node, file: Option<&Path>, folder: &Path, files: &Files) -> Rea
 
     let schema = Schema::new(document).map_err(|violation| {
         let span = bundle.locate(&violation.pointer);
-        let diagnostic = Diagnostic::error(Code::InvalidSchema, format!("invalid schema: {}", violation.message), span);
+        let diagnostic = Diagnostic::error(
+            Code::InvalidSchema,
+            format!("invalid schema: {}", violation.message),
+            span,
+        );
         if violation.pointer.ends_with("/type") {
             let typed = span.text().trim_matches(['"', '\'']);
             let message = format!("invalid schema: `{typed}` is not a type");
-            return Diagnostic { message, ..diagnostic }.suggest(typed, habits::TYPES);
+            return Diagnostic {
+                message,
+                ..diagnostic
+            }
+            .suggest(typed, habits::TYPES);
         }
         diagnostic
     })?;

@@ -51,14 +51,18 @@ struct Compiled {
 }
 
 fn options() -> ValidationOptions<'static> {
-    jsonschema::options().offline().should_validate_formats(true)
+    jsonschema::options()
+        .offline()
+        .should_validate_formats(true)
 }
 
 impl Schema {
     /// Compiles a document that refers to nothing outside itself.
     pub fn new(document: Value) -> Result<Self, Violation> {
         recursion::check(&document)?;
-        let validator = options().build(&document).map_err(|error| Violation::from(&error))?;
+        let validator = options()
+            .build(&document)
+            .map_err(|error| Violation::from(&error))?;
         Ok(Self(Arc::new(Compiled {
             document,
             validator,
@@ -83,11 +87,17 @@ impl Schema {
             return Ok(());
         }
         Err(Violations(
-            self.0.validator.iter_errors(value).take(MOST_VIOLATIONS).map(|error| (&error).into()).collect(),
+            self.0
+                .validator
+                .iter_errors(value)
+                .take(MOST_VIOLATIONS)
+                .map(|error| (&error).into())
+                .collect(),
         ))
     }
 
-    /// Validates a value, writes its integers without a fraction, and drops the properties that the schema does not declare.
+    /// Validates a value, writes its integers without a fraction, and drops the properties that the
+    /// schema does not declare.
     pub fn admit(&self, mut value: Value) -> Result<Value, Violations> {
         if let Err(violations) = self.validate(&value) {
             integers::restore_floats(self, &mut value);
@@ -122,7 +132,10 @@ impl Schema {
     }
 
     pub fn locate(&self, place: &Place<'_>) -> Option<&Span> {
-        self.0.written.get().map(|bundle| bundle.locate(place.pointer()))
+        self.0
+            .written
+            .get()
+            .map(|bundle| bundle.locate(place.pointer()))
     }
 
     /// Whether the subschema at `place` accepts `value`.
@@ -131,14 +144,20 @@ impl Schema {
     }
 
     pub fn violation_at(&self, place: &Place<'_>, value: &Value) -> Option<Violation> {
-        self.validator_at(place)?.validate(value).err().map(|error| Violation::from(&error))
+        self.validator_at(place)?
+            .validate(value)
+            .err()
+            .map(|error| Violation::from(&error))
     }
 
     fn validator_at(&self, place: &Place<'_>) -> Option<&Validator> {
         if place.pointer().is_empty() {
             return Some(&self.0.validator);
         }
-        let parts = self.0.parts.get_or_init(|| options().build_map(self.document()).ok());
+        let parts = self
+            .0
+            .parts
+            .get_or_init(|| options().build_map(self.document()).ok());
         parts.as_ref()?.get(&format!("#{}", place.pointer()))
     }
 }
@@ -149,10 +168,15 @@ impl fmt::Debug for Schema {
     }
 }
 
-/// A schema with the target of its own `$ref` in that one's place, since those who call tools want the properties at the top.
+/// A schema with the target of its own `$ref` in that one's place, since those who call tools want
+/// the properties at the top.
 pub fn unfolded(mut schema: Value) -> Value {
-    let target =
-        schema["$ref"].as_str().and_then(|target| schema.pointer(target.strip_prefix('#')?)?.as_object().cloned());
+    let target = schema["$ref"].as_str().and_then(|target| {
+        schema
+            .pointer(target.strip_prefix('#')?)?
+            .as_object()
+            .cloned()
+    });
     if let Some((object, target)) = schema.as_object_mut().zip(target) {
         object.shift_remove("$ref");
         object.extend(target);
@@ -182,11 +206,17 @@ pub struct Violation {
 
 impl From<&ValidationError<'_>> for Violation {
     fn from(error: &ValidationError<'_>) -> Self {
-        let mut message = json::shorten(&error.masked_with(json::brief(error.instance())).to_string(), 500);
+        let mut message = json::shorten(
+            &error.masked_with(json::brief(error.instance())).to_string(),
+            500,
+        );
         if let Some(advice) = advice(error) {
             message = format!("{message} ({advice})");
         }
-        Self { pointer: error.instance_path().to_string(), message }
+        Self {
+            pointer: error.instance_path().to_string(),
+            message,
+        }
     }
 }
 
@@ -209,10 +239,16 @@ fn with_offset(text: &str) -> Option<String> {
     let local = text.replacen(' ', "T", 1);
     let is_local = instant::sort_key(&format!("{local}Z")).is_some();
     if !is_local {
-        return Some("write it as in \"2026-03-01T10:00:00Z\" or \"2026-03-01T10:00:00+02:00\"".to_owned());
+        return Some(
+            "write it as in \"2026-03-01T10:00:00Z\" or \"2026-03-01T10:00:00+02:00\"".to_owned(),
+        );
     }
 
-    let seconds = if local.matches(':').count() == 1 { ":00" } else { "" };
+    let seconds = if local.matches(':').count() == 1 {
+        ":00"
+    } else {
+        ""
+    };
     Some(format!(
         "it has no offset from UTC; write \"{local}{seconds}Z\" for UTC, or one such as \"{local}{seconds}+02:00\""
     ))
@@ -232,7 +268,14 @@ pub struct Violations(pub Vec<Violation>);
 
 impl fmt::Display for Violations {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
+        f.write_str(
+            &self
+                .0
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join("; "),
+        )
     }
 }
 

@@ -23,9 +23,16 @@ const ONE_SUBSCHEMA: &[&str] = &[
     "unevaluatedProperties",
 ];
 const LISTED_SUBSCHEMAS: &[&str] = &["allOf", "anyOf", "items", "oneOf", "prefixItems"];
-const NAMED_SUBSCHEMAS: &[&str] =
-    &["$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"];
-/// Keywords that say which properties may stand beside the declared ones, or lead to a subschema that may.
+const NAMED_SUBSCHEMAS: &[&str] = &[
+    "$defs",
+    "definitions",
+    "dependencies",
+    "dependentSchemas",
+    "patternProperties",
+    "properties",
+];
+/// Keywords that say which properties may stand beside the declared ones, or lead to a subschema
+/// that may.
 const OPENERS: &[&str] = &[
     "$dynamicRef",
     "$recursiveRef",
@@ -51,7 +58,11 @@ impl PartialEq for Place<'_> {
 
 impl<'a> Place<'a> {
     pub fn root(document: &'a Value) -> Self {
-        Self { document, pointer: String::new(), schema: document }
+        Self {
+            document,
+            pointer: String::new(),
+            schema: document,
+        }
     }
 
     pub fn pointer(&self) -> &str {
@@ -60,12 +71,24 @@ impl<'a> Place<'a> {
 
     /// Another place in the same document.
     pub fn at(&self, pointer: &str) -> Option<Self> {
-        Some(Self { document: self.document, pointer: pointer.to_owned(), schema: self.document.pointer(pointer)? })
+        Some(Self {
+            document: self.document,
+            pointer: pointer.to_owned(),
+            schema: self.document.pointer(pointer)?,
+        })
     }
 
     fn below(&self, token: &str, schema: &'a Value) -> Self {
-        let pointer = format!("{}/{}", self.pointer, token.replace('~', "~0").replace('/', "~1"));
-        Self { document: self.document, pointer, schema }
+        let pointer = format!(
+            "{}/{}",
+            self.pointer,
+            token.replace('~', "~0").replace('/', "~1")
+        );
+        Self {
+            document: self.document,
+            pointer,
+            schema,
+        }
     }
 
     pub fn child(&self, key: &str) -> Option<Self> {
@@ -74,23 +97,45 @@ impl<'a> Place<'a> {
 
     /// The subschemas in the list under `keyword`.
     pub fn listed(&self, keyword: &str) -> Vec<Self> {
-        let Some(list) = self.child(keyword) else { return Vec::new() };
+        let Some(list) = self.child(keyword) else {
+            return Vec::new();
+        };
         let items = list.schema.as_array().into_iter().flatten().enumerate();
-        items.map(|(index, schema)| list.below(&index.to_string(), schema)).collect()
+        items
+            .map(|(index, schema)| list.below(&index.to_string(), schema))
+            .collect()
     }
 
     /// The subschemas in the map under `keyword`.
     pub fn named(&self, keyword: &str) -> Vec<(&'a str, Self)> {
-        let Some(map) = self.child(keyword) else { return Vec::new() };
-        let entries = map.schema.as_object().into_iter().flatten().filter(|(_, schema)| !schema.is_array());
-        entries.map(|(name, schema)| (name.as_str(), map.below(name, schema))).collect()
+        let Some(map) = self.child(keyword) else {
+            return Vec::new();
+        };
+        let entries = map
+            .schema
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, schema)| !schema.is_array());
+        entries
+            .map(|(name, schema)| (name.as_str(), map.below(name, schema)))
+            .collect()
     }
 
     /// Every subschema directly under this one.
     pub fn children(&self) -> Vec<Self> {
-        let single = ONE_SUBSCHEMA.iter().filter_map(|key| self.child(key)).filter(|place| !place.schema.is_array());
-        let named = NAMED_SUBSCHEMAS.iter().flat_map(|key| self.named(key)).map(|(_, place)| place);
-        single.chain(LISTED_SUBSCHEMAS.iter().flat_map(|key| self.listed(key))).chain(named).collect()
+        let single = ONE_SUBSCHEMA
+            .iter()
+            .filter_map(|key| self.child(key))
+            .filter(|place| !place.schema.is_array());
+        let named = NAMED_SUBSCHEMAS
+            .iter()
+            .flat_map(|key| self.named(key))
+            .map(|(_, place)| place);
+        single
+            .chain(LISTED_SUBSCHEMAS.iter().flat_map(|key| self.listed(key)))
+            .chain(named)
+            .collect()
     }
 
     /// This subschema and all under it, parents first.
@@ -109,11 +154,16 @@ impl<'a> Place<'a> {
         self.at(&percent_decode_str(fragment).decode_utf8_lossy())
     }
 
-    /// Returns `places` and all that is reached from them by `$ref` and by `next`, each once and nearest first.
+    /// Returns `places` and all that is reached from them by `$ref` and by `next`, each once and
+    /// nearest first.
     pub(crate) fn reachable(places: &[Self], next: impl Fn(&Self) -> Vec<Self>) -> Vec<Self> {
         let mut seen = HashSet::new();
         let mut is_new = |place: &Self| seen.insert(std::ptr::from_ref(place.schema));
-        let mut all: Vec<_> = places.iter().filter(|place| is_new(place)).cloned().collect();
+        let mut all: Vec<_> = places
+            .iter()
+            .filter(|place| is_new(place))
+            .cloned()
+            .collect();
 
         let mut index = 0;
         while let Some(place) = all.get(index) {
@@ -136,15 +186,26 @@ impl<'a> Place<'a> {
         unions
     }
 
-    /// Returns the subschemas, other than those of unions, that test a value or apply to only some values.
+    /// Returns the subschemas, other than those of unions, that test a value or apply to only some
+    /// values.
     pub(crate) fn conditionals(&self) -> Vec<Self> {
-        let single = ["not", "if", "then", "else"].into_iter().filter_map(|keyword| self.child(keyword));
-        single.chain(self.dependents().into_iter().map(|(_, place)| place)).collect()
+        let single = ["not", "if", "then", "else"]
+            .into_iter()
+            .filter_map(|keyword| self.child(keyword));
+        single
+            .chain(self.dependents().into_iter().map(|(_, place)| place))
+            .collect()
     }
 
-    /// Returns the subschemas directly under this one that look at the same value, and not at a part of it.
+    /// Returns the subschemas directly under this one that look at the same value, and not at a
+    /// part of it.
     pub(crate) fn in_place(&self) -> Vec<Self> {
-        [self.listed("allOf"), self.unions().concat(), self.conditionals()].concat()
+        [
+            self.listed("allOf"),
+            self.unions().concat(),
+            self.conditionals(),
+        ]
+        .concat()
     }
 
     /// Returns the values that its `const` or `enum` lists.
@@ -162,9 +223,13 @@ impl<'a> Place<'a> {
 
     /// The subschema for a property, if it is declared or falls under `additionalProperties`.
     pub fn property(&self, name: &str) -> Option<Self> {
-        let declared = self.child("properties").and_then(|properties| properties.child(name));
-        declared
-            .or_else(|| self.child("additionalProperties").filter(|_| self.schema.get("patternProperties").is_none()))
+        let declared = self
+            .child("properties")
+            .and_then(|properties| properties.child(name));
+        declared.or_else(|| {
+            self.child("additionalProperties")
+                .filter(|_| self.schema.get("patternProperties").is_none())
+        })
     }
 
     /// The subschemas for the first items of a list, and the one for the rest.
@@ -182,23 +247,51 @@ impl<'a> Place<'a> {
     }
 
     pub fn required(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.schema.get("required").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
+        self.schema
+            .get("required")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
     }
 
     /// The names of the properties that it describes or requires.
     pub fn declared(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        let described = self.schema.get("properties").and_then(Value::as_object).into_iter().flatten();
-        let companions = self.schema.get("dependentRequired").and_then(Value::as_object).into_iter().flatten();
-        let companions = companions.filter_map(|(_, names)| names.as_array()).flatten().filter_map(Value::as_str);
-        described.map(|(name, _)| name.as_str()).chain(self.required()).chain(companions)
+        let described = self
+            .schema
+            .get("properties")
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten();
+        let companions = self
+            .schema
+            .get("dependentRequired")
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten();
+        let companions = companions
+            .filter_map(|(_, names)| names.as_array())
+            .flatten()
+            .filter_map(Value::as_str);
+        described
+            .map(|(name, _)| name.as_str())
+            .chain(self.required())
+            .chain(companions)
     }
 
     /// Whether subschemas that all hold of an object list its properties and say nothing of others.
     pub fn closes(together: &[Self]) -> bool {
-        let lists =
-            |place: &Self| place.schema.get("properties").and_then(Value::as_object).is_some_and(|map| !map.is_empty());
+        let lists = |place: &Self| {
+            place
+                .schema
+                .get("properties")
+                .and_then(Value::as_object)
+                .is_some_and(|map| !map.is_empty())
+        };
         together.iter().any(lists)
-            && !together.iter().any(|place| OPENERS.iter().any(|key| place.schema.get(key).is_some()))
+            && !together
+                .iter()
+                .any(|place| OPENERS.iter().any(|key| place.schema.get(key).is_some()))
     }
 
     /// The ways in which all of `places` can hold, each as the subschemas that then hold together.
@@ -210,8 +303,10 @@ impl<'a> Place<'a> {
         holds: &impl Fn(&Self) -> Option<bool>,
         has: &impl Fn(&str) -> Option<bool>,
     ) -> Option<Vec<Vec<Self>>> {
-        let (mut finished, mut unfinished) =
-            (Vec::new(), vec![(Vec::new(), places.iter().rev().cloned().collect::<Vec<_>>())]);
+        let (mut finished, mut unfinished) = (
+            Vec::new(),
+            vec![(Vec::new(), places.iter().rev().cloned().collect::<Vec<_>>())],
+        );
         while let Some((mut together, mut pending)) = unfinished.pop() {
             let Some(place) = pending.pop() else {
                 finished.push(together);
@@ -221,19 +316,33 @@ impl<'a> Place<'a> {
                 unfinished.push((together, pending));
                 continue;
             }
-            pending.extend(place.listed("allOf").into_iter().rev().chain(place.target()));
+            pending.extend(
+                place
+                    .listed("allOf")
+                    .into_iter()
+                    .rev()
+                    .chain(place.target()),
+            );
             let mut ways = vec![pending];
             for options in place.choices(holds, has) {
                 ways = ways
                     .iter()
-                    .flat_map(|way| options.iter().map(|option| [way.as_slice(), option].concat()))
+                    .flat_map(|way| {
+                        options
+                            .iter()
+                            .map(|option| [way.as_slice(), option].concat())
+                    })
                     .collect();
                 if finished.len() + unfinished.len() + ways.len() > MOST_ALTERNATIVES {
                     return None;
                 }
             }
             together.push(place);
-            unfinished.extend(ways.into_iter().rev().map(|pending| (together.clone(), pending)));
+            unfinished.extend(
+                ways.into_iter()
+                    .rev()
+                    .map(|pending| (together.clone(), pending)),
+            );
         }
         Some(finished)
     }
@@ -249,9 +358,17 @@ impl<'a> Place<'a> {
             Some(false) => vec![no],
             None => vec![yes, no],
         };
-        let unions = ["anyOf", "oneOf"].into_iter().map(|key| self.listed(key)).filter(|branches| !branches.is_empty());
-        let unions =
-            unions.map(|branches| branches.into_iter().filter(|b| holds(b) != Some(false)).map(|b| vec![b]).collect());
+        let unions = ["anyOf", "oneOf"]
+            .into_iter()
+            .map(|key| self.listed(key))
+            .filter(|branches| !branches.is_empty());
+        let unions = unions.map(|branches| {
+            branches
+                .into_iter()
+                .filter(|b| holds(b) != Some(false))
+                .map(|b| vec![b])
+                .collect()
+        });
         let conditional = self.child("if").map(|test| {
             either(
                 holds(&test),
@@ -259,7 +376,10 @@ impl<'a> Place<'a> {
                 self.child("else").into_iter().collect(),
             )
         });
-        let dependents = self.dependents().into_iter().map(|(name, place)| either(has(name), vec![place], Vec::new()));
+        let dependents = self
+            .dependents()
+            .into_iter()
+            .map(|(name, place)| either(has(name), vec![place], Vec::new()));
         unions.chain(conditional).chain(dependents).collect()
     }
 }

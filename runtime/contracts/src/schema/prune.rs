@@ -1,4 +1,5 @@
-//! Dropping the properties that a schema does not declare, so that a writer sends only what it promises.
+//! Dropping the properties that a schema does not declare, so that a writer sends only what it
+//! promises.
 
 use serde_json::Value;
 
@@ -17,22 +18,37 @@ fn prune(schema: &Schema, value: &mut Value, readings: &[Together<'_>]) -> bool 
     if !(value.is_object() || value.is_array()) || readings.iter().any(Vec::is_empty) {
         return false;
     }
-    let Some(readings) = expand(schema, value, readings) else { return false };
+    let Some(readings) = expand(schema, value, readings) else {
+        return false;
+    };
     let mut dropped = false;
     match value {
         Value::Object(map) => map.retain(|name, child| {
             let keeping = readings.iter().filter(|together| {
                 !Place::closes(together)
-                    || together.iter().any(|place| place.declared().any(|declared| declared == name))
+                    || together
+                        .iter()
+                        .any(|place| place.declared().any(|declared| declared == name))
             });
-            let below: Vec<Together> =
-                keeping.map(|all| all.iter().filter_map(|place| place.property(name)).collect()).collect();
+            let below: Vec<Together> = keeping
+                .map(|all| {
+                    all.iter()
+                        .filter_map(|place| place.property(name))
+                        .collect()
+                })
+                .collect();
             dropped |= below.is_empty() || prune(schema, child, &below);
             !below.is_empty()
         }),
         Value::Array(items) => {
-            for (index, item) in items.iter_mut().enumerate().filter(|(_, item)| item.is_object() || item.is_array()) {
-                let below = readings.iter().map(|all| all.iter().filter_map(|place| place.item(index)).collect());
+            for (index, item) in items
+                .iter_mut()
+                .enumerate()
+                .filter(|(_, item)| item.is_object() || item.is_array())
+            {
+                let below = readings
+                    .iter()
+                    .map(|all| all.iter().filter_map(|place| place.item(index)).collect());
                 dropped |= prune(schema, item, &below.collect::<Vec<_>>());
             }
         }
@@ -41,11 +57,17 @@ fn prune(schema: &Schema, value: &mut Value, readings: &[Together<'_>]) -> bool 
     dropped
 }
 
-pub(super) fn expand<'a>(schema: &Schema, value: &Value, readings: &[Together<'a>]) -> Option<Vec<Together<'a>>> {
+pub(super) fn expand<'a>(
+    schema: &Schema,
+    value: &Value,
+    readings: &[Together<'a>],
+) -> Option<Vec<Together<'a>>> {
     let mut expanded = Vec::new();
     for together in readings {
         let holds = |branch: &Place<'_>| schema.accepts_at(branch, value);
-        for reading in Place::alternatives(together, &holds, &|name| Some(value.get(name).is_some()))? {
+        for reading in
+            Place::alternatives(together, &holds, &|name| Some(value.get(name).is_some()))?
+        {
             if !expanded.contains(&reading) {
                 expanded.push(reading);
             }

@@ -23,7 +23,12 @@ pub struct ContextSource {
 
 impl ContextSource {
     pub fn of(name: &str, source: &str, text: &str) -> Self {
-        Self { name: name.to_owned(), source: source.to_owned(), digest: Digest::of(&text.into()), commit: None }
+        Self {
+            name: name.to_owned(),
+            source: source.to_owned(),
+            digest: Digest::of(&text.into()),
+            commit: None,
+        }
     }
 }
 
@@ -67,8 +72,14 @@ pub struct Invocation {
 
 impl Opening {
     pub fn around(&self, message: &str) -> String {
-        let Some(Invocation { name, body }) = &self.invocation else { return format!("{}{message}", self.preface) };
-        let turn = match message.trim().split_once(char::is_whitespace).map_or("", |(_, rest)| rest.trim()) {
+        let Some(Invocation { name, body }) = &self.invocation else {
+            return format!("{}{message}", self.preface);
+        };
+        let turn = match message
+            .trim()
+            .split_once(char::is_whitespace)
+            .map_or("", |(_, rest)| rest.trim())
+        {
             arguments if body.contains(ARGUMENTS) => body.replace(ARGUMENTS, arguments),
             "" => body.clone(),
             arguments => format!("{body}\n\nArguments:\n{arguments}"),
@@ -92,7 +103,10 @@ impl Definition {
         composed: Composed,
     ) -> Option<Self> {
         Some(Self {
-            composed: Some(Box::new(Composed { answers_in_text: output_schema.is_none(), ..composed })),
+            composed: Some(Box::new(Composed {
+                answers_in_text: output_schema.is_none(),
+                ..composed
+            })),
             input_schema: Schema::new(text_schema("task")).ok()?,
             output_schema: output_schema.or_else(|| Schema::new(text_schema("text")).ok())?,
             prompt: None,

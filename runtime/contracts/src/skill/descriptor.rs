@@ -40,12 +40,18 @@ pub struct Listing {
 impl Descriptor {
     pub fn read(files: &Files, path: &Path) -> Result<Self, Vec<Diagnostic>> {
         let folder = path.parent().unwrap_or(path);
-        let written = files.including(folder).document(path, None).map_err(|error| vec![error])?;
+        let written = files
+            .including(folder)
+            .document(path, None)
+            .map_err(|error| vec![error])?;
         let report = Report::default();
         let read = Fields::read(&written, "a skill descriptor", &report, |fields| {
-            let id = fields.required("id", |node| node.text()?.parse().map_err(|why| node.invalid(why)));
-            let version =
-                fields.required("version", |node| parse_version(node.text()?).map_err(|why| node.invalid(why)));
+            let id = fields.required("id", |node| {
+                node.text()?.parse().map_err(|why| node.invalid(why))
+            });
+            let version = fields.required("version", |node| {
+                parse_version(node.text()?).map_err(|why| node.invalid(why))
+            });
             // These lead to other files, and are read with the package.
             _ = ["input_schema", "output_schema"].map(|key| fields.require(key));
             _ = ["instructions", "prompt", "examples", "context"].map(|key| fields.get(key));
@@ -55,8 +61,18 @@ impl Descriptor {
             Some((id?, version?, owner, terms))
         });
         let problems = report.finish();
-        let Some((id, version, owner, terms)) = read else { return Err(problems) };
-        Ok(Self { id, version, folder: folder.to_owned(), owner, terms, written, problems })
+        let Some((id, version, owner, terms)) = read else {
+            return Err(problems);
+        };
+        Ok(Self {
+            id,
+            version,
+            folder: folder.to_owned(),
+            owner,
+            terms,
+            written,
+            problems,
+        })
     }
 
     pub fn written(&self) -> &Node {
@@ -83,17 +99,29 @@ impl Descriptor {
 }
 
 fn terms(fields: &mut Fields<'_>) -> Terms {
-    let capability = |node: &Node| dotted_name(node.text()?).map(str::to_owned).map_err(|why| node.invalid(why));
-    let required = fields.optional("required_capabilities", |list| list.each(capability)).unwrap_or_default();
+    let capability = |node: &Node| {
+        dotted_name(node.text()?)
+            .map(str::to_owned)
+            .map_err(|why| node.invalid(why))
+    };
+    let required = fields
+        .optional("required_capabilities", |list| list.each(capability))
+        .unwrap_or_default();
     let among_required = |list: &Node| list.each(|node| required_capability(node, &required));
     let costs = ["low", "medium", "high"].map(|word| (word, word));
     Terms {
         description: fields.optional("description", |node| Ok(node.text()?.trim().to_owned())),
         risk: fields.optional("risk", Risk::read).unwrap_or_default(),
-        requires_approval: fields.optional("requires_approval", among_required).unwrap_or_default(),
+        requires_approval: fields
+            .optional("requires_approval", among_required)
+            .unwrap_or_default(),
         tools: fields.optional("tools", among_required),
-        model_features: fields.optional("model_features", |list| list.each(Node::string)).unwrap_or_default(),
-        cost_hint: fields.optional("cost_hint", |node| node.word("cost", &costs)).map(str::to_owned),
+        model_features: fields
+            .optional("model_features", |list| list.each(Node::string))
+            .unwrap_or_default(),
+        cost_hint: fields
+            .optional("cost_hint", |node| node.word("cost", &costs))
+            .map(str::to_owned),
         required_capabilities: required,
     }
 }

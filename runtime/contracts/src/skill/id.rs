@@ -10,12 +10,18 @@ use serde::{Deserialize, Serialize};
 
 /// Checks the name of a skill or a capability: words joined by dots.
 pub fn dotted_name(text: &str) -> Result<&str, String> {
-    let is_word =
-        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+    let is_word = |word: &str| {
+        !word.is_empty()
+            && word
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
+    };
     if text.len() <= 128 && text.split('.').all(is_word) {
         return Ok(text);
     }
-    Err(format!("`{text}` is not a name: use letters, digits, `_` and `-`, in words joined by dots"))
+    Err(format!(
+        "`{text}` is not a name: use letters, digits, `_` and `-`, in words joined by dots"
+    ))
 }
 
 /// Reads a version, in which `2.1` is 2.1.0.
@@ -27,7 +33,9 @@ pub fn parse_version(text: &str) -> Result<Version, String> {
         .map_err(|_| format!("`{text}` is not a version such as `2.1.0`"))
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct SkillId(Arc<str>);
 
 impl SkillId {
@@ -69,19 +77,26 @@ pub struct SkillRef {
 }
 
 impl SkillRef {
-    /// On the command line, `id@2.1.0` means that very version, where Cargo's syntax would admit later ones.
+    /// On the command line, `id@2.1.0` means that very version, where Cargo's syntax would admit
+    /// later ones.
     pub fn exact_or_range(text: &str) -> Result<Self, String> {
-        match text
-            .split_once('@')
-            .and_then(|(id, version)| Some((id, parse_version(version).ok().filter(|_| version.contains('.'))?)))
-        {
+        match text.split_once('@').and_then(|(id, version)| {
+            Some((
+                id,
+                parse_version(version)
+                    .ok()
+                    .filter(|_| version.contains('.'))?,
+            ))
+        }) {
             Some((id, version)) => format!("{id}@={version}").parse(),
             None => text.parse(),
         }
     }
 
     pub fn admits(&self, version: &Version) -> bool {
-        self.range.as_ref().is_none_or(|range| range.matches(version))
+        self.range
+            .as_ref()
+            .is_none_or(|range| range.matches(version))
     }
 }
 
@@ -90,14 +105,29 @@ impl FromStr for SkillRef {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let id_of = |id: &str| {
-            let is_plain =
-                id.starts_with(char::is_alphanumeric) && !id.contains(|c: char| c.is_control() || "${}".contains(c));
-            id.parse().or_else(|why| if is_plain { Ok(SkillId::plain(id)) } else { Err(why) })
+            let is_plain = id.starts_with(char::is_alphanumeric)
+                && !id.contains(|c: char| c.is_control() || "${}".contains(c));
+            id.parse().or_else(|why| {
+                if is_plain {
+                    Ok(SkillId::plain(id))
+                } else {
+                    Err(why)
+                }
+            })
         };
-        let Some((id, range)) = text.split_once('@') else { return Ok(Self { id: id_of(text)?, range: None }) };
-        let parsed =
-            range.parse().map_err(|_| format!("`{range}` is not a version range such as `^2`, `~2.1` or `=2.1.0`"))?;
-        Ok(Self { id: id_of(id.trim_end())?, range: Some(parsed) })
+        let Some((id, range)) = text.split_once('@') else {
+            return Ok(Self {
+                id: id_of(text)?,
+                range: None,
+            });
+        };
+        let parsed = range.parse().map_err(|_| {
+            format!("`{range}` is not a version range such as `^2`, `~2.1` or `=2.1.0`")
+        })?;
+        Ok(Self {
+            id: id_of(id.trim_end())?,
+            range: Some(parsed),
+        })
     }
 }
 

@@ -22,7 +22,9 @@ use crate::{Digest, Excerpt, Schema, Source, Span, Version};
 /// The file names that make a folder a skill.
 pub const DESCRIPTOR_NAMES: &[&str] = &["skill.yaml", "skill.yml", "skill.json"];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Risk {
     #[default]
@@ -32,8 +34,11 @@ pub enum Risk {
 }
 
 impl Risk {
-    pub const WORDS: &[(&str, Self)] =
-        &[("read_only", Self::ReadOnly), ("write", Self::Write), ("destructive", Self::Destructive)];
+    pub const WORDS: &[(&str, Self)] = &[
+        ("read_only", Self::ReadOnly),
+        ("write", Self::Write),
+        ("destructive", Self::Destructive),
+    ];
 
     pub fn read(node: &Node) -> Read<Self> {
         node.word("risk", Self::WORDS)
@@ -125,19 +130,34 @@ impl Skill {
     /// One that has no descriptor, and so the version 0.0.0.
     pub fn unversioned(definition: Definition, place: &Span) -> Self {
         let (version, written) = (Version::new(0, 0, 0), Node::from_json(&json!({}), place));
-        Self { version, digest: definition.digest(), definition, written, prompt: None }
+        Self {
+            version,
+            digest: definition.digest(),
+            definition,
+            written,
+            prompt: None,
+        }
     }
 
     /// A skill as a run or the registry stored it.
     pub fn restore(version: Version, digest: Digest, stored: &Value) -> serde_json::Result<Self> {
         let definition = Definition::deserialize(stored)?;
         let name = format!("{}@{version}", definition.id);
-        let written = Node::from_json(stored, &Source::stored(format!("{name} (stored)"), &name).whole());
+        let written = Node::from_json(
+            stored,
+            &Source::stored(format!("{name} (stored)"), &name).whole(),
+        );
         let prompt = definition
             .prompt
             .as_ref()
             .map(|text| Excerpt::of(&Source::stored(format!("{name} (stored prompt)"), text)));
-        Ok(Self { version, digest, definition, written, prompt })
+        Ok(Self {
+            version,
+            digest,
+            definition,
+            written,
+            prompt,
+        })
     }
 
     pub fn id(&self) -> &SkillId {
@@ -146,7 +166,9 @@ impl Skill {
 
     /// Where the descriptor gives `key`.
     pub fn place(&self, key: &str) -> &Span {
-        self.written.entry(key).map_or(&self.written.span, |entry| &entry.key)
+        self.written
+            .entry(key)
+            .map_or(&self.written.span, |entry| &entry.key)
     }
 }
 
@@ -166,10 +188,21 @@ impl Definition {
         let properties: Vec<Vec<&str>> = [&self.input_schema, &self.output_schema]
             .iter()
             .flat_map(|schema| schema.root().descendants())
-            .map(|place| place.named("properties").into_iter().map(|(name, _)| name).collect::<Vec<_>>())
+            .map(|place| {
+                place
+                    .named("properties")
+                    .into_iter()
+                    .map(|(name, _)| name)
+                    .collect::<Vec<_>>()
+            })
             .filter(|names| names.len() > 1)
             .collect();
         let context: Vec<_> = self.context.keys().collect();
-        Digest::of(&json!([self, properties, json!(self.examples).to_string(), context]))
+        Digest::of(&json!([
+            self,
+            properties,
+            json!(self.examples).to_string(),
+            context
+        ]))
     }
 }

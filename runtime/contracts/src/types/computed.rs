@@ -25,8 +25,18 @@ impl Computed {
     pub(super) fn examples(&self) -> &[Value] {
         self.examples.get_or_init(|| {
             let examples: Vec<_> = self.operands.iter().map(Type::examples).collect();
-            let nth = |n: usize| examples.iter().map(|all| all.iter().cycle().nth(n)).collect::<Option<Vec<_>>>();
-            let varied = combinations(&examples.iter().map(|all| all.iter().collect()).collect::<Vec<_>>());
+            let nth = |n: usize| {
+                examples
+                    .iter()
+                    .map(|all| all.iter().cycle().nth(n))
+                    .collect::<Option<Vec<_>>>()
+            };
+            let varied = combinations(
+                &examples
+                    .iter()
+                    .map(|all| all.iter().collect())
+                    .collect::<Vec<_>>(),
+            );
             let longest = examples.iter().map(Vec::len).max().unwrap_or(0);
             varied
                 .into_iter()
@@ -38,7 +48,8 @@ impl Computed {
 }
 
 impl Type {
-    /// The results of `operation`, all of which are within `bound`. Over a few constants, they are worked out.
+    /// The results of `operation`, all of which are within `bound`. Over a few constants, they are
+    /// worked out.
     pub fn computed(
         operands: Vec<Self>,
         bound: Self,
@@ -47,18 +58,34 @@ impl Type {
         if operands.iter().any(Self::is_invalid) {
             return Self::invalid();
         }
-        let constants = operands.iter().map(Self::constants).collect::<Option<Vec<_>>>();
-        let few = constants.filter(|all| all.iter().map(Vec::len).fold(1, usize::saturating_mul) <= MOST_COMBINATIONS);
+        let constants = operands
+            .iter()
+            .map(Self::constants)
+            .collect::<Option<Vec<_>>>();
+        let few = constants.filter(|all| {
+            all.iter().map(Vec::len).fold(1, usize::saturating_mul) <= MOST_COMBINATIONS
+        });
         let result = |operands: &Vec<&Value>| {
-            operation(operands).filter(|value| value.to_string().len() <= LONGEST_CONSTANT).map(Variant::Constant)
+            operation(operands)
+                .filter(|value| value.to_string().len() <= LONGEST_CONSTANT)
+                .map(Variant::Constant)
         };
         if let Some(exact) = few.and_then(|all| combinations(&all).iter().map(result).collect()) {
             return exact;
         }
         let is_remote = operands.iter().any(|operand| operand.0.depth > MOST_STEPS);
-        let (operands, examples) =
-            if is_remote { (Vec::new(), Vec::new().into()) } else { (operands, OnceLock::new()) };
-        Variant::Computed(Arc::new(Computed { bound, operands, operation: Box::new(operation), examples })).into()
+        let (operands, examples) = if is_remote {
+            (Vec::new(), Vec::new().into())
+        } else {
+            (operands, OnceLock::new())
+        };
+        Variant::Computed(Arc::new(Computed {
+            bound,
+            operands,
+            operation: Box::new(operation),
+            examples,
+        }))
+        .into()
     }
 }
 
@@ -67,7 +94,11 @@ fn combinations<'a>(choices: &[Vec<&'a Value>]) -> Vec<Vec<&'a Value>> {
     choices.iter().fold(vec![Vec::new()], |picked, options| {
         picked
             .iter()
-            .flat_map(|so_far| options.iter().map(move |option| [so_far.as_slice(), &[option]].concat()))
+            .flat_map(|so_far| {
+                options
+                    .iter()
+                    .map(move |option| [so_far.as_slice(), &[option]].concat())
+            })
             .take(MOST_COMBINATIONS)
             .collect()
     })

@@ -29,13 +29,22 @@ pub(super) struct Emitted {
 
 /// Gives nothing for a type that is too large.
 pub(super) fn emit(root: &Type, extent: Extent) -> Option<Emitted> {
-    let mut emitter =
-        Emitter { extent, is_exact: true, written: 0, depth: 0, seen: HashMap::new(), definitions: Map::new() };
+    let mut emitter = Emitter {
+        extent,
+        is_exact: true,
+        written: 0,
+        depth: 0,
+        seen: HashMap::new(),
+        definitions: Map::new(),
+    };
     let mut document = emitter.union(root)?;
     if !emitter.definitions.is_empty() {
         document["$defs"] = emitter.definitions.into();
     }
-    Some(Emitted { document, is_exact: emitter.is_exact })
+    Some(Emitted {
+        document,
+        is_exact: emitter.is_exact,
+    })
 }
 
 struct Emitter {
@@ -69,14 +78,21 @@ impl Emitter {
         }
         self.seen.insert(
             identity.clone(),
-            Seen { name: format!("t{}", self.seen.len()), schema: None, is_recursive: false },
+            Seen {
+                name: format!("t{}", self.seen.len()),
+                schema: None,
+                is_recursive: false,
+            },
         );
         self.depth += 1;
         let mut schema = self.variants(union.variants())?;
         self.depth -= 1;
         let seen = self.seen.get_mut(&identity)?;
         if seen.is_recursive || (self.depth > 0 && self.written - before > MOST_INLINED) {
-            self.definitions.insert(seen.name.clone(), std::mem::replace(&mut schema, reference(&seen.name)));
+            self.definitions.insert(
+                seen.name.clone(),
+                std::mem::replace(&mut schema, reference(&seen.name)),
+            );
         }
         Some(seen.schema.insert(schema).clone())
     }
@@ -87,8 +103,12 @@ impl Emitter {
             self.is_exact &= !matches!(variant, Variant::Computed(..) | Variant::Unknown);
             match (variant, self.extent) {
                 (Variant::Constant(value), _) => constants.push(value.clone()),
-                (Variant::Computed(computed), Extent::Certain) => constants.extend_from_slice(computed.examples()),
-                (Variant::Computed(computed), Extent::Possible) => branches.push(self.union(&computed.bound)?),
+                (Variant::Computed(computed), Extent::Certain) => {
+                    constants.extend_from_slice(computed.examples())
+                }
+                (Variant::Computed(computed), Extent::Possible) => {
+                    branches.push(self.union(&computed.bound)?)
+                }
                 (Variant::Invalid, _) | (Variant::Unknown, Extent::Certain) => {}
                 (Variant::Unknown | Variant::Any(Kinds::ANY), _) => branches.push(json!({})),
                 (Variant::Any(kinds), _) => branches.push(typed(*kinds, &Keywords::default())),
@@ -96,8 +116,11 @@ impl Emitter {
                 (Variant::List(list), _) => {
                     let mut schema = typed(Kinds::LIST, &list.keywords);
                     if !list.first.is_empty() {
-                        schema["prefixItems"] =
-                            list.first.iter().map(|item| self.union(item)).collect::<Option<_>>()?;
+                        schema["prefixItems"] = list
+                            .first
+                            .iter()
+                            .map(|item| self.union(item))
+                            .collect::<Option<_>>()?;
                     }
                     schema["items"] = self.union(&list.rest)?;
                     branches.push(schema);
@@ -115,14 +138,20 @@ impl Emitter {
                         .filter(|(_, field)| field.required)
                         .map(|(name, _)| name.as_str())
                         .collect();
-                    schema["additionalProperties"] =
-                        object.rest.as_ref().map_or(Some(false.into()), |rest| self.union(rest))?;
+                    schema["additionalProperties"] = object
+                        .rest
+                        .as_ref()
+                        .map_or(Some(false.into()), |rest| self.union(rest))?;
                     branches.push(schema);
                 }
             }
         }
         branches.extend((!constants.is_empty()).then(|| json!({"enum": constants})));
-        Some(if branches.len() > 1 { json!({"anyOf": branches}) } else { branches.pop().unwrap_or(false.into()) })
+        Some(if branches.len() > 1 {
+            json!({"anyOf": branches})
+        } else {
+            branches.pop().unwrap_or(false.into())
+        })
     }
 }
 

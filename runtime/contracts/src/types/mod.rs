@@ -1,6 +1,7 @@
 //! What a value can be, as far as is known before a run.
 //!
-//! A type taken from a schema is that of a *writer*, which sends only the properties that it declares.
+//! A type taken from a schema is that of a *writer*, which sends only the properties that it
+//! declares.
 
 mod computed;
 mod emit;
@@ -106,14 +107,22 @@ impl Keywords {
     pub fn size(&self, least: &str, most: &str) -> (usize, Option<usize>) {
         (
             self.numbers(&[least]).fold(0.0, f64::max) as usize,
-            self.numbers(&[most]).reduce(f64::min).map(|most| most as usize),
+            self.numbers(&[most])
+                .reduce(f64::min)
+                .map(|most| most as usize),
         )
     }
 
     /// Bounds that every number is within, perhaps infinite.
     pub fn interval(&self) -> (f64, f64) {
-        let low = self.numbers(&["minimum", "exclusiveMinimum"]).fold(f64::NEG_INFINITY, f64::max);
-        (low, self.numbers(&["maximum", "exclusiveMaximum"]).fold(f64::INFINITY, f64::min))
+        let low = self
+            .numbers(&["minimum", "exclusiveMinimum"])
+            .fold(f64::NEG_INFINITY, f64::max);
+        (
+            low,
+            self.numbers(&["maximum", "exclusiveMaximum"])
+                .fold(f64::INFINITY, f64::min),
+        )
     }
 }
 
@@ -121,12 +130,19 @@ impl List {
     pub fn of(item: Type, (shortest, longest): (usize, Option<usize>)) -> Self {
         let least = (shortest > 0).then(|| ("minItems".to_owned(), shortest.into()));
         let most = longest.map(|longest| ("maxItems".to_owned(), longest.into()));
-        Self { first: Vec::new(), rest: item, keywords: Keywords(least.into_iter().chain(most).collect()) }
+        Self {
+            first: Vec::new(),
+            rest: item,
+            keywords: Keywords(least.into_iter().chain(most).collect()),
+        }
     }
 
     pub fn exactly(items: Vec<Type>) -> Self {
         let length = items.len();
-        Self { first: items, ..Self::of(Type::never(), (length, Some(length))) }
+        Self {
+            first: items,
+            ..Self::of(Type::never(), (length, Some(length)))
+        }
     }
 
     /// The type of any of its items.
@@ -136,14 +152,27 @@ impl List {
 
     pub fn length(&self) -> (usize, Option<usize>) {
         let (shortest, longest) = self.keywords.size("minItems", "maxItems");
-        (shortest, longest.into_iter().chain(self.rest.is_never().then_some(self.first.len())).min())
+        (
+            shortest,
+            longest
+                .into_iter()
+                .chain(self.rest.is_never().then_some(self.first.len()))
+                .min(),
+        )
     }
 }
 
 impl Object {
     pub fn exactly(fields: impl IntoIterator<Item = (String, Type)>) -> Self {
-        let fields = fields.into_iter().map(|(name, of)| (name, Field { of, required: true })).collect();
-        Self { fields: Arc::new(fields), rest: None, keywords: Keywords::default() }
+        let fields = fields
+            .into_iter()
+            .map(|(name, of)| (name, Field { of, required: true }))
+            .collect();
+        Self {
+            fields: Arc::new(fields),
+            rest: None,
+            keywords: Keywords::default(),
+        }
     }
 }
 
@@ -171,9 +200,9 @@ impl Variant {
     pub fn as_list(&self) -> Option<List> {
         match self {
             Self::List(list) => Some(list.clone()),
-            Self::Constant(Value::Array(items)) => {
-                Some(List::exactly(items.iter().cloned().map(Type::constant).collect()))
-            }
+            Self::Constant(Value::Array(items)) => Some(List::exactly(
+                items.iter().cloned().map(Type::constant).collect(),
+            )),
             _ => None,
         }
     }
@@ -182,7 +211,9 @@ impl Variant {
         match self {
             Self::Object(object) => Some(object.clone()),
             Self::Constant(Value::Object(map)) => {
-                Some(Object::exactly(map.iter().map(|(name, value)| (name.clone(), Type::constant(value.clone())))))
+                Some(Object::exactly(map.iter().map(|(name, value)| {
+                    (name.clone(), Type::constant(value.clone()))
+                })))
             }
             _ => None,
         }
@@ -191,7 +222,12 @@ impl Variant {
     fn children(&self) -> Vec<&Type> {
         match self {
             Self::List(list) => list.first.iter().chain([&list.rest]).collect(),
-            Self::Object(object) => object.fields.values().map(|field| &field.of).chain(&object.rest).collect(),
+            Self::Object(object) => object
+                .fields
+                .values()
+                .map(|field| &field.of)
+                .chain(&object.rest)
+                .collect(),
             Self::Computed(computed) => computed.operands.iter().chain([&computed.bound]).collect(),
             _ => Vec::new(),
         }
@@ -206,20 +242,28 @@ impl From<Variant> for Type {
 
 impl FromIterator<Variant> for Type {
     fn from_iter<I: IntoIterator<Item = Variant>>(given: I) -> Self {
-        let (mut variants, mut constants, mut shapes) = (Vec::new(), std::collections::HashSet::new(), 0);
+        let (mut variants, mut constants, mut shapes) =
+            (Vec::new(), std::collections::HashSet::new(), 0);
         for variant in given {
             let is_new = match &variant {
                 Variant::Invalid => return Self::of_variants(vec![variant], 0),
                 Variant::Constant(value) => constants.insert(value.clone()),
-                Variant::Scalar(kinds, keywords) => {
-                    !variants.iter().any(|known| matches!(known, Variant::Scalar(k, w) if (k, w) == (kinds, keywords)))
-                }
-                Variant::Unknown => !variants.iter().any(|known| matches!(known, Variant::Unknown)),
+                Variant::Scalar(kinds, keywords) => !variants.iter().any(
+                    |known| matches!(known, Variant::Scalar(k, w) if (k, w) == (kinds, keywords)),
+                ),
+                Variant::Unknown => !variants
+                    .iter()
+                    .any(|known| matches!(known, Variant::Unknown)),
                 _ => (shapes += 1, true).1,
             };
             variants.extend(is_new.then_some(variant));
         }
-        let depth = variants.iter().flat_map(Variant::children).map(|child| child.0.depth + 1).max().unwrap_or(0);
+        let depth = variants
+            .iter()
+            .flat_map(Variant::children)
+            .map(|child| child.0.depth + 1)
+            .max()
+            .unwrap_or(0);
         if shapes > MOST_SHAPES || depth > MAX_DEPTH {
             Self::of_variants(vec![Variant::Unknown], 0)
         } else {
@@ -230,22 +274,39 @@ impl FromIterator<Variant> for Type {
 
 impl Type {
     fn of_variants(variants: Vec<Variant>, depth: usize) -> Self {
-        Self(Arc::new(Union { variants: variants.into(), origin: None, depth }))
+        Self(Arc::new(Union {
+            variants: variants.into(),
+            origin: None,
+            depth,
+        }))
     }
 
     fn of_origin(origin: Origin) -> Self {
-        Self(Arc::new(Union { variants: OnceLock::new(), origin: Some(origin), depth: 0 }))
+        Self(Arc::new(Union {
+            variants: OnceLock::new(),
+            origin: Some(origin),
+            depth: 0,
+        }))
     }
 
     /// The values that a schema admits.
     pub fn written_by(schema: &Schema) -> Self {
-        Self::of_origin(Origin { schema: schema.clone(), pointers: vec![String::new()], has_defaults: false })
+        Self::of_origin(Origin {
+            schema: schema.clone(),
+            pointers: vec![String::new()],
+            has_defaults: false,
+        })
     }
 
-    /// Returns the type of what [`Schema::admit_input`] gives, in which a property with a default is known to be there.
+    /// Returns the type of what [`Schema::admit_input`] gives, in which a property with a default
+    /// is known to be there.
     pub fn input_of(schema: &Schema) -> Self {
         let has_defaults = schema.has_defaults();
-        Self::of_origin(Origin { schema: schema.clone(), pointers: vec![String::new()], has_defaults })
+        Self::of_origin(Origin {
+            schema: schema.clone(),
+            pointers: vec![String::new()],
+            has_defaults,
+        })
     }
 
     pub fn never() -> Self {
@@ -269,7 +330,10 @@ impl Type {
     }
 
     pub fn boolean() -> Self {
-        [true, false].map(|flag| Variant::Constant(flag.into())).into_iter().collect()
+        [true, false]
+            .map(|flag| Variant::Constant(flag.into()))
+            .into_iter()
+            .collect()
     }
 
     pub fn scalar(kinds: Kinds) -> Self {
@@ -277,8 +341,15 @@ impl Type {
     }
 
     pub fn position_in(list: &List) -> Self {
-        let last = list.length().1.map(|longest| ("maximum".to_owned(), longest.saturating_sub(1).into()));
-        Variant::Scalar(Kinds::INTEGER, Keywords(last.into_iter().collect()).with("minimum", 0)).into()
+        let last = list
+            .length()
+            .1
+            .map(|longest| ("maximum".to_owned(), longest.saturating_sub(1).into()));
+        Variant::Scalar(
+            Kinds::INTEGER,
+            Keywords(last.into_iter().collect()).with("minimum", 0),
+        )
+        .into()
     }
 
     pub fn list(list: List) -> Self {
@@ -287,7 +358,10 @@ impl Type {
 
     /// An object with just these properties.
     pub fn record<'a>(fields: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
-        Variant::Object(Object::exactly(fields.into_iter().map(|(name, of)| (name.to_owned(), of)))).into()
+        Variant::Object(Object::exactly(
+            fields.into_iter().map(|(name, of)| (name.to_owned(), of)),
+        ))
+        .into()
     }
 
     pub fn union(types: impl IntoIterator<Item = Self>) -> Self {
@@ -304,11 +378,20 @@ impl Type {
     }
 
     pub fn variants(&self) -> &[Variant] {
-        self.0.variants.get_or_init(|| self.0.origin.as_ref().map(expand::variants).unwrap_or_default())
+        self.0.variants.get_or_init(|| {
+            self.0
+                .origin
+                .as_ref()
+                .map(expand::variants)
+                .unwrap_or_default()
+        })
     }
 
     pub fn kinds(&self) -> Kinds {
-        self.variants().iter().map(Variant::kinds).fold(Kinds::NONE, Kinds::or)
+        self.variants()
+            .iter()
+            .map(Variant::kinds)
+            .fold(Kinds::NONE, Kinds::or)
     }
 
     pub fn is_never(&self) -> bool {
@@ -332,7 +415,11 @@ impl Type {
                 pointers: origin.pointers.clone(),
                 has_defaults: origin.has_defaults,
             },
-            None => Identity { address: Arc::as_ptr(&self.0).addr(), pointers: Vec::new(), has_defaults: false },
+            None => Identity {
+                address: Arc::as_ptr(&self.0).addr(),
+                pointers: Vec::new(),
+                has_defaults: false,
+            },
         }
     }
 }

@@ -13,11 +13,14 @@ impl Node {
         Ok(self.to_json())
     }
 
-    /// Fails on an integer that no number can hold, and on text that a `#` has cut short, at any depth.
+    /// Fails on an integer that no number can hold, and on text that a `#` has cut short, at any
+    /// depth.
     pub fn check_faithful(&self) -> Read<()> {
         match &self.kind {
             Kind::List(items) => items.iter().try_for_each(Self::check_faithful),
-            Kind::Map(map) => map.values().try_for_each(|entry| entry.value.check_faithful()),
+            Kind::Map(map) => map
+                .values()
+                .try_for_each(|entry| entry.value.check_faithful()),
             Kind::Text(_) | Kind::Literal { .. } => {
                 self.check_integer()?;
                 self.check_uncut(false)
@@ -25,7 +28,8 @@ impl Node {
         }
     }
 
-    /// Fails on a sentence that a `#` has cut short. In a sentence, `#general` is a word and not a comment.
+    /// Fails on a sentence that a `#` has cut short. In a sentence, `#general` is a word and not a
+    /// comment.
     pub fn check_prose(&self) -> Read<()> {
         self.check_uncut(true)
     }
@@ -40,13 +44,17 @@ impl Node {
     }
 
     fn check_uncut(&self, is_prose: bool) -> Read<()> {
-        let Some((kept, comment)) = self.before_comment() else { return Ok(()) };
+        let Some((kept, comment)) = self.before_comment() else {
+            return Ok(());
+        };
 
         let is_word = comment.starts_with(|c: char| !c.is_whitespace() && c != '#');
         let is_number = comment.starts_with(|c: char| c.is_ascii_digit());
         let is_sentence = is_prose || kept.contains(' ');
-        let loses_expression = comment.trim_start().starts_with(EXPRESSION) && !kept.ends_with("}}")
-            || comment.contains(EXPRESSION) && (is_word || (is_sentence && !kept.contains(EXPRESSION)));
+        let loses_expression = comment.trim_start().starts_with(EXPRESSION)
+            && !kept.ends_with("}}")
+            || comment.contains(EXPRESSION)
+                && (is_word || (is_sentence && !kept.contains(EXPRESSION)));
         let is_cut = is_number || loses_expression || (is_word && (is_prose || kept.is_empty()));
         if !is_cut {
             return Ok(());
@@ -65,7 +73,9 @@ impl Node {
         let after = &self.span.source().text()[self.span.range().end..];
 
         let (kept, after) = match &self.kind {
-            Kind::Text(text) if !written.starts_with(['"', '\'']) && !written.ends_with(char::is_whitespace) => {
+            Kind::Text(text)
+                if !written.starts_with(['"', '\'']) && !written.ends_with(char::is_whitespace) =>
+            {
                 (text.as_str(), after)
             }
             // A value that was left out has the place of its key.

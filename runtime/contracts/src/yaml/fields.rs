@@ -28,7 +28,14 @@ impl<'a> Fields<'a> {
             report.add(node.expected(&format!("{what}, written as a map")));
             return None;
         }
-        let mut fields = Self { node, what, report, known: Vec::new(), missing: Vec::new(), is_open: false };
+        let mut fields = Self {
+            node,
+            what,
+            report,
+            known: Vec::new(),
+            missing: Vec::new(),
+            is_open: false,
+        };
         let value = read(&mut fields);
         fields.finish();
         value
@@ -50,10 +57,16 @@ impl<'a> Fields<'a> {
 
     /// The value, unless it is absent or left empty.
     pub fn get(&mut self, key: &'static str) -> Option<&'a Node> {
-        self.entry(key).map(|entry| &entry.value).filter(|value| !value.is_null())
+        self.entry(key)
+            .map(|entry| &entry.value)
+            .filter(|value| !value.is_null())
     }
 
-    pub fn optional<T>(&mut self, key: &'static str, read: impl FnOnce(&'a Node) -> Read<T>) -> Option<T> {
+    pub fn optional<T>(
+        &mut self,
+        key: &'static str,
+        read: impl FnOnce(&'a Node) -> Read<T>,
+    ) -> Option<T> {
         self.get(key).and_then(|node| self.report.keep(read(node)))
     }
 
@@ -65,8 +78,13 @@ impl<'a> Fields<'a> {
         entry.map(|entry| &entry.value)
     }
 
-    pub fn required<T>(&mut self, key: &'static str, read: impl FnOnce(&'a Node) -> Read<T>) -> Option<T> {
-        self.require(key).and_then(|node| self.report.keep(read(node)))
+    pub fn required<T>(
+        &mut self,
+        key: &'static str,
+        read: impl FnOnce(&'a Node) -> Read<T>,
+    ) -> Option<T> {
+        self.require(key)
+            .and_then(|node| self.report.keep(read(node)))
     }
 
     /// A map from names that the user chose. Entries that cannot be read are left out.
@@ -76,15 +94,25 @@ impl<'a> Fields<'a> {
         mut read: impl FnMut(&'a str, &'a Entry) -> Option<T>,
     ) -> IndexMap<String, T> {
         let entries = self.optional(key, Node::map).into_iter().flatten();
-        entries.filter_map(|(name, entry)| Some((name.clone(), read(name, entry)?))).collect()
+        entries
+            .filter_map(|(name, entry)| Some((name.clone(), read(name, entry)?)))
+            .collect()
     }
 
     /// The one of `keys` that is present, where exactly one must be.
     pub fn one_of(&mut self, keys: &[&'static str]) -> Option<(&'static str, &'a Node)> {
-        let present: Vec<_> = keys.iter().filter_map(|&key| Some((key, self.entry(key)?))).collect();
+        let present: Vec<_> = keys
+            .iter()
+            .filter_map(|&key| Some((key, self.entry(key)?)))
+            .collect();
         let error = match present[..] {
             [(key, entry)] => return Some((key, &entry.value)),
-            [] if self.keys().any(|(typed, _)| suggest::closest(typed, keys).is_some()) => return None,
+            [] if self
+                .keys()
+                .any(|(typed, _)| suggest::closest(typed, keys).is_some()) =>
+            {
+                return None;
+            }
             [] => {
                 let message = format!("{} needs one of {}", self.what, suggest::listed(keys));
                 Diagnostic::error(Code::MissingKey, message, &self.node.span)
@@ -108,9 +136,9 @@ impl<'a> Fields<'a> {
     pub fn format(&mut self) {
         self.optional("format", |node| match node.text()? {
             "1" => Ok(()),
-            other => {
-                Err(node.invalid(format!("unknown format `{other}`")).help("this version of stipule reads format 1"))
-            }
+            other => Err(node
+                .invalid(format!("unknown format `{other}`"))
+                .help("this version of stipule reads format 1")),
         });
     }
 
@@ -120,13 +148,17 @@ impl<'a> Fields<'a> {
 
     fn finish(mut self) {
         for (typed, entry) in self.keys().filter(|(typed, _)| {
-            !self.known.contains(&typed.as_str()) && (!self.is_open || suggest::closest(typed, &self.known).is_some())
+            !self.known.contains(&typed.as_str())
+                && (!self.is_open || suggest::closest(typed, &self.known).is_some())
         }) {
             // A misspelled key is one mistake, not an unknown key and a missing one.
             let meant = suggest::closest(typed, &self.known);
             self.missing.retain(|key| Some(key) != meant);
             let message = format!("unknown key `{typed}` in {}", self.what);
-            self.report.add(Diagnostic::error(Code::UnknownKey, message, &entry.key).suggest(typed, &self.known));
+            self.report.add(
+                Diagnostic::error(Code::UnknownKey, message, &entry.key)
+                    .suggest(typed, &self.known),
+            );
         }
         for key in self.missing {
             self.report.add(Diagnostic::error(

@@ -44,16 +44,32 @@ pub struct Entry {
 impl Node {
     /// A tree for a stored value, all of it at one place.
     pub fn from_json(value: &Value, span: &Span) -> Self {
-        let entry = |value| Entry { key: span.clone(), value: Self::from_json(value, span) };
+        let entry = |value| Entry {
+            key: span.clone(),
+            value: Self::from_json(value, span),
+        };
         let kind = match value {
             Value::String(text) => Kind::Text(text.clone()),
-            Value::Array(items) => Kind::List(items.iter().map(|item| Self::from_json(item, span)).collect()),
-            Value::Object(map) => {
-                Kind::Map(Box::new(map.iter().map(|(key, value)| (key.clone(), entry(value))).collect()))
-            }
-            literal => Kind::Literal { value: literal.clone(), spelling: literal.to_string() },
+            Value::Array(items) => Kind::List(
+                items
+                    .iter()
+                    .map(|item| Self::from_json(item, span))
+                    .collect(),
+            ),
+            Value::Object(map) => Kind::Map(Box::new(
+                map.iter()
+                    .map(|(key, value)| (key.clone(), entry(value)))
+                    .collect(),
+            )),
+            literal => Kind::Literal {
+                value: literal.clone(),
+                spelling: literal.to_string(),
+            },
         };
-        Self { kind, span: span.clone() }
+        Self {
+            kind,
+            span: span.clone(),
+        }
     }
 
     pub fn to_json(&self) -> Value {
@@ -61,12 +77,21 @@ impl Node {
             Kind::Text(text) => text.as_str().into(),
             Kind::Literal { value, .. } => value.clone(),
             Kind::List(items) => items.iter().map(Self::to_json).collect(),
-            Kind::Map(map) => map.iter().map(|(key, entry)| (key.clone(), entry.value.to_json())).collect(),
+            Kind::Map(map) => map
+                .iter()
+                .map(|(key, entry)| (key.clone(), entry.value.to_json()))
+                .collect(),
         }
     }
 
     pub fn is_null(&self) -> bool {
-        matches!(self.kind, Kind::Literal { value: Value::Null, .. })
+        matches!(
+            self.kind,
+            Kind::Literal {
+                value: Value::Null,
+                ..
+            }
+        )
     }
 
     pub fn entry(&self, key: &str) -> Option<&Entry> {
@@ -103,7 +128,9 @@ impl Node {
             Kind::List(_) => "a list".to_owned(),
             Kind::Map(_) => "a map".to_owned(),
             _ if self.is_null() => "nothing".to_owned(),
-            Kind::Text(text) | Kind::Literal { spelling: text, .. } => format!("`{}`", json::shorten(text, 60)),
+            Kind::Text(text) | Kind::Literal { spelling: text, .. } => {
+                format!("`{}`", json::shorten(text, 60))
+            }
         };
         self.invalid(format!("expected {wanted}, found {found}"))
     }
@@ -121,7 +148,10 @@ impl Node {
     }
 
     pub fn excerpt(&self) -> Read<Excerpt> {
-        Ok(Excerpt { text: self.text()?.into(), span: self.span.clone() })
+        Ok(Excerpt {
+            text: self.text()?.into(),
+            span: self.span.clone(),
+        })
     }
 
     fn literal<T>(&self, wanted: &str, read: impl FnOnce(&Value) -> Option<T>) -> Read<T> {
@@ -137,29 +167,47 @@ impl Node {
     }
 
     pub fn count(&self) -> Read<u32> {
-        self.literal("a whole number, 0 or more", |value| value.as_u64()?.try_into().ok())
+        self.literal("a whole number, 0 or more", |value| {
+            value.as_u64()?.try_into().ok()
+        })
     }
 
     pub fn positive(&self) -> Read<u32> {
-        self.count().ok().filter(|&count| count > 0).ok_or_else(|| self.expected("a whole number, 1 or more"))
+        self.count()
+            .ok()
+            .filter(|&count| count > 0)
+            .ok_or_else(|| self.expected("a whole number, 1 or more"))
     }
 
     pub fn amount(&self) -> Read<f64> {
-        self.literal("a number, 0 or more", |value| value.as_f64().filter(|&amount| amount >= 0.0))
+        self.literal("a number, 0 or more", |value| {
+            value.as_f64().filter(|&amount| amount >= 0.0)
+        })
     }
 
     pub fn duration(&self) -> Read<Duration> {
         const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-        let parsed = self.text().ok().and_then(|text| humantime::parse_duration(&text.to_lowercase()).ok());
-        parsed.filter(|&time| time < CENTURY).ok_or_else(|| self.expected("a duration such as `250ms`, `30s` or `24h`"))
+        let parsed = self
+            .text()
+            .ok()
+            .and_then(|text| humantime::parse_duration(&text.to_lowercase()).ok());
+        parsed
+            .filter(|&time| time < CENTURY)
+            .ok_or_else(|| self.expected("a duration such as `250ms`, `30s` or `24h`"))
     }
 
     /// One of a fixed set of words, in any letter case.
     pub fn word<T: Copy>(&self, what: &str, words: &[(&str, T)]) -> Read<T> {
         let typed = self.text()?;
-        let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(typed)).map(|&(_, meaning)| meaning);
+        let found = words
+            .iter()
+            .find(|(word, _)| word.eq_ignore_ascii_case(typed))
+            .map(|&(_, meaning)| meaning);
         let names = words.iter().map(|(word, _)| word);
-        found.ok_or_else(|| self.invalid(format!("unknown {what} `{typed}`")).suggest(typed, names))
+        found.ok_or_else(|| {
+            self.invalid(format!("unknown {what} `{typed}`"))
+                .suggest(typed, names)
+        })
     }
 
     pub fn list(&self) -> Read<&[Self]> {
@@ -171,7 +219,11 @@ impl Node {
 
     /// Reads each item of a list. A lone scalar is a list of one.
     pub fn each<'a, T>(&'a self, read: impl FnMut(&'a Self) -> Read<T>) -> Read<Vec<T>> {
-        let items = if self.text().is_ok() { std::slice::from_ref(self) } else { self.list()? };
+        let items = if self.text().is_ok() {
+            std::slice::from_ref(self)
+        } else {
+            self.list()?
+        };
         items.iter().map(read).collect()
     }
 

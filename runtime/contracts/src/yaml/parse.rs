@@ -17,7 +17,12 @@ const MAX_ALIASED_BYTES: usize = 16 << 20;
 /// Parses one document. An empty file is null.
 pub fn parse(source: &Arc<Source>) -> Read<Node> {
     let events = Parser::new_from_str(source.text());
-    let mut builder = Builder { source, events, anchors: HashMap::new(), aliased: Size::default() };
+    let mut builder = Builder {
+        source,
+        events,
+        anchors: HashMap::new(),
+        aliased: Size::default(),
+    };
     let mut document = None;
     loop {
         match builder.next()? {
@@ -25,8 +30,12 @@ pub fn parse(source: &Arc<Source>) -> Read<Node> {
             (event, span) if event.is_node() => {
                 let node = builder.node(event, span.clone(), 0)?;
                 if !node.is_null() && document.replace(node).is_some() {
-                    return Err(Diagnostic::error(Code::Syntax, "a second document starts here", &span)
-                        .help("a file holds one document; remove the `---` above"));
+                    return Err(Diagnostic::error(
+                        Code::Syntax,
+                        "a second document starts here",
+                        &span,
+                    )
+                    .help("a file holds one document; remove the `---` above"));
                 }
             }
             _ => {}
@@ -47,13 +56,28 @@ impl Size {
         let nest = |sum: Self, (key, child): (&str, &Node)| {
             let child = Self::of(child);
             let bytes = sum.bytes + key.len() + child.bytes;
-            Self { nodes: sum.nodes + child.nodes, bytes, depth: sum.depth.max(child.depth + 1) }
+            Self {
+                nodes: sum.nodes + child.nodes,
+                bytes,
+                depth: sum.depth.max(child.depth + 1),
+            }
         };
-        let empty = Self { nodes: 1, bytes: 0, depth: 1 };
+        let empty = Self {
+            nodes: 1,
+            bytes: 0,
+            depth: 1,
+        };
         match &node.kind {
-            Kind::Text(text) | Kind::Literal { spelling: text, .. } => Self { nodes: 1, bytes: text.len(), depth: 0 },
+            Kind::Text(text) | Kind::Literal { spelling: text, .. } => Self {
+                nodes: 1,
+                bytes: text.len(),
+                depth: 0,
+            },
             Kind::List(items) => items.iter().map(|item| ("", item)).fold(empty, nest),
-            Kind::Map(map) => map.iter().map(|(key, entry)| (key.as_str(), &entry.value)).fold(empty, nest),
+            Kind::Map(map) => map
+                .iter()
+                .map(|(key, entry)| (key.as_str(), &entry.value))
+                .fold(empty, nest),
         }
     }
 }
@@ -69,9 +93,17 @@ struct Builder<'a> {
 impl<'a> Builder<'a> {
     fn next(&mut self) -> Read<(Event<'a>, Span)> {
         match self.events.next() {
-            Some(Ok((event, at))) => Ok((event, self.source.span(self.offset(&at.start)..self.offset(&at.end)))),
+            Some(Ok((event, at))) => Ok((
+                event,
+                self.source
+                    .span(self.offset(&at.start)..self.offset(&at.end)),
+            )),
             Some(Err(error)) => Err(self.syntax_error(&error)),
-            None => Err(Diagnostic::error(Code::Syntax, "the file ends too early", &self.source.whole())),
+            None => Err(Diagnostic::error(
+                Code::Syntax,
+                "the file ends too early",
+                &self.source.whole(),
+            )),
         }
     }
 
@@ -80,7 +112,9 @@ impl<'a> Builder<'a> {
     }
 
     fn syntax_error(&self, error: &ScanError) -> Diagnostic {
-        let at = self.offset(error.marker()).min(self.source.text().trim_end().len());
+        let at = self
+            .offset(error.marker())
+            .min(self.source.text().trim_end().len());
         let span = self.source.span(at..at + 1);
         // The scanner reads brackets ahead, and so meets its own limit before we meet ours.
         if error.info().contains("recursion limit") {
@@ -90,8 +124,16 @@ impl<'a> Builder<'a> {
             return odd_space;
         }
 
-        let diagnostic = Diagnostic::error(Code::Syntax, format!("malformed YAML: {}", error.info()), &span);
-        let lines_so_far = || self.source.text()[..span.range().end].lines().map(str::trim_start);
+        let diagnostic = Diagnostic::error(
+            Code::Syntax,
+            format!("malformed YAML: {}", error.info()),
+            &span,
+        );
+        let lines_so_far = || {
+            self.source.text()[..span.range().end]
+                .lines()
+                .map(str::trim_start)
+        };
         match span.within_line().0 {
             _ if self.source.text().trim_start().starts_with("```") => {
                 diagnostic.help("remove the lines with ``` around it, which are Markdown")
@@ -111,16 +153,22 @@ impl<'a> Builder<'a> {
     fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Read<Node> {
         if let Some(tag) = event.tag().filter(|tag| tag.is_custom()) {
             let message = format!("unknown tag `{}`", tag.original());
-            return Err(Diagnostic::error(Code::Syntax, message, &span).help("quote text that starts with `!`"));
+            return Err(Diagnostic::error(Code::Syntax, message, &span)
+                .help("quote text that starts with `!`"));
         }
         let anchor = event.anchor_id();
         let node = match event {
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, &span, depth),
-            Event::Scalar { value, style, tag, .. } => {
+            Event::Scalar {
+                value, style, tag, ..
+            } => {
                 if matches!(style, ScalarStyle::Plain { .. }) {
                     spaces::check_scalar(&span)?;
                 }
-                Node { kind: scalar(value.into(), style, tag.as_deref()), span }
+                Node {
+                    kind: scalar(value.into(), style, tag.as_deref()),
+                    span,
+                }
             }
             _ if depth >= MAX_DEPTH => return Err(too_deep(&span)),
             Event::SequenceStart { .. } => self.list(&span, depth + 1)?,
@@ -128,25 +176,40 @@ impl<'a> Builder<'a> {
         };
         if let Some(anchor) = anchor {
             let size = Size::of(&node);
-            self.anchors.insert(anchor, ((size.nodes <= MAX_ALIASED_NODES).then(|| node.clone()), size));
+            self.anchors.insert(
+                anchor,
+                (
+                    (size.nodes <= MAX_ALIASED_NODES).then(|| node.clone()),
+                    size,
+                ),
+            );
         }
         Ok(node)
     }
 
     fn alias(&mut self, anchor: usize, span: &Span, depth: usize) -> Read<Node> {
         let Some((node, size)) = self.anchors.get(&anchor) else {
-            return Err(Diagnostic::error(Code::Syntax, "an alias cannot stand inside its own anchor", span));
+            return Err(Diagnostic::error(
+                Code::Syntax,
+                "an alias cannot stand inside its own anchor",
+                span,
+            ));
         };
         self.aliased.nodes += size.nodes;
         self.aliased.bytes += size.bytes;
         match node {
             _ if depth + size.depth > MAX_DEPTH => Err(too_deep(span)),
-            Some(node) if self.aliased.nodes <= MAX_ALIASED_NODES && self.aliased.bytes <= MAX_ALIASED_BYTES => {
+            Some(node)
+                if self.aliased.nodes <= MAX_ALIASED_NODES
+                    && self.aliased.bytes <= MAX_ALIASED_BYTES =>
+            {
                 Ok(node.clone())
             }
             _ => {
-                let message =
-                    format!("aliases expand past {MAX_ALIASED_NODES} nodes or {} MiB", MAX_ALIASED_BYTES >> 20);
+                let message = format!(
+                    "aliases expand past {MAX_ALIASED_NODES} nodes or {} MiB",
+                    MAX_ALIASED_BYTES >> 20
+                );
                 Err(Diagnostic::error(Code::Limit, message, span))
             }
         }
@@ -156,7 +219,9 @@ impl<'a> Builder<'a> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
-                (Event::SequenceEnd { .. }, end) => return Ok(self.collection(Kind::List(items), start, &end)),
+                (Event::SequenceEnd { .. }, end) => {
+                    return Ok(self.collection(Kind::List(items), start, &end));
+                }
                 (event, span) => items.push(self.node(event, span, depth)?),
             }
         }
@@ -172,22 +237,41 @@ impl<'a> Builder<'a> {
             };
             let (event, span) = self.next()?;
             // A value that was left out has no width, and may be placed on a later line.
-            let span = if span.text().is_empty() { key.span.clone() } else { span };
+            let span = if span.text().is_empty() {
+                key.span.clone()
+            } else {
+                span
+            };
             let value = self.node(event, span, depth)?;
             let (Kind::Text(name) | Kind::Literal { spelling: name, .. }) = key.kind else {
-                return Err(Diagnostic::error(Code::Syntax, "a key must be text", &key.span)
-                    .help("an expression is written \"${{ … }}\""));
+                return Err(
+                    Diagnostic::error(Code::Syntax, "a key must be text", &key.span)
+                        .help("an expression is written \"${{ … }}\""),
+                );
             };
             if key.span.text() == "<<" {
                 merged.push(value);
             } else if let Some(first) = entries.get(&name) {
-                return Err(Diagnostic::error(Code::Duplicate, format!("the key `{name}` is repeated"), &key.span)
-                    .related(&first.key, "first given here"));
+                return Err(Diagnostic::error(
+                    Code::Duplicate,
+                    format!("the key `{name}` is repeated"),
+                    &key.span,
+                )
+                .related(&first.key, "first given here"));
             } else {
-                entries.insert(name, Entry { key: key.span, value });
+                entries.insert(
+                    name,
+                    Entry {
+                        key: key.span,
+                        value,
+                    },
+                );
             }
         };
-        for base in merged.iter().flat_map(|value| value.list().unwrap_or(std::slice::from_ref(value))) {
+        for base in merged
+            .iter()
+            .flat_map(|value| value.list().unwrap_or(std::slice::from_ref(value)))
+        {
             for (name, entry) in base.map()? {
                 entries.entry(name.clone()).or_insert_with(|| entry.clone());
             }
@@ -196,28 +280,43 @@ impl<'a> Builder<'a> {
     }
 
     fn collection(&self, kind: Kind, start: &Span, end: &Span) -> Node {
-        Node { kind, span: self.source.span(start.range().start..end.range().end) }
+        Node {
+            kind,
+            span: self.source.span(start.range().start..end.range().end),
+        }
     }
 }
 
 fn too_deep(span: &Span) -> Diagnostic {
-    Diagnostic::error(Code::Limit, format!("nested deeper than {MAX_DEPTH} levels"), span)
+    Diagnostic::error(
+        Code::Limit,
+        format!("nested deeper than {MAX_DEPTH} levels"),
+        span,
+    )
 }
 
 /// Only JSON's spellings are numbers, so `007`, `0x1F` and `1_000` stay text, as do `no` and `on`.
 fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>) -> Kind {
-    if !matches!(style, ScalarStyle::Plain { .. }) || tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str")) {
+    if !matches!(style, ScalarStyle::Plain { .. })
+        || tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"))
+    {
         return Kind::Text(text);
     }
     let value = match text.as_str() {
         "" | "~" | "null" | "Null" | "NULL" => Some(Value::Null),
         "true" | "True" | "TRUE" => Some(true.into()),
         "false" | "False" | "FALSE" => Some(false.into()),
-        fraction if fraction.starts_with('.') => format!("0{fraction}").parse::<Number>().ok().map(Value::Number),
+        fraction if fraction.starts_with('.') => format!("0{fraction}")
+            .parse::<Number>()
+            .ok()
+            .map(Value::Number),
         other => other.parse::<Number>().ok().map(Value::Number),
     };
     match value {
-        Some(value) => Kind::Literal { value, spelling: text },
+        Some(value) => Kind::Literal {
+            value,
+            spelling: text,
+        },
         None => Kind::Text(text),
     }
 }

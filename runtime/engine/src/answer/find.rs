@@ -22,15 +22,22 @@ pub(super) fn json_in(text: &str, schema: &Schema) -> Result<Value, String> {
         let piece = &text[place.clone()];
         match json::parse(piece) {
             // A list in a sentence, such as `[1]`, does not compete with the object that is wanted.
-            Ok(value) if wanted.overlaps(Kinds::of(&value)) || holds_objects(&value) => candidates.push((value, place)),
+            Ok(value) if wanted.overlaps(Kinds::of(&value)) || holds_objects(&value) => {
+                candidates.push((value, place))
+            }
             Ok(_) => {}
-            Err(error) if is_meant_as_json(piece) => return Err(format!("it is not JSON ({error})")),
+            Err(error) if is_meant_as_json(piece) => {
+                return Err(format!("it is not JSON ({error})"));
+            }
             Err(_) => {}
         }
     }
 
     if candidates.len() > 1 {
-        return Err(format!("it has {} JSON values, and must have one", candidates.len()));
+        return Err(format!(
+            "it has {} JSON values, and must have one",
+            candidates.len()
+        ));
     }
 
     let not_json = || format!("it is not JSON ({error})");
@@ -40,19 +47,28 @@ pub(super) fn json_in(text: &str, schema: &Schema) -> Result<Value, String> {
         }
         Some((_, place)) if is_punctuation(text, place.clone()) => Err(not_json()),
         Some((value, _)) => Ok(value),
-        None => fenced(text).and_then(|inside| json::parse(inside).ok()).ok_or_else(not_json),
+        None => fenced(text)
+            .and_then(|inside| json::parse(inside).ok())
+            .ok_or_else(not_json),
     }
 }
 
-/// Tells a citation such as `[1]`, a checkbox or an empty placeholder from a value that is set apart as the answer.
+/// Tells a citation such as `[1]`, a checkbox or an empty placeholder from a value that is set
+/// apart as the answer.
 fn is_punctuation(text: &str, place: Range<usize>) -> bool {
-    let before = text[..place.start].rsplit('\n').next().unwrap_or_default().trim().trim_end_matches("json");
+    let before = text[..place.start]
+        .rsplit('\n')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .trim_end_matches("json");
     let before = before.trim_end_matches([' ', '`']);
     let is_set_apart = before.is_empty() || before.ends_with(':');
     !text[place].contains('"') && !is_set_apart
 }
 
-/// Returns what lies between the first fence and the last, so that two blocks are not mistaken for one answer.
+/// Returns what lies between the first fence and the last, so that two blocks are not mistaken for
+/// one answer.
 pub(super) fn fenced(text: &str) -> Option<&str> {
     let (_, after_first) = text.split_once("```")?;
     let (inside, _) = after_first.rsplit_once("```")?;
@@ -64,12 +80,20 @@ pub(super) fn fenced(text: &str) -> Option<&str> {
 }
 
 fn wanted_kinds(schema: &Schema) -> Kinds {
-    let Some(readings) = Place::alternatives(&[schema.root()], &|_| None, &|_| None) else { return Kinds::ANY };
-    readings.iter().map(|together| Kinds::allowed_by_all(together)).fold(Kinds::NONE, Kinds::or)
+    let Some(readings) = Place::alternatives(&[schema.root()], &|_| None, &|_| None) else {
+        return Kinds::ANY;
+    };
+    readings
+        .iter()
+        .map(|together| Kinds::allowed_by_all(together))
+        .fold(Kinds::NONE, Kinds::or)
 }
 
 fn holds_objects(value: &Value) -> bool {
-    value.is_object() || value.as_array().is_some_and(|items| items.iter().any(Value::is_object))
+    value.is_object()
+        || value
+            .as_array()
+            .is_some_and(|items| items.iter().any(Value::is_object))
 }
 
 /// Tells broken JSON, which must not be passed over, from braces in a sentence.
@@ -77,8 +101,8 @@ fn is_meant_as_json(piece: &str) -> bool {
     piece.contains('"') || (piece.contains('{') && piece.contains(':'))
 }
 
-/// Returns the outermost bracketed pieces of a text. One that is never closed runs to the end, so that nothing inside
-/// an answer that broke off is taken for the whole.
+/// Returns the outermost bracketed pieces of a text. One that is never closed runs to the end, so
+/// that nothing inside an answer that broke off is taken for the whole.
 pub(super) fn bracketed(text: &str) -> Vec<Range<usize>> {
     let mut pieces = Vec::new();
     let mut start = 0;

@@ -1,6 +1,8 @@
-//! Noticing an answer or a tool call that is valid only because its content was dropped as undeclared.
+//! Noticing an answer or a tool call that is valid only because its content was dropped as
+//! undeclared.
 //!
-//! Where properties are optional, `{"result": {"city": …}}` and `{"City": …}` both fit the schema, and both become `{}`.
+//! Where properties are optional, `{"result": {"city": …}}` and `{"City": …}` both fit the schema,
+//! and both become `{}`.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,8 +17,15 @@ pub(crate) fn misplaced_properties(given: &Value, kept: &Value, schema: &Schema)
     if given == kept {
         return Vec::new();
     }
-    let declared = declared_names(schema).into_iter().map(|name| (simplified(name), name)).collect();
-    let mut comparison = Comparison { declared, kept_names: names_in(kept), faults: Vec::new() };
+    let declared = declared_names(schema)
+        .into_iter()
+        .map(|name| (simplified(name), name))
+        .collect();
+    let mut comparison = Comparison {
+        declared,
+        kept_names: names_in(kept),
+        faults: Vec::new(),
+    };
     comparison.compare(given, kept, "");
     comparison.faults
 }
@@ -54,7 +63,9 @@ impl Comparison<'_> {
             (Value::Object(given), Value::Object(kept)) => {
                 for (name, value) in given {
                     match kept.get(name) {
-                        Some(kept_value) => self.compare(value, kept_value, &format!("{pointer}/{name}")),
+                        Some(kept_value) => {
+                            self.compare(value, kept_value, &format!("{pointer}/{name}"))
+                        }
                         None => self.judge_dropped(name, given, kept, pointer),
                     }
                 }
@@ -69,11 +80,25 @@ impl Comparison<'_> {
     }
 
     /// A harmless extra, such as a model's `explanation` beside its answer, is no fault.
-    fn judge_dropped(&mut self, name: &str, given: &Map<String, Value>, kept: &Map<String, Value>, pointer: &str) {
+    fn judge_dropped(
+        &mut self,
+        name: &str,
+        given: &Map<String, Value>,
+        kept: &Map<String, Value>,
+        pointer: &str,
+    ) {
         let value = &given[name];
-        let is_given = |name: &str| kept.contains_key(name) && given.get(name).is_some_and(|value| !value.is_null());
-        let missing = |name: &str| self.declared.get(&simplified(name)).filter(|meant| !is_given(meant));
-        let wraps_answer = names_in(value).into_iter().any(|inner| missing(inner).is_some());
+        let is_given = |name: &str| {
+            kept.contains_key(name) && given.get(name).is_some_and(|value| !value.is_null())
+        };
+        let missing = |name: &str| {
+            self.declared
+                .get(&simplified(name))
+                .filter(|meant| !is_given(meant))
+        };
+        let wraps_answer = names_in(value)
+            .into_iter()
+            .any(|inner| missing(inner).is_some());
 
         let advice = match missing(name) {
             Some(meant) if *meant != name && !value.is_null() => format!("write `{meant}`"),
@@ -88,7 +113,10 @@ impl Comparison<'_> {
         };
         if self.faults.len() < MOST_FAULTS {
             let message = format!("the schema has no property `{name}` here; {advice}");
-            self.faults.push(Violation { pointer: pointer.to_owned(), message });
+            self.faults.push(Violation {
+                pointer: pointer.to_owned(),
+                message,
+            });
         }
     }
 }
@@ -100,7 +128,12 @@ fn names_in(value: &Value) -> HashSet<&str> {
     while let Some(value) = pending.pop() {
         match value {
             Value::Object(object) => {
-                names.extend(object.iter().filter(|(_, value)| !value.is_null()).map(|(name, _)| name.as_str()));
+                names.extend(
+                    object
+                        .iter()
+                        .filter(|(_, value)| !value.is_null())
+                        .map(|(name, _)| name.as_str()),
+                );
                 pending.extend(object.values());
             }
             Value::Array(items) => pending.extend(items),
@@ -112,5 +145,8 @@ fn names_in(value: &Value) -> HashSet<&str> {
 
 /// `order_id`, `orderId` and `Order ID` are all the same.
 fn simplified(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.chars()
+        .filter(|c| c.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }

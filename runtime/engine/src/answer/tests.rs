@@ -5,7 +5,8 @@ use super::*;
 
 fn contact() -> Schema {
     let address = json!({"type": "object", "properties": {"post_code": {"type": "string"}}});
-    let properties = json!({"name": {"type": "string"}, "city": {"type": "string"}, "address": address});
+    let properties =
+        json!({"name": {"type": "string"}, "city": {"type": "string"}, "address": address});
     Schema::new(json!({"type": "object", "properties": properties})).unwrap()
 }
 
@@ -28,7 +29,11 @@ fn the_one_value_that_is_meant_is_found() {
         "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{\"city\": \"Oslo\"}",
         "[THINK]Hm.[/THINK]{\"city\": \"Oslo\"}",
     ] {
-        assert_eq!(answer(reply, Some(&contact())).unwrap(), json!({"city": "Oslo"}), "{reply}");
+        assert_eq!(
+            answer(reply, Some(&contact())).unwrap(),
+            json!({"city": "Oslo"}),
+            "{reply}"
+        );
     }
     assert_eq!(answer("{}", Some(&contact())).unwrap(), json!({}));
 }
@@ -65,7 +70,11 @@ fn anything_less_goes_back_for_repair() {
 
 #[test]
 fn a_text_answer_is_neither_thoughts_nor_a_tool_call() {
-    for reply in ["<think>Hm.</think>\n\nHello.", "Hm.</think>Hello.", "<|START_THINKING|>Hm.<|END_THINKING|>Hello."] {
+    for reply in [
+        "<think>Hm.</think>\n\nHello.",
+        "Hm.</think>Hello.",
+        "<|START_THINKING|>Hm.<|END_THINKING|>Hello.",
+    ] {
         assert_eq!(answer(reply, None).unwrap(), json!({"text": "Hello."}));
     }
     for reply in [
@@ -94,17 +103,43 @@ fn a_text_answer_is_neither_thoughts_nor_a_tool_call() {
 #[test]
 fn brackets_in_a_sentence_are_no_list() {
     let numbers = Schema::new(json!({"type": "array", "items": {"type": "integer"}})).unwrap();
-    for reply in ["As the ticket says [1], there are none.", "I could not read it.\n- [ ] try again"] {
+    for reply in [
+        "As the ticket says [1], there are none.",
+        "I could not read it.\n- [ ] try again",
+    ] {
         assert!(answer(reply, Some(&numbers)).is_err(), "{reply}");
     }
-    for reply in ["They are: [1].", "Here you are.\n[1]\nBye.", "Here: ```json [1]```", "[1] is the list."] {
-        assert_eq!(answer(reply, Some(&numbers)).unwrap(), json!([1]), "{reply}");
+    for reply in [
+        "They are: [1].",
+        "Here you are.\n[1]\nBye.",
+        "Here: ```json [1]```",
+        "[1] is the list.",
+    ] {
+        assert_eq!(
+            answer(reply, Some(&numbers)).unwrap(),
+            json!([1]),
+            "{reply}"
+        );
     }
 }
 
 /// Text that is made of all that the reader looks for.
 fn tricky_text() -> impl Strategy<Value = String> {
-    let pieces = vec!["{", "}", "[", "]", "\"", "\\", "```", "\n", "<think>", "</think>", "<tool_call>", "ö", " "];
+    let pieces = vec![
+        "{",
+        "}",
+        "[",
+        "]",
+        "\"",
+        "\\",
+        "```",
+        "\n",
+        "<think>",
+        "</think>",
+        "<tool_call>",
+        "ö",
+        " ",
+    ];
     prop::collection::vec(prop::sample::select(pieces), 0..12).prop_map(|pieces| pieces.concat())
 }
 

@@ -15,7 +15,10 @@ const TAGS: [(&str, &str); 11] = [
     ("<seed:think>", "</seed:think>"),
     ("[think]", "[/think]"),
     ("◁think▷", "◁/think▷"),
-    ("<|channel|>analysis<|message|>", "<|channel|>final<|message|>"),
+    (
+        "<|channel|>analysis<|message|>",
+        "<|channel|>final<|message|>",
+    ),
     ("<|channel>thought", "<channel|>"),
     ("<|begin_of_thought|>", "<|end_of_thought|>"),
     ("<|start_thinking|>", "<|end_thinking|>"),
@@ -46,9 +49,17 @@ pub(crate) fn split_thoughts(reply: &str) -> (Option<String>, &str) {
     }
 
     // A model whose thinking is turned off still writes the empty tags.
-    let thoughts: Vec<_> = blocks.into_iter().map(|block| reply[block].trim()).filter(|it| !it.is_empty()).collect();
+    let thoughts: Vec<_> = blocks
+        .into_iter()
+        .map(|block| reply[block].trim())
+        .filter(|it| !it.is_empty())
+        .collect();
     let rest = reply[end..].trim_start();
-    if thoughts.is_empty() { (None, rest) } else { (Some(thoughts.join("\n\n")), rest) }
+    if thoughts.is_empty() {
+        (None, rest)
+    } else {
+        (Some(thoughts.join("\n\n")), rest)
+    }
 }
 
 /// Says whether a text closes thoughts, so that what came before it may be a draft.
@@ -59,21 +70,29 @@ pub(super) fn has_closing_tag(text: &str) -> bool {
 
 /// Returns where the thoughts of a block at `from` are, and where the block ends.
 fn leading_block(text: &str, from: usize) -> Option<(Range<usize>, usize)> {
-    let rest = text[from..].trim_start_matches(|character: char| character.is_whitespace() || character == '\u{feff}');
-    let (inside, close) = TAGS.iter().find_map(|(open, close)| Some((rest.strip_prefix(open)?, close)))?;
+    let rest = text[from..]
+        .trim_start_matches(|character: char| character.is_whitespace() || character == '\u{feff}');
+    let (inside, close) = TAGS
+        .iter()
+        .find_map(|(open, close)| Some((rest.strip_prefix(open)?, close)))?;
     let start = text.len() - inside.len();
 
     match inside.find(close) {
         Some(length) => Some((start..start + length, start + length + close.len())),
-        // Thoughts that are never closed take the whole text, so that a draft in them is not taken for the answer.
+        // Thoughts that are never closed take the whole text, so that a draft in them is not taken
+        // for the answer.
         None => Some((start..text.len(), text.len())),
     }
 }
 
 /// Some chat templates write the opening tag themselves, and some models say a word before it.
 fn late_closing_tag(reply: &str, lower: &str) -> Option<Range<usize>> {
-    let tags = TAGS.iter().filter(|(open, _)| !ORDINARY_ELEMENTS.contains(open));
-    let (start, open, close) = tags.filter_map(|(open, close)| Some((lower.find(close)?, open, close))).min()?;
+    let tags = TAGS
+        .iter()
+        .filter(|(open, _)| !ORDINARY_ELEMENTS.contains(open));
+    let (start, open, close) = tags
+        .filter_map(|(open, close)| Some((lower.find(close)?, open, close)))
+        .min()?;
     let tag = start..start + close.len();
     let before = &lower[..tag.start];
     let after = &lower[tag.end..];
@@ -82,10 +101,15 @@ fn late_closing_tag(reply: &str, lower: &str) -> Option<Range<usize>> {
     let ends_line = after.starts_with(['\n', '\r']);
     let is_word = before.ends_with([' ', '"', '\'', '(']) && !ends_line && !after.starts_with('{');
     let last_line = before.rsplit('\n').next().unwrap_or(before);
-    let is_in_code = before.matches("```").count() % 2 == 1 || last_line.matches('`').count() % 2 == 1;
+    let is_in_code =
+        before.matches("```").count() % 2 == 1 || last_line.matches('`').count() % 2 == 1;
     let is_opened_in_sentence = last_line.find(open).is_some_and(|at| at > 0);
 
-    if is_word || is_in_code || is_opened_in_sentence || is_in_json(reply, tag.start) { None } else { Some(tag) }
+    if is_word || is_in_code || is_opened_in_sentence || is_in_json(reply, tag.start) {
+        None
+    } else {
+        Some(tag)
+    }
 }
 
 fn is_in_json(text: &str, at: usize) -> bool {

@@ -1,4 +1,5 @@
-//! Recognising a tool call that reaches us as text, because the server's parser did not know the model's form.
+//! Recognising a tool call that reaches us as text, because the server's parser did not know the
+//! model's form.
 
 use serde_json::Value;
 use stipule_contracts::{Schema, json};
@@ -30,7 +31,8 @@ pub(crate) fn is_tool_call(text: &str, schema: Option<&Schema>) -> bool {
     has_marker(text) || is_bare_call(text, schema)
 }
 
-/// A marker counts at the start of a line, or right before a call. Sentences, code blocks and JSON strings only quote it.
+/// A marker counts at the start of a line, or right before a call. Sentences, code blocks and JSON
+/// strings only quote it.
 fn has_marker(text: &str) -> bool {
     if !MARKERS.iter().any(|marker| text.contains(marker)) || json::parse(text).is_ok() {
         return false;
@@ -41,8 +43,10 @@ fn has_marker(text: &str) -> bool {
         let starts_call = |marker: &&str| match line.split_once(marker) {
             Some((before, after)) => {
                 let is_quoted = before.contains(['`', '"']);
-                let leads_to_call =
-                    after.chars().next().is_none_or(|next| next.is_alphabetic() || "{[<".contains(next));
+                let leads_to_call = after
+                    .chars()
+                    .next()
+                    .is_none_or(|next| next.is_alphabetic() || "{[<".contains(next));
                 before.is_empty() || (!is_quoted && leads_to_call)
             }
             None => false,
@@ -55,16 +59,32 @@ fn has_marker(text: &str) -> bool {
     false
 }
 
-/// Llama writes a call as `{"name": …, "parameters": {…}}`, with no marker. That is an answer only if the schema asks for it.
+/// Llama writes a call as `{"name": …, "parameters": {…}}`, with no marker. That is an answer only
+/// if the schema asks for it.
 fn is_bare_call(text: &str, schema: Option<&Schema>) -> bool {
-    if !ARGUMENTS.iter().any(|key| text.contains(&format!("\"{key}\""))) {
+    if !ARGUMENTS
+        .iter()
+        .any(|key| text.contains(&format!("\"{key}\"")))
+    {
         return false;
     }
 
     // A model stops after its call. An answer that explains one goes on.
-    let text = text.trim_end_matches(|character: char| character.is_whitespace() || character == '`');
-    let Some(last) = find::bracketed(text).pop().filter(|piece| piece.end == text.len()) else { return false };
-    let Some(key) = json::parse(&text[last]).ok().as_ref().and_then(arguments_key) else { return false };
+    let text =
+        text.trim_end_matches(|character: char| character.is_whitespace() || character == '`');
+    let Some(last) = find::bracketed(text)
+        .pop()
+        .filter(|piece| piece.end == text.len())
+    else {
+        return false;
+    };
+    let Some(key) = json::parse(&text[last])
+        .ok()
+        .as_ref()
+        .and_then(arguments_key)
+    else {
+        return false;
+    };
 
     let Some(schema) = schema else { return true };
     let declared = shape::declared_names(schema);
@@ -80,10 +100,14 @@ fn arguments_key(value: &Value) -> Option<&'static str> {
                 return arguments_key(inner);
             }
 
-            let key = ARGUMENTS.into_iter().find(|key| object.contains_key(*key))?;
+            let key = ARGUMENTS
+                .into_iter()
+                .find(|key| object.contains_key(*key))?;
             let is_call = object.get("name").is_some_and(Value::is_string)
                 && (key == "arguments" || object[key].is_object())
-                && object.keys().all(|name| ["name", "type", "id", key].contains(&name.as_str()));
+                && object
+                    .keys()
+                    .all(|name| ["name", "type", "id", key].contains(&name.as_str()));
             is_call.then_some(key)
         }
         _ => None,

@@ -15,7 +15,8 @@ use crate::trace::Trace;
 use crate::{Effect, Machine, Progress, RunId, Signal, Status, Timestamp, Transition};
 
 const INBOX_INTERVAL: Duration = Duration::from_millis(200);
-/// Once a commit holds this much, further results wait for the next, so that no store has to refuse it.
+/// Once a commit holds this much, further results wait for the next, so that no store has to refuse
+/// it.
 const FULL_COMMIT_BYTES: usize = 64 << 20;
 const GRACE_FOR_WRITES: Duration = Duration::from_secs(3);
 
@@ -46,8 +47,13 @@ impl ActiveRun {
     /// Drives the run until it ends, waits or is stopped.
     pub async fn finish(mut self: Box<Self>) -> Result<Run, Interruption> {
         let mut shadows = Vec::new();
-        let status =
-            self.carry_on(&mut shadows).await.map_err(|cause| Interruption { run: self.id().clone(), cause })?;
+        let status = self
+            .carry_on(&mut shadows)
+            .await
+            .map_err(|cause| Interruption {
+                run: self.id().clone(),
+                cause,
+            })?;
         // Only now, so that they take no model's turn from the run.
         for shadow in shadows {
             self.driver.cast(self.hold.run(), shadow).await;
@@ -56,14 +62,33 @@ impl ActiveRun {
     }
 
     async fn carry_on(&mut self, shadows: &mut Vec<Shadow>) -> Result<Status, StoreError> {
-        let Self { driver, hold, machine, makes_calls, past, committed, inbox } = self;
-        let mut trace = driver.tracer.as_ref().map(|tracer| tracer.follow(hold.run(), past));
+        let Self {
+            driver,
+            hold,
+            machine,
+            makes_calls,
+            past,
+            committed,
+            inbox,
+        } = self;
+        let mut trace = driver
+            .tracer
+            .as_ref()
+            .map(|tracer| tracer.follow(hold.run(), past));
         *past = Vec::new();
         // Dropping the set abandons whatever is still under way.
         let (mut under_way, mut give_up_at) = (JoinSet::new(), None);
         loop {
-            let Transition { events, effects, shadows: mut cast, .. } = std::mem::take(committed);
-            (driver.observer)(Progress::Committed { run: hold.run(), events: &events });
+            let Transition {
+                events,
+                effects,
+                shadows: mut cast,
+                ..
+            } = std::mem::take(committed);
+            (driver.observer)(Progress::Committed {
+                run: hold.run(),
+                events: &events,
+            });
             trace.iter_mut().for_each(|trace| trace.committed(&events));
             drop(events);
             shadows.append(&mut cast);
@@ -72,26 +97,34 @@ impl ActiveRun {
                 return Ok(status);
             }
             for effect in effects {
-                let traceparent = trace.as_mut().and_then(|trace| introduce(&effect, &mut **trace));
+                let traceparent = trace
+                    .as_mut()
+                    .and_then(|trace| introduce(&effect, &mut **trace));
                 under_way.spawn(Box::pin(driver.perform(effect, traceparent)));
             }
             while inbox.is_empty() {
                 // A write that is given a moment to end need not be resolved by a person.
                 if driver.stop.is_requested() {
                     machine.wind_down();
-                    let deadline = *give_up_at.get_or_insert_with(|| Timestamp::now().after(GRACE_FOR_WRITES));
+                    let deadline =
+                        *give_up_at.get_or_insert_with(|| Timestamp::now().after(GRACE_FOR_WRITES));
                     if !machine.is_writing() || deadline < Timestamp::now() {
                         machine.stop();
-                        hold.append(entry(&machine.take_events(), Status::Interrupted, &[])?).await?;
+                        hold.append(entry(&machine.take_events(), Status::Interrupted, &[])?)
+                            .await?;
                         return Ok(Status::Interrupted);
                     }
                 }
-                if let Some(first) = driver.next_signal(&mut under_way, give_up_at.is_none()).await {
+                if let Some(first) = driver
+                    .next_signal(&mut under_way, give_up_at.is_none())
+                    .await
+                {
                     driver.refresh_policy(machine, *makes_calls);
                     hear(machine, first, &mut under_way)?;
                     break;
                 }
-                // A write's result is worth waiting for, and the next commit will tell if the store has gone.
+                // A write's result is worth waiting for, and the next commit will tell if the store
+                // has gone.
                 *inbox = driver.store.inbox(hold.run()).await.unwrap_or_default();
             }
             if !inbox.is_empty() {
@@ -103,10 +136,28 @@ impl ActiveRun {
 }
 
 impl Driver {
-    fn perform(&self, effect: Effect, traceparent: Option<String>) -> impl Future<Output = Signal> + use<> {
-        let (executor, observer, store) =
-            (Arc::clone(&self.executor), Arc::clone(&self.observer), Arc::clone(&self.store));
-        async move { executor.perform(effect, traceparent, Setting { observer: &observer, cache: Some(&*store) }).await }
+    fn perform(
+        &self,
+        effect: Effect,
+        traceparent: Option<String>,
+    ) -> impl Future<Output = Signal> + use<> {
+        let (executor, observer, store) = (
+            Arc::clone(&self.executor),
+            Arc::clone(&self.observer),
+            Arc::clone(&self.store),
+        );
+        async move {
+            executor
+                .perform(
+                    effect,
+                    traceparent,
+                    Setting {
+                        observer: &observer,
+                        cache: Some(&*store),
+                    },
+                )
+                .await
+        }
     }
 
     /// Waits a while for an effect to end.
@@ -133,7 +184,8 @@ fn hear(
     let size_before = machine.state().size;
     let mut next = Some(first);
     while let Some(ended) = next {
-        let signal = ended.map_err(|error| StoreError::Unavailable(format!("an effect was lost: {error}")))?;
+        let signal = ended
+            .map_err(|error| StoreError::Unavailable(format!("an effect was lost: {error}")))?;
         machine.decide(signal, Timestamp::now());
         if machine.state().size - size_before > FULL_COMMIT_BYTES {
             break;

@@ -16,7 +16,11 @@ pub(super) struct LeaseGuard {
 
 impl LeaseGuard {
     pub(super) fn new(store: &Arc<dyn Store>, lease: Lease) -> Self {
-        Self { store: Arc::clone(store), lease, is_held: true }
+        Self {
+            store: Arc::clone(store),
+            lease,
+            is_held: true,
+        }
     }
 
     pub(super) fn run(&self) -> &RunId {
@@ -27,7 +31,8 @@ impl LeaseGuard {
         self.lease.epoch
     }
 
-    /// Appends a last entry. If letters have come meanwhile, the run is left interrupted, for another to read them.
+    /// Appends a last entry. If letters have come meanwhile, the run is left interrupted, for
+    /// another to read them.
     pub(super) async fn release(&mut self, last: Entry) -> Result<(), StoreError> {
         if !self.append(last).await?.is_empty() {
             self.append(Entry::of(Status::Interrupted)).await?;
@@ -43,13 +48,18 @@ impl LeaseGuard {
     }
 }
 
-/// After a failed commit or a dropped future, the run would look driven for as long as this process lives.
+/// After a failed commit or a dropped future, the run would look driven for as long as this process
+/// lives.
 impl Drop for LeaseGuard {
     fn drop(&mut self) {
-        let Some(Ok(runtime)) = self.is_held.then(tokio::runtime::Handle::try_current) else { return };
+        let Some(Ok(runtime)) = self.is_held.then(tokio::runtime::Handle::try_current) else {
+            return;
+        };
         let (store, lease) = (Arc::clone(&self.store), self.lease.clone());
         runtime.spawn(async move {
-            while let Err(StoreError::Unavailable(_)) = store.append(&lease, Entry::of(Status::Interrupted)).await {
+            while let Err(StoreError::Unavailable(_)) =
+                store.append(&lease, Entry::of(Status::Interrupted)).await
+            {
                 tokio::time::sleep(RETRY_INTERVAL).await;
             }
         });

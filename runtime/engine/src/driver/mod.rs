@@ -18,7 +18,10 @@ use crate::event::{self, Event};
 use crate::rehearsal::Shadows;
 use crate::store::{Admitted, Entry, InboxMessage, StoreError};
 use crate::trace::Tracer;
-use crate::{Executor, Machine, Observer, PendingRun, RunId, Signal, Status, Stop, Store, Timestamp, Transition};
+use crate::{
+    Executor, Machine, Observer, PendingRun, RunId, Signal, Status, Stop, Store, Timestamp,
+    Transition,
+};
 
 #[derive(Clone)]
 pub struct Driver {
@@ -70,21 +73,23 @@ impl Driver {
         machine.enter_run(opening.plan);
 
         let first = self.take(&mut machine).await?;
-        Ok(match self.store.admit(run, first.entry(&machine, &[])?).await? {
-            Admitted::New(lease) => {
-                let driving = ActiveRun {
-                    hold: LeaseGuard::new(&self.store, lease),
-                    driver: self,
-                    machine,
-                    makes_calls,
-                    past: Vec::new(),
-                    committed: first,
-                    inbox: Vec::new(),
-                };
-                Started::New(Box::new(driving))
-            }
-            Admitted::Known(run) => Started::Known(run),
-        })
+        Ok(
+            match self.store.admit(run, first.entry(&machine, &[])?).await? {
+                Admitted::New(lease) => {
+                    let driving = ActiveRun {
+                        hold: LeaseGuard::new(&self.store, lease),
+                        driver: self,
+                        machine,
+                        makes_calls,
+                        past: Vec::new(),
+                        committed: first,
+                        inbox: Vec::new(),
+                    };
+                    Started::New(Box::new(driving))
+                }
+                Admitted::Known(run) => Started::Known(run),
+            },
+        )
     }
 
     /// A run that makes no calls is spared the look at the settings.
@@ -94,7 +99,8 @@ impl Driver {
         }
     }
 
-    /// Answers `letters`, and makes durable all that has been decided. Gives that, and any newer letters.
+    /// Answers `letters`, and makes durable all that has been decided. Gives that, and any newer
+    /// letters.
     async fn commit(
         &self,
         hold: &mut LeaseGuard,
@@ -110,7 +116,10 @@ impl Driver {
     /// What has been decided, once each rollout that the run has reached has picked its version.
     async fn take(&self, machine: &mut Machine) -> Result<Transition, StoreError> {
         while let Some((rollout, key)) = machine.unassigned() {
-            machine.decide(Signal::Assigned(self.store.rollout(rollout).await?.assign(&key)), Timestamp::now());
+            machine.decide(
+                Signal::Assigned(self.store.rollout(rollout).await?.assign(&key)),
+                Timestamp::now(),
+            );
         }
         Ok(machine.take())
     }
@@ -119,7 +128,11 @@ impl Driver {
 impl Transition {
     fn entry(&self, machine: &Machine, answered: &[InboxMessage]) -> Result<Entry, StoreError> {
         let (status, samples) = (machine.state().status(), self.samples.clone());
-        Ok(Entry { samples, wake_at: machine.state().first_expiry(), ..entry(&self.events, status, answered)? })
+        Ok(Entry {
+            samples,
+            wake_at: machine.state().first_expiry(),
+            ..entry(&self.events, status, answered)?
+        })
     }
 }
 
@@ -130,6 +143,12 @@ fn read_letters(machine: &mut Machine, letters: &[InboxMessage]) {
 }
 
 fn entry(events: &[Event], status: Status, answered: &[InboxMessage]) -> Result<Entry, StoreError> {
-    let events = (!events.is_empty()).then(|| event::encode(events)).transpose()?;
-    Ok(Entry { events, read_up_to: answered.last().map(|letter| letter.number), ..Entry::of(status) })
+    let events = (!events.is_empty())
+        .then(|| event::encode(events))
+        .transpose()?;
+    Ok(Entry {
+        events,
+        read_up_to: answered.last().map(|letter| letter.number),
+        ..Entry::of(status)
+    })
 }

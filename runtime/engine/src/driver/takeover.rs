@@ -10,8 +10,8 @@ use crate::record::SkillUsed;
 use crate::store::{Entry, InboxMessage, StoreError};
 use crate::{Effect, Failure, FailureKind, Machine, Progress, RunId, Status, Timestamp};
 
-/// After so many takeovers that got nowhere, the run itself is the likely cause: it may exhaust its driver's memory,
-/// or make a commit that the store refuses.
+/// After so many takeovers that got nowhere, the run itself is the likely cause: it may exhaust its
+/// driver's memory, or make a commit that the store refuses.
 const MOST_FRUITLESS_TAKEOVERS: u32 = 5;
 
 /// A run's second driver is usually the worker that starts it, or whoever gives its first approval.
@@ -35,10 +35,26 @@ struct Claimed {
 }
 
 impl Driver {
-    /// Claims a stored run, and answers its letters. Returns nothing if it, or another run of its family, has a driver.
-    pub async fn take_over(self, run: &RunId, takeover: Takeover) -> Result<Option<Box<ActiveRun>>, StoreError> {
-        let Takeover { plan, forced_model, if_failed, rolled_back } = takeover;
-        let Some(Claimed { mut hold, mut machine, past, mut letters }) = self.claim(run, &plan).await? else {
+    /// Claims a stored run, and answers its letters. Returns nothing if it, or another run of its
+    /// family, has a driver.
+    pub async fn take_over(
+        self,
+        run: &RunId,
+        takeover: Takeover,
+    ) -> Result<Option<Box<ActiveRun>>, StoreError> {
+        let Takeover {
+            plan,
+            forced_model,
+            if_failed,
+            rolled_back,
+        } = takeover;
+        let Some(Claimed {
+            mut hold,
+            mut machine,
+            past,
+            mut letters,
+        }) = self.claim(run, &plan).await?
+        else {
             return Ok(None);
         };
         machine.set_rolled_back(rolled_back);
@@ -48,13 +64,19 @@ impl Driver {
 
         let mut first_events = Vec::new();
         if !stays_ended && machine.reopen(forced_model) {
-            // The takeover gets a commit of its own, so that it is counted even if the next one never lands.
+            // The takeover gets a commit of its own, so that it is counted even if the next one
+            // never lands.
             if is_unattended && hold.epoch() >= FIRST_SUSPECT_EPOCH {
                 read_letters(&mut machine, &letters);
                 abandon_if_stuck(&mut machine);
                 first_events = machine.take_events();
                 let wake_at = machine.state().first_expiry();
-                letters = hold.append(Entry { wake_at, ..entry(&first_events, Status::Running, &letters)? }).await?;
+                letters = hold
+                    .append(Entry {
+                        wake_at,
+                        ..entry(&first_events, Status::Running, &letters)?
+                    })
+                    .await?;
             }
             if !machine.state().status().has_ended() {
                 self.refresh_policy(&mut machine, makes_calls);
@@ -64,13 +86,28 @@ impl Driver {
 
         let (mut committed, inbox) = self.commit(&mut hold, &mut machine, &letters).await?;
         committed.events.splice(0..0, first_events);
-        Ok(Some(Box::new(ActiveRun { driver: self, hold, machine, makes_calls, past, committed, inbox })))
+        Ok(Some(Box::new(ActiveRun {
+            driver: self,
+            hold,
+            machine,
+            makes_calls,
+            past,
+            committed,
+            inbox,
+        })))
     }
 
-    /// Takes a run to its end or its next wait, provided that this needs no model and no capability, as after a
-    /// rejection or a timeout. Says whether it has. If not, the run is as it was.
+    /// Takes a run to its end or its next wait, provided that this needs no model and no
+    /// capability, as after a rejection or a timeout. Says whether it has. If not, the run is as it
+    /// was.
     pub async fn settle(&self, run: &RunId, plan: Arc<Plan>) -> Result<bool, StoreError> {
-        let Some(Claimed { mut hold, mut machine, letters, .. }) = self.claim(run, &plan).await? else {
+        let Some(Claimed {
+            mut hold,
+            mut machine,
+            letters,
+            ..
+        }) = self.claim(run, &plan).await?
+        else {
             return Ok(false);
         };
         let untouched = as_it_stands(&machine);
@@ -82,7 +119,10 @@ impl Driver {
         read_letters(&mut machine, &letters);
 
         let transition = machine.take();
-        let needs_adapter = transition.effects.iter().any(|effect| !matches!(effect, Effect::Wake { .. }));
+        let needs_adapter = transition
+            .effects
+            .iter()
+            .any(|effect| !matches!(effect, Effect::Wake { .. }));
         // Without its capability a call would be denied, which is not what policy has said.
         let judges_call = transition.events.iter().any(|event| match &event.fact {
             Fact::CallProposed(_) | Fact::CallAllowed { .. } => true,
@@ -94,12 +134,17 @@ impl Driver {
             return Ok(false);
         }
         hold.release(transition.entry(&machine, &letters)?).await?;
-        (self.observer)(Progress::Committed { run, events: &transition.events });
+        (self.observer)(Progress::Committed {
+            run,
+            events: &transition.events,
+        });
         Ok(true)
     }
 
     async fn claim(&self, run: &RunId, plan: &Plan) -> Result<Option<Claimed>, StoreError> {
-        let Some(lease) = self.store.claim(run).await? else { return Ok(None) };
+        let Some(lease) = self.store.claim(run).await? else {
+            return Ok(None);
+        };
         let mut hold = LeaseGuard::new(&self.store, lease);
         let (state, past) = self.store.history(run).await?;
         let mut machine = Machine::new(state, Timestamp::now());
@@ -117,12 +162,19 @@ impl Driver {
         }
 
         let letters = self.store.inbox(run).await?;
-        Ok(Some(Claimed { hold, machine, past, letters }))
+        Ok(Some(Claimed {
+            hold,
+            machine,
+            past,
+            letters,
+        }))
     }
 }
 
 fn abandon_if_stuck(machine: &mut Machine) {
-    if machine.state().fruitless_takeovers > MOST_FRUITLESS_TAKEOVERS && !machine.state().status().has_ended() {
+    if machine.state().fruitless_takeovers > MOST_FRUITLESS_TAKEOVERS
+        && !machine.state().status().has_ended()
+    {
         let message = format!(
             "the run was taken over {MOST_FRUITLESS_TAKEOVERS} times without making progress; \
              the logs of the processes that drove it say why they stopped"
@@ -137,5 +189,8 @@ pub(super) fn as_it_stands(machine: &Machine) -> Entry {
         Status::Running => Status::Interrupted,
         at_rest => at_rest,
     };
-    Entry { wake_at: machine.state().first_expiry(), ..Entry::of(status) }
+    Entry {
+        wake_at: machine.state().first_expiry(),
+        ..Entry::of(status)
+    }
 }

@@ -1,4 +1,5 @@
-//! Counting the requests of a turn that were sent and never answered. Providers charge for those too.
+//! Counting the requests of a turn that were sent and never answered. Providers charge for those
+//! too.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
@@ -18,7 +19,8 @@ pub(super) struct Meter {
     allowance: Allowance,
 }
 
-/// Every request counts as lost while it is on its way, and most are answered. So it is priced only when somebody asks.
+/// Every request counts as lost while it is on its way, and most are answered. So it is priced only
+/// when somebody asks.
 struct Lost {
     tokens: Tokens,
     pricing: Pricing,
@@ -27,12 +29,20 @@ struct Lost {
 
 impl Meter {
     pub(super) fn new(allowance: Allowance) -> Self {
-        Self { lost: Mutex::default(), allowance }
+        Self {
+            lost: Mutex::default(),
+            allowance,
+        }
     }
 
-    /// Counts a request as lost, until [`uncount_last`](Self::uncount_last) says that its fate is known.
+    /// Counts a request as lost, until [`uncount_last`](Self::uncount_last) says that its fate is
+    /// known.
     pub(super) fn count(&self, request: &Request, pricing: &Pricing, sent_at: SystemTime) {
-        self.lock().push(Lost { tokens: estimate(request), pricing: pricing.clone(), sent_at });
+        self.lock().push(Lost {
+            tokens: estimate(request),
+            pricing: pricing.clone(),
+            sent_at,
+        });
     }
 
     pub(super) fn uncount_last(&self) {
@@ -41,9 +51,18 @@ impl Meter {
 
     pub(super) fn lost(&self) -> Estimate {
         let mut total = Estimate::default();
-        for Lost { tokens, pricing, sent_at } in self.lock().iter() {
+        for Lost {
+            tokens,
+            pricing,
+            sent_at,
+        } in self.lock().iter()
+        {
             let usd = pricing.of_tokens(*tokens, None, *sent_at);
-            total = total.plus(Estimate { requests: 1, tokens: tokens.input + tokens.output, usd });
+            total = total.plus(Estimate {
+                requests: 1,
+                tokens: tokens.input + tokens.output,
+                usd,
+            });
         }
         total
     }
@@ -54,8 +73,8 @@ impl Meter {
         }
 
         let lost = self.lost();
-        let is_over =
-            lost.tokens as f64 >= self.allowance.tokens || lost.usd.is_some_and(|usd| usd >= self.allowance.usd);
+        let is_over = lost.tokens as f64 >= self.allowance.tokens
+            || lost.usd.is_some_and(|usd| usd >= self.allowance.usd);
         lost.requests > 0 && is_over
     }
 
@@ -68,11 +87,20 @@ fn estimate(request: &Request) -> Tokens {
     let mut bytes = request.system.len();
     for message in &request.messages {
         bytes += message.content.len();
-        bytes += message.tool_calls.iter().map(|call| call.arguments.len()).sum::<usize>();
+        bytes += message
+            .tool_calls
+            .iter()
+            .map(|call| call.arguments.len())
+            .sum::<usize>();
     }
     for tool in &request.tools {
-        bytes += size::of_value(&tool.parameters) + tool.description.as_ref().map_or(0, String::len);
+        bytes +=
+            size::of_value(&tool.parameters) + tool.description.as_ref().map_or(0, String::len);
     }
 
-    Tokens { input: bytes as u64 / BYTES_PER_TOKEN, output: ASSUMED_OUTPUT_TOKENS, ..Tokens::default() }
+    Tokens {
+        input: bytes as u64 / BYTES_PER_TOKEN,
+        output: ASSUMED_OUTPUT_TOKENS,
+        ..Tokens::default()
+    }
 }

@@ -14,7 +14,8 @@ use crate::{Answered, FailureKind, Gateway, Observer, Progress, Timestamp};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
-/// The waits, in seconds, after rate limits that name none. The default four retries outlast a per-minute window.
+/// The waits, in seconds, after rate limits that name none. The default four retries outlast a
+/// per-minute window.
 const THROTTLED_WAITS: [u64; 5] = [1, 4, 15, 41, 60];
 /// With less time than this left to a step, another try is not worth making.
 const SHORTEST_TIME_LEFT: Duration = Duration::from_secs(1);
@@ -43,7 +44,8 @@ pub struct Model {
 
 struct Limits {
     slots: Semaphore,
-    /// When the next try may leave, under `requests_per_minute`. Tries queue for it in the order in which they came.
+    /// When the next try may leave, under `requests_per_minute`. Tries queue for it in the order in
+    /// which they came.
     next_start: Queue<Instant>,
     /// Until when the provider has asked to be left alone, and with what words.
     throttled: Mutex<Option<(Instant, GatewayError)>>,
@@ -60,7 +62,10 @@ pub(super) struct Question<'a> {
 
 impl Question<'_> {
     fn can_wait(&self, wait: Duration) -> bool {
-        wait <= LONGEST_WAIT && self.deadline.is_none_or(|deadline| Timestamp::now().after(wait) < deadline)
+        wait <= LONGEST_WAIT
+            && self
+                .deadline
+                .is_none_or(|deadline| Timestamp::now().after(wait) < deadline)
     }
 }
 
@@ -71,13 +76,22 @@ impl Model {
             next_start: Queue::new(Instant::now()),
             throttled: Mutex::default(),
         };
-        let pricing = Pricing { own: terms.price, list: None };
-        Self { gateway, terms, pricing, limits: Arc::new(limits) }
+        let pricing = Pricing {
+            own: terms.price,
+            list: None,
+        };
+        Self {
+            gateway,
+            terms,
+            pricing,
+            limits: Arc::new(limits),
+        }
     }
 
     /// Prices the turns for which neither the project nor the provider gives a cost.
     ///
-    /// `list` gets the tokens, the model that the provider says has answered, and the time of the request.
+    /// `list` gets the tokens, the model that the provider says has answered, and the time of the
+    /// request.
     pub fn with_list_price(
         mut self,
         list: impl Fn(Tokens, Option<&str>, SystemTime) -> Option<f64> + Send + Sync + 'static,
@@ -88,10 +102,16 @@ impl Model {
 
     /// Returns the same model behind another gateway. The two share their limits.
     pub fn behind(&self, gateway: Arc<dyn Gateway>) -> Self {
-        Self { gateway, terms: self.terms.clone(), pricing: self.pricing.clone(), limits: Arc::clone(&self.limits) }
+        Self {
+            gateway,
+            terms: self.terms.clone(),
+            pricing: self.pricing.clone(),
+            limits: Arc::clone(&self.limits),
+        }
     }
 
-    /// Counts the requests that earlier drivers sent for a turn and did not live to hear the answer to.
+    /// Counts the requests that earlier drivers sent for a turn and did not live to hear the answer
+    /// to.
     pub(super) fn count_interrupted(&self, requests: u32, request: &Request, meter: &Meter) {
         for _ in 0..requests {
             meter.count(request, &self.pricing, wall_clock());
@@ -100,7 +120,8 @@ impl Model {
 
     /// Gives an answer, or the last error once no retry is left.
     pub(super) async fn ask(&self, question: &Question<'_>) -> Result<Answered, GatewayError> {
-        // The slot is kept between tries, so that a struggling provider gets no new turns meanwhile.
+        // The slot is kept between tries, so that a struggling provider gets no new turns
+        // meanwhile.
         let _slot = self.limits.slots.acquire().await;
 
         let mut retries = 0;
@@ -108,7 +129,9 @@ impl Model {
             if question.meter.is_over_budget() {
                 return Err(over_budget(question));
             }
-            self.await_turn(question).await.map_err(|error| give_up(error, question, retries))?;
+            self.await_turn(question)
+                .await
+                .map_err(|error| give_up(error, question, retries))?;
 
             let error = match self.try_once(question).await {
                 Ok(answered) => return Ok(answered),
@@ -119,7 +142,11 @@ impl Model {
                 _ => return Err(give_up(error, question, retries)),
             };
 
-            (question.observer)(Progress::Retrying { model: question.name, wait, reason: &error.message });
+            (question.observer)(Progress::Retrying {
+                model: question.name,
+                wait,
+                reason: &error.message,
+            });
             sleep(wait).await;
             retries += 1;
         }
@@ -129,7 +156,9 @@ impl Model {
         let started = Instant::now();
         let asked_at = wall_clock();
 
-        question.meter.count(question.request, &self.pricing, asked_at);
+        question
+            .meter
+            .count(question.request, &self.pricing, asked_at);
         let result = self.gateway.complete(question.request).await;
         let took = started.elapsed();
 
@@ -143,7 +172,8 @@ impl Model {
             }
         };
 
-        // A spoiled reply may come as an error, with no usage. Its estimate then stays, so a budget can still be kept.
+        // A spoiled reply may come as an error, with no usage. Its estimate then stays, so a budget
+        // can still be kept.
         if matches!(reply.finish, Finish::Spoiled(_)) && reply.tokens.is_none() {
             reply.tokens = Some(Tokens::default());
         } else {
@@ -151,17 +181,30 @@ impl Model {
         }
 
         let cost = self.pricing.of_reply(&reply, asked_at);
-        Ok(Answered { reply, cost, took, ..Answered::default() })
+        Ok(Answered {
+            reply,
+            cost,
+            took,
+            ..Answered::default()
+        })
     }
 
     /// Returns how long to wait before the next try, or nothing if there should be none.
-    fn wait_after(&self, error: &GatewayError, question: &Question<'_>, retries: u32) -> Option<Duration> {
+    fn wait_after(
+        &self,
+        error: &GatewayError,
+        question: &Question<'_>,
+        retries: u32,
+    ) -> Option<Duration> {
         match error.outlook {
             // The limit may hold for a minute, and another model can answer now.
             ErrorClass::Throttled if question.has_fallback => None,
-            ErrorClass::Throttled => {
-                throttled_wait(retries, question.deadline.map(|deadline| deadline.since(Timestamp::now())))
-            }
+            ErrorClass::Throttled => throttled_wait(
+                retries,
+                question
+                    .deadline
+                    .map(|deadline| deadline.since(Timestamp::now())),
+            ),
             ErrorClass::Passing(Some(asked)) => {
                 self.throttle(asked, error);
                 Some(asked)
@@ -171,14 +214,22 @@ impl Model {
         }
     }
 
-    /// Keeps to the wait that any run was asked for, or gives that run's error if this one cannot. Requests are
-    /// spaced evenly, since providers also count over spans shorter than a minute.
+    /// Keeps to the wait that any run was asked for, or gives that run's error if this one cannot.
+    /// Requests are spaced evenly, since providers also count over spans shorter than a minute.
     async fn await_turn(&self, question: &Question<'_>) -> Result<(), GatewayError> {
-        let throttled = self.limits.throttled.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let throttled = self
+            .limits
+            .throttled
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
         if let Some((until, error)) = throttled.filter(|(until, _)| *until > Instant::now()) {
             let left = until.saturating_duration_since(Instant::now());
             if !question.can_wait(left) || (question.has_fallback && self.terms.retries == 0) {
-                return Err(GatewayError { outlook: ErrorClass::Passing(Some(left)), ..error });
+                return Err(GatewayError {
+                    outlook: ErrorClass::Passing(Some(left)),
+                    ..error
+                });
             }
             sleep(left).await;
         }
@@ -192,7 +243,11 @@ impl Model {
 
     fn throttle(&self, wait: Duration, error: &GatewayError) {
         let until = Instant::now() + wait.min(LONGEST_THROTTLE);
-        let mut throttled = self.limits.throttled.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut throttled = self
+            .limits
+            .throttled
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         if throttled.as_ref().is_none_or(|(known, _)| *known < until) {
             *throttled = Some((until, error.clone()));
         }
@@ -201,7 +256,9 @@ impl Model {
 
 /// Jitter keeps runs that failed together from coming back together.
 fn backoff(retries: u32) -> Duration {
-    (FIRST_BACKOFF * 2_u32.pow(retries.min(8))).min(LONGEST_BACKOFF).mul_f64(1.0 - fastrand::f64() / 4.0)
+    (FIRST_BACKOFF * 2_u32.pow(retries.min(8)))
+        .min(LONGEST_BACKOFF)
+        .mul_f64(1.0 - fastrand::f64() / 4.0)
 }
 
 fn throttled_wait(retries: u32, time_left: Option<Duration>) -> Option<Duration> {
@@ -209,7 +266,9 @@ fn throttled_wait(retries: u32, time_left: Option<Duration>) -> Option<Duration>
     // This jitter only lengthens a wait, so that their sum stays above a minute.
     let wait = Duration::from_secs(seconds).mul_f64(1.0 + fastrand::f64() / 8.0);
 
-    let Some(time_left) = time_left else { return Some(wait) };
+    let Some(time_left) = time_left else {
+        return Some(wait);
+    };
     if time_left < SHORTEST_TIME_LEFT {
         return None;
     }
@@ -222,14 +281,21 @@ fn wall_clock() -> SystemTime {
 }
 
 fn give_up(error: GatewayError, question: &Question<'_>, retries: u32) -> GatewayError {
-    let tries = if retries > 0 { format!(" {} times", retries + 1) } else { String::new() };
+    let tries = if retries > 0 {
+        format!(" {} times", retries + 1)
+    } else {
+        String::new()
+    };
     let wait = match error.outlook {
         ErrorClass::Passing(Some(wait)) if !question.can_wait(wait) => {
             format!("; it asks to wait {} s", wait.as_secs())
         }
         _ => String::new(),
     };
-    GatewayError { message: format!("the model `{}` failed{tries}: {error}{wait}", question.name), ..error }
+    GatewayError {
+        message: format!("the model `{}` failed{tries}: {error}{wait}", question.name),
+        ..error
+    }
 }
 
 fn over_budget(question: &Question<'_>) -> GatewayError {
@@ -248,7 +314,8 @@ mod tests {
     fn waited(timeout: Option<Duration>) -> Duration {
         let mut total = Duration::ZERO;
         for retries in 0..4 {
-            total += throttled_wait(retries, timeout.map(|timeout| timeout - total)).unwrap_or_default();
+            total +=
+                throttled_wait(retries, timeout.map(|timeout| timeout - total)).unwrap_or_default();
         }
         total
     }
@@ -259,7 +326,10 @@ mod tests {
 
         for seconds in [2, 10, 30, 60] {
             let timeout = Duration::from_secs(seconds);
-            assert!((timeout / 2..timeout).contains(&waited(Some(timeout))), "{seconds}");
+            assert!(
+                (timeout / 2..timeout).contains(&waited(Some(timeout))),
+                "{seconds}"
+            );
         }
     }
 }

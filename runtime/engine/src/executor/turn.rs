@@ -14,8 +14,22 @@ use crate::machine::{Answered, Turn};
 use crate::{Failure, FailureKind, Progress, Store, Timestamp, answer};
 
 impl Executor {
-    pub(super) async fn turn(&self, turn: Turn, meter: &Meter, setting: Setting<'_>) -> Result<Answered, Failure> {
-        let Turn { models, mut request, tools, earlier_tools, cache, deadline, interrupted, .. } = turn;
+    pub(super) async fn turn(
+        &self,
+        turn: Turn,
+        meter: &Meter,
+        setting: Setting<'_>,
+    ) -> Result<Answered, Failure> {
+        let Turn {
+            models,
+            mut request,
+            tools,
+            earlier_tools,
+            cache,
+            deadline,
+            interrupted,
+            ..
+        } = turn;
         request.tools = match earlier_tools {
             Some(tools) => tools,
             None => self.describe_tools(&tools).await?,
@@ -28,7 +42,10 @@ impl Executor {
         let mut failures = Vec::<GatewayError>::new();
         for (index, id) in models.iter().enumerate() {
             if let Some(failure) = failures.last() {
-                (setting.observer)(Progress::FallingBack { model: &id.name, reason: &failure.message });
+                (setting.observer)(Progress::FallingBack {
+                    model: &id.name,
+                    reason: &failure.message,
+                });
             }
             let question = Question {
                 name: &id.name,
@@ -41,23 +58,43 @@ impl Executor {
             match self.ask(&question, cache.zip(setting.cache)).await {
                 Ok(answered) => {
                     let stand_in = (!failures.is_empty()).then(|| Arc::clone(id));
-                    return Ok(Answered { stand_in, tools: request.tools, ..answered });
+                    return Ok(Answered {
+                        stand_in,
+                        tools: request.tools,
+                        ..answered
+                    });
                 }
                 Err(error) => failures.push(error),
             }
-            if matches!(failures[index].outlook, ErrorClass::Mistaken | ErrorClass::Rejected) {
+            if matches!(
+                failures[index].outlook,
+                ErrorClass::Mistaken | ErrorClass::Rejected
+            ) {
                 break;
             }
         }
-        let kind = failures.last().map_or(FailureKind::Provider, |last| last.kind);
+        let kind = failures
+            .last()
+            .map_or(FailureKind::Provider, |last| last.kind);
         let is_outage = failures.last().is_some_and(|last| {
-            last.outlook != ErrorClass::Rejected && matches!(kind, FailureKind::Provider | FailureKind::Timeout)
+            last.outlook != ErrorClass::Rejected
+                && matches!(kind, FailureKind::Provider | FailureKind::Timeout)
         });
-        let message = failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("; and ");
-        Err(Failure { is_outage, ..Failure::new(kind, message) })
+        let message = failures
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join("; and ");
+        Err(Failure {
+            is_outage,
+            ..Failure::new(kind, message)
+        })
     }
 
-    async fn describe_tools(&self, tools: &[(Arc<Contract>, Vec<String>)]) -> Result<Vec<Tool>, Failure> {
+    async fn describe_tools(
+        &self,
+        tools: &[(Arc<Contract>, Vec<String>)],
+    ) -> Result<Vec<Tool>, Failure> {
         let mut described = Vec::new();
         for (contract, pinned) in tools {
             let unusable = |error| {
@@ -69,7 +106,8 @@ impl Executor {
         Ok(described)
     }
 
-    /// A cache that cannot be read or written is one that misses. The run's next commit will tell of the store.
+    /// A cache that cannot be read or written is one that misses. The run's next commit will tell
+    /// of the store.
     async fn ask(
         &self,
         question: &Question<'_>,
@@ -80,16 +118,33 @@ impl Executor {
         let model = self.models.get(name).ok_or_else(absent)?;
         let cache = cache.map(|(lifetime, store)| (key(model, request), lifetime, store));
         if let Some((key, lifetime, store)) = &cache
-            && let Ok(Some(kept)) = store.cached_answer(key, Timestamp::now().before(*lifetime)).await
+            && let Ok(Some(kept)) = store
+                .cached_answer(key, Timestamp::now().before(*lifetime))
+                .await
             && let Ok(reply) = serde_json::from_str(&kept)
         {
-            return Ok(Answered { reply, cost: Some(0.0), is_cached: true, ..Answered::default() });
+            return Ok(Answered {
+                reply,
+                cost: Some(0.0),
+                is_cached: true,
+                ..Answered::default()
+            });
         }
         let answered = model.ask(question).await?;
-        if let Some((key, lifetime, store)) = cache.filter(|_| is_valid_answer(&answered.reply, request)) {
-            let (kept, now) =
-                (Reply { tokens: Some(Tokens::default()), native: None, ..answered.reply.clone() }, Timestamp::now());
-            _ = store.cache_answer(key, json!(kept).to_string(), now, now.after(lifetime)).await;
+        if let Some((key, lifetime, store)) =
+            cache.filter(|_| is_valid_answer(&answered.reply, request))
+        {
+            let (kept, now) = (
+                Reply {
+                    tokens: Some(Tokens::default()),
+                    native: None,
+                    ..answered.reply.clone()
+                },
+                Timestamp::now(),
+            );
+            _ = store
+                .cache_answer(key, json!(kept).to_string(), now, now.after(lifetime))
+                .await;
         }
         Ok(answered)
     }
@@ -98,16 +153,48 @@ impl Executor {
 fn is_valid_answer(reply: &Reply, request: &Request) -> bool {
     reply.finish == Finish::Complete
         && reply.tool_calls.is_empty()
-        && answer::read(answer::split_thoughts(&reply.text).1, request.schema.as_ref()).is_ok()
+        && answer::read(
+            answer::split_thoughts(&reply.text).1,
+            request.schema.as_ref(),
+        )
+        .is_ok()
 }
 
-/// Repairs are left out, so that a repaired answer is found by the request that first asked for it. So are the ids
-/// and signatures that a provider makes up anew each time. It is hashed as text, since a model sees the order of keys.
-fn key(model: &Model, Request { system, messages, schema, tools, prefix, .. }: &Request) -> Digest {
-    let last_asked = messages.iter().rposition(|message| message.role == Role::Tool).unwrap_or(prefix.messages);
+/// Repairs are left out, so that a repaired answer is found by the request that first asked for it.
+/// So are the ids and signatures that a provider makes up anew each time. It is hashed as text,
+/// since a model sees the order of keys.
+fn key(
+    model: &Model,
+    Request {
+        system,
+        messages,
+        schema,
+        tools,
+        prefix,
+        ..
+    }: &Request,
+) -> Digest {
+    let last_asked = messages
+        .iter()
+        .rposition(|message| message.role == Role::Tool)
+        .unwrap_or(prefix.messages);
     let said = messages.iter().take(last_asked + 1).map(|message| {
-        let calls: Vec<_> = message.tool_calls.iter().map(|call| (&call.name, &call.arguments)).collect();
+        let calls: Vec<_> = message
+            .tool_calls
+            .iter()
+            .map(|call| (&call.name, &call.arguments))
+            .collect();
         (message.role, &message.content, calls)
     });
-    Digest::of(&json!([model.terms.identity, system, said.collect::<Vec<_>>(), schema, tools]).to_string().into())
+    Digest::of(
+        &json!([
+            model.terms.identity,
+            system,
+            said.collect::<Vec<_>>(),
+            schema,
+            tools
+        ])
+        .to_string()
+        .into(),
+    )
 }

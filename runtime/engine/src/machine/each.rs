@@ -19,7 +19,8 @@ pub(super) struct Loop {
     running: usize,
     /// That of the earliest item that has failed.
     failure: Option<(usize, Failure)>,
-    /// Whether an item has met the limit on the run's size, which `on_error: continue` cannot pass over.
+    /// Whether an item has met the limit on the run's size, which `on_error: continue` cannot pass
+    /// over.
     is_too_large: bool,
 }
 
@@ -35,13 +36,20 @@ impl Machine {
     pub(super) fn enter_loop(&mut self, site: &Site, each: &ForEach) -> Result<(), Failure> {
         let (count, failure) = match self.state.items(&site.path) {
             Some(items) => {
-                let failure_of = |item| Some((item, self.state.task(&site.path.item(item))?.failure.clone()?));
+                let failure_of = |item| {
+                    Some((
+                        item,
+                        self.state.task(&site.path.item(item))?.failure.clone()?,
+                    ))
+                };
                 (items.len(), (0..items.len()).find_map(failure_of))
             }
             None => match each.list.evaluate(&site.scope(&self.state))? {
                 Value::Array(items) if items.len() > MOST_ITEMS => {
-                    let message =
-                        format!("`for_each` takes at most {MOST_ITEMS} items, and this list has {}", items.len());
+                    let message = format!(
+                        "`for_each` takes at most {MOST_ITEMS} items, and this list has {}",
+                        items.len()
+                    );
                     return Err(Failure::new(FailureKind::Limit, message));
                 }
                 Value::Array(items) => {
@@ -69,14 +77,21 @@ impl Machine {
     }
 
     pub(super) fn item_settled(&mut self, site: &Site, item: usize) {
-        let Some(mut each) = self.loops.remove(&site.frame.step_path(site.index)) else { return };
+        let Some(mut each) = self.loops.remove(&site.frame.step_path(site.index)) else {
+            return;
+        };
         each.running -= 1;
         if let Some(task) = self.state.task(&site.path)
             && let Some(failure) = &task.failure
             && !each.is_too_large
         {
             each.is_too_large = !task.tolerated && self.is_too_large();
-            if each.is_too_large || each.failure.as_ref().is_none_or(|(earliest, _)| item < *earliest) {
+            if each.is_too_large
+                || each
+                    .failure
+                    .as_ref()
+                    .is_none_or(|(earliest, _)| item < *earliest)
+            {
                 each.failure = Some((item, failure.clone()));
             }
         }
@@ -86,12 +101,22 @@ impl Machine {
     fn advance_loop(&mut self, mut each: Loop) {
         for item in each.rest.by_ref().take(each.concurrency - each.running) {
             each.running += 1;
-            self.agenda.push_back(WorkItem::Enter(each.site.with_item(item)));
+            self.agenda
+                .push_back(WorkItem::Enter(each.site.with_item(item)));
         }
-        match (each.running, each.fatal_failure().is_some(), each.failure.clone()) {
+        match (
+            each.running,
+            each.fatal_failure().is_some(),
+            each.failure.clone(),
+        ) {
             (1.., ..) => _ = self.loops.insert(each.site.path.clone(), each),
             (0, true, Some((_, failure))) => self.fail(each.site, failure),
-            (0, _, failure) => self.settle(each.site, Fact::LoopEnded { failure: failure.map(|(_, failure)| failure) }),
+            (0, _, failure) => self.settle(
+                each.site,
+                Fact::LoopEnded {
+                    failure: failure.map(|(_, failure)| failure),
+                },
+            ),
         }
     }
 }

@@ -10,12 +10,20 @@ use crate::{Path, RunState, Status};
 
 /// Returns the first of `gates` that is shut, as the path of the approval that was not given.
 /// `workflow` is the path at which `plan` runs.
-pub(super) fn refused(state: &RunState, plan: &Plan, workflow: &Path, gates: &[Gate]) -> Option<Path> {
+pub(super) fn refused(
+    state: &RunState,
+    plan: &Plan,
+    workflow: &Path,
+    gates: &[Gate],
+) -> Option<Path> {
     for &gate in gates {
         let (name, step) = plan.steps.get_index(gate.step())?;
         let path = workflow.step(name);
         let found = match gate {
-            Gate::Failed(_) => state.task(&path).and_then(|task| task.failure.as_ref()).map(|_| path),
+            Gate::Failed(_) => state
+                .task(&path)
+                .and_then(|task| task.failure.as_ref())
+                .map(|_| path),
             Gate::Inside(_) => refused_inside(state, step, &path),
         };
         if found.is_some() {
@@ -25,9 +33,12 @@ pub(super) fn refused(state: &RunState, plan: &Plan, workflow: &Path, gates: &[G
     None
 }
 
-/// Returns an approval that a step's child workflow went on without, and that its output does not report.
+/// Returns an approval that a step's child workflow went on without, and that its output does not
+/// report.
 pub(crate) fn refused_inside(state: &RunState, step: &Step, path: &Path) -> Option<Path> {
-    let Action::Workflow(child) = &step.action else { return None };
+    let Action::Workflow(child) = &step.action else {
+        return None;
+    };
     let task = state.task(path)?;
     if task.refused_inside.is_some() || child.unreported_gates.is_empty() {
         return task.refused_inside.clone();
@@ -51,11 +62,17 @@ pub(crate) fn refused_inside(state: &RunState, step: &Step, path: &Path) -> Opti
     None
 }
 
-/// Returns the `approval` steps that have come before a site. Of those that name approvers, only the nearest count.
+/// Returns the `approval` steps that have come before a site. Of those that name approvers, only
+/// the nearest count.
 pub(super) fn approvals_before(state: &RunState, site: &Site) -> Vec<(Path, Approval)> {
     let mut found = Vec::new();
     for layer in site.callers() {
-        found.extend(nearest(state, &layer.frame.plan, &layer.frame.path, &layer.step().approvals));
+        found.extend(nearest(
+            state,
+            &layer.frame.plan,
+            &layer.frame.path,
+            &layer.step().approvals,
+        ));
         if names_approvers(&found) {
             break;
         }
@@ -64,14 +81,26 @@ pub(super) fn approvals_before(state: &RunState, site: &Site) -> Vec<(Path, Appr
 }
 
 /// Returns the approvals in `steps`, less those that come before another that names approvers.
-fn nearest(state: &RunState, plan: &Plan, workflow: &Path, steps: &[usize]) -> Vec<(Path, Approval)> {
+fn nearest(
+    state: &RunState,
+    plan: &Plan,
+    workflow: &Path,
+    steps: &[usize],
+) -> Vec<(Path, Approval)> {
     let mut by_step = Vec::new();
     let mut superseded = HashSet::new();
     for &index in steps {
-        let Some((name, step)) = plan.steps.get_index(index) else { continue };
+        let Some((name, step)) = plan.steps.get_index(index) else {
+            continue;
+        };
         let path = workflow.step(name);
         let approvals = match &step.action {
-            _ if state.task(&path).is_some_and(|task| task.status == Status::Skipped) => continue,
+            _ if state
+                .task(&path)
+                .is_some_and(|task| task.status == Status::Skipped) =>
+            {
+                continue;
+            }
             Action::Approval(approval) => vec![(path, approval.clone())],
             Action::Workflow(child) => nearest(state, child, &path, &child.order),
             _ => continue,
@@ -83,9 +112,14 @@ fn nearest(state: &RunState, plan: &Plan, workflow: &Path, steps: &[usize]) -> V
     }
 
     by_step.retain(|(index, _)| !superseded.contains(index));
-    by_step.into_iter().flat_map(|(_, approvals)| approvals).collect()
+    by_step
+        .into_iter()
+        .flat_map(|(_, approvals)| approvals)
+        .collect()
 }
 
 fn names_approvers(approvals: &[(Path, Approval)]) -> bool {
-    approvals.iter().any(|(_, approval)| approval.approvers.is_some())
+    approvals
+        .iter()
+        .any(|(_, approval)| approval.approvers.is_some())
 }

@@ -1,8 +1,8 @@
 //! The state machine of a run. It has no clock, no randomness and no I/O.
 //!
-//! Work is a tree: a workflow holds steps, a step may hold items, an item rounds, and any of them a child workflow.
-//! Starting a run and resuming one are the same walk down that tree, in which work that the log shows as ended
-//! settles at once.
+//! Work is a tree: a workflow holds steps, a step may hold items, an item rounds, and any of them a
+//! child workflow. Starting a run and resuming one are the same walk down that tree, in which work
+//! that the log shows as ended settles at once.
 
 mod arms;
 mod attempt;
@@ -42,16 +42,34 @@ use crate::event::{Event, Fact, RunHeader};
 use crate::gateway::{Reply, Request, Tool};
 use crate::rehearsal::{Script, Shadow};
 use crate::state::size::MAX_RUN_BYTES;
-use crate::{Estimate, Failure, FailureKind, Ledger, Path, RUNTIME_VERSION, RunState, Timestamp, store};
+use crate::{
+    Estimate, Failure, FailureKind, Ledger, Path, RUNTIME_VERSION, RunState, Timestamp, store,
+};
 
 /// Something that happened outside the machine.
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "the large one is also the usual one")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large one is also the usual one"
+)]
 pub enum Signal {
-    Answered { path: Path, answer: Result<Answered, Failure>, lost: Estimate },
-    Called { path: Path, result: Result<Value, CallError> },
-    Resolved { path: Path, args: Result<Value, CallError> },
-    Woke { path: Path, at: Timestamp },
+    Answered {
+        path: Path,
+        answer: Result<Answered, Failure>,
+        lost: Estimate,
+    },
+    Called {
+        path: Path,
+        result: Result<Value, CallError>,
+    },
+    Resolved {
+        path: Path,
+        args: Result<Value, CallError>,
+    },
+    Woke {
+        path: Path,
+        at: Timestamp,
+    },
     Asked(store::Request),
     Assigned(Assignment),
 }
@@ -60,9 +78,21 @@ pub enum Signal {
 #[derive(Debug)]
 pub enum Effect {
     Turn(Box<Turn>),
-    Call { path: Path, port: Port, idempotency_key: Option<String>, deadline: Option<Timestamp> },
-    Resolve { path: Path, contract: Arc<Contract>, args: Value },
-    Wake { path: Path, at: Timestamp },
+    Call {
+        path: Path,
+        port: Port,
+        idempotency_key: Option<String>,
+        deadline: Option<Timestamp>,
+    },
+    Resolve {
+        path: Path,
+        contract: Arc<Contract>,
+        args: Value,
+    },
+    Wake {
+        path: Path,
+        at: Timestamp,
+    },
 }
 
 #[derive(Debug)]
@@ -136,7 +166,12 @@ enum WorkItem {
 
 impl Machine {
     /// `kept` are results that a fork takes over.
-    pub fn start(plan: Arc<Plan>, admission: RunHeader, kept: &[(Path, Fact)], now: Timestamp) -> Self {
+    pub fn start(
+        plan: Arc<Plan>,
+        admission: RunHeader,
+        kept: &[(Path, Fact)],
+        now: Timestamp,
+    ) -> Self {
         let mut machine = Self::admit(admission, kept, now);
         machine.enter_run(plan);
         machine
@@ -153,11 +188,20 @@ impl Machine {
     }
 
     pub(crate) fn for_rehearsal(admission: RunHeader, script: Script, now: Timestamp) -> Self {
-        Self { script: Some(script), ..Self::admit(admission, &[], now) }
+        Self {
+            script: Some(script),
+            ..Self::admit(admission, &[], now)
+        }
     }
 
-    /// Goes on from a log. What was under way when it ended is asked for again, unless it may have written.
-    pub fn resume(plan: Arc<Plan>, state: RunState, forced_model: Option<String>, now: Timestamp) -> Self {
+    /// Goes on from a log. What was under way when it ended is asked for again, unless it may have
+    /// written.
+    pub fn resume(
+        plan: Arc<Plan>,
+        state: RunState,
+        forced_model: Option<String>,
+        now: Timestamp,
+    ) -> Self {
         let mut machine = Self::new(state, now);
         if machine.reopen(forced_model) {
             machine.enter_run(plan);
@@ -169,17 +213,25 @@ impl Machine {
     pub fn reopen(&mut self, forced_model: Option<String>) -> bool {
         let can_go_on = self.state.can_go_on();
         if can_go_on {
-            self.record(&Path::root(), Fact::Resumed { runtime_version: RUNTIME_VERSION.to_owned(), forced_model });
+            self.record(
+                &Path::root(),
+                Fact::Resumed {
+                    runtime_version: RUNTIME_VERSION.to_owned(),
+                    forced_model,
+                },
+            );
         }
         can_go_on
     }
 
-    /// What a machine without a plan has recorded. It has started no work, and another is to resume the run.
+    /// What a machine without a plan has recorded. It has started no work, and another is to resume
+    /// the run.
     pub fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.decided.events)
     }
 
-    /// Such a machine can record what people say. It starts no work until it is given [a plan](Self::enter_run).
+    /// Such a machine can record what people say. It starts no work until it is given [a
+    /// plan](Self::enter_run).
     pub fn new(state: RunState, now: Timestamp) -> Self {
         Self {
             state,
@@ -240,7 +292,11 @@ impl Machine {
             }
             Signal::Assigned(assignment) => self.hear_rollout(assignment),
             Signal::Woke { path, at } => self.wake(&path, at),
-            Signal::Asked(store::Request::Answer { path, wait, response }) => self.hear_person(&path, wait, response),
+            Signal::Asked(store::Request::Answer {
+                path,
+                wait,
+                response,
+            }) => self.hear_person(&path, wait, response),
             Signal::Asked(store::Request::Cancel { by }) => self.cancel(by),
             Signal::Asked(store::Request::Fork { run }) => {
                 if !self.state.forks.contains(&run) {
@@ -270,11 +326,21 @@ impl Machine {
 
     /// Fails the run as it stands. Resuming it takes up whatever was under way.
     pub(crate) fn abandon(&mut self, failure: Failure) {
-        self.record(&Path::root(), Fact::Failed { failure, tolerated: false });
+        self.record(
+            &Path::root(),
+            Fact::Failed {
+                failure,
+                tolerated: false,
+            },
+        );
     }
 
     pub fn is_writing(&self) -> bool {
-        self.awaited.keys().any(|path| self.state.open_call(path).is_some_and(|call| call.may_have_written()))
+        self.awaited.keys().any(|path| {
+            self.state
+                .open_call(path)
+                .is_some_and(|call| call.may_have_written())
+        })
     }
 
     pub fn state(&self) -> &RunState {
@@ -282,8 +348,11 @@ impl Machine {
     }
 
     fn cancel(&mut self, by: String) {
-        let mut unanswered: HashMap<Path, u32> =
-            self.state.unanswered_turns().map(|(path, turns)| (path.clone(), turns)).collect();
+        let mut unanswered: HashMap<Path, u32> = self
+            .state
+            .unanswered_turns()
+            .map(|(path, turns)| (path.clone(), turns))
+            .collect();
         for effect in std::mem::take(&mut self.decided.effects) {
             match effect {
                 Effect::Call { path, .. } => self.withdraw_call(&path),
@@ -294,7 +363,14 @@ impl Machine {
 
         for (path, turns) in unanswered {
             if turns > 0 {
-                self.record(&path, Fact::RequestsLost(Estimate { requests: turns.into(), tokens: 0, usd: None }));
+                self.record(
+                    &path,
+                    Fact::RequestsLost(Estimate {
+                        requests: turns.into(),
+                        tokens: 0,
+                        usd: None,
+                    }),
+                );
             }
         }
         self.arms = Arms::default();
@@ -307,17 +383,21 @@ impl Machine {
                 WorkItem::Enter(site) if self.has_ended(&site.path) || self.is_stopped(&site) => {
                     self.agenda.push_front(WorkItem::Settled(site))
                 }
-                WorkItem::Enter(site) | WorkItem::Proceed(site) if self.must_stop_growing(&site) => {
+                WorkItem::Enter(site) | WorkItem::Proceed(site)
+                    if self.must_stop_growing(&site) =>
+                {
                     let message = format!(
                         "the run holds more than {} MiB of data; pass less to each step, or split the work with `--batch`",
                         MAX_RUN_BYTES >> 20
                     );
                     self.fail(site, Failure::new(FailureKind::Limit, message));
                 }
-                WorkItem::Enter(site) => self.enter(&site).unwrap_or_else(|failure| self.fail(site, failure)),
-                WorkItem::Proceed(site) => {
-                    self.proceed(&site).unwrap_or_else(|failure| self.fail_attempt(site, failure))
-                }
+                WorkItem::Enter(site) => self
+                    .enter(&site)
+                    .unwrap_or_else(|failure| self.fail(site, failure)),
+                WorkItem::Proceed(site) => self
+                    .proceed(&site)
+                    .unwrap_or_else(|failure| self.fail_attempt(site, failure)),
                 WorkItem::Settled(site) => match site.level() {
                     Level::Step => self.step_settled(&site),
                     Level::Item(item) => self.item_settled(&site, item),
@@ -338,7 +418,9 @@ impl Machine {
         }
         match (site.level(), &options.for_each, &options.repeat) {
             (Level::Step, Some(each), _) => self.enter_loop(site, each)?,
-            (Level::Step | Level::Item(_), _, Some(_)) => self.agenda.push_back(WorkItem::Enter(site.with_round(1))),
+            (Level::Step | Level::Item(_), _, Some(_)) => {
+                self.agenda.push_back(WorkItem::Enter(site.with_round(1)))
+            }
             _ => self.enter_attempt(site),
         }
         Ok(())
@@ -348,7 +430,8 @@ impl Machine {
         self.state.size > MAX_RUN_BYTES
     }
 
-    /// An open call is seen to its end, and the work around it is entered for that, since it may be a write in doubt.
+    /// An open call is seen to its end, and the work around it is entered for that, since it may be
+    /// a write in doubt.
     fn must_stop_growing(&self, site: &Site) -> bool {
         if !self.is_too_large() {
             return false;
@@ -363,11 +446,17 @@ impl Machine {
     }
 
     fn has_ended(&self, path: &Path) -> bool {
-        self.state.task(path).is_some_and(|task| task.status.has_ended())
+        self.state
+            .task(path)
+            .is_some_and(|task| task.status.has_ended())
     }
 
     fn record(&mut self, path: &Path, fact: Fact) {
-        let event = Event { at: self.now, path: path.clone(), fact };
+        let event = Event {
+            at: self.now,
+            path: path.clone(),
+            fact,
+        };
         self.state.apply(&event);
         self.decided.events.push(event);
     }
@@ -394,9 +483,13 @@ impl Machine {
     }
 
     fn fail(&mut self, site: Site, failure: Failure) {
-        let may_continue = site.step().options.on_error == OnError::Continue && !self.is_too_large();
+        let may_continue =
+            site.step().options.on_error == OnError::Continue && !self.is_too_large();
         let tolerated = may_continue && matches!(site.level(), Level::Step | Level::Item(_));
-        let ending = Fact::Failed { failure: failure.at(&site.path), tolerated };
+        let ending = Fact::Failed {
+            failure: failure.at(&site.path),
+            tolerated,
+        };
         self.settle(site, ending);
     }
 }

@@ -8,20 +8,31 @@ use crate::{Failure, FailureKind};
 
 impl Machine {
     pub(super) fn round_settled(&mut self, site: &Site, round: u32) {
-        let (Some(whole), Some(repeat), Some(task)) =
-            (site.outer(), &site.step().options.repeat, self.state.task(&site.path))
-        else {
+        let (Some(whole), Some(repeat), Some(task)) = (
+            site.outer(),
+            &site.step().options.repeat,
+            self.state.task(&site.path),
+        ) else {
             return;
         };
-        let holds = || Ok(repeat.until.holds(&With(&site.scope(&self.state), "output", &task.output))?);
+        let holds = || {
+            Ok(repeat
+                .until
+                .holds(&With(&site.scope(&self.state), "output", &task.output))?)
+        };
         match task.failure.clone().map_or_else(holds, Err) {
-            Ok(false) if round < repeat.max => self.agenda.push_back(WorkItem::Enter(whole.with_round(round + 1))),
+            Ok(false) if round < repeat.max => self
+                .agenda
+                .push_back(WorkItem::Enter(whole.with_round(round + 1))),
             Ok(false) if !repeat.keeps_last => {
                 self.fail(
                     whole,
                     Failure::new(
                         FailureKind::Limit,
-                        format!("`{}` has not held in {round} rounds", repeat.until.text().trim()),
+                        format!(
+                            "`{}` has not held in {round} rounds",
+                            repeat.until.text().trim()
+                        ),
                     ),
                 );
             }

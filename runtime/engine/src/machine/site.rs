@@ -44,7 +44,12 @@ pub(super) enum Level {
 
 impl Frame {
     pub(super) fn step_path(&self, index: usize) -> Path {
-        self.path.step(self.plan.steps.get_index(index).map_or("", |(name, _)| name))
+        self.path.step(
+            self.plan
+                .steps
+                .get_index(index)
+                .map_or("", |(name, _)| name),
+        )
     }
 
     pub(super) fn site(self: &Arc<Self>, index: usize) -> Site {
@@ -60,7 +65,12 @@ impl Frame {
     }
 
     pub(super) fn scope<'a>(&'a self, state: &'a RunState) -> View<'a> {
-        View { frame: self, state, item: None, previous: None }
+        View {
+            frame: self,
+            state,
+            item: None,
+            previous: None,
+        }
     }
 }
 
@@ -78,29 +88,63 @@ impl Site {
     }
 
     pub(super) fn start(&self, doer: StepKind, input: Value) -> Start {
-        let upstream = self.step().upstream.iter().map(|&step| self.frame.step_path(step)).collect();
-        Start { doer, input, upstream, scope: Default::default(), lot: None }
+        let upstream = self
+            .step()
+            .upstream
+            .iter()
+            .map(|&step| self.frame.step_path(step))
+            .collect();
+        Start {
+            doer,
+            input,
+            upstream,
+            scope: Default::default(),
+            lot: None,
+        }
     }
 
     pub(super) fn with_item(&self, item: usize) -> Self {
-        Self { item: Some(item), path: self.path.item(item), ..self.clone() }
+        Self {
+            item: Some(item),
+            path: self.path.item(item),
+            ..self.clone()
+        }
     }
 
     pub(super) fn with_round(&self, round: u32) -> Self {
-        Self { round: Some(round), path: self.path.round(round), ..self.clone() }
+        Self {
+            round: Some(round),
+            path: self.path.round(round),
+            ..self.clone()
+        }
     }
 
     pub(super) fn choice(&self) -> Self {
-        Self { is_choice: true, path: self.path.step("choice"), ..self.clone() }
+        Self {
+            is_choice: true,
+            path: self.path.step("choice"),
+            ..self.clone()
+        }
     }
 
-    /// The work that this is directly a part of: an outer layer of its step, or the step that runs its workflow.
+    /// The work that this is directly a part of: an outer layer of its step, or the step that runs
+    /// its workflow.
     pub(super) fn outer(&self) -> Option<Self> {
-        let peeled = Self { path: self.path.parent()?, is_choice: false, ..self.clone() };
+        let peeled = Self {
+            path: self.path.parent()?,
+            is_choice: false,
+            ..self.clone()
+        };
         match self.level() {
             Level::Choice => Some(peeled),
-            Level::Round(_) => Some(Self { round: None, ..peeled }),
-            Level::Item(_) => Some(Self { item: None, ..peeled }),
+            Level::Round(_) => Some(Self {
+                round: None,
+                ..peeled
+            }),
+            Level::Item(_) => Some(Self {
+                item: None,
+                ..peeled
+            }),
             Level::Step => self.frame.caller.clone(),
         }
     }
@@ -112,21 +156,35 @@ impl Site {
 
     /// Returns the names of this step's workflow and of those that run it.
     pub(super) fn workflows(&self) -> Vec<String> {
-        self.callers().map(|site| site.frame.plan.name.clone()).collect()
+        self.callers()
+            .map(|site| site.frame.plan.name.clone())
+            .collect()
     }
 
-    /// Returns the run's input as its steps see it: with its defaults, and without what is undeclared.
+    /// Returns the run's input as its steps see it: with its defaults, and without what is
+    /// undeclared.
     pub(super) fn run_input(&self) -> &Value {
         &self.callers().last().unwrap_or(self).frame.input
     }
 
     pub(super) fn scope<'a>(&'a self, state: &'a RunState) -> View<'a> {
         let step = || self.frame.step_path(self.index);
-        let item = self.item.and_then(|index| Some((state.items(&step())?.get(index)?, index.into())));
-        let previous = self
-            .round
-            .and_then(|round| state.task(&self.item.map_or_else(step, |item| step().item(item)).round(round - 1)));
-        View { item, previous: previous.map(|task| &task.output), ..self.frame.scope(state) }
+        let item = self
+            .item
+            .and_then(|index| Some((state.items(&step())?.get(index)?, index.into())));
+        let previous = self.round.and_then(|round| {
+            state.task(
+                &self
+                    .item
+                    .map_or_else(step, |item| step().item(item))
+                    .round(round - 1),
+            )
+        });
+        View {
+            item,
+            previous: previous.map(|task| &task.output),
+            ..self.frame.scope(state)
+        }
     }
 }
 
@@ -154,9 +212,11 @@ impl Scope for View<'_> {
         Some(match part {
             StepPart::Output => Cow::Borrowed(&task.output),
             StepPart::Status => Cow::Owned(task.status.name().into()),
-            StepPart::Error => Cow::Owned(json!(
-                task.failure.as_ref().map(|it| json!({"kind": it.kind, "message": it.message, "step": it.step}))
-            )),
+            StepPart::Error => {
+                Cow::Owned(json!(task.failure.as_ref().map(
+                    |it| json!({"kind": it.kind, "message": it.message, "step": it.step})
+                )))
+            }
         })
     }
 }

@@ -39,7 +39,9 @@ impl Machine {
         }
         self.shorten_results(site, call.max_tool_result_bytes);
 
-        let Some(activity) = self.state.activity(&site.path) else { return Ok(()) };
+        let Some(activity) = self.state.activity(&site.path) else {
+            return Ok(());
+        };
         let briefing = &call.resolved.prepared.briefing;
         let schema = self.answer_schema(site, call);
         let request = Request {
@@ -50,13 +52,20 @@ impl Machine {
             tools: Vec::new(),
             prefix: Prefix {
                 messages: 2 * briefing.examples.len(),
-                bytes: if activity.prompt.is_none() { briefing.preface.len() } else { 0 },
+                bytes: if activity.prompt.is_none() {
+                    briefing.preface.len()
+                } else {
+                    0
+                },
             },
         };
 
         let mut tools = Vec::new();
         for grant in self.offered_tools(call) {
-            tools.push((Arc::clone(&grant.contract), self.pinned_names(site, &grant.contract.name)));
+            tools.push((
+                Arc::clone(&grant.contract),
+                self.pinned_names(site, &grant.contract.name),
+            ));
         }
         let turn = Turn {
             path: site.path.clone(),
@@ -74,15 +83,24 @@ impl Machine {
         Ok(())
     }
 
-    /// Keeps the newest tool results from overflowing the model's context. Those that it has read stay as they are.
+    /// Keeps the newest tool results from overflowing the model's context. Those that it has read
+    /// stay as they are.
     fn shorten_results(&mut self, site: &Site, limit: usize) {
-        let Some(activity) = self.state.activity(&site.path) else { return };
+        let Some(activity) = self.state.activity(&site.path) else {
+            return;
+        };
         let (earlier, unread) = activity.messages.split_at(activity.first_unread_result());
         let bytes = |messages: &[Message]| -> usize {
-            messages.iter().filter(|message| message.role == Role::Tool).map(|message| message.content.len()).sum()
+            messages
+                .iter()
+                .filter(|message| message.role == Role::Tool)
+                .map(|message| message.content.len())
+                .sum()
         };
 
-        let room = limit.saturating_mul(FULL_RESULTS_IN_A_CONVERSATION).saturating_sub(bytes(earlier));
+        let room = limit
+            .saturating_mul(FULL_RESULTS_IN_A_CONVERSATION)
+            .saturating_sub(bytes(earlier));
         let mut most = limit;
         if !unread.is_empty() && bytes(unread) > room {
             most = limit.min((room / unread.len()).max(SHORTEST_RESULT_BYTES));
@@ -93,35 +111,72 @@ impl Machine {
     }
 
     fn pinned_names(&self, site: &Site, capability: &str) -> Vec<String> {
-        match self.script.as_ref().and_then(|script| script.scope.get(capability)?.as_object()) {
+        match self
+            .script
+            .as_ref()
+            .and_then(|script| script.scope.get(capability)?.as_object())
+        {
             Some(pins) => pins.keys().cloned().collect(),
-            None => site.step().pinned(capability).into_iter().map(str::to_owned).collect(),
+            None => site
+                .step()
+                .pinned(capability)
+                .into_iter()
+                .map(str::to_owned)
+                .collect(),
         }
     }
 
     fn check_turns(&self, site: &Site, call: &SkillCall) -> Result<(), Failure> {
-        if self.state.activity(&site.path).is_some_and(|activity| activity.attempt.turns >= call.max_turns) {
-            let message = format!("there is no valid answer after {} turns (`max_turns`)", call.max_turns);
+        if self
+            .state
+            .activity(&site.path)
+            .is_some_and(|activity| activity.attempt.turns >= call.max_turns)
+        {
+            let message = format!(
+                "there is no valid answer after {} turns (`max_turns`)",
+                call.max_turns
+            );
             return Err(Failure::new(FailureKind::Limit, message));
         }
         Ok(())
     }
 
-    pub(super) fn hear_model(&mut self, site: Site, answer: Result<Answered, Failure>, lost: Estimate) {
+    pub(super) fn hear_model(
+        &mut self,
+        site: Site,
+        answer: Result<Answered, Failure>,
+        lost: Estimate,
+    ) {
         if lost.requests > 0 {
             self.record(&site.path, Fact::RequestsLost(lost));
         }
         self.release_turn(&site);
 
-        let Some(call) = self.skill_at(&site) else { return };
+        let Some(call) = self.skill_at(&site) else {
+            return;
+        };
         if let Err(failure) = answer.and_then(|answered| self.take_reply(&site, call, answered)) {
             self.fail_attempt(site, failure);
         }
     }
 
-    fn take_reply(&mut self, site: &Site, call: &SkillCall, answered: Answered) -> Result<(), Failure> {
-        let Answered { mut reply, cost, stand_in, is_cached, took, tools } = answered;
-        let Some(activity) = self.state.activity(&site.path) else { return Ok(()) };
+    fn take_reply(
+        &mut self,
+        site: &Site,
+        call: &SkillCall,
+        answered: Answered,
+    ) -> Result<(), Failure> {
+        let Answered {
+            mut reply,
+            cost,
+            stand_in,
+            is_cached,
+            took,
+            tools,
+        } = answered;
+        let Some(activity) = self.state.activity(&site.path) else {
+            return Ok(());
+        };
         let repairs = activity.attempt.repairs;
         let is_first_tool_call = activity.tools.is_none() && !reply.tool_calls.is_empty();
 
@@ -139,8 +194,22 @@ impl Machine {
             self.record(&site.path, Fact::ToolsOffered(tools));
         }
         let is_measured = self.script.is_some() || call.resolved.rollout.is_some();
-        let millis = if is_measured { took.as_millis() as u64 } else { 0 };
-        self.record(&site.path, Fact::TurnAnswered { reply, reasoning, cost, stand_in, is_cached, millis });
+        let millis = if is_measured {
+            took.as_millis() as u64
+        } else {
+            0
+        };
+        self.record(
+            &site.path,
+            Fact::TurnAnswered {
+                reply,
+                reasoning,
+                cost,
+                stand_in,
+                is_cached,
+                millis,
+            },
+        );
 
         match outcome {
             Outcome::Answer(output) => {
@@ -162,15 +231,26 @@ impl Machine {
     }
 
     pub(super) fn succeed_with_skill(&mut self, site: &Site, call: &SkillCall, output: Value) {
-        let is_routed = matches!(site.step().action, Action::Route(_)) && site.level() != Level::Choice;
-        let output = if is_routed { json!({"skill": call.reference.id, "result": output}) } else { output };
+        let is_routed =
+            matches!(site.step().action, Action::Route(_)) && site.level() != Level::Choice;
+        let output = if is_routed {
+            json!({"skill": call.reference.id, "result": output})
+        } else {
+            output
+        };
         self.succeed(site.clone(), output);
     }
 }
 
-/// Says whether the model is only to answer again. One that wrote a tool call as text may still make it properly.
+/// Says whether the model is only to answer again. One that wrote a tool call as text may still
+/// make it properly.
 fn is_repair(messages: &[Message], schema: Option<&Schema>) -> bool {
-    let Some(last_asked) = messages.iter().rposition(|message| message.role != Role::Assistant) else { return false };
+    let Some(last_asked) = messages
+        .iter()
+        .rposition(|message| message.role != Role::Assistant)
+    else {
+        return false;
+    };
     let invalid_answer = messages[..last_asked].last();
     messages[last_asked].role == Role::User
         && !invalid_answer.is_some_and(|answer| answer::is_tool_call(&answer.content, schema))
@@ -206,5 +286,8 @@ fn still_invalid(faults: &Violations, repairs: u32) -> Failure {
         1 => " after 1 repair".to_owned(),
         more => format!(" after {more} repairs"),
     };
-    Failure::new(FailureKind::InvalidOutput, format!("the answer is invalid{after}: {faults}"))
+    Failure::new(
+        FailureKind::InvalidOutput,
+        format!("the answer is invalid{after}: {faults}"),
+    )
 }

@@ -89,13 +89,21 @@ pub struct SkillUsed {
 
 impl From<&Skill> for SkillUsed {
     fn from(skill: &Skill) -> Self {
-        Self { id: skill.id().clone(), version: skill.version.clone(), digest: skill.digest.clone() }
+        Self {
+            id: skill.id().clone(),
+            version: skill.version.clone(),
+            digest: skill.digest.clone(),
+        }
     }
 }
 
 impl From<&Pin> for SkillUsed {
     fn from(pin: &Pin) -> Self {
-        Self { id: pin.id.clone(), version: pin.version.clone(), digest: pin.digest.clone() }
+        Self {
+            id: pin.id.clone(),
+            version: pin.version.clone(),
+            digest: pin.digest.clone(),
+        }
     }
 }
 
@@ -117,20 +125,40 @@ impl Decision {
         briefings: &HashMap<Digest, Briefing>,
         standing: Status,
     ) -> Vec<Self> {
-        let (admission, (decisions, activities, open, assignments)) = (&state.admission, Default::default());
+        let (admission, (decisions, activities, open, assignments)) =
+            (&state.admission, Default::default());
         let run_input = Arc::new(admission.input.clone());
-        let mut fold = Fold { state, run_input, briefings, decisions, activities, open, assignments };
+        let mut fold = Fold {
+            state,
+            run_input,
+            briefings,
+            decisions,
+            activities,
+            open,
+            assignments,
+        };
         let mut runtime_version = &admission.runtime_version;
         for event @ Event { at, path, fact } in events {
             match (fact, fold.activities.get_mut(path)) {
-                (Fact::Started(start), None) => _ = fold.activities.insert(path, Activity::new((**start).clone())),
-                (_, activity) => activity.into_iter().for_each(|activity| activity.apply(fact)),
+                (Fact::Started(start), None) => {
+                    _ = fold
+                        .activities
+                        .insert(path, Activity::new((**start).clone()))
+                }
+                (_, activity) => activity
+                    .into_iter()
+                    .for_each(|activity| activity.apply(fact)),
             }
             match fact {
-                Fact::Resumed { runtime_version: newer, .. } => runtime_version = newer,
+                Fact::Resumed {
+                    runtime_version: newer,
+                    ..
+                } => runtime_version = newer,
                 Fact::Assigned(it) => _ = fold.assignments.insert((it.rollout, it.key.clone()), it),
                 Fact::Cancelled { .. } => fold.close_all(Status::Cancelled, Some(*at)),
-                Fact::Started(start) if start.doer != StepKind::Workflow => fold.begin(event, start, runtime_version),
+                Fact::Started(start) if start.doer != StepKind::Workflow => {
+                    fold.begin(event, start, runtime_version)
+                }
                 _ => fold.apply(event),
             }
         }
@@ -141,24 +169,46 @@ impl Decision {
 
 fn name_upstream(mut decisions: Vec<Decision>) -> Vec<Decision> {
     let mut within = HashMap::<Path, Vec<SkillUsed>>::new();
-    for (step, skill) in decisions.iter().filter_map(|it| Some((&it.step, it.skill.as_ref()?))) {
+    for (step, skill) in decisions
+        .iter()
+        .filter_map(|it| Some((&it.step, it.skill.as_ref()?)))
+    {
         for part in step.lineage() {
             let skills = within.entry(part).or_default();
             skills.extend((!skills.contains(skill)).then(|| skill.clone()));
         }
     }
-    for Decision { upstream, upstream_skills, .. } in &mut decisions {
-        upstream_skills.extend(upstream.iter().filter_map(|step| Some((step.clone(), within.get(step)?.clone()))));
+    for Decision {
+        upstream,
+        upstream_skills,
+        ..
+    } in &mut decisions
+    {
+        upstream_skills.extend(
+            upstream
+                .iter()
+                .filter_map(|step| Some((step.clone(), within.get(step)?.clone()))),
+        );
     }
     decisions
 }
 
 fn arm(pin: &Pin, assignment: Option<&Assignment>) -> (Arm, String) {
-    let Some(Assignment { side, phase, reason, .. }) = assignment else {
+    let Some(Assignment {
+        side,
+        phase,
+        reason,
+        ..
+    }) = assignment
+    else {
         let reason = match pin.arm {
-            Arm::WorkingCopy => "it was on disk, and no published version was asked for or in range",
+            Arm::WorkingCopy => {
+                "it was on disk, and no published version was asked for or in range"
+            }
             Arm::Forced => "it was named with `--use`",
-            Arm::Shadow => "it was tried on what the stable version had answered, and its answer was not used",
+            Arm::Shadow => {
+                "it was tried on what the stable version had answered, and its answer was not used"
+            }
             _ => "it was the stable version in range",
         };
         return (pin.arm, reason.to_owned());
@@ -185,10 +235,23 @@ struct Fold<'a> {
 impl<'a> Fold<'a> {
     fn begin(&mut self, event: &'a Event, start: &Start, runtime_version: &str) {
         let admission = &self.state.admission;
-        let pin = if let StepKind::Skill(reference) = &start.doer { admission.pin(reference) } else { None };
-        let assignment = start.lot.as_ref().and_then(|lot| self.assignments.get(lot).copied());
+        let pin = if let StepKind::Skill(reference) = &start.doer {
+            admission.pin(reference)
+        } else {
+            None
+        };
+        let assignment = start
+            .lot
+            .as_ref()
+            .and_then(|lot| self.assignments.get(lot).copied());
         let (arm, arm_reason) = pin.map(|pin| arm(pin, assignment)).unzip();
-        self.open.insert(&event.path, (self.decisions.len(), pin.and_then(|pin| self.briefings.get(&pin.briefing))));
+        self.open.insert(
+            &event.path,
+            (
+                self.decisions.len(),
+                pin.and_then(|pin| self.briefings.get(&pin.briefing)),
+            ),
+        );
         self.decisions.push(Decision {
             run: admission.id.clone(),
             step: event.path.clone(),
@@ -224,18 +287,40 @@ impl<'a> Fold<'a> {
     }
 
     fn apply(&mut self, Event { at, path, fact }: &Event) {
-        let Some(decision) = self.open.get(path).map(|(index, _)| &mut self.decisions[*index]) else { return };
+        let Some(decision) = self
+            .open
+            .get(path)
+            .map(|(index, _)| &mut self.decisions[*index])
+        else {
+            return;
+        };
         decision.usage.count(fact);
         match fact {
             Fact::TurnRequested(model) => {
-                decision.model = Some(ModelUsed { asked: (**model).clone(), answered: None, in_place_of: None });
+                decision.model = Some(ModelUsed {
+                    asked: (**model).clone(),
+                    answered: None,
+                    in_place_of: None,
+                });
             }
-            Fact::TurnAnswered { reply, reasoning, stand_in, is_cached, .. } => {
-                let Some(model) = &mut decision.model else { return };
-                model.in_place_of =
-                    stand_in.as_ref().map(|it| std::mem::replace(&mut model.asked, (**it).clone()).name);
+            Fact::TurnAnswered {
+                reply,
+                reasoning,
+                stand_in,
+                is_cached,
+                ..
+            } => {
+                let Some(model) = &mut decision.model else {
+                    return;
+                };
+                model.in_place_of = stand_in
+                    .as_ref()
+                    .map(|it| std::mem::replace(&mut model.asked, (**it).clone()).name);
                 (model.answered, decision.cached) = (reply.model.clone(), *is_cached);
-                let mut usage = Usage { model_calls: 1, ..Usage::default() };
+                let mut usage = Usage {
+                    model_calls: 1,
+                    ..Usage::default()
+                };
                 usage.count(fact);
                 decision.turns.push(TurnTaken {
                     model: model.clone(),
@@ -249,7 +334,10 @@ impl<'a> Fold<'a> {
             Fact::WaitOpened(_) => decision.status = Status::Waiting,
             Fact::WaitAnswered(response) => {
                 decision.status = Status::Running;
-                decision.responses.push(Response { receipt: None, ..(**response).clone() });
+                decision.responses.push(Response {
+                    receipt: None,
+                    ..(**response).clone()
+                });
             }
             Fact::Succeeded(output) => {
                 decision.output = output.clone();
@@ -265,11 +353,20 @@ impl<'a> Fold<'a> {
     }
 
     fn close_all(&mut self, status: Status, at: Option<Timestamp>) {
-        self.open.keys().copied().collect::<Vec<_>>().into_iter().for_each(|path| self.close(path, status, at));
+        self.open
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|path| self.close(path, status, at));
     }
 
     fn close(&mut self, path: &Path, status: Status, at: Option<Timestamp>) {
-        let Some(((index, briefing), activity)) = self.open.remove(path).zip(self.activities.get(path)) else { return };
+        let Some(((index, briefing), activity)) =
+            self.open.remove(path).zip(self.activities.get(path))
+        else {
+            return;
+        };
         let decision = &mut self.decisions[index];
         if at.is_some() || decision.status != Status::Waiting {
             (decision.status, decision.ended_at) = (status, at);
@@ -277,10 +374,17 @@ impl<'a> Fold<'a> {
         decision.measure = activity.attempt.measure(decision.error.as_ref());
         decision.script = Script::recorded(activity, self.state, Arc::clone(&self.run_input));
         decision.repairs = activity.attempt.repairs;
-        decision.calls =
-            activity.own_calls().iter().filter(|call| call.purpose != Purpose::Guidance).cloned().collect();
+        decision.calls = activity
+            .own_calls()
+            .iter()
+            .filter(|call| call.purpose != Purpose::Guidance)
+            .cloned()
+            .collect();
         let gathered = activity.gathered.iter().filter_map(|(name, value)| {
-            let call = activity.calls.iter().find(|call| call.purpose == Purpose::Context(name.clone()))?;
+            let call = activity
+                .calls
+                .iter()
+                .find(|call| call.purpose == Purpose::Context(name.clone()))?;
             Some(ContextSource {
                 name: name.clone(),
                 source: call.capability.clone(),
@@ -293,19 +397,32 @@ impl<'a> Fold<'a> {
             .iter()
             .filter(|call| built_in::ALL.contains(&call.capability.as_str()))
             .map(|call| &call.result);
-        let composed = activity
-            .guidance
-            .iter()
-            .chain(own)
-            .flat_map(|result| result["sources"].as_array().into_iter().flatten().chain(result.get("source")));
+        let composed = activity.guidance.iter().chain(own).flat_map(|result| {
+            result["sources"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .chain(result.get("source"))
+        });
         let composed = composed.filter_map(|source| serde_json::from_value(source.clone()).ok());
-        decision.context = briefing.iter().flat_map(|it| it.context.clone()).chain(gathered).chain(composed).collect();
-        decision.specialization =
-            activity.guidance.as_ref().map(|it| it["specialization"].clone()).filter(Value::is_object);
+        decision.context = briefing
+            .iter()
+            .flat_map(|it| it.context.clone())
+            .chain(gathered)
+            .chain(composed)
+            .collect();
+        decision.specialization = activity
+            .guidance
+            .as_ref()
+            .map(|it| it["specialization"].clone())
+            .filter(Value::is_object);
         let Some(briefing) = briefing else { return };
         if decision.model.is_some() {
-            decision.messages =
-                [vec![Role::System.says(activity.system(briefing))], activity.conversation(briefing)].concat();
+            decision.messages = [
+                vec![Role::System.says(activity.system(briefing))],
+                activity.conversation(briefing),
+            ]
+            .concat();
         }
     }
 }

@@ -31,7 +31,11 @@ pub struct Run {
     pub usage: Usage,
     /// Of the steps that have called a model.
     pub usage_by_step: IndexMap<String, Usage>,
-    #[serde(rename = "language_skills_prompt", skip_serializing_if = "Option::is_none", serialize_with = "fragment")]
+    #[serde(
+        rename = "language_skills_prompt",
+        skip_serializing_if = "Option::is_none",
+        serialize_with = "fragment"
+    )]
     #[schemars(with = "Option<String>")]
     pub language: Option<Language>,
 }
@@ -47,7 +51,8 @@ pub struct StepResult {
 }
 
 impl Run {
-    /// `standing` is what the store says of the run, which counts for work that the log leaves open.
+    /// `standing` is what the store says of the run, which counts for work that the log leaves
+    /// open.
     pub fn of(state: &RunState, standing: Status) -> Self {
         let waiting: Vec<_> = state.waits().cloned().collect();
         let result = |path: &Path| match state.task(path) {
@@ -55,7 +60,11 @@ impl Run {
                 let is_waiting = task.status == Status::Running
                     && !path.is_root()
                     && waiting.iter().any(|wait| wait.step.top() == path.as_str());
-                let status = if is_waiting { Status::Waiting } else { task.status.given(standing) };
+                let status = if is_waiting {
+                    Status::Waiting
+                } else {
+                    task.status.given(standing)
+                };
                 StepResult {
                     status,
                     output: task.output.clone(),
@@ -63,12 +72,23 @@ impl Run {
                     held_back_by: task.held_back_by.clone(),
                 }
             }
-            None => StepResult { status: Status::Pending, output: Value::Null, error: None, held_back_by: None },
+            None => StepResult {
+                status: Status::Pending,
+                output: Value::Null,
+                error: None,
+                held_back_by: None,
+            },
         };
         let admission = &state.admission;
-        let StepResult { status, output, error, .. } = result(&Path::root());
+        let StepResult {
+            status,
+            output,
+            error,
+            ..
+        } = result(&Path::root());
         let spent = |name: &String| {
-            Some((name.clone(), state.usage(&Path::root().step(name)))).filter(|(_, it)| !it.is_nothing())
+            Some((name.clone(), state.usage(&Path::root().step(name))))
+                .filter(|(_, it)| !it.is_nothing())
         };
         Self {
             id: admission.id.clone(),
@@ -84,7 +104,11 @@ impl Run {
             input: admission.input.clone(),
             output,
             error,
-            steps: admission.steps.iter().map(|name| (name.clone(), result(&Path::root().step(name)))).collect(),
+            steps: admission
+                .steps
+                .iter()
+                .map(|name| (name.clone(), result(&Path::root().step(name))))
+                .collect(),
             waiting,
             usage: state.usage(&Path::root()),
             language: state.language.clone(),
@@ -93,6 +117,12 @@ impl Run {
     }
 }
 
-fn fragment<S: serde::Serializer>(language: &Option<Language>, serializer: S) -> Result<S::Ok, S::Error> {
-    language.as_ref().map(|language| &language.resolved["prompt"]).serialize(serializer)
+fn fragment<S: serde::Serializer>(
+    language: &Option<Language>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    language
+        .as_ref()
+        .map(|language| &language.resolved["prompt"])
+        .serialize(serializer)
 }

@@ -1,4 +1,5 @@
-//! A run as nested spans of time. It is a fold of the log, so a trace and a waterfall tell the same story.
+//! A run as nested spans of time. It is a fold of the log, so a trace and a waterfall tell the same
+//! story.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -73,12 +74,29 @@ impl Timeline {
     /// Every span of a log, parents first. `standing` is what the store says of the run.
     pub fn spans(events: &[Event], standing: Status) -> Vec<Span> {
         let (mut timeline, mut spans) = (Self::default(), Vec::new());
-        events.iter().for_each(|event| timeline.apply(event, &mut spans));
-        let waiting: Vec<_> = timeline.open.values().filter(|span| matches!(span.work, Work::Wait { .. })).collect();
-        let waiting: std::collections::HashSet<_> = waiting.iter().flat_map(|span| span.step.lineage()).collect();
+        events
+            .iter()
+            .for_each(|event| timeline.apply(event, &mut spans));
+        let waiting: Vec<_> = timeline
+            .open
+            .values()
+            .filter(|span| matches!(span.work, Work::Wait { .. }))
+            .collect();
+        let waiting: std::collections::HashSet<_> = waiting
+            .iter()
+            .flat_map(|span| span.step.lineage())
+            .collect();
         for span in timeline.open.into_values() {
-            let is_waiting = waiting.contains(&span.step) && (standing == Status::Waiting || !span.step.is_root());
-            spans.push(Span { status: if is_waiting { Status::Waiting } else { span.status.given(standing) }, ..span });
+            let is_waiting = waiting.contains(&span.step)
+                && (standing == Status::Waiting || !span.step.is_root());
+            spans.push(Span {
+                status: if is_waiting {
+                    Status::Waiting
+                } else {
+                    span.status.given(standing)
+                },
+                ..span
+            });
         }
         spans.sort_by_key(|span| span.id);
         spans
@@ -114,21 +132,45 @@ impl Timeline {
         let task = self.enter(path, event, watcher);
         match fact {
             Fact::TurnRequested(model) => {
-                self.open_leaf(Work::Turn { model: Arc::clone(model), cached: false }, task, event, watcher);
+                self.open_leaf(
+                    Work::Turn {
+                        model: Arc::clone(model),
+                        cached: false,
+                    },
+                    task,
+                    event,
+                    watcher,
+                );
             }
             Fact::CallProposed(proposal) => {
-                let tool_call_id = if let Purpose::Tool(id) = &proposal.purpose { Some(id.clone()) } else { None };
-                let call = Work::Call { capability: proposal.capability.clone(), tool_call_id };
-                self.proposed.insert(path.clone(), (call, proposal.args.clone()));
+                let tool_call_id = if let Purpose::Tool(id) = &proposal.purpose {
+                    Some(id.clone())
+                } else {
+                    None
+                };
+                let call = Work::Call {
+                    capability: proposal.capability.clone(),
+                    tool_call_id,
+                };
+                self.proposed
+                    .insert(path.clone(), (call, proposal.args.clone()));
             }
             // A call that is denied or rejected takes no time, but is worth seeing.
             Fact::CallSent | Fact::CallEnded(_) if self.leaf(path).is_none() => {
                 let call = self.proposed.get(path).map(|(call, _)| call.clone());
-                call.into_iter().for_each(|call| self.open_leaf(call, task, event, watcher));
+                call.into_iter()
+                    .for_each(|call| self.open_leaf(call, task, event, watcher));
             }
             Fact::WaitOpened(question) => {
                 self.close_leaf(Status::Interrupted, None, event, watcher);
-                self.open_leaf(Work::Wait { reason: question.kind }, task, event, watcher);
+                self.open_leaf(
+                    Work::Wait {
+                        reason: question.kind,
+                    },
+                    task,
+                    event,
+                    watcher,
+                );
             }
             _ => {}
         }
@@ -143,8 +185,14 @@ impl Timeline {
         let mut next = self.leaf(path);
         while let Some(span) = next.and_then(|id| self.open.get_mut(&id)) {
             span.usage.count(fact);
-            if let (Work::Turn { model, cached }, Fact::TurnAnswered { stand_in, is_cached, .. }) =
-                (&mut span.work, fact)
+            if let (
+                Work::Turn { model, cached },
+                Fact::TurnAnswered {
+                    stand_in,
+                    is_cached,
+                    ..
+                },
+            ) = (&mut span.work, fact)
             {
                 (*model, *cached) = (Arc::clone(stand_in.as_ref().unwrap_or(model)), *is_cached);
             }
@@ -172,23 +220,38 @@ impl Timeline {
                 (self.tasks, self.leaves) = Default::default();
                 let mut all: Vec<_> = self.open.keys().copied().collect();
                 all.sort_unstable_by(|a, b| b.cmp(a));
-                return all.into_iter().for_each(|id| self.close(id, Status::Cancelled, None, event, watcher));
+                return all
+                    .into_iter()
+                    .for_each(|id| self.close(id, Status::Cancelled, None, event, watcher));
             }
             Fact::Skipped | Fact::HeldBack(_) => (Status::Skipped, None),
             Fact::Succeeded(_) | Fact::LoopEnded { failure: None } => (Status::Succeeded, None),
             Fact::Failed { failure, .. }
             | Fact::RetryScheduled { failure, .. }
-            | Fact::LoopEnded { failure: Some(failure) } => (Status::Failed, Some(failure)),
+            | Fact::LoopEnded {
+                failure: Some(failure),
+            } => (Status::Failed, Some(failure)),
             _ => return,
         };
         self.close_leaf(status, error, event, watcher);
-        self.tasks.remove(&event.path).into_iter().for_each(|id| self.close(id, status, error, event, watcher));
+        self.tasks
+            .remove(&event.path)
+            .into_iter()
+            .for_each(|id| self.close(id, status, error, event, watcher));
     }
 
     /// What was under way when the last driver went ends with the last that was heard of it.
     fn interrupt(&mut self, event: &Event, watcher: &mut impl Watcher) {
-        let is_lost = |id: &usize| self.open.get(id).is_some_and(|span| !matches!(span.work, Work::Wait { .. }));
-        for (_, id) in self.leaves.extract_if(|_, id| is_lost(id)).collect::<Vec<_>>() {
+        let is_lost = |id: &usize| {
+            self.open
+                .get(id)
+                .is_some_and(|span| !matches!(span.work, Work::Wait { .. }))
+        };
+        for (_, id) in self
+            .leaves
+            .extract_if(|_, id| is_lost(id))
+            .collect::<Vec<_>>()
+        {
             self.close(id, Status::Interrupted, None, event, watcher);
         }
     }
@@ -202,10 +265,16 @@ impl Timeline {
             }
             return id;
         }
-        let parent = path.parent().map(|parent| self.enter(&parent, event, watcher));
+        let parent = path
+            .parent()
+            .map(|parent| self.enter(&parent, event, watcher));
         let work = match self.admission.as_ref().filter(|_| path.is_root()) {
-            Some(admission) => Work::Workflow { name: admission.workflow.clone() },
-            None => Work::Step { skill: self.skill(path, event) },
+            Some(admission) => Work::Workflow {
+                name: admission.workflow.clone(),
+            },
+            None => Work::Step {
+                skill: self.skill(path, event),
+            },
         };
         let id = self.begin(work, parent, path, event, watcher);
         self.tasks.insert(path.clone(), id);
@@ -213,9 +282,17 @@ impl Timeline {
     }
 
     fn skill(&self, path: &Path, event: &Event) -> Option<SkillUsed> {
-        let Fact::Started(start) = &event.fact else { return None };
-        let StepKind::Skill(reference) = &start.doer else { return None };
-        self.admission.as_ref().filter(|_| event.path == *path)?.pin(reference).map(SkillUsed::from)
+        let Fact::Started(start) = &event.fact else {
+            return None;
+        };
+        let StepKind::Skill(reference) = &start.doer else {
+            return None;
+        };
+        self.admission
+            .as_ref()
+            .filter(|_| event.path == *path)?
+            .pin(reference)
+            .map(SkillUsed::from)
     }
 
     fn open_leaf(&mut self, work: Work, task: usize, event: &Event, watcher: &mut impl Watcher) {
@@ -231,23 +308,61 @@ impl Timeline {
         event: &Event,
         watcher: &mut impl Watcher,
     ) -> usize {
-        let (id, step, status, usage) = (self.opened, path.clone(), Status::Running, Usage::default());
+        let (id, step, status, usage) =
+            (self.opened, path.clone(), Status::Running, Usage::default());
         self.open.insert(
             id,
-            Span { id, parent, step, work, status, started_at: event.at, ended_at: None, error: None, usage },
+            Span {
+                id,
+                parent,
+                step,
+                work,
+                status,
+                started_at: event.at,
+                ended_at: None,
+                error: None,
+                usage,
+            },
         );
         self.opened += 1;
         watcher.opened(&self.open[&id], self);
         id
     }
 
-    fn close_leaf(&mut self, status: Status, error: Option<&Failure>, event: &Event, watcher: &mut impl Watcher) {
-        self.leaves.remove(&event.path).into_iter().for_each(|id| self.close(id, status, error, event, watcher));
+    fn close_leaf(
+        &mut self,
+        status: Status,
+        error: Option<&Failure>,
+        event: &Event,
+        watcher: &mut impl Watcher,
+    ) {
+        self.leaves
+            .remove(&event.path)
+            .into_iter()
+            .for_each(|id| self.close(id, status, error, event, watcher));
     }
 
-    fn close(&mut self, id: usize, status: Status, error: Option<&Failure>, event: &Event, watcher: &mut impl Watcher) {
-        let Some(span) = self.open.remove(&id) else { return };
-        watcher.closed(Span { status, error: error.cloned(), ended_at: Some(self.latest), ..span }, &event.fact, self);
+    fn close(
+        &mut self,
+        id: usize,
+        status: Status,
+        error: Option<&Failure>,
+        event: &Event,
+        watcher: &mut impl Watcher,
+    ) {
+        let Some(span) = self.open.remove(&id) else {
+            return;
+        };
+        watcher.closed(
+            Span {
+                status,
+                error: error.cloned(),
+                ended_at: Some(self.latest),
+                ..span
+            },
+            &event.fact,
+            self,
+        );
     }
 }
 

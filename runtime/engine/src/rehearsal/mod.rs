@@ -1,6 +1,7 @@
 //! Trying a skill without letting it act. Evals, replays and shadows are all this.
 //!
-//! A rehearsal goes through the same machine as any run. It writes nothing, so it need not be durable.
+//! A rehearsal goes through the same machine as any run. It writes nothing, so it need not be
+//! durable.
 
 mod script;
 mod shadow;
@@ -29,8 +30,22 @@ pub struct Rehearsal {
 
 impl Executor {
     /// Gives the decision of a plan's one step.
-    pub async fn try_out(&self, plan: Arc<Plan>, script: Script, observer: &Observer) -> Option<Decision> {
-        self.rehearse(plan, script, RunId::new(Timestamp::now()), None, None, observer).await.decision
+    pub async fn try_out(
+        &self,
+        plan: Arc<Plan>,
+        script: Script,
+        observer: &Observer,
+    ) -> Option<Decision> {
+        self.rehearse(
+            plan,
+            script,
+            RunId::new(Timestamp::now()),
+            None,
+            None,
+            observer,
+        )
+        .await
+        .decision
     }
 
     async fn rehearse(
@@ -43,7 +58,11 @@ impl Executor {
         observer: &Observer,
     ) -> Rehearsal {
         let launch = RunTemplate::new(Arc::clone(&plan), script.principal.clone(), None);
-        let admission = RunHeader { shadow_of, language: script.language.clone(), ..launch.admission(id, Value::Null) };
+        let admission = RunHeader {
+            shadow_of,
+            language: script.language.clone(),
+            ..launch.admission(id, Value::Null)
+        };
         let mut machine = Machine::for_rehearsal(admission, script, Timestamp::now());
         machine.set_policy(policy.and_then(PolicySource::current));
         machine.enter_run(plan);
@@ -53,14 +72,30 @@ impl Executor {
             let mut decided = machine.take();
             events.append(&mut decided.events);
             // One step has one effect under way at a time.
-            let Some(effect) = decided.effects.pop() else { break };
-            let signal = self.perform(effect, None, Setting { observer, cache: None }).await;
+            let Some(effect) = decided.effects.pop() else {
+                break;
+            };
+            let signal = self
+                .perform(
+                    effect,
+                    None,
+                    Setting {
+                        observer,
+                        cache: None,
+                    },
+                )
+                .await;
             machine.set_policy(policy.and_then(PolicySource::current));
             machine.decide(signal, Timestamp::now());
         }
         let (state, status) = (machine.state(), machine.state().status());
         let decision = Decision::all(state, &events, &HashMap::new(), status).pop();
-        Rehearsal { decision, launch, events, status }
+        Rehearsal {
+            decision,
+            launch,
+            events,
+            status,
+        }
     }
 }
 

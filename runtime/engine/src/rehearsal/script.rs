@@ -21,7 +21,8 @@ pub struct Script {
     pub reads_live: bool,
     pub guidance: Option<Value>,
     pub language: Option<Language>,
-    /// These three are for policy. Only a shadow needs the workflows around its step, since only it reads live.
+    /// These three are for policy. Only a shadow needs the workflows around its step, since only it
+    /// reads live.
     pub workflows: Vec<String>,
     pub run_input: Arc<Value>,
     pub principal: Principal,
@@ -39,7 +40,11 @@ impl Fixture {
     /// Gives nothing for a call that never had a result.
     pub fn of(call: &Call) -> Option<Self> {
         let has_result = call.outcome == Outcome::Succeeded || !call.result.is_null();
-        let result = call.error.clone().map(Err).or_else(|| has_result.then(|| Ok(call.result.clone())))?;
+        let result = call
+            .error
+            .clone()
+            .map(Err)
+            .or_else(|| has_result.then(|| Ok(call.result.clone())))?;
         (call.allowed && !built_in::is_own_work(&call.capability)).then(|| Self {
             capability: call.capability.clone(),
             args: Some(call.args.clone()),
@@ -64,7 +69,8 @@ impl Script {
         }
     }
 
-    /// Gives nothing if the call is to be made. A call that is repeated gets each of its results in turn.
+    /// Gives nothing if the call is to be made. A call that is repeated gets each of its results in
+    /// turn.
     pub(crate) fn answer(
         &self,
         contract: &Contract,
@@ -72,22 +78,42 @@ impl Script {
         repeats: usize,
         needs_person: bool,
     ) -> Option<Ending> {
-        let fitting =
-            |args| self.fixtures.iter().filter(move |it| it.capability == contract.name && it.args.as_ref() == args);
-        let found = fitting(Some(args)).take(repeats + 1).last().or_else(|| fitting(None).next());
+        let fitting = |args| {
+            self.fixtures
+                .iter()
+                .filter(move |it| it.capability == contract.name && it.args.as_ref() == args)
+        };
+        let found = fitting(Some(args))
+            .take(repeats + 1)
+            .last()
+            .or_else(|| fitting(None).next());
         let failure = match found.map(|fixture| fixture.result.clone()) {
             Some(Ok(result)) => {
-                let admitted = contract.output_schema.as_ref().and_then(|schema| schema.admit(result.clone()).ok());
+                let admitted = contract
+                    .output_schema
+                    .as_ref()
+                    .and_then(|schema| schema.admit(result.clone()).ok());
                 return Some(Ending::Scripted(admitted.unwrap_or(result)));
             }
-            Some(Err(failure)) => Failure { by_decision: false, ..failure },
+            Some(Err(failure)) => Failure {
+                by_decision: false,
+                ..failure
+            },
             None if contract.writes() => return Some(Ending::Scripted(json!({"recorded": true}))),
-            None if contract.name == built_in::SKILL_TOOL || (self.reads_live && !needs_person) => return None,
+            None if contract.name == built_in::SKILL_TOOL || (self.reads_live && !needs_person) => {
+                return None;
+            }
             None => Failure::new(
                 FailureKind::Capability,
-                format!("`{}` has no fixture or recorded result for these arguments", contract.name),
+                format!(
+                    "`{}` has no fixture or recorded result for these arguments",
+                    contract.name
+                ),
             ),
         };
-        Some(Ending::Failed { failure, outcome: Outcome::NotSent })
+        Some(Ending::Failed {
+            failure,
+            outcome: Outcome::NotSent,
+        })
     }
 }

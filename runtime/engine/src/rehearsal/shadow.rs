@@ -45,7 +45,11 @@ impl Shadows {
 impl Driver {
     /// Starts it in the background. Whatever becomes of it, the run is not touched.
     pub(crate) async fn cast(&self, of: &RunId, shadow: Shadow) {
-        let (place, driver, of) = (Arc::clone(&self.shadows.0).acquire_owned().await, self.clone(), of.clone());
+        let (place, driver, of) = (
+            Arc::clone(&self.shadows.0).acquire_owned().await,
+            self.clone(),
+            of.clone(),
+        );
         tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -58,17 +62,58 @@ impl Driver {
         });
     }
 
-    async fn shadow(&self, of: RunId, Shadow { plan, script, sample }: Shadow) -> Result<(), StoreError> {
+    async fn shadow(
+        &self,
+        of: RunId,
+        Shadow {
+            plan,
+            script,
+            sample,
+        }: Shadow,
+    ) -> Result<(), StoreError> {
         let (started_at, workflow) = (Timestamp::now(), plan.name.clone());
         let id = RunId::new(started_at);
         let policy = Some(&*self.policy);
-        let tried = self.executor.rehearse(plan, script, id.clone(), Some(of.clone()), policy, &self.observer).await;
+        let tried = self
+            .executor
+            .rehearse(
+                plan,
+                script,
+                id.clone(),
+                Some(of.clone()),
+                policy,
+                &self.observer,
+            )
+            .await;
         let pair = tried.measure().and_then(|candidate| {
-            let Observed::Single { value: stable, .. } = sample.observed else { return None };
-            Some(Sample { shadow_run: Some(id.0.clone()), observed: Observed::Paired { stable, candidate }, ..sample })
+            let Observed::Single { value: stable, .. } = sample.observed else {
+                return None;
+            };
+            Some(Sample {
+                shadow_run: Some(id.0.clone()),
+                observed: Observed::Paired { stable, candidate },
+                ..sample
+            })
         });
         let (events, samples) = (Some(event::encode(&tried.events)?), Vec::from_iter(pair));
-        let run = NewRun { id, workflow, started_at, key: None, shadow_of: Some(of), contents: tried.launch.contents };
-        self.store.admit(run, Entry { events, samples, ..Entry::of(tried.status) }).await.map(drop)
+        let run = NewRun {
+            id,
+            workflow,
+            started_at,
+            key: None,
+            shadow_of: Some(of),
+            contents: tried.launch.contents,
+        };
+        self.store
+            .admit(
+                run,
+                Entry {
+                    events,
+                    samples,
+                    ..Entry::of(tried.status)
+                },
+            )
+            .await
+            .map(drop)
     }
 }

@@ -32,7 +32,8 @@ pub(crate) struct Activity {
     pub prompt: Option<String>,
     /// What followed the first question.
     pub messages: Vec<Message>,
-    /// The tools as the model first saw them, once it has called one. A provider may refuse a conversation in which they change.
+    /// The tools as the model first saw them, once it has called one. A provider may refuse a
+    /// conversation in which they change.
     pub tools: Option<Vec<Tool>>,
     /// The model's calls that have no result yet.
     pub requested: VecDeque<ToolCall>,
@@ -87,7 +88,10 @@ impl Activity {
 
     /// Returns the index of the first of the tool results that end the conversation.
     pub(crate) fn first_unread_result(&self) -> usize {
-        self.messages.iter().rposition(|message| message.role != Role::Tool).map_or(0, |at| at + 1)
+        self.messages
+            .iter()
+            .rposition(|message| message.role != Role::Tool)
+            .map_or(0, |at| at + 1)
     }
 
     pub(crate) fn own_calls(&self) -> &[Call] {
@@ -95,26 +99,40 @@ impl Activity {
     }
 
     pub(crate) fn open_call(&self) -> Option<&Call> {
-        self.own_calls().last().filter(|call| call.stage != Stage::Ended)
+        self.own_calls()
+            .last()
+            .filter(|call| call.stage != Stage::Ended)
     }
 
     pub(crate) fn system(&self, briefing: &Briefing) -> String {
-        let added =
-            self.guidance.as_ref().and_then(|guidance| guidance["system"].as_str()).filter(|added| !added.is_empty());
+        let added = self
+            .guidance
+            .as_ref()
+            .and_then(|guidance| guidance["system"].as_str())
+            .filter(|added| !added.is_empty());
         added.map_or_else(
             || briefing.system.clone(),
-            |added| format!("{}\n\n{added}", briefing.system).trim_start().to_owned(),
+            |added| {
+                format!("{}\n\n{added}", briefing.system)
+                    .trim_start()
+                    .to_owned()
+            },
         )
     }
 
     /// The worked examples, the first question, and all that followed.
     pub(crate) fn conversation(&self, briefing: &Briefing) -> Vec<Message> {
-        let examples = briefing
-            .examples
-            .iter()
-            .flat_map(|(question, answer)| [Role::User.says(question), Role::Assistant.says(answer)]);
-        let question = self.prompt.clone().unwrap_or_else(|| briefing.question(&self.start.input, &self.gathered));
-        examples.chain([Role::User.says(question)]).chain(self.messages.iter().cloned()).collect()
+        let examples = briefing.examples.iter().flat_map(|(question, answer)| {
+            [Role::User.says(question), Role::Assistant.says(answer)]
+        });
+        let question = self
+            .prompt
+            .clone()
+            .unwrap_or_else(|| briefing.question(&self.start.input, &self.gathered));
+        examples
+            .chain([Role::User.says(question)])
+            .chain(self.messages.iter().cloned())
+            .collect()
     }
 
     pub(super) fn reopen(&mut self) {
@@ -122,7 +140,13 @@ impl Activity {
     }
 
     pub(crate) fn apply(&mut self, fact: &Fact) {
-        if let Fact::TurnAnswered { cost, is_cached, millis, .. } = fact {
+        if let Fact::TurnAnswered {
+            cost,
+            is_cached,
+            millis,
+            ..
+        } = fact
+        {
             self.attempt.turns += 1;
             self.attempt.unanswered_turns = 0;
             self.attempt.cost += cost.unwrap_or(0.0);
@@ -150,7 +174,14 @@ impl Activity {
                 }
             }
             Fact::Prompted(prompt) => self.prompt = Some(prompt.clone()),
-            Fact::TurnAnswered { reply: Reply { finish: Finish::Spoiled(_), .. }, .. } => {
+            Fact::TurnAnswered {
+                reply:
+                    Reply {
+                        finish: Finish::Spoiled(_),
+                        ..
+                    },
+                ..
+            } => {
                 self.attempt.repairs += 1;
                 self.calls_before_repair = self.calls.len();
             }
@@ -159,17 +190,26 @@ impl Activity {
                     self.calls_before_answer = self.calls.len();
                     self.calls_before_repair = self.calls.len();
                 }
-                self.messages.pop_if(|paused| paused.role == Role::Assistant);
+                self.messages
+                    .pop_if(|paused| paused.role == Role::Assistant);
                 self.messages.push(reply.message());
-                self.requested =
-                    reply.tool_calls.iter().filter(|_| reply.finish == Finish::Complete).cloned().collect();
+                self.requested = reply
+                    .tool_calls
+                    .iter()
+                    .filter(|_| reply.finish == Finish::Complete)
+                    .cloned()
+                    .collect();
             }
             Fact::RepairAsked(request) => {
                 self.attempt.repairs += 1;
                 self.messages.push(Role::User.says(request));
             }
             Fact::CallProposed(proposal) => {
-                let repeats = self.own_calls().iter().filter(|call| call.identity == proposal.identity).count();
+                let repeats = self
+                    .own_calls()
+                    .iter()
+                    .filter(|call| call.identity == proposal.identity)
+                    .count();
                 self.calls.push(Call::new(proposal, repeats));
             }
             Fact::WaitAnswered(response) if self.open_call().is_none() => {
@@ -185,19 +225,24 @@ impl Activity {
     }
 
     fn apply_to_call(&mut self, fact: &Fact) {
-        let Some(call) = self.calls[self.attempt.first_call..].last_mut().filter(|call| call.stage != Stage::Ended)
+        let Some(call) = self.calls[self.attempt.first_call..]
+            .last_mut()
+            .filter(|call| call.stage != Stage::Ended)
         else {
             return;
         };
         call.apply(fact);
         match (&call.purpose, &call.error) {
             _ if call.stage != Stage::Ended => {}
-            (Purpose::Context(name), None) => _ = self.gathered.insert(name.clone(), call.result.clone()),
+            (Purpose::Context(name), None) => {
+                _ = self.gathered.insert(name.clone(), call.result.clone())
+            }
             (Purpose::Guidance, None) => self.guidance = Some(call.result.clone()),
             (Purpose::Tool(id), error) => {
-                let result = error
-                    .as_ref()
-                    .map_or_else(|| call.result.to_string(), |error| json!({"error": error.message}).to_string());
+                let result = error.as_ref().map_or_else(
+                    || call.result.to_string(),
+                    |error| json!({"error": error.message}).to_string(),
+                );
                 self.messages.push(Message {
                     tool_call_id: Some(id.clone()),
                     is_error: error.is_some(),
@@ -212,8 +257,15 @@ impl Activity {
     /// A model that started afresh would make its writes again, perhaps in other words.
     /// So once it has written, a new attempt goes on from the last result of a tool.
     fn restart(&mut self, start: &Start) {
-        if self.calls.iter().any(|call| call.may_have_written() && call.is_tool()) {
-            let last_result = self.messages.iter().rposition(|message| message.role == Role::Tool);
+        if self
+            .calls
+            .iter()
+            .any(|call| call.may_have_written() && call.is_tool())
+        {
+            let last_result = self
+                .messages
+                .iter()
+                .rposition(|message| message.role == Role::Tool);
             self.messages.truncate(if self.requested.is_empty() {
                 last_result.map_or(0, |at| at + 1)
             } else {
@@ -226,12 +278,17 @@ impl Activity {
             self.tools = None;
             self.requested.clear();
         }
-        self.attempt = Attempt { first_call: self.calls.len(), ..Attempt::default() };
-        (self.start, self.attempts, self.next_attempt_at) = (start.clone(), self.attempts + 1, None);
+        self.attempt = Attempt {
+            first_call: self.calls.len(),
+            ..Attempt::default()
+        };
+        (self.start, self.attempts, self.next_attempt_at) =
+            (start.clone(), self.attempts + 1, None);
     }
 }
 
-/// Keeps the start and the end of a tool result, since a log has its error at the end, and says what is left out.
+/// Keeps the start and the end of a tool result, since a log has its error at the end, and says
+/// what is left out.
 fn shorten(result: &mut String, most_bytes: usize) {
     if result.len() <= most_bytes {
         return;

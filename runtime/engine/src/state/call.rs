@@ -40,7 +40,8 @@ pub struct Call {
     /// How often it has been sent since a person last said that it was not applied.
     #[serde(skip)]
     pub(crate) sendings: u32,
-    /// It was recorded as failed by stipule 0.1.0, which took every error of a command or a tool for not applied.
+    /// It was recorded as failed by stipule 0.1.0, which took every error of a command or a tool
+    /// for not applied.
     #[serde(skip)]
     pub(crate) is_failure_unproved: bool,
 }
@@ -66,7 +67,13 @@ pub(crate) enum Stage {
 
 impl Call {
     pub(super) fn new(proposal: &Proposal, repeats: usize) -> Self {
-        let Proposal { capability, args, purpose, identity, idempotency_key } = proposal.clone();
+        let Proposal {
+            capability,
+            args,
+            purpose,
+            identity,
+            idempotency_key,
+        } = proposal.clone();
         Self {
             capability,
             args,
@@ -95,7 +102,8 @@ impl Call {
     }
 
     pub fn may_have_written(&self) -> bool {
-        self.idempotency_key.is_some() && matches!(self.outcome, Outcome::Succeeded | Outcome::InDoubt)
+        self.idempotency_key.is_some()
+            && matches!(self.outcome, Outcome::Succeeded | Outcome::InDoubt)
     }
 
     pub(super) fn apply(&mut self, fact: &Fact) {
@@ -128,10 +136,16 @@ impl Call {
             Fact::CallEnded(ending) => {
                 self.stage = Stage::Ended;
                 match (**ending).clone() {
-                    Ending::Succeeded(result) => (self.outcome, self.result) = (Outcome::Succeeded, result),
+                    Ending::Succeeded(result) => {
+                        (self.outcome, self.result) = (Outcome::Succeeded, result)
+                    }
                     Ending::Reused(result) => (self.allowed, self.result) = (true, result),
-                    Ending::Scripted(result) => (self.allowed, self.scripted, self.result) = (true, true, result),
-                    Ending::Failed { failure, outcome } => (self.outcome, self.error) = (outcome, Some(failure)),
+                    Ending::Scripted(result) => {
+                        (self.allowed, self.scripted, self.result) = (true, true, result)
+                    }
+                    Ending::Failed { failure, outcome } => {
+                        (self.outcome, self.error) = (outcome, Some(failure))
+                    }
                     Ending::Denied { failure, rule } => {
                         (self.allowed, self.rule, self.error) = (false, rule, Some(failure))
                     }

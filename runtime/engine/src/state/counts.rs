@@ -15,7 +15,10 @@ impl CallCounts {
         // A call that is allowed again, after an edit of its rule, still counts once.
         self.remove(call);
         if let Some(rule) = &call.rule_key {
-            self.0.entry((rule.clone(), call.capability.clone())).or_default().insert(call.ticket.clone());
+            self.0
+                .entry((rule.clone(), call.capability.clone()))
+                .or_default()
+                .insert(call.ticket.clone());
         }
     }
 
@@ -27,8 +30,8 @@ impl CallCounts {
 
     /// Returns how many calls other than `call` count against a rule of `grant`.
     ///
-    /// Editing a rule changes its key. So that this resets no count, the calls of a rule that is gone count against
-    /// each rule that covers their capability.
+    /// Editing a rule changes its key. So that this resets no count, the calls of a rule that is
+    /// gone count against each rule that covers their capability.
     pub(crate) fn against(&self, rule: &Rule, grant: &Grant, call: &Call) -> usize {
         let mut count = 0;
         for ((key, capability), tickets) in &self.0 {

@@ -19,7 +19,9 @@ pub(crate) use self::activity::Activity;
 pub(crate) use self::call::Stage;
 pub use self::call::{Call, Outcome};
 pub(crate) use self::counts::CallCounts;
-use crate::event::{Answer, AssignmentKey, Ending, Event, FIRST_RELEASE, Fact, Language, Pin, RunHeader, StepKind};
+use crate::event::{
+    Answer, AssignmentKey, Ending, Event, FIRST_RELEASE, Fact, Language, Pin, RunHeader, StepKind,
+};
 use crate::{Failure, Path, RunId, Status, Timestamp, Usage};
 
 #[derive(Clone, Debug)]
@@ -98,7 +100,12 @@ pub enum WaitKind {
 
 impl Wait {
     fn expiry(&self) -> (Timestamp, u32) {
-        (self.expires_at.unwrap_or(Timestamp::NEVER).min(Timestamp::NEVER), self.number)
+        (
+            self.expires_at
+                .unwrap_or(Timestamp::NEVER)
+                .min(Timestamp::NEVER),
+            self.number,
+        )
     }
 }
 
@@ -132,7 +139,17 @@ impl RunState {
 
     /// Folds a log. Gives nothing if it does not begin with an admission.
     pub fn replay(events: &[Event]) -> Option<Self> {
-        let (Event { at, fact: Fact::Admitted(admission), .. }, rest) = events.split_first()? else { return None };
+        let (
+            Event {
+                at,
+                fact: Fact::Admitted(admission),
+                ..
+            },
+            rest,
+        ) = events.split_first()?
+        else {
+            return None;
+        };
         let mut state = Self::new((**admission).clone(), *at);
         rest.iter().for_each(|event| state.apply(event));
         Some(state)
@@ -140,12 +157,15 @@ impl RunState {
 
     /// By the log alone, which cannot tell that a driver has died.
     pub fn status(&self) -> Status {
-        self.task(&Path::root()).map_or(Status::Running, |root| root.status)
+        self.task(&Path::root())
+            .map_or(Status::Running, |root| root.status)
     }
 
-    /// A failed run can be tried again; one that succeeded or was cancelled is over, as is a shadow.
+    /// A failed run can be tried again; one that succeeded or was cancelled is over, as is a
+    /// shadow.
     pub fn can_go_on(&self) -> bool {
-        !matches!(self.status(), Status::Succeeded | Status::Cancelled) && self.admission.shadow_of.is_none()
+        !matches!(self.status(), Status::Succeeded | Status::Cancelled)
+            && self.admission.shadow_of.is_none()
     }
 
     pub fn waits(&self) -> impl Iterator<Item = &Wait> {
@@ -164,16 +184,26 @@ impl RunState {
 
     /// Returns the version of the skill that the work at `path` runs, if it runs one.
     pub fn skill_at(&self, path: &Path) -> Option<&Pin> {
-        let StepKind::Skill(reference) = &self.activity(path)?.start.doer else { return None };
+        let StepKind::Skill(reference) = &self.activity(path)?.start.doer else {
+            return None;
+        };
         self.admission.pin(reference)
     }
 
-    /// Returns each path whose model has been asked and has not answered, with the number of such turns.
+    /// Returns each path whose model has been asked and has not answered, with the number of such
+    /// turns.
     pub(crate) fn unanswered_turns(&self) -> impl Iterator<Item = (&Path, u32)> {
-        let running = self.tasks.iter().filter(|(_, task)| task.status == Status::Running);
+        let running = self
+            .tasks
+            .iter()
+            .filter(|(_, task)| task.status == Status::Running);
         running.filter_map(|(path, task)| {
-            let activity = task.activity.as_ref().filter(|activity| activity.next_attempt_at.is_none())?;
-            (activity.attempt.unanswered_turns > 0).then_some((path, activity.attempt.unanswered_turns))
+            let activity = task
+                .activity
+                .as_ref()
+                .filter(|activity| activity.next_attempt_at.is_none())?;
+            (activity.attempt.unanswered_turns > 0)
+                .then_some((path, activity.attempt.unanswered_turns))
         })
     }
 
@@ -208,7 +238,8 @@ impl RunState {
         }
 
         if Usage::is_changed_by(fact) || !self.tasks.contains_key(path) {
-            path.lineage().for_each(|part| self.tasks.entry(part).or_default().usage.count(fact));
+            path.lineage()
+                .for_each(|part| self.tasks.entry(part).or_default().usage.count(fact));
         }
         if self.status() == Status::Waiting {
             self.tasks.entry(Path::root()).or_default().status = Status::Running;
@@ -236,7 +267,9 @@ impl RunState {
     }
 
     fn apply_to_task(&mut self, path: &Path, fact: &Fact) {
-        let Some(task) = self.tasks.get_mut(path) else { return };
+        let Some(task) = self.tasks.get_mut(path) else {
+            return;
+        };
         let mut end = |status, output: &Value, failure: &Option<Failure>| {
             *task = Task {
                 status,
@@ -249,7 +282,13 @@ impl RunState {
         };
         match fact {
             Fact::Succeeded(output) => end(Status::Succeeded, output, &None),
-            Fact::Kept { status, output, failure, held_back_by, refused_inside } => {
+            Fact::Kept {
+                status,
+                output,
+                failure,
+                held_back_by,
+                refused_inside,
+            } => {
                 end(*status, output, failure);
                 task.held_back_by.clone_from(held_back_by);
                 task.refused_inside.clone_from(refused_inside);
@@ -262,19 +301,26 @@ impl RunState {
             Fact::Paused => task.status = Status::Waiting,
             Fact::LoopStarted { items } => task.items = Some(items.clone()),
             Fact::Failed { failure, tolerated } => {
-                (task.status, task.failure, task.tolerated) = (Status::Failed, Some(failure.clone()), *tolerated)
+                (task.status, task.failure, task.tolerated) =
+                    (Status::Failed, Some(failure.clone()), *tolerated)
             }
             Fact::Started(start) if task.activity.is_none() => {
                 task.activity = Some(Box::new(Activity::new((**start).clone())))
             }
-            _ => task.activity.iter_mut().for_each(|activity| activity.apply(fact)),
+            _ => task
+                .activity
+                .iter_mut()
+                .for_each(|activity| activity.apply(fact)),
         }
     }
 
     /// What a fact means beyond its own task.
     fn apply_to_run(&mut self, path: &Path, fact: &Fact) {
         match fact {
-            Fact::Resumed { runtime_version, forced_model } => {
+            Fact::Resumed {
+                runtime_version,
+                forced_model,
+            } => {
                 self.is_first_release = runtime_version == FIRST_RELEASE;
                 self.admission.forced_model.clone_from(forced_model);
                 if self.status() == Status::Failed {
@@ -283,12 +329,20 @@ impl RunState {
                     self.assignments.clear();
                 }
             }
-            Fact::Assigned(it) => _ = self.assignments.insert((it.rollout, it.key.clone()), (**it).clone()),
+            Fact::Assigned(it) => {
+                _ = self
+                    .assignments
+                    .insert((it.rollout, it.key.clone()), (**it).clone())
+            }
             Fact::Started(start) if let Some(lot) = &start.lot => {
-                self.first_in_rollout.entry(lot.clone()).or_insert_with(|| path.clone());
+                self.first_in_rollout
+                    .entry(lot.clone())
+                    .or_insert_with(|| path.clone());
             }
             Fact::RetryScheduled { .. }
-                if self.activity(path).is_some_and(|activity| activity.start.doer == StepKind::Workflow) =>
+                if self
+                    .activity(path)
+                    .is_some_and(|activity| activity.start.doer == StepKind::Workflow) =>
             {
                 self.reopen(|part| part.is_within(path.as_str()));
             }
@@ -300,11 +354,16 @@ impl RunState {
                 (self.waits, self.expiries) = Default::default();
             }
             Fact::LoopEnded { failure } => self.gather(path, failure.clone()),
-            Fact::CallAllowed { .. } | Fact::WaitAnswered(_) | Fact::CallEnded(_) => self.apply_call_to_run(path, fact),
+            Fact::CallAllowed { .. } | Fact::WaitAnswered(_) | Fact::CallEnded(_) => {
+                self.apply_call_to_run(path, fact)
+            }
             Fact::WaitOpened(question) => {
                 self.waits_opened += 1;
-                let (message, approval, expires_at) =
-                    (question.message.clone(), question.approval.clone(), question.expires_at.map(Timestamp));
+                let (message, approval, expires_at) = (
+                    question.message.clone(),
+                    question.approval.clone(),
+                    question.expires_at.map(Timestamp),
+                );
                 let wait = Wait {
                     step: path.clone(),
                     kind: question.kind,
@@ -312,9 +371,10 @@ impl RunState {
                     approval,
                     expires_at,
                     number: self.waits_opened,
-                    call: self
-                        .open_call(path)
-                        .map(|it| HeldCall { capability: it.capability.clone(), args: it.args.clone() }),
+                    call: self.open_call(path).map(|it| HeldCall {
+                        capability: it.capability.clone(),
+                        args: it.args.clone(),
+                    }),
                     approval_steps: question.approval_steps.clone(),
                 };
                 self.close_wait(path);
@@ -328,16 +388,25 @@ impl RunState {
 
     fn apply_call_to_run(&mut self, path: &Path, fact: &Fact) {
         self.close_wait(path);
-        let Some(call) = self.tasks.get_mut(path).and_then(|task| task.activity.as_mut()?.calls.last_mut()) else {
+        let Some(call) = self
+            .tasks
+            .get_mut(path)
+            .and_then(|task| task.activity.as_mut()?.calls.last_mut())
+        else {
             return;
         };
 
         match fact {
             Fact::CallAllowed { .. } => self.let_through.add(call),
-            Fact::WaitAnswered(response) if response.answer == Answer::Reject => self.let_through.remove(call),
+            Fact::WaitAnswered(response) if response.answer == Answer::Reject => {
+                self.let_through.remove(call)
+            }
             Fact::CallEnded(ending) => match &**ending {
                 Ending::Succeeded(resolved) if call.capability == LANGUAGE_SKILLS => {
-                    self.language = Some(Language { step: path.clone(), resolved: resolved.clone() });
+                    self.language = Some(Language {
+                        step: path.clone(),
+                        resolved: resolved.clone(),
+                    });
                 }
                 Ending::Failed { failure, .. } if self.is_first_release => {
                     call.is_failure_unproved = call.sendings > 0 && !failure.by_decision;
@@ -349,26 +418,52 @@ impl RunState {
     }
 
     fn close_wait(&mut self, path: &Path) {
-        self.waits.shift_remove(path).into_iter().for_each(|wait| _ = self.expiries.remove(&wait.expiry()));
+        self.waits
+            .shift_remove(path)
+            .into_iter()
+            .for_each(|wait| _ = self.expiries.remove(&wait.expiry()));
     }
 
     fn gather(&mut self, path: &Path, failure: Option<Failure>) {
         let count = self.items(path).map_or(0, <[Value]>::len);
-        let output = (0..count).map(|index| self.tasks.remove(&path.item(index)).unwrap_or_default().output).collect();
-        let status = if failure.is_some() { Status::Failed } else { Status::Succeeded };
+        let output = (0..count)
+            .map(|index| {
+                self.tasks
+                    .remove(&path.item(index))
+                    .unwrap_or_default()
+                    .output
+            })
+            .collect();
+        let status = if failure.is_some() {
+            Status::Failed
+        } else {
+            Status::Succeeded
+        };
         self.tasks.insert(
             path.clone(),
-            Task { status, output, failure, tolerated: true, usage: self.usage(path), ..Task::default() },
+            Task {
+                status,
+                output,
+                failure,
+                tolerated: true,
+                usage: self.usage(path),
+                ..Task::default()
+            },
         );
     }
 
     /// Failed work gets a new attempt, and keeps its finished parts and writes.
     /// A tolerated failure stands, since later steps have already seen its null.
     fn reopen(&mut self, is_wanted: impl Fn(&Path) -> bool) {
-        for (_, task) in self.tasks.iter_mut().filter(|(path, task)| task.fatal_failure().is_some() && is_wanted(path))
+        for (_, task) in self
+            .tasks
+            .iter_mut()
+            .filter(|(path, task)| task.fatal_failure().is_some() && is_wanted(path))
         {
             (task.status, task.failure) = (Status::Running, None);
-            task.activity.iter_mut().for_each(|activity| activity.reopen());
+            task.activity
+                .iter_mut()
+                .for_each(|activity| activity.reopen());
         }
     }
 }

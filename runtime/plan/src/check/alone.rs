@@ -11,7 +11,14 @@ use super::{Checker, Library, Mode, Settings, Surroundings};
 use crate::{Arm, Plan, Prepared, Resolved, Uses, Workflow};
 
 /// The keys of a step that shape how its skill is run.
-const TERMS: [&str; 6] = ["model", "max_turns", "max_tool_result_bytes", "repairs", "timeout", "budget"];
+const TERMS: [&str; 6] = [
+    "model",
+    "max_turns",
+    "max_tool_result_bytes",
+    "repairs",
+    "timeout",
+    "budget",
+];
 
 /// A skill, and the place that it is tried as if it were in.
 pub struct SingleSkillPlan<'a> {
@@ -24,9 +31,16 @@ pub struct SingleSkillPlan<'a> {
 }
 
 impl SingleSkillPlan<'_> {
-    pub fn check(&self, settings: &Settings, schemas: Schemas<'_>, report: &Report) -> Option<Arc<Plan>> {
+    pub fn check(
+        &self,
+        settings: &Settings,
+        schemas: Schemas<'_>,
+        report: &Report,
+    ) -> Option<Arc<Plan>> {
         let (skill, name) = (&self.prepared.skill, "skill");
-        let terms = TERMS.iter().filter_map(|&key| Some((key, self.step.get(key)?.clone())));
+        let terms = TERMS
+            .iter()
+            .filter_map(|&key| Some((key, self.step.get(key)?.clone())));
         let step: Value = terms.chain([("skill", json!(skill.id()))]).collect();
         report.if_clean(|| {
             let written = Node::from_json(&json!({"steps": {name: step}}), skill.place("id"));
@@ -41,7 +55,13 @@ impl SingleSkillPlan<'_> {
                 models: Vec::new(),
                 follows_language: self.follows_language,
             };
-            let (step, reference) = (workflow.steps.get(name)?, SkillRef { id: skill.id().clone(), range: None });
+            let (step, reference) = (
+                workflow.steps.get(name)?,
+                SkillRef {
+                    id: skill.id().clone(),
+                    range: None,
+                },
+            );
             let call = checker.skill_call(&reference, &step.span, step, report)?;
             checker.check_features(&call, step);
             Some(Plan::of_one(name, name, call, &step.options, None))

@@ -51,20 +51,28 @@ impl Reader<'_> {
             return self.check_whole(typed, places, path);
         }
         let mut readings = Place::alternatives(places, &|_| None, &|_| None).unwrap_or_default();
-        readings
-            .retain(|together| together.iter().all(|place| Kinds::allowed_by(place.schema).overlaps(typed.of.kinds())));
+        readings.retain(|together| {
+            together
+                .iter()
+                .all(|place| Kinds::allowed_by(place.schema).overlaps(typed.of.kinds()))
+        });
         let is_sound = self.report.if_clean(|| {
             match (&typed.formula.form, &readings[..]) {
                 (Form::Map(map), [_, ..]) => self.check_map(
                     typed,
-                    map.iter().map(|(name, (span, _))| (name.as_str(), span)).collect(),
+                    map.iter()
+                        .map(|(name, (span, _))| (name.as_str(), span))
+                        .collect(),
                     &readings,
                     path,
                 ),
                 (_, [together]) => typed.parts.iter().enumerate().for_each(|(index, part)| {
                     self.check_at(
                         part,
-                        &together.iter().filter_map(|place| place.item(index)).collect::<Vec<_>>(),
+                        &together
+                            .iter()
+                            .filter_map(|place| place.item(index))
+                            .collect::<Vec<_>>(),
                         &format!("{path}[{index}]"),
                     );
                 }),
@@ -73,23 +81,58 @@ impl Reader<'_> {
             Some(())
         });
         let is_settled = |place: &Place<'_>| {
-            let is_plain = |keyword: &String| SETTLED_BY_PARTS.contains(&keyword.as_str()) || keyword == "anyOf";
-            place.schema.as_object().into_iter().flatten().all(|(keyword, _)| is_plain(keyword))
+            let is_plain = |keyword: &String| {
+                SETTLED_BY_PARTS.contains(&keyword.as_str()) || keyword == "anyOf"
+            };
+            place
+                .schema
+                .as_object()
+                .into_iter()
+                .flatten()
+                .all(|(keyword, _)| is_plain(keyword))
         };
         let is_partial = path.is_empty() && !self.supplied.is_empty();
-        if is_sound.is_some() && !is_partial && !matches!(&readings[..], [together] if together.iter().all(is_settled))
+        if is_sound.is_some()
+            && !is_partial
+            && !matches!(&readings[..], [together] if together.iter().all(is_settled))
         {
             self.check_whole(typed, places, path);
         }
     }
 
-    fn check_map(&self, typed: &Typed<'_>, keys: Vec<(&str, &Span)>, readings: &[Vec<Place<'_>>], path: &str) {
-        let below = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
-        let declared: indexmap::IndexSet<_> = readings.iter().flatten().flat_map(Place::declared).collect();
-        let refuses_others = |place: &Place<'_>| place.property("").is_some_and(|others| *others.schema == false);
-        let is_shut = readings.iter().all(|together| Place::closes(together) || together.iter().any(refuses_others));
+    fn check_map(
+        &self,
+        typed: &Typed<'_>,
+        keys: Vec<(&str, &Span)>,
+        readings: &[Vec<Place<'_>>],
+        path: &str,
+    ) {
+        let below = |name: &str| {
+            if path.is_empty() {
+                name.to_owned()
+            } else {
+                format!("{path}.{name}")
+            }
+        };
+        let declared: indexmap::IndexSet<_> = readings
+            .iter()
+            .flatten()
+            .flat_map(Place::declared)
+            .collect();
+        let refuses_others = |place: &Place<'_>| {
+            place
+                .property("")
+                .is_some_and(|others| *others.schema == false)
+        };
+        let is_shut = readings
+            .iter()
+            .all(|together| Place::closes(together) || together.iter().any(refuses_others));
         let only_reading = readings.first().filter(|_| readings.len() == 1);
-        let mut missing: indexmap::IndexSet<_> = only_reading.into_iter().flatten().flat_map(Place::required).collect();
+        let mut missing: indexmap::IndexSet<_> = only_reading
+            .into_iter()
+            .flatten()
+            .flat_map(Place::required)
+            .collect();
         for ((name, span), part) in keys.into_iter().zip(&typed.parts) {
             missing.shift_remove(name);
             if is_shut && !declared.contains(name) {
@@ -103,13 +146,20 @@ impl Reader<'_> {
             } else if let Some(together) = only_reading {
                 self.check_at(
                     part,
-                    &together.iter().filter_map(|place| place.property(name)).collect::<Vec<_>>(),
+                    &together
+                        .iter()
+                        .filter_map(|place| place.property(name))
+                        .collect::<Vec<_>>(),
                     &below(name),
                 );
             }
         }
         missing.retain(|name| {
-            !path.is_empty() || !self.supplied.iter().any(|supplied| [name, &EVERYTHING].contains(&supplied))
+            !path.is_empty()
+                || !self
+                    .supplied
+                    .iter()
+                    .any(|supplied| [name, &EVERYTHING].contains(&supplied))
         });
         for name in missing {
             let error = Diagnostic::error(
@@ -117,7 +167,10 @@ impl Reader<'_> {
                 format!("{} requires `{}`", self.name, below(name)),
                 &typed.formula.span,
             );
-            let required = readings.iter().flatten().find(|place| place.required().any(|required| required == name));
+            let required = readings
+                .iter()
+                .flatten()
+                .find(|place| place.required().any(|required| required == name));
             self.report.add(self.related(
                 error,
                 required.and_then(|place| place.child("required")).as_ref(),
@@ -131,13 +184,25 @@ impl Reader<'_> {
             .iter()
             .map(|place| (place, typed.of.fits(self.schema, place)))
             .filter(|(_, verdict)| *verdict != Verdict::Compatible);
-        let Some((place, verdict)) = verdicts.min_by_key(|(_, verdict)| matches!(verdict, Verdict::Unknown { .. }))
+        let Some((place, verdict)) =
+            verdicts.min_by_key(|(_, verdict)| matches!(verdict, Verdict::Unknown { .. }))
         else {
             return;
         };
-        let reader = if path.is_empty() { self.name.clone() } else { format!("`{path}` in {}", self.name) };
-        let expression = if let Form::Expression(expression) = &typed.formula.form { Some(expression) } else { None };
-        let span = expression.map_or_else(|| typed.formula.span.clone(), |expression| expression.place());
+        let reader = if path.is_empty() {
+            self.name.clone()
+        } else {
+            format!("`{path}` in {}", self.name)
+        };
+        let expression = if let Form::Expression(expression) = &typed.formula.form {
+            Some(expression)
+        } else {
+            None
+        };
+        let span = expression.map_or_else(
+            || typed.formula.span.clone(),
+            |expression| expression.place(),
+        );
         let found = match verdict {
             Verdict::Incompatible { counterexample } => {
                 let violation = counterexample.as_ref().and_then(|value| self.schema.violation_at(place, value));
@@ -173,7 +238,8 @@ impl Reader<'_> {
             }
             _ => return,
         };
-        self.report.add(self.related(found, Some(place), "what is taken"));
+        self.report
+            .add(self.related(found, Some(place), "what is taken"));
     }
 
     fn related(&self, found: Diagnostic, place: Option<&Place<'_>>, role: &str) -> Diagnostic {

@@ -1,5 +1,5 @@
-//! The flow check. A model that reads both untrusted and private data can be talked into giving the latter away,
-//! so what it says may go out only past a person who is asked after it has spoken.
+//! The flow check. A model that reads both untrusted and private data can be talked into giving the
+//! latter away, so what it says may go out only past a person who is asked after it has spoken.
 
 use std::collections::BTreeSet;
 
@@ -9,19 +9,35 @@ use crate::expression::Expression;
 use crate::policy::{Grant, Label};
 use crate::{Action, Plan, SkillCall, Step};
 
-/// Reports each unsafe flow. Returns the capabilities that are safe only because every call needs approval.
+/// Reports each unsafe flow. Returns the capabilities that are safe only because every call needs
+/// approval.
 pub(super) fn check(plan: &Plan, report: &Report) -> Vec<String> {
-    let mut flow = Flow { report, answers: Vec::new(), needing_approval: BTreeSet::new() };
+    let mut flow = Flow {
+        report,
+        answers: Vec::new(),
+        needing_approval: BTreeSet::new(),
+    };
     if has_outbound_capability(plan) {
         let labels = plan.input_labels.as_deref().unwrap_or(&[Label::Untrusted]);
-        flow.workflow(plan, &Taint::labelled(labels, Origin::Input), &Position::default());
+        flow.workflow(
+            plan,
+            &Taint::labelled(labels, Origin::Input),
+            &Position::default(),
+        );
     }
-    flow.needing_approval.into_iter().map(str::to_owned).collect()
+    flow.needing_approval
+        .into_iter()
+        .map(str::to_owned)
+        .collect()
 }
 
 fn has_outbound_capability(plan: &Plan) -> bool {
-    let plans = [plan].into_iter().chain(plan.uses.workflows.values().map(|child| &**child));
-    let mut grants = plans.flat_map(|plan| plan.steps.values()).flat_map(|step| step.action.grants());
+    let plans = [plan]
+        .into_iter()
+        .chain(plan.uses.workflows.values().map(|child| &**child));
+    let mut grants = plans
+        .flat_map(|plan| plan.steps.values())
+        .flat_map(|step| step.action.grants());
     grants.any(|grant| grant.contract.labels.contains(&Label::Outbound))
 }
 
@@ -68,7 +84,10 @@ impl<'a> Taint<'a> {
     }
 
     fn of(grant: &'a Grant) -> Self {
-        Self::labelled(&grant.contract.labels, Origin::Capability(&grant.contract.name))
+        Self::labelled(
+            &grant.contract.labels,
+            Origin::Capability(&grant.contract.name),
+        )
     }
 
     fn add(&mut self, other: &Self) {
@@ -150,7 +169,11 @@ impl<'a> Flow<'a, '_> {
     }
 
     fn step(&mut self, step: &'a Step, given: &Taint<'a>, position: &Position) -> Outcome<'a> {
-        let mut outcome = Outcome { output: given.clone(), earlier: position.earlier.clone(), ..Outcome::default() };
+        let mut outcome = Outcome {
+            output: given.clone(),
+            earlier: position.earlier.clone(),
+            ..Outcome::default()
+        };
         match &step.action {
             Action::Value => {}
             Action::Approval(_) => {
@@ -160,7 +183,10 @@ impl<'a> Flow<'a, '_> {
             Action::Workflow(child) => {
                 // A child may add labels to what it is given, but cannot take any away.
                 let mut input = given.clone();
-                input.add(&Taint::labelled(child.input_labels.as_deref().unwrap_or_default(), Origin::Input));
+                input.add(&Taint::labelled(
+                    child.input_labels.as_deref().unwrap_or_default(),
+                    Origin::Input,
+                ));
                 outcome = self.workflow(child, &input, position);
             }
             Action::Call(grant) => {
@@ -177,7 +203,13 @@ impl<'a> Flow<'a, '_> {
         outcome
     }
 
-    fn skill(&mut self, step: &'a Step, call: &'a SkillCall, given: &Taint<'a>, position: &Position) -> Taint<'a> {
+    fn skill(
+        &mut self,
+        step: &'a Step,
+        call: &'a SkillCall,
+        given: &Taint<'a>,
+        position: &Position,
+    ) -> Taint<'a> {
         let mut said = given.clone();
         for entry in call.resolved.prepared.context_calls.values() {
             if let Some(grant) = call.grants.get(&entry.capability) {
@@ -192,7 +224,11 @@ impl<'a> Flow<'a, '_> {
         // An approval of what this model has read says nothing of what it makes of that.
         if let (Some(untrusted), Some(private)) = (said.untrusted, said.private) {
             said.answers.insert(self.answers.len());
-            self.answers.push(RiskyAnswer { step: &step.span, untrusted, private });
+            self.answers.push(RiskyAnswer {
+                step: &step.span,
+                untrusted,
+                private,
+            });
         }
 
         for grant in call.tools() {
@@ -206,7 +242,9 @@ impl<'a> Flow<'a, '_> {
         if position.is_waived || !grant.contract.labels.contains(&Label::Outbound) {
             return;
         }
-        let Some(&unapproved) = data.answers.difference(&position.approved).next() else { return };
+        let Some(&unapproved) = data.answers.difference(&position.approved).next() else {
+            return;
+        };
         if grant.always_needs_approval() {
             if !grant.needs_approval {
                 self.needing_approval.insert(name);
@@ -214,7 +252,11 @@ impl<'a> Flow<'a, '_> {
             return;
         }
 
-        let RiskyAnswer { step: model, untrusted, private } = self.answers[unapproved];
+        let RiskyAnswer {
+            step: model,
+            untrusted,
+            private,
+        } = self.answers[unapproved];
         let message = format!(
             "a model that reads untrusted data ({untrusted}) and private data ({private}) can send to `{name}`"
         );
@@ -227,29 +269,51 @@ impl<'a> Flow<'a, '_> {
         if let Origin::Input = untrusted {
             remedies.push("write `input_labels: []` if you trust the input".to_owned());
         }
-        self.report.add(error.help(format!("{}, or say why it is safe in `accept_flow`", remedies.join(", "))));
+        self.report.add(error.help(format!(
+            "{}, or say why it is safe in `accept_flow`",
+            remedies.join(", ")
+        )));
     }
 }
 
-/// Returns the expressions whose values a step passes on. Those of `when` and `until` only steer it.
+/// Returns the expressions whose values a step passes on. Those of `when` and `until` only steer
+/// it.
 fn data_expressions(step: &Step) -> Vec<&Expression> {
     let mut formulas = vec![&step.input];
     formulas.extend(step.options.for_each.as_ref().map(|each| &each.list));
     formulas.extend(step.scope.values().map(|(_, pins)| pins));
     for call in step.action.skills() {
-        formulas.extend(call.guidance.as_ref().and_then(|guidance| guidance.specialization.as_deref()));
+        formulas.extend(
+            call.guidance
+                .as_ref()
+                .and_then(|guidance| guidance.specialization.as_deref()),
+        );
     }
-    formulas.into_iter().flat_map(|formula| formula.expressions()).collect()
+    formulas
+        .into_iter()
+        .flat_map(|formula| formula.expressions())
+        .collect()
 }
 
-fn read<'a>(expressions: &[&Expression], plan: &Plan, input: &Taint<'a>, outcomes: &[Outcome<'a>]) -> Taint<'a> {
+fn read<'a>(
+    expressions: &[&Expression],
+    plan: &Plan,
+    input: &Taint<'a>,
+    outcomes: &[Outcome<'a>],
+) -> Taint<'a> {
     let mut taint = Taint::default();
-    for (name, ..) in expressions.iter().flat_map(|expression| expression.step_reads()) {
+    for (name, ..) in expressions
+        .iter()
+        .flat_map(|expression| expression.step_reads())
+    {
         if let Some(step) = plan.steps.get_index_of(name) {
             taint.add(&outcomes[step].output);
         }
     }
-    if expressions.iter().any(|expression| expression.mentions("input")) {
+    if expressions
+        .iter()
+        .any(|expression| expression.mentions("input"))
+    {
         taint.add(input);
     }
     taint

@@ -56,7 +56,8 @@ pub fn check(
     report: &Report,
 ) -> Option<Arc<Plan>> {
     report.if_clean(|| {
-        let mut plan = Surroundings::new(library, settings, report, Mode::New).plan(&read()?, &[], false)?;
+        let mut plan =
+            Surroundings::new(library, settings, report, Mode::New).plan(&read()?, &[], false)?;
         plan.flows_needing_approval = flow::check(&plan, report);
         Some(Arc::new(plan))
     })
@@ -65,7 +66,8 @@ pub fn check(
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
     New,
-    /// The workflow belongs to a stored run, which gets a plan even if the settings no longer fit it.
+    /// The workflow belongs to a stored run, which gets a plan even if the settings no longer fit
+    /// it.
     Restore,
 }
 
@@ -79,17 +81,38 @@ struct Surroundings<'a> {
     children: RefCell<HashMap<ChildKey, Option<Arc<Plan>>>>,
 }
 
-/// A child workflow's name, which of policy's rules its callers bring into play, and whether it follows language skills.
+/// A child workflow's name, which of policy's rules its callers bring into play, and whether it
+/// follows language skills.
 type ChildKey = (String, Vec<bool>, bool);
 
 impl<'a> Surroundings<'a> {
-    fn new(library: &'a dyn Library, settings: &'a Settings, report: &'a Report, mode: Mode) -> Self {
-        Self { library, settings, policy: settings.policy(), report, mode, children: RefCell::default() }
+    fn new(
+        library: &'a dyn Library,
+        settings: &'a Settings,
+        report: &'a Report,
+        mode: Mode,
+    ) -> Self {
+        Self {
+            library,
+            settings,
+            policy: settings.policy(),
+            report,
+            mode,
+            children: RefCell::default(),
+        }
     }
 
-    fn plan(&self, workflow: &Workflow, callers: &[String], follows_language: bool) -> Option<Plan> {
+    fn plan(
+        &self,
+        workflow: &Workflow,
+        callers: &[String],
+        follows_language: bool,
+    ) -> Option<Plan> {
         let chain = [callers, std::slice::from_ref(&workflow.name)].concat();
-        let uses = Uses { steps: workflow.steps.len(), ..Uses::default() };
+        let uses = Uses {
+            steps: workflow.steps.len(),
+            ..Uses::default()
+        };
         Checker {
             workflow,
             chain,
@@ -122,17 +145,28 @@ impl Checker<'_> {
     fn plan(mut self) -> Option<Plan> {
         let workflow = self.workflow;
         let graph = Graph::of(workflow, self.report);
-        let input = workflow.input_schema.as_ref().map_or_else(|| unschemed_input(workflow), Type::input_of);
+        let input = workflow
+            .input_schema
+            .as_ref()
+            .map_or_else(|| unschemed_input(workflow), Type::input_of);
         let mut approvals = Approvals::new(workflow);
         let mut dependents = graph.dependents();
         let mut upstream = graph.upstream(workflow);
         let is_called_after_language = self.follows_language;
         let mut passes_language = vec![false; workflow.steps.len()];
 
-        // To the types, an approval inside a child workflow is one more step that can fail, under this name.
-        let inner_names: Vec<_> = workflow.steps.keys().map(|name| format!("{name}/approval")).collect();
+        // To the types, an approval inside a child workflow is one more step that can fail, under
+        // this name.
+        let inner_names: Vec<_> = workflow
+            .steps
+            .keys()
+            .map(|name| format!("{name}/approval"))
+            .collect();
         let gate_name = |gate: &Gate| match *gate {
-            Gate::Failed(step) => workflow.steps.get_index(step).map_or("", |(name, _)| name.as_str()),
+            Gate::Failed(step) => workflow
+                .steps
+                .get_index(step)
+                .map_or("", |(name, _)| name.as_str()),
             Gate::Inside(step) => inner_names[step].as_str(),
         };
 
@@ -147,11 +181,13 @@ impl Checker<'_> {
                 names = names.not_failed(gate);
             }
 
-            self.follows_language = is_called_after_language || graph.needs(index).any(|need| passes_language[need]);
+            self.follows_language =
+                is_called_after_language || graph.needs(index).any(|need| passes_language[need]);
             let language_steps = self.uses.language_steps;
             let (mut step, ending) = self.step(written, names, &approvals, index, gate_names);
             self.check_language_steps(written, language_steps);
-            passes_language[index] = self.follows_language || self.uses.language_steps > language_steps;
+            passes_language[index] =
+                self.follows_language || self.uses.language_steps > language_steps;
 
             if let Some(step) = &mut step {
                 step.gates = gates;
@@ -185,7 +221,10 @@ impl Checker<'_> {
             output_schema: workflow.output_schema.clone(),
             budget: workflow.budget,
             rollout_key: workflow.rollout_key.clone(),
-            steps: steps.into_iter().map(|(_, name, step)| Some((name, step?))).collect::<Option<_>>()?,
+            steps: steps
+                .into_iter()
+                .map(|(_, name, step)| Some((name, step?)))
+                .collect::<Option<_>>()?,
             order: graph.order,
             output: workflow.output.clone(),
             result,
@@ -210,16 +249,22 @@ impl Checker<'_> {
             when.type_of(&names, self.report);
             names = names.when(when);
         }
-        let items = options.for_each.as_ref().map(|each| each.list.as_list(&names, self.report));
+        let items = options
+            .for_each
+            .as_ref()
+            .map(|each| each.list.as_list(&names, self.report));
         if let Some(items) = &items {
-            names = names.with("item", items.item()).with("index", Type::position_in(items));
+            names = names
+                .with("item", items.item())
+                .with("index", Type::position_in(items));
         }
         let (action, result) = self.action(written, &names).unzip();
         let result = result.unwrap_or_else(Type::invalid);
         if let Some(repeat) = &options.repeat {
-            repeat
-                .until
-                .type_of(&actions::with_previous(written, &names, &result).with("output", result.clone()), self.report);
+            repeat.until.type_of(
+                &actions::with_previous(written, &names, &result).with("output", result.clone()),
+                self.report,
+            );
         }
         let models = std::mem::take(&mut self.models);
         self.check_prices(options.budget, models.iter(), Some(&written.span));
@@ -238,50 +283,102 @@ impl Checker<'_> {
             approvals_given: approvals.given_before(index, &names),
             most_items: items.as_ref().map_or(Some(1), |items| items.length().1),
         });
-        (step, endings::of(options, result, items.as_ref(), gate_names))
+        (
+            step,
+            endings::of(options, result, items.as_ref(), gate_names),
+        )
     }
 
     fn check_rollout_key(&self, input: &Type) {
-        let Some(key) = &self.workflow.rollout_key else { return };
+        let Some(key) = &self.workflow.rollout_key else {
+            return;
+        };
         let expressions = key.expressions();
-        if expressions.iter().any(|it| it.mentions("input")) && expressions.iter().all(|it| it.step_reads().is_empty())
+        if expressions.iter().any(|it| it.mentions("input"))
+            && expressions.iter().all(|it| it.step_reads().is_empty())
         {
             key.typed(&Names::default().with("input", input.clone()), self.report);
         } else {
-            let error =
-                Diagnostic::error(Code::InvalidValue, "a `rollout_key` must be made of the `input` alone", &key.span);
-            self.report.add(error.help("write, for example, `rollout_key: ${{ input.customer }}`"));
+            let error = Diagnostic::error(
+                Code::InvalidValue,
+                "a `rollout_key` must be made of the `input` alone",
+                &key.span,
+            );
+            self.report
+                .add(error.help("write, for example, `rollout_key: ${{ input.customer }}`"));
         }
     }
 
     fn output(&self, names: &Names<'_>) -> Type {
-        let Workflow { output, output_schema, written, .. } = self.workflow;
-        let reader = output_schema.as_ref().map(|schema| (schema, "the workflow's `output_schema`".to_owned()));
-        let given = output.as_ref().map(|output| self.edge(output, reader, &[], names));
-        let refuses_null = output_schema.as_ref().is_some_and(|schema| schema.validate(&().into()).is_err());
-        if let (None, true, Some(promise)) = (&given, refuses_null, written.entry("output_schema")) {
+        let Workflow {
+            output,
+            output_schema,
+            written,
+            ..
+        } = self.workflow;
+        let reader = output_schema
+            .as_ref()
+            .map(|schema| (schema, "the workflow's `output_schema`".to_owned()));
+        let given = output
+            .as_ref()
+            .map(|output| self.edge(output, reader, &[], names));
+        let refuses_null = output_schema
+            .as_ref()
+            .is_some_and(|schema| schema.validate(&().into()).is_err());
+        if let (None, true, Some(promise)) = (&given, refuses_null, written.entry("output_schema"))
+        {
             self.report.add(Diagnostic::error(
                 Code::MissingKey,
                 "the workflow has an `output_schema`, but no `output`",
                 &promise.key,
             ));
         }
-        output_schema.as_ref().map(Type::written_by).or(given).unwrap_or_else(Type::null)
+        output_schema
+            .as_ref()
+            .map(Type::written_by)
+            .or(given)
+            .unwrap_or_else(Type::null)
     }
 
-    /// Types a formula, and holds it to the schema of its reader, if it has one. `supplied` properties come from elsewhere.
-    fn edge(&self, formula: &Formula, reader: Option<(&Schema, String)>, supplied: &[&str], names: &Names<'_>) -> Type {
+    /// Types a formula, and holds it to the schema of its reader, if it has one. `supplied`
+    /// properties come from elsewhere.
+    fn edge(
+        &self,
+        formula: &Formula,
+        reader: Option<(&Schema, String)>,
+        supplied: &[&str],
+        names: &Names<'_>,
+    ) -> Type {
         let typed = formula.typed(names, self.report);
         if let Some((schema, name)) = reader {
-            Reader { schema, name, supplied, names, report: self.report }.check(&typed);
+            Reader {
+                schema,
+                name,
+                supplied,
+                names,
+                report: self.report,
+            }
+            .check(&typed);
         }
         typed.of
     }
 
-    /// The same for an input, whose schema's defaults are filled in for what the formula leaves out.
-    fn input_edge(&self, formula: &Formula, reader: Option<(&Schema, String)>, supplied: &[&str], names: &Names<'_>) {
+    /// The same for an input, whose schema's defaults are filled in for what the formula leaves
+    /// out.
+    fn input_edge(
+        &self,
+        formula: &Formula,
+        reader: Option<(&Schema, String)>,
+        supplied: &[&str],
+        names: &Names<'_>,
+    ) {
         match reader {
-            Some((schema, name)) => self.edge(formula, Some((&schema.for_callers(), name)), supplied, names),
+            Some((schema, name)) => self.edge(
+                formula,
+                Some((&schema.for_callers(), name)),
+                supplied,
+                names,
+            ),
             None => self.edge(formula, None, supplied, names),
         };
     }
@@ -292,21 +389,30 @@ impl Checker<'_> {
         models: impl Iterator<Item = &'m String>,
         place: Option<&Span>,
     ) {
-        let Some(place) = place.filter(|_| budget.is_some_and(|budget| budget.usd.is_some())) else { return };
+        let Some(place) = place.filter(|_| budget.is_some_and(|budget| budget.usd.is_some()))
+        else {
+            return;
+        };
         for model in models.filter(|model| self.settings.is_unpriced(model)) {
             let error = Diagnostic::error(
                 Code::MissingKey,
                 format!("a `usd` budget cannot be kept, since the model `{model}` has no `price`"),
                 place,
             );
-            self.report.add(error.help("give it `price: {input, output}`, in US dollars for a million tokens"));
+            self.report.add(
+                error.help("give it `price: {input, output}`, in US dollars for a million tokens"),
+            );
         }
     }
 }
 
 /// A schema that could not be read has been reported.
 fn unschemed_input(workflow: &Workflow) -> Type {
-    if workflow.written.get("input_schema").is_some_and(|node| !node.is_null()) {
+    if workflow
+        .written
+        .get("input_schema")
+        .is_some_and(|node| !node.is_null())
+    {
         Type::invalid()
     } else {
         Type::unknown()

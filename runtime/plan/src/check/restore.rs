@@ -1,4 +1,5 @@
-//! Planning a stored run again. It was proved when it started, and a stricter checker must not strand it.
+//! Planning a stored run again. It was proved when it started, and a stricter checker must not
+//! strand it.
 
 use std::sync::Arc;
 
@@ -10,12 +11,13 @@ use crate::{Plan, Workflow};
 /// The plan of a stored run.
 pub struct Restored {
     pub plan: Arc<Plan>,
-    /// What the run uses and `stipule.yaml` no longer provides. With any of these, the run can still end, as it
-    /// does after a rejection, but it must not ask a model or make a call.
+    /// What the run uses and `stipule.yaml` no longer provides. With any of these, the run can
+    /// still end, as it does after a rejection, but it must not ask a model or make a call.
     pub unbound: Vec<Diagnostic>,
 }
 
-/// Reads a stored workflow with `read` and plans it. Fails with the errors that leave no sound plan.
+/// Reads a stored workflow with `read` and plans it. Fails with the errors that leave no sound
+/// plan.
 pub fn restore(
     read: impl FnOnce(&Report) -> Option<Workflow>,
     library: &dyn Library,
@@ -31,7 +33,10 @@ pub fn restore(
 
     errors.retain(|error| !is_checked_at_run_time(error.code));
     if errors.iter().all(|error| is_about_settings(error.code)) {
-        Ok(Restored { plan: Arc::new(plan), unbound: errors })
+        Ok(Restored {
+            plan: Arc::new(plan),
+            unbound: errors,
+        })
     } else {
         Err(errors)
     }
@@ -39,7 +44,14 @@ pub fn restore(
 
 /// Every value is validated as it flows, and policy is asked on every call.
 fn is_checked_at_run_time(code: Code) -> bool {
-    matches!(code, Code::Mismatch | Code::MissingProperty | Code::WrongOperand | Code::NullInText | Code::NotGranted)
+    matches!(
+        code,
+        Code::Mismatch
+            | Code::MissingProperty
+            | Code::WrongOperand
+            | Code::NullInText
+            | Code::NotGranted
+    )
 }
 
 fn is_about_settings(code: Code) -> bool {

@@ -34,7 +34,8 @@ pub struct ModelProfile {
     listing: Option<Listing>,
 }
 
-/// Says whether a list of prices has a model. Looking there is slow, and only a budget in dollars needs it.
+/// Says whether a list of prices has a model. Looking there is slow, and only a budget in dollars
+/// needs it.
 #[derive(Clone)]
 struct Listing(Arc<dyn Fn() -> bool + Send + Sync>);
 
@@ -45,20 +46,30 @@ impl fmt::Debug for Listing {
 }
 
 impl ModelProfile {
-    /// Counts the model as priced if `is_listed` says so. That is asked only when the answer matters.
+    /// Counts the model as priced if `is_listed` says so. That is asked only when the answer
+    /// matters.
     pub fn price_if(&mut self, is_listed: impl Fn() -> bool + Send + Sync + 'static) {
         self.listing = Some(Listing(Arc::new(is_listed)));
     }
 
     /// This may have to decode the list of prices, so ask only where there is a budget in dollars.
     pub fn is_priced(&self) -> bool {
-        self.has_own_price || self.listing.as_ref().is_some_and(|Listing(is_listed)| is_listed())
+        self.has_own_price
+            || self
+                .listing
+                .as_ref()
+                .is_some_and(|Listing(is_listed)| is_listed())
     }
 }
 
 /// The one spelling of a feature's name.
 pub fn feature(typed: &str) -> String {
-    match typed.trim().to_lowercase().replace(['-', ' '], "_").as_str() {
+    match typed
+        .trim()
+        .to_lowercase()
+        .replace(['-', ' '], "_")
+        .as_str()
+    {
         "tool_calling" | "tool_calls" | "tool_use" | "function_calling" => "tools",
         "structured_outputs" | "json_schema" => "structured_output",
         other => other,
@@ -100,37 +111,70 @@ impl ModelOptions {
 
 impl Settings {
     pub fn policy(&self) -> Policy {
-        Policy { rules: self.policy.clone(), vars: Arc::clone(&self.vars) }
+        Policy {
+            rules: self.policy.clone(),
+            vars: Arc::clone(&self.vars),
+        }
     }
 
-    /// The step's own options, then those of the most precise pattern that names the skill, and so on.
+    /// The step's own options, then those of the most precise pattern that names the skill, and so
+    /// on.
     pub(super) fn options(&self, skill: &SkillId, own: &ModelOptions) -> ModelOptions {
-        let mut matching: Vec<_> = self.skills.iter().filter(|(pattern, _)| pattern.matches(skill.as_str())).collect();
+        let mut matching: Vec<_> = self
+            .skills
+            .iter()
+            .filter(|(pattern, _)| pattern.matches(skill.as_str()))
+            .collect();
         matching.sort_by_key(|(pattern, _)| std::cmp::Reverse(pattern.precision()));
-        matching.into_iter().fold(own.clone(), |options, (_, further)| options.or(further))
+        matching
+            .into_iter()
+            .fold(own.clone(), |options, (_, further)| options.or(further))
     }
 
-    /// For an eval, which reaches nothing: the skill is granted all that it requires, even what nothing binds.
+    /// For an eval, which reaches nothing: the skill is granted all that it requires, even what
+    /// nothing binds.
     pub fn granting(&self, skill: &Skill) -> Self {
         let (mut settings, span) = (self.clone(), skill.place("required_capabilities"));
         for name in &skill.definition.terms.required_capabilities {
-            settings.capabilities.entry(name.clone()).or_insert_with(|| Arc::new(Contract::bare(name, span)));
+            settings
+                .capabilities
+                .entry(name.clone())
+                .or_insert_with(|| Arc::new(Contract::bare(name, span)));
         }
-        let capabilities = vec![Pattern { text: "*".to_owned(), span: span.clone() }];
-        Self { policy: vec![Arc::new(Rule { capabilities, ..Rule::built_in(span) })], ..settings }
+        let capabilities = vec![Pattern {
+            text: "*".to_owned(),
+            span: span.clone(),
+        }];
+        Self {
+            policy: vec![Arc::new(Rule {
+                capabilities,
+                ..Rule::built_in(span)
+            })],
+            ..settings
+        }
     }
 
     /// This may have to decode the list of prices, so ask only where there is a budget in dollars.
     pub fn is_unpriced(&self, model: &str) -> bool {
-        self.models.get(model).is_some_and(|profile| !profile.is_priced())
+        self.models
+            .get(model)
+            .is_some_and(|profile| !profile.is_priced())
     }
 
     /// A model, then its fallbacks, then theirs, each once.
     pub(super) fn with_fallbacks(&self, first: &ModelProfile) -> Arc<[Arc<ModelId>]> {
         let (mut all, mut next) = (vec![first], 0);
         while let Some(&model) = all.get(next) {
-            for fallback in model.fallback.iter().filter_map(|name| self.models.get(name)) {
-                all.extend(all.iter().all(|known| known.id != fallback.id).then_some(fallback));
+            for fallback in model
+                .fallback
+                .iter()
+                .filter_map(|name| self.models.get(name))
+            {
+                all.extend(
+                    all.iter()
+                        .all(|known| known.id != fallback.id)
+                        .then_some(fallback),
+                );
             }
             next += 1;
         }
@@ -138,14 +182,18 @@ impl Settings {
     }
 
     pub fn model(&self, name: &str, mention: &Span) -> Read<&ModelProfile> {
-        self.models.get(self.forced_model.as_deref().unwrap_or(name)).ok_or_else(|| {
-            Diagnostic::error(
-                Code::UnknownModel,
-                format!("there is no model named `{name}` in `stipule.yaml`"),
-                mention,
-            )
-            .help(format!("add one, such as `models: {{{name}: {{provider: embedded}}}}`"))
-            .suggest(name, self.models.keys())
-        })
+        self.models
+            .get(self.forced_model.as_deref().unwrap_or(name))
+            .ok_or_else(|| {
+                Diagnostic::error(
+                    Code::UnknownModel,
+                    format!("there is no model named `{name}` in `stipule.yaml`"),
+                    mention,
+                )
+                .help(format!(
+                    "add one, such as `models: {{{name}: {{provider: embedded}}}}`"
+                ))
+                .suggest(name, self.models.keys())
+            })
     }
 }

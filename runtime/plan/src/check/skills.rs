@@ -29,10 +29,18 @@ impl Checker<'_> {
     ) -> Option<SkillCall> {
         let resolved = self.around.library.skill(reference, mention, self.report);
         let call = |resolved: Option<Resolved>| {
-            let grants = resolved.as_ref().map(|resolved| self.grants(&resolved.prepared, mention, refusals));
-            self.call_of(reference, resolved.zip(grants), step).map(|call| self.guided(call, step))
+            let grants = resolved
+                .as_ref()
+                .map(|resolved| self.grants(&resolved.prepared, mention, refusals));
+            self.call_of(reference, resolved.zip(grants), step)
+                .map(|call| self.guided(call, step))
         };
-        let candidate = resolved.iter().flat_map(Resolved::versions).nth(1).and_then(|it| call(Some(it))).map(Box::new);
+        let candidate = resolved
+            .iter()
+            .flat_map(Resolved::versions)
+            .nth(1)
+            .and_then(|it| call(Some(it)))
+            .map(Box::new);
         call(resolved).map(|call| SkillCall { candidate, ..call })
     }
 
@@ -43,12 +51,21 @@ impl Checker<'_> {
         step: &WrittenStep,
     ) -> Option<SkillCall> {
         let options = self.settings.options(&reference.id, &step.model);
-        let (model, named_at) = options.model.as_ref().map_or(("default", &step.span), |(name, span)| (name, span));
-        // An unknown model has been reported, and must not hide mistakes in the steps that read this one.
+        let (model, named_at) = options
+            .model
+            .as_ref()
+            .map_or(("default", &step.span), |(name, span)| (name, span));
+        // An unknown model has been reported, and must not hide mistakes in the steps that read
+        // this one.
         let model = self.report.keep(self.settings.model(model, named_at));
-        let models = model.map_or_else(|| [Arc::default()].into(), |model| self.settings.with_fallbacks(model));
-        let (repairs, max_turns) =
-            (options.repairs.unwrap_or(DEFAULT_REPAIRS), options.max_turns.unwrap_or(DEFAULT_MAX_TURNS));
+        let models = model.map_or_else(
+            || [Arc::default()].into(),
+            |model| self.settings.with_fallbacks(model),
+        );
+        let (repairs, max_turns) = (
+            options.repairs.unwrap_or(DEFAULT_REPAIRS),
+            options.max_turns.unwrap_or(DEFAULT_MAX_TURNS),
+        );
         found.map(|(resolved, grants)| SkillCall {
             reference: reference.clone(),
             resolved,
@@ -56,18 +73,28 @@ impl Checker<'_> {
             cache: options.cache.filter(|lifetime| !lifetime.is_zero()),
             repairs,
             max_turns,
-            max_tool_result_bytes: options.max_tool_result_bytes.unwrap_or(DEFAULT_MAX_TOOL_RESULT_BYTES) as usize,
+            max_tool_result_bytes: options
+                .max_tool_result_bytes
+                .unwrap_or(DEFAULT_MAX_TOOL_RESULT_BYTES)
+                as usize,
             grants,
             guidance: None,
             candidate: None,
         })
     }
 
-    fn grants(&self, prepared: &Prepared, mention: &Span, refusals: &Report) -> IndexMap<String, Grant> {
+    fn grants(
+        &self,
+        prepared: &Prepared,
+        mention: &Span,
+        refusals: &Report,
+    ) -> IndexMap<String, Grant> {
         let (skill, terms) = (&prepared.skill, &prepared.skill.definition.terms);
         let mut grants = IndexMap::new();
         for name in &terms.required_capabilities {
-            let Some(contract) = self.contract(name, mention, &format!("`{skill}` requires"), refusals) else {
+            let Some(contract) =
+                self.contract(name, mention, &format!("`{skill}` requires"), refusals)
+            else {
                 continue;
             };
             if contract.risk > terms.risk {
@@ -75,13 +102,25 @@ impl Checker<'_> {
                     "`{skill}` has the risk `{}`, but requires `{name}`, whose risk is `{}`",
                     terms.risk, contract.risk
                 );
-                let error = Diagnostic::error(Code::HiddenRisk, message, skill.place("required_capabilities"))
-                    .related(&contract.span, "the capability");
+                let error = Diagnostic::error(
+                    Code::HiddenRisk,
+                    message,
+                    skill.place("required_capabilities"),
+                )
+                .related(&contract.span, "the capability");
                 refusals.add(error.help(format!("give the skill `risk: {}`", contract.risk)));
             }
-            let mut grant = Grant::new(&contract, Some(skill.id().as_str()), &self.chain, &self.around.policy);
+            let mut grant = Grant::new(
+                &contract,
+                Some(skill.id().as_str()),
+                &self.chain,
+                &self.around.policy,
+            );
             grant.needs_approval = terms.requires_approval.contains(name);
-            grant.refusal(&format!("`{skill}`"), mention).into_iter().for_each(|refusal| refusals.add(refusal));
+            grant
+                .refusal(&format!("`{skill}`"), mention)
+                .into_iter()
+                .for_each(|refusal| refusals.add(refusal));
             grants.insert(name.clone(), grant);
         }
         grants
@@ -89,20 +128,35 @@ impl Checker<'_> {
 
     /// Checks what depends on the project's capabilities, in a skill that the step may indeed run.
     pub(super) fn adopt(&mut self, call: &SkillCall, step: &WrittenStep) {
-        call.versions().for_each(|version| self.check_needs(version, step));
-        self.models.extend(call.models.iter().map(|model| model.name.clone()));
-        self.uses.skills.insert(call.reference.clone(), call.resolved.clone());
+        call.versions()
+            .for_each(|version| self.check_needs(version, step));
+        self.models
+            .extend(call.models.iter().map(|model| model.name.clone()));
+        self.uses
+            .skills
+            .insert(call.reference.clone(), call.resolved.clone());
     }
 
     fn check_needs(&self, call: &SkillCall, step: &WrittenStep) {
         let prepared = &call.resolved.prepared;
-        let contract = |name: &str| call.grants.get(name).map(|grant| Arc::clone(&grant.contract));
+        let contract = |name: &str| {
+            call.grants
+                .get(name)
+                .map(|grant| Arc::clone(&grant.contract))
+        };
         if !prepared.context_calls.is_empty() {
-            let names = Names::default().with("input", Type::input_of(&prepared.skill.definition.input_schema));
-            prepared
-                .context_calls
-                .values()
-                .for_each(|entry| self.arguments(&entry.with, contract(&entry.capability).as_deref(), step, &names));
+            let names = Names::default().with(
+                "input",
+                Type::input_of(&prepared.skill.definition.input_schema),
+            );
+            prepared.context_calls.values().for_each(|entry| {
+                self.arguments(
+                    &entry.with,
+                    contract(&entry.capability).as_deref(),
+                    step,
+                    &names,
+                )
+            });
             prepared.check_prompt(
                 &|name| contract(name).map_or_else(Type::invalid, |contract| contract.output()),
                 self.report,
@@ -112,13 +166,21 @@ impl Checker<'_> {
         for contract in call.tools().map(|grant| &grant.contract) {
             let (name, tool) = (&contract.name, contract.tool_name());
             let message = match tools.insert(tool.clone(), name) {
-                Some(other) if other != name => format!("`{name}` and `{other}` would both be the tool `{tool}`"),
+                Some(other) if other != name => {
+                    format!("`{name}` and `{other}` would both be the tool `{tool}`")
+                }
                 _ if tool.len() > LONGEST_TOOL_NAME => {
-                    format!("`{name}` is longer than the {LONGEST_TOOL_NAME} characters that a tool's name may have")
+                    format!(
+                        "`{name}` is longer than the {LONGEST_TOOL_NAME} characters that a tool's name may have"
+                    )
                 }
                 _ => continue,
             };
-            self.report.add(Diagnostic::error(Code::InvalidValue, message, &contract.span));
+            self.report.add(Diagnostic::error(
+                Code::InvalidValue,
+                message,
+                &contract.span,
+            ));
         }
         self.check_features(call, step);
     }
@@ -126,25 +188,52 @@ impl Checker<'_> {
     /// A fallback is held to the same, or it would fail just when it is needed.
     pub(super) fn check_features(&self, call: &SkillCall, step: &WrittenStep) {
         let skill = &call.resolved.prepared.skill;
-        let asked = skill.definition.terms.model_features.iter().map(|typed| feature(typed));
-        let needed: Vec<_> = asked.chain(call.tools().next().map(|_| "tools".to_owned())).collect();
-        for (index, model) in call.models.iter().filter_map(|model| self.settings.models.get(&model.name)).enumerate() {
-            let (role, name) = (if index == 0 { "model" } else { "fallback" }, &model.id.name);
-            for lacking in needed.iter().filter(|feature| !model.features.contains(feature)) {
-                let (message, help) = match (lacking.as_str(), suggest::closest(lacking, &model.features)) {
+        let asked = skill
+            .definition
+            .terms
+            .model_features
+            .iter()
+            .map(|typed| feature(typed));
+        let needed: Vec<_> = asked
+            .chain(call.tools().next().map(|_| "tools".to_owned()))
+            .collect();
+        for (index, model) in call
+            .models
+            .iter()
+            .filter_map(|model| self.settings.models.get(&model.name))
+            .enumerate()
+        {
+            let (role, name) = (
+                if index == 0 { "model" } else { "fallback" },
+                &model.id.name,
+            );
+            for lacking in needed
+                .iter()
+                .filter(|feature| !model.features.contains(feature))
+            {
+                let (message, help) = match (
+                    lacking.as_str(),
+                    suggest::closest(lacking, &model.features),
+                ) {
                     ("tools", _) if call.tools().next().is_some() => (
                         format!("`{skill}` has tools, but the {role} `{name}` cannot call any"),
                         "use a model on a server, or gather the data under `context`".to_owned(),
                     ),
                     (_, meant) => (
-                        format!("`{skill}` needs the feature `{lacking}`, which the {role} `{name}` lacks"),
+                        format!(
+                            "`{skill}` needs the feature `{lacking}`, which the {role} `{name}` lacks"
+                        ),
                         meant.map_or_else(
-                            || "use another model, or if this one has it, say so in its `features`".to_owned(),
+                            || {
+                                "use another model, or if this one has it, say so in its `features`"
+                                    .to_owned()
+                            },
                             |meant| format!("did you mean `{meant}`?"),
                         ),
                     ),
                 };
-                self.report.add(Diagnostic::error(Code::MissingFeature, message, &step.span).help(help));
+                self.report
+                    .add(Diagnostic::error(Code::MissingFeature, message, &step.span).help(help));
             }
         }
     }

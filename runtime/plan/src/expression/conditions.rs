@@ -22,18 +22,30 @@ impl Expression {
         self.root.visit(&mut |expr| {
             let (other, is_prefix) = match &expr.kind {
                 Kind::Compare(left, rest) => match rest.as_slice() {
-                    [(Comparison::Equal | Comparison::NotEqual, right)] if is_subject(left) => (right, false),
-                    [(Comparison::Equal | Comparison::NotEqual, right)] if is_subject(right) => (&**left, false),
-                    [(Comparison::In | Comparison::NotIn, right)] if is_subject(left) => (right, false),
+                    [(Comparison::Equal | Comparison::NotEqual, right)] if is_subject(left) => {
+                        (right, false)
+                    }
+                    [(Comparison::Equal | Comparison::NotEqual, right)] if is_subject(right) => {
+                        (&**left, false)
+                    }
+                    [(Comparison::In | Comparison::NotIn, right)] if is_subject(left) => {
+                        (right, false)
+                    }
                     _ => return,
                 },
-                Kind::Filter(filter, subject, arguments) if filter.name == "startingwith" && is_subject(subject) => {
-                    let Some((_, prefix)) = arguments.first() else { return };
+                Kind::Filter(filter, subject, arguments)
+                    if filter.name == "startingwith" && is_subject(subject) =>
+                {
+                    let Some((_, prefix)) = arguments.first() else {
+                        return;
+                    };
                     (prefix, true)
                 }
                 // This is what `.startswith()` with several texts becomes.
                 Kind::Select { list, test } => match &test.kind {
-                    Kind::Filter(filter, subject, _) if filter.name == "startingwith" && is_subject(subject) => {
+                    Kind::Filter(filter, subject, _)
+                        if filter.name == "startingwith" && is_subject(subject) =>
+                    {
                         (&**list, true)
                     }
                     _ => return,
@@ -48,7 +60,8 @@ impl Expression {
         tests
     }
 
-    /// Returns `OBJECT.KEY` for each `'KEY' in OBJECT`, so that the key can be checked as a property is.
+    /// Returns `OBJECT.KEY` for each `'KEY' in OBJECT`, so that the key can be checked as a
+    /// property is.
     pub(crate) fn tested_properties(&self, object: &str) -> Vec<Self> {
         let mut properties = Vec::new();
         self.root.visit(&mut |expr| {
@@ -57,8 +70,15 @@ impl Expression {
                 && key.as_str().is_some()
                 && is_name(owner, object)
             {
-                let root = Expr { kind: Kind::Index(Box::new(owner.clone()), key.clone()), range: expr.range.clone() };
-                properties.push(Self { source: self.source.clone(), root, as_checked: None });
+                let root = Expr {
+                    kind: Kind::Index(Box::new(owner.clone()), key.clone()),
+                    range: expr.range.clone(),
+                };
+                properties.push(Self {
+                    source: self.source.clone(),
+                    root,
+                    as_checked: None,
+                });
             }
         });
         properties

@@ -23,7 +23,10 @@ pub trait Scope {
     fn get(&self, name: &str) -> Option<&Value>;
 
     fn step(&self, name: &str, part: StepPart) -> Option<Cow<'_, Value>> {
-        self.get("steps")?.get(name)?.get(part.name()).map(Cow::Borrowed)
+        self.get("steps")?
+            .get(name)?
+            .get(part.name())
+            .map(Cow::Borrowed)
     }
 }
 
@@ -38,7 +41,11 @@ pub struct With<'a>(pub &'a dyn Scope, pub &'a str, pub &'a Value);
 
 impl Scope for With<'_> {
     fn get(&self, name: &str) -> Option<&Value> {
-        if name == self.1 { Some(self.2) } else { self.0.get(name) }
+        if name == self.1 {
+            Some(self.2)
+        } else {
+            self.0.get(name)
+        }
     }
 
     fn step(&self, name: &str, part: StepPart) -> Option<Cow<'_, Value>> {
@@ -65,7 +72,10 @@ pub(super) struct Evaluator<'t> {
 
 impl<'t> Evaluator<'t> {
     pub(super) fn new(text: &'t str) -> Self {
-        Self { text, work: Cell::new(0) }
+        Self {
+            text,
+            work: Cell::new(0),
+        }
     }
 
     pub(super) fn work(&self) -> usize {
@@ -75,7 +85,10 @@ impl<'t> Evaluator<'t> {
     pub(super) fn charge(&self, work: usize) -> Result<(), EvalError> {
         self.work.set(self.work.get().saturating_add(work));
         if self.work.get() > MOST_WORK {
-            return Err(EvalError::Limit(format!("an expression made more than {} MiB of values", MOST_WORK >> 20)));
+            return Err(EvalError::Limit(format!(
+                "an expression made more than {} MiB of values",
+                MOST_WORK >> 20
+            )));
         }
         Ok(())
     }
@@ -90,7 +103,10 @@ impl<'t> Evaluator<'t> {
     /// Names the part of the expression that an error is about.
     fn blame(&self, expr: &Expr) -> impl Fn(EvalError) -> EvalError {
         let quoted = |message| {
-            format!("in `{}`: {message}", json::shorten(self.text.get(expr.range.clone()).unwrap_or(self.text), 100))
+            format!(
+                "in `{}`: {message}",
+                json::shorten(self.text.get(expr.range.clone()).unwrap_or(self.text), 100)
+            )
         };
         move |error| match error {
             EvalError::Type(message) => EvalError::Type(quoted(message)),
@@ -100,12 +116,20 @@ impl<'t> Evaluator<'t> {
     }
 
     /// Evaluates something that must be of one of `kinds`.
-    pub(super) fn typed<'a>(&self, expr: &'a Expr, kinds: Kinds, scope: &'a dyn Scope) -> Evaluated<'a> {
+    pub(super) fn typed<'a>(
+        &self,
+        expr: &'a Expr,
+        kinds: Kinds,
+        scope: &'a dyn Scope,
+    ) -> Evaluated<'a> {
         let value = self.eval(expr, scope)?;
         if kinds.admits(&value) {
             return Ok(value);
         }
-        Err(self.blame(expr)(EvalError::Type(format!("expected {kinds}, found {}", json::brief(&value)))))
+        Err(self.blame(expr)(EvalError::Type(format!(
+            "expected {kinds}, found {}",
+            json::brief(&value)
+        ))))
     }
 
     pub(super) fn eval<'a>(&self, expr: &'a Expr, scope: &'a dyn Scope) -> Evaluated<'a> {
@@ -115,12 +139,21 @@ impl<'t> Evaluator<'t> {
         let made: Value = match &expr.kind {
             Kind::Literal(value) => return Ok(Cow::Borrowed(value)),
             Kind::Name(name) => return Ok(Cow::Borrowed(scope.get(name).unwrap_or(&Value::Null))),
-            Kind::Step(name, part) => return Ok(scope.step(name, *part).unwrap_or(Cow::Owned(Value::Null))),
-            Kind::Index(subject, key) => {
-                return index(self.eval(subject, scope)?, &*self.eval(key, scope)?).map_err(self.blame(expr));
+            Kind::Step(name, part) => {
+                return Ok(scope.step(name, *part).unwrap_or(Cow::Owned(Value::Null)));
             }
-            Kind::If { test, then, otherwise } => return self.eval(if holds(test)? { then } else { otherwise }, scope),
-            Kind::Default(value, fallback) => return self.first([&**value, fallback], scope, |value| !value.is_null()),
+            Kind::Index(subject, key) => {
+                return index(self.eval(subject, scope)?, &*self.eval(key, scope)?)
+                    .map_err(self.blame(expr));
+            }
+            Kind::If {
+                test,
+                then,
+                otherwise,
+            } => return self.eval(if holds(test)? { then } else { otherwise }, scope),
+            Kind::Default(value, fallback) => {
+                return self.first([&**value, fallback], scope, |value| !value.is_null());
+            }
             Kind::And(operands) => return self.first(operands, scope, |value| !is_true(value)),
             Kind::Or(operands) => return self.first(operands, scope, is_true),
             Kind::Not(operand) => (!holds(operand)?).into(),
@@ -128,18 +161,28 @@ impl<'t> Evaluator<'t> {
             Kind::List(items) => items.iter().map(owned).collect::<Result<_, _>>()?,
             Kind::Object(entries) => {
                 let entry = |(key, value): &'a (Expr, Expr)| {
-                    Ok((json::to_text(&*self.eval(key, scope)?).into_owned(), owned(value)?))
+                    Ok((
+                        json::to_text(&*self.eval(key, scope)?).into_owned(),
+                        owned(value)?,
+                    ))
                 };
-                entries.iter().map(entry).collect::<Result<Map<_, _>, _>>()?.into()
+                entries
+                    .iter()
+                    .map(entry)
+                    .collect::<Result<Map<_, _>, _>>()?
+                    .into()
             }
             Kind::Text(parts) => {
                 let mut text = String::new();
-                parts.iter().try_for_each(|part| self.write(part, scope, &mut text))?;
+                parts
+                    .iter()
+                    .try_for_each(|part| self.write(part, scope, &mut text))?;
                 text.into()
             }
             Kind::Arithmetic(first, rest) => {
                 let step = |left, (operator, right): &'a (Operator, Expr)| {
-                    self.operate(*operator, left, owned(right)?).map_err(self.blame(expr))
+                    self.operate(*operator, left, owned(right)?)
+                        .map_err(self.blame(expr))
                 };
                 rest.iter().try_fold(owned(first)?, step)?
             }
@@ -155,19 +198,28 @@ impl<'t> Evaluator<'t> {
                 true.into()
             }
             Kind::Slice(subject, bounds) => self.slice(subject, bounds, scope)?,
-            Kind::Map { list, each } => {
-                self.gather(list, scope, |_, scope| self.own(self.eval(each, scope)?).map(Some))?
-            }
-            Kind::Select { list, test } => self.gather(list, scope, |item, scope| {
-                is_true(&*self.eval(test, scope)?).then(|| self.own(Cow::Borrowed(item))).transpose()
+            Kind::Map { list, each } => self.gather(list, scope, |_, scope| {
+                self.own(self.eval(each, scope)?).map(Some)
             })?,
-            Kind::Filter(filter, subject, arguments) => self.filter(expr, filter, subject, arguments, scope)?,
+            Kind::Select { list, test } => self.gather(list, scope, |item, scope| {
+                is_true(&*self.eval(test, scope)?)
+                    .then(|| self.own(Cow::Borrowed(item)))
+                    .transpose()
+            })?,
+            Kind::Filter(filter, subject, arguments) => {
+                self.filter(expr, filter, subject, arguments, scope)?
+            }
             Kind::Malformed(message) => return Err(EvalError::Value(message.clone())),
         };
         Ok(Cow::Owned(made))
     }
 
-    pub(super) fn write(&self, expr: &Expr, scope: &dyn Scope, text: &mut String) -> Result<(), EvalError> {
+    pub(super) fn write(
+        &self,
+        expr: &Expr,
+        scope: &dyn Scope,
+        text: &mut String,
+    ) -> Result<(), EvalError> {
         let value = self.eval(expr, scope)?;
         let part = json::to_text(&value);
         self.charge(part.len())?;
@@ -210,9 +262,12 @@ impl<'t> Evaluator<'t> {
         match (operator, left, right) {
             (_, Value::Number(a), Value::Number(b)) => calculate(operator, &a, &b),
             (Operator::Add, Value::String(a), Value::String(b)) => Ok((a + &b).into()),
-            (Operator::Add, Value::Array(a), Value::Array(b)) => Ok(a.into_iter().chain(b).collect()),
+            (Operator::Add, Value::Array(a), Value::Array(b)) => {
+                Ok(a.into_iter().chain(b).collect())
+            }
             (Operator::Multiply, Value::String(text), times) if Kinds::INTEGER.admits(&times) => {
-                let times = usize::try_from(integer(&times).unwrap_or(0).max(0)).unwrap_or(usize::MAX);
+                let times =
+                    usize::try_from(integer(&times).unwrap_or(0).max(0)).unwrap_or(usize::MAX);
                 self.charge(text.len().saturating_mul(times))?;
                 Ok(text.repeat(times).into())
             }
@@ -225,19 +280,38 @@ impl<'t> Evaluator<'t> {
         }
     }
 
-    fn slice(&self, subject: &Expr, bounds: &[Expr; 3], scope: &dyn Scope) -> Result<Value, EvalError> {
-        let bound = |expr| self.typed(expr, Kinds::INTEGER.or(Kinds::NULL), scope).map(|value| integer(&value));
-        let (start, stop, stride) = (bound(&bounds[0])?, bound(&bounds[1])?, bound(&bounds[2])?.unwrap_or(1));
+    fn slice(
+        &self,
+        subject: &Expr,
+        bounds: &[Expr; 3],
+        scope: &dyn Scope,
+    ) -> Result<Value, EvalError> {
+        let bound = |expr| {
+            self.typed(expr, Kinds::INTEGER.or(Kinds::NULL), scope)
+                .map(|value| integer(&value))
+        };
+        let (start, stop, stride) = (
+            bound(&bounds[0])?,
+            bound(&bounds[1])?,
+            bound(&bounds[2])?.unwrap_or(1),
+        );
         if stride == 0 {
-            return Err(self.blame(subject)(EvalError::Value("a slice's stride cannot be zero".into())));
+            return Err(self.blame(subject)(EvalError::Value(
+                "a slice's stride cannot be zero".into(),
+            )));
         }
         let positions = |length| slice_positions(length, start, stop, stride).into_iter();
         match &*self.typed(subject, Kinds::LIST.or(Kinds::STRING), scope)? {
-            Value::Array(items) => positions(items.len()).map(|at| self.own(Cow::Borrowed(&items[at]))).collect(),
+            Value::Array(items) => positions(items.len())
+                .map(|at| self.own(Cow::Borrowed(&items[at])))
+                .collect(),
             text => {
                 let chars: Vec<_> = json::to_text(text).chars().collect();
                 self.charge(chars.len())?;
-                Ok(positions(chars.len()).map(|at| chars[at]).collect::<String>().into())
+                Ok(positions(chars.len())
+                    .map(|at| chars[at])
+                    .collect::<String>()
+                    .into())
             }
         }
     }
@@ -253,10 +327,18 @@ impl<'t> Evaluator<'t> {
         let subject = self.typed(subject, filter.subject, scope)?;
         let mut values = Vec::new();
         for (index, argument) in arguments {
-            values.push((*index, self.typed(argument, filter.parameters[*index].kinds, scope)?));
+            values.push((
+                *index,
+                self.typed(argument, filter.parameters[*index].kinds, scope)?,
+            ));
         }
-        let values: Vec<_> = values.iter().map(|(index, value)| (*index, &**value)).collect();
-        if let ("join", Value::Array(items), [(_, Value::String(separator))]) = (filter.name, &*subject, &values[..]) {
+        let values: Vec<_> = values
+            .iter()
+            .map(|(index, value)| (*index, &**value))
+            .collect();
+        if let ("join", Value::Array(items), [(_, Value::String(separator))]) =
+            (filter.name, &*subject, &values[..])
+        {
             self.charge(items.len().saturating_mul(separator.len()))?;
         }
         let result = filter.run(&subject, &values).map_err(self.blame(whole))?;
@@ -267,19 +349,28 @@ impl<'t> Evaluator<'t> {
 
 fn index<'a>(subject: Cow<'a, Value>, key: &Value) -> Evaluated<'a> {
     fn position(key: &Value, length: usize) -> Option<usize> {
-        integer(key).and_then(|at| usize::try_from(if at < 0 { at + length as i128 } else { at }).ok())
+        integer(key)
+            .and_then(|at| usize::try_from(if at < 0 { at + length as i128 } else { at }).ok())
     }
     fn part<'v>(subject: &'v Value, key: &Value) -> Evaluated<'v> {
         let found = match (subject, key) {
             (Value::Null, _) => None,
             (Value::Object(map), Value::String(name)) => map.get(name).map(Cow::Borrowed),
-            (Value::Array(items), _) if Kinds::INTEGER.admits(key) => {
-                position(key, items.len()).and_then(|at| items.get(at)).map(Cow::Borrowed)
+            (Value::Array(items), _) if Kinds::INTEGER.admits(key) => position(key, items.len())
+                .and_then(|at| items.get(at))
+                .map(Cow::Borrowed),
+            (Value::String(text), _) if Kinds::INTEGER.admits(key) => {
+                position(key, text.chars().count())
+                    .and_then(|at| text.chars().nth(at))
+                    .map(|c| Cow::Owned(c.to_string().into()))
             }
-            (Value::String(text), _) if Kinds::INTEGER.admits(key) => position(key, text.chars().count())
-                .and_then(|at| text.chars().nth(at))
-                .map(|c| Cow::Owned(c.to_string().into())),
-            _ => return Err(EvalError::Type(format!("{} has no part {}", json::kind(subject), json::brief(key)))),
+            _ => {
+                return Err(EvalError::Type(format!(
+                    "{} has no part {}",
+                    json::kind(subject),
+                    json::brief(key)
+                )));
+            }
         };
         Ok(found.unwrap_or(Cow::Owned(Value::Null)))
     }
@@ -295,7 +386,10 @@ fn weight(value: &Value) -> usize {
         + match value {
             Value::String(text) => text.len(),
             Value::Array(items) => items.iter().map(weight).sum(),
-            Value::Object(map) => map.iter().map(|(key, value)| key.len() + weight(value)).sum(),
+            Value::Object(map) => map
+                .iter()
+                .map(|(key, value)| key.len() + weight(value))
+                .sum(),
             _ => 0,
         }
 }

@@ -38,7 +38,8 @@ enum Run {
     Ordering,
     Test,
     Function,
-    /// Ours, where minijinja's would copy a whole list to read one item, or print `None` and `True`.
+    /// Ours, where minijinja's would copy a whole list to read one item, or print `None` and
+    /// `True`.
     Own(fn(&Value, Option<&Value>) -> Value),
     Truncate,
 }
@@ -55,15 +56,29 @@ const SIZED: Kinds = SEQUENCE.or(OBJECT);
 const SCALAR: Kinds = STRING.or(NUMBER).or(BOOLEAN);
 
 const fn positional(name: &'static str, kinds: Kinds) -> Parameter {
-    Parameter { name, kinds, by_name: false }
+    Parameter {
+        name,
+        kinds,
+        by_name: false,
+    }
 }
 
 const fn named(name: &'static str, kinds: Kinds) -> Parameter {
-    Parameter { name, kinds, by_name: true }
+    Parameter {
+        name,
+        kinds,
+        by_name: true,
+    }
 }
 
 const fn filter(name: &'static str, subject: Kinds, parameters: &'static [Parameter]) -> Filter {
-    Filter { name, subject, parameters, required: 0, run: Run::Filter }
+    Filter {
+        name,
+        subject,
+        parameters,
+        required: 0,
+        run: Run::Filter,
+    }
 }
 
 const REVERSE: Parameter = named("reverse", BOOLEAN);
@@ -129,14 +144,22 @@ pub(crate) static METHODS: &[Filter] = &[
 ];
 
 pub(crate) static TESTS: &[Filter] = &[
-    filter("endingwith", STRING, &[positional("suffix", STRING)]).needs(1).by(Run::Test),
+    filter("endingwith", STRING, &[positional("suffix", STRING)])
+        .needs(1)
+        .by(Run::Test),
     filter("lower", STRING, &[]).by(Run::Test),
-    filter("startingwith", STRING, &[positional("prefix", STRING)]).needs(1).by(Run::Test),
+    filter("startingwith", STRING, &[positional("prefix", STRING)])
+        .needs(1)
+        .by(Run::Test),
     filter("upper", STRING, &[]).by(Run::Test),
 ];
 
-pub(crate) static RANGE: Filter =
-    filter("range", INTEGER, &[positional("stop", INTEGER), positional("step", INTEGER)]).by(Run::Function);
+pub(crate) static RANGE: Filter = filter(
+    "range",
+    INTEGER,
+    &[positional("stop", INTEGER), positional("step", INTEGER)],
+)
+.by(Run::Function);
 
 static LIBRARY: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut library = Environment::new();
@@ -158,29 +181,50 @@ impl Filter {
     }
 
     /// Runs it on values that have the kinds it takes.
-    pub(crate) fn run(&self, subject: &Value, arguments: &[(usize, &Value)]) -> Result<Value, EvalError> {
+    pub(crate) fn run(
+        &self,
+        subject: &Value,
+        arguments: &[(usize, &Value)],
+    ) -> Result<Value, EvalError> {
         if let Run::Own(run) = self.run {
             return Ok(run(subject, arguments.first().map(|(_, value)| *value)));
         }
         if matches!(self.run, Run::Truncate) {
             return methods::truncate(subject, arguments);
         }
-        if self.name == "sum" && subject.as_array().is_some_and(|items| !items.iter().all(Value::is_number)) {
-            return Err(EvalError::Type(format!("`sum` takes a list of numbers, not {}", json::brief(subject))));
+        if self.name == "sum"
+            && subject
+                .as_array()
+                .is_some_and(|items| !items.iter().all(Value::is_number))
+        {
+            return Err(EvalError::Type(format!(
+                "`sum` takes a list of numbers, not {}",
+                json::brief(subject)
+            )));
         }
         if matches!(self.run, Run::Ordering) && ordering::has_instant(subject) {
             return ordering::run(self, subject, arguments);
         }
 
         let result = self.run_in_library(subject, arguments)?;
-        let precision = arguments.iter().find(|(index, _)| *index == 0).and_then(|(_, digits)| integer(digits));
+        let precision = arguments
+            .iter()
+            .find(|(index, _)| *index == 0)
+            .and_then(|(_, digits)| integer(digits));
         if self.name == "round" && precision.unwrap_or(0) <= 0 {
-            return Ok(result.as_number().and_then(json::whole_float).map_or(result, Value::from));
+            return Ok(result
+                .as_number()
+                .and_then(json::whole_float)
+                .map_or(result, Value::from));
         }
         Ok(result)
     }
 
-    pub(super) fn run_in_library(&self, subject: &Value, arguments: &[(usize, &Value)]) -> Result<Value, EvalError> {
+    pub(super) fn run_in_library(
+        &self,
+        subject: &Value,
+        arguments: &[(usize, &Value)],
+    ) -> Result<Value, EvalError> {
         let convert = |value: &Value, kinds| match integer(value) {
             Some(whole) if kinds == INTEGER || (self.name == "format" && whole.abs() < 1 << 53) => {
                 minijinja::Value::from(whole)
@@ -203,20 +247,29 @@ impl Filter {
         let mut state = LIBRARY.empty_state();
         let result = match self.run {
             Run::Test => state.perform_test(self.name, &values).map(Into::into),
-            Run::Function => state.lookup(self.name).unwrap_or_default().call(&mut state, &values),
+            Run::Function => state
+                .lookup(self.name)
+                .unwrap_or_default()
+                .call(&mut state, &values),
             _ => state.apply_filter(self.name, &values),
         };
         let failed = |why| EvalError::Value(format!("`{}` failed: {why}", self.name));
-        to_json(
-            &result.map_err(|error| failed(error.detail().map_or_else(|| error.kind().to_string(), str::to_owned)))?,
-        )
+        to_json(&result.map_err(|error| {
+            failed(
+                error
+                    .detail()
+                    .map_or_else(|| error.kind().to_string(), str::to_owned),
+            )
+        })?)
         .map_err(failed)
     }
 }
 
 pub(super) fn to_json(value: &minijinja::Value) -> Result<Value, String> {
     // JSON has no infinity, and serde would write null in its place.
-    if value.kind() == ValueKind::Number && f64::try_from(value.clone()).is_ok_and(|float| !float.is_finite()) {
+    if value.kind() == ValueKind::Number
+        && f64::try_from(value.clone()).is_ok_and(|float| !float.is_finite())
+    {
         return Err(format!("{value} is not a number that JSON can hold"));
     }
     if value.is_integer()
@@ -245,15 +298,30 @@ fn first(subject: &Value, _: Option<&Value>) -> Value {
 fn last(subject: &Value, _: Option<&Value>) -> Value {
     match subject {
         Value::Array(items) => items.last().cloned().into(),
-        other => json::to_text(other).chars().next_back().map(String::from).into(),
+        other => json::to_text(other)
+            .chars()
+            .next_back()
+            .map(String::from)
+            .into(),
     }
 }
 
 fn join(subject: &Value, separator: Option<&Value>) -> Value {
-    let items: Vec<_> = subject.as_array().into_iter().flatten().map(json::to_text).collect();
-    items.join(separator.and_then(Value::as_str).unwrap_or_default()).into()
+    let items: Vec<_> = subject
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(json::to_text)
+        .collect();
+    items
+        .join(separator.and_then(Value::as_str).unwrap_or_default())
+        .into()
 }
 
 fn tojson(subject: &Value, indent: Option<&Value>) -> Value {
-    if indent.is_some_and(super::is_true) { format!("{subject:#}").into() } else { subject.to_string().into() }
+    if indent.is_some_and(super::is_true) {
+        format!("{subject:#}").into()
+    } else {
+        subject.to_string().into()
+    }
 }

@@ -26,28 +26,43 @@ pub enum Form {
 
 impl Formula {
     pub fn read(node: &Node, report: &Report) -> Self {
-        let form = report.keep(Self::form(node, report)).unwrap_or(Form::Invalid);
-        Self { form, span: node.span.clone() }
+        let form = report
+            .keep(Self::form(node, report))
+            .unwrap_or(Form::Invalid);
+        Self {
+            form,
+            span: node.span.clone(),
+        }
     }
 
     fn form(node: &Node, report: &Report) -> Read<Form> {
         match &node.kind {
             Kind::Literal { value, .. } => {
                 node.check_faithful()?;
-                Ok(Form::Expression(Box::new(Expression::literal(value.clone(), &node.span))))
+                Ok(Form::Expression(Box::new(Expression::literal(
+                    value.clone(),
+                    &node.span,
+                ))))
             }
             Kind::Text(_) => {
                 // What is left of a text that was cut still mentions its variables and secrets.
                 report.keep(node.check_faithful());
-                Ok(Form::Expression(Box::new(Expression::embedded(node.excerpt()?)?)))
+                Ok(Form::Expression(Box::new(Expression::embedded(
+                    node.excerpt()?,
+                )?)))
             }
-            Kind::List(items) => Ok(Form::List(items.iter().map(|item| Self::read(item, report)).collect())),
+            Kind::List(items) => Ok(Form::List(
+                items.iter().map(|item| Self::read(item, report)).collect(),
+            )),
             Kind::Map(map) => {
                 placeholders::check_map(node)?;
 
                 let mut entries = IndexMap::new();
                 for (key, entry) in map.iter() {
-                    entries.insert(key.clone(), (entry.key.clone(), Self::read(&entry.value, report)));
+                    entries.insert(
+                        key.clone(),
+                        (entry.key.clone(), Self::read(&entry.value, report)),
+                    );
                 }
                 Ok(Form::Map(entries))
             }
@@ -57,19 +72,28 @@ impl Formula {
     /// Reads sentences for a model or a person.
     pub(crate) fn prose(node: &Node, report: &Report) -> Self {
         let expression = report.keep(Expression::prose(node));
-        Self { form: expression.map_or(Form::Invalid, |it| Form::Expression(Box::new(it))), span: node.span.clone() }
+        Self {
+            form: expression.map_or(Form::Invalid, |it| Form::Expression(Box::new(it))),
+            span: node.span.clone(),
+        }
     }
 
     /// `{}`
     pub fn empty(span: &Span) -> Self {
-        Self { form: Form::Map(IndexMap::new()), span: span.clone() }
+        Self {
+            form: Form::Map(IndexMap::new()),
+            span: span.clone(),
+        }
     }
 
     pub fn expressions(&self) -> Vec<&Expression> {
         match &self.form {
             Form::Expression(expression) => vec![expression],
             Form::List(items) => items.iter().flat_map(Self::expressions).collect(),
-            Form::Map(map) => map.values().flat_map(|(_, value)| value.expressions()).collect(),
+            Form::Map(map) => map
+                .values()
+                .flat_map(|(_, value)| value.expressions())
+                .collect(),
             Form::Invalid => Vec::new(),
         }
     }
@@ -89,9 +113,10 @@ impl Formula {
                 Ok(value)
             }
             Form::List(items) => items.iter().map(|item| item.build(scope, work)).collect(),
-            Form::Map(map) => {
-                map.iter().map(|(key, (_, value))| Ok((key.clone(), value.build(scope, work)?))).collect()
-            }
+            Form::Map(map) => map
+                .iter()
+                .map(|(key, (_, value))| Ok((key.clone(), value.build(scope, work)?)))
+                .collect(),
             Form::Invalid => Err(EvalError::Value("the expression is malformed".into())),
         }
     }

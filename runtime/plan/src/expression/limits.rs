@@ -14,7 +14,11 @@ const MAX_CHARS: usize = 4096;
 pub(super) fn expression(source: &Excerpt, range: Range<usize>) -> Read<()> {
     let text = source.text[range.clone()].trim();
     if text.chars().nth(MAX_CHARS).is_some() {
-        return Err(limit(format!("the expression is longer than {MAX_CHARS} characters"), source, range.start));
+        return Err(limit(
+            format!("the expression is longer than {MAX_CHARS} characters"),
+            source,
+            range.start,
+        ));
     }
     if text.len() <= MAX_DEPTH {
         return Ok(());
@@ -38,7 +42,9 @@ pub(super) fn expression(source: &Excerpt, range: Range<usize>) -> Read<()> {
 /// Checks each tag of a template, and its chains of `elif`.
 pub(super) fn template(source: &Excerpt) -> Read<()> {
     let (mut tag, mut open_ifs, mut branches) = (0..0, Vec::new(), 0);
-    for (token, span) in tokenize(&source.text, false, SyntaxConfig::default()).map_while(Result::ok) {
+    for (token, span) in
+        tokenize(&source.text, false, SyntaxConfig::default()).map_while(Result::ok)
+    {
         let (end, is_keyword) = (span.end_offset as usize, tag.is_empty());
         match token {
             Token::Ident("if") if is_keyword => open_ifs.push(branches),
@@ -47,7 +53,9 @@ pub(super) fn template(source: &Excerpt) -> Read<()> {
             _ => {}
         }
         match token {
-            Token::VariableStart | Token::BlockStart => expression(source, std::mem::replace(&mut tag, end..end))?,
+            Token::VariableStart | Token::BlockStart => {
+                expression(source, std::mem::replace(&mut tag, end..end))?
+            }
             Token::TemplateData(_) | Token::VariableEnd | Token::BlockEnd => {}
             _ => tag.end = end,
         }
@@ -59,7 +67,11 @@ pub(super) fn template(source: &Excerpt) -> Read<()> {
 }
 
 pub(super) fn too_deep(source: &Excerpt, at: usize) -> Diagnostic {
-    limit(format!("this is nested deeper than {MAX_DEPTH} levels"), source, at)
+    limit(
+        format!("this is nested deeper than {MAX_DEPTH} levels"),
+        source,
+        at,
+    )
 }
 
 fn limit(message: String, source: &Excerpt, at: usize) -> Diagnostic {

@@ -70,20 +70,35 @@ impl Expression {
 
     fn read(source: Excerpt, layout: Layout) -> Read<Self> {
         match layout.parse(&source, lower::parse) {
-            Ok(root) => Ok(Self { source, root, as_checked: None }),
+            Ok(root) => Ok(Self {
+                source,
+                root,
+                as_checked: None,
+            }),
             Err(_) if source.span.source().is_stored() => stored::read(source, layout),
             Err(error) => Err(error),
         }
     }
 
-    /// Returns what the checker looks at, so that a stored text passes the checks that it passed when it was stored.
+    /// Returns what the checker looks at, so that a stored text passes the checks that it passed
+    /// when it was stored.
     fn for_checking(&self) -> &Self {
         self.as_checked.as_deref().unwrap_or(self)
     }
 
     fn literal(value: Value, span: &Span) -> Self {
-        let source = Excerpt { text: "".into(), span: span.clone() };
-        Self { root: Expr { kind: Kind::Literal(value), range: 0..0 }, source, as_checked: None }
+        let source = Excerpt {
+            text: "".into(),
+            span: span.clone(),
+        };
+        Self {
+            root: Expr {
+                kind: Kind::Literal(value),
+                range: 0..0,
+            },
+            source,
+            as_checked: None,
+        }
     }
 
     pub fn text(&self) -> &str {
@@ -96,26 +111,38 @@ impl Expression {
 
     pub fn evaluate(&self, scope: &dyn Scope) -> Result<Value, EvalError> {
         let evaluator = Evaluator::new(&self.source.text);
-        evaluator.own(evaluator.eval(&self.root, scope)?).and_then(within_depth)
+        evaluator
+            .own(evaluator.eval(&self.root, scope)?)
+            .and_then(within_depth)
     }
 
     pub fn holds(&self, scope: &dyn Scope) -> Result<bool, EvalError> {
-        Evaluator::new(&self.source.text).eval(&self.root, scope).map(|value: Cow<'_, Value>| is_true(&value))
+        Evaluator::new(&self.source.text)
+            .eval(&self.root, scope)
+            .map(|value: Cow<'_, Value>| is_true(&value))
     }
 
     /// Evaluates it part by part, so that each value can be escaped for the place that it goes to.
     pub fn pieces(&self, scope: &dyn Scope) -> Result<Vec<Piece>, EvalError> {
         let evaluator = Evaluator::new(&self.source.text);
-        let parts =
-            if let Kind::Text(parts) = &self.root.kind { parts.as_slice() } else { std::slice::from_ref(&self.root) };
+        let parts = if let Kind::Text(parts) = &self.root.kind {
+            parts.as_slice()
+        } else {
+            std::slice::from_ref(&self.root)
+        };
         let piece = |part| {
             let value = evaluator.own(evaluator.eval(part, scope)?)?;
-            Ok(Piece { value, has_args: mentions(part, "args"), has_secrets: mentions(part, "secrets") })
+            Ok(Piece {
+                value,
+                has_args: mentions(part, "args"),
+                has_secrets: mentions(part, "secrets"),
+            })
         };
         parts.iter().map(piece).collect()
     }
 
-    /// The text around its expressions, as its author wrote it. An expression stands between each two.
+    /// The text around its expressions, as its author wrote it. An expression stands between each
+    /// two.
     pub fn own_text(&self) -> Vec<&str> {
         scan::around_expressions(&self.source)
     }
@@ -124,7 +151,8 @@ impl Expression {
         mentions(&self.root, name)
     }
 
-    /// Each `ROOT.NAME`, and whether it has no `default`. It is an error to use `root` in any other way.
+    /// Each `ROOT.NAME`, and whether it has no `default`. It is an error to use `root` in any other
+    /// way.
     pub fn members(&self, root: &str) -> Read<Vec<(String, bool)>> {
         fn gather(
             expr: &Expr,
@@ -134,24 +162,32 @@ impl Expression {
         ) -> Result<(), std::ops::Range<usize>> {
             match &expr.kind {
                 Kind::Name(name) if name == root => Err(expr.range.clone()),
-                Kind::Index(subject, key) if matches!(&subject.kind, Kind::Name(name) if name == root) => {
-                    found.push((key.as_str().ok_or(expr.range.clone())?.to_owned(), is_needed));
+                Kind::Index(subject, key) if matches!(&subject.kind, Kind::Name(name) if name == root) =>
+                {
+                    found.push((
+                        key.as_str().ok_or(expr.range.clone())?.to_owned(),
+                        is_needed,
+                    ));
                     Ok(())
                 }
-                Kind::Default(value, fallback) => {
-                    gather(value, root, false, found).and_then(|()| gather(fallback, root, is_needed, found))
-                }
-                _ => expr.children().into_iter().try_for_each(|child| gather(child, root, true, found)),
+                Kind::Default(value, fallback) => gather(value, root, false, found)
+                    .and_then(|()| gather(fallback, root, is_needed, found)),
+                _ => expr
+                    .children()
+                    .into_iter()
+                    .try_for_each(|child| gather(child, root, true, found)),
             }
         }
         let mut found = Vec::new();
-        gather(&self.root, root, true, &mut found).map(|()| found).map_err(|range| {
-            Diagnostic::error(
-                Code::InvalidExpression,
-                format!("`{root}` must be followed by a name"),
-                &self.source.locate(range),
-            )
-        })
+        gather(&self.root, root, true, &mut found)
+            .map(|()| found)
+            .map_err(|range| {
+                Diagnostic::error(
+                    Code::InvalidExpression,
+                    format!("`{root}` must be followed by a name"),
+                    &self.source.locate(range),
+                )
+            })
     }
 
     /// Each mention of `steps.NAME`.
@@ -194,14 +230,22 @@ fn unknown_names(root: &Expr, source: &Excerpt, known: &[&str]) -> Vec<Diagnosti
             _ => return,
         };
         if !known.contains(&name) {
-            unknown.push(unknown_name(name, &source.locate(expr.range.clone()), known));
+            unknown.push(unknown_name(
+                name,
+                &source.locate(expr.range.clone()),
+                known,
+            ));
         }
     });
     unknown
 }
 
 fn unknown_name(name: &str, span: &Span, known: &[&str]) -> Diagnostic {
-    let error = Diagnostic::error(Code::UnknownName, format!("`{name}` is not known here"), span);
+    let error = Diagnostic::error(
+        Code::UnknownName,
+        format!("`{name}` is not known here"),
+        span,
+    );
     match name {
         "secrets" => error.help("secrets can be read only in a capability's binding, in `stipule.yaml`"),
         "item" | "index" if known.contains(&"steps") => {
@@ -221,7 +265,10 @@ fn within_depth(value: Value) -> Result<Value, EvalError> {
         }
     }
     if depth(&value) > json::MAX_DEPTH {
-        return Err(EvalError::Limit(format!("the value is nested deeper than {} levels", json::MAX_DEPTH)));
+        return Err(EvalError::Limit(format!(
+            "the value is nested deeper than {} levels",
+            json::MAX_DEPTH
+        )));
     }
     Ok(value)
 }

@@ -39,7 +39,10 @@ impl Layout {
         }
 
         let mut done = 0;
-        while let Some(inner) = source.text[done..].find(OPEN).and_then(|at| inner_range(source, done + at).ok()) {
+        while let Some(inner) = source.text[done..]
+            .find(OPEN)
+            .and_then(|at| inner_range(source, done + at).ok())
+        {
             done = inner.end + CLOSE.len();
             ranges.push(inner);
         }
@@ -49,7 +52,10 @@ impl Layout {
 
 fn embedded(source: &Excerpt, parser: Parser) -> Read<Expr> {
     let text = &*source.text;
-    let literal = |range: Range<usize>| Expr { kind: Kind::Literal(text[range.clone()].into()), range };
+    let literal = |range: Range<usize>| Expr {
+        kind: Kind::Literal(text[range.clone()].into()),
+        range,
+    };
     let mut parts = Vec::new();
     let mut done = 0;
 
@@ -69,7 +75,10 @@ fn embedded(source: &Excerpt, parser: Parser) -> Read<Expr> {
         return Ok(literal(0..text.len()));
     }
     parts.push(literal(done..text.len()));
-    Ok(Expr { kind: Kind::Text(parts), range: 0..text.len() })
+    Ok(Expr {
+        kind: Kind::Text(parts),
+        range: 0..text.len(),
+    })
 }
 
 pub(super) fn around_expressions(source: &Excerpt) -> Vec<&str> {
@@ -94,13 +103,18 @@ fn bare(source: &Excerpt, parser: Parser) -> Read<Expr> {
     let inner = inner_range(source, start)?;
     // As text, `${{ a }} and ${{ b }}` would always hold.
     if !text[inner.end + CLOSE.len()..].trim().is_empty() {
-        return Err(Diagnostic::error(Code::InvalidExpression, "a condition is one expression", &source.span)
-            .help("put all of it inside one `${{ }}`, or leave the braces out"));
+        return Err(Diagnostic::error(
+            Code::InvalidExpression,
+            "a condition is one expression",
+            &source.span,
+        )
+        .help("put all of it inside one `${{ }}`, or leave the braces out"));
     }
     parser(source, inner)
 }
 
-/// What lies between the `${{` at `open` and its `}}`, which is not one inside a string or an object.
+/// What lies between the `${{` at `open` and its `}}`, which is not one inside a string or an
+/// object.
 fn inner_range(source: &Excerpt, open: usize) -> Read<Range<usize>> {
     let start = open + OPEN.len();
     let rest = &source.text.as_bytes()[start..];
@@ -111,13 +125,22 @@ fn inner_range(source: &Excerpt, open: usize) -> Read<Range<usize>> {
             (Some(_), b'\\') => escaped = true,
             (Some(opening), _) if byte == opening => quote = None,
             (None, b'"' | b'\'') => quote = Some(byte),
-            (None, b'}') if depth == 0 && rest.get(at + 1) == Some(&b'}') => return Ok(start..start + at),
+            (None, b'}') if depth == 0 && rest.get(at + 1) == Some(&b'}') => {
+                return Ok(start..start + at);
+            }
             (None, b'{') => depth += 1,
             (None, b'}') => depth = depth.saturating_sub(1),
             _ => {}
         }
     }
-    let error =
-        Diagnostic::error(Code::InvalidExpression, "this `${{` is never closed by `}}`", &source.locate(open..start));
-    Err(if quote.is_some() { error.help("a quote inside it is left open") } else { error })
+    let error = Diagnostic::error(
+        Code::InvalidExpression,
+        "this `${{` is never closed by `}}`",
+        &source.locate(open..start),
+    );
+    Err(if quote.is_some() {
+        error.help("a quote inside it is left open")
+    } else {
+        error
+    })
 }

@@ -26,8 +26,8 @@ const HABITS: &[(&str, &str)] = &[
 
 /// Fails on the first part of an expression that is no token.
 ///
-/// minijinja's parser cannot be left to do this. When it looks past a string for a second string, it
-/// discards the tokenizer's error, and then takes the text to have ended there.
+/// minijinja's parser cannot be left to do this. When it looks past a string for a second string,
+/// it discards the tokenizer's error, and then takes the text to have ended there.
 pub(super) fn check_expression(text: &str) -> Result<(), minijinja::Error> {
     tokenize(text, true, SyntaxConfig::default()).try_for_each(|token| token.map(drop))
 }

@@ -49,12 +49,18 @@ pub(crate) struct Loop {
 
 impl Template {
     pub fn parse(source: Excerpt) -> Read<Self> {
-        let lowering = Lowering { source: &source, offset: 0 };
+        let lowering = Lowering {
+            source: &source,
+            offset: 0,
+        };
         limits::template(&source)?;
 
         let parsed = syntax::check_template(&source.text)
             .and_then(|()| machinery::parse(&source.text, "prompt", SyntaxConfig::default()))
-            .map_err(|error| Diagnostic { help: hint(&source.text, &error), ..lowering.syntax_error(&error, 0..0) })?;
+            .map_err(|error| Diagnostic {
+                help: hint(&source.text, &error),
+                ..lowering.syntax_error(&error, 0..0)
+            })?;
         if !source.span.source().is_stored() {
             refuse_dollar(&source)?;
         }
@@ -64,8 +70,18 @@ impl Template {
     }
 
     pub fn render(&self, scope: &dyn Scope) -> Result<String, EvalError> {
-        let (evaluator, locals) = (Evaluator::new(&self.source.text), Locals { outer: scope, values: Vec::new() });
-        let mut rendering = Rendering { evaluator, locals, text: String::new() };
+        let (evaluator, locals) = (
+            Evaluator::new(&self.source.text),
+            Locals {
+                outer: scope,
+                values: Vec::new(),
+            },
+        );
+        let mut rendering = Rendering {
+            evaluator,
+            locals,
+            text: String::new(),
+        };
         rendering.run(&self.body)?;
         Ok(rendering.text.trim().to_owned())
     }
@@ -73,7 +89,8 @@ impl Template {
 
 /// Refuses a workflow's `${{ … }}`, which here would write a dollar sign before the value.
 fn refuse_dollar(source: &Excerpt) -> Read<()> {
-    let mut tokens = machinery::tokenize(&source.text, false, SyntaxConfig::default()).map_while(Result::ok);
+    let mut tokens =
+        machinery::tokenize(&source.text, false, SyntaxConfig::default()).map_while(Result::ok);
 
     while let Some((token, span)) = tokens.next() {
         let start = span.start_offset as usize;
@@ -81,53 +98,87 @@ fn refuse_dollar(source: &Excerpt) -> Read<()> {
             continue;
         }
 
-        let end = tokens.find(|(token, _)| matches!(token, Token::VariableEnd)).map_or(span, |(_, end)| end).end_offset
-            as usize;
+        let end = tokens
+            .find(|(token, _)| matches!(token, Token::VariableEnd))
+            .map_or(span, |(_, end)| end)
+            .end_offset as usize;
         let tag = &source.text[start..end];
         let message = format!("in a template, `${tag}` writes a dollar sign before the value");
-        let help = format!("for the value alone, write `{tag}`; for an amount in dollars, write `{{{{ '$' }}}}{tag}`");
-        return Err(Diagnostic::error(Code::InvalidExpression, message, &source.locate(start - 1..end)).help(help));
+        let help = format!(
+            "for the value alone, write `{tag}`; for an amount in dollars, write `{{{{ '$' }}}}{tag}`"
+        );
+        return Err(Diagnostic::error(
+            Code::InvalidExpression,
+            message,
+            &source.locate(start - 1..end),
+        )
+        .help(help));
     }
     Ok(())
 }
 
-/// Returns advice on the tag in which a template is malformed. The prose around it says nothing of habits.
+/// Returns advice on the tag in which a template is malformed. The prose around it says nothing of
+/// habits.
 fn hint(text: &str, error: &minijinja::Error) -> Option<String> {
     let (before, after) = text.split_at_checked(error.range()?.start)?;
     let start = before.rfind("{{").max(before.rfind("{%"))?;
-    let length = [after.find("}}"), after.find("%}")].into_iter().flatten().min()?;
+    let length = [after.find("}}"), after.find("%}")]
+        .into_iter()
+        .flatten()
+        .min()?;
     syntax::hint(text.get(start + "{{".len()..before.len() + length)?)
 }
 
 impl Lowering<'_> {
     fn statements(&self, parsed: &[ast::Stmt<'_>]) -> Read<Vec<Statement>> {
-        parsed.iter().map(|statement| self.statement(statement)).collect()
+        parsed
+            .iter()
+            .map(|statement| self.statement(statement))
+            .collect()
     }
 
     fn statement(&self, parsed: &ast::Stmt<'_>) -> Read<Statement> {
         let lower = |parsed| self.expr(parsed, 0);
         let set = |target, value| Ok(Statement::Set(self.name(target)?, lower(value)?));
         let unsupported = match parsed {
-            ast::Stmt::Template(template) => return self.statements(&template.children).map(Statement::Block),
+            ast::Stmt::Template(template) => {
+                return self.statements(&template.children).map(Statement::Block);
+            }
             ast::Stmt::EmitRaw(raw) => {
                 return Ok(Statement::Write(Expr {
                     kind: Kind::Literal(raw.raw.into()),
                     range: self.range(raw.span()),
                 }));
             }
-            ast::Stmt::EmitExpr(emit) => return lower(&emit.expr).map(|expr| Statement::Write(expr.in_text())),
+            ast::Stmt::EmitExpr(emit) => {
+                return lower(&emit.expr).map(|expr| Statement::Write(expr.in_text()));
+            }
             ast::Stmt::Set(assignment) => return set(&assignment.target, &assignment.expr),
             ast::Stmt::WithBlock(block) => {
-                let assignments: Vec<_> =
-                    block.assignments.iter().map(|(target, value)| set(target, value)).collect::<Read<_>>()?;
-                return Ok(Statement::Block([assignments, self.statements(&block.body)?].concat()));
+                let assignments: Vec<_> = block
+                    .assignments
+                    .iter()
+                    .map(|(target, value)| set(target, value))
+                    .collect::<Read<_>>()?;
+                return Ok(Statement::Block(
+                    [assignments, self.statements(&block.body)?].concat(),
+                ));
             }
             ast::Stmt::IfCond(choice) => {
-                let (then, otherwise) = (self.statements(&choice.true_body)?, self.statements(&choice.false_body)?);
-                return Ok(Statement::If { test: lower(&choice.expr)?, then, otherwise });
+                let (then, otherwise) = (
+                    self.statements(&choice.true_body)?,
+                    self.statements(&choice.false_body)?,
+                );
+                return Ok(Statement::If {
+                    test: lower(&choice.expr)?,
+                    then,
+                    otherwise,
+                });
             }
             ast::Stmt::ForLoop(each) if !each.recursive => {
-                return self.for_loop(each).map(|each| Statement::For(Box::new(each)));
+                return self
+                    .for_loop(each)
+                    .map(|each| Statement::For(Box::new(each)));
             }
             ast::Stmt::ForLoop(it) => it.span(),
             ast::Stmt::SetBlock(it) => it.span(),
@@ -142,7 +193,10 @@ impl Lowering<'_> {
             ast::Stmt::Macro(it) => it.span(),
             ast::Stmt::CallBlock(it) => it.span(),
         };
-        Err(self.error("a prompt has only `if`, `for`, `set NAME = …`, `with` and `raw`", &self.range(unsupported)))
+        Err(self.error(
+            "a prompt has only `if`, `for`, `set NAME = …`, `with` and `raw`",
+            &self.range(unsupported),
+        ))
     }
 
     fn for_loop(&self, each: &ast::ForLoop<'_>) -> Read<Loop> {
@@ -152,9 +206,16 @@ impl Lowering<'_> {
             single => std::slice::from_ref(single),
         };
         Ok(Loop {
-            names: targets.iter().map(|target| self.name(target)).collect::<Read<_>>()?,
+            names: targets
+                .iter()
+                .map(|target| self.name(target))
+                .collect::<Read<_>>()?,
             list: self.expr(&each.iter, 0)?,
-            filter: each.filter_expr.as_ref().map(|filter| self.expr(filter, 0)).transpose()?,
+            filter: each
+                .filter_expr
+                .as_ref()
+                .map(|filter| self.expr(filter, 0))
+                .transpose()?,
             body: self.statements(&each.body)?,
             otherwise: self.statements(&each.else_body)?,
         })
@@ -194,14 +255,20 @@ impl<'a> Rendering<'a> {
     fn run(&mut self, body: &'a [Statement]) -> Result<(), EvalError> {
         for statement in body {
             match statement {
-                Statement::Write(expr) => self.evaluator.write(expr, &self.locals, &mut self.text)?,
+                Statement::Write(expr) => {
+                    self.evaluator.write(expr, &self.locals, &mut self.text)?
+                }
                 Statement::Set(name, expr) => {
-                    let value = self.evaluator.own(self.evaluator.eval(expr, &self.locals)?)?;
+                    let value = self
+                        .evaluator
+                        .own(self.evaluator.eval(expr, &self.locals)?)?;
                     self.locals.values.push((name, value));
                 }
-                Statement::If { test, then, otherwise } => {
-                    self.run(if self.holds(test)? { then } else { otherwise })?
-                }
+                Statement::If {
+                    test,
+                    then,
+                    otherwise,
+                } => self.run(if self.holds(test)? { then } else { otherwise })?,
                 Statement::For(each) => self.repeat(each)?,
                 Statement::Block(body) => self.scoped(Vec::new(), |inner| inner.run(body))?,
             }
@@ -233,11 +300,9 @@ impl<'a> Rendering<'a> {
         for item in items {
             self.evaluator.charge(WORK_PER_ROUND)?;
             let bound = unpack(&each.names, item)?;
-            if each
-                .filter
-                .as_ref()
-                .map_or(Ok(true), |filter| self.scoped(bound.clone(), |inner| inner.holds(filter)))?
-            {
+            if each.filter.as_ref().map_or(Ok(true), |filter| {
+                self.scoped(bound.clone(), |inner| inner.holds(filter))
+            })? {
                 rounds.push(bound);
             }
         }
@@ -250,7 +315,11 @@ impl<'a> Rendering<'a> {
             bound.push(("loop", position));
             self.scoped(bound, |inner| inner.run(&each.body))?;
         }
-        if length == 0 { self.scoped(Vec::new(), |inner| inner.run(&each.otherwise)) } else { Ok(()) }
+        if length == 0 {
+            self.scoped(Vec::new(), |inner| inner.run(&each.otherwise))
+        } else {
+            Ok(())
+        }
     }
 }
 

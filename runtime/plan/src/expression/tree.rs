@@ -110,13 +110,24 @@ impl Comparison {
     /// The one that holds just when this does not.
     pub(crate) fn opposite(self) -> Self {
         use Comparison::*;
-        [NotEqual, Equal, GreaterOrEqual, Greater, LessOrEqual, Less, NotIn, In][self as usize]
+        [
+            NotEqual,
+            Equal,
+            GreaterOrEqual,
+            Greater,
+            LessOrEqual,
+            Less,
+            NotIn,
+            In,
+        ][self as usize]
     }
 
     /// The one that says the same with its operands swapped.
     pub(crate) fn flipped(self) -> Option<Self> {
         use Comparison::*;
-        [Equal, NotEqual, Greater, GreaterOrEqual, Less, LessOrEqual].get(self as usize).copied()
+        [Equal, NotEqual, Greater, GreaterOrEqual, Less, LessOrEqual]
+            .get(self as usize)
+            .copied()
     }
 
     pub(crate) fn symbol(self) -> &'static str {
@@ -127,7 +138,10 @@ impl Comparison {
 impl Expr {
     pub(crate) fn children(&self) -> Vec<&Self> {
         fn chain<'a, T>(first: &'a Expr, rest: &'a [(T, Expr)]) -> Vec<&'a Expr> {
-            [first].into_iter().chain(rest.iter().map(|(_, expr)| expr)).collect()
+            [first]
+                .into_iter()
+                .chain(rest.iter().map(|(_, expr)| expr))
+                .collect()
         }
         match &self.kind {
             Kind::Literal(_) | Kind::Name(_) | Kind::Step(..) | Kind::Malformed(_) => Vec::new(),
@@ -137,18 +151,29 @@ impl Expr {
             | Kind::Map { list: a, each: b }
             | Kind::Select { list: a, test: b } => vec![a, b],
             Kind::Slice(list, bounds) => [&**list].into_iter().chain(bounds.iter()).collect(),
-            Kind::List(all) | Kind::Text(all) | Kind::And(all) | Kind::Or(all) => all.iter().collect(),
-            Kind::Object(entries) => entries.iter().flat_map(|(key, value)| [key, value]).collect(),
+            Kind::List(all) | Kind::Text(all) | Kind::And(all) | Kind::Or(all) => {
+                all.iter().collect()
+            }
+            Kind::Object(entries) => entries
+                .iter()
+                .flat_map(|(key, value)| [key, value])
+                .collect(),
             Kind::Arithmetic(first, rest) => chain(first, rest),
             Kind::Compare(first, rest) => chain(first, rest),
             Kind::Filter(_, subject, arguments) => chain(subject, arguments),
-            Kind::If { test, then, otherwise } => vec![test, then, otherwise],
+            Kind::If {
+                test,
+                then,
+                otherwise,
+            } => vec![test, then, otherwise],
         }
     }
 
     pub(crate) fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Self)) {
         visitor(self);
-        self.children().into_iter().for_each(|child| child.visit(visitor));
+        self.children()
+            .into_iter()
+            .for_each(|child| child.visit(visitor));
     }
 
     /// As a part of text, where an `if` without an `else` gives nothing rather than null.

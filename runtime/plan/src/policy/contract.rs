@@ -21,7 +21,8 @@ pub struct Contract {
     /// Whether it is safe to send again with the same key.
     pub idempotent: bool,
     pub idempotency_key: Option<Expression>,
-    /// Whether the adapter must say what the arguments really name before policy is asked about them.
+    /// Whether the adapter must say what the arguments really name before policy is asked about
+    /// them.
     pub resolves_arguments: bool,
     /// The only arguments that its binding reads, if it does not pass them all on.
     pub used_arguments: Option<BTreeSet<String>>,
@@ -53,7 +54,11 @@ impl Contract {
     }
 
     pub fn read(name: &str, span: &Span, fields: &mut Fields<'_>, schemas: Schemas<'_>) -> Self {
-        let labels = [("untrusted", Label::Untrusted), ("private", Label::Private), ("outbound", Label::Outbound)];
+        let labels = [
+            ("untrusted", Label::Untrusted),
+            ("private", Label::Private),
+            ("outbound", Label::Outbound),
+        ];
         let contract = Self {
             name: name.to_owned(),
             span: span.clone(),
@@ -61,9 +66,17 @@ impl Contract {
             risk: fields.required("risk", Risk::read).unwrap_or_default(),
             input_schema: fields.optional("input_schema", |node| schemas.read(node)),
             output_schema: fields.optional("output_schema", |node| schemas.read(node)),
-            labels: fields.optional("labels", |list| list.each(|node| node.word("label", &labels))).unwrap_or_default(),
-            idempotent: fields.optional("idempotent", Node::boolean).unwrap_or(false),
-            idempotency_key: fields.optional("idempotency_key", |node| Expression::embedded(node.excerpt()?)),
+            labels: fields
+                .optional("labels", |list| {
+                    list.each(|node| node.word("label", &labels))
+                })
+                .unwrap_or_default(),
+            idempotent: fields
+                .optional("idempotent", Node::boolean)
+                .unwrap_or(false),
+            idempotency_key: fields.optional("idempotency_key", |node| {
+                Expression::embedded(node.excerpt()?)
+            }),
             resolves_arguments: false,
             used_arguments: None,
         };
@@ -73,33 +86,56 @@ impl Contract {
             .chain(&contract.output_schema)
             .flat_map(Schema::lint)
             .for_each(|it| fields.report().add(it));
-        contract.idempotency_key.iter().for_each(|key| contract.check_names(key, &["vars"], fields.report()));
+        contract
+            .idempotency_key
+            .iter()
+            .for_each(|key| contract.check_names(key, &["vars"], fields.report()));
         contract
     }
 
-    /// Checks an expression over this capability's `args`, and over `others` of which nothing is known.
+    /// Checks an expression over this capability's `args`, and over `others` of which nothing is
+    /// known.
     pub fn check_names(&self, expression: &Expression, others: &[&str], report: &Report) {
-        let names = others.iter().fold(Names::default(), |names, name| names.with(name, Type::unknown()));
+        let names = others.iter().fold(Names::default(), |names, name| {
+            names.with(name, Type::unknown())
+        });
         expression.check_names(&names.with("args", self.input()), report);
     }
 
     /// Checks an expression over this capability's `args` and an HTTP `response`.
     pub fn check_response_names(&self, expression: &Expression, report: &Report) {
-        let response = Type::record(["status", "headers", "body"].map(|part| (part, Type::unknown())));
-        expression.check_names(&Names::default().with("response", response).with("args", self.input()), report);
+        let response =
+            Type::record(["status", "headers", "body"].map(|part| (part, Type::unknown())));
+        expression.check_names(
+            &Names::default()
+                .with("response", response)
+                .with("args", self.input()),
+            report,
+        );
     }
 
-    /// Warns of each argument in the `input_schema` that the binding never reads. `written` is that schema.
+    /// Warns of each argument in the `input_schema` that the binding never reads. `written` is that
+    /// schema.
     pub fn check_declared_arguments(&self, written: &Node, report: &Report) {
         for name in field_names(&self.input()) {
-            let entry = written.get("properties").and_then(|properties| properties.entry(&name));
-            self.warn_if_unused(&name, entry.map_or(&written.span, |entry| &entry.key), report);
+            let entry = written
+                .get("properties")
+                .and_then(|properties| properties.entry(&name));
+            self.warn_if_unused(
+                &name,
+                entry.map_or(&written.span, |entry| &entry.key),
+                report,
+            );
         }
     }
 
-    /// Warns of each argument in a call's `with` that the binding never reads, and that no schema speaks of.
+    /// Warns of each argument in a call's `with` that the binding never reads, and that no schema
+    /// speaks of.
     pub(crate) fn check_given_arguments(&self, with: &Formula, names: &Names<'_>, report: &Report) {
-        let is_closed = self.input_schema.as_ref().is_some_and(|schema| Place::closes(&[schema.root()]));
+        let is_closed = self
+            .input_schema
+            .as_ref()
+            .is_some_and(|schema| Place::closes(&[schema.root()]));
         if self.used_arguments.is_none() || is_closed {
             return;
         }
@@ -109,11 +145,23 @@ impl Contract {
             Form::Map(map) => given.extend(map.iter().map(|(name, (key, _))| (name.clone(), key))),
             Form::Expression(expression) => {
                 let of = expression.type_of(names, &Report::default());
-                if self.input_schema.is_none() && of.variants().iter().any(|it| matches!(it, Variant::Unknown)) {
-                    let message =
-                        format!("`{}` drops any of these arguments that its binding does not name", self.name);
-                    let warning = Diagnostic::error(Code::Unproved, message, &with.span).into_warning();
-                    report.add(warning.help("give the capability an `input_schema`, or list the arguments here"));
+                if self.input_schema.is_none()
+                    && of
+                        .variants()
+                        .iter()
+                        .any(|it| matches!(it, Variant::Unknown))
+                {
+                    let message = format!(
+                        "`{}` drops any of these arguments that its binding does not name",
+                        self.name
+                    );
+                    let warning =
+                        Diagnostic::error(Code::Unproved, message, &with.span).into_warning();
+                    report.add(
+                        warning.help(
+                            "give the capability an `input_schema`, or list the arguments here",
+                        ),
+                    );
                 }
                 given.extend(field_names(&of).into_iter().map(|name| (name, &with.span)));
             }
@@ -129,14 +177,25 @@ impl Contract {
     }
 
     fn warn_if_unused(&self, name: &str, span: &Span, report: &Report) {
-        if self.used_arguments.as_ref().is_none_or(|used| used.contains(name)) {
+        if self
+            .used_arguments
+            .as_ref()
+            .is_none_or(|used| used.contains(name))
+        {
             return;
         }
-        let message = format!("the binding of `{}` never uses the argument `{name}`, so it is not sent", self.name);
+        let message = format!(
+            "the binding of `{}` never uses the argument `{name}`, so it is not sent",
+            self.name
+        );
         let help = format!(
             "use `${{{{ args.{name} }}}}` in its `url`, `query`, `headers` or `body`, or send them all with `query: ${{{{ args }}}}`"
         );
-        report.add(Diagnostic::error(Code::UnknownProperty, message, span).into_warning().help(help));
+        report.add(
+            Diagnostic::error(Code::UnknownProperty, message, span)
+                .into_warning()
+                .help(help),
+        );
     }
 
     pub fn writes(&self) -> bool {
@@ -149,11 +208,15 @@ impl Contract {
     }
 
     pub(crate) fn input(&self) -> Type {
-        self.input_schema.as_ref().map_or_else(Type::unknown, Type::input_of)
+        self.input_schema
+            .as_ref()
+            .map_or_else(Type::unknown, Type::input_of)
     }
 
     pub(crate) fn output(&self) -> Type {
-        self.output_schema.as_ref().map_or_else(Type::unknown, Type::written_by)
+        self.output_schema
+            .as_ref()
+            .map_or_else(Type::unknown, Type::written_by)
     }
 }
 

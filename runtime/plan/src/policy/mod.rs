@@ -25,9 +25,17 @@ pub struct Policy {
 /// Whether `name` matches a pattern in which `*` stands for any run of characters.
 pub fn matches(pattern: &str, name: &str) -> bool {
     let mut parts = pattern.split('*');
-    let Some(mut rest) = name.strip_prefix(parts.next().unwrap_or_default()) else { return false };
-    let Some(last) = parts.next_back() else { return rest.is_empty() };
-    parts.all(|part| rest.split_once(part).map(|(_, after)| rest = after).is_some()) && rest.ends_with(last)
+    let Some(mut rest) = name.strip_prefix(parts.next().unwrap_or_default()) else {
+        return false;
+    };
+    let Some(last) = parts.next_back() else {
+        return rest.is_empty();
+    };
+    parts.all(|part| {
+        rest.split_once(part)
+            .map(|(_, after)| rest = after)
+            .is_some()
+    }) && rest.ends_with(last)
 }
 
 /// A name in which `*` stands for any run of characters.
@@ -39,7 +47,10 @@ pub struct Pattern {
 
 impl Pattern {
     pub fn read(node: &Node) -> Read<Self> {
-        Ok(Self { text: node.string()?, span: node.span.clone() })
+        Ok(Self {
+            text: node.string()?,
+            span: node.span.clone(),
+        })
     }
 
     pub fn matches(&self, name: &str) -> bool {

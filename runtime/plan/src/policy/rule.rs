@@ -13,7 +13,8 @@ use crate::expression::{Expression, Names};
 #[derive(Debug)]
 pub struct Rule {
     pub span: Span,
-    /// It stays the same when the rule is moved or its `max_calls` is changed, so that a run's count holds.
+    /// It stays the same when the rule is moved or its `max_calls` is changed, so that a run's
+    /// count holds.
     pub key: String,
     pub allows: bool,
     pub capabilities: Vec<Pattern>,
@@ -29,14 +30,26 @@ pub struct Rule {
 }
 
 impl Rule {
-    pub fn read(node: &Node, contracts: &IndexMap<String, Arc<Contract>>, report: &Report) -> Option<Self> {
+    pub fn read(
+        node: &Node,
+        contracts: &IndexMap<String, Arc<Contract>>,
+        report: &Report,
+    ) -> Option<Self> {
         let mut rule = Fields::read(node, "a policy rule", report, |fields| {
             // A key left without a value could mean any or none, so it is refused.
             let mut patterns = |key| report.keep(fields.entry(key)?.value.each(Pattern::read));
-            let (skills, workflows, principals) = (patterns("skills"), patterns("workflows"), patterns("principals"));
-            let when =
-                fields.entry("when").and_then(|entry| report.keep(entry.value.excerpt().and_then(Expression::bare)));
-            let (max_calls, approvers) = (fields.optional("max_calls", Node::count), Approval::read_approvers(fields));
+            let (skills, workflows, principals) = (
+                patterns("skills"),
+                patterns("workflows"),
+                patterns("principals"),
+            );
+            let when = fields
+                .entry("when")
+                .and_then(|entry| report.keep(entry.value.excerpt().and_then(Expression::bare)));
+            let (max_calls, approvers) = (
+                fields.optional("max_calls", Node::count),
+                Approval::read_approvers(fields),
+            );
             let approval = fields
                 .optional("approval", Node::boolean)
                 .unwrap_or(approvers.is_some())
@@ -47,8 +60,11 @@ impl Rule {
             }
             let mut identity = node.to_json();
             identity["max_calls"] = ().into();
-            let (span, key, capabilities) =
-                (node.span.clone(), Digest::of(&identity).short().to_owned(), report.keep(names.each(Pattern::read))?);
+            let (span, key, capabilities) = (
+                node.span.clone(),
+                Digest::of(&identity).short().to_owned(),
+                report.keep(names.each(Pattern::read))?,
+            );
             Some(Self {
                 span,
                 key,
@@ -64,7 +80,9 @@ impl Rule {
             })
         })?;
 
-        let covered = contracts.values().filter(|contract| rule.covers(&contract.name));
+        let covered = contracts
+            .values()
+            .filter(|contract| rule.covers(&contract.name));
         let inputs: Vec<_> = covered.map(|contract| contract.input()).collect();
         if !inputs.is_empty() {
             rule.args = Type::union(inputs);
@@ -93,9 +111,12 @@ impl Rule {
         }
     }
 
-    /// Returns the properties in `when` that no call and no run has, and the comparisons that can never hold.
+    /// Returns the properties in `when` that no call and no run has, and the comparisons that can
+    /// never hold.
     pub fn check_condition(&self, input: Type) -> Vec<Diagnostic> {
-        let Some(when) = &self.when else { return Vec::new() };
+        let Some(when) = &self.when else {
+            return Vec::new();
+        };
 
         let report = Report::default();
         let names = condition_names(self.args.clone(), input);
@@ -108,7 +129,9 @@ impl Rule {
 
         // Its other mistakes make it fail when it is evaluated, and that denies the call.
         let mut found = report.finish();
-        found.retain(|diagnostic| matches!(diagnostic.code, Code::UnknownProperty | Code::NeverEqual));
+        found.retain(|diagnostic| {
+            matches!(diagnostic.code, Code::UnknownProperty | Code::NeverEqual)
+        });
         for diagnostic in &mut found {
             diagnostic.severity = Severity::Error;
         }
@@ -116,7 +139,9 @@ impl Rule {
     }
 
     pub fn covers(&self, capability: &str) -> bool {
-        self.capabilities.iter().any(|pattern| pattern.matches(capability))
+        self.capabilities
+            .iter()
+            .any(|pattern| pattern.matches(capability))
     }
 
     /// Whether it holds whoever runs the workflow, and whatever the arguments.
@@ -134,8 +159,13 @@ fn condition_names(args: Type, input: Type) -> Names<'static> {
 }
 
 /// Whether a rule's list of patterns admits one of `names`.
-pub(super) fn admits<'a>(patterns: Option<&Vec<Pattern>>, mut names: impl Iterator<Item = &'a str>) -> bool {
-    patterns.is_none_or(|patterns| names.any(|name| patterns.iter().any(|pattern| pattern.matches(name))))
+pub(super) fn admits<'a>(
+    patterns: Option<&Vec<Pattern>>,
+    mut names: impl Iterator<Item = &'a str>,
+) -> bool {
+    patterns.is_none_or(|patterns| {
+        names.any(|name| patterns.iter().any(|pattern| pattern.matches(name)))
+    })
 }
 
 impl std::fmt::Display for Rule {
@@ -143,13 +173,31 @@ impl std::fmt::Display for Rule {
         if self.key.is_empty() {
             return f.write_str("a built-in rule");
         }
-        let list =
-            |patterns: &[Pattern]| patterns.iter().map(|pattern| pattern.text.as_str()).collect::<Vec<_>>().join(", ");
-        write!(f, "{} {}", if self.allows { "allow" } else { "deny" }, list(&self.capabilities))?;
-        self.principals.iter().try_for_each(|principals| write!(f, " for {}", list(principals)))?;
-        self.when.iter().try_for_each(|when| write!(f, " when {}", when.text().trim()))?;
-        self.max_calls.iter().try_for_each(|most| write!(f, ", at most {most} in a run"))?;
-        self.approval.iter().try_for_each(|_| write!(f, ", with approval"))?;
+        let list = |patterns: &[Pattern]| {
+            patterns
+                .iter()
+                .map(|pattern| pattern.text.as_str())
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        write!(
+            f,
+            "{} {}",
+            if self.allows { "allow" } else { "deny" },
+            list(&self.capabilities)
+        )?;
+        self.principals
+            .iter()
+            .try_for_each(|principals| write!(f, " for {}", list(principals)))?;
+        self.when
+            .iter()
+            .try_for_each(|when| write!(f, " when {}", when.text().trim()))?;
+        self.max_calls
+            .iter()
+            .try_for_each(|most| write!(f, ", at most {most} in a run"))?;
+        self.approval
+            .iter()
+            .try_for_each(|_| write!(f, ", with approval"))?;
         write!(f, " ({}:{})", self.span.source().path(), self.span.line())
     }
 }

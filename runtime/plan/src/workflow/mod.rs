@@ -38,21 +38,32 @@ impl Workflow {
         let read = |fields: &mut Fields<'_>| {
             fields.format();
             let steps = fields.required("steps", |steps| match steps.map() {
-                Ok(map) if map.is_empty() => Err(steps.invalid("a workflow needs at least one step")),
+                Ok(map) if map.is_empty() => {
+                    Err(steps.invalid("a workflow needs at least one step"))
+                }
                 found => found.map_err(|error| error.help("write each step as `NAME: {skill: …}`")),
             });
             Some(Self {
-                name: fields.optional("id", Node::string).unwrap_or_else(|| name.to_owned()),
+                name: fields
+                    .optional("id", Node::string)
+                    .unwrap_or_else(|| name.to_owned()),
                 description: fields.optional("description", Node::string),
                 input_schema: fields.optional("input_schema", |node| schemas.read(node)),
                 input_labels: fields.optional("input_labels", input_labels),
                 output_schema: fields.optional("output_schema", |node| schemas.read(node)),
                 budget: Budget::read(fields),
-                rollout_key: fields.get("rollout_key").map(|node| Formula::read(node, report)),
+                rollout_key: fields
+                    .get("rollout_key")
+                    .map(|node| Formula::read(node, report)),
                 output: fields.get("output").map(|node| Formula::read(node, report)),
                 steps: steps?
                     .iter()
-                    .map(|(name, entry)| (name.clone(), WrittenStep::read(name, entry, schemas, report)))
+                    .map(|(name, entry)| {
+                        (
+                            name.clone(),
+                            WrittenStep::read(name, entry, schemas, report),
+                        )
+                    })
                     .collect(),
                 written: Node::from_json(&Value::Null, &written.span),
             })
@@ -64,15 +75,22 @@ impl Workflow {
             .chain(&workflow.output_schema)
             .flat_map(Schema::lint)
             .for_each(|found| report.add(found));
-        Some(Self { written, ..workflow })
+        Some(Self {
+            written,
+            ..workflow
+        })
     }
 
-    /// Returns each `approval` step, with who may answer it and the stretch of the file that it takes up.
+    /// Returns each `approval` step, with who may answer it and the stretch of the file that it
+    /// takes up.
     pub fn approvals(&self) -> Vec<(&str, &Approval, Range<usize>)> {
         let mut approvals = Vec::new();
         for (index, (name, step)) in self.steps.iter().enumerate() {
             if let Some(Task::Approval(approval)) = &step.task {
-                let end = self.steps.get_index(index + 1).map_or(usize::MAX, |(_, next)| next.span.range().start);
+                let end = self
+                    .steps
+                    .get_index(index + 1)
+                    .map_or(usize::MAX, |(_, next)| next.span.range().start);
                 approvals.push((name.as_str(), approval, step.span.range().start..end));
             }
         }
@@ -95,5 +113,10 @@ impl Workflow {
 }
 
 fn input_labels(list: &Node) -> Read<Vec<Label>> {
-    list.each(|node| node.word("label of an input", &[("untrusted", Label::Untrusted), ("private", Label::Private)]))
+    list.each(|node| {
+        node.word(
+            "label of an input",
+            &[("untrusted", Label::Untrusted), ("private", Label::Private)],
+        )
+    })
 }

@@ -63,7 +63,10 @@ pub enum OnError {
 impl Options {
     /// `retry` and `timeout` are read with the kinds of step that take them.
     pub(super) fn read(fields: &mut Fields<'_>) -> Self {
-        let (report, choices) = (fields.report(), [("fail", OnError::Fail), ("continue", OnError::Continue)]);
+        let (report, choices) = (
+            fields.report(),
+            [("fail", OnError::Fail), ("continue", OnError::Continue)],
+        );
         let reason = |node: &Node| {
             node.string()
                 .ok()
@@ -73,9 +76,13 @@ impl Options {
         Self {
             when: fields.optional("when", |node| Expression::bare(node.excerpt()?)),
             for_each: ForEach::read(fields),
-            repeat: fields.get("repeat").and_then(|node| Repeat::read(node, report)),
+            repeat: fields
+                .get("repeat")
+                .and_then(|node| Repeat::read(node, report)),
             budget: Budget::read(fields),
-            on_error: fields.optional("on_error", |node| node.word("`on_error`", &choices)).unwrap_or_default(),
+            on_error: fields
+                .optional("on_error", |node| node.word("`on_error`", &choices))
+                .unwrap_or_default(),
             accept_flow: fields.optional("accept_flow", reason),
             ..Self::default()
         }
@@ -87,16 +94,29 @@ impl ForEach {
         let concurrency = fields.optional("concurrency", Node::positive);
         let Some(list) = fields.get("for_each") else {
             let stray = fields.node().entry("concurrency")?;
-            fields.report().add(Diagnostic::error(Code::InvalidValue, "`concurrency` needs a `for_each`", &stray.key));
+            fields.report().add(Diagnostic::error(
+                Code::InvalidValue,
+                "`concurrency` needs a `for_each`",
+                &stray.key,
+            ));
             return None;
         };
         let list = if list.list().is_ok() || list.text().is_ok_and(|text| text.contains("${{")) {
             Formula::read(list, fields.report())
         } else {
-            fields.report().add(list.expected("a list").help("an expression is written `${{ input.items }}`"));
-            Formula { form: Form::Invalid, span: list.span.clone() }
+            fields.report().add(
+                list.expected("a list")
+                    .help("an expression is written `${{ input.items }}`"),
+            );
+            Formula {
+                form: Form::Invalid,
+                span: list.span.clone(),
+            }
         };
-        Some(Self { list, concurrency: concurrency.unwrap_or(DEFAULT_CONCURRENCY) as usize })
+        Some(Self {
+            list,
+            concurrency: concurrency.unwrap_or(DEFAULT_CONCURRENCY) as usize,
+        })
     }
 }
 
@@ -105,9 +125,15 @@ impl Repeat {
         Fields::read(node, "`repeat`", report, |fields| {
             let until = fields.required("until", |node| Expression::bare(node.excerpt()?));
             let keeps_last = fields
-                .optional("on_max", |node| node.word("`on_max`", &[("fail", false), ("last", true)]))
+                .optional("on_max", |node| {
+                    node.word("`on_max`", &[("fail", false), ("last", true)])
+                })
                 .unwrap_or(false);
-            Some(Self { max: fields.required("max", Node::positive)?, until: until?, keeps_last })
+            Some(Self {
+                max: fields.required("max", Node::positive)?,
+                until: until?,
+                keeps_last,
+            })
         })
     }
 }
@@ -115,18 +141,34 @@ impl Repeat {
 impl Retry {
     pub(super) fn read(node: &Node, report: &Report) -> Option<Self> {
         Fields::read(node, "`retry`", report, |fields| {
-            let delay = fields.optional("delay", Node::duration).unwrap_or(DEFAULT_RETRY_DELAY);
-            Some(Self { attempts: fields.required("attempts", Node::positive)?, delay })
+            let delay = fields
+                .optional("delay", Node::duration)
+                .unwrap_or(DEFAULT_RETRY_DELAY);
+            Some(Self {
+                attempts: fields.required("attempts", Node::positive)?,
+                delay,
+            })
         })
     }
 }
 
 impl Budget {
     pub(super) fn read(fields: &mut Fields<'_>) -> Option<Self> {
-        Fields::read(fields.get("budget")?, "a budget", fields.report(), |fields| {
-            let (tokens, model_calls) =
-                (fields.optional("tokens", Node::count), fields.optional("model_calls", Node::count));
-            Some(Self { usd: fields.optional("usd", Node::amount), tokens, model_calls })
-        })
+        Fields::read(
+            fields.get("budget")?,
+            "a budget",
+            fields.report(),
+            |fields| {
+                let (tokens, model_calls) = (
+                    fields.optional("tokens", Node::count),
+                    fields.optional("model_calls", Node::count),
+                );
+                Some(Self {
+                    usd: fields.optional("usd", Node::amount),
+                    tokens,
+                    model_calls,
+                })
+            },
+        )
     }
 }

@@ -10,7 +10,16 @@ use crate::ModelOptions;
 use crate::expression::{Expression, Form, Formula};
 use crate::policy::{Approval, Pattern};
 
-const KINDS: &[&str] = &["skill", "call", "value", "approval", "workflow", "route", "prompt", "language_skills"];
+const KINDS: &[&str] = &[
+    "skill",
+    "call",
+    "value",
+    "approval",
+    "workflow",
+    "route",
+    "prompt",
+    "language_skills",
+];
 
 #[derive(Debug)]
 pub(crate) struct WrittenStep {
@@ -72,7 +81,9 @@ impl WrittenStep {
         Fields::read(&entry.value, "a step", report, |fields| {
             let kind = fields.one_of(KINDS);
             step.needs = fields
-                .optional("needs", |list| list.each(|node| Ok((node.string()?, node.span.clone()))))
+                .optional("needs", |list| {
+                    list.each(|node| Ok((node.string()?, node.span.clone())))
+                })
                 .unwrap_or_default();
             step.options = Options::read(fields);
             step.read_for_kind(kind.map(|(kind, _)| kind), fields);
@@ -82,38 +93,58 @@ impl WrittenStep {
         step
     }
 
-    /// Reads the keys that only some kinds take. If the kind is not known, any of them may be meant.
+    /// Reads the keys that only some kinds take. If the kind is not known, any of them may be
+    /// meant.
     fn read_for_kind(&mut self, kind: Option<&str>, fields: &mut Fields<'_>) {
-        let (report, is_among) = (fields.report(), |kinds: &[&str]| kind.is_none_or(|kind| kinds.contains(&kind)));
+        let (report, is_among) = (fields.report(), |kinds: &[&str]| {
+            kind.is_none_or(|kind| kinds.contains(&kind))
+        });
         if is_among(&["skill", "route", "call", "workflow"]) {
-            fields.get("with").into_iter().for_each(|node| self.input = Formula::read(node, report));
+            fields
+                .get("with")
+                .into_iter()
+                .for_each(|node| self.input = Formula::read(node, report));
         }
         if is_among(&["skill", "route", "prompt", "call", "workflow"]) {
-            self.options.retry = fields.get("retry").and_then(|node| Retry::read(node, report));
+            self.options.retry = fields
+                .get("retry")
+                .and_then(|node| Retry::read(node, report));
         }
         if is_among(&["skill", "route", "prompt", "call", "workflow", "approval"]) {
             self.options.timeout = fields.optional("timeout", Node::duration);
         }
         if is_among(&["skill", "route", "prompt", "call"]) {
             self.scope = fields.named("scope", |_, pins| {
-                report.keep(pins.value.map()).map(|_| (pins.key.clone(), Formula::read(&pins.value, report)))
+                report
+                    .keep(pins.value.map())
+                    .map(|_| (pins.key.clone(), Formula::read(&pins.value, report)))
             });
         }
         if is_among(&["skill", "route", "prompt"]) {
             self.model = ModelOptions::read(fields);
-            self.specialization =
-                fields.get("specialization").map(|node| Formula::read(&with_plain_words(node), report));
+            self.specialization = fields
+                .get("specialization")
+                .map(|node| Formula::read(&with_plain_words(node), report));
         }
     }
 
-    fn task(&mut self, kind: &str, node: &Node, fields: &mut Fields<'_>, schemas: Schemas<'_>) -> Option<Task> {
+    fn task(
+        &mut self,
+        kind: &str,
+        node: &Node,
+        fields: &mut Fields<'_>,
+        schemas: Schemas<'_>,
+    ) -> Option<Task> {
         let (report, span) = (fields.report(), node.span.clone());
         if matches!(kind, "value" | "language_skills") {
             self.input = Formula::read(node, report);
         }
         Some(match kind {
             "skill" => Task::Skill(
-                report.keep(node.text().and_then(|text| text.parse().map_err(|why| node.invalid(why))))?,
+                report.keep(
+                    node.text()
+                        .and_then(|text| text.parse().map_err(|why| node.invalid(why))),
+                )?,
                 span,
             ),
             "call" => Task::Call(report.keep(node.string())?, span),
@@ -124,20 +155,35 @@ impl WrittenStep {
                     Kind::Text(_) => Formula::prose(node, report),
                     _ => Formula::read(node, report),
                 };
-                report.keep(node.text()).map(|_| Task::Approval(Approval { approvers }))?
+                report
+                    .keep(node.text())
+                    .map(|_| Task::Approval(Approval { approvers }))?
             }
             "route" => Fields::read(node, "`route`", report, |fields| {
                 let max_risk = fields.optional("max_risk", Risk::read).unwrap_or_default();
-                Some(Task::Route { among: fields.required("among", Pattern::read)?, max_risk })
+                Some(Task::Route {
+                    among: fields.required("among", Pattern::read)?,
+                    max_risk,
+                })
             })?,
             "prompt" => {
-                let capabilities =
-                    fields.optional("capabilities", |list| list.each(|node| Ok((node.string()?, node.span.clone()))));
+                let capabilities = fields.optional("capabilities", |list| {
+                    list.each(|node| Ok((node.string()?, node.span.clone())))
+                });
                 let output_schema = fields.optional("output_schema", |node| schemas.read(node));
-                output_schema.iter().flat_map(Schema::lint).for_each(|found| report.add(found));
+                output_schema
+                    .iter()
+                    .flat_map(Schema::lint)
+                    .for_each(|found| report.add(found));
                 let text = report.keep(Expression::prose(node))?;
-                let task = Formula { form: Form::Expression(Box::new(text.clone())), span: span.clone() };
-                self.input = Formula { form: Form::Map([("task".to_owned(), (span.clone(), task))].into()), span };
+                let task = Formula {
+                    form: Form::Expression(Box::new(text.clone())),
+                    span: span.clone(),
+                };
+                self.input = Formula {
+                    form: Form::Map([("task".to_owned(), (span.clone(), task))].into()),
+                    span,
+                };
                 Task::Prompt(Box::new(WrittenPrompt {
                     text,
                     capabilities: capabilities.unwrap_or_default(),
@@ -150,22 +196,34 @@ impl WrittenStep {
     }
 
     pub(crate) fn expressions(&self) -> impl Iterator<Item = &Expression> {
-        let Options { when, for_each, repeat, .. } = &self.options;
+        let Options {
+            when,
+            for_each,
+            repeat,
+            ..
+        } = &self.options;
         let formulas = for_each
             .iter()
             .map(|each| &each.list)
             .chain([&self.input])
             .chain(&self.specialization)
             .chain(self.scope.values().map(|(_, pins)| pins));
-        when.iter().chain(repeat.iter().map(|repeat| &repeat.until)).chain(formulas.flat_map(Formula::expressions))
+        when.iter()
+            .chain(repeat.iter().map(|repeat| &repeat.until))
+            .chain(formulas.flat_map(Formula::expressions))
     }
 }
 
 /// A role and a testing mode may be typed in any letter case, and with `-` for `_`.
 fn with_plain_words(specialization: &Node) -> Node {
     let mut node = specialization.clone();
-    let Kind::Map(map) = &mut node.kind else { return node };
-    for (_, entry) in map.iter_mut().filter(|(key, _)| ["role", "testing_mode"].contains(&key.as_str())) {
+    let Kind::Map(map) = &mut node.kind else {
+        return node;
+    };
+    for (_, entry) in map
+        .iter_mut()
+        .filter(|(key, _)| ["role", "testing_mode"].contains(&key.as_str()))
+    {
         if let Kind::Text(word) = &mut entry.value.kind
             && !word.contains("${{")
         {
@@ -178,7 +236,13 @@ fn with_plain_words(specialization: &Node) -> Node {
 /// The names of the arguments of a capability that a scope pins.
 pub(crate) fn pinned<'a>(scope: &'a Scope, capability: &str) -> Vec<&'a str> {
     match scope.get(capability) {
-        Some((_, Formula { form: Form::Map(pins), .. })) => pins.keys().map(String::as_str).collect(),
+        Some((
+            _,
+            Formula {
+                form: Form::Map(pins),
+                ..
+            },
+        )) => pins.keys().map(String::as_str).collect(),
         _ => Vec::new(),
     }
 }

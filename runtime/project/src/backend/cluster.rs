@@ -17,9 +17,15 @@ pub(super) fn connect(BackendConfig { postgres, temporal }: BackendConfig) -> Re
         backend.store = (Arc::new(open(&variable)?) as Arc<dyn Store>).into();
     }
     if let Some(config) = temporal {
-        let key = config.key_variable.map(|variable| secret("Temporal's API key", &variable)).transpose()?;
-        let tls =
-            config.tls.map(|it| Tls { authority: it.authority, identity: it.identity, server_name: it.server_name });
+        let key = config
+            .key_variable
+            .map(|variable| secret("Temporal's API key", &variable))
+            .transpose()?;
+        let tls = config.tls.map(|it| Tls {
+            authority: it.authority,
+            identity: it.identity,
+            server_name: it.server_name,
+        });
         let settings = TemporalSettings {
             address: config.address,
             namespace: config.namespace,
@@ -31,11 +37,16 @@ pub(super) fn connect(BackendConfig { postgres, temporal }: BackendConfig) -> Re
     Ok(backend)
 }
 
-pub(super) async fn copy(source: SqliteStore, variable: &str) -> Result<BTreeMap<&'static str, u64>> {
+pub(super) async fn copy(
+    source: SqliteStore,
+    variable: &str,
+) -> Result<BTreeMap<&'static str, u64>> {
     let (target, (send, rows)) = (open(variable)?, tokio::sync::mpsc::channel(2));
     let export = async {
         let sending = send.clone();
-        let exported = source.export(move |rows| sending.blocking_send(Ok(Some(rows))).is_ok()).await;
+        let exported = source
+            .export(move |rows| sending.blocking_send(Ok(Some(rows))).is_ok())
+            .await;
         _ = send.send(exported.map(|()| None)).await;
     };
     Ok(tokio::join!(target.import(rows), export).0?)
@@ -47,6 +58,10 @@ fn open(variable: &str) -> Result<PostgresStore> {
 }
 
 fn secret(what: &str, variable: &str) -> Result<String> {
-    let unset = || Error::usage(format!("{what} belongs in the environment variable `{variable}`, which is not set"));
+    let unset = || {
+        Error::usage(format!(
+            "{what} belongs in the environment variable `{variable}`, which is not set"
+        ))
+    };
     from_environment(variable).ok_or_else(|| unset().help(format!("export {variable}=…")))
 }

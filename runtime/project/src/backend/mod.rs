@@ -35,15 +35,19 @@ impl Project {
         Ok(())
     }
 
-    /// Copies the SQLite store in `.stipule/` into the empty PostgreSQL store that `stipule.yaml` names, whole or not at
-    /// all. Gives the number of rows in each table. The SQLite store stays as it is.
+    /// Copies the SQLite store in `.stipule/` into the empty PostgreSQL store that `stipule.yaml`
+    /// names, whole or not at all. Gives the number of rows in each table. The SQLite store stays
+    /// as it is.
     pub async fn copy_store(&self) -> Result<BTreeMap<&'static str, u64>> {
         let variable = self.backend_config()?.postgres.ok_or_else(|| {
             Error::usage("`stipule.yaml` names no store to copy into")
                 .help("add `store: {postgres: {url_env: DATABASE_URL}}`")
         })?;
         if !SqliteStore::exists(&self.state_folder()) {
-            return Err(Error::usage(format!("there is no store in `{}` to copy", self.state_folder().display())));
+            return Err(Error::usage(format!(
+                "there is no store in `{}` to copy",
+                self.state_folder().display()
+            )));
         }
         cluster::copy(SqliteStore::open(&self.state_folder())?, &variable).await
     }
@@ -59,19 +63,26 @@ impl Project {
 
     /// Merely looking makes no SQLite store.
     pub(crate) fn existing_store(&self) -> Result<Option<&Arc<dyn Store>>> {
-        let exists = self.backend()?.store.get().is_some() || SqliteStore::exists(&self.state_folder());
+        let exists =
+            self.backend()?.store.get().is_some() || SqliteStore::exists(&self.state_folder());
         exists.then(|| self.store()).transpose()
     }
 
     /// Absent if this process drives its runs itself.
     pub(crate) fn dispatcher(&self) -> Result<Option<&Arc<dyn Dispatcher>>> {
-        Ok(self.backend()?.dispatcher.as_ref().filter(|_| !self.drives_itself))
+        Ok(self
+            .backend()?
+            .dispatcher
+            .as_ref()
+            .filter(|_| !self.drives_itself))
     }
 
     /// What is to be dispatched is stored already, and the workers will find it even if this fails.
     pub(crate) async fn hand_over(&self, dispatcher: &dyn Dispatcher, run: &RunId, reason: Reason) {
         if let Err(error) = dispatcher.dispatch(run, reason).await {
-            self.warn(&format!("run {run} is stored, and goes on once a worker finds it: {error}"));
+            self.warn(&format!(
+                "run {run} is stored, and goes on once a worker finds it: {error}"
+            ));
         }
     }
 
@@ -80,7 +91,11 @@ impl Project {
             return Ok(backend);
         }
         let config = self.backend_config()?;
-        let backend = if config.postgres.is_some() { cluster::connect(config)? } else { Backend::default() };
+        let backend = if config.postgres.is_some() {
+            cluster::connect(config)?
+        } else {
+            Backend::default()
+        };
         Ok(self.backend.get_or_init(|| backend))
     }
 

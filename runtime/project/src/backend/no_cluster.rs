@@ -17,6 +17,8 @@ pub(super) async fn copy(_: SqliteStore, _: &str) -> Result<BTreeMap<&'static st
 }
 
 fn absent() -> Error {
-    Error::usage("`stipule.yaml` asks for PostgreSQL or Temporal, and this stipule was built without them")
-        .help("build them in: `cargo install --locked --path . --features cluster`")
+    Error::usage(
+        "`stipule.yaml` asks for PostgreSQL or Temporal, and this stipule was built without them",
+    )
+    .help("build them in: `cargo install --locked --path . --features cluster`")
 }

@@ -27,7 +27,10 @@ pub struct WorkerOptions {
 
 impl Default for WorkerOptions {
     fn default() -> Self {
-        Self { max_runs: 256, drain: Duration::from_secs(5) }
+        Self {
+            max_runs: 256,
+            drain: Duration::from_secs(5),
+        }
     }
 }
 
@@ -38,19 +41,33 @@ struct Worker {
 }
 
 impl Project {
-    /// Drives runs until `shutdown`. It reads `stipule.yaml`, and takes workflows and skills from the store.
-    pub async fn work(&self, options: WorkerOptions, shutdown: impl Future<Output = ()>) -> Result<()> {
+    /// Drives runs until `shutdown`. It reads `stipule.yaml`, and takes workflows and skills from
+    /// the store.
+    pub async fn work(
+        &self,
+        options: WorkerOptions,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<()> {
         let dispatcher = self.dispatcher()?.ok_or_else(|| {
             Error::usage("a worker needs Temporal, and `stipule.yaml` names no `engine`")
                 .help("add `engine: {temporal: {address: \"127.0.0.1:7233\"}}`; on one machine, `stipule serve` keeps runs going")
         })?;
         let (settled, readings) = self.settle_as_worker();
-        let worker = Arc::new(Worker { source: self.clone(), settled: RwLock::new(settled?) });
+        let worker = Arc::new(Worker {
+            source: self.clone(),
+            settled: RwLock::new(settled?),
+        });
         self.reach().await?;
         self.note(&format!("taking runs from {}", dispatcher.reach().await?));
         let shutdown = shutdown.shared();
         let working = async {
-            dispatcher.work(Arc::clone(&worker) as _, options.max_runs, Box::pin(shutdown.clone())).await?;
+            dispatcher
+                .work(
+                    Arc::clone(&worker) as _,
+                    options.max_runs,
+                    Box::pin(shutdown.clone()),
+                )
+                .await?;
             self.finish_shadows().await;
             Ok(())
         };
@@ -71,12 +88,22 @@ impl Project {
 
     fn settle_as_worker(&self) -> (Result<Self>, Arc<FileTimes>) {
         let readings = Arc::default();
-        let config = Self { files: self.files.noting(&readings), ..self.clone() }.valid_config();
+        let config = Self {
+            files: self.files.noting(&readings),
+            ..self.clone()
+        }
+        .valid_config();
         config
             .iter()
             .flat_map(|config| self.unusable_adapters(config))
             .for_each(|why| self.warn(&format!("{why}, so runs that use it will wait")));
-        (config.map(|config| Self { drives_itself: true, ..self.settled_on(config) }), readings)
+        (
+            config.map(|config| Self {
+                drives_itself: true,
+                ..self.settled_on(config)
+            }),
+            readings,
+        )
     }
 
     async fn drive_placed(&self, id: &RunId) -> Result<Option<Duration>> {
@@ -102,7 +129,11 @@ impl Project {
             match self.pick_up(id).await? {
                 Some(accepted) => {
                     let run = accepted.finish().await?;
-                    return Ok(if run.status == Status::Interrupted { Some(Duration::ZERO) } else { time_left(&run) });
+                    return Ok(if run.status == Status::Interrupted {
+                        Some(Duration::ZERO)
+                    } else {
+                        time_left(&run)
+                    });
                 }
                 // Its driver lives, or has not been silent for long enough.
                 None => pace.pause().await,
@@ -113,7 +144,11 @@ impl Project {
 }
 
 fn time_left(run: &stipule_engine::record::Run) -> Option<Duration> {
-    run.waiting.iter().filter_map(|wait| wait.expires_at).min().map(|expiry| expiry.since(Timestamp::now()))
+    run.waiting
+        .iter()
+        .filter_map(|wait| wait.expires_at)
+        .min()
+        .map(|expiry| expiry.since(Timestamp::now()))
 }
 
 impl Worker {
@@ -125,20 +160,27 @@ impl Worker {
                 let settled;
                 (settled, readings) = project.settle_as_worker();
                 match settled {
-                    Ok(settled) => *self.settled.write().unwrap_or_else(PoisonError::into_inner) = settled,
-                    Err(error) => {
-                        project.warn(&format!("`stipule.yaml` has mistakes, so the last good one stays:\n{error}"))
+                    Ok(settled) => {
+                        *self.settled.write().unwrap_or_else(PoisonError::into_inner) = settled
                     }
+                    Err(error) => project.warn(&format!(
+                        "`stipule.yaml` has mistakes, so the last good one stays:\n{error}"
+                    )),
                 }
             }
             let remind = async {
                 let due = reminders.next(project, MOST_REMINDERS).await?;
-                let mut handed = stream::iter(&due).map(|run| project.pick_up(run)).buffer_unordered(8);
+                let mut handed = stream::iter(&due)
+                    .map(|run| project.pick_up(run))
+                    .buffer_unordered(8);
                 while handed.next().await.transpose()?.is_some() {}
                 Ok::<_, Error>(())
             };
             let reminded = remind.await;
-            if let (Err(error), true) = (&reminded, std::mem::replace(&mut was_well, reminded.is_ok())) {
+            if let (Err(error), true) = (
+                &reminded,
+                std::mem::replace(&mut was_well, reminded.is_ok()),
+            ) {
                 project.warn(&error.to_string());
             }
             tokio::time::sleep(UPKEEP_INTERVAL).await;
@@ -149,7 +191,11 @@ impl Worker {
 #[async_trait]
 impl RunWorker for Worker {
     async fn drive(&self, run: RunId) -> Option<Duration> {
-        let project = self.settled.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let project = self
+            .settled
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
         project.drive_placed(&run).await.unwrap_or_else(|error| {
             if let Error::Interrupted { run, cause } = &error {
                 project.warn(&format!("run {run} is let go: {cause}"));

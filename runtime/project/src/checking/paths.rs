@@ -1,4 +1,5 @@
-//! Finding the policy rules that spell a path as policy never sees it. Such a `deny` would forbid nothing.
+//! Finding the policy rules that spell a path as policy never sees it. Such a `deny` would forbid
+//! nothing.
 
 use std::path::{Path, PathBuf};
 
@@ -8,8 +9,14 @@ use stipule_plan::policy::Rule;
 
 use crate::config::{Binding, Config};
 
-pub(super) fn check_spelling(rule: &Rule, config: &Config, project: &Path) -> Result<(), Diagnostic> {
-    let Some(when) = &rule.when else { return Ok(()) };
+pub(super) fn check_spelling(
+    rule: &Rule,
+    config: &Config,
+    project: &Path,
+) -> Result<(), Diagnostic> {
+    let Some(when) = &rule.when else {
+        return Ok(());
+    };
     let tests = when.text_tests("args", "path");
 
     let mut roots = Vec::new();
@@ -32,7 +39,9 @@ pub(super) fn check_spelling(rule: &Rule, config: &Config, project: &Path) -> Re
             continue;
         }
         let message = format!("policy never sees the path `{}`", test.text);
-        let help = format!("write `{plain}`: a path starts from the capability's `root`, and a folder ends in `/`");
+        let help = format!(
+            "write `{plain}`: a path starts from the capability's `root`, and a folder ends in `/`"
+        );
         return Err(Diagnostic::error(Code::NeverEqual, message, when.span()).help(help));
     }
     Ok(())
@@ -50,7 +59,13 @@ fn plain_spelling(test: TextTest<'_>, roots: &[PathBuf]) -> String {
 
     let is_folder = roots.iter().all(|root| root.join(plain).is_dir());
     let is_inside = Path::new(plain).is_relative() && !plain.starts_with("..");
-    if is_folder && is_inside && !test.is_prefix && !plain.is_empty() && plain != "." && !plain.ends_with('/') {
+    if is_folder
+        && is_inside
+        && !test.is_prefix
+        && !plain.is_empty()
+        && plain != "."
+        && !plain.ends_with('/')
+    {
         return format!("{plain}/");
     }
     plain.to_owned()

@@ -1,7 +1,8 @@
 //! Finding the policy rules and skill settings that can never match.
 //!
-//! A mistyped `deny` forbids nothing, so it keeps new runs from starting. It is not a mistake in reading `stipule.yaml`,
-//! because a waiting run must still be answered and resumed, and the other rules must still be reloaded.
+//! A mistyped `deny` forbids nothing, so it keeps new runs from starting. It is not a mistake in
+//! reading `stipule.yaml`, because a waiting run must still be answered and resumed, and the other
+//! rules must still be reloaded.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -19,7 +20,8 @@ use crate::skills::{Catalog, Registry};
 /// The skills that the runtime makes for `prompt` steps, `route` steps and an eval's judge.
 const BUILT_IN_SKILLS: [&str; 3] = [built_in::PROMPT, "stipule.route", "stipule.judge"];
 
-/// What names are looked up in. Other workflows and plain skills are read only if a name is not found without them.
+/// What names are looked up in. Other workflows and plain skills are read only if a name is not
+/// found without them.
 pub(super) struct Lookup<'a> {
     pub project: &'a Project,
     pub config: &'a Config,
@@ -39,7 +41,11 @@ impl Lookup<'_> {
 
         for rule in &settings.policy {
             if rule.capabilities.is_empty() {
-                report.add(Diagnostic::error(Code::InvalidValue, "this rule names no capability", &rule.span));
+                report.add(Diagnostic::error(
+                    Code::InvalidValue,
+                    "this rule names no capability",
+                    &rule.span,
+                ));
             }
             for pattern in &rule.capabilities {
                 report.keep(self.find_capability(pattern));
@@ -51,7 +57,11 @@ impl Lookup<'_> {
                 report.keep(self.find_workflow(pattern));
             }
             self.check_condition(rule, report);
-            report.keep(paths::check_spelling(rule, self.config, self.project.root()));
+            report.keep(paths::check_spelling(
+                rule,
+                self.config,
+                self.project.root(),
+            ));
         }
 
         for (pattern, _) in &settings.skills {
@@ -65,9 +75,16 @@ impl Lookup<'_> {
             return Ok(());
         }
 
-        let error = unmatched(Code::UnknownCapability, "capability", pattern, names.collect());
+        let error = unmatched(
+            Code::UnknownCapability,
+            "capability",
+            pattern,
+            names.collect(),
+        );
         if built_in::ALL.contains(&pattern.text.as_str()) {
-            return Err(error.help("the runtime's own capabilities need no grant, and policy does not apply to them"));
+            return Err(error.help(
+                "the runtime's own capabilities need no grant, and policy does not apply to them",
+            ));
         }
         Err(error)
     }
@@ -83,7 +100,11 @@ impl Lookup<'_> {
     }
 
     fn find_skill(&self, pattern: &Pattern, built_in: &[&str]) -> Result<(), Diagnostic> {
-        let with_contract = self.catalog.ids().chain(self.registry.ids()).map(|id| id.as_str());
+        let with_contract = self
+            .catalog
+            .ids()
+            .chain(self.registry.ids())
+            .map(|id| id.as_str());
         let mut names: Vec<_> = with_contract.chain(built_in.iter().copied()).collect();
         if matches_any(pattern, names.iter().copied()) {
             return Ok(());
@@ -100,7 +121,11 @@ impl Lookup<'_> {
         }
 
         // It may mean a skill whose descriptor is broken, which stops no run that does not use it.
-        if self.catalog.unreadable.is_empty() { Err(error) } else { Err(error.into_warning()) }
+        if self.catalog.unreadable.is_empty() {
+            Err(error)
+        } else {
+            Err(error.into_warning())
+        }
     }
 
     fn find_workflow(&self, pattern: &Pattern) -> Result<(), Diagnostic> {
@@ -109,9 +134,13 @@ impl Lookup<'_> {
         }
 
         let project = self.project;
-        let names = self
-            .workflow_names
-            .get_or_init(|| project.workflow_files().iter().map(|path| project.workflow_name(path)).collect());
+        let names = self.workflow_names.get_or_init(|| {
+            project
+                .workflow_files()
+                .iter()
+                .map(|path| project.workflow_name(path))
+                .collect()
+        });
         let names = names.iter().map(String::as_str);
         if matches_any(pattern, names.clone()) {
             return Ok(());
@@ -119,12 +148,22 @@ impl Lookup<'_> {
 
         let mut error = unmatched(Code::UnknownWorkflow, "workflow", pattern, names.collect());
         if let Ok(path) = project.workflow_file(&pattern.text) {
-            error = error.help(format!("a rule names that workflow as `{}`", project.workflow_name(&path)));
+            error = error.help(format!(
+                "a rule names that workflow as `{}`",
+                project.workflow_name(&path)
+            ));
         }
 
         // It may mean the `id` in a file that cannot be read.
-        let are_readable = project.workflow_files().iter().all(|path| project.files.document(path, None).is_ok());
-        if are_readable { Err(error) } else { Err(error.into_warning()) }
+        let are_readable = project
+            .workflow_files()
+            .iter()
+            .all(|path| project.files.document(path, None).is_ok());
+        if are_readable {
+            Err(error)
+        } else {
+            Err(error.into_warning())
+        }
     }
 
     fn check_condition(&self, rule: &Rule, report: &Report) {
@@ -132,9 +171,13 @@ impl Lookup<'_> {
 
         let mut input = Type::unknown();
         if when.mentions("input") {
-            // Further workflows can only add properties, so they are not planned if those at hand are enough.
-            if let Some(input) = input_of(self.at_hand.iter().filter(|plan| self.can_apply(rule, plan)))
-                && rule.check_condition(input).is_empty()
+            // Further workflows can only add properties, so they are not planned if those at hand
+            // are enough.
+            if let Some(input) = input_of(
+                self.at_hand
+                    .iter()
+                    .filter(|plan| self.can_apply(rule, plan)),
+            ) && rule.check_condition(input).is_empty()
             {
                 return;
             }
@@ -154,8 +197,13 @@ impl Lookup<'_> {
         }
 
         // A rule may be written before any workflow calls its capability.
-        input_of(plans.iter().copied().filter(|plan| self.can_apply(rule, plan)))
-            .or_else(|| input_of(plans.iter().copied().filter(|plan| admits(rule, plan))))
+        input_of(
+            plans
+                .iter()
+                .copied()
+                .filter(|plan| self.can_apply(rule, plan)),
+        )
+        .or_else(|| input_of(plans.iter().copied().filter(|plan| admits(rule, plan))))
     }
 
     fn can_apply(&self, rule: &Rule, plan: &Plan) -> bool {
@@ -167,20 +215,37 @@ impl Lookup<'_> {
 
 /// Returns the names of a workflow and of all that it runs as children.
 fn names_in(plan: &Plan) -> impl Iterator<Item = &str> {
-    let children = plan.uses.workflows.values().map(|child| child.name.as_str());
+    let children = plan
+        .uses
+        .workflows
+        .values()
+        .map(|child| child.name.as_str());
     std::iter::once(plan.name.as_str()).chain(children)
 }
 
 /// A rule for a child workflow sees the input of the run, which is that of its outermost parent.
 fn admits(rule: &Rule, plan: &Plan) -> bool {
-    let Some(patterns) = &rule.workflows else { return true };
-    patterns.iter().any(|pattern| matches_any(pattern, names_in(plan)))
+    let Some(patterns) = &rule.workflows else {
+        return true;
+    };
+    patterns
+        .iter()
+        .any(|pattern| matches_any(pattern, names_in(plan)))
 }
 
 fn input_of<'p>(plans: impl Iterator<Item = &'p Arc<Plan>>) -> Option<Type> {
-    let inputs: Vec<_> =
-        plans.map(|plan| plan.input_schema.as_ref().map_or_else(Type::unknown, Type::input_of)).collect();
-    if inputs.is_empty() { None } else { Some(Type::union(inputs)) }
+    let inputs: Vec<_> = plans
+        .map(|plan| {
+            plan.input_schema
+                .as_ref()
+                .map_or_else(Type::unknown, Type::input_of)
+        })
+        .collect();
+    if inputs.is_empty() {
+        None
+    } else {
+        Some(Type::union(inputs))
+    }
 }
 
 /// A lone `*` cannot be mistyped, so it stands even where there is nothing yet.
@@ -196,7 +261,9 @@ fn unmatched(code: Code, what: &str, pattern: &Pattern, mut names: Vec<&str>) ->
     let error = Diagnostic::error(code, format!("`{text}` matches no {what}"), &pattern.span);
     match closest_pattern(text, &names) {
         Some(better) => error.help(format!("did you mean `{better}`?")),
-        None => error.help(format!("remove it, or add the {what}")).suggest(text, names),
+        None => error
+            .help(format!("remove it, or add the {what}"))
+            .suggest(text, names),
     }
 }
 

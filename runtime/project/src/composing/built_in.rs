@@ -1,4 +1,5 @@
-//! The adapters of the runtime's own capabilities. None of them uses the network or writes anything.
+//! The adapters of the runtime's own capabilities. None of them uses the network or writes
+//! anything.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -40,7 +41,10 @@ impl Capability for BuiltIn {
     async fn call(&self, args: &Value, _: Envelope<'_>) -> Result<Value, CallError> {
         let (this, args) = (self.clone(), args.clone());
         let result = tokio::task::spawn_blocking(move || match this.name {
-            SKILL_TOOL => this.load(args["skill"].as_str().unwrap_or_default(), args["file"].as_str()),
+            SKILL_TOOL => this.load(
+                args["skill"].as_str().unwrap_or_default(),
+                args["file"].as_str(),
+            ),
             LANGUAGE_SKILLS => this.language_skills(&args),
             _ => this.guidance(&args),
         });
@@ -52,9 +56,22 @@ impl Capability for BuiltIn {
 }
 
 impl BuiltIn {
-    pub(crate) fn bind(name: &'static str, project: &Project, config: &Config, plan: &Plan) -> Binding {
+    pub(crate) fn bind(
+        name: &'static str,
+        project: &Project,
+        config: &Config,
+        plan: &Plan,
+    ) -> Binding {
         let turns = || {
-            plan.uses.skills.values().filter_map(|it| it.prepared.skill.definition.composed.as_ref()?.loadable.as_ref())
+            plan.uses.skills.values().filter_map(|it| {
+                it.prepared
+                    .skill
+                    .definition
+                    .composed
+                    .as_ref()?
+                    .loadable
+                    .as_ref()
+            })
         };
         let loadable = Loadable {
             with_home: turns().any(|it| it.with_home),
@@ -69,7 +86,10 @@ impl BuiltIn {
             observer: Arc::clone(&project.observer),
             adviser: project.adviser.clone(),
         };
-        Binding { adapter: Arc::new(adapter), timeout: (name == LANGUAGE_SKILLS).then_some(PATIENCE) }
+        Binding {
+            adapter: Arc::new(adapter),
+            timeout: (name == LANGUAGE_SKILLS).then_some(PATIENCE),
+        }
     }
 
     fn catalog(&self) -> Catalog<'_> {
@@ -89,19 +109,31 @@ impl BuiltIn {
         let (skill, commit) = match (catalog.instructions().find(asked), self.address(asked)) {
             (Some(skill), _) => (skill.clone(), None),
             (None, Some(address)) => {
-                let resolved = AtSkills::new(&self.files, &|notice| self.tell(notice)).resolve_offline(&address)?;
+                let resolved = AtSkills::new(&self.files, &|notice| self.tell(notice))
+                    .resolve_offline(&address)?;
                 match resolved.content {
                     Content::Skill { skill, .. } => (*skill, resolved.commit),
-                    Content::Menu(_) => return Ok(json!({"skill": asked, "menu": resolved.text()})),
+                    Content::Menu(_) => {
+                        return Ok(json!({"skill": asked, "menu": resolved.text()}));
+                    }
                 }
             }
             (None, None) => {
                 let advice = suggest::closest(asked, catalog.instructions().names())
                     .map(|meant| format!("; did you mean `{meant}`?"));
-                return Err(Error::Failed(format!("there is no skill `{asked}`{}", advice.unwrap_or_default())));
+                return Err(Error::Failed(format!(
+                    "there is no skill `{asked}`{}",
+                    advice.unwrap_or_default()
+                )));
             }
         };
-        let (folder, source) = (self.files.root().join(skill.folder()), ContextSource { commit, ..skill.record() });
+        let (folder, source) = (
+            self.files.root().join(skill.folder()),
+            ContextSource {
+                commit,
+                ..skill.record()
+            },
+        );
         let Some(file) = file.filter(|file| !file.is_empty()) else {
             return Ok(
                 json!({"skill": skill.name, "instructions": skill.body, "files": bundled_files(&folder), "source": source}),
@@ -109,11 +141,15 @@ impl BuiltIn {
         };
         let text = read_bundled(&folder, file).map_err(Error::Failed)?;
         let place = Files::show(&skill.folder().join(file));
-        let source = ContextSource { commit: source.commit, ..ContextSource::of(&skill.name, &place, text.text()) };
+        let source = ContextSource {
+            commit: source.commit,
+            ..ContextSource::of(&skill.name, &place, text.text())
+        };
         Ok(json!({"skill": skill.name, "file": file, "text": text.text(), "source": source}))
     }
 
-    /// A model reaches only what an author has referred to or made resident, and what is below that.
+    /// A model reaches only what an author has referred to or made resident, and what is below
+    /// that.
     fn address(&self, asked: &str) -> Option<Address> {
         let known = &self.loadable.addresses;
         let by_name = known
@@ -121,21 +157,35 @@ impl BuiltIn {
             .find(|(_, name)| name.eq_ignore_ascii_case(asked))
             .and_then(|(address, _)| address.parse().ok());
         let is_open = |address: &Address| {
-            known.iter().any(|(above, _)| above.parse().is_ok_and(|above| address.is_within(&above)))
+            known
+                .iter()
+                .any(|(above, _)| above.parse().is_ok_and(|above| address.is_within(&above)))
         };
         by_name.or_else(|| asked.parse().ok().filter(is_open))
     }
 
     fn language_skills(&self, args: &Value) -> Result<Value> {
-        let (context, settings) =
-            (Path::new(args["context"].as_str().unwrap_or_default()), args["settings"].as_str().map(Path::new));
+        let (context, settings) = (
+            Path::new(args["context"].as_str().unwrap_or_default()),
+            args["settings"].as_str().map(Path::new),
+        );
         let ask = |entry: &str| self.adviser.as_ref().and_then(|adviser| adviser(entry));
-        let mut resolved = json!(language::resolve(&self.files, context, settings, &ask, &|notice| self.tell(notice))?);
+        let mut resolved = json!(language::resolve(
+            &self.files,
+            context,
+            settings,
+            &ask,
+            &|notice| self.tell(notice)
+        )?);
         let catalog = self.catalog();
-        let absent: Vec<_> =
-            texts(&resolved["skills"]).into_iter().filter(|name| catalog.instructions().find(name).is_none()).collect();
+        let absent: Vec<_> = texts(&resolved["skills"])
+            .into_iter()
+            .filter(|name| catalog.instructions().find(name).is_none())
+            .collect();
         absent.iter().for_each(|name| {
-            self.tell(Notice::Warning(format!("the language skill `{name}` is not installed in this project")))
+            self.tell(Notice::Warning(format!(
+                "the language skill `{name}` is not installed in this project"
+            )))
         });
         resolved["not_installed"] = absent.into();
         Ok(resolved)
@@ -154,9 +204,12 @@ impl BuiltIn {
                 project_context: None,
                 path: asked["path"].as_str(),
             };
-            let mut made = specialization::compose(&self.files, &request, self.specializations.as_ref(), &|notice| {
-                self.tell(notice)
-            })?;
+            let mut made = specialization::compose(
+                &self.files,
+                &request,
+                self.specializations.as_ref(),
+                &|notice| self.tell(notice),
+            )?;
             (made.session_id, made.group_id) = (word(&args["run"])?, word(&args["step"])?);
             parts.push(std::mem::take(&mut made.block));
             sources.append(&mut made.sources);
@@ -168,9 +221,19 @@ impl BuiltIn {
         }
         if let Some(fragment) = args["language"]["prompt"].as_str() {
             parts.push(fragment.to_owned());
-            sources.push(ContextSource::of("language skills", "language_skills_prompt", fragment));
-            let (bodies, catalog) = (texts(&args["language"]["bodies"]), std::cell::LazyCell::new(|| self.catalog()));
-            for skill in bodies.iter().filter_map(|name| catalog.instructions().find(name)) {
+            sources.push(ContextSource::of(
+                "language skills",
+                "language_skills_prompt",
+                fragment,
+            ));
+            let (bodies, catalog) = (
+                texts(&args["language"]["bodies"]),
+                std::cell::LazyCell::new(|| self.catalog()),
+            );
+            for skill in bodies
+                .iter()
+                .filter_map(|name| catalog.instructions().find(name))
+            {
                 parts.push(skill.quoted());
                 sources.push(skill.record());
             }
@@ -194,6 +257,9 @@ fn texts(value: &Value) -> Vec<String> {
 fn word<T: std::str::FromStr<Err: std::fmt::Display>>(value: &Value) -> Result<Option<T>> {
     value
         .as_str()
-        .map(|text| text.parse().map_err(|why| Error::Refused(format!("`{text}` is not known here; {why}"))))
+        .map(|text| {
+            text.parse()
+                .map_err(|why| Error::Refused(format!("`{text}` is not known here; {why}")))
+        })
         .transpose()
 }

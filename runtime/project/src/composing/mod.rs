@@ -26,7 +26,8 @@ use crate::config::Config;
 use crate::skills::Catalog;
 use crate::{Error, Project, Result};
 
-/// Asks a person which skill suits an entry of a stack. A blank answer skips it, and none leaves it unmatched.
+/// Asks a person which skill suits an entry of a stack. A blank answer skips it, and none leaves it
+/// unmatched.
 pub type Adviser = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
 #[derive(Debug, Serialize)]
@@ -48,47 +49,75 @@ impl Project {
     pub fn advertise(&self, base: &str) -> Result<String> {
         let config = self.valid_config()?;
         let catalog = self.users_catalog(&config);
-        Ok(if config.has_skills { catalog.instructions().advertised(base) } else { base.to_owned() })
+        Ok(if config.has_skills {
+            catalog.instructions().advertised(base)
+        } else {
+            base.to_owned()
+        })
     }
 
     pub fn expand(&self, message: &str) -> Result<Message> {
         let config = self.valid_config()?;
         let catalog = self.users_catalog(&config);
         let expansion = Composer::new(self, &catalog, &config, Reach::Act).expand(&[message])?;
-        Ok(Message { text: expansion.opening.around(message), applied: expansion.applied })
+        Ok(Message {
+            text: expansion.opening.around(message),
+            applied: expansion.applied,
+        })
     }
 
     /// A person names these files, so they may be anywhere.
-    pub fn language_skills(&self, context: &Path, settings: Option<&Path>) -> Result<LanguageSkills> {
+    pub fn language_skills(
+        &self,
+        context: &Path,
+        settings: Option<&Path>,
+    ) -> Result<LanguageSkills> {
         if let Some(absent) = settings.filter(|file| !self.root().join(file).is_file()) {
-            return Err(Error::usage(format!("there is no file `{}`", absent.display())));
+            return Err(Error::usage(format!(
+                "there is no file `{}`",
+                absent.display()
+            )));
         }
-        let files = settings.into_iter().fold(self.files.including(context), |files, file| files.including(file));
+        let files = settings
+            .into_iter()
+            .fold(self.files.including(context), |files, file| {
+                files.including(file)
+            });
         let ask = |entry: &str| self.adviser.as_ref().and_then(|adviser| adviser(entry));
-        Ok(language::resolve(&files, context, settings, &ask, &|notice| self.tell(notice))?)
+        Ok(language::resolve(
+            &files,
+            context,
+            settings,
+            &ask,
+            &|notice| self.tell(notice),
+        )?)
     }
 
     pub fn specialize(&self, request: &specialization::Request<'_>) -> Result<Specialization> {
-        let files = request.project_context.into_iter().fold(self.files.clone(), |files, file| files.including(file));
-        Ok(specialization::compose(&files, request, self.valid_config()?.specializations.as_ref(), &|notice| {
-            self.tell(notice)
-        })?)
+        let files = request
+            .project_context
+            .into_iter()
+            .fold(self.files.clone(), |files, file| files.including(file));
+        Ok(specialization::compose(
+            &files,
+            request,
+            self.valid_config()?.specializations.as_ref(),
+            &|notice| self.tell(notice),
+        )?)
     }
 
     pub fn with_atskills<T>(&self, work: impl FnOnce(&AtSkills<'_>) -> T) -> T {
         work(&AtSkills::new(&self.files, &|notice| self.tell(notice)))
     }
 
-    /// Holds the SKILL.md files at or below `paths`, or else all of the project's, to Agent Skills' own rules.
+    /// Holds the SKILL.md files at or below `paths`, or else all of the project's, to Agent Skills'
+    /// own rules.
     pub fn lint(&self, paths: &[PathBuf]) -> Result<Lint> {
         let (mut walk, mut files) = (Walk::new(self.root()), Vec::new());
         for path in paths {
-            match self
-                .root()
-                .join(path)
-                .metadata()
-                .map_err(|error| Error::usage(format!("cannot read `{}`: {error}", path.display())))?
-            {
+            match self.root().join(path).metadata().map_err(|error| {
+                Error::usage(format!("cannot read `{}`: {error}", path.display()))
+            })? {
                 found if found.is_dir() => walk.enter(path),
                 _ => files.push(path.clone()),
             }
@@ -96,13 +125,22 @@ impl Project {
         files.extend(walk.found.into_iter().filter_map(|found| found.skill_file));
         if paths.is_empty() {
             files.extend(
-                Catalog::scan(&self.files, &self.valid_config()?.skill_paths).skill_files().map(Path::to_owned),
+                Catalog::scan(&self.files, &self.valid_config()?.skill_paths)
+                    .skill_files()
+                    .map(Path::to_owned),
             );
         }
         let report = Report::default();
-        files.iter().flat_map(|file| lint(&self.files, file)).for_each(|found| report.add(found));
+        files
+            .iter()
+            .flat_map(|file| lint(&self.files, file))
+            .for_each(|found| report.add(found));
         let diagnostics = report.finish();
-        Ok(Lint { ok: !diagnostics.iter().any(Diagnostic::is_error), files: files.len(), diagnostics })
+        Ok(Lint {
+            ok: !diagnostics.iter().any(Diagnostic::is_error),
+            files: files.len(),
+            diagnostics,
+        })
     }
 
     /// With the home folder's skills, and with what is wrong with any of them said.

@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use stipule_capabilities::{
-    CallOptions, FileAction, Files, HttpRequest, McpTransport, OutputFormat, Program, declaring_attachments,
+    CallOptions, FileAction, Files, HttpRequest, McpTransport, OutputFormat, Program,
+    declaring_attachments,
 };
 use stipule_contracts::schema::Schemas;
 use stipule_contracts::skill::dotted_name;
@@ -63,7 +64,9 @@ impl Bindings<'_> {
         entry: &Entry,
         servers: &IndexMap<String, ServerConfig>,
     ) -> Option<CapabilityConfig> {
-        self.report.keep(dotted_name(name).map_err(|why| Diagnostic::error(Code::InvalidValue, why, &entry.key)));
+        self.report.keep(
+            dotted_name(name).map_err(|why| Diagnostic::error(Code::InvalidValue, why, &entry.key)),
+        );
         if stipule_plan::built_in::ALL.contains(&name) {
             self.report.add(Diagnostic::error(
                 Code::Duplicate,
@@ -88,7 +91,10 @@ impl Bindings<'_> {
                 contract.resolves_arguments = true;
             }
             if let Some(Binding::Mcp { .. }) = &binding {
-                let widened = contract.output_schema.as_ref().and_then(declaring_attachments);
+                let widened = contract
+                    .output_schema
+                    .as_ref()
+                    .and_then(declaring_attachments);
                 contract.output_schema = widened.or(contract.output_schema);
             }
             if let Some(Binding::Http(request)) = &binding {
@@ -98,7 +104,9 @@ impl Bindings<'_> {
                 }
             }
 
-            let bound = ["command", "env"].iter().filter_map(|key| entry.value.get(key));
+            let bound = ["command", "env"]
+                .iter()
+                .filter_map(|key| entry.value.get(key));
             for expression in bound.flat_map(expressions) {
                 contract.check_names(&expression, &["secrets", "vars"], self.report);
             }
@@ -110,22 +118,35 @@ impl Bindings<'_> {
                 output,
                 timeout,
             };
-            Some(CapabilityConfig { contract, binding, options, written: entry.value.clone() })
+            Some(CapabilityConfig {
+                contract,
+                binding,
+                options,
+                written: entry.value.clone(),
+            })
         })
     }
 
-    fn output_format(&self, fields: &mut Fields<'_>, binding: Option<&Binding>) -> Option<OutputFormat> {
+    fn output_format(
+        &self,
+        fields: &mut Fields<'_>,
+        binding: Option<&Binding>,
+    ) -> Option<OutputFormat> {
         let formats = [("json", OutputFormat::Json), ("text", OutputFormat::Text)];
         fields.optional("output", |node| {
             if matches!(binding, Some(Binding::Files(_) | Binding::Registered)) {
-                return Err(node.invalid("`output` applies only to `command`, `http` and `mcp` bindings"));
+                return Err(
+                    node.invalid("`output` applies only to `command`, `http` and `mcp` bindings")
+                );
             }
             node.word("output format", &formats)
         })
     }
 
     pub(super) fn check_secret_names(&self, node: &Node) {
-        let unknown = expressions(node).into_iter().flat_map(|it| it.unknown_names(&["secrets", "vars"]));
+        let unknown = expressions(node)
+            .into_iter()
+            .flat_map(|it| it.unknown_names(&["secrets", "vars"]));
         unknown.for_each(|unknown| self.report.add(unknown));
     }
 
@@ -145,7 +166,10 @@ impl Bindings<'_> {
                 auth: auth::read(fields).map(Box::new),
             })
         });
-        ServerConfig { transport, written: node.clone() }
+        ServerConfig {
+            transport,
+            written: node.clone(),
+        }
     }
 
     fn binding(
@@ -161,29 +185,45 @@ impl Bindings<'_> {
             }),
             ("http", node) => {
                 placeholders::check_request(node, contract.input_schema.as_ref(), self.report);
-                Fields::read(node, "an `http` binding", self.report, |fields| self.http(fields, contract))
+                Fields::read(node, "an `http` binding", self.report, |fields| {
+                    self.http(fields, contract)
+                })
             }
             ("files", node) => Fields::read(node, "a `files` binding", self.report, |fields| {
-                let actions = [("read", FileAction::Read), ("list", FileAction::List), ("write", FileAction::Write)];
-                let action = fields.required("action", |node| match node.word("action", &actions)? {
-                    FileAction::Write if !contract.writes() => {
-                        Err(node.invalid("a capability that writes files cannot have `risk: read_only`"))
-                    }
-                    action => Ok(action),
-                });
+                let actions = [
+                    ("read", FileAction::Read),
+                    ("list", FileAction::List),
+                    ("write", FileAction::Write),
+                ];
+                let action =
+                    fields.required("action", |node| match node.word("action", &actions)? {
+                        FileAction::Write if !contract.writes() => Err(node.invalid(
+                            "a capability that writes files cannot have `risk: read_only`",
+                        )),
+                        action => Ok(action),
+                    });
                 let root = fields.required("root", |node| self.variables.fill(node)?.string())?;
-                Some(Binding::Files(Files { root: self.schemas.files.root().join(root), action: action? }))
+                Some(Binding::Files(Files {
+                    root: self.schemas.files.root().join(root),
+                    action: action?,
+                }))
             }),
             ("mcp", node) => Fields::read(node, "an `mcp` binding", self.report, |fields| {
                 let known: Vec<_> = servers.keys().map(|name| (name.as_str(), name)).collect();
-                let server =
-                    fields.required("server", |node| self.variables.fill(node)?.word("MCP server", &known).cloned());
+                let server = fields.required("server", |node| {
+                    self.variables
+                        .fill(node)?
+                        .word("MCP server", &known)
+                        .cloned()
+                });
                 Some(Binding::Mcp {
                     tool: fields.required("tool", |node| self.variables.fill(node)?.string())?,
                     server: server?,
                 })
             }),
-            (_, words) => self.program_with(contract.input_schema.as_ref(), words, fields).map(Binding::Command),
+            (_, words) => self
+                .program_with(contract.input_schema.as_ref(), words, fields)
+                .map(Binding::Command),
         }
     }
 
@@ -195,21 +235,37 @@ impl Bindings<'_> {
         placeholders::check_command(words, None, self.report);
     }
 
-    fn program_with(&self, input: Option<&Schema>, words: &Node, fields: &mut Fields<'_>) -> Option<Program> {
+    fn program_with(
+        &self,
+        input: Option<&Schema>,
+        words: &Node,
+        fields: &mut Fields<'_>,
+    ) -> Option<Program> {
         placeholders::check_command(words, input, self.report);
 
         let env = self.map(fields, "env");
-        let read =
-            |list: &[Node]| list.iter().map(|word| Expression::embedded(word.excerpt()?)).collect::<Read<Vec<_>>>();
+        let read = |list: &[Node]| {
+            list.iter()
+                .map(|word| Expression::embedded(word.excerpt()?))
+                .collect::<Read<Vec<_>>>()
+        };
         let parsed = words
             .list()
-            .map_err(|error| error.help("no shell is used, so write each word: `[python3, tools/refund.py]`"))
+            .map_err(|error| {
+                error.help("no shell is used, so write each word: `[python3, tools/refund.py]`")
+            })
             .and_then(read);
         let checked = parsed.and_then(|parsed| match parsed.first() {
             Some(program) if !program.mentions("args") => Ok(parsed),
-            _ => Err(words.invalid("a command starts with a program, which no argument may choose")),
+            _ => {
+                Err(words.invalid("a command starts with a program, which no argument may choose"))
+            }
         });
-        Some(Program { words: self.report.keep(checked)?, env, folder: self.schemas.files.root().to_owned() })
+        Some(Program {
+            words: self.report.keep(checked)?,
+            env,
+            folder: self.schemas.files.root().to_owned(),
+        })
     }
 
     /// Reads a map of names to texts, such as `headers`, or one expression that gives such a map.

@@ -67,23 +67,38 @@ impl Project {
         }
         let own = Report::default();
         let config = self.read_config(&own);
-        own.finish().into_iter().for_each(|found| report.add(secrets::concealed(found)));
+        own.finish()
+            .into_iter()
+            .for_each(|found| report.add(secrets::concealed(found)));
         config
     }
 
     fn read_config(&self, report: &Report) -> Option<Config> {
         let absent = || yaml::parse(&Source::new(crate::CONFIG_FILE, ""));
-        let document =
-            report.keep(self.config_file.as_ref().map_or_else(absent, |path| self.files.document(path, None)))?;
-        let schemas = Schemas { files: &self.files, folder: Path::new("") };
-        Fields::read(&document, "`stipule.yaml`", report, |fields| Some(Config::read(fields, schemas)))
+        let document = report.keep(
+            self.config_file
+                .as_ref()
+                .map_or_else(absent, |path| self.files.document(path, None)),
+        )?;
+        let schemas = Schemas {
+            files: &self.files,
+            folder: Path::new(""),
+        };
+        Fields::read(&document, "`stipule.yaml`", report, |fields| {
+            Some(Config::read(fields, schemas))
+        })
     }
 
-    /// Reads the policy from the file as it is now. A mistake elsewhere in the file does not keep a revoked grant alive.
+    /// Reads the policy from the file as it is now. A mistake elsewhere in the file does not keep a
+    /// revoked grant alive.
     pub(crate) fn read_policy(&self) -> Result<Policy> {
         let report = Report::default();
         let config = self.read_config(&report);
-        let mut errors: Vec<_> = report.finish().into_iter().map(secrets::concealed).collect();
+        let mut errors: Vec<_> = report
+            .finish()
+            .into_iter()
+            .map(secrets::concealed)
+            .collect();
         errors.retain(Diagnostic::is_error);
 
         match config {
@@ -97,13 +112,17 @@ impl Project {
 
     pub(crate) fn config_with(&self, forced_model: Option<&str>) -> Result<Config> {
         let mut config = self.valid_config()?;
-        forced_model.map(|model| config.force_model(model)).transpose()?;
+        forced_model
+            .map(|model| config.force_model(model))
+            .transpose()?;
         Ok(config)
     }
 
     pub(crate) fn valid_config(&self) -> Result<Config> {
         let report = Report::default();
-        report.if_clean(|| self.config(&report)).ok_or_else(|| Error::Files(report.finish()))
+        report
+            .if_clean(|| self.config(&report))
+            .ok_or_else(|| Error::Files(report.finish()))
     }
 }
 
@@ -114,29 +133,61 @@ impl Config {
         fields.get("vars");
         let variables = Variables::of(fields.node(), report);
         let filled = |node: &Node| report.keep(variables.fill(node));
-        let skill_paths = fields.optional("skill_paths", |list| variables.fill(list)?.each(skill_path));
-        let bindings = Bindings { schemas, variables: &variables, report };
-        let mut settings = Settings { vars: Arc::new(variables.0.clone()), ..Settings::default() };
+        let skill_paths =
+            fields.optional("skill_paths", |list| variables.fill(list)?.each(skill_path));
+        let bindings = Bindings {
+            schemas,
+            variables: &variables,
+            report,
+        };
+        let mut settings = Settings {
+            vars: Arc::new(variables.0.clone()),
+            ..Settings::default()
+        };
         let models = fields.named("models", |name, entry| {
             let model = ModelConfig::read(&entry.value, &bindings);
-            settings
-                .models
-                .insert(name.to_owned(), model.as_ref().map(|model| model.profile(name)).unwrap_or_default());
+            settings.models.insert(
+                name.to_owned(),
+                model
+                    .as_ref()
+                    .map(|model| model.profile(name))
+                    .unwrap_or_default(),
+            );
             model
         });
         let fallbacks = models.values().flat_map(|model| &model.fallback);
         fallbacks.for_each(|(name, mention)| _ = report.keep(settings.model(name, mention)));
         let skills = fields.named("skills", |pattern, entry| {
-            let options = Fields::read(&filled(&entry.value)?, "a skill's settings", report, |fields| {
-                Some(ModelOptions::read(fields))
-            })?;
-            options.model.iter().for_each(|(name, mention)| _ = report.keep(settings.model(name, mention)));
-            Some((Pattern { text: pattern.to_owned(), span: entry.key.clone() }, options))
+            let options = Fields::read(
+                &filled(&entry.value)?,
+                "a skill's settings",
+                report,
+                |fields| Some(ModelOptions::read(fields)),
+            )?;
+            options
+                .model
+                .iter()
+                .for_each(|(name, mention)| _ = report.keep(settings.model(name, mention)));
+            Some((
+                Pattern {
+                    text: pattern.to_owned(),
+                    span: entry.key.clone(),
+                },
+                options,
+            ))
         });
         settings.skills.extend(skills.into_values());
-        let servers = fields.named("mcp_servers", |_, entry| Some(bindings.server(&entry.value)));
-        let capabilities = fields.named("capabilities", |name, entry| bindings.capability(name, entry, &servers));
-        settings.capabilities.extend(capabilities.iter().map(|(name, it)| (name.clone(), Arc::clone(&it.contract))));
+        let servers = fields.named("mcp_servers", |_, entry| {
+            Some(bindings.server(&entry.value))
+        });
+        let capabilities = fields.named("capabilities", |name, entry| {
+            bindings.capability(name, entry, &servers)
+        });
+        settings.capabilities.extend(
+            capabilities
+                .iter()
+                .map(|(name, it)| (name.clone(), Arc::clone(&it.contract))),
+        );
         let mut rules = Vec::new();
         let sound_policy = report.if_clean(|| {
             for rule in fields.optional("policy", Node::list)? {
@@ -147,13 +198,20 @@ impl Config {
         settings.policy = rules;
         let skill_paths = skill_paths.unwrap_or_else(|| vec!["skills".into(), "*/skills".into()]);
         let features = fields.get("features").and_then(filled);
-        let has_skills = features
-            .and_then(|node| Fields::read(&node, "`features`", report, |it| it.optional("skills", Node::boolean)));
+        let has_skills = features.and_then(|node| {
+            Fields::read(&node, "`features`", report, |it| {
+                it.optional("skills", Node::boolean)
+            })
+        });
         let specializations = fields
             .get("specializations")
             .and_then(filled)
             .and_then(|node| specialization::Settings::read(&node, report));
-        let tokens = fields.get("server").and_then(filled).map(|node| tokens::read(&node, report)).unwrap_or_default();
+        let tokens = fields
+            .get("server")
+            .and_then(filled)
+            .map(|node| tokens::read(&node, report))
+            .unwrap_or_default();
         let backend = BackendConfig::read(fields, &variables, schemas.files.root());
         Self {
             backend,
@@ -173,7 +231,9 @@ impl Config {
     fn force_model(&mut self, typed: &str) -> Result<()> {
         if !self.models.contains_key(typed) {
             let model = ModelConfig::ad_hoc(typed, &self.models)?;
-            self.settings.models.insert(typed.to_owned(), model.profile(typed));
+            self.settings
+                .models
+                .insert(typed.to_owned(), model.profile(typed));
             self.models.insert(typed.to_owned(), model);
         }
         self.settings.forced_model = Some(typed.to_owned());
@@ -190,9 +250,16 @@ fn skill_path(node: &Node) -> Result<String, Diagnostic> {
 }
 
 /// Its `when` is evaluated on every call; all else in it is fixed now.
-fn policy_rule(node: &Node, variables: &Variables, settings: &Settings, report: &Report) -> Option<Arc<Rule>> {
+fn policy_rule(
+    node: &Node,
+    variables: &Variables,
+    settings: &Settings,
+    report: &Report,
+) -> Option<Arc<Rule>> {
     let node = report.keep(variables.fill_except(node, &["when"]))?;
     let rule = Rule::read(&node, &settings.capabilities, report)?;
-    rule.when.iter().for_each(|when| _ = report.keep(variables.require(when)));
+    rule.when
+        .iter()
+        .for_each(|when| _ = report.keep(variables.require(when)));
     Some(Arc::new(rule))
 }

@@ -25,7 +25,9 @@ pub(super) fn usual_keys(provider: Provider) -> &'static [&'static str] {
 }
 
 pub(super) fn has_key_command(model: &Node) -> bool {
-    model.get("api_key_command").is_some_and(|command| !command.is_null())
+    model
+        .get("api_key_command")
+        .is_some_and(|command| !command.is_null())
 }
 
 /// The headers in `secret_headers` are left out, to be added when the model is used.
@@ -40,7 +42,8 @@ pub(super) fn read(
     let max_tokens = fields.optional("max_tokens", Node::positive);
     let temperature = fields.optional("temperature", Node::amount);
     let limit_names = ["max_tokens", "max_completion_tokens"].map(|name| (name, name));
-    let max_tokens_field = fields.optional("max_tokens_field", |node| node.word("field", &limit_names));
+    let max_tokens_field =
+        fields.optional("max_tokens_field", |node| node.word("field", &limit_names));
     let dialect = fields.optional("schema_dialect", |node| node.word("dialect", DIALECTS));
     let stream = fields.optional("stream", Node::boolean);
     let schema_with_tools = fields.optional("schema_with_tools", Node::boolean);
@@ -58,10 +61,16 @@ pub(super) fn read(
     if has_key_command(fields.node()) && usual.takes_access_tokens() {
         usual.key_header = "authorization".to_owned();
     }
-    let takes_schemas = features.iter().any(|feature| feature == "structured_output");
+    let takes_schemas = features
+        .iter()
+        .any(|feature| feature == "structured_output");
 
     Some(Settings {
-        dialect: if takes_schemas { dialect.or(usual.dialect) } else { None },
+        dialect: if takes_schemas {
+            dialect.or(usual.dialect)
+        } else {
+            None
+        },
         schema_with_tools: schema_with_tools.unwrap_or(usual.schema_with_tools),
         max_tokens_field: max_tokens_field.unwrap_or(usual.max_tokens_field),
         key_header: key_header.unwrap_or_else(|| usual.key_header.clone()),
@@ -85,9 +94,11 @@ struct UsualAddress {
 
 fn usual_address(api: Api, model: &str) -> Option<UsualAddress> {
     match api {
-        Api::Responses => {
-            Some(UsualAddress { variable: "OPENAI_BASE_URL", address: "https://api.openai.com/v1", version: None })
-        }
+        Api::Responses => Some(UsualAddress {
+            variable: "OPENAI_BASE_URL",
+            address: "https://api.openai.com/v1",
+            version: None,
+        }),
         Api::Messages => Some(UsualAddress {
             variable: "ANTHROPIC_BASE_URL",
             address: "https://api.anthropic.com",
@@ -96,7 +107,11 @@ fn usual_address(api: Api, model: &str) -> Option<UsualAddress> {
         Api::Gemini => Some(UsualAddress {
             variable: "GOOGLE_GEMINI_BASE_URL",
             address: "https://generativelanguage.googleapis.com",
-            version: Some(if model.ends_with("-latest") { "v1beta" } else { "v1" }),
+            version: Some(if model.ends_with("-latest") {
+                "v1beta"
+            } else {
+                "v1"
+            }),
         }),
         Api::ChatCompletions => None,
     }
@@ -108,12 +123,22 @@ fn address(fields: &mut Fields<'_>, api: Api, model: &str) -> Option<Url> {
         _ => return fields.required("base_url", base_url),
     };
 
-    // A variable that cannot be read is an error, since the key that goes with it must not reach the public API.
+    // A variable that cannot be read is an error, since the key that goes with it must not reach
+    // the public API.
     let chosen = from_environment(usual.variable);
     let Some(mut url) = http_address(chosen.as_deref().unwrap_or(usual.address)) else {
-        let message = format!("the environment variable `{}` is not an HTTP address", usual.variable);
+        let message = format!(
+            "the environment variable `{}` is not an HTTP address",
+            usual.variable
+        );
         let help = format!("write it like `{}`, or unset it", usual.address);
-        fields.report().add(fields.node().nearest("/provider").invalid(message).help(help));
+        fields.report().add(
+            fields
+                .node()
+                .nearest("/provider")
+                .invalid(message)
+                .help(help),
+        );
         return None;
     };
 
@@ -128,9 +153,12 @@ fn address(fields: &mut Fields<'_>, api: Api, model: &str) -> Option<Url> {
 }
 
 fn http_address(text: &str) -> Option<Url> {
-    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+    Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
 pub(super) fn base_url(node: &Node) -> Read<Url> {
-    http_address(node.text()?).ok_or_else(|| node.expected("an address such as `http://localhost:11434/v1`"))
+    http_address(node.text()?)
+        .ok_or_else(|| node.expected("an address such as `http://localhost:11434/v1`"))
 }

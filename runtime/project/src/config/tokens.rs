@@ -43,7 +43,11 @@ impl TokenConfig {
     /// The token of whoever has started the server, who may do everything.
     pub fn of_operator(principal: String) -> Self {
         let may = Right::WORDS.iter().map(|(_, right)| *right).collect();
-        Self { principal, variable: "STIPULE_TOKEN".to_owned(), may }
+        Self {
+            principal,
+            variable: "STIPULE_TOKEN".to_owned(),
+            may,
+        }
     }
 
     pub fn secret(&self) -> Option<String> {
@@ -54,13 +58,25 @@ impl TokenConfig {
 pub(super) fn read(server: &Node, report: &Report) -> Vec<TokenConfig> {
     let token = |fields: &mut Fields<'_>| {
         let principal = fields.required("principal", Node::string);
-        let variable = fields.required("token_env", |node| variable_name(node, "token_env", "ALICE_TOKEN"));
-        let may = fields.required("may", |list| list.each(|node| node.word("right", Right::WORDS)));
-        Some(TokenConfig { principal: principal?, variable: variable?, may: may? })
+        let variable = fields.required("token_env", |node| {
+            variable_name(node, "token_env", "ALICE_TOKEN")
+        });
+        let may = fields.required("may", |list| {
+            list.each(|node| node.word("right", Right::WORDS))
+        });
+        Some(TokenConfig {
+            principal: principal?,
+            variable: variable?,
+            may: may?,
+        })
     };
     let tokens = Fields::read(server, "`server`", report, |fields| {
         let written = fields.optional("tokens", Node::list)?.iter();
-        Some(written.filter_map(|node| Fields::read(node, "a token", report, token)).collect())
+        Some(
+            written
+                .filter_map(|node| Fields::read(node, "a token", report, token))
+                .collect(),
+        )
     });
     tokens.unwrap_or_default()
 }

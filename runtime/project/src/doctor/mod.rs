@@ -29,7 +29,8 @@ pub struct Checkup {
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
-    /// `files`, `store`, `engine`, `model`, `structured_output`, `tools`, `mcp_server`, `capability` or `telemetry`.
+    /// `files`, `store`, `engine`, `model`, `structured_output`, `tools`, `mcp_server`,
+    /// `capability` or `telemetry`.
     pub kind: &'static str,
     pub name: String,
     pub ok: bool,
@@ -41,14 +42,27 @@ impl Finding {
     fn of(kind: &'static str, name: &str, found: Result<String>) -> Self {
         let (ok, message, fix) = match found {
             Ok(message) => (true, message, None),
-            Err(Error::Usage { message, help: Some(fix) }) => (false, message, Some(fix)),
+            Err(Error::Usage {
+                message,
+                help: Some(fix),
+            }) => (false, message, Some(fix)),
             // Errors say what happened, and after a semicolon what to do.
             Err(error) => match error.to_string().rsplit_once("; ") {
                 Some((message, fix)) => (false, message.to_owned(), Some(fix.to_owned())),
-                None => (false, error.to_string(), Some(format!("check `{name}` in `stipule.yaml`"))),
+                None => (
+                    false,
+                    error.to_string(),
+                    Some(format!("check `{name}` in `stipule.yaml`")),
+                ),
             },
         };
-        Self { kind, name: name.to_owned(), ok, message, fix }
+        Self {
+            kind,
+            name: name.to_owned(),
+            ok,
+            message,
+            fix,
+        }
     }
 }
 
@@ -56,25 +70,44 @@ impl Project {
     /// Spends no token.
     pub async fn checkup(&self) -> Checkup {
         let mut checks = vec![Finding::of("files", "", self.examine_files().await)];
-        let is_shared = self.backend_config().is_ok_and(|backend| backend.postgres.is_some());
+        let is_shared = self
+            .backend_config()
+            .is_ok_and(|backend| backend.postgres.is_some());
         checks.push(match is_shared {
-            true => Finding::of("store", "postgres", async { Ok(self.store()?.examine().await?) }.await),
+            true => Finding::of(
+                "store",
+                "postgres",
+                async { Ok(self.store()?.examine().await?) }.await,
+            ),
             false => Finding::of("store", STATE_FOLDER, self.examine_store().await),
         });
         if let Ok(Some(dispatcher)) = self.dispatcher() {
-            checks.push(Finding::of("engine", "temporal", dispatcher.reach().await.map_err(Error::from)));
+            checks.push(Finding::of(
+                "engine",
+                "temporal",
+                dispatcher.reach().await.map_err(Error::from),
+            ));
         }
         if let Some(config) = self.config(&Report::default()) {
             checks.extend(self.examine_adapters(&config).await);
         }
-        checks.extend(examine_telemetry().transpose().map(|found| Finding::of("telemetry", "", found)));
-        Checkup { ok: checks.iter().all(|finding| finding.ok), checks, usage: None }
+        checks.extend(
+            examine_telemetry()
+                .transpose()
+                .map(|found| Finding::of("telemetry", "", found)),
+        );
+        Checkup {
+            ok: checks.iter().all(|finding| finding.ok),
+            checks,
+            usage: None,
+        }
     }
 
     async fn examine_files(&self) -> Result<String> {
         let findings = self.check(&[], &VersionChoice::default()).await;
-        let findings = findings
-            .map_err(|error| Error::usage(format!("they cannot be checked: {error}")).help("mend the store first"))?;
+        let findings = findings.map_err(|error| {
+            Error::usage(format!("they cannot be checked: {error}")).help("mend the store first")
+        })?;
         match findings.diagnostics.iter().find(|found| found.is_error()) {
             Some(first) => Err(Error::usage(format!("{}: {}", first.span, first.summary()))
                 .help("`stipule check` shows every mistake")),
@@ -92,13 +125,14 @@ impl Project {
                 Some(store) => Ok(store.examine().await?),
                 None => tempfile::tempfile_in(folder)
                     .map(|_| "the first run will make it".to_owned())
-                    .map_err(|error| StoreError::Unavailable(format!("it cannot be made: {error}")).into()),
+                    .map_err(|error| {
+                        StoreError::Unavailable(format!("it cannot be made: {error}")).into()
+                    }),
             }
         };
         examined.await.map_err(|error| match error {
-            Error::Store(StoreError::Unavailable(why)) => {
-                Error::usage(why).help("check that the folder is yours to write to, and that the disk has room")
-            }
+            Error::Store(StoreError::Unavailable(why)) => Error::usage(why)
+                .help("check that the folder is yours to write to, and that the disk has room"),
             other => other,
         })
     }
@@ -107,27 +141,49 @@ impl Project {
         let adapters = &Adapters::new(config);
         let mut probes: Vec<(_, &String, LocalBoxFuture<'_, Result<String>>)> = Vec::new();
         for (name, model) in &config.models {
-            let probe = async move { self.model(name, model, adapters)?.gateway.probe().await.map_err(reported) };
+            let probe = async move {
+                self.model(name, model, adapters)?
+                    .gateway
+                    .probe()
+                    .await
+                    .map_err(reported)
+            };
             probes.push(("model", name, Box::pin(probe)));
         }
         for (name, server) in &config.servers {
             let probe = async move {
                 wiring::require_variables(name, &server.written, config)?;
                 let probed = adapters.server(name)?.probe().await;
-                probed.map_err(|error| reported(error).help("check its `command` or `url` under `mcp_servers`"))
+                probed.map_err(|error| {
+                    reported(error).help("check its `command` or `url` under `mcp_servers`")
+                })
             };
             probes.push(("mcp_server", name, Box::pin(probe)));
         }
         for (name, capability) in &config.capabilities {
-            let probe = async move { self.capability(capability, adapters)?.adapter.probe().await.map_err(reported) };
+            let probe = async move {
+                self.capability(capability, adapters)?
+                    .adapter
+                    .probe()
+                    .await
+                    .map_err(reported)
+            };
             probes.push(("capability", name, Box::pin(probe)));
         }
         let late = |_| {
-            Err(Error::usage(format!("it did not answer within {PATIENCE:?}"))
-                .help("check its address or command, and the network"))
+            Err(
+                Error::usage(format!("it did not answer within {PATIENCE:?}"))
+                    .help("check its address or command, and the network"),
+            )
         };
         let findings = probes.into_iter().map(async |(kind, name, probe)| {
-            Finding::of(kind, name, tokio::time::timeout(PATIENCE, probe).await.unwrap_or_else(late))
+            Finding::of(
+                kind,
+                name,
+                tokio::time::timeout(PATIENCE, probe)
+                    .await
+                    .unwrap_or_else(late),
+            )
         });
         join_all(findings).await
     }
@@ -138,13 +194,18 @@ fn reported(error: impl ToString) -> Error {
 }
 
 fn examine_telemetry() -> Result<Option<String>> {
-    let probed = Telemetry::from_environment().and_then(|telemetry| telemetry.map(|it| it.probe()).transpose());
+    let probed = Telemetry::from_environment()
+        .and_then(|telemetry| telemetry.map(|it| it.probe()).transpose());
     let probed = probed.map_err(|why| {
         Error::usage(why)
             .help("check that the collector runs, and `OTEL_EXPORTER_OTLP_ENDPOINT`, `…_HEADERS` and `…_PROTOCOL`")
     })?;
     Ok(probed.map(|sent| {
-        if sent > 0 { "the collector has taken a span" } else { "the sampler let no span through to try it with" }
-            .to_owned()
+        if sent > 0 {
+            "the collector has taken a span"
+        } else {
+            "the sampler let no span through to try it with"
+        }
+        .to_owned()
     }))
 }

@@ -47,12 +47,17 @@ impl Project {
 
     /// The same, from JSON Lines.
     pub async fn give_feedback_from(&self, reader: impl Read, name: &str) -> Result<Scored> {
-        let (mut source, mut accepted, mut known) =
-            (lines(reader, name, MOST_LINE_BYTES, false), Vec::new(), HashMap::new());
+        let (mut source, mut accepted, mut known) = (
+            lines(reader, name, MOST_LINE_BYTES, false),
+            Vec::new(),
+            HashMap::new(),
+        );
         while let Some(line) = source.next()? {
             let judged = match Score::deserialize(line) {
                 Ok(score) => self.accept(&score, &mut known).await,
-                Err(error) => Err(Error::usage(format!("it is not `{{run, step, metric, value}}`: {error}"))),
+                Err(error) => Err(Error::usage(format!(
+                    "it is not `{{run, step, metric, value}}`: {error}"
+                ))),
             };
             match judged {
                 Ok(feedback) => accepted.push(feedback),
@@ -65,14 +70,28 @@ impl Project {
     }
 
     async fn keep_feedback(&self, accepted: Vec<Feedback>) -> Result<Scored> {
-        Ok(Scored { stored: accepted.len(), counted: self.store()?.give_feedback(accepted).await? })
+        Ok(Scored {
+            stored: accepted.len(),
+            counted: self.store()?.give_feedback(accepted).await?,
+        })
     }
 
-    async fn accept(&self, score: &Score, known: &mut HashMap<String, (RunId, Vec<Decision>)>) -> Result<Feedback> {
-        let Score { run, step, metric, value } = score.clone();
+    async fn accept(
+        &self,
+        score: &Score,
+        known: &mut HashMap<String, (RunId, Vec<Decision>)>,
+    ) -> Result<Feedback> {
+        let Score {
+            run,
+            step,
+            metric,
+            value,
+        } = score.clone();
         dotted_name(&metric).map_err(Error::usage)?;
         if !(0.0..=1.0).contains(&value) {
-            return Err(Error::usage(format!("a score is from 0 (bad) to 1 (good), and `{metric}` is {value}")));
+            return Err(Error::usage(format!(
+                "a score is from 0 (bad) to 1 (good), and `{metric}` is {value}"
+            )));
         }
         if !known.contains_key(&run) {
             // Small runs are cheap to read again, and too many to keep.

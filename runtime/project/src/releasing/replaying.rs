@@ -41,13 +41,18 @@ pub struct Replayed {
     pub error: Option<Failure>,
 }
 
-/// A step as its stored workflow has it, the workflows around it, and whether it followed language skills.
+/// A step as its stored workflow has it, the workflows around it, and whether it followed language
+/// skills.
 type Place = (Value, Vec<String>, bool);
 
 impl Project {
-    /// Replays a skill's `last` decisions that were used, on their recorded input, context and reads.
+    /// Replays a skill's `last` decisions that were used, on their recorded input, context and
+    /// reads.
     pub async fn replay(&self, typed: &str, last: usize, model: Option<&str>) -> Result<Replay> {
-        let (prepared, config) = (self.find_skill(typed).await?.0.prepared, self.config_with(model)?);
+        let (prepared, config) = (
+            self.find_skill(typed).await?.0.prepared,
+            self.config_with(model)?,
+        );
         let (id, mut past, mut stands) = (prepared.skill.id(), Vec::new(), HashMap::new());
         let is_wanted = |it: &Decision| {
             it.skill.as_ref().is_some_and(|skill| skill.id == *id)
@@ -57,7 +62,12 @@ impl Project {
         while past.len() < last
             && let Some((state, decisions)) = walk.next().await?
         {
-            for decision in decisions.into_iter().rev().filter(is_wanted).take(last - past.len()) {
+            for decision in decisions
+                .into_iter()
+                .rev()
+                .filter(is_wanted)
+                .take(last - past.len())
+            {
                 let place = self.place(&state.admission, &decision).await?;
                 if let Entry::Vacant(absent) = stands.entry(place.clone()) {
                     absent.insert(self.replay_stand(&prepared, &place, &config)?);
@@ -66,9 +76,13 @@ impl Project {
             }
         }
         if past.is_empty() {
-            return Err(Error::Failed(format!("`{id}` has made no decision yet, so there is nothing to replay")));
+            return Err(Error::Failed(format!(
+                "`{id}` has made no decision yet, so there is nothing to replay"
+            )));
         }
-        let again = stream::iter(&past).map(|(place, old)| stands[place].decide(old.script.clone())).buffered(AT_ONCE);
+        let again = stream::iter(&past)
+            .map(|(place, old)| stands[place].decide(old.script.clone()))
+            .buffered(AT_ONCE);
         let again = again.enumerate().map(|(index, new)| {
             self.count_try(index + 1, past.len());
             new.map(|new| Replayed::of(&past[index].1, &new))
@@ -87,31 +101,69 @@ impl Project {
     }
 
     async fn place(&self, admission: &RunHeader, decision: &Decision) -> Result<Place> {
-        let (mut step, mut workflows, mut next) = (Value::Null, Vec::new(), Some(&admission.workflow_digest));
+        let (mut step, mut workflows, mut next) =
+            (Value::Null, Vec::new(), Some(&admission.workflow_digest));
         for part in decision.step.as_str().split('/') {
             let Some(digest) = next else { break };
             let mut workflow: Value = self.store()?.pinned(digest).await?;
             workflows.extend(workflow["id"].as_str().map(str::to_owned));
             step = workflow["steps"][part.split(['[', '#']).next().unwrap_or(part)].take();
-            next = admission.workflows.iter().find(|(name, _)| step["workflow"] == *name).map(|(_, digest)| digest);
+            next = admission
+                .workflows
+                .iter()
+                .find(|(name, _)| step["workflow"] == *name)
+                .map(|(_, digest)| digest);
         }
-        let system = decision.script.guidance.as_ref().and_then(|guidance| guidance["system"].as_str());
-        let fragment = decision.script.language.as_ref().and_then(|language| language.resolved["prompt"].as_str());
-        Ok((step, workflows, system.zip(fragment).is_some_and(|(system, fragment)| system.contains(fragment))))
+        let system = decision
+            .script
+            .guidance
+            .as_ref()
+            .and_then(|guidance| guidance["system"].as_str());
+        let fragment = decision
+            .script
+            .language
+            .as_ref()
+            .and_then(|language| language.resolved["prompt"].as_str());
+        Ok((
+            step,
+            workflows,
+            system
+                .zip(fragment)
+                .is_some_and(|(system, fragment)| system.contains(fragment)),
+        ))
     }
 
-    fn replay_stand(&self, prepared: &Arc<Prepared>, place: &Place, config: &Config) -> Result<EvalHarness<'_>> {
-        let alone = SingleSkillPlan { prepared, step: &place.0, workflows: &place.1, follows_language: place.2 };
+    fn replay_stand(
+        &self,
+        prepared: &Arc<Prepared>,
+        place: &Place,
+        config: &Config,
+    ) -> Result<EvalHarness<'_>> {
+        let alone = SingleSkillPlan {
+            prepared,
+            step: &place.0,
+            workflows: &place.1,
+            follows_language: place.2,
+        };
         let mut stand = self.stand(&alone, &config.settings, config)?;
-        if !stand.plan.steps.values().flat_map(|step| step.action.skills()).all(|call| call.is_confined()) {
-            return Err(Error::usage("a `command` model has tools of its own, whose writes a replay cannot hold back")
-                .help("name another with `--model`"));
+        if !stand
+            .plan
+            .steps
+            .values()
+            .flat_map(|step| step.action.skills())
+            .all(|call| call.is_confined())
+        {
+            return Err(Error::usage(
+                "a `command` model has tools of its own, whose writes a replay cannot hold back",
+            )
+            .help("name another with `--model`"));
         }
         // They are never called, but an MCP server says what arguments its tool takes.
-        stand
-            .executor
-            .capabilities
-            .extend(self.executor(config, &stand.plan).into_iter().flat_map(|it| it.capabilities));
+        stand.executor.capabilities.extend(
+            self.executor(config, &stand.plan)
+                .into_iter()
+                .flat_map(|it| it.capabilities),
+        );
         Ok(stand)
     }
 }
@@ -119,11 +171,17 @@ impl Project {
 impl Replayed {
     fn of(old: &Decision, new: &Decision) -> Self {
         let writes = |decision: &Decision| -> Value {
-            let made = decision.calls.iter().filter(|call| call.idempotency_key.is_some() && call.allowed);
-            made.map(|call| json!({"capability": call.capability, "args": call.args})).collect()
+            let made = decision
+                .calls
+                .iter()
+                .filter(|call| call.idempotency_key.is_some() && call.allowed);
+            made.map(|call| json!({"capability": call.capability, "args": call.args}))
+                .collect()
         };
         let fields = differences("output", &old.output, &new.output).into_iter();
-        let fields = fields.chain(differences("writes", &writes(old), &writes(new))).filter(|_| new.error.is_none());
+        let fields = fields
+            .chain(differences("writes", &writes(old), &writes(new)))
+            .filter(|_| new.error.is_none());
         Self {
             run: old.run.clone(),
             step: old.step.clone(),

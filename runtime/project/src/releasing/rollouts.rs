@@ -7,7 +7,8 @@ use std::hash::{BuildHasher, RandomState};
 use stipule_contracts::{Diagnostic, SkillId, SkillRef, Version};
 use stipule_engine::Timestamp;
 use stipule_engine::rollout::{
-    Change, Conditions, Rollout, RolloutCommand, RolloutRouting, RolloutStatus, Stage, State, Terms, rollback_of,
+    Change, Conditions, Rollout, RolloutCommand, RolloutRouting, RolloutStatus, Stage, State,
+    Terms, rollback_of,
 };
 use stipule_engine::store::StoreError;
 use stipule_evals::EvalReport;
@@ -40,13 +41,21 @@ impl Launching {
         let why = match self {
             Self::Done(standing) => return Ok(*standing),
             Self::FailsItsEval(report) => {
-                format!("fails its eval: {}", report.shortfalls().collect::<Vec<_>>().join("; "))
+                format!(
+                    "fails its eval: {}",
+                    report.shortfalls().collect::<Vec<_>>().join("; ")
+                )
             }
             Self::BreaksWorkflows(broken) => {
-                format!("would break a workflow: {}", broken.first().map_or("", |it| &it.message))
+                format!(
+                    "would break a workflow: {}",
+                    broken.first().map_or("", |it| &it.message)
+                )
             }
         };
-        Err(Error::Failed(format!("nothing was changed, since this version {why}")))
+        Err(Error::Failed(format!(
+            "nothing was changed, since this version {why}"
+        )))
     }
 }
 
@@ -60,7 +69,12 @@ struct Proposal {
 
 impl Project {
     pub async fn start_rollout(&self, typed: &str, options: StartOptions) -> Result<Launching> {
-        let StartOptions { mut terms, skips_eval, reason, conditions } = options;
+        let StartOptions {
+            mut terms,
+            skips_eval,
+            reason,
+            conditions,
+        } = options;
         for metric in &mut terms.metrics {
             metric.make_ascii_lowercase();
         }
@@ -69,41 +83,63 @@ impl Project {
         let (course, registry) = self.propose(typed).await?;
         let gate = Gate::for_traffic(&course, conditions, &registry);
         self.check_early(&gate).await?;
-        let (broken, seen) = self.breakage(&course, registry, terms.stages.contains(&Stage::Shadow)).await?;
+        let (broken, seen) = self
+            .breakage(&course, registry, terms.stages.contains(&Stage::Shadow))
+            .await?;
         if !broken.is_empty() {
             return Ok(Launching::BreaksWorkflows(broken));
         }
 
         let mut evidence = "its eval was skipped".to_owned();
         if !skips_eval {
-            let report =
-                self.eval(&format!("{}@{}", course.skill, course.versions[1]), &EvalOptions::default()).await?;
+            let report = self
+                .eval(
+                    &format!("{}@{}", course.skill, course.versions[1]),
+                    &EvalOptions::default(),
+                )
+                .await?;
             if !report.passed {
                 return Ok(Launching::FailsItsEval(Box::new(report)));
             }
             let passed = report.cases.iter().filter(|case| case.passed).count();
-            evidence = format!("it passed its eval, with {passed} of {} cases", report.cases.len());
+            evidence = format!(
+                "it passed its eval, with {passed} of {} cases",
+                report.cases.len()
+            );
         }
 
         let reason = match reason {
             Some(reason) => format!("{reason}; {evidence}"),
             None => evidence,
         };
-        self.open_rollout(Proposal { course, seen, gate }, terms, reason, None).await
+        self.open_rollout(Proposal { course, seen, gate }, terms, reason, None)
+            .await
     }
 
-    /// `ID` is the candidate of its latest rollout. `ID@VERSION` is any published version, with or without a rollout.
-    pub async fn promote(&self, typed: &str, reason: Option<String>, conditions: Conditions) -> Result<Launching> {
+    /// `ID` is the candidate of its latest rollout. `ID@VERSION` is any published version, with or
+    /// without a rollout.
+    pub async fn promote(
+        &self,
+        typed: &str,
+        reason: Option<String>,
+        conditions: Conditions,
+    ) -> Result<Launching> {
         let reference = SkillRef::exact_or_range(typed).map_err(Error::usage)?;
         let registry = self.registry(std::slice::from_ref(&reference)).await?;
         let latest = registry.courses(&reference.id).next_back().cloned();
-        conditions.check_state(&reference.id, latest.as_ref()).map_err(Error::Failed)?;
+        conditions
+            .check_state(&reference.id, latest.as_ref())
+            .map_err(Error::Failed)?;
 
-        let is_meant = |course: &RolloutRouting| reference.range.is_none() || reference.admits(&course.versions[1]);
+        let is_meant = |course: &RolloutRouting| {
+            reference.range.is_none() || reference.admits(&course.versions[1])
+        };
         let (course, registry) = match latest.filter(is_meant) {
-            // A rollout that was rolled back stays as it is, with its evidence, and a new one takes its place.
+            // A rollout that was rolled back stays as it is, with its evidence, and a new one takes
+            // its place.
             Some(course) if course.state == State::RolledBack => {
-                self.propose(&format!("{}@{}", course.skill, course.versions[1])).await?
+                self.propose(&format!("{}@{}", course.skill, course.versions[1]))
+                    .await?
             }
             Some(course) => (course, registry),
             None if reference.range.is_some() => self.propose(typed).await?,
@@ -112,21 +148,39 @@ impl Project {
         let gate = Gate::for_traffic(&course, conditions, &registry);
         self.check_early(&gate).await?;
 
-        let course = RolloutRouting { state: State::Promoted, is_live: false, ..course };
+        let course = RolloutRouting {
+            state: State::Promoted,
+            is_live: false,
+            ..course
+        };
         let (broken, seen) = self.breakage(&course, registry, false).await?;
         if !broken.is_empty() {
             return Ok(Launching::BreaksWorkflows(broken));
         }
 
         if course.number == 0 {
-            let terms = Terms { stages: Vec::new(), ..Terms::default() };
+            let terms = Terms {
+                stages: Vec::new(),
+                ..Terms::default()
+            };
             let proposal = Proposal { course, seen, gate };
-            return self.open_rollout(proposal, terms, "without any stage".to_owned(), Some(by_hand(reason))).await;
+            return self
+                .open_rollout(
+                    proposal,
+                    terms,
+                    "without any stage".to_owned(),
+                    Some(by_hand(reason)),
+                )
+                .await;
         }
-        Ok(Launching::Done(Box::new(self.order(gate, course.number, RolloutCommand::Promote, reason).await?)))
+        Ok(Launching::Done(Box::new(
+            self.order(gate, course.number, RolloutCommand::Promote, reason)
+                .await?,
+        )))
     }
 
-    /// Pauses, resumes or rolls back a skill's latest rollout, provided that it is in the state that is expected.
+    /// Pauses, resumes or rolls back a skill's latest rollout, provided that it is in the state
+    /// that is expected.
     pub async fn steer(
         &self,
         typed: &str,
@@ -136,15 +190,29 @@ impl Project {
     ) -> Result<RolloutStatus> {
         let reference = SkillRef::exact_or_range(typed).map_err(Error::usage)?;
         let registry = self.registry(&[]).await?;
-        let conditions = Conditions { expect, force: false };
-        conditions.check_state(&reference.id, registry.courses(&reference.id).next_back()).map_err(Error::Failed)?;
+        let conditions = Conditions {
+            expect,
+            force: false,
+        };
+        conditions
+            .check_state(&reference.id, registry.courses(&reference.id).next_back())
+            .map_err(Error::Failed)?;
 
         let course = match latest_course(&reference, &registry) {
             // The caller has looked at a rollout, and another has taken its place since.
-            Err(Error::Usage { message, .. }) if expect.is_some() => return Err(Error::Failed(message)),
+            Err(Error::Usage { message, .. }) if expect.is_some() => {
+                return Err(Error::Failed(message));
+            }
             course => course?,
         };
-        let standing = self.order(Gate::for_order(&course.skill, conditions), course.number, order, reason).await?;
+        let standing = self
+            .order(
+                Gate::for_order(&course.skill, conditions),
+                course.number,
+                order,
+                reason,
+            )
+            .await?;
         Ok(self.with_affected_workflows(standing).await)
     }
 
@@ -165,7 +233,9 @@ impl Project {
     /// The latest rollout of each skill that has had one, newest first.
     pub async fn rollouts(&self) -> Result<Vec<RolloutStatus>> {
         let mut all = Vec::<RolloutStatus>::new();
-        let Some(store) = self.existing_store()? else { return Ok(all) };
+        let Some(store) = self.existing_store()? else {
+            return Ok(all);
+        };
         for course in store.courses().await?.iter().rev() {
             if all.iter().all(|known| known.skill != course.skill) {
                 all.push(self.rollout_standing(course.number).await?);
@@ -174,14 +244,18 @@ impl Project {
         Ok(all)
     }
 
-    /// Its history begins with its candidate's earlier rollouts, so that forcing a version hides no rollback.
+    /// Its history begins with its candidate's earlier rollouts, so that forcing a version hides no
+    /// rollback.
     async fn rollout_standing(&self, number: u32) -> Result<RolloutStatus> {
         let store = self.store()?;
         let mut standing = store.rollout(number).await?.standing();
 
         let mut history = Vec::new();
         for course in store.courses().await? {
-            if course.number < number && course.skill == standing.skill && course.versions[1] == standing.candidate {
+            if course.number < number
+                && course.skill == standing.skill
+                && course.versions[1] == standing.candidate
+            {
                 history.extend(store.rollout(course.number).await?.standing().history);
             }
         }
@@ -190,12 +264,18 @@ impl Project {
         Ok(standing)
     }
 
-    /// Nothing may stand in a rollback's way, a broken `stipule.yaml` included, so this cannot fail.
+    /// Nothing may stand in a rollback's way, a broken `stipule.yaml` included, so this cannot
+    /// fail.
     async fn with_affected_workflows(&self, mut standing: RolloutStatus) -> RolloutStatus {
         if standing.state == State::RolledBack {
-            match self.affected_workflows(&standing.skill, &standing.candidate).await {
+            match self
+                .affected_workflows(&standing.skill, &standing.candidate)
+                .await
+            {
                 Ok(affected) => standing.affected_workflows = affected,
-                Err(_) => self.warn("the workflows could not be checked against the rollback; run `stipule check`"),
+                Err(_) => self.warn(
+                    "the workflows could not be checked against the rollback; run `stipule check`",
+                ),
             }
         }
         standing
@@ -223,29 +303,56 @@ impl Project {
         let by = self.user.clone();
         let change = move |all: &mut Vec<Rollout>| {
             gate.check(all)?;
-            let latest = all.last_mut().filter(|it| it.number == number).ok_or(OVERTAKEN)?;
+            let latest = all
+                .last_mut()
+                .filter(|it| it.number == number)
+                .ok_or(OVERTAKEN)?;
             latest.obey(order, &by, &by_hand(reason), Timestamp::now().0)
         };
-        self.store()?.change_rollouts(&skill, Box::new(change)).await?.map_err(Error::Failed)?;
+        self.store()?
+            .change_rollouts(&skill, Box::new(change))
+            .await?
+            .map_err(Error::Failed)?;
         self.rollout_standing(number).await
     }
 
     /// The course that a new rollout of `ID@VERSION` would have.
     async fn propose(&self, typed: &str) -> Result<(RolloutRouting, Registry)> {
         let reference = SkillRef::exact_or_range(typed).map_err(Error::usage)?;
-        let (id, registry) = (&reference.id, self.registry(std::slice::from_ref(&reference)).await?);
+        let (id, registry) = (
+            &reference.id,
+            self.registry(std::slice::from_ref(&reference)).await?,
+        );
         if reference.range.is_none() {
-            return Err(Error::usage(format!("`{typed}` names no version")).help(format!("write `{id}@VERSION`")));
+            return Err(Error::usage(format!("`{typed}` names no version"))
+                .help(format!("write `{id}@VERSION`")));
         }
-        let unpublished =
-            || Error::Failed(format!("`{typed}` is not published; `stipule skills publish {id}` does that"));
-        let candidate = registry.highest(&reference).ok_or_else(unpublished)?.release.version.clone();
-        if let Some(other) = registry.courses(id).find(|it| matches!(it.state, State::Active | State::Paused)) {
-            let advice =
-                format!("end it first, with `stipule rollout promote {id}` or `stipule rollout rollback {id}`");
-            return Err(Error::Failed(format!("`{id}` has a rollout of {} already; {advice}", other.versions[1])));
+        let unpublished = || {
+            Error::Failed(format!(
+                "`{typed}` is not published; `stipule skills publish {id}` does that"
+            ))
+        };
+        let candidate = registry
+            .highest(&reference)
+            .ok_or_else(unpublished)?
+            .release
+            .version
+            .clone();
+        if let Some(other) = registry
+            .courses(id)
+            .find(|it| matches!(it.state, State::Active | State::Paused))
+        {
+            let advice = format!(
+                "end it first, with `stipule rollout promote {id}` or `stipule rollout rollback {id}`"
+            );
+            return Err(Error::Failed(format!(
+                "`{id}` has a rollout of {} already; {advice}",
+                other.versions[1]
+            )));
         }
-        let stable = registry.displaced_by(id, &candidate).map_err(Error::Failed)?;
+        let stable = registry
+            .displaced_by(id, &candidate)
+            .map_err(Error::Failed)?;
         let course = RolloutRouting {
             number: 0,
             skill: id.clone(),
@@ -256,7 +363,8 @@ impl Project {
         Ok((course, registry))
     }
 
-    /// The mistakes that a course would bring into the workflows, and the skill's courses that this was judged on.
+    /// The mistakes that a course would bring into the workflows, and the skill's courses that this
+    /// was judged on.
     async fn breakage(
         &self,
         course: &RolloutRouting,
@@ -265,21 +373,30 @@ impl Project {
     ) -> Result<(Vec<Diagnostic>, Vec<RolloutRouting>)> {
         let (id, [stable, candidate]) = (&course.skill, &course.versions);
         let config = self.valid_config()?;
-        let (named, seen) = ([exactly(id, candidate)?], registry.courses(id).cloned().collect::<Vec<_>>());
+        let (named, seen) = (
+            [exactly(id, candidate)?],
+            registry.courses(id).cloned().collect::<Vec<_>>(),
+        );
         let supposed = self.registry(&named).await?.supposing(course.clone());
         let catalog = Catalog::scan(&self.files, &config.skill_paths);
-        let [before, after] = [&registry, &supposed].map(|registry| Versions::usual(self, &catalog, registry));
+        let [before, after] =
+            [&registry, &supposed].map(|registry| Versions::usual(self, &catalog, registry));
         let (mut broken, mut references, mut is_reached) = (Vec::new(), Vec::new(), false);
         for path in self.workflow_files() {
             let (plan, fresh) = self.recompile(&path, &before, &after, &config);
             broken.extend(fresh);
-            let calls = plan.iter().flat_map(|plan| &plan.steps).flat_map(|(_, step)| step.action.versions());
+            let calls = plan
+                .iter()
+                .flat_map(|plan| &plan.steps)
+                .flat_map(|(_, step)| step.action.versions());
             for call in calls.filter(|call| call.reference.id == *id) {
-                let is_candidate =
-                    call.resolved.prepared.skill.version == *candidate && call.resolved.arm != Arm::WorkingCopy;
+                let is_candidate = call.resolved.prepared.skill.version == *candidate
+                    && call.resolved.arm != Arm::WorkingCopy;
                 if is_candidate && shadows && !call.is_confined() {
                     let why = "a `command` model has tools of its own, whose writes a shadow cannot hold back";
-                    return Err(Error::Failed(format!("{why}; leave `shadow` out of `--stages`")));
+                    return Err(Error::Failed(format!(
+                        "{why}; leave `shadow` out of `--stages`"
+                    )));
                 }
                 is_reached |= is_candidate;
                 references.push(call.reference.to_string());
@@ -303,49 +420,90 @@ impl Project {
     ) -> Result<Launching> {
         let by = self.user.clone();
         let at = Timestamp::now().0;
-        if let Some(rollback) = gate.versions.iter().find_map(|version| rollback_of(&seen, version)) {
+        if let Some(rollback) = gate
+            .versions
+            .iter()
+            .find_map(|version| rollback_of(&seen, version))
+        {
             reason += &format!("; forced after the rollback of {}", rollback.versions[1]);
         }
 
-        let start = Change { at, by: by.clone(), change: "started".to_owned(), reason };
+        let start = Change {
+            at,
+            by: by.clone(),
+            change: "started".to_owned(),
+            reason,
+        };
         let salt = RandomState::new().hash_one(at);
         let mut rollout = Rollout::new(course.skill.clone(), course.versions, terms, salt, start);
         if let Some(why) = promotion {
-            rollout.obey(RolloutCommand::Promote, &by, &why, at).map_err(Error::Failed)?;
+            rollout
+                .obey(RolloutCommand::Promote, &by, &why, at)
+                .map_err(Error::Failed)?;
         }
 
         let earlier = seen.len();
         let change = move |all: &mut Vec<Rollout>| {
             gate.check(all)?;
-            if !all.iter().map(|it| (it.number, it.state)).eq(seen.iter().map(|it| (it.number, it.state))) {
+            if !all
+                .iter()
+                .map(|it| (it.number, it.state))
+                .eq(seen.iter().map(|it| (it.number, it.state)))
+            {
                 return Err(OVERTAKEN.to_owned());
             }
-            for held in all.iter_mut().filter(|it| it.stage == Some(Stage::Holdback)) {
-                held.obey(RolloutCommand::Promote, &by, "another rollout has started", at)?;
+            for held in all
+                .iter_mut()
+                .filter(|it| it.stage == Some(Stage::Holdback))
+            {
+                held.obey(
+                    RolloutCommand::Promote,
+                    &by,
+                    "another rollout has started",
+                    at,
+                )?;
             }
             all.push(rollout);
             Ok(())
         };
         let store = self.store()?;
-        store.change_rollouts(&course.skill, Box::new(change)).await?.map_err(Error::Failed)?;
+        store
+            .change_rollouts(&course.skill, Box::new(change))
+            .await?
+            .map_err(Error::Failed)?;
 
         // The store has given it its number, and it comes right after those that were seen.
-        let stored = store.courses().await?.into_iter().filter(|it| it.skill == course.skill).nth(earlier);
-        let stored =
-            stored.ok_or_else(|| StoreError::Damaged("a rollout that was just stored is missing".to_owned()))?;
-        Ok(Launching::Done(Box::new(self.rollout_standing(stored.number).await?)))
+        let stored = store
+            .courses()
+            .await?
+            .into_iter()
+            .filter(|it| it.skill == course.skill)
+            .nth(earlier);
+        let stored = stored.ok_or_else(|| {
+            StoreError::Damaged("a rollout that was just stored is missing".to_owned())
+        })?;
+        Ok(Launching::Done(Box::new(
+            self.rollout_standing(stored.number).await?,
+        )))
     }
 }
 
 fn latest_course<'a>(reference: &SkillRef, registry: &'a Registry) -> Result<&'a RolloutRouting> {
-    let course = registry.courses(&reference.id).next_back().ok_or_else(|| no_rollout(&reference.id, registry))?;
+    let course = registry
+        .courses(&reference.id)
+        .next_back()
+        .ok_or_else(|| no_rollout(&reference.id, registry))?;
     if reference.range.is_some() && !reference.admits(&course.versions[1]) {
-        return Err(Error::usage(format!("the latest rollout of `{}` is of {}", course.skill, course.versions[1])));
+        return Err(Error::usage(format!(
+            "the latest rollout of `{}` is of {}",
+            course.skill, course.versions[1]
+        )));
     }
     Ok(course)
 }
 
-const OVERTAKEN: &str = "another process has just changed this skill's rollout, so nothing was done";
+const OVERTAKEN: &str =
+    "another process has just changed this skill's rollout, so nothing was done";
 
 fn by_hand(reason: Option<String>) -> String {
     reason.unwrap_or_else(|| "it was asked for by hand".to_owned())
@@ -356,8 +514,11 @@ fn exactly(id: &SkillId, version: &Version) -> Result<SkillRef> {
 }
 
 fn no_rollout(id: &SkillId, registry: &Registry) -> Error {
-    match stipule_contracts::suggest::closest(id.as_str(), registry.ids()).filter(|meant| *meant != id) {
-        Some(meant) => Error::usage(format!("`{id}` has had no rollout")).help(format!("did you mean `{meant}`?")),
+    match stipule_contracts::suggest::closest(id.as_str(), registry.ids())
+        .filter(|meant| *meant != id)
+    {
+        Some(meant) => Error::usage(format!("`{id}` has had no rollout"))
+            .help(format!("did you mean `{meant}`?")),
         None => Error::usage(format!("`{id}` has had no rollout"))
             .help(format!("`stipule rollout start {id}@VERSION` starts one")),
     }

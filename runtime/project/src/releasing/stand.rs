@@ -30,19 +30,37 @@ impl Project {
         settings: &Settings,
         config: &Config,
     ) -> Result<EvalHarness<'_>> {
-        let (report, schemas) = (Report::default(), Schemas { files: &self.files, folder: Path::new("") });
-        let plan = alone.check(settings, schemas, &report).ok_or_else(|| Error::Files(report.finish()))?;
-        Ok(EvalHarness { project: self, executor: self.unbound_executor(config, &plan)?, plan })
+        let (report, schemas) = (
+            Report::default(),
+            Schemas {
+                files: &self.files,
+                folder: Path::new(""),
+            },
+        );
+        let plan = alone
+            .check(settings, schemas, &report)
+            .ok_or_else(|| Error::Files(report.finish()))?;
+        Ok(EvalHarness {
+            project: self,
+            executor: self.unbound_executor(config, &plan)?,
+            plan,
+        })
     }
 
     pub(super) fn count_try(&self, done: usize, total: usize) {
-        (self.observer)(Progress::Tried { done: done as u64, total: total as u64 });
+        (self.observer)(Progress::Tried {
+            done: done as u64,
+            total: total as u64,
+        });
     }
 }
 
 impl EvalHarness<'_> {
     pub(crate) async fn decide(&self, script: Script) -> Result<Decision> {
-        let decided = self.executor.try_out(Arc::clone(&self.plan), script, &self.project.observer).await;
+        let decided = self
+            .executor
+            .try_out(Arc::clone(&self.plan), script, &self.project.observer)
+            .await;
         decided.ok_or_else(|| Error::Failed("the skill could not be started".to_owned()))
     }
 }

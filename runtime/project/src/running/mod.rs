@@ -32,14 +32,16 @@ pub struct RunOptions {
     pub principal: Option<String>,
 }
 
-/// A checked workflow with its adapters, ready to be run any number of times, from any number of tasks.
+/// A checked workflow with its adapters, ready to be run any number of times, from any number of
+/// tasks.
 pub struct Runner {
     pub(crate) project: Project,
     plan: Arc<Plan>,
     pub(crate) current: Mutex<Current>,
     pub(crate) options: RunOptions,
     pub remarks: Remarks,
-    /// The models that it uses. Only a budget in dollars asks whether they have a price, since that may be slow.
+    /// The models that it uses. Only a budget in dollars asks whether they have a price, since that
+    /// may be slow.
     pub(crate) models: Vec<stipule_plan::ModelProfile>,
 }
 
@@ -63,25 +65,54 @@ impl Project {
         remarks: Remarks,
     ) -> Result<Runner> {
         let executor = Arc::new(self.driving_executor(config, &plan)?);
-        let models = plan.uses.models.iter().filter_map(|name| config.settings.models.get(name)).cloned().collect();
+        let models = plan
+            .uses
+            .models
+            .iter()
+            .filter_map(|name| config.settings.models.get(name))
+            .cloned()
+            .collect();
         let principal = self.principal(options.principal.clone());
         let launch = RunTemplate::new(Arc::clone(&plan), principal, options.model.clone()).into();
         let courses = relevant(remarks.courses.clone(), &plan).into();
-        let current = Mutex::new(Current { launch, executor, courses, looked_at: Instant::now() });
+        let current = Mutex::new(Current {
+            launch,
+            executor,
+            courses,
+            looked_at: Instant::now(),
+        });
 
         let project = self.traced_with_models_of(config);
-        Ok(Runner { models, project, plan, current, options, remarks })
+        Ok(Runner {
+            models,
+            project,
+            plan,
+            current,
+            options,
+            remarks,
+        })
     }
 
     /// The run that `user` has started under an idempotency key, if there is one.
     pub async fn run_with_key(&self, key: &str, user: &str) -> Result<Option<Accepted>> {
-        let found = self.store()?.runs(Query { key: Some(self.key(key, user)), limit: 1, ..Query::default() }).await?;
+        let found = self
+            .store()?
+            .runs(Query {
+                key: Some(self.key(key, user)),
+                limit: 1,
+                ..Query::default()
+            })
+            .await?;
         Ok(found.first().map(|run| Accepted::elsewhere(self, &run.id)))
     }
 
     /// A caller must not come by another's run by guessing its key.
     fn key(&self, key: &str, user: &str) -> Digest {
-        Digest::of(&if user == self.user { json!(["run", key]) } else { json!(["run", key, user]) })
+        Digest::of(&if user == self.user {
+            json!(["run", key])
+        } else {
+            json!(["run", key, user])
+        })
     }
 
     /// Stores a run, or names the one that has its key.
@@ -122,7 +153,10 @@ impl Project {
     }
 
     pub(crate) fn principal(&self, claim: Option<String>) -> Principal {
-        Principal { user: self.user.clone(), claim }
+        Principal {
+            user: self.user.clone(),
+            claim,
+        }
     }
 }
 
@@ -131,26 +165,39 @@ impl Runner {
         &self.plan
     }
 
-    /// Runs the workflow until it ends or is stopped. A key that was used before gives that run, carried on if need be.
+    /// Runs the workflow until it ends or is stopped. A key that was used before gives that run,
+    /// carried on if need be.
     pub async fn run(&self, input: Value, idempotency_key: Option<&str>) -> Result<Run> {
         self.validate(&input).map_err(|error| {
             let schema = self.plan.input_schema.as_ref().map(Schema::for_callers);
             let mut required = schema.iter().flat_map(|schema| schema.root().required());
             match required.find(|name| input.is_object() && input.get(name).is_none()) {
-                Some(name) => error.help(format!("give it with `--set {name}=VALUE`, or in the file of `--input`")),
+                Some(name) => error.help(format!(
+                    "give it with `--set {name}=VALUE`, or in the file of `--input`"
+                )),
                 None => error,
             }
         })?;
-        self.run_valid(input, idempotency_key.map(|key| self.project.key(key, &self.project.user))).await
+        self.run_valid(
+            input,
+            idempotency_key.map(|key| self.project.key(key, &self.project.user)),
+        )
+        .await
     }
 
-    /// Stores a run that `user` has asked for, and returns at once. A key that the same user has used before gives
-    /// that run, as it is.
-    pub async fn start(&self, input: Value, idempotency_key: Option<&str>, user: &str) -> Result<Accepted> {
+    /// Stores a run that `user` has asked for, and returns at once. A key that the same user has
+    /// used before gives that run, as it is.
+    pub async fn start(
+        &self,
+        input: Value,
+        idempotency_key: Option<&str>,
+        user: &str,
+    ) -> Result<Accepted> {
         self.start_under(None, input, idempotency_key, user).await
     }
 
-    /// The same as [`start`](Self::start), but the spans of a new run go into the trace of `span`, beneath it.
+    /// The same as [`start`](Self::start), but the spans of a new run go into the trace of `span`,
+    /// beneath it.
     pub async fn start_under(
         &self,
         span: Option<TraceParent>,
@@ -166,9 +213,16 @@ impl Runner {
     }
 
     pub(crate) fn validate(&self, input: &Value) -> Result<()> {
-        let checked = self.plan.input_schema.iter().try_for_each(|schema| schema.for_callers().validate(input));
+        let checked = self
+            .plan
+            .input_schema
+            .iter()
+            .try_for_each(|schema| schema.for_callers().validate(input));
         checked.map_err(|faults| {
-            Error::usage(format!("the input does not fit the workflow `{}`: {faults}", self.plan.name))
+            Error::usage(format!(
+                "the input does not fit the workflow `{}`: {faults}",
+                self.plan.name
+            ))
         })
     }
 
@@ -188,7 +242,9 @@ impl Runner {
         asker: Option<Asker<'_>>,
     ) -> Result<Result<Accepted, RunId>> {
         let asked = key.is_some().then(|| input.clone());
-        let Current { launch, executor, .. } = self.current().await?;
+        let Current {
+            launch, executor, ..
+        } = self.current().await?;
         let mut opening = launch.open(input, key);
         if let Some(asker) = asker {
             opening.admission.principal.user = asker.user.to_owned();
@@ -207,8 +263,11 @@ impl Runner {
         } else {
             return Ok(Err(known.id));
         };
-        Err(Error::usage(format!("this idempotency key belongs to run {}, which has {other}", known.id))
-            .help("use a new key for new work"))
+        Err(Error::usage(format!(
+            "this idempotency key belongs to run {}, which has {other}",
+            known.id
+        ))
+        .help("use a new key for new work"))
     }
 
     async fn rejoin(&self, id: &RunId) -> Result<Run> {
@@ -218,7 +277,9 @@ impl Runner {
             if let Some(accepted) = project.try_resume(id, &self.options, Some(&lender)).await? {
                 return accepted.finish().await;
             }
-            (project.observer)(Progress::WaitingFor("another process, which is running this run or a fork of it"));
+            (project.observer)(Progress::WaitingFor(
+                "another process, which is running this run or a fork of it",
+            ));
             pace.pause().await;
             while !project.stop.is_requested() && project.standing(id).await? == Status::Running {
                 pace.pause().await;
@@ -231,7 +292,8 @@ impl Runner {
     }
 }
 
-/// Returns the user that the operating system runs this process as. The environment has no say in it.
+/// Returns the user that the operating system runs this process as. The environment has no say in
+/// it.
 pub fn current_user() -> String {
     whoami::username().unwrap_or_else(|_| nameless_user())
 }

@@ -1,4 +1,5 @@
-//! Telling a tracer what no run's log holds: who has started this process, and where the models are.
+//! Telling a tracer what no run's log holds: who has started this process, and where the models
+//! are.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -12,8 +13,8 @@ use crate::Project;
 use crate::config::{Config, ModelConfig, Reach};
 
 impl Project {
-    /// Puts the runs that this project starts into the trace of `caller`, and gives the addresses of models also to
-    /// the runs that it resumes. Call it after [`traced_by`](Self::traced_by).
+    /// Puts the runs that this project starts into the trace of `caller`, and gives the addresses
+    /// of models also to the runs that it resumes. Call it after [`traced_by`](Self::traced_by).
     ///
     /// A run remembers its caller even if this process sends no spans, since a worker may.
     pub fn traced_under(self, caller: Option<TraceParent>) -> Self {
@@ -22,13 +23,20 @@ impl Project {
         }
 
         let models = Models::InFiles(Box::new(self.clone()));
-        let tracer = Informed { inner: self.tracer.clone(), caller, models };
+        let tracer = Informed {
+            inner: self.tracer.clone(),
+            caller,
+            models,
+        };
         self.traced_by(Some(Arc::new(tracer)))
     }
 
-    /// Returns this project with a tracer that locates models as `config` does, whatever the files say later.
+    /// Returns this project with a tracer that locates models as `config` does, whatever the files
+    /// say later.
     pub(super) fn traced_with_models_of(&self, config: &Config) -> Self {
-        let Some(inner) = &self.tracer else { return self.clone() };
+        let Some(inner) = &self.tracer else {
+            return self.clone();
+        };
 
         let mut endpoints = HashMap::new();
         for (name, model) in &config.models {
@@ -38,8 +46,11 @@ impl Project {
         }
 
         let locator: Locator = Arc::new(move |model| endpoints.get(&model.name).cloned());
-        let tracer =
-            Informed { inner: Some(Arc::clone(inner)), caller: inner.caller(), models: Models::Known(locator) };
+        let tracer = Informed {
+            inner: Some(Arc::clone(inner)),
+            caller: inner.caller(),
+            models: Models::Known(locator),
+        };
         self.clone().traced_by(Some(Arc::new(tracer)))
     }
 
@@ -63,7 +74,9 @@ enum Models {
 
 impl Tracer for Informed {
     fn follow(&self, run: &RunId, past: &[Event]) -> Box<dyn Trace> {
-        let Some(inner) = &self.inner else { return Box::new(Untraced) };
+        let Some(inner) = &self.inner else {
+            return Box::new(Untraced);
+        };
 
         let locator = match &self.models {
             Models::Known(locator) => Arc::clone(locator),
@@ -84,7 +97,8 @@ fn reading_locator(project: Project) -> Locator {
     let known = Mutex::new(HashMap::new());
     Arc::new(move |model| {
         let read = || {
-            // A model that `--model PROVIDER/MODEL` has named is in the configuration only once it is forced.
+            // A model that `--model PROVIDER/MODEL` has named is in the configuration only once it
+            // is forced.
             let config = project.config_with(Some(&model.name)).ok()?;
             endpoint_of(config.models.get(&model.name)?)
         };
@@ -94,9 +108,14 @@ fn reading_locator(project: Project) -> Locator {
 }
 
 fn endpoint_of(model: &ModelConfig) -> Option<Endpoint> {
-    let Reach::Remote(settings) = &model.reach else { return None };
+    let Reach::Remote(settings) = &model.reach else {
+        return None;
+    };
     let host = settings.base_url.host_str()?.trim_matches(['[', ']']);
-    Some(Endpoint { host: host.to_owned(), port: settings.base_url.port_or_known_default()? })
+    Some(Endpoint {
+        host: host.to_owned(),
+        port: settings.base_url.port_or_known_default()?,
+    })
 }
 
 /// The trace of a process that sends no spans.

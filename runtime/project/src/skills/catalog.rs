@@ -44,42 +44,75 @@ impl<'a> Catalog<'a> {
     /// Every file that makes a folder a skill, without reading any.
     pub(crate) fn marks(files: &Files, skill_paths: &[String]) -> Vec<PathBuf> {
         let (walk, _) = Self::walk(files, skill_paths, None);
-        walk.found.into_iter().flat_map(|found| [found.descriptor, found.skill_file]).flatten().collect()
+        walk.found
+            .into_iter()
+            .flat_map(|found| [found.descriptor, found.skill_file])
+            .flatten()
+            .collect()
     }
 
     /// Also gives how many were found in `skill_paths`, before the agents' folders.
-    fn walk<'f>(files: &'f Files, skill_paths: &[String], home: Option<PathBuf>) -> (Walk<'f>, usize) {
+    fn walk<'f>(
+        files: &'f Files,
+        skill_paths: &[String],
+        home: Option<PathBuf>,
+    ) -> (Walk<'f>, usize) {
         let mut walk = Walk::new(files.root());
-        skill_paths.iter().flat_map(|pattern| expand(files, pattern)).for_each(|folder| walk.enter(&folder));
+        skill_paths
+            .iter()
+            .flat_map(|pattern| expand(files, pattern))
+            .for_each(|folder| walk.enter(&folder));
         let own = walk.found.len();
         let bases = [PathBuf::new()].into_iter().chain(home);
-        bases.for_each(|base| AGENT_FOLDERS.iter().for_each(|it| walk.enter(&base.join(it))));
+        bases.for_each(|base| {
+            AGENT_FOLDERS
+                .iter()
+                .for_each(|it| walk.enter(&base.join(it)))
+        });
         (walk, own)
     }
 
     fn of(files: &'a Files, skill_paths: &[String], home: Option<PathBuf>) -> Self {
         let (walk, own) = Self::walk(files, skill_paths, home);
-        let (skills, unreadable, skill_files, with_contract, instructions, loaded_plain) = Default::default();
-        let mut catalog = Self { files, skills, unreadable, skill_files, with_contract, instructions, loaded_plain };
+        let (skills, unreadable, skill_files, with_contract, instructions, loaded_plain) =
+            Default::default();
+        let mut catalog = Self {
+            files,
+            skills,
+            unreadable,
+            skill_files,
+            with_contract,
+            instructions,
+            loaded_plain,
+        };
         for (index, found) in walk.found.into_iter().enumerate() {
-            catalog.with_contract.extend(found.skill_file.clone().filter(|_| found.descriptor.is_some()));
+            catalog.with_contract.extend(
+                found
+                    .skill_file
+                    .clone()
+                    .filter(|_| found.descriptor.is_some()),
+            );
             catalog.skill_files.extend(found.skill_file);
             match found.descriptor.map(|path| Descriptor::read(files, &path)) {
                 // People copy one skill into each agent's folder.
-                Some(Ok(it)) if index >= own && catalog.versions(&it.id).any(|known| *known == it.version) => {}
+                Some(Ok(it))
+                    if index >= own
+                        && catalog.versions(&it.id).any(|known| *known == it.version) => {}
                 Some(Ok(it)) => catalog
                     .skills
                     .entry(it.id.clone())
                     .or_default()
-                    .push(Folder { descriptor: it, loaded: OnceCell::new() }),
+                    .push(Folder {
+                        descriptor: it,
+                        loaded: OnceCell::new(),
+                    }),
                 Some(Err(problems)) => catalog.unreadable.extend(problems),
                 None => {}
             }
         }
-        catalog
-            .skills
-            .values_mut()
-            .for_each(|folders| folders.sort_by(|a, b| a.descriptor.version.cmp(&b.descriptor.version)));
+        catalog.skills.values_mut().for_each(|folders| {
+            folders.sort_by(|a, b| a.descriptor.version.cmp(&b.descriptor.version))
+        });
         catalog
     }
 
@@ -108,14 +141,24 @@ impl<'a> Catalog<'a> {
     fn read_instructions(&self) -> &(instructions::Catalog, Vec<Diagnostic>) {
         self.instructions.get_or_init(|| {
             // A user's own skills are often links into their dotfiles.
-            let (at_home, mut problems) = (self.files.including(&std::env::home_dir().unwrap_or_default()), Vec::new());
+            let (at_home, mut problems) = (
+                self.files
+                    .including(&std::env::home_dir().unwrap_or_default()),
+                Vec::new(),
+            );
             let read = |path: &PathBuf| {
-                let skill = SkillFile::read(if path.is_absolute() { &at_home } else { self.files }, path);
-                problems.extend(
-                    skill
-                        .as_ref()
-                        .map_or_else(|error| Some(error.clone().into_warning()), |skill| skill.warning.clone()),
+                let skill = SkillFile::read(
+                    if path.is_absolute() {
+                        &at_home
+                    } else {
+                        self.files
+                    },
+                    path,
                 );
+                problems.extend(skill.as_ref().map_or_else(
+                    |error| Some(error.clone().into_warning()),
+                    |skill| skill.warning.clone(),
+                ));
                 skill.ok()
             };
             (self.skill_files.iter().filter_map(read).collect(), problems)
@@ -124,7 +167,9 @@ impl<'a> Catalog<'a> {
 
     /// The SKILL.md files that are skills as they stand, and whose names no contract has taken.
     pub(crate) fn plain_skills(&self) -> impl Iterator<Item = &SkillFile> {
-        self.instructions().skills().filter(|skill| self.is_plain(skill))
+        self.instructions()
+            .skills()
+            .filter(|skill| self.is_plain(skill))
     }
 
     pub(crate) fn plain(&self, reference: &SkillRef) -> Option<&SkillFile> {
@@ -134,19 +179,38 @@ impl<'a> Catalog<'a> {
     }
 
     fn is_plain(&self, skill: &SkillFile) -> bool {
-        !self.with_contract.contains(&skill.path) && !self.skills.contains_key(&SkillId::plain(&skill.name))
+        !self.with_contract.contains(&skill.path)
+            && !self.skills.contains_key(&SkillId::plain(&skill.name))
     }
 
     /// Its frontmatter grants nothing, whatever keys it has.
     pub(crate) fn load_plain(&self, skill: &SkillFile, report: &Report) -> Option<Arc<Prepared>> {
         let load = || {
-            let terms = Terms { description: skill.description.clone(), ..Terms::default() };
-            let composed = Composed { sources: vec![skill.record()], ..Composed::default() };
-            let definition =
-                Definition::composed(SkillId::plain(&skill.name), terms, skill.body.clone(), None, composed)?;
-            Prepared::new(Skill::unversioned(definition, &skill.source.span(0..0)), report)
+            let terms = Terms {
+                description: skill.description.clone(),
+                ..Terms::default()
+            };
+            let composed = Composed {
+                sources: vec![skill.record()],
+                ..Composed::default()
+            };
+            let definition = Definition::composed(
+                SkillId::plain(&skill.name),
+                terms,
+                skill.body.clone(),
+                None,
+                composed,
+            )?;
+            Prepared::new(
+                Skill::unversioned(definition, &skill.source.span(0..0)),
+                report,
+            )
         };
-        self.loaded_plain.borrow_mut().entry(skill.name.clone()).or_insert_with(load).clone()
+        self.loaded_plain
+            .borrow_mut()
+            .entry(skill.name.clone())
+            .or_insert_with(load)
+            .clone()
     }
 
     pub(crate) fn folders(&self) -> impl Iterator<Item = &Folder> {
@@ -158,7 +222,11 @@ impl<'a> Catalog<'a> {
     }
 
     pub(crate) fn versions(&self, id: &SkillId) -> impl Iterator<Item = &Version> {
-        self.skills.get(id).into_iter().flatten().map(|folder| &folder.descriptor.version)
+        self.skills
+            .get(id)
+            .into_iter()
+            .flatten()
+            .map(|folder| &folder.descriptor.version)
     }
 
     pub(crate) fn highest(&self, reference: &SkillRef) -> Option<&Folder> {
@@ -168,18 +236,29 @@ impl<'a> Catalog<'a> {
     /// Returns the folders that a reference admits, highest version first.
     pub(crate) fn admitted(&self, reference: &SkillRef) -> Vec<&Folder> {
         let folders = self.skills.get(&reference.id).into_iter().flatten();
-        folders.rev().filter(|folder| reference.admits(&folder.descriptor.version)).collect()
+        folders
+            .rev()
+            .filter(|folder| reference.admits(&folder.descriptor.version))
+            .collect()
     }
 
     /// Every skill without a mistake, by id and version.
     pub(crate) fn load_all(&self, report: &Report) -> Vec<Arc<Prepared>> {
-        self.unreadable.iter().cloned().for_each(|problem| report.add(problem));
-        self.folders().filter_map(|folder| self.load(folder, report)).collect()
+        self.unreadable
+            .iter()
+            .cloned()
+            .for_each(|problem| report.add(problem));
+        self.folders()
+            .filter_map(|folder| self.load(folder, report))
+            .collect()
     }
 
-    /// Another team's broken skill stops no run. But it might be the version that this one was meant to use.
+    /// Another team's broken skill stops no run. But it might be the version that this one was
+    /// meant to use.
     pub(crate) fn warn_of_unreadable(&self, report: &Report) {
-        self.unreadable.iter().for_each(|problem| report.add(problem.clone().into_warning()));
+        self.unreadable
+            .iter()
+            .for_each(|problem| report.add(problem.clone().into_warning()));
     }
 
     pub(crate) fn load(&self, folder: &Folder, report: &Report) -> Option<Arc<Prepared>> {
@@ -191,7 +270,10 @@ impl<'a> Catalog<'a> {
             });
             (prepared, own.finish())
         });
-        findings.iter().cloned().for_each(|finding| report.add(finding));
+        findings
+            .iter()
+            .cloned()
+            .for_each(|finding| report.add(finding));
         prepared.clone()
     }
 
@@ -201,10 +283,15 @@ impl<'a> Catalog<'a> {
             .map(|folder| &folder.descriptor)
             .filter(|other| other.version == descriptor.version);
         if let (Some(first), Some(second)) = (same.next(), same.next()) {
-            let place = |descriptor: &Descriptor| descriptor.written().nearest("/version").span.clone();
-            let message = format!("two folders hold `{}@{}`", descriptor.id, descriptor.version);
+            let place =
+                |descriptor: &Descriptor| descriptor.written().nearest("/version").span.clone();
+            let message = format!(
+                "two folders hold `{}@{}`",
+                descriptor.id, descriptor.version
+            );
             report.add(
-                Diagnostic::error(Code::Duplicate, message, &place(second)).related(&place(first), "the other one"),
+                Diagnostic::error(Code::Duplicate, message, &place(second))
+                    .related(&place(first), "the other one"),
             );
         }
     }

@@ -51,12 +51,19 @@ impl Diff {
     }
 
     fn compare(&mut self, old: &Skill, new: Option<&Skill>) {
-        let changes = new.map_or_else(|| vec![Change::new(Bump::Major, "it was removed")], |new| changes(old, new));
+        let changes = new.map_or_else(
+            || vec![Change::new(Bump::Major, "it was removed")],
+            |new| changes(old, new),
+        );
         let required_bump = changes.first().map_or(Bump::None, |change| change.bump);
-        let understated = new.is_some_and(|new| Bump::between(&old.version, &new.version) < required_bump);
+        let understated =
+            new.is_some_and(|new| Bump::between(&old.version, &new.version) < required_bump);
         self.required_bump = self.required_bump.max(required_bump);
         self.changes
-            .extend(changes.iter().map(|change| SkillChange { skill: old.id().clone(), change: change.clone() }));
+            .extend(changes.iter().map(|change| SkillChange {
+                skill: old.id().clone(),
+                change: change.clone(),
+            }));
         let new = new.map(|new| new.version.clone());
         self.skills.push(Compared {
             id: old.id().clone(),
@@ -72,7 +79,8 @@ impl Diff {
 impl Project {
     /// Each side is a skill's folder, taken from `base`, or `ID@VERSION`.
     pub async fn diff(&self, old: &str, new: &str, base: &Path) -> Result<Diff> {
-        self.diff_of(self.side(old, base).await?, self.side(new, base).await?).await
+        self.diff_of(self.side(old, base).await?, self.side(new, base).await?)
+            .await
     }
 
     /// Each side is `ID@VERSION`, and never a folder.
@@ -98,7 +106,9 @@ impl Project {
         let (_scratch, old_root) = git::export(self.root(), revision)?;
         let (report, paths) = (Report::default(), self.valid_config()?.skill_paths);
         let past = Self::at(&old_root)?;
-        let old_paths = past.config(&Report::default()).map_or_else(|| paths.clone(), |config| config.skill_paths);
+        let old_paths = past
+            .config(&Report::default())
+            .map_or_else(|| paths.clone(), |config| config.skill_paths);
         // What was broken then had no contract to keep.
         let old = Catalog::scan(&past.files, &old_paths).load_all(&Report::default());
         let new = report
@@ -106,17 +116,29 @@ impl Project {
             .ok_or_else(|| Error::Files(report.finish()))?;
         let mut diff = Diff::default();
         for after in new.iter().map(|it| &it.skill) {
-            let earlier = || old.iter().map(|it| &it.skill).filter(|before| before.id() == after.id());
-            let before = earlier().rfind(|before| before.version <= after.version).or_else(|| {
-                // A lower number beside the old ones is a backport, but in place of them it is a change.
-                earlier().find(|before| {
-                    !new.iter().any(|it| it.skill.id() == before.id() && it.skill.version >= before.version)
-                })
-            });
-            let is_gone = |before: &Skill| {
-                !new.iter().any(|it| it.skill.id() == before.id() && it.skill.version == before.version)
+            let earlier = || {
+                old.iter()
+                    .map(|it| &it.skill)
+                    .filter(|before| before.id() == after.id())
             };
-            if let Some(before) = before.filter(|before| before.digest != after.digest || is_gone(before)) {
+            let before = earlier()
+                .rfind(|before| before.version <= after.version)
+                .or_else(|| {
+                    // A lower number beside the old ones is a backport, but in place of them it is
+                    // a change.
+                    earlier().find(|before| {
+                        !new.iter().any(|it| {
+                            it.skill.id() == before.id() && it.skill.version >= before.version
+                        })
+                    })
+                });
+            let is_gone = |before: &Skill| {
+                !new.iter()
+                    .any(|it| it.skill.id() == before.id() && it.skill.version == before.version)
+            };
+            if let Some(before) =
+                before.filter(|before| before.digest != after.digest || is_gone(before))
+            {
                 diff.compare(before, Some(after));
                 diff.skills
                     .last_mut()
@@ -135,11 +157,20 @@ impl Project {
     pub(crate) fn skill_at_commit(&self, id: &SkillId, revision: &str) -> Result<Arc<Prepared>> {
         let (_scratch, root) = git::export(self.root(), revision)?;
         let (past, report) = (Self::at(&root)?, Report::default());
-        let paths = past.config(&Report::default()).map_or_else(|| self.valid_config(), Ok)?.skill_paths;
+        let paths = past
+            .config(&Report::default())
+            .map_or_else(|| self.valid_config(), Ok)?
+            .skill_paths;
         let catalog = Catalog::scan(&past.files, &paths);
-        let folder = catalog.highest(&SkillRef { id: id.clone(), range: None });
-        let folder = folder.ok_or_else(|| Error::usage(format!("there was no skill `{id}` at `{revision}`")))?;
-        catalog.load(folder, &report).ok_or_else(|| Error::Files(report.finish()))
+        let folder = catalog.highest(&SkillRef {
+            id: id.clone(),
+            range: None,
+        });
+        let folder = folder
+            .ok_or_else(|| Error::usage(format!("there was no skill `{id}` at `{revision}`")))?;
+        catalog
+            .load(folder, &report)
+            .ok_or_else(|| Error::Files(report.finish()))
     }
 
     async fn side(&self, typed: &str, base: &Path) -> Result<Arc<Prepared>> {
@@ -150,13 +181,21 @@ impl Project {
             return Ok(self.find_skill(typed).await?.0.prepared);
         };
         let relative = path.strip_prefix(self.root()).unwrap_or(&path);
-        let descriptor =
-            if path.is_file() { Some(relative.to_owned()) } else { self.files.find(relative, DESCRIPTOR_NAMES) };
-        let descriptor =
-            descriptor.ok_or_else(|| Error::usage(format!("`{}` has no `skill.yaml`", Files::show(relative))))?;
+        let descriptor = if path.is_file() {
+            Some(relative.to_owned())
+        } else {
+            self.files.find(relative, DESCRIPTOR_NAMES)
+        };
+        let descriptor = descriptor.ok_or_else(|| {
+            Error::usage(format!("`{}` has no `skill.yaml`", Files::show(relative)))
+        })?;
         let report = Report::default();
-        let skill = Descriptor::read(&self.files, &descriptor).map_err(Error::Files)?.load(&self.files, &report);
-        skill.and_then(|skill| Prepared::new(skill, &report)).ok_or_else(|| Error::Files(report.finish()))
+        let skill = Descriptor::read(&self.files, &descriptor)
+            .map_err(Error::Files)?
+            .load(&self.files, &report);
+        skill
+            .and_then(|skill| Prepared::new(skill, &report))
+            .ok_or_else(|| Error::Files(report.finish()))
     }
 
     fn find_broken(
@@ -168,11 +207,14 @@ impl Project {
     ) -> Result<()> {
         let config = self.valid_config()?;
         let catalog = Catalog::scan(&self.files, &config.skill_paths);
-        let [before, after] =
-            [old, new].map(|substitutes| Versions { substitutes, ..Versions::usual(self, &catalog, registry) });
+        let [before, after] = [old, new].map(|substitutes| Versions {
+            substitutes,
+            ..Versions::usual(self, &catalog, registry)
+        });
         for path in self.workflow_files() {
             let (_, fresh) = self.recompile(&path, &before, &after, &config);
-            diff.broken_workflows.extend((!fresh.is_empty()).then(|| self.workflow_name(&path)));
+            diff.broken_workflows
+                .extend((!fresh.is_empty()).then(|| self.workflow_name(&path)));
             diff.diagnostics.extend(fresh);
         }
         Ok(())

@@ -5,7 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 use stipule_contracts::skill::line;
-use stipule_contracts::{Code, Diagnostic, Digest, Report, Skill, SkillId, SkillRef, Span, Version};
+use stipule_contracts::{
+    Code, Diagnostic, Digest, Report, Skill, SkillId, SkillRef, Span, Version,
+};
 use stipule_engine::rollout::{RolloutRouting, State, rollback_of};
 use stipule_engine::store::{Release, StoreError};
 use stipule_plan::Prepared;
@@ -18,8 +20,8 @@ pub(crate) struct Registry {
     by_skill: HashMap<SkillId, Vec<Published>>,
     /// Oldest first.
     courses: Vec<RolloutRouting>,
-    /// Each skill's versions that are or were stable, less those that have been rolled back. A reference gets the
-    /// first that it admits.
+    /// Each skill's versions that are or were stable, less those that have been rolled back. A
+    /// reference gets the first that it admits.
     preferred: HashMap<SkillId, Vec<Version>>,
 }
 
@@ -39,22 +41,33 @@ impl Registry {
     pub(crate) fn stable(&self, reference: &SkillRef) -> Option<&Published> {
         self.exactly(
             &reference.id,
-            self.preferred.get(&reference.id)?.iter().find(|version| reference.admits(version))?,
+            self.preferred
+                .get(&reference.id)?
+                .iter()
+                .find(|version| reference.admits(version))?,
         )
     }
 
     /// The live rollout that a reference takes part in, with its old version and its new.
     pub(crate) fn trial(&self, reference: &SkillRef) -> Option<(u32, [&Published; 2])> {
-        let course = self.courses(&reference.id).next_back().filter(|it| it.is_live)?;
+        let course = self
+            .courses(&reference.id)
+            .next_back()
+            .filter(|it| it.is_live)?;
         let id = &course.skill;
         let [old, new] = &course.versions;
 
         let admits_both = reference.admits(old) && reference.admits(new);
-        let would_get_one = course.versions.contains(&self.stable(reference)?.release.version);
+        let would_get_one = course
+            .versions
+            .contains(&self.stable(reference)?.release.version);
         if !admits_both || !would_get_one || self.is_rolled_back(id, old) {
             return None;
         }
-        Some((course.number, [self.exactly(id, old)?, self.exactly(id, new)?]))
+        Some((
+            course.number,
+            [self.exactly(id, old)?, self.exactly(id, new)?],
+        ))
     }
 
     pub(crate) fn is_rolled_back(&self, id: &SkillId, version: &Version) -> bool {
@@ -78,22 +91,34 @@ impl Registry {
     /// Returns the highest rolled-back version that a reference admits.
     pub(crate) fn rolled_back_within(&self, reference: &SkillRef) -> Option<&Version> {
         let versions = self.releases(&reference.id).map(|it| &it.release.version);
-        versions.filter(|version| reference.admits(version) && self.is_rolled_back(&reference.id, version)).max()
+        versions
+            .filter(|version| {
+                reference.admits(version) && self.is_rolled_back(&reference.id, version)
+            })
+            .max()
     }
 
-    /// Returns the published versions that a rollback of this content would be about, since another number does not
-    /// make it another skill. There are none if a version with this content is trusted as stable.
+    /// Returns the published versions that a rollback of this content would be about, since another
+    /// number does not make it another skill. There are none if a version with this content is
+    /// trusted as stable.
     pub(crate) fn versions_with(&self, id: &SkillId, digest: &Digest) -> Vec<&Version> {
         let same = self.releases(id).filter(|it| it.release.digest == *digest);
         let versions: Vec<_> = same.map(|it| &it.release.version).collect();
-        if self.preferred.get(id).into_iter().flatten().any(|stable| versions.contains(&stable)) {
+        if self
+            .preferred
+            .get(id)
+            .into_iter()
+            .flatten()
+            .any(|stable| versions.contains(&stable))
+        {
             return Vec::new();
         }
         versions
     }
 
-    /// Returns the rolled-back version that a working copy stands for, by its content or by its number.
-    /// `allows_edits` lets an edited copy pass under the old number, for somebody who is trying a fix.
+    /// Returns the rolled-back version that a working copy stands for, by its content or by its
+    /// number. `allows_edits` lets an edited copy pass under the old number, for somebody who is
+    /// trying a fix.
     pub(crate) fn rolled_back_as(&self, copy: &Skill, allows_edits: bool) -> Option<&Version> {
         let id = copy.id();
         if let Some(Published { release, .. }) = self.exactly(id, &copy.version)
@@ -102,7 +127,9 @@ impl Registry {
         {
             return Some(&release.version);
         }
-        self.versions_with(id, &copy.digest).into_iter().find(|version| self.is_rolled_back(id, version))
+        self.versions_with(id, &copy.digest)
+            .into_iter()
+            .find(|version| self.is_rolled_back(id, version))
     }
 
     pub(crate) fn all_courses(&self) -> &[RolloutRouting] {
@@ -110,17 +137,29 @@ impl Registry {
     }
 
     pub(crate) fn courses(&self, id: &SkillId) -> impl DoubleEndedIterator<Item = &RolloutRouting> {
-        self.courses.iter().filter(move |course| course.skill == *id)
+        self.courses
+            .iter()
+            .filter(move |course| course.skill == *id)
     }
 
-    /// The version whose traffic a candidate would take: its line's stable one, or else the one that a bare id gets.
-    pub(crate) fn displaced_by(&self, id: &SkillId, candidate: &Version) -> Result<Version, String> {
+    /// The version whose traffic a candidate would take: its line's stable one, or else the one
+    /// that a bare id gets.
+    pub(crate) fn displaced_by(
+        &self,
+        id: &SkillId,
+        candidate: &Version,
+    ) -> Result<Version, String> {
         let preferred = self.preferred.get(id).map_or(&[][..], Vec::as_slice);
-        let of_its_line = preferred.iter().find(|it| line(it) == line(candidate)).filter(|it| *it != candidate);
+        let of_its_line = preferred
+            .iter()
+            .find(|it| line(it) == line(candidate))
+            .filter(|it| *it != candidate);
         match of_its_line.or(preferred.first()) {
             Some(stable) if stable != candidate => Ok(stable.clone()),
             Some(_) => Err(format!("`{id}@{candidate}` is the stable version already")),
-            None => Err(format!("`{id}` has no stable version yet, since only pre-releases are published")),
+            None => Err(format!(
+                "`{id}` has no stable version yet, since only pre-releases are published"
+            )),
         }
     }
 
@@ -131,26 +170,37 @@ impl Registry {
         self.rank()
     }
 
-    /// Lines go in the order in which they were first published, since publishing never moves traffic.
-    /// A promotion puts its candidate just before the version that it displaces.
+    /// Lines go in the order in which they were first published, since publishing never moves
+    /// traffic. A promotion puts its candidate just before the version that it displaces.
     fn rank(mut self) -> Self {
         for (id, published) in &self.by_skill {
-            let firsts = published.iter().filter(|it| it.is_first_of_line).map(|it| it.release.version.clone());
+            let firsts = published
+                .iter()
+                .filter(|it| it.is_first_of_line)
+                .map(|it| it.release.version.clone());
             self.preferred.insert(id.clone(), firsts.collect());
         }
-        for RolloutRouting { skill, versions: [old, new], .. } in
-            self.courses.iter().filter(|it| it.state == State::Promoted)
+        for RolloutRouting {
+            skill,
+            versions: [old, new],
+            ..
+        } in self.courses.iter().filter(|it| it.state == State::Promoted)
         {
             let order = self.preferred.entry(skill.clone()).or_default();
             order.retain(|version| version != new);
-            order.insert(order.iter().position(|version| version == old).unwrap_or(0), new.clone());
+            order.insert(
+                order.iter().position(|version| version == old).unwrap_or(0),
+                new.clone(),
+            );
         }
         for (id, order) in &mut self.preferred {
             let courses = self.courses.iter().filter(|course| course.skill == *id);
             order.retain(|version| rollback_of(courses.clone(), version).is_none());
         }
         for Published { release, .. } in self.by_skill.values_mut().flatten() {
-            let stable = self.preferred[&release.id].iter().find(|it| line(it) == line(&release.version));
+            let stable = self.preferred[&release.id]
+                .iter()
+                .find(|it| line(it) == line(&release.version));
             release.is_stable = stable == Some(&release.version);
         }
         self
@@ -174,7 +224,15 @@ impl Registry {
 impl Published {
     pub(crate) fn prepare(&self, mention: &Span, report: &Report) -> Option<Arc<Prepared>> {
         let (prepared, findings) = self.prepared.get_or_init(|| {
-            let (own, Release { id, version, digest, .. }) = (Report::default(), &self.release);
+            let (
+                own,
+                Release {
+                    id,
+                    version,
+                    digest,
+                    ..
+                },
+            ) = (Report::default(), &self.release);
             let damaged = |error| {
                 Diagnostic::error(
                     Code::UnreadableFile,
@@ -182,37 +240,66 @@ impl Published {
                     mention,
                 )
             };
-            let skill = own.keep(Skill::restore(version.clone(), digest.clone(), &self.stored).map_err(damaged));
-            (skill.and_then(|skill| Prepared::new(skill, &own)), own.finish())
+            let skill = own.keep(
+                Skill::restore(version.clone(), digest.clone(), &self.stored).map_err(damaged),
+            );
+            (
+                skill.and_then(|skill| Prepared::new(skill, &own)),
+                own.finish(),
+            )
         });
-        findings.iter().cloned().for_each(|finding| report.add(finding));
+        findings
+            .iter()
+            .cloned()
+            .for_each(|finding| report.add(finding));
         prepared.clone()
     }
 }
 
 impl Project {
-    /// With the content of every version that is or was stable or is being rolled out, and of those that `named` admits.
+    /// With the content of every version that is or was stable or is being rolled out, and of those
+    /// that `named` admits.
     pub(crate) async fn registry(&self, named: &[SkillRef]) -> Result<Registry> {
         let mut registry = Registry::default();
-        let Some(store) = self.existing_store()? else { return Ok(registry) };
+        let Some(store) = self.existing_store()? else {
+            return Ok(registry);
+        };
         // In this order, so that every version that a course names is among the releases.
         registry.courses = store.courses().await?;
         for release in store.releases().await? {
-            let is_in_play =
-                |it: &RolloutRouting| it.state != State::RolledBack && it.versions.contains(&release.version);
+            let is_in_play = |it: &RolloutRouting| {
+                it.state != State::RolledBack && it.versions.contains(&release.version)
+            };
             let is_needed = release.is_stable
                 || registry.courses(&release.id).any(is_in_play)
-                || named.iter().any(|it| it.id == release.id && it.admits(&release.version));
-            let stored = if is_needed { store.pinned(&release.digest).await? } else { Value::Null };
-            let published =
-                Published { is_first_of_line: release.is_stable, release, stored, prepared: OnceLock::new() };
-            registry.by_skill.entry(published.release.id.clone()).or_default().push(published);
+                || named
+                    .iter()
+                    .any(|it| it.id == release.id && it.admits(&release.version));
+            let stored = if is_needed {
+                store.pinned(&release.digest).await?
+            } else {
+                Value::Null
+            };
+            let published = Published {
+                is_first_of_line: release.is_stable,
+                release,
+                stored,
+                prepared: OnceLock::new(),
+            };
+            registry
+                .by_skill
+                .entry(published.release.id.clone())
+                .or_default()
+                .push(published);
         }
         Ok(registry.rank())
     }
 
     pub(crate) async fn published_skill(&self, release: &Release) -> Result<Skill> {
         let stored = self.store()?.pinned(&release.digest).await?;
-        Ok(Skill::restore(release.version.clone(), release.digest.clone(), &stored).map_err(StoreError::from)?)
+        Ok(
+            Skill::restore(release.version.clone(), release.digest.clone(), &stored)
+                .map_err(StoreError::from)?,
+        )
     }
 }

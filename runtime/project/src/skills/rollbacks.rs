@@ -17,8 +17,8 @@ pub(crate) struct Stranded {
     pub path: PathBuf,
     /// What `check` says of it.
     pub errors: Vec<Diagnostic>,
-    /// Its plan with the rolled-back versions, which describes it and must never be run. There is none if the workflow
-    /// has other mistakes too.
+    /// Its plan with the rolled-back versions, which describes it and must never be run. There is
+    /// none if the workflow has other mistakes too.
     pub former_plan: Option<Arc<Plan>>,
     needs: IndexSet<(SkillId, Version)>,
 }
@@ -29,7 +29,11 @@ impl Stranded {
     }
 
     fn problem(&self) -> String {
-        let needs = suggest::listed(self.needs.iter().map(|(id, version)| format!("{id}@{version}")));
+        let needs = suggest::listed(
+            self.needs
+                .iter()
+                .map(|(id, version)| format!("{id}@{version}")),
+        );
         let mut problem = format!("no longer runs, since it needs the rolled-back {needs}");
         if let Some(error) = self.errors.first() {
             problem += &format!(" at {}", error.span);
@@ -65,11 +69,21 @@ impl<'a> Survey<'a> {
             rolled_back.extend(Prepared::new(skill, &Report::default()));
         }
         let catalog = Catalog::scan(&project.files, &config.skill_paths);
-        Ok(Self { project, config, catalog, registry, working_copy, rolled_back })
+        Ok(Self {
+            project,
+            config,
+            catalog,
+            registry,
+            working_copy,
+            rolled_back,
+        })
     }
 
     fn versions(&self) -> Versions<'_> {
-        Versions { working_copy: self.working_copy, ..Versions::usual(self.project, &self.catalog, &self.registry) }
+        Versions {
+            working_copy: self.working_copy,
+            ..Versions::usual(self.project, &self.catalog, &self.registry)
+        }
     }
 
     fn fate(&self, path: &Path) -> Fate {
@@ -79,13 +93,19 @@ impl<'a> Survey<'a> {
             return Fate::Runs(plan);
         }
 
-        // It may ask for such a version by its range, or rely on something that only that version has.
+        // It may ask for such a version by its range, or rely on something that only that version
+        // has.
         let mut needs = versions.refused.take();
         let former_plan = self.former_plan(path);
         if needs.is_empty()
             && let Some(plan) = &former_plan
         {
-            for resolved in plan.uses.skills.values().filter(|resolved| resolved.arm == Arm::Forced) {
+            for resolved in plan
+                .uses
+                .skills
+                .values()
+                .filter(|resolved| resolved.arm == Arm::Forced)
+            {
                 let skill = &resolved.prepared.skill;
                 needs.insert((skill.id().clone(), skill.version.clone()));
             }
@@ -96,21 +116,35 @@ impl<'a> Survey<'a> {
 
         let mut errors = report.finish();
         errors.retain(Diagnostic::is_error);
-        Fate::Stranded(Stranded { path: path.to_owned(), errors, former_plan, needs })
+        Fate::Stranded(Stranded {
+            path: path.to_owned(),
+            errors,
+            former_plan,
+            needs,
+        })
     }
 
-    /// Tries each rolled-back version by itself, so as to blame no other, and then all of them together.
+    /// Tries each rolled-back version by itself, so as to blame no other, and then all of them
+    /// together.
     fn former_plan(&self, path: &Path) -> Option<Arc<Plan>> {
         let mut trials = self.rolled_back.chunks(1).chain([&self.rolled_back[..]]);
         trials.find_map(|substitutes| {
-            let versions = Versions { substitutes, ..self.versions() };
-            self.project.compile(path, &versions, self.config, &Report::default())
+            let versions = Versions {
+                substitutes,
+                ..self.versions()
+            };
+            self.project
+                .compile(path, &versions, self.config, &Report::default())
         })
     }
 }
 
 impl Project {
-    pub(crate) async fn stranded_workflows(&self, config: &Config, working_copy: bool) -> Result<Vec<Stranded>> {
+    pub(crate) async fn stranded_workflows(
+        &self,
+        config: &Config,
+        working_copy: bool,
+    ) -> Result<Vec<Stranded>> {
         let survey = Survey::new(self, config, working_copy).await?;
         let mut all = Vec::new();
         if survey.rolled_back.is_empty() {
@@ -125,8 +159,13 @@ impl Project {
         Ok(all)
     }
 
-    /// Returns the workflows that have no stable version of a skill to go back to, now that `version` is rolled back.
-    pub(crate) async fn affected_workflows(&self, id: &SkillId, version: &Version) -> Result<Vec<AffectedWorkflow>> {
+    /// Returns the workflows that have no stable version of a skill to go back to, now that
+    /// `version` is rolled back.
+    pub(crate) async fn affected_workflows(
+        &self,
+        id: &SkillId,
+        version: &Version,
+    ) -> Result<Vec<AffectedWorkflow>> {
         let config = self.valid_config()?;
         let survey = Survey::new(self, &config, false).await?;
 
@@ -134,13 +173,18 @@ impl Project {
         for path in self.workflow_files() {
             let problem = match survey.fate(&path) {
                 Fate::Runs(plan) => fallback_to_disk(&plan, id, version),
-                Fate::Stranded(stranded) if stranded.needs.iter().any(|(needed, _)| needed == id) => {
+                Fate::Stranded(stranded)
+                    if stranded.needs.iter().any(|(needed, _)| needed == id) =>
+                {
                     Some(stranded.problem())
                 }
                 Fate::Stranded(_) | Fate::Broken => None,
             };
             if let Some(problem) = problem {
-                affected.push(AffectedWorkflow { workflow: self.workflow_name(&path), problem });
+                affected.push(AffectedWorkflow {
+                    workflow: self.workflow_name(&path),
+                    problem,
+                });
             }
         }
         Ok(affected)
@@ -149,9 +193,12 @@ impl Project {
 
 fn fallback_to_disk(plan: &Plan, id: &SkillId, rolled_back: &Version) -> Option<String> {
     for (reference, resolved) in &plan.uses.skills {
-        if reference.id == *id && reference.admits(rolled_back) && resolved.arm == Arm::WorkingCopy {
+        if reference.id == *id && reference.admits(rolled_back) && resolved.arm == Arm::WorkingCopy
+        {
             let version = &resolved.prepared.skill.version;
-            return Some(format!("gets the working copy {version}, since `{reference}` admits no stable version"));
+            return Some(format!(
+                "gets the working copy {version}, since `{reference}` admits no stable version"
+            ));
         }
     }
     None

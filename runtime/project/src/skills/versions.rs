@@ -27,7 +27,8 @@ impl VersionChoice {
     pub(crate) fn references(&self) -> Result<Vec<SkillRef>> {
         let parse = |typed: &String| match SkillRef::exact_or_range(typed).map_err(Error::usage)? {
             SkillRef { range: None, .. } => {
-                Err(Error::usage(format!("`--use {typed}` names no version")).help("write `--use ID@VERSION`"))
+                Err(Error::usage(format!("`--use {typed}` names no version"))
+                    .help("write `--use ID@VERSION`"))
             }
             reference => Ok(reference),
         };
@@ -54,7 +55,11 @@ pub(crate) struct Versions<'a> {
 }
 
 impl<'a> Versions<'a> {
-    pub(crate) fn usual(project: &'a Project, catalog: &'a Catalog<'a>, registry: &'a Registry) -> Self {
+    pub(crate) fn usual(
+        project: &'a Project,
+        catalog: &'a Catalog<'a>,
+        registry: &'a Registry,
+    ) -> Self {
         Self {
             project,
             catalog,
@@ -73,12 +78,30 @@ impl<'a> Versions<'a> {
     pub(crate) fn explain_absence(&self, reference: &SkillRef) -> (String, Option<String>) {
         let id = &reference.id;
         let on_disk: Vec<_> = self.catalog.versions(id).map(ToString::to_string).collect();
-        let published: Vec<_> = self.registry.releases(id).map(|it| it.release.version.to_string()).collect();
-        if self.catalog.plain(&SkillRef { id: id.clone(), range: None }).is_some() {
-            let help = "leave the range out, or give it a version in a `skill.yaml` beside its SKILL.md";
-            return (format!("`{id}` is a plain skill, whose version is 0.0.0"), Some(help.to_owned()));
+        let published: Vec<_> = self
+            .registry
+            .releases(id)
+            .map(|it| it.release.version.to_string())
+            .collect();
+        if self
+            .catalog
+            .plain(&SkillRef {
+                id: id.clone(),
+                range: None,
+            })
+            .is_some()
+        {
+            let help =
+                "leave the range out, or give it a version in a `skill.yaml` beside its SKILL.md";
+            return (
+                format!("`{id}` is a plain skill, whose version is 0.0.0"),
+                Some(help.to_owned()),
+            );
         } else if on_disk.is_empty() && published.is_empty() {
-            return (format!("there is no skill `{id}`"), suggest::advice(id.as_str(), self.skill_ids()));
+            return (
+                format!("there is no skill `{id}`"),
+                suggest::advice(id.as_str(), self.skill_ids()),
+            );
         }
         let help = match self.registry.highest(reference) {
             Some(it) => format!(
@@ -92,7 +115,10 @@ impl<'a> Versions<'a> {
                 .collect::<Vec<_>>()
                 .join("; "),
         };
-        (format!("no version of `{id}` matches `{reference}`"), Some(help))
+        (
+            format!("no version of `{id}` matches `{reference}`"),
+            Some(help),
+        )
     }
 
     /// The working copy, if it is the very same, since its diagnostics have files to point at.
@@ -104,20 +130,27 @@ impl<'a> Versions<'a> {
         report: &Report,
     ) -> Option<Arc<Prepared>> {
         let (release, folder) = (&published.release, self.catalog.highest(wanted));
-        let Some(folder) = folder.filter(|folder| folder.descriptor.version >= release.version) else {
+        let Some(folder) = folder.filter(|folder| folder.descriptor.version >= release.version)
+        else {
             return published.prepare(mention, report);
         };
         let is_newer = folder.descriptor.version > release.version;
         if !is_newer
-            && self.catalog.load(folder, &Report::default()).is_some_and(|it| it.skill.digest == release.digest)
+            && self
+                .catalog
+                .load(folder, &Report::default())
+                .is_some_and(|it| it.skill.digest == release.digest)
         {
             return self.catalog.load(folder, report);
         }
         if self.rolled_back_as(folder, true).is_some() {
             return published.prepare(mention, report);
         }
-        let copy =
-            if is_newer { format!("is newer ({})", folder.descriptor.version) } else { "has been edited".to_owned() };
+        let copy = if is_newer {
+            format!("is newer ({})", folder.descriptor.version)
+        } else {
+            "has been edited".to_owned()
+        };
         let note = format!(
             "`{}` is the published {}, although its working copy {copy}; `--working-copy` takes that",
             release.id, release.version
@@ -127,7 +160,12 @@ impl<'a> Versions<'a> {
     }
 
     /// `--use` takes any version, even one that has been rolled back.
-    fn forced_skill(&self, forced: &SkillRef, mention: &Span, report: &Report) -> Option<Arc<Prepared>> {
+    fn forced_skill(
+        &self,
+        forced: &SkillRef,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Arc<Prepared>> {
         let folder = self.catalog.highest(forced);
         if let Some(published) = self.registry.highest(forced)
             && (folder.is_none() || !self.working_copy)
@@ -141,7 +179,12 @@ impl<'a> Versions<'a> {
     }
 
     /// Takes the highest version on disk that has not been rolled back.
-    fn skill_on_disk(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Arc<Prepared>> {
+    fn skill_on_disk(
+        &self,
+        reference: &SkillRef,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Arc<Prepared>> {
         let mut passed_over = None;
         for folder in self.catalog.admitted(reference) {
             let Some(version) = self.rolled_back_as(folder, self.working_copy) else {
@@ -150,7 +193,8 @@ impl<'a> Versions<'a> {
             passed_over.get_or_insert(version);
         }
 
-        let Some(version) = passed_over.or_else(|| self.registry.rolled_back_within(reference)) else {
+        let Some(version) = passed_over.or_else(|| self.registry.rolled_back_within(reference))
+        else {
             return self.plain_skill(reference, mention, report);
         };
         let id = &reference.id;
@@ -162,13 +206,19 @@ impl<'a> Versions<'a> {
         };
         let help = format!("{remedy}; only `--use {id}@{version}` still runs it");
         report.add(Diagnostic::error(Code::UnknownSkill, message, mention).help(help));
-        self.refused.borrow_mut().insert((id.clone(), version.clone()));
+        self.refused
+            .borrow_mut()
+            .insert((id.clone(), version.clone()));
         None
     }
 
     fn rolled_back_as(&self, folder: &Folder, allows_edits: bool) -> Option<&'a Version> {
         // A folder is read whole only if its skill has had a rollback.
-        if !self.registry.courses(&folder.descriptor.id).any(|course| course.state == State::RolledBack) {
+        if !self
+            .registry
+            .courses(&folder.descriptor.id)
+            .any(|course| course.state == State::RolledBack)
+        {
             return None;
         }
         let copy = self.catalog.load(folder, &Report::default())?;
@@ -176,21 +226,38 @@ impl<'a> Versions<'a> {
     }
 
     /// This is the last place to look, so it reports a skill that is not there either.
-    fn plain_skill(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Arc<Prepared>> {
+    fn plain_skill(
+        &self,
+        reference: &SkillRef,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Arc<Prepared>> {
         if let Some(plain) = self.catalog.plain(reference) {
             return self.catalog.load_plain(plain, report);
         }
         let (message, help) = self.explain_absence(reference);
-        report.add(Diagnostic { help, ..Diagnostic::error(Code::UnknownSkill, message, mention) });
+        report.add(Diagnostic {
+            help,
+            ..Diagnostic::error(Code::UnknownSkill, message, mention)
+        });
         None
     }
 }
 
 impl Library for Versions<'_> {
     fn skill_ids(&self) -> Vec<SkillId> {
-        let stable =
-            self.registry.ids().filter(|&id| self.registry.stable(&SkillRef { id: id.clone(), range: None }).is_some());
-        let plain = self.catalog.plain_skills().map(|skill| SkillId::plain(&skill.name));
+        let stable = self.registry.ids().filter(|&id| {
+            self.registry
+                .stable(&SkillRef {
+                    id: id.clone(),
+                    range: None,
+                })
+                .is_some()
+        });
+        let plain = self
+            .catalog
+            .plain_skills()
+            .map(|skill| SkillId::plain(&skill.name));
         self.catalog
             .ids()
             .chain(stable)
@@ -207,27 +274,41 @@ impl Library for Versions<'_> {
             (turn, _) => Ok(turn.cloned().unwrap_or_default()),
         };
         let turn =
-            report.keep(turn.map_err(|error| Diagnostic::error(Code::UnknownSkill, error.to_string(), mention)))?;
+            report.keep(turn.map_err(|error| {
+                Diagnostic::error(Code::UnknownSkill, error.to_string(), mention)
+            }))?;
         turn.into_skill(prompt, mention, report)
     }
 
     fn workflow(&self, name: &str, mention: &Span, report: &Report) -> Option<Workflow> {
         let path = self.project.workflow_file(name).map_err(|error| {
-            let help = if let Error::Usage { help, .. } = &error { help.clone() } else { None };
-            Diagnostic { help, ..Diagnostic::error(Code::UnknownWorkflow, error.to_string(), mention) }
+            let help = if let Error::Usage { help, .. } = &error {
+                help.clone()
+            } else {
+                None
+            };
+            Diagnostic {
+                help,
+                ..Diagnostic::error(Code::UnknownWorkflow, error.to_string(), mention)
+            }
         });
         self.project.read_workflow(&report.keep(path)?, report)
     }
 
     fn skill(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Resolved> {
-        let admitted =
-            self.substitutes.iter().filter(|it| *it.skill.id() == reference.id && reference.admits(&it.skill.version));
+        let admitted = self
+            .substitutes
+            .iter()
+            .filter(|it| *it.skill.id() == reference.id && reference.admits(&it.skill.version));
         if let Some(substitute) = admitted.max_by_key(|it| &it.skill.version) {
             return Some(Resolved::new(Arc::clone(substitute), Arm::Forced));
         }
 
         if let Some(forced) = self.forced.iter().rfind(|forced| forced.id == reference.id) {
-            return Some(Resolved::new(self.forced_skill(forced, mention, report)?, Arm::Forced));
+            return Some(Resolved::new(
+                self.forced_skill(forced, mention, report)?,
+                Arm::Forced,
+            ));
         }
 
         if !self.working_copy
@@ -235,13 +316,24 @@ impl Library for Versions<'_> {
         {
             let candidate = self.published(candidate, reference, mention, report);
             let prepared = stable.prepare(mention, report)?;
-            return Some(Resolved { prepared, arm: Arm::Stable, rollout: Some(rollout), candidate });
+            return Some(Resolved {
+                prepared,
+                arm: Arm::Stable,
+                rollout: Some(rollout),
+                candidate,
+            });
         }
 
         let prefers_disk = self.working_copy && self.catalog.highest(reference).is_some();
         if !prefers_disk && let Some(stable) = self.registry.stable(reference) {
-            return Some(Resolved::new(self.published(stable, reference, mention, report)?, Arm::Stable));
+            return Some(Resolved::new(
+                self.published(stable, reference, mention, report)?,
+                Arm::Stable,
+            ));
         }
-        Some(Resolved::new(self.skill_on_disk(reference, mention, report)?, Arm::WorkingCopy))
+        Some(Resolved::new(
+            self.skill_on_disk(reference, mention, report)?,
+            Arm::WorkingCopy,
+        ))
     }
 }

@@ -23,7 +23,10 @@ use crate::{Error, Project, Result};
 impl Project {
     pub(crate) fn executor(&self, config: &Config, plan: &Plan) -> Result<Executor> {
         let (adapters, mut capabilities) = (Adapters::new(config), HashMap::new());
-        for (name, capability) in config.capabilities.iter().filter(|(name, _)| plan.uses.capabilities.contains(*name))
+        for (name, capability) in config
+            .capabilities
+            .iter()
+            .filter(|(name, _)| plan.uses.capabilities.contains(*name))
         {
             capabilities.insert(name.clone(), self.capability(capability, &adapters)?);
         }
@@ -35,22 +38,43 @@ impl Project {
     /// What keeps any model or capability from being used here, without trying one.
     pub(crate) fn unusable_adapters(&self, config: &Config) -> Vec<Error> {
         let adapters = Adapters::new(config);
-        let models = config.models.iter().filter_map(|(name, model)| self.model(name, model, &adapters).err());
-        models.chain(config.capabilities.values().filter_map(|it| self.capability(it, &adapters).err())).collect()
+        let models = config
+            .models
+            .iter()
+            .filter_map(|(name, model)| self.model(name, model, &adapters).err());
+        models
+            .chain(
+                config
+                    .capabilities
+                    .values()
+                    .filter_map(|it| self.capability(it, &adapters).err()),
+            )
+            .collect()
     }
 
     /// A machine that leaves its runs to workers needs neither keys nor tools.
     pub(crate) fn driving_executor(&self, config: &Config, plan: &Plan) -> Result<Executor> {
-        if self.dispatcher()?.is_some() { Ok(Executor::default()) } else { self.executor(config, plan) }
+        if self.dispatcher()?.is_some() {
+            Ok(Executor::default())
+        } else {
+            self.executor(config, plan)
+        }
     }
 
-    pub(crate) fn capability(&self, config: &CapabilityConfig, adapters: &Adapters<'_>) -> Result<engine::Binding> {
+    pub(crate) fn capability(
+        &self,
+        config: &CapabilityConfig,
+        adapters: &Adapters<'_>,
+    ) -> Result<engine::Binding> {
         let adapter = match self.registered.capabilities.get(&config.contract.name) {
             Some(registered) => Arc::clone(registered),
             None => adapters.capability(config, self)?,
         };
         let adapter = adapters.redactor.seal_capability(adapter);
-        Ok(engine::Binding { adapter, timeout: config.options.timeout })
+        Ok(engine::Binding {
+            adapter,
+            timeout: config.options.timeout,
+        })
     }
 
     /// It cannot reach any of the project's capabilities.
@@ -60,11 +84,22 @@ impl Project {
 
     fn executor_with(&self, adapters: &Adapters<'_>, plan: &Plan) -> Result<Executor> {
         let (config, mut executor) = (adapters.config, Executor::default());
-        for name in built_in::ALL.into_iter().filter(|name| plan.uses.capabilities.contains(*name)) {
-            executor.capabilities.insert(name.to_owned(), BuiltIn::bind(name, self, config, plan));
+        for name in built_in::ALL
+            .into_iter()
+            .filter(|name| plan.uses.capabilities.contains(*name))
+        {
+            executor
+                .capabilities
+                .insert(name.to_owned(), BuiltIn::bind(name, self, config, plan));
         }
-        for (name, model) in config.models.iter().filter(|(name, _)| plan.uses.models.contains(*name)) {
-            executor.models.insert(name.clone(), self.model(name, model, adapters)?);
+        for (name, model) in config
+            .models
+            .iter()
+            .filter(|(name, _)| plan.uses.models.contains(*name))
+        {
+            executor
+                .models
+                .insert(name.clone(), self.model(name, model, adapters)?);
         }
         Ok(executor)
     }
@@ -94,53 +129,95 @@ impl<'a> Adapters<'a> {
     /// Every secret of the project is redacted, also those of bindings that a plan does not use.
     pub(crate) fn new(config: &'a Config) -> Self {
         let redactor = secrets::redactor_of_keys(config);
-        let environment = Environment::new(secrets::of_bindings(config), &config.settings.vars["vars"], &redactor);
+        let environment = Environment::new(
+            secrets::of_bindings(config),
+            &config.settings.vars["vars"],
+            &redactor,
+        );
 
         let mut servers = HashMap::new();
         for (name, server) in &config.servers {
             if let Some(transport) = &server.transport {
-                servers.insert(name.as_str(), McpServer::new(name, transport.clone(), &environment));
+                servers.insert(
+                    name.as_str(),
+                    McpServer::new(name, transport.clone(), &environment),
+                );
             }
         }
-        Self { config, environment, redactor, servers }
+        Self {
+            config,
+            environment,
+            redactor,
+            servers,
+        }
     }
 
     pub(crate) fn server(&self, name: &str) -> Result<&Arc<McpServer>> {
         self.servers.get(name).ok_or_else(|| unreadable(name))
     }
 
-    fn capability(&self, capability: &CapabilityConfig, project: &Project) -> Result<Arc<dyn Capability>> {
+    fn capability(
+        &self,
+        capability: &CapabilityConfig,
+        project: &Project,
+    ) -> Result<Arc<dyn Capability>> {
         let name = &capability.contract.name;
         require_variables(name, &capability.written, self.config)?;
 
         let environment = Arc::clone(&self.environment);
         let options = capability.options.clone();
-        Ok(match capability.binding.as_ref().ok_or_else(|| unreadable(name))? {
-            Binding::Registered => return Err(registered::absent(name, "with_capability")),
-            Binding::Http(request) => Arc::new(Http::new((**request).clone(), options, &environment)),
-            Binding::Command(program) => Arc::new(Command { program: program.clone(), options, environment }),
-            Binding::Files(files) => {
-                Arc::new(GuardedFiles { files: files.clone(), guard: Arc::new(project.file_guard(self.config)) })
-            }
-            Binding::Mcp { server, tool } => {
-                if let Some(server) = self.config.servers.get(server) {
-                    require_variables(name, &server.written, self.config)?;
+        Ok(
+            match capability
+                .binding
+                .as_ref()
+                .ok_or_else(|| unreadable(name))?
+            {
+                Binding::Registered => return Err(registered::absent(name, "with_capability")),
+                Binding::Http(request) => {
+                    Arc::new(Http::new((**request).clone(), options, &environment))
                 }
-                Arc::new(Mcp { server: Arc::clone(self.server(server)?), tool: tool.clone(), options })
-            }
-        })
+                Binding::Command(program) => Arc::new(Command {
+                    program: program.clone(),
+                    options,
+                    environment,
+                }),
+                Binding::Files(files) => Arc::new(GuardedFiles {
+                    files: files.clone(),
+                    guard: Arc::new(project.file_guard(self.config)),
+                }),
+                Binding::Mcp { server, tool } => {
+                    if let Some(server) = self.config.servers.get(server) {
+                        require_variables(name, &server.written, self.config)?;
+                    }
+                    Arc::new(Mcp {
+                        server: Arc::clone(self.server(server)?),
+                        tool: tool.clone(),
+                        options,
+                    })
+                }
+            },
+        )
     }
 }
 
 /// Refuses a binding that lacks a value.
 pub(crate) fn require_variables(owner: &str, written: &Node, config: &Config) -> Result<()> {
-    let secrets = members(written, "secrets").into_iter().filter(|(name, _)| variable(name).is_none());
-    let vars = members(written, "vars").into_iter().filter(|(name, _)| config.settings.vars["vars"][name].is_null());
-    let Some((name, _)) = secrets.chain(vars).find(|(_, is_needed)| *is_needed) else { return Ok(()) };
-    Err(Error::usage(format!("`{owner}` needs the environment variable `{name}`, which is not set"))
-        .help(format!("export {name}=…")))
+    let secrets = members(written, "secrets")
+        .into_iter()
+        .filter(|(name, _)| variable(name).is_none());
+    let vars = members(written, "vars")
+        .into_iter()
+        .filter(|(name, _)| config.settings.vars["vars"][name].is_null());
+    let Some((name, _)) = secrets.chain(vars).find(|(_, is_needed)| *is_needed) else {
+        return Ok(());
+    };
+    Err(Error::usage(format!(
+        "`{owner}` needs the environment variable `{name}`, which is not set"
+    ))
+    .help(format!("export {name}=…")))
 }
 
 fn unreadable(name: &str) -> Error {
-    Error::usage(format!("`{name}` has mistakes in `stipule.yaml`")).help("`stipule check` shows them")
+    Error::usage(format!("`{name}` has mistakes in `stipule.yaml`"))
+        .help("`stipule check` shows them")
 }

@@ -21,7 +21,8 @@ use crate::{Project, Result};
 
 const AGENT_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// Each model is made once for as long as its settings stay the same, so that all runs share its limits.
+/// Each model is made once for as long as its settings stay the same, so that all runs share its
+/// limits.
 pub(crate) type SharedModels = Mutex<HashMap<String, SharedModel>>;
 
 pub(crate) struct SharedModel {
@@ -36,13 +37,22 @@ impl SharedModel {
             return Arc::clone(&self.model);
         }
 
-        let gateway = KeySharing::new(Arc::clone(&self.model.gateway), &self.redactor, &adapters.redactor);
+        let gateway = KeySharing::new(
+            Arc::clone(&self.model.gateway),
+            &self.redactor,
+            &adapters.redactor,
+        );
         Arc::new(self.model.behind(Arc::new(gateway)))
     }
 }
 
 impl Project {
-    pub(crate) fn model(&self, name: &str, config: &ModelConfig, adapters: &Adapters<'_>) -> Result<Arc<Model>> {
+    pub(crate) fn model(
+        &self,
+        name: &str,
+        config: &ModelConfig,
+        adapters: &Adapters<'_>,
+    ) -> Result<Arc<Model>> {
         let mut shared = self.models.lock().unwrap_or_else(PoisonError::into_inner);
         let written = config.written.to_json();
 
@@ -55,12 +65,21 @@ impl Project {
         }
 
         let redactor = redactor_for(config, adapters);
-        let mut model = Model::new(self.gateway(name, config, adapters, &redactor)?, config.terms.clone());
+        let mut model = Model::new(
+            self.gateway(name, config, adapters, &redactor)?,
+            config.terms.clone(),
+        );
         if let Some(list_price) = config.list_price() {
-            model = model.with_list_price(move |tokens, reported, time| list_price.cost(tokens, reported, time));
+            model = model.with_list_price(move |tokens, reported, time| {
+                list_price.cost(tokens, reported, time)
+            });
         }
 
-        let made = SharedModel { written, redactor, model: Arc::new(model) };
+        let made = SharedModel {
+            written,
+            redactor,
+            model: Arc::new(model),
+        };
         let model = made.for_use_with(config, adapters);
         shared.insert(name.to_owned(), made);
         Ok(model)
@@ -84,15 +103,25 @@ impl Project {
             Reach::Remote(settings) => {
                 let scope = credentials::scope(config, adapters.config, redactor);
                 let mut settings = settings.clone();
-                settings.headers.extend(credentials::secret_headers(name, config, &scope)?);
+                settings
+                    .headers
+                    .extend(credentials::secret_headers(name, config, &scope)?);
                 let key = credentials::key_command(name, config, &scope, settings.timeout)?.or(key);
 
                 // It redacts by itself, since it also streams its text to observers.
-                Ok(Arc::new(Remote::new(settings, key, redactor.clone(), Arc::clone(&self.observer))))
+                Ok(Arc::new(Remote::new(
+                    settings,
+                    key,
+                    redactor.clone(),
+                    Arc::clone(&self.observer),
+                )))
             }
-            Reach::Embedded(embedded) => {
-                Ok(redactor.seal_gateway(self.embedded(config.requested(), embedded, key, redactor)?))
-            }
+            Reach::Embedded(embedded) => Ok(redactor.seal_gateway(self.embedded(
+                config.requested(),
+                embedded,
+                key,
+                redactor,
+            )?)),
             Reach::Command { program, timeout } => Ok(redactor.seal_gateway(Arc::new(Agent {
                 program: program.clone(),
                 environment: Arc::clone(&adapters.environment),
@@ -111,8 +140,10 @@ impl Project {
         _: Option<stipule_models::Key>,
         _: &Redactor,
     ) -> Result<Arc<dyn Gateway>> {
-        Err(crate::Error::usage("this stipule was built without the embedded model")
-            .help("build it with `--features embedded`"))
+        Err(
+            crate::Error::usage("this stipule was built without the embedded model")
+                .help("build it with `--features embedded`"),
+        )
     }
 }
 

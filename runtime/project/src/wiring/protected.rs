@@ -14,8 +14,13 @@ use crate::config::{Binding, Config, Reach};
 use crate::skills::Catalog;
 
 /// The folders that every project reads, whatever its `skill_paths`.
-const FOLDERS: [&str; 5] =
-    ["workflows", "schemas", atskills::FOLDER, "skills/specializations", "bazinga/templates/specializations"];
+const FOLDERS: [&str; 5] = [
+    "workflows",
+    "schemas",
+    atskills::FOLDER,
+    "skills/specializations",
+    "bazinga/templates/specializations",
+];
 /// The keys that name a schema's file, in any document.
 const SCHEMA_KEYS: [&str; 3] = ["input_schema", "output_schema", "$ref"];
 /// The keys of a skill's descriptor that name its other files.
@@ -27,7 +32,10 @@ impl Project {
         let programs = programs(config);
         let vars = config.settings.vars.clone();
         // The guard may be kept by the settled configuration, which it must not keep alive in turn.
-        let project = Self { settled: None, ..self.clone() };
+        let project = Self {
+            settled: None,
+            ..self.clone()
+        };
 
         Guard::new(self.root(), move || {
             let files = &project.files;
@@ -94,7 +102,9 @@ fn add_folders(read_only: &mut ReadOnly, files: &Files, skill_paths: &[String]) 
 
 /// Protects the files that a skill names outside its own folder.
 fn add_skill_files(read_only: &mut ReadOnly, files: &Files, descriptor: &Path) {
-    let Some(document) = read(files, descriptor) else { return };
+    let Some(document) = read(files, descriptor) else {
+        return;
+    };
 
     let mut pending: Vec<_> = SKILL_KEYS.iter().map(|key| &document[key]).collect();
     while let Some(value) = pending.pop() {
@@ -106,7 +116,11 @@ fn add_skill_files(read_only: &mut ReadOnly, files: &Files, descriptor: &Path) {
             }
             Value::Array(items) => pending.extend(items),
             // The arguments of a context call are data, even if they name a file.
-            Value::Object(map) => pending.extend(map.iter().filter(|(key, _)| *key != "with").map(|(_, item)| item)),
+            Value::Object(map) => pending.extend(
+                map.iter()
+                    .filter(|(key, _)| *key != "with")
+                    .map(|(_, item)| item),
+            ),
             _ => {}
         }
     }
@@ -116,10 +130,14 @@ fn add_skill_files(read_only: &mut ReadOnly, files: &Files, descriptor: &Path) {
 fn add_schemas(read_only: &mut ReadOnly, files: &Files, mut pending: Vec<PathBuf>) {
     let mut seen = HashSet::new();
     while let Some(path) = pending.pop() {
-        let Some(document) = read(files, &path) else { continue };
+        let Some(document) = read(files, &path) else {
+            continue;
+        };
         for name in schema_names(&document) {
             for schema in existing(files, &path, name) {
-                let Ok(real) = files.root().join(&schema).canonicalize() else { continue };
+                let Ok(real) = files.root().join(&schema).canonicalize() else {
+                    continue;
+                };
                 if seen.insert(real.clone()) {
                     read_only.add(&real);
                     pending.push(schema);
@@ -151,9 +169,13 @@ fn read(files: &Files, path: &Path) -> Option<Value> {
     Some(document.to_json())
 }
 
-/// Returns the files that a name in `document` can mean: beside that document, or from the project's root.
+/// Returns the files that a name in `document` can mean: beside that document, or from the
+/// project's root.
 fn existing(files: &Files, document: &Path, name: &str) -> Vec<PathBuf> {
     let name = name.replace('\\', "/");
     let candidates = [document.with_file_name(&name), PathBuf::from(&name)];
-    candidates.into_iter().filter(|path| files.root().join(path).is_file()).collect()
+    candidates
+        .into_iter()
+        .filter(|path| files.root().join(path).is_file())
+        .collect()
 }

@@ -9,7 +9,10 @@ use crate::config::{Config, ModelConfig, Reach, from_environment, members};
 
 /// Returns each `secrets.NAME` that a binding reads, and that is set.
 pub(super) fn of_bindings(config: &Config) -> Map<String, Value> {
-    let capabilities = config.capabilities.values().map(|capability| &capability.written);
+    let capabilities = config
+        .capabilities
+        .values()
+        .map(|capability| &capability.written);
     let servers = config.servers.values().map(|server| &server.written);
     let models = config.models.values().map(|model| &model.written);
 
@@ -32,19 +35,32 @@ pub(super) fn redactor_of_keys(config: &Config) -> Redactor {
         add_model(&redactor, model);
     }
 
-    for secret in config.backend.secret_variables().filter_map(|name| from_environment(name)) {
+    for secret in config
+        .backend
+        .secret_variables()
+        .filter_map(|name| from_environment(name))
+    {
         redactor.add(&secret);
     }
 
     let operator = TokenConfig::of_operator(String::new());
-    for token in config.tokens.iter().chain([&operator]).filter_map(TokenConfig::secret) {
+    for token in config
+        .tokens
+        .iter()
+        .chain([&operator])
+        .filter_map(TokenConfig::secret)
+    {
         redactor.add(&token);
     }
     redactor
 }
 
 pub(super) fn add_model(redactor: &Redactor, model: &ModelConfig) {
-    for key in model.key_variables.iter().filter_map(|name| from_environment(name)) {
+    for key in model
+        .key_variables
+        .iter()
+        .filter_map(|name| from_environment(name))
+    {
         redactor.add_key(&key);
     }
 

@@ -35,25 +35,41 @@ pub struct AtSkills<'a> {
 impl<'a> AtSkills<'a> {
     /// With the cache that the environment names.
     pub fn new(files: &'a Files, tell: Tell<'a>) -> Self {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let caches = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let variable = |name| {
+            std::env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
+        let caches =
+            || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
         let cache = variable("ATSKILLS_CACHE").or_else(|| Some(caches()?.join("atskills")));
-        Self { files, cache: cache.and_then(|cache| std::path::absolute(cache).ok()), tell }
+        Self {
+            files,
+            cache: cache.and_then(|cache| std::path::absolute(cache).ok()),
+            tell,
+        }
     }
 
     /// The project's own folder answers first, whatever the form of the address.
     pub fn resolve(&self, address: &Address) -> Result<Resolved> {
         let saved = self.saved_folder(address);
-        if !address.is_fetched() || saved.as_ref().is_some_and(|folder| self.is_whole_copy(folder)) {
+        if !address.is_fetched()
+            || saved
+                .as_ref()
+                .is_some_and(|folder| self.is_whole_copy(folder))
+        {
             return self.resolve_offline(address);
         }
-        let remote =
-            self.cached(address).and_then(|copy| Resolved::read(self, address, &copy.folder, Some(copy.revision)));
+        let remote = self
+            .cached(address)
+            .and_then(|copy| Resolved::read(self, address, &copy.folder, Some(copy.revision)));
         match (remote, saved) {
             (remote, None) => remote,
             (Ok(remote), Some(_)) => Ok(remote.overlaid(self.resolve_offline(address)?)),
             (Err(why), Some(_)) => {
-                self.warn(format!("only the saved skills of `{address}` are given: {why}"));
+                self.warn(format!(
+                    "only the saved skills of `{address}` are given: {why}"
+                ));
                 self.resolve_offline(address)
             }
         }
@@ -61,7 +77,11 @@ impl<'a> AtSkills<'a> {
 
     /// Otherwise it only leads to the copies below it, and says nothing of their siblings.
     fn is_whole_copy(&self, folder: &Path) -> bool {
-        self.saved_revision(folder).is_some() || self.skills_in(folder).iter().any(|file| file.parent() == Some(folder))
+        self.saved_revision(folder).is_some()
+            || self
+                .skills_in(folder)
+                .iter()
+                .any(|file| file.parent() == Some(folder))
     }
 
     /// The same, from what is on this machine already.
@@ -69,47 +89,81 @@ impl<'a> AtSkills<'a> {
         if let Some(folder) = self.saved_folder(address) {
             return Resolved::read(self, address, &folder, self.saved_revision(&folder));
         }
-        let cache = self.cache.as_ref().filter(|_| address.is_fetched()).ok_or_else(|| self.absence(address))?;
-        Resolved::read(self, address, &cache.join(address.disk_path()), cache::stamped_revision(cache, address))
+        let cache = self
+            .cache
+            .as_ref()
+            .filter(|_| address.is_fetched())
+            .ok_or_else(|| self.absence(address))?;
+        Resolved::read(
+            self,
+            address,
+            &cache.join(address.disk_path()),
+            cache::stamped_revision(cache, address),
+        )
     }
 
     /// Relative to the project, and in whatever letter case it has on disk.
     fn saved_folder(&self, address: &Address) -> Option<PathBuf> {
         let step = |folders: Vec<PathBuf>, segment: &String| {
             let has_name = |path: &PathBuf| {
-                path.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase() == segment.to_lowercase())
+                path.file_name().is_some_and(|name| {
+                    name.to_string_lossy().to_lowercase() == segment.to_lowercase()
+                })
             };
-            let mut found: Vec<_> =
-                folders.iter().flat_map(|folder| self.files.list(folder)).filter(has_name).collect();
+            let mut found: Vec<_> = folders
+                .iter()
+                .flat_map(|folder| self.files.list(folder))
+                .filter(has_name)
+                .collect();
             found.sort_by_key(|path| !path.ends_with(segment));
             found
         };
-        let folders = address.segments().iter().fold(vec![PathBuf::from(FOLDER)], step);
-        folders.into_iter().find(|folder| !self.skills_in(folder).is_empty())
+        let folders = address
+            .segments()
+            .iter()
+            .fold(vec![PathBuf::from(FOLDER)], step);
+        folders
+            .into_iter()
+            .find(|folder| !self.skills_in(folder).is_empty())
     }
 
     /// The SKILL.md of each outermost skill at or below a folder.
     fn skills_in(&self, folder: &Path) -> Vec<PathBuf> {
         let mut walk = crate::skills::Walk::new(self.files.root());
         walk.enter(folder);
-        walk.found.into_iter().filter_map(|found| found.skill_file).collect()
+        walk.found
+            .into_iter()
+            .filter_map(|found| found.skill_file)
+            .collect()
     }
 
     fn absence(&self, address: &Address) -> Error {
-        let paths = self.local_skills().into_iter().map(|(address, _)| address.disk_path());
+        let paths = self
+            .local_skills()
+            .into_iter()
+            .map(|(address, _)| address.disk_path());
         let advice = stipule_contracts::suggest::closest(&address.disk_path(), paths)
             .map(|meant| format!("; did you mean `{meant}`?"));
         let place = format!("there is no skill at `{FOLDER}/{}`", address.disk_path());
         Error::Failed(match address.is_on_hub() {
-            true => format!("no hub is configured, so `{address}` can only be a saved copy, and {place}"),
-            false => format!("`{address}` is not found: {place}{}", advice.unwrap_or_default()),
+            true => format!(
+                "no hub is configured, so `{address}` can only be a saved copy, and {place}"
+            ),
+            false => format!(
+                "`{address}` is not found: {place}{}",
+                advice.unwrap_or_default()
+            ),
         })
     }
 
     /// Each skill in the project's folder, with its SKILL.md.
     pub fn local_skills(&self) -> Vec<(Address, PathBuf)> {
-        let addressed =
-            |file: PathBuf| Some((Address::of_folder(&Files::show(file.parent()?.strip_prefix(FOLDER).ok()?)), file));
+        let addressed = |file: PathBuf| {
+            Some((
+                Address::of_folder(&Files::show(file.parent()?.strip_prefix(FOLDER).ok()?)),
+                file,
+            ))
+        };
         self.skills_in(Path::new(FOLDER))
             .into_iter()
             .filter_map(addressed)
@@ -117,7 +171,8 @@ impl<'a> AtSkills<'a> {
             .collect()
     }
 
-    /// A place to write to. Its folders are made, and none of them may be a link out of the project.
+    /// A place to write to. Its folders are made, and none of them may be a link out of the
+    /// project.
     fn writable(&self, path: &Path) -> Result<PathBuf> {
         let whole = self.files.root().join(path);
         let nearest = whole
@@ -131,7 +186,11 @@ impl<'a> AtSkills<'a> {
                 path.display()
             )));
         }
-        whole.parent().map(std::fs::create_dir_all).transpose().map_err(cannot_write(path))?;
+        whole
+            .parent()
+            .map(std::fs::create_dir_all)
+            .transpose()
+            .map_err(cannot_write(path))?;
         Ok(whole)
     }
 

@@ -21,18 +21,32 @@ pub struct Resolved {
 
 #[derive(Debug)]
 pub enum Content {
-    Skill { skill: Box<SkillFile>, files: Vec<String> },
+    Skill {
+        skill: Box<SkillFile>,
+        files: Vec<String>,
+    },
     Menu(Vec<(Address, SkillFile)>),
 }
 
 impl Resolved {
-    pub(super) fn read(at: &AtSkills<'_>, address: &Address, folder: &Path, commit: Option<String>) -> Result<Self> {
+    pub(super) fn read(
+        at: &AtSkills<'_>,
+        address: &Address,
+        folder: &Path,
+        commit: Option<String>,
+    ) -> Result<Self> {
         let found = at.skills_in(folder);
-        let within =
-            |file: &PathBuf| Files::show(file.parent().and_then(|own| own.strip_prefix(folder).ok()).unwrap_or(file));
+        let within = |file: &PathBuf| {
+            Files::show(
+                file.parent()
+                    .and_then(|own| own.strip_prefix(folder).ok())
+                    .unwrap_or(file),
+            )
+        };
         let paths: Vec<_> = found.iter().map(within).collect();
         check_count(address, &paths)?;
-        let read = |file: &PathBuf| SkillFile::read(at.files, file).map_err(|mistake| mistake.message);
+        let read =
+            |file: &PathBuf| SkillFile::read(at.files, file).map_err(|mistake| mistake.message);
         let content = match (&found[..], &paths[..]) {
             ([], _) => return Err(at.absence(address)),
             ([file], [path]) if path.is_empty() => Content::Skill {
@@ -41,19 +55,30 @@ impl Resolved {
             },
             _ => {
                 let entry = |(file, path): (&PathBuf, &String)| {
-                    Some((address.below(path), read(file).map_err(|why| at.warn(why)).ok()?))
+                    Some((
+                        address.below(path),
+                        read(file).map_err(|why| at.warn(why)).ok()?,
+                    ))
                 };
                 Content::Menu(found.iter().zip(&paths).filter_map(entry).collect())
             }
         };
-        Ok(Self { address: address.clone(), folder: folder.to_owned(), commit, content })
+        Ok(Self {
+            address: address.clone(),
+            folder: folder.to_owned(),
+            commit,
+            content,
+        })
     }
 
     /// A menu in which saved copies stand for their originals.
     pub(super) fn overlaid(mut self, saved: Self) -> Self {
         if let Content::Menu(entries) = &mut self.content {
             for (address, skill) in saved.into_skills() {
-                match entries.iter_mut().find(|(listed, _)| address.is_within(listed)) {
+                match entries
+                    .iter_mut()
+                    .find(|(listed, _)| address.is_within(listed))
+                {
                     Some((listed, original)) if *listed == address => *original = skill,
                     Some(_) => {}
                     None => entries.push((address, skill)),
@@ -67,8 +92,15 @@ impl Resolved {
     pub fn text(&self) -> String {
         match &self.content {
             Content::Skill { skill, files } => {
-                let heading = if files.is_empty() { "" } else { "\n\nOther files of this skill:" };
-                let files: String = files.iter().map(|file| format!("\n- {}", crate::one_line(file))).collect();
+                let heading = if files.is_empty() {
+                    ""
+                } else {
+                    "\n\nOther files of this skill:"
+                };
+                let files: String = files
+                    .iter()
+                    .map(|file| format!("\n- {}", crate::one_line(file)))
+                    .collect();
                 format!("{}{heading}{files}", skill.source.text().trim_end())
             }
             Content::Menu(entries) => entries
@@ -80,8 +112,15 @@ impl Resolved {
     }
 
     pub fn record(&self) -> ContextSource {
-        let source = ContextSource::of(&self.address.to_string(), &Files::show(&self.folder), &self.text());
-        ContextSource { commit: self.commit.clone(), ..source }
+        let source = ContextSource::of(
+            &self.address.to_string(),
+            &Files::show(&self.folder),
+            &self.text(),
+        );
+        ContextSource {
+            commit: self.commit.clone(),
+            ..source
+        }
     }
 
     pub(super) fn into_skills(self) -> Vec<(Address, SkillFile)> {

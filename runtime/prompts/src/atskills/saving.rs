@@ -1,4 +1,5 @@
-//! Copying a remote skill into the project. A copy is replaced only if it is provably nobody's work.
+//! Copying a remote skill into the project. A copy is replaced only if it is provably nobody's
+//! work.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -29,22 +30,34 @@ pub struct Saved {
 
 impl fmt::Display for Saved {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Saved `{}` to `{}`, at {}.", self.address, self.path, &self.commit[..12])?;
-        self.executables.iter().try_for_each(|file| write!(f, "\nIt has an executable file: {file}"))
+        write!(
+            f,
+            "Saved `{}` to `{}`, at {}.",
+            self.address,
+            self.path,
+            &self.commit[..12]
+        )?;
+        self.executables
+            .iter()
+            .try_for_each(|file| write!(f, "\nIt has an executable file: {file}"))
     }
 }
 
 impl AtSkills<'_> {
     pub fn save(&self, address: &Address) -> Result<Saved> {
         if address.is_on_hub() {
-            return Err(Error::Failed(format!("no hub is configured, so `{address}` cannot be saved")));
+            return Err(Error::Failed(format!(
+                "no hub is configured, so `{address}` cannot be saved"
+            )));
         } else if !address.is_fetched() {
             return Err(Error::Refused(format!(
                 "`{address}` is a path in the project's own `{FOLDER}/`; only a `gh:` address can be saved"
             )));
         }
         let _turn = self.take_turn();
-        let folder = self.saved_folder(address).unwrap_or_else(|| Path::new(FOLDER).join(address.disk_path()));
+        let folder = self
+            .saved_folder(address)
+            .unwrap_or_else(|| Path::new(FOLDER).join(address.disk_path()));
         let conflict = |why| {
             Error::Failed(format!(
                 "conflict: {why}, so nothing was changed. To save anew, move `{}` away first",
@@ -65,7 +78,12 @@ impl AtSkills<'_> {
             return Err(conflict("it was edited meanwhile".to_owned()));
         }
         draft.replace(&place).map_err(cannot_write(&folder))?;
-        Ok(Saved { address: address.to_string(), path: Files::show(&folder), commit: copy.revision, executables })
+        Ok(Saved {
+            address: address.to_string(),
+            path: Files::show(&folder),
+            commit: copy.revision,
+            executables,
+        })
     }
 
     /// The commit that a folder, or a collection above it, was saved from.
@@ -75,17 +93,25 @@ impl AtSkills<'_> {
 
     /// A folder's own address and commit, by the nearest `.source` at or above it.
     fn origin(&self, folder: &Path) -> Option<(Address, String)> {
-        folder.ancestors().take_while(|above| above.starts_with(FOLDER)).find_map(|above| {
-            let (address, commit) = self.stamp(above)?;
-            Some((address.below(&Files::show(folder.strip_prefix(above).ok()?)), commit))
-        })
+        folder
+            .ancestors()
+            .take_while(|above| above.starts_with(FOLDER))
+            .find_map(|above| {
+                let (address, commit) = self.stamp(above)?;
+                Some((
+                    address.below(&Files::show(folder.strip_prefix(above).ok()?)),
+                    commit,
+                ))
+            })
     }
 
     fn stamp(&self, folder: &Path) -> Option<(Address, String)> {
         let source = self.files.read(&folder.join(STAMP)).ok()?;
         let mut lines = source.text().lines().filter(|line| !line.trim().is_empty());
-        let (address, commit) =
-            (lines.next()?.parse().ok().filter(Address::is_fetched)?, lines.next()?.split_once("rev:")?.1.trim());
+        let (address, commit) = (
+            lines.next()?.parse().ok().filter(Address::is_fetched)?,
+            lines.next()?.split_once("rev:")?.1.trim(),
+        );
         is_commit(commit).then(|| (address, commit.to_owned()))
     }
 
@@ -94,39 +120,74 @@ impl AtSkills<'_> {
         let (root, mut ids) = (self.files.root(), BTreeMap::new());
         match root.join(folder).symlink_metadata() {
             Err(_) => return Ok(ids),
-            Ok(found) if !found.is_dir() => return Err(format!("`{}` is a file or a link", folder.display())),
+            Ok(found) if !found.is_dir() => {
+                return Err(format!("`{}` is a file or a link", folder.display()));
+            }
             Ok(_) => {}
         }
         for entry in WalkDir::new(root.join(folder)) {
             let entry = entry.map_err(|error| error.to_string())?;
             if entry.file_type().is_file() {
-                let bytes = fs::read(entry.path())
-                    .map_err(|error| format!("`{}` cannot be read: {error}", entry.path().display()))?;
-                let id = Sha1::new_with_prefix(format!("blob {}\0", bytes.len())).chain_update(bytes).finalize();
-                ids.insert(entry.path().strip_prefix(root).unwrap_or(entry.path()).to_owned(), hex::encode(id));
+                let bytes = fs::read(entry.path()).map_err(|error| {
+                    format!("`{}` cannot be read: {error}", entry.path().display())
+                })?;
+                let id = Sha1::new_with_prefix(format!("blob {}\0", bytes.len()))
+                    .chain_update(bytes)
+                    .finalize();
+                ids.insert(
+                    entry
+                        .path()
+                        .strip_prefix(root)
+                        .unwrap_or(entry.path())
+                        .to_owned(),
+                    hex::encode(id),
+                );
             }
         }
         Ok(ids)
     }
 
-    /// Each file belongs to the nearest `.source` above it, and must be just what that commit holds.
+    /// Each file belongs to the nearest `.source` above it, and must be just what that commit
+    /// holds.
     fn verify(&self, folder: &Path, ids: &BTreeMap<PathBuf, String>) -> Result<(), String> {
-        let stamped = ids.keys().filter(|file| file.ends_with(STAMP)).filter_map(|file| file.parent());
+        let stamped = ids
+            .keys()
+            .filter(|file| file.ends_with(STAMP))
+            .filter_map(|file| file.parent());
         let mut copies = BTreeMap::new();
         for saved in stamped {
-            let nameless = || format!("`{}` names no address and commit", saved.join(STAMP).display());
+            let nameless = || {
+                format!(
+                    "`{}` names no address and commit",
+                    saved.join(STAMP).display()
+                )
+            };
             copies.insert(saved, self.stamp(saved).ok_or_else(nameless)?);
         }
-        copies.extend(self.origin(folder).filter(|_| !ids.is_empty()).map(|origin| (folder, origin)));
-        let owner = |file: &Path| file.ancestors().skip(1).find(|it| copies.contains_key(it)).map(Path::to_owned);
+        copies.extend(
+            self.origin(folder)
+                .filter(|_| !ids.is_empty())
+                .map(|origin| (folder, origin)),
+        );
+        let owner = |file: &Path| {
+            file.ancestors()
+                .skip(1)
+                .find(|it| copies.contains_key(it))
+                .map(Path::to_owned)
+        };
         let mut expected = BTreeMap::new();
         for (&saved, (address, commit)) in &copies {
             let (url, path) = address.repository();
             let blobs = Repository::new(url).and_then(|repository| repository.files(commit, &path));
             let blobs = blobs.map_err(|why| {
-                format!("`{}` cannot be compared with the commit that it was saved from ({why})", saved.display())
+                format!(
+                    "`{}` cannot be compared with the commit that it was saved from ({why})",
+                    saved.display()
+                )
             })?;
-            let files = blobs.into_iter().map(|blob| (saved.join(blob.path), blob.id));
+            let files = blobs
+                .into_iter()
+                .map(|blob| (saved.join(blob.path), blob.id));
             expected.extend(files.filter(|(file, _)| owner(file).as_deref() == Some(saved)));
         }
         for (file, id) in ids.iter().filter(|(file, _)| !file.ends_with(STAMP)) {
@@ -138,7 +199,9 @@ impl AtSkills<'_> {
             };
             return Err(format!("`{}` {why}", file.display()));
         }
-        expected.keys().next().map_or(Ok(()), |file| Err(format!("`{}` has been removed", file.display())))
+        expected.keys().next().map_or(Ok(()), |file| {
+            Err(format!("`{}` has been removed", file.display()))
+        })
     }
 }
 
@@ -146,7 +209,11 @@ impl AtSkills<'_> {
 fn duplicate(from: &Path, to: &Path) -> std::io::Result<Vec<String>> {
     let mut executables = Vec::new();
     let is_content = |entry: &DirEntry| entry.file_name() != ".git" && entry.file_name() != STAMP;
-    for entry in WalkDir::new(from).sort_by_file_name().into_iter().filter_entry(is_content) {
+    for entry in WalkDir::new(from)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(is_content)
+    {
         let entry = entry?;
         let path = entry.path().strip_prefix(from).unwrap_or(entry.path());
         if entry.file_type().is_dir() {
@@ -164,11 +231,24 @@ fn duplicate(from: &Path, to: &Path) -> std::io::Result<Vec<String>> {
 
 /// No link comes from upstream, so any in a copy is the user's own.
 fn keep_links(old: &Path, new: &Path) -> Result<(), String> {
-    for link in WalkDir::new(old).into_iter().flatten().filter(DirEntry::path_is_symlink) {
+    for link in WalkDir::new(old)
+        .into_iter()
+        .flatten()
+        .filter(DirEntry::path_is_symlink)
+    {
         let path = link.path().strip_prefix(old).unwrap_or(link.path());
         let kept = new.join(path);
-        let linked = kept.parent().map(fs::create_dir_all).transpose().and_then(|_| fs::hard_link(link.path(), &kept));
-        linked.map_err(|error| format!("the link `{}` in it cannot be kept ({error})", path.display()))?;
+        let linked = kept
+            .parent()
+            .map(fs::create_dir_all)
+            .transpose()
+            .and_then(|_| fs::hard_link(link.path(), &kept));
+        linked.map_err(|error| {
+            format!(
+                "the link `{}` in it cannot be kept ({error})",
+                path.display()
+            )
+        })?;
     }
     Ok(())
 }

@@ -12,7 +12,11 @@ pub(super) struct Draft(TempDir);
 impl Draft {
     /// `beside` is on the same file system as its final place.
     pub(super) fn new(beside: &Path) -> io::Result<Self> {
-        let draft = Self(tempfile::Builder::new().prefix(".stipule-").tempdir_in(beside)?);
+        let draft = Self(
+            tempfile::Builder::new()
+                .prefix(".stipule-")
+                .tempdir_in(beside)?,
+        );
         fs::create_dir(draft.path()).map(|()| draft)
     }
 
@@ -39,9 +43,12 @@ impl Draft {
 }
 
 pub(super) fn write_whole(path: &Path, text: &str) -> io::Result<()> {
-    let folder = tempfile::Builder::new().prefix(".stipule-").tempdir_in(path.parent().unwrap_or(path))?;
+    let folder = tempfile::Builder::new()
+        .prefix(".stipule-")
+        .tempdir_in(path.parent().unwrap_or(path))?;
     let draft = folder.path().join("new");
     let mut file = fs::File::create_new(&draft)?;
-    file.write_all(text.as_bytes()).and_then(|()| file.sync_all())?;
+    file.write_all(text.as_bytes())
+        .and_then(|()| file.sync_all())?;
     fs::rename(draft, path)
 }

@@ -29,22 +29,44 @@ impl SkillFile {
     pub fn read(files: &Files, path: &Path) -> Result<Self, Diagnostic> {
         let source = files.open_found(path)?;
         let unreadable = |why: &str| {
-            Diagnostic::error(Code::UnreadableFile, format!("`{}` {why}", source.path()), &source.span(0..0))
+            Diagnostic::error(
+                Code::UnreadableFile,
+                format!("`{}` {why}", source.path()),
+                &source.span(0..0),
+            )
         };
         if source.text().trim().is_empty() || source.text().contains('\0') {
-            return Err(unreadable(if source.text().contains('\0') { "is not text" } else { "is empty" }));
+            return Err(unreadable(if source.text().contains('\0') {
+                "is not text"
+            } else {
+                "is empty"
+            }));
         }
         let document = Document::read(&source);
         let own_name = document.text("name").map(|name| one_line(&name));
-        let folder_name = || Some(one_line(&files.root().join(path).parent()?.file_name()?.to_string_lossy()));
+        let folder_name = || {
+            Some(one_line(
+                &files
+                    .root()
+                    .join(path)
+                    .parent()?
+                    .file_name()?
+                    .to_string_lossy(),
+            ))
+        };
         let is_unclosed = matches!(document.flaw, Some(Flaw::Unclosed));
         Ok(Self {
-            name: own_name.clone().or_else(folder_name).unwrap_or_default().to_lowercase(),
+            name: own_name
+                .clone()
+                .or_else(folder_name)
+                .unwrap_or_default()
+                .to_lowercase(),
             description: document.text("description"),
             body: document.body.to_owned(),
             path: path.to_owned(),
             warning: is_unclosed.then(|| {
-                unreadable("has no `---` line to close its frontmatter, so all of it is its body").into_warning()
+                unreadable("has no `---` line to close its frontmatter, so all of it is its body")
+                    .into_warning()
             }),
             source: Arc::clone(&source),
             own_name,
@@ -57,7 +79,10 @@ impl SkillFile {
 
     /// Its description on one line, after `separator`.
     pub(crate) fn described(&self, separator: &str) -> String {
-        self.description.as_ref().map(|text| format!("{separator}{}", one_line(text))).unwrap_or_default()
+        self.description
+            .as_ref()
+            .map(|text| format!("{separator}{}", one_line(text)))
+            .unwrap_or_default()
     }
 
     pub fn record(&self) -> ContextSource {
@@ -72,14 +97,24 @@ impl SkillFile {
 
 /// A skill's other files, in name order. Hidden ones and links are left out.
 pub fn bundled_files(folder: &Path) -> Vec<String> {
-    let walk = WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter();
-    let visible = walk.filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")).flatten();
-    let others = visible
-        .filter(|it| it.file_type().is_file() && (it.depth() > 1 || !it.file_name().eq_ignore_ascii_case("SKILL.md")));
-    others.filter_map(|entry| entry.path().strip_prefix(folder).ok().map(Files::show)).collect()
+    let walk = WalkDir::new(folder)
+        .min_depth(1)
+        .sort_by_file_name()
+        .into_iter();
+    let visible = walk
+        .filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+        .flatten();
+    let others = visible.filter(|it| {
+        it.file_type().is_file()
+            && (it.depth() > 1 || !it.file_name().eq_ignore_ascii_case("SKILL.md"))
+    });
+    others
+        .filter_map(|entry| entry.path().strip_prefix(folder).ok().map(Files::show))
+        .collect()
 }
 
-/// A model chooses the path, so it reaches no hidden file and nothing outside the folder, not by a link either.
+/// A model chooses the path, so it reaches no hidden file and nothing outside the folder, not by a
+/// link either.
 pub fn read_bundled(folder: &Path, file: &str) -> Result<Arc<Source>, String> {
     let files = Files::new(folder).map_err(|error| error.to_string())?;
     let real = files.root().join(file).canonicalize().ok();
@@ -89,5 +124,7 @@ pub fn read_bundled(folder: &Path, file: &str) -> Result<Arc<Source>, String> {
         .and_then(|real| real.strip_prefix(files.root()).ok())
         .filter(|path| path.components().all(is_visible));
     let inside = inside.ok_or_else(|| format!("the skill has no file `{file}`"))?;
-    files.read(inside).map_err(|error| format!("`{file}` cannot be read: {error}"))
+    files
+        .read(inside)
+        .map_err(|error| format!("`{file}` cannot be read: {error}"))
 }

@@ -23,7 +23,11 @@ const SECTIONS: [(Section, &str, &str); 5] = [
     (Section::Profile, "Your expertise includes:", "expertise"),
     (Section::Apply, "### Patterns to Apply", "patterns_to_apply"),
     (Section::Avoid, "### Patterns to Avoid", "patterns_to_avoid"),
-    (Section::Checklist, "### Verification Checklist", "checklist"),
+    (
+        Section::Checklist,
+        "### Verification Checklist",
+        "checklist",
+    ),
     (Section::Code, "### Code Patterns", "code_patterns"),
 ];
 
@@ -37,15 +41,23 @@ pub(super) struct Block {
 }
 
 impl Block {
-    pub(super) fn new(identity: &str, templates: &[Template], role: Role, versions: &Versions) -> Self {
+    pub(super) fn new(
+        identity: &str,
+        templates: &[Template],
+        role: Role,
+        versions: &Versions,
+    ) -> Self {
         let mut seen = HashSet::new();
         let lists = SECTIONS.map(|(section, ..)| {
             let own = |template: &Template| -> Vec<_> {
-                let wanted = template
-                    .items
-                    .iter()
-                    .filter(|item| item.section == section && (section != Section::Code || role.writes_code()));
-                let holding = wanted.filter(|item| item.guard.as_ref().is_none_or(|guard| versions.satisfy(guard)));
+                let wanted = template.items.iter().filter(|item| {
+                    item.section == section && (section != Section::Code || role.writes_code())
+                });
+                let holding = wanted.filter(|item| {
+                    item.guard
+                        .as_ref()
+                        .is_none_or(|guard| versions.satisfy(guard))
+                });
                 let texts = holding.map(|item| {
                     if is_bullet(&item.text) || section != Section::Profile {
                         item.text.clone()
@@ -53,11 +65,18 @@ impl Block {
                         format!("- {}", crate::one_line(&item.text))
                     }
                 });
-                texts.filter(|text| seen.insert((section, text.clone()))).collect()
+                texts
+                    .filter(|text| seen.insert((section, text.clone())))
+                    .collect()
             };
             templates.iter().map(own).collect()
         });
-        Self { identity: identity.to_owned(), lists, length: 0, trimmed: Vec::new() }
+        Self {
+            identity: identity.to_owned(),
+            lists,
+            length: 0,
+            trimmed: Vec::new(),
+        }
     }
 
     /// The text, and the names of what was trimmed from it.
@@ -95,12 +114,13 @@ impl Block {
     /// Last bullets go first, a template at a time, and no more of them than need be.
     fn shorten_to_leads(&mut self, aim: usize) {
         let longest = self.lists.iter().flatten().map(Vec::len).max().unwrap_or(0);
-        for (place, section) in (0..longest)
-            .rev()
-            .flat_map(|place| [Section::Avoid, Section::Apply, Section::Checklist].map(|it| (place, it)))
-        {
+        for (place, section) in (0..longest).rev().flat_map(|place| {
+            [Section::Avoid, Section::Apply, Section::Checklist].map(|it| (place, it))
+        }) {
             for template in (0..self.lists[section as usize].len()).rev() {
-                let Some(text) = self.lists[section as usize][template].get_mut(place).filter(|_| self.length > aim)
+                let Some(text) = self.lists[section as usize][template]
+                    .get_mut(place)
+                    .filter(|_| self.length > aim)
                 else {
                     continue;
                 };
@@ -116,12 +136,16 @@ impl Block {
     /// From the longest list, and there from the template with the most. Each list keeps one.
     fn drop_items(&mut self, aim: usize) {
         while self.length > aim {
-            let Some(section) =
-                [3, 1, 2, 0].into_iter().filter(|&it| self.count(it) > 1).max_by_key(|&it| self.count(it))
+            let Some(section) = [3, 1, 2, 0]
+                .into_iter()
+                .filter(|&it| self.count(it) > 1)
+                .max_by_key(|&it| self.count(it))
             else {
                 return;
             };
-            let Some(list) = self.lists[section].iter_mut().max_by_key(|list| list.len()) else { return };
+            let Some(list) = self.lists[section].iter_mut().max_by_key(|list| list.len()) else {
+                return;
+            };
             // One outsized item would otherwise push out all the rest, and then still not fit.
             let outsized = list.iter().take(64).position(|text| text.len() > aim);
             self.length -= size(&list.remove(outsized.unwrap_or(list.len() - 1)));
@@ -134,7 +158,8 @@ impl Block {
     }
 
     fn note(&mut self, what: &'static str) {
-        self.trimmed.extend((!self.trimmed.contains(&what)).then_some(what));
+        self.trimmed
+            .extend((!self.trimmed.contains(&what)).then_some(what));
     }
 
     fn measure(&mut self) {
@@ -143,11 +168,16 @@ impl Block {
 
     fn text(&self) -> String {
         let mut text = format!("{ADVISORY}\n\n**{}**", self.identity);
-        for ((_, heading, _), lists) in
-            SECTIONS.iter().zip(&self.lists).filter(|(_, lists)| lists.iter().any(|list| !list.is_empty()))
+        for ((_, heading, _), lists) in SECTIONS
+            .iter()
+            .zip(&self.lists)
+            .filter(|(_, lists)| lists.iter().any(|list| !list.is_empty()))
         {
             text.extend(["\n\n", heading]);
-            lists.iter().flatten().for_each(|item| text.extend(["\n", item]));
+            lists
+                .iter()
+                .flatten()
+                .for_each(|item| text.extend(["\n", item]));
         }
         text
     }
@@ -162,5 +192,7 @@ fn size(item: &str) -> usize {
 fn lead_end(text: &str) -> Option<usize> {
     let (before, rest) = text.lines().next()?.split_once("**")?;
     let is_lead = is_bullet(text) && !before.contains(char::is_alphabetic);
-    rest.find("**").filter(|_| is_lead).map(|length| before.len() + length + 4)
+    rest.find("**")
+        .filter(|_| is_lead)
+        .map(|length| before.len() + length + 4)
 }

@@ -26,8 +26,10 @@ const MANIFESTS: [(&str, Reader); 8] = [
 ];
 
 /// Those that are built on others come first.
-const FRAMEWORKS: &[&str] =
-    &["nextjs", "nestjs", "angular", "astro", "svelte", "vue", "react", "express", "django", "fastapi", "flask"];
+const FRAMEWORKS: &[&str] = &[
+    "nextjs", "nestjs", "angular", "astro", "svelte", "vue", "react", "express", "django",
+    "fastapi", "flask",
+];
 /// Libraries other than frameworks whose versions templates ask about.
 const TOOLS: &[&str] = &[
     "typescript",
@@ -46,9 +48,20 @@ const TOOLS: &[&str] = &[
 /// Goes from the root down to `path`, so that the nearest manifest counts.
 pub(super) fn detect(files: &Files, path: Option<&Path>, tell: Tell<'_>) -> Stack {
     let mut stack = Stack::default();
-    for folder in path.unwrap_or(Path::new("")).ancestors().collect::<Vec<_>>().into_iter().rev() {
-        let further = (std::mem::take(&mut stack.languages), std::mem::take(&mut stack.frameworks));
-        for (name, reader) in MANIFESTS.iter().filter(|_| !folder.ends_with(".") && files.root().join(folder).is_dir())
+    for folder in path
+        .unwrap_or(Path::new(""))
+        .ancestors()
+        .collect::<Vec<_>>()
+        .into_iter()
+        .rev()
+    {
+        let further = (
+            std::mem::take(&mut stack.languages),
+            std::mem::take(&mut stack.frameworks),
+        );
+        for (name, reader) in MANIFESTS
+            .iter()
+            .filter(|_| !folder.ends_with(".") && files.root().join(folder).is_dir())
         {
             let read = match files.read(&folder.join(name)) {
                 Err(FileError::Missing) => continue,
@@ -57,9 +70,15 @@ pub(super) fn detect(files: &Files, path: Option<&Path>, tell: Tell<'_>) -> Stac
                     .map(|()| ContextSource::of("manifest", source.path(), source.text())),
             };
             let warn = |error: &dyn Error| {
-                format!("`{}` is passed over: {}", Files::show(&folder.join(name)), crate::one_line(&error.to_string()))
+                format!(
+                    "`{}` is passed over: {}",
+                    Files::show(&folder.join(name)),
+                    crate::one_line(&error.to_string())
+                )
             };
-            stack.sources.extend(read.map_err(|error| tell(Notice::Warning(warn(&*error)))));
+            stack
+                .sources
+                .extend(read.map_err(|error| tell(Notice::Warning(warn(&*error)))));
         }
         if stack.languages.is_empty() {
             stack.frameworks = further.1;
@@ -79,51 +98,91 @@ impl Stack {
         let of_package = |name: &str| {
             subject(
                 name.strip_prefix('@')
-                    .and_then(|scoped| scoped.strip_suffix("/core").or(scoped.strip_suffix("/test")))
+                    .and_then(|scoped| {
+                        scoped
+                            .strip_suffix("/core")
+                            .or(scoped.strip_suffix("/test"))
+                    })
                     .unwrap_or(name),
             )
         };
-        let dependencies: Vec<_> = dependencies.into_iter().map(|(name, range)| (of_package(name), range)).collect();
+        let dependencies: Vec<_> = dependencies
+            .into_iter()
+            .map(|(name, range)| (of_package(name), range))
+            .collect();
         for known in FRAMEWORKS.iter().chain(TOOLS) {
             if let Some((_, range)) = dependencies.iter().find(|(name, _)| name == known) {
                 self.versions.set(known, range);
-                self.frameworks.extend(FRAMEWORKS.contains(known).then(|| (*known).to_owned()));
+                self.frameworks
+                    .extend(FRAMEWORKS.contains(known).then(|| (*known).to_owned()));
             }
         }
     }
 
     fn spring_boot(&mut self, version: Option<&str>) {
-        self.frameworks.extend(version.map(|_| "spring-boot".to_owned()));
-        self.versions.set("spring-boot", version.unwrap_or_default());
+        self.frameworks
+            .extend(version.map(|_| "spring-boot".to_owned()));
+        self.versions
+            .set("spring-boot", version.unwrap_or_default());
     }
 }
 
 fn entries(map: &Value) -> impl Iterator<Item = (&str, &str)> {
-    map.as_object()
-        .into_iter()
-        .flatten()
-        .map(|(name, it)| (name.as_str(), it.as_str().or(it["version"].as_str()).unwrap_or_default()))
+    map.as_object().into_iter().flatten().map(|(name, it)| {
+        (
+            name.as_str(),
+            it.as_str().or(it["version"].as_str()).unwrap_or_default(),
+        )
+    })
 }
 
 fn package_json(text: &str, stack: &mut Stack) -> Result<(), Box<dyn Error>> {
     let package = json::parse(text)?;
-    let all =
-        || ["dependencies", "devDependencies", "peerDependencies"].into_iter().flat_map(|key| entries(&package[key]));
-    stack.language(if all().any(|(name, _)| name == "typescript") { "typescript" } else { "javascript" }, None);
-    stack.versions.set("node", package["engines"]["node"].as_str().unwrap_or_default());
+    let all = || {
+        ["dependencies", "devDependencies", "peerDependencies"]
+            .into_iter()
+            .flat_map(|key| entries(&package[key]))
+    };
+    stack.language(
+        if all().any(|(name, _)| name == "typescript") {
+            "typescript"
+        } else {
+            "javascript"
+        },
+        None,
+    );
+    stack.versions.set(
+        "node",
+        package["engines"]["node"].as_str().unwrap_or_default(),
+    );
     stack.depends_on(all());
     Ok(())
 }
 
 fn pyproject(text: &str, stack: &mut Stack) -> Result<(), Box<dyn Error>> {
     let document: Value = toml::from_str(text)?;
-    let (project, poetry) = (&document["project"], &document["tool"]["poetry"]["dependencies"]);
-    stack.language("python", project["requires-python"].as_str().or(poetry["python"].as_str()));
-    let requirements = project["dependencies"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let (project, poetry) = (
+        &document["project"],
+        &document["tool"]["poetry"]["dependencies"],
+    );
+    stack.language(
+        "python",
+        project["requires-python"]
+            .as_str()
+            .or(poetry["python"].as_str()),
+    );
+    let requirements = project["dependencies"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str);
     let listed = requirements.filter_map(|requirement| {
         let requirement = requirement.split(';').next()?;
-        let (name, rest) =
-            requirement.split_at(requirement.find(|c: char| "[<>=~!( ".contains(c)).unwrap_or(requirement.len()));
+        let (name, rest) = requirement.split_at(
+            requirement
+                .find(|c: char| "[<>=~!( ".contains(c))
+                .unwrap_or(requirement.len()),
+        );
         Some((name, rest.rsplit(']').next()?))
     });
     stack.depends_on(listed.chain(entries(poetry)));
@@ -131,14 +190,23 @@ fn pyproject(text: &str, stack: &mut Stack) -> Result<(), Box<dyn Error>> {
 }
 
 fn python_version(text: &str, stack: &mut Stack) -> Result<(), Box<dyn Error>> {
-    stack.language("python", text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#')));
+    stack.language(
+        "python",
+        text.lines()
+            .map(str::trim)
+            .find(|line| !line.is_empty() && !line.starts_with('#')),
+    );
     Ok(())
 }
 
 fn go_mod(text: &str, stack: &mut Stack) -> Result<(), Box<dyn Error>> {
     stack.language(
         "go",
-        text.lines().find_map(|line| line.trim().strip_prefix("go").filter(|rest| rest.starts_with([' ', '\t']))),
+        text.lines().find_map(|line| {
+            line.trim()
+                .strip_prefix("go")
+                .filter(|rest| rest.starts_with([' ', '\t']))
+        }),
     );
     Ok(())
 }
@@ -152,8 +220,20 @@ fn gradle(text: &str, stack: &mut Stack) -> Result<(), Box<dyn Error>> {
             .map(|(_, rest)| rest)
             .find(|rest| rest.contains(char::is_numeric))
     };
-    let markers = ["JavaLanguageVersion.of", "jvmToolchain", "sourceCompatibility", "targetCompatibility"];
-    stack.language("java", markers.into_iter().find_map(after).map(|rest| rest.replace('_', ".")).as_deref());
+    let markers = [
+        "JavaLanguageVersion.of",
+        "jvmToolchain",
+        "sourceCompatibility",
+        "targetCompatibility",
+    ];
+    stack.language(
+        "java",
+        markers
+            .into_iter()
+            .find_map(after)
+            .map(|rest| rest.replace('_', "."))
+            .as_deref(),
+    );
     let plugin = after("org.springframework.boot").and_then(|rest| rest.split_once("version"));
     stack.spring_boot(plugin.map(|(_, version)| version));
     Ok(())
@@ -162,8 +242,14 @@ fn gradle(text: &str, stack: &mut Stack) -> Result<(), Box<dyn Error>> {
 fn pom(text: &str, stack: &mut Stack) -> Result<(), Box<dyn Error>> {
     let document = roxmltree::Document::parse(text.trim_start())?;
     let within = |node: roxmltree::Node<'_, '_>, tag: &str| {
-        let texts = node.descendants().filter(|inner| inner.tag_name().name() == tag).filter_map(|inner| inner.text());
-        texts.map(str::trim).find(|text| !text.starts_with('$')).map(str::to_owned)
+        let texts = node
+            .descendants()
+            .filter(|inner| inner.tag_name().name() == tag)
+            .filter_map(|inner| inner.text());
+        texts
+            .map(str::trim)
+            .find(|text| !text.starts_with('$'))
+            .map(str::to_owned)
     };
     let tags = [
         "java.version",
@@ -173,17 +259,34 @@ fn pom(text: &str, stack: &mut Stack) -> Result<(), Box<dyn Error>> {
         "release",
         "source",
     ];
-    stack.language("java", tags.into_iter().find_map(|tag| within(document.root(), tag)).as_deref());
-    let parent = document.descendants().find(|node| node.tag_name().name() == "parent");
-    let parent =
-        parent.filter(|&parent| within(parent, "artifactId").is_some_and(|name| name.starts_with("spring-boot")));
-    stack.spring_boot(parent.and_then(|parent| within(parent, "version")).as_deref());
+    stack.language(
+        "java",
+        tags.into_iter()
+            .find_map(|tag| within(document.root(), tag))
+            .as_deref(),
+    );
+    let parent = document
+        .descendants()
+        .find(|node| node.tag_name().name() == "parent");
+    let parent = parent.filter(|&parent| {
+        within(parent, "artifactId").is_some_and(|name| name.starts_with("spring-boot"))
+    });
+    stack.spring_boot(
+        parent
+            .and_then(|parent| within(parent, "version"))
+            .as_deref(),
+    );
     Ok(())
 }
 
 fn cargo(text: &str, stack: &mut Stack) -> Result<(), Box<dyn Error>> {
     let manifest: Value = toml::from_str(text)?;
     let packages = [&manifest["package"], &manifest["workspace"]["package"]];
-    stack.language("rust", packages.into_iter().find_map(|package| package["rust-version"].as_str()));
+    stack.language(
+        "rust",
+        packages
+            .into_iter()
+            .find_map(|package| package["rust-version"].as_str()),
+    );
     Ok(())
 }

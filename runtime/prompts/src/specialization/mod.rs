@@ -73,11 +73,20 @@ pub struct Specialization {
 impl Specialization {
     /// The block between its markers, if there is one.
     pub fn marked(&self) -> String {
-        if self.enabled { format!("{START}\n{}\n{END}", self.block) } else { String::new() }
+        if self.enabled {
+            format!("{START}\n{}\n{END}", self.block)
+        } else {
+            String::new()
+        }
     }
 
     /// What cannot be had is noted, and stops nothing else.
-    fn take(&mut self, names: IndexSet<String>, shelf: &Shelf, tell: Tell<'_>) -> Result<Vec<Template>> {
+    fn take(
+        &mut self,
+        names: IndexSet<String>,
+        shelf: &Shelf,
+        tell: Tell<'_>,
+    ) -> Result<Vec<Template>> {
         let mut taken = Vec::new();
         for name in names {
             let (skipped, why) = match shelf.get(&name)? {
@@ -89,7 +98,9 @@ impl Specialization {
                 None => (&mut self.skipped_missing, shelf.explain_absence(&name)),
             };
             if !skipped.contains(&name) {
-                tell(Notice::Warning(format!("the template `{name}` is left out: {why}")));
+                tell(Notice::Warning(format!(
+                    "the template `{name}` is left out: {why}"
+                )));
                 skipped.push(name);
             }
         }
@@ -104,8 +115,15 @@ pub fn compose(
     settings: Option<&Settings>,
     tell: Tell<'_>,
 ) -> Result<Specialization> {
-    let Request { role, tier, testing_mode, .. } = *request;
-    let settings = settings.cloned().map_or_else(|| Settings::of_other_tools(files), Ok)?;
+    let Request {
+        role,
+        tier,
+        testing_mode,
+        ..
+    } = *request;
+    let settings = settings
+        .cloned()
+        .map_or_else(|| Settings::of_other_tools(files), Ok)?;
     let budget = settings.budget(tier);
     let mut made = Specialization {
         enabled: settings.enabled,
@@ -120,29 +138,59 @@ pub fn compose(
         return Ok(made);
     }
     let shelf = Shelf::open(files, request.templates_dir)?;
-    let named =
-        made.take(request.templates.iter().map(|typed| shelf.name(typed)).collect::<Result<_>>()?, &shelf, tell)?;
-    let stack = Stack::of(files, request, &named, tell)?;
-    let (mut used, unsuited): (Vec<_>, Vec<_>) = named.iter().cloned().partition(|template| template.suits(role));
-    let defaults = role.defaults(testing_mode, stack.testing.as_deref()).into_iter();
-    let added = made.take(
-        defaults.filter(|name| used.iter().all(|it| it.path != *name)).map(str::to_owned).collect(),
+    let named = made.take(
+        request
+            .templates
+            .iter()
+            .map(|typed| shelf.name(typed))
+            .collect::<Result<_>>()?,
         &shelf,
         tell,
     )?;
-    let paths = |templates: &[Template]| templates.iter().map(|template| template.path.clone()).collect();
-    (made.templates_before, made.augmented_templates, made.skipped_incompatible) =
-        (used.len(), paths(&added), paths(&unsuited));
+    let stack = Stack::of(files, request, &named, tell)?;
+    let (mut used, unsuited): (Vec<_>, Vec<_>) = named
+        .iter()
+        .cloned()
+        .partition(|template| template.suits(role));
+    let defaults = role
+        .defaults(testing_mode, stack.testing.as_deref())
+        .into_iter();
+    let added = made.take(
+        defaults
+            .filter(|name| used.iter().all(|it| it.path != *name))
+            .map(str::to_owned)
+            .collect(),
+        &shelf,
+        tell,
+    )?;
+    let paths = |templates: &[Template]| {
+        templates
+            .iter()
+            .map(|template| template.path.clone())
+            .collect()
+    };
+    (
+        made.templates_before,
+        made.augmented_templates,
+        made.skipped_incompatible,
+    ) = (used.len(), paths(&added), paths(&unsuited));
     used.extend(added);
     (made.templates_after, made.templates_used) = (used.len(), paths(&used));
-    made.augmentation_error = role == Role::QaExpert && testing_mode == TestingMode::Full && used.is_empty();
+    made.augmentation_error =
+        role == Role::QaExpert && testing_mode == TestingMode::Full && used.is_empty();
     if made.augmentation_error {
-        tell(Notice::Warning("the QA expert has no templates, although testing is `full`".to_owned()));
+        tell(Notice::Warning(
+            "the QA expert has no templates, although testing is `full`".to_owned(),
+        ));
     }
     made.composed_identity = identity::of(role, &stack, &named, &shelf);
     (made.block, made.trimmed_sections) =
         Block::new(&made.composed_identity, &used, role, &stack.versions).fitted(budget);
     (made.token_count, made.versions_detected) = (tokens(&made.block), stack.versions.by_name());
-    made.sources = stack.sources.into_iter().chain(used.into_iter().map(|template| template.source)).collect();
+    made.sources = stack
+        .sources
+        .into_iter()
+        .chain(used.into_iter().map(|template| template.source))
+        .collect();
     Ok(made)
 }

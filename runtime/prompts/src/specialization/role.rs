@@ -48,15 +48,25 @@ impl Role {
     }
 
     /// The templates that it gets unasked. `testing` are the project's test frameworks.
-    pub(super) fn defaults(self, mode: TestingMode, testing: Option<&[String]>) -> Vec<&'static str> {
+    pub(super) fn defaults(
+        self,
+        mode: TestingMode,
+        testing: Option<&[String]>,
+    ) -> Vec<&'static str> {
         let uses = |tools: &[&str]| {
-            testing.into_iter().flatten().any(|used| tools.iter().any(|tool| used.to_lowercase().contains(tool)))
+            testing
+                .into_iter()
+                .flatten()
+                .any(|used| tools.iter().any(|tool| used.to_lowercase().contains(tool)))
         };
         match self {
             Self::QaExpert if mode == TestingMode::Full => [
                 ("08-testing/qa-strategies.md", true),
                 ("08-testing/testing-patterns.md", true),
-                ("08-testing/playwright-cypress.md", uses(&["playwright", "cypress"])),
+                (
+                    "08-testing/playwright-cypress.md",
+                    uses(&["playwright", "cypress"]),
+                ),
                 ("08-testing/selenium.md", uses(&["selenium"])),
             ]
             .into_iter()

@@ -26,15 +26,34 @@ pub(super) struct Stack {
 }
 
 impl Stack {
-    pub(super) fn of(files: &Files, request: &Request<'_>, templates: &[Template], tell: Tell<'_>) -> Result<Self> {
+    pub(super) fn of(
+        files: &Files,
+        request: &Request<'_>,
+        templates: &[Template],
+        tell: Tell<'_>,
+    ) -> Result<Self> {
         let path = request.path.map(|path| path.replace('\\', "/"));
-        let path = path.as_deref().map(|path| Path::new(path).strip_prefix(files.root()).unwrap_or(Path::new(path)));
-        if let Some(path) =
-            path.filter(|path| !path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)))
-        {
-            return Err(Error::Refused(format!("the path `{}` is not a folder within the project", path.display())));
+        let path = path.as_deref().map(|path| {
+            Path::new(path)
+                .strip_prefix(files.root())
+                .unwrap_or(Path::new(path))
+        });
+        if let Some(path) = path.filter(|path| {
+            !path
+                .components()
+                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        }) {
+            return Err(Error::Refused(format!(
+                "the path `{}` is not a folder within the project",
+                path.display()
+            )));
         }
-        let usual = || USUAL_FILES.iter().map(Path::new).find(|file| files.root().join(file).is_file());
+        let usual = || {
+            USUAL_FILES
+                .iter()
+                .map(Path::new)
+                .find(|file| files.root().join(file).is_file())
+        };
         let Some(file) = request.project_context.or_else(usual) else {
             return Ok(detection::detect(files, path, tell));
         };
@@ -44,22 +63,39 @@ impl Stack {
         });
         match opened {
             Ok((source, context)) => {
-                let sources = vec![ContextSource::of("project context", source.path(), source.text())];
-                Ok(Self { sources, ..Self::described(&context, path, templates) })
+                let sources = vec![ContextSource::of(
+                    "project context",
+                    source.path(),
+                    source.text(),
+                )];
+                Ok(Self {
+                    sources,
+                    ..Self::described(&context, path, templates)
+                })
             }
             Err(mistake) if request.project_context.is_some() => Err(mistake.into()),
             Err(mistake) => {
-                tell(Notice::Warning(format!("{}; the project's manifests are read instead", Error::from(mistake))));
+                tell(Notice::Warning(format!(
+                    "{}; the project's manifests are read instead",
+                    Error::from(mistake)
+                )));
                 Ok(detection::detect(files, path, tell))
             }
         }
     }
 
     fn described(context: &Node, path: Option<&Path>, templates: &[Template]) -> Self {
-        let components = context.get("components").and_then(|list| list.list().ok()).unwrap_or_default();
+        let components = context
+            .get("components")
+            .and_then(|list| list.list().ok())
+            .unwrap_or_default();
         let has_a_template = |component: &&Node| {
-            let names = ["language", "framework"].into_iter().filter_map(|key| text(component, key));
-            names.into_iter().any(|name| templates.iter().any(|template| template.is_about(name)))
+            let names = ["language", "framework"]
+                .into_iter()
+                .filter_map(|key| text(component, key));
+            names
+                .into_iter()
+                .any(|name| templates.iter().any(|template| template.is_about(name)))
         };
         let depth_within = |component: &Node, path: &Path| {
             let own = steps(Path::new(&text(component, "path")?.replace('\\', "/")));
@@ -76,14 +112,20 @@ impl Stack {
         };
         let mut stack = Self::default();
         stack.take_in(context, "primary_language", "primary_language_version");
-        chosen.into_iter().for_each(|component| stack.take_in(component, "language", "language_version"));
+        chosen
+            .into_iter()
+            .for_each(|component| stack.take_in(component, "language", "language_version"));
         let tested = chosen
             .map_or(components, std::slice::from_ref)
             .iter()
             .chain([context])
             .filter_map(|part| part.get("testing"));
         let testing = tested.map(|tools| tools.to_json().to_string()).collect();
-        Self { testing: Some(testing), kind: chosen.and_then(|it| text(it, "type")).map(str::to_owned), ..stack }
+        Self {
+            testing: Some(testing),
+            kind: chosen.and_then(|it| text(it, "type")).map(str::to_owned),
+            ..stack
+        }
     }
 
     /// What a component says overrides what the top level has.
@@ -92,7 +134,9 @@ impl Stack {
             (&mut self.languages, language, language_version),
             (&mut self.frameworks, "framework", "framework_version"),
         ] {
-            text(part, name).into_iter().for_each(|name| *names = vec![name.to_owned()]);
+            text(part, name)
+                .into_iter()
+                .for_each(|name| *names = vec![name.to_owned()]);
             names
                 .first()
                 .zip(text(part, version))
@@ -105,15 +149,23 @@ impl Stack {
             .flatten()
             .filter(|(key, _)| ![language_version, "framework_version"].contains(&key.as_str()))
         {
-            let tool = key.strip_suffix("_version").filter(|tool| subject(tool) != "schema");
+            let tool = key
+                .strip_suffix("_version")
+                .filter(|tool| subject(tool) != "schema");
             let tool = tool.map(|tool| text(part, tool).unwrap_or(tool));
-            tool.zip(entry.value.text().ok()).into_iter().for_each(|(tool, version)| self.versions.set(tool, version));
+            tool.zip(entry.value.text().ok())
+                .into_iter()
+                .for_each(|(tool, version)| self.versions.set(tool, version));
         }
     }
 }
 
 fn text<'n>(node: &'n Node, key: &str) -> Option<&'n str> {
-    node.get(key)?.text().ok().map(str::trim).filter(|text| !text.is_empty())
+    node.get(key)?
+        .text()
+        .ok()
+        .map(str::trim)
+        .filter(|text| !text.is_empty())
 }
 
 fn steps(path: &Path) -> Vec<std::ffi::OsString> {

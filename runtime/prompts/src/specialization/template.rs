@@ -51,11 +51,19 @@ impl Template {
         if reader.fence.is_some() {
             return Err("a code fence in it is never closed".to_owned());
         } else if reader.items.is_empty() {
-            return Err("it has nothing under a heading such as `## Patterns to Follow`".to_owned());
+            return Err(
+                "it has nothing under a heading such as `## Patterns to Follow`".to_owned(),
+            );
         }
-        let stem = Path::new(source.path()).file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        let (name, kind) =
-            (document.text("name").unwrap_or(stem), document.text("type").unwrap_or_default().to_lowercase());
+        let stem = Path::new(source.path())
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        let (name, kind) = (
+            document.text("name").unwrap_or(stem),
+            document.text("type").unwrap_or_default().to_lowercase(),
+        );
         let usual_priority = ["language", "framework", "domain"]
             .iter()
             .position(|known| *known == kind)
@@ -68,7 +76,10 @@ impl Template {
         Ok(Self {
             path: source.path().to_owned(),
             title: words.collect::<Vec<_>>().join(" "),
-            priority: document.text("priority").and_then(|text| text.parse().ok()).unwrap_or(usual_priority),
+            priority: document
+                .text("priority")
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(usual_priority),
             compatible_with: document.list("compatible_with"),
             source: ContextSource::of("template", place, source.text()),
             items: reader.items,
@@ -78,15 +89,24 @@ impl Template {
     }
 
     pub(super) fn suits(&self, role: Role) -> bool {
-        self.compatible_with.is_empty() || self.compatible_with.iter().any(|name| name.parse() == Ok(role))
+        self.compatible_with.is_empty()
+            || self
+                .compatible_with
+                .iter()
+                .any(|name| name.parse() == Ok(role))
     }
 
-    /// Whether it is about a language or a framework. One template may be about several, as `Gin/Fiber` is.
+    /// Whether it is about a language or a framework. One template may be about several, as
+    /// `Gin/Fiber` is.
     pub(super) fn is_about(&self, name: &str) -> bool {
         let wanted = subject(name);
         [self.name.as_str(), &self.title]
             .into_iter()
-            .chain(self.title.split(['/', '+'].as_slice()).filter(|_| !self.title.ends_with('+')))
+            .chain(
+                self.title
+                    .split(['/', '+'].as_slice())
+                    .filter(|_| !self.title.ends_with('+')),
+            )
             .any(|own| subject(own) == wanted)
     }
 }
@@ -114,7 +134,9 @@ impl<'a> Reader<'a> {
         let hashes = line.len() - line.trim_start_matches('#').len();
         match (self.fence, marks) {
             (Some(opening), _) => {
-                self.fence = self.fence.filter(|_| marks != Some(bare) || !bare.starts_with(opening));
+                self.fence = self
+                    .fence
+                    .filter(|_| marks != Some(bare) || !bare.starts_with(opening));
                 self.add(line, false);
                 self.goes_on = self.fence.is_some();
             }
@@ -123,15 +145,23 @@ impl<'a> Reader<'a> {
                 self.fence = marks;
                 self.add(line, !line.starts_with(' '));
             }
-            _ if hashes > 0 && line[hashes..].starts_with(' ') => self.heading(hashes, line[hashes..].trim()),
+            _ if hashes > 0 && line[hashes..].starts_with(' ') => {
+                self.heading(hashes, line[hashes..].trim())
+            }
             _ if bare == "---" => (self.guard, self.goes_on) = (None, false),
             _ if bare.is_empty() => self.goes_on = false,
-            _ => self.add(line.trim_end(), is_bullet(line) || line.starts_with(['>', '*'])),
+            _ => self.add(
+                line.trim_end(),
+                is_bullet(line) || line.starts_with(['>', '*']),
+            ),
         }
     }
 
     fn comment(&mut self, line: &str) {
-        let inside = line.strip_prefix("<!--").and_then(|rest| rest.split_once("-->")).map(|(inside, _)| inside.trim());
+        let inside = line
+            .strip_prefix("<!--")
+            .and_then(|rest| rest.split_once("-->"))
+            .map(|(inside, _)| inside.trim());
         let condition = inside
             .and_then(|inside| inside.split_once(':'))
             .filter(|(label, _)| label.trim().eq_ignore_ascii_case("version"));
@@ -154,8 +184,10 @@ impl<'a> Reader<'a> {
         match level {
             1 => self.title = self.title.or(Some(text)),
             2 => {
-                self.section =
-                    names.into_iter().find(|(name, _)| text.to_lowercase().contains(name)).map(|(_, section)| section)
+                self.section = names
+                    .into_iter()
+                    .find(|(name, _)| text.to_lowercase().contains(name))
+                    .map(|(_, section)| section)
             }
             _ => {}
         }
@@ -163,9 +195,17 @@ impl<'a> Reader<'a> {
 
     fn add(&mut self, line: &str, starts_item: bool) {
         let Some(section) = self.section else { return };
-        match self.items.last_mut().filter(|_| self.goes_on && !starts_item) {
+        match self
+            .items
+            .last_mut()
+            .filter(|_| self.goes_on && !starts_item)
+        {
             Some(item) => item.text.extend(["\n", line]),
-            None => self.items.push(Item { section, guard: self.guard.clone(), text: line.to_owned() }),
+            None => self.items.push(Item {
+                section,
+                guard: self.guard.clone(),
+                text: line.to_owned(),
+            }),
         }
         self.goes_on = true;
     }

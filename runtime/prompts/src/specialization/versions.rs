@@ -26,10 +26,14 @@ const ALIASES: &[(&str, &[&str])] = &[
     ("sklearn", &["scikitlearn"]),
 ];
 
-/// One spelling for all the names of a thing: `Spring Boot`, `spring_boot` and `springboot` are the same.
+/// One spelling for all the names of a thing: `Spring Boot`, `spring_boot` and `springboot` are the
+/// same.
 pub(super) fn subject(name: &str) -> String {
     let plain = name.to_lowercase().replace(['-', '_', '.', ' '], "");
-    ALIASES.iter().find(|(_, others)| others.contains(&plain.as_str())).map_or(plain, |(usual, _)| (*usual).to_owned())
+    ALIASES
+        .iter()
+        .find(|(_, others)| others.contains(&plain.as_str()))
+        .map_or(plain, |(usual, _)| (*usual).to_owned())
 }
 
 /// By subject, each with the name that the project gives it.
@@ -40,8 +44,12 @@ impl Versions {
     /// A range counts as its lower bound. What has no number in it is not known.
     pub(super) fn set(&mut self, name: &str, range: &str) {
         let subject = subject(name);
-        let lowest = range.split("||").filter_map(|alternative| lower_bound(alternative, &subject)).min();
-        self.0.extend(lowest.map(|parts| (subject, (name.to_lowercase().replace('_', "-"), parts))));
+        let lowest = range
+            .split("||")
+            .filter_map(|alternative| lower_bound(alternative, &subject))
+            .min();
+        self.0
+            .extend(lowest.map(|parts| (subject, (name.to_lowercase().replace('_', "-"), parts))));
     }
 
     pub(super) fn get(&self, name: &str) -> Option<String> {
@@ -49,16 +57,22 @@ impl Versions {
     }
 
     pub(super) fn by_name(&self) -> IndexMap<String, String> {
-        self.0.values().map(|(name, parts)| (name.clone(), dotted(parts))).collect()
+        self.0
+            .values()
+            .map(|(name, parts)| (name.clone(), dotted(parts)))
+            .collect()
     }
 
     /// Whether a guard such as `python >= 3.7, python < 3.10` is known to hold.
     pub(super) fn satisfy(&self, guard: &str) -> bool {
         let mut named = String::new();
-        guard.split(',').all(|condition| self.holds(condition, &mut named).unwrap_or(false))
+        guard
+            .split(',')
+            .all(|condition| self.holds(condition, &mut named).unwrap_or(false))
     }
 
-    /// A condition without a subject is about the one before it. Only the parts that it states are compared.
+    /// A condition without a subject is about the one before it. Only the parts that it states are
+    /// compared.
     fn holds(&self, condition: &str, named: &mut String) -> Option<bool> {
         let (name, rest) = condition.split_at(condition.find(['<', '>', '=', '!'])?);
         let bound = rest.trim_start_matches(['<', '>', '=', '!']);
@@ -70,8 +84,15 @@ impl Versions {
             .trim_start_matches('v')
             .split('.')
             .all(|part| matches!(part, "x" | "*") || part.parse::<u32>().is_ok());
-        let (stated, (_, known)) = (numbers(bound, named).filter(|_| is_numeric)?, self.0.get(named)?);
-        let order = known.iter().chain(std::iter::repeat(&0)).take(stated.len()).cmp(&stated);
+        let (stated, (_, known)) = (
+            numbers(bound, named).filter(|_| is_numeric)?,
+            self.0.get(named)?,
+        );
+        let order = known
+            .iter()
+            .chain(std::iter::repeat(&0))
+            .take(stated.len())
+            .cmp(&stated);
         match &rest[..rest.len() - bound.len()] {
             ">=" => Some(order.is_ge()),
             ">" => Some(order.is_gt()),
@@ -85,7 +106,11 @@ impl Versions {
 }
 
 fn dotted(parts: &[u32]) -> String {
-    parts.iter().map(u32::to_string).collect::<Vec<_>>().join(".")
+    parts
+        .iter()
+        .map(u32::to_string)
+        .collect::<Vec<_>>()
+        .join(".")
 }
 
 /// The first number in a range that is not an upper bound or an exception.
@@ -95,14 +120,23 @@ fn lower_bound(range: &str, subject: &str) -> Option<Vec<u32>> {
     spaced.split_whitespace().find_map(|word| {
         is_excluded |= word.starts_with(['<', '!']);
         let number = word.find(|c: char| c.is_ascii_digit())?;
-        (!std::mem::take(&mut is_excluded) && !word.contains('/')).then(|| numbers(&word[number..], subject)).flatten()
+        (!std::mem::take(&mut is_excluded) && !word.contains('/'))
+            .then(|| numbers(&word[number..], subject))
+            .flatten()
     })
 }
 
 /// `5.x` is 5, and `3.13rc1` is 3.13. Java's `1.8` is 8.
 fn numbers(text: &str, subject: &str) -> Option<Vec<u32>> {
-    let numeric = text.trim().trim_start_matches('v').split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
-    let parts: Vec<u32> = numeric.split('.').map_while(|part| part.parse().ok()).collect();
+    let numeric = text
+        .trim()
+        .trim_start_matches('v')
+        .split(|c: char| !c.is_ascii_digit() && c != '.')
+        .next()?;
+    let parts: Vec<u32> = numeric
+        .split('.')
+        .map_while(|part| part.parse().ok())
+        .collect();
     match parts[..] {
         [] => None,
         [1, major, ..] if subject == "java" => Some(vec![major]),
@@ -124,7 +158,9 @@ mod tests {
             ("spring_boot", "2.7"),
             ("ts", "^5.x || ^4.9"),
         ];
-        known.into_iter().for_each(|(name, range)| versions.set(name, range));
+        known
+            .into_iter()
+            .for_each(|(name, range)| versions.set(name, range));
         let holding = [
             "python >= 3.10",
             "python == 3.10",
@@ -145,7 +181,13 @@ mod tests {
             "python",
             "python >= 3abc",
         ];
-        assert_eq!(holding.into_iter().find(|guard| !versions.satisfy(guard)), None);
-        assert_eq!(failing.into_iter().find(|guard| versions.satisfy(guard)), None);
+        assert_eq!(
+            holding.into_iter().find(|guard| !versions.satisfy(guard)),
+            None
+        );
+        assert_eq!(
+            failing.into_iter().find(|guard| versions.satisfy(guard)),
+            None
+        );
     }
 }

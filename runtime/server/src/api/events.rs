@@ -1,4 +1,5 @@
-//! A run's log as server-sent events. It is read from the store, so it does not matter which process drives the run.
+//! A run's log as server-sent events. It is read from the store, so it does not matter which
+//! process drives the run.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -67,11 +68,20 @@ impl<'a> RunEvent<'a> {
         };
         let (output, error) = match fact {
             Fact::Succeeded(output) => (Some(output), None),
-            Fact::Failed { failure, .. } | Fact::RetryScheduled { failure, .. } => (None, Some(failure)),
+            Fact::Failed { failure, .. } | Fact::RetryScheduled { failure, .. } => {
+                (None, Some(failure))
+            }
             Fact::LoopEnded { failure } => (None, failure.as_ref()),
             _ => (None, None),
         };
-        Self { number, at: *at, step: path, kind, output, error }
+        Self {
+            number,
+            at: *at,
+            step: path,
+            kind,
+            output,
+            error,
+        }
     }
 }
 
@@ -134,7 +144,12 @@ impl Reader {
         while !self.has_ended {
             tokio::time::sleep(pause).await;
             let news = self.read().await.ok()?;
-            self.service.served().tokens.bearer(&self.headers)?.needs(&[Right::Read]).ok()?;
+            self.service
+                .served()
+                .tokens
+                .bearer(&self.headers)?
+                .needs(&[Right::Read])
+                .ok()?;
             if !news.is_empty() {
                 return Some((news, self));
             }
@@ -146,17 +161,41 @@ impl Reader {
 
 pub(super) async fn follow(call: Call) -> Result<Events, Refusal> {
     let (project, run) = call.run().await?;
-    let already_had = call.parts.headers.get("last-event-id").map_or(Some(0), |id| id.to_str().ok()?.parse().ok());
-    let already_had =
-        already_had.ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, "`Last-Event-ID` is not an event's number"))?;
+    let already_had = call
+        .parts
+        .headers
+        .get("last-event-id")
+        .map_or(Some(0), |id| id.to_str().ok()?.parse().ok());
+    let already_had = already_had.ok_or_else(|| {
+        Refusal::new(
+            StatusCode::BAD_REQUEST,
+            "`Last-Event-ID` is not an event's number",
+        )
+    })?;
     let (service, headers) = (Arc::clone(&call.service), call.parts.headers);
-    let mut reader = Reader { service, headers, project, run, commits: 0, events: 0, already_had, has_ended: false };
+    let mut reader = Reader {
+        service,
+        headers,
+        project,
+        run,
+        commits: 0,
+        events: 0,
+        already_had,
+        has_ended: false,
+    };
     let past = reader.read().await.map_err(Refusal::missing)?;
     // Only this status keeps a browser's `EventSource` from coming back for ever.
     if past.is_empty() && reader.has_ended {
         return Ok(Events(StatusCode::NO_CONTENT.into_response()));
     }
-    let later = stream::unfold(reader, Reader::next).take_until(call.service.closing.clone().cancelled_owned());
-    let events = stream::iter(past).chain(later.flat_map(stream::iter)).map(Ok::<_, Infallible>);
-    Ok(Events(Sse::new(events).keep_alive(KeepAlive::default()).into_response()))
+    let later = stream::unfold(reader, Reader::next)
+        .take_until(call.service.closing.clone().cancelled_owned());
+    let events = stream::iter(past)
+        .chain(later.flat_map(stream::iter))
+        .map(Ok::<_, Infallible>);
+    Ok(Events(
+        Sse::new(events)
+            .keep_alive(KeepAlive::default())
+            .into_response(),
+    ))
 }

@@ -33,18 +33,38 @@ pub(super) struct Question {
 }
 
 pub(super) async fn list(call: Call<Paging>) -> Result<Page<Question>, Refusal> {
-    let (project, Call { caller, query: Paging { mut before }, parts, .. }) = (call.project(), call);
+    let (
+        project,
+        Call {
+            caller,
+            query: Paging { mut before },
+            parts,
+            ..
+        },
+    ) = (call.project(), call);
     let mut items = Vec::new();
     let mut approvers = project.approvers();
     loop {
-        let asking = RunFilter { is_asking: true, ..RunFilter::default() };
+        let asking = RunFilter {
+            is_asking: true,
+            ..RunFilter::default()
+        };
         let Page { items: runs, next } = page(&project, asking, before, &parts.uri).await?;
         for listed in &runs {
             let run = approvers.run(&listed.id).await.map_err(Refusal::conflict)?;
             for wait in run.waiting {
-                let may_answer = caller.may.contains(&Right::Approve) && wait.approval.admits(&caller.principal);
-                let (id, workflow, principal) = (run.id.clone(), run.workflow.clone(), run.principal.clone());
-                let question = Question { run: id, workflow, principal, started_at: run.started_at, wait, may_answer };
+                let may_answer =
+                    caller.may.contains(&Right::Approve) && wait.approval.admits(&caller.principal);
+                let (id, workflow, principal) =
+                    (run.id.clone(), run.workflow.clone(), run.principal.clone());
+                let question = Question {
+                    run: id,
+                    workflow,
+                    principal,
+                    started_at: run.started_at,
+                    wait,
+                    may_answer,
+                };
                 items.extend((may_answer || caller.may.contains(&Right::Read)).then_some(question));
             }
         }
@@ -77,7 +97,11 @@ pub(super) struct Resolution {
     number: Option<u32>,
     note: Option<String>,
     /// It was applied, and this is its result.
-    #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "even_null",
+        skip_serializing_if = "Option::is_none"
+    )]
     output: Option<Value>,
     /// It was not applied: send it again.
     #[serde(default)]
@@ -93,11 +117,28 @@ fn even_null<'de, D: serde::Deserializer<'de>>(given: D) -> Result<Option<Value>
 
 pub(super) async fn decide(call: Call<Patience, Signed>, answer: Answer) -> Result<Going, Refusal> {
     let Signed { step, number, note } = &call.body;
-    give(&call, Verdict { answer, step: step.clone(), wait: *number, note: note.clone(), principal: None }).await
+    give(
+        &call,
+        Verdict {
+            answer,
+            step: step.clone(),
+            wait: *number,
+            note: note.clone(),
+            principal: None,
+        },
+    )
+    .await
 }
 
 pub(super) async fn resolve(call: Call<Patience, Resolution>) -> Result<Going, Refusal> {
-    let Resolution { step, number, note, output, retry, fail } = &call.body;
+    let Resolution {
+        step,
+        number,
+        note,
+        output,
+        retry,
+        fail,
+    } = &call.body;
     let answer = match (output, retry, fail) {
         (Some(output), false, false) => Answer::Output(output.clone()),
         (None, true, false) => Answer::Retry,
@@ -109,12 +150,26 @@ pub(super) async fn resolve(call: Call<Patience, Resolution>) -> Result<Going, R
             ));
         }
     };
-    give(&call, Verdict { answer, step: step.clone(), wait: *number, note: note.clone(), principal: None }).await
+    give(
+        &call,
+        Verdict {
+            answer,
+            step: step.clone(),
+            wait: *number,
+            note: note.clone(),
+            principal: None,
+        },
+    )
+    .await
 }
 
 async fn give<B>(call: &Call<Patience, B>, verdict: Verdict) -> Result<Going, Refusal> {
     let (project, run) = call.run().await?;
     let accept = async move { project.give_answer(&run, verdict).await };
-    let run = call.service.carry(call.service.slot()?, accept, call.query.until()).await?.map_err(Refusal::conflict)?;
+    let run = call
+        .service
+        .carry(call.service.slot()?, accept, call.query.until())
+        .await?
+        .map_err(Refusal::conflict)?;
     Ok(Going::new(run, &call.caller))
 }

@@ -64,7 +64,8 @@ fn api() -> Api {
 
 pub(crate) fn router(service: &Arc<Service>) -> Router {
     let lost = async || {
-        Refusal::new(StatusCode::NOT_FOUND, "there is nothing here").help("`/openapi.json` lists what there is")
+        Refusal::new(StatusCode::NOT_FOUND, "there is nothing here")
+            .help("`/openapi.json` lists what there is")
     };
     api()
         .into_router()
@@ -73,14 +74,20 @@ pub(crate) fn router(service: &Arc<Service>) -> Router {
         .route("/mcp", any(mcp::over_http))
         .fallback(lost)
         .method_not_allowed_fallback(async || {
-            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method")
+            Refusal::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "this path does not take that method",
+            )
         })
         .layer(middleware::from_fn_with_state(Arc::clone(service), gate))
         .with_state(Arc::clone(service))
 }
 
 async fn gate(State(service): State<Arc<Service>>, mut request: Request, next: Next) -> Response {
-    let (began, route) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
+    let (began, route) = (
+        Instant::now(),
+        request.extensions().get::<MatchedPath>().cloned(),
+    );
     let route = route.as_ref().map_or("other", MatchedPath::as_str);
     let mut response = match admit(&service, route, &mut request) {
         Ok(()) => next.run(request).await,
@@ -89,10 +96,17 @@ async fn gate(State(service): State<Arc<Service>>, mut request: Request, next: N
             refusal.into_response()
         }
     };
-    for (name, value) in [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    for (name, value) in [
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ] {
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
     }
-    service.metrics.answered(route, response.status(), began.elapsed());
+    service
+        .metrics
+        .answered(route, response.status(), began.elapsed());
     response
 }
 
@@ -104,7 +118,14 @@ fn admit(service: &Service, route: &str, request: &mut Request) -> Result<(), Re
         None if [HEALTH, ui::PATH].contains(&route) => {}
         None => return Err(Refusal::unknown_caller()),
     }
-    let length = request.headers().get(header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse::<u64>().ok());
+    let length = request
+        .headers()
+        .get(header::CONTENT_LENGTH)
+        .and_then(|it| it.to_str().ok()?.parse::<u64>().ok());
     let most = service.options.max_body_bytes;
-    if length.is_some_and(|length| length > most as u64) { Err(Refusal::too_large(most)) } else { Ok(()) }
+    if length.is_some_and(|length| length > most as u64) {
+        Err(Refusal::too_large(most))
+    } else {
+        Ok(())
+    }
 }

@@ -1,4 +1,5 @@
-//! The router and the OpenAPI document, both made from the handlers' types, so that they cannot disagree.
+//! The router and the OpenAPI document, both made from the handlers' types, so that they cannot
+//! disagree.
 
 use std::sync::Arc;
 
@@ -52,7 +53,8 @@ pub(super) struct Api {
 
 impl Api {
     pub(super) fn new() -> Self {
-        let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
+        let settings = SchemaSettings::draft2020_12()
+            .with(|it| it.definitions_path = "/components/schemas".into());
         Self {
             router: Router::new(),
             paths: json!({}),
@@ -62,7 +64,11 @@ impl Api {
     }
 
     /// Any one of `rights` lets a caller in.
-    pub(super) fn get<Q: Input, R: Reply, F: Future<Output = Result<R, Refusal>> + Send + 'static>(
+    pub(super) fn get<
+        Q: Input,
+        R: Reply,
+        F: Future<Output = Result<R, Refusal>> + Send + 'static,
+    >(
         self,
         path: &'static str,
         rights: &'static [Right],
@@ -72,14 +78,22 @@ impl Api {
         self.add((path, "get"), MethodFilter::GET, rights, summary, handler)
     }
 
-    pub(super) fn post<Q: Input, B: Input, R: Reply, F: Future<Output = Result<R, Refusal>> + Send + 'static>(
+    pub(super) fn post<
+        Q: Input,
+        B: Input,
+        R: Reply,
+        F: Future<Output = Result<R, Refusal>> + Send + 'static,
+    >(
         self,
         path: &'static str,
         rights: &'static [Right],
         summary: &str,
         handler: fn(Call<Q, B>) -> F,
     ) -> Self {
-        let (mut api, schema) = (self.add((path, "post"), MethodFilter::POST, rights, summary, handler), inline::<B>());
+        let (mut api, schema) = (
+            self.add((path, "post"), MethodFilter::POST, rights, summary, handler),
+            inline::<B>(),
+        );
         let is_required = schema.get("required").is_some();
         api.paths[path]["post"]["requestBody"] =
             json!({"required": is_required, "content": {"application/json": {"schema": schema}}});
@@ -90,7 +104,9 @@ impl Api {
     pub(super) fn header(mut self, name: &str, description: &str) -> Self {
         let parameter = json!({"name": name, "in": "header", "description": description, "schema": {"type": "string", "minLength": 1}});
         let parameters = self.paths[self.latest.0][self.latest.1]["parameters"].as_array_mut();
-        parameters.into_iter().for_each(|all| all.push(parameter.clone()));
+        parameters
+            .into_iter()
+            .for_each(|all| all.push(parameter.clone()));
         self
     }
 
@@ -107,11 +123,19 @@ impl Api {
                 "schemas": self.schemas.take_definitions(true),
             },
         });
-        let document = ([(header::CONTENT_TYPE, "application/json")], axum::body::Bytes::from(document.to_string()));
+        let document = (
+            [(header::CONTENT_TYPE, "application/json")],
+            axum::body::Bytes::from(document.to_string()),
+        );
         self.router.route(PATH, get(document))
     }
 
-    fn add<Q: Input, B: Input, R: Reply, F: Future<Output = Result<R, Refusal>> + Send + 'static>(
+    fn add<
+        Q: Input,
+        B: Input,
+        R: Reply,
+        F: Future<Output = Result<R, Refusal>> + Send + 'static,
+    >(
         mut self,
         (path, method): (&'static str, &'static str),
         filter: MethodFilter,
@@ -121,9 +145,12 @@ impl Api {
     ) -> Self {
         let mut responses = R::describe(&mut self.schemas);
         responses["4XX"] = response::<Refusal>("Refused, with the reason.", &mut self.schemas);
-        responses["503"] =
-            response::<Refusal>("The store cannot be used, or the server is shutting down.", &mut self.schemas);
-        let needed = suggest::listed(rights.iter().map(|right| right.name())).replace(" and ", " or ");
+        responses["503"] = response::<Refusal>(
+            "The store cannot be used, or the server is shutting down.",
+            &mut self.schemas,
+        );
+        let needed =
+            suggest::listed(rights.iter().map(|right| right.name())).replace(" and ", " or ");
         self.paths[path][method] = json!({
             "operationId": summary.to_lowercase().replace("'s", "").replace(" a ", " ").replace(' ', "_"),
             "summary": summary,
@@ -134,18 +161,30 @@ impl Api {
         let serve = move |State(service), request: Request| async move {
             handler(Call::read(service, rights, request).await?).await
         };
-        Self { router: self.router.route(path, on(filter, serve)), latest: (path, method), ..self }
+        Self {
+            router: self.router.route(path, on(filter, serve)),
+            latest: (path, method),
+            ..self
+        }
     }
 }
 
 /// The schema of what is read as `T`.
 fn inline<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
-    settings.into_generator().into_root_schema_for::<T>().to_value()
+    let settings = SchemaSettings::draft2020_12()
+        .with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
+    settings
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
 }
 
 fn parameters(path: &str, query: &Value) -> Vec<Value> {
-    let what = if path.starts_with("/api/runs") { "A run's id." } else { "A skill's id, or `ID@VERSION`." };
+    let what = if path.starts_with("/api/runs") {
+        "A run's id."
+    } else {
+        "A skill's id, or `ID@VERSION`."
+    };
     let id = json!({"name": "id", "in": "path", "required": true, "description": what, "schema": {"type": "string"}});
     let named = query["properties"].as_object().into_iter().flatten().map(|(name, schema)| {
         let is_required = query["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
@@ -158,5 +197,9 @@ fn parameters(path: &str, query: &Value) -> Vec<Value> {
         let description = schema["description"].as_str().unwrap_or_default();
         json!({"name": name, "in": "query", "required": is_required, "description": description, "schema": schema})
     });
-    path.contains("{id}").then_some(id).into_iter().chain(named).collect()
+    path.contains("{id}")
+        .then_some(id)
+        .into_iter()
+        .chain(named)
+        .collect()
 }

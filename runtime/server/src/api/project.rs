@@ -28,9 +28,24 @@ pub(super) struct Me {
 }
 
 pub(super) async fn me(Call { caller, served, .. }: Call) -> Result<Json<Me>, Refusal> {
-    let project = served.snapshot.project.root().file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let problem = served.problem.clone().filter(|_| caller.may.contains(&Right::Read));
-    Ok(Json(Me { caller: Caller::clone(&caller), project, runtime_version: RUNTIME_VERSION, problem }))
+    let project = served
+        .snapshot
+        .project
+        .root()
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
+    let problem = served
+        .problem
+        .clone()
+        .filter(|_| caller.may.contains(&Right::Read));
+    Ok(Json(Me {
+        caller: Caller::clone(&caller),
+        project,
+        runtime_version: RUNTIME_VERSION,
+        problem,
+    }))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -47,7 +62,9 @@ pub(super) struct Workflow {
 }
 
 pub(super) async fn workflows(call: Call) -> Result<Json<Vec<Workflow>>, Refusal> {
-    let listed = |Offered { name, plan, runner, .. }: &Offered| Workflow {
+    let listed = |Offered {
+                      name, plan, runner, ..
+                  }: &Offered| Workflow {
         name: name.clone(),
         description: plan.description.clone(),
         input_schema: plan.input_schema.clone(),
@@ -55,15 +72,25 @@ pub(super) async fn workflows(call: Call) -> Result<Json<Vec<Workflow>>, Refusal
         problem: runner.as_ref().err().map(ToString::to_string),
         plan: Outline::of(plan),
     };
-    Ok(Json(call.served.snapshot.workflows.iter().map(listed).collect()))
+    Ok(Json(
+        call.served.snapshot.workflows.iter().map(listed).collect(),
+    ))
 }
 
 pub(super) async fn skills(call: Call) -> Result<Json<Vec<ListedSkill>>, Refusal> {
-    call.project().skills(&SkillFilter::default()).await.map(|(skills, _)| Json(skills)).map_err(Refusal::conflict)
+    call.project()
+        .skills(&SkillFilter::default())
+        .await
+        .map(|(skills, _)| Json(skills))
+        .map_err(Refusal::conflict)
 }
 
 pub(super) async fn skill(call: Call) -> Result<Json<SkillDetails>, Refusal> {
-    call.project().skill(&call.id).await.map(Json).map_err(Refusal::missing)
+    call.project()
+        .skill(&call.id)
+        .await
+        .map(Json)
+        .map_err(Refusal::missing)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -77,15 +104,30 @@ pub(super) struct Sides {
 
 pub(super) async fn diff(call: Call<Sides>) -> Result<Json<Diff>, Refusal> {
     let (id, Sides { old, new }) = (&call.id, &call.query);
-    let (old, new) = (format!("{id}@{old}"), new.as_ref().map_or_else(|| id.clone(), |new| format!("{id}@{new}")));
-    call.project().diff_versions(&old, &new).await.map(Json).map_err(Refusal::missing)
+    let (old, new) = (
+        format!("{id}@{old}"),
+        new.as_ref()
+            .map_or_else(|| id.clone(), |new| format!("{id}@{new}")),
+    );
+    call.project()
+        .diff_versions(&old, &new)
+        .await
+        .map(Json)
+        .map_err(Refusal::missing)
 }
 
 pub(super) struct OpenMetrics(String);
 
 impl IntoResponse for OpenMetrics {
     fn into_response(self) -> Response {
-        ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], self.0).into_response()
+        (
+            [(
+                header::CONTENT_TYPE,
+                "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            )],
+            self.0,
+        )
+            .into_response()
     }
 }
 
@@ -95,6 +137,14 @@ impl Reply for OpenMetrics {
     }
 }
 
-pub(super) async fn metrics(Call { service, served, .. }: Call) -> Result<OpenMetrics, Refusal> {
-    Ok(OpenMetrics(service.metrics.text(service.active(), served.problem.is_some())))
+pub(super) async fn metrics(
+    Call {
+        service, served, ..
+    }: Call,
+) -> Result<OpenMetrics, Refusal> {
+    Ok(OpenMetrics(
+        service
+            .metrics
+            .text(service.active(), served.problem.is_some()),
+    ))
 }

@@ -14,16 +14,33 @@ use crate::refusal::Refusal;
 
 pub(super) async fn feedback(call: Call<Nothing, Score>) -> Result<Json<Scored>, Refusal> {
     call.named_run(&call.body.run).await?;
-    call.project().give_feedback(&[call.body]).await.map(Json).map_err(Refusal::unfit)
+    call.project()
+        .give_feedback(&[call.body])
+        .await
+        .map(Json)
+        .map_err(Refusal::unfit)
 }
 
 pub(super) async fn list(call: Call) -> Result<Json<Vec<RolloutStatus>>, Refusal> {
-    call.project().rollouts().await.map(Json).map_err(Refusal::conflict)
+    call.project()
+        .rollouts()
+        .await
+        .map(Json)
+        .map_err(Refusal::conflict)
 }
 
 pub(super) async fn show(call: Call) -> Result<Json<RolloutStatus>, Refusal> {
-    let standing = call.project().rollout(&call.id).await.map_err(Refusal::missing)?;
-    standing.map(Json).ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, format!("`{}` has had no rollout", call.id)))
+    let standing = call
+        .project()
+        .rollout(&call.id)
+        .await
+        .map_err(Refusal::missing)?;
+    standing.map(Json).ok_or_else(|| {
+        Refusal::new(
+            StatusCode::NOT_FOUND,
+            format!("`{}` has had no rollout", call.id),
+        )
+    })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -52,19 +69,46 @@ pub(super) struct NewRollout {
 
 pub(super) async fn start(call: Call<Nothing, NewRollout>) -> Result<Json<RolloutStatus>, Refusal> {
     let project = call.project();
-    let NewRollout { skill, stages, min_samples, metrics, auto_promote, skip_eval, reason, expect, force } = call.body;
+    let NewRollout {
+        skill,
+        stages,
+        min_samples,
+        metrics,
+        auto_promote,
+        skip_eval,
+        reason,
+        expect,
+        force,
+    } = call.body;
 
-    let mut terms = Terms { metrics, auto_promote, ..Terms::default() };
+    let mut terms = Terms {
+        metrics,
+        auto_promote,
+        ..Terms::default()
+    };
     if let Some(stages) = stages {
-        let parsed = stages.iter().map(|stage| json::to_text(stage).parse()).collect::<Result<_, String>>();
+        let parsed = stages
+            .iter()
+            .map(|stage| json::to_text(stage).parse())
+            .collect::<Result<_, String>>();
         terms.stages = parsed.map_err(|why| Refusal::unfit(Error::usage(why)))?;
     }
     if let Some(min_samples) = min_samples {
         terms.min_samples = min_samples;
     }
 
-    let options = StartOptions { terms, skips_eval: skip_eval, reason, conditions: Conditions { expect, force } };
-    project.start_rollout(&skill, options).await.and_then(Launching::into_standing).map(Json).map_err(Refusal::unfit)
+    let options = StartOptions {
+        terms,
+        skips_eval: skip_eval,
+        reason,
+        conditions: Conditions { expect, force },
+    };
+    project
+        .start_rollout(&skill, options)
+        .await
+        .and_then(Launching::into_standing)
+        .map(Json)
+        .map_err(Refusal::unfit)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -84,9 +128,16 @@ pub(super) async fn steer(
     order: RolloutCommand,
 ) -> Result<Json<RolloutStatus>, Refusal> {
     let project = call.project();
-    let Reasoned { reason, expect, force } = call.body;
+    let Reasoned {
+        reason,
+        expect,
+        force,
+    } = call.body;
     let standing = if order == RolloutCommand::Promote {
-        project.promote(&call.id, reason, Conditions { expect, force }).await.and_then(Launching::into_standing)
+        project
+            .promote(&call.id, reason, Conditions { expect, force })
+            .await
+            .and_then(Launching::into_standing)
     } else {
         project.steer(&call.id, order, reason, expect).await
     };

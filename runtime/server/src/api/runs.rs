@@ -49,7 +49,11 @@ pub(super) struct Patience {
 
 impl Patience {
     pub(super) fn until(&self) -> Until {
-        if self.wait { Until::AtRest } else { Until::Accepted }
+        if self.wait {
+            Until::AtRest
+        } else {
+            Until::Accepted
+        }
     }
 }
 
@@ -65,8 +69,17 @@ impl Going {
 impl IntoResponse for Going {
     fn into_response(self) -> Response {
         let is_at_rest = self.0.status().has_ended() || self.0.status() == Status::Waiting;
-        let status = if is_at_rest { StatusCode::OK } else { StatusCode::ACCEPTED };
-        (status, [(header::LOCATION, format!("/api/runs/{}", self.0.id()))], Json(self.0)).into_response()
+        let status = if is_at_rest {
+            StatusCode::OK
+        } else {
+            StatusCode::ACCEPTED
+        };
+        (
+            status,
+            [(header::LOCATION, format!("/api/runs/{}", self.0.id()))],
+            Json(self.0),
+        )
+            .into_response()
     }
 }
 
@@ -80,31 +93,66 @@ impl Reply for Going {
 }
 
 pub(super) async fn start(call: Call<Patience, Start>) -> Result<Going, Refusal> {
-    let Call { service, served, caller, query, body: Start { workflow, input }, parts, .. } = call;
-    let key = match parts.headers.get("idempotency-key").map(|key| str::from_utf8(key.as_bytes())) {
+    let Call {
+        service,
+        served,
+        caller,
+        query,
+        body: Start { workflow, input },
+        parts,
+        ..
+    } = call;
+    let key = match parts
+        .headers
+        .get("idempotency-key")
+        .map(|key| str::from_utf8(key.as_bytes()))
+    {
         Some(Ok("") | Err(_)) => {
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, "`Idempotency-Key` is empty, or not text"));
+            return Err(Refusal::new(
+                StatusCode::BAD_REQUEST,
+                "`Idempotency-Key` is empty, or not text",
+            ));
         }
         key => key.and_then(Result::ok).map(str::to_owned),
     };
     let offered = served.snapshot.workflow(&workflow);
-    // First, so that a caller who asks again finds its run even if the server is full or the workflow has changed.
+    // First, so that a caller who asks again finds its run even if the server is full or the
+    // workflow has changed.
     if let Some(key) = &key
-        && let Some(mut known) =
-            served.snapshot.project.run_with_key(key, &caller.principal).await.map_err(Refusal::unfit)?
+        && let Some(mut known) = served
+            .snapshot
+            .project
+            .run_with_key(key, &caller.principal)
+            .await
+            .map_err(Refusal::unfit)?
         && let run = known.run().await.map_err(Refusal::unfit)?
         && run.workflow == *offered.as_ref().map_or(&workflow, |it| &it.plan.name)
         && run.input == input
     {
-        let run = if query.wait { known.finish().await.map_err(Refusal::unfit)? } else { run };
+        let run = if query.wait {
+            known.finish().await.map_err(Refusal::unfit)?
+        } else {
+            run
+        };
         return Ok(Going::new(run, &caller));
     }
 
-    let runner = offered.map_err(Refusal::missing)?.runner.clone().map_err(Refusal::conflict)?;
+    let runner = offered
+        .map_err(Refusal::missing)?
+        .runner
+        .clone()
+        .map_err(Refusal::conflict)?;
     let principal = caller.principal.clone();
     let span = trace::calling_span(&parts.headers);
-    let accept = async move { runner.start_under(span, input, key.as_deref(), &principal).await };
-    let run = service.carry(service.slot_for_new_run()?, accept, query.until()).await?.map_err(Refusal::unfit)?;
+    let accept = async move {
+        runner
+            .start_under(span, input, key.as_deref(), &principal)
+            .await
+    };
+    let run = service
+        .carry(service.slot_for_new_run()?, accept, query.until())
+        .await?
+        .map_err(Refusal::unfit)?;
     Ok(Going::new(run, &caller))
 }
 
@@ -112,13 +160,21 @@ pub(super) async fn resume(call: Call<Patience>) -> Result<Going, Refusal> {
     let (project, run) = steerable(&call).await?;
     let accept = async move { project.begin_resuming(&run, &RunOptions::default()).await };
     let slot = call.service.slot_for_new_run()?;
-    let run = call.service.carry(slot, accept, call.query.until()).await?.map_err(Refusal::conflict)?;
+    let run = call
+        .service
+        .carry(slot, accept, call.query.until())
+        .await?
+        .map_err(Refusal::conflict)?;
     Ok(Going::new(run, &call.caller))
 }
 
 pub(super) async fn cancel(call: Call) -> Result<Json<RunView>, Refusal> {
     let (project, run) = steerable(&call).await?;
-    let run = call.service.detach(async move { project.cancel(&run).await }).await?.map_err(Refusal::conflict)?;
+    let run = call
+        .service
+        .detach(async move { project.cancel(&run).await })
+        .await?
+        .map_err(Refusal::conflict)?;
     Ok(Json(RunView::of(run, &call.caller)))
 }
 
@@ -154,7 +210,9 @@ pub(super) struct Page<T> {
 
 impl<T: Serialize> IntoResponse for Page<T> {
     fn into_response(self) -> Response {
-        let link = self.next.map(|next| (header::LINK, format!("<{next}>; rel=\"next\"")));
+        let link = self
+            .next
+            .map(|next| (header::LINK, format!("<{next}>; rel=\"next\"")));
         (AppendHeaders(link), Json(self.items)).into_response()
     }
 }
@@ -169,9 +227,29 @@ impl<T: Serialize + JsonSchema + 'static> Reply for Page<T> {
 }
 
 pub(super) async fn list(call: Call<Listing>) -> Result<Page<Summary>, Refusal> {
-    let (project, Listing { status, workflow, condition, before, limit }) = (call.project(), call.query);
-    page(&project, RunFilter { status, workflow, condition, limit, ..RunFilter::default() }, before, &call.parts.uri)
-        .await
+    let (
+        project,
+        Listing {
+            status,
+            workflow,
+            condition,
+            before,
+            limit,
+        },
+    ) = (call.project(), call.query);
+    page(
+        &project,
+        RunFilter {
+            status,
+            workflow,
+            condition,
+            limit,
+            ..RunFilter::default()
+        },
+        before,
+        &call.parts.uri,
+    )
+    .await
 }
 
 pub(super) async fn page(
@@ -182,7 +260,10 @@ pub(super) async fn page(
 ) -> Result<Page<Summary>, Refusal> {
     let (limit, mut items) = (filter.limit.unwrap_or(USUAL_PAGE), Vec::new());
     if !(1..=LARGEST_PAGE).contains(&limit) {
-        return Err(Refusal::new(StatusCode::BAD_REQUEST, format!("`limit` is from 1 to {LARGEST_PAGE}")));
+        return Err(Refusal::new(
+            StatusCode::BAD_REQUEST,
+            format!("`limit` is from 1 to {LARGEST_PAGE}"),
+        ));
     } else if let Some(before) = before {
         filter.before = Some(project.find_run(&before).await.map_err(Refusal::unfit)?);
     }
@@ -229,16 +310,27 @@ pub(super) struct Why {
 
 pub(super) async fn why(call: Call<Part>) -> Result<Json<Why>, Refusal> {
     let (project, run) = call.run().await?;
-    let (_, decisions) = project.why(&run, call.query.step.as_deref()).await.map_err(Refusal::missing)?;
+    let (_, decisions) = project
+        .why(&run, call.query.step.as_deref())
+        .await
+        .map_err(Refusal::missing)?;
     Ok(Json(Why { decisions }))
 }
 
 pub(super) async fn trace(call: Call<Nothing>) -> Result<Json<RunTrace>, Refusal> {
     let (project, run) = call.run().await?;
-    project.trace(&run).await.map(|(_, trace)| Json(trace)).map_err(Refusal::missing)
+    project
+        .trace(&run)
+        .await
+        .map(|(_, trace)| Json(trace))
+        .map_err(Refusal::missing)
 }
 
 pub(super) async fn plan(call: Call) -> Result<Json<Outline>, Refusal> {
     let (project, run) = call.run().await?;
-    project.run_outline(&run).await.map(Json).map_err(Refusal::conflict)
+    project
+        .run_outline(&run)
+        .await
+        .map(Json)
+        .map_err(Refusal::conflict)
 }

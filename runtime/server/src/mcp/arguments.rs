@@ -1,7 +1,8 @@
 //! A workflow's input schema as that of a tool's arguments.
 //!
-//! Providers refuse a tool whose schema has `oneOf`, `anyOf` or `allOf` at its top, and with it the whole request. So
-//! those are flattened into one set of properties. The workflow's own schema still validates each call.
+//! Providers refuse a tool whose schema has `oneOf`, `anyOf` or `allOf` at its top, and with it the
+//! whole request. So those are flattened into one set of properties. The workflow's own schema
+//! still validates each call.
 
 use std::collections::HashMap;
 
@@ -23,8 +24,13 @@ pub(super) fn schema_of(document: &Value) -> Option<Value> {
     }
 
     let mut listed = unfolded(document.clone());
-    listed.as_object_mut()?.insert("type".to_owned(), "object".into());
-    if COMPOSING.iter().any(|keyword| listed.get(keyword).is_some()) {
+    listed
+        .as_object_mut()?
+        .insert("type".to_owned(), "object".into());
+    if COMPOSING
+        .iter()
+        .any(|keyword| listed.get(keyword).is_some())
+    {
         flatten(listed.as_object_mut()?, shape);
         keep_references(&mut listed, document);
     }
@@ -48,13 +54,19 @@ fn flatten(listed: &mut Map<String, Value>, shape: Shape) {
     }
 
     if !shape.rules.is_empty() {
-        let mut sentences = Vec::from_iter(listed.get("description").and_then(Value::as_str).map(str::to_owned));
+        let mut sentences = Vec::from_iter(
+            listed
+                .get("description")
+                .and_then(Value::as_str)
+                .map(str::to_owned),
+        );
         sentences.extend(shape.rules);
         listed.insert("description".to_owned(), sentences.join(" ").into());
     }
 }
 
-/// A reference may point into a part that has been flattened, so it is sent to a copy of the schema as it was written.
+/// A reference may point into a part that has been flattened, so it is sent to a copy of the schema
+/// as it was written.
 fn keep_references(listed: &mut Value, document: &Value) {
     if positional_references(listed).is_empty() {
         return;
@@ -78,11 +90,17 @@ fn keep_references(listed: &mut Value, document: &Value) {
     }
 }
 
-/// Returns the place and the target of each reference to a part of the schema that is not one of its definitions.
+/// Returns the place and the target of each reference to a part of the schema that is not one of
+/// its definitions.
 fn positional_references(document: &Value) -> Vec<(String, String)> {
     let mut found = Vec::new();
     for place in Place::root(document).descendants() {
-        let Some(target) = place.schema["$ref"].as_str().and_then(|it| it.strip_prefix("#/")) else { continue };
+        let Some(target) = place.schema["$ref"]
+            .as_str()
+            .and_then(|it| it.strip_prefix("#/"))
+        else {
+            continue;
+        };
         let top = target.split('/').next().unwrap_or_default();
         if !DEFINITIONS.contains(&top) {
             found.push((place.pointer().to_owned(), target.to_owned()));
@@ -128,7 +146,11 @@ impl Shapes {
             shape.intersect(self.of(&part));
         }
         for keyword in UNIONS {
-            let branches: Vec<_> = place.listed(keyword).iter().map(|branch| self.of(branch)).collect();
+            let branches: Vec<_> = place
+                .listed(keyword)
+                .iter()
+                .map(|branch| self.of(branch))
+                .collect();
             if !branches.is_empty() {
                 shape.intersect(Shape::union(keyword, branches));
             }
@@ -145,7 +167,9 @@ impl Shape {
 
         // Whoever lists properties and no type means an object.
         let mut kinds = Kinds::allowed_by(schema);
-        if schema.get("type").is_none() && (schema.get("properties").is_some() || schema.get("required").is_some()) {
+        if schema.get("type").is_none()
+            && (schema.get("properties").is_some() || schema.get("required").is_some())
+        {
             kinds = Kinds::OBJECT;
         }
 
@@ -158,12 +182,23 @@ impl Shape {
             });
         }
 
-        let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        Self { kinds, properties, required: required.map(str::to_owned).collect(), rules: Vec::new() }
+        let required = schema["required"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str);
+        Self {
+            kinds,
+            properties,
+            required: required.map(str::to_owned).collect(),
+            rules: Vec::new(),
+        }
     }
 
     fn property(&self, name: &str) -> Option<&Property> {
-        self.properties.iter().find(|property| property.name == name)
+        self.properties
+            .iter()
+            .find(|property| property.name == name)
     }
 
     fn intersect(&mut self, other: Self) {
@@ -173,7 +208,11 @@ impl Shape {
 
         for property in other.properties {
             // What only some branches say of a property must not narrow what holds for all of them.
-            match self.properties.iter_mut().find(|known| known.name == property.name) {
+            match self
+                .properties
+                .iter_mut()
+                .find(|known| known.name == property.name)
+            {
                 None => self.properties.push(property),
                 Some(_) if property.is_partial => {}
                 Some(known) if known.is_partial => *known = property,
@@ -183,36 +222,70 @@ impl Shape {
     }
 
     fn union(keyword: &str, mut branches: Vec<Self>) -> Self {
-        let kinds = branches.iter().fold(Kinds::NONE, |kinds, branch| kinds.or(branch.kinds));
+        let kinds = branches
+            .iter()
+            .fold(Kinds::NONE, |kinds, branch| kinds.or(branch.kinds));
         branches.retain(|branch| branch.kinds.overlaps(Kinds::OBJECT));
 
         let mut names = Vec::new();
         for branch in &branches {
-            add_new(&mut names, branch.properties.iter().map(|property| property.name.clone()));
+            add_new(
+                &mut names,
+                branch
+                    .properties
+                    .iter()
+                    .map(|property| property.name.clone()),
+            );
         }
-        let properties = names.into_iter().map(|name| Property::in_any(name, &branches)).collect();
+        let properties = names
+            .into_iter()
+            .map(|name| Property::in_any(name, &branches))
+            .collect();
 
-        let mut required = branches.first().map(|branch| branch.required.clone()).unwrap_or_default();
+        let mut required = branches
+            .first()
+            .map(|branch| branch.required.clone())
+            .unwrap_or_default();
         required.retain(|name| branches.iter().all(|branch| branch.required.contains(name)));
 
         let rules = if let [only] = &branches[..] {
             only.rules.clone()
         } else {
-            let how_many = if keyword == "oneOf" { "exactly" } else { "at least" };
+            let how_many = if keyword == "oneOf" {
+                "exactly"
+            } else {
+                "at least"
+            };
             let forms: Vec<_> = branches.iter().map(Self::in_words).collect();
-            vec![format!("The arguments must have {how_many} one of these forms: {}.", forms.join(" or "))]
+            vec![format!(
+                "The arguments must have {how_many} one of these forms: {}.",
+                forms.join(" or ")
+            )]
         };
-        Self { kinds, properties, required, rules }
+        Self {
+            kinds,
+            properties,
+            required,
+            rules,
+        }
     }
 
     /// Returns a form such as `(method = "card", number, optional holder)`.
     fn in_words(&self) -> String {
-        let mut names: Vec<_> = self.properties.iter().map(|property| property.name.clone()).collect();
+        let mut names: Vec<_> = self
+            .properties
+            .iter()
+            .map(|property| property.name.clone())
+            .collect();
         add_new(&mut names, self.required.clone());
 
         let mut words = Vec::new();
         for name in names {
-            let prefix = if self.required.contains(&name) { "" } else { "optional " };
+            let prefix = if self.required.contains(&name) {
+                ""
+            } else {
+                "optional "
+            };
             match self.property(&name).and_then(Property::constant) {
                 Some(constant) => words.push(format!("{prefix}{name} = {constant}")),
                 None => words.push(format!("{prefix}{name}")),
@@ -230,24 +303,37 @@ impl Property {
             match branch.property(&name) {
                 Some(property) => {
                     is_partial |= property.is_partial;
-                    add_new(&mut alternatives, [combined("allOf", property.schemas.clone())]);
+                    add_new(
+                        &mut alternatives,
+                        [combined("allOf", property.schemas.clone())],
+                    );
                 }
                 None => is_partial = true,
             }
         }
-        Self { name, schemas: vec![combined("anyOf", alternatives)], is_partial }
+        Self {
+            name,
+            schemas: vec![combined("anyOf", alternatives)],
+            is_partial,
+        }
     }
 
     fn constant(&self) -> Option<&Value> {
-        self.schemas.iter().find_map(|schema| match schema["enum"].as_array().map(Vec::as_slice) {
-            Some([only]) => Some(only),
-            _ => schema.get("const"),
-        })
+        self.schemas.iter().find_map(
+            |schema| match schema["enum"].as_array().map(Vec::as_slice) {
+                Some([only]) => Some(only),
+                _ => schema.get("const"),
+            },
+        )
     }
 }
 
 fn combined(keyword: &str, mut schemas: Vec<Value>) -> Value {
-    if schemas.len() == 1 { schemas.remove(0) } else { json!({keyword: schemas}) }
+    if schemas.len() == 1 {
+        schemas.remove(0)
+    } else {
+        json!({keyword: schemas})
+    }
 }
 
 fn add_new<T: PartialEq>(known: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
@@ -266,7 +352,12 @@ mod tests {
 
     fn listed(document: &Value) -> Schema {
         let listed = schema_of(document).unwrap();
-        assert!(COMPOSING.iter().all(|keyword| listed.get(keyword).is_none()), "{listed}");
+        assert!(
+            COMPOSING
+                .iter()
+                .all(|keyword| listed.get(keyword).is_none()),
+            "{listed}"
+        );
         Schema::new(listed).unwrap()
     }
 
@@ -284,7 +375,10 @@ mod tests {
         let listed = listed(&document);
         let listed = listed.document();
         assert_eq!(listed["required"], json!(["method"]));
-        assert_eq!(listed["properties"]["method"], json!({"anyOf": [{"enum": ["card"]}, {"const": "bank"}]}));
+        assert_eq!(
+            listed["properties"]["method"],
+            json!({"anyOf": [{"enum": ["card"]}, {"const": "bank"}]})
+        );
         assert_eq!(listed["properties"]["iban"], json!({"type": "string"}));
         assert_eq!(
             listed["description"],
@@ -306,7 +400,10 @@ mod tests {
 
     #[test]
     fn a_union_with_other_values_is_no_object() {
-        assert_eq!(schema_of(&json!({"oneOf": [{"type": "object"}, {"type": "string"}]})), None);
+        assert_eq!(
+            schema_of(&json!({"oneOf": [{"type": "object"}, {"type": "string"}]})),
+            None
+        );
     }
 
     #[test]
@@ -324,7 +421,9 @@ mod tests {
         let branches = [
             json!({"required": ["a"]}),
             json!({"required": ["b"]}),
-            closed(json!({"properties": {"a": {"const": 1}, "b": {"type": "string"}}, "required": ["a"]})),
+            closed(
+                json!({"properties": {"a": {"const": 1}, "b": {"type": "string"}}, "required": ["a"]}),
+            ),
             closed(json!({"properties": {"a": {"const": 2}, "b": {"type": "integer"}}})),
             closed(json!({"properties": {"b": {"const": "x"}}, "required": ["b"]})),
             json!({"oneOf": [{"required": ["a"], "properties": {"a": {"const": 1}}}, {"required": ["b"]}]}),

@@ -23,7 +23,8 @@ use crate::service::Until;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a call looks at a run that another process drives.
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
-/// How long an interrupted run is left to its new driver, before the call tries again to become that.
+/// How long an interrupted run is left to its new driver, before the call tries again to become
+/// that.
 const TAKEOVER_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Call<'a> {
@@ -36,13 +37,28 @@ pub(super) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub(super) fn new(session: &'a Session, project: &'a Project, context: RequestContext<RoleServer>) -> Self {
+    pub(super) fn new(
+        session: &'a Session,
+        project: &'a Project,
+        context: RequestContext<RoleServer>,
+    ) -> Self {
         let request = Request::received(session, &context.id);
-        Self { session, project, request, context, run: Arc::default() }
+        Self {
+            session,
+            project,
+            request,
+            context,
+            run: Arc::default(),
+        }
     }
 
-    /// Starts or joins a run, and answers once that ends or waits. The run goes on if the call is cancelled.
-    pub(super) async fn answer(&self, workflow: &Offered, arguments: JsonObject) -> Result<CallToolResult, Refusal> {
+    /// Starts or joins a run, and answers once that ends or waits. The run goes on if the call is
+    /// cancelled.
+    pub(super) async fn answer(
+        &self,
+        workflow: &Offered,
+        arguments: JsonObject,
+    ) -> Result<CallToolResult, Refusal> {
         let input = tools::input(&workflow.plan, arguments).map_err(Refusal::unfit)?;
 
         let run = tokio::select! {
@@ -52,15 +68,25 @@ impl<'a> Call<'a> {
         };
 
         if run.status.has_ended() {
-            self.deliver(&run.id, repeats::record_answer(self.project, &run.id, &self.request)).await;
+            self.deliver(
+                &run.id,
+                repeats::record_answer(self.project, &run.id, &self.request),
+            )
+            .await;
         }
         Ok(results::of_run(run, &self.session.caller))
     }
 
-    /// Records that the result of a run goes to the client, unless the client is known not to listen.
+    /// Records that the result of a run goes to the client, unless the client is known not to
+    /// listen.
     ///
-    /// This comes before the answer, since the client may call again at once, and of another server.
-    pub(super) async fn deliver(&self, run: &RunId, record: impl Future<Output = stipule_project::Result<()>>) {
+    /// This comes before the answer, since the client may call again at once, and of another
+    /// server.
+    pub(super) async fn deliver(
+        &self,
+        run: &RunId,
+        record: impl Future<Output = stipule_project::Result<()>>,
+    ) {
         if self.is_abandoned() {
             return;
         }
@@ -72,7 +98,9 @@ impl<'a> Call<'a> {
 
         // The result is sent all the same. At worst, the next identical call gets it again.
         if let Err(error) = recorded {
-            self.project.warn(&format!("it could not be stored that run {run} was answered: {error}"));
+            self.project.warn(&format!(
+                "it could not be stored that run {run} was answered: {error}"
+            ));
         }
     }
 
@@ -83,7 +111,12 @@ impl<'a> Call<'a> {
     async fn start_or_join(&self, workflow: &Offered, input: Value) -> Result<Run, Refusal> {
         self.session.service.cancellations.stored().await;
 
-        let chain = Chain::of(self.project, &self.session.caller.principal, workflow, &input);
+        let chain = Chain::of(
+            self.project,
+            &self.session.caller.principal,
+            workflow,
+            &input,
+        );
         let run = match chain.next().await.map_err(Refusal::unfit)? {
             Next::Start(key) => self.start(workflow, input, key).await?,
             Next::Join(run) => self.join(run).await?,
@@ -94,27 +127,40 @@ impl<'a> Call<'a> {
     async fn start(&self, workflow: &Offered, input: Value, key: String) -> Result<Run, Refusal> {
         let runner = workflow.runner.clone().map_err(Refusal::conflict)?;
         let principal = self.session.caller.principal.clone();
-        let span = self.context.meta.get_traceparent().and_then(TraceParent::parse).or(self.session.span);
+        let span = self
+            .context
+            .meta
+            .get_traceparent()
+            .and_then(TraceParent::parse)
+            .or(self.session.span);
         let started = Arc::clone(&self.run);
         let accept = async move {
-            let accepted = runner.start_under(span, input, Some(&key), &principal).await?;
+            let accepted = runner
+                .start_under(span, input, Some(&key), &principal)
+                .await?;
             _ = started.set(accepted.id().clone());
             Ok(accepted)
         };
 
         let service = &self.session.service;
-        service.carry(service.slot_for_new_run()?, accept, Until::AtRest).await?.map_err(Refusal::unfit)
+        service
+            .carry(service.slot_for_new_run()?, accept, Until::AtRest)
+            .await?
+            .map_err(Refusal::unfit)
     }
 
     async fn join(&self, run: RunId) -> Result<Run, Refusal> {
         _ = self.run.set(run.clone());
-        repeats::expect_answer(self.project, &run, &self.request).await.map_err(Refusal::unfit)?;
+        repeats::expect_answer(self.project, &run, &self.request)
+            .await
+            .map_err(Refusal::unfit)?;
         self.project.run(&run).await.map_err(Refusal::unfit)
     }
 
     /// Returns the run once it ends or waits, or as it stands when this process shuts down.
     ///
-    /// `stipule mcp` resumes no run unasked, so the call itself takes over a run whose driver has gone.
+    /// `stipule mcp` resumes no run unasked, so the call itself takes over a run whose driver has
+    /// gone.
     async fn bring_to_rest(&self, mut run: Run) -> Result<Run, Refusal> {
         let closing = &self.session.service.closing;
         let mut has_tried_takeover = false;
@@ -143,7 +189,9 @@ impl<'a> Call<'a> {
     /// Returns once the run has no driver, or this process has stopped its own.
     async fn watch(&self, run: &RunId) -> Result<(), Refusal> {
         let stop = self.project.stopper();
-        while !stop.is_requested() && self.project.standing(run).await.map_err(Refusal::unfit)? == Status::Running {
+        while !stop.is_requested()
+            && self.project.standing(run).await.map_err(Refusal::unfit)? == Status::Running
+        {
             tokio::time::sleep(WATCH_INTERVAL).await;
         }
         Ok(())
@@ -163,21 +211,31 @@ impl<'a> Call<'a> {
             Ok(())
         });
         driven.await?.map_err(|error| {
-            Refusal::conflict(error)
-                .help(&format!("this call belongs to run {run}, which cannot go on until that is fixed"))
+            Refusal::conflict(error).help(&format!(
+                "this call belongs to run {run}, which cannot go on until that is fixed"
+            ))
         })
     }
 
-    /// Keeps a client that resets its timeout on progress waiting. Progress may be sent only if it was asked for.
+    /// Keeps a client that resets its timeout on progress waiting. Progress may be sent only if it
+    /// was asked for.
     async fn report_progress(&self) -> Infallible {
-        let Some(token) = self.context.meta.get_progress_token() else { return std::future::pending().await };
+        let Some(token) = self.context.meta.get_progress_token() else {
+            return std::future::pending().await;
+        };
 
         let mut reports = 0.0;
         loop {
             tokio::time::sleep(PROGRESS_INTERVAL).await;
 
-            // A cancellation over HTTP leaves the connection open, and a client takes further progress for a mistake.
-            if self.request.is_cancelled(self.project).await.unwrap_or(false) {
+            // A cancellation over HTTP leaves the connection open, and a client takes further
+            // progress for a mistake.
+            if self
+                .request
+                .is_cancelled(self.project)
+                .await
+                .unwrap_or(false)
+            {
                 return std::future::pending().await;
             }
 
@@ -194,6 +252,9 @@ impl<'a> Call<'a> {
 /// A run that has waited past a `timeout` needs a driver, which fails that wait.
 fn is_at_rest(run: &Run) -> bool {
     let now = Timestamp::now();
-    let is_overdue = run.waiting.iter().any(|wait| wait.expires_at.is_some_and(|expiry| expiry <= now));
+    let is_overdue = run
+        .waiting
+        .iter()
+        .any(|wait| wait.expires_at.is_some_and(|expiry| expiry <= now));
     run.status.has_ended() || (run.status == Status::Waiting && !is_overdue)
 }

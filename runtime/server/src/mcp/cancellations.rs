@@ -1,6 +1,7 @@
 //! The requests whose answers a client has given up on.
 //!
-//! They are kept in the store, since a cancellation can reach another server than its request did, or cross the answer.
+//! They are kept in the store, since a cancellation can reach another server than its request did,
+//! or cross the answer.
 
 use rmcp::model::{ClientJsonRpcMessage, ClientNotification, JsonRpcMessage, RequestId};
 use serde::{Deserialize, Serialize};
@@ -22,11 +23,16 @@ pub(super) struct Request {
 
 impl Request {
     pub(super) fn received(session: &Session, id: &RequestId) -> Self {
-        Self { name: session.request_name(id), received_at: Timestamp::now().0 }
+        Self {
+            name: session.request_name(id),
+            received_at: Timestamp::now().0,
+        }
     }
 
     pub(super) async fn is_cancelled(&self, project: &Project) -> Result<bool> {
-        let memo = project.read_memo::<()>(&memo_name(&self.name), Timestamp(self.received_at)).await?;
+        let memo = project
+            .read_memo::<()>(&memo_name(&self.name), Timestamp(self.received_at))
+            .await?;
         Ok(memo.is_some())
     }
 }
@@ -44,8 +50,12 @@ impl Cancellations {
 
 /// Returns the request that a message cancels, if it is a cancellation.
 pub(super) fn cancelled_by(message: &ClientJsonRpcMessage) -> Option<&RequestId> {
-    let JsonRpcMessage::Notification(message) = message else { return None };
-    let ClientNotification::CancelledNotification(cancelled) = &message.notification else { return None };
+    let JsonRpcMessage::Notification(message) = message else {
+        return None;
+    };
+    let ClientNotification::CancelledNotification(cancelled) = &message.notification else {
+        return None;
+    };
     cancelled.params.request_id.as_ref()
 }
 
@@ -58,7 +68,9 @@ pub(super) fn record(session: &Session, request: &RequestId) {
     unstored.send_modify(|count| *count += 1);
     drop(session.service.detach(async move {
         if let Err(error) = project.write_memo(&name, &(), LONGEST_WINDOW).await {
-            project.warn(&format!("the cancellation of an MCP call could not be stored: {error}"));
+            project.warn(&format!(
+                "the cancellation of an MCP call could not be stored: {error}"
+            ));
         }
         unstored.send_modify(|count| *count -= 1);
     }));

@@ -1,4 +1,5 @@
-//! MCP over streamable HTTP. The server keeps no session, so any server of the project can take any request.
+//! MCP over streamable HTTP. The server keeps no session, so any server of the project can take any
+//! request.
 
 use std::sync::Arc;
 
@@ -30,8 +31,14 @@ pub(crate) async fn over_http(
 
     let (parts, body) = request.into_parts();
     let most = service.options.max_body_bytes;
-    let bytes = axum::body::to_bytes(body, most).await.map_err(|_| Refusal::too_large(most))?;
-    let id = parts.headers.get(SESSION_HEADER).and_then(|id| id.to_str().ok()).unwrap_or_default();
+    let bytes = axum::body::to_bytes(body, most)
+        .await
+        .map_err(|_| Refusal::too_large(most))?;
+    let id = parts
+        .headers
+        .get(SESSION_HEADER)
+        .and_then(|id| id.to_str().ok())
+        .unwrap_or_default();
     let session = Session {
         service,
         caller,
@@ -40,8 +47,9 @@ pub(crate) async fn over_http(
         closed: CancellationToken::new(),
     };
 
-    // Without sessions the library drops notifications. But a client of a revision before 2026 cancels a call with
-    // one, and leaves the call's connection open. What cannot be parsed here is for the library to refuse.
+    // Without sessions the library drops notifications. But a client of a revision before 2026
+    // cancels a call with one, and leaves the call's connection open. What cannot be parsed here is
+    // for the library to refuse.
     let message = serde_json::from_slice::<ClientJsonRpcMessage>(&bytes).ok();
     if let Some(request) = message.as_ref().and_then(cancellations::cancelled_by) {
         cancellations::record(&session, request);
@@ -51,7 +59,9 @@ pub(crate) async fn over_http(
 
     let mut response = handle(session, Request::from_parts(parts, Body::from(bytes))).await;
     if is_opening && response.status().is_success() {
-        response.headers_mut().insert(SESSION_HEADER, new_session_id()?);
+        response
+            .headers_mut()
+            .insert(SESSION_HEADER, new_session_id()?);
     }
     Ok(response)
 }
@@ -66,7 +76,8 @@ async fn handle(session: Session, request: Request) -> Response {
         .disable_allowed_hosts();
 
     let handler = move || Ok(session.clone());
-    let transport = StreamableHttpService::new(handler, Arc::new(NeverSessionManager::default()), config);
+    let transport =
+        StreamableHttpService::new(handler, Arc::new(NeverSessionManager::default()), config);
     transport.handle(request).await.into_response()
 }
 
@@ -77,5 +88,6 @@ fn is_initialize(message: &ClientJsonRpcMessage) -> bool {
 /// The id grants nothing and is stored nowhere. It only says whose request a cancellation means.
 fn new_session_id() -> Result<HeaderValue, Refusal> {
     let id = access::unguessable().map_err(Refusal::conflict)?;
-    HeaderValue::try_from(id).map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+    HeaderValue::try_from(id)
+        .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }

@@ -25,14 +25,18 @@ pub(super) fn describe() -> Tool {
     Tool::new(NAME, description, tools::object(schema)).with_annotations(annotations)
 }
 
-pub(super) async fn answer(call: &Call<'_>, arguments: &JsonObject) -> Result<CallToolResult, Refusal> {
+pub(super) async fn answer(
+    call: &Call<'_>,
+    arguments: &JsonObject,
+) -> Result<CallToolResult, Refusal> {
     let id = find(call, arguments).await.map_err(Refusal::missing)?;
     let run = call.project.run(&id).await.map_err(Refusal::missing)?;
 
     // A caller that has seen how its run ended means new work by its next call.
     let caller = &call.session.caller;
     if run.status.has_ended() && run.user == caller.principal {
-        call.deliver(&id, repeats::record_seen(call.project, &id, &call.request)).await;
+        call.deliver(&id, repeats::record_seen(call.project, &id, &call.request))
+            .await;
     }
     Ok(CallToolResult::structured(json!(RunView::of(run, caller))))
 }

@@ -13,8 +13,8 @@ mod tools;
 use std::sync::Arc;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams, RequestId,
-    ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
+    PaginatedRequestParams, RequestId, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -36,7 +36,8 @@ use crate::service::Service;
 struct Session {
     service: Arc<Service>,
     caller: Arc<Caller>,
-    /// Tells this client from others of the same principal, since they all number their requests alike.
+    /// Tells this client from others of the same principal, since they all number their requests
+    /// alike.
     id: String,
     /// The span that the transport has named.
     span: Option<TraceParent>,
@@ -84,12 +85,19 @@ impl ServerHandler for Session {
         let result = if request.name == lookup::NAME {
             lookup::answer(&call, &arguments).await
         } else {
-            let found = tools::named(&served.snapshot).into_iter().find(|(name, _)| *name == request.name);
+            let found = tools::named(&served.snapshot)
+                .into_iter()
+                .find(|(name, _)| *name == request.name);
             let Some((_, workflow)) = found else {
-                return Err(ErrorData::invalid_params(format!("there is no tool `{}`", request.name), None));
+                return Err(ErrorData::invalid_params(
+                    format!("there is no tool `{}`", request.name),
+                    None,
+                ));
             };
             call.answer(workflow, arguments).await
         };
-        Ok(result.unwrap_or_else(|refusal| results::error(refusal.to_text())).into())
+        Ok(result
+            .unwrap_or_else(|refusal| results::error(refusal.to_text()))
+            .into())
     }
 }

@@ -1,8 +1,9 @@
 //! Telling a call that is repeated for want of an answer from one that asks for new work.
 //!
-//! The runs of identical calls form a chain: each one's idempotency key is made of the call and of the run before it.
-//! So the store admits one run for any number of calls that race, and any process can find the newest. A call moves
-//! past a run only on evidence that its result has arrived, or is stale. A lost memo thus joins a run and starts none.
+//! The runs of identical calls form a chain: each one's idempotency key is made of the call and of
+//! the run before it. So the store admits one run for any number of calls that race, and any
+//! process can find the newest. A call moves past a run only on evidence that its result has
+//! arrived, or is stale. A lost memo thus joins a run and starts none.
 
 use std::time::Duration;
 
@@ -16,7 +17,8 @@ use stipule_project::{Offered, Project, Result};
 use super::cancellations::Request;
 use super::tools;
 
-/// How long after its end a run that may have written is joined. An approval can come hours after the call.
+/// How long after its end a run that may have written is joined. An approval can come hours after
+/// the call.
 pub(super) const LONGEST_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
 /// The same for a run that only reads, where a stale result does more harm than a second run.
 const READ_ONLY_WINDOW: Duration = Duration::from_secs(10 * 60);
@@ -38,7 +40,8 @@ pub(super) enum Next {
     Start(String),
 }
 
-/// The last request for a run's result. The client has given up on any earlier one, even if that is still open.
+/// The last request for a run's result. The client has given up on any earlier one, even if that is
+/// still open.
 #[derive(Serialize, Deserialize)]
 struct Delivery {
     request: Request,
@@ -46,10 +49,24 @@ struct Delivery {
 }
 
 impl<'a> Chain<'a> {
-    pub(super) fn of(project: &'a Project, principal: &'a str, workflow: &Offered, input: &Value) -> Self {
+    pub(super) fn of(
+        project: &'a Project,
+        principal: &'a str,
+        workflow: &Offered,
+        input: &Value,
+    ) -> Self {
         let call = Digest::of(&json!([principal, workflow.name, input]));
-        let window = if tools::is_read_only(&workflow.plan) { READ_ONLY_WINDOW } else { LONGEST_WINDOW };
-        Self { project, principal, call, window }
+        let window = if tools::is_read_only(&workflow.plan) {
+            READ_ONLY_WINDOW
+        } else {
+            LONGEST_WINDOW
+        };
+        Self {
+            project,
+            principal,
+            call,
+            window,
+        }
     }
 
     /// Decides what one more of these calls does.
@@ -73,37 +90,56 @@ impl<'a> Chain<'a> {
 
         // It is written even if it has not moved, since pruning deletes memos by their age.
         if let Some(previous) = &previous {
-            self.project.write_memo(&bookmark, previous, BOOKMARK_LIFETIME).await?;
+            self.project
+                .write_memo(&bookmark, previous, BOOKMARK_LIFETIME)
+                .await?;
         }
         Ok(next)
     }
 
     fn is_stale(&self, run: &Run) -> bool {
-        run.status.has_ended() && run.ended_at.is_some_and(|ended_at| Timestamp::now().since(ended_at) > self.window)
+        run.status.has_ended()
+            && run
+                .ended_at
+                .is_some_and(|ended_at| Timestamp::now().since(ended_at) > self.window)
     }
 }
 
-/// Returns whether the client has the result of a run. An answer that says that the run waits is no result.
+/// Returns whether the client has the result of a run. An answer that says that the run waits is no
+/// result.
 async fn has_arrived(project: &Project, run: &Run) -> Result<bool> {
     if !run.status.has_ended() {
         return Ok(false);
     }
 
-    match project.read_memo::<Delivery>(&delivery_name(&run.id), ANY_TIME).await? {
-        Some(delivery) if delivery.is_answered => Ok(!delivery.request.is_cancelled(project).await?),
+    match project
+        .read_memo::<Delivery>(&delivery_name(&run.id), ANY_TIME)
+        .await?
+    {
+        Some(delivery) if delivery.is_answered => {
+            Ok(!delivery.request.is_cancelled(project).await?)
+        }
         _ => Ok(false),
     }
 }
 
 /// Records that `request` is now the one whose answer counts, and that it has had none.
 pub(super) async fn expect_answer(project: &Project, run: &RunId, request: &Request) -> Result<()> {
-    let delivery = Delivery { request: request.clone(), is_answered: false };
-    project.write_memo(&delivery_name(run), &delivery, LONGEST_WINDOW).await
+    let delivery = Delivery {
+        request: request.clone(),
+        is_answered: false,
+    };
+    project
+        .write_memo(&delivery_name(run), &delivery, LONGEST_WINDOW)
+        .await
 }
 
-/// Records that `request` is answered with the result of a run, unless a later request has joined the run.
+/// Records that `request` is answered with the result of a run, unless a later request has joined
+/// the run.
 pub(super) async fn record_answer(project: &Project, run: &RunId, request: &Request) -> Result<()> {
-    let last = project.read_memo::<Delivery>(&delivery_name(run), ANY_TIME).await?;
+    let last = project
+        .read_memo::<Delivery>(&delivery_name(run), ANY_TIME)
+        .await?;
     if last.is_some_and(|last| last.request != *request) || request.is_cancelled(project).await? {
         return Ok(());
     }
@@ -111,10 +147,16 @@ pub(super) async fn record_answer(project: &Project, run: &RunId, request: &Requ
     record_seen(project, run, request).await
 }
 
-/// Records that `request` is answered with the result of a run, whichever other requests wait for it.
+/// Records that `request` is answered with the result of a run, whichever other requests wait for
+/// it.
 pub(super) async fn record_seen(project: &Project, run: &RunId, request: &Request) -> Result<()> {
-    let delivery = Delivery { request: request.clone(), is_answered: true };
-    project.write_memo(&delivery_name(run), &delivery, LONGEST_WINDOW).await
+    let delivery = Delivery {
+        request: request.clone(),
+        is_answered: true,
+    };
+    project
+        .write_memo(&delivery_name(run), &delivery, LONGEST_WINDOW)
+        .await
 }
 
 fn delivery_name(run: &RunId) -> String {

@@ -14,7 +14,9 @@ use crate::view::RunView;
 pub(super) fn of_run(run: Run, caller: &Caller) -> CallToolResult {
     match run.status {
         Status::Succeeded if run.output.is_object() => CallToolResult::structured(run.output),
-        Status::Succeeded => CallToolResult::success(vec![ContentBlock::text(json::to_text(&run.output))]),
+        Status::Succeeded => {
+            CallToolResult::success(vec![ContentBlock::text(json::to_text(&run.output))])
+        }
         Status::Waiting => waiting(run, caller),
         Status::Failed => error(failure(&run)),
         Status::Cancelled => error(format!("Run {} was cancelled.", run.id)),
@@ -25,7 +27,8 @@ pub(super) fn of_run(run: Run, caller: &Caller) -> CallToolResult {
     }
 }
 
-/// An error is only text, since some clients validate even an error's structured content against the output schema.
+/// An error is only text, since some clients validate even an error's structured content against
+/// the output schema.
 pub(super) fn error(text: String) -> CallToolResult {
     CallToolResult::error(vec![ContentBlock::text(text)])
 }
@@ -43,9 +46,14 @@ fn waiting(run: Run, caller: &Caller) -> CallToolResult {
 }
 
 fn failure(run: &Run) -> String {
-    let Some(error) = &run.error else { return format!("Run {} failed.", run.id) };
+    let Some(error) = &run.error else {
+        return format!("Run {} failed.", run.id);
+    };
     match &error.step {
-        Some(step) => format!("Run {} failed at step `{step}` ({}): {}", run.id, error.kind, error.message),
+        Some(step) => format!(
+            "Run {} failed at step `{step}` ({}): {}",
+            run.id, error.kind, error.message
+        ),
         None => format!("Run {} failed ({}): {}", run.id, error.kind, error.message),
     }
 }

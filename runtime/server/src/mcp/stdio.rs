@@ -15,14 +15,25 @@ use crate::service::Service;
 use crate::{Options, upkeep};
 
 /// Serves over standard input and output, until that is closed or until `shutdown`.
-pub async fn serve_mcp(project: Project, working_copy: bool, shutdown: impl Future<Output = ()>) -> Result<()> {
-    let serving = if working_copy { Serving::WorkingCopy } else { Serving::Usual };
+pub async fn serve_mcp(
+    project: Project,
+    working_copy: bool,
+    shutdown: impl Future<Output = ()>,
+) -> Result<()> {
+    let serving = if working_copy {
+        Serving::WorkingCopy
+    } else {
+        Serving::Usual
+    };
     let (service, edition) = Service::open(project, Options::default(), serving, None).await?;
     tokio::spawn(upkeep::follow_files(Arc::clone(&service), edition));
 
     let session = Session {
         service: Arc::clone(&service),
-        caller: Arc::new(Caller { principal: current_user(), may: vec![Right::Run, Right::Read] }),
+        caller: Arc::new(Caller {
+            principal: current_user(),
+            may: vec![Right::Run, Right::Read],
+        }),
         id: access::unguessable()?,
         span: None,
         closed: CancellationToken::new(),
@@ -38,15 +49,20 @@ pub async fn serve_mcp(project: Project, working_copy: bool, shutdown: impl Futu
 
 async fn serve(session: Session) -> Result<()> {
     let (input, output) = rmcp::transport::stdio();
-    let transport = Watched { inner: AsyncRwTransport::new_server(input, output), session: session.clone() };
+    let transport = Watched {
+        inner: AsyncRwTransport::new_server(input, output),
+        session: session.clone(),
+    };
 
     let running = session.serve(transport).await;
-    let running = running.map_err(|error| Error::usage(format!("no MCP session came about: {error}")))?;
+    let running =
+        running.map_err(|error| Error::usage(format!("no MCP session came about: {error}")))?;
     _ = running.waiting().await;
     Ok(())
 }
 
-/// A transport that notices the answers that do not arrive. The MCP library keeps that from its handlers.
+/// A transport that notices the answers that do not arrive. The MCP library keeps that from its
+/// handlers.
 struct Watched<T> {
     inner: T,
     session: Session,
@@ -55,7 +71,10 @@ struct Watched<T> {
 impl<T: Transport<RoleServer>> Transport<RoleServer> for Watched<T> {
     type Error = T::Error;
 
-    fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+    fn send(
+        &mut self,
+        message: ServerJsonRpcMessage,
+    ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
         let answered = match &message {
             JsonRpcMessage::Response(response) => Some(response.id.clone()),
             _ => None,

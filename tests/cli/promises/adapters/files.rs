@@ -41,38 +41,68 @@ fn link(project: &Project, name: &str, target: &str) {
 
 #[test]
 fn no_spelling_of_a_path_passes_a_deny() {
-    let policy = "policy: [{deny: '*', when: \"args.path is startingwith('secrets/')\"}, {allow: '*'}]";
+    let policy =
+        "policy: [{deny: '*', when: \"args.path is startingwith('secrets/')\"}, {allow: '*'}]";
     let project = with_files(".", policy);
     project.write("secrets/key", "hidden");
     project.write("docs/a.md", "public");
     link(&project, "docs/door", "../secrets");
     link(&project, "docs/dangling", "../secrets/new");
 
-    for path in ["./secrets/key", "docs/../secrets//key", "absent/../secrets/key", "docs/door/key"] {
+    for path in [
+        "./secrets/key",
+        "docs/../secrets//key",
+        "absent/../secrets/key",
+        "docs/door/key",
+    ] {
         act(&project, "read", path).exits(1).tells("forbids");
     }
     for path in ["secrets", "./secrets/.", "docs/door"] {
         act(&project, "list", path).exits(1).tells("forbids");
     }
-    for path in ["docs/dangling", "docs/door/deep/new", "docs/door/../secrets/new"] {
+    for path in [
+        "docs/dangling",
+        "docs/door/deep/new",
+        "docs/door/../secrets/new",
+    ] {
         act(&project, "write", path).exits(1).tells("forbids");
     }
 
-    assert_eq!(act(&project, "read", "secrets/../docs/a.md").exits(0).json(), json!({"text": "public"}));
-    assert_eq!(act(&project, "write", "./docs//new/b.md").exits(0).json(), json!({"path": "docs/new/b.md"}));
-    assert_eq!(act(&project, "list", "docs/new").exits(0).json(), json!({"paths": ["docs/new/b.md"]}));
+    assert_eq!(
+        act(&project, "read", "secrets/../docs/a.md")
+            .exits(0)
+            .json(),
+        json!({"text": "public"})
+    );
+    assert_eq!(
+        act(&project, "write", "./docs//new/b.md").exits(0).json(),
+        json!({"path": "docs/new/b.md"})
+    );
+    assert_eq!(
+        act(&project, "list", "docs/new").exits(0).json(),
+        json!({"paths": ["docs/new/b.md"]})
+    );
 }
 
 #[test]
 fn an_allow_covers_only_what_is_really_in_its_folder() {
-    let project = with_files("data", "policy: [{allow: '*', when: \"args.path is startingwith('docs/')\"}]");
-    act(&project, "write", "docs/../deploy.sh").exits(1).tells("no rule allows");
+    let project = with_files(
+        "data",
+        "policy: [{allow: '*', when: \"args.path is startingwith('docs/')\"}]",
+    );
+    act(&project, "write", "docs/../deploy.sh")
+        .exits(1)
+        .tells("no rule allows");
     assert!(!project.root().join("data").exists());
 
     act(&project, "write", "docs/a.md").exits(0);
     link(&project, "data/docs/loop", "loop");
-    act(&project, "read", "docs/loop").exits(1).tells("too many links");
-    act(&project, "write", "docs/../../outside").exits(1).tells("outside");
+    act(&project, "read", "docs/loop")
+        .exits(1)
+        .tells("too many links");
+    act(&project, "write", "docs/../../outside")
+        .exits(1)
+        .tells("outside");
 }
 
 #[test]
@@ -80,7 +110,11 @@ fn a_rule_for_a_spelling_that_policy_never_sees_is_an_error() {
     let project = with_files(".", "");
     project.write("secrets/key", "private");
     let deny = |when: &str| {
-        configure(&project, ".", &format!("policy: [{{deny: '*', when: \"{when}\"}}, {{allow: '*'}}]"));
+        configure(
+            &project,
+            ".",
+            &format!("policy: [{{deny: '*', when: \"{when}\"}}, {{allow: '*'}}]"),
+        );
         project.cli("check")
     };
 
@@ -93,7 +127,11 @@ fn a_rule_for_a_spelling_that_policy_never_sees_is_an_error() {
         deny(when).exits(2).tells(&format!("write `{plain}`"));
     }
 
-    for when in ["args.path in ['./a', 'a']", "args.path is startingwith('/')", "args.path in ['/etc', '..', '.']"] {
+    for when in [
+        "args.path in ['./a', 'a']",
+        "args.path is startingwith('/')",
+        "args.path in ['/etc', '..', '.']",
+    ] {
         deny(when).exits(0);
     }
 }
@@ -105,14 +143,25 @@ fn a_link_that_appears_during_an_approval_is_not_followed() {
     act(&project, "write", "drafts/page").exits(3);
 
     link(&project, "drafts", "live");
-    project.cli("approve last").exits(1).tells("now leads to `live/page`");
+    project
+        .cli("approve last")
+        .exits(1)
+        .tells("now leads to `live/page`");
     assert_eq!(project.read("live/page"), "old");
 }
 
 #[test]
 fn environment_files_and_settings_are_never_reached() {
     let project = with_files(".", ALLOW_ALL);
-    let hidden = [".env", ".ENV.local", "app/prod.env", ".envrc", "stipule.prod.yaml", "app/stipule.yml", "vault/real"];
+    let hidden = [
+        ".env",
+        ".ENV.local",
+        "app/prod.env",
+        ".envrc",
+        "stipule.prod.yaml",
+        "app/stipule.yml",
+        "vault/real",
+    ];
     for path in hidden {
         project.write(path, "KEY=hidden");
     }
@@ -130,7 +179,10 @@ fn environment_files_and_settings_are_never_reached() {
         act(&project, "read", path).exits(1).tells("never reaches");
         act(&project, "write", path).exits(1).tells("never reaches");
     }
-    assert_eq!(act(&project, "list", "app").exits(0).json(), json!({"paths": []}));
+    assert_eq!(
+        act(&project, "list", "app").exits(0).json(),
+        json!({"paths": []})
+    );
 
     project.write("app/environment.md", "public");
     act(&project, "read", "app/environment.md").exits(0);
@@ -144,16 +196,24 @@ fn no_root_opens_what_is_protected() {
     for root in [".git/hooks", "hooks", ".stipule"] {
         configure(&project, root, ALLOW_ALL);
         act(&project, "list", ".").exits(1).tells("never reaches");
-        act(&project, "write", "pre-commit").exits(1).tells("never reaches");
+        act(&project, "write", "pre-commit")
+            .exits(1)
+            .tells("never reaches");
     }
 
     configure(&project, "skills/echo", ALLOW_ALL);
-    act(&project, "write", "instructions.md").exits(1).tells("never writes");
+    act(&project, "write", "instructions.md")
+        .exits(1)
+        .tells("never writes");
 
     configure(&project, "..", ALLOW_ALL);
     let own = project.root().file_name().unwrap().to_str().unwrap();
-    act(&project, "read", &format!("{own}/stipule.yaml")).exits(1).tells("never reaches");
-    act(&project, "write", &format!("{own}/workflows/new.yaml")).exits(1).tells("never writes");
+    act(&project, "read", &format!("{own}/stipule.yaml"))
+        .exits(1)
+        .tells("never reaches");
+    act(&project, "write", &format!("{own}/workflows/new.yaml"))
+        .exits(1)
+        .tells("never writes");
     act(&project, "write", &format!("{own}/notes.md")).exits(0);
 }
 
@@ -171,7 +231,10 @@ policy: [{allow: '*'}]";
     project.write("data.csv", "old");
     project.write("texts/echo.md", "Echo the text.");
     project.skill("instructions: ../../texts/echo.md");
-    project.write("shared/linked/SKILL.md", "---\nname: linked\ndescription: Linked.\n---\nBody.");
+    project.write(
+        "shared/linked/SKILL.md",
+        "---\nname: linked\ndescription: Linked.\n---\nBody.",
+    );
     link(&project, "skills/linked", "../shared/linked");
 
     for path in [
@@ -198,7 +261,14 @@ policy: [{allow: '*'}]";
     }
 
     act(&project, "read", "workflows/flow.yaml").exits(0);
-    for path in ["data.csv", "tools/notes.md", "api/notes.md", "skills.md", "a/b/skills/c.md", "src/main.py"] {
+    for path in [
+        "data.csv",
+        "tools/notes.md",
+        "api/notes.md",
+        "skills.md",
+        "a/b/skills/c.md",
+        "src/main.py",
+    ] {
         act(&project, "write", path).exits(0);
         assert_eq!(project.read(path), "new");
     }

@@ -7,7 +7,10 @@ fn check(binding: &str) -> Outcome {
     let schema = "input_schema: {type: object, properties: {id: {type: string}}}";
     let binding = binding.replace("URL", "url: 'https://api.example/x', method: POST");
     let project = project_with(&format!("risk: read_only, {schema}, {binding}"), "");
-    project.write("workflows/flow.yaml", "steps: {a: {call: api, with: {id: a}}}");
+    project.write(
+        "workflows/flow.yaml",
+        "steps: {a: {call: api, with: {id: a}}}",
+    );
     project.cli("check")
 }
 
@@ -22,7 +25,9 @@ fn a_placeholder_is_an_error_in_every_part_of_a_binding() {
         "command: [python3, tool.py, $TOKEN]",
         "command: [docker, run, -e, 'A=${TOKEN}', image]",
     ] {
-        check(binding).exits(2).tells("write `${{ secrets.TOKEN }}`");
+        check(binding)
+            .exits(2)
+            .tells("write `${{ secrets.TOKEN }}`");
     }
 
     for binding in [
@@ -40,10 +45,18 @@ fn a_placeholder_is_an_error_in_every_part_of_a_binding() {
         check(binding).exits(2).tells("write `${{ args.id }}`");
     }
 
-    for server in ["command: [server, '${TOKEN}']", "url: 'https://api.example/{token}/mcp'"] {
-        let project =
-            project_with("risk: read_only, mcp: {server: s, tool: t}", &format!("mcp_servers: {{s: {{{server}}}}}"));
-        project.cli("check").exits(2).tells("write `${{ secrets.TOKEN }}`");
+    for server in [
+        "command: [server, '${TOKEN}']",
+        "url: 'https://api.example/{token}/mcp'",
+    ] {
+        let project = project_with(
+            "risk: read_only, mcp: {server: s, tool: t}",
+            &format!("mcp_servers: {{s: {{{server}}}}}"),
+        );
+        project
+            .cli("check")
+            .exits(2)
+            .tells("write `${{ secrets.TOKEN }}`");
     }
 }
 

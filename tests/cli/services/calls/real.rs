@@ -9,9 +9,18 @@ use super::auth::oauth;
 use super::{FAILED, assert_not_stored, output, project_with, run, run_with};
 use crate::support::{Project, Running, eventually};
 
-const PYTHON_SERVER: [&str; 2] = ["python3", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp_servers/server.py")];
-const NODE_SERVER: [&str; 2] = ["node", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp_servers/server.js")];
-const OAUTH_SERVER: [&str; 2] = ["python3", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/oauth_server.py")];
+const PYTHON_SERVER: [&str; 2] = [
+    "python3",
+    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp_servers/server.py"),
+];
+const NODE_SERVER: [&str; 2] = [
+    "node",
+    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp_servers/server.js"),
+];
+const OAUTH_SERVER: [&str; 2] = [
+    "python3",
+    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/oauth_server.py"),
+];
 
 /// Calls each tool, and the two that give lists with 0, 1 and 2 items.
 const TOUR: &str = "
@@ -31,14 +40,25 @@ struct Listening {
 
 fn listen([program, script]: [&str; 2], arguments: &[&str]) -> Listening {
     let folder = project_with("", "");
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
 
     let mut command = folder.program(program);
-    command.args([script, &address.port().to_string()]).args(arguments).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+        .args([script, &address.port().to_string()])
+        .args(arguments)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     let process = Running(command.spawn().unwrap());
     eventually(|| TcpStream::connect(address).is_ok());
 
-    Listening { url: format!("http://{address}"), _process: process, _folder: folder }
+    Listening {
+        url: format!("http://{address}"),
+        _process: process,
+        _folder: folder,
+    }
 }
 
 /// Returns the output of the tool `odd`, which differs between the languages.
@@ -50,7 +70,8 @@ fn tour(server: &str) -> Value {
         ("mixed", ""),
         ("odd", ""),
     ] {
-        more += &format!("  {tool}: {{risk: read_only, mcp: {{server: s, tool: {tool}}}, {keys}}}\n");
+        more +=
+            &format!("  {tool}: {{risk: read_only, mcp: {{server: s, tool: {tool}}}, {keys}}}\n");
     }
     more += &format!("mcp_servers: {{s: {{{server}}}}}");
     let project = project_with("risk: read_only, mcp: {server: s, tool: broken}", &more);
@@ -67,7 +88,12 @@ fn tour(server: &str) -> Value {
     assert_eq!(mixed["attachments"][1]["uri"], "repo://more.md");
     assert_eq!(mixed["attachments"][2]["mimeType"], "image/png");
 
-    assert!(steps["broken"]["error"].to_string().contains("the ledger is locked"), "{steps}");
+    assert!(
+        steps["broken"]["error"]
+            .to_string()
+            .contains("the ledger is locked"),
+        "{steps}"
+    );
     steps["odd"]["output"].take()
 }
 
@@ -78,7 +104,13 @@ fn tour_both_transports(server: [&str; 2], odd: Value) {
     assert_eq!(tour(&format!("url: '{}/mcp'", listening.url)), odd);
 
     let servers = format!("mcp_servers: {{s: {{url: '{}/wrong'}}}}", listening.url);
-    run(&project_with("risk: write, mcp: {server: s, tool: odd}", &servers)).exits(FAILED).tells("404").tells("`/mcp`");
+    run(&project_with(
+        "risk: write, mcp: {server: s, tool: odd}",
+        &servers,
+    ))
+    .exits(FAILED)
+    .tells("404")
+    .tells("`/mcp`");
 }
 
 #[test]
@@ -101,21 +133,37 @@ fn authlib_gives_tokens_for_either_kind_of_client() {
         let bound = |scope: &str| {
             let auth = oauth(&format!("{}/token", server.url), scope);
             project_with(
-                &format!("risk: read_only, http: {{url: '{}/orders', {auth}, paginate: {{}}}}", server.url),
+                &format!(
+                    "risk: read_only, http: {{url: '{}/orders', {auth}, paginate: {{}}}}",
+                    server.url
+                ),
                 "",
             )
         };
 
         // The server revokes the first token after the second page.
         let mut project = bound("scope: orders");
-        assert_eq!(output(&project), json!([1, 2, 3, "[redacted]", {"tokens": 2}]));
+        assert_eq!(
+            output(&project),
+            json!([1, 2, 3, "[redacted]", {"tokens": 2}])
+        );
         assert_not_stored(&project, "made-up");
 
-        run(&bound("scope: payroll")).exits(FAILED).tells("invalid_scope");
-        run(&bound("scope: profile")).exits(FAILED).tells("403").tells("insufficient_scope");
+        run(&bound("scope: payroll"))
+            .exits(FAILED)
+            .tells("invalid_scope");
+        run(&bound("scope: profile"))
+            .exits(FAILED)
+            .tells("403")
+            .tells("insufficient_scope");
 
-        project.environment.push(("SECRET", "another secret".to_owned()));
-        run(&project).exits(FAILED).tells("invalid_client").tells("check `client_id` and `client_secret`");
+        project
+            .environment
+            .push(("SECRET", "another secret".to_owned()));
+        run(&project)
+            .exits(FAILED)
+            .tells("invalid_client")
+            .tells("check `client_id` and `client_secret`");
     }
 }
 
@@ -126,7 +174,10 @@ fn a_protected_server_on_the_python_sdk_takes_authlibs_tokens() {
     let server = listen(PYTHON_SERVER, &[&issuer.url]);
     let with_auth = |auth: &str| {
         let servers = format!("mcp_servers: {{s: {{url: '{}/mcp', {auth}}}}}", server.url);
-        run_with(&project_with("risk: write, mcp: {server: s, tool: typed}", &servers), r#"{"count": 1}"#)
+        run_with(
+            &project_with("risk: write, mcp: {server: s, tool: typed}", &servers),
+            r#"{"count": 1}"#,
+        )
     };
 
     let granted = with_auth(&oauth(&format!("{}/token", issuer.url), "scope: orders")).exits(0);

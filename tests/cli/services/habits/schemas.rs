@@ -6,8 +6,9 @@ use super::{assert_refused, mirror};
 
 #[test]
 fn a_map_of_fields_is_refused_with_the_schema_that_it_stands_for() {
-    let one =
-        |name: &str, schema: &str| format!("{{type: object, required: [{name}], properties: {{{name}: {schema}}}}}");
+    let one = |name: &str, schema: &str| {
+        format!("{{type: object, required: [{name}], properties: {{{name}: {schema}}}}}")
+    };
     for (written, meant) in [
         ("{answer: {type: string}}", one("answer", "{type: string}")),
         ("{name: str}", one("name", "{type: string}")),
@@ -36,9 +37,18 @@ fn a_keyword_that_would_check_nothing_is_refused() {
     for (written, words) in [
         ("{type: object, requird: [a]}", "did you mean `required`?"),
         ("{tpye: object}", "did you mean `type`?"),
-        ("{properties: {a: {type: string, max_length: 3}}}", "did you mean `maxLength`?"),
-        ("{properties: {a: {type: integer, min: 3}}}", "did you mean `minimum`?"),
-        ("{properties: {a: {type: string, required: true}}}", "`required: [a]`"),
+        (
+            "{properties: {a: {type: string, max_length: 3}}}",
+            "did you mean `maxLength`?",
+        ),
+        (
+            "{properties: {a: {type: integer, min: 3}}}",
+            "did you mean `minimum`?",
+        ),
+        (
+            "{properties: {a: {type: string, required: true}}}",
+            "`required: [a]`",
+        ),
         ("{properties: {a: string}}", "write `{type: string}`"),
     ] {
         assert_refused(&mirror(written), words);
@@ -79,8 +89,19 @@ components:
     );
 
     let input = json!({"state": null, "billing": null, "shipping": {"city": null}});
-    assert_eq!(project.pipe(&input.to_string(), "run flow --input -").exits(0).json(), input);
-    for wrong in [r#"{"id": null}"#, r#"{"state": "shut"}"#, r#"{"billing": {}}"#, r#"{"shipping": null}"#] {
+    assert_eq!(
+        project
+            .pipe(&input.to_string(), "run flow --input -")
+            .exits(0)
+            .json(),
+        input
+    );
+    for wrong in [
+        r#"{"id": null}"#,
+        r#"{"state": "shut"}"#,
+        r#"{"billing": {}}"#,
+        r#"{"shipping": null}"#,
+    ] {
         project.pipe(wrong, "run flow --input -").exits(2);
     }
 }
@@ -98,9 +119,13 @@ steps: {a: {value: '${{ input.a | upper }}'}}",
 
 #[test]
 fn a_time_without_an_offset_is_refused_with_the_form_to_write() {
-    let project =
-        mirror("{type: object, properties: {at: {anyOf: [{type: string, format: date-time}, {type: 'null'}]}}}");
+    let project = mirror(
+        "{type: object, properties: {at: {anyOf: [{type: string, format: date-time}, {type: 'null'}]}}}",
+    );
     for time in ["2026-03-01T10:00:00", "2026-03-01 10:00"] {
-        project.pipe(&json!({"at": time}).to_string(), "run flow --input -").exits(2).tells("\"2026-03-01T10:00:00Z\"");
+        project
+            .pipe(&json!({"at": time}).to_string(), "run flow --input -")
+            .exits(2)
+            .tells("\"2026-03-01T10:00:00Z\"");
     }
 }

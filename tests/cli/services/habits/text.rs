@@ -5,7 +5,8 @@ use serde_json::json;
 use super::assert_refused;
 use crate::support::{Project, says};
 
-const INPUT: &str = "input_schema: {type: object, required: [text], properties: {text: {type: string}}}";
+const INPUT: &str =
+    "input_schema: {type: object, required: [text], properties: {text: {type: string}}}";
 
 fn with_step(step: &str) -> Project {
     Project::with(&format!("{INPUT}\nsteps:\n  a:\n    {step}\n"))
@@ -24,13 +25,22 @@ fn asked(project: &Project) -> String {
     project.cli("run flow --set text=5").exits(0);
 
     let request = project.model.requests().pop().unwrap();
-    request["messages"].as_array().unwrap().last().unwrap()["content"].as_str().unwrap().to_owned()
+    request["messages"].as_array().unwrap().last().unwrap()["content"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 #[test]
 fn another_tools_placeholder_is_refused_wherever_an_expression_can_stand() {
-    for placeholder in ["{{ text }}", "{{input.text}}", "${input.text}", "{input.text}", "{text}", "{{ inputs.text }}"]
-    {
+    for placeholder in [
+        "{{ text }}",
+        "{{input.text}}",
+        "${input.text}",
+        "{input.text}",
+        "{text}",
+        "{{ inputs.text }}",
+    ] {
         for step in [
             "prompt: Say X",
             "approval: Say X",
@@ -38,29 +48,53 @@ fn another_tools_placeholder_is_refused_wherever_an_expression_can_stand() {
             "{skill: echo, with: {text: 'X'}}",
             "value: 1\noutput: Say X",
         ] {
-            assert_refused(&with_step(&step.replace('X', placeholder)), "write `${{ input.text }}`");
+            assert_refused(
+                &with_step(&step.replace('X', placeholder)),
+                "write `${{ input.text }}`",
+            );
         }
     }
-    assert_refused(&with_step("value: {input.text}"), "write `${{ input.text }}`");
+    assert_refused(
+        &with_step("value: {input.text}"),
+        "write `${{ input.text }}`",
+    );
     assert_refused(&with_step("value: input.text"), "write `${{ input.text }}`");
-    assert_refused(&with_step("prompt: Hello {{ customer }}"), "write `${{ input.customer }}`");
-    assert_refused(&with_step("prompt: Hello {% if a %}you{% endif %}"), "not a Jinja template");
+    assert_refused(
+        &with_step("prompt: Hello {{ customer }}"),
+        "write `${{ input.customer }}`",
+    );
+    assert_refused(
+        &with_step("prompt: Hello {% if a %}you{% endif %}"),
+        "not a Jinja template",
+    );
 }
 
 #[test]
 fn a_text_can_talk_about_braces() {
-    let project = with_step(r#"prompt: "Explain ${{ '{{ text }}' }}, {\"a\": {\"b\": 1}}, ${HOME} and {other}.""#);
-    assert_eq!(asked(&project), r#"Explain {{ text }}, {"a": {"b": 1}}, ${HOME} and {other}."#);
+    let project = with_step(
+        r#"prompt: "Explain ${{ '{{ text }}' }}, {\"a\": {\"b\": 1}}, ${HOME} and {other}.""#,
+    );
+    assert_eq!(
+        asked(&project),
+        r#"Explain {{ text }}, {"a": {"b": 1}}, ${HOME} and {other}."#
+    );
 
-    with_step("value: [input.txt, 'Dear {{ first_name }}']").cli("check --deny-warnings").exits(0);
+    with_step("value: [input.txt, 'Dear {{ first_name }}']")
+        .cli("check --deny-warnings")
+        .exits(0);
 }
 
 #[test]
 fn a_template_refuses_a_workflows_syntax_and_can_still_write_dollars() {
-    assert_refused(&with_template("It costs ${{ input.text }}."), "`{{ '$' }}{{ input.text }}`");
+    assert_refused(
+        &with_template("It costs ${{ input.text }}."),
+        "`{{ '$' }}{{ input.text }}`",
+    );
     assert_refused(&with_template("Say {text}."), "write `{{ input.text }}`");
 
-    let project = with_template("{{ '$' }}{{ input.text.strip() }} {% raw %}${{ input.text }} {text}{% endraw %}");
+    let project = with_template(
+        "{{ '$' }}{{ input.text.strip() }} {% raw %}${{ input.text }} {text}{% endraw %}",
+    );
     assert_eq!(asked(&project), "$5 ${{ input.text }} {text}");
 }
 
@@ -92,10 +126,17 @@ fn a_comment_that_cuts_a_value_is_refused() {
         assert_refused(&with_step(step), "put the value in quotes");
     }
 
-    for step in ["prompt: Hello. # A greeting.", "prompt: Hello.  #1", "value: ${{ input.text }} # or ${{ input }}"] {
+    for step in [
+        "prompt: Hello. # A greeting.",
+        "prompt: Hello.  #1",
+        "value: ${{ input.text }} # or ${{ input }}",
+    ] {
         with_step(step).cli("check --deny-warnings").exits(0);
     }
-    assert_eq!(asked(&with_step("prompt: |\n      Our #1: ${{ input.text }}")).trim(), "Our #1: 5");
+    assert_eq!(
+        asked(&with_step("prompt: |\n      Our #1: ${{ input.text }}")).trim(),
+        "Our #1: 5"
+    );
 }
 
 #[test]
@@ -109,7 +150,10 @@ fn a_no_break_space_is_named_where_yaml_needs_a_space() {
         "value: {a:_1}",
         "value:\n    -_1",
     ] {
-        assert_refused(&with_step(&step.replace('_', "\u{a0}")), "no-break space (U+00A0)");
+        assert_refused(
+            &with_step(&step.replace('_', "\u{a0}")),
+            "no-break space (U+00A0)",
+        );
     }
 
     let project = with_step("prompt: Note:\u{a0}dix\u{a0}euros\u{a0}!");
@@ -123,5 +167,8 @@ fn a_name_may_have_any_letters() {
 steps: {a: {value: '${{ input.größe + 1 }}'}}
 output: ${{ steps.a.output }}",
     );
-    assert_eq!(project.cli("run flow --set größe=1").exits(0).json(), json!(2));
+    assert_eq!(
+        project.cli("run flow --set größe=1").exits(0).json(),
+        json!(2)
+    );
 }

@@ -1,6 +1,7 @@
 //! The recipes in `docs/clouds.md`, each run as written against a mock of its service.
 //!
-//! Only the scheme and host of a recipe's address are replaced. Its key command finds a stand-in on the `PATH`.
+//! Only the scheme and host of a recipe's address are replaced. Its key command finds a stand-in on
+//! the `PATH`.
 #![cfg(unix)]
 
 use std::os::unix::fs::PermissionsExt;
@@ -15,7 +16,8 @@ use crate::support::{Outcome, Project, finish};
 
 const RECIPES: &str = include_str!("../../../../docs/clouds.md");
 const VERTEX: &str = "/v1/projects/my-project/locations/global/publishers";
-const THREE_AT_ONCE: &str = "steps: {a: {skill: echo, for_each: [1, 2, 3], concurrency: 3, with: {text: hi}}}";
+const THREE_AT_ONCE: &str =
+    "steps: {a: {skill: echo, for_each: [1, 2, 3], concurrency: 3, with: {text: hi}}}";
 /// The first token that it prints has expired.
 const TOKEN_PROGRAM: &str = "#!/bin/sh\necho run >> runs\necho access-token-$(grep -c run runs)\n";
 
@@ -28,7 +30,12 @@ enum Service {
 }
 
 impl Service {
-    const ALL: [Self; 4] = [Self::VertexGemini, Self::VertexClaude, Self::Bedrock, Self::Azure];
+    const ALL: [Self; 4] = [
+        Self::VertexGemini,
+        Self::VertexClaude,
+        Self::Bedrock,
+        Self::Azure,
+    ];
 
     fn recipe(self) -> &'static str {
         let heading = match self {
@@ -38,7 +45,13 @@ impl Service {
             Self::Azure => "## Azure OpenAI",
         };
         let section = RECIPES.split_once(heading).unwrap().1;
-        section.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0
+        section
+            .split_once("```yaml\n")
+            .unwrap()
+            .1
+            .split_once("```")
+            .unwrap()
+            .0
     }
 
     /// Returns the scheme and host of the recipe's `base_url`.
@@ -48,7 +61,11 @@ impl Service {
     }
 
     fn respond(self, request: &Request) -> ResponseTemplate {
-        let token = request.headers.get("authorization").and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let token = request
+            .headers
+            .get("authorization")
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or_default();
         if !token.starts_with("Bearer access-token-") || token == "Bearer access-token-1" {
             return self.expired();
         }
@@ -57,47 +74,68 @@ impl Service {
         let streams = body["stream"] == true;
         let turn = |provider, streams| {
             // A model calls its tool first, and answers only once its own reasoning has come back.
-            let turn =
-                if body.to_string().contains(SIGNATURE) { Turn::Says(OK) } else { Turn::Calls(&[r#"{"id": "a"}"#]) };
+            let turn = if body.to_string().contains(SIGNATURE) {
+                Turn::Says(OK)
+            } else {
+                Turn::Calls(&[r#"{"id": "a"}"#])
+            };
             Wire { provider, streams }.reply(turn)
         };
         let ok = |body| ResponseTemplate::new(200).set_body_json(body);
 
         match (self, request.url.path().trim_start_matches(VERTEX)) {
-            (Self::VertexGemini, "/google/models/gemini-3.8-flash:generateContent") => turn("gemini", false),
-            (Self::VertexGemini, "/google/models/gemini-3.8-flash:streamGenerateContent") => turn("gemini", true),
-            (Self::VertexGemini, "/google/models/gemini-3.8-flash:countTokens") => ok(json!({"totalTokens": 1})),
+            (Self::VertexGemini, "/google/models/gemini-3.8-flash:generateContent") => {
+                turn("gemini", false)
+            }
+            (Self::VertexGemini, "/google/models/gemini-3.8-flash:streamGenerateContent") => {
+                turn("gemini", true)
+            }
+            (Self::VertexGemini, "/google/models/gemini-3.8-flash:countTokens") => {
+                ok(json!({"totalTokens": 1}))
+            }
 
             (Self::VertexClaude, _) if !body["anthropic_version"].is_string() => {
                 bad_request("anthropic_version: Field required")
             }
-            (Self::VertexClaude, "/anthropic/models/count-tokens:rawPredict") => ok(json!({"input_tokens": 8})),
-            (Self::VertexClaude, _) if !body["model"].is_null() => bad_request("model: Extra inputs are not permitted"),
-            (Self::VertexClaude, "/anthropic/models/claude-sonnet-5-5:rawPredict") => turn("anthropic", false),
-            (Self::VertexClaude, "/anthropic/models/claude-sonnet-5-5:streamRawPredict") => turn("anthropic", true),
+            (Self::VertexClaude, "/anthropic/models/count-tokens:rawPredict") => {
+                ok(json!({"input_tokens": 8}))
+            }
+            (Self::VertexClaude, _) if !body["model"].is_null() => {
+                bad_request("model: Extra inputs are not permitted")
+            }
+            (Self::VertexClaude, "/anthropic/models/claude-sonnet-5-5:rawPredict") => {
+                turn("anthropic", false)
+            }
+            (Self::VertexClaude, "/anthropic/models/claude-sonnet-5-5:streamRawPredict") => {
+                turn("anthropic", true)
+            }
 
             (Self::Bedrock, "/anthropic/v1/messages") => turn("anthropic", streams),
-            (Self::Bedrock, "/anthropic/v1/messages/count_tokens") => ok(json!({"input_tokens": 8})),
+            (Self::Bedrock, "/anthropic/v1/messages/count_tokens") => {
+                ok(json!({"input_tokens": 8}))
+            }
 
             (Self::Azure, "/openai/v1/responses") => turn("openai", streams),
-            (Self::Azure, "/openai/v1/models") => {
-                ok(json!({"data": [{"id": "gpt-4o-2024-11-20", "lifecycle_status": "generally-available"}]}))
-            }
-            _ => ResponseTemplate::new(404).set_body_string("<html><title>Error 404 (Not Found)</title></html>"),
+            (Self::Azure, "/openai/v1/models") => ok(
+                json!({"data": [{"id": "gpt-4o-2024-11-20", "lifecycle_status": "generally-available"}]}),
+            ),
+            _ => ResponseTemplate::new(404)
+                .set_body_string("<html><title>Error 404 (Not Found)</title></html>"),
         }
     }
 
     fn expired(self) -> ResponseTemplate {
         match self {
             Self::VertexGemini | Self::VertexClaude => {
-                let error =
-                    json!({"code": 401, "status": "UNAUTHENTICATED", "message": "Invalid authentication credentials."});
+                let error = json!({"code": 401, "status": "UNAUTHENTICATED", "message": "Invalid authentication credentials."});
                 ResponseTemplate::new(401).set_body_json(json!([{"error": error}]))
             }
-            Self::Bedrock => ResponseTemplate::new(403).set_body_json(json!({"Message": "Bearer Token has expired"})),
-            Self::Azure => {
-                error(401, json!({"code": "401", "message": "Access token is missing, invalid or expired."}))
-            }
+            Self::Bedrock => ResponseTemplate::new(403)
+                .set_body_json(json!({"Message": "Bearer Token has expired"})),
+            Self::Azure => error(
+                401,
+                json!({"code": "401", "message": "Access token is missing, invalid or expired."}),
+            ),
         }
     }
 }
@@ -112,7 +150,10 @@ impl Cloud {
         let server = block_on(async {
             let server = MockServer::start().await;
             let respond = move |request: &Request| service.respond(request);
-            Mock::given(matchers::any()).respond_with(respond).mount(&server).await;
+            Mock::given(matchers::any())
+                .respond_with(respond)
+                .mount(&server)
+                .await;
             server
         });
 
@@ -122,24 +163,37 @@ impl Cloud {
         if streams {
             config += "    stream: true\n";
         }
-        config += "capabilities: {lookup: {risk: read_only, command: [cat]}}\npolicy: [{allow: lookup}]";
+        config +=
+            "capabilities: {lookup: {risk: read_only, command: [cat]}}\npolicy: [{allow: lookup}]";
         project.write("stipule.yaml", config);
 
         for program in ["bin/gcloud", "bin/az", "bin/python3"] {
             project.write(program, TOKEN_PROGRAM);
-            std::fs::set_permissions(project.root().join(program), PermissionsExt::from_mode(0o755)).unwrap();
+            std::fs::set_permissions(
+                project.root().join(program),
+                PermissionsExt::from_mode(0o755),
+            )
+            .unwrap();
         }
         Self { project, server }
     }
 
     fn cli(&self, arguments: &str) -> Outcome {
-        let path = format!("{}:{}", self.project.root().join("bin").display(), std::env::var("PATH").unwrap());
+        let path = format!(
+            "{}:{}",
+            self.project.root().join("bin").display(),
+            std::env::var("PATH").unwrap()
+        );
         finish(self.project.command(arguments).env("PATH", path), "")
     }
 }
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(work)
 }
 
 #[test]
@@ -160,10 +214,17 @@ fn each_recipe_calls_tools_renews_its_token_once_and_has_a_price() {
 fn doctor_proves_each_recipe_and_finds_a_wrong_address() {
     for service in Service::ALL {
         let cloud = Cloud::start(service, false);
-        let finding = if matches!(service, Service::Azure) { "takes the key" } else { "answers, and has" };
+        let finding = if matches!(service, Service::Azure) {
+            "takes the key"
+        } else {
+            "answers, and has"
+        };
         cloud.cli("doctor").exits(0).tells(finding);
 
-        cloud.project.write("stipule.yaml", cloud.project.read("stipule.yaml").replace("/v1", "/v9"));
+        cloud.project.write(
+            "stipule.yaml",
+            cloud.project.read("stipule.yaml").replace("/v1", "/v9"),
+        );
         cloud.cli("doctor").exits(1).tells("check `model`");
     }
 }
@@ -177,7 +238,10 @@ fn each_recipe_sends_what_the_makers_own_sdk_sends() {
             let cloud = Cloud::start(service, streams);
             cloud.cli("run flow").exits(0);
 
-            let request = block_on(cloud.server.received_requests()).unwrap().pop().unwrap();
+            let request = block_on(cloud.server.received_requests())
+                .unwrap()
+                .pop()
+                .unwrap();
             let mut headers = json!({});
             for (name, value) in &request.headers {
                 headers[name.as_str()] = value.to_str().unwrap().into();
@@ -196,6 +260,11 @@ fn each_recipe_sends_what_the_makers_own_sdk_sends() {
 
     let project = Project::empty();
     let mut python = project.program("python3");
-    python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sdk_requests.py"));
-    finish(&mut python, &lines).exits(0).tells("8 requests agree");
+    python.arg(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/sdk_requests.py"
+    ));
+    finish(&mut python, &lines)
+        .exits(0)
+        .tells("8 requests agree");
 }

@@ -7,7 +7,8 @@ use crate::gateways::wire::{Turn, Wire, stream};
 use crate::gateways::{FLOW, OK, PLAIN};
 use crate::support::{Project, says};
 
-const THREE_IN_TURN: &str = "steps: {a: {skill: echo, for_each: [1, 2, 3], concurrency: 1, with: {text: hi}}}";
+const THREE_IN_TURN: &str =
+    "steps: {a: {skill: echo, for_each: [1, 2, 3], concurrency: 1, with: {text: hi}}}";
 
 fn has_schema(request: &Value) -> bool {
     let text = request.to_string();
@@ -20,11 +21,26 @@ fn schemas_sent(project: &Project) -> Vec<bool> {
 
 #[test]
 fn a_refused_schema_is_left_out_and_that_is_remembered() {
-    let gemini = Wire { provider: "gemini", streams: false };
-    let openai = Wire { provider: "openai", streams: true };
+    let gemini = Wire {
+        provider: "gemini",
+        streams: false,
+    };
+    let openai = Wire {
+        provider: "openai",
+        streams: true,
+    };
     for (wire, refusal) in [
-        (PLAIN, bad_request("This response_format type is unavailable now")),
-        (PLAIN, error(404, json!({"message": "No endpoints found that can handle the requested parameters."}))),
+        (
+            PLAIN,
+            bad_request("This response_format type is unavailable now"),
+        ),
+        (
+            PLAIN,
+            error(
+                404,
+                json!({"message": "No endpoints found that can handle the requested parameters."}),
+            ),
+        ),
         (
             PLAIN,
             error(
@@ -38,15 +54,36 @@ fn a_refused_schema_is_left_out_and_that_is_remembered() {
                 "The compiled grammar is too large. Simplify your tool schemas or reduce the number of strict tools.",
             ),
         ),
-        (gemini, bad_request("The specified schema produces a constraint that has too many states for serving.")),
-        (openai, error(400, json!({"message": "Invalid value.", "param": "text.format.type"}))),
+        (
+            gemini,
+            bad_request(
+                "The specified schema produces a constraint that has too many states for serving.",
+            ),
+        ),
+        (
+            openai,
+            error(
+                400,
+                json!({"message": "Invalid value.", "param": "text.format.type"}),
+            ),
+        ),
     ] {
         let project = Project::on(wire, "retries: 0");
         project.write("workflows/flow.yaml", THREE_IN_TURN);
-        project.model.answer(move |body| if has_schema(body) { refusal.clone() } else { wire.reply(Turn::Says(OK)) });
+        project.model.answer(move |body| {
+            if has_schema(body) {
+                refusal.clone()
+            } else {
+                wire.reply(Turn::Says(OK))
+            }
+        });
 
         project.keyed("run flow").exits(0);
-        assert_eq!(schemas_sent(&project), [true, false, false, false], "{wire:?}");
+        assert_eq!(
+            schemas_sent(&project),
+            [true, false, false, false],
+            "{wire:?}"
+        );
     }
 }
 
@@ -62,7 +99,10 @@ fn one_schema_that_is_too_large_does_not_cost_the_others_theirs() {
         "workflows/flow.yaml",
         "steps: {a: {skill: echo, with: {text: hi}}, b: {skill: other, with: {after: '${{ steps.a.output.text }}'}}}",
     );
-    project.replies([bad_request("Schema is too complex for compilation."), CLAUDE.reply(Turn::Says(OK))]);
+    project.replies([
+        bad_request("Schema is too complex for compilation."),
+        CLAUDE.reply(Turn::Says(OK)),
+    ]);
 
     project.keyed("run flow").exits(0);
     assert_eq!(schemas_sent(&project), [true, false, true]);
@@ -89,7 +129,11 @@ fn a_refusal_of_something_else_is_not_taken_for_one_of_the_schema() {
 fn nothing_is_remembered_if_leaving_the_schema_out_did_not_help() {
     let project = Project::on(PLAIN, "concurrency: 1");
     project.write("lines.jsonl", "{}\n{}\n");
-    project.replies([bad_request("The body does not fit the schema"), bad_request("still not"), says(OK)]);
+    project.replies([
+        bad_request("The body does not fit the schema"),
+        bad_request("still not"),
+        says(OK),
+    ]);
 
     project.keyed("run flow --batch lines.jsonl").exits(1);
     assert_eq!(schemas_sent(&project), [true, false, true]);
@@ -112,11 +156,14 @@ fn a_repair_goes_through_where_a_schema_may_not_stand_beside_tools() {
 #[test]
 fn claude_behind_a_router_is_sent_its_own_dialect() {
     let project = Project::on(PLAIN, "model: anthropic/claude-sonnet-5.5");
-    project.answering_in("{type: object, required: [n], properties: {n: {type: integer, minimum: 1}}}");
+    project.answering_in(
+        "{type: object, required: [n], properties: {n: {type: integer, minimum: 1}}}",
+    );
     project.replies([says(r#"{"n": 2}"#)]);
 
     project.keyed("run flow").exits(0);
-    let sent = &project.model.requests()[0]["response_format"]["json_schema"]["schema"]["properties"]["n"];
+    let sent =
+        &project.model.requests()[0]["response_format"]["json_schema"]["schema"]["properties"]["n"];
     assert_eq!(sent["type"], "integer");
     assert!(sent.get("minimum").is_none());
 }
@@ -130,7 +177,10 @@ fn a_generation_that_groq_refuses_is_repaired_even_under_a_budget() {
         stream(&[json!({"error": failed("tool_use_failed")})]),
     ] {
         let project = Project::on(PLAIN, "retries: 0, price: {input: 1, output: 1}");
-        project.write("workflows/flow.yaml", format!("{FLOW}\nbudget: {{usd: 1, tokens: 100000}}"));
+        project.write(
+            "workflows/flow.yaml",
+            format!("{FLOW}\nbudget: {{usd: 1, tokens: 100000}}"),
+        );
         project.replies([refusal.clone(), says(OK)]);
         assert_eq!(project.run()["status"], "succeeded");
         assert_eq!(schemas_sent(&project), [true, true]);
@@ -143,10 +193,16 @@ fn a_generation_that_groq_refuses_is_repaired_even_under_a_budget() {
 #[test]
 fn a_temperature_reaches_claude_under_the_version_that_allows_one() {
     let project = Project::on(CLAUDE, "temperature: 0.5");
-    project.replies([CLAUDE.reply(Turn::Says(OK)), bad_request("`temperature` is deprecated for this model.")]);
+    project.replies([
+        CLAUDE.reply(Turn::Says(OK)),
+        bad_request("`temperature` is deprecated for this model."),
+    ]);
 
     project.keyed("run flow").exits(0);
     assert_eq!(project.model.requests()[0]["temperature"], 0.5);
-    assert_eq!(project.model.received()[0].headers["anthropic-version"], "2023-06-01");
+    assert_eq!(
+        project.model.received()[0].headers["anthropic-version"],
+        "2023-06-01"
+    );
     project.keyed("run flow").exits(1).tells("leave it out");
 }

@@ -10,8 +10,13 @@ use crate::support::Project;
 
 /// Returns the cost of a run in millionths of a dollar.
 fn cost(project: &Project, arguments: &str) -> Option<f64> {
-    let run = project.keyed(&format!("run flow --json {arguments}")).exits(0).json();
-    run["usage"]["cost_usd"].as_f64().map(|usd| (usd * 1e6).round())
+    let run = project
+        .keyed(&format!("run flow --json {arguments}"))
+        .exits(0)
+        .json();
+    run["usage"]["cost_usd"]
+        .as_f64()
+        .map(|usd| (usd * 1e6).round())
 }
 
 #[test]
@@ -22,10 +27,16 @@ fn the_projects_price_comes_before_the_providers_charge_and_that_before_the_list
 
     let project = Project::on(CLAUDE, "model: claude-sonnet-5-5");
     project.replies([CLAUDE.reply(Turn::Says(OK)), charged.clone()]);
-    assert_eq!(cost(&project, ""), Some(60.0 * 2.0 + 40.0 * 0.1 + 10.0 * 10.0));
+    assert_eq!(
+        cost(&project, ""),
+        Some(60.0 * 2.0 + 40.0 * 0.1 + 10.0 * 10.0)
+    );
     assert_eq!(cost(&project, ""), Some(500_000.0));
 
-    let project = Project::on(CLAUDE, "model: claude-sonnet-5-5, price: {input: 1, output: 0}");
+    let project = Project::on(
+        CLAUDE,
+        "model: claude-sonnet-5-5, price: {input: 1, output: 0}",
+    );
     project.replies([charged]);
     assert_eq!(cost(&project, ""), Some(100.0));
 }
@@ -59,6 +70,8 @@ fn a_lost_request_is_estimated_at_the_list_price() {
     project.replies([ResponseTemplate::new(200).set_body_string(r#"{"content": ["#)]);
 
     // The thousand tokens of output that are assumed cost a cent.
-    let estimate = project.run()["usage"]["estimated_cost_usd"].as_f64().unwrap();
+    let estimate = project.run()["usage"]["estimated_cost_usd"]
+        .as_f64()
+        .unwrap();
     assert!((0.01..0.012).contains(&estimate), "{estimate}");
 }

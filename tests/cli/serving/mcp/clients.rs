@@ -17,7 +17,9 @@ pub(super) fn initialize() -> Value {
 
 pub(super) fn posting(server: &Served, token: &str, mut message: Value) -> RequestBuilder {
     message["jsonrpc"] = "2.0".into();
-    server.posting(token, "/mcp", message).header("accept", "application/json, text/event-stream")
+    server
+        .posting(token, "/mcp", message)
+        .header("accept", "application/json, text/event-stream")
 }
 
 /// Returns the messages of an answer that is a stream. Dropping them closes the connection.
@@ -34,7 +36,13 @@ pub(super) struct Stdio {
 
 impl Stdio {
     pub(super) fn start(project: &Project) -> Self {
-        let mut process = Running(project.command("mcp").stderr(std::process::Stdio::inherit()).spawn().unwrap());
+        let mut process = Running(
+            project
+                .command("mcp")
+                .stderr(std::process::Stdio::inherit())
+                .spawn()
+                .unwrap(),
+        );
         let lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
         let mut client = Self { process, lines };
 

@@ -14,8 +14,8 @@ const REFUND: &str = "steps:
   confirm: {call: confirm, needs: [pay]}
 output: ${{ input }}";
 
-/// Adds `refund`, which adds a line to the file `ledger` and then lasts while there is a file `hold`, and `choice`,
-/// whose input is one of two objects.
+/// Adds `refund`, which adds a line to the file `ledger` and then lasts while there is a file
+/// `hold`, and `choice`, whose input is one of two objects.
 pub(super) fn shop() -> Project {
     let mut project = project();
     project.environment.push(("SHOP", "shop".to_owned()));
@@ -27,8 +27,10 @@ policy: [{allow: pay}, {allow: confirm}]
 server: {tokens: [{principal: shop, token_env: SHOP, may: [run]}]}",
     );
     project.write("ledger", "");
-    project
-        .write("workflows/refund.yaml", format!("input_schema: {TEXT_SCHEMA}\noutput_schema: {TEXT_SCHEMA}\n{REFUND}"));
+    project.write(
+        "workflows/refund.yaml",
+        format!("input_schema: {TEXT_SCHEMA}\noutput_schema: {TEXT_SCHEMA}\n{REFUND}"),
+    );
     project.write(
         "workflows/choice.yaml",
         "input_schema:
@@ -46,7 +48,13 @@ fn ask(server: &Served, method: &str, params: Value) -> Value {
 }
 
 fn ask_as(server: &Served, token: &str, method: &str, params: Value) -> Value {
-    send(posting(server, token, json!({"id": 1, "method": method, "params": params}))).is(200)["result"].take()
+    send(posting(
+        server,
+        token,
+        json!({"id": 1, "method": method, "params": params}),
+    ))
+    .is(200)["result"]
+        .take()
 }
 
 fn hold(project: &Project) {
@@ -72,43 +80,91 @@ fn the_tools_are_the_workflows_and_none_of_them_approves() {
     let server = Served::new(&project, "");
     let tools = ask(&server, "tools/list", json!({}))["tools"].take();
     assert_eq!(
-        tools.as_array().unwrap().iter().map(|tool| &tool["name"]).collect::<Vec<_>>(),
+        tools
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|tool| &tool["name"])
+            .collect::<Vec<_>>(),
         ["a_list", "flow", "gated", "stipule_get_run"]
     );
-    assert_eq!([&tools[1]["inputSchema"]["required"], &tools[1]["outputSchema"]["required"]], [&json!(["text"]); 2]);
-    let call = |name: &str, arguments| ask(&server, "tools/call", json!({"name": name, "arguments": arguments}));
-    assert_eq!(call("flow", json!({"text": "hi"}))["structuredContent"], json!({"text": "hi"}));
-    assert_eq!(call("a_list", json!({"input": [1, 2]}))["content"][0]["text"], "2");
-    assert_eq!(call("gated", json!({"text": "hi"}))["structuredContent"]["status"], "waiting");
+    assert_eq!(
+        [
+            &tools[1]["inputSchema"]["required"],
+            &tools[1]["outputSchema"]["required"]
+        ],
+        [&json!(["text"]); 2]
+    );
+    let call = |name: &str, arguments| {
+        ask(
+            &server,
+            "tools/call",
+            json!({"name": name, "arguments": arguments}),
+        )
+    };
+    assert_eq!(
+        call("flow", json!({"text": "hi"}))["structuredContent"],
+        json!({"text": "hi"})
+    );
+    assert_eq!(
+        call("a_list", json!({"input": [1, 2]}))["content"][0]["text"],
+        "2"
+    );
+    assert_eq!(
+        call("gated", json!({"text": "hi"}))["structuredContent"]["status"],
+        "waiting"
+    );
     assert_eq!(call("flow", json!({"text": 1}))["isError"], true);
     project.model.answer(|_| says("no"));
     let failed = call("flow", json!({"text": "hi"}));
     assert_eq!(failed["isError"], true);
     assert_eq!(failed.get("structuredContent"), None);
     let id = project.json("runs show")["id"].take();
-    let expected = format!("Run {} failed at step `a` (invalid_output): ", id.as_str().unwrap());
-    assert!(failed["content"][0]["text"].as_str().unwrap().starts_with(&expected), "{failed}");
+    let expected = format!(
+        "Run {} failed at step `a` (invalid_output): ",
+        id.as_str().unwrap()
+    );
+    assert!(
+        failed["content"][0]["text"]
+            .as_str()
+            .unwrap()
+            .starts_with(&expected),
+        "{failed}"
+    );
 }
 
 #[test]
 fn an_object_is_the_arguments_however_its_schema_says_so() {
     let project = project();
     project.write("schemas/Text.yaml", crate::support::TEXT_SCHEMA);
-    for (name, schema) in
-        [("flow", "{$ref: ../schemas/Text.yaml}"), ("gated", "{required: [text], properties: {text: {}}}")]
-    {
+    for (name, schema) in [
+        ("flow", "{$ref: ../schemas/Text.yaml}"),
+        ("gated", "{required: [text], properties: {text: {}}}"),
+    ] {
         project.write(
             &format!("workflows/{name}.yaml"),
             format!("input_schema: {schema}\nsteps: {{a: {{value: 1}}}}\noutput: ${{{{ input }}}}"),
         );
     }
     let server = Served::new(&project, "");
-    for tool in ask(&server, "tools/list", json!({}))["tools"].as_array().unwrap().iter().take(2) {
+    for tool in ask(&server, "tools/list", json!({}))["tools"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .take(2)
+    {
         assert_eq!(
-            (&tool["inputSchema"]["type"], &tool["inputSchema"]["required"]),
+            (
+                &tool["inputSchema"]["type"],
+                &tool["inputSchema"]["required"]
+            ),
             (&json!("object"), &json!(["text"]))
         );
-        let called = ask(&server, "tools/call", json!({"name": tool["name"], "arguments": {"text": "hi"}}));
+        let called = ask(
+            &server,
+            "tools/call",
+            json!({"name": tool["name"], "arguments": {"text": "hi"}}),
+        );
         assert_eq!(called["structuredContent"], json!({"text": "hi"}));
     }
 }
@@ -120,39 +176,87 @@ fn a_union_is_listed_flat_and_still_validated() {
 
     let listed = ask(&server, "tools/list", json!({}))["tools"][0]["inputSchema"].take();
     assert_eq!(listed.get("oneOf"), None);
-    assert_eq!(listed["properties"], json!({"order": {"type": "integer"}, "email": {"type": "string"}}));
+    assert_eq!(
+        listed["properties"],
+        json!({"order": {"type": "integer"}, "email": {"type": "string"}})
+    );
 
-    let call = |arguments| ask(&server, "tools/call", json!({"name": "choice", "arguments": arguments}));
-    assert_eq!(call(json!({"order": 7}))["structuredContent"], json!({"order": 7}));
-    assert_eq!(call(json!({"order": 7, "email": "a@example.com"}))["isError"], true);
+    let call = |arguments| {
+        ask(
+            &server,
+            "tools/call",
+            json!({"name": "choice", "arguments": arguments}),
+        )
+    };
+    assert_eq!(
+        call(json!({"order": 7}))["structuredContent"],
+        json!({"order": 7})
+    );
+    assert_eq!(
+        call(json!({"order": 7, "email": "a@example.com"}))["isError"],
+        true
+    );
     assert_eq!(call(json!({}))["isError"], true);
 }
 
 #[test]
 fn the_lookup_shows_each_caller_only_what_it_may_see() {
     let project = shop();
-    project.write("workflows/stipule_get_run.yaml", "steps: {a: {value: 1}}\noutput: mine");
+    project.write(
+        "workflows/stipule_get_run.yaml",
+        "steps: {a: {value: 1}}\noutput: mine",
+    );
     let server = Served::new(&project, "");
     let look = |token, id: &Value| {
-        ask_as(&server, token, "tools/call", json!({"name": "stipule_get_run", "arguments": {"id": id}}))
+        ask_as(
+            &server,
+            token,
+            "tools/call",
+            json!({"name": "stipule_get_run", "arguments": {"id": id}}),
+        )
     };
 
     let tools = ask(&server, "tools/list", json!({}))["tools"].take();
-    let [.., workflow, lookup] = &tools.as_array().unwrap()[..] else { panic!("{tools}") };
+    let [.., workflow, lookup] = &tools.as_array().unwrap()[..] else {
+        panic!("{tools}")
+    };
     assert_eq!(lookup["annotations"]["readOnlyHint"], true);
-    assert_eq!(ask(&server, "tools/call", json!({"name": workflow["name"]}))["content"][0]["text"], "mine");
+    assert_eq!(
+        ask(&server, "tools/call", json!({"name": workflow["name"]}))["content"][0]["text"],
+        "mine"
+    );
 
     let others = project.json("runs show")["id"].take();
-    assert_eq!(look(TOKEN, &others)["structuredContent"]["steps"]["a"]["output"], 1);
+    assert_eq!(
+        look(TOKEN, &others)["structuredContent"]["steps"]["a"]["output"],
+        1
+    );
     let seen = look("shop", &others);
     assert_eq!(seen["structuredContent"]["status"], "succeeded");
-    assert!(!seen.to_string().contains("mine") && !seen.to_string().contains("steps"), "{seen}");
+    assert!(
+        !seen.to_string().contains("mine") && !seen.to_string().contains("steps"),
+        "{seen}"
+    );
 
-    ask_as(&server, "shop", "tools/call", json!({"name": "flow", "arguments": {"text": "hi"}}));
+    ask_as(
+        &server,
+        "shop",
+        "tools/call",
+        json!({"name": "flow", "arguments": {"text": "hi"}}),
+    );
     let own = project.json("runs show")["id"].take();
-    assert_eq!(look("shop", &own)["structuredContent"]["output"], json!({"text": "hi"}));
+    assert_eq!(
+        look("shop", &own)["structuredContent"]["output"],
+        json!({"text": "hi"})
+    );
 
-    for unclear in [json!("last"), json!(own.as_str().unwrap()[..19]), json!(""), json!("%"), json!(7)] {
+    for unclear in [
+        json!("last"),
+        json!(own.as_str().unwrap()[..19]),
+        json!(""),
+        json!("%"),
+        json!(7),
+    ] {
         assert_eq!(look(TOKEN, &unclear)["isError"], true, "{unclear}");
     }
 }
@@ -160,7 +264,8 @@ fn the_lookup_shows_each_caller_only_what_it_may_see() {
 #[test]
 fn progress_comes_until_the_answer_over_both_transports() {
     let project = shop();
-    let params = json!({"name": "refund", "arguments": {"text": "hi"}, "_meta": {"progressToken": "p"}});
+    let params =
+        json!({"name": "refund", "arguments": {"text": "hi"}, "_meta": {"progressToken": "p"}});
     let call = json!({"id": 1, "method": "tools/call", "params": params});
     let expect_progress_and_answer = |next: &mut dyn FnMut() -> Value| {
         for count in [1.0, 2.0] {
@@ -170,7 +275,9 @@ fn progress_comes_until_the_answer_over_both_transports() {
             assert_eq!(progress["params"]["progress"].as_f64(), Some(count));
         }
         release(&project);
-        let answer = std::iter::repeat_with(next).find(|message| message["id"] == 1).unwrap();
+        let answer = std::iter::repeat_with(next)
+            .find(|message| message["id"] == 1)
+            .unwrap();
         assert_eq!(answer["result"]["structuredContent"], json!({"text": "hi"}));
     };
 

@@ -39,7 +39,10 @@ fn finish_refund(project: &Project) {
 #[track_caller]
 fn assert_joined_once(project: &Project, mut refund: impl FnMut(Value) -> Value) {
     let before = payments(project);
-    assert_eq!(refund(call(100, "refund"))["structuredContent"], json!({"text": "order 7"}));
+    assert_eq!(
+        refund(call(100, "refund"))["structuredContent"],
+        json!({"text": "order 7"})
+    );
     assert_eq!(payments(project), before);
 
     refund(call(101, "refund"));
@@ -69,7 +72,10 @@ fn each_call_after_an_answer_is_new_work() {
 
     project.model.answer(|_| says("no"));
     let mut client = Stdio::start(&project);
-    assert_ne!(client.ask(call(1, "flow"))["content"], client.ask(call(2, "flow"))["content"]);
+    assert_ne!(
+        client.ask(call(1, "flow"))["content"],
+        client.ask(call(2, "flow"))["content"]
+    );
 }
 
 #[test]
@@ -130,8 +136,13 @@ fn calls_that_race_in_several_processes_share_one_run() {
 
     release(&project);
     for client in &mut clients {
-        let answer = std::iter::repeat_with(|| client.receive()).find(|message| message["id"] == 1).unwrap();
-        assert_eq!(answer["result"]["structuredContent"], json!({"text": "order 7"}));
+        let answer = std::iter::repeat_with(|| client.receive())
+            .find(|message| message["id"] == 1)
+            .unwrap();
+        assert_eq!(
+            answer["result"]["structuredContent"],
+            json!({"text": "order 7"})
+        );
     }
     assert_eq!(payments(&project), 1);
 }
@@ -163,8 +174,13 @@ fn a_call_takes_over_when_the_driver_that_it_watches_dies() {
 
     drop(first);
     release(&project);
-    let answer = std::iter::repeat_with(|| second.receive()).find(|message| message["id"] == 1).unwrap();
-    assert_eq!(answer["result"]["structuredContent"], json!({"text": "order 7"}));
+    let answer = std::iter::repeat_with(|| second.receive())
+        .find(|message| message["id"] == 1)
+        .unwrap();
+    assert_eq!(
+        answer["result"]["structuredContent"],
+        json!({"text": "order 7"})
+    );
     assert_eq!(payments(&project), 1);
 }
 
@@ -202,9 +218,21 @@ fn a_dropped_connection_is_joined_by_its_own_principal_and_input_only() {
     other.next();
     release(&project);
     assert!(other.any(|message| message["id"] == 2));
-    eventually(|| project.json("runs list --status succeeded").as_array().unwrap().len() == 2);
+    eventually(|| {
+        project
+            .json("runs list --status succeeded")
+            .as_array()
+            .unwrap()
+            .len()
+            == 2
+    });
 
-    ask_as(&server, "shop", "tools/call", call(1, "refund")["params"].take());
+    ask_as(
+        &server,
+        "shop",
+        "tools/call",
+        call(1, "refund")["params"].take(),
+    );
     assert_eq!(payments(&project), 3);
     assert_joined_once(&project, over_http(&server));
 }
@@ -231,7 +259,9 @@ fn a_cancellation_over_http_reaches_any_server_and_only_its_own_session() {
 fn a_run_that_waits_is_joined_until_its_result_is_seen() {
     let project = shop();
     let server = Served::new(&project, "");
-    let gated = || ask(&server, "tools/call", call(1, "gated")["params"].take())["structuredContent"].take();
+    let gated = || {
+        ask(&server, "tools/call", call(1, "gated")["params"].take())["structuredContent"].take()
+    };
 
     let waiting = gated();
     assert_eq!(gated()["id"], waiting["id"]);
@@ -241,7 +271,11 @@ fn a_run_that_waits_is_joined_until_its_result_is_seen() {
 
     let next = gated();
     project.cli("approve last").exits(0);
-    ask(&server, "tools/call", json!({"name": "stipule_get_run", "arguments": {"id": next["id"]}}));
+    ask(
+        &server,
+        "tools/call",
+        json!({"name": "stipule_get_run", "arguments": {"id": next["id"]}}),
+    );
     assert_eq!(gated()["status"], "waiting");
     assert_eq!(runs(&project), 3);
 }
@@ -249,14 +283,22 @@ fn a_run_that_waits_is_joined_until_its_result_is_seen() {
 #[test]
 fn a_joined_run_fails_a_wait_whose_timeout_has_passed() {
     let project = shop();
-    project.write("workflows/gated.yaml", "steps: {ok: {approval: 'Go?', timeout: 1s}}");
+    project.write(
+        "workflows/gated.yaml",
+        "steps: {ok: {approval: 'Go?', timeout: 1s}}",
+    );
     let mut client = Stdio::start(&project);
 
     let mut ids = 1..;
     let failed = std::iter::repeat_with(|| client.ask(call(ids.next().unwrap(), "gated")))
         .take(10_000)
         .find(|result| result["isError"] == true);
-    assert!(failed.unwrap()["content"][0]["text"].as_str().unwrap().contains("(timeout)"));
+    assert!(
+        failed.unwrap()["content"][0]["text"]
+            .as_str()
+            .unwrap()
+            .contains("(timeout)")
+    );
     assert_eq!(runs(&project), 1);
 }
 
@@ -269,7 +311,10 @@ fn pruning_keeps_the_run_that_waits_and_forgets_those_that_ended() {
     let waiting = client.ask(call(3, "gated"))["structuredContent"]["id"].take();
 
     project.cli("runs prune --older-than 0s").exits(0);
-    assert_eq!(client.ask(call(4, "gated"))["structuredContent"]["id"], waiting);
+    assert_eq!(
+        client.ask(call(4, "gated"))["structuredContent"]["id"],
+        waiting
+    );
     client.ask(call(5, "refund"));
     client.ask(call(6, "refund"));
     assert_eq!(payments(&project), 4);

@@ -72,7 +72,9 @@ impl Address {
     pub(crate) fn parse(text: &str, environment: Environment<'_>) -> Result<Self, String> {
         let redactor = Redactor::default();
         redactor.add(text);
-        Options::gather(text, environment).and_then(|options| Self::read(&options)).map_err(|why| redactor.redact(&why))
+        Options::gather(text, environment)
+            .and_then(|options| Self::read(&options))
+            .map_err(|why| redactor.redact(&why))
     }
 
     fn read(options: &Options) -> Result<Self, String> {
@@ -85,10 +87,15 @@ impl Address {
         set_login(&mut config, options)?;
         set_timeouts(&mut config, options)?;
 
-        let negotiations = [("postgres", SslNegotiation::Postgres), ("direct", SslNegotiation::Direct)];
+        let negotiations = [
+            ("postgres", SslNegotiation::Postgres),
+            ("direct", SslNegotiation::Direct),
+        ];
         if options.choice("sslnegotiation", &negotiations)? == Some(SslNegotiation::Direct) {
             if tls.attempts() != [SslMode::Require] {
-                return Err("its `sslnegotiation=direct` needs `sslmode=require` or stronger".to_owned());
+                return Err(
+                    "its `sslnegotiation=direct` needs `sslmode=require` or stronger".to_owned(),
+                );
             }
             config.ssl_negotiation(SslNegotiation::Direct);
         }
@@ -100,8 +107,16 @@ impl Address {
         }
 
         let names: Vec<_> = servers.iter().map(Server::to_string).collect();
-        let place = format!("{}/{}", names.join(","), config.get_dbname().unwrap_or_default());
-        if options.choice("load_balance_hosts", &[("disable", false), ("random", true)])? == Some(true) {
+        let place = format!(
+            "{}/{}",
+            names.join(","),
+            config.get_dbname().unwrap_or_default()
+        );
+        if options.choice(
+            "load_balance_hosts",
+            &[("disable", false), ("random", true)],
+        )? == Some(true)
+        {
             fastrand::shuffle(&mut servers);
         }
 
@@ -116,7 +131,8 @@ impl Address {
         })
     }
 
-    /// The password file is read for each connection, so that a password can be changed under a running process.
+    /// The password file is read for each connection, so that a password can be changed under a
+    /// running process.
     pub(super) fn config_for(&self, server: &Server) -> Config {
         let mut config = self.config.clone();
         config.port(server.port);
@@ -142,7 +158,8 @@ impl Address {
         let database = self.config.get_dbname()?;
         let user = self.config.get_user()?;
 
-        // libpq calls its default socket `localhost`, and which folder that is depends on how it was built.
+        // libpq calls its default socket `localhost`, and which folder that is depends on how it
+        // was built.
         if SOCKET_FOLDERS.contains(&server.host.as_str())
             && let Some(password) = passwords::look_up(file, ["localhost", &port, database, user])
         {
@@ -154,15 +171,23 @@ impl Address {
     /// Returns the password file, if it would be used but for its permissions.
     pub(crate) fn ignored_password_file(&self) -> Option<&Path> {
         let file = self.password_file.as_deref()?;
-        let is_ignored = self.config.get_password().is_none() && file.exists() && !passwords::is_private(file);
+        let is_ignored =
+            self.config.get_password().is_none() && file.exists() && !passwords::is_private(file);
         is_ignored.then_some(file)
     }
 }
 
 /// An option that asks for a protection is never ignored.
 fn refuse_unkept_promises(options: &Options) -> Result<(), String> {
-    if options.choice("gssencmode", &[("disable", false), ("prefer", false), ("require", true)])? == Some(true) {
-        return Err("stipule has no GSSAPI encryption for `gssencmode=require`; use `sslmode=verify-full`".to_owned());
+    if options.choice(
+        "gssencmode",
+        &[("disable", false), ("prefer", false), ("require", true)],
+    )? == Some(true)
+    {
+        return Err(
+            "stipule has no GSSAPI encryption for `gssencmode=require`; use `sslmode=verify-full`"
+                .to_owned(),
+        );
     }
     if options.get("requirepeer").is_some() {
         return Err(
@@ -180,10 +205,16 @@ fn refuse_unkept_promises(options: &Options) -> Result<(), String> {
             );
         }
     }
-    if options.get("replication").is_some_and(|value| !["0", "false", "no", "off"].contains(&value)) {
+    if options
+        .get("replication")
+        .is_some_and(|value| !["0", "false", "no", "off"].contains(&value))
+    {
         return Err("a `replication` connection cannot be used as a store".to_owned());
     }
-    if options.get("min_protocol_version").is_some_and(|version| version != "3.0") {
+    if options
+        .get("min_protocol_version")
+        .is_some_and(|version| version != "3.0")
+    {
         return Err("its `min_protocol_version` is above 3.0, which stipule speaks".to_owned());
     }
     Ok(())
@@ -196,7 +227,11 @@ fn servers(options: &Options) -> Result<Vec<Server>, String> {
 
     let count = hosts.len().max(ips.len()).max(1);
     if !hosts.is_empty() && !ips.is_empty() && hosts.len() != ips.len() {
-        return Err(format!("it has {} hosts, but {} in `hostaddr`", hosts.len(), ips.len()));
+        return Err(format!(
+            "it has {} hosts, but {} in `hostaddr`",
+            hosts.len(),
+            ips.len()
+        ));
     }
     if ports.len() > 1 && ports.len() != count {
         return Err(format!("it has {count} hosts, but {} ports", ports.len()));
@@ -206,11 +241,17 @@ fn servers(options: &Options) -> Result<Vec<Server>, String> {
     for index in 0..count {
         let port = match ports.get(index).or(ports.first()) {
             None | Some(&"") => DEFAULT_PORT,
-            Some(port) => port.trim().parse().map_err(|_| "its port is not a number up to 65535")?,
+            Some(port) => port
+                .trim()
+                .parse()
+                .map_err(|_| "its port is not a number up to 65535")?,
         };
         let ip: Option<IpAddr> = match ips.get(index) {
             None | Some(&"") => None,
-            Some(ip) => Some(ip.parse().map_err(|_| "its `hostaddr` is not an IP address")?),
+            Some(ip) => Some(
+                ip.parse()
+                    .map_err(|_| "its `hostaddr` is not an IP address")?,
+            ),
         };
 
         let names = match (hosts.get(index), ip) {
@@ -225,17 +266,23 @@ fn servers(options: &Options) -> Result<Vec<Server>, String> {
     Ok(servers)
 }
 
-/// Without a host, libpq uses the server's socket. A server in a container has none here, so `localhost` comes next.
+/// Without a host, libpq uses the server's socket. A server in a container has none here, so
+/// `localhost` comes next.
 fn default_hosts(port: u16) -> Vec<String> {
     let has_socket = |folder: &&str| Path::new(folder).join(format!(".s.PGSQL.{port}")).exists();
     let socket = SOCKET_FOLDERS.into_iter().find(has_socket);
-    socket.into_iter().chain(["localhost"]).map(str::to_owned).collect()
+    socket
+        .into_iter()
+        .chain(["localhost"])
+        .map(str::to_owned)
+        .collect()
 }
 
 fn set_login(config: &mut Config, options: &Options) -> Result<(), String> {
     let user = match options.get("user") {
         Some(user) => user.to_owned(),
-        None => whoami::username().map_err(|_| "it names no user, and the system has no name for this one")?,
+        None => whoami::username()
+            .map_err(|_| "it names no user, and the system has no name for this one")?,
     };
     config.dbname(options.get("dbname").unwrap_or(&user));
     config.user(user);
@@ -246,7 +293,9 @@ fn set_login(config: &mut Config, options: &Options) -> Result<(), String> {
     if let Some(settings) = options.get("options") {
         config.options(settings);
     }
-    let application = options.get("application_name").or(options.get("fallback_application_name"));
+    let application = options
+        .get("application_name")
+        .or(options.get("fallback_application_name"));
     config.application_name(application.unwrap_or("stipule"));
 
     let bindings = [
@@ -263,12 +312,15 @@ fn set_login(config: &mut Config, options: &Options) -> Result<(), String> {
 fn set_timeouts(config: &mut Config, options: &Options) -> Result<(), String> {
     config.connect_timeout(seconds(options, "connect_timeout")?.unwrap_or(CONNECT_TIMEOUT));
     config.tcp_user_timeout(
-        positive(options, "tcp_user_timeout")?.map_or(LONGEST_SILENCE, |it| Duration::from_millis(it.into())),
+        positive(options, "tcp_user_timeout")?
+            .map_or(LONGEST_SILENCE, |it| Duration::from_millis(it.into())),
     );
 
     config.keepalives(options.number::<i32>("keepalives")? != Some(0));
     config.keepalives_idle(seconds(options, "keepalives_idle")?.unwrap_or(KEEPALIVE_INTERVAL));
-    config.keepalives_interval(seconds(options, "keepalives_interval")?.unwrap_or(KEEPALIVE_INTERVAL));
+    config.keepalives_interval(
+        seconds(options, "keepalives_interval")?.unwrap_or(KEEPALIVE_INTERVAL),
+    );
     if let Some(count) = positive(options, "keepalives_count")? {
         config.keepalives_retries(count);
     }
@@ -277,7 +329,10 @@ fn set_timeouts(config: &mut Config, options: &Options) -> Result<(), String> {
 
 /// Zero or less asks for the default.
 fn positive(options: &Options, key: &str) -> Result<Option<u32>, String> {
-    Ok(options.number::<i32>(key)?.filter(|number| *number > 0).map(i32::cast_unsigned))
+    Ok(options
+        .number::<i32>(key)?
+        .filter(|number| *number > 0)
+        .map(i32::cast_unsigned))
 }
 
 fn seconds(options: &Options, key: &str) -> Result<Option<Duration>, String> {
@@ -294,7 +349,9 @@ fn session_kind(options: &Options) -> Result<TargetSessionAttrs, String> {
         ("read-only", TargetSessionAttrs::ReadOnly),
         ("standby", TargetSessionAttrs::ReadOnly),
     ];
-    Ok(options.choice("target_session_attrs", &kinds)?.unwrap_or(TargetSessionAttrs::ReadWrite))
+    Ok(options
+        .choice("target_session_attrs", &kinds)?
+        .unwrap_or(TargetSessionAttrs::ReadWrite))
 }
 
 #[cfg(test)]
@@ -314,11 +371,18 @@ mod tests {
             ("postgres://me@db.example/db", true),
             ("postgres://me@localhost,db.example/db", true),
             ("host=localhost hostaddr=192.0.2.1 user=me", true),
-            ("postgres://me@db.example/db?sslmode=disable&connect_timeout=3", false),
+            (
+                "postgres://me@db.example/db?sslmode=disable&connect_timeout=3",
+                false,
+            ),
             ("host=localhost sslmode=verify-full user=me", true),
             ("host=localhost requiressl=1 user=me", true),
         ] {
-            assert_eq!(parse(text).unwrap().tls.attempts() == [SslMode::Require], is_encrypted, "{text}");
+            assert_eq!(
+                parse(text).unwrap().tls.attempts() == [SslMode::Require],
+                is_encrypted,
+                "{text}"
+            );
         }
     }
 
@@ -350,7 +414,9 @@ mod tests {
             "sslnegotiation=direct sslmode=prefer",
             "ssl_max_protocol_version=TLSv1.1",
         ] {
-            let error = parse(&format!("host=db.example user=me {option}")).err().unwrap();
+            let error = parse(&format!("host=db.example user=me {option}"))
+                .err()
+                .unwrap();
             assert!(error.contains(option.split('=').next().unwrap()), "{error}");
         }
     }

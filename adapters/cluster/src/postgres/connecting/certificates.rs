@@ -1,7 +1,8 @@
 //! Verifying a server's certificate by libpq's rules.
 //!
-//! rustls follows the rules of the web, which refuse what PostgreSQL's manual tells people to make: a certificate that
-//! is its own authority, one of version 1, and one whose only name is its Common Name.
+//! rustls follows the rules of the web, which refuse what PostgreSQL's manual tells people to make:
+//! a certificate that is its own authority, one of version 1, and one whose only name is its Common
+//! Name.
 
 use std::net::IpAddr;
 
@@ -17,7 +18,9 @@ use x509_cert::der::oid::db::rfc5280::ID_KP_SERVER_AUTH;
 use x509_cert::der::{Decode, Encode, EncodeValue};
 use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::name::GeneralName;
-use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, KeyUsage, NameConstraints, SubjectAltName};
+use x509_cert::ext::pkix::{
+    BasicConstraints, ExtendedKeyUsage, KeyUsage, NameConstraints, SubjectAltName,
+};
 use x509_cert::spki::AlgorithmIdentifierOwned;
 use x509_cert::{Certificate, Version};
 
@@ -44,7 +47,10 @@ impl Authorities {
         let certificates = encoded.iter().filter_map(|it| parse(it).ok()).collect();
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(encoded);
-        Self { certificates, store }
+        Self {
+            certificates,
+            store,
+        }
     }
 }
 
@@ -57,9 +63,14 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let Some(authorities) = &self.authorities else { return Ok(ServerCertVerified::assertion()) };
+        let Some(authorities) = &self.authorities else {
+            return Ok(ServerCertVerified::assertion());
+        };
         let certificate = parse(encoded)?;
-        let others = intermediates.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+        let others = intermediates
+            .iter()
+            .map(parse)
+            .collect::<Result<Vec<_>, _>>()?;
 
         if authorities.certificates.contains(&certificate) {
             check_server(&certificate, now)?;
@@ -69,16 +80,29 @@ impl ServerCertVerifier for Verifier {
         } else {
             let parsed = ParsedCertificate::try_from(encoded)?;
             let roots = &authorities.store;
-            verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                roots,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )?;
         }
 
         if self.checks_name {
-            // Name constraints have been applied to the alternative names only, each by its own kind.
-            let is_constrained = others.iter().chain(&authorities.certificates).any(has_name_constraints);
+            // Name constraints have been applied to the alternative names only, each by its own
+            // kind.
+            let is_constrained = others
+                .iter()
+                .chain(&authorities.certificates)
+                .any(has_name_constraints);
             if is_constrained {
                 rustls::client::verify_server_name(&ParsedCertificate::try_from(encoded)?, host)?;
             } else if !names_host(&certificate, &host.to_str()) {
-                return Err(Error::General(format!("the certificate is not valid for name \"{}\"", host.to_str())));
+                return Err(Error::General(format!(
+                    "the certificate is not valid for name \"{}\"",
+                    host.to_str()
+                )));
             }
         }
         Ok(ServerCertVerified::assertion())
@@ -93,7 +117,9 @@ impl ServerCertVerifier for Verifier {
         let certificate = parse(certificate)?;
         for (scheme, algorithms) in self.algorithms.mapping {
             if *scheme == signed.scheme
-                && algorithms.iter().any(|algorithm| has_signed(&certificate, *algorithm, message, signed.signature()))
+                && algorithms.iter().any(|algorithm| {
+                    has_signed(&certificate, *algorithm, message, signed.signature())
+                })
             {
                 return Ok(HandshakeSignatureValid::assertion());
             }
@@ -118,8 +144,9 @@ impl ServerCertVerifier for Verifier {
 }
 
 impl Verifier {
-    /// Follows the signatures from a certificate that rustls will not read up to a root. An authority with a
-    /// restriction that is not checked here is passed over, so this accepts nothing that OpenSSL would refuse for it.
+    /// Follows the signatures from a certificate that rustls will not read up to a root. An
+    /// authority with a restriction that is not checked here is passed over, so this accepts
+    /// nothing that OpenSSL would refuse for it.
     fn check_plain_chain(
         &self,
         server: &Certificate,
@@ -129,14 +156,21 @@ impl Verifier {
     ) -> Result<(), Error> {
         let mut subject = server;
         for depth in 0..=LONGEST_CHAIN {
-            let is_issuer = |issuer: &Certificate| may_issue(issuer, depth, now) && self.has_issued(issuer, subject);
+            let is_issuer = |issuer: &Certificate| {
+                may_issue(issuer, depth, now) && self.has_issued(issuer, subject)
+            };
 
             // A root of version 1 has no way to say that it is an authority.
-            let is_root = |root: &Certificate| is_authority(root) || root.tbs_certificate.version == Version::V1;
+            let is_root = |root: &Certificate| {
+                is_authority(root) || root.tbs_certificate.version == Version::V1
+            };
             if roots.iter().any(|root| is_root(root) && is_issuer(root)) {
                 return Ok(());
             }
-            match intermediates.iter().find(|other| is_authority(other) && is_issuer(other)) {
+            match intermediates
+                .iter()
+                .find(|other| is_authority(other) && is_issuer(other))
+            {
                 Some(issuer) => subject = issuer,
                 None => break,
             }
@@ -148,7 +182,9 @@ impl Verifier {
         if issuer.tbs_certificate.subject != subject.tbs_certificate.issuer {
             return false;
         }
-        let Ok(message) = subject.tbs_certificate.to_der() else { return false };
+        let Ok(message) = subject.tbs_certificate.to_der() else {
+            return false;
+        };
         self.algorithms.all.iter().any(|algorithm| {
             is_algorithm(&subject.signature_algorithm, &algorithm.signature_alg_id())
                 && has_signed(issuer, *algorithm, &message, subject.signature.raw_bytes())
@@ -168,7 +204,9 @@ fn has_signed(
 ) -> bool {
     let key = &signer.tbs_certificate.subject_public_key_info;
     is_algorithm(&key.algorithm, &algorithm.public_key_alg_id())
-        && algorithm.verify_signature(key.subject_public_key.raw_bytes(), message, signature).is_ok()
+        && algorithm
+            .verify_signature(key.subject_public_key.raw_bytes(), message, signature)
+            .is_ok()
 }
 
 fn is_algorithm(identifier: &AlgorithmIdentifierOwned, expected: &[u8]) -> bool {
@@ -191,9 +229,17 @@ fn check_server(certificate: &Certificate, now: UnixTime) -> Result<(), Error> {
         _ => return Err(CertificateError::InvalidPurpose.into()),
     }
 
-    let understood =
-        [BasicConstraints::OID, ExtendedKeyUsage::OID, KeyUsage::OID, NameConstraints::OID, SubjectAltName::OID];
-    if extensions(certificate).iter().any(|extension| extension.critical && !understood.contains(&extension.extn_id)) {
+    let understood = [
+        BasicConstraints::OID,
+        ExtendedKeyUsage::OID,
+        KeyUsage::OID,
+        NameConstraints::OID,
+        SubjectAltName::OID,
+    ];
+    if extensions(certificate)
+        .iter()
+        .any(|extension| extension.critical && !understood.contains(&extension.extn_id))
+    {
         return Err(CertificateError::UnhandledCriticalExtension.into());
     }
     Ok(())
@@ -214,7 +260,11 @@ fn may_issue(issuer: &Certificate, depth: u8, now: UnixTime) -> bool {
 }
 
 fn extensions(certificate: &Certificate) -> &[Extension] {
-    certificate.tbs_certificate.extensions.as_deref().unwrap_or_default()
+    certificate
+        .tbs_certificate
+        .extensions
+        .as_deref()
+        .unwrap_or_default()
 }
 
 fn basic_constraints(certificate: &Certificate) -> Option<BasicConstraints> {
@@ -227,7 +277,9 @@ fn is_authority(certificate: &Certificate) -> bool {
 }
 
 fn has_name_constraints(certificate: &Certificate) -> bool {
-    extensions(certificate).iter().any(|extension| extension.extn_id == NameConstraints::OID)
+    extensions(certificate)
+        .iter()
+        .any(|extension| extension.extn_id == NameConstraints::OID)
 }
 
 /// The Common Name counts only if the certificate has no alternative name of the host's kind.
@@ -246,7 +298,9 @@ fn names_host(certificate: &Certificate, host: &str) -> bool {
     for name in &alternatives {
         match name {
             GeneralName::DnsName(name) if matches_host(name.as_str(), host) => return true,
-            GeneralName::IpAddress(address) if ip.as_deref() == Some(address.as_bytes()) => return true,
+            GeneralName::IpAddress(address) if ip.as_deref() == Some(address.as_bytes()) => {
+                return true;
+            }
             GeneralName::DnsName(_) => has_own_kind |= ip.is_none(),
             GeneralName::IpAddress(_) => has_own_kind |= ip.is_some(),
             _ => {}
@@ -256,7 +310,12 @@ fn names_host(certificate: &Certificate, host: &str) -> bool {
 }
 
 fn common_name(certificate: &Certificate) -> Option<&str> {
-    let mut attributes = certificate.tbs_certificate.subject.0.iter().flat_map(|part| part.0.iter());
+    let mut attributes = certificate
+        .tbs_certificate
+        .subject
+        .0
+        .iter()
+        .flat_map(|part| part.0.iter());
     let name = attributes.find(|attribute| attribute.oid == COMMON_NAME)?;
     str::from_utf8(name.value.value()).ok()
 }
@@ -264,7 +323,9 @@ fn common_name(certificate: &Certificate) -> Option<&str> {
 /// A leading `*` stands for exactly one label.
 fn matches_host(pattern: &str, host: &str) -> bool {
     match (pattern.strip_prefix("*."), host.split_once('.')) {
-        (Some(domain), Some((_, hosts_domain))) => !domain.is_empty() && domain.eq_ignore_ascii_case(hosts_domain),
+        (Some(domain), Some((_, hosts_domain))) => {
+            !domain.is_empty() && domain.eq_ignore_ascii_case(hosts_domain)
+        }
         _ => pattern.eq_ignore_ascii_case(host),
     }
 }
@@ -276,7 +337,12 @@ mod tests {
     #[test]
     fn a_wildcard_stands_for_one_label() {
         assert!(matches_host("*.example.com", "DB.Example.com"));
-        for host in ["example.com", "a.db.example.com", "db.example.com.other", "localhost"] {
+        for host in [
+            "example.com",
+            "a.db.example.com",
+            "db.example.com.other",
+            "localhost",
+        ] {
             assert!(!matches_host("*.example.com", host), "{host}");
         }
     }

@@ -33,7 +33,8 @@ impl Drop for Connection {
 
 pub(super) struct Connector {
     pub address: Address,
-    /// The index of the server that answered last. It is asked first, so that a dead primary is waited for only once.
+    /// The index of the server that answered last. It is asked first, so that a dead primary is
+    /// waited for only once.
     preferred: AtomicUsize,
 }
 
@@ -72,10 +73,14 @@ impl Manager for Connector {
 
 impl Connector {
     pub(super) fn new(address: Address) -> Self {
-        Self { address, preferred: AtomicUsize::new(0) }
+        Self {
+            address,
+            preferred: AtomicUsize::new(0),
+        }
     }
 
-    /// Tries each address of a server. Its name is looked up every time, since a failover may move it.
+    /// Tries each address of a server. Its name is looked up every time, since a failover may move
+    /// it.
     async fn connect_to_server(&self, server: &Server) -> Result<Connection, Fault> {
         let mut config = self.address.config_for(server);
         if server.is_socket() {
@@ -93,8 +98,12 @@ impl Connector {
             }
         }
 
-        // A name such as `localhost` has addresses at which nobody listens, and those explain nothing.
-        if faults.iter().any(|fault| !matches!(fault, Fault::Unreachable(_))) {
+        // A name such as `localhost` has addresses at which nobody listens, and those explain
+        // nothing.
+        if faults
+            .iter()
+            .any(|fault| !matches!(fault, Fault::Unreachable(_)))
+        {
             faults.retain(|fault| !matches!(fault, Fault::Unreachable(_)));
         }
         Err(Fault::joined(faults))
@@ -118,11 +127,17 @@ impl Connector {
         let connecting = async {
             let connection = if config.get_ssl_mode() == SslMode::Disable {
                 let (client, io) = config.connect(NoTls).await?;
-                Connection { client, task: tokio::spawn(async { _ = io.await }) }
+                Connection {
+                    client,
+                    task: tokio::spawn(async { _ = io.await }),
+                }
             } else {
                 let tls = self.address.tls.client_config()?;
                 let (client, io) = config.connect(MakeRustlsConnect::new(tls)).await?;
-                Connection { client, task: tokio::spawn(async { _ = io.await }) }
+                Connection {
+                    client,
+                    task: tokio::spawn(async { _ = io.await }),
+                }
             };
 
             if !self.address.wants_read_only {
@@ -139,9 +154,12 @@ impl Connector {
     }
 }
 
-/// A read-only session is left in the middle of a transaction. A pooler then closes it, and does not hand it out again.
+/// A read-only session is left in the middle of a transaction. A pooler then closes it, and does
+/// not hand it out again.
 async fn require_writable(client: &Client) -> Result<(), Fault> {
-    let answer = client.simple_query("BEGIN; SHOW transaction_read_only").await?;
+    let answer = client
+        .simple_query("BEGIN; SHOW transaction_read_only")
+        .await?;
     if is_read_only(&answer) {
         return Err(Fault::Passing("database does not allow writes".to_owned()));
     }

@@ -1,4 +1,5 @@
-//! libpq's options, gathered from the connection string, the service file and the `PG…` variables, in that order.
+//! libpq's options, gathered from the connection string, the service file and the `PG…` variables,
+//! in that order.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -48,7 +49,8 @@ const KNOWN: &[(&str, Option<&str>)] = &[
     ("target_session_attrs", Some("PGTARGETSESSIONATTRS")),
     ("tcp_user_timeout", None),
     ("user", Some("PGUSER")),
-    // The rest have no effect. They tune what stipule does not use, and none of them promises any protection.
+    // The rest have no effect. They tune what stipule does not use, and none of them promises any
+    // protection.
     ("client_encoding", None),
     ("gssdelegation", None),
     ("gsslib", None),
@@ -76,7 +78,10 @@ pub(super) struct Options {
 
 impl Options {
     pub(super) fn gather(text: &str, environment: Environment<'_>) -> Result<Self, String> {
-        let mut options = Self { values: HashMap::new(), home: environment("HOME").map(PathBuf::from) };
+        let mut options = Self {
+            values: HashMap::new(),
+            home: environment("HOME").map(PathBuf::from),
+        };
 
         let mut follows_password = false;
         for (key, value) in syntax::parse(text)? {
@@ -93,7 +98,11 @@ impl Options {
             options.values.insert(key, value);
         }
 
-        if let Some(service) = options.get("service").map(str::to_owned).or_else(|| environment("PGSERVICE")) {
+        if let Some(service) = options
+            .get("service")
+            .map(str::to_owned)
+            .or_else(|| environment("PGSERVICE"))
+        {
             for (key, value) in options.service(&service, environment)? {
                 options.values.entry(key).or_insert(value);
             }
@@ -109,29 +118,53 @@ impl Options {
 
     /// An empty value asks for the default.
     pub(super) fn get(&self, key: &str) -> Option<&str> {
-        self.values.get(key).map(String::as_str).filter(|value| !value.is_empty())
+        self.values
+            .get(key)
+            .map(String::as_str)
+            .filter(|value| !value.is_empty())
     }
 
     pub(super) fn list(&self, key: &str) -> Vec<&str> {
-        self.get(key).map(|list| list.split(',').collect()).unwrap_or_default()
+        self.get(key)
+            .map(|list| list.split(',').collect())
+            .unwrap_or_default()
     }
 
     pub(super) fn number<T: FromStr>(&self, key: &str) -> Result<Option<T>, String> {
-        let Some(value) = self.get(key) else { return Ok(None) };
-        value.trim().parse().map(Some).map_err(|_| format!("its `{key}` is not a whole number"))
+        let Some(value) = self.get(key) else {
+            return Ok(None);
+        };
+        value
+            .trim()
+            .parse()
+            .map(Some)
+            .map_err(|_| format!("its `{key}` is not a whole number"))
     }
 
     /// Returns what an option's value stands for.
-    pub(super) fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, String> {
-        let Some(value) = self.get(key) else { return Ok(None) };
-        if let Some((_, chosen)) = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value)) {
+    pub(super) fn choice<T: Copy>(
+        &self,
+        key: &str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>, String> {
+        let Some(value) = self.get(key) else {
+            return Ok(None);
+        };
+        if let Some((_, chosen)) = choices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(value))
+        {
             return Ok(Some(*chosen));
         }
-        let names: Vec<_> = choices.iter().map(|(name, _)| format!("`{name}`")).collect();
+        let names: Vec<_> = choices
+            .iter()
+            .map(|(name, _)| format!("`{name}`"))
+            .collect();
         Err(format!("its `{key}` is none of {}", names.join(", ")))
     }
 
-    /// Returns the file that an option names, or else libpq's default in the home folder if that exists.
+    /// Returns the file that an option names, or else libpq's default in the home folder if that
+    /// exists.
     pub(super) fn file(&self, key: &str, default: &str) -> Option<PathBuf> {
         match self.get(key) {
             Some(path) => Some(path.into()),
@@ -143,21 +176,35 @@ impl Options {
         self.home.as_ref().map(|home| home.join(path))
     }
 
-    fn service(&self, name: &str, environment: Environment<'_>) -> Result<Vec<(String, String)>, String> {
-        let own = environment("PGSERVICEFILE").map(PathBuf::from).or_else(|| self.in_home(".pg_service.conf"));
-        let shared = environment("PGSYSCONFDIR").map(|folder| Path::new(&folder).join("pg_service.conf"));
+    fn service(
+        &self,
+        name: &str,
+        environment: Environment<'_>,
+    ) -> Result<Vec<(String, String)>, String> {
+        let own = environment("PGSERVICEFILE")
+            .map(PathBuf::from)
+            .or_else(|| self.in_home(".pg_service.conf"));
+        let shared =
+            environment("PGSYSCONFDIR").map(|folder| Path::new(&folder).join("pg_service.conf"));
 
-        for file in [own, shared].into_iter().flatten().filter(|file| file.exists()) {
+        for file in [own, shared]
+            .into_iter()
+            .flatten()
+            .filter(|file| file.exists())
+        {
             if let Some(pairs) = read_service(&file, name)? {
                 return Ok(pairs);
             }
         }
-        Err(format!("the service `{name}` is in neither `PGSERVICEFILE` nor `~/.pg_service.conf`"))
+        Err(format!(
+            "the service `{name}` is in neither `PGSERVICEFILE` nor `~/.pg_service.conf`"
+        ))
     }
 }
 
 fn read_service(file: &Path, name: &str) -> Result<Option<Vec<(String, String)>>, String> {
-    let text = std::fs::read_to_string(file).map_err(|error| format!("`{}`: {error}", file.display()))?;
+    let text =
+        std::fs::read_to_string(file).map_err(|error| format!("`{}`: {error}", file.display()))?;
     let heading = format!("[{name}]");
     let mut lines = text.lines().map(str::trim).zip(1..);
     if !lines.any(|(line, _)| line.starts_with(&heading)) {
@@ -171,7 +218,12 @@ fn read_service(file: &Path, name: &str) -> Result<Option<Vec<(String, String)>>
         }
         match line.split_once('=') {
             Some((key, value)) if is_known(key) => pairs.push((key.to_owned(), value.to_owned())),
-            _ => return Err(format!("line {number} of `{}` is not an option of libpq", file.display())),
+            _ => {
+                return Err(format!(
+                    "line {number} of `{}` is not an option of libpq",
+                    file.display()
+                ));
+            }
         }
     }
     Ok(Some(pairs))

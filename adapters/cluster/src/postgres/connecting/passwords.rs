@@ -2,18 +2,23 @@
 
 use std::path::Path;
 
-/// Returns the password on the first line that matches. Like libpq, it ignores a file that others may read.
+/// Returns the password on the first line that matches. Like libpq, it ignores a file that others
+/// may read.
 pub(super) fn look_up(file: &Path, wanted: [&str; 4]) -> Option<String> {
     if !is_private(file) {
         return None;
     }
     let text = std::fs::read_to_string(file).ok()?;
-    text.lines().filter(|line| !line.starts_with('#')).find_map(|line| password_on(line, wanted))
+    text.lines()
+        .filter(|line| !line.starts_with('#'))
+        .find_map(|line| password_on(line, wanted))
 }
 
 pub(super) fn is_private(file: &Path) -> bool {
     #[cfg(unix)]
-    return file.metadata().is_ok_and(|found| std::os::unix::fs::MetadataExt::mode(&found) & 0o077 == 0);
+    return file
+        .metadata()
+        .is_ok_and(|found| std::os::unix::fs::MetadataExt::mode(&found) & 0o077 == 0);
     #[cfg(not(unix))]
     file.exists()
 }
@@ -52,7 +57,10 @@ mod tests {
     #[test]
     fn wildcards_match_and_escapes_are_undone() {
         let wanted = ["::1", "5432", "shop", "me"];
-        assert_eq!(password_on(r"\:\:1:*:shop:me:a\:b\\c", wanted).unwrap(), r"a:b\c");
+        assert_eq!(
+            password_on(r"\:\:1:*:shop:me:a\:b\\c", wanted).unwrap(),
+            r"a:b\c"
+        );
         for other in [r"\*:*:*:*:secret", "*:5433:*:*:secret", "*:*:*:me", ""] {
             assert_eq!(password_on(other, wanted), None, "{other}");
         }

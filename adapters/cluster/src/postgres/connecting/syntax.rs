@@ -12,7 +12,10 @@ type Pairs = Vec<(String, String)>;
 
 /// Returns the options in the order in which they are written.
 pub(super) fn parse(text: &str) -> Result<Pairs, String> {
-    match text.strip_prefix("postgres://").or_else(|| text.strip_prefix("postgresql://")) {
+    match text
+        .strip_prefix("postgres://")
+        .or_else(|| text.strip_prefix("postgresql://"))
+    {
         Some(rest) => parse_url(rest),
         None => parse_pairs(text),
     }
@@ -35,34 +38,57 @@ fn parse_url(text: &str) -> Result<Pairs, String> {
     let ports = ports.join(",");
 
     let mut pairs = Vec::new();
-    for (key, value) in
-        [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)]
-    {
+    for (key, value) in [
+        ("user", user),
+        ("password", password),
+        ("host", &hosts),
+        ("port", &ports),
+        ("dbname", database),
+    ] {
         if !value.is_empty() {
             pairs.push((key.to_owned(), decode(value)?));
         }
     }
     for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
         // This is JDBC's spelling, which libpq accepts too.
-        let parameter = if parameter == "ssl=true" { "sslmode=require" } else { parameter };
-        let (key, value) = parameter.split_once('=').ok_or("each option after its `?` needs a `=` and a value")?;
+        let parameter = if parameter == "ssl=true" {
+            "sslmode=require"
+        } else {
+            parameter
+        };
+        let (key, value) = parameter
+            .split_once('=')
+            .ok_or("each option after its `?` needs a `=` and a value")?;
         pairs.push((decode(key)?, decode(value)?));
     }
     Ok(pairs)
 }
 
-/// Splits a URL at the `@` that ends its user and password. A password may have an unescaped `/` or `?` in it.
+/// Splits a URL at the `@` that ends its user and password. A password may have an unescaped `/` or
+/// `?` in it.
 fn split_credentials(text: &str) -> Result<(&str, &str), String> {
-    let starts_options = |index: usize| text[index + 1..].split_once('=').is_some_and(|(key, _)| is_known(key));
-    let query_start = text.match_indices('?').map(|(index, _)| index).find(|&index| starts_options(index));
+    let starts_options = |index: usize| {
+        text[index + 1..]
+            .split_once('=')
+            .is_some_and(|(key, _)| is_known(key))
+    };
+    let query_start = text
+        .match_indices('?')
+        .map(|(index, _)| index)
+        .find(|&index| starts_options(index));
     let before_query = &text[..query_start.unwrap_or(text.len())];
-    let Some((credentials, after)) = before_query.split_once('@') else { return Ok(("", text)) };
+    let Some((credentials, after)) = before_query.split_once('@') else {
+        return Ok(("", text));
+    };
 
     if let Some((start, _)) = credentials.split_once('/') {
         match start.rsplit_once(':') {
             None => return Ok(("", text)),
             Some((_, port)) if port.parse::<u16>().is_ok() => {
-                return Err("a `/` in its password is written `%2F`, and an `@` after its host `%40`".to_owned());
+                return Err(
+                    "a `/` in its password is written `%2F`, and an `@` after its host `%40`"
+                        .to_owned(),
+                );
             }
             Some(_) => {}
         }
@@ -97,7 +123,10 @@ fn parse_pairs(text: &str) -> Result<Pairs, String> {
     while !rest.is_empty() {
         let (key, after) = rest.split_once('=').ok_or(FORMS)?;
         let key = key.trim_end();
-        if !key.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_') {
+        if !key
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+        {
             return Err(FORMS.to_owned());
         }
 
@@ -108,7 +137,8 @@ fn parse_pairs(text: &str) -> Result<Pairs, String> {
     Ok(pairs)
 }
 
-/// Reads a value that ends at a space or is in single quotes. A backslash escapes the next character.
+/// Reads a value that ends at a space or is in single quotes. A backslash escapes the next
+/// character.
 fn split_value(text: &str) -> Result<(String, &str), String> {
     let is_quoted = text.starts_with('\'');
     let mut letters = text.strip_prefix('\'').unwrap_or(text).chars();
@@ -134,7 +164,11 @@ mod tests {
     use super::*;
 
     fn shown(text: &str) -> String {
-        let pairs: Vec<_> = parse(text).unwrap().iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let pairs: Vec<_> = parse(text)
+            .unwrap()
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect();
         pairs.join("|")
     }
 
@@ -142,15 +176,24 @@ mod tests {
     fn both_forms_are_read_as_libpq_reads_them() {
         for (text, expected) in [
             ("postgres://", ""),
-            ("postgres://me:a?b/c@db/shop", "user=me|password=a?b/c|host=db|dbname=shop"),
+            (
+                "postgres://me:a?b/c@db/shop",
+                "user=me|password=a?b/c|host=db|dbname=shop",
+            ),
             ("postgres://a:1,[::1],[::2]:3/", "host=a,::1,::2|port=1,,3"),
-            ("postgresql://%2Frun%2Fpg/shop?ssl=true", "host=/run/pg|dbname=shop|sslmode=require"),
+            (
+                "postgresql://%2Frun%2Fpg/shop?ssl=true",
+                "host=/run/pg|dbname=shop|sslmode=require",
+            ),
             (
                 "postgres://db:1/shop?user=me@corp&options=-c%20a=b",
                 "host=db|port=1|dbname=shop|user=me@corp|options=-c a=b",
             ),
             ("postgres://db/my@shop", "host=db|dbname=my@shop"),
-            (r"host = db  password='a \'b\' ://' user=a\ b dbname=''", "host=db|password=a 'b' ://|user=a b|dbname="),
+            (
+                r"host = db  password='a \'b\' ://' user=a\ b dbname=''",
+                "host=db|password=a 'b' ://|user=a b|dbname=",
+            ),
         ] {
             assert_eq!(shown(text), expected, "{text}");
         }
@@ -161,9 +204,17 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let alphabet: Vec<char> = "a1 é'\\@:/?&=%,[]".chars().collect();
         for _ in 0..2000 {
-            let password: String = (0..random.usize(1..12)).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
-            let in_url = format!("postgres://:{}@", utf8_percent_encode(&password, NON_ALPHANUMERIC));
-            let in_pair = format!("password='{}'", password.replace('\\', r"\\").replace('\'', r"\'"));
+            let password: String = (0..random.usize(1..12))
+                .map(|_| alphabet[random.usize(..alphabet.len())])
+                .collect();
+            let in_url = format!(
+                "postgres://:{}@",
+                utf8_percent_encode(&password, NON_ALPHANUMERIC)
+            );
+            let in_pair = format!(
+                "password='{}'",
+                password.replace('\\', r"\\").replace('\'', r"\'")
+            );
 
             assert_eq!(shown(&in_url), format!("password={password}"));
             assert_eq!(shown(&in_pair), format!("password={password}"));

@@ -1,4 +1,5 @@
-//! `sslmode` and the options around it: whether to encrypt, how far to trust the server, and what to show it.
+//! `sslmode` and the options around it: whether to encrypt, how far to trust the server, and what
+//! to show it.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -62,7 +63,8 @@ impl Tls {
     pub(super) fn read(options: &Options, is_local: bool) -> Result<Self, String> {
         let mode = match options.choice("sslmode", &MODES)? {
             Some(mode) => mode,
-            // libpq would settle for `prefer`, which anybody on the network can turn into no encryption at all.
+            // libpq would settle for `prefer`, which anybody on the network can turn into no
+            // encryption at all.
             None if !is_local || options.get("sslrootcert").is_some() => Mode::VerifyFull,
             None if options.get("requiressl") == Some("1") => Mode::Require,
             None => Mode::Allow,
@@ -76,8 +78,8 @@ impl Tls {
             None => Trust::Anybody,
         };
 
-        let has_revocations =
-            options.file("sslcrl", ".postgresql/root.crl").is_some() || options.get("sslcrldir").is_some();
+        let has_revocations = options.file("sslcrl", ".postgresql/root.crl").is_some()
+            || options.get("sslcrldir").is_some();
         if has_revocations && !matches!(trust, Trust::Anybody) {
             return Err(
                 "stipule cannot check the revocation lists of `sslcrl`, `sslcrldir` or `~/.postgresql/root.crl`"
@@ -104,34 +106,51 @@ impl Tls {
         }
     }
 
-    /// The files are read for each connection, so that certificates can be renewed under a running process.
+    /// The files are read for each connection, so that certificates can be renewed under a running
+    /// process.
     pub(super) fn client_config(&self) -> Result<ClientConfig, Fault> {
         self.build().map_err(|error| {
-            Fault::Store(StoreError::Unavailable(format!("the certificates for PostgreSQL cannot be used: {error}")))
+            Fault::Store(StoreError::Unavailable(format!(
+                "the certificates for PostgreSQL cannot be used: {error}"
+            )))
         })
     }
 
     fn build(&self) -> Result<ClientConfig, Box<dyn Error>> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let algorithms = provider.signature_verification_algorithms;
-        let builder =
-            ClientConfig::builder_with_provider(Arc::clone(&provider)).with_protocol_versions(&self.versions)?;
+        let builder = ClientConfig::builder_with_provider(Arc::clone(&provider))
+            .with_protocol_versions(&self.versions)?;
 
         let builder = match &self.trust {
             Trust::System => builder.with_platform_verifier()?,
             Trust::Anybody => {
-                let verifier = Verifier { algorithms, authorities: None, checks_name: false };
-                builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
+                let verifier = Verifier {
+                    algorithms,
+                    authorities: None,
+                    checks_name: false,
+                };
+                builder
+                    .dangerous()
+                    .with_custom_certificate_verifier(Arc::new(verifier))
             }
             Trust::File(file) => {
                 let authorities = Some(Authorities::new(read_certificates(file)?));
-                let verifier = Verifier { algorithms, authorities, checks_name: self.mode == Mode::VerifyFull };
-                builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
+                let verifier = Verifier {
+                    algorithms,
+                    authorities,
+                    checks_name: self.mode == Mode::VerifyFull,
+                };
+                builder
+                    .dangerous()
+                    .with_custom_certificate_verifier(Arc::new(verifier))
             }
         };
 
         let mut config = match &self.identity {
-            Some(identity) => builder.with_client_cert_resolver(Arc::new(identity.load(&provider)?)),
+            Some(identity) => {
+                builder.with_client_cert_resolver(Arc::new(identity.load(&provider)?))
+            }
             None => builder.with_no_client_auth(),
         };
         config.enable_sni = self.sends_name;
@@ -153,7 +172,10 @@ impl Identity {
         // Like libpq, this takes a key in PEM or in DER.
         let key = PrivateKeyDer::from_pem_slice(&bytes).or_else(|_| PrivateKeyDer::try_from(bytes));
         let key = key.map_err(|_| format!("`{file}` holds no private key"))?;
-        let key = provider.key_provider.load_private_key(key).map_err(|error| format!("`{file}`: {error}"))?;
+        let key = provider
+            .key_provider
+            .load_private_key(key)
+            .map_err(|error| format!("`{file}`: {error}"))?;
 
         // The usual constructor parses the certificate, and refuses one of version 1.
         Ok(CertifiedKey::new(read_certificates(&self.certificate)?, key).into())
@@ -165,22 +187,35 @@ fn identity(options: &Options) -> Result<Option<Identity>, String> {
         None | Some("allow") => {}
         Some("disable") => return Ok(None),
         Some(_) => {
-            return Err("its `sslcertmode` must be `allow` or `disable`; stipule cannot check `require`".to_owned());
+            return Err(
+                "its `sslcertmode` must be `allow` or `disable`; stipule cannot check `require`"
+                    .to_owned(),
+            );
         }
     }
 
-    // As with libpq, a certificate that does not exist is not sent, and the server decides whether it needs one.
-    let Some(certificate) = options.file("sslcert", ".postgresql/postgresql.crt").filter(|file| file.exists()) else {
+    // As with libpq, a certificate that does not exist is not sent, and the server decides whether
+    // it needs one.
+    let Some(certificate) = options
+        .file("sslcert", ".postgresql/postgresql.crt")
+        .filter(|file| file.exists())
+    else {
         return Ok(None);
     };
-    let key = options.file("sslkey", ".postgresql/postgresql.key").unwrap_or_else(|| certificate.clone());
+    let key = options
+        .file("sslkey", ".postgresql/postgresql.key")
+        .unwrap_or_else(|| certificate.clone());
     Ok(Some(Identity { certificate, key }))
 }
 
 fn versions(options: &Options) -> Result<Vec<&'static SupportedProtocolVersion>, String> {
     let minors = [("TLSv1", 0), ("TLSv1.1", 1), ("TLSv1.2", 2), ("TLSv1.3", 3)];
-    let lowest = options.choice("ssl_min_protocol_version", &minors)?.unwrap_or(2);
-    let highest = options.choice("ssl_max_protocol_version", &minors)?.unwrap_or(3);
+    let lowest = options
+        .choice("ssl_min_protocol_version", &minors)?
+        .unwrap_or(2);
+    let highest = options
+        .choice("ssl_max_protocol_version", &minors)?
+        .unwrap_or(3);
 
     let mut versions = Vec::new();
     for (minor, version) in [(3, &TLS13), (2, &TLS12)] {
@@ -195,9 +230,12 @@ fn versions(options: &Options) -> Result<Vec<&'static SupportedProtocolVersion>,
 }
 
 fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let certificates: Result<Vec<_>, _> = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
+    let certificates: Result<Vec<_>, _> =
+        CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
     match certificates {
-        Ok(certificates) if certificates.is_empty() => Err(format!("`{}` holds no certificate in PEM", file.display())),
+        Ok(certificates) if certificates.is_empty() => {
+            Err(format!("`{}` holds no certificate in PEM", file.display()))
+        }
         Ok(certificates) => Ok(certificates),
         Err(error) => Err(format!("`{}`: {error}", file.display())),
     }

@@ -4,7 +4,8 @@
 //! so every other kind of reference is rewritten to that one.
 //!
 //! Files are copied whole where that keeps their meaning. Where it does not, each subschema that is
-//! referred to is copied by itself. A skill's digest covers the result, so neither way may change its output.
+//! referred to is copied by itself. A skill's digest covers the result, so neither way may change
+//! its output.
 
 mod documents;
 mod names;
@@ -20,7 +21,8 @@ use self::documents::Documents;
 use crate::yaml::{Node, Read};
 use crate::{Files, Span};
 
-/// Where each part of a bundled schema was written. The parts other than the root stand under its `$defs`.
+/// Where each part of a bundled schema was written. The parts other than the root stand under its
+/// `$defs`.
 #[derive(Clone, Debug)]
 pub(super) struct Bundle {
     /// The root comes first.
@@ -38,7 +40,12 @@ struct Part {
 }
 
 impl Bundle {
-    pub(super) fn gather(node: Node, file: Option<&Path>, folder: &Path, files: &Files) -> Read<(Self, Value)> {
+    pub(super) fn gather(
+        node: Node,
+        file: Option<&Path>,
+        folder: &Path,
+        files: &Files,
+    ) -> Read<(Self, Value)> {
         let mut documents = Documents::new(node, file, folder, files);
         match whole::gather(&mut documents)? {
             Some(gathered) => Ok(gathered),
@@ -64,7 +71,9 @@ impl Bundle {
 
 /// Returns the rest of a JSON pointer that leads to `ancestor` or into it.
 fn below<'a>(ancestor: &str, pointer: &'a str) -> Option<&'a str> {
-    pointer.strip_prefix(ancestor).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    pointer
+        .strip_prefix(ancestor)
+        .filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// Makes a name under `$defs` that needs no escaping in a reference.

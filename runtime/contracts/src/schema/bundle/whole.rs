@@ -18,9 +18,18 @@ const NOT_IN_FRAGMENT: &AsciiSet = &NOT_IN_URI.add(b'%').add(b'#');
 
 /// Returns the bundle, or nothing if whole copies would not mean what the files mean.
 pub(super) fn gather(documents: &mut Documents<'_>) -> Read<Option<(Bundle, Value)>> {
-    let root = Part { prefix: String::new(), node: Arc::clone(&documents.get(ROOT).node), pointer: String::new() };
-    let mut copier =
-        Copier { documents, parts: vec![root], copied: HashSet::new(), targets: HashSet::new(), escaped: Vec::new() };
+    let root = Part {
+        prefix: String::new(),
+        node: Arc::clone(&documents.get(ROOT).node),
+        pointer: String::new(),
+    };
+    let mut copier = Copier {
+        documents,
+        parts: vec![root],
+        copied: HashSet::new(),
+        targets: HashSet::new(),
+        escaped: Vec::new(),
+    };
 
     let mut bundled = copier.copy(ROOT)?;
     let mut next = ROOT + 1;
@@ -45,7 +54,12 @@ pub(super) fn gather(documents: &mut Documents<'_>) -> Read<Option<(Bundle, Valu
             }
         }
     }
-    Ok(Some((Bundle { parts: copier.parts }, bundled)))
+    Ok(Some((
+        Bundle {
+            parts: copier.parts,
+        },
+        bundled,
+    )))
 }
 
 struct Copier<'a, 'f> {
@@ -55,7 +69,8 @@ struct Copier<'a, 'f> {
     /// The subschemas whose references have been rewritten.
     copied: HashSet<Location>,
     targets: HashSet<Location>,
-    /// The references that are no URIs as they are written: where each stands in the bundle, and its escaped form.
+    /// The references that are no URIs as they are written: where each stands in the bundle, and
+    /// its escaped form.
     escaped: Vec<(String, String)>,
 }
 
@@ -64,16 +79,33 @@ impl Copier<'_, '_> {
         let document = self.documents.get(index);
         let mut copy = document.written.clone();
         let mut places = Place::root(&document.written).descendants();
-        let mut seen: HashSet<_> = places.iter().map(|place| place.pointer().to_owned()).collect();
+        let mut seen: HashSet<_> = places
+            .iter()
+            .map(|place| place.pointer().to_owned())
+            .collect();
 
         while let Some(place) = places.pop() {
-            // A reference may make a schema of something under a key that JSON Schema does not know.
-            if let Some(target) = place.target().filter(|target| !seen.contains(target.pointer())) {
-                places.extend(target.descendants().into_iter().filter(|place| seen.insert(place.pointer().to_owned())));
+            // A reference may make a schema of something under a key that JSON Schema does not
+            // know.
+            if let Some(target) = place
+                .target()
+                .filter(|target| !seen.contains(target.pointer()))
+            {
+                places.extend(
+                    target
+                        .descendants()
+                        .into_iter()
+                        .filter(|place| seen.insert(place.pointer().to_owned())),
+                );
             }
 
-            let Some(Value::Object(schema)) = copy.pointer_mut(place.pointer()) else { continue };
-            let location = Location { document: index, pointer: place.pointer().to_owned() };
+            let Some(Value::Object(schema)) = copy.pointer_mut(place.pointer()) else {
+                continue;
+            };
+            let location = Location {
+                document: index,
+                pointer: place.pointer().to_owned(),
+            };
             if let Some(reference) = document.reference(place.schema, "$ref") {
                 let target = self.documents.resolve(&location, "$ref", reference)?;
                 schema.insert("$ref".into(), self.refer_to(target, &location).into());
@@ -97,8 +129,14 @@ impl Copier<'_, '_> {
         let prefix = &self.parts[location.document].prefix;
         let reference = format!("#{prefix}{spelling}");
         if uri::from_str(&reference).is_err() {
-            let escaped = format!("#{prefix}{}", utf8_percent_encode(&location.pointer, NOT_IN_FRAGMENT));
-            self.escaped.push((format!("{}{}/$ref", self.parts[from.document].prefix, from.pointer), escaped));
+            let escaped = format!(
+                "#{prefix}{}",
+                utf8_percent_encode(&location.pointer, NOT_IN_FRAGMENT)
+            );
+            self.escaped.push((
+                format!("{}{}/$ref", self.parts[from.document].prefix, from.pointer),
+                escaped,
+            ));
         }
 
         self.targets.insert(location);
@@ -108,59 +146,93 @@ impl Copier<'_, '_> {
     fn add_part(&mut self, document: &Document) {
         let root = self.documents.get(ROOT);
         let mut prefix = format!("/$defs/{}", plain_name(&document.stem()));
-        while root.written.pointer(&prefix).is_some() || self.parts.iter().any(|part| part.prefix == prefix) {
+        while root.written.pointer(&prefix).is_some()
+            || self.parts.iter().any(|part| part.prefix == prefix)
+        {
             prefix.push('_');
         }
-        self.parts.push(Part { prefix, node: Arc::clone(&document.node), pointer: String::new() });
+        self.parts.push(Part {
+            prefix,
+            node: Arc::clone(&document.node),
+            pointer: String::new(),
+        });
     }
 
-    /// Returns whether a target outside the subschemas of its file, such as an OpenAPI component, has references of its own.
+    /// Returns whether a target outside the subschemas of its file, such as an OpenAPI component,
+    /// has references of its own.
     fn has_missed_references(&self) -> bool {
         self.targets.difference(&self.copied).any(|target| {
             let document = self.documents.get(target.document);
-            let Some(place) = Place::root(&document.written).at(&target.pointer) else { return false };
+            let Some(place) = Place::root(&document.written).at(&target.pointer) else {
+                return false;
+            };
             place.descendants().iter().any(|place| {
                 let keywords = ["$ref", "$dynamicRef", "$recursiveRef"];
-                keywords.iter().any(|keyword| document.reference(place.schema, keyword).is_some())
+                keywords
+                    .iter()
+                    .any(|keyword| document.reference(place.schema, keyword).is_some())
             })
         })
     }
 
-    /// Returns whether a reference would mean something else once all the resources have become one.
+    /// Returns whether a reference would mean something else once all the resources have become
+    /// one.
     fn needs_its_resources(&self) -> bool {
         let mut dynamic_anchors: HashMap<String, Vec<&Location>> = HashMap::new();
         for location in &self.copied {
             let document = self.documents.get(location.document);
-            let anchor = document.written.pointer(&location.pointer).and_then(|it| it["$dynamicAnchor"].as_str());
+            let anchor = document
+                .written
+                .pointer(&location.pointer)
+                .and_then(|it| it["$dynamicAnchor"].as_str());
             if let Some(anchor) = anchor {
-                dynamic_anchors.entry(anchor.to_owned()).or_default().push(location);
+                dynamic_anchors
+                    .entry(anchor.to_owned())
+                    .or_default()
+                    .push(location);
             }
         }
 
-        self.copied.iter().any(|location| !self.keeps_its_meaning(location, &dynamic_anchors))
+        self.copied
+            .iter()
+            .any(|location| !self.keeps_its_meaning(location, &dynamic_anchors))
     }
 
-    fn keeps_its_meaning(&self, location: &Location, dynamic_anchors: &HashMap<String, Vec<&Location>>) -> bool {
+    fn keeps_its_meaning(
+        &self,
+        location: &Location,
+        dynamic_anchors: &HashMap<String, Vec<&Location>>,
+    ) -> bool {
         let document = self.documents.get(location.document);
-        let Some(schema) = document.written.pointer(&location.pointer) else { return true };
+        let Some(schema) = document.written.pointer(&location.pointer) else {
+            return true;
+        };
         let resource = document.names.resource_around(&location.pointer);
         let is_in_root = location.document == ROOT && resource.is_empty();
 
         if let Some(reference) = document.reference(schema, "$dynamicRef") {
-            let Some(fragment) = reference.strip_prefix('#') else { return false };
+            let Some(fragment) = reference.strip_prefix('#') else {
+                return false;
+            };
             if fragment.is_empty() || fragment.starts_with('/') {
                 return is_in_root;
             }
-            let Some([only]) = dynamic_anchors.get(fragment).map(Vec::as_slice) else { return false };
+            let Some([only]) = dynamic_anchors.get(fragment).map(Vec::as_slice) else {
+                return false;
+            };
             let nearest = document.names.anchor(resource, fragment);
-            return nearest.is_none_or(|pointer| only.document == location.document && only.pointer == pointer);
+            return nearest.is_none_or(|pointer| {
+                only.document == location.document && only.pointer == pointer
+            });
         }
 
         if document.reference(schema, "$recursiveRef").is_some() && !is_in_root {
-            return document.has_recursive_anchor(resource) && self.documents.get(ROOT).has_recursive_anchor("");
+            return document.has_recursive_anchor(resource)
+                && self.documents.get(ROOT).has_recursive_anchor("");
         }
 
-        // Draft 4 spells `$id` as `id`, which stays in the copy and would be the base of the rewritten reference.
+        // Draft 4 spells `$id` as `id`, which stays in the copy and would be the base of the
+        // rewritten reference.
         let is_draft_4 = location.document == ROOT && document.draft == Draft::Draft4;
         !is_draft_4 || is_in_root || resource == location.pointer || schema.get("$ref").is_none()
     }

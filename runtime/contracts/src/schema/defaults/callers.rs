@@ -1,4 +1,5 @@
-//! The schema that callers must meet: a required property may be left out if its default is sure to be filled in.
+//! The schema that callers must meet: a required property may be left out if its default is sure to
+//! be filled in.
 
 use std::collections::{HashMap, HashSet};
 
@@ -35,11 +36,13 @@ pub(super) fn relax(schema: &Schema) -> Option<Schema> {
     Some(relaxed)
 }
 
-/// A walk over every use of every subschema. One definition may be used both where its defaults are filled in and where not.
+/// A walk over every use of every subschema. One definition may be used both where its defaults are
+/// filled in and where not.
 struct Survey<'a> {
     schema: &'a Schema,
     pending: Vec<Vec<Place<'a>>>,
-    /// Whether a required property is filled in at every use, by the pointer of the subschema that requires it.
+    /// Whether a required property is filled in at every use, by the pointer of the subschema that
+    /// requires it.
     is_filled: HashMap<(String, &'a str), bool>,
     /// Subschemas under which no default is sure to be filled in.
     uncertain: Vec<Place<'a>>,
@@ -47,8 +50,12 @@ struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     fn of(schema: &'a Schema) -> Option<Self> {
-        let mut survey =
-            Self { schema, pending: vec![vec![schema.root()]], is_filled: HashMap::new(), uncertain: Vec::new() };
+        let mut survey = Self {
+            schema,
+            pending: vec![vec![schema.root()]],
+            is_filled: HashMap::new(),
+            uncertain: Vec::new(),
+        };
         let mut seen = HashSet::new();
 
         while let Some(places) = survey.pending.pop() {
@@ -83,7 +90,10 @@ impl<'a> Survey<'a> {
     fn visit_object(&mut self, certain: Certain<'a>) {
         for place in &certain.holding {
             for name in place.required() {
-                let is_filled = self.is_filled.entry((place.pointer().to_owned(), name)).or_insert(true);
+                let is_filled = self
+                    .is_filled
+                    .entry((place.pointer().to_owned(), name))
+                    .or_insert(true);
                 *is_filled &= certain.fills(name);
             }
             for (_, patterned) in place.named("patternProperties") {
@@ -94,17 +104,29 @@ impl<'a> Survey<'a> {
 
         let names: HashSet<_> = certain.holding.iter().flat_map(Place::declared).collect();
         for name in names {
-            self.descend(property(&certain.holding, name), certain.reaches_property(name));
+            self.descend(
+                property(&certain.holding, name),
+                certain.reaches_property(name),
+            );
         }
 
-        let others = certain.holding.iter().filter_map(|place| place.child("additionalProperties")).collect();
+        let others = certain
+            .holding
+            .iter()
+            .filter_map(|place| place.child("additionalProperties"))
+            .collect();
         let has_patterns = super::has_keyword(&certain.holding, &["patternProperties"]);
         self.descend(others, certain.reaches_other_properties() && !has_patterns);
         self.uncertain.extend(certain.open);
     }
 
     fn visit_list(&mut self, certain: Certain<'a>) {
-        let positional = certain.holding.iter().chain(&certain.open).map(|place| place.items().0.len()).max();
+        let positional = certain
+            .holding
+            .iter()
+            .chain(&certain.open)
+            .map(|place| place.items().0.len())
+            .max();
         for index in 0..=positional.unwrap_or(0) {
             self.descend(item(&certain.holding, index), certain.reaches_item(index));
         }
@@ -115,7 +137,9 @@ impl<'a> Survey<'a> {
         }
         // A branch that describes no items says nothing of a list, though it may of an object.
         let of_lists = certain.open.into_iter().filter(|place| {
-            ["contains", "items", "prefixItems"].iter().any(|keyword| place.schema.get(keyword).is_some())
+            ["contains", "items", "prefixItems"]
+                .iter()
+                .any(|keyword| place.schema.get(keyword).is_some())
         });
         self.uncertain.extend(of_lists);
     }
@@ -128,7 +152,8 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// Returns the required properties that callers may leave out, each with the pointer of the subschema that requires it.
+    /// Returns the required properties that callers may leave out, each with the pointer of the
+    /// subschema that requires it.
     fn optional(self) -> Vec<(String, &'a str)> {
         let uncertain = Place::reachable(&self.uncertain, Place::children);
         let uncertain: HashSet<_> = uncertain.iter().map(Place::pointer).collect();

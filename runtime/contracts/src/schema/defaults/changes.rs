@@ -28,7 +28,10 @@ pub(crate) fn changed_defaults(old: &Schema, new: &Schema) -> Vec<ChangedDefault
     let mut seen = HashSet::new();
     let mut pending = VecDeque::from([(String::new(), vec![old.root()], vec![new.root()])]);
     while let Some((path, before, after)) = pending.pop_front() {
-        if before.is_empty() || after.is_empty() || !seen.insert([pointers(&before), pointers(&after)]) {
+        if before.is_empty()
+            || after.is_empty()
+            || !seen.insert([pointers(&before), pointers(&after)])
+        {
             continue;
         }
         if seen.len() > MOST_PAIRS {
@@ -38,26 +41,52 @@ pub(crate) fn changed_defaults(old: &Schema, new: &Schema) -> Vec<ChangedDefault
         let after = with_branches(&after);
 
         let old_names: HashSet<_> = before.iter().flat_map(Place::declared).collect();
-        let names: IndexSet<_> =
-            after.iter().flat_map(Place::declared).filter(|name| old_names.contains(name)).collect();
+        let names: IndexSet<_> = after
+            .iter()
+            .flat_map(Place::declared)
+            .filter(|name| old_names.contains(name))
+            .collect();
         for name in names {
-            let path = if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
+            let path = if path.is_empty() {
+                name.to_owned()
+            } else {
+                format!("{path}.{name}")
+            };
             let old_places = property(&before, name);
             let new_places = property(&after, name);
 
             let old_defaults = defaults(old, &old_places);
             let new_defaults = defaults(new, &new_places);
-            let lost = old_defaults.iter().find(|value| !new_defaults.contains(value)).cloned();
-            let gained = new_defaults.iter().find(|value| !old_defaults.contains(value)).cloned();
+            let lost = old_defaults
+                .iter()
+                .find(|value| !new_defaults.contains(value))
+                .cloned();
+            let gained = new_defaults
+                .iter()
+                .find(|value| !old_defaults.contains(value))
+                .cloned();
             if lost.is_some() || gained.is_some() {
-                changes.push(ChangedDefault { path: path.clone(), old: lost, new: gained });
+                changes.push(ChangedDefault {
+                    path: path.clone(),
+                    old: lost,
+                    new: gained,
+                });
             }
             pending.push_back((path, old_places, new_places));
         }
 
-        let positional = before.iter().chain(&after).map(|place| place.items().0.len()).max().unwrap_or(0);
+        let positional = before
+            .iter()
+            .chain(&after)
+            .map(|place| place.items().0.len())
+            .max()
+            .unwrap_or(0);
         for index in 0..=positional {
-            pending.push_back((format!("{path}[]"), item(&before, index), item(&after, index)));
+            pending.push_back((
+                format!("{path}[]"),
+                item(&before, index),
+                item(&after, index),
+            ));
         }
         pending.push_back((format!("{path}.*"), others(&before), others(&after)));
     }
@@ -70,11 +99,16 @@ fn with_branches<'a>(places: &[Place<'a>]) -> Vec<Place<'a>> {
 }
 
 fn others<'a>(places: &[Place<'a>]) -> Vec<Place<'a>> {
-    places.iter().filter_map(|place| place.child("additionalProperties")).collect()
+    places
+        .iter()
+        .filter_map(|place| place.child("additionalProperties"))
+        .collect()
 }
 
 /// Returns the defaults of a property, of which each branch of a union may have its own.
 fn defaults(schema: &Schema, places: &[Place<'_>]) -> Vec<Value> {
-    let completed = places.iter().filter_map(|place| fill::default_of(schema, std::slice::from_ref(place)));
+    let completed = places
+        .iter()
+        .filter_map(|place| fill::default_of(schema, std::slice::from_ref(place)));
     completed.map(|default| default.value).collect()
 }

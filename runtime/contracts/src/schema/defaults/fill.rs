@@ -47,7 +47,11 @@ pub(super) fn fill(schema: &Schema, value: &mut Value) {
 
     // A default that is refused by itself may be fine together with those that come after it.
     let mut fuller = value.clone();
-    Filler { is_careful: false, ..Filler::new(schema) }.fill(&mut fuller, &[schema.root()]);
+    Filler {
+        is_careful: false,
+        ..Filler::new(schema)
+    }
+    .fill(&mut fuller, &[schema.root()]);
     if schema.validate(&fuller).is_ok() {
         *value = fuller;
     }
@@ -55,14 +59,24 @@ pub(super) fn fill(schema: &Schema, value: &mut Value) {
 
 /// Returns the value for an absent property that `places` describe.
 pub(super) fn default_of(schema: &Schema, places: &[Place<'_>]) -> Option<Completed> {
-    let values = || schema.0.defaults.values.lock().unwrap_or_else(PoisonError::into_inner);
+    let values = || {
+        schema
+            .0
+            .defaults
+            .values
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    };
     let key = pointers(places);
     if let Some(known) = values().get(&key) {
         return known.clone();
     }
 
     let mut filler = Filler::new(schema);
-    let mut completed = filler.complete(places).map(|value| Completed { value, is_cut: filler.is_cut });
+    let mut completed = filler.complete(places).map(|value| Completed {
+        value,
+        is_cut: filler.is_cut,
+    });
     if filler.is_too_large {
         completed = None;
     }
@@ -129,21 +143,32 @@ impl<'a> Filler<'a> {
     /// Fills in the values of an object's first properties, which are those that it came with.
     fn fill_properties(&mut self, object: &mut Value, given: usize, holding: &[Place<'_>]) {
         let entries = object.as_object().into_iter().flatten().take(given);
-        let names: Vec<_> = entries.filter(|(_, child)| is_container(child)).map(|(name, _)| name.clone()).collect();
+        let names: Vec<_> = entries
+            .filter(|(_, child)| is_container(child))
+            .map(|(name, _)| name.clone())
+            .collect();
         if names.is_empty() {
             return;
         }
 
-        // A condition on the object may look into a property, and refuse it for what is filled in there.
+        // A condition on the object may look into a property, and refuse it for what is filled in
+        // there.
         let mut conditions = Vec::new();
         if self.is_careful {
-            conditions = holding.iter().flat_map(Place::in_place).filter(|place| !holding.contains(place)).collect();
+            conditions = holding
+                .iter()
+                .flat_map(Place::in_place)
+                .filter(|place| !holding.contains(place))
+                .collect();
         }
-        let tested: IndexSet<_> =
-            Place::reachable(&conditions, Place::in_place).iter().flat_map(Place::declared).collect();
+        let tested: IndexSet<_> = Place::reachable(&conditions, Place::in_place)
+            .iter()
+            .flat_map(Place::declared)
+            .collect();
 
         for name in &names {
-            let must_stay_valid = tested.contains(name.as_str()) && self.is_valid_so_far(holding, object);
+            let must_stay_valid =
+                tested.contains(name.as_str()) && self.is_valid_so_far(holding, object);
             let unfilled = must_stay_valid.then(|| object[name].clone());
             self.fill(&mut object[name], &property(holding, name));
 
@@ -163,14 +188,18 @@ impl<'a> Filler<'a> {
 
         // Required properties go first, because the object cannot be valid without them.
         let required = holding.iter().flat_map(Place::required);
-        let names: IndexSet<_> = required.chain(holding.iter().flat_map(Place::declared)).collect();
+        let names: IndexSet<_> = required
+            .chain(holding.iter().flat_map(Place::declared))
+            .collect();
         let is_guarded = self.is_careful && has_keyword(holding, CONDITIONS);
 
         for name in names {
             if object.get(name).is_some() {
                 continue;
             }
-            let Some(default) = self.default(&property(holding, name)) else { continue };
+            let Some(default) = self.default(&property(holding, name)) else {
+                continue;
+            };
 
             let must_stay_valid = is_guarded && self.is_valid_so_far(holding, object);
             object[name] = default;
@@ -195,7 +224,10 @@ impl<'a> Filler<'a> {
     /// Returns the first default among `places` that all of them accept once it is completed.
     fn complete(&mut self, places: &[Place<'_>]) -> Option<Value> {
         let conjuncts = Place::conjuncts(places);
-        let defaults: Vec<_> = conjuncts.iter().filter_map(|place| place.schema.get("default")).collect();
+        let defaults: Vec<_> = conjuncts
+            .iter()
+            .filter_map(|place| place.schema.get("default"))
+            .collect();
         if defaults.is_empty() {
             return None;
         }
@@ -206,7 +238,9 @@ impl<'a> Filler<'a> {
             return None;
         }
         self.inner_defaults += 1;
-        if self.inner_defaults > MOST_INNER_DEFAULTS || self.completing.len() == MOST_NESTED_DEFAULTS {
+        if self.inner_defaults > MOST_INNER_DEFAULTS
+            || self.completing.len() == MOST_NESTED_DEFAULTS
+        {
             self.is_too_large = true;
             return None;
         }
@@ -221,7 +255,8 @@ impl<'a> Filler<'a> {
         found
     }
 
-    /// Returns the conditional subschemas that clearly apply to a value, and are not yet in `holding`.
+    /// Returns the conditional subschemas that clearly apply to a value, and are not yet in
+    /// `holding`.
     fn branches<'p>(&self, value: &Value, holding: &[Place<'p>]) -> Vec<Place<'p>> {
         let mut found = Vec::new();
         for place in holding {
@@ -232,8 +267,10 @@ impl<'a> Filler<'a> {
             }
 
             if let Some(test) = place.child("if") {
-                let is_decided =
-                    ["then", "else"].iter().filter_map(|key| place.child(key)).any(|it| holding.contains(&it));
+                let is_decided = ["then", "else"]
+                    .iter()
+                    .filter_map(|key| place.child(key))
+                    .any(|it| holding.contains(&it));
                 if !is_decided {
                     let is_met = self.accepts(&[test], value);
                     found.extend(place.child(if is_met { "then" } else { "else" }));
@@ -256,7 +293,11 @@ impl<'a> Filler<'a> {
             branches.retain(|branch| self.accepts(std::slice::from_ref(branch), value));
         }
 
-        if branches.len() == 1 { branches.pop() } else { None }
+        if branches.len() == 1 {
+            branches.pop()
+        } else {
+            None
+        }
     }
 
     /// Returns false if the value's own level shows that no defaults can make it fit the branch.
@@ -265,7 +306,9 @@ impl<'a> Filler<'a> {
         if !Kinds::allowed_by_all(&places).admits(value) {
             return false;
         }
-        let Value::Object(map) = value else { return true };
+        let Value::Object(map) = value else {
+            return true;
+        };
 
         let mut required = places.iter().flat_map(Place::required);
         if required.any(|name| !map.contains_key(name) && !has_default(&places, name)) {
@@ -282,7 +325,8 @@ impl<'a> Filler<'a> {
         })
     }
 
-    /// Returns whether an object is valid, apart from required properties that are still to be filled in.
+    /// Returns whether an object is valid, apart from required properties that are still to be
+    /// filled in.
     fn is_valid_so_far(&self, holding: &[Place<'_>], object: &Value) -> bool {
         // The schema for callers is itself worked out by completing defaults.
         if !self.completing.is_empty() {
@@ -290,11 +334,15 @@ impl<'a> Filler<'a> {
         }
 
         let for_callers = self.schema.for_callers();
-        holding.iter().all(|place| for_callers.accepts_at(place, object) != Some(false))
+        holding
+            .iter()
+            .all(|place| for_callers.accepts_at(place, object) != Some(false))
     }
 
     fn accepts(&self, places: &[Place<'_>], value: &Value) -> bool {
-        places.iter().all(|place| *place.schema != false && self.schema.accepts_at(place, value) != Some(false))
+        places.iter().all(|place| {
+            *place.schema != false && self.schema.accepts_at(place, value) != Some(false)
+        })
     }
 }
 

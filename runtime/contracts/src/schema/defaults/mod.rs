@@ -18,7 +18,8 @@ use super::{Place, Schema, Violations};
 #[derive(Default)]
 pub(super) struct Cache {
     has_any: OnceLock<bool>,
-    /// The value for an absent property, by the pointers of the subschemas that describe the property.
+    /// The value for an absent property, by the pointers of the subschemas that describe the
+    /// property.
     values: Mutex<HashMap<Vec<String>, Option<fill::Completed>>>,
     /// The schema for callers, if it differs from this one.
     for_callers: OnceLock<Option<Schema>>,
@@ -27,8 +28,9 @@ pub(super) struct Cache {
 impl Schema {
     /// Fills in the defaults of absent properties, at every depth.
     ///
-    /// A property that is null is not absent. A default that the schema refuses is not filled in. The
-    /// defaults in a branch of a union are filled in only if it is clear that the value belongs to that branch.
+    /// A property that is null is not absent. A default that the schema refuses is not filled in.
+    /// The defaults in a branch of a union are filled in only if it is clear that the value belongs
+    /// to that branch.
     pub fn with_defaults(&self, mut value: Value) -> Value {
         if self.has_defaults() {
             fill::fill(self, &mut value);
@@ -36,24 +38,34 @@ impl Schema {
         value
     }
 
-    /// Fills in defaults, validates the result, and drops the properties that the schema does not declare.
+    /// Fills in defaults, validates the result, and drops the properties that the schema does not
+    /// declare.
     pub fn admit_input(&self, value: Value) -> Result<Value, Violations> {
         self.admit(self.with_defaults(value))
     }
 
-    /// Returns the schema that a caller must meet, which does not require a property whose default is sure to be filled in.
+    /// Returns the schema that a caller must meet, which does not require a property whose default
+    /// is sure to be filled in.
     pub fn for_callers(&self) -> Self {
         if !self.has_defaults() {
             return self.clone();
         }
 
-        let relaxed = self.0.defaults.for_callers.get_or_init(|| callers::relax(self));
+        let relaxed = self
+            .0
+            .defaults
+            .for_callers
+            .get_or_init(|| callers::relax(self));
         relaxed.as_ref().unwrap_or(self).clone()
     }
 
     /// Returns false only if the schema has no default anywhere.
     pub(crate) fn has_defaults(&self) -> bool {
-        *self.0.defaults.has_any.get_or_init(|| mentions_default(self.document()))
+        *self
+            .0
+            .defaults
+            .has_any
+            .get_or_init(|| mentions_default(self.document()))
     }
 }
 
@@ -67,23 +79,38 @@ fn mentions_default(value: &Value) -> bool {
 
 /// Returns the subschemas that describe one property of an object, of which all of `places` hold.
 fn property<'a>(places: &[Place<'a>], name: &str) -> Vec<Place<'a>> {
-    places.iter().filter_map(|place| place.property(name)).collect()
+    places
+        .iter()
+        .filter_map(|place| place.property(name))
+        .collect()
 }
 
 /// Returns the subschemas that describe one item of a list, of which all of `places` hold.
 fn item<'a>(places: &[Place<'a>], index: usize) -> Vec<Place<'a>> {
-    places.iter().filter_map(|place| place.item(index)).collect()
+    places
+        .iter()
+        .filter_map(|place| place.item(index))
+        .collect()
 }
 
 /// Returns whether a property is given a default, be it valid or not.
 fn has_default(places: &[Place<'_>], name: &str) -> bool {
-    Place::conjuncts(&property(places, name)).iter().any(|place| place.schema.get("default").is_some())
+    Place::conjuncts(&property(places, name))
+        .iter()
+        .any(|place| place.schema.get("default").is_some())
 }
 
 fn has_keyword(places: &[Place<'_>], keywords: &[&str]) -> bool {
-    places.iter().any(|place| keywords.iter().any(|keyword| place.schema.get(keyword).is_some()))
+    places.iter().any(|place| {
+        keywords
+            .iter()
+            .any(|keyword| place.schema.get(keyword).is_some())
+    })
 }
 
 fn pointers(places: &[Place<'_>]) -> Vec<String> {
-    places.iter().map(|place| place.pointer().to_owned()).collect()
+    places
+        .iter()
+        .map(|place| place.pointer().to_owned())
+        .collect()
 }

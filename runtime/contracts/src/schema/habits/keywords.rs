@@ -4,7 +4,9 @@ use serde_json::{Map, Value};
 
 use crate::suggest;
 
-pub(in crate::schema) const TYPES: &[&str] = &["string", "number", "integer", "boolean", "object", "array", "null"];
+pub(in crate::schema) const TYPES: &[&str] = &[
+    "string", "number", "integer", "boolean", "object", "array", "null",
+];
 
 /// Keywords that decide which values are admitted.
 const CONSTRAINTS: &[&str] = &[
@@ -127,8 +129,12 @@ pub(in crate::schema) fn meant_keyword(key: &str, value: &Value) -> Option<&'sta
         return None;
     }
 
-    let synonym = SYNONYMS.iter().find(|(theirs, _)| *theirs == key).map(|(_, ours)| *ours);
-    let meant = synonym.or_else(|| suggest::closest(key, CONSTRAINTS.iter().chain(ANNOTATIONS).copied()))?;
+    let synonym = SYNONYMS
+        .iter()
+        .find(|(theirs, _)| *theirs == key)
+        .map(|(_, ours)| *ours);
+    let meant = synonym
+        .or_else(|| suggest::closest(key, CONSTRAINTS.iter().chain(ANNOTATIONS).copied()))?;
     takes(meant, value).then_some(meant)
 }
 
@@ -137,13 +143,16 @@ pub(super) fn could_stand_alone(keyword: &str, value: &Value) -> bool {
     match keyword {
         "type" => is_type(value),
         "enum" => value.as_array().is_some_and(|options| options.len() > 1),
-        "$ref" => value.as_str().is_some_and(|reference| reference.contains(['#', '.'])),
+        "$ref" => value
+            .as_str()
+            .is_some_and(|reference| reference.contains(['#', '.'])),
         "allOf" | "anyOf" | "oneOf" => true,
         _ => false,
     }
 }
 
-/// Returns whether a value has roughly the shape that a keyword takes, so that `note: text` is no misspelled `not`.
+/// Returns whether a value has roughly the shape that a keyword takes, so that `note: text` is no
+/// misspelled `not`.
 fn takes(keyword: &str, value: &Value) -> bool {
     match keyword {
         "not" | "if" | "then" | "else" | "contains" | "properties" => value.is_object(),

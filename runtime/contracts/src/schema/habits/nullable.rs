@@ -1,13 +1,18 @@
-//! OpenAPI 3.0's `nullable: true`, written out as JSON Schema so that the validator, the checker and models all read it.
+//! OpenAPI 3.0's `nullable: true`, written out as JSON Schema so that the validator, the checker
+//! and models all read it.
 
 use serde_json::{Map, Value, json};
 
 /// Keywords other than `type` and `enum` that can refuse null.
-const APPLY_TO_NULL: &[&str] = &["$ref", "allOf", "anyOf", "const", "else", "if", "not", "oneOf", "then"];
+const APPLY_TO_NULL: &[&str] = &[
+    "$ref", "allOf", "anyOf", "const", "else", "if", "not", "oneOf", "then",
+];
 
 pub(in crate::schema) fn allow_null(document: &mut Value) {
     let places = super::in_use(document);
-    let nullable = places.iter().filter(|place| place.schema["nullable"] == true);
+    let nullable = places
+        .iter()
+        .filter(|place| place.schema["nullable"] == true);
     let mut pointers: Vec<_> = nullable.map(|place| place.pointer().to_owned()).collect();
 
     // Rewriting a schema may move those inside it, so they come first.

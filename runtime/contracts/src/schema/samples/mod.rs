@@ -4,7 +4,9 @@
 
 mod scalars;
 
-use jsonschema::canonical::{ArrayView, CanonicalSchema, CanonicalView, ObjectView, ObjectViolationView};
+use jsonschema::canonical::{
+    ArrayView, CanonicalSchema, CanonicalView, ObjectView, ObjectViolationView,
+};
 use serde_json::{Map, Number, Value, json};
 
 use super::Formats;
@@ -46,11 +48,17 @@ fn count(number: Option<&Number>) -> Option<usize> {
 
 impl Sampler {
     pub(super) fn new(formats: Formats) -> Self {
-        Self { formats, fuel: FUEL, open: Vec::new() }
+        Self {
+            formats,
+            fuel: FUEL,
+            open: Vec::new(),
+        }
     }
 
     pub(super) fn samples(&mut self, schema: &CanonicalSchema) -> Vec<Value> {
-        let Some(fuel) = self.fuel.checked_sub(1) else { return Vec::new() };
+        let Some(fuel) = self.fuel.checked_sub(1) else {
+            return Vec::new();
+        };
         self.fuel = fuel;
         let proposed = match schema.view() {
             CanonicalView::False => return Vec::new(),
@@ -61,12 +69,18 @@ impl Sampler {
                 return interleaved(branches.iter().map(|branch| self.samples(branch)).collect());
             }
             CanonicalView::Reference(name) => return self.follow(schema, name),
-            CanonicalView::MultiType(_) | CanonicalView::Not(_) | CanonicalView::Raw(_) => anything(),
+            CanonicalView::MultiType(_) | CanonicalView::Not(_) | CanonicalView::Raw(_) => {
+                anything()
+            }
             CanonicalView::TypedGroup(group) => self.samples(&group.body),
             CanonicalView::AllOf(parts) | CanonicalView::OneOf(parts) => self.of_parts(&parts),
             CanonicalView::String(string) => scalars::strings(&string),
-            CanonicalView::Integer(it) => scalars::numbers(it.minimum.as_ref(), it.maximum.as_ref(), &it.multiple_of),
-            CanonicalView::Number(it) => scalars::numbers(it.minimum.as_ref(), it.maximum.as_ref(), &it.multiple_of),
+            CanonicalView::Integer(it) => {
+                scalars::numbers(it.minimum.as_ref(), it.maximum.as_ref(), &it.multiple_of)
+            }
+            CanonicalView::Number(it) => {
+                scalars::numbers(it.minimum.as_ref(), it.maximum.as_ref(), &it.multiple_of)
+            }
             CanonicalView::Array(array) => self.lists(&array),
             CanonicalView::Object(object) => self.objects(&object),
         };
@@ -75,7 +89,9 @@ impl Sampler {
         for value in proposed {
             if kept.len() < MOST_SAMPLES
                 && !kept.contains(&value)
-                && validator.as_ref().is_none_or(|validator| validator.is_valid(&value))
+                && validator
+                    .as_ref()
+                    .is_none_or(|validator| validator.is_valid(&value))
             {
                 kept.push(value);
             }
@@ -85,10 +101,12 @@ impl Sampler {
 
     /// A recursive definition is entered twice, which is enough to show a difference below its top.
     fn follow(&mut self, schema: &CanonicalSchema, name: String) -> Vec<Value> {
-        let target = schema
-            .definition(&name)
-            .filter(|_| self.open.len() < 32 && self.open.iter().filter(|open| **open == name).count() < 2);
-        let Some(target) = target else { return Vec::new() };
+        let target = schema.definition(&name).filter(|_| {
+            self.open.len() < 32 && self.open.iter().filter(|open| **open == name).count() < 2
+        });
+        let Some(target) = target else {
+            return Vec::new();
+        };
         self.open.push(name);
         let samples = self.samples(&target);
         self.open.pop();
@@ -108,39 +126,85 @@ impl Sampler {
             .flatten()
             .map(|(k, v)| (k.clone(), v.clone()))
             .collect();
-        each.into_iter().flatten().chain([merged.into()]).chain(anything()).collect()
+        each.into_iter()
+            .flatten()
+            .chain([merged.into()])
+            .chain(anything())
+            .collect()
     }
 
     fn lists(&mut self, array: &ArrayView) -> Vec<Value> {
-        let first: Vec<_> = array.prefix_items.iter().map(|item| self.samples(item)).collect();
+        let first: Vec<_> = array
+            .prefix_items
+            .iter()
+            .map(|item| self.samples(item))
+            .collect();
         let rest = self.or_anything(array.items.as_ref());
         let (mut wanted, mut lists) = (Vec::new(), Vec::new());
         for contains in &array.contains {
-            let narrowed = array.items.as_ref().and_then(|items| items.intersect(&contains.schema).ok());
+            let narrowed = array
+                .items
+                .as_ref()
+                .and_then(|items| items.intersect(&contains.schema).ok());
             let samples = self.samples(narrowed.as_ref().unwrap_or(&contains.schema));
-            let most = count(contains.max_contains.as_ref()).unwrap_or(3).min(MOST_SAMPLES);
-            lists.push((1..=most).map(|length| samples.iter().cycle().take(length).cloned().collect()).collect());
+            let most = count(contains.max_contains.as_ref())
+                .unwrap_or(3)
+                .min(MOST_SAMPLES);
+            lists.push(
+                (1..=most)
+                    .map(|length| samples.iter().cycle().take(length).cloned().collect())
+                    .collect(),
+            );
             wanted.extend(
-                samples.into_iter().cycle().take(count(contains.min_contains.as_ref()).unwrap_or(1).min(LONGEST)),
+                samples.into_iter().cycle().take(
+                    count(contains.min_contains.as_ref())
+                        .unwrap_or(1)
+                        .min(LONGEST),
+                ),
             );
         }
-        let shortest = count(array.min_items.as_ref()).unwrap_or(0).max(wanted.len());
-        let lengths =
-            [shortest, shortest.saturating_add(1), shortest.max(2), first.len() + wanted.len(), first.len() + 1];
+        let shortest = count(array.min_items.as_ref())
+            .unwrap_or(0)
+            .max(wanted.len());
+        let lengths = [
+            shortest,
+            shortest.saturating_add(1),
+            shortest.max(2),
+            first.len() + wanted.len(),
+            first.len() + 1,
+        ];
         for length in lengths.into_iter().filter(|&length| length <= LONGEST) {
             let choices = |index: usize| first.get(index).unwrap_or(&rest);
             // All alike, all different, and each sample in turn at the end.
             for stride in [0, 1] {
-                let pick = |index: usize| choices(index).iter().cycle().nth(index * stride % MOST_SAMPLES).cloned();
-                let Some(mut list) = (0..length).map(pick).collect::<Option<Vec<_>>>() else { continue };
-                list.iter_mut().rev().zip(&wanted).for_each(|(item, wanted)| item.clone_from(wanted));
+                let pick = |index: usize| {
+                    choices(index)
+                        .iter()
+                        .cycle()
+                        .nth(index * stride % MOST_SAMPLES)
+                        .cloned()
+                };
+                let Some(mut list) = (0..length).map(pick).collect::<Option<Vec<_>>>() else {
+                    continue;
+                };
+                list.iter_mut()
+                    .rev()
+                    .zip(&wanted)
+                    .for_each(|(item, wanted)| item.clone_from(wanted));
                 lists.push(vec![json!(list)]);
                 for index in (0..length.min(first.len()))
                     .chain(length.checked_sub(1))
                     .filter(|_| stride == 0 && length < MOST_SAMPLES)
                 {
                     let with = |sample: &Value| {
-                        json!([&list[..index], std::slice::from_ref(sample), &list[index + 1..]].concat())
+                        json!(
+                            [
+                                &list[..index],
+                                std::slice::from_ref(sample),
+                                &list[index + 1..]
+                            ]
+                            .concat()
+                        )
                     };
                     lists.push(choices(index).iter().map(with).collect());
                 }
@@ -153,18 +217,24 @@ impl Sampler {
         let mut names: Vec<String> = object
             .required
             .iter()
-            .chain(object.properties.keys().filter(|name| !object.required.contains(name)))
+            .chain(
+                object
+                    .properties
+                    .keys()
+                    .filter(|name| !object.required.contains(name)),
+            )
             .cloned()
             .collect();
         let declared = names.len();
-        names.extend(
-            self.further_names(object)
-                .into_iter()
-                .filter(|name| !object.properties.contains_key(name) && !object.required.contains(name)),
-        );
+        names.extend(self.further_names(object).into_iter().filter(|name| {
+            !object.properties.contains_key(name) && !object.required.contains(name)
+        }));
         let (unnamed, mut choices) = (self.unnamed_values(object), Vec::new());
         for name in &names {
-            let described = object.properties.get(name).map(|schema| self.samples(schema));
+            let described = object
+                .properties
+                .get(name)
+                .map(|schema| self.samples(schema));
             choices.push(described.unwrap_or_else(|| unnamed.clone()));
         }
         let firsts = |limit: usize| -> Map<_, _> {
@@ -175,13 +245,28 @@ impl Sampler {
                 .take(limit)
                 .collect()
         };
-        let smallest = firsts(count(object.min_properties.as_ref()).unwrap_or(0).max(object.required.len()));
+        let smallest = firsts(
+            count(object.min_properties.as_ref())
+                .unwrap_or(0)
+                .max(object.required.len()),
+        );
         let with = |name: &String, sample: &Value| {
-            smallest.clone().into_iter().chain([(name.clone(), sample.clone())]).collect()
+            smallest
+                .clone()
+                .into_iter()
+                .chain([(name.clone(), sample.clone())])
+                .collect()
         };
-        let variations =
-            names.iter().zip(&choices).map(|(name, samples)| samples.iter().map(|sample| with(name, sample)).collect());
-        interleaved([vec![smallest.clone().into(), firsts(declared).into()]].into_iter().chain(variations).collect())
+        let variations = names
+            .iter()
+            .zip(&choices)
+            .map(|(name, samples)| samples.iter().map(|sample| with(name, sample)).collect());
+        interleaved(
+            [vec![smallest.clone().into(), firsts(declared).into()]]
+                .into_iter()
+                .chain(variations)
+                .collect(),
+        )
     }
 
     /// Names for properties that are not declared one by one.
@@ -190,17 +275,29 @@ impl Sampler {
         let mut names = Vec::new();
         for violation in &object.violations {
             match violation {
-                ObjectViolationView::NameFails(allowed) => {
-                    names.extend(allowed.negate().iter().flat_map(|refused| self.samples(refused)))
-                }
+                ObjectViolationView::NameFails(allowed) => names.extend(
+                    allowed
+                        .negate()
+                        .iter()
+                        .flat_map(|refused| self.samples(refused)),
+                ),
                 ObjectViolationView::PatternValueFails { pattern, .. } => patterns.push(pattern),
                 ObjectViolationView::UndeclaredValueFails { .. } => {}
             }
         }
-        names.extend(object.property_names.iter().flat_map(|allowed| self.samples(allowed)));
-        let numbered = (0..count(object.min_properties.as_ref()).unwrap_or(0).min(MOST_SAMPLES))
+        names.extend(
+            object
+                .property_names
+                .iter()
+                .flat_map(|allowed| self.samples(allowed)),
+        );
+        let numbered = (0..count(object.min_properties.as_ref())
+            .unwrap_or(0)
+            .min(MOST_SAMPLES))
             .map(|number| format!("extra{number}"));
-        let matching = patterns.into_iter().flat_map(|pattern| scalars::matching(pattern, 0));
+        let matching = patterns
+            .into_iter()
+            .flat_map(|pattern| scalars::matching(pattern, 0));
         names
             .iter()
             .filter_map(Value::as_str)
@@ -212,11 +309,16 @@ impl Sampler {
     }
 
     fn unnamed_values(&mut self, object: &ObjectView) -> Vec<Value> {
-        let refusing = object.violations.iter().filter_map(|violation| match violation {
-            ObjectViolationView::UndeclaredValueFails { additional: schema, .. }
-            | ObjectViolationView::PatternValueFails { schema, .. } => schema.negate().ok(),
-            ObjectViolationView::NameFails(_) => None,
-        });
+        let refusing = object
+            .violations
+            .iter()
+            .filter_map(|violation| match violation {
+                ObjectViolationView::UndeclaredValueFails {
+                    additional: schema, ..
+                }
+                | ObjectViolationView::PatternValueFails { schema, .. } => schema.negate().ok(),
+                ObjectViolationView::NameFails(_) => None,
+            });
         let narrowed = refusing.map(|refused| {
             object
                 .additional_properties
@@ -224,7 +326,9 @@ impl Sampler {
                 .and_then(|allowed| allowed.intersect(&refused).ok())
                 .unwrap_or(refused)
         });
-        let sources: Vec<_> = narrowed.chain(object.pattern_properties.values().cloned()).collect();
+        let sources: Vec<_> = narrowed
+            .chain(object.pattern_properties.values().cloned())
+            .collect();
         let mut values: Vec<_> = sources.iter().map(|source| self.samples(source)).collect();
         values.push(self.or_anything(object.additional_properties.as_ref()));
         interleaved(values)
@@ -233,7 +337,14 @@ impl Sampler {
 
 /// The first of each list, then the second of each, so that a cut keeps some of all.
 fn interleaved(lists: Vec<Vec<Value>>) -> Vec<Value> {
-    let mut ranked: Vec<_> = lists.into_iter().flat_map(|list| list.into_iter().enumerate()).collect();
+    let mut ranked: Vec<_> = lists
+        .into_iter()
+        .flat_map(|list| list.into_iter().enumerate())
+        .collect();
     ranked.sort_by_key(|(rank, _)| *rank);
-    ranked.into_iter().map(|(_, value)| value).take(MOST_SAMPLES * MOST_SAMPLES).collect()
+    ranked
+        .into_iter()
+        .map(|(_, value)| value)
+        .take(MOST_SAMPLES * MOST_SAMPLES)
+        .collect()
 }

@@ -20,13 +20,23 @@ const AS_FILTERS: &[(&str, &str)] = &[
     ("title", "title"),
     ("upper", "upper"),
 ];
-const LOWERED: &[&str] = &["endswith", "get", "islower", "isupper", "join", "startswith"];
+const LOWERED: &[&str] = &[
+    "endswith",
+    "get",
+    "islower",
+    "isupper",
+    "join",
+    "startswith",
+];
 
 /// Methods that there are not, and what to write for them.
 const INSTEAD: &[(&str, &str)] = &[
     ("append", "`list + [item]`"),
     ("contains", "`part in whole`"),
-    ("format", "`'%s: %.2f' | format(a, b)`, or join the parts with `~`"),
+    (
+        "format",
+        "`'%s: %.2f' | format(a, b)`, or join the parts with `~`",
+    ),
     ("includes", "`part in whole`"),
     ("length", "`| length`"),
     ("size", "`| length`"),
@@ -36,8 +46,12 @@ const INSTEAD: &[(&str, &str)] = &[
 ];
 
 /// Each function of Python's that is a filter of its first argument.
-pub(super) const FUNCTIONS: &[(&str, &str)] =
-    &[("float", "float"), ("int", "int"), ("len", "length"), ("str", "string")];
+pub(super) const FUNCTIONS: &[(&str, &str)] = &[
+    ("float", "float"),
+    ("int", "int"),
+    ("len", "length"),
+    ("str", "string"),
+];
 
 impl Lowering<'_> {
     pub(super) fn method(&self, subject: Expr, mut call: Call) -> Read<Kind> {
@@ -48,7 +62,10 @@ impl Lowering<'_> {
 
         let kind = match name.as_str() {
             "get" => {
-                let value = Kind::Index(Box::new(subject), Box::new(self.argument(&mut call, "key")?));
+                let value = Kind::Index(
+                    Box::new(subject),
+                    Box::new(self.argument(&mut call, "key")?),
+                );
                 match call.next("default") {
                     Some(fallback) => Kind::Default(Box::new(call.here(value)), Box::new(fallback)),
                     None => value,
@@ -77,15 +94,27 @@ impl Lowering<'_> {
             return self.test(subject, call.with_argument(test, affix));
         }
 
-        // The subject stands in the tree once. A copy for each text would double the tree at each level of nesting.
+        // The subject stands in the tree once. A copy for each text would double the tree at each
+        // level of nesting.
         let matches = self.test(subject, call.with_argument(test, call.element()))?;
-        let matching = call.here(Kind::Select { list: Box::new(affix), test: Box::new(call.here(matches)) });
-        Ok(Kind::Not(Box::new(call.here(Kind::Not(Box::new(matching))))))
+        let matching = call.here(Kind::Select {
+            list: Box::new(affix),
+            test: Box::new(call.here(matches)),
+        });
+        Ok(Kind::Not(Box::new(
+            call.here(Kind::Not(Box::new(matching))),
+        )))
     }
 
     fn unknown_method(&self, call: &Call) -> Diagnostic {
-        let own = filters::METHODS.iter().map(|method| method.name.trim_matches(['.', '(', ')']));
-        let known = AS_FILTERS.iter().map(|(method, _)| *method).chain(LOWERED.iter().copied()).chain(own);
+        let own = filters::METHODS
+            .iter()
+            .map(|method| method.name.trim_matches(['.', '(', ')']));
+        let known = AS_FILTERS
+            .iter()
+            .map(|(method, _)| *method)
+            .chain(LOWERED.iter().copied())
+            .chain(own);
         let error = self.unknown("method", call, known);
 
         if let Some((_, instead)) = INSTEAD.iter().find(|(method, _)| *method == call.name) {

@@ -24,7 +24,8 @@ pub(super) fn parse(source: &Excerpt, range: Range<usize>) -> Read<Expr> {
     parse_checked(source, range)
 }
 
-/// Parses as much as minijinja does, which may end at a string. Nothing may be evaluated from the result.
+/// Parses as much as minijinja does, which may end at a string. Nothing may be evaluated from the
+/// result.
 pub(super) fn parse_start(source: &Excerpt, range: Range<usize>) -> Read<Expr> {
     limits::expression(source, range.clone())?;
     parse_checked(source, range)
@@ -33,16 +34,31 @@ pub(super) fn parse_start(source: &Excerpt, range: Range<usize>) -> Read<Expr> {
 fn parse_checked(source: &Excerpt, range: Range<usize>) -> Read<Expr> {
     let text = &source.text[range.clone()];
     if text.trim().is_empty() {
-        return Err(Diagnostic::error(Code::InvalidExpression, "the expression is empty", &source.span));
+        return Err(Diagnostic::error(
+            Code::InvalidExpression,
+            "the expression is empty",
+            &source.span,
+        ));
     }
 
     let parsed = parse_expr(text).map_err(|error| malformed(source, range.clone(), &error))?;
-    Lowering { source, offset: range.start }.expr(&parsed, 0)
+    Lowering {
+        source,
+        offset: range.start,
+    }
+    .expr(&parsed, 0)
 }
 
 fn malformed(source: &Excerpt, range: Range<usize>, error: &minijinja::Error) -> Diagnostic {
     let help = syntax::hint(&source.text[range.clone()]);
-    Diagnostic { help, ..Lowering { source, offset: range.start }.syntax_error(error, range) }
+    Diagnostic {
+        help,
+        ..Lowering {
+            source,
+            offset: range.start,
+        }
+        .syntax_error(error, range)
+    }
 }
 
 pub(super) struct Lowering<'a> {
@@ -57,11 +73,17 @@ impl Lowering<'_> {
     }
 
     pub(super) fn error(&self, message: impl Into<String>, range: &Range<usize>) -> Diagnostic {
-        Diagnostic::error(Code::InvalidExpression, message, &self.source.locate(range.clone()))
+        Diagnostic::error(
+            Code::InvalidExpression,
+            message,
+            &self.source.locate(range.clone()),
+        )
     }
 
     pub(super) fn syntax_error(&self, error: &minijinja::Error, whole: Range<usize>) -> Diagnostic {
-        let range = error.range().map_or(whole, |range| self.offset + range.start..self.offset + range.end);
+        let range = error.range().map_or(whole, |range| {
+            self.offset + range.start..self.offset + range.end
+        });
         match error.detail().unwrap_or("cannot parse it") {
             detail if detail.contains("recursion limit") => {
                 self.error("its brackets are nested too deeply".to_owned(), &range)
@@ -75,13 +97,23 @@ impl Lowering<'_> {
         if depth > MAX_DEPTH {
             return Err(limits::too_deep(self.source, range.start));
         }
-        let mut expr = Expr { kind: self.kind(parsed, &range, depth + 1)?, range };
+        let mut expr = Expr {
+            kind: self.kind(parsed, &range, depth + 1)?,
+            range,
+        };
         // minijinja starts the span of `a.b` or `a | f` at the operator.
-        expr.range.start = expr.children().iter().map(|child| child.range.start).fold(expr.range.start, usize::min);
+        expr.range.start = expr
+            .children()
+            .iter()
+            .map(|child| child.range.start)
+            .fold(expr.range.start, usize::min);
         if let Kind::If { then, .. } = &expr.kind {
             expr.range.start = then.range.start;
         }
-        if let Some((_, start)) = self.step_name(parsed).or_else(|| self.step_name(subject(parsed)?)) {
+        if let Some((_, start)) = self
+            .step_name(parsed)
+            .or_else(|| self.step_name(subject(parsed)?))
+        {
             expr.range.start = start;
         }
         Ok(expr)
@@ -90,9 +122,20 @@ impl Lowering<'_> {
     fn kind(&self, parsed: &ast::Expr<'_>, range: &Range<usize>, depth: usize) -> Read<Kind> {
         let lower = |parsed| self.expr(parsed, depth);
         let boxed = |parsed| lower(parsed).map(Box::new);
-        let here = |kind| Expr { kind, range: range.clone() };
+        let here = |kind| Expr {
+            kind,
+            range: range.clone(),
+        };
         let or_null = |parsed: Option<_>| {
-            parsed.map_or_else(|| Ok(Expr { kind: Kind::Literal(Value::Null), range: range.end..range.end }), lower)
+            parsed.map_or_else(
+                || {
+                    Ok(Expr {
+                        kind: Kind::Literal(Value::Null),
+                        range: range.end..range.end,
+                    })
+                },
+                lower,
+            )
         };
         if let Some(step) = self.step(parsed, range)? {
             return Ok(step);
@@ -105,21 +148,29 @@ impl Lowering<'_> {
                     .help("write `steps.NAME.output`"));
             }
             ast::Expr::Var(var) => Kind::Name(var.id.to_owned()),
-            ast::Expr::Const(constant) => {
-                Kind::Literal(super::filters::to_json(&constant.value).map_err(|why| self.error(why, range))?)
-            }
+            ast::Expr::Const(constant) => Kind::Literal(
+                super::filters::to_json(&constant.value).map_err(|why| self.error(why, range))?,
+            ),
             ast::Expr::GetAttr(get) => {
-                let name = Expr { kind: Kind::Literal(get.name.into()), range: range.end - get.name.len()..range.end };
+                let name = Expr {
+                    kind: Kind::Literal(get.name.into()),
+                    range: range.end - get.name.len()..range.end,
+                };
                 Kind::Index(boxed(&get.expr)?, Box::new(name))
             }
             ast::Expr::GetItem(get) => Kind::Index(boxed(&get.expr)?, boxed(&get.subscript_expr)?),
             ast::Expr::Slice(slice) => {
-                let bounds =
-                    [or_null(slice.start.as_ref())?, or_null(slice.stop.as_ref())?, or_null(slice.step.as_ref())?];
+                let bounds = [
+                    or_null(slice.start.as_ref())?,
+                    or_null(slice.stop.as_ref())?,
+                    or_null(slice.step.as_ref())?,
+                ];
                 Kind::Slice(boxed(&slice.expr)?, Box::new(bounds))
             }
             ast::Expr::List(list) => Kind::List(list.items.iter().map(lower).collect::<Read<_>>()?),
-            ast::Expr::Tuple(tuple) => Kind::List(tuple.items.iter().map(lower).collect::<Read<_>>()?),
+            ast::Expr::Tuple(tuple) => {
+                Kind::List(tuple.items.iter().map(lower).collect::<Read<_>>()?)
+            }
             ast::Expr::Map(map) => Kind::Object(
                 map.keys
                     .iter()
@@ -128,7 +179,12 @@ impl Lowering<'_> {
                     .collect::<Read<_>>()?,
             ),
             ast::Expr::UnaryOp(unary) => {
-                match (&unary.op, parsed.as_const().and_then(|value| super::filters::to_json(&value).ok())) {
+                match (
+                    &unary.op,
+                    parsed
+                        .as_const()
+                        .and_then(|value| super::filters::to_json(&value).ok()),
+                ) {
                     (UnaryOpKind::Not, _) => Kind::Not(boxed(&unary.expr)?),
                     (UnaryOpKind::Neg, Some(number)) => Kind::Literal(number),
                     (UnaryOpKind::Neg, None) => Kind::Arithmetic(
@@ -139,7 +195,10 @@ impl Lowering<'_> {
             }
             ast::Expr::BinOp(binary) => self.binary(binary, depth)?,
             ast::Expr::Compare(chain) => {
-                let rest = chain.ops.iter().map(|link| Ok((comparison(link.op), lower(&link.expr)?)));
+                let rest = chain
+                    .ops
+                    .iter()
+                    .map(|link| Ok((comparison(link.op), lower(&link.expr)?)));
                 Kind::Compare(boxed(&chain.expr)?, rest.collect::<Read<_>>()?)
             }
             ast::Expr::IfExpr(choice) => Kind::If {
@@ -147,15 +206,22 @@ impl Lowering<'_> {
                 then: boxed(&choice.true_expr)?,
                 otherwise: Box::new(or_null(choice.false_expr.as_ref())?),
             },
-            ast::Expr::Filter(filter) => {
-                self.filter(or_null(filter.expr.as_ref())?, self.call(filter.name, &filter.args, range, depth)?)?
-            }
-            ast::Expr::Test(test) => self.test(lower(&test.expr)?, self.call(test.name, &test.args, range, depth)?)?,
+            ast::Expr::Filter(filter) => self.filter(
+                or_null(filter.expr.as_ref())?,
+                self.call(filter.name, &filter.args, range, depth)?,
+            )?,
+            ast::Expr::Test(test) => self.test(
+                lower(&test.expr)?,
+                self.call(test.name, &test.args, range, depth)?,
+            )?,
             ast::Expr::Call(call) => match &call.expr {
-                ast::Expr::Var(function) => self.function(self.call(function.id, &call.args, range, depth)?)?,
-                ast::Expr::GetAttr(method) => {
-                    self.method(lower(&method.expr)?, self.call(method.name, &call.args, range, depth)?)?
+                ast::Expr::Var(function) => {
+                    self.function(self.call(function.id, &call.args, range, depth)?)?
                 }
+                ast::Expr::GetAttr(method) => self.method(
+                    lower(&method.expr)?,
+                    self.call(method.name, &call.args, range, depth)?,
+                )?,
                 _ => return Err(self.error("only a function or a method can be called", range)),
             },
         })
@@ -164,7 +230,9 @@ impl Lowering<'_> {
     /// The name in `steps.NAME`, and where `steps` begins.
     fn step_name<'e>(&self, parsed: &'e ast::Expr<'_>) -> Option<(&'e str, usize)> {
         match subject(parsed)? {
-            ast::Expr::Var(var) if var.id == "steps" => Some((property(parsed)?, self.range(var.span()).start)),
+            ast::Expr::Var(var) if var.id == "steps" => {
+                Some((property(parsed)?, self.range(var.span()).start))
+            }
             _ => None,
         }
     }
@@ -172,13 +240,22 @@ impl Lowering<'_> {
     /// Lowers `steps.NAME` and `steps.NAME.PART`.
     fn step(&self, parsed: &ast::Expr<'_>, range: &Range<usize>) -> Read<Option<Kind>> {
         if let Some((name, start)) = self.step_name(parsed) {
-            let here = |kind| Expr { kind, range: start..range.end };
-            let entry =
-                |part: StepPart| (here(Kind::Literal(part.name().into())), here(Kind::Step(name.to_owned(), part)));
+            let here = |kind| Expr {
+                kind,
+                range: start..range.end,
+            };
+            let entry = |part: StepPart| {
+                (
+                    here(Kind::Literal(part.name().into())),
+                    here(Kind::Step(name.to_owned(), part)),
+                )
+            };
             return Ok(Some(Kind::Object(StepPart::ALL.map(entry).into())));
         }
-        let (Some((name, _)), Some(typed)) = (subject(parsed).and_then(|step| self.step_name(step)), property(parsed))
-        else {
+        let (Some((name, _)), Some(typed)) = (
+            subject(parsed).and_then(|step| self.step_name(step)),
+            property(parsed),
+        ) else {
             return Ok(None);
         };
         if let Some(part) = StepPart::ALL.into_iter().find(|part| part.name() == typed) {
@@ -186,8 +263,15 @@ impl Lowering<'_> {
         }
         let meant = stipule_contracts::suggest::closest(typed, StepPart::ALL.map(StepPart::name));
         let meant = meant.map_or_else(|| format!("output.{typed}"), str::to_owned);
-        let error = self.error(format!("a step has `output`, `status` and `error`, but no `{typed}`"), range);
-        Err(Diagnostic { code: Code::UnknownName, ..error }.help(format!("did you mean `steps.{name}.{meant}`?")))
+        let error = self.error(
+            format!("a step has `output`, `status` and `error`, but no `{typed}`"),
+            range,
+        );
+        Err(Diagnostic {
+            code: Code::UnknownName,
+            ..error
+        }
+        .help(format!("did you mean `steps.{name}.{meant}`?")))
     }
 
     /// Gathers a run of operators of one family without recursing into it.
@@ -208,15 +292,22 @@ impl Lowering<'_> {
             Binary::And => Kind::And(operands),
             Binary::Or => Kind::Or(operands),
             Binary::Concat => Kind::Text(operands.into_iter().map(Expr::in_text).collect()),
-            Binary::Compare(how) => {
-                Kind::Compare(Box::new(operands.remove(0)), operands.into_iter().map(|right| (how, right)).collect())
-            }
+            Binary::Compare(how) => Kind::Compare(
+                Box::new(operands.remove(0)),
+                operands.into_iter().map(|right| (how, right)).collect(),
+            ),
             Binary::Arithmetic(_) => {
-                let operators = links.iter().rev().filter_map(|link| match Binary::of(link.op) {
-                    Binary::Arithmetic(operator) => Some(operator),
-                    _ => None,
-                });
-                Kind::Arithmetic(Box::new(operands.remove(0)), operators.zip(operands).collect())
+                let operators = links
+                    .iter()
+                    .rev()
+                    .filter_map(|link| match Binary::of(link.op) {
+                        Binary::Arithmetic(operator) => Some(operator),
+                        _ => None,
+                    });
+                Kind::Arithmetic(
+                    Box::new(operands.remove(0)),
+                    operators.zip(operands).collect(),
+                )
             }
         })
     }
@@ -255,7 +346,8 @@ impl Binary {
     }
 
     fn chains_with(self, other: Self) -> bool {
-        !matches!(self, Self::Compare(_)) && std::mem::discriminant(&self) == std::mem::discriminant(&other)
+        !matches!(self, Self::Compare(_))
+            && std::mem::discriminant(&self) == std::mem::discriminant(&other)
     }
 }
 

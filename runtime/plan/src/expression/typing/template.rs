@@ -13,7 +13,11 @@ use crate::expression::tree::{Expr, Kind};
 
 impl Template {
     pub(crate) fn check(&self, names: &Names<'_>, report: &Report) {
-        Typer { is_template: true, ..Typer::new(&self.source, report) }.block(&self.body, names.clone());
+        Typer {
+            is_template: true,
+            ..Typer::new(&self.source, report)
+        }
+        .block(&self.body, names.clone());
     }
 }
 
@@ -24,14 +28,25 @@ impl Typer<'_> {
             match statement {
                 Statement::Write(expr) => _ = self.written(expr, &names),
                 Statement::Set(name, expr) => names = names.with(name, self.of(expr, &names)),
-                Statement::If { test, then, otherwise } => {
+                Statement::If {
+                    test,
+                    then,
+                    otherwise,
+                } => {
                     self.of(test, &names);
-                    let ends =
-                        [self.block(then, names.given(test, true)), self.block(otherwise, names.given(test, false))];
+                    let ends = [
+                        self.block(then, names.given(test, true)),
+                        self.block(otherwise, names.given(test, false)),
+                    ];
                     let before = names.values.len();
                     for (name, _) in ends.iter().flat_map(|end| &end.values[before..]) {
-                        names = names
-                            .with(name, Type::union(ends.iter().map(|end| end.get(name).unwrap_or_else(Type::null))));
+                        names = names.with(
+                            name,
+                            Type::union(
+                                ends.iter()
+                                    .map(|end| end.get(name).unwrap_or_else(Type::null)),
+                            ),
+                        );
                     }
                 }
                 Statement::For(each) => self.repeat(each, &names),
@@ -44,12 +59,19 @@ impl Typer<'_> {
     fn repeat(&self, each: &Loop, names: &Names<'_>) {
         let of = self.expect(&each.list, ITERABLE, "`for`", names);
         let keys = filters::keys(&narrow::of_kinds(&of, Kinds::OBJECT));
-        let item = filters::as_list(&narrow::of_kinds(&of, Kinds::LIST)).item().or(keys);
+        let item = filters::as_list(&narrow::of_kinds(&of, Kinds::LIST))
+            .item()
+            .or(keys);
         let mut inside = names.given(&each.list, true);
         match (&each.names[..], filters::as_list(&item)) {
             ([name], _) => {
-                let key = Expr { kind: Kind::Name(name.clone()), range: 0..0 };
-                inside = inside.with(name, item).given(&membership(&each.list, &key), true);
+                let key = Expr {
+                    kind: Kind::Name(name.clone()),
+                    range: 0..0,
+                };
+                inside = inside
+                    .with(name, item)
+                    .given(&membership(&each.list, &key), true);
             }
             (several, parts) => {
                 let length = several.len();
@@ -59,15 +81,26 @@ impl Typer<'_> {
                     && !item.is_never()
                     && (item.kinds() != Kinds::LIST || parts.length() != (length, Some(length)))
                 {
-                    let message = format!("the items of {} are not lists of {length}", self.quote(&each.list));
+                    let message = format!(
+                        "the items of {} are not lists of {length}",
+                        self.quote(&each.list)
+                    );
                     self.fail(
                         self.diagnostic(Code::WrongOperand, message, &each.list.range)
                             .help("to go through an object, add `| items`"),
                     );
                 }
-                let part =
-                    |at| if item.kinds() == Kinds::LIST { access::position(&item, Some(at)) } else { Type::invalid() };
-                inside = several.iter().zip(0..).fold(inside, |inside, (name, at)| inside.with(name, part(at)));
+                let part = |at| {
+                    if item.kinds() == Kinds::LIST {
+                        access::position(&item, Some(at))
+                    } else {
+                        Type::invalid()
+                    }
+                };
+                inside = several
+                    .iter()
+                    .zip(0..)
+                    .fold(inside, |inside, (name, at)| inside.with(name, part(at)));
             }
         }
         if let Some(filter) = &each.filter {
@@ -76,7 +109,11 @@ impl Typer<'_> {
         }
         let counts = ["index", "index0", "revindex", "revindex0", "length"]
             .map(|name| (name, number(true, (0.0, f64::INFINITY))));
-        let position = Type::record(counts.into_iter().chain(["first", "last"].map(|name| (name, Type::boolean()))));
+        let position = Type::record(
+            counts
+                .into_iter()
+                .chain(["first", "last"].map(|name| (name, Type::boolean()))),
+        );
         self.block(&each.body, inside.with("loop", position));
         self.block(&each.otherwise, names.clone());
     }

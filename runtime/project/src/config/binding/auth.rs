@@ -19,9 +19,11 @@ pub(super) fn read(owner: &mut Fields<'_>) -> Option<Auth> {
     }
     placeholders::check(node, report);
 
-    Fields::read(node, "`auth`", report, |fields| match fields.one_of(&["oauth2", "basic"])? {
-        ("oauth2", node) => Fields::read(node, "`oauth2`", report, oauth),
-        (_, node) => Fields::read(node, "`basic`", report, basic),
+    Fields::read(node, "`auth`", report, |fields| {
+        match fields.one_of(&["oauth2", "basic"])? {
+            ("oauth2", node) => Fields::read(node, "`oauth2`", report, oauth),
+            (_, node) => Fields::read(node, "`basic`", report, basic),
+        }
     })
 }
 
@@ -38,14 +40,23 @@ fn basic(fields: &mut Fields<'_>) -> Option<Auth> {
     let report = fields.report();
     let user = fields.require("user").and_then(|node| text(node, report));
     let password = fields.get("password").and_then(|node| text(node, report));
-    Some(Auth::Basic { user: user?, password })
+    Some(Auth::Basic {
+        user: user?,
+        password,
+    })
 }
 
 fn oauth(fields: &mut Fields<'_>) -> Option<Auth> {
     let report = fields.report();
-    let token_url = fields.require("token_url").and_then(|node| address(node, report));
-    let client_id = fields.require("client_id").and_then(|node| text(node, report));
-    let client_secret = fields.require("client_secret").and_then(|node| text(node, report));
+    let token_url = fields
+        .require("token_url")
+        .and_then(|node| address(node, report));
+    let client_id = fields
+        .require("client_id")
+        .and_then(|node| text(node, report));
+    let client_secret = fields
+        .require("client_secret")
+        .and_then(|node| text(node, report));
 
     let mut parameters = Vec::new();
     if let Some(scope) = fields.get("scope")
@@ -69,7 +80,10 @@ fn oauth(fields: &mut Fields<'_>) -> Option<Auth> {
 
 fn address(node: &Node, report: &Report) -> Option<Formula> {
     let written = report.keep(node.text())?;
-    if !["http://", "https://", "$"].iter().any(|start| written.starts_with(start)) {
+    if !["http://", "https://", "$"]
+        .iter()
+        .any(|start| written.starts_with(start))
+    {
         report.add(node.invalid("`token_url` must be an http or https address"));
     }
     text(node, report)

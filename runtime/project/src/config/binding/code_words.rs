@@ -22,9 +22,20 @@ const INTERPRETERS: &[&str] = &[
     "tsx",
     "zsh",
 ];
-/// An interpreter is given its code with one of these, or with short options that end as in `-euc` and `-pe`.
-const CODE_OPTIONS: &[&str] = &["-p", "-r", "-command", "--command", "--eval", "--print", "/c", "eval"];
-/// These fill in variables by themselves, hand their words to a shell, or take patterns and templates.
+/// An interpreter is given its code with one of these, or with short options that end as in `-euc`
+/// and `-pe`.
+const CODE_OPTIONS: &[&str] = &[
+    "-p",
+    "-r",
+    "-command",
+    "--command",
+    "--eval",
+    "--print",
+    "/c",
+    "eval",
+];
+/// These fill in variables by themselves, hand their words to a shell, or take patterns and
+/// templates.
 const EXPANDERS: &[&str] = &[
     "ansible",
     "ansible-playbook",
@@ -61,20 +72,27 @@ pub(super) fn code_words(words: &[&str]) -> Vec<bool> {
 
         let word = word.to_ascii_lowercase();
         let name = program_name(&word);
-        let is_short = word.starts_with('-') && word.len() <= 5 && word[1..].bytes().all(|it| it.is_ascii_alphabetic());
-        let gives_code = CODE_OPTIONS.contains(&word.as_str()) || (is_short && word.contains(['c', 'e']));
+        let is_short = word.starts_with('-')
+            && word.len() <= 5
+            && word[1..].bytes().all(|it| it.is_ascii_alphabetic());
+        let gives_code =
+            CODE_OPTIONS.contains(&word.as_str()) || (is_short && word.contains(['c', 'e']));
 
         // Many programs besides shells run the line after `-c`, such as `su` and `flock`.
         is_next_code = is_short && word.ends_with('c');
-        is_rest_code |= EXPANDERS.contains(&name) || (has_interpreter && gives_code) || word == "--split-string";
+        is_rest_code |= EXPANDERS.contains(&name)
+            || (has_interpreter && gives_code)
+            || word == "--split-string";
         has_interpreter |= INTERPRETERS.contains(&name);
     }
     verdicts
 }
 
-/// Returns a program's name without its folder and its version, as in `/usr/bin/python3.13` and `mcp-remote@latest`.
+/// Returns a program's name without its folder and its version, as in `/usr/bin/python3.13` and
+/// `mcp-remote@latest`.
 fn program_name(word: &str) -> &str {
     let name = word.rsplit(['/', '\\']).next().unwrap_or(word);
     let name = name.split('@').next().unwrap_or(name);
-    name.trim_end_matches(".exe").trim_end_matches(|character: char| character.is_ascii_digit() || character == '.')
+    name.trim_end_matches(".exe")
+        .trim_end_matches(|character: char| character.is_ascii_digit() || character == '.')
 }

@@ -22,20 +22,36 @@ pub(super) fn read(
 
     Fields::read(node, "`not_applied`", report, |fields| {
         Some(HarmlessFailures {
-            exit_codes: fields.optional("exit_codes", |list| list.each(exit_code)).unwrap_or_default(),
-            statuses: fields.optional("statuses", |list| list.each(status)).unwrap_or_default(),
-            tool_errors: fields.optional("tool_errors", Node::boolean).unwrap_or(false),
+            exit_codes: fields
+                .optional("exit_codes", |list| list.each(exit_code))
+                .unwrap_or_default(),
+            statuses: fields
+                .optional("statuses", |list| list.each(status))
+                .unwrap_or_default(),
+            tool_errors: fields
+                .optional("tool_errors", Node::boolean)
+                .unwrap_or(false),
         })
     })
 }
 
 /// A key of another kind of binding would do nothing, while its author relied on it.
-fn check_keys(node: &Node, binding: &Binding, servers: &IndexMap<String, ServerConfig>, report: &Report) {
+fn check_keys(
+    node: &Node,
+    binding: &Binding,
+    servers: &IndexMap<String, ServerConfig>,
+    report: &Report,
+) {
     let (kind, fitting): (&str, &[&str]) = match binding {
         Binding::Http(_) => ("an `http` binding", &["statuses"]),
         Binding::Command(_) => ("a `command` binding", &["exit_codes"]),
-        Binding::Mcp { server, .. } => match servers.get(server).and_then(|server| server.transport.as_ref()) {
-            Some(McpTransport::Stdio(_)) => ("a tool of an MCP server with a `command`", &["tool_errors"]),
+        Binding::Mcp { server, .. } => match servers
+            .get(server)
+            .and_then(|server| server.transport.as_ref())
+        {
+            Some(McpTransport::Stdio(_)) => {
+                ("a tool of an MCP server with a `command`", &["tool_errors"])
+            }
             _ => ("an `mcp` binding", &["tool_errors", "statuses"]),
         },
         Binding::Files(_) => ("a `files` binding", &[]),
@@ -47,11 +63,16 @@ fn check_keys(node: &Node, binding: &Binding, servers: &IndexMap<String, ServerC
             && !fitting.contains(&key)
         {
             let help = if fitting.is_empty() {
-                "remove `not_applied`: this adapter knows by itself whether a call was applied".to_owned()
+                "remove `not_applied`: this adapter knows by itself whether a call was applied"
+                    .to_owned()
             } else {
                 format!("it takes {}", stipule_contracts::suggest::listed(fitting))
             };
-            report.add(value.invalid(format!("`not_applied.{key}` does not apply to {kind}")).help(help));
+            report.add(
+                value
+                    .invalid(format!("`not_applied.{key}` does not apply to {kind}"))
+                    .help(help),
+            );
         }
     }
 }

@@ -8,14 +8,16 @@ use super::code_words::code_words;
 
 const CREDENTIAL_WORDS: [&str; 4] = ["key", "password", "secret", "token"];
 
-/// Where a text stands. That decides how likely its braces and dollars are to be meant for the receiver.
+/// Where a text stands. That decides how likely its braces and dollars are to be meant for the
+/// receiver.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Site {
     /// A URL, a query, a header or `auth`.
     Field,
     /// A value of `env`, which may be a program's output format.
     Variable,
-    /// A body or a command's word, which may be GraphQL, JSON or a template for the receiver to fill in.
+    /// A body or a command's word, which may be GraphQL, JSON or a template for the receiver to
+    /// fill in.
     Payload,
     /// A word that a shell or another interpreter reads.
     Code,
@@ -35,49 +37,87 @@ struct Search<'a> {
 
 /// Reports `${TOKEN}`, `$TOKEN` and `{{ token }}` in a URL, a query, headers or `auth`.
 pub(super) fn check(node: &Node, report: &Report) {
-    Search { site: Site::Field, arguments: &[] }.check(node, report);
+    Search {
+        site: Site::Field,
+        arguments: &[],
+    }
+    .check(node, report);
 }
 
 pub(super) fn check_env(node: &Node, report: &Report) {
-    Search { site: Site::Variable, arguments: &[] }.check(node, report);
+    Search {
+        site: Site::Variable,
+        arguments: &[],
+    }
+    .check(node, report);
 }
 
 pub(super) fn check_command(command: &Node, input: Option<&Schema>, report: &Report) {
     let Ok(words) = command.list() else { return };
-    let texts: Vec<_> = words.iter().map(|word| word.text().unwrap_or_default()).collect();
+    let texts: Vec<_> = words
+        .iter()
+        .map(|word| word.text().unwrap_or_default())
+        .collect();
     let arguments = declared(input);
 
     for (word, is_code) in words.iter().zip(code_words(&texts)) {
         let site = if is_code { Site::Code } else { Site::Payload };
-        Search { site, arguments: &arguments }.check(word, report);
+        Search {
+            site,
+            arguments: &arguments,
+        }
+        .check(word, report);
     }
 }
 
-/// Reports what [`check`] does not, in an `http` binding: the placeholders of its body, and `{id}` for an argument.
+/// Reports what [`check`] does not, in an `http` binding: the placeholders of its body, and `{id}`
+/// for an argument.
 pub(super) fn check_request(http: &Node, input: Option<&Schema>, report: &Report) {
     let arguments = declared(input);
     if let Some(body) = http.get("body") {
-        Search { site: Site::Payload, arguments: &arguments }.check(body, report);
+        Search {
+            site: Site::Payload,
+            arguments: &arguments,
+        }
+        .check(body, report);
     }
     if let Some(url) = http.get("url") {
         check_url(url, &arguments, report);
     }
 
-    for node in ["query", "headers", "body"].iter().filter_map(|key| http.get(key)).flat_map(texts) {
+    for node in ["query", "headers", "body"]
+        .iter()
+        .filter_map(|key| http.get(key))
+        .flat_map(texts)
+    {
         let written = node.text().unwrap_or_default();
-        if let Some(name) = written.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'))
+        if let Some(name) = written
+            .strip_prefix('{')
+            .and_then(|rest| rest.strip_suffix('}'))
             && arguments.contains(&name)
             && !is_credential(name)
         {
-            complain(node, &Placeholder { written, meant: format!("args.{name}") }, report);
+            complain(
+                node,
+                &Placeholder {
+                    written,
+                    meant: format!("args.{name}"),
+                },
+                report,
+            );
         }
     }
 }
 
 /// Reports `{id}` and `:id`, which API references write for the parts of an address.
 pub(super) fn check_url(url: &Node, arguments: &[&str], report: &Report) {
-    let Ok(expression) = url.excerpt().and_then(Expression::embedded) else { return };
-    let search = Search { site: Site::Field, arguments };
+    let Ok(expression) = url.excerpt().and_then(Expression::embedded) else {
+        return;
+    };
+    let search = Search {
+        site: Site::Field,
+        arguments,
+    };
 
     let mut is_in_query = false;
     for text in expression.own_text() {
@@ -85,11 +125,17 @@ pub(super) fn check_url(url: &Node, arguments: &[&str], report: &Report) {
         for (start, sign) in text.match_indices(['?', '{', ':']) {
             is_in_query |= sign == "?";
             let (before, rest) = text.split_at(start);
-            let Some(name) = leading_name(&rest[1..]) else { continue };
+            let Some(name) = leading_name(&rest[1..]) else {
+                continue;
+            };
 
-            // A query may hold GraphQL or a selection of fields, as in `query={id}` and `fields=posts{id}`.
+            // A query may hold GraphQL or a selection of fields, as in `query={id}` and
+            // `fields=posts{id}`.
             let is_value = before.ends_with('=') && !before.ends_with("query=");
-            let written = if sign == "{" && rest[1 + name.len()..].starts_with('}') && (!is_in_query || is_value) {
+            let written = if sign == "{"
+                && rest[1 + name.len()..].starts_with('}')
+                && (!is_in_query || is_value)
+            {
                 &rest[..name.len() + 2]
             } else if sign == ":" && before.ends_with('/') && arguments.contains(&name) {
                 &rest[..=name.len()]
@@ -97,7 +143,14 @@ pub(super) fn check_url(url: &Node, arguments: &[&str], report: &Report) {
                 continue;
             };
             if !is_reported {
-                complain(url, &Placeholder { written, meant: search.meaning_of(name) }, report);
+                complain(
+                    url,
+                    &Placeholder {
+                        written,
+                        meant: search.meaning_of(name),
+                    },
+                    report,
+                );
             }
         }
     }
@@ -107,8 +160,14 @@ impl Search<'_> {
     fn check(&self, node: &Node, report: &Report) {
         for node in texts(node) {
             // A malformed expression is reported where the text is read.
-            let Ok(expression) = node.excerpt().and_then(Expression::embedded) else { continue };
-            for placeholder in expression.own_text().into_iter().filter_map(|text| self.first_in(text)) {
+            let Ok(expression) = node.excerpt().and_then(Expression::embedded) else {
+                continue;
+            };
+            for placeholder in expression
+                .own_text()
+                .into_iter()
+                .filter_map(|text| self.first_in(text))
+            {
                 complain(node, &placeholder, report);
             }
         }
@@ -134,57 +193,92 @@ impl Search<'_> {
     fn in_dollar_braces<'t>(&self, text: &'t str) -> Option<Placeholder<'t>> {
         let (written, inner) = enclosed(text, "${", "}")?;
         if is_of_binding(inner) {
-            return Some(Placeholder { written, meant: inner.to_owned() });
+            return Some(Placeholder {
+                written,
+                meant: inner.to_owned(),
+            });
         }
 
         let variable = inner.trim_start_matches("env:").trim_start_matches("env.");
         let name = leading_name(variable)?;
         if self.arguments.contains(&name) {
-            return Some(Placeholder { written, meant: format!("args.{name}") });
+            return Some(Placeholder {
+                written,
+                meant: format!("args.{name}"),
+            });
         }
-        if self.site == Site::Payload && variable == inner && !is_upper_case(name) && !is_credential(name) {
+        if self.site == Site::Payload
+            && variable == inner
+            && !is_upper_case(name)
+            && !is_credential(name)
+        {
             return None;
         }
-        Some(Placeholder { written, meant: format!("secrets.{name}") })
+        Some(Placeholder {
+            written,
+            meant: format!("secrets.{name}"),
+        })
     }
 
     /// Finds `{{ args.id }}` and `{{token}}`, but not Go's `{{.Id}}` and `{{end}}`.
     fn in_double_braces<'t>(&self, text: &'t str) -> Option<Placeholder<'t>> {
         let (written, inner) = enclosed(text, "{{", "}}")?;
         if is_of_binding(inner) {
-            return Some(Placeholder { written, meant: inner.to_owned() });
+            return Some(Placeholder {
+                written,
+                meant: inner.to_owned(),
+            });
         }
         if self.site == Site::Code || inner == "end" {
             return None;
         }
 
         if let Some(name) = inner.strip_prefix("env.").and_then(leading_name) {
-            return Some(Placeholder { written, meant: format!("secrets.{name}") });
+            return Some(Placeholder {
+                written,
+                meant: format!("secrets.{name}"),
+            });
         }
         let name = inner.strip_prefix("input.").unwrap_or(inner);
-        let is_suspect = self.site == Site::Field || self.arguments.contains(&name) || is_credential(name);
+        let is_suspect =
+            self.site == Site::Field || self.arguments.contains(&name) || is_credential(name);
         if is_suspect && leading_name(name) == Some(name) {
-            return Some(Placeholder { written, meant: self.meaning_of(name) });
+            return Some(Placeholder {
+                written,
+                meant: self.meaning_of(name),
+            });
         }
         None
     }
 
-    /// Finds `{args.id}` and `Bearer {token}`. GraphQL and jq select a field with `{token}`, so that counts only in a field.
+    /// Finds `{args.id}` and `Bearer {token}`. GraphQL and jq select a field with `{token}`, so
+    /// that counts only in a field.
     fn in_single_braces<'t>(&self, text: &'t str, start: usize) -> Option<Placeholder<'t>> {
         let (written, inner) = enclosed(&text[start..], "{", "}")?;
-        if is_of_binding(inner) && inner.split('.').all(|name| leading_name(name) == Some(name)) {
-            return Some(Placeholder { written, meant: inner.to_owned() });
+        if is_of_binding(inner)
+            && inner
+                .split('.')
+                .all(|name| leading_name(name) == Some(name))
+        {
+            return Some(Placeholder {
+                written,
+                meant: inner.to_owned(),
+            });
         }
 
         let starts_word = start == 0 || text[..start].ends_with([' ', '=', '/']);
         let is_tight = leading_name(inner) == Some(inner) && written.len() == inner.len() + 2;
         if self.site == Site::Field && starts_word && is_tight && is_credential(inner) {
-            return Some(Placeholder { written, meant: self.meaning_of(inner) });
+            return Some(Placeholder {
+                written,
+                meant: self.meaning_of(inner),
+            });
         }
         None
     }
 
-    /// Finds `$NAME`. OData has `$filter` and `$value` in its addresses, so a name in lower case counts only as a credential.
+    /// Finds `$NAME`. OData has `$filter` and `$value` in its addresses, so a name in lower case
+    /// counts only as a credential.
     fn bare_variable<'t>(&self, text: &'t str, start: usize) -> Option<Placeholder<'t>> {
         let (before, rest) = text.split_at(start);
         let name = leading_name(rest.strip_prefix('$')?)?;
@@ -193,13 +287,18 @@ impl Search<'_> {
         let is_placeholder = if self.site == Site::Payload {
             // GraphQL declares its variables, as in `query($TOKEN: String)`.
             let is_whole = before.is_empty() && (after.is_empty() || after.starts_with('/'));
-            is_upper_case(name) && (is_whole || is_credential(name)) && !text.contains(&format!("{written}:"))
+            is_upper_case(name)
+                && (is_whole || is_credential(name))
+                && !text.contains(&format!("{written}:"))
         } else {
             let starts_word = !before.ends_with(char::is_alphanumeric);
             let is_parameter_name = after.starts_with('=');
             (is_upper_case(name) && starts_word) || (is_credential(name) && !is_parameter_name)
         };
-        is_placeholder.then(|| Placeholder { written, meant: format!("secrets.{name}") })
+        is_placeholder.then(|| Placeholder {
+            written,
+            meant: format!("secrets.{name}"),
+        })
     }
 
     fn meaning_of(&self, name: &str) -> String {
@@ -212,8 +311,12 @@ impl Search<'_> {
 }
 
 fn complain(node: &Node, Placeholder { written, meant }: &Placeholder<'_>, report: &Report) {
-    let error = node.invalid(format!("`{written}` is not filled in here; write `${{{{ {meant} }}}}`"));
-    report.add(error.help(format!("to send those very characters, write `${{{{ '{written}' }}}}`")));
+    let error = node.invalid(format!(
+        "`{written}` is not filled in here; write `${{{{ {meant} }}}}`"
+    ));
+    report.add(error.help(format!(
+        "to send those very characters, write `${{{{ '{written}' }}}}`"
+    )));
 }
 
 fn texts(node: &Node) -> Vec<&Node> {
@@ -226,9 +329,13 @@ fn texts(node: &Node) -> Vec<&Node> {
 }
 
 fn declared(input: Option<&Schema>) -> Vec<&str> {
-    let Some(schema) = input else { return Vec::new() };
+    let Some(schema) = input else {
+        return Vec::new();
+    };
     let root = schema.root();
-    root.declared().chain(root.target().iter().flat_map(|target| target.declared())).collect()
+    root.declared()
+        .chain(root.target().iter().flat_map(|target| target.declared()))
+        .collect()
 }
 
 /// Returns the start of a text from `open` to `close`, and what stands between them.
@@ -242,14 +349,21 @@ fn is_upper_case(name: &str) -> bool {
 }
 
 fn is_credential(name: &str) -> bool {
-    CREDENTIAL_WORDS.iter().any(|word| name.to_ascii_lowercase().ends_with(word))
+    CREDENTIAL_WORDS
+        .iter()
+        .any(|word| name.to_ascii_lowercase().ends_with(word))
 }
 
 fn is_of_binding(expression: &str) -> bool {
-    ["args.", "secrets.", "vars."].iter().any(|root| expression.starts_with(root))
+    ["args.", "secrets.", "vars."]
+        .iter()
+        .any(|root| expression.starts_with(root))
 }
 
 fn leading_name(text: &str) -> Option<&str> {
-    let name = text.split(|character: char| !character.is_ascii_alphanumeric() && character != '_').next()?;
-    name.starts_with(|first: char| !first.is_ascii_digit()).then_some(name)
+    let name = text
+        .split(|character: char| !character.is_ascii_alphanumeric() && character != '_')
+        .next()?;
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        .then_some(name)
 }

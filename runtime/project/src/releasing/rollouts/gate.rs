@@ -5,8 +5,8 @@ use stipule_engine::rollout::{Conditions, Rollout, RolloutRouting, rollback_of};
 
 use crate::skills::Registry;
 
-/// What a change to a skill's rollouts depends on. It is checked early for a quick answer, and again in the store's
-/// transaction.
+/// What a change to a skill's rollouts depends on. It is checked early for a quick answer, and
+/// again in the store's transaction.
 pub(super) struct Gate {
     pub skill: SkillId,
     conditions: Conditions,
@@ -16,20 +16,39 @@ pub(super) struct Gate {
 
 impl Gate {
     pub(super) fn for_order(skill: &SkillId, conditions: Conditions) -> Self {
-        Self { skill: skill.clone(), conditions, versions: Vec::new() }
+        Self {
+            skill: skill.clone(),
+            conditions,
+            versions: Vec::new(),
+        }
     }
 
-    pub(super) fn for_traffic(course: &RolloutRouting, conditions: Conditions, registry: &Registry) -> Self {
+    pub(super) fn for_traffic(
+        course: &RolloutRouting,
+        conditions: Conditions,
+        registry: &Registry,
+    ) -> Self {
         let candidate = &course.versions[1];
         let mut versions = vec![candidate.clone()];
 
         // A rollout that is under way has been let through with its content already.
         if course.number == 0
-            && let Some(published) = registry.releases(&course.skill).find(|it| it.release.version == *candidate)
+            && let Some(published) = registry
+                .releases(&course.skill)
+                .find(|it| it.release.version == *candidate)
         {
-            versions.extend(registry.versions_with(&course.skill, &published.release.digest).into_iter().cloned());
+            versions.extend(
+                registry
+                    .versions_with(&course.skill, &published.release.digest)
+                    .into_iter()
+                    .cloned(),
+            );
         }
-        Self { skill: course.skill.clone(), conditions, versions }
+        Self {
+            skill: course.skill.clone(),
+            conditions,
+            versions,
+        }
     }
 
     pub(super) fn check(&self, rollouts: &[Rollout]) -> Result<(), String> {
@@ -40,7 +59,11 @@ impl Gate {
             return Ok(());
         }
 
-        let Some(rollback) = self.versions.iter().find_map(|version| rollback_of(&courses, version)) else {
+        let Some(rollback) = self
+            .versions
+            .iter()
+            .find_map(|version| rollback_of(&courses, version))
+        else {
             return Ok(());
         };
         let candidate = &self.versions[0];
@@ -48,13 +71,17 @@ impl Gate {
         let mut refusal = if candidate == rolled_back {
             format!("`{skill}@{candidate}` has been rolled back")
         } else {
-            format!("`{skill}@{candidate}` has the same content as {rolled_back}, which has been rolled back")
+            format!(
+                "`{skill}@{candidate}` has the same content as {rolled_back}, which has been rolled back"
+            )
         };
         if let Some(rollout) = rollouts.iter().find(|it| it.number == rollback.number)
             && let Some(change) = rollout.history.last()
         {
             refusal += &format!(" by {} ({})", change.by, change.reason);
         }
-        Err(format!("{refusal}; it gets traffic again only with `--force`"))
+        Err(format!(
+            "{refusal}; it gets traffic again only with `--force`"
+        ))
     }
 }

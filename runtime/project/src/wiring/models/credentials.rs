@@ -17,20 +17,28 @@ use crate::{Error, Result};
 
 /// Returns nothing for a model that takes no key from a variable.
 pub(super) fn key_in_environment(name: &str, model: &ModelConfig) -> Result<Option<Key>> {
-    let Some(first) = model.key_variables.first() else { return Ok(None) };
+    let Some(first) = model.key_variables.first() else {
+        return Ok(None);
+    };
 
     for variable in &model.key_variables {
         if let Some(value) = from_environment(variable) {
-            return Ok(Some(Key::Variable { name: variable.clone(), value: value.into() }));
+            return Ok(Some(Key::Variable {
+                name: variable.clone(),
+                value: value.into(),
+            }));
         }
     }
 
     let variables = suggest::listed(&model.key_variables).replace(" and ", " or ");
-    let message = format!("the model `{name}` needs its key in the environment variable {variables}, which is not set");
+    let message = format!(
+        "the model `{name}` needs its key in the environment variable {variables}, which is not set"
+    );
     Err(Error::usage(message).help(format!("export {first}=…")))
 }
 
-/// Returns the `vars` and `secrets` that the model's expressions see, and adds those secrets to its redactor.
+/// Returns the `vars` and `secrets` that the model's expressions see, and adds those secrets to its
+/// redactor.
 pub(super) fn scope(model: &ModelConfig, config: &Config, redactor: &Redactor) -> Value {
     let mut secrets = Map::new();
     for (name, _) in members(&model.written, "secrets") {
@@ -43,7 +51,11 @@ pub(super) fn scope(model: &ModelConfig, config: &Config, redactor: &Redactor) -
     json!({"vars": config.settings.vars["vars"], "secrets": secrets})
 }
 
-pub(super) fn secret_headers(name: &str, model: &ModelConfig, scope: &Value) -> Result<Vec<(String, String)>> {
+pub(super) fn secret_headers(
+    name: &str,
+    model: &ModelConfig,
+    scope: &Value,
+) -> Result<Vec<(String, String)>> {
     let mut headers = Vec::new();
     for (header, expression) in &model.secret_headers {
         headers.push((header.clone(), spell(name, expression, scope)?));
@@ -57,23 +69,35 @@ pub(super) fn key_command(
     scope: &Value,
     timeout: Option<Duration>,
 ) -> Result<Option<Key>> {
-    let Some(command) = &model.key_command else { return Ok(None) };
+    let Some(command) = &model.key_command else {
+        return Ok(None);
+    };
 
     let mut words = command.words.iter().map(|word| spell(name, word, scope));
     let program = words.next().transpose()?.unwrap_or_default();
     let arguments = words.collect::<Result<_>>()?;
-    Ok(Some(Key::Command(KeyCommand::new(program, arguments, command.folder.clone(), timeout))))
+    Ok(Some(Key::Command(KeyCommand::new(
+        program,
+        arguments,
+        command.folder.clone(),
+        timeout,
+    ))))
 }
 
 fn spell(name: &str, expression: &Expression, scope: &Value) -> Result<String> {
     // The evaluator's own words may quote a secret.
-    let failed =
-        |_| Error::usage(format!("the model `{name}` cannot evaluate the expression at {}", expression.span()));
+    let failed = |_| {
+        Error::usage(format!(
+            "the model `{name}` cannot evaluate the expression at {}",
+            expression.span()
+        ))
+    };
     let value = expression.evaluate(scope).map_err(failed)?;
     Ok(json::to_text(&value).into_owned())
 }
 
-/// Tells a run's capabilities of the keys that a model's program has printed, since a tool could come by them too.
+/// Tells a run's capabilities of the keys that a model's program has printed, since a tool could
+/// come by them too.
 pub(super) struct KeySharing {
     gateway: Arc<dyn Gateway>,
     of_model: Redactor,
@@ -81,9 +105,17 @@ pub(super) struct KeySharing {
 }
 
 impl KeySharing {
-    pub(super) fn new(gateway: Arc<dyn Gateway>, of_model: &Redactor, of_capabilities: &Redactor) -> Self {
+    pub(super) fn new(
+        gateway: Arc<dyn Gateway>,
+        of_model: &Redactor,
+        of_capabilities: &Redactor,
+    ) -> Self {
         of_capabilities.add_distinctive(of_model);
-        Self { gateway, of_model: of_model.clone(), of_capabilities: of_capabilities.clone() }
+        Self {
+            gateway,
+            of_model: of_model.clone(),
+            of_capabilities: of_capabilities.clone(),
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Making the embedded model's gateway, with the variables and files that Hugging Face's own tools use.
+//! Making the embedded model's gateway, with the variables and files that Hugging Face's own tools
+//! use.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,27 +25,51 @@ impl Project {
         let weights = if folder.is_dir() {
             Weights::Folder(folder.canonicalize().unwrap_or(folder))
         } else if name.starts_with(['.', '/', '~']) || name.matches('/').count() != 1 {
-            return Err(Error::usage(format!("there is no model folder `{}`", folder.display()))
-                .help("`model` is a folder, or a Hugging Face repository such as `owner/name`"));
+            return Err(
+                Error::usage(format!("there is no model folder `{}`", folder.display()))
+                    .help("`model` is a folder, or a Hugging Face repository such as `owner/name`"),
+            );
         } else {
-            Weights::Repository { name: name.to_owned(), hub: self.hub(model, key, redactor)? }
+            Weights::Repository {
+                name: name.to_owned(),
+                hub: self.hub(model, key, redactor)?,
+            }
         };
 
-        let sampling = Sampling { max_tokens: model.max_tokens, temperature: model.temperature };
-        Ok(Arc::new(Embedded::new(weights, sampling, Arc::clone(&self.observer))))
+        let sampling = Sampling {
+            max_tokens: model.max_tokens,
+            temperature: model.temperature,
+        };
+        Ok(Arc::new(Embedded::new(
+            weights,
+            sampling,
+            Arc::clone(&self.observer),
+        )))
     }
 
     fn hub(&self, model: &EmbeddedConfig, key: Option<Key>, redactor: &Redactor) -> Result<Hub> {
-        let endpoint = model.hub.as_ref().map(ToString::to_string).or_else(|| from_environment("HF_ENDPOINT"));
-        let Some(cache) = from_environment("STIPULE_CACHE").map(PathBuf::from).or_else(default_cache) else {
-            return Err(Error::usage("there is no folder to keep the model in").help("set `STIPULE_CACHE`"));
+        let endpoint = model
+            .hub
+            .as_ref()
+            .map(ToString::to_string)
+            .or_else(|| from_environment("HF_ENDPOINT"));
+        let Some(cache) = from_environment("STIPULE_CACHE")
+            .map(PathBuf::from)
+            .or_else(default_cache)
+        else {
+            return Err(
+                Error::usage("there is no folder to keep the model in").help("set `STIPULE_CACHE`")
+            );
         };
 
         let token = match key {
             Some(Key::Variable { value, .. }) => Some(value),
-            // A project's file may name any address, and the user's token is meant for the user's own hub.
+            // A project's file may name any address, and the user's token is meant for the user's
+            // own hub.
             _ if model.hub.is_some() => None,
-            _ => users_token().inspect(|token| redactor.add_key(token)).map(SecretString::from),
+            _ => users_token()
+                .inspect(|token| redactor.add_key(token))
+                .map(SecretString::from),
         };
 
         Ok(Hub {
@@ -61,7 +86,9 @@ impl Project {
 
 /// Returns the token in the environment, or else the one that `hf auth login` has saved.
 fn users_token() -> Option<String> {
-    if let Some(token) = from_environment("HF_TOKEN").or_else(|| from_environment("HUGGING_FACE_HUB_TOKEN")) {
+    if let Some(token) =
+        from_environment("HF_TOKEN").or_else(|| from_environment("HUGGING_FACE_HUB_TOKEN"))
+    {
         return Some(token);
     }
     if is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
@@ -71,7 +98,11 @@ fn users_token() -> Option<String> {
     let path = path_in("HF_TOKEN_PATH").or_else(|| Some(hub_home()?.join("token")))?;
     let saved = std::fs::read_to_string(path).ok()?;
     let token = saved.trim();
-    if token.is_empty() { None } else { Some(token.to_owned()) }
+    if token.is_empty() {
+        None
+    } else {
+        Some(token.to_owned())
+    }
 }
 
 /// Hugging Face uses `~/.cache` on every system.
@@ -80,7 +111,8 @@ fn hub_home() -> Option<PathBuf> {
         return Some(home);
     }
 
-    let caches = path_in("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
+    let caches =
+        path_in("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
     Some(caches.join("huggingface"))
 }
 
@@ -96,5 +128,6 @@ fn expand_home(path: &str) -> PathBuf {
 }
 
 fn is_on(variable: &str) -> bool {
-    from_environment(variable).is_some_and(|value| matches!(value.to_uppercase().as_str(), "1" | "ON" | "YES" | "TRUE"))
+    from_environment(variable)
+        .is_some_and(|value| matches!(value.to_uppercase().as_str(), "1" | "ON" | "YES" | "TRUE"))
 }
