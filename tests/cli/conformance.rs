@@ -1,14 +1,31 @@
-//! One suite for every capability adapter. Its one argument asks it to behave, or to misbehave in
-//! some way.
+//! One suite that every capability adapter passes.
+//!
+//! Each adapter is bound to a tool with one argument, `path`, which says how the tool behaves:
+//!
+//! | `path` | The tool |
+//! |---|---|
+//! | `answer` | returns a valid result |
+//! | `leak` | returns its secret |
+//! | `refuse` | fails without acting, and quotes its secret |
+//! | `misshape` | returns a result that does not fit the schema |
+//! | `garble` | returns something that is not JSON |
+//! | `flood` | returns more than the limit |
+//! | `vanish` | dies |
+//! | `hang` | never returns |
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
-use crate::support::{Outcome, Project, Server, finish, never};
+use crate::support::{Outcome, Project, Server, TEXT_SCHEMA, assert_contains, never, string};
 
 const SECRET: &str = "s3cret-token";
-const TOO_MUCH: usize = 17 << 20;
+/// The expression through which settings refer to [`SECRET`].
+const SECRET_REFERENCE: &str = "${{ secrets.TOKEN }}";
+/// A size in bytes that is above the limit for a result.
+const OVERSIZED: usize = 17 << 20;
 
+/// The tool as a command.
 const COMMAND: &str = r#"
 case "$(cat)" in
   *answer*) echo '{"text": "fine"}' ;;
@@ -22,15 +39,20 @@ case "$(cat)" in
 esac
 "#;
 
-/// Speaks the protocol that starts with `initialize`, and lists its tool on a second page.
+/// The tool as an MCP server over stdio.
+///
+/// It speaks the protocol that starts with `initialize`, and lists its tool on a second page.
 const MCP_SERVER: &str = r#"
+send() { echo "{\"jsonrpc\": \"2.0\", \"id\": $id, \"$1\": $2}"; }
+reply() { send result "$1"; }
+text() { reply "{\"content\": [{\"type\": \"text\", \"text\": \"$1\"}], \"isError\": $2}"; }
+about='"capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}'
+
 while read -r line; do
   id=$(printf %s "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
-  reply() { echo "{\"jsonrpc\": \"2.0\", \"id\": $id, \"result\": $1}"; }
-  text() { reply "{\"content\": [{\"type\": \"text\", \"text\": \"$1\"}], \"isError\": $2}"; }
   case "$line" in
     *notifications/*) ;;
-    *'"initialize"'*) reply '{"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}' ;;
+    *'"initialize"'*) reply "{\"protocolVersion\": \"2025-06-18\", $about}" ;;
     *tools/list*cursor*) reply '{"tools": [{"name": "act", "inputSchema": {"type": "object"}}]}' ;;
     *tools/list*) reply '{"tools": [], "nextCursor": "2"}' ;;
     *answer*) text fine false ;;
@@ -41,228 +63,240 @@ while read -r line; do
     *flood*) yes | tr -d '\n' ;;
     *vanish*) exit ;;
     *hang*) sleep 3600 ;;
-    *) echo "{\"jsonrpc\": \"2.0\", \"id\": $id, \"error\": {\"code\": -32601, \"message\": \"unknown\"}}" ;;
+    *) send error '{"code": -32601, "message": "unknown"}' ;;
   esac
 done
 "#;
 
-fn web_service(request: &Value) -> ResponseTemplate {
-    let gives = |text: Value| ResponseTemplate::new(200).set_body_json(json!({"text": text}));
-    match request["path"].as_str().unwrap() {
-        "answer" => gives("fine".into()),
-        "leak" => gives(SECRET.into()),
+/// The binding of the tool of the MCP server `s`.
+const MCP_BINDING: &str = "mcp: {server: s, tool: act}, not_applied: {tool_errors: true}";
+
+/// The tool as a web service.
+fn web_service(arguments: &Value) -> ResponseTemplate {
+    let returns = |text: Value| ResponseTemplate::new(200).set_body_json(json!({"text": text}));
+    match string(&arguments["path"]) {
+        "answer" => returns("fine".into()),
+        "leak" => returns(SECRET.into()),
         "refuse" => ResponseTemplate::new(422).set_body_string(format!("no, {SECRET}")),
-        "misshape" => gives(7.into()),
+        "misshape" => returns(7.into()),
         "garble" => ResponseTemplate::new(200).set_body_raw("<html>", "application/json"),
-        "flood" => gives("y".repeat(TOO_MUCH).into()),
+        "flood" => returns("y".repeat(OVERSIZED).into()),
         "vanish" => ResponseTemplate::new(502),
         _ => never(),
     }
 }
 
+/// The tool, named `act`, as an MCP server over HTTP.
 pub(crate) fn mcp_service(request: &Value) -> ResponseTemplate {
-    let answer = |key: &str, value: Value| {
-        ResponseTemplate::new(200)
-            .set_body_json(json!({"jsonrpc": "2.0", "id": request["id"], key: value}))
+    let Some(method) = request["method"].as_str() else {
+        return ResponseTemplate::new(405);
     };
-    let text = |text: &str, failed: bool| json!({"content": [{"type": "text", "text": text}], "isError": failed});
-    let (params, about) = (&request["params"], json!({"name": "s", "version": "1"}));
-    let result = match (
-        request["method"].as_str().unwrap_or_default(),
-        params["arguments"]["path"].as_str(),
-    ) {
-        ("initialize", _) => {
-            json!({"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": about})
-        }
-        ("notifications/initialized", _) => return ResponseTemplate::new(202),
-        ("", _) => return ResponseTemplate::new(405),
-        ("tools/list", _) if params["cursor"].is_null() => json!({"tools": [], "nextCursor": "2"}),
-        ("tools/list", _) => json!({"tools": [{"name": "act", "inputSchema": {"type": "object"}}]}),
-        (_, Some("answer")) => text("fine", false),
-        (_, Some("leak")) => text(SECRET, false),
-        (_, Some("refuse")) => text(&format!("no, {SECRET}"), true),
-        (_, Some("misshape")) => json!({"content": [], "structuredContent": {"text": 7}}),
-        (_, Some(_)) => return web_service(&params["arguments"]),
-        _ => return answer("error", json!({"code": -32601, "message": "unknown"})),
+    let is_first_page = request["params"]["cursor"].is_null();
+
+    let result = match method {
+        "initialize" => json!({
+            "protocolVersion": "2025-06-18",
+            "capabilities": {},
+            "serverInfo": {"name": "s", "version": "1"},
+        }),
+        "notifications/initialized" => return ResponseTemplate::new(202),
+        "tools/list" if is_first_page => json!({"tools": [], "nextCursor": "2"}),
+        "tools/list" => json!({"tools": [{"name": "act", "inputSchema": {"type": "object"}}]}),
+        _ => return call_mcp_tool(request),
     };
-    answer("result", result)
+    rpc_response(request, "result", result)
 }
 
-/// A project whose workflow makes one call to a capability with this binding.
-fn bound(risk: &str, binding: &str, more: &str) -> Project {
-    let project = Project::with(
-        "steps:\n  act: {call: thing, with: {path: '${{ input.mode }}'}}\n\
-         output: ${{ steps.act.output }}",
-    );
-    let schema = crate::support::TEXT_SCHEMA;
-    project.configure(&format!(
-        "policy: [{{allow: thing}}]\ncapabilities:\n  \
-         thing: {{risk: {risk}, timeout: 3s, output_schema: {schema}, {binding}}}\n{more}"
-    ));
+fn call_mcp_tool(request: &Value) -> ResponseTemplate {
+    let arguments = &request["params"]["arguments"];
+    let Some(behaviour) = arguments["path"].as_str() else {
+        let error = json!({"code": -32601, "message": "unknown"});
+        return rpc_response(request, "error", error);
+    };
+
+    let content = |text: &str| json!([{"type": "text", "text": text}]);
+    let result = match behaviour {
+        "answer" => json!({"content": content("fine"), "isError": false}),
+        "leak" => json!({"content": content(SECRET), "isError": false}),
+        "refuse" => json!({"content": content(&format!("no, {SECRET}")), "isError": true}),
+        "misshape" => json!({"content": [], "structuredContent": {"text": 7}}),
+        _ => return web_service(arguments),
+    };
+    rpc_response(request, "result", result)
+}
+
+fn rpc_response(request: &Value, key: &str, value: Value) -> ResponseTemplate {
+    let response = json!({"jsonrpc": "2.0", "id": request["id"], key: value});
+    ResponseTemplate::new(200).set_body_json(response)
+}
+
+/// Creates a project whose workflow makes one call to a capability with this binding.
+fn project_with_binding(risk: &str, binding: &str, extra_settings: &str) -> Project {
+    let project = Project::with(indoc! {"
+        steps:
+          act:
+            call: thing
+            with:
+              path: ${{ input.behaviour }}
+        output: ${{ steps.act.output }}
+    "});
+    project.configure(&formatdoc! {"
+        policy:
+          - allow: thing
+        capabilities:
+          thing: {{risk: {risk}, timeout: 3s, output_schema: {TEXT_SCHEMA}, {binding}}}
+        {extra_settings}
+    "});
+    project.write("command.sh", COMMAND);
+    project.write("server.sh", MCP_SERVER);
     project
 }
 
-fn ask(project: &Project, mode: &str) -> Outcome {
-    let outcome = finish(
-        project
-            .command(&format!("run flow --json --set mode={mode}"))
-            .env("TOKEN", SECRET),
-        "",
-    );
-    let everything = [&outcome.out, &outcome.err, &project.cli("why --json").out]
-        .map(String::as_str)
-        .concat();
-    assert!(!everything.contains(SECRET), "{mode}: {everything}");
-    outcome
+/// Calls the tool, and asserts that the secret is neither printed nor recorded.
+#[track_caller]
+fn call_tool(project: &Project, behaviour: &str) -> Outcome {
+    let command = format!("run flow --json --set behaviour={behaviour}");
+    let outcome = project.cli_with_env(&command, &[("TOKEN", SECRET)]);
+
+    project.cli("why --json").omits(SECRET);
+    outcome.omits(SECRET)
 }
 
-fn reads_conform(project: &Project) {
-    assert_eq!(
-        ask(project, "answer").exits(0).json()["output"],
-        json!({"text": "fine"})
-    );
-    assert_eq!(
-        ask(project, "leak").exits(0).json()["output"],
-        json!({"text": "[redacted]"})
-    );
-    for mode in ["refuse", "flood"] {
-        let error = &ask(project, mode).exits(1).json()["steps"]["act"]["error"];
-        assert!(error.to_string().contains("thing"), "{mode}: {error}");
+fn assert_reads_conform(project: &Project) {
+    let answered = call_tool(project, "answer").exits(0).json();
+    assert_eq!(answered["output"], json!({"text": "fine"}));
+
+    let leaked = call_tool(project, "leak").exits(0).json();
+    assert_eq!(leaked["output"], json!({"text": "[redacted]"}));
+
+    for behaviour in ["refuse", "flood"] {
+        let run = call_tool(project, behaviour).exits(1).json();
+        assert_contains(&run["steps"]["act"]["error"].to_string(), "thing");
     }
 }
 
-/// The binding says that the failure which `refuse` asks for has no effect.
-fn conforms(binding: &str, more: &str) {
-    let [reader, writer] = ["read_only", "write"].map(|risk| bound(risk, binding, more));
-    for project in [&reader, &writer] {
-        project.write("command.sh", COMMAND);
-        project.write("server.sh", MCP_SERVER);
+fn assert_writes_conform(project: &Project) {
+    call_tool(project, "refuse")
+        .exits(1)
+        .tells("no, [redacted]");
+
+    for behaviour in ["misshape", "garble", "flood", "vanish", "hang"] {
+        let outcome = call_tool(project, behaviour).exits(3);
+        assert_contains(&outcome.out, "in_doubt");
     }
-    reads_conform(&reader);
-    ask(&writer, "refuse").exits(1).tells("no, [redacted]");
-    for mode in ["misshape", "garble", "flood", "vanish", "hang"] {
-        let outcome = ask(&writer, mode);
-        assert!(
-            outcome.code == 3 && outcome.out.contains("in_doubt"),
-            "{mode}: {}{}",
-            outcome.out,
-            outcome.err
-        );
-    }
+}
+
+/// Runs the whole suite. The binding must declare that the failure of `refuse` has no effect.
+fn assert_conforms(binding: &str, extra_settings: &str) {
+    assert_reads_conform(&project_with_binding("read_only", binding, extra_settings));
+    assert_writes_conform(&project_with_binding("write", binding, extra_settings));
 }
 
 #[test]
 fn command_conforms() {
-    conforms(
-        "command: [sh, command.sh], env: {TOKEN: '${{ secrets.TOKEN }}'}, not_applied: {exit_codes: [1]}",
-        "",
-    );
+    let binding = "command: [sh, command.sh], \
+                   env: {TOKEN: '${{ secrets.TOKEN }}'}, \
+                   not_applied: {exit_codes: [1]}";
+
+    assert_conforms(binding, "");
 }
 
 #[test]
 fn http_conforms() {
     let service = Server::start(web_service);
+    let url = service.url();
     let headers = "{Authorization: '${{ secrets.TOKEN }}'}";
-    conforms(
-        &format!(
-            "http: {{method: POST, url: '{}', headers: {headers}}}",
-            service.url()
-        ),
-        "",
-    );
+    let binding = format!("http: {{method: POST, url: '{url}', headers: {headers}}}");
+
+    assert_conforms(&binding, "");
 }
 
 #[test]
 fn a_secret_in_a_url_arrives_whole_and_does_not_come_back() {
     let service = Server::echoing_addresses();
-    let url = format!(
-        "{}/at/${{{{ secrets.TOKEN }}}}?key=${{{{ secrets.TOKEN }}}}",
-        service.url()
-    );
-    let project = bound("read_only", &format!("http: {{url: '{url}'}}"), "");
+    let origin = service.url();
+    let binding = format!("http: {{url: '{origin}/at/{SECRET_REFERENCE}?key={SECRET_REFERENCE}'}}");
+    let project = project_with_binding("read_only", &binding, "");
+
     for secret in ["ZQX/a b", "ZQX@s{w", "ZQX'b/c", "ZQXa#b", "ZQX+a&b=c?"] {
-        let outcome = finish(
-            project
-                .command("run flow --set mode=x")
-                .env("TOKEN", secret),
-            "",
-        )
-        .exits(0);
-        assert_eq!(
-            outcome.json(),
-            json!({"text": "/at/[redacted]?key=[redacted]"}),
-            "{secret}"
-        );
+        let outcome = project.cli_with_env("run flow --set behaviour=x", &[("TOKEN", secret)]);
+
+        let expected = json!({"text": "/at/[redacted]?key=[redacted]"});
+        assert_eq!(outcome.exits(0).json(), expected, "{secret}");
     }
 }
 
 #[test]
 fn mcp_over_stdio_conforms() {
-    let servers =
-        "mcp_servers: {s: {command: [sh, server.sh], env: {TOKEN: '${{ secrets.TOKEN }}'}}}";
-    conforms(
-        "mcp: {server: s, tool: act}, not_applied: {tool_errors: true}",
-        servers,
-    );
+    let servers = indoc! {"
+        mcp_servers:
+          s:
+            command: [sh, server.sh]
+            env:
+              TOKEN: ${{ secrets.TOKEN }}
+    "};
+
+    assert_conforms(MCP_BINDING, servers);
 }
 
 #[test]
 fn mcp_over_http_conforms() {
-    let (service, headers) = (
-        Server::start(mcp_service),
-        "{Authorization: '${{ secrets.TOKEN }}'}",
-    );
-    let servers = format!(
-        "mcp_servers: {{s: {{url: '{}', headers: {headers}}}}}",
-        service.url()
-    );
-    conforms(
-        "mcp: {server: s, tool: act}, not_applied: {tool_errors: true}",
-        &servers,
-    );
+    let service = Server::start(mcp_service);
+    let url = service.url();
+    let servers = formatdoc! {"
+        mcp_servers:
+          s:
+            url: {url}
+            headers:
+              Authorization: {SECRET_REFERENCE}
+    "};
+
+    assert_conforms(MCP_BINDING, &servers);
 }
 
 #[test]
 fn files_conform_and_stay_under_their_root() {
-    let holds_the_secret =
+    // The files adapter has no secrets, so another capability makes the token one.
+    let other_capability =
         "  other: {risk: read_only, command: [env], env: {TOKEN: '${{ secrets.TOKEN }}'}}";
-    let project = bound(
-        "read_only",
-        "files: {root: data, action: read}",
-        holds_the_secret,
-    );
+    let binding = "files: {root: data, action: read}";
+    let project = project_with_binding("read_only", binding, other_capability);
     project.write("data/answer", "fine");
     project.write("data/leak", SECRET);
-    project.write("data/flood", "y".repeat(TOO_MUCH));
+    project.write("data/flood", "y".repeat(OVERSIZED));
     project.write("outside", "private");
-    std::os::unix::fs::symlink("../outside", project.root().join("data/link")).unwrap();
-    reads_conform(&project);
-    for path in [
-        "../outside",
-        "link",
-        project.root().join("outside").to_str().unwrap(),
-    ] {
-        assert!(!ask(&project, path).exits(1).out.contains("private"));
+    project.link("data/link", "../outside");
+
+    assert_reads_conform(&project);
+
+    let absolute = project.root().join("outside");
+    for path in ["../outside", "link", absolute.to_str().unwrap()] {
+        call_tool(&project, path).exits(1).omits("private");
     }
 }
 
 #[test]
 #[ignore = "needs mcp-server-git on the PATH"]
 fn the_reference_git_server_answers() {
-    let project = Project::with(
-        "steps:\n  status: {call: git.status, with: {repo_path: .}}\noutput: ${{ steps.status.output }}",
-    );
-    project.configure(
-        "policy: [{allow: git.*}]\nmcp_servers: {git: {command: [mcp-server-git]}}\n\
-         capabilities: {git.status: {risk: read_only, mcp: {server: git, tool: git_status}}}",
-    );
-    assert!(
-        std::process::Command::new("git")
-            .args(["init", "-q"])
-            .arg(project.root())
-            .status()
-            .unwrap()
-            .success()
-    );
+    let project = Project::with(indoc! {"
+        steps:
+          status:
+            call: git.status
+            with: {repo_path: .}
+        output: ${{ steps.status.output }}
+    "});
+    project.configure(indoc! {"
+        policy:
+          - allow: git.*
+        mcp_servers:
+          git:
+            command: [mcp-server-git]
+        capabilities:
+          git.status:
+            risk: read_only
+            mcp: {server: git, tool: git_status}
+    "});
+    project.shell("git init -q").exits(0);
+
     project.cli("run flow").exits(0).tells("stipule.yaml");
 }

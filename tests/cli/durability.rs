@@ -1,23 +1,45 @@
-//! Crashes, other processes, and asking twice.
+//! Runs survive crashes and failures, and an idempotency key starts only one run.
 
-use std::process::Command;
-
+use indoc::indoc;
 use serde_json::json;
 use wiremock::ResponseTemplate;
 
-use crate::support::{Project, echo, echo_except, finish, never, says};
+use crate::support::{
+    BINARY, ECHO_HI, ECHO_INPUT, Project, array, batch_input, echo, echo_except, finish, mentions,
+    never, outputs_text, pluck, race, says,
+};
 
-const CHAIN: &str = "steps:
-  a: {skill: echo, with: {text: first}}
-  each: {skill: echo, needs: [a], for_each: [one, two, three], concurrency: 1, with: {text: '${{ item }}'}}
-output: ${{ steps.each.output | map(attribute='text') | list }}";
+/// Sends the model "first", "one", "two" and "three", one after another.
+const CHAIN: &str = indoc! {"
+    steps:
+      a:
+        skill: echo
+        with: {text: first}
+      each:
+        skill: echo
+        needs: [a]
+        for_each: [one, two, three]
+        concurrency: 1
+        with:
+          text: ${{ item }}
+    output: ${{ steps.each.output | map(attribute='text') | list }}
+"};
 
-fn counts(project: &Project) -> [usize; 4] {
-    ["first", "one", "two", "three"].map(|text| project.model.count(text))
+/// Returns the texts of [`CHAIN`] that the model has been sent, in order.
+fn texts_sent(project: &Project) -> Vec<&'static str> {
+    let mut sent = Vec::new();
+    for request in project.model.requests() {
+        for text in ["first", "one", "two", "three"] {
+            if mentions(&request, text) {
+                sent.push(text);
+            }
+        }
+    }
+    sent
 }
 
 #[test]
-fn a_killed_run_resumes_on_its_own_sources_and_repeats_only_what_was_under_way() {
+fn a_killed_run_resumes_from_its_stored_files_and_repeats_only_the_step_in_progress() {
     let project = Project::with(CHAIN);
     project.model.answer(echo_except("two", never()));
     let running = project.start_until("run flow", "two");
@@ -25,47 +47,45 @@ fn a_killed_run_resumes_on_its_own_sources_and_repeats_only_what_was_under_way()
         .cli("runs resume last")
         .exits(2)
         .tells("still running");
+
     drop(running);
-    let run = project.json("runs show");
-    assert_eq!(
-        [
-            &run["status"],
-            &run["steps"]["a"]["status"],
-            &run["steps"]["each"]["status"]
-        ],
-        ["interrupted", "succeeded", "interrupted"]
-    );
-    ["skills", "workflows"]
-        .iter()
-        .for_each(|folder| std::fs::remove_dir_all(project.root().join(folder)).unwrap());
+    let killed = project.json("runs show");
+    assert_eq!(killed["status"], "interrupted");
+    assert_eq!(killed["steps"]["a"]["status"], "succeeded");
+    assert_eq!(killed["steps"]["each"]["status"], "interrupted");
+
+    project.remove("skills");
+    project.remove("workflows");
     project.model.answer(echo);
-    assert_eq!(
-        project.json("runs resume last")["output"],
-        json!(["one", "two", "three"])
-    );
+    let resumed = project.json("runs resume last");
+    assert_eq!(resumed["output"], json!(["one", "two", "three"]));
+
     project.cli("runs resume last").exits(0);
-    assert_eq!(counts(&project), [1, 1, 2, 1]);
+    assert_eq!(
+        texts_sent(&project),
+        ["first", "one", "two", "two", "three"]
+    );
 }
 
 #[test]
-fn a_run_killed_during_a_repair_goes_on_from_its_last_turn() {
-    let project = Project::with("steps: {a: {skill: echo, with: {text: hi}}}");
+fn a_run_killed_during_a_repair_resumes_from_its_last_turn() {
+    let project = Project::with(ECHO_HI);
     project.model.answer(|request| {
-        if request.to_string().contains("invalid") {
-            never()
-        } else {
-            says("no")
-        }
+        let is_repair = mentions(request, "invalid");
+        if is_repair { never() } else { says("no") }
     });
     drop(project.start_until("run flow", "invalid"));
-    project.model.answer(|_| says(r#"{"text": "ok"}"#));
+
+    project.model.answer(|_| outputs_text("ok"));
     project.cli("runs resume last").exits(0);
+
     let requests = project.model.requests();
-    assert_eq!((requests.len(), &requests[2]), (3, &requests[1]));
+    assert_eq!(requests.len(), 3);
+    assert_eq!(requests[2], requests[1]);
 }
 
 #[test]
-fn a_failed_run_keeps_its_finished_steps_and_reads_endpoints_anew() {
+fn resuming_a_failed_run_keeps_its_finished_steps_and_reloads_endpoints() {
     let project = Project::with(CHAIN);
     project
         .model
@@ -75,66 +95,66 @@ fn a_failed_run_keeps_its_finished_steps_and_reads_endpoints_anew() {
         .exits(1)
         .tells("step `each[1]` failed")
         .tells("runs resume");
-    project.write(
-        "stipule.yaml",
-        "models: {default: {provider: openai_compatible, model: m, base_url: 'http://127.0.0.1:0', retries: 0}}",
-    );
+
+    let unreachable_model = indoc! {"
+        models:
+          default:
+            provider: openai_compatible
+            model: m
+            base_url: http://127.0.0.1:0
+            retries: 0
+    "};
+    project.write("stipule.yaml", unreachable_model);
     project
         .cli("runs resume last")
         .exits(1)
         .tells("cannot be reached");
+
     project.configure("");
     project.model.answer(echo);
     project.cli("runs resume last").exits(0);
-    assert_eq!(counts(&project), [1, 1, 2, 1]);
-    let attempts = project.json("why last each[1]")["decisions"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|d| d["status"].clone())
-        .collect::<Vec<_>>();
-    assert_eq!(attempts, ["failed", "failed", "succeeded"]);
+
+    assert_eq!(
+        texts_sent(&project),
+        ["first", "one", "two", "two", "three"]
+    );
+    let why = project.json("why last each[1]");
+    let statuses = pluck(array(&why["decisions"]), "/status");
+    assert_eq!(statuses, ["failed", "failed", "succeeded"]);
 }
 
 #[cfg(unix)]
 #[test]
-fn ctrl_c_interrupts_and_cancel_ends_a_run_with_or_without_a_driver() {
+fn ctrl_c_interrupts_a_run_and_cancel_ends_an_interrupted_or_a_running_one() {
     let project = Project::with(CHAIN);
     project.model.answer(|_| never());
-    let mut running = project.start_until("run flow", "first");
-    Command::new("kill")
-        .args(["-INT", &running.0.id().to_string()])
-        .status()
-        .unwrap();
-    assert_eq!(running.0.wait().unwrap().code(), Some(130));
+
+    let mut interrupted = project.start_until("run flow", "first");
+    interrupted.signal("INT");
+    assert_eq!(interrupted.exit_code(), 130);
     assert_eq!(project.json("runs list")[0]["status"], "interrupted");
     project
         .cli("runs cancel last")
         .exits(1)
         .tells("was cancelled");
+
     let mut running = project.start_until("run flow", "first");
     project.cli("runs cancel last").exits(1);
-    assert_eq!(running.0.wait().unwrap().code(), Some(1));
-    assert_eq!(
-        project
-            .json("runs list --status cancelled")
-            .as_array()
-            .unwrap()
-            .len(),
-        2
-    );
+    assert_eq!(running.exit_code(), 1);
+
+    assert_eq!(project.list("runs list --status cancelled").len(), 2);
 }
 
 #[test]
-fn processes_that_race_to_make_the_store_with_one_key_share_one_run() {
+fn processes_that_race_to_create_the_store_with_one_key_share_one_run() {
     let project = Project::with(CHAIN);
-    let ids: Vec<_> = std::thread::scope(|scope| {
-        let racers = [(); 6]
-            .map(|()| scope.spawn(|| project.json("run flow --idempotency-key k")["id"].clone()));
-        racers.map(|racer| racer.join().unwrap()).into()
-    });
-    assert!(ids.iter().all(|id| *id == ids[0]));
-    assert_eq!(counts(&project), [1; 4]);
+
+    let runs = race(6, || project.json("run flow --idempotency-key k"));
+
+    for run in &runs {
+        assert_eq!(run["id"], runs[0]["id"]);
+    }
+    assert_eq!(texts_sent(&project), ["first", "one", "two", "three"]);
     project
         .cli("run flow --idempotency-key k --set other=1")
         .exits(2)
@@ -142,77 +162,76 @@ fn processes_that_race_to_make_the_store_with_one_key_share_one_run() {
 }
 
 #[test]
-fn a_keyed_batch_knows_lines_by_content_and_retries_only_what_failed() {
-    let project = Project::with("steps: {a: {skill: echo, with: {text: '${{ input.text }}'}}}");
-    let batch = |texts: &[&str]| {
+fn a_batch_with_a_key_matches_lines_by_content_and_retries_only_what_failed() {
+    let project = Project::with(ECHO_INPUT);
+    let run_batch = |texts: &[&str]| {
         project.pipe(
-            &texts
-                .iter()
-                .map(|text| format!("{}\n", json!({"text": text})))
-                .collect::<String>(),
+            &batch_input(texts),
             "run flow --batch - --idempotency-key k",
         )
     };
+
     project
         .model
         .answer(echo_except("flaky", ResponseTemplate::new(503)));
-    let before = batch(&["same", "flaky", "same"]).exits(1).lines();
+    let before = run_batch(&["same", "flaky", "same"]).exits(1).lines();
     project.model.answer(echo);
-    let after = batch(&["added", "same", "same", "flaky"]).exits(0).lines();
-    assert_eq!(
-        [&after[1]["id"], &after[3]["id"], &after[2]["id"]],
-        [&before[0]["id"], &before[1]["id"], &before[2]["id"]]
-    );
-    assert_eq!(
-        ["same", "flaky", "added"].map(|text| project.model.count(text)),
-        [2, 2, 1]
-    );
+    let after = run_batch(&["added", "same", "same", "flaky"])
+        .exits(0)
+        .lines();
+
+    assert_eq!(after[1]["id"], before[0]["id"], "the first `same`");
+    assert_eq!(after[2]["id"], before[2]["id"], "the second `same`");
+    assert_eq!(after[3]["id"], before[1]["id"], "`flaky`");
+    assert_eq!(project.model.count("same"), 2);
+    assert_eq!(project.model.count("flaky"), 2);
+    assert_eq!(project.model.count("added"), 1);
 }
 
 #[cfg(unix)]
 #[test]
 fn a_failed_commit_stops_the_run_and_loses_nothing_that_was_committed() {
     let project = Project::with(CHAIN);
-    let huge = json!({"text": "x".repeat(2 << 20)}).to_string();
-    project.model.answer(echo_except("two", says(&huge)));
-    let mut limited = Command::new("sh");
-    limited
-        .args([
-            "-c",
-            "trap '' XFSZ; ulimit -f 1024; exec \"$0\" run flow",
-            env!("CARGO_BIN_EXE_stipule"),
-        ])
-        .current_dir(project.root());
-    let piped = std::process::Stdio::piped;
-    finish(limited.stdin(piped()).stdout(piped()).stderr(piped()), "")
-        .exits(1)
-        .tells("is interrupted");
-    assert_eq!(
-        (counts(&project), &project.json("runs show")["status"]),
-        ([1, 1, 1, 0], &json!("interrupted"))
-    );
+    let huge_reply = outputs_text(&"x".repeat(2 << 20));
+    project.model.answer(echo_except("two", huge_reply));
+
+    // The limit on the size of files makes the commit of the huge reply fail.
+    let script = "trap '' XFSZ; ulimit -f 1024; exec \"$0\" run flow";
+    let outcome = finish(project.program("sh").args(["-c", script, BINARY]), "");
+    outcome.exits(1).tells("is interrupted");
+    assert_eq!(texts_sent(&project), ["first", "one", "two"]);
+    assert_eq!(project.json("runs show")["status"], "interrupted");
+
     project.model.answer(echo);
     project.cli("runs resume last").exits(0);
-    assert_eq!(counts(&project), [1, 1, 2, 1]);
+    assert_eq!(
+        texts_sent(&project),
+        ["first", "one", "two", "two", "three"]
+    );
 }
 
 #[cfg(feature = "embedded")]
 #[test]
 fn a_failed_download_fails_its_step_and_keeps_the_others() {
-    let project =
-        Project::with("steps: {a: {value: 1}, b: {skill: echo, needs: [a], with: {text: hi}}}");
+    let project = Project::with(indoc! {"
+        steps:
+          a: {value: 1}
+          b:
+            skill: echo
+            needs: [a]
+            with: {text: hi}
+    "});
     project.model.answer(|_| ResponseTemplate::new(404));
     let mut command = project.command("run flow --model embedded --json");
-    let failed = finish(
-        command
-            .env("HF_ENDPOINT", project.model.url())
-            .env("STIPULE_CACHE", project.root().join("cache")),
-        "",
-    );
-    assert_eq!(
-        failed.exits(1).tells("cannot download the model").json()["steps"]["a"]["status"],
-        "succeeded"
-    );
+    command
+        .env("HF_ENDPOINT", project.model.url())
+        .env("STIPULE_CACHE", project.root().join("cache"));
+
+    let outcome = finish(&mut command, "")
+        .exits(1)
+        .tells("cannot download the model");
+    assert_eq!(outcome.json()["steps"]["a"]["status"], "succeeded");
+
     project.model.answer(echo);
     project.cli("runs resume last --model default").exits(0);
 }

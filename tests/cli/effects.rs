@@ -1,38 +1,47 @@
 //! Writes, approvals and policy, across processes and real kills.
 
-use std::fs;
+use std::thread;
+use std::time::Duration;
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
-use crate::support::{Project, Running, calls, eventually, finish, says};
+use crate::support::{Project, assert_contains, calls, eventually, last_message, says, string};
 
-/// Notes each call and its key in `sent`, and answers only once `slow` is gone.
-const PAY: &str = r#"
+/// The capability `pay`. It appends its key and arguments to the file `sent`, and returns only
+/// once the file `slow` is gone.
+const PAY_SCRIPT: &str = r#"
 echo "$STIPULE_IDEMPOTENCY_KEY $(cat)" >> sent
 while [ -e slow ]; do sleep 0.05; done
 sleep 0.02
 echo '{"paid": true}'
 "#;
-const ONE_PAYMENT: &str =
-    "steps:\n  pay: {call: pay, with: {amount: 5}}\noutput: ${{ steps.pay.output }}";
 
-fn paying(workflow: &str, options: &str, policy: &str) -> Project {
+const ONE_PAYMENT: &str = indoc! {"
+    steps:
+      pay:
+        call: pay
+        with: {amount: 5}
+    output: ${{ steps.pay.output }}
+"};
+
+fn project_with_payments(workflow: &str, policy: &str) -> Project {
     let project = Project::with(workflow);
-    project.write("pay.sh", PAY);
-    configure(&project, options, policy);
+    project.write("pay.sh", PAY_SCRIPT);
+    project.configure(&formatdoc! {"
+        policy: {policy}
+        capabilities:
+          pay:
+            risk: write
+            command: [sh, pay.sh]
+    "});
     project
 }
 
-fn configure(project: &Project, options: &str, policy: &str) {
-    let capability = format!("{{risk: write, command: [sh, pay.sh], {options}}}");
-    project.configure(&format!(
-        "capabilities:\n  pay: {capability}\npolicy: [{policy}]"
-    ));
-}
-
-fn sent(project: &Project) -> Vec<String> {
-    fs::read_to_string(project.root().join("sent"))
-        .unwrap_or_default()
+/// Returns the line that each call of `pay` has left.
+fn payments(project: &Project) -> Vec<String> {
+    project
+        .read_or_empty("sent")
         .lines()
         .map(str::to_owned)
         .collect()
@@ -40,225 +49,338 @@ fn sent(project: &Project) -> Vec<String> {
 
 fn kill_during_the_write(project: &Project) {
     project.write("slow", "");
-    let running = Running(project.command("run flow").spawn().unwrap());
-    eventually(|| sent(project).len() == 1);
+    let running = project.spawn("run flow");
+    eventually(|| payments(project).len() == 1);
     drop(running);
-    fs::remove_file(project.root().join("slow")).unwrap();
+    project.remove("slow");
 }
 
-/// The model makes this call, then gives what it was told as its text.
-fn use_tool(project: &Project, name: &'static str, arguments: &'static str) {
-    project.skill("risk: write\nrequired_capabilities: [pay]");
+/// Lets the skill use `pay`. The model makes this call, and then outputs the result as its text.
+fn script_tool_call(project: &Project, name: &'static str, arguments: &'static str) {
+    project.skill(indoc! {"
+        risk: write
+        required_capabilities: [pay]
+    "});
     project.model.answer(move |request| {
-        match request["messages"].as_array().unwrap().last().unwrap() {
-            last if last["role"] == "tool" => says(&json!({"text": last["content"]}).to_string()),
-            _ => calls(name, arguments),
+        let message = last_message(request);
+        if message["role"] == "tool" {
+            says(&json!({"text": message["content"]}).to_string())
+        } else {
+            calls(name, arguments)
         }
     });
 }
 
-#[test]
-fn a_killed_write_is_in_doubt_until_a_person_says() {
-    for (answer, code, sends) in [
-        (r#"--output {"paid":true}"#, 0, 1),
-        ("--retry", 0, 2),
-        ("--fail", 1, 1),
-    ] {
-        let project = paying(ONE_PAYMENT, "", "{allow: pay}");
-        kill_during_the_write(&project);
-        project
-            .cli("runs resume last")
-            .exits(3)
-            .tells("runs resolve");
-        project.cli("runs resume last").exits(3);
-        assert_eq!(sent(&project).len(), 1);
-        project
-            .cli(&format!("runs resolve last pay {answer}"))
-            .exits(code);
-        assert_eq!(sent(&project).len(), sends, "{answer}");
-    }
+/// Creates a project whose last run was killed during its write, and now waits to be resolved.
+fn project_with_write_in_doubt() -> Project {
+    let project = project_with_payments(ONE_PAYMENT, "[{allow: pay}]");
+    kill_during_the_write(&project);
+
+    project
+        .cli("runs resume last")
+        .exits(3)
+        .tells("runs resolve");
+    project.cli("runs resume last").exits(3);
+    assert_eq!(payments(&project).len(), 1);
+    project
 }
 
 #[test]
-fn a_killed_idempotent_write_goes_again_with_its_key() {
-    let project = paying(ONE_PAYMENT, "idempotent: true", "{allow: pay}");
+fn a_killed_write_is_in_doubt_until_a_person_gives_its_output() {
+    let project = project_with_write_in_doubt();
+
+    project
+        .cli(r#"runs resolve last pay --output {"paid":true}"#)
+        .exits(0);
+
+    assert_eq!(payments(&project).len(), 1);
+}
+
+#[test]
+fn a_killed_write_is_in_doubt_until_a_person_retries_it() {
+    let project = project_with_write_in_doubt();
+
+    project.cli("runs resolve last pay --retry").exits(0);
+
+    assert_eq!(payments(&project).len(), 2);
+}
+
+#[test]
+fn a_killed_write_is_in_doubt_until_a_person_fails_it() {
+    let project = project_with_write_in_doubt();
+
+    project.cli("runs resolve last pay --fail").exits(1);
+
+    assert_eq!(payments(&project).len(), 1);
+}
+
+#[test]
+fn a_killed_idempotent_write_is_sent_again_with_its_key() {
+    let project = project_with_payments(ONE_PAYMENT, "[{allow: pay}]");
+    project.edit(
+        "stipule.yaml",
+        "risk: write",
+        "risk: write\n    idempotent: true",
+    );
     kill_during_the_write(&project);
-    assert_eq!(
-        project.json("runs resume last")["output"],
-        json!({"paid": true})
-    );
-    let sent = sent(&project);
-    assert!(
-        sent.len() == 2 && sent[0] == sent[1] && !sent[0].starts_with(' '),
-        "{sent:?}"
-    );
+
+    let run = project.json("runs resume last");
+
+    assert_eq!(run["output"], json!({"paid": true}));
+    let payments = payments(&project);
+    assert_eq!(payments.len(), 2);
+    assert_eq!(payments[0], payments[1]);
+    assert!(!payments[0].starts_with(' '), "the key is empty");
+}
+
+/// Returns the command that a person would use next to bring this run to its end.
+fn next_command(run: &Value) -> String {
+    let wait = &run["waiting"][0];
+    if wait.is_null() {
+        return "runs resume last".to_owned();
+    }
+    match string(&wait["step"]) {
+        "gate" => "approve last".to_owned(),
+        step => format!(r#"runs resolve last {step} --output {{"paid":true}}"#),
+    }
+}
+
+/// A run that succeeded although its processes were killed.
+struct Survivor {
+    output: Value,
+    kills: usize,
+}
+
+/// Starts a run, and kills each command after a random time until the run has succeeded.
+fn run_with_random_kills(project: &Project, seed: u64) -> Survivor {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut command = "run flow".to_owned();
+    let mut kills = 0;
+
+    for round in 0..300 {
+        let mut running = project.spawn(&command);
+        if round == 0 {
+            eventually(|| !payments(project).is_empty());
+        }
+        // The time allowed grows, so that a slow machine gets through too.
+        thread::sleep(Duration::from_millis(random.u64(..40 + 20 * round)));
+        let is_still_running = running.0.try_wait().unwrap().is_none();
+        if is_still_running {
+            kills += 1;
+        }
+        drop(running);
+
+        let run = project.cli("runs show last --json").json();
+        if run["status"] == "succeeded" {
+            let output = run["output"].clone();
+            return Survivor { output, kills };
+        }
+        command = next_command(&run);
+    }
+    panic!("the run with seed {seed} did not succeed");
 }
 
 #[test]
 fn kills_at_any_moment_never_repeat_a_write() {
-    let project = paying(
-        "steps:
-  each: {call: pay, for_each: [1, 2, 3], with: {amount: '${{ item }}'}}
-  agent: {skill: echo, needs: [each], with: {text: go}}
-  gate: {approval: Go on, needs: [agent]}
-  child: {workflow: inner, needs: [gate]}
-output: ['${{ steps.each.output }}', '${{ steps.agent.output }}', '${{ steps.child.output }}']",
-        "",
-        "{allow: pay}",
-    );
-    project.write("workflows/inner.yaml", ONE_PAYMENT);
-    use_tool(&project, "pay", r#"{"amount": 4}"#);
-    let next_command = |run: &Value| match &run["waiting"][0] {
-        Value::Null => "runs resume last".to_owned(),
-        waiting if waiting["step"] == "gate" => "approve last".to_owned(),
-        waiting => format!(
-            r#"runs resolve last {} --output {{"paid":true}}"#,
-            waiting["step"].as_str().unwrap()
-        ),
-    };
+    // The loop pays 1, 2 and 3, the agent pays 4, and the child workflow pays 5.
+    let workflow = indoc! {"
+        steps:
+          each:
+            call: pay
+            for_each: [1, 2, 3]
+            with:
+              amount: ${{ item }}
+          agent:
+            skill: echo
+            needs: [each]
+            with: {text: go}
+          gate:
+            approval: Go on
+            needs: [agent]
+          child:
+            workflow: inner
+            needs: [gate]
+        output:
+          - ${{ steps.each.output }}
+          - ${{ steps.agent.output }}
+          - ${{ steps.child.output }}
+    "};
+    let project = project_with_payments(workflow, "[{allow: pay}]");
+    project.workflow("inner", ONE_PAYMENT);
+    script_tool_call(&project, "pay", r#"{"amount": 4}"#);
     project.cli("run flow").exits(3);
-    let uninterrupted = project.json("approve last")["output"].clone();
+    let uninterrupted = project.json("approve last");
+
     let mut kills = 0;
     for seed in 0..8 {
-        let (mut random, mut command) = (fastrand::Rng::with_seed(seed), "run flow".to_owned());
         project.write("sent", "");
-        let output = (0..300).find_map(|round| {
-            let mut running = Running(project.command(&command).spawn().unwrap());
-            if round == 0 {
-                eventually(|| !sent(&project).is_empty());
-            }
-            // The time allowed grows, so that a slow machine gets through too.
-            std::thread::sleep(std::time::Duration::from_millis(
-                random.u64(..40 + 20 * round),
-            ));
-            kills += usize::from(running.0.try_wait().unwrap().is_none());
-            drop(running);
-            let run = project.cli("runs show last --json").json();
-            command = next_command(&run);
-            (run["status"] == "succeeded").then(|| run["output"].clone())
-        });
-        assert_eq!(output.as_ref(), Some(&uninterrupted), "seed {seed}");
+
+        let survivor = run_with_random_kills(&project, seed);
+
+        assert_eq!(survivor.output, uninterrupted["output"], "seed {seed}");
+        let payments = payments(&project);
         for amount in 1..=5 {
-            let times = sent(&project)
+            let ending = format!(":{amount}}}");
+            let times_paid = payments
                 .iter()
-                .filter(|line| line.ends_with(&format!(":{amount}}}")))
+                .filter(|line| line.ends_with(&ending))
                 .count();
-            assert!(times <= 1, "seed {seed}: {:?}", sent(&project));
+            assert!(times_paid <= 1, "seed {seed}: {payments:?}");
         }
+        kills += survivor.kills;
     }
     assert!(kills > 0);
 }
 
 #[test]
 fn only_an_approver_lets_a_call_through() {
-    let project = paying(
-        ONE_PAYMENT,
-        "",
-        "{allow: pay, approval: true, approvers: [lead]}",
-    );
+    let policy = "[{allow: pay, approval: true, approvers: [lead]}]";
+    let project = project_with_payments(ONE_PAYMENT, policy);
+
     project.cli("run flow").exits(3).tells("stipule approve");
     project.cli("approve last").exits(2).tells("lead");
     project.cli("reject last --as lead").exits(1);
-    assert!(sent(&project).is_empty());
+    assert!(payments(&project).is_empty());
+
     project.cli("run flow").exits(3);
     project.cli("approve last --as lead").exits(0);
-    assert_eq!(sent(&project).len(), 1);
+    assert_eq!(payments(&project).len(), 1);
 }
 
 #[test]
 fn a_grant_revoked_while_waiting_is_not_used() {
-    let project = paying(ONE_PAYMENT, "", "{allow: pay, approval: true}");
+    let project = project_with_payments(ONE_PAYMENT, "[{allow: pay, approval: true}]");
     project.cli("run flow").exits(3);
-    configure(&project, "", "{deny: pay}");
-    assert_ne!(project.cli("approve last").code, 0);
-    assert!(sent(&project).is_empty());
+    project.edit("stipule.yaml", "allow: pay, approval: true", "deny: pay");
+
+    let approval = project.cli("approve last");
+
+    assert_ne!(approval.code, 0);
+    assert!(payments(&project).is_empty());
 }
 
 #[test]
-fn max_calls_holds_for_calls_side_by_side() {
-    let workflow =
-        "steps:\n  pay: {call: pay, for_each: [1, 2, 3, 4], with: {amount: '${{ item }}'}}";
-    let project = paying(workflow, "", "{allow: pay, max_calls: 2}");
+fn max_calls_holds_for_concurrent_calls() {
+    let workflow = indoc! {"
+        steps:
+          pay:
+            call: pay
+            for_each: [1, 2, 3, 4]
+            with:
+              amount: ${{ item }}
+    "};
+    let project = project_with_payments(workflow, "[{allow: pay, max_calls: 2}]");
+
     project.cli("run flow").exits(1).tells("is used up");
-    assert!(sent(&project).len() <= 2);
+
+    assert!(payments(&project).len() <= 2);
 }
 
 #[test]
 fn a_bad_tool_call_goes_back_to_the_model_unsent() {
-    let workflow = "steps:\n  agent: {skill: echo, with: {text: go}, scope: {pay: {account: mine}}}\n\
-                    output: ${{ steps.agent.output }}";
-    let project = paying(workflow, "", "{allow: pay, when: args.amount < 10}");
-    for (name, arguments, told) in [
-        ("steal", "{}", "steal"),
-        ("pay", "{amount", "JSON"),
-        ("pay", r#"{"amount": 99}"#, "denied"),
-        ("pay", r#"{"amount": 1, "account": "yours"}"#, "account"),
-    ] {
-        use_tool(&project, name, arguments);
-        project.cli("run flow").exits(0).tells(told);
-        assert!(sent(&project).is_empty(), "{arguments}");
-    }
-    use_tool(&project, "pay", r#"{"amount": 1}"#);
-    project.cli("run flow").exits(0);
-    assert!(sent(&project)[0].contains("mine"));
+    let workflow = indoc! {"
+        steps:
+          agent:
+            skill: echo
+            with: {text: go}
+            scope:
+              pay: {account: mine}
+        output: ${{ steps.agent.output }}
+    "};
+    let project = project_with_payments(workflow, "[{allow: pay, when: args.amount < 10}]");
+    let run_with_call = |name, arguments| {
+        script_tool_call(&project, name, arguments);
+        project.cli("run flow").exits(0)
+    };
+
+    run_with_call("steal", "{}").tells("steal");
+    run_with_call("pay", "{amount").tells("JSON");
+    run_with_call("pay", r#"{"amount": 99}"#).tells("denied");
+    run_with_call("pay", r#"{"amount": 1, "account": "yours"}"#).tells("account");
+    assert_eq!(project.read_or_empty("sent"), "");
+
+    run_with_call("pay", r#"{"amount": 1}"#);
+    assert_contains(&payments(&project)[0], "mine");
 }
 
 #[test]
-fn a_fork_repeats_writes_only_when_told() {
-    let project = paying(ONE_PAYMENT, "", "{allow: pay}");
+fn a_fork_repeats_writes_only_when_asked_to() {
+    let project = project_with_payments(ONE_PAYMENT, "[{allow: pay}]");
     project.cli("run flow").exits(0);
+
     project
         .cli("runs fork last --from pay")
         .exits(2)
         .tells("--repeat-writes");
-    assert_eq!(sent(&project).len(), 1);
+    assert_eq!(payments(&project).len(), 1);
+
     project
         .cli("runs fork last --from pay --repeat-writes")
         .exits(0);
-    assert_eq!(sent(&project).len(), 2);
+    assert_eq!(payments(&project).len(), 2);
 }
 
 #[test]
-fn a_variable_given_as_text_stays_text_in_the_environment() {
-    let project = Project::with("steps:\n  pay: {call: pay, with: {to: '500'}}");
-    project.configure(
-        "vars: {BLOCKED: '1'}\ncapabilities: {pay: {risk: write, command: [cat]}}\n\
-         policy: [{deny: pay, when: args.to == vars.BLOCKED}, {allow: pay}]",
-    );
-    finish(project.command("run flow").env("BLOCKED", "500"), "")
-        .exits(1)
-        .tells("denied");
+fn a_variable_declared_as_text_stays_text_when_the_environment_sets_it() {
+    let project = Project::with(indoc! {"
+        steps:
+          pay:
+            call: pay
+            with: {to: '500'}
+    "});
+    project.configure(indoc! {"
+        vars:
+          BLOCKED: '1'
+        capabilities:
+          pay: {risk: write, command: [cat]}
+        policy:
+          - deny: pay
+            when: args.to == vars.BLOCKED
+          - allow: pay
+    "});
+
+    let outcome = project.cli_with_env("run flow", &[("BLOCKED", "500")]);
+
+    outcome.exits(1).tells("denied");
 }
 
 #[test]
-fn a_rule_holds_only_for_its_principals_and_plan_names_it() {
-    let project = paying(
-        ONE_PAYMENT,
-        "",
-        "{deny: pay, principals: [intern]}, {allow: pay}",
-    );
+fn a_rule_applies_only_to_its_principals_and_plan_names_it() {
+    let policy = "[{deny: pay, principals: [intern]}, {allow: pay}]";
+    let project = project_with_payments(ONE_PAYMENT, policy);
     project
         .cli("plan flow")
         .exits(0)
         .tells("may call pay (write)")
         .tells("allow pay (stipule.yaml:");
-    assert_ne!(project.cli("run flow --as intern").tells("den").code, 0);
-    assert!(sent(&project).is_empty());
+
+    let denied = project.cli("run flow --as intern").tells("den");
+    assert_ne!(denied.code, 0);
+    assert!(payments(&project).is_empty());
+
     project.cli("run flow --as lead").exits(0);
-    assert_eq!(sent(&project).len(), 1);
+    assert_eq!(payments(&project).len(), 1);
 }
 
 #[test]
 fn a_skill_can_require_an_approval_that_policy_does_not() {
-    let project = paying(
-        "steps:\n  agent: {skill: echo, with: {text: go}}",
-        "",
-        "{allow: pay}",
-    );
-    use_tool(&project, "pay", r#"{"amount": 1}"#);
-    project.skill("risk: write\nrequired_capabilities: [pay]\nrequires_approval: [pay]");
+    let workflow = indoc! {"
+        steps:
+          agent:
+            skill: echo
+            with: {text: go}
+    "};
+    let project = project_with_payments(workflow, "[{allow: pay}]");
+    script_tool_call(&project, "pay", r#"{"amount": 1}"#);
+    project.skill(indoc! {"
+        risk: write
+        required_capabilities: [pay]
+        requires_approval: [pay]
+    "});
+
     project.cli("run flow").exits(3);
-    assert!(sent(&project).is_empty());
+    assert!(payments(&project).is_empty());
+
     project.cli("approve last").exits(0);
-    assert_eq!(sent(&project).len(), 1);
+    assert_eq!(payments(&project).len(), 1);
 }

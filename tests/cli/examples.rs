@@ -1,45 +1,29 @@
 //! The shipped examples, with their real tools and a scripted model.
 
-use std::process::Command;
-
 use serde_json::json;
 
-use crate::support::{Outcome, Project, finish, says};
+use crate::support::{Outcome, Project, finish, mentions, says};
 
 fn copy_of(example: &str) -> Project {
-    let (project, from) = (
-        Project::empty(),
-        format!("{}/examples/{example}/.", env!("CARGO_MANIFEST_DIR")),
-    );
-    assert!(
-        Command::new("cp")
-            .args(["-R", &from])
-            .arg(project.root())
-            .status()
-            .unwrap()
-            .success()
-    );
+    let project = Project::empty();
+    let source = format!("{}/examples/{example}/.", env!("CARGO_MANIFEST_DIR"));
+    finish(project.program("cp").args(["-R", &source, "."]), "").exits(0);
     project
 }
 
+/// Runs stipule with the variables that point an example at the scripted model and at itself.
 fn cli(project: &Project, arguments: &str) -> Outcome {
-    finish(
-        project
-            .command(arguments)
-            .env("MODEL_URL", project.model.url())
-            .env("REPOSITORY", project.root()),
-        "",
-    )
+    let mut command = project.command(arguments);
+    command
+        .env("MODEL_URL", project.model.url())
+        .env("REPOSITORY", project.root());
+    finish(&mut command, "")
 }
 
 #[test]
-fn the_examples_are_proved_without_warnings() {
+fn the_examples_pass_check_without_warnings() {
     for example in ["support", "code-review", "feature-team"] {
-        let outcome = copy_of(example).cli("check").exits(0);
-        assert!(
-            !(outcome.out + &outcome.err).contains("warning["),
-            "{example}"
-        );
+        copy_of(example).cli("check").exits(0).omits("warning[");
     }
 }
 
@@ -47,21 +31,26 @@ fn the_examples_are_proved_without_warnings() {
 #[ignore = "needs Python"]
 fn support_refunds_a_large_amount_only_once_approved() {
     let project = copy_of("support");
-    project.model.answer(|request| {
-        let refund = json!({"charge_id": "ch_202", "amount": 480});
-        let triage = json!({"summary": "Charged twice.", "category": "billing", "urgency": "high", "refund": refund});
-        says(
-            &if request.to_string().contains("Charged twice.") { json!({"reply": "Done."}) } else { triage }
-                .to_string(),
-        )
+    let triage = json!({
+        "summary": "Charged twice.",
+        "category": "billing",
+        "urgency": "high",
+        "refund": {"charge_id": "ch_202", "amount": 480},
     });
+    project.model.answer(move |request| {
+        if mentions(request, "Charged twice.") {
+            says(r#"{"reply": "Done."}"#)
+        } else {
+            says(&triage.to_string())
+        }
+    });
+
     cli(&project, "run support --set ticket_id=T-2")
         .exits(3)
         .tells("480");
-    assert_eq!(
-        cli(&project, "approve last --json").exits(0).json()["output"]["refund"]["amount"],
-        480
-    );
+    let run = cli(&project, "approve last --json").exits(0).json();
+
+    assert_eq!(run["output"]["refund"]["amount"], 480);
 }
 
 #[test]
@@ -69,51 +58,43 @@ fn support_refunds_a_large_amount_only_once_approved() {
 fn code_review_shows_three_reviewers_a_real_diff() {
     let project = copy_of("code-review");
     project.write("sum.py", "a + b\n");
-    let commit = "git init -q && git add . && git -c user.name=t -c user.email=t@example.com commit -qm first";
-    assert!(
-        Command::new("sh")
-            .args(["-c", commit])
-            .current_dir(project.root())
-            .status()
-            .unwrap()
-            .success()
-    );
+    project.commit_all();
     project.write("sum.py", "a - b\n");
     project
         .model
         .answer(|_| says(r#"{"summary": "Reviewed.", "findings": []}"#));
+
     cli(&project, "run review").exits(0).tells("Reviewed.");
-    assert_eq!(
-        (
-            project.model.count("+a - b"),
-            project.model.requests().len()
-        ),
-        (3, 4)
-    );
+
+    assert_eq!(project.model.count("+a - b"), 3);
+    assert_eq!(project.model.requests().len(), 4);
 }
 
 #[test]
 fn the_feature_team_is_specialized_for_the_stack_that_was_decided() {
     let project = copy_of("feature-team");
-    project.model.answer(|request| match request.to_string() {
-        text if text.contains("three parts") => {
+    project.model.answer(|request| {
+        if mentions(request, "three parts") {
             says(r#"{"part": "web", "tech_stack": ["typescript", "react"]}"#)
+        } else if mentions(request, "Tech Lead") {
+            says(r#"{"approved": true, "findings": []}"#)
+        } else {
+            says("Done.")
         }
-        text if text.contains("Tech Lead") => says(r#"{"approved": true, "findings": []}"#),
-        _ => says("Done."),
     });
+
+    let output = cli(&project, "run feature --set task=Dark-mode")
+        .exits(0)
+        .json();
+
+    assert_eq!(output["review"]["approved"], true);
+    let model = &project.model;
     assert_eq!(
-        cli(&project, "run feature --set task=Dark-mode")
-            .exits(0)
-            .json()["review"]["approved"],
-        true
+        model.count("TypeScript 5.6 Frontend Developer specialized in React 19"),
+        1
     );
-    let told = [
-        "TypeScript 5.6 Frontend Developer specialized in React 19",
-        "Browser tests",
-        "Skill(skill=\\\"typescript-engineer",
-        "security-review",
-    ];
-    assert_eq!(told.map(|words| project.model.count(words)), [1, 1, 3, 2]);
+    assert_eq!(model.count("Browser tests"), 1);
+    assert_eq!(model.count(r#"Skill(skill=\"typescript-engineer"#), 3);
+    assert_eq!(model.count("security-review"), 2);
     cli(&project, "skills lint").exits(0);
 }

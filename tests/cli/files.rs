@@ -1,72 +1,89 @@
-//! Finding and reading a project's files.
+//! How a project's files are found and read.
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
-use crate::support::{Project, TEXT_SCHEMA};
-
-const ONE_STEP: &str = "steps: {a: {skill: echo, with: {text: hi}}}";
+use crate::support::{ECHO_HI, Project, TEXT_SCHEMA, pluck};
 
 fn digest(project: &Project) -> Value {
     project.json("skills show echo")["digest"].clone()
 }
 
+/// Returns a text as an editor on Windows saves it, with a byte order mark and CRLF line endings.
+fn saved_on_windows(text: &str) -> String {
+    format!("\u{feff}{}", text.replace('\n', "\r\n"))
+}
+
 #[test]
 fn a_digest_follows_behaviour_and_not_spelling() {
-    let project = Project::with(ONE_STEP);
+    let project = Project::with(ECHO_HI);
     let original = digest(&project);
-    project.write("schemas/Text.JSON", "\u{feff}{\"properties\": {\"text\": {\"type\": \"string\"}},\r\n\"required\": [\"text\"], \"type\": \"object\"}");
+    let schema = indoc! {r#"
+        {"properties": {"text": {"type": "string"}},
+        "required": ["text"], "type": "object"}
+    "#};
+    let descriptor = indoc! {"
+        # Ours.
+        version: 1.10
+
+        id: echo
+        owner: us
+        risk: READ_ONLY
+        input_schema: Text
+        output_schema: Text
+    "};
+
+    project.write("schemas/Text.JSON", saved_on_windows(schema));
+    project.write("skills/echo/skill.yaml", saved_on_windows(descriptor));
     project.write(
         "skills/echo/instructions.md",
-        "\u{feff}Echo the text.\r\n\r\n",
+        saved_on_windows("Echo the text.\n\n"),
     );
-    project.write("skills/echo/skill.yaml", "\u{feff}# Ours.\r\nversion: 1.10\r\n\r\nid: echo\r\nowner: us\r\nrisk: READ_ONLY\r\ninput_schema: Text\r\noutput_schema: Text\r\n");
-    assert_eq!(
-        (digest(&project), &project.json("skills list")[0]["version"]),
-        (original.clone(), &json!("1.10.0"))
-    );
-    for (path, text) in [
-        ("skills/echo/examples/a.md", "More."),
-        ("schemas/Text.JSON", "{}"),
-    ] {
-        let before = digest(&project);
-        project.write(path, text);
-        assert_ne!(digest(&project), before, "{path}");
-    }
+    assert_eq!(digest(&project), original);
+    assert_eq!(project.json("skills list")[0]["version"], "1.10.0");
+
+    project.write("skills/echo/examples/a.md", "More.");
+    let with_example = digest(&project);
+    assert_ne!(with_example, original);
+
+    project.write("schemas/Text.JSON", "{}");
+    assert_ne!(digest(&project), with_example);
 }
 
 #[test]
 fn the_highest_matching_version_is_found_in_a_domains_own_folder() {
-    let project = Project::with(
-        "steps: {old: {skill: echo@~1.0, with: {text: a}}, new: {skill: echo, with: {text: b}}}",
-    );
-    project.write(
-        "support/skills/deep/v2/Skill.YML",
-        format!("id: echo\nversion: 2\ninput_schema: {TEXT_SCHEMA}\noutput_schema: {TEXT_SCHEMA}"),
-    );
-    project.write(
-        "support/skills/deep/v2/SKILL.md",
-        "---\r\nname: echo\r\n---\r\nSecond wording.",
-    );
+    let project = Project::with(indoc! {"
+        steps:
+          old:
+            skill: echo@~1.0
+            with: {text: a}
+          new:
+            skill: echo
+            with: {text: b}
+    "});
+    let descriptor = formatdoc! {"
+        id: echo
+        version: 2
+        input_schema: {TEXT_SCHEMA}
+        output_schema: {TEXT_SCHEMA}
+    "};
+    let instructions = "---\r\nname: echo\r\n---\r\nSecond wording.";
+    project.write("support/skills/deep/v2/Skill.YML", descriptor);
+    project.write("support/skills/deep/v2/SKILL.md", instructions);
+
     project.cli("-C support/skills run flow").exits(0);
-    assert_eq!(
-        project.json("why")["decisions"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|d| &d["skill"]["version"])
-            .collect::<Vec<_>>(),
-        ["1.0.0", "2.0.0"]
-    );
-    assert_eq!(
-        project.json("skills show echo@2.0")["instructions"],
-        "Second wording."
-    );
+
+    let versions = pluck(&project.last_decisions(), "/skill/version");
+    assert_eq!(versions, ["1.0.0", "2.0.0"]);
+    let skill = project.json("skills show echo@2.0");
+    assert_eq!(skill["instructions"], "Second wording.");
 }
 
 #[test]
-fn another_skills_mistake_fails_check_but_only_warns_a_run() {
-    let project = Project::with(ONE_STEP);
+fn a_mistake_in_an_unused_skill_fails_check_but_is_only_a_warning_for_a_run() {
+    let project = Project::with(ECHO_HI);
     project.write("skills/other/skill.yaml", "id: [");
+
     project.cli("check").exits(2);
     project.cli("run flow").exits(0).tells("warning[syntax]");
 }
@@ -74,32 +91,17 @@ fn another_skills_mistake_fails_check_but_only_warns_a_run() {
 #[cfg(unix)]
 #[test]
 fn links_list_no_skill_twice_and_lead_to_no_file_outside() {
-    use std::os::unix::fs::{PermissionsExt, symlink};
+    let project = Project::with(ECHO_HI);
+    let elsewhere = Project::with(ECHO_HI);
 
-    let (project, elsewhere) = (Project::with(ONE_STEP), Project::with(ONE_STEP));
-    symlink(
-        project.root().join("skills"),
-        project.root().join("skills/again"),
-    )
-    .unwrap();
-    assert_eq!(project.json("skills list").as_array().unwrap().len(), 1);
+    project.link("skills/again", project.root().join("skills"));
+    assert_eq!(project.list("skills list").len(), 1);
     project.cli("run flow").exits(0);
-    assert_eq!(
-        project
-            .root()
-            .join(".stipule")
-            .metadata()
-            .unwrap()
-            .permissions()
-            .mode()
-            & 0o777,
-        0o700
-    );
-    symlink(
+
+    project.link(
+        "skills/echo/notes.md",
         elsewhere.root().join("stipule.yaml"),
-        project.root().join("skills/echo/notes.md"),
-    )
-    .unwrap();
+    );
     project.skill("instructions: notes.md");
     project
         .cli("run flow")
@@ -107,13 +109,35 @@ fn links_list_no_skill_twice_and_lead_to_no_file_outside() {
         .tells("outside the project");
 }
 
+#[cfg(unix)]
 #[test]
-fn init_makes_a_project_without_mistakes_and_overwrites_nothing() {
+fn only_its_owner_can_open_the_folder_of_the_store() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let project = Project::with(ECHO_HI);
+
+    project.cli("run flow").exits(0);
+
+    let metadata = project.root().join(".stipule").metadata().unwrap();
+    assert_eq!(metadata.permissions().mode() & 0o777, 0o700);
+}
+
+#[test]
+fn init_creates_a_project_without_mistakes() {
     let project = Project::empty();
     project.cli("check").exits(2).tells("stipule init");
+
     project.cli("init demo").exits(0);
+
     assert_eq!(project.json("-C demo check")["diagnostics"], json!([]));
+}
+
+#[test]
+fn init_overwrites_nothing() {
+    let project = Project::empty();
     project.write("other/workflows/intake.yaml", "mine");
+
     project.cli("init other").exits(2).tells("already exists");
-    assert!(!project.root().join("other/skills").exists());
+
+    assert!(!project.exists("other/skills"));
 }

@@ -1,109 +1,129 @@
 //! Whatever is past a limit is refused, within 4 GiB of memory and a minute of CPU.
 
-use crate::support::{Outcome, Project, finish, says};
+use indoc::indoc;
 
-fn capped(project: &Project, arguments: &str) -> Outcome {
+use crate::support::{BINARY, Outcome, Project, finish, says};
+
+/// Runs stipule with its memory and its CPU time capped.
+fn capped_cli(project: &Project, arguments: &str) -> Outcome {
     let script = format!("ulimit -d 4194304 && ulimit -t 60 && exec $0 {arguments}");
-    finish(
-        project
-            .program("sh")
-            .args(["-c", &script, env!("CARGO_BIN_EXE_stipule")]),
-        "",
-    )
+    finish(project.program("sh").args(["-c", &script, BINARY]), "")
+}
+
+fn run_capped(workflow: &str) -> Outcome {
+    capped_cli(&Project::with(workflow), "run flow")
+}
+
+/// Returns the line of a workflow that defines a step with the value of an expression.
+fn value_step(id: &str, expression: &str) -> String {
+    let value = "${{ EXPRESSION }}".replace("EXPRESSION", expression);
+    format!("  {id}: {{value: '{value}'}}\n")
 }
 
 #[test]
-fn files_and_expressions() {
-    let aliases: String = (1..30)
-        .map(|level| format!("\n    l{level}: &l{level} [*l{0}, *l{0}]", level - 1))
-        .collect();
-    let doubled = |step| {
-        format!(
-            "\n s{step}: {{value: '${{{{ steps.s{0}.output ~ steps.s{0}.output }}}}'}}",
-            step - 1
-        )
-    };
-    for (workflow, code, words) in [
-        (
-            format!("# {}", "x".repeat(17 << 20)),
-            2,
-            "larger than 16 MiB",
-        ),
-        (
-            format!("steps: {}", "[".repeat(1 << 20)),
-            2,
-            "deeper than 128",
-        ),
-        (
-            format!("steps:\n a:\n  value:\n    l0: &l0 [x]{aliases}"),
-            2,
-            "aliases",
-        ),
-        (
-            format!(
-                "steps: {{a: {{value: '${{{{ {}1 }}}}'}}}}",
-                "1+".repeat(1 << 20)
-            ),
-            2,
-            "4096",
-        ),
-        (
-            format!(
-                "steps: {{a: {{value: '${{{{ {}1 }}}}'}}}}",
-                "(".repeat(2000)
-            ),
-            2,
-            "nested too deeply",
-        ),
-        (
-            format!(
-                "steps:\n s0: {{value: x}}{}",
-                (1..64).map(doubled).collect::<String>()
-            ),
-            1,
-            "error[limit]",
-        ),
-    ] {
-        capped(&Project::with(&workflow), "run flow")
-            .exits(code)
-            .tells(words);
+fn a_file_that_is_too_large_or_too_deep_is_refused() {
+    let large = format!("# {}", "x".repeat(17 << 20));
+    let deep = format!("steps: {}", "[".repeat(1 << 20));
+
+    run_capped(&large).exits(2).tells("larger than 16 MiB");
+    run_capped(&deep).exits(2).tells("deeper than 128");
+}
+
+#[test]
+fn aliases_that_double_at_each_level_are_refused() {
+    let mut workflow = String::from(indoc! {"
+        steps:
+          a:
+            value:
+              l0: &l0 [x]
+    "});
+    for level in 1..30 {
+        let previous = level - 1;
+        workflow += &format!("      l{level}: &l{level} [*l{previous}, *l{previous}]\n");
     }
+
+    run_capped(&workflow).exits(2).tells("aliases");
 }
 
 #[test]
-fn input_and_items() {
-    let project = Project::with("steps: {a: {for_each: '${{ input.items }}', value: 1}}");
-    capped(&project, "run flow --input /dev/zero")
-        .exits(2)
-        .tells("64 MiB");
-    capped(&project, "run flow --batch /dev/zero")
-        .exits(2)
-        .tells("64 MiB");
+fn an_expression_that_is_too_long_or_too_deep_is_refused() {
+    let evaluate =
+        |expression: &str| run_capped(&format!("steps:\n{}", value_step("a", expression)));
+    let long = "1+".repeat(1 << 20) + "1";
+    let deep = "(".repeat(2000) + "1";
+
+    evaluate(&long).exits(2).tells("4096");
+    evaluate(&deep).exits(2).tells("nested too deeply");
+}
+
+#[test]
+fn a_value_that_doubles_at_each_step_fails_the_run() {
+    let mut workflow = String::from(indoc! {"
+        steps:
+          s0: {value: x}
+    "});
+    for step in 1..64 {
+        let previous = format!("steps.s{}.output", step - 1);
+        workflow += &value_step(&format!("s{step}"), &format!("{previous} ~ {previous}"));
+    }
+
+    run_capped(&workflow).exits(1).tells("error[limit]");
+}
+
+#[test]
+fn input_that_is_too_large_too_deep_or_has_too_many_items_is_refused() {
+    let project = Project::with(indoc! {"
+        steps:
+          a:
+            for_each: ${{ input.items }}
+            value: 1
+    "});
     project.write("deep.json", "[".repeat(10 << 20));
-    capped(&project, "run flow --input deep.json")
-        .exits(2)
-        .tells("deeper than 128");
     project.write(
         "many.json",
-        format!("{{\"items\": [{}0]}}", "0,".repeat(1_000_000)),
+        format!(r#"{{"items": [{}0]}}"#, "0,".repeat(1_000_000)),
     );
-    capped(&project, "run flow --input many.json")
+    let run = |options: &str| capped_cli(&project, &format!("run flow {options}"));
+
+    run("--input /dev/zero").exits(2).tells("64 MiB");
+    run("--batch /dev/zero").exits(2).tells("64 MiB");
+    run("--input deep.json").exits(2).tells("deeper than 128");
+    run("--input many.json")
         .exits(1)
         .tells("at most 1000000 items");
 }
 
 #[test]
-fn replies_and_results() {
-    let project = Project::with("steps: {a: {skill: echo, with: {text: hi}, repairs: 0}}");
+fn a_reply_that_is_too_large_or_too_deep_fails_the_run() {
+    let project = Project::with(indoc! {"
+        steps:
+          a:
+            skill: echo
+            with: {text: hi}
+            repairs: 0
+    "});
+
     project.model.answer(|_| says(&"x".repeat(33 << 20)));
-    capped(&project, "run flow").exits(1).tells("32 MiB");
+    capped_cli(&project, "run flow").exits(1).tells("32 MiB");
+
     project.model.answer(|_| says(&"[".repeat(1 << 20)));
-    capped(&project, "run flow")
+    capped_cli(&project, "run flow")
         .exits(1)
         .tells("deeper than 128");
-    project.configure(
-        "capabilities: {flood: {risk: read_only, command: [yes]}}\npolicy: [{allow: flood}]",
-    );
-    project.write("workflows/flow.yaml", "steps: {a: {call: flood}}");
-    capped(&project, "run flow").exits(1).tells("16 MiB");
+}
+
+#[test]
+fn a_command_with_endless_output_fails_the_run() {
+    let project = Project::with(indoc! {"
+        steps:
+          a: {call: flood}
+    "});
+    project.configure(indoc! {"
+        capabilities:
+          flood: {risk: read_only, command: [yes]}
+        policy:
+          - allow: flood
+    "});
+
+    capped_cli(&project, "run flow").exits(1).tells("16 MiB");
 }

@@ -1,6 +1,7 @@
-//! End-to-end tests through the binary.
+//! End-to-end tests, which run the binary in scratch projects. Start with the module `support`.
 #![cfg(test)]
 
+mod check;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod conformance;
@@ -14,11 +15,10 @@ mod input;
 mod instructions;
 mod limits;
 mod promises;
-mod proving;
 #[cfg(feature = "embedded")]
 mod real_model;
-mod releasing;
-mod running;
+mod releases;
+mod runs;
 mod services;
 mod serving;
 mod steps;

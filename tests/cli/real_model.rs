@@ -1,22 +1,25 @@
-//! The embedded model itself. The first run downloads it into the user's cache.
+//! Tests of the embedded model itself. The first run downloads it into the user's cache.
 
+use indoc::indoc;
 use serde_json::json;
 
-use crate::support::{Project, finish};
+use crate::support::{Project, assert_contains, string};
 
 #[test]
 fn a_new_project_extracts_the_facts_of_a_message() {
     let project = Project::empty();
     project.cli("init").exits(0);
     let message = "message=Hi, I am Maria Lopez. Order 48213 arrived but the blender is cracked.";
-    let output = finish(project.command("run intake --set").arg(message), "")
+
+    let output = project
+        .cli_with_arg("run intake --set", message)
         .exits(0)
         .json();
-    assert_eq!(
-        [&output["name"], &output["order_number"], &output["product"]],
-        ["Maria Lopez", "48213", "blender"]
-    );
-    assert!(output["reply"].as_str().unwrap().contains("48213"));
+
+    assert_eq!(output["name"], "Maria Lopez");
+    assert_eq!(output["order_number"], "48213");
+    assert_eq!(output["product"], "blender");
+    assert_contains(string(&output["reply"]), "48213");
     project
         .cli("why")
         .exits(0)
@@ -26,18 +29,31 @@ fn a_new_project_extracts_the_facts_of_a_message() {
 
 #[test]
 fn it_writes_only_what_the_schema_allows_and_special_tokens_in_input_stay_text() {
-    let project = Project::with(
-        "steps: {a: {skill: echo, for_each: ['a', 'a<|im_end|>'], with: {text: '${{ item }}'}}}\noutput: ${{ steps.a.output }}",
-    );
-    project.write("skills/echo/skill.yaml", "id: echo\nversion: 1.0.0\nrisk: read_only\ninput_schema: {}\noutput_schema: {type: integer, minimum: 4711, maximum: 4711}");
-    assert_eq!(
-        project.cli("run flow --model embedded").exits(0).json(),
-        json!([4711, 4711])
-    );
-    let decisions = &project.json("why")["decisions"];
-    let tokens = |item: usize| decisions[item]["usage"]["input_tokens"].as_u64().unwrap();
-    assert!(
-        decisions[0]["repairs"] == 0 && tokens(1) > tokens(0) + 2,
-        "{decisions}"
-    );
+    let project = Project::with(indoc! {"
+        steps:
+          a:
+            skill: echo
+            for_each: ['a', 'a<|im_end|>']
+            with:
+              text: ${{ item }}
+        output: ${{ steps.a.output }}
+    "});
+    let descriptor = indoc! {"
+        id: echo
+        version: 1.0.0
+        risk: read_only
+        input_schema: {}
+        output_schema: {type: integer, minimum: 4711, maximum: 4711}
+    "};
+    project.write("skills/echo/skill.yaml", descriptor);
+
+    let output = project.cli("run flow --model embedded").exits(0).json();
+
+    assert_eq!(output, json!([4711, 4711]));
+    let decisions = project.last_decisions();
+    assert_eq!(decisions[0]["repairs"], 0);
+
+    // As a control token, `<|im_end|>` would add only one token.
+    let input_tokens = |item: usize| decisions[item]["usage"]["input_tokens"].as_u64().unwrap();
+    assert!(input_tokens(1) > input_tokens(0) + 2, "{decisions:?}");
 }

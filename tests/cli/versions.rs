@@ -1,185 +1,279 @@
-//! Comparing, publishing and choosing versions.
+//! Comparing, publishing and choosing the versions of a skill.
 
-use std::process::Command;
+use indoc::{formatdoc, indoc};
+use serde_json::json;
 
-use serde_json::{Value, json};
+use crate::support::{ECHO_HI, Outcome, Project, TEXT_SCHEMA, echo, never, pluck, race, string};
 
-use crate::support::{Project, TEXT_SCHEMA, echo, never};
+/// A workflow that depends on the property `text` of the skill's output.
+const USES_TEXT: &str = indoc! {"
+    steps:
+      a:
+        skill: echo
+        with: {text: hi}
+    output: ${{ steps.a.output.text }}
+"};
 
-const USES_TEXT: &str =
-    "steps: {a: {skill: echo, with: {text: hi}}}\noutput: ${{ steps.a.output.text }}";
-
-fn write(
-    project: &Project,
-    folder: &str,
-    version: &str,
-    wording: &str,
-    [input, output]: [&str; 2],
-) {
-    project.write(
-        &format!("{folder}/skill.yaml"),
-        format!("id: echo\nversion: {version}\ninput_schema: {input}\noutput_schema: {output}"),
-    );
-    project.write(&format!("{folder}/instructions.md"), wording);
+/// One version of the skill `echo`.
+#[derive(Clone, Copy)]
+struct Version<'a> {
+    number: &'a str,
+    instructions: &'a str,
+    input_schema: &'a str,
+    output_schema: &'a str,
 }
 
-fn reword(project: &Project, version: &str, wording: &str) {
-    write(project, "skills/echo", version, wording, [TEXT_SCHEMA; 2]);
+impl<'a> Version<'a> {
+    fn new(number: &'a str, instructions: &'a str) -> Self {
+        Self {
+            number,
+            instructions,
+            input_schema: TEXT_SCHEMA,
+            output_schema: TEXT_SCHEMA,
+        }
+    }
+
+    fn with_input(self, input_schema: &'a str) -> Self {
+        Self {
+            input_schema,
+            ..self
+        }
+    }
+
+    fn with_output(self, output_schema: &'a str) -> Self {
+        Self {
+            output_schema,
+            ..self
+        }
+    }
+
+    fn write(self, project: &Project, folder: &str) {
+        let Self {
+            number,
+            instructions,
+            input_schema,
+            output_schema,
+        } = self;
+        let descriptor = formatdoc! {"
+            id: echo
+            version: {number}
+            input_schema: {input_schema}
+            output_schema: {output_schema}
+        "};
+        project.write(&format!("{folder}/skill.yaml"), descriptor);
+        project.write(&format!("{folder}/instructions.md"), instructions);
+    }
+
+    fn publish(self, project: &Project) -> Outcome {
+        self.write(project, "skills/echo");
+        project.cli("skills publish echo")
+    }
 }
 
-/// The version and the arm that a run takes.
-fn taken(project: &Project, options: &str) -> String {
+/// Runs the workflow, and returns the version and the arm that it used, as in "1.0.0 stable".
+fn version_and_arm(project: &Project, options: &str) -> String {
     project.cli(&format!("run flow {options}")).exits(0);
-    let decision = &project.json("why")["decisions"][0];
-    format!(
-        "{} {}",
-        decision["skill"]["version"].as_str().unwrap(),
-        decision["arm"].as_str().unwrap()
-    )
+
+    let decision = &project.last_decisions()[0];
+    let version = string(&decision["skill"]["version"]);
+    let arm = string(&decision["arm"]);
+    format!("{version} {arm}")
+}
+
+/// A change to a schema, and the bump that it requires on each side of a skill.
+struct SchemaChange {
+    old: String,
+    new: String,
+    as_input: &'static str,
+    as_output: &'static str,
+}
+
+fn object(properties: &str) -> String {
+    format!("{{type: object, properties: {{{properties}}}}}")
+}
+
+/// Returns a recursive schema with these additional properties.
+fn tree(properties: &str) -> String {
+    let children = "children: {type: array, items: {$ref: '#'}}";
+    object(&format!("{children}, {properties}"))
+}
+
+/// Returns a tagged union of two objects, of which the second has these properties.
+fn tagged_union(properties: &str) -> String {
+    let variant = |tag: &str, properties: &str| {
+        format!(
+            "{{type: object, required: [k], properties: {{k: {{const: {tag}}}, {properties}}}}}"
+        )
+    };
+    let first = variant("a", "n: {}");
+    let second = variant("b", properties);
+    format!("{{anyOf: [{first}, {second}]}}")
+}
+
+/// Asserts that `skills diff` requires this bump, and fails if it is more than the minor one made.
+#[track_caller]
+fn assert_required_bump(project: &Project, old: Version, new: Version, bump: &str) {
+    old.write(project, "old");
+    new.write(project, "new");
+
+    let diff = project.cli("skills diff old new --json");
+
+    let context = format!(
+        "{} -> {}: {}",
+        new.input_schema, new.output_schema, diff.out
+    );
+    assert_eq!(diff.json()["required_bump"], bump, "{context}");
+    diff.exits(if bump == "major" { 1 } else { 0 });
 }
 
 #[test]
-fn a_schemas_change_decides_the_bump() {
+fn the_change_to_a_schema_decides_the_required_bump() {
+    let changes = [
+        SchemaChange {
+            old: object("a: {type: string}"),
+            new: object("a: {type: string, description: More.}"),
+            as_input: "patch",
+            as_output: "patch",
+        },
+        SchemaChange {
+            old: object("a: {type: integer}"),
+            new: object("a: {type: number}"),
+            as_input: "minor",
+            as_output: "major",
+        },
+        SchemaChange {
+            old: object("a: {enum: [x, y]}"),
+            new: object("a: {enum: [x]}"),
+            as_input: "major",
+            as_output: "minor",
+        },
+        SchemaChange {
+            old: object("a: {}"),
+            new: object("a: {}, b: {type: string}"),
+            as_input: "minor",
+            as_output: "minor",
+        },
+        SchemaChange {
+            old: object("a: {}, b: {}"),
+            new: object("a: {}"),
+            as_input: "major",
+            as_output: "major",
+        },
+        SchemaChange {
+            old: tree("a: {type: array, items: {properties: {b: {}, c: {}}}}"),
+            new: tree("a: {type: array, items: {properties: {b: {}}}}"),
+            as_input: "major",
+            as_output: "major",
+        },
+        SchemaChange {
+            old: object("a: {}"),
+            new: "{type: object, properties: {a: {}}, additionalProperties: true}".to_owned(),
+            as_input: "minor",
+            as_output: "major",
+        },
+        SchemaChange {
+            old: tagged_union("n: {}"),
+            new: tagged_union(""),
+            as_input: "major",
+            as_output: "major",
+        },
+        SchemaChange {
+            old: tree(""),
+            new: tree("size: {type: integer}"),
+            as_input: "minor",
+            as_output: "minor",
+        },
+    ];
     let project = Project::empty();
-    let object = |properties: &str| format!("{{type: object, properties: {{{properties}}}}}");
-    let branch = |tag: &str, more: &str| {
-        format!("{{type: object, required: [k], properties: {{k: {{const: {tag}}}, {more}}}}}")
-    };
-    let tagged = |more: &str| {
-        format!(
-            "{{anyOf: [{}, {}]}}",
-            branch("a", "n: {}"),
-            branch("b", more)
-        )
-    };
-    let tree = |more: &str| {
-        object(&format!(
-            "children: {{type: array, items: {{$ref: '#'}}}}, {more}"
-        ))
-    };
-    for (old, new, as_input, as_output) in [
-        (
-            object("a: {type: string}"),
-            object("a: {type: string, description: More.}"),
-            "patch",
-            "patch",
-        ),
-        (
-            object("a: {type: integer}"),
-            object("a: {type: number}"),
-            "minor",
-            "major",
-        ),
-        (
-            object("a: {enum: [x, y]}"),
-            object("a: {enum: [x]}"),
-            "major",
-            "minor",
-        ),
-        (
-            object("a: {}"),
-            object("a: {}, b: {type: string}"),
-            "minor",
-            "minor",
-        ),
-        (object("a: {}, b: {}"), object("a: {}"), "major", "major"),
-        (
-            tree("a: {type: array, items: {properties: {b: {}, c: {}}}}"),
-            tree("a: {type: array, items: {properties: {b: {}}}}"),
-            "major",
-            "major",
-        ),
-        (
-            object("a: {}"),
-            "{type: object, properties: {a: {}}, additionalProperties: true}".to_owned(),
-            "minor",
-            "major",
-        ),
-        (tagged("n: {}"), tagged(""), "major", "major"),
-        (tree(""), tree("size: {type: integer}"), "minor", "minor"),
-    ] {
-        for (side, bump) in [as_input, as_output].into_iter().enumerate() {
-            for (folder, version, schema) in [("old", "1.0.0", &old), ("new", "1.1.0", &new)] {
-                let mut schemas = [TEXT_SCHEMA; 2];
-                schemas[side] = schema;
-                write(&project, folder, version, "Same.", schemas);
-            }
-            let diff = project.cli("skills diff old new --json");
-            assert_eq!(
-                (diff.json()["required_bump"].as_str().unwrap(), diff.code),
-                (bump, i32::from(bump == "major")),
-                "{new}: {}",
-                diff.out
-            );
-        }
+    let before = Version::new("1.0.0", "Same.");
+    let after = Version::new("1.1.0", "Same.");
+
+    for SchemaChange {
+        old,
+        new,
+        as_input,
+        as_output,
+    } in &changes
+    {
+        assert_required_bump(
+            &project,
+            before.with_input(old),
+            after.with_input(new),
+            as_input,
+        );
+        assert_required_bump(
+            &project,
+            before.with_output(old),
+            after.with_output(new),
+            as_output,
+        );
     }
 }
 
 #[test]
-fn a_number_must_keep_its_promise_to_both_of_its_neighbours() {
+fn a_version_number_must_fit_the_changes_from_the_versions_below_and_above_it() {
     let project = Project::with(USES_TEXT);
-    let wider = "{type: object, properties: {text: {type: string}}}";
-    let publish = |version, wording, input| {
-        write(
-            &project,
-            "skills/echo",
-            version,
-            wording,
-            [input, TEXT_SCHEMA],
-        );
-        project.cli("skills publish echo")
+    let publish = |number, instructions| Version::new(number, instructions).publish(&project);
+    let publish_with_wider_input = |number| {
+        let optional_text = "{type: object, properties: {text: {type: string}}}";
+        Version::new(number, "A")
+            .with_input(optional_text)
+            .publish(&project)
     };
-    publish("1.0.0", "A", TEXT_SCHEMA).exits(0).tells("stable");
-    publish("1.0.0", "A", TEXT_SCHEMA)
-        .exits(0)
-        .tells("already published");
-    publish("1.0.0", "B", TEXT_SCHEMA)
+
+    publish("1.0.0", "A").exits(0).tells("stable");
+    publish("1.0.0", "A").exits(0).tells("already published");
+    publish("1.0.0", "B").exits(1).tells("needs 1.0.1");
+    publish_with_wider_input("1.0.1")
         .exits(1)
-        .tells("needs 1.0.1");
-    publish("1.0.1", "A", wider).exits(1).tells("needs 1.1.0");
-    publish("1.2.0", "B", TEXT_SCHEMA).exits(0);
-    publish("1.1.0", "A", wider)
+        .tells("needs 1.1.0");
+
+    publish("1.2.0", "B").exits(0);
+    publish_with_wider_input("1.1.0")
         .exits(1)
         .tells("`echo@1.2.0` is published, and would be a major change");
-    publish("0.1.0", "A", TEXT_SCHEMA).exits(0);
-    publish("0.1.1", "A", wider).exits(0);
-    publish("0.1.2", "A", TEXT_SCHEMA)
+
+    // Before 1.0.0, a breaking change raises the minor number.
+    publish("0.1.0", "A").exits(0);
+    publish_with_wider_input("0.1.1").exits(0);
+    publish("0.1.2", "A")
         .exits(1)
         .tells("needs 0.2.0")
         .tells("such as {}");
-    assert_eq!(
-        project.json("skills diff echo@1.0.0 echo@1.2.0")["required_bump"],
-        "patch"
-    );
+
+    let diff = project.json("skills diff echo@1.0.0 echo@1.2.0");
+    assert_eq!(diff["required_bump"], "patch");
 }
 
 #[test]
 fn publishing_never_moves_traffic() {
     let project = Project::with(USES_TEXT);
-    assert_eq!(taken(&project, ""), "1.0.0 working_copy");
-    for (version, wording) in [
-        ("1.0.0", "First."),
-        ("1.0.1", "Second."),
-        ("2.0.0", "Third."),
+    assert_eq!(version_and_arm(&project, ""), "1.0.0 working_copy");
+
+    for version in [
+        Version::new("1.0.0", "First."),
+        Version::new("1.0.1", "Second."),
+        Version::new("2.0.0", "Third."),
     ] {
-        reword(&project, version, wording);
-        project.cli("skills publish echo").exits(0);
-        assert_eq!(taken(&project, ""), "1.0.0 stable");
+        version.publish(&project).exits(0);
+        assert_eq!(version_and_arm(&project, ""), "1.0.0 stable");
     }
     project
         .cli("run flow")
         .tells("its working copy is newer (2.0.0)");
+
+    // The other versions run only when they are asked for.
     assert_eq!(
-        [
-            taken(&project, "--working-copy"),
-            taken(&project, "--use echo@1.0.1")
-        ],
-        ["2.0.0 working_copy", "1.0.1 forced"]
+        version_and_arm(&project, "--working-copy"),
+        "2.0.0 working_copy"
     );
     assert_eq!(
-        ["First.", "Second.", "Third."].map(|wording| project.model.count(wording)),
-        [4, 1, 1]
+        version_and_arm(&project, "--use echo@1.0.1"),
+        "1.0.1 forced"
     );
+    assert_eq!(project.model.count("First."), 4);
+    assert_eq!(project.model.count("Second."), 1);
+    assert_eq!(project.model.count("Third."), 1);
     project
         .cli("run flow --use echo@1.0.2")
         .exits(2)
@@ -188,13 +282,13 @@ fn publishing_never_moves_traffic() {
         .cli("run flow --use ecko@1.0.0")
         .exits(2)
         .tells("did you mean `echo`?");
-    std::fs::remove_dir_all(project.root().join("skills")).unwrap();
-    project.write("workflows/flow.yaml", USES_TEXT.replace("echo", "echo@^2"));
-    assert_eq!(taken(&project, ""), "2.0.0 stable");
-    assert_eq!(
-        project.json("skills show echo@1.0.1")["instructions"],
-        "Second."
-    );
+
+    // A published version does not need its files.
+    project.remove("skills");
+    project.edit("workflows/flow.yaml", "echo", "echo@^2");
+    assert_eq!(version_and_arm(&project, ""), "2.0.0 stable");
+    let skill = project.json("skills show echo@1.0.1");
+    assert_eq!(skill["instructions"], "Second.");
 }
 
 #[test]
@@ -202,41 +296,34 @@ fn check_proves_the_version_that_would_run_and_a_resumed_run_keeps_its_own() {
     let project = Project::with(USES_TEXT);
     project.model.answer(|_| never());
     drop(project.start_until("run flow", "hi"));
-    reword(&project, "1.0.0", "Published.");
-    project.cli("skills publish echo").exits(0);
-    write(
-        &project,
-        "skills/echo",
-        "1.0.0",
-        "Edited.",
-        [TEXT_SCHEMA, "{type: integer}"],
-    );
+    Version::new("1.0.0", "Published.")
+        .publish(&project)
+        .exits(0);
+    let edited = Version::new("1.0.0", "Edited.").with_output("{type: integer}");
+    edited.write(&project, "skills/echo");
+
     project.cli("check").exits(0).tells("has been edited");
     project
         .cli("check --working-copy")
         .exits(2)
         .tells("has no property `text`");
+
     project.model.answer(echo);
     project.cli("runs resume last").exits(0);
     assert_eq!(project.model.count("Echo the text."), 2);
 }
 
 #[test]
-fn of_two_processes_that_publish_one_number_one_wins() {
+fn of_several_processes_that_publish_one_version_one_wins() {
     let project = Project::with(USES_TEXT);
     project.cli("run flow").exits(0);
-    let codes: Vec<_> = std::thread::scope(|scope| {
-        let racers = [(); 4]
-            .map(|()| scope.spawn(|| project.json("skills publish echo")["outcome"].clone()));
-        racers.map(|racer| racer.join().unwrap()).into()
-    });
-    assert_eq!(
-        codes
-            .iter()
-            .filter(|outcome| **outcome == "published")
-            .count(),
-        1
-    );
+
+    let results = race(4, || project.json("skills publish echo"));
+
+    let winners = results
+        .iter()
+        .filter(|result| result["outcome"] == "published");
+    assert_eq!(winners.count(), 1);
 }
 
 #[test]
@@ -247,77 +334,48 @@ fn a_diff_against_git_names_the_workflows_that_would_break() {
         "models: {default: {provider: embedded}}",
     );
     project.write("app/workflows/reads.yaml", USES_TEXT);
-    project.write(
-        "app/workflows/ignores.yaml",
-        "steps: {a: {skill: echo, with: {text: hi}}}",
-    );
-    write(&project, "app/skills/echo", "1.0.0", "A", [TEXT_SCHEMA; 2]);
-    let git = |arguments: &str| {
-        Command::new("git")
-            .args(arguments.split(' '))
-            .current_dir(project.root())
-            .output()
-            .unwrap()
-    };
-    for arguments in [
-        "init",
-        "add .",
-        "-c user.name=t -c user.email=t@example.com -c commit.gpgsign=false commit -m first",
-    ] {
-        assert!(git(arguments).status.success());
-    }
-    assert_eq!(
-        project.json("-C app skills diff --against HEAD")["required_bump"],
-        "none"
-    );
-    write(
-        &project,
-        "app/skills/echo",
-        "1.1.0",
-        "A",
-        [
-            TEXT_SCHEMA,
-            "{type: object, properties: {body: {type: string}}}",
-        ],
-    );
+    project.write("app/workflows/ignores.yaml", ECHO_HI);
+    Version::new("1.0.0", "A").write(&project, "app/skills/echo");
+    project.commit_all();
+    let unchanged = project.json("-C app skills diff --against HEAD");
+    assert_eq!(unchanged["required_bump"], "none");
+
+    let without_text = "{type: object, properties: {body: {type: string}}}";
+    let breaking = Version::new("1.1.0", "A").with_output(without_text);
+    breaking.write(&project, "app/skills/echo");
     let diff = project
         .cli("-C app skills diff --against HEAD --json")
         .exits(1)
         .json();
-    assert_eq!(
-        [
-            &diff["required_bump"],
-            &diff["broken_workflows"],
-            &diff["changes"][0]["counterexample"]
-        ],
-        [&json!("major"), &json!(["reads"]), &json!({})]
-    );
+
+    assert_eq!(diff["required_bump"], "major");
+    assert_eq!(diff["broken_workflows"], json!(["reads"]));
+    assert_eq!(diff["changes"][0]["counterexample"], json!({}));
     project
         .cli("-C app skills diff --against nowhere")
         .exits(2)
         .tells("knows no commit");
-    assert!(git("diff --cached --quiet").status.success());
+
+    // The comparisons have staged nothing.
+    project.shell("git diff --cached --quiet").exits(0);
 }
 
 #[test]
 fn skills_are_listed_by_risk_capability_and_owner() {
     let project = Project::with(USES_TEXT);
-    project.write("skills/pay/skill.yaml", "{id: pay, version: 1, input_schema: {}, output_schema: {}, risk: write, owner: Billing, required_capabilities: [billing.refund]}");
-    let ids = |filter: &str| {
-        project
-            .json(&format!("skills list {filter}"))
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|it| it["id"].clone())
-            .collect::<Value>()
-    };
-    assert_eq!(
-        [
-            ids("--risk READ_ONLY"),
-            ids("--capability billing.*"),
-            ids("--owner billing --risk destructive")
-        ],
-        [json!(["echo"]), json!(["pay"]), json!([])]
-    );
+    let descriptor = indoc! {"
+        id: pay
+        version: 1
+        input_schema: {}
+        output_schema: {}
+        risk: write
+        owner: Billing
+        required_capabilities: [billing.refund]
+    "};
+    project.write("skills/pay/skill.yaml", descriptor);
+    let listed = |filter: &str| pluck(&project.list(&format!("skills list {filter}")), "/id");
+
+    assert_eq!(listed("--risk READ_ONLY"), ["echo"]);
+    assert_eq!(listed("--capability billing.*"), ["pay"]);
+    assert!(listed("--owner billing --risk destructive").is_empty());
 }

@@ -1,121 +1,119 @@
-//! Retries, fallback, limits and the response cache.
+//! Retries, fallbacks, rate limits and the response cache.
 
-use std::sync::{Arc, Mutex};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
-use wiremock::ResponseTemplate;
 
-use super::wire::{SIGNATURE, Turn, Wire};
-use super::{FLOW, OK, PLAIN};
-use crate::support::{Project, never, says};
-
-fn error(status: u16, error: Value) -> ResponseTemplate {
-    ResponseTemplate::new(status).set_body_json(json!({"error": error}))
-}
+use super::wire::{SIGNATURE, Turn};
+use super::{ANTHROPIC, FLOW, GEMINI, OK, ONE_CALL, PLAIN, USES_LOOKUP, error_reply};
+use crate::support::{ECHO_HI, Project, assert_contains, assert_lacks, never, says};
 
 #[test]
-fn throttling_is_waited_out_but_an_empty_account_is_not() {
+fn throttling_is_waited_out_for_as_long_as_the_provider_asks() {
     let project = Project::on(PLAIN, "");
     project.replies([
-        error(429, json!({"message": "slow"})).insert_header("retry-after-ms", "20"),
-        error(
+        error_reply(429, json!({"message": "slow"})).insert_header("retry-after-ms", "20"),
+        error_reply(
             429,
             json!({"message": "slower", "details": [{"retryDelay": "0.03s"}]}),
         ),
-        error(200, json!({"code": 502, "message": "gone"})).insert_header("retry-after", "0"),
+        error_reply(200, json!({"code": 502, "message": "gone"})).insert_header("retry-after", "0"),
         says(OK),
     ]);
-    project
-        .keyed("run flow")
+
+    let outcome = project.keyed("run flow");
+
+    outcome
         .exits(0)
         .tells("again in 20ms")
         .tells("again in 30ms")
         .tells("again in 0ms");
-    let daily =
-        json!([{"retryDelay": "1s"}, {"violations": [{"quotaId": "RequestsPerDayPerProject"}]}]);
-    for (reply, words) in [
-        (
-            error(429, json!({"code": "insufficient_quota"})),
-            "out of funds",
-        ),
-        (
-            error(
-                429,
-                json!({"details": {"error_code": "enforced_spend_limit_reached"}}),
-            ),
-            "out of funds",
-        ),
-        (
-            error(429, json!({"details": daily})),
-            "out of funds or quota",
-        ),
-        (error(402, json!({"code": 402})), "out of funds"),
-        (
-            error(429, json!({})).insert_header("retry-after", "3600"),
-            "asks to wait 3600 s",
-        ),
-        (
-            error(500, json!({})).insert_header("x-should-retry", "false"),
-            "500",
-        ),
-    ] {
-        let before = project.model.requests().len();
-        project.replies([reply]);
-        project.keyed("run flow").exits(1).tells(words);
-        assert_eq!(project.model.requests().len(), before + 1);
-    }
 }
 
 #[test]
-fn a_fallback_takes_over_from_an_unavailable_model_but_hides_no_mistake() {
-    let (project, claude, gemini) = (
-        Project::with(FLOW),
-        Wire {
-            provider: "anthropic",
-            streams: false,
-        },
-        Wire {
-            provider: "gemini",
-            streams: false,
-        },
-    );
-    let first = project.entry(
-        claude,
-        "retries: 0, timeout: 5s, fallback: spare, price: {input: 1, output: 0}",
-    );
-    let spare = project.entry(gemini, "fallback: default, price: {input: 100, output: 0}");
-    project.models(&format!("default: {first}, spare: {spare}"));
-    project.skill("required_capabilities: [lookup]");
+fn an_empty_account_a_long_wait_and_a_final_error_are_not_retried() {
+    let fail_once_with = |reply| {
+        let project = Project::on(PLAIN, "");
+        project.replies([reply]);
+        let outcome = project.keyed("run flow").exits(1);
+        assert_eq!(project.model.requests().len(), 1, "{}", outcome.err);
+        outcome
+    };
+
+    let no_quota = json!({"code": "insufficient_quota"});
+    fail_once_with(error_reply(429, no_quota)).tells("out of funds");
+
+    let spend_limit = json!({"details": {"error_code": "enforced_spend_limit_reached"}});
+    fail_once_with(error_reply(429, spend_limit)).tells("out of funds");
+
+    let daily_quota = json!({
+        "details": [
+            {"retryDelay": "1s"},
+            {"violations": [{"quotaId": "RequestsPerDayPerProject"}]},
+        ],
+    });
+    fail_once_with(error_reply(429, daily_quota)).tells("out of funds or quota");
+
+    let payment_required = error_reply(402, json!({"code": 402}));
+    fail_once_with(payment_required).tells("out of funds");
+
+    let wait_an_hour = error_reply(429, json!({})).insert_header("retry-after", "3600");
+    fail_once_with(wait_an_hour).tells("asks to wait 3600 s");
+
+    let final_error = error_reply(500, json!({})).insert_header("x-should-retry", "false");
+    fail_once_with(final_error).tells("500");
+}
+
+/// Creates a project in which `default`, on Anthropic, and `spare`, on Gemini, fall back on each
+/// other.
+fn project_with_fallback() -> Project {
+    let project = Project::with(FLOW);
+    let default_keys = "retries: 0, timeout: 5s, fallback: spare, price: {input: 1, output: 0}";
+    let default = project.entry(ANTHROPIC, default_keys);
+    let spare = project.entry(GEMINI, "fallback: default, price: {input: 100, output: 0}");
+    project.models(&format!("default: {default}, spare: {spare}"));
+    project.skill(USES_LOOKUP);
+    project
+}
+
+#[test]
+fn a_fallback_takes_over_from_an_unavailable_model() {
+    let project = project_with_fallback();
     project.replies([
-        claude.reply(Turn::Calls(&[r#"{"id": "a"}"#])),
-        error(529, json!({})),
-        gemini.reply(Turn::Says(OK)),
+        ANTHROPIC.reply(ONE_CALL),
+        error_reply(529, json!({})),
+        GEMINI.reply(Turn::Says(OK)),
     ]);
+
     project
         .keyed("run flow")
         .exits(0)
         .tells("Asking `spare` instead");
-    let decision = project.decision();
-    assert_eq!(
-        [
-            &decision["model"]["name"],
-            &decision["model"]["in_place_of"]
-        ],
-        ["spare", "default"]
-    );
-    assert_eq!(
-        [0, 1].map(|turn| decision["turns"][turn]["usage"]["cost_usd"].as_f64()),
-        [Some(0.0001), Some(0.01)]
-    );
-    let taken_over = project.model.requests()[2].to_string();
-    assert!(taken_over.contains("functionResponse") && !taken_over.contains(SIGNATURE));
 
-    project.replies([error(401, json!({})), gemini.reply(Turn::Says(OK))]);
+    let decision = project.decision();
+    assert_eq!(decision["model"]["name"], "spare");
+    assert_eq!(decision["model"]["in_place_of"], "default");
+    assert_eq!(decision["turns"][0]["usage"]["cost_usd"], 0.0001);
+    assert_eq!(decision["turns"][1]["usage"]["cost_usd"], 0.01);
+
+    // The fallback gets the result of the call, but not the other model's reasoning.
+    let request_to_fallback = project.model.requests()[2].to_string();
+    assert_contains(&request_to_fallback, "functionResponse");
+    assert_lacks(&request_to_fallback, SIGNATURE);
+}
+
+#[test]
+fn a_fallback_hides_no_mistake() {
+    let project = project_with_fallback();
+
+    project.replies([error_reply(401, json!({})), GEMINI.reply(Turn::Says(OK))]);
     project.keyed("run flow").exits(1).tells("check the key");
+
     project.replies([
-        error(429, json!({"type": "billing_error"})),
-        error(400, json!({"message": "also bad"})),
+        error_reply(429, json!({"type": "billing_error"})),
+        error_reply(400, json!({"message": "also bad"})),
     ]);
     project
         .keyed("run flow")
@@ -126,25 +124,58 @@ fn a_fallback_takes_over_from_an_unavailable_model_but_hides_no_mistake() {
 
 #[test]
 fn a_wait_that_one_turn_was_asked_for_sends_the_others_to_the_fallback_at_once() {
-    for (retries, timeout, wait) in [(0, "1h", "20"), (4, "1h", "500"), (4, "10s", "30")] {
-        let project = Project::with(&FLOW.replace(
-            "with:",
-            &format!("for_each: [1, 2, 3], concurrency: 1, timeout: {timeout}, with:"),
-        ));
-        let first = project.entry(
+    struct Case {
+        retries: u32,
+        step_timeout: &'static str,
+        retry_after: &'static str,
+    }
+    let no_retries = Case {
+        retries: 0,
+        step_timeout: "1h",
+        retry_after: "20",
+    };
+    let long_wait = Case {
+        retries: 4,
+        step_timeout: "1h",
+        retry_after: "500",
+    };
+    let wait_past_timeout = Case {
+        retries: 4,
+        step_timeout: "10s",
+        retry_after: "30",
+    };
+
+    for Case {
+        retries,
+        step_timeout,
+        retry_after,
+    } in [no_retries, long_wait, wait_past_timeout]
+    {
+        let project = Project::with(&formatdoc! {"
+            steps:
+              a:
+                skill: echo
+                for_each: [1, 2, 3]
+                concurrency: 1
+                timeout: {step_timeout}
+                with: {{text: hi}}
+        "});
+        let busy = project.entry(
             PLAIN,
             &format!("model: busy, retries: {retries}, fallback: spare"),
         );
-        project.models(&format!(
-            "default: {first}, spare: {}",
-            project.entry(PLAIN, "")
-        ));
-        project.replies([
-            error(429, json!({})).insert_header("retry-after", wait),
-            says(OK),
-        ]);
+        let spare = project.entry(PLAIN, "");
+        project.models(&format!("default: {busy}, spare: {spare}"));
+        let throttled = error_reply(429, json!({})).insert_header("retry-after", retry_after);
+        project.replies([throttled, says(OK)]);
+
         project.keyed("run flow").exits(0);
-        assert_eq!(project.model.count("busy"), 1);
+
+        assert_eq!(
+            project.model.count("busy"),
+            1,
+            "retry after {retry_after} s"
+        );
     }
 }
 
@@ -152,123 +183,132 @@ fn a_wait_that_one_turn_was_asked_for_sends_the_others_to_the_fallback_at_once()
 fn a_silent_model_times_out() {
     let project = Project::on(PLAIN, "timeout: 50ms, retries: 0");
     project.replies([never()]);
+
     assert_eq!(project.run()["error"]["kind"], "timeout");
 }
 
 #[test]
-fn check_holds_a_model_and_its_fallbacks_to_what_a_skill_and_a_budget_need() {
-    let project = Project::with(&format!("{FLOW}\nbudget: {{usd: 1}}"));
-    let able = project.entry(
-        PLAIN,
-        "features: [Vision, tools], price: {input: 1, output: 1}, fallback: [spare]",
-    );
-    project.models(&format!(
-        "default: {able}, spare: {}",
-        project.entry(PLAIN, "features: []")
-    ));
-    project.skill("model_features: [vision]\nrequired_capabilities: [lookup]");
-    let told = project
+fn check_requires_of_a_model_and_its_fallbacks_what_a_skill_and_a_budget_need() {
+    let project = Project::with(&(ECHO_HI.to_owned() + "budget: {usd: 1}"));
+    project.skill(indoc! {"
+        model_features: [vision]
+        required_capabilities: [lookup]
+    "});
+    let capable_keys = "features: [Vision, tools], price: {input: 1, output: 1}, fallback: [spare]";
+    let capable = project.entry(PLAIN, capable_keys);
+    let incapable = project.entry(PLAIN, "features: []");
+
+    project.models(&format!("default: {capable}, spare: {incapable}"));
+    project
         .cli("check")
         .exits(2)
-        .tells("the feature `vision`, which the fallback `spare` lacks");
-    assert!(
-        !told
-            .tells("the fallback `spare` cannot call")
-            .tells("`spare` has no `price`")
-            .err
-            .contains("`default`")
-    );
-    project.models(&format!("default: {able}"));
+        .tells("the feature `vision`, which the fallback `spare` lacks")
+        .tells("the fallback `spare` cannot call")
+        .tells("`spare` has no `price`")
+        .omits("`default`");
+
+    project.models(&format!("default: {capable}"));
     project
         .cli("check")
         .exits(2)
         .tells("no model named `spare`");
 }
 
+/// Starts a batch of four runs, and returns the time until the fourth request reaches the model.
+fn time_until_fourth_request(limit: &str, reply_delay: Duration) -> Duration {
+    let project = Project::on(PLAIN, limit);
+    let (sender, arrivals) = mpsc::channel();
+    project.model.answer(move |_| {
+        sender.send(Instant::now()).unwrap();
+        says(OK).set_delay(reply_delay)
+    });
+    project.write("lines.jsonl", "{}\n".repeat(4));
+
+    let started = Instant::now();
+    project.keyed("run flow --batch lines.jsonl").exits(0);
+
+    arrivals.try_iter().nth(3).unwrap() - started
+}
+
 #[test]
 fn limits_are_shared_by_all_the_runs_of_a_process() {
-    for limit in ["requests_per_minute: 300", "concurrency: 1"] {
-        let (project, arrivals) = (Project::on(PLAIN, limit), Arc::new(Mutex::new(Vec::new())));
-        let (seen, delay) = (
-            Arc::clone(&arrivals),
-            Duration::from_millis(if limit.starts_with('c') { 200 } else { 0 }),
-        );
-        project.model.answer(move |_| {
-            (
-                seen.lock().unwrap().push(Instant::now()),
-                says(OK).set_delay(delay),
-            )
-                .1
-        });
-        project.write("lines.jsonl", "{}\n".repeat(4));
-        let started = Instant::now();
-        project.keyed("run flow --batch lines.jsonl").exits(0);
-        assert!(
-            arrivals.lock().unwrap()[3] - started >= Duration::from_millis(600),
-            "{limit}"
-        );
-    }
+    // Either limit allows one request in 200 ms.
+    let interval = Duration::from_millis(200);
+
+    let with_rate_limit = time_until_fourth_request("requests_per_minute: 300", Duration::ZERO);
+    let one_at_a_time = time_until_fourth_request("concurrency: 1", interval);
+
+    assert!(with_rate_limit >= 3 * interval, "{with_rate_limit:?}");
+    assert!(one_at_a_time >= 3 * interval, "{one_at_a_time:?}");
+}
+
+/// Runs the workflow, and returns the number of model calls that the run made.
+fn model_calls_of_a_run(project: &Project) -> Value {
+    project.run()["usage"]["model_calls"].clone()
 }
 
 #[test]
 fn the_cache_holds_only_valid_answers_to_the_very_same_request() {
-    let (project, cached) = (Project::on(PLAIN, ""), |lifetime: &str| {
-        FLOW.replace("with:", &format!("cache: {lifetime}, repairs: 1, with:"))
-    });
-    let calls_of_a_run = || project.run()["usage"]["model_calls"].as_u64().unwrap();
+    let project = Project::on(PLAIN, "");
+
+    // Nothing is cached unless the step asks for it.
     project.replies([says(OK)]);
-    assert_eq!([calls_of_a_run(), calls_of_a_run()], [1, 1]);
-    project.write("workflows/flow.yaml", cached("1h"));
-    project.replies([
-        says("bad"),
-        says("bad"),
-        PLAIN.reply(Turn::Ends(OK, "length")),
-        says("bad"),
-        says(OK),
-    ]);
-    assert_eq!(
-        [
-            calls_of_a_run(),
-            calls_of_a_run(),
-            calls_of_a_run(),
-            calls_of_a_run()
-        ],
-        [2, 1, 2, 0]
-    );
+    assert_eq!(model_calls_of_a_run(&project), 1);
+    assert_eq!(model_calls_of_a_run(&project), 1);
+
+    let cached_workflow = indoc! {"
+        steps:
+          a:
+            skill: echo
+            with: {text: hi}
+            cache: 1h
+            repairs: 1
+    "};
+    project.workflow("flow", cached_workflow);
+    project.replies([says("bad"), says("bad")]);
+    assert_eq!(model_calls_of_a_run(&project), 2);
+    project.replies([PLAIN.reply(Turn::Ends(OK, "length"))]);
+    assert_eq!(model_calls_of_a_run(&project), 1);
+    project.replies([says("bad"), says(OK)]);
+    assert_eq!(model_calls_of_a_run(&project), 2);
+
+    // Only the last of those runs ended with a valid answer.
+    assert_eq!(model_calls_of_a_run(&project), 0);
     let decision = project.decision();
-    assert_eq!(
-        [
-            &decision["cached"],
-            &decision["usage"]["cost_usd"],
-            &decision["output"]["text"]
-        ],
-        [&json!(true), &json!(0.0), &json!("ok")]
-    );
+    assert_eq!(decision["cached"], true);
+    assert_eq!(decision["usage"]["cost_usd"], json!(0.0));
+    assert_eq!(decision["output"]["text"], "ok");
 
     project.answering_in("{type: object, properties: {text: {type: string}}}");
-    assert_eq!([calls_of_a_run(), calls_of_a_run()], [1, 0]);
-    project.models(&format!(
-        "default: {}",
-        project.entry(PLAIN, "temperature: 1")
-    ));
-    assert_eq!([calls_of_a_run(), calls_of_a_run()], [1, 0]);
-    project.write("workflows/flow.yaml", cached("1ms"));
-    assert_eq!(calls_of_a_run(), 1);
+    assert_eq!(model_calls_of_a_run(&project), 1);
+    assert_eq!(model_calls_of_a_run(&project), 0);
+
+    let warmer = project.entry(PLAIN, "temperature: 1");
+    project.models(&format!("default: {warmer}"));
+    assert_eq!(model_calls_of_a_run(&project), 1);
+    assert_eq!(model_calls_of_a_run(&project), 0);
+
+    project.edit("workflows/flow.yaml", "cache: 1h", "cache: 1ms");
+    assert_eq!(model_calls_of_a_run(&project), 1);
 }
 
 #[test]
 fn the_cache_never_stands_in_for_a_tool_call() {
     let project = Project::on(PLAIN, "");
-    project.write(
-        "workflows/flow.yaml",
-        FLOW.replace("with:", "cache: 1h, with:"),
-    );
-    project.skill("required_capabilities: [lookup]");
-    let call = Turn::Calls(&[r#"{"id": "a"}"#]);
-    project.script(PLAIN, &[call, Turn::Says(OK), call]);
-    assert_eq!(
-        [project.run(), project.run()].map(|run| run["usage"]["model_calls"].as_u64()),
-        [Some(2), Some(1)]
-    );
+    let workflow = indoc! {"
+        steps:
+          a:
+            skill: echo
+            with: {text: hi}
+            cache: 1h
+    "};
+    project.workflow("flow", workflow);
+    project.skill(USES_LOOKUP);
+    project.script(PLAIN, &[ONE_CALL, Turn::Says(OK), ONE_CALL]);
+
+    assert_eq!(model_calls_of_a_run(&project), 2);
+
+    // The second run calls the tool again, and only its final answer comes from the cache.
+    assert_eq!(model_calls_of_a_run(&project), 1);
     assert_eq!(project.decision()["calls"][0]["outcome"], "succeeded");
 }

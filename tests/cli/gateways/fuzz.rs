@@ -1,4 +1,4 @@
-//! Replies and streams that have been tampered with, at random.
+//! Replies and streams that have been mutated at random.
 
 use std::sync::Mutex;
 
@@ -7,85 +7,97 @@ use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 use super::wire::{Turn, Wire, stream};
-use super::{KEY, OK};
-use crate::support::{Project, finish};
+use super::{KEY, OK, USES_LOOKUP};
+use crate::support::{Project, finish, pluck};
 
-fn spoil(value: &mut Value, random: &mut Rng) {
-    match value {
-        Value::Array(items) if !items.is_empty() && random.u8(..5) > 0 => {
-            spoil(random.choice(items).unwrap(), random)
-        }
-        Value::Object(map) if !map.is_empty() && random.u8(..5) > 0 => {
-            spoil(random.choice(map.values_mut()).unwrap(), random)
-        }
-        _ => {
-            *value = random
-                .choice([
-                    json!(null),
-                    json!(u64::MAX),
-                    json!(-1),
-                    json!(""),
-                    json!("é"),
-                    json!([[]]),
-                    json!({}),
-                    json!(1 << 30),
-                ])
-                .unwrap()
-        }
+/// Replaces a random part of a value, usually a leaf, with something unexpected.
+fn mutate(value: &mut Value, random: &mut Rng) {
+    let children: Vec<&mut Value> = match value {
+        Value::Array(items) => items.iter_mut().collect(),
+        Value::Object(fields) => fields.values_mut().collect(),
+        _ => Vec::new(),
+    };
+    let goes_deeper = !children.is_empty() && random.u8(..5) > 0;
+    if goes_deeper {
+        mutate(random.choice(children).unwrap(), random);
+        return;
     }
+
+    let replacements = [
+        json!(null),
+        json!(u64::MAX),
+        json!(-1),
+        json!(""),
+        json!("é"),
+        json!([[]]),
+        json!({}),
+        json!(1 << 30),
+    ];
+    *value = random.choice(replacements).unwrap();
+}
+
+/// Swaps, repeats, drops or mutates one event of a stream.
+fn mutate_events(events: &mut Vec<Value>, random: &mut Rng) {
+    let target = random.usize(..events.len());
+    let other = random.usize(..events.len());
+    match random.u8(..6) {
+        0 => events.swap(target, other),
+        1 => events.insert(target, events[other].clone()),
+        2 => drop(events.remove(target)),
+        _ => mutate(&mut events[target], random),
+    }
+}
+
+fn mutated_reply(wire: Wire, random: &mut Rng) -> ResponseTemplate {
+    let turn = if random.u8(..4) == 0 {
+        Turn::Calls(&["{}", "{}"])
+    } else {
+        Turn::Says(OK)
+    };
+
+    if wire.streams {
+        let mut events = wire.events(turn);
+        mutate_events(&mut events, random);
+        stream(&events)
+    } else {
+        let mut body = wire.body(turn);
+        mutate(&mut body, random);
+        ResponseTemplate::new(200).set_body_json(body)
+    }
+}
+
+/// Returns the number of runs for each wire format. A run is slow, so it counts as 20 rounds.
+fn run_count() -> usize {
+    let rounds = match std::env::var("FUZZ_ROUNDS") {
+        Ok(rounds) => rounds.parse().unwrap(),
+        Err(_) => 3000,
+    };
+    rounds / 20
 }
 
 #[test]
 fn every_run_ends_with_a_valid_answer_or_an_error() {
-    let runs = std::env::var("FUZZ_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap()) / 20;
+    let run_count = run_count();
+
     for wire in Wire::all() {
-        let (project, random) = (
-            Project::on(wire, "retries: 0"),
-            Mutex::new(Rng::with_seed(8)),
-        );
-        project.skill("required_capabilities: [lookup]");
-        project.model.answer(move |_| {
-            let random = &mut *random.lock().unwrap();
-            let (mut whole, mut events) = wire.forms(if random.u8(..4) == 0 {
-                Turn::Calls(&["{}", "{}"])
-            } else {
-                Turn::Says(OK)
-            });
-            let [first, second] = [(); 2].map(|()| random.usize(..events.len()));
-            match random.u8(..6) {
-                0 => events.swap(first, second),
-                1 => events.insert(first, events[second].clone()),
-                2 => _ = events.remove(first),
-                _ => spoil(&mut events[first], random),
-            }
-            spoil(&mut whole, random);
-            if wire.streams {
-                stream(&events)
-            } else {
-                ResponseTemplate::new(200).set_body_json(whole)
-            }
-        });
-        let batch = finish(
-            project
-                .command("run flow --batch - --concurrency 1")
-                .env("KEY", KEY),
-            &"{}\n".repeat(runs),
-        );
-        let results: Vec<_> = batch
-            .lines()
-            .into_iter()
-            .map(|mut run| run["steps"]["a"].take())
-            .collect();
-        assert!(
-            results
-                .iter()
-                .all(|it| it["output"]["text"].is_string() || it["error"]["message"].is_string()),
-            "{wire:?}"
-        );
-        assert!(
-            results.len() == runs && results.iter().any(|it| it["status"] == "failed"),
-            "{wire:?}: {}",
-            batch.err
-        );
+        let project = Project::on(wire, "retries: 0");
+        project.skill(USES_LOOKUP);
+        let random = Mutex::new(Rng::with_seed(8));
+        project
+            .model
+            .answer(move |_| mutated_reply(wire, &mut random.lock().unwrap()));
+        let mut command = project.command("run flow --batch - --concurrency 1");
+
+        let batch = finish(command.env("KEY", KEY), &"{}\n".repeat(run_count));
+
+        let steps = pluck(&batch.lines(), "/steps/a");
+        assert_eq!(steps.len(), run_count, "{wire:?}: {}", batch.err);
+        for step in &steps {
+            let has_answer = step["output"]["text"].is_string();
+            let has_error = step["error"]["message"].is_string();
+            assert!(has_answer || has_error, "{wire:?}: {step}");
+        }
+        let has_failures = steps.iter().any(|step| step["status"] == "failed");
+        assert!(has_failures, "{wire:?}: no mutation had an effect");
     }
 }

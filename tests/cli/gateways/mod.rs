@@ -1,4 +1,5 @@
-//! Models: every provider held to the same behaviour, and what is built on that.
+//! Model gateways: every provider behaves alike, and retries, fallbacks and the cache build on
+//! that.
 
 mod conformance;
 mod failures;
@@ -6,82 +7,114 @@ mod fuzz;
 mod requests;
 pub(crate) mod wire;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use serde_json::Value;
+use indoc::formatdoc;
+use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 use self::wire::{Turn, Wire};
-use crate::support::{Outcome, Project, TEXT_SCHEMA, finish};
+use crate::support::{Outcome, Project, TEXT_SCHEMA, in_turn};
 
+/// The API key that [`Project::keyed`] puts in the variable `KEY`.
 pub(crate) const KEY: &str = "made-up-key-0123";
+/// A valid output of the skill `echo`.
 pub(crate) const OK: &str = r#"{"text": "ok"}"#;
+/// A workflow whose only step, `a`, uses the skill `echo`.
 pub(crate) const FLOW: &str = "steps: {a: {skill: echo, with: {text: hi}}}";
-pub(crate) const PLAIN: Wire = Wire {
-    provider: "openai_compatible",
-    streams: false,
-};
+/// Chat Completions without streaming, which is what the scripts in `support` speak.
+pub(crate) const PLAIN: Wire = Wire::whole("openai_compatible");
+
+const OPENAI: Wire = Wire::whole("openai");
+const ANTHROPIC: Wire = Wire::whole("anthropic");
+const GEMINI: Wire = Wire::whole("gemini");
+
+/// The key that gives the skill `echo` the tool `lookup`.
+const USES_LOOKUP: &str = "required_capabilities: [lookup]";
+/// A turn with one valid call of `lookup`.
+const ONE_CALL: Turn = Turn::Calls(&[r#"{"id": "a"}"#]);
 
 impl Project {
-    pub(crate) fn on(wire: Wire, settings: &str) -> Self {
+    /// Creates a project with [`FLOW`], whose default model has this wire format and these keys.
+    pub(crate) fn on(wire: Wire, model_keys: &str) -> Self {
         let project = Self::with(FLOW);
-        project.models(&format!("default: {}", project.entry(wire, settings)));
+        project.models(&format!("default: {}", project.entry(wire, model_keys)));
         project
     }
 
-    pub(crate) fn entry(&self, Wire { provider, streams }: Wire, settings: &str) -> String {
-        let reach = format!(
-            "provider: {provider}, base_url: '{}/v1', api_key_env: KEY",
-            self.model.url()
-        );
-        let model = if settings.contains("model:") {
+    /// Returns an entry of `models`, in flow style, that points to the scripted server.
+    ///
+    /// The model is `stub`, unless the additional keys name another.
+    pub(crate) fn entry(&self, wire: Wire, model_keys: &str) -> String {
+        let Wire { provider, streams } = wire;
+        let url = self.model.url();
+        let default_model = if model_keys.contains("model:") {
             ""
         } else {
             "model: stub,"
         };
-        format!("{{{reach}, stream: {streams}, {model} {settings}}}")
+        format!(
+            "{{provider: {provider}, base_url: '{url}/v1', api_key_env: KEY, \
+             stream: {streams}, {default_model} {model_keys}}}"
+        )
     }
 
-    /// With the capability `lookup`, which gives its arguments back.
+    /// Rewrites `stipule.yaml` with these entries of `models`, separated by commas.
+    ///
+    /// The settings also have the capability `lookup`, which returns its arguments.
     pub(crate) fn models(&self, entries: &str) {
-        let schema = "{type: object, required: [id], properties: {id: {type: string}, hint: {type: string}}}";
-        let lookup = format!(
-            "{{description: Looks up., risk: read_only, input_schema: {schema}, command: [cat]}}"
-        );
-        self.write(
-            "stipule.yaml",
-            format!("models: {{{entries}}}\ncapabilities: {{lookup: {lookup}}}\npolicy: [{{allow: lookup}}]"),
-        );
+        let settings = formatdoc! {"
+            models: {{{entries}}}
+            capabilities:
+              lookup:
+                description: Looks up.
+                risk: read_only
+                input_schema:
+                  type: object
+                  required: [id]
+                  properties:
+                    id: {{type: string}}
+                    hint: {{type: string}}
+                command: [cat]
+            policy: [{{allow: lookup}}]"};
+        self.write("stipule.yaml", settings);
     }
 
+    /// Rewrites the `skill.yaml` of `echo` with this output schema, which is the file's last key.
     pub(crate) fn answering_in(&self, output_schema: &str) {
-        self.write(
-            "skills/echo/skill.yaml",
-            format!("id: echo\nversion: 1.0.0\ninput_schema: {TEXT_SCHEMA}\noutput_schema: {output_schema}"),
-        );
+        let descriptor = formatdoc! {"
+            id: echo
+            version: 1.0.0
+            input_schema: {TEXT_SCHEMA}
+            output_schema: {output_schema}"};
+        self.write("skills/echo/skill.yaml", descriptor);
     }
 
-    /// Each reply is given once, and the last from then on.
+    /// Makes the model give each reply once, and then repeat the last.
     pub(crate) fn replies(&self, replies: impl IntoIterator<Item = ResponseTemplate>) {
-        let (replies, next) = (Vec::from_iter(replies), AtomicUsize::new(0));
-        self.model.answer(move |_| {
-            replies[next.fetch_add(1, Ordering::Relaxed).min(replies.len() - 1)].clone()
-        });
+        self.model.answer(in_turn(replies.into_iter().collect()));
     }
 
+    /// Makes the model take each turn once in this wire format, and then repeat the last.
     pub(crate) fn script(&self, wire: Wire, turns: &[Turn]) {
         self.replies(turns.iter().map(|&turn| wire.reply(turn)));
     }
 
+    /// Runs stipule with the API key in its environment.
     pub(crate) fn keyed(&self, arguments: &str) -> Outcome {
-        finish(self.command(arguments).env("KEY", KEY), "")
+        self.cli_with_env(arguments, &[("KEY", KEY)])
     }
 
+    /// Runs the workflow with the API key, and returns the run, however it ends.
     pub(crate) fn run(&self) -> Value {
         self.keyed("run flow --json").json()
     }
 
+    /// Returns the first decision of the last run.
     pub(crate) fn decision(&self) -> Value {
         self.json("why")["decisions"][0].take()
     }
+}
+
+/// Returns a provider's reply with this status and this `error` object.
+fn error_reply(status: u16, error: Value) -> ResponseTemplate {
+    ResponseTemplate::new(status).set_body_json(json!({"error": error}))
 }

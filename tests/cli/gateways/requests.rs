@@ -1,338 +1,322 @@
-//! What each provider is sent.
+//! What each provider is sent, and what a request costs.
 
+use indoc::indoc;
 use serde_json::{Value, json};
-use wiremock::ResponseTemplate;
+use wiremock::{Request, ResponseTemplate};
 
 use super::wire::{Turn, Wire};
-use super::{FLOW, KEY, OK, PLAIN};
-use crate::support::{Project, finish, says};
+use super::{ANTHROPIC, FLOW, GEMINI, KEY, OK, OPENAI, PLAIN, USES_LOOKUP};
+use crate::support::{Project, assert_lacks, finish, says, string};
 
-const RICH_SKILL: &str =
-    "required_capabilities: [lookup]\ncontext: {guide: {file: instructions.md}}
-examples: [{input: {text: a}, output: {text: b}}]";
+/// The keys of a skill with a tool, a context file and an example.
+const RICH_SKILL: &str = indoc! {"
+    required_capabilities: [lookup]
+    context:
+      guide: {file: instructions.md}
+    examples:
+      - input: {text: a}
+        output: {text: b}
+"};
 
-fn sent(wire: Wire, settings: &str, skill: &str) -> wiremock::Request {
-    let project = Project::on(wire, settings);
-    project.skill(skill);
+/// Runs a skill with these keys on a model with these keys, and returns the model's request.
+fn request_sent(wire: Wire, model_keys: &str, skill_keys: &str) -> Request {
+    let project = Project::on(wire, model_keys);
+    project.skill(skill_keys);
     project.script(wire, &[Turn::Says(OK)]);
+
     project.keyed("run flow").exits(0);
+
     project.model.received().remove(0)
 }
 
-fn body(request: &wiremock::Request) -> Value {
-    request.body_json().unwrap()
+/// Like [`request_sent`], but returns only the body.
+fn body_sent(wire: Wire, model_keys: &str, skill_keys: &str) -> Value {
+    request_sent(wire, model_keys, skill_keys)
+        .body_json()
+        .unwrap()
 }
 
 #[test]
 fn a_request_holds_only_what_is_configured() {
-    let request = sent(
-        PLAIN,
-        "max_tokens: 50, headers: {X-Title: ours}, extra_body: {seed: 1, response_format: null}",
-        "",
-    );
-    let names: Vec<_> = body(&request)
-        .as_object()
-        .unwrap()
-        .keys()
-        .cloned()
-        .collect();
-    assert_eq!(names, ["model", "messages", "max_tokens", "seed"]);
-    assert_eq!(
-        [
-            &request.headers["authorization"],
-            &request.headers["x-title"]
-        ],
-        [&format!("Bearer {KEY}"), "ours"]
-    );
-    assert_eq!(
-        body(&sent(
-            PLAIN,
-            "max_tokens: 5, max_tokens_field: max_completion_tokens",
-            ""
-        ))["max_completion_tokens"],
-        5
-    );
-    assert!(
-        body(&sent(PLAIN, "features: []", ""))
-            .get("response_format")
-            .is_none()
-    );
-    let streamed = sent(
-        Wire {
-            provider: "gemini",
-            streams: true,
-        },
-        "model: models/stub",
-        "",
-    );
-    assert!(
-        streamed
-            .url
-            .as_str()
-            .ends_with("/v1/models/stub:streamGenerateContent?alt=sse")
-    );
-    assert_eq!(streamed.headers["x-goog-api-key"], KEY);
+    let model_keys =
+        "max_tokens: 50, headers: {X-Title: ours}, extra_body: {seed: 1, response_format: null}";
+
+    let request = request_sent(PLAIN, model_keys, "");
+
+    let body: Value = request.body_json().unwrap();
+    let fields: Vec<_> = body.as_object().unwrap().keys().collect();
+    assert_eq!(fields, ["model", "messages", "max_tokens", "seed"]);
+    assert_eq!(request.headers["authorization"], format!("Bearer {KEY}"));
+    assert_eq!(request.headers["x-title"], "ours");
 }
 
 #[test]
-fn azure_is_known_by_its_address() {
+fn the_field_for_the_token_limit_can_be_chosen() {
+    let model_keys = "max_tokens: 5, max_tokens_field: max_completion_tokens";
+
+    let body = body_sent(PLAIN, model_keys, "");
+
+    assert_eq!(body["max_completion_tokens"], 5);
+}
+
+#[test]
+fn a_model_without_structured_output_gets_no_response_format() {
+    let body = body_sent(PLAIN, "features: []", "");
+
+    assert_eq!(body.get("response_format"), None);
+}
+
+#[test]
+fn gemini_gets_its_model_in_the_url_and_its_key_in_a_header() {
+    let request = request_sent(Wire::streamed("gemini"), "model: models/stub", "");
+
+    let url = request.url.as_str();
+    assert!(
+        url.ends_with("/v1/models/stub:streamGenerateContent?alt=sse"),
+        "{url}"
+    );
+    assert_eq!(request.headers["x-goog-api-key"], KEY);
+}
+
+#[test]
+fn azure_is_recognized_by_its_url() {
     let project = Project::with(FLOW);
-    let address = format!(
-        "{}/openai/deployments/ours/chat/completions?api-version=1",
-        project.model.url()
-    );
+    let origin = project.model.url();
+    let path = "/openai/deployments/ours/chat/completions?api-version=1";
     project.models(&format!(
-        "default: {{provider: openai_compatible, model: m, base_url: '{address}', api_key_env: KEY, max_tokens: 9}}"
+        "default: {{provider: openai_compatible, model: m, base_url: '{origin}{path}', \
+         api_key_env: KEY, max_tokens: 9}}"
     ));
+
     project.keyed("run flow").exits(0);
-    let request = project.model.received().remove(0);
-    assert!(
-        request
-            .url
-            .as_str()
-            .ends_with("/openai/deployments/ours/chat/completions?api-version=1")
-    );
-    assert!(request.headers["api-key"] == KEY && !request.headers.contains_key("authorization"));
-    assert_eq!(
-        [
-            &body(&request)["max_completion_tokens"],
-            &body(&request)["response_format"]["json_schema"]["strict"]
-        ],
-        [&json!(9), &json!(true)]
-    );
+
+    let request = &project.model.received()[0];
+    assert!(request.url.as_str().ends_with(path), "{}", request.url);
+    assert_eq!(request.headers["api-key"], KEY);
+    assert!(!request.headers.contains_key("authorization"));
+    let body = &project.model.requests()[0];
+    assert_eq!(body["max_completion_tokens"], 9);
+    assert_eq!(body["response_format"]["json_schema"]["strict"], true);
 }
 
 #[test]
-fn a_schema_goes_beside_tools_only_where_it_does_not_suppress_them() {
-    let has_schema = |wire, settings| {
-        let text = body(&sent(wire, settings, "required_capabilities: [lookup]")).to_string();
-        text.contains("json_schema") || text.contains("responseJsonSchema")
+fn a_schema_is_sent_beside_tools_only_where_it_does_not_suppress_them() {
+    let is_schema_sent = |wire, model_keys| {
+        let body = body_sent(wire, model_keys, USES_LOOKUP).to_string();
+        body.contains("json_schema") || body.contains("responseJsonSchema")
     };
-    let gemini = Wire {
-        provider: "gemini",
-        streams: false,
-    };
-    assert!(!has_schema(PLAIN, "") && has_schema(PLAIN, "schema_with_tools: true"));
-    assert!(
-        !has_schema(gemini, "model: gemini-2.5-pro")
-            && has_schema(gemini, "model: gemini-3.8-flash")
-    );
+
+    assert!(!is_schema_sent(PLAIN, ""));
+    assert!(is_schema_sent(PLAIN, "schema_with_tools: true"));
+    assert!(!is_schema_sent(GEMINI, "model: gemini-2.5-pro"));
+    assert!(is_schema_sent(GEMINI, "model: gemini-3.8-flash"));
 }
 
 #[test]
-fn strict_modes_nulls_are_taken_out_of_answers_and_arguments() {
-    let wire = Wire {
-        provider: "openai",
-        streams: false,
-    };
-    let project = Project::on(wire, "");
-    project.answering_in("{type: object, properties: {gone: {type: string}, kept: {type: [string, 'null']}}}\nrequired_capabilities: [lookup]");
-    project.script(
-        wire,
-        &[
-            Turn::Calls(&[r#"{"id": "a", "hint": null}"#]),
-            Turn::Says(r#"{"gone": null, "kept": null}"#),
-        ],
-    );
-    assert_eq!(project.run()["steps"]["a"]["output"], json!({"kept": null}));
+fn the_nulls_that_strict_mode_adds_are_removed_from_answers_and_arguments() {
+    let project = Project::on(OPENAI, "");
+    let schema =
+        "{type: object, properties: {gone: {type: string}, kept: {type: [string, 'null']}}}";
+    project.answering_in(&format!("{schema}\n{USES_LOOKUP}"));
+    let turns = [
+        Turn::Calls(&[r#"{"id": "a", "hint": null}"#]),
+        Turn::Says(r#"{"gone": null, "kept": null}"#),
+    ];
+    project.script(OPENAI, &turns);
+
+    let run = project.run();
+
+    assert_eq!(run["steps"]["a"]["output"], json!({"kept": null}));
     assert_eq!(project.decision()["calls"][0]["result"], json!({"id": "a"}));
-    assert_eq!(
-        project.model.requests()[0]["text"]["format"]["schema"]["required"],
-        json!(["gone", "kept"])
-    );
+    let strict_schema = &project.model.requests()[0]["text"]["format"]["schema"];
+    assert_eq!(strict_schema["required"], json!(["gone", "kept"]));
 }
 
 #[test]
 fn a_tool_is_not_strict_where_that_would_turn_a_missing_argument_into_null() {
-    let wire = Wire {
-        provider: "openai",
-        streams: false,
-    };
-    let project = Project::on(wire, "");
-    let config = std::fs::read_to_string(project.root().join("stipule.yaml")).unwrap();
-    project.write(
+    let project = Project::on(OPENAI, "");
+    project.edit(
         "stipule.yaml",
-        config.replace("hint: {type: string}", "hint: {type: [string, 'null']}"),
+        "hint: {type: string}",
+        "hint: {type: [string, 'null']}",
     );
-    project.skill("required_capabilities: [lookup]");
-    project.script(wire, &[Turn::Says(OK)]);
+    project.skill(USES_LOOKUP);
+    project.script(OPENAI, &[Turn::Says(OK)]);
+
     project.keyed("run flow").exits(0);
+
     let tool = &project.model.requests()[0]["tools"][0];
-    assert_eq!(
-        [&tool["strict"], &tool["parameters"]["required"]],
-        [&json!(false), &json!(["id"])]
-    );
+    assert_eq!(tool["strict"], false);
+    assert_eq!(tool["parameters"]["required"], json!(["id"]));
 }
 
 #[test]
-fn a_key_in_the_address_is_not_shown_when_it_is_echoed() {
+fn a_key_in_the_url_is_not_shown_when_it_is_echoed() {
     let project = Project::with(FLOW);
+    let origin = project.model.url();
+    let path = format!("/v1?key={KEY}");
     project.models(&format!(
-        "default: {{provider: openai_compatible, model: m, base_url: '{}/v1?key={KEY}'}}",
-        project.model.url()
+        "default: {{provider: openai_compatible, model: m, base_url: '{origin}{path}'}}"
     ));
-    project.replies([
-        ResponseTemplate::new(404).set_body_string(format!("Cannot POST /v1?key={KEY}"))
-    ]);
+    project.replies([ResponseTemplate::new(404).set_body_string(format!("Cannot POST {path}"))]);
+
     project.cli("run flow").exits(1).tells("?key=[redacted]");
 }
 
 #[test]
-fn what_never_changes_comes_first_and_is_marked_for_the_prompt_cache() {
-    let claude = body(&sent(
-        Wire {
-            provider: "anthropic",
-            streams: false,
-        },
-        "",
-        RICH_SKILL,
-    ));
-    let question = &claude["messages"][2]["content"];
-    assert!(
-        [&claude["system"][0], &question[0], &question[1]]
-            .iter()
-            .all(|block| block["cache_control"]["type"] == "ephemeral")
-    );
-    assert!(
-        question[0]["text"].as_str().unwrap().starts_with("# guide")
-            && !question[0].to_string().contains("hi\\\"")
-    );
-    let marks = |model| {
-        body(&sent(
-            Wire {
-                provider: "openai",
-                streams: false,
-            },
-            model,
-            RICH_SKILL,
-        ))
-        .to_string()
-        .matches("breakpoint")
-        .count()
-    };
-    assert_eq!(
-        ["model: gpt-5.5", "model: gpt-5.6", "model: gpt-6-luna"].map(marks),
-        [0, 2, 2]
-    );
+fn what_never_changes_comes_first_and_is_marked_for_anthropics_prompt_cache() {
+    let body = body_sent(ANTHROPIC, "", RICH_SKILL);
+
+    // The first two messages are the example.
+    let context = &body["messages"][2]["content"][0];
+    let input = &body["messages"][2]["content"][1];
+    assert_eq!(body["system"][0]["cache_control"]["type"], "ephemeral");
+    assert_eq!(context["cache_control"]["type"], "ephemeral");
+    assert_eq!(input["cache_control"]["type"], "ephemeral");
+    assert!(string(&context["text"]).starts_with("# guide"));
+    assert_lacks(&context.to_string(), r#"hi\""#);
 }
 
 #[test]
-fn a_limit_too_high_for_a_plain_request_makes_anthropic_stream() {
-    let (project, wire) = (
-        Project::with(FLOW),
-        Wire {
-            provider: "anthropic",
-            streams: true,
-        },
-    );
-    project.models(&format!(
-        "default: {}",
-        project
-            .entry(wire, "max_tokens: 30000")
-            .replace("stream: true,", "")
-    ));
+fn only_the_newer_models_of_openai_get_breakpoints_for_the_prompt_cache() {
+    let breakpoints = |model_keys| {
+        let body = body_sent(OPENAI, model_keys, RICH_SKILL).to_string();
+        body.matches("breakpoint").count()
+    };
+
+    assert_eq!(breakpoints("model: gpt-5.5"), 0);
+    assert_eq!(breakpoints("model: gpt-5.6"), 2);
+    assert_eq!(breakpoints("model: gpt-6-luna"), 2);
+}
+
+#[test]
+fn a_token_limit_too_high_for_a_plain_request_makes_anthropic_stream() {
+    let wire = Wire::streamed("anthropic");
+    let project = Project::on(wire, "max_tokens: 30000");
+    project.edit("stipule.yaml", "stream: true,", "");
     project.script(wire, &[Turn::Says(OK)]);
+
     project.keyed("run flow").exits(0);
+
     assert_eq!(project.model.requests()[0]["stream"], true);
+}
+
+/// Returns the cost of a run whose model has these keys, and replies with this body.
+fn cost_of(wire: Wire, model_keys: &str, body: &Value) -> Value {
+    let project = Project::on(wire, model_keys);
+    project.replies([ResponseTemplate::new(200).set_body_json(body)]);
+    project.run()["usage"]["cost_usd"].clone()
+}
+
+#[test]
+fn a_write_to_anthropics_hourly_cache_costs_more_than_a_usual_one() {
+    let mut body = ANTHROPIC.body(Turn::Says(OK));
+    body["usage"] = json!({
+        "input_tokens": 0,
+        "output_tokens": 0,
+        "cache_creation_input_tokens": 8,
+        "cache_creation": {"ephemeral_1h_input_tokens": 4},
+    });
+
+    let cost = cost_of(ANTHROPIC, "price: {input: 1, output: 0}", &body);
+
+    assert_eq!(cost, (4.0 * 1.25 + 4.0 * 2.0) / 1e6);
 }
 
 #[test]
 fn cache_writes_long_prompts_and_a_providers_own_charge_are_costed() {
-    let usage = json!({"prompt_tokens": 100, "completion_tokens": 0, "cost": 0.5, "prompt_tokens_details": {"cache_write_tokens": 80}});
-    let reply = ResponseTemplate::new(200)
-        .set_body_json(json!({"choices": [{"message": {"content": OK}}], "usage": usage}));
-    let cost = |price: &str| {
-        let project = Project::on(PLAIN, price);
-        project.replies([reply.clone()]);
-        project.run()["usage"]["cost_usd"].as_f64().unwrap()
-    };
-    let (project, wire) = (
-        Project::with(FLOW),
-        Wire {
-            provider: "anthropic",
-            streams: false,
+    let body = json!({
+        "choices": [{"message": {"content": OK}}],
+        "usage": {
+            "prompt_tokens": 100,
+            "completion_tokens": 0,
+            "cost": 0.5,
+            "prompt_tokens_details": {"cache_write_tokens": 80},
         },
-    );
-    project.models(&format!(
-        "default: {}",
-        project.entry(wire, "price: {input: 1, output: 0}")
-    ));
-    let mut hourly = wire.forms(Turn::Says(OK)).0;
-    hourly["usage"] = json!({"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 8, "cache_creation": {"ephemeral_1h_input_tokens": 4}});
-    project.replies([ResponseTemplate::new(200).set_body_json(hourly)]);
-    assert_eq!(
-        project.run()["usage"]["cost_usd"],
-        (4.0 * 1.25 + 4.0 * 2.0) / 1e6
-    );
-    assert_eq!(cost(""), 0.5);
-    assert_eq!(cost("price: {input: 1, output: 1}"), 120.0 / 1e6);
-    assert_eq!(
-        cost(
-            "price: {input: 1, output: 1, long_prompt: {above: 99, input: 2, output: 2, cache_write: 3}}"
-        ),
-        280.0 / 1e6
-    );
+    });
+    let flat_price = "price: {input: 1, output: 1}";
+    let tiered_price = "price: {input: 1, output: 1, \
+                        long_prompt: {above: 99, input: 2, output: 2, cache_write: 3}}";
+
+    assert_eq!(cost_of(PLAIN, "", &body), 0.5);
+    assert_eq!(cost_of(PLAIN, flat_price, &body), 120.0 / 1e6);
+    assert_eq!(cost_of(PLAIN, tiered_price, &body), 280.0 / 1e6);
 }
 
 #[test]
 fn a_provider_can_be_named_on_the_command_line_and_its_usual_key_is_asked_for() {
     let project = Project::with(FLOW);
     project.replies([says(OK)]);
-    let mut command = project.command("run flow --model anthropic/claude");
-    command
+
+    let mut without_key = project.command("run flow --model anthropic/claude");
+    without_key
         .env_remove("ANTHROPIC_API_KEY")
         .env("ANTHROPIC_BASE_URL", project.model.url());
-    finish(&mut command, "")
+    finish(&mut without_key, "")
         .exits(2)
         .tells("`ANTHROPIC_API_KEY`");
+
     project
         .cli("run flow --model openai_compatible/other")
         .exits(0);
     assert_eq!(project.model.requests()[0]["model"], "other");
 }
 
+/// Returns three request bodies of one conversation with this model.
+///
+/// The model is the fallback of another, so that one turn of calls in the history is that other
+/// model's, and one is its own.
+fn bodies_of_a_conversation(wire: Wire, model: &str) -> Vec<Value> {
+    // Anthropic's SDK has the types of the current version, which has no temperature.
+    let temperature = if wire.provider == "anthropic" {
+        ""
+    } else {
+        "temperature: 0.5"
+    };
+    let project = Project::with(FLOW);
+    let default = project.entry(PLAIN, "retries: 0, fallback: tested");
+    let tested = project.entry(
+        wire,
+        &format!("model: {model}, max_tokens: 99, {temperature}"),
+    );
+    project.models(&format!("default: {default}, tested: {tested}"));
+    project.skill(RICH_SKILL);
+
+    // The default model takes two turns, and is then unavailable before each of the others.
+    let two_calls = Turn::Calls(&[r#"{"id": "a"}"#, r#"{"id": 2}"#]);
+    let mut replies = vec![says(""), PLAIN.reply(two_calls)];
+    for turn in [two_calls, Turn::Says(""), Turn::Says(OK)] {
+        replies.push(ResponseTemplate::new(503));
+        replies.push(wire.reply(turn));
+    }
+    project.replies(replies);
+
+    project.keyed("run flow").exits(0);
+
+    project
+        .model
+        .requests()
+        .into_iter()
+        .skip(3)
+        .step_by(2)
+        .collect()
+}
+
 #[test]
 #[ignore = "needs Python with the openai, anthropic and google-genai packages"]
-fn bodies_fit_the_types_of_the_makers_own_sdks() {
-    let mut bodies = String::new();
-    for (wire, model) in Wire::all().flat_map(|wire| [(wire, "gpt-5.5"), (wire, "gpt-6-luna")]) {
-        // Anthropic's SDK has the types of the current version, which has no temperature.
-        let temperature = if wire.provider == "anthropic" {
-            ""
-        } else {
-            "temperature: 0.5"
-        };
-        let project = Project::with(FLOW);
-        let first = project.entry(PLAIN, "retries: 0, fallback: tested");
-        project.models(&format!(
-            "default: {first}, tested: {}",
-            project.entry(
-                wire,
-                &format!("model: {model}, max_tokens: 99, {temperature}")
-            )
-        ));
-        project.skill(RICH_SKILL);
-        // One turn of calls is another model's, and one its own.
-        let calls = Turn::Calls(&[r#"{"id": "a"}"#, r#"{"id": 2}"#]);
-        let own = [calls, Turn::Says(""), Turn::Says(OK)]
-            .map(|turn| [ResponseTemplate::new(503), wire.reply(turn)]);
-        project.replies(
-            [says(""), PLAIN.reply(calls)]
-                .into_iter()
-                .chain(own.into_iter().flatten()),
-        );
-        project.keyed("run flow").exits(0);
-        let tested = project.model.requests().into_iter().skip(3).step_by(2);
-        bodies.extend(
-            tested.map(|body| format!("{}\n", json!({"provider": wire.provider, "body": body}))),
-        );
+fn bodies_fit_the_types_of_the_official_sdks() {
+    let mut lines = String::new();
+    for wire in Wire::all() {
+        for model in ["gpt-5.5", "gpt-6-luna"] {
+            for body in bodies_of_a_conversation(wire, model) {
+                lines += &format!("{}\n", json!({"provider": wire.provider, "body": body}));
+            }
+        }
     }
     let project = Project::empty();
-    let mut python = project.program("python3");
-    finish(
-        python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sdk_types.py")),
-        &bodies,
-    )
-    .exits(0)
-    .tells("48 bodies fit");
+    let validator = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sdk_types.py");
+
+    let outcome = finish(project.program("python3").arg(validator), &lines);
+
+    outcome.exits(0).tells("48 bodies fit");
 }

@@ -1,107 +1,141 @@
-//! @skills, against a real repository that git takes for github.com/Acme/Skills.
+//! @skills, against a local repository that Git takes for github.com/Acme/Skills.
 
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use indoc::{formatdoc, indoc};
 use serde_json::json;
 
-use super::loads;
-use crate::support::{Project, finish};
+use super::loads_skills;
+use crate::support::{Outcome, Project, assert_contains, assert_lacks, race};
 
+/// The folder of the upstream repository.
 const UPSTREAM: &str = "home/hub/Acme/Skills.git";
+/// The folder into which `atskills save` copies the skills of that repository.
 const SAVED: &str = ".atskills/gh/Acme/Skills";
+const AUTOTRIGGER: &str = ".atskills/.autotrigger";
 
 impl Project {
+    /// Creates a project whose workflow names the skill `deploy` of the upstream repository.
+    ///
+    /// That skill has the body "FIRST", a script, a hidden file and a link. Beside it is `review`.
     fn with_upstream() -> Self {
-        let project = Self::with("steps: {a: {prompt: 'Follow (@skills:gh:Acme/Skills/deploy).'}}");
-        let rewrite = format!(
-            "[url \"file://{}/home/hub/\"]\ninsteadOf = https://github.com/",
-            project.root().display()
-        );
-        project.write("home/.gitconfig", format!("{rewrite}\n[user]\nname = t\nemail = t@example.com\n[uploadpack]\nallowFilter = true\n[core]\nautocrlf = true"));
-        project.write(&format!("{UPSTREAM}/deploy/run.sh"), "echo\n");
-        project.write(&format!("{UPSTREAM}/deploy/.hidden"), "");
-        std::fs::set_permissions(
-            project.root().join(UPSTREAM).join("deploy/run.sh"),
+        let project = Self::with(indoc! {"
+            steps:
+              a:
+                prompt: Follow (@skills:gh:Acme/Skills/deploy).
+        "});
+        let root = project.root().display();
+        let git_config = formatdoc! {r#"
+            [url "file://{root}/home/hub/"]
+            insteadOf = https://github.com/
+            [user]
+            name = t
+            email = t@example.com
+            [uploadpack]
+            allowFilter = true
+            [core]
+            autocrlf = true
+        "#};
+        project.write("home/.gitconfig", git_config);
+
+        let script = format!("{UPSTREAM}/deploy/run.sh");
+        project.write(&script, "echo\n");
+        fs::set_permissions(
+            project.root().join(script),
             PermissionsExt::from_mode(0o755),
         )
         .unwrap();
-        project.link("/etc/passwd", &format!("{UPSTREAM}/deploy/link"));
-        project.skill_file(&format!("{UPSTREAM}/review"), "REVIEW");
-        project.commit("FIRST");
+        project.write(&format!("{UPSTREAM}/deploy/.hidden"), "");
+        project.link(&format!("{UPSTREAM}/deploy/link"), "/etc/passwd");
+        project.write_skill_file(&format!("{UPSTREAM}/review"), "REVIEW");
+        project.commit_upstream("FIRST");
         project
     }
 
-    fn commit(&self, body: &str) -> String {
-        self.skill_file(&format!("{UPSTREAM}/deploy"), body);
+    /// Gives the upstream skill `deploy` this body, commits everything, and returns the commit.
+    fn commit_upstream(&self, body: &str) -> String {
+        self.write_skill_file(&format!("{UPSTREAM}/deploy"), body);
         let script = format!(
-            "cd {UPSTREAM} && git init -q && git add -A && git commit -qm change && git rev-parse HEAD"
+            "cd {UPSTREAM} && git init -q && git add -A && git commit -qm change && \
+             git rev-parse HEAD"
         );
-        finish(self.program("sh").args(["-c", &script]), "")
-            .exits(0)
-            .out
-            .trim()
-            .to_owned()
+        self.shell(&script).exits(0).out.trim().to_owned()
     }
 
+    /// Makes the upstream repository unreachable.
     fn go_offline(&self) {
-        std::fs::rename(
-            self.root().join("home/hub/Acme"),
-            self.root().join("home/hub/gone"),
-        )
-        .unwrap();
+        let hub = self.root().join("home/hub");
+        fs::rename(hub.join("Acme"), hub.join("gone")).unwrap();
+    }
+
+    fn atskills(&self, arguments: &str) -> Outcome {
+        self.cli(&format!("atskills {arguments}"))
     }
 }
 
 #[test]
 fn the_cache_is_validated_on_every_use_and_serves_when_that_fails() {
     let project = Project::with_upstream();
-    let first = project
-        .cli("atskills get https://github.com/Acme/Skills.git/tree/main/deploy/SKILL.md")
+
+    let url = "https://github.com/Acme/Skills.git/tree/main/deploy/SKILL.md";
+    let fetched = project
+        .atskills(&format!("get {url}"))
         .exits(0)
-        .tells("fetched")
-        .out;
+        .tells("fetched");
     assert!(
-        first.ends_with("FIRST\n\nOther files of this skill:\n- run.sh\n")
-            && !project.root().join(".atskills").exists()
+        fetched
+            .out
+            .ends_with("FIRST\n\nOther files of this skill:\n- run.sh\n")
     );
-    assert!(
-        !project
-            .cli("atskills get gh:Acme/Skills/deploy")
-            .err
-            .contains("fetched")
-    );
-    let commit = project.commit("SECOND");
+    assert!(!project.exists(".atskills"));
     project
-        .cli("atskills get gh:Acme/Skills/deploy")
+        .atskills("get gh:Acme/Skills/deploy")
+        .omits("fetched");
+
+    let commit = project.commit_upstream("SECOND");
+    project
+        .atskills("get gh:Acme/Skills/deploy")
         .tells("SECOND")
         .tells("updated from");
-    let stamp = project.read("home/.cache/atskills/.meta/6c61a95377c3e6b8bf262205b62df802.json");
-    assert!(stamp.contains(&commit) && stamp.contains("fetchedAt"));
-    assert_eq!(
-        project.cli("atskills get gh:Acme/Skills").out,
-        "- gh:Acme/Skills/deploy: About deploy.\n- gh:Acme/Skills/review: About review.\n"
-    );
+    let metadata = project.read("home/.cache/atskills/.meta/6c61a95377c3e6b8bf262205b62df802.json");
+    assert_contains(&metadata, &commit);
+    assert_contains(&metadata, "fetchedAt");
+
+    let listing = indoc! {"
+        - gh:Acme/Skills/deploy: About deploy.
+        - gh:Acme/Skills/review: About review.
+    "};
+    assert_eq!(project.atskills("get gh:Acme/Skills").out, listing);
     project
-        .cli("atskills get gh:Acme/Skills/absent")
+        .atskills("get gh:Acme/Skills/absent")
         .exits(1)
         .tells("not found");
+
     project.go_offline();
     project
-        .cli("atskills get gh:Acme/Skills/review")
+        .atskills("get gh:Acme/Skills/review")
         .exits(0)
         .tells("REVIEW")
         .tells("stale");
     project
-        .cli("atskills get gh:Acme/Other")
+        .atskills("get gh:Acme/Other")
         .exits(1)
         .tells("cannot be fetched");
+}
+
+#[test]
+fn without_a_hub_only_a_saved_skill_of_a_hub_is_found() {
+    let project = Project::with_upstream();
     project
-        .cli("atskills get hub:acme/deploy")
+        .atskills("get hub:acme/deploy")
         .exits(1)
         .tells("no hub is configured");
-    project.skill_file(".atskills/hub/acme/deploy", "KEPT");
+
+    project.write_skill_file(".atskills/hub/acme/deploy", "KEPT");
+
     project
-        .cli("atskills get hub:Acme/deploy")
+        .atskills("get hub:Acme/deploy")
         .exits(0)
         .tells("KEPT");
 }
@@ -109,99 +143,101 @@ fn the_cache_is_validated_on_every_use_and_serves_when_that_fails() {
 #[test]
 fn a_collection_over_the_cap_is_refused_before_it_is_downloaded() {
     let project = Project::with_upstream();
-    (0..127).for_each(|number| {
-        project.skill_file(&format!("{UPSTREAM}/many/part{}/s{number}", number % 2), "")
-    });
-    project.commit("FIRST");
-    project
-        .cli("atskills save gh:Acme/Skills")
+    for number in 0..127 {
+        let part = number % 2;
+        project.write_skill_file(&format!("{UPSTREAM}/many/part{part}/s{number}"), "");
+    }
+    project.commit_upstream("FIRST");
+
+    let outcome = project.atskills("save gh:Acme/Skills");
+
+    outcome
         .exits(1)
         .tells("129 skills")
         .tells("gh:Acme/Skills/many (127)");
-    assert!(
-        !project.root().join("home/.cache/atskills/gh").exists()
-            && !project.root().join(".atskills").exists()
-    );
+    assert!(!project.exists("home/.cache/atskills/gh"));
+    assert!(!project.exists(".atskills"));
+}
+
+/// Writes a file into the saved skill `deploy`, asserts that no save replaces the skill, and
+/// undoes the change.
+#[track_caller]
+fn assert_change_blocks_saves(project: &Project, file: &str, content: &str, reason: &str) {
+    let path = format!("{SAVED}/deploy/{file}");
+    let original = fs::read(project.root().join(&path));
+    project.write(&path, content);
+
+    for command in ["save gh:Acme/Skills/deploy", "save gh:Acme/Skills"] {
+        project
+            .atskills(command)
+            .exits(1)
+            .tells("conflict:")
+            .tells(reason);
+    }
+    assert_contains(&project.read(&format!("{SAVED}/deploy/SKILL.md")), "FIRST");
+
+    match original {
+        Ok(original) => project.write(&path, original),
+        Err(_) => project.remove(&path),
+    }
 }
 
 #[test]
 fn a_save_replaces_only_what_is_provably_unedited() {
     let project = Project::with_upstream();
     project
-        .cli("atskills save gh:Acme/Skills/deploy")
+        .atskills("save gh:Acme/Skills/deploy")
         .exits(0)
         .tells("executable file: run.sh");
-    assert!(
-        project
-            .root()
-            .join(SAVED)
-            .join("deploy/link")
-            .symlink_metadata()
-            .is_err()
-    );
-    let commit = project.commit("SECOND");
-    for (file, text, why) in [
-        (".hidden", "mine", "edited"),
-        ("notes.md", "", "added"),
-        (".source", "gh:Acme/Skills/deploy\n", "names no"),
-    ] {
-        let path = project.root().join(SAVED).join("deploy").join(file);
-        let before = std::fs::read(&path);
-        std::fs::write(&path, text).unwrap();
-        for address in ["gh:Acme/Skills/deploy", "gh:Acme/Skills"] {
-            project
-                .cli(&format!("atskills save {address}"))
-                .exits(1)
-                .tells("conflict:")
-                .tells(why);
-        }
-        assert!(
-            project
-                .read(&format!("{SAVED}/deploy/SKILL.md"))
-                .contains("FIRST")
-        );
-        before
-            .and_then(|before| std::fs::write(&path, before))
-            .or_else(|_| std::fs::remove_file(&path))
-            .unwrap();
-    }
-    project.cli("atskills save gh:Acme/Skills").exits(0);
-    assert!(
-        project
-            .read(&format!("{SAVED}/.source"))
-            .ends_with(&format!(" rev:{commit}\n"))
-            && !project.root().join(SAVED).join("deploy/.source").exists()
-    );
+    let link = project.root().join(SAVED).join("deploy/link");
+    assert!(link.symlink_metadata().is_err(), "the link was saved");
+
+    let commit = project.commit_upstream("SECOND");
+    assert_change_blocks_saves(&project, ".hidden", "mine", "edited");
+    assert_change_blocks_saves(&project, "notes.md", "", "added");
+    assert_change_blocks_saves(&project, ".source", "gh:Acme/Skills/deploy\n", "names no");
+
+    project.atskills("save gh:Acme/Skills").exits(0);
+    let source = project.read(&format!("{SAVED}/.source"));
+    assert!(source.ends_with(&format!(" rev:{commit}\n")), "{source}");
+    assert!(!project.exists(&format!("{SAVED}/deploy/.source")));
+
     project.go_offline();
     project
-        .cli("atskills save gh:Acme/Skills")
+        .atskills("save gh:Acme/Skills")
         .exits(1)
         .tells("cannot be compared");
-    assert!(
-        !project
-            .cli("atskills get gh/acme/skills/deploy")
-            .exits(0)
-            .tells("SECOND")
-            .err
-            .contains("stale")
-    );
+    project
+        .atskills("get gh/acme/skills/deploy")
+        .exits(0)
+        .tells("SECOND")
+        .omits("stale");
 }
 
 #[test]
-fn nothing_is_written_through_a_link_or_an_address_that_leaves_the_project() {
-    let (project, elsewhere) = (Project::with_upstream(), Project::empty());
-    project.link(elsewhere.root(), ".atskills");
+fn nothing_is_written_through_a_link_that_leaves_the_project() {
+    let project = Project::with_upstream();
+    let elsewhere = Project::empty();
+    project.link(".atskills", elsewhere.root());
+
     for command in [
         "save gh:Acme/Skills/deploy",
         "install gh:Acme/Skills/deploy",
         "init",
     ] {
         project
-            .cli(&format!("atskills {command}"))
+            .atskills(command)
             .exits(1)
             .tells("leaves the project");
     }
+
     assert_eq!(elsewhere.root().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn an_address_that_is_malformed_or_leaves_the_project_is_refused() {
+    let project = Project::with_upstream();
+
     for address in [
         "../x",
         "/x",
@@ -215,109 +251,145 @@ fn nothing_is_written_through_a_link_or_an_address_that_leaves_the_project() {
         "hub:a",
         "ftp:x",
     ] {
-        project
-            .cli(&format!("atskills get {address}"))
+        let outcome = project.atskills(&format!("get {address}"));
+
+        outcome
             .exits(2)
             .tells(&format!("`{address}` is not an address"));
     }
 }
 
-#[test]
-fn autotrigger_is_a_gitignore_with_followed_lines() {
+/// Creates a project with three local skills, and a fourth, `bare`, that has no frontmatter.
+fn project_with_local_skills() -> Project {
     let project = Project::with_upstream();
-    ["team/a", "team/exp", "solo"]
-        .iter()
-        .for_each(|path| project.skill_file(&format!(".atskills/{path}"), "BODY"));
+    for path in ["team/a", "team/exp", "solo"] {
+        project.write_skill_file(&format!(".atskills/{path}"), "BODY");
+    }
     project.write(".atskills/bare/SKILL.md", "No frontmatter.");
-    let resident = |lines: &str| {
-        project.write(".atskills/.autotrigger", lines);
-        let block = project.cli("atskills prompt").exits(0).out;
-        block
-            .lines()
-            .skip(1)
-            .map(|line| line[2..].split(':').next().unwrap().to_owned())
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
-    assert_eq!(resident("TEAM/*\r\n!team/exp\r\nsolo # no comment"), "a");
-    assert_eq!(resident("team/\n!team/exp"), "a exp");
-    assert_eq!(
-        resident("@gh:Acme/Skills/deploy\n@gh:Acme/Skills/\nsolo\nsolo"),
-        "solo deploy review"
-    );
-    assert_eq!(
-        resident("[oops\n@gh:Acme\n@gh:Acme/Skills\nbare\nsolo"),
-        "solo"
-    );
-    let triggers = project
-        .cli("atskills triggers")
-        .exits(0)
-        .tells("1 skill resident");
-    assert!((1..=4).all(|line| triggers.err.contains(&format!(".autotrigger:{line}:"))));
-
-    project.write(".atskills/.autotrigger", "# ours\r\nsolo");
-    ["gh:Acme/Skills", "Team/A", "team/a", "solo"]
-        .iter()
-        .for_each(|it| drop(project.cli(&format!("atskills install {it}")).exits(0)));
     project
-        .cli("atskills install bare")
-        .exits(1)
-        .tells("has no `name`");
-    assert_eq!(
-        project.read(".atskills/.autotrigger"),
-        "# ours\r\nsolo\r\n@gh:Acme/Skills/\r\nteam/a\r\n"
-    );
-    ["gh:Acme/Skills", "solo"]
-        .iter()
-        .for_each(|it| drop(project.cli(&format!("atskills uninstall {it}")).exits(0)));
-    project.write("SKILLS.md", "Mine.");
-    project.cli("atskills init").exits(0);
-    assert_eq!(
-        [
-            project.read(".atskills/.autotrigger"),
-            project.read("SKILLS.md")
-        ],
-        ["# ours\r\nteam/a\r\n", "Mine."]
-    );
+}
+
+/// Writes `.autotrigger`, and returns the names of the skills that the prompt then lists.
+fn resident_skills(project: &Project, autotrigger: &str) -> Vec<String> {
+    project.write(AUTOTRIGGER, autotrigger);
+    let prompt = project.atskills("prompt").exits(0).out;
+
+    // A heading is followed by a line `- NAME: DESCRIPTION` for each skill.
+    let mut names = Vec::new();
+    for line in prompt.lines().skip(1) {
+        let entry = line.strip_prefix("- ").unwrap();
+        let (name, _description) = entry.split_once(':').unwrap();
+        names.push(name.to_owned());
+    }
+    names
 }
 
 #[test]
-fn a_run_records_its_commit_and_only_a_person_saves_or_installs() {
-    let project = Project::with_upstream();
-    let commit = project.commit("SECOND");
-    project.write(".atskills/.autotrigger", "@gh:Acme/Skills/review");
-    project.cli("check").exits(0);
-    assert!(!project.root().join("home/.cache").exists());
-    project.model.answer(loads(
-        json!([{"skill": "review"}, {"skill": "gh:Acme/Skills/deploy", "file": "run.sh"}]),
-    ));
-    project.cli("run flow").exits(0);
-    assert!(
-        project.system(0).starts_with("Auto-triggered Skills")
-            && !project.system(0).contains("REVIEW")
-    );
+fn autotrigger_is_read_like_a_gitignore_with_lines_that_follow_a_repository() {
+    let project = project_with_local_skills();
+
+    let negated = "TEAM/*\r\n!team/exp\r\nsolo # no comment";
+    assert_eq!(resident_skills(&project, negated), ["a"]);
+
+    let negated_within_a_folder = "team/\n!team/exp";
     assert_eq!(
-        ["SECOND", "REVIEW", r#"\"echo\\n\""#].map(|text| project.model.count(text)),
-        [2, 1, 1]
+        resident_skills(&project, negated_within_a_folder),
+        ["a", "exp"]
     );
-    project.cli("why").tells(&format!("commit {commit}"));
-    for (text, words) in [
-        ("@skills:gh:Acme/Skills:save", "changes no skills"),
-        ("@skills:team/${{ input.x }}", "write all of it out"),
-    ] {
-        project.write(
-            "workflows/flow.yaml",
-            format!("steps: {{a: {{prompt: '{text}'}}}}"),
-        );
-        project.cli("check").exits(2).tells(words);
+
+    let with_duplicates = "@gh:Acme/Skills/deploy\n@gh:Acme/Skills/\nsolo\nsolo";
+    assert_eq!(
+        resident_skills(&project, with_duplicates),
+        ["solo", "deploy", "review"]
+    );
+
+    let with_four_mistakes = "[oops\n@gh:Acme\n@gh:Acme/Skills\nbare\nsolo";
+    assert_eq!(resident_skills(&project, with_four_mistakes), ["solo"]);
+    let triggers = project
+        .atskills("triggers")
+        .exits(0)
+        .tells("1 skill resident");
+    for line in 1..=4 {
+        assert_contains(&triggers.err, &format!(".autotrigger:{line}:"));
     }
+}
+
+#[test]
+fn install_uninstall_and_init_keep_what_a_person_wrote() {
+    let project = project_with_local_skills();
+    project.write(AUTOTRIGGER, "# ours\r\nsolo");
+
+    for address in ["gh:Acme/Skills", "Team/A", "team/a", "solo"] {
+        project.atskills(&format!("install {address}")).exits(0);
+    }
+    project
+        .atskills("install bare")
+        .exits(1)
+        .tells("has no `name`");
+    assert_eq!(
+        project.read(AUTOTRIGGER),
+        "# ours\r\nsolo\r\n@gh:Acme/Skills/\r\nteam/a\r\n"
+    );
+
+    project.atskills("uninstall gh:Acme/Skills").exits(0);
+    project.atskills("uninstall solo").exits(0);
+    project.write("SKILLS.md", "Mine.");
+    project.atskills("init").exits(0);
+    assert_eq!(project.read(AUTOTRIGGER), "# ours\r\nteam/a\r\n");
+    assert_eq!(project.read("SKILLS.md"), "Mine.");
+}
+
+#[test]
+fn check_fetches_nothing_and_a_run_records_the_commit_that_it_used() {
+    let project = Project::with_upstream();
+    let commit = project.commit_upstream("SECOND");
+    project.write(AUTOTRIGGER, "@gh:Acme/Skills/review");
+    project.model.answer(loads_skills(&[
+        json!({"skill": "review"}),
+        json!({"skill": "gh:Acme/Skills/deploy", "file": "run.sh"}),
+    ]));
+
+    project.cli("check").exits(0);
+    assert!(!project.exists("home/.cache"));
+
+    project.cli("run flow").exits(0);
+    let system_prompt = project.system_prompt(0);
+    assert!(system_prompt.starts_with("Auto-triggered Skills"));
+    assert_lacks(&system_prompt, "REVIEW");
+    assert_eq!(project.model.count("SECOND"), 2);
+    assert_eq!(project.model.count("REVIEW"), 1);
+    assert_eq!(project.model.count(r#"\"echo\\n\""#), 1);
+    project.cli("why").tells(&format!("commit {commit}"));
+}
+
+#[test]
+fn only_a_person_saves_or_installs_a_skill() {
+    let project = Project::with_upstream();
+    project.write(AUTOTRIGGER, "@gh:Acme/Skills/review");
+    let check_prompt = |prompt: &str| {
+        let workflow = formatdoc! {"
+            steps:
+              a:
+                prompt: '{prompt}'
+        "};
+        project.workflow("flow", &workflow);
+        project.cli("check")
+    };
+
+    check_prompt("@skills:gh:Acme/Skills:save")
+        .exits(2)
+        .tells("changes no skills");
+    check_prompt("@skills:team/${{ input.x }}")
+        .exits(2)
+        .tells("write all of it out");
+
     project
         .cli("compose message @skills:gh:Acme/Skills/deploy:save:install!")
         .exits(0)
         .tells("[skill: gh:Acme/Skills/deploy]\n---");
     assert!(
         project
-            .read(".atskills/.autotrigger")
+            .read(AUTOTRIGGER)
             .ends_with("\ngh/Acme/Skills/deploy\n")
     );
 }
@@ -325,58 +397,51 @@ fn a_run_records_its_commit_and_only_a_person_saves_or_installs() {
 #[test]
 fn saving_one_skill_hides_none_of_its_siblings() {
     let project = Project::with_upstream();
-    project.cli("atskills install gh:Acme/Skills").exits(0);
-    let saves = [(); 3].map(|()| {
-        project
-            .command("atskills save gh:Acme/Skills/deploy")
-            .spawn()
-            .unwrap()
+    project.atskills("install gh:Acme/Skills").exits(0);
+
+    race(3, || {
+        project.atskills("save gh:Acme/Skills/deploy").exits(0)
     });
-    assert!(
-        saves
-            .into_iter()
-            .all(|save| save.wait_with_output().unwrap().status.success())
-    );
     project
-        .cli("atskills prompt")
+        .atskills("prompt")
         .tells(&format!("({SAVED}/deploy/SKILL.md)"))
         .tells("- review:");
-    project.cli("atskills save gh:Acme/Skills").exits(0);
-    project.link("SKILL.md", &format!("{SAVED}/deploy/mine"));
-    project.commit("SECOND");
-    project.cli("atskills save gh:Acme/Skills/deploy").exits(0);
-    assert!(
-        project
-            .read(&format!("{SAVED}/deploy/mine"))
-            .contains("SECOND")
-    );
+
+    // One skill of a saved collection can be updated, and a person's link in it stays.
+    let link = format!("{SAVED}/deploy/mine");
+    project.atskills("save gh:Acme/Skills").exits(0);
+    project.link(&link, "SKILL.md");
+    project.commit_upstream("SECOND");
+    project.atskills("save gh:Acme/Skills/deploy").exits(0);
+    assert_contains(&project.read(&link), "SECOND");
+
     project.write(&format!("{SAVED}/review/SKILL.md"), "Mine.");
     project
-        .cli("atskills save gh:Acme/Skills/review")
+        .atskills("save gh:Acme/Skills/review")
         .exits(1)
         .tells("has been edited");
 }
 
 #[test]
-fn namesakes_and_a_line_in_another_encoding_affect_no_other_skill() {
+fn similar_names_and_a_line_in_another_encoding_affect_no_other_skill() {
     let project = Project::empty();
     for path in ["deploy", "old/deploy", "Team/Ship", "team/exp"] {
-        project.skill_file(&format!(".atskills/{path}"), path);
+        project.write_skill_file(&format!(".atskills/{path}"), path);
     }
-    project.cli("atskills get Team/Ship").exits(0);
-    project.cli("atskills install deploy").exits(0);
-    assert_eq!(project.read(".atskills/.autotrigger"), "/deploy\n");
-    project.write(".atskills/.autotrigger", b"# caf\xe9\ncaf\xe9\nteam/exp\n");
+
+    project.atskills("get Team/Ship").exits(0);
+    project.atskills("install deploy").exits(0);
+    assert_eq!(project.read(AUTOTRIGGER), "/deploy\n");
+
+    project.write(AUTOTRIGGER, b"# caf\xe9\ncaf\xe9\nteam/exp\n");
     project
-        .cli("atskills prompt")
+        .atskills("prompt")
         .exits(0)
         .tells("- exp:")
         .tells(".autotrigger:2:");
-    ["node", "node.js"]
-        .iter()
-        .for_each(|name| project.skill_file(&format!(".agents/skills/{name}"), ""));
-    assert_eq!(
-        project.json("compose message $Node.js,$node.jsx")["applied"],
-        json!(["node.js", "node"])
-    );
+
+    project.write_skill_file(".agents/skills/node", "");
+    project.write_skill_file(".agents/skills/node.js", "");
+    let message = project.json("compose message $Node.js,$node.jsx");
+    assert_eq!(message["applied"], json!(["node.js", "node"]));
 }

@@ -5,51 +5,51 @@ mod language;
 mod skill_files;
 mod specialization;
 
-use std::path::PathBuf;
-
+use indoc::formatdoc;
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
-use crate::support::{Outcome, Project, completion, finish, says};
+use crate::support::{Project, completion, mentions, outputs_text, system_prompt};
 
-fn markdown(name: &str, body: &str) -> String {
-    format!("---\nname: {name}\ndescription: About {name}.\n---\n{body}\n")
+/// Returns the text of a SKILL.md file.
+fn skill_markdown(name: &str, body: &str) -> String {
+    formatdoc! {"
+        ---
+        name: {name}
+        description: About {name}.
+        ---
+        {body}
+    "}
 }
 
-/// Calls the `Skill` tool with each of these, and then answers.
-fn loads(calls: Value) -> impl Fn(&Value) -> ResponseTemplate {
-    let call = |args: &Value| json!({"id": "c", "function": {"name": "Skill", "arguments": args.to_string()}});
-    move |request| match request.to_string().contains("tool_call_id") {
-        true => says(r#"{"text": "done"}"#),
-        false => completion(
-            json!({"tool_calls": calls.as_array().unwrap().iter().map(call).collect::<Value>()}),
-            "tool_calls",
-        ),
+/// Returns a script in which the model calls the `Skill` tool with each of these arguments, all in
+/// one turn, and then answers.
+fn loads_skills(all_arguments: &[Value]) -> impl Fn(&Value) -> ResponseTemplate + use<> {
+    let mut tool_calls = Vec::new();
+    for arguments in all_arguments {
+        let function = json!({"name": "Skill", "arguments": arguments.to_string()});
+        tool_calls.push(json!({"id": "c", "function": function}));
+    }
+
+    move |request| {
+        let has_results = mentions(request, "tool_call_id");
+        if has_results {
+            outputs_text("done")
+        } else {
+            completion(json!({"tool_calls": tool_calls}), "tool_calls")
+        }
     }
 }
 
 impl Project {
-    fn skill_file(&self, folder: &str, body: &str) {
-        self.write(
-            &format!("{folder}/SKILL.md"),
-            markdown(folder.rsplit('/').next().unwrap(), body),
-        );
+    /// Writes a SKILL.md file for a skill that is named after its folder.
+    fn write_skill_file(&self, folder: &str, body: &str) {
+        let name = folder.rsplit('/').next().unwrap();
+        self.write(&format!("{folder}/SKILL.md"), skill_markdown(name, body));
     }
 
-    /// `last` is one word, whatever it holds.
-    fn with_word(&self, arguments: &str, last: &str) -> Outcome {
-        finish(self.command(arguments).arg(last), "")
-    }
-
-    fn system(&self, request: usize) -> String {
-        self.model.requests()[request]["messages"][0]["content"]
-            .as_str()
-            .unwrap()
-            .to_owned()
-    }
-
-    fn link(&self, target: impl Into<PathBuf>, path: &str) {
-        std::fs::create_dir_all(self.root().join(path).parent().unwrap()).unwrap();
-        std::os::unix::fs::symlink(target.into(), self.root().join(path)).unwrap();
+    /// Returns the system prompt of the model's request with this index.
+    fn system_prompt(&self, index: usize) -> String {
+        system_prompt(&self.model.requests()[index]).to_owned()
     }
 }

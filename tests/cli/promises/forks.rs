@@ -2,122 +2,125 @@
 
 use std::time::Duration;
 
+use indoc::indoc;
 use serde_json::json;
 use wiremock::ResponseTemplate;
 
-use super::{Shop, id, in_turn, paid};
-use crate::support::{Running, says};
+use super::{ALLOW_PAY, PAY, Shop, id, paid};
+use crate::support::{in_turn, outputs_text};
 
-const DRAFT_THEN_PAY: &str = "steps:
-  draft: {skill: echo, with: {text: go}}
-  pay: {call: pay, with: {memo: '${{ steps.draft.output.text }}'}}";
+const DRAFT_THEN_PAY: &str = indoc! {"
+    steps:
+      draft:
+        skill: echo
+        with: {text: go}
+      pay:
+        call: pay
+        with:
+          memo: ${{ steps.draft.output.text }}
+"};
 
-/// The run fails at `draft`, which then gives these texts in turn.
-fn failed_run(shop: &Shop, texts: &[&str]) -> String {
+/// Starts a run that fails at `draft`, and returns its id. Later drafts have these texts, in order.
+fn failed_run(shop: &Shop, later_drafts: &[&str]) -> String {
     let mut replies = vec![ResponseTemplate::new(400)];
-    replies.extend(
-        texts
-            .iter()
-            .map(|text| says(&json!({"text": text}).to_string())),
-    );
+    for text in later_drafts {
+        replies.push(outputs_text(text));
+    }
     shop.project.model.answer(in_turn(replies));
-    id(&shop.run("run flow", 1)).to_owned()
+
+    let run = shop.fails("run flow");
+    id(&run).to_owned()
 }
 
 #[test]
-fn a_sibling_is_refused_and_the_original_gets_the_recorded_result() {
-    let shop = Shop::new(DRAFT_THEN_PAY, "", "{allow: pay}");
-    let run = failed_run(&shop, &["same"]);
-    let fork = shop.run(&format!("runs fork {run} --from draft"), 0);
+fn after_a_fork_has_paid_a_second_fork_is_refused_and_the_original_gets_the_recorded_result() {
+    let shop = Shop::new(DRAFT_THEN_PAY, &[ALLOW_PAY]);
+    let original = failed_run(&shop, &["same"]);
+    let fork_command = format!("runs fork {original} --from draft");
+    let fork = shop.succeeds(&fork_command);
 
-    shop.project
-        .cli(&format!("runs fork {run} --from draft"))
+    shop.cli(&fork_command)
         .exits(2)
         .tells(id(&fork))
         .tells("--repeat-writes");
-    assert_eq!(
-        shop.run(&format!("runs resume {run}"), 0)["steps"]["pay"]["output"],
-        json!({"paid": true})
-    );
+
+    let resumed = shop.succeeds(&format!("runs resume {original}"));
+    assert_eq!(resumed["steps"]["pay"]["output"], json!({"paid": true}));
     assert_eq!(shop.payments(), 1);
 
-    shop.run(&format!("runs fork {run} --from draft --repeat-writes"), 0);
+    shop.succeeds(&format!("{fork_command} --repeat-writes"));
     assert_eq!(shop.payments(), 2);
 }
 
 #[test]
-fn the_same_write_in_other_words_waits_for_a_person() {
-    let shop = Shop::new(DRAFT_THEN_PAY, "", "{allow: pay}");
-    let run = failed_run(&shop, &["first", "second"]);
-    let fork = shop.run(&format!("runs fork {run} --from draft"), 0);
+fn the_same_write_with_other_arguments_waits_for_a_person() {
+    let shop = Shop::new(DRAFT_THEN_PAY, &[ALLOW_PAY]);
+    let original = failed_run(&shop, &["first", "second"]);
+    let fork = shop.succeeds(&format!("runs fork {original} --from draft"));
 
-    shop.project
-        .cli(&format!("runs resume {run}"))
+    shop.cli(&format!("runs resume {original}"))
         .exits(3)
         .tells(id(&fork))
         .tells("first");
     assert_eq!(shop.payments(), 1);
-    shop.run(&format!("runs resolve {run} --retry"), 0);
+
+    shop.succeeds(&format!("runs resolve {original} --retry"));
     assert_eq!(shop.payments(), 2);
 }
 
 #[test]
-fn a_waiting_run_and_its_fork_pay_once_when_both_are_approved_together() {
-    let workflow =
-        "steps: {ok: {approval: Pay?}, pay: {call: pay, needs: [ok], with: {amount: 5}}}";
-    let shop = Shop::new(workflow, "", "{allow: pay}");
+fn a_waiting_run_and_its_forks_pay_once_when_all_are_approved_together() {
+    let workflow = indoc! {"
+        steps:
+          ok:
+            approval: Pay?
+          pay:
+            call: pay
+            needs: [ok]
+            with: {amount: 5}
+    "};
+    let shop = Shop::new(workflow, &[ALLOW_PAY]);
     shop.bank
         .answer(|_| paid().set_delay(Duration::from_millis(300)));
-    let run = shop.run("run flow", 3);
-    let forks = [(); 2].map(|()| shop.run(&format!("runs fork {} --from ok", id(&run)), 3));
+    let original = shop.waits("run flow");
+    let fork_command = format!("runs fork {} --from ok", id(&original));
+    let first_fork = shop.waits(&fork_command);
+    let second_fork = shop.waits(&fork_command);
 
-    let approving = [&run, &forks[0], &forks[1]].map(|member| {
-        Running(
-            shop.project
-                .command(&format!("approve {}", id(member)))
-                .spawn()
-                .unwrap(),
-        )
-    });
-    for mut process in approving {
-        assert!(process.0.wait().unwrap().success());
+    let mut approvals = Vec::new();
+    for run in [original, first_fork, second_fork] {
+        approvals.push(shop.project.spawn(&format!("approve {}", id(&run))));
+    }
+
+    for mut approval in approvals {
+        assert_eq!(approval.exit_code(), 0);
     }
     assert_eq!(shop.payments(), 1);
-    assert_eq!(
-        shop.project
-            .json("runs list --status succeeded")
-            .as_array()
-            .unwrap()
-            .len(),
-        3
-    );
+    assert_eq!(shop.project.list("runs list --status succeeded").len(), 3);
 }
 
 #[test]
 fn a_fork_does_not_reset_max_calls() {
-    let shop = Shop::new(
-        "steps: {pay: {call: pay}}",
-        "",
-        "{allow: pay, max_calls: 1}",
-    );
-    shop.run("run flow", 0);
-    shop.project
-        .cli("runs fork last --from pay --repeat-writes")
+    let shop = Shop::new(PAY, &["{allow: pay, max_calls: 1}"]);
+    shop.succeeds("run flow");
+
+    shop.cli("runs fork last --from pay --repeat-writes")
         .exits(1)
         .tells("is used up");
+
     assert_eq!(shop.payments(), 1);
 }
 
 #[test]
 fn forking_leaves_the_original_as_it_was() {
-    let shop = Shop::new(DRAFT_THEN_PAY, "", "{allow: pay}");
-    let run = shop.run("run flow", 0);
+    let shop = Shop::new(DRAFT_THEN_PAY, &[ALLOW_PAY]);
+    let run = shop.succeeds("run flow");
     let trace = shop.project.json("runs trace last");
-    shop.run("runs fork last --from pay --repeat-writes", 0);
 
-    assert_eq!(shop.project.json(&format!("runs show {}", id(&run))), run);
-    assert_eq!(
-        shop.project.json(&format!("runs trace {}", id(&run))),
-        trace
-    );
+    shop.succeeds("runs fork last --from pay --repeat-writes");
+
+    let run_afterwards = shop.project.json(&format!("runs show {}", id(&run)));
+    let trace_afterwards = shop.project.json(&format!("runs trace {}", id(&run)));
+    assert_eq!(run_afterwards, run);
+    assert_eq!(trace_afterwards, trace);
 }

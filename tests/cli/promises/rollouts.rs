@@ -1,46 +1,55 @@
 //! A version that has been rolled back stays rolled back.
 
+use std::thread;
 use std::time::Duration;
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
 use crate::serving::{Served, TOKEN, start};
-use crate::support::{Project, TEXT_SCHEMA, echo, eventually, says};
+use crate::support::{
+    Project, TEXT_SCHEMA, array, batch_input, echo, eventually, mentions, pluck, says,
+};
 
-fn asking(reference: &str) -> String {
-    let step =
-        format!("{{skill: '{reference}', with: {{text: '${{{{ input.text }}}}'}}, repairs: 0}}");
-    format!("input_schema: {TEXT_SCHEMA}\nsteps: {{a: {step}}}")
+/// Returns a workflow that passes its input to the skill with this reference.
+fn workflow_using(reference: &str) -> String {
+    let text = "${{ input.text }}";
+    formatdoc! {"
+        input_schema: {TEXT_SCHEMA}
+        steps:
+          a:
+            skill: {reference}
+            with:
+              text: {text}
+            repairs: 0
+    "}
 }
 
-fn edit(project: &Project, version: &str, instructions: &str) {
+fn write_version(project: &Project, version: &str, instructions: &str) {
     project.skill("");
-    project.write(
-        "skills/echo/skill.yaml",
-        project
-            .read("skills/echo/skill.yaml")
-            .replace("1.0.0", version),
-    );
+    project.edit("skills/echo/skill.yaml", "1.0.0", version);
     project.write("skills/echo/instructions.md", instructions);
 }
 
 fn publish(project: &Project, version: &str, instructions: &str) {
-    edit(project, version, instructions);
+    write_version(project, version, instructions);
     project.cli("skills publish echo").exits(0);
 }
 
-/// `flow` takes any version of `echo`, and `needy` only the line of `bad`, which is published and
-/// on disk.
-fn with_bad(bad: &str) -> Project {
-    let project = Project::with(&asking("echo"));
+/// Creates a project in which 1.0.0 is stable, and the version `bad` is published and on disk.
+///
+/// The workflow `flow` takes any version of `echo`, and `needy` takes only `^bad`.
+fn project_with_bad_version(bad: &str) -> Project {
+    let project = Project::with(&workflow_using("echo"));
     publish(&project, "1.0.0", "GOOD");
     publish(&project, bad, "BAD");
-    project.write("workflows/needy.yaml", asking(&format!("echo@^{bad}")));
+    project.workflow("needy", &workflow_using(&format!("echo@^{bad}")));
     project
 }
 
-fn rolled_back(bad: &str) -> Project {
-    let project = with_bad(bad);
+/// Like [`project_with_bad_version`], after `bad` has been promoted and rolled back.
+fn project_after_rollback(bad: &str) -> Project {
+    let project = project_with_bad_version(bad);
     project.cli(&format!("rollout promote echo@{bad}")).exits(0);
     project
         .cli("rollout rollback echo --reason nonsense")
@@ -49,50 +58,53 @@ fn rolled_back(bad: &str) -> Project {
     project
 }
 
-fn affected(standing: &Value) -> Vec<&str> {
-    standing["affected_workflows"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| it["workflow"].as_str().unwrap())
-        .collect()
+fn affected_workflows(rollout_status: &Value) -> Vec<Value> {
+    pluck(array(&rollout_status["affected_workflows"]), "/workflow")
 }
 
-fn problem(server: &Served, workflow: &str) -> Value {
+/// Returns the reason why a server does not run a workflow, or null if it does.
+fn workflow_problem(server: &Served, name: &str) -> Value {
     let workflows = server.get("/api/workflows").is(200);
-    workflows
-        .as_array()
-        .unwrap()
+    let workflow = array(&workflows)
         .iter()
-        .find(|it| it["name"] == workflow)
-        .unwrap()["problem"]
-        .clone()
+        .find(|workflow| workflow["name"] == name);
+    workflow.unwrap()["problem"].clone()
 }
 
-fn keys(count: usize) -> String {
-    (0..count)
-        .map(|key| format!("{}\n", json!({"text": format!("key {key}")})))
-        .collect()
+/// Returns the reason why a server could not reload its project, or null if it could.
+fn project_problem(server: &Served) -> Value {
+    server.get("/api/me").is(200)["problem"].clone()
+}
+
+/// Returns a batch of inputs whose texts are `prefix` and a number.
+fn numbered_inputs(prefix: &str, count: usize) -> String {
+    batch_input((0..count).map(|number| format!("{prefix} {number}")))
 }
 
 #[test]
-fn only_use_runs_a_rolled_back_version() {
-    for bad in ["1.1.0", "2.0.0"] {
-        let project = rolled_back(bad);
-        project.write("workflows/exact.yaml", asking(&format!("echo@={bad}")));
-        project.write(
-            "workflows/parent.yaml",
-            "steps: {a: {workflow: needy, with: {text: x}}}",
-        );
-        project.write(
-            "workflows/routed.yaml",
-            "steps: {a: {route: {among: 'ech*'}, with: {text: x}}}",
-        );
-        assert_eq!(
-            affected(&project.json("rollout rollback echo")),
-            ["exact", "needy", "parent"]
-        );
+fn only_the_use_option_runs_a_rolled_back_version() {
+    let parent = indoc! {"
+        steps:
+          a:
+            workflow: needy
+            with: {text: x}
+    "};
+    let routed = indoc! {"
+        steps:
+          a:
+            route: {among: 'ech*'}
+            with: {text: x}
+    "};
 
+    for bad in ["1.1.0", "2.0.0"] {
+        let project = project_after_rollback(bad);
+        project.workflow("exact", &workflow_using(&format!("echo@={bad}")));
+        project.workflow("parent", parent);
+        project.workflow("routed", routed);
+        let status = project.json("rollout rollback echo");
+        assert_eq!(affected_workflows(&status), ["exact", "needy", "parent"]);
+
+        let refusal = format!("{bad}, which has been rolled back");
         for command in [
             "check",
             "plan needy",
@@ -102,19 +114,14 @@ fn only_use_runs_a_rolled_back_version() {
             "run flow --set text=x --working-copy",
             "run routed --working-copy",
         ] {
-            project
-                .cli(command)
-                .exits(2)
-                .tells(&format!("{bad}, which has been rolled back"));
+            project.cli(command).exits(2).tells(&refusal);
         }
         project.cli("run flow --set text=x").exits(0);
         project.cli("run routed").exits(0);
-        assert_eq!(
-            project.json("skills show echo")["published"][1]["stable"],
-            false
-        );
+        let skill = project.json("skills show echo");
+        assert_eq!(skill["published"][1]["stable"], false);
 
-        std::fs::remove_dir_all(project.root().join("skills")).unwrap();
+        project.remove("skills");
         project
             .cli("run needy --set text=x")
             .exits(2)
@@ -129,9 +136,10 @@ fn only_use_runs_a_rolled_back_version() {
 }
 
 #[test]
-fn another_number_does_not_bring_it_back_but_a_fix_does() {
-    let project = rolled_back("2.0.0");
-    edit(&project, "2.0.1", "BAD");
+fn a_new_number_does_not_bring_a_rolled_back_version_back_but_a_fix_runs() {
+    let project = project_after_rollback("2.0.0");
+
+    write_version(&project, "2.0.1", "BAD");
     project
         .cli("run needy --set text=x")
         .exits(2)
@@ -146,156 +154,202 @@ fn another_number_does_not_bring_it_back_but_a_fix_does() {
         .tells("has the same content as 2.0.0");
 
     // A fix can be tried under the old number, but only by somebody who asks for the working copy.
-    edit(&project, "2.0.0", "FIXED");
+    write_version(&project, "2.0.0", "FIXED");
     project.cli("run needy --set text=x").exits(2);
     project
         .cli("run needy --set text=x --working-copy")
         .exits(0);
 
-    edit(&project, "2.0.2", "FIXED");
+    write_version(&project, "2.0.2", "FIXED");
     project
         .cli("rollout status echo")
         .tells("`needy` gets the working copy 2.0.2");
     project.cli("skills publish echo").exits(0);
     project.cli("run needy --set text=x").exits(0);
-    assert_eq!(project.json("why")["decisions"][0]["arm"], "stable");
+    assert_eq!(project.last_decisions()[0]["arm"], "stable");
     assert_eq!(project.model.count("BAD"), 0);
 }
 
 #[test]
-fn a_server_refuses_only_the_workflows_that_need_it() {
-    let project = with_bad("1.1.0");
-    // This one admits the old version, but reads what only the new one gives.
-    edit(&project, "1.2.0", "BAD too");
-    let wider = "output_schema: {type: object, required: [text], properties: {text: {type: string}, more: {type: string}}}";
-    let descriptor = project
-        .read("skills/echo/skill.yaml")
-        .replace(&format!("output_schema: {TEXT_SCHEMA}"), wider);
-    project.write("skills/echo/skill.yaml", descriptor);
+fn a_server_refuses_only_the_workflows_that_need_the_rolled_back_version() {
+    let project = project_with_bad_version("1.1.0");
+    let wider_output = indoc! {"
+        output_schema:
+          type: object
+          required: [text]
+          properties:
+            text: {type: string}
+            more: {type: string}
+    "};
+    write_version(&project, "1.2.0", "BAD too");
+    let usual_output = format!("output_schema: {TEXT_SCHEMA}");
+    project.edit("skills/echo/skill.yaml", &usual_output, wider_output);
     project.cli("skills publish echo").exits(0);
     project.cli("rollout promote echo@1.2.0").exits(0);
-    project.write(
-        "workflows/reader.yaml",
-        asking("echo@^1") + "\noutput: ${{ steps.a.output.more }}",
-    );
 
-    let server = Served::new(&project, "");
-    server.run("needy", "before");
-    let standing = server
+    // This workflow admits the old version, but reads what only the new one gives.
+    let reader = workflow_using("echo@^1") + "output: ${{ steps.a.output.more }}";
+    project.workflow("reader", &reader);
+    let old_server = Served::new(&project, "");
+    old_server.run("needy", "before");
+
+    let status = old_server
         .post("/api/rollouts/echo/rollback", json!({}))
         .is(200);
-    assert_eq!(affected(&standing), ["needy", "reader"]);
 
-    for server in [server, Served::new(&project, "")] {
-        for workflow in ["needy", "reader"] {
-            server
-                .post("/api/runs", start(workflow, "after"))
-                .refuses(409, "echo@1.2.0");
-        }
+    assert_eq!(affected_workflows(&status), ["needy", "reader"]);
+    let new_server = Served::new(&project, "");
+    for server in [old_server, new_server] {
+        server
+            .post("/api/runs", start("needy", "after"))
+            .refuses(409, "echo@1.2.0");
+        server
+            .post("/api/runs", start("reader", "after"))
+            .refuses(409, "echo@1.2.0");
         server.run("flow", "after");
+
         eventually(|| {
-            problem(&server, "reader")
-                .to_string()
-                .contains("needs the rolled-back `echo@1.2.0`")
+            let problem = workflow_problem(&server, "reader").to_string();
+            problem.contains("needs the rolled-back `echo@1.2.0`")
         });
-        assert_eq!(problem(&server, "flow"), Value::Null);
-        assert_eq!(server.get("/api/me").is(200)["problem"], Value::Null);
+        assert_eq!(workflow_problem(&server, "flow"), Value::Null);
+        assert_eq!(project_problem(&server), Value::Null);
     }
     assert_eq!(project.model.count("BAD"), 1);
 }
 
-#[test]
-fn the_last_good_project_does_not_keep_it_running() {
-    for is_broken_first in [true, false] {
-        let project = with_bad("2.0.0");
-        let server = Served::new(&project, "");
-        let break_project = || {
-            project.write("workflows/typo.yaml", "steps: {a: {skill: nothing}}");
-            eventually(|| !server.get("/api/me").is(200)["problem"].is_null());
-        };
+/// A server whose project has a rollout of the bad version 2.0.0.
+struct ServedRollout {
+    server: Served,
+    project: Project,
+}
 
+impl ServedRollout {
+    fn start() -> Self {
+        let project = project_with_bad_version("2.0.0");
+        let server = Served::new(&project, "");
         project.cli("rollout start echo@2.0.0 --skip-eval").exits(0);
-        if is_broken_first {
-            break_project();
-        }
-        project.cli("rollout rollback echo").exits(0);
-        eventually(|| !problem(&server, "needy").is_null());
-        if !is_broken_first {
-            break_project();
-        }
-        server
+        Self { server, project }
+    }
+
+    /// Adds a mistake, so that the server keeps serving the last project that passed `check`.
+    fn break_project(&self) {
+        let mistaken = indoc! {"
+            steps:
+              a: {skill: nothing}
+        "};
+        self.project.workflow("typo", mistaken);
+        eventually(|| !project_problem(&self.server).is_null());
+    }
+
+    fn roll_back(&self) {
+        self.project.cli("rollout rollback echo").exits(0);
+        eventually(|| !workflow_problem(&self.server, "needy").is_null());
+    }
+
+    #[track_caller]
+    fn assert_bad_version_does_not_run(&self) {
+        self.server
             .post("/api/runs", start("needy", "x"))
             .refuses(409, "echo@2.0.0");
-        server.run("flow", "x");
-        assert_eq!(project.model.count("BAD"), 0);
+        self.server.run("flow", "x");
+        assert_eq!(self.project.model.count("BAD"), 0);
     }
 }
 
 #[test]
-fn a_server_for_published_skills_takes_no_draft_in_its_place() {
-    let project = rolled_back("1.1.0");
-    edit(&project, "1.1.1", "DRAFT");
+fn a_rollback_reaches_a_server_whose_project_is_broken() {
+    let rollout = ServedRollout::start();
+
+    rollout.break_project();
+    rollout.roll_back();
+
+    rollout.assert_bad_version_does_not_run();
+}
+
+#[test]
+fn breaking_the_project_of_a_server_does_not_undo_a_rollback() {
+    let rollout = ServedRollout::start();
+
+    rollout.roll_back();
+    rollout.break_project();
+
+    rollout.assert_bad_version_does_not_run();
+}
+
+#[test]
+fn a_server_for_published_skills_does_not_replace_a_rolled_back_version_with_a_draft() {
+    let project = project_after_rollback("1.1.0");
+    write_version(&project, "1.1.1", "DRAFT");
     let mut command = project.command("serve --port 0 --host 0.0.0.0");
     let server = Served::start(command.env("STIPULE_TOKEN", TOKEN));
+
     server
         .post("/api/runs", start("needy", "x"))
         .refuses(409, "has been rolled back");
     server.run("flow", "x");
+
     assert_eq!(project.model.count("DRAFT"), 0);
+}
+
+/// Makes the bad version fail in `flow` while a slow batch of `needy` is running.
+fn assert_automatic_rollback_stops_a_batch(project: &Project) {
+    project.model.answer(|request| {
+        if mentions(request, "slow") {
+            echo(request).set_delay(Duration::from_millis(20))
+        } else if mentions(request, "BAD") {
+            says("no JSON")
+        } else {
+            echo(request)
+        }
+    });
+    let slow_inputs = numbered_inputs("slow", 2000);
+    let failing_inputs = numbered_inputs("key", 100);
+
+    thread::scope(|scope| {
+        let slow_batch =
+            scope.spawn(|| project.pipe(&slow_inputs, "run needy --batch - --concurrency 1"));
+        eventually(|| project.model.count("slow") > 0);
+
+        project
+            .pipe(&failing_inputs, "run flow --batch -")
+            .tells("has been rolled back");
+        let requests_at_rollback = project.model.count("slow");
+
+        let stopped = slow_batch.join().unwrap();
+        stopped
+            .exits(1)
+            .tells("`needy` no longer runs")
+            .tells("worse by more than chance");
+        // One run may have been in progress.
+        assert!(project.model.count("slow") <= requests_at_rollback + 1);
+    });
 }
 
 #[test]
 fn an_automatic_rollback_stops_a_batch_that_needs_it_and_a_promotion_must_be_forced() {
-    // The first is reached as a working copy, and the second as the stable version of its line.
+    // `needy` reaches the first as a working copy, and the second as the stable version of its
+    // line.
     for bad in ["1.1.0", "2.0.0"] {
-        let project = with_bad(bad);
+        let project = project_with_bad_version(bad);
         project
             .cli(&format!("rollout start echo@{bad} --stages 50 --skip-eval"))
             .exits(0);
-        project.model.answer(|request| {
-            let text = request.to_string();
-            if text.contains("slow") {
-                echo(request).set_delay(Duration::from_millis(20))
-            } else if text.contains("BAD") {
-                says("no JSON")
-            } else {
-                echo(request)
-            }
-        });
 
-        std::thread::scope(|scope| {
-            let batch = scope.spawn(|| {
-                project.pipe(
-                    &keys(2000).replace("key", "slow"),
-                    "run needy --batch - --concurrency 1",
-                )
-            });
-            eventually(|| project.model.count("slow") > 0);
-            project
-                .pipe(&keys(100), "run flow --batch -")
-                .tells("has been rolled back");
-            let asked = project.model.count("slow");
-            batch
-                .join()
-                .unwrap()
-                .exits(1)
-                .tells("`needy` no longer runs")
-                .tells("worse by more than chance");
-            // One run may have been under way.
-            assert!(project.model.count("slow") <= asked + 1);
-        });
+        assert_automatic_rollback_stops_a_batch(&project);
 
         for command in [
-            "promote echo".to_owned(),
-            format!("promote echo@{bad}"),
-            format!("start echo@{bad}"),
+            "rollout promote echo",
+            &format!("rollout promote echo@{bad}"),
+            &format!("rollout start echo@{bad}"),
         ] {
             project
-                .cli(&format!("rollout {command}"))
+                .cli(command)
                 .exits(1)
                 .tells("worse by more than chance")
                 .tells("`--force`");
         }
+
         assert_eq!(project.json("rollout promote echo --force")["stable"], bad);
         project
             .cli("rollout status echo")
@@ -307,106 +361,106 @@ fn an_automatic_rollback_stops_a_batch_that_needs_it_and_a_promotion_must_be_for
 
 #[test]
 fn an_older_rollback_still_holds_after_other_rollouts() {
-    let project = rolled_back("1.1.0");
+    let project = project_after_rollback("1.1.0");
     publish(&project, "1.2.0", "BETTER");
     project.cli("rollout promote echo@1.2.0").exits(0);
+
     project
         .cli("rollout promote echo@1.1.0")
         .exits(1)
         .tells("(nonsense)");
 
-    std::fs::remove_file(project.root().join("workflows/needy.yaml")).unwrap();
-    let standing = project.json("rollout start echo@1.1.0 --skip-eval --force");
-    let changes: Vec<_> = standing["history"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| &it["change"])
-        .collect();
+    project.remove("workflows/needy.yaml");
+    let forced = project.json("rollout start echo@1.1.0 --skip-eval --force");
+    let changes = pluck(array(&forced["history"]), "/change");
     assert_eq!(changes, ["started", "promoted", "rolled back", "started"]);
     assert_eq!(project.json("rollout promote echo")["stable"], "1.1.0");
 }
 
 #[test]
-fn a_request_fails_unless_the_rollout_is_as_it_expects() {
-    let project = with_bad("1.1.0");
+fn a_request_fails_unless_the_rollout_is_in_the_expected_state() {
+    let project = project_with_bad_version("1.1.0");
     project
         .cli("rollout promote echo@1.1.0 --expect active")
         .exits(1)
         .tells("has had no rollout");
+
     project.cli("rollout start echo@1.1.0 --skip-eval").exits(0);
     project
         .cli("rollout pause echo --expect running")
         .exits(2)
         .tells("`rolled_back`");
     project.cli("rollout pause echo --expect active").exits(0);
-    for order in ["pause", "resume", "promote", "rollback"] {
-        project
-            .cli(&format!("rollout {order} echo --expect active"))
-            .exits(1)
-            .tells("is `paused`");
+    for action in ["pause", "resume", "promote", "rollback"] {
+        let command = format!("rollout {action} echo --expect active");
+        project.cli(&command).exits(1).tells("is `paused`");
     }
 
     let server = Served::new(&project, "");
-    let order = |order: &str, body| server.post(&format!("/api/rollouts/echo@1.1.0/{order}"), body);
-    order("rollback", json!({"expect": "paused"})).is(200);
-    order("promote", json!({"expect": "paused", "force": true})).refuses(409, "is `rolled_back`");
-    order("promote", json!({})).refuses(409, "has been rolled back");
+    let post =
+        |action: &str, body| server.post(&format!("/api/rollouts/echo@1.1.0/{action}"), body);
+    post("rollback", json!({"expect": "paused"})).is(200);
+    post("promote", json!({"expect": "paused", "force": true})).refuses(409, "is `rolled_back`");
+    post("promote", json!({})).refuses(409, "has been rolled back");
     server
         .post("/api/rollouts", json!({"skill": "echo@1.1.0"}))
         .refuses(409, "has been rolled back");
-    assert_eq!(
-        order("promote", json!({"expect": "rolled_back", "force": true})).is(200)["stable"],
-        "1.1.0"
-    );
+
+    let forced = post("promote", json!({"expect": "rolled_back", "force": true})).is(200);
+    assert_eq!(forced["stable"], "1.1.0");
 }
 
 #[test]
 fn a_promotion_that_races_with_a_rollback_never_undoes_it() {
-    let project = with_bad("1.1.0");
+    let project = project_with_bad_version("1.1.0");
+
     for _ in 0..8 {
         project
             .cli("rollout start echo@1.1.0 --skip-eval --force")
             .exits(0);
-        std::thread::scope(|scope| {
+
+        thread::scope(|scope| {
             scope.spawn(|| project.cli("rollout promote echo@1.1.0"));
             project.cli("rollout rollback echo").exits(0);
         });
+
         assert_eq!(project.json("rollout status echo")["state"], "rolled_back");
     }
 }
 
-/// Two steps use the skill, with an approval between them. Its good version is stable, and its bad
-/// one published.
-fn around_an_approval() -> Project {
-    let project = Project::with(
-        "steps:
-  first: {skill: echo, with: {text: hi}}
-  ok: {approval: Go?, needs: [first]}
-  second: {skill: echo, with: {text: hi}, needs: [ok]}",
-    );
+/// Creates a project in which two steps use the skill, with an approval between them.
+///
+/// The good version 1.0.0 is stable, and the bad version 1.1.0 is published.
+fn project_with_approval_between_steps() -> Project {
+    let project = Project::with(indoc! {"
+        steps:
+          first:
+            skill: echo
+            with: {text: hi}
+          ok:
+            approval: Go?
+            needs: [first]
+          second:
+            skill: echo
+            with: {text: hi}
+            needs: [ok]
+    "});
     project.cli("skills publish echo").exits(0);
-    project.write(
-        "skills/echo/skill.yaml",
-        project
-            .read("skills/echo/skill.yaml")
-            .replace("1.0.0", "1.1.0"),
-    );
-    project.write("skills/echo/instructions.md", "BAD");
-    project.cli("skills publish echo").exits(0);
+    publish(&project, "1.1.0", "BAD");
     project
 }
 
 #[test]
-fn a_rollback_takes_the_candidate_from_a_run_that_has_it() {
-    let project = around_an_approval();
+fn a_rollback_moves_a_waiting_run_from_the_candidate_to_the_stable_version() {
+    let project = project_with_approval_between_steps();
     project
         .cli("rollout start echo@1.1.0 --skip-eval --stages 100")
         .exits(0);
     project.cli("run flow").exits(3);
-    project.cli("rollout rollback echo").exits(0);
 
+    project.cli("rollout rollback echo").exits(0);
     project.cli("approve last").exits(0);
+
     assert_eq!(project.model.count("BAD"), 1);
     project
         .cli("why last second")
@@ -415,8 +469,8 @@ fn a_rollback_takes_the_candidate_from_a_run_that_has_it() {
 }
 
 #[test]
-fn a_run_that_has_only_the_rolled_back_version_says_how_to_go_on() {
-    let project = around_an_approval();
+fn a_run_that_has_only_the_rolled_back_version_says_how_to_continue() {
+    let project = project_with_approval_between_steps();
     project.cli("rollout promote echo@1.1.0").exits(0);
     project.cli("run flow").exits(3);
     project.cli("rollout rollback echo").exits(0);
@@ -433,5 +487,6 @@ fn a_run_that_has_only_the_rolled_back_version_says_how_to_go_on() {
     project
         .cli("runs fork last --from second --use echo@1.0.0")
         .exits(0);
+
     assert_eq!(project.model.count("BAD"), 1);
 }

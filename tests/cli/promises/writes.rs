@@ -1,205 +1,216 @@
-//! A write is never silently sent twice, and nobody is told that an unknown one failed.
+//! A write is never silently sent twice, and one with an unknown outcome is not reported as failed.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
+use indoc::indoc;
 use serde_json::json;
 use wiremock::ResponseTemplate;
 
-use super::{Shop, in_turn, paid};
-use crate::support::{Project, Running, calls, eventually, says};
+use super::{AGENT, ALLOW_PAY, PAYING_SKILL, Shop, paid};
+use crate::support::{
+    Project, assert_contains, calls, eventually, in_turn, last_message, outputs_text, says,
+};
 
-const PAY_THEN_REPORT: &str = "steps:
-  pay: {call: pay, with: {amount: 5}, on_error: continue, retry: {attempts: 2, delay: 10ms}}
-  report: {value: '${{ steps.pay.status }}'}";
-const AGENT: &str = "steps: {agent: {skill: echo, with: {text: go}}}";
-const WRITING_SKILL: &str = "risk: write\nrequired_capabilities: [pay]";
+const PAY_THEN_REPORT: &str = indoc! {"
+    steps:
+      pay:
+        call: pay
+        with: {amount: 5}
+        on_error: continue
+        retry: {attempts: 2, delay: 10ms}
+      report:
+        value: ${{ steps.pay.status }}
+"};
 
-fn keys(shop: &Shop) -> HashSet<Vec<u8>> {
-    shop.bank
-        .received()
+fn idempotent_shop(workflow: &str) -> Shop {
+    Shop::new(workflow, &[ALLOW_PAY]).with_pay_option("idempotent: true")
+}
+
+/// Creates a shop whose model can pay, and gives these replies in order.
+fn shop_with_agent(replies: Vec<ResponseTemplate>) -> Shop {
+    let shop = Shop::new(AGENT, &[ALLOW_PAY]);
+    shop.project.skill(PAYING_SKILL);
+    shop.project.model.answer(in_turn(replies));
+    shop
+}
+
+/// Returns the number of different idempotency keys that the bank has seen.
+fn distinct_keys(shop: &Shop) -> usize {
+    let requests = shop.bank.received();
+    let keys: HashSet<_> = requests
         .iter()
-        .map(|request| request.headers["idempotency-key"].as_bytes().to_vec())
-        .collect()
+        .map(|request| &request.headers["idempotency-key"])
+        .collect();
+    keys.len()
 }
 
 #[test]
-fn an_unknown_idempotent_write_is_sent_again_under_its_key() {
-    let shop = Shop::new(AGENT, "idempotent: true", "{allow: pay}");
-    shop.project.skill(WRITING_SKILL);
+fn an_idempotent_write_with_an_unknown_outcome_is_sent_again_under_its_key() {
+    let replies = vec![calls("pay", r#"{"memo": "first"}"#), outputs_text("ok")];
+    let shop = shop_with_agent(replies).with_pay_option("idempotent: true");
     shop.bank
         .answer(in_turn(vec![ResponseTemplate::new(504), paid()]));
-    shop.project.model.answer(in_turn(vec![
-        calls("pay", r#"{"memo": "first"}"#),
-        says(r#"{"text": "ok"}"#),
-    ]));
 
-    shop.run("run flow", 0);
+    shop.succeeds("run flow");
+
     assert_eq!(shop.payments(), 2);
-    assert_eq!(keys(&shop).len(), 1);
+    assert_eq!(distinct_keys(&shop), 1);
     assert_eq!(shop.project.model.count("504"), 0);
 }
 
 #[test]
-fn an_idempotent_write_that_stays_unknown_is_in_doubt() {
-    // A refusal of a later sending says nothing of the first.
-    for later in [504, 400] {
-        let shop = Shop::new(PAY_THEN_REPORT, "idempotent: true", "{allow: pay}");
+fn an_idempotent_write_whose_outcome_stays_unknown_is_in_doubt() {
+    // A refusal of a later request says nothing about the first.
+    for later_status in [504, 400] {
+        let shop = idempotent_shop(PAY_THEN_REPORT);
         shop.bank.answer(in_turn(vec![
             ResponseTemplate::new(504),
-            ResponseTemplate::new(later),
+            ResponseTemplate::new(later_status),
         ]));
 
-        let run = shop.run("run flow", 3);
-        assert_eq!(run["waiting"][0]["kind"], "in_doubt");
-        assert_eq!(run["steps"]["report"]["status"], "pending");
+        let in_doubt = shop.waits("run flow");
+        assert_eq!(in_doubt["waiting"][0]["kind"], "in_doubt");
+        assert_eq!(in_doubt["steps"]["report"]["status"], "pending");
         assert_eq!(shop.payments(), 4);
 
         shop.bank.answer(|_| paid());
-        assert_eq!(
-            shop.run("runs resolve last --retry", 0)["steps"]["report"]["output"],
-            "succeeded"
-        );
-        assert_eq!(keys(&shop).len(), 1);
+        let resolved = shop.succeeds("runs resolve last --retry");
+        assert_eq!(resolved["steps"]["report"]["output"], "succeeded");
+        assert_eq!(distinct_keys(&shop), 1);
     }
 }
 
 #[test]
 fn a_step_that_is_out_of_time_still_settles_its_write() {
-    let shop = Shop::new(
-        "steps: {pay: {call: pay, timeout: 1s}}",
-        "idempotent: true",
-        "{allow: pay}",
-    );
-    shop.bank.answer(in_turn(vec![
-        paid().set_delay(Duration::from_secs(60)),
-        paid(),
-    ]));
+    let shop = idempotent_shop(indoc! {"
+        steps:
+          pay:
+            call: pay
+            timeout: 1s
+    "});
+    let too_late = paid().set_delay(Duration::from_secs(60));
+    shop.bank.answer(in_turn(vec![too_late, paid()]));
 
-    assert_eq!(
-        shop.run("run flow", 0)["steps"]["pay"]["output"],
-        json!({"paid": true})
-    );
-    assert_eq!(keys(&shop).len(), 1);
+    let run = shop.succeeds("run flow");
+
+    assert_eq!(run["steps"]["pay"]["output"], json!({"paid": true}));
+    assert_eq!(distinct_keys(&shop), 1);
 }
 
 #[test]
-fn a_write_that_may_not_be_sent_again_is_in_doubt_and_not_denied() {
-    let shop = Shop::new(PAY_THEN_REPORT, "idempotent: true", "{allow: pay}");
-    let settings = shop.project.root().join("stipule.yaml");
-    let revoked = shop
-        .project
-        .read("stipule.yaml")
-        .replace("{allow: pay}", "");
-    shop.bank.answer(move |_| {
-        std::fs::write(&settings, &revoked).unwrap();
-        ResponseTemplate::new(504)
-    });
+fn a_write_that_policy_forbids_to_send_again_is_in_doubt_and_not_denied() {
+    let shop = idempotent_shop(PAY_THEN_REPORT);
+    shop.edit_settings_on_payment(ALLOW_PAY, "", ResponseTemplate::new(504));
 
-    assert_eq!(shop.run("run flow", 3)["waiting"][0]["kind"], "in_doubt");
+    let run = shop.waits("run flow");
+
+    assert_eq!(run["waiting"][0]["kind"], "in_doubt");
     assert_eq!(shop.payments(), 1);
 }
 
 #[test]
 fn a_repair_repeats_no_write() {
-    for (again, told) in [
-        (r#"{"amount": 5}"#, "paid"),
-        (r#"{"amount": 5, "memo": "again"}"#, "not sent again"),
-    ] {
-        let shop = Shop::new(AGENT, "", "{allow: pay}");
-        shop.project.skill(WRITING_SKILL);
-        let replies = vec![
+    // The model pays, gives an invalid answer, and calls `pay` again during the repair.
+    let result_of_second_call = |arguments: &str| {
+        let shop = shop_with_agent(vec![
             calls("pay", r#"{"amount": 5}"#),
             says("Done!"),
-            calls("pay", again),
-            says(r#"{"text": "ok"}"#),
-        ];
-        shop.project.model.answer(in_turn(replies));
+            calls("pay", arguments),
+            outputs_text("ok"),
+        ]);
 
-        shop.run("run flow", 0);
-        assert_eq!(shop.payments(), 1);
+        shop.succeeds("run flow");
+
+        assert_eq!(shop.payments(), 1, "{arguments}");
         let last_request = shop.project.model.requests().pop().unwrap();
-        let last_result = last_request["messages"]
-            .as_array()
-            .unwrap()
-            .last()
-            .unwrap()
-            .to_string();
-        assert!(last_result.contains(told), "{last_result}");
-    }
+        last_message(&last_request).to_string()
+    };
+
+    let same_call = result_of_second_call(r#"{"amount": 5}"#);
+    let reworded_call = result_of_second_call(r#"{"amount": 5, "memo": "again"}"#);
+
+    assert_contains(&same_call, "paid");
+    assert_contains(&reworded_call, "not sent again");
 }
 
 #[test]
-fn an_agent_that_a_crash_cut_short_is_not_started_again_unasked() {
-    for (answer, starts) in [(r#"--output {"text":"done"}"#, 1), ("--retry", 2)] {
-        let project = Project::with(AGENT);
-        project.write(
-            "stipule.yaml",
-            "models: {default: {provider: command, unconfined: true, command: [sh, agent.sh]}}",
-        );
-        project.write(
-            "agent.sh",
-            "echo started >> log; [ -e quick ] || sleep 60; echo '{\"text\": \"done\"}'",
-        );
-        project.write("log", "");
-        let running = Running(project.command("run flow").spawn().unwrap());
-        eventually(|| !project.read("log").is_empty());
-        drop(running);
-        project.write("quick", "");
+fn neither_a_second_repair_nor_the_next_attempt_repeats_a_write() {
+    let shop = shop_with_agent(vec![
+        says("Paid."),
+        // The first repair.
+        calls("pay", "{}"),
+        says("Paid."),
+        // The second repair.
+        calls("pay", "{}"),
+        says("Paid."),
+        // The next attempt.
+        calls("pay", r#"{"amount": 5, "memo": "again"}"#),
+        outputs_text("ok"),
+    ]);
 
-        project
-            .cli("runs resume last")
-            .exits(3)
-            .tells("may or may not have acted");
-        project
-            .cli("runs resolve last --output 7")
-            .exits(3)
-            .tells("does not fit");
-        assert_eq!(
-            project.json(&format!("runs resolve last {answer}"))["steps"]["agent"]["output"]["text"],
-            "done"
-        );
-        assert_eq!(project.read("log").lines().count(), starts);
-    }
-}
+    shop.fails("run flow");
+    shop.succeeds("runs resume last");
 
-#[test]
-fn nor_does_a_second_repair_or_the_attempt_after_it() {
-    let shop = Shop::new(AGENT, "", "{allow: pay}");
-    shop.project.skill(WRITING_SKILL);
-    let pay = |arguments| calls("pay", arguments);
-    let prose = || says("Paid.");
-    let reworded = pay(r#"{"amount": 5, "memo": "again"}"#);
-    let replies = vec![
-        prose(),
-        pay("{}"),
-        prose(),
-        pay("{}"),
-        prose(),
-        reworded,
-        says(r#"{"text": "ok"}"#),
-    ];
-    shop.project.model.answer(in_turn(replies));
-
-    shop.run("run flow", 1);
-    shop.run("runs resume last", 0);
     assert_eq!(shop.payments(), 1);
 }
 
 #[test]
 fn another_spelling_of_a_number_is_no_new_write() {
-    let shop = Shop::new(AGENT, "", "{allow: pay}");
-    shop.project.skill(WRITING_SKILL);
-    let first_attempt = [
+    let shop = shop_with_agent(vec![
         calls("pay", r#"{"amount": 5.0}"#),
         ResponseTemplate::new(401),
-    ];
-    let second_attempt = [calls("pay", r#"{"amount": 5}"#), says(r#"{"text": "ok"}"#)];
-    shop.project
-        .model
-        .answer(in_turn([first_attempt, second_attempt].concat()));
+        // The next attempt.
+        calls("pay", r#"{"amount": 5}"#),
+        outputs_text("ok"),
+    ]);
 
-    shop.run("run flow", 1);
-    shop.run("runs resume last", 0);
+    shop.fails("run flow");
+    shop.succeeds("runs resume last");
+
     assert_eq!(shop.payments(), 1);
+}
+
+/// Kills a run while its model, an agent with tools of its own, is working. Then resolves the step
+/// with these options, and returns how often the agent was started.
+fn agent_starts_after_a_crash(resolve_options: &str) -> usize {
+    let project = Project::with(AGENT);
+    let settings = indoc! {"
+        models:
+          default:
+            provider: command
+            unconfined: true
+            command: [sh, agent.sh]
+    "};
+    let agent = indoc! {r#"
+        echo started >> log
+        [ -e quick ] || sleep 60
+        echo '{"text": "done"}'
+    "#};
+    project.write("stipule.yaml", settings);
+    project.write("agent.sh", agent);
+
+    let running = project.spawn("run flow");
+    eventually(|| !project.read_or_empty("log").is_empty());
+    drop(running);
+    project.write("quick", "");
+
+    project
+        .cli("runs resume last")
+        .exits(3)
+        .tells("may or may not have acted");
+    project
+        .cli("runs resolve last --output 7")
+        .exits(3)
+        .tells("does not fit");
+    let run = project.json(&format!("runs resolve last {resolve_options}"));
+    assert_eq!(run["steps"]["agent"]["output"]["text"], "done");
+
+    project.read("log").lines().count()
+}
+
+#[test]
+fn an_agent_that_a_crash_cut_short_is_started_again_only_on_request() {
+    assert_eq!(agent_starts_after_a_crash(r#"--output {"text":"done"}"#), 1);
+    assert_eq!(agent_starts_after_a_crash("--retry"), 2);
 }

@@ -1,53 +1,82 @@
 //! Policy sees the path that is opened, and some files are beyond any policy.
 
-use std::os::unix::fs::symlink;
-
+use indoc::{formatdoc, indoc};
 use serde_json::json;
 
-use crate::support::{Outcome, Project};
+use crate::support::{CONSTANT, Outcome, Project};
 
 const ALLOW_ALL: &str = "policy: [{allow: '*'}]";
 
-/// Has a capability and a workflow for each action.
-fn with_files(root: &str, more: &str) -> Project {
-    let project = Project::with("steps: {a: {value: 1}}");
-    configure(&project, root, more);
+/// Creates a project with a capability and a workflow for each of `read`, `list` and `write`.
+fn project_with_files(root: &str, settings: &str) -> Project {
+    let project = Project::with(CONSTANT);
+    configure_files(&project, root, settings);
 
-    for (action, text) in [("read", ""), ("list", ""), ("write", "text: new")] {
-        let step = format!("{{call: {action}, with: {{path: '${{{{ input.path }}}}', {text}}}}}");
-        let workflow = format!("steps: {{a: {step}}}\noutput: ${{{{ steps.a.output }}}}");
-        project.write(&format!("workflows/{action}.yaml"), workflow);
-    }
+    let read = indoc! {"
+        output: ${{ steps.a.output }}
+        steps:
+          a:
+            call: read
+            with:
+              path: ${{ input.path }}
+    "};
+    let write = indoc! {"
+        output: ${{ steps.a.output }}
+        steps:
+          a:
+            call: write
+            with:
+              path: ${{ input.path }}
+              text: new
+    "};
+    project.workflow("read", read);
+    project.workflow("list", &read.replace("call: read", "call: list"));
+    project.workflow("write", write);
     project
 }
 
-fn configure(project: &Project, root: &str, more: &str) {
-    project.configure(&format!(
-        "capabilities:
-  read: {{risk: read_only, files: {{root: '{root}', action: read}}}}
-  list: {{risk: read_only, files: {{root: '{root}', action: list}}}}
-  write: {{risk: write, files: {{root: '{root}', action: write}}}}
-{more}"
-    ));
+/// Binds the three capabilities to `root`. An indented line in `settings` adds a capability.
+fn configure_files(project: &Project, root: &str, settings: &str) {
+    project.configure(&formatdoc! {"
+        capabilities:
+          read:
+            risk: read_only
+            files: {{root: '{root}', action: read}}
+          list:
+            risk: read_only
+            files: {{root: '{root}', action: list}}
+          write:
+            risk: write
+            files: {{root: '{root}', action: write}}
+        {settings}
+    "});
 }
 
-fn act(project: &Project, action: &str, path: &str) -> Outcome {
-    project.cli(&format!("run {action} --set path={path}"))
+fn read(project: &Project, path: &str) -> Outcome {
+    project.cli(&format!("run read --set path={path}"))
 }
 
-fn link(project: &Project, name: &str, target: &str) {
-    symlink(target, project.root().join(name)).unwrap();
+fn list(project: &Project, path: &str) -> Outcome {
+    project.cli(&format!("run list --set path={path}"))
+}
+
+fn write(project: &Project, path: &str) -> Outcome {
+    project.cli(&format!("run write --set path={path}"))
 }
 
 #[test]
 fn no_spelling_of_a_path_passes_a_deny() {
-    let policy =
-        "policy: [{deny: '*', when: \"args.path is startingwith('secrets/')\"}, {allow: '*'}]";
-    let project = with_files(".", policy);
+    let policy = indoc! {"
+        policy:
+          - deny: '*'
+            when: args.path is startingwith('secrets/')
+          - allow: '*'
+    "};
+    let project = project_with_files(".", policy);
     project.write("secrets/key", "hidden");
     project.write("docs/a.md", "public");
-    link(&project, "docs/door", "../secrets");
-    link(&project, "docs/dangling", "../secrets/new");
+    project.link("docs/door", "../secrets");
+    project.link("docs/dangling", "../secrets/new");
 
     for path in [
         "./secrets/key",
@@ -55,94 +84,84 @@ fn no_spelling_of_a_path_passes_a_deny() {
         "absent/../secrets/key",
         "docs/door/key",
     ] {
-        act(&project, "read", path).exits(1).tells("forbids");
+        read(&project, path).exits(1).tells("forbids");
     }
     for path in ["secrets", "./secrets/.", "docs/door"] {
-        act(&project, "list", path).exits(1).tells("forbids");
+        list(&project, path).exits(1).tells("forbids");
     }
     for path in [
         "docs/dangling",
         "docs/door/deep/new",
         "docs/door/../secrets/new",
     ] {
-        act(&project, "write", path).exits(1).tells("forbids");
+        write(&project, path).exits(1).tells("forbids");
     }
 
-    assert_eq!(
-        act(&project, "read", "secrets/../docs/a.md")
-            .exits(0)
-            .json(),
-        json!({"text": "public"})
-    );
-    assert_eq!(
-        act(&project, "write", "./docs//new/b.md").exits(0).json(),
-        json!({"path": "docs/new/b.md"})
-    );
-    assert_eq!(
-        act(&project, "list", "docs/new").exits(0).json(),
-        json!({"paths": ["docs/new/b.md"]})
-    );
+    let content = read(&project, "secrets/../docs/a.md").exits(0).json();
+    assert_eq!(content, json!({"text": "public"}));
+    let written = write(&project, "./docs//new/b.md").exits(0).json();
+    assert_eq!(written, json!({"path": "docs/new/b.md"}));
+    let listing = list(&project, "docs/new").exits(0).json();
+    assert_eq!(listing, json!({"paths": ["docs/new/b.md"]}));
 }
 
 #[test]
 fn an_allow_covers_only_what_is_really_in_its_folder() {
-    let project = with_files(
-        "data",
-        "policy: [{allow: '*', when: \"args.path is startingwith('docs/')\"}]",
-    );
-    act(&project, "write", "docs/../deploy.sh")
+    let policy = indoc! {"
+        policy:
+          - allow: '*'
+            when: args.path is startingwith('docs/')
+    "};
+    let project = project_with_files("data", policy);
+
+    write(&project, "docs/../deploy.sh")
         .exits(1)
         .tells("no rule allows");
-    assert!(!project.root().join("data").exists());
+    assert!(!project.exists("data"));
 
-    act(&project, "write", "docs/a.md").exits(0);
-    link(&project, "data/docs/loop", "loop");
-    act(&project, "read", "docs/loop")
-        .exits(1)
-        .tells("too many links");
-    act(&project, "write", "docs/../../outside")
+    write(&project, "docs/a.md").exits(0);
+
+    project.link("data/docs/loop", "loop");
+    read(&project, "docs/loop").exits(1).tells("too many links");
+    write(&project, "docs/../../outside")
         .exits(1)
         .tells("outside");
 }
 
 #[test]
 fn a_rule_for_a_spelling_that_policy_never_sees_is_an_error() {
-    let project = with_files(".", "");
+    let project = project_with_files(".", "");
     project.write("secrets/key", "private");
-    let deny = |when: &str| {
-        configure(
-            &project,
-            ".",
-            &format!("policy: [{{deny: '*', when: \"{when}\"}}, {{allow: '*'}}]"),
-        );
+    let check_deny = |condition: &str| {
+        let policy = formatdoc! {r#"
+            policy:
+              - deny: '*'
+                when: "{condition}"
+              - allow: '*'
+        "#};
+        configure_files(&project, ".", &policy);
         project.cli("check")
     };
+    let refuse = |condition: &str| check_deny(condition).exits(2);
 
-    for (when, plain) in [
-        ("args.path is startingwith('./secrets/')", "secrets/"),
-        ("args.path.startswith(['tmp', '/secrets'])", "secrets"),
-        ("args['path'] in ['a', './secrets/key']", "secrets/key"),
-        ("'secrets' == args.path", "secrets/"),
-    ] {
-        deny(when).exits(2).tells(&format!("write `{plain}`"));
-    }
+    refuse("args.path is startingwith('./secrets/')").tells("write `secrets/`");
+    refuse("args.path.startswith(['tmp', '/secrets'])").tells("write `secrets`");
+    refuse("args['path'] in ['a', './secrets/key']").tells("write `secrets/key`");
+    refuse("'secrets' == args.path").tells("write `secrets/`");
 
-    for when in [
-        "args.path in ['./a', 'a']",
-        "args.path is startingwith('/')",
-        "args.path in ['/etc', '..', '.']",
-    ] {
-        deny(when).exits(0);
-    }
+    check_deny("args.path in ['./a', 'a']").exits(0);
+    check_deny("args.path is startingwith('/')").exits(0);
+    check_deny("args.path in ['/etc', '..', '.']").exits(0);
 }
 
 #[test]
 fn a_link_that_appears_during_an_approval_is_not_followed() {
-    let project = with_files(".", "policy: [{allow: '*', approval: true}]");
+    let project = project_with_files(".", "policy: [{allow: '*', approval: true}]");
     project.write("live/page", "old");
-    act(&project, "write", "drafts/page").exits(3);
+    write(&project, "drafts/page").exits(3);
 
-    link(&project, "drafts", "live");
+    project.link("drafts", "live");
+
     project
         .cli("approve last")
         .exits(1)
@@ -152,8 +171,8 @@ fn a_link_that_appears_during_an_approval_is_not_followed() {
 
 #[test]
 fn environment_files_and_settings_are_never_reached() {
-    let project = with_files(".", ALLOW_ALL);
-    let hidden = [
+    let project = project_with_files(".", ALLOW_ALL);
+    let secret_files = [
         ".env",
         ".ENV.local",
         "app/prod.env",
@@ -162,80 +181,95 @@ fn environment_files_and_settings_are_never_reached() {
         "app/stipule.yml",
         "vault/real",
     ];
-    for path in hidden {
-        project.write(path, "KEY=hidden");
-    }
-    link(&project, "innocent", ".env");
-    link(&project, ".env.linked", "vault/real");
-
-    for path in hidden.into_iter().chain([
+    let other_protected_paths = [
         "stipule.yaml",
         "innocent",
         ".env.new",
         ".env-prod",
         ".env_local",
         ".stipule/store.db",
-    ]) {
-        act(&project, "read", path).exits(1).tells("never reaches");
-        act(&project, "write", path).exits(1).tells("never reaches");
+    ];
+    for path in secret_files {
+        project.write(path, "KEY=hidden");
     }
-    assert_eq!(
-        act(&project, "list", "app").exits(0).json(),
-        json!({"paths": []})
-    );
+    project.link("innocent", ".env");
+    project.link(".env.linked", "vault/real");
+
+    for path in secret_files.into_iter().chain(other_protected_paths) {
+        read(&project, path).exits(1).tells("never reaches");
+        write(&project, path).exits(1).tells("never reaches");
+    }
+    assert_eq!(list(&project, "app").exits(0).json(), json!({"paths": []}));
 
     project.write("app/environment.md", "public");
-    act(&project, "read", "app/environment.md").exits(0);
+    read(&project, "app/environment.md").exits(0);
 }
 
 #[test]
 fn no_root_opens_what_is_protected() {
-    let project = with_files(".", ALLOW_ALL);
+    let project = project_with_files(".", ALLOW_ALL);
     project.write(".git/hooks/sample", "hidden");
-    link(&project, "hooks", ".git/hooks");
+    project.link("hooks", ".git/hooks");
+
     for root in [".git/hooks", "hooks", ".stipule"] {
-        configure(&project, root, ALLOW_ALL);
-        act(&project, "list", ".").exits(1).tells("never reaches");
-        act(&project, "write", "pre-commit")
+        configure_files(&project, root, ALLOW_ALL);
+        list(&project, ".").exits(1).tells("never reaches");
+        write(&project, "pre-commit")
             .exits(1)
             .tells("never reaches");
     }
 
-    configure(&project, "skills/echo", ALLOW_ALL);
-    act(&project, "write", "instructions.md")
+    configure_files(&project, "skills/echo", ALLOW_ALL);
+    write(&project, "instructions.md")
         .exits(1)
         .tells("never writes");
 
-    configure(&project, "..", ALLOW_ALL);
-    let own = project.root().file_name().unwrap().to_str().unwrap();
-    act(&project, "read", &format!("{own}/stipule.yaml"))
+    configure_files(&project, "..", ALLOW_ALL);
+    let folder = project.root().file_name().unwrap().to_str().unwrap();
+    read(&project, &format!("{folder}/stipule.yaml"))
         .exits(1)
         .tells("never reaches");
-    act(&project, "write", &format!("{own}/workflows/new.yaml"))
+    write(&project, &format!("{folder}/workflows/new.yaml"))
         .exits(1)
         .tells("never writes");
-    act(&project, "write", &format!("{own}/notes.md")).exits(0);
+    write(&project, &format!("{folder}/notes.md")).exits(0);
 }
 
 #[test]
-fn what_decides_a_run_is_read_but_never_written() {
-    let more = "  pay: {risk: write, input_schema: api/pay.json, command: [python3, -u, tools/pay.py, data.csv]}
-  lint: {risk: read_only, command: [bin/lint]}
-  sum: {risk: read_only, command: [python3, -m, sums.main, data.csv]}
-  ship: {risk: write, command: [sh, -c, 'cd . && node ship/index.js']}
-skill_paths: [skills, '*/skills', later/on]
-policy: [{allow: '*'}]";
-    let project = with_files(".", more);
+fn files_that_define_what_a_run_does_are_read_but_never_written() {
+    let settings = indoc! {"
+          pay:
+            risk: write
+            input_schema: api/pay.json
+            command: [python3, -u, tools/pay.py, data.csv]
+          lint:
+            risk: read_only
+            command: [bin/lint]
+          sum:
+            risk: read_only
+            command: [python3, -m, sums.main, data.csv]
+          ship:
+            risk: write
+            command: [sh, -c, 'cd . && node ship/index.js']
+        skill_paths: [skills, '*/skills', later/on]
+        policy:
+          - allow: '*'
+    "};
+    let linked_skill = indoc! {"
+        ---
+        name: linked
+        description: Linked.
+        ---
+        Body.
+    "};
+    let project = project_with_files(".", settings);
     project.write("api/pay.json", r#"{"$ref": "parts.json#/amount"}"#);
     project.write("api/parts.json", r#"{"amount": {"type": "object"}}"#);
     project.write("data.csv", "old");
     project.write("texts/echo.md", "Echo the text.");
     project.skill("instructions: ../../texts/echo.md");
-    project.write(
-        "shared/linked/SKILL.md",
-        "---\nname: linked\ndescription: Linked.\n---\nBody.",
-    );
-    link(&project, "skills/linked", "../shared/linked");
+    project.write("shared/linked/SKILL.md", linked_skill);
+    project.link("skills/linked", "../shared/linked");
 
     for path in [
         "workflows/flow.yaml",
@@ -257,10 +291,10 @@ policy: [{allow: '*'}]";
         "sums/main.py",
         "ship/index.js",
     ] {
-        act(&project, "write", path).exits(1).tells("never writes");
+        write(&project, path).exits(1).tells("never writes");
     }
+    read(&project, "workflows/flow.yaml").exits(0);
 
-    act(&project, "read", "workflows/flow.yaml").exits(0);
     for path in [
         "data.csv",
         "tools/notes.md",
@@ -269,7 +303,7 @@ policy: [{allow: '*'}]";
         "a/b/skills/c.md",
         "src/main.py",
     ] {
-        act(&project, "write", path).exits(0);
+        write(&project, path).exits(0);
         assert_eq!(project.read(path), "new");
     }
 }

@@ -4,51 +4,76 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 use crate::conformance::mcp_service;
-use crate::support::{Project, Running, Server, completion, eventually};
+use crate::promises::PAYING_SKILL;
+use crate::support::{Project, Running, Server, calls, eventually};
 
-const RETRIED: &str = "steps: {pay: {call: pay, with: {then: '${{ input.then }}'}, retry: {attempts: 2, delay: 1ms}}}";
-const IN_DOUBT: i32 = 3;
-const FAILED: i32 = 1;
+/// A payment that is attempted twice if the first attempt is known to have had no effect.
+const PAY_WITH_RETRY: &str = indoc! {"
+    steps:
+      pay:
+        call: pay
+        with:
+          then: ${{ input.then }}
+        retry: {attempts: 2, delay: 1ms}
+"};
 
-fn bind(project: &Project, binding: &str, servers: &str) {
-    project.configure(&format!(
-        "policy: [{{allow: pay}}]\ncapabilities: {{pay: {{risk: write, {binding}}}}}\nmcp_servers: {{{servers}}}"
-    ));
+/// What stipule concludes from the failure of a write.
+#[derive(Clone, Copy)]
+enum Conclusion {
+    /// The write may have been applied, so the run waits for a person.
+    InDoubt,
+    /// The write was not applied, so it is retried, and then the run fails.
+    NotApplied,
 }
 
-fn payments(project: &Project) -> usize {
-    let ledger = project.root().join("sent");
-    let count = std::fs::read_to_string(&ledger)
-        .unwrap_or_default()
-        .lines()
-        .count();
-    _ = std::fs::remove_file(ledger);
+use Conclusion::{InDoubt, NotApplied};
+
+/// Binds `pay`. The binding, and the entries of `mcp_servers`, are keys in flow style.
+fn bind_pay(project: &Project, binding: &str, mcp_servers: &str) {
+    project.configure(&formatdoc! {"
+        policy:
+          - allow: pay
+        capabilities:
+          pay: {{risk: write, {binding}}}
+        mcp_servers: {{{mcp_servers}}}
+    "});
+}
+
+/// Returns the number of payments in the file `sent`, and empties it.
+fn take_payments(project: &Project) -> usize {
+    let count = project.read_or_empty("sent").lines().count();
+    project.write("sent", "");
     count
 }
 
-/// Runs the workflow, and checks that a write in doubt was sent once, and that one that was not
-/// applied was retried.
+/// Runs the workflow, and asserts how it ends and how often its write has been sent by then.
 #[track_caller]
-fn expect(project: &Project, code: i32, sendings: impl FnOnce() -> usize) {
-    let run = project
-        .cli("run flow --json --set then=x")
-        .exits(code)
-        .json();
-    if code == IN_DOUBT {
-        assert_eq!(run["waiting"][0]["kind"], "in_doubt");
-        project.cli("runs resume last").exits(IN_DOUBT);
+fn assert_conclusion(project: &Project, expected: Conclusion, times_sent: impl FnOnce() -> usize) {
+    let outcome = project.cli("run flow --json --set then=x");
+    match expected {
+        InDoubt => {
+            let run = outcome.exits(3).json();
+            assert_eq!(run["waiting"][0]["kind"], "in_doubt");
+            project.cli("runs resume last").exits(3);
+            assert_eq!(times_sent(), 1, "{run}");
+        }
+        NotApplied => {
+            let run = outcome.exits(1).json();
+            assert_eq!(times_sent(), 2, "{run}");
+        }
     }
-    assert_eq!(sendings(), if code == IN_DOUBT { 1 } else { 2 }, "{run}");
 }
 
-fn mcp_answering(answer: impl Fn(&Value) -> ResponseTemplate + Send + 'static) -> Server {
+/// Starts an MCP server that replies to tool calls with this script.
+fn mcp_server(on_call: impl Fn(&Value) -> ResponseTemplate + Send + 'static) -> Server {
     Server::start(move |request| {
         if request["method"] == "tools/call" {
-            answer(request)
+            on_call(request)
         } else {
             mcp_service(request)
         }
@@ -56,184 +81,197 @@ fn mcp_answering(answer: impl Fn(&Value) -> ResponseTemplate + Send + 'static) -
 }
 
 fn rpc_error(request: &Value, status: u16, code: i32) -> ResponseTemplate {
-    let error = json!({"code": code, "message": "no"});
-    ResponseTemplate::new(status)
-        .set_body_json(json!({"jsonrpc": "2.0", "id": request["id"], "error": error}))
+    ResponseTemplate::new(status).set_body_json(json!({
+        "jsonrpc": "2.0",
+        "id": request["id"],
+        "error": {"code": code, "message": "no"},
+    }))
 }
 
-fn over_http(server: &Server, more: &str) -> Project {
-    let project = Project::with(RETRIED);
-    bind(
-        &project,
-        &format!("mcp: {{server: s, tool: act}}, {more}"),
-        &format!("s: {{url: '{}'}}", server.url()),
-    );
+/// Creates a project whose `pay` is a tool of this MCP server.
+fn project_with_mcp(server: &Server, extra_keys: &str) -> Project {
+    let project = Project::with(PAY_WITH_RETRY);
+    let binding = format!("mcp: {{server: s, tool: act}}, {extra_keys}");
+    let servers = format!("s: {{url: '{}'}}", server.url());
+    bind_pay(&project, &binding, &servers);
     project
 }
 
 #[test]
 fn only_a_listed_exit_code_means_that_a_command_did_nothing() {
-    let project = Project::with(RETRIED);
-    for (listed, code) in [("[]", IN_DOUBT), ("[1]", IN_DOUBT), ("[1, 2]", FAILED)] {
+    let project = Project::with(PAY_WITH_RETRY);
+    let assert_exit_code_2 = |listed: &str, expected| {
         let command = "command: [sh, -c, 'echo paid >> sent; exit 2']";
-        bind(
-            &project,
-            &format!("{command}, not_applied: {{exit_codes: {listed}}}"),
-            "",
-        );
-        expect(&project, code, || payments(&project));
-    }
+        let binding = format!("{command}, not_applied: {{exit_codes: {listed}}}");
+        bind_pay(&project, &binding, "");
+        assert_conclusion(&project, expected, || take_payments(&project));
+    };
 
-    bind(&project, "command: [./absent]", "");
+    assert_exit_code_2("[]", InDoubt);
+    assert_exit_code_2("[1]", InDoubt);
+    assert_exit_code_2("[1, 2]", NotApplied);
+}
+
+#[test]
+fn a_command_that_cannot_be_started_has_failed() {
+    let project = Project::with(PAY_WITH_RETRY);
+    bind_pay(&project, "command: [./absent]", "");
+
     project
         .cli("run flow --set then=x")
-        .exits(FAILED)
+        .exits(1)
         .tells("cannot be started");
+}
+
+/// Asserts what a status means from a web service and from an MCP server, given the statuses that
+/// the binding lists as `not_applied`.
+#[track_caller]
+fn assert_status(status: u16, listed: &str, expected: Conclusion) {
+    let not_applied = format!("not_applied: {{statuses: {listed}}}");
+    let reply =
+        move |_: &Value| ResponseTemplate::new(status).insert_header("location", "/elsewhere");
+
+    let service = Server::start(reply);
+    let over_http = Project::with(PAY_WITH_RETRY);
+    let binding = format!("http: {{url: '{}'}}, {not_applied}", service.url());
+    bind_pay(&over_http, &binding, "");
+    assert_conclusion(&over_http, expected, || service.requests().len());
+
+    let server = mcp_server(reply);
+    let over_mcp = project_with_mcp(&server, &not_applied);
+    assert_conclusion(&over_mcp, expected, || server.count("tools/call"));
 }
 
 #[test]
 fn a_status_means_the_same_from_a_service_and_from_an_mcp_server() {
-    let unknown =
-        [301, 303, 307, 308, 408, 409, 425, 499, 503].map(|status| (status, "[]", IN_DOUBT));
-    let refused = [400, 401, 403, 404, 422, 429].map(|status| (status, "[]", FAILED));
-    let declared = [(409, "[409]", FAILED), (503, "[503]", FAILED)];
-
-    for (status, listed, code) in unknown.into_iter().chain(refused).chain(declared) {
-        let not_applied = format!("not_applied: {{statuses: {listed}}}");
-        let answer =
-            move |_: &Value| ResponseTemplate::new(status).insert_header("location", "/elsewhere");
-
-        let service = Server::start(answer);
-        let project = Project::with(RETRIED);
-        bind(
-            &project,
-            &format!("http: {{url: '{}'}}, {not_applied}", service.url()),
-            "",
-        );
-        expect(&project, code, || service.requests().len());
-
-        let server = mcp_answering(answer);
-        expect(&over_http(&server, &not_applied), code, || {
-            server.count("tools/call")
-        });
+    for status in [301, 303, 307, 308, 408, 409, 425, 499, 503] {
+        assert_status(status, "[]", InDoubt);
     }
+    for status in [400, 401, 403, 404, 422, 429] {
+        assert_status(status, "[]", NotApplied);
+    }
+    assert_status(409, "[409]", NotApplied);
+    assert_status(503, "[503]", NotApplied);
+}
+
+#[track_caller]
+fn assert_rpc_error(status: u16, code: i32, extra_keys: &str, expected: Conclusion) {
+    let server = mcp_server(move |request| rpc_error(request, status, code));
+    let project = project_with_mcp(&server, extra_keys);
+
+    assert_conclusion(&project, expected, || server.count("tools/call"));
 }
 
 #[test]
-fn a_json_rpc_error_is_unknown_if_the_tool_could_have_raised_it() {
-    for (status, error, more, code) in [
-        (200, -32602, "", IN_DOUBT),
-        (200, -32601, "", IN_DOUBT),
-        (404, -32601, "", IN_DOUBT),
-        (400, -32021, "", IN_DOUBT),
-        (409, -32600, "", IN_DOUBT),
-        (400, -32000, "", FAILED),
-        (200, -32602, "not_applied: {tool_errors: true}", FAILED),
-        (200, -32603, "not_applied: {tool_errors: true}", IN_DOUBT),
-    ] {
-        let server = mcp_answering(move |request| rpc_error(request, status, error));
-        expect(&over_http(&server, more), code, || {
-            server.count("tools/call")
-        });
-    }
+fn a_json_rpc_error_leaves_a_write_in_doubt_if_the_tool_could_have_raised_it() {
+    assert_rpc_error(200, -32602, "", InDoubt);
+    assert_rpc_error(200, -32601, "", InDoubt);
+    assert_rpc_error(404, -32601, "", InDoubt);
+    assert_rpc_error(400, -32021, "", InDoubt);
+    assert_rpc_error(409, -32600, "", InDoubt);
+    assert_rpc_error(400, -32000, "", NotApplied);
+
+    let harmless_tool_errors = "not_applied: {tool_errors: true}";
+    assert_rpc_error(200, -32602, harmless_tool_errors, NotApplied);
+    assert_rpc_error(200, -32603, harmless_tool_errors, InDoubt);
+}
+
+/// Starts an MCP server with sessions, whose first tool call gets a 404 with this JSON-RPC code.
+fn server_with_one_404(code: i32) -> Server {
+    let is_first_call = AtomicBool::new(true);
+    Server::start(move |request| {
+        if request["method"] == "tools/call" && is_first_call.swap(false, Ordering::Relaxed) {
+            return rpc_error(request, 404, code);
+        }
+        mcp_service(request).insert_header("mcp-session-id", "session")
+    })
+}
+
+const PAY_ONCE: &str = indoc! {"
+    steps:
+      pay:
+        call: pay
+        with: {path: answer}
+"};
+
+#[test]
+fn a_write_is_sent_again_in_a_new_session_if_its_mcp_session_has_expired() {
+    let server = server_with_one_404(-32001);
+    let project = project_with_mcp(&server, "");
+    project.workflow("flow", PAY_ONCE);
+
+    project.cli("run flow").exits(0);
+
+    assert_eq!(server.count("tools/call"), 2);
 }
 
 #[test]
-fn an_expired_mcp_session_is_replaced_but_a_tools_own_404_is_not_sent_again() {
-    for (error, code, sendings) in [(-32001, 0, 2), (-32601, IN_DOUBT, 1)] {
-        let is_first_call = AtomicBool::new(true);
-        let server = Server::start(move |request| {
-            if request["method"] == "tools/call" && is_first_call.swap(false, Ordering::Relaxed) {
-                return rpc_error(request, 404, error);
-            }
-            mcp_service(request).insert_header("mcp-session-id", "session")
-        });
-        let project = over_http(&server, "");
-        project.write(
-            "workflows/flow.yaml",
-            "steps: {pay: {call: pay, with: {path: answer}}}",
-        );
+fn a_write_is_not_sent_again_after_a_404_of_the_tool_itself() {
+    let server = server_with_one_404(-32601);
+    let project = project_with_mcp(&server, "");
+    project.workflow("flow", PAY_ONCE);
 
-        project.cli("run flow").exits(code);
-        assert_eq!(server.count("tools/call"), sendings);
-    }
+    project.cli("run flow").exits(3);
+
+    assert_eq!(server.count("tools/call"), 1);
 }
 
 #[test]
 fn check_refuses_a_not_applied_that_cannot_mean_anything() {
-    let project = Project::with(RETRIED);
-    for (binding, complaint) in [
-        (
-            "command: [pay], not_applied: {statuses: [409]}",
-            "does not apply to a `command` binding",
-        ),
-        (
-            "command: [pay], not_applied: {exit_codes: [0]}",
-            "from 1 to 255",
-        ),
-        (
-            "command: [pay], not_applied: {exit_codes: [256]}",
-            "from 1 to 255",
-        ),
-        (
-            "command: [pay], not_applied: {exit_code: [2]}",
-            "did you mean `exit_codes`",
-        ),
-        (
-            "http: {url: 'http://localhost'}, not_applied: {statuses: [200]}",
-            "from 300 to 599",
-        ),
-        (
-            "http: {url: 'http://localhost'}, not_applied: {tool_errors: true}",
-            "it takes `statuses`",
-        ),
-        (
-            "mcp: {server: s, tool: t}, not_applied: {statuses: [409]}",
-            "it takes `tool_errors`",
-        ),
-        (
-            "registered: true, not_applied: {exit_codes: [2]}",
-            "remove `not_applied`",
-        ),
-    ] {
-        bind(&project, binding, "s: {command: [server]}");
-        project.cli("check").exits(2).tells(complaint);
-    }
+    let project = Project::with(PAY_WITH_RETRY);
+    let refuse = |binding: &str, not_applied: &str| {
+        let keys = format!("{binding}, not_applied: {not_applied}");
+        bind_pay(&project, &keys, "s: {command: [server]}");
+        project.cli("check").exits(2)
+    };
+    let command = "command: [pay]";
+    let http = "http: {url: 'http://localhost'}";
+    let mcp = "mcp: {server: s, tool: t}";
+
+    refuse(command, "{statuses: [409]}").tells("does not apply to a `command` binding");
+    refuse(command, "{exit_codes: [0]}").tells("from 1 to 255");
+    refuse(command, "{exit_codes: [256]}").tells("from 1 to 255");
+    refuse(command, "{exit_code: [2]}").tells("did you mean `exit_codes`");
+    refuse(http, "{statuses: [200]}").tells("from 300 to 599");
+    refuse(http, "{tool_errors: true}").tells("it takes `statuses`");
+    refuse(mcp, "{statuses: [409]}").tells("it takes `tool_errors`");
+    refuse("registered: true", "{exit_codes: [2]}").tells("remove `not_applied`");
 }
 
+/// A server on the official SDK, whose tool pays and then fails as its argument `then` says.
 const SDK_SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp_payments.py");
 
-fn pays_once_and_is_in_doubt(project: &Project, server: &str) {
-    bind(
+fn assert_sdk_server_pays_once(project: &Project, server: &str) {
+    bind_pay(
         project,
         "mcp: {server: s, tool: pay}",
         &format!("s: {server}"),
     );
     project.cli("run flow --set then=nothing").exits(0);
-    assert_eq!(payments(project), 1);
+    assert_eq!(take_payments(project), 1);
 
-    project.skill("risk: write\nrequired_capabilities: [pay]");
-    project.write(
-        "workflows/agent.yaml",
-        "steps: {a: {skill: echo, with: {text: Pay.}, retry: {attempts: 2}}}",
-    );
+    let agent = indoc! {"
+        steps:
+          a:
+            skill: echo
+            with: {text: Pay.}
+            retry: {attempts: 2}
+    "};
+    project.skill(PAYING_SKILL);
+    project.workflow("agent", agent);
 
-    for then in ["exception", "invalid_params", "method_not_found"] {
+    for failure in ["exception", "invalid_params", "method_not_found"] {
         // This model asks for the payment whatever it is told.
-        let function = json!({"name": "pay", "arguments": json!({"then": then}).to_string()});
-        let call = json!({"id": "c", "type": "function", "function": function});
-        project
-            .model
-            .answer(move |_| completion(json!({"tool_calls": [call]}), "tool_calls"));
+        let arguments = json!({"then": failure}).to_string();
+        project.model.answer(move |_| calls("pay", &arguments));
 
         for workflow in ["flow", "agent"] {
-            let run = project
-                .cli(&format!("run {workflow} --json --set then={then}"))
-                .exits(IN_DOUBT)
-                .json();
+            let command = format!("run {workflow} --json --set then={failure}");
+            let run = project.cli(&command).exits(3).json();
+
             assert_eq!(run["waiting"][0]["kind"], "in_doubt");
-            project.cli("runs resume last").exits(IN_DOUBT);
-            assert_eq!(payments(project), 1, "{workflow}, {then}");
+            project.cli("runs resume last").exits(3);
+            assert_eq!(take_payments(project), 1, "{workflow}, {failure}");
         }
     }
 }
@@ -241,28 +279,26 @@ fn pays_once_and_is_in_doubt(project: &Project, server: &str) {
 #[test]
 #[ignore = "needs Python with mcp"]
 fn the_official_sdk_over_stdio_pays_once() {
-    pays_once_and_is_in_doubt(
-        &Project::with(RETRIED),
-        &format!("{{command: [python3, '{SDK_SERVER}']}}"),
-    );
+    let project = Project::with(PAY_WITH_RETRY);
+
+    assert_sdk_server_pays_once(&project, &format!("{{command: [python3, '{SDK_SERVER}']}}"));
 }
 
 #[test]
 #[ignore = "needs Python with mcp"]
 fn the_official_sdk_over_http_pays_once() {
-    let project = Project::with(RETRIED);
-    let address = TcpListener::bind("127.0.0.1:0")
+    let project = Project::with(PAY_WITH_RETRY);
+    let free_address = TcpListener::bind("127.0.0.1:0")
         .unwrap()
         .local_addr()
         .unwrap();
-
     let mut command = project.program("python3");
     command
-        .args([SDK_SERVER, &address.port().to_string()])
+        .args([SDK_SERVER, &free_address.port().to_string()])
         .stdout(Stdio::null())
         .stderr(Stdio::null());
     let _server = Running(command.spawn().unwrap());
-    eventually(|| TcpStream::connect(address).is_ok());
+    eventually(|| TcpStream::connect(free_address).is_ok());
 
-    pays_once_and_is_in_doubt(&project, &format!("{{url: 'http://{address}/mcp'}}"));
+    assert_sdk_server_pays_once(&project, &format!("{{url: 'http://{free_address}/mcp'}}"));
 }
