@@ -1,24 +1,33 @@
-//! Workflows, their expressions, and the checker that turns one into a [`Plan`].
+//! Workflows, their expressions, and the checker that turns a workflow into a [`Plan`].
+//!
+//! A plan is a [`Graph`], which a run is pinned to, together with [`Bindings`], which can change.
+//! [`check`] reads a workflow and makes its first plan. [`Graph::bind`] and
+//! [`Graph::bind_for_resume`] make later ones.
 //!
 //! This crate runs nothing, and knows no provider and no store.
 
+mod bindings;
 pub mod built_in;
 mod check;
 pub mod expression;
+mod graph;
+mod library;
 mod outline;
 mod plan;
 pub mod policy;
 mod prepared;
 mod rehearsal;
+mod settings;
 mod workflow;
 
-pub use check::{
-    Library, ModelOptions, ModelProfile, Prompt, Restored, Settings, SingleSkillPlan, check,
-    feature, restore,
-};
+pub use bindings::{Bindings, PinnedSkills, StoredSkill};
+pub use check::{Placement, Restored, SingleSkillPlan, check, restore};
+pub use graph::{Graph, StoredWorkflows};
+pub use library::{Library, Prompt};
 pub use outline::{GrantOutline, Outline, SkillOutline, StepOutline};
 pub use plan::{
     Action, Arm, Gate, Guidance, ModelId, Plan, Resolved, Route, SkillCall, Step, Uses,
 };
 pub use prepared::{Briefing, ContextCall, Prepared};
+pub use settings::{ModelOptions, ModelProfile, Settings, feature};
 pub use workflow::{Budget, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow};

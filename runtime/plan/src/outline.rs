@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use stipule_contracts::{Digest, Risk, SkillId, Version};
 
-use crate::built_in::{LANGUAGE_SKILLS, PROMPT, is_own_work};
+use crate::built_in::is_own_work;
 use crate::expression::{Form, Formula};
 use crate::policy::Grant;
 
@@ -128,25 +128,14 @@ impl StepOutline {
         } else {
             None
         };
-        let (kind, once) = match &step.action {
-            Action::Skill(call) if call.resolved.prepared.skill.id().as_str() == PROMPT => {
-                ("prompt", most_of_a_skill)
+        let kind = step.kind.key();
+        let once = match &step.action {
+            Action::Skill(_) => most_of_a_skill,
+            Action::Route(route) => {
+                most_of_a_skill.map(|most| most + route.chooser.as_deref().map_or(0, most_turns))
             }
-            Action::Skill(_) => ("skill", most_of_a_skill),
-            Action::Call(grant) if grant.contract.name == LANGUAGE_SKILLS => {
-                ("language_skills", Some(0))
-            }
-            Action::Route(route) => (
-                "route",
-                most_of_a_skill.map(|most| most + route.chooser.as_deref().map_or(0, most_turns)),
-            ),
-            Action::Workflow(_) => (
-                "workflow",
-                workflow.as_ref().and_then(|child| child.max_model_calls),
-            ),
-            Action::Call(_) => ("call", Some(0)),
-            Action::Approval(_) => ("approval", Some(0)),
-            Action::Value => ("value", Some(0)),
+            Action::Workflow(_) => workflow.as_ref().and_then(|child| child.max_model_calls),
+            Action::Call(_) | Action::Approval(_) | Action::Value => Some(0),
         };
         let (max_rounds, max_attempts) = (
             options.repeat.as_ref().map_or(1, |it| it.max),

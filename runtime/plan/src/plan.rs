@@ -11,12 +11,15 @@ use stipule_contracts::{Digest, Schema, SkillRef, Span};
 
 use crate::expression::Formula;
 use crate::policy::{Approval, Grant, Label};
-use crate::{Budget, OnError, Options, Prepared, Scope};
+use crate::workflow::{TaskKind, WrittenStep};
+use crate::{Budget, Graph, OnError, Options, Prepared, Scope};
 
 /// Proof that a workflow was checked: only [`check`](crate::check) makes one.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Plan {
+    /// The workflows that it was made from, which can be bound again.
+    pub graph: Arc<Graph>,
     pub name: String,
     pub description: Option<String>,
     /// The workflow as a run stores it.
@@ -58,6 +61,7 @@ pub struct Uses {
 #[non_exhaustive]
 pub struct Step {
     pub span: Span,
+    pub(crate) kind: TaskKind,
     pub action: Action,
     /// Its `with`, its value, or its approval's text.
     pub input: Formula,
@@ -113,6 +117,7 @@ pub struct SkillCall {
     pub resolved: Resolved,
     /// The one to ask, and then those that may stand in for it. There is at least one.
     pub models: Arc<[Arc<ModelId>]>,
+    pub(crate) is_confined: bool,
     /// How old a cached answer may be.
     pub cache: Option<std::time::Duration>,
     pub repairs: u32,
@@ -189,7 +194,7 @@ pub enum Arm {
 
 impl Arm {
     /// The name under which a run keeps this arm of a reference.
-    pub fn pin(self, reference: &SkillRef) -> String {
+    pub fn pin(self, reference: &impl std::fmt::Display) -> String {
         format!(
             "{reference}{}",
             if self == Self::Canary {
@@ -265,7 +270,7 @@ impl SkillCall {
 
     /// An agent's command has tools of its own, whose writes nothing here could hold back.
     pub fn is_confined(&self) -> bool {
-        self.models.iter().all(|model| model.provider != "command")
+        self.is_confined
     }
 
     /// What any of its versions may give.
@@ -288,7 +293,56 @@ impl SkillCall {
     }
 }
 
+impl Plan {
+    pub(crate) fn new(
+        graph: Arc<Graph>,
+        steps: IndexMap<String, Step>,
+        order: Vec<usize>,
+        result: Type,
+        uses: Uses,
+    ) -> Self {
+        let workflow = graph.root();
+        Self {
+            name: workflow.name.clone(),
+            description: workflow.description.clone(),
+            source: Arc::clone(&workflow.source),
+            digest: workflow.digest().clone(),
+            input_schema: workflow.input_schema.clone(),
+            output_schema: workflow.output_schema.clone(),
+            budget: workflow.budget,
+            rollout_key: workflow.rollout_key.clone(),
+            output: workflow.output.clone(),
+            input_labels: workflow.input_labels.clone(),
+            graph,
+            steps,
+            order,
+            result,
+            unreported_gates: Vec::new(),
+            flows_needing_approval: Vec::new(),
+            uses,
+        }
+    }
+}
+
 impl Step {
+    pub(crate) fn new(written: &WrittenStep, kind: TaskKind, action: Action) -> Self {
+        Self {
+            span: written.span.clone(),
+            kind,
+            action,
+            input: written.input.clone(),
+            scope: written.scope.clone(),
+            options: written.options.clone(),
+            needs: Vec::new(),
+            dependents: Vec::new(),
+            upstream: Vec::new(),
+            gates: Vec::new(),
+            approvals: Vec::new(),
+            approvals_given: Vec::new(),
+            most_items: Some(1),
+        }
+    }
+
     /// Whether its workflow succeeds only if this step has run and succeeded.
     pub(crate) fn must_succeed(&self) -> bool {
         self.options.when.is_none()
@@ -298,7 +352,7 @@ impl Step {
 
     /// The arguments of a capability that its `scope` pins.
     pub fn pinned(&self, capability: &str) -> Vec<&str> {
-        crate::workflow::pinned(&self.scope, capability)
+        crate::workflow::pinned_arguments(&self.scope, capability)
     }
 }
 

@@ -2,85 +2,56 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
-use stipule_contracts::Digest;
+use indexmap::IndexMap;
 use stipule_contracts::types::Type;
 
-use crate::expression::Formula;
-use crate::{Action, Arm, Budget, Options, Plan, Resolved, SkillCall, Step, Uses};
+use crate::workflow::{Task, TaskKind, WrittenStep};
+use crate::{Action, Arm, Budget, Graph, Options, Plan, Resolved, SkillCall, Step, Uses, Workflow};
 
 impl Plan {
-    /// The candidate of one of this plan's steps by itself, under the name of the work that it
-    /// shadows.
+    /// Returns a plan that runs only the candidate of one of this plan's steps. Its step gets the
+    /// `name` of the work that it shadows.
     pub fn shadow(&self, step: &Step, name: &str, candidate: &SkillCall) -> Arc<Self> {
-        let resolved = Resolved::new(Arc::clone(&candidate.resolved.prepared), Arm::Shadow);
-        Self::of_one(
-            &self.name,
-            name,
-            SkillCall {
-                resolved,
-                ..candidate.clone()
-            },
-            &step.options,
-            self.budget,
-        )
+        let prepared = Arc::clone(&candidate.resolved.prepared);
+        let call = SkillCall {
+            resolved: Resolved::new(prepared, Arm::Shadow),
+            ..candidate.clone()
+        };
+        Self::rehearsal(&self.name, name, call, &step.options, self.budget)
     }
 
-    /// The step has no input or scope of its own: a script gives those. It is tried once, and never
-    /// from the cache.
-    pub(crate) fn of_one(
-        workflow: &str,
-        name: &str,
-        call: SkillCall,
+    /// Returns a plan whose only step makes `call`.
+    ///
+    /// The step has no input or scope of its own, since a script gives those. It is tried once, and
+    /// is never answered from the cache.
+    pub(crate) fn rehearsal(
+        workflow_name: &str,
+        step_name: &str,
+        mut call: SkillCall,
         options: &Options,
         budget: Option<Budget>,
     ) -> Arc<Self> {
-        let span = call.resolved.prepared.skill.place("id").clone();
-        let source = json!({"id": workflow, "rehearses": call.reference.to_string()});
+        call.cache = None;
+        let reference = call.reference.clone();
+        let span = call.resolved.prepared.skill.place("id");
+
+        let mut written = WrittenStep::new(span);
+        written.task = Some(Task::Skill(reference.clone(), span.clone()));
+        written.options.timeout = options.timeout;
+        written.options.budget = options.budget;
+
         let uses = Uses {
-            skills: [(call.reference.clone(), call.resolved.clone())].into(),
+            skills: [(reference.clone(), call.resolved.clone())].into(),
             models: call.models.iter().map(|model| model.name.clone()).collect(),
             capabilities: call.grants.keys().cloned().collect(),
             ..Uses::default()
         };
-        let step = Step {
-            action: Action::Skill(SkillCall {
-                cache: None,
-                ..call
-            }),
-            input: Formula::empty(&span),
-            span,
-            scope: Default::default(),
-            options: Options {
-                timeout: options.timeout,
-                budget: options.budget,
-                ..Options::default()
-            },
-            needs: Vec::new(),
-            dependents: Vec::new(),
-            upstream: Vec::new(),
-            gates: Vec::new(),
-            approvals: Vec::new(),
-            approvals_given: Vec::new(),
-            most_items: Some(1),
-        };
-        Arc::new(Self {
-            name: workflow.to_owned(),
-            description: None,
-            digest: Digest::of(&source),
-            source: Arc::new(source),
-            input_schema: None,
-            output_schema: None,
-            budget,
-            rollout_key: None,
-            steps: [(name.to_owned(), step)].into(),
-            order: vec![0],
-            output: None,
-            result: Type::null(),
-            input_labels: None,
-            unreported_gates: Vec::new(),
-            flows_needing_approval: Vec::new(),
-            uses,
-        })
+        let step = Step::new(&written, TaskKind::Skill, Action::Skill(call));
+        let steps = [(step_name.to_owned(), step)].into();
+
+        let mut workflow = Workflow::rehearsal(workflow_name, step_name, &reference, written);
+        workflow.budget = budget;
+        let graph = Graph::new(Arc::new(workflow), IndexMap::new());
+        Arc::new(Self::new(graph, steps, vec![0], Type::null(), uses))
     }
 }

@@ -9,7 +9,7 @@ use stipule_contracts::{Code, Diagnostic, Report, Risk, Span};
 use super::{Checker, Mode};
 use crate::expression::{Formula, Names};
 use crate::policy::{Contract, Grant};
-use crate::workflow::{Task, WrittenStep, pinned};
+use crate::workflow::{Task, WrittenStep, pinned_arguments};
 use crate::{Action, Plan, Resolved, SkillCall};
 
 const MOST_NESTED_WORKFLOWS: usize = 32;
@@ -183,7 +183,7 @@ impl Checker<'_> {
                 .cloned()
                 .ok_or_else(unknown),
         );
-        if contract.is_none() && self.around.mode == Mode::Restore {
+        if contract.is_none() && self.around.mode == Mode::Resume {
             return Some(Arc::new(Contract::bare(name, mention)));
         }
         contract
@@ -211,7 +211,7 @@ impl Checker<'_> {
             with,
             reader,
             &contract
-                .map(|it| pinned(&step.scope, &it.name))
+                .map(|it| pinned_arguments(&step.scope, &it.name))
                 .unwrap_or_default(),
             names,
         );

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::graph::Graph;
+use super::dependencies::Dependencies;
 use crate::expression::{Expression, Names, StepPart};
 use crate::workflow::WrittenStep;
 use crate::{Action, Gate, OnError, Plan, Step, Workflow};
@@ -46,7 +46,7 @@ impl<'a> Approvals<'a> {
     pub(super) fn enter(
         &mut self,
         step: usize,
-        graph: &Graph,
+        graph: &Dependencies,
         may_write: impl FnOnce() -> bool,
     ) -> Vec<Gate> {
         let mut upstream = BTreeSet::new();
@@ -159,6 +159,7 @@ impl<'a> Approvals<'a> {
         let mut heeded = self.loops_reaching(&step.options.when);
         if !step
             .expressions()
+            .iter()
             .any(|expression| expression.mentions("index"))
         {
             heeded.extend(self.loops_reaching(each.list.expressions()));

@@ -14,18 +14,7 @@ use crate::built_in::{self, GUIDANCE, LANGUAGE_SKILLS, PROMPT, SKILL_TOOL};
 use crate::expression::Names;
 use crate::policy::{Contract, Grant};
 use crate::workflow::{WrittenPrompt, WrittenStep};
-use crate::{Action, Guidance, SkillCall};
-
-/// A `prompt` step, as a [`Library`](super::Library) is asked to make a skill of it.
-pub struct Prompt<'a> {
-    /// A run keeps the skill under this. It is the same for steps that say the same.
-    pub reference: SkillRef,
-    pub id: SkillId,
-    /// The author's own text. A value stands between each two.
-    pub pieces: Vec<&'a str>,
-    pub terms: Terms,
-    pub output_schema: Option<Schema>,
-}
+use crate::{Action, Guidance, Prompt, SkillCall};
 
 impl Checker<'_> {
     pub(super) fn prompt(&self, written: &WrittenPrompt, step: &WrittenStep) -> Option<SkillCall> {

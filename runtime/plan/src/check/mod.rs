@@ -1,16 +1,16 @@
 //! From a workflow to a plan, or to every reason why not.
 
 mod actions;
-mod alone;
 mod approvals;
+mod bind;
+mod dependencies;
 mod edge;
 mod endings;
 mod flow;
-mod graph;
 mod guidance;
-mod restore;
+mod resolver;
 mod route;
-mod settings;
+mod single_skill;
 mod skills;
 
 use std::cell::RefCell;
@@ -18,35 +18,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use stipule_contracts::types::Type;
-use stipule_contracts::{Code, Diagnostic, Digest, Report, Schema, SkillId, SkillRef, Span};
+use stipule_contracts::{Code, Diagnostic, Report, Schema, Span};
 
-pub use self::alone::SingleSkillPlan;
 use self::approvals::Approvals;
+pub use self::bind::{Restored, restore};
+use self::dependencies::Dependencies;
 use self::edge::Reader;
-use self::graph::Graph;
-pub use self::guidance::Prompt;
-pub use self::restore::{Restored, restore};
-pub use self::settings::{ModelOptions, ModelProfile, Settings, feature};
+use self::resolver::Resolver;
+pub use self::single_skill::{Placement, SingleSkillPlan};
 use crate::expression::{Formula, Names, StepType};
 use crate::policy::Policy;
 use crate::workflow::WrittenStep;
-use crate::{Action, Gate, Plan, Resolved, Step, Uses, Workflow};
-
-/// Where skills and workflows come from: a project's folders, or what a run stored.
-pub trait Library {
-    /// Gives nothing only after it has reported why.
-    fn skill(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Resolved>;
-
-    fn skill_ids(&self) -> Vec<SkillId>;
-
-    /// The skill that takes a `prompt` step's turn.
-    fn prompt(&self, prompt: &Prompt<'_>, mention: &Span, report: &Report) -> Option<Resolved> {
-        self.skill(&prompt.reference, mention, report)
-    }
-
-    /// Gives nothing only after it has reported why.
-    fn workflow(&self, name: &str, mention: &Span, report: &Report) -> Option<Workflow>;
-}
+use crate::{Action, Gate, Graph, Library, Plan, Settings, Step, Uses, Workflow};
 
 /// Reads a workflow with `read` and checks it. There is a plan only if neither reported an error.
 pub fn check(
@@ -56,24 +39,23 @@ pub fn check(
     report: &Report,
 ) -> Option<Arc<Plan>> {
     report.if_clean(|| {
-        let mut plan =
-            Surroundings::new(library, settings, report, Mode::New).plan(&read()?, &[], false)?;
-        plan.flows_needing_approval = flow::check(&plan, report);
-        Some(Arc::new(plan))
+        let workflow = Arc::new(read()?);
+        let context = Context::new(Resolver::Library(library), settings, report, Mode::Prove);
+        context.plan_root(&workflow).map(Arc::new)
     })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
-    New,
+    Prove,
     /// The workflow belongs to a stored run, which gets a plan even if the settings no longer fit
     /// it.
-    Restore,
+    Resume,
 }
 
 /// What a workflow and its children are checked against.
-struct Surroundings<'a> {
-    library: &'a dyn Library,
+struct Context<'a> {
+    library: Resolver<'a>,
     settings: &'a Settings,
     policy: Policy,
     report: &'a Report,
@@ -85,13 +67,8 @@ struct Surroundings<'a> {
 /// follows language skills.
 type ChildKey = (String, Vec<bool>, bool);
 
-impl<'a> Surroundings<'a> {
-    fn new(
-        library: &'a dyn Library,
-        settings: &'a Settings,
-        report: &'a Report,
-        mode: Mode,
-    ) -> Self {
+impl<'a> Context<'a> {
+    fn new(library: Resolver<'a>, settings: &'a Settings, report: &'a Report, mode: Mode) -> Self {
         Self {
             library,
             settings,
@@ -102,36 +79,30 @@ impl<'a> Surroundings<'a> {
         }
     }
 
+    fn plan_root(&self, workflow: &Arc<Workflow>) -> Option<Plan> {
+        let mut plan = self.plan(workflow, &[], false)?;
+        if self.mode == Mode::Prove {
+            plan.flows_needing_approval = flow::check(&plan, self.report);
+        }
+        Some(plan)
+    }
+
     fn plan(
         &self,
-        workflow: &Workflow,
+        workflow: &Arc<Workflow>,
         callers: &[String],
         follows_language: bool,
     ) -> Option<Plan> {
         let chain = [callers, std::slice::from_ref(&workflow.name)].concat();
-        let uses = Uses {
-            steps: workflow.steps.len(),
-            ..Uses::default()
-        };
-        Checker {
-            workflow,
-            chain,
-            around: self,
-            settings: self.settings,
-            report: self.report,
-            uses,
-            models: Vec::new(),
-            follows_language,
-        }
-        .plan()
+        Checker::new(self, workflow, chain, follows_language).plan()
     }
 }
 
 struct Checker<'a> {
-    workflow: &'a Workflow,
+    workflow: &'a Arc<Workflow>,
     /// The workflows that call this one, and then itself.
     chain: Vec<String>,
-    around: &'a Surroundings<'a>,
+    around: &'a Context<'a>,
     settings: &'a Settings,
     report: &'a Report,
     uses: Uses,
@@ -141,10 +112,31 @@ struct Checker<'a> {
     follows_language: bool,
 }
 
-impl Checker<'_> {
+impl<'a> Checker<'a> {
+    fn new(
+        context: &'a Context<'a>,
+        workflow: &'a Arc<Workflow>,
+        chain: Vec<String>,
+        follows_language: bool,
+    ) -> Self {
+        Self {
+            workflow,
+            chain,
+            around: context,
+            settings: context.settings,
+            report: context.report,
+            uses: Uses {
+                steps: workflow.steps.len(),
+                ..Uses::default()
+            },
+            models: Vec::new(),
+            follows_language,
+        }
+    }
+
     fn plan(mut self) -> Option<Plan> {
         let workflow = self.workflow;
-        let graph = Graph::of(workflow, self.report);
+        let graph = Dependencies::of(workflow, self.report);
         let input = workflow
             .input_schema
             .as_ref()
@@ -163,10 +155,7 @@ impl Checker<'_> {
             .map(|name| format!("{name}/approval"))
             .collect();
         let gate_name = |gate: &Gate| match *gate {
-            Gate::Failed(step) => workflow
-                .steps
-                .get_index(step)
-                .map_or("", |(name, _)| name.as_str()),
+            Gate::Failed(step) => workflow.step_name(step),
             Gate::Inside(step) => inner_names[step].as_str(),
         };
 
@@ -208,31 +197,19 @@ impl Checker<'_> {
         self.check_prices(
             workflow.budget,
             self.uses.models.iter(),
-            workflow.written.entry("budget").map(|entry| &entry.key),
+            workflow.keys.budget.as_ref(),
         );
         steps.sort_by_key(|(index, ..)| *index);
-        let source = workflow.self_contained();
-        Some(Plan {
-            name: workflow.name.clone(),
-            description: workflow.description.clone(),
-            digest: Digest::of(&source),
-            source: Arc::new(source),
-            input_schema: workflow.input_schema.clone(),
-            output_schema: workflow.output_schema.clone(),
-            budget: workflow.budget,
-            rollout_key: workflow.rollout_key.clone(),
-            steps: steps
-                .into_iter()
-                .map(|(_, name, step)| Some((name, step?)))
-                .collect::<Option<_>>()?,
-            order: graph.order,
-            output: workflow.output.clone(),
-            result,
-            input_labels: workflow.input_labels.clone(),
-            unreported_gates: approvals.unreported(),
-            flows_needing_approval: Vec::new(),
-            uses: self.uses,
-        })
+        let steps = steps
+            .into_iter()
+            .map(|(_, name, step)| Some((name, step?)))
+            .collect::<Option<_>>()?;
+        let children = self.uses.workflows.iter();
+        let children = children.map(|(name, child)| (name.clone(), Arc::clone(&child.graph.root)));
+        let pinned = Graph::new(Arc::clone(workflow), children.collect());
+        let mut plan = Plan::new(pinned, steps, graph.order, result, self.uses);
+        plan.unreported_gates = approvals.unreported();
+        Some(plan)
     }
 
     /// A step without its edges, and how it can end.
@@ -269,20 +246,14 @@ impl Checker<'_> {
         let models = std::mem::take(&mut self.models);
         self.check_prices(options.budget, models.iter(), Some(&written.span));
         self.uses.models.extend(models);
-        let step = action.map(|action| Step {
-            span: written.span.clone(),
-            action,
-            input: written.input.clone(),
-            scope: written.scope.clone(),
-            options: options.clone(),
-            needs: Vec::new(),
-            dependents: Vec::new(),
-            upstream: Vec::new(),
-            gates: Vec::new(),
-            approvals: approvals.upstream(index),
-            approvals_given: approvals.given_before(index, &names),
-            most_items: items.as_ref().map_or(Some(1), |items| items.length().1),
-        });
+        let step = action
+            .zip(written.task.as_ref())
+            .map(|(action, task)| Step {
+                approvals: approvals.upstream(index),
+                approvals_given: approvals.given_before(index, &names),
+                most_items: items.as_ref().map_or(Some(1), |items| items.length().1),
+                ..Step::new(written, task.kind(), action)
+            });
         (
             step,
             endings::of(options, result, items.as_ref(), gate_names),
@@ -313,9 +284,9 @@ impl Checker<'_> {
         let Workflow {
             output,
             output_schema,
-            written,
+            keys,
             ..
-        } = self.workflow;
+        } = &**self.workflow;
         let reader = output_schema
             .as_ref()
             .map(|schema| (schema, "the workflow's `output_schema`".to_owned()));
@@ -325,12 +296,11 @@ impl Checker<'_> {
         let refuses_null = output_schema
             .as_ref()
             .is_some_and(|schema| schema.validate(&().into()).is_err());
-        if let (None, true, Some(promise)) = (&given, refuses_null, written.entry("output_schema"))
-        {
+        if let (None, true, Some(promise)) = (&given, refuses_null, &keys.output_schema) {
             self.report.add(Diagnostic::error(
                 Code::MissingKey,
                 "the workflow has an `output_schema`, but no `output`",
-                &promise.key,
+                promise,
             ));
         }
         output_schema
@@ -408,11 +378,7 @@ impl Checker<'_> {
 
 /// A schema that could not be read has been reported.
 fn unschemed_input(workflow: &Workflow) -> Type {
-    if workflow
-        .written
-        .get("input_schema")
-        .is_some_and(|node| !node.is_null())
-    {
+    if workflow.keys.input_schema.is_some() {
         Type::invalid()
     } else {
         Type::unknown()

@@ -52,7 +52,7 @@ impl Checker<'_> {
             let mut refusals = refusals.finish();
             // A stored run may have chosen a skill whose grant has been revoked since. Its calls
             // are denied.
-            if self.around.mode == Mode::Restore {
+            if self.around.mode == Mode::Resume {
                 refusals.retain(|refusal| refusal.code != Code::NotGranted);
             }
             match refusals

@@ -6,11 +6,11 @@ use indexmap::IndexMap;
 use stipule_contracts::types::Type;
 use stipule_contracts::{Code, Diagnostic, Report, SkillRef, Span, suggest};
 
-use super::{Checker, feature};
+use super::Checker;
 use crate::expression::Names;
 use crate::policy::Grant;
 use crate::workflow::WrittenStep;
-use crate::{Prepared, Resolved, SkillCall};
+use crate::{Prepared, Resolved, SkillCall, feature};
 
 const DEFAULT_MAX_TURNS: u32 = 16;
 /// About 25,000 tokens.
@@ -58,10 +58,12 @@ impl Checker<'_> {
         // An unknown model has been reported, and must not hide mistakes in the steps that read
         // this one.
         let model = self.report.keep(self.settings.model(model, named_at));
-        let models = model.map_or_else(
-            || [Arc::default()].into(),
-            |model| self.settings.with_fallbacks(model),
-        );
+        let profiles = model.map(|model| self.settings.with_fallbacks(model));
+        let is_confined = profiles.iter().flatten().all(|model| model.is_confined());
+        let models = match profiles {
+            Some(profiles) => profiles.iter().map(|model| Arc::clone(&model.id)).collect(),
+            None => [Arc::default()].into(),
+        };
         let (repairs, max_turns) = (
             options.repairs.unwrap_or(DEFAULT_REPAIRS),
             options.max_turns.unwrap_or(DEFAULT_MAX_TURNS),
@@ -70,6 +72,7 @@ impl Checker<'_> {
             reference: reference.clone(),
             resolved,
             models,
+            is_confined,
             cache: options.cache.filter(|lifetime| !lifetime.is_zero()),
             repairs,
             max_turns,

@@ -78,6 +78,14 @@ impl Formula {
         }
     }
 
+    /// Returns the formula that is one expression.
+    pub(crate) fn of(expression: Expression) -> Self {
+        Self {
+            span: expression.span().clone(),
+            form: Form::Expression(Box::new(expression)),
+        }
+    }
+
     /// `{}`
     pub fn empty(span: &Span) -> Self {
         Self {

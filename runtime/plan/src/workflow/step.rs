@@ -1,41 +1,34 @@
-//! Reading one step.
+//! One step of a workflow, as its file gives it.
 
 use indexmap::IndexMap;
 use stipule_contracts::schema::Schemas;
-use stipule_contracts::yaml::{Entry, Fields, Kind, Node};
+use stipule_contracts::yaml::{Entry, Fields, Kind, Node, Read};
 use stipule_contracts::{Code, Diagnostic, Report, Risk, Schema, SkillRef, Span};
 
 use super::options::{Options, Retry};
+use super::{lint_schema, read_formula};
 use crate::ModelOptions;
 use crate::expression::{Expression, Form, Formula};
 use crate::policy::{Approval, Pattern};
 
-const KINDS: &[&str] = &[
-    "skill",
-    "call",
-    "value",
-    "approval",
-    "workflow",
-    "route",
-    "prompt",
-    "language_skills",
-];
-
+/// A step whose names are not yet resolved.
 #[derive(Debug)]
 pub(crate) struct WrittenStep {
     /// The place of its name.
     pub span: Span,
-    /// Absent if it could not be read.
+    /// What it does, or `None` if that could not be read.
     pub task: Option<Task>,
     /// Its `with`, its value, or its approval's text.
     pub input: Formula,
     pub scope: Scope,
+    /// The steps that its `needs` names, each with its place.
     pub needs: Vec<(String, Span)>,
     pub model: ModelOptions,
     pub specialization: Option<Formula>,
     pub options: Options,
 }
 
+/// What a step does. A span is the place where the step names the skill, capability or workflow.
 #[derive(Debug)]
 pub(crate) enum Task {
     Skill(SkillRef, Span),
@@ -48,46 +41,130 @@ pub(crate) enum Task {
     LanguageSkills,
 }
 
+/// The key that says what a step does. A step has exactly one of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TaskKind {
+    Skill,
+    Call,
+    Value,
+    Approval,
+    Workflow,
+    Route,
+    Prompt,
+    LanguageSkills,
+}
+
+/// What a `prompt` step asks of a model.
 #[derive(Debug)]
 pub(crate) struct WrittenPrompt {
     pub text: Expression,
+    /// The capabilities that the model is offered as tools, each with its place.
     pub capabilities: Vec<(String, Span)>,
     pub output_schema: Option<Schema>,
 }
 
-/// For each capability, with the place of its name, a map of the arguments that are pinned.
+/// A step's `scope`. For each capability, it has the place of the name and a map of the arguments
+/// that are pinned.
 pub type Scope = IndexMap<String, (Span, Formula)>;
 
-impl WrittenStep {
-    pub(super) fn read(name: &str, entry: &Entry, schemas: Schemas<'_>, report: &Report) -> Self {
-        let is_identifier = !name.starts_with(|c: char| c.is_ascii_digit())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if name.is_empty() || !is_identifier {
-            report.add(Diagnostic::error(Code::InvalidValue, format!("`{name}` cannot name a step"), &entry.key).help(
-                "use the letters a to z, digits and `_`, starting with a letter, so that expressions can read `steps.NAME`",
-            ));
+impl TaskKind {
+    const ALL: [Self; 8] = [
+        Self::Skill,
+        Self::Call,
+        Self::Value,
+        Self::Approval,
+        Self::Workflow,
+        Self::Route,
+        Self::Prompt,
+        Self::LanguageSkills,
+    ];
+
+    pub(crate) fn key(self) -> &'static str {
+        match self {
+            Self::Skill => "skill",
+            Self::Call => "call",
+            Self::Value => "value",
+            Self::Approval => "approval",
+            Self::Workflow => "workflow",
+            Self::Route => "route",
+            Self::Prompt => "prompt",
+            Self::LanguageSkills => "language_skills",
         }
-        let (scope, needs, model, options) = Default::default();
-        let mut step = Self {
-            span: entry.key.clone(),
+    }
+
+    /// Finds the one key of a step that says what it does, and returns its value too.
+    fn read<'a>(fields: &mut Fields<'a>) -> Option<(Self, &'a Node)> {
+        let (key, node) = fields.one_of(&Self::ALL.map(Self::key))?;
+        let kind = Self::ALL.into_iter().find(|kind| kind.key() == key)?;
+        Some((kind, node))
+    }
+
+    fn takes_with(self) -> bool {
+        matches!(
+            self,
+            Self::Skill | Self::Route | Self::Call | Self::Workflow
+        )
+    }
+
+    fn asks_model(self) -> bool {
+        matches!(self, Self::Skill | Self::Route | Self::Prompt)
+    }
+
+    fn takes_scope(self) -> bool {
+        self.asks_model() || self == Self::Call
+    }
+
+    fn takes_retry(self) -> bool {
+        self.takes_scope() || self == Self::Workflow
+    }
+
+    fn takes_timeout(self) -> bool {
+        self.takes_retry() || self == Self::Approval
+    }
+}
+
+impl Task {
+    pub(crate) fn kind(&self) -> TaskKind {
+        match self {
+            Self::Skill(..) => TaskKind::Skill,
+            Self::Call(..) => TaskKind::Call,
+            Self::Value => TaskKind::Value,
+            Self::Approval(_) => TaskKind::Approval,
+            Self::Workflow(..) => TaskKind::Workflow,
+            Self::Route { .. } => TaskKind::Route,
+            Self::Prompt(_) => TaskKind::Prompt,
+            Self::LanguageSkills => TaskKind::LanguageSkills,
+        }
+    }
+}
+
+impl WrittenStep {
+    /// Returns a step that does nothing yet, and has no options.
+    pub(crate) fn new(span: &Span) -> Self {
+        Self {
+            span: span.clone(),
             task: None,
-            input: Formula::empty(&entry.key),
-            scope,
-            needs,
-            model,
+            input: Formula::empty(span),
+            scope: Scope::new(),
+            needs: Vec::new(),
+            model: ModelOptions::default(),
             specialization: None,
-            options,
-        };
+            options: Options::default(),
+        }
+    }
+
+    pub(super) fn read(name: &str, entry: &Entry, schemas: Schemas<'_>, report: &Report) -> Self {
+        report.keep(validate_name(name, &entry.key));
+
+        let mut step = Self::new(&entry.key);
         Fields::read(&entry.value, "a step", report, |fields| {
-            let kind = fields.one_of(KINDS);
-            step.needs = fields
-                .optional("needs", |list| {
-                    list.each(|node| Ok((node.string()?, node.span.clone())))
-                })
-                .unwrap_or_default();
+            let task = TaskKind::read(fields);
+            step.needs = fields.optional("needs", read_names).unwrap_or_default();
             step.options = Options::read(fields);
-            step.read_for_kind(kind.map(|(kind, _)| kind), fields);
-            step.task = kind.and_then(|(kind, node)| step.task(kind, node, fields, schemas));
+            step.read_options_of_kind(task.map(|(kind, _)| kind), fields);
+
+            let (kind, node) = task?;
+            step.read_task(kind, node, fields, schemas);
             Some(())
         });
         step
@@ -95,136 +172,183 @@ impl WrittenStep {
 
     /// Reads the keys that only some kinds take. If the kind is not known, any of them may be
     /// meant.
-    fn read_for_kind(&mut self, kind: Option<&str>, fields: &mut Fields<'_>) {
-        let (report, is_among) = (fields.report(), |kinds: &[&str]| {
-            kind.is_none_or(|kind| kinds.contains(&kind))
-        });
-        if is_among(&["skill", "route", "call", "workflow"]) {
-            fields
-                .get("with")
-                .into_iter()
-                .for_each(|node| self.input = Formula::read(node, report));
+    fn read_options_of_kind(&mut self, kind: Option<TaskKind>, fields: &mut Fields<'_>) {
+        let report = fields.report();
+
+        if kind.is_none_or(TaskKind::takes_with)
+            && let Some(with) = read_formula(fields, "with")
+        {
+            self.input = with;
         }
-        if is_among(&["skill", "route", "prompt", "call", "workflow"]) {
-            self.options.retry = fields
-                .get("retry")
-                .and_then(|node| Retry::read(node, report));
+        if kind.is_none_or(TaskKind::takes_retry)
+            && let Some(node) = fields.get("retry")
+        {
+            self.options.retry = Retry::read(node, report);
         }
-        if is_among(&["skill", "route", "prompt", "call", "workflow", "approval"]) {
+        if kind.is_none_or(TaskKind::takes_timeout) {
             self.options.timeout = fields.optional("timeout", Node::duration);
         }
-        if is_among(&["skill", "route", "prompt", "call"]) {
+        if kind.is_none_or(TaskKind::takes_scope) {
             self.scope = fields.named("scope", |_, pins| {
-                report
-                    .keep(pins.value.map())
-                    .map(|_| (pins.key.clone(), Formula::read(&pins.value, report)))
+                report.keep(pins.value.map())?;
+                Some((pins.key.clone(), Formula::read(&pins.value, report)))
             });
         }
-        if is_among(&["skill", "route", "prompt"]) {
+        if kind.is_none_or(TaskKind::asks_model) {
             self.model = ModelOptions::read(fields);
-            self.specialization = fields
-                .get("specialization")
-                .map(|node| Formula::read(&with_plain_words(node), report));
+            if let Some(node) = fields.get("specialization") {
+                let normalized = normalize_specialization(node);
+                self.specialization = Some(Formula::read(&normalized, report));
+            }
         }
     }
 
-    fn task(
+    /// Reads `node`, the value of the key that says what the step does. For some kinds, that value
+    /// is also the step's input.
+    fn read_task(
         &mut self,
-        kind: &str,
+        kind: TaskKind,
         node: &Node,
         fields: &mut Fields<'_>,
         schemas: Schemas<'_>,
-    ) -> Option<Task> {
-        let (report, span) = (fields.report(), node.span.clone());
-        if matches!(kind, "value" | "language_skills") {
-            self.input = Formula::read(node, report);
+    ) {
+        let report = fields.report();
+        let span = node.span.clone();
+
+        match kind {
+            TaskKind::Skill => {
+                let reference = report.keep(read_skill_reference(node));
+                self.task = reference.map(|reference| Task::Skill(reference, span));
+            }
+            TaskKind::Call => {
+                let name = report.keep(node.string());
+                self.task = name.map(|name| Task::Call(name, span));
+            }
+            TaskKind::Workflow => {
+                let name = report.keep(node.string());
+                self.task = name.map(|name| Task::Workflow(name, span));
+            }
+            TaskKind::Value => {
+                self.input = Formula::read(node, report);
+                self.task = Some(Task::Value);
+            }
+            TaskKind::LanguageSkills => {
+                self.input = Formula::read(node, report);
+                self.task = Some(Task::LanguageSkills);
+            }
+            TaskKind::Approval => self.read_approval(node, fields),
+            TaskKind::Route => self.task = read_route(node, report),
+            TaskKind::Prompt => {
+                if let Some(prompt) = WrittenPrompt::read(node, fields, schemas) {
+                    self.set_prompt(prompt);
+                }
+            }
         }
-        Some(match kind {
-            "skill" => Task::Skill(
-                report.keep(
-                    node.text()
-                        .and_then(|text| text.parse().map_err(|why| node.invalid(why))),
-                )?,
-                span,
-            ),
-            "call" => Task::Call(report.keep(node.string())?, span),
-            "workflow" => Task::Workflow(report.keep(node.string())?, span),
-            "approval" => {
-                let approvers = Approval::read_approvers(fields);
-                self.input = match node.kind {
-                    Kind::Text(_) => Formula::prose(node, report),
-                    _ => Formula::read(node, report),
-                };
-                report
-                    .keep(node.text())
-                    .map(|_| Task::Approval(Approval { approvers }))?
-            }
-            "route" => Fields::read(node, "`route`", report, |fields| {
-                let max_risk = fields.optional("max_risk", Risk::read).unwrap_or_default();
-                Some(Task::Route {
-                    among: fields.required("among", Pattern::read)?,
-                    max_risk,
-                })
-            })?,
-            "prompt" => {
-                let capabilities = fields.optional("capabilities", |list| {
-                    list.each(|node| Ok((node.string()?, node.span.clone())))
-                });
-                let output_schema = fields.optional("output_schema", |node| schemas.read(node));
-                output_schema
-                    .iter()
-                    .flat_map(Schema::lint)
-                    .for_each(|found| report.add(found));
-                let text = report.keep(Expression::prose(node))?;
-                let task = Formula {
-                    form: Form::Expression(Box::new(text.clone())),
-                    span: span.clone(),
-                };
-                self.input = Formula {
-                    form: Form::Map([("task".to_owned(), (span.clone(), task))].into()),
-                    span,
-                };
-                Task::Prompt(Box::new(WrittenPrompt {
-                    text,
-                    capabilities: capabilities.unwrap_or_default(),
-                    output_schema,
-                }))
-            }
-            "language_skills" => Task::LanguageSkills,
-            _ => Task::Value,
-        })
     }
 
-    pub(crate) fn expressions(&self) -> impl Iterator<Item = &Expression> {
-        let Options {
-            when,
-            for_each,
-            repeat,
-            ..
-        } = &self.options;
-        let formulas = for_each
-            .iter()
-            .map(|each| &each.list)
-            .chain([&self.input])
-            .chain(&self.specialization)
-            .chain(self.scope.values().map(|(_, pins)| pins));
-        when.iter()
-            .chain(repeat.iter().map(|repeat| &repeat.until))
-            .chain(formulas.flat_map(Formula::expressions))
+    fn read_approval(&mut self, text: &Node, fields: &mut Fields<'_>) {
+        let report = fields.report();
+        let approvers = Approval::read_approvers(fields);
+
+        self.input = match text.kind {
+            Kind::Text(_) => Formula::prose(text, report),
+            _ => Formula::read(text, report),
+        };
+        if report.keep(text.text()).is_some() {
+            self.task = Some(Task::Approval(Approval { approvers }));
+        }
+    }
+
+    /// Makes it a `prompt` step. The skill that takes the turn gets the text as its `task`.
+    pub(super) fn set_prompt(&mut self, prompt: WrittenPrompt) {
+        let span = prompt.text.span().clone();
+        let task = (span.clone(), Formula::of(prompt.text.clone()));
+        self.input = Formula {
+            form: Form::Map([("task".to_owned(), task)].into()),
+            span,
+        };
+        self.task = Some(Task::Prompt(Box::new(prompt)));
+    }
+
+    /// Returns all of its expressions, the conditions included.
+    pub(crate) fn expressions(&self) -> Vec<&Expression> {
+        let mut expressions = Vec::new();
+        if let Some(when) = &self.options.when {
+            expressions.push(when);
+        }
+        if let Some(repeat) = &self.options.repeat {
+            expressions.push(&repeat.until);
+        }
+        if let Some(for_each) = &self.options.for_each {
+            expressions.extend(for_each.list.expressions());
+        }
+        expressions.extend(self.input.expressions());
+        if let Some(specialization) = &self.specialization {
+            expressions.extend(specialization.expressions());
+        }
+        for (_, pins) in self.scope.values() {
+            expressions.extend(pins.expressions());
+        }
+        expressions
     }
 }
 
+impl WrittenPrompt {
+    fn read(text: &Node, fields: &mut Fields<'_>, schemas: Schemas<'_>) -> Option<Self> {
+        let report = fields.report();
+        let capabilities = fields.optional("capabilities", read_names);
+        let output_schema = fields.optional("output_schema", |node| schemas.read(node));
+        lint_schema(output_schema.as_ref(), report);
+
+        Some(Self {
+            text: report.keep(Expression::prose(text))?,
+            capabilities: capabilities.unwrap_or_default(),
+            output_schema,
+        })
+    }
+}
+
+fn validate_name(name: &str, span: &Span) -> Read<()> {
+    let is_identifier = !name.is_empty()
+        && !name.starts_with(|first: char| first.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if is_identifier {
+        return Ok(());
+    }
+
+    let message = format!("`{name}` cannot name a step");
+    let help = "use the letters a to z, digits and `_`, starting with a letter, so that \
+                expressions can read `steps.NAME`";
+    Err(Diagnostic::error(Code::InvalidValue, message, span).help(help))
+}
+
+/// Reads a list of names, and keeps the place of each.
+fn read_names(list: &Node) -> Read<Vec<(String, Span)>> {
+    list.each(|node| Ok((node.string()?, node.span.clone())))
+}
+
+fn read_skill_reference(node: &Node) -> Read<SkillRef> {
+    node.text()?.parse().map_err(|reason| node.invalid(reason))
+}
+
+fn read_route(node: &Node, report: &Report) -> Option<Task> {
+    Fields::read(node, "`route`", report, |fields| {
+        let max_risk = fields.optional("max_risk", Risk::read).unwrap_or_default();
+        let among = fields.required("among", Pattern::read)?;
+        Some(Task::Route { among, max_risk })
+    })
+}
+
 /// A role and a testing mode may be typed in any letter case, and with `-` for `_`.
-fn with_plain_words(specialization: &Node) -> Node {
+fn normalize_specialization(specialization: &Node) -> Node {
     let mut node = specialization.clone();
     let Kind::Map(map) = &mut node.kind else {
         return node;
     };
-    for (_, entry) in map
-        .iter_mut()
-        .filter(|(key, _)| ["role", "testing_mode"].contains(&key.as_str()))
-    {
-        if let Kind::Text(word) = &mut entry.value.kind
+
+    for key in ["role", "testing_mode"] {
+        if let Some(entry) = map.get_mut(key)
+            && let Kind::Text(word) = &mut entry.value.kind
             && !word.contains("${{")
         {
             *word = word.to_lowercase().replace(['-', ' '], "_");
@@ -233,16 +357,12 @@ fn with_plain_words(specialization: &Node) -> Node {
     node
 }
 
-/// The names of the arguments of a capability that a scope pins.
-pub(crate) fn pinned<'a>(scope: &'a Scope, capability: &str) -> Vec<&'a str> {
-    match scope.get(capability) {
-        Some((
-            _,
-            Formula {
-                form: Form::Map(pins),
-                ..
-            },
-        )) => pins.keys().map(String::as_str).collect(),
-        _ => Vec::new(),
+/// Returns the names of the arguments of a capability that a scope pins.
+pub(crate) fn pinned_arguments<'a>(scope: &'a Scope, capability: &str) -> Vec<&'a str> {
+    if let Some((_, formula)) = scope.get(capability)
+        && let Form::Map(pins) = &formula.form
+    {
+        return pins.keys().map(String::as_str).collect();
     }
+    Vec::new()
 }

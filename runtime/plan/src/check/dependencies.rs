@@ -11,7 +11,7 @@ use crate::expression::Expression;
 use crate::workflow::Task;
 
 /// Steps are numbered as they are written.
-pub(super) struct Graph {
+pub(super) struct Dependencies {
     /// For each step, those that it waits for, each with the first place that says so.
     needs: Vec<Vec<(usize, Span)>>,
     /// For each step, those whose results it reads.
@@ -20,7 +20,7 @@ pub(super) struct Graph {
     pub order: Vec<usize>,
 }
 
-impl Graph {
+impl Dependencies {
     /// Reports unknown steps and cycles.
     pub(super) fn of(workflow: &Workflow, report: &Report) -> Self {
         let find = |name: &str, span: Span| {
@@ -55,7 +55,7 @@ impl Graph {
             order: Vec::new(),
         };
         for step in workflow.steps.values() {
-            let mut needs: Vec<_> = step.expressions().flat_map(read_by).collect();
+            let mut needs: Vec<_> = step.expressions().into_iter().flat_map(read_by).collect();
             graph
                 .reads
                 .push(needs.iter().map(|(index, _)| *index).collect());

@@ -29,6 +29,8 @@ pub struct ModelProfile {
     /// Each as [`feature`] spells it.
     pub features: Vec<String>,
     pub has_own_price: bool,
+    /// Whether it is an agent with tools of its own, whose writes the runtime cannot hold back.
+    pub has_own_tools: bool,
     pub tier: stipule_prompts::specialization::Tier,
     pub fallback: Vec<String>,
     listing: Option<Listing>,
@@ -46,6 +48,12 @@ impl fmt::Debug for Listing {
 }
 
 impl ModelProfile {
+    pub(crate) fn is_confined(&self) -> bool {
+        // REMOVE: use has_own_tools alone, once the project sets it
+        let is_command = self.id.provider == "command";
+        !self.has_own_tools && !is_command
+    }
+
     /// Counts the model as priced if `is_listed` says so. That is asked only when the answer
     /// matters.
     pub fn price_if(&mut self, is_listed: impl Fn() -> bool + Send + Sync + 'static) {
@@ -119,7 +127,7 @@ impl Settings {
 
     /// The step's own options, then those of the most precise pattern that names the skill, and so
     /// on.
-    pub(super) fn options(&self, skill: &SkillId, own: &ModelOptions) -> ModelOptions {
+    pub(crate) fn options(&self, skill: &SkillId, own: &ModelOptions) -> ModelOptions {
         let mut matching: Vec<_> = self
             .skills
             .iter()
@@ -162,7 +170,7 @@ impl Settings {
     }
 
     /// A model, then its fallbacks, then theirs, each once.
-    pub(super) fn with_fallbacks(&self, first: &ModelProfile) -> Arc<[Arc<ModelId>]> {
+    pub(crate) fn with_fallbacks<'a>(&'a self, first: &'a ModelProfile) -> Vec<&'a ModelProfile> {
         let (mut all, mut next) = (vec![first], 0);
         while let Some(&model) = all.get(next) {
             for fallback in model
@@ -178,7 +186,7 @@ impl Settings {
             }
             next += 1;
         }
-        all.into_iter().map(|model| Arc::clone(&model.id)).collect()
+        all
     }
 
     pub fn model(&self, name: &str, mention: &Span) -> Read<&ModelProfile> {

@@ -1,0 +1,65 @@
+//! Where the checker gets the skills and child workflows that steps name.
+
+use std::sync::Arc;
+
+use stipule_contracts::{Code, Report, SkillId, SkillRef, Span};
+
+use crate::bindings::not_stored;
+use crate::{Bindings, Graph, Library, Prompt, Resolved, Workflow};
+
+/// Resolves names. Its methods are those of [`Library`].
+#[derive(Clone, Copy)]
+pub(super) enum Resolver<'a> {
+    /// The workflow is checked for the first time, and its graph is gathered on the way.
+    Library(&'a dyn Library),
+    /// The graph is known, and nothing is read.
+    Bound(&'a Graph, &'a Bindings<'a>),
+}
+
+impl Resolver<'_> {
+    pub(super) fn skill(
+        self,
+        reference: &SkillRef,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Resolved> {
+        match self {
+            Self::Library(library) => library.skill(reference, mention, report),
+            Self::Bound(_, bindings) => bindings.skill(reference, mention, report),
+        }
+    }
+
+    pub(super) fn skill_ids(self) -> Vec<SkillId> {
+        match self {
+            Self::Library(library) => library.skill_ids(),
+            Self::Bound(_, bindings) => bindings.pinned.routable_ids(),
+        }
+    }
+
+    pub(super) fn prompt(
+        self,
+        prompt: &Prompt<'_>,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Resolved> {
+        match self {
+            Self::Library(library) => library.prompt(prompt, mention, report),
+            Self::Bound(_, bindings) => bindings.pinned.require(&prompt.reference, mention, report),
+        }
+    }
+
+    pub(super) fn workflow(
+        self,
+        name: &str,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Arc<Workflow>> {
+        match self {
+            Self::Library(library) => library.workflow(name, mention, report).map(Arc::new),
+            Self::Bound(graph, _) => {
+                let child = graph.children.get(name).cloned();
+                report.keep(child.ok_or_else(|| not_stored(Code::UnknownWorkflow, name, mention)))
+            }
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Checking one skill by itself, so that it can be tried outside any workflow.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use stipule_contracts::schema::Schemas;
+use stipule_contracts::yaml::Node;
+use stipule_contracts::{Diagnostic, Report, SkillRef, Span};
+
+use super::resolver::Resolver;
+use super::{Checker, Context, Mode};
+use crate::workflow::{Task, WrittenStep};
+use crate::{
+    Arm, Bindings, Budget, Graph, ModelOptions, PinnedSkills, Plan, Prepared, Resolved, Settings,
+    Workflow,
+};
+
+/// The name of both the workflow and the step in the plan of a single skill.
+const NAME: &str = "skill";
+
+/// The step in which a single skill is tried. The default has no options and is in no workflow.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Placement {
+    /// The name of the model that the step asks for.
+    pub model: Option<String>,
+    /// The step's `max_turns`.
+    pub max_turns: Option<u32>,
+    /// The step's `max_tool_result_bytes`.
+    pub max_tool_result_bytes: Option<u32>,
+    /// The step's `repairs`.
+    pub repairs: Option<u32>,
+    /// The step's `timeout`.
+    pub timeout: Option<Duration>,
+    /// The step's `budget`.
+    pub budget: Option<Budget>,
+    /// The names of the workflows around the step, outermost first. Policy matches them.
+    pub workflows: Vec<String>,
+    /// Whether the step is downstream of a `language_skills` step.
+    pub follows_language: bool,
+}
+
+impl Graph {
+    /// Returns the options of the step that `step_names` lead to, and the workflows around it.
+    ///
+    /// `follows_language` is left false, since only a decision's record says whether its prompt
+    /// had language skills.
+    pub fn placement<'n>(&self, step_names: impl IntoIterator<Item = &'n str>) -> Placement {
+        let visited = self.walk(step_names);
+        let step = visited
+            .last()
+            .and_then(|(workflow, name)| workflow.steps.get(*name));
+
+        let mut placement = step.map(Placement::of).unwrap_or_default();
+        for (workflow, _) in visited {
+            placement.workflows.push(workflow.name.clone());
+        }
+        placement
+    }
+}
+
+impl Placement {
+    fn of(step: &WrittenStep) -> Self {
+        Self {
+            model: step.model.model.as_ref().map(|(name, _)| name.clone()),
+            max_turns: step.model.max_turns,
+            max_tool_result_bytes: step.model.max_tool_result_bytes,
+            repairs: step.model.repairs,
+            timeout: step.options.timeout,
+            budget: step.options.budget,
+            ..Self::default()
+        }
+    }
+
+    /// Returns a step that runs `reference` with these options. Its mistakes point at `span`.
+    fn to_step(&self, reference: &SkillRef, span: &Span) -> WrittenStep {
+        let mut step = WrittenStep::new(span);
+        step.task = Some(Task::Skill(reference.clone(), span.clone()));
+        step.model = ModelOptions {
+            model: self.model.clone().map(|name| (name, span.clone())),
+            max_turns: self.max_turns,
+            max_tool_result_bytes: self.max_tool_result_bytes,
+            repairs: self.repairs,
+            cache: None,
+        };
+        step.options.timeout = self.timeout;
+        step.options.budget = self.budget;
+        step
+    }
+}
+
+impl Plan {
+    /// Returns a plan whose only step runs a skill, for an eval, a replay or another rehearsal.
+    ///
+    /// It checks the skill's model and grants. The step has no input of its own.
+    pub fn single_skill(
+        prepared: &Arc<Prepared>,
+        placement: &Placement,
+        settings: &Settings,
+    ) -> Result<Arc<Self>, Vec<Diagnostic>> {
+        let report = Report::default();
+        let plan = report.if_clean(|| check_skill(prepared, placement, settings, &report));
+        plan.ok_or_else(|| report.finish())
+    }
+}
+
+fn check_skill(
+    prepared: &Arc<Prepared>,
+    placement: &Placement,
+    settings: &Settings,
+    report: &Report,
+) -> Option<Arc<Plan>> {
+    let span = prepared.skill.place("id");
+    let reference = SkillRef {
+        id: prepared.skill.id().clone(),
+        range: None,
+    };
+    let workflow = Workflow::rehearsal(NAME, NAME, &reference, placement.to_step(&reference, span));
+    let graph = Graph::new(Arc::new(workflow), Default::default());
+    let step = graph.root.steps.get(NAME)?;
+
+    let mut pinned = PinnedSkills::default();
+    pinned.insert(&reference, Resolved::new(Arc::clone(prepared), Arm::Forced));
+    let bindings = Bindings::new(settings, &pinned);
+
+    let resolver = Resolver::Bound(&graph, &bindings);
+    let context = Context::new(resolver, settings, report, Mode::Prove);
+    let checker = Checker::new(
+        &context,
+        &graph.root,
+        placement.workflows.clone(),
+        placement.follows_language,
+    );
+    let call = checker.skill_call(&reference, span, step, report)?;
+    checker.check_features(&call, step);
+    Some(Plan::rehearsal(NAME, NAME, call, &step.options, None))
+}
+
+// REMOVE: use Plan::single_skill and Graph::placement
+/// A skill, and the step in which it is tried.
+pub struct SingleSkillPlan<'a> {
+    /// The skill.
+    pub prepared: &'a Arc<Prepared>,
+    /// The step as its workflow has it, or null.
+    pub step: &'a Value,
+    /// The workflows around that step, for policy.
+    pub workflows: &'a [String],
+    /// Whether the step is downstream of a `language_skills` step.
+    pub follows_language: bool,
+}
+
+// REMOVE: with SingleSkillPlan
+impl SingleSkillPlan<'_> {
+    /// Returns the plan of the skill by itself.
+    pub fn check(
+        &self,
+        settings: &Settings,
+        schemas: Schemas<'_>,
+        report: &Report,
+    ) -> Option<Arc<Plan>> {
+        let skill = &self.prepared.skill;
+        let mut step = json!({"skill": skill.id()});
+        for key in [
+            "model",
+            "max_turns",
+            "max_tool_result_bytes",
+            "repairs",
+            "timeout",
+            "budget",
+        ] {
+            step[key] = self.step[key].clone();
+        }
+
+        report.if_clean(|| {
+            let written = Node::from_json(&json!({"steps": {NAME: step}}), skill.place("id"));
+            let workflow = Workflow::read(written, NAME, schemas, report)?;
+            let placement = Placement {
+                workflows: self.workflows.to_vec(),
+                follows_language: self.follows_language,
+                ..Placement::of(workflow.steps.get(NAME)?)
+            };
+            check_skill(self.prepared, &placement, settings, report)
+        })
+    }
+}
