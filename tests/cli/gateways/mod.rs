@@ -14,7 +14,7 @@ use wiremock::ResponseTemplate;
 use self::wire::{Turn, Wire};
 use crate::support::{Outcome, Project, TEXT_SCHEMA, in_turn};
 
-/// The API key that [`Project::keyed`] puts in the variable `KEY`.
+/// The API key of the scripted models, which they read from the variable `KEY`.
 pub(crate) const KEY: &str = "made-up-key-0123";
 /// A valid output of the skill `echo`.
 pub(crate) const OK: &str = r#"{"text": "ok"}"#;
