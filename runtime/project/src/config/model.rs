@@ -1,43 +1,47 @@
-//! One entry of `models`.
+//! Reads one entry of `models`.
 
+mod ad_hoc;
 mod credentials;
+mod price;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use indexmap::IndexMap;
 use serde_json::json;
 use stipule_capabilities::Program;
-use stipule_contracts::yaml::{Fields, Node};
-use stipule_contracts::{Code, Diagnostic, Digest, Report, Source, Span};
-use stipule_engine::{ModelTerms, Price, Rates};
+use stipule_contracts::yaml::{Fields, Node, Read};
+use stipule_contracts::{Code, Diagnostic, Digest, Span};
+use stipule_engine::{ModelTerms, Price};
 use stipule_models::{Api, ListPrice, Url};
 use stipule_plan::expression::Expression;
 use stipule_plan::{ModelId, ModelProfile, feature};
 use stipule_prompts::specialization::Tier;
 
 use super::binding::Bindings;
-use super::remote;
-use crate::{Error, Result};
+use super::remote::{self, RemoteOptions};
 
 const DEFAULT_EMBEDDED_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
 const DEFAULT_CONCURRENCY: u32 = 64;
 const DEFAULT_RETRIES: u32 = 4;
-/// What Anthropic and OpenAI charge for writing to a prompt cache, as a multiple of the price of
-/// input.
-const CACHE_WRITE_MARKUP: f64 = 1.25;
+/// These keys may read `secrets`, so their expressions are evaluated when the model is used.
+const DEFERRED_KEYS: [&str; 4] = ["command", "env", "headers", "api_key_command"];
 
+/// The value of a model's `provider` key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Provider {
+    /// The model runs in this process.
     #[default]
     Embedded,
+    /// A program, such as a coding agent, answers.
     Command,
+    /// The program that opened the project supplies the gateway.
     Registered,
+    /// A server answers over this API.
     Remote(Api),
 }
 
 impl Provider {
-    const WORDS: &[(&str, Self)] = &[
+    const NAMES: &[(&str, Self)] = &[
         ("embedded", Self::Embedded),
         ("command", Self::Command),
         ("openai", Self::Remote(Api::Responses)),
@@ -47,48 +51,98 @@ impl Provider {
         ("registered", Self::Registered),
     ];
 
-    fn word(self) -> &'static str {
-        Self::WORDS
+    /// Finds a provider by its name, in any letter case.
+    fn from_name(name: &str) -> Option<Self> {
+        Self::NAMES
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name))
+            .map(|(_, provider)| *provider)
+    }
+
+    fn name(self) -> &'static str {
+        Self::NAMES
             .iter()
             .find(|(_, provider)| *provider == self)
-            .map_or("", |(word, _)| word)
+            .map(|(name, _)| *name)
+            .unwrap_or_default()
+    }
+
+    fn default_retries(self) -> u32 {
+        match self {
+            Self::Remote(_) | Self::Registered => DEFAULT_RETRIES,
+            // An agent may have acted before it failed.
+            Self::Command | Self::Embedded => 0,
+        }
+    }
+
+    /// Returns the price of a model that has no `price`.
+    fn default_price(self) -> Option<Price> {
+        match self {
+            Self::Embedded => Some(Price::default()),
+            _ => None,
+        }
+    }
+
+    /// Returns how many requests may run at once, given the model's `concurrency`.
+    fn concurrency(self, configured: Option<u32>) -> usize {
+        match self {
+            // One answer of the embedded model already takes every core.
+            Self::Embedded => 1,
+            _ => configured.unwrap_or(DEFAULT_CONCURRENCY) as usize,
+        }
     }
 }
 
+/// The configuration of one model.
 #[derive(Clone, Debug)]
 pub(crate) struct ModelConfig {
+    /// Who serves the model.
     pub provider: Provider,
+    /// What the provider's gateway needs to call the model.
     pub reach: Reach,
-    /// The variables that may hold its key. The first that is set counts.
+    /// The environment variables that may hold the API key. The first one that is set is used.
     pub key_variables: Vec<String>,
-    /// The program that prints its key, in place of those variables.
+    /// The program that prints the API key, in place of those variables.
     pub key_command: Option<Program>,
     /// The `headers` that read `secrets`. They are evaluated when the model is used, so `check`
     /// needs no secret.
     pub secret_headers: Vec<(String, Expression)>,
+    /// The price and limits that the engine applies.
     pub terms: ModelTerms,
+    /// The models to try when this one fails, each with the place that names it.
     pub fallback: Vec<(String, Span)>,
-    /// With its `vars` filled in.
+    /// The model's entry in the file, with its `vars` filled in.
     pub written: Node,
+    /// The name that the provider knows the model by.
     requested: String,
     features: Vec<String>,
     tier: Tier,
+    /// What the settings of a remote model were derived from. `--model` derives them again for
+    /// another model.
+    remote_options: Option<Arc<RemoteOptions>>,
 }
 
+/// What a gateway needs to call a model.
 #[derive(Clone, Debug)]
 pub(crate) enum Reach {
+    /// The model runs in this process.
     Embedded(EmbeddedConfig),
+    /// A program is started for each request.
     Command {
+        /// The program and its arguments.
         program: Program,
+        /// How long the program may run.
         timeout: Option<Duration>,
     },
+    /// The model is called over HTTP.
     Remote(stipule_models::Settings),
-    /// By a gateway of the program that has opened the project.
+    /// The program that opened the project supplies the gateway.
     Registered,
-    /// Its mistakes have been reported.
+    /// The entry has errors, which have been reported.
     Unreadable,
 }
 
+/// The options of the embedded model.
 #[derive(Clone, Debug)]
 #[cfg_attr(
     not(feature = "embedded"),
@@ -98,197 +152,112 @@ pub(crate) enum Reach {
     )
 )]
 pub(crate) struct EmbeddedConfig {
+    /// The server to download the weights from, in place of Hugging Face.
     pub hub: Option<Url>,
+    /// The maximum length of an answer.
     pub max_tokens: Option<u32>,
+    /// The sampling temperature.
     pub temperature: Option<f64>,
+    /// How often a failed download is retried.
     pub download_retries: u32,
 }
 
 impl ModelConfig {
-    /// A model with mistakes is still given, so that its name is not reported as unknown too.
+    /// Reads a model. A model with errors is still returned, so that its name is not reported as
+    /// unknown too.
     pub(super) fn read(node: &Node, bindings: &Bindings<'_>) -> Option<Self> {
-        let later = ["command", "env", "headers", "api_key_command"];
-        let mut written = bindings
-            .report
-            .keep(bindings.variables.fill_except(node, &later))?;
-        credentials::refuse_shell_variables(node, bindings.report);
-        credentials::fill_public_headers(&mut written, bindings)?;
+        let report = bindings.report;
 
-        Fields::read(&written, "a model", bindings.report, |fields| {
-            Some(Self::of(fields, Some(bindings)))
+        let mut entry = report.keep(bindings.variables.fill_except(node, &DEFERRED_KEYS))?;
+        credentials::check_shell_variables(node, report);
+        report.keep(credentials::fill_public_headers(&mut entry, bindings))?;
+
+        Fields::read(&entry, "a model", report, |fields| {
+            Some(Self::read_fields(fields, bindings))
         })
     }
 
-    fn of(fields: &mut Fields<'_>, bindings: Option<&Bindings<'_>>) -> Self {
-        let known = fields.required("provider", |node| node.word("provider", Provider::WORDS));
-        let provider = known.unwrap_or_default();
-        let is_remote = matches!(provider, Provider::Remote(_));
-        let model = if is_remote {
-            fields.required("model", Node::string)
-        } else {
-            fields.optional("model", Node::string)
+    fn read_fields(fields: &mut Fields<'_>, bindings: &Bindings<'_>) -> Self {
+        let declared_provider =
+            fields.required("provider", |node| node.word("provider", Provider::NAMES));
+        let provider = declared_provider.unwrap_or_default();
+        let model = match provider {
+            Provider::Remote(_) => fields.required("model", Node::string),
+            _ => fields.optional("model", Node::string),
         };
-        let features = features(fields, known);
+        let features = fields
+            .optional("features", read_features)
+            .unwrap_or_else(|| default_features(declared_provider));
         let retries = fields.optional("retries", Node::count);
         let concurrency = fields.optional("concurrency", Node::positive);
 
         let mut key_command = None;
         let mut secret_headers = Vec::new();
-        let reach = match known {
+        let mut remote_options = None;
+        let reach = match declared_provider {
             Some(Provider::Remote(api)) => {
-                key_command = credentials::key_command(fields, bindings);
-                secret_headers = credentials::secret_headers(fields);
-                remote::read(fields, api, model.clone(), &features, &secret_headers)
-                    .map(Reach::Remote)
+                key_command = credentials::read_key_command(fields, bindings);
+                secret_headers = credentials::read_secret_headers(fields);
+                remote_options = RemoteOptions::read(fields, api, &features, &secret_headers);
+                match (&remote_options, &model) {
+                    (Some(options), Some(model)) => Some(Reach::Remote(options.settings(model))),
+                    _ => None,
+                }
             }
-            Some(Provider::Command) => bindings.and_then(|bindings| command(fields, bindings)),
-            Some(Provider::Embedded) => Some(embedded(
-                fields,
-                retries.unwrap_or(DEFAULT_RETRIES),
-                &features,
-            )),
+            Some(Provider::Command) => read_command(fields, bindings),
+            Some(Provider::Embedded) => Some(read_embedded(fields, retries, &features)),
             Some(Provider::Registered) => Some(Reach::Registered),
             None => fields.allow_all(),
         };
         let reach = reach.unwrap_or(Reach::Unreadable);
 
-        let requested = model.unwrap_or_else(|| match &reach {
-            Reach::Command { .. } => fields
-                .node()
-                .nearest("/command/0")
-                .string()
-                .unwrap_or_default(),
-            Reach::Registered => provider.word().to_owned(),
-            _ => DEFAULT_EMBEDDED_MODEL.to_owned(),
-        });
-        let identity = match &reach {
-            Reach::Remote(settings) => json!(settings),
-            _ => fields.node().to_json(),
-        };
-
-        let mut price = fields
-            .get("price")
-            .and_then(|node| Fields::read(node, "a price", fields.report(), price));
-        if provider == Provider::Embedded {
-            price.get_or_insert_default();
-        }
-        // An agent may have acted before it failed.
-        let usual_retries = if is_remote || provider == Provider::Registered {
-            DEFAULT_RETRIES
-        } else {
-            0
-        };
-        // One answer of the embedded model already takes every core.
-        let concurrency = if provider == Provider::Embedded {
-            1
-        } else {
-            concurrency.unwrap_or(DEFAULT_CONCURRENCY)
-        };
         let terms = ModelTerms {
-            price,
-            retries: retries.unwrap_or(usual_retries),
-            concurrency: concurrency as usize,
+            price: price::read(fields).or(provider.default_price()),
+            retries: retries.unwrap_or(provider.default_retries()),
+            concurrency: provider.concurrency(concurrency),
             requests_per_minute: fields.optional("requests_per_minute", Node::positive),
-            identity: Digest::of(&identity),
+            identity: identity(&reach, fields.node()),
         };
+        let key_variables = credentials::read_key_variables(fields, provider, &reach);
+        let fallback = fields.optional("fallback", read_fallback);
+        let tier = fields.optional("tier", |node| node.word("tier", Tier::WORDS));
 
-        let key_variables = credentials::key_variables(fields, provider, &reach);
-        let fallback = fields.optional("fallback", |list| {
-            list.each(|node| Ok((node.string()?, node.span.clone())))
-        });
         Self {
-            fallback: fallback.unwrap_or_default(),
-            tier: fields
-                .optional("tier", |node| node.word("tier", Tier::WORDS))
-                .unwrap_or_default(),
-            written: fields.node().clone(),
             provider,
+            requested: model.unwrap_or_else(|| default_model(&reach, fields.node())),
             reach,
             key_variables,
             key_command,
             secret_headers,
             terms,
-            requested,
+            fallback: fallback.unwrap_or_default(),
+            written: fields.node().clone(),
             features,
+            tier: tier.unwrap_or_default(),
+            remote_options: remote_options.map(Arc::new),
         }
     }
 
-    /// `PROVIDER/MODEL`, reached the way that the project reaches its first model of that provider,
-    /// or else as usual.
-    pub(super) fn ad_hoc(typed: &str, configured: &IndexMap<String, Self>) -> Result<Self> {
-        let (word, model) = typed
-            .split_once('/')
-            .map_or((typed, None), |(word, model)| (word, Some(model)));
-        let provider = match (
-            Provider::WORDS
-                .iter()
-                .find(|(known, _)| known.eq_ignore_ascii_case(word)),
-            model,
-        ) {
-            (Some(&(_, provider)), _) => provider,
-            (None, Some(_)) => {
-                return Err(Error::unknown(
-                    "provider",
-                    word,
-                    Provider::WORDS.iter().map(|(word, _)| word),
-                ));
-            }
-            (None, None) => return Err(Error::unknown("model", typed, configured.keys())),
-        };
-        let sibling = configured
-            .get("default")
-            .into_iter()
-            .chain(configured.values())
-            .find(|it| it.provider == provider);
-
-        let mut written = sibling.map_or_else(
-            || json!({"provider": word}),
-            |sibling| sibling.written.to_json(),
-        );
-        written["model"] = json!(model);
-        written["price"] = json!(null);
-        written["fallback"] = json!(null);
-
-        let node = Node::from_json(&written, &Source::new("--model", typed).whole());
-        let report = Report::default();
-        let read = report.if_clean(|| {
-            Fields::read(&node, "a model", &report, |fields| {
-                Some(Self::of(fields, None))
-            })
-        });
-        match read {
-            Some(model) if !matches!(model.reach, Reach::Unreadable) => Ok(Self {
-                key_command: sibling.and_then(|sibling| sibling.key_command.clone()),
-                ..model
-            }),
-            _ => {
-                let mut message = format!("`--model {typed}` does not say enough to reach a model");
-                if let Some(mistake) = report.finish().first() {
-                    message += &format!(": {}", mistake.message);
-                }
-                Err(Error::usage(message).help(
-                    "write PROVIDER/MODEL; a model that needs a `base_url` or a `command` goes into `stipule.yaml`, \
-                     and `--model` takes its name",
-                ))
-            }
-        }
-    }
-
-    /// For a person who is waiting to read the answer. The project's own `stream: false` stands.
+    /// Turns streaming on, for a person who is waiting to read the answer. An explicit
+    /// `stream: false` still applies.
     pub(crate) fn prefer_streams(&mut self) {
-        if let Reach::Remote(settings) = &mut self.reach {
-            settings.stream |= self.written.get("stream").is_none();
+        if let Reach::Remote(settings) = &mut self.reach
+            && self.written.get("stream").is_none()
+        {
+            settings.stream = true;
         }
     }
 
+    /// Returns the name that the provider knows the model by.
     pub(crate) fn requested(&self) -> &str {
         &self.requested
     }
 
+    /// Returns what the checker needs to know about the model that the project calls `name`.
     pub(super) fn profile(&self, name: &str) -> ModelProfile {
         let id = ModelId {
             name: name.to_owned(),
-            provider: self.provider.word().to_owned(),
+            provider: self.provider.name().to_owned(),
             requested: self.requested.clone(),
         };
 
@@ -304,7 +273,7 @@ impl ModelConfig {
         profile
     }
 
-    /// Returns where the built-in prices may have this model. That does not decode them.
+    /// Returns the key to look this model up by in the built-in prices, without decoding them.
     pub(crate) fn list_price(&self) -> Option<ListPrice> {
         match &self.reach {
             Reach::Remote(settings) => ListPrice::of(settings),
@@ -313,88 +282,75 @@ impl ModelConfig {
     }
 }
 
-fn features(fields: &mut Fields<'_>, provider: Option<Provider>) -> Vec<String> {
-    if let Some(listed) = fields.optional("features", |list| {
-        list.each(|node| node.text().map(feature))
-    }) {
-        return listed;
+/// Returns the digest that the model's answers are cached under.
+fn identity(reach: &Reach, entry: &Node) -> Digest {
+    match reach {
+        Reach::Remote(settings) => Digest::of(&json!(settings)),
+        _ => Digest::of(&entry.to_json()),
     }
-
-    let mut usual = vec!["structured_output".to_owned()];
-    if provider != Some(Provider::Embedded) {
-        usual.push("tools".to_owned());
-    }
-    usual
 }
 
-fn embedded(fields: &mut Fields<'_>, download_retries: u32, features: &[String]) -> Reach {
-    if let Some(claim) = fields
-        .node()
-        .get("features")
-        .filter(|_| features.iter().any(|feature| feature == "tools"))
-    {
-        fields
-            .report()
-            .add(claim.invalid("the embedded model cannot call tools"));
+/// Returns the model's name for an entry that has no `model` key.
+fn default_model(reach: &Reach, entry: &Node) -> String {
+    match reach {
+        Reach::Command { .. } => entry.nearest("/command/0").string().unwrap_or_default(),
+        Reach::Registered => Provider::Registered.name().to_owned(),
+        _ => DEFAULT_EMBEDDED_MODEL.to_owned(),
     }
+}
+
+/// Returns the features of a model that lists none. `provider` is `None` if it could not be read.
+fn default_features(provider: Option<Provider>) -> Vec<String> {
+    let mut features = vec!["structured_output".to_owned()];
+    if provider != Some(Provider::Embedded) {
+        features.push("tools".to_owned());
+    }
+    features
+}
+
+fn read_features(list: &Node) -> Read<Vec<String>> {
+    list.each(|node| node.text().map(feature))
+}
+
+fn read_fallback(list: &Node) -> Read<Vec<(String, Span)>> {
+    list.each(|node| Ok((node.string()?, node.span.clone())))
+}
+
+fn read_embedded(fields: &mut Fields<'_>, retries: Option<u32>, features: &[String]) -> Reach {
+    if features.iter().any(|feature| feature == "tools")
+        && let Some(node) = fields.node().get("features")
+    {
+        let error = node.invalid("the embedded model cannot call tools");
+        fields.report().add(error);
+    }
+
+    // `timeout` is accepted and validated, but the embedded model does not use it.
     fields.optional("timeout", Node::duration);
+
     Reach::Embedded(EmbeddedConfig {
-        hub: fields.optional("base_url", remote::base_url),
+        hub: fields.optional("base_url", remote::read_base_url),
         max_tokens: fields.optional("max_tokens", Node::positive),
         temperature: fields.optional("temperature", Node::amount),
-        download_retries,
+        download_retries: retries.unwrap_or(DEFAULT_RETRIES),
     })
 }
 
-fn command(fields: &mut Fields<'_>, bindings: &Bindings<'_>) -> Option<Reach> {
+fn read_command(fields: &mut Fields<'_>, bindings: &Bindings<'_>) -> Option<Reach> {
     if fields.optional("unconfined", Node::boolean) != Some(true) {
-        let message =
-            "an agent's own tools bypass policy, so `provider: command` needs `unconfined: true`";
         let error = Diagnostic::error(
             Code::MissingKey,
-            message,
+            "an agent's own tools bypass policy, so `provider: command` needs `unconfined: true`",
             &fields.node().nearest("/provider").span,
         );
-        fields
-            .report()
-            .add(error.help("add it if this command may do whatever its user can"));
+        let help = "add it if this command may do whatever its user can";
+        fields.report().add(error.help(help));
     }
     bindings.check_secret_names(fields.node());
-    let (timeout, _) = (
-        fields.optional("timeout", Node::duration),
-        fields.get("env"),
-    );
-    Some(Reach::Command {
-        program: bindings.program(fields.require("command")?, fields)?,
-        timeout,
-    })
-}
 
-fn price(fields: &mut Fields<'_>) -> Option<Price> {
-    let long = |fields: &mut Fields<'_>| {
-        fields
-            .required("above", Node::positive)
-            .map(u64::from)
-            .zip(rates(fields))
-    };
-    let long_prompt = fields
-        .get("long_prompt")
-        .and_then(|node| Fields::read(node, "`long_prompt`", fields.report(), long));
-    Some(Price {
-        usual: rates(fields)?,
-        long_prompt,
-    })
-}
-
-fn rates(fields: &mut Fields<'_>) -> Option<Rates> {
-    let [input, output] = ["input", "output"].map(|key| fields.required(key, Node::amount));
-    let [cache_read, cache_write] =
-        ["cache_read", "cache_write"].map(|key| fields.optional(key, Node::amount));
-    let (input, output) = input.zip(output)?;
-    Some(Rates {
-        input,
-        output,
-        cache_read: cache_read.unwrap_or(input),
-        cache_write: cache_write.unwrap_or(input * CACHE_WRITE_MARKUP),
-    })
+    let timeout = fields.optional("timeout", Node::duration);
+    // Asking for `env` keeps it from being reported as unknown when `command` is missing.
+    fields.get("env");
+    let command = fields.require("command")?;
+    let program = bindings.read_program(command, None, fields)?;
+    Some(Reach::Command { program, timeout })
 }

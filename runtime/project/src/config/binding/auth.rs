@@ -1,62 +1,47 @@
-//! Reading `auth`, of an `http` binding or of an MCP server.
+//! Reads the `auth` of an `http` binding or of an MCP server.
 
 use stipule_capabilities::{Auth, OAuthClient};
-use stipule_contracts::yaml::{Fields, Node};
+use stipule_contracts::yaml::{Fields, Node, Read};
 use stipule_contracts::{Code, Diagnostic, Report};
 use stipule_plan::expression::{Expression, Formula};
 
-use super::placeholders;
-use crate::config::variables::expressions;
+use super::{http, placeholders};
 
 /// Reads the `auth` of a map that may also have `headers`.
 pub(super) fn read(owner: &mut Fields<'_>) -> Option<Auth> {
     let report = owner.report();
     let node = owner.get("auth")?;
 
-    if let Some(header) = super::http::header(owner.node(), "authorization") {
+    if let Some(header) = http::find_header(owner.node(), "authorization") {
         let message = "`auth` sets the `Authorization` header, so `headers` cannot set it too";
         report.add(Diagnostic::error(Code::Duplicate, message, &header.key));
     }
-    placeholders::check(node, report);
+    placeholders::check_field(node, report);
 
     Fields::read(node, "`auth`", report, |fields| {
         match fields.one_of(&["oauth2", "basic"])? {
-            ("oauth2", node) => Fields::read(node, "`oauth2`", report, oauth),
-            (_, node) => Fields::read(node, "`basic`", report, basic),
+            ("oauth2", node) => Fields::read(node, "`oauth2`", report, read_oauth),
+            (_, node) => Fields::read(node, "`basic`", report, read_basic),
         }
     })
 }
 
-/// One token serves many calls, so no argument may have a say in it.
-pub(super) fn check_names(node: &Node, report: &Report) {
-    for expression in expressions(node) {
-        for unknown in expression.unknown_names(&["secrets", "vars"]) {
-            report.add(unknown);
-        }
-    }
-}
+fn read_basic(fields: &mut Fields<'_>) -> Option<Auth> {
+    let user = fields.required("user", read_text);
+    let password = fields.optional("password", read_text);
 
-fn basic(fields: &mut Fields<'_>) -> Option<Auth> {
-    let report = fields.report();
-    let user = fields.require("user").and_then(|node| text(node, report));
-    let password = fields.get("password").and_then(|node| text(node, report));
     Some(Auth::Basic {
         user: user?,
         password,
     })
 }
 
-fn oauth(fields: &mut Fields<'_>) -> Option<Auth> {
+fn read_oauth(fields: &mut Fields<'_>) -> Option<Auth> {
     let report = fields.report();
-    let token_url = fields
-        .require("token_url")
-        .and_then(|node| address(node, report));
-    let client_id = fields
-        .require("client_id")
-        .and_then(|node| text(node, report));
-    let client_secret = fields
-        .require("client_secret")
-        .and_then(|node| text(node, report));
+
+    let token_url = fields.required("token_url", |node| read_token_url(node, report));
+    let client_id = fields.required("client_id", read_text);
+    let client_secret = fields.required("client_secret", read_text);
 
     let mut parameters = Vec::new();
     if let Some(scope) = fields.get("scope")
@@ -65,7 +50,7 @@ fn oauth(fields: &mut Fields<'_>) -> Option<Auth> {
         parameters.push(("scope", Formula::read(scope, report)));
     }
     for key in ["audience", "resource"] {
-        if let Some(value) = fields.get(key).and_then(|node| text(node, report)) {
+        if let Some(value) = fields.optional(key, read_text) {
             parameters.push((key, value));
         }
     }
@@ -78,19 +63,19 @@ fn oauth(fields: &mut Fields<'_>) -> Option<Auth> {
     }))
 }
 
-fn address(node: &Node, report: &Report) -> Option<Formula> {
-    let written = report.keep(node.text())?;
-    if !["http://", "https://", "$"]
-        .iter()
-        .any(|start| written.starts_with(start))
-    {
+fn read_token_url(node: &Node, report: &Report) -> Read<Formula> {
+    let text = node.text()?;
+
+    let is_http = text.starts_with("http://") || text.starts_with("https://");
+    let starts_with_variable = text.starts_with('$');
+    if !is_http && !starts_with_variable {
         report.add(node.invalid("`token_url` must be an http or https address"));
     }
-    text(node, report)
+    read_text(node)
 }
 
 /// Reads a value as it is spelled, so that the id `007` does not become a number.
-fn text(node: &Node, report: &Report) -> Option<Formula> {
-    let expression = node.excerpt().and_then(Expression::embedded);
-    Some(super::http::formula_of(report.keep(expression)?))
+fn read_text(node: &Node) -> Read<Formula> {
+    let expression = Expression::embedded(node.excerpt()?)?;
+    Ok(http::to_formula(expression))
 }

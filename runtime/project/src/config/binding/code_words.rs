@@ -1,5 +1,6 @@
-//! Telling which words of a command are in a language that has dollars and braces of its own.
+//! Finds the words of a command that are in a language that has dollars and braces of its own.
 
+/// These programs can take their code as an argument.
 const INTERPRETERS: &[&str] = &[
     "ash",
     "bash",
@@ -22,6 +23,7 @@ const INTERPRETERS: &[&str] = &[
     "tsx",
     "zsh",
 ];
+
 /// An interpreter is given its code with one of these, or with short options that end as in `-euc`
 /// and `-pe`.
 const CODE_OPTIONS: &[&str] = &[
@@ -34,7 +36,8 @@ const CODE_OPTIONS: &[&str] = &[
     "/c",
     "eval",
 ];
-/// These fill in variables by themselves, hand their words to a shell, or take patterns and
+
+/// These programs fill in variables by themselves, hand their words to a shell, or take patterns and
 /// templates.
 const EXPANDERS: &[&str] = &[
     "ansible",
@@ -60,32 +63,46 @@ const EXPANDERS: &[&str] = &[
     "yq",
 ];
 
-/// Says of each word whether it is code.
+/// Returns, for each word of a command, whether it is code.
 pub(super) fn code_words(words: &[&str]) -> Vec<bool> {
-    let mut verdicts = Vec::new();
+    let mut is_code = Vec::new();
     let mut has_interpreter = false;
     let mut is_rest_code = false;
     let mut is_next_code = false;
 
     for word in words {
-        verdicts.push(is_rest_code || is_next_code);
+        is_code.push(is_rest_code || is_next_code);
 
         let word = word.to_ascii_lowercase();
-        let name = program_name(&word);
-        let is_short = word.starts_with('-')
-            && word.len() <= 5
-            && word[1..].bytes().all(|it| it.is_ascii_alphabetic());
-        let gives_code =
-            CODE_OPTIONS.contains(&word.as_str()) || (is_short && word.contains(['c', 'e']));
+        let program = program_name(&word);
 
         // Many programs besides shells run the line after `-c`, such as `su` and `flock`.
-        is_next_code = is_short && word.ends_with('c');
-        is_rest_code |= EXPANDERS.contains(&name)
-            || (has_interpreter && gives_code)
-            || word == "--split-string";
-        has_interpreter |= INTERPRETERS.contains(&name);
+        is_next_code = is_short_option(&word) && word.ends_with('c');
+
+        if EXPANDERS.contains(&program)
+            || (has_interpreter && is_code_option(&word))
+            || word == "--split-string"
+        {
+            is_rest_code = true;
+        }
+        if INTERPRETERS.contains(&program) {
+            has_interpreter = true;
+        }
     }
-    verdicts
+    is_code
+}
+
+/// Returns whether a word is a dash and at most four letters, as in `-c` and `-euc`.
+fn is_short_option(word: &str) -> bool {
+    let Some(letters) = word.strip_prefix('-') else {
+        return false;
+    };
+    letters.len() <= 4 && letters.bytes().all(|byte| byte.is_ascii_alphabetic())
+}
+
+/// Returns whether an interpreter takes code after this word.
+fn is_code_option(word: &str) -> bool {
+    CODE_OPTIONS.contains(&word) || (is_short_option(word) && word.contains(['c', 'e']))
 }
 
 /// Returns a program's name without its folder and its version, as in `/usr/bin/python3.13` and
