@@ -1,4 +1,4 @@
-//! Examples and seeded properties of the redactor.
+//! Tests the redactor with examples and seeded properties.
 
 #![cfg(test)]
 
@@ -6,34 +6,43 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use fastrand::Rng;
 use serde_json::json;
-use stipule_redaction::{REDACTED, Redactor};
+use stipule_support::{REDACTED, Redactor};
 
 const ROUNDS: u64 = 500;
 
-fn hiding(secret: &str) -> Redactor {
+fn redactor_for(secret: &str) -> Redactor {
     let redactor = Redactor::default();
     redactor.add(secret);
     redactor
 }
 
-fn text_of(rng: &mut Rng, alphabet: &str, length: usize) -> String {
+fn random_text(rng: &mut Rng, alphabet: &str, length: usize) -> String {
     let characters: Vec<_> = alphabet.chars().collect();
     (0..length)
         .map(|_| characters[rng.usize(..characters.len())])
         .collect()
 }
 
-/// It has no separators, so it has no parts.
+/// Returns a secret without separators, which therefore has no parts.
 fn random_secret(rng: &mut Rng) -> String {
     let length = rng.usize(8..40);
     format!(
         "Z{}Z",
-        text_of(rng, "abcdnuxABCDEF0123456789/+%\\\"'<>?#@é€😀", length)
+        random_text(rng, "abcdnuxABCDEF0123456789/+%\\\"'<>?#@é€😀", length)
     )
 }
 
+#[derive(Clone, Copy)]
+enum Encoding {
+    Json,
+    Percent,
+    Html,
+}
+
+const ENCODINGS: [Encoding; 3] = [Encoding::Json, Encoding::Percent, Encoding::Html];
+
 /// Escapes what must be escaped, and each other character by chance, as encoders differ in that.
-fn escaped(rng: &mut Rng, text: &str, kind: u8) -> String {
+fn escape_randomly(rng: &mut Rng, text: &str, encoding: Encoding) -> String {
     let mut written = String::new();
     for character in text.chars() {
         if !"%\\&".contains(character) && rng.bool() {
@@ -41,33 +50,46 @@ fn escaped(rng: &mut Rng, text: &str, kind: u8) -> String {
             continue;
         }
 
-        let code = u32::from(character);
-        let is_upper = rng.bool();
-        written += &match (kind, character) {
-            (0, '/' | '"' | '\\') if is_upper => format!("\\{character}"),
-            (0, _) => character
-                .encode_utf16(&mut [0; 2])
-                .iter()
-                .map(|unit| format!("\\u{unit:04x}"))
-                .collect(),
-            (1, _) if is_upper => character
-                .to_string()
-                .bytes()
-                .map(|byte| format!("%{byte:02X}"))
-                .collect(),
-            (1, _) => character
-                .to_string()
-                .bytes()
-                .map(|byte| format!("%{byte:02x}"))
-                .collect(),
-            (_, '&') => "&amp;".to_owned(),
-            (_, '<') => "&lt;".to_owned(),
-            (_, '"') => "&quot;".to_owned(),
-            _ if is_upper => format!("&#x{code:X};"),
-            _ => format!("&#{code};"),
+        written += &match encoding {
+            Encoding::Json => json_escape(rng, character),
+            Encoding::Percent => percent_escape(rng, character),
+            Encoding::Html => html_entity(rng, character),
         };
     }
     written
+}
+
+fn json_escape(rng: &mut Rng, character: char) -> String {
+    let prefers_short_form = rng.bool();
+    if prefers_short_form && matches!(character, '/' | '"' | '\\') {
+        return format!("\\{character}");
+    }
+
+    let mut buffer = [0; 2];
+    let units = character.encode_utf16(&mut buffer);
+    units.iter().map(|unit| format!("\\u{unit:04x}")).collect()
+}
+
+fn percent_escape(rng: &mut Rng, character: char) -> String {
+    let bytes = character.to_string().into_bytes();
+    let escaped: String = bytes.iter().map(|byte| format!("%{byte:02x}")).collect();
+    if rng.bool() {
+        escaped.to_uppercase()
+    } else {
+        escaped
+    }
+}
+
+fn html_entity(rng: &mut Rng, character: char) -> String {
+    let is_hexadecimal = rng.bool();
+    let code = u32::from(character);
+    match character {
+        '&' => "&amp;".to_owned(),
+        '<' => "&lt;".to_owned(),
+        '"' => "&quot;".to_owned(),
+        _ if is_hexadecimal => format!("&#x{code:X};"),
+        _ => format!("&#{code};"),
+    }
 }
 
 #[test]
@@ -77,12 +99,12 @@ fn a_secret_is_found_under_any_two_layers_of_escapes_and_nothing_else_changes() 
         let secret = random_secret(&mut rng);
         let mut echo = secret.clone();
         for _ in 0..rng.usize(0..=2) {
-            let kind = rng.u8(..3);
-            echo = escaped(&mut rng, &echo, kind);
+            let encoding = ENCODINGS[usize::from(rng.u8(..3))];
+            echo = escape_randomly(&mut rng, &echo, encoding);
         }
 
-        let noise = text_of(&mut rng, "%20\\un&amp;#é \n", 30);
-        let redacted = hiding(&secret).redact(&format!("{noise} {echo} {noise} {echo}"));
+        let noise = random_text(&mut rng, "%20\\un&amp;#é \n", 30);
+        let redacted = redactor_for(&secret).redact(&format!("{noise} {echo} {noise} {echo}"));
         assert_eq!(
             redacted,
             format!("{noise} {REDACTED} {noise} {REDACTED}"),
@@ -105,7 +127,7 @@ fn a_secret_is_found_in_base64_at_any_alignment() {
             echo.insert(76, '\n');
         }
 
-        let redacted = hiding(&secret).redact(&echo);
+        let redacted = redactor_for(&secret).redact(&echo);
         let (start, end) = redacted.split_once(REDACTED).unwrap();
         assert!(
             start.trim().len() <= before.len() * 4 / 3 + 2,
@@ -123,7 +145,7 @@ fn a_stream_gives_what_the_whole_text_gives_however_it_is_cut() {
     for seed in 0..ROUNDS {
         let mut rng = Rng::with_seed(seed);
         let secret = random_secret(&mut rng);
-        let redactor = hiding(&secret);
+        let redactor = redactor_for(&secret);
         redactor.add("correct horse battery");
         let encoded: String = secret.bytes().map(|byte| format!("%{byte:02x}")).collect();
         let text =
@@ -145,18 +167,17 @@ fn a_stream_gives_what_the_whole_text_gives_however_it_is_cut() {
 }
 
 #[test]
-fn any_secret_and_any_text_are_taken() {
+fn a_malformed_secret_is_hidden_among_malformed_escapes() {
+    let prefixes = ["", "https://", "postgres://", "Basic ", "{\"key\":\""];
     for seed in 0..ROUNDS {
         let mut rng = Rng::with_seed(seed);
-        let start = ["", "https://", "postgres://", "Basic ", "{\"key\":\""][rng.usize(..5)];
-        let secret = format!("{start}{}", text_of(&mut rng, "aZ9:/@?&=%;'\" é", 12));
-        let noise = text_of(&mut rng, "\\ud83%C&#x9;é\r\n", 40);
-        assert!(
-            !hiding(&secret)
-                .redact(&format!("{noise}{secret}{noise}"))
-                .contains(&secret),
-            "seed {seed}"
-        );
+        let prefix = prefixes[rng.usize(..prefixes.len())];
+        let secret = format!("{prefix}{}", random_text(&mut rng, "aZ9:/@?&=%;'\" é", 12));
+        let noise = random_text(&mut rng, "\\ud83%C&#x9;é\r\n", 40);
+
+        let redacted = redactor_for(&secret).redact(&format!("{noise}{secret}{noise}"));
+
+        assert!(!redacted.contains(&secret), "seed {seed}");
     }
 }
 
@@ -204,7 +225,7 @@ fn the_credential_inside_a_secret_is_hidden_by_itself() {
         ),
     ] {
         assert_eq!(
-            hiding(secret).redact(&format!("<{part}>")),
+            redactor_for(secret).redact(&format!("<{part}>")),
             "<[redacted]>",
             "{secret}"
         );
@@ -215,7 +236,8 @@ fn the_credential_inside_a_secret_is_hidden_by_itself() {
 fn ordinary_words_of_a_secret_stay() {
     let redactor = Redactor::default();
     for secret in [
-        "https://hooks.example.com/services/T0/madeUpHookToken123?format=json&api-version=2024-10-01-preview",
+        "https://hooks.example.com/services/T0/madeUpHookToken123\
+         ?format=json&api-version=2024-10-01-preview",
         "https://api.example.com/v1alpha1/orders",
         "postgres://postgres:password@localhost/shop_production_2024?sslmode=verify-full",
         "Bearer madeUpToken",
@@ -228,22 +250,23 @@ fn ordinary_words_of_a_secret_stay() {
     redactor.add_key("ollama");
     redactor.add_header("anthropic-beta", "prompt-caching-2024-07-31");
 
-    let text = "https://hooks.example.com/services/T0 json 2024-10-01-preview /v1alpha1/orders postgres password \
-                db1.internal.example.com localhost 5432 shop_production_2024 verify-full Bearer abc ollama prompt-caching-2024-07-31";
+    let text = "https://hooks.example.com/services/T0 json 2024-10-01-preview /v1alpha1/orders \
+                postgres password db1.internal.example.com localhost 5432 shop_production_2024 \
+                verify-full Bearer abc ollama prompt-caching-2024-07-31";
     assert_eq!(redactor.redact(text), text);
 }
 
 #[test]
 fn overlapping_secrets_go_together() {
-    let redactor = hiding("first-middle");
+    let redactor = redactor_for("first-middle");
     redactor.add("middle-last");
     assert_eq!(redactor.redact("a first-middle-last b"), "a [redacted] b");
-    assert_eq!(hiding("aaaa").redact(&"a".repeat(100_000)), REDACTED);
+    assert_eq!(redactor_for("aaaa").redact(&"a".repeat(100_000)), REDACTED);
 }
 
 #[test]
 fn a_secret_that_is_added_later_reaches_every_clone() {
-    let redactor = hiding("12345678");
+    let redactor = redactor_for("12345678");
     let in_use = redactor.clone();
     let value = json!({"fetched-token": [12_345_678, 1234, "a fetched-token"]});
     assert_eq!(

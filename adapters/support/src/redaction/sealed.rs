@@ -1,4 +1,4 @@
-//! Adapters from which no secret comes back, whatever the other side echoes.
+//! Wraps adapters so that no secret comes back from them, whatever the other side echoes.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use stipule_engine::capability::{CallError, Description, Envelope};
 use stipule_engine::gateway::{Finish, GatewayError, Reply, Request};
 use stipule_engine::{Capability, Gateway};
 
-use crate::Redactor;
+use super::Redactor;
 
 impl Redactor {
     /// Wraps a capability, so that its results and errors are redacted.
@@ -122,8 +122,8 @@ impl Gateway for SealedGateway {
         if let Some(model) = &mut reply.model {
             self.redact(model);
         }
-        if let Finish::Spoiled(word) = &mut reply.finish {
-            self.redact(word);
+        if let Finish::Spoiled(reason) = &mut reply.finish {
+            self.redact(reason);
         }
         if let Some(native) = &mut reply.native {
             native.turn = self.redactor.redact_value(native.turn.take());

@@ -1,4 +1,4 @@
-//! Which parts of a secret are secrets by themselves.
+//! Decides which parts of a secret are secrets by themselves.
 //!
 //! A server sees only the path of a webhook's URL, or the token of an `Authorization` header, and
 //! may echo just that. But a host, a user's name or a word of a path is also in ordinary results,
@@ -11,11 +11,11 @@ use serde_json::Value;
 use url::Url;
 
 /// A part of a URL that is this long is taken for a token, whatever it looks like.
-const LONG: usize = 16;
+const TOKEN_LENGTH: usize = 16;
 /// A shorter part is not told from a word or a version by its looks.
-const SHORTEST_RANDOM: usize = 8;
+const MIN_RANDOM_LENGTH: usize = 8;
 /// A path that ends in so long a word may be a webhook that somebody named.
-const LONG_WORD: usize = 10;
+const LONG_WORD_LENGTH: usize = 10;
 
 const AUTH_SCHEMES: [&str; 6] = ["bearer", "basic", "token", "bot", "apikey", "key"];
 /// The name of a credential ends in one of these.
@@ -47,17 +47,18 @@ const PLACEHOLDERS: [&str; 12] = [
 /// Returns the secret, and its parts that are credentials.
 pub(crate) fn of_secret(secret: &str) -> Vec<String> {
     let mut parts = Parts(vec![secret.to_owned()]);
-    parts.look_into(secret.trim());
+    parts.scan_secret(secret.trim());
     parts.0
 }
 
 /// Returns the credentials before the host and in the query.
 pub(crate) fn of_public_address(address: &Url) -> Vec<String> {
     let mut parts = Parts(Vec::new());
-    parts.credentials_of(address);
+    parts.scan_credentials(address);
     parts.0
 }
 
+/// Returns whether a header's name or value shows that it holds a credential.
 pub(crate) fn is_credential_header(name: &str, value: &str) -> bool {
     is_credential_name(name) || without_auth_scheme(value).is_some() || holds_token(value)
 }
@@ -65,53 +66,57 @@ pub(crate) fn is_credential_header(name: &str, value: &str) -> bool {
 /// Says whether a text is a word or a short number, which anybody might write without knowing it as
 /// a secret.
 pub(crate) fn is_commonplace(text: &str) -> bool {
-    let is_word = text.len() < LONG
+    let is_word = text.len() < TOKEN_LENGTH
         && text.starts_with(|first: char| first.is_alphabetic())
         && text.chars().skip(1).all(char::is_lowercase);
     let is_short_number =
-        text.len() < SHORTEST_RANDOM && text.bytes().all(|byte| byte.is_ascii_digit());
+        text.len() < MIN_RANDOM_LENGTH && text.bytes().all(|byte| byte.is_ascii_digit());
     is_word || is_short_number
 }
 
+/// Collects the credentials that are found within one secret.
 struct Parts(Vec<String>);
 
 impl Parts {
-    fn look_into(&mut self, secret: &str) {
+    /// Recognizes the form of a secret, and collects the credentials in it.
+    fn scan_secret(&mut self, secret: &str) {
         if let Ok(document @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(secret) {
-            self.document(&document);
-        } else if let Some(address) = Url::parse(secret).ok().filter(Url::has_host) {
-            self.credentials_of(&address);
-            self.path(&address);
+            self.scan_document(&document);
+        } else if let Ok(address) = Url::parse(secret)
+            && address.has_host()
+        {
+            self.scan_credentials(&address);
+            self.scan_path(&address);
         } else if let Some(token) = without_auth_scheme(secret) {
-            self.token(token);
+            self.scan_token(token);
             // A scheme may be followed by parameters, as in `Token token=…`.
             if token.trim_end_matches('=').contains('=') {
-                self.look_into(token);
+                self.scan_secret(token);
             }
         } else if let Some((_, rest)) = secret.split_once("://") {
-            self.loose_address(rest);
+            self.scan_loose_address(rest);
         } else {
             for word in words(secret) {
-                self.word(word);
+                self.scan_word(word);
             }
         }
     }
 
     fn add(&mut self, part: &str) {
-        if !PLACEHOLDERS
+        let is_placeholder = PLACEHOLDERS
             .iter()
-            .any(|word| word.eq_ignore_ascii_case(part))
-        {
+            .any(|word| word.eq_ignore_ascii_case(part));
+        if !is_placeholder {
             self.0.push(part.to_owned());
         }
     }
 
     /// Reads a key file, such as a service account's.
-    fn document(&mut self, document: &Value) {
+    fn scan_document(&mut self, document: &Value) {
         match document {
             Value::Array(items) => {
                 for item in items {
-                    self.document(item);
+                    self.scan_document(item);
                 }
             }
             Value::Object(map) => {
@@ -119,9 +124,9 @@ impl Parts {
                     match value {
                         Value::String(text) if is_credential_name(name) => {
                             self.add(text);
-                            self.look_into(text);
+                            self.scan_secret(text);
                         }
-                        other => self.document(other),
+                        other => self.scan_document(other),
                     }
                 }
             }
@@ -129,7 +134,7 @@ impl Parts {
         }
     }
 
-    fn token(&mut self, token: &str) {
+    fn scan_token(&mut self, token: &str) {
         self.add(token);
 
         // Basic authentication is `user:password` in base64.
@@ -137,12 +142,12 @@ impl Parts {
             && let Ok(login) = String::from_utf8(bytes)
             && let Some((user, password)) = login.split_once(':')
         {
-            self.login(user, password);
+            self.scan_login(user, password);
         }
     }
 
     /// Reads one word of a connection string, a cookie, a header's line or a PEM file.
-    fn word(&mut self, word: &str) {
+    fn scan_word(&mut self, word: &str) {
         if let Some((name, value)) = word.trim_end_matches('=').split_once('=') {
             if is_credential_name(name) || holds_token(value) {
                 self.add(value.trim_matches(['\'', '"']));
@@ -150,14 +155,14 @@ impl Parts {
         } else if let Some((user, password)) = word.split_once(':') {
             // The other thing of this shape is a host and its port.
             if !password.is_empty() && password.parse::<u16>().is_err() {
-                self.login(user, password);
+                self.scan_login(user, password);
             }
         } else if is_token(word) {
-            self.token(word);
+            self.scan_token(word);
         }
     }
 
-    fn login(&mut self, user: &str, password: &str) {
+    fn scan_login(&mut self, user: &str, password: &str) {
         if !password.is_empty() {
             self.add(&format!("{user}:{password}"));
         }
@@ -173,14 +178,16 @@ impl Parts {
 
     /// Reads what follows the scheme of an address that is no web URL, such as a database's with
     /// several hosts.
-    fn loose_address(&mut self, rest: &str) {
+    fn scan_loose_address(&mut self, rest: &str) {
         let (before_query, query) = rest.rsplit_once('?').unwrap_or((rest, ""));
-        let login = before_query
+        let login_and_hosts = before_query
             .rsplit_once('@')
             .or_else(|| rest.rsplit_once('@'));
-        if let Some((user, password)) = login.and_then(|(login, _)| login.split_once(':')) {
+        if let Some((login, _)) = login_and_hosts
+            && let Some((user, password)) = login.split_once(':')
+        {
             self.add(password);
-            self.login(&decoded(user), &decoded(password));
+            self.scan_login(&percent_decode(user), &percent_decode(password));
         }
 
         for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
@@ -190,44 +197,48 @@ impl Parts {
         }
     }
 
-    fn credentials_of(&mut self, address: &Url) {
-        self.login(
-            &decoded(address.username()),
-            &decoded(address.password().unwrap_or_default()),
+    /// Collects the credentials before a URL's host and in its query.
+    fn scan_credentials(&mut self, address: &Url) {
+        self.scan_login(
+            &percent_decode(address.username()),
+            &percent_decode(address.password().unwrap_or_default()),
         );
 
         for pair in address.query().unwrap_or_default().split('&') {
             let (name, written) = pair.split_once('=').unwrap_or(("", pair));
-            let value = decoded(written);
+            let value = percent_decode(written);
             let may_be_token = is_web(address) && !name.ends_with("version");
             if is_credential_name(name)
-                || (may_be_token && (value.len() >= LONG || looks_random(&value)))
+                || (may_be_token && (value.len() >= TOKEN_LENGTH || looks_random(&value)))
             {
                 self.add(&value);
                 // The server reads a `+` as a space, and an encoded one as itself.
-                self.add(&decoded(&written.replace('+', " ")));
+                self.add(&percent_decode(&written.replace('+', " ")));
             }
         }
     }
 
-    fn path(&mut self, address: &Url) {
+    /// Collects the tokens in the path and the fragment of a URL that is a secret as a whole.
+    fn scan_path(&mut self, address: &Url) {
         // A database's path is its name.
         if !is_web(address) {
             return;
         }
 
-        let path = decoded(address.path().trim_matches('/'));
+        let path = percent_decode(address.path().trim_matches('/'));
         let segments: Vec<_> = path.split('/').collect();
         let last = segments.last().copied().unwrap_or_default();
 
         for segment in &segments {
             // A number on the way is an id, which results name too.
             let is_id = *segment != last && segment.bytes().all(|byte| byte.is_ascii_digit());
-            if segment.len() >= LONG && !is_id {
+            if segment.len() >= TOKEN_LENGTH && !is_id {
                 self.add(segment);
             }
             // Telegram's segment is `botID:TOKEN`.
-            if let Some((_, token)) = segment.split_once(':').filter(|(_, token)| is_token(token)) {
+            if let Some((_, token)) = segment.split_once(':')
+                && is_token(token)
+            {
                 self.add(token);
             }
         }
@@ -237,20 +248,22 @@ impl Parts {
 
         let has_token = segments
             .iter()
-            .any(|segment| segment.len() >= LONG || looks_random(segment));
+            .any(|segment| segment.len() >= TOKEN_LENGTH || looks_random(segment));
         let ends_in_code =
             last.len() >= 6 && last.contains(|character: char| character.is_ascii_digit());
-        if has_token || (segments.len() > 1 && (ends_in_code || last.len() >= LONG_WORD)) {
+        if has_token || (segments.len() > 1 && (ends_in_code || last.len() >= LONG_WORD_LENGTH)) {
             self.add(&path);
         }
 
-        if let Some(fragment) = address.fragment().filter(|fragment| is_token(fragment)) {
-            self.add(&decoded(fragment));
+        if let Some(fragment) = address.fragment()
+            && is_token(fragment)
+        {
+            self.add(&percent_decode(fragment));
         }
     }
 }
 
-fn decoded(text: &str) -> String {
+fn percent_decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
@@ -263,12 +276,13 @@ fn is_credential_name(name: &str) -> bool {
     name == "code" || name == "sid" || CREDENTIAL_NAMES.iter().any(|end| name.ends_with(end))
 }
 
+/// Returns what follows the scheme in a value such as `Bearer TOKEN`.
 fn without_auth_scheme(text: &str) -> Option<&str> {
     let (scheme, token) = text.split_once(' ')?;
-    AUTH_SCHEMES
+    let is_known = AUTH_SCHEMES
         .iter()
-        .any(|known| known.eq_ignore_ascii_case(scheme))
-        .then(|| token.trim())
+        .any(|known| known.eq_ignore_ascii_case(scheme));
+    if is_known { Some(token.trim()) } else { None }
 }
 
 /// Tells a token from a name with digits in it, such as a host's.
@@ -278,7 +292,7 @@ fn holds_token(text: &str) -> bool {
 }
 
 fn is_token(text: &str) -> bool {
-    text.len() >= LONG && looks_random(text)
+    text.len() >= TOKEN_LENGTH && looks_random(text)
 }
 
 /// Tells a generated text from words, dates and versions such as `v1alpha1`.
@@ -290,7 +304,7 @@ fn looks_random(text: &str) -> bool {
 
     let is_version = text.starts_with('v') && (text.contains("alpha") || text.contains("beta"));
     let is_mixed = (digits > 0 && upper + lower > 0) || (upper >= 3 && lower > 0);
-    text.len() >= SHORTEST_RANDOM && is_mixed && !is_version
+    text.len() >= MIN_RANDOM_LENGTH && is_mixed && !is_version
 }
 
 /// Splits at white space and at the separators of lists, but not inside quotes.
@@ -302,11 +316,11 @@ fn words(text: &str) -> Vec<&str> {
     for (at, character) in text.char_indices() {
         if open_quote == Some(character) {
             open_quote = None;
-        } else if open_quote.is_none() && matches!(character, '\'' | '"') {
+        } else if open_quote.is_some() {
+            continue;
+        } else if matches!(character, '\'' | '"') {
             open_quote = Some(character);
-        } else if open_quote.is_none()
-            && (character.is_whitespace() || matches!(character, ';' | '&' | ','))
-        {
+        } else if character.is_whitespace() || matches!(character, ';' | '&' | ',') {
             words.push(&text[start..at]);
             start = at + character.len_utf8();
         }

@@ -1,4 +1,4 @@
-//! Finding every spelling of a set of secrets in a text.
+//! Finds every spelling of a set of secrets in a text.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Range};
@@ -8,17 +8,17 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 
-use crate::REDACTED;
-use crate::escapes::Escaping;
+use super::REDACTED;
+use super::escapes::Escaping;
 
 /// Hiding anything shorter would garble results, and protect nothing.
-const SHORTEST_SECRET: usize = 4;
+const MIN_SECRET_LENGTH: usize = 4;
 /// Anything shorter would turn up by chance in a large base64 text.
-const SHORTEST_BASE64: usize = 6;
+const MIN_BASE64_LENGTH: usize = 6;
 /// How many encodings may lie on top of each other, such as a URL in a JSON text.
-const MOST_LAYERS: usize = 2;
+const MAX_LAYERS: usize = 2;
 /// How many bytes the usual escapes make of one byte, in that many layers.
-const MOST_GROWTH: usize = 16;
+const MAX_GROWTH: usize = 16;
 
 /// The texts to look for.
 #[derive(Clone, Default)]
@@ -26,26 +26,27 @@ pub(crate) struct Needles {
     texts: BTreeSet<String>,
     /// How many temporary secrets hold each of the texts that are not there for good.
     holders: BTreeMap<String, usize>,
-    longest: usize,
-    /// It is built on first use.
+    max_length: usize,
+    /// The automaton is built on first use, and is `None` if that has failed.
     automaton: OnceLock<Option<AhoCorasick>>,
 }
 
 impl Needles {
+    /// Adds needles for good.
     pub(crate) fn extend(&mut self, more: Vec<String>) {
         for needle in more {
-            self.longest = self.longest.max(needle.len());
+            self.max_length = self.max_length.max(needle.len());
             self.holders.remove(&needle);
             self.texts.insert(needle);
         }
         self.automaton = OnceLock::new();
     }
 
-    /// Adds texts until they are released.
-    pub(crate) fn hold(&mut self, needles: &[String]) {
+    /// Adds needles until [`Self::remove_temporary`] has been called for them as often.
+    pub(crate) fn add_temporary(&mut self, needles: &[String]) {
         for needle in needles {
             if !self.is_permanent(needle) {
-                self.longest = self.longest.max(needle.len());
+                self.max_length = self.max_length.max(needle.len());
                 self.texts.insert(needle.clone());
                 *self.holders.entry(needle.clone()).or_default() += 1;
             }
@@ -53,7 +54,7 @@ impl Needles {
         self.automaton = OnceLock::new();
     }
 
-    pub(crate) fn release(&mut self, needles: &[String]) {
+    pub(crate) fn remove_temporary(&mut self, needles: &[String]) {
         for needle in needles {
             let Some(holders) = self.holders.get_mut(needle) else {
                 continue;
@@ -83,8 +84,9 @@ impl Needles {
         self.texts.iter().cloned().collect()
     }
 
-    pub(crate) fn longest_spelling(&self) -> usize {
-        self.longest * MOST_GROWTH
+    /// Returns how long a needle can become through escapes.
+    pub(crate) fn max_encoded_length(&self) -> usize {
+        self.max_length * MAX_GROWTH
     }
 
     /// Returns the places of secrets, in order and without overlaps.
@@ -108,11 +110,10 @@ impl Needles {
             return found;
         };
 
-        for range in search(automaton, text.as_bytes(), MOST_LAYERS) {
-            push_merged(
-                &mut found,
-                text.floor_char_boundary(range.start)..text.ceil_char_boundary(range.end),
-            );
+        for range in search(automaton, text.as_bytes(), MAX_LAYERS) {
+            let start = text.floor_char_boundary(range.start);
+            let end = text.ceil_char_boundary(range.end);
+            push_merged(&mut found, start..end);
         }
         found
     }
@@ -123,15 +124,14 @@ impl Needles {
         let last_word = text
             .bytes()
             .rev()
-            .take(self.longest_spelling())
+            .take(self.max_encoded_length())
             .take_while(u8::is_ascii_graphic);
         let word_start = text.len() - last_word.count();
 
         // A secret as it is written may also have spaces and other characters.
-        for start in text.len().saturating_sub(self.longest)..word_start {
-            if text
-                .get(start..)
-                .is_some_and(|end| self.has_one_starting_with(end))
+        for start in text.len().saturating_sub(self.max_length)..word_start {
+            if let Some(suffix) = text.get(start..)
+                && self.has_needle_with_prefix(suffix)
             {
                 return start;
             }
@@ -139,14 +139,14 @@ impl Needles {
         word_start
     }
 
-    fn has_one_starting_with(&self, start: &str) -> bool {
-        let mut later = self
-            .texts
-            .range::<str, _>((Bound::Included(start), Bound::Unbounded));
-        later.next().is_some_and(|needle| needle.starts_with(start))
+    fn has_needle_with_prefix(&self, prefix: &str) -> bool {
+        let from_prefix = (Bound::Included(prefix), Bound::Unbounded);
+        let next_in_order = self.texts.range::<str, _>(from_prefix).next();
+        next_in_order.is_some_and(|needle| needle.starts_with(prefix))
     }
 }
 
+/// Finds the needles in a text, and in what it decodes to through up to `layers` encodings.
 fn search(automaton: &AhoCorasick, text: &[u8], layers: usize) -> Vec<Range<usize>> {
     // Of two secrets that overlap, neither may be left in part.
     let mut found = Vec::new();
@@ -184,9 +184,10 @@ fn push_merged(ranges: &mut Vec<Range<usize>>, mut range: Range<usize>) {
     ranges.push(range);
 }
 
-/// Returns the spellings of a secret that undoing escapes does not lead back from.
+/// Returns the spellings of a secret to search for. Those that only add escapes are left out, since
+/// the search undoes escapes.
 pub(crate) fn spellings(secret: &str) -> Vec<String> {
-    if secret.len() < SHORTEST_SECRET || REDACTED.contains(secret) {
+    if secret.len() < MIN_SECRET_LENGTH || REDACTED.contains(secret) {
         return Vec::new();
     }
 
@@ -200,6 +201,7 @@ pub(crate) fn spellings(secret: &str) -> Vec<String> {
         spellings.push(number.to_string());
     }
 
+    // Base64 encodes three bytes at a time, so a secret has a spelling for each alignment.
     for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
         for offset in 0..3 {
             let mut bytes = vec![0; offset];
@@ -208,9 +210,9 @@ pub(crate) fn spellings(secret: &str) -> Vec<String> {
 
             // The characters at either end also depend on the bytes around the secret.
             let first = (offset * 8).div_ceil(6);
-            let own = &encoded[first..bytes.len() * 8 / 6];
-            if own.len() >= SHORTEST_BASE64 {
-                spellings.push(own.to_owned());
+            let core = &encoded[first..bytes.len() * 8 / 6];
+            if core.len() >= MIN_BASE64_LENGTH {
+                spellings.push(core.to_owned());
                 spellings.push(encoded[first..].to_owned());
             }
         }
