@@ -1,4 +1,4 @@
-//! A capability behind a program: JSON in on standard input, and JSON or text out on standard
+//! Calls a program, with the arguments as JSON on standard input, and JSON or text on standard
 //! output.
 
 use std::sync::Arc;
@@ -7,25 +7,69 @@ use async_trait::async_trait;
 use serde_json::Value;
 use stipule_contracts::json;
 use stipule_engine::Capability;
-use stipule_engine::capability::CallError::{self, Unknown};
+use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_engine::capability::Envelope;
+use stipule_support::process::{self, CommandLine, Output};
 
-use crate::outcome::failure;
-use crate::process::Ended;
-use crate::{CallOptions, Charset, Environment, OutputFormat, Program};
+use crate::environment::Environment;
+use crate::options::{CallOptions, OutputFormat};
+use crate::program::{Program, to_call_error};
+use crate::quote::{after_colon, quote};
+use crate::text::Charset;
 
+/// A capability that runs a program for each call.
 pub struct Command {
+    /// The command to run.
     pub program: Program,
+    /// How to read the program's output and its exit status.
     pub options: CallOptions,
+    /// The values that the command may read.
     pub environment: Arc<Environment>,
 }
 
+#[async_trait]
+impl Capability for Command {
+    async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
+        let mut command = self.program.render(&self.environment, args)?;
+        add_envelope(&mut command, envelope);
+
+        let input = format!("{args}\n");
+        let output = command.run(&input).await.map_err(to_call_error)?;
+
+        if !output.status.success() {
+            return Err(self.explain_failure(&output));
+        }
+        self.parse_result(output.stdout)
+    }
+
+    async fn probe(&self) -> Result<String, CallError> {
+        let name = self.program.name(&self.environment)?;
+        process::probe(name, &self.program.folder)
+            .await
+            .map_err(NotApplied)
+    }
+}
+
 impl Command {
-    fn result(&self, printed: Vec<u8>) -> Result<Value, CallError> {
-        let Some(text) = Charset::utf8().decode(printed) else {
-            return Err(Unknown(
-                "it exited with status 0, but what it printed is not UTF-8 text".to_owned(),
-            ));
+    fn explain_failure(&self, output: &Output) -> CallError {
+        let excerpt = after_colon(&output.error_excerpt(self.environment.redactor()));
+        let Some(code) = output.status.code() else {
+            return Unknown(format!("it was killed ({}){excerpt}", output.status));
+        };
+
+        // A program can fail after it has done its work, as any uncaught exception shows.
+        let message = format!("it exited with status {code}{excerpt}");
+        if self.options.harmless.exit_codes.contains(&code) {
+            NotApplied(message)
+        } else {
+            Unknown(message)
+        }
+    }
+
+    fn parse_result(&self, stdout: Vec<u8>) -> Result<Value, CallError> {
+        let Some(text) = Charset::utf8().decode(stdout) else {
+            let message = "it exited with status 0, but what it printed is not UTF-8 text";
+            return Err(Unknown(message.to_owned()));
         };
         if self.options.output == Some(OutputFormat::Text) {
             return Ok(text.into());
@@ -37,54 +81,33 @@ impl Command {
         match json::parse(&text) {
             // The version `1.10` is a JSON number too. Only the schema can say that it is meant as
             // text.
-            Ok(number @ Value::Number(_)) => Ok(self
-                .options
-                .choose_reading(number, || vec![text.trim().into()])),
+            Ok(number @ Value::Number(_)) => {
+                let as_text = || vec![text.trim().into()];
+                Ok(self.options.choose_interpretation(number, as_text))
+            }
             Ok(result) => Ok(result),
             // A write that exits with 0 is done, and most programs say so in words.
             Err(_) if self.options.output.is_none() && self.options.contract.writes() => {
                 Ok(text.into())
             }
             Err(error) => Err(Unknown(format!(
-                "it printed no JSON ({error}): {}; if it prints text, give the capability `output: text`",
-                self.environment.quote(text.as_bytes())
+                "it printed no JSON ({error}): {}; if it prints text, give the capability \
+                 `output: text`",
+                quote(&text, self.environment.redactor())
             ))),
         }
     }
 }
 
-#[async_trait]
-impl Capability for Command {
-    async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
-        let Ended {
-            status,
-            printed,
-            complaint,
-        } = self
-            .program
-            .run(&self.environment, args, envelope, &format!("{args}\n"))
-            .await?;
-        let complaint = if complaint.is_empty() {
-            complaint
-        } else {
-            format!(": {complaint}")
-        };
-
-        match status.code() {
-            Some(0) => self.result(printed),
-            // A program can fail after it has done its work, as any uncaught exception shows.
-            Some(code) => {
-                let is_harmless = self.options.harmless.exit_codes.contains(&code);
-                Err(failure(
-                    is_harmless,
-                    format!("it exited with status {code}{complaint}"),
-                ))
-            }
-            None => Err(Unknown(format!("it was killed ({status}){complaint}"))),
-        }
+fn add_envelope(command: &mut CommandLine, envelope: Envelope<'_>) {
+    if let Some(key) = envelope.idempotency_key {
+        command
+            .env
+            .push(("STIPULE_IDEMPOTENCY_KEY".to_owned(), key.to_owned()));
     }
-
-    async fn probe(&self) -> Result<String, CallError> {
-        self.program.find(&self.environment)
+    if let Some(parent) = envelope.traceparent {
+        command
+            .env
+            .push(("TRACEPARENT".to_owned(), parent.to_owned()));
     }
 }

@@ -1,43 +1,28 @@
-//! What bindings may read, and how they quote the other side without its echoes of a secret.
+//! Evaluates a binding's expressions, which may read `args`, `secrets` and `vars`.
 
 use std::sync::Arc;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 use stipule_contracts::json;
 use stipule_engine::capability::CallError;
 use stipule_plan::expression::{EvalError, Expression, Formula, Piece, With};
-use stipule_redaction::Redactor;
+use stipule_support::Redactor;
+use stipule_support::process::hide_proxy_passwords;
 
-use crate::auth::TokenSources;
-use crate::process::hide_proxy_passwords;
+use crate::auth::oauth::TokenSources;
 
-const QUOTED_CHARS: usize = 500;
-const ALL_BUT_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'.')
-    .remove(b'_')
-    .remove(b'~');
-
-pub(crate) fn percent_encoded(text: &str) -> String {
-    utf8_percent_encode(text, ALL_BUT_UNRESERVED).to_string()
-}
-
-/// A webhook's secret is often several segments of a path.
-pub(crate) fn percent_encoded_path(text: &str) -> String {
-    percent_encoded(text).replace("%2F", "/")
-}
-
+/// What all of a project's bindings share: the values that they may read, the redactor, and the
+/// OAuth tokens.
 pub struct Environment {
-    /// `{"secrets": …, "vars": …}`
-    names: Value,
+    /// This is an object with the keys `secrets` and `vars`.
+    scope: Value,
     redactor: Redactor,
     token_sources: TokenSources,
 }
 
 impl Environment {
-    /// The secrets are added to `redactor`, which may also hide some that no binding can read, such
-    /// as models' keys.
+    /// Makes an environment, and adds its secrets to `redactor`. The redactor may also hide some
+    /// that no binding can read, such as models' keys.
     pub fn new(secrets: Map<String, Value>, vars: &Value, redactor: &Redactor) -> Arc<Self> {
         for secret in secrets.values().filter_map(Value::as_str) {
             redactor.add(secret);
@@ -45,7 +30,7 @@ impl Environment {
         hide_proxy_passwords(redactor);
 
         Arc::new(Self {
-            names: json!({"secrets": secrets, "vars": vars}),
+            scope: json!({"secrets": secrets, "vars": vars}),
             redactor: redactor.clone(),
             token_sources: TokenSources::default(),
         })
@@ -60,85 +45,63 @@ impl Environment {
     }
 
     pub(crate) fn evaluate(&self, formula: &Formula, args: &Value) -> Result<Value, CallError> {
-        let reads_secrets = formula
-            .expressions()
-            .iter()
-            .any(|it| it.mentions("secrets"));
         formula
-            .evaluate(&With(&self.names, "args", args))
-            .map_err(|error| unbound(&error, reads_secrets))
+            .evaluate(&With(&self.scope, "args", args))
+            .map_err(|error| evaluation_error(&error, &formula.expressions()))
     }
 
-    pub(crate) fn pieces(
+    /// Evaluates a template piece by piece, so that the caller can escape what came from an
+    /// argument or a secret.
+    pub(crate) fn evaluate_pieces(
         &self,
-        expression: &Expression,
+        template: &Expression,
         args: &Value,
     ) -> Result<Vec<Piece>, CallError> {
-        expression
-            .pieces(&With(&self.names, "args", args))
-            .map_err(|error| unbound(&error, expression.mentions("secrets")))
+        template
+            .pieces(&With(&self.scope, "args", args))
+            .map_err(|error| evaluation_error(&error, &[template]))
     }
 
-    /// A map of names to text, without the entries that are null.
-    pub(crate) fn pairs(
+    /// Evaluates a map such as `headers` to names and texts. A list gives a pair for each item, and
+    /// a null gives none.
+    pub(crate) fn evaluate_pairs(
         &self,
         formula: Option<&Formula>,
         args: &Value,
     ) -> Result<Vec<(String, String)>, CallError> {
-        let Some(Value::Object(map)) = formula
-            .map(|formula| self.evaluate(formula, args))
-            .transpose()?
-        else {
+        let Some(formula) = formula else {
             return Ok(Vec::new());
         };
-        let each = |(name, value): (String, Value)| {
-            let values = if let Value::Array(items) = value {
-                items
-            } else {
-                vec![value]
-            };
-            values
-                .into_iter()
-                .filter(|value| !value.is_null())
-                .map(move |value| (name.clone(), json::to_text(&value).into_owned()))
+        let Value::Object(map) = self.evaluate(formula, args)? else {
+            return Ok(Vec::new());
         };
-        Ok(map.into_iter().flat_map(each).collect())
-    }
 
-    /// The other side's words, for a message. They are redacted first, since half a secret would
-    /// not be found.
-    pub(crate) fn quote(&self, bytes: &[u8]) -> String {
-        json::shorten(
-            self.redactor.redact(&String::from_utf8_lossy(bytes)).trim(),
-            QUOTED_CHARS,
-        )
-    }
-
-    /// The same after a colon, or nothing if the other side has said nothing.
-    pub(crate) fn quote_after_colon(&self, words: &str) -> String {
-        let quoted = self.quote(words.as_bytes());
-        if quoted.is_empty() {
-            quoted
-        } else {
-            format!(": {quoted}")
+        let mut pairs = Vec::new();
+        for (name, value) in &map {
+            let items = match value {
+                Value::Array(items) => items.as_slice(),
+                single => std::slice::from_ref(single),
+            };
+            for item in items {
+                if !item.is_null() {
+                    pairs.push((name.clone(), json::to_text(item).into_owned()));
+                }
+            }
         }
-    }
-
-    /// The same, but their end, which is where a program says what went wrong.
-    pub(crate) fn quote_end(&self, bytes: &[u8]) -> String {
-        let text = self.redactor.redact(&String::from_utf8_lossy(bytes));
-        text[text.ceil_char_boundary(text.len().saturating_sub(QUOTED_CHARS))..]
-            .trim()
-            .to_owned()
+        Ok(pairs)
     }
 }
 
-/// An evaluation's error quotes the start of a value, which could be the start of a secret.
-fn unbound(error: &EvalError, reads_secrets: bool) -> CallError {
-    let why = if reads_secrets {
+/// An evaluation's error quotes the start of a value. That could be the start of a secret, so the
+/// error is left out if any of the expressions reads one.
+fn evaluation_error(error: &EvalError, expressions: &[&Expression]) -> CallError {
+    let reads_secrets = expressions
+        .iter()
+        .any(|expression| expression.mentions("secrets"));
+    let reason = if reads_secrets {
         "an expression that reads a secret fails".to_owned()
     } else {
         error.to_string()
     };
-    CallError::NotApplied(format!("its binding cannot be filled in: {why}"))
+    CallError::NotApplied(format!("its binding cannot be filled in: {reason}"))
 }

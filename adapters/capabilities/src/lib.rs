@@ -1,8 +1,10 @@
-//! Ways to the world: HTTP, commands, files and MCP.
+//! This crate has the capabilities that reach the world: HTTP, commands, files and MCP.
 //!
 //! An adapter makes one call and says what it knows of the outcome. It knows nothing of policy. It
 //! sends a request again only if the server has turned it away and has said what would help: a new
 //! token, a new session or a wait.
+
+#![warn(missing_docs)]
 
 mod agent;
 mod auth;
@@ -13,10 +15,12 @@ mod http;
 mod mcp;
 mod options;
 mod outcome;
-mod patience;
-mod process;
+mod program;
+mod quote;
 mod scripts;
 mod text;
+mod transport;
+mod wait_budget;
 
 pub use agent::Agent;
 pub use auth::{Auth, OAuthClient};
@@ -27,15 +31,5 @@ pub use http::{CursorPlace, Http, HttpRequest, Paging, check_map_body};
 pub use mcp::{Mcp, McpServer, McpTransport, declaring_attachments};
 pub use options::{CallOptions, OutputFormat};
 pub use outcome::HarmlessFailures;
-pub use process::Program;
+pub use program::Program;
 pub use text::Charset;
-
-/// The most that a call may give back.
-const MAX_RESULT_BYTES: usize = 16 << 20;
-
-fn flooded() -> stipule_engine::capability::CallError {
-    stipule_engine::capability::CallError::Unknown(format!(
-        "its result is larger than {} MiB",
-        MAX_RESULT_BYTES >> 20
-    ))
-}

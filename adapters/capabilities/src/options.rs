@@ -1,4 +1,4 @@
-//! What a capability says about its calls, whichever binding it has.
+//! Applies the settings that a capability can have whichever binding it has.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,39 +8,47 @@ use serde_json::Value;
 use stipule_engine::capability::Envelope;
 use stipule_plan::policy::Contract;
 
-use crate::HarmlessFailures;
-use crate::patience::Patience;
+use crate::outcome::HarmlessFailures;
+use crate::wait_budget::WaitBudget;
 
+/// The settings of a capability that do not depend on its kind of binding.
 #[derive(Clone, Debug)]
 pub struct CallOptions {
+    /// The capability's schemas, and whether it writes.
     pub contract: Arc<Contract>,
+    /// The failures that are known to have had no effect.
     pub harmless: HarmlessFailures,
-    /// Without it, each binding decides by what it has received.
+    /// The format of the result. Without one, each binding decides by what it has received.
     pub output: Option<OutputFormat>,
+    /// The time limit for a call, unless the engine gives another.
     pub timeout: Option<Duration>,
 }
 
+/// How to read what a call gives back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OutputFormat {
+    /// The result must be JSON.
     Json,
+    /// The result is a string, whatever it looks like.
     Text,
 }
 
 impl CallOptions {
     /// Returns the time that a call which starts now has for waiting.
-    pub(crate) fn patience(&self, envelope: Envelope<'_>) -> Patience {
-        Patience::new(envelope.time_limit.or(self.timeout))
+    pub(crate) fn wait_budget(&self, envelope: Envelope<'_>) -> WaitBudget {
+        WaitBudget::new(envelope.time_limit.or(self.timeout))
     }
 
-    /// Waits as a failed answer's `Retry-After` asks. Says whether the request is to be sent again.
+    /// Waits as a failed response's `Retry-After` asks. Returns whether the request is to be sent
+    /// again.
     pub(crate) async fn wait_to_resend(
         &self,
         status: StatusCode,
         is_harmless: bool,
         retry_after: Option<Duration>,
-        patience: &mut Patience,
+        budget: &mut WaitBudget,
     ) -> bool {
-        let Some(pause) = retry_after else {
+        let Some(delay) = retry_after else {
             return false;
         };
         if !status.is_client_error() && !status.is_server_error() {
@@ -48,34 +56,34 @@ impl CallOptions {
         }
 
         if is_harmless || !self.contract.writes() {
-            return patience.wait(pause).await;
+            return budget.wait(delay).await;
         }
         // Only the engine may send again what may have been applied, since it records that. It must
         // not come too soon.
         if self.contract.idempotent {
-            patience.wait(pause).await;
+            budget.wait(delay).await;
         }
         false
     }
 
-    /// Settles an answer that can be read in several ways, such as `42` in plain text.
+    /// Settles a result that can be read in several ways, such as `42` in plain text.
     ///
-    /// The usual reading stands, unless the `output_schema` refuses it and accepts one of the
-    /// others.
-    pub(crate) fn choose_reading(
+    /// The preferred value stands, unless the `output_schema` rejects it and accepts one of the
+    /// alternatives.
+    pub(crate) fn choose_interpretation(
         &self,
-        usual: Value,
-        others: impl FnOnce() -> Vec<Value>,
+        preferred: Value,
+        alternatives: impl FnOnce() -> Vec<Value>,
     ) -> Value {
         let Some(schema) = &self.contract.output_schema else {
-            return usual;
+            return preferred;
         };
-        if schema.validate(&usual).is_ok() {
-            return usual;
+        if schema.validate(&preferred).is_ok() {
+            return preferred;
         }
-        others()
+        alternatives()
             .into_iter()
-            .find(|reading| schema.validate(reading).is_ok())
-            .unwrap_or(usual)
+            .find(|candidate| schema.validate(candidate).is_ok())
+            .unwrap_or(preferred)
     }
 }

@@ -1,13 +1,20 @@
-//! Telling a failure that did nothing from one that may have had its effect.
+//! Tells a failure that did nothing from one that may have had its effect.
 
 use reqwest::StatusCode;
 use stipule_engine::capability::CallError;
+use stipule_support::process::MAX_OUTPUT_BYTES;
+
+/// The limit on a call's result. Every kind of binding has the same one as a program's output.
+pub(crate) const MAX_RESULT_BYTES: usize = MAX_OUTPUT_BYTES;
 
 /// The failures that a binding's `not_applied` says have no effect.
 #[derive(Clone, Debug, Default)]
 pub struct HarmlessFailures {
+    /// The exit codes with which a program says that it has done nothing.
     pub exit_codes: Vec<i32>,
+    /// The HTTP statuses with which a server says so, beyond those that always mean it.
     pub statuses: Vec<u16>,
+    /// Whether an MCP tool that reports an error has done nothing.
     pub tool_errors: bool,
 }
 
@@ -16,25 +23,23 @@ impl HarmlessFailures {
         self.statuses.contains(&status.as_u16())
     }
 
-    /// Says whether a request that got this status has had no effect, by the binding's word or by
-    /// HTTP's.
+    /// Returns whether a request that got this status has had no effect, by the binding's word or
+    /// by HTTP's.
     pub(crate) fn covers(&self, status: StatusCode) -> bool {
-        is_refusal(status) || self.has_status(status)
+        is_rejection(status) || self.has_status(status)
     }
 }
 
-/// Says whether a status means by itself that the server did not act.
+/// Returns whether a status means by itself that the server did not act.
 ///
 /// A redirect is how many servers say that they have acted. A proxy answers 408 or 499 while the
 /// server behind it works on, and 409 or 425 can be about an earlier copy of the same request.
-pub(crate) fn is_refusal(status: StatusCode) -> bool {
+pub(crate) fn is_rejection(status: StatusCode) -> bool {
     status.is_client_error() && !matches!(status.as_u16(), 408 | 409 | 425 | 499)
 }
 
-pub(crate) fn failure(is_harmless: bool, message: String) -> CallError {
-    if is_harmless {
-        CallError::NotApplied(message)
-    } else {
-        CallError::Unknown(message)
-    }
+/// Returns the error for a result over [`MAX_RESULT_BYTES`]. The call itself may well have worked.
+pub(crate) fn result_too_large() -> CallError {
+    let mebibytes = MAX_RESULT_BYTES >> 20;
+    CallError::Unknown(format!("its result is larger than {mebibytes} MiB"))
 }

@@ -1,11 +1,13 @@
-//! Telling which words of a command are code that it runs.
+//! Works out which words of a command are code that it runs, so that no run can overwrite that
+//! code.
 
 use std::path::Path;
 
 use serde_json::Value;
 use stipule_contracts::{has_extension, json};
 
-use crate::{Program, ReadOnly};
+use crate::files::ReadOnly;
+use crate::program::Program;
 
 /// These run the file that follows them. A version after the name, as in `python3.13`, is ignored.
 const INTERPRETERS: [&str; 17] = [
@@ -21,22 +23,32 @@ impl Program {
     /// that a run writes.
     pub fn protect(&self, vars: &Value, read_only: &mut ReadOnly) {
         let words = self.fixed_words(vars);
-        let Some(program) = words.first() else { return };
+        if let Some(program) = words.first() {
+            self.protect_executable(program, read_only);
+            self.protect_scripts(&words, read_only);
+        }
+    }
 
+    fn protect_executable(&self, program: &str, read_only: &mut ReadOnly) {
         if program.contains('/') {
             read_only.add_script(&self.folder.join(program));
-        } else {
-            // A file of that name in any of these folders could be the one that is started.
-            for folder in std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()) {
-                read_only.add(&self.folder.join(folder).join(program));
-            }
+            return;
         }
 
-        // An interpreter may come after a launcher such as `env`, or in the line that a shell is
-        // given.
+        // A file of that name in any of these folders could be the one that is started.
+        let search_path = std::env::var_os("PATH").unwrap_or_default();
+        for folder in std::env::split_paths(&search_path) {
+            read_only.add(&self.folder.join(folder).join(program));
+        }
+    }
+
+    /// Protects the first script after each interpreter. An interpreter may come after a launcher
+    /// such as `env`, or in the line that a shell is given.
+    fn protect_scripts(&self, words: &[String], read_only: &mut ReadOnly) {
         let mut expects_script = false;
         let mut previous = "";
-        for word in &words {
+
+        for word in words {
             let is_shell_line = previous.starts_with('-') && previous.ends_with('c');
             let parts = if is_shell_line {
                 word.split_whitespace().collect()
@@ -55,7 +67,7 @@ impl Program {
         }
     }
 
-    /// Protects what a word after an interpreter names, if that is code. Says whether it is.
+    /// Protects what a word after an interpreter names, if that is code. Returns whether it is.
     fn protect_script(&self, word: &str, previous: &str, read_only: &mut ReadOnly) -> bool {
         // Python looks for a module in the folder where it runs, before anywhere else.
         if previous == "-m" {
@@ -90,15 +102,11 @@ impl Program {
 }
 
 fn is_interpreter(word: &str) -> bool {
-    let name = Path::new(word)
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .to_lowercase();
-    let is_of_version = |character: char| character.is_ascii_digit() || character == '.';
-    INTERPRETERS.contains(
-        &name
-            .trim_end_matches(".exe")
-            .trim_end_matches(is_of_version),
-    )
+    let file_name = Path::new(word).file_name().unwrap_or_default();
+    let file_name = file_name.to_string_lossy().to_lowercase();
+
+    let name = file_name
+        .trim_end_matches(".exe")
+        .trim_end_matches(|character: char| character.is_ascii_digit() || character == '.');
+    INTERPRETERS.contains(&name)
 }

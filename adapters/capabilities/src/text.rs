@@ -1,15 +1,22 @@
-//! Turning bytes into text, without ever garbling them.
+//! Converts between bytes and text, without ever garbling either.
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use stipule_contracts::json;
 
 const REPLACEMENT_CHARACTER: &[u8] = "\u{fffd}".as_bytes();
+const ALL_BUT_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
+/// A character encoding, as a `Content-Type` or a binding's `charset` names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Charset {
     encoding: &'static Encoding,
-    /// Only ASCII may be written in it.
+    /// Whether only ASCII may be written in it.
     is_ascii: bool,
 }
 
@@ -59,10 +66,14 @@ impl Charset {
         }
     }
 
-    /// Returns nothing if the bytes are not text in this charset. A lone surrogate becomes U+FFFD.
+    /// Returns `None` if the bytes are not text in this charset. A lone surrogate becomes U+FFFD.
     pub(crate) fn decode(self, mut bytes: Vec<u8>) -> Option<String> {
-        let marked = Encoding::for_bom(&bytes).map(|(encoding, _)| encoding);
-        if marked.unwrap_or(self.encoding) == UTF_8 {
+        // A byte order mark overrides the charset.
+        let encoding = match Encoding::for_bom(&bytes) {
+            Some((marked, _)) => marked,
+            None => self.encoding,
+        };
+        if encoding == UTF_8 {
             replace_surrogates(&mut bytes);
         }
 
@@ -76,12 +87,13 @@ impl Charset {
         Some(text.into_owned())
     }
 
-    /// Decodes words that are only quoted in a message, where a wrong character does no harm.
+    /// Decodes a text that is only quoted in a message, where a wrong character does no harm.
     pub(crate) fn decode_lossy(self, bytes: &[u8]) -> String {
-        self.encoding.decode(bytes).0.into_owned()
+        let (text, _, _) = self.encoding.decode(bytes);
+        text.into_owned()
     }
 
-    /// Returns nothing if the text cannot be written in this charset.
+    /// Returns `None` if the text cannot be written in this charset.
     pub(crate) fn encode(self, text: &str) -> Option<Vec<u8>> {
         let (bytes, used, has_unmappable) = self.encoding.encode(text);
         if has_unmappable || used != self.encoding || (self.is_ascii && !text.is_ascii()) {
@@ -102,11 +114,21 @@ pub(crate) fn replace_surrogates(bytes: &mut [u8]) {
 }
 
 /// Parses a text that is a JSON object or list. Any other text could just as well be meant as text.
-pub(crate) fn json_document(text: &str) -> Option<Value> {
+pub(crate) fn parse_json_document(text: &str) -> Option<Value> {
     if !text.trim_start().starts_with(['{', '[']) {
         return None;
     }
     json::parse(text).ok()
+}
+
+/// Escapes everything that could have a meaning in any part of a URL.
+pub(crate) fn percent_encode(text: &str) -> String {
+    utf8_percent_encode(text, ALL_BUT_UNRESERVED).to_string()
+}
+
+/// Escapes the same except for `/`, since a webhook's secret is often several segments of a path.
+pub(crate) fn percent_encode_path(text: &str) -> String {
+    percent_encode(text).replace("%2F", "/")
 }
 
 #[cfg(test)]
@@ -131,15 +153,10 @@ mod tests {
 
     #[test]
     fn a_lone_surrogate_becomes_the_replacement_character() {
-        assert_eq!(
-            Charset::utf8().decode(b"a\xED\xA0\xBDb".to_vec()).unwrap(),
-            "a\u{fffd}b"
-        );
-        assert_eq!(
-            Charset::utf8()
-                .decode(b"\xFF\xFEa\0\x3D\xD8b\0".to_vec())
-                .unwrap(),
-            "a\u{fffd}b"
-        );
+        let utf8 = b"a\xED\xA0\xBDb".to_vec();
+        let marked_utf16 = b"\xFF\xFEa\0\x3D\xD8b\0".to_vec();
+
+        assert_eq!(Charset::utf8().decode(utf8).unwrap(), "a\u{fffd}b");
+        assert_eq!(Charset::utf8().decode(marked_utf16).unwrap(), "a\u{fffd}b");
     }
 }

@@ -1,52 +1,75 @@
-//! One exchange with a provider, streamed or not. Either way it gives the whole reply, without the
-//! key.
+//! Makes one HTTP request to a provider. Whether or not the response is streamed, the caller gets
+//! all of it as JSON, with the secrets redacted.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use encoding_rs::{Encoding, UTF_8};
 use futures_util::StreamExt;
 use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE, HeaderMap};
-use reqwest::{Client, Response, StatusCode, Url};
+use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use sse_stream::SseStream;
 use stipule_contracts::json;
+use stipule_engine::FailureKind;
 use stipule_engine::gateway::GatewayError;
-use stipule_engine::{FailureKind, Observer, Progress};
-use stipule_redaction::Redactor;
+use stipule_support::Redactor;
+use stipule_support::http::{self, LazyClient};
 
-use crate::client::{client_for, root_cause};
-use crate::protocol::{self, Protocol};
-use crate::refusal::{Cause, Failure, Refusal, is_error};
-use crate::settings::DEPLOYMENTS;
-use crate::surrogates::{Rejoiner, is_utf8_but_for_surrogates};
-use crate::{Api, Key, Settings};
+use crate::error_response::{ErrorResponse, is_error};
+use crate::failure::{Cause, RequestFailure, broke_off, too_large};
+use crate::key::Key;
+use crate::protocol::{ANTHROPIC_VERSION_HEADER, Protocol, anthropic_version};
+use crate::settings::{AZURE_DEPLOYMENTS, Api, Settings};
+use crate::surrogates::{SurrogateJoiner, is_utf8_but_for_surrogates};
 
-const MAX_REPLY_BYTES: usize = 32 << 20;
+const MAX_BODY_BYTES: usize = 32 << 20;
 /// A stream wraps each token in a hundred bytes or more.
 const MAX_STREAM_BYTES: usize = 128 << 20;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// A stream without a `timeout` may take as long as it likes, if it is never silent for longer than
 /// this.
-const LONGEST_SILENCE: Duration = Duration::from_secs(300);
+const STREAM_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// Passes an answer's text on to an observer.
+#[derive(Default)]
+pub(crate) struct DeltaSink(pub Option<stipule_engine::Observer>);
+
+impl DeltaSink {
+    fn send(&self, text: &str) {
+        if let Some(observer) = &self.0
+            && !text.is_empty()
+        {
+            observer(stipule_engine::Progress::Saying(text));
+        }
+    }
+}
+
+/// One model's server, with the key and the HTTP client that reach it.
 pub(crate) struct Endpoint {
     pub settings: Settings,
     protocol: &'static dyn Protocol,
     key: Option<Key>,
     redactor: Redactor,
-    observer: Observer,
-    client: OnceLock<Result<Client, String>>,
+    client: LazyClient,
+}
+
+/// A request that is complete but for its key.
+struct ApiRequest<'a> {
+    url: Url,
+    /// A request with a body is a POST, and any other is a GET.
+    body: Option<&'a Value>,
+    /// A streamed answer's text goes here as it arrives.
+    deltas: &'a DeltaSink,
 }
 
 impl Endpoint {
+    /// Makes an endpoint, and adds its secrets to `redactor`.
     pub(crate) fn new(
         mut settings: Settings,
         protocol: &'static dyn Protocol,
         key: Option<Key>,
         redactor: Redactor,
-        observer: Observer,
     ) -> Self {
         let path = base_path(&settings, protocol);
         settings.base_url.set_path(&path);
@@ -61,49 +84,71 @@ impl Endpoint {
             protocol,
             key,
             redactor,
-            observer,
-            client: OnceLock::new(),
+            client: LazyClient::default(),
         }
     }
 
-    /// Neither a password nor a query of the address is shown.
-    pub(crate) fn place(&self) -> String {
+    pub(crate) fn redact(&self, text: &str) -> String {
+        self.redactor.redact(text)
+    }
+
+    /// Returns the server's address for a message, without its password and its query.
+    pub(crate) fn display_address(&self) -> String {
         let url = &self.settings.base_url;
-        self.redact(&format!(
-            "{}{}",
-            url.origin().ascii_serialization(),
-            url.path().trim_end_matches('/')
-        ))
+        let origin = url.origin().ascii_serialization();
+        let path = url.path().trim_end_matches('/');
+        self.redact(&format!("{origin}{path}"))
     }
 
-    /// Makes a sentence of an error, which here is only what follows the address.
-    pub(crate) fn locate(&self, error: GatewayError) -> GatewayError {
-        GatewayError {
-            message: format!("{} {}", self.place(), self.redact(&error.message)),
-            ..error
-        }
+    /// Completes an error's sentence by putting the server's address in front, and redacts it.
+    pub(crate) fn prefix_address(&self, mut error: GatewayError) -> GatewayError {
+        error.message = format!("{} {}", self.display_address(), self.redact(&error.message));
+        error
     }
 
-    pub(crate) async fn get(&self, path: &[&str]) -> Result<Value, Failure> {
+    /// Sends a GET for a path below `base_url`.
+    pub(crate) async fn get(&self, path: &[&str]) -> Result<Value, RequestFailure> {
         let mut url = self.url(path);
         // Azure lists the models of a resource, and not of a deployment.
-        if let Some((resource, _)) = self.settings.base_url.path().split_once(DEPLOYMENTS) {
+        if let Some((resource, _)) = self.settings.base_url.path().split_once(AZURE_DEPLOYMENTS) {
             url.set_path(&format!("{resource}/openai/models"));
         }
-        self.exchange(&url, None).await
+
+        let request = ApiRequest {
+            url,
+            body: None,
+            deltas: &DeltaSink::default(),
+        };
+        self.exchange(&request).await
     }
 
-    pub(crate) async fn post(&self, path: &[&str], body: &Value) -> Result<Value, Failure> {
-        self.exchange(&self.url(path), Some(body)).await
+    /// Sends a POST to a path below `base_url`.
+    pub(crate) async fn post(&self, path: &[&str], body: &Value) -> Result<Value, RequestFailure> {
+        let request = ApiRequest {
+            url: self.url(path),
+            body: Some(body),
+            deltas: &DeltaSink::default(),
+        };
+        self.exchange(&request).await
     }
 
-    /// Asks the model for a turn.
-    pub(crate) async fn ask(&self, body: &Value) -> Result<Value, Failure> {
-        let mut url = self.url(&self.protocol.operation(&self.settings));
+    /// Asks the model for a turn. If the answer is streamed, its text also goes to `deltas`.
+    pub(crate) async fn generate(
+        &self,
+        body: &Value,
+        deltas: &DeltaSink,
+    ) -> Result<Value, RequestFailure> {
+        let mut url = self.url(&self.protocol.operation_path(&self.settings));
         if self.settings.api == Api::Gemini && self.settings.stream {
             url.query_pairs_mut().append_pair("alt", "sse");
         }
-        self.exchange(&url, Some(body)).await
+
+        let request = ApiRequest {
+            url,
+            body: Some(body),
+            deltas,
+        };
+        self.exchange(&request).await
     }
 
     fn url(&self, path: &[impl AsRef<str>]) -> Url {
@@ -114,19 +159,21 @@ impl Endpoint {
         url
     }
 
-    /// A key from a program may have expired, so a request that is refused for it is sent once more
-    /// with a new one.
-    async fn exchange(&self, url: &Url, body: Option<&Value>) -> Result<Value, Failure> {
+    /// Sends a request and reads its response.
+    ///
+    /// A key from a program may have expired, so a request that is rejected for it is sent once
+    /// more with a new one.
+    async fn exchange(&self, request: &ApiRequest<'_>) -> Result<Value, RequestFailure> {
         let command = match &self.key {
             Some(Key::Command(command)) => command,
             Some(Key::Variable { value, .. }) => {
-                return self.exchange_with(Some(value), url, body).await;
+                return self.exchange_once(request, Some(value)).await;
             }
-            None => return self.exchange_with(None, url, body).await,
+            None => return self.exchange_once(request, None).await,
         };
 
         let issued = command.current(&self.redactor).await?;
-        let failure = match self.exchange_with(Some(&issued.key), url, body).await {
+        let failure = match self.exchange_once(request, Some(&issued.key)).await {
             Err(failure) if matches!(failure.cause, Cause::Key) => failure,
             other => return other,
         };
@@ -135,270 +182,265 @@ impl Endpoint {
         if renewed.key.expose_secret() == issued.key.expose_secret() {
             return Err(failure);
         }
-        self.exchange_with(Some(&renewed.key), url, body).await
+        self.exchange_once(request, Some(&renewed.key)).await
     }
 
-    async fn exchange_with(
+    async fn exchange_once(
         &self,
+        request: &ApiRequest<'_>,
         key: Option<&SecretString>,
-        url: &Url,
-        body: Option<&Value>,
-    ) -> Result<Value, Failure> {
-        let response = self.send(key, url, body).await?;
+    ) -> Result<Value, RequestFailure> {
+        let client = self.client().await?;
+        let builder = self.add_headers(request.builder(client)?, key);
+        let response = http::send(builder)
+            .await
+            .map_err(|error| self.transport_error(error))?;
 
-        let kind = response.headers().get(CONTENT_TYPE);
-        let is_stream = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-        if is_stream && response.status().is_success() {
-            self.read_stream(response).await
+        if response.status().is_success() && is_event_stream(response.headers()) {
+            self.read_stream(response, request.deltas).await
         } else {
-            self.read_plain(response).await
+            self.read_body(response).await
         }
     }
 
-    fn client(&self) -> Result<&Client, GatewayError> {
-        let client = self.client.get_or_init(|| {
-            let builder = client_for(&self.settings.base_url);
-            let builder = match self.settings.timeout {
-                None if self.settings.stream => builder.read_timeout(LONGEST_SILENCE),
-                timeout => builder.timeout(timeout.unwrap_or(DEFAULT_TIMEOUT)),
-            };
-            builder.build().map_err(|error| root_cause(&error))
-        });
-        client
-            .as_ref()
-            .map_err(|why| GatewayError::mistaken(format!("has no HTTP client: {why}")))
+    async fn client(&self) -> Result<&Client, GatewayError> {
+        self.client
+            .get(&self.settings.base_url, |builder| self.set_timeout(builder))
+            .await
+            .map_err(|cause| GatewayError::mistaken(format!("has no HTTP client: {cause}")))
     }
 
-    async fn send(
-        &self,
-        key: Option<&SecretString>,
-        url: &Url,
-        body: Option<&Value>,
-    ) -> Result<Response, GatewayError> {
-        let settings = &self.settings;
-        let client = self.client()?;
+    fn set_timeout(&self, builder: ClientBuilder) -> ClientBuilder {
+        if self.settings.stream && self.settings.timeout.is_none() {
+            builder.read_timeout(self.timeout())
+        } else {
+            builder.timeout(self.timeout())
+        }
+    }
 
-        let mut request = match body {
-            Some(body) => {
-                let mut bytes = Vec::with_capacity(4 << 10);
-                serde_json::to_writer(&mut bytes, body)
-                    .map_err(|error| GatewayError::mistaken(error.to_string()))?;
-                client
-                    .post(url.clone())
-                    .header(CONTENT_TYPE, "application/json")
-                    .body(bytes)
-            }
-            None => client.get(url.clone()),
-        };
+    fn timeout(&self) -> Duration {
+        match self.settings.timeout {
+            Some(timeout) => timeout,
+            None if self.settings.stream => STREAM_IDLE_TIMEOUT,
+            None => DEFAULT_TIMEOUT,
+        }
+    }
+
+    fn add_headers(
+        &self,
+        mut builder: RequestBuilder,
+        key: Option<&SecretString>,
+    ) -> RequestBuilder {
+        let settings = &self.settings;
 
         // A proxy that compresses a stream holds its events back until it has a block's worth.
         if settings.stream && !settings.has_header(ACCEPT_ENCODING.as_str()) {
-            request = request.header(ACCEPT_ENCODING, "identity");
+            builder = builder.header(ACCEPT_ENCODING, "identity");
         }
         if settings.api == Api::Messages
             && !settings.is_vertex()
-            && !settings.has_header(protocol::VERSION_HEADER)
+            && !settings.has_header(ANTHROPIC_VERSION_HEADER)
         {
-            request = request.header(
-                protocol::VERSION_HEADER,
-                protocol::anthropic_version(settings),
-            );
+            builder = builder.header(ANTHROPIC_VERSION_HEADER, anthropic_version(settings));
         }
         for (name, value) in &settings.headers {
-            request = request.header(name, value);
-        }
-        if let Some(key) = key {
-            request = if AUTHORIZATION == settings.key_header.as_str() {
-                request.bearer_auth(key.expose_secret())
-            } else {
-                request.header(&settings.key_header, key.expose_secret())
-            };
+            builder = builder.header(name, value);
         }
 
-        request
-            .send()
-            .await
-            .map_err(|error| self.transport_error(error))
+        let Some(key) = key else {
+            return builder;
+        };
+        if AUTHORIZATION == settings.key_header.as_str() {
+            builder.bearer_auth(key.expose_secret())
+        } else {
+            builder.header(&settings.key_header, key.expose_secret())
+        }
     }
 
-    async fn read_plain(&self, mut response: Response) -> Result<Value, Failure> {
-        let mut bytes = Vec::new();
-        while let Some(chunk) = response
-            .chunk()
-            .await
-            .map_err(|error| self.transport_error(error))?
-        {
-            bytes.extend_from_slice(&chunk);
-            if bytes.len() > MAX_REPLY_BYTES {
-                return Err(flooded(MAX_REPLY_BYTES).into());
-            }
-        }
+    /// Reads a response that is not a stream.
+    async fn read_body(&self, mut response: Response) -> Result<Value, RequestFailure> {
+        let bytes = self.read_bytes(&mut response).await?;
+        let status = response.status();
+        let headers = response.headers();
 
-        let (text, charset, is_malformed) = declared_charset(response.headers())
-            .unwrap_or(UTF_8)
-            .decode(&bytes);
-        let is_success = response.status().is_success();
-        let body = match json::parse(&text) {
-            Ok(body) => self.redactor.redact_value(body),
-            Err(_) if is_success && ends_early(&text) => {
+        let declared = declared_charset(headers).unwrap_or(UTF_8);
+        let (text, charset, is_malformed) = declared.decode(&bytes);
+
+        let Ok(body) = json::parse(&text) else {
+            if status.is_success() && is_truncated_json(&text) {
                 return Err(broke_off("its reply ends half-way").into());
             }
-            Err(_) => {
-                return Err(self.refusal(
-                    response.status(),
-                    response.headers(),
-                    &Value::Null,
-                    &text,
-                ));
-            }
+            return Err(self.explain_error(status, headers, &Value::Null, &text));
         };
-        if !is_success || is_error(&body) {
-            return Err(self.refusal(response.status(), response.headers(), &body, &text));
+        let body = self.redactor.redact_value(body);
+        if !status.is_success() || is_error(&body) {
+            return Err(self.explain_error(status, headers, &body, &text));
         }
+
         if is_malformed && !(charset == UTF_8 && is_utf8_but_for_surrogates(&bytes)) {
-            let why = format!(
+            let message = format!(
                 "sent a reply that is not {} text; its `Content-Type` must name its charset",
                 charset.name()
             );
-            return Err(GatewayError::passing(why).unanswered().into());
+            return Err(GatewayError::passing(message).unanswered().into());
         }
         Ok(body)
     }
 
-    async fn read_stream(&self, response: Response) -> Result<Value, Failure> {
+    async fn read_bytes(&self, response: &mut Response) -> Result<Vec<u8>, GatewayError> {
+        let mut bytes = Vec::new();
+        loop {
+            match response.chunk().await {
+                Ok(Some(chunk)) => bytes.extend_from_slice(&chunk),
+                Ok(None) => return Ok(bytes),
+                Err(error) => return Err(self.transport_error(error)),
+            }
+            if bytes.len() > MAX_BODY_BYTES {
+                return Err(too_large(MAX_BODY_BYTES));
+            }
+        }
+    }
+
+    /// Folds a stream of events into the body that a plain request would have got.
+    async fn read_stream(
+        &self,
+        response: Response,
+        deltas: &DeltaSink,
+    ) -> Result<Value, RequestFailure> {
         let mut received = 0;
         let chunks = response.bytes_stream().map(|chunk| {
             let chunk = chunk.map_err(|error| self.transport_error(error))?;
             received += chunk.len();
             if received > MAX_STREAM_BYTES {
-                Err(flooded(MAX_STREAM_BYTES))
-            } else {
-                Ok(chunk)
+                return Err(too_large(MAX_STREAM_BYTES));
             }
+            Ok(chunk)
         });
         let mut events = std::pin::pin!(SseStream::from_bytes_stream(chunks));
 
-        let mut whole = Value::Null;
-        let mut unsaid = String::new();
-        let mut rejoiner = Rejoiner::default();
-        let mut ending = Err(broke_off("its stream ended before the answer did"));
-        while let Some(event) = events.next().await {
-            let data = match event {
-                Ok(event) => event.data.unwrap_or_default(),
-                Err(sse_stream::Error::Body(cause)) => {
-                    ending = Err(cause
-                        .downcast()
-                        .map_or_else(|cause| broke_off(&cause.to_string()), |error| *error));
-                    break;
-                }
-                Err(error) => {
+        let mut body = Value::Null;
+        let mut joiner = SurrogateJoiner::default();
+        // Text waits here for as long as it could be the start of a secret.
+        let mut pending_text = String::new();
+
+        let interruption = loop {
+            let data = match events.next().await {
+                Some(Ok(event)) => event.data.unwrap_or_default(),
+                Some(Err(sse_stream::Error::Body(cause))) => match cause.downcast::<GatewayError>()
+                {
+                    Ok(error) => break Some(*error),
+                    Err(cause) => break Some(broke_off(&cause.to_string())),
+                },
+                Some(Err(error)) => {
                     return Err(broke_off(&format!("its stream cannot be read: {error}")).into());
                 }
+                None => break Some(broke_off("its stream ended before the answer did")),
             };
             match data.trim() {
                 "" => continue,
-                "[DONE]" => {
-                    ending = Ok(());
-                    break;
-                }
+                "[DONE]" => break None,
                 _ => {}
             }
 
-            for data in rejoiner.push(data) {
-                unsaid += &self.fold(&mut whole, &data)?;
+            for data in joiner.push(data) {
+                pending_text += &self.fold_event(&mut body, &data)?;
             }
-            self.say(&self.redactor.redact_settled(&mut unsaid));
-        }
-        if let Some(data) = rejoiner.finish() {
-            unsaid += &self.fold(&mut whole, &data)?;
+            deltas.send(&self.redactor.redact_settled(&mut pending_text));
+        };
+        if let Some(data) = joiner.finish() {
+            pending_text += &self.fold_event(&mut body, &data)?;
         }
 
-        if !self.protocol.is_whole(&whole) {
-            ending?;
+        // It does not matter how the stream ends once the whole answer is there.
+        if let Some(error) = interruption
+            && !self.protocol.is_finished(&body)
+        {
+            return Err(error.into());
         }
-        self.say(&self.redact(&unsaid));
-        Ok(self.redactor.redact_value(whole))
+        deltas.send(&self.redact(&pending_text));
+        Ok(self.redactor.redact_value(body))
     }
 
-    /// Adds an event to the reply so far, and returns the answer's new text.
-    fn fold(&self, whole: &mut Value, data: &str) -> Result<String, Failure> {
-        let event =
-            json::parse(data).map_err(|_| broke_off("its stream has an event that is not JSON"))?;
+    /// Adds an event to the body so far, and returns the answer's new text.
+    fn fold_event(&self, body: &mut Value, data: &str) -> Result<String, RequestFailure> {
+        let Ok(event) = json::parse(data) else {
+            return Err(broke_off("its stream has an event that is not JSON").into());
+        };
         if is_error(&event) {
-            return Err(self.refusal(
-                StatusCode::OK,
-                &HeaderMap::new(),
-                &self.redactor.redact_value(event),
-                data,
-            ));
+            let event = self.redactor.redact_value(event);
+            return Err(self.explain_error(StatusCode::OK, &HeaderMap::new(), &event, data));
         }
-        Ok(self.protocol.fold(whole, event))
+        Ok(self.protocol.fold_event(body, event))
     }
 
-    /// Tells watchers of new text.
-    fn say(&self, text: &str) {
-        if !text.is_empty() {
-            (self.observer)(Progress::Saying(text));
-        }
-    }
-
-    fn refusal(
+    fn explain_error(
         &self,
         status: StatusCode,
         headers: &HeaderMap,
         body: &Value,
         text: &str,
-    ) -> Failure {
-        let key_origin = match &self.key {
+    ) -> RequestFailure {
+        let key_origin = self.key_origin();
+        // The text is redacted before it is shortened, since half a key would not be found.
+        let text = self.redact(text);
+
+        let response = ErrorResponse {
+            status,
+            headers,
+            body,
+            text: &text,
+            key_origin: key_origin.as_deref(),
+        };
+        response.explain()
+    }
+
+    /// Says where the key comes from, in words that follow "the key".
+    fn key_origin(&self) -> Option<String> {
+        match &self.key {
             Some(Key::Variable { name, .. }) => Some(format!("in `{name}`")),
             Some(Key::Command(_)) => Some("that `api_key_command` prints".to_owned()),
             None if self.settings.has_header(&self.settings.key_header) => {
                 Some("in `headers`".to_owned())
             }
             None => None,
-        };
-        // It is redacted before it is shortened, since half a key would not be found.
-        Refusal {
-            status,
-            headers,
-            body,
-            text: &self.redact(text),
-            key_origin: key_origin.as_deref(),
         }
-        .explain()
     }
 
     fn transport_error(&self, error: reqwest::Error) -> GatewayError {
-        let error = error.without_url();
         if error.is_connect() {
-            let cause = root_cause(&error);
+            let cause = http::describe_error(error);
             GatewayError::passing(format!(
                 "cannot be reached: {cause}; is the server running, and is `base_url` right?"
             ))
         } else if error.is_timeout() {
-            let Settings {
-                timeout, stream, ..
-            } = self.settings;
-            let limit = timeout.unwrap_or(if stream {
-                LONGEST_SILENCE
-            } else {
-                DEFAULT_TIMEOUT
-            });
-            GatewayError::passing(format!(
-                "did not answer within {limit:?}; its `timeout` can be raised"
-            ))
-            .of_kind(FailureKind::Timeout)
+            let limit = self.timeout();
+            let message = format!("did not answer within {limit:?}; its `timeout` can be raised");
+            GatewayError::passing(message).of_kind(FailureKind::Timeout)
         } else if error.is_builder() {
             GatewayError::mistaken(
-                "cannot be sent its key or its `headers`, which have characters that no header may hold",
+                "cannot be sent its key or its `headers`, which have characters that no header \
+                 may hold",
             )
         } else {
-            broke_off(&root_cause(&error))
+            broke_off(&http::describe_error(error))
         }
     }
+}
 
-    pub(crate) fn redact(&self, text: &str) -> String {
-        self.redactor.redact(text)
+impl ApiRequest<'_> {
+    fn builder(&self, client: &Client) -> Result<RequestBuilder, GatewayError> {
+        let url = self.url.clone();
+        let Some(body) = self.body else {
+            return Ok(client.get(url));
+        };
+
+        let mut bytes = Vec::with_capacity(4 << 10);
+        serde_json::to_writer(&mut bytes, body)
+            .map_err(|error| GatewayError::mistaken(error.to_string()))?;
+        Ok(client
+            .post(url)
+            .header(CONTENT_TYPE, "application/json")
+            .body(bytes))
     }
 }
 
@@ -407,9 +449,7 @@ fn base_path(settings: &Settings, protocol: &dyn Protocol) -> String {
     let path = settings.base_url.path().trim_end_matches('/');
 
     if settings.is_vertex() {
-        let location = path
-            .split_once("/publishers/")
-            .map_or(path, |(location, _)| location);
+        let (location, _) = path.split_once("/publishers/").unwrap_or((path, ""));
         let publisher = if settings.api == Api::Messages {
             "anthropic"
         } else {
@@ -419,28 +459,22 @@ fn base_path(settings: &Settings, protocol: &dyn Protocol) -> String {
     }
 
     // People paste the address of the operation for that of the API.
-    let operation = format!("/{}", protocol.operation(settings).join("/"));
+    let operation = format!("/{}", protocol.operation_path(settings).join("/"));
     path.trim_end_matches(&operation).to_owned()
 }
 
+fn is_event_stream(headers: &HeaderMap) -> bool {
+    let content_type = headers.get(CONTENT_TYPE);
+    content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"))
+}
+
 fn declared_charset(headers: &HeaderMap) -> Option<&'static Encoding> {
-    let media_type: mime::Mime = headers.get(CONTENT_TYPE)?.to_str().ok()?.parse().ok()?;
-    Encoding::for_label_no_replacement(media_type.get_param(mime::CHARSET)?.as_str().as_bytes())
+    let content_type = headers.get(CONTENT_TYPE)?.to_str().ok()?;
+    let media_type: mime::Mime = content_type.parse().ok()?;
+    let label = media_type.get_param(mime::CHARSET)?;
+    Encoding::for_label_no_replacement(label.as_str().as_bytes())
 }
 
-fn ends_early(text: &str) -> bool {
+fn is_truncated_json(text: &str) -> bool {
     serde_json::from_str::<serde::de::IgnoredAny>(text).is_err_and(|error| error.is_eof())
-}
-
-fn broke_off(why: &str) -> GatewayError {
-    GatewayError::passing(format!(
-        "broke off: {why}; if that keeps happening, look for a proxy that cuts long requests"
-    ))
-    .unanswered()
-}
-
-fn flooded(most: usize) -> GatewayError {
-    GatewayError::mistaken(format!("sent more than {} MiB", most >> 20))
-        .of_kind(FailureKind::Limit)
-        .unanswered()
 }

@@ -1,27 +1,30 @@
-//! Gateways to model servers. Each protocol turns a request into its provider's wire format, and
-//! the reply back.
+//! This crate has the gateways to model servers, and to programs that answer as a model does. Each
+//! protocol turns a request into its provider's wire format, and the response into a reply.
 //!
-//! None of them judges an answer or lets a key into a message. A request is sent again only in a
-//! corrected form: with a new key, or without a schema that the server has refused. All other
+//! No gateway judges an answer or lets a key into a message. A request is sent again only in a
+//! corrected form: with a new key, or without a schema that the server has rejected. All other
 //! retrying is the engine's.
 
-mod client;
+#![warn(missing_docs)]
+
+mod command;
 mod dialect;
 mod endpoint;
+mod error_response;
+mod failure;
 mod key;
 mod prices;
 mod probe;
 mod protocol;
-mod refusal;
-mod refused_schemas;
+mod rejected_schemas;
 mod remote;
 mod settings;
 mod surrogates;
 
-pub use client::{client_for, root_cause};
+pub use command::CommandGateway;
 pub use dialect::Dialect;
 pub use key::{Key, KeyCommand};
 pub use prices::ListPrice;
-pub use remote::Remote;
+pub use remote::{Remote, RemoteGateway};
 pub use reqwest::Url;
 pub use settings::{Api, Settings};

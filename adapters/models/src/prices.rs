@@ -1,4 +1,4 @@
-//! The list prices of well-known models, from the table in the `genai-prices` crate.
+//! Looks up the list prices of well-known models, in the table of the `genai-prices` crate.
 //!
 //! Decoding that table takes tens of milliseconds, so nothing here touches it until a price is
 //! asked for.
@@ -8,13 +8,13 @@ use std::time::SystemTime;
 use genai_prices::{Calculator, PriceRequest, Usage, UsageKey};
 use stipule_engine::gateway::Tokens;
 
-use crate::{Api, Settings};
+use crate::settings::{Api, Settings};
 
 /// Anybody can serve these, also through their maker's protocol, so the name alone does not say who
 /// is paid.
 const OPEN_WEIGHTS: &[&str] = &["gpt-oss", "gemma"];
 
-/// Where to find one model in the table.
+/// The key to one model's prices in the table.
 #[derive(Clone, Debug)]
 pub struct ListPrice {
     /// The address by which the table may know the seller. It has no credentials.
@@ -28,11 +28,18 @@ pub struct ListPrice {
 }
 
 impl ListPrice {
-    /// Returns nothing for a server that cannot be in the table.
+    /// Returns the key for a model, or `None` if its server cannot be in the table.
     pub fn of(settings: &Settings) -> Option<Self> {
         let url = &settings.base_url;
-        let address = (url.scheme() == "https")
-            .then(|| format!("{}{}", url.origin().ascii_serialization(), url.path()));
+        let address = if url.scheme() == "https" {
+            Some(format!(
+                "{}{}",
+                url.origin().ascii_serialization(),
+                url.path()
+            ))
+        } else {
+            None
+        };
         let presumed_seller = presumed_seller(settings);
         if address.is_none() && presumed_seller.is_none() {
             return None;
@@ -51,7 +58,7 @@ impl ListPrice {
         })
     }
 
-    /// Says whether the table has the model under the name that it is asked for.
+    /// Returns whether the table has the model under the name that it is asked for.
     pub fn is_listed(&self) -> bool {
         self.cost(Tokens::default(), None, SystemTime::now())
             .is_some()
@@ -65,23 +72,22 @@ impl ListPrice {
     pub fn cost(&self, tokens: Tokens, reported: Option<&str>, time: SystemTime) -> Option<f64> {
         let table = Calculator::bundled();
         let known_seller = table.find_provider(None, self.address.as_deref()).ok()?;
-        let seller = known_seller
-            .map(|seller| seller.id())
-            .or(self.presumed_seller)?;
+        let seller = match known_seller {
+            Some(seller) => seller.id(),
+            None => self.presumed_seller?,
+        };
 
         let mut names = vec![self.model.as_str()];
-        names.extend(reported);
+        if let Some(reported) = reported {
+            names.push(reported);
+        }
         if self.is_deployment {
             names.reverse();
         }
 
         let usage = usage(tokens);
         for name in names {
-            if known_seller.is_none()
-                && OPEN_WEIGHTS
-                    .iter()
-                    .any(|family| name.to_lowercase().contains(family))
-            {
+            if known_seller.is_none() && has_open_weights(name) {
                 return None;
             }
 
@@ -99,28 +105,37 @@ impl ListPrice {
     }
 }
 
+fn has_open_weights(model: &str) -> bool {
+    let model = model.to_lowercase();
+    OPEN_WEIGHTS.iter().any(|family| model.contains(family))
+}
+
+/// Returns the seller to assume at an address that the table does not know.
+///
 /// A maker's own protocol leads to that maker. Chat Completions is what every local server speaks,
 /// and says nothing.
 fn presumed_seller(settings: &Settings) -> Option<&'static str> {
-    let is_bedrock = settings
-        .base_url
-        .host_str()
-        .is_some_and(|host| host.starts_with("bedrock-"));
+    let host = settings.base_url.host_str().unwrap_or_default();
+    if host.starts_with("bedrock-") {
+        return Some("aws");
+    }
+    if settings.is_vertex() {
+        return Some("google");
+    }
+
     match settings.api {
-        _ if is_bedrock => Some("aws"),
-        _ if settings.is_vertex() => Some("google"),
         // Only Bedrock writes a model's name in this way.
         Api::Messages if settings.model.contains("anthropic.claude-") => Some("aws"),
         Api::Messages => Some("anthropic"),
         Api::Gemini => Some("google"),
-        _ if settings.is_azure() => Some("azure"),
+        Api::Responses | Api::ChatCompletions if settings.is_azure() => Some("azure"),
         Api::Responses => Some("openai"),
         Api::ChatCompletions => None,
     }
 }
 
-/// The table refuses a part that is larger than its whole, so a provider's counts are made to
-/// agree.
+/// Converts token counts for the table. The table rejects a part that is larger than its whole, so
+/// a provider's counts are made to agree.
 fn usage(tokens: Tokens) -> Usage {
     let input = tokens
         .input

@@ -1,174 +1,211 @@
-//! The gateway to a model on a server, in any of the protocols.
+//! Asks a model on a server for a turn, in any of the protocols.
 
 use std::borrow::Cow;
 
 use async_trait::async_trait;
 use serde_json::Value;
+use stipule_engine::Gateway;
 use stipule_engine::gateway::{Finish, GatewayError, Reply, Request, Role};
-use stipule_engine::{Gateway, Observer};
-use stipule_redaction::Redactor;
+use stipule_support::Redactor;
 
-use crate::dialect::without_placeholders;
-use crate::endpoint::Endpoint;
-use crate::protocol::{self, Protocol, items, own_turn};
-use crate::refusal::{Cause, Failure};
-use crate::refused_schemas::RefusedSchemas;
-use crate::{Key, Settings, probe};
+use crate::dialect::strip_placeholders;
+use crate::endpoint::{DeltaSink, Endpoint};
+use crate::failure::{Cause, RequestFailure};
+use crate::key::Key;
+use crate::probe::probe;
+use crate::protocol::fields::items;
+use crate::protocol::{self, GENERATED_ID_PREFIX, Protocol, native_turn};
+use crate::rejected_schemas::RejectedSchemas;
+use crate::settings::Settings;
 
-pub struct Remote {
+/// The gateway to a model on a server. It redacts its replies, errors and deltas itself, and so
+/// needs no sealing.
+pub struct RemoteGateway {
     endpoint: Endpoint,
     protocol: &'static dyn Protocol,
-    refused_schemas: RefusedSchemas,
+    rejected_schemas: RejectedSchemas,
+    deltas: DeltaSink,
 }
 
+// REMOVE: use RemoteGateway::new
+#[doc(hidden)]
+pub struct Remote;
+
 impl Remote {
-    /// The model's own secrets are added to `redactor`.
+    #[expect(clippy::new_ret_no_self)]
     pub fn new(
         settings: Settings,
         key: Option<Key>,
         redactor: Redactor,
-        observer: Observer,
-    ) -> Self {
-        let protocol = protocol::of(settings.api);
-        let refused_schemas = RefusedSchemas::known_of(&settings);
+        observer: stipule_engine::Observer,
+    ) -> RemoteGateway {
+        RemoteGateway {
+            deltas: DeltaSink(Some(observer)),
+            ..RemoteGateway::new(settings, key, redactor)
+        }
+    }
+}
+
+impl RemoteGateway {
+    /// Makes a gateway, and adds the model's own secrets to `redactor`.
+    pub fn new(settings: Settings, key: Option<Key>, redactor: Redactor) -> Self {
+        let protocol = protocol::for_api(settings.api);
+        let rejected_schemas = RejectedSchemas::known_for(&settings);
         Self {
-            endpoint: Endpoint::new(settings, protocol, key, redactor, observer),
+            endpoint: Endpoint::new(settings, protocol, key, redactor),
             protocol,
-            refused_schemas,
+            rejected_schemas,
+            deltas: DeltaSink::default(),
         }
     }
 
-    async fn converse(&self, request: &Request) -> Result<Reply, GatewayError> {
+    /// Takes a turn, or resumes the one that the request ends in if that is paused.
+    async fn take_turn(&self, request: &Request) -> Result<Reply, GatewayError> {
         let settings = &self.endpoint.settings;
 
-        let mut asked = Cow::Borrowed(request);
-        let mut before_pause = None;
-        if let Some(paused) = request.messages.last()
-            && paused.role == Role::Assistant
+        let mut outgoing = Cow::Borrowed(request);
+        let mut paused_turn = None;
+        if let Some(last) = request.messages.last()
+            && last.role == Role::Assistant
         {
-            before_pause = own_turn(paused, settings);
+            paused_turn = native_turn(last, settings);
             // If another model has paused, this one answers afresh.
-            if before_pause.is_none() {
-                asked.to_mut().messages.pop();
+            if paused_turn.is_none() {
+                outgoing.to_mut().messages.pop();
             }
         }
 
-        let mut whole = match self.ask(&asked).await {
-            Ok(whole) => whole,
-            Err(Failure {
-                cause: Cause::Generation { code, text },
-                ..
-            }) => {
-                return Ok(Reply {
-                    text,
-                    finish: Finish::Spoiled(code),
-                    ..Reply::default()
-                });
-            }
-            Err(failure) => return Err(failure.error),
+        let mut response = match self.send(&outgoing).await {
+            Ok(response) => response,
+            Err(failure) => return spoiled_reply(failure),
         };
-        if let Some(earlier) = before_pause {
-            self.protocol.rejoin(&mut whole, items(earlier));
+        if let Some(turn) = paused_turn {
+            self.protocol.prepend_paused(&mut response, items(turn));
         }
-        self.protocol.read(&whole, settings)
+        self.protocol.parse_reply(&response, settings)
     }
 
-    /// The instructions also hold the schema, and every answer is validated, so a server that
-    /// refuses it is still of use.
-    async fn ask(&self, request: &Request) -> Result<Value, Failure> {
-        let without_schema = || {
-            self.body(&Request {
-                schema: None,
-                ..request.clone()
-            })
-        };
-        if self.refused_schemas.covers(request) {
-            return self.endpoint.ask(&without_schema()).await;
+    /// Sends a request, and sends it again without its schema if the server rejects that.
+    ///
+    /// The instructions also hold the schema, and every answer is validated, so such a server is
+    /// still of use.
+    async fn send(&self, request: &Request) -> Result<Value, RequestFailure> {
+        let deltas = &self.deltas;
+        if self.rejected_schemas.covers(request) {
+            let body = self.body_without_schema(request);
+            return self.endpoint.generate(&body, deltas).await;
         }
 
         let body = self.body(request);
-        let failure = match self.endpoint.ask(&body).await {
-            Ok(whole) => return Ok(whole),
+        let failure = match self.endpoint.generate(&body, deltas).await {
+            Ok(response) => return Ok(response),
             Err(failure) => failure,
         };
-        let Cause::Schema(extent) = failure.cause else {
+        let Cause::Schema(scope) = failure.cause else {
             return Err(failure);
         };
-        let plainer = without_schema();
-        if plainer == body {
+        let without_schema = self.body_without_schema(request);
+        if without_schema == body {
             return Err(failure);
         }
 
         // Only an answer proves that the schema was the cause.
-        let whole = self.endpoint.ask(&plainer).await?;
-        self.refused_schemas.remember(extent, request);
-        Ok(whole)
+        let response = self.endpoint.generate(&without_schema, deltas).await?;
+        tracing::debug!(
+            ?scope,
+            "the server rejects the answer's schema, which is left out from now on"
+        );
+        self.rejected_schemas.remember(scope, request);
+        Ok(response)
     }
 
     fn body(&self, request: &Request) -> Value {
         let settings = &self.endpoint.settings;
-        let mut body = self.protocol.body(request, settings);
+        let mut body = self.protocol.request_body(request, settings);
         if let Some(extra) = &settings.extra_body {
-            merge(&mut body, extra);
+            merge_patch(&mut body, extra);
         }
         body
+    }
+
+    fn body_without_schema(&self, request: &Request) -> Value {
+        let mut request = request.clone();
+        request.schema = None;
+        self.body(&request)
     }
 }
 
 #[async_trait]
-impl Gateway for Remote {
+impl Gateway for RemoteGateway {
     async fn complete(&self, request: &Request) -> Result<Reply, GatewayError> {
         let mut reply = self
-            .converse(request)
+            .take_turn(request)
             .await
-            .map_err(|error| self.endpoint.locate(error))?;
+            .map_err(|error| self.endpoint.prefix_address(error))?;
 
         // A secret may have come in several parts.
         reply.text = self.endpoint.redact(&reply.text);
 
-        for (index, call) in reply.tool_calls.iter_mut().enumerate() {
-            if call.id.is_empty() {
-                call.id = format!("{}{}_{index}", protocol::MADE_UP_ID, request.messages.len());
-            }
-        }
-
-        if self
-            .endpoint
-            .settings
-            .dialect
-            .is_some_and(|dialect| dialect.is_strict())
-        {
-            if let Some(schema) = &request.schema {
-                without_placeholders(&mut reply.text, schema.document());
-            }
-            for call in &mut reply.tool_calls {
-                if let Some(tool) = request.tools.iter().find(|tool| tool.name == call.name) {
-                    without_placeholders(&mut call.arguments, &tool.parameters);
-                }
-            }
+        generate_missing_ids(&mut reply, request.messages.len());
+        if self.endpoint.settings.has_strict_mode() {
+            strip_reply_placeholders(&mut reply, request);
         }
         Ok(reply)
     }
 
     async fn probe(&self) -> Result<String, GatewayError> {
-        let finding = probe::examine(&self.endpoint)
-            .await
-            .map_err(|failure| self.endpoint.locate(failure.error))?;
-        Ok(format!("{} {finding}", self.endpoint.place()))
+        match probe(&self.endpoint).await {
+            Ok(finding) => Ok(format!("{} {finding}", self.endpoint.display_address())),
+            Err(failure) => Err(self.endpoint.prefix_address(failure.error)),
+        }
     }
 }
 
-/// As JSON Merge Patch does: a null takes a field out.
-fn merge(body: &mut Value, extra: &Value) {
-    match (body, extra) {
-        (Value::Object(body), Value::Object(extra)) => {
-            for (name, value) in extra {
-                match value {
-                    Value::Null => _ = body.shift_remove(name),
-                    _ => merge(body.entry(name).or_insert(Value::Null), value),
-                }
+/// Turns a failure back into a reply, if the server has only found fault with what the model wrote.
+fn spoiled_reply(failure: RequestFailure) -> Result<Reply, GatewayError> {
+    let Cause::Generation { code, text } = failure.cause else {
+        return Err(failure.error);
+    };
+    Ok(Reply {
+        text,
+        finish: Finish::Spoiled(code),
+        ..Reply::default()
+    })
+}
+
+fn generate_missing_ids(reply: &mut Reply, turn: usize) {
+    for (index, call) in reply.tool_calls.iter_mut().enumerate() {
+        if call.id.is_empty() {
+            call.id = format!("{GENERATED_ID_PREFIX}{turn}_{index}");
+        }
+    }
+}
+
+/// Removes the nulls that strict mode has put into the answer and into the calls' arguments.
+fn strip_reply_placeholders(reply: &mut Reply, request: &Request) {
+    if let Some(schema) = &request.schema {
+        strip_placeholders(&mut reply.text, schema.document());
+    }
+    for call in &mut reply.tool_calls {
+        if let Some(tool) = request.tools.iter().find(|tool| tool.name == call.name) {
+            strip_placeholders(&mut call.arguments, &tool.parameters);
+        }
+    }
+}
+
+/// Merges `patch` into `target`. As in JSON Merge Patch, a null removes a field.
+fn merge_patch(target: &mut Value, patch: &Value) {
+    if let Value::Object(fields) = target
+        && let Value::Object(changes) = patch
+    {
+        for (name, value) in changes {
+            if value.is_null() {
+                fields.shift_remove(name);
+            } else {
+                merge_patch(fields.entry(name).or_insert(Value::Null), value);
             }
         }
-        (body, extra) => *body = extra.clone(),
+    } else {
+        *target = patch.clone();
     }
 }

@@ -1,56 +1,71 @@
-//! How to reach one model, and what its server is known to want.
+//! Describes how to reach one model, and what its server is known to want.
 
 use std::time::Duration;
 
 use reqwest::Url;
 use serde::Serialize;
 use serde_json::Value;
-use stipule_redaction::Redactor;
+use stipule_support::Redactor;
 
-use crate::Dialect;
+use crate::dialect::Dialect;
 
-/// It is in the path of one of Azure's deployments.
-pub(crate) const DEPLOYMENTS: &str = "/openai/deployments/";
+/// The URL of an Azure deployment has this in its path.
+pub(crate) const AZURE_DEPLOYMENTS: &str = "/openai/deployments/";
 /// Above this, Anthropic expects an answer to take longer than a plain request may stay open.
-const MOST_TOKENS_UNSTREAMED: u32 = 21_333;
+const MAX_UNSTREAMED_TOKENS: u32 = 21_333;
 
+/// The wire protocol that a model's server speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Api {
-    /// OpenAI's own.
+    /// OpenAI's Responses API.
     Responses,
+    /// OpenAI's Chat Completions, which most other servers speak too.
     ChatCompletions,
-    /// Anthropic's.
+    /// Anthropic's Messages API.
     Messages,
+    /// Google's `generateContent`.
     Gemini,
 }
 
-/// It serialises as what shapes the model's answers.
+/// The settings of a model on a server.
+///
+/// Only the fields that shape the model's answers are serialized.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Settings {
+    /// The protocol that the server speaks.
     pub api: Api,
+    /// The address that the protocol's paths are added to.
     pub base_url: Url,
+    /// The name by which the server knows the model.
     pub model: String,
+    /// The limit on the tokens of one reply.
     pub max_tokens: Option<u32>,
+    /// The sampling temperature. Without one, the server chooses.
     pub temperature: Option<f64>,
-    /// Absent if the model is to be sent no schema.
+    /// The dialect that schemas are sent in. Without one, the model is sent no schema.
     pub dialect: Option<Dialect>,
-    /// Whether a schema leaves it free to call tools. If not, the schema comes only with a repair.
+    /// Whether a schema leaves the model free to call tools. If not, a request with tools has the
+    /// schema only in a repair.
     pub schema_with_tools: bool,
+    /// The name under which Chat Completions is sent `max_tokens`.
     pub max_tokens_field: &'static str,
-    /// It is merged into every request's body.
+    /// This is merged into the body of every request for a turn.
     pub extra_body: Option<Value>,
+    /// These are added to every request.
     pub headers: Vec<(String, String)>,
+    /// The name of the header that carries the key.
     #[serde(skip)]
     pub key_header: String,
+    /// Whether to ask for the answer as a stream.
     #[serde(skip)]
     pub stream: bool,
-    /// For each try.
+    /// The time limit for each try.
     #[serde(skip)]
     pub timeout: Option<Duration>,
 }
 
 impl Settings {
-    /// Returns what suits this model at this address, unless the project says otherwise.
+    /// Returns the defaults for this model at this address, which a project may then override.
     pub fn usual(api: Api, base_url: Url, model: String, max_tokens: Option<u32>) -> Self {
         let is_azure = is_azure(&base_url);
         let is_openai =
@@ -72,18 +87,20 @@ impl Settings {
             _ => "authorization",
         };
 
+        // Ollama ignores the newer name, and OpenAI's reasoning models reject the older.
+        let max_tokens_field = if is_openai {
+            "max_completion_tokens"
+        } else {
+            "max_tokens"
+        };
+        let may_take_long = max_tokens.is_some_and(|limit| limit > MAX_UNSTREAMED_TOKENS);
+
         Self {
             dialect,
             schema_with_tools,
-            // Ollama ignores the newer name, and OpenAI's reasoning models refuse the older.
-            max_tokens_field: if is_openai {
-                "max_completion_tokens"
-            } else {
-                "max_tokens"
-            },
+            max_tokens_field,
             key_header: key_header.to_owned(),
-            stream: api == Api::Messages
-                && max_tokens.is_some_and(|most| most > MOST_TOKENS_UNSTREAMED),
+            stream: api == Api::Messages && may_take_long,
             temperature: None,
             extra_body: None,
             headers: Vec::new(),
@@ -95,10 +112,14 @@ impl Settings {
         }
     }
 
-    /// Says whether the service signs its users in with short-lived bearer tokens, beside its own
-    /// header for API keys.
+    /// Returns whether the service signs its users in with short-lived bearer tokens, beside its
+    /// own header for API keys.
     pub fn takes_access_tokens(&self) -> bool {
         self.is_vertex() || self.is_azure()
+    }
+
+    pub(crate) fn has_strict_mode(&self) -> bool {
+        self.dialect.is_some_and(Dialect::is_strict)
     }
 
     pub(crate) fn is_azure(&self) -> bool {
@@ -125,7 +146,7 @@ impl Settings {
         Some(value)
     }
 
-    /// Adds the credentials in `base_url` and `headers`.
+    /// Adds the credentials in `base_url` and `headers` to a redactor.
     pub fn add_secrets_to(&self, redactor: &Redactor) {
         redactor.add_credentials_of(&self.base_url);
         for (name, value) in &self.headers {
@@ -133,7 +154,10 @@ impl Settings {
         }
     }
 
-    /// Reasoning is signed for the model that wrote it, so it goes back to no other.
+    /// Identifies this model as the author of a native turn. Reasoning is signed for the model that
+    /// wrote it, so it goes back to no other.
+    ///
+    /// This text is stored with runs, so the names of the `Api` variants must stay as they are.
     pub(crate) fn author(&self) -> String {
         format!(
             "{:?} {} {}",
@@ -147,7 +171,7 @@ impl Settings {
 fn is_azure(url: &Url) -> bool {
     url.host_str()
         .is_some_and(|host| host.ends_with(".azure.com"))
-        || url.path().contains(DEPLOYMENTS)
+        || url.path().contains(AZURE_DEPLOYMENTS)
         || url.query_pairs().any(|(name, _)| name == "api-version")
 }
 
@@ -182,7 +206,7 @@ fn dialect_behind_openai_protocol(api: Api, url: &Url, model: &str) -> Option<Di
 mod tests {
     use super::*;
 
-    fn usual(api: Api, address: &str, model: &str) -> Settings {
+    fn defaults(api: Api, address: &str, model: &str) -> Settings {
         Settings::usual(api, address.parse().unwrap(), model.to_owned(), None)
     }
 
@@ -211,7 +235,7 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                usual(Api::ChatCompletions, address, model).dialect,
+                defaults(Api::ChatCompletions, address, model).dialect,
                 dialect,
                 "{model}"
             );
@@ -220,7 +244,7 @@ mod tests {
 
     #[test]
     fn azure_is_known_by_its_host_and_not_by_a_path_that_others_share() {
-        let azure = usual(
+        let azure = defaults(
             Api::Responses,
             "https://ours.openai.azure.com/openai/v1",
             "ours",
@@ -228,7 +252,7 @@ mod tests {
         assert_eq!(azure.key_header, "api-key");
         assert!(azure.takes_access_tokens());
 
-        let groq = usual(
+        let groq = defaults(
             Api::Responses,
             "https://api.groq.com/openai/v1",
             "openai/gpt-oss-20b",

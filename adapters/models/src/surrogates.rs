@@ -1,37 +1,52 @@
-//! Characters that a stream has cut in two.
+//! Rejoins the characters that a stream has cut in two.
 //!
-//! JSON writes an emoji as two escapes, and a server whose strings are UTF-16 may end one delta
-//! between them. Parsed apart, each half would become U+FFFD, so they are put together while the
-//! events are still text.
+//! JSON writes an emoji as two escapes, a high and a low surrogate, and a server whose strings are
+//! UTF-16 may end one delta between them. Parsed apart, each would become U+FFFD, so they are put
+//! together while the events are still text.
 
 use std::ops::RangeInclusive;
 
 /// The length of `\ud83d`.
-const ESCAPE: usize = 6;
-const FIRST_HALVES: RangeInclusive<u16> = 0xD800..=0xDBFF;
-const SECOND_HALVES: RangeInclusive<u16> = 0xDC00..=0xDFFF;
+const ESCAPE_LENGTH: usize = 6;
+const HIGH_SURROGATES: RangeInclusive<u16> = 0xD800..=0xDBFF;
+const LOW_SURROGATES: RangeInclusive<u16> = 0xDC00..=0xDFFF;
 
+/// Moves a low surrogate that starts a string in one event to the end of the string in the event
+/// before it.
 #[derive(Default)]
-pub(crate) struct Rejoiner {
-    /// An event with a string that ends in a first half, and the offset of that string's closing
-    /// quote.
-    held: Option<(String, usize)>,
+pub(crate) struct SurrogateJoiner {
+    pending: Option<PendingEvent>,
 }
 
-impl Rejoiner {
+/// An event with a string that ends in a high surrogate.
+struct PendingEvent {
+    text: String,
+    /// The offset of that string's closing quote.
+    string_end: usize,
+}
+
+impl SurrogateJoiner {
     /// Takes the next event, and returns those that are ready to be parsed, in order.
     pub(crate) fn push(&mut self, mut event: String) -> Vec<String> {
         let mut ready = Vec::new();
 
-        if let Some((mut earlier, end)) = self.held.take() {
-            if let Some(start) = leading_second_half(&event) {
-                earlier.insert_str(end, event.drain(start..start + ESCAPE).as_str());
+        if let Some(mut pending) = self.pending.take() {
+            if let Some(start) = leading_low_surrogate(&event) {
+                let low_surrogate = event.drain(start..start + ESCAPE_LENGTH);
+                pending
+                    .text
+                    .insert_str(pending.string_end, low_surrogate.as_str());
             }
-            ready.push(earlier);
+            ready.push(pending.text);
         }
 
-        match trailing_first_half(&event) {
-            Some(end) => self.held = Some((event, end)),
+        match trailing_high_surrogate(&event) {
+            Some(string_end) => {
+                self.pending = Some(PendingEvent {
+                    text: event,
+                    string_end,
+                })
+            }
             None => ready.push(event),
         }
         ready
@@ -39,12 +54,12 @@ impl Rejoiner {
 
     /// Returns the event that was still waiting when the stream ended.
     pub(crate) fn finish(self) -> Option<String> {
-        self.held.map(|(event, _)| event)
+        self.pending.map(|pending| pending.text)
     }
 }
 
-/// Says whether the only faults of a text are lone surrogates, which some encoders write although
-/// UTF-8 forbids them.
+/// Returns whether the only faults of a text are lone surrogates, which some encoders write
+/// although UTF-8 forbids them.
 pub(crate) fn is_utf8_but_for_surrogates(mut bytes: &[u8]) -> bool {
     while let Err(error) = std::str::from_utf8(bytes) {
         let [0xED, 0xA0..=0xBF, 0x80..=0xBF, rest @ ..] = &bytes[error.valid_up_to()..] else {
@@ -55,32 +70,35 @@ pub(crate) fn is_utf8_but_for_surrogates(mut bytes: &[u8]) -> bool {
     true
 }
 
-fn trailing_first_half(event: &str) -> Option<usize> {
-    let mut ends = halves(event, FIRST_HALVES).map(|start| start + ESCAPE);
+/// Returns the end of the first string that ends in a high surrogate.
+fn trailing_high_surrogate(event: &str) -> Option<usize> {
+    let mut ends = find_escapes(event, HIGH_SURROGATES).map(|start| start + ESCAPE_LENGTH);
     ends.find(|&end| event[end..].starts_with('"'))
 }
 
-fn leading_second_half(event: &str) -> Option<usize> {
-    halves(event, SECOND_HALVES).find(|&start| event[..start].ends_with('"'))
+/// Returns the start of the first string that starts with a low surrogate.
+fn leading_low_surrogate(event: &str) -> Option<usize> {
+    find_escapes(event, LOW_SURROGATES).find(|&start| event[..start].ends_with('"'))
 }
 
 /// Returns the offset of each escape whose value is in `range`.
-fn halves(event: &str, range: RangeInclusive<u16>) -> impl Iterator<Item = usize> {
-    event
-        .match_indices("\\u")
-        .map(|(start, _)| start)
-        .filter(move |&start| {
-            // After an odd number of backslashes, this one is itself escaped.
-            let backslashes = event[..start]
-                .bytes()
-                .rev()
-                .take_while(|&byte| byte == b'\\')
-                .count();
-            let unit = event
-                .get(start + 2..start + ESCAPE)
-                .and_then(|digits| u16::from_str_radix(digits, 16).ok());
-            backslashes.is_multiple_of(2) && unit.is_some_and(|unit| range.contains(&unit))
-        })
+fn find_escapes(event: &str, range: RangeInclusive<u16>) -> impl Iterator<Item = usize> {
+    let starts = event.match_indices("\\u").map(|(start, _)| start);
+    starts
+        .filter(move |&start| code_unit_at(event, start).is_some_and(|unit| range.contains(&unit)))
+}
+
+/// Returns the value of the `\u` escape at `start`, if it is one.
+fn code_unit_at(event: &str, start: usize) -> Option<u16> {
+    // After an odd number of backslashes, this one is itself escaped.
+    let before = &event[..start];
+    let backslashes = before.len() - before.trim_end_matches('\\').len();
+    if !backslashes.is_multiple_of(2) {
+        return None;
+    }
+
+    let digits = event.get(start + 2..start + ESCAPE_LENGTH)?;
+    u16::from_str_radix(digits, 16).ok()
 }
 
 #[cfg(test)]
@@ -97,13 +115,13 @@ mod tests {
                 .collect();
             let units: Vec<u16> = text.encode_utf16().collect();
 
-            let mut rejoiner = Rejoiner::default();
+            let mut joiner = SurrogateJoiner::default();
             let mut events = Vec::new();
             for delta in units.chunks(random.usize(1..4)) {
                 let escaped: String = delta.iter().map(|&unit| escape(unit)).collect();
-                events.extend(rejoiner.push(format!("\"{escaped}\"")));
+                events.extend(joiner.push(format!("\"{escaped}\"")));
             }
-            events.extend(rejoiner.finish());
+            events.extend(joiner.finish());
 
             let read: String = events
                 .iter()

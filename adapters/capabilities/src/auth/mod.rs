@@ -1,37 +1,44 @@
-//! A binding's `auth`: what goes into the `Authorization` header.
+//! Turns a binding's `auth` into the `Authorization` header.
 
-mod oauth;
+mod header;
+pub(crate) mod oauth;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use reqwest::header::HeaderValue;
 use serde_json::Value;
 use stipule_contracts::json;
 use stipule_engine::capability::CallError::{self, NotApplied};
 use stipule_plan::expression::Formula;
 
+use self::header::basic_header;
 use self::oauth::ClientCredentials;
-pub(crate) use self::oauth::TokenSources;
-use crate::Environment;
-use crate::http::web_address;
-use crate::patience::Patience;
+use crate::environment::Environment;
+use crate::transport::parse_http_url;
+use crate::wait_budget::WaitBudget;
 
+/// How a binding authenticates to its server.
 #[derive(Clone, Debug)]
 pub enum Auth {
+    /// Each request has a user and a password.
     Basic {
+        /// The user's name, which may not have a colon.
         user: Formula,
+        /// The password. Without one, it is empty.
         password: Option<Formula>,
     },
+    /// Each request has a bearer token, which is fetched and renewed as needed.
     OAuth(OAuthClient),
 }
 
 /// A client that gets its tokens by OAuth 2.0's client credentials grant.
 #[derive(Clone, Debug)]
 pub struct OAuthClient {
+    /// The address at which tokens are requested.
     pub token_url: Formula,
+    /// The client's id.
     pub client_id: Formula,
+    /// The client's secret.
     pub client_secret: Formula,
-    /// Further fields of the token request, such as `scope`.
+    /// The further fields of a token request, such as `scope`.
     pub parameters: Vec<(&'static str, Formula)>,
 }
 
@@ -40,53 +47,52 @@ impl Auth {
     pub(crate) async fn header(
         &self,
         environment: &Environment,
-        patience: &mut Patience,
+        budget: &mut WaitBudget,
     ) -> Result<HeaderValue, CallError> {
-        match self {
+        let header = match self {
             Self::Basic { user, password } => {
-                let user = text(user, environment)?;
+                let user = evaluate_text(user, environment)?;
                 if user.contains(':') {
-                    return Err(NotApplied(
-                        "the `user` of Basic authentication cannot hold a colon".to_owned(),
-                    ));
+                    let message = "the `user` of Basic authentication cannot hold a colon";
+                    return Err(NotApplied(message.to_owned()));
                 }
-                let password = password
-                    .as_ref()
-                    .map(|password| text(password, environment))
-                    .transpose()?;
-                basic_header(&user, &password.unwrap_or_default(), environment).map_err(NotApplied)
+                let password = match password {
+                    Some(password) => evaluate_text(password, environment)?,
+                    None => String::new(),
+                };
+                basic_header(&user, &password, environment.redactor())
             }
             Self::OAuth(client) => {
-                let source = environment
-                    .token_sources()
-                    .of(client.credentials(environment)?);
-                source
-                    .header(environment, patience)
-                    .await
-                    .map_err(NotApplied)
+                let credentials = client.credentials(environment)?;
+                let source = environment.token_sources().get(credentials);
+                source.header(environment.redactor(), budget).await
             }
-        }
+        };
+        header.map_err(NotApplied)
     }
 
-    /// Notes that a server has answered 401 to this header. Says whether the next header can be
-    /// another.
-    pub(crate) fn discard(&self, refused: &HeaderValue, environment: &Environment) -> bool {
+    /// Forgets the token in a header to which a server has answered 401. Returns whether the next
+    /// header can be a different one.
+    pub(crate) fn invalidate(&self, rejected: &HeaderValue, environment: &Environment) -> bool {
         let Self::OAuth(client) = self else {
             return false;
         };
         let Ok(credentials) = client.credentials(environment) else {
             return false;
         };
-        environment.token_sources().of(credentials).discard(refused);
+
+        let source = environment.token_sources().get(credentials);
+        source.invalidate(rejected);
         true
     }
 
-    /// Says what to do about a 401 that stays.
+    /// Returns advice for a 401 that a new token has not cured.
     pub(crate) fn advice(&self) -> &'static str {
         match self {
             Self::Basic { .. } => "check the `user` and `password` in its `auth`",
             Self::OAuth(_) => {
-                "it refused a new token too, so check that `token_url`, `scope` and `audience` in its `auth` are this service's"
+                "it refused a new token too, so check that `token_url`, `scope` and `audience` \
+                 in its `auth` are this service's"
             }
         }
     }
@@ -96,48 +102,30 @@ impl OAuthClient {
     fn credentials(&self, environment: &Environment) -> Result<ClientCredentials, CallError> {
         let mut parameters = Vec::new();
         for (name, formula) in &self.parameters {
-            let value = text(formula, environment)?;
+            let value = evaluate_text(formula, environment)?;
             if !value.is_empty() {
                 parameters.push((*name, value));
             }
         }
 
+        let token_url = evaluate_text(&self.token_url, environment)?;
         Ok(ClientCredentials {
-            token_url: web_address("token_url", &text(&self.token_url, environment)?)?,
-            id: text(&self.client_id, environment)?,
-            secret: text(&self.client_secret, environment)?,
+            token_url: parse_http_url("token_url", &token_url)?,
+            id: evaluate_text(&self.client_id, environment)?,
+            secret: evaluate_text(&self.client_secret, environment)?,
             parameters,
         })
     }
 }
 
 /// Evaluates a setting. A list is joined with spaces, as OAuth writes several scopes.
-fn text(formula: &Formula, environment: &Environment) -> Result<String, CallError> {
-    Ok(match environment.evaluate(formula, &Value::Null)? {
-        Value::Null => String::new(),
-        Value::Array(items) => items
-            .iter()
-            .map(json::to_text)
-            .collect::<Vec<_>>()
-            .join(" "),
-        value => json::to_text(&value).into_owned(),
-    })
-}
-
-fn basic_header(
-    user: &str,
-    password: &str,
-    environment: &Environment,
-) -> Result<HeaderValue, String> {
-    let header = format!("Basic {}", STANDARD.encode(format!("{user}:{password}")));
-    environment.redactor().add(&header);
-    sensitive_header(&header)
-}
-
-fn sensitive_header(text: &str) -> Result<HeaderValue, String> {
-    let Ok(mut header) = HeaderValue::from_str(text) else {
-        return Err("the credential has characters that no header may hold".to_owned());
-    };
-    header.set_sensitive(true);
-    Ok(header)
+fn evaluate_text(formula: &Formula, environment: &Environment) -> Result<String, CallError> {
+    match environment.evaluate(formula, &Value::Null)? {
+        Value::Null => Ok(String::new()),
+        Value::Array(items) => {
+            let texts: Vec<_> = items.iter().map(json::to_text).collect();
+            Ok(texts.join(" "))
+        }
+        value => Ok(json::to_text(&value).into_owned()),
+    }
 }

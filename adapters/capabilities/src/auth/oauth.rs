@@ -1,30 +1,30 @@
-//! Getting and keeping access tokens, by the client credentials grant of RFC 6749.
+//! Gets and caches access tokens, by the client credentials grant of RFC 6749.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex as SyncMutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue};
-use reqwest::{StatusCode, Url};
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde_json::Value;
 use stipule_contracts::json;
-use stipule_models::root_cause;
-use stipule_redaction::TemporarySecret;
+use stipule_support::{Redactor, TemporarySecret, http};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::{basic_header, sensitive_header};
-use crate::Environment;
-use crate::environment::percent_encoded;
-use crate::http::{Clients, read_body};
-use crate::patience::{Patience, retry_after, unmet_wait};
+use super::header::{basic_header, bearer_header};
+use crate::quote::{quote, quote_after_colon};
+use crate::text::{Charset, percent_encode};
+use crate::transport::{ClientPool, read_body};
+use crate::wait_budget::{WaitBudget, describe_skipped_wait};
 
 /// A token is renewed this long before it expires, or a tenth of its life before if that is less.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(30);
 /// How many of a client's latest tokens are redacted. A server that runs for months must not
 /// collect them all.
-const REDACTED_TOKENS: usize = 32;
+const MAX_REDACTED_TOKENS: usize = 32;
 
+/// An OAuth client's settings, evaluated. They also identify its cached token.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct ClientCredentials {
     pub token_url: Url,
@@ -37,12 +37,13 @@ pub(super) struct ClientCredentials {
 #[derive(Default)]
 pub(crate) struct TokenSources(SyncMutex<HashMap<ClientCredentials, Arc<TokenSource>>>);
 
+/// Keeps one client's current token, and fetches the next.
 pub(super) struct TokenSource {
     credentials: ClientCredentials,
-    clients: Clients,
+    clients: ClientPool,
     token: SyncMutex<Option<Token>>,
-    /// Its holder fetches a token while the other calls wait.
-    fetcher: Mutex<Fetcher>,
+    /// The holder of this lock fetches a token while the other calls wait.
+    fetch_state: Mutex<FetchState>,
 }
 
 struct Token {
@@ -51,15 +52,31 @@ struct Token {
     renew_at: Option<SystemTime>,
 }
 
+/// What one fetch leaves for the next.
 #[derive(Default)]
-struct Fetcher {
+struct FetchState {
     /// The method that the server took last.
     method: ClientAuthentication,
-    last_failure: Option<(Instant, String)>,
+    last_failure: Option<FetchFailure>,
+    /// The latest tokens, which stay hidden for as long as they are kept here.
     redacted: VecDeque<TemporarySecret>,
 }
 
-/// Where the client's secret goes. The RFC allows only one place in a request.
+struct FetchFailure {
+    at: Instant,
+    cause: String,
+}
+
+impl FetchState {
+    fn hide_token(&mut self, token: &str, redactor: &Redactor) {
+        self.redacted.push_back(redactor.add_temporary(token));
+        if self.redacted.len() > MAX_REDACTED_TOKENS {
+            self.redacted.pop_front();
+        }
+    }
+}
+
+/// Where the client's secret goes. The RFC allows only one describe in a request.
 #[derive(Clone, Copy, Default)]
 enum ClientAuthentication {
     #[default]
@@ -67,25 +84,25 @@ enum ClientAuthentication {
     Body,
 }
 
-struct TokenAnswer {
+struct TokenResponse {
     status: StatusCode,
     retry_after: Option<Duration>,
     text: String,
-    /// It is null if the text is not JSON.
+    /// The body is null if the text is not JSON.
     body: Value,
 }
 
 impl TokenSources {
-    pub(super) fn of(&self, credentials: ClientCredentials) -> Arc<TokenSource> {
+    pub(super) fn get(&self, credentials: ClientCredentials) -> Arc<TokenSource> {
         let mut sources = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let source = sources
             .entry(credentials)
             .or_insert_with_key(|credentials| {
                 Arc::new(TokenSource {
                     credentials: credentials.clone(),
-                    clients: Clients::default(),
+                    clients: ClientPool::default(),
                     token: SyncMutex::default(),
-                    fetcher: Mutex::default(),
+                    fetch_state: Mutex::default(),
                 })
             });
         Arc::clone(source)
@@ -93,16 +110,18 @@ impl TokenSources {
 }
 
 impl TokenSource {
+    /// Returns the `Authorization` header, with a new token if the last one is due for renewal.
     pub(super) async fn header(
         &self,
-        environment: &Environment,
-        patience: &mut Patience,
+        redactor: &Redactor,
+        budget: &mut WaitBudget,
     ) -> Result<HeaderValue, String> {
         if let Some(header) = self.valid_header() {
             return Ok(header);
         }
 
-        let outcome = match timeout(patience.time_left(), self.renew(environment, patience)).await {
+        let time_left = budget.time_left();
+        let outcome = match timeout(time_left, self.renew(redactor, budget)).await {
             Ok(outcome) => outcome,
             Err(_) => Err("it did not answer within the call's `timeout`".to_owned()),
         };
@@ -110,9 +129,9 @@ impl TokenSource {
             .map_err(|cause| format!("no OAuth token could be had from its `token_url`: {cause}"))
     }
 
-    /// Drops a token that was refused, unless another call has replaced it already.
-    pub(super) fn discard(&self, refused: &HeaderValue) {
-        self.token().take_if(|token| token.header == *refused);
+    /// Drops a token that was rejected, unless another call has replaced it already.
+    pub(super) fn invalidate(&self, rejected: &HeaderValue) {
+        self.token().take_if(|token| token.header == *rejected);
     }
 
     fn token(&self) -> MutexGuard<'_, Option<Token>> {
@@ -130,27 +149,37 @@ impl TokenSource {
 
     async fn renew(
         &self,
-        environment: &Environment,
-        patience: &mut Patience,
+        redactor: &Redactor,
+        budget: &mut WaitBudget,
     ) -> Result<HeaderValue, String> {
         let queued_at = Instant::now();
-        let mut fetcher = self.fetcher.lock().await;
+        let mut state = self.fetch_state.lock().await;
 
         // The calls that waited for a fetch share its outcome. Many tries with a wrong secret can
         // lock a client out.
         if let Some(header) = self.valid_header() {
             return Ok(header);
         }
-        if let Some((failed_at, cause)) = &fetcher.last_failure
-            && *failed_at > queued_at
+        if let Some(failure) = &state.last_failure
+            && failure.at > queued_at
         {
-            return Err(cause.clone());
+            return Err(failure.cause.clone());
         }
 
-        match self.fetch(&mut fetcher, environment, patience).await {
-            Ok(token) => Ok(self.token().insert(token).header.clone()),
+        let host = self.credentials.token_url.host_str();
+        match self.fetch(&mut state, redactor, budget).await {
+            Ok(token) => {
+                tracing::debug!(host, "OAuth token renewed");
+                let header = token.header.clone();
+                *self.token() = Some(token);
+                Ok(header)
+            }
             Err(cause) => {
-                fetcher.last_failure = Some((Instant::now(), cause.clone()));
+                tracing::debug!(host, "OAuth token could not be renewed");
+                state.last_failure = Some(FetchFailure {
+                    at: Instant::now(),
+                    cause: cause.clone(),
+                });
                 Err(cause)
             }
         }
@@ -158,137 +187,150 @@ impl TokenSource {
 
     async fn fetch(
         &self,
-        fetcher: &mut Fetcher,
-        environment: &Environment,
-        patience: &mut Patience,
+        state: &mut FetchState,
+        redactor: &Redactor,
+        budget: &mut WaitBudget,
     ) -> Result<Token, String> {
-        environment.redactor().add(&self.credentials.secret);
-        let asked_at = SystemTime::now();
-        let mut answer = self
-            .ask_patiently(fetcher.method, environment, patience)
-            .await?;
+        redactor.add(&self.credentials.secret);
+        let requested_at = SystemTime::now();
 
-        if answer.may_want_other_method() {
-            let other = fetcher.method.other();
-            let second = self.ask_patiently(other, environment, patience).await?;
-            if second.is_grant() {
-                fetcher.method = other;
-            } else if second.may_want_other_method() && second.words() != answer.words() {
-                return Err(format!(
-                    "with the secret {}, {}; with it {}, {}",
-                    fetcher.method.place(),
-                    answer.refusal(environment),
-                    other.place(),
-                    second.explain(environment)
-                ));
-            }
-            answer = second;
-        }
-        if !answer.is_grant() {
-            return Err(answer.explain(environment));
+        let response = self.request_either_way(state, redactor, budget).await?;
+        if !response.is_grant() {
+            return Err(response.explain(redactor));
         }
 
-        let Some(access_token) = answer.body["access_token"]
-            .as_str()
-            .filter(|token| !token.is_empty())
-        else {
-            // The answer is not quoted, since it may hold a token under another name.
+        let access_token = response.body["access_token"].as_str().unwrap_or_default();
+        if access_token.is_empty() {
+            // The response is not quoted, since it may hold a token under another name.
             return Err(format!(
                 "it answered {}, but not with JSON that has an `access_token`",
-                answer.status
+                response.status
             ));
-        };
-        fetcher
-            .redacted
-            .push_back(environment.redactor().add_temporary(access_token));
-        if fetcher.redacted.len() > REDACTED_TOKENS {
-            fetcher.redacted.pop_front();
         }
+        state.hide_token(access_token, redactor);
 
-        if let Some(kind) = answer.body["token_type"].as_str()
-            && !kind.to_ascii_lowercase().contains("bearer")
+        if let Some(token_type) = response.body["token_type"].as_str()
+            && !token_type.to_ascii_lowercase().contains("bearer")
         {
             return Err(format!(
                 "its token has the type `{}`, and only `Bearer` works",
-                environment.quote(kind.as_bytes())
+                quote(token_type, redactor)
             ));
         }
         Ok(Token {
-            header: sensitive_header(&format!("Bearer {access_token}"))?,
-            renew_at: answer.renewal_time(asked_at),
+            header: bearer_header(access_token)?,
+            renew_at: response.renewal_time(requested_at),
         })
     }
 
-    async fn ask_patiently(
+    /// Requests a token with the method that has worked last, and then with the other one if the
+    /// server may want that.
+    async fn request_either_way(
+        &self,
+        state: &mut FetchState,
+        redactor: &Redactor,
+        budget: &mut WaitBudget,
+    ) -> Result<TokenResponse, String> {
+        let method = state.method;
+        let first = self.request_with_retries(method, redactor, budget).await?;
+        if !first.may_want_other_method() {
+            return Ok(first);
+        }
+
+        let other = method.other();
+        let second = self.request_with_retries(other, redactor, budget).await?;
+        if second.is_grant() {
+            state.method = other;
+        } else if second.may_want_other_method() && second.error_text() != first.error_text() {
+            return Err(format!(
+                "with the secret {}, {}; with it {}, {}",
+                method.describe(),
+                first.describe(redactor),
+                other.describe(),
+                second.explain(redactor)
+            ));
+        }
+        Ok(second)
+    }
+
+    /// Requests a token, and does so again after each `Retry-After` that the call has time for.
+    async fn request_with_retries(
         &self,
         method: ClientAuthentication,
-        environment: &Environment,
-        patience: &mut Patience,
-    ) -> Result<TokenAnswer, String> {
+        redactor: &Redactor,
+        budget: &mut WaitBudget,
+    ) -> Result<TokenResponse, String> {
         loop {
-            let answer = self.ask(method, environment).await?;
-            match answer.retry_after {
-                Some(pause) if !answer.is_grant() && patience.wait(pause).await => {}
-                _ => return Ok(answer),
+            let response = self.request(method, redactor).await?;
+            let Some(delay) = response.retry_after else {
+                return Ok(response);
+            };
+            if response.is_grant() || !budget.wait(delay).await {
+                return Ok(response);
             }
         }
     }
 
-    async fn ask(
+    async fn request(
         &self,
         method: ClientAuthentication,
-        environment: &Environment,
-    ) -> Result<TokenAnswer, String> {
-        let ClientCredentials {
-            token_url,
-            id,
-            secret,
-            parameters,
-        } = &self.credentials;
+        redactor: &Redactor,
+    ) -> Result<TokenResponse, String> {
         let client = self
             .clients
-            .for_url(token_url)
+            .get(&self.credentials.token_url)
+            .await
             .map_err(|error| error.to_string())?;
-        let mut request = client
-            .post(token_url.clone())
-            .header(ACCEPT, "application/json");
+        let request = self.credentials.token_request(&client, method, redactor)?;
 
-        let mut form = vec![("grant_type", "client_credentials")];
-        form.extend(
-            parameters
-                .iter()
-                .map(|(name, value)| (*name, value.as_str())),
-        );
-        match method {
-            // Section 2.3.1 has both parts form-encoded before they are joined.
-            ClientAuthentication::Basic => {
-                let header =
-                    basic_header(&percent_encoded(id), &percent_encoded(secret), environment)?;
-                request = request.header(AUTHORIZATION, header);
-            }
-            ClientAuthentication::Body => form.extend([
-                ("client_id", id.as_str()),
-                ("client_secret", secret.as_str()),
-            ]),
-        }
-
-        let sent = request.form(&form).send().await;
-        let response = sent.map_err(|error| {
-            format!("it cannot be reached: {}", root_cause(&error.without_url()))
-        })?;
+        let response = http::send(request)
+            .await
+            .map_err(|error| format!("it cannot be reached: {}", http::describe_error(error)))?;
 
         let status = response.status();
-        let retry_after = retry_after(response.headers());
+        let retry_after = http::retry_after(response.headers());
         let bytes = read_body(response)
             .await
             .map_err(|error| error.to_string())?;
-        let text = crate::Charset::utf8().decode_lossy(&bytes);
-        Ok(TokenAnswer {
+        let text = Charset::utf8().decode_lossy(&bytes);
+        Ok(TokenResponse {
             status,
             retry_after,
             body: json::parse(&text).unwrap_or_default(),
             text,
         })
+    }
+}
+
+impl ClientCredentials {
+    fn token_request(
+        &self,
+        client: &Client,
+        method: ClientAuthentication,
+        redactor: &Redactor,
+    ) -> Result<RequestBuilder, String> {
+        let mut request = client
+            .post(self.token_url.clone())
+            .header(ACCEPT, "application/json");
+
+        let mut form = vec![("grant_type", "client_credentials")];
+        for (name, value) in &self.parameters {
+            form.push((name, value));
+        }
+
+        match method {
+            ClientAuthentication::Basic => {
+                // Section 2.3.1 has both parts form-encoded before they are joined.
+                let id = percent_encode(&self.id);
+                let secret = percent_encode(&self.secret);
+                request = request.header(AUTHORIZATION, basic_header(&id, &secret, redactor)?);
+            }
+            ClientAuthentication::Body => {
+                form.push(("client_id", &self.id));
+                form.push(("client_secret", &self.secret));
+            }
+        }
+        Ok(request.form(&form))
     }
 }
 
@@ -300,7 +342,7 @@ impl ClientAuthentication {
         }
     }
 
-    fn place(self) -> &'static str {
+    fn describe(self) -> &'static str {
         match self {
             Self::Basic => "as Basic authentication",
             Self::Body => "in the body",
@@ -308,7 +350,7 @@ impl ClientAuthentication {
     }
 }
 
-impl TokenAnswer {
+impl TokenResponse {
     fn error_code(&self) -> Option<&str> {
         self.body["error"].as_str().filter(|code| !code.is_empty())
     }
@@ -321,23 +363,23 @@ impl TokenAnswer {
     /// Servers that look for the secret elsewhere say so in many ways, so only the errors about
     /// other things are excluded.
     fn may_want_other_method(&self) -> bool {
-        let is_refusal =
+        let is_rejection =
             matches!(self.status.as_u16(), 200 | 400 | 401 | 403 | 422) && !self.is_grant();
-        is_refusal
-            && !matches!(
-                self.error_code(),
-                Some("invalid_scope" | "unsupported_grant_type")
-            )
+        let has_other_cause = matches!(
+            self.error_code(),
+            Some("invalid_scope" | "unsupported_grant_type")
+        );
+        is_rejection && !has_other_cause
     }
 
-    fn renewal_time(&self, asked_at: SystemTime) -> Option<SystemTime> {
+    fn renewal_time(&self, requested_at: SystemTime) -> Option<SystemTime> {
         // Some servers write the number as a string.
         let seconds = json::to_text(&self.body["expires_in"]).parse().ok()?;
         let lifetime = Duration::try_from_secs_f64(seconds).ok()?;
-        asked_at.checked_add(lifetime - RENEWAL_MARGIN.min(lifetime / 10))
+        requested_at.checked_add(lifetime - RENEWAL_MARGIN.min(lifetime / 10))
     }
 
-    fn words(&self) -> String {
+    fn error_text(&self) -> String {
         match (self.error_code(), self.body["error_description"].as_str()) {
             (Some(code), Some(description)) => format!("{code} ({description})"),
             (Some(code), None) => code.to_owned(),
@@ -345,15 +387,13 @@ impl TokenAnswer {
         }
     }
 
-    fn refusal(&self, environment: &Environment) -> String {
-        format!(
-            "it answered {}{}",
-            self.status,
-            environment.quote_after_colon(&self.words())
-        )
+    fn describe(&self, redactor: &Redactor) -> String {
+        let detail = quote_after_colon(&self.error_text(), redactor);
+        format!("it answered {}{detail}", self.status)
     }
 
-    fn explain(&self, environment: &Environment) -> String {
+    /// Describes a failure, with advice.
+    fn explain(&self, redactor: &Redactor) -> String {
         let advice = match (self.error_code(), self.status.as_u16()) {
             (Some("invalid_scope"), _) => "; check `scope`",
             (Some("unauthorized_client" | "unsupported_grant_type"), _) => {
@@ -368,8 +408,8 @@ impl TokenAnswer {
         };
         format!(
             "{}{advice}{}",
-            self.refusal(environment),
-            unmet_wait(self.retry_after)
+            self.describe(redactor),
+            describe_skipped_wait(self.retry_after)
         )
     }
 }

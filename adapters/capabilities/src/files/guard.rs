@@ -1,5 +1,5 @@
-//! The files that no `files` capability may reach or write, whatever its `root` and whatever policy
-//! allows.
+//! Guards the files that no `files` capability may reach or write, whatever its `root` and whatever
+//! policy allows.
 //!
 //! Paths are compared without their case, since the file system may ignore it.
 
@@ -16,49 +16,46 @@ use super::resolve::{fold_case, real_path};
 
 type Lazy<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
 
+/// Keeps a project's `files` capabilities away from its settings, its secrets and its code.
 pub struct Guard {
     /// The project's folder, with its case folded.
     project: PathBuf,
     /// Where the project's own hidden files really are, if they are links.
     link_targets: Lazy<Vec<PathBuf>>,
-    /// Only a write needs these.
+    /// Only a write needs these, and finding them walks folders.
     read_only: Lazy<ReadOnly>,
 }
 
 impl Guard {
-    /// `project` must be a real path.
+    /// Makes the guard for a project's folder, which must be a real path.
+    ///
+    /// `read_only` is called at the first write, on a blocking thread.
     pub fn new(project: &Path, read_only: impl FnOnce() -> ReadOnly + Send + 'static) -> Self {
         let folder = project.to_owned();
         Self {
-            project: folded(project),
+            project: fold_path(project),
             link_targets: LazyLock::new(Box::new(move || hidden_link_targets(&folder))),
             read_only: LazyLock::new(Box::new(read_only)),
         }
     }
 
-    /// Refuses a path that may not be read, listed or written.
-    pub(super) fn check_reach(&self, path: &Path) -> io::Result<()> {
-        let path = folded(path);
+    /// Rejects a path that may not be read, listed or written.
+    pub(super) fn check_access(&self, path: &Path) -> io::Result<()> {
+        let path = fold_path(path);
 
         // The folders that the project itself lies in may have any name.
-        let shared = path
-            .iter()
-            .zip(&self.project)
-            .take_while(|(one, other)| one == other)
-            .count();
-        for name in path.iter().skip(shared) {
-            if let Some(what) = hidden_kind(name) {
+        let pairs = path.iter().zip(&self.project);
+        let common_length = pairs.take_while(|(left, right)| left == right).count();
+        for name in path.iter().skip(common_length) {
+            if let Some(what) = describe_hidden(name) {
                 return Err(io::Error::other(format!(
                     "a `files` capability never reaches {what}"
                 )));
             }
         }
 
-        if self
-            .link_targets
-            .iter()
-            .any(|target| path.starts_with(target))
-        {
+        let mut targets = self.link_targets.iter();
+        if targets.any(|target| path.starts_with(target)) {
             return Err(io::Error::other(
                 "a `files` capability never reaches the project's settings or secrets",
             ));
@@ -66,11 +63,12 @@ impl Guard {
         Ok(())
     }
 
-    /// Refuses a real path that decides what the project's runs do.
+    /// Rejects a real path that decides what the project's runs do.
     pub(super) fn check_write(&self, path: &Path) -> io::Result<()> {
-        if self.read_only.covers(&folded(path)) {
+        if self.read_only.covers(&fold_path(path)) {
             return Err(io::Error::other(
-                "a `files` capability never writes the project's workflows, skills, schemas or programs",
+                "a `files` capability never writes the project's workflows, skills, schemas or \
+                 programs",
             ));
         }
         Ok(())
@@ -80,12 +78,23 @@ impl Guard {
 /// The places that may be read but not written. They need not exist, and their paths are absolute.
 #[derive(Default)]
 pub struct ReadOnly {
-    /// Files, and folders with all that is in them.
+    /// These are files, and folders with all that is in them.
     paths: HashSet<PathBuf>,
-    /// Each is matched against the path from its folder.
-    patterns: Vec<(PathBuf, GlobMatcher)>,
-    /// Each is a folder and a file name's extension.
-    siblings: HashSet<(PathBuf, String)>,
+    patterns: Vec<FolderPattern>,
+    siblings: HashSet<Siblings>,
+}
+
+/// The folders whose paths from `base` match a glob.
+struct FolderPattern {
+    base: PathBuf,
+    glob: GlobMatcher,
+}
+
+/// The files in one folder that have one extension.
+#[derive(PartialEq, Eq, Hash)]
+struct Siblings {
+    folder: PathBuf,
+    extension: String,
 }
 
 impl ReadOnly {
@@ -100,7 +109,7 @@ impl ReadOnly {
                 continue;
             }
 
-            self.paths.insert(folded(&real));
+            self.paths.insert(fold_path(&real));
             for entry in WalkDir::new(real).into_iter().flatten() {
                 if entry.path_is_symlink() {
                     pending.push(entry.into_path());
@@ -113,27 +122,32 @@ impl ReadOnly {
     /// made.
     pub fn add_pattern(&mut self, base: &Path, pattern: &str) {
         let mut folder = base.to_owned();
-        let mut wild = Vec::new();
+        let mut wildcards = Vec::new();
         for step in Path::new(pattern).components() {
             let text = step.as_os_str().to_string_lossy();
-            if wild.is_empty() && !text.contains(['*', '?', '[', '{']) {
+            if wildcards.is_empty() && !text.contains(['*', '?', '[', '{']) {
                 folder.push(step);
             } else {
-                wild.push(fold_case(step.as_os_str()));
+                wildcards.push(fold_case(step.as_os_str()));
             }
         }
 
         // A final `**` also names the folder that it starts from.
-        while wild.pop_if(|step| step == "**").is_some() {}
+        while wildcards.pop_if(|step| step == "**").is_some() {}
 
-        let glob = GlobBuilder::new(&wild.join("/"))
+        let glob = GlobBuilder::new(&wildcards.join("/"))
             .literal_separator(true)
             .build();
-        match (glob, real_path(&folder)) {
-            (Ok(glob), Ok(real)) if !wild.is_empty() => {
-                self.patterns.push((folded(&real), glob.compile_matcher()))
-            }
-            _ => self.add(&folder),
+        if !wildcards.is_empty()
+            && let Ok(glob) = glob
+            && let Ok(real) = real_path(&folder)
+        {
+            self.patterns.push(FolderPattern {
+                base: fold_path(&real),
+                glob: glob.compile_matcher(),
+            });
+        } else {
+            self.add(&folder);
         }
     }
 
@@ -141,35 +155,42 @@ impl ReadOnly {
     /// can hide a library.
     pub fn add_script(&mut self, script: &Path) {
         self.add(script);
-        if let Ok(real) = real_path(script) {
-            self.siblings.extend(sibling_key(&folded(&real)));
+        if let Ok(real) = real_path(script)
+            && let Some(siblings) = Siblings::of(&fold_path(&real))
+        {
+            self.siblings.insert(siblings);
         }
     }
 
     fn covers(&self, path: &Path) -> bool {
-        let matches = |(base, glob): &(PathBuf, GlobMatcher)| {
-            let Ok(below) = path.strip_prefix(base) else {
-                return false;
-            };
-            below
-                .ancestors()
-                .any(|folder| !folder.as_os_str().is_empty() && glob.is_match(folder))
-        };
-
         path.ancestors().any(|folder| self.paths.contains(folder))
-            || self.patterns.iter().any(matches)
-            || sibling_key(path).is_some_and(|key| self.siblings.contains(&key))
+            || self.patterns.iter().any(|pattern| pattern.covers(path))
+            || Siblings::of(path).is_some_and(|siblings| self.siblings.contains(&siblings))
     }
 }
 
-fn sibling_key(path: &Path) -> Option<(PathBuf, String)> {
-    Some((
-        path.parent()?.to_owned(),
-        path.extension()?.to_string_lossy().into_owned(),
-    ))
+impl FolderPattern {
+    fn covers(&self, path: &Path) -> bool {
+        let Ok(relative) = path.strip_prefix(&self.base) else {
+            return false;
+        };
+        relative
+            .ancestors()
+            .any(|folder| !folder.as_os_str().is_empty() && self.glob.is_match(folder))
+    }
 }
 
-fn folded(path: &Path) -> PathBuf {
+impl Siblings {
+    fn of(path: &Path) -> Option<Self> {
+        Some(Self {
+            folder: path.parent()?.to_owned(),
+            extension: path.extension()?.to_string_lossy().into_owned(),
+        })
+    }
+}
+
+/// Returns a path with its case folded, and without `..`.
+fn fold_path(path: &Path) -> PathBuf {
     let mut folded = PathBuf::new();
     for step in path.components() {
         match step {
@@ -181,8 +202,9 @@ fn folded(path: &Path) -> PathBuf {
     folded
 }
 
-/// Says what a name with its case folded stands for, if that is never to be reached.
-fn hidden_kind(name: &OsStr) -> Option<&'static str> {
+/// Names the kind of file for a message, if a file of this name is never to be reached. The name
+/// must have its case folded.
+fn describe_hidden(name: &OsStr) -> Option<&'static str> {
     let name = name.to_string_lossy();
     // Windows ignores the name of a stream, and dots and spaces at the end.
     let name = if cfg!(windows) {
@@ -204,21 +226,23 @@ fn hidden_kind(name: &OsStr) -> Option<&'static str> {
 }
 
 fn is_environment_file(name: &str) -> bool {
-    name.ends_with(".env")
-        || [".env.", ".env-", ".env_", ".envrc"]
-            .iter()
-            .any(|start| name.starts_with(start))
+    let prefixes = [".env.", ".env-", ".env_", ".envrc"];
+    name.ends_with(".env") || prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
 
 fn hidden_link_targets(project: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = project.read_dir() else {
+        return Vec::new();
+    };
+
     let mut targets = Vec::new();
-    for entry in project.read_dir().into_iter().flatten().flatten() {
-        let is_hidden = hidden_kind(fold_case(&entry.file_name()).as_ref()).is_some();
+    for entry in entries.flatten() {
+        let is_hidden = describe_hidden(fold_case(&entry.file_name()).as_ref()).is_some();
         if is_hidden
             && entry.path().is_symlink()
             && let Ok(target) = real_path(&entry.path())
         {
-            targets.push(folded(&target));
+            targets.push(fold_path(&target));
         }
     }
     targets

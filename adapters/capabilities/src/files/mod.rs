@@ -1,9 +1,9 @@
-//! A capability over the files under one folder. Neither `..` nor a link leads out of it.
+//! Reads, lists and writes the files under one folder. Neither `..` nor a link leads out of it.
 
 mod guard;
 mod resolve;
 
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,56 +17,75 @@ use stipule_engine::capability::Envelope;
 
 pub use self::guard::{Guard, ReadOnly};
 use self::resolve::{real_path, resolve_under};
-use crate::MAX_RESULT_BYTES;
+use crate::outcome::MAX_RESULT_BYTES;
 
-/// How the root itself is spelled.
+/// The canonical path of the root itself.
 const ROOT: &str = ".";
 
+/// The one thing that a `files` capability does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileAction {
+    /// It returns the text of a file.
     Read,
+    /// It returns what is directly in a folder.
     List,
+    /// It creates or replaces a file.
     Write,
 }
 
-/// What a `files` binding says.
+/// The settings of a `files` binding.
 #[derive(Clone, Debug)]
 pub struct Files {
+    /// The folder that every path is relative to, and that none may leave.
     pub root: PathBuf,
+    /// What a call does with its path.
     pub action: FileAction,
 }
 
+/// A capability over the files under one folder.
 #[derive(Clone)]
 pub struct GuardedFiles {
+    /// The folder, and what to do in it.
     pub files: Files,
+    /// The files that are off limits even inside that folder.
     pub guard: Arc<Guard>,
 }
 
 impl FileAction {
-    /// The schemas of its arguments and of its result.
-    pub fn schemas(self) -> [Value; 2] {
-        let text = json!({"type": "string"});
-        let object = |properties: Value| {
-            let names: Vec<_> = properties
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(name, _)| name)
-                .collect();
-            json!({"type": "object", "required": names, "properties": properties})
-        };
+    /// Returns the schema of the action's arguments.
+    pub fn input_schema(self) -> Value {
+        let string = json!({"type": "string"});
         match self {
-            Self::Read => [object(json!({"path": text})), object(json!({"text": text}))],
-            Self::List => [
-                json!({"type": "object", "properties": {"path": text}}),
-                object(json!({"paths": {"type": "array", "items": text}})),
-            ],
-            Self::Write => [
-                object(json!({"path": text, "text": text})),
-                object(json!({"path": text})),
-            ],
+            Self::Read => requiring_all(json!({"path": string})),
+            Self::List => json!({"type": "object", "properties": {"path": string}}),
+            Self::Write => requiring_all(json!({"path": string, "text": string})),
         }
     }
+
+    /// Returns the schema of the action's result.
+    pub fn output_schema(self) -> Value {
+        let string = json!({"type": "string"});
+        match self {
+            Self::Read => requiring_all(json!({"text": string})),
+            Self::List => requiring_all(json!({"paths": {"type": "array", "items": string}})),
+            Self::Write => requiring_all(json!({"path": string})),
+        }
+    }
+
+    // REMOVE: use input_schema and output_schema
+    #[doc(hidden)]
+    pub fn schemas(self) -> [Value; 2] {
+        [self.input_schema(), self.output_schema()]
+    }
+}
+
+/// Returns the schema of an object that requires all of these properties.
+fn requiring_all(properties: Value) -> Value {
+    let required: Vec<_> = match &properties {
+        Value::Object(properties) => properties.keys().collect(),
+        _ => Vec::new(),
+    };
+    json!({"type": "object", "required": required, "properties": properties})
 }
 
 #[async_trait]
@@ -74,16 +93,17 @@ impl Capability for GuardedFiles {
     async fn call(&self, args: &Value, _: Envelope<'_>) -> Result<Value, CallError> {
         let this = self.clone();
         let args = args.clone();
-        tokio::task::spawn_blocking(move || this.act(&args))
-            .await
-            .map_err(|error| Unknown(error.to_string()))?
+
+        let task = tokio::task::spawn_blocking(move || this.perform(&args));
+        task.await.map_err(|error| Unknown(error.to_string()))?
     }
 
     async fn resolve(&self, args: &Value) -> Result<Value, CallError> {
         let this = self.clone();
-        let typed = path_in(args)?.to_owned();
-        let resolving = tokio::task::spawn_blocking(move || this.plain_path(&typed));
-        let path = resolving
+        let requested = path_argument(args)?.to_owned();
+
+        let task = tokio::task::spawn_blocking(move || this.canonical_path(&requested));
+        let path = task
             .await
             .map_err(|error| NotApplied(error.to_string()))??;
 
@@ -93,14 +113,24 @@ impl Capability for GuardedFiles {
     }
 
     async fn probe(&self) -> Result<String, CallError> {
-        let Files { root, action } = &self.files;
-        if let Err(error) = real_path(root).and_then(|root| self.guard.check_reach(&root)) {
-            return Err(NotApplied(format!("its `root` cannot be used: {error}")));
-        }
+        let this = self.clone();
+
+        let task = tokio::task::spawn_blocking(move || this.probe_root());
+        task.await.map_err(|error| NotApplied(error.to_string()))?
+    }
+}
+
+// These methods block, and so are called only on a blocking thread.
+impl GuardedFiles {
+    fn probe_root(&self) -> Result<String, CallError> {
+        let root = &self.files.root;
+        let unusable = |error| NotApplied(format!("its `root` cannot be used: {error}"));
+        let real_root = real_path(root).map_err(unusable)?;
+        self.guard.check_access(&real_root).map_err(unusable)?;
 
         if root.is_dir() {
             Ok("its folder is there".to_owned())
-        } else if *action == FileAction::Write {
+        } else if self.files.action == FileAction::Write {
             Ok("its first write will make its folder".to_owned())
         } else {
             Err(NotApplied(format!(
@@ -109,57 +139,55 @@ impl Capability for GuardedFiles {
             )))
         }
     }
-}
 
-impl GuardedFiles {
     /// Returns the one spelling of a path: from the root, with its links followed, and with a `/`
     /// after a folder.
-    fn plain_path(&self, typed: &str) -> Result<String, CallError> {
-        let failed = |error: io::Error| NotApplied(format!("`{typed}`: {error}"));
+    fn canonical_path(&self, requested: &str) -> Result<String, CallError> {
+        let failed = |error: io::Error| NotApplied(format!("`{requested}`: {error}"));
         let action = self.files.action;
 
         let root = real_path(&self.files.root).map_err(failed)?;
-        self.guard.check_reach(&self.files.root).map_err(failed)?;
-        self.guard.check_reach(&root).map_err(failed)?;
+        self.guard.check_access(&self.files.root).map_err(failed)?;
+        self.guard.check_access(&root).map_err(failed)?;
 
-        let path = resolve_under(&root, Path::new(typed), |step| self.guard.check_reach(step))
-            .map_err(failed)?;
-        let whole = root.join(&path);
-        let is_folder = action == FileAction::List || whole.is_dir();
+        let check_step = |step: &Path| self.guard.check_access(step);
+        let path = resolve_under(&root, Path::new(requested), check_step).map_err(failed)?;
+        let absolute = root.join(&path);
+        let is_folder = action == FileAction::List || absolute.is_dir();
 
         if action == FileAction::Write {
-            if is_folder || typed.ends_with('/') || path.as_os_str().is_empty() {
-                return Err(NotApplied(format!("`{typed}` names a folder")));
+            if is_folder || requested.ends_with('/') || path.as_os_str().is_empty() {
+                return Err(NotApplied(format!("`{requested}` names a folder")));
             }
-            self.guard.check_write(&whole).map_err(failed)?;
+            self.guard.check_write(&absolute).map_err(failed)?;
         }
 
         let Some(text) = path.to_str() else {
             return Err(NotApplied(format!(
-                "`{typed}` leads to a name that is not UTF-8"
+                "`{requested}` leads to a name that is not UTF-8"
             )));
         };
-        let mut plain = text.replace(std::path::MAIN_SEPARATOR, "/");
-        if plain.is_empty() {
-            plain.push_str(ROOT);
+        let mut canonical = text.replace(std::path::MAIN_SEPARATOR, "/");
+        if canonical.is_empty() {
+            canonical.push_str(ROOT);
         } else if is_folder {
-            plain.push('/');
+            canonical.push('/');
         }
-        Ok(plain)
+        Ok(canonical)
     }
 
-    fn act(&self, args: &Value) -> Result<Value, CallError> {
+    fn perform(&self, args: &Value) -> Result<Value, CallError> {
         // Policy, and perhaps a person, has allowed this very path. A link may have appeared on it
         // since.
-        let allowed = path_in(args)?;
-        let plain = self.plain_path(allowed)?;
-        if !has_same_names(&plain, allowed) {
+        let allowed = path_argument(args)?;
+        let canonical = self.canonical_path(allowed)?;
+        if !has_same_names(&canonical, allowed) {
             return Err(NotApplied(format!(
-                "`{allowed}` now leads to `{plain}`, which is not the path that was allowed"
+                "`{allowed}` now leads to `{canonical}`, which is not the path that was allowed"
             )));
         }
 
-        let path = Path::new(&plain);
+        let path = Path::new(&canonical);
         let failed = |error: io::Error| NotApplied(format!("`{allowed}`: {error}"));
         match self.files.action {
             FileAction::Read => {
@@ -176,7 +204,7 @@ impl GuardedFiles {
                     .ok_or_else(|| NotApplied("it needs `text`".to_owned()))?;
                 std::fs::create_dir_all(&self.files.root).map_err(failed)?;
                 write(&self.open_root()?, path, text)?;
-                Ok(json!({"path": plain}))
+                Ok(json!({"path": canonical}))
             }
         }
     }
@@ -194,15 +222,15 @@ impl GuardedFiles {
         for entry in root.read_dir(folder)? {
             let entry = entry?;
             let path = folder.join(entry.file_name());
-            if self.guard.check_reach(&real_root.join(&path)).is_err() {
+            if self.guard.check_access(&real_root.join(&path)).is_err() {
                 continue;
             }
 
-            let mut shown = stipule_contracts::Files::show(&path);
+            let mut entry_path = stipule_contracts::Files::show(&path);
             if entry.file_type()?.is_dir() {
-                shown.push('/');
+                entry_path.push('/');
             }
-            paths.push(shown);
+            paths.push(entry_path);
         }
 
         paths.sort();
@@ -210,7 +238,7 @@ impl GuardedFiles {
     }
 }
 
-fn path_in(args: &Value) -> Result<&str, CallError> {
+fn path_argument(args: &Value) -> Result<&str, CallError> {
     match &args["path"] {
         Value::Null => Ok(ROOT),
         Value::String(path) => Ok(path),
@@ -220,12 +248,14 @@ fn path_in(args: &Value) -> Result<&str, CallError> {
 
 /// Compares two paths but for `./` and surplus slashes, which a stored call that still waits may
 /// have.
-fn has_same_names(one: &str, other: &str) -> bool {
-    let is_name = |step: &Component<'_>| *step != Component::CurDir;
-    Path::new(one)
+fn has_same_names(left: &str, right: &str) -> bool {
+    names(left).eq(names(right))
+}
+
+fn names(path: &str) -> impl Iterator<Item = Component<'_>> {
+    Path::new(path)
         .components()
-        .filter(is_name)
-        .eq(Path::new(other).components().filter(is_name))
+        .filter(|component| *component != Component::CurDir)
 }
 
 fn read(root: &Dir, path: &Path) -> io::Result<String> {
@@ -237,32 +267,34 @@ fn read(root: &Dir, path: &Path) -> io::Result<String> {
         .map_err(io::Error::other)
 }
 
-/// Replaces the file whole or not at all.
+/// Replaces the file whole or not at all, by writing a temporary file and renaming that.
 fn write(root: &Dir, path: &Path, text: &str) -> Result<(), CallError> {
-    let explain = |error: io::Error| format!("`{}`: {error}", path.display());
+    let describe = |error: io::Error| format!("`{}`: {error}", path.display());
     let folder = Path::new(ROOT).join(path.parent().unwrap_or(Path::new("")));
-    let draft = folder.join(format!(".{:016x}.tmp", fastrand::u64(..)));
+    let temporary = folder.join(format!(".{:016x}.tmp", fastrand::u64(..)));
 
-    let drafted = root
-        .create_dir_all(&folder)
-        .and_then(|()| write_draft(root, &draft, path, text));
-    if let Err(error) = drafted {
-        _ = root.remove_file(&draft);
-        return Err(NotApplied(explain(error)));
+    root.create_dir_all(&folder)
+        .map_err(|error| NotApplied(describe(error)))?;
+    if let Err(error) = write_temporary(root, &temporary, path, text) {
+        _ = root.remove_file(&temporary);
+        return Err(NotApplied(describe(error)));
     }
 
-    if let Err(error) = root.rename(&draft, root, path) {
-        // A network file system may report an error for a rename that it has made. Then the draft
-        // is gone.
-        let draft_remained = root.remove_file(&draft).is_ok();
-        return Err(crate::outcome::failure(draft_remained, explain(error)));
+    if let Err(error) = root.rename(&temporary, root, path) {
+        // A network file system may report an error for a rename that it has made. Then the
+        // temporary file is gone.
+        return match root.remove_file(&temporary) {
+            Ok(()) => Err(NotApplied(describe(error))),
+            Err(_) => Err(Unknown(describe(error))),
+        };
     }
 
-    sync_folder(root, &folder).map_err(|error| Unknown(explain(error)))
+    sync_folder(root, &folder).map_err(|error| Unknown(describe(error)))
 }
 
-fn write_draft(root: &Dir, draft: &Path, original: &Path, text: &str) -> io::Result<()> {
-    let mut file = root.create(draft)?;
+/// Writes the temporary file durably, with the permissions of the file that it will replace.
+fn write_temporary(root: &Dir, temporary: &Path, original: &Path, text: &str) -> io::Result<()> {
+    let mut file = root.create(temporary)?;
     if let Ok(metadata) = root.metadata(original) {
         file.set_permissions(metadata.permissions())?;
     }
@@ -281,7 +313,7 @@ fn sync_folder(root: &Dir, folder: &Path) -> io::Result<()> {
         Err(error)
             if matches!(
                 error.kind(),
-                io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported
+                ErrorKind::InvalidInput | ErrorKind::Unsupported
             ) =>
         {
             Ok(())

@@ -1,13 +1,13 @@
-//! Finding the file that a path really names, even if that file does not exist yet.
+//! Finds the file that a path really names, even if that file does not exist yet.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Metadata};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
-/// Linux gives up after as many.
-const MOST_LINKS: usize = 40;
-const LONGEST_PATH: usize = 4096;
+/// Linux gives up after as many links.
+const MAX_LINKS: usize = 40;
+const MAX_PATH_BYTES: usize = 4096;
 
 /// Returns the path from `root` without `.`, `..` or links, and with each name spelled as its
 /// folder has it.
@@ -18,7 +18,7 @@ pub(super) fn resolve_under(
     path: &Path,
     check: impl Fn(&Path) -> io::Result<()>,
 ) -> io::Result<PathBuf> {
-    if path.as_os_str().len() > LONGEST_PATH {
+    if path.as_os_str().len() > MAX_PATH_BYTES {
         return Err(io::Error::other("the path is too long"));
     }
 
@@ -82,6 +82,7 @@ pub(super) fn real_path(path: &Path) -> io::Result<PathBuf> {
     Ok(resolved)
 }
 
+/// Returns a path's components as a stack, with the first on top.
 fn reversed_steps(path: &Path) -> Vec<PathBuf> {
     path.components()
         .rev()
@@ -91,7 +92,7 @@ fn reversed_steps(path: &Path) -> Vec<PathBuf> {
 
 fn count_link(links: &mut usize) -> io::Result<()> {
     *links += 1;
-    if *links > MOST_LINKS {
+    if *links > MAX_LINKS {
         return Err(io::Error::other("it has too many links, or a loop of them"));
     }
     Ok(())
@@ -100,12 +101,7 @@ fn count_link(links: &mut usize) -> io::Result<()> {
 fn metadata_if_present(path: &Path) -> io::Result<Option<Metadata>> {
     match path.symlink_metadata() {
         Ok(metadata) => Ok(Some(metadata)),
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-            ) =>
-        {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(None)
         }
         Err(error) => Err(error),
@@ -114,8 +110,8 @@ fn metadata_if_present(path: &Path) -> io::Result<Option<Metadata>> {
 
 /// Returns the name under which a folder lists an entry.
 ///
-/// A file system may open `secrets` when it is asked for `SECRETS`, for another Unicode form, or
-/// for a short name.
+/// A file system may open `secrets` when it is asked for `SECRETS`, for another Unicode form,
+/// or for a short name.
 fn stored_name(folder: &Path, name: &OsStr, metadata: &Metadata) -> io::Result<OsString> {
     if !may_be_alias(folder, name) {
         return Ok(name.to_owned());
@@ -127,16 +123,15 @@ fn stored_name(folder: &Path, name: &OsStr, metadata: &Metadata) -> io::Result<O
     }
 
     let is_same_file = |other: &OsStr| {
-        folder
-            .join(other)
-            .symlink_metadata()
-            .is_ok_and(|it| is_same(&it, metadata))
+        let other = folder.join(other).symlink_metadata();
+        other.is_ok_and(|other| has_same_inode(&other, metadata))
     };
     choose_name(name, &names, is_same_file)
         .ok_or_else(|| io::Error::other("its folder lists it under another name"))
 }
 
-/// Spares listing a large folder where the file system tells cases apart.
+/// Returns whether the folder could list this entry under another name. Asking spares listing a
+/// large folder where the file system tells cases apart.
 fn may_be_alias(folder: &Path, name: &OsStr) -> bool {
     if cfg!(windows) || !name.is_ascii() {
         return true;
@@ -151,13 +146,14 @@ fn may_be_alias(folder: &Path, name: &OsStr) -> bool {
     other_case != name && folder.join(other_case).symlink_metadata().is_ok()
 }
 
+/// Picks the listed name that is the same, or else the same but for case, or else the same file.
 fn choose_name(
-    asked: &OsStr,
+    requested: &OsStr,
     listed: &[OsString],
     is_same_file: impl Fn(&OsStr) -> bool,
 ) -> Option<OsString> {
-    let folded = fold_case(asked);
-    let exact = listed.iter().find(|name| *name == asked);
+    let folded = fold_case(requested);
+    let exact = listed.iter().find(|name| *name == requested);
     exact
         .or_else(|| listed.iter().find(|name| fold_case(name) == folded))
         .or_else(|| listed.iter().find(|name| is_same_file(name)))
@@ -171,7 +167,7 @@ pub(super) fn fold_case(name: &OsStr) -> String {
 }
 
 #[cfg(unix)]
-fn is_same(one: &Metadata, other: &Metadata) -> bool {
+fn has_same_inode(one: &Metadata, other: &Metadata) -> bool {
     use std::os::unix::fs::MetadataExt;
 
     one.dev() == other.dev() && one.ino() == other.ino()
@@ -179,7 +175,7 @@ fn is_same(one: &Metadata, other: &Metadata) -> bool {
 
 /// Without a file's identity, a name that differs in more than its case is refused.
 #[cfg(not(unix))]
-fn is_same(_: &Metadata, _: &Metadata) -> bool {
+fn has_same_inode(_: &Metadata, _: &Metadata) -> bool {
     false
 }
 
@@ -190,8 +186,9 @@ mod tests {
     #[test]
     fn a_name_is_spelled_as_its_folder_lists_it() {
         let listed = ["Notes", "notes", "secrets", "caf\u{e9}"].map(OsString::from);
-        let choose =
-            |asked: &str, same: &str| choose_name(asked.as_ref(), &listed, |name| name == same);
+        let choose = |requested: &str, same: &str| {
+            choose_name(requested.as_ref(), &listed, |name| name == same)
+        };
 
         assert_eq!(choose("notes", "").unwrap(), "notes");
         assert_eq!(choose("SECRETS", "").unwrap(), "secrets");

@@ -1,19 +1,21 @@
-//! Encoding a request's body as its `Content-Type` says.
+//! Encodes a request's body as its `Content-Type` says.
 
 use mime::Mime;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use stipule_contracts::json;
 use url::form_urlencoded;
 
-use super::client::parse_media_type;
-use crate::Charset;
+use crate::text::Charset;
+use crate::transport::parse_media_type;
 
+/// A request's `Content-Type`, parsed.
 pub(super) struct BodyType {
     media_type: Mime,
     pub format: Format,
     charset: Charset,
 }
 
+/// The syntax of a body, which decides how values are written into it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
     Json,
@@ -24,9 +26,11 @@ pub(super) enum Format {
     Text,
 }
 
-/// Says why a body that is a map cannot be sent under this `Content-Type`, if it cannot.
+/// Checks that a body which is a map can be sent under this `Content-Type`. The error says why it
+/// cannot.
 pub fn check_map_body(content_type: &str) -> Result<(), String> {
-    BodyType::of(content_type)?.encode(&json!({})).map(drop)
+    BodyType::parse(content_type)?.encode(&json!({}))?;
+    Ok(())
 }
 
 /// Recognizes `application/json`, `+json`, and the likes of `application/x-amz-json-1.1`.
@@ -37,8 +41,33 @@ pub(super) fn is_json(media_type: &Mime) -> bool {
         || media_type.suffix() == Some(mime::JSON)
 }
 
+pub(super) fn is_json_lines(media_type: &Mime) -> bool {
+    matches!(
+        media_type.subtype().as_str(),
+        "x-ndjson" | "ndjson" | "jsonl" | "jsonlines" | "x-jsonlines"
+    )
+}
+
+impl Format {
+    fn of(media_type: &Mime) -> Self {
+        if is_json(media_type) {
+            return Self::Json;
+        }
+        if is_json_lines(media_type) {
+            return Self::JsonLines;
+        }
+        match media_type.subtype().as_str() {
+            "x-www-form-urlencoded" => Self::Form,
+            "html" => Self::Html,
+            "xml" => Self::Xml,
+            _ if media_type.suffix() == Some(mime::XML) => Self::Xml,
+            _ => Self::Text,
+        }
+    }
+}
+
 impl BodyType {
-    pub(super) fn of(content_type: &str) -> Result<Self, String> {
+    pub(super) fn parse(content_type: &str) -> Result<Self, String> {
         let Some(media_type) = parse_media_type(content_type) else {
             return Err(
                 "its `Content-Type` is not a media type, such as `application/json`".to_owned(),
@@ -46,20 +75,13 @@ impl BodyType {
         };
         if media_type.type_() == mime::MULTIPART {
             return Err(format!(
-                "a body cannot be encoded as `{}`; many services also take `application/x-www-form-urlencoded`",
+                "a body cannot be encoded as `{}`; many services also take \
+                 `application/x-www-form-urlencoded`",
                 media_type.essence_str()
             ));
         }
 
-        let format = match media_type.subtype().as_str() {
-            _ if is_json(&media_type) => Format::Json,
-            "x-ndjson" | "ndjson" | "jsonl" | "jsonlines" | "x-jsonlines" => Format::JsonLines,
-            "x-www-form-urlencoded" => Format::Form,
-            "html" => Format::Html,
-            "xml" => Format::Xml,
-            _ if media_type.suffix() == Some(mime::XML) => Format::Xml,
-            _ => Format::Text,
-        };
+        let format = Format::of(&media_type);
         let charset = match media_type.get_param(mime::CHARSET) {
             Some(name) => Charset::named(name.as_str())
                 .ok_or_else(|| format!("its `Content-Type` names the unknown charset `{name}`"))?,
@@ -75,7 +97,7 @@ impl BodyType {
     /// Escapes a value that is written into the middle of a body.
     pub(super) fn escape(&self, text: &str) -> Result<String, String> {
         match self.format {
-            Format::Form => self.form_encoded(text),
+            Format::Form => self.form_encode(text),
             Format::Xml | Format::Html => {
                 Ok(html_escape::encode_quoted_attribute(text).into_owned())
             }
@@ -90,7 +112,7 @@ impl BodyType {
                 items.iter().map(|item| format!("{item}\n")).collect()
             }
             (Format::JsonLines, Value::Object(_)) => format!("{body}\n"),
-            (Format::Form, Value::Object(_)) => self.form(body)?,
+            (Format::Form, Value::Object(map)) => self.encode_form(map)?,
             (_, Value::String(text)) => text.clone(),
             (Format::Text, Value::Number(_) | Value::Bool(_)) => json::to_text(body).into_owned(),
             (format, _) => {
@@ -100,48 +122,45 @@ impl BodyType {
                     "text"
                 };
                 return Err(format!(
-                    "its body is {}, which cannot be encoded as `{}`; give it a `body` that is {wanted}",
+                    "its body is {}, which cannot be encoded as `{}`; \
+                     give it a `body` that is {wanted}",
                     json::kind(body),
                     self.media_type.essence_str()
                 ));
             }
         };
-        self.in_charset(&text)
+        self.to_bytes(&text)
     }
 
-    fn form(&self, body: &Value) -> Result<String, String> {
+    fn encode_form(&self, map: &Map<String, Value>) -> Result<String, String> {
         let mut fields = Vec::new();
-        for (name, value) in body.as_object().into_iter().flatten() {
-            match value {
-                // HTML forms, and the servers made for them, repeat the name for a list of plain
-                // values.
-                Value::Array(items)
-                    if !items.iter().any(|item| item.is_object() || item.is_array()) =>
-                {
-                    for item in items {
-                        add_fields(name, item, &mut fields);
-                    }
+        for (name, value) in map {
+            // HTML forms, and the servers made for them, repeat the name for a list of scalars.
+            if let Value::Array(items) = value
+                && items.iter().all(is_scalar)
+            {
+                for item in items {
+                    add_fields(name, item, &mut fields);
                 }
-                _ => add_fields(name, value, &mut fields),
+            } else {
+                add_fields(name, value, &mut fields);
             }
         }
 
         let mut pairs = Vec::new();
         for (name, value) in fields {
-            pairs.push(format!(
-                "{}={}",
-                self.form_encoded(&name)?,
-                self.form_encoded(&value)?
-            ));
+            let name = self.form_encode(&name)?;
+            let value = self.form_encode(&value)?;
+            pairs.push(format!("{name}={value}"));
         }
         Ok(pairs.join("&"))
     }
 
-    fn form_encoded(&self, text: &str) -> Result<String, String> {
-        Ok(form_urlencoded::byte_serialize(&self.in_charset(text)?).collect())
+    fn form_encode(&self, text: &str) -> Result<String, String> {
+        Ok(form_urlencoded::byte_serialize(&self.to_bytes(text)?).collect())
     }
 
-    fn in_charset(&self, text: &str) -> Result<Vec<u8>, String> {
+    fn to_bytes(&self, text: &str) -> Result<Vec<u8>, String> {
         self.charset.encode(text).ok_or_else(|| {
             format!(
                 "its body cannot be written in {}; name `charset=utf-8` in its `Content-Type`",
@@ -149,6 +168,10 @@ impl BodyType {
             )
         })
     }
+}
+
+fn is_scalar(value: &Value) -> bool {
+    !value.is_object() && !value.is_array()
 }
 
 /// Names nested values with brackets, as Stripe, Rails and PHP read them: `items[0][price]`.
@@ -175,7 +198,7 @@ mod tests {
 
     #[test]
     fn any_text_survives_a_form() {
-        let form = BodyType::of("application/x-www-form-urlencoded").unwrap();
+        let form = BodyType::parse("application/x-www-form-urlencoded").unwrap();
         let alphabet: Vec<char> = "a &=+%#;\n\"ü😀".chars().collect();
         let mut random = fastrand::Rng::with_seed(3);
 

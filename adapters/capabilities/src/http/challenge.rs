@@ -1,4 +1,4 @@
-//! Reading why a server refuses a token, which RFC 6750 puts in `WWW-Authenticate`.
+//! Reads why a server rejects a token, which RFC 6750 puts in `WWW-Authenticate`.
 
 use reqwest::header::{HeaderMap, WWW_AUTHENTICATE};
 
@@ -20,18 +20,19 @@ fn parameter(headers: &HeaderMap, wanted: &str) -> Option<String> {
 
             // The first parameter of a challenge follows the name of its scheme.
             if let Some((before, value)) = parameter.split_once('=')
-                && before
-                    .split_whitespace()
-                    .last()
-                    .is_some_and(|name| name.eq_ignore_ascii_case(wanted))
+                && let Some(name) = before.split_whitespace().last()
+                && name.eq_ignore_ascii_case(wanted)
             {
-                let value = value.trim();
-                let unquoted = value
-                    .strip_prefix('"')
-                    .and_then(|inner| inner.strip_suffix('"'));
-                return Some(unquoted.unwrap_or(value).to_owned());
+                return Some(unquote(value.trim()).to_owned());
             }
         }
     }
     None
+}
+
+fn unquote(value: &str) -> &str {
+    let inner = value
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'));
+    inner.unwrap_or(value)
 }

@@ -1,4 +1,4 @@
-//! Finding the next page in `Link` headers, as RFC 8288 writes them.
+//! Finds the next page in `Link` headers, as RFC 8288 writes them.
 
 use reqwest::header::{HeaderMap, LINK};
 
@@ -21,16 +21,18 @@ pub(super) fn next_link(headers: &HeaderMap) -> Result<Option<String>, Malformed
             let (parameters, later_links) = split_outside_quotes(after_target, ',');
             rest = later_links.trim();
 
-            let unread = match target {
+            let unparsed = match target {
                 Some(target) if is_next(parameters) => return Ok(Some(target.trim().to_owned())),
                 // Where a comma is missing, another link stands among the parameters.
-                Some(_) => split_outside_quotes(parameters, '<').1,
+                Some(_) => {
+                    let (_, stray_link) = split_outside_quotes(parameters, '<');
+                    stray_link
+                }
                 None => parameters,
             };
-            let unread = unread.to_ascii_lowercase();
-            has_malformed_next |= unread
-                .rsplit_once("rel")
-                .is_some_and(|(_, relation)| relation.contains("next"));
+            if mentions_next(unparsed) {
+                has_malformed_next = true;
+            }
         }
     }
     if has_malformed_next {
@@ -49,6 +51,13 @@ fn split_target(text: &str) -> (Option<&str>, &str) {
         return (Some(&link[..end]), rest);
     }
     (None, text)
+}
+
+/// Returns whether a text that could not be parsed looks as if it had the relation `next`.
+fn mentions_next(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    text.rsplit_once("rel")
+        .is_some_and(|(_, relation)| relation.contains("next"))
 }
 
 fn is_next(mut parameters: &str) -> bool {

@@ -1,15 +1,15 @@
-//! Where a read may be redirected, and what it takes along.
+//! Decides where a read may be redirected, and what it takes along.
 
 use std::net::IpAddr;
 
 use percent_encoding::percent_decode_str;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use reqwest::{Method, Request, Response, StatusCode, Url};
-use stipule_redaction::Redactor;
+use stipule_support::Redactor;
 use url::Host;
 
 /// Each login page or proxy that passes an address on in `?next=` encodes it once more.
-const MOST_NESTINGS: usize = 8;
+const MAX_NESTINGS: usize = 8;
 
 pub(super) fn is_redirect(response: &Response) -> bool {
     matches!(response.status().as_u16(), 301 | 302 | 303 | 307 | 308)
@@ -24,21 +24,12 @@ pub(super) fn follow(
     response: &Response,
     redactor: &Redactor,
 ) -> Result<Request, String> {
-    let location = response
-        .headers()
-        .get(LOCATION)
-        .and_then(|location| str::from_utf8(location.as_bytes()).ok());
-    let Some(target) = location.and_then(|location| request.url().join(location).ok()) else {
-        return Err("its `Location` is not an address".to_owned());
-    };
+    let not_an_address = || "its `Location` is not an address".to_owned();
+    let location = location(response).ok_or_else(not_an_address)?;
+    let target = request.url().join(location).map_err(|_| not_an_address())?;
     check_target(request.url(), &target)?;
 
-    let becomes_get = match response.status() {
-        StatusCode::SEE_OTHER => request.method() != Method::HEAD,
-        StatusCode::MOVED_PERMANENTLY | StatusCode::FOUND => request.method() == Method::POST,
-        _ => false,
-    };
-    if becomes_get {
+    if becomes_get(request.method(), response.status()) {
         *request.method_mut() = Method::GET;
         *request.body_mut() = None;
         request.headers_mut().remove(CONTENT_TYPE);
@@ -46,30 +37,50 @@ pub(super) fn follow(
     }
 
     if target.origin() != request.url().origin() {
-        // The parser puts a host in lower case, so a secret there is known only as the server wrote
-        // it.
-        let host = location
-            .and_then(|location| location.split('/').nth(2))
-            .unwrap_or_default();
-        if holds_secret(host, redactor) {
-            return Err(
-                "its redirect would put a secret in the name of another host; \
-                        if that is the service's new address, put it in `url`"
-                    .to_owned(),
-            );
-        }
-        if request.body().is_some() || holds_secret(target.as_str(), redactor) {
-            return Err(format!(
-                "its redirect would take the request's body or a secret to {}; \
-                 if that is the service's new address, put it in `url`",
-                target.origin().ascii_serialization()
-            ));
-        }
+        check_nothing_leaks(&request, location, &target, redactor)?;
         request.headers_mut().clear();
     }
 
     *request.url_mut() = target;
     Ok(request)
+}
+
+fn location(response: &Response) -> Option<&str> {
+    let header = response.headers().get(LOCATION)?;
+    str::from_utf8(header.as_bytes()).ok()
+}
+
+fn becomes_get(method: &Method, status: StatusCode) -> bool {
+    match status {
+        StatusCode::SEE_OTHER => method != Method::HEAD,
+        StatusCode::MOVED_PERMANENTLY | StatusCode::FOUND => method == Method::POST,
+        _ => false,
+    }
+}
+
+/// Rejects a redirect to another origin that would take a secret or the request's body there.
+fn check_nothing_leaks(
+    request: &Request,
+    location: &str,
+    target: &Url,
+    redactor: &Redactor,
+) -> Result<(), String> {
+    // The parser puts a host in lower case, so a secret there is known only as the server wrote it.
+    let written_host = location.split('/').nth(2).unwrap_or_default();
+    if holds_secret(written_host, redactor) {
+        let message = "its redirect would put a secret in the name of another host; \
+                       if that is the service's new address, put it in `url`";
+        return Err(message.to_owned());
+    }
+
+    if request.body().is_some() || holds_secret(target.as_str(), redactor) {
+        return Err(format!(
+            "its redirect would take the request's body or a secret to {}; \
+             if that is the service's new address, put it in `url`",
+            target.origin().ascii_serialization()
+        ));
+    }
+    Ok(())
 }
 
 fn check_target(current: &Url, target: &Url) -> Result<(), String> {
@@ -90,6 +101,7 @@ fn check_target(current: &Url, target: &Url) -> Result<(), String> {
     Ok(())
 }
 
+/// Returns whether a URL names this machine, or a link-local address.
 fn is_local(url: &Url) -> bool {
     let address = match url.host() {
         Some(Host::Ipv4(address)) => IpAddr::V4(address),
@@ -106,11 +118,13 @@ fn is_local(url: &Url) -> bool {
     is_link_local || address.is_loopback() || address.is_unspecified()
 }
 
+/// Returns whether an address has a secret in it, however often it has been encoded.
+///
 /// A server that has moved keeps the path and the query in its redirect, and a login page is given
 /// both in its own query.
 fn holds_secret(address: &str, redactor: &Redactor) -> bool {
     let mut text = address.to_owned();
-    for _ in 0..MOST_NESTINGS {
+    for _ in 0..MAX_NESTINGS {
         // A query writes a space as `+`.
         let with_spaces = text.replace('+', " ");
         if redactor.redact(&text) != text || redactor.redact(&with_spaces) != with_spaces {

@@ -1,193 +1,212 @@
-//! Filling a binding in with a call's arguments.
+//! Fills in a binding with a call's arguments.
 
-use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, Request, Url};
 use serde_json::{Map, Value};
 use stipule_contracts::json;
 use stipule_engine::capability::CallError::{self, NotApplied};
 use stipule_engine::capability::Envelope;
-use stipule_models::root_cause;
-use stipule_plan::expression::{Form, Formula};
+use stipule_plan::expression::{Form, Formula, Piece};
+use stipule_support::http;
+use url::form_urlencoded;
 
+use super::binding::{CursorPlace, HttpRequest};
 use super::body::BodyType;
-use super::paging::{Cursor, CursorPlace};
-use super::{Http, header_map, text_body, web_address};
-use crate::environment::{percent_encoded, percent_encoded_path};
+use super::text_body;
+use crate::environment::Environment;
+use crate::text::{percent_encode, percent_encode_path};
+use crate::transport::{ClientPool, header_map, parse_http_url};
 
-impl Http {
-    /// Builds the request, but for the header that `auth` gives.
-    pub(super) fn build_request(
-        &self,
-        args: &Value,
-        envelope: Envelope<'_>,
-        cursor: Option<&Cursor<'_>>,
-    ) -> Result<Request, CallError> {
-        let mut url = self.url(args)?;
+/// A binding with the arguments of one call, from which that call's requests are made.
+pub(super) struct RequestTemplate<'a> {
+    pub binding: &'a HttpRequest,
+    pub environment: &'a Environment,
+    pub clients: &'a ClientPool,
+    pub args: &'a Value,
+    pub envelope: Envelope<'a>,
+}
+
+/// The cursor with which a request asks for a later page.
+pub(super) struct Cursor<'a> {
+    pub name: &'a str,
+    pub place: CursorPlace,
+    pub value: Value,
+}
+
+impl RequestTemplate<'_> {
+    /// Builds a request, but for the header that `auth` gives.
+    pub(super) async fn render(&self, cursor: Option<&Cursor<'_>>) -> Result<Request, CallError> {
+        let mut url = self.url()?;
         if let Some(cursor) = cursor
             && cursor.place == CursorPlace::Query
         {
             set_query_parameter(&mut url, cursor.name, &json::to_text(&cursor.value));
         }
-
-        let mut pairs = self
-            .environment
-            .pairs(self.request.headers.as_ref(), args)?;
-        if let Some(key) = envelope.idempotency_key {
-            pairs.push((
-                "Idempotency-Key".to_owned(),
-                key.chars().map(header_safe).collect(),
-            ));
-        }
-        if let Some(parent) = envelope.traceparent {
-            pairs.push(("traceparent".to_owned(), parent.to_owned()));
-        }
-        let mut headers = header_map(pairs)?;
-
-        let method = Method::from_bytes(self.request.method.as_bytes())
+        let mut headers = self.headers()?;
+        let method = Method::from_bytes(self.binding.method.as_bytes())
             .map_err(|error| NotApplied(error.to_string()))?;
-        let mut builder = self.clients.for_url(&url)?.request(method, url);
-        if self.request.body.is_some() || self.request.sends_arguments_as_body() {
+
+        let client = self.clients.get(&url).await?;
+        let mut builder = client.request(method, url);
+
+        if self.binding.body.is_some() || self.binding.sends_arguments_as_body() {
             let content_type = headers
                 .entry(CONTENT_TYPE)
                 .or_insert(HeaderValue::from_static("application/json"));
-            let body_type = BodyType::of(&String::from_utf8_lossy(content_type.as_bytes()))
-                .map_err(NotApplied)?;
-            builder = builder.body(self.body(&body_type, args, cursor)?);
+            let content_type = String::from_utf8_lossy(content_type.as_bytes());
+            let body_type = BodyType::parse(&content_type).map_err(NotApplied)?;
+            builder = builder.body(self.body(&body_type, cursor)?);
         }
         builder
             .headers(headers)
             .build()
-            .map_err(|error| NotApplied(root_cause(&error.without_url())))
+            .map_err(|error| NotApplied(http::describe_error(error)))
     }
 
-    /// An argument stays inside its path segment or query value, and never chooses the host.
-    fn url(&self, args: &Value) -> Result<Url, CallError> {
+    fn url(&self) -> Result<Url, CallError> {
         let mut text = String::new();
-        for piece in self.environment.pieces(&self.request.url, args)? {
-            let part = json::to_text(&piece.value);
-            let is_past_host = text
-                .split_once("://")
-                .is_some_and(|(_, rest)| rest.contains(['/', '?']));
-
-            if piece.has_args {
-                if !is_past_host {
-                    return Err(NotApplied(
-                        "an argument cannot stand before the path of its `url`".to_owned(),
-                    ));
-                }
-                if piece.value.is_null() || (part.is_empty() && !text.contains('?')) {
-                    return Err(NotApplied(
-                        "an argument that its `url` needs is missing or empty".to_owned(),
-                    ));
-                }
-                text += &percent_encoded(&part);
-            } else if piece.has_secrets && is_past_host {
-                // Left to the URL parser, a secret could be cut at `#`.
-                text += &percent_encoded_path(&part);
-            } else {
-                text += &part;
-            }
-        }
-
-        let before_query = text.split(['?', '#']).next().unwrap_or_default();
-        if before_query
-            .split('/')
-            .any(|segment| matches!(segment, "." | ".."))
+        for piece in self
+            .environment
+            .evaluate_pieces(&self.binding.url, self.args)?
         {
-            return Err(NotApplied(
-                "a part of its `url` would be `.` or `..`".to_owned(),
-            ));
+            push_url_piece(&mut text, &piece)?;
+        }
+        if has_dot_segment(&text) {
+            let message = "a part of its `url` would be `.` or `..`";
+            return Err(NotApplied(message.to_owned()));
         }
 
-        let mut url = web_address("url", &text)?;
-        for (name, value) in self.environment.pairs(self.request.query.as_ref(), args)? {
+        let mut url = parse_http_url("url", &text)?;
+        let query = self.binding.query.as_ref();
+        for (name, value) in self.environment.evaluate_pairs(query, self.args)? {
             url.query_pairs_mut().append_pair(&name, &value);
         }
         Ok(url)
     }
 
+    fn headers(&self) -> Result<HeaderMap, CallError> {
+        let headers = self.binding.headers.as_ref();
+        let mut pairs = self.environment.evaluate_pairs(headers, self.args)?;
+
+        if let Some(key) = self.envelope.idempotency_key {
+            pairs.push(("Idempotency-Key".to_owned(), escape_for_header(key)));
+        }
+        if let Some(parent) = self.envelope.traceparent {
+            pairs.push(("traceparent".to_owned(), parent.to_owned()));
+        }
+        header_map(pairs)
+    }
+
     fn body(
         &self,
         body_type: &BodyType,
-        args: &Value,
         cursor: Option<&Cursor<'_>>,
     ) -> Result<Vec<u8>, CallError> {
-        let mut value = match &self.request.body {
-            Some(body) => self.evaluate_body(body, body_type, args)?,
-            None => args.clone(),
+        let mut value = match &self.binding.body {
+            Some(body) => self.evaluate_body(body, body_type)?,
+            None => self.args.clone(),
         };
 
         if let Some(cursor) = cursor
             && cursor.place == CursorPlace::Body
         {
-            put_cursor(&mut value, cursor)?;
+            insert_cursor(&mut value, cursor)?;
         }
         body_type.encode(&value).map_err(NotApplied)
     }
 
-    fn evaluate_body(
-        &self,
-        body: &Formula,
-        body_type: &BodyType,
-        args: &Value,
-    ) -> Result<Value, CallError> {
-        let value = self.environment.evaluate(body, args)?;
+    fn evaluate_body(&self, body: &Formula, body_type: &BodyType) -> Result<Value, CallError> {
+        let value = self.environment.evaluate(body, self.args)?;
         let Form::Expression(template) = &body.form else {
             return Ok(value);
         };
 
         // A `Content-Type` that is an expression is not known before now.
         text_body::check(template, body_type).map_err(NotApplied)?;
-        if text_body::is_alone(template) || !value.is_string() {
+        if text_body::is_single_expression(template) || !value.is_string() {
             return Ok(value);
         }
 
-        let pieces = self.environment.pieces(template, args)?;
-        text_body::join(&pieces, body_type)
-            .map(Value::from)
-            .map_err(NotApplied)
+        let pieces = self.environment.evaluate_pieces(template, self.args)?;
+        let text = text_body::join(&pieces, body_type).map_err(NotApplied)?;
+        Ok(text.into())
     }
+}
+
+/// Appends a piece to a URL. An argument stays inside its path segment or query value, and never
+/// chooses the host.
+fn push_url_piece(url: &mut String, piece: &Piece) -> Result<(), CallError> {
+    let text = json::to_text(&piece.value);
+    let is_past_host = url
+        .split_once("://")
+        .is_some_and(|(_, rest)| rest.contains(['/', '?']));
+
+    if piece.has_args {
+        if !is_past_host {
+            let message = "an argument cannot stand before the path of its `url`";
+            return Err(NotApplied(message.to_owned()));
+        }
+        let is_in_path = !url.contains('?');
+        if piece.value.is_null() || (text.is_empty() && is_in_path) {
+            let message = "an argument that its `url` needs is missing or empty";
+            return Err(NotApplied(message.to_owned()));
+        }
+        url.push_str(&percent_encode(&text));
+    } else if piece.has_secrets && is_past_host {
+        // Left to the URL parser, a secret could be cut at `#`.
+        url.push_str(&percent_encode_path(&text));
+    } else {
+        url.push_str(&text);
+    }
+    Ok(())
+}
+
+fn has_dot_segment(url: &str) -> bool {
+    let before_query = url.split(['?', '#']).next().unwrap_or_default();
+    before_query
+        .split('/')
+        .any(|segment| matches!(segment, "." | ".."))
 }
 
 /// Replaces a parameter, and leaves the others spelled as they are.
 fn set_query_parameter(url: &mut Url, name: &str, value: &str) {
     let is_replaced =
-        |pair: &str| url::form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| key == name);
-    let others: Vec<_> = url
-        .query()
-        .unwrap_or_default()
-        .split('&')
-        .filter(|pair| !is_replaced(pair))
-        .collect();
+        |pair: &str| form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| key == name);
+    let pairs = url.query().unwrap_or_default().split('&');
+    let others: Vec<_> = pairs.filter(|pair| !is_replaced(pair)).collect();
 
     let query = others.join("&");
     url.set_query(Some(&query));
     url.query_pairs_mut().append_pair(name, value);
 }
 
-fn header_safe(character: char) -> String {
-    if character.is_ascii_graphic() && character != '%' {
-        character.to_string()
-    } else {
-        percent_encoded(&character.to_string())
+/// Percent-encodes what a header cannot hold, and `%` itself.
+fn escape_for_header(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_ascii_graphic() && character != '%' {
+            escaped.push(character);
+        } else {
+            escaped += &percent_encode(&character.to_string());
+        }
     }
+    escaped
 }
 
-/// A name with dots, such as GraphQL's `variables.after`, leads into the body's maps.
-fn put_cursor(body: &mut Value, cursor: &Cursor<'_>) -> Result<(), CallError> {
-    let mut place = body;
+/// Puts the cursor into a body. A name with dots, such as GraphQL's `variables.after`, leads into
+/// the body's maps.
+fn insert_cursor(body: &mut Value, cursor: &Cursor<'_>) -> Result<(), CallError> {
+    let mut target = body;
     for name in cursor.name.split('.') {
-        if place.is_null() {
-            *place = Value::Object(Map::new());
+        if target.is_null() {
+            *target = Value::Object(Map::new());
         }
-        let Value::Object(fields) = place else {
-            return Err(NotApplied(format!(
-                "its body has no map to hold the cursor `{}`",
-                cursor.name
-            )));
+        let Value::Object(fields) = target else {
+            let message = format!("its body has no map to hold the cursor `{}`", cursor.name);
+            return Err(NotApplied(message));
         };
-        place = fields.entry(name).or_insert(Value::Null);
+        target = fields.entry(name).or_insert(Value::Null);
     }
-    *place = cursor.value.clone();
+    *target = cursor.value.clone();
     Ok(())
 }

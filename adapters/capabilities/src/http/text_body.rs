@@ -1,35 +1,42 @@
-//! A body that is written as text, in which an argument or a secret stays text and adds no markup
-//! or field.
+//! Fills in a body that is written as text, so that an argument or a secret stays text, and adds no
+//! markup or field.
 
 use stipule_contracts::json;
 use stipule_plan::expression::{Expression, Piece};
 
 use super::body::{BodyType, Format};
-use crate::text::json_document;
+use crate::text::parse_json_document;
 
 const CDATA_START: &str = "<![CDATA[";
 const CDATA_END: &str = "]]>";
 
-/// Says whether the text is one expression, which is then the whole document.
-pub(super) fn is_alone(template: &Expression) -> bool {
-    matches!(template.own_text()[..], [before, after] if before.trim().is_empty() && after.trim().is_empty())
+/// Returns whether the template is one expression, which is then the whole document.
+pub(super) fn is_single_expression(template: &Expression) -> bool {
+    match template.own_text()[..] {
+        [before, after] => before.trim().is_empty() && after.trim().is_empty(),
+        _ => false,
+    }
 }
 
-/// Refuses a text that would be encoded twice, or in which an argument could not be kept as text.
+/// Rejects a template that would be encoded twice, or in which an argument could not be kept as
+/// text.
 pub(super) fn check(template: &Expression, body_type: &BodyType) -> Result<(), String> {
+    let is_single = is_single_expression(template);
+
     let mistake = match body_type.format {
-        Format::Json if is_alone(template) && ends_in_tojson(template) => {
+        Format::Json if is_single && ends_in_tojson(template) => {
             "its `body` is encoded as JSON already, so `tojson` would make it one JSON string; \
              leave the filter out, as in `body: ${{ args }}`"
         }
-        Format::Json if spells_json(template) => {
+        Format::Json if looks_like_json(template) => {
             "its `body` is text, which would be sent as one JSON string; \
              write it as a map or list, as in `body: {text: \"${{ args.text }}\"}`"
         }
-        _ if is_alone(template) => return Ok(()),
+        _ if is_single => return Ok(()),
         Format::JsonLines if template.mentions("args") || template.mentions("secrets") => {
             "its `body` is text, in which a value could add fields or lines; \
-             write it as a list with one item for each line, as in `body: [{text: \"${{ args.text }}\"}]`"
+             write it as a list with one item for each line, \
+             as in `body: [{text: \"${{ args.text }}\"}]`"
         }
         Format::Form if filters_escaped_value(template, "urlencode") => {
             "values in its `body` are encoded already, so `urlencode` would encode them twice; \
@@ -45,7 +52,7 @@ pub(super) fn check(template: &Expression, body_type: &BodyType) -> Result<(), S
 }
 
 /// Tells a JSON document from words such as `[urgent] …`, which are rightly sent as a JSON string.
-fn spells_json(template: &Expression) -> bool {
+fn looks_like_json(template: &Expression) -> bool {
     // A digit is valid JSON both inside a string and in the place of a value.
     let sample = template.own_text().join("1");
     let opening: String = sample
@@ -53,7 +60,7 @@ fn spells_json(template: &Expression) -> bool {
         .filter(|character| !character.is_whitespace())
         .take(2)
         .collect();
-    matches!(opening.as_str(), "{\"" | "{'" | "[{") || json_document(&sample).is_some()
+    matches!(opening.as_str(), "{\"" | "{'" | "[{") || parse_json_document(&sample).is_some()
 }
 
 fn ends_in_tojson(template: &Expression) -> bool {
@@ -70,17 +77,14 @@ fn ends_in_tojson(template: &Expression) -> bool {
         || (arguments.starts_with('(') && arguments.find(')') == Some(arguments.len() - 1))
 }
 
-/// Says whether an expression that reads an argument or a secret uses this filter.
+/// Returns whether an expression that reads an argument or a secret uses this filter.
 fn filters_escaped_value(template: &Expression, filter: &str) -> bool {
     for rest in template.text().split("${{").skip(1) {
-        let source = rest.split_once("}}").map_or(rest, |(source, _)| source);
+        let (source, _) = rest.split_once("}}").unwrap_or((rest, ""));
         let is_escaped = source.contains("args") || source.contains("secrets");
-        if is_escaped
-            && source
-                .split('|')
-                .skip(1)
-                .any(|call| filter_name(call) == filter)
-        {
+
+        let mut filters = source.split('|').skip(1).map(filter_name);
+        if is_escaped && filters.any(|name| name == filter) {
             return true;
         }
     }
@@ -94,6 +98,7 @@ fn filter_name(call: &str) -> &str {
         .unwrap_or_default()
 }
 
+/// Joins a template's pieces, and escapes those that came from an argument or a secret.
 pub(super) fn join(pieces: &[Piece], body_type: &BodyType) -> Result<String, String> {
     let mut text = String::new();
     let mut section = Section::Markup;
@@ -122,6 +127,7 @@ enum Section {
 }
 
 impl Section {
+    /// Returns the section in which the document is after `text`.
     fn after(mut self, text: &str) -> Self {
         for (at, _) in text.char_indices() {
             let rest = &text[at..];
@@ -137,7 +143,8 @@ impl Section {
     }
 }
 
-/// CDATA has no escapes, so a `]]>` is split over two sections.
+/// Appends a value inside a CDATA section. CDATA has no escapes, so a `]]>` is split over two
+/// sections.
 fn push_in_cdata(text: &mut String, value: &str) {
     for character in value.chars() {
         if character == '>' && text.ends_with("]]") {

@@ -1,4 +1,4 @@
-//! The HTTP client under an MCP session.
+//! Carries an MCP session over HTTP.
 //!
 //! The MCP library's own client does not say which status a failed request had, and that decides
 //! whether a write was applied and what a user should do. So this one posts each message itself.
@@ -21,13 +21,11 @@ use rmcp::transport::streamable_http_client::{
 };
 use serde_json::{Value, json};
 use sse_stream::{Sse, SseStream};
-use stipule_models::root_cause;
+use stipule_support::http;
 
-use super::message::{repaired, unreadable_answer};
-use crate::MAX_RESULT_BYTES;
-use crate::http::{error_text, media_type, read_body};
-use crate::outcome::is_refusal;
-use crate::patience::retry_after;
+use super::message::{describe_unreadable, repair};
+use crate::outcome::{MAX_RESULT_BYTES, is_rejection, result_too_large};
+use crate::transport::{describe_media_type, media_type, read_body, read_error_text};
 
 const SESSION_HEADER: &str = "mcp-session-id";
 /// A stream has progress and log messages before its result.
@@ -40,27 +38,31 @@ type Events = BoxStream<'static, Result<Sse, SseError>>;
 /// How the POST of a message has failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum PostFailure {
+    /// The message was never sent.
     #[error("{0}")]
     Unreachable(String),
+    /// The message may have been sent, but no usable response came back.
     #[error("{0}")]
     Lost(String),
+    /// The server has answered with a status that is no success.
     #[error("it answered {}", .0.status)]
-    Status(Box<FailedAnswer>),
+    Status(Box<FailedResponse>),
 }
 
+/// A response whose status is no success.
 #[derive(Clone, Debug)]
-pub(super) struct FailedAnswer {
+pub(super) struct FailedResponse {
     pub status: StatusCode,
     pub body: String,
     pub retry_after: Option<Duration>,
-    /// What `auth` gave the request.
+    /// The `Authorization` header that the request had.
     pub credential: Option<HeaderValue>,
     had_session: bool,
 }
 
 impl PostFailure {
     /// Finds the failure again, in the error that the library has made of it.
-    pub(super) fn within(error: &DynamicTransportError) -> Option<&Self> {
+    pub(super) fn extract(error: &DynamicTransportError) -> Option<&Self> {
         let HttpError::Io(error) = error.error.downcast_ref()? else {
             return None;
         };
@@ -68,21 +70,21 @@ impl PostFailure {
     }
 }
 
-impl FailedAnswer {
-    /// Says whether the tool has certainly not run.
-    pub(super) fn is_refusal(&self) -> bool {
-        is_refusal(self.status) && !may_come_from_tool(self.status, &self.body)
+impl FailedResponse {
+    /// Returns whether the tool has certainly not run.
+    pub(super) fn is_rejection(&self) -> bool {
+        is_rejection(self.status) && !may_come_from_tool(self.status, &self.body)
     }
 
-    /// Says whether the server has forgotten the session, in which case the protocol asks for a new
-    /// one.
+    /// Returns whether the server has forgotten the session, in which case the protocol asks for a
+    /// new one.
     pub(super) fn is_expired_session(&self) -> bool {
-        self.status == StatusCode::NOT_FOUND && self.had_session && self.is_refusal()
+        self.status == StatusCode::NOT_FOUND && self.had_session && self.is_rejection()
     }
 
     /// Returns the error with which a server of an earlier protocol version has turned the newer
     /// greeting away.
-    fn as_refused_discovery(&self) -> Option<ErrorData> {
+    fn as_rejected_discovery(&self) -> Option<ErrorData> {
         if self.retry_after.is_some() || matches!(self.status.as_u16(), 401 | 403 | 429) {
             return None;
         }
@@ -118,9 +120,9 @@ impl From<PostFailure> for HttpError {
 /// Each call sets it before it sends. The transport runs in a task of its own, and if that task
 /// waited for a token, it could send a write whose call has been given up meanwhile.
 #[derive(Clone, Default)]
-pub(super) struct Credential(Arc<Mutex<Option<HeaderValue>>>);
+pub(super) struct SharedCredential(Arc<Mutex<Option<HeaderValue>>>);
 
-impl Credential {
+impl SharedCredential {
     pub(super) fn set(&self, header: HeaderValue) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(header);
     }
@@ -133,10 +135,11 @@ impl Credential {
     }
 }
 
+/// The client that the MCP library sends its messages through.
 #[derive(Clone)]
 pub(super) struct HttpClient {
     pub client: Client,
-    pub credential: Credential,
+    pub credential: SharedCredential,
 }
 
 impl StreamableHttpClient for HttpClient {
@@ -162,40 +165,36 @@ impl StreamableHttpClient for HttpClient {
         if let Some(session) = &session {
             request = request.header(SESSION_HEADER, session.as_ref());
         }
-        let response = request.send().await.map_err(transport_failure)?;
+        let response = http::send(request).await.map_err(transport_failure)?;
 
         let status = response.status();
         if status.is_success() {
             return match message {
                 ClientJsonRpcMessage::Request(request) => {
-                    Ok(read_answer(response, request.id).await?)
+                    Ok(read_response(response, request.id).await?)
                 }
                 _ => Ok(StreamableHttpPostResponse::Accepted),
             };
         }
 
-        let retry_after = retry_after(response.headers());
-        let body = error_text(response).await;
-        let answer = FailedAnswer {
+        let failed = FailedResponse {
             status,
-            body,
-            retry_after,
+            retry_after: http::retry_after(response.headers()),
+            body: read_error_text(response).await,
             credential,
             had_session: session.is_some(),
         };
 
-        // Such a server's error lacks the request's id, which the library needs in order to try
+        // An older server's error lacks the request's id, which the library needs in order to try
         // `initialize`.
         if let ClientJsonRpcMessage::Request(request) = message
             && matches!(request.request, ClientRequest::DiscoverRequest(_))
-            && let Some(error) = answer.as_refused_discovery()
+            && let Some(error) = failed.as_rejected_discovery()
         {
-            return Ok(StreamableHttpPostResponse::Json(
-                ServerJsonRpcMessage::error(error, Some(request.id)),
-                None,
-            ));
+            let message = ServerJsonRpcMessage::error(error, Some(request.id));
+            return Ok(StreamableHttpPostResponse::Json(message, None));
         }
-        Err(PostFailure::Status(Box::new(answer)).into())
+        Err(PostFailure::Status(Box::new(failed)).into())
     }
 
     async fn delete_session(
@@ -227,86 +226,89 @@ impl StreamableHttpClient for HttpClient {
             headers,
             MAX_RESULT_BYTES,
         );
-        Ok(events.await?.map(|event| event.map(repaired_event)).boxed())
+        Ok(events.await?.map(|event| event.map(repair_event)).boxed())
     }
 }
 
-async fn read_answer(
+/// Reads a successful response to the request with this id.
+async fn read_response(
     response: Response,
     id: RequestId,
 ) -> Result<StreamableHttpPostResponse, PostFailure> {
-    if matches!(
-        response.status(),
-        StatusCode::ACCEPTED | StatusCode::NO_CONTENT
-    ) {
+    let status = response.status();
+    if matches!(status, StatusCode::ACCEPTED | StatusCode::NO_CONTENT) {
         return Ok(StreamableHttpPostResponse::Accepted);
     }
 
-    let session = response
-        .headers()
-        .get(SESSION_HEADER)
-        .and_then(|id| id.to_str().ok())
-        .map(str::to_owned);
+    let session = session_id(&response);
     let media_type = media_type(response.headers());
-    let media_type = media_type
-        .as_ref()
-        .map_or("no `Content-Type`", |kind| kind.essence_str());
+    let media_type = describe_media_type(media_type.as_ref());
     if media_type == "text/event-stream" {
-        return Ok(StreamableHttpPostResponse::Sse(
-            events(response, id),
-            session,
-        ));
+        let events = read_events(response, id);
+        return Ok(StreamableHttpPostResponse::Sse(events, session));
     }
 
-    let status = response.status();
     let body = read_body(response)
         .await
         .map_err(|error| PostFailure::Lost(error.to_string()))?;
-    let body = repaired(body);
-    if let Ok(answer) = serde_json::from_str(&body) {
-        return Ok(StreamableHttpPostResponse::Json(answer, session));
+    let body = repair(body);
+    if let Ok(message) = serde_json::from_str(&body) {
+        return Ok(StreamableHttpPostResponse::Json(message, session));
     }
 
-    Err(PostFailure::Lost(unreadable_answer(&body).unwrap_or_else(|| {
-        format!("it answered {status} with {media_type} that is not JSON-RPC; check that its `url` is an MCP endpoint")
-    })))
+    if let Some(cause) = describe_unreadable(&body) {
+        return Err(PostFailure::Lost(cause));
+    }
+    Err(PostFailure::Lost(format!(
+        "it answered {status} with {media_type} that is not JSON-RPC; \
+         check that its `url` is an MCP endpoint"
+    )))
+}
+
+fn session_id(response: &Response) -> Option<String> {
+    let header = response.headers().get(SESSION_HEADER)?;
+    header.to_str().ok().map(str::to_owned)
 }
 
 fn transport_failure(error: reqwest::Error) -> PostFailure {
-    let error = error.without_url();
-    if error.is_connect() || error.is_builder() {
-        PostFailure::Unreachable(root_cause(&error))
+    if http::may_have_been_sent(&error) {
+        PostFailure::Lost(http::describe_error(error))
     } else {
-        PostFailure::Lost(root_cause(&error))
+        PostFailure::Unreachable(http::describe_error(error))
     }
 }
 
 /// Returns the events that answer the request with this id.
-fn events(response: Response, id: RequestId) -> Events {
+fn read_events(response: Response, id: RequestId) -> Events {
     let mut received = 0;
     let chunks = response.bytes_stream().map(move |chunk| {
         let chunk = chunk.map_err(transport_failure)?;
         received += chunk.len();
         if received > MAX_STREAM_BYTES {
-            return Err(PostFailure::Lost(crate::flooded().to_string()));
+            return Err(PostFailure::Lost(result_too_large().to_string()));
         }
         Ok(chunk)
     });
 
-    let events = SseStream::from_bytes_stream(chunks).map(move |event| {
-        let mut event = repaired_event(event?);
-        // The library would skip this answer, and go on waiting for it.
-        if let Some(cause) = event.data.as_deref().and_then(unreadable_answer) {
-            let error = ErrorData::parse_error(cause, None);
-            event.data =
-                Some(json!(ServerJsonRpcMessage::error(error, Some(id.clone()))).to_string());
-        }
-        Ok(event)
-    });
-    events.boxed()
+    SseStream::from_bytes_stream(chunks)
+        .map(move |event| Ok(report_if_unreadable(repair_event(event?), &id)))
+        .boxed()
 }
 
-fn repaired_event(mut event: Sse) -> Sse {
-    event.data = event.data.map(|data| repaired(data.into_bytes()));
+/// Replaces a response that cannot be parsed with an error for the request. The library would skip
+/// such a response, and go on waiting for it.
+fn report_if_unreadable(mut event: Sse, id: &RequestId) -> Sse {
+    if let Some(data) = &event.data
+        && let Some(cause) = describe_unreadable(data)
+    {
+        let error = ErrorData::parse_error(cause, None);
+        let message = ServerJsonRpcMessage::error(error, Some(id.clone()));
+        event.data = Some(json!(message).to_string());
+    }
+    event
+}
+
+fn repair_event(mut event: Sse) -> Sse {
+    event.data = event.data.map(|data| repair(data.into_bytes()));
     event
 }

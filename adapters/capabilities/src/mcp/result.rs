@@ -1,12 +1,16 @@
-//! Turning what an MCP tool has returned into a capability's result.
+//! Turns what an MCP tool has returned into a capability's result.
+//!
+//! A tool returns content blocks, and perhaps structured content too. The SDKs encode one value in
+//! several ways, so the same blocks can mean several values. The `output_schema` chooses among
+//! those candidates, if there is one.
 
 use serde_json::{Value, json};
 use stipule_contracts::schema::{Kinds, Place};
 use stipule_contracts::{Schema, json};
 
-use super::repetition::{spell_out, without_repeats};
-use crate::text::json_document;
-use crate::{CallOptions, OutputFormat};
+use super::duplicates::{texts_encode, without_duplicates};
+use crate::options::{CallOptions, OutputFormat};
+use crate::text::parse_json_document;
 
 /// The key under which a result has the blocks that are not text: resources, links, images and
 /// audio.
@@ -19,17 +23,18 @@ const ATTACHMENTS: &str = "attachments";
 /// we add.
 pub fn declaring_attachments(schema: &Schema) -> Option<Schema> {
     let mut alternatives = Place::alternatives(&[schema.root()], &|_| None, &|_| None)?;
-    alternatives.retain(|together| Kinds::allowed_by_all(together).admits(&json!({})));
+    alternatives.retain(|conjunction| Kinds::allowed_by_all(conjunction).admits(&json!({})));
 
     let is_declared = alternatives
         .iter()
         .flatten()
         .flat_map(Place::declared)
         .any(|name| name == ATTACHMENTS);
-    if is_declared
-        || alternatives.is_empty()
-        || !alternatives.iter().all(|together| Place::closes(together))
-    {
+    let drops_undeclared = !alternatives.is_empty()
+        && alternatives
+            .iter()
+            .all(|conjunction| Place::closes(conjunction));
+    if is_declared || !drops_undeclared {
         return None;
     }
 
@@ -38,10 +43,12 @@ pub fn declaring_attachments(schema: &Schema) -> Option<Schema> {
     Schema::new(document).ok()
 }
 
+/// What one call of a tool has returned.
 pub(super) struct ToolResult {
     pub is_error: bool,
     blocks: Vec<Value>,
     structured: Option<Value>,
+    /// Whether the structured content was `{}`, even if it has been ignored.
     has_empty_structure: bool,
 }
 
@@ -52,18 +59,16 @@ impl ToolResult {
             _ => Vec::new(),
         };
 
-        let mut structured = result["structuredContent"].take();
-        // Some servers always send this field, and have their whole answer in the blocks.
+        let structured = result["structuredContent"].take();
         let has_empty_structure = structured == json!({});
-        if has_empty_structure && !blocks.is_empty() {
-            structured = Value::Null;
-        }
-
-        let structured = if structured.is_null() {
+        // Some servers always send this field, and have their whole answer in the blocks.
+        let is_placeholder = has_empty_structure && !blocks.is_empty();
+        let structured = if structured.is_null() || is_placeholder {
             None
         } else {
             Some(structured)
         };
+
         Self {
             is_error: result["isError"] == true,
             blocks,
@@ -72,11 +77,11 @@ impl ToolResult {
         }
     }
 
-    /// Returns all that the tool has said, as text. A block without text is named.
-    pub(super) fn words(&self) -> String {
+    /// Returns all that the tool has returned, as text. A block without text is named.
+    pub(super) fn to_text(&self) -> String {
         let mut parts: Vec<_> = self.blocks.iter().map(block_as_text).collect();
         if let Some(structured) = &self.structured
-            && !spell_out(&self.texts(), structured)
+            && !texts_encode(&self.texts(), structured)
         {
             parts.push(structured.to_string());
         }
@@ -85,7 +90,7 @@ impl ToolResult {
 
     pub(super) fn into_value(self, options: &CallOptions) -> Value {
         if options.output == Some(OutputFormat::Text) {
-            return self.words().into();
+            return self.to_text().into();
         }
 
         let attachments: Vec<_> = self
@@ -95,94 +100,104 @@ impl ToolResult {
             .cloned()
             .collect();
         if let Some(schema) = &options.contract.output_schema
-            && let Some(reading) = self.fitting(schema, &attachments)
+            && let Some(candidate) = self.find_candidate(schema, &attachments)
         {
-            return reading;
+            return candidate;
         }
-        self.whole(attachments)
+        self.default_value(attachments)
     }
 
     /// Returns the result where no schema says what shape it should have.
-    fn whole(&self, mut attachments: Vec<Value>) -> Value {
+    fn default_value(&self, mut attachments: Vec<Value>) -> Value {
         // Such structured content has no room for further text.
         if let Some(structured) = &self.structured
             && (!structured.is_object() || structured.get("text").is_some())
         {
-            for text in without_repeats(self.texts(), structured) {
+            for text in without_duplicates(self.texts(), structured) {
                 attachments.push(json!({"type": "text", "text": text}));
             }
         }
-        with_attachments(self.main(), attachments)
+        with_attachments(self.main_value(), attachments)
     }
 
-    /// Returns the first way to read the result that the schema accepts.
-    fn fitting(&self, schema: &Schema, attachments: &[Value]) -> Option<Value> {
-        let mut bare = vec![self.main()];
-        bare.extend(self.structured.clone());
+    /// Returns the first way to read the result that the schema accepts. Those that keep the
+    /// attachments come first.
+    fn find_candidate(&self, schema: &Schema, attachments: &[Value]) -> Option<Value> {
+        let mut candidates = vec![self.main_value()];
+        if let Some(structured) = &self.structured {
+            candidates.push(structured.clone());
+        }
 
         if !attachments.is_empty() {
-            let mut complete = Vec::new();
-            for main in &bare {
-                complete.push(with_attachments(main.clone(), attachments.to_vec()));
-            }
-            if self
-                .structured
-                .as_ref()
-                .is_none_or(|structured| spell_out(&self.texts(), structured))
-            {
-                complete.extend(self.lists());
-            }
-            complete.push(self.words().into());
-
-            if let Some(reading) = complete
-                .into_iter()
-                .find(|reading| survives(reading, schema))
-            {
-                return Some(reading);
+            for candidate in self.candidates_with_attachments(&candidates, attachments) {
+                if keeps_attachments(&candidate, schema) {
+                    return Some(candidate);
+                }
             }
         } else if let Some(structured) = &self.structured {
-            bare.extend(unwrapped(structured));
+            if let Some(inner) = unwrap_result(structured) {
+                candidates.push(inner);
+            }
         } else {
             // One block with a list is that list, so several such blocks are one list too, if the
             // items allow it.
-            if let Some(list) = self.concatenated() {
-                bare.insert(0, list);
+            if let Some(list) = self.concatenate_lists() {
+                candidates.insert(0, list);
             }
-            bare.extend(self.other_readings());
+            candidates.extend(self.text_candidates());
         }
 
         if self.has_empty_structure {
-            bare.push(json!({}));
+            candidates.push(json!({}));
         }
-        bare.into_iter()
-            .find(|reading| schema.validate(reading).is_ok())
+        candidates
+            .into_iter()
+            .find(|candidate| schema.validate(candidate).is_ok())
+    }
+
+    /// Returns the ways to read the result that include its attachments.
+    fn candidates_with_attachments(&self, values: &[Value], attachments: &[Value]) -> Vec<Value> {
+        let mut candidates = Vec::new();
+        for value in values {
+            candidates.push(with_attachments(value.clone(), attachments.to_vec()));
+        }
+
+        let blocks_say_everything = match &self.structured {
+            Some(structured) => texts_encode(&self.texts(), structured),
+            None => true,
+        };
+        if blocks_say_everything {
+            candidates.extend(self.list_candidates());
+        }
+        candidates.push(self.to_text().into());
+        candidates
     }
 
     /// Returns the result without its attachments.
-    fn main(&self) -> Value {
+    fn main_value(&self) -> Value {
         let texts = self.texts();
         let Some(structured) = &self.structured else {
             let has_only_attachments = texts.is_empty() && !self.blocks.is_empty();
             return if has_only_attachments {
                 json!({"text": ""})
             } else {
-                self.of_texts()
+                self.value_of_texts()
             };
         };
 
         let mut main = structured.clone();
-        let further = without_repeats(texts, structured);
-        if main.is_object() && main.get("text").is_none() && !further.is_empty() {
-            main["text"] = further.join("\n").into();
+        let extra_texts = without_duplicates(texts, structured);
+        if main.is_object() && main.get("text").is_none() && !extra_texts.is_empty() {
+            main["text"] = extra_texts.join("\n").into();
         }
         main
     }
 
     /// Returns the items of all blocks, if each block is a JSON list.
-    fn concatenated(&self) -> Option<Value> {
+    fn concatenate_lists(&self) -> Option<Value> {
         let mut all = Vec::new();
         for text in self.texts() {
-            let Value::Array(items) = json_document(text)? else {
+            let Value::Array(items) = parse_json_document(text)? else {
                 return None;
             };
             all.extend(items);
@@ -194,60 +209,66 @@ impl ToolResult {
         self.blocks.iter().filter_map(text_of).collect()
     }
 
-    fn of_texts(&self) -> Value {
+    /// Returns the likeliest meaning of the text blocks.
+    fn value_of_texts(&self) -> Value {
         let texts = self.texts();
         let joined = texts.join("\n");
-        if let Some(document) = json_document(&joined) {
+        if let Some(document) = parse_json_document(&joined) {
             return document;
         }
 
         // The Python SDK sends a list as one block for each item, and an empty list as no block.
-        match texts.into_iter().map(json_document).collect() {
+        match texts.into_iter().map(parse_json_document).collect() {
             Some(documents) => Value::Array(documents),
             None => json!({"text": joined}),
         }
     }
 
-    fn other_readings(&self) -> Vec<Value> {
+    /// Returns the less likely meanings of a result that has only text blocks.
+    fn text_candidates(&self) -> Vec<Value> {
         let joined = self.texts().join("\n");
-        let mut readings = self.lists();
+        let mut candidates = self.list_candidates();
         if self.blocks.is_empty() {
-            readings.extend([Value::Null, json!({"text": ""})]);
+            candidates.extend([Value::Null, json!({"text": ""})]);
         }
         if self.blocks.len() > 1 {
-            readings.push(json!({"text": joined}));
+            candidates.push(json!({"text": joined}));
         }
-        readings.push(joined.as_str().into());
-        readings.extend(json::parse(&joined).ok());
-        readings
+        candidates.push(joined.as_str().into());
+        if let Ok(parsed) = json::parse(&joined) {
+            candidates.push(parsed);
+        }
+        candidates
     }
 
-    /// Returns the blocks as a list, in each way that the text of an item can be meant.
+    /// Returns the blocks as a list, in each way that the text of an item can be meant: as JSON if
+    /// it is an object or a list, as text, and as JSON of any kind.
     ///
     /// A list of one item looks just like that item, so only the `output_schema` can ask for these.
-    fn lists(&self) -> Vec<Value> {
-        let parsers: [fn(&str) -> Option<Value>; 3] =
-            [json_document, |_| None, |text| json::parse(text).ok()];
+    fn list_candidates(&self) -> Vec<Value> {
+        vec![
+            self.blocks_as_list(|text| parse_json_document(text).unwrap_or_else(|| text.into())),
+            self.blocks_as_list(|text| text.into()),
+            self.blocks_as_list(|text| json::parse(text).unwrap_or_else(|_| text.into())),
+        ]
+    }
 
-        let mut lists = Vec::new();
-        for parse in parsers {
-            let items = self.blocks.iter().map(|block| match text_of(block) {
-                Some(text) => parse(text).unwrap_or_else(|| text.into()),
-                None => block.clone(),
-            });
-            lists.push(items.collect());
-        }
-        lists
+    fn blocks_as_list(&self, parse_text: fn(&str) -> Value) -> Value {
+        let items = self.blocks.iter().map(|block| match text_of(block) {
+            Some(text) => parse_text(text),
+            None => block.clone(),
+        });
+        items.collect()
     }
 }
 
-/// Says whether a schema accepts a reading that has attachments, and keeps both them and what they
-/// are attached to.
-fn survives(reading: &Value, schema: &Schema) -> bool {
-    let Ok(kept) = schema.admit(reading.clone()) else {
+/// Returns whether a schema accepts a candidate that has attachments, and keeps both them and what
+/// they are attached to.
+fn keeps_attachments(candidate: &Value, schema: &Schema) -> bool {
+    let Ok(kept) = schema.admit(candidate.clone()) else {
         return false;
     };
-    match (reading, &kept) {
+    match (candidate, &kept) {
         (Value::Array(items), Value::Array(kept)) => items
             .iter()
             .zip(kept)
@@ -281,6 +302,7 @@ fn block_as_text(block: &Value) -> String {
     format!("[{}: {name}]", json::to_text(&block["type"]))
 }
 
+/// Adds attachments to a value. One that has no room for them is first put under `result`.
 fn with_attachments(main: Value, attachments: Vec<Value>) -> Value {
     if attachments.is_empty() {
         return main;
@@ -297,7 +319,7 @@ fn with_attachments(main: Value, attachments: Vec<Value>) -> Value {
 }
 
 /// Structured content had to be an object, so the SDKs put any other value under one key.
-fn unwrapped(structured: &Value) -> Option<Value> {
+fn unwrap_result(structured: &Value) -> Option<Value> {
     let fields = structured.as_object()?;
     if fields.len() == 1 {
         fields.get("result").cloned()
@@ -313,7 +335,7 @@ mod tests {
     fn beside_a_list(text: &str) -> Value {
         let result =
             json!({"structuredContent": [1, 2], "content": [{"type": "text", "text": text}]});
-        ToolResult::new(result).whole(Vec::new())
+        ToolResult::new(result).default_value(Vec::new())
     }
 
     #[test]

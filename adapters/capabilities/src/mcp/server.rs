@@ -1,12 +1,12 @@
-//! Starting or reaching an MCP server, and keeping one session with it.
+//! Starts or reaches an MCP server, and keeps one session with it.
 
 use std::sync::{Arc, Mutex as SyncMutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use reqwest::StatusCode;
 use rmcp::RoleClient;
 use rmcp::model::{ProtocolVersion, Tool};
-use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RunningService};
+use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
@@ -14,62 +14,76 @@ use rmcp::transport::streamable_http_client::{
 use serde_json::Value;
 use stipule_contracts::json;
 use stipule_engine::capability::CallError::{self, NotApplied};
-use stipule_engine::capability::Envelope;
-use stipule_models::root_cause;
 use stipule_plan::expression::Formula;
+use stipule_support::http;
+use stipule_support::process::{Process, quote_tail, read_tail};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::fault::Fault;
-use super::http::{Credential, FailedAnswer, HttpClient, PostFailure};
-use super::stdio::repairing;
-use crate::http::{client_builder, header_map, web_address};
-use crate::patience::Patience;
-use crate::process::{Process, drain};
-use crate::{Auth, Environment, MAX_RESULT_BYTES, Program};
+use super::error::ServerError;
+use super::http::{FailedResponse, HttpClient, SharedCredential};
+use super::stdio::repair_lines;
+use crate::auth::Auth;
+use crate::environment::Environment;
+use crate::outcome::MAX_RESULT_BYTES;
+use crate::program::{Program, to_call_error};
+use crate::transport::{header_map, parse_http_url, without_retries};
+use crate::wait_budget::WaitBudget;
 
-const MOST_PAGES: usize = 1000;
+const MAX_TOOL_PAGES: usize = 1000;
 /// How long a program that has failed to start is given to finish saying why.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const STDERR_GRACE: Duration = Duration::from_millis(500);
 
+/// How to reach an MCP server.
 #[derive(Clone, Debug)]
 pub enum McpTransport {
+    /// The server is a program that speaks on its standard input and output.
     Stdio(Program),
+    /// The server speaks Streamable HTTP.
     Http {
+        /// The address of the MCP endpoint.
         url: Formula,
+        /// The map of headers to send with every request.
         headers: Option<Formula>,
+        /// How to authenticate, if `headers` does not.
         auth: Option<Box<Auth>>,
     },
 }
 
-/// It is started on first use, shared by its tools, and started again if it has gone.
+/// An MCP server. It is started on first use, shared by its tools, and started again if it has
+/// gone.
 pub struct McpServer {
     pub(super) name: String,
     pub(super) environment: Arc<Environment>,
     transport: McpTransport,
-    credential: Credential,
+    credential: SharedCredential,
+    /// The holder of this lock connects while the other calls wait.
     session: Mutex<Option<Arc<Session>>>,
-    diagnosis: Arc<SyncMutex<Diagnosis>>,
+    program_log: Arc<SyncMutex<ProgramLog>>,
 }
 
+/// A connection to a server, and the tools that the server has listed on it.
 pub(super) struct Session {
     pub client: RunningService<RoleClient, ()>,
     pub tools: Vec<Tool>,
+    /// A program runs for as long as its session is kept.
     _process: Option<Process>,
 }
 
-/// What is known of a program's troubles.
+/// What helps to explain a failure of a server that is a program.
 #[derive(Default)]
-struct Diagnosis {
-    /// The end of what it has written to standard error.
-    complaints: Vec<u8>,
+struct ProgramLog {
+    /// The end of what the program has written to standard error.
+    stderr: Vec<u8>,
     /// Why we have stopped reading its output, if we have.
     unreadable: Option<String>,
 }
 
 enum ConnectError {
+    /// The server's settings cannot be used, so it was not contacted.
     Settings(CallError),
-    Server { what: &'static str, fault: Fault },
+    Handshake(ServerError),
+    ListTools(ServerError),
 }
 
 impl From<CallError> for ConnectError {
@@ -78,74 +92,92 @@ impl From<CallError> for ConnectError {
     }
 }
 
+impl From<ClientInitializeError> for ConnectError {
+    fn from(error: ClientInitializeError) -> Self {
+        Self::Handshake(ServerError::from_handshake(error))
+    }
+}
+
 impl McpServer {
+    /// Makes a server that messages call `name`, without starting or contacting it.
     pub fn new(name: &str, transport: McpTransport, environment: &Arc<Environment>) -> Arc<Self> {
         Arc::new(Self {
             name: name.to_owned(),
             environment: Arc::clone(environment),
             transport,
-            credential: Credential::default(),
+            credential: SharedCredential::default(),
             session: Mutex::default(),
-            diagnosis: Arc::default(),
+            program_log: Arc::default(),
         })
     }
 
+    /// Connects to the server, and says how many tools it has.
     pub async fn probe(&self) -> Result<String, CallError> {
-        let session = self.session(&mut Patience::new(None)).await?;
+        let session = self.session(&mut WaitBudget::new(None)).await?;
         Ok(format!("it answers; tools: {}", session.tools.len()))
     }
 
     /// Returns a session that is ready for a request, with a valid token if it needs one.
-    pub(super) async fn session(&self, patience: &mut Patience) -> Result<Arc<Session>, CallError> {
-        self.authorize(patience).await?;
+    pub(super) async fn session(&self, budget: &mut WaitBudget) -> Result<Arc<Session>, CallError> {
+        self.authorize(budget).await?;
 
-        let mut session = self.session.lock().await;
-        if let Some(live) = session
-            .as_ref()
-            .filter(|session| !session.client.is_transport_closed())
-        {
-            return Ok(Arc::clone(live));
+        let mut current = self.session.lock().await;
+        if let Some(session) = &*current {
+            if !session.client.is_transport_closed() {
+                return Ok(Arc::clone(session));
+            }
+            tracing::debug!(server = self.name, "MCP session has ended");
         }
-        Ok(Arc::clone(
-            session.insert(Arc::new(self.connect_patiently(patience).await?)),
-        ))
+
+        let started = Instant::now();
+        let session = Arc::new(self.connect_with_retries(budget).await?);
+        tracing::debug!(
+            server = self.name,
+            tools = session.tools.len(),
+            elapsed = ?started.elapsed(),
+            "MCP session started"
+        );
+
+        *current = Some(Arc::clone(&session));
+        Ok(session)
     }
 
     /// Makes the next call start a new session, unless another call has started one already.
-    pub(super) async fn forget(&self, expired: &Arc<Session>) {
-        self.session
-            .lock()
-            .await
-            .take_if(|session| Arc::ptr_eq(session, expired));
+    pub(super) async fn forget_session(&self, expired: &Arc<Session>) {
+        tracing::debug!(server = self.name, "MCP session has expired");
+        let mut current = self.session.lock().await;
+        current.take_if(|session| Arc::ptr_eq(session, expired));
     }
 
-    /// Drops the token that an answer has refused, if it has refused one. Says whether it has.
-    pub(super) fn discard_token(&self, answer: &FailedAnswer) -> bool {
-        match (self.auth(), &answer.credential) {
-            (Some(auth), Some(sent)) if answer.status == StatusCode::UNAUTHORIZED => {
-                auth.discard(sent, &self.environment)
-            }
-            _ => false,
-        }
-    }
-
-    pub(super) fn explain(&self, what: &str, fault: &Fault) -> String {
-        let diagnosis = lock(&self.diagnosis);
-        let cause = match (fault, &diagnosis.unreadable) {
-            (Fault::Closed, Some(cause)) => cause.clone(),
-            _ => fault.explain(self.auth(), &self.environment),
-        };
-
-        let mut message = format!("the MCP server `{}` {what}: {cause}", self.name);
-        let complaints = self.environment.quote_end(&diagnosis.complaints);
-        if !complaints.is_empty() {
-            message += &format!("; it said: {complaints}");
-        } else if diagnosis.unreadable.is_none()
-            && matches!(
-                (fault, &self.transport),
-                (Fault::Closed, McpTransport::Stdio(_))
-            )
+    /// Forgets the token that a response has rejected, if it has rejected one. Returns whether the
+    /// next request can have a different token.
+    pub(super) fn invalidate_token(&self, response: &FailedResponse) -> bool {
+        if response.status == StatusCode::UNAUTHORIZED
+            && let Some(auth) = self.auth()
+            && let Some(rejected) = &response.credential
         {
+            return auth.invalidate(rejected, &self.environment);
+        }
+        false
+    }
+
+    /// Writes the message for a failure. `summary` is a phrase that follows the server's name.
+    pub(super) fn explain(&self, summary: &str, error: &ServerError) -> String {
+        let log = lock(&self.program_log);
+        let redactor = self.environment.redactor();
+        let is_closed = matches!(error, ServerError::Closed);
+        let is_program = matches!(self.transport, McpTransport::Stdio(_));
+
+        let cause = match &log.unreadable {
+            Some(cause) if is_closed => cause.clone(),
+            _ => error.explain(self.auth(), redactor),
+        };
+        let mut message = format!("the MCP server `{}` {summary}: {cause}", self.name);
+
+        let stderr = quote_tail(&log.stderr, redactor);
+        if !stderr.is_empty() {
+            message += &format!("; it said: {stderr}");
+        } else if is_program && is_closed && log.unreadable.is_none() {
             message += "; check that its `command` runs an MCP server on standard input and output";
         }
         message
@@ -158,90 +190,90 @@ impl McpServer {
         }
     }
 
-    async fn authorize(&self, patience: &mut Patience) -> Result<(), CallError> {
+    /// Gives the transport a valid `Authorization` header, if the server has `auth`.
+    async fn authorize(&self, budget: &mut WaitBudget) -> Result<(), CallError> {
         let Some(auth) = self.auth() else {
             return Ok(());
         };
-        let header = auth.header(&self.environment, patience).await;
-        let unusable = |error| {
-            NotApplied(format!(
-                "the MCP server `{}` was not called: {error}",
-                self.name
-            ))
-        };
-        self.credential.set(header.map_err(unusable)?);
+
+        let header = auth
+            .header(&self.environment, budget)
+            .await
+            .map_err(|error| {
+                let name = &self.name;
+                NotApplied(format!("the MCP server `{name}` was not called: {error}"))
+            })?;
+        self.credential.set(header);
         Ok(())
     }
 
-    /// Connecting changes nothing, so it is tried again after a 401 or a `Retry-After`.
-    async fn connect_patiently(&self, patience: &mut Patience) -> Result<Session, CallError> {
-        let mut has_renewed = false;
+    /// Connects, and tries again after a 401 or a `Retry-After`, since connecting changes nothing.
+    async fn connect_with_retries(&self, budget: &mut WaitBudget) -> Result<Session, CallError> {
+        let mut has_renewed_token = false;
         loop {
-            let (what, fault) = match self.connect().await {
+            let (summary, error) = match self.connect().await {
                 Ok(session) => return Ok(session),
                 Err(ConnectError::Settings(error)) => return Err(error),
-                Err(ConnectError::Server { what, fault }) => (what, fault),
+                Err(ConnectError::Handshake(error)) => ("cannot be reached", error),
+                Err(ConnectError::ListTools(error)) => ("does not list its tools", error),
             };
-            let failure = NotApplied(self.explain(what, &fault));
-            let Fault::Post(PostFailure::Status(answer)) = fault else {
+            let failure = NotApplied(self.explain(summary, &error));
+            let Some(response) = error.failed_response() else {
                 return Err(failure);
             };
 
-            if !has_renewed && self.discard_token(&answer) {
-                has_renewed = true;
+            if !has_renewed_token && self.invalidate_token(response) {
+                has_renewed_token = true;
             } else {
-                let Some(pause) = answer.retry_after else {
+                let Some(delay) = response.retry_after else {
                     return Err(failure);
                 };
-                if !patience.wait(pause).await {
+                if !budget.wait(delay).await {
                     return Err(failure);
                 }
             }
-            self.authorize(patience).await?;
+            self.authorize(budget).await?;
         }
     }
 
     async fn connect(&self) -> Result<Session, ConnectError> {
         let mut session = match &self.transport {
-            McpTransport::Stdio(program) => self.start(program).await?,
-            McpTransport::Http { url, headers, .. } => self.reach(url, headers.as_ref()).await?,
+            McpTransport::Stdio(program) => self.connect_stdio(program).await?,
+            McpTransport::Http { url, headers, .. } => {
+                self.connect_http(url, headers.as_ref()).await?
+            }
         };
 
-        match session
+        let listing = session
             .client
-            .list_all_tools_with_max_pages(MOST_PAGES)
+            .list_all_tools_with_max_pages(MAX_TOOL_PAGES)
             .await
-        {
-            Ok(tools) => session.tools = tools.items,
-            Err(error) => {
-                return Err(ConnectError::Server {
-                    what: "does not list its tools",
-                    fault: Fault::of_request(error),
-                });
-            }
-        }
+            .map_err(|error| ConnectError::ListTools(ServerError::from_request(error)))?;
+        session.tools = listing.items;
         Ok(session)
     }
 
-    async fn start(&self, program: &Program) -> Result<Session, ConnectError> {
-        let mut process = program.start(&self.environment, &Value::Null, Envelope::default())?;
-        let (Some(output), Some(input)) = (process.0.stdout.take(), process.0.stdin.take()) else {
-            return Err(NotApplied("it has no pipes".to_owned()).into());
-        };
+    async fn connect_stdio(&self, program: &Program) -> Result<Session, ConnectError> {
+        let command = program.render(&self.environment, &Value::Null)?;
+        let mut process = command.spawn().map_err(to_call_error)?;
 
-        *lock(&self.diagnosis) = Diagnosis::default();
-        let diagnosis = Arc::clone(&self.diagnosis);
-        let overhearing = tokio::spawn(drain(process.0.stderr.take(), move |last| {
-            last.clone_into(&mut lock(&diagnosis).complaints)
+        let pipes = process.take_pipes();
+        let no_pipes = || NotApplied("it has no pipes".to_owned());
+        let stdin = pipes.stdin.ok_or_else(no_pipes)?;
+        let stdout = pipes.stdout.ok_or_else(no_pipes)?;
+
+        *lock(&self.program_log) = ProgramLog::default();
+        let log = Arc::clone(&self.program_log);
+        let stderr_reader = tokio::spawn(read_tail(pipes.stderr, move |tail| {
+            tail.clone_into(&mut lock(&log).stderr);
         }));
 
-        let diagnosis = Arc::clone(&self.diagnosis);
-        let output = repairing(output, move |cause| {
-            lock(&diagnosis).unreadable = Some(cause)
-        });
+        let log = Arc::clone(&self.program_log);
+        let stdout = repair_lines(stdout, move |cause| lock(&log).unreadable = Some(cause));
         let transport =
-            AsyncRwTransport::new_client(output, input).with_max_line_length(MAX_RESULT_BYTES);
+            AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(MAX_RESULT_BYTES);
 
+        // The unit is the library's client that offers the server no features.
         match ().serve_with_lifecycle(transport, lifecycle()).await {
             Ok(client) => Ok(Session {
                 client,
@@ -249,55 +281,45 @@ impl McpServer {
                 _process: Some(process),
             }),
             Err(error) => {
-                _ = timeout(LAST_WORDS, overhearing).await;
-                Err(ConnectError::Server {
-                    what: "cannot be reached",
-                    fault: Fault::of_start(error),
-                })
+                _ = timeout(STDERR_GRACE, stderr_reader).await;
+                Err(error.into())
             }
         }
     }
 
-    async fn reach(
+    async fn connect_http(
         &self,
         url: &Formula,
         headers: Option<&Formula>,
     ) -> Result<Session, ConnectError> {
-        let url = web_address(
-            "url",
-            &json::to_text(&self.environment.evaluate(url, &Value::Null)?),
-        )?;
-        let headers = header_map(self.environment.pairs(headers, &Value::Null)?)?;
-        let client = client_builder(&url)
-            .default_headers(headers)
-            .build()
-            .map_err(|error| NotApplied(root_cause(&error)))?;
+        let url = self.environment.evaluate(url, &Value::Null)?;
+        let url = parse_http_url("url", &json::to_text(&url))?;
+        let headers = header_map(self.environment.evaluate_pairs(headers, &Value::Null)?)?;
+
+        let configure = |builder| without_retries(builder).default_headers(headers);
+        let http_client = HttpClient {
+            client: http::client_for(&url, configure)
+                .await
+                .map_err(NotApplied)?,
+            credential: self.credential.clone(),
+        };
 
         // Left to itself, the library would send a call again after any 404, and cut other calls
         // short.
         let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
             .reinit_on_expired_session(false);
-        let client = HttpClient {
-            client,
-            credential: self.credential.clone(),
-        };
-        let transport = StreamableHttpClientTransport::with_client(client, config);
+        let transport = StreamableHttpClientTransport::with_client(http_client, config);
 
-        match ().serve_with_lifecycle(transport, lifecycle()).await {
-            Ok(client) => Ok(Session {
-                client,
-                tools: Vec::new(),
-                _process: None,
-            }),
-            Err(error) => Err(ConnectError::Server {
-                what: "cannot be reached",
-                fault: Fault::of_start(error),
-            }),
-        }
+        let client = ().serve_with_lifecycle(transport, lifecycle()).await?;
+        Ok(Session {
+            client,
+            tools: Vec::new(),
+            _process: None,
+        })
     }
 }
 
-/// Servers of either generation are met: the current one is tried first.
+/// Tries the current version of the protocol first, and then the older handshake.
 fn lifecycle() -> ClientLifecycleMode {
     ClientLifecycleMode::Auto {
         preferred_versions: vec![ProtocolVersion::LATEST],
@@ -305,6 +327,6 @@ fn lifecycle() -> ClientLifecycleMode {
     }
 }
 
-fn lock(diagnosis: &SyncMutex<Diagnosis>) -> MutexGuard<'_, Diagnosis> {
-    diagnosis.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(log: &SyncMutex<ProgramLog>) -> MutexGuard<'_, ProgramLog> {
+    log.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,31 +1,32 @@
-//! Passing a server's standard output on to the MCP library, in a form that the library can read.
+//! Passes a server's standard output on to the MCP library, in a form that the library can read.
 //!
-//! The library skips a line that its parser refuses, and the call that waits for that line then
+//! The library skips a line that its parser rejects, and the call that waits for that line then
 //! hangs.
 
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 
-use super::message::{repaired, unreadable_answer};
-use crate::MAX_RESULT_BYTES;
+use super::message::{describe_unreadable, repair};
+use crate::outcome::MAX_RESULT_BYTES;
 
 const PIPE_BYTES: usize = 64 << 10;
 
-/// Returns the output with each line repaired. At an answer that is beyond repair, it calls
-/// `give_up` and ends.
-pub(super) fn repairing(
+/// Returns the output with each line repaired. At a response that is beyond repair, it calls
+/// `on_unreadable` with the reason, and ends.
+pub(super) fn repair_lines(
     output: impl AsyncRead + Unpin + Send + 'static,
-    give_up: impl FnOnce(String) + Send + 'static,
+    on_unreadable: impl FnOnce(String) + Send + 'static,
 ) -> DuplexStream {
     let (reader, mut writer) = tokio::io::duplex(PIPE_BYTES);
     tokio::spawn(async move {
         if let Ok(Some(cause)) = copy_lines(output, &mut writer).await {
-            give_up(cause);
+            on_unreadable(cause);
         }
     });
     reader
 }
 
-/// Copies until the output ends, or until an answer cannot be read, and then returns why.
+/// Copies lines until the output ends, or until a response cannot be read. In that case it returns
+/// the reason.
 async fn copy_lines(
     output: impl AsyncRead + Unpin,
     writer: &mut DuplexStream,
@@ -35,12 +36,9 @@ async fn copy_lines(
 
     loop {
         let mut line = Vec::new();
-        if (&mut output)
-            .take(MAX_RESULT_BYTES as u64 + 1)
-            .read_until(b'\n', &mut line)
-            .await?
-            == 0
-        {
+        let mut limited = (&mut output).take(MAX_RESULT_BYTES as u64 + 1);
+        let length = limited.read_until(b'\n', &mut line).await?;
+        if length == 0 {
             return Ok(None);
         }
 
@@ -52,8 +50,8 @@ async fn copy_lines(
             continue;
         }
 
-        let line = repaired(line);
-        if let Some(cause) = unreadable_answer(&line) {
+        let line = repair(line);
+        if let Some(cause) = describe_unreadable(&line) {
             return Ok(Some(cause));
         }
         writer.write_all(line.as_bytes()).await?;

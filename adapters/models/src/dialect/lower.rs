@@ -1,326 +1,468 @@
-//! Writing a schema anew as unions of plain types, with references and `allOf` worked in.
+//! Rewrites a schema as unions of plain types, with its references and `allOf` inlined.
 
 use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 use stipule_contracts::schema::{Kinds, Place};
 
-use super::{Dialect, is_required, kinds, literals, property, readings};
+use super::Dialect;
+use super::conjunction::{
+    allowed_kinds, allowed_literals, alternatives, has_keyword, is_required, property,
+};
 
 /// References that are used twice at each level would otherwise unfold without end.
-const MOST_SUBSCHEMAS: usize = 20_000;
-const DEEPEST: usize = 32;
+const MAX_SUBSCHEMAS: usize = 20_000;
+const MAX_DEPTH: usize = 32;
 
-/// With `is_exact`, a schema in which a null could mean two things cannot be expressed either.
-pub(super) fn schema(document: &Value, dialect: Dialect, is_exact: bool) -> Option<Value> {
+const STRING_CONSTRAINTS: &[&str] = &["format", "pattern", "minLength", "maxLength"];
+const NUMBER_CONSTRAINTS: &[&str] = &[
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "multipleOf",
+];
+const ARRAY_CONSTRAINTS: &[&str] = &["minItems", "maxItems", "uniqueItems"];
+/// These describe the members of an object or an array.
+const MEMBER_KEYWORDS: &[&str] = &[
+    "properties",
+    "required",
+    "items",
+    "prefixItems",
+    "additionalProperties",
+];
+
+/// What to do about an optional property that may also be null. In strict mode, a null there could
+/// mean null or absence.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum AmbiguousNulls {
+    Allow,
+    Reject,
+}
+
+/// Returns the schema in a dialect, or `None` if the dialect cannot express it.
+pub(super) fn lower(document: &Value, dialect: Dialect, nulls: AmbiguousNulls) -> Option<Value> {
     let mut lowering = Lowering {
         dialect,
-        open: Vec::new(),
+        ancestors: Vec::new(),
         recursive: IndexSet::new(),
         definitions: Map::new(),
         size: Size::default(),
+        has_ambiguous_null: false,
     };
-    let mut root = lowering.subschema(&[Place::root(document)], false)??;
-    if let Some(name) = root["$ref"]
-        .as_str()
-        .and_then(|target| target.strip_prefix("#/$defs/"))
+    let Ok(Some(mut root)) = lowering.subschema(&[Place::root(document)], Absence::NotWritten)
+    else {
+        return None;
+    };
+
+    // The root of a recursive schema is written out, since it may not be a reference.
+    if let Some(target) = root["$ref"].as_str()
+        && let Some(name) = target.strip_prefix("#/$defs/")
     {
         root = lowering.definitions.get(name)?.clone();
     }
-    let Size {
-        properties,
-        optional,
-        unions,
-        literals,
-        levels,
-        characters,
-        ambiguous,
-        ..
-    } = lowering.size;
-    let fits = match dialect {
-        Dialect::Openai => {
-            root["type"] == "object"
-                && properties <= 5000
-                && levels <= 10
-                && literals <= 1000
-                && characters <= 120_000
-        }
-        Dialect::Azure => {
-            root["type"] == "object"
-                && properties <= 100
-                && levels <= 5
-                && literals <= 500
-                && characters <= 15_000
-        }
-        Dialect::Anthropic => optional <= 24 && unions <= 16,
-        Dialect::Gemini | Dialect::AsWritten => true,
-    };
+
+    if dialect.is_strict() && root["type"] != "object" {
+        return None;
+    }
+    if !lowering.size.fits(dialect) {
+        return None;
+    }
+    if nulls == AmbiguousNulls::Reject && lowering.has_ambiguous_null {
+        return None;
+    }
+
     if !lowering.definitions.is_empty() {
         root["$defs"] = lowering.definitions.into();
     }
-    (fits && !(is_exact && ambiguous > 0)).then_some(root)
+    Some(root)
 }
 
-/// Throughout, nothing means that the dialect cannot express it.
+/// The dialect has no way to write the schema.
+struct Inexpressible;
+
+type Lowered<T> = Result<T, Inexpressible>;
+
+/// How a model is to write a value that it leaves out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Absence {
+    NotWritten,
+    WrittenAsNull,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Container {
+    Object,
+    Array,
+}
+
+/// Identifies an object or an array by the subschemas that describe its members.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct ContainerKey {
+    container: Container,
+    pointers: Vec<String>,
+}
+
+/// The state of lowering one schema.
 struct Lowering {
     dialect: Dialect,
-    /// The objects and lists that are being written, each known by the places that describe its
-    /// parts.
-    open: Vec<Vec<String>>,
-    recursive: IndexSet<Vec<String>>,
+    /// The containers that are being lowered, outermost first.
+    ancestors: Vec<ContainerKey>,
+    /// The containers that occur within themselves. Each is named after its index here.
+    recursive: IndexSet<ContainerKey>,
+    /// The entries of `$defs`.
     definitions: Map<String, Value>,
     size: Size,
+    has_ambiguous_null: bool,
 }
 
-/// What providers set limits on.
+/// The measures of a schema that providers limit.
 #[derive(Default)]
 struct Size {
     subschemas: usize,
     properties: usize,
-    optional: usize,
+    optional_properties: usize,
     unions: usize,
     literals: usize,
-    levels: usize,
+    depth: usize,
+    /// The total length of the property names and the string literals.
     characters: usize,
-    /// Optional properties whose null could mean null, or absence.
-    ambiguous: usize,
+}
+
+impl Size {
+    fn fits(&self, dialect: Dialect) -> bool {
+        match dialect {
+            Dialect::Openai => {
+                self.properties <= 5000
+                    && self.depth <= 10
+                    && self.literals <= 1000
+                    && self.characters <= 120_000
+            }
+            Dialect::Azure => {
+                self.properties <= 100
+                    && self.depth <= 5
+                    && self.literals <= 500
+                    && self.characters <= 15_000
+            }
+            Dialect::Anthropic => self.optional_properties <= 24 && self.unions <= 16,
+            Dialect::Gemini | Dialect::AsWritten => true,
+        }
+    }
 }
 
 impl Lowering {
-    /// The inner nothing is for a subschema that no value fits.
-    fn subschema(&mut self, places: &[Place<'_>], or_null: bool) -> Option<Option<Value>> {
-        let (readings, mut branches) = (readings(places)?, Vec::new());
-        let is_in_all =
-            |place: &&Place<'_>| readings.iter().all(|together| together.contains(place));
-        for together in &readings {
-            for branch in self.branches(together)? {
-                let branch = described(branch, together.iter().filter(|place| !is_in_all(place)));
-                branches.extend((!branches.contains(&branch)).then_some(branch));
-            }
-        }
-        let null = json!({"type": "null"});
-        let takes_null = branches.iter().any(|branch| branch["type"] == "null");
-        self.size.ambiguous += usize::from(or_null && takes_null);
-        branches.extend((or_null && !branches.is_empty() && !takes_null).then_some(null));
-        self.size.unions += usize::from(branches.len() > 1);
-        let lowered = match branches.len() {
-            0 => return Some(None),
-            1 => branches.remove(0),
-            _ => json!({"anyOf": branches}),
-        };
-        Some(Some(described(
-            lowered,
-            readings.iter().take(1).flatten().filter(is_in_all),
-        )))
-    }
+    /// Lowers the subschemas of one value. Returns `None` if no value fits them.
+    fn subschema(&mut self, places: &[Place<'_>], absence: Absence) -> Lowered<Option<Value>> {
+        let alternatives = alternatives(places).ok_or(Inexpressible)?;
 
-    /// One for each type that the value may have.
-    fn branches(&mut self, together: &[Place<'_>]) -> Option<Vec<Value>> {
-        self.size.subschemas += 1;
-        if self.size.subschemas > MOST_SUBSCHEMAS {
-            return None;
-        }
-        let has = |keyword: &str| {
-            together
+        // What all alternatives share describes the union. The rest describes its own branch.
+        let is_shared = |place: &Place<'_>| {
+            alternatives
                 .iter()
-                .any(|place| place.schema.get(keyword).is_some())
+                .all(|conjunction| conjunction.contains(place))
         };
-        let allowed = match (kinds(together), literals(together)) {
-            (allowed, Some(values)) => {
-                return self.literals(values.into_iter().filter(|it| allowed.admits(it)).collect());
+
+        let mut branches = Vec::new();
+        for conjunction in &alternatives {
+            let own: Vec<_> = conjunction
+                .iter()
+                .filter(|place| !is_shared(place))
+                .collect();
+            for mut branch in self.branches(conjunction)? {
+                add_description(&mut branch, &own);
+                if !branches.contains(&branch) {
+                    branches.push(branch);
+                }
             }
-            (Kinds::ANY, _) if has("properties") => Kinds::OBJECT,
-            (Kinds::ANY, _) if has("items") => Kinds::LIST,
-            (Kinds::ANY, _) => return (self.dialect == Dialect::Gemini).then(|| vec![json!({})]),
-            (allowed, _) => allowed,
+        }
+        if branches.is_empty() {
+            return Ok(None);
+        }
+
+        if absence == Absence::WrittenAsNull {
+            if branches.iter().any(|branch| branch["type"] == "null") {
+                self.has_ambiguous_null = true;
+            } else {
+                branches.push(json!({"type": "null"}));
+            }
+        }
+
+        let mut lowered = if branches.len() == 1 {
+            branches.remove(0)
+        } else {
+            self.size.unions += 1;
+            json!({"anyOf": branches})
         };
-        let branch = |name| match name {
-            "object" => self.nested(together, name, Self::object),
-            "array" => self.nested(together, name, Self::list),
-            "string" => Some(self.constrained(
-                json!({"type": name}),
-                together,
-                &["format", "pattern", "minLength", "maxLength"],
-            )),
-            "integer" | "number" => Some(self.constrained(
-                json!({"type": name}),
-                together,
-                &[
-                    "minimum",
-                    "maximum",
-                    "exclusiveMinimum",
-                    "exclusiveMaximum",
-                    "multipleOf",
-                ],
-            )),
-            _ => Some(json!({"type": name})),
-        };
-        allowed.names().into_iter().map(branch).collect()
+        if let Some(first) = alternatives.first() {
+            let shared: Vec<_> = first.iter().filter(|place| is_shared(place)).collect();
+            add_description(&mut lowered, &shared);
+        }
+        Ok(Some(lowered))
     }
 
-    fn literals(&mut self, values: Vec<&Value>) -> Option<Vec<Value>> {
-        let characters: usize = values
-            .iter()
-            .filter_map(|value| value.as_str())
-            .map(str::len)
-            .sum();
+    /// Returns one branch for each type that the value may have.
+    fn branches(&mut self, conjunction: &[Place<'_>]) -> Lowered<Vec<Value>> {
+        self.size.subschemas += 1;
+        if self.size.subschemas > MAX_SUBSCHEMAS {
+            return Err(Inexpressible);
+        }
+
+        let kinds = allowed_kinds(conjunction);
+        if let Some(mut values) = allowed_literals(conjunction) {
+            values.retain(|value| kinds.admits(value));
+            return self.literal_branches(&values);
+        }
+
+        let kinds = match kinds {
+            Kinds::ANY if has_keyword(conjunction, "properties") => Kinds::OBJECT,
+            Kinds::ANY if has_keyword(conjunction, "items") => Kinds::LIST,
+            // Only Gemini can be told that a value may be anything.
+            Kinds::ANY if self.dialect == Dialect::Gemini => return Ok(vec![json!({})]),
+            Kinds::ANY => return Err(Inexpressible),
+            declared => declared,
+        };
+
+        let mut branches = Vec::new();
+        for type_name in kinds.names() {
+            branches.push(self.branch(conjunction, type_name)?);
+        }
+        Ok(branches)
+    }
+
+    fn branch(&mut self, conjunction: &[Place<'_>], type_name: &str) -> Lowered<Value> {
+        let constraints = match type_name {
+            "object" => return self.container(conjunction, Container::Object),
+            "array" => return self.container(conjunction, Container::Array),
+            "string" => STRING_CONSTRAINTS,
+            "integer" | "number" => NUMBER_CONSTRAINTS,
+            _ => &[],
+        };
+
+        let mut branch = json!({"type": type_name});
+        self.add_constraints(&mut branch, conjunction, constraints);
+        Ok(branch)
+    }
+
+    /// Returns one branch for each type among the values of an `enum`.
+    fn literal_branches(&mut self, values: &[&Value]) -> Lowered<Vec<Value>> {
+        let mut kinds = Kinds::NONE;
+        let mut characters = 0;
+        for value in values {
+            kinds = kinds.or(Kinds::of(value));
+            characters += value.as_str().unwrap_or_default().len();
+        }
         self.size.literals += values.len();
         self.size.characters += characters;
-        let present = values
-            .iter()
-            .fold(Kinds::NONE, |present, value| present.or(Kinds::of(value)));
+
         let is_too_long = self.dialect.is_strict() && values.len() > 250 && characters > 15_000;
-        if present.overlaps(Kinds::OBJECT.or(Kinds::LIST)) || is_too_long {
-            return None;
+        if kinds.overlaps(Kinds::OBJECT.or(Kinds::LIST)) || is_too_long {
+            return Err(Inexpressible);
         }
-        let branch = |name: &str| {
-            let kind = Kinds::allowed_by(&json!({"type": name}));
-            match name {
-                "null" => json!({"type": name}),
-                "boolean" if self.dialect == Dialect::Gemini => json!({"type": name}),
-                _ => {
-                    json!({"type": name, "enum": values.iter().filter(|value| kind.admits(value)).collect::<Vec<_>>()})
-                }
+
+        let mut branches = Vec::new();
+        for type_name in kinds.names() {
+            let mut branch = json!({"type": type_name});
+            let takes_enum = match type_name {
+                "null" => false,
+                "boolean" => self.dialect != Dialect::Gemini,
+                _ => true,
+            };
+            if takes_enum {
+                let kind = Kinds::allowed_by(&branch);
+                let of_type: Vec<_> = values.iter().filter(|value| kind.admits(value)).collect();
+                branch["enum"] = json!(of_type);
             }
-        };
-        Some(present.names().into_iter().map(branch).collect())
+            branches.push(branch);
+        }
+        Ok(branches)
     }
 
-    /// What the provider would refuse goes into the description, where the model still reads it.
-    fn constrained(&self, mut lowered: Value, together: &[Place<'_>], keywords: &[&str]) -> Value {
+    /// Copies the constraints that the provider enforces. Those that it would reject go into the
+    /// description, where the model still reads them.
+    fn add_constraints(&self, lowered: &mut Value, conjunction: &[Place<'_>], keywords: &[&str]) {
         let mut notes = Vec::new();
         for &keyword in keywords {
-            match together.iter().find_map(|place| place.schema.get(keyword)) {
-                Some(value) if self.dialect.enforces(keyword, value) => {
-                    lowered[keyword] = value.clone()
-                }
-                Some(value) => notes.push(format!("{keyword}: {value}")),
-                None => {}
-            }
-        }
-        if !notes.is_empty() {
-            lowered["description"] = format!("({})", notes.join(", ")).into();
-        }
-        lowered
-    }
-
-    /// An object or a list. One that is met within itself becomes a definition, which only strict
-    /// mode can take.
-    fn nested(
-        &mut self,
-        together: &[Place<'_>],
-        kind: &str,
-        write: fn(&mut Self, &[Place<'_>]) -> Option<Value>,
-    ) -> Option<Value> {
-        let has_parts = |place: &&Place<'_>| {
-            [
-                "properties",
-                "required",
-                "items",
-                "prefixItems",
-                "additionalProperties",
-            ]
-            .iter()
-            .any(|it| place.schema.get(it).is_some())
-        };
-        let key: Vec<_> = together
-            .iter()
-            .filter(has_parts)
-            .map(|place| place.pointer())
-            .chain([kind])
-            .map(str::to_owned)
-            .collect();
-        let mut lowered = None;
-        if self.open.contains(&key) {
-            self.recursive
-                .insert(self.dialect.is_strict().then(|| key.clone())?);
-        } else {
-            self.open
-                .push((self.open.len() < DEEPEST).then(|| key.clone())?);
-            self.size.levels = self.size.levels.max(self.open.len());
-            lowered = Some(write(self, together)?);
-            self.open.pop();
-        }
-        let Some(number) = self.recursive.get_index_of(&key) else {
-            return lowered;
-        };
-        self.definitions
-            .extend(lowered.map(|lowered| (format!("part{number}"), lowered)));
-        Some(json!({"$ref": format!("#/$defs/part{number}")}))
-    }
-
-    fn object(&mut self, together: &[Place<'_>]) -> Option<Value> {
-        let has_patterns = together
-            .iter()
-            .any(|place| place.schema.get("patternProperties").is_some());
-        let shuts = |place: &Place<'_>| {
-            ["additionalProperties", "unevaluatedProperties"]
+            let Some(value) = conjunction
                 .iter()
-                .any(|it| place.schema[it] == false)
-        };
-        let is_closed = Place::closes(together) || (together.iter().any(shuts) && !has_patterns);
-        let others = match is_closed {
-            true => json!(false),
-            false if self.dialect != Dialect::Gemini => return None,
-            false if has_patterns => json!(true),
-            false => self
-                .subschema(&property(together, ""), false)?
-                .filter(|it| *it != json!({}))
-                .unwrap_or(json!(true)),
-        };
-        let (mut properties, mut required) = (Map::new(), Vec::new());
-        for name in together
-            .iter()
-            .flat_map(Place::declared)
-            .collect::<IndexSet<_>>()
-        {
-            let (is_needed, is_strict) = (is_required(together, name), self.dialect.is_strict());
-            let Some(lowered) =
-                self.subschema(&property(together, name), is_strict && !is_needed)?
+                .find_map(|place| place.schema.get(keyword))
             else {
                 continue;
             };
-            properties.insert(name.to_owned(), lowered);
-            required.extend((is_needed || is_strict).then_some(name));
-            self.size.properties += 1;
-            self.size.optional += usize::from(!is_needed);
-            self.size.characters += name.len();
+            if self.dialect.enforces(keyword, value) {
+                lowered[keyword] = value.clone();
+            } else {
+                notes.push(format!("{keyword}: {value}"));
+            }
         }
-        Some(
-            json!({"type": "object", "properties": properties, "required": required, "additionalProperties": others}),
-        )
+
+        if !notes.is_empty() {
+            lowered["description"] = format!("({})", notes.join(", ")).into();
+        }
     }
 
-    fn list(&mut self, together: &[Place<'_>]) -> Option<Value> {
-        if together.iter().any(|place| !place.items().0.is_empty()) {
-            return None;
+    /// Lowers an object or an array. One that occurs within itself becomes a definition, which only
+    /// strict mode accepts.
+    fn container(&mut self, conjunction: &[Place<'_>], container: Container) -> Lowered<Value> {
+        let key = ContainerKey::new(conjunction, container);
+
+        if self.ancestors.contains(&key) {
+            if !self.dialect.is_strict() {
+                return Err(Inexpressible);
+            }
+            let (index, _) = self.recursive.insert_full(key);
+            return Ok(reference_to(index));
         }
-        let items = self.subschema(
-            &together
-                .iter()
-                .filter_map(|place| place.items().1)
-                .collect::<Vec<_>>(),
-            false,
-        )??;
-        Some(self.constrained(
-            json!({"type": "array", "items": items}),
-            together,
-            &["minItems", "maxItems", "uniqueItems"],
-        ))
+        if self.ancestors.len() >= MAX_DEPTH {
+            return Err(Inexpressible);
+        }
+
+        self.ancestors.push(key.clone());
+        self.size.depth = self.size.depth.max(self.ancestors.len());
+        let lowered = match container {
+            Container::Object => self.object(conjunction)?,
+            Container::Array => self.array(conjunction)?,
+        };
+        self.ancestors.pop();
+
+        let Some(index) = self.recursive.get_index_of(&key) else {
+            return Ok(lowered);
+        };
+        self.definitions.insert(definition_name(index), lowered);
+        Ok(reference_to(index))
+    }
+
+    fn object(&mut self, conjunction: &[Place<'_>]) -> Lowered<Value> {
+        let additional_properties = self.additional_properties(conjunction)?;
+        let names: IndexSet<_> = conjunction.iter().flat_map(Place::declared).collect();
+        let is_strict = self.dialect.is_strict();
+
+        let mut properties = Map::new();
+        let mut required = Vec::new();
+        for name in names {
+            let is_optional = !is_required(conjunction, name);
+            let absence = if is_strict && is_optional {
+                Absence::WrittenAsNull
+            } else {
+                Absence::NotWritten
+            };
+            let Some(lowered) = self.subschema(&property(conjunction, name), absence)? else {
+                continue;
+            };
+
+            properties.insert(name.to_owned(), lowered);
+            if is_strict || !is_optional {
+                required.push(name);
+            }
+
+            self.size.properties += 1;
+            self.size.characters += name.len();
+            if is_optional {
+                self.size.optional_properties += 1;
+            }
+        }
+
+        Ok(json!({
+            "type": "object",
+            "properties": properties,
+            "required": required,
+            "additionalProperties": additional_properties,
+        }))
+    }
+
+    /// Returns the value of `additionalProperties`. Only Gemini accepts another than `false`.
+    fn additional_properties(&mut self, conjunction: &[Place<'_>]) -> Lowered<Value> {
+        let has_patterns = has_keyword(conjunction, "patternProperties");
+        let forbids_others = conjunction.iter().any(|place| {
+            place.schema["additionalProperties"] == false
+                || place.schema["unevaluatedProperties"] == false
+        });
+        if Place::closes(conjunction) || (forbids_others && !has_patterns) {
+            return Ok(json!(false));
+        }
+
+        if self.dialect != Dialect::Gemini {
+            return Err(Inexpressible);
+        }
+        if has_patterns {
+            return Ok(json!(true));
+        }
+
+        // The empty name stands for any property that is not declared.
+        match self.subschema(&property(conjunction, ""), Absence::NotWritten)? {
+            Some(schema) if schema != json!({}) => Ok(schema),
+            _ => Ok(json!(true)),
+        }
+    }
+
+    fn array(&mut self, conjunction: &[Place<'_>]) -> Lowered<Value> {
+        let mut item_schemas = Vec::new();
+        for place in conjunction {
+            let (prefix_items, items) = place.items();
+            if !prefix_items.is_empty() {
+                return Err(Inexpressible);
+            }
+            if let Some(items) = items {
+                item_schemas.push(items);
+            }
+        }
+
+        let Some(items) = self.subschema(&item_schemas, Absence::NotWritten)? else {
+            return Err(Inexpressible);
+        };
+        let mut array = json!({"type": "array", "items": items});
+        self.add_constraints(&mut array, conjunction, ARRAY_CONSTRAINTS);
+        Ok(array)
     }
 }
 
-/// Puts what `places` say for the model's sake before any description that it has.
-fn described<'a>(mut lowered: Value, places: impl Iterator<Item = &'a Place<'a>> + Clone) -> Value {
-    let said = |keyword: &str| places.clone().find_map(|place| place.schema.get(keyword));
-    let notes = ["default", "examples"]
-        .into_iter()
-        .filter_map(|keyword| Some(format!("({keyword}: {})", said(keyword)?)));
-    let texts = [said("description"), lowered.get("description")]
-        .into_iter()
-        .filter_map(|text| Some(text?.as_str()?.to_owned()));
-    let description = texts.chain(notes).collect::<Vec<_>>().join(" ");
-    if !description.is_empty() && lowered.get("$ref").is_none() {
+impl ContainerKey {
+    fn new(conjunction: &[Place<'_>], container: Container) -> Self {
+        let mut pointers = Vec::new();
+        for place in conjunction {
+            if MEMBER_KEYWORDS
+                .iter()
+                .any(|keyword| place.schema.get(keyword).is_some())
+            {
+                pointers.push(place.pointer().to_owned());
+            }
+        }
+        Self {
+            container,
+            pointers,
+        }
+    }
+}
+
+fn definition_name(index: usize) -> String {
+    format!("part{index}")
+}
+
+fn reference_to(index: usize) -> Value {
+    json!({"$ref": format!("#/$defs/{}", definition_name(index))})
+}
+
+/// Writes the `description`, `default` and `examples` of `places` into the description of a lowered
+/// schema, where the model reads them. A reference gets none.
+fn add_description(lowered: &mut Value, places: &[&Place<'_>]) {
+    if lowered.get("$ref").is_some() {
+        return;
+    }
+    let annotation = |keyword: &str| places.iter().find_map(|place| place.schema.get(keyword));
+
+    let mut parts = Vec::new();
+    if let Some(Value::String(original)) = annotation("description") {
+        parts.push(original.clone());
+    }
+    if let Some(Value::String(existing)) = lowered.get("description") {
+        parts.push(existing.clone());
+    }
+    for keyword in ["default", "examples"] {
+        if let Some(value) = annotation(keyword) {
+            parts.push(format!("({keyword}: {value})"));
+        }
+    }
+
+    let description = parts.join(" ");
+    if !description.is_empty() {
         lowered["description"] = description.into();
     }
-    lowered
 }

@@ -1,72 +1,71 @@
-//! The parts of JSON Schema that each provider enforces.
+//! Describes the parts of JSON Schema that each provider enforces.
 //!
 //! A lowered schema admits whatever the original declares, and may admit more: every answer is
 //! validated against the original afterwards.
 
+mod conjunction;
 mod lower;
 mod placeholders;
 mod tools;
 
 use serde::Serialize;
 use serde_json::Value;
-use stipule_contracts::schema::{Kinds, Place};
 
-pub(crate) use self::placeholders::without_placeholders;
-pub(crate) use self::tools::{function, plain_parameters};
+use self::lower::AmbiguousNulls;
+pub(crate) use self::placeholders::strip_placeholders;
+pub(crate) use self::tools::{flatten_parameters, openai_function};
 
-const FORMATS: &[&str] = &[
-    "date-time",
-    "time",
-    "date",
-    "duration",
-    "email",
-    "hostname",
-    "ipv4",
-    "ipv6",
-    "uuid",
-];
+/// Gemini enforces only these formats.
+const DATE_FORMATS: &[&str] = &["date-time", "time", "date"];
+/// OpenAI and Anthropic enforce these too.
+const OTHER_FORMATS: &[&str] = &["duration", "email", "hostname", "ipv4", "ipv6", "uuid"];
+/// No provider takes lookarounds, word boundaries or backreferences in a `pattern`.
+const UNSUPPORTED_REGEX_SYNTAX: &[&str] = &["(?", "\\b", "\\B", "\\k", "\\1", "\\2", "\\3"];
 
+/// The subset of JSON Schema that a server accepts as the shape of an answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Dialect {
-    /// For servers that take any schema, and enforce what they can of it.
+    /// The server takes any schema, and enforces what it can of it.
     AsWritten,
-    /// Strict mode.
+    /// The server has OpenAI's strict mode.
     Openai,
-    /// Strict mode, smaller and without constraints, which is also what OpenAI's fine-tuned models
-    /// take.
+    /// The server has strict mode with lower limits and without constraints, as Azure and OpenAI's
+    /// fine-tuned models do.
     Azure,
+    /// The server has Anthropic's structured outputs.
     Anthropic,
+    /// The server has Gemini's `responseJsonSchema`.
     Gemini,
 }
 
 impl Dialect {
-    /// Gives nothing if the provider cannot express the schema.
+    /// Rewrites a schema in this dialect. Returns `None` if the dialect cannot express it.
     pub fn lower(self, schema: &Value) -> Option<Value> {
-        if self == Self::AsWritten {
-            Some(schema.clone()).filter(Value::is_object)
-        } else {
-            lower::schema(schema, self, false)
+        match self {
+            Self::AsWritten if schema.is_object() => Some(schema.clone()),
+            Self::AsWritten => None,
+            _ => lower::lower(schema, self, AmbiguousNulls::Allow),
         }
     }
 
-    /// In strict mode every property is required, and a null stands in for one that is absent.
+    /// Returns whether every property must be required, with a null standing in for an absent one.
     pub(crate) fn is_strict(self) -> bool {
         matches!(self, Self::Openai | Self::Azure)
     }
 
+    /// Returns whether the provider accepts a constraint, such as `minimum`, with this value.
     fn enforces(self, keyword: &str, value: &Value) -> bool {
-        let is_simple = |pattern: &str| {
-            !["(?", "\\b", "\\B", "\\k", "\\1", "\\2", "\\3"]
-                .iter()
-                .any(|it| pattern.contains(it))
-        };
+        let is_one_of = |formats: &[&str]| formats.iter().any(|format| value == format);
+
         match (self, keyword) {
-            (Self::Openai | Self::Anthropic, "pattern") => value.as_str().is_some_and(is_simple),
+            (Self::Openai | Self::Anthropic, "pattern") => {
+                value.as_str().is_some_and(is_simple_regex)
+            }
             (Self::Anthropic, "format") if value == "uri" => true,
             (Self::Openai | Self::Anthropic, "format") => {
-                FORMATS.iter().any(|format| value == format)
+                is_one_of(DATE_FORMATS) || is_one_of(OTHER_FORMATS)
             }
-            (Self::Gemini, "format") => FORMATS[..3].iter().any(|format| value == format),
+            (Self::Gemini, "format") => is_one_of(DATE_FORMATS),
             (Self::Anthropic, "minItems") => value == 0 || value == 1,
             (Self::Openai | Self::Gemini, "minimum" | "maximum" | "minItems" | "maxItems") => true,
             (Self::Openai, "exclusiveMinimum" | "exclusiveMaximum" | "multipleOf") => {
@@ -77,49 +76,8 @@ impl Dialect {
     }
 }
 
-/// The value of `strict`, for the servers that know the field.
-pub(crate) fn strictness(dialect: Option<Dialect>) -> Option<bool> {
-    dialect.filter(|dialect| dialect.is_strict()).map(|_| true)
-}
-
-/// Subschemas that all hold of one value.
-type Together<'a> = Vec<Place<'a>>;
-
-fn readings<'a>(places: &[Place<'a>]) -> Option<Vec<Together<'a>>> {
-    Place::alternatives(places, &|_| None, &|_| None)
-}
-
-fn kinds(together: &[Place<'_>]) -> Kinds {
-    together.iter().fold(Kinds::ANY, |kinds, place| {
-        kinds.and(Kinds::allowed_by(place.schema))
-    })
-}
-
-/// The only values that `const` and `enum` leave, if either is there.
-fn literals<'a>(together: &[Place<'a>]) -> Option<Vec<&'a Value>> {
-    let listed = |place: &Place<'a>| -> Option<Vec<&'a Value>> {
-        place
-            .schema
-            .get("const")
-            .map(|only| vec![only])
-            .or_else(|| Some(place.schema.get("enum")?.as_array()?.iter().collect()))
-    };
-    together
+fn is_simple_regex(pattern: &str) -> bool {
+    !UNSUPPORTED_REGEX_SYNTAX
         .iter()
-        .filter_map(listed)
-        .reduce(|known, more| known.into_iter().filter(|it| more.contains(it)).collect())
-}
-
-fn property<'a>(together: &[Place<'a>], name: &str) -> Together<'a> {
-    together
-        .iter()
-        .filter_map(|place| place.property(name))
-        .collect()
-}
-
-fn is_required(together: &[Place<'_>], name: &str) -> bool {
-    together
-        .iter()
-        .flat_map(Place::required)
-        .any(|required| required == name)
+        .any(|syntax| pattern.contains(syntax))
 }

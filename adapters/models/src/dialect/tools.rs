@@ -1,64 +1,79 @@
-//! A tool's parameters, as providers take them.
+//! Writes a tool's parameters in the form that providers accept.
 
 use serde_json::{Map, Value, json};
 use stipule_contracts::schema::Place;
 use stipule_engine::gateway::Tool;
 
-use super::{Dialect, is_required, lower, readings};
+use super::Dialect;
+use super::conjunction::{Conjunction, alternatives, is_required};
+use super::lower::{AmbiguousNulls, lower};
 
-/// Providers refuse these at the top of a tool's parameters.
-const COMBINERS: &[&str] = &[
+/// Providers reject these at the top of a tool's parameters.
+const COMBINATORS: &[&str] = &[
     "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "enum",
 ];
 
-/// A function as OpenAI's two protocols describe one: strict, if its parameters can be.
+/// Describes a tool as OpenAI's two protocols do. The function is strict if its parameters can be.
 ///
 /// To an API, a null often means "clear this". So no model is made to write one for an argument
 /// that it leaves out.
-pub(crate) fn function(tool: &Tool, dialect: Option<Dialect>) -> Value {
-    let parameters = plain_parameters(&tool.parameters);
-    let strict = dialect
-        .filter(|dialect| dialect.is_strict())
-        .and_then(|dialect| lower::schema(&parameters, dialect, true));
-    let description = tool.description.as_deref().unwrap_or_default();
-    match strict {
-        Some(parameters) => {
-            json!({"name": tool.name, "description": description, "parameters": parameters, "strict": true})
-        }
-        None => json!({"name": tool.name, "description": description, "parameters": parameters}),
+pub(crate) fn openai_function(tool: &Tool, dialect: Option<Dialect>) -> Value {
+    let parameters = flatten_parameters(&tool.parameters);
+    let mut function = json!({
+        "name": tool.name,
+        "description": tool.description.as_deref().unwrap_or_default(),
+    });
+
+    if let Some(dialect) = dialect
+        && dialect.is_strict()
+        && let Some(strict_parameters) = lower(&parameters, dialect, AmbiguousNulls::Reject)
+    {
+        function["parameters"] = strict_parameters;
+        function["strict"] = true.into();
+    } else {
+        function["parameters"] = parameters;
     }
+    function
 }
 
-/// One object, with the properties of all its branches. The call is validated against the real
-/// schema afterwards.
-pub(crate) fn plain_parameters(schema: &Value) -> Value {
-    let mut plain = schema.as_object().cloned().unwrap_or_default();
-    if COMBINERS.iter().any(|keyword| plain.contains_key(*keyword)) {
-        let (readings, mut properties) = (
-            readings(&[Place::root(schema)]).unwrap_or_default(),
-            Map::new(),
-        );
-        for (name, place) in readings
-            .iter()
-            .flatten()
-            .flat_map(|place| place.named("properties"))
-        {
-            let known = properties
-                .entry(name)
-                .or_insert_with(|| place.schema.clone());
-            if known != place.schema {
-                *known = json!({"anyOf": [known.take(), place.schema]});
-            }
-        }
+/// Returns the parameters as one object, with the properties of all their branches. A call is
+/// validated against the real schema afterwards.
+pub(crate) fn flatten_parameters(schema: &Value) -> Value {
+    let mut flat = schema.as_object().cloned().unwrap_or_default();
+
+    if COMBINATORS
+        .iter()
+        .any(|keyword| flat.contains_key(*keyword))
+    {
+        let branches = alternatives(&[Place::root(schema)]).unwrap_or_default();
+        let properties = merge_properties(&branches);
         let required = properties
             .keys()
-            .filter(|name| readings.iter().all(|together| is_required(together, name)));
-        plain.insert("required".into(), required.cloned().collect());
-        plain.insert("properties".into(), properties.into());
-        plain.retain(|keyword, _| !COMBINERS.contains(&keyword.as_str()));
+            .filter(|name| branches.iter().all(|branch| is_required(branch, name)));
+
+        flat.insert("required".into(), required.cloned().collect());
+        flat.insert("properties".into(), properties.into());
+        flat.retain(|keyword, _| !COMBINATORS.contains(&keyword.as_str()));
     }
-    plain.shift_remove("$schema");
-    plain.insert("type".into(), "object".into());
-    plain.entry("properties").or_insert_with(|| json!({}));
-    plain.into()
+
+    flat.shift_remove("$schema");
+    flat.insert("type".into(), "object".into());
+    flat.entry("properties").or_insert_with(|| json!({}));
+    flat.into()
+}
+
+/// Returns the properties of all branches. One that they describe differently becomes a union.
+fn merge_properties(branches: &[Conjunction<'_>]) -> Map<String, Value> {
+    let mut properties = Map::new();
+    for place in branches.iter().flatten() {
+        for (name, property) in place.named("properties") {
+            let merged = properties
+                .entry(name)
+                .or_insert_with(|| property.schema.clone());
+            if merged != property.schema {
+                *merged = json!({"anyOf": [merged.take(), property.schema]});
+            }
+        }
+    }
+    properties
 }

@@ -1,3 +1,5 @@
+//! Tests list prices against figures from the bundled table.
+
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::*;
@@ -5,8 +7,8 @@ use super::*;
 const ANTHROPIC: &str = "https://api.anthropic.com/v1";
 const LOCAL: &str = "http://localhost:11434/v1";
 /// 2026-12-01, at midnight UTC.
-const A_DAY: Duration = Duration::from_secs(1_796_083_200);
-const PLAIN: Tokens = Tokens {
+const MIDNIGHT: Duration = Duration::from_secs(1_796_083_200);
+const UNCACHED: Tokens = Tokens {
     input: 1000,
     output: 100,
     cache_read: 0,
@@ -15,25 +17,22 @@ const PLAIN: Tokens = Tokens {
     reasoning: 0,
 };
 
-fn listing(api: Api, address: &str, model: &str) -> Option<ListPrice> {
-    ListPrice::of(&Settings::usual(
-        api,
-        address.parse().unwrap(),
-        model.to_owned(),
-        None,
-    ))
+fn list_price(api: Api, address: &str, model: &str) -> Option<ListPrice> {
+    let settings = Settings::usual(api, address.parse().unwrap(), model.to_owned(), None);
+    ListPrice::of(&settings)
 }
 
-/// Returns millionths of a dollar.
+/// Returns the cost at an hour of the day, in millionths of a dollar.
 fn cost_at(price: &ListPrice, tokens: Tokens, reported: Option<&str>, hour: u64) -> Option<u64> {
-    let time = UNIX_EPOCH + A_DAY + Duration::from_secs(hour * 3600);
+    let time = UNIX_EPOCH + MIDNIGHT + Duration::from_secs(hour * 3600);
     price
         .cost(tokens, reported, time)
         .map(|usd| (usd * 1e6).round() as u64)
 }
 
+/// Returns the cost at noon, in millionths of a dollar.
 fn cost(api: Api, address: &str, model: &str, tokens: Tokens) -> Option<u64> {
-    cost_at(&listing(api, address, model)?, tokens, None, 12)
+    cost_at(&list_price(api, address, model)?, tokens, None, 12)
 }
 
 #[test]
@@ -86,7 +85,7 @@ fn the_seller_is_known_by_the_address_or_else_by_the_makers_protocol() {
         (Api::Responses, LOCAL, "gpt-oss-20b", None),
     ] {
         assert_eq!(
-            cost(api, address, model, PLAIN),
+            cost(api, address, model, UNCACHED),
             expected,
             "{model} at {address}"
         );
@@ -100,7 +99,7 @@ fn caches_and_long_prompts_have_their_own_rates() {
         cache_write: 300,
         cache_write_hour: 100,
         reasoning: 50,
-        ..PLAIN
+        ..UNCACHED
     };
     let expected = 200 * 2 + 500 / 10 + 200 * 5 / 2 + 100 * 4 + 100 * 10;
     assert_eq!(
@@ -108,41 +107,41 @@ fn caches_and_long_prompts_have_their_own_rates() {
         Some(expected)
     );
 
-    let of_length = |input| {
+    let cost_for_input = |input| {
         cost(
             Api::Messages,
             ANTHROPIC,
             "claude-haiku-5-5",
-            Tokens { input, ..PLAIN },
+            Tokens { input, ..UNCACHED },
         )
     };
-    assert_eq!(of_length(100_000), Some(10_050));
-    assert_eq!(of_length(100_002), Some(50_251));
+    assert_eq!(cost_for_input(100_000), Some(10_050));
+    assert_eq!(cost_for_input(100_002), Some(50_251));
 }
 
 #[test]
-fn the_time_of_day_counts() {
-    let price = listing(
+fn the_price_can_depend_on_the_time_of_day() {
+    let price = list_price(
         Api::ChatCompletions,
         "https://api.deepseek.com",
         "deepseek-flash",
     )
     .unwrap();
-    assert_eq!(cost_at(&price, PLAIN, None, 2), Some(420));
-    assert_eq!(cost_at(&price, PLAIN, None, 12), Some(210));
+    assert_eq!(cost_at(&price, UNCACHED, None, 2), Some(420));
+    assert_eq!(cost_at(&price, UNCACHED, None, 12), Some(210));
 }
 
 #[test]
 fn a_deployment_is_priced_as_the_model_that_answers() {
     for deployment in ["production", "gpt-4o-mini"] {
-        let price = listing(
+        let price = list_price(
             Api::Responses,
             "https://ours.openai.azure.com/openai/v1",
             deployment,
         )
         .unwrap();
         assert_eq!(
-            cost_at(&price, PLAIN, Some("gpt-4o-2024-11-20"), 12),
+            cost_at(&price, UNCACHED, Some("gpt-4o-2024-11-20"), 12),
             Some(3500)
         );
     }
@@ -156,11 +155,11 @@ fn a_service_tier_changes_the_rate() {
         "o3".into(),
         None,
     );
-    let standard = cost_at(&ListPrice::of(&settings).unwrap(), PLAIN, None, 12).unwrap();
+    let standard = cost_at(&ListPrice::of(&settings).unwrap(), UNCACHED, None, 12).unwrap();
 
     settings.extra_body = Some(serde_json::json!({"service_tier": "flex"}));
     assert_eq!(
-        cost_at(&ListPrice::of(&settings).unwrap(), PLAIN, None, 12),
+        cost_at(&ListPrice::of(&settings).unwrap(), UNCACHED, None, 12),
         Some(standard / 2)
     );
 }

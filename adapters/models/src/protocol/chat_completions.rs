@@ -1,237 +1,280 @@
-//! OpenAI's Chat Completions, as Azure, OpenRouter, Ollama, vLLM and llama.cpp speak it.
+//! Speaks OpenAI's Chat Completions, as Azure, OpenRouter, Ollama, vLLM and llama.cpp do.
 
 use serde_json::{Value, json};
 use stipule_contracts::json;
 use stipule_engine::gateway::{Finish, GatewayError, Message, Reply, Request, ToolCall};
 
-use super::ending::{self, Ending};
-use super::{
-    Protocol, absorb, arguments, compact, content, forbids_calls, items, list, native, object,
-    own_turn, slot, text, tool_call, unrecognised, usage, wire_schema,
+use super::common::{
+    forbids_calls, native_turn, parse_tool_call, to_native, unrecognized, wire_schema,
 };
-use crate::Settings;
-use crate::dialect::{function, strictness};
+use super::fields::{
+    ObjectBuilder, apply_delta, array_field_mut, field_mut, items, take_field, text,
+};
+use super::finish_reason::{self, FinishReason};
+use super::{Protocol, content, usage};
+use crate::dialect::openai_function;
+use crate::settings::Settings;
 
-/// Where one server or another puts the model's reasoning.
-const REASONING: [&str; 3] = ["reasoning", "reasoning_content", "reasoning_details"];
+/// One server or another puts the model's reasoning in each of these.
+const REASONING_FIELDS: [&str; 3] = ["reasoning", "reasoning_content", "reasoning_details"];
+/// A fragment is matched against only this many of the latest entries, so that folding a stream
+/// takes linear time.
+const MAX_OPEN_ENTRIES: usize = 256;
 
 pub(super) struct ChatCompletions;
 
 impl Protocol for ChatCompletions {
-    fn operation(&self, _: &Settings) -> Vec<String> {
+    fn operation_path(&self, _: &Settings) -> Vec<String> {
         vec!["chat".into(), "completions".into()]
     }
 
-    fn body(&self, request: &Request, settings: &Settings) -> Value {
-        let system = (!request.system.is_empty())
-            .then(|| json!({"role": "system", "content": request.system}));
-        let format = wire_schema(request, settings).map(|schema| {
-            let named = object([
-                ("name", "output".into()),
-                ("schema", schema),
-                ("strict", strictness(settings.dialect).into()),
-            ]);
-            object([("type", "json_schema".into()), ("json_schema", named)])
-        });
-        let tools = request
-            .tools
-            .iter()
-            .map(|tool| json!({"type": "function", "function": function(tool, settings.dialect)}));
+    fn request_body(&self, request: &Request, settings: &Settings) -> Value {
+        let response_format = response_format(request, settings);
+        let has_schema = response_format.is_some();
+
+        let mut body = ObjectBuilder::default();
+        body.set("model", settings.model.as_str());
+        body.set("messages", encode_messages(request, settings));
+        body.set("response_format", response_format);
+        body.set("tools", encode_tools(request, settings));
+        if forbids_calls(request) {
+            body.set("tool_choice", "none");
+        }
+        body.set(settings.max_tokens_field, settings.max_tokens);
+        body.set("temperature", settings.temperature);
+        if settings.stream {
+            body.set("stream", true);
+            body.set("stream_options", json!({"include_usage": true}));
+        }
         // Otherwise OpenRouter may pick a route that ignores the schema.
-        let is_routed = settings.base_url.host_str() == Some("openrouter.ai") && format.is_some();
-        object([
-            ("model", settings.model.as_str().into()),
-            (
-                "messages",
-                system
-                    .into_iter()
-                    .chain(request.messages.iter().map(|it| turn(it, settings)))
-                    .collect(),
-            ),
-            ("response_format", format.into()),
-            ("tools", tools.collect()),
-            (
-                "tool_choice",
-                forbids_calls(request).then_some("none").into(),
-            ),
-            (settings.max_tokens_field, settings.max_tokens.into()),
-            ("temperature", settings.temperature.into()),
-            ("stream", settings.stream.then_some(true).into()),
-            (
-                "stream_options",
-                settings
-                    .stream
-                    .then(|| json!({"include_usage": true}))
-                    .into(),
-            ),
-            (
-                "provider",
-                is_routed
-                    .then(|| json!({"require_parameters": true}))
-                    .into(),
-            ),
-        ])
+        if has_schema && settings.base_url.host_str() == Some("openrouter.ai") {
+            body.set("provider", json!({"require_parameters": true}));
+        }
+        body.into()
     }
 
-    fn fold(&self, whole: &mut Value, event: Value) -> String {
+    fn fold_event(&self, response: &mut Value, event: Value) -> String {
         // Groq has a place of its own for a stream's usage.
-        absorb(whole, &json!({"usage": event["x_groq"]["usage"]}), &[]);
-        absorb(
-            whole,
-            &json!({"model": event["model"], "usage": event["usage"]}),
-            &[],
-        );
+        apply_delta(response, &json!({"usage": event["x_groq"]["usage"]}), &[]);
+        let metadata = json!({"model": event["model"], "usage": event["usage"]});
+        apply_delta(response, &metadata, &[]);
 
-        let told = &event["choices"][0];
-        let choices = list(slot(whole, "choices"));
+        let choices = array_field_mut(response, "choices");
         choices.resize(1, json!({"message": {}}));
-        ending::note(
-            slot(&mut choices[0], "finish_reason"),
-            told["finish_reason"].clone(),
+        let choice = &mut choices[0];
+        let update = &event["choices"][0];
+
+        finish_reason::update(
+            field_mut(choice, "finish_reason"),
+            update["finish_reason"].clone(),
         );
-
-        let message = slot(&mut choices[0], "message");
-        let mut delta = told["delta"].clone();
-        for (name, joined) in [
-            ("tool_calls", &["arguments"][..]),
-            ("reasoning_details", &["text", "summary"]),
-        ] {
-            for piece in items(&slot(&mut delta, name).take()) {
-                join(list(slot(message, name)), piece, joined);
-            }
-        }
-
-        let said = slot(&mut delta, "content").take();
-        content::append(slot(message, "content"), &said);
-        for name in ["refusal", "reasoning", "reasoning_content"] {
-            let more = slot(&mut delta, name).take();
-            if !more.is_null() {
-                content::append(slot(message, name), &more);
-            }
-        }
-        // Only the older `function_call` still has arguments here.
-        absorb(message, &delta, &["arguments"]);
-
-        content::answer(&said)
+        fold_message(field_mut(choice, "message"), update["delta"].clone())
     }
 
-    fn is_whole(&self, whole: &Value) -> bool {
-        Ending::of(&whole["choices"][0]["finish_reason"]) != Ending::Unsaid
+    fn is_finished(&self, response: &Value) -> bool {
+        FinishReason::parse(&response["choices"][0]["finish_reason"]) != FinishReason::Missing
     }
 
-    fn read(&self, whole: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
-        let choice = &whole["choices"][0];
+    fn parse_reply(&self, response: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
+        let choice = &response["choices"][0];
         let message = &choice["message"];
-        let refusal = text(&message["refusal"]);
-
         let reason = &choice["finish_reason"];
+
         // A filter may leave no message at all.
-        if !message.is_object() && Ending::of(reason) != Ending::Refused {
-            return Err(unrecognised(whole));
+        if !message.is_object() && FinishReason::parse(reason) != FinishReason::Refused {
+            return Err(unrecognized(response));
         }
 
-        let calls = items(&message["tool_calls"]);
-        let mut tool_calls = Vec::new();
-        for call in calls {
-            tool_calls.push(tool_call(
-                &call["id"],
-                &call["function"]["name"],
-                &call["function"]["arguments"],
-            ));
-        }
-
-        let older_call = &message["function_call"];
-        if tool_calls.is_empty() && !text(&older_call["name"]).is_empty() {
-            tool_calls.push(tool_call(
-                &Value::Null,
-                &older_call["name"],
-                &older_call["arguments"],
-            ));
-        }
-
-        let finish = if refusal.is_empty() {
-            ending::finish(reason, !tool_calls.is_empty())?
-        } else {
-            Finish::Refused
+        let mut reply = Reply {
+            tool_calls: parse_tool_calls(message),
+            model: response["model"].as_str().map(str::to_owned),
+            tokens: usage::tokens(&response["usage"], "prompt_tokens", "completion_tokens"),
+            charge: usage::charge(&response["usage"]),
+            ..Reply::default()
         };
-        let has_more = REASONING.iter().any(|name| !message[name].is_null())
-            || content::thoughts(&message["content"]).next().is_some()
-            || calls.iter().any(|call| !call["extra_content"].is_null());
-        Ok(Reply {
-            text: if refusal.is_empty() {
-                content::answer(&message["content"])
-            } else {
-                refusal.to_owned()
-            },
-            tool_calls,
-            finish,
-            model: whole["model"].as_str().map(str::to_owned),
-            tokens: usage::tokens(&whole["usage"], "prompt_tokens", "completion_tokens"),
-            charge: usage::charge(&whole["usage"]),
-            native: has_more.then(|| native(message, settings)),
-        })
+
+        let refusal = text(&message["refusal"]);
+        if refusal.is_empty() {
+            let has_calls = !reply.tool_calls.is_empty();
+            reply.finish = finish_reason::to_finish(reason, has_calls)?;
+            reply.text = content::answer_text(&message["content"]);
+        } else {
+            reply.finish = Finish::Refused;
+            reply.text = refusal.to_owned();
+        }
+
+        if has_reasoning(message) {
+            reply.native = Some(to_native(message.clone(), settings));
+        }
+        Ok(reply)
     }
 }
 
-fn turn(message: &Message, settings: &Settings) -> Value {
-    let own = own_turn(message, settings).unwrap_or(&Value::Null);
+fn response_format(request: &Request, settings: &Settings) -> Option<Value> {
+    let schema = wire_schema(request, settings)?;
+
+    let mut json_schema = ObjectBuilder::default();
+    json_schema.set("name", "output");
+    json_schema.set("schema", schema);
+    // Other servers may not know the field.
+    if settings.has_strict_mode() {
+        json_schema.set("strict", true);
+    }
+
+    let mut format = ObjectBuilder::default();
+    format.set("type", "json_schema");
+    format.set("json_schema", json_schema);
+    Some(format.into())
+}
+
+fn encode_tools(request: &Request, settings: &Settings) -> Vec<Value> {
+    let mut tools = Vec::new();
+    for tool in &request.tools {
+        let function = openai_function(tool, settings.dialect);
+        tools.push(json!({"type": "function", "function": function}));
+    }
+    tools
+}
+
+fn encode_messages(request: &Request, settings: &Settings) -> Vec<Value> {
+    let mut messages = Vec::with_capacity(request.messages.len() + 1);
+    if !request.system.is_empty() {
+        messages.push(json!({"role": "system", "content": request.system}));
+    }
+    for message in &request.messages {
+        messages.push(encode_message(message, settings));
+    }
+    messages
+}
+
+fn encode_message(message: &Message, settings: &Settings) -> Value {
+    let native = native_turn(message, settings).unwrap_or(&Value::Null);
 
     let mut calls = Vec::new();
     for (index, call) in message.tool_calls.iter().enumerate() {
-        calls.push(earlier_call(
-            call,
-            &own["tool_calls"][index]["extra_content"],
+        let extra_content = &native["tool_calls"][index]["extra_content"];
+        calls.push(encode_tool_call(call, extra_content));
+    }
+
+    let mut encoded = ObjectBuilder::default();
+    encoded.set("role", json!(message.role));
+    encoded.set("content", encode_content(&message.content, native));
+    encoded.set("tool_calls", calls);
+    encoded.set("tool_call_id", message.tool_call_id.as_deref());
+    for name in REASONING_FIELDS {
+        encoded.set(name, native[name].clone());
+    }
+    encoded.into()
+}
+
+/// Returns a message's text, behind the thinking chunks of its native form if that has any.
+fn encode_content(text: &str, native: &Value) -> Value {
+    let mut chunks: Vec<Value> = content::thinking_chunks(&native["content"])
+        .cloned()
+        .collect();
+    if chunks.is_empty() {
+        return text.into();
+    }
+
+    if !text.is_empty() {
+        chunks.push(json!({"type": "text", "text": text}));
+    }
+    chunks.into()
+}
+
+/// Encodes an earlier call. `extra_content` is where Gemini's compatible endpoint keeps a call's
+/// signature.
+fn encode_tool_call(call: &ToolCall, extra_content: &Value) -> Value {
+    // Servers parse the history, and would reject all of it for one malformed call.
+    let is_well_formed = json::parse(&call.arguments).is_ok_and(|parsed| parsed.is_object());
+    let arguments = if is_well_formed {
+        &call.arguments
+    } else {
+        "{}"
+    };
+
+    let mut encoded = ObjectBuilder::default();
+    encoded.set("id", call.id.as_str());
+    encoded.set("type", "function");
+    encoded.set(
+        "function",
+        json!({"name": call.name, "arguments": arguments}),
+    );
+    encoded.set("extra_content", extra_content.clone());
+    encoded.into()
+}
+
+/// Applies a stream's delta to the message so far, and returns the answer's new text.
+fn fold_message(message: &mut Value, mut delta: Value) -> String {
+    for fragment in items(&take_field(&mut delta, "tool_calls")) {
+        let calls = array_field_mut(message, "tool_calls");
+        fold_fragment(calls, fragment, &["arguments"]);
+    }
+    for fragment in items(&take_field(&mut delta, "reasoning_details")) {
+        let details = array_field_mut(message, "reasoning_details");
+        fold_fragment(details, fragment, &["text", "summary"]);
+    }
+
+    let new_content = take_field(&mut delta, "content");
+    content::append(field_mut(message, "content"), &new_content);
+    for name in ["refusal", "reasoning", "reasoning_content"] {
+        let more = take_field(&mut delta, name);
+        if !more.is_null() {
+            content::append(field_mut(message, name), &more);
+        }
+    }
+    // Only the older `function_call` still has arguments here.
+    apply_delta(message, &delta, &["arguments"]);
+
+    content::answer_text(&new_content)
+}
+
+/// Adds a fragment to the entry that has the same `index`. Some servers give every call the same
+/// one, so a new id starts a new entry.
+fn fold_fragment(entries: &mut Vec<Value>, fragment: &Value, appended: &[&str]) {
+    let agrees_on = |entry: &Value, name: &str| {
+        text(&fragment[name]).is_empty() || entry[name].is_null() || entry[name] == fragment[name]
+    };
+
+    let mut latest = entries.iter_mut().rev().take(MAX_OPEN_ENTRIES);
+    if let Some(entry) = latest.find(|entry| entry["index"] == fragment["index"])
+        && agrees_on(entry, "id")
+        && agrees_on(entry, "type")
+    {
+        apply_delta(entry, fragment, appended);
+    } else {
+        entries.push(fragment.clone());
+    }
+}
+
+fn parse_tool_calls(message: &Value) -> Vec<ToolCall> {
+    let mut calls = Vec::new();
+    for call in items(&message["tool_calls"]) {
+        let function = &call["function"];
+        calls.push(parse_tool_call(
+            &call["id"],
+            &function["name"],
+            &function["arguments"],
         ));
     }
 
-    let mut turn = json!({
-        "role": message.role,
-        "content": message.content,
-        "tool_calls": calls,
-        "tool_call_id": message.tool_call_id,
-    });
-
-    let mut chunks: Vec<Value> = content::thoughts(&own["content"]).cloned().collect();
-    if !chunks.is_empty() {
-        if !message.content.is_empty() {
-            chunks.push(json!({"type": "text", "text": message.content}));
-        }
-        turn["content"] = chunks.into();
+    let legacy = &message["function_call"];
+    if calls.is_empty() && !text(&legacy["name"]).is_empty() {
+        calls.push(parse_tool_call(
+            &Value::Null,
+            &legacy["name"],
+            &legacy["arguments"],
+        ));
     }
-    for name in REASONING {
-        turn[name] = own[name].clone();
-    }
-    compact(turn)
+    calls
 }
 
-/// `extra_content` is where Gemini's compatible endpoint keeps a call's signature.
-fn earlier_call(call: &ToolCall, extra_content: &Value) -> Value {
-    let is_sound = json::parse(&call.arguments).is_ok_and(|parsed| parsed.is_object());
-    let written = if is_sound {
-        call.arguments.clone()
-    } else {
-        arguments(call).to_string()
-    };
-
-    let function = json!({"name": call.name, "arguments": written});
-    compact(
-        json!({"id": call.id, "type": "function", "function": function, "extra_content": extra_content}),
-    )
-}
-
-/// Pieces belong together by their `index`. Some servers give every call the same one, so a new id
-/// starts a new call.
-fn join(all: &mut Vec<Value>, piece: &Value, joined: &[&str]) {
-    let agrees = |known: &Value, name: &str| {
-        text(&piece[name]).is_empty() || known[name].is_null() || known[name] == piece[name]
-    };
-    let known = all
-        .iter_mut()
-        .rev()
-        .take(256)
-        .find(|known| known["index"] == piece["index"]);
-    match known.filter(|known| agrees(known, "id") && agrees(known, "type")) {
-        Some(known) => absorb(known, piece, joined),
-        None => all.push(piece.clone()),
-    }
+/// Returns whether a message has reasoning or signatures, which must go back with the next request.
+fn has_reasoning(message: &Value) -> bool {
+    let calls = items(&message["tool_calls"]);
+    REASONING_FIELDS.iter().any(|name| !message[name].is_null())
+        || content::thinking_chunks(&message["content"])
+            .next()
+            .is_some()
+        || calls.iter().any(|call| !call["extra_content"].is_null())
 }

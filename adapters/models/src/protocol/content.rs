@@ -1,22 +1,22 @@
-//! A message's `content` in Chat Completions. It is text, or a list of chunks, and one stream may
-//! have both.
+//! Reads and extends a message's `content` in Chat Completions. It is text, or a list of chunks,
+//! and one stream may have both.
 
 use serde_json::{Value, json};
 
-use super::{items, list, slot, text};
+use super::fields::{array_mut, field_mut, items, text};
 
 /// Returns the text of the answer, without Mistral's `thinking` chunks or Databricks' `reasoning`
 /// chunks.
-pub(super) fn answer(content: &Value) -> String {
+pub(super) fn answer_text(content: &Value) -> String {
     match content {
         Value::String(text) => text.clone(),
-        Value::Array(chunks) => chunks.iter().map(answer).collect(),
+        Value::Array(chunks) => chunks.iter().map(answer_text).collect(),
         chunk if is_text(chunk) => text(&chunk["text"]).to_owned(),
         _ => String::new(),
     }
 }
 
-pub(super) fn thoughts(content: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn thinking_chunks(content: &Value) -> impl Iterator<Item = &Value> {
     items(content)
         .iter()
         .filter(|chunk| chunk["type"] == "thinking")
@@ -45,7 +45,7 @@ fn append_text(content: &mut Value, more: &str) {
     match content {
         Value::String(so_far) => so_far.push_str(more),
         Value::Array(chunks) => match chunks.last_mut() {
-            Some(last) if is_text(last) => append_text(slot(last, "text"), more),
+            Some(last) if is_text(last) => append_text(field_mut(last, "text"), more),
             _ if more.is_empty() => {}
             _ => chunks.push(json!({"type": "text", "text": more})),
         },
@@ -59,21 +59,23 @@ fn append_chunk(content: &mut Value, chunk: &Value) {
         append_text(content, text(&so_far));
     }
 
-    let chunks = list(content);
+    let chunks = array_mut(content);
     match chunks.last_mut() {
-        // A thought arrives a few words at a time, each in a chunk of its own.
-        Some(last)
-            if last["type"] == "thinking"
-                && chunk["type"] == "thinking"
-                && last["signature"].is_null() =>
-        {
-            append(slot(last, "thinking"), &chunk["thinking"]);
-            for name in ["signature", "closed"] {
-                if !chunk[name].is_null() {
-                    last[name] = chunk[name].clone();
-                }
-            }
-        }
+        Some(last) if continues_thinking(last, chunk) => append_thinking(last, chunk),
         _ => chunks.push(chunk.clone()),
+    }
+}
+
+/// A thought arrives a few words at a time, each in a chunk of its own, until it has a signature.
+fn continues_thinking(last: &Value, next: &Value) -> bool {
+    last["type"] == "thinking" && next["type"] == "thinking" && last["signature"].is_null()
+}
+
+fn append_thinking(last: &mut Value, next: &Value) {
+    append(field_mut(last, "thinking"), &next["thinking"]);
+    for name in ["signature", "closed"] {
+        if !next[name].is_null() {
+            last[name] = next[name].clone();
+        }
     }
 }

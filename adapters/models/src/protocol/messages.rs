@@ -1,35 +1,40 @@
-//! Anthropic's Messages.
+//! Speaks Anthropic's Messages API.
 
 use serde_json::{Value, json};
-use stipule_engine::gateway::{Finish, GatewayError, Reply, Request, Role, Tokens};
+use stipule_contracts::json;
+use stipule_engine::gateway::{Finish, GatewayError, Message, Reply, Request, Role, Tokens, Tool};
 
-use super::{
-    Protocol, absorb, arguments, compact, count, ending, forbids_calls, items, list, native,
-    own_turn, slot, split_at_prefix, text, tool_call, unrecognised, wire_schema,
+use super::common::{
+    arguments_object, forbids_calls, native_turn, parse_tool_call, split_at_prefix, to_native,
+    unrecognized, wire_schema,
 };
-use crate::Settings;
-use crate::dialect::plain_parameters;
+use super::fields::{
+    ObjectBuilder, apply_delta, array_field_mut, count, field_mut, items, take_field, text,
+};
+use super::{Protocol, finish_reason, usage};
+use crate::dialect::flatten_parameters;
+use crate::settings::Settings;
 
 /// A limit is required. This one leaves room for thinking, and needs no stream.
 const DEFAULT_MAX_TOKENS: u32 = 16_384;
 
-pub(crate) const VERSION_HEADER: &str = "anthropic-version";
+pub(crate) const ANTHROPIC_VERSION_HEADER: &str = "anthropic-version";
 const VERSION: &str = "2026-10-21";
-/// The current version refuses sampling settings for every model. Under these, each model decides
-/// for itself.
+/// The current version rejects sampling settings for every model. Under these two, each model
+/// decides for itself.
 const VERSION_WITH_SAMPLING: &str = "2023-06-01";
 const VERTEX_VERSION_WITH_SAMPLING: &str = "vertex-2023-10-16";
+const SAMPLING_FIELDS: [&str; 3] = ["temperature", "top_p", "top_k"];
 
+/// Returns the version of the API to ask for.
 pub(crate) fn anthropic_version(settings: &Settings) -> &str {
-    if let Some(chosen) = settings.header(VERSION_HEADER) {
+    if let Some(chosen) = settings.header(ANTHROPIC_VERSION_HEADER) {
         return chosen;
     }
 
     let extra = settings.extra_body.as_ref().unwrap_or(&Value::Null);
-    let has_sampling = settings.temperature.is_some()
-        || ["temperature", "top_p", "top_k"]
-            .iter()
-            .any(|name| !extra[name].is_null());
+    let has_sampling =
+        settings.temperature.is_some() || SAMPLING_FIELDS.iter().any(|name| !extra[name].is_null());
     if !has_sampling {
         VERSION
     } else if settings.is_vertex() {
@@ -42,218 +47,316 @@ pub(crate) fn anthropic_version(settings: &Settings) -> &str {
 pub(super) struct Messages;
 
 impl Protocol for Messages {
-    fn operation(&self, settings: &Settings) -> Vec<String> {
-        if settings.is_vertex() {
-            let method = if settings.stream {
-                "streamRawPredict"
-            } else {
-                "rawPredict"
-            };
-            return vec!["models".into(), format!("{}:{method}", settings.model)];
+    fn operation_path(&self, settings: &Settings) -> Vec<String> {
+        if !settings.is_vertex() {
+            return vec!["messages".into()];
         }
-        vec!["messages".into()]
+
+        let method = if settings.stream {
+            "streamRawPredict"
+        } else {
+            "rawPredict"
+        };
+        vec!["models".into(), format!("{}:{method}", settings.model)]
     }
 
-    fn body(&self, request: &Request, settings: &Settings) -> Value {
-        let tools = request.tools.iter().map(|tool| {
-            compact(json!({"name": tool.name, "description": tool.description, "input_schema": plain_parameters(&tool.parameters)}))
-        });
+    fn request_body(&self, request: &Request, settings: &Settings) -> Value {
+        let mut body = ObjectBuilder::default();
 
         // Vertex AI has the model in the address, and the version in the body.
-        let is_vertex = settings.is_vertex();
-        compact(json!({
-            "model": (!is_vertex).then_some(&settings.model),
-            "anthropic_version": is_vertex.then(|| anthropic_version(settings)),
-            "temperature": settings.temperature,
-            "max_tokens": settings.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
-            "system": (!request.system.is_empty()).then(|| json!([cached(text_block(&request.system))])),
-            "messages": turns(request, settings),
-            "output_config": wire_schema(request, settings).map(|schema| json!({"format": {"type": "json_schema", "schema": schema}})),
-            "tools": tools.collect::<Value>(),
-            "tool_choice": forbids_calls(request).then(|| json!({"type": "none"})),
-            "stream": settings.stream.then_some(true),
-        }))
+        if settings.is_vertex() {
+            body.set("anthropic_version", anthropic_version(settings));
+        } else {
+            body.set("model", settings.model.as_str());
+        }
+        body.set("temperature", settings.temperature);
+        body.set(
+            "max_tokens",
+            settings.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
+        );
+
+        if !request.system.is_empty() {
+            body.set("system", vec![cached_text_block(&request.system)]);
+        }
+        body.set("messages", encode_messages(request, settings));
+        if let Some(schema) = wire_schema(request, settings) {
+            let format = json!({"type": "json_schema", "schema": schema});
+            body.set("output_config", json!({"format": format}));
+        }
+
+        let tools: Vec<_> = request.tools.iter().map(encode_tool).collect();
+        body.set("tools", tools);
+        if forbids_calls(request) {
+            body.set("tool_choice", json!({"type": "none"}));
+        }
+        if settings.stream {
+            body.set("stream", true);
+        }
+        body.into()
     }
 
-    fn fold(&self, whole: &mut Value, mut event: Value) -> String {
-        let index = usize::try_from(count(&event["index"])).unwrap_or(usize::MAX);
-        match (
-            text(&event["type"]),
-            list(slot(whole, "content")).get_mut(index),
-        ) {
-            ("message_start", _) => *whole = event["message"].take(),
-            ("content_block_start", _) => {
-                list(slot(whole, "content")).push(event["content_block"].take())
-            }
-            ("content_block_delta", Some(block)) => {
-                slot(&mut event["delta"], "type").take();
-                match slot(&mut event["delta"], "citation").take() {
-                    Value::Null => absorb(
-                        block,
-                        &event["delta"],
-                        &["text", "thinking", "signature", "partial_json"],
-                    ),
-                    citation => list(slot(block, "citations")).push(citation),
+    fn fold_event(&self, response: &mut Value, mut event: Value) -> String {
+        let blocks = array_field_mut(response, "content");
+
+        match text(&event["type"]) {
+            "message_start" => *response = event["message"].take(),
+            "content_block_start" => blocks.push(event["content_block"].take()),
+            "content_block_delta" => {
+                let index = usize::try_from(count(&event["index"])).unwrap_or(usize::MAX);
+                if let Some(block) = blocks.get_mut(index) {
+                    return fold_block_delta(block, event["delta"].take());
                 }
-                return text(&event["delta"]["text"]).to_owned();
             }
-            ("message_delta", _) => {
-                ending::note(
-                    slot(whole, "stop_reason"),
-                    slot(&mut event["delta"], "stop_reason").take(),
-                );
-                absorb(whole, &event["delta"], &[]);
-                absorb(whole, &json!({"usage": event["usage"]}), &[]);
-                list(slot(whole, "content"))
-                    .iter_mut()
-                    .for_each(finish_input);
-            }
+            "message_delta" => fold_message_delta(response, event),
             _ => {}
         }
         String::new()
     }
 
-    fn is_whole(&self, whole: &Value) -> bool {
-        whole["stop_reason"].is_string()
+    fn is_finished(&self, response: &Value) -> bool {
+        response["stop_reason"].is_string()
     }
 
-    fn read(&self, whole: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
-        let (blocks, usage) = (
-            whole["content"]
-                .as_array()
-                .ok_or_else(|| unrecognised(whole))?,
-            &whole["usage"],
-        );
-        let of_type = |kind: &'static str| blocks.iter().filter(move |block| block["type"] == kind);
-
-        let mut finish = if whole["stop_reason"] == "pause_turn" {
-            Finish::Paused
-        } else {
-            ending::finish(&whole["stop_reason"], of_type("tool_use").next().is_some())?
+    fn parse_reply(&self, response: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
+        let Value::Array(blocks) = &response["content"] else {
+            return Err(unrecognized(response));
         };
-        if finish == Finish::Complete && of_type("tool_use").any(|call| call["input"].is_string()) {
-            finish = Finish::Spoiled("malformed tool input".to_owned());
-        }
+        let calls: Vec<_> = blocks
+            .iter()
+            .filter(|block| block["type"] == "tool_use")
+            .collect();
+        let finish = parse_finish(&response["stop_reason"], &calls)?;
 
-        let (cache_read, cache_write) = (
-            count(&usage["cache_read_input_tokens"]),
-            count(&usage["cache_creation_input_tokens"]),
-        );
-        let tokens = usage["input_tokens"]
-            .as_u64()
-            .zip(usage["output_tokens"].as_u64())
-            .map(|(fresh, output)| Tokens {
-                input: fresh.saturating_add(cache_read).saturating_add(cache_write),
-                output,
-                cache_read,
-                cache_write,
-                cache_write_hour: count(&usage["cache_creation"]["ephemeral_1h_input_tokens"])
-                    .min(cache_write),
-                reasoning: count(&usage["output_tokens_details"]["thinking_tokens"]),
-            });
-        let reason = whole["stop_details"]["explanation"]
-            .as_str()
-            .or(whole["stop_details"]["category"].as_str());
-        let said = || of_type("text").map(|block| text(&block["text"])).collect();
-        let has_more = blocks.iter().any(|block| block["type"] != "text")
-            || whole["stop_reason"] == "pause_turn";
+        let text = match refusal_reason(&response["stop_details"]) {
+            Some(reason) if finish == Finish::Refused => reason.to_owned(),
+            _ => answer_text(blocks),
+        };
+        let tool_calls = calls
+            .iter()
+            .map(|call| parse_tool_call(&call["id"], &call["name"], &call["input"]))
+            .collect();
+
+        let has_more_than_text = blocks.iter().any(|block| block["type"] != "text");
+        let native = if has_more_than_text || finish == Finish::Paused {
+            Some(to_native(response["content"].clone(), settings))
+        } else {
+            None
+        };
+
         Ok(Reply {
-            text: reason
-                .filter(|_| finish == Finish::Refused)
-                .map_or_else(said, str::to_owned),
-            tool_calls: of_type("tool_use")
-                .map(|call| tool_call(&call["id"], &call["name"], &call["input"]))
-                .collect(),
+            text,
+            tool_calls,
             finish,
-            model: whole["model"].as_str().map(str::to_owned),
-            tokens,
-            charge: super::usage::charge(usage),
-            native: has_more.then(|| native(&whole["content"], settings)),
+            model: response["model"].as_str().map(str::to_owned),
+            tokens: parse_tokens(&response["usage"]),
+            charge: usage::charge(&response["usage"]),
+            native,
         })
     }
 
-    fn rejoin(&self, whole: &mut Value, earlier: &[Value]) {
-        list(slot(whole, "content")).splice(..0, earlier.iter().cloned());
+    fn prepend_paused(&self, response: &mut Value, earlier: &[Value]) {
+        array_field_mut(response, "content").splice(..0, earlier.iter().cloned());
     }
 }
 
-/// The cache ends after the system prompt, after what follows it whatever the input, and, if more
-/// turns are likely, after the latest. The results of one turn's calls share a message.
-fn turns(request: &Request, settings: &Settings) -> Vec<Value> {
-    let mut turns = Vec::<Value>::new();
+fn encode_tool(tool: &Tool) -> Value {
+    let mut encoded = ObjectBuilder::default();
+    encoded.set("name", tool.name.as_str());
+    encoded.set("description", tool.description.as_deref());
+    encoded.set("input_schema", flatten_parameters(&tool.parameters));
+    encoded.into()
+}
+
+/// Encodes the conversation. Neighboring messages of one side share an entry, as the results of one
+/// turn's calls must.
+fn encode_messages(request: &Request, settings: &Settings) -> Vec<Value> {
+    let mut messages = Vec::<Value>::new();
+
     for (index, message) in request.messages.iter().enumerate() {
-        let mut blocks = blocks(request, index, settings);
-        let ends_examples = request.prefix.bytes == 0 && index + 1 == request.prefix.messages;
-        if ends_examples
-            || (index + 1 == request.messages.len()
-                && !request.tools.is_empty()
-                && message.role != Role::Assistant)
+        let mut blocks = encode_blocks(request, index, settings);
+        if has_cache_breakpoint_after(request, index)
+            && let Some(last) = blocks.last_mut()
         {
-            blocks
-                .last_mut()
-                .into_iter()
-                .for_each(|block| *block = cached(block.take()));
+            add_cache_breakpoint(last);
         }
+
         let role = if message.role == Role::Assistant {
             "assistant"
         } else {
             "user"
         };
-        match turns.last_mut().filter(|last| last["role"] == role) {
-            Some(last) => list(&mut last["content"]).extend(blocks),
-            None => turns.push(json!({"role": role, "content": blocks})),
+        match messages.last_mut() {
+            Some(last) if last["role"] == role => array_field_mut(last, "content").extend(blocks),
+            _ => messages.push(json!({"role": role, "content": blocks})),
         }
     }
-    turns
+    messages
 }
 
-fn blocks(request: &Request, index: usize, settings: &Settings) -> Vec<Value> {
+/// Besides the system prompt, the provider is to cache what follows it whatever the input. If more
+/// turns are likely, it is to cache the whole conversation too.
+fn has_cache_breakpoint_after(request: &Request, index: usize) -> bool {
+    let ends_prefix = request.prefix.bytes == 0 && index + 1 == request.prefix.messages;
+    let is_latest = index + 1 == request.messages.len();
+    let is_from_model = request.messages[index].role == Role::Assistant;
+    let expects_more_turns = !request.tools.is_empty();
+
+    ends_prefix || (is_latest && expects_more_turns && !is_from_model)
+}
+
+/// Encodes the content of the message at `index`.
+fn encode_blocks(request: &Request, index: usize, settings: &Settings) -> Vec<Value> {
     let message = &request.messages[index];
-    if let Some(own) = own_turn(message, settings) {
-        return items(own)
+    if let Some(turn) = native_turn(message, settings) {
+        let is_empty_text = |block: &Value| block["type"] == "text" && block["text"] == "";
+        return items(turn)
             .iter()
-            .filter(|block| block["type"] != "text" || block["text"] != "")
+            .filter(|block| !is_empty_text(block))
             .cloned()
             .collect();
     }
-    if let Some(id) = &message.tool_call_id {
-        let is_error = message.is_error.then_some(true);
-        return vec![compact(
-            json!({"type": "tool_result", "tool_use_id": plain_id(id), "content": message.content, "is_error": is_error}),
-        )];
+    if let Some(call_id) = &message.tool_call_id {
+        return vec![encode_tool_result(message, call_id)];
     }
-    let (fixed, rest) = split_at_prefix(request, index);
-    let has_text = !message.content.trim().is_empty() || message.tool_calls.is_empty();
-    let said = [
-        (!fixed.is_empty()).then(|| cached(text_block(fixed))),
-        has_text.then(|| text_block(rest)),
-    ];
-    let calls = message.tool_calls.iter();
-    let calls = calls
-        .map(|call| json!({"type": "tool_use", "id": plain_id(&call.id), "name": call.name, "input": arguments(call)}));
-    said.into_iter().flatten().chain(calls).collect()
+
+    let mut blocks = Vec::new();
+    let split = split_at_prefix(request, index);
+    if !split.cacheable.is_empty() {
+        blocks.push(cached_text_block(split.cacheable));
+    }
+    if !message.content.trim().is_empty() || message.tool_calls.is_empty() {
+        blocks.push(text_block(split.rest));
+    }
+    for call in &message.tool_calls {
+        blocks.push(json!({
+            "type": "tool_use",
+            "id": sanitize_id(&call.id),
+            "name": call.name,
+            "input": arguments_object(call),
+        }));
+    }
+    blocks
+}
+
+fn encode_tool_result(message: &Message, call_id: &str) -> Value {
+    let mut block = json!({
+        "type": "tool_result",
+        "tool_use_id": sanitize_id(call_id),
+        "content": message.content,
+    });
+    if message.is_error {
+        block["is_error"] = true.into();
+    }
+    block
 }
 
 fn text_block(text: &str) -> Value {
     json!({"type": "text", "text": text})
 }
 
-fn cached(mut block: Value) -> Value {
-    *slot(&mut block, "cache_control") = json!({"type": "ephemeral"});
+fn cached_text_block(text: &str) -> Value {
+    let mut block = text_block(text);
+    add_cache_breakpoint(&mut block);
     block
 }
 
-/// Another provider, for which this one stands in, may have made it.
-fn plain_id(id: &str) -> String {
-    id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+fn add_cache_breakpoint(block: &mut Value) {
+    *field_mut(block, "cache_control") = json!({"type": "ephemeral"});
 }
 
-/// A streamed call's input comes as pieces of text. If they are not JSON, it stays text.
-fn finish_input(block: &mut Value) {
-    let pieces = block
-        .as_object_mut()
-        .and_then(|block| block.shift_remove("partial_json"));
-    if let Some(pieces) = pieces.filter(|pieces| !text(pieces).trim().is_empty()) {
-        block["input"] = stipule_contracts::json::parse(text(&pieces)).unwrap_or(pieces);
+/// Replaces the characters that Anthropic rejects in a call's id. Another provider may have made
+/// the id, if this model is its fallback.
+fn sanitize_id(id: &str) -> String {
+    id.replace(
+        |character: char| !character.is_ascii_alphanumeric() && character != '-',
+        "_",
+    )
+}
+
+/// Applies a stream's delta to a block, and returns the answer's new text.
+fn fold_block_delta(block: &mut Value, mut delta: Value) -> String {
+    // The delta's own type must not replace the block's.
+    take_field(&mut delta, "type");
+
+    let citation = take_field(&mut delta, "citation");
+    if citation.is_null() {
+        apply_delta(
+            block,
+            &delta,
+            &["text", "thinking", "signature", "partial_json"],
+        );
+    } else {
+        array_field_mut(block, "citations").push(citation);
     }
+    text(&delta["text"]).to_owned()
+}
+
+/// Applies the event that follows the last block, and has the stop reason and the usage.
+fn fold_message_delta(response: &mut Value, mut event: Value) {
+    let reason = take_field(&mut event["delta"], "stop_reason");
+    finish_reason::update(field_mut(response, "stop_reason"), reason);
+    apply_delta(response, &event["delta"], &[]);
+    apply_delta(response, &json!({"usage": event["usage"]}), &[]);
+
+    for block in array_field_mut(response, "content") {
+        parse_streamed_input(block);
+    }
+}
+
+/// Parses a call's input, which a stream sends as pieces of text. If it is not JSON, it stays text.
+fn parse_streamed_input(block: &mut Value) {
+    let Value::Object(fields) = block else {
+        return;
+    };
+    if let Some(input) = fields.shift_remove("partial_json")
+        && !text(&input).trim().is_empty()
+    {
+        block["input"] = json::parse(text(&input)).unwrap_or(input);
+    }
+}
+
+fn parse_finish(stop_reason: &Value, calls: &[&Value]) -> Result<Finish, GatewayError> {
+    if stop_reason == "pause_turn" {
+        return Ok(Finish::Paused);
+    }
+
+    let has_calls = !calls.is_empty();
+    let finish = finish_reason::to_finish(stop_reason, has_calls)?;
+    if finish == Finish::Complete && calls.iter().any(|call| call["input"].is_string()) {
+        return Ok(Finish::Spoiled("malformed tool input".to_owned()));
+    }
+    Ok(finish)
+}
+
+fn refusal_reason(stop_details: &Value) -> Option<&str> {
+    stop_details["explanation"]
+        .as_str()
+        .or(stop_details["category"].as_str())
+}
+
+fn answer_text(blocks: &[Value]) -> String {
+    blocks
+        .iter()
+        .filter(|block| block["type"] == "text")
+        .map(|block| text(&block["text"]))
+        .collect()
+}
+
+fn parse_tokens(usage: &Value) -> Option<Tokens> {
+    let uncached = usage["input_tokens"].as_u64()?;
+    let output = usage["output_tokens"].as_u64()?;
+    let cache_read = count(&usage["cache_read_input_tokens"]);
+    let cache_write = count(&usage["cache_creation_input_tokens"]);
+    let cache_write_hour = count(&usage["cache_creation"]["ephemeral_1h_input_tokens"]);
+
+    Some(Tokens {
+        input: uncached
+            .saturating_add(cache_read)
+            .saturating_add(cache_write),
+        output,
+        cache_read,
+        cache_write,
+        cache_write_hour: cache_write_hour.min(cache_write),
+        reasoning: count(&usage["output_tokens_details"]["thinking_tokens"]),
+    })
 }

@@ -1,12 +1,12 @@
-//! The `usage` object, as OpenAI's two protocols and their imitators write it.
+//! Parses the `usage` object, as OpenAI's two protocols and their imitators write it.
 
 use serde_json::Value;
 use stipule_engine::gateway::Tokens;
 
-use super::count;
+use super::fields::count;
 
-/// `input_name` and `output_name` are the protocol's words, such as `prompt_tokens` and
-/// `completion_tokens`.
+/// Returns the token counts. `input_name` and `output_name` are the protocol's field names, such as
+/// `prompt_tokens` and `completion_tokens`.
 pub(super) fn tokens(usage: &Value, input_name: &str, output_name: &str) -> Option<Tokens> {
     let input = usage[input_name].as_u64()?;
     let input_details = &usage[format!("{input_name}_details")];

@@ -1,4 +1,4 @@
-//! The words with which servers say why a reply has ended.
+//! Classifies the words with which servers say why a reply has ended.
 //!
 //! A gateway often passes on the word of the provider behind it, so every protocol may bring any of
 //! them.
@@ -7,30 +7,30 @@ use serde_json::Value;
 use stipule_contracts::json;
 use stipule_engine::gateway::{Finish, GatewayError};
 
-/// The order is that of gravity.
+/// Why a reply has ended. The variants go from the least severe to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Ending {
-    Unsaid,
+pub(super) enum FinishReason {
+    Missing,
     Complete,
-    Calls,
+    ToolCalls,
     Unknown,
     CutOff,
     Failed,
     Refused,
 }
 
-impl Ending {
-    pub(super) fn of(reason: &Value) -> Self {
+impl FinishReason {
+    pub(super) fn parse(reason: &Value) -> Self {
         // Gemini's compatible endpoint adds a detail after a colon.
         let reason = json::to_text(reason).to_ascii_lowercase();
         let word = reason.split(':').next().unwrap_or_default();
 
         match word.trim() {
-            "" | "null" | "none" | "finish_reason_unspecified" => Self::Unsaid,
+            "" | "null" | "none" | "finish_reason_unspecified" => Self::Missing,
             "stop" | "stop_sequence" | "stop_criteria_met" | "eos" | "eos_token" | "end"
             | "end_turn" | "endoftext" => Self::Complete,
             "complete" | "completed" | "finish" | "finished" | "normal" => Self::Complete,
-            "tool_calls" | "tool_call" | "tool_use" | "function_call" => Self::Calls,
+            "tool_calls" | "tool_call" | "tool_use" | "function_call" => Self::ToolCalls,
             "length" | "model_length" | "max_tokens" | "max_output_tokens" | "token_limit"
             | "incomplete" => Self::CutOff,
             "model_context_window_exceeded" | "context_length_exceeded" => Self::CutOff,
@@ -51,29 +51,27 @@ impl Ending {
     }
 }
 
-/// Only a word that is known to mean so makes a reply complete.
-pub(super) fn finish(reason: &Value, has_calls: bool) -> Result<Finish, GatewayError> {
+/// Converts a server's finish reason. Only a word that is known to mean so makes a reply complete.
+pub(super) fn to_finish(reason: &Value, has_calls: bool) -> Result<Finish, GatewayError> {
     let word = json::to_text(reason);
-    Ok(match Ending::of(reason) {
-        Ending::Unsaid | Ending::Complete => Finish::Complete,
-        Ending::Calls if has_calls => Finish::Complete,
+    match FinishReason::parse(reason) {
+        FinishReason::Missing | FinishReason::Complete => Ok(Finish::Complete),
+        FinishReason::ToolCalls if has_calls => Ok(Finish::Complete),
         // The server has lost the call, and the text is only what led up to it.
-        Ending::Calls => Finish::Spoiled(format!("{word}, but no call")),
-        Ending::Unknown => Finish::Spoiled(word.into_owned()),
-        Ending::CutOff => Finish::CutOff,
-        Ending::Failed => {
-            return Err(GatewayError::passing(format!(
-                "stopped early, with `{word}`"
-            )));
-        }
-        Ending::Refused => Finish::Refused,
-    })
+        FinishReason::ToolCalls => Ok(Finish::Spoiled(format!("{word}, but no call"))),
+        FinishReason::Unknown => Ok(Finish::Spoiled(word.into_owned())),
+        FinishReason::CutOff => Ok(Finish::CutOff),
+        FinishReason::Failed => Err(GatewayError::passing(format!(
+            "stopped early, with `{word}`"
+        ))),
+        FinishReason::Refused => Ok(Finish::Refused),
+    }
 }
 
-/// Notes a reason from a stream. Some gateways close every stream with `stop`, which must not hide
-/// an earlier `length`.
-pub(super) fn note(so_far: &mut Value, reason: Value) {
-    if Ending::of(&reason) > Ending::of(so_far) {
-        *so_far = reason;
+/// Keeps the more severe of two reasons in a stream. Some gateways close every stream with `stop`,
+/// which must not hide an earlier `length`.
+pub(super) fn update(current: &mut Value, reason: Value) {
+    if FinishReason::parse(&reason) > FinishReason::parse(current) {
+        *current = reason;
     }
 }

@@ -1,7 +1,7 @@
-//! Telling a mistake in `paginate.next` from a list that has only one page.
+//! Tells a typo in `paginate.next` from a list that has only one page.
 //!
 //! Many services leave the cursor out of their last page, so a missing property proves nothing by
-//! itself. It is a mistake if the answer has a value under nearly the same name, or under that name
+//! itself. It is a typo if the response has a value under nearly the same name, or under that name
 //! in another place.
 
 use serde_json::{Map, Value};
@@ -11,13 +11,15 @@ use serde_json::{Map, Value};
 pub(super) fn find(expression: &str, response: &Value) -> Option<String> {
     for (start, root) in expression.match_indices("response") {
         let keys = leading_keys(&expression[start + root.len()..]);
-        if let Some(mistake) = check_path(&keys, response) {
-            return Some(mistake);
+        if let Some(typo) = check_path(&keys, response) {
+            return Some(typo);
         }
     }
     None
 }
 
+/// Follows `keys` into the response, and describes the first one that is missing if it looks like a
+/// typo.
 fn check_path(keys: &[&str], response: &Value) -> Option<String> {
     let mut value = response;
     for key in keys {
@@ -27,17 +29,18 @@ fn check_path(keys: &[&str], response: &Value) -> Option<String> {
             continue;
         }
 
-        if let Some((name, _)) = fields
+        let near_miss = fields
             .iter()
-            .find(|(name, value)| is_set(value) && is_slip(key, name))
-        {
+            .find(|(name, value)| is_set(value) && is_typo_of(key, name));
+        if let Some((name, _)) = near_miss {
             return Some(format!(
                 "reads `{key}`, which the answer does not have; did you mean `{name}`?"
             ));
         }
-        let place = place_of(keys.last()?, response["body"].as_object()?)?;
+        let place = find_path(keys.last()?, response["body"].as_object()?)?;
         return Some(format!(
-            "reads `{key}`, which the answer does not have there; did you mean `response.body.{place}`?"
+            "reads `{key}`, which the answer does not have there; \
+             did you mean `response.body.{place}`?"
         ));
     }
     None
@@ -56,6 +59,7 @@ fn leading_keys(mut text: &str) -> Vec<&str> {
     keys
 }
 
+/// Splits off the key that a text starts with, in any of the forms `.a`, `['a']` and `["a"]`.
 fn split_key(text: &str) -> Option<(&str, &str)> {
     if let Some(name) = text.strip_prefix('.') {
         let end = name.find(|character: char| !character.is_alphanumeric() && character != '_');
@@ -69,22 +73,22 @@ fn split_key(text: &str) -> Option<(&str, &str)> {
 
 /// This is stricter than a suggestion, since a last page has `nextSyncToken` for `nextPageToken`,
 /// and `text` is not `next`.
-fn is_slip(typed: &str, name: &str) -> bool {
-    let typed = letters(typed);
-    let name = letters(name);
+fn is_typo_of(typed: &str, name: &str) -> bool {
+    let typed = normalize(typed);
+    let name = normalize(name);
     typed.chars().next() == name.chars().next() && strsim::osa_distance(&typed, &name) <= 1
 }
 
-fn letters(name: &str) -> String {
+fn normalize(name: &str) -> String {
     name.to_lowercase().replace(['_', '-'], "")
 }
 
 /// Returns the dotted path of a value with this name. Lists are not searched, since their items may
 /// have cursors of their own.
-fn place_of(wanted: &str, fields: &Map<String, Value>) -> Option<String> {
+fn find_path(wanted: &str, fields: &Map<String, Value>) -> Option<String> {
     for (name, value) in fields {
         if let Value::Object(inner) = value {
-            if let Some(place) = place_of(wanted, inner) {
+            if let Some(place) = find_path(wanted, inner) {
                 return Some(format!("{name}.{place}"));
             }
         } else if name == wanted && is_set(value) {

@@ -1,4 +1,4 @@
-//! Undoing an answer's `Content-Encoding`.
+//! Undoes a response's `Content-Encoding`.
 //!
 //! The HTTP client could do it, but it drops all members of a gzip stream after the first, without
 //! an error.
@@ -8,17 +8,17 @@ use reqwest::header::{CONTENT_ENCODING, HeaderMap};
 use stipule_engine::capability::CallError::{self, Unknown};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::{MAX_RESULT_BYTES, flooded};
+use crate::outcome::{MAX_RESULT_BYTES, result_too_large};
 
 /// The value of `Accept-Encoding`.
 pub(super) const ACCEPTED: &str = "gzip, deflate, br";
 /// Each layer may grow to the size limit, so their number bounds the work.
-const MOST_CODINGS: usize = 5;
+const MAX_CODINGS: usize = 5;
 
 type Decoder<'a> = Box<dyn AsyncRead + Send + Unpin + 'a>;
 
 /// Returns the names of the codings in lower case, in the order in which the server applied them.
-pub(super) fn codings(headers: &HeaderMap) -> Vec<String> {
+pub(crate) fn codings(headers: &HeaderMap) -> Vec<String> {
     let mut names = Vec::new();
     for header in headers.get_all(CONTENT_ENCODING) {
         for name in String::from_utf8_lossy(header.as_bytes()).split(',') {
@@ -31,7 +31,7 @@ pub(super) fn codings(headers: &HeaderMap) -> Vec<String> {
     names
 }
 
-pub(super) fn is_supported(coding: &str) -> bool {
+pub(crate) fn is_supported(coding: &str) -> bool {
     decoder(coding, &[]).is_some()
 }
 
@@ -39,9 +39,9 @@ pub(super) async fn decompress(
     mut body: Vec<u8>,
     codings: &[String],
 ) -> Result<Vec<u8>, CallError> {
-    if codings.len() > MOST_CODINGS {
+    if codings.len() > MAX_CODINGS {
         return Err(Unknown(format!(
-            "its answer is compressed more than {MOST_CODINGS} times"
+            "its answer is compressed more than {MAX_CODINGS} times"
         )));
     }
 
@@ -55,26 +55,27 @@ pub(super) async fn decompress(
             continue;
         };
 
-        let mut plain = Vec::new();
-        if let Err(error) = decoder
-            .take(MAX_RESULT_BYTES as u64 + 1)
-            .read_to_end(&mut plain)
-            .await
-        {
-            return Err(Unknown(format!(
-                "its answer broke off, or is not valid `{coding}`: {error}"
-            )));
-        }
-        if plain.len() > MAX_RESULT_BYTES {
-            return Err(flooded());
-        }
-        body = plain;
+        body = read_limited(decoder, coding).await?;
     }
     Ok(body)
 }
 
-/// With `multiple_members`, whatever follows the end of a stream is decompressed too, or is an
-/// error.
+async fn read_limited(decoder: Decoder<'_>, coding: &str) -> Result<Vec<u8>, CallError> {
+    let mut decompressed = Vec::new();
+    let mut limited = decoder.take(MAX_RESULT_BYTES as u64 + 1);
+    if let Err(error) = limited.read_to_end(&mut decompressed).await {
+        let message = format!("its answer broke off, or is not valid `{coding}`: {error}");
+        return Err(Unknown(message));
+    }
+
+    if decompressed.len() > MAX_RESULT_BYTES {
+        return Err(result_too_large());
+    }
+    Ok(decompressed)
+}
+
+/// Returns the decoder for a coding that is supported. With `multiple_members`, whatever follows
+/// the end of a stream is decompressed too, or is an error.
 fn decoder<'a>(coding: &str, bytes: &'a [u8]) -> Option<Decoder<'a>> {
     match coding {
         "gzip" | "x-gzip" => {

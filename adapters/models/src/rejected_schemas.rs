@@ -1,4 +1,4 @@
-//! Telling when a server has refused the answer's schema, and remembering it.
+//! Recognizes that a server has rejected the answer's schema, and remembers it.
 //!
 //! No provider has an error code for this, so it is read from the words of the error.
 
@@ -7,10 +7,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use serde_json::Value;
 use stipule_engine::gateway::Request;
 
-use crate::Settings;
+use crate::settings::Settings;
 
 /// The names of the fields that carry the answer's schema, and of what they turn on.
-const FIELDS: &[&str] = &[
+const SCHEMA_FIELDS: &[&str] = &[
     "response_format",
     "response format",
     "text.format",
@@ -38,7 +38,7 @@ const TOOL_FIELDS: &[&str] = &[
     "for tool",
 ];
 /// Such an error may list the schema among the things that took up room.
-const OVERFLOWS: &[&str] = &[
+const CONTEXT_OVERFLOWS: &[&str] = &[
     "context length",
     "context window",
     "context size",
@@ -54,58 +54,61 @@ const NO_SCHEMA_AT_ALL: &[&str] = &[
     "unknown variant `json_schema`",
 ];
 
-/// Which requests a refusal holds for.
+/// The requests that a rejection applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Extent {
+pub(crate) enum RejectionScope {
     /// The server takes no schema.
-    All,
+    AllSchemas,
     /// The server takes no schema in a request that has tools.
     BesideTools,
     /// This schema is too large, or has a keyword that the server lacks.
-    This,
+    ThisSchema,
 }
 
-/// Says whether an error blames the answer's schema. `said` is in lower case, and `param` is the
-/// field that it names.
-pub(crate) fn blamed(said: &str, param: &str) -> Option<Extent> {
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
+/// Returns the scope of a rejection, or `None` if the error is not about the answer's schema.
+///
+/// `message` is in lower case, and `param` is the field that the error names.
+pub(crate) fn classify(message: &str, param: &str) -> Option<RejectionScope> {
+    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
 
-    let names_field = says(FIELDS) || FIELDS.iter().any(|field| param.starts_with(field));
+    let names_field =
+        mentions(SCHEMA_FIELDS) || SCHEMA_FIELDS.iter().any(|field| param.starts_with(field));
     // Anthropic writes a path such as `tools.0.custom`, and also ends sentences with that word.
-    let has_tool_path = said
+    let has_tool_path = message
         .split("tools.")
         .skip(1)
         .any(|rest| rest.starts_with(char::is_numeric));
-    let names_tool = has_tool_path || says(TOOL_FIELDS) || param.starts_with("tools");
-    let is_about_schema = names_field || (says(GENERAL_WORDS) && !names_tool);
-    if !is_about_schema || says(OVERFLOWS) {
+    let names_tool = has_tool_path || mentions(TOOL_FIELDS) || param.starts_with("tools");
+    let is_about_schema = names_field || (mentions(GENERAL_WORDS) && !names_tool);
+    if !is_about_schema || mentions(CONTEXT_OVERFLOWS) {
         return None;
     }
 
-    if says(BESIDE_TOOLS) {
-        Some(Extent::BesideTools)
-    } else if says(NO_SCHEMA_AT_ALL) {
-        Some(Extent::All)
+    if mentions(BESIDE_TOOLS) {
+        Some(RejectionScope::BesideTools)
+    } else if mentions(NO_SCHEMA_AT_ALL) {
+        Some(RejectionScope::AllSchemas)
     } else {
-        Some(Extent::This)
+        Some(RejectionScope::ThisSchema)
     }
 }
 
-/// What one model has refused, for as long as the process lives.
-pub(crate) struct RefusedSchemas(Mutex<Vec<Refused>>);
+/// The schemas that one model has rejected, kept for as long as the process lives.
+pub(crate) struct RejectedSchemas(Mutex<Vec<Rejection>>);
 
 #[derive(PartialEq)]
-struct Refused {
-    /// Absent if it is every schema.
+struct Rejection {
+    /// `None` stands for every schema.
     schema: Option<Value>,
     only_beside_tools: bool,
 }
 
-impl RefusedSchemas {
-    pub(crate) fn known_of(settings: &Settings) -> Self {
+impl RejectedSchemas {
+    /// Starts with what the server is known to reject.
+    pub(crate) fn known_for(settings: &Settings) -> Self {
         let mut known = Vec::new();
         if settings.base_url.host_str() == Some("api.groq.com") && !settings.schema_with_tools {
-            known.push(Refused {
+            known.push(Rejection {
                 schema: None,
                 only_beside_tools: true,
             });
@@ -113,51 +116,51 @@ impl RefusedSchemas {
         Self(Mutex::new(known))
     }
 
+    /// Returns whether the server is known to reject this request's schema.
     pub(crate) fn covers(&self, request: &Request) -> bool {
         let Some(schema) = &request.schema else {
             return false;
         };
         let has_tools = !request.tools.is_empty();
 
-        self.lock().iter().any(|refused| {
-            let is_same = refused
-                .schema
-                .as_ref()
-                .is_none_or(|known| known == schema.document());
-            is_same && (has_tools || !refused.only_beside_tools)
+        let rejections = self.lock();
+        rejections.iter().any(|rejection| {
+            let covers_schema = match &rejection.schema {
+                Some(rejected) => rejected == schema.document(),
+                None => true,
+            };
+            covers_schema && (has_tools || !rejection.only_beside_tools)
         })
     }
 
-    pub(crate) fn remember(&self, extent: Extent, request: &Request) {
+    /// Records that the server has rejected this request's schema.
+    pub(crate) fn remember(&self, scope: RejectionScope, request: &Request) {
         let has_tools = !request.tools.is_empty();
-        let refused = match extent {
-            Extent::All => Refused {
+        let rejection = match scope {
+            RejectionScope::AllSchemas => Rejection {
                 schema: None,
                 only_beside_tools: false,
             },
-            Extent::BesideTools if has_tools => Refused {
+            RejectionScope::BesideTools if has_tools => Rejection {
                 schema: None,
                 only_beside_tools: true,
             },
-            Extent::BesideTools | Extent::This => {
-                let schema = request
+            RejectionScope::BesideTools | RejectionScope::ThisSchema => Rejection {
+                schema: request
                     .schema
                     .as_ref()
-                    .map(|schema| schema.document().clone());
-                Refused {
-                    schema,
-                    only_beside_tools: has_tools,
-                }
-            }
+                    .map(|schema| schema.document().clone()),
+                only_beside_tools: has_tools,
+            },
         };
 
         let mut known = self.lock();
-        if !known.contains(&refused) {
-            known.push(refused);
+        if !known.contains(&rejection) {
+            known.push(rejection);
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<Refused>> {
+    fn lock(&self) -> MutexGuard<'_, Vec<Rejection>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
