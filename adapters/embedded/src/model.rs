@@ -1,197 +1,242 @@
-//! Loading the weights, and writing an answer token by token.
+//! Loads a model, and generates an answer with it token by token.
 
 use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use llguidance::ParserFactory;
 use llguidance::toktrie::TokenId;
+use llguidance::{Matcher, ParserFactory};
+use stipule_engine::FailureKind;
 use stipule_engine::gateway::{Finish, GatewayError, Reply, Request, Tokens};
 
-use crate::chat::{Chat, Prompt};
-use crate::llama::{Config, Llama, Reading, exponentiate};
-use crate::{Fallible, Sampling, grammar};
+use crate::chat::{ChatTokenizer, Prompt};
+use crate::llama::{Llama, LlamaConfig, Sequence};
+use crate::sampling::{Sampling, sample};
+use crate::{Fallible, grammar};
 
 const DEFAULT_MAX_TOKENS: u32 = 1024;
-/// A chunk's numbers stay in the CPU's cache. It cannot be abandoned half-way.
-const TOKENS_IN_A_CHUNK: usize = 64;
-const REMEMBERED_PREFIXES: usize = 4;
-/// No token is longer, so a longer text is refused without being tokenized.
-const MOST_BYTES_IN_A_TOKEN: usize = 128;
+/// The activations of this many tokens stay in the CPU's cache. A turn can be cancelled only
+/// between two batches.
+const BATCH_TOKENS: usize = 64;
+const MAX_CACHED_PREFIXES: usize = 4;
+/// No token is longer, so a longer text is rejected without being tokenized.
+const MAX_TOKEN_BYTES: usize = 128;
 
+/// A model with everything that it needs to take a turn.
 pub(crate) struct Model {
+    pub observer: Option<stipule_engine::Observer>,
     llama: Llama,
-    chat: Chat,
-    grammars: ParserFactory,
-    context: usize,
-    /// Instructions and examples are the same for each call of a skill, and are read once.
-    prefixes: VecDeque<Reading>,
+    chat: ChatTokenizer,
+    parser_factory: ParserFactory,
+    /// The latest prompt prefixes with their KV caches, newest first. A skill's instructions and
+    /// examples are the same in each call, and so go through the model once.
+    prefix_cache: VecDeque<Sequence>,
 }
 
 impl Model {
     pub(crate) fn load(folder: &Path) -> Fallible<Self> {
-        let config = Config::read(folder)?;
-        let (context, vocabulary, end_tokens) = (
-            config.max_position_embeddings,
-            config.vocab_size,
-            config.end_tokens(),
+        let config = LlamaConfig::read(folder)?;
+        let vocab_size = config.vocab_size;
+        let eos_tokens = config.eos_tokens();
+
+        let (tokenizer, llama) = rayon::join(
+            || load_tokenizer(folder, vocab_size, &eos_tokens),
+            || Llama::load(folder, config),
         );
-        let words = || {
-            let chat = Chat::load(folder, vocabulary, &end_tokens)?;
-            Fallible::Ok((ParserFactory::new_simple(&chat.tokenizer)?, chat))
-        };
-        let (words, llama) = rayon::join(words, || Llama::load(folder, config));
-        let (mut grammars, chat) = words?;
-        grammars.quiet();
+        let (chat, parser_factory) = tokenizer?;
+
         Ok(Self {
+            observer: None,
             llama: llama?,
             chat,
-            grammars,
-            context,
-            prefixes: VecDeque::new(),
+            parser_factory,
+            prefix_cache: VecDeque::new(),
         })
     }
 
-    pub(crate) fn answer(
+    /// Takes a turn, and streams its text to the request's deltas. It gives up soon after
+    /// `cancelled` is set.
+    pub(crate) fn complete(
         &mut self,
         request: &Request,
         sampling: Sampling,
-        abandoned: &AtomicBool,
-        say: &(dyn Fn(&str) + Sync),
+        cancelled: &AtomicBool,
     ) -> Result<Reply, GatewayError> {
-        let failed = |why| GatewayError::mistaken(format!("{why}"));
-        let bytes = request.system.len()
-            + request
-                .messages
-                .iter()
-                .map(|message| message.content.len())
-                .sum::<usize>();
-        let prompt = (bytes <= self.context * MOST_BYTES_IN_A_TOKEN)
-            .then(|| self.chat.prompt(request))
-            .transpose()
-            .map_err(failed)?;
-        let Some(prompt) = prompt.filter(|prompt| prompt.tokens.len() < self.context) else {
-            return Err(GatewayError::mistaken(format!(
-                "the prompt is longer than the {} tokens that the embedded model can read",
-                self.context
-            ))
-            .of_kind(stipule_engine::FailureKind::Limit));
-        };
+        let prompt = self.tokenize(request)?;
+
         // On one of the pool's own threads, handing work to the others takes no system call.
-        rayon::scope(|_| self.write(&prompt, request, sampling, abandoned, say)).map_err(failed)
+        let reply = rayon::scope(|_| self.generate(&prompt, request, sampling, cancelled));
+        reply.map_err(|error| GatewayError::mistaken(error.to_string()))
     }
 
-    fn write(
+    fn context_length(&self) -> usize {
+        self.llama.config.max_position_embeddings
+    }
+
+    /// Returns the prompt, if it leaves room for an answer.
+    fn tokenize(&self, request: &Request) -> Result<Prompt, GatewayError> {
+        let message_bytes: usize = request
+            .messages
+            .iter()
+            .map(|message| message.content.len())
+            .sum();
+        if request.system.len() + message_bytes > self.context_length() * MAX_TOKEN_BYTES {
+            return Err(self.prompt_too_long());
+        }
+
+        let prompt = self
+            .chat
+            .prompt(request)
+            .map_err(|error| GatewayError::mistaken(error.to_string()))?;
+        if prompt.tokens.len() >= self.context_length() {
+            return Err(self.prompt_too_long());
+        }
+        Ok(prompt)
+    }
+
+    fn prompt_too_long(&self) -> GatewayError {
+        let message = format!(
+            "the prompt is longer than the {} tokens that the embedded model can read",
+            self.context_length()
+        );
+        GatewayError::mistaken(message).of_kind(FailureKind::Limit)
+    }
+
+    fn generate(
         &mut self,
         prompt: &Prompt,
         request: &Request,
         sampling: Sampling,
-        abandoned: &AtomicBool,
-        say: &(dyn Fn(&str) + Sync),
+        cancelled: &AtomicBool,
     ) -> Fallible<Reply> {
-        if prompt.tokens.is_empty() {
+        let prompt_length = prompt.tokens.len();
+        if prompt_length == 0 {
             return Err("its chat template gives an empty prompt".into());
         }
-        let room = (sampling.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS) as usize)
-            .min(self.context - prompt.tokens.len());
-        let (mut reading, cache_read) = self.recall(&prompt.tokens[..prompt.shared], abandoned)?;
-        let mut matcher = grammar::matcher(&self.grammars, request.schema.as_ref());
+        let max_tokens = sampling.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS) as usize;
+        let max_tokens = max_tokens.min(self.context_length() - prompt_length);
 
-        let (mut tokens, mut said) = (prompt.tokens.clone(), prompt.tokens.len());
+        let prefix = &prompt.tokens[..prompt.prefix_length];
+        let mut sequence = self.longest_cached_prefix(prefix);
+        let cached_tokens = sequence.tokens.len();
+        if cached_tokens < prefix.len() {
+            self.evaluate(&mut sequence, prefix, cancelled)?;
+            self.cache_prefix(&sequence);
+        }
+
+        let vocabulary = self.chat.tokenizer.tok_trie();
+        let mut matcher = grammar::matcher(&self.parser_factory, request.schema.as_ref());
+        let mut tokens = prompt.tokens.clone();
+        let mut streamed_up_to = prompt_length;
+
         let finish = loop {
-            // Tokens that the schema forces, such as a key's name, need no choice and are read in
-            // one go.
+            // Tokens that the schema forces, such as a key's name, need no sampling, and are
+            // evaluated in one batch.
             tokens.extend(matcher.consume_ff_tokens());
             if let Some(error) = matcher.get_error() {
                 return Err(error.lines().next().unwrap_or_default().into());
-            } else if matcher.is_stopped() {
+            }
+            if matcher.is_stopped() {
                 break Finish::Complete;
-            } else if tokens.len() - prompt.tokens.len() >= room {
+            }
+            if tokens.len() - prompt_length >= max_tokens {
                 break Finish::CutOff;
             }
-            self.read(&mut reading, &tokens, abandoned)?;
-            let mut scores = self.llama.scores(&reading);
-            matcher.compute_mask_or_eos()?.iter_unset_entries(|token| {
-                scores
-                    .get_mut(token)
-                    .into_iter()
-                    .for_each(|score| *score = f32::NEG_INFINITY)
-            });
-            let token = choose(scores, sampling.temperature).ok_or("it has no tokens")?;
-            if self.chat.tokenizer.tok_trie().eos_tokens().contains(&token) {
+
+            self.evaluate(&mut sequence, &tokens, cancelled)?;
+            let token = self.next_token(&sequence, &mut matcher, sampling)?;
+            if vocabulary.eos_tokens().contains(&token) {
                 break Finish::Complete;
             }
             matcher.consume_token(token)?;
             tokens.push(token);
-            // A character may take several tokens.
-            if let Ok(text) =
-                str::from_utf8(&self.chat.tokenizer.tok_trie().decode(&tokens[said..]))
-            {
-                say(text);
-                said = tokens.len();
+
+            // A character may take several tokens, and is streamed once it is whole.
+            let new_bytes = vocabulary.decode(&tokens[streamed_up_to..]);
+            if let Ok(text) = str::from_utf8(&new_bytes) {
+                if let Some(observer) = &self.observer {
+                    observer(stipule_engine::Progress::Saying(text));
+                }
+                streamed_up_to = tokens.len();
             }
         };
-        let written = &tokens[prompt.tokens.len()..];
-        let counts = Tokens {
-            input: prompt.tokens.len() as u64,
-            output: written.len() as u64,
-            cache_read: cache_read as u64,
+
+        let generated = &tokens[prompt_length..];
+        let usage = Tokens {
+            input: prompt_length as u64,
+            output: generated.len() as u64,
+            cache_read: cached_tokens as u64,
             ..Tokens::default()
         };
         Ok(Reply {
-            text: self.chat.tokenizer.tok_trie().decode_str(written),
+            text: vocabulary.decode_str(generated),
             finish,
-            tokens: Some(counts),
+            tokens: Some(usage),
             ..Reply::default()
         })
     }
 
-    /// A reading of `prefix`, and how many of its tokens had been read before.
-    fn recall(&mut self, prefix: &[TokenId], abandoned: &AtomicBool) -> Fallible<(Reading, usize)> {
-        let known = self
-            .prefixes
-            .iter()
-            .filter(|reading| prefix.starts_with(&reading.tokens))
-            .max_by_key(|reading| reading.tokens.len());
-        let mut reading = known.cloned().unwrap_or_default();
-        let recalled = reading.tokens.len();
-        self.read(&mut reading, prefix, abandoned)?;
-        if recalled < prefix.len() {
-            self.prefixes.truncate(REMEMBERED_PREFIXES - 1);
-            self.prefixes.push_front(reading.clone());
-        }
-        Ok((reading, recalled))
+    /// Samples one of the tokens that the grammar allows next.
+    fn next_token(
+        &self,
+        sequence: &Sequence,
+        matcher: &mut Matcher,
+        sampling: Sampling,
+    ) -> Fallible<TokenId> {
+        let mut logits = self.llama.logits(sequence);
+
+        let allowed = matcher.compute_mask_or_eos()?;
+        allowed.iter_unset_entries(|token| {
+            if let Some(logit) = logits.get_mut(token) {
+                *logit = f32::NEG_INFINITY;
+            }
+        });
+
+        let token = sample(logits, sampling.temperature).ok_or("it has no tokens")?;
+        Ok(token)
     }
 
-    /// Reads those of `tokens` that are new.
-    fn read(
+    /// Returns a copy of the longest cached sequence that `tokens` starts with, or an empty one.
+    fn longest_cached_prefix(&self, tokens: &[TokenId]) -> Sequence {
+        let longest = self
+            .prefix_cache
+            .iter()
+            .filter(|cached| tokens.starts_with(&cached.tokens))
+            .max_by_key(|cached| cached.tokens.len());
+        longest.cloned().unwrap_or_default()
+    }
+
+    fn cache_prefix(&mut self, sequence: &Sequence) {
+        self.prefix_cache.truncate(MAX_CACHED_PREFIXES - 1);
+        self.prefix_cache.push_front(sequence.clone());
+    }
+
+    /// Runs the forward pass on those of `tokens` that `sequence` does not have yet.
+    fn evaluate(
         &self,
-        reading: &mut Reading,
+        sequence: &mut Sequence,
         tokens: &[TokenId],
-        abandoned: &AtomicBool,
+        cancelled: &AtomicBool,
     ) -> Fallible<()> {
-        for chunk in tokens[reading.tokens.len()..].chunks(TOKENS_IN_A_CHUNK) {
-            if abandoned.load(Ordering::Relaxed) {
+        let new_tokens = &tokens[sequence.tokens.len()..];
+        for batch in new_tokens.chunks(BATCH_TOKENS) {
+            if cancelled.load(Ordering::Relaxed) {
                 return Err("it was abandoned".into());
             }
-            self.llama.read(reading, chunk)?;
+            self.llama.forward(sequence, batch)?;
         }
         Ok(())
     }
 }
 
-fn choose(mut scores: Vec<f32>, temperature: Option<f64>) -> Option<TokenId> {
-    let best = (0..).zip(&scores).max_by(|a, b| a.1.total_cmp(b.1))?.0;
-    let Some(temperature) = temperature.filter(|&temperature| temperature > 1e-7) else {
-        return Some(best);
-    };
-    scores
-        .iter_mut()
-        .for_each(|score| *score /= temperature as f32);
-    let mut left = exponentiate(&mut scores) * fastrand::f32();
-    let drawn = scores.iter().position(|weight| {
-        left -= weight;
-        left < 0.0
-    });
-    Some(drawn.map_or(best, |token| token as TokenId))
+/// Loads the tokenizer, and prepares grammars for its vocabulary.
+fn load_tokenizer(
+    folder: &Path,
+    vocab_size: usize,
+    eos_tokens: &[TokenId],
+) -> Fallible<(ChatTokenizer, ParserFactory)> {
+    let chat = ChatTokenizer::load(folder, vocab_size, eos_tokens)?;
+    let mut parser_factory = ParserFactory::new_simple(&chat.tokenizer)?;
+    parser_factory.quiet();
+    Ok((chat, parser_factory))
 }

@@ -1,121 +1,139 @@
-//! The sums of products that nearly all of the time goes into, with the widest instructions that
-//! the CPU has.
+//! Multiplies quantized weights by quantized activations, with the widest instructions that the CPU
+//! has. Nearly all of the model's time goes into this.
+//!
+//! The product is computed in multiply_tiles of a few rows by a few tokens, whose sums stay in
+//! registers. Everything below [`multiply`] is inlined into it, so that it is compiled once for
+//! each instruction set.
 
-pub(super) const BLOCK: usize = 32;
-/// Rows of weights are taken this many at a time, so that each value that is loaded is used as
+/// Each row is padded with zeros to whole blocks of this many numbers.
+pub(super) const BLOCK_SIZE: usize = 32;
+/// Rows of weights are taken this many at a time, so that each activation that is loaded is used as
 /// often.
-pub(super) const ROWS: usize = 4;
+pub(super) const TILE_ROWS: usize = 4;
 
-pub(super) type Weights = [i8; BLOCK];
+/// A block of 8-bit weights.
+pub(super) type WeightBlock = [i8; BLOCK_SIZE];
 
-/// A load that straddles two cache lines costs twice.
+/// A block of 16-bit activations. It is aligned, since a load that straddles two cache lines costs
+/// twice.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
-pub(super) struct Values(pub [i16; BLOCK]);
+pub(super) struct ActivationBlock(pub [i16; BLOCK_SIZE]);
 
-/// Both `weights` and `values` are rows of `blocks`. `sums` gets a number for each pair, by row of
-/// weights.
-pub(super) fn multiply(weights: &[Weights], values: &[Values], blocks: usize, sums: &mut [f32]) {
+/// Computes the dot product of each row of `weights` with each row of `activations`, which is one
+/// token's.
+///
+/// Every row has `blocks` blocks. The result for a row and a token goes to `sums[row * tokens +
+/// token]`.
+pub(super) fn multiply(
+    weights: &[WeightBlock],
+    activations: &[ActivationBlock],
+    blocks: usize,
+    sums: &mut [f32],
+) {
     #[cfg(target_arch = "x86_64")]
     if let Some(cpu) = pulp::x86::V4::try_new() {
         return cpu.vectorize(
             #[inline(always)]
-            || tiles::<_, 4>(cpu, weights, values, blocks, sums),
+            || multiply_tiles::<_, 4>(cpu, weights, activations, blocks, sums),
         );
     } else if let Some(cpu) = pulp::x86::V3::try_new() {
         return cpu.vectorize(
             #[inline(always)]
-            || tiles::<_, 2>(cpu, weights, values, blocks, sums),
+            || multiply_tiles::<_, 2>(cpu, weights, activations, blocks, sums),
         );
     }
-    tiles::<_, 2>(Portable, weights, values, blocks, sums);
+    multiply_tiles::<_, 2>(Portable, weights, activations, blocks, sums);
 }
 
-trait Cpu: Copy {
+/// The operations that a tile needs from an instruction set.
+trait Simd: Copy {
+    /// One block as 16-bit numbers in registers.
     type Block: Copy;
+    /// The partial sums of one dot product, one in each lane.
     type Sums: Copy;
 
     fn zero(self) -> Self::Sums;
-    fn widen(self, weights: &Weights) -> Self::Block;
-    fn load(self, values: &Values) -> Self::Block;
+    /// Loads a block of weights, and extends each to 16 bits.
+    fn widen(self, weights: &WeightBlock) -> Self::Block;
+    fn load(self, activations: &ActivationBlock) -> Self::Block;
+    /// Multiplies two blocks number by number, and adds the products to the partial sums.
     fn add_products(
         self,
         sums: Self::Sums,
         weights: Self::Block,
-        values: Self::Block,
+        activations: Self::Block,
     ) -> Self::Sums;
-    fn total(self, sums: Self::Sums) -> i32;
+    /// Adds up the lanes.
+    fn horizontal_sum(self, sums: Self::Sums) -> i32;
 }
 
-/// `TOKENS` is as many as the registers have room for.
+/// Covers the whole product with tiles. `TOKENS` is as many as the registers have room for.
 #[inline(always)]
-fn tiles<C: Cpu, const TOKENS: usize>(
+fn multiply_tiles<C: Simd, const TOKENS: usize>(
     cpu: C,
-    weights: &[Weights],
-    values: &[Values],
+    weights: &[WeightBlock],
+    activations: &[ActivationBlock],
     blocks: usize,
     sums: &mut [f32],
 ) {
-    let tokens = values.len() / blocks;
-    let in_tiles = tokens - tokens % TOKENS;
-    for (weights, sums) in weights
-        .chunks_exact(ROWS * blocks)
-        .zip(sums.chunks_exact_mut(ROWS * tokens))
-    {
-        for first in (0..in_tiles).step_by(TOKENS) {
-            tile::<C, TOKENS>(
-                cpu,
-                weights,
-                &values[first * blocks..],
-                &mut sums[first..],
-                tokens,
-            );
+    let tokens = activations.len() / blocks;
+    let tiled_tokens = tokens - tokens % TOKENS;
+
+    let weight_bands = weights.chunks_exact(TILE_ROWS * blocks);
+    let sum_bands = sums.chunks_exact_mut(TILE_ROWS * tokens);
+    for (weights, sums) in weight_bands.zip(sum_bands) {
+        for token in (0..tiled_tokens).step_by(TOKENS) {
+            let activations = &activations[token * blocks..];
+            multiply_tile::<C, TOKENS>(cpu, weights, activations, &mut sums[token..], tokens);
         }
-        for last in in_tiles..tokens {
-            tile::<C, 1>(
-                cpu,
-                weights,
-                &values[last * blocks..],
-                &mut sums[last..],
-                tokens,
-            );
+
+        // The tokens that are left over each get a narrow tile.
+        for token in tiled_tokens..tokens {
+            let activations = &activations[token * blocks..];
+            multiply_tile::<C, 1>(cpu, weights, activations, &mut sums[token..], tokens);
         }
     }
 }
 
+/// Multiplies `TILE_ROWS` rows of weights by the first `TOKENS` rows of activations. The rows of
+/// `output` are `stride` apart.
 #[inline(always)]
-fn tile<C: Cpu, const TOKENS: usize>(
+fn multiply_tile<C: Simd, const TOKENS: usize>(
     cpu: C,
-    weights: &[Weights],
-    values: &[Values],
-    out: &mut [f32],
+    weights: &[WeightBlock],
+    activations: &[ActivationBlock],
+    output: &mut [f32],
     stride: usize,
 ) {
-    let blocks = weights.len() / ROWS;
-    let weights: [_; ROWS] = std::array::from_fn(|row| &weights[row * blocks..][..blocks]);
-    let values: [_; TOKENS] = std::array::from_fn(|token| &values[token * blocks..][..blocks]);
-    let mut sums = [[cpu.zero(); TOKENS]; ROWS];
+    // With slices that are all `blocks` long, the loop below needs no bounds checks.
+    let blocks = weights.len() / TILE_ROWS;
+    let rows: [_; TILE_ROWS] = std::array::from_fn(|row| &weights[row * blocks..][..blocks]);
+    let tokens: [_; TOKENS] = std::array::from_fn(|token| &activations[token * blocks..][..blocks]);
+
+    let mut sums = [[cpu.zero(); TOKENS]; TILE_ROWS];
     for block in 0..blocks {
-        for (sums, weights) in sums.iter_mut().zip(weights) {
-            let weights = cpu.widen(&weights[block]);
-            for (sums, values) in sums.iter_mut().zip(values) {
-                *sums = cpu.add_products(*sums, weights, cpu.load(&values[block]));
+        for (row_sums, row) in sums.iter_mut().zip(rows) {
+            let weights = cpu.widen(&row[block]);
+            for (sum, token) in row_sums.iter_mut().zip(tokens) {
+                *sum = cpu.add_products(*sum, weights, cpu.load(&token[block]));
             }
         }
     }
-    for (row, sums) in sums.iter().enumerate() {
-        for (token, &sums) in sums.iter().enumerate() {
-            out[row * stride + token] = cpu.total(sums) as f32;
+
+    for (row, row_sums) in sums.iter().enumerate() {
+        for (token, &sum) in row_sums.iter().enumerate() {
+            output[row * stride + token] = cpu.horizontal_sum(sum) as f32;
         }
     }
 }
 
-/// The compiler turns this into NEON or SSE.
+/// This is for any CPU. The compiler turns it into NEON or SSE.
 #[derive(Clone, Copy)]
 struct Portable;
 
-impl Cpu for Portable {
-    type Block = [i16; BLOCK];
+impl Simd for Portable {
+    type Block = [i16; BLOCK_SIZE];
     type Sums = [i32; 4];
 
     #[inline(always)]
@@ -124,13 +142,13 @@ impl Cpu for Portable {
     }
 
     #[inline(always)]
-    fn widen(self, weights: &Weights) -> Self::Block {
+    fn widen(self, weights: &WeightBlock) -> Self::Block {
         weights.map(i16::from)
     }
 
     #[inline(always)]
-    fn load(self, values: &Values) -> Self::Block {
-        values.0
+    fn load(self, activations: &ActivationBlock) -> Self::Block {
+        activations.0
     }
 
     #[inline(always)]
@@ -138,14 +156,16 @@ impl Cpu for Portable {
         self,
         mut sums: Self::Sums,
         weights: Self::Block,
-        values: Self::Block,
+        activations: Self::Block,
     ) -> Self::Sums {
-        (0..BLOCK).for_each(|at| sums[at % 4] += i32::from(weights[at]) * i32::from(values[at]));
+        (0..BLOCK_SIZE).for_each(|index| {
+            sums[index % 4] += i32::from(weights[index]) * i32::from(activations[index]);
+        });
         sums
     }
 
     #[inline(always)]
-    fn total(self, sums: Self::Sums) -> i32 {
+    fn horizontal_sum(self, sums: Self::Sums) -> i32 {
         sums.iter().sum()
     }
 }
@@ -157,9 +177,10 @@ mod x86 {
     use pulp::cast;
     use pulp::x86::{V3, V4};
 
-    use super::{Cpu, Values, Weights};
+    use super::{ActivationBlock, Simd, WeightBlock};
 
-    impl Cpu for V3 {
+    /// AVX2 holds a block in two registers.
+    impl Simd for V3 {
         type Block = [__m256i; 2];
         type Sums = __m256i;
 
@@ -169,7 +190,7 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn widen(self, weights: &Weights) -> Self::Block {
+        fn widen(self, weights: &WeightBlock) -> Self::Block {
             let [low, high]: [__m128i; 2] = cast(*weights);
             [
                 self.avx2._mm256_cvtepi8_epi16(low),
@@ -178,31 +199,31 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn load(self, values: &Values) -> Self::Block {
-            cast(values.0)
+        fn load(self, activations: &ActivationBlock) -> Self::Block {
+            cast(activations.0)
         }
 
         #[inline(always)]
         fn add_products(
             self,
             sums: Self::Sums,
-            [a, b]: Self::Block,
-            [x, y]: Self::Block,
+            [low_weights, high_weights]: Self::Block,
+            [low_activations, high_activations]: Self::Block,
         ) -> Self::Sums {
-            let cpu = self.avx2;
-            cpu._mm256_add_epi32(
-                sums,
-                cpu._mm256_add_epi32(cpu._mm256_madd_epi16(a, x), cpu._mm256_madd_epi16(b, y)),
-            )
+            let avx2 = self.avx2;
+            let low = avx2._mm256_madd_epi16(low_weights, low_activations);
+            let high = avx2._mm256_madd_epi16(high_weights, high_activations);
+            avx2._mm256_add_epi32(sums, avx2._mm256_add_epi32(low, high))
         }
 
         #[inline(always)]
-        fn total(self, sums: Self::Sums) -> i32 {
+        fn horizontal_sum(self, sums: Self::Sums) -> i32 {
             cast::<_, [i32; 8]>(sums).iter().sum()
         }
     }
 
-    impl Cpu for V4 {
+    /// AVX-512 holds a block in one register.
+    impl Simd for V4 {
         type Block = __m512i;
         type Sums = __m512i;
 
@@ -212,13 +233,13 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn widen(self, weights: &Weights) -> Self::Block {
+        fn widen(self, weights: &WeightBlock) -> Self::Block {
             self.avx512bw._mm512_cvtepi8_epi16(cast(*weights))
         }
 
         #[inline(always)]
-        fn load(self, values: &Values) -> Self::Block {
-            cast(values.0)
+        fn load(self, activations: &ActivationBlock) -> Self::Block {
+            cast(activations.0)
         }
 
         #[inline(always)]
@@ -226,14 +247,14 @@ mod x86 {
             self,
             sums: Self::Sums,
             weights: Self::Block,
-            values: Self::Block,
+            activations: Self::Block,
         ) -> Self::Sums {
-            self.avx512f
-                ._mm512_add_epi32(sums, self.avx512bw._mm512_madd_epi16(weights, values))
+            let products = self.avx512bw._mm512_madd_epi16(weights, activations);
+            self.avx512f._mm512_add_epi32(sums, products)
         }
 
         #[inline(always)]
-        fn total(self, sums: Self::Sums) -> i32 {
+        fn horizontal_sum(self, sums: Self::Sums) -> i32 {
             self.avx512f._mm512_reduce_add_epi32(sums)
         }
     }
@@ -243,39 +264,50 @@ mod x86 {
 mod tests {
     use super::*;
 
+    const BLOCKS: usize = 3;
+    const ROWS: usize = 2 * TILE_ROWS;
+
+    /// Computes the product one number at a time.
+    fn reference_sums(weights: &[WeightBlock], activations: &[ActivationBlock]) -> Vec<f32> {
+        let mut sums = Vec::new();
+        for row in weights.chunks(BLOCKS) {
+            for token in activations.chunks(BLOCKS) {
+                let token = token.iter().flat_map(|block| block.0);
+                let mut sum = 0;
+                for (&weight, activation) in row.as_flattened().iter().zip(token) {
+                    sum += i32::from(weight) * i32::from(activation);
+                }
+                sums.push(sum as f32);
+            }
+        }
+        sums
+    }
+
     #[test]
-    fn every_kind_of_cpu_gives_the_plain_sums() {
-        let (random, blocks, rows) = (&mut fastrand::Rng::with_seed(1), 3, 2 * ROWS);
+    fn every_instruction_set_gives_the_exact_sums() {
+        let mut rng = fastrand::Rng::with_seed(1);
         for tokens in 1..=9 {
-            let weights: Vec<Weights> = (0..rows * blocks)
-                .map(|_| [(); BLOCK].map(|()| random.i8(..)))
+            let weights: Vec<WeightBlock> = (0..ROWS * BLOCKS)
+                .map(|_| std::array::from_fn(|_| rng.i8(..)))
                 .collect();
-            let values: Vec<_> = (0..tokens * blocks)
-                .map(|_| Values([(); BLOCK].map(|()| random.i16(..))))
+            let activations: Vec<_> = (0..tokens * BLOCKS)
+                .map(|_| ActivationBlock(std::array::from_fn(|_| rng.i16(..))))
                 .collect();
-            let plain = |row: &[Weights], token: &[Values]| {
-                let pairs = row
-                    .as_flattened()
-                    .iter()
-                    .zip(token.iter().flat_map(|block| block.0));
-                pairs
-                    .map(|(&weight, value)| i32::from(weight) * i32::from(value))
-                    .sum::<i32>() as f32
-            };
-            let wanted: Vec<_> = weights
-                .chunks(blocks)
-                .flat_map(|row| values.chunks(blocks).map(move |token| plain(row, token)))
-                .collect();
-            let check = |multiply: &dyn Fn(&mut [f32])| {
-                let mut sums = vec![0.0; rows * tokens];
-                multiply(&mut sums);
-                assert_eq!(sums, wanted);
-            };
-            check(&|sums| multiply(&weights, &values, blocks, sums));
-            check(&|sums| tiles::<_, 2>(Portable, &weights, &values, blocks, sums));
+            let expected = reference_sums(&weights, &activations);
+
+            let mut widest = vec![0.0; ROWS * tokens];
+            multiply(&weights, &activations, BLOCKS, &mut widest);
+            assert_eq!(widest, expected);
+
+            let mut portable = vec![0.0; ROWS * tokens];
+            multiply_tiles::<_, 2>(Portable, &weights, &activations, BLOCKS, &mut portable);
+            assert_eq!(portable, expected);
+
             #[cfg(target_arch = "x86_64")]
             if let Some(cpu) = pulp::x86::V3::try_new() {
-                check(&|sums| tiles::<_, 2>(cpu, &weights, &values, blocks, sums));
+                let mut avx2 = vec![0.0; ROWS * tokens];
+                multiply_tiles::<_, 2>(cpu, &weights, &activations, BLOCKS, &mut avx2);
+                assert_eq!(avx2, expected);
             }
         }
     }

@@ -1,7 +1,15 @@
-//! The Llama architecture, on the CPU.
+//! Runs the forward pass of the Llama architecture on the CPU.
+//!
+//! Each token starts as its embedding, which is its hidden state. Every layer adds two things to
+//! that state: the output of attention over the tokens so far, and then the output of an MLP. Both
+//! read the state through RMSNorm. The last token's final state gives the logits of the next token.
+//!
+//! Activations are flat slices with one row for each token.
 
+mod attention;
 mod config;
 mod kernel;
+mod math;
 mod matrix;
 mod tensors;
 
@@ -9,273 +17,204 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-pub(crate) use self::config::Config;
-use self::matrix::{Matrix, widely};
+use self::attention::{HeadCache, Heads, Rotation, rope_rotations};
+pub(crate) use self::config::LlamaConfig;
+pub(crate) use self::math::unnormalized_softmax;
+use self::math::{add, rms_norm, swiglu};
+use self::matrix::Matrix;
 use self::tensors::Tensors;
-pub(crate) use self::tensors::is_weights;
 use crate::Fallible;
 
+/// A model's weights. They never change, and all state is in a [`Sequence`].
 pub(crate) struct Llama {
-    pub config: Config,
+    pub config: LlamaConfig,
+    heads: Heads,
     embeddings: Matrix,
     layers: Vec<Layer>,
-    last_norm: Vec<f32>,
-    /// Absent if the embeddings serve as this too.
-    scoring: Option<Matrix>,
-    frequencies: Vec<f32>,
+    final_norm: Vec<f32>,
+    /// The projection to logits. It is absent if the embeddings serve as that too.
+    lm_head: Option<Matrix>,
+    rope_frequencies: Vec<f32>,
 }
 
+/// The weights of one transformer block. Projections that have the same input are stacked into one
+/// matrix.
 struct Layer {
     attention_norm: Vec<f32>,
-    query_key_value: Matrix,
-    attention_out: Matrix,
-    feed_norm: Vec<f32>,
-    gate_up: Matrix,
-    down: Matrix,
+    qkv_projection: Matrix,
+    output_projection: Matrix,
+    mlp_norm: Vec<f32>,
+    gate_up_projection: Matrix,
+    down_projection: Matrix,
 }
 
-/// The tokens that have been read, and what each layer remembers of them.
+/// The tokens that have gone through the model, with what the next token needs of them.
 #[derive(Clone, Default)]
-pub(crate) struct Reading {
+pub(crate) struct Sequence {
     pub tokens: Vec<u32>,
-    /// For each layer and each group of heads: every token's key, and then its value.
-    memories: Vec<Vec<f32>>,
-    /// What the last layer has made of the last token.
-    last: Vec<f32>,
+    /// This has an entry for each key and value head of the first layer, then of the second, and so
+    /// on.
+    kv_cache: Vec<HeadCache>,
+    /// The hidden state of the last token, after the last layer.
+    last_hidden: Vec<f32>,
 }
 
 impl Llama {
-    pub(crate) fn load(folder: &Path, config: Config) -> Fallible<Self> {
-        let (tensors, width) = (Tensors::find(folder)?, config.hidden_size);
-        let [queries, keys] =
-            [config.num_attention_heads, config.groups()].map(|heads| heads * config.head_size());
-        let layer = |number| {
-            let named = |part: &str| format!("model.layers.{number}.{part}");
-            let matrix = |parts: &[(&str, usize)], columns| {
-                tensors.matrix(
-                    &parts
-                        .iter()
-                        .map(|&(part, rows)| (named(part), rows))
-                        .collect::<Vec<_>>(),
-                    columns,
-                )
-            };
-            let (inner, attention) = (
-                config.intermediate_size,
-                ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
-            );
-            Fallible::Ok(Layer {
-                attention_norm: tensors.vector(&named("input_layernorm"), width)?,
-                query_key_value: matrix(
-                    &[
-                        (attention[0], queries),
-                        (attention[1], keys),
-                        (attention[2], keys),
-                    ],
-                    width,
-                )?,
-                attention_out: matrix(&[("self_attn.o_proj", width)], queries)?,
-                feed_norm: tensors.vector(&named("post_attention_layernorm"), width)?,
-                gate_up: matrix(&[("mlp.gate_proj", inner), ("mlp.up_proj", inner)], width)?,
-                down: matrix(&[("mlp.down_proj", width)], inner)?,
-            })
+    pub(crate) fn load(folder: &Path, config: LlamaConfig) -> Fallible<Self> {
+        let tensors = Tensors::open(folder)?;
+        let hidden_size = config.hidden_size;
+        let load_vocabulary_matrix =
+            |name| tensors.matrix(&[(name, config.vocab_size)], hidden_size);
+
+        let (embeddings, layers) = rayon::join(
+            || load_vocabulary_matrix("model.embed_tokens"),
+            || load_layers(&tensors, &config),
+        );
+        let embeddings = embeddings?;
+        let layers = layers?;
+        let final_norm = tensors.vector("model.norm", hidden_size)?;
+        let lm_head = if config.tie_word_embeddings {
+            None
+        } else {
+            Some(load_vocabulary_matrix("lm_head")?)
         };
-        let by_token = |name: &str| tensors.matrix(&[(name.to_owned(), config.vocab_size)], width);
-        let layers = || {
-            (0..config.num_hidden_layers)
-                .into_par_iter()
-                .map(layer)
-                .collect::<Fallible<_>>()
-        };
-        let (embeddings, layers) = rayon::join(|| by_token("model.embed_tokens"), layers);
+
         Ok(Self {
-            embeddings: embeddings?,
-            layers: layers?,
-            last_norm: tensors.vector("model.norm", width)?,
-            scoring: (!config.tie_word_embeddings)
-                .then(|| by_token("lm_head"))
-                .transpose()?,
-            frequencies: config.frequencies()?,
+            heads: Heads::new(&config),
+            embeddings,
+            layers,
+            final_norm,
+            lm_head,
+            rope_frequencies: config.rope_frequencies()?,
             config,
         })
     }
 
-    /// Reading several tokens at once costs little more than reading one.
-    pub(crate) fn read(&self, reading: &mut Reading, tokens: &[u32]) -> Fallible<()> {
-        let (mut state, inner, groups) = (
-            Vec::new(),
-            self.config.intermediate_size,
-            self.config.groups(),
-        );
-        for &token in tokens {
-            state.extend(
-                self.embeddings
-                    .row(token as usize)
-                    .ok_or("its tokenizer has tokens that its weights lack")?,
-            );
+    /// Runs new tokens through the model, and appends them to the sequence.
+    ///
+    /// A batch of several tokens costs little more than one token.
+    pub(crate) fn forward(&self, sequence: &mut Sequence, tokens: &[u32]) -> Fallible<()> {
+        let mut hidden = self.embed(tokens)?;
+
+        let first_position = sequence.tokens.len();
+        let positions = first_position..first_position + tokens.len();
+        let rotations = rope_rotations(&self.rope_frequencies, positions);
+
+        let kv_heads = self.heads.kv_heads;
+        sequence
+            .kv_cache
+            .resize(self.layers.len() * kv_heads, HeadCache::new());
+
+        for (layer, caches) in self
+            .layers
+            .iter()
+            .zip(sequence.kv_cache.chunks_mut(kv_heads))
+        {
+            let attended = self.attention(layer, &hidden, &rotations, caches, first_position);
+            add(&mut hidden, &attended);
+
+            let transformed = self.mlp(layer, &hidden);
+            add(&mut hidden, &transformed);
         }
-        let positions = reading.tokens.len()..reading.tokens.len() + tokens.len();
-        let turns: Vec<_> = positions
-            .flat_map(|at| {
-                self.frequencies
-                    .iter()
-                    .map(move |it| (at as f32 * it).sin_cos())
-            })
-            .collect();
-        reading
-            .memories
-            .resize(self.layers.len() * groups, Vec::new());
-        for (layer, memories) in self.layers.iter().zip(reading.memories.chunks_mut(groups)) {
-            let mut projected = layer
-                .query_key_value
-                .apply(&self.normed(&state, &layer.attention_norm));
-            self.remember(&mut projected, &turns, memories);
-            add(
-                &mut state,
-                1.0,
-                &layer.attention_out.apply(&self.attend(
-                    &projected,
-                    memories,
-                    reading.tokens.len(),
-                )),
-            );
-            let both = layer.gate_up.apply(&self.normed(&state, &layer.feed_norm));
-            let mut gated = vec![0.0; tokens.len() * inner];
-            gated
-                .par_chunks_mut(inner)
-                .zip(both.par_chunks(2 * inner))
-                .for_each(|(gated, both)| {
-                    let pairs = both.iter().zip(&both[inner..]);
-                    gated
-                        .iter_mut()
-                        .zip(pairs)
-                        .for_each(|(it, (gate, up))| *it = up * gate / (1.0 + (-gate).exp()));
-                });
-            add(&mut state, 1.0, &layer.down.apply(&gated));
-        }
-        reading.tokens.extend(tokens);
-        reading.last = state.split_off(state.len() - self.config.hidden_size);
+
+        sequence.tokens.extend(tokens);
+        sequence.last_hidden = hidden.split_off(hidden.len() - self.config.hidden_size);
         Ok(())
     }
 
-    /// For each token, how well it would follow what has been read.
-    pub(crate) fn scores(&self, reading: &Reading) -> Vec<f32> {
-        self.scoring
-            .as_ref()
-            .unwrap_or(&self.embeddings)
-            .apply(&self.normed(&reading.last, &self.last_norm))
-    }
-
-    fn normed(&self, state: &[f32], gains: &[f32]) -> Vec<f32> {
-        let mut normed = state.to_vec();
-        for token in normed.chunks_mut(gains.len()) {
-            let scale = (dot(token, token) / gains.len() as f32 + self.config.rms_norm_eps)
-                .sqrt()
-                .recip();
-            token
-                .iter_mut()
-                .zip(gains)
-                .for_each(|(number, gain)| *number *= scale * gain);
-        }
-        normed
-    }
-
-    /// Turns each query and key by its position, and keeps the keys and values.
-    fn remember(&self, projected: &mut [f32], turns: &[(f32, f32)], memories: &mut [Vec<f32>]) {
-        let (size, heads, groups) = (
-            self.config.head_size(),
-            self.config.num_attention_heads,
-            memories.len(),
+    /// Returns a logit for each token of the vocabulary, which says how well it would come next.
+    pub(crate) fn logits(&self, sequence: &Sequence) -> Vec<f32> {
+        let normalized = rms_norm(
+            &sequence.last_hidden,
+            &self.final_norm,
+            self.config.rms_norm_eps,
         );
-        for (token, turns) in projected
-            .chunks_mut((heads + 2 * groups) * size)
-            .zip(turns.chunks(size / 2))
-        {
-            for (firsts, seconds) in token
-                .chunks_mut(size)
-                .take(heads + groups)
-                .map(|head| head.split_at_mut(size / 2))
-            {
-                for ((x, y), (sin, cos)) in firsts.iter_mut().zip(seconds).zip(turns) {
-                    (*x, *y) = (*x * cos - *y * sin, *y * cos + *x * sin);
-                }
-            }
-            for (group, memory) in memories.iter_mut().enumerate() {
-                [heads, heads + groups]
-                    .iter()
-                    .for_each(|first| memory.extend(&token[(first + group) * size..][..size]));
-            }
-        }
+        let lm_head = self.lm_head.as_ref().unwrap_or(&self.embeddings);
+        lm_head.multiply(&normalized)
     }
 
-    fn attend(&self, projected: &[f32], memories: &[Vec<f32>], read_before: usize) -> Vec<f32> {
-        let (size, heads, groups) = (
-            self.config.head_size(),
-            self.config.num_attention_heads,
-            memories.len(),
-        );
-        let (width, scale) = ((heads + 2 * groups) * size, (size as f32).sqrt().recip());
-        let mut attended = vec![0.0; projected.len() / width * heads * size];
-        attended
-            .par_chunks_mut(size)
-            .enumerate()
-            .for_each(|(index, out)| {
-                let (token, head) = (index / heads, index % heads);
-                let query = &projected[token * width + head * size..][..size];
-                let seen = memories[head * groups / heads]
-                    .chunks_exact(2 * size)
-                    .take(read_before + token + 1);
-                let mut weights = vec![0.0; read_before + token + 1];
-                widely(
-                    #[inline(always)]
-                    || {
-                        for (weight, past) in weights.iter_mut().zip(seen.clone()) {
-                            *weight = dot(query, &past[..size]) * scale;
-                        }
-                        let total = exponentiate(&mut weights);
-                        for (weight, past) in weights.iter().zip(seen) {
-                            add(out, weight / total, &past[size..]);
-                        }
-                    },
-                );
+    fn embed(&self, tokens: &[u32]) -> Fallible<Vec<f32>> {
+        let mut hidden = Vec::with_capacity(tokens.len() * self.config.hidden_size);
+        for &token in tokens {
+            let Some(embedding) = self.embeddings.row(token as usize) else {
+                return Err("its tokenizer has tokens that its weights lack".into());
+            };
+            hidden.extend(embedding);
+        }
+        Ok(hidden)
+    }
+
+    /// Returns the output of a layer's attention, and adds the new tokens to the layer's KV cache.
+    fn attention(
+        &self,
+        layer: &Layer,
+        hidden: &[f32],
+        rotations: &[Rotation],
+        caches: &mut [HeadCache],
+        first_position: usize,
+    ) -> Vec<f32> {
+        let normalized = rms_norm(hidden, &layer.attention_norm, self.config.rms_norm_eps);
+        let mut qkv = layer.qkv_projection.multiply(&normalized);
+
+        self.heads.apply_rope(&mut qkv, rotations);
+        self.heads.extend_cache(caches, &qkv);
+        let head_outputs = self.heads.attend(&qkv, caches, first_position);
+
+        layer.output_projection.multiply(&head_outputs)
+    }
+
+    /// Returns the output of a layer's MLP.
+    fn mlp(&self, layer: &Layer, hidden: &[f32]) -> Vec<f32> {
+        let normalized = rms_norm(hidden, &layer.mlp_norm, self.config.rms_norm_eps);
+        let gate_up = layer.gate_up_projection.multiply(&normalized);
+
+        let width = self.config.intermediate_size;
+        let mut activated = vec![0.0; gate_up.len() / 2];
+        activated
+            .par_chunks_mut(width)
+            .zip(gate_up.par_chunks(2 * width))
+            .for_each(|(output, gate_up)| {
+                let (gate, up) = gate_up.split_at(width);
+                swiglu(gate, up, output);
             });
-        attended
+
+        layer.down_projection.multiply(&activated)
     }
 }
 
-/// Turns scores into weights, and gives their sum.
-pub(crate) fn exponentiate(scores: &mut [f32]) -> f32 {
-    let best = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    scores
-        .iter_mut()
-        .for_each(|score| *score = (*score - best).exp());
-    scores.iter().sum()
+fn load_layers(tensors: &Tensors, config: &LlamaConfig) -> Fallible<Vec<Layer>> {
+    (0..config.num_hidden_layers)
+        .into_par_iter()
+        .map(|index| Layer::load(tensors, config, index))
+        .collect()
 }
 
-/// In sixteen separate sums, since the compiler may not reorder one.
-#[inline(always)]
-fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a, a_rest), (b, b_rest), mut sums) =
-        (a.as_chunks::<16>(), b.as_chunks::<16>(), [0.0; 16]);
-    for (a, b) in a.iter().zip(b) {
-        for lane in 0..16 {
-            sums[lane] += a[lane] * b[lane];
-        }
-    }
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            sums[lane] += sums[lane + half];
-        }
-    }
-    a_rest
-        .iter()
-        .zip(b_rest)
-        .fold(sums[0], |sum, (a, b)| sum + a * b)
-}
+impl Layer {
+    fn load(tensors: &Tensors, config: &LlamaConfig, index: usize) -> Fallible<Self> {
+        let name = |part: &str| format!("model.layers.{index}.{part}");
+        let heads = Heads::new(config);
+        let hidden_size = config.hidden_size;
+        let intermediate_size = config.intermediate_size;
 
-#[inline(always)]
-fn add(sums: &mut [f32], factor: f32, numbers: &[f32]) {
-    for (sum, number) in sums.iter_mut().zip(numbers) {
-        *sum += factor * number;
+        let qkv = [
+            (name("self_attn.q_proj"), heads.query_width()),
+            (name("self_attn.k_proj"), heads.kv_width()),
+            (name("self_attn.v_proj"), heads.kv_width()),
+        ];
+        let output = [(name("self_attn.o_proj"), hidden_size)];
+        let gate_up = [
+            (name("mlp.gate_proj"), intermediate_size),
+            (name("mlp.up_proj"), intermediate_size),
+        ];
+        let down = [(name("mlp.down_proj"), hidden_size)];
+
+        Ok(Self {
+            attention_norm: tensors.vector(&name("input_layernorm"), hidden_size)?,
+            qkv_projection: tensors.matrix(&qkv, hidden_size)?,
+            output_projection: tensors.matrix(&output, heads.query_width())?,
+            mlp_norm: tensors.vector(&name("post_attention_layernorm"), hidden_size)?,
+            gate_up_projection: tensors.matrix(&gate_up, hidden_size)?,
+            down_projection: tensors.matrix(&down, intermediate_size)?,
+        })
     }
 }

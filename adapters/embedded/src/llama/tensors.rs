@@ -1,160 +1,204 @@
-//! Reading safetensors files a row at a time, so that the weights are never in memory at their full
+//! Reads safetensors files a row at a time, so that the weights are never in memory at their full
 //! size.
+//!
+//! Such a file has the length of its header in 8 bytes, then the header as JSON, and then the data.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use half::slice::HalfFloatSliceExt;
+use half::f16;
+use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use pulp::bytemuck::cast_slice_mut;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::matrix::{Matrix, widely};
+use super::math::vectorized;
+use super::matrix::Matrix;
 use crate::Fallible;
+use crate::files::is_weights;
 
-/// The format's own limit.
-const MOST_HEADER_BYTES: u64 = 100_000_000;
+/// This is the format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+const READ_BUFFER_BYTES: usize = 128 << 10;
 
-pub(super) struct Tensors(HashMap<String, (PathBuf, Tensor)>);
+/// An index of the tensors in a model's folder, by their names.
+pub(super) struct Tensors(HashMap<String, Tensor>);
 
-#[derive(Deserialize)]
+/// Where one tensor's data is, and how to read it.
 struct Tensor {
+    path: PathBuf,
+    /// The offset of the data from the start of the file.
+    start: u64,
     dtype: String,
     shape: Vec<usize>,
+}
+
+/// A tensor as a file's header describes it.
+#[derive(Deserialize)]
+#[serde(expecting = "struct Tensor")]
+struct HeaderEntry {
+    dtype: String,
+    shape: Vec<usize>,
+    /// The start and the end of the data, from the end of the header.
     data_offsets: [u64; 2],
 }
 
-pub(crate) fn is_weights(name: &str) -> bool {
-    name.starts_with("model") && name.ends_with(".safetensors")
-}
-
 impl Tensors {
-    pub(super) fn find(folder: &Path) -> Fallible<Self> {
-        let mut all = HashMap::new();
+    /// Reads the header of each weights file in a folder.
+    pub(super) fn open(folder: &Path) -> Fallible<Self> {
+        let mut tensors = HashMap::new();
         for entry in fs::read_dir(folder)? {
-            let path = entry?.path();
-            if let Some(name) = path
-                .file_name()
-                .and_then(|name| name.to_str())
-                .filter(|name| is_weights(name))
+            let entry = entry?;
+            if let Some(name) = entry.file_name().to_str()
+                && is_weights(name)
             {
-                let listed = header(&path).map_err(|why| format!("`{name}` is damaged: {why}"))?;
-                all.extend(
-                    listed
-                        .into_iter()
-                        .map(|(name, tensor)| (name, (path.clone(), tensor))),
-                );
+                let listed = read_header(&entry.path())
+                    .map_err(|error| format!("`{name}` is damaged: {error}"))?;
+                tensors.extend(listed);
             }
         }
-        if all.is_empty() {
-            Err("it has no `model.safetensors`".into())
-        } else {
-            Ok(Self(all))
+
+        if tensors.is_empty() {
+            return Err("it has no `model.safetensors`".into());
         }
+        Ok(Self(tensors))
     }
 
     pub(super) fn vector(&self, name: &str, length: usize) -> Fallible<Vec<f32>> {
         let mut vector = Vec::new();
-        self.read(name, &[length], |numbers| vector.extend(numbers))
-            .map(|()| vector)
+        self.read_rows(name, &[length], |numbers| vector.extend(numbers))?;
+        Ok(vector)
     }
 
-    /// Several tensors, each with its number of rows, one below the other.
-    pub(super) fn matrix(&self, parts: &[(String, usize)], columns: usize) -> Fallible<Matrix> {
-        parts
-            .iter()
-            .try_for_each(|(name, rows)| self.get(name, &[*rows, columns]).map(drop))?;
-        let (mut matrix, mut filled) = (
-            Matrix::zeros(parts.iter().map(|(_, rows)| rows).sum(), columns),
-            0,
-        );
+    /// Stacks tensors into one quantized matrix. Each part is a name, and that tensor's number of
+    /// rows.
+    pub(super) fn matrix(
+        &self,
+        parts: &[(impl AsRef<str>, usize)],
+        columns: usize,
+    ) -> Fallible<Matrix> {
+        // The shapes are checked first, so that a wrong `config.json` cannot ask for any amount of
+        // memory.
+        let mut total_rows = 0;
         for (name, rows) in parts {
-            self.read(name, &[*rows, columns], |numbers| {
-                matrix.set_row(filled, numbers);
-                filled += 1;
+            self.find(name.as_ref(), &[*rows, columns])?;
+            total_rows += rows;
+        }
+
+        let mut matrix = Matrix::zeros(total_rows, columns);
+        let mut next_row = 0;
+        for (name, rows) in parts {
+            self.read_rows(name.as_ref(), &[*rows, columns], |numbers| {
+                matrix.set_row(next_row, numbers);
+                next_row += 1;
             })?;
         }
         Ok(matrix)
     }
 
-    fn get(&self, name: &str, shape: &[usize]) -> Fallible<&(PathBuf, Tensor)> {
-        match self.0.get(&format!("{name}.weight")) {
-            Some(found) if found.1.shape == shape => Ok(found),
-            Some((_, other)) => Err(format!(
-                "`{name}` is {:?}, but `config.json` makes it {shape:?}",
-                other.shape
-            )
-            .into()),
-            None => Err(format!("its weights have no `{name}`").into()),
+    /// Returns the weights of the module `name`, which must have this shape.
+    fn find(&self, name: &str, shape: &[usize]) -> Fallible<&Tensor> {
+        let Some(tensor) = self.0.get(&format!("{name}.weight")) else {
+            return Err(format!("its weights have no `{name}`").into());
+        };
+        if tensor.shape != shape {
+            let actual = &tensor.shape;
+            let message = format!("`{name}` is {actual:?}, but `config.json` makes it {shape:?}");
+            return Err(message.into());
         }
+        Ok(tensor)
     }
 
-    fn read(&self, name: &str, shape: &[usize], mut each_row: impl FnMut(&[f32])) -> Fallible<()> {
-        let ((path, tensor), Some((&columns, rows))) = (self.get(name, shape)?, shape.split_last())
-        else {
+    /// Calls `on_row` with each row of a tensor, as 32-bit floats.
+    fn read_rows(
+        &self,
+        name: &str,
+        shape: &[usize],
+        mut on_row: impl FnMut(&[f32]),
+    ) -> Fallible<()> {
+        let tensor = self.find(name, shape)?;
+        let Some((&columns, outer_sizes)) = shape.split_last() else {
             return Ok(());
         };
-        let mut file = BufReader::with_capacity(128 << 10, File::open(path)?);
-        file.seek(SeekFrom::Start(tensor.data_offsets[0]))?;
-        let (mut row, mut halves) = (vec![0.0; columns], vec![0_u16; columns]);
-        for _ in 0..rows.iter().product() {
-            file.read_exact(if tensor.dtype == "F32" {
-                cast_slice_mut(&mut row)
-            } else {
-                cast_slice_mut(&mut halves)
-            })?;
+        let rows: usize = outer_sizes.iter().product();
+
+        let mut file = BufReader::with_capacity(READ_BUFFER_BYTES, File::open(&tensor.path)?);
+        file.seek(SeekFrom::Start(tensor.start))?;
+
+        let mut row = vec![0.0; columns];
+        let mut halves = vec![0_u16; columns];
+        for _ in 0..rows {
             match tensor.dtype.as_str() {
-                "F32" => {}
-                "F16" => half::slice::HalfBitsSliceExt::reinterpret_cast::<half::f16>(&*halves)
-                    .convert_to_f32_slice(&mut row),
-                "BF16" => widely(|| {
-                    row.iter_mut()
-                        .zip(&halves)
-                        .for_each(|(it, &top)| *it = f32::from_bits(u32::from(top) << 16))
-                }),
+                "F32" => file.read_exact(cast_slice_mut(&mut row))?,
+                "F16" => {
+                    file.read_exact(cast_slice_mut(&mut halves))?;
+                    halves
+                        .reinterpret_cast::<f16>()
+                        .convert_to_f32_slice(&mut row);
+                }
+                "BF16" => {
+                    file.read_exact(cast_slice_mut(&mut halves))?;
+                    widen_bf16(&halves, &mut row);
+                }
                 other => {
-                    return Err(format!(
-                        "`{name}` is {other}, and only F32, F16 and BF16 are read"
-                    )
-                    .into());
+                    let message =
+                        format!("`{name}` is {other}, and only F32, F16 and BF16 are read");
+                    return Err(message.into());
                 }
             }
-            each_row(&row);
+            on_row(&row);
         }
         Ok(())
     }
 }
 
-/// With offsets from the start of the file.
-fn header(path: &Path) -> Fallible<Vec<(String, Tensor)>> {
-    let (mut file, mut length) = (File::open(path)?, [0; 8]);
-    file.read_exact(&mut length)?;
-    let (length, size) = (
-        u64::from_le_bytes(length).min(MOST_HEADER_BYTES),
-        file.metadata()?.len(),
-    );
-    let listed: HashMap<String, Value> =
-        serde_json::from_reader(BufReader::new(file.take(length)))?;
-    let placed = |(name, about): (String, Value)| {
-        let mut tensor = Tensor::deserialize(about)?;
-        tensor.data_offsets = tensor
-            .data_offsets
-            .map(|offset| offset.saturating_add(8 + length));
-        let count = tensor
-            .shape
-            .iter()
-            .fold(1_u64, |count, &side| count.saturating_mul(side as u64));
-        if tensor.data_offsets[1].max(count) > size {
-            Err("it is cut short".into())
-        } else {
-            Ok((name, tensor))
+/// A bfloat16 is the upper half of a 32-bit float.
+fn widen_bf16(halves: &[u16], floats: &mut [f32]) {
+    vectorized(|| {
+        let pairs = floats.iter_mut().zip(halves);
+        pairs.for_each(|(float, &half)| *float = f32::from_bits(u32::from(half) << 16));
+    });
+}
+
+/// Returns the tensors that a file's header lists, by their names.
+fn read_header(path: &Path) -> Fallible<HashMap<String, Tensor>> {
+    let mut file = File::open(path)?;
+    let mut length_bytes = [0; 8];
+    file.read_exact(&mut length_bytes)?;
+    let header_length = u64::from_le_bytes(length_bytes).min(MAX_HEADER_BYTES);
+    let data_start = length_bytes.len() as u64 + header_length;
+    let file_size = file.metadata()?.len();
+
+    let mut header: HashMap<String, Value> =
+        serde_json::from_reader(BufReader::new(file.take(header_length)))?;
+    header.remove("__metadata__");
+
+    let mut tensors = HashMap::new();
+    for (name, entry) in header {
+        let entry = HeaderEntry::deserialize(entry)?;
+        let [start, end] = entry.data_offsets;
+        // Each element takes at least one byte.
+        if end.saturating_add(data_start) > file_size || entry.element_count() > file_size {
+            return Err("it is cut short".into());
         }
-    };
-    listed
-        .into_iter()
-        .filter(|(name, _)| name != "__metadata__")
-        .map(placed)
-        .collect()
+
+        let tensor = Tensor {
+            path: path.to_owned(),
+            start: start.saturating_add(data_start),
+            dtype: entry.dtype,
+            shape: entry.shape,
+        };
+        tensors.insert(name, tensor);
+    }
+    Ok(tensors)
+}
+
+impl HeaderEntry {
+    fn element_count(&self) -> u64 {
+        self.shape
+            .iter()
+            .fold(1, |count: u64, &size| count.saturating_mul(size as u64))
+    }
 }
