@@ -1,6 +1,8 @@
-//! Names and attributes. Those under `gen_ai` follow OpenTelemetry's GenAI conventions, which are
-//! still changing. Those under `llm`, `input`, `output` and `openinference` are OpenInference's,
-//! which Phoenix and Langfuse read.
+//! Gives spans their names and attributes.
+//!
+//! The attributes under `gen_ai` follow OpenTelemetry's GenAI conventions, which are still
+//! changing. Those under `llm`, `input`, `output` and `openinference` are OpenInference's, which
+//! Phoenix and Langfuse read.
 
 use opentelemetry::{Array, KeyValue, Value as Attribute};
 use serde_json::{Value, json};
@@ -13,86 +15,95 @@ use stipule_engine::{RUNTIME_VERSION, RunId};
 
 use crate::{providers, usage};
 
-fn operation(work: &Work) -> Option<&'static str> {
+/// Whether spans may hold users' data: inputs, prompts, arguments and answers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Content {
+    Captured,
+    Omitted,
+}
+
+impl Content {
+    pub(crate) fn is_captured(self) -> bool {
+        self == Self::Captured
+    }
+}
+
+/// Returns the value of `gen_ai.operation.name`, if the conventions have one for this work.
+fn operation_name(work: &Work) -> Option<&'static str> {
     match work {
         Work::Workflow { .. } => Some("invoke_workflow"),
         Work::Step { skill: Some(_) } => Some("invoke_agent"),
-        Work::Turn { model, .. } => Some(if model.provider == "gemini" {
-            "generate_content"
-        } else {
-            "chat"
-        }),
+        Work::Turn { model, .. } if model.provider == providers::GEMINI => Some("generate_content"),
+        Work::Turn { .. } => Some("chat"),
         Work::Call { .. } => Some("execute_tool"),
         Work::Step { skill: None } | Work::Wait { .. } => None,
     }
 }
 
-/// Items and rounds share their step's name, so that names stay few.
-pub(crate) fn name(span: &Span) -> String {
-    let own_step = || {
-        span.step
-            .as_str()
-            .rsplit('/')
-            .next()
-            .and_then(|last| last.split(['[', '#']).next())
-            .unwrap_or_default()
+/// Returns a span's name, which is what it does and to what, as in `chat gpt-4o`.
+pub(crate) fn span_name(span: &Span) -> String {
+    let verb = match operation_name(&span.work) {
+        Some(operation) => operation,
+        None if matches!(span.work, Work::Wait { .. }) => "wait",
+        None => "step",
     };
-    let (verb, subject) = match &span.work {
-        Work::Workflow { name } => ("", name.as_str()),
-        Work::Step { skill } => (
-            "step",
-            skill
-                .as_ref()
-                .map_or_else(own_step, |skill| skill.id.as_str()),
-        ),
-        Work::Turn { model, .. } => ("", model.requested.as_str()),
-        Work::Call { capability, .. } => ("", capability.as_str()),
-        Work::Wait { .. } => ("wait", own_step()),
+    let subject = match &span.work {
+        Work::Workflow { name } => name.as_str(),
+        Work::Step { skill: Some(skill) } => skill.id.as_str(),
+        Work::Step { skill: None } | Work::Wait { .. } => step_name(span),
+        Work::Turn { model, .. } => model.requested.as_str(),
+        Work::Call { capability, .. } => capability.as_str(),
     };
-    format!("{} {subject}", operation(&span.work).unwrap_or(verb))
+    format!("{verb} {subject}")
 }
 
-/// Nothing here holds an input or an answer.
-pub(crate) fn of_span(
+/// Returns the name of a span's own step. Items and rounds share it, so that names stay few.
+fn step_name(span: &Span) -> &str {
+    let last_segment = span.step.as_str().rsplit('/').next().unwrap_or_default();
+    last_segment.split(['[', '#']).next().unwrap_or_default()
+}
+
+/// Returns the attributes that a span always has. None of them holds an input or an answer.
+pub(crate) fn span_attributes(
     span: &Span,
     run: &RunId,
     timeline: &Timeline,
     locator: Option<&Locator>,
 ) -> Vec<KeyValue> {
-    let mut all = vec![
+    let mut attributes = vec![
         KeyValue::new("gen_ai.conversation.id", run.to_string()),
         KeyValue::new("stipule.run.id", run.to_string()),
         KeyValue::new("stipule.status", span.status.name()),
         KeyValue::new("openinference.span.kind", openinference_kind(&span.work)),
     ];
-    if let Some(operation) = operation(&span.work) {
-        all.push(KeyValue::new("gen_ai.operation.name", operation));
+    if let Some(operation) = operation_name(&span.work) {
+        attributes.push(KeyValue::new("gen_ai.operation.name", operation));
     }
     if !span.step.is_root() {
-        all.push(KeyValue::new("stipule.step", span.step.to_string()));
+        attributes.push(KeyValue::new("stipule.step", span.step.to_string()));
     }
     if let Some(error) = &span.error {
-        all.push(KeyValue::new("error.type", error.kind.to_string()));
+        attributes.push(KeyValue::new("error.type", error.kind.to_string()));
     }
     if let Some(cost) = span.usage.cost_usd
         && span.usage.input_tokens > 0
     {
-        all.push(KeyValue::new("stipule.cost_usd", cost));
+        attributes.push(KeyValue::new("stipule.cost_usd", cost));
     }
     if let Some(skill) = skill_of(span, timeline) {
-        all.push(KeyValue::new("gen_ai.agent.name", skill.id.to_string()));
-        all.push(KeyValue::new(
+        attributes.push(KeyValue::new("gen_ai.agent.name", skill.id.to_string()));
+        attributes.push(KeyValue::new(
             "gen_ai.agent.version",
             skill.version.to_string(),
         ));
-        all.push(KeyValue::new(
+        attributes.push(KeyValue::new(
             "stipule.skill.digest",
             skill.digest.to_string(),
         ));
     }
 
-    all.extend(of_work(span, timeline, locator));
-    all
+    attributes.extend(work_attributes(span, timeline, locator));
+    attributes
 }
 
 fn openinference_kind(work: &Work) -> &'static str {
@@ -104,8 +115,8 @@ fn openinference_kind(work: &Work) -> &'static str {
     }
 }
 
-/// A turn or a call has the skill of its step, so that it can be searched for by the version that
-/// made it.
+/// Returns the skill that a span belongs to. A turn or a call has the skill of its step, so that it
+/// can be searched for by the version that made it.
 fn skill_of<'a>(span: &'a Span, timeline: &'a Timeline) -> Option<&'a SkillUsed> {
     if let Work::Step { skill: Some(skill) } = &span.work {
         return Some(skill);
@@ -118,46 +129,44 @@ fn skill_of<'a>(span: &'a Span, timeline: &'a Timeline) -> Option<&'a SkillUsed>
     }
 }
 
-fn of_work(span: &Span, timeline: &Timeline, locator: Option<&Locator>) -> Vec<KeyValue> {
-    let mut all = Vec::new();
+fn work_attributes(span: &Span, timeline: &Timeline, locator: Option<&Locator>) -> Vec<KeyValue> {
+    let mut attributes = Vec::new();
     match &span.work {
         Work::Workflow { name } => {
-            all.push(KeyValue::new("gen_ai.workflow.name", name.clone()));
-            all.push(KeyValue::new("stipule.version", RUNTIME_VERSION));
-            if let Some(admission) = timeline.admission() {
-                all.push(KeyValue::new(
+            attributes.push(KeyValue::new("gen_ai.workflow.name", name.clone()));
+            attributes.push(KeyValue::new("stipule.version", RUNTIME_VERSION));
+            if let Some(header) = timeline.admission() {
+                attributes.push(KeyValue::new(
                     "stipule.workflow.digest",
-                    admission.workflow_digest.to_string(),
+                    header.workflow_digest.to_string(),
                 ));
             }
         }
         Work::Turn { model, cached } => {
-            all.push(KeyValue::new(
+            attributes.push(KeyValue::new(
                 "gen_ai.request.model",
                 model.requested.clone(),
             ));
-            all.push(KeyValue::new("stipule.model.name", model.name.clone()));
-            all.push(KeyValue::new("stipule.cached", *cached));
-            all.extend(of_provider(
-                &model.provider,
-                locator.and_then(|locate| locate(model)),
-            ));
-            all.extend(usage::of_turn(&span.usage));
+            attributes.push(KeyValue::new("stipule.model.name", model.name.clone()));
+            attributes.push(KeyValue::new("stipule.cached", *cached));
+            let endpoint = locator.and_then(|locate| locate(model));
+            attributes.extend(provider_attributes(&model.provider, endpoint));
+            attributes.extend(usage::turn_attributes(&span.usage));
         }
         Work::Call {
             capability,
             tool_call_id,
         } => {
-            all.push(KeyValue::new("gen_ai.tool.name", capability.clone()));
-            all.push(KeyValue::new("gen_ai.tool.type", "function"));
+            attributes.push(KeyValue::new("gen_ai.tool.name", capability.clone()));
+            attributes.push(KeyValue::new("gen_ai.tool.type", "function"));
             if let Some(id) = tool_call_id {
-                all.push(KeyValue::new("gen_ai.tool.call.id", id.clone()));
+                attributes.push(KeyValue::new("gen_ai.tool.call.id", id.clone()));
             }
         }
         Work::Wait { .. } => {
             // Its span cannot last while no process has the run.
             if let Some(ended_at) = span.ended_at {
-                all.push(KeyValue::new(
+                attributes.push(KeyValue::new(
                     "stipule.waited_seconds",
                     ended_at.since(span.started_at).as_secs_f64(),
                 ));
@@ -165,92 +174,93 @@ fn of_work(span: &Span, timeline: &Timeline, locator: Option<&Locator>) -> Vec<K
         }
         Work::Step { .. } => {}
     }
-    all
+    attributes
 }
 
-fn of_provider(configured: &str, endpoint: Option<Endpoint>) -> Vec<KeyValue> {
+fn provider_attributes(configured: &str, endpoint: Option<Endpoint>) -> Vec<KeyValue> {
     let name = providers::name(configured, endpoint.as_ref());
-    let mut all = vec![
+    let mut attributes = vec![
         KeyValue::new("gen_ai.provider.name", name.to_owned()),
         KeyValue::new("llm.provider", providers::in_openinference(name).to_owned()),
     ];
 
     if let Some(endpoint) = endpoint {
-        all.push(KeyValue::new("server.address", endpoint.host));
-        all.push(KeyValue::new("server.port", i64::from(endpoint.port)));
+        attributes.push(KeyValue::new("server.address", endpoint.host));
+        attributes.push(KeyValue::new("server.port", i64::from(endpoint.port)));
     }
-    all
+    attributes
 }
 
-pub(crate) fn of_request(request: &Request, with_content: bool) -> Vec<KeyValue> {
-    let mut all = vec![KeyValue::new(
-        "gen_ai.output.type",
-        if request.schema.is_some() {
-            "json"
-        } else {
-            "text"
-        },
-    )];
-    if with_content {
-        all.push(content(
-            "gen_ai.system_instructions",
-            &json!([{"type": "text", "content": request.system}]),
-        ));
-        all.push(content(
-            "gen_ai.input.messages",
-            &request.messages.iter().map(message).collect(),
-        ));
+/// Returns the attributes that a turn gets when its request is sent.
+pub(crate) fn request_attributes(request: &Request, content: Content) -> Vec<KeyValue> {
+    let output_type = if request.schema.is_some() {
+        "json"
+    } else {
+        "text"
+    };
+    let mut attributes = vec![KeyValue::new("gen_ai.output.type", output_type)];
+
+    if content.is_captured() {
+        let instructions = json!([{"type": "text", "content": request.system}]);
+        let messages = request.messages.iter().map(encode_message).collect();
+        attributes.push(json_attribute("gen_ai.system_instructions", &instructions));
+        attributes.push(json_attribute("gen_ai.input.messages", &messages));
     }
-    all
+    attributes
 }
 
-pub(crate) fn of_ending(span: &Span, cause: &Fact, with_content: bool) -> Vec<KeyValue> {
+/// Returns the attributes that a span gets from the fact that has closed it.
+pub(crate) fn outcome_attributes(span: &Span, cause: &Fact, content: Content) -> Vec<KeyValue> {
     match (&span.work, cause) {
-        (Work::Turn { .. }, Fact::TurnAnswered { reply, .. }) => {
-            let reasons = Attribute::Array(Array::String(vec![finish_reason(reply).into()]));
-            let model = reply
-                .model
-                .clone()
-                .map(|model| KeyValue::new("gen_ai.response.model", model));
-            let said = with_content.then(|| {
-                let mut said = message(&reply.message());
-                said["finish_reason"] = finish_reason(reply).into();
-                content("gen_ai.output.messages", &json!([said]))
-            });
-            [KeyValue::new("gen_ai.response.finish_reasons", reasons)]
-                .into_iter()
-                .chain(model)
-                .chain(said)
-                .collect()
+        (Work::Turn { .. }, Fact::TurnAnswered { reply, .. }) => reply_attributes(reply, content),
+        (Work::Call { .. }, Fact::CallEnded(ending)) if content.is_captured() => {
+            call_result(ending)
         }
-        (Work::Call { .. }, Fact::CallEnded(ending)) if with_content => match &**ending {
-            Ending::Succeeded(result) | Ending::Reused(result) | Ending::Scripted(result) => {
-                vec![content("gen_ai.tool.call.result", result)]
-            }
-            Ending::Failed { .. } | Ending::Denied { .. } => Vec::new(),
-        },
-        (Work::Workflow { .. }, Fact::Succeeded(output)) if with_content => {
-            vec![
-                content("output.value", output),
-                KeyValue::new("output.mime_type", "application/json"),
-            ]
-        }
+        (Work::Workflow { .. }, Fact::Succeeded(output)) if content.is_captured() => vec![
+            json_attribute("output.value", output),
+            KeyValue::new("output.mime_type", "application/json"),
+        ],
         _ => Vec::new(),
+    }
+}
+
+fn reply_attributes(reply: &Reply, content: Content) -> Vec<KeyValue> {
+    let reason = finish_reason(reply);
+    let reasons = Attribute::Array(Array::String(vec![reason.into()]));
+    let mut attributes = vec![KeyValue::new("gen_ai.response.finish_reasons", reasons)];
+
+    if let Some(model) = &reply.model {
+        attributes.push(KeyValue::new("gen_ai.response.model", model.clone()));
+    }
+    if content.is_captured() {
+        let mut message = encode_message(&reply.message());
+        message["finish_reason"] = reason.into();
+        attributes.push(json_attribute("gen_ai.output.messages", &json!([message])));
+    }
+    attributes
+}
+
+fn call_result(ending: &Ending) -> Vec<KeyValue> {
+    match ending {
+        Ending::Succeeded(result) | Ending::Reused(result) | Ending::Scripted(result) => {
+            vec![json_attribute("gen_ai.tool.call.result", result)]
+        }
+        Ending::Failed { .. } | Ending::Denied { .. } => Vec::new(),
     }
 }
 
 pub(crate) fn workflow_input(input: &Value) -> [KeyValue; 2] {
     [
-        content("input.value", input),
+        json_attribute("input.value", input),
         KeyValue::new("input.mime_type", "application/json"),
     ]
 }
 
-pub(crate) fn call_content(arguments: &Value) -> KeyValue {
-    content("gen_ai.tool.call.arguments", arguments)
+pub(crate) fn call_arguments(arguments: &Value) -> KeyValue {
+    json_attribute("gen_ai.tool.call.arguments", arguments)
 }
 
-fn content(key: &'static str, value: &Value) -> KeyValue {
+fn json_attribute(key: &'static str, value: &Value) -> KeyValue {
     KeyValue::new(key, value.to_string())
 }
 
@@ -265,18 +275,28 @@ fn finish_reason(reply: &Reply) -> &'static str {
     }
 }
 
-fn message(message: &Message) -> Value {
-    let value = |text: &str| json::parse(text).unwrap_or_else(|_| text.into());
-    let said = match &message.tool_call_id {
-        Some(id) => Some(
-            json!({"type": "tool_call_response", "id": id, "response": value(&message.content)}),
-        ),
-        None => (!message.content.is_empty())
-            .then(|| json!({"type": "text", "content": message.content})),
-    };
-    let calls = message.tool_calls.iter();
-    let calls = calls.map(
-        |call| json!({"type": "tool_call", "id": call.id, "name": call.name, "arguments": value(&call.arguments)}),
-    );
-    json!({"role": message.role, "parts": said.into_iter().chain(calls).collect::<Value>()})
+/// Writes a message in the form that the GenAI conventions prescribe.
+fn encode_message(message: &Message) -> Value {
+    let mut parts = Vec::new();
+
+    if let Some(id) = &message.tool_call_id {
+        let response = json_or_text(&message.content);
+        parts.push(json!({"type": "tool_call_response", "id": id, "response": response}));
+    } else if !message.content.is_empty() {
+        parts.push(json!({"type": "text", "content": message.content}));
+    }
+
+    for call in &message.tool_calls {
+        parts.push(json!({
+            "type": "tool_call",
+            "id": call.id,
+            "name": call.name,
+            "arguments": json_or_text(&call.arguments),
+        }));
+    }
+    json!({"role": message.role, "parts": parts})
+}
+
+fn json_or_text(text: &str) -> Value {
+    json::parse(text).unwrap_or_else(|_| text.into())
 }

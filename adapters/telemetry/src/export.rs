@@ -1,119 +1,101 @@
-//! The exporter, as the standard `OTEL_*` variables describe it.
+//! Sets up the exporter, and reports at the end whether every span has reached the collector.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use opentelemetry::InstrumentationScope;
 use opentelemetry::trace::TracerProvider;
-use opentelemetry::{InstrumentationScope, KeyValue};
-use opentelemetry_otlp::{Protocol, RetryPolicy, WithExportConfig, WithHttpConfig};
+use opentelemetry_otlp::{RetryPolicy, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
-use opentelemetry_sdk::resource::TelemetryResourceDetector;
 use opentelemetry_sdk::trace::{
     BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, Span, SpanData, SpanExporter,
     SpanProcessor,
 };
-use percent_encoding::percent_decode_str;
 use stipule_engine::event::Event;
 use stipule_engine::trace::{Trace, Tracer};
 use stipule_engine::{RUNTIME_VERSION, RunId};
 use tracing::Dispatch;
 use tracing_subscriber::layer::SubscriberExt;
 
-use crate::following::Following;
-use crate::identity::Ids;
+use crate::conventions::Content;
+use crate::environment;
+use crate::identity::RunIdGenerator;
+use crate::run_trace::RunTrace;
 
 /// How long a process waits for its last spans to be taken, unless an `…_TIMEOUT` variable says
 /// otherwise.
-const PATIENCE: Duration = Duration::from_secs(1);
+const DEFAULT_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 /// The SDK's 2,048 would drop spans of a loop over a thousand items.
-const QUEUED_SPANS: usize = 32_768;
+const DEFAULT_QUEUE_SIZE: usize = 32_768;
 
+/// The tracer that sends runs to an OpenTelemetry collector.
 pub struct Telemetry {
     provider: SdkTracerProvider,
-    /// Its own, so that a program that embeds the runtime keeps the global subscriber.
+    /// This is a subscriber of its own, so that a program that embeds the runtime keeps the global
+    /// one.
     dispatch: Dispatch,
-    with_content: bool,
-    tally: Arc<Tally>,
+    content: Content,
+    stats: Arc<ExportStats>,
 }
 
-/// The SDK keeps to itself what it has dropped, and why an export has failed.
+/// What has become of the spans. The SDK does not say what it has dropped, or why an export has
+/// failed.
 #[derive(Debug, Default)]
-struct Tally {
+struct ExportStats {
     ended: AtomicUsize,
     sent: AtomicUsize,
-    failure: OnceLock<String>,
+    first_failure: OnceLock<String>,
 }
 
 impl Telemetry {
-    /// Gives nothing unless the environment names a collector.
+    /// Sets up the export that the `OTEL_*` variables describe. Returns `None` unless they name a
+    /// collector.
     pub fn from_environment() -> Result<Option<Self>, String> {
-        let Some(exporter) = exporter()? else {
+        if !environment::is_export_enabled() {
             return Ok(None);
-        };
-        let tally = Arc::default();
-        let mut batches = BatchConfigBuilder::default();
-        if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
-            batches = batches.with_max_queue_size(QUEUED_SPANS);
         }
-        let processor = BatchSpanProcessor::builder(Watched {
-            exporter,
-            tally: Arc::clone(&tally),
-        });
-        let provider = SdkTracerProvider::builder()
-            .with_span_processor(processor.with_batch_config(batches.build()).build())
-            .with_span_processor(Counted(Arc::clone(&tally)))
-            .with_id_generator(Ids::default())
-            .with_resource(resource())
-            .build();
-        let tracer = provider.tracer_with_scope(
-            InstrumentationScope::builder("stipule")
-                .with_version(RUNTIME_VERSION)
-                .build(),
-        );
-        let layer = tracing_opentelemetry::layer().with_tracer(tracer);
-        let layer = layer
-            .with_location(false)
-            .with_threads(false)
-            .with_target(false)
-            .with_tracked_inactivity(false);
-        let capture =
-            variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT").unwrap_or_default();
-        let with_content = matches!(capture.as_str(), "span_only" | "span_and_event" | "true");
+
+        let stats = Arc::default();
+        let provider = build_provider(&stats)?;
         Ok(Some(Self {
+            dispatch: build_dispatch(&provider),
             provider,
-            dispatch: Dispatch::new(tracing_subscriber::registry().with(layer)),
-            with_content,
-            tally,
+            content: environment::content(),
+            stats,
         }))
     }
 
-    /// Sends what is left. Says how many spans have arrived, or why not all.
+    /// Sends the spans that are left. Returns how many have arrived, or why not all of them have.
     pub fn finish(&self) -> Result<usize, String> {
-        let patience = setting("TIMEOUT")
-            .and_then(|millis| millis.parse().ok())
-            .map_or(PATIENCE, Duration::from_millis);
-        let ended = self.provider.shutdown_with_timeout(patience);
-        let [made, sent] =
-            [&self.tally.ended, &self.tally.sent].map(|count| count.load(Ordering::Relaxed));
-        match (self.tally.failure.get(), ended) {
-            (Some(why), _) => Err(why.clone()),
-            (None, Err(_)) => Err(format!(
-                "the collector did not take them within {patience:?}"
-            )),
-            (None, Ok(())) if sent < made => Err(format!(
-                "{} spans found the queue full; raise `OTEL_BSP_MAX_QUEUE_SIZE`",
-                made - sent
-            )),
-            (None, Ok(())) => Ok(sent),
+        let timeout = environment::export_timeout().unwrap_or(DEFAULT_SHUTDOWN_TIMEOUT);
+        let shutdown = self.provider.shutdown_with_timeout(timeout);
+
+        if let Some(failure) = self.stats.first_failure.get() {
+            return Err(failure.clone());
         }
+        if shutdown.is_err() {
+            return Err(format!(
+                "the collector did not take them within {timeout:?}"
+            ));
+        }
+
+        let ended = self.stats.ended.load(Ordering::Relaxed);
+        let sent = self.stats.sent.load(Ordering::Relaxed);
+        if sent < ended {
+            let dropped = ended - sent;
+            return Err(format!(
+                "{dropped} spans found the queue full; raise `OTEL_BSP_MAX_QUEUE_SIZE`"
+            ));
+        }
+        Ok(sent)
     }
 
     /// Sends one span that belongs to no run, and then finishes.
     pub fn probe(&self) -> Result<usize, String> {
         tracing::dispatcher::with_default(&self.dispatch, || {
-            drop(tracing::info_span!("stipule doctor"))
+            drop(tracing::info_span!("stipule doctor"));
         });
         self.finish()
     }
@@ -121,89 +103,68 @@ impl Telemetry {
 
 impl Tracer for Telemetry {
     fn follow(&self, run: &RunId, past: &[Event]) -> Box<dyn Trace> {
-        Box::new(Following::new(
-            run,
-            past,
-            self.dispatch.clone(),
-            self.with_content,
-        ))
+        let dispatch = self.dispatch.clone();
+        Box::new(RunTrace::new(run, past, dispatch, self.content))
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name)
-        .ok()
-        .map(|value| value.trim().to_lowercase())
-        .filter(|value| !value.is_empty())
-}
-
-fn setting(name: &str) -> Option<String> {
-    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
-        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
-}
-
-fn exporter() -> Result<Option<opentelemetry_otlp::SpanExporter>, String> {
-    let is_chosen = variable("OTEL_TRACES_EXPORTER").map(|names| names.contains("otlp"));
-    if variable("OTEL_SDK_DISABLED").is_some_and(|flag| flag == "true")
-        || !is_chosen.unwrap_or(setting("ENDPOINT").is_some())
-    {
-        return Ok(None);
-    }
-    let protocol = match setting("PROTOCOL").as_deref() {
-        None | Some("http/protobuf") => Protocol::HttpBinary,
-        Some("http/json") => Protocol::HttpJson,
-        Some(other) => {
-            return Err(format!(
-                "the protocol `{other}` is not spoken; use `http/protobuf` or `http/json`, usually on port 4318"
-            ));
-        }
+fn build_provider(stats: &Arc<ExportStats>) -> Result<SdkTracerProvider, String> {
+    let exporter = CountingExporter {
+        exporter: build_exporter()?,
+        stats: Arc::clone(stats),
     };
-    // A retry would outlast the process, and hold back the spans behind it.
-    let once = RetryPolicy::disabled();
-    let builder = opentelemetry_otlp::SpanExporter::builder()
+
+    let mut batch_config = BatchConfigBuilder::default();
+    if !environment::sets_queue_size() {
+        batch_config = batch_config.with_max_queue_size(DEFAULT_QUEUE_SIZE);
+    }
+    let batches = BatchSpanProcessor::builder(exporter)
+        .with_batch_config(batch_config.build())
+        .build();
+
+    Ok(SdkTracerProvider::builder()
+        .with_span_processor(batches)
+        .with_span_processor(CountingProcessor(Arc::clone(stats)))
+        .with_id_generator(RunIdGenerator::default())
+        .with_resource(environment::resource())
+        .build())
+}
+
+fn build_exporter() -> Result<opentelemetry_otlp::SpanExporter, String> {
+    opentelemetry_otlp::SpanExporter::builder()
         .with_http()
-        .with_protocol(protocol)
-        .with_retry_policy(once);
-    builder.build().map(Some).map_err(|error| error.to_string())
-}
-
-/// Of two attributes with one key, the later counts.
-fn resource() -> Resource {
-    let mut attributes = vec![KeyValue::new("service.name", "stipule")];
-
-    // The SDK reads this variable too, but leaves its percent-encoding in.
-    let pairs = std::env::var("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
-    let decode = |text: &str| {
-        percent_decode_str(text.trim())
-            .decode_utf8_lossy()
-            .into_owned()
-    };
-    for (key, value) in pairs.split(',').filter_map(|pair| pair.split_once('=')) {
-        attributes.push(KeyValue::new(decode(key), decode(value)));
-    }
-
-    let service = std::env::var("OTEL_SERVICE_NAME").unwrap_or_default();
-    if !service.trim().is_empty() {
-        attributes.push(KeyValue::new("service.name", service));
-    }
-    attributes.push(KeyValue::new("stipule.version", RUNTIME_VERSION));
-
-    Resource::builder_empty()
-        .with_detector(Box::new(TelemetryResourceDetector))
-        .with_attributes(attributes)
+        .with_protocol(environment::protocol()?)
+        // A retry would outlast the process, and hold back the spans behind it.
+        .with_retry_policy(RetryPolicy::disabled())
         .build()
+        .map_err(|error| error.to_string())
 }
 
-#[derive(Debug)]
-struct Counted(Arc<Tally>);
+/// Returns a subscriber that turns `tracing` spans into the provider's.
+fn build_dispatch(provider: &SdkTracerProvider) -> Dispatch {
+    let scope = InstrumentationScope::builder("stipule")
+        .with_version(RUNTIME_VERSION)
+        .build();
+    let layer = tracing_opentelemetry::layer()
+        .with_tracer(provider.tracer_with_scope(scope))
+        .with_location(false)
+        .with_threads(false)
+        .with_target(false)
+        .with_tracked_inactivity(false);
+    Dispatch::new(tracing_subscriber::registry().with(layer))
+}
 
-impl SpanProcessor for Counted {
+/// Counts the sampled spans as they end, before the queue can drop any.
+#[derive(Debug)]
+struct CountingProcessor(Arc<ExportStats>);
+
+impl SpanProcessor for CountingProcessor {
     fn on_start(&self, _: &mut Span, _: &opentelemetry::Context) {}
 
     fn on_end(&self, span: SpanData) {
-        self.0
-            .ended
-            .fetch_add(span.span_context.is_sampled().into(), Ordering::Relaxed);
+        if span.span_context.is_sampled() {
+            self.0.ended.fetch_add(1, Ordering::Relaxed);
+        }
     }
 
     fn force_flush(&self) -> OTelSdkResult {
@@ -215,19 +176,25 @@ impl SpanProcessor for Counted {
     }
 }
 
+/// Counts the spans that leave the queue, and keeps the first failure to export them.
 #[derive(Debug)]
-struct Watched {
+struct CountingExporter {
     exporter: opentelemetry_otlp::SpanExporter,
-    tally: Arc<Tally>,
+    stats: Arc<ExportStats>,
 }
 
-impl SpanExporter for Watched {
+impl SpanExporter for CountingExporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
-        self.tally.sent.fetch_add(batch.len(), Ordering::Relaxed);
-        self.exporter
-            .export(batch)
-            .await
-            .inspect_err(|error| _ = self.tally.failure.set(error.to_string()))
+        let spans = batch.len();
+        self.stats.sent.fetch_add(spans, Ordering::Relaxed);
+
+        let result = self.exporter.export(batch).await;
+
+        tracing::debug!(spans, succeeded = result.is_ok(), "spans exported");
+        if let Err(error) = &result {
+            self.stats.first_failure.get_or_init(|| error.to_string());
+        }
+        result
     }
 
     fn set_resource(&mut self, resource: &Resource) {

@@ -1,5 +1,5 @@
-//! A run's trace is its caller's, or is named after the run, so that every process that drives it
-//! adds to the same one.
+//! Chooses the trace that a run belongs to. That is its caller's, or one that is named after the
+//! run, so that every process that drives the run adds to the same trace.
 
 use std::cell::Cell;
 
@@ -12,21 +12,40 @@ use stipule_engine::event::RunHeader;
 use stipule_engine::trace::TraceParent;
 
 thread_local! {
-    static CHOSEN: Cell<Option<(TraceId, SpanId)>> = const { Cell::new(None) };
+    /// The ids that [`RunIdGenerator`] hands out on this thread in place of random ones.
+    static FORCED_IDS: Cell<Option<RootIds>> = const { Cell::new(None) };
+}
+
+/// The ids of the trace and of the first span of a run that has no caller.
+#[derive(Clone, Copy)]
+pub(crate) struct RootIds {
+    trace: TraceId,
+    span: SpanId,
+}
+
+impl RootIds {
+    pub(crate) fn for_run(run: &RunId) -> Self {
+        let digest = Digest::of(&run.0.as_str().into());
+        let hex = digest.as_str();
+        Self {
+            trace: TraceId::from_hex(&hex[..32]).unwrap_or(TraceId::INVALID),
+            span: SpanId::from_hex(&hex[32..48]).unwrap_or(SpanId::INVALID),
+        }
+    }
 }
 
 /// Returns the id of a run's trace in hexadecimal, as a trace viewer takes it.
-pub fn trace_id(admission: &RunHeader) -> String {
-    match caller_of(admission) {
+pub fn trace_id(header: &RunHeader) -> String {
+    match caller(header) {
         Some(caller) => TraceId::from(caller.trace_id).to_string(),
-        None => of(&admission.id).0.to_string(),
+        None => RootIds::for_run(&header.id).trace.to_string(),
     }
 }
 
 /// Returns the span that has asked for a run, with its sampling decision.
-pub(crate) fn calling_span(admission: &RunHeader) -> Option<Context> {
-    let caller = caller_of(admission)?;
-    Some(remote(
+pub(crate) fn caller_context(header: &RunHeader) -> Option<Context> {
+    let caller = caller(header)?;
+    Some(remote_context(
         caller.trace_id.into(),
         caller.span_id.into(),
         caller.is_sampled,
@@ -34,64 +53,51 @@ pub(crate) fn calling_span(admission: &RunHeader) -> Option<Context> {
 }
 
 /// Returns the first span of a run that has no caller.
-pub(crate) fn first_span(run: &RunId) -> Context {
-    let (trace, span) = of(run);
+pub(crate) fn first_span_context(run: &RunId) -> Context {
+    let ids = RootIds::for_run(run);
 
     // The sampler is asked what it said of the trace at first, so that a run is traced whole or not
     // at all.
     let sampler = opentelemetry_sdk::trace::Config::default().sampler;
-    let decision = sampler
-        .should_sample(None, trace, "", &SpanKind::Internal, &[], &[])
-        .decision;
-    remote(trace, span, decision == SamplingDecision::RecordAndSample)
+    let sampling = sampler.should_sample(None, ids.trace, "", &SpanKind::Internal, &[], &[]);
+    let is_sampled = sampling.decision == SamplingDecision::RecordAndSample;
+    remote_context(ids.trace, ids.span, is_sampled)
 }
 
-fn caller_of(admission: &RunHeader) -> Option<TraceParent> {
-    TraceParent::parse(admission.traceparent.as_deref()?)
+fn caller(header: &RunHeader) -> Option<TraceParent> {
+    TraceParent::parse(header.traceparent.as_deref()?)
 }
 
-fn remote(trace: TraceId, span: SpanId, is_sampled: bool) -> Context {
+fn remote_context(trace: TraceId, span: SpanId, is_sampled: bool) -> Context {
     let flags = TraceFlags::default().with_sampled(is_sampled);
-    Context::new().with_remote_span_context(SpanContext::new(
-        trace,
-        span,
-        flags,
-        true,
-        TraceState::NONE,
-    ))
+    let is_remote = true;
+    let span_context = SpanContext::new(trace, span, flags, is_remote, TraceState::NONE);
+    Context::new().with_remote_span_context(span_context)
 }
 
-/// Returns the ids of the trace and of the first span of a run that has no caller.
-pub(crate) fn of(run: &RunId) -> (TraceId, SpanId) {
-    let digest = Digest::of(&run.0.as_str().into());
-    let (trace, span) = (&digest.as_str()[..32], &digest.as_str()[32..48]);
-    (
-        TraceId::from_hex(trace).unwrap_or(TraceId::INVALID),
-        SpanId::from_hex(span).unwrap_or(SpanId::INVALID),
-    )
+/// Gives these ids to the span that `start_span` starts. The SDK has no other way to be told them.
+pub(crate) fn with_ids(ids: RootIds, start_span: impl FnOnce()) {
+    FORCED_IDS.set(Some(ids));
+    start_span();
+    FORCED_IDS.set(None);
 }
 
-/// The span that `start` starts gets these ids. The SDK has no other way to be told them.
-pub(crate) fn choosing<T>(ids: (TraceId, SpanId), start: impl FnOnce() -> T) -> T {
-    CHOSEN.set(Some(ids));
-    let started = start();
-    CHOSEN.set(None);
-    started
-}
-
+/// Makes random ids, except within [`with_ids`].
 #[derive(Debug, Default)]
-pub(crate) struct Ids(RandomIdGenerator);
+pub(crate) struct RunIdGenerator(RandomIdGenerator);
 
-impl IdGenerator for Ids {
+impl IdGenerator for RunIdGenerator {
     fn new_trace_id(&self) -> TraceId {
-        CHOSEN
-            .get()
-            .map_or_else(|| self.0.new_trace_id(), |(trace, _)| trace)
+        match FORCED_IDS.get() {
+            Some(ids) => ids.trace,
+            None => self.0.new_trace_id(),
+        }
     }
 
     fn new_span_id(&self) -> SpanId {
-        CHOSEN
-            .get()
-            .map_or_else(|| self.0.new_span_id(), |(_, span)| span)
+        match FORCED_IDS.get() {
+            Some(ids) => ids.span,
+            None => self.0.new_span_id(),
+        }
     }
 }

@@ -1,8 +1,10 @@
-//! Who really serves a model. The `provider` of a project's model says only which wire format is
-//! spoken.
+//! Works out who really serves a model. The `provider` of a project's model says only which wire
+//! format is spoken.
 
 use stipule_engine::trace::Endpoint;
 
+/// The value of `provider` for Google's own protocol, as a run's events have it.
+pub(crate) const GEMINI: &str = "gemini";
 const OLLAMA_PORT: u16 = 11434;
 
 /// Each domain, with its provider's name in OpenTelemetry's GenAI conventions, or else its own name
@@ -40,7 +42,7 @@ const DOMAINS: &[(&str, &str)] = &[
 pub(crate) fn name<'a>(configured: &'a str, endpoint: Option<&Endpoint>) -> &'a str {
     match endpoint.and_then(recognize) {
         Some(name) => name,
-        None if configured == "gemini" => "gcp.gemini",
+        None if configured == GEMINI => "gcp.gemini",
         None => configured,
     }
 }
@@ -67,8 +69,8 @@ fn recognize(endpoint: &Endpoint) -> Option<&'static str> {
     if is_within(host, "googleapis.com") && host.contains("aiplatform") {
         return Some("gcp.vertex_ai");
     }
-    if (is_within(host, "amazonaws.com") || is_within(host, "api.aws")) && host.contains("bedrock")
-    {
+    let is_aws = is_within(host, "amazonaws.com") || is_within(host, "api.aws");
+    if is_aws && host.contains("bedrock") {
         return Some("aws.bedrock");
     }
 
@@ -78,6 +80,7 @@ fn recognize(endpoint: &Endpoint) -> Option<&'static str> {
     None
 }
 
+/// Returns whether a host is the domain itself, or one of its subdomains.
 fn is_within(host: &str, domain: &str) -> bool {
     host.strip_suffix(domain)
         .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))

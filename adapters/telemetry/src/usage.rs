@@ -1,4 +1,4 @@
-//! The tokens and the cost of a turn, under the names that each viewer reads.
+//! Records the tokens and the cost of a turn, under the names that each viewer reads.
 //!
 //! Only turns have these attributes, since viewers add them up over a trace. What is not known is
 //! left out.
@@ -7,7 +7,7 @@ use opentelemetry::KeyValue;
 use serde_json::json;
 use stipule_engine::Usage;
 
-pub(crate) fn of_turn(usage: &Usage) -> Vec<KeyValue> {
+pub(crate) fn turn_attributes(usage: &Usage) -> Vec<KeyValue> {
     if usage.input_tokens == 0 && usage.output_tokens == 0 {
         return Vec::new();
     }
