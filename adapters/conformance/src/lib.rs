@@ -1,16 +1,17 @@
-//! What the engine relies on a store for. It names no database.
+//! The tests that every store must pass. They name no database.
 //!
 //! Each case gets two handles on one empty store, which stand for two processes.
+#![warn(missing_docs)]
 #![expect(clippy::unwrap_used, clippy::panic, reason = "these are tests")]
 
-pub mod failing;
-pub mod releasing;
+pub mod blobs;
+pub mod changes;
+pub mod deletion;
+pub mod failures;
+mod fixtures;
+pub mod queries;
+pub mod registry;
 pub mod runs;
-
-use serde_json::json;
-use stipule_contracts::Digest;
-use stipule_engine::store::{Admitted, Entry, Lease, NewRun};
-use stipule_engine::{RunId, Status, Store, Timestamp};
 
 /// Makes a test of each case. `$open` gives whatever must live as long as the store, and the two
 /// handles.
@@ -19,62 +20,54 @@ macro_rules! store_tests {
     ($open:expr) => {
         $crate::store_tests!($open; runs:
             a_run_has_one_driver_until_that_dies_and_is_fenced_off
-            a_driver_cannot_let_go_of_a_run_with_unread_letters
+            a_driver_cannot_release_a_run_with_unread_messages
             a_key_admits_one_run
-            writes_at_once_keep_each_run_in_order
-            runs_come_in_pages_newest_first
+            concurrent_writes_keep_each_run_in_order
             runs_are_due_when_interrupted_answered_or_out_of_time
-            pruning_keeps_what_is_unfinished_or_in_use
+            a_timer_wakes_a_run_without_asking_a_person
         );
-        $crate::store_tests!($open; releasing:
+        $crate::store_tests!($open; queries:
+            runs_come_in_pages_newest_first
+            runs_are_found_by_skill_and_by_parent
+        );
+        $crate::store_tests!($open; registry:
             of_two_that_publish_at_once_one_wins
             a_key_is_sampled_once_and_scored_once
+            a_pair_is_scored_once_both_decisions_are
+            a_sample_of_a_missing_rollout_does_not_fail_its_commit
             a_refused_change_or_a_fenced_sample_leaves_a_rollout_as_it_was
-            cached_answers_grow_old
+            cached_answers_expire
+        );
+        $crate::store_tests!($open; deletion:
+            pruning_keeps_what_is_unfinished_or_in_use
             pruning_takes_cached_answers_and_stray_shadows_along
             a_pruned_sample_still_counts_once_and_takes_no_score
+            deleting_a_run_takes_only_what_is_its_own
+            only_an_ended_run_can_be_deleted
         );
-        $crate::store_tests!($open; failing:
+        $crate::store_tests!($open; blobs:
+            a_blob_is_deleted_with_the_last_run_that_uses_it
+            a_release_keeps_its_blobs
+            an_unused_blob_is_kept_only_while_it_is_held
+            a_write_that_names_a_missing_blob_stores_nothing
+        );
+        $crate::store_tests!($open; changes:
+            changes_of_this_process_wake_subscribers_at_once
+            a_runs_subscriber_sees_each_change_of_another_process
+            a_driver_is_woken_by_messages_and_not_by_its_commits
+            the_subscriber_to_due_runs_is_woken_when_time_is_up
+            the_registrys_subscriber_sees_releases_and_routings_but_not_samples
+        );
+        $crate::store_tests!($open; failures:
             a_write_that_fails_takes_no_other_with_it
-            a_run_that_has_just_been_pruned_is_said_to_be
+            a_run_that_has_just_been_pruned_is_reported_as_pruned
         );
     };
     ($open:expr; $module:ident: $($case:ident)*) => {$(
         #[tokio::test]
         async fn $case() {
-            let (_place, first, second) = $open;
+            let (_guard, first, second) = $open;
             $crate::$module::$case(first, second).await;
         }
     )*};
-}
-
-fn entry(events: &str, status: Status) -> Entry {
-    Entry {
-        events: Some(events.to_owned()),
-        ..Entry::of(status)
-    }
-}
-
-fn digest(text: &str) -> Digest {
-    Digest::of(&json!(text))
-}
-
-/// It is pinned to one content, which is its id.
-fn new_run(id: &str) -> NewRun {
-    let (workflow, contents) = ("flow".to_owned(), [(digest(id), id.to_owned())].into());
-    NewRun {
-        id: RunId(id.to_owned()),
-        workflow,
-        started_at: Timestamp(1),
-        key: None,
-        shadow_of: None,
-        contents,
-    }
-}
-
-async fn admit<S: Store>(store: &S, run: NewRun, entry: Entry) -> Lease {
-    match store.admit(run, entry).await.unwrap() {
-        Admitted::New(lease) => lease,
-        known => panic!("{known:?}"),
-    }
 }

@@ -18,7 +18,7 @@ CREATE TABLE entries (
 ) STRICT;
 CREATE INDEX entries_by_run ON entries (run);
 
--- A letter's number is never reused, or answering an old one could remove a new one.
+-- A message's number is never reused, or answering an old one could remove a new one.
 CREATE TABLE inbox (
     number  INTEGER PRIMARY KEY AUTOINCREMENT,
     run     TEXT NOT NULL,

@@ -1,246 +1,323 @@
 //! The store on one machine: a SQLite database that several processes share.
 //!
 //! It keeps entries and content as the engine hands them over, and knows nothing of what is in
-//! them.
+//! them. This file sends each operation to the writer or the reader, and wakes subscribers. The
+//! statements are in the modules.
+#![warn(missing_docs)]
 
-mod answers;
+mod blobs;
+mod cache;
+mod columns;
 mod database;
 mod drivers;
-mod erasing;
-mod exporting;
-mod listing;
-mod private;
-mod pruning;
+mod erase;
+mod export;
+mod fault;
+mod migrations;
+mod permissions;
+mod pins;
+mod probe;
+mod prune;
+mod query;
+mod reader;
 mod releases;
 mod rollouts;
 mod runs;
+mod setup;
 mod writer;
 
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::path::Path;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use rusqlite::Connection;
 use stipule_contracts::{Digest, SkillId};
 use stipule_engine::rollout::{Rollout, RolloutRouting};
 use stipule_engine::store::{
-    Admitted, Entry, Feedback, InboxMessage, Lease, NewRun, Pruned, Query, Release, Request,
-    RolloutChange, Rows, StoreError, Summary,
+    Admitted, AnswerCache, BlobStore, ChangeFeed, Deletion, Entry, Feedback, Health, InboxMessage,
+    Lease, Maintenance, NewAnswer, NewBlob, NewRelease, NewRun, Notifier, Pruned, Publishing,
+    Query, Registry, Release, Request, RolloutChange, RolloutUpdate, Rows, RunLog, StoreError,
+    Subscription, Summary, Topic,
 };
-use stipule_engine::{RunId, Store, Timestamp};
+use stipule_engine::{RunId, Timestamp};
 
-use self::database::{Database, Fault};
 use self::drivers::Drivers;
+use self::fault::Fault;
+use self::reader::Reader;
+use self::rollouts::Written;
 use self::writer::Writer;
 
+/// The name of the database in the store's folder.
+const DATABASE_FILE: &str = "store.db";
+
+/// A store in one folder.
 pub struct SqliteStore {
-    file: PathBuf,
-    // Declared before the writer so that it closes first: the last connection to close tidies the
-    // write-ahead log.
-    reader: Arc<Mutex<Option<Connection>>>,
+    // This is declared before the writer so that it closes first. The last connection to close
+    // tidies the write-ahead log.
+    reader: Arc<Reader>,
     writer: Writer,
     drivers: Arc<Drivers>,
+    notifier: Notifier,
 }
 
 impl SqliteStore {
+    /// Returns whether `folder` has a store.
     pub fn exists(folder: &Path) -> bool {
-        folder.join(database::FILE).exists()
+        folder.join(DATABASE_FILE).exists()
     }
 
-    /// Opens the store in `folder`, and makes both if need be.
+    /// Opens the store in `folder`, and creates or migrates it if need be.
+    ///
+    /// This blocks: it may wait for another process, and a migration reads every run. Async code
+    /// should call it through `spawn_blocking`.
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
-        let file = folder.join(database::FILE);
-        let opened = database::open(folder)
-            .and_then(|connection| Ok(Writer::start(connection, file.clone())?));
-        let writer = opened.map_err(|fault| fault.explain(&file))?;
+        let file = folder.join(DATABASE_FILE);
+        let connection = setup::open(folder).map_err(|fault| fault.explain(&file))?;
+        let writer = Writer::start(connection, file.clone())?;
+
+        let drivers = Arc::new(Drivers::new(folder));
+        let reader = Arc::new(Reader::new(file, Arc::clone(&drivers)));
         Ok(Self {
-            file,
-            reader: Arc::default(),
+            notifier: Notifier::new(&reader),
+            reader,
             writer,
-            drivers: Arc::new(Drivers::new(folder)),
+            drivers,
         })
     }
 
-    /// Hands over every row, on a thread that may block, for as long as `take` says so. No run may
-    /// be under way.
+    /// Hands every row to `sink`, on a thread that may block, until `sink` returns false. It fails
+    /// if any run is under way.
     pub async fn export(
         &self,
-        take: impl FnMut(Rows) -> bool + Send + 'static,
+        sink: impl FnMut(Rows) -> bool + Send + 'static,
     ) -> Result<(), StoreError> {
-        self.read(move |db, drivers| exporting::export(db, drivers, take))
-            .await
+        let export = move |db: &Connection, drivers: &Drivers| export::export(db, drivers, sink);
+        self.reader.read(export).await
     }
 
-    async fn write<T: Send + 'static>(
+    /// Makes a write that may have changed a routing, and wakes the subscribers if it has.
+    async fn write_rollouts<T: Send + 'static>(
         &self,
-        work: impl Fn(&Connection, &Drivers) -> Result<T, Fault> + Send + 'static,
+        work: impl Fn(&Connection) -> Result<Written<T>, Fault> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let drivers = Arc::clone(&self.drivers);
-        self.writer
-            .write(move |connection| work(connection, &drivers))
-            .await
-            .map_err(|fault| fault.explain(&self.file))
+        let written = self.writer.write(work).await?;
+        Ok(self.report(written))
     }
 
-    async fn alone<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Database) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        self.writer
-            .alone(work)
-            .await
-            .map_err(|fault| fault.explain(&self.file))
-    }
-
-    /// Reads have their own connection, so that they never wait for another process's commit.
-    async fn read<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Connection, &Drivers) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        let (reader, drivers, file) = (
-            Arc::clone(&self.reader),
-            Arc::clone(&self.drivers),
-            self.file.clone(),
-        );
-        let read = tokio::task::spawn_blocking(move || {
-            let mut reader = reader.lock().unwrap_or_else(PoisonError::into_inner);
-            let connection = reader.take().map_or_else(|| database::connect(&file), Ok)?;
-            work(reader.insert(connection), &drivers)
-        });
-        read.await
-            .unwrap_or_else(|error| Err(std::io::Error::other(error).into()))
-            .map_err(|fault| fault.explain(&self.file))
+    fn report<T>(&self, written: Written<T>) -> T {
+        if written.changed_routing {
+            self.notifier.registry_changed();
+        }
+        written.value
     }
 }
 
 #[async_trait]
-impl Store for SqliteStore {
+impl RunLog for SqliteStore {
     async fn admit(&self, run: NewRun, entry: Entry) -> Result<Admitted, StoreError> {
-        self.write(move |db, drivers| runs::admit(db, drivers, &run, &entry))
-            .await
+        let status = entry.status;
+        let drivers = Arc::clone(&self.drivers);
+        let admitted = self
+            .write_rollouts(move |db| runs::admit(db, &drivers, &run, &entry))
+            .await?;
+
+        if let Admitted::New(lease) = &admitted {
+            self.notifier.appended(&lease.run, status);
+        }
+        Ok(admitted)
     }
 
     async fn claim(&self, run: &RunId) -> Result<Option<Lease>, StoreError> {
-        let run = run.clone();
-        self.write(move |db, drivers| runs::claim(db, drivers, &run))
-            .await
+        let id = run.clone();
+        let drivers = Arc::clone(&self.drivers);
+        let lease = self
+            .writer
+            .write(move |db| runs::claim(db, &drivers, &id))
+            .await?;
+
+        if lease.is_some() {
+            self.notifier.claimed(run);
+        }
+        Ok(lease)
     }
 
     async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<InboxMessage>, StoreError> {
+        let status = entry.status;
         let held = lease.clone();
-        self.write(move |db, _| runs::append(db, &held, &entry))
-            .await?
-            .ok_or(StoreError::Fenced)
+        let appended = self
+            .writer
+            .write(move |db| runs::append(db, &held, &entry))
+            .await?;
+
+        let written = appended.ok_or(StoreError::Fenced)?;
+        self.notifier.appended(&lease.run, status);
+        Ok(self.report(written))
     }
 
     async fn post(&self, run: &RunId, request: &Request) -> Result<(), StoreError> {
-        let (run, request) = (run.clone(), serde_json::to_string(request)?);
-        self.write(move |db, _| runs::post(db, &run, &request))
-            .await
+        let id = run.clone();
+        let request = serde_json::to_string(request)?;
+        self.writer
+            .write(move |db| runs::post(db, &id, &request))
+            .await?;
+        self.notifier.posted(run);
+        Ok(())
     }
 
     async fn inbox(&self, run: &RunId) -> Result<Vec<InboxMessage>, StoreError> {
         let run = run.clone();
-        self.read(move |db, _| runs::inbox(db, &run)).await
+        self.reader.read(move |db, _| runs::inbox(db, &run)).await
     }
 
     async fn entries(&self, run: &RunId, skipped: u32) -> Result<Vec<String>, StoreError> {
         let run = run.clone();
-        self.read(move |db, _| runs::entries(db, &run, skipped))
+        self.reader
+            .read(move |db, _| runs::entries(db, &run, skipped))
             .await
     }
 
     async fn content(&self, digest: &Digest) -> Result<Option<String>, StoreError> {
         let digest = digest.clone();
-        self.read(move |db, _| runs::content(db, &digest)).await
+        self.reader
+            .read(move |db, _| pins::content(db, &digest))
+            .await
     }
 
     async fn runs(&self, query: Query) -> Result<Vec<Summary>, StoreError> {
-        self.read(move |db, drivers| listing::page(db, drivers, &query))
+        if query.needs_index() && self.reader.read(|db, _| pins::has_old_runs(db)).await? {
+            self.writer.write(pins::index_old_runs).await?;
+        }
+        self.reader
+            .read(move |db, drivers| query::page(db, drivers, &query))
             .await
     }
 
     async fn due(&self, now: Timestamp) -> Result<Vec<RunId>, StoreError> {
-        self.read(move |db, drivers| listing::due(db, drivers, now))
+        self.reader
+            .read(move |db, drivers| query::due(db, drivers, now))
             .await
     }
+}
 
+#[async_trait]
+impl Registry for SqliteStore {
     async fn releases(&self) -> Result<Vec<Release>, StoreError> {
-        self.read(|db, _| releases::all(db)).await
+        self.reader.read(|db, _| releases::all(db)).await
     }
 
-    async fn publish(
-        &self,
-        release: Release,
-        definition: String,
-        earlier: usize,
-    ) -> Result<bool, StoreError> {
-        self.write(move |db, _| releases::publish(db, &release, &definition, earlier))
-            .await
+    async fn add_release(&self, new: NewRelease) -> Result<Publishing, StoreError> {
+        let outcome = self.writer.write(move |db| releases::add(db, &new)).await?;
+        if outcome == Publishing::Stored {
+            self.notifier.registry_changed();
+        }
+        Ok(outcome)
     }
 
-    async fn courses(&self) -> Result<Vec<RolloutRouting>, StoreError> {
-        self.read(|db, _| rollouts::courses(db)).await
+    async fn routings(&self) -> Result<Vec<RolloutRouting>, StoreError> {
+        self.reader.read(|db, _| rollouts::routings(db)).await
     }
 
     async fn rollout(&self, number: u32) -> Result<Rollout, StoreError> {
-        self.read(move |db, _| rollouts::one(db, number)).await
+        let found = self.reader.read(move |db, _| rollouts::find(db, number));
+        found
+            .await?
+            .ok_or_else(|| StoreError::missing_rollout(number))
     }
 
-    async fn change_rollouts(
+    async fn update_rollouts(
         &self,
         skill: &SkillId,
         change: RolloutChange,
-    ) -> Result<Result<(), String>, StoreError> {
+    ) -> Result<RolloutUpdate, StoreError> {
         let skill = skill.clone();
         // A change can be made only once, so it cannot share a commit that might be rolled back.
-        self.alone(move |database| {
+        let written = self.writer.exclusive(move |database| {
             let transaction = database.begin()?;
-            let outcome = rollouts::change(&transaction, &skill, change)?;
+            let written = rollouts::update(&transaction, &skill, change)?;
             database.commit(transaction)?;
-            Ok(outcome)
-        })
-        .await
+            Ok(written)
+        });
+        Ok(self.report(written.await?))
     }
 
     async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<usize, StoreError> {
-        self.write(move |db, _| rollouts::add_feedback(db, &feedback))
+        self.write_rollouts(move |db| rollouts::add_feedback(db, &feedback))
             .await
     }
 
     async fn feedback(&self, run: &RunId) -> Result<Vec<Feedback>, StoreError> {
         let run = run.clone();
-        self.read(move |db, _| rollouts::feedback(db, &run)).await
+        self.reader
+            .read(move |db, _| rollouts::feedback(db, &run))
+            .await
     }
+}
 
+#[async_trait]
+impl AnswerCache for SqliteStore {
     async fn cached_answer(
         &self,
         key: &Digest,
         since: Timestamp,
     ) -> Result<Option<String>, StoreError> {
         let key = key.clone();
-        self.read(move |db, _| answers::find(db, &key, since)).await
-    }
-
-    async fn cache_answer(
-        &self,
-        key: Digest,
-        answer: String,
-        now: Timestamp,
-        expiry: Timestamp,
-    ) -> Result<(), StoreError> {
-        self.write(move |db, _| answers::keep(db, &key, &answer, now, expiry))
+        self.reader
+            .read(move |db, _| cache::get(db, &key, since))
             .await
     }
 
+    async fn put_answer(&self, answer: NewAnswer) -> Result<(), StoreError> {
+        self.writer.write(move |db| cache::put(db, &answer)).await
+    }
+}
+
+#[async_trait]
+impl BlobStore for SqliteStore {
+    async fn put_blob(&self, blob: NewBlob) -> Result<(), StoreError> {
+        self.writer.write(move |db| blobs::put(db, &blob)).await
+    }
+
+    async fn blob(&self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
+        let digest = digest.clone();
+        self.reader.read(move |db, _| blobs::get(db, &digest)).await
+    }
+}
+
+#[async_trait]
+impl Maintenance for SqliteStore {
     async fn prune(&self, before: Timestamp) -> Result<Pruned, StoreError> {
-        pruning::prune(self, before).await
+        let runs = prune::delete_old_runs(&self.writer, before).await?;
+        self.notifier.deleted_runs();
+        let freed_bytes = erase::reclaim_space(&self.writer).await?;
+        Ok(Pruned { runs, freed_bytes })
     }
 
-    async fn examine(&self) -> Result<String, StoreError> {
-        let standing = self.read(|db, _| database::examine(db)).await?;
-        self.write(|db, drivers| Ok(drivers.enlist().map(|_| database::touch(db))??))
-            .await
-            .map(|()| standing)
+    async fn delete_run(&self, run: &RunId) -> Result<Deletion, StoreError> {
+        let run = run.clone();
+        let deletion = self
+            .writer
+            .write(move |db| prune::delete_run(db, &run))
+            .await?;
+        self.notifier.deleted_runs();
+        Ok(deletion)
+    }
+
+    async fn check_health(&self) -> Result<Health, StoreError> {
+        let health = self.reader.read(|db, _| database::check_health(db)).await?;
+
+        // A driver must be able to lock its file, and to commit.
+        let drivers = Arc::clone(&self.drivers);
+        let trial = self.writer.write(move |db| {
+            drivers.register()?;
+            migrations::rewrite_format(db)
+        });
+        trial.await?;
+        Ok(health)
+    }
+}
+
+impl ChangeFeed for SqliteStore {
+    fn subscribe(&self, topic: Topic) -> Subscription {
+        self.notifier.subscribe(topic)
     }
 }

@@ -1,209 +1,241 @@
-//! The statements behind rollouts. A sample or a score, and what it does to the guards, are one
-//! transaction.
+//! The statements behind rollouts, samples and feedback. A sample or a score, and what it does to
+//! the guards, are one transaction. The rules are in [`sampling`].
 
-use std::collections::{BTreeMap, btree_map};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use rusqlite::{Connection, OptionalExtension, Row, params};
-use serde::de::DeserializeOwned;
+use rusqlite::{Connection, Row, params};
 use serde_json::json;
 use stipule_contracts::SkillId;
-use stipule_engine::rollout::{Measure, Observed, Phase, Rollout, RolloutRouting, Sample, Side};
-use stipule_engine::store::{Feedback, RolloutChange};
+use stipule_engine::rollout::{Rollout, RolloutRouting, Sample};
+use stipule_engine::store::sampling::{self, FirstScores, StoredSample};
+use stipule_engine::store::{Feedback, RolloutChange, RolloutUpdate};
 use stipule_engine::{Path, RunId, Timestamp};
 
-use crate::database::Fault;
+use crate::columns::{self, millis};
+use crate::fault::Fault;
 
-pub(crate) fn courses(db: &Connection) -> Result<Vec<RolloutRouting>, Fault> {
-    let course = |row: &Row<'_>| {
-        Ok(RolloutRouting {
-            number: row.get(0)?,
-            ..parsed(row, 1)?
-        })
-    };
+/// The result of a write that may have touched a rollout.
+pub(crate) struct Written<T> {
+    pub(crate) value: T,
+    /// Whether the registry's subscribers must be woken once the write is committed.
+    pub(crate) changed_routing: bool,
+}
+
+pub(crate) fn routings(db: &Connection) -> Result<Vec<RolloutRouting>, Fault> {
     db.prepare_cached("SELECT number, course FROM rollouts ORDER BY number")?
-        .query_and_then([], course)?
+        .query_and_then([], read_routing)?
         .collect()
 }
 
-pub(crate) fn one(db: &Connection, number: u32) -> Result<Rollout, Fault> {
-    let mut row = db.prepare_cached("SELECT number, body FROM rollouts WHERE number = ?")?;
-    row.query_and_then([number], rollout)?
+pub(crate) fn find(db: &Connection, number: u32) -> Result<Option<Rollout>, Fault> {
+    db.prepare_cached("SELECT number, body FROM rollouts WHERE number = ?")?
+        .query_and_then([number], read_rollout)?
         .next()
-        .unwrap_or_else(|| Err(rusqlite::Error::QueryReturnedNoRows.into()))
+        .transpose()
 }
 
-pub(crate) fn change(
+pub(crate) fn update(
     db: &Connection,
     skill: &SkillId,
     change: RolloutChange,
-) -> Result<Result<(), String>, Fault> {
-    let mut rows =
-        db.prepare_cached("SELECT number, body FROM rollouts WHERE skill = ? ORDER BY number")?;
-    let mut all = rows
-        .query_and_then([skill.as_str()], rollout)?
+) -> Result<Written<RolloutUpdate>, Fault> {
+    let mut rollouts: Vec<Rollout> = db
+        .prepare_cached("SELECT number, body FROM rollouts WHERE skill = ? ORDER BY number")?
+        .query_and_then([skill.as_str()], read_rollout)?
         .collect::<Result<_, _>>()?;
-    match change(&mut all) {
-        Ok(()) => all.iter().try_for_each(|rollout| keep(db, rollout)).map(Ok),
-        refused => Ok(refused),
+
+    if let Err(reason) = change(&mut rollouts) {
+        return Ok(Written {
+            value: RolloutUpdate::Refused(reason),
+            changed_routing: false,
+        });
     }
+    Ok(Written {
+        value: RolloutUpdate::Applied,
+        changed_routing: save(db, &rollouts)?,
+    })
 }
 
-pub(crate) fn add_sample(db: &Connection, sample: &Sample) -> Result<(), Fault> {
-    let Sample {
-        rollout: number,
-        phase,
-        key,
-        run,
-        step,
-        shadow_run,
-        observed,
-        ..
-    } = sample;
-    let mut rollout = one(db, *number)?;
-    rollout.count(*phase, *observed);
-    let mut insert = db.prepare_cached(
-        "INSERT OR IGNORE INTO samples (rollout, phase, key, run, step, shadow_run, observed) VALUES (?, ?, ?, ?, ?, ?, ?)",
-    )?;
-    let [phase_text, observed_text] = [json!(phase), json!(observed)].map(|it| it.to_string());
-    let row = params![
-        number,
-        phase_text,
-        key.as_str(),
-        run,
-        step,
-        shadow_run,
-        observed_text
-    ];
-    if !sample.is_eligible() || insert.execute(row)? == 0 {
-        return keep(db, &rollout);
-    }
-    let number = db.last_insert_rowid();
-    rollout.observe(*phase, *observed, Timestamp::now().0);
-    // Feedback may be quicker than a shadow.
-    for metric in rollout.terms.metrics.clone() {
-        score(db, &mut rollout, number, &metric)?;
-    }
-    keep(db, &rollout)
-}
-
-pub(crate) fn add_feedback(db: &Connection, all: &[Feedback]) -> Result<usize, Fault> {
-    // In the order of the samples, since a file that is sorted by score would look like a trend.
-    let mut scored = BTreeMap::<(i64, u32, &str), usize>::new();
-    for Feedback {
-        run,
-        step,
-        metric,
-        value,
-        at,
-        by,
-    } in all
-    {
-        if first_score(db, &run.0, step.as_str(), metric)?.is_none() {
-            let mut samples = db.prepare_cached(
-                "SELECT number, rollout FROM samples WHERE (run = ?1 OR shadow_run = ?1) AND step = ?2
-                 AND (SELECT course ->> 'is_live' FROM rollouts WHERE number = rollout)",
-            )?;
-            for sample in samples.query_map([&run.0, step.as_str()], |row| {
-                Ok((row.get(0)?, row.get(1)?, &**metric))
-            })? {
-                *scored.entry(sample?).or_default() += 1;
-            }
-        }
-        db.prepare_cached(
-            "INSERT INTO feedback (run, step, metric, value, given_at, given_by) VALUES (?, ?, ?, ?, ?, ?)",
-        )?
-        .execute(params![run.0, step.as_str(), metric, value, at.0.cast_signed(), by])?;
-    }
-    let (mut touched, mut counted) = (BTreeMap::new(), 0);
-    for ((sample, number, metric), scores) in scored {
-        let rollout = match touched.entry(number) {
-            btree_map::Entry::Occupied(known) => known.into_mut(),
-            btree_map::Entry::Vacant(place) => place.insert(one(db, number)?),
-        };
-        if rollout
-            .terms
-            .metrics
-            .iter()
-            .any(|guarded| guarded == metric)
-            && score(db, rollout, sample, metric)?
+/// Stores the samples of one entry. Returns whether that has changed a routing.
+pub(crate) fn add_samples(db: &Connection, samples: &[Sample]) -> Result<bool, Fault> {
+    let mut rollouts = load(db, samples.iter().map(|sample| sample.rollout))?;
+    for sample in samples {
+        if let Some(rollout) = sampling::count_decision(&mut rollouts, sample)
+            && insert_sample(db, sample)?
         {
-            counted += scores;
+            let stored = StoredSample::from(sample);
+            let scores = first_scores(db, [&stored])?;
+            sampling::observe_sample(rollout, &stored, &scores, Timestamp::now());
         }
     }
-    touched
-        .values()
-        .try_for_each(|rollout| keep(db, rollout))
-        .map(|()| counted)
+    save(db, &rollouts)
+}
+
+/// Returns false if the sample's key has a sample in this phase already.
+fn insert_sample(db: &Connection, sample: &Sample) -> Result<bool, Fault> {
+    let inserted = db
+        .prepare_cached(
+            "INSERT OR IGNORE INTO samples (rollout, phase, key, run, step, shadow_run, observed)
+             VALUES (?, ?, ?, ?, ?, ?, ?)",
+        )?
+        .execute(params![
+            sample.rollout,
+            json!(sample.phase).to_string(),
+            sample.key.as_str(),
+            sample.run,
+            sample.step,
+            sample.shadow_run,
+            json!(sample.observed).to_string(),
+        ])?;
+    Ok(inserted > 0)
+}
+
+/// Stores feedback, and returns how many of its scores have reached the guards.
+pub(crate) fn add_feedback(
+    db: &Connection,
+    feedback: &[Feedback],
+) -> Result<Written<usize>, Fault> {
+    let samples = scored_samples(db, feedback)?;
+    let scores = first_scores(db, samples.values())?;
+    let mut rollouts = load(db, samples.values().map(|sample| sample.rollout))?;
+    let now = Timestamp::now();
+    let counted = sampling::apply_feedback(&mut rollouts, &samples, scores, feedback, now);
+
+    let mut insert = db.prepare_cached(
+        "INSERT INTO feedback (run, step, metric, value, given_at, given_by)
+         VALUES (?, ?, ?, ?, ?, ?)",
+    )?;
+    for given in feedback {
+        insert.execute(params![
+            given.run.0,
+            given.step.as_str(),
+            given.metric,
+            given.value,
+            millis(given.at),
+            given.by,
+        ])?;
+    }
+
+    Ok(Written {
+        value: counted,
+        changed_routing: save(db, &rollouts)?,
+    })
+}
+
+/// Returns the samples of the runs that `feedback` scores, by their numbers.
+fn scored_samples(
+    db: &Connection,
+    feedback: &[Feedback],
+) -> Result<BTreeMap<i64, StoredSample>, Fault> {
+    let mut statement = db.prepare_cached(
+        "SELECT number, rollout, phase, run, step, shadow_run, observed FROM samples
+         WHERE run = ?1 OR shadow_run = ?1",
+    )?;
+    let runs: HashSet<_> = feedback.iter().map(|given| &given.run.0).collect();
+
+    let mut samples = BTreeMap::new();
+    for run in runs {
+        let mut rows = statement.query([run])?;
+        while let Some(row) = rows.next()? {
+            samples.insert(row.get("number")?, read_sample(row)?);
+        }
+    }
+    Ok(samples)
+}
+
+/// Returns the first scores that the samples' decisions have got so far.
+fn first_scores<'s>(
+    db: &Connection,
+    samples: impl IntoIterator<Item = &'s StoredSample>,
+) -> Result<FirstScores, Fault> {
+    let runs: HashSet<_> = samples.into_iter().flat_map(StoredSample::runs).collect();
+    let mut scores = FirstScores::default();
+    for run in runs {
+        for given in feedback(db, &RunId(run.to_owned()))? {
+            scores.add(&given);
+        }
+    }
+    Ok(scores)
 }
 
 pub(crate) fn feedback(db: &Connection, run: &RunId) -> Result<Vec<Feedback>, Fault> {
-    let mut rows = db
-        .prepare_cached("SELECT step, metric, value, given_at, given_by FROM feedback WHERE run = ? ORDER BY number")?;
-    let given = |row: &Row<'_>| {
-        let (step, at) = (
-            Path::root().step(&row.get::<_, String>(0)?),
-            Timestamp(row.get::<_, i64>(3)?.cast_unsigned()),
-        );
-        Ok(Feedback {
-            run: run.clone(),
-            step,
-            metric: row.get(1)?,
-            value: row.get(2)?,
-            at,
-            by: row.get(4)?,
-        })
-    };
-    rows.query_and_then([&run.0], given)?.collect()
+    db.prepare_cached(
+        "SELECT run, step, metric, value, given_at, given_by FROM feedback
+         WHERE run = ? ORDER BY number",
+    )?
+    .query_and_then([&run.0], read_feedback)?
+    .collect()
 }
 
-/// Says whether it has counted. A pair counts once both of its decisions have a score.
-fn score(db: &Connection, rollout: &mut Rollout, sample: i64, metric: &str) -> Result<bool, Fault> {
-    let mut query = db.prepare_cached(
-        "SELECT phase, observed, run, step, shadow_run FROM samples WHERE number = ?",
-    )?;
-    let mut rows = query.query([sample])?;
-    let Some(row) = rows.next()? else {
-        return Ok(false);
-    };
-    let (phase, observed): (Phase, Observed<Measure>) = (parsed(row, 0)?, parsed(row, 1)?);
-    let (run, step, shadow_run): (String, String, Option<String>) =
-        (row.get(2)?, row.get(3)?, row.get(4)?);
-    let own = first_score(db, &run, &step, metric)?;
-    let candidate = shadow_run.map_or(Ok(own), |shadow| first_score(db, &shadow, &step, metric))?;
-    let scores = observed.try_map(|side, _| {
-        if side == Side::Candidate {
-            candidate
-        } else {
-            own
+/// Returns the rollouts with these numbers that exist, each once.
+fn load(db: &Connection, numbers: impl Iterator<Item = u32>) -> Result<Vec<Rollout>, Fault> {
+    let mut rollouts = Vec::new();
+    for number in numbers.collect::<BTreeSet<_>>() {
+        if let Some(rollout) = find(db, number)? {
+            rollouts.push(rollout);
         }
-    });
-    Ok(scores
-        .map(|scores| rollout.score(phase, metric, scores, Timestamp::now().0))
-        .is_some())
+    }
+    Ok(rollouts)
 }
 
-fn first_score(db: &Connection, run: &str, step: &str, metric: &str) -> Result<Option<f64>, Fault> {
-    let mut first = db.prepare_cached(
-        "SELECT value FROM feedback WHERE run = ? AND step = ? AND metric = ? ORDER BY number LIMIT 1",
-    )?;
-    Ok(first
-        .query_row([run, step, metric], |row| row.get(0))
-        .optional()?)
+/// Stores rollouts, new or changed. Returns whether that has changed a routing.
+fn save(db: &Connection, rollouts: &[Rollout]) -> Result<bool, Fault> {
+    let mut changed_routing = false;
+    for rollout in rollouts {
+        let routing = json!(rollout.course()).to_string();
+        let body = json!(rollout).to_string();
+
+        if rollout.number == 0 {
+            let sql = "INSERT INTO rollouts (skill, course, body) VALUES (?, ?, ?)";
+            db.execute(sql, [rollout.skill.as_str(), &routing, &body])?;
+            changed_routing = true;
+            continue;
+        }
+
+        db.prepare_cached("UPDATE rollouts SET body = ? WHERE number = ?")?
+            .execute(params![body, rollout.number])?;
+        let rerouted = db
+            .prepare_cached(
+                "UPDATE rollouts SET course = ?1, revision = revision + 1
+                 WHERE number = ?2 AND course <> ?1",
+            )?
+            .execute(params![routing, rollout.number])?;
+        changed_routing |= rerouted > 0;
+    }
+    Ok(changed_routing)
 }
 
-fn keep(db: &Connection, rollout: &Rollout) -> Result<(), Fault> {
-    let [course, body] = [json!(rollout.course()), json!(rollout)].map(|it| it.to_string());
-    db.prepare_cached("INSERT OR REPLACE INTO rollouts (number, skill, course, body) VALUES (nullif(?, 0), ?, ?, ?)")?
-        .execute(params![rollout.number, rollout.skill.as_str(), course, body])?;
-    Ok(())
+fn read_routing(row: &Row<'_>) -> Result<RolloutRouting, Fault> {
+    let mut routing: RolloutRouting = columns::json(row, "course")?;
+    routing.number = row.get("number")?;
+    Ok(routing)
 }
 
-fn rollout(row: &Row<'_>) -> Result<Rollout, Fault> {
-    let mut rollout: Rollout = parsed(row, 1)?;
-    rollout.number = row.get(0)?;
+fn read_rollout(row: &Row<'_>) -> Result<Rollout, Fault> {
+    let mut rollout: Rollout = columns::json(row, "body")?;
+    rollout.number = row.get("number")?;
     Ok(rollout)
 }
 
-fn parsed<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T, Fault> {
-    serde_json::from_str(&row.get::<_, String>(column)?).map_err(|error| Fault::Store(error.into()))
+fn read_sample(row: &Row<'_>) -> Result<StoredSample, Fault> {
+    Ok(StoredSample {
+        rollout: row.get("rollout")?,
+        phase: columns::json(row, "phase")?,
+        run: row.get("run")?,
+        step: row.get("step")?,
+        shadow_run: row.get("shadow_run")?,
+        observed: columns::json(row, "observed")?,
+    })
+}
+
+fn read_feedback(row: &Row<'_>) -> Result<Feedback, Fault> {
+    let step: String = row.get("step")?;
+    Ok(Feedback {
+        run: RunId(row.get("run")?),
+        step: Path::root().step(&step),
+        metric: row.get("metric")?,
+        value: row.get("value")?,
+        at: columns::timestamp(row, "given_at")?,
+        by: row.get("given_by")?,
+    })
 }

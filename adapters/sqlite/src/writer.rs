@@ -6,55 +6,153 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
 use rusqlite::Connection;
+use stipule_engine::store::StoreError;
 use tokio::sync::oneshot;
 
-use crate::database::{Database, Fault};
+use crate::database::Database;
+use crate::fault::Fault;
 
-/// Bounds how long the write lock is held, so that other processes get their turn.
-const MOST_WRITES_IN_A_COMMIT: usize = 1024;
+/// This bounds how long the write lock is held, so that other processes get their turn.
+const MAX_WRITES_IN_A_COMMIT: usize = 1024;
 
 /// Syncing a log that grows costs more than syncing one that is written over, so it starts again
-/// after this many pages. Once commits are large, that would mean a checkpoint after every few.
+/// after this many pages.
 const SHORT_LOG_PAGES: u32 = 128;
+/// Once commits are large, the short log would mean a checkpoint after every few.
 const LONG_LOG_PAGES: u32 = 1000;
 const WRITES_IN_A_LARGE_COMMIT: usize = 8;
 
+/// Enough for all statements that the writes of runs, samples and the cache use in turn.
+const CACHED_STATEMENTS: usize = 48;
+
+/// The handle on the thread that writes. Dropping it waits for the queued writes.
+pub(crate) struct Writer {
+    file: PathBuf,
+    /// It is absent only while the writer is dropped.
+    thread: Option<WriterThread>,
+}
+
+struct WriterThread {
+    jobs: Sender<Job>,
+    handle: JoinHandle<()>,
+}
+
 enum Job {
+    /// A write that may share a commit with others.
     Shared(Box<dyn Write>),
-    /// It gets the database between two commits.
-    Alone(Box<dyn FnOnce(&Database) + Send>),
+    /// Work that gets the database to itself between two commits.
+    Exclusive(Box<dyn FnOnce(&Database) + Send>),
+}
+
+impl Writer {
+    pub(crate) fn start(connection: Connection, file: PathBuf) -> Result<Self, StoreError> {
+        connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+        let committer = Committer {
+            database: Database::new(connection, file.clone()),
+            log_pages: 0,
+        };
+
+        let (jobs, queue) = mpsc::channel();
+        let handle = thread::Builder::new()
+            .name("store".into())
+            .spawn(move || committer.serve(&queue))
+            .map_err(|error| Fault::from(error).explain(&file))?;
+        Ok(Self {
+            file,
+            thread: Some(WriterThread { jobs, handle }),
+        })
+    }
+
+    pub(crate) fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// Returns the work's result once it is durable. The work may be done more than once, but is
+    /// committed only once.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        work: impl Fn(&Connection) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (caller, reply) = oneshot::channel();
+        self.enqueue(Job::Shared(Box::new(PendingWrite {
+            work,
+            value: None,
+            caller,
+        })));
+        self.receive(reply).await
+    }
+
+    /// Does work that cannot be repeated, or that cannot be inside a transaction.
+    pub(crate) async fn exclusive<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Database) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (caller, reply) = oneshot::channel();
+        self.enqueue(Job::Exclusive(Box::new(move |database| {
+            _ = caller.send(catch_panic(|| work(database)));
+        })));
+        self.receive(reply).await
+    }
+
+    /// If the thread has stopped, the job is dropped, and its caller sees the channel close.
+    fn enqueue(&self, job: Job) {
+        if let Some(thread) = &self.thread {
+            _ = thread.jobs.send(job);
+        }
+    }
+
+    async fn receive<T>(
+        &self,
+        reply: oneshot::Receiver<Result<T, Fault>>,
+    ) -> Result<T, StoreError> {
+        let result = match reply.await {
+            Ok(result) => result,
+            Err(_) => Err(io::Error::other("its writer has stopped").into()),
+        };
+        result.map_err(|fault| fault.explain(&self.file))
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if let Some(thread) = self.thread.take() {
+            drop(thread.jobs);
+            _ = thread.handle.join();
+        }
+    }
 }
 
 /// A write that may share a commit, and so may be rolled back and made again.
 trait Write: Send {
-    fn make(&mut self, transaction: &Connection) -> Result<(), Fault>;
+    fn apply(&mut self, transaction: &Connection) -> Result<(), Fault>;
 
-    /// Tells the caller what became of the last time that it was made.
-    fn answer(self: Box<Self>, committed: Result<(), Fault>);
+    /// Tells the caller what became of the last time that the write was applied.
+    fn reply(self: Box<Self>, committed: Result<(), Fault>);
 }
 
-struct Pending<W, T> {
+struct PendingWrite<W, T> {
     work: W,
+    /// The work's result, which the caller gets only after the commit.
     value: Option<T>,
     caller: oneshot::Sender<Result<T, Fault>>,
 }
 
-impl<W, T> Write for Pending<W, T>
+impl<W, T> Write for PendingWrite<W, T>
 where
     W: Fn(&Connection) -> Result<T, Fault> + Send,
     T: Send,
 {
-    fn make(&mut self, transaction: &Connection) -> Result<(), Fault> {
-        self.value = Some(without_panic(|| (self.work)(transaction))?);
+    fn apply(&mut self, transaction: &Connection) -> Result<(), Fault> {
+        self.value = Some(catch_panic(|| (self.work)(transaction))?);
         Ok(())
     }
 
-    fn answer(self: Box<Self>, committed: Result<(), Fault>) {
+    fn reply(self: Box<Self>, committed: Result<(), Fault>) {
         if let Err(fault) = committed {
             _ = self.caller.send(Err(fault));
         } else if let Some(value) = self.value {
@@ -63,194 +161,135 @@ where
     }
 }
 
-/// Whatever the work has half done is in a transaction, which is rolled back.
-fn without_panic<T>(work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+/// Turns a panic into a fault. Whatever the work has half done is in a transaction, which is rolled
+/// back.
+fn catch_panic<T>(work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(result) => result,
         Err(_) => Err(io::Error::other("a write has crashed, and none of it was stored").into()),
     }
 }
 
-pub(crate) struct Writer {
-    running: Option<(Sender<Job>, JoinHandle<()>)>,
-}
-
-impl Writer {
-    pub(crate) fn start(connection: Connection, file: PathBuf) -> io::Result<Self> {
-        let (jobs, queue) = mpsc::channel();
-        let committer = Committer {
-            database: Database::new(connection, file),
-            log_pages: 0,
-        };
-        let thread = thread::Builder::new()
-            .name("store".into())
-            .spawn(move || committer.serve(&queue))?;
-        Ok(Self {
-            running: Some((jobs, thread)),
-        })
-    }
-
-    /// Returns the work's result once it is durable. The work may be done more than once, but is
-    /// committed only once.
-    pub(crate) async fn write<T: Send + 'static>(
-        &self,
-        work: impl Fn(&Connection) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T, Fault> {
-        let (caller, answer) = oneshot::channel();
-        self.submit(
-            Job::Shared(Box::new(Pending {
-                work,
-                value: None,
-                caller,
-            })),
-            answer,
-        )
-        .await
-    }
-
-    /// Does work that cannot be repeated, or that cannot be inside a transaction.
-    pub(crate) async fn alone<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Database) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T, Fault> {
-        let (caller, answer) = oneshot::channel();
-        let job = move |database: &Database| {
-            _ = caller.send(without_panic(|| work(database)));
-        };
-        self.submit(Job::Alone(Box::new(job)), answer).await
-    }
-
-    async fn submit<T>(
-        &self,
-        job: Job,
-        answer: oneshot::Receiver<Result<T, Fault>>,
-    ) -> Result<T, Fault> {
-        if let Some((jobs, _)) = &self.running {
-            _ = jobs.send(job);
-        }
-        answer
-            .await
-            .unwrap_or_else(|_| Err(io::Error::other("its writer has stopped").into()))
-    }
-}
-
-impl Drop for Writer {
-    fn drop(&mut self) {
-        if let Some((jobs, thread)) = self.running.take() {
-            drop(jobs);
-            _ = thread.join();
-        }
-    }
-}
-
+/// The state of the writer's thread.
 struct Committer {
     database: Database,
+    /// The size of the write-ahead log at which SQLite now makes a checkpoint.
     log_pages: u32,
 }
 
-/// Why a transaction was not committed.
-enum Setback {
+/// The reason why a transaction was not committed.
+enum CommitError {
     /// No transaction could begin, which is no fault of any write.
     Begin(Fault),
-    /// The write at this index failed.
-    Write(usize, Fault),
+    /// One write has failed.
+    Write { index: usize, fault: Fault },
+    /// Every write has succeeded, but the commit has failed.
     Commit(Fault),
 }
 
 impl Committer {
     fn serve(mut self, queue: &Receiver<Job>) {
-        let mut held_over = None;
-        while let Some(job) = held_over.take().or_else(|| queue.recv().ok()) {
-            let first = match job {
-                Job::Shared(write) => write,
-                Job::Alone(work) => {
-                    work(&self.database);
-                    continue;
-                }
-            };
-
-            let mut writes = vec![first];
-            let outcome = self.try_commit(&mut writes, || match queue.try_recv().ok()? {
-                Job::Shared(write) => Some(write),
-                alone => {
-                    held_over = Some(alone);
-                    None
-                }
-            });
-            let count = writes.len();
-            self.settle(writes, outcome);
-            self.size_log(count);
+        let mut deferred = None;
+        while let Some(job) = deferred.take().or_else(|| queue.recv().ok()) {
+            match job {
+                Job::Exclusive(work) => work(&self.database),
+                Job::Shared(first) => deferred = self.commit_group(first, queue),
+            }
         }
     }
 
-    /// Makes the writes in one transaction, and adds to them what `more` gives meanwhile.
+    /// Commits a write along with those that queue up behind it. If an exclusive job ends the
+    /// group, returns that job.
+    fn commit_group(&mut self, first: Box<dyn Write>, queue: &Receiver<Job>) -> Option<Job> {
+        let mut deferred = None;
+        let next_write = || match queue.try_recv().ok()? {
+            Job::Shared(write) => Some(write),
+            exclusive => {
+                deferred = Some(exclusive);
+                None
+            }
+        };
+
+        let mut writes = vec![first];
+        let outcome = self.try_commit(&mut writes, next_write);
+        let count = writes.len();
+        self.reply_or_retry(writes, outcome);
+        self.grow_log(count);
+        deferred
+    }
+
+    /// Applies the writes in one transaction, and adds to them what `next_write` gives meanwhile.
     fn try_commit(
         &self,
         writes: &mut Vec<Box<dyn Write>>,
-        mut more: impl FnMut() -> Option<Box<dyn Write>>,
-    ) -> Result<(), Setback> {
-        let transaction = self.database.begin().map_err(Setback::Begin)?;
-        for index in 0..MOST_WRITES_IN_A_COMMIT {
+        mut next_write: impl FnMut() -> Option<Box<dyn Write>>,
+    ) -> Result<(), CommitError> {
+        let transaction = self.database.begin().map_err(CommitError::Begin)?;
+        for index in 0..MAX_WRITES_IN_A_COMMIT {
             if index == writes.len() {
-                let Some(write) = more() else { break };
+                let Some(write) = next_write() else { break };
                 writes.push(write);
             }
-            writes[index]
-                .make(&transaction)
-                .map_err(|fault| Setback::Write(index, fault))?;
+            if let Err(fault) = writes[index].apply(&transaction) {
+                return Err(CommitError::Write { index, fault });
+            }
         }
-        self.database.commit(transaction).map_err(Setback::Commit)
+        self.database
+            .commit(transaction)
+            .map_err(CommitError::Commit)
     }
 
-    /// Answers every write, in order. After a setback, the group is split until the write at fault
-    /// is by itself.
-    fn settle(&self, mut writes: Vec<Box<dyn Write>>, outcome: Result<(), Setback>) {
+    /// Replies to every write, in order. After a failure, the group is split and tried again until
+    /// the write at fault is by itself.
+    fn reply_or_retry(&self, mut writes: Vec<Box<dyn Write>>, outcome: Result<(), CommitError>) {
         let parts = match outcome {
-            Ok(()) => return answer_all(writes, &Ok(())),
-            Err(Setback::Begin(fault)) => return answer_all(writes, &Err(fault)),
-            Err(Setback::Write(_, fault) | Setback::Commit(fault)) if writes.len() == 1 => {
-                return answer_all(writes, &Err(fault));
+            Ok(()) => return reply_to_all(writes, &Ok(())),
+            Err(CommitError::Begin(fault)) => return reply_to_all(writes, &Err(fault)),
+            Err(CommitError::Write { fault, .. } | CommitError::Commit(fault))
+                if writes.len() == 1 =>
+            {
+                return reply_to_all(writes, &Err(fault));
             }
-            // It gets a try of its own, since it may only have been the one that found the disk
-            // full.
-            Err(Setback::Write(index, _)) => {
+            // The suspect gets a try of its own, since it may only have been the one that found
+            // the disk full.
+            Err(CommitError::Write { index, .. }) => {
                 let later = writes.split_off(index + 1);
                 let suspect = writes.split_off(index);
                 vec![writes, suspect, later]
             }
-            Err(Setback::Commit(_)) => {
+            Err(CommitError::Commit(_)) => {
                 let second_half = writes.split_off(writes.len() / 2);
                 vec![writes, second_half]
             }
         };
 
+        tracing::debug!("a shared commit has failed, so its writes are tried apart");
         for mut part in parts {
             if !part.is_empty() {
                 let outcome = self.try_commit(&mut part, || None);
-                self.settle(part, outcome);
+                self.reply_or_retry(part, outcome);
             }
         }
     }
 
-    fn size_log(&mut self, writes: usize) {
-        let wanted = if writes < WRITES_IN_A_LARGE_COMMIT {
+    /// Lets the write-ahead log grow as far as suits a commit of this many writes.
+    fn grow_log(&mut self, writes: usize) {
+        let pages = if writes < WRITES_IN_A_LARGE_COMMIT {
             SHORT_LOG_PAGES
         } else {
             LONG_LOG_PAGES
         };
-        if wanted > self.log_pages {
-            self.log_pages = wanted;
-            _ = self
-                .database
-                .connection
-                .pragma_update(None, "wal_autocheckpoint", wanted);
+        if pages > self.log_pages {
+            self.log_pages = pages;
+            let connection = &self.database.connection;
+            _ = connection.pragma_update(None, "wal_autocheckpoint", pages);
         }
     }
 }
 
-fn answer_all(writes: Vec<Box<dyn Write>>, committed: &Result<(), Fault>) {
+fn reply_to_all(writes: Vec<Box<dyn Write>>, committed: &Result<(), Fault>) {
     for write in writes {
-        write.answer(committed.clone());
+        write.reply(committed.clone());
     }
 }
 
@@ -259,33 +298,32 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::database;
+    use crate::{DATABASE_FILE, setup};
 
-    /// Queues each script for one commit. Returns which of them succeeded, and the numbers that
-    /// were stored.
-    async fn commit_together(scripts: &[&'static str]) -> (Vec<bool>, String) {
-        let folder = tempfile::tempdir().unwrap();
-        let connection = database::open(folder.path()).unwrap();
-        let tables = "CREATE TABLE parents (id INTEGER PRIMARY KEY);
-            CREATE TABLE numbers (n INTEGER, parent REFERENCES parents DEFERRABLE INITIALLY DEFERRED, filler);
-            PRAGMA max_page_count = 100";
-        connection.execute_batch(tables).unwrap();
-        let writer =
-            Arc::new(Writer::start(connection, folder.path().join(database::FILE)).unwrap());
+    const TABLES: &str = "
+        CREATE TABLE parents (id INTEGER PRIMARY KEY);
+        CREATE TABLE numbers (
+            n INTEGER,
+            parent REFERENCES parents DEFERRABLE INITIALLY DEFERRED,
+            filler
+        );
+        PRAGMA max_page_count = 100";
 
+    fn start_writer(folder: &Path) -> Arc<Writer> {
+        let connection = setup::open(folder).unwrap();
+        connection.execute_batch(TABLES).unwrap();
+        Arc::new(Writer::start(connection, folder.join(DATABASE_FILE)).unwrap())
+    }
+
+    /// Queues all scripts for one commit, and returns which of them have succeeded.
+    async fn commit_together(writer: &Arc<Writer>, scripts: &[&'static str]) -> Vec<bool> {
         // The writer is held up until all of them are queued.
         let (open_gate, gate) = mpsc::channel::<()>();
-        let hold = move |_: &Database| _ = gate.recv();
-        writer
-            .running
-            .as_ref()
-            .unwrap()
-            .0
-            .send(Job::Alone(Box::new(hold)))
-            .unwrap();
+        writer.enqueue(Job::Exclusive(Box::new(move |_| _ = gate.recv())));
+
         let mut tasks = Vec::new();
         for &script in scripts {
-            let writer = Arc::clone(&writer);
+            let writer = Arc::clone(writer);
             let work = move |db: &Connection| {
                 db.execute_batch(script)?;
                 assert!(!script.ends_with("panic"), "this write is meant to crash");
@@ -300,10 +338,12 @@ mod tests {
         for task in tasks {
             succeeded.push(task.await.unwrap().is_ok());
         }
-        let all = |db: &Connection| {
-            Ok(db.query_row("SELECT group_concat(n) FROM numbers", [], |row| row.get(0))?)
-        };
-        (succeeded, writer.write(all).await.unwrap())
+        succeeded
+    }
+
+    fn stored_numbers(db: &Connection) -> Result<String, Fault> {
+        let sql = "SELECT group_concat(n) FROM numbers";
+        Ok(db.query_row(sql, [], |row| row.get(0))?)
     }
 
     #[tokio::test]
@@ -318,15 +358,20 @@ mod tests {
             // Only the commit fails.
             "INSERT INTO numbers (n, parent) VALUES (0, 99)",
         ] {
-            let (succeeded, stored) = commit_together(&[
+            let folder = tempfile::tempdir().unwrap();
+            let writer = start_writer(folder.path());
+            let scripts = [
                 "INSERT INTO numbers (n) VALUES (1)",
                 failing,
                 "INSERT INTO numbers (n) VALUES (2)",
                 failing,
                 "INSERT INTO numbers (n) VALUES (3)",
-            ])
-            .await;
+            ];
+
+            let succeeded = commit_together(&writer, &scripts).await;
+
             assert_eq!(succeeded, [true, false, true, false, true], "{failing}");
+            let stored = writer.write(stored_numbers).await.unwrap();
             assert_eq!(stored, "1,2,3", "{failing}");
         }
     }

@@ -8,41 +8,46 @@ use async_trait::async_trait;
 
 use crate::RunId;
 
+/// A boxed future that stays on its thread.
 pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
 /// Places runs with workers, and places them again when a worker dies. It knows only their ids.
 #[async_trait]
 pub trait Dispatcher: Send + Sync {
-    /// Connects, unless it has already, and says to what.
+    /// Connects unless it is connected, and returns a description of the server.
     async fn reach(&self) -> Result<String, DispatchError>;
 
-    /// Sees to it that a worker will look at the run. Asking twice does no harm.
+    /// Makes sure that a worker will look at the run. Asking twice does no harm.
     async fn dispatch(&self, run: &RunId, reason: Reason) -> Result<(), DispatchError>;
 
-    /// Is a worker until `closing` has come, and every run that it has taken is let go.
+    /// Hands up to `max_runs` runs at a time to `worker`. Returns once `shutdown` has completed and
+    /// the worker has released every run that it has taken.
     fn work<'a>(
         &'a self,
-        shift: Arc<dyn RunWorker>,
-        most_runs: usize,
-        closing: LocalFuture<'a, ()>,
+        worker: Arc<dyn RunWorker>,
+        max_runs: usize,
+        shutdown: LocalFuture<'a, ()>,
     ) -> LocalFuture<'a, Result<(), DispatchError>>;
 }
 
+/// The reason why a run is dispatched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
+    /// The run has just been stored.
     New,
-    /// It needs another look, even if it has been dispatched before.
+    /// The run needs another look, even if it has been dispatched before.
     Changed,
 }
 
 /// What a worker does with a run that is placed with it.
 #[async_trait]
 pub trait RunWorker: Send + Sync {
-    /// Drives it as far as it goes. Gives the time until it needs a driver again, if it will
-    /// unasked.
+    /// Drives the run as far as it goes. If the run will need a driver again without anybody
+    /// asking, returns the time until then.
     async fn drive(&self, run: RunId) -> Option<Duration>;
 }
 
+/// The dispatcher's server cannot be used. The text says why, and what to check.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct DispatchError(pub String);

@@ -1,106 +1,93 @@
-//! What every run of one plan has in common.
+//! What every run of one plan has in common, and making new runs from that.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use stipule_contracts::Digest;
+use stipule_contracts::{Digest, SkillRef};
 use stipule_plan::policy::Principal;
 use stipule_plan::{Plan, Resolved};
 
 use crate::event::{Fact, Pin, RunHeader};
 use crate::machine::gates;
-use crate::store::NewRun;
+use crate::store::{NewRun, Pins};
 use crate::{Path, RUNTIME_VERSION, RunId, RunState, Timestamp};
 
 /// A plan with its sources encoded once, however many runs are started from it.
 #[derive(Debug)]
 pub struct RunTemplate {
+    /// The plan that the runs follow.
     pub plan: Arc<Plan>,
+    /// The plan's workflows, skill definitions and briefings, by digest.
     pub contents: Arc<[(Digest, String)]>,
-    admission: RunHeader,
+    /// The same contents, as a store indexes them.
+    pub(crate) pins: Arc<Pins>,
+    /// The header of every run, without an id or an input.
+    header: RunHeader,
 }
 
 /// A run that has yet to be stored.
 pub struct PendingRun {
+    /// The first event of the run's log.
     pub admission: RunHeader,
-    /// No two runs have the same.
+    /// The idempotency key. No two runs have the same.
     pub key: Option<Digest>,
-    pub(crate) plan: Arc<Plan>,
     /// The results that a fork takes over.
     pub kept: Vec<(Path, Fact)>,
-    contents: Arc<[(Digest, String)]>,
+    pub(crate) plan: Arc<Plan>,
+    pins: Arc<Pins>,
 }
 
 impl PendingRun {
+    /// Returns what the store is told of this run if it starts now.
     pub(crate) fn new_run(&self) -> NewRun {
-        let (id, workflow) = (self.admission.id.clone(), self.admission.workflow.clone());
-        let (key, contents) = (self.key.clone(), Arc::clone(&self.contents));
         NewRun {
-            id,
-            workflow,
+            id: self.admission.id.clone(),
+            workflow: self.admission.workflow.clone(),
             started_at: Timestamp::now(),
-            key,
+            key: self.key.clone(),
             shadow_of: None,
-            contents,
+            parent: self.admission.parent.clone(),
+            pins: Arc::clone(&self.pins),
         }
     }
 }
 
 impl RunTemplate {
-    /// `forced_model` is remembered so that a resumed run asks the same model.
+    /// Encodes a plan's sources. `forced_model` is recorded so that a resumed run asks the same
+    /// model.
     pub fn new(plan: Arc<Plan>, principal: Principal, forced_model: Option<String>) -> Self {
-        let plans = [&plan].into_iter().chain(plan.uses.workflows.values());
-        let mut contents: Vec<_> = plans
-            .map(|plan| (plan.digest.clone(), plan.source.to_string()))
-            .collect();
-        let mut skills = Vec::new();
-        let versions = plan
-            .uses
-            .skills
-            .iter()
-            .flat_map(|(reference, it)| it.versions().map(move |it| (reference, it)));
-        for (
-            reference,
-            Resolved {
-                prepared,
-                arm,
-                rollout,
-                ..
-            },
-        ) in versions
-        {
-            let (skill, briefing) = (&prepared.skill, prepared.briefing_digest.clone());
-            contents.push((skill.digest.clone(), skill.definition.to_json().to_string()));
-            contents.push((briefing.clone(), json!(prepared.briefing).to_string()));
-            let (id, version, digest) = (
-                skill.id().clone(),
-                skill.version.clone(),
-                skill.digest.clone(),
-            );
-            skills.push(Pin {
-                reference: arm.pin(reference),
-                id,
-                version,
-                digest,
-                briefing,
-                arm,
-                rollout,
-            });
+        let mut contents = vec![(plan.digest.clone(), plan.source.to_string())];
+        let mut workflows = Vec::new();
+        for (name, child) in &plan.uses.workflows {
+            contents.push((child.digest.clone(), child.source.to_string()));
+            workflows.push((name.clone(), child.digest.clone()));
         }
-        let admission = RunHeader {
+
+        let mut skills = Vec::new();
+        for (reference, resolved) in &plan.uses.skills {
+            for version in resolved.versions() {
+                let pin = pin(reference, &version);
+                let definition = version.prepared.skill.definition.to_json();
+                let briefing = json!(version.prepared.briefing);
+                contents.push((pin.digest.clone(), definition.to_string()));
+                contents.push((pin.briefing.clone(), briefing.to_string()));
+                skills.push(pin);
+            }
+        }
+
+        let contents: Arc<[_]> = contents.into();
+        let skill_ids: Vec<_> = skills.iter().map(|pin| pin.id.clone()).collect();
+        let pins = Pins::new(Arc::clone(&contents), &skill_ids, Vec::new());
+
+        let header = RunHeader {
             id: RunId(String::new()),
             parent: None,
             shadow_of: None,
-            workflows: plan
-                .uses
-                .workflows
-                .iter()
-                .map(|(name, child)| (name.clone(), child.digest.clone()))
-                .collect(),
             workflow: plan.name.clone(),
             workflow_digest: plan.digest.clone(),
             steps: plan.steps.keys().cloned().collect(),
             skills,
+            workflows,
             input: Value::Null,
             principal,
             runtime_version: RUNTIME_VERSION.to_owned(),
@@ -112,53 +99,71 @@ impl RunTemplate {
         };
         Self {
             plan,
-            contents: contents.into(),
-            admission,
+            contents,
+            pins: Arc::new(pins),
+            header,
         }
     }
 
+    /// Makes a run with a new id.
     pub fn open(&self, input: Value, key: Option<Digest>) -> PendingRun {
-        let admission = self.admission(RunId::new(Timestamp::now()), input);
         PendingRun {
-            admission,
+            admission: self.admission(RunId::new(Timestamp::now()), input),
             key,
-            plan: Arc::clone(&self.plan),
             kept: Vec::new(),
-            contents: Arc::clone(&self.contents),
+            plan: Arc::clone(&self.plan),
+            pins: Arc::clone(&self.pins),
         }
     }
 
-    /// A run with the input of `parent`, and with its results of the `kept` steps.
+    /// Makes a run that has the input of `parent`, and its results of the `kept` steps.
     pub fn fork(&self, parent: &RunState, kept: &[&str]) -> PendingRun {
-        let mut opening = self.open(parent.admission.input.clone(), None);
-        opening.admission.parent = Some(parent.admission.id.clone());
-        opening.admission.language = parent
-            .language
-            .clone()
-            .filter(|language| kept.contains(&language.step.top()));
+        let mut fork = self.open(parent.admission.input.clone(), None);
+        fork.admission.parent = Some(parent.admission.id.clone());
+        if let Some(language) = &parent.language
+            && kept.contains(&language.step.top())
+        {
+            fork.admission.language = Some(language.clone());
+        }
 
         for &name in kept {
             let path = Path::root().step(name);
-            let (Some(task), Some(step)) = (parent.task(&path), self.plan.steps.get(name)) else {
-                continue;
-            };
-            let fact = Fact::Kept {
-                status: task.status,
-                output: task.output.clone(),
-                failure: task.failure.clone(),
-                held_back_by: task.held_back_by.clone(),
-                refused_inside: gates::refused_inside(parent, step, &path),
-            };
-            opening.kept.push((path, fact));
+            if let Some(task) = parent.task(&path)
+                && let Some(step) = self.plan.steps.get(name)
+            {
+                let fact = Fact::Kept {
+                    status: task.status,
+                    output: task.output.clone(),
+                    failure: task.failure.clone(),
+                    held_back_by: task.held_back_by.clone(),
+                    refused_inside: gates::refused_inside(parent, step, &path),
+                };
+                fork.kept.push((path, fact));
+            }
         }
-        opening
+        fork
     }
 
+    /// Returns the header of a run with this id and input.
     pub fn admission(&self, id: RunId, input: Value) -> RunHeader {
         RunHeader {
             id,
             input,
-            ..self.admission.clone()
+            ..self.header.clone()
         }
+    }
+}
+
+/// Returns the record of one version that a reference stands for.
+fn pin(reference: &SkillRef, version: &Resolved) -> Pin {
+    let skill = &version.prepared.skill;
+    Pin {
+        reference: version.arm.pin(reference),
+        id: skill.id().clone(),
+        version: skill.version.clone(),
+        digest: skill.digest.clone(),
+        briefing: version.prepared.briefing_digest.clone(),
+        arm: version.arm,
+        rollout: version.rollout,
     }
 }

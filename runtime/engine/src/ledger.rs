@@ -11,48 +11,45 @@ use crate::record::Decision;
 use crate::state::CallCounts;
 use crate::{Call, Outcome, Path, RunId, RunState};
 
+/// The calls that a run's relatives have sent.
 #[derive(Debug, Default)]
 pub struct Ledger {
+    /// The writes among them, in the order in which they were added.
     pub writes: Vec<SentWrite>,
     /// A relative that has been pruned, and whose writes are no longer known.
     pub pruned: Option<RunId>,
-    /// Indexes into `writes`, by where they were made.
-    by_path: HashMap<Path, Vec<usize>>,
-    /// The same, by step and content, since a loop's items may come in another order in another
-    /// run.
-    by_content: HashMap<Digest, usize>,
+    /// The number of calls, for limits such as `max_calls`.
     pub(crate) sent: CallCounts,
+    /// Indexes into `writes`, by the path at which they were made.
+    by_path: HashMap<Path, Vec<usize>>,
+    /// Indexes into `writes`, by step and content, since a loop's items may come in another order
+    /// in another run.
+    by_content: HashMap<Digest, usize>,
 }
 
 /// A write that was applied, or may have been.
 #[derive(Debug)]
 pub struct SentWrite {
+    /// The run that sent it.
     pub run: RunId,
+    /// The step that sent it.
     pub step: Path,
+    /// The call, with its outcome.
     pub call: Call,
 }
 
 impl Ledger {
     /// Adds what one run has sent.
     pub fn add(&mut self, state: &RunState, events: &[Event]) {
-        for Decision {
-            run, step, calls, ..
-        } in Decision::all(state, events, &HashMap::new(), state.status())
-        {
-            for call in calls {
+        for decision in Decision::all(state, events, &HashMap::new(), state.status()) {
+            for call in decision.calls {
                 if call.sendings > 0 {
                     self.sent.add(&call);
                 }
                 if call.may_have_written() {
-                    self.by_path
-                        .entry(step.clone())
-                        .or_default()
-                        .push(self.writes.len());
-                    self.by_content
-                        .insert(content(&step, &call), self.writes.len());
-                    self.writes.push(SentWrite {
-                        run: run.clone(),
-                        step: step.clone(),
+                    self.add_write(SentWrite {
+                        run: decision.run.clone(),
+                        step: decision.step.clone(),
                         call,
                     });
                 }
@@ -60,38 +57,51 @@ impl Ledger {
         }
     }
 
-    /// Returns the result that a relative got for this very write at this very place.
-    pub(crate) fn result_of(&self, path: &Path, call: &Call) -> Option<&Value> {
-        let mut same = self
-            .made_at(path, call)
-            .filter(|sent| json::is_same(&sent.call.args, &call.args));
-        same.find(|sent| sent.call.outcome == Outcome::Succeeded)
-            .map(|sent| &sent.call.result)
+    fn add_write(&mut self, write: SentWrite) {
+        let index = self.writes.len();
+        let at_path = self.by_path.entry(write.step.clone()).or_default();
+        at_path.push(index);
+        let content = content_digest(&write.step, &write.call);
+        self.by_content.insert(content, index);
+        self.writes.push(write);
     }
 
-    /// Returns a relative's write that this one may be a repeat of, perhaps in other words.
+    /// Returns the result that a relative got for the same write at the same path.
+    pub(crate) fn result_of(&self, path: &Path, call: &Call) -> Option<&Value> {
+        for &index in self.by_path.get(path)? {
+            let sent = &self.writes[index].call;
+            if sent.capability == call.capability
+                && json::is_same(&sent.args, &call.args)
+                && sent.outcome == Outcome::Succeeded
+            {
+                return Some(&sent.result);
+            }
+        }
+        None
+    }
+
+    /// Returns a relative's write that this one may repeat: one to the same capability at the same
+    /// path, or one with the same arguments in the same step.
     pub(crate) fn resembling(&self, path: &Path, call: &Call) -> Option<&SentWrite> {
+        // Most runs have no relatives, and are spared the digest.
         if self.writes.is_empty() {
             return None;
         }
-        self.made_at(path, call)
-            .next()
-            .or_else(|| Some(&self.writes[*self.by_content.get(&content(path, call))?]))
-    }
 
-    fn made_at(&self, path: &Path, call: &Call) -> impl Iterator<Item = &SentWrite> + use<'_> {
-        let capability = call.capability.clone();
-        let here = self
-            .by_path
-            .get(path)
-            .into_iter()
-            .flatten()
-            .map(|&index| &self.writes[index]);
-        here.filter(move |sent| sent.call.capability == capability)
+        if let Some(indexes) = self.by_path.get(path) {
+            for &index in indexes {
+                if self.writes[index].call.capability == call.capability {
+                    return Some(&self.writes[index]);
+                }
+            }
+        }
+        let index = *self.by_content.get(&content_digest(path, call))?;
+        Some(&self.writes[index])
     }
 }
 
-fn content(path: &Path, call: &Call) -> Digest {
+/// Returns a digest of a call and its step that leaves out the indexes of loop items.
+fn content_digest(path: &Path, call: &Call) -> Digest {
     let steps: Vec<_> = path.step_names().collect();
     Digest::of(&json!([steps, call.capability, call.args]))
 }

@@ -1,181 +1,170 @@
 //! PostgreSQL as the store, without Temporal.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use stipule::cluster::PostgresStore;
-use stipule::engine::{RunId, Store};
+use stipule::engine::RunId;
+use stipule::engine::store::RunLog;
 
 use super::servers::{PASSWORD, Postgres, free_port};
 use super::{STORE, stored_at};
-use crate::serving;
-use crate::support::{echo_except, eventually, finish, never};
+use crate::serving::{self, Served};
+use crate::support::{Project, assert_lacks, echo, echo_except, eventually, never, string};
 
 stipule_conformance::store_tests!({
     let server = Postgres::start();
-    let [first, second] =
-        [(); 2].map(|()| PostgresStore::new(&server.url(), "DATABASE_URL").unwrap());
+    let first = open(&server);
+    let second = open(&server);
     (server, first, second)
 });
 
+fn open(server: &Postgres) -> PostgresStore {
+    PostgresStore::new(&server.url(), "DATABASE_URL").unwrap()
+}
+
+/// Returns how many sessions wait for an event of this name or type.
+fn sessions_waiting_for(server: &Postgres, event: &str) -> usize {
+    let count = format!(
+        "SELECT count(*) FROM pg_stat_activity WHERE '{event}' IN (wait_event, wait_event_type)"
+    );
+    server.sql(&count).parse().unwrap()
+}
+
 #[test]
 fn a_wrong_address_password_or_certificate_is_explained() {
-    let (project, server) = (serving::project(), Postgres::start());
+    let server = Postgres::start();
+    let project = serving::project();
     project.configure(STORE);
-    let run = |url: &str| {
-        finish(
-            project
-                .command("run flow --set text=hi")
-                .env("DATABASE_URL", url),
-            "",
-        )
-    };
-    let (url, root) = (server.url(), server.certificate().display().to_string());
-    for (wrong, words) in [
+    let run = |url: &str| project.cli_with_env("run flow --set text=hi", &[("DATABASE_URL", url)]);
+
+    let url = server.url();
+    let root = server.certificate().display().to_string();
+    let wrong_password = url.replace(PASSWORD, &format!("{PASSWORD}x"));
+    let wrong_port = url.replace(&format!(":{}", server.port), &format!(":{}", free_port()));
+    let wrong_name = format!("{url}?sslrootcert={root}").replace("localhost", "127.0.0.1");
+    for (wrong_url, explanation) in [
         (String::new(), "`DATABASE_URL`, which is not set"),
         (PASSWORD.to_owned(), "is not of the form"),
-        (
-            url.replace(PASSWORD, &format!("{PASSWORD}x")),
-            "password authentication failed",
-        ),
-        (
-            url.replace(&format!(":{}", server.port), &format!(":{}", free_port())),
-            "/postgres: Connection refused",
-        ),
+        (wrong_password, "password authentication failed"),
+        (wrong_port, "/postgres: Connection refused"),
         (format!("{url}x"), "database \"postgresx\" does not exist"),
         (format!("{url}?sslmode=verify-full"), "sslrootcert=FILE"),
-        (
-            format!("{url}?sslrootcert={root}").replace("localhost", "127.0.0.1"),
-            "not valid for name",
-        ),
+        (wrong_name, "not valid for name"),
     ] {
-        assert!(!run(&wrong).exits(2).tells(words).err.contains(PASSWORD));
+        let refusal = run(&wrong_url).exits(2).tells(explanation);
+        assert_lacks(&refusal.err, PASSWORD);
     }
-    for right in [
-        "",
-        "?sslmode=require",
-        &format!("?sslmode=verify-full&sslrootcert={root}"),
-    ] {
-        run(&format!("{url}{right}")).exits(0);
+
+    let verified = format!("?sslmode=verify-full&sslrootcert={root}");
+    for options in ["", "?sslmode=require", &verified] {
+        run(&format!("{url}{options}")).exits(0);
     }
-    assert!(!project.root().join(".stipule").exists());
+    assert!(!project.exists(".stipule"));
+
     server.sql("UPDATE stipule.format SET number = 99");
     run(&url).exits(2).tells("the store has format 99");
 }
 
+/// Returns what the commands that read the store print.
+fn all_listings(project: &Project) -> Vec<Value> {
+    let commands = [
+        "runs list",
+        "decisions",
+        "decisions --skill echo",
+        "skills list",
+        "rollout status echo",
+    ];
+    commands
+        .iter()
+        .map(|command| project.json(command))
+        .collect()
+}
+
 #[test]
 fn a_copy_is_whole_and_work_goes_on_from_it() {
-    let (mut project, server) = (serving::project(), Postgres::start());
+    let server = Postgres::start();
+    let mut project = serving::project();
     project.environment.push(("DATABASE_URL", server.url()));
+    let sqlite_settings = project.read("stipule.yaml");
+
+    // The SQLite store gets releases, a rollout, feedback, and runs in three states.
     project.cli("skills publish echo").exits(0);
-    project.write(
-        "skills/echo/skill.yaml",
-        project
-            .read("skills/echo/skill.yaml")
-            .replace("1.0.0", "1.0.1"),
-    );
+    project.edit("skills/echo/skill.yaml", "1.0.0", "1.0.1");
     project.cli("skills publish echo").exits(0);
-    project
-        .cli("rollout start echo@1.0.1 --skip-eval --metric good")
-        .exits(0);
-    project
-        .pipe(
-            &json!({"text": "nul \u{0} and 😀"}).to_string(),
-            "run flow --input -",
-        )
-        .exits(0);
+    let start_rollout = "rollout start echo@1.0.1 --skip-eval --metric good";
+    project.cli(start_rollout).exits(0);
+    let odd_input = json!({"text": "nul \u{0} and 😀"}).to_string();
+    project.pipe(&odd_input, "run flow --input -").exits(0);
     project.cli("feedback last a good=0.1").exits(0);
-    let waiting = project
-        .cli("run gated --set text=hi --idempotency-key k --json")
-        .exits(3)
-        .json()["id"]
-        .take();
+    let keyed_run = "run gated --set text=hi --idempotency-key k --json";
+    let waiting = project.cli(keyed_run).exits(3).json();
     project.model.answer(echo_except("slow", never()));
-    let (driver, on_sqlite) = (
-        project.start_until("run flow --set text=slow", "slow"),
-        project.read("stipule.yaml"),
-    );
+    let driver = project.start_until("run flow --set text=slow", "slow");
+
     project.configure(STORE);
     project.cli("store copy").exits(2).tells("is under way");
     drop(driver);
-    let all = || {
-        [
-            "runs list",
-            "decisions",
-            "skills list",
-            "rollout status echo",
-        ]
-        .map(|command| project.json(command))
-    };
-    project.write("stipule.yaml", on_sqlite);
-    let before = all();
-    project.configure(STORE);
-    project
-        .cli("store copy")
-        .exits(0)
-        .tells("2 published versions and 1 rollout");
-    assert_eq!(all(), before);
-    project
-        .cli("store copy")
-        .exits(2)
-        .tells("only into an empty store");
 
-    project.model.answer(crate::support::echo);
+    project.write("stipule.yaml", sqlite_settings);
+    let on_sqlite = all_listings(&project);
+    project.configure(STORE);
+    let copied = project.cli("store copy").exits(0);
+    copied.tells("2 published versions and 1 rollout");
+    let unindexed = "SELECT count(*) FROM stipule.runs WHERE pin_set IS NULL";
+    assert_eq!(server.sql(unindexed), "0");
+    assert_eq!(all_listings(&project), on_sqlite);
+    let second_copy = project.cli("store copy");
+    second_copy.exits(2).tells("only into an empty store");
+
+    // The copied index keeps what the unfinished runs need.
+    project.cli("runs prune --older-than 1h").exits(0);
+    project.model.answer(echo);
     project.cli("runs resume last").exits(0);
-    assert_eq!(
-        project
-            .cli("run gated --set text=hi --idempotency-key k --json")
-            .exits(3)
-            .json()["id"],
-        waiting
-    );
-    project
-        .cli(&format!("approve {}", waiting.as_str().unwrap()))
-        .exits(0);
+    assert_eq!(project.cli(keyed_run).exits(3).json()["id"], waiting["id"]);
+    let approve = format!("approve {}", string(&waiting["id"]));
+    project.cli(&approve).exits(0);
     project.cli("run flow --set text=new").exits(0);
-    assert_eq!(
-        project.json("rollout status echo")["samples"]["candidate"],
-        4
-    );
+    let rollout = project.json("rollout status echo");
+    assert_eq!(rollout["samples"]["candidate"], 4);
+}
+
+/// Makes the first commit that has an entry evaluate `hang`, and names a synchronous standby that
+/// does not exist.
+fn hang_first_commit(server: &Postgres, hang: &str) {
+    server.sql(&format!(
+        "CREATE SEQUENCE tries;
+         CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             IF nextval('public.tries') = 1 THEN PERFORM {hang}; END IF;
+             RETURN NULL;
+         END $$;
+         CREATE CONSTRAINT TRIGGER hang AFTER INSERT ON stipule.entries
+         INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION hang()"
+    ));
+    server.sql("ALTER SYSTEM SET synchronous_commit = local");
+    server.sql("ALTER SYSTEM SET synchronous_standby_names = nobody");
+    server.sql("SELECT pg_reload_conf(), pg_sleep(0.5)");
 }
 
 #[test]
 fn a_commit_whose_answer_is_lost_is_neither_lost_nor_made_twice() {
-    for is_stored in [false, true] {
-        let (mut project, server) = (serving::project(), Postgres::start());
-        project.environment.push(("DATABASE_URL", server.url()));
-        project.configure(STORE);
+    let before_it_is_stored = "pg_sleep(600)";
+    let after_it_is_stored = "set_config('synchronous_commit', 'on', true)";
+    let cut_connection = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE query = 'COMMIT' AND wait_event IN ('SyncRep', 'PgSleep')";
+
+    for hang in [before_it_is_stored, after_it_is_stored] {
+        let server = Postgres::start();
+        let project = stored_at(serving::project(), &server.url());
         project.json("runs list");
-        // The first commit hangs: before it is stored, in a trigger; or after, for a standby that
-        // does not exist.
-        let hang = if is_stored {
-            "set_config('synchronous_commit', 'on', true)"
-        } else {
-            "pg_sleep(600)"
-        };
-        server.sql(&format!(
-            "CREATE SEQUENCE tries; CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-             IF nextval('public.tries') = 1 THEN PERFORM {hang}; END IF; RETURN NULL; END $$;
-             CREATE CONSTRAINT TRIGGER hang AFTER INSERT ON stipule.entries INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION hang()"
-        ));
-        for setting in [
-            "synchronous_commit = local",
-            "synchronous_standby_names = nobody",
-        ] {
-            server.sql(&format!("ALTER SYSTEM SET {setting}"));
-        }
-        server.sql("SELECT pg_reload_conf(), pg_sleep(0.5)");
+        hang_first_commit(&server, hang);
+
         std::thread::scope(|scope| {
             let run = scope.spawn(|| project.json("run flow --set text=hi"));
-            let cut = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query = 'COMMIT' AND wait_event IN ('SyncRep', 'PgSleep')";
-            eventually(|| server.sql(cut) == "t");
+            eventually(|| server.sql(cut_connection) == "t");
             assert_eq!(run.join().unwrap()["status"], "succeeded");
         });
-        assert_eq!(
-            (
-                server.sql("SELECT count(*) FROM stipule.entries"),
-                project.model.requests().len()
-            ),
-            ("2".to_owned(), 1)
-        );
+
+        assert_eq!(server.sql("SELECT count(*) FROM stipule.entries"), "2");
+        assert_eq!(project.model.requests().len(), 1);
     }
 }
 
@@ -183,41 +172,36 @@ fn a_commit_whose_answer_is_lost_is_neither_lost_nor_made_twice() {
 fn a_claim_that_waits_for_a_new_process_does_not_take_it_for_dead() {
     let server = Postgres::start();
     let project = stored_at(serving::project(), &server.url());
-    let run = RunId(
-        project
-            .cli("run gated --set text=hi --json")
-            .exits(3)
-            .json()["id"]
-            .as_str()
-            .unwrap()
-            .to_owned(),
-    );
+    let waiting = project
+        .cli("run gated --set text=hi --json")
+        .exits(3)
+        .json();
+    let run = RunId(string(&waiting["id"]).to_owned());
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let rivals = [(); 2].map(|()| PostgresStore::new(&server.url(), "DATABASE_URL").unwrap());
-    let waiting_for = |event: &str| {
-        server.sql(&format!(
-            "SELECT count(*) FROM pg_stat_activity WHERE '{event}' IN (wait_event, wait_event_type)"
-        ))
-    };
-    let lock = "DO $$ BEGIN PERFORM FROM stipule.runs FOR UPDATE; PERFORM pg_sleep(60);
+    let first = open(&server);
+    let second = open(&server);
+    let claim = |store: &PostgresStore| runtime.block_on(store.claim(&run)).unwrap();
+
+    let lock_runs = "DO $$ BEGIN
+            PERFORM FROM stipule.runs FOR UPDATE;
+            PERFORM pg_sleep(60);
         EXCEPTION WHEN query_canceled THEN END $$";
+    let unlock_runs =
+        "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
 
     // Both claims begin while a third session has the run locked, so neither has seen the other's
     // row in `drivers`.
-    std::thread::scope(|scope| {
-        scope.spawn(|| server.sql(lock));
-        eventually(|| waiting_for("PgSleep") == "1");
-        let claims = rivals
-            .each_ref()
-            .map(|store| scope.spawn(|| runtime.block_on(store.claim(&run)).unwrap()));
-        eventually(|| waiting_for("Lock") == "2");
-        server.sql(
-            "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep'",
-        );
-
-        let leases = claims.map(|claim| claim.join().unwrap());
-        assert_eq!(leases.iter().flatten().count(), 1);
+    let leases = std::thread::scope(|scope| {
+        scope.spawn(|| server.sql(lock_runs));
+        eventually(|| sessions_waiting_for(&server, "PgSleep") == 1);
+        let first_claim = scope.spawn(|| claim(&first));
+        let second_claim = scope.spawn(|| claim(&second));
+        eventually(|| sessions_waiting_for(&server, "Lock") == 2);
+        server.sql(unlock_runs);
+        [first_claim.join().unwrap(), second_claim.join().unwrap()]
     });
+
+    assert_eq!(leases.iter().flatten().count(), 1);
 }
 
 #[test]
@@ -226,7 +210,7 @@ fn pruned_text_is_gone_from_the_tables_files() {
     let mut project = serving::project();
     project.environment.push(("DATABASE_URL", server.url()));
     project.configure(&format!("{STORE}\nskills: {{echo: {{cache: 1h}}}}"));
-    let served = serving::Served::new(&project, "");
+    let served = Served::new(&project, "");
     for number in 0..5 {
         served.run("flow", &format!("dana@example.com {number}"));
     }
@@ -237,15 +221,13 @@ fn pruned_text_is_gone_from_the_tables_files() {
 
     // A transaction that began earlier can still see the runs, and a rewrite would keep them for
     // it.
+    let slow_reader = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_sleep(2); COMMIT";
     std::thread::scope(|scope| {
-        scope.spawn(|| {
-            server.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_sleep(2); COMMIT")
-        });
-        eventually(|| {
-            server.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") == "1"
-        });
+        scope.spawn(|| server.sql(slow_reader));
+        eventually(|| sessions_waiting_for(&server, "PgSleep") == 1);
         assert_eq!(project.json("runs prune --older-than 0s")["runs"], 5);
     });
+
     assert!(!server.tables_hold("dana@example.com"));
     assert!(server.tables_hold("staying"));
     served.run("flow", "afterwards");
@@ -254,20 +236,22 @@ fn pruned_text_is_gone_from_the_tables_files() {
 #[test]
 fn a_prune_that_outlasts_a_lease_takes_no_run_from_its_driver() {
     let server = Postgres::start();
-    let mut project = serving::project();
-    project.environment.push(("DATABASE_URL", server.url()));
-    project.configure(STORE);
+    let project = stored_at(serving::project(), &server.url());
     project.model.answer(echo_except("slow", never()));
     let driver = project.start_until("run flow --set text=slow", "slow");
 
     // The rewrite takes 11 s. The driver is stopped meanwhile, so that only the prune can keep its
     // lease alive.
     server.sql(
-        "CREATE FUNCTION dawdle() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
-         IF nextval('public.tries') = 1 THEN PERFORM pg_sleep(11); END IF; END $$; CREATE SEQUENCE tries;
-         CREATE EVENT TRIGGER dawdle ON ddl_command_end WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION dawdle()",
+        "CREATE SEQUENCE tries;
+         CREATE FUNCTION delay() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+             IF nextval('public.tries') = 1 THEN PERFORM pg_sleep(11); END IF;
+         END $$;
+         CREATE EVENT TRIGGER delay ON ddl_command_end WHEN TAG IN ('ALTER TABLE')
+         EXECUTE FUNCTION delay()",
     );
     driver.signal("STOP");
     project.cli("runs prune --older-than 0s").exits(0);
+
     assert_eq!(project.json("runs list")[0]["status"], "running");
 }

@@ -9,22 +9,25 @@ use stipule_engine::store::StoreError;
 use stipule_redaction::Redactor;
 use tokio::sync::OnceCell;
 use tokio_postgres::Row;
+use tokio_postgres::types::FromSqlOwned;
 
-use super::connecting::{Address, Connector};
+use super::connection::{Address, Connector};
 use super::fault::Fault;
-use super::migrating::{self, FORMAT, HAS_FORMAT, READ_FORMAT};
+use super::migrations::{self, FORMAT, HAS_FORMAT, READ_FORMAT};
 use super::transaction::{Access, Transaction};
 use super::values::Values;
 
-const MOST_CONNECTIONS: usize = 8;
-/// How long a server that has been there is waited for, so that a result in hand outlasts its
-/// restart.
-const PATIENCE: Duration = Duration::from_secs(30);
-const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_CONNECTIONS: usize = 8;
 
+/// How long a server that has answered before is waited for, so that a result in hand outlasts its
+/// restart.
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+/// The way to the database, for everything in this process.
 pub(super) struct Database {
     pool: Pool<Connector>,
-    /// The environment variable with its address.
+    /// The name of the environment variable that has the address.
     variable: String,
     redactor: Redactor,
     migrated: OnceCell<()>,
@@ -32,19 +35,15 @@ pub(super) struct Database {
 
 impl Database {
     pub(super) fn new(url: &str, variable: &str) -> Result<Self, StoreError> {
-        let unusable = |why: String| {
-            StoreError::Unavailable(format!(
-                "`{variable}` does not name a PostgreSQL database: {why}"
-            ))
+        let unusable = |cause: String| {
+            let message = format!("`{variable}` does not name a PostgreSQL database: {cause}");
+            StoreError::Unavailable(message)
         };
-        let address = Address::parse(url, &|name| {
-            std::env::var(name).ok().filter(|value| !value.is_empty())
-        })
-        .map_err(unusable)?;
+        let address = Address::parse(url, &environment_variable).map_err(unusable)?;
         let pool = Pool::builder(Connector::new(address))
-            .max_size(MOST_CONNECTIONS)
-            .build();
-        let pool = pool.map_err(|error| unusable(error.to_string()))?;
+            .max_size(MAX_CONNECTIONS)
+            .build()
+            .map_err(|error| unusable(error.to_string()))?;
 
         let redactor = Redactor::default();
         redactor.add(url);
@@ -56,100 +55,128 @@ impl Database {
         })
     }
 
-    pub(super) fn place(&self) -> &str {
-        &self.address().place
+    /// Returns the servers and the database's name, without any credentials.
+    pub(super) fn location(&self) -> &str {
+        &self.address().location
     }
 
-    /// The first use fails at once if the server cannot be reached, since that is most likely a
-    /// mistake.
+    /// Connects and migrates, unless that has been done. It fails at once if the server cannot be
+    /// reached, since at the first use that is most likely a mistake.
     pub(super) async fn open(&self) -> Result<(), StoreError> {
-        let Err(fault) = self
-            .migrated
-            .get_or_try_init(|| self.migrate().boxed())
-            .await
-        else {
+        let migrated = self.migrated.get_or_try_init(|| self.migrate().boxed());
+        let Err(fault) = migrated.await else {
             return Ok(());
         };
 
-        let variable = &self.variable;
-        let advice = if matches!(fault, Fault::Tls(_)) {
-            format!(
-                "in `{variable}`, name its authority with `sslrootcert=FILE`, or choose another `sslmode`"
-            )
-        } else if let Some(file) = self.address().ignored_password_file() {
-            format!(
-                "check `{variable}`, and `chmod 600 {}`, which is ignored while others may read it",
-                file.display()
-            )
-        } else {
-            format!("check `{variable}` and its `sslmode`, and that the server runs")
+        let advice = self.advice_for(&fault);
+        Err(match self.explain(fault) {
+            StoreError::Unavailable(cause) => StoreError::Unavailable(format!("{cause}; {advice}")),
+            other => other,
+        })
+    }
+
+    /// Does `work` in a transaction, which it must end. After a transient fault, it does so again.
+    pub(super) async fn transact<T, F>(
+        &self,
+        work: impl Fn(Transaction) -> F,
+    ) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        let result = self.try_transact(work).await;
+        result.map_err(|fault| self.explain(fault))
+    }
+
+    /// Does the same as [`Self::transact`], for a caller that needs the kind of a fault.
+    pub(super) async fn try_transact<T, F>(
+        &self,
+        work: impl Fn(Transaction) -> F,
+    ) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        let attempt = || async {
+            let transaction = self.connect().await?.begin().await?;
+            work(transaction).await
         };
-        match self.explain(fault) {
-            StoreError::Unavailable(why) => {
-                Err(StoreError::Unavailable(format!("{why}; {advice}")))
-            }
-            other => Err(other),
-        }
-    }
-
-    /// Does `work` in a transaction, which it must commit, and again for as long as its faults may
-    /// pass.
-    pub(super) async fn persist<T, F>(&self, work: impl Fn(Transaction) -> F) -> Result<T, Fault>
-    where
-        F: Future<Output = Result<T, Fault>>,
-    {
-        self.retry(|| async { work(self.connect().await?.begin().await?).await })
-            .await
-    }
-
-    /// This is [`Self::persist`], with an error for people.
-    pub(super) async fn with<T, F>(&self, work: impl Fn(Transaction) -> F) -> Result<T, StoreError>
-    where
-        F: Future<Output = Result<T, Fault>>,
-    {
-        self.persist(work)
-            .await
-            .map_err(|fault| self.explain(fault))
+        self.retry(attempt).await
     }
 
     /// Runs one statement that changes nothing.
     pub(super) async fn read(
         &self,
-        statement: &str,
+        sql: &str,
         values: &Values<'_>,
     ) -> Result<Vec<Row>, StoreError> {
-        let read = self
-            .retry(|| self.once(Access::Read, statement, values))
-            .await;
-        read.map_err(|fault| self.explain(fault))
+        let rows = self.retry(|| self.run(Access::Read, sql, values)).await;
+        rows.map_err(|fault| self.explain(fault))
+    }
+
+    /// Reads the first column of the first row, if there is a row.
+    pub(super) async fn read_value<T: FromSqlOwned>(
+        &self,
+        sql: &str,
+        values: &Values<'_>,
+    ) -> Result<Option<T>, StoreError> {
+        let rows = self.read(sql, values).await?;
+        Ok(rows.first().map(|row| row.get(0)))
+    }
+
+    /// Does the same as [`Self::read`], but does not wait for a server that is away.
+    pub(super) async fn read_once(
+        &self,
+        sql: &str,
+        values: &Values<'_>,
+    ) -> Result<Vec<Row>, StoreError> {
+        self.open().await?;
+        let rows = self.run(Access::Read, sql, values).await;
+        rows.map_err(|fault| self.explain(fault))
     }
 
     /// Runs one statement, which may take effect twice.
     pub(super) async fn write(
         &self,
-        statement: &str,
+        sql: &str,
         values: &Values<'_>,
     ) -> Result<Vec<Row>, StoreError> {
-        let written = self
-            .retry(|| self.once(Access::Write, statement, values))
-            .await;
-        written.map_err(|fault| self.explain(fault))
+        let rows = self.retry(|| self.run(Access::Write, sql, values)).await;
+        rows.map_err(|fault| self.explain(fault))
     }
 
     /// Runs a command that cannot be inside a transaction.
     pub(super) async fn maintain(&self, command: &str) -> Result<(), StoreError> {
-        let done = self
-            .retry(|| async { self.connect().await?.instead(command).await })
-            .await;
-        done.map_err(|fault| self.explain(fault))
+        let attempt = || async { self.connect().await?.run_outside(command).await };
+        let result = self.retry(attempt).await;
+        result.map_err(|fault| self.explain(fault))
     }
 
+    /// Returns an error that names the database, and has no secret in it.
     pub(super) fn explain(&self, fault: Fault) -> StoreError {
         if let Fault::Store(error) = fault {
             return error;
         }
-        let why = self.redactor.redact(&fault.to_string());
-        StoreError::Unavailable(format!("cannot use PostgreSQL at {}: {why}", self.place()))
+        let location = self.location();
+        let cause = self.redactor.redact(&fault.to_string());
+        StoreError::Unavailable(format!("cannot use PostgreSQL at {location}: {cause}"))
+    }
+
+    /// Says what to check after a fault at the first use.
+    fn advice_for(&self, fault: &Fault) -> String {
+        let variable = &self.variable;
+        if fault.is_tls() {
+            return format!(
+                "in `{variable}`, name its authority with `sslrootcert=FILE`, \
+                 or choose another `sslmode`"
+            );
+        }
+        if let Some(file) = self.address().ignored_password_file() {
+            let file = file.display();
+            return format!(
+                "check `{variable}`, and `chmod 600 {file}`, \
+                 which is ignored while others may read it"
+            );
+        }
+        format!("check `{variable}` and its `sslmode`, and that the server runs")
     }
 
     fn address(&self) -> &Address {
@@ -159,61 +186,78 @@ impl Database {
     async fn connect(&self) -> Result<Transaction, Fault> {
         // Connecting takes a large future, which would otherwise be a part of every caller's.
         match self.pool.get().boxed().await {
-            Ok(connection) => Ok(Transaction::on(connection, self.address().wants_read_only)),
+            Ok(connection) => Ok(Transaction::new(connection, self.address().wants_read_only)),
             Err(PoolError::Backend(fault)) => Err(fault),
             Err(other) => Err(Fault::Refused(other.to_string())),
         }
     }
 
-    async fn once(
-        &self,
-        access: Access,
-        statement: &str,
-        values: &Values<'_>,
-    ) -> Result<Vec<Row>, Fault> {
-        self.connect().await?.only(access, statement, values).await
+    /// Makes one try at one statement.
+    async fn run(&self, access: Access, sql: &str, values: &Values<'_>) -> Result<Vec<Row>, Fault> {
+        self.connect().await?.run_single(access, sql, values).await
     }
 
+    /// Repeats an attempt for as long as a restart or a failover could explain its faults.
     async fn retry<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, Fault>>,
     {
-        self.open().await.map_err(Fault::Store)?;
+        self.open().await?;
 
         let mut failing_since = None;
         loop {
-            // Whatever crashed work has half done is in a transaction, which is rolled back.
-            let fault = match AssertUnwindSafe(attempt()).catch_unwind().await {
-                Ok(Ok(value)) => return Ok(value),
-                Ok(Err(fault)) => fault,
-                Err(_) => {
-                    Fault::Refused("an operation has crashed, and none of it was stored".to_owned())
-                }
+            let fault = match catch_panic(attempt()).await {
+                Ok(value) => return Ok(value),
+                Err(fault) => fault,
             };
+            if !fault.may_be_failover() {
+                return Err(fault);
+            }
 
-            // A server that is being replaced may for a moment show the wrong certificate.
-            let may_pass = fault.may_pass() || matches!(fault, Fault::Tls(_));
-            if !may_pass || failing_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+            if failing_since.is_none() {
+                let cause = self.redactor.redact(&fault.to_string());
+                tracing::warn!(database = self.location(), %cause, "reconnecting to PostgreSQL");
+            }
+            if failing_since.get_or_insert_with(Instant::now).elapsed() >= OUTAGE_TIMEOUT {
                 return Err(fault);
             }
 
             // The idle connections lead to the same server, and each could take as long to fail.
             self.pool.retain(|_, _| false);
-            tokio::time::sleep(RETRY_INTERVAL.mul_f64(fastrand::f64())).await;
+            tokio::time::sleep(MAX_RETRY_PAUSE.mul_f64(fastrand::f64())).await;
         }
     }
 
     async fn migrate(&self) -> Result<(), Fault> {
-        let has_format = self
-            .once(Access::Read, HAS_FORMAT, &[])
-            .await?
-            .iter()
-            .any(|row| row.get(0));
-        if has_format
-            && migrating::format(&self.once(Access::Read, READ_FORMAT, &[]).await?)? == FORMAT
-        {
+        if self.stored_format().await? == FORMAT {
             return Ok(());
         }
-        migrating::migrate(self.connect().await?.begin().await?).await
+        let transaction = self.connect().await?.begin().await?;
+        migrations::migrate(transaction).await
     }
+
+    /// Returns the format of the tables, or zero if there are none.
+    async fn stored_format(&self) -> Result<u32, Fault> {
+        let rows = self.run(Access::Read, HAS_FORMAT, &[]).await?;
+        let has_format = rows.first().is_some_and(|row| row.get(0));
+        if !has_format {
+            return Ok(0);
+        }
+        migrations::format(&self.run(Access::Read, READ_FORMAT, &[]).await?)
+    }
+}
+
+/// Turns a panic into a fault. Whatever the work has half done is in a transaction, which is rolled
+/// back.
+fn catch_panic<T>(
+    work: impl Future<Output = Result<T, Fault>>,
+) -> impl Future<Output = Result<T, Fault>> {
+    AssertUnwindSafe(work).catch_unwind().map(|caught| {
+        let message = "an operation has crashed, and none of it was stored";
+        caught.unwrap_or_else(|_| Err(Fault::Refused(message.to_owned())))
+    })
+}
+
+fn environment_variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -15,7 +15,8 @@ CREATE TABLE runs (
 );
 CREATE UNIQUE INDEX runs_by_key ON runs (key) WHERE key IS NOT NULL;
 CREATE INDEX runs_by_original ON runs (shadow_of) WHERE shadow_of IS NOT NULL;
-CREATE INDEX runs_unfinished ON runs (status, wake_at) WHERE status IN ('pending', 'running', 'waiting', 'interrupted');
+CREATE INDEX runs_unfinished ON runs (status, wake_at)
+    WHERE status IN ('pending', 'running', 'waiting', 'interrupted');
 
 -- One row for each run in each commit.
 CREATE TABLE entries (
@@ -102,20 +103,25 @@ CREATE INDEX feedback_by_decision ON feedback (run, step, metric);
 CREATE FUNCTION is_alive(driver text) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT EXISTS (
         SELECT FROM drivers
-        WHERE name = driver AND greatest(alive_until, pg_postmaster_start_time() + interval '10 seconds') > statement_timestamp()
+        WHERE name = driver
+            AND greatest(alive_until, pg_postmaster_start_time() + interval '10 seconds')
+                > statement_timestamp()
     )
 $$;
 
--- The run's row is locked first, as it is for a new letter, so that the inbox is read after every earlier one has committed.
+-- Only processes of released versions call this function and the next. Format 2 has their
+-- successors.
 CREATE FUNCTION append(
-    run_id text, held_epoch bigint, new_events text, new_status text, read_up_to bigint, new_wake_at bigint, now_millis bigint,
+    run_id text, held_epoch bigint, new_events text, new_status text, read_up_to bigint,
+    new_wake_at bigint, now_millis bigint,
     OUT is_applied boolean, OUT numbers bigint[], OUT requests text[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     held bigint;
     old_wake_at bigint;
 BEGIN
-    SELECT number, wake_at INTO held, old_wake_at FROM runs WHERE id = run_id AND epoch = held_epoch AND driver IS NOT NULL FOR NO KEY UPDATE;
+    SELECT number, wake_at INTO held, old_wake_at FROM runs
+    WHERE id = run_id AND epoch = held_epoch AND driver IS NOT NULL FOR NO KEY UPDATE;
     is_applied := FOUND;
     IF NOT is_applied THEN
         RETURN;
@@ -127,10 +133,12 @@ BEGIN
     IF read_up_to IS NOT NULL THEN
         DELETE FROM inbox WHERE run = run_id AND number <= read_up_to;
     END IF;
-    SELECT array_agg(number ORDER BY number), array_agg(request ORDER BY number) INTO numbers, requests
+    SELECT array_agg(number ORDER BY number), array_agg(request ORDER BY number)
+    INTO numbers, requests
     FROM inbox WHERE run = run_id AND new_status <> 'interrupted';
     IF new_status <> 'running' AND numbers IS NULL THEN
-        UPDATE runs SET status = new_status, driver = NULL, left_at = now_millis WHERE number = held;
+        UPDATE runs SET status = new_status, driver = NULL, left_at = now_millis
+        WHERE number = held;
     END IF;
 END
 $$;
@@ -143,9 +151,11 @@ CREATE FUNCTION admit(
 DECLARE
     added bigint;
 BEGIN
-    INSERT INTO runs (id, workflow, started_at, status, epoch, driver, key, shadow_of, left_at, wake_at)
-    VALUES (
-        run_id, its_workflow, its_start, first_status, 1, CASE WHEN first_status = 'running' THEN its_driver END,
+    INSERT INTO runs (
+        id, workflow, started_at, status, epoch, driver, key, shadow_of, left_at, wake_at
+    ) VALUES (
+        run_id, its_workflow, its_start, first_status, 1,
+        CASE WHEN first_status = 'running' THEN its_driver END,
         its_key, original, CASE WHEN first_status <> 'running' THEN now_millis END, its_wake_at
     )
     ON CONFLICT (key) WHERE key IS NOT NULL DO NOTHING RETURNING number INTO added;

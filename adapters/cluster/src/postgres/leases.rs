@@ -16,11 +16,12 @@ use super::transaction::Transaction;
 
 /// After this long without a commit, the server may have been away for long enough that leases have
 /// run out.
-const LONGEST_USUAL_GAP: Duration = Duration::from_secs(4);
+const MAX_USUAL_GAP: Duration = Duration::from_secs(4);
 
 /// The lease counts from when the statement runs, since it may first have waited for a prune.
 const RENEW: &str = "INSERT INTO drivers VALUES ($1, 1, clock_timestamp() + interval '10 seconds')
-    ON CONFLICT (name) DO UPDATE SET commits = drivers.commits + 1, alive_until = excluded.alive_until
+    ON CONFLICT (name) DO UPDATE
+    SET commits = drivers.commits + 1, alive_until = excluded.alive_until
     RETURNING commits - 1";
 
 /// Nobody could renew between the end of a primary and the promotion of its standby. So each driver
@@ -31,9 +32,11 @@ const RENEW: &str = "INSERT INTO drivers VALUES ($1, 1, clock_timestamp() + inte
 const EXTEND_AFTER_PROMOTION: &str = "DO $$ DECLARE ended timestamptz; BEGIN
         ended := pg_last_xact_replay_timestamp();
         IF ended > greatest(pg_postmaster_start_time(), now() - interval '10 minutes') THEN
-            UPDATE drivers SET alive_until = greatest(alive_until, clock_timestamp() + interval '10 seconds')
+            UPDATE drivers
+            SET alive_until = greatest(alive_until, clock_timestamp() + interval '10 seconds')
             WHERE name IN (
-                SELECT name FROM drivers WHERE alive_until > ended AND alive_until <= ended + interval '10 seconds'
+                SELECT name FROM drivers
+                WHERE alive_until > ended AND alive_until <= ended + interval '10 seconds'
                 ORDER BY name FOR UPDATE
             );
         END IF;
@@ -43,14 +46,22 @@ const EXTEND_AFTER_PROMOTION: &str = "DO $$ DECLARE ended timestamptz; BEGIN
 const RELEASE_OTHERS: &str = "UPDATE runs SET status = 'interrupted', driver = NULL
     WHERE status = 'running' AND driver = $1 AND id <> ALL($2)";
 
+/// The insert waits for a commit that the server is still making.
+const COUNT_COMMITS: &str = "INSERT INTO drivers VALUES ($1, 0, now())
+    ON CONFLICT (name) DO UPDATE SET name = $1
+    RETURNING commits";
+
+/// A run that this process drives.
 struct Held {
     epoch: u32,
     /// The number of the last commit that wrote to the run.
     commit: i64,
 }
 
+/// What this process knows of its own leases.
 pub(super) struct Leases {
-    pub name: String,
+    /// The process's name in the `drivers` table.
+    pub(super) name: String,
     /// How many of its commits this process knows to be stored.
     commits: i64,
     last_commit_at: Option<Instant>,
@@ -76,12 +87,13 @@ impl Leases {
 
     /// Repairs what an outage has left. This must come before any claim in the transaction.
     pub(super) async fn recover(&self, transaction: &Transaction) -> Result<(), Fault> {
-        if self
+        let is_after_gap = self
             .last_commit_at
-            .is_none_or(|at| at.elapsed() > LONGEST_USUAL_GAP)
-        {
+            .is_none_or(|at| at.elapsed() > MAX_USUAL_GAP);
+        if is_after_gap {
             transaction.script(EXTEND_AFTER_PROMOTION).await?;
         }
+
         if self.has_strays {
             let held: Vec<_> = self.held.keys().map(|run| &run.0).collect();
             transaction
@@ -103,23 +115,30 @@ impl Leases {
     /// Takes over the server's count. It is lower after lost commits, and higher after one that
     /// stayed in doubt.
     pub(super) fn reconcile(&mut self, stored_commits: i64) {
+        tracing::warn!(
+            driver = self.name,
+            expected = self.commits,
+            stored = stored_commits,
+            "the server has another number of this process's commits"
+        );
         for (run, held) in self.held.extract_if(|_, held| held.commit > stored_commits) {
+            tracing::warn!(%run, epoch = held.epoch, "giving up a run whose commits were lost");
             self.lost.insert(run, held.epoch);
         }
         self.commits = stored_commits;
         self.has_strays = true;
     }
 
-    /// Looks up a commit whose answer was lost. The insert waits for it, if the server is still at
-    /// it.
+    /// Returns whether a commit whose answer was lost has been stored.
     pub(super) async fn has_committed(&self, database: &Database) -> Result<bool, StoreError> {
-        let count = "INSERT INTO drivers VALUES ($1, 0, now()) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING commits";
-        let rows = database.write(count, &[&self.name]).await?;
-        Ok(rows
-            .iter()
-            .any(|row| row.get::<_, i64>(0) == self.commits + 1))
+        let Some(row) = database.write(COUNT_COMMITS, &[&self.name]).await?.pop() else {
+            return Ok(false);
+        };
+        let stored_commits: i64 = row.get("commits");
+        Ok(stored_commits == self.commits + 1)
     }
 
+    /// Notes that one more commit is stored.
     pub(super) fn count_commit(&mut self) {
         self.commits += 1;
         self.last_commit_at = Some(Instant::now());
@@ -128,28 +147,26 @@ impl Leases {
 
     /// Notes that the last commit wrote to a run that this process goes on driving.
     pub(super) fn hold(&mut self, run: &RunId, epoch: u32) {
-        self.held.insert(
-            run.clone(),
-            Held {
-                epoch,
-                commit: self.commits,
-            },
-        );
+        let commit = self.commits;
+        self.held.insert(run.clone(), Held { epoch, commit });
     }
 
+    /// Notes that a lease has ended, unless this process has a later one on the same run.
     pub(super) fn release(&mut self, lease: &Lease) {
-        if self
-            .held
-            .get(&lease.run)
-            .is_some_and(|held| held.epoch == lease.epoch)
+        if let Some(held) = self.held.get(&lease.run)
+            && held.epoch == lease.epoch
         {
             self.held.remove(&lease.run);
         }
     }
 
-    /// A lease that was given up has no epoch, so that the server refuses it like any stale one.
+    /// Returns the epoch to send for a lease. One that was given up has none, so that the server
+    /// refuses it like any stale one.
     pub(super) fn valid_epoch(&self, lease: &Lease) -> Option<i64> {
-        (lease.epoch > self.lost_epoch(&lease.run)).then_some(i64::from(lease.epoch))
+        if lease.epoch <= self.lost_epoch(&lease.run) {
+            return None;
+        }
+        Some(i64::from(lease.epoch))
     }
 
     /// Returns the highest epoch of a run that this process has given up, or zero.

@@ -1,216 +1,274 @@
-//! Rollouts. A sample or a score, and what it does to the guards, are one transaction, which holds
-//! the rollout's row.
+//! The statements behind rollouts, samples and feedback. A sample or a score, and what it does to
+//! the guards, are one transaction, which holds the rollout's row. The rules are in [`sampling`].
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use serde_json::json;
 use stipule_contracts::SkillId;
-use stipule_engine::Timestamp;
-use stipule_engine::rollout::{Measure, Observed, Rollout, Sample};
-use stipule_engine::store::{Feedback, RolloutChange};
+use stipule_engine::rollout::{Rollout, RolloutRouting, Sample};
+use stipule_engine::store::sampling::{self, FirstScores, StoredSample};
+use stipule_engine::store::{Feedback, RolloutChange, RolloutUpdate, StoreError};
+use stipule_engine::{Path, RunId, Timestamp};
 use tokio_postgres::Row;
 
+use super::database::Database;
 use super::fault::Fault;
-use super::millis;
 use super::transaction::Transaction;
-use super::values::Values;
+use super::values::{Values, column, millis, timestamp};
 
-/// From its number and its body.
-pub(super) fn rollout(row: &Row) -> serde_json::Result<Rollout> {
-    let mut rollout: Rollout = serde_json::from_str(row.get(1))?;
-    rollout.number = row.get::<_, i64>(0) as u32;
-    Ok(rollout)
+/// The subquery sees the row as it was before the update.
+const UPDATE_ROLLOUT: &str = "
+    UPDATE rollouts SET body = $3, course = $2, revision = revision + (course <> $2)::int
+    WHERE number = $1
+    RETURNING revision <> (SELECT revision FROM rollouts WHERE number = $1) AS changed_routing";
+
+const INSERT_SAMPLE: &str = "
+    INSERT INTO samples (rollout, phase, key, run, step, shadow_run, observed)
+    VALUES ($1, $2, $3, $4, $5, $6, $7)
+    ON CONFLICT DO NOTHING RETURNING number";
+
+const SAMPLES_OF_RUNS: &str = "
+    SELECT number, rollout, phase, run, step, shadow_run, observed FROM samples
+    WHERE run = ANY($1) OR shadow_run = ANY($1)";
+
+const INSERT_FEEDBACK: &str = "
+    INSERT INTO feedback (run, step, metric, value, given_at, given_by)
+    SELECT run, step, metric, value, given_at, given_by
+    FROM unnest($1, $2, $3, $4, $5, $6)
+        WITH ORDINALITY AS given (run, step, metric, value, given_at, given_by, place)
+    ORDER BY place";
+
+const FEEDBACK_OF_RUNS: &str = "
+    SELECT run, step, metric, value, given_at, given_by FROM feedback
+    WHERE run = ANY($1) ORDER BY number";
+
+/// The result of storing feedback.
+pub(super) struct Scored {
+    /// How many scores have reached the guards.
+    pub(super) counted: usize,
+    pub(super) changed_routing: bool,
 }
 
-/// Always in the order of their numbers, so that two transactions do not wait for each other.
+pub(super) async fn routings(database: &Database) -> Result<Vec<RolloutRouting>, StoreError> {
+    let sql = "SELECT number, course FROM rollouts ORDER BY number";
+    let rows = database.read(sql, &[]).await?;
+    rows.iter().map(read_routing).collect()
+}
+
+pub(super) async fn get(database: &Database, number: u32) -> Result<Rollout, StoreError> {
+    let sql = "SELECT number, body FROM rollouts WHERE number = $1";
+    match database.read(sql, &[&i64::from(number)]).await?.first() {
+        Some(row) => read_rollout(row),
+        None => Err(StoreError::missing_rollout(number)),
+    }
+}
+
+pub(super) async fn feedback(
+    database: &Database,
+    run: &RunId,
+) -> Result<Vec<Feedback>, StoreError> {
+    let rows = database.read(FEEDBACK_OF_RUNS, &[&vec![&run.0]]).await?;
+    Ok(rows.iter().map(read_feedback).collect())
+}
+
+pub(super) async fn update(
+    database: &Database,
+    skill: &SkillId,
+    change: RolloutChange,
+) -> Result<RolloutUpdate, StoreError> {
+    // A change can be made only once, so it is used up by the first try that gets as far.
+    let change = Mutex::new(Some(change));
+    database
+        .transact(|transaction| try_update(transaction, skill, &change))
+        .await
+}
+
+async fn try_update(
+    transaction: Transaction,
+    skill: &SkillId,
+    change: &Mutex<Option<RolloutChange>>,
+) -> Result<RolloutUpdate, Fault> {
+    transaction.lock(&format!("rollouts of {skill}")).await?;
+    let mut rollouts = lock(&transaction, "skill = $1", &[&skill.as_str()]).await?;
+
+    let Some(change) = change.lock().unwrap_or_else(PoisonError::into_inner).take() else {
+        let message = "the connection was lost, and nothing was changed";
+        return Err(Fault::Refused(message.to_owned()));
+    };
+    if let Err(reason) = change(&mut rollouts) {
+        transaction.rollback().await?;
+        return Ok(RolloutUpdate::Refused(reason));
+    }
+
+    save(&transaction, &rollouts).await?;
+    transaction.commit().await?;
+    Ok(RolloutUpdate::Applied)
+}
+
+/// Stores the samples of one commit. Returns whether that has changed a routing.
+pub(super) async fn add_samples(
+    transaction: &Transaction,
+    samples: &[&Sample],
+) -> Result<bool, Fault> {
+    if samples.is_empty() {
+        return Ok(false);
+    }
+    let numbers = column(samples, |sample| i64::from(sample.rollout));
+    let mut rollouts = lock(transaction, "number = ANY($1)", &[&numbers]).await?;
+
+    let stored = column(samples, |&sample| StoredSample::from(sample));
+    let runs = stored.iter().flat_map(StoredSample::runs).collect();
+    let scores = first_scores(transaction, runs).await?;
+
+    for (sample, stored) in samples.iter().zip(&stored) {
+        if let Some(rollout) = sampling::count_decision(&mut rollouts, sample)
+            && insert_sample(transaction, sample).await?
+        {
+            sampling::observe_sample(rollout, stored, &scores, Timestamp::now());
+        }
+    }
+    save(transaction, &rollouts).await
+}
+
+/// Returns false if the sample's key has a sample in this phase already.
+async fn insert_sample(transaction: &Transaction, sample: &Sample) -> Result<bool, Fault> {
+    let values: &Values<'_> = &[
+        &i64::from(sample.rollout),
+        &json!(sample.phase).to_string(),
+        &sample.key.as_str(),
+        &sample.run,
+        &sample.step,
+        &sample.shadow_run,
+        &json!(sample.observed).to_string(),
+    ];
+    let inserted = transaction.query(INSERT_SAMPLE, values).await?;
+    Ok(!inserted.is_empty())
+}
+
+pub(super) async fn add_feedback(
+    transaction: Transaction,
+    feedback: &[Feedback],
+) -> Result<Scored, Fault> {
+    // The lock comes first, so that a score and its sample cannot miss each other.
+    let is_live = "(course::json ->> 'is_live')::boolean";
+    let mut rollouts = lock(&transaction, is_live, &[]).await?;
+
+    let samples = scored_samples(&transaction, feedback).await?;
+    let runs = samples.values().flat_map(StoredSample::runs).collect();
+    let scores = first_scores(&transaction, runs).await?;
+    insert_feedback(&transaction, feedback).await?;
+
+    let now = Timestamp::now();
+    let counted = sampling::apply_feedback(&mut rollouts, &samples, scores, feedback, now);
+    let changed_routing = save(&transaction, &rollouts).await?;
+    transaction.commit().await?;
+    Ok(Scored {
+        counted,
+        changed_routing,
+    })
+}
+
+/// Returns the samples of the runs that `feedback` scores, by their numbers.
+async fn scored_samples(
+    transaction: &Transaction,
+    feedback: &[Feedback],
+) -> Result<BTreeMap<i64, StoredSample>, Fault> {
+    let runs = column(feedback, |given| &given.run.0);
+    let mut samples = BTreeMap::new();
+    for row in transaction.query(SAMPLES_OF_RUNS, &[&runs]).await? {
+        samples.insert(row.get("number"), read_sample(&row)?);
+    }
+    Ok(samples)
+}
+
+/// Returns the first scores that the decisions of some runs have got so far.
+async fn first_scores(transaction: &Transaction, runs: Vec<&str>) -> Result<FirstScores, Fault> {
+    let mut scores = FirstScores::default();
+    for row in transaction.query(FEEDBACK_OF_RUNS, &[&runs]).await? {
+        scores.add(&read_feedback(&row));
+    }
+    Ok(scores)
+}
+
+async fn insert_feedback(transaction: &Transaction, feedback: &[Feedback]) -> Result<(), Fault> {
+    let values: &Values<'_> = &[
+        &column(feedback, |given| &given.run.0),
+        &column(feedback, |given| given.step.as_str()),
+        &column(feedback, |given| &given.metric),
+        &column(feedback, |given| given.value),
+        &column(feedback, |given| millis(given.at)),
+        &column(feedback, |given| &given.by),
+    ];
+    transaction.query(INSERT_FEEDBACK, values).await?;
+    Ok(())
+}
+
+/// Locks and returns the rollouts that meet a condition. They are always locked in the order of
+/// their numbers, so that two transactions do not wait for each other.
 async fn lock(
     transaction: &Transaction,
     condition: &str,
     values: &Values<'_>,
 ) -> Result<Vec<Rollout>, Fault> {
-    let statement =
+    let sql =
         format!("SELECT number, body FROM rollouts WHERE {condition} ORDER BY number FOR UPDATE");
-    Ok(transaction
-        .query(&statement, values)
-        .await?
-        .iter()
-        .map(rollout)
-        .collect::<Result<_, _>>()?)
+    let rows = transaction.query(&sql, values).await?;
+    let rollouts: Result<_, StoreError> = rows.iter().map(read_rollout).collect();
+    Ok(rollouts?)
 }
 
-async fn keep(transaction: &Transaction, rollouts: &[Rollout]) -> Result<(), Fault> {
+/// Stores rollouts, new or changed. Returns whether that has changed a routing.
+async fn save(transaction: &Transaction, rollouts: &[Rollout]) -> Result<bool, Fault> {
+    let mut changed_routing = false;
     for rollout in rollouts {
-        let course = json!(rollout.course()).to_string();
+        let routing = json!(rollout.course()).to_string();
         let body = json!(rollout).to_string();
+
         if rollout.number == 0 {
-            let insert = "INSERT INTO rollouts (course, body, skill) VALUES ($1, $2, $3)";
-            transaction
-                .query(insert, &[&course, &body, &rollout.skill.as_str()])
-                .await?;
+            let sql = "INSERT INTO rollouts (skill, course, body) VALUES ($1, $2, $3)";
+            let skill = rollout.skill.as_str();
+            transaction.query(sql, &[&skill, &routing, &body]).await?;
+            changed_routing = true;
         } else {
-            let update = "UPDATE rollouts SET course = $1, body = $2 WHERE number = $3";
-            transaction
-                .query(update, &[&course, &body, &i64::from(rollout.number)])
-                .await?;
+            let values: &Values<'_> = &[&i64::from(rollout.number), &routing, &body];
+            let updated = transaction.query_one(UPDATE_ROLLOUT, values).await?;
+            changed_routing |= updated.get::<_, bool>("changed_routing");
         }
     }
-    Ok(())
+    Ok(changed_routing)
 }
 
-/// A change can be made only once, so it is used up by the first try that gets as far.
-pub(super) async fn change(
-    transaction: Transaction,
-    skill: &SkillId,
-    change: &Mutex<Option<RolloutChange>>,
-) -> Result<Result<(), String>, Fault> {
-    transaction
-        .take_turn(&format!("rollouts of {skill}"))
-        .await?;
-    let mut all = lock(&transaction, "skill = $1", &[&skill.as_str()]).await?;
-    let change = change.lock().unwrap_or_else(PoisonError::into_inner).take();
-    let change = change.ok_or_else(|| {
-        Fault::Refused("the connection was lost, and nothing was changed".to_owned())
-    })?;
-    if let Err(refusal) = change(&mut all) {
-        transaction.rollback().await?;
-        return Ok(Err(refusal));
-    }
-    keep(&transaction, &all).await?;
-    transaction.commit().await.map(Ok)
+fn read_routing(row: &Row) -> Result<RolloutRouting, StoreError> {
+    let mut routing: RolloutRouting = serde_json::from_str(row.get("course"))?;
+    routing.number = row.get::<_, i64>("number") as u32;
+    Ok(routing)
 }
 
-pub(super) async fn add_samples(
-    transaction: &Transaction,
-    samples: &[&Sample],
-) -> Result<(), Fault> {
-    if samples.is_empty() {
-        return Ok(());
-    }
-    let numbers: Vec<_> = samples
-        .iter()
-        .map(|sample| i64::from(sample.rollout))
-        .collect();
-    let mut rollouts = lock(transaction, "number = ANY($1)", &[&numbers]).await?;
-    for (sample, number) in samples.iter().zip(numbers) {
-        let Sample {
-            phase,
-            key,
-            run,
-            step,
-            shadow_run,
-            observed,
-            ..
-        } = sample;
-        let Some(rollout) = rollouts.iter_mut().find(|it| it.number == sample.rollout) else {
-            continue;
-        };
-        rollout.count(*phase, *observed);
-        if !sample.is_eligible() {
-            continue;
-        }
-        let insert = "INSERT INTO samples (rollout, phase, key, run, step, shadow_run, observed) VALUES ($1, $2, $3, $4, $5, $6, $7)
-            ON CONFLICT DO NOTHING RETURNING number";
-        let [phase_text, observed_text] = [json!(phase), json!(observed)].map(|it| it.to_string());
-        let added = transaction
-            .query(
-                insert,
-                &[
-                    &number,
-                    &phase_text,
-                    &key.as_str(),
-                    run,
-                    step,
-                    shadow_run,
-                    &observed_text,
-                ],
-            )
-            .await?;
-        let Some(added) = added.first() else { continue };
-        rollout.observe(*phase, *observed, Timestamp::now().0);
-        // Feedback may be quicker than a shadow.
-        for metric in rollout.terms.metrics.clone() {
-            score(transaction, rollout, added.get(0), &metric).await?;
-        }
-    }
-    keep(transaction, &rollouts).await
+fn read_rollout(row: &Row) -> Result<Rollout, StoreError> {
+    let mut rollout: Rollout = serde_json::from_str(row.get("body"))?;
+    rollout.number = row.get::<_, i64>("number") as u32;
+    Ok(rollout)
 }
 
-pub(super) async fn add_feedback(
-    transaction: Transaction,
-    all: &[Feedback],
-) -> Result<usize, Fault> {
-    // First, so that a score and the sample that it belongs to cannot miss each other.
-    let mut live = lock(&transaction, "(course::json ->> 'is_live')::boolean", &[]).await?;
-    // In the order of the samples, since a file that is sorted by score would look like a trend.
-    let mut scored = BTreeMap::<(i64, i64, &str), usize>::new();
-    for Feedback {
-        run,
-        step,
-        metric,
-        value,
-        at,
-        by,
-    } in all
-    {
-        let add = "WITH added AS (INSERT INTO feedback (run, step, metric, value, given_at, given_by) VALUES ($1, $2, $3, $4, $5, $6))
-            SELECT number, rollout FROM samples WHERE (run = $1 OR shadow_run = $1) AND step = $2
-            AND NOT EXISTS (SELECT FROM feedback WHERE run = $1 AND step = $2 AND metric = $3)";
-        for sample in transaction
-            .query(
-                add,
-                &[&run.0, &step.as_str(), metric, value, &millis(*at), by],
-            )
-            .await?
-        {
-            *scored
-                .entry((sample.get(0), sample.get(1), metric))
-                .or_default() += 1;
-        }
-    }
-    let mut counted = 0;
-    for ((sample, number, metric), scores) in scored {
-        let guarding = live.iter_mut().find(|it| {
-            i64::from(it.number) == number && it.terms.metrics.iter().any(|it| it == metric)
-        });
-        if let Some(rollout) = guarding
-            && score(&transaction, rollout, sample, metric).await?
-        {
-            counted += scores;
-        }
-    }
-    keep(&transaction, &live).await?;
-    transaction.commit().await.map(|()| counted)
+fn read_sample(row: &Row) -> Result<StoredSample, StoreError> {
+    Ok(StoredSample {
+        rollout: row.get::<_, i64>("rollout") as u32,
+        phase: serde_json::from_str(row.get("phase"))?,
+        run: row.get("run"),
+        step: row.get("step"),
+        shadow_run: row.get("shadow_run"),
+        observed: serde_json::from_str(row.get("observed"))?,
+    })
 }
 
-/// Says whether it has counted.
-async fn score(
-    transaction: &Transaction,
-    rollout: &mut Rollout,
-    sample: i64,
-    metric: &str,
-) -> Result<bool, Fault> {
-    let first = |run| {
-        format!(
-            "(SELECT value FROM feedback WHERE run = {run} AND step = it.step AND metric = $2 ORDER BY number LIMIT 1)"
-        )
-    };
-    let (own, candidate) = (first("it.run"), first("coalesce(it.shadow_run, it.run)"));
-    let statement =
-        format!("SELECT phase, observed, {own}, {candidate} FROM samples AS it WHERE number = $1");
-    let Some(row) = transaction
-        .query(&statement, &[&sample, &metric])
-        .await?
-        .pop()
-    else {
-        return Ok(false);
-    };
-    let (phase, observed): (_, Observed<Measure>) = (
-        serde_json::from_str(row.get(0))?,
-        serde_json::from_str(row.get(1))?,
-    );
-    let scores = observed.try_map(|side, _| row.get::<_, Option<f64>>(2 + side as usize));
-    Ok(scores
-        .map(|scores| rollout.score(phase, metric, scores, Timestamp::now().0))
-        .is_some())
+fn read_feedback(row: &Row) -> Feedback {
+    Feedback {
+        run: RunId(row.get("run")),
+        step: Path::root().step(row.get("step")),
+        metric: row.get("metric"),
+        value: row.get("value"),
+        at: timestamp(row.get("given_at")),
+        by: row.get("given_by"),
+    }
 }

@@ -8,25 +8,32 @@ use deadpool::managed::Object;
 use futures::future::join3;
 use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
-use super::connecting::{Connector, is_read_only};
+use super::connection::{Connector, is_read_only};
 use super::fault::Fault;
 use super::values::Values;
 
 /// The timeout frees the locks of a process that is paused in the middle of a transaction.
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = stipule;
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL search_path = stipule;
     SET LOCAL idle_in_transaction_session_timeout = '5s';
-    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
+    SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') = 'off';
     SHOW transaction_read_only";
 
 /// This is enough for a read whose `COMMIT` is sent along with it.
-const BEGIN_READING: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = stipule; SHOW transaction_read_only";
+const BEGIN_READING: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL search_path = stipule;
+    SHOW transaction_read_only";
 
+/// Whether a statement changes anything.
 #[derive(Clone, Copy)]
 pub(super) enum Access {
     Read,
     Write,
 }
 
+/// One transaction on a pooled connection.
+///
 /// Unless it ends well, its connection is closed. That rolls it back, and leaves a server that has
 /// become read-only.
 pub(super) struct Transaction {
@@ -36,8 +43,8 @@ pub(super) struct Transaction {
 }
 
 impl Transaction {
-    /// It has yet to begin.
-    pub(super) fn on(connection: Object<Connector>, wants_read_only: bool) -> Self {
+    /// Takes a connection for a transaction that has yet to begin.
+    pub(super) fn new(connection: Object<Connector>, wants_read_only: bool) -> Self {
         Self {
             connection: Some(connection),
             wants_read_only,
@@ -51,7 +58,7 @@ impl Transaction {
     }
 
     /// Begins, runs one statement and commits, all in one round trip.
-    pub(super) async fn only(
+    pub(super) async fn run_single(
         mut self,
         access: Access,
         statement: &str,
@@ -79,7 +86,7 @@ impl Transaction {
     }
 
     /// Runs a command that cannot be inside a transaction. It must name its tables in full.
-    pub(super) async fn instead(self, command: &str) -> Result<(), Fault> {
+    pub(super) async fn run_outside(self, command: &str) -> Result<(), Fault> {
         self.end(command).await
     }
 
@@ -92,6 +99,7 @@ impl Transaction {
         Ok(self.client()?.query_typed(statement, &values).await?)
     }
 
+    /// Runs a statement that gives exactly one row.
     pub(super) async fn query_one(
         &self,
         statement: &str,
@@ -107,20 +115,16 @@ impl Transaction {
     }
 
     /// Takes a lock by name, and holds it until the transaction ends.
-    pub(super) async fn take_turn(&self, name: &str) -> Result<(), Fault> {
-        self.query(
-            "SELECT pg_advisory_xact_lock(hashtext('stipule'), hashtext($1))",
-            &[&name],
-        )
-        .await?;
+    pub(super) async fn lock(&self, name: &str) -> Result<(), Fault> {
+        let sql = "SELECT pg_advisory_xact_lock(hashtext('stipule'), hashtext($1))";
+        self.query(sql, &[&name]).await?;
         Ok(())
     }
 
+    /// Commits. If the connection is lost meanwhile, nobody knows whether the commit was stored.
     pub(super) async fn commit(self) -> Result<(), Fault> {
         match self.end("COMMIT").await {
-            Err(fault) if fault.may_pass() || matches!(fault, Fault::Tls(_)) => {
-                Err(Fault::InDoubt(fault.to_string()))
-            }
+            Err(fault) if fault.may_be_failover() => Err(Fault::InDoubt(fault.to_string())),
             ended => ended,
         }
     }
@@ -149,10 +153,10 @@ impl Transaction {
         if !is_read_only(begun) {
             return Ok(());
         }
+        if !self.wants_read_only {
+            return Err(Fault::read_only());
+        }
         match access {
-            _ if !self.wants_read_only => {
-                Err(Fault::Passing("database does not allow writes".to_owned()))
-            }
             Access::Read => Ok(()),
             Access::Write => Err(Fault::Refused(
                 "its `target_session_attrs` asks for a read-only server".to_owned(),

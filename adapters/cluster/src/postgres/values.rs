@@ -3,11 +3,15 @@
 //! A statement is sent together with its parameters, so the server cannot first be asked which
 //! types it expects.
 
+use stipule_engine::Timestamp;
 use tokio_postgres::types::{ToSql, Type};
 
+/// The parameters of one statement, in order.
 pub(super) type Values<'a> = [&'a dyn Value];
 
+/// One parameter.
 pub(super) trait Value: Sync {
+    /// Returns the parameter with its SQL type.
     fn typed(&self) -> (&(dyn ToSql + Sync), Type);
 }
 
@@ -17,7 +21,9 @@ impl<T: Typed + ToSql + Sync> Value for T {
     }
 }
 
+/// A Rust type that always stands for the same SQL type.
 pub(super) trait Typed {
+    /// The type of one of these.
     const TYPE: Type;
     /// The type of an array of these.
     const ARRAY: Type;
@@ -31,6 +37,11 @@ impl Typed for str {
 impl Typed for String {
     const TYPE: Type = Type::TEXT;
     const ARRAY: Type = Type::TEXT_ARRAY;
+}
+
+impl Typed for [u8] {
+    const TYPE: Type = Type::BYTEA;
+    const ARRAY: Type = Type::BYTEA_ARRAY;
 }
 
 impl Typed for i64 {
@@ -61,4 +72,19 @@ impl<T: Typed> Typed for Option<T> {
 impl<T: Typed> Typed for Vec<T> {
     const TYPE: Type = T::ARRAY;
     const ARRAY: Type = T::ARRAY;
+}
+
+/// Returns a time as it is stored. One that is too late for a column becomes the last that fits.
+pub(super) fn millis(time: Timestamp) -> i64 {
+    time.0.try_into().unwrap_or(i64::MAX)
+}
+
+/// Returns the time that a column holds.
+pub(super) fn timestamp(millis: i64) -> Timestamp {
+    Timestamp(millis.cast_unsigned())
+}
+
+/// Returns one field of each row, as an array for `unnest`.
+pub(super) fn column<'r, R, T>(rows: &'r [R], field: impl Fn(&'r R) -> T) -> Vec<T> {
+    rows.iter().map(field).collect()
 }

@@ -5,71 +5,74 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join;
-use stipule_engine::store::StoreError;
+use stipule_engine::store::{MAX_COMMIT_BYTES, Notifier, StoreError};
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::Row;
 
 use super::database::Database;
 use super::fault::Fault;
 use super::leases::Leases;
-use super::rollouts;
 use super::transaction::Transaction;
 use super::writes::{self, Write};
 
-const MOST_WRITES_IN_A_COMMIT: usize = 512;
-/// PostgreSQL takes no message over 1 GiB. It hangs up on one, which would look like a restart to
-/// every other write.
-const MOST_BYTES_IN_A_COMMIT: usize = 1_000_000_000;
-/// A fifth of the time for which a renewal holds.
+const MAX_WRITES_IN_A_COMMIT: usize = 512;
+
+/// This is a fifth of the time for which a renewal holds.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 
-/// The answer is the row of the write's statement, which starts with whether it was applied.
+/// Whoever waits for the row of a write's statement.
 type Caller = oneshot::Sender<Result<Row, StoreError>>;
 type Job = (Write, Caller);
 
-fn fail_all(callers: Vec<Caller>, error: &StoreError) {
-    for caller in callers {
-        _ = caller.send(Err(error.clone()));
-    }
-}
-
+/// The handle on the task that writes. Dropping it ends this process's lease.
 pub(super) struct Writer(mpsc::UnboundedSender<Job>);
 
 impl Writer {
-    pub(super) fn start(database: Arc<Database>) -> Self {
+    pub(super) fn start(database: Arc<Database>, notifier: Notifier) -> Self {
         let (jobs, queue) = mpsc::unbounded_channel();
-        tokio::spawn(
-            Committer {
-                database,
-                leases: Leases::new(),
-            }
-            .serve(queue),
-        );
+        let committer = Committer {
+            database,
+            notifier,
+            leases: Leases::new(),
+        };
+        tokio::spawn(committer.serve(queue));
         Self(jobs)
     }
 
+    /// Returns the row of the write's statement, once the write is durable.
     pub(super) async fn write(&self, write: Write) -> Result<Row, StoreError> {
-        let (answer, answered) = oneshot::channel();
-        _ = self.0.send((write, answer));
-        answered.await.unwrap_or_else(|_| {
-            Err(StoreError::Unavailable(
-                "the store's writer has stopped".to_owned(),
-            ))
-        })
+        let (caller, reply) = oneshot::channel();
+        _ = self.0.send((write, caller));
+
+        let Ok(result) = reply.await else {
+            let message = "the store's writer has stopped".to_owned();
+            return Err(StoreError::Unavailable(message));
+        };
+        result
     }
 }
 
+/// The state of the writer's task.
 struct Committer {
     database: Arc<Database>,
+    notifier: Notifier,
     leases: Leases,
+}
+
+/// What the writes of one transaction have done.
+struct Applied {
+    /// The row of each write, in order.
+    rows: Vec<Row>,
+    changed_routing: bool,
 }
 
 /// How a try at a commit has ended.
 enum Attempt {
-    Committed(Vec<Row>),
+    Committed(Applied),
+    /// The connection was lost during the commit.
     InDoubt {
-        rows: Vec<Row>,
-        why: String,
+        applied: Applied,
+        cause: String,
     },
     /// Nothing was committed, because the server's count of this process's commits is not the
     /// expected one.
@@ -80,26 +83,24 @@ enum Attempt {
 
 impl Committer {
     async fn serve(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
-        let mut jobs = Vec::new();
-        // With nothing to write, the commit only says that this process lives.
-        while tokio::time::timeout(
-            RENEWAL_INTERVAL,
-            queue.recv_many(&mut jobs, MOST_WRITES_IN_A_COMMIT),
-        )
-        .await
-            != Ok(0)
-        {
-            self.settle(std::mem::take(&mut jobs)).await;
+        loop {
+            let mut jobs = Vec::new();
+            let receive = queue.recv_many(&mut jobs, MAX_WRITES_IN_A_COMMIT);
+            let is_closed = tokio::time::timeout(RENEWAL_INTERVAL, receive).await == Ok(0);
+            if is_closed {
+                break;
+            }
+            // With no jobs, the commit only says that this process lives.
+            self.commit_and_reply(jobs).await;
         }
-        _ = self
-            .database
-            .write("DELETE FROM drivers WHERE name = $1", &[&self.leases.name])
-            .await;
+
+        let sql = "DELETE FROM drivers WHERE name = $1";
+        _ = self.database.write(sql, &[&self.leases.name]).await;
     }
 
-    /// Commits the jobs and answers each. One run's bad write must not fail the others, so a group
-    /// that is refused is halved until that write is by itself.
-    async fn settle(&mut self, jobs: Vec<Job>) {
+    /// Commits the jobs and replies to each. One run's bad write must not fail the others, so a
+    /// group that is refused is halved until that write is by itself.
+    async fn commit_and_reply(&mut self, jobs: Vec<Job>) {
         let (writes, callers): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();
         if let Err(error) = self.database.open().await {
             return fail_all(callers, &error);
@@ -108,8 +109,9 @@ impl Committer {
         let mut groups = vec![(writes, callers)];
         while let Some((mut writes, mut callers)) = groups.pop() {
             match self.commit(&writes).await {
-                Ok(rows) => {
-                    for (caller, row) in callers.into_iter().zip(rows) {
+                Ok(applied) => {
+                    self.record(&writes, &applied);
+                    for (caller, row) in callers.into_iter().zip(applied.rows) {
                         _ = caller.send(Ok(row));
                     }
                 }
@@ -123,38 +125,34 @@ impl Committer {
         }
     }
 
-    async fn commit(&mut self, writes: &[Write]) -> Result<Vec<Row>, Fault> {
-        if writes.iter().map(Write::bytes).sum::<usize>() > MOST_BYTES_IN_A_COMMIT {
-            return Err(Fault::Refused(
-                "one commit of a run can hold at most 1 GB".to_owned(),
-            ));
+    /// Commits the writes exactly once, however often the connection is lost.
+    async fn commit(&mut self, writes: &[Write]) -> Result<Applied, Fault> {
+        let bytes: usize = writes.iter().map(Write::bytes).sum();
+        if bytes > MAX_COMMIT_BYTES {
+            return Err(Fault::too_large());
         }
 
-        let rows = loop {
-            match self
+        loop {
+            let attempt = self
                 .database
-                .persist(|transaction| self.try_commit(transaction, writes))
-                .await?
-            {
-                Attempt::Committed(rows) => break rows,
+                .try_transact(|transaction| self.try_commit(transaction, writes))
+                .await?;
+            match attempt {
+                Attempt::Committed(applied) => return Ok(applied),
                 Attempt::Miscounted { stored_commits } => self.leases.reconcile(stored_commits),
-                Attempt::InDoubt { rows, why } => {
-                    match self.leases.has_committed(&self.database).await {
-                        Ok(true) => break rows,
-                        Ok(false) => {}
-                        // If it was stored, the next commit finds that in the count, and frees the
-                        // runs that it took.
-                        Err(_) => return Err(Fault::InDoubt(why)),
+                Attempt::InDoubt { applied, cause } => {
+                    tracing::warn!(driver = self.leases.name, "looking up a commit in doubt");
+                    // If the lookup fails and the commit was stored, the next commit finds that in
+                    // the count, and frees the runs that this one took.
+                    let Ok(is_stored) = self.leases.has_committed(&self.database).await else {
+                        return Err(Fault::InDoubt(cause));
+                    };
+                    if is_stored {
+                        return Ok(applied);
                     }
                 }
             }
-        };
-
-        self.leases.count_commit();
-        for (write, row) in writes.iter().zip(&rows) {
-            write.note(row, &mut self.leases);
         }
-        Ok(rows)
     }
 
     async fn try_commit(
@@ -173,19 +171,35 @@ impl Committer {
             return Ok(Attempt::Miscounted { stored_commits });
         }
 
-        let mut samples = Vec::new();
-        for (write, row) in writes.iter().zip(&rows) {
-            let is_applied: bool = row.get(0);
-            if is_applied && let Some(entry) = write.entry() {
-                samples.extend(&entry.samples);
-            }
-        }
-        rollouts::add_samples(&transaction, &samples).await?;
-
+        let changed_routing = writes::apply_blobs_and_samples(&transaction, writes, &rows).await?;
+        let applied = Applied {
+            rows,
+            changed_routing,
+        };
         match transaction.commit().await {
-            Ok(()) => Ok(Attempt::Committed(rows)),
-            Err(Fault::InDoubt(why)) => Ok(Attempt::InDoubt { rows, why }),
+            Ok(()) => Ok(Attempt::Committed(applied)),
+            Err(Fault::InDoubt(cause)) => Ok(Attempt::InDoubt { applied, cause }),
             Err(fault) => Err(fault),
         }
+    }
+
+    /// Updates the leases and wakes the subscribers after a commit.
+    fn record(&mut self, writes: &[Write], applied: &Applied) {
+        self.leases.count_commit();
+        for (write, row) in writes.iter().zip(&applied.rows) {
+            write.update_leases(row, &mut self.leases);
+            if writes::is_applied(row) {
+                write.notify(&self.notifier);
+            }
+        }
+        if applied.changed_routing {
+            self.notifier.registry_changed();
+        }
+    }
+}
+
+fn fail_all(callers: Vec<Caller>, error: &StoreError) {
+    for caller in callers {
+        _ = caller.send(Err(error.clone()));
     }
 }

@@ -1,61 +1,90 @@
 //! The statements of a commit. All admissions share one, and so do all appends, so that the server
 //! plans no more statements for many runs than for one.
 
-use std::collections::BTreeMap;
-
 use futures::future::{try_join_all, try_join4};
-use stipule_engine::store::{Entry, Lease, NewRun};
+use stipule_engine::store::{Entry, Lease, NewRun, Notifier};
 use stipule_engine::{RunId, Status, Timestamp};
 use tokio_postgres::Row;
 
 use super::fault::Fault;
 use super::leases::Leases;
 use super::transaction::Transaction;
-use super::values::Values;
-use super::{contents, millis};
+use super::values::{Values, column, millis};
+use super::{blobs, pins, rollouts};
 
-const ADMIT: &str = "SELECT admitted.* FROM unnest($1, $2, $3, $4, $5, $6, $7, $8)
-        WITH ORDINALITY AS run (id, workflow, started_at, key, original, events, status, wake_at, place),
-    admit(id, workflow, started_at, key, original, $9, events, status, wake_at, $10) AS admitted ORDER BY place";
+const ADMIT: &str = "
+    SELECT admitted.*
+    FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) WITH ORDINALITY AS run (
+            id, workflow, started_at, key, shadow_of, parent, pins,
+            events, status, wake_at, asks_nobody, place
+        ),
+        admit_run(
+            id, workflow, started_at, key, shadow_of, parent, pins, $12,
+            events, status, wake_at, asks_nobody, $13
+        ) AS admitted
+    ORDER BY place";
 
 /// A claim that has waited for a rival's sees the run as the rival left it, but `drivers` as it was
 /// before. A new rival would look dead there, so the epoch must also be the one from before the
 /// wait.
-const CLAIM: &str = "WITH claimed AS (
+const CLAIM: &str = "
+    WITH claimed AS (
         UPDATE runs SET epoch = greatest(epoch, $3) + 1, driver = $2, status = 'running'
-        WHERE id = $1 AND epoch = (SELECT epoch FROM runs WHERE id = $1) AND NOT is_alive(driver) RETURNING epoch
-    ) SELECT count(*) > 0, max(epoch), EXISTS (SELECT FROM runs WHERE id = $1) FROM claimed";
+        WHERE id = $1 AND epoch = (SELECT epoch FROM runs WHERE id = $1) AND NOT is_alive(driver)
+        RETURNING epoch
+    )
+    SELECT count(*) > 0 AS is_applied, max(epoch) AS epoch,
+        EXISTS (SELECT FROM runs WHERE id = $1) AS is_stored
+    FROM claimed";
 
-const APPEND: &str = "SELECT appended.* FROM unnest($1, $2, $3, $4, $5, $6)
-        WITH ORDINALITY AS entry (run, epoch, events, status, read_up_to, wake_at, place),
-    append(run, epoch, events, status, read_up_to, wake_at, $7) AS appended ORDER BY place";
+const APPEND: &str = "
+    SELECT appended.*
+    FROM unnest($1, $2, $3, $4, $5, $6, $7) WITH ORDINALITY
+            AS entry (run, epoch, read_up_to, events, status, wake_at, asks_nobody, place),
+        append_entry(run, epoch, read_up_to, events, status, wake_at, asks_nobody, $8) AS appended
+    ORDER BY place";
 
 /// The server plans this faster, which counts when one run has the process to itself.
-const APPEND_ONE: &str = "SELECT * FROM append($1, $2, $3, $4, $5, $6, $7)";
+const APPEND_ONE: &str = "SELECT * FROM append_entry($1, $2, $3, $4, $5, $6, $7, $8)";
 
+/// A write that takes or needs a lease.
 pub(super) enum Write {
     Admit(NewRun, Entry),
     Claim(RunId),
     Append(Lease, Entry),
 }
 
+/// Returns whether a write has taken effect, given the row of its statement.
+pub(super) fn is_applied(row: &Row) -> bool {
+    row.get("is_applied")
+}
+
 impl Write {
+    /// Returns about how many bytes are sent for the write.
     pub(super) fn bytes(&self) -> usize {
-        let mut bytes = self
-            .entry()
-            .and_then(|entry| entry.events.as_ref())
-            .map_or(0, String::len);
+        let mut bytes = 0;
+        if let Some(entry) = self.entry()
+            && let Some(events) = &entry.events
+        {
+            bytes += events.len();
+        }
         if let Self::Admit(run, _) = self {
-            bytes += run
-                .contents
-                .iter()
-                .map(|(_, body)| body.len())
-                .sum::<usize>();
+            for (_, body) in run.pins.contents() {
+                bytes += body.len();
+            }
         }
         bytes
     }
 
-    pub(super) fn entry(&self) -> Option<&Entry> {
+    fn run(&self) -> &RunId {
+        match self {
+            Self::Admit(run, _) => &run.id,
+            Self::Claim(run) => run,
+            Self::Append(lease, _) => &lease.run,
+        }
+    }
+
+    fn entry(&self) -> Option<&Entry> {
         match self {
             Self::Admit(_, entry) | Self::Append(_, entry) => Some(entry),
             Self::Claim(_) => None,
@@ -64,17 +93,21 @@ impl Write {
 
     /// Notes whether this process holds the run, now that the write has been committed with this
     /// result.
-    pub(super) fn note(&self, row: &Row, leases: &mut Leases) {
-        let is_applied: bool = row.get(0);
+    pub(super) fn update_leases(&self, row: &Row, leases: &mut Leases) {
         match self {
-            Self::Admit(run, entry) if is_applied && entry.status == Status::Running => {
-                leases.hold(&run.id, 1)
+            Self::Admit(run, entry) => {
+                if is_applied(row) && entry.status == Status::Running {
+                    leases.hold(&run.id, 1);
+                }
             }
-            Self::Claim(run) if is_applied => leases.hold(run, row.get::<_, i64>(1) as u32),
-            Self::Admit(..) | Self::Claim(_) => {}
+            Self::Claim(run) => {
+                if is_applied(row) {
+                    leases.hold(run, row.get::<_, i64>("epoch") as u32);
+                }
+            }
             Self::Append(lease, entry) => {
-                let has_letters = row.get::<_, Option<Vec<i64>>>(1).is_some();
-                if is_applied && (entry.status == Status::Running || has_letters) {
+                let unread: Option<Vec<i64>> = row.get("numbers");
+                if is_applied(row) && (entry.status == Status::Running || unread.is_some()) {
                     leases.hold(&lease.run, lease.epoch);
                 } else {
                     leases.release(lease);
@@ -82,40 +115,44 @@ impl Write {
             }
         }
     }
+
+    /// Wakes the subscribers, now that the write has been committed and has taken effect.
+    pub(super) fn notify(&self, notifier: &Notifier) {
+        match self.entry() {
+            Some(entry) => notifier.appended(self.run(), entry.status),
+            None => notifier.claimed(self.run()),
+        }
+    }
 }
 
-/// Returns a row for each write, which starts with whether it was applied.
+/// Sends the writes, and returns a row for each, in order.
 pub(super) async fn apply(
     transaction: &Transaction,
     writes: &[Write],
     leases: &Leases,
 ) -> Result<Vec<Row>, Fault> {
-    let mut pinned = BTreeMap::new();
+    let mut pin_sets = Vec::new();
     let mut admissions = Vec::new();
     let mut appends = Vec::new();
     let mut claims = Vec::new();
     for write in writes {
         match write {
             Write::Admit(run, entry) => {
-                pinned.extend(
-                    run.contents
-                        .iter()
-                        .map(|(digest, body)| (digest.as_str(), body.as_str())),
-                );
+                pin_sets.push(&*run.pins);
                 admissions.push((run, entry));
             }
             Write::Append(lease, entry) => appends.push((lease, entry)),
-            Write::Claim(run) => claims.push(run),
+            Write::Claim(run) => claims.push(claim(transaction, run, leases)),
         }
     }
 
     // They are all sent before the first is answered. Claims come last, so that they find what
     // appends have released.
     let ((), admitted, appended, claimed) = try_join4(
-        contents::keep(transaction, pinned),
+        pins::store(transaction, &pin_sets),
         admit(transaction, &admissions, leases),
         append(transaction, &appends, leases),
-        try_join_all(claims.iter().map(|run| claim(transaction, run, leases))),
+        try_join_all(claims),
     )
     .await?;
 
@@ -134,90 +171,99 @@ pub(super) async fn apply(
     Ok(rows)
 }
 
+/// Stores the blobs and the samples of the entries that have taken effect. Returns whether that has
+/// changed a routing.
+pub(super) async fn apply_blobs_and_samples(
+    transaction: &Transaction,
+    writes: &[Write],
+    rows: &[Row],
+) -> Result<bool, Fault> {
+    let mut used_blobs = Vec::new();
+    let mut samples = Vec::new();
+    for (write, row) in writes.iter().zip(rows) {
+        if let Some(entry) = write.entry()
+            && is_applied(row)
+        {
+            for digest in &entry.blobs {
+                used_blobs.push((write.run(), digest));
+            }
+            samples.extend(&entry.samples);
+        }
+    }
+
+    blobs::tie_to_runs(transaction, &used_blobs).await?;
+    rollouts::add_samples(transaction, &samples).await
+}
+
 async fn admit(
     transaction: &Transaction,
-    all: &[(&NewRun, &Entry)],
+    admissions: &[(&NewRun, &Entry)],
     leases: &Leases,
 ) -> Result<Vec<Row>, Fault> {
-    if all.is_empty() {
+    if admissions.is_empty() {
         return Ok(Vec::new());
     }
-    let ids = column(all, |(run, _)| &run.id.0);
-    let workflows = column(all, |(run, _)| &run.workflow);
-    let starts = column(all, |(run, _)| millis(run.started_at));
-    let keys = column(all, |(run, _)| run.key.as_ref().map(|key| key.as_str()));
-    let originals = column(all, |(run, _)| {
-        run.shadow_of.as_ref().map(|original| &original.0)
-    });
-    let events = column(all, |(_, entry)| &entry.events);
-    let statuses = column(all, |(_, entry)| entry.status.name());
-    let wakes = column(all, |(_, entry)| entry.wake_at.map(millis));
+    let (runs, entries): (Vec<&NewRun>, Vec<&Entry>) = admissions.iter().copied().unzip();
 
-    let now = millis(Timestamp::now());
-    transaction
-        .query(
-            ADMIT,
-            &[
-                &ids,
-                &workflows,
-                &starts,
-                &keys,
-                &originals,
-                &events,
-                &statuses,
-                &wakes,
-                &leases.name,
-                &now,
-            ],
-        )
-        .await
+    let values: &Values<'_> = &[
+        &column(&runs, |run| &run.id.0),
+        &column(&runs, |run| &run.workflow),
+        &column(&runs, |run| millis(run.started_at)),
+        &column(&runs, |run| run.key.as_ref().map(|key| key.as_str())),
+        &column(&runs, |run| run.shadow_of.as_ref().map(|id| &id.0)),
+        &column(&runs, |run| run.parent.as_ref().map(|id| &id.0)),
+        &column(&runs, |run| run.pins.digest().as_str()),
+        &column(&entries, |entry| &entry.events),
+        &column(&entries, |entry| entry.status.name()),
+        &column(&entries, |entry| entry.clock().wake_at.map(millis)),
+        &column(&entries, |entry| entry.clock().asks_nobody),
+        &leases.name,
+        &millis(Timestamp::now()),
+    ];
+    transaction.query(ADMIT, values).await
 }
 
 async fn append(
     transaction: &Transaction,
-    all: &[(&Lease, &Entry)],
+    appends: &[(&Lease, &Entry)],
     leases: &Leases,
 ) -> Result<Vec<Row>, Fault> {
-    if all.is_empty() {
-        return Ok(Vec::new());
-    }
-    let runs = column(all, |(lease, _)| &lease.run.0);
-    let epochs = column(all, |(lease, _)| leases.valid_epoch(lease));
-    let events = column(all, |(_, entry)| &entry.events);
-    let statuses = column(all, |(_, entry)| entry.status.name());
-    let letters = column(all, |(_, entry)| entry.read_up_to);
-    let wakes = column(all, |(_, entry)| entry.wake_at.map(millis));
-
     let now = millis(Timestamp::now());
-    if all.len() == 1 {
-        let values: &Values<'_> = &[
-            &runs[0],
-            &epochs[0],
-            &events[0],
-            &statuses[0],
-            &letters[0],
-            &wakes[0],
-            &now,
-        ];
-        return transaction.query(APPEND_ONE, values).await;
+    match appends {
+        [] => Ok(Vec::new()),
+        [(lease, entry)] => {
+            let clock = entry.clock();
+            let values: &Values<'_> = &[
+                &lease.run.0,
+                &leases.valid_epoch(lease),
+                &entry.read_up_to,
+                &entry.events,
+                &entry.status.name(),
+                &clock.wake_at.map(millis),
+                &clock.asks_nobody,
+                &now,
+            ];
+            transaction.query(APPEND_ONE, values).await
+        }
+        _ => {
+            let values: &Values<'_> = &[
+                &column(appends, |(lease, _)| &lease.run.0),
+                &column(appends, |(lease, _)| leases.valid_epoch(lease)),
+                &column(appends, |(_, entry)| entry.read_up_to),
+                &column(appends, |(_, entry)| &entry.events),
+                &column(appends, |(_, entry)| entry.status.name()),
+                &column(appends, |(_, entry)| entry.clock().wake_at.map(millis)),
+                &column(appends, |(_, entry)| entry.clock().asks_nobody),
+                &now,
+            ];
+            transaction.query(APPEND, values).await
+        }
     }
-    transaction
-        .query(
-            APPEND,
-            &[&runs, &epochs, &events, &statuses, &letters, &wakes, &now],
-        )
-        .await
 }
 
 async fn claim(transaction: &Transaction, run: &RunId, leases: &Leases) -> Result<Row, Fault> {
+    let lost_epoch = i64::from(leases.lost_epoch(run));
     transaction
-        .query_one(
-            CLAIM,
-            &[&run.0, &leases.name, &i64::from(leases.lost_epoch(run))],
-        )
+        .query_one(CLAIM, &[&run.0, &leases.name, &lost_epoch])
         .await
-}
-
-fn column<R: Copy, T>(rows: &[R], field: impl Fn(R) -> T) -> Vec<T> {
-    rows.iter().copied().map(field).collect()
 }

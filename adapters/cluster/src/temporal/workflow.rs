@@ -22,58 +22,67 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// Temporal wants a limit, and a run has its own.
 const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// It lasts while a run needs a driver or has a timer. One that waits without a `timeout` has no
-/// workflow.
+/// The workflow of one run. It lasts while the run needs a driver or has a timer. A run that waits
+/// without a `timeout` has no workflow.
 #[workflow]
 #[derive(Default)]
 pub struct Run {
+    /// Whether the run has been signalled since its last activity began.
     has_changed: bool,
 }
 
 #[workflow_methods]
 impl Run {
+    /// Has the run driven, and again after each signal or timer.
     #[run(name = "stipule.run")]
     pub async fn run(ctx: &mut WorkflowContext<Self>, run: String) -> WorkflowResult<()> {
         loop {
-            ctx.state_mut(|it| it.has_changed = false);
-            let retries = RetryPolicy::builder()
-                .initial_interval(RETRY_INTERVAL)
-                .backoff_coefficient(1.0)
-                .build();
-            let options = ActivityOptions::with_start_to_close_timeout(A_YEAR)
-                .heartbeat_timeout(HEARTBEAT_TIMEOUT);
-            match ctx
-                .execute_activity(
-                    Drivers::drive,
-                    run.clone(),
-                    options.retry_policy(retries).build(),
-                )
-                .await?
-            {
-                _ if ctx.state(|it| it.has_changed) => {}
-                None => return Ok(()),
-                Some(millis) => temporalio_sdk::workflows::select! {
-                    _ = ctx.timer(Duration::from_millis(millis).clamp(Duration::from_millis(1), A_YEAR)) => {}
-                    woken = ctx.wait_condition(|it: &Self| it.has_changed) => { woken?; }
-                },
+            ctx.state_mut(|state| state.has_changed = false);
+            let wake_after = ctx
+                .execute_activity(Drivers::drive, run.clone(), activity_options())
+                .await?;
+
+            if !ctx.state(|state| state.has_changed) {
+                let Some(millis) = wake_after else {
+                    return Ok(());
+                };
+                let delay = Duration::from_millis(millis).clamp(Duration::from_millis(1), A_YEAR);
+                temporalio_sdk::workflows::select! {
+                    _ = ctx.timer(delay) => {}
+                    woken = ctx.wait_condition(|state: &Self| state.has_changed) => { woken?; }
+                }
             }
+
             if ctx.continue_as_new_suggested() {
                 ctx.continue_as_new(run.clone(), ContinueAsNewOptions::default())?;
             }
         }
     }
 
+    /// Says that the run needs another look.
     #[signal]
     pub fn wake(&mut self, _: &mut SyncWorkflowContext<Self>, _nothing: ()) {
         self.has_changed = true;
     }
 }
 
+fn activity_options() -> ActivityOptions {
+    let retries = RetryPolicy::builder()
+        .initial_interval(RETRY_INTERVAL)
+        .backoff_coefficient(1.0)
+        .build();
+    ActivityOptions::with_start_to_close_timeout(A_YEAR)
+        .heartbeat_timeout(HEARTBEAT_TIMEOUT)
+        .retry_policy(retries)
+        .build()
+}
+
+/// The activities of one worker process.
 pub struct Drivers(pub Arc<dyn RunWorker>);
 
 #[activities]
 impl Drivers {
-    /// Gives the milliseconds until the run needs a driver again, if it will.
+    /// Drives a run, and returns the milliseconds until it needs a driver again, if it will.
     #[activity(name = "stipule.drive")]
     pub async fn drive(
         self: Arc<Self>,
@@ -83,7 +92,7 @@ impl Drivers {
         let mut driven = self.0.drive(RunId(run));
         loop {
             match tokio::time::timeout(HEARTBEAT_INTERVAL / 2, &mut driven).await {
-                Ok(again) => return Ok(again.map(|wait| wait.as_millis() as u64)),
+                Ok(wake_after) => return Ok(wake_after.map(|delay| delay.as_millis() as u64)),
                 Err(_) => ctx.record_heartbeat(()).await?,
             }
         }

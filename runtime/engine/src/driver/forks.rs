@@ -6,16 +6,17 @@
 
 use std::collections::HashSet;
 
-use super::takeover::as_it_stands;
+use super::entries::unchanged_entry;
 use super::{Driver, LeaseGuard};
 use crate::store::{Request, StoreError};
-use crate::{Ledger, Machine, RunId, RunState, Status, Timestamp};
+use crate::{Ledger, RunId, RunState, Status};
 
 /// What the other runs of a family have done.
 #[derive(Debug, Default)]
 pub struct Relatives {
+    /// The calls that they have sent.
     pub ledger: Ledger,
-    /// One that is being driven, so that the ledger may still grow.
+    /// A relative that is being driven, so that the ledger may still grow.
     pub running: Option<RunId>,
 }
 
@@ -24,9 +25,9 @@ impl Driver {
     pub async fn relatives(&self, state: &RunState) -> Result<Relatives, StoreError> {
         let mut relatives = Relatives::default();
         let mut seen = HashSet::from([state.admission.id.clone()]);
-        let mut next = neighbours(state);
+        let mut unvisited = parent_and_forks(state);
 
-        while let Some(run) = next.pop() {
+        while let Some(run) = unvisited.pop() {
             if !seen.insert(run.clone()) {
                 continue;
             }
@@ -34,15 +35,19 @@ impl Driver {
                 relatives.ledger.pruned = Some(run);
                 continue;
             };
-            if summary.status == Status::Running && !summary.is_pending {
+
+            let is_driven = match summary.status {
+                Status::Running => !summary.is_pending,
+                Status::Interrupted => !self.fence(&run).await?,
+                _ => false,
+            };
+            if is_driven {
                 relatives.running = Some(run.clone());
             }
-            if summary.status == Status::Interrupted && !self.fence(&run).await? {
-                relatives.running = Some(run.clone());
-            }
+
             let (relative, events) = self.store.history(&run).await?;
             relatives.ledger.add(&relative, &events);
-            next.extend(neighbours(&relative));
+            unvisited.extend(parent_and_forks(&relative));
         }
         Ok(relatives)
     }
@@ -52,38 +57,36 @@ impl Driver {
     /// A driver that is taken for dead may only be paused, and would wake with a ledger that is out
     /// of date.
     async fn fence(&self, run: &RunId) -> Result<bool, StoreError> {
-        let Some(lease) = self.store.claim(run).await? else {
+        let Some(mut lease) = LeaseGuard::claim(&self.store, run).await? else {
             return Ok(false);
         };
-        let mut hold = LeaseGuard::new(&self.store, lease);
+        tracing::debug!(%run, "fencing off the last driver of a related run");
+
         let (state, _) = self.store.history(run).await?;
-        hold.release(as_it_stands(&Machine::new(state, Timestamp::now())))
-            .await?;
+        lease.release(unchanged_entry(&state)).await?;
         Ok(true)
     }
 
     /// Records a fork in its parent's log, unless it is there or the parent has been pruned.
     /// A fork does this before it does any work, so that all of its relatives can find it.
     pub async fn link_fork(&self, parent: &RunId, fork: &RunId) -> Result<(), StoreError> {
-        if self.store.summary(parent).await?.is_none()
-            || self.store.history(parent).await?.0.forks.contains(fork)
-        {
+        if self.store.summary(parent).await?.is_none() {
             return Ok(());
         }
-        self.tell(
-            parent,
-            &Request::Fork { run: fork.clone() },
-            Status::Interrupted,
-        )
-        .await
+        let (state, _) = self.store.history(parent).await?;
+        if state.forks.contains(fork) {
+            return Ok(());
+        }
+
+        let request = Request::Fork { run: fork.clone() };
+        self.tell(parent, &request, Status::Interrupted).await
     }
 }
 
-fn neighbours(state: &RunState) -> Vec<RunId> {
-    state
-        .forks
-        .iter()
-        .chain(&state.admission.parent)
-        .cloned()
-        .collect()
+fn parent_and_forks(state: &RunState) -> Vec<RunId> {
+    let mut runs = state.forks.clone();
+    if let Some(parent) = &state.admission.parent {
+        runs.push(parent.clone());
+    }
+    runs
 }

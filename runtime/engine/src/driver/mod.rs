@@ -1,154 +1,138 @@
 //! Becoming a run's driver, by admitting it or by taking it over.
 
-mod driving;
+mod active_run;
+mod control;
+mod entries;
 mod forks;
-mod hold;
-mod planless;
+mod lease;
 mod takeover;
 
 use std::sync::Arc;
 
 use stipule_plan::policy::Policy;
 
-pub use self::driving::ActiveRun;
+pub use self::active_run::ActiveRun;
+use self::entries::{read_messages, transition_entry};
 pub use self::forks::Relatives;
-use self::hold::LeaseGuard;
-pub use self::takeover::Takeover;
-use crate::event::{self, Event};
+use self::lease::LeaseGuard;
+pub use self::takeover::{IfFailed, Takeover};
 use crate::rehearsal::Shadows;
-use crate::store::{Admitted, Entry, InboxMessage, StoreError};
+use crate::store::{Admitted, InboxMessage, StoreError};
 use crate::trace::Tracer;
 use crate::{
-    Executor, Machine, Observer, PendingRun, RunId, Signal, Status, Stop, Store, Timestamp,
-    Transition,
+    Executor, Machine, Observer, PendingRun, RunId, Signal, Stop, Store, Timestamp, Transition,
 };
 
+/// All that a process needs to drive runs. It is cheap to clone.
 #[derive(Clone)]
 pub struct Driver {
+    /// The store that runs are committed to.
     pub store: Arc<dyn Store>,
+    /// The executor that performs their effects.
     pub executor: Arc<Executor>,
+    /// The source of edits to policy.
     pub policy: Arc<dyn PolicySource>,
+    /// The function that is told of each commit.
     pub observer: Observer,
+    /// The tracer that turns runs into spans, if there is one.
     pub tracer: Option<Arc<dyn Tracer>>,
+    /// The signal to stop all runs.
     pub stop: Stop,
+    /// The shadows that this process has under way.
     pub shadows: Shadows,
 }
 
-/// Keeps drivers up with edits to policy.
+/// Keeps drivers up to date with edits to policy.
 pub trait PolicySource: Send + Sync {
     /// Returns the policy of this moment, or nothing while every plan's own is current.
     /// It is asked before each round of decisions, so it must be quick.
     fn current(&self) -> Option<Arc<Policy>>;
 }
 
+/// The outcome of starting a run.
 pub enum Started {
+    /// The run is stored, and this process is its driver.
     New(Box<ActiveRun>),
-    /// A run with that key exists, and nothing was done.
+    /// This run has the same key, so nothing was done.
     Known(RunId),
-}
-
-/// What becomes of a failed run that is taken over.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum IfFailed {
-    TryAgain,
-
-    Leave,
 }
 
 /// A commit has failed. Whatever was committed before it stands.
 #[derive(Debug, thiserror::Error)]
 #[error("run {run} is interrupted: {cause}")]
 pub struct Interruption {
+    /// The run whose commit has failed.
     pub run: RunId,
+    /// The store's reason.
     pub cause: StoreError,
+}
+
+/// The result of a commit.
+struct Committed {
+    /// What is now durable. Its effects have yet to be performed.
+    transition: Transition,
+    /// The messages that have arrived meanwhile.
+    inbox: Vec<InboxMessage>,
 }
 
 impl Driver {
     /// Stores a run with the starts of its first steps.
-    pub async fn start(self, opening: PendingRun) -> Result<Started, StoreError> {
-        let run = opening.new_run();
-        let mut machine = Machine::admit(opening.admission, &opening.kept, run.started_at);
-        let makes_calls = !opening.plan.uses.capabilities.is_empty();
-        self.refresh_policy(&mut machine, makes_calls);
-        machine.enter_run(opening.plan);
-
-        let first = self.take(&mut machine).await?;
-        Ok(
-            match self.store.admit(run, first.entry(&machine, &[])?).await? {
-                Admitted::New(lease) => {
-                    let driving = ActiveRun {
-                        hold: LeaseGuard::new(&self.store, lease),
-                        driver: self,
-                        machine,
-                        makes_calls,
-                        past: Vec::new(),
-                        committed: first,
-                        inbox: Vec::new(),
-                    };
-                    Started::New(Box::new(driving))
-                }
-                Admitted::Known(run) => Started::Known(run),
-            },
-        )
-    }
-
-    /// A run that makes no calls is spared the look at the settings.
-    fn refresh_policy(&self, machine: &mut Machine, makes_calls: bool) {
+    pub async fn start(self, pending: PendingRun) -> Result<Started, StoreError> {
+        let run = pending.new_run();
+        let makes_calls = !pending.plan.uses.capabilities.is_empty();
+        let mut machine = Machine::admit(pending.admission, &pending.kept, run.started_at);
         if makes_calls {
-            machine.set_policy(self.policy.current());
+            self.refresh_policy(&mut machine);
         }
+        machine.enter_run(pending.plan);
+
+        let transition = self.take_transition(&mut machine).await?;
+        let entry = transition_entry(&transition, machine.state(), &[])?;
+        let lease = match self.store.admit(run, entry).await? {
+            Admitted::New(lease) => lease,
+            Admitted::Known(run) => return Ok(Started::Known(run)),
+        };
+
+        Ok(Started::New(Box::new(ActiveRun {
+            lease: LeaseGuard::new(&self.store, lease),
+            driver: self,
+            machine,
+            makes_calls,
+            past: Vec::new(),
+            committed: Committed {
+                transition,
+                inbox: Vec::new(),
+            },
+        })))
     }
 
-    /// Answers `letters`, and makes durable all that has been decided. Gives that, and any newer
-    /// letters.
+    /// Gives the machine the current policy. This may look at the settings, so callers spare a run
+    /// that makes no calls.
+    fn refresh_policy(&self, machine: &mut Machine) {
+        machine.set_policy(self.policy.current());
+    }
+
+    /// Answers `messages`, and makes all that has been decided durable.
     async fn commit(
         &self,
-        hold: &mut LeaseGuard,
+        lease: &mut LeaseGuard,
         machine: &mut Machine,
-        letters: &[InboxMessage],
-    ) -> Result<(Transition, Vec<InboxMessage>), StoreError> {
-        read_letters(machine, letters);
-        let transition = self.take(machine).await?;
-        let inbox = hold.append(transition.entry(machine, letters)?).await?;
-        Ok((transition, inbox))
+        messages: &[InboxMessage],
+    ) -> Result<Committed, StoreError> {
+        read_messages(machine, messages);
+        let transition = self.take_transition(machine).await?;
+        let entry = transition_entry(&transition, machine.state(), messages)?;
+        let inbox = lease.append(entry).await?;
+        Ok(Committed { transition, inbox })
     }
 
-    /// What has been decided, once each rollout that the run has reached has picked its version.
-    async fn take(&self, machine: &mut Machine) -> Result<Transition, StoreError> {
+    /// Takes what has been decided, once each rollout that the run has reached has picked its
+    /// version.
+    async fn take_transition(&self, machine: &mut Machine) -> Result<Transition, StoreError> {
         while let Some((rollout, key)) = machine.unassigned() {
-            machine.decide(
-                Signal::Assigned(self.store.rollout(rollout).await?.assign(&key)),
-                Timestamp::now(),
-            );
+            let assignment = self.store.rollout(rollout).await?.assign(&key);
+            machine.decide(Signal::Assigned(assignment), Timestamp::now());
         }
         Ok(machine.take())
     }
-}
-
-impl Transition {
-    fn entry(&self, machine: &Machine, answered: &[InboxMessage]) -> Result<Entry, StoreError> {
-        let (status, samples) = (machine.state().status(), self.samples.clone());
-        Ok(Entry {
-            samples,
-            wake_at: machine.state().first_expiry(),
-            ..entry(&self.events, status, answered)?
-        })
-    }
-}
-
-fn read_letters(machine: &mut Machine, letters: &[InboxMessage]) {
-    for letter in letters {
-        machine.decide(Signal::Asked(letter.request.clone()), Timestamp::now());
-    }
-}
-
-fn entry(events: &[Event], status: Status, answered: &[InboxMessage]) -> Result<Entry, StoreError> {
-    let events = (!events.is_empty())
-        .then(|| event::encode(events))
-        .transpose()?;
-    Ok(Entry {
-        events,
-        read_up_to: answered.last().map(|letter| letter.number),
-        ..Entry::of(status)
-    })
 }

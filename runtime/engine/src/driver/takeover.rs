@@ -4,136 +4,121 @@ use std::sync::Arc;
 
 use stipule_plan::Plan;
 
-use super::{ActiveRun, Driver, IfFailed, LeaseGuard, entry, read_letters};
+use super::entries::{events_entry, read_messages, transition_entry, unchanged_entry};
+use super::{ActiveRun, Driver, LeaseGuard};
 use crate::event::{Ending, Event, Fact};
 use crate::record::SkillUsed;
-use crate::store::{Entry, InboxMessage, StoreError};
-use crate::{Effect, Failure, FailureKind, Machine, Progress, RunId, Status, Timestamp};
+use crate::store::{InboxMessage, StoreError};
+use crate::{
+    Effect, Failure, FailureKind, Machine, Progress, RunId, Status, Timestamp, Transition,
+};
 
 /// After so many takeovers that got nowhere, the run itself is the likely cause: it may exhaust its
 /// driver's memory, or make a commit that the store refuses.
-const MOST_FRUITLESS_TAKEOVERS: u32 = 5;
+const MAX_FRUITLESS_TAKEOVERS: u32 = 5;
 
 /// A run's second driver is usually the worker that starts it, or whoever gives its first approval.
 const FIRST_SUSPECT_EPOCH: u32 = 3;
 
-/// What a stored run goes on with.
+/// What a stored run is resumed with.
 pub struct Takeover {
+    /// The plan that the run is pinned to.
     pub plan: Arc<Plan>,
+    /// The model that every step is to ask in place of its own.
     pub forced_model: Option<String>,
+    /// What to do if the run has failed.
     pub if_failed: IfFailed,
     /// The versions in the plan that have been rolled back. No step starts one of them.
     pub rolled_back: Vec<SkillUsed>,
 }
 
+/// What becomes of a failed run that is taken over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfFailed {
+    /// The work that failed is opened again, as when a person resumes the run.
+    TryAgain,
+    /// The run stays failed, as when a server or a worker picks it up unasked.
+    Leave,
+}
+
 /// A stored run that has been claimed, with a machine that has started no work.
 struct Claimed {
-    hold: LeaseGuard,
+    lease: LeaseGuard,
     machine: Machine,
     past: Vec<Event>,
-    letters: Vec<InboxMessage>,
+    messages: Vec<InboxMessage>,
 }
 
 impl Driver {
-    /// Claims a stored run, and answers its letters. Returns nothing if it, or another run of its
+    /// Claims a stored run, and answers its messages. Returns nothing if it, or another run of its
     /// family, has a driver.
     pub async fn take_over(
         self,
         run: &RunId,
         takeover: Takeover,
     ) -> Result<Option<Box<ActiveRun>>, StoreError> {
-        let Takeover {
-            plan,
-            forced_model,
-            if_failed,
-            rolled_back,
-        } = takeover;
-        let Some(Claimed {
-            mut hold,
-            mut machine,
-            past,
-            mut letters,
-        }) = self.claim(run, &plan).await?
-        else {
+        let Some(mut claimed) = self.claim(run, &takeover.plan).await? else {
             return Ok(None);
         };
-        machine.set_rolled_back(rolled_back);
-        let makes_calls = !plan.uses.capabilities.is_empty();
-        let is_unattended = if_failed == IfFailed::Leave;
-        let stays_ended = is_unattended && machine.state().status().has_ended();
+        claimed.machine.set_rolled_back(takeover.rolled_back);
+
+        let makes_calls = !takeover.plan.uses.capabilities.is_empty();
+        let is_unattended = takeover.if_failed == IfFailed::Leave;
+        let stays_ended = is_unattended && claimed.has_ended();
+        tracing::debug!(%run, is_unattended, stays_ended, "taking a run over");
 
         let mut first_events = Vec::new();
-        if !stays_ended && machine.reopen(forced_model) {
-            // The takeover gets a commit of its own, so that it is counted even if the next one
-            // never lands.
-            if is_unattended && hold.epoch() >= FIRST_SUSPECT_EPOCH {
-                read_letters(&mut machine, &letters);
-                abandon_if_stuck(&mut machine);
-                first_events = machine.take_events();
-                let wake_at = machine.state().first_expiry();
-                letters = hold
-                    .append(Entry {
-                        wake_at,
-                        ..entry(&first_events, Status::Running, &letters)?
-                    })
-                    .await?;
+        if !stays_ended && claimed.machine.reopen(takeover.forced_model) {
+            if is_unattended && claimed.lease.epoch() >= FIRST_SUSPECT_EPOCH {
+                first_events = claimed.count_takeover().await?;
             }
-            if !machine.state().status().has_ended() {
-                self.refresh_policy(&mut machine, makes_calls);
-                machine.enter_run(plan);
+            if !claimed.has_ended() {
+                if makes_calls {
+                    self.refresh_policy(&mut claimed.machine);
+                }
+                claimed.machine.enter_run(takeover.plan);
             }
         }
 
-        let (mut committed, inbox) = self.commit(&mut hold, &mut machine, &letters).await?;
-        committed.events.splice(0..0, first_events);
+        let mut committed = self
+            .commit(&mut claimed.lease, &mut claimed.machine, &claimed.messages)
+            .await?;
+        committed.transition.events.splice(0..0, first_events);
         Ok(Some(Box::new(ActiveRun {
             driver: self,
-            hold,
-            machine,
+            lease: claimed.lease,
+            machine: claimed.machine,
             makes_calls,
-            past,
+            past: claimed.past,
             committed,
-            inbox,
         })))
     }
 
     /// Takes a run to its end or its next wait, provided that this needs no model and no
-    /// capability, as after a rejection or a timeout. Says whether it has. If not, the run is as it
-    /// was.
+    /// capability, as after a rejection or a timeout. Returns whether it has. If not, the run is as
+    /// it was.
     pub async fn settle(&self, run: &RunId, plan: Arc<Plan>) -> Result<bool, StoreError> {
-        let Some(Claimed {
-            mut hold,
-            mut machine,
-            letters,
-            ..
-        }) = self.claim(run, &plan).await?
-        else {
+        let Some(mut claimed) = self.claim(run, &plan).await? else {
             return Ok(false);
         };
-        let untouched = as_it_stands(&machine);
+        let machine = &mut claimed.machine;
+        let unchanged = unchanged_entry(machine.state());
+
         let forced_model = machine.state().admission.forced_model.clone();
         if !machine.state().status().has_ended() && machine.reopen(forced_model) {
-            self.refresh_policy(&mut machine, true);
+            self.refresh_policy(machine);
             machine.enter_run(plan);
         }
-        read_letters(&mut machine, &letters);
-
+        read_messages(machine, &claimed.messages);
         let transition = machine.take();
-        let needs_adapter = transition
-            .effects
-            .iter()
-            .any(|effect| !matches!(effect, Effect::Wake { .. }));
-        // Without its capability a call would be denied, which is not what policy has said.
-        let judges_call = transition.events.iter().any(|event| match &event.fact {
-            Fact::CallProposed(_) | Fact::CallAllowed { .. } => true,
-            Fact::CallEnded(ending) => matches!(**ending, Ending::Denied { .. }),
-            _ => false,
-        });
-        if needs_adapter || judges_call || machine.state().status() == Status::Running {
-            hold.release(untouched).await?;
+
+        if needs_adapters(&transition) || machine.state().status() == Status::Running {
+            claimed.lease.release(unchanged).await?;
             return Ok(false);
         }
-        hold.release(transition.entry(&machine, &letters)?).await?;
+
+        let entry = transition_entry(&transition, machine.state(), &claimed.messages)?;
+        claimed.lease.release(entry).await?;
         (self.observer)(Progress::Committed {
             run,
             events: &transition.events,
@@ -141,11 +126,12 @@ impl Driver {
         Ok(true)
     }
 
+    /// Claims a run and loads it. Returns nothing if it, or another run of its family, has a
+    /// driver.
     async fn claim(&self, run: &RunId, plan: &Plan) -> Result<Option<Claimed>, StoreError> {
-        let Some(lease) = self.store.claim(run).await? else {
+        let Some(mut lease) = LeaseGuard::claim(&self.store, run).await? else {
             return Ok(None);
         };
-        let mut hold = LeaseGuard::new(&self.store, lease);
         let (state, past) = self.store.history(run).await?;
         let mut machine = Machine::new(state, Timestamp::now());
 
@@ -154,43 +140,70 @@ impl Driver {
                 self.link_fork(parent, run).await?;
             }
             let relatives = self.relatives(machine.state()).await?;
-            if relatives.running.is_some() {
-                hold.release(as_it_stands(&machine)).await?;
+            if let Some(relative) = &relatives.running {
+                tracing::debug!(%run, %relative, "stepping back for a related run");
+                lease.release(unchanged_entry(machine.state())).await?;
                 return Ok(None);
             }
             machine.set_ledger(relatives.ledger);
         }
 
-        let letters = self.store.inbox(run).await?;
+        let messages = self.store.inbox(run).await?;
         Ok(Some(Claimed {
-            hold,
+            lease,
             machine,
             past,
-            letters,
+            messages,
         }))
     }
 }
 
-fn abandon_if_stuck(machine: &mut Machine) {
-    if machine.state().fruitless_takeovers > MOST_FRUITLESS_TAKEOVERS
-        && !machine.state().status().has_ended()
-    {
+impl Claimed {
+    fn has_ended(&self) -> bool {
+        self.machine.state().status().has_ended()
+    }
+
+    /// Gives the takeover a commit of its own, so that it is counted even if the next commit never
+    /// lands. Returns that commit's events.
+    async fn count_takeover(&mut self) -> Result<Vec<Event>, StoreError> {
+        read_messages(&mut self.machine, &self.messages);
+        self.abandon_if_stuck();
+
+        let events = self.machine.take_events();
+        let state = self.machine.state();
+        let entry = events_entry(&events, state, Status::Running, &self.messages)?;
+        self.messages = self.lease.append(entry).await?;
+        Ok(events)
+    }
+
+    fn abandon_if_stuck(&mut self) {
+        let takeovers = self.machine.state().fruitless_takeovers;
+        if takeovers <= MAX_FRUITLESS_TAKEOVERS || self.has_ended() {
+            return;
+        }
+
+        tracing::warn!(run = %self.lease.run(), takeovers, "abandoning a stuck run");
         let message = format!(
-            "the run was taken over {MOST_FRUITLESS_TAKEOVERS} times without making progress; \
+            "the run was taken over {MAX_FRUITLESS_TAKEOVERS} times without making progress; \
              the logs of the processes that drove it say why they stopped"
         );
-        machine.abandon(Failure::new(FailureKind::Limit, message));
+        let failure = Failure::new(FailureKind::Limit, message);
+        self.machine.abandon(failure);
     }
 }
 
-/// Returns an entry that lets a run go with the status that its log gives it.
-pub(super) fn as_it_stands(machine: &Machine) -> Entry {
-    let status = match machine.state().status() {
-        Status::Running => Status::Interrupted,
-        at_rest => at_rest,
-    };
-    Entry {
-        wake_at: machine.state().first_expiry(),
-        ..Entry::of(status)
-    }
+/// Returns whether a transition depends on a model or a capability.
+fn needs_adapters(transition: &Transition) -> bool {
+    let has_effect = transition
+        .effects
+        .iter()
+        .any(|effect| !matches!(effect, Effect::Wake { .. }));
+
+    // Without its capability a call would be denied, which is not what policy has said.
+    let judges_call = transition.events.iter().any(|event| match &event.fact {
+        Fact::CallProposed(_) | Fact::CallAllowed { .. } => true,
+        Fact::CallEnded(ending) => matches!(**ending, Ending::Denied { .. }),
+        _ => false,
+    });
+    has_effect || judges_call
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stipule_plan::Plan;
-use stipule_rollout::{Observed, Sample};
+use stipule_rollout::{Measure, Observed, Sample};
 use tokio::sync::Semaphore;
 
 use super::Script;
@@ -11,109 +11,111 @@ use crate::event;
 use crate::store::{Entry, NewRun, StoreError};
 use crate::{Driver, Progress, RunId, Timestamp};
 
-/// Past this, runs wait for shadows, so that a slow candidate cannot fill the memory.
-const MOST_UNDER_WAY: u32 = 256;
+/// Past this many shadows, runs wait for them, so that a slow candidate cannot fill the memory.
+const MAX_SHADOWS: u32 = 256;
 
+/// A step that has ended, and that a rollout's candidate is to try with the same input.
 #[derive(Debug)]
 pub struct Shadow {
+    /// A plan of that one step, with the candidate.
     pub(crate) plan: Arc<Plan>,
+    /// The step's input, and the results of its calls.
     pub(crate) script: Script,
-    /// The stable version's half of it.
+    /// The stable version's half of the pair.
     pub(crate) sample: Sample,
 }
 
-/// The shadows that a process has under way.
+/// The shadows that a process has under way. Clones share them.
 #[derive(Clone)]
 pub struct Shadows(Arc<Semaphore>);
 
 impl Default for Shadows {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MOST_UNDER_WAY as usize)))
+        Self(Arc::new(Semaphore::new(MAX_SHADOWS as usize)))
     }
 }
 
 impl Shadows {
+    /// Returns how many shadows are under way.
     pub fn count(&self) -> usize {
-        MOST_UNDER_WAY as usize - self.0.available_permits()
+        MAX_SHADOWS as usize - self.0.available_permits()
     }
 
+    /// Waits until no shadow is under way.
     pub async fn ended(&self) {
-        _ = self.0.acquire_many(MOST_UNDER_WAY).await;
+        _ = self.0.acquire_many(MAX_SHADOWS).await;
     }
 }
 
 impl Driver {
-    /// Starts it in the background. Whatever becomes of it, the run is not touched.
-    pub(crate) async fn cast(&self, of: &RunId, shadow: Shadow) {
-        let (place, driver, of) = (
-            Arc::clone(&self.shadows.0).acquire_owned().await,
-            self.clone(),
-            of.clone(),
-        );
+    /// Starts a shadow in the background. Whatever becomes of it, the original is not touched.
+    pub(crate) async fn spawn_shadow(&self, original: &RunId, shadow: Shadow) {
+        let permit = Arc::clone(&self.shadows.0).acquire_owned().await;
+        let driver = self.clone();
+        let original = original.clone();
+
         tokio::spawn(async move {
-            tokio::select! {
+            let stored = tokio::select! {
                 biased;
-                () = driver.stop.requested() => {}
-                stored = driver.shadow(of, shadow) => if let Err(error) = stored {
-                    (driver.observer)(Progress::Warning(&format!("a shadow could not be stored: {error}")));
-                }
+                () = driver.stop.requested() => Ok(()),
+                stored = driver.run_shadow(original, shadow) => stored,
+            };
+            if let Err(error) = stored {
+                let warning = format!("a shadow could not be stored: {error}");
+                (driver.observer)(Progress::Warning(&warning));
             }
-            drop(place);
+            drop(permit);
         });
     }
 
-    async fn shadow(
-        &self,
-        of: RunId,
-        Shadow {
-            plan,
-            script,
-            sample,
-        }: Shadow,
-    ) -> Result<(), StoreError> {
-        let (started_at, workflow) = (Timestamp::now(), plan.name.clone());
+    /// Rehearses the candidate, and stores the result as a run of one entry.
+    async fn run_shadow(&self, original: RunId, shadow: Shadow) -> Result<(), StoreError> {
+        let started_at = Timestamp::now();
         let id = RunId::new(started_at);
-        let policy = Some(&*self.policy);
-        let tried = self
+        let workflow = shadow.plan.name.clone();
+
+        let rehearsal = self
             .executor
             .rehearse(
-                plan,
-                script,
+                shadow.plan,
+                shadow.script,
                 id.clone(),
-                Some(of.clone()),
-                policy,
+                Some(original.clone()),
+                Some(&*self.policy),
                 &self.observer,
             )
             .await;
-        let pair = tried.measure().and_then(|candidate| {
-            let Observed::Single { value: stable, .. } = sample.observed else {
-                return None;
-            };
-            Some(Sample {
-                shadow_run: Some(id.0.clone()),
-                observed: Observed::Paired { stable, candidate },
-                ..sample
-            })
-        });
-        let (events, samples) = (Some(event::encode(&tried.events)?), Vec::from_iter(pair));
+
+        let mut entry = Entry::of(rehearsal.status);
+        entry.events = Some(event::encode(&rehearsal.events)?);
+        if let Some(candidate) = rehearsal.measure()
+            && let Some(pair) = pair(shadow.sample, &id, candidate)
+        {
+            entry.samples.push(pair);
+        }
+
         let run = NewRun {
             id,
             workflow,
             started_at,
             key: None,
-            shadow_of: Some(of),
-            contents: tried.launch.contents,
+            shadow_of: Some(original),
+            parent: None,
+            pins: rehearsal.launch.pins,
         };
-        self.store
-            .admit(
-                run,
-                Entry {
-                    events,
-                    samples,
-                    ..Entry::of(tried.status)
-                },
-            )
-            .await
-            .map(drop)
+        self.store.admit(run, entry).await?;
+        Ok(())
     }
+}
+
+/// Joins the stable version's sample and the candidate's measure into one paired sample.
+fn pair(sample: Sample, shadow_run: &RunId, candidate: Measure) -> Option<Sample> {
+    let Observed::Single { value: stable, .. } = sample.observed else {
+        return None;
+    };
+    Some(Sample {
+        shadow_run: Some(shadow_run.0.clone()),
+        observed: Observed::Paired { stable, candidate },
+        ..sample
+    })
 }

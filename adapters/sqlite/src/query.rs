@@ -1,0 +1,189 @@
+//! Finding runs.
+
+use rusqlite::types::Value;
+use rusqlite::{Connection, Row, params_from_iter};
+use stipule_engine::store::{Among, Query, StoreError, Summary};
+use stipule_engine::{RunId, Status, Timestamp};
+
+use crate::columns::{self, millis};
+use crate::drivers::Drivers;
+use crate::fault::Fault;
+
+/// SQLite uses the partial index `runs_unfinished` only for a query that has this very condition.
+const UNFINISHED: &str = "status IN ('running', 'waiting', 'interrupted')";
+
+/// Returns the runs that need a driver and have no living one, oldest first.
+pub(crate) fn due(db: &Connection, drivers: &Drivers, now: Timestamp) -> Result<Vec<RunId>, Fault> {
+    let mut statement = db.prepare_cached(&format!(
+        "SELECT number, id, driver FROM runs
+         WHERE {UNFINISHED} AND status IN ('running', 'interrupted') AND shadow_of IS NULL
+         UNION
+         SELECT number, id, driver FROM runs
+         WHERE {UNFINISHED} AND status = 'waiting' AND wake_at <= ?
+         UNION
+         SELECT runs.number, id, driver FROM inbox CROSS JOIN runs ON id = run"
+    ))?;
+
+    let mut liveness = drivers.liveness();
+    let mut due: Vec<(i64, RunId)> = Vec::new();
+    let mut rows = statement.query([millis(now)])?;
+    while let Some(row) = rows.next()? {
+        if !liveness.is_alive(row.get("driver")?)? {
+            due.push((row.get("number")?, RunId(row.get("id")?)));
+        }
+    }
+
+    // With `ORDER BY`, SQLite would walk all runs by number.
+    due.sort_unstable_by_key(|(number, _)| *number);
+    Ok(due.into_iter().map(|(_, run)| run).collect())
+}
+
+/// Returns one page of runs, newest first.
+pub(crate) fn page(
+    db: &Connection,
+    drivers: &Drivers,
+    query: &Query,
+) -> Result<Vec<Summary>, Fault> {
+    // The `+` keeps SQLite from walking all runs by number where an index finds a few.
+    let number = if has_selective_index(query) {
+        "+number"
+    } else {
+        "number"
+    };
+    let mut filter = Filter::of(query);
+    if let Some(before) = query.before {
+        filter.add_with(&format!("{number} < ?"), before);
+    }
+
+    let sql = format!(
+        "SELECT number, id, workflow, status, started_at FROM runs
+         WHERE {} ORDER BY {number} DESC LIMIT ?",
+        filter.conditions.join(" AND ")
+    );
+    filter.values.push(query.limit.into());
+    let mut page: Vec<Summary> = db
+        .prepare_cached(&sql)?
+        .query_and_then(params_from_iter(filter.values), read_summary)?
+        .collect::<Result<_, _>>()?;
+
+    for run in &mut page {
+        if run.status == Status::Running {
+            run.status = current_status(db, drivers, run.number)?;
+        }
+    }
+    Ok(page)
+}
+
+fn has_selective_index(query: &Query) -> bool {
+    query.key.is_some()
+        || query.id_prefix.is_some()
+        || query.parent.is_some()
+        || matches!(query.among, Among::ShadowsOf(_))
+        || query.is_asking
+        || query.status.is_some_and(|status| !status.has_ended())
+}
+
+/// The conditions of a `WHERE` clause, and the values of their parameters in order.
+struct Filter {
+    conditions: Vec<String>,
+    values: Vec<Value>,
+}
+
+impl Filter {
+    fn of(query: &Query) -> Self {
+        let mut filter = Self {
+            conditions: vec![status_condition(query)],
+            values: Vec::new(),
+        };
+
+        match &query.among {
+            Among::All => {}
+            Among::Originals => filter.conditions.push("shadow_of IS NULL".to_owned()),
+            Among::ShadowsOf(original) => filter.add_with("shadow_of = ?", original.0.clone()),
+        }
+        if let Some(key) = &query.key {
+            filter.add_with("key = ?", key.to_string());
+        }
+        if let Some(prefix) = &query.id_prefix {
+            filter.add_with("id >= ?", prefix.clone());
+            filter.add_with("id <= ?", format!("{prefix}~"));
+        }
+        if let Some(parent) = &query.parent {
+            filter.add_with("parent = ?", parent.0.clone());
+        }
+        if let Some(workflow) = &query.workflow {
+            filter.add_with("workflow = ?", workflow.clone());
+        }
+        if let Some(skill) = &query.skill {
+            let sets = "pin_set IN (SELECT pin_set FROM pins WHERE kind = 'skill' AND name = ?)";
+            filter.add_with(sets, skill.as_str().to_owned());
+        }
+        if let Some(since) = query.active_since {
+            let is_active = "(left_at IS NULL OR left_at >= ? OR driver IS NOT NULL)";
+            filter.add_with(is_active, millis(since));
+        }
+        filter
+    }
+
+    /// Adds a condition that has one parameter.
+    fn add_with(&mut self, condition: &str, value: impl Into<Value>) {
+        self.conditions.push(condition.to_owned());
+        self.values.push(value.into());
+    }
+}
+
+fn status_condition(query: &Query) -> String {
+    if query.is_asking {
+        return format!("{UNFINISHED} AND wake_at IS NOT NULL AND NOT asks_nobody");
+    }
+    match query.status {
+        None => "true".to_owned(),
+        Some(Status::Running | Status::Interrupted) => {
+            format!("{UNFINISHED} AND status IN ('running', 'interrupted')")
+        }
+        Some(Status::Waiting) => format!("{UNFINISHED} AND status = 'waiting'"),
+        Some(ended) => format!("status = '{ended}'"),
+    }
+}
+
+fn read_summary(row: &Row<'_>) -> Result<Summary, Fault> {
+    Ok(Summary {
+        number: row.get("number")?,
+        id: RunId(row.get("id")?),
+        workflow: row.get("workflow")?,
+        status: parse_status(row.get("status")?)?,
+        started_at: columns::timestamp(row, "started_at")?,
+        is_pending: false,
+    })
+}
+
+/// Returns the status of a run that was stored as running.
+///
+/// A driver that has gone may have finished the run just before, so the row is read again after its
+/// driver is found dead.
+fn current_status(db: &Connection, drivers: &Drivers, run: i64) -> Result<Status, Fault> {
+    let mut statement = db.prepare_cached("SELECT status, driver FROM runs WHERE number = ?")?;
+    let mut dead_driver = None;
+    loop {
+        let (status, driver): (String, Option<String>) =
+            statement.query_row([run], |row| Ok((row.get(0)?, row.get(1)?)))?;
+
+        let Some(driver) = driver else {
+            return parse_status(status);
+        };
+        if dead_driver.as_ref() == Some(&driver) {
+            return Ok(Status::Interrupted);
+        }
+        if drivers.is_alive(&driver)? {
+            return Ok(Status::Running);
+        }
+        dead_driver = Some(driver);
+    }
+}
+
+fn parse_status(stored: String) -> Result<Status, Fault> {
+    match stored.parse() {
+        Ok(status) => Ok(status),
+        Err(_) => Err(StoreError::Damaged(format!("a run has the status `{stored}`")).into()),
+    }
+}

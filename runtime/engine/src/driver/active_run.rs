@@ -1,0 +1,261 @@
+//! The loop around the machine: decide, commit, and only then act.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::{JoinError, JoinSet};
+
+use super::entries::events_entry;
+use super::{Committed, Driver, Interruption, LeaseGuard};
+use crate::event::Event;
+use crate::executor::Setting;
+use crate::record::Run;
+use crate::rehearsal::Shadow;
+use crate::store::{StoreError, Subscription, Topic};
+use crate::trace::Trace;
+use crate::{Effect, Machine, Progress, RunId, Signal, Status, Timestamp};
+
+/// Once a commit holds this much, further results wait for the next, so that no store has to refuse
+/// it.
+const FULL_COMMIT_BYTES: usize = 64 << 20;
+
+/// How long a stopped run waits for its writes. A write that ends in this time need not be resolved
+/// by a person.
+const GRACE_FOR_WRITES: Duration = Duration::from_secs(3);
+
+/// A run that is stored and claimed. Dropping this leaves it interrupted.
+#[must_use]
+pub struct ActiveRun {
+    pub(super) driver: Driver,
+    pub(super) lease: LeaseGuard,
+    pub(super) machine: Machine,
+    /// Whether the plan uses any capability, so that edits to policy matter to it.
+    pub(super) makes_calls: bool,
+    /// The events of earlier drivers, which the trace starts from.
+    pub(super) past: Vec<Event>,
+    /// The last commit, whose effects have yet to be performed.
+    pub(super) committed: Committed,
+}
+
+/// What a driver waits on between two commits.
+struct Waits {
+    /// Dropping the set abandons whatever is still under way.
+    effects: JoinSet<Signal>,
+    messages: Subscription,
+    /// The end of the grace for writes, once the driver has been asked to stop.
+    give_up_at: Option<Timestamp>,
+}
+
+/// What a driver does after it has waited.
+enum Next {
+    Commit,
+    Stop,
+}
+
+impl ActiveRun {
+    /// Returns the run's id.
+    pub fn id(&self) -> &RunId {
+        self.lease.run()
+    }
+
+    /// Returns the run's record as of the last commit.
+    pub fn run(&self) -> Run {
+        let state = self.machine.state();
+        Run::of(state, state.status())
+    }
+
+    /// Drives the run until it ends, waits or is stopped.
+    pub async fn finish(mut self: Box<Self>) -> Result<Run, Interruption> {
+        let mut shadows = Vec::new();
+        let status = match self.drive(&mut shadows).await {
+            Ok(status) => status,
+            Err(cause) => {
+                let run = self.id().clone();
+                return Err(Interruption { run, cause });
+            }
+        };
+
+        // Shadows start only now, so that they take no model's turn from the run.
+        for shadow in shadows {
+            self.driver.spawn_shadow(self.lease.run(), shadow).await;
+        }
+        Ok(Run::of(self.machine.state(), status))
+    }
+
+    async fn drive(&mut self, shadows: &mut Vec<Shadow>) -> Result<Status, StoreError> {
+        let mut trace = self.start_trace();
+        let mut waits = Waits {
+            effects: JoinSet::new(),
+            messages: self.driver.store.subscribe(Topic::Inbox(self.id().clone())),
+            give_up_at: None,
+        };
+
+        loop {
+            self.report_events(&mut trace);
+            shadows.append(&mut self.committed.transition.shadows);
+
+            let status = self.machine.state().status();
+            if self.committed.inbox.is_empty() && status != Status::Running {
+                return Ok(status);
+            }
+            self.spawn_effects(&mut waits.effects, &mut trace);
+
+            if let Next::Stop = self.wait(&mut waits).await? {
+                self.stop().await?;
+                return Ok(Status::Interrupted);
+            }
+            let messages = &self.committed.inbox;
+            let commit = self
+                .driver
+                .commit(&mut self.lease, &mut self.machine, messages);
+            self.committed = commit.await?;
+        }
+    }
+
+    fn start_trace(&mut self) -> Option<Box<dyn Trace>> {
+        let past = std::mem::take(&mut self.past);
+        let tracer = self.driver.tracer.as_ref()?;
+        Some(tracer.follow(self.lease.run(), &past))
+    }
+
+    /// Tells the observer and the trace of the last commit's events, and frees them.
+    fn report_events(&mut self, trace: &mut Option<Box<dyn Trace>>) {
+        let events = std::mem::take(&mut self.committed.transition.events);
+        (self.driver.observer)(Progress::Committed {
+            run: self.lease.run(),
+            events: &events,
+        });
+        if let Some(trace) = trace {
+            trace.committed(&events);
+        }
+    }
+
+    fn spawn_effects(&mut self, tasks: &mut JoinSet<Signal>, trace: &mut Option<Box<dyn Trace>>) {
+        for effect in std::mem::take(&mut self.committed.transition.effects) {
+            let traceparent = match trace {
+                Some(trace) => trace_effect(&effect, &mut **trace),
+                None => None,
+            };
+            tasks.spawn(Box::pin(self.driver.perform(effect, traceparent)));
+        }
+    }
+
+    /// Waits until an effect has ended, a message has arrived, or the run is to stop.
+    async fn wait(&mut self, waits: &mut Waits) -> Result<Next, StoreError> {
+        while self.committed.inbox.is_empty() {
+            let mut grace = None;
+            if self.driver.stop.is_requested() {
+                self.machine.wind_down();
+                let now = Timestamp::now();
+                let give_up_at = *waits.give_up_at.get_or_insert(now.after(GRACE_FOR_WRITES));
+                if !self.machine.is_writing() || give_up_at <= now {
+                    return Ok(Next::Stop);
+                }
+                grace = Some(give_up_at.since(now));
+            }
+
+            if let Some(first) = self.driver.next_result(waits, grace).await {
+                self.refresh_policy();
+                self.apply_results(first, &mut waits.effects)?;
+                return Ok(Next::Commit);
+            }
+
+            // An error is ignored, because a write's result is worth waiting for, and the next
+            // commit will tell if the store has gone.
+            let inbox = self.driver.store.inbox(self.lease.run()).await;
+            self.committed.inbox = inbox.unwrap_or_default();
+        }
+
+        self.refresh_policy();
+        Ok(Next::Commit)
+    }
+
+    /// Gives the machine the result of every effect that has ended, so that they share a commit.
+    fn apply_results(
+        &mut self,
+        first: Result<Signal, JoinError>,
+        effects: &mut JoinSet<Signal>,
+    ) -> Result<(), StoreError> {
+        let size_before = self.machine.state().size;
+        let mut next = Some(first);
+        while let Some(result) = next {
+            let signal = result
+                .map_err(|error| StoreError::Unavailable(format!("an effect was lost: {error}")))?;
+            self.machine.decide(signal, Timestamp::now());
+
+            if self.machine.state().size - size_before > FULL_COMMIT_BYTES {
+                break;
+            }
+            next = effects.try_join_next();
+        }
+        Ok(())
+    }
+
+    /// Records that the run was stopped, and releases it.
+    async fn stop(&mut self) -> Result<(), StoreError> {
+        tracing::debug!(run = %self.id(), "stopping a run");
+        self.machine.stop();
+        let events = self.machine.take_events();
+        let entry = events_entry(&events, self.machine.state(), Status::Interrupted, &[])?;
+        self.lease.append(entry).await?;
+        Ok(())
+    }
+
+    fn refresh_policy(&mut self) {
+        if self.makes_calls {
+            self.driver.refresh_policy(&mut self.machine);
+        }
+    }
+}
+
+impl Driver {
+    fn perform(
+        &self,
+        effect: Effect,
+        traceparent: Option<String>,
+    ) -> impl Future<Output = Signal> + use<> {
+        let executor = Arc::clone(&self.executor);
+        let observer = Arc::clone(&self.observer);
+        let store = Arc::clone(&self.store);
+        async move {
+            let setting = Setting {
+                observer: &observer,
+                cache: Some(&*store),
+            };
+            executor.perform(effect, traceparent, setting).await
+        }
+    }
+
+    /// Waits for an effect to end. Returns nothing if there may be a message, if the run is asked
+    /// to stop, or if a stopping run's `grace` is over.
+    async fn next_result(
+        &self,
+        waits: &mut Waits,
+        grace: Option<Duration>,
+    ) -> Option<Result<Signal, JoinError>> {
+        let stop = async {
+            match grace {
+                Some(grace) => tokio::time::sleep(grace).await,
+                None => self.stop.requested().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            Some(result) = waits.effects.join_next() => Some(result),
+            () = stop => None,
+            () = waits.messages.changed() => None,
+        }
+    }
+}
+
+/// Tells the trace of an effect, and returns the `traceparent` to send with it.
+fn trace_effect(effect: &Effect, trace: &mut dyn Trace) -> Option<String> {
+    match effect {
+        Effect::Turn(turn) => {
+            trace.asking(&turn.path, &turn.request);
+            None
+        }
+        Effect::Call { path, .. } => trace.traceparent(path),
+        Effect::Resolve { .. } | Effect::Wake { .. } => None,
+    }
+}

@@ -1,0 +1,111 @@
+//! What can be done to a run without its plan or any credentials: recording requests, and leaving
+//! the work to a worker.
+
+use super::entries::{events_entry, read_messages};
+use super::{Driver, LeaseGuard};
+use crate::store::{Admitted, Request, StoreError, Topic};
+use crate::{Machine, PendingRun, Progress, RunId, RunState, Status, Timestamp};
+
+impl Driver {
+    /// Stores a run for somebody to take over. `undriven` is `pending` for a worker, and otherwise
+    /// `interrupted`.
+    pub async fn enqueue(
+        &self,
+        pending: PendingRun,
+        undriven: Status,
+    ) -> Result<Admitted, StoreError> {
+        let run = pending.new_run();
+        let entry = {
+            let mut machine = Machine::admit(pending.admission, &pending.kept, run.started_at);
+            let events = machine.take_events();
+            events_entry(&events, machine.state(), undriven, &[])?
+        };
+        self.store.admit(run, entry).await
+    }
+
+    /// Opens a failed run again, for a worker to take over. Returns false if it has a driver.
+    pub async fn requeue(
+        &self,
+        run: &RunId,
+        forced_model: Option<String>,
+    ) -> Result<bool, StoreError> {
+        let Some(lease) = LeaseGuard::claim(&self.store, run).await? else {
+            return Ok(false);
+        };
+        let mut machine = self.load_machine(run).await?;
+        machine.reopen(forced_model);
+        self.drain_inbox(lease, machine, Status::Pending).await?;
+        Ok(true)
+    }
+
+    /// Posts a request, and returns once it has been read: by the run's driver, or here if it has
+    /// none. If the run can then go on, it is left with the status `undriven`.
+    pub async fn tell(
+        &self,
+        run: &RunId,
+        request: &Request,
+        undriven: Status,
+    ) -> Result<(), StoreError> {
+        let mut subscription = self.store.subscribe(Topic::Run(run.clone()));
+        self.store.post(run, request).await?;
+
+        while self.is_unread(run, request).await? {
+            match LeaseGuard::claim(&self.store, run).await? {
+                Some(lease) => {
+                    let machine = self.load_machine(run).await?;
+                    self.drain_inbox(lease, machine, undriven).await?;
+                }
+                None => subscription.changed().await,
+            }
+        }
+        Ok(())
+    }
+
+    async fn is_unread(&self, run: &RunId, request: &Request) -> Result<bool, StoreError> {
+        let inbox = self.store.inbox(run).await?;
+        Ok(inbox.iter().any(|message| message.request == *request))
+    }
+
+    /// Returns a machine that has a run's state but no plan, and so starts no work.
+    async fn load_machine(&self, run: &RunId) -> Result<Machine, StoreError> {
+        let (state, _) = self.store.history(run).await?;
+        Ok(Machine::new(state, Timestamp::now()))
+    }
+
+    /// Records the run's messages until none is left, which releases it.
+    async fn drain_inbox(
+        &self,
+        mut lease: LeaseGuard,
+        mut machine: Machine,
+        undriven: Status,
+    ) -> Result<(), StoreError> {
+        let mut messages = self.store.inbox(lease.run()).await?;
+        loop {
+            read_messages(&mut machine, &messages);
+            let events = machine.take_events();
+            let status = status_without_driver(machine.state(), undriven);
+            let entry = events_entry(&events, machine.state(), status, &messages)?;
+
+            messages = lease.append(entry).await?;
+            (self.observer)(Progress::Committed {
+                run: lease.run(),
+                events: &events,
+            });
+            if messages.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// Returns `undriven` for a run that has work to do now, and otherwise the run's own status.
+fn status_without_driver(state: &RunState, undriven: Status) -> Status {
+    let is_overdue = state
+        .first_expiry()
+        .is_some_and(|wake_at| wake_at <= Timestamp::now());
+    match state.status() {
+        Status::Running => undriven,
+        Status::Waiting if is_overdue => undriven,
+        at_rest => at_rest,
+    }
+}

@@ -1,0 +1,56 @@
+//! Passing messages from the store to the machine, and decisions from the machine to the store.
+
+use crate::event::{self, Event};
+use crate::store::{Entry, InboxMessage, StoreError};
+use crate::{Machine, RunState, Signal, Status, Timestamp, Transition};
+
+/// Gives the machine each message, in order.
+pub(super) fn read_messages(machine: &mut Machine, messages: &[InboxMessage]) {
+    for message in messages {
+        machine.decide(Signal::Asked(message.request.clone()), Timestamp::now());
+    }
+}
+
+/// Returns the entry that commits a transition, which has led to `state`.
+pub(super) fn transition_entry(
+    transition: &Transition,
+    state: &RunState,
+    answered: &[InboxMessage],
+) -> Result<Entry, StoreError> {
+    Ok(Entry {
+        samples: transition.samples.clone(),
+        ..events_entry(&transition.events, state, state.status(), answered)?
+    })
+}
+
+/// Returns the entry that commits some events, which have led to `state`, under a given status.
+pub(super) fn events_entry(
+    events: &[Event],
+    state: &RunState,
+    status: Status,
+    answered: &[InboxMessage],
+) -> Result<Entry, StoreError> {
+    let mut entry = status_entry(state, status);
+    if !events.is_empty() {
+        entry.events = Some(event::encode(events)?);
+    }
+    entry.read_up_to = answered.last().map(|message| message.number);
+    Ok(entry)
+}
+
+/// Returns an entry that releases a run unchanged, with the status that its log gives it.
+pub(super) fn unchanged_entry(state: &RunState) -> Entry {
+    let status = match state.status() {
+        Status::Running => Status::Interrupted,
+        at_rest => at_rest,
+    };
+    status_entry(state, status)
+}
+
+fn status_entry(state: &RunState, status: Status) -> Entry {
+    Entry {
+        wake_at: state.first_expiry(),
+        is_asking: state.first_expiry().is_some(),
+        ..Entry::of(status)
+    }
+}

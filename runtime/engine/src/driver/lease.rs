@@ -1,0 +1,94 @@
+//! A lease that is given back, however its driver ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::store::{Entry, InboxMessage, Lease, StoreError};
+use crate::{RunId, Status, Store};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Holds a run's lease, and leaves the run interrupted if it is dropped before it has released it.
+pub(super) struct LeaseGuard {
+    store: Arc<dyn Store>,
+    lease: Lease,
+    is_held: bool,
+}
+
+impl LeaseGuard {
+    pub(super) fn new(store: &Arc<dyn Store>, lease: Lease) -> Self {
+        Self {
+            store: Arc::clone(store),
+            lease,
+            is_held: true,
+        }
+    }
+
+    /// Claims a run. Returns nothing if it has a living driver.
+    pub(super) async fn claim(
+        store: &Arc<dyn Store>,
+        run: &RunId,
+    ) -> Result<Option<Self>, StoreError> {
+        let Some(lease) = store.claim(run).await? else {
+            tracing::debug!(%run, "the run has a living driver");
+            return Ok(None);
+        };
+        tracing::debug!(%run, epoch = lease.epoch, "claimed a run");
+        Ok(Some(Self::new(store, lease)))
+    }
+
+    pub(super) fn run(&self) -> &RunId {
+        &self.lease.run
+    }
+
+    pub(super) fn epoch(&self) -> u32 {
+        self.lease.epoch
+    }
+
+    /// Appends an entry, and returns the unread messages.
+    pub(super) async fn append(&mut self, entry: Entry) -> Result<Vec<InboxMessage>, StoreError> {
+        let status = entry.status;
+        let appended = self.store.append(&self.lease, entry).await;
+        if let Err(StoreError::Fenced) = appended {
+            tracing::warn!(run = %self.run(), epoch = self.epoch(), "this driver is fenced off");
+        }
+
+        let unread = appended?;
+        self.is_held = status == Status::Running || !unread.is_empty();
+        Ok(unread)
+    }
+
+    /// Appends a last entry. If messages have arrived meanwhile, the run is left interrupted, so
+    /// that another driver reads them.
+    pub(super) async fn release(&mut self, last: Entry) -> Result<(), StoreError> {
+        let unread = self.append(last).await?;
+        if !unread.is_empty() {
+            self.append(Entry::of(Status::Interrupted)).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Without this, a failed commit or a dropped future would leave the run looking driven for as long
+/// as this process lives.
+impl Drop for LeaseGuard {
+    fn drop(&mut self) {
+        if self.is_held
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(interrupt(Arc::clone(&self.store), self.lease.clone()));
+        }
+    }
+}
+
+/// Releases a run as interrupted, as soon as the store can be reached.
+async fn interrupt(store: Arc<dyn Store>, lease: Lease) {
+    tracing::debug!(run = %lease.run, epoch = lease.epoch, "leaving a run interrupted");
+    loop {
+        let released = store.append(&lease, Entry::of(Status::Interrupted)).await;
+        if !matches!(released, Err(StoreError::Unavailable(_))) {
+            return;
+        }
+        tokio::time::sleep(RETRY_INTERVAL).await;
+    }
+}

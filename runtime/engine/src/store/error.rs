@@ -1,0 +1,49 @@
+//! The ways in which a store can fail.
+
+use stipule_contracts::Digest;
+
+use crate::RunId;
+
+/// The reason why a store could not do what it was asked.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    /// The caller's lease has ended, so nothing was written.
+    #[error("another process has taken it over")]
+    Fenced,
+    /// The run is not in the store. Callers find a run before they ask for more of it, so it has
+    /// been deleted in between.
+    #[error("run {0} is no longer in the store; it has been pruned")]
+    Pruned(RunId),
+    /// A write has named a blob that the store does not have, so nothing was written.
+    #[error("the file {0} is not in the store")]
+    MissingBlob(Digest),
+    /// Something in the store cannot be read.
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
+    /// A later version of stipule has written the store.
+    #[error(
+        "the store has format {found}, but this stipule reads only up to {known}; upgrade stipule"
+    )]
+    TooNew {
+        /// The store's format.
+        found: u32,
+        /// The latest format that this version reads.
+        known: u32,
+    },
+    /// The database cannot be reached, or has refused the operation. Another try may succeed.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl StoreError {
+    /// Returns the error for a rollout that is asked for by number and does not exist.
+    pub fn missing_rollout(number: u32) -> Self {
+        Self::Damaged(format!("rollout {number} is missing"))
+    }
+}
+
+impl From<serde_json::Error> for StoreError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}

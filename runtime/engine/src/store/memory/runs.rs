@@ -1,0 +1,308 @@
+//! The run log of the in-memory store.
+
+use std::cmp::Reverse;
+
+use async_trait::async_trait;
+use stipule_contracts::Digest;
+
+use super::{Data, DriverId, MemoryStore};
+use crate::store::{
+    Admitted, Among, Clock, Entry, InboxMessage, Lease, MAX_COMMIT_BYTES, NewRun, PinKind, Query,
+    Request, RunLog, StoreError, Summary,
+};
+use crate::{RunId, Status, Timestamp};
+
+pub(super) struct RunRow {
+    number: i64,
+    pub(super) header: NewRun,
+    /// The stored status, which stays `running` when the driver dies.
+    pub(super) status: Status,
+    pub(super) epoch: u32,
+    driver: Option<DriverId>,
+    /// The time at which a driver last released the run.
+    pub(super) left_at: Option<Timestamp>,
+    clock: Clock,
+    pub(super) entries: Vec<String>,
+    pub(super) inbox: Vec<InboxMessage>,
+    pub(super) blobs: Vec<Digest>,
+}
+
+#[async_trait]
+impl RunLog for MemoryStore {
+    async fn admit(&self, run: NewRun, entry: Entry) -> Result<Admitted, StoreError> {
+        let mut data = self.data();
+        if let Some(key) = &run.key
+            && let Some(known) = data.runs_by_key.get(key)
+        {
+            return Ok(Admitted::Known(known.clone()));
+        }
+        if data.runs.contains_key(&run.id) {
+            let message = format!("run {} is in the store already", run.id);
+            return Err(StoreError::Unavailable(message));
+        }
+        data.check_blobs(run.pins.blobs())?;
+        data.check_entry(&entry)?;
+
+        let lease = Lease {
+            run: run.id.clone(),
+            epoch: 1,
+        };
+        data.insert_run(run, entry.clock(), self.driver);
+        self.commit(&mut data, &lease.run, entry)?;
+        Ok(Admitted::New(lease))
+    }
+
+    async fn claim(&self, run: &RunId) -> Result<Option<Lease>, StoreError> {
+        let mut data = self.data();
+        if data.is_driven(data.run(run)?) {
+            return Ok(None);
+        }
+
+        let row = data.run_mut(run)?;
+        row.epoch += 1;
+        row.driver = Some(self.driver);
+        row.status = Status::Running;
+        self.notifier.claimed(run);
+        Ok(Some(Lease {
+            run: run.clone(),
+            epoch: row.epoch,
+        }))
+    }
+
+    async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<InboxMessage>, StoreError> {
+        let mut data = self.data();
+        let row = data.runs.get(&lease.run);
+        if !row.is_some_and(|row| row.epoch == lease.epoch && row.driver.is_some()) {
+            return Err(StoreError::Fenced);
+        }
+        data.check_entry(&entry)?;
+        self.commit(&mut data, &lease.run, entry)
+    }
+
+    async fn post(&self, run: &RunId, request: &Request) -> Result<(), StoreError> {
+        let mut data = self.data();
+        let message = InboxMessage {
+            number: data.next_number(),
+            request: request.clone(),
+        };
+        data.run_mut(run)?.inbox.push(message);
+        self.notifier.posted(run);
+        Ok(())
+    }
+
+    async fn inbox(&self, run: &RunId) -> Result<Vec<InboxMessage>, StoreError> {
+        Ok(match self.data().runs.get(run) {
+            Some(row) => row.inbox.clone(),
+            None => Vec::new(),
+        })
+    }
+
+    async fn entries(&self, run: &RunId, skipped: u32) -> Result<Vec<String>, StoreError> {
+        let data = self.data();
+        let entries = data.run(run)?.entries.iter();
+        Ok(entries.skip(skipped as usize).cloned().collect())
+    }
+
+    async fn content(&self, digest: &Digest) -> Result<Option<String>, StoreError> {
+        Ok(self.data().contents.get(digest).cloned())
+    }
+
+    async fn runs(&self, query: Query) -> Result<Vec<Summary>, StoreError> {
+        let data = self.data();
+        let mut rows: Vec<_> = data
+            .runs
+            .values()
+            .filter(|run| run.matches(&query))
+            .collect();
+        rows.sort_by_key(|run| Reverse(run.number));
+        rows.truncate(query.limit as usize);
+        Ok(rows.into_iter().map(|run| data.summary(run)).collect())
+    }
+
+    async fn due(&self, now: Timestamp) -> Result<Vec<RunId>, StoreError> {
+        let data = self.data();
+        let mut rows: Vec<_> = data
+            .runs
+            .values()
+            .filter(|run| data.is_due(run, now))
+            .collect();
+        rows.sort_by_key(|run| run.number);
+        Ok(rows.into_iter().map(|run| run.header.id.clone()).collect())
+    }
+}
+
+impl MemoryStore {
+    /// Applies an entry that has been checked, and returns the unread messages.
+    fn commit(
+        &self,
+        data: &mut Data,
+        run: &RunId,
+        entry: Entry,
+    ) -> Result<Vec<InboxMessage>, StoreError> {
+        data.end_holds(&entry.blobs);
+        if !entry.samples.is_empty() {
+            self.edit_rollouts(data, |data| data.add_samples(&entry.samples));
+        }
+
+        let status = entry.status;
+        let unread = data.run_mut(run)?.apply(entry);
+        self.notifier.appended(run, status);
+        Ok(unread)
+    }
+}
+
+impl Data {
+    fn run(&self, id: &RunId) -> Result<&RunRow, StoreError> {
+        let row = self.runs.get(id);
+        row.ok_or_else(|| StoreError::Pruned(id.clone()))
+    }
+
+    fn run_mut(&mut self, id: &RunId) -> Result<&mut RunRow, StoreError> {
+        let row = self.runs.get_mut(id);
+        row.ok_or_else(|| StoreError::Pruned(id.clone()))
+    }
+
+    fn check_entry(&self, entry: &Entry) -> Result<(), StoreError> {
+        if let Some(events) = &entry.events
+            && events.len() > MAX_COMMIT_BYTES
+        {
+            let message = "one commit of a run can hold at most 1 GB".to_owned();
+            return Err(StoreError::Unavailable(message));
+        }
+        self.check_blobs(&entry.blobs)
+    }
+
+    fn insert_run(&mut self, run: NewRun, clock: Clock, driver: DriverId) {
+        self.store_pins(&run.pins);
+        if let Some(key) = &run.key {
+            self.runs_by_key.insert(key.clone(), run.id.clone());
+        }
+
+        let row = RunRow {
+            number: self.next_number(),
+            header: run,
+            status: Status::Running,
+            epoch: 1,
+            driver: Some(driver),
+            left_at: None,
+            clock,
+            entries: Vec::new(),
+            inbox: Vec::new(),
+            blobs: Vec::new(),
+        };
+        self.runs.insert(row.header.id.clone(), row);
+    }
+
+    /// Returns whether the run has a living driver.
+    pub(super) fn is_driven(&self, run: &RunRow) -> bool {
+        run.driver
+            .is_some_and(|driver| self.living_drivers.contains(&driver))
+    }
+
+    pub(super) fn is_due(&self, run: &RunRow, now: Timestamp) -> bool {
+        let needs_driver = match run.status {
+            Status::Pending | Status::Running | Status::Interrupted => {
+                run.header.shadow_of.is_none()
+            }
+            Status::Waiting => run.clock.wake_at.is_some_and(|wake_at| wake_at <= now),
+            _ => false,
+        };
+        (needs_driver || !run.inbox.is_empty()) && !self.is_driven(run)
+    }
+
+    fn summary(&self, run: &RunRow) -> Summary {
+        let status = match run.status {
+            Status::Pending => Status::Running,
+            Status::Running if !self.is_driven(run) => Status::Interrupted,
+            stored => stored,
+        };
+        Summary {
+            number: run.number,
+            id: run.header.id.clone(),
+            workflow: run.header.workflow.clone(),
+            status,
+            started_at: run.header.started_at,
+            is_pending: run.status == Status::Pending,
+        }
+    }
+}
+
+impl RunRow {
+    /// Applies an entry, and returns the unread messages.
+    fn apply(&mut self, entry: Entry) -> Vec<InboxMessage> {
+        if let Some(last_read) = entry.read_up_to {
+            self.inbox.retain(|message| message.number > last_read);
+        }
+
+        let mut unread = Vec::new();
+        if entry.status != Status::Interrupted {
+            self.clock = entry.clock();
+            unread.clone_from(&self.inbox);
+        }
+        if entry.status != Status::Running && unread.is_empty() {
+            self.status = entry.status;
+            self.driver = None;
+            self.left_at = Some(Timestamp::now());
+        }
+
+        self.entries.extend(entry.events);
+        self.blobs.extend(entry.blobs);
+        unread
+    }
+
+    fn matches(&self, query: &Query) -> bool {
+        let run = &self.header;
+        let is_among = match &query.among {
+            Among::Originals => run.shadow_of.is_none(),
+            Among::All => true,
+            Among::ShadowsOf(original) => run.shadow_of.as_ref() == Some(original),
+        };
+        if !is_among || !self.matches_status(query) {
+            return false;
+        }
+
+        if let Some(prefix) = &query.id_prefix
+            && !run.id.0.starts_with(prefix)
+        {
+            return false;
+        }
+        if let Some(skill) = &query.skill
+            && !self.is_pinned_to(PinKind::Skill, skill.as_str())
+        {
+            return false;
+        }
+        if let Some(since) = query.active_since
+            && self.is_idle_since(since)
+        {
+            return false;
+        }
+
+        (query.key.is_none() || query.key == run.key)
+            && (query.parent.is_none() || query.parent == run.parent)
+            && (query.workflow.is_none() || query.workflow.as_ref() == Some(&run.workflow))
+            && query.before.is_none_or(|before| self.number < before)
+    }
+
+    fn matches_status(&self, query: &Query) -> bool {
+        if query.is_asking {
+            let is_asking = self.clock.wake_at.is_some() && !self.clock.asks_nobody;
+            return is_asking && !self.status.has_ended();
+        }
+        match query.status {
+            None => true,
+            Some(Status::Running | Status::Interrupted) => matches!(
+                self.status,
+                Status::Pending | Status::Running | Status::Interrupted
+            ),
+            Some(status) => self.status == status,
+        }
+    }
+
+    fn is_pinned_to(&self, kind: PinKind, name: &str) -> bool {
+        self.header.pins.index().any(|pin| pin == (kind, name))
+    }
+
+    fn is_idle_since(&self, since: Timestamp) -> bool {
+        self.driver.is_none() && self.left_at.is_some_and(|left_at| left_at < since)
+    }
+}

@@ -1,0 +1,139 @@
+//! The traits that a store implements, and the rules that all stores share.
+//!
+//! A [`Store`] is six parts, each with one job:
+//!
+//! - [`RunLog`] holds the log and the inbox of every run, and says who may write to it.
+//! - [`Registry`] holds published skills, rollouts and feedback.
+//! - [`AnswerCache`] holds answers that may be used again.
+//! - [`BlobStore`] holds bytes outside the log.
+//! - [`Maintenance`] deletes runs and checks the store's health.
+//! - [`ChangeFeed`] wakes whoever waits for a change.
+//!
+//! Whatever a method has returned is durable. No method blocks its thread.
+
+mod blobs;
+mod cache;
+mod changes;
+mod error;
+pub mod legacy;
+mod maintenance;
+#[expect(clippy::disallowed_methods, reason = "a store notes when runs end")]
+mod memory;
+mod pins;
+mod query;
+mod registry;
+mod run_log;
+pub mod sampling;
+mod tables;
+
+use std::fmt::Display;
+
+use serde::de::DeserializeOwned;
+use stipule_contracts::{Digest, SkillId, json};
+use stipule_rollout::RolloutRouting;
+
+pub use self::blobs::{BlobStore, NewBlob};
+pub use self::cache::{AnswerCache, NewAnswer};
+pub use self::changes::{ChangeFeed, Mark, Notifier, Probe, Subscription, Topic};
+pub use self::error::StoreError;
+pub use self::maintenance::{Deletion, Health, Maintenance, Pruned};
+pub use self::memory::MemoryStore;
+pub use self::pins::{PinKind, Pins};
+pub use self::query::{Among, Query, Summary};
+pub use self::registry::{
+    Feedback, NewRelease, Publishing, Registry, Release, RolloutChange, RolloutUpdate,
+};
+pub use self::run_log::{
+    Admitted, Clock, Entry, InboxMessage, Lease, MAX_COMMIT_BYTES, NewRun, Request, RunLog,
+};
+pub use self::tables::{INDEX_AND_BLOB_TABLES, MAIN_TABLES, Rows, all_tables};
+use crate::event::{self, Event};
+use crate::{RunId, RunState};
+
+/// A whole store. Any type that has all six parts is one.
+pub trait Store: RunLog + Registry + AnswerCache + BlobStore + Maintenance + ChangeFeed {}
+
+impl<S: RunLog + Registry + AnswerCache + BlobStore + Maintenance + ChangeFeed> Store for S {}
+
+impl dyn Store {
+    /// Reads a run's log, and returns its events with the state that they lead to.
+    pub async fn history(&self, run: &RunId) -> Result<(RunState, Vec<Event>), StoreError> {
+        let mut events = Vec::new();
+        for entry in self.entries(run, 0).await? {
+            let decoded = event::decode(&entry).map_err(|error| damaged_log(run, error))?;
+            events.extend(decoded);
+        }
+
+        let Some(state) = RunState::replay(&events) else {
+            return Err(damaged_log(run, "it has no beginning"));
+        };
+        Ok((state, events))
+    }
+
+    /// Returns a run's summary, or nothing if the run does not exist.
+    pub async fn summary(&self, run: &RunId) -> Result<Option<Summary>, StoreError> {
+        let query = Query {
+            id_prefix: Some(run.0.clone()),
+            among: Among::All,
+            limit: 1,
+            ..Query::default()
+        };
+        Ok(self.runs(query).await?.pop())
+    }
+
+    /// Reads and parses content that a run is pinned to.
+    pub async fn pinned<T: DeserializeOwned>(&self, digest: &Digest) -> Result<T, StoreError> {
+        let Some(text) = self.content(digest).await? else {
+            let message = format!("the content {digest} is missing");
+            return Err(StoreError::Damaged(message));
+        };
+        json::parse_trusted(&text).map_err(|error| {
+            StoreError::Damaged(format!("the content {digest} cannot be read: {error}"))
+        })
+    }
+}
+
+fn damaged_log(run: &RunId, cause: impl Display) -> StoreError {
+    StoreError::Damaged(format!("the log of run {run} cannot be read: {cause}"))
+}
+
+// REMOVE: this whole block. Each method names its replacement.
+impl dyn Store {
+    /// Use [`Registry::add_release`].
+    pub async fn publish(
+        &self,
+        release: Release,
+        definition: String,
+        earlier_versions: usize,
+    ) -> Result<bool, StoreError> {
+        let new = NewRelease {
+            release,
+            definition,
+            blobs: Vec::new(),
+            earlier_versions,
+        };
+        Ok(self.add_release(new).await? == Publishing::Stored)
+    }
+
+    /// Use [`Registry::routings`].
+    pub async fn courses(&self) -> Result<Vec<RolloutRouting>, StoreError> {
+        self.routings().await
+    }
+
+    /// Use [`Registry::update_rollouts`].
+    pub async fn change_rollouts(
+        &self,
+        skill: &SkillId,
+        change: RolloutChange,
+    ) -> Result<Result<(), String>, StoreError> {
+        Ok(match self.update_rollouts(skill, change).await? {
+            RolloutUpdate::Applied => Ok(()),
+            RolloutUpdate::Refused(reason) => Err(reason),
+        })
+    }
+
+    /// Use [`Maintenance::check_health`].
+    pub async fn examine(&self) -> Result<String, StoreError> {
+        Ok(self.check_health().await?.to_string())
+    }
+}
