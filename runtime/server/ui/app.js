@@ -1,65 +1,127 @@
-// Signing in, the frame around the pages, and finding the page for an address.
+// The entry point: signing in, the frame around the pages, and routing.
 
 const THEME_KEY = "stipule-theme";
+const CLOCK_INTERVAL_MS = 250;
+const POLLS_PER_INBOX_COUNT = 5;
 
-/** Any one of `rights` shows a section. @type {Record<string, {title: string, rights: Right[], list: Page, one?: Page}>} */
+/**
+ * The sections of the navigation bar, by the first segment of their path.
+ * @type {Record<string, Section>}
+ */
 const SECTIONS = {
-  runs: { title: "Runs", rights: ["read"], list: runsPage, one: runPage },
-  new: { title: "New run", rights: ["run"], list: newRunPage, one: newRunPage },
-  inbox: { title: "Inbox", rights: ["read", "approve"], list: inboxPage },
-  skills: { title: "Skills", rights: ["read"], list: skillsPage, one: skillPage },
+  runs: { title: "Runs", rights: ["read"], index: runsPage, detail: runPage },
+  new: { title: "New run", rights: ["run"], index: newRunPage, detail: newRunPage },
+  inbox: { title: "Inbox", rights: ["read", "approve"], index: inboxPage },
+  skills: { title: "Skills", rights: ["read"], index: skillsPage, detail: skillPage },
   rollouts: {
     title: "Rollouts",
     rights: ["read", "rollout"],
-    list: rolloutsPage,
-    one: rolloutPage,
+    index: rolloutsPage,
+    detail: rolloutPage,
   },
 };
 
-/** They end the work of the page that is shown, and of the frame. */
-let [visit, session] = [new AbortController(), new AbortController()];
+/** Stops the requests and the polling of the current page. */
+let pageController = new AbortController();
+/** Stops the polling of the frame. */
+let sessionController = new AbortController();
 
-function ownSections() {
-  return Object.entries(SECTIONS).filter(([, { rights }]) => rights.some(may));
+/**
+ * Returns the names of the sections that the user may see.
+ * @type {() => string[]}
+ */
+function visibleSections() {
+  return Object.keys(SECTIONS).filter((name) => SECTIONS[name].rights.some(may));
 }
 
+/**
+ * Builds what is shown in place of a page that has failed to load.
+ * @type {(error: unknown) => HTMLElement}
+ */
+function errorPage(error) {
+  return emptyState("This cannot be shown", messageOf(error));
+}
+
+/**
+ * Shows the page that the address names.
+ * @type {() => Promise<void>}
+ */
 async function route() {
   const frame = document.querySelector("main.page");
   if (!frame) return;
-  visit.abort();
-  const { signal } = (visit = new AbortController());
+
+  pageController.abort();
+  pageController = new AbortController();
+  const { signal } = pageController;
+
   const [path, search] = location.hash.slice("#/".length).split(/\?(.*)/);
-  const name = path.split("/")[0] || ownSections()[0]?.[0];
-  // A page that is left while it loads writes into an element that nobody sees.
-  const [main, focused] = [h("div", { tabindex: -1 }), document.activeElement];
+  const [firstSegment, encodedId = ""] = path.split("/");
+  const sectionName = firstSegment || visibleSections()[0];
+  const focusedBefore = document.activeElement;
+
+  // The page loads into a detached element, so nobody sees it if the user leaves meanwhile.
+  const main = h("div", { tabindex: -1 });
   try {
-    if (!Object.hasOwn(SECTIONS, name))
-      throw new Error("There is no such page, or this token may see none.");
-    const [id, { list, one }] = [decodeURIComponent(path.split("/")[1] ?? ""), SECTIONS[name]];
-    await ((id && one) || list)({ main, id, query: new URLSearchParams(search), signal });
+    const page = findPage(sectionName, encodedId);
+    const id = decodeURIComponent(encodedId);
+    await page({ main, id, query: new URLSearchParams(search), signal });
   } catch (error) {
-    fill(main, empty("This cannot be shown", /** @type {Error} */ (error).message));
+    fill(main, errorPage(error));
   }
   if (signal.aborted) return;
-  for (const link of document.querySelectorAll("nav a"))
-    link.ariaCurrent = link.getAttribute("href") === `#/${name}` ? "page" : null;
+
+  markCurrentSection(sectionName);
   fill(frame, main);
-  // A person who has moved on meanwhile keeps their place.
-  if ([focused, document.body].includes(document.activeElement))
+
+  // A user who has moved the focus meanwhile keeps their place.
+  if (document.activeElement === focusedBefore || document.activeElement === document.body) {
     main.focus({ preventScroll: true });
+  }
   scrollTo(0, 0);
 }
 
-function switchTheme() {
-  const isDark =
-    (document.documentElement.dataset.theme ??
-      (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
-  localStorage.setItem(
-    THEME_KEY,
-    (document.documentElement.dataset.theme = isDark ? "light" : "dark"),
-  );
+/**
+ * Returns a section's detail page if there is an ID, and otherwise its index page.
+ * @type {(sectionName: string, id: string) => Page}
+ */
+function findPage(sectionName, id) {
+  if (!Object.hasOwn(SECTIONS, sectionName)) {
+    throw new Error("There is no such page, or this token may see none.");
+  }
+
+  const section = SECTIONS[sectionName];
+  if (id && section.detail) return section.detail;
+  return section.index;
 }
 
+/**
+ * Highlights a section's link in the navigation bar.
+ * @type {(sectionName: string) => void}
+ */
+function markCurrentSection(sectionName) {
+  for (const link of document.querySelectorAll("nav a")) {
+    const isCurrent = link.getAttribute("href") === `#/${sectionName}`;
+    link.ariaCurrent = isCurrent ? "page" : null;
+  }
+}
+
+/**
+ * Switches between the light and the dark theme, and remembers the choice.
+ * @type {() => void}
+ */
+function toggleTheme() {
+  const systemTheme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const currentTheme = document.documentElement.dataset.theme ?? systemTheme;
+  const newTheme = currentTheme === "dark" ? "light" : "dark";
+
+  document.documentElement.dataset.theme = newTheme;
+  localStorage.setItem(THEME_KEY, newTheme);
+}
+
+/**
+ * Builds the logo.
+ * @type {() => HTMLElement}
+ */
 function logo() {
   const leaf = svg(
     "svg",
@@ -69,104 +131,173 @@ function logo() {
   return h("span", { class: "logo" }, leaf, "stipule");
 }
 
-/** @param {boolean} wasRefused */
-function signIn(wasRefused) {
-  [visit, session].forEach((it) => it.abort());
+/**
+ * Ends the session, forgets the token, and shows the sign-in form.
+ * @type {(options: {wasRefused: boolean}) => void}
+ */
+function showSignIn({ wasRefused }) {
+  pageController.abort();
+  sessionController.abort();
   localStorage.removeItem(TOKEN_KEY);
-  const token = h("input", {
+
+  const tokenInput = h("input", {
     type: "password",
     required: true,
     autocomplete: "current-password",
     pattern: "[ -~]+",
   });
-  const submit = (/** @type {Event} */ event) => {
-    event.preventDefault();
-    localStorage.setItem(TOKEN_KEY, token.value.trim());
-    void start();
-  };
   const hint = ["Open the link that ", code("stipule serve"), " has printed, or paste your token."];
-  const refusal =
-    wasRefused &&
-    h("p", { class: "notice failed", role: "alert" }, "The server does not know that token.");
+  const refusal = "The server does not know that token.";
   const form = h(
     "form",
-    { class: "card", onsubmit: submit },
+    { class: "card" },
     logo(),
     h("h1", {}, "Sign in"),
-    refusal,
-    labelled("Token", token, hint),
+    wasRefused && h("p", { class: "notice failed", role: "alert" }, refusal),
+    labelled("Token", tokenInput, hint),
     h("button", { class: "primary" }, "Sign in"),
   );
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    localStorage.setItem(TOKEN_KEY, tokenInput.value.trim());
+    void startSession();
+  });
+
   fill(document.body, h("main", { class: "sign-in" }, form));
-  token.focus();
+  tokenInput.focus();
 }
 
-async function start() {
-  const { signal } = (session = new AbortController());
+/**
+ * Finds out who the user is, and then shows the frame and the current page.
+ * @type {() => Promise<void>}
+ */
+async function startSession() {
+  sessionController = new AbortController();
+  const { signal } = sessionController;
+
   try {
-    me = await load("/api/me");
+    me = await getJson("/api/me");
   } catch (error) {
-    if (!signal.aborted)
-      fill(document.body, empty("This cannot be shown", /** @type {Error} */ (error).message));
+    // After a 401, the session is aborted and the sign-in form is already shown.
+    if (!signal.aborted) {
+      fill(document.body, errorPage(error));
+    }
     return;
   }
-  const links = ownSections().map(([name, { title }]) =>
-    h("a", { href: `#/${name}` }, title, name === "inbox" && h("span", { id: "waiting" })),
-  );
-  const quiet = (/** @type {string} */ label, /** @type {() => unknown} */ onclick) =>
-    h("button", { class: "quiet", onclick }, label);
-  const own = h(
+
+  const banner = h("div", { class: "banner" });
+  const toasts = h("div", { id: "toasts", role: "status" });
+  fill(document.body, headerView(), banner, h("main", { class: "page" }), toasts);
+
+  await route();
+  await pollServerStatus(banner, signal);
+}
+
+/**
+ * Builds the bar at the top of every page.
+ * @type {() => HTMLElement}
+ */
+function headerView() {
+  const signOut = () => showSignIn({ wasRefused: false });
+  const account = h(
     "div",
     { class: "row" },
     h("span", { class: "muted" }, me.principal),
-    quiet("Theme", switchTheme),
-    quiet("Sign out", () => signIn(false)),
+    h("button", { class: "quiet", onclick: toggleTheme }, "Theme"),
+    h("button", { class: "quiet", onclick: signOut }, "Sign out"),
   );
-  const banner = h("div", { class: "banner" });
-  const header = h(
+  return h(
     "header",
     {},
     logo(),
     h("span", { class: "muted" }, me.project),
-    h("nav", {}, links),
-    own,
+    h("nav", {}, visibleSections().map(sectionLink)),
+    account,
   );
-  fill(
-    document.body,
-    header,
-    banner,
-    h("main", { class: "page" }),
-    h("div", { id: "toasts", role: "status" }),
-  );
-  await route();
-  let [shown, ticks] = ["", 0];
-  await keepFresh(signal, async () => {
-    const stale = "The project's files have mistakes, so the last good ones are served";
-    const problem = await load("/api/me").then(
-      (/** @type {Me} */ now) => now.problem ?? "",
-      (error) => error.message,
-    );
-    if (shown !== (shown = problem))
-      fill(
-        banner,
-        problem &&
-          h(
-            "div",
-            { class: "notice waiting" },
-            problem.includes("\n") ? folded(stale, block(problem)) : problem,
-          ),
-      );
-    if (ticks++ % 5 === 0) await countInbox().catch(() => {});
+}
+
+/**
+ * Builds a section's link. The inbox's link has room for the number of waiting questions.
+ * @type {(name: string) => HTMLElement}
+ */
+function sectionLink(name) {
+  const counter = name === "inbox" && h("span", { id: "waiting" });
+  return h("a", { href: `#/${name}` }, SECTIONS[name].title, counter);
+}
+
+/**
+ * Keeps the banner and the inbox's counter up to date.
+ * @type {(banner: HTMLElement, signal: AbortSignal) => Promise<void>}
+ */
+function pollServerStatus(banner, signal) {
+  let shownProblem = "";
+  let polls = 0;
+
+  return startPolling(signal, async () => {
+    const problem = await fetchProblem();
+    if (problem !== shownProblem) {
+      shownProblem = problem;
+      fill(banner, problemView(problem));
+    }
+
+    if (polls % POLLS_PER_INBOX_COUNT === 0) {
+      await updateInboxCount().catch(() => {});
+    }
+    polls += 1;
   });
 }
 
-const linkedToken = new URLSearchParams(location.search).get("token");
-if (linkedToken) {
-  localStorage.setItem(TOKEN_KEY, linkedToken);
+/**
+ * Returns what is wrong with the project or with the connection, or "" if nothing is.
+ * @type {() => Promise<string>}
+ */
+async function fetchProblem() {
+  try {
+    /** @type {Me} */
+    const current = await getJson("/api/me");
+    return current.problem ?? "";
+  } catch (error) {
+    return messageOf(error);
+  }
+}
+
+/**
+ * Builds the banner's content. A problem of several lines is the report of `check`.
+ * @type {(problem: string) => HTMLElement | null}
+ */
+function problemView(problem) {
+  if (!problem) return null;
+
+  const title = "The project's files have mistakes, so the last good ones are served";
+  const content = problem.includes("\n") ? collapsible(title, textBlock(problem)) : problem;
+  return h("div", { class: "notice waiting" }, content);
+}
+
+/**
+ * Moves a token from the address into storage, so that it does not stay in the browser's history.
+ * @type {() => void}
+ */
+function storeLinkedToken() {
+  const token = new URLSearchParams(location.search).get("token");
+  if (!token) return;
+
+  localStorage.setItem(TOKEN_KEY, token);
   history.replaceState(null, "", `/${location.hash}`);
 }
-const keptTheme = localStorage.getItem(THEME_KEY);
-if (keptTheme) document.documentElement.dataset.theme = keptTheme;
+
+/**
+ * Applies the theme that the user chose on an earlier visit.
+ * @type {() => void}
+ */
+function restoreTheme() {
+  const theme = localStorage.getItem(THEME_KEY);
+  if (theme) {
+    document.documentElement.dataset.theme = theme;
+  }
+}
+
+storeLinkedToken();
+restoreTheme();
 addEventListener("hashchange", route);
-setInterval(tickClocks, 250);
-void start();
+setInterval(updateClocks, CLOCK_INTERVAL_MS);
+void startSession();

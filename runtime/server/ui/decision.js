@@ -1,178 +1,285 @@
-// One step's decisions: which version made them, from what, and what came of them.
+// The panel for one step's decisions: which version made them, from what, and with what result.
 
-/**
- * A panel that keeps what a person has picked or typed while the run goes on.
- * @param {Run} first
- * @param {string} step
- * @param {() => void} close
- */
-function decisionPanel(first, step, close) {
-  const body = h("div");
-  const title = h("h2", { tabindex: -1 }, step);
-  const closer = h("button", { type: "button", onclick: close }, "Close");
-  const element = h(
-    "aside",
-    { class: "card decision", "aria-label": "Decision" },
-    h("div", { class: "heading" }, title, closer),
-    body,
-  );
-  let [picked, shown, run] = [-1, "", first];
-  const update = async (/** @type {Run} */ now = run) => {
-    run = now;
-    /** @type {{decisions: Decision[]}} */
-    const { decisions } = await load(at`/api/runs/${run.id}/why?step=${step}`).catch(() => ({
-      decisions: [],
-    }));
-    const culprit = run.steps[step]?.error?.step;
-    const failed = decisions.findLastIndex((it) => !it.shadow_of && it.step === culprit);
-    const index =
-      picked >= 0 ? picked : failed >= 0 ? failed : decisions.findLastIndex((it) => !it.shadow_of);
-    const decision = decisions[index];
-    if (shown === (shown = JSON.stringify([decisions.length, decision ?? run.steps[step]]))) return;
-    const names = decisions.map((it, number) => [
-      String(number),
-      `${it.step}: ${it.shadow_of ? "shadow, " : ""}${it.status}`,
-    ]);
-    const pick = () => update(void (picked = Number(picker.value)));
-    const picker = choice(names, String(index), { onchange: pick, "data-key": "decision" });
-    fill(
-      body,
-      decisions.length > 1 && labelled(counted(decisions.length, "decision"), picker),
-      decision ? decisionView(decision, update) : noDecision(run.steps[step]),
+/** A panel that keeps what the user has picked or typed while the run continues. */
+class DecisionPanel {
+  /**
+   * The index of the decision that the user has picked, if they have picked one.
+   * @type {number | undefined}
+   */
+  pickedIndex;
+  /** What was last drawn. The panel is redrawn only when this changes. */
+  shownState = "";
+
+  /**
+   * Creates an empty panel, which `update` fills.
+   * @param {Run} run
+   * @param {string} step
+   * @param {() => void} onClose
+   */
+  constructor(run, step, onClose) {
+    this.run = run;
+    this.step = step;
+    this.title = h("h2", { tabindex: -1 }, step);
+    this.body = h("div");
+
+    const closeButton = h("button", { type: "button", onclick: onClose }, "Close");
+    this.element = h(
+      "aside",
+      { class: "card decision", "aria-label": "Decision" },
+      h("div", { class: "heading" }, this.title, closeButton),
+      this.body,
     );
-  };
-  return { element, title, update };
+  }
+
+  /**
+   * Fetches the step's decisions, and redraws the panel if what it shows has changed.
+   * @type {(run?: Run) => Promise<void>}
+   */
+  async update(run = this.run) {
+    this.run = run;
+    const decisions = await fetchDecisions(run.id, this.step);
+
+    const result = this.run.steps[this.step];
+    const index = this.pickedIndex ?? defaultDecisionIndex(decisions, result);
+    const decision = decisions[index];
+
+    const state = JSON.stringify([decisions.length, decision ?? result]);
+    if (state === this.shownState) return;
+    this.shownState = state;
+
+    fill(
+      this.body,
+      decisions.length > 1 && this.picker(decisions, index),
+      decision ? decisionView(decision, () => this.update()) : noDecisionView(result),
+    );
+  }
+
+  /**
+   * Builds the drop-down list that switches between the step's decisions.
+   * @type {(decisions: Decision[], selectedIndex: number) => HTMLElement}
+   */
+  picker(decisions, selectedIndex) {
+    const options = decisions.map((decision, index) => {
+      const shadow = decision.shadow_of ? "shadow, " : "";
+      return { value: String(index), label: `${decision.step}: ${shadow}${decision.status}` };
+    });
+
+    const picker = dropdown(options, String(selectedIndex), { "data-key": "decision" });
+    picker.addEventListener("change", () => {
+      this.pickedIndex = Number(picker.value);
+      void this.update();
+    });
+    return labelled(pluralize(decisions.length, "decision"), picker);
+  }
 }
 
-/** @param {StepResult | undefined} result */
-function noDecision(result) {
-  const why =
-    result?.status === "pending"
-      ? "It has not started."
-      : "It has asked no model, person or capability.";
-  const output = result?.status === "succeeded" && [
-    h("h3", {}, "Output"),
-    valueView(result.output),
-  ];
+/**
+ * Returns a step's decisions, or none if they cannot be fetched.
+ * @type {(runId: string, step: string) => Promise<Decision[]>}
+ */
+async function fetchDecisions(runId, step) {
+  try {
+    const { decisions } = await getJson(url`/api/runs/${runId}/why?step=${step}`);
+    return decisions;
+  } catch {
+    return [];
+  }
+}
+
+/**
+ * Finds the decision that failed the step, or else the last one. Shadows are skipped.
+ * @type {(decisions: Decision[], result: StepResult | undefined) => number}
+ */
+function defaultDecisionIndex(decisions, result) {
+  const failedStep = result?.error?.step;
+  const failedIndex = decisions.findLastIndex(
+    (decision) => !decision.shadow_of && decision.step === failedStep,
+  );
+  if (failedIndex >= 0) return failedIndex;
+  return decisions.findLastIndex((decision) => !decision.shadow_of);
+}
+
+/**
+ * Shows a step that has made no decision.
+ * @type {(result: StepResult | undefined) => HTMLElement}
+ */
+function noDecisionView(result) {
+  const isPending = result?.status === "pending";
+  const reason = isPending ? "It has not started." : "It has asked no model, person or capability.";
   return h(
     "div",
     {},
     result && badge(result.status),
-    h("p", { class: "muted" }, why),
-    failure(result?.error ?? null),
-    output,
+    h("p", { class: "muted" }, reason),
+    failureView(result?.error),
+    result?.status === "succeeded" && [h("h3", {}, "Output"), valueView(result.output)],
   );
 }
 
-/** @type {(decision: Decision, changed: () => Promise<void>) => HTMLElement} */
-function decisionView(decision, changed) {
-  const { skill, model, arm, messages, context, calls, responses } = decision;
-  const part = (/** @type {string} */ title, /** @type {Child} */ content) =>
-    content && h("section", {}, h("h3", {}, title), content);
-  const answers = responses.map(({ by, answer, note }) => {
-    const said = typeof answer === "string" ? answer : "applied";
-    return h("p", {}, `${by.claim ?? by.user}: ${said}`, note && ` (${visible(note)})`);
-  });
-  const sources = context.map(({ name, source, digest }) => [
-    name,
-    source,
-    code(digest.slice(0, 12)),
+/**
+ * Shows all that is recorded about a decision.
+ * @type {(decision: Decision, onChange: () => Promise<void>) => HTMLElement}
+ */
+function decisionView(decision, onChange) {
+  const { messages, context, calls, responses } = decision;
+  const view = h("div", {}, decisionSummary(decision), failureView(decision.error));
+
+  /** @type {(title: string, content: Child) => void} */
+  const addSection = (title, content) => view.append(h("section", {}, h("h3", {}, title), content));
+
+  addSection("Input", valueView(decision.input));
+  if (decision.status === "succeeded") {
+    addSection("Output", valueView(decision.output));
+  }
+  if (decision.skill) {
+    addSection("Feedback", feedbackView(decision, onChange));
+  }
+  if (responses.length > 0) {
+    addSection("Answered by", responses.map(responseView));
+  }
+  if (calls.length > 0) {
+    addSection("Calls and grants", calls.map(callView));
+  }
+  if (context.length > 0) {
+    const rows = context.map(({ name, source, digest }) => [
+      name,
+      source,
+      code(shortDigest(digest)),
+    ]);
+    addSection("Context", table(["Name", "Source", "Digest"], rows));
+  }
+  if (messages.length > 0) {
+    const title = pluralize(messages.length, "message");
+    addSection("Prompt", collapsible(title, messages.map(messageView)));
+  }
+  return view;
+}
+
+/**
+ * Lists a decision's status, the version and model that made it, and what it cost.
+ * @type {(decision: Decision) => HTMLElement}
+ */
+function decisionSummary(decision) {
+  const { skill, arm, model } = decision;
+  const digest = skill && h("small", { class: "muted" }, ` digest ${shortDigest(skill.digest)}`);
+  const armReason = h("small", { class: "muted block" }, decision.arm_reason);
+  const cached = decision.cached ? ", cached" : "";
+
+  return definitionList([
+    ["Status", [badge(decision.status), " ", elapsed(decision)]],
+    ["Version", skill && [skillLink(skill), digest]],
+    ["Arm", arm && [humanize(arm), armReason]],
+    ["Model", model && describeModel(model) + cached],
+    ["Spent", formatUsage(decision.usage)],
+    ["Repairs", decision.repairs > 0 && decision.repairs],
+    ["Fed by", decision.upstream.join(", ")],
   ]);
-  return h(
-    "div",
-    {},
-    facts([
-      ["Status", [badge(decision.status), " ", elapsed(decision)]],
-      [
-        "Version",
-        skill && [
-          skillLink(skill),
-          h("small", { class: "muted" }, ` digest ${skill.digest.slice(0, 12)}`),
-        ],
-      ],
-      ["Arm", arm && [words(arm), h("small", { class: "muted block" }, decision.arm_reason)]],
-      [
-        "Model",
-        model &&
-          `${model.answered ?? model.requested} (${model.provider}, ${model.name})${decision.cached ? ", cached" : ""}`,
-      ],
-      ["Spent", spending(decision.usage)],
-      ["Repairs", decision.repairs > 0 && decision.repairs],
-      ["Fed by", decision.upstream.join(", ")],
-    ]),
-    failure(decision.error),
-    part("Input", valueView(decision.input)),
-    part("Output", decision.status === "succeeded" && valueView(decision.output)),
-    part("Feedback", skill && feedbackView(decision, changed)),
-    part("Answered by", answers.length > 0 && answers),
-    part("Calls and grants", calls.length > 0 && calls.map(callView)),
-    part("Context", sources.length > 0 && table(["Name", "Source", "Digest"], sources)),
-    part(
-      "Prompt",
-      messages.length > 0 && folded(counted(messages.length, "message"), messages.map(messageView)),
-    ),
-  );
 }
 
-/** @param {Call} call */
+/**
+ * Names the model that answered, with its provider and its name in the project.
+ * @type {(model: Model) => string}
+ */
+function describeModel({ answered, requested, provider, name }) {
+  return `${answered ?? requested} (${provider}, ${name})`;
+}
+
+/**
+ * Shows how a person answered an approval or a write in doubt.
+ * @type {(response: PersonResponse) => HTMLElement}
+ */
+function responseView({ by, answer, note }) {
+  const answerText = typeof answer === "string" ? answer : "applied";
+  return h("p", {}, `${by.claim ?? by.user}: ${answerText}`, note && ` (${escapeInvisible(note)})`);
+}
+
+/**
+ * Shows a call to a capability, and what policy said about it.
+ * @type {(call: Call) => HTMLElement}
+ */
 function callView(call) {
-  const grant = call.allowed
-    ? (call.rule ?? "allowed")
-    : `not allowed${call.rule ? `: ${call.rule}` : ""}`;
   return h(
     "div",
     { class: "call" },
     h("div", { class: "row" }, code(call.capability), badge(call.outcome)),
-    facts([
-      ["Grant", grant],
+    definitionList([
+      ["Grant", describeGrant(call)],
       ["Approved by", call.approved_by],
       ["Resolved by", call.resolved_by],
       ["Arguments", jsonBlock(call.args)],
       ["Result", call.result !== null && jsonBlock(call.result)],
     ]),
-    failure(call.error),
+    failureView(call.error),
   );
 }
 
-/** @param {Message} message */
-function messageView({ role, content, tool_calls = [] }) {
-  const calls = tool_calls.map((call) => block(`${call.name}(${call.arguments})`));
-  return h("div", {}, h("small", { class: "muted" }, role), content && block(content), calls);
+/**
+ * Says whether a call was allowed, and by which rule.
+ * @type {(call: Call) => string}
+ */
+function describeGrant({ allowed, rule }) {
+  if (allowed) return rule ?? "allowed";
+  return rule ? `not allowed: ${rule}` : "not allowed";
 }
 
-/** @type {(decision: Decision, changed: () => Promise<void>) => HTMLElement} */
-function feedbackView({ run, step, skill, feedback }, changed) {
-  const metric = h("input", {
-    value: feedback.at(-1)?.metric ?? "correct",
+/**
+ * Shows one message of a prompt.
+ * @type {(message: Message) => HTMLElement}
+ */
+function messageView({ role, content, tool_calls = [] }) {
+  const calls = tool_calls.map((call) => textBlock(`${call.name}(${call.arguments})`));
+  return h("div", {}, h("small", { class: "muted" }, role), content && textBlock(content), calls);
+}
+
+/**
+ * Shows a decision's scores, and lets the user add one if they have the right.
+ * @type {(decision: Decision, onChange: () => Promise<void>) => HTMLElement}
+ */
+function feedbackView(decision, onChange) {
+  const metricInput = h("input", {
+    value: decision.feedback.at(-1)?.metric ?? "correct",
     "aria-label": "Metric",
     size: 12,
   });
-  const usual = metric.value;
-  // A score counts only under a name that the rollout guards.
-  void load("/api/rollouts").then((/** @type {Standing[]} */ all) => {
-    if (metric.value === usual)
-      metric.value = all.find((it) => it.skill === skill?.id)?.metrics[0] ?? usual;
-  });
-  const score = (/** @type {number} */ value) => async () => {
-    const { counted: reached } = await post("/api/feedback", {
-      run,
-      step,
-      metric: metric.value.trim(),
-      value,
-    });
-    announce(reached ? "The score is stored, and has reached a guard." : "The score is stored.");
-    await changed();
-  };
-  const given = feedback.map((it) =>
-    h("p", {}, code(`${it.metric} = ${it.value}`), ` by ${it.by}, `, moment(it.at)),
+  void suggestGuardedMetric(metricInput, decision.skill?.id);
+
+  /**
+   * Stores a score under the metric that is typed in.
+   * @type {(value: number) => Promise<void>}
+   */
+  async function sendScore(value) {
+    const { run, step } = decision;
+    const metric = metricInput.value.trim();
+    const { counted } = await postJson("/api/feedback", { run, step, metric, value });
+    showToast(counted ? "The score is stored, and has reached a guard." : "The score is stored.");
+    await onChange();
+  }
+
+  const scores = decision.feedback.map(({ metric, value, by, at }) =>
+    h("p", {}, code(`${metric} = ${value}`), ` by ${by}, `, timestamp(at)),
   );
-  const buttons =
-    may("feedback") &&
-    h("div", { class: "row" }, metric, action("Good", score(1)), action("Bad", score(0)));
-  return h(
-    "div",
-    {},
-    given,
-    buttons || (given.length === 0 && h("p", { class: "muted" }, "None.")),
-  );
+  const view = h("div", {}, scores);
+  if (may("feedback")) {
+    const good = actionButton("Good", () => sendScore(1));
+    const bad = actionButton("Bad", () => sendScore(0));
+    view.append(h("div", { class: "row" }, metricInput, good, bad));
+  } else if (scores.length === 0) {
+    view.append(h("p", { class: "muted" }, "None."));
+  }
+  return view;
+}
+
+/**
+ * Fills in the metric that the skill's rollout guards, because a score counts only under that name.
+ * What the user has typed meanwhile is kept.
+ * @type {(metricInput: HTMLInputElement, skillId: string | undefined) => Promise<void>}
+ */
+async function suggestGuardedMetric(metricInput, skillId) {
+  const initial = metricInput.value;
+  /** @type {RolloutStatus[]} */
+  const rollouts = await getJson("/api/rollouts");
+  if (metricInput.value !== initial) return;
+
+  const rollout = rollouts.find(({ skill }) => skill === skillId);
+  metricInput.value = rollout?.metrics[0] ?? initial;
 }

@@ -1,27 +1,37 @@
-// What the pages read of the API's documents. `/openapi.json` has them whole.
+// The types of the API's documents, as far as the pages read them. `/openapi.json` has them whole.
 
-type Page = (visit: {
+/** Draws a page into `main`. `signal` is aborted when the user leaves the page. */
+type Page = (context: {
   main: HTMLElement;
   id: string;
   query: URLSearchParams;
   signal: AbortSignal;
 }) => Promise<void>;
 
+/** A section of the navigation bar. A user with any one of its rights sees it. */
+type Section = { title: string; rights: Right[]; index: Page; detail?: Page };
+
 interface JSON {
   rawJSON(text: string): object;
 }
 
 type Right = "run" | "read" | "approve" | "feedback" | "rollout";
+
 type Me = { principal: string; may: Right[]; project: string; problem: string | null };
+
 type Timed = { status: string; started_at: string; ended_at: string | null };
+
 type Usage = {
   model_calls: number;
   input_tokens: number;
   output_tokens: number;
   cost_usd: number | null;
 };
+
 type Failure = { kind: string; message: string; step: string | null };
+
 type Version = { id: string; version: string; digest: string };
+
 type Model = { name: string; provider: string; requested: string; answered?: string | null };
 
 type Schema = {
@@ -54,6 +64,7 @@ type StepOutline = {
   for_each: string | null;
   until: string | null;
 };
+
 type Workflow = {
   name: string;
   description: string | null;
@@ -62,8 +73,10 @@ type Workflow = {
   plan: { steps: StepOutline[] };
 };
 
-type Summary = { id: string; workflow: string; status: string; started_at: string };
+type RunSummary = { id: string; workflow: string; status: string; started_at: string };
+
 type StepResult = { status: string; output: unknown; error: Failure | null };
+
 type Wait = {
   step: string;
   number: number;
@@ -73,6 +86,7 @@ type Wait = {
   expires_at: string | null;
   call?: { capability: string; args: unknown };
 };
+
 type Question = Wait & {
   run: string;
   workflow: string;
@@ -80,7 +94,8 @@ type Question = Wait & {
   started_at: string;
   may_answer: boolean;
 };
-type Run = Summary &
+
+type Run = RunSummary &
   Timed &
   StepResult & {
     parent: string | null;
@@ -91,6 +106,7 @@ type Run = Summary &
     usage: Usage;
     usage_by_step: Record<string, Usage>;
   };
+
 type Span = Timed & {
   id: number;
   parent: number | null;
@@ -115,11 +131,19 @@ type Call = {
   result: unknown;
   error: Failure | null;
 };
+
 type Message = {
   role: string;
   content: string;
   tool_calls?: { name: string; arguments: string }[];
 };
+
+type PersonResponse = {
+  by: { user: string; claim?: string };
+  answer: string | object;
+  note?: string;
+};
+
 type Decision = Timed &
   StepResult & {
     run: string;
@@ -137,11 +161,12 @@ type Decision = Timed &
     calls: Call[];
     messages: Message[];
     context: { name: string; source: string; digest: string }[];
-    responses: { by: { user: string; claim?: string }; answer: string | object; note?: string }[];
+    responses: PersonResponse[];
     feedback: { metric: string; value: number; at: string; by: string }[];
   };
 
 type Release = Version & { stable: boolean; published_at: string; published_by: string };
+
 type Skill = Version & {
   description: string | null;
   risk: string;
@@ -155,13 +180,17 @@ type Skill = Version & {
   prompt?: string;
   published: Release[];
 };
+
+type Change = { bump: string; message: string; counterexample?: unknown };
+
 type Diff = {
   required_bump: string;
-  changes: { bump: string; message: string; counterexample?: unknown }[];
+  changes: Change[];
   broken_workflows: string[];
 };
 
 type Samples = { stable: number; candidate: number };
+
 type Guard = {
   name: string;
   phase: string;
@@ -172,7 +201,8 @@ type Guard = {
   verdict: string;
   summary: string;
 };
-type Standing = {
+
+type RolloutStatus = {
   skill: string;
   previous: string;
   candidate: string;

@@ -1,213 +1,406 @@
-// Starting a run, from a form that is made of the workflow's input schema.
+// The page that starts a run, with a form that is generated from the workflow's input schema.
 
-const DEEPEST_FIELDSET = 3;
+/** An object that is nested deeper is edited as JSON. */
+const MAX_FIELDSET_DEPTH = 3;
+/** This many references are followed in a row, so that a cycle ends. */
+const MAX_REFERENCE_HOPS = 8;
 
-/** `read` gives undefined for a value that is left out. @typedef {{element: HTMLElement, read: () => unknown}} Field */
+/**
+ * A part of the form.
+ * @typedef {object} Field
+ * @property {HTMLElement} element
+ * @property {() => unknown} read Returns the value, or undefined if it is left out.
+ */
 
-/** @type {Page} */
+/**
+ * Where a field is in the input.
+ * @typedef {object} FieldContext
+ * @property {string} name
+ * @property {Schema} root The schema that references are resolved in.
+ * @property {number} depth
+ * @property {boolean} isRequired Whether the enclosing object requires the field.
+ * @property {boolean} isInOptional Whether some enclosing object may be left out.
+ */
+
+/**
+ * What is needed to build a field of any type.
+ * @typedef {object} FieldSpec
+ * @property {Schema} schema
+ * @property {FieldContext} context
+ * @property {string | undefined} type The only type other than null, if there is just one.
+ * @property {Child} label
+ * @property {boolean} required Whether the user must fill the field in.
+ * @property {unknown} initial
+ * @property {unknown} blank The value of the field while it is empty.
+ */
+
+/**
+ * Shows the form for the workflow that the address names, or else for the first one.
+ * @type {Page}
+ */
 async function newRunPage({ main, id, signal }) {
   /** @type {Workflow[]} */
-  const workflows = await load("/api/workflows", signal);
+  const workflows = await getJson("/api/workflows", signal);
   const workflow = id ? workflows.find(({ name }) => name === id) : workflows[0];
   if (id && !workflow) throw new Error(`There is no workflow ${id}.`);
-  const title = heading("New run", "The input is checked before anything runs.");
-  if (!workflow)
-    return fill(
-      main,
-      title,
-      empty("No workflows", "They are the files in ", code("workflows/"), "."),
-    );
 
+  const heading = pageHeading("New run", "The input is checked before anything runs.");
+  if (!workflow) {
+    const advice = ["They are the files in ", code("workflows/"), "."];
+    fill(main, heading, emptyState("No workflows", advice));
+    return;
+  }
+
+  const plan = card("What it will do", graphView(workflow.plan.steps));
+  fill(main, heading, newRunForm(workflow, workflows), plan);
+}
+
+/**
+ * Builds the form that starts a run of `workflow`.
+ * @type {(workflow: Workflow, workflows: Workflow[]) => HTMLElement}
+ */
+function newRunForm(workflow, workflows) {
   const schema = workflow.input_schema ?? {};
-  let field = fieldFor(schema, "Input", true, { root: schema, depth: 0 });
+  let field = fieldFor(schema, {
+    name: "Input",
+    root: schema,
+    depth: 0,
+    isRequired: true,
+    isInOptional: false,
+  });
   const fields = h("div", {}, field.element);
-  const outcome = h("div", { role: "alert" });
-  const asJson = action("Edit as JSON", async () => {
-    field = jsonField("Input", true, field.read() ?? {});
+
+  const editAsJson = actionButton("Edit as JSON", async () => {
+    field = jsonField({ name: "Input", required: true, initial: field.read() ?? {} });
     fill(fields, field.element);
     fields.querySelector("textarea")?.focus();
-    asJson.remove();
+    editAsJson.remove();
   });
-  // Pressing twice, or again after a lost answer, gives one run.
-  const visit = crypto.getRandomValues(new Uint32Array(4)).join("-");
-  let [sent, tries] = ["", 0];
-  const submit = async (/** @type {Event} */ event) => {
-    event.preventDefault();
-    try {
-      const input = field.read() ?? {};
-      if (sent !== (sent = JSON.stringify(input))) tries += 1;
-      const key = { "idempotency-key": `${visit}-${tries}` };
-      // Without the right to read, the answer to this request is all that there is to see of the
-      // run.
-      if (!may("read")) fill(outcome, h("p", { class: "notice running" }, "It is running."));
-      /** @type {Run} */
-      const run = await post(
-        `/api/runs?wait=${!may("read")}`,
-        { workflow: workflow.name, input },
-        key,
-      );
-      if (may("read")) location.hash = at`#/runs/${run.id}`;
-      else
-        fill(
-          outcome,
-          h("p", { class: "row" }, badge(run.status), code(run.id)),
-          failure(run.error),
-          run.status === "succeeded" && valueView(run.output),
-        );
-    } catch (error) {
-      fill(outcome, h("p", { class: "notice failed" }, /** @type {Error} */ (error).message));
-    }
-  };
-  const switchTo = () => (location.hash = at`#/new/${picker.value}`);
-  const picker = choice(
-    workflows.map(({ name }) => [name]),
-    workflow.name,
-    { onchange: switchTo, "data-key": "workflow" },
-  );
+  const startButton = h("button", { class: "primary", disabled: !may("run") }, "Start run");
+  const outcome = h("div", { role: "alert" });
   const form = h(
     "form",
-    { class: "card input", onsubmit: submit },
-    labelled("Workflow", picker, workflow.description),
+    { class: "card input" },
+    labelled("Workflow", workflowPicker(workflow, workflows), workflow.description),
     workflow.problem && h("p", { class: "notice failed" }, workflow.problem),
     fields,
     outcome,
-    h(
-      "div",
-      { class: "row" },
-      h("button", { class: "primary", disabled: !may("run") }, "Start run"),
-      asJson,
-    ),
+    h("div", { class: "row" }, startButton, editAsJson),
   );
-  fill(main, title, form, card("What it will do", graphView(workflow.plan.steps)));
+
+  const idempotencyKeyFor = idempotencyKeys();
+  form.addEventListener("submit", async (event) => {
+    event.preventDefault();
+    try {
+      const input = field.read() ?? {};
+      await startRun({ workflow: workflow.name, input }, idempotencyKeyFor(input), outcome);
+    } catch (error) {
+      fill(outcome, h("p", { class: "notice failed" }, messageOf(error)));
+    }
+  });
+  return form;
 }
 
-/** @type {(schema: Schema, root: Schema) => Schema} */
-function dereferenced(schema, root) {
-  for (let hops = 0; schema.$ref?.startsWith("#") && hops < 8; hops += 1) {
-    const { $ref, ...beside } = schema;
-    const keys = decodeURIComponent($ref).split("/").slice(1);
-    const step = (/** @type {any} */ within, /** @type {string} */ key) =>
-      within?.[key.replaceAll("~1", "/").replaceAll("~0", "~")];
-    schema = { ...keys.reduce(step, root), ...beside };
+/**
+ * Builds the drop-down list that goes to the form of another workflow.
+ * @type {(selected: Workflow, workflows: Workflow[]) => HTMLElement}
+ */
+function workflowPicker(selected, workflows) {
+  const options = workflows.map(({ name }) => ({ value: name }));
+  const picker = dropdown(options, selected.name, { "data-key": "workflow" });
+  picker.addEventListener("change", () => {
+    location.hash = url`#/new/${picker.value}`;
+  });
+  return picker;
+}
+
+/**
+ * Returns a function that gives the same key until the input changes. Pressing twice, or again
+ * after a lost response, then starts only one run.
+ * @type {() => (input: unknown) => string}
+ */
+function idempotencyKeys() {
+  const prefix = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  let lastInput = "";
+  let count = 0;
+
+  return (input) => {
+    const json = JSON.stringify(input);
+    if (json !== lastInput) {
+      lastInput = json;
+      count += 1;
+    }
+    return `${prefix}-${count}`;
+  };
+}
+
+/**
+ * Starts a run, and goes to its page. A user who may not read runs gets the result in `outcome`.
+ * @type {(body: object, idempotencyKey: string, outcome: HTMLElement) => Promise<void>}
+ */
+async function startRun(body, idempotencyKey, outcome) {
+  const headers = { "idempotency-key": idempotencyKey };
+  if (may("read")) {
+    const { id } = await postJson("/api/runs?wait=false", body, headers);
+    location.hash = url`#/runs/${id}`;
+    return;
+  }
+
+  // Without the right to read, the response to this request is all that the user sees of the run.
+  fill(outcome, h("p", { class: "notice running" }, "It is running."));
+  /** @type {Run} */
+  const run = await postJson("/api/runs?wait=true", body, headers);
+  fill(
+    outcome,
+    h("p", { class: "row" }, badge(run.status), code(run.id)),
+    failureView(run.error),
+    run.status === "succeeded" && valueView(run.output),
+  );
+}
+
+/**
+ * Follows a schema's local `$ref`. Keywords beside the reference override those of its target.
+ * @type {(schema: Schema, root: Schema) => Schema}
+ */
+function resolveReference(schema, root) {
+  for (let hops = 0; hops < MAX_REFERENCE_HOPS; hops += 1) {
+    const { $ref, ...siblings } = schema;
+    if (!$ref?.startsWith("#")) break;
+    schema = { ...lookUpPointer(root, $ref), ...siblings };
   }
   return schema;
 }
 
-/** `anyOf` one thing and null, as that thing with null among its types. @type {(schema: Schema, root: Schema) => Schema} */
-function nullable(schema, root) {
-  const [only, ...more] = (schema.anyOf ?? schema.oneOf ?? []).filter((it) => it.type !== "null");
-  if (!only || more.length > 0) return schema;
-  const inner = dereferenced(only, root);
-  return { ...inner, ...schema, type: [inner.type ?? [], "null"].flat() };
+/**
+ * Returns the schema that a fragment such as `#/$defs/item` points to.
+ * @type {(root: Schema, fragment: string) => Schema | undefined}
+ */
+function lookUpPointer(root, fragment) {
+  /** @type {any} */
+  let target = root;
+  for (const token of decodeURIComponent(fragment).split("/").slice(1)) {
+    const key = token.replaceAll("~1", "/").replaceAll("~0", "~");
+    target = target?.[key];
+  }
+  return target;
 }
 
-/** @type {(written: Schema, name: string, isRequired: boolean, place: {root: Schema, depth: number, isOptional?: boolean}) => Field} */
-function fieldFor(written, name, isRequired, place) {
-  const schema = nullable(dereferenced(written, place.root), place.root);
-  const types = [schema.type ?? []].flat().filter((type) => type !== "null");
-  const type = types.length === 1 ? types[0] : undefined;
-  const label = [schema.title ?? name, !isRequired && h("span", { class: "muted" }, " optional")];
-  const isNullable = [schema.type].flat().includes("null");
-  const required = isRequired && !place.isOptional && !isNullable;
-  /** @type {(control: HTMLInputElement | HTMLTextAreaElement | HTMLSelectElement, parse: (text: string) => unknown) => Field} */
-  const field = (control, parse) => {
-    control.name = name;
-    const blank =
-      !isRequired || place.isOptional
-        ? undefined
-        : isNullable
-          ? null
-          : type === "string"
-            ? ""
-            : undefined;
-    return {
-      element: labelled(label, control, schema.description),
-      read: () => (control.value === "" ? blank : parse(control.value)),
-    };
+/**
+ * Rewrites a union of one schema and null as that schema, with null among its types.
+ * @type {(schema: Schema, root: Schema) => Schema}
+ */
+function flattenNullable(schema, root) {
+  const variants = schema.anyOf ?? schema.oneOf ?? [];
+  const nonNull = variants.filter((variant) => variant.type !== "null");
+  if (nonNull.length !== 1 || !nonNull[0]) return schema;
+
+  const inner = resolveReference(nonNull[0], root);
+  return { ...inner, ...schema, type: [...typesOf(inner), "null"] };
+}
+
+/**
+ * Returns the types that a schema names.
+ * @type {(schema: Schema) => string[]}
+ */
+function typesOf(schema) {
+  return [schema.type ?? []].flat();
+}
+
+/**
+ * Builds the field that suits a schema. Whatever has no control of its own is edited as JSON.
+ * @type {(schema: Schema, context: FieldContext) => Field}
+ */
+function fieldFor(unresolved, context) {
+  const spec = fieldSpec(unresolved, context);
+  const { schema, type } = spec;
+
+  if (schema.enum) return enumField(spec, schema.enum);
+  if (type === "boolean") return enumField(spec, [true, false]);
+  if (type === "string") return textField(spec);
+  if (type === "integer" || type === "number") return numberField(spec);
+  if (type === "array" && resolveReference(schema.items ?? {}, context.root).type === "string") {
+    return linesField(spec);
+  }
+  if (schema.properties && context.depth < MAX_FIELDSET_DEPTH) {
+    return objectField(spec, schema.properties);
+  }
+
+  const fallback = context.depth === 0 ? {} : undefined;
+  return jsonField({
+    name: context.name,
+    required: spec.required,
+    initial: spec.initial ?? fallback,
+    hint: schema.description,
+  });
+}
+
+/**
+ * Works out how a field is labelled, whether it is required, and which values it starts with.
+ * @type {(schema: Schema, context: FieldContext) => FieldSpec}
+ */
+function fieldSpec(unresolved, context) {
+  const schema = flattenNullable(resolveReference(unresolved, context.root), context.root);
+  const nonNullTypes = typesOf(schema).filter((type) => type !== "null");
+  const type = nonNullTypes.length === 1 ? nonNullTypes[0] : undefined;
+  const isNullable = typesOf(schema).includes("null");
+  const mustBePresent = context.isRequired && !context.isInOptional;
+
+  let blank;
+  if (mustBePresent && isNullable) {
+    blank = null;
+  } else if (mustBePresent && type === "string") {
+    blank = "";
+  }
+
+  const optionalMark = !context.isRequired && h("span", { class: "muted" }, " optional");
+  return {
+    schema,
+    context,
+    type,
+    label: [schema.title ?? context.name, optionalMark],
+    required: mustBePresent && !isNullable,
+    // A default would make an object that is left out look filled in.
+    initial: context.isInOptional ? undefined : schema.default,
+    blank,
   };
-  // A default would make a part that is left out look filled in.
-  const initial = place.isOptional ? undefined : schema.default;
-  const options = schema.enum ?? (type === "boolean" ? [true, false] : undefined);
-  if (options) {
-    const shown = options.map((it) => [
-      JSON.stringify(it),
-      typeof it === "string" ? it : JSON.stringify(it),
-    ]);
-    return field(
-      choice([["", ""], ...shown], JSON.stringify(initial) ?? "", { required }),
-      parseExactly,
-    );
-  }
-  const value = [initial ?? []].flat().join("\n");
-  if (type === "string") {
-    const placeholder =
-      schema.examples?.[0] === undefined ? schema.format : String(schema.examples[0]);
-    return field(h("textarea", { rows: 1, required, placeholder }, value), String);
-  }
-  if (type === "integer" || type === "number") {
-    const min =
-      type === "integer" && schema.minimum !== undefined
-        ? Math.ceil(schema.minimum)
-        : schema.minimum;
-    const bounds = { min, max: schema.maximum, step: type === "integer" ? 1 : "any" };
-    const parse = (/** @type {string} */ text) =>
-      /^-?[1-9]\d*$/.test(text) ? parseExactly(text) : Number(text);
-    return field(h("input", { type: "number", required, value, ...bounds }), parse);
-  }
-  if (type === "array" && dereferenced(schema.items ?? {}, place.root).type === "string") {
-    const lines = field(
-      h("textarea", { rows: 3, placeholder: "One on each line" }, value),
-      (text) => text.split("\n").filter(Boolean),
-    );
-    return { ...lines, read: () => lines.read() ?? (required ? [] : undefined) };
-  }
-  if (schema.properties && place.depth < DEEPEST_FIELDSET) {
-    const inner = {
-      root: place.root,
-      depth: place.depth + 1,
-      isOptional: place.isOptional || !isRequired,
-    };
-    const members = Object.entries(schema.properties).map(([key, it]) => ({
-      key,
-      ...fieldFor(it, key, schema.required?.includes(key) ?? false, inner),
-    }));
-    const elements = members.map(({ element }) => element);
-    const read = () => {
-      const given = members.map((it) => [it.key, it.read()]).filter(([, it]) => it !== undefined);
-      return given.length > 0 || required ? Object.fromEntries(given) : undefined;
-    };
-    return {
-      element:
-        place.depth === 0
-          ? h("div", {}, elements)
-          : h("fieldset", {}, h("legend", {}, label), elements),
-      read,
-    };
-  }
-  return jsonField(
-    name,
-    required,
-    initial ?? (place.depth === 0 ? {} : undefined),
-    schema.description,
-  );
 }
 
-/** @type {(name: string, required: boolean, value: unknown, hint?: string) => Field} */
-function jsonField(name, required, value, hint) {
+/**
+ * Makes a field of one form control.
+ * @param {FieldSpec} spec
+ * @param {HTMLInputElement | HTMLTextAreaElement | HTMLSelectElement} control
+ * @param {(text: string) => unknown} parse Is called only if the control is not empty.
+ * @returns {Field}
+ */
+function controlField(spec, control, parse) {
+  control.name = spec.context.name;
+  return {
+    element: labelled(spec.label, control, spec.schema.description),
+    read: () => (control.value === "" ? spec.blank : parse(control.value)),
+  };
+}
+
+/**
+ * Returns a field's initial value as text, with one line for each item of a list.
+ * @type {(spec: FieldSpec) => string}
+ */
+function initialText({ initial }) {
+  return Array.isArray(initial) ? initial.join("\n") : String(initial ?? "");
+}
+
+/**
+ * Builds a drop-down list of fixed values.
+ * @type {(spec: FieldSpec, values: unknown[]) => Field}
+ */
+function enumField(spec, values) {
+  const options = values.map((value) => {
+    const json = JSON.stringify(value);
+    return { value: json, label: typeof value === "string" ? value : json };
+  });
+  const selected = JSON.stringify(spec.initial) ?? "";
+  const control = dropdown([{ value: "" }, ...options], selected, { required: spec.required });
+  return controlField(spec, control, parseJson);
+}
+
+/**
+ * Builds a field for a string. Its placeholder is the schema's first example, or else its format.
+ * @type {(spec: FieldSpec) => Field}
+ */
+function textField(spec) {
+  const { schema, required } = spec;
+  const example = schema.examples?.[0];
+  const placeholder = example === undefined ? schema.format : String(example);
+  const control = h("textarea", { rows: 1, required, placeholder }, initialText(spec));
+  return controlField(spec, control, String);
+}
+
+/**
+ * Builds a field for a number or an integer.
+ * @type {(spec: FieldSpec) => Field}
+ */
+function numberField(spec) {
+  const isInteger = spec.type === "integer";
+  const { minimum, maximum } = spec.schema;
+  const control = h("input", {
+    type: "number",
+    required: spec.required,
+    value: initialText(spec),
+    // The browser counts steps from the minimum, so that of an integer must be whole.
+    min: isInteger && minimum !== undefined ? Math.ceil(minimum) : minimum,
+    max: maximum,
+    step: isInteger ? 1 : "any",
+  });
+  return controlField(spec, control, parseNumber);
+}
+
+/**
+ * Parses the text of a number input. A large integer keeps all its digits.
+ * @type {(text: string) => unknown}
+ */
+function parseNumber(text) {
+  const isJsonInteger = /^-?[1-9]\d*$/.test(text);
+  return isJsonInteger ? parseJson(text) : Number(text);
+}
+
+/**
+ * Builds a field for a list of strings, with one on each line.
+ * @type {(spec: FieldSpec) => Field}
+ */
+function linesField(spec) {
+  const control = h("textarea", { rows: 3, placeholder: "One on each line" }, initialText(spec));
+  const field = controlField(spec, control, (text) => text.split("\n").filter(Boolean));
+  const emptyValue = spec.required ? [] : undefined;
+  return { element: field.element, read: () => field.read() ?? emptyValue };
+}
+
+/**
+ * Builds a group with a field for each property of an object.
+ * @type {(spec: FieldSpec, properties: Record<string, Schema>) => Field}
+ */
+function objectField({ schema, context, label, required }, properties) {
+  const members = Object.entries(properties).map(([name, property]) => {
+    const field = fieldFor(property, {
+      name,
+      root: context.root,
+      depth: context.depth + 1,
+      isRequired: schema.required?.includes(name) ?? false,
+      isInOptional: context.isInOptional || !context.isRequired,
+    });
+    return { name, field };
+  });
+
+  const read = () => {
+    const entries = members.map(({ name, field }) => [name, field.read()]);
+    const filledIn = entries.filter(([, value]) => value !== undefined);
+    if (filledIn.length === 0 && !required) return undefined;
+    return Object.fromEntries(filledIn);
+  };
+
+  const elements = members.map(({ field }) => field.element);
+  if (context.depth === 0) return { element: h("div", {}, elements), read };
+  return { element: h("fieldset", {}, h("legend", {}, label), elements), read };
+}
+
+/**
+ * Builds a field in which any value is typed as JSON. Reading it throws if the JSON is invalid.
+ * @type {(options: {name: string, required: boolean, initial: unknown, hint?: string}) => Field}
+ */
+function jsonField({ name, required, initial, hint }) {
   const control = h(
     "textarea",
     { name, rows: 3, required, class: "mono", spellcheck: "false" },
-    JSON.stringify(value, null, 2),
+    JSON.stringify(initial, null, 2),
   );
+
   const read = () => {
+    if (control.value.trim() === "") return undefined;
     try {
-      return control.value.trim() === "" ? undefined : parseExactly(control.value);
+      return parseJson(control.value);
     } catch (cause) {
-      throw new Error(`${name} is not JSON: ${/** @type {Error} */ (cause).message}`, { cause });
+      throw new Error(`${name} is not JSON: ${messageOf(cause)}`, { cause });
     }
   };
-  return {
-    element: labelled([name, h("span", { class: "muted" }, " as JSON")], control, hint),
-    read,
-  };
+
+  const label = [name, h("span", { class: "muted" }, " as JSON")];
+  return { element: labelled(label, control, hint), read };
 }

@@ -1,161 +1,265 @@
-// A workflow's steps as a graph, in columns by stage.
+// A workflow's steps as a graph, with a column for each stage.
 
-const NODE = { width: 208, height: 76, across: 248, down: 96 };
-const MOST_NODES = 600;
+const NODE_WIDTH = 208;
+const NODE_HEIGHT = 76;
+const COLUMN_WIDTH = 248;
+const ROW_HEIGHT = 96;
+const MAX_NODES = 600;
+
+/** @typedef {{x: number, y: number}} Point */
 
 /**
- * Without a run, it is only a picture of the plan.
- * @param {StepOutline[]} all
- * @param {{run: Run, spans: Span[], selected: string, select: (step: string) => void}} [live]
+ * An arrow from a step to one that needs it.
+ * @typedef {object} Edge
+ * @property {string} source The name of the step that is needed.
+ * @property {Point | undefined} from
+ * @property {Point} to
+ * @property {number | undefined} laneY The row that the edge follows while it skips stages.
  */
-function graphView(all, live) {
-  const steps = all.slice(0, MOST_NODES);
-  const places = layOut(steps);
-  const [width, height] = [
-    Math.max(0, ...[...places.values()].map(({ x }) => x)) + NODE.width,
-    Math.max(0, ...[...places.values()].map(({ y }) => y)) + NODE.height,
-  ];
-  const needs = directNeeds(steps);
-  const edges = steps.flatMap(({ name }) =>
-    (needs.get(name) ?? []).map((need) => {
-      const isTaken = live?.run.steps[need]?.status === "succeeded";
-      return svg("path", {
-        d: curve(places.get(need), places.get(name), places.get(`${need} ${name}`)),
-        class: isTaken && "taken",
-      });
-    }),
-  );
-  const spans = Map.groupBy(
-    live?.spans.filter(({ kind }) => kind === "step") ?? [],
-    ({ step }) => step.split(/[/[#]/)[0],
-  );
-  const boxes = steps.map((step) => {
-    const { x, y } = places.get(step.name) ?? { x: 0, y: 0 };
-    const style = `left: ${x}px; top: ${y}px; width: ${NODE.width}px; height: ${NODE.height}px`;
-    const own = spans.get(step.name) ?? [];
-    const content = [h("strong", {}, step.name), h("span", { class: "muted" }, doing(step, own))];
-    if (!live)
-      return h(
-        "div",
-        { class: "node", style },
-        content,
-        h("small", { class: "muted" }, traits(step)),
-      );
-    const { status } = live.run.steps[step.name];
-    const pressed = String(live.selected.split(/[/[#]/)[0] === step.name);
-    const attributes = {
-      type: "button",
-      class: `node ${status}`,
-      style,
-      "aria-pressed": pressed,
-      "data-key": step.name,
-    };
-    return h(
-      "button",
-      { ...attributes, onclick: () => live.select(step.name) },
-      content,
-      progress(step.name, live.run, own),
-    );
+
+/**
+ * The run that a graph shows.
+ * @typedef {object} LiveRun
+ * @property {Run} run
+ * @property {Span[]} spans
+ * @property {string} selected The path of the selected step, or "".
+ * @property {(step: string) => void} select
+ */
+
+/**
+ * Draws the steps. Without a run, the graph is only a picture of the plan.
+ * @type {(allSteps: StepOutline[], live?: LiveRun) => HTMLElement}
+ */
+function graphView(allSteps, live) {
+  const steps = allSteps.slice(0, MAX_NODES);
+  const { positions, edges, width, height } = layOutGraph(steps);
+
+  const arrows = edges.map((edge) => {
+    const isTaken = live?.run.steps[edge.source]?.status === "succeeded";
+    return svg("path", { d: edgePath(edge), class: isTaken && "taken" });
   });
+
+  const stepSpans = live?.spans.filter((span) => span.kind === "step") ?? [];
+  const spansByStep = Map.groupBy(stepSpans, (span) => topLevelStep(span.step));
+  const nodes = steps.map((step) => {
+    const { x, y } = positions.get(step.name) ?? { x: 0, y: 0 };
+    const style = `left: ${x}px; top: ${y}px; width: ${NODE_WIDTH}px; height: ${NODE_HEIGHT}px`;
+    if (!live) return planNode(step, style);
+    return liveNode(step, style, live, spansByStep.get(step.name) ?? []);
+  });
+
   const canvas = h(
     "div",
     { style: `width: ${width}px; height: ${height}px` },
-    svg("svg", { width, height, "aria-hidden": "true" }, edges),
-    boxes,
+    svg("svg", { width, height, "aria-hidden": "true" }, arrows),
+    nodes,
   );
-  const more =
-    all.length > steps.length &&
-    h("p", { class: "muted" }, `The first ${MOST_NODES} of ${counted(all.length, "step")}.`);
-  return h("div", { class: "graph", role: "group", "aria-label": "Steps" }, canvas, more);
+  const graph = h("div", { class: "graph", role: "group", "aria-label": "Steps" }, canvas);
+  if (allSteps.length > steps.length) {
+    const note = `The first ${MAX_NODES} of ${pluralize(allSteps.length, "step")}.`;
+    graph.append(h("p", { class: "muted" }, note));
+  }
+  return graph;
 }
 
-/** @type {(step: StepOutline, spans: Span[]) => string} */
-function doing({ kind, skills, grants, workflow }, spans) {
+/**
+ * Returns the name of the top-level step that a path such as `each[2]/inner` belongs to.
+ * @type {(path: string) => string}
+ */
+function topLevelStep(path) {
+  return path.split(/[/[#]/)[0];
+}
+
+/**
+ * Builds the box of a step in a plan.
+ * @type {(step: StepOutline, style: string) => HTMLElement}
+ */
+function planNode(step, style) {
+  // The no-break space keeps the line's height when the step has no conditions.
+  const conditions = describeConditions(step) || "\u00a0";
+  return h(
+    "div",
+    { class: "node", style },
+    h("strong", {}, step.name),
+    h("span", { class: "muted" }, describeStep(step, [])),
+    h("small", { class: "muted" }, conditions),
+  );
+}
+
+/**
+ * Builds the box of a step in a run, which is a button that selects the step.
+ * @type {(step: StepOutline, style: string, live: LiveRun, spans: Span[]) => HTMLElement}
+ */
+function liveNode(step, style, live, spans) {
+  const { status } = live.run.steps[step.name];
+  const isSelected = topLevelStep(live.selected) === step.name;
+  return h(
+    "button",
+    {
+      type: "button",
+      class: `node ${status}`,
+      style,
+      "aria-pressed": String(isSelected),
+      "data-key": step.name,
+      onclick: () => live.select(step.name),
+    },
+    h("strong", {}, step.name),
+    h("span", { class: "muted" }, describeStep(step, spans)),
+    progressView(step.name, live.run, spans),
+  );
+}
+
+/**
+ * Says what a step runs. For a skill, that is the version that the run used, once it is known.
+ * @type {(step: StepOutline, spans: Span[]) => string}
+ */
+function describeStep({ kind, skills, grants, workflow }, spans) {
   const skill = spans.findLast((span) => span.skill)?.skill ?? skills[0];
   if (kind === "skill" && skill) return `${skill.id}@${skill.version}`;
   if (kind === "call" && grants[0]) return grants[0].capability;
-  return workflow ? `workflow ${workflow.workflow}` : words(kind);
+  if (workflow) return `workflow ${workflow.workflow}`;
+  return humanize(kind);
 }
 
-/** @param {StepOutline} step */
-function traits({ when, for_each, until, grants }) {
-  const asks = grants.some((grant) => grant.always_needs_approval) && "with approval";
-  return (
-    [when && `if ${when}`, for_each && `for each of ${for_each}`, until && `until ${until}`, asks]
-      .filter(Boolean)
-      .join(", ") || "\u00a0"
-  );
+/**
+ * Says when a step runs, how it repeats, and whether it needs approval.
+ * @type {(step: StepOutline) => string}
+ */
+function describeConditions({ when, for_each, until, grants }) {
+  const parts = [];
+  if (when) parts.push(`if ${when}`);
+  if (for_each) parts.push(`for each of ${for_each}`);
+  if (until) parts.push(`until ${until}`);
+  if (grants.some((grant) => grant.always_needs_approval)) parts.push("with approval");
+  return parts.join(", ");
 }
 
-/** @type {(name: string, run: Run, spans: Span[]) => HTMLElement} */
-function progress(name, run, spans) {
+/**
+ * Shows a step's status, with its duration and its cost if it has them.
+ * @type {(name: string, run: Run, spans: Span[]) => HTMLElement}
+ */
+function progressView(name, run, spans) {
   const { status } = run.steps[name];
-  const attempts = spans.filter(({ step }) => step === name);
-  const isTimed = attempts.length > 0 && !["skipped", "interrupted"].includes(status);
-  const time =
-    isTimed &&
-    elapsed({ started_at: attempts[0].started_at, ended_at: attempts.at(-1)?.ended_at ?? null });
-  const usage =
-    Object.hasOwn(run.usage_by_step, name) && h("span", {}, cost(run.usage_by_step[name]));
-  return h("small", {}, h("span", { class: "state" }, status), " ", time, " ", usage);
+  const attempts = spans.filter((span) => span.step === name);
+
+  let duration = null;
+  if (attempts.length > 0 && status !== "skipped" && status !== "interrupted") {
+    duration = elapsed({
+      started_at: attempts[0].started_at,
+      ended_at: attempts.at(-1)?.ended_at ?? null,
+    });
+  }
+
+  let cost = null;
+  if (Object.hasOwn(run.usage_by_step, name)) {
+    cost = h("span", {}, formatCost(run.usage_by_step[name]));
+  }
+
+  return h("small", {}, h("span", { class: "state" }, status), " ", duration, " ", cost);
 }
 
-/** Leaves out an edge that a longer path already implies. @param {StepOutline[]} steps */
+/**
+ * Returns what each step needs, without the needs that a longer path already implies.
+ * @type {(steps: StepOutline[]) => Map<string, string[]>}
+ */
 function directNeeds(steps) {
   /** @type {Map<string, Set<string>>} */
   const ancestors = new Map();
   /** @type {Map<string, string[]>} */
-  const direct = new Map();
+  const needsByStep = new Map();
+
   for (const { name, needs } of steps) {
     const implied = new Set(needs.flatMap((need) => [...(ancestors.get(need) ?? [])]));
-    direct.set(
-      name,
-      needs.filter((need) => !implied.has(need)),
-    );
+    const direct = needs.filter((need) => !implied.has(need));
+    needsByStep.set(name, direct);
     ancestors.set(name, new Set([...implied, ...needs]));
   }
-  return direct;
+  return needsByStep;
 }
 
 /**
- * Each step gets the first free row at or below the highest that it needs. An edge that skips
- * stages keeps a row free, under the key `NEED STEP`, so that it passes behind no other step.
+ * Places each step in the first free row at or below the highest step that it needs. An edge that
+ * skips stages reserves a row of its own, so that it passes behind no other step.
  * @param {StepOutline[]} steps
+ * @returns {{positions: Map<string, Point>, edges: Edge[], width: number, height: number}}
  */
-function layOut(steps) {
-  /** @type {Map<string, {x: number, y: number}>} */
-  const places = new Map();
-  const [needs, taken] = [directNeeds(steps), new Set()];
-  const take = (/** @type {number[]} */ columns, /** @type {number} */ y) => {
-    while (columns.some((x) => taken.has(`${x} ${y}`))) y += NODE.down;
-    columns.forEach((x) => taken.add(`${x} ${y}`));
-    return y;
-  };
+function layOutGraph(steps) {
+  const needsByStep = directNeeds(steps);
+  /** @type {Map<string, Point>} */
+  const positions = new Map();
+  /** @type {Edge[]} */
+  const edges = [];
+  const grid = new Grid();
+
   for (const { name, stage } of steps) {
-    const x = (stage - 1) * NODE.across;
-    const rows = (needs.get(name) ?? []).map((need) => {
-      const from = places.get(need) ?? { x, y: 0 };
-      const between = Array.from(
-        { length: (x - from.x) / NODE.across - 1 },
-        (_, index) => from.x + (index + 1) * NODE.across,
-      );
-      if (between.length > 0)
-        places.set(`${need} ${name}`, { x: between[0], y: take(between, from.y) });
-      return from.y;
+    const x = (stage - 1) * COLUMN_WIDTH;
+
+    const incoming = (needsByStep.get(name) ?? []).map((source) => {
+      const from = positions.get(source);
+      return { source, from, laneY: from && grid.reserveLane(from, x) };
     });
-    places.set(name, { x, y: take([x], rows.length > 0 ? Math.min(...rows) : 0) });
+
+    const sourceRows = incoming.map(({ from }) => from?.y ?? 0);
+    const highestRow = sourceRows.length > 0 ? Math.min(...sourceRows) : 0;
+    const position = { x, y: grid.reserveRow([x], highestRow) };
+
+    positions.set(name, position);
+    edges.push(...incoming.map((edge) => ({ ...edge, to: position })));
   }
-  return places;
+
+  return { positions, edges, width: grid.maxX + NODE_WIDTH, height: grid.maxY + NODE_HEIGHT };
 }
 
-/** @type {(...places: ({x: number, y: number} | undefined)[]) => string} */
-function curve(from, to, lane) {
-  if (!from || !to) return "";
-  const [gap, middle] = [NODE.across - NODE.width, NODE.height / 2];
-  const bend = (/** @type {number} */ start, /** @type {number} */ end) =>
-    `c ${gap / 2} 0 ${gap / 2} ${end - start} ${gap} ${end - start}`;
-  const way = lane
-    ? `${bend(from.y, lane.y)} H ${to.x - gap} ${bend(lane.y, to.y)}`
-    : bend(from.y, to.y);
-  return `M ${from.x + NODE.width} ${from.y + middle} ${way} m -6 -4 l 6 4 l -6 4`;
+/** The cells of a graph that steps and edges occupy. */
+class Grid {
+  /** @type {Set<string>} */
+  occupied = new Set();
+  maxX = 0;
+  maxY = 0;
+
+  /**
+   * Occupies the first row at or below `y` that is free in all of `columns`, and returns it.
+   * @type {(columns: number[], y: number) => number}
+   */
+  reserveRow(columns, y) {
+    while (columns.some((x) => this.occupied.has(`${x} ${y}`))) {
+      y += ROW_HEIGHT;
+    }
+
+    for (const x of columns) {
+      this.occupied.add(`${x} ${y}`);
+      this.maxX = Math.max(this.maxX, x);
+    }
+    this.maxY = Math.max(this.maxY, y);
+    return y;
+  }
+
+  /**
+   * Occupies a row in the columns that an edge skips, and returns it, unless it skips none.
+   * @type {(from: Point, toX: number) => number | undefined}
+   */
+  reserveLane(from, toX) {
+    const skipped = [];
+    for (let x = from.x + COLUMN_WIDTH; x < toX; x += COLUMN_WIDTH) {
+      skipped.push(x);
+    }
+    return skipped.length > 0 ? this.reserveRow(skipped, from.y) : undefined;
+  }
+}
+
+/**
+ * Returns the SVG path of an edge, with its arrowhead.
+ * @type {(edge: Edge) => string}
+ */
+function edgePath({ from, to, laneY }) {
+  if (!from) return "";
+
+  const gap = COLUMN_WIDTH - NODE_WIDTH;
+  /** @type {(drop: number) => string} */
+  const bend = (drop) => `c ${gap / 2} 0 ${gap / 2} ${drop} ${gap} ${drop}`;
+
+  const start = `M ${from.x + NODE_WIDTH} ${from.y + NODE_HEIGHT / 2}`;
+  const arrowhead = "m -6 -4 l 6 4 l -6 4";
+  if (laneY === undefined) return `${start} ${bend(to.y - from.y)} ${arrowhead}`;
+  return `${start} ${bend(laneY - from.y)} H ${to.x - gap} ${bend(to.y - laneY)} ${arrowhead}`;
 }

@@ -1,136 +1,231 @@
-// What waits for a person.
+// The inbox: approvals and writes in doubt, which wait for a person.
 
-/** @type {Page} */
+const MAX_INBOX_COUNT = 99;
+
+/**
+ * @typedef {object} QuestionOptions
+ * @property {boolean} showsRun Whether each question says which run it belongs to.
+ * @property {() => Promise<unknown>} onAnswered
+ */
+
+/**
+ * Posts the answer to one question, and then shows `confirmation` as a toast.
+ * @typedef {(verb: string, confirmation: string, fields?: object) => Promise<void>} SendAnswer
+ */
+
+/**
+ * Shows the questions that wait, and keeps them up to date.
+ * @type {Page}
+ */
 async function inboxPage({ main, query, signal }) {
+  const list = questionList({ showsRun: true, onAnswered: refresh });
   const footer = h("div");
-  const refresh = async () => {
-    const { items, next } = await loadPage(`/api/inbox?${query}`, signal);
+
+  /** Fetches the current page of questions, and shows it. */
+  async function refresh() {
+    const { items, next } = await getPage(`/api/inbox?${query}`, signal);
     list.show(items);
-    const nothing =
-      items.length === 0 &&
-      empty("Nothing waits", "Approvals, and writes whose outcome is unknown, appear here.");
-    fill(footer, nothing, pager("inbox", query, next));
-  };
-  const list = questionList(refresh, true);
-  await keepFresh(signal, refresh);
-  fill(main, heading("Inbox", "Approvals, and writes in doubt."), list.element, footer);
+
+    const advice = "Approvals, and writes whose outcome is unknown, appear here.";
+    const placeholder = items.length === 0 && emptyState("Nothing waits", advice);
+    fill(footer, placeholder, pager("inbox", query, next));
+  }
+
+  await startPolling(signal, refresh);
+  fill(main, pageHeading("Inbox", "Approvals, and writes in doubt."), list.element, footer);
 }
 
 /**
- * No card ever moves, or a press that was aimed at one could approve another: new ones go to the
- * end, and answered ones stay.
- * @type {(answered: () => Promise<unknown>, namesRun: boolean) => {element: HTMLElement, show: (questions: Question[]) => void}}
+ * Builds a list of questions in which no card ever moves, or else a press that was aimed at one
+ * could approve another. New cards go to the end, and answered ones stay.
+ * @param {QuestionOptions} options
+ * @returns {{element: HTMLElement, show: (questions: Question[]) => void}}
  */
-function questionList(answered, namesRun) {
+function questionList(options) {
   const element = h("div");
   /** @type {Map<string, HTMLElement>} */
   const cards = new Map();
-  const show = (/** @type {Question[]} */ questions) => {
-    const waiting = new Map(questions.map((it) => [`${it.run} ${it.number}`, it]));
-    for (const [key, question] of waiting) {
-      if (!cards.has(key))
-        cards.set(key, element.appendChild(questionView(question, answered, namesRun)));
+
+  /**
+   * Adds a card for each new question, and closes the cards of those that no longer wait.
+   * @type {(questions: Question[]) => void}
+   */
+  function show(questions) {
+    const waitingKeys = new Set();
+    for (const question of questions) {
+      const key = `${question.run} ${question.number}`;
+      waitingKeys.add(key);
+      if (!cards.has(key)) {
+        const card = questionCard(question, options);
+        cards.set(key, card);
+        element.append(card);
+      }
     }
+
     for (const [key, card] of cards) {
-      const isClosed = !waiting.has(key);
-      if (isClosed && card.contains(document.activeElement)) card.focus();
+      const isClosed = !waitingKeys.has(key);
+      // A closed card hides its buttons, so the card itself takes over the focus.
+      if (isClosed && card.contains(document.activeElement)) {
+        card.focus();
+      }
       card.classList.toggle("closed", isClosed);
     }
-  };
+  }
+
   return { element, show };
 }
 
-/** @type {(question: Question, answered: () => Promise<unknown>, namesRun: boolean) => HTMLElement} */
-function questionView(question, answered, namesRun) {
-  const { run, step, number, kind, call, approvers, expires_at } = question;
-  const note = h("input", {
-    placeholder: "Note, for the record",
-    "aria-label": "Note",
-    class: "grow",
-  });
-  const answer = async (/** @type {string} */ verb, /** @type {string} */ done, more = {}) => {
-    await post(at`/api/runs/${run}/${verb}`, {
-      step,
-      number,
-      note: note.value.trim() || null,
-      ...more,
-    });
-    announce(done);
-    await answered();
-    await countInbox();
-  };
-  const applied = async () => {
-    const result = jsonField(
-      "Its result",
-      true,
-      {},
-      "The run goes on as if the capability had given this.",
-    );
-    if (await agreed("It was applied", "Go on", result.element))
-      await answer("resolve", "Resolved.", { output: result.read() });
-  };
-  const retry = async () => {
-    const warning = h("p", {}, "If it was applied after all, it will be applied twice.");
-    if (await agreed("Send it again?", "Send again", warning))
-      await answer("resolve", "Sent again.", { retry: true });
-  };
-  const buttons =
-    kind === "approval"
-      ? [
-          action("Approve", () => answer("approve", "Approved."), "primary"),
-          action("Reject", () => answer("reject", "Rejected."), "danger"),
-        ]
-      : [
-          action("It was applied", applied),
-          action("Send it again", retry),
-          action(
-            "Fail the step",
-            () => answer("resolve", "The step has failed.", { fail: true }),
-            "danger",
-          ),
-        ];
-  const link = h("a", { href: at`#/runs/${run}?step=${step}` }, `${question.workflow} ${run}`);
-  const origin =
-    namesRun &&
-    h(
-      "span",
-      { class: "muted" },
-      may("read") ? link : question.workflow,
-      `, started by ${question.principal}, `,
-      moment(question.started_at),
-    );
-  // The message of a call repeats its arguments, and for one in doubt goes on to say what happened.
-  const cause = question.message.split("may or may not have been applied").slice(1).at(-1) ?? "";
-  const about = !call
-    ? visible(question.message)
-    : kind === "approval"
-      ? ["May it call ", code(call.capability), " with exactly these arguments?"]
-      : [
-          code(call.capability),
-          ` was sent with these arguments, and may or may not have been applied${visible(cause)}`,
-        ];
+/**
+ * Builds the card of one question.
+ * @type {(question: Question, options: QuestionOptions) => HTMLElement}
+ */
+function questionCard(question, { showsRun, onAnswered }) {
+  const { step, kind, call, approvers, expires_at } = question;
+  const controls = question.may_answer
+    ? answerControls(question, onAnswered)
+    : h("p", { class: "muted" }, `It is not for ${me.principal} to answer.`);
+
   return h(
     "section",
-    { class: `card question ${kind}`, "aria-label": `${words(kind)}: ${step}`, tabindex: -1 },
-    h("div", { class: "row" }, badge(kind), h("h2", {}, step), origin),
-    h("p", { class: "text" }, about),
-    call && h("pre", { tabindex: 0 }, visible(JSON.stringify(call.args, null, 2))),
-    facts([
+    { class: `card question ${kind}`, "aria-label": `${humanize(kind)}: ${step}`, tabindex: -1 },
+    h("div", { class: "row" }, badge(kind), h("h2", {}, step), showsRun && originView(question)),
+    h("p", { class: "text" }, questionText(question)),
+    call && h("pre", { tabindex: 0 }, escapeInvisible(JSON.stringify(call.args, null, 2))),
+    definitionList([
       ["For", approvers?.join(", ")],
-      ["Until", expires_at && moment(expires_at)],
+      ["Until", expires_at && timestamp(expires_at)],
     ]),
-    question.may_answer
-      ? h("div", { class: "row" }, note, buttons)
-      : h("p", { class: "muted" }, `It is not for ${me.principal} to answer.`),
+    controls,
     h("p", { class: "over" }, "This no longer waits."),
   );
 }
 
-async function countInbox() {
+/**
+ * Says which run a question belongs to, with a link if the user may read runs.
+ * @type {(question: Question) => HTMLElement}
+ */
+function originView({ run, step, workflow, principal, started_at }) {
+  const link = h("a", { href: url`#/runs/${run}?step=${step}` }, `${workflow} ${run}`);
+  return h(
+    "span",
+    { class: "muted" },
+    may("read") ? link : workflow,
+    `, started by ${principal}, `,
+    timestamp(started_at),
+  );
+}
+
+/**
+ * Words a question. The message about a call repeats its arguments, which the card shows apart.
+ * @type {(question: Question) => Child}
+ */
+function questionText({ kind, call, message }) {
+  if (!call) return escapeInvisible(message);
+  if (kind === "approval") {
+    return ["May it call ", code(call.capability), " with exactly these arguments?"];
+  }
+
+  // After this phrase, the message says what went wrong.
+  const phrase = "may or may not have been applied";
+  const phraseIndex = message.lastIndexOf(phrase);
+  const cause = phraseIndex >= 0 ? message.slice(phraseIndex + phrase.length) : "";
+  return [
+    code(call.capability),
+    ` was sent with these arguments, and ${phrase}${escapeInvisible(cause)}`,
+  ];
+}
+
+/**
+ * Builds the input for a note, and the buttons that answer a question.
+ * @type {(question: Question, onAnswered: () => Promise<unknown>) => HTMLElement}
+ */
+function answerControls({ run, step, number, kind }, onAnswered) {
+  const noteInput = h("input", {
+    placeholder: "Note, for the record",
+    "aria-label": "Note",
+    class: "grow",
+  });
+
+  /** @type {SendAnswer} */
+  async function send(verb, confirmation, fields = {}) {
+    const note = noteInput.value.trim() || null;
+    await postJson(url`/api/runs/${run}/${verb}`, { step, number, note, ...fields });
+    showToast(confirmation);
+    await onAnswered();
+    await updateInboxCount();
+  }
+
+  const buttons = kind === "approval" ? approvalButtons(send) : inDoubtButtons(send);
+  return h("div", { class: "row" }, noteInput, buttons);
+}
+
+/**
+ * Builds the buttons that answer an approval.
+ * @type {(send: SendAnswer) => HTMLElement[]}
+ */
+function approvalButtons(send) {
+  return [
+    actionButton("Approve", () => send("approve", "Approved."), "primary"),
+    actionButton("Reject", () => send("reject", "Rejected."), "danger"),
+  ];
+}
+
+/**
+ * Builds the buttons that resolve a write in doubt.
+ * @type {(send: SendAnswer) => HTMLElement[]}
+ */
+function inDoubtButtons(send) {
+  const fail = () => send("resolve", "The step has failed.", { fail: true });
+  return [
+    actionButton("It was applied", () => resolveAsApplied(send)),
+    actionButton("Send it again", () => resolveByRetrying(send)),
+    actionButton("Fail the step", fail, "danger"),
+  ];
+}
+
+/**
+ * Asks for the result of a write that was applied, and continues the run with it.
+ * @type {(send: SendAnswer) => Promise<void>}
+ */
+async function resolveAsApplied(send) {
+  const result = jsonField({
+    name: "Its result",
+    required: true,
+    initial: {},
+    hint: "The run goes on as if the capability had given this.",
+  });
+  if (await confirmDialog("It was applied", "Go on", result.element)) {
+    await send("resolve", "Resolved.", { output: result.read() });
+  }
+}
+
+/**
+ * Sends a write again, if the user confirms.
+ * @type {(send: SendAnswer) => Promise<void>}
+ */
+async function resolveByRetrying(send) {
+  const warning = h("p", {}, "If it was applied after all, it will be applied twice.");
+  if (await confirmDialog("Send it again?", "Send again", warning)) {
+    await send("resolve", "Sent again.", { retry: true });
+  }
+}
+
+/**
+ * Shows in the navigation bar how many questions the user may answer.
+ * @type {() => Promise<void>}
+ */
+async function updateInboxCount() {
   const counter = document.getElementById("waiting");
   if (!counter) return;
+
   /** @type {Question[]} */
-  const all = await load("/api/inbox");
-  const own = all.filter((it) => it.may_answer).length;
-  counter.textContent = own === 0 ? "" : own > 99 ? "99+" : String(own);
+  const questions = await getJson("/api/inbox");
+  const count = questions.filter((question) => question.may_answer).length;
+  if (count === 0) {
+    counter.textContent = "";
+  } else if (count > MAX_INBOX_COUNT) {
+    counter.textContent = `${MAX_INBOX_COUNT}+`;
+  } else {
+    counter.textContent = String(count);
+  }
 }

@@ -1,4 +1,4 @@
-// Rollouts: their stages, what their guards have seen, and steering them.
+// The pages of rollouts: their stages, what their guards have measured, and their controls.
 
 /** A candidate is promoted once it is shown to be at most this much worse. */
 const MARGIN = 0.05;
@@ -10,211 +10,373 @@ const GUARD_TITLES = {
   latency: "Twice as slow",
 };
 
-/** @type {Page} */
+const GUARD_LEGEND =
+  "The bar is where the candidate can lie, given the stable version: it stays valid however " +
+  "often you look. The dashed line is 5 points worse than stable.";
+
+/** The layout of a guard's plot, in the units of its `viewBox`. */
+const PLOT = {
+  viewBox: "0 0 400 100",
+  left: 128,
+  width: 250,
+  top: 4,
+  bottom: 80,
+  stableY: 22,
+  candidateY: 60,
+  tickLabelY: 96,
+};
+
+/**
+ * A button that changes a rollout.
+ * @typedef {object} RolloutCommand
+ * @property {string} label
+ * @property {string} verb The last segment of the API's path.
+ * @property {string} effect What the dialog says will happen.
+ * @property {string} [className]
+ */
+
+/**
+ * The rates that a guard's plot shows, each from 0 to 1.
+ * @typedef {object} GuardRates
+ * @property {number} stable
+ * @property {number} candidate
+ * @property {number} low The lowest rate that the candidate can have.
+ * @property {number} high The highest rate that the candidate can have.
+ * @property {number} margin The rate that is `MARGIN` worse than stable.
+ */
+
+/**
+ * Lists the latest rollout of each skill, and keeps the list up to date.
+ * @type {Page}
+ */
 async function rolloutsPage({ main, signal }) {
-  let shown = "";
-  await keepFresh(signal, async () => {
-    /** @type {Standing[]} */
-    const all = await load("/api/rollouts", signal);
-    if (shown === (shown = JSON.stringify(all))) return;
-    const rows = all.map((it) => [
-      h("a", { href: at`#/rollouts/${it.skill}`, class: "mono", "data-key": it.skill }, it.skill),
-      `${it.previous} → ${it.candidate}`,
-      badge(it.state),
-      it.stage !== null && stageName(it.stage),
-      `${it.samples.stable} stable, ${it.samples.candidate} candidate`,
-    ]);
-    const none = empty(
-      "No rollouts",
-      code("stipule rollout start ID@VERSION"),
-      " gives a new version traffic in stages.",
-    );
-    const list =
-      rows.length > 0 ? table(["Skill", "Versions", "State", "Stage", "Samples"], rows) : none;
-    fill(main, heading("Rollouts", "The latest of each skill."), list);
+  let shownState = "";
+
+  await startPolling(signal, async () => {
+    /** @type {RolloutStatus[]} */
+    const rollouts = await getJson("/api/rollouts", signal);
+    const state = JSON.stringify(rollouts);
+    if (state === shownState) return;
+    shownState = state;
+
+    fill(main, pageHeading("Rollouts", "The latest of each skill."), rolloutTable(rollouts));
   });
 }
 
-/** @type {Page} */
-async function rolloutPage({ main, id, signal }) {
-  let shown = "";
-  const refresh = async () => {
-    /** @type {Standing} */
-    const rollout = await load(at`/api/rollouts/${id}`, signal);
-    if (shown === (shown = JSON.stringify(rollout))) return;
-    const { skill, previous, candidate, state, guards, history: changes } = rollout;
-    const phases = [...Map.groupBy(guards, ({ phase }) => phase)].toReversed();
-    const rows = changes
-      .toReversed()
-      .map((it) => [
-        moment(it.at),
-        it.by,
-        it.change,
-        h("span", { class: "muted" }, withCode(it.reason)),
-      ]);
-    const versions = [
-      badge(state),
-      h(
-        "span",
-        {},
-        skillLink({ id: skill, version: previous }),
-        " → ",
-        skillLink({ id: skill, version: candidate }),
-      ),
-    ];
-    fill(
-      main,
-      heading(`Rollout of ${skill}`, versions, may("rollout") && orders(rollout, refresh)),
-      rollout.affected_workflows.map(({ workflow, problem }) =>
-        h(
-          "p",
-          { class: "notice failed" },
-          "The workflow ",
-          code(workflow),
-          " ",
-          withCode(problem),
-          ".",
-        ),
-      ),
-      card(
-        "Stages",
-        stagesView(rollout),
-        (rollout.missing.length > 0 ? rollout.missing : [`Why: ${rollout.reason}.`]).map((it) =>
-          h("p", {}, withCode(it)),
-        ),
-      ),
-      phases.map(([phase, own]) =>
-        card(
-          `Guards in ${phase}`,
-          h(
-            "div",
-            { class: "guards" },
-            own.map((it) => guardView(it, rollout)),
-          ),
-          h("p", { class: "muted" }, LEGEND),
-        ),
-      ),
-      card("History", table(["When", "Who", "What", "Why"], rows)),
-    );
-  };
-  await keepFresh(signal, refresh);
+/**
+ * Builds the table of rollouts, or says how to start one if there are none.
+ * @type {(rollouts: RolloutStatus[]) => HTMLElement}
+ */
+function rolloutTable(rollouts) {
+  if (rollouts.length === 0) {
+    const command = code("stipule rollout start ID@VERSION");
+    return emptyState("No rollouts", command, " gives a new version traffic in stages.");
+  }
+
+  const rows = rollouts.map(({ skill, previous, candidate, state, stage, samples }) => [
+    h("a", { href: url`#/rollouts/${skill}`, class: "mono", "data-key": skill }, skill),
+    `${previous} → ${candidate}`,
+    badge(state),
+    stage !== null && stageName(stage),
+    `${samples.stable} stable, ${samples.candidate} candidate`,
+  ]);
+  return table(["Skill", "Versions", "State", "Stage", "Samples"], rows);
 }
 
-const LEGEND =
-  "The bar is where the candidate can lie, given the stable version: it stays valid however often you look. The dashed line is 5 points worse than stable.";
+/**
+ * Shows the rollout of one skill, and keeps it up to date.
+ * @type {Page}
+ */
+async function rolloutPage({ main, id, signal }) {
+  let shownState = "";
 
-/** @param {string | number} stage */
+  /** Fetches the rollout, and redraws the page if it has changed. */
+  async function refresh() {
+    /** @type {RolloutStatus} */
+    const rollout = await getJson(url`/api/rollouts/${id}`, signal);
+    const state = JSON.stringify(rollout);
+    if (state === shownState) return;
+    shownState = state;
+
+    fill(
+      main,
+      rolloutHeading(rollout, refresh),
+      rollout.affected_workflows.map(affectedWorkflowView),
+      stagesCard(rollout),
+      guardCards(rollout),
+      historyCard(rollout),
+    );
+  }
+
+  await startPolling(signal, refresh);
+}
+
+/**
+ * Builds the heading of a rollout's page, with its controls if the user may use them.
+ * @type {(rollout: RolloutStatus, onChange: () => Promise<void>) => HTMLElement}
+ */
+function rolloutHeading(rollout, onChange) {
+  const { skill, previous, candidate, state } = rollout;
+  const versions = h(
+    "span",
+    {},
+    skillLink({ id: skill, version: previous }),
+    " → ",
+    skillLink({ id: skill, version: candidate }),
+  );
+
+  const commands = may("rollout") ? availableCommands(rollout) : [];
+  const buttons = commands.map((command) =>
+    actionButton(command.label, () => sendCommand(rollout, command, onChange), command.className),
+  );
+  return pageHeading(`Rollout of ${skill}`, [badge(state), versions], buttons);
+}
+
+/**
+ * Returns the commands that apply to a rollout in its current state.
+ * @type {(rollout: RolloutStatus) => RolloutCommand[]}
+ */
+function availableCommands({ state, previous, candidate }) {
+  const commands = [];
+  if (state === "active") {
+    const effect = `${previous} answers everything, and the evidence is kept.`;
+    commands.push({ label: "Pause", verb: "pause", effect });
+  }
+  if (state === "paused") {
+    const effect = "It goes on from the stage that it was at.";
+    commands.push({ label: "Resume", verb: "resume", effect });
+  }
+  if (state !== "rolled_back") {
+    const effect = `All traffic goes back to ${previous}.`;
+    commands.push({ label: "Roll back", verb: "rollback", effect, className: "danger" });
+  }
+  if (state === "active" || state === "paused") {
+    const effect = `${candidate} becomes stable at once, and answers everything.`;
+    commands.push({ label: "Promote", verb: "promote", effect, className: "primary" });
+  }
+  return commands;
+}
+
+/**
+ * Sends a command with the user's reason, if they confirm it.
+ * @param {RolloutStatus} rollout
+ * @param {RolloutCommand} command
+ * @param {() => Promise<void>} onChange
+ * @returns {Promise<void>}
+ */
+async function sendCommand({ skill, candidate, state }, { label, verb, effect }, onChange) {
+  const target = `${skill}@${candidate}`;
+  const reasonInput = h("input");
+  const isConfirmed = await confirmDialog(
+    `${label} ${target}?`,
+    label,
+    h("p", {}, effect),
+    labelled("Why, for the history", reasonInput),
+  );
+  if (!isConfirmed) return;
+
+  // The rollout may have changed while the dialog was open, so the request names the state that
+  // was shown.
+  const body = { reason: reasonInput.value.trim() || null, expect: state };
+  try {
+    await postJson(url`/api/rollouts/${target}/${verb}`, body);
+  } finally {
+    await onChange();
+  }
+}
+
+/**
+ * Warns about a workflow that has a problem with the candidate.
+ * @type {(affected: {workflow: string, problem: string}) => HTMLElement}
+ */
+function affectedWorkflowView({ workflow, problem }) {
+  const sentence = ["The workflow ", code(workflow), " ", withInlineCode(problem), "."];
+  return h("p", { class: "notice failed" }, sentence);
+}
+
+/**
+ * Returns a stage's name. A number is a share of the traffic.
+ * @type {(stage: string | number) => string}
+ */
 function stageName(stage) {
   return typeof stage === "number" ? `${stage}%` : stage;
 }
 
-/** @param {Standing} rollout */
+/**
+ * Shows the stages, with what the rollout still waits for, or else why it is where it is.
+ * @type {(rollout: RolloutStatus) => HTMLElement}
+ */
+function stagesCard(rollout) {
+  const notes = rollout.missing.length > 0 ? rollout.missing : [`Why: ${rollout.reason}.`];
+  const paragraphs = notes.map((note) => h("p", {}, withInlineCode(note)));
+  return card("Stages", stagesView(rollout), paragraphs);
+}
+
+/**
+ * Draws the stages in a row that ends with the outcome, and marks the current one.
+ * @type {(rollout: RolloutStatus) => HTMLElement}
+ */
 function stagesView({ stages, stage, state }) {
-  const all = [...stages, state === "rolled_back" ? "rolled back" : "promoted"];
-  const now = stage !== null && stages.includes(stage) ? stages.indexOf(stage) : stages.length;
-  const item = (/** @type {string | number} */ it, /** @type {number} */ index) => {
-    const look = index === now ? state : index < now && state !== "rolled_back" && "passed";
-    return h("li", { class: look, "aria-current": index === now && "step" }, stageName(it));
-  };
-  return h("ol", { class: "stages" }, all.map(item));
+  const isRolledBack = state === "rolled_back";
+  const names = [...stages.map(stageName), isRolledBack ? "rolled back" : "promoted"];
+  const isInStage = stage !== null && stages.includes(stage);
+  const currentIndex = isInStage ? stages.indexOf(stage) : stages.length;
+
+  const items = names.map((name, index) => {
+    if (index === currentIndex) return h("li", { class: state, "aria-current": "step" }, name);
+    if (index < currentIndex && !isRolledBack) return h("li", { class: "passed" }, name);
+    return h("li", {}, name);
+  });
+  return h("ol", { class: "stages" }, items);
 }
 
-/** @type {(rollout: Standing, changed: () => Promise<void>) => Child} */
-function orders({ skill, state, previous, candidate }, changed) {
-  /** @type {(label: string, order: string, effect: string, look?: string) => HTMLElement} */
-  const button = (label, order, effect, look) => {
-    const give = async () => {
-      const reason = h("input");
-      if (
-        !(await agreed(
-          `${label} ${skill}@${candidate}?`,
-          label,
-          h("p", {}, effect),
-          labelled("Why, for the history", reason),
-        ))
-      )
-        return;
-      // The rollout may have changed while the dialog was open, so the request names the state that
-      // was shown.
-      const body = { reason: reason.value.trim() || null, expect: state };
-      try {
-        await post(at`/api/rollouts/${`${skill}@${candidate}`}/${order}`, body);
-      } finally {
-        await changed();
-      }
-    };
-    return action(label, give, look);
-  };
-  const isOpen = state === "active" || state === "paused";
-  return [
-    state === "active" &&
-      button("Pause", "pause", `${previous} answers everything, and the evidence is kept.`),
-    state === "paused" && button("Resume", "resume", "It goes on from the stage that it was at."),
-    state !== "rolled_back" &&
-      button("Roll back", "rollback", `All traffic goes back to ${previous}.`, "danger"),
-    isOpen &&
-      button(
-        "Promote",
-        "promote",
-        `${candidate} becomes stable at once, and answers everything.`,
-        "primary",
-      ),
-  ];
-}
-
-/** @type {(guard: Guard, rollout: Standing) => HTMLElement} */
-function guardView(guard, rollout) {
-  const title = Object.hasOwn(GUARD_TITLES, guard.name)
-    ? GUARD_TITLES[guard.name]
-    : `Score: ${guard.name}`;
-  const caption = h("figcaption", { class: "row" }, h("strong", {}, title), badge(guard.verdict));
-  const { stable, candidate } = guard;
-  if (stable === null || candidate === null)
-    return h(
-      "figure",
-      {},
-      caption,
-      h("p", { class: "muted" }, "It needs samples of both versions."),
-    );
-  // For a score, worse is lower.
-  const worse = (/** @type {number} */ by) =>
-    Math.min(1, Math.max(0, stable + (rollout.metrics.includes(guard.name) ? -by : by)));
-  const [low, high] = guard.interval.map(worse).sort((a, b) => a - b);
-  const marks = [low, high, stable, candidate, worse(MARGIN)];
-  const [from, to] = [
-    Math.floor(Math.min(...marks) * 10) / 10,
-    Math.ceil(Math.max(...marks) * 10) / 10,
-  ];
-  const x = (/** @type {number} */ rate) => 128 + ((rate - from) / (to - from || 1)) * 250;
-  const percent = (/** @type {number} */ rate) => `${Math.round(rate * 1000) / 10}%`;
-  /** @type {(y: number, name: string, rate: number, samples: number, look: string) => Child} */
-  const arm = (y, name, rate, samples, look) => [
-    svg("text", { x: 0, y: y - 2, class: "arm" }, name),
-    svg("text", { x: 0, y: y + 12 }, `${percent(rate)} of ${samples}`),
-    svg("circle", { cx: x(rate), cy: y, r: 5, class: look }),
-  ];
-  const ticks = [from, (from + to) / 2, to].map((rate) => [
-    svg("line", { x1: x(rate), x2: x(rate), y1: 4, y2: 80, class: "grid" }),
-    svg("text", { x: x(rate), y: 96, "text-anchor": "middle" }, percent(rate)),
+/**
+ * Lists the changes to a rollout, newest first.
+ * @type {(rollout: RolloutStatus) => HTMLElement}
+ */
+function historyCard(rollout) {
+  const entries = rollout.history.toReversed();
+  const rows = entries.map(({ at, by, change, reason }) => [
+    timestamp(at),
+    by,
+    change,
+    h("span", { class: "muted" }, withInlineCode(reason)),
   ]);
-  const plot = svg(
+  return card("History", table(["When", "Who", "What", "Why"], rows));
+}
+
+/**
+ * Builds a card with the guards of each phase, latest phase first.
+ * @type {(rollout: RolloutStatus) => HTMLElement[]}
+ */
+function guardCards(rollout) {
+  const guardsByPhase = Map.groupBy(rollout.guards, (guard) => guard.phase);
+  return [...guardsByPhase].toReversed().map(([phase, guards]) => {
+    const figures = guards.map((guard) => guardView(guard, rollout));
+    return card(
+      `Guards in ${phase}`,
+      h("div", { class: "guards" }, figures),
+      h("p", { class: "muted" }, GUARD_LEGEND),
+    );
+  });
+}
+
+/**
+ * Shows a guard's verdict, with a plot once both versions have samples.
+ * @type {(guard: Guard, rollout: RolloutStatus) => HTMLElement}
+ */
+function guardView(guard, rollout) {
+  const caption = h(
+    "figcaption",
+    { class: "row" },
+    h("strong", {}, guardTitle(guard)),
+    badge(guard.verdict),
+  );
+
+  const rates = guardRates(guard, rollout);
+  if (!rates) {
+    const note = h("p", { class: "muted" }, "It needs samples of both versions.");
+    return h("figure", {}, caption, note);
+  }
+
+  const summary = h("p", { class: "muted" }, `The candidate is ${guard.summary}.`);
+  return h("figure", { class: guard.verdict }, caption, guardPlot(guard, rollout, rates), summary);
+}
+
+/**
+ * Returns a guard's title. A guard that is not built in watches a feedback score.
+ * @type {(guard: Guard) => string}
+ */
+function guardTitle({ name }) {
+  return Object.hasOwn(GUARD_TITLES, name) ? GUARD_TITLES[name] : `Score: ${name}`;
+}
+
+/**
+ * Works out the rates to plot, or returns null while either version has no samples.
+ * @type {(guard: Guard, rollout: RolloutStatus) => GuardRates | null}
+ */
+function guardRates({ name, stable, candidate, interval }, rollout) {
+  if (stable === null || candidate === null) return null;
+
+  // A worse score is lower, while a worse rate of any other kind is higher.
+  const direction = rollout.metrics.includes(name) ? -1 : 1;
+  /** @type {(amount: number) => number} */
+  const worseBy = (amount) => Math.min(1, Math.max(0, stable + direction * amount));
+
+  const bounds = interval.map(worseBy);
+  return {
+    stable,
+    candidate,
+    low: Math.min(...bounds),
+    high: Math.max(...bounds),
+    margin: worseBy(MARGIN),
+  };
+}
+
+/**
+ * Formats a rate as a percentage, with at most one decimal.
+ * @type {(rate: number) => string}
+ */
+function formatPercent(rate) {
+  return `${Math.round(rate * 1000) / 10}%`;
+}
+
+/**
+ * Plots the rates of both versions, the candidate's interval and the margin on one axis.
+ * @type {(guard: Guard, rollout: RolloutStatus, rates: GuardRates) => SVGElement}
+ */
+function guardPlot(guard, rollout, rates) {
+  const { stable, candidate, low, high, margin } = rates;
+
+  // The axis covers all the rates, and starts and ends at a multiple of 10%.
+  const axisMin = Math.floor(Math.min(...Object.values(rates)) * 10) / 10;
+  const axisMax = Math.ceil(Math.max(...Object.values(rates)) * 10) / 10;
+  const axisLength = axisMax - axisMin || 1;
+  /** @type {(rate: number) => number} */
+  const toX = (rate) => PLOT.left + ((rate - axisMin) / axisLength) * PLOT.width;
+
+  /**
+   * Draws the labels and the dot of one version.
+   * @type {(arm: "stable" | "candidate", version: string, y: number) => SVGElement[]}
+   */
+  function armMarks(arm, version, y) {
+    return [
+      svg("text", { x: 0, y: y - 2, class: "arm" }, `${arm} ${version}`),
+      svg("text", { x: 0, y: y + 12 }, `${formatPercent(rates[arm])} of ${guard.samples[arm]}`),
+      svg("circle", { cx: toX(rates[arm]), cy: y, r: 5, class: arm }),
+    ];
+  }
+
+  const ticks = [axisMin, (axisMin + axisMax) / 2, axisMax].map((rate) => [
+    verticalLine(toX(rate), "grid"),
+    svg("text", { x: toX(rate), y: PLOT.tickLabelY, "text-anchor": "middle" }, formatPercent(rate)),
+  ]);
+  const intervalBar = svg("line", {
+    x1: toX(low),
+    x2: toX(high),
+    y1: PLOT.candidateY,
+    y2: PLOT.candidateY,
+    class: "interval",
+  });
+  const description =
+    `${guardTitle(guard)}: stable ${formatPercent(stable)}, ` +
+    `candidate ${formatPercent(candidate)}, from ${formatPercent(low)} to ${formatPercent(high)}`;
+
+  return svg(
     "svg",
-    {
-      viewBox: "0 0 400 100",
-      role: "img",
-      "aria-label": `${title}: stable ${percent(stable)}, candidate ${percent(candidate)}, from ${percent(low)} to ${percent(high)}`,
-    },
+    { viewBox: PLOT.viewBox, role: "img", "aria-label": description },
     ticks,
-    svg("line", { x1: x(worse(MARGIN)), x2: x(worse(MARGIN)), y1: 4, y2: 80, class: "margin" }),
-    svg("line", { x1: x(low), x2: x(high), y1: 60, y2: 60, class: "interval" }),
-    arm(22, `stable ${rollout.previous}`, stable, guard.samples.stable, "stable"),
-    arm(60, `candidate ${rollout.candidate}`, candidate, guard.samples.candidate, "candidate"),
+    verticalLine(toX(margin), "margin"),
+    intervalBar,
+    armMarks("stable", rollout.previous, PLOT.stableY),
+    armMarks("candidate", rollout.candidate, PLOT.candidateY),
   );
-  return h(
-    "figure",
-    { class: guard.verdict },
-    caption,
-    plot,
-    h("p", { class: "muted" }, `The candidate is ${guard.summary}.`),
-  );
+}
+
+/**
+ * Draws a line from the top of a plot to its bottom.
+ * @type {(x: number, className: string) => SVGElement}
+ */
+function verticalLine(x, className) {
+  return svg("line", { x1: x, x2: x, y1: PLOT.top, y2: PLOT.bottom, class: className });
 }

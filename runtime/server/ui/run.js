@@ -1,128 +1,224 @@
-// One run, as it happens.
+// The page of one run, which follows the run as it happens.
 
-const MOST_QUESTIONS = 20;
+const MAX_QUESTIONS = 20;
 
-/** @type {Page} */
+/**
+ * Shows a run, and keeps it up to date.
+ * @type {Page}
+ */
 async function runPage({ main, id, query, signal }) {
   /** @type {Run} */
-  let run = await load(at`/api/runs/${id}`, signal);
-  // A run outlives the models that it was planned with, and is then shown without its edges.
-  const bare = Object.keys(run.steps).map((name) => ({
-    name,
-    kind: "step",
-    stage: 1,
-    needs: [],
-    skills: [],
-    grants: [],
-  }));
-  /** @type {{steps: StepOutline[]}} */
-  const plan = await load(at`/api/runs/${id}/plan`, signal).catch(() => ({ steps: bare }));
-  const [top, graph, waterfall, values, side] = Array.from({ length: 5 }, () => h("div"));
-  const questions = questionList(async () => {}, false);
-  const columns = h(
-    "div",
-    { class: "columns" },
-    h("div", {}, card("Waterfall", waterfall), values),
-    side,
-  );
+  const run = await getJson(url`/api/runs/${id}`, signal);
+  const steps = await fetchPlanSteps(id, run, signal);
+
+  const view = new RunView(run, steps, signal);
+  await view.refresh();
+  fill(main, view.element);
+  await view.showStep(query.get("step") ?? "");
+
+  // Anyone may resume a failed run, so it can still get more events.
+  const canResume = () => view.run.status === "failed";
+  void followRun(view.run.id, signal, () => view.refresh(), canResume);
+}
+
+/**
+ * Returns the steps of a run's plan. A run can outlive the models that it was planned with. It
+ * then has no plan, and its steps are shown without edges.
+ * @type {(id: string, run: Run, signal: AbortSignal) => Promise<StepOutline[]>}
+ */
+async function fetchPlanSteps(id, run, signal) {
+  try {
+    const plan = await getJson(url`/api/runs/${id}/plan`, signal);
+    return plan.steps;
+  } catch {
+    return Object.keys(run.steps).map((name) => ({
+      name,
+      kind: "step",
+      stage: 1,
+      needs: [],
+      skills: [],
+      grants: [],
+      workflow: null,
+      when: null,
+      for_each: null,
+      until: null,
+    }));
+  }
+}
+
+/** The parts of a run's page, and the state that they are drawn from. */
+class RunView {
+  header = h("div");
+  questions = questionList({ showsRun: false, onAnswered: async () => {} });
+  graph = h("div");
+  waterfall = h("div");
+  values = h("div");
+  sidebar = h("div");
+
   /** @type {Span[]} */
-  let spans = [];
-  /** @type {ReturnType<typeof decisionPanel> | undefined} */
-  let panel;
-  let [selected, lastStatus] = ["", ""];
+  spans = [];
+  /** @type {DecisionPanel | undefined} */
+  panel;
+  selectedStep = "";
+  /** The status for which the input and the output were last drawn. */
+  shownStatus = "";
 
-  const drawGraph = () => {
-    const { scrollLeft = 0, scrollTop = 0 } = graph.firstElementChild ?? {};
-    fill(graph, graphView(plan.steps, { run, spans, selected, select }));
-    graph.firstElementChild?.scrollTo(scrollLeft, scrollTop);
-  };
-  const select = (/** @type {string} */ step) => {
-    history.replaceState(null, "", step ? at`#/runs/${run.id}?step=${step}` : at`#/runs/${run.id}`);
-    return open(step);
-  };
-  /** @type {(step: string) => Promise<void>} */
-  const open = async (step) => {
-    const left = selected;
-    selected = step;
+  /**
+   * Creates the page's empty parts, which `refresh` fills.
+   * @param {Run} run
+   * @param {StepOutline[]} steps
+   * @param {AbortSignal} signal
+   */
+  constructor(run, steps, signal) {
+    this.run = run;
+    this.steps = steps;
+    this.signal = signal;
 
-    panel = step ? decisionPanel(run, step, () => select("")) : undefined;
-    fill(side, panel?.element);
-    side.hidden = !panel;
-    drawGraph();
-    await panel?.update();
-    const node = [...graph.querySelectorAll("button")].find((it) => it.dataset.key === left);
-    (panel?.title ?? node)?.focus();
-  };
-  const refresh = async () => {
-    [run, { spans }] = await Promise.all([
-      load(at`/api/runs/${run.id}`, signal),
-      load(at`/api/runs/${run.id}/trace`, signal),
+    const details = h("div", {}, card("Waterfall", this.waterfall), this.values);
+    this.element = h(
+      "div",
+      {},
+      this.header,
+      this.questions.element,
+      card("Steps", this.graph),
+      h("div", { class: "columns" }, details, this.sidebar),
+    );
+    this.element.addEventListener("keydown", (event) => {
+      if (event.key === "Escape") {
+        void this.selectStep("");
+      }
+    });
+  }
+
+  /**
+   * Fetches the run and its trace, and redraws the page.
+   * @type {() => Promise<void>}
+   */
+  async refresh() {
+    /** @type {[Run, {spans: Span[]}]} */
+    const [run, trace] = await Promise.all([
+      getJson(url`/api/runs/${this.run.id}`, this.signal),
+      getJson(url`/api/runs/${this.run.id}/trace`, this.signal),
     ]);
-    fill(top, runHeading(run), failure(run.error));
-    questions.show(run.waiting.slice(0, MOST_QUESTIONS).map((wait) => questionOf(run, wait)));
-    questions.element.hidden = run.ended_at !== null;
-    if (lastStatus !== (lastStatus = run.status)) {
-      fill(
-        values,
-        run.status === "succeeded" && card("Output", valueView(run.output)),
-        card("Input", valueView(run.input)),
-      );
+    this.run = run;
+    this.spans = trace.spans;
+
+    fill(this.header, runHeading(run), failureView(run.error));
+
+    const waits = run.waiting.slice(0, MAX_QUESTIONS);
+    this.questions.show(waits.map((wait) => toQuestion(run, wait)));
+    this.questions.element.hidden = run.ended_at !== null;
+
+    if (run.status !== this.shownStatus) {
+      this.shownStatus = run.status;
+      const output = run.status === "succeeded" && card("Output", valueView(run.output));
+      fill(this.values, output, card("Input", valueView(run.input)));
     }
-    drawGraph();
-    fill(waterfall, waterfallView(spans, select));
-    await panel?.update(run);
-  };
 
-  await refresh();
-  const closeOnEscape = (/** @type {Event} */ event) =>
-    event instanceof KeyboardEvent && event.key === "Escape" && select("");
-  fill(
-    main,
-    h("div", { onkeydown: closeOnEscape }, top, questions.element, card("Steps", graph), columns),
-  );
-  await open(query.get("step") ?? "");
-  // A failed run can be tried again, by anyone.
-  void followRun(run.id, signal, refresh, () => run.status === "failed");
+    this.drawGraph();
+    const waterfall = waterfallView(this.spans, (step) => this.selectStep(step));
+    fill(this.waterfall, waterfall);
+    await this.panel?.update(run);
+  }
+
+  /**
+   * Redraws the graph, and keeps its scroll position.
+   * @type {() => void}
+   */
+  drawGraph() {
+    const { scrollLeft = 0, scrollTop = 0 } = this.graph.firstElementChild ?? {};
+    const graph = graphView(this.steps, {
+      run: this.run,
+      spans: this.spans,
+      selected: this.selectedStep,
+      select: (step) => this.selectStep(step),
+    });
+    fill(this.graph, graph);
+    graph.scrollTo(scrollLeft, scrollTop);
+  }
+
+  /**
+   * Shows a step, and puts it in the address. The step "" clears the selection.
+   * @type {(step: string) => Promise<void>}
+   */
+  selectStep(step) {
+    const { id } = this.run;
+    history.replaceState(null, "", step ? url`#/runs/${id}?step=${step}` : url`#/runs/${id}`);
+    return this.showStep(step);
+  }
+
+  /**
+   * Opens the decision panel for a step, or closes it if the step is "".
+   * @type {(step: string) => Promise<void>}
+   */
+  async showStep(step) {
+    const previousStep = this.selectedStep;
+    this.selectedStep = step;
+
+    this.panel = step ? new DecisionPanel(this.run, step, () => this.selectStep("")) : undefined;
+    fill(this.sidebar, this.panel?.element);
+    this.sidebar.hidden = !this.panel;
+    this.drawGraph();
+    await this.panel?.update();
+
+    if (this.panel) {
+      this.panel.title.focus();
+    } else {
+      const nodes = [...this.graph.querySelectorAll("button")];
+      nodes.find((node) => keyOf(node) === previousStep)?.focus();
+    }
+  }
 }
 
-/** @param {Run} run */
+/**
+ * Builds the heading of a run's page, with the buttons that resume or cancel the run.
+ * @type {(run: Run) => HTMLElement}
+ */
 function runHeading(run) {
-  const cancel = async () => {
-    const warning = h("p", {}, "It cannot be resumed afterwards.");
-    if (await agreed("Cancel this run?", "Cancel the run", warning))
-      await post(at`/api/runs/${run.id}/cancel`);
-  };
-  const resume = () => post(at`/api/runs/${run.id}/resume`);
-  const about = [
-    [code(run.id)],
-    [moment(run.started_at), ` by ${run.principal}`],
-    [elapsed(run)],
-    [spending(run.usage)],
+  const subtitle = [
+    h("span", { role: "status" }, badge(run.status)),
+    h("span", {}, code(run.id)),
+    h("span", {}, timestamp(run.started_at), ` by ${run.principal}`),
+    h("span", {}, elapsed(run)),
+    h("span", {}, formatUsage(run.usage)),
+    run.parent && h("a", { href: url`#/runs/${run.parent}` }, "a fork"),
   ];
-  const parent = run.parent && h("a", { href: at`#/runs/${run.parent}` }, "a fork");
-  return heading(
-    run.workflow,
-    [
-      h("span", { role: "status" }, badge(run.status)),
-      about.map((it) => h("span", {}, it)),
-      parent,
-    ],
-    may("run") && run.status === "failed" && action("Try again", resume),
-    may("run") && !run.ended_at && action("Cancel run", cancel, "danger"),
-  );
+
+  const buttons = [];
+  if (may("run") && run.status === "failed") {
+    buttons.push(actionButton("Try again", () => postJson(url`/api/runs/${run.id}/resume`)));
+  }
+  if (may("run") && !run.ended_at) {
+    buttons.push(actionButton("Cancel run", () => cancelRun(run.id), "danger"));
+  }
+  return pageHeading(run.workflow, subtitle, buttons);
 }
 
-/** @type {(run: Run, wait: Wait) => Question} */
-function questionOf({ id, workflow, principal, started_at }, wait) {
-  // A pattern among the approvers is for the server to judge.
-  const isAdmitted =
-    wait.approvers?.some((name) => name === me.principal || name.includes("*")) ?? true;
+/**
+ * Cancels a run, if the user confirms.
+ * @type {(id: string) => Promise<void>}
+ */
+async function cancelRun(id) {
+  const warning = h("p", {}, "It cannot be resumed afterwards.");
+  if (await confirmDialog("Cancel this run?", "Cancel the run", warning)) {
+    await postJson(url`/api/runs/${id}/cancel`);
+  }
+}
+
+/**
+ * Turns one of a run's waits into a question like those in the inbox.
+ * @type {(run: Run, wait: Wait) => Question}
+ */
+function toQuestion({ id, workflow, principal, started_at }, wait) {
+  // Only the server can tell whether a pattern among the approvers matches.
+  const mayBeApprover =
+    !wait.approvers || wait.approvers.some((name) => name === me.principal || name.includes("*"));
   return {
     ...wait,
     run: id,
     workflow,
     principal,
     started_at,
-    may_answer: may("approve") && isAdmitted,
+    may_answer: may("approve") && mayBeApprover,
   };
 }
