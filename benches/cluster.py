@@ -1,28 +1,33 @@
-"""Throughput on PostgreSQL, without and with Temporal, and where the CPU's time goes. Linux only.
+"""Measures throughput on PostgreSQL, without and with Temporal, and which program uses the CPU.
 
-It needs `temporal` on the PATH, and `DATABASE_URL` naming a database on this machine that it may fill.
+It works only on Linux. It needs `temporal` on the PATH, and `DATABASE_URL` must name a database
+on this machine that it may fill.
 """
 
 import json
 import os
 import resource
 import socket
+import statistics
 import subprocess
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import harness
-from harness import BATCH, STIPULE
+from harness import stipule
 
-# Runs, and the steps of each.
-WORKLOADS = [(1000, 5), (200, 100)]
+PROGRAMS = ("postgres", "temporal", "stipule")
+# The fields utime, stime, cutime and cstime, among those after the name in /proc/PID/stat.
+CPU_FIELDS = slice(11, 15)
+TEMPORAL_STARTUP_SECONDS = 5
 
 
 @contextmanager
-def running(root: Path, *command: str) -> Iterator[None]:
+def in_background(root: Path, command: list[str]) -> Iterator[None]:
+    """Keeps a command running until the block ends."""
     with subprocess.Popen(
         command, cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as process:
@@ -32,66 +37,80 @@ def running(root: Path, *command: str) -> Iterator[None]:
             process.terminate()
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def add_settings(root: Path, settings: dict[str, object]) -> None:
+    current = json.loads((root / "stipule.yaml").read_text())
+    harness.write_files(root, {"stipule.yaml": current | settings})
+
+
+@contextmanager
+def temporal_engine(root: Path) -> Iterator[None]:
+    """Runs Temporal and a worker, and points the project at them."""
+    port = free_port()
+    add_settings(root, {"engine": {"temporal": {"address": f"127.0.0.1:{port}"}}})
+
+    server = f"temporal server start-dev --headless --ip 127.0.0.1 --port {port}".split()
+    with in_background(root, server):
+        time.sleep(TEMPORAL_STARTUP_SECONDS)
+        with in_background(root, stipule("worker")):
+            yield
+
+
 def cpu_ticks() -> Counter[str]:
-    """By program, with the children that each has waited for."""
+    """Returns the CPU time of each program so far, with the children that it has waited for."""
     ticks: Counter[str] = Counter()
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            name, rest = stat.read_text().split("(", 1)[1].rsplit(") ", 1)
-            if name in ("postgres", "temporal", "stipule"):
-                ticks[name] += sum(map(int, rest.split()[11:15]))
-    ticks["stipule"] += round(
-        sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) * os.sysconf("SC_CLK_TCK")
-    )
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            stat = path.read_text()
+        except OSError:
+            continue  # The process has ended.
+
+        _, after_id = stat.split("(", 1)
+        name, fields = after_id.rsplit(") ", 1)
+        if name in PROGRAMS:
+            ticks[name] += sum(int(field) for field in fields.split()[CPU_FIELDS])
+
+    # The commands that have ended are no longer in /proc, but count as this process's children.
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    ticks["stipule"] += round((children.ru_utime + children.ru_stime) * os.sysconf("SC_CLK_TCK"))
     return ticks
 
 
-def measure(url: str, runs: int, steps: int, has_temporal: bool) -> None:
-    with harness.folder() as root, ExitStack() as servers:
-        harness.chains(root, url, runs, steps)
-        config = json.loads((root / "stipule.yaml").read_text()) | {
-            "store": {"postgres": {"url_env": "DATABASE_URL"}}
-        }
-        if has_temporal:
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                port = str(probe.getsockname()[1])
-            config["engine"] = {"temporal": {"address": f"127.0.0.1:{port}"}}
-            servers.enter_context(
-                running(
-                    root,
-                    "temporal",
-                    "server",
-                    "start-dev",
-                    "--headless",
-                    "--ip",
-                    "127.0.0.1",
-                    "--port",
-                    port,
-                )
-            )
-        harness.write(root, {"stipule.yaml": config})
-        if has_temporal:
-            time.sleep(5)
-            servers.enter_context(running(root, STIPULE, "worker"))
-        alone = [
-            harness.measure(root, [STIPULE, "run", "flow", "--set", "text=hi"]).seconds
-            for _ in range(5)
-        ]
-        before = cpu_ticks()
-        seconds = harness.measure(root, BATCH).seconds
-        spent = cpu_ticks() - before
+def benchmark(model_url: str, *, runs: int, steps: int, use_temporal: bool) -> None:
+    """Times single runs and then a batch, and prints the results."""
+    with harness.temporary_folder() as root, ExitStack() as servers:
+        harness.write_chain(root, model_url, runs=runs, depth=steps)
+        add_settings(root, {"store": {"postgres": {"url_env": "DATABASE_URL"}}})
+        if use_temporal:
+            servers.enter_context(temporal_engine(root))
+
+        single_run = stipule("run flow --set text=hi")
+        latency = statistics.median(harness.measure(root, single_run).seconds for _ in range(5))
+
+        ticks_before = cpu_ticks()
+        seconds = harness.measure(root, harness.batch_command()).seconds
+        spent = cpu_ticks() - ticks_before
+
+    engine = "with Temporal" if use_temporal else "without Temporal"
     shares = ", ".join(f"{name} {ticks / spent.total():.0%}" for name, ticks in spent.most_common())
     print(
-        f"{runs} runs of {steps} steps, {'with' if has_temporal else 'without'} Temporal: {runs / seconds:.0f} runs and"
-    )
-    print(
-        f"  {runs * steps / seconds:,.0f} steps a second; one alone takes {sorted(alone)[2]:.2f} s; CPU: {shares}",
+        f"{runs} runs of {steps} steps, {engine}: {runs / seconds:.0f} runs and\n"
+        f"  {runs * steps / seconds:,.0f} steps a second; "
+        f"one alone takes {latency:.2f} s; CPU: {shares}",
         flush=True,
     )
 
 
+def main() -> None:
+    with harness.instant_model() as model_url:
+        for use_temporal in (False, True):
+            benchmark(model_url, runs=1000, steps=5, use_temporal=use_temporal)
+            benchmark(model_url, runs=200, steps=100, use_temporal=use_temporal)
+
+
 if __name__ == "__main__":
-    with harness.instant_model() as address:
-        for with_temporal in (False, True):
-            for workload in WORKLOADS:
-                measure(address, *workload, with_temporal)
+    main()

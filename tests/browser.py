@@ -1,4 +1,4 @@
-"""A person's way through the web UI, by keyboard. Usage: browser.py URL TOKEN STIPULE"""
+"""Walks through the web UI by keyboard, as a user would. Usage: browser.py URL TOKEN STIPULE"""
 
 import shutil
 import subprocess
@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 URL, TOKEN, STIPULE = sys.argv[1:]
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-QUIET = [
+OFFLINE_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
@@ -17,93 +17,155 @@ QUIET = [
 ]
 
 
-def stipule(arguments, lines=""):
-    subprocess.run([STIPULE, *arguments.split()], input=lines, text=True, check=True)
+def stipule(arguments, stdin=""):
+    subprocess.run([STIPULE, *arguments.split()], input=stdin, text=True, check=True)
 
 
-expect.set_options(timeout=20_000)
-with sync_playwright() as playwright:
-    page = playwright.chromium.launch(
-        executable_path=shutil.which("chromium"), args=QUIET
-    ).new_page()
+def press(scope, role, name):
+    scope.get_by_role(role, name=name).first.press("Enter")
+
+
+def graph_node(page, index):
+    return page.locator("button.node").nth(index)
+
+
+def watch_for_faults(page):
+    """Returns a list that collects script errors, alerts and requests to other servers."""
     faults = []
+
+    def check_request(request):
+        if not request.url.startswith((URL, "data:")):
+            faults.append(request.url)
+
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: faults.append(dialog.message))
-    page.on(
-        "request",
-        lambda request: request.url.startswith((URL, "data:")) or faults.append(request.url),
-    )
+    page.on("request", check_request)
+    return faults
 
-    def press(role, name):
-        page.get_by_role(role, name=name).first.press("Enter")
 
+def sign_in(page):
     page.goto(URL)
     page.get_by_label("Token").fill("wrong")
-    press("button", "Sign in")
+    press(page, "button", "Sign in")
     expect(page.get_by_role("alert")).to_contain_text("does not know that token")
+
     page.goto(f"{URL}/?token={TOKEN}")
     expect(page.get_by_text("No runs yet")).to_be_visible()
     assert TOKEN not in page.url
 
-    press("link", "New run")
+
+def start_a_run(page):
+    press(page, "link", "New run")
     page.get_by_role("heading", name="New run").wait_for()
     page.get_by_label("Workflow").select_option("gated")
     expect(page.get_by_role("group", name="Steps")).to_contain_text("approval")
+
     page.get_by_label("text").fill(MARKUP)
-    press("button", "Start run")
+    press(page, "button", "Start run")
+    expect(graph_node(page, 0)).to_contain_text("running")
+    expect(graph_node(page, 1)).to_contain_text("waiting")
+    expect(graph_node(page, 0)).to_contain_text("succeeded")
 
-    first, gate = page.locator("button.node").nth(0), page.locator("button.node").nth(1)
-    expect(first).to_contain_text("running")
-    expect(gate).to_contain_text("waiting")
-    expect(first).to_contain_text("succeeded")
 
-    press("link", "Inbox")
+def approve_in_the_inbox(page):
+    press(page, "link", "Inbox")
     page.get_by_role("heading", name="Inbox").wait_for()
     page.get_by_label("Note").fill("Looks right.")
-    place = page.get_by_role("region", name="approval: ok").bounding_box()
-    press("button", "Approve")
+    card = page.get_by_role("region", name="approval: ok")
+    box_before = card.bounding_box()
+
+    press(page, "button", "Approve")
     expect(page.get_by_text("This no longer waits")).to_be_visible()
-    assert page.get_by_role("region", name="approval: ok").bounding_box() == place
+    assert card.bounding_box() == box_before
     expect(page.get_by_text("Nothing waits")).to_be_visible()
 
     page.go_back()
-    expect(gate).to_contain_text("succeeded")
-    first.press("Enter")
+    expect(graph_node(page, 1)).to_contain_text("succeeded")
+
+
+def score_a_decision(page):
+    graph_node(page, 0).press("Enter")
     decision = page.get_by_role("complementary", name="Decision")
     expect(decision).to_contain_text("echo@1.0.0")
     expect(decision).to_contain_text(MARKUP)
     assert page.locator("img, b").count() == 0
-    press("button", "Good")
+
+    press(page, "button", "Good")
     expect(decision).to_contain_text("correct = 1")
+
     page.keyboard.press("Escape")
-    expect(first).to_be_focused()
+    expect(graph_node(page, 0)).to_be_focused()
 
+
+def browse_after_a_reload(page):
     page.reload()
-    for link, words in [
-        ("Skills", "unpublished"),
-        ("echo", "Echo the text."),
-        ("Rollouts", "No rollouts"),
-    ]:
-        press("link", link)
-        expect(page.get_by_role("main")).to_contain_text(words)
+    content = page.get_by_role("main")
 
+    press(page, "link", "Skills")
+    expect(content).to_contain_text("unpublished")
+
+    press(page, "link", "echo")
+    expect(content).to_contain_text("Echo the text.")
+
+    press(page, "link", "Rollouts")
+    expect(content).to_contain_text("No rollouts")
+
+
+def start_a_rollout_from_the_command_line():
     stipule("skills publish echo")
+
     descriptor = Path("skills/echo/skill.yaml")
     descriptor.write_text(descriptor.read_text().replace("1.0.0", "1.0.1"))
     Path("skills/echo/instructions.md").write_text("Echo it well.")
     stipule("skills publish echo")
+
     stipule("rollout start echo@1.0.1 --skip-eval")
-    stipule("run flow --batch -", '{"text": "hi"}\n' * 4)
-    press("link", "echo")
+    stipule("run flow --batch -", stdin='{"text": "hi"}\n' * 4)
+
+
+def press_and_confirm(page, name):
+    press(page, "button", name)
+    page.get_by_role("dialog").get_by_role("button", name=name).press("Enter")
+
+
+def steer_the_rollout(page):
+    press(page, "link", "echo")
     expect(page.get_by_role("img", name="Failures: stable 0%, candidate 0%")).to_be_visible()
-    for order, state in [
-        ("Pause", "paused"),
-        ("Promote", "promoted"),
-        ("Roll back", "rolled back"),
-    ]:
-        press("button", order)
-        page.get_by_role("dialog").get_by_role("button", name=order).press("Enter")
-        expect(page.locator(".heading .badge")).to_have_text(state)
-    press("link", "echo@1.0.1")
+    state = page.locator(".heading .badge")
+
+    press_and_confirm(page, "Pause")
+    expect(state).to_have_text("paused")
+
+    press_and_confirm(page, "Promote")
+    expect(state).to_have_text("promoted")
+
+    press_and_confirm(page, "Roll back")
+    expect(state).to_have_text("rolled back")
+
+
+def read_the_diff(page):
+    press(page, "link", "echo@1.0.1")
     expect(page.locator("ins")).to_have_text("+ Echo it well.")
-    assert faults == []
+
+
+def main():
+    expect.set_options(timeout=20_000)
+    with sync_playwright() as playwright:
+        chromium = shutil.which("chromium")
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE_FLAGS)
+        page = browser.new_page()
+        faults = watch_for_faults(page)
+
+        sign_in(page)
+        start_a_run(page)
+        approve_in_the_inbox(page)
+        score_a_decision(page)
+        browse_after_a_reload(page)
+        start_a_rollout_from_the_command_line()
+        steer_the_rollout(page)
+        read_the_diff(page)
+
+        assert faults == []
+
+
+main()

@@ -1,6 +1,6 @@
-"""The official client against both transports and both generations of MCP.
+"""Runs the official Python client against both transports and both generations of MCP.
 
-Usage, in the project that tests/cli/serving/outside.rs makes: mcp_client.py URL TOKEN STIPULE
+Usage, in the project that tests/cli/serving/third_party.rs makes: mcp_client.py URL TOKEN STIPULE
 """
 
 import asyncio
@@ -30,34 +30,49 @@ def over_stdio():
     return stdio_client(StdioServerParameters(command=STIPULE, args=["mcp"]))
 
 
-def payments():
+def count_payments():
     return len(Path("ledger").read_text(encoding="utf-8").splitlines())
 
 
 def last_status():
-    return json.loads(subprocess.check_output([STIPULE, "runs", "show", "--json"]))["status"]
+    run = json.loads(subprocess.check_output([STIPULE, "runs", "show", "--json"]))
+    return run["status"]
 
 
-async def lists_and_calls(client):
-    tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+async def lists_workflows_as_tools(client):
+    listing = await client.list_tools()
+
+    tools = {tool.name: tool for tool in listing.tools}
     assert list(tools) == ["choice", "flow", "gated", "refund", "stipule_get_run"]
     assert tools["flow"].input_schema["required"] == ["text"]
 
-    assert (await client.call_tool("flow", {"text": "hi"})).structured_content == {"text": "hi"}
-    assert (await client.call_tool("choice", {"order": 7})).structured_content == {"order": 7}
-    assert (await client.call_tool("flow", {})).is_error
+
+async def calls_workflows(client):
+    echoed = await client.call_tool("flow", {"text": "hi"})
+    assert echoed.structured_content == {"text": "hi"}
+
+    chosen = await client.call_tool("choice", {"order": 7})
+    assert chosen.structured_content == {"order": 7}
+
+    refused = await client.call_tool("flow", {})
+    assert refused.is_error
 
     failed = await client.call_tool("flow", {"text": "wrong"})
-    assert failed.is_error and "invalid_output" in failed.content[0].text
+    assert failed.is_error
+    assert "invalid_output" in failed.content[0].text
 
+
+async def looks_up_a_waiting_run(client):
     waiting = await client.call_tool("gated", {"text": "hi"})
-    assert waiting.structured_content["status"] == "waiting" and not waiting.is_error
+    assert not waiting.is_error
+    assert waiting.structured_content["status"] == "waiting"
+
     found = await client.call_tool("stipule_get_run", {"id": waiting.structured_content["id"]})
     assert found.structured_content["status"] == "waiting"
 
 
 async def times_out_and_pays_once(client):
-    before = payments()
+    before = count_payments()
     HOLD.touch()
     try:
         await client.call_tool("refund", {"text": "order 7"}, read_timeout_seconds=3)
@@ -73,22 +88,21 @@ async def times_out_and_pays_once(client):
     while last_status() != "succeeded":
         await asyncio.sleep(0.05)
 
-    assert (await client.call_tool("refund", {"text": "order 7"})).structured_content == {
-        "text": "order 7"
-    }
-    assert payments() == before + 1
+    retried = await client.call_tool("refund", {"text": "order 7"})
+    assert retried.structured_content == {"text": "order 7"}
+    assert count_payments() == before + 1
+
     await client.call_tool("refund", {"text": "order 7"})
-    assert payments() == before + 2
+    assert count_payments() == before + 2
 
 
-async def hears_progress(client):
+async def receives_progress(client):
     async def release(progress, total, message):
         HOLD.unlink(missing_ok=True)
 
     HOLD.touch()
-    assert not (
-        await client.call_tool("refund", {"text": "order 8"}, progress_callback=release)
-    ).is_error
+    result = await client.call_tool("refund", {"text": "order 8"}, progress_callback=release)
+    assert not result.is_error
 
 
 async def main():
@@ -96,9 +110,11 @@ async def main():
         for mode in ("auto", "legacy"):
             print(transport.__name__, mode)
             async with asyncio.timeout(120), Client(transport(), mode=mode) as client:
-                await lists_and_calls(client)
+                await lists_workflows_as_tools(client)
+                await calls_workflows(client)
+                await looks_up_a_waiting_run(client)
                 await times_out_and_pays_once(client)
-                await hears_progress(client)
+                await receives_progress(client)
 
 
 asyncio.run(main())

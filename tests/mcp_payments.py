@@ -1,4 +1,7 @@
-"""A server on the official MCP SDK whose tool pays, and then raises. Usage: mcp_payments.py [PORT]"""
+"""A server on the official MCP SDK whose tool pays, and then raises.
+
+Usage: mcp_payments.py [PORT]
+"""
 
 import sys
 from pathlib import Path

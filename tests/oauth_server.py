@@ -12,6 +12,9 @@ from authlib.oauth2.rfc6749.grants import ClientCredentialsGrant
 from authlib.oauth2.rfc6750 import BearerTokenValidator
 from flask import Flask, jsonify, request
 
+PORT = int(sys.argv[1])
+AUTH_METHOD = sys.argv[2]
+
 os.environ["AUTHLIB_INSECURE_TRANSPORT"] = "1"
 tokens = {}
 
@@ -24,7 +27,7 @@ class Client(ClientMixin):
         return client_secret == os.environ["SECRET"]
 
     def check_endpoint_auth_method(self, method, endpoint):
-        return method == sys.argv[2]
+        return method == AUTH_METHOD
 
     def check_grant_type(self, grant_type):
         return grant_type == "client_credentials"
@@ -49,7 +52,7 @@ class Token(TokenMixin):
 
 
 class Grant(ClientCredentialsGrant):
-    TOKEN_ENDPOINT_AUTH_METHODS = (sys.argv[2],)
+    TOKEN_ENDPOINT_AUTH_METHODS = (AUTH_METHOD,)
 
 
 class Validator(BearerTokenValidator):
@@ -61,13 +64,17 @@ def find_client(client_id):
     return Client() if client_id == "ap" else None
 
 
+def generate_token(*_args, **_options):
+    return f"made-up-token-{len(tokens)}"
+
+
 def save_token(fields, _request):
     tokens[fields["access_token"]] = Token(fields)
 
 
 app = Flask(__name__)
 app.config["OAUTH2_SCOPES_SUPPORTED"] = ["orders", "profile"]
-app.config["OAUTH2_ACCESS_TOKEN_GENERATOR"] = lambda *_, **__: f"made-up-token-{len(tokens)}"
+app.config["OAUTH2_ACCESS_TOKEN_GENERATOR"] = generate_token
 
 authorization = AuthorizationServer(app, query_client=find_client, save_token=save_token)
 authorization.register_grant(Grant)
@@ -83,14 +90,16 @@ def issue_token():
 @app.get("/orders")
 @protected("orders")
 def orders():
+    """Serves three pages. The second revokes the token, and the third echoes the new one."""
     page = int(request.args.get("page", "1"))
     if page == 3:
         return jsonify([page, current_token.fields["access_token"], {"tokens": len(tokens)}])
 
     if page == 2:
         current_token.revoked = True
-    return jsonify([page]), {"Link": f'<{request.base_url}?page={page + 1}>; rel="next"'}
+    next_url = f"{request.base_url}?page={page + 1}"
+    return jsonify([page]), {"Link": f'<{next_url}>; rel="next"'}
 
 
 if __name__ == "__main__":
-    app.run(host="127.0.0.1", port=int(sys.argv[1]))
+    app.run(host="127.0.0.1", port=PORT)

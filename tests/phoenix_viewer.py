@@ -21,6 +21,7 @@ from pathlib import Path
 STIPULE = Path(sys.argv[1]).resolve()
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 SPAN = "b7ad6b7169203331"
+EXIT_WAITING = 3
 
 # Phoenix's gRPC receiver listens on every interface and has no setting for that, so it is left out.
 START_PHOENIX = """
@@ -60,13 +61,13 @@ class Model(BaseHTTPRequestHandler):
 def fetch(url, body=None):
     data = None if body is None else json.dumps(body).encode()
     request = urllib.request.Request(url, data, {"content-type": "application/json"})
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-        request, timeout=30
-    ) as answer:
-        return json.load(answer)
+    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with without_proxy.open(request, timeout=30) as response:
+        return json.load(response)
 
 
 def eventually(attempt):
+    """Repeats `attempt` until it returns something true, and returns that."""
     deadline = time.monotonic() + 120
     while time.monotonic() < deadline:
         try:
@@ -104,9 +105,8 @@ def run_workflow(folder, collector, model_port):
         "base_url": f"http://127.0.0.1:{model_port}/v1",
         "price": {"input": 1000, "output": 2000, "cache_read": 100, "cache_write": 1000},
     }
-    (folder / "stipule.yaml").write_text(
-        json.dumps({"models": {"default": model}}), encoding="utf-8"
-    )
+    settings = json.dumps({"models": {"default": model}})
+    (folder / "stipule.yaml").write_text(settings, encoding="utf-8")
     (folder / "workflows").mkdir()
     (folder / "workflows/greet.yaml").write_text(WORKFLOW, encoding="utf-8")
 
@@ -116,36 +116,36 @@ def run_workflow(folder, collector, model_port):
         "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY",
         "OTEL_RESOURCE_ATTRIBUTES": "openinference.project.name=help%2Ddesk",
     }
-    called = environment | {"TRACEPARENT": f"00-{TRACE}-{SPAN}-01"}
-    waiting = subprocess.run(
-        [STIPULE, "run", "greet", "--set", "name=Ana"], cwd=folder, env=called, check=False
-    )
-    assert waiting.returncode == 3
+    with_parent = environment | {"TRACEPARENT": f"00-{TRACE}-{SPAN}-01"}
+    command = [STIPULE, "run", "greet", "--set", "name=Ana"]
+    run = subprocess.run(command, cwd=folder, env=with_parent, check=False)
+    assert run.returncode == EXIT_WAITING
+
     subprocess.run([STIPULE, "approve", "last"], cwd=folder, env=environment, check=True)
 
 
-def check_spans(url, model_port):
-    def whole_run():
-        spans = fetch(f"{url}/v1/projects/help-desk/spans")["data"]
-        return (
-            spans
-            if any(
-                "output.value" in span["attributes"] and span["parent_id"] == SPAN for span in spans
-            )
-            else []
-        )
+def root_spans(spans):
+    """Returns the spans directly under the caller's, oldest first."""
+    roots = [span for span in spans if span["parent_id"] == SPAN]
+    return sorted(roots, key=lambda span: span["start_time"])
 
-    spans = eventually(whole_run)
+
+def fetch_finished_run(url):
+    """Returns the run's spans, or None until the one with its output has arrived."""
+    spans = fetch(f"{url}/v1/projects/help-desk/spans")["data"]
+    has_output = any("output.value" in root["attributes"] for root in root_spans(spans))
+    return spans if has_output else None
+
+
+def check_spans(url, model_port):
+    spans = eventually(lambda: fetch_finished_run(url))
     assert {span["context"]["trace_id"] for span in spans} == {TRACE}
     assert {span["span_kind"] for span in spans} == {"CHAIN", "AGENT", "LLM"}
 
-    roots = sorted(
-        (span for span in spans if span["parent_id"] == SPAN), key=lambda span: span["start_time"]
-    )
-    assert [json.loads(root["attributes"]["input.value"]) for root in roots] == [
-        {"name": "Ana"}
-    ] * 2
-    assert json.loads(roots[1]["attributes"]["output.value"]) == {"greeting": "Hello, Ana."}
+    started, resumed = root_spans(spans)
+    assert json.loads(started["attributes"]["input.value"]) == {"name": "Ana"}
+    assert json.loads(resumed["attributes"]["input.value"]) == {"name": "Ana"}
+    assert json.loads(resumed["attributes"]["output.value"]) == {"greeting": "Hello, Ana."}
 
     turn = next(span["attributes"] for span in spans if span["span_kind"] == "LLM")
     expected = {
@@ -162,19 +162,18 @@ def check_spans(url, model_port):
     assert {key: turn.get(key) for key in expected} == expected, turn
 
 
+def fetch_total_cost(url):
+    """Returns the trace's cost and tokens, or None until Phoenix has priced it."""
+    fields = "{ costSummary { total { cost tokens } } }"
+    query = f'{{ getTraceByOtelId(traceId: "{TRACE}") {fields} }}'
+    response = fetch(f"{url}/graphql", {"query": query})
+    total = response["data"]["getTraceByOtelId"]["costSummary"]["total"]
+    return total if total["cost"] else None
+
+
 def check_cost(url):
-    """Phoenix prices a turn itself, from the model's name and the counts of tokens."""
-    query = (
-        '{ getTraceByOtelId(traceId: "' + TRACE + '") { costSummary { total { cost tokens } } } }'
-    )
-
-    def priced():
-        total = fetch(f"{url}/graphql", {"query": query})["data"]["getTraceByOtelId"][
-            "costSummary"
-        ]["total"]
-        return total if total["cost"] else None
-
-    total = eventually(priced)
+    """Checks that Phoenix can price a turn itself, from the model's name and the token counts."""
+    total = eventually(lambda: fetch_total_cost(url))
     assert total["tokens"] == 1100, total
     print(f"Phoenix has the run, and prices it at ${total['cost']:.6f}.")
 

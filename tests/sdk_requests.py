@@ -1,6 +1,7 @@
-"""Compares requests, one on each line of standard input, with what the makers' SDKs send for the same question.
+"""Compares stipule's requests with what the providers' SDKs send for the same question.
 
-The SDKs are given a transport that records their request and opens no connection.
+The requests come on standard input, one on each line. The SDKs are given a transport that records
+their request and opens no connection.
 """
 
 import json
@@ -26,12 +27,15 @@ HEADERS = [
 class Recorded(BaseException):
     """Carries a request out of an SDK, past its retries."""
 
+    def __init__(self, request):
+        self.request = request
+
 
 def record(request):
     raise Recorded(request)
 
 
-def recorder():
+def recording_client():
     return httpx2.Client(transport=httpx2.MockTransport(record))
 
 
@@ -41,7 +45,7 @@ def vertex_gemini(body, streams):
         project="my-project",
         location="global",
         credentials=Credentials(TOKEN),
-        http_options={"api_version": "v1", "httpx_client": recorder()},
+        http_options={"api_version": "v1", "httpx_client": recording_client()},
     )
     config = body["generationConfig"] | {
         "systemInstruction": body["systemInstruction"],
@@ -56,7 +60,7 @@ def vertex_gemini(body, streams):
 
 def vertex_claude(body, _streams):
     client = anthropic.AnthropicVertex(
-        project_id="my-project", region="global", access_token=TOKEN, http_client=recorder()
+        project_id="my-project", region="global", access_token=TOKEN, http_client=recording_client()
     )
     question = {name: value for name, value in body.items() if name != "anthropic_version"}
     client.messages.create(model="claude-sonnet-5-5", **question)
@@ -64,7 +68,7 @@ def vertex_claude(body, _streams):
 
 def bedrock(body, _streams):
     client = anthropic.AnthropicBedrockMantle(
-        aws_region="us-east-1", api_key=TOKEN, http_client=recorder()
+        aws_region="us-east-1", api_key=TOKEN, http_client=recording_client()
     )
     client.messages.create(**body)
 
@@ -74,7 +78,7 @@ def azure(body, _streams):
         base_url="https://my-resource.openai.azure.com/openai/v1",
         api_version="v1",
         azure_ad_token=TOKEN,
-        http_client=recorder(),
+        http_client=recording_client(),
     )
     client.responses.create(**body)
 
@@ -87,16 +91,16 @@ SERVICES = {
 }
 
 
-def request_of_sdk(ours):
+def sdk_request(ours):
     try:
         SERVICES[ours["service"]](ours["body"], ours["streams"])
     except Recorded as recorded:
-        return recorded.args[0]
+        return recorded.request
     raise AssertionError("the SDK has sent nothing")
 
 
 def compare(ours):
-    theirs = request_of_sdk(ours)
+    theirs = sdk_request(ours)
     address, _, query = str(theirs.url).partition("?")
     assert address == ours["url"], (address, ours["url"])
 
@@ -104,18 +108,15 @@ def compare(ours):
     assert query.removeprefix("api-version=v1") == ours["query"], (query, ours["query"])
 
     for name in HEADERS:
-        assert theirs.headers.get(name) == ours["headers"].get(name), (
-            ours["service"],
-            name,
-            theirs.headers.get(name),
-        )
+        expected = theirs.headers.get(name)
+        assert ours["headers"].get(name) == expected, (ours["service"], name, expected)
 
     # Google's API takes each field in either spelling, and its SDK leaves this one in snake case.
     body = json.loads(theirs.content.replace(b"parameters_json_schema", b"parametersJsonSchema"))
     assert body == ours["body"], (body, ours["body"])
 
 
-lines = [json.loads(line) for line in sys.stdin]
-for line in lines:
-    compare(line)
-print(len(lines), "requests agree")
+requests = [json.loads(line) for line in sys.stdin]
+for request in requests:
+    compare(request)
+print(len(requests), "requests agree")

@@ -1,4 +1,7 @@
-"""Holds request bodies, one on each line of standard input, to the types in their makers' SDKs."""
+"""Validates request bodies against the types in the providers' SDKs.
+
+The bodies come on standard input, one on each line.
+"""
 
 import collections.abc
 import json
@@ -12,13 +15,14 @@ from google.genai import types as gemini
 from openai.types.chat import completion_create_params as chat
 from openai.types.responses import response_create_params as responses
 
-TYPES = {
+REQUEST_TYPES = {
     "anthropic": messages.MessageCreateParamsNonStreaming | messages.MessageCreateParamsStreaming,
     "openai": responses.ResponseCreateParamsNonStreaming | responses.ResponseCreateParamsStreaming,
-    "openai_compatible": chat.CompletionCreateParamsNonStreaming
-    | chat.CompletionCreateParamsStreaming,
+    "openai_compatible": (
+        chat.CompletionCreateParamsNonStreaming | chat.CompletionCreateParamsStreaming
+    ),
 }
-GEMINI = {
+GEMINI_FIELD_TYPES = {
     "systemInstruction": gemini.Content,
     "contents": gemini.Content,
     "tools": gemini.Tool,
@@ -27,11 +31,16 @@ GEMINI = {
 }
 
 
-def fits(value, wanted):
-    """Unlike pydantic, this looks into an Iterable at once, and refuses a key that is not declared."""
-    origin, arguments = typing.get_origin(wanted), typing.get_args(wanted)
-    if isinstance(wanted, typing_extensions.TypeAliasType):
-        return fits(value, wanted.__value__)
+def fits(value, expected):
+    """Returns whether a value has a type.
+
+    Unlike pydantic, this looks into an Iterable at once, and refuses a key that is not declared.
+    """
+    origin = typing.get_origin(expected)
+    arguments = typing.get_args(expected)
+
+    if isinstance(expected, typing_extensions.TypeAliasType):
+        return fits(value, expected.__value__)
     if origin in (typing.Required, typing.NotRequired, typing.Annotated):
         return fits(value, arguments[0])
     if origin in (typing.Union, types.UnionType):
@@ -39,34 +48,49 @@ def fits(value, wanted):
     if origin is typing.Literal:
         return value in arguments
     if origin is dict:
-        return isinstance(value, dict) and all(fits(item, arguments[1]) for item in value.values())
+        _, item_type = arguments
+        return isinstance(value, dict) and all(fits(item, item_type) for item in value.values())
     if origin in (list, collections.abc.Iterable, collections.abc.Sequence):
         return isinstance(value, list) and all(fits(item, arguments[0]) for item in value)
-    if typing_extensions.is_typeddict(wanted):
-        fields = typing.get_type_hints(wanted, include_extras=True)
-        required = {
-            name for name, field in fields.items() if typing.get_origin(field) is typing.Required
-        }
-        has_its_keys = isinstance(value, dict) and required <= value.keys() <= fields.keys()
-        return has_its_keys and all(fits(item, fields[name]) for name, item in value.items())
-    return isinstance(value, wanted)
+    if typing_extensions.is_typeddict(expected):
+        return fits_typed_dict(value, expected)
+    return isinstance(value, expected)
+
+
+def fits_typed_dict(value, expected):
+    if not isinstance(value, dict):
+        return False
+
+    fields = typing.get_type_hints(expected, include_extras=True)
+    for name, field in fields.items():
+        if typing.get_origin(field) is typing.Required and name not in value:
+            return False
+    return all(name in fields and fits(item, fields[name]) for name, item in value.items())
+
+
+def check_gemini(body):
+    for name, value in body.items():
+        items = value if isinstance(value, list) else [value]
+        for item in items:
+            GEMINI_FIELD_TYPES[name].model_validate_json(json.dumps(item))
 
 
 def check(provider, body):
     if provider == "gemini":
-        for name, value in body.items():
-            for item in value if isinstance(value, list) else [value]:
-                GEMINI[name].model_validate_json(json.dumps(item))
+        check_gemini(body)
         return
+
     if provider == "openai_compatible":
-        # This one is OpenRouter's, and goes back only to a server that sent it.
+        # This field is OpenRouter's, and goes back only to a server that sent it.
         for message in body["messages"]:
             message.pop("reasoning_details", None)
-    assert fits(body, TYPES[provider]), f"{provider}: {json.dumps(body)}"
-    assert not fits(body | {"unheard_of": 1}, TYPES[provider])
+
+    assert fits(body, REQUEST_TYPES[provider]), f"{provider}: {json.dumps(body)}"
+    # This shows that `fits` is able to fail.
+    assert not fits(body | {"unheard_of": 1}, REQUEST_TYPES[provider])
 
 
-lines = [json.loads(line) for line in sys.stdin]
-for line in lines:
-    check(line["provider"], line["body"])
-print(len(lines), "bodies fit")
+requests = [json.loads(line) for line in sys.stdin]
+for request in requests:
+    check(request["provider"], request["body"])
+print(len(requests), "bodies fit")

@@ -1,1 +1,4 @@
-"""The same work on other orchestrators. Each takes URL RUNS DEPTH WIDTH, and prints its seconds."""
+"""The same work on other orchestrators.
+
+Each module takes the arguments URL RUNS DEPTH WIDTH, and prints how many seconds its runs took.
+"""

@@ -1,4 +1,4 @@
-"""Plain asyncio, which stores nothing."""
+"""The work on plain asyncio, which stores nothing."""
 
 import asyncio
 
@@ -11,4 +11,5 @@ async def chain(number: int) -> None:
         text = await rewrite(text)
 
 
+# With nothing to store, the items of a fan-out are the same as separate runs.
 asyncio.run(time_runs(chain, RUNS * WIDTH))

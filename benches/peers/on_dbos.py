@@ -1,4 +1,4 @@
-"""DBOS on SQLite."""
+"""The work on DBOS, with SQLite."""
 
 import asyncio
 
@@ -8,7 +8,7 @@ from harness import CONCURRENCY
 from .work import DEPTH, WIDTH, rewrite, time_runs
 
 DBOS(config={"name": "bench", "system_database_url": "sqlite:///state.db", "log_level": "ERROR"})
-step = DBOS.step()(rewrite)
+rewrite_step = DBOS.step()(rewrite)
 
 
 @DBOS.workflow()
@@ -17,7 +17,8 @@ async def flow(number: int) -> list[str]:
     for _ in range(DEPTH):
         for first in range(0, WIDTH, CONCURRENCY):
             group = slice(first, first + CONCURRENCY)
-            texts[group] = await asyncio.gather(*map(step, texts[group]))
+            steps = [rewrite_step(text) for text in texts[group]]
+            texts[group] = await asyncio.gather(*steps)
     return texts
 
 

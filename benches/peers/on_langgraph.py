@@ -1,4 +1,4 @@
-"""LangGraph with its SQLite checkpointer, which is told to save before each next step."""
+"""The work on LangGraph, with a SQLite checkpointer that saves before each next step."""
 
 import asyncio
 import operator
@@ -18,29 +18,35 @@ class State(TypedDict, total=False):
     texts: Annotated[list[str], operator.add]
 
 
-async def link(state: State) -> State:
+async def chain_node(state: State) -> State:
     return {"text": await rewrite(state["text"])}
 
 
-async def leaf(state: State) -> State:
+async def fan_out_node(state: State) -> State:
     return {"texts": [await rewrite(state["text"])]}
 
 
-async def main() -> None:
+def send_items(_state: State) -> list[Send]:
+    return [Send("leaf", {"text": f"item {number}"}) for number in range(WIDTH)]
+
+
+def build_graph() -> StateGraph[State]:
     graph = StateGraph(State)
     if WIDTH > 1:
-        graph.add_node("leaf", leaf)
-        graph.add_conditional_edges(
-            START, lambda _: [Send("leaf", {"text": f"item {n}"}) for n in range(WIDTH)]
-        )
+        graph.add_node("leaf", fan_out_node)
+        graph.add_conditional_edges(START, send_items)
     else:
-        graph.add_sequence([(f"s{number}", link) for number in range(DEPTH)]).add_edge(START, "s0")
+        graph.add_sequence([(f"s{number}", chain_node) for number in range(DEPTH)])
+        graph.add_edge(START, "s0")
+    return graph
+
+
+async def main() -> None:
+    graph = build_graph()
     async with AsyncSqliteSaver.from_conn_string("state.db") as saver:
         await saver.setup()
-        app, limits = (
-            graph.compile(saver),
-            RunnableConfig(recursion_limit=DEPTH + 9, max_concurrency=CONCURRENCY),
-        )
+        app = graph.compile(saver)
+        limits = RunnableConfig(recursion_limit=DEPTH + 9, max_concurrency=CONCURRENCY)
 
         async def run(number: int) -> None:
             config: RunnableConfig = {**limits, "configurable": {"thread_id": str(number)}}

@@ -9,11 +9,13 @@ from collections.abc import Awaitable, Callable
 
 import aiohttp
 import jsonschema
-from harness import CONCURRENCY, INSTRUCTIONS, TEXT
+from harness import CONCURRENCY, INSTRUCTIONS, TEXT_SCHEMA
 
 URL = sys.argv[1]
-RUNS, DEPTH, WIDTH = map(int, sys.argv[2:])
-VALIDATOR = jsonschema.Draft202012Validator(TEXT)
+RUNS = int(sys.argv[2])
+DEPTH = int(sys.argv[3])
+WIDTH = int(sys.argv[4])
+VALIDATOR = jsonschema.Draft202012Validator(TEXT_SCHEMA)
 
 
 @functools.cache
@@ -22,27 +24,38 @@ def session() -> aiohttp.ClientSession:
 
 
 async def rewrite(text: str) -> str:
+    """Makes one model call, and validates its input and its output."""
     VALIDATOR.validate({"text": text})
-    messages = [
-        {"role": "system", "content": INSTRUCTIONS},
-        {"role": "user", "content": json.dumps({"text": text})},
-    ]
-    shape = {"type": "json_schema", "json_schema": {"name": "output", "schema": TEXT}}
-    request = {"model": "instant", "messages": messages, "response_format": shape}
-    async with session().post(f"{URL}/chat/completions", json=request) as reply:
-        output = json.loads((await reply.json())["choices"][0]["message"]["content"])
+    request = {
+        "model": "instant",
+        "messages": [
+            {"role": "system", "content": INSTRUCTIONS},
+            {"role": "user", "content": json.dumps({"text": text})},
+        ],
+        "response_format": {
+            "type": "json_schema",
+            "json_schema": {"name": "output", "schema": TEXT_SCHEMA},
+        },
+    }
+
+    async with session().post(f"{URL}/chat/completions", json=request) as response:
+        completion = await response.json()
+
+    output = json.loads(completion["choices"][0]["message"]["content"])
     VALIDATOR.validate(output)
     return str(output["text"])
 
 
 async def time_runs(run: Callable[[int], Awaitable[object]], count: int = RUNS) -> None:
+    """Makes `count` runs, a limited number at a time, and prints how many seconds they took."""
     slots = asyncio.Semaphore(CONCURRENCY)
 
-    async def in_turn(number: int) -> None:
+    async def run_in_slot(number: int) -> None:
         async with slots:
             await run(number)
 
     start = time.perf_counter()
-    await asyncio.gather(*map(in_turn, range(count)))
+    await asyncio.gather(*(run_in_slot(number) for number in range(count)))
     print(time.perf_counter() - start)
+
     await session().close()

@@ -1,5 +1,7 @@
-// The official client against both transports.
-// Usage, in the project that tests/cli/serving/outside.rs makes: node client.mjs URL TOKEN STIPULE
+// Runs the official TypeScript client against both transports.
+//
+// Usage, in the project that tests/cli/serving/third_party.rs makes:
+//   node client.mjs URL TOKEN STIPULE
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
@@ -45,29 +47,41 @@ function release() {
   rmSync("hold", { force: true });
 }
 
-function payments() {
+function countPayments() {
   return readFileSync("ledger", "utf8").split("\n").length - 1;
 }
 
 function lastStatus() {
-  return JSON.parse(execFileSync(stipule, ["runs", "show", "--json"])).status;
+  const run = JSON.parse(execFileSync(stipule, ["runs", "show", "--json"]));
+  return run.status;
 }
 
-async function listsAndCalls(client) {
-  for (const { inputSchema } of (await client.listTools()).tools) {
+async function listsToolsWithoutUnionsAtTheTop(client) {
+  const { tools } = await client.listTools();
+  for (const { inputSchema } of tools) {
     assert.equal(inputSchema.oneOf ?? inputSchema.anyOf ?? inputSchema.allOf, undefined);
   }
+}
 
-  assert.deepEqual((await call(client, "flow", { text: "hi" })).structuredContent, { text: "hi" });
-  assert.deepEqual((await call(client, "choice", { order: 7 })).structuredContent, { order: 7 });
-  assert.equal((await call(client, "flow", {})).isError, true);
+async function callsWorkflows(client) {
+  const echoed = await call(client, "flow", { text: "hi" });
+  assert.deepEqual(echoed.structuredContent, { text: "hi" });
+
+  const chosen = await call(client, "choice", { order: 7 });
+  assert.deepEqual(chosen.structuredContent, { order: 7 });
+
+  const refused = await call(client, "flow", {});
+  assert.equal(refused.isError, true);
 
   const failed = await call(client, "flow", { text: "wrong" });
   assert.equal(failed.isError, true);
   assert.match(failed.content[0].text, /invalid_output/);
+}
 
-  const { id } = (await call(client, "gated", { text: "hi" })).structuredContent;
-  assert.equal((await call(client, "stipule_get_run", { id })).structuredContent.status, "waiting");
+async function looksUpAWaitingRun(client) {
+  const waiting = await call(client, "gated", { text: "hi" });
+  const found = await call(client, "stipule_get_run", { id: waiting.structuredContent.id });
+  assert.equal(found.structuredContent.status, "waiting");
 }
 
 async function timeOut(client) {
@@ -77,12 +91,13 @@ async function timeOut(client) {
 }
 
 async function callsAgainAndPaysOnce(client) {
-  const before = payments();
-  assert.deepEqual((await call(client, "refund", { text: "order 7" })).structuredContent, { text: "order 7" });
-  assert.equal(payments(), before);
+  const before = countPayments();
+  const retried = await call(client, "refund", { text: "order 7" });
+  assert.deepEqual(retried.structuredContent, { text: "order 7" });
+  assert.equal(countPayments(), before);
 
   await call(client, "refund", { text: "order 7" });
-  assert.equal(payments(), before + 1);
+  assert.equal(countPayments(), before + 1);
 }
 
 async function outlastsItsTimeoutOnProgress(client) {
@@ -94,7 +109,8 @@ async function outlastsItsTimeoutOnProgress(client) {
 
   hold();
   const options = { timeout: TIMEOUT_MS, resetTimeoutOnProgress: true, onprogress };
-  assert.deepEqual((await call(client, "refund", { text: "order 8" }, options)).structuredContent, { text: "order 8" });
+  const result = await call(client, "refund", { text: "order 8" }, options);
+  assert.deepEqual(result.structuredContent, { text: "order 8" });
 }
 
 setTimeout(() => assert.fail("the client hangs"), 180_000).unref();
@@ -102,7 +118,9 @@ setTimeout(() => assert.fail("the client hangs"), 180_000).unref();
 for (const transport of [overHttp, overStdio]) {
   console.log(transport.name);
   const client = await connect(transport);
-  await listsAndCalls(client);
+  await listsToolsWithoutUnionsAtTheTop(client);
+  await callsWorkflows(client);
+  await looksUpAWaitingRun(client);
   await outlastsItsTimeoutOnProgress(client);
 
   // The run ends before the second call, so only the record of what has arrived can prevent a

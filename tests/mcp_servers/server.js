@@ -8,8 +8,13 @@ import { StdioServerTransport } from "@modelcontextprotocol/sdk/server/stdio.js"
 import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/streamableHttp.js";
 import { z } from "zod";
 
-const text = (text) => ({ type: "text", text });
-const rows = (count) => Array.from({ length: count }, (_, id) => ({ id }));
+function textBlock(text) {
+  return { type: "text", text };
+}
+
+function rows(count) {
+  return Array.from({ length: count }, (_, id) => ({ id }));
+}
 
 function makeServer() {
   const server = new McpServer({ name: "shapes", version: "1.0.0" });
@@ -17,22 +22,22 @@ function makeServer() {
   const outputSchema = { result: z.array(z.object({ id: z.number() })) };
 
   server.registerTool("typed", { inputSchema, outputSchema }, ({ count }) => ({
-    content: [text(JSON.stringify(rows(count)))],
+    content: [textBlock(JSON.stringify(rows(count)))],
     structuredContent: { result: rows(count) },
   }));
   server.registerTool("untyped", { inputSchema }, ({ count }) => ({
-    content: rows(count).map((row) => text(JSON.stringify(row))),
+    content: rows(count).map((row) => textBlock(JSON.stringify(row))),
   }));
   server.registerTool("mixed", {}, () => ({
     content: [
-      text("fetched"),
+      textBlock("fetched"),
       { type: "resource", resource: { uri: "repo://notes.md", text: "THE BODY" } },
       { type: "resource_link", uri: "repo://more.md", name: "more" },
       { type: "image", data: "iVBORw==", mimeType: "image/png" },
     ],
   }));
   // Cutting a string in the middle of an emoji leaves a lone surrogate.
-  server.registerTool("odd", {}, () => ({ content: [text("cut 😀".slice(0, 5))] }));
+  server.registerTool("odd", {}, () => ({ content: [textBlock("cut 😀".slice(0, 5))] }));
   server.registerTool("broken", {}, () => {
     throw new Error("the ledger is locked");
   });
@@ -58,8 +63,9 @@ async function handle(request, response) {
   await transport.handleRequest(request, response);
 }
 
-if (process.argv[2]) {
-  createServer(handle).listen(Number(process.argv[2]), "127.0.0.1");
+const port = process.argv[2];
+if (port) {
+  createServer(handle).listen(Number(port), "127.0.0.1");
 } else {
   await makeServer().connect(new StdioServerTransport());
 }

@@ -10,20 +10,23 @@ from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import EmbeddedResource, ResourceLink, TextResourceContents
 
+PORT = int(sys.argv[1]) if len(sys.argv) > 1 else None
+OAUTH_URL = sys.argv[2] if len(sys.argv) > 2 else None
+
 
 class Verifier:
-    """Asks the OAuth server whether a token is good."""
+    """Asks the OAuth server whether a token is valid."""
 
     async def verify_token(self, token):
-        connection = http.client.HTTPConnection(urlsplit(sys.argv[2]).netloc)
+        connection = http.client.HTTPConnection(urlsplit(OAUTH_URL).netloc)
         connection.request("GET", "/orders", headers={"Authorization": f"Bearer {token}"})
         if connection.getresponse().status != 200:
             return None
         return AccessToken(token=token, client_id="ap", scopes=["orders"])
 
 
-if len(sys.argv) > 2:
-    settings = AuthSettings(issuer_url=sys.argv[2], resource_server_url=None)
+if OAUTH_URL:
+    settings = AuthSettings(issuer_url=OAUTH_URL, resource_server_url=None)
     server = MCPServer("shapes", token_verifier=Verifier(), auth=settings)
 else:
     server = MCPServer("shapes")
@@ -60,7 +63,7 @@ def broken():
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
+    if PORT:
+        server.run("streamable-http", host="127.0.0.1", port=PORT)
     else:
         server.run()

@@ -9,24 +9,26 @@ import sys
 
 
 def diff(repository: str, base: str) -> str:
-    command = [
-        "git",
-        "-C",
-        repository,
-        "diff",
-        "--no-color",
-        "--no-ext-diff",
-        "--end-of-options",
-        base,
-        "--",
-    ]
-    done = subprocess.run(
-        command, capture_output=True, encoding="utf-8", errors="replace", check=False
+    """Returns the diff, or exits with git's message if git fails."""
+    # After `--end-of-options`, git cannot mistake `base` for an option.
+    options = ["--no-color", "--no-ext-diff", "--end-of-options"]
+    git = subprocess.run(
+        ["git", "-C", repository, "diff", *options, base, "--"],
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
     )
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout
+    if git.returncode != 0:
+        sys.exit(git.stderr)
+    return git.stdout
+
+
+def main() -> None:
+    repository = sys.argv[1]
+    args = json.load(sys.stdin)
+    json.dump({"diff": diff(repository, args["base"])}, sys.stdout)
 
 
 if __name__ == "__main__":
-    json.dump({"diff": diff(sys.argv[1], json.load(sys.stdin)["base"])}, sys.stdout)
+    main()

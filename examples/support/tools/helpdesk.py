@@ -3,6 +3,8 @@
 Usage: helpdesk.py ticket|customer|refund, with the arguments as JSON on standard input.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import sqlite3
@@ -22,39 +24,63 @@ def refuse(reason: str) -> NoReturn:
 
 
 def ticket(args: dict[str, Any]) -> Any:
-    return SAMPLES["tickets"].get(args["ticket_id"]) or refuse(
-        f"there is no ticket {args['ticket_id']}"
-    )
+    """Returns a ticket."""
+    ticket_id = args["ticket_id"]
+    if ticket_id not in SAMPLES["tickets"]:
+        refuse(f"there is no ticket {ticket_id}")
+    return SAMPLES["tickets"][ticket_id]
 
 
 def customer(args: dict[str, Any]) -> Any:
-    return SAMPLES["customers"][ticket(args)["customer"]]
+    """Returns the customer who opened a ticket."""
+    customer_id = ticket(args)["customer"]
+    return SAMPLES["customers"][customer_id]
 
 
 def refund(args: dict[str, Any]) -> Any:
     """Refunds once for each key. The rules of billing are kept here, and not left to a model."""
-    key, charge_id, amount = (
-        os.environ["STIPULE_IDEMPOTENCY_KEY"],
-        args["charge_id"],
-        args["amount"],
-    )
+    key = os.environ["STIPULE_IDEMPOTENCY_KEY"]
+    charge_id = args["charge_id"]
+    amount = args["amount"]
     charged = {charge["id"]: charge["amount"] for charge in customer(args)["charges"]}
+
     with sqlite3.connect(DATA / "refunds.db", isolation_level=None) as ledger:
         ledger.execute("BEGIN IMMEDIATE")
         ledger.execute("CREATE TABLE IF NOT EXISTS refunds (key PRIMARY KEY, charge_id, amount)")
-        if earlier := ledger.execute(
-            "SELECT charge_id, amount FROM refunds WHERE key = ?", [key]
-        ).fetchone():
-            return {"charge_id": earlier[0], "amount": earlier[1]}
-        (refunded,) = ledger.execute(
-            "SELECT total(amount) FROM refunds WHERE charge_id = ?", [charge_id]
-        ).fetchone()
-        if refunded + amount > charged.get(charge_id, 0):
+
+        earlier = find_refund(ledger, key)
+        if earlier:
+            return earlier
+
+        if total_refunded(ledger, charge_id) + amount > charged.get(charge_id, 0):
             refuse(f"this customer has no charge {charge_id} with {amount} left to refund")
         ledger.execute("INSERT INTO refunds VALUES (?, ?, ?)", [key, charge_id, amount])
+
     return {"charge_id": charge_id, "amount": amount}
 
 
+def find_refund(ledger: sqlite3.Connection, key: str) -> dict[str, Any] | None:
+    """Returns the refund that was made with an idempotency key, if there is one."""
+    row = ledger.execute("SELECT charge_id, amount FROM refunds WHERE key = ?", [key]).fetchone()
+    if row is None:
+        return None
+    charge_id, amount = row
+    return {"charge_id": charge_id, "amount": amount}
+
+
+def total_refunded(ledger: sqlite3.Connection, charge_id: str) -> float:
+    """Returns how much of a charge has been refunded so far."""
+    query = "SELECT total(amount) FROM refunds WHERE charge_id = ?"
+    (total,) = ledger.execute(query, [charge_id]).fetchone()
+    return float(total)
+
+
+def main() -> None:
+    actions = {"ticket": ticket, "customer": customer, "refund": refund}
+    action = actions[sys.argv[1]]
+    args = json.load(sys.stdin)
+    json.dump(action(args), sys.stdout)
+
+
 if __name__ == "__main__":
-    action = {"ticket": ticket, "customer": customer, "refund": refund}[sys.argv[1]]
-    json.dump(action(json.load(sys.stdin)), sys.stdout)
+    main()
