@@ -1,9 +1,9 @@
-//! A standby is promoted under running processes.
+//! A standby is promoted while processes are using the store.
 
 use std::sync::{Arc, Barrier};
+use std::thread;
 use std::time::Duration;
 
-use serde_json::json;
 use stipule::cluster::PostgresStore;
 use stipule::engine::store::{Admitted, Entry, Lease, NewRun, StoreError};
 use stipule::engine::{RunId, Status, Store, Timestamp};
@@ -11,86 +11,93 @@ use stipule::engine::{RunId, Status, Store, Timestamp};
 use super::proxies::{MovingAddress, PgBouncer};
 use super::servers::{PASSWORD, Postgres, url_at};
 use super::stored_at;
-use crate::serving::{self, Served, address};
+use crate::serving::{self, Served};
 use crate::support::{echo, echo_except, eventually, never};
 
+const LONGER_THAN_A_LEASE: Duration = Duration::from_secs(11);
+
+/// Returns a URL that lists two servers, in this order.
 fn url_of_both(first: &Postgres, second: &Postgres) -> String {
-    format!(
-        "postgres://tester:{PASSWORD}@localhost:{},localhost:{}/postgres",
-        first.port, second.port
-    )
+    let hosts = format!("localhost:{},localhost:{}", first.port, second.port);
+    format!("postgres://tester:{PASSWORD}@{hosts}/postgres")
 }
 
-fn catch_up(standby: &Postgres, primary: &Postgres) {
+/// Waits until a standby has replayed all that its primary has written so far.
+fn wait_for_replication(primary: &Postgres, standby: &Postgres) {
     let position = primary.sql("SELECT pg_current_wal_lsn()");
-    eventually(|| standby.sql(&format!("SELECT pg_last_wal_replay_lsn() >= '{position}'")) == "t");
+    let has_caught_up = format!("SELECT pg_last_wal_replay_lsn() >= '{position}'");
+    eventually(|| standby.sql(&has_caught_up) == "t");
 }
 
 #[test]
-fn a_server_with_several_hosts_follows_the_primary_and_its_runs_go_on() {
+fn a_server_with_several_hosts_follows_the_primary_and_its_runs_continue() {
     let mut primary = Postgres::start();
     let standby = primary.synchronous_standby();
     let project = stored_at(serving::project(), &url_of_both(&standby, &primary));
     let server = Served::new(&project, "");
     let waiting = server.run("gated", "before");
 
-    // The model answers only once the primary has gone.
-    let meeting = Arc::new(Barrier::new(2));
-    let models_meeting = Arc::clone(&meeting);
-    project.model.answer(move |request| {
-        models_meeting.wait();
-        models_meeting.wait();
-        echo(request)
+    // The model is asked before the primary crashes, and answers after that.
+    let model_asked = Arc::new(Barrier::new(2));
+    let primary_crashed = Arc::new(Barrier::new(2));
+    project.model.answer({
+        let model_asked = Arc::clone(&model_asked);
+        let primary_crashed = Arc::clone(&primary_crashed);
+        move |request| {
+            model_asked.wait();
+            primary_crashed.wait();
+            echo(request)
+        }
     });
-    let under_way = address(
-        &server
-            .post("/api/runs", serving::start("flow", "during"))
-            .is(202),
-    );
-    meeting.wait();
+    let running = server.start_run("flow", "during");
+    model_asked.wait();
     primary.crash();
-    meeting.wait();
+    primary_crashed.wait();
     standby.promote();
 
-    server.reaches(&under_way, "succeeded");
+    server.reaches(&running, "succeeded");
     assert_eq!(project.model.count("during"), 1);
-    assert_eq!(
-        server
-            .post(&format!("{waiting}/approve?wait=true"), json!({}))
-            .is(200)["status"],
-        "succeeded"
-    );
+    assert_eq!(server.approve(&waiting)["status"], "succeeded");
+}
+
+/// Asserts that servers which connect to `url` follow `address` from a primary that has become
+/// read-only to its promoted standby.
+#[track_caller]
+fn assert_servers_follow_a_switchover(primary: &Postgres, address: &MovingAddress, url: &str) {
+    let standby = primary.standby();
+    let project = stored_at(serving::project(), url);
+    let writer = Served::new(&project, "");
+    writer.run("flow", "before");
+    // This server has only ever read, so no refused write tells it to move.
+    let reader = Served::new(&project, "");
+    reader.get("/api/runs").is(200);
+
+    primary.set("default_transaction_read_only", "on");
+    wait_for_replication(primary, &standby);
+    standby.promote();
+    address.move_to(standby.port);
+
+    let run = writer.run("flow", "after");
+    assert_eq!(reader.get(&run).is(200)["status"], "succeeded");
+    let succeeded = standby.sql("SELECT count(*) FROM stipule.runs WHERE status = 'succeeded'");
+    assert_eq!(succeeded, "2");
 }
 
 #[test]
 fn a_server_leaves_a_former_primary_that_has_become_read_only() {
-    for is_pooled in [false, true] {
-        let primary = Postgres::start();
-        let standby = primary.standby();
-        let moving = MovingAddress::to(primary.port);
-        let pooler = is_pooled.then(|| PgBouncer::start(moving.port, "transaction", 3));
-        let url = pooler
-            .as_ref()
-            .map_or_else(|| url_at(moving.port), |pooler| pooler.url.clone());
-        let project = stored_at(serving::project(), &url);
-        let server = Served::new(&project, "");
-        server.run("flow", "before");
-        // This one has only ever read, so no refused write tells it to move.
-        let watcher = Served::new(&project, "");
-        watcher.get("/api/runs").is(200);
+    let primary = Postgres::start();
+    let address = MovingAddress::to(primary.port);
 
-        primary.set("default_transaction_read_only", "on");
-        catch_up(&standby, &primary);
-        standby.promote();
-        moving.move_to(standby.port);
+    assert_servers_follow_a_switchover(&primary, &address, &url_at(address.port));
+}
 
-        let after = server.run("flow", "after");
-        assert_eq!(watcher.get(&after).is(200)["status"], "succeeded");
-        assert_eq!(
-            standby.sql("SELECT count(*) FROM stipule.runs WHERE status = 'succeeded'"),
-            "2"
-        );
-    }
+#[test]
+fn a_server_behind_pgbouncer_leaves_a_former_primary_that_has_become_read_only() {
+    let primary = Postgres::start();
+    let address = MovingAddress::to(primary.port);
+    let pooler = PgBouncer::start(address.port, "transaction", 3);
+
+    assert_servers_follow_a_switchover(&primary, &address, &pooler.url);
 }
 
 #[test]
@@ -100,19 +107,23 @@ fn a_promotion_that_outlasts_a_lease_takes_no_run_from_its_driver() {
     let project = stored_at(serving::project(), &url_of_both(&primary, &standby));
     project.model.answer(echo_except("slow", never()));
     let driver = project.start_until("run flow --set text=slow", "slow");
+    let status_of_slow_run = || {
+        let oldest = project.list("runs list").pop().unwrap();
+        oldest["status"].clone()
+    };
 
     // The driver is stopped, so that another process reaches the new primary first.
     driver.signal("STOP");
     primary.crash();
-    std::thread::sleep(Duration::from_secs(11));
+    thread::sleep(LONGER_THAN_A_LEASE);
     standby.promote();
     project.cli("run flow --set text=other").exits(0);
-    assert_eq!(project.json("runs list")[1]["status"], "running");
+    assert_eq!(status_of_slow_run(), "running");
 
-    // It gets that time only once.
-    eventually(|| project.json("runs list")[1]["status"] == "interrupted");
+    // The driver gets that extra time only once.
+    eventually(|| status_of_slow_run() == "interrupted");
     project.cli("run flow --set text=other").exits(0);
-    assert_eq!(project.json("runs list")[2]["status"], "interrupted");
+    assert_eq!(status_of_slow_run(), "interrupted");
 }
 
 #[test]
@@ -120,19 +131,22 @@ fn a_commit_that_only_the_old_primary_had_is_made_again_on_the_new_one() {
     let mut primary = Postgres::start();
     let mut standby = primary.synchronous_standby();
     let project = stored_at(serving::project(), &url_of_both(&primary, &standby));
+    // The first use creates the tables.
     project.json("runs list");
     standby.crash();
 
-    std::thread::scope(|scope| {
-        let run = scope.spawn(|| project.json("run flow --set text=hi"));
-        eventually(|| {
-            primary.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'") == "1"
-        });
+    let run = thread::scope(|scope| {
+        let command = scope.spawn(|| project.json("run flow --set text=hi"));
+        let waiting_commits = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+        eventually(|| primary.sql(waiting_commits) == "1");
+
         primary.crash();
         standby.resume();
         standby.promote();
-        assert_eq!(run.join().unwrap()["status"], "succeeded");
+        command.join().unwrap()
     });
+
+    assert_eq!(run["status"], "succeeded");
     assert_eq!(standby.sql("SELECT count(*) FROM stipule.entries"), "2");
     assert_eq!(project.model.requests().len(), 1);
 }
@@ -144,6 +158,7 @@ fn entry(events: &str, status: Status) -> Entry {
     }
 }
 
+/// Stores a new run whose only entry is `first`, and returns its lease.
 async fn admit(store: &PostgresStore, id: &str, status: Status) -> Lease {
     let run = NewRun {
         id: RunId(id.to_owned()),
@@ -168,49 +183,30 @@ async fn a_driver_gives_up_exactly_the_runs_whose_commits_an_asynchronous_standb
     let cut = admit(&store, "cut", Status::Running).await;
     let ended = admit(&store, "ended", Status::Running).await;
     let waiting = admit(&store, "waiting", Status::Waiting).await.run;
-    catch_up(&standby, &primary);
+    wait_for_replication(&primary, &standby);
 
+    // The standby misses two entries and a claim, and is then promoted.
     standby.crash();
-    store
-        .append(&cut, entry("lost", Status::Running))
-        .await
-        .unwrap();
-    store
-        .append(&ended, entry("lost", Status::Succeeded))
-        .await
-        .unwrap();
-    let forgotten = store.claim(&waiting).await.unwrap().unwrap();
+    store.append(&cut, entry("lost", Status::Running)).await.unwrap();
+    store.append(&ended, entry("lost", Status::Succeeded)).await.unwrap();
+    let lost_lease = store.claim(&waiting).await.unwrap().unwrap();
     primary.crash();
     standby.resume();
     standby.promote();
 
     // A log with a gap would be damaged for good.
-    assert!(matches!(
-        store
-            .append(&cut, entry("after a gap", Status::Running))
-            .await,
-        Err(StoreError::Fenced)
-    ));
+    let after_gap = store.append(&cut, entry("after a gap", Status::Running)).await;
+    assert!(matches!(after_gap, Err(StoreError::Fenced)));
     assert_eq!(store.entries(&cut.run, 0).await.unwrap(), ["first"]);
-    store
-        .append(&whole, entry("second", Status::Running))
-        .await
-        .unwrap();
-    assert_eq!(
-        store.due(Timestamp::now()).await.unwrap(),
-        [cut.run, ended.run]
-    );
 
-    // The new primary would give the forgotten epoch out again.
-    let fresh = store.claim(&waiting).await.unwrap().unwrap();
-    assert!(matches!(
-        store
-            .append(&forgotten, entry("stale", Status::Running))
-            .await,
-        Err(StoreError::Fenced)
-    ));
-    store
-        .append(&fresh, entry("second", Status::Succeeded))
-        .await
-        .unwrap();
+    // The run that has lost nothing continues, and the other two are due for a new driver.
+    store.append(&whole, entry("second", Status::Running)).await.unwrap();
+    let due = store.due(Timestamp::now()).await.unwrap();
+    assert_eq!(due, [cut.run, ended.run]);
+
+    // The new primary would give out the epoch of the lost lease again.
+    let new_lease = store.claim(&waiting).await.unwrap().unwrap();
+    let stale = store.append(&lost_lease, entry("stale", Status::Running)).await;
+    assert!(matches!(stale, Err(StoreError::Fenced)));
+    store.append(&new_lease, entry("second", Status::Succeeded)).await.unwrap();
 }

@@ -1,10 +1,10 @@
-//! Many machines, against real servers.
+//! Tests of a cluster, against real PostgreSQL, PgBouncer and Temporal servers.
 
 mod commands;
-mod connecting;
+mod connections;
 mod failover;
 mod faults;
-mod pooling;
+mod pgbouncer;
 mod promises;
 mod proxies;
 mod released;
@@ -13,9 +13,12 @@ mod store;
 
 use std::process::Stdio;
 
-use self::servers::{Postgres, Temporal};
-use crate::support::{Project, Running};
+use indoc::formatdoc;
 
+use self::servers::{Postgres, Temporal};
+use crate::support::{Project, Running, Server};
+
+/// The setting that keeps the store in the PostgreSQL that `DATABASE_URL` names.
 const STORE: &str = "store: {postgres: {url_env: DATABASE_URL}}";
 
 /// Moves a project's store to the PostgreSQL at `url`. Its processes drive their own runs.
@@ -25,51 +28,58 @@ fn stored_at(mut project: Project, url: &str) -> Project {
     project
 }
 
-/// Two machines: a client with the project's files, and the workers' with nothing but
-/// `stipule.yaml`.
+/// Returns the settings of an allowed write, `pay`, which posts to this server.
+fn payment_settings(bank: &Server) -> String {
+    let url = bank.url();
+    formatdoc! {"
+        capabilities:
+          pay:
+            risk: write
+            http:
+              url: {url}
+        policy:
+          - allow: pay
+    "}
+}
+
+/// Two machines that share a PostgreSQL and a Temporal.
 struct Cluster {
+    /// The machine that has the project's files, but not the model's key.
     client: Project,
+    /// The machine of the workers, which has the model's key and no file but `stipule.yaml`.
     workers: Project,
     postgres: Postgres,
     temporal: Temporal,
 }
 
 impl Cluster {
-    fn new(mut client: Project, more: &str) -> Self {
-        let (postgres, temporal, mut workers) =
-            (Postgres::start(), Temporal::start(), Project::empty());
-        client.configure(&format!(
-            "{STORE}\nengine: {{temporal: {{address: '{}'}}}}\n{more}",
-            temporal.address()
-        ));
-        // Only the workers have the model's key.
-        client.write(
-            "stipule.yaml",
-            client
-                .read("stipule.yaml")
-                .replace("retries: 0", "retries: 0, api_key_env: MODEL_KEY"),
-        );
-        workers.write("stipule.yaml", client.read("stipule.yaml"));
+    /// Starts the servers, and sets both machines up with these additional settings.
+    fn new(mut client: Project, settings: &str) -> Self {
+        let postgres = Postgres::start();
+        let temporal = Temporal::start();
+
+        let address = temporal.address();
+        client.configure(&formatdoc! {"
+            {STORE}
+            engine:
+              temporal:
+                address: '{address}'
+            {settings}
+        "});
+        client.edit("stipule.yaml", "retries: 0", "retries: 0, api_key_env: MODEL_KEY");
         client.environment.push(("DATABASE_URL", postgres.url()));
-        workers.environment.extend([
-            ("DATABASE_URL", postgres.url()),
-            ("MODEL_KEY", "key".to_owned()),
-        ]);
-        Self {
-            client,
-            workers,
-            postgres,
-            temporal,
-        }
+
+        let mut workers = Project::empty();
+        workers.write("stipule.yaml", client.read("stipule.yaml"));
+        workers.environment.push(("DATABASE_URL", postgres.url()));
+        workers.environment.push(("MODEL_KEY", "key".to_owned()));
+
+        Self { client, workers, postgres, temporal }
     }
 
-    fn worker(&self, options: &str) -> Running {
-        Running(
-            self.workers
-                .command(&format!("worker {options}"))
-                .stderr(Stdio::inherit())
-                .spawn()
-                .unwrap(),
-        )
+    /// Starts a worker with these options. Dropping it kills it.
+    fn start_worker(&self, options: &str) -> Running {
+        let mut command = self.workers.command(&format!("worker {options}"));
+        Running(command.stderr(Stdio::inherit()).spawn().unwrap())
     }
 }

@@ -1,101 +1,107 @@
-//! What can stand between stipule and PostgreSQL. `pgbouncer` must be on the PATH.
+//! Proxies that can stand between stipule and PostgreSQL. `pgbouncer` must be on the PATH.
 
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
+use std::{fs, io, thread};
 
+use indoc::formatdoc;
 use tempfile::TempDir;
 
-use super::servers::{PASSWORD, command_in, free_port, unprivileged_folder, url_at, wait_for};
+use super::servers::{
+    PASSWORD, command_in, free_port, unprivileged_folder, url_at, wait_until_ready,
+};
 use crate::support::Running;
 
+/// A connection pooler, which is killed when this is dropped.
 pub(super) struct PgBouncer {
+    /// The URL that logs `tester` in through the pooler.
     pub url: String,
     _process: Running,
     _folder: TempDir,
 }
 
 impl PgBouncer {
-    /// All of its clients share `sessions` sessions on the server at `target`, and it resets none
-    /// of them.
-    pub(super) fn start(target: u16, mode: &str, sessions: u32) -> Self {
+    /// Starts a pooler whose clients share `pool_size` sessions. It never resets a session.
+    pub(super) fn start(server_port: u16, pool_mode: &str, pool_size: u32) -> Self {
         let folder = unprivileged_folder();
         let port = free_port();
-        let settings = format!(
-            "[databases]
-postgres = host=127.0.0.1 port={target}
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = {port}
-unix_socket_dir =
-auth_type = scram-sha-256
-auth_file = users.txt
-pool_mode = {mode}
-default_pool_size = {sessions}
-server_round_robin = 1
-"
-        );
-        std::fs::write(folder.path().join("pgbouncer.ini"), settings).unwrap();
-        std::fs::write(
-            folder.path().join("users.txt"),
-            format!("\"tester\" \"{PASSWORD}\"\n"),
-        )
-        .unwrap();
+        let settings = formatdoc! {"
+            [databases]
+            postgres = host=127.0.0.1 port={server_port}
+            [pgbouncer]
+            listen_addr = 127.0.0.1
+            listen_port = {port}
+            unix_socket_dir =
+            auth_type = scram-sha-256
+            auth_file = users.txt
+            pool_mode = {pool_mode}
+            default_pool_size = {pool_size}
+            server_round_robin = 1
+        "};
+        let users = format!("\"tester\" \"{PASSWORD}\"\n");
+        fs::write(folder.path().join("pgbouncer.ini"), settings).unwrap();
+        fs::write(folder.path().join("users.txt"), users).unwrap();
 
-        let process = command_in(folder.path(), "pgbouncer pgbouncer.ini")
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        let this = Self {
-            url: url_at(port),
-            _process: Running(process),
+        let mut command = command_in(folder.path(), "pgbouncer pgbouncer.ini");
+        let process = Running(command.stderr(Stdio::null()).spawn().unwrap());
+        let url = url_at(port);
+        wait_until_ready(&url);
+
+        Self {
+            url,
+            _process: process,
             _folder: folder,
-        };
-        wait_for(&this.url);
-        this
+        }
     }
 }
 
-/// An address that can be pointed at another server. As with a name in DNS, open connections stay
-/// where they are.
+/// An address that can be pointed at another server. As with a name in DNS, the connections that
+/// are already open stay where they are.
 pub(super) struct MovingAddress {
+    /// The port that clients connect to.
     pub port: u16,
-    target: Arc<AtomicU16>,
+    server_port: Arc<AtomicU16>,
 }
 
 impl MovingAddress {
-    pub(super) fn to(target: u16) -> Self {
+    /// Starts forwarding connections to the server at this port.
+    pub(super) fn to(server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let this = Self {
+        let address = Self {
             port: listener.local_addr().unwrap().port(),
-            target: Arc::new(AtomicU16::new(target)),
+            server_port: Arc::new(AtomicU16::new(server_port)),
         };
 
-        let target = Arc::clone(&this.target);
-        std::thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                if let Ok(server) = TcpStream::connect(("127.0.0.1", target.load(Ordering::SeqCst)))
-                {
-                    forward(&client, &server);
-                    forward(&server, &client);
-                }
-            }
-        });
-        this
+        let server_port = Arc::clone(&address.server_port);
+        thread::spawn(move || forward_connections(&listener, &server_port));
+        address
     }
 
-    pub(super) fn move_to(&self, target: u16) {
-        self.target.store(target, Ordering::SeqCst);
+    /// Sends new connections to the server at another port.
+    pub(super) fn move_to(&self, server_port: u16) {
+        self.server_port.store(server_port, Ordering::SeqCst);
     }
 }
 
-fn forward(from: &TcpStream, to: &TcpStream) {
+fn forward_connections(listener: &TcpListener, server_port: &AtomicU16) {
+    for client in listener.incoming().flatten() {
+        let port = server_port.load(Ordering::SeqCst);
+        if let Ok(server) = TcpStream::connect(("127.0.0.1", port)) {
+            copy_in_background(&client, &server);
+            copy_in_background(&server, &client);
+        }
+    }
+}
+
+fn copy_in_background(from: &TcpStream, to: &TcpStream) {
     let mut from = from.try_clone().unwrap();
     let mut to = to.try_clone().unwrap();
     to.set_nodelay(true).unwrap();
-    std::thread::spawn(move || {
-        _ = std::io::copy(&mut from, &mut to);
+
+    thread::spawn(move || {
+        _ = io::copy(&mut from, &mut to);
         _ = to.shutdown(Shutdown::Both);
     });
 }

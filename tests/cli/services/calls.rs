@@ -1,46 +1,64 @@
-//! HTTP services, commands and MCP servers as they really behave.
+//! Calls to HTTP services, commands and MCP servers that behave as real ones do.
 
-mod answers;
 mod auth;
-mod checking;
+mod check;
 mod commands;
 mod mcp;
-mod paging;
+mod pagination;
 mod placeholders;
-mod real;
+mod redirects;
 mod requests;
+mod responses;
+mod sdks;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use indoc::{formatdoc, indoc};
 use serde_json::Value;
-use wiremock::{Mock, MockServer, Request, ResponseTemplate, matchers};
+use wiremock::{MockServer, Request, ResponseTemplate};
 
+use super::{block_on, indent, start_mock};
 use crate::support::{Outcome, Project};
 
+/// The exit status of a run that has failed.
 const FAILED: i32 = 1;
+/// The exit status of a run whose write may or may not have been applied.
 const IN_DOUBT: i32 = 3;
+/// The value of the variable `SECRET`. URL encoding changes several of its characters.
 const SECRET: &str = "made-up secret+1/%41:x";
 
-/// A server on loopback whose script sees the whole request, and how many came before it.
+const CALL_API: &str = indoc! {"
+    steps:
+      a:
+        call: api
+        with: ${{ input }}
+    output: ${{ steps.a.output }}
+"};
+
+/// A scripted HTTP service on loopback.
 struct Service(MockServer);
 
 impl Service {
+    /// Starts a service. The script gets each request, and the number of requests before it.
     fn start(script: impl Fn(&Request, usize) -> ResponseTemplate + Send + Sync + 'static) -> Self {
         let count = AtomicUsize::new(0);
-        let respond =
-            move |request: &Request| script(request, count.fetch_add(1, Ordering::Relaxed));
-        Self(block_on(async {
-            let server = MockServer::builder().start().await;
-            Mock::given(matchers::any())
-                .respond_with(respond)
-                .mount(&server)
-                .await;
-            server
+        Self(start_mock(move |request: &Request| {
+            let index = count.fetch_add(1, Ordering::Relaxed);
+            script(request, index)
         }))
     }
 
-    fn always(answer: ResponseTemplate) -> Self {
-        Self::start(move |_, _| answer.clone())
+    /// Starts a service that gives the same response to every request.
+    fn always(response: ResponseTemplate) -> Self {
+        Self::start(move |_, _| response.clone())
+    }
+
+    /// Starts a service that gives one response to the first request, and another to the rest.
+    fn first_then(first: ResponseTemplate, rest: ResponseTemplate) -> Self {
+        Self::start(move |_, index| match index {
+            0 => first.clone(),
+            _ => rest.clone(),
+        })
     }
 
     fn url(&self) -> String {
@@ -52,48 +70,93 @@ impl Service {
     }
 }
 
-fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap()
-        .block_on(work)
-}
-
+/// Returns a successful response with a JSON body.
 fn ok(body: Value) -> ResponseTemplate {
     ResponseTemplate::new(200).set_body_json(body)
 }
 
+/// Returns a successful response with exactly these bytes.
 fn raw(body: impl Into<Vec<u8>>, content_type: &str) -> ResponseTemplate {
     ResponseTemplate::new(200).set_body_raw(body, content_type)
 }
 
-fn header<'a>(request: &'a Request, name: &str) -> &'a str {
-    request
-        .headers
-        .get(name)
-        .map_or("", |value| value.to_str().unwrap())
+fn redirect(status: u16, location: &str) -> ResponseTemplate {
+    ResponseTemplate::new(status).insert_header("location", location)
 }
 
-/// Makes a project whose workflow passes its input to the capability `api`. `more` is added to its
-/// settings.
-fn project_with(capability: &str, more: &str) -> Project {
-    let mut project = Project::with(
-        "steps: {a: {call: api, with: '${{ input }}'}}\noutput: ${{ steps.a.output }}",
-    );
-    project.configure(&format!(
-        "policy: [{{allow: '*'}}]\ncapabilities:\n  api: {{{capability}}}\n{more}"
-    ));
+fn busy(status: u16, retry_after: &str) -> ResponseTemplate {
+    ResponseTemplate::new(status).insert_header("retry-after", retry_after)
+}
+
+/// Creates a project whose workflow passes its input to the capability `api`, which has these keys.
+fn project_with(capability: &str) -> Project {
+    project_with_settings(capability, "")
+}
+
+/// Like [`project_with`], with more settings. An indented line among them adds a capability.
+fn project_with_settings(capability: &str, settings: &str) -> Project {
+    let mut project = Project::with(CALL_API);
     project.environment.push(("SECRET", SECRET.to_owned()));
+
+    let capability = indent(capability, 4);
+    project.configure(&formatdoc! {"
+        policy:
+          - allow: '*'
+        capabilities:
+          api:
+        {capability}
+        {settings}
+    "});
     project
 }
 
-/// The same for an `http` binding to a service, with further keys.
-fn bound_to(service: &Service, risk: &str, keys: &str) -> Project {
-    project_with(
-        &format!("risk: {risk}, http: {{url: '{}/x', {keys}}}", service.url()),
-        "",
-    )
+/// Like [`project_with`], with an MCP server `s` that has these keys.
+fn project_with_mcp_server(capability: &str, server: &str) -> Project {
+    project_with_settings(capability, &mcp_server_settings(server))
+}
+
+fn mcp_server_settings(server: &str) -> String {
+    let server = indent(server, 4);
+    formatdoc! {"
+        mcp_servers:
+          s:
+        {server}
+    "}
+}
+
+/// Returns the keys of a capability that calls `url`, with more keys under `http`.
+fn http_capability(risk: &str, url: &str, http_keys: &str) -> String {
+    let http_keys = indent(http_keys, 2);
+    formatdoc! {"
+        risk: {risk}
+        http:
+          url: '{url}'
+        {http_keys}
+    "}
+}
+
+/// Returns the keys of a capability that calls a tool of the MCP server `s`.
+fn mcp_capability(risk: &str, tool: &str) -> String {
+    formatdoc! {"
+        risk: {risk}
+        mcp:
+          server: s
+          tool: {tool}
+    "}
+}
+
+/// Creates a project whose capability calls a service, with more keys under `http`.
+fn calling(service: &Service, risk: &str, http_keys: &str) -> Project {
+    let url = format!("{}/x", service.url());
+    project_with(&http_capability(risk, &url, http_keys))
+}
+
+fn reading_from(service: &Service, http_keys: &str) -> Project {
+    calling(service, "read_only", http_keys)
+}
+
+fn writing_to(service: &Service, http_keys: &str) -> Project {
+    calling(service, "write", http_keys)
 }
 
 fn run_with(project: &Project, input: &str) -> Outcome {
@@ -104,23 +167,14 @@ fn run(project: &Project) -> Outcome {
     run_with(project, "{}")
 }
 
+/// Runs the workflow, asserts that it succeeds, and returns its output.
 #[track_caller]
 fn output(project: &Project) -> Value {
     run(project).exits(0).json()["output"].take()
 }
 
+/// Runs the workflow, and asserts that it fails with this message.
 #[track_caller]
-fn assert_not_stored(project: &Project, text: &str) {
-    let mut searched = 0;
-    for entry in std::fs::read_dir(project.root().join(".stipule")).unwrap() {
-        let Ok(bytes) = std::fs::read(entry.unwrap().path()) else {
-            continue;
-        };
-        assert!(
-            !String::from_utf8_lossy(&bytes).contains(text),
-            "`{text}` is stored"
-        );
-        searched += bytes.len();
-    }
-    assert!(searched > 0);
+fn assert_fails(project: &Project, message: &str) {
+    run(project).exits(FAILED).tells(message);
 }

@@ -1,40 +1,37 @@
-//! What people write because other tools take it.
+//! What people write out of habit, because other tools accept it.
 
 mod numbers;
 mod schemas;
 mod text;
 
-use serde_json::json;
+use indoc::formatdoc;
 
-use crate::support::Project;
+use super::indent;
+use crate::support::{Project, array};
 
-/// Returns a project whose workflow gives back its input, as this schema admits it.
+/// Creates a project whose workflow has this input schema, and returns its input.
 fn mirror(schema: &str) -> Project {
-    Project::with(&format!(
-        "input_schema: {schema}\nsteps: {{a: {{value: '${{{{ input }}}}'}}}}\noutput: ${{{{ steps.a.output }}}}"
-    ))
+    let schema = indent(schema, 2);
+    Project::with(&formatdoc! {"
+        input_schema:
+        {schema}
+        steps:
+          a:
+            value: ${{{{ input }}}}
+        output: ${{{{ steps.a.output }}}}
+    "})
 }
 
-/// Asserts that `check` fails and says these words.
+/// Asserts that `check` fails, and that the message or the help of a diagnostic contains `text`.
 #[track_caller]
-fn assert_refused(project: &Project, words: &str) {
+fn assert_refused(project: &Project, text: &str) {
     let report = project.cli("check --json").json();
-    assert_eq!(
-        report["ok"],
-        json!(false),
-        "expected `{words}` in {report:#}"
-    );
+    assert_eq!(report["ok"], false, "expected `{text}` in {report:#}");
 
-    let findings = report["diagnostics"].as_array().unwrap();
-    let says = |key: &str| {
-        findings.iter().any(|finding| {
-            finding[key]
-                .as_str()
-                .is_some_and(|text| text.contains(words))
-        })
-    };
-    assert!(
-        says("message") || says("help"),
-        "expected `{words}` in {report:#}"
-    );
+    let is_reported = array(&report["diagnostics"]).iter().any(|diagnostic| {
+        let message = diagnostic["message"].as_str().unwrap_or_default();
+        let help = diagnostic["help"].as_str().unwrap_or_default();
+        message.contains(text) || help.contains(text)
+    });
+    assert!(is_reported, "expected `{text}` in {report:#}");
 }

@@ -1,11 +1,11 @@
-//! The providers that differ, their prices and their keys.
+//! How the providers of models differ, what they charge, and where their keys come from.
 
 mod clouds;
 mod dialects;
-mod endings;
+mod finish_reasons;
 mod keys;
 mod prices;
-mod wire_habits;
+mod wire_formats;
 
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
@@ -16,19 +16,28 @@ const CLAUDE: Wire = Wire {
     provider: "anthropic",
     streams: false,
 };
+const GEMINI: Wire = Wire {
+    provider: "gemini",
+    streams: false,
+};
+const OPENAI: Wire = Wire {
+    provider: "openai",
+    streams: false,
+};
+
+/// Returns the same provider with streaming turned on.
+fn streaming(wire: Wire) -> Wire {
+    Wire { streams: true, ..wire }
+}
+
+fn ok(body: Value) -> ResponseTemplate {
+    ResponseTemplate::new(200).set_body_json(body)
+}
 
 fn error(status: u16, error: Value) -> ResponseTemplate {
     ResponseTemplate::new(status).set_body_json(json!({"error": error}))
 }
 
 fn bad_request(message: &str) -> ResponseTemplate {
-    error(
-        400,
-        json!({"type": "invalid_request_error", "message": message}),
-    )
-}
-
-fn answer_with_usage(usage: Value) -> ResponseTemplate {
-    let choice = json!({"message": {"content": crate::gateways::OK}, "finish_reason": "stop"});
-    ResponseTemplate::new(200).set_body_json(json!({"choices": [choice], "usage": usage}))
+    error(400, json!({"type": "invalid_request_error", "message": message}))
 }

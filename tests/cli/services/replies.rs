@@ -1,203 +1,224 @@
-//! The replies that models really give.
+//! The replies that models really give, and the tool results that they get back.
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
-use crate::support::{Project, Server, calls, completion, in_turn, says};
+use super::indent;
+use crate::support::{
+    ECHO_HI, Project, Server, array, assert_contains, assert_lacks, calls, completion, in_turn,
+    outputs_text, pluck, says, string,
+};
 
-const AGENT: &str = "steps: {a: {skill: echo, with: {text: go}}}";
-
-/// Gives the skill the tool `logs`, which answers with `result`.
-fn with_tool(project: &Project, result: Value, options: &str, rule: &str) -> Server {
-    let service = Server::start(move |_| ResponseTemplate::new(200).set_body_json(&result));
-    let logs = format!(
-        "{{risk: write, http: {{url: '{}'}}, {options}}}",
-        service.url()
-    );
-    project.configure(&format!(
-        "capabilities: {{logs: {logs}}}\npolicy: [{{allow: logs, {rule}}}]"
-    ));
-    project.skill("risk: write\nrequired_capabilities: [logs]");
-    service
+/// A project whose skill has one tool, `logs`, which is a write.
+struct Agent {
+    project: Project,
+    tool: Server,
 }
 
-fn tool_results(request: &Value) -> Vec<&str> {
-    let messages = request["messages"].as_array().unwrap().iter();
-    messages
+impl Agent {
+    /// Creates an agent whose tool always returns `result`.
+    fn new(result: Value) -> Self {
+        Self::with_capability_keys(result, "")
+    }
+
+    fn with_capability_keys(result: Value, keys: &str) -> Self {
+        let tool = Server::start(move |_| ResponseTemplate::new(200).set_body_json(&result));
+        let url = tool.url();
+        let keys = indent(keys, 4);
+
+        let project = Project::with(ECHO_HI);
+        project.configure(&formatdoc! {"
+            capabilities:
+              logs:
+                risk: write
+                http:
+                  url: {url}
+            {keys}
+            policy:
+              - allow: logs
+        "});
+        project.skill(indoc! {"
+            risk: write
+            required_capabilities: [logs]
+        "});
+        Self { project, tool }
+    }
+
+    /// Makes the model give these replies, and from then on a valid output.
+    fn script(&self, replies: impl Into<Vec<ResponseTemplate>>) {
+        let mut replies = replies.into();
+        replies.push(outputs_text("ok"));
+        self.project.model.answer(in_turn(replies));
+    }
+
+    /// Returns the tool results in one of the requests to the model.
+    fn results_in_request(&self, index: usize) -> Vec<String> {
+        tool_results(&self.project.model.requests()[index])
+    }
+}
+
+/// Returns the tool results among the messages of a request or of a decision.
+fn tool_results(conversation: &Value) -> Vec<String> {
+    array(&conversation["messages"])
+        .iter()
         .filter(|message| message["role"] == "tool")
-        .map(|message| message["content"].as_str().unwrap())
+        .map(|message| string(&message["content"]).to_owned())
         .collect()
 }
 
 #[test]
-fn thoughts_are_recorded_and_are_no_part_of_the_answer() {
-    let project = Project::with("steps: {a: {prompt: Greet., cache: 1h}}");
-    project
-        .model
-        .answer(|_| says("<think>\nA short one.\n</think>\n\nHello."));
+fn reasoning_is_recorded_and_is_no_part_of_the_answer() {
+    let project = Project::with(indoc! {"
+        steps:
+          a:
+            prompt: Greet.
+            cache: 1h
+    "});
+    project.model.answer(|_| says("<think>\nA short one.\n</think>\n\nHello."));
 
     // The second answer comes from the cache.
     for _ in 0..2 {
-        assert_eq!(
-            project.json("run flow")["steps"]["a"]["output"],
-            json!({"text": "Hello."})
-        );
-        assert_eq!(
-            project.json("why")["decisions"][0]["turns"][0]["reasoning"],
-            "A short one."
-        );
+        let run = project.json("run flow");
+        assert_eq!(run["steps"]["a"]["output"], json!({"text": "Hello."}));
+
+        let decision = &project.last_decisions()[0];
+        assert_eq!(decision["turns"][0]["reasoning"], "A short one.");
     }
+
     assert_eq!(project.model.requests().len(), 1);
     project.cli("why --messages").tells("A short one.");
 }
 
 #[test]
 fn a_model_that_wrote_its_call_as_text_may_make_it_properly() {
-    let project = Project::with(AGENT);
-    let service = with_tool(&project, json!({}), "", "");
-    let as_text = says("<tool_call>\n{\"name\": \"logs\", \"arguments\": {}}\n</tool_call>");
-    project.model.answer(in_turn(vec![
-        as_text,
-        calls("logs", "{}"),
-        says(r#"{"text": "ok"}"#),
-    ]));
+    let agent = Agent::new(json!({}));
+    let call_as_text = says("<tool_call>\n{\"name\": \"logs\", \"arguments\": {}}\n</tool_call>");
+    agent.script([call_as_text, calls("logs", "{}")]);
 
-    project.cli("run flow").exits(0);
-    assert_eq!(service.requests().len(), 1);
-    assert_ne!(project.model.requests()[1]["tool_choice"], "none");
+    agent.project.cli("run flow").exits(0);
+
+    assert_eq!(agent.tool.requests().len(), 1);
+    assert_ne!(agent.project.model.requests()[1]["tool_choice"], "none");
 }
 
 #[test]
 fn the_model_sees_a_part_of_a_huge_result_and_the_record_keeps_it_whole() {
-    let project = Project::with(AGENT);
     let log = format!("FIRST {} LAST", "größe ".repeat(250_000));
-    let _service = with_tool(&project, json!({"log": log}), "", "");
-    project.model.answer(in_turn(vec![
-        calls("logs", "{}"),
-        says(r#"{"text": "ok"}"#),
-    ]));
-    project.cli("run flow").exits(0);
+    let agent = Agent::new(json!({"log": log}));
+    agent.script([calls("logs", "{}")]);
 
-    let request = &project.model.requests()[1];
-    let seen = tool_results(request)[0];
-    assert!(
-        seen.len() <= 80_000
-            && ["FIRST", "Truncated", "LAST"]
-                .iter()
-                .all(|word| seen.contains(word))
-    );
-    let decision = &project.json("why")["decisions"][0];
+    agent.project.cli("run flow").exits(0);
+
+    let seen = agent.results_in_request(1).remove(0);
+    assert!(seen.len() <= 80_000);
+    assert_contains(&seen, "FIRST");
+    assert_contains(&seen, "Truncated");
+    assert_contains(&seen, "LAST");
+
+    let decision = &agent.project.last_decisions()[0];
     assert_eq!(decision["calls"][0]["result"]["log"], log);
     assert_eq!(tool_results(decision), [seen]);
 }
 
-#[test]
-fn a_project_chooses_how_much_of_a_result_its_model_sees() {
-    for (limit, is_whole) in [(1, false), (2_000, false), (500_000, true)] {
-        let project = Project::with(
-            &AGENT.replace("skill:", &format!("max_tool_result_bytes: {limit}, skill:")),
-        );
-        let _service = with_tool(&project, json!({"log": "x".repeat(200_000)}), "", "");
-        project.model.answer(in_turn(vec![
-            calls("logs", "{}"),
-            says(r#"{"text": "ok"}"#),
-        ]));
-        project.cli("run flow").exits(0);
+/// Returns what the model sees of a result of 200 kB, and asserts that it fits the step's limit.
+#[track_caller]
+fn result_seen_with_limit(limit: usize) -> String {
+    let agent = Agent::new(json!({"log": "x".repeat(200_000)}));
+    let workflow = format!("{ECHO_HI}    max_tool_result_bytes: {limit}");
+    agent.project.workflow("flow", &workflow);
+    agent.script([calls("logs", "{}")]);
 
-        let request = &project.model.requests()[1];
-        let seen = tool_results(request)[0];
-        assert_eq!(seen.contains("Truncated"), !is_whole);
-        assert!(seen.len() <= limit.max(500));
-    }
+    agent.project.cli("run flow").exits(0);
+
+    let seen = agent.results_in_request(1).remove(0);
+    // Even under a tiny limit, there is room for the note that the result is truncated.
+    assert!(seen.len() <= limit.max(500));
+    seen
+}
+
+#[test]
+fn a_step_chooses_how_much_of_a_result_its_model_sees() {
+    assert_contains(&result_seen_with_limit(1), "Truncated");
+    assert_contains(&result_seen_with_limit(2_000), "Truncated");
+    assert_lacks(&result_seen_with_limit(500_000), "Truncated");
 }
 
 #[test]
 fn many_large_results_are_bounded_together() {
-    let project = Project::with(AGENT);
-    let _service = with_tool(&project, json!({"log": "x".repeat(70_000)}), "", "");
-    let call = |page| json!({"id": format!("c{page}"), "function": {"name": "logs", "arguments": json!({"page": page}).to_string()}});
-    let ten_calls = completion(
-        json!({"tool_calls": Vec::from_iter((0..10).map(call))}),
-        "tool_calls",
-    );
-    project.model.answer(in_turn(vec![
-        ten_calls,
-        calls("logs", "{}"),
-        says(r#"{"text": "ok"}"#),
-    ]));
-    project.cli("run flow").exits(0);
+    let agent = Agent::new(json!({"log": "x".repeat(70_000)}));
+    let mut ten_calls = Vec::new();
+    for page in 0..10 {
+        ten_calls.push(json!({
+            "id": format!("c{page}"),
+            "function": {"name": "logs", "arguments": json!({"page": page}).to_string()},
+        }));
+    }
+    let first_reply = completion(json!({"tool_calls": ten_calls}), "tool_calls");
+    agent.script([first_reply, calls("logs", "{}")]);
 
-    let requests = project.model.requests();
-    let seen = tool_results(&requests[2]);
-    assert_eq!(seen[..10], tool_results(&requests[1]));
-    assert!(seen.concat().len() < 330_000);
+    agent.project.cli("run flow").exits(0);
+
+    let first_ten = agent.results_in_request(1);
+    let all_eleven = agent.results_in_request(2);
+    assert_eq!(all_eleven[..10], first_ten);
+    assert!(all_eleven.concat().len() < 330_000);
 }
 
 #[test]
 fn an_attempt_keeps_the_tools_that_it_began_with() {
-    let project = Project::with(AGENT);
-    let _service = with_tool(
-        &project,
-        json!({}),
-        "description: Before.",
-        "approval: true",
-    );
-    project.model.answer(in_turn(vec![
-        calls("logs", "{}"),
-        says(r#"{"text": "ok"}"#),
-    ]));
+    let agent = Agent::with_capability_keys(json!({}), "description: Before.");
+    let project = &agent.project;
+    project.edit("stipule.yaml", "allow: logs", "{allow: logs, approval: true}");
+    agent.script([calls("logs", "{}")]);
     project.cli("run flow").exits(3);
 
-    project.write(
-        "stipule.yaml",
-        project.read("stipule.yaml").replace("Before.", "After."),
-    );
+    project.edit("stipule.yaml", "Before.", "After.");
     project.cli("approve last").exits(0);
     project.cli("run flow").exits(0);
-    let requests = project.model.requests();
-    let described = requests
-        .iter()
-        .map(|request| &request["tools"][0]["function"]["description"]);
-    assert_eq!(Vec::from_iter(described), ["Before.", "Before.", "After."]);
+
+    let descriptions = pluck(&project.model.requests(), "/tools/0/function/description");
+    assert_eq!(descriptions, ["Before.", "Before.", "After."]);
 }
 
 #[test]
 fn misplaced_arguments_go_back_to_the_model_and_are_not_sent() {
-    let schema =
-        "input_schema: {type: object, properties: {order: {type: string}, amount: {type: number}}}";
+    let schema = indoc! {"
+        input_schema:
+          type: object
+          properties:
+            order: {type: string}
+            amount: {type: number}
+    "};
+
     for arguments in [
         r#"{"order": "7", "Amount": 5}"#,
         r#"{"arguments": {"order": "7", "amount": 5}}"#,
     ] {
-        let project = Project::with(AGENT);
-        let service = with_tool(&project, json!({}), schema, "");
-        project.model.answer(in_turn(vec![
-            calls("logs", arguments),
-            says(r#"{"text": "ok"}"#),
-        ]));
-        project.cli("run flow").exits(0);
+        let agent = Agent::with_capability_keys(json!({}), schema);
+        agent.script([calls("logs", arguments)]);
 
-        assert!(service.requests().is_empty());
-        assert!(
-            tool_results(&project.model.requests()[1])[0].contains("the schema has no property")
-        );
+        agent.project.cli("run flow").exits(0);
+
+        assert!(agent.tool.requests().is_empty());
+        assert_contains(&agent.results_in_request(1)[0], "the schema has no property");
     }
 }
 
 #[test]
 fn a_withdrawn_reply_repeats_no_write_and_prevents_no_other() {
-    let project = Project::with(AGENT);
-    let service = with_tool(&project, json!({}), "", "");
-    let error =
-        json!({"error": {"code": "tool_use_failed", "message": "Failed to call a function."}});
-    project.model.answer(in_turn(vec![
+    let agent = Agent::new(json!({}));
+    let withdrawn = ResponseTemplate::new(400).set_body_json(json!({
+        "error": {"code": "tool_use_failed", "message": "Failed to call a function."},
+    }));
+    agent.script([
         calls("logs", r#"{"n": 1}"#),
-        ResponseTemplate::new(400).set_body_json(error),
+        withdrawn,
         calls("logs", r#"{"n": 1}"#),
         calls("logs", r#"{"n": 2}"#),
-        says(r#"{"text": "ok"}"#),
-    ]));
+    ]);
 
-    project.cli("run flow").exits(0);
-    assert_eq!(service.requests().len(), 2);
+    agent.project.cli("run flow").exits(0);
+
+    assert_eq!(agent.tool.requests().len(), 2);
 }

@@ -1,222 +1,204 @@
-//! Who gets in, and what they may do.
+//! Who may use the server, and what each token allows.
 
+use indoc::indoc;
 use reqwest::Method;
 use serde_json::json;
 
 use super::{Served, TOKEN, address, project, send, start};
-use crate::support::{Project, eventually, finish};
+use crate::support::{Project, array, assert_lacks, eventually, user};
 
-const TOKENS: &str = "server:
-  tokens:
-    - {principal: shop, token_env: SHOP, may: [run]}
-    - {principal: alice, token_env: ALICE, may: [read, approve]}
-    - {principal: bob, token_env: BOB, may: [run, read, approve]}";
+const TOKEN_SETTINGS: &str = indoc! {"
+    server:
+      tokens:
+        - {principal: shop, token_env: SHOP, may: [run]}
+        - {principal: alice, token_env: ALICE, may: [read, approve]}
+        - {principal: bob, token_env: BOB, may: [run, read, approve]}
+"};
 
-fn with_tokens(project: &Project) -> Served {
-    project.configure(TOKENS);
-    let tokens = [
-        ("SHOP", "shop"),
-        ("ALICE", "alice"),
-        ("BOB", "bob"),
-        ("STIPULE_TOKEN", TOKEN),
-    ];
-    Served::start(project.command("serve --port 0").envs(tokens))
+/// Serves a project to three principals, each of whose token is their name.
+fn serve_with_tokens(project: &Project) -> Served {
+    project.configure(TOKEN_SETTINGS);
+    let mut command = project.command("serve --port 0");
+    command
+        .env("SHOP", "shop")
+        .env("ALICE", "alice")
+        .env("BOB", "bob")
+        .env("STIPULE_TOKEN", TOKEN);
+    Served::start(&mut command)
 }
 
 #[test]
-fn every_path_but_one_needs_a_token() {
+fn every_path_but_the_health_check_needs_a_token() {
     let project = project();
     let server = Served::new(&project, "");
-    let document = server.get("/openapi.json").is(200);
-    let described = document["paths"]
-        .as_object()
-        .unwrap()
-        .keys()
-        .map(String::as_str)
-        .filter(|path| *path != "/healthz");
-    for path in described.chain([
-        "/openapi.json",
-        "/mcp",
-        "/nowhere",
-        &format!("/api/runs?token={TOKEN}"),
-    ]) {
+    let openapi = server.get("/openapi.json").is(200);
+    let token_in_query = format!("/api/runs?token={TOKEN}");
+
+    let documented = openapi["paths"].as_object().unwrap();
+    let mut paths: Vec<&str> = documented.keys().map(String::as_str).collect();
+    paths.retain(|path| *path != "/healthz");
+    paths.extend(["/openapi.json", "/mcp", "/nowhere", &token_in_query]);
+
+    for path in paths {
         for method in [Method::GET, Method::POST] {
             send(server.bare(method.clone(), path)).refuses(401, "token");
             send(server.bare(method, path).bearer_auth("")).refuses(401, "token");
         }
     }
-    assert_eq!(
-        ["/healthz", "/"].map(|path| send(server.bare(Method::GET, path)).status),
-        [200, 401]
-    );
+    send(server.bare(Method::GET, "/")).is(401);
+    send(server.bare(Method::GET, "/healthz")).is(200);
 }
 
 #[test]
 fn without_a_token_one_is_made_and_printed_in_a_link() {
     let project = project();
     let mut server = Served::start(project.command("serve --port 0").env("STIPULE_TOKEN", ""));
-    let line = server.lines.next().unwrap().unwrap();
-    let (_, token) = line.split_once("/?token=").unwrap();
-    assert_eq!(
-        send(server.bare(Method::GET, &format!("/?token={token}"))).status,
-        200
-    );
-    assert_eq!(
-        send(server.bare(Method::GET, "/api/me").bearer_auth(token)).is(200)["principal"],
-        crate::support::user()
-    );
+
+    let link = server.stdout.next().unwrap().unwrap();
+    let (_, token) = link.split_once("/?token=").unwrap();
+
+    send(server.bare(Method::GET, &format!("/?token={token}"))).is(200);
+    let me = server.get_as(token, "/api/me").is(200);
+    assert_eq!(me["principal"], user());
 }
 
 #[test]
 fn other_hosts_and_origins_are_refused() {
     let project = project();
     let server = Served::new(&project, "--allow-host flows.example");
-    let with = |name: &str, value: &str| {
-        send(
-            server
-                .bare(Method::GET, "/api/runs")
-                .bearer_auth(TOKEN)
-                .header(name, value),
-        )
-    };
+    let get_with_header =
+        |name: &str, value: &str| send(server.get_request(TOKEN, "/api/runs").header(name, value));
+
     for host in [
         "evil.example",
         "localhost.evil.example",
         "127.0.0.1.evil.example:80",
         "192.0.2.1",
     ] {
-        with("host", host).refuses(403, "does not answer for");
+        get_with_header("host", host).refuses(403, "does not answer for");
     }
     for origin in ["https://evil.example", "null", "http://127.0.0.1:1"] {
-        with("origin", origin).refuses(403, "may not call");
+        get_with_header("origin", origin).refuses(403, "may not call");
     }
-    for (name, value) in [
-        ("host", "LocalHost:1"),
-        ("host", "[::1]"),
-        ("host", "flows.example"),
-        ("origin", &server.url),
-    ] {
-        with(name, value).is(200);
+
+    for host in ["LocalHost:1", "[::1]", "flows.example"] {
+        get_with_header("host", host).is(200);
     }
+    get_with_header("origin", &server.url).is(200);
 }
 
 #[test]
 fn the_token_sets_the_principal_and_its_rights() {
     let project = project();
-    let server = with_tokens(&project);
-    let begin = |token| {
-        send(
-            server
-                .posting(token, "/api/runs?wait=true", start("gated", "hi"))
-                .header("idempotency-key", "k"),
-        )
+    let server = serve_with_tokens(&project);
+    let start_as = |token: &str| {
+        let request = server.posting(token, "/api/runs?wait=true", start("gated", "hi"));
+        send(request.header("idempotency-key", "k"))
     };
-    let (run, other) = (begin("shop").is(200), begin("bob").is(200));
-    let principal = |run| server.get(&address(run)).is(200)["principal"].clone();
-    assert_eq!([principal(&run), principal(&other)], ["shop", "bob"]);
-    begin("alice").refuses(403, "lacks the right `run`");
-    send(server.bare(Method::GET, &address(&run)).bearer_auth("shop"))
-        .refuses(403, "lacks the right `read`");
-    let ask = |token, run, what| {
-        send(server.posting(token, &format!("{}/{what}", address(run)), json!({})))
+    let act_as = |token: &str, run: &str, action: &str| {
+        server.post_as(token, &format!("{run}/{action}"), json!({}))
     };
-    ask("shop", &other, "cancel").refuses(403, "lacks the right `read`");
-    ask("shop", &run, "approve").refuses(403, "lacks the right `approve`");
-    ask("bob", &run, "approve").refuses(403, "`bob` may not answer this");
-    assert_eq!(
-        ask("alice", &run, "approve?wait=true").is(200)["steps"]["ok"]["output"]["by"],
-        "alice"
-    );
+
+    // The same idempotency key gives each principal a run of their own.
+    let shops_run = address(&start_as("shop").is(200));
+    let bobs_run = address(&start_as("bob").is(200));
+    assert_eq!(server.get(&shops_run).is(200)["principal"], "shop");
+    assert_eq!(server.get(&bobs_run).is(200)["principal"], "bob");
+
+    start_as("alice").refuses(403, "lacks the right `run`");
+    server.get_as("shop", &shops_run).refuses(403, "lacks the right `read`");
+    act_as("shop", &bobs_run, "cancel").refuses(403, "lacks the right `read`");
+    act_as("shop", &shops_run, "approve").refuses(403, "lacks the right `approve`");
+    act_as("bob", &shops_run, "approve").refuses(403, "`bob` may not answer this");
+
+    let approved = act_as("alice", &shops_run, "approve?wait=true").is(200);
+    assert_eq!(approved["steps"]["ok"]["output"]["by"], "alice");
+
     for path in ["/api/feedback", "/api/rollouts/echo/promote", "/mcp"] {
-        send(server.posting("alice", path, json!({}))).refuses(403, "lacks the right");
+        server.post_as("alice", path, json!({})).refuses(403, "lacks the right");
     }
 }
 
 #[test]
 fn a_token_is_revoked_even_while_the_project_has_mistakes() {
     let project = project();
-    let server = with_tokens(&project);
+    let server = serve_with_tokens(&project);
     let run = server.run("gated", "hi");
-    let events = server
-        .bare(Method::GET, &format!("{run}/events"))
-        .bearer_auth("bob")
-        .send()
-        .unwrap();
-    project.write("workflows/flow.yaml", "steps: [");
-    project.configure(TOKENS.rsplit_once('\n').unwrap().0);
-    eventually(|| send(server.bare(Method::GET, "/api/me").bearer_auth("bob")).status == 401);
-    send(server.posting("alice", &format!("{run}/approve"), json!({}))).is(200);
-    assert!(!events.text().unwrap().contains(r#""answered""#));
+    let bobs_events = server.get_request("bob", &format!("{run}/events")).send().unwrap();
+
+    project.workflow("flow", "steps: [");
+    let bobs_entry = "- {principal: bob, token_env: BOB, may: [run, read, approve]}";
+    project.edit("stipule.yaml", bobs_entry, "");
+    eventually(|| server.get_as("bob", "/api/me").status == 401);
+
+    // The stream that Bob has open gets no later event.
+    server.post_as("alice", &format!("{run}/approve"), json!({})).is(200);
+    assert_lacks(&bobs_events.text().unwrap(), r#""answered""#);
 }
 
 #[test]
-fn tokens_that_are_amiss_keep_it_from_starting() {
+fn the_server_does_not_start_with_a_missing_shared_or_weak_token() {
     let project = project();
-    project.configure(TOKENS);
-    let start = |options: &str, bob| {
-        finish(
-            project.command(&format!("serve --port 0 {options}")).envs([
-                ("SHOP", "s"),
-                ("ALICE", "a"),
-                ("BOB", bob),
-            ]),
-            "",
-        )
-        .exits(2)
+    project.configure(TOKEN_SETTINGS);
+    let serve = |options: &str, bobs_token: &str| {
+        let tokens = [("SHOP", "s"), ("ALICE", "a"), ("BOB", bobs_token)];
+        project.cli_with_env(&format!("serve --port 0 {options}"), &tokens)
     };
-    start("", " ").tells("the token of `bob`, in `BOB`, is not set");
-    start("", "a").tells("is also the token of `alice`");
-    start("--host 0.0.0.0 --working-copy", "b").tells("fewer than 16 characters");
-    project.configure("server: {tokens: [{principal: a, token_env: sk-12345, may: [reed]}]}");
-    assert!(
-        !project
-            .cli("check")
-            .exits(2)
-            .tells("did you mean `read`")
-            .err
-            .contains("sk-12345\n")
-    );
+
+    serve("", " ").exits(2).tells("the token of `bob`, in `BOB`, is not set");
+    serve("", "a").exits(2).tells("is also the token of `alice`");
+    serve("--host 0.0.0.0 --working-copy", "b").exits(2).tells("fewer than 16 characters");
+}
+
+#[test]
+fn check_finds_a_misspelled_right_and_does_not_repeat_a_pasted_token() {
+    let project = project();
+    project.configure(indoc! {"
+        server:
+          tokens:
+            - {principal: a, token_env: sk-12345, may: [reed]}
+    "});
+
+    project.cli("check").exits(2).tells("did you mean `read`").omits("sk-12345\n");
 }
 
 #[test]
 fn off_loopback_only_published_skills_are_served() {
     let project = project();
-    project
-        .cli("serve --port 0 --host 0.0.0.0")
-        .exits(2)
-        .tells("uses the unpublished `echo`");
+
+    project.cli("serve --port 0 --host 0.0.0.0").exits(2).tells("uses the unpublished `echo`");
     Served::new(&project, "--host 0.0.0.0 --working-copy").run("flow", "hi");
+
     project.cli("skills publish echo").exits(0);
     Served::new(&project, "--host 0.0.0.0").run("flow", "hi");
 }
 
 #[test]
-fn one_who_may_only_approve_finds_their_own_and_sees_nothing_else() {
+fn a_user_who_may_only_approve_finds_their_own_approvals_and_sees_nothing_else() {
     let project = project();
-    project.configure("server: {tokens: [{principal: alice, token_env: ALICE, may: [approve]}]}");
-    project.write(
-        "workflows/other.yaml",
-        "steps: {ok: {approval: 'Go?', approvers: [carol]}}",
-    );
-    let run = address(
-        &project
-            .cli("run gated --set text=confidential --json")
-            .exits(3)
-            .json(),
-    );
-    project
-        .pipe(&"{}\n".repeat(101), "run other --batch -")
-        .exits(3);
+    project.configure(indoc! {"
+        server:
+          tokens:
+            - {principal: alice, token_env: ALICE, may: [approve]}
+    "});
+    let for_carol = indoc! {"
+        steps:
+          ok:
+            approval: Go?
+            approvers: [carol]
+    "};
+    project.workflow("other", for_carol);
+
+    // More than a page of newer approvals are for someone else.
+    let run = project.cli("run gated --set text=confidential --json").exits(3).json();
+    project.pipe(&"{}\n".repeat(101), "run other --batch -").exits(3);
     let server = Served::start(project.command("serve --port 0").env("ALICE", "alice"));
-    assert_eq!(
-        send(server.bare(Method::GET, "/api/inbox").bearer_auth("alice"))
-            .is(200)
-            .as_array()
-            .unwrap()
-            .len(),
-        1
-    );
-    let answer =
-        send(server.posting("alice", &format!("{run}/approve?wait=true"), json!({}))).is(200);
-    assert!(answer["status"] == "succeeded" && !answer.to_string().contains("confidential"));
+
+    let inbox = server.get_as("alice", "/api/inbox").is(200);
+    assert_eq!(array(&inbox).len(), 1);
+
+    let approve = format!("{}/approve?wait=true", address(&run));
+    let approved = server.post_as("alice", &approve, json!({})).is(200);
+    assert_eq!(approved["status"], "succeeded");
+    assert_lacks(&approved.to_string(), "confidential");
 }

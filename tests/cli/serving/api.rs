@@ -1,135 +1,108 @@
-//! The API, as a caller with every right sees it.
+//! The HTTP API, as a caller with every right sees it.
 
-use std::io::{BufRead, BufReader};
+use std::io::Cursor;
 
-use reqwest::Method;
-use serde_json::{Value, json};
+use indoc::indoc;
+use reqwest::blocking::Body;
+use serde_json::json;
 
-use super::{Served, TOKEN, address, project, send, start};
-use crate::support::{echo, echo_except, never, says};
+use super::{
+    Response, Served, TOKEN, address, project, publish_two_versions, send, start, stream_events,
+};
+use crate::support::{
+    array, assert_contains, echo, echo_except, eventually, never, race, says,
+};
 
-#[test]
-fn a_run_goes_from_its_start_through_an_approval_to_why() {
-    let project = project();
-    let server = Served::new(&project, "");
-    let run = address(&server.post("/api/runs", start("gated", "hi")).is(202));
-    server.reaches(&run, "waiting");
-    let inbox = server.get("/api/inbox").is(200);
-    assert_eq!(
-        (&inbox[0]["message"], &inbox[0]["may_answer"]),
-        (&json!("Go?"), &json!(true))
-    );
-    server
-        .post(&format!("{run}/approve"), json!({"number": 2}))
-        .refuses(409, "with the number 2");
-    let approved = server
-        .post(
-            &format!("{run}/approve?wait=true"),
-            json!({"step": "ok", "number": 1, "note": "fine"}),
-        )
-        .is(200);
-    assert_eq!(
-        (&approved["output"], &approved),
-        (&json!({"text": "hi"}), &project.json("runs show"))
-    );
-    server
-        .post(&format!("{run}/reject"), json!({}))
-        .refuses(409, "approved it");
-    server
-        .post(
-            "/api/feedback",
-            json!({"run": approved["id"], "step": "a", "metric": "good", "value": 1}),
-        )
-        .is(200);
-    let why = server.get(&format!("{run}/why")).is(200);
-    assert_eq!(
-        (&why, &why["decisions"][0]["feedback"][0]["value"]),
-        (&project.json("why"), &json!(1.0))
-    );
-    assert_eq!(
-        server.get(&format!("{run}/plan")).is(200)["steps"][1]["needs"],
-        json!(["a"])
-    );
-    let metrics = server.get("/metrics").text;
-    for line in [
-        r#"stipule_runs_total{workflow="gated",status="succeeded"} 1"#,
-        r#"stipule_tokens_total{direction="input"} 100"#,
-    ] {
-        assert!(metrics.contains(line), "{metrics}");
-    }
+/// Starts `flow` with the idempotency key `k`.
+fn start_with_key(server: &Served, path: &str, text: &str) -> Response {
+    let request = server.posting(TOKEN, path, start("flow", text));
+    send(request.header("idempotency-key", "k"))
 }
 
 #[test]
-fn a_key_gives_one_run_however_many_ask_at_once() {
+fn a_run_is_started_approved_scored_and_explained() {
     let project = project();
     let server = Served::new(&project, "");
-    let ask = |text| {
-        send(
-            server
-                .posting(TOKEN, "/api/runs?wait=true", start("flow", text))
-                .header("idempotency-key", "k"),
-        )
-    };
-    let runs = std::thread::scope(|scope| {
-        [(); 8]
-            .map(|()| scope.spawn(|| ask("hi").is(200)))
-            .map(|it| it.join().unwrap())
-    });
-    assert!(
-        runs.iter()
-            .all(|run| *run == runs[0] && run["status"] == "succeeded")
-    );
-    assert_eq!(
-        project.json("run flow --set text=hi --idempotency-key k")["id"],
-        runs[0]["id"]
-    );
+
+    let run = server.start_run("gated", "hi");
+    server.reaches(&run, "waiting");
+    let question = &server.list("/api/inbox")[0];
+    assert_eq!(question["message"], "Go?");
+    assert_eq!(question["may_answer"], true);
+
+    let wrong_number = server.post(&format!("{run}/approve"), json!({"number": 2}));
+    wrong_number.refuses(409, "with the number 2");
+
+    let approval = json!({"step": "ok", "number": 1, "note": "fine"});
+    let approved = server.post(&format!("{run}/approve?wait=true"), approval).is(200);
+    assert_eq!(approved["output"], json!({"text": "hi"}));
+    assert_eq!(approved, project.json("runs show"));
+
+    let late_rejection = server.post(&format!("{run}/reject"), json!({}));
+    late_rejection.refuses(409, "approved it");
+
+    let score = json!({"run": approved["id"], "step": "a", "metric": "good", "value": 1});
+    server.post("/api/feedback", score).is(200);
+    let why = server.get(&format!("{run}/why")).is(200);
+    assert_eq!(why["decisions"][0]["feedback"][0]["value"], json!(1.0));
+    assert_eq!(why, project.json("why"));
+
+    let plan = server.get(&format!("{run}/plan")).is(200);
+    assert_eq!(plan["steps"][1]["needs"], json!(["a"]));
+
+    let metrics = server.get("/metrics").text;
+    assert_contains(&metrics, r#"stipule_runs_total{workflow="gated",status="succeeded"} 1"#);
+    assert_contains(&metrics, r#"stipule_tokens_total{direction="input"} 100"#);
+}
+
+#[test]
+fn an_idempotency_key_gives_one_run_however_many_ask_at_once() {
+    let project = project();
+    let server = Served::new(&project, "");
+    let start_and_wait = |text| start_with_key(&server, "/api/runs?wait=true", text);
+
+    let runs = race(8, || start_and_wait("hi").is(200));
+    let from_command_line = project.json("run flow --set text=hi --idempotency-key k");
+
+    for run in &runs {
+        assert_eq!(run["status"], "succeeded");
+        assert_eq!(*run, runs[0]);
+    }
+    assert_eq!(from_command_line["id"], runs[0]["id"]);
     assert_eq!(project.model.requests().len(), 1);
-    ask("other").refuses(422, "which has other input");
+
+    start_and_wait("other").refuses(422, "which has other input");
+}
+
+/// Returns the path in a response's `link` header, if there is another page.
+fn next_page(response: &Response) -> Option<String> {
+    let link = response.headers.get("link")?.to_str().unwrap();
+    let (_, from_path) = link.split_once('<').unwrap();
+    let (path, _) = from_path.split_once('>').unwrap();
+    Some(path.to_owned())
 }
 
 #[test]
 fn runs_come_in_pages_that_keep_their_filter() {
     let project = project();
     let server = Served::new(&project, "");
-    let mut waiting: Vec<_> = (0..10)
-        .map(|n| server.run(["gated", "flow"][n % 2], &format!("n{n}")))
-        .step_by(2)
-        .collect();
-    let (mut next, mut listed) = (
-        Some("/api/runs?status=waiting&limit=2".to_owned()),
-        Vec::new(),
-    );
-    while let Some(page) = next.map(|path| server.get(&path)) {
-        next = page.headers.get("link").map(|link| {
-            link.to_str()
-                .unwrap()
-                .split(['<', '>'])
-                .nth(1)
-                .unwrap()
-                .to_owned()
-        });
-        listed.extend(page.is(200).as_array().unwrap().iter().map(address));
+    let mut waiting_newest_first = Vec::new();
+    for number in [0, 2, 4, 6, 8] {
+        waiting_newest_first.insert(0, server.run("gated", &format!("n{number}")));
+        server.run("flow", &format!("n{}", number + 1));
     }
-    waiting.reverse();
-    assert_eq!(listed, waiting);
-    assert_eq!(
-        server
-            .get("/api/runs?workflow=flow")
-            .is(200)
-            .as_array()
-            .unwrap()
-            .len(),
-        5
-    );
-    assert_eq!(
-        server
-            .get("/api/runs?where=input.text=='n3'")
-            .is(200)
-            .as_array()
-            .unwrap()
-            .len(),
-        1
-    );
+
+    let mut listed = Vec::new();
+    let mut next = Some("/api/runs?status=waiting&limit=2".to_owned());
+    while let Some(path) = next {
+        let page = server.get(&path);
+        next = next_page(&page);
+        listed.extend(array(&page.is(200)).iter().map(address));
+    }
+
+    assert_eq!(listed, waiting_newest_first);
+    assert_eq!(server.list("/api/runs?workflow=flow").len(), 5);
+    assert_eq!(server.list("/api/runs?where=input.text=='n3'").len(), 1);
 }
 
 #[test]
@@ -137,92 +110,55 @@ fn events_replay_the_past_follow_another_process_and_end_with_the_run() {
     let project = project();
     let server = Served::new(&project, "");
     let path = format!("{}/events", server.run("gated", "hi"));
-    let stream = BufReader::new(
-        server
-            .bare(Method::GET, &path)
-            .bearer_auth(TOKEN)
-            .send()
-            .unwrap(),
-    );
-    let mut events = stream.lines().filter_map(|line| {
-        serde_json::from_str::<Value>(line.unwrap().strip_prefix("data:")?).ok()
-    });
+
+    let mut events = stream_events(server.get_request(TOKEN, &path));
     assert!(events.any(|event| event["kind"] == "waiting" && event["step"] == ""));
+
     project.cli("approve last").exits(0);
-    let last = events.last().unwrap();
-    assert_eq!(
-        (&last["kind"], &last["output"]),
-        (&json!("succeeded"), &json!({"text": "hi"}))
-    );
-    let after = |number: u64| {
-        send(
-            server
-                .bare(Method::GET, &path)
-                .bearer_auth(TOKEN)
-                .header("last-event-id", number),
-        )
-    };
-    let number = last["number"].as_u64().unwrap();
-    assert_eq!(
-        (
-            after(number - 1).text.matches("data:").count(),
-            after(number).status
-        ),
-        (1, 204)
-    );
+    let last_event = events.last().unwrap();
+    assert_eq!(last_event["kind"], "succeeded");
+    assert_eq!(last_event["output"], json!({"text": "hi"}));
+
+    // A client that reconnects gets only the events that it has missed.
+    let events_after =
+        |number: u64| send(server.get_request(TOKEN, &path).header("last-event-id", number));
+    let last_number = last_event["number"].as_u64().unwrap();
+    assert_eq!(events_after(last_number - 1).text.matches("data:").count(), 1);
+    assert_eq!(events_after(last_number).status, 204);
 }
 
 #[test]
 fn bad_requests_say_why_and_store_nothing() {
     let project = project();
     let server = Served::new(&project, "--max-body 1000");
-    let raw = |body: reqwest::blocking::Body| {
-        send(
-            server
-                .bare(Method::POST, "/api/runs")
-                .bearer_auth(TOKEN)
-                .body(body),
-        )
-    };
-    raw("{\"workflow\": ".into()).refuses(400, "is not JSON");
-    raw("[\"flow\"]".into()).refuses(400, "not a JSON object");
-    raw(format!("{{\"workflow\": \"flow\", \"input\": {}}}", "[".repeat(500)).into())
-        .refuses(400, "recursion limit");
-    raw(vec![b' '; 8 << 20].into()).refuses(413, "larger than 1000 bytes");
-    raw(reqwest::blocking::Body::new(std::io::Cursor::new(
-        vec![b' '; 8 << 20],
-    )))
-    .refuses(413, "larger than 1000 bytes");
-    server
-        .post(
-            "/api/runs",
-            json!({"workflow": "flow", "principal": "alice"}),
-        )
-        .refuses(422, "unknown field `principal`");
-    server
-        .post(
-            "/api/runs",
-            json!({"workflow": "flow", "input": {"text": 5}}),
-        )
-        .refuses(422, "text");
-    server
-        .post("/api/runs", start("../stipule", ""))
-        .refuses(404, "there is no workflow");
-    server
-        .get("/api/runs?limit=0")
-        .refuses(400, "from 1 to 1000");
-    server
-        .get("/api/runs?state=failed")
-        .refuses(400, "unknown field `state`");
-    server
-        .get("/api/runs?where=nonsense")
-        .refuses(422, "nonsense");
-    server.get("/api/runs/%00").refuses(404, "there is no run");
-    server
-        .get("/api/skills/echo/diff?old=..%2F..")
-        .refuses(404, "not a version range");
-    assert_eq!(server.get("/api/runs").is(200), json!([]));
-    raw(format!("\u{feff}\r\n{}", start("flow", "hi")).into()).is(202);
+
+    let post_raw = |body: Body| server.post_raw("/api/runs", body);
+    let deeply_nested = format!(r#"{{"workflow": "flow", "input": {}}}"#, "[".repeat(500));
+    let huge = vec![b' '; 8 << 20];
+    let huge_without_length = Body::new(Cursor::new(huge.clone()));
+    post_raw(r#"{"workflow": "#.into()).refuses(400, "is not JSON");
+    post_raw(r#"["flow"]"#.into()).refuses(400, "not a JSON object");
+    post_raw(deeply_nested.into()).refuses(400, "recursion limit");
+    post_raw(huge.into()).refuses(413, "larger than 1000 bytes");
+    post_raw(huge_without_length).refuses(413, "larger than 1000 bytes");
+
+    let post = |body| server.post("/api/runs", body);
+    post(json!({"workflow": "flow", "principal": "alice"})).refuses(422, "unknown field `principal`");
+    post(json!({"workflow": "flow", "input": {"text": 5}})).refuses(422, "text");
+    post(start("../stipule", "")).refuses(404, "there is no workflow");
+
+    let get = |path| server.get(path);
+    get("/api/runs?limit=0").refuses(400, "from 1 to 1000");
+    get("/api/runs?state=failed").refuses(400, "unknown field `state`");
+    get("/api/runs?where=nonsense").refuses(422, "nonsense");
+    get("/api/runs/%00").refuses(404, "there is no run");
+    get("/api/skills/echo/diff?old=..%2F..").refuses(404, "not a version range");
+
+    assert!(server.list("/api/runs").is_empty());
+
+    // A byte order mark is not a mistake.
+    let with_byte_order_mark = format!("\u{feff}\r\n{}", start("flow", "hi"));
+    post_raw(with_byte_order_mark.into()).is(202);
 }
 
 #[test]
@@ -231,146 +167,134 @@ fn too_many_runs_are_refused_until_one_is_cancelled() {
     project.model.answer(echo_except("slow", never()));
     let server = Served::new(&project, "--max-runs 1");
     let waiting = server.run("gated", "hi");
-    let keyed = || {
-        address(
-            &send(
-                server
-                    .posting(TOKEN, "/api/runs", start("flow", "slow"))
-                    .header("idempotency-key", "k"),
-            )
-            .is(202),
-        )
-    };
-    let slow = keyed();
-    assert_eq!(keyed(), slow);
-    server
-        .post(&format!("{waiting}/reject?wait=true"), json!({}))
-        .is(200);
-    server
-        .post("/api/runs", start("flow", "hi"))
-        .refuses(429, "too many runs");
-    assert_eq!(
-        server.post(&format!("{slow}/cancel"), json!({})).is(200)["status"],
-        "cancelled"
-    );
-    crate::support::eventually(|| server.post("/api/runs", start("flow", "hi")).status == 202);
-    assert_eq!(server.get("/api/runs").is(200).as_array().unwrap().len(), 3);
+    let start_slow_run = || address(&start_with_key(&server, "/api/runs", "slow").is(202));
+    let start_another = || server.post("/api/runs", start("flow", "hi"));
+
+    // At the limit, a request can still be repeated, and a run that waits can be answered.
+    let slow = start_slow_run();
+    assert_eq!(start_slow_run(), slow);
+    server.post(&format!("{waiting}/reject?wait=true"), json!({})).is(200);
+    start_another().refuses(429, "too many runs");
+
+    let cancelled = server.post(&format!("{slow}/cancel"), json!({})).is(200);
+    assert_eq!(cancelled["status"], "cancelled");
+
+    eventually(|| start_another().status == 202);
+    assert_eq!(server.list("/api/runs").len(), 3);
 }
 
 #[test]
-fn a_failed_run_is_tried_again_on_request() {
+fn a_failed_run_is_resumed_on_request() {
     let project = project();
     project.model.answer(|_| says("no"));
     let server = Served::new(&project, "");
     let run = server.run("flow", "hi");
     assert_eq!(server.get(&run).is(200)["error"]["kind"], "invalid_output");
+
     project.model.answer(echo);
-    assert_eq!(
-        server
-            .post(&format!("{run}/resume?wait=true"), json!({}))
-            .is(200)["status"],
-        "succeeded"
-    );
+    let resumed = server.post(&format!("{run}/resume?wait=true"), json!({})).is(200);
+
+    assert_eq!(resumed["status"], "succeeded");
 }
 
 #[test]
 fn a_write_in_doubt_shows_its_arguments_and_is_resolved() {
     let project = project();
-    project.configure("capabilities: {pay: {risk: write, command: [sh, -c, 'kill -9 $$']}}\npolicy: [{allow: pay}]");
-    project.write(
-        "workflows/flow.yaml",
-        "steps: {a: {call: pay, with: {amount: 29}}}\noutput: ${{ steps.a.output }}",
-    );
+    project.configure(indoc! {"
+        capabilities:
+          pay:
+            risk: write
+            command: [sh, -c, 'kill -9 $$']
+        policy:
+          - allow: pay
+    "});
+    let workflow = indoc! {"
+        steps:
+          a:
+            call: pay
+            with: {amount: 29}
+        output: ${{ steps.a.output }}
+    "};
+    project.workflow("flow", workflow);
     let server = Served::new(&project, "");
-    let resolve = format!("{}/resolve?wait=true", server.run("flow", ""));
-    assert_eq!(
-        server.get("/api/inbox").is(200)[0]["call"],
-        json!({"capability": "pay", "args": {"amount": 29}})
-    );
-    server
-        .post(&resolve, json!({"retry": true, "fail": true}))
-        .refuses(422, "exactly one");
-    assert_eq!(
-        server
-            .post(&resolve, json!({"output": {"paid": 29}}))
-            .is(200)["output"],
-        json!({"paid": 29})
-    );
+
+    let run = server.run("flow", "");
+    let question = &server.list("/api/inbox")[0];
+    assert_eq!(question["call"], json!({"capability": "pay", "args": {"amount": 29}}));
+
+    let resolve = |body| server.post(&format!("{run}/resolve?wait=true"), body);
+    resolve(json!({"retry": true, "fail": true})).refuses(422, "exactly one");
+
+    let resolved = resolve(json!({"output": {"paid": 29}})).is(200);
+    assert_eq!(resolved["output"], json!({"paid": 29}));
 }
 
 #[test]
 fn a_rollout_is_started_and_steered_and_reaches_later_runs() {
     let project = project();
-    project.cli("skills publish echo").exits(0);
-    project.write(
-        "skills/echo/skill.yaml",
-        project
-            .read("skills/echo/skill.yaml")
-            .replace("1.0.0", "1.0.1"),
-    );
-    project.write("skills/echo/instructions.md", "Echo it well.");
-    project.cli("skills publish echo").exits(0);
-    project.write(
-        "home/.claude/skills/private/SKILL.md",
-        "---\nname: private\ndescription: Mine.\n---\nMine.",
-    );
+    publish_two_versions(&project, "Echo it well.");
+    let personal_skill = indoc! {"
+        ---
+        name: private
+        description: Mine.
+        ---
+        Mine.
+    "};
+    project.write("home/.claude/skills/private/SKILL.md", personal_skill);
     let server = Served::new(&project, "");
-    assert_eq!(
-        server.get("/api/skills").is(200).as_array().unwrap().len(),
-        1
-    );
-    assert_eq!(
-        server
-            .get("/api/skills/echo/diff?old=1.0.0&new=1.0.1")
-            .is(200)["required_bump"],
-        "patch"
-    );
-    let is_served = |version: &str| {
-        server
-            .get(&format!("{}/why", server.run("flow", "hi")))
-            .is(200)["decisions"][0]["skill"]["version"]
-            == version
+
+    // The skills in the operator's home folder are not listed.
+    assert_eq!(server.list("/api/skills").len(), 1);
+    let diff = server.get("/api/skills/echo/diff?old=1.0.0&new=1.0.1").is(200);
+    assert_eq!(diff["required_bump"], "patch");
+
+    let steer = |command: &str| server.post(&format!("/api/rollouts/echo/{command}"), json!({}));
+    let version_of_a_new_run = || {
+        let run = server.run("flow", "hi");
+        let why = server.get(&format!("{run}/why")).is(200);
+        why["decisions"][0]["skill"]["version"].clone()
     };
-    server
-        .post(
-            "/api/rollouts",
-            json!({"skill": "echo@1.0.1", "stages": ["shadow", 5], "skip_eval": true}),
-        )
-        .is(200);
-    for (order, state, version) in [
-        ("pause", "paused", "1.0.0"),
-        ("promote", "promoted", "1.0.1"),
-        ("rollback", "rolled_back", "1.0.0"),
-    ] {
-        assert_eq!(
-            server
-                .post(&format!("/api/rollouts/echo/{order}"), json!({}))
-                .is(200)["state"],
-            state
-        );
-        crate::support::eventually(|| is_served(version));
-    }
-    server.post("/api/rollouts/echo/resume", json!({})).is(409);
+    let rollout = json!({"skill": "echo@1.0.1", "stages": ["shadow", 5], "skip_eval": true});
+    server.post("/api/rollouts", rollout).is(200);
+
+    assert_eq!(steer("pause").is(200)["state"], "paused");
+    eventually(|| version_of_a_new_run() == "1.0.0");
+
+    assert_eq!(steer("promote").is(200)["state"], "promoted");
+    eventually(|| version_of_a_new_run() == "1.0.1");
+
+    assert_eq!(steer("rollback").is(200)["state"], "rolled_back");
+    eventually(|| version_of_a_new_run() == "1.0.0");
+
+    steer("resume").is(409);
 }
 
 #[test]
-fn the_inbox_has_a_step_that_waits_while_its_run_goes_on() {
+fn the_inbox_has_a_step_that_waits_while_its_run_continues() {
     let project = project();
     project.model.answer(|_| never());
-    project.write(
-        "workflows/both.yaml",
-        "steps: {a: {skill: echo, with: {text: hi}}, ok: {approval: 'Go?'}}",
-    );
+    let side_by_side = indoc! {"
+        steps:
+          a:
+            skill: echo
+            with: {text: hi}
+          ok:
+            approval: Go?
+    "};
+    project.workflow("both", side_by_side);
     let server = Served::new(&project, "");
-    let run = address(&server.post("/api/runs", start("both", "")).is(202));
-    (0..101).for_each(|_| _ = server.post("/api/runs", start("flow", "hi")).is(202));
-    assert_eq!(server.get("/api/inbox").is(200)[0]["step"], "ok");
-    server
-        .post("/api/runs/last/approve", json!({}))
-        .refuses(404, "there is no run");
-    assert_eq!(
-        server.post(&format!("{run}/approve"), json!({})).is(202)["steps"]["ok"]["status"],
-        "succeeded"
-    );
-    assert_eq!(server.get("/api/inbox").is(200), json!([]));
+
+    // More than a page of newer runs are running too.
+    let run = server.start_run("both", "");
+    for _ in 0..101 {
+        server.start_run("flow", "hi");
+    }
+    assert_eq!(server.list("/api/inbox")[0]["step"], "ok");
+
+    // Only the command line knows the name `last`.
+    server.post("/api/runs/last/approve", json!({})).refuses(404, "there is no run");
+
+    let approved = server.post(&format!("{run}/approve"), json!({})).is(202);
+    assert_eq!(approved["steps"]["ok"]["status"], "succeeded");
+    assert!(server.list("/api/inbox").is_empty());
 }

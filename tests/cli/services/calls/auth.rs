@@ -1,59 +1,85 @@
-//! `auth`: Basic authentication, and OAuth's client credentials.
+//! The key `auth`: Basic authentication, and OAuth's client credentials.
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 use super::{
-    FAILED, Service, assert_not_stored, bound_to, header, ok, output, project_with, run, run_with,
+    FAILED, Service, assert_fails, http_capability, mcp_capability, ok, output, project_with,
+    project_with_mcp_server, project_with_settings, reading_from, redirect, run, run_with,
+    writing_to,
 };
 use crate::conformance::mcp_service;
+use crate::services::{assert_not_stored, header, indent};
 use crate::support::{Project, never};
 
-const MANY_CALLS: &str =
-    "steps:\n  a: {call: api, for_each: [1, 2, 3, 4, 5, 6], concurrency: 6}\n  b: {call: other}";
-
-pub(super) fn oauth(token_url: &str, more: &str) -> String {
-    format!(
-        "auth: {{oauth2: {{token_url: '{token_url}', client_id: ap, client_secret: '${{{{ secrets.SECRET }}}}', {more}}}}}"
-    )
+/// Returns the key `auth` for the OAuth client `ap`, with one more key under `oauth2` or none.
+pub(super) fn oauth(token_url: &str, key: &str) -> String {
+    formatdoc! {"
+        auth:
+          oauth2:
+            token_url: '{token_url}'
+            client_id: ap
+            client_secret: ${{{{ secrets.SECRET }}}}
+            {key}
+    "}
 }
 
-fn grant(number: usize, expires_in: Value) -> ResponseTemplate {
-    ok(
-        json!({"access_token": format!("made-up-token-{number}"), "token_type": "bearer", "expires_in": expires_in}),
-    )
-}
-
-fn issuer() -> Service {
-    Service::start(|_, count| grant(count, json!(3600)))
+fn token_response(number: usize, expires_in: Value) -> ResponseTemplate {
+    ok(json!({
+        "access_token": format!("made-up-token-{number}"),
+        "token_type": "bearer",
+        "expires_in": expires_in,
+    }))
 }
 
 fn refusal(status: u16, error: &str) -> ResponseTemplate {
     ResponseTemplate::new(status).set_body_json(json!({"error": error}))
 }
 
-/// Two bindings with one client, which are called seven times at once.
-fn busy_project(service: &Service, issuer: &Service) -> Project {
-    let capability = format!(
-        "risk: write, http: {{url: '{}', {}}}",
-        service.url(),
-        oauth(&issuer.url(), "scope: [a, b]")
-    );
-    let project = project_with(&capability, &format!("  other: {{{capability}}}"));
-    project.write("workflows/flow.yaml", MANY_CALLS);
+/// Starts a token endpoint whose tokens are numbered from 0.
+fn start_issuer() -> Service {
+    Service::start(|_, index| token_response(index, json!(3600)))
+}
+
+/// Starts a service that returns the `authorization` header of each request.
+fn echo_authorization() -> Service {
+    Service::start(|request, _| ok(json!(header(request, "authorization"))))
+}
+
+/// Creates a project that makes seven calls at once, through two bindings with the same client.
+fn seven_calls_at_once(service: &Service, issuer: &Service) -> Project {
+    let auth = oauth(&issuer.url(), "scope: [a, b]");
+    let capability = http_capability("write", &service.url(), &auth);
+    let other_capability = format!("  other:\n{}", indent(&capability, 4));
+
+    let project = project_with_settings(&capability, &other_capability);
+    let workflow = indoc! {"
+        steps:
+          a:
+            call: api
+            for_each: [1, 2, 3, 4, 5, 6]
+            concurrency: 6
+          b:
+            call: other
+    "};
+    project.workflow("flow", workflow);
     project
 }
 
 #[test]
 fn basic_authentication_is_sent_and_never_stored() {
-    let service = Service::start(|request, _| ok(json!(header(request, "authorization"))));
-    let project = bound_to(
-        &service,
-        "read_only",
-        "auth: {basic: {user: 007, password: '${{ secrets.SECRET }}'}}",
-    );
+    let service = echo_authorization();
+    let auth = indoc! {"
+        auth:
+          basic:
+            user: 007
+            password: ${{ secrets.SECRET }}
+    "};
 
-    assert_eq!(output(&project), "[redacted]");
+    let echoed = output(&reading_from(&service, auth));
+
+    assert_eq!(echoed, "[redacted]");
     assert_eq!(
         header(&service.received()[0], "authorization"),
         "Basic MDA3Om1hZGUtdXAgc2VjcmV0KzEvJTQxOng="
@@ -62,17 +88,17 @@ fn basic_authentication_is_sent_and_never_stored() {
 
 #[test]
 fn one_token_serves_all_calls_and_is_never_stored() {
-    let issuer = issuer();
-    let service = Service::start(|request, _| ok(json!(header(request, "authorization"))));
-    let project = busy_project(&service, &issuer);
+    let issuer = start_issuer();
+    let service = echo_authorization();
+    let project = seven_calls_at_once(&service, &issuer);
+
     run(&project).exits(0).tells("Bearer [redacted]");
 
-    let [request] = &issuer.received()[..] else {
-        panic!("more than one token was fetched")
-    };
-    assert_eq!(request.body, b"grant_type=client_credentials&scope=a+b");
+    let token_requests = issuer.received();
+    assert_eq!(token_requests.len(), 1);
+    assert_eq!(token_requests[0].body, b"grant_type=client_credentials&scope=a+b");
     assert_eq!(
-        header(request, "authorization"),
+        header(&token_requests[0], "authorization"),
         "Basic YXA6bWFkZS11cCUyMHNlY3JldCUyQjElMkYlMjU0MSUzQXg="
     );
     assert_eq!(service.received().len(), 7);
@@ -81,92 +107,110 @@ fn one_token_serves_all_calls_and_is_never_stored() {
 
 #[test]
 fn a_refused_token_is_renewed_once_for_all_calls() {
-    let issuer = issuer();
+    let issuer = start_issuer();
     let service = Service::start(|request, _| match header(request, "authorization") {
         "Bearer made-up-token-1" => ok(json!(1)),
         _ => ResponseTemplate::new(401),
     });
-    run(&busy_project(&service, &issuer)).exits(0);
-    assert_eq!(issuer.received().len(), 2);
 
+    run(&seven_calls_at_once(&service, &issuer)).exits(0);
+
+    assert_eq!(issuer.received().len(), 2);
+}
+
+#[test]
+fn a_call_fails_if_the_renewed_token_is_refused_too() {
+    let issuer = start_issuer();
     let service = Service::start(|request, _| {
-        refusal(
-            401,
-            &format!("{} expired", header(request, "authorization")),
-        )
+        let authorization = header(request, "authorization");
+        refusal(401, &format!("{authorization} expired"))
     });
-    let project = bound_to(&service, "write", &oauth(&issuer.url(), ""));
+    let project = writing_to(&service, &oauth(&issuer.url(), ""));
+
     run(&project)
         .exits(FAILED)
         .tells("Bearer [redacted] expired")
         .tells("refused a new token too");
+
     assert_eq!(service.received().len(), 2);
 }
 
 #[test]
-fn an_expired_token_is_not_used_and_the_servers_way_is_remembered() {
-    let issuer = Service::start(|request, count| {
-        let has_secret = String::from_utf8_lossy(&request.body)
-            .contains("client_id=ap&client_secret=made-up+secret%2B1");
+fn an_expired_token_is_not_used_and_the_issuers_auth_method_is_remembered() {
+    // This issuer takes the secret only in the body, and its tokens expire at once.
+    let issuer = Service::start(|request, index| {
+        let body = String::from_utf8_lossy(&request.body);
+        let has_secret = body.contains("client_id=ap&client_secret=made-up+secret%2B1");
         if has_secret && header(request, "authorization").is_empty() {
-            grant(count, json!("0"))
+            token_response(index, json!("0"))
         } else {
             refusal(400, "invalid_request")
         }
     });
     let service = Service::always(ok(json!(1)));
-    let project = bound_to(&service, "read_only", &oauth(&issuer.url(), ""));
-    project.write(
-        "workflows/flow.yaml",
-        "steps: {a: {call: api}, b: {call: api, needs: [a]}}",
-    );
+    let project = reading_from(&service, &oauth(&issuer.url(), ""));
+    let two_calls = indoc! {"
+        steps:
+          a:
+            call: api
+          b:
+            call: api
+            needs: [a]
+    "};
+    project.workflow("flow", two_calls);
 
     run(&project).exits(0);
+
     assert_eq!(issuer.received().len(), 3);
-    assert_eq!(
-        header(&service.received()[1], "authorization"),
-        "Bearer made-up-token-2"
-    );
+    assert_eq!(header(&service.received()[1], "authorization"), "Bearer made-up-token-2");
 }
 
 #[test]
 fn a_write_without_a_token_is_not_applied() {
     let service = Service::always(ok(json!(1)));
-    for (answer, complaint) in [
-        (
-            refusal(401, "invalid_client"),
-            "check `client_id` and `client_secret`",
-        ),
-        (refusal(400, "invalid_scope"), "check `scope`"),
-        (refusal(200, "bad_credentials"), "bad_credentials"),
-        (ResponseTemplate::new(503), "503"),
-        (
-            ResponseTemplate::new(307).insert_header("location", service.url()),
-            "does not follow a redirect",
-        ),
-        (
-            ok(json!({"token": "made-up-token"})),
-            "has an `access_token`",
-        ),
-        (
-            ok(json!({"access_token": "made-up-token", "token_type": "DPoP"})),
-            "only `Bearer`",
-        ),
-        (never(), "no OAuth token"),
-    ] {
-        let issuer = Service::always(answer);
-        let http = format!("url: '{}', {}", service.url(), oauth(&issuer.url(), ""));
-        let project = project_with(&format!("risk: write, timeout: 5s, http: {{{http}}}"), "");
+    let assert_no_token = |issuers_response: ResponseTemplate, message: &str| {
+        let issuer = Service::always(issuers_response);
+        let auth = oauth(&issuer.url(), "");
+        let capability = http_capability("write", &service.url(), &auth) + "timeout: 5s";
+        let project = project_with(&capability);
 
-        run(&project).exits(FAILED).tells(complaint);
+        assert_fails(&project, message);
         assert_not_stored(&project, "made-up");
-    }
+    };
+
+    assert_no_token(refusal(401, "invalid_client"), "check `client_id` and `client_secret`");
+    assert_no_token(refusal(400, "invalid_scope"), "check `scope`");
+    assert_no_token(refusal(200, "bad_credentials"), "bad_credentials");
+    assert_no_token(ResponseTemplate::new(503), "503");
+    assert_no_token(redirect(307, &service.url()), "does not follow a redirect");
+    assert_no_token(ok(json!({"token": "made-up-token"})), "has an `access_token`");
+    assert_no_token(
+        ok(json!({"access_token": "made-up-token", "token_type": "DPoP"})),
+        "only `Bearer`",
+    );
+    assert_no_token(never(), "no OAuth token");
+
     assert!(service.received().is_empty());
 }
 
 #[test]
+fn the_reason_for_refusing_a_token_is_shown() {
+    let assert_reason = |challenge: &str, reason: &str| {
+        let response = ResponseTemplate::new(401).insert_header("www-authenticate", challenge);
+        let service = Service::always(response);
+        assert_fails(&reading_from(&service, ""), reason);
+    };
+
+    assert_reason(
+        r#"Bearer realm="a, error=b", error="invalid_token", error_description="Expired, sorry""#,
+        ": Expired, sorry",
+    );
+    assert_reason("Bearer error=insufficient_scope", ": insufficient_scope");
+}
+
+#[test]
 fn an_mcp_server_gets_a_new_token_when_it_connects_and_when_it_calls() {
-    let issuer = issuer();
+    let issuer = start_issuer();
     let server = Service::start(|request, _| {
         let message: Value = request.body_json().unwrap_or_default();
         let oldest_valid = if message["method"] == "tools/call" {
@@ -180,15 +224,10 @@ fn an_mcp_server_gets_a_new_token_when_it_connects_and_when_it_calls() {
             mcp_service(&message)
         }
     });
-    let servers = format!(
-        "mcp_servers: {{s: {{url: '{}', {}}}}}",
-        server.url(),
-        oauth(&issuer.url(), "")
-    );
-    let project = project_with("risk: write, mcp: {server: s, tool: act}", &servers);
+    let server_keys = format!("url: '{}'\n{}", server.url(), oauth(&issuer.url(), ""));
+    let project = project_with_mcp_server(&mcp_capability("write", "act"), &server_keys);
 
-    run_with(&project, r#"{"path": "answer"}"#)
-        .exits(0)
-        .tells("fine");
+    run_with(&project, r#"{"path": "answer"}"#).exits(0).tells("fine");
+
     assert_eq!(issuer.received().len(), 3);
 }

@@ -1,38 +1,46 @@
-//! Placeholders, comments and spaces that would change a text without a word.
+//! Placeholders, comments and spaces that would silently change a text.
 
+use indoc::{formatdoc, indoc};
 use serde_json::json;
 
 use super::assert_refused;
-use crate::support::{Project, says};
+use crate::support::{Project, TEXT_SCHEMA, last_message, outputs_text, string};
 
-const INPUT: &str =
-    "input_schema: {type: object, required: [text], properties: {text: {type: string}}}";
+const ECHO_STEP: &str = "{skill: echo, with: '${{ input }}'}";
 
+/// Creates a project whose input has a `text`, and whose only step has these keys.
+///
+/// Only the first line of `step` is indented here, by four spaces.
 fn with_step(step: &str) -> Project {
-    Project::with(&format!("{INPUT}\nsteps:\n  a:\n    {step}\n"))
+    Project::with(&formatdoc! {"
+        input_schema: {TEXT_SCHEMA}
+        steps:
+          a:
+            {step}
+    "})
 }
 
+/// Creates a project whose skill has this prompt template.
 fn with_template(template: &str) -> Project {
-    let project = with_step("{skill: echo, with: '${{ input }}'}");
+    let project = with_step(ECHO_STEP);
     project.skill("prompt: prompt.j2");
     project.write("skills/echo/prompt.j2", template);
     project
 }
 
-/// Runs the workflow, and returns the user's turn.
-fn asked(project: &Project) -> String {
-    project.model.answer(|_| says(r#"{"text": "ok"}"#));
+/// Runs the workflow on the text `5`, and returns the user's message to the model.
+fn prompt_sent(project: &Project) -> String {
+    project.model.answer(|_| outputs_text("ok"));
     project.cli("run flow --set text=5").exits(0);
 
     let request = project.model.requests().pop().unwrap();
-    request["messages"].as_array().unwrap().last().unwrap()["content"]
-        .as_str()
-        .unwrap()
-        .to_owned()
+    string(&last_message(&request)["content"]).to_owned()
 }
 
 #[test]
 fn another_tools_placeholder_is_refused_wherever_an_expression_can_stand() {
+    let advice = "write `${{ input.text }}`";
+
     for placeholder in [
         "{{ text }}",
         "{{input.text}}",
@@ -42,80 +50,68 @@ fn another_tools_placeholder_is_refused_wherever_an_expression_can_stand() {
         "{{ inputs.text }}",
     ] {
         for step in [
-            "prompt: Say X",
-            "approval: Say X",
-            "value: Say X",
-            "{skill: echo, with: {text: 'X'}}",
-            "value: 1\noutput: Say X",
+            format!("prompt: Say {placeholder}"),
+            format!("approval: Say {placeholder}"),
+            format!("value: Say {placeholder}"),
+            format!("{{skill: echo, with: {{text: '{placeholder}'}}}}"),
+            format!("value: 1\noutput: Say {placeholder}"),
         ] {
-            assert_refused(
-                &with_step(&step.replace('X', placeholder)),
-                "write `${{ input.text }}`",
-            );
+            assert_refused(&with_step(&step), advice);
         }
     }
-    assert_refused(
-        &with_step("value: {input.text}"),
-        "write `${{ input.text }}`",
-    );
-    assert_refused(&with_step("value: input.text"), "write `${{ input.text }}`");
-    assert_refused(
-        &with_step("prompt: Hello {{ customer }}"),
-        "write `${{ input.customer }}`",
-    );
-    assert_refused(
-        &with_step("prompt: Hello {% if a %}you{% endif %}"),
-        "not a Jinja template",
-    );
+
+    assert_refused(&with_step("value: {input.text}"), advice);
+    assert_refused(&with_step("value: input.text"), advice);
+    assert_refused(&with_step("prompt: Hello {{ customer }}"), "write `${{ input.customer }}`");
+    assert_refused(&with_step("prompt: Hello {% if a %}you{% endif %}"), "not a Jinja template");
 }
 
 #[test]
 fn a_text_can_talk_about_braces() {
-    let project = with_step(
+    let in_prompt = with_step(
         r#"prompt: "Explain ${{ '{{ text }}' }}, {\"a\": {\"b\": 1}}, ${HOME} and {other}.""#,
     );
     assert_eq!(
-        asked(&project),
+        prompt_sent(&in_prompt),
         r#"Explain {{ text }}, {"a": {"b": 1}}, ${HOME} and {other}."#
     );
 
-    with_step("value: [input.txt, 'Dear {{ first_name }}']")
-        .cli("check --deny-warnings")
-        .exits(0);
+    let in_value = with_step("value: [input.txt, 'Dear {{ first_name }}']");
+    in_value.cli("check --deny-warnings").exits(0);
 }
 
 #[test]
-fn a_template_refuses_a_workflows_syntax_and_can_still_write_dollars() {
-    assert_refused(
-        &with_template("It costs ${{ input.text }}."),
-        "`{{ '$' }}{{ input.text }}`",
-    );
+fn a_template_refuses_a_workflows_syntax_and_can_still_write_dollar_signs() {
+    assert_refused(&with_template("It costs ${{ input.text }}."), "`{{ '$' }}{{ input.text }}`");
     assert_refused(&with_template("Say {text}."), "write `{{ input.text }}`");
 
-    let project = with_template(
+    let escaped = with_template(
         "{{ '$' }}{{ input.text.strip() }} {% raw %}${{ input.text }} {text}{% endraw %}",
     );
-    assert_eq!(asked(&project), "$5 ${{ input.text }} {text}");
+    assert_eq!(prompt_sent(&escaped), "$5 ${{ input.text }} {text}");
 }
 
 #[test]
 fn a_placeholder_in_instructions_is_refused_unless_it_is_code() {
-    let project = with_step("{skill: echo, with: '${{ input }}'}");
+    let project = with_step(ECHO_STEP);
+
     for instructions in ["Echo {{ input.text }}.", "Echo {text}.", "```\n{text}\n```"] {
         project.write("skills/echo/instructions.md", instructions);
         assert_refused(&project, "never filled in");
     }
 
-    project.write(
-        "skills/echo/instructions.md",
-        "Keep `{{ text }}` and {other} or {{ other }}.\n```\nprint(f'{text}') {{ name }}\n```",
-    );
+    let with_code = indoc! {"
+        Keep `{{ text }}` and {other} or {{ other }}.
+        ```
+        print(f'{text}') {{ name }}
+        ```"};
+    project.write("skills/echo/instructions.md", with_code);
     project.cli("check --deny-warnings").exits(0);
 }
 
 #[test]
-fn a_comment_that_cuts_a_value_is_refused() {
-    for step in [
+fn a_comment_that_cuts_a_value_short_is_refused() {
+    for cut_short in [
         "prompt: You are our #1 agent. Answer ${{ input.text }}",
         "prompt: Read ticket # ${{ input.text }}",
         "prompt: Post it to #general",
@@ -123,24 +119,24 @@ fn a_comment_that_cuts_a_value_is_refused() {
         "value: Order #123 is late",
         "value: #${{ input.text }}",
     ] {
-        assert_refused(&with_step(step), "put the value in quotes");
+        assert_refused(&with_step(cut_short), "put the value in quotes");
     }
 
-    for step in [
+    for real_comment in [
         "prompt: Hello. # A greeting.",
         "prompt: Hello.  #1",
         "value: ${{ input.text }} # or ${{ input }}",
     ] {
-        with_step(step).cli("check --deny-warnings").exits(0);
+        with_step(real_comment).cli("check --deny-warnings").exits(0);
     }
-    assert_eq!(
-        asked(&with_step("prompt: |\n      Our #1: ${{ input.text }}")).trim(),
-        "Our #1: 5"
-    );
+
+    let block_scalar = with_step("prompt: |\n      Our #1: ${{ input.text }}");
+    assert_eq!(prompt_sent(&block_scalar).trim(), "Our #1: 5");
 }
 
 #[test]
 fn a_no_break_space_is_named_where_yaml_needs_a_space() {
+    // Each underscore stands for a no-break space.
     for step in [
         "value:_1",
         "value: _1",
@@ -150,25 +146,29 @@ fn a_no_break_space_is_named_where_yaml_needs_a_space() {
         "value: {a:_1}",
         "value:\n    -_1",
     ] {
-        assert_refused(
-            &with_step(&step.replace('_', "\u{a0}")),
-            "no-break space (U+00A0)",
-        );
+        let project = with_step(&step.replace('_', "\u{a0}"));
+        assert_refused(&project, "no-break space (U+00A0)");
     }
 
-    let project = with_step("prompt: Note:\u{a0}dix\u{a0}euros\u{a0}!");
-    assert_eq!(asked(&project), "Note:\u{a0}dix\u{a0}euros\u{a0}!");
+    let inside_a_text = with_step("prompt: Note:\u{a0}dix\u{a0}euros\u{a0}!");
+    assert_eq!(prompt_sent(&inside_a_text), "Note:\u{a0}dix\u{a0}euros\u{a0}!");
 }
 
 #[test]
 fn a_name_may_have_any_letters() {
-    let project = Project::with(
-        "input_schema: {type: object, required: [größe], properties: {größe: {type: integer}}}
-steps: {a: {value: '${{ input.größe + 1 }}'}}
-output: ${{ steps.a.output }}",
-    );
-    assert_eq!(
-        project.cli("run flow --set größe=1").exits(0).json(),
-        json!(2)
-    );
+    let project = Project::with(indoc! {"
+        input_schema:
+          type: object
+          required: [größe]
+          properties:
+            größe: {type: integer}
+        steps:
+          a:
+            value: ${{ input.größe + 1 }}
+        output: ${{ steps.a.output }}
+    "});
+
+    let output = project.cli("run flow --set größe=1").exits(0).json();
+
+    assert_eq!(output, json!(2));
 }

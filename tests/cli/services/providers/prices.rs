@@ -1,77 +1,77 @@
-//! Built-in prices.
+//! The built-in list of prices, and what takes precedence over it.
 
 use serde_json::json;
 use wiremock::ResponseTemplate;
 
-use super::CLAUDE;
+use super::{CLAUDE, ok};
 use crate::gateways::wire::Turn;
-use crate::gateways::{FLOW, OK, PLAIN};
-use crate::support::Project;
+use crate::gateways::{OK, PLAIN};
+use crate::support::{ECHO_HI, Project};
 
-/// Returns the cost of a run in millionths of a dollar.
-fn cost(project: &Project, arguments: &str) -> Option<f64> {
-    let run = project
-        .keyed(&format!("run flow --json {arguments}"))
-        .exits(0)
-        .json();
-    run["usage"]["cost_usd"]
-        .as_f64()
-        .map(|usd| (usd * 1e6).round())
+/// What a scripted turn costs at the list price of `claude-sonnet-5-5`, in microdollars. It has 60
+/// tokens of fresh input, 40 of cached input, and 10 of output.
+const LIST_PRICE: f64 = 60.0 * 2.0 + 40.0 * 0.1 + 10.0 * 10.0;
+
+/// Runs the workflow, and returns its cost in microdollars if that is known.
+fn cost(project: &Project, options: &str) -> Option<f64> {
+    let run = project.keyed(&format!("run flow --json {options}")).exits(0).json();
+    let dollars = run["usage"]["cost_usd"].as_f64()?;
+    Some((dollars * 1e6).round())
+}
+
+fn reply_that_charges(dollars: f64) -> ResponseTemplate {
+    let (mut body, _events) = CLAUDE.forms(Turn::Says(OK));
+    body["usage"]["cost"] = json!(dollars);
+    ok(body)
 }
 
 #[test]
 fn the_projects_price_comes_before_the_providers_charge_and_that_before_the_list() {
-    let mut charged = CLAUDE.forms(Turn::Says(OK)).0;
-    charged["usage"]["cost"] = json!(0.5);
-    let charged = ResponseTemplate::new(200).set_body_json(charged);
+    let unpriced = Project::on(CLAUDE, "model: claude-sonnet-5-5");
+    unpriced.replies([CLAUDE.reply(Turn::Says(OK))]);
+    assert_eq!(cost(&unpriced, ""), Some(LIST_PRICE));
 
-    let project = Project::on(CLAUDE, "model: claude-sonnet-5-5");
-    project.replies([CLAUDE.reply(Turn::Says(OK)), charged.clone()]);
-    assert_eq!(
-        cost(&project, ""),
-        Some(60.0 * 2.0 + 40.0 * 0.1 + 10.0 * 10.0)
-    );
-    assert_eq!(cost(&project, ""), Some(500_000.0));
+    unpriced.replies([reply_that_charges(0.5)]);
+    assert_eq!(cost(&unpriced, ""), Some(500_000.0));
 
-    let project = Project::on(
-        CLAUDE,
-        "model: claude-sonnet-5-5, price: {input: 1, output: 0}",
-    );
-    project.replies([charged]);
-    assert_eq!(cost(&project, ""), Some(100.0));
+    let priced = Project::on(CLAUDE, "model: claude-sonnet-5-5, price: {input: 1, output: 0}");
+    priced.replies([reply_that_charges(0.5)]);
+    assert_eq!(cost(&priced, ""), Some(100.0));
 }
 
 #[test]
-fn budgets_in_dollars_take_a_well_known_model_and_no_other() {
+fn a_budget_in_dollars_takes_a_well_known_model_and_no_other() {
     let project = Project::on(CLAUDE, "");
     project.script(CLAUDE, &[Turn::Says(OK)]);
+    let well_known = "--model anthropic/claude-sonnet-5-5";
+    assert_eq!(cost(&project, ""), None);
+
     project.write("lines.jsonl", "{}\n");
     let batch = "run flow --batch lines.jsonl --budget-usd 1";
-    let known = "--model anthropic/claude-sonnet-5-5";
-
-    assert_eq!(cost(&project, ""), None);
     project.keyed(batch).exits(2).tells("has no `price`");
-    project.keyed(&format!("{batch} {known}")).exits(0);
+    project.keyed(&format!("{batch} {well_known}")).exits(0);
 
-    project.write("workflows/flow.yaml", format!("{FLOW}\nbudget: {{usd: 1}}"));
+    project.workflow("flow", &format!("{ECHO_HI}budget: {{usd: 1}}"));
     project.cli("check").exits(2).tells("has no `price`");
-    assert_eq!(cost(&project, known), Some(224.0));
+    assert_eq!(cost(&project, well_known), Some(LIST_PRICE));
 }
 
 #[test]
 fn a_local_server_is_not_priced_by_a_name_that_it_borrows() {
     let project = Project::on(PLAIN, "model: gpt-4o");
+
     assert_eq!(cost(&project, ""), None);
 }
 
 #[test]
 fn a_lost_request_is_estimated_at_the_list_price() {
     let project = Project::on(CLAUDE, "model: claude-sonnet-5-5, retries: 0");
-    project.replies([ResponseTemplate::new(200).set_body_string(r#"{"content": ["#)]);
+    let broken_off = ResponseTemplate::new(200).set_body_string(r#"{"content": ["#);
+    project.replies([broken_off]);
 
-    // The thousand tokens of output that are assumed cost a cent.
-    let estimate = project.run()["usage"]["estimated_cost_usd"]
-        .as_f64()
-        .unwrap();
+    let run = project.run();
+
+    // The estimate assumes a thousand tokens of output, which cost a cent.
+    let estimate = run["usage"]["estimated_cost_usd"].as_f64().unwrap();
     assert!((0.01..0.012).contains(&estimate), "{estimate}");
 }

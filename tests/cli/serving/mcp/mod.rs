@@ -1,171 +1,180 @@
-//! Workflows as MCP tools. `outside.rs` tries the official clients.
+//! Workflows as MCP tools. The tests with the official clients are in `third_party.rs`.
 
 mod clients;
-mod repeats;
+mod retries;
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
-use self::clients::{Stdio, posting};
-use super::{Served, TOKEN, project, send};
-use crate::support::{Project, TEXT_SCHEMA, eventually, says};
+use self::clients::{StdioClient, ask_over_http, http_request};
+use super::{Served, TOKEN, project, stream_events};
+use crate::support::{Project, TEXT_SCHEMA, array, assert_lacks, pluck, says, string};
 
-const REFUND: &str = "steps:
-  pay: {call: pay}
-  confirm: {call: confirm, needs: [pay]}
-output: ${{ input }}";
+const SHOP_SETTINGS: &str = indoc! {"
+    capabilities:
+      pay:
+        risk: write
+        command: [sh, -c, 'echo paid >> ledger; echo {}']
+      confirm:
+        risk: read_only
+        command:
+          - sh
+          - -c
+          - touch confirming; while [ -e hold ]; do sleep 0.05; done; echo {}
+    policy:
+      - allow: pay
+      - allow: confirm
+    server:
+      tokens:
+        - {principal: shop, token_env: SHOP, may: [run]}
+"};
 
-/// Adds `refund`, which adds a line to the file `ledger` and then lasts while there is a file
-/// `hold`, and `choice`, whose input is one of two objects.
+const CHOICE: &str = indoc! {"
+    input_schema:
+      oneOf:
+        - type: object
+          required: [order]
+          properties:
+            order: {type: integer}
+        - type: object
+          required: [email]
+          properties:
+            email: {type: string}
+    steps:
+      a: {value: 1}
+    output: ${{ input }}
+"};
+
+/// Creates the usual project of the server's tests, with the token `shop` and two more workflows.
+///
+/// - `refund` adds a line to the file `ledger`, and then runs for as long as the file `hold` exists.
+/// - `choice` takes one of two kinds of object as its input.
 pub(super) fn shop() -> Project {
+    let refund = formatdoc! {"
+        input_schema: {TEXT_SCHEMA}
+        output_schema: {TEXT_SCHEMA}
+        steps:
+          pay:
+            call: pay
+          confirm:
+            call: confirm
+            needs: [pay]
+        output: ${{{{ input }}}}
+    "};
+
     let mut project = project();
     project.environment.push(("SHOP", "shop".to_owned()));
-    project.configure(
-        "capabilities:
-  pay: {risk: write, command: [sh, -c, 'echo paid >> ledger; echo {}']}
-  confirm: {risk: read_only, command: [sh, -c, 'touch confirming; while [ -e hold ]; do sleep 0.05; done; echo {}']}
-policy: [{allow: pay}, {allow: confirm}]
-server: {tokens: [{principal: shop, token_env: SHOP, may: [run]}]}",
-    );
+    project.configure(SHOP_SETTINGS);
     project.write("ledger", "");
-    project.write(
-        "workflows/refund.yaml",
-        format!("input_schema: {TEXT_SCHEMA}\noutput_schema: {TEXT_SCHEMA}\n{REFUND}"),
-    );
-    project.write(
-        "workflows/choice.yaml",
-        "input_schema:
-  oneOf:
-    - {type: object, required: [order], properties: {order: {type: integer}}}
-    - {type: object, required: [email], properties: {email: {type: string}}}
-steps: {a: {value: 1}}
-output: ${{ input }}",
-    );
+    project.workflow("refund", &refund);
+    project.workflow("choice", CHOICE);
     project
 }
 
-fn ask(server: &Served, method: &str, params: Value) -> Value {
-    ask_as(server, TOKEN, method, params)
-}
-
-fn ask_as(server: &Served, token: &str, method: &str, params: Value) -> Value {
-    send(posting(
-        server,
-        token,
-        json!({"id": 1, "method": method, "params": params}),
-    ))
-    .is(200)["result"]
-        .take()
-}
-
-fn hold(project: &Project) {
+/// Keeps refunds running after they have paid.
+fn hold_refunds(project: &Project) {
     project.write("hold", "");
 }
 
-fn release(project: &Project) {
-    std::fs::remove_file(project.root().join("hold")).unwrap();
+fn release_refunds(project: &Project) {
+    project.remove("hold");
 }
 
-/// Returns once a refund has paid, and is being held.
-fn await_payment(project: &Project) {
-    eventually(|| std::fs::remove_file(project.root().join("confirming")).is_ok());
+fn list_tools(server: &Served) -> Vec<Value> {
+    let request = json!({"id": 1, "method": "tools/list", "params": {}});
+    let result = ask_over_http(server, TOKEN, request);
+    array(&result["tools"]).to_vec()
+}
+
+fn call_request(id: u64, tool: &str, arguments: Value) -> Value {
+    json!({
+        "id": id,
+        "method": "tools/call",
+        "params": {"name": tool, "arguments": arguments},
+    })
+}
+
+fn call_tool(server: &Served, tool: &str, arguments: Value) -> Value {
+    ask_over_http(server, TOKEN, call_request(1, tool, arguments))
+}
+
+/// Calls the built-in tool that looks up a run.
+fn get_run(server: &Served, token: &str, id: &Value) -> Value {
+    let request = call_request(1, "stipule_get_run", json!({"id": id}));
+    ask_over_http(server, token, request)
 }
 
 #[test]
 fn the_tools_are_the_workflows_and_none_of_them_approves() {
     let project = project();
-    project.write(
-        "workflows/a list.yaml",
-        "input_schema: {type: array}\nsteps: {n: {value: '${{ input | length }}'}}\noutput: ${{ steps.n.output }}",
-    );
+    let counts_a_list = indoc! {"
+        input_schema: {type: array}
+        steps:
+          n:
+            value: ${{ input | length }}
+        output: ${{ steps.n.output }}
+    "};
+    project.workflow("a list", counts_a_list);
     let server = Served::new(&project, "");
-    let tools = ask(&server, "tools/list", json!({}))["tools"].take();
-    assert_eq!(
-        tools
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|tool| &tool["name"])
-            .collect::<Vec<_>>(),
-        ["a_list", "flow", "gated", "stipule_get_run"]
-    );
-    assert_eq!(
-        [
-            &tools[1]["inputSchema"]["required"],
-            &tools[1]["outputSchema"]["required"]
-        ],
-        [&json!(["text"]); 2]
-    );
-    let call = |name: &str, arguments| {
-        ask(
-            &server,
-            "tools/call",
-            json!({"name": name, "arguments": arguments}),
-        )
-    };
-    assert_eq!(
-        call("flow", json!({"text": "hi"}))["structuredContent"],
-        json!({"text": "hi"})
-    );
-    assert_eq!(
-        call("a_list", json!({"input": [1, 2]}))["content"][0]["text"],
-        "2"
-    );
-    assert_eq!(
-        call("gated", json!({"text": "hi"}))["structuredContent"]["status"],
-        "waiting"
-    );
-    assert_eq!(call("flow", json!({"text": 1}))["isError"], true);
-    project.model.answer(|_| says("no"));
-    let failed = call("flow", json!({"text": "hi"}));
-    assert_eq!(failed["isError"], true);
-    assert_eq!(failed.get("structuredContent"), None);
-    let id = project.json("runs show")["id"].take();
-    let expected = format!(
-        "Run {} failed at step `a` (invalid_output): ",
-        id.as_str().unwrap()
-    );
-    assert!(
-        failed["content"][0]["text"]
-            .as_str()
-            .unwrap()
-            .starts_with(&expected),
-        "{failed}"
-    );
+
+    let tools = list_tools(&server);
+    assert_eq!(pluck(&tools, "/name"), ["a_list", "flow", "gated", "stipule_get_run"]);
+    let flow = &tools[1];
+    assert_eq!(flow["inputSchema"]["required"], json!(["text"]));
+    assert_eq!(flow["outputSchema"]["required"], json!(["text"]));
+
+    let echoed = call_tool(&server, "flow", json!({"text": "hi"}));
+    assert_eq!(echoed["structuredContent"], json!({"text": "hi"}));
+
+    let counted = call_tool(&server, "a_list", json!({"input": [1, 2]}));
+    assert_eq!(counted["content"][0]["text"], "2");
+
+    let waiting = call_tool(&server, "gated", json!({"text": "hi"}));
+    assert_eq!(waiting["structuredContent"]["status"], "waiting");
+
+    let refused = call_tool(&server, "flow", json!({"text": 1}));
+    assert_eq!(refused["isError"], true);
 }
 
 #[test]
-fn an_object_is_the_arguments_however_its_schema_says_so() {
+fn a_failed_run_is_a_tool_error_that_names_the_run_and_the_step() {
     let project = project();
-    project.write("schemas/Text.yaml", crate::support::TEXT_SCHEMA);
-    for (name, schema) in [
-        ("flow", "{$ref: ../schemas/Text.yaml}"),
-        ("gated", "{required: [text], properties: {text: {}}}"),
-    ] {
-        project.write(
-            &format!("workflows/{name}.yaml"),
-            format!("input_schema: {schema}\nsteps: {{a: {{value: 1}}}}\noutput: ${{{{ input }}}}"),
-        );
-    }
+    project.model.answer(|_| says("no"));
     let server = Served::new(&project, "");
-    for tool in ask(&server, "tools/list", json!({}))["tools"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .take(2)
-    {
-        assert_eq!(
-            (
-                &tool["inputSchema"]["type"],
-                &tool["inputSchema"]["required"]
-            ),
-            (&json!("object"), &json!(["text"]))
-        );
-        let called = ask(
-            &server,
-            "tools/call",
-            json!({"name": tool["name"], "arguments": {"text": "hi"}}),
-        );
-        assert_eq!(called["structuredContent"], json!({"text": "hi"}));
+
+    let failed = call_tool(&server, "flow", json!({"text": "hi"}));
+
+    assert_eq!(failed["isError"], true);
+    assert_eq!(failed.get("structuredContent"), None);
+
+    let run = project.json("runs show");
+    let expected = format!("Run {} failed at step `a` (invalid_output): ", string(&run["id"]));
+    let message = string(&failed["content"][0]["text"]);
+    assert!(message.starts_with(&expected), "{message}");
+}
+
+#[test]
+fn an_input_that_is_an_object_is_the_arguments_however_its_schema_says_so() {
+    let returns_its_input = |input_schema: &str| {
+        formatdoc! {"
+            input_schema: {input_schema}
+            steps:
+              a: {{value: 1}}
+            output: ${{{{ input }}}}
+        "}
+    };
+    let project = project();
+    project.write("schemas/Text.yaml", TEXT_SCHEMA);
+    project.workflow("flow", &returns_its_input("{$ref: ../schemas/Text.yaml}"));
+    project.workflow("gated", &returns_its_input("{required: [text], properties: {text: {}}}"));
+    let server = Served::new(&project, "");
+
+    for tool in &list_tools(&server)[..2] {
+        assert_eq!(tool["inputSchema"]["type"], "object");
+        assert_eq!(tool["inputSchema"]["required"], json!(["text"]));
+
+        let result = call_tool(&server, string(&tool["name"]), json!({"text": "hi"}));
+        assert_eq!(result["structuredContent"], json!({"text": "hi"}));
     }
 }
 
@@ -174,120 +183,95 @@ fn a_union_is_listed_flat_and_still_validated() {
     let project = shop();
     let server = Served::new(&project, "");
 
-    let listed = ask(&server, "tools/list", json!({}))["tools"][0]["inputSchema"].take();
-    assert_eq!(listed.get("oneOf"), None);
+    let schema = &list_tools(&server)[0]["inputSchema"];
+    assert_eq!(schema.get("oneOf"), None);
     assert_eq!(
-        listed["properties"],
+        schema["properties"],
         json!({"order": {"type": "integer"}, "email": {"type": "string"}})
     );
 
-    let call = |arguments| {
-        ask(
-            &server,
-            "tools/call",
-            json!({"name": "choice", "arguments": arguments}),
-        )
-    };
-    assert_eq!(
-        call(json!({"order": 7}))["structuredContent"],
-        json!({"order": 7})
-    );
-    assert_eq!(
-        call(json!({"order": 7, "email": "a@example.com"}))["isError"],
-        true
-    );
-    assert_eq!(call(json!({}))["isError"], true);
+    let one = call_tool(&server, "choice", json!({"order": 7}));
+    assert_eq!(one["structuredContent"], json!({"order": 7}));
+
+    let both = call_tool(&server, "choice", json!({"order": 7, "email": "a@example.com"}));
+    assert_eq!(both["isError"], true);
+
+    let neither = call_tool(&server, "choice", json!({}));
+    assert_eq!(neither["isError"], true);
 }
 
 #[test]
-fn the_lookup_shows_each_caller_only_what_it_may_see() {
+fn stipule_get_run_shows_each_caller_only_what_it_may_see() {
     let project = shop();
-    project.write(
-        "workflows/stipule_get_run.yaml",
-        "steps: {a: {value: 1}}\noutput: mine",
-    );
+    let workflow = indoc! {"
+        steps:
+          a: {value: 1}
+        output: mine
+    "};
+    project.workflow("stipule_get_run", workflow);
     let server = Served::new(&project, "");
-    let look = |token, id: &Value| {
-        ask_as(
-            &server,
-            token,
-            "tools/call",
-            json!({"name": "stipule_get_run", "arguments": {"id": id}}),
-        )
-    };
 
-    let tools = ask(&server, "tools/list", json!({}))["tools"].take();
-    let [.., workflow, lookup] = &tools.as_array().unwrap()[..] else {
-        panic!("{tools}")
-    };
-    assert_eq!(lookup["annotations"]["readOnlyHint"], true);
-    assert_eq!(
-        ask(&server, "tools/call", json!({"name": workflow["name"]}))["content"][0]["text"],
-        "mine"
-    );
+    // A workflow with the name of the built-in tool is offered under another name.
+    let mut tools = list_tools(&server);
+    let built_in = tools.pop().unwrap();
+    let renamed = tools.pop().unwrap();
+    assert_eq!(built_in["annotations"]["readOnlyHint"], true);
+    let without_arguments =
+        json!({"id": 1, "method": "tools/call", "params": {"name": renamed["name"]}});
+    let result = ask_over_http(&server, TOKEN, without_arguments);
+    assert_eq!(result["content"][0]["text"], "mine");
 
-    let others = project.json("runs show")["id"].take();
-    assert_eq!(
-        look(TOKEN, &others)["structuredContent"]["steps"]["a"]["output"],
-        1
-    );
-    let seen = look("shop", &others);
-    assert_eq!(seen["structuredContent"]["status"], "succeeded");
-    assert!(
-        !seen.to_string().contains("mine") && !seen.to_string().contains("steps"),
-        "{seen}"
-    );
+    // The operator may read that run, while the shop sees only its status.
+    let operators_run = project.json("runs show")["id"].take();
+    let seen_by_operator = get_run(&server, TOKEN, &operators_run);
+    assert_eq!(seen_by_operator["structuredContent"]["steps"]["a"]["output"], 1);
 
-    ask_as(
-        &server,
-        "shop",
-        "tools/call",
-        json!({"name": "flow", "arguments": {"text": "hi"}}),
-    );
-    let own = project.json("runs show")["id"].take();
-    assert_eq!(
-        look("shop", &own)["structuredContent"]["output"],
-        json!({"text": "hi"})
-    );
+    let seen_by_shop = get_run(&server, "shop", &operators_run);
+    assert_eq!(seen_by_shop["structuredContent"]["status"], "succeeded");
+    assert_lacks(&seen_by_shop.to_string(), "mine");
+    assert_lacks(&seen_by_shop.to_string(), "steps");
 
-    for unclear in [
-        json!("last"),
-        json!(own.as_str().unwrap()[..19]),
-        json!(""),
-        json!("%"),
-        json!(7),
-    ] {
-        assert_eq!(look(TOKEN, &unclear)["isError"], true, "{unclear}");
+    // The shop sees the output of its own run.
+    ask_over_http(&server, "shop", call_request(1, "flow", json!({"text": "hi"})));
+    let shops_run = project.json("runs show")["id"].take();
+    let seen_by_shop = get_run(&server, "shop", &shops_run);
+    assert_eq!(seen_by_shop["structuredContent"]["output"], json!({"text": "hi"}));
+
+    // Only a whole ID names a run.
+    let prefix = &string(&shops_run)[..19];
+    for id in [json!("last"), json!(prefix), json!(""), json!("%"), json!(7)] {
+        assert_eq!(get_run(&server, TOKEN, &id)["isError"], true, "{id}");
     }
 }
 
+/// Asserts that a held refund reports progress twice. Then releases it, and asserts its result.
+#[track_caller]
+fn assert_progress_then_result(project: &Project, mut messages: impl Iterator<Item = Value>) {
+    for count in [1.0, 2.0] {
+        let progress = messages.next().unwrap();
+        assert_eq!(progress["method"], "notifications/progress");
+        assert_eq!(progress["params"]["progressToken"], "p");
+        assert_eq!(progress["params"]["progress"], count);
+    }
+
+    release_refunds(project);
+    let response = messages.find(|message| message["id"] == 1).unwrap();
+    assert_eq!(response["result"]["structuredContent"], json!({"text": "hi"}));
+}
+
 #[test]
-fn progress_comes_until_the_answer_over_both_transports() {
+fn progress_is_reported_until_the_result_over_both_transports() {
     let project = shop();
-    let params =
-        json!({"name": "refund", "arguments": {"text": "hi"}, "_meta": {"progressToken": "p"}});
-    let call = json!({"id": 1, "method": "tools/call", "params": params});
-    let expect_progress_and_answer = |next: &mut dyn FnMut() -> Value| {
-        for count in [1.0, 2.0] {
-            let progress = next();
-            assert_eq!(progress["method"], "notifications/progress");
-            assert_eq!(progress["params"]["progressToken"], "p");
-            assert_eq!(progress["params"]["progress"].as_f64(), Some(count));
-        }
-        release(&project);
-        let answer = std::iter::repeat_with(next)
-            .find(|message| message["id"] == 1)
-            .unwrap();
-        assert_eq!(answer["result"]["structuredContent"], json!({"text": "hi"}));
-    };
+    let mut request = call_request(1, "refund", json!({"text": "hi"}));
+    request["params"]["_meta"] = json!({"progressToken": "p"});
 
-    hold(&project);
-    let mut client = Stdio::start(&project);
-    client.send(call.clone());
-    expect_progress_and_answer(&mut || client.receive());
+    hold_refunds(&project);
+    let mut client = StdioClient::start(&project);
+    client.send(request.clone());
+    assert_progress_then_result(&project, std::iter::repeat_with(|| client.receive()));
 
-    hold(&project);
+    hold_refunds(&project);
     let server = Served::new(&project, "");
-    let mut events = clients::events(posting(&server, TOKEN, call));
-    expect_progress_and_answer(&mut || events.next().unwrap());
+    let events = stream_events(http_request(&server, TOKEN, request));
+    assert_progress_then_result(&project, events);
 }
