@@ -20,14 +20,19 @@ fn runs_are_started_answered_retried_forked_and_cancelled_from_another_machine()
     let _worker = cluster.start_worker("");
 
     // One machine starts a run, and the other approves it.
-    let run = client.cli("run gated --set text=confidential --json").exits(3).json();
+    let run = client
+        .cli("run gated --set text=confidential --json")
+        .exits(3)
+        .json();
     let approved = cluster.workers.json("approve last");
     assert_eq!(approved["output"], json!({"text": "confidential"}));
     assert_eq!(client.last_decisions()[0]["skill"]["version"], "1.0.0");
 
     // Temporal learns the run's ID, and none of its content.
     let id = string(&run["id"]);
-    let history = cluster.temporal.cli(&format!("workflow show --detailed -w stipule-{id}"));
+    let history = cluster
+        .temporal
+        .cli(&format!("workflow show --detailed -w stipule-{id}"));
     assert_contains(&history, &format!("input[0]: {id}"));
     assert_lacks(&history, "confidential");
 
@@ -93,8 +98,13 @@ fn the_server_accepts_runs_before_any_worker_and_a_rollout_rolls_itself_back() {
     assert_eq!(server.approve(&run)["status"], "succeeded");
     assert_contains(&server.get(&format!("{run}/events")).text, r#""answered""#);
 
-    cluster.workers.cli("rollout start echo@1.0.1 --skip-eval").exits(0);
-    client.pipe(&batch_input(["hi"; 40]), "run flow --batch -").exits(0);
+    cluster
+        .workers
+        .cli("rollout start echo@1.0.1 --skip-eval")
+        .exits(0);
+    client
+        .pipe(&batch_input(["hi"; 40]), "run flow --batch -")
+        .exits(0);
     eventually(|| server.get("/api/rollouts/echo").is(200)["state"] == "rolled_back");
 }
 
@@ -118,10 +128,19 @@ fn a_wrong_temporal_is_explained_and_nothing_is_stored() {
         &[&format!("address: '{unused}'")],
         &format!("cannot use Temporal at {unused}: Connection refused"),
     );
-    assert_explained(&[&good_address, "namespace: nonesuch"], "nonesuch is not found");
+    assert_explained(
+        &[&good_address, "namespace: nonesuch"],
+        "nonesuch is not found",
+    );
     assert_explained(&[&good_address, "tls: true"], "cannot use Temporal");
-    assert_explained(&[&good_address, "api_key_env: ABSENT"], "`ABSENT`, which is not set");
-    assert_explained(&["address: https://temporal.example"], "an address is `HOST:PORT`");
+    assert_explained(
+        &[&good_address, "api_key_env: ABSENT"],
+        "`ABSENT`, which is not set",
+    );
+    assert_explained(
+        &["address: https://temporal.example"],
+        "an address is `HOST:PORT`",
+    );
 
     assert!(cluster.workers.list("runs list").is_empty());
 }

@@ -96,7 +96,11 @@ impl Clients {
         assert_eq!(psql.code, 0, "psql with `{connection}`: {}", psql.err);
 
         let stipule = self.stipule(connection, variables);
-        assert_eq!(stipule.code, 0, "stipule with `{connection}`: {}", stipule.err);
+        assert_eq!(
+            stipule.code, 0,
+            "stipule with `{connection}`: {}",
+            stipule.err
+        );
     }
 
     #[track_caller]
@@ -338,8 +342,13 @@ fn sslrootcert_system_trusts_the_systems_authorities() {
     "});
     let connection = "host=db.test hostaddr=127.0.0.1 {login} sslrootcert=system";
 
-    clients.stipule(connection, &[]).exits(2).tells("certificate");
-    clients.stipule(connection, &[("SSL_CERT_FILE", "{folder}/root.crt")]).exits(0);
+    clients
+        .stipule(connection, &[])
+        .exits(2)
+        .tells("certificate");
+    clients
+        .stipule(connection, &[("SSL_CERT_FILE", "{folder}/root.crt")])
+        .exits(0);
 }
 
 #[test]
@@ -354,7 +363,9 @@ fn a_server_that_insists_on_tls_or_a_client_certificate_gets_them() {
         echo 'hostnossl all plain 127.0.0.1/32 trust' >> data/pg_hba.conf
         echo 'hostssl all tester 127.0.0.1/32 scram-sha-256' >> data/pg_hba.conf
     "#});
-    clients.server.sql("CREATE ROLE holder LOGIN SUPERUSER; CREATE ROLE plain LOGIN SUPERUSER");
+    clients
+        .server
+        .sql("CREATE ROLE holder LOGIN SUPERUSER; CREATE ROLE plain LOGIN SUPERUSER");
     clients.server.restart();
 
     // `tester` must use TLS.
@@ -392,5 +403,8 @@ fn a_standby_that_is_asked_for_shows_its_runs_and_starts_none() {
     let on_standby = stored_at(serving::project(), &url);
 
     assert_eq!(on_standby.json("runs list")[0]["status"], "succeeded");
-    on_standby.cli("run flow --set text=hi").exits(2).tells("read-only");
+    on_standby
+        .cli("run flow --set text=hi")
+        .exits(2)
+        .tells("read-only");
 }

@@ -187,26 +187,42 @@ async fn a_driver_gives_up_exactly_the_runs_whose_commits_an_asynchronous_standb
 
     // The standby misses two entries and a claim, and is then promoted.
     standby.crash();
-    store.append(&cut, entry("lost", Status::Running)).await.unwrap();
-    store.append(&ended, entry("lost", Status::Succeeded)).await.unwrap();
+    store
+        .append(&cut, entry("lost", Status::Running))
+        .await
+        .unwrap();
+    store
+        .append(&ended, entry("lost", Status::Succeeded))
+        .await
+        .unwrap();
     let lost_lease = store.claim(&waiting).await.unwrap().unwrap();
     primary.crash();
     standby.resume();
     standby.promote();
 
     // A log with a gap would be damaged for good.
-    let after_gap = store.append(&cut, entry("after a gap", Status::Running)).await;
+    let after_gap = store
+        .append(&cut, entry("after a gap", Status::Running))
+        .await;
     assert!(matches!(after_gap, Err(StoreError::Fenced)));
     assert_eq!(store.entries(&cut.run, 0).await.unwrap(), ["first"]);
 
     // The run that has lost nothing continues, and the other two are due for a new driver.
-    store.append(&whole, entry("second", Status::Running)).await.unwrap();
+    store
+        .append(&whole, entry("second", Status::Running))
+        .await
+        .unwrap();
     let due = store.due(Timestamp::now()).await.unwrap();
     assert_eq!(due, [cut.run, ended.run]);
 
     // The new primary would give out the epoch of the lost lease again.
     let new_lease = store.claim(&waiting).await.unwrap().unwrap();
-    let stale = store.append(&lost_lease, entry("stale", Status::Running)).await;
+    let stale = store
+        .append(&lost_lease, entry("stale", Status::Running))
+        .await;
     assert!(matches!(stale, Err(StoreError::Fenced)));
-    store.append(&new_lease, entry("second", Status::Succeeded)).await.unwrap();
+    store
+        .append(&new_lease, entry("second", Status::Succeeded))
+        .await
+        .unwrap();
 }

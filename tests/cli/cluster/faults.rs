@@ -47,7 +47,7 @@ struct Load {
 }
 
 impl Load {
-    /// Starts a worker with these options and the batch, and returns once half of the runs have paid.
+    /// Starts a worker with these options and the batch, and returns once half the runs have paid.
     fn start(worker_options: &str) -> Self {
         let bank = Server::start(|_| {
             ResponseTemplate::new(200)
@@ -66,11 +66,21 @@ impl Load {
 
         let worker = cluster.start_worker(worker_options);
         let arguments = format!("run flow --batch batch.jsonl --concurrency {RUNS}");
-        let batch = cluster.client.command(&arguments).stdout(Stdio::null()).spawn().unwrap();
+        let batch = cluster
+            .client
+            .command(&arguments)
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
         let batch = Running(batch);
         eventually(|| bank.requests().len() >= RUNS / 2);
 
-        Self { batch, worker, bank, cluster }
+        Self {
+            batch,
+            worker,
+            bank,
+            cluster,
+        }
     }
 
     /// Waits for the batch, resolves the writes in doubt, and returns how many of those there were.
@@ -85,13 +95,19 @@ impl Load {
         let in_doubt = client.list("runs list --status waiting");
         for run in &in_doubt {
             let id = string(&run["id"]);
-            client.cli(&format!("runs resolve {id} pay --output {{}}")).exits(0);
+            client
+                .cli(&format!("runs resolve {id} pay --output {{}}"))
+                .exits(0);
         }
         assert_eq!(client.list("runs list --status succeeded").len(), RUNS);
 
         let payments = self.bank.requests();
         let distinct_payments: HashSet<_> = payments.iter().collect();
-        assert_eq!(distinct_payments.len(), payments.len(), "a write was sent twice");
+        assert_eq!(
+            distinct_payments.len(),
+            payments.len(),
+            "a write was sent twice"
+        );
         assert!(payments.len() + in_doubt.len() >= RUNS);
 
         in_doubt.len()

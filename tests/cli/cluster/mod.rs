@@ -66,7 +66,11 @@ impl Cluster {
                 address: '{address}'
             {settings}
         "});
-        client.edit("stipule.yaml", "retries: 0", "retries: 0, api_key_env: MODEL_KEY");
+        client.edit(
+            "stipule.yaml",
+            "retries: 0",
+            "retries: 0, api_key_env: MODEL_KEY",
+        );
         client.environment.push(("DATABASE_URL", postgres.url()));
 
         let mut workers = Project::empty();
@@ -74,7 +78,12 @@ impl Cluster {
         workers.environment.push(("DATABASE_URL", postgres.url()));
         workers.environment.push(("MODEL_KEY", "key".to_owned()));
 
-        Self { client, workers, postgres, temporal }
+        Self {
+            client,
+            workers,
+            postgres,
+            temporal,
+        }
     }
 
     /// Starts a worker with these options. Dropping it kills it.

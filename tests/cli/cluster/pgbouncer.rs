@@ -70,17 +70,25 @@ fn everything_works_in_transaction_mode_and_the_session_stays_as_it_was() {
 
     let server = Served::new(&project, "");
     server.run("gated", "staying");
-    let batch = project.pipe(&batch_input(["hi"; 40]), "run flow --batch -").exits(0);
+    let batch = project
+        .pipe(&batch_input(["hi"; 40]), "run flow --batch -")
+        .exits(0);
     assert_eq!(batch.lines().len(), 40);
     project.cli("feedback last a good=1").exits(0);
 
     assert_eq!(project.json("runs prune --older-than 0s")["runs"], 41);
     assert!(!postgres.tables_hold("dana@example.com"));
-    assert_eq!(project.json("approve last")["output"], json!({"text": "staying"}));
+    assert_eq!(
+        project.json("approve last")["output"],
+        json!({"text": "staying"})
+    );
     project.cli("doctor").tells("takes writes");
 
     assert_eq!(sql_at(&pooler.url, SESSION_STATE), session_before);
-    assert_eq!(sql_at(&pooler.url, "SELECT owner FROM runs"), "another application");
+    assert_eq!(
+        sql_at(&pooler.url, "SELECT owner FROM runs"),
+        "another application"
+    );
 }
 
 #[test]
@@ -98,7 +106,10 @@ fn commits_are_durable_and_bounded_whatever_the_sessions_defaults() {
     project.cli("run gated --set text=hi").exits(3);
     project.cli("approve last").exits(0);
 
-    assert_eq!(postgres.sql("SELECT DISTINCT settings FROM seen"), "on, read committed, 5s");
+    assert_eq!(
+        postgres.sql("SELECT DISTINCT settings FROM seen"),
+        "on, read committed, 5s"
+    );
     assert_eq!(sql_at(&pooler.url, "SHOW synchronous_commit"), "off");
 }
 
@@ -109,7 +120,10 @@ fn assert_store_is_unusable(url: &str, message: &str) {
 
     let report = project.cli("doctor --json").tells(message).json();
     let checks = array(&report["checks"]);
-    let store = checks.iter().find(|check| check["kind"] == "store").unwrap();
+    let store = checks
+        .iter()
+        .find(|check| check["kind"] == "store")
+        .unwrap();
     assert_eq!(store["ok"], false, "{store}");
 
     project.cli("run flow --set text=hi").exits(2);

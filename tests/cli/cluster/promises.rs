@@ -100,7 +100,8 @@ fn with_workers(workflow: &str, scenario: fn(&Shop<'_>)) {
 }
 
 fn a_run_and_its_forks_pay_once(shop: &Shop<'_>) {
-    shop.bank.answer(|_| paid().set_delay(Duration::from_millis(300)));
+    shop.bank
+        .answer(|_| paid().set_delay(Duration::from_millis(300)));
     let original = shop.waiting_run("run flow");
     let fork = format!("runs fork {original} --from ok");
     let runs = [shop.waiting_run(&fork), shop.waiting_run(&fork), original];
@@ -114,7 +115,10 @@ fn a_run_and_its_forks_pay_once(shop: &Shop<'_>) {
         assert_eq!(approval.exit_code(), 0);
     }
     for run in &runs {
-        assert_eq!(shop.show(run)["steps"]["pay"]["output"], json!({"paid": true}));
+        assert_eq!(
+            shop.show(run)["steps"]["pay"]["output"],
+            json!({"paid": true})
+        );
     }
 
     // From now on, a fork has to ask for paying again.
@@ -153,7 +157,11 @@ fn one_answer_counts_and_late_ones_say_why(shop: &Shop<'_>) {
     // A late answer names the one that has counted.
     shop.waiting_run("run flow");
     project.cli("reject last --as bob");
-    project.cli("approve last").exits(1).tells("did not count").tells("bob rejected it");
+    project
+        .cli("approve last")
+        .exits(1)
+        .tells("did not count")
+        .tells("bob rejected it");
 
     // Whoever answers does not need the run's capabilities.
     let run = shop.waiting_run("run flow");
@@ -176,7 +184,9 @@ fn answers_count_once_among_workers() {
 fn an_edit_of_policy_reaches_the_next_call(shop: &Shop<'_>) {
     // The grant is revoked during the first payment.
     let path = shop.drivers_settings.clone();
-    let without_grant = fs::read_to_string(&path).unwrap().replace("- allow: pay", "[]");
+    let without_grant = fs::read_to_string(&path)
+        .unwrap()
+        .replace("- allow: pay", "[]");
     shop.bank.answer(move |_| {
         fs::write(&path, &without_grant).unwrap();
         paid()
@@ -218,7 +228,9 @@ fn a_paused_driver_does_not_repeat_what_a_fork_has_paid_meanwhile() {
         let project = shop.project;
         let original = shop.waiting_run("run flow");
         let fork = shop.waiting_run(&format!("runs fork {original} --from ok"));
-        project.model.answer(|request| echo(request).set_delay(Duration::from_secs(2)));
+        project
+            .model
+            .answer(|request| echo(request).set_delay(Duration::from_secs(2)));
 
         let mut driver = project.start_until(&format!("approve {original}"), "slow");
         driver.signal("STOP");

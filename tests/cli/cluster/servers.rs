@@ -67,7 +67,11 @@ pub(super) fn command_in(folder: &Path, line: &str) -> Command {
     let program = words.next().unwrap();
 
     let mut command = Command::new(program);
-    command.args(words).current_dir(folder).uid(owner.uid()).gid(owner.gid());
+    command
+        .args(words)
+        .current_dir(folder)
+        .uid(owner.uid())
+        .gid(owner.gid());
     command
 }
 

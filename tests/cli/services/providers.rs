@@ -12,22 +12,13 @@ use wiremock::ResponseTemplate;
 
 use crate::gateways::wire::Wire;
 
-const CLAUDE: Wire = Wire {
-    provider: "anthropic",
-    streams: false,
-};
-const GEMINI: Wire = Wire {
-    provider: "gemini",
-    streams: false,
-};
-const OPENAI: Wire = Wire {
-    provider: "openai",
-    streams: false,
-};
+const CLAUDE: Wire = Wire::whole("anthropic");
+const GEMINI: Wire = Wire::whole("gemini");
+const OPENAI: Wire = Wire::whole("openai");
 
 /// Returns the same provider with streaming turned on.
 fn streaming(wire: Wire) -> Wire {
-    Wire { streams: true, ..wire }
+    Wire::streamed(wire.provider)
 }
 
 fn ok(body: Value) -> ResponseTemplate {
@@ -39,5 +30,8 @@ fn error(status: u16, error: Value) -> ResponseTemplate {
 }
 
 fn bad_request(message: &str) -> ResponseTemplate {
-    error(400, json!({"type": "invalid_request_error", "message": message}))
+    error(
+        400,
+        json!({"type": "invalid_request_error", "message": message}),
+    )
 }

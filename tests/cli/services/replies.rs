@@ -75,7 +75,9 @@ fn reasoning_is_recorded_and_is_no_part_of_the_answer() {
             prompt: Greet.
             cache: 1h
     "});
-    project.model.answer(|_| says("<think>\nA short one.\n</think>\n\nHello."));
+    project
+        .model
+        .answer(|_| says("<think>\nA short one.\n</think>\n\nHello."));
 
     // The second answer comes from the cache.
     for _ in 0..2 {
@@ -169,7 +171,11 @@ fn many_large_results_are_bounded_together() {
 fn an_attempt_keeps_the_tools_that_it_began_with() {
     let agent = Agent::with_capability_keys(json!({}), "description: Before.");
     let project = &agent.project;
-    project.edit("stipule.yaml", "allow: logs", "{allow: logs, approval: true}");
+    project.edit(
+        "stipule.yaml",
+        "allow: logs",
+        "{allow: logs, approval: true}",
+    );
     agent.script([calls("logs", "{}")]);
     project.cli("run flow").exits(3);
 
@@ -201,7 +207,10 @@ fn misplaced_arguments_go_back_to_the_model_and_are_not_sent() {
         agent.project.cli("run flow").exits(0);
 
         assert!(agent.tool.requests().is_empty());
-        assert_contains(&agent.results_in_request(1)[0], "the schema has no property");
+        assert_contains(
+            &agent.results_in_request(1)[0],
+            "the schema has no property",
+        );
     }
 }
 

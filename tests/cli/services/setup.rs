@@ -11,9 +11,16 @@ fn init_writes_a_model_for_each_provider_and_names_its_key() {
     let assert_init = |provider: &str, next_step: &str| {
         let project = Project::empty();
 
-        project.cli(&format!("init --provider {provider}")).exits(0).tells(next_step);
+        project
+            .cli(&format!("init --provider {provider}"))
+            .exits(0)
+            .tells(next_step);
 
-        assert_eq!(project.json("check")["diagnostics"], json!([]), "{provider}");
+        assert_eq!(
+            project.json("check")["diagnostics"],
+            json!([]),
+            "{provider}"
+        );
         assert_eq!(project.read(".gitignore"), ".env\n");
     };
 
@@ -44,15 +51,24 @@ fn the_env_file_of_the_project_is_read_and_the_real_environment_wins() {
     project.write(".env", "\u{feff}MODEL_KEY=from-the-$file\r\n");
 
     project.cli("-C workflows run flow").exits(0);
-    project.cli_with_env("run flow", &[("MODEL_KEY", "from-the-shell")]).exits(0);
+    project
+        .cli_with_env("run flow", &[("MODEL_KEY", "from-the-shell")])
+        .exits(0);
 
     let requests = project.model.received();
-    let keys: Vec<_> = requests.iter().map(|request| header(request, "authorization")).collect();
+    let keys: Vec<_> = requests
+        .iter()
+        .map(|request| header(request, "authorization"))
+        .collect();
     assert_eq!(keys, ["Bearer from-the-$file", "Bearer from-the-shell"]);
 
     // A malformed line may be a key, so it is not shown.
     project.write(".env", "A=1\nsk-made-up");
-    project.cli("run flow").exits(2).tells("`.env`, line 2").omits("sk-made-up");
+    project
+        .cli("run flow")
+        .exits(2)
+        .tells("`.env`, line 2")
+        .omits("sk-made-up");
 }
 
 /// Creates a project for `doctor`, whose model lists itself and gives valid structured output.
@@ -61,7 +77,11 @@ fn the_env_file_of_the_project_is_read_and_the_real_environment_wins() {
 /// tool, once there is one.
 fn project_for_doctor(with_tools: fn(Option<&str>) -> ResponseTemplate) -> Project {
     let project = Project::with(CONSTANT);
-    project.edit("stipule.yaml", "retries: 0", "price: {input: 10, output: 100}");
+    project.edit(
+        "stipule.yaml",
+        "retries: 0",
+        "price: {input: 10, output: 100}",
+    );
     project.model.answer(move |request| {
         if request["messages"].is_null() {
             return ResponseTemplate::new(200).set_body_json(json!({"data": [{"id": "stub"}]}));
@@ -105,7 +125,10 @@ fn doctor_live_tests_structured_output_and_tools_and_says_what_it_cost() {
 
     let report = project.json("doctor --live");
     let checks = model_checks(&report);
-    assert_eq!(pluck(&checks, "/kind"), ["model", "structured_output", "tools"]);
+    assert_eq!(
+        pluck(&checks, "/kind"),
+        ["model", "structured_output", "tools"]
+    );
     assert_eq!(pluck(&checks, "/ok"), [true; 3]);
     assert_eq!(report["usage"]["model_calls"], 3);
 
@@ -115,18 +138,31 @@ fn doctor_live_tests_structured_output_and_tools_and_says_what_it_cost() {
 #[test]
 fn doctor_live_catches_a_model_that_only_pretends() {
     let ignores_the_tool = project_for_doctor(|_| says(r#"{"shelf": 1}"#));
-    ignores_the_tool.cli("doctor --live").exits(1).tells("without calling the tool");
+    ignores_the_tool
+        .cli("doctor --live")
+        .exits(1)
+        .tells("without calling the tool");
 
     let ignores_the_result = project_for_doctor(|tool_result| match tool_result {
         None => look_up_parcel(),
         Some(_) => says(r#"{"shelf": 1}"#),
     });
-    ignores_the_result.cli("doctor --live").exits(1).tells("not with its result");
+    ignores_the_result
+        .cli("doctor --live")
+        .exits(1)
+        .tells("not with its result");
 
     let ignores_the_schema = ignores_the_tool;
-    ignores_the_schema.model.answer(|_| says("Three green lamps."));
-    let report = ignores_the_schema.cli("doctor --live --json").exits(1).json();
+    ignores_the_schema
+        .model
+        .answer(|_| says("Three green lamps."));
+    let report = ignores_the_schema
+        .cli("doctor --live --json")
+        .exits(1)
+        .json();
     let checks = model_checks(&report);
-    let check = checks.iter().find(|check| check["kind"] == "structured_output");
+    let check = checks
+        .iter()
+        .find(|check| check["kind"] == "structured_output");
     assert_eq!(check.unwrap()["ok"], false);
 }

@@ -106,7 +106,9 @@ fn the_token_sets_the_principal_and_its_rights() {
     assert_eq!(server.get(&bobs_run).is(200)["principal"], "bob");
 
     start_as("alice").refuses(403, "lacks the right `run`");
-    server.get_as("shop", &shops_run).refuses(403, "lacks the right `read`");
+    server
+        .get_as("shop", &shops_run)
+        .refuses(403, "lacks the right `read`");
     act_as("shop", &bobs_run, "cancel").refuses(403, "lacks the right `read`");
     act_as("shop", &shops_run, "approve").refuses(403, "lacks the right `approve`");
     act_as("bob", &shops_run, "approve").refuses(403, "`bob` may not answer this");
@@ -115,7 +117,9 @@ fn the_token_sets_the_principal_and_its_rights() {
     assert_eq!(approved["steps"]["ok"]["output"]["by"], "alice");
 
     for path in ["/api/feedback", "/api/rollouts/echo/promote", "/mcp"] {
-        server.post_as("alice", path, json!({})).refuses(403, "lacks the right");
+        server
+            .post_as("alice", path, json!({}))
+            .refuses(403, "lacks the right");
     }
 }
 
@@ -124,7 +128,10 @@ fn a_token_is_revoked_even_while_the_project_has_mistakes() {
     let project = project();
     let server = serve_with_tokens(&project);
     let run = server.run("gated", "hi");
-    let bobs_events = server.get_request("bob", &format!("{run}/events")).send().unwrap();
+    let bobs_events = server
+        .get_request("bob", &format!("{run}/events"))
+        .send()
+        .unwrap();
 
     project.workflow("flow", "steps: [");
     let bobs_entry = "- {principal: bob, token_env: BOB, may: [run, read, approve]}";
@@ -132,7 +139,9 @@ fn a_token_is_revoked_even_while_the_project_has_mistakes() {
     eventually(|| server.get_as("bob", "/api/me").status == 401);
 
     // The stream that Bob has open gets no later event.
-    server.post_as("alice", &format!("{run}/approve"), json!({})).is(200);
+    server
+        .post_as("alice", &format!("{run}/approve"), json!({}))
+        .is(200);
     assert_lacks(&bobs_events.text().unwrap(), r#""answered""#);
 }
 
@@ -145,9 +154,15 @@ fn the_server_does_not_start_with_a_missing_shared_or_weak_token() {
         project.cli_with_env(&format!("serve --port 0 {options}"), &tokens)
     };
 
-    serve("", " ").exits(2).tells("the token of `bob`, in `BOB`, is not set");
-    serve("", "a").exits(2).tells("is also the token of `alice`");
-    serve("--host 0.0.0.0 --working-copy", "b").exits(2).tells("fewer than 16 characters");
+    serve("", " ")
+        .exits(2)
+        .tells("the token of `bob`, in `BOB`, is not set");
+    serve("", "a")
+        .exits(2)
+        .tells("is also the token of `alice`");
+    serve("--host 0.0.0.0 --working-copy", "b")
+        .exits(2)
+        .tells("fewer than 16 characters");
 }
 
 #[test]
@@ -159,14 +174,21 @@ fn check_finds_a_misspelled_right_and_does_not_repeat_a_pasted_token() {
             - {principal: a, token_env: sk-12345, may: [reed]}
     "});
 
-    project.cli("check").exits(2).tells("did you mean `read`").omits("sk-12345\n");
+    project
+        .cli("check")
+        .exits(2)
+        .tells("did you mean `read`")
+        .omits("sk-12345\n");
 }
 
 #[test]
 fn off_loopback_only_published_skills_are_served() {
     let project = project();
 
-    project.cli("serve --port 0 --host 0.0.0.0").exits(2).tells("uses the unpublished `echo`");
+    project
+        .cli("serve --port 0 --host 0.0.0.0")
+        .exits(2)
+        .tells("uses the unpublished `echo`");
     Served::new(&project, "--host 0.0.0.0 --working-copy").run("flow", "hi");
 
     project.cli("skills publish echo").exits(0);
@@ -190,8 +212,13 @@ fn a_user_who_may_only_approve_finds_their_own_approvals_and_sees_nothing_else()
     project.workflow("other", for_carol);
 
     // More than a page of newer approvals are for someone else.
-    let run = project.cli("run gated --set text=confidential --json").exits(3).json();
-    project.pipe(&"{}\n".repeat(101), "run other --batch -").exits(3);
+    let run = project
+        .cli("run gated --set text=confidential --json")
+        .exits(3)
+        .json();
+    project
+        .pipe(&"{}\n".repeat(101), "run other --batch -")
+        .exits(3);
     let server = Served::start(project.command("serve --port 0").env("ALICE", "alice"));
 
     let inbox = server.get_as("alice", "/api/inbox").is(200);

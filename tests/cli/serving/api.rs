@@ -9,9 +9,7 @@ use serde_json::json;
 use super::{
     Response, Served, TOKEN, address, project, publish_two_versions, send, start, stream_events,
 };
-use crate::support::{
-    array, assert_contains, echo, echo_except, eventually, never, race, says,
-};
+use crate::support::{array, assert_contains, echo, echo_except, eventually, never, race, says};
 
 /// Starts `flow` with the idempotency key `k`.
 fn start_with_key(server: &Served, path: &str, text: &str) -> Response {
@@ -34,7 +32,9 @@ fn a_run_is_started_approved_scored_and_explained() {
     wrong_number.refuses(409, "with the number 2");
 
     let approval = json!({"step": "ok", "number": 1, "note": "fine"});
-    let approved = server.post(&format!("{run}/approve?wait=true"), approval).is(200);
+    let approved = server
+        .post(&format!("{run}/approve?wait=true"), approval)
+        .is(200);
     assert_eq!(approved["output"], json!({"text": "hi"}));
     assert_eq!(approved, project.json("runs show"));
 
@@ -51,7 +51,10 @@ fn a_run_is_started_approved_scored_and_explained() {
     assert_eq!(plan["steps"][1]["needs"], json!(["a"]));
 
     let metrics = server.get("/metrics").text;
-    assert_contains(&metrics, r#"stipule_runs_total{workflow="gated",status="succeeded"} 1"#);
+    assert_contains(
+        &metrics,
+        r#"stipule_runs_total{workflow="gated",status="succeeded"} 1"#,
+    );
     assert_contains(&metrics, r#"stipule_tokens_total{direction="input"} 100"#);
 }
 
@@ -120,10 +123,18 @@ fn events_replay_the_past_follow_another_process_and_end_with_the_run() {
     assert_eq!(last_event["output"], json!({"text": "hi"}));
 
     // A client that reconnects gets only the events that it has missed.
-    let events_after =
-        |number: u64| send(server.get_request(TOKEN, &path).header("last-event-id", number));
+    let events_after = |number: u64| {
+        send(
+            server
+                .get_request(TOKEN, &path)
+                .header("last-event-id", number),
+        )
+    };
     let last_number = last_event["number"].as_u64().unwrap();
-    assert_eq!(events_after(last_number - 1).text.matches("data:").count(), 1);
+    assert_eq!(
+        events_after(last_number - 1).text.matches("data:").count(),
+        1
+    );
     assert_eq!(events_after(last_number).status, 204);
 }
 
@@ -143,7 +154,8 @@ fn bad_requests_say_why_and_store_nothing() {
     post_raw(huge_without_length).refuses(413, "larger than 1000 bytes");
 
     let post = |body| server.post("/api/runs", body);
-    post(json!({"workflow": "flow", "principal": "alice"})).refuses(422, "unknown field `principal`");
+    post(json!({"workflow": "flow", "principal": "alice"}))
+        .refuses(422, "unknown field `principal`");
     post(json!({"workflow": "flow", "input": {"text": 5}})).refuses(422, "text");
     post(start("../stipule", "")).refuses(404, "there is no workflow");
 
@@ -173,7 +185,9 @@ fn too_many_runs_are_refused_until_one_is_cancelled() {
     // At the limit, a request can still be repeated, and a run that waits can be answered.
     let slow = start_slow_run();
     assert_eq!(start_slow_run(), slow);
-    server.post(&format!("{waiting}/reject?wait=true"), json!({})).is(200);
+    server
+        .post(&format!("{waiting}/reject?wait=true"), json!({}))
+        .is(200);
     start_another().refuses(429, "too many runs");
 
     let cancelled = server.post(&format!("{slow}/cancel"), json!({})).is(200);
@@ -192,7 +206,9 @@ fn a_failed_run_is_resumed_on_request() {
     assert_eq!(server.get(&run).is(200)["error"]["kind"], "invalid_output");
 
     project.model.answer(echo);
-    let resumed = server.post(&format!("{run}/resume?wait=true"), json!({})).is(200);
+    let resumed = server
+        .post(&format!("{run}/resume?wait=true"), json!({}))
+        .is(200);
 
     assert_eq!(resumed["status"], "succeeded");
 }
@@ -220,7 +236,10 @@ fn a_write_in_doubt_shows_its_arguments_and_is_resolved() {
 
     let run = server.run("flow", "");
     let question = &server.list("/api/inbox")[0];
-    assert_eq!(question["call"], json!({"capability": "pay", "args": {"amount": 29}}));
+    assert_eq!(
+        question["call"],
+        json!({"capability": "pay", "args": {"amount": 29}})
+    );
 
     let resolve = |body| server.post(&format!("{run}/resolve?wait=true"), body);
     resolve(json!({"retry": true, "fail": true})).refuses(422, "exactly one");
@@ -245,7 +264,9 @@ fn a_rollout_is_started_and_steered_and_reaches_later_runs() {
 
     // The skills in the operator's home folder are not listed.
     assert_eq!(server.list("/api/skills").len(), 1);
-    let diff = server.get("/api/skills/echo/diff?old=1.0.0&new=1.0.1").is(200);
+    let diff = server
+        .get("/api/skills/echo/diff?old=1.0.0&new=1.0.1")
+        .is(200);
     assert_eq!(diff["required_bump"], "patch");
 
     let steer = |command: &str| server.post(&format!("/api/rollouts/echo/{command}"), json!({}));
@@ -292,7 +313,9 @@ fn the_inbox_has_a_step_that_waits_while_its_run_continues() {
     assert_eq!(server.list("/api/inbox")[0]["step"], "ok");
 
     // Only the command line knows the name `last`.
-    server.post("/api/runs/last/approve", json!({})).refuses(404, "there is no run");
+    server
+        .post("/api/runs/last/approve", json!({}))
+        .refuses(404, "there is no run");
 
     let approved = server.post(&format!("{run}/approve"), json!({})).is(202);
     assert_eq!(approved["steps"]["ok"]["status"], "succeeded");

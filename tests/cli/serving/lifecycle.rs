@@ -1,4 +1,4 @@
-//! What the server does on its own: reloading the project, timing out waits, stopping and recovering.
+//! What the server does on its own: reloading files, timing out waits, stopping and recovering.
 
 use std::sync::Mutex;
 use std::thread;
@@ -33,7 +33,12 @@ fn edits_are_picked_up_and_mistakes_are_not() {
     });
 
     project.workflow("more/added", CONSTANT);
-    eventually(|| server.post("/api/runs", json!({"workflow": "added"})).status == 200);
+    eventually(|| {
+        server
+            .post("/api/runs", json!({"workflow": "added"}))
+            .status
+            == 200
+    });
 
     // While the settings are broken, the last good ones are served.
     let waiting = server.run("gated", "hi");
@@ -70,7 +75,9 @@ fn a_revoked_grant_takes_effect_although_it_makes_check_fail() {
     project.configure(capabilities);
     eventually(|| problem(&server).is_string());
 
-    server.post("/api/runs", start("paying", "")).refuses(409, "`pay`");
+    server
+        .post("/api/runs", start("paying", ""))
+        .refuses(409, "`pay`");
     assert_run_succeeds(&server, "flow", "hi");
 }
 
@@ -98,7 +105,9 @@ fn an_approval_times_out_without_any_request() {
 #[test]
 fn a_run_continues_when_its_caller_disconnects() {
     let project = project();
-    project.model.answer(|request| echo(request).set_delay(Duration::from_secs(1)));
+    project
+        .model
+        .answer(|request| echo(request).set_delay(Duration::from_secs(1)));
     let server = Served::new(&project, "");
 
     let response = server
@@ -126,7 +135,10 @@ fn a_shutdown_lets_short_runs_end_and_leaves_long_ones_to_the_next_start() {
 
     server.shut_down();
     let newest_first = project.list("runs list");
-    assert_eq!(pluck(&newest_first, "/status"), ["interrupted", "succeeded"]);
+    assert_eq!(
+        pluck(&newest_first, "/status"),
+        ["interrupted", "succeeded"]
+    );
 
     project.model.answer(echo);
     let restarted = Served::new(&project, "");
@@ -135,7 +147,10 @@ fn a_shutdown_lets_short_runs_end_and_leaves_long_ones_to_the_next_start() {
 
 /// Starts runs until the server is gone, and collects the paths of those that it has accepted.
 fn start_runs_until_killed(server: &Served, accepted: &Mutex<Vec<String>>) {
-    while let Ok(response) = server.posting(TOKEN, "/api/runs", start("flow", "hi")).send() {
+    while let Ok(response) = server
+        .posting(TOKEN, "/api/runs", start("flow", "hi"))
+        .send()
+    {
         if let Some(location) = response.headers().get("location") {
             let run = location.to_str().unwrap().to_owned();
             accepted.lock().unwrap().push(run);
@@ -146,7 +161,9 @@ fn start_runs_until_killed(server: &Served, accepted: &Mutex<Vec<String>>) {
 #[test]
 fn kill_9_under_load_loses_no_accepted_run() {
     let project = project();
-    project.model.answer(|request| echo(request).set_delay(Duration::from_millis(50)));
+    project
+        .model
+        .answer(|request| echo(request).set_delay(Duration::from_millis(50)));
     let server = Served::new(&project, "");
     let accepted = Mutex::new(Vec::new());
 
@@ -172,5 +189,7 @@ fn no_run_is_accepted_into_a_store_that_has_been_deleted() {
 
     project.remove(".stipule");
 
-    server.post("/api/runs", start("flow", "hi")).refuses(503, "deleted or replaced");
+    server
+        .post("/api/runs", start("flow", "hi"))
+        .refuses(503, "deleted or replaced");
 }

@@ -80,7 +80,11 @@ impl Served {
         let mut process = Running(command.stderr(Stdio::inherit()).spawn().unwrap());
         let mut stdout = BufReader::new(process.0.stdout.take().unwrap()).lines();
         let printed_url = stdout.next().unwrap().unwrap();
-        let client = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let client = Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .unwrap();
 
         Self {
             process,
@@ -142,7 +146,9 @@ impl Served {
     /// Starts a run, and returns its path once it has ended or waits for a person.
     #[track_caller]
     pub(crate) fn run(&self, workflow: &str, text: &str) -> String {
-        let run = self.post("/api/runs?wait=true", start(workflow, text)).is(200);
+        let run = self
+            .post("/api/runs?wait=true", start(workflow, text))
+            .is(200);
         address(&run)
     }
 
@@ -156,7 +162,8 @@ impl Served {
     /// Approves the run at this path, and returns the run once it has ended or waits again.
     #[track_caller]
     pub(crate) fn approve(&self, run: &str) -> Value {
-        self.post(&format!("{run}/approve?wait=true"), json!({})).is(200)
+        self.post(&format!("{run}/approve?wait=true"), json!({}))
+            .is(200)
     }
 
     /// Waits until the run at this path has a status.

@@ -12,7 +12,9 @@ use crate::support::{BINARY, Project, echo, echo_except, finish, says};
 #[track_caller]
 fn assert_script_passes(project: &Project, interpreter: &str, script: &str) {
     let server = Served::new(project, "");
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(script);
+    let script = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests")
+        .join(script);
 
     let mut command = project.program(interpreter);
     command.arg(script).args([&server.url, TOKEN, BINARY]);
@@ -24,7 +26,9 @@ fn assert_script_passes(project: &Project, interpreter: &str, script: &str) {
 fn a_person_starts_watches_and_approves_a_run_in_chromium() {
     let project = project();
     // The delay lets the script see the step while it is running.
-    project.model.answer(|request| echo(request).set_delay(Duration::from_secs(2)));
+    project
+        .model
+        .answer(|request| echo(request).set_delay(Duration::from_secs(2)));
 
     assert_script_passes(&project, "python3", "browser.py");
 

@@ -64,15 +64,21 @@ fn mcp_request(server: &Served, text: &str, traceparent: &str) -> RequestBuilder
             "_meta": {"traceparent": traceparent},
         },
     });
-    server.posting(TOKEN, "/mcp", call).header("accept", "application/json, text/event-stream")
+    server
+        .posting(TOKEN, "/mcp", call)
+        .header("accept", "application/json, text/event-stream")
 }
 
 #[test]
 fn a_command_joins_the_trace_and_so_does_whoever_resumes_the_run() {
     let traced = Traced::new();
 
-    traced.cli_with_env("run flow", &[traceparent(SAMPLED)]).exits(3);
-    traced.cli_with_env("approve last", &[traceparent(OTHER_TRACE)]).exits(0);
+    traced
+        .cli_with_env("run flow", &[traceparent(SAMPLED)])
+        .exits(3);
+    traced
+        .cli_with_env("approve last", &[traceparent(OTHER_TRACE)])
+        .exits(0);
 
     assert_joined(&traced, 2);
     assert_contains(&traced.traceparent_of_lookup(), TRACE_ID);
@@ -83,7 +89,9 @@ fn a_process_that_sends_no_spans_still_records_its_caller() {
     let traced = Traced::new();
     let without_collector = &traced.project;
 
-    without_collector.cli_with_env("run flow", &[traceparent(SAMPLED)]).exits(3);
+    without_collector
+        .cli_with_env("run flow", &[traceparent(SAMPLED)])
+        .exits(3);
     traced.cli("approve last").exits(0);
 
     assert_joined(&traced, 1);
@@ -93,7 +101,9 @@ fn a_process_that_sends_no_spans_still_records_its_caller() {
 fn a_caller_that_does_not_sample_gets_no_spans() {
     let traced = Traced::new();
 
-    traced.cli_with_env("run flow", &[traceparent(UNSAMPLED)]).exits(3);
+    traced
+        .cli_with_env("run flow", &[traceparent(UNSAMPLED)])
+        .exits(3);
     traced.cli("approve last").exits(0);
 
     assert!(traced.spans().is_empty());
@@ -107,7 +117,9 @@ fn a_caller_that_samples_overrules_a_parent_based_sampler() {
     let traced = Traced::new();
     let sampler_off = ("OTEL_TRACES_SAMPLER", "parentbased_always_off");
 
-    traced.cli_with_env("run flow", &[traceparent(SAMPLED), sampler_off]).exits(3);
+    traced
+        .cli_with_env("run flow", &[traceparent(SAMPLED), sampler_off])
+        .exits(3);
     traced.cli_with_env("approve last", &[sampler_off]).exits(0);
 
     assert_joined(&traced, 2);
@@ -130,13 +142,16 @@ fn a_request_joins_by_its_header_or_its_meta() {
 #[test]
 fn a_malformed_traceparent_and_the_servers_own_are_ignored() {
     let traced = Traced::new();
-    traced.cli_with_env("run flow", &[traceparent(SHORT_FLAGS)]).exits(3);
+    traced
+        .cli_with_env("run flow", &[traceparent(SHORT_FLAGS)])
+        .exits(3);
 
     let server = serve(&traced, &[traceparent(SAMPLED)]);
     let without_header = api_request(&server);
     let in_upper_case = api_request(&server).header("traceparent", SAMPLED.to_uppercase());
-    let with_two_headers =
-        api_request(&server).header("traceparent", SAMPLED).header("traceparent", SAMPLED);
+    let with_two_headers = api_request(&server)
+        .header("traceparent", SAMPLED)
+        .header("traceparent", SAMPLED);
     for request in [without_header, in_upper_case, with_two_headers] {
         send(request).is(200);
     }

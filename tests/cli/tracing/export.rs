@@ -14,7 +14,9 @@ use crate::support::{assert_contains, assert_lacks, never, says, string};
 fn edges(spans: &[Span]) -> Vec<String> {
     let mut edges = BTreeSet::new();
     for span in spans {
-        let parent = spans.iter().find(|other| other.span_id == span.parent_span_id);
+        let parent = spans
+            .iter()
+            .find(|other| other.span_id == span.parent_span_id);
         let parent_name = match parent {
             Some(parent) => parent.name.as_str(),
             None => "(root)",
@@ -64,8 +66,14 @@ fn a_run_is_one_trace_across_processes_with_versions_and_without_content() {
         let span_id = hex(&traced.spans_named(span_name)[0].span_id);
         format!("00-{trace_id}-{span_id}-01")
     };
-    assert_eq!(traced.traceparent_of_lookup(), traceparent_of("execute_tool lookup"));
-    assert_eq!(run["steps"]["after"]["output"], traceparent_of("execute_tool note"));
+    assert_eq!(
+        traced.traceparent_of_lookup(),
+        traceparent_of("execute_tool lookup")
+    );
+    assert_eq!(
+        run["steps"]["after"]["output"],
+        traceparent_of("execute_tool note")
+    );
 
     assert_lacks(&traced.exported_text(), "private");
 }
@@ -97,7 +105,10 @@ fn an_mcp_server_is_given_the_trace() {
     traced.cli("run flow").exits(0);
 
     let requests = traced.service.requests();
-    let call = requests.iter().find(|request| request["method"] == "tools/call").unwrap();
+    let call = requests
+        .iter()
+        .find(|request| request["method"] == "tools/call")
+        .unwrap();
     let traceparent = string(&call["params"]["_meta"]["traceparent"]);
     assert_contains(traceparent, &hex(&traced.spans()[0].span_id));
 
@@ -110,12 +121,19 @@ fn an_mcp_server_is_given_the_trace() {
 #[test]
 fn an_error_is_exported_without_the_content_in_its_message() {
     let traced = Traced::new();
-    traced.project.model.answer(|_| says(r#"{"text": ["private fault"]}"#));
+    traced
+        .project
+        .model
+        .answer(|_| says(r#"{"text": ["private fault"]}"#));
 
     traced.cli("run flow").exits(1).tells("private fault");
 
     let spans = traced.spans();
-    assert!(spans.iter().any(|span| attribute(span, "error.type") == "invalid_output"));
+    assert!(
+        spans
+            .iter()
+            .any(|span| attribute(span, "error.type") == "invalid_output")
+    );
     assert_lacks(&traced.exported_text(), "private");
 }
 
@@ -144,7 +162,10 @@ fn the_standard_variables_are_honoured() {
         traced.cli_with_env("approve last", &[turned_off]).exits(0);
     }
     let unsupported = ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
-    traced.cli_with_env("run flow", &[unsupported]).exits(3).tells("spans were not sent");
+    traced
+        .cli_with_env("run flow", &[unsupported])
+        .exits(3)
+        .tells("spans were not sent");
     assert!(traced.collector.requests().is_empty());
 
     let variables = [

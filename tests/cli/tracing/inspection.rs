@@ -23,11 +23,19 @@ fn the_waterfall_shows_what_was_running_when_a_driver_died() {
 
     let driver = project.start_until("run flow", "n3.");
     drop(driver);
-    project.cli("runs trace").exits(0).tells("each[3]").tells("interrupted");
+    project
+        .cli("runs trace")
+        .exits(0)
+        .tells("each[3]")
+        .tells("interrupted");
 
     project.model.answer(echo);
     project.cli("runs resume last").exits(0);
-    project.cli("runs trace").exits(0).tells("and 4 more (--all)").tells("1200 tokens in");
+    project
+        .cli("runs trace")
+        .exits(0)
+        .tells("and 4 more (--all)")
+        .tells("1200 tokens in");
 
     let trace = project.json("runs trace");
     let mut turns = array(&trace["spans"]).to_vec();
@@ -39,9 +47,15 @@ fn the_waterfall_shows_what_was_running_when_a_driver_died() {
 fn doctor_says_what_is_wrong_and_how_to_fix_it() {
     let project = Project::with(CONSTANT);
     let model_list = json!({"data": [{"id": "stub"}]});
-    project.model.answer(move |_| ResponseTemplate::new(200).set_body_json(&model_list));
+    project
+        .model
+        .answer(move |_| ResponseTemplate::new(200).set_body_json(&model_list));
     project.cli("run flow").exits(0);
-    project.cli("doctor").exits(0).tells("has `stub`").tells("it is whole");
+    project
+        .cli("doctor")
+        .exits(0)
+        .tells("has `stub`")
+        .tells("it is whole");
 
     let model_url = project.model.url();
     project.configure(&formatdoc! {"

@@ -18,8 +18,10 @@ use crate::support::{Outcome, Project, Server, completion, finish, mentions, out
 /// The name and the value of an environment variable.
 type Variable<'a> = (&'a str, &'a str);
 
-const CAPTURE_CONTENT: Variable<'static> =
-    ("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY");
+const CAPTURE_CONTENT: Variable<'static> = (
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT",
+    "SPAN_ONLY",
+);
 const JSON_PROTOCOL: Variable<'static> = ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json");
 
 /// The name of the span around each part of a run, from a start or a resume to its next stop.
@@ -71,7 +73,11 @@ impl Traced {
         project.skill("required_capabilities: [lookup]");
         project.model.answer(look_up_then_answer);
 
-        Self { project, service, collector }
+        Self {
+            project,
+            service,
+            collector,
+        }
     }
 
     /// Runs stipule so that it sends its spans to the collector.
@@ -145,7 +151,11 @@ fn hex(bytes: &[u8]) -> String {
 
 /// Returns a span's attribute if it is a string or a number, and otherwise null.
 fn attribute(span: &Span, key: &str) -> Value {
-    let Some(attribute) = span.attributes.iter().find(|attribute| attribute.key == key) else {
+    let Some(attribute) = span
+        .attributes
+        .iter()
+        .find(|attribute| attribute.key == key)
+    else {
         return Value::Null;
     };
 

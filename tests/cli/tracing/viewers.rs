@@ -35,10 +35,16 @@ fn a_turn_has_its_cost_and_its_cached_tokens() {
 
     let turn = &traced.spans_named("chat stub")[0];
     assert_eq!(attribute(turn, "gen_ai.usage.cache_read.input_tokens"), 500);
-    assert_eq!(attribute(turn, "gen_ai.usage.cache_creation.input_tokens"), 300);
+    assert_eq!(
+        attribute(turn, "gen_ai.usage.cache_creation.input_tokens"),
+        300
+    );
     assert_eq!(attribute(turn, "gen_ai.usage.cost"), 0.75);
     assert_eq!(attribute(turn, "llm.cost.total"), 0.75);
-    assert_eq!(json_attribute(turn, "langfuse.observation.cost_details"), json!({"total": 0.75}));
+    assert_eq!(
+        json_attribute(turn, "langfuse.observation.cost_details"),
+        json!({"total": 0.75})
+    );
     assert_eq!(
         json_attribute(turn, "langfuse.observation.usage_details"),
         json!({
@@ -62,7 +68,9 @@ fn a_turn_has_its_address_without_credentials_also_after_a_resume() {
     let url = traced.project.model.url();
     let with_login = url.replace("//", "//hidden-user:hidden-password@");
     let with_secrets = format!("{with_login}/v1?key=hidden-key");
-    traced.project.edit("stipule.yaml", &format!("{url}/v1"), &with_secrets);
+    traced
+        .project
+        .edit("stipule.yaml", &format!("{url}/v1"), &with_secrets);
     let workflow = indoc! {"
         steps:
           before:
@@ -112,8 +120,14 @@ fn a_root_span_has_the_input_and_output_only_if_content_is_captured() {
 
     traced.cli_with_env(command, &[CAPTURE_CONTENT]).exits(0);
     let root = traced.spans_named(WORKFLOW_SPAN).pop().unwrap();
-    assert_eq!(json_attribute(&root, "input.value"), json!({"text": "private"}));
-    assert_eq!(json_attribute(&root, "output.value"), json!({"said": "private"}));
+    assert_eq!(
+        json_attribute(&root, "input.value"),
+        json!({"text": "private"})
+    );
+    assert_eq!(
+        json_attribute(&root, "output.value"),
+        json!({"said": "private"})
+    );
 }
 
 /// Returns the values that a resource attribute has had in the JSON exports, without repeats.
@@ -139,11 +153,20 @@ fn resource_attributes_are_percent_decoded() {
     let service_name = ("OTEL_SERVICE_NAME", "Desk");
     let similar_key = ("OTEL_RESOURCE_ATTRIBUTES", "peer.service.name=other");
 
-    traced.cli_with_env("run flow", &[JSON_PROTOCOL, encoded]).exits(3);
-    traced.cli_with_env("run flow", &[JSON_PROTOCOL, encoded, service_name]).exits(3);
-    traced.cli_with_env("run flow", &[JSON_PROTOCOL, similar_key]).exits(3);
+    traced
+        .cli_with_env("run flow", &[JSON_PROTOCOL, encoded])
+        .exits(3);
+    traced
+        .cli_with_env("run flow", &[JSON_PROTOCOL, encoded, service_name])
+        .exits(3);
+    traced
+        .cli_with_env("run flow", &[JSON_PROTOCOL, similar_key])
+        .exits(3);
 
-    assert_eq!(resource_values(&traced, "service.name"), ["help desk", "Desk", "stipule"]);
+    assert_eq!(
+        resource_values(&traced, "service.name"),
+        ["help desk", "Desk", "stipule"]
+    );
     assert_eq!(resource_values(&traced, "team"), ["Müller, Söhne+Co"]);
     assert_eq!(resource_values(&traced, "rate"), ["5%"]);
 }

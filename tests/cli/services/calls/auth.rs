@@ -96,7 +96,10 @@ fn one_token_serves_all_calls_and_is_never_stored() {
 
     let token_requests = issuer.received();
     assert_eq!(token_requests.len(), 1);
-    assert_eq!(token_requests[0].body, b"grant_type=client_credentials&scope=a+b");
+    assert_eq!(
+        token_requests[0].body,
+        b"grant_type=client_credentials&scope=a+b"
+    );
     assert_eq!(
         header(&token_requests[0], "authorization"),
         "Basic YXA6bWFkZS11cCUyMHNlY3JldCUyQjElMkYlMjU0MSUzQXg="
@@ -162,7 +165,10 @@ fn an_expired_token_is_not_used_and_the_issuers_auth_method_is_remembered() {
     run(&project).exits(0);
 
     assert_eq!(issuer.received().len(), 3);
-    assert_eq!(header(&service.received()[1], "authorization"), "Bearer made-up-token-2");
+    assert_eq!(
+        header(&service.received()[1], "authorization"),
+        "Bearer made-up-token-2"
+    );
 }
 
 #[test]
@@ -178,12 +184,18 @@ fn a_write_without_a_token_is_not_applied() {
         assert_not_stored(&project, "made-up");
     };
 
-    assert_no_token(refusal(401, "invalid_client"), "check `client_id` and `client_secret`");
+    assert_no_token(
+        refusal(401, "invalid_client"),
+        "check `client_id` and `client_secret`",
+    );
     assert_no_token(refusal(400, "invalid_scope"), "check `scope`");
     assert_no_token(refusal(200, "bad_credentials"), "bad_credentials");
     assert_no_token(ResponseTemplate::new(503), "503");
     assert_no_token(redirect(307, &service.url()), "does not follow a redirect");
-    assert_no_token(ok(json!({"token": "made-up-token"})), "has an `access_token`");
+    assert_no_token(
+        ok(json!({"token": "made-up-token"})),
+        "has an `access_token`",
+    );
     assert_no_token(
         ok(json!({"access_token": "made-up-token", "token_type": "DPoP"})),
         "only `Bearer`",
@@ -227,7 +239,9 @@ fn an_mcp_server_gets_a_new_token_when_it_connects_and_when_it_calls() {
     let server_keys = format!("url: '{}'\n{}", server.url(), oauth(&issuer.url(), ""));
     let project = project_with_mcp_server(&mcp_capability("write", "act"), &server_keys);
 
-    run_with(&project, r#"{"path": "answer"}"#).exits(0).tells("fine");
+    run_with(&project, r#"{"path": "answer"}"#)
+        .exits(0)
+        .tells("fine");
 
     assert_eq!(issuer.received().len(), 3);
 }

@@ -94,7 +94,8 @@ fn mistakes_in_encoding_are_found() {
         "application/x-www-form-urlencoded",
         "body: 'a=${{ args.t|urlencode }}'",
     );
-    let xml_escaped_by_hand = with_content_type("text/xml", "body: '<a>${{ args.t | escape }}</a>'");
+    let xml_escaped_by_hand =
+        with_content_type("text/xml", "body: '<a>${{ args.t | escape }}</a>'");
     let xml_without_body = with_content_type("text/xml", "method: POST");
     let multipart = with_content_type("multipart/form-data", "method: POST");
 
@@ -119,8 +120,15 @@ fn mistakes_in_paginate_are_found() {
     );
     assert_refused("paginate: {max_pages: 0}", "stipule.yaml");
 
-    let write = project_with(&http_capability("write", "https://api.example", "paginate: {}"));
-    write.cli("check").exits(2).tells("a write cannot have `paginate`");
+    let write = project_with(&http_capability(
+        "write",
+        "https://api.example",
+        "paginate: {}",
+    ));
+    write
+        .cli("check")
+        .exits(2)
+        .tells("a write cannot have `paginate`");
 }
 
 #[test]
@@ -192,7 +200,9 @@ fn a_declared_argument_that_is_never_sent_is_reported() {
     assert!(reports_status_as_unused("method: POST\nbody: {a: b}"));
 
     assert!(!reports_status_as_unused("method: POST"));
-    assert!(!reports_status_as_unused("query: {s: '${{ args.status }}'}"));
+    assert!(!reports_status_as_unused(
+        "query: {s: '${{ args.status }}'}"
+    ));
     assert!(!reports_status_as_unused("query: ${{ args }}"));
 }
 
@@ -224,7 +234,10 @@ fn a_get_without_a_schema_warns_of_the_arguments_that_it_drops() {
             limit: {{type: integer}}
     "};
 
-    assert_warns(&call_with("{q: a, limit: 5}"), "never uses the argument `limit`");
+    assert_warns(
+        &call_with("{q: a, limit: 5}"),
+        "never uses the argument `limit`",
+    );
     assert_warns(&typed_input, "never uses the argument `limit`");
     assert_warns(&untyped_input, "drops any of these arguments");
 

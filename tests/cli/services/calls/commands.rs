@@ -32,7 +32,10 @@ fn a_command_may_print_text_or_nothing() {
     assert_eq!(write("['true']"), Value::Null);
     assert_eq!(write("[echo, Sent.]"), "Sent.\n");
     assert_eq!(read(r#"[printf, '%s', '"\udc00"']"#, ""), "\u{fffd}");
-    assert_eq!(read("[echo, '89470000000123456789']", ""), "89470000000123456789");
+    assert_eq!(
+        read("[echo, '89470000000123456789']", ""),
+        "89470000000123456789"
+    );
 
     let not_json = running("read_only", "[echo, words]", "");
     assert_fails(&not_json, "`output: text`");
@@ -57,7 +60,10 @@ fn a_bare_number_is_json_unless_text_is_asked_for() {
 fn a_command_gets_the_proxy_and_certificates_but_cannot_reveal_the_password() {
     let mut project = running("read_only", "[env]", "output: text");
     project.environment.extend([
-        ("https_proxy", "http://ann:made-up-pw@proxy.invalid:3128".to_owned()),
+        (
+            "https_proxy",
+            "http://ann:made-up-pw@proxy.invalid:3128".to_owned(),
+        ),
         ("NODE_EXTRA_CA_CERTS", "/ca.pem".to_owned()),
     ]);
 
@@ -86,6 +92,9 @@ fn a_call_ends_with_its_program_although_a_child_holds_the_pipes() {
     project.write("tool.sh", script);
     assert_eq!(string(&output(&project)).lines().count(), 50_000);
 
-    project.write("tool.sh", format!("{script}echo 'no such order' >&2; exit 2"));
+    project.write(
+        "tool.sh",
+        format!("{script}echo 'no such order' >&2; exit 2"),
+    );
     assert_fails(&project, "no such order");
 }

@@ -108,7 +108,10 @@ fn every_kind_of_block_is_kept() {
     let plain = json!({"content": blocks});
     let with_structure = json!({"content": blocks, "structuredContent": {"a": 1}});
 
-    assert_eq!(output_of(&plain, ""), json!({"text": "fetched", "attachments": attachments}));
+    assert_eq!(
+        output_of(&plain, ""),
+        json!({"text": "fetched", "attachments": attachments})
+    );
     assert_eq!(
         output_of(&plain, "output: text"),
         indoc! {"
@@ -134,7 +137,10 @@ fn a_list_stays_a_list_whatever_its_length() {
 
     assert_eq!(list_of("{}", &[]), json!([]));
     assert_eq!(list_of("{}", &[r#"{"a": 1}"#]), json!([{"a": 1}]));
-    assert_eq!(list_of("{}", &[r#"{"a": 1}"#, r#"{"a": 2}"#]), json!([{"a": 1}, {"a": 2}]));
+    assert_eq!(
+        list_of("{}", &[r#"{"a": 1}"#, r#"{"a": 2}"#]),
+        json!([{"a": 1}, {"a": 2}])
+    );
     assert_eq!(list_of("{}", &["[1, 2]"]), json!([1, 2]));
     assert_eq!(list_of("{}", &["[1, 2]", "[3]"]), json!([1, 2, 3]));
 
@@ -153,7 +159,10 @@ fn a_list_stays_a_list_whatever_its_length() {
 
     // Without a schema, only blocks of JSON make a list.
     assert_eq!(output_of(&texts(&["{}", "{}"]), ""), json!([{}, {}]));
-    assert_eq!(output_of(&texts(&["One.", "Two."]), ""), json!({"text": "One.\nTwo."}));
+    assert_eq!(
+        output_of(&texts(&["One.", "Two."]), ""),
+        json!({"text": "One.\nTwo."})
+    );
 }
 
 #[test]
@@ -165,7 +174,9 @@ fn odd_json_is_repaired_or_refused_on_every_transport() {
 
     assert_eq!(output(&over_stdio(odd, "")), repaired);
 
-    let failed = run(&over_stdio(invalid, "")).exits(FAILED).tells("JSON has no `NaN`");
+    let failed = run(&over_stdio(invalid, ""))
+        .exits(FAILED)
+        .tells("JSON has no `NaN`");
     assert_lacks(&failed.json().to_string(), "runs an MCP server");
 
     for framing in [Framing::Json, Framing::EventStream] {
@@ -249,16 +260,31 @@ fn a_write_to_a_server_that_never_starts_is_not_applied() {
 fn text_and_structured_content_are_both_kept_unless_one_repeats_the_other() {
     let merged = |text: &str, content: Value| output_of(&structured(text, content), "");
 
-    assert_eq!(merged("The document", json!({})), json!({"text": "The document"}));
-    assert_eq!(merged("The document", json!({"n": 1})), json!({"n": 1, "text": "The document"}));
+    assert_eq!(
+        merged("The document", json!({})),
+        json!({"text": "The document"})
+    );
+    assert_eq!(
+        merged("The document", json!({"n": 1})),
+        json!({"n": 1, "text": "The document"})
+    );
     assert_eq!(
         merged("More", json!({"text": "a"})),
         json!({"text": "a", "attachments": [text_block("More")]})
     );
 
-    assert_eq!(merged(r#"{"b": 2.0, "a": 1}"#, json!({"a": 1, "b": 2})), json!({"a": 1, "b": 2}));
-    assert_eq!(merged("Hello", json!({"result": "Hello"})), json!({"result": "Hello"}));
-    assert_eq!(merged("Hello", json!({"body": "Hello", "n": 1})), json!({"body": "Hello", "n": 1}));
+    assert_eq!(
+        merged(r#"{"b": 2.0, "a": 1}"#, json!({"a": 1, "b": 2})),
+        json!({"a": 1, "b": 2})
+    );
+    assert_eq!(
+        merged("Hello", json!({"result": "Hello"})),
+        json!({"result": "Hello"})
+    );
+    assert_eq!(
+        merged("Hello", json!({"body": "Hello", "n": 1})),
+        json!({"body": "Hello", "n": 1})
+    );
 }
 
 #[test]
@@ -272,7 +298,10 @@ fn text_beside_structured_content_is_left_out_if_the_schema_has_no_room_for_it()
     assert_eq!(output_of(&result, integers), json!({"n": 1}));
 
     let result = structured("Found", json!({"result": [1]}));
-    assert_eq!(output_of(&result, "output_schema: {type: array}"), json!([1]));
+    assert_eq!(
+        output_of(&result, "output_schema: {type: array}"),
+        json!([1])
+    );
 }
 
 #[test]
@@ -280,7 +309,10 @@ fn text_output_includes_structured_content_unless_it_repeats_the_text() {
     let different = structured("Found", json!({"rows": [1, 2]}));
     let repeated = structured("Hello", json!({"result": "Hello"}));
 
-    assert_eq!(output_of(&different, "output: text"), "Found\n{\"rows\":[1,2]}");
+    assert_eq!(
+        output_of(&different, "output: text"),
+        "Found\n{\"rows\":[1,2]}"
+    );
     assert_eq!(output_of(&repeated, "output: text"), "Hello");
 }
 
@@ -299,7 +331,13 @@ fn an_output_schema_keeps_attachments_unless_it_forbids_them() {
     assert_eq!(output_for(open), with_attachments);
     assert_eq!(output_for(referenced), with_attachments);
     assert_eq!(output_for(json!({"type": "object"})), with_attachments);
-    assert_eq!(output_for(json!({"type": "array"})), json!([{"a": "1"}, resource]));
-    assert_eq!(output_for(json!({"type": "string"})), "{\"a\": \"1\"}\nBODY");
+    assert_eq!(
+        output_for(json!({"type": "array"})),
+        json!([{"a": "1"}, resource])
+    );
+    assert_eq!(
+        output_for(json!({"type": "string"})),
+        "{\"a\": \"1\"}\nBODY"
+    );
     assert_eq!(output_for(closed), json!({"a": "1"}));
 }

@@ -61,7 +61,12 @@ fn cursors_are_followed_through_empty_pages_and_waits() {
     assert_eq!(items, json!([1, 2, 3]));
     assert_eq!(
         queries(&service),
-        ["cursor=start&q=x", "q=x&cursor=a%2Bb%26c", "q=x&cursor=a%2Bb%26c", "q=x&cursor=0"]
+        [
+            "cursor=start&q=x",
+            "q=x&cursor=a%2Bb%26c",
+            "q=x&cursor=a%2Bb%26c",
+            "q=x&cursor=0"
+        ]
     );
 }
 
@@ -102,7 +107,10 @@ fn a_cursor_can_go_among_the_variables_of_graphql() {
     let items = output(&reading_from(&service, keys));
 
     assert_eq!(items, json!([0, 1]));
-    assert_eq!(second_body(&service), json!({"variables": {"first": 1, "after": "c"}}));
+    assert_eq!(
+        second_body(&service),
+        json!({"variables": {"first": 1, "after": "c"}})
+    );
 }
 
 #[test]
@@ -230,7 +238,11 @@ fn a_single_page_may_leave_its_cursor_out() {
     let page = json!({"items": [{"next": 1}], "text": "a", "nextSyncToken": "b", "cursors": "c"});
     let service = Service::always(ok(page));
 
-    for next in ["response.body.next", "response.body.nextPageToken", "response.body.get('cursor')"] {
+    for next in [
+        "response.body.next",
+        "response.body.nextPageToken",
+        "response.body.get('cursor')",
+    ] {
         assert_eq!(output(&with_next(&service, next)), json!([{"next": 1}]));
     }
 }
@@ -248,7 +260,9 @@ fn a_page_that_is_linked_to_must_be_readable() {
         .exits(FAILED)
         .tells("on page 2")
         .tells("with no body");
-    read_with_second_page(ResponseTemplate::new(202)).exits(FAILED).tells("not ready");
+    read_with_second_page(ResponseTemplate::new(202))
+        .exits(FAILED)
+        .tells("not ready");
 
     for malformed_link in [
         r#"/x?p=3; rel="next""#,
@@ -256,7 +270,9 @@ fn a_page_that_is_linked_to_must_be_readable() {
         "</x>; rel=prev </x?p=3>; rel=next",
     ] {
         let page = ok(json!([2])).insert_header("link", malformed_link);
-        read_with_second_page(page).exits(FAILED).tells("`<address>; rel=next`");
+        read_with_second_page(page)
+            .exits(FAILED)
+            .tells("`<address>; rel=next`");
     }
 
     for empty_page in [ResponseTemplate::new(204), ok(json!([])), ok(Value::Null)] {

@@ -48,7 +48,9 @@ fn a_placeholder_is_an_error_in_every_part_of_a_binding() {
         command("[python3, tool.py, $TOKEN]"),
         command("[docker, run, -e, 'A=${TOKEN}', image]"),
     ] {
-        check(&capability).exits(2).tells("write `${{ secrets.TOKEN }}`");
+        check(&capability)
+            .exits(2)
+            .tells("write `${{ secrets.TOKEN }}`");
     }
 
     for capability in [
@@ -66,9 +68,15 @@ fn a_placeholder_is_an_error_in_every_part_of_a_binding() {
         check(&capability).exits(2).tells("write `${{ args.id }}`");
     }
 
-    for server in ["command: [server, '${TOKEN}']", "url: 'https://api.example/{token}/mcp'"] {
+    for server in [
+        "command: [server, '${TOKEN}']",
+        "url: 'https://api.example/{token}/mcp'",
+    ] {
         let project = project_with_mcp_server(&mcp_capability("read_only", "t"), server);
-        project.cli("check").exits(2).tells("write `${{ secrets.TOKEN }}`");
+        project
+            .cli("check")
+            .exits(2)
+            .tells("write `${{ secrets.TOKEN }}`");
     }
 }
 

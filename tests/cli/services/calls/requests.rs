@@ -56,8 +56,16 @@ fn a_form_body_is_url_encoded() {
     let iso_8859_1 = format!("{FORM}; charset=iso-8859-1");
 
     assert_sends(FORM, "", "a=%3C%C3%BC+%26%3E");
-    assert_sends(FORM, nested, "tag=a&tag=b&items%5B0%5D%5Bprice%5D=2&meta%5Bok%5D=true");
-    assert_sends(FORM, "body: 'x=1&y=${{ args.a }}'", "x=1&y=%3C%C3%BC+%26%3E");
+    assert_sends(
+        FORM,
+        nested,
+        "tag=a&tag=b&items%5B0%5D%5Bprice%5D=2&meta%5Bok%5D=true",
+    );
+    assert_sends(
+        FORM,
+        "body: 'x=1&y=${{ args.a }}'",
+        "x=1&y=%3C%C3%BC+%26%3E",
+    );
     assert_sends(FORM, r#"body: 'y=${{ "a b" | urlencode }}'"#, "y=a%20b");
     assert_sends(&latin_1, "body: 'y=${{ args.a }}'", "y=%3C%FC+%26%3E");
     assert_sends(&iso_8859_1, "", "a=%3C%FC+%26%3E");
@@ -65,19 +73,35 @@ fn a_form_body_is_url_encoded() {
 
 #[test]
 fn a_json_body_is_encoded_as_json() {
-    assert_sends(JSON, "body: '[urgent] ${{ args.a }}'", r#""[urgent] <ü &>""#);
+    assert_sends(
+        JSON,
+        "body: '[urgent] ${{ args.a }}'",
+        r#""[urgent] <ü &>""#,
+    );
     assert_sends(JSON, "body: '${{ args.a }}'", r#""<ü &>""#);
     assert_sends(JSON, "body: '${{ [1] | tojson | trim }}'", r#""[1]""#);
     assert_sends(JSON, "body: {a: '${{ [1] | tojson }}'}", r#"{"a":"[1]"}"#);
-    assert_sends(JSON, r#"body: '${{ {"a": [1] | tojson} }}'"#, r#"{"a":"[1]"}"#);
+    assert_sends(
+        JSON,
+        r#"body: '${{ {"a": [1] | tojson} }}'"#,
+        r#"{"a":"[1]"}"#,
+    );
     assert_sends("application/merge-patch+json", "", r#"{"a":"<ü &>"}"#);
-    assert_sends("application/x-ndjson", "body: [{a: 1}, {b: 2}]", "{\"a\":1}\n{\"b\":2}\n");
+    assert_sends(
+        "application/x-ndjson",
+        "body: [{a: 1}, {b: 2}]",
+        "{\"a\":1}\n{\"b\":2}\n",
+    );
 }
 
 #[test]
 fn values_in_a_text_body_are_escaped_only_in_xml() {
     assert_sends("text/plain", "body: 'Say ${{ args.a }}'", "Say <ü &>");
-    assert_sends("application/soap+xml", "body: '<a>${{ args.a }}</a>'", "<a>&lt;ü &amp;&gt;</a>");
+    assert_sends(
+        "application/soap+xml",
+        "body: '<a>${{ args.a }}</a>'",
+        "<a>&lt;ü &amp;&gt;</a>",
+    );
     assert_sends(
         "text/xml",
         "body: '<![CDATA[${{ args.a }}]]>${{ args.a }}'",
@@ -85,7 +109,11 @@ fn values_in_a_text_body_are_escaped_only_in_xml() {
     );
 
     // A value that is the whole body is the document itself.
-    assert_sends("text/xml; charset=iso-8859-1", "body: '${{ args.a }}'", b"<\xFC &>");
+    assert_sends(
+        "text/xml; charset=iso-8859-1",
+        "body: '${{ args.a }}'",
+        b"<\xFC &>",
+    );
 }
 
 #[test]
@@ -99,7 +127,8 @@ fn a_body_that_cannot_be_encoded_is_not_sent() {
     send("text/xml", r#"{"a": {}}"#).tells("an object, which cannot be encoded as `text/xml`");
     send(FORM, r#"{"a": [1]}"#).tells("a map of fields");
     send("text/plain; charset=iso-8859-1", r#"{"a": "日本"}"#).tells("cannot be written in");
-    send("text/plain; charset=us-ascii", r#"{"a": "Müller"}"#).tells("cannot be written in US-ASCII");
+    send("text/plain; charset=us-ascii", r#"{"a": "Müller"}"#)
+        .tells("cannot be written in US-ASCII");
 
     assert!(service.received().is_empty());
 }
@@ -125,7 +154,11 @@ fn an_argument_cannot_end_a_cdata_section() {
 #[test]
 fn a_text_body_is_checked_when_its_content_type_becomes_known() {
     let service = Service::always(ok(json!({})));
-    let project = sending(&service, "${{ args.type }}", r#"body: '{"a": "${{ args.a }}"}'"#);
+    let project = sending(
+        &service,
+        "${{ args.type }}",
+        r#"body: '{"a": "${{ args.a }}"}'"#,
+    );
 
     run_with(&project, r#"{"type": "application/x-ndjson", "a": "b"}"#)
         .exits(FAILED)

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 use super::{
-    FAILED, IN_DOUBT, SECRET, Service, assert_fails, http_capability, ok, output, project_with, raw,
-    reading_from, run, writing_to,
+    FAILED, IN_DOUBT, SECRET, Service, assert_fails, http_capability, ok, output, project_with,
+    raw, reading_from, run, writing_to,
 };
 use crate::services::header;
 use crate::support::Outcome;
@@ -49,13 +49,19 @@ fn a_text_response_becomes_a_string() {
     assert_result(raw("<a/>", "application/atom+xml"), json!("<a/>"));
     assert_result(raw("[1]", "text/markdown"), json!("[1]"));
     assert_result(raw("1.10", "text/plain"), json!("1.10"));
-    assert_result(raw("{\"a\": 1}\n", "application/x-ndjson"), json!("{\"a\": 1}\n"));
+    assert_result(
+        raw("{\"a\": 1}\n", "application/x-ndjson"),
+        json!("{\"a\": 1}\n"),
+    );
     assert_result(raw("a stray \0", "text/plain"), json!("a stray \0"));
 }
 
 #[test]
 fn a_json_response_is_parsed_even_if_it_is_mislabelled_or_odd() {
-    assert_result(raw(r#"{"a": 1}"#, "text/plain; charset=utf-8"), json!({"a": 1}));
+    assert_result(
+        raw(r#"{"a": 1}"#, "text/plain; charset=utf-8"),
+        json!({"a": 1}),
+    );
     assert_result(raw("[1]", "text/html"), json!([1]));
     assert_result(raw("7", "Application/Problem+JSON"), json!(7));
     assert_result(raw("\u{feff}{}", "application/json"), json!({}));
@@ -69,14 +75,29 @@ fn a_json_response_is_parsed_even_if_it_is_mislabelled_or_odd() {
 #[test]
 fn a_response_is_decoded_by_its_charset() {
     assert_result(
-        raw(b"\"M\xFCller \xA4\"", r#"application/json; charset="ISO-8859-15""#),
+        raw(
+            b"\"M\xFCller \xA4\"",
+            r#"application/json; charset="ISO-8859-15""#,
+        ),
         json!("Müller €"),
     );
-    assert_result(raw(b"\x93\xFA\x96\x7B", "text/csv; charset=Shift_JIS"), json!("日本"));
-    assert_result(raw(b"\xFC", "text/csv ; header=absent ; Charset=latin1;"), json!("ü"));
+    assert_result(
+        raw(b"\x93\xFA\x96\x7B", "text/csv; charset=Shift_JIS"),
+        json!("日本"),
+    );
+    assert_result(
+        raw(b"\xFC", "text/csv ; header=absent ; Charset=latin1;"),
+        json!("ü"),
+    );
     assert_result(raw(b"\xFF\xFEa\0", "text/csv"), json!("a"));
-    assert_result(raw("Müller", "text/plain; charset=us-ascii"), json!("Müller"));
-    assert_result(raw(b"M\xFCller", "text/plain; charset=latin-1"), json!("Müller"));
+    assert_result(
+        raw("Müller", "text/plain; charset=us-ascii"),
+        json!("Müller"),
+    );
+    assert_result(
+        raw(b"M\xFCller", "text/plain; charset=latin-1"),
+        json!("Müller"),
+    );
 }
 
 #[test]
@@ -105,14 +126,29 @@ fn the_capability_decides_how_plain_text_is_read() {
 
 #[test]
 fn a_response_that_cannot_be_decoded_is_an_error() {
-    assert_unreadable(raw("abc", "text/plain; charset=x-klingon"), "unknown charset `x-klingon`");
+    assert_unreadable(
+        raw("abc", "text/plain; charset=x-klingon"),
+        "unknown charset `x-klingon`",
+    );
     assert_unreadable(raw(b"M\xFCller", "text/csv"), "name its `charset`");
-    assert_unreadable(raw(b"\"M\xFCller\"", "application/json; charset=utf-8"), "not valid UTF-8");
-    assert_unreadable(raw(b"M\xFCller", "text/csv; charset=us-ascii"), "not valid US-ASCII");
+    assert_unreadable(
+        raw(b"\"M\xFCller\"", "application/json; charset=utf-8"),
+        "not valid UTF-8",
+    );
+    assert_unreadable(
+        raw(b"M\xFCller", "text/csv; charset=us-ascii"),
+        "not valid US-ASCII",
+    );
     assert_unreadable(raw(b"\xFF\xFE\0\0a\0\0\0", "text/plain"), "full of NUL");
     assert_unreadable(raw("a\0,\0b\0", "text/csv"), "full of NUL");
-    assert_unreadable(raw(b"\x89PNG\0", "image/png"), "binary (image/png, 5 bytes)");
-    assert_unreadable(encoded(b"\x28\xB5\x2F\xFD", "text/csv", "zstd"), "compressed as `zstd`");
+    assert_unreadable(
+        raw(b"\x89PNG\0", "image/png"),
+        "binary (image/png, 5 bytes)",
+    );
+    assert_unreadable(
+        encoded(b"\x28\xB5\x2F\xFD", "text/csv", "zstd"),
+        "compressed as `zstd`",
+    );
     assert_unreadable(encoded("not gzip", "text/csv", "gzip"), "broke off");
     assert_unreadable(encoded(BOMB, "text/csv", "br"), "larger than 16 MiB");
 }
@@ -155,8 +191,12 @@ fn a_compressed_response_is_read_whole_or_not_at_all() {
         let truncated = &bytes[..bytes.len() - 1];
         let whole_then_truncated = [bytes, truncated].concat();
 
-        read_compressed(truncated, encoding).exits(FAILED).tells("broke off");
-        read_compressed(&whole_then_truncated, encoding).exits(FAILED).tells("broke off");
+        read_compressed(truncated, encoding)
+            .exits(FAILED)
+            .tells("broke off");
+        read_compressed(&whole_then_truncated, encoding)
+            .exits(FAILED)
+            .tells("broke off");
     }
 }
 

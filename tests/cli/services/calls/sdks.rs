@@ -84,7 +84,10 @@ struct HttpServer {
 impl HttpServer {
     fn start(script: Script, arguments: &[&str]) -> Self {
         let folder = Project::empty();
-        let free_address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let free_address = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap();
 
         let child = folder
             .program(script.interpreter)
@@ -127,7 +130,10 @@ fn assert_every_tool_works(server_keys: &str, odd_output: &Value) {
     assert_eq!(mixed["attachments"][2]["mimeType"], "image/png");
 
     assert_eq!(steps["odd"]["output"], *odd_output);
-    assert_contains(&steps["broken"]["error"].to_string(), "the ledger is locked");
+    assert_contains(
+        &steps["broken"]["error"].to_string(),
+        "the ledger is locked",
+    );
 }
 
 fn assert_works_on_both_transports(script: Script, odd_output: &Value) {
@@ -159,7 +165,11 @@ fn a_server_on_the_typescript_sdk_works() {
 fn reading_orders(server: &HttpServer, scope: &str) -> Project {
     let auth = oauth(&format!("{}/token", server.url), &format!("scope: {scope}"));
     let url = format!("{}/orders", server.url);
-    project_with(&http_capability("read_only", &url, &(auth + "paginate: {}")))
+    project_with(&http_capability(
+        "read_only",
+        &url,
+        &(auth + "paginate: {}"),
+    ))
 }
 
 #[test]
@@ -170,16 +180,24 @@ fn authlib_gives_tokens_for_either_kind_of_client() {
 
         // The server revokes the first token after the second page.
         let mut project = reading_orders(&server, "orders");
-        assert_eq!(output(&project), json!([1, 2, 3, "[redacted]", {"tokens": 2}]));
+        assert_eq!(
+            output(&project),
+            json!([1, 2, 3, "[redacted]", {"tokens": 2}])
+        );
         assert_not_stored(&project, "made-up");
 
         let unknown_scope = reading_orders(&server, "payroll");
         assert_fails(&unknown_scope, "invalid_scope");
 
         let wrong_scope = reading_orders(&server, "profile");
-        run(&wrong_scope).exits(FAILED).tells("403").tells("insufficient_scope");
+        run(&wrong_scope)
+            .exits(FAILED)
+            .tells("403")
+            .tells("insufficient_scope");
 
-        project.environment.push(("SECRET", "another secret".to_owned()));
+        project
+            .environment
+            .push(("SECRET", "another secret".to_owned()));
         run(&project)
             .exits(FAILED)
             .tells("invalid_client")
@@ -202,5 +220,8 @@ fn a_protected_server_on_the_python_sdk_takes_authlibs_tokens() {
     let run = call_with_auth(&auth).exits(0).json();
     assert_eq!(run["output"], json!({"result": [{"id": 0}]}));
 
-    call_with_auth("").exits(FAILED).tells("401").tells("`auth`");
+    call_with_auth("")
+        .exits(FAILED)
+        .tells("401")
+        .tells("`auth`");
 }

@@ -81,9 +81,15 @@ fn an_answer_keeps_an_oversized_integer_as_text_unless_its_schema_wants_a_number
     let number = run_with_answer("{type: number}", exact_as_float).exits(0);
     assert_eq!(number.json(), json!({"id": 1e20}));
 
-    run_with_answer("{type: number}", OVERSIZED).exits(1).tells(ADVICE);
-    run_with_answer("{type: integer}", exact_as_float).exits(1).tells(ADVICE);
-    run_with_answer("{type: integer}", "8.947e18").exits(1).tells("may have been rounded");
+    run_with_answer("{type: number}", OVERSIZED)
+        .exits(1)
+        .tells(ADVICE);
+    run_with_answer("{type: integer}", exact_as_float)
+        .exits(1)
+        .tells(ADVICE);
+    run_with_answer("{type: integer}", "8.947e18")
+        .exits(1)
+        .tells("may have been rounded");
 }
 
 #[test]

@@ -25,7 +25,10 @@ fn a_map_of_fields_is_refused_with_the_schema_that_it_stands_for() {
 
     assert_suggests("{answer: {type: string}}", &object("answer", string));
     assert_suggests("{name: str}", &object("name", string));
-    assert_suggests("{tags: [string]}", &object("tags", "{type: array, items: {type: string}}"));
+    assert_suggests(
+        "{tags: [string]}",
+        &object("tags", "{type: array, items: {type: string}}"),
+    );
     assert_suggests(
         "{mood: How they feel}",
         &object("mood", r#"{type: string, description: "How they feel"}"#),
@@ -33,7 +36,10 @@ fn a_map_of_fields_is_refused_with_the_schema_that_it_stands_for() {
 
     // These fields have the names of keywords.
     assert_suggests("{title: string}", &object("title", string));
-    assert_suggests("{description: {type: string}}", &object("description", string));
+    assert_suggests(
+        "{description: {type: string}}",
+        &object("description", string),
+    );
     assert_suggests("{type: {enum: [a, b]}}", &object("type", "{enum: [a, b]}"));
     assert_suggests(
         "{type: string, title: string}",
@@ -45,18 +51,33 @@ fn a_map_of_fields_is_refused_with_the_schema_that_it_stands_for() {
     assert_suggests("{type: object, age: int}", &age);
     assert_suggests("{user: {age: int}}", &object("user", &age));
     assert_suggests("{properties: {user: {age: {type: integer}}}}", &age);
-    assert_suggests("{type: array, items: {sku: string}}", &object("sku", string));
+    assert_suggests(
+        "{type: array, items: {sku: string}}",
+        &object("sku", string),
+    );
 }
 
 #[test]
 fn a_keyword_that_would_check_nothing_is_refused() {
     let with_property = |schema: &str| mirror(&format!("properties:\n  a: {schema}"));
 
-    assert_refused(&mirror("{type: object, requird: [a]}"), "did you mean `required`?");
+    assert_refused(
+        &mirror("{type: object, requird: [a]}"),
+        "did you mean `required`?",
+    );
     assert_refused(&mirror("{tpye: object}"), "did you mean `type`?");
-    assert_refused(&with_property("{type: string, max_length: 3}"), "did you mean `maxLength`?");
-    assert_refused(&with_property("{type: integer, min: 3}"), "did you mean `minimum`?");
-    assert_refused(&with_property("{type: string, required: true}"), "`required: [a]`");
+    assert_refused(
+        &with_property("{type: string, max_length: 3}"),
+        "did you mean `maxLength`?",
+    );
+    assert_refused(
+        &with_property("{type: integer, min: 3}"),
+        "did you mean `minimum`?",
+    );
+    assert_refused(
+        &with_property("{type: string, required: true}"),
+        "`required: [a]`",
+    );
     assert_refused(&with_property("string"), "write `{type: string}`");
 }
 
@@ -144,6 +165,9 @@ fn a_time_without_an_offset_is_refused_with_the_form_to_write() {
 
     for time in ["2026-03-01T10:00:00", "2026-03-01 10:00"] {
         let input = json!({"at": time}).to_string();
-        project.pipe(&input, "run flow --input -").exits(2).tells(r#""2026-03-01T10:00:00Z""#);
+        project
+            .pipe(&input, "run flow --input -")
+            .exits(2)
+            .tells(r#""2026-03-01T10:00:00Z""#);
     }
 }

@@ -62,8 +62,14 @@ fn another_tools_placeholder_is_refused_wherever_an_expression_can_stand() {
 
     assert_refused(&with_step("value: {input.text}"), advice);
     assert_refused(&with_step("value: input.text"), advice);
-    assert_refused(&with_step("prompt: Hello {{ customer }}"), "write `${{ input.customer }}`");
-    assert_refused(&with_step("prompt: Hello {% if a %}you{% endif %}"), "not a Jinja template");
+    assert_refused(
+        &with_step("prompt: Hello {{ customer }}"),
+        "write `${{ input.customer }}`",
+    );
+    assert_refused(
+        &with_step("prompt: Hello {% if a %}you{% endif %}"),
+        "not a Jinja template",
+    );
 }
 
 #[test]
@@ -82,7 +88,10 @@ fn a_text_can_talk_about_braces() {
 
 #[test]
 fn a_template_refuses_a_workflows_syntax_and_can_still_write_dollar_signs() {
-    assert_refused(&with_template("It costs ${{ input.text }}."), "`{{ '$' }}{{ input.text }}`");
+    assert_refused(
+        &with_template("It costs ${{ input.text }}."),
+        "`{{ '$' }}{{ input.text }}`",
+    );
     assert_refused(&with_template("Say {text}."), "write `{{ input.text }}`");
 
     let escaped = with_template(
@@ -127,7 +136,9 @@ fn a_comment_that_cuts_a_value_short_is_refused() {
         "prompt: Hello.  #1",
         "value: ${{ input.text }} # or ${{ input }}",
     ] {
-        with_step(real_comment).cli("check --deny-warnings").exits(0);
+        with_step(real_comment)
+            .cli("check --deny-warnings")
+            .exits(0);
     }
 
     let block_scalar = with_step("prompt: |\n      Our #1: ${{ input.text }}");
@@ -151,7 +162,10 @@ fn a_no_break_space_is_named_where_yaml_needs_a_space() {
     }
 
     let inside_a_text = with_step("prompt: Note:\u{a0}dix\u{a0}euros\u{a0}!");
-    assert_eq!(prompt_sent(&inside_a_text), "Note:\u{a0}dix\u{a0}euros\u{a0}!");
+    assert_eq!(
+        prompt_sent(&inside_a_text),
+        "Note:\u{a0}dix\u{a0}euros\u{a0}!"
+    );
 }
 
 #[test]

@@ -54,7 +54,12 @@ enum Service {
 }
 
 impl Service {
-    const ALL: [Self; 4] = [Self::VertexGemini, Self::VertexClaude, Self::Bedrock, Self::Azure];
+    const ALL: [Self; 4] = [
+        Self::VertexGemini,
+        Self::VertexClaude,
+        Self::Bedrock,
+        Self::Azure,
+    ];
 
     /// Returns the first block of YAML in the service's section of the manual.
     fn recipe(self) -> &'static str {
@@ -176,6 +181,13 @@ fn not_found() -> ResponseTemplate {
     ResponseTemplate::new(404).set_body_string("<html><title>Error 404 (Not Found)</title></html>")
 }
 
+/// How a recipe asks for its replies.
+#[derive(Clone, Copy, PartialEq)]
+enum Replies {
+    Whole,
+    Streamed,
+}
+
 /// A project that follows a recipe, with the mock of its service.
 struct Cloud {
     project: Project,
@@ -183,11 +195,11 @@ struct Cloud {
 }
 
 impl Cloud {
-    fn start(service: Service, streams: bool) -> Self {
+    fn start(service: Service, replies: Replies) -> Self {
         let server = start_mock(move |request: &Request| service.respond(request));
 
         let mut settings = service.recipe().replace(&service.origin(), &server.uri());
-        if streams {
+        if replies == Replies::Streamed {
             settings += "    stream: true\n";
         }
         settings += LOOKUP_SETTINGS;
@@ -214,8 +226,8 @@ impl Cloud {
 #[test]
 fn each_recipe_calls_tools_renews_its_token_once_and_has_a_price() {
     for service in Service::ALL {
-        for streams in [false, true] {
-            let cloud = Cloud::start(service, streams);
+        for replies in [Replies::Whole, Replies::Streamed] {
+            let cloud = Cloud::start(service, replies);
 
             let run = cloud.cli("run flow --json").exits(0).json();
 
@@ -229,8 +241,7 @@ fn each_recipe_calls_tools_renews_its_token_once_and_has_a_price() {
 #[test]
 fn doctor_passes_each_recipe_and_finds_a_wrong_url() {
     for service in Service::ALL {
-        let streams = false;
-        let cloud = Cloud::start(service, streams);
+        let cloud = Cloud::start(service, Replies::Whole);
         let finding = match service {
             Service::Azure => "takes the key",
             _ => "answers, and has",
@@ -243,8 +254,8 @@ fn doctor_passes_each_recipe_and_finds_a_wrong_url() {
 }
 
 /// Runs a recipe, and describes its last request as `sdk_requests.py` expects.
-fn last_request(service: Service, streams: bool) -> Value {
-    let cloud = Cloud::start(service, streams);
+fn last_request(service: Service, replies: Replies) -> Value {
+    let cloud = Cloud::start(service, replies);
     cloud.cli("run flow").exits(0);
 
     let requests = block_on(cloud.server.received_requests()).unwrap();
@@ -256,7 +267,7 @@ fn last_request(service: Service, streams: bool) -> Value {
 
     json!({
         "service": format!("{service:?}"),
-        "streams": streams,
+        "streams": replies == Replies::Streamed,
         "url": service.origin() + request.url.path(),
         "query": request.url.query().unwrap_or_default(),
         "headers": headers,
@@ -269,8 +280,8 @@ fn last_request(service: Service, streams: bool) -> Value {
 fn each_recipe_sends_what_the_providers_own_sdk_sends() {
     let mut requests = String::new();
     for service in Service::ALL {
-        for streams in [false, true] {
-            requests += &format!("{}\n", last_request(service, streams));
+        for replies in [Replies::Whole, Replies::Streamed] {
+            requests += &format!("{}\n", last_request(service, replies));
         }
     }
 

@@ -42,7 +42,11 @@ fn assert_schema_dropped(wire: Wire, refusal: ResponseTemplate) {
 
     project.keyed("run flow").exits(0);
 
-    assert_eq!(schemas_sent(&project), [true, false, false, false], "{wire:?}");
+    assert_eq!(
+        schemas_sent(&project),
+        [true, false, false, false],
+        "{wire:?}"
+    );
 }
 
 #[test]
@@ -215,7 +219,10 @@ fn a_temperature_reaches_claude_under_the_api_version_that_allows_one() {
     project.replies([CLAUDE.reply(Turn::Says(OK))]);
     project.keyed("run flow").exits(0);
     assert_eq!(project.model.requests()[0]["temperature"], 0.5);
-    assert_eq!(project.model.received()[0].headers["anthropic-version"], "2023-06-01");
+    assert_eq!(
+        project.model.received()[0].headers["anthropic-version"],
+        "2023-06-01"
+    );
 
     project.replies([bad_request("`temperature` is deprecated for this model.")]);
     project.keyed("run flow").exits(1).tells("leave it out");

@@ -40,10 +40,18 @@ fn only_a_known_finish_reason_makes_an_answer_complete() {
     for wire in [PLAIN, CLAUDE, GEMINI] {
         let ending_in = |reason| wire.reply(Turn::Ends("12", reason));
 
-        assert_fails(wire, ending_in("model_context_window_exceeded"), "truncated");
+        assert_fails(
+            wire,
+            ending_in("model_context_window_exceeded"),
+            "truncated",
+        );
         assert_fails(wire, ending_in("MAX_TOKENS"), "truncated");
         assert_fails(wire, ending_in("sensitive"), "refused");
-        assert_fails(wire, ending_in("content_filter: PROHIBITED_CONTENT"), "refused");
+        assert_fails(
+            wire,
+            ending_in("content_filter: PROHIBITED_CONTENT"),
+            "refused",
+        );
         assert_fails(wire, ending_in("network_error"), "stopped early");
         assert_fails(wire, ending_in("tool_calls"), "no call");
         assert_fails(wire, ending_in("out_of_ideas"), "out_of_ideas");
@@ -53,22 +61,34 @@ fn only_a_known_finish_reason_makes_an_answer_complete() {
 #[test]
 fn an_openai_response_is_complete_only_if_all_of_it_says_so() {
     let with_field = |pointer: &str, value: &str| {
-        let (mut body, _events) = OPENAI.forms(Turn::Says("12"));
+        let mut body = OPENAI.body(Turn::Says("12"));
         *body.pointer_mut(pointer).unwrap() = value.into();
         ok(body)
     };
 
     assert_fails(OPENAI, with_field("/status", "expired"), "expired");
-    assert_fails(OPENAI, with_field("/incomplete_details/reason", "max_output_tokens"), "truncated");
-    assert_fails(OPENAI, with_field("/output/1/status", "incomplete"), "truncated");
-    assert_fails(OPENAI, with_field("/output/0/type", "custom_tool_call"), "custom_tool_call");
+    assert_fails(
+        OPENAI,
+        with_field("/incomplete_details/reason", "max_output_tokens"),
+        "truncated",
+    );
+    assert_fails(
+        OPENAI,
+        with_field("/output/1/status", "incomplete"),
+        "truncated",
+    );
+    assert_fails(
+        OPENAI,
+        with_field("/output/0/type", "custom_tool_call"),
+        "custom_tool_call",
+    );
 }
 
 #[test]
 fn a_later_stop_does_not_hide_that_a_stream_was_cut_off() {
     for wire in Wire::all().filter(|wire| wire.streams) {
-        let (_body, mut events) = wire.forms(Turn::Ends("12", "max_tokens"));
-        let (_body, complete) = wire.forms(Turn::Says(""));
+        let mut events = wire.events(Turn::Ends("12", "max_tokens"));
+        let complete = wire.events(Turn::Says(""));
         let closing_events = &complete[complete.len() - 2..];
         events.extend_from_slice(closing_events);
 

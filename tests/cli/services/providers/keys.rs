@@ -56,7 +56,10 @@ fn with_key_command(script: &str, keys: &str) -> Project {
 
 fn authorizations_sent(project: &Project) -> Vec<String> {
     let requests = project.model.received();
-    requests.iter().map(|request| header(request, "authorization").to_owned()).collect()
+    requests
+        .iter()
+        .map(|request| header(request, "authorization").to_owned())
+        .collect()
 }
 
 #[test]
@@ -76,9 +79,14 @@ fn concurrent_requests_share_one_run_of_the_key_command() {
     assert!(!project.exists("runs"));
 
     project.keyed("run flow").exits(0);
-    assert_eq!(authorizations_sent(&project), vec![format!("Bearer {KEY}-1"); 5]);
+    assert_eq!(
+        authorizations_sent(&project),
+        vec![format!("Bearer {KEY}-1"); 5]
+    );
 
-    project.keyed("run flow --model openai_compatible/other").exits(0);
+    project
+        .keyed("run flow --model openai_compatible/other")
+        .exits(0);
     assert_eq!(authorizations_sent(&project)[5], format!("Bearer {KEY}-2"));
 }
 
@@ -119,7 +127,10 @@ fn a_tool_that_finds_the_key_cannot_put_it_in_the_record() {
 
     project.keyed("run flow").exits(0);
 
-    assert_eq!(project.decision()["calls"][0]["result"], json!({"found": "[redacted]"}));
+    assert_eq!(
+        project.decision()["calls"][0]["result"],
+        json!({"found": "[redacted]"})
+    );
     assert_not_stored(&project, KEY);
 }
 
@@ -178,11 +189,19 @@ fn a_header_takes_its_credential_from_secrets() {
           X-Title: ${{ vars.T | default("ours") }}
     "#});
     project.cli("check").exits(0);
-    project.cli("run flow").exits(2).tells("`KEY`, which is not set");
+    project
+        .cli("run flow")
+        .exits(2)
+        .tells("`KEY`, which is not set");
 
     project.replies([error(400, json!({"message": format!("{KEY} is unknown")}))]);
-    project.keyed("run flow").exits(1).tells("[redacted] is unknown");
-    project.keyed("run flow --model openai_compatible/other").exits(1);
+    project
+        .keyed("run flow")
+        .exits(1)
+        .tells("[redacted] is unknown");
+    project
+        .keyed("run flow --model openai_compatible/other")
+        .exits(1);
 
     let requests = project.model.received();
     assert_eq!(requests.len(), 2);
@@ -217,25 +236,41 @@ fn path_requested(wire: Wire, variable: &str, suffix: &str) -> String {
     project.script(wire, &[Turn::Says(OK)]);
 
     let without_scheme = "gateway.example.com";
-    project.cli_with_env("check", &[(variable, without_scheme)]).exits(2).tells(variable);
+    project
+        .cli_with_env("check", &[(variable, without_scheme)])
+        .exits(2)
+        .tells(variable);
 
     let url = project.model.url() + suffix;
-    project.cli_with_env("run flow", &[(variable, &url)]).exits(0);
+    project
+        .cli_with_env("run flow", &[(variable, &url)])
+        .exits(0);
     project.model.received()[0].url.path().to_owned()
 }
 
 #[test]
 fn the_variables_of_the_providers_sdks_set_the_base_url() {
-    assert_eq!(path_requested(OPENAI, "OPENAI_BASE_URL", "/gate/v1"), "/gate/v1/responses");
-    assert_eq!(path_requested(CLAUDE, "ANTHROPIC_BASE_URL", "/gate/"), "/gate/v1/messages");
-    assert_eq!(path_requested(CLAUDE, "ANTHROPIC_BASE_URL", "/v1"), "/v1/messages");
+    assert_eq!(
+        path_requested(OPENAI, "OPENAI_BASE_URL", "/gate/v1"),
+        "/gate/v1/responses"
+    );
+    assert_eq!(
+        path_requested(CLAUDE, "ANTHROPIC_BASE_URL", "/gate/"),
+        "/gate/v1/messages"
+    );
+    assert_eq!(
+        path_requested(CLAUDE, "ANTHROPIC_BASE_URL", "/v1"),
+        "/v1/messages"
+    );
     assert_eq!(
         path_requested(GEMINI, "GOOGLE_GEMINI_BASE_URL", ""),
         "/v1/models/m:generateContent"
     );
 
     let with_base_url = Project::on(OPENAI, "");
-    with_base_url.cli_with_env("check", &[("OPENAI_BASE_URL", "`base_url` wins")]).exits(0);
+    with_base_url
+        .cli_with_env("check", &[("OPENAI_BASE_URL", "`base_url` wins")])
+        .exits(0);
 }
 
 #[cfg(feature = "embedded")]

@@ -14,13 +14,16 @@ const LIST_PRICE: f64 = 60.0 * 2.0 + 40.0 * 0.1 + 10.0 * 10.0;
 
 /// Runs the workflow, and returns its cost in microdollars if that is known.
 fn cost(project: &Project, options: &str) -> Option<f64> {
-    let run = project.keyed(&format!("run flow --json {options}")).exits(0).json();
+    let run = project
+        .keyed(&format!("run flow --json {options}"))
+        .exits(0)
+        .json();
     let dollars = run["usage"]["cost_usd"].as_f64()?;
     Some((dollars * 1e6).round())
 }
 
 fn reply_that_charges(dollars: f64) -> ResponseTemplate {
-    let (mut body, _events) = CLAUDE.forms(Turn::Says(OK));
+    let mut body = CLAUDE.body(Turn::Says(OK));
     body["usage"]["cost"] = json!(dollars);
     ok(body)
 }
@@ -34,7 +37,10 @@ fn the_projects_price_comes_before_the_providers_charge_and_that_before_the_list
     unpriced.replies([reply_that_charges(0.5)]);
     assert_eq!(cost(&unpriced, ""), Some(500_000.0));
 
-    let priced = Project::on(CLAUDE, "model: claude-sonnet-5-5, price: {input: 1, output: 0}");
+    let priced = Project::on(
+        CLAUDE,
+        "model: claude-sonnet-5-5, price: {input: 1, output: 0}",
+    );
     priced.replies([reply_that_charges(0.5)]);
     assert_eq!(cost(&priced, ""), Some(100.0));
 }

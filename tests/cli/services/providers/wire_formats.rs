@@ -12,8 +12,10 @@ use crate::support::{ECHO_HI, Project, assert_contains, assert_lacks, completion
 
 /// Returns a Chat Completions stream of these deltas, followed by a regular stop.
 fn stream_of_deltas(deltas: &[Value]) -> ResponseTemplate {
-    let mut events: Vec<_> =
-        deltas.iter().map(|delta| json!({"choices": [{"delta": delta}]})).collect();
+    let mut events: Vec<_> = deltas
+        .iter()
+        .map(|delta| json!({"choices": [{"delta": delta}]}))
+        .collect();
     events.push(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}));
     stream(&events)
 }
@@ -121,7 +123,11 @@ fn a_reply_is_decoded_by_its_charset_or_fails() {
     // A stream of events is UTF-8 by definition.
     let events =
         b"data: {\"choices\": [{\"delta\": {\"content\": \"M\xFCller\"}}]}\n\ndata: [DONE]\n\n";
-    assert_fails(PLAIN, raw(events, "text/event-stream; charset=ISO-8859-1"), "cannot be read");
+    assert_fails(
+        PLAIN,
+        raw(events, "text/event-stream; charset=ISO-8859-1"),
+        "cannot be read",
+    );
 }
 
 /// Returns a zlib stream of one stored block, which is what HTTP calls `deflate`.
@@ -149,8 +155,11 @@ fn adler32(text: &str) -> u32 {
 #[test]
 fn a_stream_is_asked_for_uncompressed_and_read_either_way() {
     let wire = streaming(PLAIN);
-    let (_body, events) = wire.forms(Turn::Says(OK));
-    let body: String = events.iter().map(|event| format!("data: {event}\n\n")).collect();
+    let events = wire.events(Turn::Says(OK));
+    let body: String = events
+        .iter()
+        .map(|event| format!("data: {event}\n\n"))
+        .collect();
     let compressed =
         raw(deflate(&body), "text/event-stream").insert_header("content-encoding", "deflate");
     let project = Project::on(wire, "retries: 0");
@@ -158,7 +167,10 @@ fn a_stream_is_asked_for_uncompressed_and_read_either_way() {
 
     project.keyed("run flow").exits(0);
 
-    assert_eq!(project.model.received()[0].headers["accept-encoding"], "identity");
+    assert_eq!(
+        project.model.received()[0].headers["accept-encoding"],
+        "identity"
+    );
 }
 
 #[test]
@@ -183,7 +195,12 @@ fn reasoning_is_counted_once_wherever_the_provider_puts_it() {
     let mut without_total = within_completion.clone();
     without_total["total_tokens"] = json!(0);
 
-    for reported in [only_in_total, beside_completion, within_completion, without_total] {
+    for reported in [
+        only_in_total,
+        beside_completion,
+        within_completion,
+        without_total,
+    ] {
         let project = Project::on(PLAIN, "price: {input: 0, output: 2}");
         project.replies([ok(json!({
             "choices": [{"message": {"content": OK}, "finish_reason": "stop"}],
@@ -202,10 +219,12 @@ fn reasoning_is_counted_once_wherever_the_provider_puts_it() {
 /// input of the next request.
 fn input_after_reasoning_is_missing_from(event_types: &[&str]) -> String {
     let wire = streaming(OPENAI);
-    let (_body, mut events) = wire.forms(Turn::Calls(&[r#"{"id": "a"}"#]));
+    let mut events = wire.events(Turn::Calls(&[r#"{"id": "a"}"#]));
     for event in &mut events {
         if event_types.iter().any(|name| event["type"] == *name) {
-            let stripped = event.to_string().replace(&format!("\"{SIGNATURE}\""), "null");
+            let stripped = event
+                .to_string()
+                .replace(&format!("\"{SIGNATURE}\""), "null");
             *event = stripped.parse().unwrap();
         }
     }
@@ -235,7 +254,10 @@ fn encrypted_reasoning_is_kept_from_whichever_event_has_it() {
 
 #[test]
 fn a_rate_limit_that_names_no_wait_is_retried_unless_there_is_a_quicker_way() {
-    let limited_once = [error(429, json!({"message": "Too many requests"})), says(OK)];
+    let limited_once = [
+        error(429, json!({"message": "Too many requests"})),
+        says(OK),
+    ];
 
     let with_retries = Project::on(PLAIN, "");
     with_retries.replies(limited_once.clone());
@@ -243,13 +265,19 @@ fn a_rate_limit_that_names_no_wait_is_retried_unless_there_is_a_quicker_way() {
 
     let without_retries = Project::on(PLAIN, "retries: 0");
     without_retries.replies(limited_once.clone());
-    without_retries.keyed("run flow").exits(1).omits("asks to wait");
+    without_retries
+        .keyed("run flow")
+        .exits(1)
+        .omits("asks to wait");
 
     let with_fallback = Project::with(ECHO_HI);
     let busy = with_fallback.entry(PLAIN, "model: busy, fallback: spare");
     let spare = with_fallback.entry(PLAIN, "");
     with_fallback.models(&format!("default: {busy}, spare: {spare}"));
     with_fallback.replies(limited_once);
-    with_fallback.keyed("run flow").exits(0).tells("Asking `spare` instead");
+    with_fallback
+        .keyed("run flow")
+        .exits(0)
+        .tells("Asking `spare` instead");
     assert_eq!(with_fallback.model.count("busy"), 1);
 }

@@ -45,7 +45,11 @@ pub(super) struct StdioClient {
 impl StdioClient {
     /// Starts the server, and opens a session.
     pub(super) fn start(project: &Project) -> Self {
-        let child = project.command("mcp").stderr(Stdio::inherit()).spawn().unwrap();
+        let child = project
+            .command("mcp")
+            .stderr(Stdio::inherit())
+            .spawn()
+            .unwrap();
         let mut process = Running(child);
         let stdout = BufReader::new(process.0.stdout.take().unwrap()).lines();
 

@@ -47,7 +47,7 @@ const CHOICE: &str = indoc! {"
 
 /// Creates the usual project of the server's tests, with the token `shop` and two more workflows.
 ///
-/// - `refund` adds a line to the file `ledger`, and then runs for as long as the file `hold` exists.
+/// - `refund` adds a line to the file `ledger`, and then keeps running while the file `hold` exists.
 /// - `choice` takes one of two kinds of object as its input.
 pub(super) fn shop() -> Project {
     let refund = formatdoc! {"
@@ -118,7 +118,10 @@ fn the_tools_are_the_workflows_and_none_of_them_approves() {
     let server = Served::new(&project, "");
 
     let tools = list_tools(&server);
-    assert_eq!(pluck(&tools, "/name"), ["a_list", "flow", "gated", "stipule_get_run"]);
+    assert_eq!(
+        pluck(&tools, "/name"),
+        ["a_list", "flow", "gated", "stipule_get_run"]
+    );
     let flow = &tools[1];
     assert_eq!(flow["inputSchema"]["required"], json!(["text"]));
     assert_eq!(flow["outputSchema"]["required"], json!(["text"]));
@@ -148,7 +151,10 @@ fn a_failed_run_is_a_tool_error_that_names_the_run_and_the_step() {
     assert_eq!(failed.get("structuredContent"), None);
 
     let run = project.json("runs show");
-    let expected = format!("Run {} failed at step `a` (invalid_output): ", string(&run["id"]));
+    let expected = format!(
+        "Run {} failed at step `a` (invalid_output): ",
+        string(&run["id"])
+    );
     let message = string(&failed["content"][0]["text"]);
     assert!(message.starts_with(&expected), "{message}");
 }
@@ -166,7 +172,10 @@ fn an_input_that_is_an_object_is_the_arguments_however_its_schema_says_so() {
     let project = project();
     project.write("schemas/Text.yaml", TEXT_SCHEMA);
     project.workflow("flow", &returns_its_input("{$ref: ../schemas/Text.yaml}"));
-    project.workflow("gated", &returns_its_input("{required: [text], properties: {text: {}}}"));
+    project.workflow(
+        "gated",
+        &returns_its_input("{required: [text], properties: {text: {}}}"),
+    );
     let server = Served::new(&project, "");
 
     for tool in &list_tools(&server)[..2] {
@@ -193,7 +202,11 @@ fn a_union_is_listed_flat_and_still_validated() {
     let one = call_tool(&server, "choice", json!({"order": 7}));
     assert_eq!(one["structuredContent"], json!({"order": 7}));
 
-    let both = call_tool(&server, "choice", json!({"order": 7, "email": "a@example.com"}));
+    let both = call_tool(
+        &server,
+        "choice",
+        json!({"order": 7, "email": "a@example.com"}),
+    );
     assert_eq!(both["isError"], true);
 
     let neither = call_tool(&server, "choice", json!({}));
@@ -224,7 +237,10 @@ fn stipule_get_run_shows_each_caller_only_what_it_may_see() {
     // The operator may read that run, while the shop sees only its status.
     let operators_run = project.json("runs show")["id"].take();
     let seen_by_operator = get_run(&server, TOKEN, &operators_run);
-    assert_eq!(seen_by_operator["structuredContent"]["steps"]["a"]["output"], 1);
+    assert_eq!(
+        seen_by_operator["structuredContent"]["steps"]["a"]["output"],
+        1
+    );
 
     let seen_by_shop = get_run(&server, "shop", &operators_run);
     assert_eq!(seen_by_shop["structuredContent"]["status"], "succeeded");
@@ -232,14 +248,27 @@ fn stipule_get_run_shows_each_caller_only_what_it_may_see() {
     assert_lacks(&seen_by_shop.to_string(), "steps");
 
     // The shop sees the output of its own run.
-    ask_over_http(&server, "shop", call_request(1, "flow", json!({"text": "hi"})));
+    ask_over_http(
+        &server,
+        "shop",
+        call_request(1, "flow", json!({"text": "hi"})),
+    );
     let shops_run = project.json("runs show")["id"].take();
     let seen_by_shop = get_run(&server, "shop", &shops_run);
-    assert_eq!(seen_by_shop["structuredContent"]["output"], json!({"text": "hi"}));
+    assert_eq!(
+        seen_by_shop["structuredContent"]["output"],
+        json!({"text": "hi"})
+    );
 
     // Only a whole ID names a run.
     let prefix = &string(&shops_run)[..19];
-    for id in [json!("last"), json!(prefix), json!(""), json!("%"), json!(7)] {
+    for id in [
+        json!("last"),
+        json!(prefix),
+        json!(""),
+        json!("%"),
+        json!(7),
+    ] {
         assert_eq!(get_run(&server, TOKEN, &id)["isError"], true, "{id}");
     }
 }
@@ -256,7 +285,10 @@ fn assert_progress_then_result(project: &Project, mut messages: impl Iterator<It
 
     release_refunds(project);
     let response = messages.find(|message| message["id"] == 1).unwrap();
-    assert_eq!(response["result"]["structuredContent"], json!({"text": "hi"}));
+    assert_eq!(
+        response["result"]["structuredContent"],
+        json!({"text": "hi"})
+    );
 }
 
 #[test]

@@ -297,7 +297,10 @@ fn pruning_keeps_the_run_that_waits_and_forgets_those_that_ended() {
     project.cli("runs prune --older-than 0s").exits(0);
 
     let joined = client.ask(call(4, "gated"));
-    assert_eq!(joined["structuredContent"]["id"], waiting["structuredContent"]["id"]);
+    assert_eq!(
+        joined["structuredContent"]["id"],
+        waiting["structuredContent"]["id"]
+    );
 
     client.ask(refund(5));
     client.ask(refund(6));
