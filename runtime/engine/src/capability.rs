@@ -1,60 +1,69 @@
-//! The way to the world.
+//! The trait that an adapter implements to let workflows call the outside world.
+
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::Value;
 
-/// One way of reaching something. Its credentials stay inside it, and out of whatever it gives
-/// back.
+/// An adapter for something that a step or a model can call.
+///
+/// An adapter keeps its credentials to itself, and out of everything that it returns.
 #[async_trait]
 pub trait Capability: Send + Sync {
-    /// Makes one call. It never sends a write again that may have been applied. Dropping the future
+    /// Makes one call. It must never resend a write that may have been applied. Dropping the future
     /// abandons the call.
     async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError>;
 
     /// Returns the arguments as the call would really use them, such as a path with its links
-    /// followed. Policy judges these. It is asked only if the contract has `resolves_arguments`,
-    /// and changes nothing.
+    /// followed. Policy is evaluated on these.
+    ///
+    /// The engine calls this only if the contract has `resolves_arguments`. It must change nothing.
     async fn resolve(&self, args: &Value) -> Result<Value, CallError> {
         Ok(args.clone())
     }
 
-    /// What the other side says of itself, for a model that is to call it.
+    /// Returns the service's own description of the capability, for a model that is to call it.
     async fn describe(&self) -> Result<Description, CallError> {
         Ok(Description::default())
     }
 
-    /// Finds out what it can about whether a call could be made, without making one. Says what it
+    /// Checks as far as possible whether a call could be made, without making one. Returns what it
     /// has found.
     async fn probe(&self) -> Result<String, CallError> {
         Ok("its settings are complete, and it was not called".to_owned())
     }
 }
 
-/// What goes with a call's arguments.
+/// The metadata that goes with a call's arguments.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Envelope<'a> {
-    /// Only a write has one.
+    /// The key that is the same each time this write is sent. A read has none.
     pub idempotency_key: Option<&'a str>,
-    /// In the W3C's form, if the run is being traced.
+    /// The call's W3C `traceparent`, if the run is being traced.
     pub traceparent: Option<&'a str>,
     /// How long the call may take before it is abandoned.
-    pub time_limit: Option<std::time::Duration>,
+    pub time_limit: Option<Duration>,
 }
 
+/// A service's own description of a capability.
 #[derive(Clone, Debug, Default)]
 pub struct Description {
+    /// What the capability does.
     pub text: Option<String>,
+    /// The JSON Schema of its arguments.
     pub input_schema: Option<Value>,
 }
 
+/// The reason why a call failed, which also says whether the call may have had its effect.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CallError {
-    /// It certainly had no effect.
+    /// The call certainly had no effect.
     #[error("{0}")]
     NotApplied(String),
-    /// It may have had its effect. When in doubt, an adapter says this.
+    /// The call may have had its effect. An adapter that is not sure returns this.
     #[error("{0}")]
     Unknown(String),
+    /// The call was abandoned after this time, and may have had its effect.
     #[error("it did not end within {}", humantime::format_duration(*.0))]
-    TimedOut(std::time::Duration),
+    TimedOut(Duration),
 }

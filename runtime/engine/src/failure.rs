@@ -7,39 +7,58 @@ use serde::{Deserialize, Serialize};
 use stipule_plan::expression::EvalError;
 
 use crate::Path;
+use crate::serialization::{group_unit_variants, is_default};
 
+/// The reason why a call, a step or a run failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
+    /// The kind of failure, for programs to match on.
     pub kind: FailureKind,
+    /// What went wrong, for people to read.
     pub message: String,
-    /// Where it began. Absent if the workflow's own `output` failed.
+    /// The step where the failure began. It is absent if the workflow's own `output` failed.
     pub step: Option<Path>,
-    /// A person has said so, and no `retry` overrules that.
-    #[serde(default, skip_serializing_if = "crate::event::is_default")]
+    /// Whether a person decided that the work has failed. No `retry` overrules that.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub by_decision: bool,
-    /// The provider could not be used at all, which says nothing of the skill.
-    #[serde(default, skip_serializing_if = "crate::event::is_default")]
+    /// Whether the provider could not be used at all, which says nothing about the skill.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub is_outage: bool,
 }
 
+/// The kinds of failure that programs can tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(transform = group_unit_variants(&[]))]
 pub enum FailureKind {
+    /// An input or a call's arguments did not fit what takes them.
     InvalidInput,
+    /// An answer or an output did not fit its schema.
     InvalidOutput,
+    /// The model's answer was cut off at the token limit.
     Truncated,
+    /// The model refused to answer.
     Refused,
+    /// The model's provider failed.
     Provider,
+    /// A call to a capability failed.
     Capability,
+    /// Policy or the runtime did not allow the work.
     Denied,
+    /// A person rejected the work.
     Rejected,
+    /// A budget is spent.
     Budget,
+    /// The work ran out of time.
     Timeout,
+    /// The work reached a limit on turns, rounds, items or size.
     Limit,
+    /// An expression could not be evaluated.
     Expression,
 }
 
 impl Failure {
+    /// Creates a failure that belongs to no step yet.
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self {
             kind,
@@ -50,39 +69,51 @@ impl Failure {
         }
     }
 
-    /// Whether another attempt might go otherwise.
-    pub(crate) fn is_passing(&self) -> bool {
-        use FailureKind::*;
-        !self.by_decision
-            && matches!(
-                self.kind,
-                InvalidOutput | Truncated | Refused | Provider | Capability | Timeout
-            )
+    /// Creates a failure that a person has decided on.
+    pub(crate) fn decided(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self {
+            by_decision: true,
+            ..Self::new(kind, message)
+        }
     }
 
-    /// Places a failure that has no place yet.
-    pub(crate) fn at(self, path: &Path) -> Self {
-        Self {
-            step: self
-                .step
-                .or_else(|| (!path.is_root()).then(|| path.clone())),
-            ..self
+    /// Returns whether another attempt might succeed.
+    pub(crate) fn is_transient(&self) -> bool {
+        if self.by_decision {
+            return false;
         }
+        matches!(
+            self.kind,
+            FailureKind::InvalidOutput
+                | FailureKind::Truncated
+                | FailureKind::Refused
+                | FailureKind::Provider
+                | FailureKind::Capability
+                | FailureKind::Timeout
+        )
+    }
+
+    /// Attributes the failure to the step at `path`, unless it belongs to a step already.
+    pub(crate) fn at(mut self, path: &Path) -> Self {
+        if self.step.is_none() && !path.is_root() {
+            self.step = Some(path.clone());
+        }
+        self
     }
 }
 
 impl From<EvalError> for Failure {
     fn from(error: EvalError) -> Self {
-        let kind = if matches!(error, EvalError::Limit(_)) {
-            FailureKind::Limit
-        } else {
-            FailureKind::Expression
+        let kind = match error {
+            EvalError::Limit(_) => FailureKind::Limit,
+            _ => FailureKind::Expression,
         };
         Self::new(kind, error.to_string())
     }
 }
 
 impl fmt::Display for FailureKind {
+    /// Writes the name that the kind has in JSON.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

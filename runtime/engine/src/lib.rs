@@ -1,28 +1,47 @@
-//! Runs a plan durably.
+//! Runs a checked workflow durably.
 //!
-//! The [`Machine`] decides, the [`Store`] commits, and only then does the [`Driver`] act.
-//! This crate names no provider and no database.
+//! ```text
+//!         ┌────────────────── signal ◀── Executor ◀── effect ◀──┐
+//!         ▼                           (Gateway, Capability)     │
+//!      Machine ──▶ events ──▶ Store (durable) ──────────────────┘
+//! ```
+//!
+//! The [`Machine`] decides, the [`Store`] commits, and only then does the [`Executor`] act. A
+//! [`Driver`] runs that loop for one run. This crate names no provider and no database: adapters
+//! implement [`Gateway`], [`Capability`] and [`Store`].
+//!
+//! # Where to start reading
+//!
+//! 1. [`event`] has the facts that a run's log is made of.
+//! 2. `state` folds them into a [`RunState`].
+//! 3. `machine` decides the next facts and effects. Its `mod.rs` explains how.
+//! 4. `executor` performs the effects, and `answer` parses what a model says.
+//! 5. `driver` and [`store`] make it all durable.
+//! 6. [`record`] derives the documents that users see, and [`rehearsal`] tries a skill without
+//!    letting it act.
 
 mod answer;
 pub mod capability;
 pub mod dispatch;
-#[expect(clippy::disallowed_methods, reason = "it tells the machine the time")]
+#[expect(clippy::disallowed_methods, reason = "it reads the clock")]
 mod driver;
 pub mod event;
-#[expect(clippy::disallowed_methods, reason = "it tells the machine the time")]
+#[expect(clippy::disallowed_methods, reason = "it reads the clock")]
 mod executor;
 mod failure;
 pub mod gateway;
-#[expect(clippy::disallowed_methods, reason = "it tells the machine the time")]
+pub mod guidance;
+#[expect(clippy::disallowed_methods, reason = "it reads the clock")]
 mod launch;
 mod ledger;
 mod machine;
 mod path;
 mod progress;
 pub mod record;
-#[expect(clippy::disallowed_methods, reason = "it tells the machine the time")]
+#[expect(clippy::disallowed_methods, reason = "it reads the clock")]
 pub mod rehearsal;
 mod run_id;
+mod serialization;
 mod state;
 mod status;
 mod stop;
@@ -35,22 +54,23 @@ pub use capability::Capability;
 pub use driver::{
     ActiveRun, Driver, IfFailed, Interruption, PolicySource, Relatives, Started, Takeover,
 };
+pub use event::{Estimate, Outcome, WaitKind};
 pub use executor::{Binding, Executor, Model, ModelTerms, Price, Rates};
 pub use failure::{Failure, FailureKind};
 pub use gateway::Gateway;
 pub use launch::{PendingRun, RunTemplate};
 pub use ledger::{Ledger, SentWrite};
-pub use machine::{Allowance, Answered, Effect, Machine, Signal, Transition, Turn};
+pub use machine::{Allowance, Effect, Machine, Signal, ToolOffer, Transition, Turn, TurnResult};
 pub use path::Path;
 pub use progress::{Observer, Progress};
 pub use run_id::RunId;
-pub use state::{Call, HeldCall, Outcome, RunState, Wait, WaitKind};
+pub use state::{Call, HeldCall, RunState, Wait};
 pub use status::Status;
 pub use stipule_rollout as rollout;
 pub use stop::Stop;
 pub use store::Store;
 pub use time::Timestamp;
-pub use usage::{Estimate, Usage};
+pub use usage::Usage;
 
-/// Recorded with every decision.
+/// The version of stipule, which is recorded with every decision.
 pub const RUNTIME_VERSION: &str = env!("CARGO_PKG_VERSION");

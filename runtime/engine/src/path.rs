@@ -1,4 +1,4 @@
-//! Addresses within a run.
+//! The address of a piece of work within a run.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,54 +8,64 @@ use serde::{Deserialize, Serialize};
 
 const SEPARATORS: [char; 3] = ['/', '[', '#'];
 
-/// A piece of work: the run itself (empty), a step (`draft`), an item (`draft[3]`), a round
-/// (`draft#2`), or a step of a child workflow (`review[3]/draft`).
+/// The address of a piece of work: the run itself (empty), a step (`draft`), an item (`draft[3]`),
+/// a round (`draft#2`), or a step of a child workflow (`review[3]/draft`).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Path(Arc<str>);
 
 impl Path {
+    /// Returns the path of the run itself.
     pub fn root() -> Self {
         Self::default()
     }
 
+    /// Returns whether this is the path of the run itself.
     pub fn is_root(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Returns the path of a step in the workflow that runs at this path.
     pub fn step(&self, name: &str) -> Self {
-        Self(if self.is_root() {
-            name.into()
+        if self.is_root() {
+            Self(name.into())
         } else {
-            format!("{self}/{name}").into()
-        })
+            Self(format!("{self}/{name}").into())
+        }
     }
 
+    /// Returns the path of an item of the `for_each` at this path. Items count from 0.
     pub fn item(&self, index: usize) -> Self {
         Self(format!("{self}[{index}]").into())
     }
 
+    /// Returns the path of a round of the `repeat` at this path. Rounds count from 1.
     pub fn round(&self, number: u32) -> Self {
         Self(format!("{self}#{number}").into())
     }
 
-    /// This, and all that it is a part of, up to the run.
+    /// Returns this path, then its parent, and so on up to the root.
     pub fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
         std::iter::successors(Some(self.clone()), Self::parent)
     }
 
-    /// The work that this is a part of.
+    /// Returns the path of the work that this is directly a part of. The root has none.
     pub fn parent(&self) -> Option<Self> {
-        (!self.is_root()).then(|| Self(self.0[..self.0.rfind(SEPARATORS).unwrap_or(0)].into()))
+        if self.is_root() {
+            return None;
+        }
+        let end = self.0.rfind(SEPARATORS).unwrap_or(0);
+        Some(Self(self.0[..end].into()))
     }
 
-    /// Whether this is the work that `other` names, or a part of it.
+    /// Returns whether this is the work that `other` names, or a part of it.
     pub fn is_within(&self, other: &str) -> bool {
-        self.0
-            .strip_prefix(other)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATORS))
+        match self.0.strip_prefix(other) {
+            Some(rest) => rest.is_empty() || rest.starts_with(SEPARATORS),
+            None => false,
+        }
     }
 
-    /// The run's own step that this is, or is a part of.
+    /// Returns the name of the top-level step that this is, or is a part of.
     pub fn top(&self) -> &str {
         self.0.split(SEPARATORS).next().unwrap_or_default()
     }
@@ -67,6 +77,7 @@ impl Path {
             .map(|part| part.split(SEPARATORS).next().unwrap_or(part))
     }
 
+    /// Returns the path as it is stored and shown.
     pub fn as_str(&self) -> &str {
         &self.0
     }

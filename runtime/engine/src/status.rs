@@ -1,27 +1,41 @@
-//! How a run or a step stands.
+//! The status of a run or a step.
 
 use std::fmt;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use stipule_contracts::suggest;
 
-/// Of a run or a step. Only steps are shown as pending or skipped: a run that is stored as pending
-/// waits for a worker, and is shown as running.
+use crate::serialization::group_unit_variants;
+
+/// The status of a run or a step. Only steps are shown as pending or skipped: a run that is stored
+/// as pending waits for a worker, and is shown as running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(transform = group_unit_variants(&[]))]
 pub enum Status {
+    /// The work has not started.
     Pending,
+    /// The work is in progress.
     #[default]
     Running,
+    /// The work cannot go on until one of its waits ends.
     Waiting,
+    /// The work is unfinished, and no process drives it.
     Interrupted,
+    /// The work has produced its output.
     Succeeded,
+    /// The work has failed.
     Failed,
+    /// Somebody cancelled the run before the work ended.
     Cancelled,
+    /// The step did not run, because of its `when` or an approval that was not given.
     Skipped,
 }
 
 impl Status {
+    /// The statuses that a run can be shown with.
     pub const OF_RUNS: [Self; 6] = [
         Self::Running,
         Self::Waiting,
@@ -31,6 +45,7 @@ impl Status {
         Self::Cancelled,
     ];
 
+    /// Returns whether the work is over, whatever its result.
     pub fn has_ended(self) -> bool {
         matches!(
             self,
@@ -38,10 +53,10 @@ impl Status {
         )
     }
 
-    /// The status of work in a run that has this `standing`: nothing runs in a run without a
-    /// driver.
-    pub(crate) fn given(self, standing: Self) -> Self {
-        let has_no_driver = matches!(standing, Self::Interrupted | Self::Failed);
+    /// Returns the status to show for work in a run that has `run_status`. Nothing is running in a
+    /// run that has no driver.
+    pub(crate) fn within_run(self, run_status: Self) -> Self {
+        let has_no_driver = matches!(run_status, Self::Interrupted | Self::Failed);
         if self == Self::Running && has_no_driver {
             Self::Interrupted
         } else {
@@ -49,6 +64,7 @@ impl Status {
         }
     }
 
+    /// Returns the name that the status is stored and shown with.
     pub fn name(self) -> &'static str {
         match self {
             Self::Pending => "pending",
@@ -69,16 +85,17 @@ impl fmt::Display for Status {
     }
 }
 
-impl std::str::FromStr for Status {
+impl FromStr for Status {
     type Err = String;
 
+    /// Parses the status of a run. The error suggests what may have been meant.
     fn from_str(text: &str) -> Result<Self, String> {
-        let found = Self::OF_RUNS
-            .into_iter()
-            .find(|status| status.name().eq_ignore_ascii_case(text));
-        found.ok_or_else(|| {
-            stipule_contracts::suggest::advice(text, Self::OF_RUNS.map(Self::name))
-                .unwrap_or_default()
-        })
+        for status in Self::OF_RUNS {
+            if status.name().eq_ignore_ascii_case(text) {
+                return Ok(status);
+            }
+        }
+        let names = Self::OF_RUNS.map(Self::name);
+        Err(suggest::advice(text, names).unwrap_or_default())
     }
 }

@@ -1,4 +1,4 @@
-//! Moments, as the log holds them.
+//! Points in time, as the log stores them.
 
 use std::fmt;
 use std::time::{Duration, SystemTime};
@@ -6,47 +6,49 @@ use std::time::{Duration, SystemTime};
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-/// Milliseconds since 1970. Documents show it in RFC 3339.
+/// A point in time, in milliseconds since 1970. Documents show it in the format of RFC 3339.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
 #[schemars(with = "String", inline, description = "", extend("format" = "date-time"))]
 pub struct Timestamp(pub u64);
 
 impl Timestamp {
-    /// The last that a store can hold.
+    /// The latest time that a store can hold.
     pub const NEVER: Self = Self(i64::MAX as u64);
 
+    /// Reads the system's clock.
     #[expect(
         clippy::disallowed_methods,
-        reason = "the engine's one clock, which the machine never calls"
+        reason = "this is the engine's one clock, which the machine never calls"
     )]
     pub fn now() -> Self {
-        Self(
-            SystemTime::now()
-                .duration_since(SystemTime::UNIX_EPOCH)
-                .map_or(0, |since| since.as_millis() as u64),
-        )
+        let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
+        Self(since_epoch.unwrap_or_default().as_millis() as u64)
     }
 
-    pub fn after(self, wait: Duration) -> Self {
-        Self(self.0.saturating_add(wait.as_millis() as u64))
+    /// Returns the time that is `duration` later.
+    pub fn after(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_millis() as u64))
     }
 
-    pub fn before(self, span: Duration) -> Self {
-        Self(
-            self.0
-                .saturating_sub(span.as_millis().try_into().unwrap_or(u64::MAX)),
-        )
+    /// Returns the time that is `duration` earlier, but no earlier than 1970.
+    pub fn before(self, duration: Duration) -> Self {
+        let millis = duration.as_millis().try_into().unwrap_or(u64::MAX);
+        Self(self.0.saturating_sub(millis))
     }
 
+    /// Returns the time from `earlier` to this, or zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+
+    pub(crate) fn to_system_time(self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_millis(self.0)
     }
 }
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_millis(self.0))
-            .fmt(f)
+        humantime::format_rfc3339_millis(self.to_system_time()).fmt(f)
     }
 }
 

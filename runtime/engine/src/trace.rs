@@ -1,4 +1,4 @@
-//! Following runs as they go on, for those who keep traces of them.
+//! The traits through which a tracing adapter follows runs, and the W3C `traceparent` format.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,8 +9,9 @@ use crate::event::Event;
 use crate::gateway::Request;
 use crate::{Path, RunId};
 
+/// An adapter that exports a trace of each run.
 pub trait Tracer: Send + Sync {
-    /// A driver has taken the run. `past` is its log so far.
+    /// Starts to trace a run that a driver has taken. `past` is the run's log so far.
     fn follow(&self, run: &RunId, past: &[Event]) -> Box<dyn Trace>;
 
     /// Returns the span that has started this process, if the runs that it starts belong in that
@@ -22,15 +23,16 @@ pub trait Tracer: Send + Sync {
 
 /// One driver's part of a run's trace, which ends when this is dropped. Its methods must be quick.
 pub trait Trace: Send + Sync {
-    /// Says how to find the address of a model. It replaces an earlier locator.
+    /// Sets the function that finds the address of a model. It replaces an earlier one.
     fn locate_models_with(&mut self, _locator: Locator) {}
 
+    /// Receives events that have just become durable.
     fn committed(&mut self, events: &[Event]);
 
-    /// The turn that was last requested at `path` is about to be sent.
+    /// Receives the turn that was last requested at `path`, just before it is sent.
     fn asking(&mut self, path: &Path, request: &Request);
 
-    /// The W3C `traceparent` of the call that was last sent at `path`.
+    /// Returns the W3C `traceparent` of the call that was last sent at `path`.
     fn traceparent(&self, path: &Path) -> Option<String>;
 }
 
@@ -40,28 +42,33 @@ pub type Locator = Arc<dyn Fn(&ModelId) -> Option<Endpoint> + Send + Sync>;
 /// The part of a model's URL that holds no credential.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
+    /// The host's name or address.
     pub host: String,
+    /// The TCP port.
     pub port: u16,
 }
 
 /// A span of another program, as a valid W3C `traceparent` names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TraceParent {
+    /// The trace that the span belongs to. It is never zero.
     pub trace_id: u128,
+    /// The span itself. It is never zero.
     pub span_id: u64,
+    /// Whether the other program records the trace.
     pub is_sampled: bool,
 }
 
 impl TraceParent {
-    /// Returns nothing for a malformed value, which the W3C says to ignore.
+    /// Parses a `traceparent`. Returns `None` for a malformed one, which the W3C says to ignore.
     // OpenTelemetry's own parser takes ids of any length, and so would join a trace that nobody has
     // named.
     pub fn parse(text: &str) -> Option<Self> {
         let mut fields = text.trim_matches([' ', '\t']).split('-');
-        let version = hexadecimal(fields.next()?, 2)?;
-        let trace_id = hexadecimal(fields.next()?, 32)?;
-        let span_id = hexadecimal(fields.next()?, 16)?;
-        let flags = hexadecimal(fields.next()?, 2)?;
+        let version = parse_hex(fields.next()?, 2)?;
+        let trace_id = parse_hex(fields.next()?, 32)?;
+        let span_id = parse_hex(fields.next()?, 16)?;
+        let flags = parse_hex(fields.next()?, 2)?;
 
         // A later version may add fields, but `ff` is never a version.
         if version == 0xff || (version == 0 && fields.next().is_some()) {
@@ -90,12 +97,10 @@ impl fmt::Display for TraceParent {
     }
 }
 
-fn hexadecimal(field: &str, digits: usize) -> Option<u128> {
-    if field.len() != digits
-        || !field
-            .bytes()
-            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-    {
+/// Parses a field of exactly `digits` lowercase hexadecimal digits.
+fn parse_hex(field: &str, digits: usize) -> Option<u128> {
+    let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    if field.len() != digits || !field.bytes().all(is_digit) {
         return None;
     }
     u128::from_str_radix(field, 16).ok()
@@ -117,10 +122,9 @@ mod tests {
             (format!("00-{TRACE}-{SPAN}-02"), "00"),
             (format!("cc-{TRACE}-{SPAN}-01-what-comes-later"), "01"),
         ] {
-            assert_eq!(
-                TraceParent::parse(&given).unwrap().to_string(),
-                format!("00-{TRACE}-{SPAN}-{flags}")
-            );
+            let parsed = TraceParent::parse(&given).unwrap();
+
+            assert_eq!(parsed.to_string(), format!("00-{TRACE}-{SPAN}-{flags}"));
         }
     }
 

@@ -1,26 +1,26 @@
-//! A workflow with loops, tools, approvals and a child workflow, crashed at every event. Some of
-//! its tools write and then fail, and its model repeats a write when it is asked for a repair.
+//! Crashes a workflow with loops, tools, approvals and a child workflow at every event. Some of its
+//! tools write and then fail, and its model repeats a write when it is asked for a repair.
 //!
-//! A commit is all or nothing, so a crash at an event inside one loses the whole of it.
+//! A commit is all or nothing, so a crash at an event inside one loses the whole commit.
 #![cfg(test)]
 
 mod support;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use fastrand::Rng;
 use serde_json::{Value, json};
-use stipule_contracts::{Source, yaml};
 use stipule_engine::capability::CallError;
-use stipule_engine::event::{self, Answer, Event, Response};
-use stipule_engine::gateway::{Reply, Request, Role, ToolCall};
+use stipule_engine::event::{Answer, Event};
+use stipule_engine::gateway::{Reply, Request, Role, Tokens, ToolCall};
 use stipule_engine::record::Run;
-use stipule_engine::{
-    Answered, Effect, Machine, RunId, RunState, RunTemplate, Signal, Status, Timestamp, WaitKind,
-    store,
-};
+use stipule_engine::{Effect, Machine, RunState, Signal, Status, WaitKind};
 use stipule_plan::Plan;
-use stipule_plan::policy::Principal;
+use stipule_plan::policy::Port;
+use support::{
+    NOW, answer_to, plans, round_trip, run_header, take_random, text_reply, turn_finished,
+};
 
 const PROJECT: &str = "
 capabilities:
@@ -57,7 +57,10 @@ main:
     refused: {approval: Never., on_error: continue}
     unpaid: {call: pay, needs: [refused], with: {never: true}}
     children: {workflow: inner, for_each: [c, d], with: '${{ item }}', needs: [agents]}
-    rounds: {call: tag, with: {n: '${{ (previous.n | default(0)) + 1 }}'}, repeat: {until: output.n == 2, max: 3}}
+    rounds:
+      call: tag
+      with: {n: '${{ (previous.n | default(0)) + 1 }}'}
+      repeat: {until: output.n == 2, max: 3}
     retried: {call: flaky, retry: {attempts: 9}, with: {}}
     mailed: {call: mail, retry: {attempts: 3}, on_error: continue, with: {to: step}}
     synced: {call: sync, on_error: continue, with: {of: step}}
@@ -65,76 +68,40 @@ main:
     last: {call: pay, needs: [children, rounds], with: {all: '${{ steps.agents.output }}'}}
 ";
 
-/// Uses each tool in turn, spoils its first answer, and answers with the results that it was given.
-fn model(request: &Request, has_tools: bool, world: &mut World) -> Reply {
-    let results: Vec<_> = request
-        .messages
-        .iter()
-        .filter(|message| message.role == Role::Tool)
-        .map(|message| &message.content)
-        .collect();
-    let who = request.messages[0].content.lines().last().unwrap();
-    let call = |name: &&str| ToolCall {
-        id: (*name).into(),
-        name: (*name).into(),
-        arguments: json!({"who": who}).to_string(),
-    };
-    let (tools, text): (&[_], _) = match results.len() {
-        _ if !has_tools => (&[], json!({"skill": "plain"}).to_string()),
-        0 => (&["pay", "tag"], String::new()),
-        2 => (&["refund", "mail", "sync"], String::new()),
-        5 if request.is_repair => (&["pay"], String::new()),
-        _ if world.is_first(&format!("answer {who}")) => (&[], "spoiled".into()),
-        _ => (&[], json!({"results": results[..5]}).to_string()),
-    };
-    Reply {
-        text,
-        tool_calls: tools.iter().map(call).collect(),
-        tokens: Some(Default::default()),
-        ..Reply::default()
-    }
-}
-
-/// What outlives a crash.
+/// Everything that outlives a crash.
 #[derive(Default)]
 struct World {
     /// How often each write has been applied. An idempotent one is applied once for each key.
     writes: BTreeMap<String, u32>,
-    seen: Vec<String>,
+    /// The things that behave differently the first time, and have had their first time.
+    seen: HashSet<String>,
     log: Vec<Event>,
 }
 
 impl World {
-    fn is_first(&mut self, what: &str) -> bool {
-        self.seen.push(what.to_owned());
-        self.seen.iter().filter(|seen| *seen == what).count() == 1
+    fn is_first_time(&mut self, what: &str) -> bool {
+        self.seen.insert(what.to_owned())
+    }
+
+    /// Returns a machine that goes on from the log, or starts the run if the log is empty.
+    fn new_machine(&self, plan: &Arc<Plan>) -> Machine {
+        match RunState::replay(&self.log) {
+            Some(state) => Machine::resume(Arc::clone(plan), state, None, NOW),
+            None => Machine::start(Arc::clone(plan), run_header(plan, json!({})), &[], NOW),
+        }
     }
 
     fn perform(&mut self, effect: Effect) -> Signal {
         match effect {
             Effect::Turn(turn) => {
-                let reply = model(&turn.request, !turn.tools.is_empty(), self);
-                Signal::Answered {
-                    path: turn.path,
-                    answer: Ok(Answered {
-                        reply,
-                        ..Answered::default()
-                    }),
-                    lost: Default::default(),
-                }
-            }
-            Effect::Resolve { path, args, .. } => Signal::Resolved {
-                path,
-                args: Ok(args),
-            },
-            Effect::Wake { path, at } => Signal::Woke { path, at },
-            Effect::Call { path, port, .. }
-                if port.contract().name == "flaky" && self.is_first("flaky") =>
-            {
-                Signal::Called {
-                    path,
-                    result: Err(CallError::NotApplied("busy".into())),
-                }
+                let mut reply = if turn.tools.is_empty() {
+                    text_reply(json!({"skill": "plain"}))
+                } else {
+                    self.agent_reply(&turn.request)
+                };
+                // The workflow's budget needs token counts.
+                reply.tokens = Some(Tokens::default());
+                turn_finished(turn.path, Ok(reply))
             }
             Effect::Call {
                 path,
@@ -142,143 +109,189 @@ impl World {
                 idempotency_key,
                 ..
             } => {
-                if idempotency_key
-                    .is_some_and(|key| !port.contract().idempotent || self.is_first(&key))
-                {
-                    *self
-                        .writes
-                        .entry(format!("{} {}", port.contract().name, port.args()))
-                        .or_default() += 1;
-                }
-                let name = &port.contract().name;
-                let fails_afterwards = name == "mail"
-                    || (name == "sync" && self.is_first(&format!("sync {}", port.args())));
-                if fails_afterwards {
-                    return Signal::Called {
-                        path,
-                        result: Err(CallError::Unknown("it raised an error".into())),
-                    };
-                }
-                Signal::Called {
-                    path,
-                    result: Ok(port.args().clone()),
-                }
+                let result = self.call(&port, idempotency_key);
+                Signal::CallFinished { path, result }
             }
+            Effect::Resolve { path, args, .. } => Signal::ArgsResolved {
+                path,
+                args: Ok(args),
+            },
+            Effect::Wake { path, at } => Signal::TimerFired { path, at },
         }
     }
 
-    /// A person who looks at the world before resolving a doubt.
-    fn person(&self, state: &RunState, random: &mut fastrand::Rng) -> Signal {
-        let wait = random.choice(state.waits().collect::<Vec<_>>()).unwrap();
-        let answer = match (wait.kind, state.open_call(&wait.step)) {
-            (WaitKind::InDoubt, Some(call))
-                if self
-                    .writes
-                    .contains_key(&format!("{} {}", call.capability, call.args)) =>
-            {
-                Answer::Output(call.args.clone())
-            }
-            (WaitKind::InDoubt, _) => Answer::Retry,
-            _ if wait.step.as_str() == "refused" => Answer::Reject,
-            _ => Answer::Approve,
-        };
-        let response = Response {
-            by: Principal::default(),
-            answer,
-            note: None,
-            receipt: None,
-        };
-        Signal::Asked(store::Request::Answer {
-            path: wait.step.clone(),
-            wait: wait.number,
-            response,
-        })
+    /// Uses each tool in turn, gives an invalid answer, pays again when it is asked for a repair,
+    /// and then answers with the first results that it was given.
+    fn agent_reply(&mut self, request: &Request) -> Reply {
+        let results: Vec<_> = request
+            .messages
+            .iter()
+            .filter(|message| message.role == Role::Tool)
+            .map(|message| &message.content)
+            .collect();
+        let who = request.messages[0].content.lines().last().unwrap();
+
+        match results.len() {
+            0 => tool_reply(&["pay", "tag"], who),
+            2 => tool_reply(&["refund", "mail", "sync"], who),
+            5 if request.is_repair => tool_reply(&["pay"], who),
+            _ if self.is_first_time(&format!("answer {who}")) => text_reply("spoiled"),
+            _ => text_reply(json!({"results": results[..5]})),
+        }
     }
+
+    /// Echoes a call's arguments. `flaky` fails once without writing, `sync` fails once after
+    /// writing, and `mail` always does.
+    fn call(&mut self, port: &Port, idempotency_key: Option<String>) -> Result<Value, CallError> {
+        let name = port.contract().name.as_str();
+        if name == "flaky" && self.is_first_time("flaky") {
+            return Err(CallError::NotApplied("busy".into()));
+        }
+
+        let write = describe_write(name, port.args());
+        if let Some(key) = idempotency_key
+            && (!port.contract().idempotent || self.is_first_time(&key))
+        {
+            *self.writes.entry(write.clone()).or_default() += 1;
+        }
+
+        if name == "mail" || (name == "sync" && self.is_first_time(&write)) {
+            return Err(CallError::Unknown("it raised an error".into()));
+        }
+        Ok(port.args().clone())
+    }
+
+    /// Answers a random wait, as a person who looks at the world before resolving a doubt.
+    fn answer_a_wait(&self, state: &RunState, random: &mut Rng) -> Signal {
+        let waits: Vec<_> = state.waits().collect();
+        let wait = random.choice(waits).unwrap();
+
+        let answer = match wait.kind {
+            WaitKind::Approval if wait.step.as_str() == "refused" => Answer::Reject,
+            WaitKind::Approval => Answer::Approve,
+            WaitKind::InDoubt => {
+                let call = state.open_call(&wait.step).unwrap();
+                let write = describe_write(&call.capability, &call.args);
+                if self.writes.contains_key(&write) {
+                    Answer::Output(call.args.clone())
+                } else {
+                    Answer::Retry
+                }
+            }
+        };
+        answer_to(wait, answer)
+    }
+
+    /// Returns the status and the steps of the run, as its log has them.
+    fn result(&self) -> Value {
+        let state = RunState::replay(&self.log).unwrap();
+        let run = Run::of(&state, state.status());
+        json!({"status": run.status, "steps": run.steps})
+    }
+}
+
+fn describe_write(capability: &str, args: &Value) -> String {
+    format!("{capability} {args}")
+}
+
+fn tool_reply(tools: &[&str], who: &str) -> Reply {
+    let mut reply = Reply::default();
+    for &name in tools {
+        reply.tool_calls.push(ToolCall {
+            id: name.to_owned(),
+            name: name.to_owned(),
+            arguments: json!({"who": who}).to_string(),
+        });
+    }
+    reply
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Crash {
+    /// The index of an event in the commit at which the crash happens.
+    event: usize,
+    timing: Timing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Crash {
+enum Timing {
     BeforeCommit,
     BeforeEffects,
-    /// Everything under way reaches the world, and nothing of it is heard.
+    /// Everything in flight reaches the world, but no result reaches the machine.
     AfterEffects,
 }
 
-fn simulate(plan: &Arc<Plan>, seed: u64, mut crash: Option<(usize, Crash)>) -> (Value, World) {
-    let (mut random, mut world, mut under_way) =
-        (fastrand::Rng::with_seed(seed), World::default(), Vec::new());
-    let admission = RunTemplate::new(Arc::clone(plan), Principal::default(), None)
-        .admission(RunId("run".into()), json!({}));
-    let open = |world: &World| match RunState::replay(&world.log) {
-        Some(state) => Machine::resume(Arc::clone(plan), state, None, Timestamp(0)),
-        None => Machine::start(Arc::clone(plan), admission.clone(), &[], Timestamp(0)),
-    };
-    let mut machine = open(&world);
+/// Drives the run to its end, and returns the world as it is then.
+fn simulate(plan: &Arc<Plan>, seed: u64, mut planned_crash: Option<Crash>) -> World {
+    let mut random = Rng::with_seed(seed);
+    let mut world = World::default();
+    let mut in_flight = Vec::new();
+    let mut machine = world.new_machine(plan);
+
     loop {
         let transition = machine.take();
-        let crashes = crash
-            .take_if(|(at, _)| *at < world.log.len() + transition.events.len())
-            .map(|(_, how)| how);
-        if crashes != Some(Crash::BeforeCommit) {
-            world
-                .log
-                .extend(event::decode(&event::encode(&transition.events).unwrap()).unwrap());
-            under_way.extend(transition.effects);
+        let log_length = world.log.len() + transition.events.len();
+        let crash = planned_crash.take_if(|crash| crash.event < log_length);
+
+        if crash.is_none_or(|crash| crash.timing != Timing::BeforeCommit) {
+            world.log.extend(round_trip(&transition.events));
+            in_flight.extend(transition.effects);
         }
-        if crashes.is_some() {
-            under_way
-                .drain(..)
-                .filter(|_| crashes == Some(Crash::AfterEffects))
-                .for_each(|effect| _ = world.perform(effect));
-            machine = open(&world);
+        if let Some(crash) = crash {
+            for effect in in_flight.drain(..) {
+                if crash.timing == Timing::AfterEffects {
+                    world.perform(effect);
+                }
+            }
+            machine = world.new_machine(plan);
             continue;
         }
-        let (state, status) = (machine.state(), machine.state().status());
-        let signal = match status {
-            _ if status.has_ended() => {
-                let run = Run::of(&RunState::replay(&world.log).unwrap(), status);
-                return (json!([run.status, run.steps]), world);
-            }
-            Status::Running if state.waits().next().is_none() || random.bool() => {
-                world.perform(under_way.swap_remove(random.usize(..under_way.len())))
-            }
-            _ => world.person(state, &mut random),
+
+        let state = machine.state();
+        let status = state.status();
+        if status.has_ended() {
+            return world;
+        }
+
+        let signal = if status == Status::Running && (!state.is_asking() || random.bool()) {
+            world.perform(take_random(&mut in_flight, &mut random))
+        } else {
+            world.answer_a_wait(state, &mut random)
         };
         // A run that waits has no process, so whoever answers starts from the log.
         if status == Status::Waiting {
-            machine = open(&world);
+            machine = world.new_machine(plan);
         }
-        machine.decide(signal, Timestamp(0));
+        machine.decide(signal, NOW);
     }
 }
 
 #[test]
 fn a_crash_at_any_event_changes_no_result_and_repeats_no_write() {
-    let project = yaml::parse(&Source::new("project", PROJECT))
-        .unwrap()
-        .to_json();
-    let (plan, findings) = support::check(&project["main"], &project);
-    let plan = plan.unwrap_or_else(|| panic!("{findings:?}"));
-    let (expected, calm) = simulate(&plan, 0, None);
-    assert_eq!(
-        (&expected[0], &expected[1]["unpaid"]["status"]),
-        (&json!("succeeded"), &json!("skipped")),
-        "{expected}"
-    );
-    assert_eq!(Vec::from_iter(calm.writes.values().copied()), [1; 18]);
+    let project = plans::parse_yaml(PROJECT);
+    let plan = plans::checked_plan(&project["main"], &project);
+
+    let without_crash = simulate(&plan, 0, None);
+    let expected = without_crash.result();
+    let write_counts: Vec<_> = without_crash.writes.values().copied().collect();
+    assert_eq!(expected["status"], "succeeded", "{expected}");
+    assert_eq!(expected["steps"]["unpaid"]["status"], "skipped");
+    assert_eq!(write_counts, [1; 18]);
+
     for seed in 0..2 {
-        for event in 0..simulate(&plan, seed, None).1.log.len() {
-            for how in [
-                Crash::BeforeCommit,
-                Crash::BeforeEffects,
-                Crash::AfterEffects,
+        let event_count = simulate(&plan, seed, None).log.len();
+        for event in 0..event_count {
+            for timing in [
+                Timing::BeforeCommit,
+                Timing::BeforeEffects,
+                Timing::AfterEffects,
             ] {
-                let (ended, world) = simulate(&plan, seed, Some((event, how)));
-                assert_eq!(
-                    (&ended, &world.writes),
-                    (&expected, &calm.writes),
-                    "seed {seed}, event {event}, {how:?}"
-                );
+                let crash = Crash { event, timing };
+
+                let world = simulate(&plan, seed, Some(crash));
+
+                assert_eq!(world.result(), expected, "seed {seed}, {crash:?}");
+                assert_eq!(world.writes, without_crash.writes, "seed {seed}, {crash:?}");
             }
         }
     }

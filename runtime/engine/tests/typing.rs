@@ -1,11 +1,13 @@
-//! What `check` proves, refutes and leaves open, edge by edge.
+//! Tests what `check` proves, refutes and leaves open about one expression that feeds one skill.
 #![cfg(test)]
 
 mod support;
 
 use serde_json::{Value, json};
-use stipule_contracts::{Source, yaml};
+use stipule_contracts::Diagnostic;
+use support::plans::{self, parse_yaml};
 
+/// The workflow's input schema.
 const INPUT: &str = "
 type: object
 required: [count, score, text, level, rows, pet, tree, open, pair]
@@ -15,64 +17,98 @@ properties:
   text: {type: string}
   note: {anyOf: [{type: string}, {type: 'null'}], default: null}
   level: {$ref: '#/$defs/Level'}
-  rows: {type: array, items: {type: object, required: [id], properties: {id: {type: string}, size: {type: integer}}}}
-  pet: {oneOf: [{$ref: '#/$defs/Cat'}, {$ref: '#/$defs/Dog'}], discriminator: {propertyName: kind}}
+  rows:
+    type: array
+    items: {type: object, required: [id], properties: {id: {type: string}, size: {type: integer}}}
+  pet:
+    oneOf: [{$ref: '#/$defs/Cat'}, {$ref: '#/$defs/Dog'}]
+    discriminator: {propertyName: kind}
   tree: {$ref: '#/$defs/Tree'}
   open: {type: object}
   pair: {type: array, prefixItems: [{type: string}, {type: integer}], minItems: 2, maxItems: 2}
 $defs:
   Level: {type: string, enum: [low, high]}
-  Cat: {type: object, required: [kind, lives], properties: {kind: {const: cat, type: string}, lives: {type: integer}}}
-  Dog: {type: object, required: [kind, trick], properties: {kind: {const: dog, type: string}, trick: {type: string}}}
-  Tree: {type: object, required: [size], properties: {size: {type: number}, children: {type: array, items: {$ref: '#/$defs/Tree'}}}}
+  Cat:
+    type: object
+    required: [kind, lives]
+    properties: {kind: {const: cat, type: string}, lives: {type: integer}}
+  Dog:
+    type: object
+    required: [kind, trick]
+    properties: {kind: {const: dog, type: string}, trick: {type: string}}
+  Tree:
+    type: object
+    required: [size]
+    properties: {size: {type: number}, children: {type: array, items: {$ref: '#/$defs/Tree'}}}
 ";
 
-fn parse(text: &str) -> Value {
-    yaml::parse(&Source::new("test", text)).unwrap().to_json()
+/// The steps whose results an expression can read. Each of them may be skipped, or may fail.
+const EARLIER_STEPS: &str = "
+big: {skill: writer, when: input.count > 5}
+small: {skill: writer, when: input.count <= 5}
+after: {skill: writer, when: steps.big.status == 'succeeded'}
+shaky: {skill: writer, on_error: continue}
+rescue: {skill: writer, when: steps.shaky.status == 'failed'}
+each: {skill: writer, for_each: [1, 2], on_error: continue}
+";
+
+const WRITER: &str = "
+input_schema: {}
+output_schema: {type: object, required: [text], properties: {text: {type: string}}}
+";
+
+/// Checks a step that runs under `when`, and passes `expression` to a skill that takes `schema`.
+/// Returns the code of each diagnostic, with its counterexample.
+fn findings(expression: &str, schema: &str, when: Option<&str>) -> String {
+    let skills = json!({"reader": reader_of(schema), "writer": parse_yaml(WRITER)});
+    let mut steps = parse_yaml(EARLIER_STEPS);
+    steps["read"] = json!({
+        "skill": "reader",
+        "when": when,
+        "with": {"v": format!("${{{{ {expression} }}}}")},
+    });
+    let workflow = json!({"input_schema": parse_yaml(INPUT), "steps": steps});
+
+    let (_, diagnostics) = plans::check(&workflow, &json!({"skills": skills}));
+    let summaries: Vec<_> = diagnostics.iter().map(summarize).collect();
+    summaries.join(", ")
 }
 
-/// The codes found, each with its counterexample, when `expression` feeds `reader` under `when`.
-fn findings(expression: &str, reader: &str, when: Option<&str>) -> String {
-    let mut reader = parse(reader);
-    let mut input = json!({"type": "object", "$defs": reader.as_object_mut().unwrap().remove("$defs").unwrap_or(json!({}))});
-    input["properties"] = json!({"v": reader});
-    let skills = json!({
-        "reader": {"input_schema": input, "output_schema": {}},
-        "writer": {"input_schema": {}, "output_schema": parse("{type: object, required: [text], properties: {text: {type: string}}}")},
-    });
-    let mut steps = parse(
-        "{big: {skill: writer, when: input.count > 5}, small: {skill: writer, when: input.count <= 5},
-          after: {skill: writer, when: steps.big.status == 'succeeded'}, shaky: {skill: writer, on_error: continue},
-          rescue: {skill: writer, when: steps.shaky.status == 'failed'},
-          each: {skill: writer, for_each: [1, 2], on_error: continue}}",
-    );
-    steps["it"] =
-        json!({"skill": "reader", "when": when, "with": {"v": format!("${{{{ {expression} }}}}")}});
-    let (_, found) = support::check(
-        &json!({"input_schema": parse(INPUT), "steps": steps}),
-        &json!({"skills": skills}),
-    );
-    let shown = found.iter().map(|it| {
-        format!(
-            "{}{}",
-            it.code.name(),
-            it.counterexample
-                .as_ref()
-                .map(|value| format!(" {value}"))
-                .unwrap_or_default()
-        )
-    });
-    shown.collect::<Vec<_>>().join(", ")
+/// Returns a skill whose input has one property, `v`, with this schema.
+fn reader_of(schema: &str) -> Value {
+    let mut schema = parse_yaml(schema);
+    // References are relative to the root, so the definitions move there.
+    let definitions = schema.as_object_mut().unwrap().remove("$defs");
+
+    json!({
+        "input_schema": {
+            "type": "object",
+            "$defs": definitions.unwrap_or(json!({})),
+            "properties": {"v": schema},
+        },
+        "output_schema": {},
+    })
 }
 
-fn expect(cases: &[(&str, &str, &str)]) {
-    let outcomes = cases.iter().map(|(expression, reader, expected)| {
-        (expression, findings(expression, reader, None), expected)
-    });
-    let wrong: Vec<_> = outcomes
-        .filter(|(_, found, expected)| found != **expected)
-        .collect();
-    assert!(wrong.is_empty(), "{wrong:#?}");
+fn summarize(diagnostic: &Diagnostic) -> String {
+    let code = diagnostic.code.name();
+    match &diagnostic.counterexample {
+        Some(value) => format!("{code} {value}"),
+        None => code.to_owned(),
+    }
+}
+
+/// Asserts the findings for each case of an expression, the schema that it feeds, and the expected
+/// findings. It reports all the cases that differ.
+fn assert_findings(cases: &[(&str, &str, &str)]) {
+    let mut differences = Vec::new();
+    for &(expression, schema, expected) in cases {
+        let found = findings(expression, schema, None);
+        if found != expected {
+            differences.push(format!("{expression}: {found:?}, not {expected:?}"));
+        }
+    }
+    assert!(differences.is_empty(), "{differences:#?}");
 }
 
 const STRING: &str = "{type: string}";
@@ -80,7 +116,7 @@ const INTEGER: &str = "{type: integer}";
 
 #[test]
 fn methods_and_truncate_have_types() {
-    expect(&[
+    assert_findings(&[
         ("input.text.strip().lower()", STRING, ""),
         ("input.get('note', 'none')", STRING, ""),
         ("input.get('note')", STRING, "mismatch null"),
@@ -108,8 +144,14 @@ fn methods_and_truncate_have_types() {
 
 #[test]
 fn what_fits_is_proved() {
-    let trees = "{$ref: '#/$defs/T', $defs: {T: {type: object, properties: {size: {type: number}, children: {type: array, items: {$ref: '#/$defs/T'}}}}}}";
-    expect(&[
+    let trees = "
+$ref: '#/$defs/T'
+$defs:
+  T:
+    type: object
+    properties: {size: {type: number}, children: {type: array, items: {$ref: '#/$defs/T'}}}
+";
+    assert_findings(&[
         ("input.count + 1", "{type: integer, minimum: 1}", ""),
         (
             "(input.score * 100) | round | int",
@@ -180,8 +222,12 @@ fn what_fits_is_proved() {
 
 #[test]
 fn a_mismatch_is_one_error_with_a_value_that_the_expression_can_have() {
-    let whole_trees = "{type: object, properties: {children: {items: {$ref: '#/$defs/T'}}}, $defs: {T: {properties: {size: {type: integer}}}}}";
-    expect(&[
+    let integer_trees = "
+type: object
+properties: {children: {items: {$ref: '#/$defs/T'}}}
+$defs: {T: {properties: {size: {type: integer}}}}
+";
+    assert_findings(&[
         ("input.count / 2", INTEGER, "mismatch 0.5"),
         ("input.count - 1", "{minimum: 0}", "mismatch -1"),
         ("input.level ~ '!'", "{maxLength: 4}", "mismatch \"high!\""),
@@ -200,7 +246,7 @@ fn a_mismatch_is_one_error_with_a_value_that_the_expression_can_have() {
         ),
         (
             "input.tree",
-            whole_trees,
+            integer_trees,
             r#"mismatch {"size":0,"children":[{"size":0.5}]}"#,
         ),
         ("input.pet.lives > 1", "{}", "wrong-operand null"),
@@ -223,8 +269,8 @@ fn a_mismatch_is_one_error_with_a_value_that_the_expression_can_have() {
 }
 
 #[test]
-fn what_cannot_be_decided_is_a_warning_and_no_silent_pass() {
-    expect(&[
+fn what_cannot_be_decided_is_a_warning_and_not_a_silent_pass() {
+    assert_findings(&[
         ("input.open.x", STRING, "unproved"),
         (
             "input.open.x.y | length",
@@ -245,7 +291,7 @@ fn what_cannot_be_decided_is_a_warning_and_no_silent_pass() {
 
 #[test]
 fn the_null_of_a_skipped_or_failed_step_must_be_handled() {
-    expect(&[
+    assert_findings(&[
         ("steps.big.output.text", STRING, "mismatch null"),
         ("steps.shaky.output.text", STRING, "mismatch null"),
         (
@@ -279,6 +325,7 @@ fn the_null_of_a_skipped_or_failed_step_must_be_handled() {
             "",
         ),
     ]);
+
     for (when, expected) in [
         ("input.count>5", ""),
         ("input.text and (input.count > 5)", ""),

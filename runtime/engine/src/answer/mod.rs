@@ -1,70 +1,72 @@
-//! From a model's text to a skill's output. Nothing is patched up: an answer is valid, or goes back
-//! for repair.
+//! Turns the text of a model's reply into a skill's output.
+//!
+//! Nothing is patched up: an answer is either valid, or goes back to the model for repair.
 
-mod find;
+mod extract;
+mod reasoning;
 mod shape;
-mod thoughts;
+#[cfg(test)]
+mod tests;
 mod tool_call;
 
 use serde_json::{Value, json};
 use stipule_contracts::Schema;
 use stipule_contracts::schema::{Violation, Violations};
 
+pub(crate) use self::reasoning::split_reasoning;
 pub(crate) use self::shape::misplaced_properties;
-pub(crate) use self::thoughts::split_thoughts;
 pub(crate) use self::tool_call::is_tool_call;
 
-/// Reads an answer whose thoughts have been [set aside](split_thoughts). Without a schema, the text
-/// itself is the answer.
-pub(crate) fn read(text: &str, schema: Option<&Schema>) -> Result<Value, Violations> {
+/// Parses and validates an answer whose reasoning has been [removed](split_reasoning). Without a
+/// schema, the text itself is the answer.
+pub(crate) fn parse(text: &str, schema: Option<&Schema>) -> Result<Value, Violations> {
     if text.trim().is_empty() {
         return Err(invalid("it is empty"));
     }
     if is_tool_call(text, schema) {
-        return Err(invalid(
-            "it is a tool call written as text, which calls nothing",
-        ));
+        let message = "it is a tool call written as text, which calls nothing";
+        return Err(invalid(message));
     }
     let Some(schema) = schema else {
         return Ok(json!({"text": text.trim()}));
     };
 
-    let given = find::json_in(text, schema).map_err(invalid)?;
-    let admitted = schema.admit(given.clone())?;
-    let faults = misplaced_properties(&given, &admitted, schema);
-    if faults.is_empty() {
-        Ok(admitted)
-    } else {
-        Err(Violations(faults))
+    let given = extract::json_answer(text, schema).map_err(invalid)?;
+    let output = schema.admit(given.clone())?;
+
+    let violations = misplaced_properties(&given, &output, schema);
+    if !violations.is_empty() {
+        return Err(Violations(violations));
     }
+    Ok(output)
 }
 
-/// Returns what the model is told of an invalid answer.
-pub(crate) fn repair_request(faults: &Violations, is_text: bool, may_call_tool: bool) -> String {
-    let lines: String = faults
-        .0
-        .iter()
-        .map(|fault| format!("- {fault}\n"))
-        .collect();
-    let request = if may_call_tool {
-        "Make a real tool call, or answer again"
+/// Returns the message that asks a model to repair an invalid answer.
+pub(crate) fn repair_request(
+    violations: &Violations,
+    schema: Option<&Schema>,
+    meant_to_call_tool: bool,
+) -> String {
+    let mut request = "That answer is invalid:\n".to_owned();
+    for violation in &violations.0 {
+        request += &format!("- {violation}\n");
+    }
+
+    if meant_to_call_tool {
+        request += "Make a real tool call, or answer again";
     } else {
-        "Answer again"
-    };
-    let form = if is_text {
-        ""
-    } else {
-        ", with only JSON that fits the schema"
-    };
-    format!("That answer is invalid:\n{lines}{request}{form}.")
+        request += "Answer again";
+    }
+    if schema.is_some() {
+        request += ", with only JSON that fits the schema";
+    }
+    request + "."
 }
 
+/// Returns a violation that is about the answer as a whole.
 fn invalid(message: impl Into<String>) -> Violations {
     Violations(vec![Violation {
         pointer: String::new(),
         message: message.into(),
     }])
 }
-
-#[cfg(test)]
-mod tests;

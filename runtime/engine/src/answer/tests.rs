@@ -1,17 +1,26 @@
+//! Tests of finding the answer in the many forms that real models give it.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
 
+/// Returns a schema in which every property is optional.
 fn contact() -> Schema {
-    let address = json!({"type": "object", "properties": {"post_code": {"type": "string"}}});
-    let properties =
-        json!({"name": {"type": "string"}, "city": {"type": "string"}, "address": address});
-    Schema::new(json!({"type": "object", "properties": properties})).unwrap()
+    let document = json!({
+        "type": "object",
+        "properties": {
+            "name": {"type": "string"},
+            "city": {"type": "string"},
+            "address": {"type": "object", "properties": {"post_code": {"type": "string"}}},
+        },
+    });
+    Schema::new(document).unwrap()
 }
 
 fn answer(reply: &str, schema: Option<&Schema>) -> Result<Value, Violations> {
-    read(split_thoughts(reply).1, schema)
+    let (_, text) = split_reasoning(reply);
+    parse(text, schema)
 }
 
 #[test]
@@ -20,13 +29,15 @@ fn the_one_value_that_is_meant_is_found() {
         "```json\n{\"city\": \"Oslo\"}\n```",
         "Here:\r\n```JSON\r\n{\"city\": \"Oslo\"}\r\n```\r\nDone.",
         "Here is the \"answer\": {\"city\": \"Oslo\"} I hope that it helps [1].",
-        "As {user} asked [see above]: {\"city\": \"Oslo\", \"explanation\": \"a } or ``` in text\"}",
+        "As {user} asked [see above]: \
+         {\"city\": \"Oslo\", \"explanation\": \"a } or ``` in text\"}",
         "<think>A draft: {\"city\": \"Bergen\"}\n</think>\n\n{\"city\": \"Oslo\"}",
         "<think>\n\n</think>\n\n<thinking>Hm.</thinking>{\"city\": \"Oslo\"}",
         "The template opened this. {\"city\": \"Bergen\"}\n</think>\n{\"city\": \"Oslo\"}",
         "A 5\" nail. {\"city\": \"Bergen\"}?</thinking>It is {\"city\": \"Oslo\"}",
         "Okay.\n<THINK>{\"city\": \"Bergen\"}</THINK>\n{\"city\": \"Oslo\"}",
-        "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{\"city\": \"Oslo\"}",
+        "<|channel|>analysis<|message|>{}<|end|><|start|>assistant\
+         <|channel|>final<|message|>{\"city\": \"Oslo\"}",
         "[THINK]Hm.[/THINK]{\"city\": \"Oslo\"}",
     ] {
         assert_eq!(
@@ -39,7 +50,7 @@ fn the_one_value_that_is_meant_is_found() {
 }
 
 #[test]
-fn anything_less_goes_back_for_repair() {
+fn a_broken_ambiguous_or_misplaced_answer_is_invalid() {
     for reply in [
         "",
         "{\"address\": {\"post_code\": \"1\"}",
@@ -69,7 +80,7 @@ fn anything_less_goes_back_for_repair() {
 }
 
 #[test]
-fn a_text_answer_is_neither_thoughts_nor_a_tool_call() {
+fn a_text_answer_is_neither_reasoning_nor_a_tool_call() {
     for reply in [
         "<think>Hm.</think>\n\nHello.",
         "Hm.</think>Hello.",
@@ -101,7 +112,7 @@ fn a_text_answer_is_neither_thoughts_nor_a_tool_call() {
 }
 
 #[test]
-fn brackets_in_a_sentence_are_no_list() {
+fn brackets_in_a_sentence_are_not_a_list() {
     let numbers = Schema::new(json!({"type": "array", "items": {"type": "integer"}})).unwrap();
     for reply in [
         "As the ticket says [1], there are none.",
@@ -123,7 +134,7 @@ fn brackets_in_a_sentence_are_no_list() {
     }
 }
 
-/// Text that is made of all that the reader looks for.
+/// Generates text that is made of everything that the parser looks for.
 fn tricky_text() -> impl Strategy<Value = String> {
     let pieces = vec![
         "{",
@@ -143,15 +154,33 @@ fn tricky_text() -> impl Strategy<Value = String> {
     prop::collection::vec(prop::sample::select(pieces), 0..12).prop_map(|pieces| pieces.concat())
 }
 
+fn seeded_config() -> ProptestConfig {
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(5),
+        failure_persistence: None,
+        cases: 1000,
+        ..ProptestConfig::default()
+    }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, cases: 1000, ..ProptestConfig::default() })]
+    #![proptest_config(seeded_config())]
 
     #[test]
-    fn a_valid_answer_survives_whatever_its_strings_hold(city in tricky_text(), thought in tricky_text()) {
+    fn a_valid_answer_survives_whatever_its_strings_hold(
+        city in tricky_text(),
+        reasoning in tricky_text(),
+    ) {
         let expected = json!({"city": city});
-        let thought = thought.replace("</think>", "");
-        for reply in [format!("{expected}"), format!("<think>{thought}</think>\n{expected:#}"), format!("Sure. {expected} Bye.")] {
-            prop_assert_eq!(answer(&reply, Some(&contact())).ok(), Some(expected.clone()), "{}", reply);
+        let reasoning = reasoning.replace("</think>", "");
+
+        for reply in [
+            format!("{expected}"),
+            format!("<think>{reasoning}</think>\n{expected:#}"),
+            format!("Sure. {expected} Bye."),
+        ] {
+            let parsed = answer(&reply, Some(&contact())).ok();
+            prop_assert_eq!(parsed, Some(expected.clone()), "{}", reply);
         }
     }
 }

@@ -1,12 +1,12 @@
-//! Recognising a tool call that reaches us as text, because the server's parser did not know the
-//! model's form.
+//! Recognises a tool call that arrives as text, because the server's parser did not know the
+//! model's format.
 
 use serde_json::Value;
 use stipule_contracts::{Schema, json};
 
-use super::{find, shape};
+use super::{extract, shape};
 
-/// How the families of models begin a call.
+/// The markers with which the families of models begin a call.
 const MARKERS: [&str; 12] = [
     "<tool_call>",
     "<minimax:tool_call>",
@@ -23,93 +23,107 @@ const MARKERS: [&str; 12] = [
 ];
 
 /// The keys under which a call in bare JSON has its arguments.
-const ARGUMENTS: [&str; 4] = ["arguments", "parameters", "args", "input"];
+const ARGUMENT_KEYS: [&str; 4] = ["arguments", "parameters", "args", "input"];
+/// The keys that such a call may have beside its arguments.
+const OTHER_CALL_KEYS: [&str; 3] = ["name", "type", "id"];
 /// The keys under which a provider's own format has its calls.
-const WRAPPERS: [&str; 4] = ["tool_calls", "tool_call", "function_call", "function"];
+const WRAPPER_KEYS: [&str; 4] = ["tool_calls", "tool_call", "function_call", "function"];
 
+/// Returns whether a reply's text is a tool call, and not an answer.
 pub(crate) fn is_tool_call(text: &str, schema: Option<&Schema>) -> bool {
-    has_marker(text) || is_bare_call(text, schema)
+    has_call_marker(text) || is_bare_call(text, schema)
 }
 
-/// A marker counts at the start of a line, or right before a call. Sentences, code blocks and JSON
-/// strings only quote it.
-fn has_marker(text: &str) -> bool {
-    if !MARKERS.iter().any(|marker| text.contains(marker)) || json::parse(text).is_ok() {
+/// Returns whether a marker begins a call. Code blocks and JSON strings can only quote one.
+fn has_call_marker(text: &str) -> bool {
+    let mentions_marker = MARKERS.iter().any(|marker| text.contains(marker));
+    if !mentions_marker || json::parse(text).is_ok() {
         return false;
     }
 
-    let mut is_in_code = false;
+    let mut is_in_code_block = false;
     for line in text.lines().map(str::trim) {
-        let starts_call = |marker: &&str| match line.split_once(marker) {
-            Some((before, after)) => {
-                let is_quoted = before.contains(['`', '"']);
-                let leads_to_call = after
-                    .chars()
-                    .next()
-                    .is_none_or(|next| next.is_alphabetic() || "{[<".contains(next));
-                before.is_empty() || (!is_quoted && leads_to_call)
-            }
-            None => false,
-        };
-        if !is_in_code && MARKERS.iter().any(starts_call) {
+        if !is_in_code_block && MARKERS.iter().any(|marker| begins_call(line, marker)) {
             return true;
         }
-        is_in_code ^= line.starts_with("```");
+        if line.starts_with("```") {
+            is_in_code_block = !is_in_code_block;
+        }
     }
     false
 }
 
-/// Llama writes a call as `{"name": …, "parameters": {…}}`, with no marker. That is an answer only
-/// if the schema asks for it.
+/// Returns whether a marker is at the start of a line, or unquoted and right before a call.
+fn begins_call(line: &str, marker: &str) -> bool {
+    let Some((before, after)) = line.split_once(marker) else {
+        return false;
+    };
+    if before.is_empty() {
+        return true;
+    }
+
+    let is_quoted = before.contains(['`', '"']);
+    let leads_to_call = after.is_empty()
+        || after.starts_with(char::is_alphabetic)
+        || after.starts_with(['{', '[', '<']);
+    !is_quoted && leads_to_call
+}
+
+/// Returns whether the text ends in a call with no marker, as Llama writes one:
+/// `{"name": …, "parameters": {…}}`. That is an answer only if the schema asks for it.
 fn is_bare_call(text: &str, schema: Option<&Schema>) -> bool {
-    if !ARGUMENTS
-        .iter()
-        .any(|key| text.contains(&format!("\"{key}\"")))
-    {
+    let is_mentioned = |key: &&str| text.contains(&format!("\"{key}\""));
+    if !ARGUMENT_KEYS.iter().any(is_mentioned) {
         return false;
     }
 
-    // A model stops after its call. An answer that explains one goes on.
-    let text =
-        text.trim_end_matches(|character: char| character.is_whitespace() || character == '`');
-    let Some(last) = find::bracketed(text)
-        .pop()
-        .filter(|piece| piece.end == text.len())
-    else {
+    // A model stops after its call, while an answer that explains one goes on.
+    let Some(value) = trailing_json(text) else {
         return false;
     };
-    let Some(key) = json::parse(&text[last])
-        .ok()
-        .as_ref()
-        .and_then(arguments_key)
-    else {
+    let Some(key) = argument_key(&value) else {
         return false;
     };
 
-    let Some(schema) = schema else { return true };
+    let Some(schema) = schema else {
+        return true;
+    };
     let declared = shape::declared_names(schema);
     !declared.is_empty() && !declared.contains(key)
 }
 
-/// Returns the key that holds the arguments, if the value is a call or a list of calls.
-fn arguments_key(value: &Value) -> Option<&'static str> {
-    match value {
-        Value::Array(calls) => arguments_key(calls.first()?),
-        Value::Object(object) => {
-            if let Some(inner) = WRAPPERS.iter().find_map(|key| object.get(*key)) {
-                return arguments_key(inner);
-            }
+/// Returns the JSON object or list with which a text ends, apart from a closing fence.
+fn trailing_json(text: &str) -> Option<Value> {
+    let is_filler = |character: char| character.is_whitespace() || character == '`';
+    let text = text.trim_end_matches(is_filler);
 
-            let key = ARGUMENTS
-                .into_iter()
-                .find(|key| object.contains_key(*key))?;
-            let is_call = object.get("name").is_some_and(Value::is_string)
-                && (key == "arguments" || object[key].is_object())
-                && object
-                    .keys()
-                    .all(|name| ["name", "type", "id", key].contains(&name.as_str()));
-            is_call.then_some(key)
-        }
-        _ => None,
+    let last = extract::bracketed_ranges(text).pop()?;
+    if last.end != text.len() {
+        return None;
     }
+    json::parse(&text[last]).ok()
+}
+
+/// Returns the key that holds the arguments, if the value is a call or a list of calls.
+fn argument_key(value: &Value) -> Option<&'static str> {
+    let object = match value {
+        Value::Array(calls) => return argument_key(calls.first()?),
+        Value::Object(object) => object,
+        _ => return None,
+    };
+    if let Some(wrapped) = WRAPPER_KEYS.iter().find_map(|key| object.get(*key)) {
+        return argument_key(wrapped);
+    }
+
+    let key = *ARGUMENT_KEYS
+        .iter()
+        .find(|key| object.contains_key(**key))?;
+    let has_name = object.get("name").is_some_and(Value::is_string);
+    // Only under this key do models also write their arguments as a string.
+    let has_arguments = key == "arguments" || object[key].is_object();
+    let has_nothing_else = object
+        .keys()
+        .all(|name| name == key || OTHER_CALL_KEYS.contains(&name.as_str()));
+
+    (has_name && has_arguments && has_nothing_else).then_some(key)
 }

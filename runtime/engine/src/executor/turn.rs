@@ -1,200 +1,200 @@
-//! Getting one turn answered: from the cache, from its model, or from one that stands in for it.
+//! Gets one turn answered: from the cache, from its model, or from one of the model's fallbacks.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
-use stipule_contracts::Digest;
-use stipule_plan::policy::Contract;
+use tracing::{Instrument, debug, debug_span, warn};
 
-use super::model::Question;
-use super::{Executor, Meter, Model, Setting};
-use crate::gateway::{ErrorClass, Finish, GatewayError, Reply, Request, Role, Tokens, Tool};
-use crate::machine::{Answered, Turn};
-use crate::{Failure, FailureKind, Progress, Store, Timestamp, answer};
+use super::cache::{ResponseCache, cache_key};
+use super::guard::{Guarded, PANIC_HINT, guard};
+use super::meter::Meter;
+use super::model::{Model, ModelCall};
+use super::{Executor, Setting, time_until};
+use crate::gateway::{DeltaSource, ErrorClass, GatewayError};
+use crate::machine::{Turn, TurnResult};
+use crate::{Failure, FailureKind, Progress};
 
 impl Executor {
-    pub(super) async fn turn(
+    /// Gets a turn answered before its deadline.
+    pub(super) async fn take_turn(
         &self,
-        turn: Turn,
+        mut turn: Box<Turn>,
         meter: &Meter,
-        setting: Setting<'_>,
-    ) -> Result<Answered, Failure> {
-        let Turn {
-            models,
-            mut request,
-            tools,
-            earlier_tools,
-            cache,
-            deadline,
-            interrupted,
-            ..
-        } = turn;
-        request.tools = match earlier_tools {
-            Some(tools) => tools,
-            None => self.describe_tools(&tools).await?,
+        context: Setting<'_>,
+    ) -> Result<TurnResult, Failure> {
+        let place = &turn.request.context;
+        let span = debug_span!("turn", run = %place.run, step = %place.step, number = place.turn);
+        let limit = match turn.deadline {
+            Some(deadline) => time_until(deadline),
+            None => Duration::MAX,
         };
 
-        if let Some(model) = models.first().and_then(|id| self.models.get(&id.name)) {
-            model.count_interrupted(interrupted, &request, meter);
-        }
-
-        let mut failures = Vec::<GatewayError>::new();
-        for (index, id) in models.iter().enumerate() {
-            if let Some(failure) = failures.last() {
-                (setting.observer)(Progress::FallingBack {
-                    model: &id.name,
-                    reason: &failure.message,
-                });
+        let work = self.ask_models(&mut turn, meter, context).instrument(span);
+        let failure = match guard(limit, work).await {
+            Guarded::Finished(Ok(result)) => return Ok(result),
+            Guarded::Finished(Err(failure)) => failure,
+            Guarded::Panicked => {
+                let message = format!("the model's gateway panicked: {PANIC_HINT}");
+                Failure::new(FailureKind::Provider, message)
             }
-            let question = Question {
+            Guarded::TimedOut => self.turn_timeout(&turn),
+        };
+
+        let place = &turn.request.context;
+        warn!(run = %place.run, step = %place.step, kind = %failure.kind, "the turn failed");
+        Err(failure)
+    }
+
+    fn turn_timeout(&self, turn: &Turn) -> Failure {
+        let is_paced = turn
+            .models
+            .iter()
+            .filter_map(|id| self.models.get(&id.name))
+            .any(|model| model.terms.requests_per_minute.is_some());
+
+        let mut message = "the model did not answer within the step's `timeout`".to_owned();
+        if is_paced {
+            message.push_str(", which includes the wait for its turn under `requests_per_minute`");
+        }
+        Failure::new(FailureKind::Timeout, message)
+    }
+
+    /// Asks the turn's models in order, until one answers.
+    async fn ask_models(
+        &self,
+        turn: &mut Turn,
+        meter: &Meter,
+        context: Setting<'_>,
+    ) -> Result<TurnResult, Failure> {
+        turn.request.tools = match turn.earlier_tools.take() {
+            Some(tools) => tools,
+            None => self.describe_tools(&turn.tools).await?,
+        };
+        let deltas = DeltaSource::default();
+        turn.request.context.deltas = deltas.sink();
+
+        if let Some(first) = turn.models.first()
+            && let Some(model) = self.models.get(&first.name)
+        {
+            model.count_interrupted(turn.interrupted_requests, &turn.request, meter);
+        }
+        let cache = match (context.cache, turn.max_cache_age) {
+            (Some(store), Some(max_age)) => Some(ResponseCache { store, max_age }),
+            _ => None,
+        };
+
+        let mut errors: Vec<GatewayError> = Vec::new();
+        for (index, id) in turn.models.iter().enumerate() {
+            let call = ModelCall {
                 name: &id.name,
-                request: &request,
-                deadline,
-                has_fallback: index + 1 < models.len(),
-                observer: setting.observer,
+                request: &turn.request,
+                deadline: turn.deadline,
+                has_fallback: index + 1 < turn.models.len(),
+                observer: context.observer,
+                deltas: &deltas,
                 meter,
             };
-            match self.ask(&question, cache.zip(setting.cache)).await {
-                Ok(answered) => {
-                    let stand_in = (!failures.is_empty()).then(|| Arc::clone(id));
-                    return Ok(Answered {
-                        stand_in,
-                        tools: request.tools,
-                        ..answered
+            if let Some(error) = errors.last() {
+                report_fallback(&call, error);
+            }
+
+            let error = match self.ask_model(&call, cache).await {
+                Ok(result) => {
+                    return Ok(TurnResult {
+                        fallback: (index > 0).then(|| Arc::clone(id)),
+                        tools: std::mem::take(&mut turn.request.tools),
+                        ..result
                     });
                 }
-                Err(error) => failures.push(error),
-            }
-            if matches!(
-                failures[index].outlook,
-                ErrorClass::Mistaken | ErrorClass::Rejected
-            ) {
+                Err(error) => error,
+            };
+            let rules_out_fallback =
+                matches!(error.outlook, ErrorClass::Mistaken | ErrorClass::Rejected);
+            errors.push(error);
+            if rules_out_fallback {
                 break;
             }
         }
-        let kind = failures
-            .last()
-            .map_or(FailureKind::Provider, |last| last.kind);
-        let is_outage = failures.last().is_some_and(|last| {
-            last.outlook != ErrorClass::Rejected
-                && matches!(kind, FailureKind::Provider | FailureKind::Timeout)
-        });
-        let message = failures
-            .iter()
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join("; and ");
-        Err(Failure {
-            is_outage,
-            ..Failure::new(kind, message)
-        })
+        Err(combine_errors(&errors))
     }
 
-    async fn describe_tools(
+    /// Asks one model, unless the cache has its answer.
+    async fn ask_model(
         &self,
-        tools: &[(Arc<Contract>, Vec<String>)],
-    ) -> Result<Vec<Tool>, Failure> {
-        let mut described = Vec::new();
-        for (contract, pinned) in tools {
-            let unusable = |error| {
-                let message = format!("`{}` cannot be offered as a tool: {error}", contract.name);
-                Failure::new(FailureKind::Capability, message)
-            };
-            described.push(self.tool(contract, pinned).await.map_err(unusable)?);
-        }
-        Ok(described)
-    }
+        call: &ModelCall<'_>,
+        cache: Option<ResponseCache<'_>>,
+    ) -> Result<TurnResult, GatewayError> {
+        let Some(model) = self.models.get(call.name) else {
+            let message = format!("the model `{}` has no gateway", call.name);
+            return Err(GatewayError::mistaken(message));
+        };
+        check_attachments(model, call)?;
 
-    /// A cache that cannot be read or written is one that misses. The run's next commit will tell
-    /// of the store.
-    async fn ask(
-        &self,
-        question: &Question<'_>,
-        cache: Option<(Duration, &dyn Store)>,
-    ) -> Result<Answered, GatewayError> {
-        let Question { name, request, .. } = *question;
-        let absent = || GatewayError::mistaken(format!("the model `{name}` has no gateway"));
-        let model = self.models.get(name).ok_or_else(absent)?;
-        let cache = cache.map(|(lifetime, store)| (key(model, request), lifetime, store));
-        if let Some((key, lifetime, store)) = &cache
-            && let Ok(Some(kept)) = store
-                .cached_answer(key, Timestamp::now().before(*lifetime))
-                .await
-            && let Ok(reply) = serde_json::from_str(&kept)
-        {
-            return Ok(Answered {
+        let Some(cache) = cache else {
+            return model.ask(call).await;
+        };
+        let key = cache_key(&model.terms.identity, call.request);
+        if let Some(reply) = cache.get(&key).await {
+            debug!(model = call.name, %key, "the response cache has the answer");
+            return Ok(TurnResult {
                 reply,
                 cost: Some(0.0),
                 is_cached: true,
-                ..Answered::default()
+                ..TurnResult::default()
             });
         }
-        let answered = model.ask(question).await?;
-        if let Some((key, lifetime, store)) =
-            cache.filter(|_| is_valid_answer(&answered.reply, request))
-        {
-            let (kept, now) = (
-                Reply {
-                    tokens: Some(Tokens::default()),
-                    native: None,
-                    ..answered.reply.clone()
-                },
-                Timestamp::now(),
-            );
-            _ = store
-                .cache_answer(key, json!(kept).to_string(), now, now.after(lifetime))
-                .await;
-        }
-        Ok(answered)
+
+        debug!(model = call.name, %key, "the response cache has no answer");
+        let result = model.ask(call).await?;
+        cache.put(&key, call.request, &result.reply).await;
+        Ok(result)
     }
 }
 
-fn is_valid_answer(reply: &Reply, request: &Request) -> bool {
-    reply.finish == Finish::Complete
-        && reply.tool_calls.is_empty()
-        && answer::read(
-            answer::split_thoughts(&reply.text).1,
-            request.schema.as_ref(),
-        )
-        .is_ok()
+/// Refuses a request that has an attachment which the gateway could only drop.
+fn check_attachments(model: &Model, call: &ModelCall<'_>) -> Result<(), GatewayError> {
+    let messages = call.request.messages.iter();
+    let mut attachments = messages.flat_map(|message| &message.attachments);
+    let Some(refused) = attachments.find(|file| !model.gateway.accepts(&file.media_type)) else {
+        return Ok(());
+    };
+
+    let message = format!(
+        "the model `{}` does not take `{}`, whose type is {}",
+        call.name, refused.name, refused.media_type
+    );
+    Err(GatewayError {
+        kind: FailureKind::InvalidInput,
+        message,
+        outlook: ErrorClass::Rejected,
+        is_unanswered: false,
+    })
 }
 
-/// Repairs are left out, so that a repaired answer is found by the request that first asked for it.
-/// So are the ids and signatures that a provider makes up anew each time. It is hashed as text,
-/// since a model sees the order of keys.
-fn key(
-    model: &Model,
-    Request {
-        system,
-        messages,
-        schema,
-        tools,
-        prefix,
-        ..
-    }: &Request,
-) -> Digest {
-    let last_asked = messages
-        .iter()
-        .rposition(|message| message.role == Role::Tool)
-        .unwrap_or(prefix.messages);
-    let said = messages.iter().take(last_asked + 1).map(|message| {
-        let calls: Vec<_> = message
-            .tool_calls
-            .iter()
-            .map(|call| (&call.name, &call.arguments))
-            .collect();
-        (message.role, &message.content, calls)
+fn report_fallback(call: &ModelCall<'_>, error: &GatewayError) {
+    let place = &call.request.context;
+    warn!(
+        run = %place.run,
+        step = %place.step,
+        model = call.name,
+        after = ?error.outlook,
+        "falling back to another model"
+    );
+    (call.observer)(Progress::FallingBack {
+        model: call.name,
+        reason: &error.message,
     });
-    Digest::of(
-        &json!([
-            model.terms.identity,
-            system,
-            said.collect::<Vec<_>>(),
-            schema,
-            tools
-        ])
-        .to_string()
-        .into(),
-    )
+}
+
+/// Returns the failure of a turn that no model has answered. The last error decides its kind.
+fn combine_errors(errors: &[GatewayError]) -> Failure {
+    let messages: Vec<_> = errors.iter().map(|error| error.message.as_str()).collect();
+    let mut failure = Failure::new(FailureKind::Provider, messages.join("; and "));
+
+    if let Some(last) = errors.last() {
+        failure.kind = last.kind;
+        failure.is_outage = last.outlook != ErrorClass::Rejected
+            && matches!(last.kind, FailureKind::Provider | FailureKind::Timeout);
+    }
+    failure
 }

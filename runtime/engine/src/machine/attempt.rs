@@ -1,200 +1,180 @@
-//! One attempt at a step's action, and the next if it fails.
+//! Runs one attempt at a step's action within its timeout, and schedules a retry if it fails.
 
 use std::sync::Arc;
 
 use serde_json::Value;
-use stipule_plan::{Action, SkillCall};
+use stipule_plan::Action;
+use stipule_plan::policy::Grant;
 
-use super::site::Site;
-use super::{Effect, Machine, WorkItem};
-use crate::event::{Fact, Purpose, Start, StepKind};
+use super::call::CallProgress;
+use super::cursor::StepCursor;
+use super::scheduler::WorkItem;
+use super::{Effect, Machine, guidance};
+use crate::event::{Fact, Purpose, StepKind};
+use crate::state::Activity;
 use crate::{Failure, FailureKind, Path, Timestamp};
 
 impl Machine {
-    /// Time that passed while nobody drove the run, or while it waited for a person, is not held
-    /// against a step.
-    pub(super) fn enter_attempt(&mut self, site: &Site) {
-        match self
-            .state
-            .activity(&site.path)
-            .and_then(|activity| activity.next_attempt_at)
+    /// Gives the attempt its deadline and proceeds with it, once the pause before it is over.
+    ///
+    /// The deadline counts from now, so time in which nobody drove the run, or in which the step
+    /// waited, is not held against it.
+    pub(super) fn enter_attempt(&mut self, cursor: &StepCursor) {
+        if let Some(at) = self.next_attempt_at(&cursor.path)
+            && at > self.now
         {
-            Some(at) if at > self.now => self.await_effect(
-                site,
-                Effect::Wake {
-                    path: site.path.clone(),
-                    at,
-                },
-            ),
-            _ => {
-                let own = site
-                    .step()
-                    .options
-                    .timeout
-                    .map(|timeout| self.now.after(timeout));
-                let mut site = site.clone();
-                site.deadline = own
-                    .into_iter()
-                    .chain(
-                        site.frame
-                            .caller
-                            .as_ref()
-                            .and_then(|caller| caller.deadline),
-                    )
-                    .min();
-                self.agenda.push_front(WorkItem::Proceed(site));
+            self.sleep_until(cursor, at);
+            return;
+        }
+
+        let timeout = cursor.step().options.timeout;
+        let own_deadline = timeout.map(|timeout| self.now.after(timeout));
+
+        let mut cursor = cursor.clone();
+        cursor.deadline = match (own_deadline, cursor.caller_deadline()) {
+            (Some(own), Some(of_caller)) => Some(own.min(of_caller)),
+            (own, of_caller) => own.or(of_caller),
+        };
+        self.queue.push_front(WorkItem::Proceed(cursor));
+    }
+
+    /// Does whatever the state says comes next, so it can be called at any point of an attempt. An
+    /// error fails the attempt.
+    pub(super) fn proceed(&mut self, cursor: &StepCursor) -> Result<(), Failure> {
+        #[cfg(test)]
+        if let Some(result) = self.proceed_if_test_step(cursor) {
+            return result;
+        }
+
+        match &cursor.step().action {
+            Action::Value => {
+                let value = self.evaluate_input(cursor)?;
+                self.succeed(cursor.clone(), value);
+                Ok(())
+            }
+            Action::Skill(_) | Action::Route(_) if let Some(skill) = self.running_skill(cursor) => {
+                self.continue_skill(cursor, skill)
+            }
+            Action::Skill(skill) => {
+                let input = self.evaluate_input(cursor)?;
+                self.begin_skill(cursor, skill, input)
+            }
+            Action::Route(route) => self.run_route(cursor, route),
+            Action::Approval(approval) => self.run_approval(cursor, approval),
+            Action::Call(grant) => self.run_call_step(cursor, grant),
+            Action::Workflow(child) => {
+                let input = self.ensure_attempt(cursor, StepKind::Workflow)?.clone();
+                self.enter_workflow(Arc::clone(child), Some(cursor.clone()), input);
+                Ok(())
             }
         }
     }
 
-    pub(super) fn wake(&mut self, path: &Path, at: Timestamp) {
-        // The timer says that this time has come, whatever the clock has done meanwhile.
-        self.now = self.now.max(at);
-        let is_for_retry = self
-            .state
-            .activity(path)
-            .is_some_and(|activity| activity.next_attempt_at == Some(at));
-        let is_for_resending = self.state.open_call(path).is_some();
-        let woken = if is_for_retry || is_for_resending {
-            self.awaited.remove(path)
-        } else {
-            self.waiting.remove(path)
-        };
-        self.agenda.extend(woken.map(WorkItem::Enter));
-    }
+    fn run_call_step(&mut self, cursor: &StepCursor, grant: &Grant) -> Result<(), Failure> {
+        let args = self.ensure_attempt(cursor, StepKind::Call)?.clone();
+        if self.state.attempt_calls(&cursor.path).is_empty() {
+            self.propose_call(cursor, grant, args, Purpose::Step)?;
+        }
 
-    /// Does whatever the state says comes next, so it can be called at any point of an attempt.
-    pub(super) fn proceed(&mut self, site: &Site) -> Result<(), Failure> {
-        match &site.step().action {
-            Action::Value => self.succeed(site.clone(), self.input(site)?),
-            Action::Skill(_) | Action::Route(_)
-                if let Some(call) = self.skill_at(site).filter(|_| self.is_under_way(site)) =>
-            {
-                self.converse(site, call)?
+        match self.advance_call(cursor, Some(grant))? {
+            CallProgress::Pending => {}
+            CallProgress::Succeeded(result) => {
+                self.succeed(cursor.clone(), guidance::step_output(grant, result));
             }
-            Action::Skill(call) => self.begin_skill(site, call, self.input(site)?)?,
-            Action::Route(route) => self.route(site, route)?,
-            Action::Approval(approval) => self.seek_approval(site, approval)?,
-            Action::Workflow(child) => {
-                let input = self.begin(site, StepKind::Workflow)?.clone();
-                self.enter_workflow(Arc::clone(child), Some(site.clone()), input);
-            }
-            Action::Call(grant) => {
-                let args = self.begin(site, StepKind::Call)?.clone();
-                if self
-                    .state
-                    .activity(&site.path)
-                    .is_some_and(|activity| activity.own_calls().is_empty())
-                {
-                    self.propose(site, grant, args, Purpose::Step)?;
-                }
-                if let Some(result) = self.advance_call(site, Some(grant))? {
-                    self.succeed(site.clone(), super::guidance::step_output(grant, result?));
-                }
-            }
+            CallProgress::Failed(failure) => return Err(failure),
         }
         Ok(())
     }
 
-    pub(super) fn input(&self, site: &Site) -> Result<Value, Failure> {
-        match &self.script {
-            Some(script) => Ok(script.input.clone()),
-            None => Ok(site.step().input.evaluate(&site.scope(&self.state))?),
+    /// Evaluates the step's `with`, its value, or its approval's text.
+    pub(super) fn evaluate_input(&self, cursor: &StepCursor) -> Result<Value, Failure> {
+        if let Some(script) = &self.script {
+            return Ok(script.input.clone());
         }
+        Ok(cursor.step().input.evaluate(&cursor.scope(&self.state))?)
     }
 
-    pub(super) fn begin_skill(
+    /// Starts an attempt unless one is in progress, and returns the attempt's input.
+    pub(super) fn ensure_attempt(
         &mut self,
-        site: &Site,
-        call: &SkillCall,
-        input: Value,
-    ) -> Result<(), Failure> {
-        let Some(call) = self.version(site, call) else {
-            return Ok(());
-        };
-        self.refuse_rolled_back(site, call)?;
-
-        let input = call
-            .resolved
-            .prepared
-            .skill
-            .definition
-            .input_schema
-            .with_defaults(input);
-        // A pin that cannot be evaluated fails the call that needs it.
-        let pins = site
-            .step()
-            .scope
-            .keys()
-            .filter_map(|name| Some((name.clone(), self.pins(site, name).ok()??)));
-        let start = Start {
-            scope: pins.collect(),
-            lot: self.lot(site, call),
-            ..site.start(StepKind::Skill(call.pin()), input)
-        };
-        self.record(&site.path, Fact::Started(Box::new(start)));
-        self.converse(site, call)
-    }
-
-    pub(super) fn is_under_way(&self, site: &Site) -> bool {
-        self.state
-            .activity(&site.path)
-            .is_some_and(|activity| activity.next_attempt_at.is_none())
-    }
-
-    /// Starts an attempt unless one is under way, and gives its input.
-    pub(super) fn begin(&mut self, site: &Site, doer: StepKind) -> Result<&Value, Failure> {
-        if !self.is_under_way(site) {
-            self.record(
-                &site.path,
-                Fact::Started(Box::new(site.start(doer, self.input(site)?))),
-            );
+        cursor: &StepCursor,
+        kind: StepKind,
+    ) -> Result<&Value, Failure> {
+        if !self.is_in_attempt(cursor) {
+            let start = cursor.new_start(kind, self.evaluate_input(cursor)?);
+            self.record(&cursor.path, Fact::Started(Box::new(start)));
         }
-        Ok(self
-            .state
-            .activity(&site.path)
-            .map_or(&Value::Null, |activity| &activity.start.input))
-    }
-
-    pub(super) fn check_time(&self, site: &Site) -> Result<(), Failure> {
-        match site.deadline {
-            Some(deadline) if deadline <= self.now => Err(Failure::new(
-                FailureKind::Timeout,
-                "the step's `timeout` has passed",
-            )),
-            _ => Ok(()),
+        match self.state.activity(&cursor.path) {
+            Some(activity) => Ok(&activity.start.input),
+            None => Ok(&Value::Null),
         }
     }
 
-    pub(super) fn fail_attempt(&mut self, site: Site, failure: Failure) {
-        self.learn(&site, Some(&failure));
-        let attempts = self
-            .state
-            .activity(&site.path)
-            .map_or(u32::MAX, |activity| activity.attempts);
-        let next = site
-            .step()
-            .options
-            .retry
-            .filter(|retry| attempts < retry.attempts && failure.is_passing())
-            .map(|retry| self.now.after(retry.delay));
-        let outer_deadline = site
-            .frame
-            .caller
-            .as_ref()
-            .and_then(|caller| caller.deadline);
-        match next.filter(|&at| outer_deadline.is_none_or(|deadline| at < deadline)) {
-            Some(at) => {
-                self.record(
-                    &site.path,
-                    Fact::RetryScheduled {
-                        failure: failure.at(&site.path),
-                        at: at.0,
-                    },
-                );
-                self.enter_attempt(&site);
-            }
-            None => self.fail(site, failure),
+    pub(super) fn is_in_attempt(&self, cursor: &StepCursor) -> bool {
+        let activity = self.state.activity(&cursor.path);
+        activity.is_some_and(Activity::is_in_attempt)
+    }
+
+    pub(super) fn check_deadline(&self, cursor: &StepCursor) -> Result<(), Failure> {
+        if cursor.deadline.is_some_and(|deadline| deadline <= self.now) {
+            let message = "the step's `timeout` has passed";
+            return Err(Failure::new(FailureKind::Timeout, message));
+        }
+        Ok(())
+    }
+
+    /// Ends the attempt, and either schedules the next one or fails the work.
+    pub(super) fn fail_attempt(&mut self, cursor: StepCursor, failure: Failure) {
+        self.sample_attempt(&cursor, Some(&failure));
+
+        let Some(retry_at) = self.retry_time(&cursor, &failure) else {
+            self.fail(cursor, failure);
+            return;
+        };
+        let scheduled = Fact::RetryScheduled {
+            failure: failure.at(&cursor.path),
+            at: retry_at.0,
+        };
+        self.record(&cursor.path, scheduled);
+        self.enter_attempt(&cursor);
+    }
+
+    /// Returns when the next attempt is to begin, or `None` if there is to be none.
+    fn retry_time(&self, cursor: &StepCursor, failure: &Failure) -> Option<Timestamp> {
+        let retry = cursor.step().options.retry?;
+        let activity = self.state.activity(&cursor.path)?;
+        if activity.attempt_count >= retry.attempts || !failure.is_transient() {
+            return None;
+        }
+
+        let retry_at = self.now.after(retry.delay);
+        match cursor.caller_deadline() {
+            Some(deadline) if deadline <= retry_at => None,
+            _ => Some(retry_at),
+        }
+    }
+
+    fn next_attempt_at(&self, path: &Path) -> Option<Timestamp> {
+        self.state.activity(path)?.next_attempt_at
+    }
+
+    /// Pauses before a retry or a resend. Unlike a wait, this keeps the run's driver.
+    pub(super) fn sleep_until(&mut self, cursor: &StepCursor, at: Timestamp) {
+        let path = cursor.path.clone();
+        self.request_effect(cursor, Effect::Wake { path, at });
+    }
+
+    /// Enters work again whose pause is over, or whose wait has reached its deadline.
+    pub(super) fn on_timer_fired(&mut self, path: &Path, at: Timestamp) {
+        // The timer says that this time has come, whatever the clock has done meanwhile.
+        self.now = self.now.max(at);
+
+        let is_for_retry = self.next_attempt_at(path) == Some(at);
+        let is_for_resend = self.state.open_call(path).is_some();
+        if !is_for_retry && !is_for_resend {
+            self.resume_suspended(path);
+        } else if let Some(cursor) = self.in_flight.remove(path) {
+            self.queue.push_back(WorkItem::Enter(cursor));
         }
     }
 }

@@ -1,154 +1,149 @@
-//! Keeping to budgets while turns run side by side.
+//! Keeps a run within its budgets while turns run side by side.
+//!
+//! What a turn uses is known only afterwards, so each turn in flight is counted as an average one.
 
 use std::collections::HashMap;
 
 use stipule_plan::Budget;
 
-use super::site::Site;
-use super::{Machine, WorkItem};
+use super::cursor::StepCursor;
+use super::scheduler::WorkItem;
+use super::{Allowance, Machine};
 use crate::{Failure, FailureKind, Path, Usage};
 
-/// A turn's tokens are known only afterwards, so each turn under way is counted as an average one.
+/// The room in budgets that is set aside for the turns in flight.
 #[derive(Default)]
 pub(super) struct Reservations {
-    /// For each path with a budget.
-    under_way: HashMap<Path, u64>,
-    /// Work that waits to hear what those turns cost.
-    held: Vec<Site>,
-}
-
-/// What a turn may lose to unanswered requests before it stops trying.
-#[derive(Clone, Copy, Debug)]
-pub struct Allowance {
-    pub usd: f64,
-    pub tokens: f64,
-}
-
-/// The budgets that a site's turns count against, each with the path whose spending it limits.
-fn budgets(site: &Site) -> impl Iterator<Item = (Path, Budget)> {
-    site.callers().flat_map(|site| {
-        let of_step = site
-            .step()
-            .options
-            .budget
-            .map(|budget| (site.frame.step_path(site.index), budget));
-        of_step.into_iter().chain(
-            site.frame
-                .plan
-                .budget
-                .map(|budget| (site.frame.path.clone(), budget)),
-        )
-    })
+    /// The number of turns in flight, for each path that has a budget.
+    turns: HashMap<Path, u64>,
+    /// The work that cannot take a turn until it is known what those turns cost.
+    blocked: Vec<StepCursor>,
 }
 
 impl Machine {
-    /// Says whether a turn may start now. If not, the work is taken up again when another turn has
-    /// ended.
-    pub(super) fn reserve_turn(&mut self, site: &Site) -> Result<bool, Failure> {
-        let mut has_room = true;
-        for (path, budget) in budgets(site) {
-            has_room &= room(
-                budget,
-                self.state.usage(&path),
-                self.reservations.under_way.get(&path).copied().unwrap_or(0),
-            )?;
+    /// Reserves room for a turn in every budget that it counts against, and returns whether there
+    /// was room. If there was not, the work proceeds again when another turn has ended.
+    pub(super) fn reserve_turn(&mut self, cursor: &StepCursor) -> Result<bool, Failure> {
+        let budgets = budgets(cursor);
+
+        // Every budget is checked, since one that is spent fails the turn.
+        let mut fits = true;
+        for (path, budget) in &budgets {
+            let in_flight = self.reservations.turns.get(path).copied().unwrap_or(0);
+            fits &= has_room(budget, &self.state.usage(path), in_flight)?;
         }
-        if has_room {
-            budgets(site)
-                .for_each(|(path, _)| *self.reservations.under_way.entry(path).or_default() += 1);
-        } else {
-            self.reservations.held.push(site.clone());
+        if !fits {
+            self.reservations.blocked.push(cursor.clone());
+            return Ok(false);
         }
-        Ok(has_room)
+
+        for (path, _) in budgets {
+            *self.reservations.turns.entry(path).or_default() += 1;
+        }
+        Ok(true)
     }
 
     /// Returns a reserved turn's share of what is left of its budgets.
-    pub(super) fn allowance(&self, site: &Site) -> Allowance {
-        let mut allowance = Allowance {
-            usd: f64::INFINITY,
-            tokens: f64::INFINITY,
-        };
-        for (path, budget) in budgets(site) {
+    pub(super) fn allowance(&self, cursor: &StepCursor) -> Allowance {
+        let mut usd = f64::INFINITY;
+        let mut tokens = f64::INFINITY;
+
+        for (path, budget) in budgets(cursor) {
             let spent = self.state.usage(&path);
-            let turns = self.reservations.under_way.get(&path).copied().unwrap_or(1) as f64;
-            if let (Some(most), Some(spent)) = (budget.usd, spent.budgeted_usd()) {
-                allowance.usd = allowance.usd.min((most - spent) / turns);
+            let in_flight = self.reservations.turns.get(&path).copied().unwrap_or(1) as f64;
+
+            if let Some(max_usd) = budget.usd
+                && let Some(spent_usd) = spent.budgeted_usd()
+            {
+                usd = usd.min((max_usd - spent_usd) / in_flight);
             }
-            if let Some(most) = budget.tokens {
-                allowance.tokens = allowance
-                    .tokens
-                    .min((f64::from(most) - spent.budgeted_tokens() as f64) / turns);
+            if let Some(max_tokens) = budget.tokens {
+                let tokens_left = f64::from(max_tokens) - spent.budgeted_tokens() as f64;
+                tokens = tokens.min(tokens_left / in_flight);
             }
         }
-        allowance
+        Allowance { usd, tokens }
     }
 
-    pub(super) fn release_turn(&mut self, site: &Site) {
-        budgets(site).for_each(|(path, _)| {
-            _ = self
-                .reservations
-                .under_way
-                .entry(path)
-                .and_modify(|turns| *turns -= 1)
-        });
-        self.agenda
-            .extend(self.reservations.held.drain(..).map(WorkItem::Proceed));
+    /// Gives back the room of a turn that has ended, and lets the blocked work try again.
+    pub(super) fn release_turn(&mut self, cursor: &StepCursor) {
+        for (path, _) in budgets(cursor) {
+            if let Some(turns) = self.reservations.turns.get_mut(&path) {
+                *turns -= 1;
+            }
+        }
+        let unblocked = self.reservations.blocked.drain(..);
+        self.queue.extend(unblocked.map(WorkItem::Proceed));
     }
 }
 
-/// Says whether one more turn fits beside those under way. Fails if the budget is spent.
-fn room(budget: Budget, spent: Usage, under_way: u64) -> Result<bool, Failure> {
-    let used_up = |what: String| {
-        let estimates = match spent.unanswered_requests {
-            0 => "",
-            _ => ", counting an estimate for each request that was never answered",
-        };
-        Failure::new(
-            FailureKind::Budget,
-            format!("the budget of {what} is spent{estimates}"),
-        )
-    };
-    let unknown = || {
-        Failure::new(
-            FailureKind::Budget,
-            "the budget cannot be kept, since a model did not say what it used",
-        )
-    };
+/// Returns the budgets that a turn here counts against, each with the path whose spending it
+/// limits.
+fn budgets(cursor: &StepCursor) -> Vec<(Path, Budget)> {
+    let mut budgets = Vec::new();
+    for caller in cursor.call_stack() {
+        if let Some(budget) = caller.step().options.budget {
+            budgets.push((caller.step_path(), budget));
+        }
+        if let Some(budget) = caller.frame.plan.budget {
+            budgets.push((caller.frame.path.clone(), budget));
+        }
+    }
+    budgets
+}
 
-    if let Some(most) = budget.model_calls
-        && spent.model_calls >= u64::from(most)
+/// Returns whether one more turn fits beside those in flight. Fails if the budget is spent, or if
+/// the spending is unknown.
+fn has_room(budget: &Budget, spent: &Usage, in_flight: u64) -> Result<bool, Failure> {
+    if let Some(max_calls) = budget.model_calls
+        && spent.model_calls >= u64::from(max_calls)
     {
-        return Err(used_up(format!("{most} model calls")));
+        return Err(budget_spent(&format!("{max_calls} model calls"), spent));
     }
 
-    let mut limits = Vec::new();
-    if let Some(most) = budget.tokens {
-        limits.push((
-            spent.budgeted_tokens() as f64,
-            f64::from(most),
-            format!("{most} tokens"),
-        ));
-    }
-    if let Some(most) = budget.usd {
-        limits.push((
-            spent.budgeted_usd().ok_or_else(unknown)?,
-            most,
-            format!("${most}"),
-        ));
+    let limits_usage = budget.tokens.is_some() || budget.usd.is_some();
+    let lacks_cost = budget.usd.is_some() && spent.budgeted_usd().is_none();
+    if lacks_cost || (limits_usage && spent.has_uncounted) {
+        let message = "the budget cannot be kept, since a model did not say what it used";
+        return Err(Failure::new(FailureKind::Budget, message));
     }
 
-    let ended = spent.answers + spent.unanswered_requests;
-    let mut has_room = true;
-    for (spent_so_far, most, what) in limits {
-        if spent.has_uncounted {
-            return Err(unknown());
+    let ended = spent.answered_requests + spent.unanswered_requests;
+    let mut fits = true;
+
+    if let Some(max_tokens) = budget.tokens {
+        let spent_tokens = spent.budgeted_tokens() as f64;
+        if spent_tokens >= f64::from(max_tokens) {
+            return Err(budget_spent(&format!("{max_tokens} tokens"), spent));
         }
-        if spent_so_far >= most {
-            return Err(used_up(what));
-        }
-        // Until one turn has ended there is no average, and turns go one at a time.
-        has_room &= under_way == 0
-            || (ended > 0 && spent_so_far * (1.0 + under_way as f64 / ended as f64) < most);
+        fits &= stays_below(f64::from(max_tokens), spent_tokens, ended, in_flight);
     }
-    Ok(has_room)
+
+    if let Some(max_usd) = budget.usd
+        && let Some(spent_usd) = spent.budgeted_usd()
+    {
+        if spent_usd >= max_usd {
+            return Err(budget_spent(&format!("${max_usd}"), spent));
+        }
+        fits &= stays_below(max_usd, spent_usd, ended, in_flight);
+    }
+    Ok(fits)
+}
+
+/// Returns whether spending stays below a limit if each turn in flight uses the average of the
+/// requests that have ended.
+fn stays_below(limit: f64, spent: f64, ended: u64, in_flight: u64) -> bool {
+    if in_flight == 0 {
+        return true;
+    }
+    // Until one turn has ended there is no average, so turns go one at a time.
+    ended > 0 && spent * (1.0 + in_flight as f64 / ended as f64) < limit
+}
+
+fn budget_spent(limit: &str, spent: &Usage) -> Failure {
+    let mut message = format!("the budget of {limit} is spent");
+    if spent.unanswered_requests > 0 {
+        message.push_str(", counting an estimate for each request that was never answered");
+    }
+    Failure::new(FailureKind::Budget, message)
 }

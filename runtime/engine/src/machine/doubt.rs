@@ -1,182 +1,215 @@
-//! Handing a write to a person, when the runtime cannot tell whether it has been applied.
+//! Hands a write to a person when the runtime cannot know whether it has been applied.
 
 use stipule_contracts::json;
 use stipule_plan::SkillCall;
 use stipule_plan::policy::{Approval, Grant};
 
-use super::site::Site;
+use super::cursor::StepCursor;
+use super::wait::WaitStatus;
 use super::{Machine, gates};
-use crate::event::{Answer, Question};
-use crate::state::Stage;
+use crate::event::{Answer, HumanRequest, Response};
+use crate::state::CallStage;
 use crate::{Call, Failure, FailureKind, Outcome, WaitKind};
 
-const MOST_QUOTED_CHARS: usize = 2000;
+const MAX_QUOTED_CHARS: usize = 2000;
 
+// Calls in doubt.
 impl Machine {
-    /// Puts a write that has been sent in doubt.
-    pub(super) fn doubt(&mut self, site: &Site, grant: &Grant, call: &Call, why: &str) {
-        let message = format!(
-            "`{}` was sent with {}, and may or may not have been applied: {why}",
-            call.capability,
-            quoted(call)
-        );
-        self.ask_about_write(site, grant, call, message);
-    }
-
-    /// Puts a write in doubt, instead of sending it, if an earlier sending may have been applied.
-    /// Says whether it has.
-    pub(super) fn doubt_if_perhaps_applied(
+    /// Asks a person what became of a write that has been sent.
+    pub(super) fn put_in_doubt(
         &mut self,
-        site: &Site,
+        cursor: &StepCursor,
         grant: &Grant,
         call: &Call,
-    ) -> bool {
-        let has_just_been_cleared =
-            call.resolved_by.is_some() && matches!(call.stage, Stage::Answered(_));
-        if call.idempotency_key.is_none() || has_just_been_cleared {
-            return false;
-        }
-
-        let Some(why) = self
-            .unproved_failure(site, grant, call)
-            .or_else(|| self.write_of_relative(site, call))
-        else {
-            return false;
-        };
+        reason: &str,
+    ) {
         let message = format!(
-            "`{}` with {} is held, and may have been applied already: {why}",
+            "`{}` was sent with {}, and may or may not have been applied: {reason}",
             call.capability,
-            quoted(call)
+            quote_args(call)
         );
-        self.ask_about_write(site, grant, call, message);
-        true
+        self.ask_about_write(cursor, grant, call, message);
     }
 
-    fn unproved_failure(&self, site: &Site, grant: &Grant, call: &Call) -> Option<String> {
-        let calls = &self.state.activity(&site.path)?.calls;
-        let last_sent = calls
-            .iter()
-            .rfind(|sent| sent.capability == call.capability && sent.sendings > 0)?;
+    /// Asks a person about a write instead of sending it, because an earlier one may have been
+    /// applied.
+    pub(super) fn hold_in_doubt(
+        &mut self,
+        cursor: &StepCursor,
+        grant: &Grant,
+        call: &Call,
+        reason: &str,
+    ) {
+        let message = format!(
+            "`{}` with {} is held, and may have been applied already: {reason}",
+            call.capability,
+            quote_args(call)
+        );
+        self.ask_about_write(cursor, grant, call, message);
+    }
+
+    /// Returns why a write that is about to be sent may have been applied already, if it may.
+    pub(super) fn reason_to_hold(
+        &self,
+        cursor: &StepCursor,
+        grant: &Grant,
+        call: &Call,
+    ) -> Option<String> {
+        let was_just_resolved =
+            call.resolved_by.is_some() && matches!(call.stage, CallStage::Answered(_));
+        if !call.is_write() || was_just_resolved {
+            return None;
+        }
+        self.describe_unproved_failure(cursor, grant, call)
+            .or_else(|| self.describe_write_of_relative(cursor, call))
+    }
+
+    fn describe_unproved_failure(
+        &self,
+        cursor: &StepCursor,
+        grant: &Grant,
+        call: &Call,
+    ) -> Option<String> {
+        let mut calls = self.state.all_calls(&cursor.path).iter();
+        let last_sent =
+            calls.rfind(|sent| sent.capability == call.capability && sent.sendings > 0)?;
+
         let is_safe_to_repeat =
             grant.contract.idempotent && last_sent.idempotency_key == call.idempotency_key;
         if !last_sent.is_failure_unproved || is_safe_to_repeat {
             return None;
         }
+        let error = &last_sent.error.as_ref()?.message;
         Some(format!(
-            "stipule 0.1.0 sent it, and recorded only that {}",
-            last_sent.error.as_ref()?.message
+            "stipule 0.1.0 sent it, and recorded only that {error}"
         ))
     }
 
-    fn write_of_relative(&self, site: &Site, call: &Call) -> Option<String> {
+    fn describe_write_of_relative(&self, cursor: &StepCursor, call: &Call) -> Option<String> {
         if self.state.admission.repeats_writes {
             return None;
         }
-        let what = match self.ledger.resembling(&site.path, call) {
+
+        let finding = match self.ledger.resembling(&cursor.path, call) {
             Some(sent) => {
-                let outcome = if sent.call.outcome == Outcome::Succeeded {
-                    "succeeded"
-                } else {
-                    "is in doubt"
+                let outcome = match sent.call.outcome {
+                    Outcome::Succeeded => "succeeded",
+                    _ => "is in doubt",
                 };
                 format!(
                     "run {} sent it with {} at `{}`, which {outcome}",
                     sent.run,
-                    quoted(&sent.call),
+                    quote_args(&sent.call),
                     sent.step
                 )
             }
             None => format!("run {} has been pruned", self.ledger.pruned.as_ref()?),
         };
         Some(format!(
-            "a run and its forks share their writes, and {what}"
+            "a run and its forks share their writes, and {finding}"
         ))
     }
 
-    /// An agent's command has tools of its own, so a turn that a crash cut short is like a write in
-    /// doubt. Says whether the model may be asked now.
-    pub(super) fn may_ask_again(&mut self, site: &Site, call: &SkillCall) -> Result<bool, Failure> {
-        let Some(attempt) = self
-            .state
-            .activity(&site.path)
-            .map(|activity| &activity.attempt)
-        else {
-            return Ok(true);
-        };
-        if attempt.unanswered_turns == 0 || call.is_confined() {
-            return Ok(true);
-        }
-
-        let Some(response) = attempt.response.clone() else {
-            if self.state.wait(&site.path).is_some() {
-                self.wait(site);
-            } else {
-                let message = format!(
-                    "the agent of `{}` was interrupted, and may or may not have acted",
-                    call.model().name
-                );
-                self.ask_to_resolve(site, None, message);
-            }
-            return Ok(false);
-        };
-        match response.answer {
-            Answer::Retry => Ok(true),
-            Answer::Output(output) => {
-                let schema = &call.resolved.prepared.skill.definition.output_schema;
-                match schema.admit(output) {
-                    Ok(output) => self.succeed_with_skill(site, call, output),
-                    Err(faults) => self.ask_to_resolve(
-                        site,
-                        None,
-                        format!("that output does not fit the skill: {faults}"),
-                    ),
-                }
-                Ok(false)
-            }
-            _ => {
-                let message = format!(
-                    "the agent was in doubt, and {} declared it failed",
-                    response.by.name()
-                );
-                Err(Failure {
-                    by_decision: true,
-                    ..Failure::new(FailureKind::Provider, message)
-                })
-            }
-        }
+    fn ask_about_write(
+        &mut self,
+        cursor: &StepCursor,
+        planned: &Grant,
+        call: &Call,
+        message: String,
+    ) {
+        let rule_approval = self.approvers_of_call(cursor, planned, call);
+        self.ask_to_resolve(cursor, rule_approval, message);
     }
 
-    /// Whoever may approve a write may say what became of it: the approvers of its rule, or else
-    /// those of the `approval` steps before it.
-    fn ask_about_write(&mut self, site: &Site, planned: &Grant, call: &Call, message: String) {
-        let current = self.current_grant(site, planned);
-        let of_rule = self.with_ask(site, &current, call, |ask| {
-            current.approvers(ask).or_else(|| planned.approvers(ask))
-        });
-        self.ask_to_resolve(site, of_rule, message);
-    }
+    /// Opens a wait about a doubt. Whoever may approve a write may say what became of it: the
+    /// approvers of its rule, or else those of the `approval` steps before it.
+    fn ask_to_resolve(
+        &mut self,
+        cursor: &StepCursor,
+        rule_approval: Option<Approval>,
+        message: String,
+    ) {
+        let mut approval_steps = Vec::new();
+        let mut step_approvals = Vec::new();
+        for earlier in gates::approvals_before(&self.state, cursor) {
+            approval_steps.push(earlier.path);
+            step_approvals.push(earlier.approval);
+        }
 
-    fn ask_to_resolve(&mut self, site: &Site, of_rule: Option<Approval>, message: String) {
-        let (approval_steps, of_steps): (Vec<_>, Vec<_>) =
-            gates::approvals_before(&self.state, site)
-                .into_iter()
-                .unzip();
-
-        let approval = match of_rule {
+        let approval = match rule_approval {
             Some(approval) if approval.approvers.is_some() => approval,
-            _ => Approval::any_named_in(of_steps),
+            _ => Approval::any_named_in(step_approvals),
         };
-        let question = Question {
+        let request = HumanRequest {
             kind: WaitKind::InDoubt,
             message,
             approval,
             expires_at: None,
             approval_steps,
         };
-        self.ask_person(site, question);
+        self.ask_person(cursor, request);
     }
 }
 
-fn quoted(call: &Call) -> String {
-    json::shorten(&call.args.to_string(), MOST_QUOTED_CHARS)
+// Agents in doubt.
+impl Machine {
+    /// Returns whether the model may be asked now, and asks a person first if it has to.
+    ///
+    /// An agent's command has tools of its own, so a turn that a crash has cut short is like a
+    /// write in doubt.
+    pub(super) fn clear_interrupted_agent(
+        &mut self,
+        cursor: &StepCursor,
+        skill: &SkillCall,
+    ) -> Result<bool, Failure> {
+        let activity = self.state.activity(&cursor.path);
+        let was_interrupted =
+            activity.is_some_and(|activity| activity.attempt.unanswered_turns > 0);
+        if !was_interrupted || skill.is_confined() {
+            return Ok(true);
+        }
+
+        match self.poll_wait(cursor) {
+            WaitStatus::NotOpened => {
+                let message = format!(
+                    "the agent of `{}` was interrupted, and may or may not have acted",
+                    skill.model().name
+                );
+                self.ask_to_resolve(cursor, None, message);
+            }
+            WaitStatus::Answered(response) if response.answer == Answer::Retry => return Ok(true),
+            WaitStatus::Answered(response) => self.end_agent(cursor, skill, response)?,
+            // A doubt has no deadline, and no event can end it.
+            WaitStatus::Pending | WaitStatus::Received(_) | WaitStatus::Expired => {}
+        }
+        Ok(false)
+    }
+
+    /// Ends an interrupted agent's attempt as a person has decided.
+    fn end_agent(
+        &mut self,
+        cursor: &StepCursor,
+        skill: &SkillCall,
+        response: Response,
+    ) -> Result<(), Failure> {
+        let Answer::Output(output) = response.answer else {
+            let person = response.by.name();
+            let message = format!("the agent was in doubt, and {person} declared it failed");
+            return Err(Failure::decided(FailureKind::Provider, message));
+        };
+
+        let schema = &skill.resolved.prepared.skill.definition.output_schema;
+        match schema.admit(output) {
+            Ok(output) => self.succeed_with_skill(cursor, skill, output),
+            Err(violations) => {
+                let message = format!("that output does not fit the skill: {violations}");
+                self.ask_to_resolve(cursor, None, message);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn quote_args(call: &Call) -> String {
+    json::shorten(&call.args.to_string(), MAX_QUOTED_CHARS)
 }

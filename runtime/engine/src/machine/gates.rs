@@ -1,14 +1,22 @@
-//! Approvals as they bear on later steps: which were not given, and which stand before a write.
+//! Finds the approvals that bear on a later step: those that were not given, which hold the step
+//! back, and those that came before its write, whose approvers may resolve a doubt about it.
 
 use std::collections::HashSet;
 
 use stipule_plan::policy::Approval;
 use stipule_plan::{Action, Gate, Plan, Step};
 
-use super::site::Site;
+use super::cursor::StepCursor;
+use crate::state::Task;
 use crate::{Path, RunState, Status};
 
-/// Returns the first of `gates` that is shut, as the path of the approval that was not given.
+/// An `approval` step that has come before some other work.
+pub(super) struct EarlierApproval {
+    pub path: Path,
+    pub approval: Approval,
+}
+
+/// Returns the path of the approval that was not given, for the first of `gates` that is shut.
 /// `workflow` is the path at which `plan` runs.
 pub(super) fn refused(
     state: &RunState,
@@ -19,15 +27,17 @@ pub(super) fn refused(
     for &gate in gates {
         let (name, step) = plan.steps.get_index(gate.step())?;
         let path = workflow.step(name);
-        let found = match gate {
-            Gate::Failed(_) => state
-                .task(&path)
-                .and_then(|task| task.failure.as_ref())
-                .map(|_| path),
-            Gate::Inside(_) => refused_inside(state, step, &path),
-        };
-        if found.is_some() {
-            return found;
+        match gate {
+            Gate::Failed(_) => {
+                if state.failure(&path).is_some() {
+                    return Some(path);
+                }
+            }
+            Gate::Inside(_) => {
+                if let Some(approval) = refused_inside(state, step, &path) {
+                    return Some(approval);
+                }
+            }
         }
     }
     None
@@ -40,39 +50,50 @@ pub(crate) fn refused_inside(state: &RunState, step: &Step, path: &Path) -> Opti
         return None;
     };
     let task = state.task(path)?;
-    if task.refused_inside.is_some() || child.unreported_gates.is_empty() {
-        return task.refused_inside.clone();
+    if let Some(approval) = &task.refused_inside {
+        return Some(approval.clone());
+    }
+    if child.unreported_gates.is_empty() {
+        return None;
     }
 
-    let mut uses = vec![path.clone()];
-    if step.options.for_each.is_some() {
-        let count = task.output.as_array().map_or(0, Vec::len);
-        uses = (0..count).map(|item| path.item(item)).collect();
-    }
-    for mut used in uses {
+    for mut child_path in item_paths(step, task, path) {
         // The last round is the one whose output stands.
         if step.options.repeat.is_some() {
-            let rounds = (1..).take_while(|&round| state.task(&used.round(round)).is_some());
-            used = used.round(rounds.last().unwrap_or(1));
+            child_path = last_round(state, &child_path);
         }
-        if let Some(approval) = refused(state, child, &used, &child.unreported_gates) {
+        if let Some(approval) = refused(state, child, &child_path, &child.unreported_gates) {
             return Some(approval);
         }
     }
     None
 }
 
-/// Returns the `approval` steps that have come before a site. Of those that name approvers, only
+/// Returns the path of each item of a step that has ended, or its own path if it does not loop.
+fn item_paths(step: &Step, task: &Task, path: &Path) -> Vec<Path> {
+    if step.options.for_each.is_none() {
+        return vec![path.clone()];
+    }
+    let item_count = task.output.as_array().map(Vec::len).unwrap_or_default();
+    (0..item_count).map(|index| path.item(index)).collect()
+}
+
+fn last_round(state: &RunState, path: &Path) -> Path {
+    let mut round = 1;
+    while state.task(&path.round(round + 1)).is_some() {
+        round += 1;
+    }
+    path.round(round)
+}
+
+/// Returns the `approval` steps that have come before some work. Of those that name approvers, only
 /// the nearest count.
-pub(super) fn approvals_before(state: &RunState, site: &Site) -> Vec<(Path, Approval)> {
+pub(super) fn approvals_before(state: &RunState, cursor: &StepCursor) -> Vec<EarlierApproval> {
     let mut found = Vec::new();
-    for layer in site.callers() {
-        found.extend(nearest(
-            state,
-            &layer.frame.plan,
-            &layer.frame.path,
-            &layer.step().approvals,
-        ));
+    for caller in cursor.call_stack() {
+        let frame = &caller.frame;
+        let steps = &caller.step().approvals;
+        found.extend(nearest_approvals(state, &frame.plan, &frame.path, steps));
         if names_approvers(&found) {
             break;
         }
@@ -80,46 +101,52 @@ pub(super) fn approvals_before(state: &RunState, site: &Site) -> Vec<(Path, Appr
     found
 }
 
-/// Returns the approvals in `steps`, less those that come before another that names approvers.
-fn nearest(
+/// Returns the approvals in the steps with these indexes, apart from those that come before another
+/// that names approvers.
+fn nearest_approvals(
     state: &RunState,
     plan: &Plan,
     workflow: &Path,
-    steps: &[usize],
-) -> Vec<(Path, Approval)> {
+    step_indexes: &[usize],
+) -> Vec<EarlierApproval> {
     let mut by_step = Vec::new();
-    let mut superseded = HashSet::new();
-    for &index in steps {
+    let mut superseded_steps = HashSet::new();
+
+    for &index in step_indexes {
         let Some((name, step)) = plan.steps.get_index(index) else {
             continue;
         };
         let path = workflow.step(name);
+        let task = state.task(&path);
+        if task.is_some_and(|task| task.status == Status::Skipped) {
+            continue;
+        }
+
         let approvals = match &step.action {
-            _ if state
-                .task(&path)
-                .is_some_and(|task| task.status == Status::Skipped) =>
-            {
-                continue;
+            Action::Approval(approval) => {
+                let approval = approval.clone();
+                vec![EarlierApproval { path, approval }]
             }
-            Action::Approval(approval) => vec![(path, approval.clone())],
-            Action::Workflow(child) => nearest(state, child, &path, &child.order),
+            Action::Workflow(child) => nearest_approvals(state, child, &path, &child.order),
             _ => continue,
         };
         if names_approvers(&approvals) {
-            superseded.extend(step.approvals.iter().copied());
+            superseded_steps.extend(step.approvals.iter().copied());
         }
         by_step.push((index, approvals));
     }
 
-    by_step.retain(|(index, _)| !superseded.contains(index));
-    by_step
-        .into_iter()
-        .flat_map(|(_, approvals)| approvals)
-        .collect()
+    let mut nearest = Vec::new();
+    for (index, approvals) in by_step {
+        if !superseded_steps.contains(&index) {
+            nearest.extend(approvals);
+        }
+    }
+    nearest
 }
 
-fn names_approvers(approvals: &[(Path, Approval)]) -> bool {
+fn names_approvers(approvals: &[EarlierApproval]) -> bool {
     approvals
         .iter()
-        .any(|(_, approval)| approval.approvers.is_some())
+        .any(|earlier| earlier.approval.approvers.is_some())
 }

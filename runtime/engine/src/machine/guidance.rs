@@ -1,5 +1,5 @@
-//! What a model step is told beyond its skill's own instructions: its specialization, and the run's
-//! language skills.
+//! Gets what a model is told beyond its skill's own instructions: the step's specialization, and
+//! the run's language skills.
 
 use serde_json::{Value, json};
 use stipule_plan::SkillCall;
@@ -7,106 +7,135 @@ use stipule_plan::built_in::{GUIDANCE, LANGUAGE_OUTPUT, LANGUAGE_SKILLS, SKILL_T
 use stipule_plan::policy::Grant;
 
 use super::Machine;
-use super::site::Site;
+use super::cursor::StepCursor;
 use crate::Failure;
 use crate::event::{Ending, Purpose};
+use crate::guidance::{GuidanceArgs, Language, LanguageGuidance, SkillToolArgs};
 
 impl Machine {
-    /// Asks for it, unless there is none or the step has it already. Says whether it has asked.
-    pub(super) fn seek_guidance(&mut self, site: &Site, call: &SkillCall) -> Result<bool, Failure> {
-        let lacks_it = self
-            .state
-            .activity(&site.path)
-            .is_some_and(|activity| activity.guidance.is_none());
+    /// Proposes the call that composes the step's guidance, unless the step needs none or has it
+    /// already. Returns whether it has proposed the call.
+    pub(super) fn request_guidance(
+        &mut self,
+        cursor: &StepCursor,
+        skill: &SkillCall,
+    ) -> Result<bool, Failure> {
+        let activity = self.state.activity(&cursor.path);
+        if activity.is_none_or(|activity| activity.guidance.is_some()) {
+            return Ok(false);
+        }
+
+        // A rehearsal gets the guidance that was recorded, and composes none of its own.
         if let Some(script) = &self.script {
-            let Some(guidance) = script.guidance.clone().filter(|_| lacks_it) else {
+            let Some(recorded) = script.guidance.clone() else {
                 return Ok(false);
             };
-            self.record_unsent(
-                site,
-                GUIDANCE,
-                Value::Null,
-                Purpose::Guidance,
-                Ending::Scripted(guidance),
-            );
+            let ending = Ending::Scripted(recorded);
+            self.record_unsent_call(cursor, GUIDANCE, Value::Null, Purpose::Guidance, ending);
             return Ok(true);
         }
-        let Some((guidance, grant)) = call
-            .guidance
-            .as_ref()
-            .zip(call.grants.get(GUIDANCE))
-            .filter(|_| lacks_it)
-        else {
+
+        let Some(grant) = skill.grants.get(GUIDANCE) else {
             return Ok(false);
         };
-        let specialization = guidance
-            .specialization
-            .as_ref()
-            .map(|it| it.evaluate(&site.scope(&self.state)))
-            .transpose()?;
-        let language = self.language_skills(call).map(|language| {
-            let bodies = if call.grants.contains_key(SKILL_TOOL) {
-                &json!([])
-            } else {
-                &language["skills"]
-            };
-            json!({"prompt": language["prompt"], "bodies": bodies})
-        });
-        if specialization.is_none() && language.is_none() {
+        let Some(args) = self.guidance_args(cursor, skill)? else {
             return Ok(false);
-        }
-        let (run, step, tier) = (&self.state.admission.id, &site.path, guidance.tier);
-        let args = json!({"specialization": specialization, "language": language, "tier": tier, "run": run, "step": step});
-        self.propose(site, grant, args, Purpose::Guidance)
-            .map(|()| true)
+        };
+        self.propose_call(cursor, grant, json!(args), Purpose::Guidance)?;
+        Ok(true)
     }
 
-    /// The `Skill` tool is among them only if there is something to load.
-    pub(super) fn offered_tools<'c>(
+    /// Returns what the step's guidance is to be composed from, if there is anything.
+    fn guidance_args(
         &self,
-        call: &'c SkillCall,
-    ) -> impl Iterator<Item = &'c Grant> + use<'c> {
-        let has_skills =
-            call.resolved.prepared.is_told_of_skills() || self.language_skills(call).is_some();
-        call.tools()
-            .filter(move |grant| has_skills || grant.contract.name != SKILL_TOOL)
-    }
-
-    /// A skill with a contract may load the language skills, and no others.
-    pub(super) fn may_load(&self, call: &SkillCall, asked: &Value) -> bool {
-        let mut skills = self
-            .language_skills(call)
-            .and_then(|language| language["skills"].as_array())
-            .into_iter()
-            .flatten();
-        let is_asked = |skill: &Value| {
-            skill
-                .as_str()
-                .zip(asked.as_str())
-                .is_some_and(|(skill, asked)| skill.eq_ignore_ascii_case(asked))
+        cursor: &StepCursor,
+        skill: &SkillCall,
+    ) -> Result<Option<GuidanceArgs>, Failure> {
+        let Some(planned) = &skill.guidance else {
+            return Ok(None);
         };
-        call.resolved.prepared.is_told_of_skills() || skills.any(is_asked)
+        let specialization = match &planned.specialization {
+            Some(formula) => Some(formula.evaluate(&cursor.scope(&self.state))?),
+            None => None,
+        };
+        let language = self.language_guidance(skill);
+        if specialization.is_none() && language.is_none() {
+            return Ok(None);
+        }
+
+        Ok(Some(GuidanceArgs {
+            specialization,
+            language,
+            tier: planned.tier.to_owned(),
+            run: self.state.admission.id.clone(),
+            step: cursor.path.clone(),
+        }))
     }
 
-    fn language_skills(&self, call: &SkillCall) -> Option<&Value> {
-        let language = self
-            .state
-            .language
-            .as_ref()
-            .filter(|_| call.guidance.as_ref().is_some_and(|it| it.follows_language));
-        language
-            .map(|language| &language.resolved)
-            .filter(|resolved| resolved["prompt"] != "")
+    fn language_guidance(&self, skill: &SkillCall) -> Option<LanguageGuidance> {
+        let language = self.language_of(skill)?;
+        let can_load_skills = skill.grants.contains_key(SKILL_TOOL);
+        let bodies = if can_load_skills {
+            Vec::new()
+        } else {
+            language.skills()
+        };
+
+        Some(LanguageGuidance {
+            prompt: language.prompt().to_owned(),
+            bodies,
+        })
+    }
+
+    /// Returns the run's language skills, if it has any and the step follows them.
+    fn language_of(&self, skill: &SkillCall) -> Option<&Language> {
+        let language = self.state.language.as_ref()?;
+        let planned = skill.guidance.as_ref()?;
+        if !planned.follows_language || language.prompt().is_empty() {
+            return None;
+        }
+        Some(language)
+    }
+
+    /// Returns the tools that the model is offered. The `Skill` tool is among them only if there is
+    /// something to load.
+    pub(super) fn offered_tools<'s>(
+        &self,
+        skill: &'s SkillCall,
+    ) -> impl Iterator<Item = &'s Grant> + use<'s> {
+        let has_skills_to_load =
+            skill.resolved.prepared.is_told_of_skills() || self.language_of(skill).is_some();
+        skill
+            .tools()
+            .filter(move |grant| has_skills_to_load || grant.contract.name != SKILL_TOOL)
+    }
+
+    /// Returns whether the model may call the `Skill` tool with these arguments. A skill with a
+    /// contract may load the language skills, and no others.
+    pub(super) fn may_load_skill(&self, skill: &SkillCall, args: &Value) -> bool {
+        if skill.resolved.prepared.is_told_of_skills() {
+            return true;
+        }
+        let Some(requested) = SkillToolArgs::requested_skill(args) else {
+            return false;
+        };
+        let Some(language) = self.language_of(skill) else {
+            return false;
+        };
+        let names = language.skills();
+        names
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(requested))
     }
 }
 
-/// A `call` step's output. The rest of what language skills resolve to is only for the record.
+/// Returns the output of a `call` step. It is the call's result, but a `language_skills` step
+/// leaves out the part that is only for the record.
 pub(super) fn step_output(grant: &Grant, mut result: Value) -> Value {
-    if let Some(resolved) = result
-        .as_object_mut()
-        .filter(|_| grant.contract.name == LANGUAGE_SKILLS)
+    if grant.contract.name == LANGUAGE_SKILLS
+        && let Some(properties) = result.as_object_mut()
     {
-        resolved.retain(|name, _| LANGUAGE_OUTPUT.contains(&name.as_str()));
+        properties.retain(|name, _| LANGUAGE_OUTPUT.contains(&name.as_str()));
     }
     result
 }

@@ -1,201 +1,175 @@
-//! The state machine of a run. It has no clock, no randomness and no I/O.
+//! The state machine that decides everything about a run.
 //!
-//! Work is a tree: a workflow holds steps, a step may hold items, an item rounds, and any of them a
-//! child workflow. Starting a run and resuming one are the same walk down that tree, in which work
-//! that the log shows as ended settles at once.
+//! # The contract
+//!
+//! The [`Machine`] is pure: it has no clock, no randomness and no I/O. Its driver repeats three
+//! steps.
+//!
+//! 1. [`Machine::decide`] is given a [`Signal`], such as a model's reply, and the time.
+//! 2. [`Machine::take`] returns a [`Transition`]: the events to append to the log, and the effects
+//!    to perform.
+//! 3. The driver commits the events, and only then performs the effects. Each effect ends in
+//!    another signal.
+//!
+//! The machine changes its [`RunState`] only by recording an event. Its other fields are working
+//! memory, which a crash may lose, since it can be made again from the state and the plan.
+//!
+//! # The tree of work
+//!
+//! A workflow holds steps. A step may hold items (`for_each`), a step or an item may hold rounds
+//! (`repeat`), and the innermost of these makes attempts at the step's action, which may be a child
+//! workflow. A [`Path`] names each node of this tree in the log, and a [`StepCursor`] points to it
+//! in the plan.
+//!
+//! The machine walks the tree with a queue of [work items](scheduler::WorkItem). It *enters* a
+//! node, *proceeds* with the node's attempt until that needs an effect or a wait, and in the end
+//! *settles* the node, which lets its parent go on. Every function on the way reads from the state
+//! what is to be done next. So starting a run and resuming one are the same walk: work that the log
+//! shows as ended settles at once, and work that was in progress picks up where it was.
+//!
+//! # Where things are
+//!
+//! Each file adds the methods for one job to [`Machine`].
+//!
+//! - **The interface** is in this file, with the signals and effects in `protocol`.
+//! - **The walk** is in `scheduler`, and positions in the plan are in `cursor`.
+//! - **The levels of the tree** are `workflow`, `for_each`, `repeat` and `attempt`.
+//! - **A skill** is chosen in `route` and `rollout`, and `skill` runs its loop. `turn` asks the
+//!   model, with the help of `guidance` and `budget`, and `reply` validates what it says.
+//! - **A call** gets its arguments in `proposal`, is authorized in `policy`, is sent in `call`, and
+//!   ends in `call_result`. `doubt` hands it to a person if its outcome is unknown.
+//! - **Waits** of every kind are in `wait`. `approval` is the step that waits for a person, and
+//!   `gates` has what an approval means for later steps.
+//!
+//! A new kind of step is a new arm in [`Machine::proceed`]. `approval` is the smallest example.
 
-mod arms;
+mod approval;
 mod attempt;
 mod budget;
 mod call;
+mod call_result;
+mod cursor;
 mod doubt;
-mod each;
+mod for_each;
 pub(crate) mod gates;
-mod graph;
 mod guidance;
+mod policy;
 mod proposal;
-mod rounds;
+mod protocol;
+mod repeat;
+mod reply;
+mod rollout;
 mod route;
-mod site;
+mod scheduler;
 mod skill;
 mod turn;
 mod wait;
+mod workflow;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 use serde_json::Value;
-use stipule_plan::policy::{Contract, Policy, Port};
-use stipule_plan::{Action, ModelId, OnError, Plan};
-use stipule_rollout::{Assignment, Sample};
+use stipule_plan::Plan;
+use stipule_plan::policy::Policy;
 
-use self::arms::Arms;
-pub use self::budget::Allowance;
 use self::budget::Reservations;
-use self::each::Loop;
-use self::graph::Graph;
-use self::site::{Level, Site};
+use self::cursor::StepCursor;
+use self::for_each::LoopProgress;
+pub use self::protocol::{Allowance, Effect, Signal, ToolOffer, Transition, Turn, TurnResult};
+use self::rollout::Rollouts;
+use self::scheduler::WorkItem;
+use self::workflow::WorkflowProgress;
 use crate::capability::CallError;
 use crate::event::{Event, Fact, RunHeader};
-use crate::gateway::{Reply, Request, Tool};
-use crate::rehearsal::{Script, Shadow};
-use crate::state::size::MAX_RUN_BYTES;
+use crate::rehearsal::Script;
 use crate::{
-    Estimate, Failure, FailureKind, Ledger, Path, RUNTIME_VERSION, RunState, Timestamp, store,
+    Call, Estimate, Failure, Ledger, Path, RUNTIME_VERSION, RunId, RunState, Timestamp, store,
 };
 
-/// Something that happened outside the machine.
-#[derive(Debug)]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "the large one is also the usual one"
-)]
-pub enum Signal {
-    Answered {
-        path: Path,
-        answer: Result<Answered, Failure>,
-        lost: Estimate,
-    },
-    Called {
-        path: Path,
-        result: Result<Value, CallError>,
-    },
-    Resolved {
-        path: Path,
-        args: Result<Value, CallError>,
-    },
-    Woke {
-        path: Path,
-        at: Timestamp,
-    },
-    Asked(store::Request),
-    Assigned(Assignment),
-}
-
-/// Something to be done outside the machine, once the events that come with it are durable.
-#[derive(Debug)]
-pub enum Effect {
-    Turn(Box<Turn>),
-    Call {
-        path: Path,
-        port: Port,
-        idempotency_key: Option<String>,
-        deadline: Option<Timestamp>,
-    },
-    Resolve {
-        path: Path,
-        contract: Arc<Contract>,
-        args: Value,
-    },
-    Wake {
-        path: Path,
-        at: Timestamp,
-    },
-}
-
-#[derive(Debug)]
-pub struct Turn {
-    pub path: Path,
-    /// The one to ask, and then those that may stand in for it.
-    pub models: Arc<[Arc<ModelId>]>,
-    pub request: Request,
-    /// Each comes with the arguments that the model is not to see.
-    pub tools: Vec<(Arc<Contract>, Vec<String>)>,
-    /// The tools as the model has seen them earlier in this conversation, in place of `tools`.
-    pub earlier_tools: Option<Vec<Tool>>,
-    /// How old a cached answer may be.
-    pub cache: Option<Duration>,
-    pub deadline: Option<Timestamp>,
-    pub allowance: Allowance,
-    /// How often earlier drivers asked for this turn and did not live to hear the answer.
-    pub interrupted: u32,
-}
-
-#[derive(Debug, Default)]
-pub struct Answered {
-    pub reply: Reply,
-    /// In US dollars, if it is known.
-    pub cost: Option<f64>,
-    pub stand_in: Option<Arc<ModelId>>,
-    pub is_cached: bool,
-    pub took: Duration,
-    /// The tools that the model was shown.
-    pub tools: Vec<Tool>,
-}
-
-#[derive(Debug, Default)]
-pub struct Transition {
-    pub events: Vec<Event>,
-    pub effects: Vec<Effect>,
-    pub samples: Vec<Sample>,
-    pub shadows: Vec<Shadow>,
-}
-
+/// The pure state machine of one run. It turns [signals](Signal) into events and [effects](Effect).
 pub struct Machine {
+    /// The fold of every event so far, including those that have not been committed yet.
     state: RunState,
+    /// The time that came with the latest signal.
     now: Timestamp,
-    decided: Transition,
-    /// A queue instead of recursion, so that a long chain of steps needs no stack.
-    agenda: VecDeque<WorkItem>,
-    graphs: HashMap<Path, Graph>,
-    loops: HashMap<Path, Loop>,
-    /// Work whose effect is under way.
-    awaited: HashMap<Path, Site>,
-    /// Work that waits for a person.
-    waiting: HashMap<Path, Site>,
+    /// What has been decided since the driver last took it.
+    transition: Transition,
+
+    /// The work that can go on now. With a queue, a long chain of steps needs no deep stack.
+    queue: VecDeque<WorkItem>,
+    /// The workflows that are in progress, by the paths at which they run.
+    workflows: HashMap<Path, WorkflowProgress>,
+    /// The `for_each` steps that are in progress.
+    loops: HashMap<Path, LoopProgress>,
+    /// The work whose effect is being performed. While there is any, the run needs its driver.
+    in_flight: HashMap<Path, StepCursor>,
+    /// The work that has an open wait. It needs no driver.
+    suspended: HashMap<Path, StepCursor>,
+
     /// What adapters have made of the arguments of calls that are about to be proposed.
-    resolved_arguments: HashMap<Path, Result<Value, CallError>>,
+    resolved_args: HashMap<Path, Result<Value, CallError>>,
     reservations: Reservations,
-    arms: Arms,
-    /// The policy of this moment. Without one, the plan's own holds.
+    rollouts: Rollouts,
+    /// The current policy. Without one, the policy that the plan was checked with applies.
     policy: Option<Arc<Policy>>,
+    /// What the run's parents and forks have sent.
     ledger: Ledger,
-    /// Only a rehearsal has one.
+    /// What takes the place of the outside world, if this is a rehearsal.
     script: Option<Script>,
+    /// Whether the driver is about to stop, so that nothing new may be sent.
     is_winding_down: bool,
 }
 
-enum WorkItem {
-    Enter(Site),
-    /// Go on with the attempt that is under way.
-    Proceed(Site),
-    Settled(Site),
-}
-
+// Creating a machine.
 impl Machine {
-    /// `kept` are results that a fork takes over.
-    pub fn start(
-        plan: Arc<Plan>,
-        admission: RunHeader,
-        kept: &[(Path, Fact)],
-        now: Timestamp,
-    ) -> Self {
-        let mut machine = Self::admit(admission, kept, now);
-        machine.enter_run(plan);
-        machine
+    /// Creates a machine for a stored run. It can record messages to the run, but starts no work
+    /// until it is given [a plan](Self::enter_run).
+    pub fn new(state: RunState, now: Timestamp) -> Self {
+        Self {
+            state,
+            now,
+            transition: Transition::default(),
+            queue: VecDeque::new(),
+            workflows: HashMap::default(),
+            loops: HashMap::default(),
+            in_flight: HashMap::default(),
+            suspended: HashMap::default(),
+            resolved_args: HashMap::default(),
+            reservations: Reservations::default(),
+            rollouts: Rollouts::default(),
+            policy: None,
+            ledger: Ledger::default(),
+            script: None,
+            is_winding_down: false,
+        }
     }
 
-    /// Records a new run, and starts no work.
-    pub fn admit(admission: RunHeader, kept: &[(Path, Fact)], now: Timestamp) -> Self {
-        let mut machine = Self::new(RunState::new(admission.clone(), now), now);
-        machine.record(&Path::root(), Fact::Admitted(Box::new(admission)));
+    /// Records a new run, and starts no work. `kept` has the results that a fork takes over.
+    pub fn admit(header: RunHeader, kept: &[(Path, Fact)], now: Timestamp) -> Self {
+        let mut machine = Self::new(RunState::new(header.clone(), now), now);
+        machine.record(&Path::root(), Fact::Admitted(Box::new(header)));
         for (path, fact) in kept {
             machine.record(path, fact.clone());
         }
         machine
     }
 
-    pub(crate) fn for_rehearsal(admission: RunHeader, script: Script, now: Timestamp) -> Self {
-        Self {
-            script: Some(script),
-            ..Self::admit(admission, &[], now)
-        }
+    /// Records a new run, and starts its first steps.
+    pub fn start(
+        plan: Arc<Plan>,
+        header: RunHeader,
+        kept: &[(Path, Fact)],
+        now: Timestamp,
+    ) -> Self {
+        let mut machine = Self::admit(header, kept, now);
+        machine.enter_run(plan);
+        machine
     }
 
-    /// Goes on from a log. What was under way when it ended is asked for again, unless it may have
-    /// written.
+    /// Goes on from a log. The effects that were in flight when the log ended are requested again,
+    /// unless they may have written.
     pub fn resume(
         plan: Arc<Plan>,
         state: RunState,
@@ -209,248 +183,188 @@ impl Machine {
         machine
     }
 
-    /// Records that a new driver has taken over. Says whether the run can go on.
-    pub fn reopen(&mut self, forced_model: Option<String>) -> bool {
-        let can_go_on = self.state.can_go_on();
-        if can_go_on {
-            self.record(
-                &Path::root(),
-                Fact::Resumed {
-                    runtime_version: RUNTIME_VERSION.to_owned(),
-                    forced_model,
-                },
-            );
-        }
-        can_go_on
-    }
-
-    /// What a machine without a plan has recorded. It has started no work, and another is to resume
-    /// the run.
-    pub fn take_events(&mut self) -> Vec<Event> {
-        std::mem::take(&mut self.decided.events)
-    }
-
-    /// Such a machine can record what people say. It starts no work until it is given [a
-    /// plan](Self::enter_run).
-    pub fn new(state: RunState, now: Timestamp) -> Self {
+    /// Records a new run whose calls a script answers, and starts no work.
+    pub(crate) fn for_rehearsal(header: RunHeader, script: Script, now: Timestamp) -> Self {
         Self {
-            state,
-            now,
-            decided: Transition::default(),
-            agenda: VecDeque::new(),
-            graphs: HashMap::default(),
-            loops: HashMap::default(),
-            awaited: HashMap::default(),
-            waiting: HashMap::default(),
-            resolved_arguments: HashMap::default(),
-            reservations: Reservations::default(),
-            arms: Arms::default(),
-            policy: None,
-            ledger: Ledger::default(),
-            script: None,
-            is_winding_down: false,
+            script: Some(script),
+            ..Self::admit(header, &[], now)
         }
     }
+}
 
-    /// Every call from now on is judged by this policy.
-    pub fn set_policy(&mut self, policy: Option<Arc<Policy>>) {
-        self.policy = policy;
-    }
-
-    /// Tells a run what its forks, and the runs that it is a fork of, have sent.
-    pub fn set_ledger(&mut self, ledger: Ledger) {
-        self.ledger = ledger;
-    }
-
-    /// Starts whatever work the log leaves open.
-    pub fn enter_run(&mut self, plan: Arc<Plan>) {
-        self.enter_workflow(plan, None, self.state.admission.input.clone());
-        self.work_through_agenda();
-    }
-
-    pub fn decide(&mut self, signal: Signal, now: Timestamp) {
-        let is_news_of_fork = matches!(signal, Signal::Asked(store::Request::Fork { .. }));
-        if self.state.status().has_ended() && !is_news_of_fork {
-            return;
-        }
-        self.now = now;
-        match signal {
-            Signal::Answered { path, answer, lost } => {
-                if let Some(site) = self.awaited.remove(&path) {
-                    self.hear_model(site, answer, lost);
-                }
-            }
-            Signal::Called { path, result } => {
-                if let Some(site) = self.awaited.remove(&path) {
-                    self.hear_capability(site, result);
-                }
-            }
-            Signal::Resolved { path, args } => {
-                if let Some(site) = self.awaited.remove(&path) {
-                    self.hear_resolution(site, args);
-                }
-            }
-            Signal::Assigned(assignment) => self.hear_rollout(assignment),
-            Signal::Woke { path, at } => self.wake(&path, at),
-            Signal::Asked(store::Request::Answer {
-                path,
-                wait,
-                response,
-            }) => self.hear_person(&path, wait, response),
-            Signal::Asked(store::Request::Cancel { by }) => self.cancel(by),
-            Signal::Asked(store::Request::Fork { run }) => {
-                if !self.state.forks.contains(&run) {
-                    self.record(&Path::root(), Fact::Forked(run));
-                }
-            }
-        }
-        self.work_through_agenda();
-    }
-
-    /// What has been decided since the last call.
-    pub fn take(&mut self) -> Transition {
-        self.pause_if_idle();
-        self.arms.confirmed.clear();
-        std::mem::take(&mut self.decided)
-    }
-
-    /// From now on, results are recorded but nothing new is sent.
-    pub fn wind_down(&mut self) {
-        self.is_winding_down = true;
-    }
-
-    /// Records that the driver lets the run go because it was asked to.
-    pub(crate) fn stop(&mut self) {
-        self.record(&Path::root(), Fact::Stopped);
-    }
-
-    /// Fails the run as it stands. Resuming it takes up whatever was under way.
-    pub(crate) fn abandon(&mut self, failure: Failure) {
-        self.record(
-            &Path::root(),
-            Fact::Failed {
-                failure,
-                tolerated: false,
-            },
-        );
-    }
-
-    pub fn is_writing(&self) -> bool {
-        self.awaited.keys().any(|path| {
-            self.state
-                .open_call(path)
-                .is_some_and(|call| call.may_have_written())
-        })
-    }
-
+// Driving a machine.
+impl Machine {
+    /// Returns the run's state, with everything that has been decided so far.
     pub fn state(&self) -> &RunState {
         &self.state
     }
 
+    /// Sets the policy that authorizes every call from now on.
+    pub fn set_policy(&mut self, policy: Option<Arc<Policy>>) {
+        self.policy = policy;
+    }
+
+    /// Sets what the run's forks, and the runs that it is a fork of, have sent.
+    pub fn set_ledger(&mut self, ledger: Ledger) {
+        self.ledger = ledger;
+    }
+
+    /// Records that a new driver has taken over, if the run can go on. Returns whether it can.
+    pub fn reopen(&mut self, forced_model: Option<String>) -> bool {
+        if !self.state.can_go_on() {
+            return false;
+        }
+        let resumed = Fact::Resumed {
+            runtime_version: RUNTIME_VERSION.to_owned(),
+            forced_model,
+        };
+        self.record(&Path::root(), resumed);
+        true
+    }
+
+    /// Starts whatever work the log leaves open.
+    pub fn enter_run(&mut self, plan: Arc<Plan>) {
+        let input = self.state.admission.input.clone();
+        self.enter_workflow(plan, None, input);
+        self.run_queue();
+    }
+
+    /// Records a signal, and goes on with the run as far as it can without another.
+    pub fn decide(&mut self, signal: Signal, now: Timestamp) {
+        if !self.accepts(&signal) {
+            return;
+        }
+        self.now = now;
+
+        match signal {
+            Signal::TurnFinished { path, result, lost } => {
+                if let Some(cursor) = self.in_flight.remove(&path) {
+                    self.on_turn_finished(cursor, result, lost);
+                }
+            }
+            Signal::CallFinished { path, result } => {
+                if let Some(cursor) = self.in_flight.remove(&path) {
+                    self.on_call_finished(cursor, result);
+                }
+            }
+            Signal::ArgsResolved { path, args } => {
+                if let Some(cursor) = self.in_flight.remove(&path) {
+                    self.on_args_resolved(cursor, args);
+                }
+            }
+            Signal::TimerFired { path, at } => self.on_timer_fired(&path, at),
+            Signal::Assigned(assignment) => self.on_assigned(assignment),
+            Signal::Event(event) => self.on_external_event(event),
+            Signal::Asked(request) => self.on_request(request),
+        }
+        self.run_queue();
+    }
+
+    /// Takes what has been decided since the last call. If all the remaining work waits, this also
+    /// pauses the run.
+    pub fn take(&mut self) -> Transition {
+        self.pause_if_idle();
+        self.rollouts.forget_confirmations();
+        std::mem::take(&mut self.transition)
+    }
+
+    /// Takes only the events, and does not pause the run. This is for a machine that has started no
+    /// work, or is about to be dropped.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.transition.events)
+    }
+
+    /// Stops sending anything new. The results of effects that are in flight are still recorded.
+    pub fn wind_down(&mut self) {
+        self.is_winding_down = true;
+    }
+
+    /// Returns whether a write is in flight, which would be in doubt if the driver stopped now.
+    pub fn is_writing(&self) -> bool {
+        self.in_flight
+            .keys()
+            .filter_map(|path| self.state.open_call(path))
+            .any(Call::may_have_written)
+    }
+
+    /// Records that the driver releases the run because it was asked to.
+    pub(crate) fn stop(&mut self) {
+        self.record(&Path::root(), Fact::Stopped);
+    }
+
+    /// Fails the run as it stands. Resuming it takes up whatever was in progress.
+    pub(crate) fn abandon(&mut self, failure: Failure) {
+        self.fail_run(failure);
+    }
+}
+
+// Handling signals that concern the whole run.
+impl Machine {
+    /// Returns whether a signal still matters. Most do not once the run has ended.
+    fn accepts(&self, signal: &Signal) -> bool {
+        match signal {
+            Signal::Asked(store::Request::Fork { .. }) => true,
+            // A failed run may be resumed, and may then wait for the event.
+            Signal::Event(_) => self.state.can_go_on(),
+            _ => !self.state.status().has_ended(),
+        }
+    }
+
+    fn on_request(&mut self, request: store::Request) {
+        match request {
+            store::Request::Answer {
+                path,
+                wait,
+                response,
+            } => self.on_answer(&path, wait, response),
+            store::Request::Cancel { by } => self.cancel(by),
+            store::Request::Fork { run } => self.on_forked(run),
+            // REMOVE: handle `store::Request::Event` once it exists
+            #[allow(unreachable_patterns)]
+            _ => {}
+        }
+    }
+
+    fn on_forked(&mut self, fork: RunId) {
+        if !self.state.forks.contains(&fork) {
+            self.record(&Path::root(), Fact::Forked(fork));
+        }
+    }
+
     fn cancel(&mut self, by: String) {
-        let mut unanswered: HashMap<Path, u32> = self
-            .state
-            .unanswered_turns()
-            .map(|(path, turns)| (path.clone(), turns))
-            .collect();
-        for effect in std::mem::take(&mut self.decided.effects) {
+        let mut unanswered_turns = self.state.unanswered_turns();
+
+        // The driver has not taken these effects yet, so they are never performed.
+        for effect in std::mem::take(&mut self.transition.effects) {
             match effect {
                 Effect::Call { path, .. } => self.withdraw_call(&path),
-                Effect::Turn(turn) => _ = unanswered.insert(turn.path, turn.interrupted),
+                Effect::Turn(turn) => {
+                    unanswered_turns.insert(turn.path, turn.interrupted_requests);
+                }
                 Effect::Resolve { .. } | Effect::Wake { .. } => {}
             }
         }
 
-        for (path, turns) in unanswered {
+        // The provider may charge for the turns that are abandoned.
+        for (path, turns) in unanswered_turns {
             if turns > 0 {
-                self.record(
-                    &path,
-                    Fact::RequestsLost(Estimate {
-                        requests: turns.into(),
-                        tokens: 0,
-                        usd: None,
-                    }),
-                );
+                let lost = Estimate {
+                    requests: turns.into(),
+                    tokens: 0,
+                    usd: None,
+                };
+                self.record(&path, Fact::RequestsLost(lost));
             }
         }
-        self.arms = Arms::default();
+
+        self.rollouts = Rollouts::default();
         self.record(&Path::root(), Fact::Cancelled { by });
     }
+}
 
-    fn work_through_agenda(&mut self) {
-        while let Some(agendum) = self.agenda.pop_front() {
-            match agendum {
-                WorkItem::Enter(site) if self.has_ended(&site.path) || self.is_stopped(&site) => {
-                    self.agenda.push_front(WorkItem::Settled(site))
-                }
-                WorkItem::Enter(site) | WorkItem::Proceed(site)
-                    if self.must_stop_growing(&site) =>
-                {
-                    let message = format!(
-                        "the run holds more than {} MiB of data; pass less to each step, or split the work with `--batch`",
-                        MAX_RUN_BYTES >> 20
-                    );
-                    self.fail(site, Failure::new(FailureKind::Limit, message));
-                }
-                WorkItem::Enter(site) => self
-                    .enter(&site)
-                    .unwrap_or_else(|failure| self.fail(site, failure)),
-                WorkItem::Proceed(site) => self
-                    .proceed(&site)
-                    .unwrap_or_else(|failure| self.fail_attempt(site, failure)),
-                WorkItem::Settled(site) => match site.level() {
-                    Level::Step => self.step_settled(&site),
-                    Level::Item(item) => self.item_settled(&site, item),
-                    Level::Round(round) => self.round_settled(&site, round),
-                    Level::Choice => self.choice_settled(&site),
-                },
-            }
-        }
-    }
-
-    fn enter(&mut self, site: &Site) -> Result<(), Failure> {
-        let options = &site.step().options;
-        if site.level() == Level::Step
-            && let Some(skipped) = self.reason_to_skip(site)?
-        {
-            self.settle(site.clone(), skipped);
-            return Ok(());
-        }
-        match (site.level(), &options.for_each, &options.repeat) {
-            (Level::Step, Some(each), _) => self.enter_loop(site, each)?,
-            (Level::Step | Level::Item(_), _, Some(_)) => {
-                self.agenda.push_back(WorkItem::Enter(site.with_round(1)))
-            }
-            _ => self.enter_attempt(site),
-        }
-        Ok(())
-    }
-
-    fn is_too_large(&self) -> bool {
-        self.state.size > MAX_RUN_BYTES
-    }
-
-    /// An open call is seen to its end, and the work around it is entered for that, since it may be
-    /// a write in doubt.
-    fn must_stop_growing(&self, site: &Site) -> bool {
-        if !self.is_too_large() {
-            return false;
-        }
-        let holds_other_work = match site.level() {
-            Level::Step if site.step().options.for_each.is_some() => true,
-            Level::Step | Level::Item(_) if site.step().options.repeat.is_some() => true,
-            _ => matches!(site.step().action, Action::Workflow(_)),
-        };
-        let is_resumed_container = holds_other_work && self.has_begun(site);
-        !is_resumed_container && self.state.open_call(&site.path).is_none()
-    }
-
-    fn has_ended(&self, path: &Path) -> bool {
-        self.state
-            .task(path)
-            .is_some_and(|task| task.status.has_ended())
-    }
-
+// The two ways in which the machine affects anything.
+impl Machine {
+    /// Applies a fact to the state, and adds it to the next commit.
     fn record(&mut self, path: &Path, fact: Fact) {
         let event = Event {
             at: self.now,
@@ -458,38 +372,12 @@ impl Machine {
             fact,
         };
         self.state.apply(&event);
-        self.decided.events.push(event);
+        self.transition.events.push(event);
     }
 
-    /// Asks for an effect, and sets the work aside until it is heard of.
-    fn await_effect(&mut self, site: &Site, effect: Effect) {
-        self.decided.effects.push(effect);
-        self.awaited.insert(site.path.clone(), site.clone());
-    }
-
-    fn is_awaited(&self, site: &Site) -> bool {
-        self.awaited.contains_key(&site.path)
-    }
-
-    /// Records how a piece of work ended, and lets the work around it go on.
-    fn settle(&mut self, site: Site, ending: Fact) {
-        self.record(&site.path, ending);
-        // At the front, so that a failure is known before another step starts.
-        self.agenda.push_front(WorkItem::Settled(site));
-    }
-
-    fn succeed(&mut self, site: Site, output: Value) {
-        self.settle(site, Fact::Succeeded(output));
-    }
-
-    fn fail(&mut self, site: Site, failure: Failure) {
-        let may_continue =
-            site.step().options.on_error == OnError::Continue && !self.is_too_large();
-        let tolerated = may_continue && matches!(site.level(), Level::Step | Level::Item(_));
-        let ending = Fact::Failed {
-            failure: failure.at(&site.path),
-            tolerated,
-        };
-        self.settle(site, ending);
+    /// Requests an effect, and sets the work aside until the effect's signal arrives.
+    fn request_effect(&mut self, cursor: &StepCursor, effect: Effect) {
+        self.transition.effects.push(effect);
+        self.in_flight.insert(cursor.path.clone(), cursor.clone());
     }
 }

@@ -1,4 +1,4 @@
-//! Opening a call: settling the exact arguments that policy judges and the adapter sends.
+//! Opens a call, with the exact arguments that policy will see and the adapter will be sent.
 
 use std::sync::Arc;
 
@@ -7,82 +7,101 @@ use stipule_contracts::schema::Violations;
 use stipule_contracts::{Digest, json};
 use stipule_plan::policy::{Contract, Grant};
 
-use super::site::Site;
-use super::{Effect, Machine, WorkItem};
-use crate::Call;
-use crate::answer;
+use super::cursor::StepCursor;
+use super::scheduler::WorkItem;
+use super::{Effect, Machine};
 use crate::capability::CallError;
 use crate::event::{Ending, Fact, Proposal, Purpose};
-use crate::{Failure, FailureKind};
+use crate::{Failure, FailureKind, answer};
+
+/// How much of a digest goes into a call's identity.
+const IDENTITY_DIGEST_CHARS: usize = 20;
 
 impl Machine {
-    /// Opens a call. If its adapter must first resolve the arguments, the site [is
-    /// awaited](Self::is_awaited) instead, and proposes the call again when the adapter has
-    /// answered.
-    pub(super) fn propose(
+    /// Opens a call, or records why its arguments are refused.
+    ///
+    /// If the adapter must first resolve the arguments, this requests that effect instead. The work
+    /// then proceeds again when the adapter has answered, and proposes the same call.
+    pub(super) fn propose_call(
         &mut self,
-        site: &Site,
+        cursor: &StepCursor,
         grant: &Grant,
         mut args: Value,
         purpose: Purpose,
     ) -> Result<(), Failure> {
         let contract = &grant.contract;
-        let pins = self.pins(site, &contract.name)?;
+        let pinned = self.pinned_args(cursor, &contract.name)?;
 
-        let mut checked = fill_pins(contract, pins.as_ref(), &mut args);
-        // An eval does not know what a workflow would pin, so its context calls may lack arguments.
-        let is_eval_context = self.script.is_some() && matches!(purpose, Purpose::Context(_));
-        if checked.is_ok() && !is_eval_context {
-            checked = admit(contract, &mut args, &purpose);
+        if let Err(failure) = self.complete_args(contract, pinned.as_ref(), &mut args, &purpose) {
+            self.refuse_call(cursor, &contract.name, args, purpose, failure);
+            return Ok(());
         }
-        if let Err(failure) = checked {
-            self.refuse(site, &contract.name, args, purpose, failure);
+        if !contract.resolves_arguments {
+            self.record_proposal(cursor, grant, args, purpose);
             return Ok(());
         }
 
-        if contract.resolves_arguments {
-            match self.resolved_arguments.remove(&site.path) {
-                Some(Ok(resolved)) => args = resolved,
-                Some(Err(error)) => {
-                    let failure = Failure::new(
-                        FailureKind::Capability,
-                        format!("`{}` failed: {error}", contract.name),
-                    );
-                    self.refuse(site, &contract.name, args, purpose, failure);
-                    return Ok(());
-                }
-                None => {
-                    let effect = Effect::Resolve {
-                        path: site.path.clone(),
-                        contract: Arc::clone(contract),
-                        args,
-                    };
-                    self.await_effect(site, effect);
-                    return Ok(());
-                }
+        match self.resolved_args.remove(&cursor.path) {
+            None => {
+                let effect = Effect::Resolve {
+                    path: cursor.path.clone(),
+                    contract: Arc::clone(contract),
+                    args,
+                };
+                self.request_effect(cursor, effect);
+            }
+            Some(Ok(resolved)) => self.record_proposal(cursor, grant, resolved, purpose),
+            Some(Err(error)) => {
+                let message = format!("`{}` failed: {error}", contract.name);
+                let failure = Failure::new(FailureKind::Capability, message);
+                self.refuse_call(cursor, &contract.name, args, purpose, failure);
             }
         }
-
-        self.open_call(site, grant, args, purpose);
         Ok(())
     }
 
-    pub(super) fn hear_resolution(&mut self, site: Site, args: Result<Value, CallError>) {
-        self.resolved_arguments.insert(site.path.clone(), args);
-        self.agenda.push_back(WorkItem::Proceed(site));
+    pub(super) fn on_args_resolved(&mut self, cursor: StepCursor, args: Result<Value, CallError>) {
+        self.resolved_args.insert(cursor.path.clone(), args);
+        self.queue.push_back(WorkItem::Proceed(cursor));
     }
 
-    fn open_call(&mut self, site: &Site, grant: &Grant, args: Value, purpose: Purpose) {
+    /// Adds the pinned arguments and the defaults, and validates the result.
+    fn complete_args(
+        &self,
+        contract: &Contract,
+        pinned: Option<&Value>,
+        args: &mut Value,
+        purpose: &Purpose,
+    ) -> Result<(), Failure> {
+        add_pinned_args(contract, pinned, args)?;
+
+        // An eval does not know what a workflow would pin, so its context calls may lack arguments.
+        let is_rehearsed_context = self.script.is_some() && matches!(purpose, Purpose::Context(_));
+        if is_rehearsed_context {
+            return Ok(());
+        }
+        validate_args(contract, args, purpose)
+    }
+
+    fn record_proposal(
+        &mut self,
+        cursor: &StepCursor,
+        grant: &Grant,
+        args: Value,
+        purpose: Purpose,
+    ) {
         let contract = &grant.contract;
-        let args = self.as_spelled_before(site, contract, args);
-        let identity = self.identity(site, contract, &args);
+        let args = self.spell_as_before(cursor, contract, args);
+        let identity = self.call_identity(cursor, contract, &args);
 
         let mut idempotency_key = None;
         if contract.writes() {
             match grant.idempotency_key(&args) {
-                Ok(own_key) => idempotency_key = Some(own_key.unwrap_or_else(|| identity.clone())),
+                Ok(Some(configured_key)) => idempotency_key = Some(configured_key),
+                Ok(None) => idempotency_key = Some(identity.clone()),
                 Err(error) => {
-                    return self.refuse(site, &contract.name, args, purpose, error.into());
+                    self.refuse_call(cursor, &contract.name, args, purpose, error.into());
+                    return;
                 }
             }
         }
@@ -94,78 +113,84 @@ impl Machine {
             identity,
             idempotency_key,
         };
-        self.record(&site.path, Fact::CallProposed(Box::new(proposal)));
+        self.record(&cursor.path, Fact::CallProposed(Box::new(proposal)));
     }
 
-    /// Keeps a call the same call when a model writes `5` in one attempt and `5.0` in the next.
-    fn as_spelled_before(&self, site: &Site, contract: &Contract, args: Value) -> Value {
-        let calls = self
-            .state
-            .activity(&site.path)
-            .map_or(&[][..], |activity| &activity.calls);
-        let is_same = |call: &&Call| {
-            call.idempotency_key.is_some()
-                && call.capability == contract.name
-                && json::is_same(&call.args, &args)
-        };
-        match calls.iter().find(is_same) {
-            Some(earlier) => earlier.args.clone(),
-            None => args,
+    /// Returns the arguments of an earlier write that means the same, or else `args`. This keeps a
+    /// call the same call when a model writes `5` in one attempt and `5.0` in the next.
+    fn spell_as_before(&self, cursor: &StepCursor, contract: &Contract, args: Value) -> Value {
+        for earlier in self.state.all_calls(&cursor.path) {
+            if earlier.is_write()
+                && earlier.capability == contract.name
+                && json::is_same(&earlier.args, &args)
+            {
+                return earlier.args.clone();
+            }
         }
+        args
     }
 
-    /// Returns a name for the call that is the same in every attempt.
-    fn identity(&self, site: &Site, contract: &Contract, args: &Value) -> String {
-        let calls = self
-            .state
-            .activity(&site.path)
-            .map_or(&[][..], |activity| activity.own_calls());
-        let done_before = calls
-            .iter()
-            .filter(|call| {
-                call.error.is_none() && call.capability == contract.name && call.args == *args
-            })
+    /// Returns a name for the call that is the same in every attempt. A call that the attempt has
+    /// already made without an error gets a new name when it is made again.
+    fn call_identity(&self, cursor: &StepCursor, contract: &Contract, args: &Value) -> String {
+        let earlier_calls = self.state.attempt_calls(&cursor.path).iter();
+        let times_made = earlier_calls
+            .filter(|call| call.error.is_none())
+            .filter(|call| call.capability == contract.name && call.args == *args)
             .count();
-        let digest = Digest::of(&json!([site.path, contract.name, args, done_before]));
-        format!("{}-{}", self.state.admission.id, &digest.as_str()[..20])
+
+        let digest = Digest::of(&json!([cursor.path, contract.name, args, times_made]));
+        let short_digest = &digest.as_str()[..IDENTITY_DIGEST_CHARS];
+        format!("{}-{short_digest}", self.state.admission.id)
     }
 
-    /// Returns the arguments of a capability that are fixed for the work at a site.
-    pub(super) fn pins(&self, site: &Site, capability: &str) -> Result<Option<Value>, Failure> {
+    /// Evaluates the arguments of a capability that the step's `scope` pins.
+    pub(super) fn pinned_args(
+        &self,
+        cursor: &StepCursor,
+        capability: &str,
+    ) -> Result<Option<Value>, Failure> {
         if let Some(script) = &self.script {
             return Ok(script.scope.get(capability).cloned());
         }
-        let Some((_, pins)) = site.step().scope.get(capability) else {
+        let Some((_, formula)) = cursor.step().scope.get(capability) else {
             return Ok(None);
         };
-        Ok(Some(pins.evaluate(&site.scope(&self.state))?))
+        Ok(Some(formula.evaluate(&cursor.scope(&self.state))?))
     }
 
-    /// Records a call that cannot even be proposed, so that the model is told and the record shows
-    /// it.
-    pub(super) fn refuse(
+    /// Returns the names of those arguments, without evaluating them.
+    pub(super) fn pinned_arg_names(&self, cursor: &StepCursor, capability: &str) -> Vec<String> {
+        if let Some(script) = &self.script
+            && let Some(Value::Object(pinned)) = script.scope.get(capability)
+        {
+            return pinned.keys().cloned().collect();
+        }
+        let names = cursor.step().pinned(capability);
+        names.into_iter().map(str::to_owned).collect()
+    }
+
+    /// Records a call that cannot even be proposed, so that the model is told and the decision
+    /// shows it.
+    pub(super) fn refuse_call(
         &mut self,
-        site: &Site,
+        cursor: &StepCursor,
         capability: &str,
         args: Value,
         purpose: Purpose,
         failure: Failure,
     ) {
-        self.record_unsent(
-            site,
-            capability,
-            args,
-            purpose,
-            Ending::Denied {
-                failure,
-                rule: None,
-            },
-        );
+        let ending = Ending::Denied {
+            failure,
+            rule: None,
+        };
+        self.record_unsent_call(cursor, capability, args, purpose, ending);
     }
 
-    pub(super) fn record_unsent(
+    /// Records a call that ends at once, without reaching policy or an adapter.
+    pub(super) fn record_unsent_call(
         &mut self,
-        site: &Site,
+        cursor: &StepCursor,
         capability: &str,
         args: Value,
         purpose: Purpose,
@@ -178,22 +203,26 @@ impl Machine {
             identity: String::new(),
             idempotency_key: None,
         };
-        self.record(&site.path, Fact::CallProposed(Box::new(proposal)));
-        self.end_call(&site.path, ending);
+        self.record(&cursor.path, Fact::CallProposed(Box::new(proposal)));
+        self.end_call(&cursor.path, ending);
     }
 }
 
-/// Fills in the arguments that the step's scope pins. A call that gives one of them another value
-/// is denied.
-fn fill_pins(contract: &Contract, pins: Option<&Value>, args: &mut Value) -> Result<(), Failure> {
-    let Some(Value::Object(pins)) = pins else {
+/// Adds the arguments that the step pins. A call that gives one of them another value is denied.
+fn add_pinned_args(
+    contract: &Contract,
+    pinned: Option<&Value>,
+    args: &mut Value,
+) -> Result<(), Failure> {
+    let Some(Value::Object(pinned)) = pinned else {
         return Ok(());
     };
-    for (name, pin) in pins {
-        let given = args
-            .as_object_mut()
-            .map(|args| args.entry(name).or_insert_with(|| pin.clone()));
-        if given.is_none_or(|given| given != pin) {
+
+    for (name, pinned_value) in pinned {
+        if let Some(args) = args.as_object_mut() {
+            args.entry(name).or_insert_with(|| pinned_value.clone());
+        }
+        if args.get(name) != Some(pinned_value) {
             let message = format!(
                 "`{}` is denied: its `{name}` is fixed for this step; leave it out",
                 contract.name
@@ -205,27 +234,25 @@ fn fill_pins(contract: &Contract, pins: Option<&Value>, args: &mut Value) -> Res
 }
 
 /// Fills in defaults and validates. Drops undeclared arguments, which policy would not look at but
-/// the other side might.
-fn admit(contract: &Contract, args: &mut Value, purpose: &Purpose) -> Result<(), Failure> {
+/// the service might.
+fn validate_args(contract: &Contract, args: &mut Value, purpose: &Purpose) -> Result<(), Failure> {
     let Some(schema) = &contract.input_schema else {
         return Ok(());
     };
-    let misfit = |violations: Violations| {
-        Failure::new(
-            FailureKind::InvalidInput,
-            format!("the arguments do not fit `{}`: {violations}", contract.name),
-        )
+    let invalid = |violations: Violations| {
+        let message = format!("the arguments do not fit `{}`: {violations}", contract.name);
+        Failure::new(FailureKind::InvalidInput, message)
     };
-    let admitted = schema.admit_input(args.clone()).map_err(misfit)?;
+    let validated = schema.admit_input(args.clone()).map_err(invalid)?;
 
     // A model that writes `Amount` has not asked for a refund without an amount.
     if matches!(purpose, Purpose::Tool(_)) {
-        let faults = answer::misplaced_properties(args, &admitted, schema);
-        if !faults.is_empty() {
-            return Err(misfit(Violations(faults)));
+        let violations = answer::misplaced_properties(args, &validated, schema);
+        if !violations.is_empty() {
+            return Err(invalid(Violations(violations)));
         }
     }
 
-    *args = admitted;
+    *args = validated;
     Ok(())
 }

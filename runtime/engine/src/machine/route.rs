@@ -1,136 +1,117 @@
-//! Choosing a skill: by contract and grants first, and only then by a model.
+//! Chooses the skill of a `route` step: by contracts and grants first, and only then by a model.
 
 use serde_json::{Value, json};
 use stipule_contracts::Schema;
-use stipule_plan::{Action, Route, SkillCall};
+use stipule_plan::policy::Principal;
+use stipule_plan::{Route, SkillCall};
 
-use super::site::{Level, Site};
-use super::{Machine, WorkItem};
-use crate::event::StepKind;
+use super::Machine;
+use super::cursor::{Level, StepCursor};
+use super::scheduler::WorkItem;
 use crate::{Failure, FailureKind};
 
 impl Machine {
-    pub(super) fn route(&mut self, site: &Site, route: &Route) -> Result<(), Failure> {
-        let input = self.input(site)?;
-        let able = self.able(route, &input)?;
-        let chosen = self
-            .state
-            .task(&site.choice().path)
-            .map(|choice| &choice.output["skill"]);
-        let (call, input) = match (
-            &able[..],
-            route
-                .chooser
-                .as_deref()
-                .filter(|_| site.level() == Level::Choice),
-        ) {
-            (_, Some(chooser)) => {
-                let described = |call: &&SkillCall| json!({"id": call.reference.id, "description": call.resolved.prepared.skill.definition.terms.description});
-                (
-                    chooser,
-                    json!({"skills": able.iter().map(described).collect::<Value>(), "input": input}),
-                )
-            }
-            ([only], None) => (*only, input),
-            (_, None) if !self.has_ended(&site.choice().path) => {
-                self.agenda.push_front(WorkItem::Enter(site.choice()));
+    /// Begins the chosen skill. If several are eligible, this is reached three times: to enter the
+    /// choice, at the choice to begin the chooser, and again once the choice has settled.
+    pub(super) fn run_route(&mut self, cursor: &StepCursor, route: &Route) -> Result<(), Failure> {
+        let input = self.evaluate_input(cursor)?;
+        let eligible = eligible_skills(route, &input, &self.state.admission.principal)?;
+
+        if cursor.level() == Level::Choice
+            && let Some(chooser) = &route.chooser
+        {
+            return self.begin_skill(cursor, chooser, chooser_input(&eligible, input));
+        }
+        if let [only] = eligible[..] {
+            return self.begin_skill(cursor, only, input);
+        }
+
+        let choice = cursor.choice();
+        let chosen_id = match self.state.task(&choice.path) {
+            Some(task) if task.status.has_ended() => &task.output["skill"],
+            _ => {
+                self.queue.push_front(WorkItem::Enter(choice));
                 return Ok(());
             }
-            (_, None) => {
-                let call = able
-                    .iter()
-                    .find(|call| chosen.is_some_and(|id| id == call.reference.id.as_str()));
-                (
-                    *call.ok_or_else(|| {
-                        Failure::new(
-                            FailureKind::Denied,
-                            "policy no longer lets the chosen skill run",
-                        )
-                    })?,
-                    input,
-                )
-            }
         };
-        self.begin_skill(site, call, input)
+
+        let is_chosen = |skill: &&SkillCall| chosen_id == skill.reference.id.as_str();
+        let Some(chosen) = eligible.into_iter().find(is_chosen) else {
+            let message = "policy no longer lets the chosen skill run";
+            return Err(Failure::new(FailureKind::Denied, message));
+        };
+        self.begin_skill(cursor, chosen, input)
     }
 
-    pub(super) fn choice_settled(&mut self, choice: &Site) {
-        let Some(site) = choice.outer() else { return };
-        match self
-            .state
-            .task(&choice.path)
-            .and_then(|task| task.failure.clone())
-        {
-            Some(failure) => self.fail(site, failure),
-            None => self.enter_attempt(&site),
+    pub(super) fn on_choice_settled(&mut self, choice: &StepCursor) {
+        let Some(route) = choice.parent() else {
+            return;
+        };
+        match self.state.failure(&choice.path) {
+            Some(failure) => self.fail(route, failure.clone()),
+            None => self.enter_attempt(&route),
         }
     }
 
-    fn able<'r>(&self, route: &'r Route, input: &Value) -> Result<Vec<&'r SkillCall>, Failure> {
-        let mut able: Vec<_> = route
-            .candidates
-            .iter()
-            .filter(|call| {
-                let mut schemas = call
-                    .versions()
-                    .map(|it| &it.resolved.prepared.skill.definition.input_schema);
-                schemas.all(|schema| schema.for_callers().validate(input).is_ok())
-            })
-            .collect();
-        if able.is_empty() {
-            return Err(Failure::new(
-                FailureKind::InvalidInput,
-                "none of the skills to route among takes this input",
-            ));
-        }
-        let principal = &self.state.admission.principal;
-        able.retain(|call| {
-            call.versions()
-                .flat_map(|it| it.grants.values())
-                .all(|grant| grant.is_open_to(principal))
-        });
-        if able.is_empty() {
-            return Err(Failure::new(
-                FailureKind::Denied,
-                format!(
-                    "policy lets `{}` use none of the skills to route among",
-                    principal.name()
-                ),
-            ));
-        }
-        Ok(able)
+    /// Returns the chooser's schema, narrowed to the skills that this choice offers it.
+    pub(super) fn choice_schema(&self, choice: &StepCursor, declared: &Schema) -> Option<Schema> {
+        let input = &self.state.activity(&choice.path)?.start.input;
+        let offered = input["skills"].as_array()?;
+        let ids = offered.iter().map(|skill| skill["id"].clone()).collect();
+
+        let mut document = declared.document().clone();
+        document["properties"]["skill"]["enum"] = ids;
+        Schema::new(document).ok()
+    }
+}
+
+/// Returns the route's skills that take the input and that the principal may use. There is at least
+/// one.
+fn eligible_skills<'r>(
+    route: &'r Route,
+    input: &Value,
+    principal: &Principal,
+) -> Result<Vec<&'r SkillCall>, Failure> {
+    let mut eligible: Vec<_> = route.candidates.iter().collect();
+
+    eligible.retain(|skill| takes_input(skill, input));
+    if eligible.is_empty() {
+        let message = "none of the skills to route among takes this input";
+        return Err(Failure::new(FailureKind::InvalidInput, message));
     }
 
-    /// The skill that the work at a site has started.
-    pub(super) fn skill_at<'s>(&self, site: &'s Site) -> Option<&'s SkillCall> {
-        match (
-            &site.step().action,
-            &self.state.activity(&site.path)?.start.doer,
-        ) {
-            (Action::Skill(call), _) if call.candidate.is_none() => Some(call),
-            (Action::Route(route), _) if site.level() == Level::Choice => route.chooser.as_deref(),
-            (action, StepKind::Skill(pin)) => action.versions().find(|call| call.pin() == *pin),
-            _ => None,
-        }
+    eligible.retain(|skill| is_open_to(skill, principal));
+    if eligible.is_empty() {
+        let name = principal.name();
+        let message = format!("policy lets `{name}` use none of the skills to route among");
+        return Err(Failure::new(FailureKind::Denied, message));
     }
+    Ok(eligible)
+}
 
-    /// The schema of a site's answer, unless that is plain text. A choice is among the skills that
-    /// were offered.
-    pub(super) fn answer_schema(&self, site: &Site, call: &SkillCall) -> Option<Schema> {
-        let prepared = &call.resolved.prepared;
-        let declared =
-            (!prepared.answers_in_text()).then_some(&prepared.skill.definition.output_schema)?;
-        let offered = self
-            .state
-            .activity(&site.path)
-            .filter(|_| site.level() == Level::Choice)
-            .and_then(|it| it.start.input["skills"].as_array());
-        let narrowed = offered.and_then(|skills| {
-            let mut document = declared.document().clone();
-            document["properties"]["skill"]["enum"] =
-                skills.iter().map(|skill| skill["id"].clone()).collect();
-            Schema::new(document).ok()
-        });
-        narrowed.or_else(|| Some(declared.clone()))
+/// Returns whether every version of the skill that the run may get takes the input.
+fn takes_input(skill: &SkillCall, input: &Value) -> bool {
+    skill.versions().all(|version| {
+        let schema = &version.resolved.prepared.skill.definition.input_schema;
+        schema.for_callers().validate(input).is_ok()
+    })
+}
+
+fn is_open_to(skill: &SkillCall, principal: &Principal) -> bool {
+    skill
+        .versions()
+        .flat_map(|version| version.grants.values())
+        .all(|grant| grant.is_open_to(principal))
+}
+
+fn chooser_input(eligible: &[&SkillCall], input: Value) -> Value {
+    let mut skills = Vec::new();
+    for skill in eligible {
+        let definition = &skill.resolved.prepared.skill.definition;
+        skills.push(json!({
+            "id": skill.reference.id,
+            "description": definition.terms.description,
+        }));
     }
+    json!({"skills": skills, "input": input})
 }

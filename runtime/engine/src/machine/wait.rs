@@ -1,152 +1,232 @@
-//! Waiting for people.
+//! Suspends work until a person answers, an external event arrives, or a deadline comes.
+//!
+//! Every wait is in the log, so a run in which all the work waits is paused and needs no process.
+//! Two things bring it back.
+//!
+//! - **The clock.** Any wait can have a deadline. While the run has a driver, that is a timer. Once
+//!   it is paused, its store keeps [the earliest deadline](crate::RunState::wake_at).
+//! - **A message.** An answer names the exact wait that it is for, and is dropped if that wait is
+//!   over. An external event names only a subject. It goes into the run's mailbox, from which one
+//!   wait takes it, at once or whenever such a wait is opened.
+//!
+//! A step calls [`Machine::poll_wait`] each time that it proceeds, and [`Machine::open_wait`] if it
+//! has no wait yet.
 
-use serde_json::json;
-use stipule_contracts::json;
-use stipule_plan::policy::Approval;
+#[cfg(test)]
+mod tests;
 
-use super::site::Site;
-use super::{Effect, Machine, WorkItem};
-use crate::event::{Answer, Fact, Question, Response, StepKind};
-use crate::{Failure, FailureKind, Path, Status, WaitKind};
+use serde_json::Value;
 
-pub(super) fn rejection(response: &Response) -> String {
-    format!(
-        "{} rejected it{}",
-        response.by.name(),
-        response
-            .note
-            .as_ref()
-            .map(|note| format!(": {note}"))
-            .unwrap_or_default()
-    )
+use super::cursor::StepCursor;
+use super::scheduler::WorkItem;
+use super::{Effect, Machine};
+use crate::event::{ExternalEvent, Fact, HumanRequest, Response};
+use crate::state::Awaited;
+use crate::{Failure, Path, Status, WaitKind};
+
+/// Where an attempt's wait stands.
+pub(super) enum WaitStatus {
+    /// The attempt has no wait.
+    NotOpened,
+    /// The wait is open. The work is suspended, and will be entered again when the wait ends.
+    Pending,
+    /// A person has given this answer.
+    Answered(Response),
+    /// The wait has taken an external event with this data.
+    #[cfg_attr(
+        not(test),
+        expect(dead_code, reason = "no kind of step waits for an event")
+    )]
+    Received(Value),
+    /// The wait has reached its deadline. The step must now end its attempt.
+    Expired,
 }
 
+// Waiting.
 impl Machine {
-    pub(super) fn seek_approval(
-        &mut self,
-        site: &Site,
-        approval: &Approval,
-    ) -> Result<(), Failure> {
-        let message = json::to_text(self.begin(site, StepKind::Approval)?).into_owned();
-        let response = self
-            .state
-            .activity(&site.path)
-            .and_then(|activity| activity.attempt.response.as_ref());
-        match (
-            response,
-            self.state.wait(&site.path).map(|wait| wait.expires_at),
-        ) {
-            (
-                Some(Response {
-                    by,
-                    answer: Answer::Approve,
-                    note,
-                    ..
-                }),
-                _,
-            ) => self.succeed(site.clone(), json!({"by": by.name(), "note": note})),
-            (Some(response), _) => {
-                return Err(Failure {
-                    by_decision: true,
-                    ..Failure::new(FailureKind::Rejected, rejection(response))
-                });
-            }
-            (None, Some(Some(expiry))) if expiry <= self.now => {
-                return Err(Failure::new(
-                    FailureKind::Timeout,
-                    "nobody answered within the step's `timeout`",
-                ));
-            }
-            (None, Some(_)) => self.wait(site),
-            (None, None) => {
-                let expires_at = site
-                    .step()
-                    .options
-                    .timeout
-                    .map(|timeout| self.now.after(timeout).0);
-                let approval = approval.clone();
-                let question = Question {
-                    kind: WaitKind::Approval,
-                    message,
-                    approval,
-                    expires_at,
-                    approval_steps: Vec::new(),
-                };
-                self.ask_person(site, question);
-            }
-        }
-        Ok(())
-    }
+    /// Opens a wait, and suspends the work. `opening` is the fact for the kind of wait:
+    /// `WaitOpened`, `EventAwaited` or `TimerSet`.
+    pub(super) fn open_wait(&mut self, cursor: &StepCursor, opening: Fact) {
+        self.record(&cursor.path, opening);
 
-    pub(super) fn ask_person(&mut self, site: &Site, question: Question) {
-        self.record(&site.path, Fact::WaitOpened(Box::new(question)));
-        self.wait(site);
-    }
-
-    /// The timer keeps no process: if the run pauses, its next driver finds that the time is up.
-    pub(super) fn wait(&mut self, site: &Site) {
-        let expiry = self.state.wait(&site.path).and_then(|wait| wait.expires_at);
-        self.decided.effects.extend(expiry.map(|at| Effect::Wake {
-            path: site.path.clone(),
-            at,
-        }));
-        self.waiting.insert(site.path.clone(), site.clone());
-    }
-
-    /// An answer to a wait that is no longer open is dropped. Its sender has checked who may give
-    /// it, by the approvers of that moment.
-    pub(super) fn hear_person(&mut self, path: &Path, number: u32, response: Response) {
-        let is_open = self.state.wait(path).is_some_and(|wait| {
-            let is_in_time = wait.expires_at.is_none_or(|expiry| expiry > self.now);
-            wait.number == number && wait.kind == response.answer.answers() && is_in_time
-        });
-        if is_open {
-            self.record(path, Fact::WaitAnswered(Box::new(response)));
-            self.agenda
-                .extend(self.waiting.remove(path).map(WorkItem::Enter));
+        if self.try_take_event(&cursor.path) {
+            self.queue.push_back(WorkItem::Enter(cursor.clone()));
+        } else {
+            self.suspend(cursor);
         }
     }
 
-    /// Nobody is kept waiting to approve something in a run that has failed. A call in doubt must
-    /// still be resolved.
-    pub(super) fn pause_if_idle(&mut self) {
-        while self.state.status() == Status::Running
-            && self.awaited.is_empty()
-            && !self.arms.is_waiting()
-            && !self.is_winding_down
+    pub(super) fn ask_person(&mut self, cursor: &StepCursor, request: HumanRequest) {
+        self.open_wait(cursor, Fact::WaitOpened(Box::new(request)));
+    }
+
+    /// Returns where the attempt's wait stands, and suspends the work if the wait goes on.
+    pub(super) fn poll_wait(&mut self, cursor: &StepCursor) -> WaitStatus {
+        // An event may have arrived while the run had failed, when no wait could take it.
+        self.try_take_event(&cursor.path);
+
+        if let Some(activity) = self.state.activity(&cursor.path) {
+            if let Some(response) = &activity.attempt.response {
+                return WaitStatus::Answered(response.clone());
+            }
+            if let Some(data) = &activity.attempt.event_data {
+                return WaitStatus::Received(data.clone());
+            }
+        }
+
+        match self.state.open_waits.get(&cursor.path) {
+            None => WaitStatus::NotOpened,
+            Some(wait) if wait.is_due(self.now) => WaitStatus::Expired,
+            Some(_) => {
+                self.suspend(cursor);
+                WaitStatus::Pending
+            }
+        }
+    }
+
+    /// Sets work aside that has an open wait, with a timer for its deadline.
+    pub(super) fn suspend(&mut self, cursor: &StepCursor) {
+        let path = &cursor.path;
+
+        // This effect is not counted as in flight, so it does not keep the run from pausing.
+        if let Some(wait) = self.state.open_waits.get(path)
+            && let Some(at) = wait.deadline
         {
-            let approvals = self
-                .state
-                .waits()
-                .filter(|wait| wait.kind == WaitKind::Approval)
-                .filter_map(|wait| self.waiting.get(&wait.step));
-            let doomed: Vec<_> = approvals
-                .filter_map(|site| Some((site.clone(), self.doom(site)?)))
-                .collect();
-            if doomed.is_empty() {
-                return self.record(&Path::root(), Fact::Paused);
-            }
-            for (site, cause) in doomed {
-                self.waiting.remove(&site.path);
-                let failure = Failure {
-                    message: format!("{}; so no approval was waited for", cause.message),
-                    ..cause
-                };
-                self.settle(
-                    site,
-                    Fact::Failed {
-                        failure,
-                        tolerated: false,
-                    },
-                );
-            }
-            self.work_through_agenda();
+            let path = path.clone();
+            self.transition.effects.push(Effect::Wake { path, at });
+        }
+        self.suspended.insert(path.clone(), cursor.clone());
+    }
+
+    /// Enters suspended work again. A machine without a plan has none, and leaves that to the run's
+    /// next driver.
+    pub(super) fn resume_suspended(&mut self, path: &Path) {
+        if let Some(cursor) = self.suspended.remove(path) {
+            self.queue.push_back(WorkItem::Enter(cursor));
+        }
+    }
+}
+
+// Receiving messages.
+impl Machine {
+    /// Ends the wait that an answer names, if that is still open. The sender has already checked
+    /// that the person is an approver.
+    pub(super) fn on_answer(&mut self, path: &Path, wait_number: u32, response: Response) {
+        let Some(wait) = self.state.open_waits.get(path) else {
+            return;
+        };
+        let is_for_this_wait = wait.human_wait().is_some_and(|request| {
+            request.number == wait_number && request.kind == response.answer.answers()
+        });
+
+        if is_for_this_wait && !wait.is_due(self.now) {
+            self.record(path, Fact::WaitAnswered(Box::new(response)));
+            self.resume_suspended(path);
         }
     }
 
-    /// The failure that has stopped the work around a site, if one has.
-    fn doom(&self, site: &Site) -> Option<Failure> {
-        std::iter::successors(Some(site.clone()), Site::outer)
-            .find_map(|layer| self.failure_beside(&layer).cloned())
+    /// Puts an event in the mailbox, and lets the oldest wait for its subject take it.
+    pub(super) fn on_external_event(&mut self, event: ExternalEvent) {
+        if self.state.mailbox.has_received(&event.id) {
+            return;
+        }
+        let open_waits = &self.state.open_waits;
+        let waiter = open_waits
+            .first_for_subject(&event.subject, self.now)
+            .cloned();
+        self.record(&Path::root(), Fact::EventReceived(Box::new(event)));
+
+        if let Some(path) = waiter
+            && !self.state.status().has_ended()
+            && self.try_take_event(&path)
+        {
+            self.resume_suspended(&path);
+        }
+    }
+
+    /// Ends the wait at `path` if the mailbox has an event for it. Returns whether it has.
+    fn try_take_event(&mut self, path: &Path) -> bool {
+        let Some(wait) = self.state.open_waits.get(path) else {
+            return false;
+        };
+        let Awaited::Event(subject) = &wait.awaited else {
+            return false;
+        };
+        let Some(event) = self.state.mailbox.oldest(subject) else {
+            return false;
+        };
+
+        // Recorded times decide a race with the deadline, so every driver decides it alike.
+        if wait.is_due(event.received_at) {
+            return false;
+        }
+        let id = event.id.clone();
+        self.record(path, Fact::EventTaken { id });
+        true
+    }
+}
+
+// Pausing the run.
+impl Machine {
+    /// Pauses the run if all of its remaining work waits.
+    ///
+    /// Waits that can no longer matter are given up first, so that nobody is asked to approve
+    /// something in a run that has failed.
+    pub(super) fn pause_if_idle(&mut self) {
+        while self.is_idle() {
+            let pointless = self.pointless_waits();
+            if pointless.is_empty() {
+                self.record(&Path::root(), Fact::Paused);
+                return;
+            }
+
+            for (cursor, failure) in pointless {
+                self.suspended.remove(&cursor.path);
+                let failed = Fact::Failed {
+                    failure,
+                    tolerated: false,
+                };
+                self.settle(cursor, failed);
+            }
+            self.run_queue();
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.state.status() == Status::Running
+            && self.in_flight.is_empty()
+            && !self.rollouts.has_unassigned_work()
+            && !self.is_winding_down
+    }
+
+    /// Returns the suspended work inside a workflow or a loop that has failed, each with the
+    /// failure that it is to end with.
+    fn pointless_waits(&self) -> Vec<(StepCursor, Failure)> {
+        let mut pointless = Vec::new();
+        for (path, wait) in self.state.open_waits.iter() {
+            let consequence = match wait.human_wait().map(|request| request.kind) {
+                // A write in doubt must be resolved whatever else has happened.
+                Some(WaitKind::InDoubt) => continue,
+                Some(WaitKind::Approval) => "no approval was waited for",
+                None => "the wait was given up",
+            };
+
+            if let Some(cursor) = self.suspended.get(path)
+                && let Some(cause) = self.enclosing_failure(cursor)
+            {
+                let failure = Failure {
+                    message: format!("{}; so {consequence}", cause.message),
+                    ..cause.clone()
+                };
+                pointless.push((cursor.clone(), failure));
+            }
+        }
+        pointless
+    }
+
+    /// Returns the failure that has stopped any of the work around a cursor.
+    fn enclosing_failure(&self, cursor: &StepCursor) -> Option<&Failure> {
+        let mut ancestors = std::iter::successors(Some(cursor.clone()), StepCursor::parent);
+        ancestors.find_map(|ancestor| self.sibling_failure(&ancestor))
     }
 }

@@ -1,6 +1,7 @@
-//! The documents that describe a run to people and programs. All are derived from its log.
+//! The documents that describe a run to people and programs. All are derived from the run's log.
 
 mod decision;
+mod decision_fold;
 mod run;
 mod timeline;
 

@@ -1,7 +1,10 @@
-//! A run as nested spans of time. It is a fold of the log, so a trace and a waterfall tell the same
-//! story.
+//! A run as nested spans of time.
+//!
+//! The timeline is a fold of the log, so an exported trace and a waterfall in the terminal show the
+//! same spans. Each piece of work has a span, and inside it a *leaf* span for each of its turns,
+//! calls and waits for a person.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -9,365 +12,413 @@ use serde::Serialize;
 use serde_json::Value;
 use stipule_plan::ModelId;
 
-use super::SkillUsed;
-use crate::event::{Ending, Event, Fact, Purpose, RunHeader, StepKind};
+use super::decision::SkillUsed;
+use crate::event::{Ending, Event, Fact, Proposal, Purpose, RunHeader, StepKind};
 use crate::{Failure, Path, Status, Timestamp, Usage, WaitKind};
 
+/// A span of time in which a run did one thing.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Span {
+    /// The number of the span, in the order in which spans were opened.
     pub id: usize,
+    /// The id of the span that this one is inside.
     pub parent: Option<usize>,
+    /// The work that the span belongs to.
     pub step: Path,
+    /// What was done in the span.
     #[serde(flatten)]
     pub work: Work,
+    /// How the span ended, or how it stands.
     pub status: Status,
+    /// When the span was opened.
     pub started_at: Timestamp,
+    /// When the span was closed.
     pub ended_at: Option<Timestamp>,
+    /// Why the work in the span failed.
     pub error: Option<Failure>,
-    #[serde(skip_serializing_if = "Usage::is_nothing")]
+    /// What was spent on models in the span.
+    #[serde(skip_serializing_if = "Usage::is_empty")]
     pub usage: Usage,
 }
 
+/// What is done in a span.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
+#[schemars(rename = "Work")]
 pub enum Work {
+    /// The span is the whole run.
     Workflow {
+        /// The name of the workflow.
         name: String,
     },
-    /// One attempt at a step, an item or a round.
+    /// The span is one attempt at a step, an item or a round.
     Step {
+        /// The version of the skill, if the step runs one.
         skill: Option<SkillUsed>,
     },
+    /// The span is one turn of a model.
     Turn {
+        /// The model that answered, or else the one that was asked.
         model: Arc<ModelId>,
+        /// Whether the reply came from the response cache.
         cached: bool,
     },
+    /// The span is a call to a capability.
     Call {
+        /// The name of the capability.
         capability: String,
+        /// The id that the model gave the call, if a model asked for it.
         tool_call_id: Option<String>,
     },
+    /// The span is a wait for a person.
     Wait {
+        /// The kind of answer that is needed.
         reason: WaitKind,
     },
 }
 
-/// Each is told while the span, and all around it, can still be looked up.
+/// A receiver of spans as a timeline opens and closes them. The spans around the one that it is
+/// given can still be looked up in the timeline.
 pub trait Watcher {
+    /// Receives a span that has just been opened.
     fn opened(&mut self, _span: &Span, _timeline: &Timeline) {}
+
+    /// Receives a span that has just been closed, with the fact that closed it.
     fn closed(&mut self, span: Span, cause: &Fact, timeline: &Timeline);
-}
-
-/// It holds only the spans that are open.
-#[derive(Default)]
-pub struct Timeline {
-    admission: Option<RunHeader>,
-    open: HashMap<usize, Span>,
-    tasks: HashMap<Path, usize>,
-    /// A path has at most one turn, call or wait under way.
-    leaves: HashMap<Path, usize>,
-    proposed: HashMap<Path, (Work, Value)>,
-    opened: usize,
-    latest: Timestamp,
-}
-
-impl Timeline {
-    /// Every span of a log, parents first. `standing` is what the store says of the run.
-    pub fn spans(events: &[Event], standing: Status) -> Vec<Span> {
-        let (mut timeline, mut spans) = (Self::default(), Vec::new());
-        events
-            .iter()
-            .for_each(|event| timeline.apply(event, &mut spans));
-        let waiting: Vec<_> = timeline
-            .open
-            .values()
-            .filter(|span| matches!(span.work, Work::Wait { .. }))
-            .collect();
-        let waiting: std::collections::HashSet<_> = waiting
-            .iter()
-            .flat_map(|span| span.step.lineage())
-            .collect();
-        for span in timeline.open.into_values() {
-            let is_waiting = waiting.contains(&span.step)
-                && (standing == Status::Waiting || !span.step.is_root());
-            spans.push(Span {
-                status: if is_waiting {
-                    Status::Waiting
-                } else {
-                    span.status.given(standing)
-                },
-                ..span
-            });
-        }
-        spans.sort_by_key(|span| span.id);
-        spans
-    }
-
-    pub fn span(&self, id: usize) -> Option<&Span> {
-        self.open.get(&id)
-    }
-
-    /// The turn, call or wait that is under way at a path.
-    pub fn leaf(&self, path: &Path) -> Option<usize> {
-        self.leaves.get(path).copied()
-    }
-
-    /// Of the call that is open at a path.
-    pub fn arguments(&self, path: &Path) -> Option<&Value> {
-        self.proposed.get(path).map(|(_, arguments)| arguments)
-    }
-
-    pub fn admission(&self) -> Option<&RunHeader> {
-        self.admission.as_ref()
-    }
-
-    pub fn apply(&mut self, event: &Event, watcher: &mut impl Watcher) {
-        let Event { path, fact, .. } = event;
-        match fact {
-            Fact::Admitted(admission) => self.admission = Some((**admission).clone()),
-            Fact::Resumed { .. } => self.interrupt(event, watcher),
-            Fact::Kept { .. } | Fact::Forked(_) | Fact::Stopped => return,
-            _ => {}
-        }
-        self.latest = event.at;
-        let task = self.enter(path, event, watcher);
-        match fact {
-            Fact::TurnRequested(model) => {
-                self.open_leaf(
-                    Work::Turn {
-                        model: Arc::clone(model),
-                        cached: false,
-                    },
-                    task,
-                    event,
-                    watcher,
-                );
-            }
-            Fact::CallProposed(proposal) => {
-                let tool_call_id = if let Purpose::Tool(id) = &proposal.purpose {
-                    Some(id.clone())
-                } else {
-                    None
-                };
-                let call = Work::Call {
-                    capability: proposal.capability.clone(),
-                    tool_call_id,
-                };
-                self.proposed
-                    .insert(path.clone(), (call, proposal.args.clone()));
-            }
-            // A call that is denied or rejected takes no time, but is worth seeing.
-            Fact::CallSent | Fact::CallEnded(_) if self.leaf(path).is_none() => {
-                let call = self.proposed.get(path).map(|(call, _)| call.clone());
-                call.into_iter()
-                    .for_each(|call| self.open_leaf(call, task, event, watcher));
-            }
-            Fact::WaitOpened(question) => {
-                self.close_leaf(Status::Interrupted, None, event, watcher);
-                self.open_leaf(
-                    Work::Wait {
-                        reason: question.kind,
-                    },
-                    task,
-                    event,
-                    watcher,
-                );
-            }
-            _ => {}
-        }
-        self.count(event);
-        self.end(event, watcher);
-    }
-
-    fn count(&mut self, Event { path, fact, .. }: &Event) {
-        if !Usage::is_changed_by(fact) {
-            return;
-        }
-        let mut next = self.leaf(path);
-        while let Some(span) = next.and_then(|id| self.open.get_mut(&id)) {
-            span.usage.count(fact);
-            if let (
-                Work::Turn { model, cached },
-                Fact::TurnAnswered {
-                    stand_in,
-                    is_cached,
-                    ..
-                },
-            ) = (&mut span.work, fact)
-            {
-                (*model, *cached) = (Arc::clone(stand_in.as_ref().unwrap_or(model)), *is_cached);
-            }
-            next = span.parent;
-        }
-    }
-
-    fn end(&mut self, event: &Event, watcher: &mut impl Watcher) {
-        let (status, error) = match &event.fact {
-            Fact::TurnAnswered { .. } | Fact::WaitAnswered(_) => {
-                return self.close_leaf(Status::Succeeded, None, event, watcher);
-            }
-            Fact::CallEnded(ending) => {
-                self.proposed.remove(&event.path);
-                return match &**ending {
-                    Ending::Succeeded(_) | Ending::Reused(_) | Ending::Scripted(_) => {
-                        self.close_leaf(Status::Succeeded, None, event, watcher)
-                    }
-                    Ending::Failed { failure, .. } | Ending::Denied { failure, .. } => {
-                        self.close_leaf(Status::Failed, Some(failure), event, watcher)
-                    }
-                };
-            }
-            Fact::Cancelled { .. } => {
-                (self.tasks, self.leaves) = Default::default();
-                let mut all: Vec<_> = self.open.keys().copied().collect();
-                all.sort_unstable_by(|a, b| b.cmp(a));
-                return all
-                    .into_iter()
-                    .for_each(|id| self.close(id, Status::Cancelled, None, event, watcher));
-            }
-            Fact::Skipped | Fact::HeldBack(_) => (Status::Skipped, None),
-            Fact::Succeeded(_) | Fact::LoopEnded { failure: None } => (Status::Succeeded, None),
-            Fact::Failed { failure, .. }
-            | Fact::RetryScheduled { failure, .. }
-            | Fact::LoopEnded {
-                failure: Some(failure),
-            } => (Status::Failed, Some(failure)),
-            _ => return,
-        };
-        self.close_leaf(status, error, event, watcher);
-        self.tasks
-            .remove(&event.path)
-            .into_iter()
-            .for_each(|id| self.close(id, status, error, event, watcher));
-    }
-
-    /// What was under way when the last driver went ends with the last that was heard of it.
-    fn interrupt(&mut self, event: &Event, watcher: &mut impl Watcher) {
-        let is_lost = |id: &usize| {
-            self.open
-                .get(id)
-                .is_some_and(|span| !matches!(span.work, Work::Wait { .. }))
-        };
-        for (_, id) in self
-            .leaves
-            .extract_if(|_, id| is_lost(id))
-            .collect::<Vec<_>>()
-        {
-            self.close(id, Status::Interrupted, None, event, watcher);
-        }
-    }
-
-    /// The span of the work at a path. It is opened if need be, after those around it.
-    fn enter(&mut self, path: &Path, event: &Event, watcher: &mut impl Watcher) -> usize {
-        if let Some(&id) = self.tasks.get(path) {
-            // A route's step opens for its choice, before its own skill is known.
-            if let (Some(skill), Some(span)) = (self.skill(path, event), self.open.get_mut(&id)) {
-                span.work = Work::Step { skill: Some(skill) };
-            }
-            return id;
-        }
-        let parent = path
-            .parent()
-            .map(|parent| self.enter(&parent, event, watcher));
-        let work = match self.admission.as_ref().filter(|_| path.is_root()) {
-            Some(admission) => Work::Workflow {
-                name: admission.workflow.clone(),
-            },
-            None => Work::Step {
-                skill: self.skill(path, event),
-            },
-        };
-        let id = self.begin(work, parent, path, event, watcher);
-        self.tasks.insert(path.clone(), id);
-        id
-    }
-
-    fn skill(&self, path: &Path, event: &Event) -> Option<SkillUsed> {
-        let Fact::Started(start) = &event.fact else {
-            return None;
-        };
-        let StepKind::Skill(reference) = &start.doer else {
-            return None;
-        };
-        self.admission
-            .as_ref()
-            .filter(|_| event.path == *path)?
-            .pin(reference)
-            .map(SkillUsed::from)
-    }
-
-    fn open_leaf(&mut self, work: Work, task: usize, event: &Event, watcher: &mut impl Watcher) {
-        let id = self.begin(work, Some(task), &event.path, event, watcher);
-        self.leaves.insert(event.path.clone(), id);
-    }
-
-    fn begin(
-        &mut self,
-        work: Work,
-        parent: Option<usize>,
-        path: &Path,
-        event: &Event,
-        watcher: &mut impl Watcher,
-    ) -> usize {
-        let (id, step, status, usage) =
-            (self.opened, path.clone(), Status::Running, Usage::default());
-        self.open.insert(
-            id,
-            Span {
-                id,
-                parent,
-                step,
-                work,
-                status,
-                started_at: event.at,
-                ended_at: None,
-                error: None,
-                usage,
-            },
-        );
-        self.opened += 1;
-        watcher.opened(&self.open[&id], self);
-        id
-    }
-
-    fn close_leaf(
-        &mut self,
-        status: Status,
-        error: Option<&Failure>,
-        event: &Event,
-        watcher: &mut impl Watcher,
-    ) {
-        self.leaves
-            .remove(&event.path)
-            .into_iter()
-            .for_each(|id| self.close(id, status, error, event, watcher));
-    }
-
-    fn close(
-        &mut self,
-        id: usize,
-        status: Status,
-        error: Option<&Failure>,
-        event: &Event,
-        watcher: &mut impl Watcher,
-    ) {
-        let Some(span) = self.open.remove(&id) else {
-            return;
-        };
-        watcher.closed(
-            Span {
-                status,
-                error: error.cloned(),
-                ended_at: Some(self.latest),
-                ..span
-            },
-            &event.fact,
-            self,
-        );
-    }
 }
 
 impl Watcher for Vec<Span> {
     fn closed(&mut self, span: Span, _: &Fact, _: &Timeline) {
         self.push(span);
+    }
+}
+
+/// The fold of a log into spans. It holds only the spans that are open.
+#[derive(Default)]
+pub struct Timeline {
+    header: Option<RunHeader>,
+    open_spans: HashMap<usize, Span>,
+    /// The id of the open span of each piece of work.
+    task_spans: HashMap<Path, usize>,
+    /// The id of the open turn, call or wait of each piece of work. It has at most one.
+    leaf_spans: HashMap<Path, usize>,
+    /// The calls that have been proposed, and have not ended.
+    open_calls: HashMap<Path, Proposal>,
+    next_id: usize,
+    /// The time of the latest event, at which any span that is closed now ends.
+    now: Timestamp,
+}
+
+impl Timeline {
+    /// Returns every span of a log, parents first. `run_status` is what the store says of the run,
+    /// which decides the status of spans that the log leaves open.
+    pub fn spans(events: &[Event], run_status: Status) -> Vec<Span> {
+        let mut timeline = Self::default();
+        let mut spans = Vec::new();
+        for event in events {
+            timeline.apply(event, &mut spans);
+        }
+
+        let mut waiting_paths = HashSet::new();
+        for span in timeline.open_spans.values() {
+            if span.is_wait() {
+                waiting_paths.extend(span.step.lineage());
+            }
+        }
+        // A step is shown as waiting if any part of it waits, but the run only if all of it does.
+        if run_status != Status::Waiting {
+            waiting_paths.remove(&Path::root());
+        }
+
+        for mut span in timeline.open_spans.into_values() {
+            span.status = if waiting_paths.contains(&span.step) {
+                Status::Waiting
+            } else {
+                span.status.within_run(run_status)
+            };
+            spans.push(span);
+        }
+        spans.sort_by_key(|span| span.id);
+        spans
+    }
+
+    /// Returns the span with this id, if it is open.
+    pub fn span(&self, id: usize) -> Option<&Span> {
+        self.open_spans.get(&id)
+    }
+
+    /// Returns the id of the turn, call or wait that is in progress at a path.
+    pub fn leaf(&self, path: &Path) -> Option<usize> {
+        self.leaf_spans.get(path).copied()
+    }
+
+    /// Returns the arguments of the call that is open at a path.
+    pub fn arguments(&self, path: &Path) -> Option<&Value> {
+        self.open_calls.get(path).map(|call| &call.args)
+    }
+
+    /// Returns the run's header, once the first event has been applied.
+    pub fn admission(&self) -> Option<&RunHeader> {
+        self.header.as_ref()
+    }
+
+    /// Applies the next event of the log, and passes on the spans that it opens and closes.
+    pub fn apply(&mut self, event: &Event, listener: &mut impl Watcher) {
+        let mut update = Update {
+            timeline: self,
+            event,
+            listener,
+        };
+        update.apply();
+    }
+
+    /// Adds what an event has spent to its leaf span, and to all the spans around that.
+    fn count_usage(&mut self, event: &Event) {
+        if !Usage::is_changed_by(&event.fact) {
+            return;
+        }
+        let mut next_id = self.leaf(&event.path);
+        while let Some(id) = next_id
+            && let Some(span) = self.open_spans.get_mut(&id)
+        {
+            span.count_usage(&event.fact);
+            next_id = span.parent;
+        }
+    }
+}
+
+impl Span {
+    fn is_wait(&self) -> bool {
+        matches!(self.work, Work::Wait { .. })
+    }
+
+    fn count_usage(&mut self, fact: &Fact) {
+        self.usage.count(fact);
+
+        if let Work::Turn { model, cached } = &mut self.work
+            && let Fact::TurnAnswered {
+                stand_in: fallback,
+                is_cached,
+                ..
+            } = fact
+        {
+            *cached = *is_cached;
+            if let Some(fallback) = fallback {
+                *model = Arc::clone(fallback);
+            }
+        }
+    }
+}
+
+/// The application of one event to a timeline.
+struct Update<'a, L> {
+    timeline: &'a mut Timeline,
+    event: &'a Event,
+    listener: &'a mut L,
+}
+
+impl<L: Watcher> Update<'_, L> {
+    fn apply(&mut self) {
+        let event = self.event;
+        match &event.fact {
+            Fact::Admitted(header) => self.timeline.header = Some((**header).clone()),
+            // This comes before the time moves on, so those spans end with the last event of the
+            // driver that had them.
+            Fact::Resumed { .. } => self.close_interrupted_leaves(),
+            Fact::Kept { .. } | Fact::Forked(_) | Fact::EventReceived(_) | Fact::Stopped => return,
+            _ => {}
+        }
+        self.timeline.now = event.at;
+
+        let task_span = self.ensure_task_span(&event.path);
+        if let Some(skill) = self.started_skill()
+            && let Some(span) = self.timeline.open_spans.get_mut(&task_span)
+        {
+            // A route's span is opened for its choice, before its own skill is known.
+            span.work = Work::Step { skill: Some(skill) };
+        }
+
+        self.open_spans_for_fact(task_span);
+        self.timeline.count_usage(event);
+        self.close_spans_for_fact();
+    }
+
+    /// Returns the id of the span of the work at a path. If that is not open, this opens it, after
+    /// the spans around it.
+    fn ensure_task_span(&mut self, path: &Path) -> usize {
+        if let Some(&id) = self.timeline.task_spans.get(path) {
+            return id;
+        }
+        let parent = path.parent().map(|parent| self.ensure_task_span(&parent));
+
+        let work = match &self.timeline.header {
+            Some(header) if path.is_root() => Work::Workflow {
+                name: header.workflow.clone(),
+            },
+            _ if *path == self.event.path => Work::Step {
+                skill: self.started_skill(),
+            },
+            _ => Work::Step { skill: None },
+        };
+        let id = self.open(work, parent, path);
+        self.timeline.task_spans.insert(path.clone(), id);
+        id
+    }
+
+    /// Returns the skill that the event starts, if it starts one.
+    fn started_skill(&self) -> Option<SkillUsed> {
+        let Fact::Started(start) = &self.event.fact else {
+            return None;
+        };
+        let StepKind::Skill(reference) = &start.doer else {
+            return None;
+        };
+        let header = self.timeline.header.as_ref()?;
+        header.pin(reference).map(SkillUsed::from)
+    }
+
+    fn open_spans_for_fact(&mut self, task_span: usize) {
+        let Event { path, fact, .. } = self.event;
+        match fact {
+            Fact::TurnRequested(model) => {
+                let turn = Work::Turn {
+                    model: Arc::clone(model),
+                    cached: false,
+                };
+                self.open_leaf(turn, task_span);
+            }
+            Fact::CallProposed(proposal) => {
+                let proposal = (**proposal).clone();
+                self.timeline.open_calls.insert(path.clone(), proposal);
+            }
+            // A call that is denied or rejected is never sent, but is worth seeing.
+            Fact::CallSent | Fact::CallEnded(_) if self.timeline.leaf(path).is_none() => {
+                if let Some(proposal) = self.timeline.open_calls.get(path) {
+                    self.open_leaf(call_work(proposal), task_span);
+                }
+            }
+            Fact::WaitOpened(request) => {
+                self.close_leaf(Status::Interrupted, None);
+                let reason = request.kind;
+                self.open_leaf(Work::Wait { reason }, task_span);
+            }
+            _ => {}
+        }
+    }
+
+    fn close_spans_for_fact(&mut self) {
+        let Event { path, fact, .. } = self.event;
+        match fact {
+            Fact::TurnAnswered { .. } | Fact::WaitAnswered(_) => {
+                self.close_leaf(Status::Succeeded, None);
+            }
+            Fact::CallEnded(ending) => {
+                self.timeline.open_calls.remove(path);
+                match &**ending {
+                    Ending::Succeeded(_) | Ending::Reused(_) | Ending::Scripted(_) => {
+                        self.close_leaf(Status::Succeeded, None);
+                    }
+                    Ending::Failed { failure, .. } | Ending::Denied { failure, .. } => {
+                        self.close_leaf(Status::Failed, Some(failure));
+                    }
+                }
+            }
+            Fact::Skipped | Fact::HeldBack(_) => self.close_task(Status::Skipped, None),
+            Fact::Succeeded(_) => self.close_task(Status::Succeeded, None),
+            Fact::Failed { failure, .. } | Fact::RetryScheduled { failure, .. } => {
+                self.close_task(Status::Failed, Some(failure));
+            }
+            Fact::LoopEnded { failure } => match failure {
+                Some(failure) => self.close_task(Status::Failed, Some(failure)),
+                None => self.close_task(Status::Succeeded, None),
+            },
+            Fact::Cancelled { .. } => self.cancel_all(),
+            _ => {}
+        }
+    }
+
+    fn open_leaf(&mut self, work: Work, task_span: usize) {
+        let path = &self.event.path;
+        let id = self.open(work, Some(task_span), path);
+        self.timeline.leaf_spans.insert(path.clone(), id);
+    }
+
+    fn open(&mut self, work: Work, parent: Option<usize>, path: &Path) -> usize {
+        let id = self.timeline.next_id;
+        self.timeline.next_id += 1;
+
+        let span = Span {
+            id,
+            parent,
+            step: path.clone(),
+            work,
+            status: Status::Running,
+            started_at: self.event.at,
+            ended_at: None,
+            error: None,
+            usage: Usage::default(),
+        };
+        self.timeline.open_spans.insert(id, span);
+        self.listener
+            .opened(&self.timeline.open_spans[&id], self.timeline);
+        id
+    }
+
+    /// Closes the turns and calls that the last driver had in flight. Waits outlive a driver.
+    fn close_interrupted_leaves(&mut self) {
+        let open_spans = &self.timeline.open_spans;
+        let was_in_flight = |id: &usize| open_spans.get(id).is_some_and(|span| !span.is_wait());
+
+        let leaves = &mut self.timeline.leaf_spans;
+        let interrupted: Vec<_> = leaves.extract_if(|_, id| was_in_flight(id)).collect();
+        for (_, id) in interrupted {
+            self.close(id, Status::Interrupted, None);
+        }
+    }
+
+    /// Closes every span, the innermost first.
+    fn cancel_all(&mut self) {
+        self.timeline.task_spans.clear();
+        self.timeline.leaf_spans.clear();
+
+        let mut ids: Vec<_> = self.timeline.open_spans.keys().copied().collect();
+        ids.sort_unstable();
+        for id in ids.into_iter().rev() {
+            self.close(id, Status::Cancelled, None);
+        }
+    }
+
+    fn close_task(&mut self, status: Status, error: Option<&Failure>) {
+        self.close_leaf(status, error);
+        if let Some(id) = self.timeline.task_spans.remove(&self.event.path) {
+            self.close(id, status, error);
+        }
+    }
+
+    fn close_leaf(&mut self, status: Status, error: Option<&Failure>) {
+        if let Some(id) = self.timeline.leaf_spans.remove(&self.event.path) {
+            self.close(id, status, error);
+        }
+    }
+
+    fn close(&mut self, id: usize, status: Status, error: Option<&Failure>) {
+        let Some(mut span) = self.timeline.open_spans.remove(&id) else {
+            return;
+        };
+        span.status = status;
+        span.error = error.cloned();
+        span.ended_at = Some(self.timeline.now);
+        self.listener.closed(span, &self.event.fact, self.timeline);
+    }
+}
+
+fn call_work(proposal: &Proposal) -> Work {
+    let tool_call_id = match &proposal.purpose {
+        Purpose::Tool(id) => Some(id.clone()),
+        _ => None,
+    };
+    Work::Call {
+        capability: proposal.capability.clone(),
+        tool_call_id,
     }
 }

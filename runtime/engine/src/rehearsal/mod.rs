@@ -1,7 +1,7 @@
-//! Trying a skill without letting it act. Evals, replays and shadows are all this.
+//! Tries a skill without letting it act. Evals, replays and shadows are all rehearsals.
 //!
-//! A rehearsal goes through the same machine as any run. It writes nothing, so it need not be
-//! durable.
+//! A rehearsal goes through the same machine as any run, with a [`Script`] that answers its calls.
+//! It writes nothing, so it need not be durable.
 
 mod script;
 mod shadow;
@@ -20,34 +20,36 @@ use crate::executor::Setting;
 use crate::record::Decision;
 use crate::{Executor, Machine, Observer, PolicySource, RunId, RunTemplate, Status, Timestamp};
 
-pub struct Rehearsal {
-    /// Absent if the step could not even begin.
+/// A rehearsal that has ended, with all that it takes to store it as a run.
+struct Rehearsal {
+    /// The step's decision. It is absent if the step could not even begin.
     decision: Option<Decision>,
     launch: RunTemplate,
     events: Vec<Event>,
     status: Status,
 }
 
+impl Rehearsal {
+    fn measure(&self) -> Option<Measure> {
+        self.decision.as_ref()?.measure
+    }
+}
+
 impl Executor {
-    /// Gives the decision of a plan's one step.
+    /// Rehearses a plan that has one step, and returns that step's decision. Returns `None` if the
+    /// step could not even begin.
     pub async fn try_out(
         &self,
         plan: Arc<Plan>,
         script: Script,
         observer: &Observer,
     ) -> Option<Decision> {
-        self.rehearse(
-            plan,
-            script,
-            RunId::new(Timestamp::now()),
-            None,
-            None,
-            observer,
-        )
-        .await
-        .decision
+        let id = RunId::new(Timestamp::now());
+        let rehearsal = self.rehearse(plan, script, id, None, None, observer);
+        rehearsal.await.decision
     }
 
+    /// Drives a plan that has one step to its end, in memory.
     async fn rehearse(
         &self,
         plan: Arc<Plan>,
@@ -57,50 +59,41 @@ impl Executor {
         policy: Option<&dyn PolicySource>,
         observer: &Observer,
     ) -> Rehearsal {
-        let launch = RunTemplate::new(Arc::clone(&plan), script.principal.clone(), None);
-        let admission = RunHeader {
+        let template = RunTemplate::new(Arc::clone(&plan), script.principal.clone(), None);
+        let header = RunHeader {
             shadow_of,
             language: script.language.clone(),
-            ..launch.admission(id, Value::Null)
+            ..template.admission(id, Value::Null)
         };
-        let mut machine = Machine::for_rehearsal(admission, script, Timestamp::now());
+        let mut machine = Machine::for_rehearsal(header, script, Timestamp::now());
         machine.set_policy(policy.and_then(PolicySource::current));
         machine.enter_run(plan);
 
+        let context = Setting {
+            observer,
+            cache: None,
+        };
         let mut events = Vec::new();
         loop {
-            let mut decided = machine.take();
-            events.append(&mut decided.events);
-            // One step has one effect under way at a time.
-            let Some(effect) = decided.effects.pop() else {
+            let mut transition = machine.take();
+            events.append(&mut transition.events);
+
+            // One step has one effect in flight at a time.
+            let Some(effect) = transition.effects.pop() else {
                 break;
             };
-            let signal = self
-                .perform(
-                    effect,
-                    None,
-                    Setting {
-                        observer,
-                        cache: None,
-                    },
-                )
-                .await;
+            let signal = self.perform(effect, None, context).await;
             machine.set_policy(policy.and_then(PolicySource::current));
             machine.decide(signal, Timestamp::now());
         }
-        let (state, status) = (machine.state(), machine.state().status());
-        let decision = Decision::all(state, &events, &HashMap::new(), status).pop();
+
+        let state = machine.state();
+        let status = state.status();
         Rehearsal {
-            decision,
-            launch,
+            decision: Decision::all(state, &events, &HashMap::new(), status).pop(),
+            launch: template,
             events,
             status,
         }
-    }
-}
-
-impl Rehearsal {
-    fn measure(&self) -> Option<Measure> {
-        self.decision.as_ref()?.measure
     }
 }

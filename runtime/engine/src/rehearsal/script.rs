@@ -1,4 +1,4 @@
-//! What a rehearsed step is given in place of the world.
+//! What a rehearsed step is given in place of its run and the outside world.
 
 use std::sync::Arc;
 
@@ -6,62 +6,104 @@ use serde_json::{Map, Value, json};
 use stipule_plan::built_in;
 use stipule_plan::policy::{Contract, Principal};
 
-use crate::event::{Ending, Language};
-use crate::state::Activity;
+use crate::event::{Ending, Purpose};
+use crate::guidance::{GuidanceResult, Language};
+use crate::state::{Activity, CallStage};
 use crate::{Call, Failure, FailureKind, Outcome, RunState};
 
+/// The input of a rehearsed step, and the results of its calls.
 #[derive(Clone, Debug, Default)]
 pub struct Script {
+    /// The step's input.
     pub input: Value,
-    /// For each capability, the arguments that are pinned.
+    /// The arguments that are pinned, for each capability.
     pub scope: Map<String, Value>,
-    /// The first that fits a call answers it.
+    /// The results of calls. One for a call's exact arguments comes before one for any arguments.
     pub fixtures: Vec<Fixture>,
     /// Whether a read that has no fixture is made for real. A write never is.
     pub reads_live: bool,
+    /// The recorded result of the step's guidance call, which is replayed as it is. It is a
+    /// [`GuidanceResult`].
     pub guidance: Option<Value>,
+    /// The run's language skills.
     pub language: Option<Language>,
-    /// These three are for policy. Only a shadow needs the workflows around its step, since only it
-    /// reads live.
+    /// The names of the workflows around the step, for policy. Only a shadow needs them, since only
+    /// it reads live.
     pub workflows: Vec<String>,
+    /// The run's input, for policy.
     pub run_input: Arc<Value>,
+    /// The principal that the step acts for.
     pub principal: Principal,
 }
 
+/// A result that takes the place of a call.
 #[derive(Clone, Debug)]
 pub struct Fixture {
+    /// The name of the capability.
     pub capability: String,
-    /// Absent if it answers any.
+    /// The arguments that the fixture is for. Without them, it is for any.
     pub args: Option<Value>,
+    /// What the call returns.
     pub result: Result<Value, Failure>,
 }
 
 impl Fixture {
-    /// Gives nothing for a call that never had a result.
+    /// Returns a fixture that replays a call. A call has none if it was denied, never had a result,
+    /// or was the runtime's own work.
     pub fn of(call: &Call) -> Option<Self> {
+        if !call.allowed || built_in::is_own_work(&call.capability) {
+            return None;
+        }
+
         let has_result = call.outcome == Outcome::Succeeded || !call.result.is_null();
-        let result = call
-            .error
-            .clone()
-            .map(Err)
-            .or_else(|| has_result.then(|| Ok(call.result.clone())))?;
-        (call.allowed && !built_in::is_own_work(&call.capability)).then(|| Self {
+        let result = match &call.error {
+            Some(failure) => Err(failure.clone()),
+            None if has_result => Ok(call.result.clone()),
+            None => return None,
+        };
+        Some(Self {
             capability: call.capability.clone(),
             args: Some(call.args.clone()),
             result,
         })
     }
+
+    fn to_ending(&self, contract: &Contract) -> Ending {
+        let result = match &self.result {
+            Ok(result) => result,
+            // Nobody has decided anything in the rehearsal.
+            Err(failure) => {
+                return not_sent(Failure {
+                    by_decision: false,
+                    ..failure.clone()
+                });
+            }
+        };
+
+        // A result that fits its schema loses its undeclared properties, as a real one would.
+        if let Some(schema) = &contract.output_schema
+            && let Ok(validated) = schema.admit(result.clone())
+        {
+            return Ending::Scripted(validated);
+        }
+        Ending::Scripted(result.clone())
+    }
 }
 
 impl Script {
-    /// All that a step has been given so far, in any of its attempts.
+    /// Returns a script of all that a step has been given so far, in any of its attempts.
     pub(crate) fn recorded(activity: &Activity, run: &RunState, run_input: Arc<Value>) -> Self {
+        let guidance_call = activity.calls.iter().rfind(|call| {
+            let has_result = call.stage == CallStage::Ended && call.error.is_none();
+            call.purpose == Purpose::Guidance && has_result
+        });
+
         Self {
             input: activity.start.input.clone(),
             scope: activity.start.scope.clone(),
             fixtures: activity.calls.iter().filter_map(Fixture::of).collect(),
             reads_live: false,
-            guidance: activity.guidance.clone(),
+            guidance: guidance_call.map(|call| call.result.clone()),
             language: run.language.clone(),
             workflows: Vec::new(),
             run_input,
@@ -69,51 +111,61 @@ impl Script {
         }
     }
 
-    /// Gives nothing if the call is to be made. A call that is repeated gets each of its results in
-    /// turn.
-    pub(crate) fn answer(
+    /// Returns whether the recorded step's system prompt had the run's language skills in it.
+    pub fn follows_language(&self) -> bool {
+        let Some(guidance) = &self.guidance else {
+            return false;
+        };
+        let Some(language) = &self.language else {
+            return false;
+        };
+        let system = GuidanceResult::read(guidance).system;
+        system.contains(language.prompt())
+    }
+
+    /// Returns how a call ends, or `None` if it is really to be made. `repeats` is how often the
+    /// step has made an equal call before.
+    pub(crate) fn end_call(
         &self,
         contract: &Contract,
         args: &Value,
         repeats: usize,
-        needs_person: bool,
+        needs_approval: bool,
     ) -> Option<Ending> {
-        let fitting = |args| {
-            self.fixtures
-                .iter()
-                .filter(move |it| it.capability == contract.name && it.args.as_ref() == args)
-        };
-        let found = fitting(Some(args))
+        if let Some(fixture) = self.find_fixture(&contract.name, args, repeats) {
+            return Some(fixture.to_ending(contract));
+        }
+        if contract.writes() {
+            return Some(Ending::Scripted(json!({"recorded": true})));
+        }
+        if contract.name == built_in::SKILL_TOOL || (self.reads_live && !needs_approval) {
+            return None;
+        }
+
+        let name = &contract.name;
+        let message = format!("`{name}` has no fixture or recorded result for these arguments");
+        Some(not_sent(Failure::new(FailureKind::Capability, message)))
+    }
+
+    fn find_fixture(&self, capability: &str, args: &Value, repeats: usize) -> Option<&Fixture> {
+        let mut fixtures = self
+            .fixtures
+            .iter()
+            .filter(|fixture| fixture.capability == capability);
+
+        // A call that is repeated gets each of its results in turn, and then keeps the last.
+        let exact = fixtures
+            .clone()
+            .filter(|fixture| fixture.args.as_ref() == Some(args))
             .take(repeats + 1)
-            .last()
-            .or_else(|| fitting(None).next());
-        let failure = match found.map(|fixture| fixture.result.clone()) {
-            Some(Ok(result)) => {
-                let admitted = contract
-                    .output_schema
-                    .as_ref()
-                    .and_then(|schema| schema.admit(result.clone()).ok());
-                return Some(Ending::Scripted(admitted.unwrap_or(result)));
-            }
-            Some(Err(failure)) => Failure {
-                by_decision: false,
-                ..failure
-            },
-            None if contract.writes() => return Some(Ending::Scripted(json!({"recorded": true}))),
-            None if contract.name == built_in::SKILL_TOOL || (self.reads_live && !needs_person) => {
-                return None;
-            }
-            None => Failure::new(
-                FailureKind::Capability,
-                format!(
-                    "`{}` has no fixture or recorded result for these arguments",
-                    contract.name
-                ),
-            ),
-        };
-        Some(Ending::Failed {
-            failure,
-            outcome: Outcome::NotSent,
-        })
+            .last();
+        exact.or_else(|| fixtures.find(|fixture| fixture.args.is_none()))
+    }
+}
+
+fn not_sent(failure: Failure) -> Ending {
+    Ending::Failed {
+        failure,
+        outcome: Outcome::NotSent,
     }
 }

@@ -1,4 +1,4 @@
-//! One step's own work, through all of its attempts: its conversation and its calls.
+//! One step's own work through all of its attempts: its conversation with a model, and its calls.
 
 use std::collections::VecDeque;
 
@@ -6,291 +6,349 @@ use serde_json::{Map, Value, json};
 use stipule_plan::Briefing;
 use stipule_rollout::Measure;
 
-use super::{Call, Stage};
-use crate::event::{Fact, Purpose, Response, Start};
+use super::call::{Call, CallStage};
+use crate::event::{Fact, Proposal, Purpose, Response, Start};
 use crate::gateway::{Finish, Message, Reply, Role, Tool, ToolCall};
+use crate::guidance::GuidanceResult;
 use crate::{Failure, Timestamp};
 
+/// The state of the attempts at one path.
 #[derive(Clone, Debug)]
 pub(crate) struct Activity {
+    /// What the latest attempt started with.
     pub start: Start,
+    /// The latest attempt.
     pub attempt: Attempt,
     /// How many attempts have begun since the run was last started or resumed from failure.
-    pub attempts: u32,
-    /// Set between attempts.
+    pub attempt_count: u32,
+    /// When the next attempt begins. It is set only between attempts.
     pub next_attempt_at: Option<Timestamp>,
-    /// Those of every attempt.
+    /// How many turns have been requested, in all attempts.
+    pub requested_turns: u32,
+    /// The calls of all attempts.
     pub calls: Vec<Call>,
-    /// How many of those had been made when the model last took its work for done, and answered.
+    /// How many of the calls had been made when the model last gave a final answer.
     pub calls_before_answer: usize,
-    /// The same, counting a reply that the provider withdrew as an answer too.
+    /// The same, but a reply that the provider withdrew counts as an answer too.
     pub calls_before_repair: usize,
-    /// The results of the context calls.
-    pub gathered: Map<String, Value>,
-    /// `{system, specialization, sources}`. It is composed once, for all attempts.
-    pub guidance: Option<Value>,
+    /// The results of the skill's context calls, by the names of its context entries.
+    pub context: Map<String, Value>,
+    /// What is added to the system prompt. It is composed once, for all attempts.
+    pub guidance: Option<GuidanceResult>,
+    /// The first user message, if the skill's `prompt` template has made it.
     pub prompt: Option<String>,
-    /// What followed the first question.
+    /// The messages after the first user message.
     pub messages: Vec<Message>,
     /// The tools as the model first saw them, once it has called one. A provider may refuse a
     /// conversation in which they change.
     pub tools: Option<Vec<Tool>>,
-    /// The model's calls that have no result yet.
-    pub requested: VecDeque<ToolCall>,
+    /// The model's tool calls that have no result yet.
+    pub pending_tool_calls: VecDeque<ToolCall>,
 }
 
+/// The state that starts afresh with each attempt.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Attempt {
-    /// The index of its first call.
-    pub first_call: usize,
+    /// The index of the attempt's first call in the activity's calls.
+    first_call: usize,
+    /// How many turns the model has answered.
     pub turns: u32,
+    /// How many times the model has been asked to answer again.
     pub repairs: u32,
-    /// The turns that were asked for and of which nothing more was heard, as after a crash.
+    /// How many turns were requested and have no recorded outcome, as after a crash.
     pub unanswered_turns: u32,
-    /// To an `approval` step, or about an agent that was interrupted.
+    /// A person's answer to a wait that was not about a call.
     pub response: Option<Response>,
-    cost: f64,
+    /// The data of the external event that ended the attempt's wait.
+    pub event_data: Option<Value>,
+    cost_usd: f64,
     is_unpriced: bool,
     model_millis: u64,
     has_cache_hit: bool,
 }
 
 impl Attempt {
-    /// How it went, unless the cache has had a part in it.
+    /// Returns how the attempt went, for a rollout's guards. An attempt that used the response
+    /// cache says nothing about its skill, and has no measure.
     pub(crate) fn measure(&self, failure: Option<&Failure>) -> Option<Measure> {
-        (!self.has_cache_hit).then(|| Measure {
+        if self.has_cache_hit {
+            return None;
+        }
+        Some(Measure {
             has_failed: failure.is_some(),
             is_outage: failure.is_some_and(|failure| failure.is_outage),
-            cost_usd: (!self.is_unpriced).then_some(self.cost),
+            cost_usd: (!self.is_unpriced).then_some(self.cost_usd),
             seconds: self.model_millis as f64 / 1e3,
         })
     }
+
+    /// Forgets how an earlier wait ended.
+    fn clear_wait_result(&mut self) {
+        self.response = None;
+        self.event_data = None;
+    }
 }
 
+// Reading the state.
+impl Activity {
+    /// Returns whether an attempt is in progress, as opposed to scheduled.
+    pub(crate) fn is_in_attempt(&self) -> bool {
+        self.next_attempt_at.is_none()
+    }
+
+    /// Returns the calls of the latest attempt.
+    pub(crate) fn attempt_calls(&self) -> &[Call] {
+        &self.calls[self.attempt.first_call..]
+    }
+
+    /// Returns the attempt's latest call, unless it has ended.
+    pub(crate) fn open_call(&self) -> Option<&Call> {
+        let latest = self.attempt_calls().last();
+        latest.filter(|call| call.stage != CallStage::Ended)
+    }
+
+    /// Returns the index of the first of the tool results that end the conversation.
+    pub(crate) fn first_unread_result(&self) -> usize {
+        let is_not_result = |message: &Message| message.role != Role::Tool;
+        match self.messages.iter().rposition(is_not_result) {
+            Some(index) => index + 1,
+            None => 0,
+        }
+    }
+
+    /// Returns the skill's system prompt, followed by the step's guidance.
+    pub(crate) fn system_prompt(&self, briefing: &Briefing) -> String {
+        match &self.guidance {
+            Some(guidance) if !guidance.system.is_empty() => {
+                let joined = format!("{}\n\n{}", briefing.system, guidance.system);
+                joined.trim_start().to_owned()
+            }
+            _ => briefing.system.clone(),
+        }
+    }
+
+    /// Returns the skill's worked examples, the first user message, and all that followed it.
+    pub(crate) fn conversation(&self, briefing: &Briefing) -> Vec<Message> {
+        let length = 2 * briefing.examples.len() + 1 + self.messages.len();
+        let mut conversation = Vec::with_capacity(length);
+
+        for (question, answer) in &briefing.examples {
+            conversation.push(Role::User.says(question));
+            conversation.push(Role::Assistant.says(answer));
+        }
+        let question = match &self.prompt {
+            Some(prompt) => prompt.clone(),
+            None => briefing.question(&self.start.input, &self.context),
+        };
+        conversation.push(Role::User.says(question));
+        conversation.extend_from_slice(&self.messages);
+        conversation
+    }
+}
+
+// Folding events into the state.
 impl Activity {
     pub(crate) fn new(start: Start) -> Self {
         Self {
             start,
             attempt: Attempt::default(),
-            attempts: 1,
+            attempt_count: 1,
             next_attempt_at: None,
+            requested_turns: 0,
             calls: Vec::new(),
             calls_before_answer: 0,
             calls_before_repair: 0,
-            gathered: Map::new(),
+            context: Map::new(),
             guidance: None,
             prompt: None,
             messages: Vec::new(),
             tools: None,
-            requested: VecDeque::new(),
+            pending_tool_calls: VecDeque::new(),
         }
     }
 
-    /// Returns the index of the first of the tool results that end the conversation.
-    pub(crate) fn first_unread_result(&self) -> usize {
-        self.messages
-            .iter()
-            .rposition(|message| message.role != Role::Tool)
-            .map_or(0, |at| at + 1)
-    }
-
-    pub(crate) fn own_calls(&self) -> &[Call] {
-        &self.calls[self.attempt.first_call..]
-    }
-
-    pub(crate) fn open_call(&self) -> Option<&Call> {
-        self.own_calls()
-            .last()
-            .filter(|call| call.stage != Stage::Ended)
-    }
-
-    pub(crate) fn system(&self, briefing: &Briefing) -> String {
-        let added = self
-            .guidance
-            .as_ref()
-            .and_then(|guidance| guidance["system"].as_str())
-            .filter(|added| !added.is_empty());
-        added.map_or_else(
-            || briefing.system.clone(),
-            |added| {
-                format!("{}\n\n{added}", briefing.system)
-                    .trim_start()
-                    .to_owned()
-            },
-        )
-    }
-
-    /// The worked examples, the first question, and all that followed.
-    pub(crate) fn conversation(&self, briefing: &Briefing) -> Vec<Message> {
-        let examples = briefing.examples.iter().flat_map(|(question, answer)| {
-            [Role::User.says(question), Role::Assistant.says(answer)]
-        });
-        let question = self
-            .prompt
-            .clone()
-            .unwrap_or_else(|| briefing.question(&self.start.input, &self.gathered));
-        examples
-            .chain([Role::User.says(question)])
-            .chain(self.messages.iter().cloned())
-            .collect()
-    }
-
+    /// Makes the next attempt due at once, and gives the step all of its retries again.
     pub(super) fn reopen(&mut self) {
-        (self.attempts, self.next_attempt_at) = (0, Some(Timestamp(0)));
+        self.attempt_count = 0;
+        self.next_attempt_at = Some(Timestamp(0));
     }
 
     pub(crate) fn apply(&mut self, fact: &Fact) {
-        if let Fact::TurnAnswered {
-            cost,
-            is_cached,
-            millis,
-            ..
-        } = fact
-        {
-            self.attempt.turns += 1;
-            self.attempt.unanswered_turns = 0;
-            self.attempt.cost += cost.unwrap_or(0.0);
-            self.attempt.is_unpriced |= cost.is_none();
-            self.attempt.model_millis += millis;
-            self.attempt.has_cache_hit |= is_cached;
-        }
         match fact {
-            Fact::Started(start) => self.restart(start),
+            Fact::Started(start) => self.begin_next_attempt(start),
             Fact::RetryScheduled { at, .. } => self.next_attempt_at = Some(Timestamp(*at)),
-            Fact::TurnRequested(_) => {
-                self.attempt.unanswered_turns += 1;
-                self.attempt.response = None;
-            }
-            Fact::WaitOpened(_) if self.open_call().is_none() => self.attempt.response = None,
-            Fact::RequestsLost(estimate) => {
-                self.attempt.unanswered_turns = 0;
-                self.attempt.is_unpriced |= estimate.usd != Some(0.0);
-            }
-            Fact::ToolsOffered(tools) => self.tools = Some(tools.clone()),
-            Fact::ResultsShortened(most_bytes) => {
-                let first = self.first_unread_result();
-                for message in &mut self.messages[first..] {
-                    shorten(&mut message.content, *most_bytes);
-                }
-            }
+
             Fact::Prompted(prompt) => self.prompt = Some(prompt.clone()),
+            Fact::ToolsOffered(tools) => self.tools = Some(tools.clone()),
+            Fact::ResultsShortened(max_bytes) => self.shorten_unread_results(*max_bytes),
+            Fact::TurnRequested(_) => {
+                self.requested_turns += 1;
+                self.attempt.unanswered_turns += 1;
+                self.attempt.clear_wait_result();
+            }
             Fact::TurnAnswered {
-                reply:
-                    Reply {
-                        finish: Finish::Spoiled(_),
-                        ..
-                    },
+                reply,
+                cost,
+                is_cached,
+                millis,
                 ..
             } => {
-                self.attempt.repairs += 1;
-                self.calls_before_repair = self.calls.len();
+                self.attempt.turns += 1;
+                self.attempt.unanswered_turns = 0;
+                self.attempt.cost_usd += cost.unwrap_or(0.0);
+                self.attempt.is_unpriced |= cost.is_none();
+                self.attempt.model_millis += millis;
+                self.attempt.has_cache_hit |= is_cached;
+                self.add_reply(reply);
             }
-            Fact::TurnAnswered { reply, .. } => {
-                if reply.finish == Finish::Complete && reply.tool_calls.is_empty() {
-                    self.calls_before_answer = self.calls.len();
-                    self.calls_before_repair = self.calls.len();
-                }
-                self.messages
-                    .pop_if(|paused| paused.role == Role::Assistant);
-                self.messages.push(reply.message());
-                self.requested = reply
-                    .tool_calls
-                    .iter()
-                    .filter(|_| reply.finish == Finish::Complete)
-                    .cloned()
-                    .collect();
+            Fact::RequestsLost(estimate) => {
+                self.attempt.unanswered_turns = 0;
+                self.attempt.is_unpriced |= !estimate.is_free();
             }
             Fact::RepairAsked(request) => {
                 self.attempt.repairs += 1;
                 self.messages.push(Role::User.says(request));
             }
-            Fact::CallProposed(proposal) => {
-                let repeats = self
-                    .own_calls()
-                    .iter()
-                    .filter(|call| call.identity == proposal.identity)
-                    .count();
-                self.calls.push(Call::new(proposal, repeats));
+
+            Fact::CallProposed(proposal) => self.add_call(proposal),
+            Fact::CallAllowed { .. } | Fact::CallSent | Fact::CallEnded(_) => {
+                self.apply_to_open_call(fact);
             }
-            Fact::WaitAnswered(response) if self.open_call().is_none() => {
-                self.attempt.response = Some((**response).clone())
+
+            // While a call is open, a wait is about that call. Otherwise it is about the attempt.
+            Fact::WaitOpened(_) | Fact::WaitAnswered(_) if self.open_call().is_some() => {
+                self.apply_to_open_call(fact);
             }
-            Fact::CallAllowed { .. }
-            | Fact::CallSent
-            | Fact::WaitOpened(_)
-            | Fact::WaitAnswered(_)
-            | Fact::CallEnded(_) => self.apply_to_call(fact),
+            Fact::WaitOpened(_) | Fact::EventAwaited { .. } | Fact::TimerSet { .. } => {
+                self.attempt.clear_wait_result();
+            }
+            Fact::WaitAnswered(response) => self.attempt.response = Some((**response).clone()),
             _ => {}
         }
     }
 
-    fn apply_to_call(&mut self, fact: &Fact) {
-        let Some(call) = self.calls[self.attempt.first_call..]
-            .last_mut()
-            .filter(|call| call.stage != Stage::Ended)
-        else {
-            return;
-        };
-        call.apply(fact);
-        match (&call.purpose, &call.error) {
-            _ if call.stage != Stage::Ended => {}
-            (Purpose::Context(name), None) => {
-                _ = self.gathered.insert(name.clone(), call.result.clone())
-            }
-            (Purpose::Guidance, None) => self.guidance = Some(call.result.clone()),
-            (Purpose::Tool(id), error) => {
-                let result = error.as_ref().map_or_else(
-                    || call.result.to_string(),
-                    |error| json!({"error": error.message}).to_string(),
-                );
-                self.messages.push(Message {
-                    tool_call_id: Some(id.clone()),
-                    is_error: error.is_some(),
-                    ..Role::Tool.says(result)
-                });
-                self.requested.pop_front();
-            }
-            _ => {}
-        }
-    }
-
-    /// A model that started afresh would make its writes again, perhaps in other words.
-    /// So once it has written, a new attempt goes on from the last result of a tool.
-    fn restart(&mut self, start: &Start) {
-        if self
-            .calls
-            .iter()
-            .any(|call| call.may_have_written() && call.is_tool())
-        {
-            let last_result = self
-                .messages
-                .iter()
-                .rposition(|message| message.role == Role::Tool);
-            self.messages.truncate(if self.requested.is_empty() {
-                last_result.map_or(0, |at| at + 1)
-            } else {
-                usize::MAX
-            });
+    fn begin_next_attempt(&mut self, start: &Start) {
+        // A model that started afresh would make its writes again, perhaps in other words. So once
+        // it has written, a new attempt goes on from the last result of a tool.
+        let is_model_write = |call: &Call| call.may_have_written() && call.is_tool();
+        if self.calls.iter().any(is_model_write) {
+            self.rewind_to_last_tool_result();
         } else {
-            self.gathered.clear();
+            self.context.clear();
             self.prompt = None;
             self.messages.clear();
             self.tools = None;
-            self.requested.clear();
+            self.pending_tool_calls.clear();
         }
+
         self.attempt = Attempt {
             first_call: self.calls.len(),
             ..Attempt::default()
         };
-        (self.start, self.attempts, self.next_attempt_at) =
-            (start.clone(), self.attempts + 1, None);
+        self.start = start.clone();
+        self.attempt_count += 1;
+        self.next_attempt_at = None;
+    }
+
+    fn rewind_to_last_tool_result(&mut self) {
+        // The pending calls need the message in which the model made them.
+        if !self.pending_tool_calls.is_empty() {
+            return;
+        }
+        while let Some(last) = self.messages.last()
+            && last.role != Role::Tool
+        {
+            self.messages.pop();
+        }
+    }
+
+    fn shorten_unread_results(&mut self, max_bytes: usize) {
+        let first = self.first_unread_result();
+        for message in &mut self.messages[first..] {
+            shorten(&mut message.content, max_bytes);
+        }
+    }
+
+    fn add_reply(&mut self, reply: &Reply) {
+        // A withdrawn reply stays out of the conversation, and costs a repair.
+        if matches!(reply.finish, Finish::Spoiled(_)) {
+            self.attempt.repairs += 1;
+            self.calls_before_repair = self.calls.len();
+            return;
+        }
+
+        if reply.is_final() {
+            self.calls_before_answer = self.calls.len();
+            self.calls_before_repair = self.calls.len();
+        }
+
+        // The reply that follows a paused turn contains that turn, and replaces it.
+        self.messages.pop_if(|last| last.role == Role::Assistant);
+        self.messages.push(reply.message());
+
+        self.pending_tool_calls.clear();
+        if reply.finish == Finish::Complete {
+            let calls = reply.tool_calls.iter().cloned();
+            self.pending_tool_calls.extend(calls);
+        }
+    }
+
+    fn add_call(&mut self, proposal: &Proposal) {
+        let repeats = self
+            .attempt_calls()
+            .iter()
+            .filter(|call| call.identity == proposal.identity)
+            .count();
+        self.calls.push(Call::new(proposal, repeats));
+    }
+
+    fn apply_to_open_call(&mut self, fact: &Fact) {
+        let Some(call) = self.calls[self.attempt.first_call..].last_mut() else {
+            return;
+        };
+        if call.stage == CallStage::Ended {
+            return;
+        }
+
+        call.apply(fact);
+        if call.stage != CallStage::Ended {
+            return;
+        }
+
+        // The call has just ended, so its result goes where it was meant to.
+        match &call.purpose {
+            Purpose::Tool(id) => {
+                self.messages.push(tool_result(id, call));
+                self.pending_tool_calls.pop_front();
+            }
+            Purpose::Context(name) if call.error.is_none() => {
+                self.context.insert(name.clone(), call.result.clone());
+            }
+            Purpose::Guidance if call.error.is_none() => {
+                self.guidance = Some(GuidanceResult::read(&call.result));
+            }
+            Purpose::Context(_) | Purpose::Guidance | Purpose::Step => {}
+        }
     }
 }
 
-/// Keeps the start and the end of a tool result, since a log has its error at the end, and says
-/// what is left out.
-fn shorten(result: &mut String, most_bytes: usize) {
-    if result.len() <= most_bytes {
+/// Returns the message that tells a model how its tool call ended.
+fn tool_result(tool_call_id: &str, call: &Call) -> Message {
+    let content = match &call.error {
+        Some(error) => json!({"error": error.message}).to_string(),
+        None => call.result.to_string(),
+    };
+    Message {
+        tool_call_id: Some(tool_call_id.to_owned()),
+        is_error: call.error.is_some(),
+        ..Role::Tool.says(content)
+    }
+}
+
+/// Cuts the middle out of a tool result, and says so in its place. The end is kept as well as the
+/// start, since a log has its error at the end.
+fn shorten(result: &mut String, max_bytes: usize) {
+    if result.len() <= max_bytes {
         return;
     }
     let notice = format!(
@@ -298,8 +356,10 @@ fn shorten(result: &mut String, most_bytes: usize) {
          The call was made in full. To see more, ask for less, if the tool allows that.]\n",
         result.len()
     );
-    let room = most_bytes.saturating_sub(notice.len());
-    let start = result.floor_char_boundary(room - room / 5);
-    let end = result.ceil_char_boundary(result.len() - room / 5);
-    *result = format!("{}{notice}{}", &result[..start], &result[end..]);
+
+    let kept_bytes = max_bytes.saturating_sub(notice.len());
+    let tail_bytes = kept_bytes / 5;
+    let head_end = result.floor_char_boundary(kept_bytes - tail_bytes);
+    let tail_start = result.ceil_char_boundary(result.len() - tail_bytes);
+    *result = format!("{}{notice}{}", &result[..head_end], &result[tail_start..]);
 }

@@ -1,109 +1,116 @@
-//! One call's life, from its proposal to its end.
+//! The state of one call to a capability, from its proposal to its end.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
-use crate::event::{Answer, Ending, Fact, Proposal, Purpose, Response};
-use crate::{Failure, WaitKind};
+use crate::Failure;
+use crate::event::{Answer, Ending, Fact, Outcome, Proposal, Purpose, Response};
+use crate::serialization::is_default;
 
-/// It serialises as a decision shows it.
+/// A call to a capability, and what became of it.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Call")]
 pub struct Call {
+    /// The name of the capability.
     pub capability: String,
+    /// The exact arguments of the call.
     pub args: Value,
+    /// Whether policy allowed the call.
     pub allowed: bool,
+    /// The rule of policy that allowed or denied the call.
     pub rule: Option<String>,
+    /// The person who approved the call.
     pub approved_by: Option<String>,
-    /// Who said what became of it, when it was in doubt.
+    /// The person who said what became of the call, when it was in doubt.
     pub resolved_by: Option<String>,
-    /// Only a write has one.
+    /// The key that is sent with a write. A read has none.
     pub idempotency_key: Option<String>,
+    /// What is known about the call's effect.
     pub outcome: Outcome,
+    /// The call's result, or null if it has none.
     pub result: Value,
+    /// Why the call failed or was denied.
     pub error: Option<Failure>,
-    /// Whether a fixture or a record stood in for it.
-    #[serde(skip_serializing_if = "crate::event::is_default")]
+    /// Whether a fixture or a recorded result took the place of the real call.
+    #[serde(skip_serializing_if = "is_default")]
     pub scripted: bool,
     #[serde(skip)]
     pub(crate) purpose: Purpose,
+    /// A name for the call that is the same in every attempt.
     #[serde(skip)]
     pub(crate) identity: String,
-    /// What `max_calls` counts: sending a call again takes no new one, but asking again does.
+    /// What `max_calls` counts. Resending a call keeps its ticket, but making it again within one
+    /// attempt takes a new one.
     #[serde(skip)]
     pub(crate) ticket: String,
     #[serde(skip)]
-    pub(crate) stage: Stage,
-    /// The key of the rule that allowed it.
+    pub(crate) stage: CallStage,
+    /// The key of the rule that allowed the call.
     #[serde(skip)]
     pub(crate) rule_key: Option<String>,
-    /// How often it has been sent since a person last said that it was not applied.
+    /// How often the call has been sent since a person last said that it was not applied.
     #[serde(skip)]
     pub(crate) sendings: u32,
-    /// It was recorded as failed by stipule 0.1.0, which took every error of a command or a tool
-    /// for not applied.
+    /// Whether the call was recorded as failed by stipule 0.1.0, which assumed that no command or
+    /// tool that reported an error had had an effect.
     #[serde(skip)]
     pub(crate) is_failure_unproved: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    NotSent,
-    Succeeded,
-    Failed,
-    /// It was sent, and nothing says how it ended.
-    InDoubt,
-}
-
+/// How far a call has come.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Stage {
+pub(crate) enum CallStage {
+    /// The call has its arguments, and has not been sent.
     Proposed,
-    Waiting(WaitKind),
+    /// The call waits for a person to approve it, or to say what became of it.
+    Waiting,
+    /// A person has answered, and the machine has yet to act on that.
     Answered(Box<Response>),
+    /// The call has been sent, and has no result yet.
     Sent,
+    /// The call is over.
     Ended,
 }
 
 impl Call {
+    /// Creates a call that the attempt has proposed `repeats` times before.
     pub(super) fn new(proposal: &Proposal, repeats: usize) -> Self {
-        let Proposal {
-            capability,
-            args,
-            purpose,
-            identity,
-            idempotency_key,
-        } = proposal.clone();
         Self {
-            capability,
-            args,
+            capability: proposal.capability.clone(),
+            args: proposal.args.clone(),
             allowed: false,
             rule: None,
             approved_by: None,
             resolved_by: None,
-            idempotency_key,
+            idempotency_key: proposal.idempotency_key.clone(),
             outcome: Outcome::NotSent,
             result: Value::Null,
             error: None,
             scripted: false,
-            purpose,
-            ticket: format!("{identity}/{repeats}"),
-            identity,
-            stage: Stage::Proposed,
+            purpose: proposal.purpose.clone(),
+            identity: proposal.identity.clone(),
+            ticket: format!("{}/{repeats}", proposal.identity),
+            stage: CallStage::Proposed,
             rule_key: None,
             sendings: 0,
             is_failure_unproved: false,
         }
     }
 
-    /// Whether the model has asked for it.
+    /// Returns whether a model asked for the call.
     pub fn is_tool(&self) -> bool {
         matches!(self.purpose, Purpose::Tool(_))
     }
 
-    pub fn may_have_written(&self) -> bool {
+    /// Returns whether the call changes something, as opposed to only reading.
+    pub(crate) fn is_write(&self) -> bool {
         self.idempotency_key.is_some()
-            && matches!(self.outcome, Outcome::Succeeded | Outcome::InDoubt)
+    }
+
+    /// Returns whether the call is a write that was applied, or may have been.
+    pub fn may_have_written(&self) -> bool {
+        self.is_write() && matches!(self.outcome, Outcome::Succeeded | Outcome::InDoubt)
     }
 
     pub(super) fn apply(&mut self, fact: &Fact) {
@@ -114,44 +121,61 @@ impl Call {
                 self.rule_key = Some(rule_key.clone());
             }
             Fact::CallSent => {
-                self.stage = Stage::Sent;
+                self.stage = CallStage::Sent;
                 self.outcome = Outcome::InDoubt;
                 self.sendings += 1;
             }
-            Fact::WaitOpened(question) => self.stage = Stage::Waiting(question.kind),
+            Fact::WaitOpened(_) => self.stage = CallStage::Waiting,
             Fact::WaitAnswered(response) => {
-                let by = Some(response.by.name().to_owned());
-                match response.answer {
-                    Answer::Approve => self.approved_by = by,
-                    Answer::Reject => {}
-                    Answer::Output(_) | Answer::Fail => self.resolved_by = by,
-                    Answer::Retry => {
-                        self.resolved_by = by;
-                        self.outcome = Outcome::NotSent;
-                        self.sendings = 0;
-                    }
-                }
-                self.stage = Stage::Answered(response.clone());
+                self.stage = CallStage::Answered(response.clone());
+                self.apply_response(response);
             }
             Fact::CallEnded(ending) => {
-                self.stage = Stage::Ended;
-                match (**ending).clone() {
-                    Ending::Succeeded(result) => {
-                        (self.outcome, self.result) = (Outcome::Succeeded, result)
-                    }
-                    Ending::Reused(result) => (self.allowed, self.result) = (true, result),
-                    Ending::Scripted(result) => {
-                        (self.allowed, self.scripted, self.result) = (true, true, result)
-                    }
-                    Ending::Failed { failure, outcome } => {
-                        (self.outcome, self.error) = (outcome, Some(failure))
-                    }
-                    Ending::Denied { failure, rule } => {
-                        (self.allowed, self.rule, self.error) = (false, rule, Some(failure))
-                    }
-                }
+                self.stage = CallStage::Ended;
+                self.apply_ending((**ending).clone());
             }
             _ => {}
+        }
+    }
+
+    fn apply_response(&mut self, response: &Response) {
+        let person = Some(response.by.name().to_owned());
+        match response.answer {
+            Answer::Approve => self.approved_by = person,
+            Answer::Reject => {}
+            Answer::Output(_) | Answer::Fail => self.resolved_by = person,
+            Answer::Retry => {
+                self.resolved_by = person;
+                self.outcome = Outcome::NotSent;
+                self.sendings = 0;
+            }
+        }
+    }
+
+    fn apply_ending(&mut self, ending: Ending) {
+        match ending {
+            Ending::Succeeded(result) => {
+                self.outcome = Outcome::Succeeded;
+                self.result = result;
+            }
+            Ending::Reused(result) => {
+                self.allowed = true;
+                self.result = result;
+            }
+            Ending::Scripted(result) => {
+                self.allowed = true;
+                self.scripted = true;
+                self.result = result;
+            }
+            Ending::Failed { failure, outcome } => {
+                self.outcome = outcome;
+                self.error = Some(failure);
+            }
+            Ending::Denied { failure, rule } => {
+                self.allowed = false;
+                self.rule = rule;
+                self.error = Some(failure);
+            }
         }
     }
 }

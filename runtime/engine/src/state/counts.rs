@@ -1,24 +1,32 @@
-//! Counting the calls that each rule of policy has let through, for `max_calls`.
+//! The count of the calls that each rule of policy has allowed, for `max_calls`.
 
 use std::collections::{HashMap, HashSet};
 
 use stipule_plan::policy::{Grant, Rule};
 
-use crate::Call;
+use super::call::Call;
 
-/// The calls' tickets, by their rule's key and their capability.
+/// The tickets of the allowed calls, by their rule and their capability.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct CallCounts(HashMap<(String, String), HashSet<String>>);
+pub(crate) struct CallCounts(HashMap<CountKey, HashSet<String>>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct CountKey {
+    rule_key: String,
+    capability: String,
+}
 
 impl CallCounts {
     pub(crate) fn add(&mut self, call: &Call) {
         // A call that is allowed again, after an edit of its rule, still counts once.
         self.remove(call);
-        if let Some(rule) = &call.rule_key {
-            self.0
-                .entry((rule.clone(), call.capability.clone()))
-                .or_default()
-                .insert(call.ticket.clone());
+
+        if let Some(rule_key) = &call.rule_key {
+            let key = CountKey {
+                rule_key: rule_key.clone(),
+                capability: call.capability.clone(),
+            };
+            self.0.entry(key).or_default().insert(call.ticket.clone());
         }
     }
 
@@ -34,8 +42,10 @@ impl CallCounts {
     /// gone count against each rule that covers their capability.
     pub(crate) fn against(&self, rule: &Rule, grant: &Grant, call: &Call) -> usize {
         let mut count = 0;
-        for ((key, capability), tickets) in &self.0 {
-            if *key == rule.key || (rule.covers(capability) && grant.is_rule_gone(key)) {
+        for (key, tickets) in &self.0 {
+            let applies = key.rule_key == rule.key
+                || (rule.covers(&key.capability) && grant.is_rule_gone(&key.rule_key));
+            if applies {
                 count += tickets.len() - usize::from(tickets.contains(&call.ticket));
             }
         }

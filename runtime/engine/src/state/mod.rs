@@ -1,183 +1,114 @@
-//! Where a run stands: the fold of its events. Nothing here evaluates or decides anything.
+//! The state of a run, which is the fold of its events.
+//!
+//! Nothing here evaluates an expression or makes a decision, so a log can be replayed without its
+//! workflow, and always gives the same state.
 
 mod activity;
 mod call;
 mod counts;
+mod mailbox;
 pub(crate) mod size;
+mod task;
+mod waits;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use indexmap::IndexMap;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stipule_plan::built_in::LANGUAGE_SKILLS;
-use stipule_plan::policy::Approval;
 use stipule_rollout::Assignment;
 
 pub(crate) use self::activity::Activity;
-pub(crate) use self::call::Stage;
-pub use self::call::{Call, Outcome};
+pub use self::call::Call;
+pub(crate) use self::call::CallStage;
 pub(crate) use self::counts::CallCounts;
+use self::mailbox::Mailbox;
+pub(crate) use self::task::Task;
+pub(crate) use self::waits::Awaited;
+use self::waits::Waits;
+pub use self::waits::{HeldCall, Wait};
 use crate::event::{
-    Answer, AssignmentKey, Ending, Event, FIRST_RELEASE, Fact, Language, Pin, RunHeader, StepKind,
+    Answer, AssignmentKey, Ending, Event, FIRST_RELEASE, Fact, Pin, RunHeader, StepKind,
 };
+use crate::guidance::Language;
 use crate::{Failure, Path, RunId, Status, Timestamp, Usage};
 
+/// Everything that a run's log says about the run so far.
 #[derive(Clone, Debug)]
 pub struct RunState {
+    /// The header with which the log begins.
     pub admission: RunHeader,
+    /// When the run was created.
     pub started_at: Timestamp,
+    /// When the run ended, if it has.
     pub ended_at: Option<Timestamp>,
+    /// The run's language skills, once a step has resolved them.
     pub language: Option<Language>,
     /// The runs that have been forked from this one.
     pub forks: Vec<RunId>,
-    /// About how many bytes of data the log holds.
+    /// Roughly how many bytes of data the log holds.
     pub(crate) size: usize,
-    /// How often a driver has taken the run over since it last got anywhere.
+    /// How often a driver has taken the run over since it last made progress.
     pub(crate) fruitless_takeovers: u32,
+    /// The versions that rollouts have assigned to the run.
     pub(crate) assignments: HashMap<AssignmentKey, Assignment>,
-    /// The work that first began under each of those.
+    /// The work that began first under each assignment.
     pub(crate) first_in_rollout: HashMap<AssignmentKey, Path>,
-    /// Work that has started. The run itself is at the root.
+    /// The calls that each rule of policy has allowed.
+    pub(crate) allowed_calls: CallCounts,
+    /// The waits that are open.
+    pub(crate) open_waits: Waits,
+    /// The external events that no wait has taken yet.
+    pub(crate) mailbox: Mailbox,
+    /// The work that has started. The run itself is at the root.
     tasks: foldhash::HashMap<Path, Task>,
-    waits: IndexMap<Path, Wait>,
-    /// Of those, with their numbers, so that finding the first takes no walk over all.
-    expiries: BTreeSet<(Timestamp, u32)>,
-    waits_opened: u32,
-    pub(crate) let_through: CallCounts,
     /// Whether the facts that are being folded were recorded by stipule 0.1.0.
     is_first_release: bool,
 }
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Task {
-    pub status: Status,
-    pub output: Value,
-    pub failure: Option<Failure>,
-    pub tolerated: bool,
-    /// The approval that was not given, if that is why it was skipped.
-    pub held_back_by: Option<Path>,
-    /// A fork has no log of a kept step's child workflow, and is told this instead.
-    pub refused_inside: Option<Path>,
-    /// By it and all its parts, in every attempt.
-    pub usage: Usage,
-    pub items: Option<Vec<Value>>,
-    pub activity: Option<Box<Activity>>,
-}
-
-/// A question that a person has yet to answer.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Wait {
-    pub step: Path,
-    pub kind: WaitKind,
-    pub message: String,
-    #[serde(flatten)]
-    pub approval: Approval,
-    pub expires_at: Option<Timestamp>,
-    /// Its place among all that the run has asked.
-    pub number: u32,
-    /// The call that is to be approved, or is in doubt.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub call: Option<HeldCall>,
-    /// For a write in doubt, the `approval` steps that came before it.
-    #[serde(skip)]
-    pub approval_steps: Vec<Path>,
-}
-
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct HeldCall {
-    pub capability: String,
-    pub args: Value,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum WaitKind {
-    Approval,
-    InDoubt,
-}
-
-impl Wait {
-    fn expiry(&self) -> (Timestamp, u32) {
-        (
-            self.expires_at
-                .unwrap_or(Timestamp::NEVER)
-                .min(Timestamp::NEVER),
-            self.number,
-        )
-    }
-}
-
-impl Task {
-    /// The failure, if it is one that stops the work around it.
-    pub(crate) fn fatal_failure(&self) -> Option<&Failure> {
-        self.failure.as_ref().filter(|_| !self.tolerated)
-    }
-}
-
+// Reading the state.
 impl RunState {
-    pub(crate) fn new(admission: RunHeader, at: Timestamp) -> Self {
-        Self {
-            language: admission.language.clone(),
-            is_first_release: admission.is_of_first_release(),
-            size: size::of_value(&admission.input),
-            admission,
-            started_at: at,
-            ended_at: None,
-            forks: Vec::new(),
-            fruitless_takeovers: 0,
-            assignments: HashMap::new(),
-            first_in_rollout: HashMap::new(),
-            tasks: [(Path::root(), Task::default())].into_iter().collect(),
-            waits: IndexMap::new(),
-            expiries: BTreeSet::new(),
-            waits_opened: 0,
-            let_through: CallCounts::default(),
+    /// Returns the run's status by its log alone, which cannot show that a driver has died.
+    pub fn status(&self) -> Status {
+        match self.task(&Path::root()) {
+            Some(root) => root.status,
+            None => Status::Running,
         }
     }
 
-    /// Folds a log. Gives nothing if it does not begin with an admission.
-    pub fn replay(events: &[Event]) -> Option<Self> {
-        let (
-            Event {
-                at,
-                fact: Fact::Admitted(admission),
-                ..
-            },
-            rest,
-        ) = events.split_first()?
-        else {
-            return None;
-        };
-        let mut state = Self::new((**admission).clone(), *at);
-        rest.iter().for_each(|event| state.apply(event));
-        Some(state)
-    }
-
-    /// By the log alone, which cannot tell that a driver has died.
-    pub fn status(&self) -> Status {
-        self.task(&Path::root())
-            .map_or(Status::Running, |root| root.status)
-    }
-
-    /// A failed run can be tried again; one that succeeded or was cancelled is over, as is a
-    /// shadow.
+    /// Returns whether the run can be resumed. A failed run can, but one that succeeded or was
+    /// cancelled is over, and so is a shadow.
     pub fn can_go_on(&self) -> bool {
-        !matches!(self.status(), Status::Succeeded | Status::Cancelled)
-            && self.admission.shadow_of.is_none()
+        let is_over = matches!(self.status(), Status::Succeeded | Status::Cancelled);
+        !is_over && self.admission.shadow_of.is_none()
     }
 
+    /// Returns the waits that a person has yet to answer, oldest first.
     pub fn waits(&self) -> impl Iterator<Item = &Wait> {
-        self.waits.values()
+        self.open_waits
+            .iter()
+            .filter_map(|(_, wait)| wait.human_wait())
     }
 
-    /// When the first of its waits runs out of time, if it has any.
-    pub(crate) fn first_expiry(&self) -> Option<Timestamp> {
-        self.expiries.first().map(|(at, _)| *at)
+    /// Returns whether the run is asking a person for an approval, or about a write in doubt.
+    pub fn is_asking(&self) -> bool {
+        self.open_waits.is_asking()
     }
 
-    /// The call that the work at `path` has under way.
+    /// Returns the earliest time at which a wait needs a driver, whatever it waits for.
+    ///
+    /// The pause before a retry is not a wait: the run keeps its driver meanwhile.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        self.open_waits.first_deadline()
+    }
+
+    // REMOVE: use `wake_at` and `is_asking`
+    #[doc(hidden)]
+    pub fn first_expiry(&self) -> Option<Timestamp> {
+        let never = self.is_asking().then_some(Timestamp::NEVER);
+        self.wake_at().or(never)
+    }
+
+    /// Returns the call that the work at `path` has proposed, and that has not ended.
     pub fn open_call(&self, path: &Path) -> Option<&Call> {
         self.activity(path)?.open_call()
     }
@@ -192,25 +123,21 @@ impl RunState {
 
     /// Returns each path whose model has been asked and has not answered, with the number of such
     /// turns.
-    pub(crate) fn unanswered_turns(&self) -> impl Iterator<Item = (&Path, u32)> {
-        let running = self
-            .tasks
-            .iter()
-            .filter(|(_, task)| task.status == Status::Running);
-        running.filter_map(|(path, task)| {
-            let activity = task
-                .activity
-                .as_ref()
-                .filter(|activity| activity.next_attempt_at.is_none())?;
-            (activity.attempt.unanswered_turns > 0)
-                .then_some((path, activity.attempt.unanswered_turns))
-        })
+    pub(crate) fn unanswered_turns(&self) -> foldhash::HashMap<Path, u32> {
+        let mut unanswered = foldhash::HashMap::default();
+        for (path, task) in &self.tasks {
+            if task.status == Status::Running
+                && let Some(activity) = &task.activity
+                && activity.is_in_attempt()
+                && activity.attempt.unanswered_turns > 0
+            {
+                unanswered.insert(path.clone(), activity.attempt.unanswered_turns);
+            }
+        }
+        unanswered
     }
 
-    pub(crate) fn wait(&self, path: &Path) -> Option<&Wait> {
-        self.waits.get(path)
-    }
-
+    /// Returns what the work at `path` and all of its parts have spent.
     pub(crate) fn usage(&self, path: &Path) -> Usage {
         self.task(path).map(|task| task.usage).unwrap_or_default()
     }
@@ -219,6 +146,12 @@ impl RunState {
         self.tasks.get(path)
     }
 
+    /// Returns the failure of the work at `path`, whether or not the run tolerates it.
+    pub(crate) fn failure(&self, path: &Path) -> Option<&Failure> {
+        self.task(path)?.failure.as_ref()
+    }
+
+    /// Returns the items of the `for_each` that is in progress at `path`.
     pub(crate) fn items(&self, path: &Path) -> Option<&[Value]> {
         self.task(path)?.items.as_deref()
     }
@@ -227,27 +160,72 @@ impl RunState {
         self.task(path)?.activity.as_deref()
     }
 
+    /// Returns the calls that the work at `path` has made in all of its attempts.
+    pub(crate) fn all_calls(&self, path: &Path) -> &[Call] {
+        match self.activity(path) {
+            Some(activity) => &activity.calls,
+            None => &[],
+        }
+    }
+
+    /// Returns the calls that the work at `path` has made in its latest attempt.
+    pub(crate) fn attempt_calls(&self, path: &Path) -> &[Call] {
+        match self.activity(path) {
+            Some(activity) => activity.attempt_calls(),
+            None => &[],
+        }
+    }
+}
+
+// Folding events into the state.
+impl RunState {
+    pub(crate) fn new(header: RunHeader, started_at: Timestamp) -> Self {
+        let mut tasks = foldhash::HashMap::default();
+        tasks.insert(Path::root(), Task::default());
+
+        Self {
+            language: header.language.clone(),
+            is_first_release: header.is_of_first_release(),
+            size: size::of_value(&header.input),
+            admission: header,
+            started_at,
+            ended_at: None,
+            forks: Vec::new(),
+            fruitless_takeovers: 0,
+            assignments: HashMap::new(),
+            first_in_rollout: HashMap::new(),
+            allowed_calls: CallCounts::default(),
+            open_waits: Waits::default(),
+            mailbox: Mailbox::default(),
+            tasks,
+        }
+    }
+
+    /// Folds a log. Returns `None` if the log does not begin with a header.
+    pub fn replay(events: &[Event]) -> Option<Self> {
+        let (first, rest) = events.split_first()?;
+        let Fact::Admitted(header) = &first.fact else {
+            return None;
+        };
+
+        let mut state = Self::new((**header).clone(), first.at);
+        for event in rest {
+            state.apply(event);
+        }
+        Some(state)
+    }
+
     pub(crate) fn apply(&mut self, event: &Event) {
-        let Event { at, path, fact } = event;
+        let fact = &event.fact;
         self.size += size::of_fact(fact);
         self.count_takeovers(fact);
-        match fact {
-            Fact::Forked(fork) => return self.forks.push(fork.clone()),
-            Fact::Stopped => return,
-            _ => {}
-        }
 
-        if Usage::is_changed_by(fact) || !self.tasks.contains_key(path) {
-            path.lineage()
-                .for_each(|part| self.tasks.entry(part).or_default().usage.count(fact));
-        }
-        if self.status() == Status::Waiting {
-            self.tasks.entry(Path::root()).or_default().status = Status::Running;
-        }
-        self.apply_to_task(path, fact);
-        self.apply_to_run(path, fact);
-        if path.is_root() {
-            self.ended_at = self.status().has_ended().then_some(*at);
+        // The first three change no work, so a run that waits or has ended stays as it is.
+        match fact {
+            Fact::Forked(fork) => self.forks.push(fork.clone()),
+            Fact::EventReceived(received) => self.mailbox.add(received, event.at),
+            Fact::Stopped => {}
+            _ => self.apply_to_work(event),
         }
     }
 
@@ -259,6 +237,7 @@ impl RunState {
             | Fact::TurnAnswered { .. }
             | Fact::CallEnded(_)
             | Fact::WaitAnswered(_)
+            | Fact::EventTaken { .. }
             | Fact::RetryScheduled { .. }
             | Fact::Succeeded(_)
             | Fact::Failed { .. } => self.fruitless_takeovers = 0,
@@ -266,55 +245,75 @@ impl RunState {
         }
     }
 
-    fn apply_to_task(&mut self, path: &Path, fact: &Fact) {
-        let Some(task) = self.tasks.get_mut(path) else {
-            return;
-        };
-        let mut end = |status, output: &Value, failure: &Option<Failure>| {
-            *task = Task {
-                status,
-                output: output.clone(),
-                failure: failure.clone(),
-                tolerated: true,
-                usage: task.usage,
-                ..Task::default()
-            };
-        };
-        match fact {
-            Fact::Succeeded(output) => end(Status::Succeeded, output, &None),
-            Fact::Kept {
-                status,
-                output,
-                failure,
-                held_back_by,
-                refused_inside,
-            } => {
-                end(*status, output, failure);
-                task.held_back_by.clone_from(held_back_by);
-                task.refused_inside.clone_from(refused_inside);
+    fn apply_to_work(&mut self, event: &Event) {
+        let Event { at, path, fact } = event;
+
+        // Spending counts for all the work around the path. The same walk creates missing tasks.
+        if Usage::is_changed_by(fact) || !self.tasks.contains_key(path) {
+            for ancestor in path.lineage() {
+                self.tasks.entry(ancestor).or_default().usage.count(fact);
             }
-            Fact::Skipped => task.status = Status::Skipped,
-            Fact::HeldBack(approval) => {
-                task.status = Status::Skipped;
-                task.held_back_by = Some(approval.clone());
-            }
-            Fact::Paused => task.status = Status::Waiting,
-            Fact::LoopStarted { items } => task.items = Some(items.clone()),
-            Fact::Failed { failure, tolerated } => {
-                (task.status, task.failure, task.tolerated) =
-                    (Status::Failed, Some(failure.clone()), *tolerated)
-            }
-            Fact::Started(start) if task.activity.is_none() => {
-                task.activity = Some(Box::new(Activity::new((**start).clone())))
-            }
-            _ => task
-                .activity
-                .iter_mut()
-                .for_each(|activity| activity.apply(fact)),
+        }
+        if self.status() == Status::Waiting {
+            self.tasks.entry(Path::root()).or_default().status = Status::Running;
+        }
+
+        if let Some(task) = self.tasks.get_mut(path) {
+            task.apply(fact);
+        }
+        self.apply_to_waits(path, fact);
+        self.apply_to_run(path, fact);
+
+        if path.is_root() {
+            self.ended_at = self.status().has_ended().then_some(*at);
         }
     }
 
-    /// What a fact means beyond its own task.
+    fn apply_to_waits(&mut self, path: &Path, fact: &Fact) {
+        match fact {
+            Fact::WaitOpened(request) => {
+                let call = self.open_call(path).map(HeldCall::from);
+                self.open_waits.open_for_person(path, request, call);
+            }
+            Fact::EventAwaited {
+                subject,
+                expires_at,
+            } => {
+                self.open_waits
+                    .open_for_event(path, subject, Timestamp(*expires_at));
+            }
+            Fact::TimerSet { at } => self.open_waits.open_timer(path, Timestamp(*at)),
+            Fact::EventTaken { id } => self.take_event(path, id),
+            Fact::WaitAnswered(_)
+            | Fact::CallAllowed { .. }
+            | Fact::CallEnded(_)
+            | Fact::Failed { .. } => self.open_waits.close(path),
+            // A wait that has reached its deadline has no fact of its own. It ends with its
+            // attempt.
+            Fact::Succeeded(_) | Fact::RetryScheduled { .. } => {
+                let wait = self.open_waits.get(path);
+                if wait.is_some_and(|wait| wait.deadline.is_some()) {
+                    self.open_waits.close(path);
+                }
+            }
+            Fact::Cancelled { .. } => self.open_waits.close_all(),
+            _ => {}
+        }
+    }
+
+    /// Moves an event from the mailbox to the attempt that has waited for it.
+    fn take_event(&mut self, path: &Path, id: &str) {
+        self.open_waits.close(path);
+        let data = self.mailbox.take(id);
+
+        if let Some(task) = self.tasks.get_mut(path)
+            && let Some(activity) = &mut task.activity
+        {
+            activity.attempt.event_data = data;
+        }
+    }
+
+    /// Applies what a fact means beyond its own task.
     fn apply_to_run(&mut self, path: &Path, fact: &Fact) {
         match fact {
             Fact::Resumed {
@@ -324,88 +323,47 @@ impl RunState {
                 self.is_first_release = runtime_version == FIRST_RELEASE;
                 self.admission.forced_model.clone_from(forced_model);
                 if self.status() == Status::Failed {
-                    self.reopen(|_| true);
-                    // It may have failed on a candidate that has been rolled back since.
+                    self.reopen_failed_work(&Path::root());
+                    // The run may have failed on a candidate that has been rolled back since.
                     self.assignments.clear();
                 }
             }
-            Fact::Assigned(it) => {
-                _ = self
-                    .assignments
-                    .insert((it.rollout, it.key.clone()), (**it).clone())
+            Fact::Cancelled { .. } => self.cancel_unfinished_work(),
+            Fact::Assigned(assignment) => {
+                let key = (assignment.rollout, assignment.key.clone());
+                self.assignments.insert(key, (**assignment).clone());
             }
-            Fact::Started(start) if let Some(lot) = &start.lot => {
+            Fact::Started(start) if let Some(key) = &start.assignment_key => {
                 self.first_in_rollout
-                    .entry(lot.clone())
+                    .entry(key.clone())
                     .or_insert_with(|| path.clone());
             }
-            Fact::RetryScheduled { .. }
-                if self
-                    .activity(path)
-                    .is_some_and(|activity| activity.start.doer == StepKind::Workflow) =>
-            {
-                self.reopen(|part| part.is_within(path.as_str()));
+            Fact::RetryScheduled { .. } if self.runs_child_workflow(path) => {
+                self.reopen_failed_work(path);
             }
-            Fact::Cancelled { .. } => {
-                self.tasks
-                    .values_mut()
-                    .filter(|task| !task.status.has_ended())
-                    .for_each(|task| task.status = Status::Cancelled);
-                (self.waits, self.expiries) = Default::default();
-            }
-            Fact::LoopEnded { failure } => self.gather(path, failure.clone()),
+            Fact::LoopEnded { failure } => self.end_loop(path, failure.clone()),
             Fact::CallAllowed { .. } | Fact::WaitAnswered(_) | Fact::CallEnded(_) => {
-                self.apply_call_to_run(path, fact)
+                self.apply_call_to_run(path, fact);
             }
-            Fact::WaitOpened(question) => {
-                self.waits_opened += 1;
-                let (message, approval, expires_at) = (
-                    question.message.clone(),
-                    question.approval.clone(),
-                    question.expires_at.map(Timestamp),
-                );
-                let wait = Wait {
-                    step: path.clone(),
-                    kind: question.kind,
-                    message,
-                    approval,
-                    expires_at,
-                    number: self.waits_opened,
-                    call: self.open_call(path).map(|it| HeldCall {
-                        capability: it.capability.clone(),
-                        args: it.args.clone(),
-                    }),
-                    approval_steps: question.approval_steps.clone(),
-                };
-                self.close_wait(path);
-                self.expiries.insert(wait.expiry());
-                self.waits.insert(path.clone(), wait);
-            }
-            Fact::Failed { .. } => self.close_wait(path),
             _ => {}
         }
     }
 
     fn apply_call_to_run(&mut self, path: &Path, fact: &Fact) {
-        self.close_wait(path);
-        let Some(call) = self
-            .tasks
-            .get_mut(path)
-            .and_then(|task| task.activity.as_mut()?.calls.last_mut())
-        else {
+        let Some(call) = self.tasks.get_mut(path).and_then(Task::last_call_mut) else {
             return;
         };
 
         match fact {
-            Fact::CallAllowed { .. } => self.let_through.add(call),
+            Fact::CallAllowed { .. } => self.allowed_calls.add(call),
             Fact::WaitAnswered(response) if response.answer == Answer::Reject => {
-                self.let_through.remove(call)
+                self.allowed_calls.remove(call);
             }
             Fact::CallEnded(ending) => match &**ending {
-                Ending::Succeeded(resolved) if call.capability == LANGUAGE_SKILLS => {
+                Ending::Succeeded(result) if call.capability == LANGUAGE_SKILLS => {
                     self.language = Some(Language {
                         step: path.clone(),
-                        resolved: resolved.clone(),
+                        resolved: result.clone(),
                     });
                 }
                 Ending::Failed { failure, .. } if self.is_first_release => {
@@ -417,53 +375,45 @@ impl RunState {
         }
     }
 
-    fn close_wait(&mut self, path: &Path) {
-        self.waits
-            .shift_remove(path)
-            .into_iter()
-            .for_each(|wait| _ = self.expiries.remove(&wait.expiry()));
+    fn runs_child_workflow(&self, path: &Path) -> bool {
+        self.activity(path)
+            .is_some_and(|activity| activity.start.doer == StepKind::Workflow)
     }
 
-    fn gather(&mut self, path: &Path, failure: Option<Failure>) {
-        let count = self.items(path).map_or(0, <[Value]>::len);
-        let output = (0..count)
-            .map(|index| {
-                self.tasks
-                    .remove(&path.item(index))
-                    .unwrap_or_default()
-                    .output
-            })
-            .collect();
-        let status = if failure.is_some() {
-            Status::Failed
-        } else {
-            Status::Succeeded
+    fn cancel_unfinished_work(&mut self) {
+        for task in self.tasks.values_mut() {
+            if !task.status.has_ended() {
+                task.status = Status::Cancelled;
+            }
+        }
+    }
+
+    /// Replaces the tasks of a loop's items with the list of their outputs.
+    fn end_loop(&mut self, path: &Path, failure: Option<Failure>) {
+        let item_count = self.items(path).unwrap_or_default().len();
+        let mut outputs = Vec::with_capacity(item_count);
+        for index in 0..item_count {
+            let item = self.tasks.remove(&path.item(index)).unwrap_or_default();
+            outputs.push(item.output);
+        }
+
+        let status = match failure {
+            Some(_) => Status::Failed,
+            None => Status::Succeeded,
         };
-        self.tasks.insert(
-            path.clone(),
-            Task {
-                status,
-                output,
-                failure,
-                tolerated: true,
-                usage: self.usage(path),
-                ..Task::default()
-            },
-        );
+        let task = self.tasks.entry(path.clone()).or_default();
+        task.finish(status, outputs.into(), failure);
     }
 
-    /// Failed work gets a new attempt, and keeps its finished parts and writes.
-    /// A tolerated failure stands, since later steps have already seen its null.
-    fn reopen(&mut self, is_wanted: impl Fn(&Path) -> bool) {
-        for (_, task) in self
-            .tasks
-            .iter_mut()
-            .filter(|(path, task)| task.fatal_failure().is_some() && is_wanted(path))
-        {
-            (task.status, task.failure) = (Status::Running, None);
-            task.activity
-                .iter_mut()
-                .for_each(|activity| activity.reopen());
+    /// Gives a new attempt to the failed work at `scope` and below it.
+    ///
+    /// A tolerated failure stands, since later steps have already seen its null output.
+    fn reopen_failed_work(&mut self, scope: &Path) {
+        for (path, task) in &mut self.tasks {
+            let is_in_scope = scope.is_root() || path.is_within(scope.as_str());
+            if task.fatal_failure().is_some() && is_in_scope {
+                task.reopen();
+            }
         }
     }
 }

@@ -1,50 +1,33 @@
-//! Estimating how much data a run's log holds, without encoding it.
+//! Estimates of how much data a run's log holds, made without encoding it.
 
 use serde_json::Value;
 
 use crate::event::{Ending, Fact};
+use crate::gateway::Reply;
 
-/// A run that holds more than this starts no further work. All of a run is in memory while it is
-/// driven.
+/// A run that holds more than this starts no further work, because all of a run is in memory while
+/// it is driven.
 pub(crate) const MAX_RUN_BYTES: usize = 256 << 20;
 
 /// What a number, a boolean, a null or a pair of brackets counts for.
 const SCALAR_BYTES: usize = 8;
+const QUOTE_BYTES: usize = 2;
 
-/// Counts the data in a fact. An admission's input is counted when the state is made.
+/// Returns the size of the data in a fact. The header's input is counted when the state is made.
 pub(super) fn of_fact(fact: &Fact) -> usize {
     match fact {
-        Fact::Succeeded(value) | Fact::Kept { output: value, .. } => of_value(value),
-        Fact::LoopStarted { items } => items.iter().map(of_value).sum(),
-        Fact::Started(start) => {
-            of_value(&start.input) + start.scope.values().map(of_value).sum::<usize>()
-        }
+        Fact::Succeeded(output) | Fact::Kept { output, .. } => of_value(output),
+        Fact::LoopStarted { items } => of_values(items),
+        Fact::Started(start) => of_value(&start.input) + of_values(start.scope.values()),
         Fact::Prompted(text) | Fact::RepairAsked(text) => text.len(),
-        Fact::ToolsOffered(tools) => tools.iter().map(|tool| of_value(&tool.parameters)).sum(),
+        Fact::ToolsOffered(tools) => of_values(tools.iter().map(|tool| &tool.parameters)),
         Fact::TurnAnswered {
             reply, reasoning, ..
-        } => {
-            let arguments: usize = reply
-                .tool_calls
-                .iter()
-                .map(|call| call.arguments.len())
-                .sum();
-            let native = reply
-                .native
-                .as_ref()
-                .map_or(0, |native| of_value(&native.turn));
-            reply.text.len() + reasoning.as_ref().map_or(0, String::len) + arguments + native
-        }
+        } => of_reply(reply) + reasoning.as_deref().unwrap_or_default().len(),
         Fact::CallProposed(proposal) => of_value(&proposal.args),
-        Fact::CallEnded(ending) => match &**ending {
-            Ending::Succeeded(result) | Ending::Reused(result) | Ending::Scripted(result) => {
-                of_value(result)
-            }
-            Ending::Failed { failure, .. } | Ending::Denied { failure, .. } => {
-                failure.message.len()
-            }
-        },
-        Fact::WaitOpened(question) => question.message.len(),
+        Fact::CallEnded(ending) => of_ending(ending),
+        Fact::WaitOpened(request) => request.message.len(),
+        Fact::EventReceived(event) => of_value(&event.data),
         Fact::Failed { failure, .. } | Fact::RetryScheduled { failure, .. } => {
             failure.message.len()
         }
@@ -52,17 +35,42 @@ pub(super) fn of_fact(fact: &Fact) -> usize {
     }
 }
 
+fn of_reply(reply: &Reply) -> usize {
+    let mut bytes = reply.text.len();
+    for call in &reply.tool_calls {
+        bytes += call.arguments.len();
+    }
+    if let Some(native) = &reply.native {
+        bytes += of_value(&native.turn);
+    }
+    bytes
+}
+
+fn of_ending(ending: &Ending) -> usize {
+    match ending {
+        Ending::Succeeded(result) | Ending::Reused(result) | Ending::Scripted(result) => {
+            of_value(result)
+        }
+        Ending::Failed { failure, .. } | Ending::Denied { failure, .. } => failure.message.len(),
+    }
+}
+
+/// Returns roughly the length of a value as JSON.
 pub(crate) fn of_value(value: &Value) -> usize {
     match value {
-        Value::String(text) => text.len() + 2,
-        Value::Array(items) => SCALAR_BYTES + items.iter().map(of_value).sum::<usize>(),
-        Value::Object(map) => {
-            SCALAR_BYTES
-                + map
-                    .iter()
-                    .map(|(key, value)| key.len() + of_value(value))
-                    .sum::<usize>()
+        Value::String(text) => text.len() + QUOTE_BYTES,
+        Value::Array(items) => SCALAR_BYTES + of_values(items),
+        Value::Object(properties) => {
+            let mut bytes = SCALAR_BYTES;
+            for (name, value) in properties {
+                bytes += name.len() + of_value(value);
+            }
+            bytes
         }
-        _ => SCALAR_BYTES,
+        Value::Null | Value::Bool(_) | Value::Number(_) => SCALAR_BYTES,
     }
+}
+
+fn of_values<'v>(values: impl IntoIterator<Item = &'v Value>) -> usize {
+    values.into_iter().map(of_value).sum()
 }

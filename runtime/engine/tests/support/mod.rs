@@ -1,102 +1,67 @@
-//! Plans from JSON, without files.
+//! What the engine's tests share: plans from JSON, and the pieces of a simulated driver.
+#![allow(dead_code, reason = "each test program uses only a part of this")]
+
+pub(crate) mod plans;
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-use stipule_contracts::schema::Schemas;
-use stipule_contracts::yaml::{Fields, Node};
-use stipule_contracts::{
-    Diagnostic, Digest, Files, Report, Skill, SkillId, SkillRef, Source, Span,
+use serde_json::Value;
+use stipule_engine::event::{self, Answer, Event, Response, RunHeader};
+use stipule_engine::gateway::Reply;
+use stipule_engine::{
+    Estimate, Failure, Path, RunId, RunTemplate, Signal, Timestamp, TurnResult, Wait, store,
 };
-use stipule_plan::policy::{Contract, Rule};
-use stipule_plan::{Arm, Library, Plan, Prepared, Resolved, Settings, Workflow};
+use stipule_plan::Plan;
+use stipule_plan::policy::Principal;
 
-/// `{skills, workflows, capabilities, policy}`, each by name but the last.
-struct Project<'a> {
-    parts: &'a Value,
-    files: Files,
+/// The time at which everything in a simulation happens.
+pub(crate) const NOW: Timestamp = Timestamp(0);
+
+pub(crate) fn run_header(plan: &Arc<Plan>, input: Value) -> RunHeader {
+    let template = RunTemplate::new(Arc::clone(plan), Principal::default(), None);
+    template.admission(RunId("run".to_owned()), input)
 }
 
-fn node(value: &Value) -> Node {
-    Node::from_json(value, &Source::new("test", "").whole())
+/// Returns events as they are read back from a store.
+pub(crate) fn round_trip(events: &[Event]) -> Vec<Event> {
+    event::decode(&event::encode(events).unwrap()).unwrap()
 }
 
-impl Project<'_> {
-    fn schemas(&self) -> Schemas<'_> {
-        Schemas {
-            files: &self.files,
-            folder: "".as_ref(),
-        }
+pub(crate) fn text_reply(text: impl ToString) -> Reply {
+    Reply {
+        text: text.to_string(),
+        ..Reply::default()
     }
 }
 
-impl Library for Project<'_> {
-    fn skill(&self, reference: &SkillRef, _: &Span, report: &Report) -> Option<Resolved> {
-        let mut stored = self.parts["skills"][reference.id.as_str()].clone();
-        (stored["id"], stored["instructions"]) = (json!(reference.id), json!(reference.id));
-        let skill = Skill::restore("1.0.0".parse().unwrap(), Digest::of(&stored), &stored).unwrap();
-        Some(Resolved::new(
-            Prepared::new(skill, report)?,
-            Arm::WorkingCopy,
-        ))
-    }
-
-    fn skill_ids(&self) -> Vec<SkillId> {
-        self.parts["skills"]
-            .as_object()
-            .unwrap()
-            .keys()
-            .map(|id| id.parse().unwrap())
-            .collect()
-    }
-
-    fn workflow(&self, name: &str, _: &Span, report: &Report) -> Option<Workflow> {
-        Workflow::read(
-            node(&self.parts["workflows"][name]),
-            name,
-            self.schemas(),
-            report,
-        )
+pub(crate) fn turn_finished(path: Path, reply: Result<Reply, Failure>) -> Signal {
+    let result = reply.map(|reply| TurnResult {
+        reply,
+        ..TurnResult::default()
+    });
+    Signal::TurnFinished {
+        path,
+        result,
+        lost: Estimate::default(),
     }
 }
 
-pub(crate) fn check(workflow: &Value, parts: &Value) -> (Option<Arc<Plan>>, Vec<Diagnostic>) {
-    let (report, project) = (
-        Report::default(),
-        Project {
-            parts,
-            files: Files::new(".".as_ref()).unwrap(),
-        },
-    );
-    let mut settings = Settings {
-        models: [("default".to_owned(), Default::default())].into(),
-        ..Settings::default()
+/// Returns the signal for a person's answer to a wait.
+pub(crate) fn answer_to(wait: &Wait, answer: Answer) -> Signal {
+    let response = Response {
+        by: Principal::default(),
+        answer,
+        note: None,
+        receipt: None,
     };
-    for (name, written) in parts["capabilities"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(name, it)| (name, node(it)))
-    {
-        let contract = Fields::read(&written, "", &report, |fields| {
-            Some(Contract::read(
-                name,
-                &written.span,
-                fields,
-                project.schemas(),
-            ))
-        });
-        settings
-            .capabilities
-            .insert(name.clone(), Arc::new(contract.unwrap()));
-    }
-    let rules = parts["policy"].as_array().into_iter().flatten();
-    settings.policy = rules
-        .map(|rule| Arc::new(Rule::read(&node(rule), &settings.capabilities, &report).unwrap()))
-        .collect();
-    let read = || Workflow::read(node(workflow), "flow", project.schemas(), &report);
-    (
-        stipule_plan::check(read, &project, &settings, &report),
-        report.finish(),
-    )
+    Signal::Asked(store::Request::Answer {
+        path: wait.step.clone(),
+        wait: wait.number,
+        response,
+    })
+}
+
+/// Removes a random item, so that effects end in any order.
+pub(crate) fn take_random<T>(items: &mut Vec<T>, random: &mut fastrand::Rng) -> T {
+    items.swap_remove(random.usize(..items.len()))
 }

@@ -1,0 +1,114 @@
+//! What the log stores about waits: requests to people, their answers, and external events.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stipule_plan::policy::{Approval, Principal};
+
+use crate::Path;
+use crate::serialization::{group_unit_variants, is_default};
+
+/// Something that a run asks a person to decide.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HumanRequest {
+    /// The kind of answer that is needed.
+    pub kind: WaitKind,
+    /// The text that the person is shown.
+    pub message: String,
+    /// Who may answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: Approval,
+    /// When the wait times out, in milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expires_at: Option<u64>,
+    /// The `approval` steps that came before a write in doubt.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approval_steps: Vec<Path>,
+}
+
+/// The reasons for which a run waits for a person.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(transform = group_unit_variants(&[]))]
+pub enum WaitKind {
+    /// A step or a call needs approval.
+    Approval,
+    /// Somebody has to find out whether a write was applied.
+    InDoubt,
+}
+
+/// A person's answer to a wait, with who gave it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Response")]
+pub struct Response {
+    /// The principal that answered.
+    pub by: Principal,
+    /// What the person decided.
+    pub answer: Answer,
+    /// The person's comment.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub note: Option<String>,
+    /// A number that distinguishes this response from an equal one, so that its sender can find out
+    /// whether it counted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub receipt: Option<u32>,
+}
+
+/// What a person can decide about an approval or a write in doubt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(transform = group_unit_variants(&["retry"]))]
+pub enum Answer {
+    /// The step or the call may go ahead.
+    Approve,
+    /// The step or the call must not go ahead.
+    Reject,
+    /// The call in doubt was applied, with this result.
+    Output(Value),
+    /// The call in doubt was not applied, and is to be sent again.
+    Retry,
+    /// The call in doubt is to count as failed.
+    Fail,
+}
+
+impl Answer {
+    /// Describes what a person did who gave this answer, as the end of a sentence.
+    pub fn in_words(&self) -> &'static str {
+        match self {
+            Self::Approve => "approved it",
+            Self::Reject => "rejected it",
+            Self::Output(_) => "said that it was applied",
+            Self::Retry => "had it sent again",
+            Self::Fail => "said that it failed",
+        }
+    }
+
+    /// Returns the kind of wait that this answer can end.
+    pub fn answers(&self) -> WaitKind {
+        match self {
+            Self::Approve | Self::Reject => WaitKind::Approval,
+            Self::Output(_) | Self::Retry | Self::Fail => WaitKind::InDoubt,
+        }
+    }
+}
+
+/// A message to a run that names no wait. Any wait for its subject can take it, now or later.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExternalEvent {
+    /// The sender's id for the event. A run ignores an id that it has received before.
+    pub id: String,
+    /// What the event is about.
+    pub subject: Subject,
+    /// The data that the wait receives.
+    pub data: Value,
+}
+
+/// What an external event is about. An event matches a wait if their subjects are equal.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Subject {
+    /// The name of the kind of event, such as `customer.replied`.
+    pub name: String,
+    /// The thing that the event concerns, such as the number of a ticket.
+    pub key: String,
+}

@@ -1,0 +1,72 @@
+//! The errors that a gateway returns, which tell the engine whether to try again.
+
+use std::time::Duration;
+
+use crate::FailureKind;
+
+/// The reason why one try at a model failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct GatewayError {
+    /// The kind of failure that the step gets if no other try succeeds.
+    pub kind: FailureKind,
+    /// What went wrong. It is stored and shown, so it must hold no credential.
+    pub message: String,
+    /// Whether a retry or another model could help.
+    pub outlook: ErrorClass,
+    /// Whether the request reached the provider, and its answer did not come back whole.
+    pub is_unanswered: bool,
+}
+
+/// The classes of error, by what could come of asking again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorClass {
+    /// The configuration is wrong. No fallback is tried, because somebody has to notice.
+    Mistaken,
+    /// The provider will not take this particular request.
+    Rejected,
+    /// Waiting will not help, as with an empty account, but another model may.
+    Exhausted,
+    /// The error is transient. The provider may have said how long to wait.
+    Passing(Option<Duration>),
+    /// A rate limit was hit, and the provider does not say for how long.
+    Throttled,
+}
+
+impl GatewayError {
+    /// Creates an error that no retry can fix.
+    pub fn mistaken(message: impl Into<String>) -> Self {
+        Self {
+            kind: FailureKind::Provider,
+            message: message.into(),
+            outlook: ErrorClass::Mistaken,
+            is_unanswered: false,
+        }
+    }
+
+    /// Creates a transient error, after which the engine tries again.
+    pub fn passing(message: impl Into<String>) -> Self {
+        Self {
+            outlook: ErrorClass::Passing(None),
+            ..Self::mistaken(message)
+        }
+    }
+
+    /// Marks a request that was sent and whose answer was lost. Budgets count an estimate for it.
+    pub fn unanswered(self) -> Self {
+        Self {
+            is_unanswered: true,
+            ..self
+        }
+    }
+
+    /// Sets the kind of failure that the step gets.
+    pub fn of_kind(self, kind: FailureKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Returns whether the provider may have charged for the request.
+    pub(crate) fn may_be_charged(&self) -> bool {
+        self.is_unanswered || self.kind == FailureKind::Timeout
+    }
+}

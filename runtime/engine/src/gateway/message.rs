@@ -1,0 +1,98 @@
+//! The messages of a conversation with a model.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stipule_contracts::Digest;
+
+use crate::serialization::{group_unit_variants, is_default};
+
+/// One message of a conversation with a model.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Message {
+    /// The author of the message.
+    pub role: Role,
+    /// The text of the message.
+    pub content: String,
+    /// The files that go with the text.
+    // No workflow can attach a file, so the API does not document this field.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub attachments: Vec<Attachment>,
+    /// The tools that the model calls in this message.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
+    /// The id of the call whose result this message is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_call_id: Option<String>,
+    /// Whether that call has failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_error: bool,
+    /// The model's turn in its provider's own form.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub native: Option<Native>,
+}
+
+/// The author of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(transform = group_unit_variants(&[]))]
+pub enum Role {
+    /// The message is the system prompt.
+    System,
+    /// The message is a step's input, or a request to repair an answer.
+    User,
+    /// The model wrote the message.
+    Assistant,
+    /// The message is the result of a tool call.
+    Tool,
+}
+
+impl Role {
+    /// Returns a message from this author that has only text.
+    pub fn says(self, content: impl Into<String>) -> Message {
+        Message {
+            role: self,
+            content: content.into(),
+            attachments: Vec::new(),
+            tool_calls: Vec::new(),
+            tool_call_id: None,
+            is_error: false,
+            native: None,
+        }
+    }
+}
+
+/// A reference to a stored blob that goes with a message. The bytes stay out of the run's log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    /// The digest under which the store keeps the bytes.
+    pub digest: Digest,
+    /// The name of the file.
+    pub name: String,
+    /// The media type of the content, such as `image/png`.
+    pub media_type: String,
+    /// The size of the content in bytes.
+    pub bytes: u64,
+}
+
+/// A model's request to call a tool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ToolCall {
+    /// The id that the call's result refers to.
+    pub id: String,
+    /// The name of the tool.
+    pub name: String,
+    /// The arguments as the model wrote them, which may not be JSON.
+    pub arguments: String,
+}
+
+/// A turn in its provider's own form, with its reasoning and signatures.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Native")]
+pub struct Native {
+    /// The model that wrote the turn. No other can read it again.
+    pub author: String,
+    /// The turn as the provider sent it.
+    pub turn: Value,
+}

@@ -1,0 +1,233 @@
+//! A run's part in rollouts: which version of a skill it gets, and the samples that it yields.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+use stipule_contracts::{Digest, json};
+use stipule_plan::SkillCall;
+use stipule_rollout::{Assignment, Observed, Phase, Sample, Side};
+
+use super::Machine;
+use super::cursor::StepCursor;
+use super::scheduler::WorkItem;
+use crate::event::{AssignmentKey, Fact};
+use crate::record::SkillUsed;
+use crate::rehearsal::{Script, Shadow};
+use crate::{Failure, FailureKind, Path};
+
+/// What the machine remembers about the rollouts that the run has reached.
+#[derive(Default)]
+pub(super) struct Rollouts {
+    /// The work that cannot begin until a rollout has said which version it gets.
+    unassigned: IndexMap<AssignmentKey, Vec<StepCursor>>,
+    /// The keys whose rollout has answered since the last commit. A candidate is confirmed before
+    /// each use, so that a rollback reaches the rest of a run.
+    confirmed: HashSet<AssignmentKey>,
+    /// The versions that had been rolled back when this driver took over.
+    rolled_back: Vec<SkillUsed>,
+    /// The work for which a shadow has been requested.
+    shadowed: HashSet<Path>,
+    /// The run's input, which all of its shadows share.
+    run_input: Option<Arc<Value>>,
+}
+
+impl Rollouts {
+    pub(super) fn has_unassigned_work(&self) -> bool {
+        !self.unassigned.is_empty()
+    }
+
+    pub(super) fn forget_confirmations(&mut self) {
+        self.confirmed.clear();
+    }
+}
+
+// Picking a version.
+impl Machine {
+    /// Returns a key that its rollout has to assign before the run can go on. The driver answers
+    /// with [`Signal::Assigned`](super::Signal::Assigned).
+    pub fn unassigned(&self) -> Option<AssignmentKey> {
+        let (key, _) = self.rollouts.unassigned.last()?;
+        Some(key.clone())
+    }
+
+    /// Sets the versions that no step may begin.
+    pub(crate) fn set_rolled_back(&mut self, versions: Vec<SkillUsed>) {
+        self.rollouts.rolled_back = versions;
+    }
+
+    pub(super) fn on_assigned(&mut self, assignment: Assignment) {
+        let key = (assignment.rollout, assignment.key.clone());
+        if let Some(cursors) = self.rollouts.unassigned.swap_remove(&key) {
+            let ready = cursors.into_iter().map(WorkItem::Proceed);
+            self.queue.extend(ready);
+        }
+
+        // A run keeps its side from stage to stage. It loses the candidate only if the rollout has
+        // stopped serving that.
+        let has_stopped = assignment.side == Side::Stable && assignment.phase.is_none();
+        if has_stopped || !self.state.assignments.contains_key(&key) {
+            self.record(&Path::root(), Fact::Assigned(Box::new(assignment)));
+        }
+        self.rollouts.confirmed.insert(key);
+    }
+
+    /// Returns the version of a skill that is to run. If that is not known yet, returns `None`, and
+    /// the work proceeds again when it is.
+    pub(super) fn pick_version<'s>(
+        &mut self,
+        cursor: &StepCursor,
+        skill: &'s SkillCall,
+    ) -> Option<&'s SkillCall> {
+        let Some(candidate) = skill.candidate.as_deref() else {
+            return Some(skill);
+        };
+        let Some(key) = self.assignment_key(cursor, skill) else {
+            return Some(skill);
+        };
+
+        let assignment = self.state.assignments.get(&key);
+        match assignment.map(|assignment| assignment.side) {
+            Some(Side::Stable) => Some(skill),
+            Some(Side::Candidate) if self.rollouts.confirmed.contains(&key) => Some(candidate),
+            Some(Side::Candidate) | None => {
+                let cursors = self.rollouts.unassigned.entry(key).or_default();
+                cursors.push(cursor.clone());
+                None
+            }
+        }
+    }
+
+    /// Fails if a version has been rolled back. A run that started after the version's promotion
+    /// had ended has no other version to fall back on.
+    pub(super) fn check_not_rolled_back(
+        &self,
+        cursor: &StepCursor,
+        version: &SkillCall,
+    ) -> Result<(), Failure> {
+        let skill = &version.resolved.prepared.skill;
+        let is_same = |used: &SkillUsed| used.id == *skill.id() && used.version == skill.version;
+        if !self.rollouts.rolled_back.iter().any(is_same) {
+            return Ok(());
+        }
+
+        let message = format!(
+            "`{skill}` has been rolled back since this run started; \
+             go on with `stipule runs fork {} --from {} --use {}@VERSION`",
+            self.state.admission.id,
+            cursor.path.top(),
+            skill.id()
+        );
+        Err(Failure::new(FailureKind::Denied, message))
+    }
+
+    /// Returns the key by which the skill's rollout assigns this run, if the skill has one.
+    pub(super) fn assignment_key(
+        &self,
+        cursor: &StepCursor,
+        skill: &SkillCall,
+    ) -> Option<AssignmentKey> {
+        let rollout = skill.resolved.rollout?;
+
+        let key = match self.evaluate_rollout_key(cursor) {
+            Some(key @ (Value::Object(_) | Value::Array(_))) => key,
+            // `7` and `"7"` are the same key.
+            Some(scalar) => json::to_text(&scalar).into(),
+            None => json!({"run": self.state.admission.id}),
+        };
+        Some((rollout, Digest::of(&key)))
+    }
+
+    /// Returns the `rollout_key` of the outermost workflow in which it has a value.
+    fn evaluate_rollout_key(&self, cursor: &StepCursor) -> Option<Value> {
+        let mut outermost = None;
+        for caller in cursor.call_stack() {
+            if let Some(formula) = &caller.frame.plan.rollout_key
+                && let Ok(key) = formula.evaluate(&caller.frame.scope(&self.state))
+                && !key.is_null()
+            {
+                outermost = Some(key);
+            }
+        }
+        outermost
+    }
+}
+
+// Taking samples.
+impl Machine {
+    /// Reports an attempt to the rollout that its skill is in. Call this before the attempt's end
+    /// is recorded.
+    pub(super) fn sample_attempt(&mut self, cursor: &StepCursor, failure: Option<&Failure>) {
+        let Some(skill) = self.running_skill(cursor) else {
+            return;
+        };
+        let Some(sample) = self.make_sample(cursor, failure) else {
+            return;
+        };
+
+        let is_outage = failure.is_some_and(|failure| failure.is_outage);
+        if sample.phase != Phase::Shadow {
+            self.transition.samples.push(sample);
+        } else if let Some(candidate) = &skill.candidate
+            && candidate.is_confined()
+            && !is_outage
+        {
+            self.request_shadow(cursor, candidate, sample);
+        }
+    }
+
+    fn make_sample(&self, cursor: &StepCursor, failure: Option<&Failure>) -> Option<Sample> {
+        let activity = self.state.activity(&cursor.path)?;
+        let key = activity.start.assignment_key.as_ref()?;
+        let assignment = self.state.assignments.get(key)?;
+        let phase = assignment.phase?;
+        let measure = activity.attempt.measure(failure)?;
+
+        // The guards count the work that began first, since the work that ends first is more often
+        // a failure.
+        let is_first = self.state.first_in_rollout.get(key) == Some(&cursor.path);
+
+        Some(Sample {
+            rollout: assignment.rollout,
+            phase,
+            key: assignment.key.clone(),
+            run: self.state.admission.id.0.clone(),
+            step: cursor.path.to_string(),
+            shadow_run: None,
+            observed: Observed::Single {
+                side: assignment.side,
+                share: assignment.share,
+                value: measure,
+            },
+            is_first,
+        })
+    }
+
+    /// Asks the driver to try the candidate on what the stable version was given, once for a path.
+    fn request_shadow(&mut self, cursor: &StepCursor, candidate: &SkillCall, sample: Sample) {
+        let Some(activity) = self.state.activity(&cursor.path) else {
+            return;
+        };
+        let is_new = self.rollouts.shadowed.insert(cursor.path.clone());
+        if !is_new {
+            return;
+        }
+
+        let run_input = self
+            .rollouts
+            .run_input
+            .get_or_insert_with(|| Arc::new(cursor.run_input().clone()));
+        let script = Script {
+            reads_live: true,
+            workflows: cursor.workflow_names(),
+            ..Script::recorded(activity, &self.state, Arc::clone(run_input))
+        };
+        let plan = &cursor.frame.plan;
+        self.transition.shadows.push(Shadow {
+            plan: plan.shadow(cursor.step(), cursor.path.as_str(), candidate),
+            script,
+            sample,
+        });
+    }
+}

@@ -1,0 +1,57 @@
+//! The external events that a run has received, kept until a wait takes them.
+
+use std::collections::{HashMap, VecDeque};
+
+use serde_json::Value;
+
+use crate::Timestamp;
+use crate::event::{ExternalEvent, Subject};
+
+/// A queue of external events for each subject.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Mailbox {
+    /// The events that no wait has taken, oldest first.
+    unread: HashMap<Subject, VecDeque<UnreadEvent>>,
+    /// The subject of every event that the run has ever received, by the event's id.
+    received: HashMap<String, Subject>,
+}
+
+/// An external event that no wait has taken yet.
+#[derive(Clone, Debug)]
+pub(crate) struct UnreadEvent {
+    pub id: String,
+    pub received_at: Timestamp,
+    data: Value,
+}
+
+impl Mailbox {
+    /// Returns whether the run has received an event with this id, even if it has been taken since.
+    pub(crate) fn has_received(&self, id: &str) -> bool {
+        self.received.contains_key(id)
+    }
+
+    /// Returns the oldest event for a subject that no wait has taken.
+    pub(crate) fn oldest(&self, subject: &Subject) -> Option<&UnreadEvent> {
+        self.unread.get(subject)?.front()
+    }
+
+    pub(super) fn add(&mut self, event: &ExternalEvent, received_at: Timestamp) {
+        self.received
+            .insert(event.id.clone(), event.subject.clone());
+
+        let queue = self.unread.entry(event.subject.clone()).or_default();
+        queue.push_back(UnreadEvent {
+            id: event.id.clone(),
+            received_at,
+            data: event.data.clone(),
+        });
+    }
+
+    /// Removes an unread event, and returns its data.
+    pub(super) fn take(&mut self, id: &str) -> Option<Value> {
+        let subject = self.received.get(id)?;
+        let queue = self.unread.get_mut(subject)?;
+        let index = queue.iter().position(|event| event.id == id)?;
+        queue.remove(index).map(|event| event.data)
+    }
+}

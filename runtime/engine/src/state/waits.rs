@@ -1,0 +1,216 @@
+//! The open waits of a run, with the one clock that all of their deadlines share.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+use stipule_plan::policy::Approval;
+
+use super::call::Call;
+use crate::event::{HumanRequest, Subject, WaitKind};
+use crate::{Path, Timestamp};
+
+/// A request that a person has yet to answer.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Wait {
+    /// The step that waits.
+    pub step: Path,
+    /// The kind of answer that is needed.
+    pub kind: WaitKind,
+    /// The text that the person is shown.
+    pub message: String,
+    /// Who may answer.
+    #[serde(flatten)]
+    pub approval: Approval,
+    /// When the wait times out.
+    pub expires_at: Option<Timestamp>,
+    /// The number of this request among all that the run has made to people, from 1.
+    pub number: u32,
+    /// The call that is to be approved, or is in doubt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<HeldCall>,
+    /// The `approval` steps that came before a write in doubt.
+    #[serde(skip)]
+    pub approval_steps: Vec<Path>,
+}
+
+/// A call that waits for a person.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct HeldCall {
+    /// The name of the capability.
+    pub capability: String,
+    /// The exact arguments of the call.
+    pub args: Value,
+}
+
+impl From<&Call> for HeldCall {
+    fn from(call: &Call) -> Self {
+        Self {
+            capability: call.capability.clone(),
+            args: call.args.clone(),
+        }
+    }
+}
+
+/// A wait of any kind that has not ended.
+#[derive(Clone, Debug)]
+pub(crate) struct OpenWait {
+    pub awaited: Awaited,
+    /// When the wait ends if nothing else has ended it.
+    pub deadline: Option<Timestamp>,
+    /// The position of the wait among all that the run has opened.
+    sequence: u32,
+}
+
+/// What can end a wait before its deadline.
+#[derive(Clone, Debug)]
+pub(crate) enum Awaited {
+    /// A person's answer that names this exact wait ends it.
+    Person(Box<Wait>),
+    /// An external event with this subject ends it.
+    Event(Subject),
+    /// Nothing does: the wait is a timer.
+    Deadline,
+}
+
+impl OpenWait {
+    /// Returns the request, if this is a wait for a person.
+    pub(crate) fn human_wait(&self) -> Option<&Wait> {
+        match &self.awaited {
+            Awaited::Person(wait) => Some(wait),
+            Awaited::Event(_) | Awaited::Deadline => None,
+        }
+    }
+
+    /// Returns whether the wait's deadline has come by the time `now`.
+    pub(crate) fn is_due(&self, now: Timestamp) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= now)
+    }
+}
+
+/// The open waits of a run, indexed so that no question about them takes a walk over all.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Waits {
+    /// The waits in the order in which they were opened.
+    by_path: IndexMap<Path, OpenWait>,
+    /// The deadline and the sequence number of each wait that has a deadline.
+    deadlines: BTreeSet<(Timestamp, u32)>,
+    /// The waits for each subject, by their sequence numbers.
+    by_subject: HashMap<Subject, BTreeMap<u32, Path>>,
+    /// How many waits of any kind the run has opened.
+    total_opened: u32,
+    /// How many requests the run has made to people.
+    total_human_requests: u32,
+    /// How many of those are open.
+    open_human_requests: usize,
+}
+
+impl Waits {
+    pub(crate) fn get(&self, path: &Path) -> Option<&OpenWait> {
+        self.by_path.get(path)
+    }
+
+    /// Returns the open waits, oldest first.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Path, &OpenWait)> {
+        self.by_path.iter()
+    }
+
+    /// Returns the path of the oldest wait for a subject that has not timed out by `now`.
+    pub(crate) fn first_for_subject(&self, subject: &Subject, now: Timestamp) -> Option<&Path> {
+        let mut paths = self.by_subject.get(subject)?.values();
+        paths.find(|path| self.get(path).is_some_and(|wait| !wait.is_due(now)))
+    }
+
+    pub(super) fn is_asking(&self) -> bool {
+        self.open_human_requests > 0
+    }
+
+    /// Returns the earliest deadline, unless it is too far off for a store to hold.
+    pub(super) fn first_deadline(&self) -> Option<Timestamp> {
+        let &(deadline, _) = self.deadlines.first()?;
+        (deadline < Timestamp::NEVER).then_some(deadline)
+    }
+
+    pub(super) fn open_for_person(
+        &mut self,
+        path: &Path,
+        request: &HumanRequest,
+        call: Option<HeldCall>,
+    ) {
+        self.total_human_requests += 1;
+        let expires_at = request.expires_at.map(Timestamp);
+        let wait = Wait {
+            step: path.clone(),
+            kind: request.kind,
+            message: request.message.clone(),
+            approval: request.approval.clone(),
+            expires_at,
+            number: self.total_human_requests,
+            call,
+            approval_steps: request.approval_steps.clone(),
+        };
+        self.open(path, Awaited::Person(Box::new(wait)), expires_at);
+    }
+
+    pub(super) fn open_for_event(&mut self, path: &Path, subject: &Subject, expires_at: Timestamp) {
+        self.open(path, Awaited::Event(subject.clone()), Some(expires_at));
+    }
+
+    pub(super) fn open_timer(&mut self, path: &Path, at: Timestamp) {
+        self.open(path, Awaited::Deadline, Some(at));
+    }
+
+    /// Opens a wait in place of any that the path has.
+    fn open(&mut self, path: &Path, awaited: Awaited, deadline: Option<Timestamp>) {
+        self.close(path);
+        self.total_opened += 1;
+        let sequence = self.total_opened;
+
+        if let Some(deadline) = deadline {
+            self.deadlines.insert((deadline, sequence));
+        }
+        match &awaited {
+            Awaited::Person(_) => self.open_human_requests += 1,
+            Awaited::Event(subject) => {
+                let paths = self.by_subject.entry(subject.clone()).or_default();
+                paths.insert(sequence, path.clone());
+            }
+            Awaited::Deadline => {}
+        }
+
+        let wait = OpenWait {
+            awaited,
+            deadline,
+            sequence,
+        };
+        self.by_path.insert(path.clone(), wait);
+    }
+
+    pub(super) fn close(&mut self, path: &Path) {
+        let Some(wait) = self.by_path.shift_remove(path) else {
+            return;
+        };
+
+        if let Some(deadline) = wait.deadline {
+            self.deadlines.remove(&(deadline, wait.sequence));
+        }
+        match &wait.awaited {
+            Awaited::Person(_) => self.open_human_requests -= 1,
+            Awaited::Event(subject) => {
+                if let Some(paths) = self.by_subject.get_mut(subject) {
+                    paths.remove(&wait.sequence);
+                }
+            }
+            Awaited::Deadline => {}
+        }
+    }
+
+    pub(super) fn close_all(&mut self) {
+        self.by_path.clear();
+        self.deadlines.clear();
+        self.by_subject.clear();
+        self.open_human_requests = 0;
+    }
+}
