@@ -47,7 +47,7 @@ const CHOICE: &str = indoc! {"
 
 /// Creates the usual project of the server's tests, with the token `shop` and two more workflows.
 ///
-/// - `refund` adds a line to the file `ledger`, and then keeps running while the file `hold` exists.
+/// - `refund` adds a line to the file `ledger`, and then lasts while the file `hold` exists.
 /// - `choice` takes one of two kinds of object as its input.
 pub(super) fn shop() -> Project {
     let refund = formatdoc! {"
