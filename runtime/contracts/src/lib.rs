@@ -1,28 +1,26 @@
-//! What a skill promises, and the means to read it from files: descriptors, schemas, versions,
-//! digests and diagnostics.
+//! What a skill promises: its descriptor, its schemas, its version and its digest.
+//!
+//! - [`skill`] reads a skill's folder, and compares two versions of a skill.
+//! - [`schema`] bundles JSON Schemas, validates values, and fills in defaults.
+//! - [`types`] says what a value can be before a run, and whether that fits a schema.
 //!
 //! This crate knows nothing of workflows, models or runs.
 
-mod diagnostic;
 mod digest;
-mod files;
 pub mod instant;
-pub mod json;
 mod placeholder;
-mod readings;
 pub mod schema;
 pub mod skill;
-mod source;
-pub mod suggest;
 pub mod types;
-pub mod yaml;
 
-pub use diagnostic::{Code, Diagnostic, Report, Severity};
 pub use digest::Digest;
-pub use files::{FileError, Files, decoded, has_extension, read_text};
 pub use placeholder::Placeholder;
-pub use readings::FileTimes;
 pub use schema::Schema;
 pub use semver::Version;
 pub use skill::{Risk, Skill, SkillId, SkillRef};
-pub use source::{Excerpt, Source, Span};
+
+// REMOVE: use `stipule_source`
+pub use stipule_source::{
+    Code, Diagnostic, Excerpt, FileError, FileTimes, Files, Report, Severity, Source, Span,
+    decoded, has_extension, json, read_text, suggest, yaml,
+};

@@ -1,23 +1,25 @@
-//! One pass over JSON text, which finds what `serde_json` would refuse, round or overflow its stack
-//! on.
+//! Scans JSON text once for what `serde_json` would refuse, round, or overflow its stack on.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use super::{LongInteger, MAX_DEPTH};
 
+const SHORT_ESCAPE_LENGTH: usize = r"\n".len();
 const ESCAPE_LENGTH: usize = r"\uD83D".len();
 const LEADING_SURROGATES: Range<u32> = 0xD800..0xDC00;
 const TRAILING_SURROGATES: Range<u32> = 0xDC00..0xE000;
 
+/// A JSON text, and what the scan has found in it.
 pub(super) struct Scan<'a> {
     text: &'a str,
     /// The offset of the first bracket that is nested too deeply.
     pub too_deep_at: Option<usize>,
-    /// In the order of the text.
+    /// What needs repair, in the order of the text.
     findings: Vec<Finding<'a>>,
 }
 
+/// A part of the text that needs repair.
 enum Finding<'a> {
     LoneSurrogate {
         offset: usize,
@@ -29,6 +31,7 @@ enum Finding<'a> {
 }
 
 impl<'a> Scan<'a> {
+    /// Scans a text, which need not be valid JSON.
     pub(super) fn of(text: &'a str) -> Self {
         let mut scan = Self {
             text,
@@ -74,7 +77,7 @@ impl<'a> Scan<'a> {
     /// Scans an escape, or a pair of them that makes one character, and returns its length.
     fn escape(&mut self, offset: usize) -> usize {
         let Some(unit) = self.code_unit(offset) else {
-            return 2;
+            return SHORT_ESCAPE_LENGTH;
         };
 
         if LEADING_SURROGATES.contains(&unit) {
@@ -90,11 +93,10 @@ impl<'a> Scan<'a> {
         ESCAPE_LENGTH
     }
 
+    /// Returns the UTF-16 code unit of the `\u` escape at `offset`, if there is one.
     fn code_unit(&self, offset: usize) -> Option<u32> {
-        let digits = self
-            .text
-            .get(offset..offset + ESCAPE_LENGTH)?
-            .strip_prefix(r"\u")?;
+        let escape = self.text.get(offset..offset + ESCAPE_LENGTH)?;
+        let digits = escape.strip_prefix(r"\u")?;
         u32::from_str_radix(digits, 16).ok()
     }
 
@@ -117,13 +119,14 @@ impl<'a> Scan<'a> {
 
     /// Returns the offset and the digits of the first integer that no number can hold.
     pub(super) fn first_oversized_integer(&self) -> Option<(usize, &'a str)> {
-        self.findings.iter().find_map(|finding| match finding {
-            Finding::LongInteger {
-                range,
-                integer: LongInteger::Oversized(digits),
-            } => Some((range.start, *digits)),
-            _ => None,
-        })
+        for finding in &self.findings {
+            if let Finding::LongInteger { range, integer } = finding
+                && let LongInteger::Oversized(digits) = integer
+            {
+                return Some((range.start, *digits));
+            }
+        }
+        None
     }
 
     /// Returns the text with U+FFFD for each lone surrogate. Every offset stays as it was.

@@ -1,4 +1,4 @@
-//! Integers that a float would round.
+//! Recognizes the integers that a float would round.
 
 use serde_json::{Number, Value};
 
@@ -6,32 +6,25 @@ use serde_json::{Number, Value};
 pub const EXACT_FLOATS: f64 = 9_007_199_254_740_992.0;
 /// A float holds every integer that has no more digits than this.
 const SAFE_DIGITS: usize = 15;
+/// A message quotes at most this many digits.
 const SHOWN_DIGITS: usize = 40;
 
 /// A written integer that `serde_json` would read as a float, and so could round.
 pub enum LongInteger<'a> {
-    /// It has a fraction of zeros, and fits in 64 bits without it.
+    /// The integer has a fraction of zeros, and fits in 64 bits without it.
     Fits(Number),
-    /// Its sign and digits, which need more than 64 bits.
+    /// The integer needs more than 64 bits. This holds its sign and digits.
     Oversized(&'a str),
 }
 
 impl<'a> LongInteger<'a> {
-    /// Returns nothing if `spelling` is no such integer.
+    /// Classifies the spelling of a number. Returns `None` if it is not such an integer.
     pub fn read(spelling: &'a str) -> Option<Self> {
         if spelling.len() <= SAFE_DIGITS {
             return None;
         }
 
-        let whole = match spelling.split_once('.') {
-            None => spelling,
-            Some((whole, fraction))
-                if !fraction.is_empty() && fraction.bytes().all(|digit| digit == b'0') =>
-            {
-                whole
-            }
-            Some(_) => return None,
-        };
+        let whole = without_zero_fraction(spelling)?;
         let digits = whole.strip_prefix('-').unwrap_or(whole);
         if digits.len() <= SAFE_DIGITS
             || digits.starts_with('0')
@@ -42,6 +35,7 @@ impl<'a> LongInteger<'a> {
 
         match whole.parse().ok().and_then(Number::from_i128) {
             None => Some(Self::Oversized(whole)),
+            // Without a fraction, `serde_json` reads it exactly.
             Some(_) if whole == spelling => None,
             Some(number) => Some(Self::Fits(number)),
         }
@@ -57,7 +51,16 @@ impl<'a> LongInteger<'a> {
     }
 }
 
-/// Says why an integer is refused, and what to do.
+/// Strips a fraction such as `.00`. Returns `None` if there is any other fraction.
+fn without_zero_fraction(spelling: &str) -> Option<&str> {
+    let Some((whole, fraction)) = spelling.split_once('.') else {
+        return Some(spelling);
+    };
+    let is_zero = !fraction.is_empty() && fraction.bytes().all(|digit| digit == b'0');
+    is_zero.then_some(whole)
+}
+
+/// Returns the message that says why an integer is refused, and what to do.
 pub fn oversized_integer(digits: &str) -> String {
     let digits = super::shorten(digits, SHOWN_DIGITS);
     format!("the integer {digits} does not fit in 64 bits, so send it as a string, \"{digits}\"")

@@ -1,4 +1,4 @@
-//! JSON from people and models: parsed within limits, and quoted briefly in messages.
+//! Parses JSON from people and models within limits, and quotes values briefly in messages.
 
 mod integer;
 mod scan;
@@ -6,7 +6,7 @@ mod scan;
 use std::borrow::Cow;
 
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Number, Value};
 
 pub use self::integer::{EXACT_FLOATS, LongInteger, oversized_integer, whole_float};
 use self::scan::Scan;
@@ -15,17 +15,24 @@ use self::scan::Scan;
 pub const MAX_DEPTH: usize = 128;
 const BRIEF_CHARS: usize = 80;
 
+/// Why a text could not be read as JSON, and where.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause} at line {line}, column {column}")]
 pub struct JsonError {
+    /// The kind of error, for programs to match on.
     pub kind: JsonErrorKind,
+    /// What is wrong, without the position.
     pub cause: String,
+    /// The line of the error, counted from 1.
     pub line: usize,
+    /// The column of the error, counted in bytes from 1.
     pub column: usize,
 }
 
+/// The kinds of [`JsonError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JsonErrorKind {
+    /// The text is not JSON, or is nested too deeply.
     Malformed,
     /// The text is JSON, but has an integer that no number can hold.
     OversizedInteger,
@@ -45,13 +52,13 @@ impl JsonError {
 
     fn malformed(error: &serde_json::Error) -> Self {
         let message = error.to_string();
-        let cause = message
-            .rsplit_once(" at line ")
-            .map_or(&*message, |(cause, _)| cause)
-            .to_owned();
+        let cause = match message.rsplit_once(" at line ") {
+            Some((cause, _position)) => cause,
+            None => &message,
+        };
         Self {
             kind: JsonErrorKind::Malformed,
-            cause,
+            cause: cause.to_owned(),
             line: error.line(),
             column: error.column(),
         }
@@ -95,12 +102,8 @@ fn refuse_oversized(text: &str, scan: &Scan<'_>) -> Result<(), JsonError> {
     let Some((offset, digits)) = scan.first_oversized_integer() else {
         return Ok(());
     };
-    Err(JsonError::at(
-        JsonErrorKind::OversizedInteger,
-        oversized_integer(digits),
-        text,
-        offset,
-    ))
+    let kind = JsonErrorKind::OversizedInteger;
+    Err(JsonError::at(kind, oversized_integer(digits), text, offset))
 }
 
 fn parse_scanned(text: &str, scan: &Scan<'_>) -> Result<Value, JsonError> {
@@ -156,37 +159,59 @@ pub fn to_text(value: &Value) -> Cow<'_, str> {
     }
 }
 
+/// Returns a value as JSON that is short enough to quote in a message.
 pub fn brief(value: &Value) -> String {
     shorten(&value.to_string(), BRIEF_CHARS)
 }
 
-/// Says whether two values are equal, however their whole numbers are spelled.
+/// Returns whether two values are equal, however their whole numbers are spelled.
 pub fn is_same(left: &Value, right: &Value) -> bool {
     match (left, right) {
-        (Value::Number(a), Value::Number(b)) => {
-            let whole = |number| whole_float(number).or_else(|| number.as_i64());
-            a == b || (whole(a).is_some() && whole(a) == whole(b))
-        }
-        (Value::Array(a), Value::Array(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
-        }
-        (Value::Object(a), Value::Object(b)) => {
-            a.len() == b.len()
-                && a.iter()
-                    .all(|(key, a)| b.get(key).is_some_and(|b| is_same(a, b)))
-        }
+        (Value::Number(left), Value::Number(right)) => is_same_number(left, right),
+        (Value::Array(left), Value::Array(right)) => is_same_list(left, right),
+        (Value::Object(left), Value::Object(right)) => is_same_object(left, right),
         _ => left == right,
     }
 }
 
-pub fn shorten(text: &str, most_chars: usize) -> String {
-    match text.char_indices().nth(most_chars) {
+fn is_same_number(left: &Number, right: &Number) -> bool {
+    if left == right {
+        return true;
+    }
+    match (as_integer(left), as_integer(right)) {
+        (Some(left), Some(right)) => left == right,
+        _ => false,
+    }
+}
+
+fn as_integer(number: &Number) -> Option<i64> {
+    whole_float(number).or_else(|| number.as_i64())
+}
+
+fn is_same_list(left: &[Value], right: &[Value]) -> bool {
+    let mut pairs = left.iter().zip(right);
+    left.len() == right.len() && pairs.all(|(left, right)| is_same(left, right))
+}
+
+fn is_same_object(left: &Map<String, Value>, right: &Map<String, Value>) -> bool {
+    if left.len() != right.len() {
+        return false;
+    }
+    left.iter().all(|(key, value)| match right.get(key) {
+        Some(other) => is_same(value, other),
+        None => false,
+    })
+}
+
+/// Cuts a text after `max_chars` characters, and marks the cut with an ellipsis.
+pub fn shorten(text: &str, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }
 }
 
-/// The kind of a value, as a message names it.
+/// Returns the kind of a value as a message names it, such as "a list".
 pub fn kind(value: &Value) -> &'static str {
     match value {
         Value::Null => "null",
@@ -214,8 +239,13 @@ mod tests {
 
     #[test]
     fn a_lone_surrogate_is_the_replacement_character() {
-        let text = r#"{"\udc00": ["\ud83d", "\ud83d\ud83d\ude00", "\uDE00\uD83Dx", "\\ud83d", "\ud83d\n"]}"#;
-        let expected = json!({"\u{fffd}": ["\u{fffd}", "\u{fffd}😀", "\u{fffd}\u{fffd}x", "\\ud83d", "\u{fffd}\n"]});
+        let text = r#"{"\udc00": [
+            "\ud83d", "\ud83d\ud83d\ude00", "\uDE00\uD83Dx", "\\ud83d", "\ud83d\n"
+        ]}"#;
+        let expected = json!({
+            "\u{fffd}": ["\u{fffd}", "\u{fffd}😀", "\u{fffd}\u{fffd}x", "\\ud83d", "\u{fffd}\n"],
+        });
+
         assert_eq!(parse(text).unwrap(), expected);
         assert_eq!(parse_input(text).unwrap(), expected);
         assert_eq!(
@@ -228,7 +258,8 @@ mod tests {
 
     #[test]
     fn an_answer_keeps_every_digit_of_an_integer() {
-        let text = "[18446744073709551615, 18446744073709551616, -9223372036854775809, 9007199254740993.0, 1e30]";
+        let text = "[18446744073709551615, 18446744073709551616, -9223372036854775809, \
+                    9007199254740993.0, 1e30]";
         let expected = json!([
             u64::MAX,
             "18446744073709551616",
@@ -249,12 +280,13 @@ mod tests {
 
     #[test]
     fn an_input_with_an_oversized_integer_is_refused_at_its_place() {
-        let error = parse_input("{\"a\": \"89470000000123456789\",\n \"b\": 89470000000123456789}")
-            .unwrap_err();
-        assert_eq!(
-            (error.kind, error.line, error.column),
-            (JsonErrorKind::OversizedInteger, 2, 7)
-        );
+        let text = "{\"a\": \"89470000000123456789\",\n \"b\": 89470000000123456789}";
+
+        let error = parse_input(text).unwrap_err();
+
+        assert_eq!(error.kind, JsonErrorKind::OversizedInteger);
+        assert_eq!(error.line, 2);
+        assert_eq!(error.column, 7);
     }
 
     #[test]
