@@ -1,16 +1,18 @@
-//! What must be true of a skill's rollouts for a person's request to be carried out.
+//! The preconditions that a person can put on a command.
 
-use stipule_contracts::{SkillId, Version};
+use stipule_contracts::SkillId;
 
 use crate::{RolloutRouting, State};
 
-/// They are checked in the transaction that makes the change, so no other process can come in
-/// between.
+/// What must be true of a skill's rollouts for a command to be carried out.
+///
+/// The conditions are checked in the transaction that makes the change, so no other process can
+/// come in between.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Conditions {
     /// The state that the skill's latest rollout must be in.
     pub expect: Option<State>,
-    /// Lets a version that has been rolled back get traffic again.
+    /// Whether a version that has been rolled back may get traffic again.
     pub force: bool,
 }
 
@@ -24,29 +26,20 @@ impl Conditions {
         let Some(expected) = self.expect else {
             return Ok(());
         };
+
         let found = match latest {
-            Some(course) if course.state == expected => return Ok(()),
-            Some(course) => format!(
-                "the rollout of `{skill}@{}` is `{}`",
-                course.versions[1], course.state
-            ),
+            Some(routing) if routing.state == expected => return Ok(()),
+            Some(routing) => {
+                let candidate = routing.candidate();
+                format!(
+                    "the rollout of `{skill}@{candidate}` is `{}`",
+                    routing.state
+                )
+            }
             None => format!("`{skill}` has had no rollout"),
         };
         Err(format!(
             "nothing was changed, since `{expected}` was expected, but {found}"
         ))
     }
-}
-
-/// Returns the rollout that has rolled a version back, unless a later one has given that version
-/// traffic again. The courses are one skill's, oldest first.
-pub fn rollback_of<'a>(
-    courses: impl IntoIterator<Item = &'a RolloutRouting>,
-    version: &Version,
-) -> Option<&'a RolloutRouting> {
-    let latest = courses
-        .into_iter()
-        .filter(|course| course.versions[1] == *version)
-        .last()?;
-    (latest.state == State::RolledBack).then_some(latest)
 }

@@ -1,142 +1,252 @@
-//! The guards of one phase, and how the risk of a false alarm is shared among them.
+//! The guards of one phase: what each counts as harm, and its part of the false alarm rate.
 
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
 use crate::evidence::Evidence;
+use crate::side::BySide;
 use crate::{Measure, Observed, Phase, Side, Tally};
 
-/// Of equal candidates, all guards of all phases together roll back at most this part.
-const RISK: f64 = 0.01;
-/// A candidate is promoted once it is shown to be at most this much worse.
+/// The probability that any guard of any phase ever rolls back a candidate that is no worse.
+///
+/// It is split among the phases, and then among each phase's guards, as in a weighted Bonferroni
+/// correction. So each of the two sets of weights below adds up to 1.
+const TOTAL_ALPHA: f64 = 0.01;
+
+const SHADOW_WEIGHT: f64 = 0.15;
+const CANARY_WEIGHT: f64 = 0.7;
+const HOLDBACK_WEIGHT: f64 = 0.15;
+
+const FAILURE_WEIGHT: f64 = 0.5;
+const COST_WEIGHT: f64 = 0.1;
+const LATENCY_WEIGHT: f64 = 0.1;
+/// All metrics share this weight. If there are none, it goes to the failure rate.
+const METRICS_WEIGHT: f64 = 0.3;
+
+/// The non-inferiority margin: a guard passes once the candidate is shown to be at most this much
+/// worse.
 pub(crate) const MARGIN: f64 = 0.05;
-pub(crate) const BUILT_IN: [&str; 3] = ["failure_rate", "cost", "latency"];
-/// The stable version's median is taken over this many of its latest samples, once there are a few.
-const RECENT: usize = 31;
-const FEWEST_FOR_A_MEDIAN: usize = 5;
+
+/// The stable version's median is taken over this many of its latest samples.
+const MEDIAN_WINDOW: usize = 31;
+const MIN_SAMPLES_FOR_MEDIAN: usize = 5;
 /// A fast model's time doubles by mere noise, so an answer is slow only if it is also this many
 /// seconds over the median.
-const NOISE: f64 = 0.025;
+const LATENCY_NOISE_SECONDS: f64 = 0.025;
 
+const FAILURE_RATE: &str = "failure_rate";
+const COST: &str = "cost";
+const LATENCY: &str = "latency";
+
+/// What a guard counts as harm.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum GuardKind {
+    /// A decision fails.
+    FailureRate,
+    /// A decision costs over twice the stable version's median.
+    Cost,
+    /// A decision takes over twice the stable version's median.
+    Latency,
+    /// A decision gets a low score on one of the user's metrics.
+    Metric,
+}
+
+impl GuardKind {
+    /// Returns the kind of the guard with this name. Only the name is stored.
+    pub(crate) fn from_name(name: &str) -> Self {
+        match name {
+            FAILURE_RATE => Self::FailureRate,
+            COST => Self::Cost,
+            LATENCY => Self::Latency,
+            _ => Self::Metric,
+        }
+    }
+}
+
+/// A sequential test of whether the candidate does more of one kind of harm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Guard {
     pub name: String,
-    risk: f64,
+    /// The probability that this guard ever raises a false alarm.
+    #[serde(rename = "risk")]
+    alpha: f64,
     pub evidence: Evidence,
 }
 
 impl Guard {
+    fn new(name: &str, alpha: f64) -> Self {
+        Self {
+            name: name.to_owned(),
+            alpha,
+            evidence: Evidence::default(),
+        }
+    }
+
+    pub(crate) fn kind(&self) -> GuardKind {
+        GuardKind::from_name(&self.name)
+    }
+
+    /// Returns whether the candidate is shown to be worse: the e-value has reached `1 / alpha`.
     pub(crate) fn is_alarmed(&self) -> bool {
-        self.evidence.wealth() * self.risk >= 1.0
+        self.evidence.e_value() * self.alpha >= 1.0
     }
 
-    pub(crate) fn is_metric(&self) -> bool {
-        !BUILT_IN.contains(&self.name.as_str())
-    }
-
-    /// Whether a promotion waits for it. Cost and latency can only raise an alarm.
-    pub(crate) fn must_pass(&self) -> bool {
-        self.is_metric() || self.name == BUILT_IN[0]
-    }
-
+    /// Returns whether the candidate is shown to be no more than the margin worse.
     pub(crate) fn has_passed(&self) -> bool {
-        self.evidence.interval()[1] <= MARGIN
+        self.evidence.interval().upper <= MARGIN
+    }
+
+    /// Returns whether a promotion still waits for this guard. Cost and latency can only raise an
+    /// alarm.
+    pub(crate) fn blocks_promotion(&self) -> bool {
+        match self.kind() {
+            GuardKind::FailureRate | GuardKind::Metric => !self.has_passed(),
+            GuardKind::Cost | GuardKind::Latency => false,
+        }
     }
 }
 
+/// The guards of one phase, and the counts that go with them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Guards {
+pub(crate) struct PhaseGuards {
     pub phase: Phase,
-    /// By side.
-    pub samples: [u64; 2],
-    /// Those built in, in their order, and then the metrics.
-    pub all: Vec<Guard>,
+    /// The number of samples in this phase.
+    pub samples: BySide<u64>,
+    /// The built-in guards, and then one for each metric.
+    #[serde(rename = "all")]
+    pub guards: Vec<Guard>,
     pub tally: Tally,
-    costs: VecDeque<f64>,
-    times: VecDeque<f64>,
+    #[serde(rename = "costs")]
+    stable_costs: Window,
+    #[serde(rename = "times")]
+    stable_seconds: Window,
 }
 
-impl Guards {
+impl PhaseGuards {
     pub(crate) fn new(phase: Phase, metrics: &[String]) -> Self {
-        let risk = RISK * if phase == Phase::Canary { 0.7 } else { 0.15 };
-        let own = BUILT_IN
-            .into_iter()
-            .zip([if metrics.is_empty() { 0.8 } else { 0.5 }, 0.1, 0.1]);
-        let parts = own.chain(
-            metrics
-                .iter()
-                .map(|metric| (metric.as_str(), 0.3 / metrics.len() as f64)),
-        );
-        let all = parts
-            .map(|(name, part)| Guard {
-                name: name.to_owned(),
-                risk: risk * part,
-                evidence: Evidence::default(),
-            })
-            .collect();
+        let phase_weight = match phase {
+            Phase::Shadow => SHADOW_WEIGHT,
+            Phase::Canary => CANARY_WEIGHT,
+            Phase::Holdback => HOLDBACK_WEIGHT,
+        };
+        let alpha = TOTAL_ALPHA * phase_weight;
+        let failure_weight = if metrics.is_empty() {
+            FAILURE_WEIGHT + METRICS_WEIGHT
+        } else {
+            FAILURE_WEIGHT
+        };
+
+        let mut guards = vec![
+            Guard::new(FAILURE_RATE, alpha * failure_weight),
+            Guard::new(COST, alpha * COST_WEIGHT),
+            Guard::new(LATENCY, alpha * LATENCY_WEIGHT),
+        ];
+        for metric in metrics {
+            let weight = METRICS_WEIGHT / metrics.len() as f64;
+            guards.push(Guard::new(metric, alpha * weight));
+        }
+
         Self {
             phase,
-            samples: [0; 2],
-            all,
+            samples: BySide::default(),
+            guards,
             tally: Tally::default(),
-            costs: VecDeque::new(),
-            times: VecDeque::new(),
+            stable_costs: Window::default(),
+            stable_seconds: Window::default(),
         }
     }
 
+    /// Adds a sample to the built-in guards.
     pub(crate) fn observe(&mut self, observed: Observed<Measure>) {
-        [Side::Stable, Side::Candidate]
-            .into_iter()
-            .for_each(|side| self.samples[side as usize] += u64::from(observed.of(side).is_some()));
-        let (cost, time) = (median(&self.costs), median(&self.times));
-        let harms = [
-            observed.try_map(|_, it| Some(it.has_failed)),
-            observed.try_map(|_, it| Some(it.cost_usd? > 2.0 * cost?)),
-            observed
-                .try_map(|_, it| Some(it.seconds > time.map(|median| median + median.max(NOISE))?)),
-        ];
-        for (guard, harm) in self.all.iter_mut().zip(harms) {
-            harm.and_then(|harm| harm.try_map(|_, is_bad| Some(f64::from(is_bad))))
-                .into_iter()
-                .for_each(|harm| guard.evidence.add(harm));
-        }
-        if let Some(stable) = observed.of(Side::Stable) {
-            for (recent, value) in [
-                (&mut self.costs, stable.cost_usd),
-                (&mut self.times, Some(stable.seconds)),
-            ] {
-                recent.extend(value);
-                recent.drain(..recent.len().saturating_sub(RECENT));
+        for side in Side::ALL {
+            if observed.includes(side) {
+                self.samples[side] += 1;
             }
         }
+
+        // The thresholds come from earlier samples only, so both sides are judged alike.
+        let thresholds = self.thresholds();
+        for guard in &mut self.guards {
+            let kind = guard.kind();
+            if let Some(harms) = observed.try_map(|_, measure| thresholds.harm(kind, measure)) {
+                guard.evidence.add(harms);
+            }
+        }
+
+        if let Some(stable) = observed.get(Side::Stable) {
+            if let Some(cost) = stable.cost_usd {
+                self.stable_costs.push(cost);
+            }
+            self.stable_seconds.push(stable.seconds);
+        }
     }
 
-    /// A score is from 0 for bad to 1 for good.
+    /// Adds scores, from 0 for bad to 1 for good, to a metric's guard if it has one.
     pub(crate) fn score(&mut self, metric: &str, scores: Observed<f64>) {
-        let guard = self
-            .all
-            .iter_mut()
-            .find(|guard| guard.is_metric() && guard.name == metric);
-        guard
-            .zip(scores.try_map(|_, score| Some(1.0 - score)))
-            .into_iter()
-            .for_each(|(guard, harm)| guard.evidence.add(harm));
+        let is_for_metric =
+            |guard: &&mut Guard| guard.kind() == GuardKind::Metric && guard.name == metric;
+        if let Some(guard) = self.guards.iter_mut().find(is_for_metric)
+            && let Some(harms) = scores.try_map(|_, score| Some(1.0 - score))
+        {
+            guard.evidence.add(harms);
+        }
     }
 
+    /// Returns whether every guard that a promotion waits for has passed.
     pub(crate) fn have_passed(&self) -> bool {
-        self.all
-            .iter()
-            .filter(|guard| guard.must_pass())
-            .all(Guard::has_passed)
+        !self.guards.iter().any(Guard::blocks_promotion)
+    }
+
+    fn thresholds(&self) -> Thresholds {
+        let median_cost = self.stable_costs.median();
+        let median_seconds = self.stable_seconds.median();
+        Thresholds {
+            cost_usd: median_cost.map(|median| 2.0 * median),
+            seconds: median_seconds.map(|median| median + median.max(LATENCY_NOISE_SECONDS)),
+        }
     }
 }
 
-fn median(values: &VecDeque<f64>) -> Option<f64> {
-    let mut sorted = Vec::from(values.clone());
-    sorted.sort_by(f64::total_cmp);
-    sorted
-        .get(sorted.len() / 2)
-        .copied()
-        .filter(|_| sorted.len() >= FEWEST_FOR_A_MEDIAN)
+/// The cost and the time above which a decision counts as harm. Each is unknown until the stable
+/// version has a median.
+struct Thresholds {
+    cost_usd: Option<f64>,
+    seconds: Option<f64>,
+}
+
+impl Thresholds {
+    /// Returns 1 if a decision did this kind of harm, 0 if it did not, and `None` if its
+    /// measurements cannot tell.
+    fn harm(&self, kind: GuardKind, measure: Measure) -> Option<f64> {
+        let is_harmful = match kind {
+            GuardKind::FailureRate => measure.has_failed,
+            GuardKind::Cost => measure.cost_usd? > self.cost_usd?,
+            GuardKind::Latency => measure.seconds > self.seconds?,
+            GuardKind::Metric => return None,
+        };
+        Some(f64::from(is_harmful))
+    }
+}
+
+/// The latest values of one measurement, oldest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Window(VecDeque<f64>);
+
+impl Window {
+    fn push(&mut self, value: f64) {
+        self.0.push_back(value);
+        while self.0.len() > MEDIAN_WINDOW {
+            self.0.pop_front();
+        }
+    }
+
+    fn median(&self) -> Option<f64> {
+        if self.0.len() < MIN_SAMPLES_FOR_MEDIAN {
+            return None;
+        }
+        let mut sorted = Vec::from(self.0.clone());
+        sorted.sort_by(f64::total_cmp);
+        Some(sorted[sorted.len() / 2])
+    }
 }

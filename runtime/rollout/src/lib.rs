@@ -1,21 +1,36 @@
-//! Rolling a skill's version out on evidence: who gets it, what counts as a sample, and when it
-//! goes on or back.
+//! Decides who gets a new version of a skill, and when its rollout advances or is rolled back.
 //!
-//! It has no clock, no randomness and no I/O. A [`Rollout`] is stored whole, so its types are a
-//! stored format.
+//! A [`Rollout`] compares a *candidate* version with the *stable* one. It goes through [`Stage`]s
+//! that give the candidate a growing share of the traffic. Decisions become [`Sample`]s, and each
+//! sample feeds *guards*: sequential tests of failures, cost, latency and the user's own metrics.
+//! A guard's alarm rolls the candidate back.
+//!
+//! This crate has no clock, no randomness and no I/O. A [`Rollout`] is stored whole as JSON, so the
+//! serialized names of its types are a stored format.
+#![warn(missing_docs)]
 
+mod assignment;
 mod conditions;
+mod config;
 mod evidence;
 mod guard;
 mod lifecycle;
+mod routing;
 mod sample;
+mod side;
 mod stage;
-mod standing;
+mod state;
+mod status;
 mod tally;
 
-pub use conditions::{Conditions, rollback_of};
-pub use lifecycle::{Change, Rollout, RolloutCommand, RolloutRouting, State, Terms};
-pub use sample::{Assignment, Measure, Observed, Phase, Sample, Side};
-pub use stage::Stage;
-pub use standing::{AffectedWorkflow, GuardStanding, RolloutStatus, Samples, Verdict};
+pub use assignment::Assignment;
+pub use conditions::Conditions;
+pub use config::Terms;
+pub use lifecycle::{Change, Rollout, RolloutCommand};
+pub use routing::{RolloutRouting, rollback_of};
+pub use sample::{Measure, Observed, Sample};
+pub use side::Side;
+pub use stage::{Phase, Stage};
+pub use state::State;
+pub use status::{AffectedWorkflow, GuardStanding, RolloutStatus, Samples, Verdict};
 pub use tally::Tally;

@@ -1,366 +1,216 @@
-//! A rollout from its start to its end.
+//! A rollout from its start to its end: taking samples, advancing, and applying commands.
 
-use std::fmt;
-use std::str::FromStr;
-
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use stipule_contracts::skill::dotted_name;
-use stipule_contracts::{Digest, SkillId, Version};
+use stipule_contracts::{SkillId, Version};
 
-use crate::guard::{BUILT_IN, Guards};
-use crate::{Assignment, Measure, Observed, Phase, Side, Stage, standing};
+use crate::guard::PhaseGuards;
+use crate::status::describe_alarm;
+use crate::{Measure, Observed, Phase, RolloutRouting, Side, Stage, State, Terms};
 
-/// Who changes a rollout when nobody does.
-const ITSELF: &str = "stipule";
+/// The author of the changes that a rollout makes by itself.
+const SYSTEM_USER: &str = "stipule";
 
+// These are the words for changes in a rollout's history.
+const PAUSED: &str = "paused";
+const RESUMED: &str = "resumed";
+const PROMOTED: &str = "promoted";
+const ENDED_HOLDBACK: &str = "ended the holdback";
+const ROLLED_BACK: &str = "rolled back";
+
+/// The rollout of one version of a skill, with all that its guards have seen.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rollout {
-    /// The store gives it.
+    /// The rollout's number, which the store assigns and keeps beside the JSON.
     #[serde(skip)]
     pub number: u32,
+    /// The skill that is rolled out.
     pub skill: SkillId,
-    /// By [`Side`].
+    /// The stored pair of versions. Read it with [`Self::stable`] and [`Self::candidate`].
     pub versions: [Version; 2],
+    /// The settings that the rollout was started with.
+    #[serde(rename = "terms")]
     pub terms: Terms,
+    /// Whether the rollout is under way, and how it ended.
     pub state: State,
-    /// Absent once it has ended.
+    /// The current stage. It is `None` once the rollout has ended.
     pub stage: Option<Stage>,
+    /// Every change so far, oldest first.
     pub history: Vec<Change>,
-    salt: u64,
-    /// The samples of the candidate in this stage, or in the holdback those of the old version.
-    pub(crate) in_stage: u64,
-    /// Of each phase that has begun.
-    pub(crate) phases: Vec<Guards>,
+    /// A number that is hashed with each key, so that each rollout picks different keys.
+    pub(crate) salt: u64,
+    /// The number of the candidate's samples in this stage, or in the holdback the old version's.
+    #[serde(rename = "in_stage")]
+    pub(crate) samples_in_stage: u64,
+    /// The guards of each phase that has begun, oldest first.
+    pub(crate) phases: Vec<PhaseGuards>,
 }
 
-/// The little of a rollout that decides which versions a workflow is planned with.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RolloutRouting {
-    #[serde(skip)]
-    pub number: u32,
-    pub skill: SkillId,
-    pub versions: [Version; 2],
-    pub state: State,
-    /// Whether both versions may still get traffic.
-    pub is_live: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Terms {
-    pub stages: Vec<Stage>,
-    pub min_samples: u64,
-    pub metrics: Vec<String>,
-    pub auto_promote: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Active,
-    Paused,
-    Promoted,
-    RolledBack,
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Active => "active",
-            Self::Paused => "paused",
-            Self::Promoted => "promoted",
-            Self::RolledBack => "rolled_back",
-        })
-    }
-}
-
-impl FromStr for State {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        serde_json::from_value(text.into())
-            .map_err(|_| "a rollout is `active`, `paused`, `promoted` or `rolled_back`".to_owned())
-    }
-}
-
-/// What a person can ask for.
+/// What a person can ask a rollout to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RolloutCommand {
+    /// Sends all traffic to the stable version, and keeps the stage.
     Pause,
+    /// Continues a paused rollout in its stage.
     Resume,
+    /// Makes the candidate stable with no holdback, or ends the holdback.
     Promote,
+    /// Ends the rollout, and sends all traffic to the version that was stable before it.
     RollBack,
 }
 
+/// One entry in a rollout's history.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Change {
-    /// Milliseconds since 1970.
+    /// When the change was made, in milliseconds since 1970.
     pub at: u64,
+    /// Who made the change.
     pub by: String,
+    /// What happened, as in "paused" or "went to 25%".
     pub change: String,
+    /// Why it happened.
     pub reason: String,
 }
 
-impl Default for Terms {
-    fn default() -> Self {
-        let stages = vec![
-            Stage::Shadow,
-            Stage::Canary(5.0),
-            Stage::Canary(25.0),
-            Stage::Canary(50.0),
-        ];
-        Self {
-            stages,
-            min_samples: 100,
-            metrics: Vec::new(),
-            auto_promote: false,
-        }
-    }
-}
-
-impl Terms {
-    pub fn check(&self) -> Result<(), String> {
-        if self.stages.is_empty()
-            || self.stages.contains(&Stage::Holdback)
-            || !self.stages.is_sorted_by(|a, b| a.share() < b.share())
-        {
-            return Err("stages go from `shadow`, if there is one, through rising percentages, as in `shadow,5,25,50`"
-                .to_owned());
-        } else if self.min_samples == 0 {
-            return Err("a stage needs at least 1 sample".to_owned());
-        }
-        for (index, metric) in self.metrics.iter().enumerate() {
-            if BUILT_IN.contains(&dotted_name(metric)?) || self.metrics[..index].contains(metric) {
-                return Err(format!("`{metric}` is guarded already"));
-            }
-        }
-        Ok(())
-    }
-}
-
 impl Rollout {
-    /// `start` says who has started it, and on what evidence.
+    /// Starts a rollout in its first stage. `versions` has the stable version first. `start` says
+    /// who has started it, and on what evidence.
     pub fn new(
         skill: SkillId,
         versions: [Version; 2],
-        terms: Terms,
+        config: Terms,
         salt: u64,
         start: Change,
     ) -> Self {
-        let (history, phases, first) = (vec![start], Vec::new(), terms.stages.first().copied());
+        let first_stage = config.stages.first().copied();
         let mut rollout = Self {
             number: 0,
             skill,
             versions,
-            terms,
+            terms: config,
             state: State::Active,
             stage: None,
-            history,
+            history: vec![start],
             salt,
-            in_stage: 0,
-            phases,
+            samples_in_stage: 0,
+            phases: Vec::new(),
         };
-        rollout.enter(first);
+        rollout.enter(first_stage);
         rollout
     }
 
+    /// Returns the version that was stable when the rollout began, even after a promotion.
+    pub fn stable(&self) -> &Version {
+        &self.versions[Side::Stable.index()]
+    }
+
+    /// Returns the version that is, or was, being rolled out.
+    pub fn candidate(&self) -> &Version {
+        &self.versions[Side::Candidate.index()]
+    }
+
+    /// Returns the part of the rollout that planning a workflow needs.
     pub fn course(&self) -> RolloutRouting {
-        let Self { number, state, .. } = *self;
         RolloutRouting {
-            number,
+            number: self.number,
             skill: self.skill.clone(),
             versions: self.versions.clone(),
-            state,
+            state: self.state,
             is_live: self.stage.is_some(),
         }
     }
 
-    /// A key keeps its place on a line from 0 to 1, and the candidate has the start of that line.
-    /// So raising the share moves no key back, and the holdback has none that has seen the
-    /// candidate before the last stages.
-    pub fn assign(&self, key: &Digest) -> Assignment {
-        let hashed = Digest::of(&json!([self.salt, key]));
-        let place =
-            u64::from_str_radix(&hashed.as_str()[..13], 16).unwrap_or(0) as f64 / 2_f64.powi(52);
-        let [stable, candidate] = &self.versions;
-        let stage = self.stage.filter(|_| self.state != State::Paused);
-        let share = stage.map_or(f64::from(self.state == State::Promoted), Stage::share);
-        let side = if place < share {
-            Side::Candidate
-        } else {
-            Side::Stable
-        };
-        let reason = match (stage, self.state, side) {
-            (Some(Stage::Shadow), ..) => format!("{candidate} was in shadow, so {stable} answered"),
-            (Some(Stage::Holdback), _, Side::Stable) => {
-                format!(
-                    "{candidate} had been promoted, and this key was among the 5% that were held back"
-                )
-            }
-            (Some(stage @ Stage::Canary(_)), _, Side::Candidate) => {
-                format!(
-                    "when the run first reached it, its key was among the {stage} that {candidate} was tried on"
-                )
-            }
-            (Some(stage @ Stage::Canary(_)), _, Side::Stable) => {
-                format!(
-                    "when the run first reached it, its key was outside the {stage} that {candidate} was tried on"
-                )
-            }
-            (_, State::Promoted, _) => format!("{candidate} has been promoted"),
-            (_, State::RolledBack, _) => format!("{candidate} has been rolled back"),
-            _ => format!("the rollout of {candidate} was paused"),
-        };
-        Assignment {
-            rollout: self.number,
-            key: key.clone(),
-            side,
-            phase: stage.map(Stage::phase),
-            share,
-            reason,
+    /// Adds a decision to the tally of its phase, whether or not it is also a sample.
+    pub fn count(&mut self, phase: Phase, observed: Observed<Measure>) {
+        if let Some(guards) = self.guards_of(phase) {
+            guards.tally.count(observed);
         }
     }
 
-    /// Any decision, whether or not it is also a sample.
-    pub fn count(&mut self, phase: Phase, observed: Observed<Measure>) {
-        self.phases
-            .iter_mut()
-            .filter(|guards| guards.phase == phase)
-            .for_each(|guards| guards.tally.count(observed));
-    }
-
+    /// Adds a sample to the guards of its phase, which may advance the rollout or roll it back.
+    ///
     /// A sample may come after its phase has ended. It still counts there, and can still raise an
     /// alarm.
     pub fn observe(&mut self, phase: Phase, observed: Observed<Measure>, now: u64) {
-        self.phases
-            .iter_mut()
-            .filter(|guards| guards.phase == phase)
-            .for_each(|guards| guards.observe(observed));
-        let counted = if phase == Phase::Holdback {
-            Side::Stable
-        } else {
-            Side::Candidate
-        };
-        let share = if let Observed::Single { share, .. } = observed {
-            share
-        } else {
-            0.0
-        };
-        let is_of_this_stage = self
-            .stage
-            .is_some_and(|stage| stage.phase() == phase && stage.share() == share);
-        self.in_stage += u64::from(is_of_this_stage && observed.of(counted).is_some());
+        if let Some(guards) = self.guards_of(phase) {
+            guards.observe(observed);
+        }
+        if self.counts_toward_stage(phase, observed) {
+            self.samples_in_stage += 1;
+        }
         self.review(now);
     }
 
+    /// Adds a sample's scores, from 0 for bad to 1 for good, to the guard of a metric. That may
+    /// advance the rollout or roll it back.
     pub fn score(&mut self, phase: Phase, metric: &str, scores: Observed<f64>, now: u64) {
-        self.phases
-            .iter_mut()
-            .filter(|guards| guards.phase == phase)
-            .for_each(|guards| guards.score(metric, scores));
+        if let Some(guards) = self.guards_of(phase) {
+            guards.score(metric, scores);
+        }
         self.review(now);
     }
 
-    /// Asking for what is so already changes nothing.
+    /// Applies a person's command, or returns why it is refused. Asking for what is so already
+    /// changes nothing.
     pub fn obey(
         &mut self,
-        order: RolloutCommand,
+        command: RolloutCommand,
         by: &str,
         reason: &str,
         now: u64,
     ) -> Result<(), String> {
-        let (state, stage, change) = match (order, self.state, self.stage) {
-            (RolloutCommand::Pause, State::Active, stage) => (State::Paused, stage, "paused"),
-            (RolloutCommand::Resume, State::Paused, stage) => (State::Active, stage, "resumed"),
-            (RolloutCommand::Promote, State::Active | State::Paused, _) => {
-                (State::Promoted, None, "promoted")
+        use RolloutCommand::{Pause, Promote, Resume, RollBack};
+
+        let change = match (command, self.state) {
+            (Pause, State::Active) => {
+                self.state = State::Paused;
+                PAUSED
             }
-            (RolloutCommand::Promote, State::Promoted, Some(_)) => {
-                (State::Promoted, None, "ended the holdback")
+            (Resume, State::Paused) => {
+                self.state = State::Active;
+                RESUMED
             }
-            (RolloutCommand::RollBack, State::Active | State::Paused | State::Promoted, _) => {
-                (State::RolledBack, None, "rolled back")
+            (Promote, State::Active | State::Paused) => {
+                self.end(State::Promoted);
+                PROMOTED
             }
-            (RolloutCommand::Pause, State::Paused, _)
-            | (RolloutCommand::Resume, State::Active, _)
-            | (RolloutCommand::Promote, State::Promoted, None)
-            | (RolloutCommand::RollBack, State::RolledBack, _) => return Ok(()),
-            (RolloutCommand::Pause | RolloutCommand::Resume, State::Promoted, _) => {
-                return Err(format!("{} has been promoted already", self.versions[1]));
+            (Promote, State::Promoted) if self.stage.is_some() => {
+                self.end(State::Promoted);
+                ENDED_HOLDBACK
             }
-            (
-                RolloutCommand::Pause | RolloutCommand::Resume | RolloutCommand::Promote,
-                State::RolledBack,
-                _,
-            ) => {
-                return Err(format!("{} has been rolled back", self.versions[1]));
+            (RollBack, State::Active | State::Paused | State::Promoted) => {
+                self.end(State::RolledBack);
+                ROLLED_BACK
+            }
+
+            (Pause, State::Paused)
+            | (Resume, State::Active)
+            | (Promote, State::Promoted)
+            | (RollBack, State::RolledBack) => return Ok(()),
+
+            (Pause | Resume, State::Promoted) => {
+                return Err(format!("{} has been promoted already", self.candidate()));
+            }
+            (Pause | Resume | Promote, State::RolledBack) => {
+                return Err(format!("{} has been rolled back", self.candidate()));
             }
         };
-        (self.state, self.stage) = (state, stage);
-        self.note(by, change.to_owned(), reason.to_owned(), now);
+
+        self.record(by, change, reason, now);
         self.review(now);
         Ok(())
     }
 
-    /// Goes back on an alarm, or on once a stage has its samples.
-    fn review(&mut self, now: u64) {
-        let Some(stage) = self.stage else { return };
-        let alarm = self.phases.iter().find_map(|guards| {
-            Some((
-                guards.phase,
-                guards.all.iter().find(|guard| guard.is_alarmed())?,
-            ))
-        });
-        if let Some((phase, guard)) = alarm {
-            let reason = standing::alarm(phase, guard);
-            (self.state, self.stage) = (State::RolledBack, None);
-            return self.note(ITSELF, "rolled back".to_owned(), reason, now);
-        }
-        let reason = format!("{} samples raised no alarm", self.in_stage);
-        let (next, change, reason) = match self.next_stage() {
-            _ if self.state == State::Paused
-                || self.in_stage < self.terms.min_samples
-                || self.holds_for_a_person() =>
-            {
-                return;
-            }
-            _ if self
-                .phases
-                .last()
-                .is_some_and(|guards| guards.tally.looks_worse()) =>
-            {
-                return;
-            }
-            _ if stage == Stage::Holdback => (None, "ended the holdback".to_owned(), reason),
-            Some(next) if next.share() < 1.0 || self.has_passed() => {
-                (Some(next), format!("went to {next}"), reason)
-            }
-            None if self.has_passed() => {
-                self.state = State::Promoted;
-                (
-                    Some(Stage::Holdback),
-                    "promoted".to_owned(),
-                    "it is shown to be no more than 5 points worse".to_owned(),
-                )
-            }
-            _ => return,
-        };
-        self.enter(next);
-        self.note(ITSELF, change, reason, now);
-    }
-
+    /// Returns the configured stage after the current one, if there is one.
     pub(crate) fn next_stage(&self) -> Option<Stage> {
-        self.terms
-            .stages
-            .iter()
-            .skip_while(|&&stage| Some(stage) != self.stage)
-            .nth(1)
-            .copied()
+        let current = self.stage?;
+        let stages = &self.terms.stages;
+        let index = stages.iter().position(|stage| *stage == current)?;
+        stages.get(index + 1).copied()
     }
 
-    /// With no metric, nothing has measured whether the answers are any good.
-    pub(crate) fn holds_for_a_person(&self) -> bool {
+    /// Returns whether only a person can move the rollout on. With no metric, nothing has measured
+    /// whether the answers are any good, so it goes no further than its first canary.
+    pub(crate) fn waits_for_a_person(&self) -> bool {
         let is_before_a_canary = self.stage == Some(Stage::Shadow) && self.next_stage().is_some();
         self.state == State::Active
             && self.terms.metrics.is_empty()
@@ -368,25 +218,109 @@ impl Rollout {
             && !is_before_a_canary
     }
 
-    fn has_passed(&self) -> bool {
-        self.phases.last().is_some_and(Guards::have_passed)
+    fn guards_of(&mut self, phase: Phase) -> Option<&mut PhaseGuards> {
+        self.phases.iter_mut().find(|guards| guards.phase == phase)
     }
 
+    /// Returns whether a sample is one of the `min_samples` that the current stage needs.
+    fn counts_toward_stage(&self, phase: Phase, observed: Observed<Measure>) -> bool {
+        let Some(stage) = self.stage else {
+            return false;
+        };
+        let is_from_this_stage = stage.phase() == phase && stage.share() == observed.share();
+
+        // In the holdback, it is the old version whose samples are scarce.
+        let counted_side = if phase == Phase::Holdback {
+            Side::Stable
+        } else {
+            Side::Candidate
+        };
+        is_from_this_stage && observed.includes(counted_side)
+    }
+
+    /// Rolls back on an alarm, or else advances if the current stage is complete.
+    fn review(&mut self, now: u64) {
+        if self.stage.is_none() {
+            return;
+        }
+
+        if let Some(reason) = self.first_alarm() {
+            self.end(State::RolledBack);
+            self.record(SYSTEM_USER, ROLLED_BACK, &reason, now);
+        } else if self.is_stage_complete() {
+            self.advance(now);
+        }
+    }
+
+    /// Describes the first guard of any phase that has raised an alarm.
+    fn first_alarm(&self) -> Option<String> {
+        for phase_guards in &self.phases {
+            for guard in &phase_guards.guards {
+                if guard.is_alarmed() {
+                    return Some(describe_alarm(phase_guards.phase, guard));
+                }
+            }
+        }
+        None
+    }
+
+    fn is_stage_complete(&self) -> bool {
+        let latest = self.phases.last();
+        self.state != State::Paused
+            && self.samples_in_stage >= self.terms.min_samples
+            && !self.waits_for_a_person()
+            && !latest.is_some_and(|guards| guards.tally.looks_worse())
+    }
+
+    /// Leaves a complete stage. Giving the candidate all traffic, or promoting it, also needs the
+    /// guards to have passed.
+    fn advance(&mut self, now: u64) {
+        let no_alarm = format!("{} samples raised no alarm", self.samples_in_stage);
+
+        if self.stage == Some(Stage::Holdback) {
+            self.enter(None);
+            self.record(SYSTEM_USER, ENDED_HOLDBACK, &no_alarm, now);
+        } else if let Some(next) = self.next_stage() {
+            if next.share() < 1.0 || self.guards_have_passed() {
+                self.enter(Some(next));
+                self.record(SYSTEM_USER, &format!("went to {next}"), &no_alarm, now);
+            }
+        } else if self.guards_have_passed() {
+            self.state = State::Promoted;
+            self.enter(Some(Stage::Holdback));
+            let reason = "it is shown to be no more than 5 points worse";
+            self.record(SYSTEM_USER, PROMOTED, reason, now);
+        }
+    }
+
+    fn guards_have_passed(&self) -> bool {
+        self.phases.last().is_some_and(PhaseGuards::have_passed)
+    }
+
+    /// Moves to a stage, and sets up the guards of its phase if that is new.
     fn enter(&mut self, stage: Option<Stage>) {
-        (self.stage, self.in_stage) = (stage, 0);
-        let fresh = stage
-            .map(Stage::phase)
-            .filter(|&phase| self.phases.iter().all(|guards| guards.phase != phase));
-        self.phases
-            .extend(fresh.map(|phase| Guards::new(phase, &self.terms.metrics)));
+        self.stage = stage;
+        self.samples_in_stage = 0;
+
+        if let Some(phase) = stage.map(Stage::phase)
+            && self.guards_of(phase).is_none()
+        {
+            let guards = PhaseGuards::new(phase, &self.terms.metrics);
+            self.phases.push(guards);
+        }
     }
 
-    fn note(&mut self, by: &str, change: String, reason: String, at: u64) {
+    fn end(&mut self, state: State) {
+        self.state = state;
+        self.stage = None;
+    }
+
+    fn record(&mut self, by: &str, change: &str, reason: &str, at: u64) {
         self.history.push(Change {
             at,
             by: by.to_owned(),
-            change,
-            reason,
+            change: change.to_owned(),
+            reason: reason.to_owned(),
         });
     }
 }

@@ -1,116 +1,118 @@
-//! Who gets which version, and what is learned from them.
+//! What a rollout learns from one decision.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stipule_contracts::Digest;
 
-/// Each has guards of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Phase {
-    Shadow,
-    Canary,
-    Holdback,
-}
+use crate::{Phase, Side};
 
-/// The two versions of a rollout, by what they were when it began.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Side {
-    Stable,
-    Candidate,
-}
-
-/// What a rollout says of one key, at one moment.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Assignment {
-    pub rollout: u32,
-    pub key: Digest,
-    pub side: Side,
-    /// Absent if nothing is being compared just now.
-    pub phase: Option<Phase>,
-    /// The candidate's, from 0 to 1.
-    pub share: f64,
-    pub reason: String,
-}
-
-/// How one decision went.
+/// The measurements of one decision.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measure {
+    /// Whether the decision failed.
     pub has_failed: bool,
-    /// It has failed because the provider could not be used.
+    /// Whether it failed because the provider could not be used.
     #[serde(skip)]
     pub is_outage: bool,
+    /// What it cost, if the model's price is known.
     pub cost_usd: Option<f64>,
-    /// The time that its model took.
+    /// How long its model took.
     pub seconds: f64,
 }
 
+/// A value that was observed for one version, or for both on the same input.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Observed<T> {
+    /// In a canary or a holdback, only the assigned version takes the input.
     Single {
+        /// The version that took it.
         side: Side,
+        /// The candidate's share of all keys when this key was assigned.
         share: f64,
+        /// What was observed.
         value: T,
     },
     /// In shadow, both versions take the same input.
     Paired {
+        /// What was observed for the stable version.
         stable: T,
+        /// What was observed for the candidate.
         candidate: T,
     },
 }
 
 impl<T: Copy> Observed<T> {
-    /// Gives nothing unless `read` gives something for every value.
-    pub fn try_map<U>(self, mut read: impl FnMut(Side, T) -> Option<U>) -> Option<Observed<U>> {
-        Some(match self {
+    /// Converts each value, the stable version's first. Returns `None` if any conversion does.
+    pub fn try_map<U>(self, mut convert: impl FnMut(Side, T) -> Option<U>) -> Option<Observed<U>> {
+        let converted = match self {
             Self::Single { side, share, value } => Observed::Single {
                 side,
                 share,
-                value: read(side, value)?,
+                value: convert(side, value)?,
             },
             Self::Paired { stable, candidate } => Observed::Paired {
-                stable: read(Side::Stable, stable)?,
-                candidate: read(Side::Candidate, candidate)?,
+                stable: convert(Side::Stable, stable)?,
+                candidate: convert(Side::Candidate, candidate)?,
             },
-        })
+        };
+        Some(converted)
     }
 
-    pub(crate) fn of(self, wanted: Side) -> Option<T> {
+    /// Returns the value for one side, if that side was observed.
+    pub(crate) fn get(self, wanted: Side) -> Option<T> {
         match self {
-            Self::Single { side, value, .. } => (side == wanted).then_some(value),
-            Self::Paired { stable, candidate } => Some([stable, candidate][wanted as usize]),
+            Self::Single { side, value, .. } if side == wanted => Some(value),
+            Self::Single { .. } => None,
+            Self::Paired { stable, candidate } => match wanted {
+                Side::Stable => Some(stable),
+                Side::Candidate => Some(candidate),
+            },
         }
     }
 
-    pub(crate) fn has_candidate(self) -> bool {
-        self.of(Side::Candidate).is_some()
+    /// Returns whether a side was observed.
+    pub(crate) fn includes(self, side: Side) -> bool {
+        self.get(side).is_some()
+    }
+
+    /// Returns the candidate's share of the traffic at the time, which in shadow is 0.
+    pub(crate) fn share(self) -> f64 {
+        match self {
+            Self::Single { share, .. } => share,
+            Self::Paired { .. } => 0.0,
+        }
     }
 }
 
-/// A decision under a rollout. Only a key's first in a phase reaches the guards.
+/// A decision that was made under a rollout. Only a key's first in a phase reaches the guards,
+/// because they need independent samples.
 #[derive(Clone, Debug)]
 pub struct Sample {
+    /// The rollout's number.
     pub rollout: u32,
+    /// The phase in which the key was assigned.
     pub phase: Phase,
+    /// The digest of what the traffic is split by.
     pub key: Digest,
+    /// The id of the run that made the decision.
     pub run: String,
+    /// The path of the step that made the decision.
     pub step: String,
     /// The run that holds the candidate's decision, if this is a pair.
     pub shadow_run: Option<String>,
+    /// The decision's measurements.
     pub observed: Observed<Measure>,
-    /// Within its run.
+    /// Whether this is the skill's first decision in its run.
     pub is_first: bool,
 }
 
 impl Sample {
-    /// Whether it counts, unless its key has had one already.
+    /// Returns whether the guards take this sample, provided that its key has had none yet.
     pub fn is_eligible(&self) -> bool {
-        self.is_first
-            && self
-                .observed
-                .try_map(|_, it| (!it.is_outage).then_some(()))
-                .is_some()
+        let has_outage = match self.observed {
+            Observed::Single { value, .. } => value.is_outage,
+            Observed::Paired { stable, candidate } => stable.is_outage || candidate.is_outage,
+        };
+        self.is_first && !has_outage
     }
 }

@@ -1,0 +1,97 @@
+//! Assigns each key to the stable version or to the candidate.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use stipule_contracts::Digest;
+
+use crate::{Phase, Rollout, Side, Stage, State};
+
+/// A key's position is taken from this many hex digits. Their 52 bits fit a float exactly.
+const POSITION_DIGITS: usize = 13;
+const POSITION_COUNT: u64 = 1 << (4 * POSITION_DIGITS);
+
+/// The version that a rollout gives to one key, at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    /// The rollout's number.
+    pub rollout: u32,
+    /// The digest of what the traffic is split by.
+    pub key: Digest,
+    /// The version that answers.
+    pub side: Side,
+    /// The phase that the decision counts in. It is `None` if the rollout is paused or has ended.
+    pub phase: Option<Phase>,
+    /// The candidate's share of all keys, from 0 to 1.
+    pub share: f64,
+    /// Why the key got this version, for people to read.
+    pub reason: String,
+}
+
+impl Rollout {
+    /// Assigns a key to a version.
+    ///
+    /// A key has a fixed position between 0 and 1, and the candidate gets the positions below its
+    /// share. So raising the share moves no key back, and the keys of the holdback are those that
+    /// the candidate would reach last.
+    pub fn assign(&self, key: &Digest) -> Assignment {
+        let stage = if self.state == State::Paused {
+            None
+        } else {
+            self.stage
+        };
+        let share = match stage {
+            Some(stage) => stage.share(),
+            None if self.state == State::Promoted => 1.0,
+            None => 0.0,
+        };
+        let side = if self.position_of(key) < share {
+            Side::Candidate
+        } else {
+            Side::Stable
+        };
+
+        Assignment {
+            rollout: self.number,
+            key: key.clone(),
+            side,
+            phase: stage.map(Stage::phase),
+            share,
+            reason: self.explain_assignment(stage, side),
+        }
+    }
+
+    /// Hashes a key to a number that is uniform in `[0, 1)`.
+    fn position_of(&self, key: &Digest) -> f64 {
+        let hash = Digest::of(&json!([self.salt, key]));
+        let digits = &hash.as_str()[..POSITION_DIGITS];
+        let position = u64::from_str_radix(digits, 16).unwrap_or(0);
+        position as f64 / POSITION_COUNT as f64
+    }
+
+    fn explain_assignment(&self, stage: Option<Stage>, side: Side) -> String {
+        let candidate = self.candidate();
+        match stage {
+            Some(Stage::Shadow) => {
+                format!("{candidate} was in shadow, so {} answered", self.stable())
+            }
+            Some(stage @ Stage::Canary(_)) => {
+                let relation = match side {
+                    Side::Candidate => "among",
+                    Side::Stable => "outside",
+                };
+                format!(
+                    "when the run first reached it, its key was {relation} the {stage} \
+                     that {candidate} was tried on"
+                )
+            }
+            Some(Stage::Holdback) if side == Side::Stable => format!(
+                "{candidate} had been promoted, and this key was among the 5% that were held back"
+            ),
+            Some(Stage::Holdback) | None => match self.state {
+                State::Promoted => format!("{candidate} has been promoted"),
+                State::RolledBack => format!("{candidate} has been rolled back"),
+                State::Active | State::Paused => format!("the rollout of {candidate} was paused"),
+            },
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Explains what keeps a rollout from advancing.
+
+use crate::guard::{Guard, GuardKind, MARGIN, PhaseGuards};
+use crate::{Phase, Rollout, Side, Stage, State, Tally};
+
+/// Returns a message for each thing that the rollout waits for. An ended rollout has none.
+pub(super) fn describe(rollout: &Rollout) -> Vec<String> {
+    let mut messages = Vec::new();
+    if let Some(stage) = rollout.stage
+        && let Some(guards) = rollout.phases.last()
+    {
+        if let Some(message) = unsampled_failures(rollout, &guards.tally) {
+            messages.push(message);
+        }
+        messages.extend(stage_requirements(rollout, stage, guards));
+    }
+    messages
+}
+
+/// Describes the failures that the guards do not see, if there are any to speak of.
+fn unsampled_failures(rollout: &Rollout, tally: &Tally) -> Option<String> {
+    let mut sentences = Vec::new();
+
+    let stable_outages = tally.outage_count(Side::Stable);
+    let candidate_outages = tally.outage_count(Side::Candidate);
+    if stable_outages + candidate_outages > 0 {
+        sentences.push(format!(
+            "Outages, which are no samples, failed {candidate_outages} decisions of the candidate \
+             and {stable_outages} of {}.",
+            rollout.stable()
+        ));
+    }
+
+    if tally.looks_worse() {
+        let stable_percent = tally.failure_rate(Side::Stable) * 100.0;
+        let candidate_percent = tally.failure_rate(Side::Candidate) * 100.0;
+        sentences.push(format!(
+            "Of all its decisions, samples or not, the candidate has failed \
+             {candidate_percent:.0}%, against {stable_percent:.0}%. \
+             While that is so, it goes no further by itself: \
+             see `stipule decisions --skill {}@{} --where error`.",
+            rollout.skill,
+            rollout.candidate()
+        ));
+    }
+
+    if sentences.is_empty() {
+        None
+    } else {
+        Some(sentences.join(" "))
+    }
+}
+
+fn stage_requirements(rollout: &Rollout, stage: Stage, guards: &PhaseGuards) -> Vec<String> {
+    let skill = &rollout.skill;
+    let min_samples = rollout.terms.min_samples;
+    let remaining = min_samples.saturating_sub(rollout.samples_in_stage);
+
+    if rollout.state == State::Paused {
+        return vec![format!(
+            "No traffic reaches the candidate until `stipule rollout resume {skill}`."
+        )];
+    }
+    if stage == Stage::Holdback {
+        return vec![format!(
+            "5% of keys stay on {} for {remaining} more of its samples, \
+             in case the guards find something.",
+            rollout.stable()
+        )];
+    }
+
+    let mut messages = Vec::new();
+    if remaining > 0 {
+        messages.push(format!(
+            "This stage needs {remaining} more samples of the candidate."
+        ));
+    }
+
+    if stage.share() >= 1.0 && !guards.have_passed() {
+        let message = "At 100% there is nothing to compare with, so no guard can act. \
+                       Promote or roll back by hand.";
+        messages.push(message.to_owned());
+    } else if rollout.waits_for_a_person() {
+        messages.push(format!(
+            "No `--metric` measures whether its answers are good, so it stays at {stage}. \
+             Look at them, and then `stipule rollout promote {skill}` \
+             or `stipule rollout rollback {skill}`."
+        ));
+    } else if stage != Stage::Shadow || rollout.next_stage().is_none() {
+        // The shadow's guards need to pass only if no canary follows it.
+        for guard in &guards.guards {
+            if guard.blocks_promotion() {
+                messages.push(missing_evidence(guards.phase, guard));
+            }
+        }
+    }
+    messages
+}
+
+/// Says what a guard needs in order to pass.
+fn missing_evidence(phase: Phase, guard: &Guard) -> String {
+    if !guard.evidence.has_both_sides() {
+        return missing_side(phase, guard);
+    }
+
+    let name = &guard.name;
+    let unit = if guard.kind() == GuardKind::Metric {
+        "scores"
+    } else {
+        "samples"
+    };
+    match guard.evidence.samples_needed(MARGIN) {
+        Some(count) => format!(
+            "`{name}` needs about {count} more {unit} of the candidate, \
+             if they go as they have so far."
+        ),
+        None => format!(
+            "`{name}` looks about 5 points worse, or more, so far. \
+             Unless later {unit} are better, it will not pass."
+        ),
+    }
+}
+
+/// Says how to give a guard data on both versions.
+fn missing_side(phase: Phase, guard: &Guard) -> String {
+    let name = &guard.name;
+    if guard.kind() != GuardKind::Metric {
+        format!("`{name}` needs samples of both versions.")
+    } else if phase == Phase::Shadow {
+        format!(
+            "`{name}` needs scores for both versions: for a run, and for its shadow, \
+             whose id `stipule why` gives."
+        )
+    } else {
+        format!(
+            "`{name}` needs scores for both versions, and cannot pass without. \
+             Score the skill's first decision in each run: \
+             `stipule feedback RUN STEP {name}=VALUE`."
+        )
+    }
+}

@@ -1,0 +1,141 @@
+//! The status document of a rollout, in figures and in words that need no statistics.
+
+mod blockers;
+mod guard;
+
+use std::time::{Duration, SystemTime};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Value, json};
+use stipule_contracts::{SkillId, Version};
+
+pub(crate) use self::guard::describe_alarm;
+pub use self::guard::{GuardStanding, Samples, Verdict};
+use crate::{Change, Phase, Rollout, Stage, State, Tally};
+
+/// The status of a rollout.
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Standing")]
+pub struct RolloutStatus {
+    /// The skill that is rolled out.
+    pub skill: SkillId,
+    /// The version that is stable now, which after a promotion is the candidate.
+    pub stable: Version,
+    /// The version that is, or was, being rolled out.
+    pub candidate: Version,
+    /// The version that was stable when the rollout began.
+    pub previous: Version,
+    /// The current stage: `"shadow"`, a percentage or `"holdback"`. It is null after the end.
+    pub stage: Value,
+    /// The stages that the rollout was started with.
+    pub stages: Vec<Value>,
+    /// How many samples each stage needs.
+    pub min_samples: u64,
+    /// The feedback scores that have a guard.
+    pub metrics: Vec<String>,
+    /// Whether the rollout is under way, and how it ended.
+    pub state: State,
+    /// Why the rollout last changed.
+    pub reason: String,
+    /// What has to happen for the rollout to advance.
+    pub missing: Vec<String>,
+    /// The samples in shadow until there is a canary, and from then on those of the canary and the
+    /// holdback.
+    pub samples: Samples,
+    /// The guards of every phase that has begun.
+    pub guards: Vec<GuardStanding>,
+    /// All decisions of the latest phase, whether or not they are samples.
+    pub tally: Tally,
+    /// Every change, oldest first. It includes the earlier rollouts of the same candidate.
+    pub history: Vec<Value>,
+    /// After a rollback, the workflows that have no stable version to go back to. A list of
+    /// rollouts leaves it empty.
+    pub affected_workflows: Vec<AffectedWorkflow>,
+}
+
+/// A workflow that a rollback has left without a stable version of the skill.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct AffectedWorkflow {
+    /// The workflow's name.
+    pub workflow: String,
+    /// What has become of it, as the rest of a sentence that starts with its name.
+    pub problem: String,
+}
+
+impl Rollout {
+    /// Returns the rollout's status. It has no affected workflows and no earlier rollouts, which
+    /// only the caller knows.
+    pub fn standing(&self) -> RolloutStatus {
+        let stable = if self.state == State::Promoted {
+            self.candidate()
+        } else {
+            self.stable()
+        };
+        let reason = self.history.last().map(|change| change.reason.clone());
+        let tally = self.phases.last().map(|guards| guards.tally);
+
+        RolloutStatus {
+            skill: self.skill.clone(),
+            stable: stable.clone(),
+            candidate: self.candidate().clone(),
+            previous: self.stable().clone(),
+            stage: self.stage.as_ref().map(stage_to_json).into(),
+            stages: self.terms.stages.iter().map(stage_to_json).collect(),
+            min_samples: self.terms.min_samples,
+            metrics: self.terms.metrics.clone(),
+            state: self.state,
+            reason: reason.unwrap_or_default(),
+            missing: blockers::describe(self),
+            samples: reported_samples(self),
+            guards: guard_statuses(self),
+            tally: tally.unwrap_or_default(),
+            history: self.history.iter().map(change_to_json).collect(),
+            affected_workflows: Vec::new(),
+        }
+    }
+}
+
+fn reported_samples(rollout: &Rollout) -> Samples {
+    let has_later_phases = rollout.phases.len() > 1;
+    let mut total = Samples {
+        stable: 0,
+        candidate: 0,
+    };
+    for guards in &rollout.phases {
+        if guards.phase == Phase::Shadow && has_later_phases {
+            continue;
+        }
+        total.stable += guards.samples.stable;
+        total.candidate += guards.samples.candidate;
+    }
+    total
+}
+
+fn guard_statuses(rollout: &Rollout) -> Vec<GuardStanding> {
+    let mut statuses = Vec::new();
+    for phase_guards in &rollout.phases {
+        for guard in &phase_guards.guards {
+            statuses.push(GuardStanding::of(phase_guards.phase, guard));
+        }
+    }
+    statuses
+}
+
+fn stage_to_json(stage: &Stage) -> Value {
+    match *stage {
+        Stage::Canary(percent) if percent.fract() == 0.0 => json!(percent as u32),
+        Stage::Canary(percent) => json!(percent),
+        Stage::Shadow | Stage::Holdback => stage.to_string().into(),
+    }
+}
+
+fn change_to_json(change: &Change) -> Value {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_millis(change.at);
+    json!({
+        "at": humantime::format_rfc3339_seconds(time).to_string(),
+        "by": change.by,
+        "change": change.change,
+        "reason": change.reason,
+    })
+}
