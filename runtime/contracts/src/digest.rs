@@ -1,33 +1,36 @@
-//! Names for content.
+//! Content digests, which name a JSON value by its hash.
 
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Number, Value};
 use sha2::{Digest as _, Sha256};
 
 /// Stored digests depend on the encoding below. To change it, add a second version.
 const ENCODING: &[u8] = b"stipule-digest-1";
+const SHORT_LENGTH: usize = 12;
 
 /// The SHA-256 of a value, whatever the order of its keys.
 #[derive(Clone, PartialEq, Eq, Hash, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Digest(String);
 
 impl Digest {
+    /// Computes the digest of a value.
     pub fn of(value: &Value) -> Self {
         let mut hasher = Sha256::new_with_prefix(ENCODING);
         encode(value, &mut hasher);
         Self(hex::encode(hasher.finalize()))
     }
 
+    /// Returns the digest as 64 hex digits.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    /// Enough of it for a person to tell two apart.
+    /// Returns the first digits, which are enough for a person to tell two digests apart.
     pub fn short(&self) -> &str {
-        self.0.get(..12).unwrap_or(&self.0)
+        self.0.get(..SHORT_LENGTH).unwrap_or(&self.0)
     }
 }
 
@@ -37,26 +40,23 @@ impl fmt::Display for Digest {
     }
 }
 
+/// Hashes a value as a tag byte and its content. Whatever has no fixed size starts with its length,
+/// so that no two values have the same encoding.
 fn encode(value: &Value, hasher: &mut Sha256) {
     match value {
         Value::Null => hasher.update(b"n"),
         Value::Bool(true) => hasher.update(b"t"),
         Value::Bool(false) => hasher.update(b"f"),
-        Value::Number(number) => match number.as_i128() {
-            Some(integer) => tagged(b'i', &integer.to_be_bytes(), hasher),
-            None => tagged(
-                b'd',
-                &number.as_f64().unwrap_or_default().to_be_bytes(),
-                hasher,
-            ),
-        },
+        Value::Number(number) => encode_number(number, hasher),
         Value::String(text) => encode_text(text, hasher),
         Value::Array(items) => {
-            tagged(b'l', &(items.len() as u64).to_be_bytes(), hasher);
-            items.iter().for_each(|item| encode(item, hasher));
+            encode_header(b'l', items.len(), hasher);
+            for item in items {
+                encode(item, hasher);
+            }
         }
         Value::Object(map) => {
-            tagged(b'm', &(map.len() as u64).to_be_bytes(), hasher);
+            encode_header(b'm', map.len(), hasher);
             let mut entries: Vec<_> = map.iter().collect();
             entries.sort_unstable_by_key(|(key, _)| *key);
             for (key, value) in entries {
@@ -67,14 +67,24 @@ fn encode(value: &Value, hasher: &mut Sha256) {
     }
 }
 
+fn encode_number(number: &Number, hasher: &mut Sha256) {
+    if let Some(integer) = number.as_i128() {
+        hasher.update(b"i");
+        hasher.update(integer.to_be_bytes());
+    } else {
+        hasher.update(b"d");
+        hasher.update(number.as_f64().unwrap_or_default().to_be_bytes());
+    }
+}
+
 fn encode_text(text: &str, hasher: &mut Sha256) {
-    tagged(b's', &(text.len() as u64).to_be_bytes(), hasher);
+    encode_header(b's', text.len(), hasher);
     hasher.update(text);
 }
 
-fn tagged(tag: u8, bytes: &[u8], hasher: &mut Sha256) {
+fn encode_header(tag: u8, length: usize, hasher: &mut Sha256) {
     hasher.update([tag]);
-    hasher.update(bytes);
+    hasher.update((length as u64).to_be_bytes());
 }
 
 #[cfg(test)]

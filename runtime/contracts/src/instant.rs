@@ -1,4 +1,5 @@
-//! Text that names an instant: a date, a time and an offset, as in `2026-03-01T10:00:00+02:00`.
+//! Compares texts that name an instant by a date, a time and an offset, as in
+//! `2026-03-01T10:00:00+02:00`.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -7,7 +8,7 @@ use jiff::SignedDuration;
 use jiff::fmt::temporal::Pieces;
 
 const DATE_LENGTH: usize = "2026-03-01".len();
-const MOST_FRACTION_DIGITS: usize = 9;
+const MAX_FRACTION_DIGITS: usize = 9;
 
 /// Orders two instants by time. Returns nothing unless both texts are instants.
 pub fn compare(left: &str, right: &str) -> Option<Ordering> {
@@ -32,18 +33,19 @@ pub fn sort_key(text: &str) -> Option<String> {
     let local = pieces.date().to_datetime(pieces.time()?);
     let offset = SignedDuration::from_secs(pieces.to_numeric_offset()?.seconds().into());
 
-    // The end of 9999 is a common way to say "never". West of Greenwich it is past the calendar's
-    // last day, so its hours count on.
-    let (utc, more_hours) = match local.checked_sub(offset) {
-        Ok(utc) => (utc, 0),
-        Err(_) => (
-            local
-                .checked_sub(offset + SignedDuration::from_hours(24))
-                .ok()?,
-            24,
-        ),
-    };
-    let hour = utc.hour() + more_hours;
+    let utc;
+    let hour;
+    if let Ok(in_range) = local.checked_sub(offset) {
+        utc = in_range;
+        hour = utc.hour();
+    } else {
+        // The end of 9999 is a common way to say "never". West of Greenwich it is past the
+        // calendar's last day, so it is written as hour 24 or later of the day before.
+        let one_day = SignedDuration::from_hours(24);
+        utc = local.checked_sub(offset + one_day).ok()?;
+        hour = utc.hour() + 24;
+    }
+
     Some(format!(
         "{}T{hour:02}:{:02}:{:02}.{:09}Z",
         utc.date(),
@@ -59,13 +61,11 @@ fn to_nanoseconds(text: &str) -> Cow<'_, str> {
         return text.into();
     };
     let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
-    if digits <= MOST_FRACTION_DIGITS {
+    if digits <= MAX_FRACTION_DIGITS {
         return text.into();
     }
-    format!(
-        "{whole}.{}{}",
-        &rest[..MOST_FRACTION_DIGITS],
-        &rest[digits..]
-    )
-    .into()
+
+    let fraction = &rest[..MAX_FRACTION_DIGITS];
+    let offset = &rest[digits..];
+    format!("{whole}.{fraction}{offset}").into()
 }

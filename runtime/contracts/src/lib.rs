@@ -5,6 +5,7 @@
 //! - [`types`] says what a value can be before a run, and whether that fits a schema.
 //!
 //! This crate knows nothing of workflows, models or runs.
+#![warn(missing_docs)]
 
 mod digest;
 pub mod instant;

@@ -1,9 +1,9 @@
-//! Finding what other tools would fill in: `{{ name }}`, `${name}` and `{name}`.
+//! Finds the placeholders that other tools would fill in: `{{ name }}`, `${name}` and `{name}`.
 
 use std::ops::Range;
 
 /// No placeholder is longer than this, so a text full of braces is still read in one pass.
-const MOST_BYTES: usize = 200;
+const MAX_BYTES: usize = 200;
 /// Names under which this tool or another one holds a run's input.
 const INPUT_NAMES: &[&str] = &["input", "inputs", "json"];
 
@@ -11,12 +11,13 @@ const INPUT_NAMES: &[&str] = &["input", "inputs", "json"];
 /// is meant as one.
 #[derive(Clone, Debug)]
 pub struct Placeholder<'a> {
+    /// Where the placeholder is in the text that was searched.
     pub range: Range<usize>,
-    /// All of it, with its braces.
+    /// The whole placeholder, with its braces.
     pub text: &'a str,
-    /// What stands between the braces.
+    /// The text between the braces.
     pub expression: &'a str,
-    /// The name that it starts with.
+    /// The name that the expression starts with.
     pub root: &'a str,
     /// Whether it is in double braces and holds only a path and filters, which is seldom anything
     /// but a placeholder.
@@ -24,34 +25,35 @@ pub struct Placeholder<'a> {
 }
 
 impl<'a> Placeholder<'a> {
+    /// Returns the placeholders in a text, in order.
     pub fn all_in(text: &'a str) -> impl Iterator<Item = Self> {
         text.match_indices('{')
             .filter_map(|(offset, _)| Self::at(text, offset))
     }
 
+    /// Parses the placeholder whose first brace is at the offset `open`, if there is one.
     fn at(text: &'a str, open: usize) -> Option<Self> {
         let before = &text[..open];
         if before.ends_with('{') {
             return None;
         }
 
-        let ahead = &text[open..text.floor_char_boundary(open + MOST_BYTES)];
+        let ahead = &text[open..text.floor_char_boundary(open + MAX_BYTES)];
         let braces = ahead.bytes().take_while(|byte| *byte == b'{').count();
         let close = ahead.find(&"}".repeat(braces))?;
         let inside = &ahead[braces..close];
 
-        // Go's templates and n8n start a path with a sign, and Jinja trims white space with a dash.
         let is_double = braces > 1;
         let expression = if is_double {
-            inside
-                .trim_matches('-')
-                .trim()
-                .trim_start_matches(['.', '$'])
+            // Go's templates and n8n start a path with a sign, and Jinja trims white space with a
+            // dash.
+            let trimmed = inside.trim_matches('-').trim();
+            trimmed.trim_start_matches(['.', '$'])
         } else {
             inside.trim()
         };
-        if inside.contains('\n') || !expression.starts_with(|c: char| c.is_alphabetic() || c == '_')
-        {
+        let starts_with_name = expression.starts_with(|c: char| c.is_alphabetic() || c == '_');
+        if inside.contains('\n') || !starts_with_name {
             return None;
         }
 
@@ -66,12 +68,15 @@ impl<'a> Placeholder<'a> {
         // Single braces are also JSON, `{ name }` in JavaScript, and `\frac{a}{b}` in TeX.
         if !is_double && !has_dollar {
             let is_attached = before.ends_with(|c: char| c.is_alphanumeric() || c == '}');
-            if !is_path || (after_root.is_empty() && (is_attached || inside != expression)) {
+            let is_padded = inside != expression;
+            let is_lone_name = after_root.is_empty();
+            if !is_path || (is_lone_name && (is_attached || is_padded)) {
                 return None;
             }
         }
 
-        let range = open - usize::from(has_dollar)..open + close + braces;
+        let start = if has_dollar { open - 1 } else { open };
+        let range = start..open + close + braces;
         Some(Self {
             text: &text[range.clone()],
             range,
@@ -84,8 +89,7 @@ impl<'a> Placeholder<'a> {
     /// Returns whether it reads the input as a whole, by our name for it or by another tool's.
     pub fn reads_input(&self) -> bool {
         self.root == "input"
-            || (INPUT_NAMES.contains(&self.root)
-                && self.expression[self.root.len()..].starts_with('.'))
+            || (INPUT_NAMES.contains(&self.root) && self.after_root().starts_with('.'))
     }
 
     /// Returns the expression that it most likely stands for. A root that is not among `names` is
@@ -94,15 +98,20 @@ impl<'a> Placeholder<'a> {
         if names.contains(&self.root) {
             self.expression.to_owned()
         } else if self.reads_input() {
-            format!("input{}", &self.expression[self.root.len()..])
+            format!("input{}", self.after_root())
         } else {
             format!("input.{}", self.expression)
         }
     }
 
-    /// Returns it as a string literal of an expression.
+    /// Returns the placeholder's text as a string literal of the expression language.
     pub fn quoted(&self) -> String {
-        format!("'{}'", self.text.replace('\\', "\\\\").replace('\'', "\\'"))
+        let escaped = self.text.replace('\\', "\\\\").replace('\'', "\\'");
+        format!("'{escaped}'")
+    }
+
+    fn after_root(&self) -> &str {
+        &self.expression[self.root.len()..]
     }
 }
 
@@ -136,7 +145,7 @@ mod tests {
     }
 
     #[test]
-    fn other_braces_are_not() {
+    fn other_braces_are_not_placeholders() {
         for text in [
             r#"{"a": {"b": 1}}"#,
             r#"{{"a": 1}}"#,

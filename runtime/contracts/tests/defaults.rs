@@ -1,10 +1,11 @@
-//! Filling in a schema's defaults, and what is known about them before a run.
+//! Tests that a schema's defaults are filled in, and what is known about them before a run.
 #![cfg(test)]
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use stipule_contracts::types::{Type, Variant};
-use stipule_contracts::{Schema, Source, yaml};
+use stipule_contracts::Schema;
+use stipule_contracts::types::{Object, Type, Variant};
+use stipule_source::{Source, yaml};
 
 fn parse(text: &str) -> Value {
     yaml::parse(&Source::new("test", text)).unwrap().to_json()
@@ -19,21 +20,22 @@ fn assert_fills(schema: &Schema, given: &str, expected: &str) {
     assert_eq!(schema.admit_input(parse(given)).unwrap(), parse(expected));
 }
 
-/// Returns whether the type says that every object has the property at the end of `path`.
-fn is_sure(of: &Type, path: &[&str]) -> bool {
-    let objects: Vec<_> = of
-        .variants()
-        .iter()
-        .filter_map(Variant::as_object)
-        .collect();
+fn callers_may_send(schema: &Schema, value: &str) -> bool {
+    schema.for_callers().validate(&parse(value)).is_ok()
+}
+
+/// Returns whether a type says that every object has the property at a dotted path.
+fn always_has(value_type: &Type, path: &str) -> bool {
+    let variants = value_type.variants().iter();
+    let objects: Vec<_> = variants.filter_map(Variant::as_object).collect();
     assert!(!objects.is_empty());
-    objects
-        .iter()
-        .all(|object| match (object.fields.get(path[0]), &path[1..]) {
-            (Some(field), []) => field.required,
-            (Some(field), rest) => is_sure(&field.of, rest),
-            (None, _) => false,
-        })
+
+    let (name, rest) = path.split_once('.').unwrap_or((path, ""));
+    objects.iter().all(|object| match object.fields.get(name) {
+        Some(field) if rest.is_empty() => field.required,
+        Some(field) => always_has(&field.of, rest),
+        None => false,
+    })
 }
 
 #[test]
@@ -58,63 +60,85 @@ $defs:
     );
     assert_fills(
         &schema,
-        "{dry: false, options: {retries: null}, rows: [{}, {size: 5}], named: {a: {}}, maybe: {}}",
-        "{dry: false, level: low, options: {retries: null}, rows: [{size: 1}, {size: 5}], named: {a: {size: 2}}, maybe: {dry: true}}",
+        "{dry: false, options: {retries: null},
+          rows: [{}, {size: 5}], named: {a: {}}, maybe: {}}",
+        "{dry: false, level: low, options: {retries: null},
+          rows: [{size: 1}, {size: 5}], named: {a: {size: 2}}, maybe: {dry: true}}",
     );
 
-    for path in [
-        &["dry"][..],
-        &["level"],
-        &["options", "retries"],
-        &["maybe", "dry"],
-    ] {
-        assert!(is_sure(&Type::input_of(&schema), path), "{path:?}");
+    for path in ["dry", "level", "options.retries", "maybe.dry"] {
+        assert!(always_has(&Type::input_of(&schema), path), "{path}");
     }
-    assert!(!is_sure(&Type::written_by(&schema), &["level"]));
-    assert!(schema.for_callers().validate(&parse("{maybe: {}}")).is_ok());
+    assert!(!always_has(&Type::written_by(&schema), "level"));
+    assert!(callers_may_send(&schema, "{maybe: {}}"));
     assert!(schema.admit(parse("{}")).is_err());
 }
 
 #[test]
-fn a_default_that_the_schema_refuses_is_not_filled() {
-    let refused = schema(
-        "properties: {note: {type: string, default: null}, größe/a b~%: {type: string, default: null}}",
+fn a_default_that_its_own_schema_refuses_is_not_filled() {
+    let schema = schema(
+        "properties:
+  note: {type: string, default: null}
+  größe/a b~%: {type: string, default: null}",
     );
-    assert_fills(&refused, "{}", "{}");
-    assert!(!is_sure(&Type::input_of(&refused), &["note"]));
 
-    let either = schema(
-        "{properties: {url: {default: here}, path: {}}, oneOf: [{required: [url]}, {required: [path]}]}",
-    );
-    assert_fills(&either, "{}", "{url: here}");
-    assert_fills(&either, "{path: a}", "{path: a}");
-    assert!(!is_sure(&Type::input_of(&either), &["url"]));
+    assert_fills(&schema, "{}", "{}");
+    assert!(!always_has(&Type::input_of(&schema), "note"));
 }
 
 #[test]
-fn a_branch_gives_its_defaults_only_if_the_value_clearly_belongs_to_it() {
-    let pets = schema(
+fn a_default_that_would_make_its_object_invalid_is_not_filled() {
+    let schema = schema(
+        "properties: {url: {default: here}, path: {}}
+oneOf: [{required: [url]}, {required: [path]}]",
+    );
+
+    assert_fills(&schema, "{}", "{url: here}");
+    assert_fills(&schema, "{path: a}", "{path: a}");
+    assert!(!always_has(&Type::input_of(&schema), "url"));
+}
+
+#[test]
+fn a_branch_gives_its_defaults_to_a_value_with_its_tag() {
+    let schema = schema(
         "oneOf:
   - {required: [kind, lives], properties: {kind: {const: cat}, lives: {default: 9}}}
   - {required: [kind], properties: {kind: {const: dog}, tricks: {default: []}}}",
     );
-    assert_fills(&pets, "{kind: cat}", "{kind: cat, lives: 9}");
-    assert_fills(&pets, "{kind: dog}", "{kind: dog, tricks: []}");
-    assert!(pets.for_callers().validate(&parse("{kind: cat}")).is_ok());
 
-    let vague = schema("anyOf: [{properties: {a: {default: 1}}}, {properties: {b: {default: 2}}}]");
-    assert_fills(&vague, "{}", "{}");
+    assert_fills(&schema, "{kind: cat}", "{kind: cat, lives: 9}");
+    assert_fills(&schema, "{kind: dog}", "{kind: dog, tricks: []}");
+    assert!(callers_may_send(&schema, "{kind: cat}"));
+}
 
-    let conditional = schema(
-        "{properties: {mode: {default: safe}}, if: {properties: {mode: {const: safe}}}, then: {properties: {limit: {default: 1}}}}",
+#[test]
+fn a_value_that_fits_several_branches_gets_no_defaults_from_them() {
+    let schema =
+        schema("anyOf: [{properties: {a: {default: 1}}}, {properties: {b: {default: 2}}}]");
+
+    assert_fills(&schema, "{}", "{}");
+}
+
+#[test]
+fn a_default_can_meet_a_condition_that_gives_more_defaults() {
+    let schema = schema(
+        "properties: {mode: {default: safe}}
+if: {properties: {mode: {const: safe}}}
+then: {properties: {limit: {default: 1}}}",
     );
-    assert_fills(&conditional, "{}", "{mode: safe, limit: 1}");
-    assert_fills(&conditional, "{mode: fast}", "{mode: fast}");
 
-    let chained = schema(
-        "{properties: {host: {default: here}, port: {default: 80}}, dependentRequired: {host: [port]}}",
+    assert_fills(&schema, "{}", "{mode: safe, limit: 1}");
+    assert_fills(&schema, "{mode: fast}", "{mode: fast}");
+}
+
+#[test]
+fn defaults_that_are_valid_only_together_are_filled() {
+    let schema = schema(
+        "properties: {host: {default: here}, port: {default: 80}}
+dependentRequired: {host: [port]}",
     );
-    assert_fills(&chained, "{}", "{host: here, port: 80}");
+
+    assert_fills(&schema, "{}", "{host: here, port: 80}");
 }
 
 #[test]
@@ -125,36 +149,38 @@ fn a_definition_stays_required_for_callers_if_one_of_its_uses_is_not_filled() {
   vague: {anyOf: [{$ref: '#/$defs/A'}, {required: [b], properties: {b: {default: 2}}}]}
 $defs: {A: {required: [a], properties: {a: {default: 1}}}}",
     );
+
     assert!(schema.admit_input(parse("{vague: {}}")).is_err());
-    assert!(
-        schema
-            .for_callers()
-            .validate(&parse("{vague: {}}"))
-            .is_err()
-    );
+    assert!(!callers_may_send(&schema, "{vague: {}}"));
 }
 
 #[test]
-fn defaults_that_hold_themselves_or_multiply_end() {
-    let endless = schema("properties: {size: {default: 1}, child: {$ref: '#', default: {}}}");
-    assert_fills(&endless, "{}", "{size: 1, child: {size: 1}}");
-    assert!(!is_sure(&Type::input_of(&endless), &["child"]));
+fn a_default_that_contains_itself_is_filled_once() {
+    let schema = schema("properties: {size: {default: 1}, child: {$ref: '#', default: {}}}");
 
-    let mut doubling = json!({"$ref": "#/$defs/0", "$defs": {"30": {}}});
+    assert_fills(&schema, "{}", "{size: 1, child: {size: 1}}");
+    assert!(!always_has(&Type::input_of(&schema), "child"));
+}
+
+#[test]
+fn defaults_that_multiply_without_bound_are_not_filled() {
+    let mut document = json!({"$ref": "#/$defs/0", "$defs": {"30": {}}});
     for level in 0..30 {
         let next = json!({"$ref": format!("#/$defs/{}", level + 1), "default": {}});
-        doubling["$defs"][level.to_string()] = json!({"properties": {"a": next, "b": next}});
+        document["$defs"][level.to_string()] = json!({"properties": {"a": next, "b": next}});
     }
-    assert_eq!(
-        Schema::new(doubling).unwrap().with_defaults(json!({})),
-        json!({})
-    );
+    let schema = Schema::new(document).unwrap();
+
+    let filled = schema.with_defaults(json!({}));
+
+    assert_eq!(filled, json!({}));
 }
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
 
 fn random_value(random: &mut Rng, depth: u8) -> Value {
-    match random.u8(..if depth == 0 { 4 } else { 14 }) {
+    let choices = if depth == 0 { 4 } else { 14 };
+    match random.u8(..choices) {
         0 => json!("x"),
         1 => json!("y"),
         2 => json!(null),
@@ -211,7 +237,8 @@ fn random_object(random: &mut Rng, depth: u8) -> Value {
 }
 
 fn random_property(random: &mut Rng, depth: u8) -> Value {
-    let mut property = match random.u8(..if depth == 0 { 3 } else { 8 }) {
+    let choices = if depth == 0 { 3 } else { 8 };
+    let mut property = match random.u8(..choices) {
         0 => json!({"type": "string"}),
         1 => json!({"const": "x"}),
         2 => json!({}),
@@ -227,21 +254,22 @@ fn random_property(random: &mut Rng, depth: u8) -> Value {
 }
 
 /// Returns whether a value has every property that some variant of its type requires.
-fn has_what_is_required(of: &Type, value: &Value) -> bool {
-    of.variants().iter().any(|variant| match (variant, value) {
-        (Variant::Object(object), Value::Object(map)) => {
-            object
-                .fields
-                .iter()
-                .all(|(name, field)| match map.get(name) {
-                    Some(child) => has_what_is_required(&field.of, child),
-                    None => !field.required,
-                })
-        }
+fn has_what_is_required(value_type: &Type, value: &Value) -> bool {
+    let mut variants = value_type.variants().iter();
+    variants.any(|variant| match (variant, value) {
+        (Variant::Object(object), Value::Object(_)) => has_required_fields(object, value),
         (Variant::List(list), Value::Array(items)) => items
             .iter()
             .all(|item| has_what_is_required(&list.rest, item)),
         _ => variant.kinds().admits(value),
+    })
+}
+
+fn has_required_fields(object: &Object, value: &Value) -> bool {
+    let mut fields = object.fields.iter();
+    fields.all(|(name, field)| match value.get(name) {
+        Some(child) => has_what_is_required(&field.of, child),
+        None => !field.required,
     })
 }
 
@@ -251,25 +279,25 @@ fn what_is_promised_before_a_run_holds_of_every_filled_value() {
     for seed in 0..300 {
         let random = &mut Rng::with_seed(seed);
         let schema = Schema::new(random_object(random, 2)).unwrap();
-        let of = Type::input_of(&schema);
+        let input_type = Type::input_of(&schema);
 
         for _ in 0..20 {
             let given = random_value(random, 3);
             let filled = schema.with_defaults(given.clone());
-            let context = || format!("seed {seed}: {given} became {filled} under {schema:?}");
+            let case = || format!("seed {seed}: {given} became {filled} under {schema:?}");
 
-            let is_valid = schema.validate(&filled).is_ok();
-            assert!(
-                is_valid || schema.for_callers().validate(&given).is_err(),
-                "{}",
-                context()
-            );
+            if schema.for_callers().validate(&given).is_ok() {
+                assert!(schema.validate(&filled).is_ok(), "{}", case());
+            }
             if let Ok(admitted) = schema.admit_input(given.clone()) {
-                assert!(has_what_is_required(&of, &admitted), "{}", context());
-                filled_count += usize::from(filled != given);
+                assert!(has_what_is_required(&input_type, &admitted), "{}", case());
+                if filled != given {
+                    filled_count += 1;
+                }
             }
         }
     }
+
     assert!(
         filled_count > 300,
         "only {filled_count} values were filled in, so little was tested"

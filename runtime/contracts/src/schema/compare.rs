@@ -1,135 +1,116 @@
-//! Is every value of one schema valid under another?
+//! Decides whether every value of a writer's schema is valid under a reader's.
 
-use jsonschema::canonical::{self, CanonicalSchema, Containment};
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use jsonschema::canonical::{CanonicalSchema, Containment};
+use serde::Serialize;
 use serde_json::Value;
 
-use super::Schema;
 use super::samples::Sampler;
+use super::{Canonical, Formats, Schema};
 
-#[derive(Clone, Debug, PartialEq)]
+/// Whether a reader accepts everything that a writer can send.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "verdict", rename_all = "lowercase")]
 pub enum Verdict {
+    /// It is proved that the reader accepts every value.
     Compatible,
-    /// A counterexample has been validated against both sides.
+    /// The reader refuses some value.
     Incompatible {
+        /// Such a value, if one was found. It has been validated against both sides.
+        #[serde(skip_serializing_if = "Option::is_none")]
         counterexample: Option<Value>,
     },
+    /// Neither could be shown.
     Unknown {
+        /// Why not, for people to read.
         reason: String,
     },
 }
 
-impl Serialize for Verdict {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        match self {
-            Self::Compatible => map.serialize_entry("verdict", "compatible")?,
-            Self::Incompatible { counterexample } => {
-                map.serialize_entry("verdict", "incompatible")?;
-                counterexample
-                    .iter()
-                    .try_for_each(|value| map.serialize_entry("counterexample", value))?;
-            }
-            Self::Unknown { reason } => {
-                map.serialize_entry("verdict", "unknown")?;
-                map.serialize_entry("reason", reason)?;
-            }
+impl Verdict {
+    pub(crate) fn unknown(reason: impl Into<String>) -> Self {
+        Self::Unknown {
+            reason: reason.into(),
         }
-        map.end()
+    }
+
+    pub(crate) fn refuted_by(value: Value) -> Self {
+        Self::Incompatible {
+            counterexample: Some(value),
+        }
     }
 }
 
-/// Compares by the letter of JSON Schema, in which `format` is only an annotation.
+/// Compares two schemas as the JSON Schema standard reads them, so `format` is only an annotation.
 pub fn compare(writer: &Schema, reader: &Schema) -> Verdict {
-    let [writes, reads] =
-        [writer, reader].map(|schema| Formats::Annotate.validator(schema.document()));
-    let refutes = |value: &Value| {
-        writes
-            .as_ref()
-            .zip(reads.as_ref())
-            .is_some_and(|(writes, reads)| writes.is_valid(value) && !reads.is_valid(value))
-    };
     if writer.document() == reader.document() {
         return Verdict::Compatible;
     }
-    let [writer, reader] =
-        [writer, reader].map(|schema| Formats::Annotate.canonical(schema.document(), ""));
-    Formats::Annotate.compare(writer, reader, &refutes)
+
+    let formats = Formats::Annotate;
+    let writer_validator = formats.validator(writer.document());
+    let reader_validator = formats.validator(reader.document());
+    let is_counterexample = |value: &Value| match (&writer_validator, &reader_validator) {
+        (Some(writer), Some(reader)) => writer.is_valid(value) && !reader.is_valid(value),
+        _ => false,
+    };
+
+    compare_canonical(
+        formats,
+        formats.canonical(writer.document(), ""),
+        formats.canonical(reader.document(), ""),
+        &is_counterexample,
+    )
 }
 
-/// A schema in the form that can be compared, or why it has none.
-pub(crate) type Canonical = Result<CanonicalSchema, String>;
+/// Proves that the reader accepts all of the writer's values, or else looks for a counterexample.
+pub(crate) fn compare_canonical(
+    formats: Formats,
+    writer: Canonical,
+    reader: Canonical,
+    is_counterexample: &dyn Fn(&Value) -> bool,
+) -> Verdict {
+    let writer = match writer {
+        Ok(writer) => writer,
+        Err(reason) => return Verdict::Unknown { reason },
+    };
+    let reader = match reader {
+        Ok(reader) => reader,
+        Err(reason) => return Verdict::Unknown { reason },
+    };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Formats {
-    Annotate,
-    /// As a run does.
-    Check,
+    let containment = reader.covers(&writer);
+    if matches!(containment, Ok(Containment::Yes)) {
+        return Verdict::Compatible;
+    }
+
+    // The difference holds just the offending values, but cannot always be written down.
+    if let Ok(difference) = writer.subtract(&reader)
+        && let Some(value) = shortest_sample(formats, &difference, is_counterexample)
+    {
+        return Verdict::refuted_by(value);
+    }
+    if let Some(value) = shortest_sample(formats, &writer, is_counterexample) {
+        return Verdict::refuted_by(value);
+    }
+
+    match containment {
+        Ok(Containment::No) => Verdict::Incompatible {
+            counterexample: None,
+        },
+        Ok(Containment::Unknown(reason)) => Verdict::unknown(reason.as_str().replace('_', " ")),
+        _ => Verdict::unknown("a schema uses keywords that cannot be compared"),
+    }
 }
 
-impl Formats {
-    pub(crate) fn validator(self, document: &Value) -> Option<jsonschema::Validator> {
-        super::options()
-            .should_validate_formats(self == Self::Check)
-            .build(document)
-            .ok()
-    }
-
-    pub(crate) fn canonical(self, document: &Value, pointer: &str) -> Canonical {
-        let options = canonical::options()
-            .offline()
-            .should_validate_formats(self == Self::Check)
-            .should_ignore_unknown_formats(true);
-        options
-            .prepare(document)
-            .and_then(|prepared| prepared.canonicalize_at(pointer))
-            .map_err(|error| error.to_string())
-    }
-
-    /// A few valid values, small ones first.
-    pub(crate) fn samples(self, document: &Value) -> Vec<Value> {
-        self.canonical(document, "")
-            .map(|schema| Sampler::new(self).samples(&schema))
-            .unwrap_or_default()
-    }
-
-    /// Proves the fit, or else looks for a value that `refutes` it.
-    pub(crate) fn compare(
-        self,
-        writer: Canonical,
-        reader: Canonical,
-        refutes: &dyn Fn(&Value) -> bool,
-    ) -> Verdict {
-        let (writer, reader) = match (writer, reader) {
-            (Ok(writer), Ok(reader)) => (writer, reader),
-            (Err(reason), _) | (_, Err(reason)) => return Verdict::Unknown { reason },
-        };
-        let containment = reader.covers(&writer);
-        if matches!(containment, Ok(Containment::Yes)) {
-            return Verdict::Compatible;
-        }
-        // The difference holds just the offending values, but cannot always be written down.
-        let found = writer
-            .subtract(&reader)
-            .iter()
-            .chain([&writer])
-            .find_map(|source| {
-                Sampler::new(self)
-                    .samples(source)
-                    .into_iter()
-                    .filter(refutes)
-                    .min_by_key(|value| value.to_string().len())
-            });
-        match (found, containment) {
-            (counterexample @ Some(_), _) | (counterexample, Ok(Containment::No)) => {
-                Verdict::Incompatible { counterexample }
-            }
-            (None, Ok(Containment::Unknown(reason))) => Verdict::Unknown {
-                reason: reason.as_str().replace('_', " "),
-            },
-            (None, _) => Verdict::Unknown {
-                reason: "a schema uses keywords that cannot be compared".to_owned(),
-            },
-        }
-    }
+/// Returns the shortest of a schema's samples that `is_wanted`.
+fn shortest_sample(
+    formats: Formats,
+    schema: &CanonicalSchema,
+    is_wanted: &dyn Fn(&Value) -> bool,
+) -> Option<Value> {
+    let samples = Sampler::new(formats).samples(schema);
+    samples
+        .into_iter()
+        .filter(is_wanted)
+        .min_by_key(|value| value.to_string().len())
 }

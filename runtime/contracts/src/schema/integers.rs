@@ -1,71 +1,79 @@
-//! Making integers of the numbers that a schema calls integers. JSON Schema also takes `42.0` for
+//! Makes integers of the numbers that a schema calls integers. JSON Schema also accepts `42.0` as
 //! one.
 
 use serde_json::{Number, Value};
+use stipule_source::json::{self, LongInteger};
 
-use super::prune::{Together, expand};
-use super::{Kinds, Schema, Violation};
-use crate::json::{self, LongInteger};
+use super::conjunction::{self, Conjunction};
+use super::{Kinds, Place, Schema, Violation, alternatives, pointer};
 
 /// Drops the fraction of each integer in a valid value. Refuses one that is so large that it may
 /// have been rounded.
-pub(super) fn settle(schema: &Schema, value: &mut Value) -> Result<(), Violation> {
-    settle_at(schema, value, &[vec![schema.root()]])
+pub(super) fn normalize(schema: &Schema, value: &mut Value) -> Result<(), Violation> {
+    normalize_at(schema, value, &[vec![schema.root()]])
 }
 
-fn settle_at(
+fn normalize_at(
     schema: &Schema,
     value: &mut Value,
-    readings: &[Together<'_>],
+    conjunctions: &[Conjunction<'_>],
 ) -> Result<(), Violation> {
     if !has_whole_float(value) {
         return Ok(());
     }
-    let Some(readings) = expand(schema, value, readings) else {
+    let Some(alternatives) = alternatives::matching(schema, value, conjunctions) else {
         return Ok(());
     };
 
     match value {
         Value::Object(map) => {
             for (name, child) in map {
-                let below = readings.iter().map(|all| {
-                    all.iter()
-                        .filter_map(|place| place.property(name))
-                        .collect()
-                });
-                settle_at(schema, child, &below.collect::<Vec<_>>())
-                    .map_err(|violation| under(name, violation))?;
+                let conjunctions: Vec<_> = alternatives
+                    .iter()
+                    .map(|alternative| conjunction::property(alternative, name))
+                    .collect();
+                normalize_at(schema, child, &conjunctions)
+                    .map_err(|violation| nest_under(name, violation))?;
             }
         }
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                let below = readings
+                let conjunctions: Vec<_> = alternatives
                     .iter()
-                    .map(|all| all.iter().filter_map(|place| place.item(index)).collect());
-                settle_at(schema, item, &below.collect::<Vec<_>>())
-                    .map_err(|violation| under(&index.to_string(), violation))?;
+                    .map(|alternative| conjunction::item(alternative, index))
+                    .collect();
+                normalize_at(schema, item, &conjunctions)
+                    .map_err(|violation| nest_under(&index.to_string(), violation))?;
             }
         }
-        Value::Number(number) => match json::whole_float(number) {
-            Some(integer)
-                if readings
-                    .iter()
-                    .any(|all| says_integer(all) || lists(all, integer)) =>
-            {
-                *value = integer.into()
-            }
-            None if readings.iter().all(says_integer) => {
-                let message = format!(
-                    "{number} may have been rounded; write every digit of an integer, or send it as a string"
-                );
-                return Err(Violation {
-                    pointer: String::new(),
-                    message,
-                });
-            }
-            _ => {}
-        },
+        Value::Number(number) => normalize_number(number, &alternatives)?,
         _ => {}
+    }
+    Ok(())
+}
+
+/// Normalizes a float that has no fraction.
+fn normalize_number(
+    number: &mut Number,
+    alternatives: &[Conjunction<'_>],
+) -> Result<(), Violation> {
+    if let Some(integer) = json::whole_float(number) {
+        let wants_integer =
+            |places: &Conjunction<'_>| requires_integer(places) || lists_integer(places, integer);
+        if alternatives.iter().any(wants_integer) {
+            *number = integer.into();
+        }
+        return Ok(());
+    }
+
+    if alternatives.iter().all(|places| requires_integer(places)) {
+        return Err(Violation {
+            pointer: String::new(),
+            message: format!(
+                "{number} may have been rounded; \
+                 write every digit of an integer, or send it as a string"
+            ),
+        });
     }
     Ok(())
 }
@@ -79,24 +87,20 @@ fn has_whole_float(value: &Value) -> bool {
     }
 }
 
-fn says_integer(together: &Together<'_>) -> bool {
-    !Kinds::allowed_by_all(together).contains(Kinds::FRACTION)
+fn requires_integer(places: &[Place<'_>]) -> bool {
+    !Kinds::allowed_by_all(places).contains(Kinds::FRACTION)
 }
 
-fn lists(together: &Together<'_>, integer: i64) -> bool {
-    together
-        .iter()
-        .filter_map(|place| place.constants())
-        .flatten()
-        .any(|constant| constant.as_i64() == Some(integer))
+/// Returns whether a `const` or an `enum` has this integer.
+fn lists_integer(places: &[Place<'_>], integer: i64) -> bool {
+    let mut constants = places.iter().filter_map(Place::constants).flatten();
+    constants.any(|constant| constant.as_i64() == Some(integer))
 }
 
-fn under(token: &str, violation: Violation) -> Violation {
-    let token = token.replace('~', "~0").replace('/', "~1");
-    Violation {
-        pointer: format!("/{token}{}", violation.pointer),
-        ..violation
-    }
+/// Makes the pointer of a child's violation relative to its parent.
+fn nest_under(key: &str, mut violation: Violation) -> Violation {
+    violation.pointer = format!("/{}{}", pointer::escape(key), violation.pointer);
+    violation
 }
 
 /// Makes floats again of the oversized integers that [`json::parse`] kept as strings and the schema
@@ -107,25 +111,18 @@ fn under(token: &str, violation: Violation) -> Violation {
 pub(super) fn restore_floats(schema: &Schema, value: &mut Value) {
     let mut floats = Vec::new();
     for error in schema.0.validator.iter_errors(value) {
-        if let Some(digits) = oversized(error.instance())
+        if let Some(text) = error.instance().as_str()
+            && let Some(LongInteger::Oversized(digits)) = LongInteger::read(text)
             && let Ok(float) = digits.parse::<f64>()
             && float.to_string() == digits
         {
-            floats.push((error.instance_path().to_string(), Number::from_f64(float)));
+            floats.push((error.instance_path().to_string(), float));
         }
     }
 
     for (pointer, float) in floats {
-        if let Some(place) = value.pointer_mut(&pointer) {
-            *place = float.into();
+        if let Some(string) = value.pointer_mut(&pointer) {
+            *string = float.into();
         }
-    }
-}
-
-/// Returns the digits of a string that spells an integer too large for a number.
-pub(super) fn oversized(value: &Value) -> Option<&str> {
-    match LongInteger::read(value.as_str()?)? {
-        LongInteger::Oversized(digits) => Some(digits),
-        LongInteger::Fits(_) => None,
     }
 }

@@ -6,10 +6,12 @@ use serde_json::Value;
 
 use super::Place;
 
+/// A set of JSON types, in which integers and other numbers are separate members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kinds(u8);
 
-const NAMES: [(&str, Kinds); 7] = [
+/// What each name under the `type` keyword allows.
+const TYPE_NAMES: [(&str, Kinds); 7] = [
     ("string", Kinds::STRING),
     ("integer", Kinds::INTEGER),
     ("number", Kinds::NUMBER),
@@ -20,61 +22,81 @@ const NAMES: [(&str, Kinds); 7] = [
 ];
 
 impl Kinds {
+    /// The empty set.
     pub const NONE: Self = Self(0);
-    pub const NULL: Self = Self(1);
-    pub const BOOLEAN: Self = Self(2);
-    pub const INTEGER: Self = Self(4);
-    pub const FRACTION: Self = Self(8);
-    pub const STRING: Self = Self(16);
-    pub const LIST: Self = Self(32);
-    pub const OBJECT: Self = Self(64);
+    /// Null.
+    pub const NULL: Self = Self(1 << 0);
+    /// `true` and `false`.
+    pub const BOOLEAN: Self = Self(1 << 1);
+    /// The whole numbers.
+    pub const INTEGER: Self = Self(1 << 2);
+    /// The numbers that are not whole.
+    pub const FRACTION: Self = Self(1 << 3);
+    /// Strings.
+    pub const STRING: Self = Self(1 << 4);
+    /// Lists, which JSON calls arrays.
+    pub const LIST: Self = Self(1 << 5);
+    /// Objects.
+    pub const OBJECT: Self = Self(1 << 6);
+    /// All numbers.
     pub const NUMBER: Self = Self::INTEGER.or(Self::FRACTION);
-    pub const ANY: Self = Self(127);
+    /// All values.
+    pub const ANY: Self = Self((1 << 7) - 1);
 
-    /// As in JSON Schema, `1.0` is an integer.
+    /// Returns the kind of a value. As in JSON Schema, `1.0` is an integer.
     pub fn of(value: &Value) -> Self {
         match value {
             Value::Null => Self::NULL,
             Value::Bool(_) => Self::BOOLEAN,
-            Value::Number(number) if number.as_f64().is_some_and(|float| float.fract() != 0.0) => {
-                Self::FRACTION
-            }
-            Value::Number(_) => Self::INTEGER,
+            Value::Number(number) => match number.as_f64() {
+                Some(float) if float.fract() != 0.0 => Self::FRACTION,
+                _ => Self::INTEGER,
+            },
             Value::String(_) => Self::STRING,
             Value::Array(_) => Self::LIST,
             Value::Object(_) => Self::OBJECT,
         }
     }
 
+    /// Returns the union of two sets.
     pub const fn or(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 
+    /// Returns the intersection of two sets.
     pub const fn and(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }
 
+    /// Returns the kinds in this set that are not in `other`.
     pub const fn without(self, other: Self) -> Self {
         Self(self.0 & !other.0)
     }
 
+    /// Returns whether two sets have a kind in common.
     pub fn overlaps(self, other: Self) -> bool {
         self.and(other) != Self::NONE
     }
 
-    /// What a subschema's `type` allows.
+    /// Returns whether this set has every kind in `other`.
+    pub fn contains(self, other: Self) -> bool {
+        self.and(other) == other
+    }
+
+    /// Returns whether a value is of one of these kinds.
+    pub fn admits(self, value: &Value) -> bool {
+        self.contains(Self::of(value))
+    }
+
+    /// Returns what a subschema's `type` allows.
     pub fn allowed_by(schema: &Value) -> Self {
-        let named = |name: &Value| {
-            NAMES
-                .iter()
-                .find(|(known, _)| name == known)
-                .map_or(Self::NONE, |(_, kinds)| *kinds)
-        };
+        if *schema == false {
+            return Self::NONE;
+        }
         match &schema["type"] {
-            _ if *schema == false => Self::NONE,
             Value::Null => Self::ANY,
-            Value::Array(names) => names.iter().map(named).fold(Self::NONE, Self::or),
-            name => named(name),
+            Value::Array(names) => names.iter().map(Self::named).fold(Self::NONE, Self::or),
+            name => Self::named(name),
         }
     }
 
@@ -86,51 +108,56 @@ impl Kinds {
             .fold(Self::ANY, Self::and)
     }
 
-    /// The names that a `type` needs in order to allow all of these.
-    pub fn names(self) -> Vec<&'static str> {
-        let needed = |kinds: Self| {
-            if self.contains(Self::FRACTION) {
-                kinds != Self::INTEGER
-            } else {
-                kinds != Self::NUMBER
+    fn named(name: &Value) -> Self {
+        for (known, kinds) in TYPE_NAMES {
+            if name == known {
+                return kinds;
             }
+        }
+        Self::NONE
+    }
+
+    /// Returns the names that a `type` needs in order to allow all of these kinds.
+    pub fn names(self) -> Vec<&'static str> {
+        // `number` includes `integer`, so only one of the two is needed.
+        let unneeded = if self.contains(Self::FRACTION) {
+            Self::INTEGER
+        } else {
+            Self::NUMBER
         };
-        NAMES
-            .iter()
-            .filter(|(_, kinds)| self.overlaps(*kinds) && needed(*kinds))
-            .map(|(name, _)| *name)
-            .collect()
-    }
 
-    pub fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
-
-    pub fn admits(self, value: &Value) -> bool {
-        self.contains(Self::of(value))
+        let mut names = Vec::new();
+        for (name, kinds) in TYPE_NAMES {
+            if self.overlaps(kinds) && kinds != unneeded {
+                names.push(name);
+            }
+        }
+        names
     }
 }
 
 impl fmt::Display for Kinds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let number = if self.contains(Self::FRACTION) {
+        let numeric = if self.contains(Self::FRACTION) {
             (Self::FRACTION, "a number")
         } else {
             (Self::INTEGER, "an integer")
         };
-        let all = [
+        let descriptions = [
             (Self::STRING, "a string"),
-            number,
+            numeric,
             (Self::BOOLEAN, "a boolean"),
             (Self::LIST, "a list"),
             (Self::OBJECT, "an object"),
             (Self::NULL, "null"),
         ];
-        let names: Vec<_> = all
-            .into_iter()
-            .filter(|(kind, _)| self.contains(*kind))
-            .map(|(_, name)| name)
-            .collect();
-        f.write_str(&names.join(" or "))
+
+        let mut present = Vec::new();
+        for (kind, description) in descriptions {
+            if self.contains(kind) {
+                present.push(description);
+            }
+        }
+        f.write_str(&present.join(" or "))
     }
 }

@@ -1,46 +1,54 @@
-//! Schemas that are valid, but can hardly be what was meant.
+//! Finds what is valid in a schema, but can hardly be what was meant.
 
 use jsonschema::canonical::Satisfiability;
+use stipule_source::{Code, Diagnostic};
 
-use super::{Schema, habits};
-use crate::{Code, Diagnostic};
+use super::{Place, Schema, entries, mistakes};
 
 impl Schema {
+    /// Returns a warning for each keyword that looks misspelled, and an error if the schema has
+    /// references and no value can fit it.
     pub fn lint(&self) -> Vec<Diagnostic> {
         let places = self.root().descendants();
-        let mut findings = Vec::new();
+        let mut diagnostics = Vec::new();
 
-        // A misspelled keyword that would have refused some value is an error when the schema is
-        // read.
         for place in &places {
-            for (typed, value) in place.schema.as_object().into_iter().flatten() {
-                let Some(meant) = habits::meant_keyword(typed, value) else {
-                    continue;
-                };
-                let Some(span) = place.child(typed).and_then(|value| self.locate(&value)) else {
-                    continue;
-                };
-
-                let message = format!("`{typed}` is no keyword of JSON Schema, and is ignored");
-                let ignored = Diagnostic::error(Code::UnknownKey, message, span);
-                findings.push(
-                    ignored
-                        .into_warning()
-                        .help(format!("did you mean `{meant}`?")),
-                );
-            }
+            diagnostics.extend(ignored_keywords(self, place));
         }
 
-        let is_endless = places.iter().any(|place| place.target().is_some())
-            && self
-                .canonical_at(&self.root())
-                .is_ok_and(|form| form.satisfiability() == Satisfiability::No);
-        if is_endless && let Some(span) = self.locate(&self.root()) {
-            findings.push(
-                Diagnostic::error(Code::InvalidSchema, "no value can fit this schema", span)
-                    .help("if it requires a property that refers to itself, make that optional, nullable or a list"),
-            );
+        let has_references = places.iter().any(|place| place.target().is_some());
+        if has_references
+            && is_unsatisfiable(self)
+            && let Some(span) = self.locate(&self.root())
+        {
+            let error =
+                Diagnostic::error(Code::InvalidSchema, "no value can fit this schema", span);
+            let help = "if it requires a property that refers to itself, \
+                        make that optional, nullable or a list";
+            diagnostics.push(error.help(help));
         }
-        findings
+        diagnostics
     }
+}
+
+/// Warns of the keys that resemble a keyword. One that would have refused some value never gets
+/// here, since it is an error when the schema is loaded.
+fn ignored_keywords(schema: &Schema, place: &Place<'_>) -> Vec<Diagnostic> {
+    let mut warnings = Vec::new();
+    for (key, value) in entries(place.schema) {
+        if let Some(keyword) = mistakes::intended_keyword(key, value)
+            && let Some(child) = place.child(key)
+            && let Some(span) = schema.locate(&child)
+        {
+            let message = format!("`{key}` is no keyword of JSON Schema, and is ignored");
+            let warning = Diagnostic::error(Code::UnknownKey, message, span).into_warning();
+            warnings.push(warning.help(format!("did you mean `{keyword}`?")));
+        }
+    }
+    warnings
+}
+
+fn is_unsatisfiable(schema: &Schema) -> bool {
+    let canonical = schema.canonical_at(&schema.root());
+    canonical.is_ok_and(|form| form.satisfiability() == Satisfiability::No)
 }

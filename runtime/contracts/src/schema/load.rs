@@ -1,119 +1,143 @@
-//! Reading a schema that is given inline, as a file or by name.
+//! Loads a schema that is given inline, as a file's path, or by name.
 
 use std::path::{Path, PathBuf};
 
-use super::bundle::Bundle;
-use super::{Schema, habits};
-use crate::yaml::{Kind, Node, Read};
-use crate::{Code, Diagnostic, Files, has_extension};
+use serde_json::Value;
+use stipule_source::yaml::{Kind, Node, Read};
+use stipule_source::{Code, Diagnostic, Files, has_extension};
+
+use super::bundle::{Bundle, SourceMap};
+use super::{Schema, Violation, mistakes, nullable};
 
 const EXTENSIONS: &[&str] = &["json", "yaml", "yml"];
+/// The folder that holds the schemas that are referred to by name.
+const SCHEMAS_FOLDER: &str = "schemas";
 
-/// Where the schemas that one file mentions are found.
+/// A loader for the schemas that one file mentions.
 #[derive(Clone, Copy)]
 pub struct Schemas<'a> {
+    /// The project's files.
     pub files: &'a Files,
-    /// The folder of the file that mentions them.
+    /// The folder of the file that mentions the schemas. It is searched before the project's root.
     pub folder: &'a Path,
 }
 
 impl Schemas<'_> {
+    /// Loads the schema that a node holds or names.
     pub fn read(self, node: &Node) -> Read<Schema> {
         match &node.kind {
-            Kind::Text(text) if text.contains("://") => Err(node
-                .invalid("schemas are never fetched")
-                .help("save it in the project")),
-            Kind::Text(text) => {
-                let path = self.find(text, node)?;
-                Schema::from_file(
-                    self.files.document(&path, Some(&node.span))?,
-                    &path,
-                    self.files,
-                )
-            }
+            Kind::Text(text) => self.read_file(text, node),
             Kind::Map(_)
             | Kind::Literal {
-                value: serde_json::Value::Bool(_),
+                value: Value::Bool(_),
                 ..
             } => compile(node.clone(), None, self.folder, self.files),
             _ => Err(node.expected("a schema, a file's path or a schema's name")),
         }
     }
 
-    /// Looks beside the file first, then in the project.
-    fn find(self, text: &str, mention: &Node) -> Read<PathBuf> {
-        let folders = [self.folder, Path::new("")];
-        if text.contains(['/', '\\']) || has_extension(Path::new(text), EXTENSIONS) {
-            let paths = folders.map(|folder| folder.join(text.replace('\\', "/")));
-            return Ok(paths
-                .iter()
-                .find(|path| self.files.root().join(path).exists())
-                .unwrap_or(&paths[0])
-                .clone());
+    fn read_file(self, text: &str, mention: &Node) -> Read<Schema> {
+        if text.contains("://") {
+            let error = mention.invalid("schemas are never fetched");
+            return Err(error.help("save it in the project"));
         }
-        let folders = folders.map(|folder| folder.join("schemas"));
-        let names: Vec<_> = EXTENSIONS
+
+        let is_path = text.contains(['/', '\\']) || has_extension(Path::new(text), EXTENSIONS);
+        let path = if is_path {
+            self.resolve_path(text)
+        } else {
+            self.resolve_name(text, mention)?
+        };
+        let document = self.files.document(&path, Some(&mention.span))?;
+        Schema::from_file(document, &path, self.files)
+    }
+
+    /// Looks beside the file first, and then in the project's root. If neither exists, the error
+    /// will name the first.
+    fn resolve_path(self, text: &str) -> PathBuf {
+        let exists = |path: &Path| self.files.root().join(path).exists();
+        let in_root = PathBuf::from(text.replace('\\', "/"));
+        let beside = self.folder.join(&in_root);
+
+        if !exists(&beside) && exists(&in_root) {
+            in_root
+        } else {
+            beside
+        }
+    }
+
+    /// Looks in the `schemas` folder beside the file first, and then in that of the project.
+    fn resolve_name(self, name: &str, mention: &Node) -> Read<PathBuf> {
+        let beside = self.folder.join(SCHEMAS_FOLDER);
+        let folders = [beside.as_path(), Path::new(SCHEMAS_FOLDER)];
+        let file_names: Vec<_> = EXTENSIONS
             .iter()
-            .map(|extension| format!("{text}.{extension}"))
+            .map(|extension| format!("{name}.{extension}"))
             .collect();
-        folders
-            .iter()
-            .find_map(|folder| self.files.find(folder, &names))
-            .ok_or_else(|| {
-                let present = folders.iter().flat_map(|folder| self.files.list(folder));
-                let known = present
-                    .filter_map(|path| Some(path.file_stem()?.to_string_lossy().into_owned()));
-                Diagnostic::error(
-                    Code::UnknownSchema,
-                    format!("there is no schema named `{text}`"),
-                    &mention.span,
-                )
-                .help(format!(
-                    "it would be `{}`",
-                    Files::show(&folders[0].join(&names[0]))
-                ))
-                .suggest(text, known)
-            })
+        for folder in folders {
+            if let Some(path) = self.files.find(folder, &file_names) {
+                return Ok(path);
+            }
+        }
+
+        let mut known = Vec::new();
+        for folder in folders {
+            for path in self.files.list(folder) {
+                if let Some(stem) = path.file_stem() {
+                    known.push(stem.to_string_lossy().into_owned());
+                }
+            }
+        }
+
+        let message = format!("there is no schema named `{name}`");
+        let expected_path = Files::show(&beside.join(format!("{name}.json")));
+        let error = Diagnostic::error(Code::UnknownSchema, message, &mention.span)
+            .help(format!("it would be `{expected_path}`"))
+            .suggest(name, known);
+        Err(error)
     }
 }
 
 impl Schema {
-    /// The schema that is the whole of the file at `path`.
+    /// Compiles `node`, which is the whole of the file at `path`.
     pub fn from_file(node: Node, path: &Path, files: &Files) -> Read<Self> {
-        compile(node, Some(path), path.parent().unwrap_or(path), files)
+        let folder = path.parent().unwrap_or(path);
+        compile(node, Some(path), folder, files)
     }
 }
 
+/// Bundles, checks and compiles a schema. Its references to other files start from `folder`.
 fn compile(node: Node, file: Option<&Path>, folder: &Path, files: &Files) -> Read<Schema> {
     if node.map().is_err() && node.boolean().is_err() {
         return Err(node.expected("a schema"));
     }
 
     let is_stored = node.span.source().is_stored();
-    let (bundle, mut document) = Bundle::gather(node, file, folder, files)?;
+    let Bundle {
+        mut document,
+        source_map,
+    } = Bundle::build(node, file, folder, files)?;
+
+    // A stored schema keeps the meaning that it was stored with.
     if !is_stored {
-        habits::check(&document, &bundle)?;
-        habits::allow_null(&mut document);
+        mistakes::check(&document, &source_map)?;
+        nullable::rewrite_all(&mut document);
     }
 
-    let schema = Schema::new(document).map_err(|violation| {
-        let span = bundle.locate(&violation.pointer);
-        let diagnostic = Diagnostic::error(
-            Code::InvalidSchema,
-            format!("invalid schema: {}", violation.message),
-            span,
-        );
-        if violation.pointer.ends_with("/type") {
-            let typed = span.text().trim_matches(['"', '\'']);
-            let message = format!("invalid schema: `{typed}` is not a type");
-            return Diagnostic {
-                message,
-                ..diagnostic
-            }
-            .suggest(typed, habits::TYPES);
-        }
-        diagnostic
-    })?;
-    _ = schema.0.written.set(bundle);
+    let schema =
+        Schema::new(document).map_err(|violation| invalid_schema(&violation, &source_map))?;
+    _ = schema.0.source_map.set(source_map);
     Ok(schema)
+}
+
+fn invalid_schema(violation: &Violation, source_map: &SourceMap) -> Diagnostic {
+    let span = source_map.span(&violation.pointer);
+    if !violation.pointer.ends_with("/type") {
+        let message = format!("invalid schema: {}", violation.message);
+        return Diagnostic::error(Code::InvalidSchema, message, span);
+    }
+
+    let typed = span.text().trim_matches(['"', '\'']);
+    let message = format!("invalid schema: `{typed}` is not a type");
+    Diagnostic::error(Code::InvalidSchema, message, span).suggest(typed, mistakes::TYPES)
 }

@@ -1,99 +1,110 @@
 //! JSON Schemas, made self-contained and ready to validate.
+//!
+//! [`Schemas`] loads a schema, and bundles the files that it refers to into one document. A
+//! [`Schema`] validates and normalizes values, and a [`Place`] points at one of its subschemas.
+//!
+//! The *writer* of a value is whatever produces it, and its *reader* is whatever takes it.
 
+mod alternatives;
 mod bundle;
 mod compare;
+pub(crate) mod conjunction;
 mod defaults;
-mod habits;
 mod integers;
 mod kinds;
 mod lint;
 mod load;
+mod mistakes;
+mod nullable;
 mod place;
+mod pointer;
 mod prune;
 mod recursion;
 mod samples;
+mod validator;
+mod violation;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use jsonschema::error::ValidationErrorKind;
-use jsonschema::{ValidationError, ValidationOptions, Validator, ValidatorMap};
+use jsonschema::{Validator, ValidatorMap};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
+use stipule_source::Span;
 
-pub(crate) use self::compare::{Canonical, Formats};
+use self::bundle::SourceMap;
+pub(crate) use self::compare::compare_canonical;
 pub use self::compare::{Verdict, compare};
-pub(crate) use self::defaults::{Certain, changed_defaults};
+pub(crate) use self::defaults::{Guarantees, changed_defaults};
 pub use self::kinds::Kinds;
 pub use self::load::Schemas;
 pub use self::place::Place;
-use crate::{Span, instant, json};
+pub(crate) use self::place::entries;
+pub(crate) use self::samples::{cyclic, samples_of};
+pub(crate) use self::validator::{Canonical, Formats};
+pub use self::violation::{Violation, Violations};
 
-const MOST_VIOLATIONS: usize = 20;
+const MAX_VIOLATIONS: usize = 20;
 
-/// A valid schema in which every `$ref` is a JSON pointer into the schema itself.
+/// A valid schema in which every `$ref` is a JSON pointer into the schema itself. It is cheap to
+/// clone.
 #[derive(Clone)]
 pub struct Schema(Arc<Compiled>);
 
 struct Compiled {
     document: Value,
     validator: Validator,
-    /// Where it was written, unless it was stored.
-    written: OnceLock<bundle::Bundle>,
+    /// Where each subschema was written. It is set only if the schema was loaded from a node.
+    source_map: OnceLock<SourceMap>,
     /// A validator for each subschema, built when a union first has to be told apart.
-    parts: OnceLock<Option<ValidatorMap>>,
+    subschema_validators: OnceLock<Option<ValidatorMap>>,
     /// The canonical form of each subschema that has been a reader, by its pointer.
-    forms: Mutex<HashMap<String, Canonical>>,
+    canonical_forms: Mutex<HashMap<String, Canonical>>,
     defaults: defaults::Cache,
     /// In a schema for callers, the document that it was made from.
     relaxed_from: OnceLock<Value>,
-}
-
-fn options() -> ValidationOptions<'static> {
-    jsonschema::options()
-        .offline()
-        .should_validate_formats(true)
 }
 
 impl Schema {
     /// Compiles a document that refers to nothing outside itself.
     pub fn new(document: Value) -> Result<Self, Violation> {
         recursion::check(&document)?;
-        let validator = options()
+        let validator = Formats::Check
+            .options()
             .build(&document)
             .map_err(|error| Violation::from(&error))?;
+
         Ok(Self(Arc::new(Compiled {
             document,
             validator,
-            written: OnceLock::new(),
-            parts: OnceLock::new(),
-            forms: Mutex::default(),
+            source_map: OnceLock::new(),
+            subschema_validators: OnceLock::new(),
+            canonical_forms: Mutex::default(),
             defaults: defaults::Cache::default(),
             relaxed_from: OnceLock::new(),
         })))
     }
 
+    /// Returns the schema as JSON.
     pub fn document(&self) -> &Value {
         &self.0.document
     }
 
+    /// Returns the place of the whole schema.
     pub fn root(&self) -> Place<'_> {
         Place::root(self.document())
     }
 
+    /// Validates a value. The error holds its first few violations.
     pub fn validate(&self, value: &Value) -> Result<(), Violations> {
         if self.0.validator.is_valid(value) {
             return Ok(());
         }
-        Err(Violations(
-            self.0
-                .validator
-                .iter_errors(value)
-                .take(MOST_VIOLATIONS)
-                .map(|error| (&error).into())
-                .collect(),
-        ))
+
+        let errors = self.0.validator.iter_errors(value).take(MAX_VIOLATIONS);
+        let violations = errors.map(|error| Violation::from(&error));
+        Err(Violations(violations.collect()))
     }
 
     /// Validates a value, writes its integers without a fraction, and drops the properties that the
@@ -105,13 +116,37 @@ impl Schema {
                 return Err(violations);
             }
         }
-        integers::settle(self, &mut value).map_err(|violation| Violations(vec![violation]))?;
+        integers::normalize(self, &mut value).map_err(|violation| Violations(vec![violation]))?;
 
-        // What is left could break `minProperties` or `uniqueItems`.
-        if prune::undeclared(self, &mut value) {
+        let was_pruned = prune::drop_undeclared(self, &mut value);
+        if was_pruned {
+            // What is left could break `minProperties` or `uniqueItems`.
             self.validate(&value)?;
         }
         Ok(value)
+    }
+
+    /// Returns where a subschema was written, if that is known.
+    pub fn locate(&self, place: &Place<'_>) -> Option<&Span> {
+        let source_map = self.0.source_map.get()?;
+        Some(source_map.span(place.pointer()))
+    }
+
+    /// Returns whether the subschema at `place` accepts `value`, or `None` if no validator can be
+    /// built for it.
+    pub fn accepts_at(&self, place: &Place<'_>, value: &Value) -> Option<bool> {
+        Some(self.validator_at(place)?.is_valid(value))
+    }
+
+    /// Returns whether the subschema at `place` is known to refuse `value`.
+    pub(crate) fn refuses_at(&self, place: &Place<'_>, value: &Value) -> bool {
+        self.accepts_at(place, value) == Some(false)
+    }
+
+    /// Returns the first way in which `value` breaks the subschema at `place`.
+    pub fn violation_at(&self, place: &Place<'_>, value: &Value) -> Option<Violation> {
+        let error = self.validator_at(place)?.validate(value).err()?;
+        Some(Violation::from(&error))
     }
 
     /// Returns whether this is the same schema as `other`, or is what callers of `other` must meet.
@@ -119,46 +154,29 @@ impl Schema {
         self.document() == other.document() || self.0.relaxed_from.get() == Some(other.document())
     }
 
-    pub(crate) fn identity(&self) -> usize {
+    /// Returns a number that only this schema and its clones have, for as long as one exists.
+    pub(crate) fn address(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
 
+    /// Returns the canonical form of a subschema, which is computed once.
     pub(crate) fn canonical_at(&self, place: &Place<'_>) -> Canonical {
-        let mut forms = self.0.forms.lock().unwrap_or_else(PoisonError::into_inner);
+        let forms = &self.0.canonical_forms;
+        let mut forms = forms.lock().unwrap_or_else(PoisonError::into_inner);
         forms
             .entry(place.pointer().to_owned())
             .or_insert_with(|| Formats::Check.canonical(self.document(), place.pointer()))
             .clone()
     }
 
-    pub fn locate(&self, place: &Place<'_>) -> Option<&Span> {
-        self.0
-            .written
-            .get()
-            .map(|bundle| bundle.locate(place.pointer()))
-    }
-
-    /// Whether the subschema at `place` accepts `value`.
-    pub fn accepts_at(&self, place: &Place<'_>, value: &Value) -> Option<bool> {
-        Some(self.validator_at(place)?.is_valid(value))
-    }
-
-    pub fn violation_at(&self, place: &Place<'_>, value: &Value) -> Option<Violation> {
-        self.validator_at(place)?
-            .validate(value)
-            .err()
-            .map(|error| Violation::from(&error))
-    }
-
     fn validator_at(&self, place: &Place<'_>) -> Option<&Validator> {
-        if place.pointer().is_empty() {
+        if place.is_root() {
             return Some(&self.0.validator);
         }
-        let parts = self
-            .0
-            .parts
-            .get_or_init(|| options().build_map(self.document()).ok());
-        parts.as_ref()?.get(&format!("#{}", place.pointer()))
+
+        let build = || Formats::Check.options().build_map(self.document()).ok();
+        let validators = self.0.subschema_validators.get_or_init(build).as_ref()?;
+        validators.get(&format!("#{}", place.pointer()))
     }
 }
 
@@ -166,22 +184,6 @@ impl fmt::Debug for Schema {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Schema({})", self.document())
     }
-}
-
-/// A schema with the target of its own `$ref` in that one's place, since those who call tools want
-/// the properties at the top.
-pub fn unfolded(mut schema: Value) -> Value {
-    let target = schema["$ref"].as_str().and_then(|target| {
-        schema
-            .pointer(target.strip_prefix('#')?)?
-            .as_object()
-            .cloned()
-    });
-    if let Some((object, target)) = schema.as_object_mut().zip(target) {
-        object.shift_remove("$ref");
-        object.extend(target);
-    }
-    schema
 }
 
 impl Serialize for Schema {
@@ -192,91 +194,21 @@ impl Serialize for Schema {
 
 impl<'de> Deserialize<'de> for Schema {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::new(Value::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+        let document = Value::deserialize(deserializer)?;
+        Self::new(document).map_err(serde::de::Error::custom)
     }
 }
 
-/// One way in which a value breaks a schema.
-#[derive(Clone, Debug)]
-pub struct Violation {
-    /// A JSON pointer into the value.
-    pub pointer: String,
-    pub message: String,
-}
-
-impl From<&ValidationError<'_>> for Violation {
-    fn from(error: &ValidationError<'_>) -> Self {
-        let mut message = json::shorten(
-            &error.masked_with(json::brief(error.instance())).to_string(),
-            500,
-        );
-        if let Some(advice) = advice(error) {
-            message = format!("{message} ({advice})");
-        }
-        Self {
-            pointer: error.instance_path().to_string(),
-            message,
-        }
+/// Replaces a `$ref` at the root of a schema with the keywords of its target, since those who call
+/// tools want the properties at the top.
+pub fn unfolded(mut schema: Value) -> Value {
+    if let Some(reference) = schema["$ref"].as_str()
+        && let Some(pointer) = reference.strip_prefix('#')
+        && let Some(Value::Object(target)) = schema.pointer(pointer).cloned()
+        && let Some(root) = schema.as_object_mut()
+    {
+        root.shift_remove("$ref");
+        root.extend(target);
     }
+    schema
 }
-
-/// Explains a refusal of a value that looks right to the one who sent it.
-fn advice(error: &ValidationError<'_>) -> Option<String> {
-    let text = error.instance().as_str()?;
-    match error.kind() {
-        ValidationErrorKind::Format { format } if format == "date-time" => with_offset(text),
-        ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } => {
-            context.iter().flatten().find_map(advice)
-        }
-        ValidationErrorKind::Type { .. } if integers::oversized(error.instance()).is_some() => {
-            Some("this integer does not fit in 64 bits, so give it `type: string` and send it as a string".to_owned())
-        }
-        _ => None,
-    }
-}
-
-fn with_offset(text: &str) -> Option<String> {
-    let local = text.replacen(' ', "T", 1);
-    let is_local = instant::sort_key(&format!("{local}Z")).is_some();
-    if !is_local {
-        return Some(
-            "write it as in \"2026-03-01T10:00:00Z\" or \"2026-03-01T10:00:00+02:00\"".to_owned(),
-        );
-    }
-
-    let seconds = if local.matches(':').count() == 1 {
-        ":00"
-    } else {
-        ""
-    };
-    Some(format!(
-        "it has no offset from UTC; write \"{local}{seconds}Z\" for UTC, or one such as \"{local}{seconds}+02:00\""
-    ))
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.pointer.as_str() {
-            "" => f.write_str(&self.message),
-            pointer => write!(f, "{pointer}: {}", self.message),
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Violations(pub Vec<Violation>);
-
-impl fmt::Display for Violations {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            &self
-                .0
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join("; "),
-        )
-    }
-}
-
-impl std::error::Error for Violations {}

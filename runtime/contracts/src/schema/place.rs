@@ -1,14 +1,14 @@
-//! Finding one's way around a schema.
+//! Navigates the subschemas of a schema.
 
 use std::collections::HashSet;
 
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-/// Past this many, a schema's alternatives are not worked through.
-const MOST_ALTERNATIVES: usize = 256;
+use super::pointer;
 
-const ONE_SUBSCHEMA: &[&str] = &[
+/// The keywords whose value is one subschema.
+const SINGLE_KEYWORDS: &[&str] = &[
     "additionalItems",
     "additionalProperties",
     "contains",
@@ -22,8 +22,10 @@ const ONE_SUBSCHEMA: &[&str] = &[
     "unevaluatedItems",
     "unevaluatedProperties",
 ];
-const LISTED_SUBSCHEMAS: &[&str] = &["allOf", "anyOf", "items", "oneOf", "prefixItems"];
-const NAMED_SUBSCHEMAS: &[&str] = &[
+/// The keywords whose value is a list of subschemas. Before 2020, `items` may be one.
+const LIST_KEYWORDS: &[&str] = &["allOf", "anyOf", "items", "oneOf", "prefixItems"];
+/// The keywords whose value is a map of subschemas.
+const MAP_KEYWORDS: &[&str] = &[
     "$defs",
     "definitions",
     "dependencies",
@@ -31,9 +33,9 @@ const NAMED_SUBSCHEMAS: &[&str] = &[
     "patternProperties",
     "properties",
 ];
-/// Keywords that say which properties may stand beside the declared ones, or lead to a subschema
-/// that may.
-const OPENERS: &[&str] = &[
+/// The keywords that say which properties may stand beside the declared ones, or lead to a
+/// subschema that may.
+const OTHER_PROPERTY_KEYWORDS: &[&str] = &[
     "$dynamicRef",
     "$recursiveRef",
     "additionalProperties",
@@ -42,11 +44,13 @@ const OPENERS: &[&str] = &[
     "unevaluatedProperties",
 ];
 
-/// A subschema, and where it stands in its document.
+/// A subschema, and where it is in its document. Two places are equal only if they are the very
+/// same subschema.
 #[derive(Clone, Debug)]
 pub struct Place<'a> {
     document: &'a Value,
     pointer: String,
+    /// The subschema as JSON.
     pub schema: &'a Value,
 }
 
@@ -57,6 +61,7 @@ impl PartialEq for Place<'_> {
 }
 
 impl<'a> Place<'a> {
+    /// Returns the place of a whole document.
     pub fn root(document: &'a Value) -> Self {
         Self {
             document,
@@ -65,11 +70,26 @@ impl<'a> Place<'a> {
         }
     }
 
+    /// Returns the JSON pointer of this place in its document.
     pub fn pointer(&self) -> &str {
         &self.pointer
     }
 
-    /// Another place in the same document.
+    pub(crate) fn is_root(&self) -> bool {
+        self.pointer.is_empty()
+    }
+
+    /// Returns whether this subschema has a keyword.
+    pub(crate) fn has(&self, keyword: &str) -> bool {
+        self.schema.get(keyword).is_some()
+    }
+
+    /// Returns whether this subschema has any of `keywords`.
+    pub(crate) fn has_any(&self, keywords: &[&str]) -> bool {
+        keywords.iter().any(|keyword| self.has(keyword))
+    }
+
+    /// Returns the place at a pointer, which starts from the root of the same document.
     pub fn at(&self, pointer: &str) -> Option<Self> {
         Some(Self {
             document: self.document,
@@ -78,100 +98,129 @@ impl<'a> Place<'a> {
         })
     }
 
-    fn below(&self, token: &str, schema: &'a Value) -> Self {
-        let pointer = format!(
-            "{}/{}",
-            self.pointer,
-            token.replace('~', "~0").replace('/', "~1")
-        );
+    /// Returns the place directly under `key`.
+    pub fn child(&self, key: &str) -> Option<Self> {
+        let schema = self.schema.get(key)?;
+        Some(self.join(key, schema))
+    }
+
+    fn join(&self, key: &str, schema: &'a Value) -> Self {
         Self {
             document: self.document,
-            pointer,
+            pointer: format!("{}/{}", self.pointer, pointer::escape(key)),
             schema,
         }
     }
 
-    pub fn child(&self, key: &str) -> Option<Self> {
-        self.schema.get(key).map(|schema| self.below(key, schema))
-    }
-
-    /// The subschemas in the list under `keyword`.
+    /// Returns the subschemas in the list under `keyword`.
     pub fn listed(&self, keyword: &str) -> Vec<Self> {
-        let Some(list) = self.child(keyword) else {
+        let Some(value @ Value::Array(schemas)) = self.schema.get(keyword) else {
             return Vec::new();
         };
-        let items = list.schema.as_array().into_iter().flatten().enumerate();
-        items
-            .map(|(index, schema)| list.below(&index.to_string(), schema))
+        let list = self.join(keyword, value);
+        schemas
+            .iter()
+            .enumerate()
+            .map(|(index, schema)| list.join(&index.to_string(), schema))
             .collect()
     }
 
-    /// The subschemas in the map under `keyword`.
+    /// Returns the subschemas in the map under `keyword`, each with its name.
     pub fn named(&self, keyword: &str) -> Vec<(&'a str, Self)> {
-        let Some(map) = self.child(keyword) else {
+        let Some(value @ Value::Object(schemas)) = self.schema.get(keyword) else {
             return Vec::new();
         };
-        let entries = map
-            .schema
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(_, schema)| !schema.is_array());
-        entries
-            .map(|(name, schema)| (name.as_str(), map.below(name, schema)))
-            .collect()
+        let map = self.join(keyword, value);
+
+        let mut named = Vec::new();
+        for (name, schema) in schemas {
+            // Under `dependencies`, a list holds the names of properties.
+            if !schema.is_array() {
+                named.push((name.as_str(), map.join(name, schema)));
+            }
+        }
+        named
     }
 
-    /// Every subschema directly under this one.
+    /// Returns every subschema directly under this one.
     pub fn children(&self) -> Vec<Self> {
-        let single = ONE_SUBSCHEMA
-            .iter()
-            .filter_map(|key| self.child(key))
-            .filter(|place| !place.schema.is_array());
-        let named = NAMED_SUBSCHEMAS
-            .iter()
-            .flat_map(|key| self.named(key))
-            .map(|(_, place)| place);
-        single
-            .chain(LISTED_SUBSCHEMAS.iter().flat_map(|key| self.listed(key)))
-            .chain(named)
-            .collect()
+        let mut children = Vec::new();
+        for keyword in SINGLE_KEYWORDS {
+            if let Some(child) = self.child(keyword)
+                && !child.schema.is_array()
+            {
+                children.push(child);
+            }
+        }
+        for keyword in LIST_KEYWORDS {
+            children.extend(self.listed(keyword));
+        }
+        for keyword in MAP_KEYWORDS {
+            for (_, child) in self.named(keyword) {
+                children.push(child);
+            }
+        }
+        children
     }
 
-    /// This subschema and all under it, parents first.
+    /// Returns this subschema and all under it, breadth first.
     pub fn descendants(&self) -> Vec<Self> {
-        let (mut all, mut next) = (vec![self.clone()], 0);
-        while let Some(place) = all.get(next) {
-            all.extend(place.children());
+        let mut found = vec![self.clone()];
+        let mut next = 0;
+        while let Some(place) = found.get(next) {
+            found.extend(place.children());
             next += 1;
         }
-        all
+        found
     }
 
-    /// What its `$ref` points at.
+    /// Returns what this subschema's `$ref` points at.
     pub fn target(&self) -> Option<Self> {
-        let fragment = self.schema.get("$ref")?.as_str()?.strip_prefix('#')?;
+        let reference = self.schema.get("$ref")?.as_str()?;
+        let fragment = reference.strip_prefix('#')?;
         self.at(&percent_decode_str(fragment).decode_utf8_lossy())
     }
 
-    /// Returns `places` and all that is reached from them by `$ref` and by `next`, each once and
-    /// nearest first.
-    pub(crate) fn reachable(places: &[Self], next: impl Fn(&Self) -> Vec<Self>) -> Vec<Self> {
+    /// Returns `places` and all that is reached from them by `$ref` and by `successors`, each once
+    /// and nearest first.
+    pub(crate) fn reachable(places: &[Self], successors: impl Fn(&Self) -> Vec<Self>) -> Vec<Self> {
         let mut seen = HashSet::new();
         let mut is_new = |place: &Self| seen.insert(std::ptr::from_ref(place.schema));
-        let mut all: Vec<_> = places
-            .iter()
-            .filter(|place| is_new(place))
-            .cloned()
-            .collect();
 
-        let mut index = 0;
-        while let Some(place) = all.get(index) {
-            let found = place.target().into_iter().chain(next(place));
-            all.extend(found.filter(&mut is_new));
-            index += 1;
+        let mut found = Vec::new();
+        for place in places {
+            if is_new(place) {
+                found.push(place.clone());
+            }
         }
-        all
+
+        let mut next = 0;
+        while let Some(place) = found.get(next) {
+            let target = place.target();
+            let others = successors(place);
+            if let Some(target) = target
+                && is_new(&target)
+            {
+                found.push(target);
+            }
+            found.extend(others.into_iter().filter(&mut is_new));
+            next += 1;
+        }
+        found
+    }
+
+    /// Returns the subschemas of a document that a value can meet. That leaves out unused
+    /// definitions, of which a file that is referred to may hold many.
+    pub(super) fn all_in_use(document: &'a Value) -> Vec<Self> {
+        Self::reachable(&[Self::root(document)], |place| {
+            let defs = format!("{}/$defs/", place.pointer);
+            let definitions = format!("{}/definitions/", place.pointer);
+            let mut children = place.children();
+            children.retain(|child| {
+                !child.pointer.starts_with(&defs) && !child.pointer.starts_with(&definitions)
+            });
+            children
+        })
     }
 
     /// Returns `places` and the subschemas that hold whenever they do, through `$ref` and `allOf`.
@@ -179,36 +228,43 @@ impl<'a> Place<'a> {
         Self::reachable(places, |place| place.listed("allOf"))
     }
 
-    /// Returns the branches of its `anyOf` and of its `oneOf`.
+    /// Returns the branches of this subschema's `anyOf`, and those of its `oneOf`.
     pub(crate) fn unions(&self) -> Vec<Vec<Self>> {
-        let mut unions = vec![self.listed("anyOf"), self.listed("oneOf")];
-        unions.retain(|branches| !branches.is_empty());
+        let mut unions = Vec::new();
+        for keyword in ["anyOf", "oneOf"] {
+            let branches = self.listed(keyword);
+            if !branches.is_empty() {
+                unions.push(branches);
+            }
+        }
         unions
     }
 
     /// Returns the subschemas, other than those of unions, that test a value or apply to only some
     /// values.
     pub(crate) fn conditionals(&self) -> Vec<Self> {
-        let single = ["not", "if", "then", "else"]
+        let mut conditionals: Vec<_> = ["not", "if", "then", "else"]
             .into_iter()
-            .filter_map(|keyword| self.child(keyword));
-        single
-            .chain(self.dependents().into_iter().map(|(_, place)| place))
-            .collect()
+            .filter_map(|keyword| self.child(keyword))
+            .collect();
+        for (_, dependent) in self.dependents() {
+            conditionals.push(dependent);
+        }
+        conditionals
     }
 
     /// Returns the subschemas directly under this one that look at the same value, and not at a
-    /// part of it.
+    /// part of it. JSON Schema calls their keywords "in-place applicators".
     pub(crate) fn in_place(&self) -> Vec<Self> {
-        [
-            self.listed("allOf"),
-            self.unions().concat(),
-            self.conditionals(),
-        ]
-        .concat()
+        let mut subschemas = self.listed("allOf");
+        for branches in self.unions() {
+            subschemas.extend(branches);
+        }
+        subschemas.extend(self.conditionals());
+        subschemas
     }
 
-    /// Returns the values that its `const` or `enum` lists.
+    /// Returns the values that this subschema's `const` or `enum` lists.
     pub(crate) fn constants(&self) -> Option<&'a [Value]> {
         match self.schema.get("const") {
             Some(constant) => Some(std::slice::from_ref(constant)),
@@ -216,170 +272,99 @@ impl<'a> Place<'a> {
         }
     }
 
-    /// The subschemas that apply only when the property they are named after is present.
+    /// Returns the subschemas that apply only when a property is present, each with that property's
+    /// name.
     pub fn dependents(&self) -> Vec<(&'a str, Self)> {
-        [self.named("dependentSchemas"), self.named("dependencies")].concat()
+        let mut dependents = self.named("dependentSchemas");
+        dependents.extend(self.named("dependencies"));
+        dependents
     }
 
-    /// The subschema for a property, if it is declared or falls under `additionalProperties`.
+    /// Returns the subschema for a property, if it is declared or falls under
+    /// `additionalProperties`.
     pub fn property(&self, name: &str) -> Option<Self> {
-        let declared = self
-            .child("properties")
-            .and_then(|properties| properties.child(name));
-        declared.or_else(|| {
-            self.child("additionalProperties")
-                .filter(|_| self.schema.get("patternProperties").is_none())
-        })
+        if let Some(properties) = self.child("properties")
+            && let Some(declared) = properties.child(name)
+        {
+            return Some(declared);
+        }
+        self.undeclared_properties()
     }
 
-    /// The subschemas for the first items of a list, and the one for the rest.
-    pub fn items(&self) -> (Vec<Self>, Option<Self>) {
-        if self.schema.get("items").is_some_and(Value::is_array) {
-            (self.listed("items"), self.child("additionalItems"))
+    /// Returns the subschema that every undeclared property must fit. With `patternProperties`
+    /// there is none, since a property may fall under a pattern instead.
+    pub(crate) fn undeclared_properties(&self) -> Option<Self> {
+        if self.has("patternProperties") {
+            return None;
+        }
+        self.child("additionalProperties")
+    }
+
+    /// Returns the subschemas for the first items of a list, one for each position.
+    pub fn prefix_items(&self) -> Vec<Self> {
+        if self.has_legacy_tuple() {
+            self.listed("items")
         } else {
-            (self.listed("prefixItems"), self.child("items"))
+            self.listed("prefixItems")
         }
     }
 
+    /// Returns the subschema for the items after [`Self::prefix_items`].
+    pub fn rest_items(&self) -> Option<Self> {
+        if self.has_legacy_tuple() {
+            self.child("additionalItems")
+        } else {
+            self.child("items")
+        }
+    }
+
+    /// Returns whether `items` is a list, which is how drafts before 2020 write `prefixItems`.
+    fn has_legacy_tuple(&self) -> bool {
+        self.schema["items"].is_array()
+    }
+
+    // REMOVE: use `prefix_items` and `rest_items`
+    #[doc(hidden)]
+    pub fn items(&self) -> (Vec<Self>, Option<Self>) {
+        (self.prefix_items(), self.rest_items())
+    }
+
+    /// Returns the subschema for the item at `index`.
     pub fn item(&self, index: usize) -> Option<Self> {
-        let (first, rest) = self.items();
-        first.into_iter().nth(index).or(rest)
+        let positional = self.prefix_items().into_iter().nth(index);
+        positional.or_else(|| self.rest_items())
     }
 
+    /// Returns the names of the properties that this subschema requires.
     pub fn required(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.schema
-            .get("required")
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
+        strings(&self.schema["required"])
     }
 
-    /// The names of the properties that it describes or requires.
+    /// Returns the names of the properties that this subschema describes or requires, perhaps only
+    /// beside another. A name may come more than once.
     pub fn declared(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        let described = self
-            .schema
-            .get("properties")
-            .and_then(Value::as_object)
-            .into_iter()
-            .flatten();
-        let companions = self
-            .schema
-            .get("dependentRequired")
-            .and_then(Value::as_object)
-            .into_iter()
-            .flatten();
-        let companions = companions
-            .filter_map(|(_, names)| names.as_array())
-            .flatten()
-            .filter_map(Value::as_str);
-        described
-            .map(|(name, _)| name.as_str())
-            .chain(self.required())
-            .chain(companions)
+        let described = entries(&self.schema["properties"]).map(|(name, _)| name.as_str());
+        let dependent_required = entries(&self.schema["dependentRequired"]);
+        let companions = dependent_required.flat_map(|(_, names)| strings(names));
+        described.chain(self.required()).chain(companions)
     }
 
-    /// Whether subschemas that all hold of an object list its properties and say nothing of others.
-    pub fn closes(together: &[Self]) -> bool {
-        let lists = |place: &Self| {
-            place
-                .schema
-                .get("properties")
-                .and_then(Value::as_object)
-                .is_some_and(|map| !map.is_empty())
-        };
-        together.iter().any(lists)
-            && !together
-                .iter()
-                .any(|place| OPENERS.iter().any(|key| place.schema.get(key).is_some()))
+    /// Returns whether subschemas that all hold of an object list its properties and say nothing of
+    /// others. Such an object loses its undeclared properties when it is admitted.
+    pub fn closes(conjunction: &[Self]) -> bool {
+        let lists_properties = |place: &Self| entries(&place.schema["properties"]).next().is_some();
+        let mentions_others = |place: &Self| place.has_any(OTHER_PROPERTY_KEYWORDS);
+        conjunction.iter().any(lists_properties) && !conjunction.iter().any(mentions_others)
     }
+}
 
-    /// The ways in which all of `places` can hold, each as the subschemas that then hold together.
-    ///
-    /// `holds` rules branches in or out where it can, and `has` does so for a property's presence.
-    /// Gives nothing if there are too many ways.
-    pub fn alternatives(
-        places: &[Self],
-        holds: &impl Fn(&Self) -> Option<bool>,
-        has: &impl Fn(&str) -> Option<bool>,
-    ) -> Option<Vec<Vec<Self>>> {
-        let (mut finished, mut unfinished) = (
-            Vec::new(),
-            vec![(Vec::new(), places.iter().rev().cloned().collect::<Vec<_>>())],
-        );
-        while let Some((mut together, mut pending)) = unfinished.pop() {
-            let Some(place) = pending.pop() else {
-                finished.push(together);
-                continue;
-            };
-            if together.contains(&place) {
-                unfinished.push((together, pending));
-                continue;
-            }
-            pending.extend(
-                place
-                    .listed("allOf")
-                    .into_iter()
-                    .rev()
-                    .chain(place.target()),
-            );
-            let mut ways = vec![pending];
-            for options in place.choices(holds, has) {
-                ways = ways
-                    .iter()
-                    .flat_map(|way| {
-                        options
-                            .iter()
-                            .map(|option| [way.as_slice(), option].concat())
-                    })
-                    .collect();
-                if finished.len() + unfinished.len() + ways.len() > MOST_ALTERNATIVES {
-                    return None;
-                }
-            }
-            together.push(place);
-            unfinished.extend(
-                ways.into_iter()
-                    .rev()
-                    .map(|pending| (together.clone(), pending)),
-            );
-        }
-        Some(finished)
-    }
+/// Returns the entries of an object. Any other value has none.
+pub(crate) fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
 
-    /// Each choice that this subschema offers, as the options that remain open.
-    fn choices(
-        &self,
-        holds: &impl Fn(&Self) -> Option<bool>,
-        has: &impl Fn(&str) -> Option<bool>,
-    ) -> Vec<Vec<Vec<Self>>> {
-        let either = |known: Option<bool>, yes: Vec<Self>, no: Vec<Self>| match known {
-            Some(true) => vec![yes],
-            Some(false) => vec![no],
-            None => vec![yes, no],
-        };
-        let unions = ["anyOf", "oneOf"]
-            .into_iter()
-            .map(|key| self.listed(key))
-            .filter(|branches| !branches.is_empty());
-        let unions = unions.map(|branches| {
-            branches
-                .into_iter()
-                .filter(|b| holds(b) != Some(false))
-                .map(|b| vec![b])
-                .collect()
-        });
-        let conditional = self.child("if").map(|test| {
-            either(
-                holds(&test),
-                [test].into_iter().chain(self.child("then")).collect(),
-                self.child("else").into_iter().collect(),
-            )
-        });
-        let dependents = self
-            .dependents()
-            .into_iter()
-            .map(|(name, place)| either(has(name), vec![place], Vec::new()));
-        unions.chain(conditional).chain(dependents).collect()
-    }
+/// Returns the strings in a list. Any other value has none.
+fn strings(value: &Value) -> impl Iterator<Item = &str> {
+    let items = value.as_array().map(Vec::as_slice).unwrap_or_default();
+    items.iter().filter_map(Value::as_str)
 }

@@ -1,77 +1,79 @@
-//! Dropping the properties that a schema does not declare, so that a writer sends only what it
+//! Drops the properties that a schema does not declare, so that a writer sends only what it
 //! promises.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::{Place, Schema};
+use super::conjunction::{self, Conjunction};
+use super::{Place, Schema, alternatives};
 
-/// Subschemas that hold together.
-pub(super) type Together<'a> = Vec<Place<'a>>;
-
-/// Prunes a valid value at every depth, and says whether anything was dropped.
-pub(super) fn undeclared(schema: &Schema, value: &mut Value) -> bool {
+/// Prunes a valid value at every depth, and returns whether anything was dropped.
+pub(super) fn drop_undeclared(schema: &Schema, value: &mut Value) -> bool {
     prune(schema, value, &[vec![schema.root()]])
 }
 
-/// A value may fit several branches of a union. Whatever one of them keeps is kept.
-fn prune(schema: &Schema, value: &mut Value, readings: &[Together<'_>]) -> bool {
-    if !(value.is_object() || value.is_array()) || readings.iter().any(Vec::is_empty) {
+/// A value may fit several branches of a union, so there is a conjunction for each. Whatever one of
+/// them keeps is kept.
+fn prune(schema: &Schema, value: &mut Value, conjunctions: &[Conjunction<'_>]) -> bool {
+    let is_unconstrained = conjunctions.iter().any(Vec::is_empty);
+    if !is_container(value) || is_unconstrained {
         return false;
     }
-    let Some(readings) = expand(schema, value, readings) else {
+    let Some(alternatives) = alternatives::matching(schema, value, conjunctions) else {
         return false;
     };
-    let mut dropped = false;
+
     match value {
-        Value::Object(map) => map.retain(|name, child| {
-            let keeping = readings.iter().filter(|together| {
-                !Place::closes(together)
-                    || together
-                        .iter()
-                        .any(|place| place.declared().any(|declared| declared == name))
-            });
-            let below: Vec<Together> = keeping
-                .map(|all| {
-                    all.iter()
-                        .filter_map(|place| place.property(name))
-                        .collect()
-                })
-                .collect();
-            dropped |= below.is_empty() || prune(schema, child, &below);
-            !below.is_empty()
-        }),
-        Value::Array(items) => {
-            for (index, item) in items
-                .iter_mut()
-                .enumerate()
-                .filter(|(_, item)| item.is_object() || item.is_array())
-            {
-                let below = readings
-                    .iter()
-                    .map(|all| all.iter().filter_map(|place| place.item(index)).collect());
-                dropped |= prune(schema, item, &below.collect::<Vec<_>>());
-            }
-        }
-        _ => {}
+        Value::Object(map) => prune_object(schema, map, &alternatives),
+        Value::Array(items) => prune_list(schema, items, &alternatives),
+        _ => false,
     }
-    dropped
 }
 
-pub(super) fn expand<'a>(
+fn prune_object(
     schema: &Schema,
-    value: &Value,
-    readings: &[Together<'a>],
-) -> Option<Vec<Together<'a>>> {
-    let mut expanded = Vec::new();
-    for together in readings {
-        let holds = |branch: &Place<'_>| schema.accepts_at(branch, value);
-        for reading in
-            Place::alternatives(together, &holds, &|name| Some(value.get(name).is_some()))?
-        {
-            if !expanded.contains(&reading) {
-                expanded.push(reading);
-            }
+    map: &mut Map<String, Value>,
+    alternatives: &[Conjunction<'_>],
+) -> bool {
+    let mut was_pruned = false;
+    map.retain(|name, child| {
+        let conjunctions = kept_property(alternatives, name);
+        if conjunctions.is_empty() {
+            was_pruned = true;
+            return false;
+        }
+        was_pruned |= prune(schema, child, &conjunctions);
+        true
+    });
+    was_pruned
+}
+
+/// Returns the subschemas for a property in each alternative that keeps it.
+fn kept_property<'a>(alternatives: &[Conjunction<'a>], name: &str) -> Vec<Conjunction<'a>> {
+    let mut conjunctions = Vec::new();
+    for alternative in alternatives {
+        if !Place::closes(alternative) || conjunction::declares(alternative, name) {
+            conjunctions.push(conjunction::property(alternative, name));
         }
     }
-    Some(expanded).filter(|expanded| !expanded.is_empty())
+    conjunctions
+}
+
+fn prune_list(schema: &Schema, items: &mut [Value], alternatives: &[Conjunction<'_>]) -> bool {
+    let mut was_pruned = false;
+    for (index, item) in items.iter_mut().enumerate() {
+        if !is_container(item) {
+            continue;
+        }
+        let conjunctions: Vec<_> = alternatives
+            .iter()
+            .map(|alternative| conjunction::item(alternative, index))
+            .collect();
+        was_pruned |= prune(schema, item, &conjunctions);
+    }
+    was_pruned
+}
+
+/// Returns whether a value is an object or a list.
+pub(super) fn is_container(value: &Value) -> bool {
+    value.is_object() || value.is_array()
 }

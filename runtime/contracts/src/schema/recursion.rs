@@ -1,60 +1,70 @@
-//! Refusing a schema that refers to itself without ever moving on to a part of the value.
+//! Refuses a schema that refers to itself without ever moving on to a part of the value.
 
 use std::collections::HashMap;
 
 use serde_json::Value;
+use stipule_source::json::MAX_DEPTH;
 
 use super::{Place, Violation};
-use crate::json::MAX_DEPTH;
 
-pub(super) fn check(document: &Value) -> Result<(), Violation> {
-    let mut heights = HashMap::new();
-    let mut referring = Place::root(document)
-        .descendants()
-        .into_iter()
-        .filter(|place| place.schema.get("$ref").is_some());
-    referring.try_for_each(|place| height(&place, 0, &mut heights).map(drop))
+/// The state of a subschema in a depth-first search.
+#[derive(Clone, Copy)]
+enum Visit {
+    InProgress,
+    Done { height: usize },
 }
 
-/// The longest chain of subschemas that `place` applies to one and the same value.
-/// A place is in `heights` without a height while its own chain is being followed.
+/// Fails if a chain of references on one value is endless, or too long to follow.
+pub(super) fn check(document: &Value) -> Result<(), Violation> {
+    let mut visits = HashMap::new();
+    for place in Place::root(document).descendants() {
+        if place.has("$ref") {
+            height(&place, 0, &mut visits)?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns the length of the longest chain of subschemas that `place` applies to one and the same
+/// value. `depth` is the length of the chain that has led here.
 fn height(
     place: &Place<'_>,
     depth: usize,
-    heights: &mut HashMap<String, Option<usize>>,
+    visits: &mut HashMap<String, Visit>,
 ) -> Result<usize, Violation> {
-    let refuse = |message: String| {
-        Err(Violation {
-            pointer: format!("{}/$ref", place.pointer()),
-            message,
-        })
-    };
-    match heights.get(place.pointer()) {
-        Some(None) => {
-            return refuse(
-                "this `$ref` leads back to itself without entering a property or an item".into(),
-            );
-        }
-        Some(&Some(known)) if depth + known <= MAX_DEPTH => return Ok(known),
-        None if depth <= MAX_DEPTH => {}
-        _ => {
-            return refuse(format!(
-                "references are chained deeper than {MAX_DEPTH} levels"
-            ));
-        }
+    match visits.get(place.pointer()).copied() {
+        Some(Visit::InProgress) => return Err(cycle(place)),
+        Some(Visit::Done { height }) if depth + height > MAX_DEPTH => return Err(too_deep(place)),
+        Some(Visit::Done { height }) => return Ok(height),
+        None if depth > MAX_DEPTH => return Err(too_deep(place)),
+        None => {}
     }
-    heights.insert(place.pointer().to_owned(), None);
-    let listed = ["allOf", "anyOf", "oneOf"]
-        .into_iter()
-        .flat_map(|key| place.listed(key));
-    let single = ["not", "if", "then", "else"]
-        .into_iter()
-        .filter_map(|key| place.child(key));
-    let dependents = place.dependents().into_iter().map(|(_, place)| place);
+    visits.insert(place.pointer().to_owned(), Visit::InProgress);
+
+    let mut successors = place.in_place();
+    if let Some(target) = place.target() {
+        successors.push(target);
+    }
     let mut tallest = 0;
-    for next in listed.chain(single).chain(dependents).chain(place.target()) {
-        tallest = tallest.max(1 + height(&next, depth + 1, heights)?);
+    for successor in &successors {
+        tallest = tallest.max(1 + height(successor, depth + 1, visits)?);
     }
-    heights.insert(place.pointer().to_owned(), Some(tallest));
+
+    visits.insert(place.pointer().to_owned(), Visit::Done { height: tallest });
     Ok(tallest)
+}
+
+fn cycle(place: &Place<'_>) -> Violation {
+    let message = "this `$ref` leads back to itself without entering a property or an item";
+    Violation {
+        pointer: format!("{}/$ref", place.pointer()),
+        message: message.to_owned(),
+    }
+}
+
+fn too_deep(place: &Place<'_>) -> Violation {
+    Violation {
+        pointer: format!("{}/$ref", place.pointer()),
+        message: format!("references are chained deeper than {MAX_DEPTH} levels"),
+    }
 }

@@ -1,27 +1,30 @@
-//! Skills that are not written as a contract: a plain SKILL.md, and the turn of a `prompt` step.
+//! What is stored for a skill that is not written as a contract: a plain SKILL.md, or the turn of a
+//! `prompt` step.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use super::{Definition, SkillId, Terms};
-use crate::{Digest, Schema};
+use crate::Digest;
 
+/// The placeholder in a skill's body for the words that follow `/name`.
 const ARGUMENTS: &str = "$ARGUMENTS";
 
 /// Something that went into a prompt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ContextSource {
+    /// The name that it has in the prompt.
     pub name: String,
-    /// A file, a folder or a capability.
+    /// The file, folder or capability that it came from.
     pub source: String,
+    /// The digest of its content.
     pub digest: Digest,
-    /// Of the repository that it was fetched from.
+    /// The commit of the repository that it was fetched from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
 }
 
 impl ContextSource {
+    /// Describes a text that was not fetched from a repository.
     pub fn of(name: &str, source: &str, text: &str) -> Self {
         Self {
             name: name.to_owned(),
@@ -32,89 +35,81 @@ impl ContextSource {
     }
 }
 
-/// With this, the user's turn is the input's `task` as it stands, and not JSON.
+/// How a skill's prompt was composed. The user's message of such a skill is the input's `task` as
+/// plain text, and not JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Composed {
+    /// What is put before the user's message.
+    #[serde(rename = "opening")]
     pub opening: Opening,
-    /// The earlier turns of a chat: a message and its answer.
+    /// The earlier turns of a chat, each as a message and its answer.
     pub history: Vec<(String, String)>,
+    /// What went into the prompt.
     pub sources: Vec<ContextSource>,
-    /// The answer is the output's `text` as it stands.
+    /// Whether the model's answer is taken as the output's `text`, and not parsed as JSON.
     pub answers_in_text: bool,
-    /// Absent unless the model is told of skills that it may load.
+    /// The skills that the model may load, if it is told of any.
     pub loadable: Option<Loadable>,
 }
 
-/// What the `Skill` tool may reach beside the project's own skills.
+/// What the `Skill` tool may load beside the project's own skills.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Loadable {
+    /// Whether it may load the skills in the user's home folder.
     pub with_home: bool,
     /// Each @skills address, with another name that the model knows it by.
     pub addresses: Vec<(String, String)>,
 }
 
-/// What a message's references put before it.
+/// The text that a message's references put before it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Opening {
+    /// The text that comes first.
     pub preface: String,
+    /// The skill that the message invokes, if it starts with `/name`.
     pub invocation: Option<Invocation>,
 }
 
 /// The skill that a message starts with, as `/name`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Invocation {
+    /// The skill's name.
     pub name: String,
+    /// The skill's instructions, which take the place of the message.
     pub body: String,
 }
 
 impl Opening {
+    /// Returns the text that the model gets for a message.
     pub fn around(&self, message: &str) -> String {
-        let Some(Invocation { name, body }) = &self.invocation else {
-            return format!("{}{message}", self.preface);
-        };
-        let turn = match message
-            .trim()
-            .split_once(char::is_whitespace)
-            .map_or("", |(_, rest)| rest.trim())
-        {
-            arguments if body.contains(ARGUMENTS) => body.replace(ARGUMENTS, arguments),
-            "" => body.clone(),
-            arguments => format!("{body}\n\nArguments:\n{arguments}"),
-        };
-        format!("{}[skill: {name}]\n{turn}", self.preface)
+        let preface = &self.preface;
+        match &self.invocation {
+            Some(invocation) => {
+                let expanded = invocation.expand(message);
+                format!("{preface}[skill: {}]\n{expanded}", invocation.name)
+            }
+            None => format!("{preface}{message}"),
+        }
     }
 }
 
-/// The schema of an object with one required string.
-pub fn text_schema(property: &str) -> Value {
-    json!({"type": "object", "required": [property], "properties": {property: {"type": "string"}}})
-}
+impl Invocation {
+    /// Returns the skill's body with the words that follow `/name` in the message.
+    fn expand(&self, message: &str) -> String {
+        let arguments = match message.trim().split_once(char::is_whitespace) {
+            Some((_name, rest)) => rest.trim(),
+            None => "",
+        };
 
-impl Definition {
-    /// From `{task}` to `{text}`, unless an `output_schema` asks for JSON.
-    pub fn composed(
-        id: SkillId,
-        terms: Terms,
-        instructions: String,
-        output_schema: Option<Schema>,
-        composed: Composed,
-    ) -> Option<Self> {
-        Some(Self {
-            composed: Some(Box::new(Composed {
-                answers_in_text: output_schema.is_none(),
-                ..composed
-            })),
-            input_schema: Schema::new(text_schema("task")).ok()?,
-            output_schema: output_schema.or_else(|| Schema::new(text_schema("text")).ok())?,
-            prompt: None,
-            examples: Vec::new(),
-            context: Default::default(),
-            id,
-            terms,
-            instructions,
-        })
+        if self.body.contains(ARGUMENTS) {
+            self.body.replace(ARGUMENTS, arguments)
+        } else if arguments.is_empty() {
+            self.body.clone()
+        } else {
+            format!("{}\n\nArguments:\n{arguments}", self.body)
+        }
     }
 }

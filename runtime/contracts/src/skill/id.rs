@@ -1,4 +1,4 @@
-//! How skills and their versions are named.
+//! The ids of skills, and references to a range of a skill's versions.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,15 +8,13 @@ use schemars::JsonSchema;
 use semver::{Version, VersionReq};
 use serde::{Deserialize, Serialize};
 
-/// Checks the name of a skill or a capability: words joined by dots.
+use super::parse_version;
+
+const MAX_NAME_BYTES: usize = 128;
+
+/// Validates the name of a skill or a capability, which is words joined by dots, and returns it.
 pub fn dotted_name(text: &str) -> Result<&str, String> {
-    let is_word = |word: &str| {
-        !word.is_empty()
-            && word
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
-    };
-    if text.len() <= 128 && text.split('.').all(is_word) {
+    if text.len() <= MAX_NAME_BYTES && text.split('.').all(is_word) {
         return Ok(text);
     }
     Err(format!(
@@ -24,26 +22,24 @@ pub fn dotted_name(text: &str) -> Result<&str, String> {
     ))
 }
 
-/// Reads a version, in which `2.1` is 2.1.0.
-pub fn parse_version(text: &str) -> Result<Version, String> {
-    let bare = text.strip_prefix(['v', 'V']).unwrap_or(text);
-    let (numbers, suffix) = bare.split_at(bare.find(['-', '+']).unwrap_or(bare.len()));
-    let padding = ".0".repeat(2_usize.saturating_sub(numbers.matches('.').count()));
-    Version::parse(&format!("{numbers}{padding}{suffix}"))
-        .map_err(|_| format!("`{text}` is not a version such as `2.1.0`"))
+fn is_word(text: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    !text.is_empty() && text.chars().all(is_allowed)
 }
 
+/// The name of a skill, which all of its versions share.
 #[derive(
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
 pub struct SkillId(Arc<str>);
 
 impl SkillId {
-    /// A plain skill's, which is whatever its SKILL.md says.
+    /// Makes the id of a plain skill. It is whatever the SKILL.md says, and is not validated.
     pub fn plain(name: &str) -> Self {
         Self(name.into())
     }
 
+    /// Returns the id as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -69,34 +65,34 @@ impl fmt::Display for SkillId {
     }
 }
 
-/// `id`, or `id@range` with a range in Cargo's syntax.
+/// A reference to a skill, written as `id` or as `id@range` with a range in Cargo's syntax.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SkillRef {
+    /// The skill.
     pub id: SkillId,
+    /// The versions that will do. Without a range, any will.
     pub range: Option<VersionReq>,
 }
 
 impl SkillRef {
-    /// On the command line, `id@2.1.0` means that very version, where Cargo's syntax would admit
-    /// later ones.
+    /// Parses a reference from the command line. There `id@2.1.0` means that very version, where
+    /// Cargo's syntax would admit later ones.
     pub fn exact_or_range(text: &str) -> Result<Self, String> {
-        match text.split_once('@').and_then(|(id, version)| {
-            Some((
-                id,
-                parse_version(version)
-                    .ok()
-                    .filter(|_| version.contains('.'))?,
-            ))
-        }) {
-            Some((id, version)) => format!("{id}@={version}").parse(),
-            None => text.parse(),
+        if let Some((id, version)) = text.split_once('@')
+            && version.contains('.')
+            && let Ok(version) = parse_version(version)
+        {
+            return format!("{id}@={version}").parse();
         }
+        text.parse()
     }
 
+    /// Returns whether a version is in the range.
     pub fn admits(&self, version: &Version) -> bool {
-        self.range
-            .as_ref()
-            .is_none_or(|range| range.matches(version))
+        match &self.range {
+            Some(range) => range.matches(version),
+            None => true,
+        }
     }
 }
 
@@ -104,30 +100,34 @@ impl FromStr for SkillRef {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let id_of = |id: &str| {
-            let is_plain = id.starts_with(char::is_alphanumeric)
-                && !id.contains(|c: char| c.is_control() || "${}".contains(c));
-            id.parse().or_else(|why| {
-                if is_plain {
-                    Ok(SkillId::plain(id))
-                } else {
-                    Err(why)
-                }
-            })
-        };
         let Some((id, range)) = text.split_once('@') else {
             return Ok(Self {
-                id: id_of(text)?,
+                id: parse_referenced_id(text)?,
                 range: None,
             });
         };
-        let parsed = range.parse().map_err(|_| {
-            format!("`{range}` is not a version range such as `^2`, `~2.1` or `=2.1.0`")
-        })?;
+
+        let Ok(range) = range.parse() else {
+            return Err(format!(
+                "`{range}` is not a version range such as `^2`, `~2.1` or `=2.1.0`"
+            ));
+        };
         Ok(Self {
-            id: id_of(id.trim_end())?,
-            range: Some(parsed),
+            id: parse_referenced_id(id.trim_end())?,
+            range: Some(range),
         })
+    }
+}
+
+/// Parses the id in a reference. That may be a plain skill's, which can be almost any text that
+/// does not look like an expression.
+fn parse_referenced_id(text: &str) -> Result<SkillId, String> {
+    let could_be_plain = text.starts_with(char::is_alphanumeric)
+        && !text.contains(|c: char| c.is_control() || "${}".contains(c));
+    if could_be_plain {
+        Ok(SkillId::plain(text))
+    } else {
+        text.parse()
     }
 }
 

@@ -1,208 +1,103 @@
 //! Skills: a contract, and the instructions that fulfil it.
+//!
+//! A skill's folder is read in two steps. A [`Descriptor`] is only its `skill.yaml`, which is
+//! enough to list and choose skills. [`Descriptor::load`] reads the other files, and gives a
+//! [`Skill`]. The skill's [`Definition`] is what a run stores.
 
 mod change;
 mod composed;
+mod definition;
 mod descriptor;
 mod id;
 mod instructions;
 mod package;
+mod risk;
+mod schema_change;
+mod version;
 
-use indexmap::IndexMap;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use std::fmt;
+
+use serde::Deserialize;
 use serde_json::{Value, json};
+use stipule_source::yaml::Node;
+use stipule_source::{Excerpt, Source, Span};
 
-pub use self::change::{Bump, Change, changes, line};
-pub use self::composed::{Composed, ContextSource, Invocation, Loadable, Opening, text_schema};
+pub use self::change::{Change, changes};
+pub use self::composed::{Composed, ContextSource, Invocation, Loadable, Opening};
+pub use self::definition::{Context, Definition, Example, Terms, text_schema};
 pub use self::descriptor::{Descriptor, Listing};
-pub use self::id::{SkillId, SkillRef, dotted_name, parse_version};
-use crate::yaml::{Node, Read};
-use crate::{Digest, Excerpt, Schema, Source, Span, Version};
+pub use self::id::{SkillId, SkillRef, dotted_name};
+pub use self::risk::Risk;
+pub use self::version::{Bump, line, parse_version};
+use crate::{Digest, Version};
 
 /// The file names that make a folder a skill.
 pub const DESCRIPTOR_NAMES: &[&str] = &["skill.yaml", "skill.yml", "skill.json"];
 
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum Risk {
-    #[default]
-    ReadOnly,
-    Write,
-    Destructive,
-}
-
-impl Risk {
-    pub const WORDS: &[(&str, Self)] = &[
-        ("read_only", Self::ReadOnly),
-        ("write", Self::Write),
-        ("destructive", Self::Destructive),
-    ];
-
-    pub fn read(node: &Node) -> Read<Self> {
-        node.word("risk", Self::WORDS)
-    }
-}
-
-impl std::str::FromStr for Risk {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Self::read(&Node::from_json(&text.into(), &Source::new("", "").whole()))
-            .map_err(|error| error.help.unwrap_or(error.message))
-    }
-}
-
-impl std::fmt::Display for Risk {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(Self::WORDS[*self as usize].0)
-    }
-}
-
-/// One version of a skill, whole.
+/// One version of a skill, with all of its files read.
 #[derive(Clone, Debug)]
 pub struct Skill {
+    /// The version that the descriptor states.
     pub version: Version,
+    /// The digest of the definition.
     pub digest: Digest,
+    /// All that shapes the skill's behaviour.
     pub definition: Definition,
-    /// The descriptor, for pointing at its keys.
+    /// The descriptor as it was written, so that a diagnostic can point at its keys.
     pub written: Node,
+    /// The prompt's template and where it was written, if the skill has one.
     pub prompt: Option<Excerpt>,
 }
 
-/// All that shapes a skill's behaviour, with every file read in. Runs store it under its digest.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Definition {
-    pub id: SkillId,
-    #[serde(flatten)]
-    pub terms: Terms,
-    #[schemars(with = "Value")]
-    pub input_schema: Schema,
-    #[schemars(with = "Value")]
-    pub output_schema: Schema,
-    pub instructions: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub prompt: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub examples: Vec<Example>,
-    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
-    pub context: IndexMap<String, Context>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Value>")]
-    pub composed: Option<Box<Composed>>,
-}
-
-/// The part of a contract that a descriptor states without another file.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Terms {
-    pub description: Option<String>,
-    pub risk: Risk,
-    pub required_capabilities: Vec<String>,
-    pub requires_approval: Vec<String>,
-    pub tools: Option<Vec<String>>,
-    pub model_features: Vec<String>,
-    pub cost_hint: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Example {
-    pub input: Value,
-    pub output: Value,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged)]
-pub enum Context {
-    File {
-        file: String,
-        text: String,
-    },
-    /// `with` holds expressions over the skill's input.
-    Call {
-        call: String,
-        with: Value,
-    },
-}
-
 impl Skill {
-    /// One that has no descriptor, and so the version 0.0.0.
-    pub fn unversioned(definition: Definition, place: &Span) -> Self {
-        let (version, written) = (Version::new(0, 0, 0), Node::from_json(&json!({}), place));
+    /// Makes a skill that has no descriptor, and so has the version 0.0.0. Diagnostics about it
+    /// point at `span`.
+    pub fn unversioned(definition: Definition, span: &Span) -> Self {
         Self {
-            version,
+            version: Version::new(0, 0, 0),
             digest: definition.digest(),
             definition,
-            written,
+            written: Node::from_json(&json!({}), span),
             prompt: None,
         }
     }
 
-    /// A skill as a run or the registry stored it.
+    /// Restores a skill from the definition that a run or the registry has stored.
     pub fn restore(version: Version, digest: Digest, stored: &Value) -> serde_json::Result<Self> {
         let definition = Definition::deserialize(stored)?;
         let name = format!("{}@{version}", definition.id);
-        let written = Node::from_json(
-            stored,
-            &Source::stored(format!("{name} (stored)"), &name).whole(),
-        );
-        let prompt = definition
-            .prompt
-            .as_ref()
-            .map(|text| Excerpt::of(&Source::stored(format!("{name} (stored prompt)"), text)));
+
+        let source = Source::stored(format!("{name} (stored)"), &name);
+        let prompt = definition.prompt.as_ref().map(|template| {
+            let source = Source::stored(format!("{name} (stored prompt)"), template);
+            Excerpt::of(&source)
+        });
+
         Ok(Self {
             version,
             digest,
             definition,
-            written,
+            written: Node::from_json(stored, &source.whole()),
             prompt,
         })
     }
 
+    /// Returns the skill's id.
     pub fn id(&self) -> &SkillId {
         &self.definition.id
     }
 
-    /// Where the descriptor gives `key`.
+    /// Returns the span of `key` in the descriptor, or of the whole descriptor if it lacks the key.
     pub fn place(&self, key: &str) -> &Span {
-        self.written
-            .entry(key)
-            .map_or(&self.written.span, |entry| &entry.key)
+        match self.written.entry(key) {
+            Some(entry) => &entry.key,
+            None => &self.written.span,
+        }
     }
 }
 
-impl std::fmt::Display for Skill {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Skill {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}", self.id(), self.version)
-    }
-}
-
-impl Definition {
-    pub fn to_json(&self) -> Value {
-        json!(self)
-    }
-
-    /// A model sees properties, examples and context in the order written, so that order counts.
-    fn digest(&self) -> Digest {
-        let properties: Vec<Vec<&str>> = [&self.input_schema, &self.output_schema]
-            .iter()
-            .flat_map(|schema| schema.root().descendants())
-            .map(|place| {
-                place
-                    .named("properties")
-                    .into_iter()
-                    .map(|(name, _)| name)
-                    .collect::<Vec<_>>()
-            })
-            .filter(|names| names.len() > 1)
-            .collect();
-        let context: Vec<_> = self.context.keys().collect();
-        Digest::of(&json!([
-            self,
-            properties,
-            json!(self.examples).to_string(),
-            context
-        ]))
     }
 }

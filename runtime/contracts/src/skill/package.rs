@@ -1,35 +1,36 @@
-//! Reading the rest of a skill's folder: schemas, instructions, prompt, examples and context.
+//! Reads the rest of a skill's folder: schemas, instructions, prompt, examples and context.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use serde_json::Value;
+use stipule_source::yaml::{Fields, Node, Read};
+use stipule_source::{Code, Diagnostic, Excerpt, Files, Report, Source, has_extension};
 
-use super::descriptor::required_capability;
-use super::instructions::unfilled_placeholders;
+use super::descriptor::read_required_capability;
+use super::instructions::{unfilled_placeholders, without_frontmatter};
 use super::{Context, Definition, Descriptor, Example, Skill};
+use crate::Schema;
 use crate::schema::Schemas;
-use crate::yaml::{Fields, Node, Read};
-use crate::{Code, Diagnostic, Excerpt, Files, Report, Schema, Source, has_extension};
+
+const INSTRUCTIONS_FILE: &str = "instructions.md";
+const SKILL_MD_FILE: &str = "SKILL.md";
 
 impl Descriptor {
-    /// Reads the whole package, and reports every mistake in it.
+    /// Reads the skill's whole folder, and reports every mistake in it. Returns `None` if any of
+    /// them is an error.
     pub fn load(&self, files: &Files, report: &Report) -> Option<Skill> {
         let package = Package {
             descriptor: self,
             files: &files.including(&self.folder),
             report,
         };
-        report.if_clean(|| {
-            self.problems
-                .iter()
-                .cloned()
-                .for_each(|problem| report.add(problem));
-            package.skill()
-        })
+        report.if_clean(|| package.load())
     }
 }
 
+/// A reader of one skill's folder.
 struct Package<'a> {
     descriptor: &'a Descriptor,
     files: &'a Files,
@@ -37,212 +38,234 @@ struct Package<'a> {
 }
 
 impl Package<'_> {
-    fn skill(&self) -> Option<Skill> {
-        let Descriptor {
-            id,
-            version,
-            folder,
-            terms,
-            written,
-            ..
-        } = self.descriptor;
-        let schemas = Schemas {
-            files: self.files,
-            folder,
-        };
-        let [input, output] = ["input_schema", "output_schema"]
-            .map(|key| self.report.keep(schemas.read(written.get(key)?)));
-        input
-            .iter()
-            .chain(&output)
-            .flat_map(Schema::lint)
-            .for_each(|found| self.report.add(found));
-        let instructions = self.report.keep(self.instructions(input.as_ref()));
-        let prompt = self
-            .given("prompt")
-            .and_then(|node| self.report.keep(self.file(node)));
+    /// Reads every part before it gives up on any, so that all mistakes are reported.
+    fn load(&self) -> Option<Skill> {
+        let descriptor = self.descriptor;
+        for problem in descriptor.problems() {
+            self.report.add(problem.clone());
+        }
+
+        let input_schema = self.schema("input_schema");
+        let output_schema = self.schema("output_schema");
+        self.lint(input_schema.as_ref());
+        self.lint(output_schema.as_ref());
+
+        let instructions = self.report.keep(self.instructions(input_schema.as_ref()));
+        let prompt = self.prompt();
         let context = self.context();
-        let examples = self.examples(input.as_ref(), output.as_ref());
+        let examples = self.examples(input_schema.as_ref(), output_schema.as_ref());
+
+        let template = prompt.as_ref().map(|source| source.text().trim_end());
         let definition = Definition {
-            id: id.clone(),
-            terms: terms.clone(),
-            input_schema: input?,
-            output_schema: output?,
+            id: descriptor.id.clone(),
+            terms: descriptor.terms.clone(),
+            input_schema: input_schema?,
+            output_schema: output_schema?,
             instructions: instructions?,
-            prompt: prompt
-                .as_ref()
-                .map(|source| source.text().trim_end().to_owned()),
+            prompt: template.map(str::to_owned),
             examples,
             context,
             composed: None,
         };
-        let prompt = prompt.as_ref().map(Excerpt::of);
         Some(Skill {
-            version: version.clone(),
+            version: descriptor.version.clone(),
             digest: definition.digest(),
             definition,
-            written: written.clone(),
-            prompt,
+            written: descriptor.written().clone(),
+            prompt: prompt.as_ref().map(Excerpt::of),
         })
     }
 
-    fn given(&self, key: &str) -> Option<&Node> {
-        self.descriptor
-            .written
-            .get(key)
-            .filter(|node| !node.is_null())
+    /// Returns the descriptor's value under `key`, unless it is absent or null.
+    fn get(&self, key: &str) -> Option<&Node> {
+        let node = self.descriptor.written().get(key)?;
+        if node.is_null() { None } else { Some(node) }
     }
 
-    fn file(&self, mention: &Node) -> Read<Arc<Source>> {
-        let path = mention.text()?;
-        let source = self.files.open(
-            &self.descriptor.folder.join(path.replace('\\', "/")),
-            Some(&mention.span),
-        );
-        source.map_err(|error| match path.contains(char::is_whitespace) {
-            true => mention
-                .expected("a file's path")
-                .help("put the text in a file in the skill's folder, and name it here"),
-            false => error,
-        })
+    /// Reads the file whose path, from the skill's folder, is the text of `mention`.
+    fn read_file(&self, mention: &Node) -> Read<Arc<Source>> {
+        let text = mention.text()?;
+        let path = self.descriptor.folder.join(text.replace('\\', "/"));
+        let source = self.files.open(&path, Some(&mention.span));
+
+        let looks_like_prose = text.contains(char::is_whitespace);
+        if source.is_err() && looks_like_prose {
+            let help = "put the text in a file in the skill's folder, and name it here";
+            return Err(mention.expected("a file's path").help(help));
+        }
+        source
     }
 
-    fn instructions(&self, input: Option<&Schema>) -> Read<String> {
-        let folder = &self.descriptor.folder;
-        let source = match (
-            self.given("instructions"),
-            self.files.find(folder, &["instructions.md", "SKILL.md"]),
-        ) {
-            (Some(mention), _) => self.file(mention)?,
-            (None, Some(path)) => self.files.open(&path, None)?,
-            (None, None) => {
-                let message = format!("the skill `{}` has no instructions", self.descriptor.id);
-                return Err(Diagnostic::error(
-                    Code::UnreadableFile,
-                    message,
-                    &self.descriptor.written.span,
-                )
-                .help(format!(
-                    "write them in `{}`",
-                    Files::show(&folder.join("instructions.md"))
-                )));
-            }
+    fn schema(&self, key: &str) -> Option<Schema> {
+        let node = self.descriptor.written().get(key)?;
+        let loader = Schemas {
+            files: self.files,
+            folder: &self.descriptor.folder,
         };
-        for placeholder in unfilled_placeholders(&source, input) {
-            self.report.add(placeholder);
+        self.report.keep(loader.read(node))
+    }
+
+    fn lint(&self, schema: Option<&Schema>) {
+        let Some(schema) = schema else {
+            return;
+        };
+        for diagnostic in schema.lint() {
+            self.report.add(diagnostic);
+        }
+    }
+
+    fn prompt(&self) -> Option<Arc<Source>> {
+        let mention = self.get("prompt")?;
+        self.report.keep(self.read_file(mention))
+    }
+
+    /// Returns the instructions, followed by each Markdown file in the `examples` folder.
+    fn instructions(&self, input_schema: Option<&Schema>) -> Read<String> {
+        let source = self.instructions_file()?;
+        for diagnostic in unfilled_placeholders(&source, input_schema) {
+            self.report.add(diagnostic);
         }
 
-        let is_skill_md = Path::new(source.path())
-            .file_name()
-            .is_some_and(|name| name.eq_ignore_ascii_case("SKILL.md"));
-        let mut parts = vec![
-            if is_skill_md {
-                without_frontmatter(source.text())
-            } else {
-                source.text()
+        let file_name = Path::new(source.path()).file_name().unwrap_or_default();
+        let body = if file_name.eq_ignore_ascii_case(SKILL_MD_FILE) {
+            without_frontmatter(source.text())
+        } else {
+            source.text()
+        };
+
+        let mut instructions = body.trim().to_owned();
+        for path in self.files.list(&self.descriptor.folder.join("examples")) {
+            if has_extension(&path, &["md"]) {
+                let example = self.files.open(&path, None)?;
+                instructions.push_str("\n\n");
+                instructions.push_str(example.text().trim());
             }
-            .trim()
-            .to_owned(),
-        ];
-        for path in self
-            .files
-            .list(&folder.join("examples"))
-            .iter()
-            .filter(|path| has_extension(path, &["md"]))
-        {
-            parts.push(self.files.open(path, None)?.text().trim().to_owned());
         }
-        Ok(parts.join("\n\n"))
+        Ok(instructions)
+    }
+
+    /// Reads the file that the descriptor names, or else one with a usual name.
+    fn instructions_file(&self) -> Read<Arc<Source>> {
+        let descriptor = self.descriptor;
+        let usual_names = [INSTRUCTIONS_FILE, SKILL_MD_FILE];
+        let usual_path = self.files.find(&descriptor.folder, &usual_names);
+
+        if let Some(mention) = self.get("instructions") {
+            return self.read_file(mention);
+        }
+        if let Some(path) = usual_path {
+            return self.files.open(&path, None);
+        }
+
+        let message = format!("the skill `{}` has no instructions", descriptor.id);
+        let path = Files::show(&descriptor.folder.join(INSTRUCTIONS_FILE));
+        let error = Diagnostic::error(Code::UnreadableFile, message, &descriptor.written().span);
+        Err(error.help(format!("write them in `{path}`")))
     }
 
     fn context(&self) -> IndexMap<String, Context> {
-        let entries = self
-            .given("context")
-            .and_then(|node| self.report.keep(node.map()))
-            .into_iter()
-            .flatten();
-        let read = |fields: &mut Fields<'_>| {
-            let (kind, with) = (fields.one_of(&["file", "call"]), fields.get("with"));
-            self.report.keep(match (kind?, with) {
-                (("file", _), Some(with)) => Err(with.invalid("only a `call` takes `with`")),
-                (("file", node), None) => self.file(node).and_then(|it| {
-                    Ok(Context::File {
-                        file: node.string()?,
-                        text: it.text().trim().into(),
-                    })
-                }),
-                ((_, node), with) => {
-                    required_capability(node, &self.descriptor.terms.required_capabilities).map(
-                        |call| Context::Call {
-                            call,
-                            with: with.map(Node::to_json).unwrap_or_default(),
-                        },
-                    )
-                }
-            })
+        let mut context = IndexMap::new();
+        let Some(node) = self.get("context") else {
+            return context;
         };
-        entries
-            .filter_map(|(name, entry)| {
-                Some((
-                    name.clone(),
-                    Fields::read(&entry.value, "a context entry", self.report, read)?,
-                ))
-            })
-            .collect()
+        let Some(entries) = self.report.keep(node.map()) else {
+            return context;
+        };
+
+        for (name, entry) in entries {
+            let read = |fields: &mut Fields<'_>| self.context_entry(fields);
+            if let Some(value) = Fields::read(&entry.value, "a context entry", self.report, read) {
+                context.insert(name.clone(), value);
+            }
+        }
+        context
     }
 
-    fn examples(&self, input: Option<&Schema>, output: Option<&Schema>) -> Vec<Example> {
-        let listed = self
-            .given("examples")
-            .and_then(|node| self.report.keep(node.list()))
-            .unwrap_or_default();
+    fn context_entry(&self, fields: &mut Fields<'_>) -> Option<Context> {
+        let kind = fields.one_of(&["file", "call"]);
+        let with = fields.get("with");
+
+        let context = match kind? {
+            ("file", path) => self.file_context(path, with),
+            (_, capability) => self.call_context(capability, with),
+        };
+        self.report.keep(context)
+    }
+
+    fn file_context(&self, path: &Node, with: Option<&Node>) -> Read<Context> {
+        if let Some(with) = with {
+            return Err(with.invalid("only a `call` takes `with`"));
+        }
+
+        let source = self.read_file(path)?;
+        Ok(Context::File {
+            file: path.string()?,
+            text: source.text().trim().to_owned(),
+        })
+    }
+
+    fn call_context(&self, capability: &Node, with: Option<&Node>) -> Read<Context> {
+        let required = &self.descriptor.terms.required_capabilities;
+        Ok(Context::Call {
+            call: read_required_capability(capability, required)?,
+            with: with.map(Node::to_json).unwrap_or_default(),
+        })
+    }
+
+    fn examples(
+        &self,
+        input_schema: Option<&Schema>,
+        output_schema: Option<&Schema>,
+    ) -> Vec<Example> {
+        let Some(node) = self.get("examples") else {
+            return Vec::new();
+        };
+        let items = self.report.keep(node.list()).unwrap_or_default();
+
         let read = |fields: &mut Fields<'_>| {
-            let [input, output] = [("input", input), ("output", output)].map(|(side, schema)| {
-                let node = fields.require(side)?;
-                let value = self.report.keep(node.to_faithful_json())?;
-                // A skill gets its input with the defaults filled in, and an example is sent in the
-                // same way.
-                let sent = if side == "input" {
-                    schema?.with_defaults(value.clone())
-                } else {
-                    value.clone()
-                };
-                for violation in schema?
-                    .validate(&sent)
-                    .err()
-                    .into_iter()
-                    .flat_map(|violations| violations.0)
-                {
-                    let message = format!("this example does not fit `{side}_schema`: {violation}");
-                    self.report.add(Diagnostic::error(
-                        Code::InvalidExample,
-                        message,
-                        &node.nearest(&violation.pointer).span,
-                    ));
-                }
-                Some(value)
-            });
+            let input = self.example_input(fields, input_schema);
+            let output = self.example_output(fields, output_schema);
             Some(Example {
                 input: input?,
                 output: output?,
             })
         };
-        listed
+        items
             .iter()
-            .filter_map(|node| Fields::read(node, "an example", self.report, read))
+            .filter_map(|item| Fields::read(item, "an example", self.report, read))
             .collect()
     }
-}
 
-fn without_frontmatter(text: &str) -> &str {
-    let mut rest = text.trim_start();
-    for (index, line) in text.trim_start().split_inclusive('\n').enumerate() {
-        rest = &rest[line.len()..];
-        match (index, line.trim_end() == "---") {
-            (0, false) => break,
-            (1.., true) => return rest,
-            _ => {}
+    fn example_input(&self, fields: &mut Fields<'_>, schema: Option<&Schema>) -> Option<Value> {
+        let node = fields.require("input")?;
+        let value = self.report.keep(node.to_faithful_json())?;
+        let schema = schema?;
+
+        // A skill gets its input with the defaults filled in, and an example is sent in the same
+        // way.
+        let sent = schema.with_defaults(value.clone());
+        self.validate_example(node, &sent, schema, "input_schema");
+        Some(value)
+    }
+
+    fn example_output(&self, fields: &mut Fields<'_>, schema: Option<&Schema>) -> Option<Value> {
+        let node = fields.require("output")?;
+        let value = self.report.keep(node.to_faithful_json())?;
+
+        self.validate_example(node, &value, schema?, "output_schema");
+        Some(value)
+    }
+
+    /// Reports each way in which `value`, which was read from `node`, breaks a schema.
+    fn validate_example(&self, node: &Node, value: &Value, schema: &Schema, schema_key: &str) {
+        let Err(violations) = schema.validate(value) else {
+            return;
+        };
+        for violation in violations.0 {
+            let message = format!("this example does not fit `{schema_key}`: {violation}");
+            let span = &node.nearest(&violation.pointer).span;
+            let error = Diagnostic::error(Code::InvalidExample, message, span);
+            self.report.add(error);
         }
     }
-    text
 }

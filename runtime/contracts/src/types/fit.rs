@@ -1,145 +1,208 @@
-//! Does a type fit a reader's schema?
+//! Decides whether every value of a type is valid under a reader's schema.
 
 use std::cell::{LazyCell, RefCell};
 use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::emit::{Emitted, Extent, emit};
+use super::emit::{Approximation, emit};
 use super::{Type, Variant};
 use crate::Schema;
-use crate::schema::{Canonical, Formats, Kinds, Place, Verdict};
+use crate::schema::{Canonical, Formats, Kinds, Place, Verdict, compare_canonical, samples_of};
+
+/// The cache of canonical forms is emptied when it has this many.
+const MAX_CACHED_FORMS: usize = 4096;
+const TOO_LITTLE_KNOWN: &str = "not enough is known about the value";
 
 impl Type {
-    /// Whether every value of this type is valid under the subschema of `reader` at `place`.
+    /// Decides whether every value of this type is valid under the subschema of `reader` at
+    /// `place`.
     pub fn fits(&self, reader: &Schema, place: &Place<'_>) -> Verdict {
-        let is_same = |origin: &super::Origin| {
-            origin.pointers == [place.pointer()] && reader.is_or_relaxes(&origin.schema)
+        let check = FitCheck {
+            writer: self,
+            reader,
+            place,
         };
-        if self.is_invalid() || self.0.origin.as_ref().is_some_and(is_same) {
-            return Verdict::Compatible;
-        }
-        let refuses = |value: &Value| reader.accepts_at(place, value) == Some(false);
-        let compare = |writer: &Value| {
-            if writer == place.schema && writer.get("$defs").is_none() {
-                return Verdict::Compatible;
-            }
-            let validator = LazyCell::new(|| Formats::Check.validator(writer));
-            let refutes = |value: &Value| {
-                refuses(value)
-                    && validator.as_ref().is_some_and(|it| it.is_valid(value))
-                    && self.can_be(value)
-            };
-            Formats::Check.compare(canonical(writer), reader.canonical_at(place), &refutes)
-        };
-        let unknown = |reason: &str| Verdict::Unknown {
-            reason: reason.to_owned(),
-        };
-        let Some(Emitted { document, is_exact }) = emit(self, Extent::Possible) else {
-            return unknown("its type is too large");
-        };
-        let verdict = compare(&document);
-        if verdict == Verdict::Compatible {
-            return verdict;
-        }
-        // Constants can simply be validated, even under a schema that cannot be compared.
-        if let Some(value) = self
-            .variants()
-            .iter()
-            .filter_map(Variant::as_constant)
-            .find(|value| refuses(value))
-        {
-            return Verdict::Incompatible {
-                counterexample: Some(value.clone()),
-            };
-        }
-        if self.constants().is_some_and(|all| {
-            all.iter()
-                .all(|value| reader.accepts_at(place, value) == Some(true))
-        }) {
-            return Verdict::Compatible;
-        }
-        let certain = if is_exact {
-            Some(verdict)
-        } else {
-            emit(self, Extent::Certain).map(|certain| compare(&certain.document))
-        };
-        match certain {
-            Some(
-                verdict @ Verdict::Incompatible {
-                    counterexample: Some(_),
-                },
-            ) => verdict,
-            _ if !self.kinds().overlaps(readable_kinds(place)) => Verdict::Incompatible {
-                counterexample: None,
-            },
-            // A type may be wider than its schema, so only a validated value proves a mismatch.
-            Some(Verdict::Incompatible { .. }) => {
-                unknown("the schemas differ, but no value was found that shows it")
-            }
-            Some(verdict @ Verdict::Unknown { .. }) if is_exact => verdict,
-            _ => unknown("not enough is known about the value"),
-        }
+        check.run()
     }
 
-    /// Whether two types are known to have the same values.
-    pub fn is_equivalent(&self, other: &Self) -> bool {
-        let Some((a, b)) = emit(self, Extent::Possible).zip(emit(other, Extent::Possible)) else {
+    /// Returns whether two types are known to have the same values.
+    pub(crate) fn is_equivalent(&self, other: &Self) -> bool {
+        let Some(ours) = emit(self, Approximation::Over) else {
             return false;
         };
-        let covers = |writer, reader| {
-            Formats::Check.compare(canonical(writer), canonical(reader), &|_| false)
-                == Verdict::Compatible
+        let Some(theirs) = emit(other, Approximation::Over) else {
+            return false;
         };
-        a.document == b.document
-            || (covers(&a.document, &b.document) && covers(&b.document, &a.document))
+
+        ours.document == theirs.document
+            || (is_subset(&ours.document, &theirs.document)
+                && is_subset(&theirs.document, &ours.document))
     }
 
-    /// A few values that can occur.
+    /// Returns a few values that can occur.
     pub fn examples(&self) -> Vec<Value> {
-        let mut samples = emit(self, Extent::Certain)
-            .map(|certain| Formats::Check.samples(&certain.document))
-            .unwrap_or_default();
-        samples.retain(|sample| self.can_be(sample));
+        let Some(emitted) = emit(self, Approximation::Under) else {
+            return Vec::new();
+        };
+        let mut samples = samples_of(Formats::Check, &emitted.document);
+        samples.retain(|sample| can_occur(self, sample));
         samples
-    }
-
-    /// Holds a value that fits this type's schema to the schemas that the type came from, which may
-    /// say more.
-    fn can_be(&self, value: &Value) -> bool {
-        if let Some(origin) = &self.0.origin {
-            let mut places = origin
-                .pointers
-                .iter()
-                .filter_map(|pointer| origin.schema.root().at(pointer));
-            return places.all(|place| origin.schema.accepts_at(&place, value) != Some(false));
-        }
-        self.variants()
-            .iter()
-            .any(|variant| match (variant, value) {
-                (Variant::List(list), Value::Array(items)) => items
-                    .iter()
-                    .enumerate()
-                    .all(|(at, item)| list.first.get(at).unwrap_or(&list.rest).can_be(item)),
-                (Variant::Object(object), Value::Object(map)) => map.iter().all(|(name, value)| {
-                    object
-                        .fields
-                        .get(name)
-                        .map(|field| &field.of)
-                        .or(object.rest.as_ref())
-                        .is_some_and(|of| of.can_be(value))
-                }),
-                _ => variant.kinds().admits(value),
-            })
     }
 }
 
-/// The same few types meet many readers, and the canonical form is most of a comparison's cost.
-fn canonical(document: &Value) -> Canonical {
-    const MOST_REMEMBERED: usize = 4096;
-    thread_local!(static FORMS: RefCell<HashMap<String, Canonical>> = RefCell::default());
+/// One comparison of a type with a subschema.
+struct FitCheck<'a> {
+    writer: &'a Type,
+    reader: &'a Schema,
+    place: &'a Place<'a>,
+}
+
+impl FitCheck<'_> {
+    /// Tries to prove the fit with every value that might occur, and then to refute it with those
+    /// that can.
+    fn run(&self) -> Verdict {
+        if self.writer.is_invalid() || self.comes_from_the_reader() {
+            return Verdict::Compatible;
+        }
+
+        let Some(over) = emit(self.writer, Approximation::Over) else {
+            return Verdict::unknown("its type is too large");
+        };
+        let over_verdict = self.compare(&over.document);
+        if over_verdict == Verdict::Compatible {
+            return Verdict::Compatible;
+        }
+        if let Some(verdict) = self.validate_constants() {
+            return verdict;
+        }
+
+        let under_verdict = if over.is_exact {
+            over_verdict
+        } else if let Some(under) = emit(self.writer, Approximation::Under) {
+            self.compare(&under.document)
+        } else {
+            Verdict::unknown(TOO_LITTLE_KNOWN)
+        };
+        if let Verdict::Incompatible {
+            counterexample: Some(value),
+        } = under_verdict
+        {
+            return Verdict::refuted_by(value);
+        }
+
+        if !self.writer.kinds().overlaps(accepted_kinds(self.place)) {
+            return Verdict::Incompatible {
+                counterexample: None,
+            };
+        }
+
+        match under_verdict {
+            // A type may be wider than its schema, so only a validated value proves a mismatch.
+            Verdict::Incompatible { .. } => {
+                Verdict::unknown("the schemas differ, but no value was found that shows it")
+            }
+            Verdict::Unknown { .. } if over.is_exact => under_verdict,
+            _ => Verdict::unknown(TOO_LITTLE_KNOWN),
+        }
+    }
+
+    /// Returns whether the type was taken from the very subschema that reads it.
+    fn comes_from_the_reader(&self) -> bool {
+        let Some(origin) = &self.writer.0.origin else {
+            return false;
+        };
+        origin.pointers == [self.place.pointer()] && self.reader.is_or_relaxes(&origin.schema)
+    }
+
+    /// Compares a schema that was emitted for the type with the reader.
+    fn compare(&self, emitted: &Value) -> Verdict {
+        // Equal references could still lead to different definitions.
+        if emitted == self.place.schema && emitted.get("$defs").is_none() {
+            return Verdict::Compatible;
+        }
+
+        let validator = LazyCell::new(|| Formats::Check.validator(emitted));
+        let is_counterexample = |value: &Value| {
+            self.reader.refuses_at(self.place, value)
+                && Option::as_ref(&validator).is_some_and(|validator| validator.is_valid(value))
+                && can_occur(self.writer, value)
+        };
+        compare_canonical(
+            Formats::Check,
+            cached_canonical(emitted),
+            self.reader.canonical_at(self.place),
+            &is_counterexample,
+        )
+    }
+
+    /// Decides the fit by the type's constants, if they are enough. They can simply be validated,
+    /// even under a schema that cannot be compared.
+    fn validate_constants(&self) -> Option<Verdict> {
+        for variant in self.writer.variants() {
+            if let Variant::Constant(value) = variant
+                && self.reader.refuses_at(self.place, value)
+            {
+                return Some(Verdict::refuted_by(value.clone()));
+            }
+        }
+
+        let is_accepted = |value: &Value| self.reader.accepts_at(self.place, value) == Some(true);
+        if self.writer.constants()?.into_iter().all(is_accepted) {
+            Some(Verdict::Compatible)
+        } else {
+            None
+        }
+    }
+}
+
+/// Checks a value that fits a type's emitted schema against the schemas that the type came from,
+/// which may say more.
+fn can_occur(value_type: &Type, value: &Value) -> bool {
+    if let Some(origin) = &value_type.0.origin {
+        let mut places = origin.places();
+        return !places.any(|place| origin.schema.refuses_at(&place, value));
+    }
+
+    let mut variants = value_type.variants().iter();
+    variants.any(|variant| can_occur_as(variant, value))
+}
+
+fn can_occur_as(variant: &Variant, value: &Value) -> bool {
+    match (variant, value) {
+        (Variant::List(list), Value::Array(items)) => {
+            items.iter().enumerate().all(|(index, item)| {
+                let item_type = list.first.get(index).unwrap_or(&list.rest);
+                can_occur(item_type, item)
+            })
+        }
+        (Variant::Object(object), Value::Object(map)) => map.iter().all(|(name, child)| {
+            let child_type = match object.fields.get(name) {
+                Some(field) => Some(&field.of),
+                None => object.rest.as_ref(),
+            };
+            child_type.is_some_and(|child_type| can_occur(child_type, child))
+        }),
+        _ => variant.kinds().admits(value),
+    }
+}
+
+/// Returns whether it can be proved that every value of one emitted schema is valid under another.
+fn is_subset(inner: &Value, outer: &Value) -> bool {
+    let inner = cached_canonical(inner);
+    let outer = cached_canonical(outer);
+    compare_canonical(Formats::Check, inner, outer, &|_| false) == Verdict::Compatible
+}
+
+/// Returns the canonical form of an emitted schema. The same few types meet many readers, and the
+/// canonical form is most of a comparison's cost.
+fn cached_canonical(document: &Value) -> Canonical {
+    thread_local! {
+        static FORMS: RefCell<HashMap<String, Canonical>> = RefCell::default();
+    }
+
     FORMS.with_borrow_mut(|forms| {
-        if forms.len() == MOST_REMEMBERED {
+        if forms.len() == MAX_CACHED_FORMS {
             forms.clear();
         }
         forms
@@ -149,16 +212,13 @@ fn canonical(document: &Value) -> Canonical {
     })
 }
 
-/// The kinds of value that a subschema may accept.
-fn readable_kinds(place: &Place<'_>) -> Kinds {
-    let of_all = |together: &Vec<Place<'_>>| {
-        together
-            .iter()
-            .map(|place| Kinds::allowed_by(place.schema))
-            .fold(Kinds::ANY, Kinds::and)
+/// Returns the kinds of value that a subschema may accept.
+fn accepted_kinds(place: &Place<'_>) -> Kinds {
+    let Some(alternatives) = Place::all_alternatives(std::slice::from_ref(place)) else {
+        return Kinds::ANY;
     };
-    let alternatives = Place::alternatives(std::slice::from_ref(place), &|_| None, &|_| None);
-    alternatives.map_or(Kinds::ANY, |alternatives| {
-        alternatives.iter().map(of_all).fold(Kinds::NONE, Kinds::or)
-    })
+    alternatives
+        .iter()
+        .map(|alternative| Kinds::allowed_by_all(alternative))
+        .fold(Kinds::NONE, Kinds::or)
 }

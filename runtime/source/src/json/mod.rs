@@ -41,12 +41,12 @@ pub enum JsonErrorKind {
 impl JsonError {
     fn at(kind: JsonErrorKind, cause: String, text: &str, offset: usize) -> Self {
         let before = &text[..offset];
-        let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
+        let line_so_far = before.rsplit('\n').next().unwrap_or_default();
         Self {
             kind,
             cause,
             line: before.matches('\n').count() + 1,
-            column: offset - line_start + 1,
+            column: line_so_far.len() + 1,
         }
     }
 

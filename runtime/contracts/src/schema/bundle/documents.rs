@@ -1,4 +1,4 @@
-//! The documents that make up a schema, and what a reference in one of them points at.
+//! Loads the documents that make up a schema, and resolves the references in them.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -7,36 +7,50 @@ use std::sync::Arc;
 use jsonschema::Draft;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
+use stipule_source::yaml::{Node, Read};
+use stipule_source::{Code, Diagnostic, Files, Span};
 
-use super::names::Names;
+use super::names::{Names, is_anchor, split_fragment};
 use crate::schema::Place;
-use crate::yaml::{Node, Read};
-use crate::{Code, Diagnostic, Files, Span};
 
 /// The index of the document that is the schema itself.
 pub(super) const ROOT: usize = 0;
 
-pub(super) struct Documents<'a> {
-    files: &'a Files,
-    /// In the order of their first mention.
-    all: Vec<Rc<Document>>,
+/// A keyword that refers to another subschema.
+#[derive(Clone, Copy)]
+pub(super) enum RefKind {
+    Static,
+    Dynamic,
+    Recursive,
 }
 
-pub(super) struct Document {
-    /// The file that it is the whole of.
-    file: Option<String>,
-    folder: PathBuf,
-    pub node: Arc<Node>,
-    pub written: Value,
-    pub draft: Draft,
-    pub names: Names,
+impl RefKind {
+    pub(super) const ALL: [Self; 3] = [Self::Static, Self::Dynamic, Self::Recursive];
+
+    pub(super) fn keyword(self) -> &'static str {
+        match self {
+            Self::Static => "$ref",
+            Self::Dynamic => "$dynamicRef",
+            Self::Recursive => "$recursiveRef",
+        }
+    }
 }
 
 /// A subschema in one of the documents.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Location {
+    /// The index of the document.
     pub document: usize,
     pub pointer: String,
+}
+
+impl Location {
+    pub(super) fn new(document: usize, pointer: &str) -> Self {
+        Self {
+            document,
+            pointer: pointer.to_owned(),
+        }
+    }
 }
 
 /// What a reference points at.
@@ -46,20 +60,30 @@ pub(super) struct Target {
     pub spelling: String,
 }
 
+/// One schema as it was written: a file, or a schema that is given inline.
+pub(super) struct Document {
+    /// The file that the document is the whole of.
+    file: Option<String>,
+    /// The folder that its references to other files start from.
+    folder: PathBuf,
+    pub node: Arc<Node>,
+    pub json: Value,
+    pub draft: Draft,
+    pub names: Names,
+}
+
 impl Document {
     fn new(node: Node, file: Option<String>, folder: &Path, default_draft: Draft) -> Self {
-        let written = node.to_json();
-        let draft = default_draft.detect(&written);
+        let json = node.to_json();
+        let draft = default_draft.detect(&json);
 
-        let root = Place::root(&written);
+        let root = Place::root(&json);
         let mut places = root.descendants();
+        // An OpenAPI file keeps its schemas here.
         if let Some(components) = root.child("components") {
-            places.extend(
-                components
-                    .named("schemas")
-                    .iter()
-                    .flat_map(|(_, schema)| schema.descendants()),
-            );
+            for (_, schema) in components.named("schemas") {
+                places.extend(schema.descendants());
+            }
         }
         let names = Names::of(&places, draft);
 
@@ -67,56 +91,49 @@ impl Document {
             file,
             folder: folder.to_owned(),
             node: Arc::new(node),
-            written,
+            json,
             draft,
             names,
         }
     }
 
-    /// Returns the name of its file without the extension.
+    /// Returns the name of the document's file without the extension.
     pub(super) fn stem(&self) -> String {
         let path = Path::new(self.file.as_deref().unwrap_or("schema"));
-        path.file_stem()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned()
+        let stem = path.file_stem().unwrap_or_default();
+        stem.to_string_lossy().into_owned()
     }
 
-    /// Returns the reference under `keyword`, if this document's draft has such a keyword.
-    pub(super) fn reference<'v>(&self, schema: &'v Value, keyword: &str) -> Option<&'v str> {
-        let is_known = match keyword {
-            "$dynamicRef" => matches!(self.draft, Draft::Draft202012 | Draft::Unknown),
-            "$recursiveRef" => self.draft == Draft::Draft201909,
-            _ => true,
+    /// Returns a subschema's reference of one kind, if this document's draft has that kind.
+    pub(super) fn reference<'v>(&self, schema: &'v Value, kind: RefKind) -> Option<&'v str> {
+        let is_in_draft = match kind {
+            RefKind::Static => true,
+            RefKind::Dynamic => matches!(self.draft, Draft::Draft202012 | Draft::Unknown),
+            RefKind::Recursive => self.draft == Draft::Draft201909,
         };
-        if is_known {
-            schema.get(keyword)?.as_str()
-        } else {
-            None
+        if !is_in_draft {
+            return None;
         }
+        schema.get(kind.keyword())?.as_str()
     }
 
     pub(super) fn has_recursive_anchor(&self, resource: &str) -> bool {
-        self.written
+        self.json
             .pointer(resource)
             .is_some_and(|schema| schema["$recursiveAnchor"] == true)
     }
 
-    /// Returns the pointer of what a fragment means in one of its resources, and that pointer as it
-    /// is spelled.
-    fn find(&self, resource: &str, fragment: &str) -> Option<(String, String)> {
-        if !fragment.is_empty() && !fragment.starts_with('/') {
-            let pointer = self.names.anchor(resource, fragment)?;
-            return Some((pointer.clone(), pointer));
-        }
-
-        let pointer = format!(
-            "{resource}{}",
-            percent_decode_str(fragment).decode_utf8_lossy()
-        );
-        self.written.pointer(&pointer)?;
-        Some((pointer, format!("{resource}{fragment}")))
+    /// Returns the `$dynamicAnchor` of the subschema at `pointer`.
+    pub(super) fn dynamic_anchor(&self, pointer: &str) -> Option<&str> {
+        self.json.pointer(pointer)?["$dynamicAnchor"].as_str()
     }
+}
+
+/// The documents that have been read for one schema.
+pub(super) struct Documents<'a> {
+    files: &'a Files,
+    /// The documents in the order of their first mention.
+    all: Vec<Rc<Document>>,
 }
 
 impl<'a> Documents<'a> {
@@ -132,87 +149,86 @@ impl<'a> Documents<'a> {
         Rc::clone(&self.all[index])
     }
 
-    /// Resolves the reference under `keyword` of the subschema at `from`, and reads its file if
-    /// that is new.
+    /// Resolves a reference of the subschema at `from`, and reads its file if that is new.
     pub(super) fn resolve(
         &mut self,
         from: &Location,
-        keyword: &str,
+        kind: RefKind,
         reference: &str,
     ) -> Read<Target> {
         let document = self.get(from.document);
-        let span = &document
+        let keyword = kind.keyword();
+        let mention = document
             .node
-            .nearest(&format!("{}/{keyword}", from.pointer))
-            .span;
-        let refuse = |why: &str| {
-            Diagnostic::error(
-                Code::InvalidSchema,
-                format!("`{keyword}: {reference}` {why}"),
-                span,
-            )
+            .nearest(&format!("{}/{keyword}", from.pointer));
+        let error = |problem: &str| {
+            let message = format!("`{keyword}: {reference}` {problem}");
+            Diagnostic::error(Code::InvalidSchema, message, &mention.span)
         };
 
-        let (address, fragment) = reference.split_once('#').unwrap_or((reference, ""));
-        let around = document.names.resource_around(&from.pointer);
+        let (address, fragment) = split_fragment(reference);
+        let base = document.names.resource_around(&from.pointer);
         let target = if address.is_empty() {
             // Before 2019 an `$id` beside a `$ref` is ignored, and OpenAPI 3.0 ignores every `$id`.
-            self.target(from.document, around, fragment)
-                .or_else(|| self.target(from.document, "", fragment))
-        } else if let Some(resource) = document.names.resource(around, address) {
-            self.target(from.document, &resource, fragment)
+            // So the root of the document is tried too.
+            self.find(from.document, base, fragment)
+                .or_else(|| self.find(from.document, "", fragment))
+        } else if let Some(resource) = document.names.resource(base, address) {
+            self.find(from.document, &resource, fragment)
         } else if address.contains(':') || address.starts_with("//") {
-            let Some(known) = self.with_id(address) else {
-                return Err(refuse("is an address, and schemas are never fetched").help(
-                    "save that schema in the project, and refer to it by its relative path",
-                ));
+            let Some(resource) = self.find_by_id(address) else {
+                let help = "save that schema in the project, and refer to it by its relative path";
+                return Err(error("is an address, and schemas are never fetched").help(help));
             };
-            self.target(known.document, &known.pointer, fragment)
+            self.find(resource.document, &resource.pointer, fragment)
         } else {
-            let path = document
-                .folder
-                .join(&*percent_decode_str(address).decode_utf8_lossy());
-            let index = self.read(&path, span)?;
-            self.target(index, "", fragment)
+            let relative = percent_decode_str(address).decode_utf8_lossy();
+            let index = self.read(&document.folder.join(&*relative), &mention.span)?;
+            self.find(index, "", fragment)
         };
-        target.ok_or_else(|| refuse("points at nothing"))
+        target.ok_or_else(|| error("points at nothing"))
     }
 
-    fn target(&self, document: usize, resource: &str, fragment: &str) -> Option<Target> {
-        let (pointer, spelling) = self.all[document].find(resource, fragment)?;
+    /// Finds what a fragment means in the resource at the pointer `resource` of one document.
+    fn find(&self, index: usize, resource: &str, fragment: &str) -> Option<Target> {
+        let document = &self.all[index];
+        if is_anchor(fragment) {
+            let pointer = document.names.anchor(resource, fragment)?;
+            return Some(Target {
+                location: Location::new(index, &pointer),
+                spelling: pointer,
+            });
+        }
+
+        let decoded = percent_decode_str(fragment).decode_utf8_lossy();
+        let pointer = format!("{resource}{decoded}");
+        document.json.pointer(&pointer)?;
         Some(Target {
-            location: Location { document, pointer },
-            spelling,
+            location: Location::new(index, &pointer),
+            spelling: format!("{resource}{fragment}"),
         })
     }
 
     /// Finds an absolute address among the `$id`s of the documents that have been read.
-    fn with_id(&self, address: &str) -> Option<Location> {
-        self.all.iter().enumerate().find_map(|(index, document)| {
-            document
-                .names
-                .resource("", address)
-                .map(|pointer| Location {
-                    document: index,
-                    pointer,
-                })
-        })
+    fn find_by_id(&self, address: &str) -> Option<Location> {
+        for (index, document) in self.all.iter().enumerate() {
+            if let Some(pointer) = document.names.resource("", address) {
+                return Some(Location::new(index, &pointer));
+            }
+        }
+        None
     }
 
     /// Returns the index of a file's document, which is read if this is its first mention.
     fn read(&mut self, path: &Path, mention: &Span) -> Read<usize> {
         let file = Some(Files::show(path));
-        if let Some(known) = self.all.iter().position(|document| document.file == file) {
-            return Ok(known);
+        if let Some(index) = self.all.iter().position(|document| document.file == file) {
+            return Ok(index);
         }
 
         let node = self.files.document(path, Some(mention))?;
-        let document = Document::new(
-            node,
-            file,
-            path.parent().unwrap_or(path),
-            self.all[ROOT].draft,
-        );
+        let folder = path.parent().unwrap_or(path);
+        let document = Document::new(node, file, folder, self.all[ROOT].draft);
         self.all.push(Rc::new(document));
         Ok(self.all.len() - 1)
     }

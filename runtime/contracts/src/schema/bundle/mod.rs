@@ -1,4 +1,4 @@
-//! Gathering a schema and the files that it refers to into one document.
+//! Bundles a schema and the files that it refers to into one document.
 //!
 //! Model servers understand only `#/…` references, and a stored run must not depend on files,
 //! so every other kind of reference is rewritten to that one.
@@ -16,52 +16,59 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
+use stipule_source::yaml::{Node, Read};
+use stipule_source::{Files, Span};
 
 use self::documents::Documents;
-use crate::yaml::{Node, Read};
-use crate::{Files, Span};
+use super::pointer::strip_ancestor;
 
-/// Where each part of a bundled schema was written. The parts other than the root stand under its
-/// `$defs`.
-#[derive(Clone, Debug)]
+/// A schema that refers to nothing outside itself.
 pub(super) struct Bundle {
-    /// The root comes first.
-    parts: Vec<Part>,
-}
-
-#[derive(Clone, Debug)]
-struct Part {
-    /// Where it stands in the bundle, as a JSON pointer.
-    prefix: String,
-    /// The document that it was copied from.
-    node: Arc<Node>,
-    /// Where it stands in that document.
-    pointer: String,
+    pub document: Value,
+    pub source_map: SourceMap,
 }
 
 impl Bundle {
-    pub(super) fn gather(
+    /// Bundles the schema at `node`. `file` is the file that it is the whole of, if any, and
+    /// references to other files start from `folder`.
+    pub(super) fn build(
         node: Node,
         file: Option<&Path>,
         folder: &Path,
         files: &Files,
-    ) -> Read<(Self, Value)> {
+    ) -> Read<Self> {
         let mut documents = Documents::new(node, file, folder, files);
-        match whole::gather(&mut documents)? {
-            Some(gathered) => Ok(gathered),
-            None => pieces::gather(&mut documents),
+        match whole::bundle(&mut documents)? {
+            Some(bundle) => Ok(bundle),
+            None => pieces::bundle(&mut documents),
         }
     }
 
-    /// Returns where the part of the bundled document at `pointer` was written.
-    pub(super) fn locate(&self, pointer: &str) -> &Span {
+    fn new(document: Value, parts: Vec<Part>) -> Self {
+        Self {
+            document,
+            source_map: SourceMap { parts },
+        }
+    }
+}
+
+/// Where each part of a bundle was written.
+#[derive(Clone, Debug)]
+pub(super) struct SourceMap {
+    /// The root comes first. The other parts are under its `$defs`.
+    parts: Vec<Part>,
+}
+
+impl SourceMap {
+    /// Returns where the part of the bundle at `pointer` was written.
+    pub(super) fn span(&self, pointer: &str) -> &Span {
         &self.node(pointer).span
     }
 
-    /// Returns the part of the bundled document at `pointer` as it was written.
+    /// Returns the part of the bundle at `pointer` as it was written.
     pub(super) fn node(&self, pointer: &str) -> &Node {
         for part in self.parts.iter().rev() {
-            if let Some(rest) = below(&part.prefix, pointer) {
+            if let Some(rest) = strip_ancestor(pointer, &part.prefix) {
                 return part.node.nearest(&format!("{}{rest}", part.pointer));
             }
         }
@@ -69,11 +76,22 @@ impl Bundle {
     }
 }
 
-/// Returns the rest of a JSON pointer that leads to `ancestor` or into it.
-fn below<'a>(ancestor: &str, pointer: &'a str) -> Option<&'a str> {
-    pointer
-        .strip_prefix(ancestor)
-        .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+/// A file or a subschema that has been copied into a bundle.
+#[derive(Clone, Debug)]
+struct Part {
+    /// The part's JSON pointer in the bundle.
+    prefix: String,
+    /// The document that the part was copied from.
+    node: Arc<Node>,
+    /// The part's JSON pointer in that document.
+    pointer: String,
+}
+
+impl Part {
+    /// Returns the key of this part under the bundle's `$defs`.
+    fn definition_name(&self) -> &str {
+        self.prefix.trim_start_matches("/$defs/")
+    }
 }
 
 /// Makes a name under `$defs` that needs no escaping in a reference.

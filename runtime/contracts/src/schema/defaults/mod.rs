@@ -1,18 +1,18 @@
-//! The `default`s of a schema: filling them in, and knowing before a run which of them will be.
+//! Fills in the `default`s of a schema, and works out before a run which of them will be filled in.
 
 mod callers;
-mod certain;
 mod changes;
 mod fill;
+mod guarantees;
 
 use std::collections::HashMap;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use serde_json::Value;
 
-pub(crate) use self::certain::Certain;
 pub(crate) use self::changes::changed_defaults;
-use super::{Place, Schema, Violations};
+pub(crate) use self::guarantees::Guarantees;
+use super::{Place, Schema, Violations, conjunction};
 
 /// What has been worked out about one schema's defaults.
 #[derive(Default)]
@@ -23,6 +23,12 @@ pub(super) struct Cache {
     values: Mutex<HashMap<Vec<String>, Option<fill::Completed>>>,
     /// The schema for callers, if it differs from this one.
     for_callers: OnceLock<Option<Schema>>,
+}
+
+impl Cache {
+    fn values(&self) -> MutexGuard<'_, HashMap<Vec<String>, Option<fill::Completed>>> {
+        self.values.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Schema {
@@ -51,21 +57,15 @@ impl Schema {
             return self.clone();
         }
 
-        let relaxed = self
-            .0
-            .defaults
-            .for_callers
-            .get_or_init(|| callers::relax(self));
+        let cached = &self.0.defaults.for_callers;
+        let relaxed = cached.get_or_init(|| callers::relax(self));
         relaxed.as_ref().unwrap_or(self).clone()
     }
 
     /// Returns false only if the schema has no default anywhere.
     pub(crate) fn has_defaults(&self) -> bool {
-        *self
-            .0
-            .defaults
-            .has_any
-            .get_or_init(|| mentions_default(self.document()))
+        let cached = &self.0.defaults.has_any;
+        *cached.get_or_init(|| mentions_default(self.document()))
     }
 }
 
@@ -77,40 +77,8 @@ fn mentions_default(value: &Value) -> bool {
     }
 }
 
-/// Returns the subschemas that describe one property of an object, of which all of `places` hold.
-fn property<'a>(places: &[Place<'a>], name: &str) -> Vec<Place<'a>> {
-    places
-        .iter()
-        .filter_map(|place| place.property(name))
-        .collect()
-}
-
-/// Returns the subschemas that describe one item of a list, of which all of `places` hold.
-fn item<'a>(places: &[Place<'a>], index: usize) -> Vec<Place<'a>> {
-    places
-        .iter()
-        .filter_map(|place| place.item(index))
-        .collect()
-}
-
 /// Returns whether a property is given a default, be it valid or not.
 fn has_default(places: &[Place<'_>], name: &str) -> bool {
-    Place::conjuncts(&property(places, name))
-        .iter()
-        .any(|place| place.schema.get("default").is_some())
-}
-
-fn has_keyword(places: &[Place<'_>], keywords: &[&str]) -> bool {
-    places.iter().any(|place| {
-        keywords
-            .iter()
-            .any(|keyword| place.schema.get(keyword).is_some())
-    })
-}
-
-fn pointers(places: &[Place<'_>]) -> Vec<String> {
-    places
-        .iter()
-        .map(|place| place.pointer().to_owned())
-        .collect()
+    let subschemas = Place::conjuncts(&conjunction::property(places, name));
+    conjunction::has_keyword(&subschemas, &["default"])
 }

@@ -1,29 +1,156 @@
-//! Small values of a schema, from which counterexamples are picked.
+//! Generates small values of a schema, from which counterexamples are picked.
 //!
-//! Values are proposed from the canonical form's keywords, and kept only if they validate.
+//! Values are proposed from the keywords of the canonical form, and kept only if they validate.
 
+mod lists;
+mod objects;
 mod scalars;
 
-use jsonschema::canonical::{
-    ArrayView, CanonicalSchema, CanonicalView, ObjectView, ObjectViolationView,
-};
+use jsonschema::canonical::{CanonicalSchema, CanonicalView};
 use serde_json::{Map, Number, Value, json};
 
 use super::Formats;
 
-/// Subschemas that one search may look at.
+/// One search looks at no more subschemas than this.
 const FUEL: usize = 3000;
-const MOST_SAMPLES: usize = 64;
-/// A counterexample longer than this would not be small.
-const LONGEST: usize = 20_000;
+/// No more samples than this are kept for one subschema.
+const MAX_SAMPLES: usize = 64;
+/// No more values than this are proposed for one subschema.
+const MAX_PROPOSALS: usize = MAX_SAMPLES * MAX_SAMPLES;
+/// A string or a list that is longer than this would not be a small counterexample.
+const MAX_LENGTH: usize = 20_000;
+const MAX_NESTED_REFERENCES: usize = 32;
+/// A recursive definition is entered twice, which is enough to show a difference below its top.
+const MAX_RECURSION: usize = 2;
 
-pub(super) struct Sampler {
-    formats: Formats,
-    fuel: usize,
-    /// The references being followed.
-    open: Vec<String>,
+/// Returns a few valid values of a schema, small ones first.
+pub(crate) fn samples_of(formats: Formats, document: &Value) -> Vec<Value> {
+    match formats.canonical(document, "") {
+        Ok(schema) => Sampler::new(formats).samples(&schema),
+        Err(_) => Vec::new(),
+    }
 }
 
+/// The state of one search for samples.
+pub(super) struct Sampler {
+    formats: Formats,
+    /// How many more subschemas may be looked at.
+    fuel: usize,
+    /// The names of the definitions that are being sampled, outermost first.
+    references: Vec<String>,
+}
+
+impl Sampler {
+    pub(super) fn new(formats: Formats) -> Self {
+        Self {
+            formats,
+            fuel: FUEL,
+            references: Vec::new(),
+        }
+    }
+
+    /// Returns a few valid values of a schema, small ones first.
+    pub(super) fn samples(&mut self, schema: &CanonicalSchema) -> Vec<Value> {
+        if self.fuel == 0 {
+            return Vec::new();
+        }
+        self.fuel -= 1;
+
+        let proposals = match schema.view() {
+            // These are valid by construction.
+            CanonicalView::False => return Vec::new(),
+            CanonicalView::True => return anything(),
+            CanonicalView::Const(value) => return vec![value],
+            CanonicalView::Enum(values) => return values,
+            CanonicalView::AnyOf(branches) => return interleave(self.samples_of_each(&branches)),
+            CanonicalView::Reference(name) => return self.samples_of_definition(schema, name),
+
+            CanonicalView::MultiType(_) | CanonicalView::Not(_) | CanonicalView::Raw(_) => {
+                anything()
+            }
+            CanonicalView::TypedGroup(group) => self.samples(&group.body),
+            CanonicalView::AllOf(parts) | CanonicalView::OneOf(parts) => self.combine(&parts),
+            CanonicalView::String(string) => scalars::strings(&string),
+            CanonicalView::Integer(integer) => scalars::numbers(
+                integer.minimum.as_ref(),
+                integer.maximum.as_ref(),
+                &integer.multiple_of,
+            ),
+            CanonicalView::Number(number) => scalars::numbers(
+                number.minimum.as_ref(),
+                number.maximum.as_ref(),
+                &number.multiple_of,
+            ),
+            CanonicalView::Array(array) => lists::propose(self, &array),
+            CanonicalView::Object(object) => objects::propose(self, &object),
+        };
+        self.keep_valid(schema, proposals)
+    }
+
+    /// Returns the first proposals that are distinct and valid.
+    fn keep_valid(&self, schema: &CanonicalSchema, proposals: Vec<Value>) -> Vec<Value> {
+        let validator = self.formats.validator(&schema.to_json_schema());
+        let is_valid = |value: &Value| match &validator {
+            Some(validator) => validator.is_valid(value),
+            None => true,
+        };
+
+        let mut kept = Vec::new();
+        for value in proposals {
+            if kept.len() == MAX_SAMPLES {
+                break;
+            }
+            if !kept.contains(&value) && is_valid(&value) {
+                kept.push(value);
+            }
+        }
+        kept
+    }
+
+    fn samples_of_each(&mut self, schemas: &[CanonicalSchema]) -> Vec<Vec<Value>> {
+        schemas.iter().map(|schema| self.samples(schema)).collect()
+    }
+
+    fn samples_or_anything(&mut self, schema: Option<&CanonicalSchema>) -> Vec<Value> {
+        match schema {
+            Some(schema) => self.samples(schema),
+            None => anything(),
+        }
+    }
+
+    fn samples_of_definition(&mut self, schema: &CanonicalSchema, name: String) -> Vec<Value> {
+        let recursion = self.references.iter().filter(|open| **open == name).count();
+        if self.references.len() >= MAX_NESTED_REFERENCES || recursion >= MAX_RECURSION {
+            return Vec::new();
+        }
+        let Some(definition) = schema.definition(&name) else {
+            return Vec::new();
+        };
+
+        self.references.push(name);
+        let samples = self.samples(&definition);
+        self.references.pop();
+        samples
+    }
+
+    /// Proposes the values of each part, and an object that is merged from all of them.
+    fn combine(&mut self, parts: &[CanonicalSchema]) -> Vec<Value> {
+        let mut proposals = Vec::new();
+        let mut merged = Map::new();
+        for samples in self.samples_of_each(parts) {
+            if let Some(object) = samples.iter().find_map(Value::as_object) {
+                merged.extend(object.clone());
+            }
+            proposals.extend(samples);
+        }
+
+        proposals.push(merged.into());
+        proposals.extend(anything());
+        proposals
+    }
+}
+
+/// Returns a few values of every kind.
 fn anything() -> Vec<Value> {
     vec![
         json!(null),
@@ -42,309 +169,26 @@ fn anything() -> Vec<Value> {
     ]
 }
 
-fn count(number: Option<&Number>) -> Option<usize> {
-    number.map(|number| number.as_f64().unwrap_or_default() as usize)
-}
-
-impl Sampler {
-    pub(super) fn new(formats: Formats) -> Self {
-        Self {
-            formats,
-            fuel: FUEL,
-            open: Vec::new(),
-        }
-    }
-
-    pub(super) fn samples(&mut self, schema: &CanonicalSchema) -> Vec<Value> {
-        let Some(fuel) = self.fuel.checked_sub(1) else {
-            return Vec::new();
-        };
-        self.fuel = fuel;
-        let proposed = match schema.view() {
-            CanonicalView::False => return Vec::new(),
-            CanonicalView::True => return anything(),
-            CanonicalView::Const(value) => return vec![value],
-            CanonicalView::Enum(values) => return values,
-            CanonicalView::AnyOf(branches) => {
-                return interleaved(branches.iter().map(|branch| self.samples(branch)).collect());
-            }
-            CanonicalView::Reference(name) => return self.follow(schema, name),
-            CanonicalView::MultiType(_) | CanonicalView::Not(_) | CanonicalView::Raw(_) => {
-                anything()
-            }
-            CanonicalView::TypedGroup(group) => self.samples(&group.body),
-            CanonicalView::AllOf(parts) | CanonicalView::OneOf(parts) => self.of_parts(&parts),
-            CanonicalView::String(string) => scalars::strings(&string),
-            CanonicalView::Integer(it) => {
-                scalars::numbers(it.minimum.as_ref(), it.maximum.as_ref(), &it.multiple_of)
-            }
-            CanonicalView::Number(it) => {
-                scalars::numbers(it.minimum.as_ref(), it.maximum.as_ref(), &it.multiple_of)
-            }
-            CanonicalView::Array(array) => self.lists(&array),
-            CanonicalView::Object(object) => self.objects(&object),
-        };
-        let validator = self.formats.validator(&schema.to_json_schema());
-        let mut kept = Vec::new();
-        for value in proposed {
-            if kept.len() < MOST_SAMPLES
-                && !kept.contains(&value)
-                && validator
-                    .as_ref()
-                    .is_none_or(|validator| validator.is_valid(&value))
-            {
-                kept.push(value);
-            }
-        }
-        kept
-    }
-
-    /// A recursive definition is entered twice, which is enough to show a difference below its top.
-    fn follow(&mut self, schema: &CanonicalSchema, name: String) -> Vec<Value> {
-        let target = schema.definition(&name).filter(|_| {
-            self.open.len() < 32 && self.open.iter().filter(|open| **open == name).count() < 2
-        });
-        let Some(target) = target else {
-            return Vec::new();
-        };
-        self.open.push(name);
-        let samples = self.samples(&target);
-        self.open.pop();
-        samples
-    }
-
-    fn or_anything(&mut self, schema: Option<&CanonicalSchema>) -> Vec<Value> {
-        schema.map_or_else(anything, |schema| self.samples(schema))
-    }
-
-    /// Values of each part, and objects put together from all of them.
-    fn of_parts(&mut self, parts: &[CanonicalSchema]) -> Vec<Value> {
-        let each: Vec<_> = parts.iter().map(|part| self.samples(part)).collect();
-        let merged: Map<_, _> = each
-            .iter()
-            .filter_map(|samples| samples.iter().find_map(Value::as_object))
-            .flatten()
-            .map(|(k, v)| (k.clone(), v.clone()))
-            .collect();
-        each.into_iter()
-            .flatten()
-            .chain([merged.into()])
-            .chain(anything())
-            .collect()
-    }
-
-    fn lists(&mut self, array: &ArrayView) -> Vec<Value> {
-        let first: Vec<_> = array
-            .prefix_items
-            .iter()
-            .map(|item| self.samples(item))
-            .collect();
-        let rest = self.or_anything(array.items.as_ref());
-        let (mut wanted, mut lists) = (Vec::new(), Vec::new());
-        for contains in &array.contains {
-            let narrowed = array
-                .items
-                .as_ref()
-                .and_then(|items| items.intersect(&contains.schema).ok());
-            let samples = self.samples(narrowed.as_ref().unwrap_or(&contains.schema));
-            let most = count(contains.max_contains.as_ref())
-                .unwrap_or(3)
-                .min(MOST_SAMPLES);
-            lists.push(
-                (1..=most)
-                    .map(|length| samples.iter().cycle().take(length).cloned().collect())
-                    .collect(),
-            );
-            wanted.extend(
-                samples.into_iter().cycle().take(
-                    count(contains.min_contains.as_ref())
-                        .unwrap_or(1)
-                        .min(LONGEST),
-                ),
-            );
-        }
-        let shortest = count(array.min_items.as_ref())
-            .unwrap_or(0)
-            .max(wanted.len());
-        let lengths = [
-            shortest,
-            shortest.saturating_add(1),
-            shortest.max(2),
-            first.len() + wanted.len(),
-            first.len() + 1,
-        ];
-        for length in lengths.into_iter().filter(|&length| length <= LONGEST) {
-            let choices = |index: usize| first.get(index).unwrap_or(&rest);
-            // All alike, all different, and each sample in turn at the end.
-            for stride in [0, 1] {
-                let pick = |index: usize| {
-                    choices(index)
-                        .iter()
-                        .cycle()
-                        .nth(index * stride % MOST_SAMPLES)
-                        .cloned()
-                };
-                let Some(mut list) = (0..length).map(pick).collect::<Option<Vec<_>>>() else {
-                    continue;
-                };
-                list.iter_mut()
-                    .rev()
-                    .zip(&wanted)
-                    .for_each(|(item, wanted)| item.clone_from(wanted));
-                lists.push(vec![json!(list)]);
-                for index in (0..length.min(first.len()))
-                    .chain(length.checked_sub(1))
-                    .filter(|_| stride == 0 && length < MOST_SAMPLES)
-                {
-                    let with = |sample: &Value| {
-                        json!(
-                            [
-                                &list[..index],
-                                std::slice::from_ref(sample),
-                                &list[index + 1..]
-                            ]
-                            .concat()
-                        )
-                    };
-                    lists.push(choices(index).iter().map(with).collect());
-                }
-            }
-        }
-        interleaved(lists)
-    }
-
-    fn objects(&mut self, object: &ObjectView) -> Vec<Value> {
-        let mut names: Vec<String> = object
-            .required
-            .iter()
-            .chain(
-                object
-                    .properties
-                    .keys()
-                    .filter(|name| !object.required.contains(name)),
-            )
-            .cloned()
-            .collect();
-        let declared = names.len();
-        names.extend(self.further_names(object).into_iter().filter(|name| {
-            !object.properties.contains_key(name) && !object.required.contains(name)
-        }));
-        let (unnamed, mut choices) = (self.unnamed_values(object), Vec::new());
-        for name in &names {
-            let described = object
-                .properties
-                .get(name)
-                .map(|schema| self.samples(schema));
-            choices.push(described.unwrap_or_else(|| unnamed.clone()));
-        }
-        let firsts = |limit: usize| -> Map<_, _> {
-            names
-                .iter()
-                .zip(&choices)
-                .filter_map(|(name, samples)| Some((name.clone(), samples.first()?.clone())))
-                .take(limit)
-                .collect()
-        };
-        let smallest = firsts(
-            count(object.min_properties.as_ref())
-                .unwrap_or(0)
-                .max(object.required.len()),
-        );
-        let with = |name: &String, sample: &Value| {
-            smallest
-                .clone()
-                .into_iter()
-                .chain([(name.clone(), sample.clone())])
-                .collect()
-        };
-        let variations = names
-            .iter()
-            .zip(&choices)
-            .map(|(name, samples)| samples.iter().map(|sample| with(name, sample)).collect());
-        interleaved(
-            [vec![smallest.clone().into(), firsts(declared).into()]]
-                .into_iter()
-                .chain(variations)
-                .collect(),
-        )
-    }
-
-    /// Names for properties that are not declared one by one.
-    fn further_names(&mut self, object: &ObjectView) -> Vec<String> {
-        let mut patterns: Vec<_> = object.pattern_properties.keys().collect();
-        let mut names = Vec::new();
-        for violation in &object.violations {
-            match violation {
-                ObjectViolationView::NameFails(allowed) => names.extend(
-                    allowed
-                        .negate()
-                        .iter()
-                        .flat_map(|refused| self.samples(refused)),
-                ),
-                ObjectViolationView::PatternValueFails { pattern, .. } => patterns.push(pattern),
-                ObjectViolationView::UndeclaredValueFails { .. } => {}
-            }
-        }
-        names.extend(
-            object
-                .property_names
-                .iter()
-                .flat_map(|allowed| self.samples(allowed)),
-        );
-        let numbered = (0..count(object.min_properties.as_ref())
-            .unwrap_or(0)
-            .min(MOST_SAMPLES))
-            .map(|number| format!("extra{number}"));
-        let matching = patterns
-            .into_iter()
-            .flat_map(|pattern| scalars::matching(pattern, 0));
-        names
-            .iter()
-            .filter_map(Value::as_str)
-            .map(str::to_owned)
-            .chain(matching)
-            .chain(["extra".to_owned()])
-            .chain(numbered)
-            .collect()
-    }
-
-    fn unnamed_values(&mut self, object: &ObjectView) -> Vec<Value> {
-        let refusing = object
-            .violations
-            .iter()
-            .filter_map(|violation| match violation {
-                ObjectViolationView::UndeclaredValueFails {
-                    additional: schema, ..
-                }
-                | ObjectViolationView::PatternValueFails { schema, .. } => schema.negate().ok(),
-                ObjectViolationView::NameFails(_) => None,
-            });
-        let narrowed = refusing.map(|refused| {
-            object
-                .additional_properties
-                .as_ref()
-                .and_then(|allowed| allowed.intersect(&refused).ok())
-                .unwrap_or(refused)
-        });
-        let sources: Vec<_> = narrowed
-            .chain(object.pattern_properties.values().cloned())
-            .collect();
-        let mut values: Vec<_> = sources.iter().map(|source| self.samples(source)).collect();
-        values.push(self.or_anything(object.additional_properties.as_ref()));
-        interleaved(values)
+/// Reads a keyword such as `minItems`, or returns `default` if the schema lacks it.
+fn count_or(keyword: Option<&Number>, default: usize) -> usize {
+    match keyword {
+        Some(number) => number.as_f64().unwrap_or_default() as usize,
+        None => default,
     }
 }
 
-/// The first of each list, then the second of each, so that a cut keeps some of all.
-fn interleaved(lists: Vec<Vec<Value>>) -> Vec<Value> {
-    let mut ranked: Vec<_> = lists
-        .into_iter()
-        .flat_map(|list| list.into_iter().enumerate())
-        .collect();
+/// Returns the item at `index` as if `items` were repeated without end.
+pub(crate) fn cyclic<T>(items: &[T], index: usize) -> Option<&T> {
+    items.get(index.checked_rem(items.len())?)
+}
+
+/// Takes the first of each group, then the second of each, so that a cut keeps some of all.
+fn interleave(groups: Vec<Vec<Value>>) -> Vec<Value> {
+    let mut ranked = Vec::new();
+    for group in groups {
+        ranked.extend(group.into_iter().enumerate());
+    }
     ranked.sort_by_key(|(rank, _)| *rank);
-    ranked
-        .into_iter()
-        .map(|(_, value)| value)
-        .take(MOST_SAMPLES * MOST_SAMPLES)
-        .collect()
+    ranked.truncate(MAX_PROPOSALS);
+    ranked.into_iter().map(|(_, value)| value).collect()
 }

@@ -1,9 +1,9 @@
 //! The keywords of JSON Schema and OpenAPI, and what is typed in their place.
 
 use serde_json::{Map, Value};
+use stipule_source::suggest;
 
-use crate::suggest;
-
+/// The names that the `type` keyword takes.
 pub(in crate::schema) const TYPES: &[&str] = &[
     "string", "number", "integer", "boolean", "object", "array", "null",
 ];
@@ -110,6 +110,7 @@ pub(super) fn is_annotation(key: &str) -> bool {
     ANNOTATIONS.contains(&key)
 }
 
+/// Returns whether a value is the name of one of JSON Schema's types.
 pub(super) fn is_type(value: &Value) -> bool {
     value.as_str().is_some_and(|name| TYPES.contains(&name))
 }
@@ -124,18 +125,16 @@ pub(super) fn constrains(schema: &Map<String, Value>) -> bool {
 }
 
 /// Returns the keyword that an unknown key resembles, if that keyword could have this value.
-pub(in crate::schema) fn meant_keyword(key: &str, value: &Value) -> Option<&'static str> {
+pub(in crate::schema) fn intended_keyword(key: &str, value: &Value) -> Option<&'static str> {
     if is_keyword(key) {
         return None;
     }
 
-    let synonym = SYNONYMS
-        .iter()
-        .find(|(theirs, _)| *theirs == key)
-        .map(|(_, ours)| *ours);
-    let meant = synonym
-        .or_else(|| suggest::closest(key, CONSTRAINTS.iter().chain(ANNOTATIONS).copied()))?;
-    takes(meant, value).then_some(meant)
+    let keyword = match SYNONYMS.iter().find(|(synonym, _)| *synonym == key) {
+        Some((_, keyword)) => *keyword,
+        None => *suggest::closest(key, CONSTRAINTS.iter().chain(ANNOTATIONS))?,
+    };
+    takes(keyword, value).then_some(keyword)
 }
 
 /// Returns whether a keyword with this value makes a likely schema by itself.

@@ -1,22 +1,28 @@
-//! OpenAPI 3.0's `nullable: true`, written out as JSON Schema so that the validator, the checker
-//! and models all read it.
+//! Rewrites OpenAPI 3.0's `nullable: true` as JSON Schema, so that the validator, the checker and
+//! models all understand it.
+
+use std::cmp::Reverse;
 
 use serde_json::{Map, Value, json};
+
+use super::Place;
 
 /// Keywords other than `type` and `enum` that can refuse null.
 const APPLY_TO_NULL: &[&str] = &[
     "$ref", "allOf", "anyOf", "const", "else", "if", "not", "oneOf", "then",
 ];
 
-pub(in crate::schema) fn allow_null(document: &mut Value) {
-    let places = super::in_use(document);
-    let nullable = places
-        .iter()
-        .filter(|place| place.schema["nullable"] == true);
-    let mut pointers: Vec<_> = nullable.map(|place| place.pointer().to_owned()).collect();
+/// Rewrites every subschema in use that has `nullable: true`.
+pub(super) fn rewrite_all(document: &mut Value) {
+    let mut pointers = Vec::new();
+    for place in Place::all_in_use(document) {
+        if place.schema["nullable"] == true {
+            pointers.push(place.pointer().to_owned());
+        }
+    }
 
     // Rewriting a schema may move those inside it, so they come first.
-    pointers.sort_by_key(|pointer| std::cmp::Reverse(pointer.len()));
+    pointers.sort_by_key(|pointer| Reverse(pointer.len()));
     for pointer in pointers {
         if let Some(Value::Object(schema)) = document.pointer_mut(&pointer) {
             rewrite(schema);
@@ -39,13 +45,16 @@ fn rewrite(schema: &mut Map<String, Value>) {
 
     let mut others = Map::new();
     for keyword in APPLY_TO_NULL {
-        others.extend(schema.shift_remove_entry(*keyword));
+        if let Some((keyword, value)) = schema.shift_remove_entry(*keyword) {
+            others.insert(keyword, value);
+        }
     }
     if !others.is_empty() {
         schema.insert("anyOf".to_owned(), json!([others, {"type": "null"}]));
     }
 }
 
+/// Adds an item to a list that lacks it.
 fn include(list: &mut Value, item: Value) {
     if let Value::Array(items) = list
         && !items.contains(&item)
