@@ -150,6 +150,9 @@ struct Excess {
     is_more_open: bool,
     /// The comparisons that have been made, so that recursive types come to an end.
     seen: HashSet<(Identity, BTreeSet<Identity>)>,
+    /// The types of those comparisons. An identity is an address, which a later type could get if
+    /// these were dropped.
+    compared: Vec<Type>,
 }
 
 impl Excess {
@@ -168,6 +171,8 @@ impl Excess {
         if !self.seen.insert((ours.identity(), their_identities)) {
             return;
         }
+        self.compared.push(ours.clone());
+        self.compared.extend_from_slice(theirs);
 
         for item in item_types(ours) {
             let their_items: Vec<_> = theirs.iter().flat_map(item_types).collect();

@@ -213,6 +213,7 @@ impl Type {
     }
 
     /// Returns a key that is equal for two types that are clones, or stand for the same subschemas.
+    /// It holds an address, so it is unique only for as long as this type exists.
     pub fn identity(&self) -> Identity {
         match &self.0.origin {
             Some(origin) => Identity {
