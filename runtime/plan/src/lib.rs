@@ -6,7 +6,10 @@
 //!
 //! This crate runs nothing, and knows no provider and no store.
 
+#![warn(missing_docs)]
+
 mod bindings;
+mod briefing;
 pub mod built_in;
 mod check;
 pub mod expression;
@@ -17,17 +20,20 @@ mod plan;
 pub mod policy;
 mod prepared;
 mod rehearsal;
+mod resolved;
 mod settings;
+mod skill_call;
 mod workflow;
 
 pub use bindings::{Bindings, PinnedSkills, StoredSkill};
+pub use briefing::Briefing;
 pub use check::{Placement, Restored, SingleSkillPlan, check, restore};
 pub use graph::{Graph, StoredWorkflows};
 pub use library::{Library, Prompt};
 pub use outline::{GrantOutline, Outline, SkillOutline, StepOutline};
-pub use plan::{
-    Action, Arm, Gate, Guidance, ModelId, Plan, Resolved, Route, SkillCall, Step, Uses,
-};
-pub use prepared::{Briefing, ContextCall, Prepared};
+pub use plan::{Action, Gate, Plan, Route, Step, Uses};
+pub use prepared::{ContextCall, Prepared};
+pub use resolved::{Arm, Resolved};
 pub use settings::{ModelOptions, ModelProfile, Settings, feature};
+pub use skill_call::{Guidance, ModelId, SkillCall};
 pub use workflow::{Budget, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow};

@@ -1,4 +1,4 @@
-//! A plan as `stipule plan` gives it.
+//! A plan as `stipule plan` shows it.
 
 use std::collections::BTreeSet;
 
@@ -9,274 +9,306 @@ use stipule_contracts::{Digest, Risk, SkillId, Version};
 use crate::built_in::is_own_work;
 use crate::expression::{Form, Formula};
 use crate::policy::Grant;
-
 use crate::{Action, Arm, Budget, ModelId, OnError, Plan, SkillCall, Step};
 
+/// What a workflow would do, and at most how often it would ask a model.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Outline {
+    /// The name of the workflow.
     pub workflow: String,
+    /// What its author says that it does.
     pub description: Option<String>,
+    /// The digest of its source.
     pub digest: Digest,
+    /// What a run may spend on models.
     pub budget: Option<Budget>,
-    /// By stage.
+    /// The steps, ordered by stage.
     pub steps: Vec<StepOutline>,
-    /// Absent if a loop has no limit. Neither a provider's retries nor a resumed run's are counted.
+    /// The most model calls in a run, which is absent if a loop has no limit. Neither a provider's
+    /// retries nor a resumed run's are counted.
     pub max_model_calls: Option<u64>,
 }
 
+/// What one step would do.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct StepOutline {
+    /// The name of the step.
     pub name: String,
+    /// The key that says what it does, such as `skill` or `call`.
     pub kind: &'static str,
-    /// One more than the greatest among the steps that it needs.
+    /// Its stage, which is one more than the greatest among the steps that it needs.
     pub stage: usize,
+    /// The steps that must end first.
     pub needs: Vec<String>,
-    /// The one that it runs, or those that it routes among.
+    /// The skill that it runs, or those that it routes among.
     pub skills: Vec<SkillOutline>,
+    /// The child workflow that it runs.
     pub workflow: Option<Outline>,
+    /// The capabilities that it may call.
     pub grants: Vec<GrantOutline>,
-    /// That of its `specialization`, as it is written.
+    /// The role of its `specialization`, as it is written.
     pub role: Option<String>,
+    /// Whether its system prompt gains the run's language skills.
     pub has_language_skills: bool,
+    /// Why the flow check is waived.
     pub accept_flow: Option<String>,
     /// The steps whose approval holds it back if that is not given.
     pub needs_approval_of: Vec<String>,
+    /// The condition under which it runs.
     pub when: Option<String>,
+    /// The list that it loops over.
     pub for_each: Option<String>,
+    /// How long that list can be, if there is a limit.
     pub max_items: Option<usize>,
+    /// The condition that ends its rounds.
     pub until: Option<String>,
+    /// How many rounds it can take.
     pub max_rounds: u32,
+    /// How many attempts each round can take.
     pub max_attempts: u32,
+    /// Whether the workflow goes on if it fails.
     pub continues_on_error: bool,
-    /// For one item, if it has a `for_each`.
+    /// The most model calls for one item, if it has a `for_each`.
     pub max_model_calls_each: Option<u64>,
+    /// The most model calls in all, which is absent if a loop has no limit.
     pub max_model_calls: Option<u64>,
 }
 
+/// A skill as a step would run it.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct SkillOutline {
+    /// The id of the skill.
     pub id: SkillId,
+    /// The version that the step gets.
     pub version: Version,
+    /// The digest of that version.
     pub digest: Digest,
+    /// Why the step gets that version.
     pub arm: Arm,
     /// The version that a rollout may give a run instead.
     pub candidate: Option<Version>,
+    /// The model that is asked first.
     pub model: ModelId,
     /// The names of the models that may stand in for it.
     pub fallback: Vec<String>,
 }
 
+/// What policy says of one capability in one step.
 #[derive(Debug, PartialEq, Serialize, JsonSchema)]
 pub struct GrantOutline {
+    /// The name of the capability.
     pub capability: String,
+    /// The risk of calling it.
     pub risk: Risk,
     /// The arguments that `scope` pins.
     pub pinned: Vec<String>,
+    /// Whether a person must approve every call.
     pub always_needs_approval: bool,
-    /// Those that can apply, in order.
+    /// The rules that can apply, in order.
     pub rules: Vec<String>,
 }
 
 impl Outline {
+    /// Returns the outline of a plan.
     pub fn of(plan: &Plan) -> Self {
-        let mut stages = vec![0; plan.steps.len()];
-        for &index in &plan.order {
-            stages[index] = 1 + plan.steps[index]
-                .needs
-                .iter()
-                .map(|&need| stages[need])
-                .max()
-                .unwrap_or(0);
+        let mut steps = Vec::new();
+        for ((name, step), stage) in plan.steps.iter().zip(stages(plan)) {
+            steps.push(StepOutline::of(name, step, stage, plan));
         }
-        let mut steps: Vec<_> = plan
-            .steps
-            .iter()
-            .zip(stages)
-            .map(|((name, step), stage)| StepOutline::of(name, step, stage, plan))
-            .collect();
         steps.sort_by_key(|step| step.stage);
-        let max_model_calls = within(
-            plan.budget,
-            steps
-                .iter()
-                .try_fold(0_u64, |sum, step| sum.checked_add(step.max_model_calls?)),
-        );
-        let (workflow, description, digest) = (
-            plan.name.clone(),
-            plan.description.clone(),
-            plan.digest.clone(),
-        );
+
         Self {
-            workflow,
-            description,
-            digest,
+            workflow: plan.name.clone(),
+            description: plan.description.clone(),
+            digest: plan.digest.clone(),
             budget: plan.budget,
+            max_model_calls: capped(total_model_calls(&steps), plan.budget),
             steps,
-            max_model_calls,
         }
     }
 }
 
 impl StepOutline {
     fn of(name: &str, step: &Step, stage: usize, plan: &Plan) -> Self {
-        let (options, most_of_a_skill) = (
-            &step.options,
-            step.action.skills().iter().map(most_turns).max(),
-        );
-        let workflow = if let Action::Workflow(child) = &step.action {
-            Some(Outline::of(child))
-        } else {
-            None
+        let options = &step.options;
+        let workflow = match &step.action {
+            Action::Workflow(child) => Some(Outline::of(child)),
+            _ => None,
         };
-        let kind = step.kind.key();
-        let once = match &step.action {
-            Action::Skill(_) => most_of_a_skill,
-            Action::Route(route) => {
-                most_of_a_skill.map(|most| most + route.chooser.as_deref().map_or(0, most_turns))
-            }
-            Action::Workflow(_) => workflow.as_ref().and_then(|child| child.max_model_calls),
-            Action::Call(_) | Action::Approval(_) | Action::Value => Some(0),
+
+        let max_rounds = match &options.repeat {
+            Some(repeat) => repeat.max,
+            None => 1,
         };
-        let (max_rounds, max_attempts) = (
-            options.repeat.as_ref().map_or(1, |it| it.max),
-            options.retry.map_or(1, |it| it.attempts),
-        );
-        let each =
-            once.and_then(|once| once.checked_mul(u64::from(max_rounds) * u64::from(max_attempts)));
-        let all = each.and_then(|each| {
-            if each == 0 {
-                Some(0)
-            } else {
-                each.checked_mul(step.most_items? as u64)
-            }
-        });
-        let guidance = step
-            .action
-            .skills()
-            .first()
-            .and_then(|call| call.guidance.as_ref());
-        let is_worth_showing = |grant: &&Grant| !is_own_work(&grant.contract.name);
+        let max_attempts = match options.retry {
+            Some(retry) => retry.attempts,
+            None => 1,
+        };
+        let attempts_per_item = u64::from(max_rounds) * u64::from(max_attempts);
+        let calls_per_item = calls_per_attempt(&step.action, workflow.as_ref())
+            .and_then(|calls| calls.checked_mul(attempts_per_item));
+        let calls = calls_per_item.and_then(|calls| for_all_items(calls, step));
+
+        let skills = step.action.skills();
+        let guidance = skills.first().and_then(|call| call.guidance.as_ref());
+        let specialization = skills.first().and_then(SkillCall::specialization);
+        let gate_steps: BTreeSet<usize> = step.gates.iter().map(|gate| gate.step()).collect();
+        let for_each = options.for_each.as_ref();
+        let until = options.repeat.as_ref().map(|repeat| &repeat.until);
+
         Self {
             name: name.to_owned(),
-            kind,
+            kind: step.kind.key(),
             stage,
-            needs: step
-                .needs
-                .iter()
-                .filter_map(|&need| plan.steps.get_index(need))
-                .map(|(name, _)| name.clone())
-                .collect(),
-            skills: step.action.skills().iter().map(SkillOutline::of).collect(),
+            needs: step_names(&step.needs, plan),
+            skills: skills.iter().map(SkillOutline::of).collect(),
             workflow,
-            grants: step
-                .action
-                .grants()
-                .filter(is_worth_showing)
-                .map(|grant| GrantOutline::of(grant, step))
-                .collect(),
-            role: guidance
-                .and_then(|it| it.specialization.as_deref())
-                .and_then(role),
-            has_language_skills: guidance.is_some_and(|it| it.follows_language),
+            grants: GrantOutline::all_of(step),
+            role: specialization.and_then(role),
+            has_language_skills: guidance.is_some_and(|guidance| guidance.follows_language),
             accept_flow: options.accept_flow.clone(),
-            needs_approval_of: gate_names(step, plan),
-            when: options.when.as_ref().map(|when| bare(when.text())),
-            for_each: options
-                .for_each
-                .as_ref()
-                .map(|each| bare(each.list.span.text().trim_matches(['"', '\'']))),
-            max_items: options.for_each.as_ref().and(step.most_items),
-            until: options
-                .repeat
-                .as_ref()
-                .map(|repeat| bare(repeat.until.text())),
+            needs_approval_of: step_names(&gate_steps, plan),
+            when: options.when.as_ref().map(|when| one_line(when.text())),
+            for_each: for_each.map(|for_each| as_written(&for_each.list)),
+            max_items: if for_each.is_some() {
+                step.max_items
+            } else {
+                None
+            },
+            until: until.map(|until| one_line(until.text())),
             max_rounds,
             max_attempts,
             continues_on_error: options.on_error == OnError::Continue,
-            max_model_calls_each: each,
-            max_model_calls: within(options.budget, all),
+            max_model_calls_each: calls_per_item,
+            max_model_calls: capped(calls, options.budget),
         }
     }
 }
 
 impl SkillOutline {
     fn of(call: &SkillCall) -> Self {
-        let (skill, arm) = (&call.resolved.prepared.skill, call.resolved.arm);
+        let skill = &call.resolved.prepared.skill;
+        let candidate = call.resolved.candidate.as_ref();
+        let fallbacks = call.models.iter().skip(1);
+
         Self {
             id: skill.id().clone(),
             version: skill.version.clone(),
             digest: skill.digest.clone(),
-            arm,
-            candidate: call
-                .resolved
-                .candidate
-                .as_ref()
-                .map(|it| it.skill.version.clone()),
-            model: (**call.model()).clone(),
-            fallback: call.models[1..]
-                .iter()
-                .map(|model| model.name.clone())
-                .collect(),
+            arm: call.resolved.arm,
+            candidate: candidate.map(|candidate| candidate.skill.version.clone()),
+            model: ModelId::clone(call.model()),
+            fallback: fallbacks.map(|model| model.name.clone()).collect(),
         }
     }
 }
 
 impl GrantOutline {
+    /// Returns a step's grants, without those of the calls that the runtime makes for itself.
+    fn all_of(step: &Step) -> Vec<Self> {
+        step.action
+            .grants()
+            .filter(|grant| !is_own_work(&grant.contract.name))
+            .map(|grant| Self::of(grant, step))
+            .collect()
+    }
+
     fn of(grant: &Grant, step: &Step) -> Self {
+        let pinned = step.pinned(&grant.contract.name);
+        let written_rules = grant.rules.iter().filter(|rule| !rule.is_built_in());
+
         Self {
             capability: grant.contract.name.clone(),
             risk: grant.contract.risk,
-            pinned: step
-                .pinned(&grant.contract.name)
-                .into_iter()
-                .map(str::to_owned)
-                .collect(),
+            pinned: pinned.into_iter().map(str::to_owned).collect(),
             always_needs_approval: grant.always_needs_approval(),
-            rules: grant
-                .rules
-                .iter()
-                .filter(|rule| !rule.key.is_empty())
-                .map(ToString::to_string)
-                .collect(),
+            rules: written_rules.map(ToString::to_string).collect(),
         }
     }
 }
 
-fn gate_names(step: &Step, plan: &Plan) -> Vec<String> {
-    let indexes: BTreeSet<usize> = step.gates.iter().map(|gate| gate.step()).collect();
+/// Returns the stage of each step.
+fn stages(plan: &Plan) -> Vec<usize> {
+    let mut stages = vec![0; plan.steps.len()];
+    for &index in &plan.order {
+        let needs = &plan.steps[index].needs;
+        let latest_need = needs.iter().map(|&need| stages[need]).max();
+        stages[index] = latest_need.unwrap_or(0) + 1;
+    }
+    stages
+}
+
+fn step_names<'i>(indexes: impl IntoIterator<Item = &'i usize>, plan: &Plan) -> Vec<String> {
+    let workflow = plan.graph.root();
     indexes
         .into_iter()
-        .filter_map(|index| plan.steps.get_index(index))
-        .map(|(name, _)| name.clone())
+        .map(|&index| workflow.step_name(index).to_owned())
         .collect()
 }
 
-fn role(specialization: &Formula) -> Option<String> {
-    let written = if let Form::Map(keys) = &specialization.form {
-        &keys.get("role")?.1
-    } else {
-        specialization
+fn total_model_calls(steps: &[StepOutline]) -> Option<u64> {
+    let mut total: u64 = 0;
+    for step in steps {
+        total = total.checked_add(step.max_model_calls?)?;
+    }
+    Some(total)
+}
+
+/// Returns the most model calls in one attempt, if there is a limit. `child` is the outline of the
+/// workflow that the action runs.
+fn calls_per_attempt(action: &Action, child: Option<&Outline>) -> Option<u64> {
+    match action {
+        Action::Skill(call) => Some(max_turns(call)),
+        Action::Route(route) => {
+            let mut calls = route.candidates.iter().map(max_turns).max()?;
+            if let Some(chooser) = &route.chooser {
+                calls += max_turns(chooser);
+            }
+            Some(calls)
+        }
+        Action::Workflow(_) => child?.max_model_calls,
+        Action::Call(_) | Action::Approval(_) | Action::Value => Some(0),
+    }
+}
+
+fn for_all_items(calls_per_item: u64, step: &Step) -> Option<u64> {
+    if calls_per_item == 0 {
+        return Some(0);
+    }
+    calls_per_item.checked_mul(step.max_items? as u64)
+}
+
+/// Without tools, a model takes another turn only to repair its answer.
+fn max_turns(call: &SkillCall) -> u64 {
+    if call.has_tools() {
+        return call.max_turns.into();
+    }
+    call.max_turns.min(call.repairs.saturating_add(1)).into()
+}
+
+/// Lowers a number of model calls to what a budget allows. `None` is no limit.
+fn capped(calls: Option<u64>, budget: Option<Budget>) -> Option<u64> {
+    let Some(limit) = budget.and_then(|budget| budget.model_calls) else {
+        return calls;
     };
-    Some(bare(written.span.text().trim_matches(['"', '\''])))
+    Some(calls.unwrap_or(u64::MAX).min(limit.into()))
 }
 
-fn most_turns(call: &SkillCall) -> u64 {
-    u64::from(if call.tools().next().is_some() {
-        call.max_turns
-    } else {
-        call.max_turns.min(call.repairs.saturating_add(1))
-    })
+fn role(specialization: &Formula) -> Option<String> {
+    let Form::Map(entries) = &specialization.form else {
+        return Some(as_written(specialization));
+    };
+    let (_, role) = entries.get("role")?;
+    Some(as_written(role))
 }
 
-fn within(budget: Option<Budget>, calls: Option<u64>) -> Option<u64> {
-    calls
-        .into_iter()
-        .chain(budget.and_then(|budget| budget.model_calls).map(u64::from))
-        .min()
+/// Returns a formula's text in its file, without quotes.
+fn as_written(formula: &Formula) -> String {
+    one_line(formula.span.text().trim_matches(['"', '\'']))
 }
 
-/// On one line, and without its braces.
-fn bare(text: &str) -> String {
+/// Returns an expression on one line, and without its braces.
+fn one_line(text: &str) -> String {
     let inner = text
         .trim()
         .strip_prefix("${{")

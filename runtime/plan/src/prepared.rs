@@ -3,19 +3,24 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use stipule_contracts::schema::Kinds;
-use stipule_contracts::skill::{Composed, Context, ContextSource};
+use stipule_contracts::skill::{Composed, Context, ContextSource, Terms};
 use stipule_contracts::types::Type;
+use stipule_contracts::yaml::Node;
 use stipule_contracts::{Code, Diagnostic, Digest, Report, Skill};
 
-use crate::expression::{EvalError, Expression, Formula, Names, Template, With};
+use crate::Briefing;
+use crate::expression::{EvalError, Expression, Formula, Template, TypeEnv, With};
 
+/// A skill whose prompt is parsed and checked, and whose briefing is written.
 #[derive(Debug)]
 pub struct Prepared {
+    /// The skill itself.
     pub skill: Skill,
+    /// What the model is told whatever the input.
     pub briefing: Arc<Briefing>,
+    /// The digest under which the briefing is stored.
     pub briefing_digest: Digest,
     /// The context that is gathered anew for each input, by name.
     pub context_calls: IndexMap<String, ContextCall>,
@@ -25,253 +30,248 @@ pub struct Prepared {
     prompt: Option<Template>,
 }
 
+/// A call that gathers context before the model is asked.
 #[derive(Debug)]
 pub struct ContextCall {
+    /// The name of the capability.
     pub capability: String,
+    /// Its arguments, which may read the skill's `input`.
     pub with: Formula,
 }
 
-/// What a model is told whatever the input. It is stored once, and every decision refers to it.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Briefing {
-    pub system: String,
-    /// Worked turns: a question and its answer.
-    pub examples: Vec<(String, String)>,
-    /// The context files, as they open the user's turn.
-    pub preface: String,
-    pub context: Vec<ContextSource>,
-    /// Whether the input's `task` is asked as it stands.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub asks_in_text: bool,
-}
-
-impl Briefing {
-    /// The user's turn of a skill without a `prompt`. What was gathered stays JSON, so it cannot
-    /// pass for a heading.
-    pub fn question(&self, input: &Value, gathered: &Map<String, Value>) -> String {
-        if let Some(task) = input["task"].as_str().filter(|_| self.asks_in_text) {
-            return format!("{}{task}", self.preface);
-        }
-        let sections: String = gathered
-            .iter()
-            .map(|(name, value)| format!("# {name}\n\n{value}\n\n"))
-            .collect();
-        let heading = if self.preface.is_empty() && sections.is_empty() {
-            ""
-        } else {
-            "# input\n\n"
-        };
-        format!("{}{sections}{heading}{input}", self.preface)
-    }
-}
-
 impl Prepared {
+    /// Prepares a skill, or reports the mistakes in its prompt, its context calls and its examples.
     pub fn new(skill: Skill, report: &Report) -> Option<Arc<Self>> {
-        report.if_clean(|| {
-            let definition = &skill.definition;
-            let call = |(name, entry): (&String, &Context)| {
-                let (Context::Call { call, .. }, written) =
-                    (entry, skill.written.get("context")?.get(name)?)
-                else {
-                    return None;
-                };
-                let with = written.get("with").filter(|it| !it.is_null()).map_or_else(
-                    || Formula::empty(&written.span),
-                    |it| Formula::read(it, report),
-                );
-                Some((
-                    name.clone(),
-                    ContextCall {
-                        capability: call.clone(),
-                        with,
-                    },
-                ))
-            };
-            let context_calls: IndexMap<_, _> =
-                definition.context.iter().filter_map(call).collect();
-            let is_context = |name: &&String| {
-                context_calls
-                    .values()
-                    .any(|entry| entry.capability == **name)
-            };
-            let others = || {
-                definition
-                    .terms
-                    .required_capabilities
-                    .iter()
-                    .filter(|name| !is_context(name))
-                    .cloned()
-                    .collect()
-            };
-            let mut prepared = Self {
-                tools: definition.terms.tools.clone().unwrap_or_else(others),
-                context_calls,
-                output: Type::written_by(&definition.output_schema),
-                prompt: report.keep(skill.prompt.clone().map(Template::parse).transpose())?,
-                briefing: Arc::default(),
-                briefing_digest: skill.digest.clone(),
-                skill,
-            };
-            // What a capability gives is known only where the skill is used.
-            prepared.check_prompt(&|_| Type::invalid(), report);
-            prepared.briefing = Arc::new(prepared.brief(report));
-            prepared.briefing_digest = Digest::of(&json!(prepared.briefing));
-            Some(Arc::new(prepared))
-        })
+        report.if_clean(|| Self::prepare(skill, report).map(Arc::new))
     }
 
-    pub(crate) fn check_prompt(&self, output_of: &dyn Fn(&str) -> Type, report: &Report) {
-        let definition = &self.skill.definition;
-        let context = Type::record(definition.context.iter().map(|(name, entry)| match entry {
-            Context::File { .. } => (name.as_str(), Type::scalar(Kinds::STRING)),
-            Context::Call { call, .. } => (name.as_str(), output_of(call)),
-        }));
-        let names = Names::default().with("input", Type::input_of(&definition.input_schema));
-        self.context_calls
-            .values()
-            .for_each(|entry| _ = entry.with.typed(&names, report));
-        self.prompt
-            .iter()
-            .for_each(|prompt| prompt.check(&names.with("context", context.clone()), report));
+    fn prepare(skill: Skill, report: &Report) -> Option<Self> {
+        let context_calls = read_context_calls(&skill, report);
+        let prompt = match &skill.prompt {
+            Some(text) => Some(report.keep(Template::parse(text.clone()))?),
+            None => None,
+        };
+
+        // Writing the briefing renders the prompt, so the briefing and its digest come last.
+        let mut prepared = Self {
+            tools: tool_names(&skill.definition.terms, &context_calls),
+            output: Type::written_by(&skill.definition.output_schema),
+            context_calls,
+            prompt,
+            briefing: Arc::default(),
+            briefing_digest: skill.digest.clone(),
+            skill,
+        };
+
+        // What a capability gives is known only where the skill is used.
+        prepared.check_prompt(&|_| Type::invalid(), report);
+        prepared.briefing = Arc::new(prepared.write_briefing(report));
+        prepared.briefing_digest = Digest::of(&json!(prepared.briefing));
+        Some(prepared)
     }
 
     /// Reports the names and properties that do not exist, in an expression over one of its
     /// decisions.
     pub fn check_reading(&self, expression: &Expression, report: &Report) {
-        let names =
-            Names::default().with("input", Type::input_of(&self.skill.definition.input_schema));
-        expression.check_names(
-            &names
-                .with("output", self.output.clone())
-                .with("calls", Type::unknown()),
-            report,
-        );
+        let env = self
+            .input_env()
+            .with("output", self.output.clone())
+            .with("calls", Type::unknown());
+        expression.check_names(&env, report);
     }
 
-    /// The skill's `prompt` for this input and the results of its context calls, if it has one.
+    /// Renders the skill's `prompt`, if it has one. `gathered` has the results of its context
+    /// calls.
     pub fn render(
         &self,
         input: &Value,
         gathered: &Map<String, Value>,
     ) -> Result<Option<String>, EvalError> {
-        let opening = self
-            .composed()
-            .map(|composed| &composed.opening)
-            .filter(|opening| opening.invocation.is_some());
         let Some(prompt) = &self.prompt else {
-            return Ok(opening
-                .zip(input["task"].as_str())
-                .map(|(it, task)| it.around(task)));
+            return Ok(self.render_invocation(input));
         };
-        let context = self
-            .skill
-            .definition
-            .context
-            .iter()
-            .map(|(name, entry)| match entry {
-                Context::File { text, .. } => (name.as_str(), text.as_str().into()),
-                Context::Call { .. } => (
-                    name.as_str(),
-                    gathered.get(name).cloned().unwrap_or_default(),
-                ),
-            });
-        prompt
-            .render(&With(
-                &With(&Value::Null, "input", input),
-                "context",
-                &context.collect(),
-            ))
-            .map(Some)
+
+        let mut context = Map::new();
+        for (name, entry) in &self.skill.definition.context {
+            let value = match entry {
+                Context::File { text, .. } => Value::from(text.as_str()),
+                Context::Call { .. } => gathered.get(name).cloned().unwrap_or_default(),
+            };
+            context.insert(name.clone(), value);
+        }
+        let context = Value::Object(context);
+
+        let scope = With(&Value::Null, "input", input);
+        let scope = With(&scope, "context", &context);
+        prompt.render(&scope).map(Some)
     }
 
-    fn composed(&self) -> Option<&Composed> {
-        self.skill.definition.composed.as_deref()
-    }
-
+    /// Says whether the model answers in plain text, and not in JSON.
     pub fn answers_in_text(&self) -> bool {
         self.composed()
             .is_some_and(|composed| composed.answers_in_text)
     }
 
-    /// Whether its system prompt lists skills for the model to load.
+    /// Says whether its system prompt lists skills for the model to load.
     pub fn is_told_of_skills(&self) -> bool {
         self.composed()
             .is_some_and(|composed| composed.loadable.is_some())
     }
 
-    fn brief(&self, report: &Report) -> Briefing {
-        let definition = &self.skill.definition;
-        // Servers that enforce a schema do not show it to the model, and some do not enforce it.
-        let (schema, when) = (
-            definition.output_schema.document(),
-            if self.tools.is_empty() {
-                "Answer"
-            } else {
-                "When you are done with the tools, answer"
-            },
-        );
-        let system = match self.answers_in_text() {
-            true => definition.instructions.clone(),
-            false => format!(
-                "{}\n\n{when} with only JSON that fits this schema: {schema}",
-                definition.instructions
-            ),
+    pub(crate) fn terms(&self) -> &Terms {
+        &self.skill.definition.terms
+    }
+
+    /// Returns an environment that has only the skill's `input`.
+    pub(crate) fn input_env(&self) -> TypeEnv<'static> {
+        let input = Type::input_of(&self.skill.definition.input_schema);
+        TypeEnv::default().with("input", input)
+    }
+
+    /// Checks the prompt and the arguments of the context calls. `output_of` gives the type of a
+    /// capability's result.
+    pub(crate) fn check_prompt(&self, output_of: &dyn Fn(&str) -> Type, report: &Report) {
+        let env = self.input_env();
+        for call in self.context_calls.values() {
+            call.with.typed(&env, report);
+        }
+
+        let Some(prompt) = &self.prompt else {
+            return;
         };
+        let mut context = Vec::new();
+        for (name, entry) in &self.skill.definition.context {
+            let entry_type = match entry {
+                Context::File { .. } => Type::scalar(Kinds::STRING),
+                Context::Call { call, .. } => output_of(call),
+            };
+            context.push((name.as_str(), entry_type));
+        }
+        prompt.check(&env.with("context", Type::record(context)), report);
+    }
+
+    /// Returns the parts of a skill that was composed from instruction skills.
+    fn composed(&self) -> Option<&Composed> {
+        self.skill.definition.composed.as_deref()
+    }
+
+    /// Returns the user's turn of a composed skill that invokes an instruction skill by name.
+    fn render_invocation(&self, input: &Value) -> Option<String> {
+        let opening = &self.composed()?.opening;
+        if opening.invocation.is_some() {
+            input["task"].as_str().map(|task| opening.around(task))
+        } else {
+            None
+        }
+    }
+
+    fn write_briefing(&self, report: &Report) -> Briefing {
+        let system = self.system_prompt().trim_start().to_owned();
+        if let Some(composed) = self.composed() {
+            return Briefing {
+                system,
+                examples: composed.history.clone(),
+                preface: composed.opening.preface.clone(),
+                context: composed.sources.clone(),
+                asks_in_text: true,
+            };
+        }
+
         let mut briefing = Briefing {
-            system: system.trim_start().to_owned(),
+            system,
+            examples: self.example_turns(report),
             ..Briefing::default()
         };
-        if let Some(Composed {
-            opening,
-            history,
-            sources,
-            ..
-        }) = self.composed().cloned()
-        {
-            return Briefing {
-                examples: history,
-                preface: opening.preface,
-                context: sources,
-                asks_in_text: true,
-                ..briefing
-            };
-        }
-        for (name, entry) in &definition.context {
-            let Context::File { file, text } = entry else {
-                continue;
-            };
-            briefing.preface += &format!("# {name}\n\n{text}\n\n");
-            briefing.context.push(ContextSource::of(name, file, text));
-        }
-        for (index, example) in definition.examples.iter().enumerate() {
-            let input = definition.input_schema.with_defaults(example.input.clone());
-            // An example has no results of calls to put into the prompt.
-            let rendered = if self.context_calls.is_empty() {
-                self.render(&input, &Map::new())
-            } else {
-                Ok(None)
-            };
-            match rendered {
-                Ok(question) => {
-                    let question = question.unwrap_or_else(|| input.to_string());
-                    briefing
-                        .examples
-                        .push((question, example.output.to_string()));
-                }
-                Err(error) => {
-                    let span = &self
-                        .skill
-                        .written
-                        .nearest(&format!("/examples/{index}/input"))
-                        .span;
-                    report.add(Diagnostic::error(
-                        Code::InvalidExample,
-                        format!("the prompt fails on this example: {error}"),
-                        span,
-                    ));
-                }
+        for (name, entry) in &self.skill.definition.context {
+            if let Context::File { file, text } = entry {
+                briefing.preface += &format!("# {name}\n\n{text}\n\n");
+                briefing.context.push(ContextSource::of(name, file, text));
             }
         }
         briefing
     }
+
+    fn system_prompt(&self) -> String {
+        let instructions = &self.skill.definition.instructions;
+        if self.answers_in_text() {
+            return instructions.clone();
+        }
+
+        // Servers that enforce a schema do not show it to the model, and some do not enforce it.
+        let schema = self.skill.definition.output_schema.document();
+        let answer = if self.tools.is_empty() {
+            "Answer"
+        } else {
+            "When you are done with the tools, answer"
+        };
+        format!("{instructions}\n\n{answer} with only JSON that fits this schema: {schema}")
+    }
+
+    /// Returns each example as a question and its answer.
+    fn example_turns(&self, report: &Report) -> Vec<(String, String)> {
+        let definition = &self.skill.definition;
+        let mut turns = Vec::new();
+
+        for (index, example) in definition.examples.iter().enumerate() {
+            let input = definition.input_schema.with_defaults(example.input.clone());
+            match self.example_question(&input) {
+                Ok(question) => turns.push((question, example.output.to_string())),
+                Err(error) => {
+                    let pointer = format!("/examples/{index}/input");
+                    let span = &self.skill.written.nearest(&pointer).span;
+                    let message = format!("the prompt fails on this example: {error}");
+                    report.add(Diagnostic::error(Code::InvalidExample, message, span));
+                }
+            }
+        }
+        turns
+    }
+
+    fn example_question(&self, input: &Value) -> Result<String, EvalError> {
+        // An example has no results of calls to put into the prompt.
+        if self.context_calls.is_empty()
+            && let Some(rendered) = self.render(input, &Map::new())?
+        {
+            return Ok(rendered);
+        }
+        Ok(input.to_string())
+    }
+}
+
+fn read_context_calls(skill: &Skill, report: &Report) -> IndexMap<String, ContextCall> {
+    let mut calls = IndexMap::new();
+    let Some(written_context) = skill.written.get("context") else {
+        return calls;
+    };
+
+    for (name, entry) in &skill.definition.context {
+        if let Context::Call { call, .. } = entry
+            && let Some(written) = written_context.get(name)
+        {
+            let context_call = ContextCall {
+                capability: call.clone(),
+                with: read_arguments(written, report),
+            };
+            calls.insert(name.clone(), context_call);
+        }
+    }
+    calls
+}
+
+fn read_arguments(call: &Node, report: &Report) -> Formula {
+    match call.get("with") {
+        Some(with) if !with.is_null() => Formula::read(with, report),
+        _ => Formula::empty(&call.span),
+    }
+}
+
+/// Returns the skill's `tools`, or else the required capabilities that gather no context.
+fn tool_names(terms: &Terms, context_calls: &IndexMap<String, ContextCall>) -> Vec<String> {
+    if let Some(tools) = &terms.tools {
+        return tools.clone();
+    }
+
+    let mut tools = terms.required_capabilities.clone();
+    tools.retain(|name| context_calls.values().all(|call| call.capability != *name));
+    tools
 }

@@ -1,101 +1,205 @@
 //! What the project's configuration means to a plan.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
+use serde_json::Value;
 use stipule_contracts::yaml::{Fields, Node, Read};
 use stipule_contracts::{Code, Diagnostic, Skill, SkillId, Span};
+use stipule_prompts::specialization::Tier;
 
 use crate::ModelId;
 use crate::policy::{Contract, Pattern, Policy, Rule};
 
+/// The feature of a model that can call tools.
+pub(crate) const TOOLS_FEATURE: &str = "tools";
+
+/// The models, capabilities and policy that a graph is bound to.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
+    /// The models, by their names in the project.
     pub models: IndexMap<String, ModelProfile>,
-    /// A model that answers in place of every other.
+    /// The name of a model that answers in place of every other.
     pub forced_model: Option<String>,
+    /// Options for the skills whose ids match each pattern.
     pub skills: Vec<(Pattern, ModelOptions)>,
+    /// The contracts of the capabilities, by name.
     pub capabilities: IndexMap<String, Arc<Contract>>,
+    /// The rules of the policy, in order.
     pub policy: Vec<Arc<Rule>>,
-    /// `{"vars": …}`, as policy's conditions see it.
-    pub vars: Arc<serde_json::Value>,
+    /// The object `{"vars": …}`, as policy's conditions see it.
+    pub vars: Arc<Value>,
 }
 
 /// What the checker knows of a model.
 #[derive(Clone, Debug, Default)]
 pub struct ModelProfile {
+    /// Which model it is.
     pub id: Arc<ModelId>,
-    /// Each as [`feature`] spells it.
+    /// What it can do, each spelled as [`feature`] spells it.
     pub features: Vec<String>,
+    /// Whether the project gives its price.
     pub has_own_price: bool,
     /// Whether it is an agent with tools of its own, whose writes the runtime cannot hold back.
     pub has_own_tools: bool,
-    pub tier: stipule_prompts::specialization::Tier,
+    /// Its tier, which specialization goes by.
+    pub tier: Tier,
+    /// The names of the models that may stand in for it.
     pub fallback: Vec<String>,
-    listing: Option<Listing>,
+    price_lookup: Option<PriceLookup>,
 }
 
 /// Says whether a list of prices has a model. Looking there is slow, and only a budget in dollars
 /// needs it.
 #[derive(Clone)]
-struct Listing(Arc<dyn Fn() -> bool + Send + Sync>);
+struct PriceLookup(Arc<dyn Fn() -> bool + Send + Sync>);
 
-impl fmt::Debug for Listing {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("Listing")
+/// How a skill is run. A step may say, and so may the project.
+#[derive(Clone, Debug, Default)]
+pub struct ModelOptions {
+    /// The name of the model, with the place where it is named.
+    pub model: Option<(String, Span)>,
+    /// How many turns the model may take in one attempt.
+    pub max_turns: Option<u32>,
+    /// How much of one tool result the model is shown.
+    pub max_tool_result_bytes: Option<u32>,
+    /// How often the model may correct an answer that does not fit the schema.
+    pub repairs: Option<u32>,
+    /// How old a cached answer may be.
+    pub cache: Option<Duration>,
+}
+
+impl Settings {
+    /// Returns the rules together with the variables that their conditions read.
+    pub fn policy(&self) -> Policy {
+        Policy {
+            rules: self.policy.clone(),
+            vars: Arc::clone(&self.vars),
+        }
+    }
+
+    /// Returns settings that grant a skill all that it requires, even what nothing binds. They are
+    /// for an eval, which reaches nothing.
+    pub fn granting(&self, skill: &Skill) -> Self {
+        let span = skill.place("required_capabilities");
+        let mut settings = self.clone();
+
+        for name in &skill.definition.terms.required_capabilities {
+            settings
+                .capabilities
+                .entry(name.clone())
+                .or_insert_with(|| Arc::new(Contract::bare(name, span)));
+        }
+
+        let mut allow_all = Rule::built_in(span);
+        allow_all.capabilities.push(Pattern {
+            text: "*".to_owned(),
+            span: span.clone(),
+        });
+        settings.policy = vec![Arc::new(allow_all)];
+        settings
+    }
+
+    /// Returns the model that answers when `name` is asked for, which is the forced model if there
+    /// is one.
+    pub fn model(&self, name: &str, mention: &Span) -> Read<&ModelProfile> {
+        let chosen = self.forced_model.as_deref().unwrap_or(name);
+        if let Some(profile) = self.models.get(chosen) {
+            return Ok(profile);
+        }
+
+        let message = format!("there is no model named `{name}` in `stipule.yaml`");
+        let help = format!("add one, such as `models: {{{name}: {{provider: embedded}}}}`");
+        let error = Diagnostic::error(Code::UnknownModel, message, mention).help(help);
+        Err(error.suggest(name, self.models.keys()))
+    }
+
+    /// Says whether a model is known and has no price.
+    ///
+    /// This may have to decode the list of prices, so ask only where there is a budget in dollars.
+    pub(crate) fn is_unpriced(&self, model: &str) -> bool {
+        let profile = self.models.get(model);
+        profile.is_some_and(|profile| !profile.is_priced())
+    }
+
+    /// Returns a step's own options, with the gaps filled from the patterns that match the skill.
+    /// A more precise pattern comes first.
+    pub(crate) fn options(&self, skill: &SkillId, own: &ModelOptions) -> ModelOptions {
+        let mut matching: Vec<_> = self
+            .skills
+            .iter()
+            .filter(|(pattern, _)| pattern.matches(skill.as_str()))
+            .collect();
+        matching.sort_by_key(|(pattern, _)| Reverse(pattern.precision()));
+
+        let mut options = own.clone();
+        for (_, defaults) in matching {
+            options = options.or(defaults);
+        }
+        options
+    }
+
+    /// Returns a model, then its fallbacks, then theirs, each once.
+    pub(crate) fn with_fallbacks<'a>(&'a self, first: &'a ModelProfile) -> Vec<&'a ModelProfile> {
+        let mut models = vec![first];
+        let mut next = 0;
+        while let Some(&model) = models.get(next) {
+            for name in &model.fallback {
+                if let Some(fallback) = self.models.get(name)
+                    && models.iter().all(|known| known.id != fallback.id)
+                {
+                    models.push(fallback);
+                }
+            }
+            next += 1;
+        }
+        models
     }
 }
 
 impl ModelProfile {
+    /// Counts the model as priced if `is_listed` says so. That is asked only when the answer
+    /// matters.
+    pub fn price_if(&mut self, is_listed: impl Fn() -> bool + Send + Sync + 'static) {
+        self.price_lookup = Some(PriceLookup(Arc::new(is_listed)));
+    }
+
+    /// Says whether its price is known.
+    ///
+    /// This may have to decode the list of prices, so ask only where there is a budget in dollars.
+    pub fn is_priced(&self) -> bool {
+        if self.has_own_price {
+            return true;
+        }
+        match &self.price_lookup {
+            Some(PriceLookup(is_listed)) => is_listed(),
+            None => false,
+        }
+    }
+
+    /// Says whether it can call the tools that it is offered.
+    pub fn can_call_tools(&self) -> bool {
+        self.features.iter().any(|name| name == TOOLS_FEATURE)
+    }
+
     pub(crate) fn is_confined(&self) -> bool {
         // REMOVE: use has_own_tools alone, once the project sets it
         let is_command = self.id.provider == "command";
         !self.has_own_tools && !is_command
     }
-
-    /// Counts the model as priced if `is_listed` says so. That is asked only when the answer
-    /// matters.
-    pub fn price_if(&mut self, is_listed: impl Fn() -> bool + Send + Sync + 'static) {
-        self.listing = Some(Listing(Arc::new(is_listed)));
-    }
-
-    /// This may have to decode the list of prices, so ask only where there is a budget in dollars.
-    pub fn is_priced(&self) -> bool {
-        self.has_own_price
-            || self
-                .listing
-                .as_ref()
-                .is_some_and(|Listing(is_listed)| is_listed())
-    }
 }
 
-/// The one spelling of a feature's name.
-pub fn feature(typed: &str) -> String {
-    match typed
-        .trim()
-        .to_lowercase()
-        .replace(['-', ' '], "_")
-        .as_str()
-    {
-        "tool_calling" | "tool_calls" | "tool_use" | "function_calling" => "tools",
-        "structured_outputs" | "json_schema" => "structured_output",
-        other => other,
+impl fmt::Debug for PriceLookup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("PriceLookup")
     }
-    .to_owned()
-}
-
-/// How a skill is run. A step may say, and so may the project.
-#[derive(Clone, Debug, Default)]
-pub struct ModelOptions {
-    pub model: Option<(String, Span)>,
-    pub max_turns: Option<u32>,
-    pub max_tool_result_bytes: Option<u32>,
-    pub repairs: Option<u32>,
-    pub cache: Option<std::time::Duration>,
 }
 
 impl ModelOptions {
+    /// Reads the options from a step, or from an entry of the project's `skills`.
     pub fn read(fields: &mut Fields<'_>) -> Self {
         Self {
             model: fields.optional("model", |node| Ok((node.string()?, node.span.clone()))),
@@ -106,102 +210,25 @@ impl ModelOptions {
         }
     }
 
-    fn or(self, other: &Self) -> Self {
+    fn or(self, defaults: &Self) -> Self {
         Self {
-            model: self.model.or_else(|| other.model.clone()),
-            max_turns: self.max_turns.or(other.max_turns),
-            max_tool_result_bytes: self.max_tool_result_bytes.or(other.max_tool_result_bytes),
-            repairs: self.repairs.or(other.repairs),
-            cache: self.cache.or(other.cache),
+            model: self.model.or_else(|| defaults.model.clone()),
+            max_turns: self.max_turns.or(defaults.max_turns),
+            max_tool_result_bytes: self
+                .max_tool_result_bytes
+                .or(defaults.max_tool_result_bytes),
+            repairs: self.repairs.or(defaults.repairs),
+            cache: self.cache.or(defaults.cache),
         }
     }
 }
 
-impl Settings {
-    pub fn policy(&self) -> Policy {
-        Policy {
-            rules: self.policy.clone(),
-            vars: Arc::clone(&self.vars),
-        }
-    }
-
-    /// The step's own options, then those of the most precise pattern that names the skill, and so
-    /// on.
-    pub(crate) fn options(&self, skill: &SkillId, own: &ModelOptions) -> ModelOptions {
-        let mut matching: Vec<_> = self
-            .skills
-            .iter()
-            .filter(|(pattern, _)| pattern.matches(skill.as_str()))
-            .collect();
-        matching.sort_by_key(|(pattern, _)| std::cmp::Reverse(pattern.precision()));
-        matching
-            .into_iter()
-            .fold(own.clone(), |options, (_, further)| options.or(further))
-    }
-
-    /// For an eval, which reaches nothing: the skill is granted all that it requires, even what
-    /// nothing binds.
-    pub fn granting(&self, skill: &Skill) -> Self {
-        let (mut settings, span) = (self.clone(), skill.place("required_capabilities"));
-        for name in &skill.definition.terms.required_capabilities {
-            settings
-                .capabilities
-                .entry(name.clone())
-                .or_insert_with(|| Arc::new(Contract::bare(name, span)));
-        }
-        let capabilities = vec![Pattern {
-            text: "*".to_owned(),
-            span: span.clone(),
-        }];
-        Self {
-            policy: vec![Arc::new(Rule {
-                capabilities,
-                ..Rule::built_in(span)
-            })],
-            ..settings
-        }
-    }
-
-    /// This may have to decode the list of prices, so ask only where there is a budget in dollars.
-    pub fn is_unpriced(&self, model: &str) -> bool {
-        self.models
-            .get(model)
-            .is_some_and(|profile| !profile.is_priced())
-    }
-
-    /// A model, then its fallbacks, then theirs, each once.
-    pub(crate) fn with_fallbacks<'a>(&'a self, first: &'a ModelProfile) -> Vec<&'a ModelProfile> {
-        let (mut all, mut next) = (vec![first], 0);
-        while let Some(&model) = all.get(next) {
-            for fallback in model
-                .fallback
-                .iter()
-                .filter_map(|name| self.models.get(name))
-            {
-                all.extend(
-                    all.iter()
-                        .all(|known| known.id != fallback.id)
-                        .then_some(fallback),
-                );
-            }
-            next += 1;
-        }
-        all
-    }
-
-    pub fn model(&self, name: &str, mention: &Span) -> Read<&ModelProfile> {
-        self.models
-            .get(self.forced_model.as_deref().unwrap_or(name))
-            .ok_or_else(|| {
-                Diagnostic::error(
-                    Code::UnknownModel,
-                    format!("there is no model named `{name}` in `stipule.yaml`"),
-                    mention,
-                )
-                .help(format!(
-                    "add one, such as `models: {{{name}: {{provider: embedded}}}}`"
-                ))
-                .suggest(name, self.models.keys())
-            })
+/// Returns the standard spelling of a feature's name.
+pub fn feature(name: &str) -> String {
+    let name = name.trim().to_lowercase().replace(['-', ' '], "_");
+    match name.as_str() {
+        "tool_calling" | "tool_calls" | "tool_use" | "function_calling" => TOOLS_FEATURE.to_owned(),
+        "structured_outputs" | "json_schema" => "structured_output".to_owned(),
+        _ => name,
     }
 }

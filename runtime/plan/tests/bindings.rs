@@ -1,6 +1,5 @@
 //! Tests of binding a graph again: under new settings, with other versions, and from a store.
-
-#![allow(clippy::unwrap_used)]
+#![cfg(test)]
 
 use std::cell::RefCell;
 use std::sync::Arc;

@@ -13,7 +13,11 @@ fn excerpt(text: &str) -> Excerpt {
 
 fn scope() -> Value {
     json!({"input": {
-        "text": "Hello", "big": 9_007_199_254_740_993_u64, "none": null, "flag": true, "map": {"a": [1, 2.5]},
+        "text": "Hello",
+        "big": 9_007_199_254_740_993_u64,
+        "none": null,
+        "flag": true,
+        "map": {"a": [1, 2.5]},
         "people": [{"name": "bo", "age": 30}, {"name": "Al", "age": 17, "nick": "a"}],
     }})
 }
@@ -66,19 +70,23 @@ fn operators_and_filters_give_json() {
             json!(["a"]),
         ),
         (
-            "[input.people | sum(attribute='age'), (input.people | sort(attribute='name') | first).age]",
+            "[input.people | sum(attribute='age'), \
+             (input.people | sort(attribute='name') | first).age]",
             json!([47, 17]),
         ),
         (
-            "[2.567 | round(1), '12' | int, 'a,b' | split(','), ' a ' | trim, 'aa' | replace('a', 'b'), range(1, 3)]",
+            "[2.567 | round(1), '12' | int, 'a,b' | split(','), ' a ' | trim, \
+             'aa' | replace('a', 'b'), range(1, 3)]",
             json!([2.6, 12, ["a", "b"], "a", "bb", [1, 2]]),
         ),
         (
-            "[[true, none] | join('/'), input.flag ~ '', '<' | tojson, 'a\\nb' | indent(2), '%s!' | format('a')]",
+            "[[true, none] | join('/'), input.flag ~ '', '<' | tojson, \
+             'a\\nb' | indent(2), '%s!' | format('a')]",
             json!(["true/null", "true", "\"<\"", "a\n  b", "a!"]),
         ),
         (
-            "[input.absent is defined, input.none is none, 3 is odd, input.text is startingwith('He')]",
+            "[input.absent is defined, input.none is none, 3 is odd, \
+             input.text is startingwith('He')]",
             json!([false, true, true, true]),
         ),
     ] {
@@ -137,10 +145,8 @@ fn truncate_gives_what_jinja_gives() {
         ("11", "foo bar baz qux"),
         ("11, false, '…', 0", "foo bar…"),
     ] {
-        assert_eq!(
-            evaluate(&format!("'foo bar baz qux' | truncate({arguments})")).unwrap(),
-            expected
-        );
+        let text = format!("'foo bar baz qux' | truncate({arguments})");
+        assert_eq!(evaluate(&text).unwrap(), expected);
     }
     assert!(evaluate("'a' | truncate(2)").is_err());
     assert!(evaluate("'a' | truncate(-1)").is_err());
@@ -161,12 +167,9 @@ fn arithmetic_on_integers_is_exact_or_fails() {
             "{text}"
         );
     }
-    assert_eq!(
-        evaluate("[41.6 | round, 8.5 // 2, 84 / 2 ~ '']")
-            .unwrap()
-            .to_string(),
-        r#"[42,4,"42"]"#
-    );
+
+    let whole = evaluate("[41.6 | round, 8.5 // 2, 84 / 2 ~ '']").unwrap();
+    assert_eq!(whole.to_string(), r#"[42,4,"42"]"#);
 
     for text in [
         "input.big * input.big",
@@ -181,10 +184,10 @@ fn arithmetic_on_integers_is_exact_or_fails() {
 #[test]
 fn a_stored_template_keeps_its_dollar_sign() {
     let stored = Excerpt::of(&Source::stored("test", "${{ input.text }}"));
-    assert_eq!(
-        Template::parse(stored).unwrap().render(&scope()).unwrap(),
-        "$Hello"
-    );
+
+    let rendered = Template::parse(stored).unwrap().render(&scope()).unwrap();
+
+    assert_eq!(rendered, "$Hello");
     assert!(Template::parse(excerpt("${{ input.text }}")).is_err());
 }
 
@@ -219,99 +222,149 @@ fn alone_an_expression_keeps_its_type_and_in_text_it_is_json() {
         ("${{ {'a': {'b': '}}'}} }}", json!({"a": {"b": "}}"}})),
         ("${{ '${{' }} {{ plain }} $5", json!("${{ {{ plain }} $5")),
     ] {
-        assert_eq!(
-            Expression::embedded(excerpt(text))
-                .unwrap()
-                .evaluate(&scope())
-                .unwrap(),
-            expected,
-            "{text}"
-        );
+        let expression = Expression::embedded(excerpt(text)).unwrap();
+        assert_eq!(expression.evaluate(&scope()).unwrap(), expected, "{text}");
     }
 }
 
 #[test]
-fn length_nesting_and_work_are_limited() {
-    // As much stack as a main thread has; unoptimised frames are large.
-    std::thread::Builder::new()
-        .stack_size(8 << 20)
-        .spawn(refuse_excess)
-        .unwrap()
-        .join()
-        .unwrap();
+fn a_slice_picks_what_python_picks() {
+    for (bounds, expected) in [
+        ("::2", "ace"),
+        ("1::2", "bd"),
+        ("-2:", "de"),
+        (":-1", "abcd"),
+        ("-99:99", "abcde"),
+        ("3:1", ""),
+        ("::-2", "eca"),
+        ("3:0:-1", "dcb"),
+        ("99:-99:-3", "eb"),
+        ("1:3:-1", ""),
+        ("-99::-1", ""),
+        ("1::1e30", "b"),
+        ("1::-1e30", "b"),
+    ] {
+        let sliced = evaluate(&format!("'abcde'[{bounds}]")).unwrap();
+        assert_eq!(sliced, expected, "{bounds}");
+    }
+    assert_eq!(evaluate("[][::-1]").unwrap(), json!([]));
 }
 
-fn refuse_excess() {
-    assert_eq!(evaluate(&("1+".repeat(2000) + "1")).unwrap(), json!(2001));
-    assert_eq!(
-        Expression::bare(excerpt(&("1+".repeat(100_000) + "1")))
-            .unwrap_err()
-            .code,
-        Code::Limit
-    );
-    assert_eq!(
-        Template::parse(excerpt(&format!("{{{{ {}1 }}}}", "1+".repeat(100_000))))
-            .unwrap_err()
-            .code,
-        Code::Limit
-    );
-    for text in [
-        "(".repeat(2000) + &")".repeat(2000),
-        "-".repeat(4000) + "1",
-        "a".to_owned() + &".a".repeat(2000),
-        "not ".repeat(1000) + "1",
-        "1 if 1 else ".repeat(300) + "1",
-    ] {
-        assert!(Expression::bare(excerpt(&text)).is_err());
-    }
-    assert!(
-        Template::parse(excerpt(&format!(
-            "{{% if a %}}{}{{% endif %}}",
-            "{% elif a %}".repeat(50_000)
-        )))
-        .is_err()
-    );
-    for text in [
-        "'a' * 99999999999",
-        "range(99999999999)",
-        "'a' | indent(99999999999, true)",
-        "[1] | batch(99999999999, 0)",
-        "[1] | slice(99999999999)",
-        "'%99999999999s' | format('a')",
-        "range(99999) | join('a' * 999999)",
-        "('a' * 999999) | replace('a', 'a' * 999999)",
-    ] {
-        assert!(evaluate(text).is_err(), "{text}");
-    }
+/// Runs a test with as much stack as a main thread has, since unoptimised frames are large.
+fn with_main_stack(test: fn()) {
+    let thread = std::thread::Builder::new().stack_size(8 << 20);
+    thread.spawn(test).unwrap().join().unwrap();
+}
+
+#[test]
+fn the_length_of_an_expression_is_limited() {
+    with_main_stack(|| {
+        let long = "1+".repeat(2000) + "1";
+        let too_long = "1+".repeat(100_000) + "1";
+
+        let alone = Expression::bare(excerpt(&too_long));
+        let in_template = Template::parse(excerpt(&format!("{{{{ {too_long} }}}}")));
+
+        assert_eq!(evaluate(&long).unwrap(), json!(2001));
+        assert_eq!(alone.unwrap_err().code, Code::Limit);
+        assert_eq!(in_template.unwrap_err().code, Code::Limit);
+    });
+}
+
+#[test]
+fn nesting_is_limited() {
+    with_main_stack(|| {
+        for text in [
+            "(".repeat(2000) + &")".repeat(2000),
+            "-".repeat(4000) + "1",
+            "a".to_owned() + &".a".repeat(2000),
+            "not ".repeat(1000) + "1",
+            "1 if 1 else ".repeat(300) + "1",
+        ] {
+            assert!(Expression::bare(excerpt(&text)).is_err());
+        }
+
+        let branches = "{% elif a %}".repeat(50_000);
+        let template = format!("{{% if a %}}{branches}{{% endif %}}");
+        assert!(Template::parse(excerpt(&template)).is_err());
+    });
+}
+
+#[test]
+fn work_is_limited() {
+    with_main_stack(|| {
+        for text in [
+            "'a' * 99999999999",
+            "range(99999999999)",
+            "'a' | indent(99999999999, true)",
+            "[1] | batch(99999999999, 0)",
+            "[1] | slice(99999999999)",
+            "'%99999999999s' | format('a')",
+            "range(99999) | join('a' * 999999)",
+            "('a' * 999999) | replace('a', 'a' * 999999)",
+        ] {
+            assert!(evaluate(text).is_err(), "{text}");
+        }
+    });
 }
 
 #[test]
 fn a_template_loops_branches_and_leaves_data_alone() {
-    let source = "{% for p in input.people if p.age > 1 %}{{ loop.index }}. {{ p.name }}{% if p.nick %} ({{ p.nick }}){% endif %}\n{% endfor -%}
-        {% for k, v in input.map | items %}{% set n = v | length %}{{ k }}={{ v }}/{{ n }}{% endfor %}
+    let source = "\
+        {% for p in input.people if p.age > 1 %}\
+        {{ loop.index }}. {{ p.name }}{% if p.nick %} ({{ p.nick }}){% endif %}\n\
+        {% endfor -%}
+        {% for k, v in input.map | items %}\
+        {% set n = v | length %}{{ k }}={{ v }}/{{ n }}\
+        {% endfor %}
         {%- for x in input.absent %}x{% else %} none{% endfor %} {{ input.text }}\n";
     let mut scope = scope();
     scope["input"]["text"] = "{{ 1 + 1 }} <b>".into();
+
     let template = Template::parse(excerpt(source)).unwrap();
+    let rendered = template.render(&scope).unwrap();
+
     assert_eq!(
-        template.render(&scope).unwrap(),
+        rendered,
         "1. bo\n2. Al (a)\na=[1,2.5]/2 none {{ 1 + 1 }} <b>"
     );
 }
 
+/// A pattern for up to a dozen pieces of the language, in any order.
+const JUMBLE: &str = concat!(
+    r#"(\$\{\{|\}\}|input|\.text|\.map|steps|\.a|[-+*/%<(){}\[\]:,|'"\\ é01]"#,
+    r"| if | else | in |first|map|round){0,12}",
+);
+
+fn config() -> ProptestConfig {
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(2),
+        failure_persistence: None,
+        cases: 2000,
+        ..ProptestConfig::default()
+    }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, cases: 2000, ..ProptestConfig::default() })]
+    #![proptest_config(config())]
 
     #[test]
-    fn any_text_parses_and_evaluates_or_says_why_not(text in r#"(\$\{\{|\}\}|input|\.text|\.map|steps|\.a|[-+*/%<(){}\[\]:,|'"\\ é01]| if | else | in |first|map|round){0,12}"#) {
+    fn any_text_parses_and_evaluates_or_says_why_not(text in JUMBLE) {
         for parsed in [Expression::embedded(excerpt(&text)), Expression::bare(excerpt(&text))] {
-            let said = parsed.map_or_else(|error| error.to_string(), |parsed| format!("{:?}", parsed.evaluate(&scope())));
-            prop_assert!(!said.is_empty());
+            let outcome = match parsed {
+                Ok(expression) => format!("{:?}", expression.evaluate(&scope())),
+                Err(error) => error.to_string(),
+            };
+            prop_assert!(!outcome.is_empty());
         }
     }
 
     #[test]
-    fn integer_division_and_remainder_agree(a in -99_i64..99, b in (-9_i64..9).prop_filter("not zero", |b| *b != 0)) {
-        prop_assert_eq!(evaluate(&format!("({a}) // ({b}) * ({b}) + ({a}) % ({b})")).unwrap(), json!(a));
+    fn integer_division_and_remainder_agree(
+        a in -99_i64..99,
+        b in (-9_i64..9).prop_filter("not zero", |b| *b != 0),
+    ) {
+        let text = format!("({a}) // ({b}) * ({b}) + ({a}) % ({b})");
+        prop_assert_eq!(evaluate(&text).unwrap(), json!(a));
     }
 }

@@ -21,8 +21,19 @@ fn evaluate(text: &str, scope: &Value) -> Value {
 
 #[test]
 fn operators_tests_and_filters_go_by_time_and_keep_the_spelling() {
-    let rows = json!([{"id": 1, "at": TEN}, {"id": 2, "at": ALSO_EIGHT}, {"id": 1, "at": EIGHT}, {"id": 3, "at": NINE}]);
-    let scope = json!({"eight": EIGHT, "also": ALSO_EIGHT, "nine": NINE, "all": [TEN, EIGHT, NINE, ALSO_EIGHT], "rows": rows});
+    let rows = json!([
+        {"id": 1, "at": TEN},
+        {"id": 2, "at": ALSO_EIGHT},
+        {"id": 1, "at": EIGHT},
+        {"id": 3, "at": NINE},
+    ]);
+    let scope = json!({
+        "eight": EIGHT,
+        "also": ALSO_EIGHT,
+        "nine": NINE,
+        "all": [TEN, EIGHT, NINE, ALSO_EIGHT],
+        "rows": rows,
+    });
 
     for (text, expected) in [
         (
@@ -79,11 +90,22 @@ fn the_edges_of_the_format_are_instants_and_other_text_is_not() {
     }
 }
 
+fn config() -> ProptestConfig {
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(4),
+        failure_persistence: None,
+        cases: 100,
+        ..ProptestConfig::default()
+    }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, cases: 100, ..ProptestConfig::default() })]
+    #![proptest_config(config())]
 
     #[test]
-    fn instants_sort_by_time_even_among_other_text(times in prop::collection::vec((0..24, -11..12, any::<bool>()), 0..60)) {
+    fn instants_sort_by_time_even_among_other_text(
+        times in prop::collection::vec((0..24, -11..12, any::<bool>()), 0..60),
+    ) {
         let mut values = Vec::new();
         let mut others = Vec::new();
         let mut instants = Vec::new();

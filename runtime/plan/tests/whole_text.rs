@@ -33,37 +33,21 @@ fn a_habit_after_a_string_is_an_error_with_a_hint_in_every_kind_of_text() {
             Template::parse(written(&format!("Q&&A {{{{ {text} }}}}?"))).unwrap_err(),
             Template::parse(written(&format!("{{% if {text} %}}Why?{{% endif %}}"))).unwrap_err(),
         ] {
-            assert!(
-                error
-                    .help
-                    .as_deref()
-                    .is_some_and(|help| help.contains(hint)),
-                "{text}: {:?}",
-                error.help
-            );
+            let help = error.help.unwrap_or_default();
+            assert!(help.contains(hint), "{text}: {help}");
         }
     }
 }
 
 #[test]
 fn a_stored_expression_is_read_whole() {
-    let condition =
-        Expression::bare(stored("currency == 'E&&R'&&amount <= 100 || (vip && true)")).unwrap();
-    assert!(
-        condition
-            .holds(&json!({"currency": "E&&R", "amount": 100}))
-            .unwrap()
-    );
-    assert!(
-        !condition
-            .holds(&json!({"currency": "E&&R", "amount": 5000}))
-            .unwrap()
-    );
-    assert!(
-        condition
-            .holds(&json!({"currency": "USD", "vip": true}))
-            .unwrap()
-    );
+    let source = stored("currency == 'E&&R'&&amount <= 100 || (vip && true)");
+    let condition = Expression::bare(source).unwrap();
+    let holds = |scope: Value| condition.holds(&scope).unwrap();
+
+    assert!(holds(json!({"currency": "E&&R", "amount": 100})));
+    assert!(!holds(json!({"currency": "E&&R", "amount": 5000})));
+    assert!(holds(json!({"currency": "USD", "vip": true})));
 
     let text = Expression::embedded(stored("it's a && b: ${{ a == 'x' && b }} || c")).unwrap();
     assert_eq!(
@@ -75,14 +59,12 @@ fn a_stored_expression_is_read_whole() {
 #[test]
 fn a_stored_expression_that_cannot_be_read_whole_fails_only_when_it_is_evaluated() {
     let condition = Expression::bare(stored("currency == 'EUR' && !blocked")).unwrap();
-    let message = condition
-        .holds(&json!({"currency": "EUR"}))
-        .unwrap_err()
-        .to_string();
-    assert!(
-        message.contains("!blocked") && message.contains("write `not`"),
-        "{message}"
-    );
+
+    let error = condition.holds(&json!({"currency": "EUR"})).unwrap_err();
+
+    let message = error.to_string();
+    assert!(message.contains("!blocked"), "{message}");
+    assert!(message.contains("write `not`"), "{message}");
 }
 
 /// Expressions that end in each kind of token, with strings in each kind of place.
@@ -100,29 +82,47 @@ const STARTS: &[&str] = &[
     "a > 1.5",
 ];
 
+/// A pattern for up to three pieces of text, at which a parser might stop.
+const OBSTACLES: &str = concat!(
+    r"( |\n|&&|\|\||and|or|==|if|\}\}|%\}|1_|0x|9{40}|'\\u1'",
+    r"|[-+*/%<>=!?&#@$^;:,~`\\(){}\[\]é“\u{a0}\u{0}]){0,3}",
+);
+
+fn config() -> ProptestConfig {
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(3),
+        failure_persistence: None,
+        cases: 3000,
+        ..ProptestConfig::default()
+    }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, cases: 3000, ..ProptestConfig::default() })]
+    #![proptest_config(config())]
 
     #[test]
     fn a_name_after_any_other_text_is_read_or_the_text_is_refused(
         start in prop::sample::select(STARTS),
-        between in r#"( |\n|&&|\|\||and|or|==|if|\}\}|%\}|1_|0x|9{40}|'\\u1'|[-+*/%<>=!?&#@$^;:,~`\\(){}\[\]é“\u{a0}\u{0}]){0,3}"#,
+        between in OBSTACLES,
     ) {
         let text = format!("{start}{between} (last)");
         if let Ok(expression) = Expression::bare(written(&text)) {
             prop_assert!(expression.mentions("last"), "{text}");
         }
         if let Ok(expression) = Expression::bare(stored(&text)) {
-            prop_assert!(expression.mentions("last") || expression.evaluate(&Value::Null).is_err(), "{text}");
+            let is_refused = || expression.evaluate(&Value::Null).is_err();
+            prop_assert!(expression.mentions("last") || is_refused(), "{text}");
         }
 
         // Here the name may also be plain text, after braces that close the expression early.
         if let Ok(expression) = Expression::embedded(written(&format!("${{{{ {text} }}}}"))) {
-            prop_assert!(expression.mentions("last") || expression.own_text().concat().contains("last"), "{text}");
+            let is_plain_text = expression.own_text().concat().contains("last");
+            prop_assert!(expression.mentions("last") || is_plain_text, "{text}");
         }
         if let Ok(template) = Template::parse(written(&format!("{{{{ {text} }}}}"))) {
             let tree = format!("{template:?}");
-            prop_assert!(tree.split_once("body:").unwrap().1.contains("last"), "{text}");
+            let (_, body) = tree.split_once("body:").unwrap();
+            prop_assert!(body.contains("last"), "{text}");
         }
     }
 }

@@ -6,300 +6,220 @@ use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::Type;
 use stipule_contracts::{Code, Diagnostic, Report, Risk, Span};
 
-use super::{Checker, Mode};
-use crate::expression::{Formula, Names};
-use crate::policy::{Contract, Grant};
+use super::checker::{Checker, with_previous};
+use super::context::Mode;
+use super::edge::{Reader, Supplied};
+use crate::expression::{Formula, TypeEnv};
+use crate::policy::{Approval, Contract, Grant};
 use crate::workflow::{Task, WrittenStep, pinned_arguments};
-use crate::{Action, Plan, Resolved, SkillCall};
-
-const MOST_NESTED_WORKFLOWS: usize = 32;
-const MOST_STEPS: usize = 1_000_000;
-
-/// Under `repeat`, a step sees its own last result.
-pub(super) fn with_previous<'n>(step: &WrittenStep, names: &Names<'n>, result: &Type) -> Names<'n> {
-    if step.options.repeat.is_some() {
-        names.with("previous", result.clone().or(Type::null()))
-    } else {
-        names.clone()
-    }
-}
+use crate::{Action, SkillCall};
 
 impl Checker<'_> {
-    /// What a step does, and the type of its result.
-    pub(super) fn action(
+    /// Returns what a step does and the type of its result, unless a mistake leaves those unknown.
+    pub(super) fn check_action(
         &mut self,
         step: &WrittenStep,
-        names: &Names<'_>,
+        env: &TypeEnv<'_>,
     ) -> Option<(Action, Type)> {
-        let names_given =
-            |result: Option<&Type>| with_previous(step, names, result.unwrap_or(&Type::invalid()));
         let (action, result) = match step.task.as_ref()? {
-            Task::Value => (
-                Some(Action::Value),
-                Some(self.edge(&step.input, None, &[], &names_given(Some(&Type::unknown())))),
-            ),
-            Task::Approval(approval) => {
-                let text = Type::scalar(Kinds::STRING);
-                let result = Type::record([("by", text.clone()), ("note", text.or(Type::null()))]);
-                self.edge(&step.input, None, &[], &names_given(Some(&result)));
-                (Some(Action::Approval(approval.clone())), Some(result))
+            Task::Value => self.check_value(step, env),
+            Task::Approval(approval) => self.check_approval(approval, step, env),
+            Task::Skill(reference, mention) => {
+                let call = self.skill_call(reference, mention, step, self.report);
+                self.check_skill(call, step, env)?
             }
-            Task::Skill(reference, mention) => self.skill(
-                self.skill_call(reference, mention, step, self.report),
-                step,
-                names,
-            ),
-            Task::Prompt(prompt) => self.skill(self.prompt(prompt, step), step, names),
-            Task::LanguageSkills => Some(self.language_skills(step, names)).unzip(),
-            Task::Call(name, mention) => {
-                let contract = self.contract(name, mention, "this step calls", self.report);
-                let result = contract.as_ref().map(|contract| contract.output());
-                self.arguments(
-                    &step.input,
-                    contract.as_deref(),
-                    step,
-                    &names_given(result.as_ref()),
-                );
-                let grant = contract
-                    .map(|contract| Grant::new(&contract, None, &self.chain, &self.around.policy));
-                grant
-                    .iter()
-                    .filter_map(|grant| grant.refusal("this step", mention))
-                    .for_each(|refusal| self.report.add(refusal));
-                (grant.map(Action::Call), result)
+            Task::Prompt(prompt) => {
+                let call = self.prompt_call(prompt, step);
+                self.check_skill(call, step, env)?
             }
-            Task::Workflow(name, mention) => {
-                let child = self.child(name, mention);
-                let reader = child.as_ref().and_then(|child| {
-                    Some((
-                        child.input_schema.as_ref()?,
-                        format!("the input of the workflow `{name}`"),
-                    ))
-                });
-                let result = child.as_ref().map(|child| child.result.clone());
-                self.input_edge(&step.input, reader, &[], &names_given(result.as_ref()));
-                (child.map(Action::Workflow), result)
-            }
-            Task::Route { among, max_risk } => {
-                let (route, result) = self
-                    .route(among, *max_risk, step, &names_given(Some(&Type::unknown())))
-                    .unzip();
-                (route.map(Action::Route), result)
-            }
+            Task::LanguageSkills => self.check_language_skills(step, env),
+            Task::Call(name, mention) => self.check_call(name, mention, step, env)?,
+            Task::Workflow(name, mention) => self.check_child(name, mention, step, env)?,
+            Task::Route { among, max_risk } => self.check_route(among, *max_risk, step, env)?,
         };
-        let (action, result) = action.zip(result)?;
-        self.scope(step, &action, &names_given(Some(&result)));
-        self.check_specialization(step, &names_given(Some(&result)));
-        action
-            .skills()
-            .iter()
-            .for_each(|call| self.adopt(call, step));
-        self.uses
-            .capabilities
-            .extend(action.grants().map(|grant| grant.contract.name.clone()));
+
+        let env = with_previous(step, env, &result);
+        self.check_scope(step, &action, &env);
+        self.check_specialization(step, &env);
+
+        for call in action.skills() {
+            self.use_skill(call, step);
+        }
+        for grant in action.grants() {
+            self.uses.capabilities.insert(grant.contract.name.clone());
+        }
         Some((action, result))
     }
 
-    /// Says whether a step may write, before it has been checked. Its mistakes are reported when it
-    /// is.
-    pub(super) fn may_write(&self, step: &WrittenStep) -> bool {
-        let writes = |name: &String| {
-            self.settings
-                .capabilities
-                .get(name)
-                .is_some_and(|contract| contract.writes())
+    fn check_value(&self, step: &WrittenStep, env: &TypeEnv<'_>) -> (Action, Type) {
+        let env = with_previous(step, env, &Type::unknown());
+        (Action::Value, self.check_edge(&step.input, None, &env))
+    }
+
+    fn check_approval(
+        &self,
+        approval: &Approval,
+        step: &WrittenStep,
+        env: &TypeEnv<'_>,
+    ) -> (Action, Type) {
+        let text = Type::scalar(Kinds::STRING);
+        let result = Type::record([("by", text.clone()), ("note", text.or(Type::null()))]);
+
+        self.check_edge(&step.input, None, &with_previous(step, env, &result));
+        (Action::Approval(approval.clone()), result)
+    }
+
+    /// Proves that the step's input fits every version of its skill.
+    fn check_skill(
+        &self,
+        call: Option<SkillCall>,
+        step: &WrittenStep,
+        env: &TypeEnv<'_>,
+    ) -> Option<(Action, Type)> {
+        let Some(call) = call else {
+            self.check_orphaned_input(step, env);
+            return None;
         };
-        match &step.task {
-            None | Some(Task::Value | Task::Approval(_) | Task::LanguageSkills) => false,
-            Some(Task::Call(name, _)) => writes(name),
-            Some(Task::Prompt(prompt)) => prompt.capabilities.iter().any(|(name, _)| writes(name)),
-            Some(Task::Route { max_risk, .. }) => *max_risk > Risk::ReadOnly,
-            Some(Task::Workflow(..)) => true,
-            Some(Task::Skill(reference, mention)) => {
-                let resolved = self
-                    .around
-                    .library
-                    .skill(reference, mention, &Report::default());
-                let mut versions = resolved.iter().flat_map(Resolved::versions);
-                versions.any(|version| {
-                    version
-                        .prepared
-                        .skill
-                        .definition
-                        .terms
-                        .required_capabilities
-                        .iter()
-                        .any(writes)
+
+        let result = call.output();
+        let env = with_previous(step, env, &result);
+        for version in call.versions() {
+            let skill = &version.resolved.prepared.skill;
+            let name = match step.task {
+                Some(Task::Prompt(_)) => "a `prompt`".to_owned(),
+                _ => format!("the input of `{skill}`"),
+            };
+            let reader = Reader::of_input(&skill.definition.input_schema, name);
+            self.check_edge(&step.input, Some(reader), &env);
+        }
+        Some((Action::Skill(call), result))
+    }
+
+    fn check_call(
+        &self,
+        name: &str,
+        mention: &Span,
+        step: &WrittenStep,
+        env: &TypeEnv<'_>,
+    ) -> Option<(Action, Type)> {
+        let Some(contract) = self.find_contract(name, mention, "this step calls", self.report)
+        else {
+            self.check_orphaned_input(step, env);
+            return None;
+        };
+
+        let result = contract.output();
+        let env = with_previous(step, env, &result);
+        self.check_arguments(&step.input, &contract, step, &env);
+
+        let grant = self.grant_to_step(&contract, mention);
+        Some((Action::Call(grant), result))
+    }
+
+    /// Looks for mistakes in the input of a step whose skill, capability or workflow is missing.
+    pub(super) fn check_orphaned_input(&self, step: &WrittenStep, env: &TypeEnv<'_>) {
+        let env = with_previous(step, env, &Type::invalid());
+        self.check_edge(&step.input, None, &env);
+    }
+
+    /// Returns what policy says of a capability that the step itself names, and reports it if no
+    /// call could be allowed.
+    pub(super) fn grant_to_step(&self, contract: &Arc<Contract>, mention: &Span) -> Grant {
+        let grant = Grant::new(contract, None, &self.chain, &self.context.policy);
+        if let Some(refusal) = grant.refusal("this step", mention) {
+            self.report.add(refusal);
+        }
+        grant
+    }
+
+    /// Looks up a capability. `usage` opens the message if there is none, as in "this step calls".
+    pub(super) fn find_contract(
+        &self,
+        name: &str,
+        mention: &Span,
+        usage: &str,
+        report: &Report,
+    ) -> Option<Arc<Contract>> {
+        if let Some(contract) = self.settings.capabilities.get(name) {
+            return Some(Arc::clone(contract));
+        }
+
+        let message =
+            format!("{usage} the capability `{name}`, which `stipule.yaml` does not bind");
+        let error = Diagnostic::error(Code::UnknownCapability, message, mention);
+        report.add(error.suggest(name, self.settings.capabilities.keys()));
+
+        match self.context.mode {
+            Mode::Prove => None,
+            Mode::Resume => Some(Arc::new(Contract::bare(name, mention))),
+        }
+    }
+
+    /// Proves that a call's `with` fits its capability, apart from what the step's scope fills in.
+    pub(super) fn check_arguments(
+        &self,
+        with: &Formula,
+        contract: &Contract,
+        step: &WrittenStep,
+        env: &TypeEnv<'_>,
+    ) {
+        contract.check_given_arguments(with, env, self.report);
+
+        let pinned = pinned_arguments(&step.scope, &contract.name);
+        let reader = Reader::of_capability(contract, Supplied::Properties(pinned));
+        self.check_edge(with, reader, env);
+    }
+
+    /// Checks that the step uses each capability in its `scope`, and that the pins fit it.
+    fn check_scope(&self, step: &WrittenStep, action: &Action, env: &TypeEnv<'_>) {
+        for (name, (mention, pins)) in &step.scope {
+            let grant = action.grants().find(|grant| grant.contract.name == *name);
+            let reader = match grant {
+                Some(grant) => Reader::of_capability(&grant.contract, Supplied::Everything),
+                None => {
+                    let message = format!("this step does not use `{name}`");
+                    let used = action.grants().map(|grant| &grant.contract.name);
+                    let error = Diagnostic::error(Code::UnknownCapability, message, mention);
+                    self.report.add(error.suggest(name, used));
+                    None
+                }
+            };
+            self.check_edge(pins, reader, env);
+        }
+    }
+
+    /// Says whether a step may write, before it has been checked. It reports nothing, since the
+    /// step's mistakes are reported when it is checked.
+    pub(super) fn may_write(&self, step: &WrittenStep) -> bool {
+        let Some(task) = &step.task else {
+            return false;
+        };
+
+        match task {
+            Task::Value | Task::Approval(_) | Task::LanguageSkills => false,
+            Task::Call(name, _) => self.is_write(name),
+            Task::Prompt(prompt) => {
+                let mut offered = prompt.capabilities.iter();
+                offered.any(|(name, _)| self.is_write(name))
+            }
+            Task::Route { max_risk, .. } => *max_risk > Risk::ReadOnly,
+            Task::Workflow(..) => true,
+            Task::Skill(reference, mention) => {
+                let ignored = Report::default();
+                let resolver = self.context.resolver;
+                let Some(resolved) = resolver.skill(reference, mention, &ignored) else {
+                    return false;
+                };
+                resolved.versions().any(|version| {
+                    let mut required = version.prepared.terms().required_capabilities.iter();
+                    required.any(|name| self.is_write(name))
                 })
             }
         }
     }
 
-    fn skill(
-        &self,
-        call: Option<SkillCall>,
-        step: &WrittenStep,
-        names: &Names<'_>,
-    ) -> (Option<Action>, Option<Type>) {
-        let is_prompt = matches!(step.task, Some(Task::Prompt(_)));
-        let name = |skill| {
-            if is_prompt {
-                "a `prompt`".to_owned()
-            } else {
-                format!("the input of `{skill}`")
-            }
-        };
-        let result = call.as_ref().map(SkillCall::output);
-        let names = with_previous(step, names, result.as_ref().unwrap_or(&Type::invalid()));
-        let skills = call
-            .iter()
-            .flat_map(SkillCall::versions)
-            .map(|call| &call.resolved.prepared.skill);
-        let mut readers = skills.map(|skill| (&skill.definition.input_schema, name(skill)));
-        self.input_edge(&step.input, readers.next(), &[], &names);
-        for reader in readers {
-            self.input_edge(&step.input, Some(reader), &[], &names);
-        }
-        (call.map(Action::Skill), result)
-    }
-
-    pub(super) fn contract(
-        &self,
-        name: &str,
-        mention: &Span,
-        user: &str,
-        report: &Report,
-    ) -> Option<Arc<Contract>> {
-        let unknown = || {
-            let message =
-                format!("{user} the capability `{name}`, which `stipule.yaml` does not bind");
-            Diagnostic::error(Code::UnknownCapability, message, mention)
-                .suggest(name, self.settings.capabilities.keys())
-        };
-        let contract = report.keep(
-            self.settings
-                .capabilities
-                .get(name)
-                .cloned()
-                .ok_or_else(unknown),
-        );
-        if contract.is_none() && self.around.mode == Mode::Resume {
-            return Some(Arc::new(Contract::bare(name, mention)));
-        }
-        contract
-    }
-
-    /// Holds a call's `with` to its capability's input, less what the step's scope fills in.
-    pub(super) fn arguments(
-        &self,
-        with: &Formula,
-        contract: Option<&Contract>,
-        step: &WrittenStep,
-        names: &Names<'_>,
-    ) {
-        if let Some(contract) = contract {
-            contract.check_given_arguments(with, names, self.report);
-        }
-
-        let reader = contract.and_then(|it| {
-            Some((
-                it.input_schema.as_ref()?,
-                format!("the input of `{}`", it.name),
-            ))
-        });
-        self.input_edge(
-            with,
-            reader,
-            &contract
-                .map(|it| pinned_arguments(&step.scope, &it.name))
-                .unwrap_or_default(),
-            names,
-        );
-    }
-
-    fn scope(&self, step: &WrittenStep, action: &Action, names: &Names<'_>) {
-        for (name, (mention, pins)) in &step.scope {
-            let contract = action
-                .grants()
-                .map(|grant| &grant.contract)
-                .find(|contract| contract.name == *name);
-            if contract.is_none() {
-                let unused = Diagnostic::error(
-                    Code::UnknownCapability,
-                    format!("this step does not use `{name}`"),
-                    mention,
-                );
-                self.report
-                    .add(unused.suggest(name, action.grants().map(|grant| &grant.contract.name)));
-            }
-            let reader = contract
-                .and_then(|it| Some((it.input_schema.as_ref()?, format!("the input of `{name}`"))));
-            self.input_edge(pins, reader, &[super::edge::EVERYTHING], names);
-        }
-    }
-
-    fn child(&mut self, name: &str, mention: &Span) -> Option<Arc<Plan>> {
-        let in_play = |rule: &Arc<crate::policy::Rule>| {
-            rule.workflows
-                .iter()
-                .flatten()
-                .any(|pattern| self.chain.iter().any(|caller| pattern.matches(caller)))
-        };
-        let key = (
-            name.to_owned(),
-            self.settings.policy.iter().map(in_play).collect(),
-            self.follows_language,
-        );
-        let known = self.around.children.borrow().get(&key).cloned();
-        let child = known.unwrap_or_else(|| {
-            let child = self.plan_child(name, mention);
-            self.around.children.borrow_mut().insert(key, child.clone());
-            child
-        })?;
-        self.uses.include(&child.uses);
-        self.uses
-            .workflows
-            .insert(name.to_owned(), Arc::clone(&child));
-        self.models.extend(child.uses.models.iter().cloned());
-        if self.uses.steps > MOST_STEPS {
-            self.report.add(Diagnostic::error(
-                Code::Limit,
-                format!("with its child workflows, this has more than {MOST_STEPS} steps"),
-                mention,
-            ));
-            return None;
-        }
-        Some(child)
-    }
-
-    fn plan_child(&self, name: &str, mention: &Span) -> Option<Arc<Plan>> {
-        let workflow = self.around.library.workflow(name, mention, self.report)?;
-        let refusal = match self
-            .chain
-            .iter()
-            .position(|caller| *caller == workflow.name)
-        {
-            Some(first) => Diagnostic::error(
-                Code::Cycle,
-                format!(
-                    "a workflow cannot run itself: {} → {name}",
-                    self.chain[first..].join(" → ")
-                ),
-                mention,
-            ),
-            None if self.chain.len() >= MOST_NESTED_WORKFLOWS => Diagnostic::error(
-                Code::Limit,
-                format!("workflows are nested deeper than {MOST_NESTED_WORKFLOWS} levels"),
-                mention,
-            ),
-            None => {
-                return self
-                    .around
-                    .plan(&workflow, &self.chain, self.follows_language)
-                    .map(Arc::new);
-            }
-        };
-        self.report.add(refusal);
-        None
+    fn is_write(&self, capability: &str) -> bool {
+        let contract = self.settings.capabilities.get(capability);
+        contract.is_some_and(|contract| contract.writes())
     }
 }

@@ -1,147 +1,160 @@
 //! Which approvals stand before each step.
+//!
+//! Under `on_error: continue`, a run goes on although an approval was refused. A [`Gate`] then
+//! holds back the steps after it, unless they show that they have taken the refusal into account.
 
 use std::collections::BTreeSet;
 
 use super::dependencies::Dependencies;
-use crate::expression::{Expression, Names, StepPart};
+use crate::expression::{Expression, StepPart, TypeEnv};
 use crate::workflow::WrittenStep;
 use crate::{Action, Gate, OnError, Plan, Step, Workflow};
 
+type Gates = BTreeSet<Gate>;
+
+/// Tracks approvals while the checker goes through a workflow's steps in order.
 pub(super) struct Approvals<'a> {
     workflow: &'a Workflow,
-    /// For each step, the steps upstream of it that can ask for approval.
-    upstream: Vec<BTreeSet<usize>>,
-    asking: Vec<Asking>,
-    /// For each step, the gates that it hands on to the steps that need it.
-    passed_on: Vec<BTreeSet<Gate>>,
-    /// For each step, the gates of the loops upstream of it, also those that have not been handed
-    /// on.
-    loops_before: Vec<BTreeSet<Gate>>,
-    /// For each step, the gates of the loops whose lists reach it as data.
-    loops_read: Vec<BTreeSet<Gate>>,
+    steps: Vec<StepApprovals>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Asking {
+/// What is known of the approvals in and before one step.
+#[derive(Clone, Default)]
+struct StepApprovals {
+    /// The steps upstream of it that can ask for approval.
+    upstream: BTreeSet<usize>,
+    asks: Asks,
+    /// The gates that it passes on to the steps that need it.
+    passed_on: Gates,
+    /// The gates of the loops upstream of it, including those that were not passed on.
+    loops_before: Gates,
+    /// The gates of the loops whose lists reach it as data.
+    loops_read: Gates,
+}
+
+/// Whether a step asks for approval.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Asks {
+    #[default]
     Never,
-    Perhaps,
+    Sometimes,
     /// It succeeds only if a person has approved.
     Always,
 }
 
 impl<'a> Approvals<'a> {
     pub(super) fn new(workflow: &'a Workflow) -> Self {
-        let count = workflow.steps.len();
         Self {
             workflow,
-            upstream: vec![BTreeSet::new(); count],
-            asking: vec![Asking::Never; count],
-            passed_on: vec![BTreeSet::new(); count],
-            loops_before: vec![BTreeSet::new(); count],
-            loops_read: vec![BTreeSet::new(); count],
+            steps: vec![StepApprovals::default(); workflow.steps.len()],
         }
     }
 
-    /// Returns the gates that can hold the step back.
+    /// Notes what a step inherits from those that it needs, before it is checked. Returns the gates
+    /// that can hold it back.
     pub(super) fn enter(
         &mut self,
-        step: usize,
-        graph: &Dependencies,
+        index: usize,
+        dependencies: &Dependencies,
         may_write: impl FnOnce() -> bool,
     ) -> Vec<Gate> {
-        let mut upstream = BTreeSet::new();
-        let mut gates = BTreeSet::new();
-        let mut loops = BTreeSet::new();
-        for need in graph.needs(step) {
-            upstream.extend(&self.upstream[need]);
-            if self.asking[need] != Asking::Never {
-                upstream.insert(need);
+        let written = &self.workflow.steps[index];
+
+        let mut step = StepApprovals::default();
+        for need in dependencies.needs(index) {
+            let needed = &self.steps[need];
+            step.upstream.extend(&needed.upstream);
+            if needed.asks != Asks::Never {
+                step.upstream.insert(need);
             }
-            gates.extend(&self.passed_on[need]);
-            loops.extend(&self.loops_before[need]);
+            step.passed_on.extend(&needed.passed_on);
+            step.loops_before.extend(&needed.loops_before);
         }
 
-        // A step that reads a loop's list sees null for each failed item, so those items hold
-        // nothing back.
-        let written = &self.workflow.steps[step];
-        let read = if loops.is_empty() {
-            BTreeSet::new()
-        } else {
-            self.loops_reaching(written.expressions())
-        };
-        gates.retain(|gate| !read.contains(gate));
-        if !loops.is_empty() && may_write() {
-            gates.extend(loops.difference(&self.loops_heeded_by(written)));
+        if !step.loops_before.is_empty() {
+            // A step that reads a loop's list sees null for each failed item, so those items hold
+            // nothing back.
+            step.loops_read = self.loops_reaching(written.expressions());
+            step.passed_on
+                .retain(|gate| !step.loops_read.contains(gate));
+
+            if may_write() {
+                let safe = self.loops_safe_for(written);
+                step.passed_on.extend(step.loops_before.difference(&safe));
+            }
         }
 
-        self.upstream[step] = upstream;
-        self.passed_on[step] = gates.clone();
-        self.loops_before[step] = loops;
-        self.loops_read[step] = read;
+        let mut gates: Vec<Gate> = step.passed_on.iter().copied().collect();
+        gates.retain(|&gate| !self.tests_status(written, gate));
+        self.steps[index] = step;
         gates
-            .into_iter()
-            .filter(|&gate| !self.tests_status(step, gate))
-            .collect()
     }
 
-    pub(super) fn leave(&mut self, index: usize, step: Option<&Step>) {
-        let Some(step) = step else { return };
-        self.asking[index] = asking(step);
-        if self.asking[index] != Asking::Never && step.options.on_error == OnError::Continue {
-            self.passed_on[index].insert(Gate::Failed(index));
+    /// Notes the gates that a step makes itself, once it is known what the step does.
+    pub(super) fn leave(&mut self, index: usize, step: &Step) {
+        let state = &mut self.steps[index];
+        state.asks = asks(step);
+
+        if state.asks != Asks::Never && step.options.on_error == OnError::Continue {
+            let gate = Gate::Failed(index);
+            state.passed_on.insert(gate);
             if step.options.for_each.is_some() {
-                self.loops_before[index].insert(Gate::Failed(index));
-                self.loops_read[index].insert(Gate::Failed(index));
+                state.loops_before.insert(gate);
+                state.loops_read.insert(gate);
             }
         }
-        if matches!(&step.action, Action::Workflow(child) if !child.unreported_gates.is_empty()) {
-            self.passed_on[index].insert(Gate::Inside(index));
+        if let Action::Workflow(child) = &step.action
+            && !child.unreported_gates.is_empty()
+        {
+            state.passed_on.insert(Gate::Inside(index));
         }
     }
 
-    pub(super) fn upstream(&self, step: usize) -> Vec<usize> {
-        self.upstream[step].iter().copied().collect()
+    /// Returns the steps upstream of a step that can ask for approval.
+    pub(super) fn upstream(&self, index: usize) -> Vec<usize> {
+        self.steps[index].upstream.iter().copied().collect()
     }
 
-    /// Returns the upstream steps at which a person has certainly approved, wherever `names` holds.
-    pub(super) fn given_before(&self, step: usize, names: &Names<'_>) -> Vec<usize> {
-        let mut given = self.upstream(step);
-        given.retain(|&index| {
-            self.asking[index] == Asking::Always && names.has_succeeded(self.name(index))
+    /// Returns the upstream steps at which a person has certainly approved, wherever `env` holds.
+    pub(super) fn given_before(&self, index: usize, env: &TypeEnv<'_>) -> Vec<usize> {
+        let mut given = self.upstream(index);
+        given.retain(|&upstream| {
+            self.steps[upstream].asks == Asks::Always
+                && env.has_succeeded(self.workflow.step_name(upstream))
         });
         given
     }
 
-    /// Returns the gates of which the workflow's `output` tells its caller nothing.
+    /// Returns the gates of which the workflow's `output` says nothing to its caller.
     pub(super) fn unreported(&self) -> Vec<Gate> {
-        let expressions: Vec<_> = self
-            .workflow
-            .output
-            .iter()
-            .flat_map(|output| output.expressions())
-            .collect();
+        let expressions = match &self.workflow.output {
+            Some(output) => output.expressions(),
+            None => Vec::new(),
+        };
+
         let mut reported = self.loops_reaching(expressions.iter().copied());
-        for (name, ..) in expressions
-            .iter()
-            .flat_map(|expression| expression.step_reads())
-        {
-            reported.extend(self.workflow.steps.get_index_of(name).map(Gate::Failed));
+        for read in expressions.into_iter().flat_map(Expression::step_reads) {
+            if let Some(index) = self.workflow.steps.get_index_of(read.step) {
+                reported.insert(Gate::Failed(index));
+            }
         }
 
-        let all: BTreeSet<Gate> = self.passed_on.iter().flatten().copied().collect();
+        let mut all = Gates::new();
+        for step in &self.steps {
+            all.extend(&step.passed_on);
+        }
         all.difference(&reported).copied().collect()
     }
 
     /// Returns the gates of the loops whose lists these expressions read, directly or through other
     /// steps.
-    fn loops_reaching<'e>(
-        &self,
-        expressions: impl IntoIterator<Item = &'e Expression>,
-    ) -> BTreeSet<Gate> {
-        let mut gates = BTreeSet::new();
-        for (name, part, _) in expressions.into_iter().flat_map(Expression::step_reads) {
-            if let (Some(read), StepPart::Output) = (self.workflow.steps.get_index_of(name), part) {
-                gates.extend(&self.loops_read[read]);
+    fn loops_reaching<'e>(&self, expressions: impl IntoIterator<Item = &'e Expression>) -> Gates {
+        let mut gates = Gates::new();
+        for read in expressions.into_iter().flat_map(Expression::step_reads) {
+            if read.part == StepPart::Output
+                && let Some(index) = self.workflow.steps.get_index_of(read.step)
+            {
+                gates.extend(&self.steps[index].loops_read);
             }
         }
         gates
@@ -149,66 +162,62 @@ impl<'a> Approvals<'a> {
 
     /// Returns the loops whose failed items a step that writes cannot act on by mistake.
     ///
-    /// One that pays for each of `input.orders`, and looks up `steps.ok.output[index]`, would pay a
-    /// rejected order.
-    fn loops_heeded_by(&self, step: &WrittenStep) -> BTreeSet<Gate> {
-        let Some(each) = &step.options.for_each else {
-            return self.loops_reaching(step.expressions());
+    /// Reading a loop's list is not always enough. A step that pays for each of `input.orders`, and
+    /// looks up `steps.ok.output[index]`, would pay a rejected order.
+    fn loops_safe_for(&self, step: &WrittenStep) -> Gates {
+        let expressions = step.expressions();
+        let Some(for_each) = &step.options.for_each else {
+            return self.loops_reaching(expressions);
         };
 
-        let mut heeded = self.loops_reaching(&step.options.when);
-        if !step
-            .expressions()
-            .iter()
-            .any(|expression| expression.mentions("index"))
-        {
-            heeded.extend(self.loops_reaching(each.list.expressions()));
+        let mut safe = match &step.options.when {
+            Some(when) => self.loops_reaching([when]),
+            None => Gates::new(),
+        };
+        let uses_index = expressions.iter().any(|part| part.mentions("index"));
+        if !uses_index {
+            safe.extend(self.loops_reaching(for_each.list.expressions()));
         }
-        heeded
+        safe
     }
 
-    /// A step whose own `when` asks how the approval ended has said what it wants.
-    fn tests_status(&self, step: usize, gate: Gate) -> bool {
-        let (Gate::Failed(index), Some(when)) = (gate, &self.workflow.steps[step].options.when)
-        else {
+    /// Says whether a step's own `when` asks how the approval ended. Its author has then said what
+    /// is to happen, and the gate does not apply.
+    fn tests_status(&self, step: &WrittenStep, gate: Gate) -> bool {
+        let (Gate::Failed(index), Some(when)) = (gate, &step.options.when) else {
             return false;
         };
+
+        let approval = self.workflow.step_name(index);
         when.step_reads()
             .iter()
-            .any(|(name, part, _)| *name == self.name(index) && *part == StepPart::Status)
-    }
-
-    fn name(&self, step: usize) -> &'a str {
-        self.workflow
-            .steps
-            .get_index(step)
-            .map_or("", |(name, _)| name)
+            .any(|read| read.step == approval && read.part == StepPart::Status)
     }
 }
 
-fn asking(step: &Step) -> Asking {
-    let own = match &step.action {
-        Action::Approval(_) => Asking::Always,
-        Action::Workflow(child) => asking_in(child),
-        _ => Asking::Never,
+fn asks(step: &Step) -> Asks {
+    let each_time = match &step.action {
+        Action::Approval(_) => Asks::Always,
+        Action::Workflow(child) => asks_inside(child),
+        _ => Asks::Never,
     };
+
     // A loop over nothing asks nobody.
     if step.options.for_each.is_some() {
-        own.min(Asking::Perhaps)
+        each_time.min(Asks::Sometimes)
     } else {
-        own
+        each_time
     }
 }
 
-fn asking_in(plan: &Plan) -> Asking {
-    let mut most = Asking::Never;
+fn asks_inside(plan: &Plan) -> Asks {
+    let mut strongest = Asks::Never;
     for step in plan.steps.values() {
-        let limit = if step.must_succeed() {
-            Asking::Always
-        } else {
-            Asking::Perhaps
-        };
-        most = most.max(asking(step).min(limit));
+        let mut own = asks(step);
+        if !step.must_succeed() {
+            own = own.min(Asks::Sometimes);
+        }
+        strongest = strongest.max(own);
     }
-    most
+    strongest
 }

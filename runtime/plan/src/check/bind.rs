@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use stipule_contracts::{Code, Diagnostic, Report};
 
+use super::checker::plan_root;
+use super::context::{Context, Mode};
 use super::resolver::Resolver;
-use super::{Context, Mode};
 use crate::{Bindings, Graph, Library, Plan, Settings, Workflow};
 
 /// The plan with which a stored run resumes.
@@ -56,7 +57,7 @@ impl Graph {
 
         let resolver = Resolver::Bound(self, bindings);
         let context = Context::new(resolver, bindings.settings, report, mode);
-        let mut plan = context.plan_root(&self.root)?;
+        let mut plan = plan_root(&context, &self.root)?;
         plan.graph = Arc::clone(self);
         Some(Arc::new(plan))
     }
@@ -71,7 +72,7 @@ pub fn restore(
     report: Report,
 ) -> Result<Restored, Vec<Diagnostic>> {
     let context = Context::new(Resolver::Library(library), settings, &report, Mode::Resume);
-    let plan = read(&report).and_then(|workflow| context.plan_root(&Arc::new(workflow)));
+    let plan = read(&report).and_then(|workflow| plan_root(&context, &Arc::new(workflow)));
     judge_for_resume(plan.map(Arc::new), report)
 }
 

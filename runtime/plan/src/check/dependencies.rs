@@ -1,175 +1,197 @@
-//! The order of a workflow's steps.
+//! Which steps of a workflow wait for which, and the order that follows from that.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
+use indexmap::IndexMap;
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
-use stipule_contracts::{Code, Diagnostic, Report, Span};
+use stipule_contracts::{Code, Diagnostic, Report, Span, json};
 
-use crate::Workflow;
 use crate::expression::Expression;
 use crate::workflow::Task;
+use crate::{Step, Workflow};
 
-/// Steps are numbered as they are written.
+const MAX_CYCLE_CHARS: usize = 300;
+/// How many links of a cycle an error points at, besides the first.
+const MAX_RELATED_LINKS: usize = 4;
+
+/// The edges between a workflow's steps, which are numbered as they are written.
 pub(super) struct Dependencies {
-    /// For each step, those that it waits for, each with the first place that says so.
-    needs: Vec<Vec<(usize, Span)>>,
-    /// For each step, those whose results it reads.
+    /// For each step, the steps that it waits for.
+    needs: Vec<Vec<Need>>,
+    /// For each step, the steps whose results it reads.
     reads: Vec<BTreeSet<usize>>,
-    /// Every step after those that it needs, cycles aside.
+    /// Every step comes after those that it needs, unless they are in a cycle.
     pub order: Vec<usize>,
 }
 
+/// A step that another waits for, with the first place that says so.
+struct Need {
+    step: usize,
+    span: Span,
+}
+
+/// One edge of a cycle.
+#[derive(Clone, Copy)]
+struct Link<'a> {
+    waiting: usize,
+    need: &'a Need,
+}
+
 impl Dependencies {
-    /// Reports unknown steps and cycles.
+    /// Finds the edges, and reports unknown steps and cycles.
     pub(super) fn of(workflow: &Workflow, report: &Report) -> Self {
-        let find = |name: &str, span: Span| {
-            let unknown = || {
-                Diagnostic::error(
-                    Code::UnknownStep,
-                    format!("there is no step `{name}`"),
-                    &span,
-                )
-                .suggest(name, workflow.steps.keys())
-            };
-            Some((
-                report.keep(workflow.steps.get_index_of(name).ok_or_else(unknown))?,
-                span,
-            ))
-        };
-        let read_by = |expression: &Expression| -> Vec<_> {
-            expression
-                .step_reads()
-                .into_iter()
-                .filter_map(|(name, _, span)| find(name, span))
-                .collect()
-        };
-        workflow
-            .output
-            .iter()
-            .flat_map(|output| output.expressions())
-            .for_each(|expression| _ = read_by(expression));
-        let mut graph = Self {
+        // No step waits for the output, but the steps that it names must exist.
+        if let Some(output) = &workflow.output {
+            steps_read_by(output.expressions(), workflow, report);
+        }
+
+        let mut dependencies = Self {
             needs: Vec::new(),
             reads: Vec::new(),
             order: Vec::new(),
         };
         for step in workflow.steps.values() {
-            let mut needs: Vec<_> = step.expressions().into_iter().flat_map(read_by).collect();
-            graph
-                .reads
-                .push(needs.iter().map(|(index, _)| *index).collect());
-            needs.extend(
-                step.needs
-                    .iter()
-                    .filter_map(|(name, span)| find(name, span.clone())),
-            );
-            needs.sort_by_key(|(index, _)| *index);
-            needs.dedup_by_key(|(index, _)| *index);
-            graph.needs.push(needs);
-        }
-        for group in graph.components() {
-            if let Some(cycle) = graph.cycle(&group, workflow) {
-                report.add(cycle);
+            let mut needs = steps_read_by(step.expressions(), workflow, report);
+            let reads = needs.iter().map(|need| need.step).collect();
+
+            for (name, span) in &step.needs {
+                if let Some(need) = find_step(name, span.clone(), workflow, report) {
+                    needs.push(need);
+                }
             }
-            graph.order.extend(group);
+            needs.sort_by_key(|need| need.step);
+            needs.dedup_by_key(|need| need.step);
+
+            dependencies.needs.push(needs);
+            dependencies.reads.push(reads);
         }
-        graph
+
+        for component in dependencies.components() {
+            if let Some(cycle) = dependencies.shortest_cycle(&component) {
+                report.add(cycle_error(&cycle, workflow));
+            }
+            dependencies.order.extend(component);
+        }
+        dependencies
     }
 
+    /// Returns the steps that a step waits for.
     pub(super) fn needs(&self, step: usize) -> impl Iterator<Item = usize> {
-        self.needs[step].iter().map(|(index, _)| *index)
+        self.needs[step].iter().map(|need| need.step)
     }
 
-    pub(super) fn dependents(&self) -> Vec<Vec<usize>> {
-        let mut dependents = vec![Vec::new(); self.needs.len()];
-        (0..self.needs.len()).for_each(|step| {
-            self.needs(step)
-                .for_each(|need| dependents[need].push(step))
-        });
-        dependents
-    }
-
-    /// For each step that makes a decision, the nearest such steps whose results reach it.
-    pub(super) fn upstream(&self, workflow: &Workflow) -> Vec<Vec<usize>> {
-        let only_computes = |step: usize| matches!(workflow.steps[step].task, Some(Task::Value));
-        let nearest = |step: usize| {
-            let (mut seen, mut pending) = (
-                BTreeSet::new(),
-                Vec::from_iter(self.reads[step].iter().copied()),
-            );
-            while let Some(read) = pending.pop() {
-                if seen.insert(read) && only_computes(read) {
-                    pending.extend(&self.reads[read]);
-                }
+    /// Writes the edges into the steps of a plan.
+    pub(super) fn link(&self, steps: &mut IndexMap<String, Step>, workflow: &Workflow) {
+        for index in 0..steps.len() {
+            steps[index].needs = self.needs(index).collect();
+            steps[index].upstream = self.upstream(index, workflow);
+            for need in self.needs(index) {
+                steps[need].dependents.push(index);
             }
-            seen.into_iter()
-                .filter(|&read| !only_computes(read))
-                .collect()
-        };
-        (0..self.reads.len())
-            .map(|step| {
-                if only_computes(step) {
-                    Vec::new()
-                } else {
-                    nearest(step)
-                }
-            })
-            .collect()
+        }
     }
 
-    /// Groups of steps that need each other, those needed first.
+    /// Returns the nearest steps whose decisions reach a step. A `value` step makes no decision, so
+    /// it is looked through, and has nothing upstream itself.
+    fn upstream(&self, step: usize, workflow: &Workflow) -> Vec<usize> {
+        let is_value = |step: usize| matches!(workflow.steps[step].task, Some(Task::Value));
+        if is_value(step) {
+            return Vec::new();
+        }
+
+        let mut seen = BTreeSet::new();
+        let mut pending: Vec<usize> = self.reads[step].iter().copied().collect();
+        while let Some(read) = pending.pop() {
+            if seen.insert(read) && is_value(read) {
+                pending.extend(&self.reads[read]);
+            }
+        }
+        seen.into_iter().filter(|&read| !is_value(read)).collect()
+    }
+
+    /// Returns the strongly connected components, with those that are needed first.
     fn components(&self) -> Vec<BTreeSet<usize>> {
         let mut graph = DiGraph::<(), (), usize>::default();
-        self.needs.iter().for_each(|_| _ = graph.add_node(()));
-        (0..self.needs.len())
-            .for_each(|step| graph.extend_with_edges(self.needs(step).map(|need| (step, need))));
+        for _ in &self.needs {
+            graph.add_node(());
+        }
+        for step in 0..self.needs.len() {
+            graph.extend_with_edges(self.needs(step).map(|need| (step, need)));
+        }
+
         kosaraju_scc(&graph)
             .into_iter()
-            .map(|group| group.into_iter().map(NodeIndex::index).collect())
+            .map(|component| component.into_iter().map(NodeIndex::index).collect())
             .collect()
     }
 
-    /// The shortest cycle through the group's first step.
-    fn cycle(&self, group: &BTreeSet<usize>, workflow: &Workflow) -> Option<Diagnostic> {
-        let first = *group.first()?;
-        let (mut needed_by, mut queue) = (HashMap::new(), VecDeque::from([first]));
-        while let Some(step) = queue.pop_front() {
-            for (need, span) in self.needs[step]
-                .iter()
-                .filter(|(need, _)| group.contains(need))
-            {
-                needed_by
-                    .entry(*need)
-                    .or_insert_with(|| (queue.push_back(*need), (step, span)).1);
+    /// Returns the shortest cycle through a component's first step, starting from that step.
+    fn shortest_cycle(&self, component: &BTreeSet<usize>) -> Option<Vec<Link<'_>>> {
+        let first = *component.first()?;
+
+        // A breadth-first search notes the link by which it first reaches each step.
+        let mut reached_by = HashMap::new();
+        let mut queue = VecDeque::from([first]);
+        while let Some(waiting) = queue.pop_front() {
+            for need in &self.needs[waiting] {
+                if component.contains(&need.step)
+                    && let Entry::Vacant(entry) = reached_by.entry(need.step)
+                {
+                    entry.insert(Link { waiting, need });
+                    queue.push_back(need.step);
+                }
             }
         }
-        let mut links = vec![*needed_by.get(&first)?];
-        while let Some(&(step, _)) = links.last().filter(|(step, _)| *step != first) {
-            links.push(needed_by[&step]);
+
+        let mut link = *reached_by.get(&first)?;
+        let mut cycle = vec![link];
+        while link.waiting != first {
+            link = reached_by[&link.waiting];
+            cycle.push(link);
         }
-        links.reverse();
-        let name = |step: usize| {
-            workflow
-                .steps
-                .get_index(step)
-                .map_or("", |(name, _)| name.as_str())
-        };
-        let way: Vec<_> = links
-            .iter()
-            .map(|(step, _)| name(*step))
-            .chain([name(first)])
-            .collect();
-        let message = format!(
-            "these steps wait for each other in a cycle: {}",
-            stipule_contracts::json::shorten(&way.join(" → "), 300)
-        );
-        let others = links.iter().zip(way.windows(2)).skip(1).take(4);
-        Some(others.fold(
-            Diagnostic::error(Code::Cycle, message, links[0].1),
-            |error, ((_, span), pair)| {
-                error.related(span, format!("`{}` waits for `{}` here", pair[0], pair[1]))
-            },
-        ))
+        cycle.reverse();
+        Some(cycle)
     }
+}
+
+fn steps_read_by(expressions: Vec<&Expression>, workflow: &Workflow, report: &Report) -> Vec<Need> {
+    expressions
+        .into_iter()
+        .flat_map(Expression::step_reads)
+        .filter_map(|read| find_step(read.step, read.span, workflow, report))
+        .collect()
+}
+
+fn find_step(name: &str, span: Span, workflow: &Workflow, report: &Report) -> Option<Need> {
+    let Some(step) = workflow.steps.get_index_of(name) else {
+        let message = format!("there is no step `{name}`");
+        let error = Diagnostic::error(Code::UnknownStep, message, &span);
+        report.add(error.suggest(name, workflow.steps.keys()));
+        return None;
+    };
+    Some(Need { step, span })
+}
+
+/// Describes a cycle, which has at least one link.
+fn cycle_error(cycle: &[Link<'_>], workflow: &Workflow) -> Diagnostic {
+    let first = cycle[0];
+    let mut names = vec![workflow.step_name(first.waiting)];
+    for link in cycle {
+        names.push(workflow.step_name(link.need.step));
+    }
+
+    let message = format!(
+        "these steps wait for each other in a cycle: {}",
+        json::shorten(&names.join(" → "), MAX_CYCLE_CHARS)
+    );
+    let mut error = Diagnostic::error(Code::Cycle, message, &first.need.span);
+    for link in cycle.iter().skip(1).take(MAX_RELATED_LINKS) {
+        let waiting = workflow.step_name(link.waiting);
+        let needed = workflow.step_name(link.need.step);
+        let role = format!("`{waiting}` waits for `{needed}` here");
+        error = error.related(&link.need.span, role);
+    }
+    error
 }

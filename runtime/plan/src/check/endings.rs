@@ -3,60 +3,66 @@
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::{List, Type};
 
-use crate::expression::StepType;
+use crate::expression::{StepStatus, StepType};
 use crate::{OnError, Options};
 
-/// `result` is the type of one run of the step's action, and `items` what it loops over.
-pub(super) fn of<'a>(
-    step: &'a Options,
+/// Returns the endings of a step. `result` is the type of one run of its action, and `items` is
+/// what it loops over.
+pub(super) fn of_step<'a>(
+    options: &'a Options,
     result: Type,
     items: Option<&List>,
-    gates: Vec<&'a str>,
+    gates: Vec<String>,
 ) -> StepType<'a> {
-    let is_invalid = result.is_invalid();
-    let gathered = |each: Type| {
-        items.map_or(each.clone(), |items| {
-            Type::list(List::of(each, items.length()))
-        })
+    let output = match items {
+        Some(items) if !result.is_invalid() => one_for_each(result.clone(), items),
+        _ => result.clone(),
     };
-    let ending = |status: &str, output, error| {
-        Type::record([
-            ("status", Type::constant(status)),
-            ("output", output),
-            ("error", error),
-        ])
-    };
-    let text = || Type::scalar(Kinds::STRING);
-    let failure = Type::record([("kind", text()), ("message", text()), ("step", text())]);
-    let after_failure = if items.is_some() {
-        result.clone().or(Type::null())
-    } else {
-        Type::null()
-    };
-    let endings = [
-        Some(ending(
-            "succeeded",
-            if is_invalid { result } else { gathered(result) },
-            Type::null(),
-        )),
-        (step.on_error == OnError::Continue)
-            .then(|| ending("failed", gathered(after_failure), failure)),
-        (step.when.is_some() || !gates.is_empty())
-            .then(|| ending("skipped", Type::null(), Type::null())),
-    ];
+    let mut endings = vec![ending(StepStatus::Succeeded, output, Type::null())];
+
+    if options.on_error == OnError::Continue {
+        // A loop that fails still has the results of its other items.
+        let output = match items {
+            Some(items) => one_for_each(result.or(Type::null()), items),
+            None => Type::null(),
+        };
+        endings.push(ending(StepStatus::Failed, output, error_type()));
+    }
+    if options.when.is_some() || !gates.is_empty() {
+        endings.push(ending(StepStatus::Skipped, Type::null(), Type::null()));
+    }
+
     StepType {
-        endings: Type::union(endings.into_iter().flatten()),
-        when: step.when.as_ref(),
+        endings: Type::union(endings),
+        when: options.when.as_ref(),
         gates,
     }
 }
 
-/// An approval inside a child workflow, of which later steps can know only that it was given.
+/// Returns the endings of an approval inside a child workflow. Later steps can know only whether
+/// it was given.
 pub(super) fn of_inner_approval() -> StepType<'static> {
-    let ending = |status: &str| Type::record([("status", Type::constant(status))]);
+    let ending = |status: StepStatus| Type::record([("status", Type::constant(status.name()))]);
     StepType {
-        endings: ending("succeeded").or(ending("failed")),
+        endings: ending(StepStatus::Succeeded).or(ending(StepStatus::Failed)),
         when: None,
         gates: Vec::new(),
     }
+}
+
+fn one_for_each(result: Type, items: &List) -> Type {
+    Type::list(List::of(result, items.length()))
+}
+
+fn ending(status: StepStatus, output: Type, error: Type) -> Type {
+    Type::record([
+        ("status", Type::constant(status.name())),
+        ("output", output),
+        ("error", error),
+    ])
+}
+
+fn error_type() -> Type {
+    let text = || Type::scalar(Kinds::STRING);
+    Type::record([("kind", text()), ("message", text()), ("step", text())])
 }

@@ -1,7 +1,10 @@
-//! The flow check. A model that reads both untrusted and private data can be talked into giving the
-//! latter away, so what it says may go out only past a person who is asked after it has spoken.
+//! The flow check, which follows labels from their sources to the capabilities that send data out.
+//!
+//! A model that reads both untrusted and private data can be talked into giving the private data
+//! away. So its answer may go out only past a person who is asked after the model has answered.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use stipule_contracts::{Code, Diagnostic, Report, Span};
 
@@ -19,36 +22,31 @@ pub(super) fn check(plan: &Plan, report: &Report) -> Vec<String> {
     };
     if has_outbound_capability(plan) {
         let labels = plan.input_labels.as_deref().unwrap_or(&[Label::Untrusted]);
-        flow.workflow(
-            plan,
-            &Taint::labelled(labels, Origin::Input),
-            &Position::default(),
-        );
+        let input = Taint::labelled(labels, Origin::Input);
+        flow.follow_workflow(plan, &input, &Position::default());
     }
-    flow.needing_approval
-        .into_iter()
-        .map(str::to_owned)
-        .collect()
+
+    let capabilities = flow.needing_approval.into_iter();
+    capabilities.map(str::to_owned).collect()
 }
 
 fn has_outbound_capability(plan: &Plan) -> bool {
-    let plans = [plan]
-        .into_iter()
-        .chain(plan.uses.workflows.values().map(|child| &**child));
-    let mut grants = plans
-        .flat_map(|plan| plan.steps.values())
-        .flat_map(|step| step.action.grants());
-    grants.any(|grant| grant.contract.labels.contains(&Label::Outbound))
+    let sends_out = |plan: &Plan| {
+        let mut grants = plan.steps.values().flat_map(|step| step.action.grants());
+        grants.any(|grant| grant.contract.is_outbound())
+    };
+    sends_out(plan) || plan.uses.workflows.values().any(|child| sends_out(child))
 }
 
+/// Where labelled data enters a run.
 #[derive(Clone, Copy)]
 enum Origin<'a> {
     Input,
     Capability(&'a str),
 }
 
-impl std::fmt::Display for Origin<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Origin<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Input => f.write_str("the workflow's input"),
             Self::Capability(name) => write!(f, "`{name}`"),
@@ -63,7 +61,7 @@ struct RiskyAnswer<'a> {
     private: Origin<'a>,
 }
 
-/// Indexes into [`Flow::answers`].
+/// A set of indexes into [`Flow::answers`].
 type Answers = BTreeSet<usize>;
 
 /// What a value may have come from.
@@ -83,11 +81,10 @@ impl<'a> Taint<'a> {
         }
     }
 
+    /// Returns the taint of what a capability gives.
     fn of(grant: &'a Grant) -> Self {
-        Self::labelled(
-            &grant.contract.labels,
-            Origin::Capability(&grant.contract.name),
-        )
+        let contract = &grant.contract;
+        Self::labelled(&contract.labels, Origin::Capability(&contract.name))
     }
 
     fn add(&mut self, other: &Self) {
@@ -118,6 +115,7 @@ struct Outcome<'a> {
     approved: Answers,
 }
 
+/// The walk over a plan and its child workflows.
 struct Flow<'a, 'r> {
     report: &'r Report,
     answers: Vec<RiskyAnswer<'a>>,
@@ -125,34 +123,20 @@ struct Flow<'a, 'r> {
 }
 
 impl<'a> Flow<'a, '_> {
-    fn workflow(&mut self, plan: &'a Plan, input: &Taint<'a>, start: &Position) -> Outcome<'a> {
+    fn follow_workflow(
+        &mut self,
+        plan: &'a Plan,
+        input: &Taint<'a>,
+        start: &Position,
+    ) -> Outcome<'a> {
         let mut outcomes = vec![Outcome::default(); plan.steps.len()];
         let mut whole = Outcome::default();
 
         for &index in &plan.order {
             let step = &plan.steps[index];
-            let mut position = start.clone();
-            position.is_waived |= step.options.accept_flow.is_some();
-            for &need in &step.needs {
-                position.earlier.extend(&outcomes[need].earlier);
-            }
-            for &approval in &step.approvals_given {
-                position.approved.extend(&outcomes[approval].approved);
-            }
-
-            let mut given = read(&data_expressions(step), plan, input, &outcomes);
-            let mut outcome = self.step(step, &given, &position);
-            // Each round reads the one before.
-            if step.options.repeat.is_some() {
-                given.add(&outcome.output);
-                position.earlier.extend(&outcome.earlier);
-                position.approved.extend(&outcome.approved);
-                outcome = self.step(step, &given, &position);
-            }
-            // A waiver on the model's own step vouches for what it says.
-            if step.options.accept_flow.is_some() {
-                outcome.output.answers.clear();
-            }
+            let position = position_of(step, start, &outcomes);
+            let given = taint_of(&data_expressions(step), plan, input, &outcomes);
+            let outcome = self.follow_step(step, given, position);
 
             whole.earlier.extend(&outcome.earlier);
             // A loop over nothing asks nobody.
@@ -163,12 +147,40 @@ impl<'a> Flow<'a, '_> {
         }
 
         if let Some(output) = &plan.output {
-            whole.output = read(&output.expressions(), plan, input, &outcomes);
+            whole.output = taint_of(&output.expressions(), plan, input, &outcomes);
         }
         whole
     }
 
-    fn step(&mut self, step: &'a Step, given: &Taint<'a>, position: &Position) -> Outcome<'a> {
+    fn follow_step(
+        &mut self,
+        step: &'a Step,
+        mut given: Taint<'a>,
+        mut position: Position,
+    ) -> Outcome<'a> {
+        let mut outcome = self.follow_round(step, &given, &position);
+
+        // Each round reads the one before.
+        if step.options.repeat.is_some() {
+            given.add(&outcome.output);
+            position.earlier.extend(&outcome.earlier);
+            position.approved.extend(&outcome.approved);
+            outcome = self.follow_round(step, &given, &position);
+        }
+
+        // A waiver on the model's own step vouches for its answer.
+        if step.options.accept_flow.is_some() {
+            outcome.output.answers.clear();
+        }
+        outcome
+    }
+
+    fn follow_round(
+        &mut self,
+        step: &'a Step,
+        given: &Taint<'a>,
+        position: &Position,
+    ) -> Outcome<'a> {
         let mut outcome = Outcome {
             output: given.clone(),
             earlier: position.earlier.clone(),
@@ -182,20 +194,19 @@ impl<'a> Flow<'a, '_> {
             }
             Action::Workflow(child) => {
                 // A child may add labels to what it is given, but cannot take any away.
+                let labels = child.input_labels.as_deref().unwrap_or_default();
                 let mut input = given.clone();
-                input.add(&Taint::labelled(
-                    child.input_labels.as_deref().unwrap_or_default(),
-                    Origin::Input,
-                ));
-                outcome = self.workflow(child, &input, position);
+                input.add(&Taint::labelled(labels, Origin::Input));
+                outcome = self.follow_workflow(child, &input, position);
             }
             Action::Call(grant) => {
-                self.send(grant, given, step, position);
+                self.check_send(grant, given, step, position);
                 outcome.output.add(&Taint::of(grant));
             }
             Action::Skill(_) | Action::Route(_) => {
                 for call in step.action.versions() {
-                    outcome.output.add(&self.skill(step, call, given, position));
+                    let answer = self.follow_skill(step, call, given, position);
+                    outcome.output.add(&answer);
                 }
                 outcome.earlier.extend(&outcome.output.answers);
             }
@@ -203,27 +214,28 @@ impl<'a> Flow<'a, '_> {
         outcome
     }
 
-    fn skill(
+    /// Checks the calls that a skill makes, and returns the taint of its answer.
+    fn follow_skill(
         &mut self,
         step: &'a Step,
         call: &'a SkillCall,
         given: &Taint<'a>,
         position: &Position,
     ) -> Taint<'a> {
-        let mut said = given.clone();
+        let mut answer = given.clone();
         for entry in call.resolved.prepared.context_calls.values() {
             if let Some(grant) = call.grants.get(&entry.capability) {
-                self.send(grant, given, step, position);
-                said.add(&Taint::of(grant));
+                self.check_send(grant, given, step, position);
+                answer.add(&Taint::of(grant));
             }
         }
         for grant in call.tools() {
-            said.add(&Taint::of(grant));
+            answer.add(&Taint::of(grant));
         }
 
         // An approval of what this model has read says nothing of what it makes of that.
-        if let (Some(untrusted), Some(private)) = (said.untrusted, said.private) {
-            said.answers.insert(self.answers.len());
+        if let (Some(untrusted), Some(private)) = (answer.untrusted, answer.private) {
+            answer.answers.insert(self.answers.len());
             self.answers.push(RiskyAnswer {
                 step: &step.span,
                 untrusted,
@@ -232,88 +244,102 @@ impl<'a> Flow<'a, '_> {
         }
 
         for grant in call.tools() {
-            self.send(grant, &said, step, position);
+            self.check_send(grant, &answer, step, position);
         }
-        said
+        answer
     }
 
-    fn send(&mut self, grant: &'a Grant, data: &Taint<'_>, step: &Step, position: &Position) {
+    /// Checks one call, which may carry `data` out.
+    fn check_send(&mut self, grant: &'a Grant, data: &Taint<'_>, step: &Step, position: &Position) {
         let name = &grant.contract.name;
-        if position.is_waived || !grant.contract.labels.contains(&Label::Outbound) {
+        if position.is_waived || !grant.contract.is_outbound() {
             return;
         }
         let Some(&unapproved) = data.answers.difference(&position.approved).next() else {
             return;
         };
+
         if grant.always_needs_approval() {
+            // The skill's own demand for approval is pinned, but policy's can be withdrawn.
             if !grant.needs_approval {
                 self.needing_approval.insert(name);
             }
             return;
         }
 
-        let RiskyAnswer {
-            step: model,
-            untrusted,
-            private,
-        } = self.answers[unapproved];
-        let message = format!(
-            "a model that reads untrusted data ({untrusted}) and private data ({private}) can send to `{name}`"
-        );
-        let mut error = Diagnostic::error(Code::UnsafeFlow, message, &step.span);
-        let mut remedies = vec![format!("allow `{name}` only with `approval: true`")];
-        if !std::ptr::eq(model, &step.span) {
-            error = error.related(model, "the model that reads both");
-            remedies.push("put an `approval` step between the model and this step".to_owned());
-        }
-        if let Origin::Input = untrusted {
-            remedies.push("write `input_labels: []` if you trust the input".to_owned());
-        }
-        self.report.add(error.help(format!(
-            "{}, or say why it is safe in `accept_flow`",
-            remedies.join(", ")
-        )));
+        let error = unsafe_flow(&self.answers[unapproved], name, step);
+        self.report.add(error);
     }
+}
+
+fn unsafe_flow(answer: &RiskyAnswer<'_>, capability: &str, step: &Step) -> Diagnostic {
+    let message = format!(
+        "a model that reads untrusted data ({}) and private data ({}) can send to `{capability}`",
+        answer.untrusted, answer.private
+    );
+    let mut error = Diagnostic::error(Code::UnsafeFlow, message, &step.span);
+
+    let mut remedies = vec![format!("allow `{capability}` only with `approval: true`")];
+    let is_same_step = std::ptr::eq(answer.step, &step.span);
+    if !is_same_step {
+        error = error.related(answer.step, "the model that reads both");
+        remedies.push("put an `approval` step between the model and this step".to_owned());
+    }
+    if let Origin::Input = answer.untrusted {
+        remedies.push("write `input_labels: []` if you trust the input".to_owned());
+    }
+
+    let remedies = remedies.join(", ");
+    error.help(format!(
+        "{remedies}, or say why it is safe in `accept_flow`"
+    ))
+}
+
+/// Returns what is certain when a step starts, given what was certain when its workflow started.
+fn position_of(step: &Step, start: &Position, outcomes: &[Outcome<'_>]) -> Position {
+    let mut position = start.clone();
+    position.is_waived |= step.options.accept_flow.is_some();
+    for &need in &step.needs {
+        position.earlier.extend(&outcomes[need].earlier);
+    }
+    for &approval in &step.approvals_given {
+        position.approved.extend(&outcomes[approval].approved);
+    }
+    position
 }
 
 /// Returns the expressions whose values a step passes on. Those of `when` and `until` only steer
 /// it.
 fn data_expressions(step: &Step) -> Vec<&Expression> {
-    let mut formulas = vec![&step.input];
-    formulas.extend(step.options.for_each.as_ref().map(|each| &each.list));
-    formulas.extend(step.scope.values().map(|(_, pins)| pins));
-    for call in step.action.skills() {
-        formulas.extend(
-            call.guidance
-                .as_ref()
-                .and_then(|guidance| guidance.specialization.as_deref()),
-        );
+    let mut expressions = step.input.expressions();
+    if let Some(for_each) = &step.options.for_each {
+        expressions.extend(for_each.list.expressions());
     }
-    formulas
-        .into_iter()
-        .flat_map(|formula| formula.expressions())
-        .collect()
+    for (_, pins) in step.scope.values() {
+        expressions.extend(pins.expressions());
+    }
+    for call in step.action.skills() {
+        if let Some(specialization) = call.specialization() {
+            expressions.extend(specialization.expressions());
+        }
+    }
+    expressions
 }
 
-fn read<'a>(
+/// Returns the taint of all that these expressions read.
+fn taint_of<'a>(
     expressions: &[&Expression],
     plan: &Plan,
     input: &Taint<'a>,
     outcomes: &[Outcome<'a>],
 ) -> Taint<'a> {
     let mut taint = Taint::default();
-    for (name, ..) in expressions
-        .iter()
-        .flat_map(|expression| expression.step_reads())
-    {
-        if let Some(step) = plan.steps.get_index_of(name) {
+    for read in expressions.iter().flat_map(|part| part.step_reads()) {
+        if let Some(step) = plan.steps.get_index_of(read.step) {
             taint.add(&outcomes[step].output);
         }
     }
-    if expressions
-        .iter()
-        .any(|expression| expression.mentions("input"))
-    {
+    if expressions.iter().any(|part| part.mentions("input")) {
         taint.add(input);
     }
     taint

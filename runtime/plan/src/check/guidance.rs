@@ -1,172 +1,139 @@
 //! Checking what instruction skills bring to a workflow: `prompt` steps, language skills and
 //! specialization.
 
-use std::sync::Arc;
-
-use serde_json::json;
-use stipule_contracts::schema::Kinds;
+use indexmap::IndexMap;
+use serde_json::{Value, json};
 use stipule_contracts::skill::Terms;
-use stipule_contracts::types::{List, Type};
+use stipule_contracts::types::Type;
 use stipule_contracts::{Code, Diagnostic, Digest, Schema, SkillId, SkillRef};
 
-use super::Checker;
-use crate::built_in::{self, GUIDANCE, LANGUAGE_SKILLS, PROMPT, SKILL_TOOL};
-use crate::expression::Names;
-use crate::policy::{Contract, Grant};
+use super::checker::Checker;
+use super::edge::Reader;
+use crate::built_in::{self, GUIDANCE, PROMPT, SKILL_TOOL};
+use crate::expression::TypeEnv;
+use crate::policy::Grant;
 use crate::workflow::{WrittenPrompt, WrittenStep};
 use crate::{Action, Guidance, Prompt, SkillCall};
 
 impl Checker<'_> {
-    pub(super) fn prompt(&self, written: &WrittenPrompt, step: &WrittenStep) -> Option<SkillCall> {
-        let WrittenPrompt {
-            text,
-            capabilities,
-            output_schema,
-        } = written;
-        let contracts = capabilities.iter().filter_map(|(name, mention)| {
-            Some((
-                self.contract(name, mention, "this step offers", self.report)?,
-                mention,
-            ))
-        });
-        let grant = |(contract, mention): (Arc<Contract>, _)| {
-            let grant = Grant::new(&contract, None, &self.chain, &self.around.policy);
-            grant
-                .refusal("this step", mention)
-                .into_iter()
-                .for_each(|refusal| self.report.add(refusal));
-            (contract.name.clone(), grant)
-        };
-        let grants: indexmap::IndexMap<_, _> = contracts.map(grant).collect();
-        let risk = grants
-            .values()
-            .map(|grant| grant.contract.risk)
-            .max()
-            .unwrap_or_default();
-        let terms = Terms {
-            risk,
-            required_capabilities: grants.keys().cloned().collect(),
-            ..Terms::default()
-        };
-        let digest = Digest::of(
-            &json!([text.text(), terms.required_capabilities, output_schema])
-                .to_string()
-                .into(),
-        );
-        let reference = SkillRef {
-            id: SkillId::plain(&format!("{PROMPT}.{}", digest.short())),
-            range: None,
-        };
-        let prompt = Prompt {
-            reference,
-            id: SkillId::plain(PROMPT),
-            pieces: text.own_text(),
-            terms,
-            output_schema: output_schema.clone(),
-        };
-        let resolved = self
-            .around
-            .library
-            .prompt(&prompt, text.span(), self.report);
-        self.call_of(
-            &prompt.reference,
-            resolved.map(|resolved| (resolved, grants)),
-            step,
-        )
-        .map(|call| self.guided(call, step))
+    /// Returns the call of the skill that takes a `prompt` step's turn.
+    pub(super) fn prompt_call(
+        &self,
+        written: &WrittenPrompt,
+        step: &WrittenStep,
+    ) -> Option<SkillCall> {
+        let mut grants = IndexMap::new();
+        for (name, mention) in &written.capabilities {
+            let contract = self.find_contract(name, mention, "this step offers", self.report);
+            if let Some(contract) = contract {
+                let grant = self.grant_to_step(&contract, mention);
+                grants.insert(contract.name.clone(), grant);
+            }
+        }
+
+        let prompt = describe_prompt(written, &grants);
+        let resolver = self.context.resolver;
+        let resolved = resolver.prompt(&prompt, written.text.span(), self.report);
+        let models = self.bind_models(&prompt.reference, step);
+
+        let call = models.into_call(&prompt.reference, resolved?, grants);
+        Some(self.with_guidance(call, step))
     }
 
-    pub(super) fn language_skills(
+    pub(super) fn check_language_skills(
         &mut self,
         step: &WrittenStep,
-        names: &Names<'_>,
+        env: &TypeEnv<'_>,
     ) -> (Action, Type) {
-        let grant = built_in::grant(LANGUAGE_SKILLS, &step.span);
-        let reader = grant
-            .contract
-            .input_schema
-            .as_ref()
-            .map(|schema| (schema, "`language_skills`".to_owned()));
-        self.edge(&step.input, reader, &[], names);
+        let grant = built_in::language_skills_grant(&step.span);
+        let schema = grant.contract.input_schema.as_ref();
+        let reader = schema.map(|schema| Reader::new(schema, "`language_skills`"));
+        self.check_edge(&step.input, reader, env);
+
         self.uses.language_steps += 1;
-        let (text, texts) = (
-            Type::scalar(Kinds::STRING),
-            Type::list(List::of(Type::scalar(Kinds::STRING), (0, None))),
-        );
-        (
-            Action::Call(grant),
-            Type::record(
-                built_in::LANGUAGE_OUTPUT
-                    .into_iter()
-                    .zip([text, texts.clone(), texts]),
-            ),
-        )
+        (Action::Call(grant), built_in::language_output_type())
     }
 
-    /// A run resolves them once. `before` is how many such steps there were before this one was
-    /// checked.
-    pub(super) fn check_language_steps(&self, step: &WrittenStep, before: usize) {
-        let why = match self.uses.language_steps - before {
-            0 => return,
-            _ if before > 0 => "another step does that already",
-            _ if step.options.for_each.is_some() || step.options.repeat.is_some() => {
-                "this would do it in a loop"
-            }
-            _ => return,
+    /// Checks that a run resolves its language skills only once. `earlier` is how many
+    /// `language_skills` steps there were before this step was checked.
+    pub(super) fn check_language_steps(&self, step: &WrittenStep, earlier: usize) {
+        if self.uses.language_steps == earlier {
+            return;
+        }
+
+        let reason = if earlier > 0 {
+            "another step does that already"
+        } else if step.options.for_each.is_some() || step.options.repeat.is_some() {
+            "this would do it in a loop"
+        } else {
+            return;
         };
-        self.report.add(Diagnostic::error(
-            Code::Duplicate,
-            format!("a run resolves its language skills once, and {why}"),
-            &step.span,
-        ));
+        let message = format!("a run resolves its language skills once, and {reason}");
+        let error = Diagnostic::error(Code::Duplicate, message, &step.span);
+        self.report.add(error);
     }
 
-    pub(super) fn check_specialization(&self, step: &WrittenStep, names: &Names<'_>) {
-        if let Some((formula, schema)) = step
-            .specialization
-            .as_ref()
-            .and_then(|it| Some((it, Schema::new(built_in::specialization_schema()).ok()?)))
+    pub(super) fn check_specialization(&self, step: &WrittenStep, env: &TypeEnv<'_>) {
+        if let Some(formula) = &step.specialization
+            && let Ok(schema) = Schema::new(built_in::specialization_schema())
         {
-            self.edge(
-                formula,
-                Some((&schema, "`specialization`".to_owned())),
-                &[],
-                names,
-            );
+            let reader = Reader::new(&schema, "`specialization`");
+            self.check_edge(formula, Some(reader), env);
         }
     }
 
-    /// Gives a call the built-in capabilities that it needs. A model without tools gets skills'
-    /// bodies instead of the tool.
-    pub(super) fn guided(&self, mut call: SkillCall, step: &WrittenStep) -> SkillCall {
-        let profiles: Vec<_> = call
-            .models
-            .iter()
-            .filter_map(|model| self.settings.models.get(&model.name))
-            .collect();
-        let has_tools = profiles
-            .iter()
-            .all(|profile| profile.features.iter().any(|feature| feature == "tools"));
-        if has_tools && (self.follows_language || call.resolved.prepared.is_told_of_skills()) {
-            call.grants.insert(
-                SKILL_TOOL.to_owned(),
-                built_in::grant(SKILL_TOOL, &step.span),
-            );
+    /// Gives a call the built-in capabilities that it needs.
+    pub(super) fn with_guidance(&self, mut call: SkillCall, step: &WrittenStep) -> SkillCall {
+        let profiles = self.profiles(&call);
+
+        // A model without tools gets the skills' bodies instead of the tool.
+        let can_call_tools = profiles.iter().all(|profile| profile.can_call_tools());
+        let may_load_skills = self.follows_language || call.resolved.prepared.is_told_of_skills();
+        if can_call_tools && may_load_skills {
+            let grant = built_in::skill_tool_grant(&step.span);
+            call.grants.insert(SKILL_TOOL.to_owned(), grant);
         }
+
         if self.follows_language || step.specialization.is_some() {
-            call.grants
-                .insert(GUIDANCE.to_owned(), built_in::grant(GUIDANCE, &step.span));
-            let tier = profiles
-                .first()
-                .map(|profile| profile.tier)
-                .unwrap_or_default()
-                .name();
+            let grant = built_in::guidance_grant(&step.span);
+            call.grants.insert(GUIDANCE.to_owned(), grant);
+
+            let tier = profiles.first().map(|profile| profile.tier);
             call.guidance = Some(Guidance {
                 specialization: step.specialization.clone().map(Box::new),
-                tier,
+                tier: tier.unwrap_or_default().name(),
                 follows_language: self.follows_language,
             });
         }
         call
+    }
+}
+
+fn describe_prompt<'a>(written: &'a WrittenPrompt, grants: &IndexMap<String, Grant>) -> Prompt<'a> {
+    let risks = grants.values().map(|grant| grant.contract.risk);
+    let terms = Terms {
+        risk: risks.max().unwrap_or_default(),
+        required_capabilities: grants.keys().cloned().collect(),
+        ..Terms::default()
+    };
+
+    // Stored runs find the skill under this reference, so the way it is made must not change.
+    let identity = json!([
+        written.text.text(),
+        terms.required_capabilities,
+        written.output_schema,
+    ]);
+    let digest = Digest::of(&Value::String(identity.to_string()));
+    let reference = SkillRef {
+        id: SkillId::plain(&format!("{PROMPT}.{}", digest.short())),
+        range: None,
+    };
+
+    Prompt {
+        reference,
+        id: SkillId::plain(PROMPT),
+        pieces: written.text.own_text(),
+        terms,
+        output_schema: written.output_schema.clone(),
     }
 }

@@ -1,164 +1,207 @@
 //! Narrowing a `route` step to the skills that could serve it.
 
+use indexmap::IndexMap;
 use serde_json::json;
 use stipule_contracts::types::Type;
 use stipule_contracts::{Code, Diagnostic, Digest, Report, Risk, Skill, SkillRef, Version};
 
+use super::checker::{Checker, with_previous};
+use super::context::Mode;
 use super::edge::Reader;
-use super::{Checker, Mode};
-use crate::expression::{Names, Typed};
+use crate::expression::{TypeEnv, Typed};
 use crate::policy::Pattern;
 use crate::workflow::WrittenStep;
-use crate::{Arm, Prepared, Resolved, Route, SkillCall};
+use crate::{Action, Arm, Prepared, Resolved, Route, SkillCall};
 
+/// The id of the built-in skill that chooses among the candidates.
 const CHOOSER: &str = "stipule.route";
+const MAX_LISTED_REASONS: usize = 5;
 
-/// How a skill's contract takes a step's input.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+/// Whether a skill can serve a step.
 enum Fit {
     Always,
-    /// Which of them it is, is found when the step runs.
+    /// Its contract takes some of the step's inputs. Which ones is found when the step runs.
     Sometimes,
+    /// It cannot, for this reason.
+    Never(String),
+}
+
+/// The skills that match a route's pattern, sorted by whether they can serve the step.
+#[derive(Default)]
+struct Shortlist {
+    candidates: Vec<SkillCall>,
+    /// Whether one of the candidates takes every input.
+    is_certain: bool,
+    /// Why each of the other skills was left out.
+    reasons: Vec<String>,
 }
 
 impl Checker<'_> {
-    pub(super) fn route(
+    pub(super) fn check_route(
         &mut self,
         among: &Pattern,
         max_risk: Risk,
         step: &WrittenStep,
-        names: &Names<'_>,
-    ) -> Option<(Route, Type)> {
-        let typed = step.input.typed(names, self.report);
-        let (mut candidates, mut is_certain, mut reasons) = (Vec::new(), false, Vec::new());
-        for id in self
-            .around
-            .library
-            .skill_ids()
-            .into_iter()
-            .filter(|id| among.matches(id.as_str()) && id.as_str() != CHOOSER)
-        {
-            let (reference, refusals) = (SkillRef { id, range: None }, Report::default());
-            let call = self.skill_call(&reference, &among.span, step, &refusals)?;
-            let risk = call
-                .versions()
-                .map(|it| it.resolved.prepared.skill.definition.terms.risk)
-                .max()?;
-            let fits = || {
-                call.versions().try_fold(Fit::Always, |worst, it| {
-                    Ok(worst.max(fit(&typed, it, names)?))
-                })
-            };
-            let mut refusals = refusals.finish();
-            // A stored run may have chosen a skill whose grant has been revoked since. Its calls
-            // are denied.
-            if self.around.mode == Mode::Resume {
-                refusals.retain(|refusal| refusal.code != Code::NotGranted);
-            }
-            match refusals
-                .into_iter()
-                .next()
-                .map_or_else(fits, |refusal| Err(refusal.message))
-            {
-                _ if risk > max_risk => {
-                    reasons.push(format!("`{reference}` has the risk `{risk}`"))
-                }
-                Err(reason) => reasons.push(reason),
-                Ok(fit) => {
-                    is_certain |= matches!(fit, Fit::Always);
-                    candidates.push(call);
-                }
-            }
-        }
-        let found = |code, message: &str| {
-            Diagnostic::error(
-                code,
-                format!("no skill among `{}` {message}", among.text),
-                &among.span,
-            )
-        };
-        if candidates.is_empty() {
-            let help = (!reasons.is_empty())
-                .then(|| reasons.into_iter().take(5).collect::<Vec<_>>().join("\n"));
-            self.report.add(Diagnostic {
-                help,
-                ..found(Code::UnknownSkill, "can serve this step")
-            });
+        env: &TypeEnv<'_>,
+    ) -> Option<(Action, Type)> {
+        let env = with_previous(step, env, &Type::unknown());
+        let input = step.input.typed(&env, self.report);
+        let shortlist = self.shortlist(among, max_risk, step, &input, &env)?;
+
+        if shortlist.candidates.is_empty() {
+            self.report.add(no_candidates(among, shortlist.reasons));
             return None;
         }
-        if !is_certain && !typed.is_doubted {
-            self.report.add(
-                found(Code::Unproved, "is proved to take every input of this step").into_warning(),
+        if !shortlist.is_certain && !input.is_unproved {
+            let message = format!(
+                "no skill among `{}` is proved to take every input of this step",
+                among.text
             );
+            let warning = Diagnostic::error(Code::Unproved, message, &among.span).into_warning();
+            self.report.add(warning);
         }
-        let outcome = |call: &SkillCall| {
-            Type::record([
-                ("skill", Type::constant(call.reference.id.as_str())),
-                ("result", call.output()),
-            ])
+
+        let candidates = shortlist.candidates;
+        let result = Type::union(candidates.iter().map(outcome_type));
+        let mut route = Route {
+            candidates,
+            chooser: None,
         };
-        let result = Type::union(candidates.iter().map(outcome));
-        let chooser = (candidates.len() > 1).then(|| self.chooser(step)).flatten();
-        chooser.iter().for_each(|call| self.adopt(call, step));
-        Some((
-            Route {
-                candidates,
-                chooser: chooser.map(Box::new),
-            },
-            result,
-        ))
+        if route.candidates.len() > 1
+            && let Some(chooser) = self.chooser(step)
+        {
+            self.use_skill(&chooser, step);
+            route.chooser = Some(Box::new(chooser));
+        }
+        Some((Action::Route(route), result))
     }
 
-    /// A skill like any other, so that its choice is a decision with a version and a digest.
+    fn shortlist(
+        &self,
+        among: &Pattern,
+        max_risk: Risk,
+        step: &WrittenStep,
+        input: &Typed<'_>,
+        env: &TypeEnv<'_>,
+    ) -> Option<Shortlist> {
+        let mut shortlist = Shortlist::default();
+        for id in self.context.resolver.skill_ids() {
+            if !among.matches(id.as_str()) || id.as_str() == CHOOSER {
+                continue;
+            }
+
+            let reference = SkillRef { id, range: None };
+            let refusals = Report::default();
+            let call = self.skill_call(&reference, &among.span, step, &refusals)?;
+
+            let risk = call.risk();
+            let fit = if risk > max_risk {
+                Fit::Never(format!("`{reference}` has the risk `{risk}`"))
+            } else if let Some(refusal) = self.first_refusal(refusals) {
+                Fit::Never(refusal.message)
+            } else {
+                worst_fit(&call, input, env)
+            };
+
+            match fit {
+                Fit::Always => {
+                    shortlist.is_certain = true;
+                    shortlist.candidates.push(call);
+                }
+                Fit::Sometimes => shortlist.candidates.push(call),
+                Fit::Never(reason) => shortlist.reasons.push(reason),
+            }
+        }
+        Some(shortlist)
+    }
+
+    fn first_refusal(&self, refusals: Report) -> Option<Diagnostic> {
+        let mut refusals = refusals.finish();
+        // A stored run may have chosen a skill whose grant has been revoked since. The skill stays
+        // in the plan, and its calls are denied.
+        if self.context.mode == Mode::Resume {
+            refusals.retain(|refusal| refusal.code != Code::NotGranted);
+        }
+        refusals.into_iter().next()
+    }
+
+    /// Returns the call that chooses among the candidates. It is a skill like any other, so that
+    /// its choice is a decision with a version and a digest.
     fn chooser(&self, step: &WrittenStep) -> Option<SkillCall> {
+        let instructions = "Choose, from `skills`, the one whose description best suits `input`, \
+                            and answer with its id.";
         let definition = json!({
             "id": CHOOSER,
-            "instructions": "Choose, from `skills`, the one whose description best suits `input`, and answer with its id.",
+            "instructions": instructions,
             "input_schema": {"type": "object"},
-            "output_schema": {"type": "object", "required": ["skill"], "properties": {"skill": {"type": "string"}}},
+            "output_schema": {
+                "type": "object",
+                "required": ["skill"],
+                "properties": {"skill": {"type": "string"}},
+            },
         });
-        let skill =
-            Skill::restore(Version::new(1, 0, 0), Digest::of(&definition), &definition).ok()?;
+        let digest = Digest::of(&definition);
+        let skill = Skill::restore(Version::new(1, 0, 0), digest, &definition).ok()?;
+
         let reference = SkillRef {
             id: skill.id().clone(),
             range: None,
         };
-        self.call_of(
-            &reference,
-            Some((
-                Resolved::new(Prepared::new(skill, self.report)?, Arm::Stable),
-                [].into(),
-            )),
-            step,
-        )
+        let resolved = Resolved::new(Prepared::new(skill, self.report)?, Arm::Stable);
+        let models = self.bind_models(&reference, step);
+        Some(models.into_call(&reference, resolved, IndexMap::new()))
     }
 }
 
-fn fit(typed: &Typed<'_>, call: &SkillCall, names: &Names<'_>) -> Result<Fit, String> {
-    let (skill, trial) = (&call.resolved.prepared.skill, Report::default());
-    let schema = &skill.definition.input_schema.for_callers();
-    Reader {
-        schema,
-        name: format!("the input of `{skill}`"),
-        supplied: &[],
-        names,
-        report: &trial,
+/// Returns the type of the step's output where the route chooses this skill.
+fn outcome_type(call: &SkillCall) -> Type {
+    Type::record([
+        ("skill", Type::constant(call.reference.id.as_str())),
+        ("result", call.output()),
+    ])
+}
+
+fn no_candidates(among: &Pattern, mut reasons: Vec<String>) -> Diagnostic {
+    let message = format!("no skill among `{}` can serve this step", among.text);
+    let error = Diagnostic::error(Code::UnknownSkill, message, &among.span);
+    if reasons.is_empty() {
+        return error;
     }
-    .check(typed);
+
+    reasons.truncate(MAX_LISTED_REASONS);
+    error.help(reasons.join("\n"))
+}
+
+/// Returns the worse fit of a skill's version and its candidate.
+fn worst_fit(call: &SkillCall, input: &Typed<'_>, env: &TypeEnv<'_>) -> Fit {
+    let mut worst = Fit::Always;
+    for version in call.versions() {
+        match fit(&version.resolved.prepared.skill, input, env) {
+            Fit::Always => {}
+            Fit::Sometimes => worst = Fit::Sometimes,
+            never @ Fit::Never(_) => return never,
+        }
+    }
+    worst
+}
+
+fn fit(skill: &Skill, input: &Typed<'_>, env: &TypeEnv<'_>) -> Fit {
+    let name = format!("the input of `{skill}`");
+    let reader = Reader::of_input(&skill.definition.input_schema, name);
+    let trial = Report::default();
+    reader.check(input, env, &trial);
+
     let findings = trial.finish();
-    let sometimes_fits = || {
-        typed
-            .of
-            .examples()
-            .iter()
-            .any(|example| schema.validate(example).is_ok())
-    };
-    match findings
-        .iter()
-        .find(|found| found.is_error() && (found.code != Code::Mismatch || !sometimes_fits()))
-    {
-        Some(error) => Err(error.message.clone()),
-        None if findings.is_empty() => Ok(Fit::Always),
-        None => Ok(Fit::Sometimes),
+    if findings.is_empty() {
+        return Fit::Always;
     }
+
+    for finding in findings {
+        let is_tolerable = !finding.is_error()
+            || (finding.code == Code::Mismatch && reader.takes_some_of(&input.value_type));
+        if !is_tolerable {
+            return Fit::Never(finding.message);
+        }
+    }
+    Fit::Sometimes
 }

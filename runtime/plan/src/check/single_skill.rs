@@ -8,8 +8,9 @@ use stipule_contracts::schema::Schemas;
 use stipule_contracts::yaml::Node;
 use stipule_contracts::{Diagnostic, Report, SkillRef, Span};
 
+use super::checker::Checker;
+use super::context::{Context, Mode};
 use super::resolver::Resolver;
-use super::{Checker, Context, Mode};
 use crate::workflow::{Task, WrittenStep};
 use crate::{
     Arm, Bindings, Budget, Graph, ModelOptions, PinnedSkills, Plan, Prepared, Resolved, Settings,

@@ -1,25 +1,63 @@
-//! Checking a step's use of a skill: its model, its grants and its context.
+//! Binding a step's skill to its models and grants, and checking that they suit it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use stipule_contracts::types::Type;
-use stipule_contracts::{Code, Diagnostic, Report, SkillRef, Span, suggest};
+use stipule_contracts::{Code, Diagnostic, Report, Skill, SkillRef, Span, suggest};
 
-use super::Checker;
-use crate::expression::Names;
-use crate::policy::Grant;
+use super::checker::Checker;
+use crate::policy::{Contract, Grant};
+use crate::settings::TOOLS_FEATURE;
 use crate::workflow::WrittenStep;
-use crate::{Prepared, Resolved, SkillCall, feature};
+use crate::{ModelId, ModelOptions, ModelProfile, Resolved, SkillCall, feature};
 
 const DEFAULT_MAX_TURNS: u32 = 16;
-/// About 25,000 tokens.
+/// This is about 25,000 tokens.
 const DEFAULT_MAX_TOOL_RESULT_BYTES: u32 = 80_000;
 const DEFAULT_REPAIRS: u32 = 2;
-const LONGEST_TOOL_NAME: usize = 64;
+const MAX_TOOL_NAME_LENGTH: usize = 64;
+
+/// The models that answer for a skill in one step, and how they are asked.
+pub(super) struct ModelBinding {
+    options: ModelOptions,
+    models: Arc<[Arc<ModelId>]>,
+    is_confined: bool,
+}
+
+impl ModelBinding {
+    pub(super) fn into_call(
+        self,
+        reference: &SkillRef,
+        resolved: Resolved,
+        grants: IndexMap<String, Grant>,
+    ) -> SkillCall {
+        let options = self.options;
+        let max_tool_result_bytes = options
+            .max_tool_result_bytes
+            .unwrap_or(DEFAULT_MAX_TOOL_RESULT_BYTES);
+
+        SkillCall {
+            reference: reference.clone(),
+            resolved,
+            models: self.models,
+            is_confined: self.is_confined,
+            cache: options.cache.filter(|lifetime| !lifetime.is_zero()),
+            repairs: options.repairs.unwrap_or(DEFAULT_REPAIRS),
+            max_turns: options.max_turns.unwrap_or(DEFAULT_MAX_TURNS),
+            max_tool_result_bytes: max_tool_result_bytes as usize,
+            grants,
+            guidance: None,
+            candidate: None,
+        }
+    }
+}
 
 impl Checker<'_> {
-    /// What stands in the way of the skill's grants goes to `refusals`.
+    /// Resolves a reference, and binds its version and its candidate.
+    ///
+    /// Whatever stands in the way of the skill's grants is reported to `refusals`.
     pub(super) fn skill_call(
         &self,
         reference: &SkillRef,
@@ -27,217 +65,200 @@ impl Checker<'_> {
         step: &WrittenStep,
         refusals: &Report,
     ) -> Option<SkillCall> {
-        let resolved = self.around.library.skill(reference, mention, self.report);
-        let call = |resolved: Option<Resolved>| {
-            let grants = resolved
-                .as_ref()
-                .map(|resolved| self.grants(&resolved.prepared, mention, refusals));
-            self.call_of(reference, resolved.zip(grants), step)
-                .map(|call| self.guided(call, step))
+        let Some(resolved) = self.context.resolver.skill(reference, mention, self.report) else {
+            // A missing skill must not hide a mistyped model.
+            self.bind_models(reference, step);
+            return None;
         };
-        let candidate = resolved
-            .iter()
-            .flat_map(Resolved::versions)
-            .nth(1)
-            .and_then(|it| call(Some(it)))
-            .map(Box::new);
-        call(resolved).map(|call| SkillCall { candidate, ..call })
+
+        let bind_version = |version: Resolved| {
+            let grants = self.grants(&version.prepared.skill, mention, refusals);
+            let models = self.bind_models(reference, step);
+            self.with_guidance(models.into_call(reference, version, grants), step)
+        };
+        let candidate = resolved.candidate_version().map(bind_version);
+        let mut call = bind_version(resolved);
+        call.candidate = candidate.map(Box::new);
+        Some(call)
     }
 
-    pub(super) fn call_of(
-        &self,
-        reference: &SkillRef,
-        found: Option<(Resolved, IndexMap<String, Grant>)>,
-        step: &WrittenStep,
-    ) -> Option<SkillCall> {
+    /// Chooses the model that answers for a skill in a step, and its fallbacks.
+    pub(super) fn bind_models(&self, reference: &SkillRef, step: &WrittenStep) -> ModelBinding {
         let options = self.settings.options(&reference.id, &step.model);
-        let (model, named_at) = options
-            .model
-            .as_ref()
-            .map_or(("default", &step.span), |(name, span)| (name, span));
-        // An unknown model has been reported, and must not hide mistakes in the steps that read
-        // this one.
-        let model = self.report.keep(self.settings.model(model, named_at));
-        let profiles = model.map(|model| self.settings.with_fallbacks(model));
-        let is_confined = profiles.iter().flatten().all(|model| model.is_confined());
-        let models = match profiles {
-            Some(profiles) => profiles.iter().map(|model| Arc::clone(&model.id)).collect(),
-            None => [Arc::default()].into(),
+        let first = match &options.model {
+            Some((name, mention)) => self.settings.model(name, mention),
+            None => self.settings.model("default", &step.span),
         };
-        let (repairs, max_turns) = (
-            options.repairs.unwrap_or(DEFAULT_REPAIRS),
-            options.max_turns.unwrap_or(DEFAULT_MAX_TURNS),
-        );
-        found.map(|(resolved, grants)| SkillCall {
-            reference: reference.clone(),
-            resolved,
-            models,
-            is_confined,
-            cache: options.cache.filter(|lifetime| !lifetime.is_zero()),
-            repairs,
-            max_turns,
-            max_tool_result_bytes: options
-                .max_tool_result_bytes
-                .unwrap_or(DEFAULT_MAX_TOOL_RESULT_BYTES)
-                as usize,
-            grants,
-            guidance: None,
-            candidate: None,
-        })
+
+        let Some(first) = self.report.keep(first) else {
+            // A placeholder keeps an unknown model from hiding mistakes in the steps that read
+            // this one.
+            return ModelBinding {
+                options,
+                models: [Arc::default()].into(),
+                is_confined: true,
+            };
+        };
+
+        let profiles = self.settings.with_fallbacks(first);
+        ModelBinding {
+            options,
+            models: profiles.iter().map(|model| Arc::clone(&model.id)).collect(),
+            is_confined: profiles.iter().all(|model| model.is_confined()),
+        }
     }
 
-    fn grants(
-        &self,
-        prepared: &Prepared,
-        mention: &Span,
-        refusals: &Report,
-    ) -> IndexMap<String, Grant> {
-        let (skill, terms) = (&prepared.skill, &prepared.skill.definition.terms);
+    /// Returns what policy says of each capability that a skill requires.
+    fn grants(&self, skill: &Skill, mention: &Span, refusals: &Report) -> IndexMap<String, Grant> {
+        let terms = &skill.definition.terms;
         let mut grants = IndexMap::new();
+
         for name in &terms.required_capabilities {
-            let Some(contract) =
-                self.contract(name, mention, &format!("`{skill}` requires"), refusals)
-            else {
+            let usage = format!("`{skill}` requires");
+            let Some(contract) = self.find_contract(name, mention, &usage, refusals) else {
                 continue;
             };
             if contract.risk > terms.risk {
-                let message = format!(
-                    "`{skill}` has the risk `{}`, but requires `{name}`, whose risk is `{}`",
-                    terms.risk, contract.risk
-                );
-                let error = Diagnostic::error(
-                    Code::HiddenRisk,
-                    message,
-                    skill.place("required_capabilities"),
-                )
-                .related(&contract.span, "the capability");
-                refusals.add(error.help(format!("give the skill `risk: {}`", contract.risk)));
+                refusals.add(hidden_risk(skill, name, &contract));
             }
-            let mut grant = Grant::new(
-                &contract,
-                Some(skill.id().as_str()),
-                &self.chain,
-                &self.around.policy,
-            );
+
+            let skill_id = Some(skill.id().as_str());
+            let mut grant = Grant::new(&contract, skill_id, &self.chain, &self.context.policy);
             grant.needs_approval = terms.requires_approval.contains(name);
-            grant
-                .refusal(&format!("`{skill}`"), mention)
-                .into_iter()
-                .for_each(|refusal| refusals.add(refusal));
+            if let Some(refusal) = grant.refusal(&format!("`{skill}`"), mention) {
+                refusals.add(refusal);
+            }
             grants.insert(name.clone(), grant);
         }
         grants
     }
 
-    /// Checks what depends on the project's capabilities, in a skill that the step may indeed run.
-    pub(super) fn adopt(&mut self, call: &SkillCall, step: &WrittenStep) {
-        call.versions()
-            .for_each(|version| self.check_needs(version, step));
-        self.models
-            .extend(call.models.iter().map(|model| model.name.clone()));
-        self.uses
-            .skills
-            .insert(call.reference.clone(), call.resolved.clone());
+    /// Counts a skill as one that the step may indeed run, and checks what it needs of the
+    /// project's capabilities and models.
+    pub(super) fn use_skill(&mut self, call: &SkillCall, step: &WrittenStep) {
+        for version in call.versions() {
+            self.check_context_calls(version, step);
+            self.check_tool_names(version);
+            self.check_features(version, step);
+        }
+
+        for model in call.models.iter() {
+            self.step_models.push(model.name.clone());
+        }
+        let skills = &mut self.uses.skills;
+        skills.insert(call.reference.clone(), call.resolved.clone());
     }
 
-    fn check_needs(&self, call: &SkillCall, step: &WrittenStep) {
+    /// Checks the arguments of a skill's context calls, and what its prompt reads of their results.
+    fn check_context_calls(&self, call: &SkillCall, step: &WrittenStep) {
         let prepared = &call.resolved.prepared;
-        let contract = |name: &str| {
-            call.grants
-                .get(name)
-                .map(|grant| Arc::clone(&grant.contract))
-        };
-        if !prepared.context_calls.is_empty() {
-            let names = Names::default().with(
-                "input",
-                Type::input_of(&prepared.skill.definition.input_schema),
-            );
-            prepared.context_calls.values().for_each(|entry| {
-                self.arguments(
-                    &entry.with,
-                    contract(&entry.capability).as_deref(),
-                    step,
-                    &names,
-                )
-            });
-            prepared.check_prompt(
-                &|name| contract(name).map_or_else(Type::invalid, |contract| contract.output()),
-                self.report,
-            );
+        if prepared.context_calls.is_empty() {
+            return;
         }
-        let mut tools = std::collections::HashMap::new();
-        for contract in call.tools().map(|grant| &grant.contract) {
-            let (name, tool) = (&contract.name, contract.tool_name());
-            let message = match tools.insert(tool.clone(), name) {
+
+        let env = prepared.input_env();
+        for context_call in prepared.context_calls.values() {
+            let with = &context_call.with;
+            if let Some(grant) = call.grants.get(&context_call.capability) {
+                self.check_arguments(with, &grant.contract, step, &env);
+            } else {
+                self.check_edge(with, None, &env);
+            }
+        }
+
+        let output_of = |capability: &str| match call.grants.get(capability) {
+            Some(grant) => grant.contract.output(),
+            None => Type::invalid(),
+        };
+        prepared.check_prompt(&output_of, self.report);
+    }
+
+    /// Checks that each tool gets a name of its own, and one that providers accept.
+    fn check_tool_names(&self, call: &SkillCall) {
+        let mut capability_of_tool = HashMap::new();
+        for grant in call.tools() {
+            let contract = &grant.contract;
+            let name = &contract.name;
+            let tool = contract.tool_name();
+
+            let message = match capability_of_tool.insert(tool.clone(), name) {
                 Some(other) if other != name => {
                     format!("`{name}` and `{other}` would both be the tool `{tool}`")
                 }
-                _ if tool.len() > LONGEST_TOOL_NAME => {
-                    format!(
-                        "`{name}` is longer than the {LONGEST_TOOL_NAME} characters that a tool's name may have"
-                    )
-                }
+                _ if tool.len() > MAX_TOOL_NAME_LENGTH => format!(
+                    "`{name}` is longer than the {MAX_TOOL_NAME_LENGTH} characters that a tool's \
+                     name may have"
+                ),
                 _ => continue,
             };
-            self.report.add(Diagnostic::error(
-                Code::InvalidValue,
-                message,
-                &contract.span,
-            ));
+            let error = Diagnostic::error(Code::InvalidValue, message, &contract.span);
+            self.report.add(error);
         }
-        self.check_features(call, step);
     }
 
-    /// A fallback is held to the same, or it would fail just when it is needed.
+    /// Checks that the model has the features that the skill needs. So must each fallback, or it
+    /// would fail just when it is needed.
     pub(super) fn check_features(&self, call: &SkillCall, step: &WrittenStep) {
-        let skill = &call.resolved.prepared.skill;
-        let asked = skill
-            .definition
-            .terms
-            .model_features
-            .iter()
-            .map(|typed| feature(typed));
-        let needed: Vec<_> = asked
-            .chain(call.tools().next().map(|_| "tools".to_owned()))
-            .collect();
-        for (index, model) in call
-            .models
-            .iter()
-            .filter_map(|model| self.settings.models.get(&model.name))
-            .enumerate()
-        {
-            let (role, name) = (
-                if index == 0 { "model" } else { "fallback" },
-                &model.id.name,
-            );
-            for lacking in needed
-                .iter()
-                .filter(|feature| !model.features.contains(feature))
-            {
-                let (message, help) = match (
-                    lacking.as_str(),
-                    suggest::closest(lacking, &model.features),
-                ) {
-                    ("tools", _) if call.tools().next().is_some() => (
-                        format!("`{skill}` has tools, but the {role} `{name}` cannot call any"),
-                        "use a model on a server, or gather the data under `context`".to_owned(),
-                    ),
-                    (_, meant) => (
-                        format!(
-                            "`{skill}` needs the feature `{lacking}`, which the {role} `{name}` lacks"
-                        ),
-                        meant.map_or_else(
-                            || {
-                                "use another model, or if this one has it, say so in its `features`"
-                                    .to_owned()
-                            },
-                            |meant| format!("did you mean `{meant}`?"),
-                        ),
-                    ),
-                };
-                self.report
-                    .add(Diagnostic::error(Code::MissingFeature, message, &step.span).help(help));
+        let asked = &call.resolved.prepared.terms().model_features;
+        let mut needed: Vec<_> = asked.iter().map(|name| feature(name)).collect();
+        if call.has_tools() {
+            needed.push(TOOLS_FEATURE.to_owned());
+        }
+
+        for (index, model) in self.profiles(call).into_iter().enumerate() {
+            let role = if index == 0 { "model" } else { "fallback" };
+            for name in &needed {
+                if !model.features.contains(name) {
+                    let error = missing_feature(call, name, model, role, &step.span);
+                    self.report.add(error);
+                }
             }
         }
     }
+
+    /// Returns the profiles of a call's model and its fallbacks, in order.
+    pub(super) fn profiles(&self, call: &SkillCall) -> Vec<&ModelProfile> {
+        call.models
+            .iter()
+            .filter_map(|model| self.settings.models.get(&model.name))
+            .collect()
+    }
+}
+
+fn hidden_risk(skill: &Skill, name: &str, contract: &Contract) -> Diagnostic {
+    let declared = skill.definition.terms.risk;
+    let actual = contract.risk;
+    let message = format!(
+        "`{skill}` has the risk `{declared}`, but requires `{name}`, whose risk is `{actual}`"
+    );
+
+    let span = skill.place("required_capabilities");
+    Diagnostic::error(Code::HiddenRisk, message, span)
+        .related(&contract.span, "the capability")
+        .help(format!("give the skill `risk: {actual}`"))
+}
+
+fn missing_feature(
+    call: &SkillCall,
+    feature: &str,
+    model: &ModelProfile,
+    role: &str,
+    span: &Span,
+) -> Diagnostic {
+    let skill = &call.resolved.prepared.skill;
+    let name = &model.id.name;
+
+    if feature == TOOLS_FEATURE && call.has_tools() {
+        let message = format!("`{skill}` has tools, but the {role} `{name}` cannot call any");
+        return Diagnostic::error(Code::MissingFeature, message, span)
+            .help("use a model on a server, or gather the data under `context`");
+    }
+
+    let message =
+        format!("`{skill}` needs the feature `{feature}`, which the {role} `{name}` lacks");
+    let help = match suggest::closest(feature, &model.features) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => "use another model, or if this one has it, say so in its `features`".to_owned(),
+    };
+    Diagnostic::error(Code::MissingFeature, message, span).help(help)
 }

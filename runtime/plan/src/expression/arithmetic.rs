@@ -1,44 +1,32 @@
-//! Operators on JSON values.
-
-use std::cmp::Ordering;
+//! Arithmetic on JSON numbers. A result that is made of integers is exact, or else an error.
 
 use serde_json::{Number, Value};
-use stipule_contracts::{instant, json};
+use stipule_contracts::json;
 
 use super::EvalError;
-use super::tree::{Comparison, Operator};
-
-/// A number without a fraction, however it is written.
-pub(super) fn integer(value: &Value) -> Option<i128> {
-    let number = value.as_number()?;
-    number.as_i128().or_else(|| {
-        number
-            .as_f64()
-            .filter(|float| float.fract() == 0.0)
-            .map(|float| float as i128)
-    })
-}
+use super::tree::Operator;
 
 pub(super) fn calculate(
     operator: Operator,
     left: &Number,
     right: &Number,
 ) -> Result<Value, EvalError> {
-    let refuse =
-        |why: &str| EvalError::Value(format!("{left} {} {right} {why}", operator.symbol()));
+    let symbol = operator.symbol();
+    let refuse = |reason: &str| EvalError::Value(format!("{left} {symbol} {right} {reason}"));
     let a = left.as_f64().unwrap_or_default();
     let b = right.as_f64().unwrap_or_default();
-    if b == 0.0
-        && matches!(
-            operator,
-            Operator::Divide | Operator::FloorDivide | Operator::Remainder
-        )
-    {
+
+    let is_floored = matches!(operator, Operator::FloorDivide | Operator::Remainder);
+    if b == 0.0 && (is_floored || operator == Operator::Divide) {
         return Err(EvalError::Value("division by zero".into()));
     }
 
     let exact = exactly(operator, left, right).and_then(Number::from_i128);
-    let stays_whole = operator != Operator::Divide && (operator != Operator::Power || b >= 0.0);
+    let stays_whole = match operator {
+        Operator::Divide => false,
+        Operator::Power => b >= 0.0,
+        _ => true,
+    };
     if stays_whole && !left.is_f64() && !right.is_f64() {
         return exact
             .map(Value::Number)
@@ -46,18 +34,13 @@ pub(super) fn calculate(
     }
 
     // A float would round these, so `id * 1.0` and `id / 1` are worked out as integers.
-    let is_long = |number: &Number| {
-        number
-            .as_i128()
-            .is_some_and(|integer| integer.abs() > json::EXACT_FLOATS as i128)
-    };
     let has_long_operand = is_long(left) || is_long(right);
     if let Some(exact) = exact
         && (has_long_operand || is_long(&exact))
     {
         return Ok(exact.into());
     }
-    if has_long_operand && matches!(operator, Operator::FloorDivide | Operator::Remainder) {
+    if has_long_operand && is_floored {
         return Err(refuse("cannot be worked out exactly"));
     }
 
@@ -67,6 +50,13 @@ pub(super) fn calculate(
         Some(integer) if operator == Operator::FloorDivide => Ok(integer.into()),
         _ => Ok(result.into()),
     }
+}
+
+/// Says whether a number is an integer that a float would round.
+fn is_long(number: &Number) -> bool {
+    number
+        .as_i128()
+        .is_some_and(|integer| integer.abs() > json::EXACT_FLOATS as i128)
 }
 
 /// Returns the result if it and both operands are integers, however they are written.
@@ -102,101 +92,7 @@ fn approximately(operator: Operator, a: f64, b: f64) -> f64 {
     }
 }
 
-/// With the sign of the divisor, as in Jinja.
+/// Returns the remainder with the sign of the divisor, as in Jinja.
 fn floored_remainder(a: i128, b: i128) -> i128 {
     (a % b + b) % b
-}
-
-pub(super) fn compare(how: Comparison, left: &Value, right: &Value) -> Result<bool, EvalError> {
-    let refuse = |takes: &str| {
-        EvalError::Type(format!(
-            "`{}` takes {takes}, not {} and {}",
-            how.symbol(),
-            json::kind(left),
-            json::kind(right)
-        ))
-    };
-    let ordering = || order(left, right).ok_or_else(|| refuse("two numbers or two strings"));
-    let contained = || match (left, right) {
-        (_, Value::Array(items)) => Ok(items.iter().any(|item| equal(left, item))),
-        (Value::String(part), Value::String(text)) => Ok(text.contains(part.as_str())),
-        (Value::String(key), Value::Object(map)) => Ok(map.contains_key(key)),
-        _ => Err(refuse(
-            "a value and a list, or a string and a string or object",
-        )),
-    };
-    Ok(match how {
-        Comparison::Equal => equal(left, right),
-        Comparison::NotEqual => !equal(left, right),
-        Comparison::Less => ordering()?.is_lt(),
-        Comparison::LessOrEqual => ordering()?.is_le(),
-        Comparison::Greater => ordering()?.is_gt(),
-        Comparison::GreaterOrEqual => ordering()?.is_ge(),
-        Comparison::In => contained()?,
-        Comparison::NotIn => !contained()?,
-    })
-}
-
-fn order(left: &Value, right: &Value) -> Option<Ordering> {
-    match (left, right) {
-        (Value::String(a), Value::String(b)) => {
-            Some(instant::compare(a, b).unwrap_or_else(|| a.cmp(b)))
-        }
-        // Integers past 2^53 can be one and the same float.
-        (Value::Number(a), Value::Number(b)) => Some(
-            a.as_f64()?
-                .partial_cmp(&b.as_f64()?)?
-                .then(integer(left).cmp(&integer(right))),
-        ),
-        _ => None,
-    }
-}
-
-pub(crate) fn equal(left: &Value, right: &Value) -> bool {
-    match (left, right) {
-        (Value::Number(_), Value::Number(_)) => order(left, right) == Some(Ordering::Equal),
-        (Value::String(a), Value::String(b)) => instant::same(a, b),
-        (Value::Array(a), Value::Array(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equal(a, b))
-        }
-        (Value::Object(a), Value::Object(b)) => {
-            a.len() == b.len()
-                && a.iter()
-                    .all(|(key, a)| b.get(key).is_some_and(|b| equal(a, b)))
-        }
-        _ => left == right,
-    }
-}
-
-/// The positions that Python's `[start:stop:stride]` picks from a sequence. The stride is not zero.
-pub(super) fn slice_positions(
-    length: usize,
-    start: Option<i128>,
-    stop: Option<i128>,
-    stride: i128,
-) -> Vec<usize> {
-    let length = length as i128;
-    let (lowest, highest) = if stride > 0 {
-        (0, length)
-    } else {
-        (-1, length - 1)
-    };
-    let place = |bound: i128| if bound < 0 { bound + length } else { bound }.clamp(lowest, highest);
-    let (from, to) = if stride > 0 {
-        (lowest, highest)
-    } else {
-        (highest, lowest)
-    };
-    let (from, to) = (start.map_or(from, place), stop.map_or(to, place));
-    let positions = std::iter::successors(Some(from), |position| position.checked_add(stride));
-    positions
-        .take_while(|&position| {
-            if stride > 0 {
-                position < to
-            } else {
-                position > to
-            }
-        })
-        .map(|position| position as usize)
-        .collect()
 }

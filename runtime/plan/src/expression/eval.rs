@@ -5,66 +5,25 @@ use std::cell::Cell;
 
 use serde_json::{Map, Value};
 use stipule_contracts::json;
-
-use super::EvalError;
-use super::arithmetic::{calculate, compare, integer, slice_positions};
-use super::filters::Filter;
-use super::tree::{ELEMENT, Expr, Kind, Operator, StepPart};
 use stipule_contracts::schema::Kinds;
 
+use super::arithmetic::calculate;
+use super::compare::compare;
+use super::filters::{Argument, Filter, FilterId};
+use super::index::{Slice, index};
+use super::tree::{Comparison, ELEMENT, Expr, Kind, Operator, SliceBounds};
+use super::value::{as_integer, is_true, items_of};
+use super::{EvalError, Scope, With};
+
 /// The work that one evaluation may do, counted in bytes of the values that it makes.
-const MOST_WORK: usize = 256 << 20;
+const MAX_WORK: usize = 256 << 20;
 const WORK_PER_NODE: usize = 16;
+/// How much of an expression an error quotes.
+const MAX_QUOTED_CHARS: usize = 100;
 
 type Evaluated<'a> = Result<Cow<'a, Value>, EvalError>;
 
-/// What an expression's names mean. Whatever is absent reads as null.
-pub trait Scope {
-    fn get(&self, name: &str) -> Option<&Value>;
-
-    fn step(&self, name: &str, part: StepPart) -> Option<Cow<'_, Value>> {
-        self.get("steps")?
-            .get(name)?
-            .get(part.name())
-            .map(Cow::Borrowed)
-    }
-}
-
-impl Scope for Value {
-    fn get(&self, name: &str) -> Option<&Value> {
-        Value::get(self, name)
-    }
-}
-
-/// A scope with one more name.
-pub struct With<'a>(pub &'a dyn Scope, pub &'a str, pub &'a Value);
-
-impl Scope for With<'_> {
-    fn get(&self, name: &str) -> Option<&Value> {
-        if name == self.1 {
-            Some(self.2)
-        } else {
-            self.0.get(name)
-        }
-    }
-
-    fn step(&self, name: &str, part: StepPart) -> Option<Cow<'_, Value>> {
-        self.0.step(name, part)
-    }
-}
-
-/// Null, `false`, zero and whatever is empty are false.
-pub fn is_true(value: &Value) -> bool {
-    match value {
-        Value::Null => false,
-        Value::Bool(flag) => *flag,
-        Value::Number(number) => number.as_f64() != Some(0.0),
-        Value::String(text) => !text.is_empty(),
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(map) => !map.is_empty(),
-    }
-}
-
+/// Evaluates the nodes of one text, and counts the work that they take.
 pub(super) struct Evaluator<'t> {
     text: &'t str,
     work: Cell<usize>,
@@ -78,21 +37,25 @@ impl<'t> Evaluator<'t> {
         }
     }
 
+    /// Returns the work that has been done so far.
     pub(super) fn work(&self) -> usize {
         self.work.get()
     }
 
+    /// Counts some work, and fails if that makes too much.
     pub(super) fn charge(&self, work: usize) -> Result<(), EvalError> {
-        self.work.set(self.work.get().saturating_add(work));
-        if self.work.get() > MOST_WORK {
-            return Err(EvalError::Limit(format!(
-                "an expression made more than {} MiB of values",
-                MOST_WORK >> 20
-            )));
+        let total = self.work.get().saturating_add(work);
+        self.work.set(total);
+
+        if total > MAX_WORK {
+            let mebibytes = MAX_WORK >> 20;
+            let message = format!("an expression made more than {mebibytes} MiB of values");
+            return Err(EvalError::Limit(message));
         }
         Ok(())
     }
 
+    /// Takes ownership of a value. Copying a borrowed one counts as work.
     pub(super) fn own(&self, value: Cow<'_, Value>) -> Result<Value, EvalError> {
         if let Cow::Borrowed(borrowed) = value {
             self.charge(weight(borrowed))?;
@@ -100,120 +63,81 @@ impl<'t> Evaluator<'t> {
         Ok(value.into_owned())
     }
 
-    /// Names the part of the expression that an error is about.
-    fn blame(&self, expr: &Expr) -> impl Fn(EvalError) -> EvalError {
-        let quoted = |message| {
-            format!(
-                "in `{}`: {message}",
-                json::shorten(self.text.get(expr.range.clone()).unwrap_or(self.text), 100)
-            )
-        };
-        move |error| match error {
-            EvalError::Type(message) => EvalError::Type(quoted(message)),
-            EvalError::Value(message) => EvalError::Value(quoted(message)),
-            limit @ EvalError::Limit(_) => limit,
+    pub(super) fn eval<'a>(&self, expr: &'a Expr, scope: &'a dyn Scope) -> Evaluated<'a> {
+        self.charge(WORK_PER_NODE)?;
+
+        match &expr.kind {
+            Kind::Literal(value) => Ok(Cow::Borrowed(value)),
+            Kind::Name(name) => Ok(Cow::Borrowed(scope.get(name).unwrap_or(&Value::Null))),
+            Kind::Step(name, part) => Ok(scope.step(name, *part).unwrap_or_default()),
+            Kind::Index(subject, key) => {
+                let subject = self.eval(subject, scope)?;
+                let key = self.eval(key, scope)?;
+                index(subject, &key).map_err(|error| self.locate(error, expr))
+            }
+            Kind::If {
+                test,
+                then,
+                otherwise,
+            } => {
+                let holds = self.holds(test, scope)?;
+                self.eval(if holds { then } else { otherwise }, scope)
+            }
+            Kind::Default(value, fallback) => {
+                let value = self.eval(value, scope)?;
+                if value.is_null() {
+                    self.eval(fallback, scope)
+                } else {
+                    Ok(value)
+                }
+            }
+            Kind::And(operands) => self.short_circuit(operands, scope, |value| !is_true(value)),
+            Kind::Or(operands) => self.short_circuit(operands, scope, is_true),
+            Kind::Not(operand) => owned(!self.holds(operand, scope)?),
+            Kind::Is(subject, kinds) => {
+                let subject = self.eval(subject, scope)?;
+                owned(kinds.admits(&subject))
+            }
+            Kind::List(items) => self.list(items, scope),
+            Kind::Object(entries) => self.object(entries, scope),
+            Kind::Text(parts) => self.text(parts, scope),
+            Kind::Arithmetic(first, rest) => self.arithmetic(expr, first, rest, scope),
+            Kind::Compare(first, rest) => self.comparisons(expr, first, rest, scope),
+            Kind::Slice(subject, bounds) => self.slice(subject, bounds, scope),
+            Kind::Map { list, each } => self.map(list, each, scope),
+            Kind::Select { list, test } => self.select(list, test, scope),
+            Kind::Filter(filter, subject, arguments) => {
+                self.filter(expr, filter, subject, arguments, scope)
+            }
+            Kind::Malformed(message) => Err(EvalError::Value(message.clone())),
         }
     }
 
+    pub(super) fn eval_owned(&self, expr: &Expr, scope: &dyn Scope) -> Result<Value, EvalError> {
+        self.own(self.eval(expr, scope)?)
+    }
+
     /// Evaluates something that must be of one of `kinds`.
-    pub(super) fn typed<'a>(
+    pub(super) fn eval_as<'a>(
         &self,
         expr: &'a Expr,
         kinds: Kinds,
         scope: &'a dyn Scope,
     ) -> Evaluated<'a> {
         let value = self.eval(expr, scope)?;
-        if kinds.admits(&value) {
-            return Ok(value);
+        if !kinds.admits(&value) {
+            let message = format!("expected {kinds}, found {}", json::brief(&value));
+            return Err(self.locate(EvalError::Type(message), expr));
         }
-        Err(self.blame(expr)(EvalError::Type(format!(
-            "expected {kinds}, found {}",
-            json::brief(&value)
-        ))))
+        Ok(value)
     }
 
-    pub(super) fn eval<'a>(&self, expr: &'a Expr, scope: &'a dyn Scope) -> Evaluated<'a> {
-        self.charge(WORK_PER_NODE)?;
-        let owned = |expr| self.own(self.eval(expr, scope)?);
-        let holds = |expr| self.eval(expr, scope).map(|value| is_true(&value));
-        let made: Value = match &expr.kind {
-            Kind::Literal(value) => return Ok(Cow::Borrowed(value)),
-            Kind::Name(name) => return Ok(Cow::Borrowed(scope.get(name).unwrap_or(&Value::Null))),
-            Kind::Step(name, part) => {
-                return Ok(scope.step(name, *part).unwrap_or(Cow::Owned(Value::Null)));
-            }
-            Kind::Index(subject, key) => {
-                return index(self.eval(subject, scope)?, &*self.eval(key, scope)?)
-                    .map_err(self.blame(expr));
-            }
-            Kind::If {
-                test,
-                then,
-                otherwise,
-            } => return self.eval(if holds(test)? { then } else { otherwise }, scope),
-            Kind::Default(value, fallback) => {
-                return self.first([&**value, fallback], scope, |value| !value.is_null());
-            }
-            Kind::And(operands) => return self.first(operands, scope, |value| !is_true(value)),
-            Kind::Or(operands) => return self.first(operands, scope, is_true),
-            Kind::Not(operand) => (!holds(operand)?).into(),
-            Kind::Is(subject, kinds) => kinds.admits(&*self.eval(subject, scope)?).into(),
-            Kind::List(items) => items.iter().map(owned).collect::<Result<_, _>>()?,
-            Kind::Object(entries) => {
-                let entry = |(key, value): &'a (Expr, Expr)| {
-                    Ok((
-                        json::to_text(&*self.eval(key, scope)?).into_owned(),
-                        owned(value)?,
-                    ))
-                };
-                entries
-                    .iter()
-                    .map(entry)
-                    .collect::<Result<Map<_, _>, _>>()?
-                    .into()
-            }
-            Kind::Text(parts) => {
-                let mut text = String::new();
-                parts
-                    .iter()
-                    .try_for_each(|part| self.write(part, scope, &mut text))?;
-                text.into()
-            }
-            Kind::Arithmetic(first, rest) => {
-                let step = |left, (operator, right): &'a (Operator, Expr)| {
-                    self.operate(*operator, left, owned(right)?)
-                        .map_err(self.blame(expr))
-                };
-                rest.iter().try_fold(owned(first)?, step)?
-            }
-            Kind::Compare(first, rest) => {
-                let mut left = self.eval(first, scope)?;
-                for (how, right) in rest {
-                    let right = self.eval(right, scope)?;
-                    if !compare(*how, &left, &right).map_err(self.blame(expr))? {
-                        return Ok(Cow::Owned(false.into()));
-                    }
-                    left = right;
-                }
-                true.into()
-            }
-            Kind::Slice(subject, bounds) => self.slice(subject, bounds, scope)?,
-            Kind::Map { list, each } => self.gather(list, scope, |_, scope| {
-                self.own(self.eval(each, scope)?).map(Some)
-            })?,
-            Kind::Select { list, test } => self.gather(list, scope, |item, scope| {
-                is_true(&*self.eval(test, scope)?)
-                    .then(|| self.own(Cow::Borrowed(item)))
-                    .transpose()
-            })?,
-            Kind::Filter(filter, subject, arguments) => {
-                self.filter(expr, filter, subject, arguments, scope)?
-            }
-            Kind::Malformed(message) => return Err(EvalError::Value(message.clone())),
-        };
-        Ok(Cow::Owned(made))
+    pub(super) fn holds(&self, condition: &Expr, scope: &dyn Scope) -> Result<bool, EvalError> {
+        let value = self.eval(condition, scope)?;
+        Ok(is_true(&value))
     }
 
+    /// Appends the value of a node to a text.
     pub(super) fn write(
         &self,
         expr: &Expr,
@@ -227,10 +151,21 @@ impl<'t> Evaluator<'t> {
         Ok(())
     }
 
-    /// The first operand that `decides`, or else the last.
-    fn first<'a>(
+    /// Adds to an error the part of the text that it is about.
+    fn locate(&self, error: EvalError, expr: &Expr) -> EvalError {
+        let text = self.text.get(expr.range.clone()).unwrap_or(self.text);
+        let quoted = json::shorten(text, MAX_QUOTED_CHARS);
+        match error {
+            EvalError::Type(message) => EvalError::Type(format!("in `{quoted}`: {message}")),
+            EvalError::Value(message) => EvalError::Value(format!("in `{quoted}`: {message}")),
+            EvalError::Limit(_) => error,
+        }
+    }
+
+    /// Returns the first operand that `decides`, or else the last.
+    fn short_circuit<'a>(
         &self,
-        operands: impl IntoIterator<Item = &'a Expr>,
+        operands: &'a [Expr],
         scope: &'a dyn Scope,
         decides: fn(&Value) -> bool,
     ) -> Evaluated<'a> {
@@ -244,76 +179,143 @@ impl<'t> Evaluator<'t> {
         Ok(value)
     }
 
-    fn gather(
-        &self,
-        list: &Expr,
-        scope: &dyn Scope,
-        each: impl Fn(&Value, &dyn Scope) -> Result<Option<Value>, EvalError>,
-    ) -> Result<Value, EvalError> {
-        let list = self.typed(list, Kinds::LIST, scope)?;
-        list.as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|item| each(item, &With(scope, ELEMENT, item)).transpose())
-            .collect()
+    fn list(&self, items: &[Expr], scope: &dyn Scope) -> Evaluated<'static> {
+        let mut values = Vec::with_capacity(items.len());
+        for item in items {
+            values.push(self.eval_owned(item, scope)?);
+        }
+        owned(Value::Array(values))
     }
 
-    fn operate(&self, operator: Operator, left: Value, right: Value) -> Result<Value, EvalError> {
+    fn object(&self, entries: &[(Expr, Expr)], scope: &dyn Scope) -> Evaluated<'static> {
+        let mut map = Map::new();
+        for (key, value) in entries {
+            let key = self.eval(key, scope)?;
+            let value = self.eval_owned(value, scope)?;
+            map.insert(json::to_text(&key).into_owned(), value);
+        }
+        owned(map)
+    }
+
+    fn text(&self, parts: &[Expr], scope: &dyn Scope) -> Evaluated<'static> {
+        let mut text = String::new();
+        for part in parts {
+            self.write(part, scope, &mut text)?;
+        }
+        owned(text)
+    }
+
+    fn arithmetic(
+        &self,
+        whole: &Expr,
+        first: &Expr,
+        rest: &[(Operator, Expr)],
+        scope: &dyn Scope,
+    ) -> Evaluated<'static> {
+        let mut result = self.eval_owned(first, scope)?;
+        for (operator, right) in rest {
+            let right = self.eval_owned(right, scope)?;
+            result = self
+                .apply(*operator, result, right)
+                .map_err(|error| self.locate(error, whole))?;
+        }
+        owned(result)
+    }
+
+    fn apply(&self, operator: Operator, left: Value, right: Value) -> Result<Value, EvalError> {
         match (operator, left, right) {
-            (_, Value::Number(a), Value::Number(b)) => calculate(operator, &a, &b),
-            (Operator::Add, Value::String(a), Value::String(b)) => Ok((a + &b).into()),
-            (Operator::Add, Value::Array(a), Value::Array(b)) => {
-                Ok(a.into_iter().chain(b).collect())
+            (_, Value::Number(left), Value::Number(right)) => calculate(operator, &left, &right),
+            (Operator::Add, Value::String(left), Value::String(right)) => {
+                Ok(Value::String(left + &right))
+            }
+            (Operator::Add, Value::Array(mut left), Value::Array(right)) => {
+                left.extend(right);
+                Ok(Value::Array(left))
             }
             (Operator::Multiply, Value::String(text), times) if Kinds::INTEGER.admits(&times) => {
-                let times =
-                    usize::try_from(integer(&times).unwrap_or(0).max(0)).unwrap_or(usize::MAX);
+                let times = as_integer(&times).unwrap_or(0).max(0);
+                let times = usize::try_from(times).unwrap_or(usize::MAX);
                 self.charge(text.len().saturating_mul(times))?;
-                Ok(text.repeat(times).into())
+                Ok(Value::String(text.repeat(times)))
             }
-            (_, a, b) => Err(EvalError::Type(format!(
+            (_, left, right) => Err(EvalError::Type(format!(
                 "`{}` does not take {} and {}",
                 operator.symbol(),
-                json::kind(&a),
-                json::kind(&b)
+                json::kind(&left),
+                json::kind(&right)
             ))),
         }
     }
 
-    fn slice(
+    fn comparisons(
         &self,
-        subject: &Expr,
-        bounds: &[Expr; 3],
+        whole: &Expr,
+        first: &Expr,
+        rest: &[(Comparison, Expr)],
         scope: &dyn Scope,
-    ) -> Result<Value, EvalError> {
-        let bound = |expr| {
-            self.typed(expr, Kinds::INTEGER.or(Kinds::NULL), scope)
-                .map(|value| integer(&value))
-        };
-        let (start, stop, stride) = (
-            bound(&bounds[0])?,
-            bound(&bounds[1])?,
-            bound(&bounds[2])?.unwrap_or(1),
-        );
-        if stride == 0 {
-            return Err(self.blame(subject)(EvalError::Value(
-                "a slice's stride cannot be zero".into(),
-            )));
+    ) -> Evaluated<'static> {
+        let mut left = self.eval(first, scope)?;
+        for (comparison, right) in rest {
+            let right = self.eval(right, scope)?;
+            let holds = compare(*comparison, &left, &right);
+            if !holds.map_err(|error| self.locate(error, whole))? {
+                return owned(false);
+            }
+            left = right;
         }
-        let positions = |length| slice_positions(length, start, stop, stride).into_iter();
-        match &*self.typed(subject, Kinds::LIST.or(Kinds::STRING), scope)? {
-            Value::Array(items) => positions(items.len())
-                .map(|at| self.own(Cow::Borrowed(&items[at])))
-                .collect(),
-            text => {
-                let chars: Vec<_> = json::to_text(text).chars().collect();
-                self.charge(chars.len())?;
-                Ok(positions(chars.len())
-                    .map(|at| chars[at])
-                    .collect::<String>()
-                    .into())
+        owned(true)
+    }
+
+    fn slice(&self, subject: &Expr, bounds: &SliceBounds, scope: &dyn Scope) -> Evaluated<'static> {
+        let slice = Slice {
+            start: self.slice_bound(&bounds.start, scope)?,
+            stop: self.slice_bound(&bounds.stop, scope)?,
+            stride: self.slice_bound(&bounds.stride, scope)?.unwrap_or(1),
+        };
+        if slice.stride == 0 {
+            let error = EvalError::Value("a slice's stride cannot be zero".into());
+            return Err(self.locate(error, subject));
+        }
+
+        let subject = self.eval_as(subject, Kinds::LIST.or(Kinds::STRING), scope)?;
+        if let Value::Array(items) = &*subject {
+            let mut picked = Vec::new();
+            for position in slice.positions(items.len()) {
+                picked.push(self.own(Cow::Borrowed(&items[position]))?);
+            }
+            return owned(Value::Array(picked));
+        }
+
+        let chars: Vec<char> = json::to_text(&subject).chars().collect();
+        self.charge(chars.len())?;
+        let positions = slice.positions(chars.len()).into_iter();
+        let picked: String = positions.map(|position| chars[position]).collect();
+        owned(picked)
+    }
+
+    fn slice_bound(&self, bound: &Expr, scope: &dyn Scope) -> Result<Option<i128>, EvalError> {
+        let value = self.eval_as(bound, Kinds::INTEGER.or(Kinds::NULL), scope)?;
+        Ok(as_integer(&value))
+    }
+
+    fn map(&self, list: &Expr, each: &Expr, scope: &dyn Scope) -> Evaluated<'static> {
+        let list = self.eval_as(list, Kinds::LIST, scope)?;
+        let mut results = Vec::new();
+        for item in items_of(&list) {
+            results.push(self.eval_owned(each, &With(scope, ELEMENT, item))?);
+        }
+        owned(Value::Array(results))
+    }
+
+    fn select(&self, list: &Expr, test: &Expr, scope: &dyn Scope) -> Evaluated<'static> {
+        let list = self.eval_as(list, Kinds::LIST, scope)?;
+        let mut kept = Vec::new();
+        for item in items_of(&list) {
+            if self.holds(test, &With(scope, ELEMENT, item))? {
+                kept.push(self.own(Cow::Borrowed(item))?);
             }
         }
+        owned(Value::Array(kept))
     }
 
     fn filter(
@@ -321,75 +323,50 @@ impl<'t> Evaluator<'t> {
         whole: &Expr,
         filter: &Filter,
         subject: &Expr,
-        arguments: &[(usize, Expr)],
+        arguments: &[Argument<Expr>],
         scope: &dyn Scope,
-    ) -> Result<Value, EvalError> {
-        let subject = self.typed(subject, filter.subject, scope)?;
+    ) -> Evaluated<'static> {
+        let subject = self.eval_as(subject, filter.subject, scope)?;
         let mut values = Vec::new();
-        for (index, argument) in arguments {
-            values.push((
-                *index,
-                self.typed(argument, filter.parameters[*index].kinds, scope)?,
-            ));
+        for argument in arguments {
+            let kinds = filter.parameters[argument.parameter].kinds;
+            values.push(argument.with(self.eval_as(&argument.value, kinds, scope)?));
         }
-        let values: Vec<_> = values
+        let values: Vec<Argument<&Value>> = values
             .iter()
-            .map(|(index, value)| (*index, &**value))
+            .map(|argument| argument.with(&*argument.value))
             .collect();
-        if let ("join", Value::Array(items), [(_, Value::String(separator))]) =
-            (filter.name, &*subject, &values[..])
+
+        // Separators can make the result far larger than the operands, so they are counted first.
+        if filter.id == FilterId::Join
+            && let [separator] = values.as_slice()
+            && let Value::String(separator) = separator.value
         {
-            self.charge(items.len().saturating_mul(separator.len()))?;
+            self.charge(items_of(&subject).len().saturating_mul(separator.len()))?;
         }
-        let result = filter.run(&subject, &values).map_err(self.blame(whole))?;
+
+        let result = filter
+            .run(&subject, &values)
+            .map_err(|error| self.locate(error, whole))?;
         self.charge(weight(&result))?;
-        Ok(result)
+        owned(result)
     }
 }
 
-fn index<'a>(subject: Cow<'a, Value>, key: &Value) -> Evaluated<'a> {
-    fn position(key: &Value, length: usize) -> Option<usize> {
-        integer(key)
-            .and_then(|at| usize::try_from(if at < 0 { at + length as i128 } else { at }).ok())
-    }
-    fn part<'v>(subject: &'v Value, key: &Value) -> Evaluated<'v> {
-        let found = match (subject, key) {
-            (Value::Null, _) => None,
-            (Value::Object(map), Value::String(name)) => map.get(name).map(Cow::Borrowed),
-            (Value::Array(items), _) if Kinds::INTEGER.admits(key) => position(key, items.len())
-                .and_then(|at| items.get(at))
-                .map(Cow::Borrowed),
-            (Value::String(text), _) if Kinds::INTEGER.admits(key) => {
-                position(key, text.chars().count())
-                    .and_then(|at| text.chars().nth(at))
-                    .map(|c| Cow::Owned(c.to_string().into()))
-            }
-            _ => {
-                return Err(EvalError::Type(format!(
-                    "{} has no part {}",
-                    json::kind(subject),
-                    json::brief(key)
-                )));
-            }
-        };
-        Ok(found.unwrap_or(Cow::Owned(Value::Null)))
-    }
-    match subject {
-        Cow::Borrowed(subject) => part(subject, key),
-        Cow::Owned(subject) => part(&subject, key).map(|part| Cow::Owned(part.into_owned())),
-    }
+fn owned(value: impl Into<Value>) -> Evaluated<'static> {
+    Ok(Cow::Owned(value.into()))
 }
 
-/// Roughly the bytes that a value takes.
+/// Returns roughly the bytes that a value takes.
 fn weight(value: &Value) -> usize {
-    WORK_PER_NODE
-        + match value {
-            Value::String(text) => text.len(),
-            Value::Array(items) => items.iter().map(weight).sum(),
-            Value::Object(map) => map
-                .iter()
-                .map(|(key, value)| key.len() + weight(value))
-                .sum(),
-            _ => 0,
-        }
+    let contents = match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(weight).sum(),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, value)| key.len() + weight(value))
+            .sum(),
+        _ => 0,
+    };
+    WORK_PER_NODE + contents
 }

@@ -2,37 +2,37 @@
 
 use std::ops::Range;
 
-use minijinja::machinery::{Token, tokenize};
-use minijinja::syntax::SyntaxConfig;
+use minijinja::machinery::Token;
 use stipule_contracts::json::MAX_DEPTH;
 use stipule_contracts::yaml::Read;
 use stipule_contracts::{Code, Diagnostic, Excerpt};
 
+use super::syntax::{expression_tokens, template_tokens};
+
 const MAX_CHARS: usize = 4096;
 
 /// Checks the expression at `range`.
-pub(super) fn expression(source: &Excerpt, range: Range<usize>) -> Read<()> {
+pub(super) fn check_expression(source: &Excerpt, range: Range<usize>) -> Read<()> {
     let text = source.text[range.clone()].trim();
     if text.chars().nth(MAX_CHARS).is_some() {
-        return Err(limit(
-            format!("the expression is longer than {MAX_CHARS} characters"),
-            source,
-            range.start,
-        ));
+        let message = format!("the expression is longer than {MAX_CHARS} characters");
+        return Err(limit_error(message, source, range.start));
     }
     if text.len() <= MAX_DEPTH {
         return Ok(());
     }
+
     // The parser guards brackets itself, but recurses freely on `-`, `not` and `else`.
-    let (mut prefixes, mut choices) = (0, 0);
-    for (token, _) in tokenize(text, true, SyntaxConfig::default()).map_while(Result::ok) {
+    let mut prefixes = 0;
+    let mut elses = 0;
+    for (token, _) in expression_tokens(text).map_while(Result::ok) {
         match token {
             Token::Minus | Token::Plus | Token::Ident("not") => prefixes += 1,
             Token::ParenOpen | Token::BracketOpen => {}
-            Token::Ident("else") => choices += 1,
+            Token::Ident("else") => elses += 1,
             _ => prefixes = 0,
         }
-        if prefixes + choices > MAX_DEPTH {
+        if prefixes + elses > MAX_DEPTH {
             return Err(too_deep(source, range.start));
         }
     }
@@ -40,40 +40,46 @@ pub(super) fn expression(source: &Excerpt, range: Range<usize>) -> Read<()> {
 }
 
 /// Checks each tag of a template, and its chains of `elif`.
-pub(super) fn template(source: &Excerpt) -> Read<()> {
-    let (mut tag, mut open_ifs, mut branches) = (0..0, Vec::new(), 0);
-    for (token, span) in
-        tokenize(&source.text, false, SyntaxConfig::default()).map_while(Result::ok)
-    {
-        let (end, is_keyword) = (span.end_offset as usize, tag.is_empty());
-        match token {
-            Token::Ident("if") if is_keyword => open_ifs.push(branches),
-            Token::Ident("elif") if is_keyword => branches += 1,
-            Token::Ident("endif") if is_keyword => branches = open_ifs.pop().unwrap_or(0),
-            _ => {}
+pub(super) fn check_template(source: &Excerpt) -> Read<()> {
+    // This is what has been seen of the latest tag.
+    let mut tag = 0..0;
+    // The parser nests each `elif` in the branch before it, so one is as deep as an `if`.
+    let mut elifs = 0;
+    let mut elifs_before_open_ifs = Vec::new();
+
+    for (token, span) in template_tokens(&source.text).map_while(Result::ok) {
+        let is_first_in_tag = tag.is_empty();
+        if is_first_in_tag {
+            match token {
+                Token::Ident("if") => elifs_before_open_ifs.push(elifs),
+                Token::Ident("elif") => elifs += 1,
+                Token::Ident("endif") => elifs = elifs_before_open_ifs.pop().unwrap_or(0),
+                _ => {}
+            }
         }
+
+        let end = span.end_offset as usize;
         match token {
             Token::VariableStart | Token::BlockStart => {
-                expression(source, std::mem::replace(&mut tag, end..end))?
+                check_expression(source, tag)?;
+                tag = end..end;
             }
             Token::TemplateData(_) | Token::VariableEnd | Token::BlockEnd => {}
             _ => tag.end = end,
         }
-        if open_ifs.len() + branches > MAX_DEPTH {
+
+        if elifs_before_open_ifs.len() + elifs > MAX_DEPTH {
             return Err(too_deep(source, tag.start));
         }
     }
-    expression(source, tag)
+    check_expression(source, tag)
 }
 
-pub(super) fn too_deep(source: &Excerpt, at: usize) -> Diagnostic {
-    limit(
-        format!("this is nested deeper than {MAX_DEPTH} levels"),
-        source,
-        at,
-    )
+pub(super) fn too_deep(source: &Excerpt, offset: usize) -> Diagnostic {
+    let message = format!("this is nested deeper than {MAX_DEPTH} levels");
+    limit_error(message, source, offset)
 }
 
-fn limit(message: String, source: &Excerpt, at: usize) -> Diagnostic {
-    Diagnostic::error(Code::Limit, message, &source.locate(at..at))
+fn limit_error(message: String, source: &Excerpt, offset: usize) -> Diagnostic {
+    Diagnostic::error(Code::Limit, message, &source.locate(offset..offset))
 }

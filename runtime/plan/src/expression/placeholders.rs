@@ -2,14 +2,25 @@
 //!
 //! `typing::placeholders` finds the others by the names that they use.
 
+use std::ops::Range;
+
 use stipule_contracts::yaml::{Node, Read};
-use stipule_contracts::{Code, Diagnostic, Placeholder, Span};
+use stipule_contracts::{Code, Diagnostic, Excerpt, Placeholder, Span};
 
 use super::Expression;
-use super::tree::Kind;
+use super::tree::Expr;
 
 const WORKFLOW_NAMES: &[&str] = &["input", "steps", "item", "index", "previous"];
 const JINJA_STATEMENTS: &[&str] = &["if", "for", "set"];
+
+/// How an expression is marked in a text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dialect {
+    /// It is written `${{ … }}`.
+    Workflow,
+    /// It is written `{{ … }}`.
+    Template,
+}
 
 impl Expression {
     /// Reads sentences for a model or a person, in which double braces are almost never meant as
@@ -24,47 +35,62 @@ impl Expression {
     }
 
     fn refuse_jinja(&self) -> Read<()> {
-        let parts = if let Kind::Text(parts) = &self.root.kind {
-            parts.as_slice()
-        } else {
-            std::slice::from_ref(&self.root)
-        };
-
-        for part in parts {
-            // A string inside an expression has quotes around it.
-            let Some(text) = part.as_str() else { continue };
-            if self.source.text.get(part.range.clone()) != Some(text) {
+        for part in self.root.text_parts() {
+            let Some(text) = plain_text(part, &self.source) else {
                 continue;
-            }
-            let locate = |start: usize, end: usize| {
-                self.source
-                    .locate(part.range.start + start..part.range.start + end)
             };
+            let locate = |range| locate_within(part, range, &self.source);
 
-            for (offset, opening) in text.match_indices("{%") {
-                let keyword = text[offset + opening.len()..]
-                    .trim_start_matches(['-', ' '])
-                    .split(' ')
-                    .next();
-                if keyword.is_some_and(|keyword| JINJA_STATEMENTS.contains(&keyword)) {
-                    let span = locate(offset, offset + opening.len());
-                    let message = "this text is not a Jinja template, so `{% … %}` does nothing";
-                    return Err(Diagnostic::error(Code::InvalidExpression, message, &span).help(
-                        "write `${{ a if test else b }}` or `${{ list | join(', ') }}`, or use a skill with a `prompt`; \
-                         if you mean these characters, write `${{ '{%' }}`",
-                    ));
-                }
+            if let Some(opening) = find_jinja_statement(text) {
+                let message = "this text is not a Jinja template, so `{% … %}` does nothing";
+                let help = "write `${{ a if test else b }}` or `${{ list | join(', ') }}`, or use \
+                            a skill with a `prompt`; if you mean these characters, write \
+                            `${{ '{%' }}`";
+                let error = Diagnostic::error(Code::InvalidExpression, message, &locate(opening));
+                return Err(error.help(help));
             }
 
-            if let Some(placeholder) =
-                Placeholder::all_in(text).find(|placeholder| placeholder.is_mustache)
-            {
-                let span = locate(placeholder.range.start, placeholder.range.end);
-                return Err(unfilled(&placeholder, WORKFLOW_NAMES, false, &span));
+            let mustache = Placeholder::all_in(text).find(|placeholder| placeholder.is_mustache);
+            if let Some(placeholder) = mustache {
+                let span = locate(placeholder.range.clone());
+                return Err(unfilled(
+                    &placeholder,
+                    WORKFLOW_NAMES,
+                    Dialect::Workflow,
+                    &span,
+                ));
             }
         }
         Ok(())
     }
+}
+
+/// Returns the text of a literal that stands outside any expression.
+///
+/// A string inside an expression has quotes around it, and is the way to write such characters.
+pub(super) fn plain_text<'a>(expr: &'a Expr, source: &Excerpt) -> Option<&'a str> {
+    let text = expr.as_str()?;
+    let is_unquoted = source.text.get(expr.range.clone()) == Some(text);
+    is_unquoted.then_some(text)
+}
+
+/// Returns the place of a range that is counted from the start of a node.
+pub(super) fn locate_within(expr: &Expr, range: Range<usize>, source: &Excerpt) -> Span {
+    let offset = expr.range.start;
+    source.locate(offset + range.start..offset + range.end)
+}
+
+/// Returns the range of the first `{%` that opens a Jinja statement.
+fn find_jinja_statement(text: &str) -> Option<Range<usize>> {
+    for (start, opening) in text.match_indices("{%") {
+        let end = start + opening.len();
+        let tag = text[end..].trim_start_matches(['-', ' ']);
+        let keyword = tag.split(' ').next().unwrap_or_default();
+        if JINJA_STATEMENTS.contains(&keyword) {
+            return Some(start..end);
+        }
+    }
+    None
 }
 
 /// Refuses `{input.name}` without quotes, which YAML reads as a map with one key and no value.
@@ -76,18 +102,27 @@ pub(super) fn check_map(node: &Node) -> Read<()> {
         && let Some(placeholder) = Placeholder::all_in(node.span.text()).next()
         && placeholder.text == node.span.text()
     {
-        return Err(unfilled(&placeholder, WORKFLOW_NAMES, false, &node.span));
+        return Err(unfilled(
+            &placeholder,
+            WORKFLOW_NAMES,
+            Dialect::Workflow,
+            &node.span,
+        ));
     }
     Ok(())
 }
 
+/// Returns the error for a placeholder. `names` are those that an expression could read there.
 pub(super) fn unfilled(
     placeholder: &Placeholder<'_>,
     names: &[&str],
-    is_template: bool,
+    dialect: Dialect,
     span: &Span,
 ) -> Diagnostic {
-    let open = if is_template { "{{" } else { "${{" };
+    let open = match dialect {
+        Dialect::Workflow => "${{",
+        Dialect::Template => "{{",
+    };
     let message = format!(
         "`{}` is not an expression, so it is never filled in",
         placeholder.text

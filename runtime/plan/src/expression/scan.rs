@@ -16,17 +16,17 @@ type Parser = fn(&Excerpt, Range<usize>) -> Read<Expr>;
 /// How expressions stand in a text.
 #[derive(Clone, Copy)]
 pub(super) enum Layout {
-    /// Each `${{ … }}` is one.
+    /// Each `${{ … }}` is an expression.
     Embedded,
-    /// The whole text is one, with or without `${{ }}`.
+    /// The whole text is one expression, with or without `${{ }}`.
     Bare,
 }
 
 impl Layout {
     pub(super) fn parse(self, source: &Excerpt, parser: Parser) -> Read<Expr> {
         match self {
-            Self::Embedded => embedded(source, parser),
-            Self::Bare => bare(source, parser),
+            Self::Embedded => parse_embedded(source, parser),
+            Self::Bare => parse_bare(source, parser),
         }
     }
 
@@ -38,62 +38,59 @@ impl Layout {
             return ranges;
         }
 
-        let mut done = 0;
-        while let Some(inner) = source.text[done..]
-            .find(OPEN)
-            .and_then(|at| inner_range(source, done + at).ok())
+        let mut scanned = 0;
+        while let Some(open) = next_opening(&source.text, scanned)
+            && let Ok(inner) = inner_range(source, open)
         {
-            done = inner.end + CLOSE.len();
+            scanned = inner.end + CLOSE.len();
             ranges.push(inner);
         }
         ranges
     }
 }
 
-fn embedded(source: &Excerpt, parser: Parser) -> Read<Expr> {
+fn parse_embedded(source: &Excerpt, parser: Parser) -> Read<Expr> {
     let text = &*source.text;
-    let literal = |range: Range<usize>| Expr {
-        kind: Kind::Literal(text[range.clone()].into()),
-        range,
-    };
+    let literal = |range: Range<usize>| Expr::literal(&text[range.clone()], range);
     let mut parts = Vec::new();
-    let mut done = 0;
+    let mut scanned = 0;
 
-    while let Some(open) = text[done..].find(OPEN).map(|at| done + at) {
+    while let Some(open) = next_opening(text, scanned) {
         let inner = inner_range(source, open)?;
         let end = inner.end + CLOSE.len();
         let expr = parser(source, inner)?;
+
         // YAML's block scalars end in a newline that their authors do not mean.
-        if open == 0 && matches!(&text[end..], "" | "\n") {
+        let stands_alone = open == 0 && matches!(&text[end..], "" | "\n");
+        if stands_alone {
             return Ok(expr);
         }
-        parts.extend([literal(done..open), expr.in_text()]);
-        done = end;
+        parts.push(literal(scanned..open));
+        parts.push(expr.into_text_part());
+        scanned = end;
     }
 
     if parts.is_empty() {
         return Ok(literal(0..text.len()));
     }
-    parts.push(literal(done..text.len()));
-    Ok(Expr {
-        kind: Kind::Text(parts),
-        range: 0..text.len(),
-    })
+    parts.push(literal(scanned..text.len()));
+    Ok(Expr::new(Kind::Text(parts), 0..text.len()))
 }
 
+/// Returns the plain text before, between and after the expressions.
 pub(super) fn around_expressions(source: &Excerpt) -> Vec<&str> {
     let mut pieces = Vec::new();
-    let mut done = 0;
+    let mut scanned = 0;
     for inner in Layout::Embedded.expressions(source) {
-        pieces.push(&source.text[done..inner.start - OPEN.len()]);
-        done = inner.end + CLOSE.len();
+        pieces.push(&source.text[scanned..inner.start - OPEN.len()]);
+        scanned = inner.end + CLOSE.len();
     }
 
-    pieces.push(&source.text[done..]);
+    pieces.push(&source.text[scanned..]);
     pieces
 }
 
-fn bare(source: &Excerpt, parser: Parser) -> Read<Expr> {
+fn parse_bare(source: &Excerpt, parser: Parser) -> Read<Expr> {
     let text = &*source.text;
     let start = text.len() - text.trim_start().len();
     if !text[start..].starts_with(OPEN) {
@@ -103,44 +100,50 @@ fn bare(source: &Excerpt, parser: Parser) -> Read<Expr> {
     let inner = inner_range(source, start)?;
     // As text, `${{ a }} and ${{ b }}` would always hold.
     if !text[inner.end + CLOSE.len()..].trim().is_empty() {
-        return Err(Diagnostic::error(
-            Code::InvalidExpression,
-            "a condition is one expression",
-            &source.span,
-        )
-        .help("put all of it inside one `${{ }}`, or leave the braces out"));
+        let message = "a condition is one expression";
+        let error = Diagnostic::error(Code::InvalidExpression, message, &source.span);
+        return Err(error.help("put all of it inside one `${{ }}`, or leave the braces out"));
     }
     parser(source, inner)
 }
 
-/// What lies between the `${{` at `open` and its `}}`, which is not one inside a string or an
-/// object.
+/// Returns the offset of the first `${{` at or after `from`.
+fn next_opening(text: &str, from: usize) -> Option<usize> {
+    Some(from + text[from..].find(OPEN)?)
+}
+
+/// Returns what lies between the `${{` at `open` and its `}}`. Braces inside a string or an object
+/// do not close it.
 fn inner_range(source: &Excerpt, open: usize) -> Read<Range<usize>> {
     let start = open + OPEN.len();
     let rest = &source.text.as_bytes()[start..];
-    let (mut depth, mut quote, mut escaped) = (0_usize, None, false);
-    for (at, &byte) in rest.iter().enumerate() {
-        match (quote, byte) {
-            (Some(_), _) if escaped => escaped = false,
-            (Some(_), b'\\') => escaped = true,
-            (Some(opening), _) if byte == opening => quote = None,
-            (None, b'"' | b'\'') => quote = Some(byte),
-            (None, b'}') if depth == 0 && rest.get(at + 1) == Some(&b'}') => {
-                return Ok(start..start + at);
+    let mut open_objects: usize = 0;
+    let mut quote = None;
+    let mut is_escaped = false;
+
+    for (offset, &byte) in rest.iter().enumerate() {
+        if let Some(opening) = quote {
+            if byte == opening && !is_escaped {
+                quote = None;
             }
-            (None, b'{') => depth += 1,
-            (None, b'}') => depth = depth.saturating_sub(1),
+            is_escaped = byte == b'\\' && !is_escaped;
+            continue;
+        }
+
+        match byte {
+            b'"' | b'\'' => quote = Some(byte),
+            b'{' => open_objects += 1,
+            b'}' if open_objects > 0 => open_objects -= 1,
+            b'}' if rest.get(offset + 1) == Some(&b'}') => return Ok(start..start + offset),
             _ => {}
         }
     }
-    let error = Diagnostic::error(
-        Code::InvalidExpression,
-        "this `${{` is never closed by `}}`",
-        &source.locate(open..start),
-    );
-    Err(if quote.is_some() {
-        error.help("a quote inside it is left open")
-    } else {
-        error
-    })
+
+    let message = "this `${{` is never closed by `}}`";
+    let span = source.locate(open..start);
+    let mut error = Diagnostic::error(Code::InvalidExpression, message, &span);
+    if quote.is_some() {
+        error = error.help("a quote inside it is left open");
+    }
+    Err(error)
 }

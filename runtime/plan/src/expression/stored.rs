@@ -1,8 +1,8 @@
 //! Expressions in stored runs and published skills that a file can no longer hold.
 //!
-//! Version 0.1 stopped reading at a stray character after a string, so `a == 'x' && b` passed as `a
-//! == 'x'`. Nobody can edit a stored text, so its plan must still be made, but it must not act on
-//! half of a condition.
+//! Version 0.1 stopped reading at a stray character after a string, so it took `a == 'x' && b` for
+//! `a == 'x'`. Nobody can edit a stored text, so its plan must still be made, but it must not act
+//! on half of a condition.
 
 use std::ops::Range;
 
@@ -13,17 +13,15 @@ use super::scan::Layout;
 use super::tree::{Expr, Kind};
 use super::{Expression, lower, syntax};
 
+/// The operators of other languages that can be translated, each with ours.
 const OPERATORS: [(&str, &str); 2] = [("&&", " and "), ("||", " or ")];
 
 /// Reads a stored text that does not parse as it stands.
 pub(super) fn read(source: Excerpt, layout: Layout) -> Read<Expression> {
-    let as_checked = Expression {
-        root: layout.parse(&source, lower::parse_start)?,
-        source,
-        as_checked: None,
-    };
+    let checked_root = layout.parse(&source, lower::parse_start)?;
+    let as_checked = Expression::new(source, checked_root);
 
-    let source = with_our_operators(&as_checked.source, layout);
+    let source = translate_operators(&as_checked.source, layout);
     let root = layout.parse(&source, parse_or_fail_later)?;
     Ok(Expression {
         source,
@@ -32,9 +30,9 @@ pub(super) fn read(source: Excerpt, layout: Layout) -> Read<Expression> {
     })
 }
 
-fn with_our_operators(source: &Excerpt, layout: Layout) -> Excerpt {
+fn translate_operators(source: &Excerpt, layout: Layout) -> Excerpt {
     let mut text = String::new();
-    let mut done = 0;
+    let mut copied = 0;
 
     for range in layout.expressions(source) {
         let code = syntax::without_strings(&source.text[range.clone()]);
@@ -44,30 +42,37 @@ fn with_our_operators(source: &Excerpt, layout: Layout) -> Excerpt {
                 .iter()
                 .find(|(theirs, _)| code[offset..].starts_with(theirs));
             if let Some((theirs, ours)) = operator
-                && at >= done
+                && at >= copied
             {
-                text.push_str(&source.text[done..at]);
+                text.push_str(&source.text[copied..at]);
                 text.push_str(ours);
-                done = at + theirs.len();
+                copied = at + theirs.len();
             }
         }
     }
 
-    text.push_str(&source.text[done..]);
+    text.push_str(&source.text[copied..]);
     Excerpt {
         text: text.into(),
         span: source.span.clone(),
     }
 }
 
+/// Parses an expression, or else returns a node that fails when it is evaluated.
 fn parse_or_fail_later(source: &Excerpt, range: Range<usize>) -> Read<Expr> {
-    lower::parse(source, range.clone()).or_else(|error| {
-        let quoted = json::shorten(source.text[range.clone()].trim(), 100);
-        let advice = error.help.map(|help| format!(" ({help})")).unwrap_or_default();
-        let message = format!(
-            "only the start of the stored expression `{quoted}` can be read: {}{advice}; correct it in its file, and start a new run",
-            error.message
-        );
-        Ok(Expr { kind: Kind::Malformed(message), range })
-    })
+    let error = match lower::parse(source, range.clone()) {
+        Ok(expr) => return Ok(expr),
+        Err(error) => error,
+    };
+
+    let quoted = json::shorten(source.text[range.clone()].trim(), 100);
+    let mut reason = error.message;
+    if let Some(help) = error.help {
+        reason += &format!(" ({help})");
+    }
+    let message = format!(
+        "only the start of the stored expression `{quoted}` can be read: {reason}; correct it in \
+         its file, and start a new run"
+    );
+    Ok(Expr::new(Kind::Malformed(message), range))
 }

@@ -1,6 +1,6 @@
 //! Making sure that all of a text is parsed, and saying what to write where it cannot be.
 
-use minijinja::machinery::tokenize;
+use minijinja::machinery::{Span, Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 
 /// What people write out of habit from other languages, and what to write here.
@@ -24,17 +24,35 @@ const HABITS: &[(&str, &str)] = &[
     (" = ", "`==`"),
 ];
 
+type Lexed<'a> = Result<(Token<'a>, Span), minijinja::Error>;
+
+pub(super) fn expression_tokens(text: &str) -> impl Iterator<Item = Lexed<'_>> {
+    let in_expression = true;
+    tokenize(text, in_expression, SyntaxConfig::default())
+}
+
+pub(super) fn template_tokens(text: &str) -> impl Iterator<Item = Lexed<'_>> {
+    let in_expression = false;
+    tokenize(text, in_expression, SyntaxConfig::default())
+}
+
 /// Fails on the first part of an expression that is no token.
 ///
 /// minijinja's parser cannot be left to do this. When it looks past a string for a second string,
 /// it discards the tokenizer's error, and then takes the text to have ended there.
 pub(super) fn check_expression(text: &str) -> Result<(), minijinja::Error> {
-    tokenize(text, true, SyntaxConfig::default()).try_for_each(|token| token.map(drop))
+    for token in expression_tokens(text) {
+        token?;
+    }
+    Ok(())
 }
 
-/// Does the same for a template.
+/// Fails on the first part of a template that is no token, for the same reason.
 pub(super) fn check_template(text: &str) -> Result<(), minijinja::Error> {
-    tokenize(text, false, SyntaxConfig::default()).try_for_each(|token| token.map(drop))
+    for token in template_tokens(text) {
+        token?;
+    }
+    Ok(())
 }
 
 /// Returns advice for a malformed expression, if it shows a habit from another language.

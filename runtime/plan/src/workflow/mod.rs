@@ -17,7 +17,7 @@ pub use self::options::{Budget, ForEach, OnError, Options, Repeat, Retry};
 pub use self::step::Scope;
 pub(crate) use self::step::{Task, TaskKind, WrittenPrompt, WrittenStep, pinned_arguments};
 use crate::expression::Formula;
-use crate::policy::{Approval, Label};
+use crate::policy::{Approval, Label, lint_schema};
 
 /// Whatever could be read of a workflow. Its mistakes are in the report that it was read with.
 #[derive(Debug)]
@@ -191,13 +191,4 @@ fn read_input_labels(list: &Node) -> Read<Vec<Label>> {
 fn read_formula(fields: &mut Fields<'_>, key: &'static str) -> Option<Formula> {
     let node = fields.get(key)?;
     Some(Formula::read(node, fields.report()))
-}
-
-fn lint_schema(schema: Option<&Schema>, report: &Report) {
-    let Some(schema) = schema else {
-        return;
-    };
-    for diagnostic in schema.lint() {
-        report.add(diagnostic);
-    }
 }

@@ -59,22 +59,18 @@ pub struct Repeat {
 pub struct Retry {
     /// The greatest number of attempts, the first included.
     pub attempts: u32,
-    /// The pause before the second attempt.
+    /// The pause between two attempts.
     pub delay: Duration,
 }
 
 /// What a step or a workflow may spend on models.
 #[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
-#[schemars(description = "")]
 pub struct Budget {
     /// The limit in US dollars.
-    #[schemars(description = "")]
     pub usd: Option<f64>,
     /// The limit in tokens.
-    #[schemars(description = "")]
     pub tokens: Option<u32>,
     /// The limit in requests to a model.
-    #[schemars(description = "")]
     pub model_calls: Option<u32>,
 }
 

@@ -6,10 +6,10 @@ use stipule_contracts::yaml::{Entry, Fields, Kind, Node, Read};
 use stipule_contracts::{Code, Diagnostic, Report, Risk, Schema, SkillRef, Span};
 
 use super::options::{Options, Retry};
-use super::{lint_schema, read_formula};
+use super::read_formula;
 use crate::ModelOptions;
 use crate::expression::{Expression, Form, Formula};
-use crate::policy::{Approval, Pattern};
+use crate::policy::{Approval, Pattern, lint_schema};
 
 /// A step whose names are not yet resolved.
 #[derive(Debug)]

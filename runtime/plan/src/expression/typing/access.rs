@@ -1,250 +1,211 @@
 //! The types of `a.b`, `a[b]` and `a[b:c]`.
 
+use indexmap::IndexSet;
 use serde_json::Value;
-use stipule_contracts::Code;
 use stipule_contracts::schema::Kinds;
-use stipule_contracts::types::{List, Object, Type, Variant};
+use stipule_contracts::types::{Object, Type, Variant};
+use stipule_contracts::{Code, Diagnostic};
 
-use super::{Names, Typer, computed, filters, narrow, operators};
-use crate::expression::arithmetic::integer;
-use crate::expression::tree::{ELEMENT, Expr, Kind};
+use super::bounds::Length;
+use super::computed::{computed, shapes, vague};
+use super::typer::Typer;
+use super::{TypeEnv, narrow, parts};
+use crate::expression::tree::{ELEMENT, Expr, Kind, SliceBounds};
 
-/// The variants of a type, with each computed one standing for its bound.
-pub(super) fn shapes(of: &Type) -> Vec<Variant> {
-    let flatten = |variant: &Variant| match variant {
-        Variant::Computed(computed) => shapes(&computed.bound),
-        other => vec![other.clone()],
-    };
-    of.variants().iter().flat_map(flatten).collect()
-}
+/// What messages call the operations.
+const INDEXING: &str = "`[…]`";
+const SLICING: &str = "a slice";
 
-/// The type of a property that an open object does not declare.
-pub(super) fn undeclared(object: &Object) -> Option<Type> {
-    object.rest.clone().map(|rest| {
-        if matches!(rest.variants(), [Variant::Any(Kinds::ANY)]) {
-            Type::unknown()
-        } else {
-            rest
-        }
-    })
-}
-
-/// The type of a property, of something that is an object or null.
-pub(super) fn field(of: &Type, name: &str) -> Type {
-    Type::union(
-        shapes(of)
-            .iter()
-            .map(|variant| match (variant, variant.as_object()) {
-                (_, Some(object)) => match object.fields.get(name) {
-                    Some(field) if field.required => field.of.clone(),
-                    Some(field) => field.of.clone().or(Type::null()),
-                    None => undeclared(&object).map_or_else(Type::null, |of| {
-                        if matches!(of.variants(), [Variant::Unknown]) {
-                            of
-                        } else {
-                            of.or(Type::null())
-                        }
-                    }),
-                },
-                (Variant::Constant(_), _) => Type::null(),
-                (Variant::Invalid, _) => Type::invalid(),
-                _ => Type::unknown(),
-            }),
-    )
-}
-
-/// The type of an item, counted from the end if `at` is negative.
-pub(super) fn item(list: &List, at: Option<i128>) -> Type {
-    let (shortest, longest) = list.length();
-    let from_start = at.and_then(|at| {
-        usize::try_from(if at < 0 && longest == Some(shortest) {
-            at + shortest as i128
-        } else {
-            at
-        })
-        .ok()
-    });
-    let of = from_start.map_or_else(
-        || list.item(),
-        |at| list.first.get(at).unwrap_or(&list.rest).clone(),
-    );
-    if at.is_some_and(|at| (-(shortest as i128)..shortest as i128).contains(&at)) {
-        of
-    } else {
-        of.or(Type::null())
-    }
-}
-
-pub(super) fn only_integer(of: &Type) -> Option<i128> {
-    match of.constants()?[..] {
-        [only] => integer(only),
-        _ => None,
-    }
-}
+const SEQUENCE: Kinds = Kinds::LIST.or(Kinds::STRING);
+const OBJECT_OR_NULL: Kinds = Kinds::OBJECT.or(Kinds::NULL);
 
 impl Typer<'_> {
-    pub(super) fn index(&self, subject: &Expr, key: &Expr, names: &Names<'_>) -> Type {
-        let (of, keys) = (self.of(subject, names), self.of(key, names));
-        let is_position = Kinds::NUMBER.contains(keys.kinds())
-            || (keys.kinds().overlaps(Kinds::NUMBER) && !of.kinds().overlaps(Kinds::OBJECT));
-        let keys = self.require(
-            key,
-            keys,
-            if is_position {
-                Kinds::INTEGER
-            } else {
-                Kinds::STRING
-            },
-            "`[…]`",
-            names,
-        );
-        match key.as_str() {
-            _ if keys.is_invalid() => keys,
-            Some(name) => self.property(subject, of, name, key, names),
-            None if is_position => {
-                let item = position(
-                    &self.require(
-                        subject,
-                        of,
-                        Kinds::LIST.or(Kinds::STRING).or(Kinds::NULL),
-                        "`[…]`",
-                        names,
-                    ),
-                    only_integer(&keys),
-                );
-                // A loop's own index is most likely within the list, which cannot be shown either
-                // way.
-                if matches!(&key.kind, Kind::Name(name) if name == "index") {
-                    return narrow::of_kinds(&item, Kinds::ANY.without(Kinds::NULL))
-                        .or(super::vague(Type::null()));
-                }
-                item
-            }
-            None => {
-                let of = self.require(subject, of, Kinds::OBJECT.or(Kinds::NULL), "`[…]`", names);
-                match keys.constants() {
-                    _ if names.has_key(subject, key) => filters::values(&of),
-                    Some(keys) => Type::union(
-                        keys.iter()
-                            .filter_map(|key| key.as_str())
-                            .map(|name| field(&of, name)),
-                    ),
-                    None => filters::values(&of).or(Type::null()),
-                }
-            }
+    pub(super) fn index(&self, subject: &Expr, key: &Expr, env: &TypeEnv<'_>) -> Type {
+        let owner = self.infer(subject, env);
+        let key_type = self.infer(key, env);
+
+        let is_position = is_position(owner.kinds(), key_type.kinds());
+        let wanted = if is_position {
+            Kinds::INTEGER
+        } else {
+            Kinds::STRING
+        };
+        let key_type = self.require(key, key_type, wanted, INDEXING, env);
+        if key_type.is_invalid() {
+            return key_type;
         }
+
+        if let Some(name) = key.as_str() {
+            return self.property(subject, owner, name, key, env);
+        }
+        if is_position {
+            let sequence = self.require(subject, owner, SEQUENCE.or(Kinds::NULL), INDEXING, env);
+            return element_at(&sequence, key, &key_type);
+        }
+
+        let object = self.require(subject, owner, OBJECT_OR_NULL, INDEXING, env);
+        if env.has_key(subject, key) {
+            return parts::values(&object);
+        }
+        value_under(&object, &key_type)
     }
 
+    /// Returns the type of the property `name` of `subject`, whose type is `owner`. `key` is where
+    /// the property is named.
     pub(super) fn property(
         &self,
         subject: &Expr,
-        of: Type,
+        owner: Type,
         name: &str,
         key: &Expr,
-        names: &Names<'_>,
+        env: &TypeEnv<'_>,
     ) -> Type {
-        let owner = if matches!(&subject.kind, Kind::Name(name) if name == ELEMENT) {
+        let kinds = owner.kinds().without(Kinds::NULL);
+        if kinds != Kinds::NONE && !kinds.overlaps(Kinds::OBJECT) {
+            let error = self.unknown_property(subject, name, key);
+            return self.fail(error.help(advice_for_non_object(name, kinds)));
+        }
+
+        let owner = self.require(subject, owner, OBJECT_OR_NULL, &format!("`.{name}`"), env);
+        if let Some(objects) = closed_objects(&owner)
+            && !objects
+                .iter()
+                .any(|object| object.fields.contains_key(name))
+        {
+            let declared: IndexSet<_> = objects
+                .iter()
+                .flat_map(|object| object.fields.keys())
+                .collect();
+            let error = self.unknown_property(subject, name, key);
+            return self.fail(error.suggest(name, declared));
+        }
+        parts::field(&owner, name)
+    }
+
+    pub(super) fn slice(&self, subject: &Expr, bounds: &SliceBounds, env: &TypeEnv<'_>) -> Type {
+        let sequence = self.expect(subject, SEQUENCE, SLICING, env);
+        let expect_bound = |bound| self.expect(bound, Kinds::INTEGER.or(Kinds::NULL), SLICING, env);
+        let start = expect_bound(&bounds.start);
+        let stop = expect_bound(&bounds.stop);
+        let stride = expect_bound(&bounds.stride);
+
+        let cut = Cut::new(&start, &stop, &stride);
+        let bound = Type::union(shapes(&sequence).into_iter().map(|shape| cut.apply(shape)));
+
+        computed(vec![sequence, start, stop, stride], bound, |operands| {
+            let [subject, start, stop, stride] = operands.try_into().ok()?;
+            let bounds = SliceBounds {
+                start,
+                stop,
+                stride,
+            };
+            Some(Kind::Slice(Box::new(subject), Box::new(bounds)))
+        })
+    }
+
+    fn unknown_property(&self, subject: &Expr, name: &str, key: &Expr) -> Diagnostic {
+        let owner = if subject.is_name(ELEMENT) {
             "an item of this list".to_owned()
         } else {
             self.quote(subject)
         };
-        let unknown = || {
-            self.diagnostic(
-                Code::UnknownProperty,
-                format!("{owner} has no property `{name}`"),
-                &key.range,
-            )
-        };
-        if !of.kinds().overlaps(Kinds::OBJECT) && of.kinds().without(Kinds::NULL) != Kinds::NONE {
-            return self.fail(match (name, of.kinds().without(Kinds::NULL)) {
-                ("length" | "size" | "count", _) => unknown().help("write `| length`"),
-                (_, Kinds::LIST) => unknown().help(format!(
-                    "it is a list; take an item with `[0]`, or all with `| map(attribute='{name}')`"
-                )),
-                (_, kinds) => unknown().help(format!("it is {kinds}")),
-            });
-        }
-        let of = self.require(
-            subject,
-            of,
-            Kinds::OBJECT.or(Kinds::NULL),
-            &format!("`.{name}`"),
-            names,
-        );
-        let shapes = shapes(&of);
-        let objects: Vec<_> = shapes.iter().filter_map(Variant::as_object).collect();
-        let is_open = shapes.iter().any(|variant| {
-            matches!(variant, Variant::Unknown | Variant::Any(_))
-                && variant.kinds().overlaps(Kinds::OBJECT)
-        });
-        if !is_open
-            && !objects.is_empty()
-            && !objects
-                .iter()
-                .any(|object| object.fields.contains_key(name) || object.rest.is_some())
-        {
-            let declared: indexmap::IndexSet<_> = objects
-                .iter()
-                .flat_map(|object| object.fields.keys())
-                .collect();
-            return self.fail(unknown().suggest(name, declared));
-        }
-        field(&of, name)
-    }
-
-    pub(super) fn slice(&self, subject: &Expr, bounds: &[Expr; 3], names: &Names<'_>) -> Type {
-        let of = self.expect(subject, Kinds::LIST.or(Kinds::STRING), "a slice", names);
-        let bounds = bounds
-            .each_ref()
-            .map(|bound| self.expect(bound, Kinds::INTEGER.or(Kinds::NULL), "a slice", names));
-        let is_plain = |bound: &Type| bound.constants().is_some_and(|all| all == [&Value::Null]);
-        // Only `[:n]` is followed exactly; any other slice is merely no longer than its subject.
-        let first = only_integer(&bounds[1])
-            .and_then(|stop| usize::try_from(stop).ok())
-            .filter(|_| is_plain(&bounds[2]));
-        let from_start = is_plain(&bounds[0]) || only_integer(&bounds[0]) == Some(0);
-        let cut = |(shortest, longest): (usize, Option<usize>)| {
-            (
-                first.filter(|_| from_start).map_or(0, |n| n.min(shortest)),
-                longest.into_iter().chain(first).min(),
-            )
-        };
-        let bound = Type::union(shapes(&of).into_iter().map(|variant| {
-            match (variant.as_list(), variant.kinds()) {
-                (Some(list), _) => filters::part_of(&list, list.item(), cut(list.length())),
-                (_, Kinds::STRING) => {
-                    narrow::sized_string(cut(operators::text_length(&variant.into())))
-                }
-                _ => Type::unknown(),
-            }
-        }));
-        computed(
-            [of].into_iter().chain(bounds).collect(),
-            bound,
-            |subject, bounds| match <[Expr; 3]>::try_from(bounds) {
-                Ok(bounds) => Kind::Slice(subject, Box::new(bounds)),
-                Err(_) => subject.kind,
-            },
-        )
+        let message = format!("{owner} has no property `{name}`");
+        self.error(Code::UnknownProperty, message, &key.range)
     }
 }
 
-/// The type of an item of a list, or of a character of a string.
-pub(super) fn position(of: &Type, at: Option<i128>) -> Type {
-    Type::union(
-        shapes(of)
-            .into_iter()
-            .map(|variant| match (variant.as_list(), variant.kinds()) {
-                (Some(list), _) => item(&list, at),
-                (_, Kinds::STRING) => item(
-                    &List::of(
-                        super::vague(narrow::sized_string((1, Some(1)))),
-                        operators::text_length(&variant.into()),
-                    ),
-                    at,
-                ),
-                (_, Kinds::NULL | Kinds::NONE) => variant.into(),
-                _ => Type::unknown(),
-            }),
-    )
+/// What is known of a slice's bounds.
+///
+/// Only `[:n]` is followed exactly. Any other slice is merely no longer than its subject.
+struct Cut {
+    /// The `stop`, if it is a known number that is not negative, and there is no stride.
+    stop: Option<usize>,
+    is_from_start: bool,
+}
+
+impl Cut {
+    fn new(start: &Type, stop: &Type, stride: &Type) -> Self {
+        let is_omitted = |bound: &Type| parts::only_constant(bound) == Some(&Value::Null);
+        let stop = match parts::only_integer(stop) {
+            Some(stop) if is_omitted(stride) => usize::try_from(stop).ok(),
+            _ => None,
+        };
+        Self {
+            stop,
+            is_from_start: is_omitted(start) || parts::only_integer(start) == Some(0),
+        }
+    }
+
+    fn apply(&self, shape: Variant) -> Type {
+        if let Some(list) = shape.as_list() {
+            return parts::sublist(&list, list.item(), self.length(Length::of_list(&list)));
+        }
+        if shape.kinds() == Kinds::STRING {
+            return self.length(Length::in_text(&shape.into())).string();
+        }
+        Type::unknown()
+    }
+
+    fn length(&self, whole: Length) -> Length {
+        let mut length = whole.or_shorter();
+        if let Some(stop) = self.stop {
+            length.max = Some(whole.max.unwrap_or(stop).min(stop));
+            if self.is_from_start {
+                length.min = whole.min.min(stop);
+            }
+        }
+        length
+    }
+}
+
+/// Says whether a key is meant as a position, and not as the name of a property.
+fn is_position(owner: Kinds, key: Kinds) -> bool {
+    Kinds::NUMBER.contains(key) || (key.overlaps(Kinds::NUMBER) && !owner.overlaps(Kinds::OBJECT))
+}
+
+fn element_at(sequence: &Type, key: &Expr, key_type: &Type) -> Type {
+    let element = parts::element(sequence, parts::only_integer(key_type));
+    // A loop's own index is most likely within the list, which cannot be shown either way.
+    if key.is_name("index") {
+        return narrow::without_null(&element).or(vague(Type::null()));
+    }
+    element
+}
+
+/// Returns the type of an object's value under a key that is computed.
+fn value_under(object: &Type, key_type: &Type) -> Type {
+    let Some(keys) = key_type.constants() else {
+        return parts::values(object).or(Type::null());
+    };
+    let names = keys.into_iter().filter_map(Value::as_str);
+    Type::union(names.map(|name| parts::field(object, name)))
+}
+
+/// Returns the objects of a type, if it has some and none of them can have undeclared properties.
+fn closed_objects(owner: &Type) -> Option<Vec<Object>> {
+    let mut objects = Vec::new();
+    for shape in shapes(owner) {
+        match shape.as_object() {
+            Some(object) if object.rest.is_none() => objects.push(object),
+            _ if shape.kinds().overlaps(Kinds::OBJECT) => return None,
+            _ => {}
+        }
+    }
+
+    if objects.is_empty() {
+        return None;
+    }
+    Some(objects)
+}
+
+fn advice_for_non_object(property: &str, kinds: Kinds) -> String {
+    if matches!(property, "length" | "size" | "count") {
+        return "write `| length`".to_owned();
+    }
+    if kinds == Kinds::LIST {
+        return format!(
+            "it is a list; take an item with `[0]`, or all with `| map(attribute='{property}')`"
+        );
+    }
+    format!("it is {kinds}")
 }

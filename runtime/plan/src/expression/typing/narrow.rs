@@ -4,181 +4,213 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use stipule_contracts::schema::Kinds;
-use stipule_contracts::types::{Field, Keywords, List, Object, Type, Variant};
+use stipule_contracts::types::{Field, Object, Type, Variant};
 
-use super::access;
-use crate::expression::arithmetic::{compare, equal};
-use crate::expression::is_true;
-use crate::expression::ordering::has_instant;
+use super::bounds::{Interval, Length, MAX_EXACT_BOUND};
+use super::computed::vague;
+use super::parts;
+use crate::expression::compare::{compare, equal};
+use crate::expression::filters::has_instant;
 use crate::expression::tree::Comparison;
+use crate::expression::value::is_true;
 
-/// Applies `keep` to each variant that is neither a constant nor computed, and `holds` to single
-/// values.
+/// A function that returns the part of a type that is still possible.
+pub(super) type Narrowing<'a> = &'a dyn Fn(&Type) -> Type;
+
+/// Narrows each variant of a type by one fact, which is stated in two ways.
+///
+/// `keeps_value` tests a single value, and so serves for constants and for the examples of computed
+/// types. `narrow_variant` serves for all other variants.
 fn narrow(
-    of: &Type,
-    holds: impl Fn(&Value) -> bool + Clone + Send + Sync + 'static,
-    keep: &dyn Fn(&Variant) -> Type,
+    value_type: &Type,
+    keeps_value: impl Fn(&Value) -> bool + Clone + Send + Sync + 'static,
+    narrow_variant: &dyn Fn(&Variant) -> Type,
 ) -> Type {
-    Type::union(of.variants().iter().map(|variant| match variant {
-        Variant::Constant(value) if !holds(value) => Type::never(),
-        Variant::Constant(_) | Variant::Invalid => variant.clone().into(),
+    Type::union(value_type.variants().iter().map(|variant| match variant {
+        Variant::Constant(value) if !keeps_value(value) => Type::never(),
+        Variant::Constant(_) | Variant::Invalid => unchanged(variant),
         Variant::Computed(computed) => {
-            match (narrow(&computed.bound, holds.clone(), keep), holds.clone()) {
-                (bound, _) if bound.is_never() => bound,
-                (bound, holds) => {
-                    Type::computed(vec![variant.clone().into()], bound, move |values| {
-                        holds(values[0]).then(|| values[0].clone())
-                    })
-                }
-            }
+            let bound = narrow(&computed.bound, keeps_value.clone(), narrow_variant);
+            filter_examples(variant, bound, keeps_value.clone())
         }
-        _ => keep(variant),
+        _ => narrow_variant(variant),
     }))
 }
 
-pub(super) fn of_kinds(of: &Type, kinds: Kinds) -> Type {
-    if kinds.contains(of.kinds()) {
-        return of.clone();
+/// Returns a computed variant with a new bound, and with only the examples that pass a test.
+fn filter_examples(
+    variant: &Variant,
+    bound: Type,
+    keeps_value: impl Fn(&Value) -> bool + Send + Sync + 'static,
+) -> Type {
+    if bound.is_never() {
+        return bound;
     }
-    narrow(of, move |value| kinds.admits(value), &|variant| match (
-        variant,
-        variant.kinds().and(kinds),
-    ) {
+    Type::computed(vec![unchanged(variant)], bound, move |operands| {
+        let example = *operands.first()?;
+        keeps_value(example).then(|| example.clone())
+    })
+}
+
+fn unchanged(variant: &Variant) -> Type {
+    variant.clone().into()
+}
+
+/// Returns the values of these kinds.
+pub(super) fn by_kinds(value_type: &Type, kinds: Kinds) -> Type {
+    if kinds.contains(value_type.kinds()) {
+        return value_type.clone();
+    }
+    let keeps_value = move |value: &Value| kinds.admits(value);
+    narrow(value_type, keeps_value, &|variant| {
+        variant_by_kinds(variant, kinds)
+    })
+}
+
+pub(super) fn without_null(value_type: &Type) -> Type {
+    by_kinds(value_type, Kinds::ANY.without(Kinds::NULL))
+}
+
+fn variant_by_kinds(variant: &Variant, kinds: Kinds) -> Type {
+    let remaining = variant.kinds().and(kinds);
+    match (variant, remaining) {
         (_, Kinds::NONE) => Type::never(),
         (Variant::Unknown | Variant::Any(_), Kinds::NULL) => Type::null(),
         (Variant::Unknown | Variant::Any(_), Kinds::BOOLEAN) => Type::boolean(),
-        (Variant::Unknown, Kinds::LIST) => {
-            super::vague(Type::list(List::of(Type::unknown(), (0, None))))
+
+        (Variant::Unknown, Kinds::LIST) => vague(parts::list_of(Type::unknown(), Length::ANY)),
+        (Variant::Unknown, Kinds::OBJECT) => vague(Variant::Any(Kinds::OBJECT).into()),
+        (Variant::Unknown, Kinds::STRING | Kinds::INTEGER | Kinds::NUMBER) => {
+            vague(Type::scalar(remaining))
         }
-        (Variant::Unknown, Kinds::OBJECT) => super::vague(Variant::Any(Kinds::OBJECT).into()),
-        (Variant::Unknown, left @ (Kinds::STRING | Kinds::INTEGER | Kinds::NUMBER)) => {
-            super::vague(Type::scalar(left))
+
+        (Variant::Any(_), Kinds::STRING | Kinds::INTEGER | Kinds::NUMBER) => {
+            Type::scalar(remaining)
         }
-        (Variant::Any(_), left @ (Kinds::STRING | Kinds::INTEGER | Kinds::NUMBER)) => {
-            Type::scalar(left)
+        (Variant::Any(_), _) => Variant::Any(remaining).into(),
+
+        (Variant::Scalar(_, keywords), Kinds::FRACTION) => {
+            let keywords = keywords.clone().with("not", json!({"type": "integer"}));
+            Variant::Scalar(Kinds::NUMBER, keywords).into()
         }
-        (Variant::Any(_), left) => Variant::Any(left).into(),
-        (Variant::Scalar(_, keywords), Kinds::FRACTION) => Variant::Scalar(
-            Kinds::NUMBER,
-            keywords.clone().with("not", json!({"type": "integer"})),
-        )
-        .into(),
-        (Variant::Scalar(_, keywords), left) => Variant::Scalar(left, keywords.clone()).into(),
-        _ => variant.clone().into(),
-    })
+        (Variant::Scalar(_, keywords), _) => Variant::Scalar(remaining, keywords.clone()).into(),
+        _ => unchanged(variant),
+    }
 }
 
-pub(super) fn by_truth(of: &Type, holds: bool) -> Type {
-    narrow(
-        of,
-        move |value| is_true(value) == holds,
-        &|variant| match (variant, holds) {
-            (Variant::Any(kinds), true) => Variant::Any(kinds.without(Kinds::NULL)).into(),
-            (Variant::Scalar(Kinds::STRING, _) | Variant::List(_), true) => {
-                at_least(&variant.clone().into(), 1)
-            }
-            (Variant::Scalar(kinds, keywords), true) => {
-                Variant::Scalar(*kinds, keywords.clone().with("not", json!({"const": 0}))).into()
-            }
-            (Variant::Scalar(Kinds::STRING, keywords), false)
-                if keywords.size("minLength", "maxLength").0 > 0 =>
-            {
-                Type::never()
-            }
-            (Variant::Scalar(Kinds::STRING, keywords), false) => {
-                Variant::Scalar(Kinds::STRING, keywords.clone().with("maxLength", 0)).into()
-            }
-            (Variant::Scalar(kinds, keywords), false) => {
-                Variant::Scalar(*kinds, keywords.clone().with("const", 0)).into()
-            }
-            (Variant::List(list), false) if list.length().0 > 0 => Type::never(),
-            (Variant::List(_), false) => Type::constant(json!([])),
-            (Variant::Object(object), false)
-                if object.fields.values().any(|field| field.required) =>
-            {
-                Type::never()
-            }
-            (Variant::Object(_), false) => Type::constant(json!({})),
-            _ => variant.clone().into(),
-        },
-    )
+/// Returns the values that count as true if `holds`, and else those that count as false.
+pub(super) fn by_truth(value_type: &Type, holds: bool) -> Type {
+    let keeps_value = move |value: &Value| is_true(value) == holds;
+    let narrow_variant = if holds { true_part } else { false_part };
+    narrow(value_type, keeps_value, &narrow_variant)
 }
 
-fn at_least(of: &Type, shortest: usize) -> Type {
-    by_length(of, (shortest, None))
+/// Returns the values that count as true.
+pub(super) fn to_true(value_type: &Type) -> Type {
+    narrow(value_type, is_true, &true_part)
 }
 
-/// Strings and lists of these lengths.
-pub(super) fn by_length(of: &Type, (shortest, longest): (usize, Option<usize>)) -> Type {
-    let bounded = |keywords: Keywords, least, most| {
-        longest
-            .into_iter()
-            .fold(keywords.with(least, shortest), |all, longest| {
-                all.with(most, longest)
-            })
-    };
-    let is_within = move |value: &Value| {
-        let length = value
-            .as_array()
-            .map(Vec::len)
-            .or(value.as_str().map(|text| text.chars().count()));
-        length.is_none_or(|length| {
-            length >= shortest && longest.is_none_or(|longest| length <= longest)
-        })
-    };
-    narrow(of, is_within, &|variant| match variant.clone() {
-        Variant::Scalar(Kinds::STRING, keywords) => {
-            Variant::Scalar(Kinds::STRING, bounded(keywords, "minLength", "maxLength")).into()
-        }
-        Variant::List(list) if list.length().1.is_some_and(|longest| longest < shortest) => {
+fn true_part(variant: &Variant) -> Type {
+    match variant {
+        Variant::Any(kinds) => Variant::Any(kinds.without(Kinds::NULL)).into(),
+        Variant::Scalar(Kinds::STRING, _) | Variant::List(_) => not_empty(variant),
+        Variant::Scalar(..) => with_keyword(variant, "not", json!({"const": 0})),
+        _ => unchanged(variant),
+    }
+}
+
+fn false_part(variant: &Variant) -> Type {
+    match variant {
+        Variant::Scalar(Kinds::STRING, keywords) if Length::of_string(keywords).min > 0 => {
             Type::never()
         }
-        Variant::List(list) => Type::list(List {
-            keywords: bounded(list.keywords, "minItems", "maxItems"),
-            ..list
-        }),
-        other => other.into(),
+        Variant::Scalar(Kinds::STRING, _) => with_keyword(variant, "maxLength", json!(0)),
+        Variant::Scalar(..) => with_keyword(variant, "const", json!(0)),
+
+        Variant::List(list) if Length::of_list(list).min > 0 => Type::never(),
+        Variant::List(_) => Type::constant(json!([])),
+
+        Variant::Object(object) if object.fields.values().any(|field| field.required) => {
+            Type::never()
+        }
+        Variant::Object(_) => Type::constant(json!({})),
+        _ => unchanged(variant),
+    }
+}
+
+/// Adds a JSON Schema keyword to a scalar.
+fn with_keyword(variant: &Variant, keyword: &str, value: Value) -> Type {
+    let Variant::Scalar(kinds, keywords) = variant else {
+        return unchanged(variant);
+    };
+    Variant::Scalar(*kinds, keywords.clone().with(keyword, value)).into()
+}
+
+fn not_empty(variant: &Variant) -> Type {
+    by_length(&unchanged(variant), Length::at_least(1))
+}
+
+/// Returns the strings and lists of this length, and all values of other kinds.
+pub(super) fn by_length(value_type: &Type, length: Length) -> Type {
+    let keeps_value = move |value: &Value| match value {
+        Value::Array(items) => length.contains(items.len()),
+        Value::String(text) => length.contains(text.chars().count()),
+        _ => true,
+    };
+
+    narrow(value_type, keeps_value, &|variant| match variant {
+        Variant::Scalar(Kinds::STRING, keywords) => length.limit_string(keywords.clone()),
+        Variant::List(list) => match Length::of_list(list).max {
+            Some(longest) if longest < length.min => Type::never(),
+            _ => length.limit_list(list.clone()),
+        },
+        _ => unchanged(variant),
     })
 }
 
-/// The values of which `value HOW other` is `holds`.
-pub(super) fn by_comparison(of: &Type, how: Comparison, other: &Value, holds: bool) -> Type {
-    let (how, operand) = (if holds { how } else { how.opposite() }, other.clone());
-    let listed = if matches!(how, Comparison::In | Comparison::NotIn) {
-        other.as_array().map(Vec::as_slice)
-    } else {
-        Some(std::slice::from_ref(other))
-    };
-    let bound = |variant: &Variant, keyword: &str| match variant {
-        Variant::Scalar(kinds, keywords) if *kinds != Kinds::STRING && other.is_number() => {
-            let keywords = keywords.clone().with(keyword, other.clone());
-            let (low, high) = keywords.interval();
-            let excludes = |(keyword, bound): &(String, Value)| {
-                keyword.starts_with("exclusive") && bound.as_f64() == Some(low)
-            };
-            let is_empty =
-                low > high || (low == high && low.abs() < 9e15 && keywords.0.iter().any(excludes));
-            if is_empty {
-                Type::never()
-            } else {
-                Variant::Scalar(*kinds, keywords).into()
-            }
-        }
-        _ => variant.clone().into(),
-    };
+/// Returns the values for which `value COMPARISON other` holds.
+pub(super) fn by_comparison(value_type: &Type, comparison: Comparison, other: &Value) -> Type {
+    let operand = other.clone();
+    let keeps_value = move |value: &Value| compare(comparison, value, &operand).unwrap_or(false);
+
     narrow(
-        of,
-        move |value| compare(how, value, &operand).unwrap_or(false),
-        &|variant| match (how, listed) {
-            (Comparison::Equal | Comparison::In, Some(listed)) => among(variant, listed),
-            (Comparison::NotEqual | Comparison::NotIn, Some(listed)) => without(variant, listed),
-            (Comparison::Less, _) => bound(variant, "exclusiveMaximum"),
-            (Comparison::LessOrEqual, _) => bound(variant, "maximum"),
-            (Comparison::Greater, _) => bound(variant, "exclusiveMinimum"),
-            (Comparison::GreaterOrEqual, _) => bound(variant, "minimum"),
-            _ => variant.clone().into(),
+        value_type,
+        keeps_value,
+        &|variant| match (comparison, other) {
+            (Comparison::Equal, _) => among(variant, std::slice::from_ref(other)),
+            (Comparison::NotEqual, _) => except(variant, std::slice::from_ref(other)),
+            (Comparison::In, Value::Array(options)) => among(variant, options),
+            (Comparison::NotIn, Value::Array(options)) => except(variant, options),
+            (Comparison::Less, _) => with_limit(variant, "exclusiveMaximum", other),
+            (Comparison::LessOrEqual, _) => with_limit(variant, "maximum", other),
+            (Comparison::Greater, _) => with_limit(variant, "exclusiveMinimum", other),
+            (Comparison::GreaterOrEqual, _) => with_limit(variant, "minimum", other),
+            _ => unchanged(variant),
         },
     )
+}
+
+/// Returns the numbers of a variant that are within a limit, which `keyword` names.
+fn with_limit(variant: &Variant, keyword: &str, limit: &Value) -> Type {
+    let Variant::Scalar(kinds, keywords) = variant else {
+        return unchanged(variant);
+    };
+    if *kinds == Kinds::STRING || !limit.is_number() {
+        return unchanged(variant);
+    }
+
+    let keywords = keywords.clone().with(keyword, limit.clone());
+    let Interval { low, high } = Interval::of_keywords(&keywords);
+    let is_one_point = low == high && low.abs() < MAX_EXACT_BOUND;
+    let excludes_point = keywords
+        .0
+        .iter()
+        .any(|(keyword, limit)| keyword.starts_with("exclusive") && limit.as_f64() == Some(low));
+
+    if low > high || (is_one_point && excludes_point) {
+        return Type::never();
+    }
+    Variant::Scalar(*kinds, keywords).into()
 }
 
 /// Returns the values of a variant that equal one of `values`.
@@ -188,95 +220,82 @@ fn among(variant: &Variant, values: &[Value]) -> Type {
         // An instant equals texts that are written otherwise, so it says only of what kind the
         // value is.
         if has_instant(value) {
-            super::vague(of_kinds(&variant.clone().into(), Kinds::of(value)))
+            vague(by_kinds(&unchanged(variant), Kinds::of(value)))
         } else {
             Type::constant(value.clone())
         }
     }))
 }
 
-fn without(variant: &Variant, values: &[Value]) -> Type {
-    let has = |wanted: Value| values.iter().any(|value| equal(value, &wanted));
+/// Returns the values of a variant that equal none of `values`, as far as a type can say so.
+fn except(variant: &Variant, values: &[Value]) -> Type {
+    let excludes = |wanted: Value| values.iter().any(|value| equal(value, &wanted));
     match variant {
-        Variant::Any(kinds) if has(Value::Null) => Variant::Any(kinds.without(Kinds::NULL)).into(),
-        Variant::List(_) if has(json!([])) => at_least(&variant.clone().into(), 1),
-        Variant::Scalar(Kinds::STRING, _) if has("".into()) => at_least(&variant.clone().into(), 1),
-        Variant::Scalar(kinds, keywords) if values.iter().any(|value| kinds.admits(value)) => {
-            Variant::Scalar(
-                *kinds,
-                keywords.clone().with("not", json!({"enum": values})),
-            )
-            .into()
+        Variant::Any(kinds) if excludes(Value::Null) => {
+            Variant::Any(kinds.without(Kinds::NULL)).into()
         }
-        _ => variant.clone().into(),
+        Variant::List(_) if excludes(json!([])) => not_empty(variant),
+        Variant::Scalar(Kinds::STRING, _) if excludes(json!("")) => not_empty(variant),
+        Variant::Scalar(kinds, _) if values.iter().any(|value| kinds.admits(value)) => {
+            with_keyword(variant, "not", json!({"enum": values}))
+        }
+        _ => unchanged(variant),
     }
 }
 
-/// The values whose property `name`, or null where it is absent, is one that `keep` leaves.
-pub(super) fn field(of: &Type, name: &str, keep: &dyn Fn(&Type) -> Type) -> Type {
-    let may_be_absent = !keep(&Type::null()).is_never();
-    Type::union(
-        of.variants()
-            .iter()
-            .map(|variant| match (variant, variant.as_object()) {
-                (Variant::Constant(Value::Null), _) if !may_be_absent => Type::never(),
-                (_, Some(object)) => {
-                    let known = object.fields.get(name);
-                    let present = known
-                        .map(|field| field.of.clone())
-                        .or_else(|| access::undeclared(&object))
-                        .map_or_else(Type::never, |of| keep(&of));
-                    let required = !may_be_absent || known.is_some_and(|field| field.required);
-                    match (present.is_never(), required) {
-                        (true, true) => Type::never(),
-                        (true, false) if known.is_none() => variant.clone().into(),
-                        _ => with_field(
-                            object,
-                            name,
-                            Field {
-                                of: present,
-                                required,
-                            },
-                        ),
-                    }
-                }
-                _ => variant.clone().into(),
-            }),
-    )
+/// Returns the values whose property `name` is one that `narrowing` leaves. An absent property
+/// counts as null.
+pub(super) fn by_field(value_type: &Type, name: &str, narrowing: Narrowing<'_>) -> Type {
+    let may_be_absent = !narrowing(&Type::null()).is_never();
+
+    Type::union(value_type.variants().iter().map(|variant| {
+        let Some(object) = variant.as_object() else {
+            return match variant {
+                Variant::Constant(Value::Null) if !may_be_absent => Type::never(),
+                _ => unchanged(variant),
+            };
+        };
+
+        let present = match parts::field_if_present(&object, name) {
+            Some(field_type) => narrowing(&field_type),
+            None => Type::never(),
+        };
+        let declared = object.fields.get(name);
+        let required = !may_be_absent || declared.is_some_and(|field| field.required);
+
+        if present.is_never() && required {
+            return Type::never();
+        }
+        if present.is_never() && declared.is_none() {
+            return unchanged(variant);
+        }
+        let field = Field {
+            of: present,
+            required,
+        };
+        with_field(object, name, field)
+    }))
 }
 
-/// The values that have the key, or the part, `name`.
-pub(super) fn having(of: &Type, name: &str) -> Type {
-    Type::union(of.variants().iter().map(|variant| {
-        match variant.as_object() {
-            Some(object) => {
-                match object
-                    .fields
-                    .get(name)
-                    .map(|field| field.of.clone())
-                    .or_else(|| access::undeclared(&object))
-                {
-                    Some(of) => with_field(object, name, Field { of, required: true }),
-                    None => Type::never(),
-                }
-            }
-            None => variant.clone().into(),
-        }
+/// Returns the values for which `'name' in value` can hold.
+pub(super) fn by_key(value_type: &Type, name: &str) -> Type {
+    Type::union(value_type.variants().iter().map(|variant| {
+        let Some(object) = variant.as_object() else {
+            return unchanged(variant);
+        };
+        let Some(present) = parts::field_if_present(&object, name) else {
+            return Type::never();
+        };
+
+        let field = Field {
+            of: present,
+            required: true,
+        };
+        with_field(object, name, field)
     }))
 }
 
 fn with_field(mut object: Object, name: &str, field: Field) -> Type {
     Arc::make_mut(&mut object.fields).insert(name.to_owned(), field);
     Variant::Object(object).into()
-}
-
-pub(super) fn sized_string((shortest, longest): (usize, Option<usize>)) -> Type {
-    let keywords = Keywords::default().with("minLength", shortest);
-    Variant::Scalar(
-        Kinds::STRING,
-        longest.into_iter().fold(keywords, |keywords, longest| {
-            keywords.with("maxLength", longest)
-        }),
-    )
-    .into()
 }

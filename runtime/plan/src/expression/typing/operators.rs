@@ -1,300 +1,364 @@
-//! The types of arithmetic, text and comparisons.
+//! The types of text, arithmetic and comparisons.
 
 use serde_json::Value;
 use stipule_contracts::schema::Kinds;
-use stipule_contracts::types::{Keywords, Type, Variant};
+use stipule_contracts::types::Type;
 use stipule_contracts::{Code, instant, json, suggest};
 
-use super::access::shapes;
-use super::names::constant;
-use super::{Names, Typer, computed, filters, narrow};
+use super::bounds::{Interval, Length, number_kinds};
+use super::computed::computed;
+use super::typer::{Typer, boolean_unless_invalid};
+use super::{StepStatus, TypeEnv, parts};
 use crate::expression::tree::{Comparison, Expr, Kind, Operator, StepPart};
 
-type Interval = (f64, f64);
-const ALL_NUMBERS: Interval = (f64::NEG_INFINITY, f64::INFINITY);
-
-/// The fewest and the most characters that a value takes in text.
-pub(super) fn text_length(of: &Type) -> (usize, Option<usize>) {
-    let each = shapes(of).into_iter().map(|variant| match variant {
-        Variant::Constant(value) => Some(json::to_text(&value).chars().count())
-            .map_or((0, None), |length| (length, Some(length))),
-        Variant::Scalar(Kinds::STRING, keywords) => keywords.size("minLength", "maxLength"),
-        other => (usize::from(!other.kinds().overlaps(Kinds::STRING)), None),
-    });
-    each.reduce(|(a, b), (c, d)| (a.min(c), b.zip(d).map(|(b, d)| b.max(d))))
-        .unwrap_or((0, None))
+/// One side of an operator, with its type.
+#[derive(Clone, Copy)]
+struct Operand<'a> {
+    expr: &'a Expr,
+    value_type: &'a Type,
 }
 
-pub(super) fn add_lengths(
-    (a, b): (usize, Option<usize>),
-    (c, d): (usize, Option<usize>),
-) -> (usize, Option<usize>) {
-    (
-        a.saturating_add(c),
-        b.zip(d).and_then(|(b, d)| b.checked_add(d)),
-    )
-}
-
-pub(super) fn text(parts: Vec<Type>) -> Type {
-    let bound = narrow::sized_string(
-        parts
-            .iter()
-            .map(text_length)
-            .fold((0, Some(0)), add_lengths),
-    );
-    computed(parts, bound, |first, rest| {
-        Kind::Text([*first].into_iter().chain(rest).collect())
-    })
-}
-
-pub(super) fn interval(of: &Type) -> Interval {
-    let each = shapes(of).into_iter().map(|variant| match variant {
-        Variant::Constant(value) => value
-            .as_f64()
-            .map_or(ALL_NUMBERS, |number| (number, number)),
-        Variant::Scalar(_, keywords) => keywords.interval(),
-        _ => ALL_NUMBERS,
-    });
-    each.reduce(|(a, b), (c, d)| (a.min(c), b.max(d)))
-        .unwrap_or(ALL_NUMBERS)
-}
-
-pub(super) fn number(is_whole: bool, (low, high): Interval) -> Type {
-    // Past 2^53 a float is no longer an exact bound for an integer.
-    let exact = [("minimum", low), ("maximum", high)]
-        .into_iter()
-        .filter(|(_, bound)| bound.abs() < 9e15);
-    let keywords = exact.fold(Keywords::default(), |keywords, (keyword, bound)| {
-        keywords.with(keyword, bound)
-    });
-    Variant::Scalar(
-        if is_whole {
-            Kinds::INTEGER
-        } else {
-            Kinds::NUMBER
-        },
-        keywords,
-    )
-    .into()
-}
-
-pub(super) fn is_whole(of: &Type) -> bool {
-    Kinds::INTEGER.contains(of.kinds())
-}
-
-fn numeric(operator: Operator, left: &Type, right: &Type) -> Type {
-    let ((a, b), (c, d)) = (interval(left), interval(right));
-    let hull = |corner: fn(f64, f64) -> f64| {
-        // Zero times infinity stands for zero times any number.
-        let corners = [corner(a, c), corner(a, d), corner(b, c), corner(b, d)]
-            .map(|corner| if corner.is_nan() { 0.0 } else { corner });
-        (
-            corners.into_iter().fold(f64::INFINITY, f64::min),
-            corners.into_iter().fold(f64::NEG_INFINITY, f64::max),
-        )
-    };
-    let quotients = if c > 0.0 || d < 0.0 {
-        hull(|x, y| x / y)
-    } else if a >= 0.0 && c >= 0.0 {
-        (0.0, f64::INFINITY)
-    } else {
-        ALL_NUMBERS
-    };
-    let both_whole = is_whole(left) && is_whole(right);
-    match operator {
-        Operator::Add => number(both_whole, (a + c, b + d)),
-        Operator::Subtract => number(both_whole, (a - d, b - c)),
-        Operator::Multiply => number(both_whole, hull(|x, y| x * y)),
-        Operator::Divide => number(false, quotients),
-        Operator::FloorDivide => number(true, (quotients.0.floor(), quotients.1.floor())),
-        Operator::Remainder => number(
-            both_whole,
-            if c >= 0.0 {
-                (0.0, d - f64::from(both_whole))
-            } else {
-                ALL_NUMBERS
-            },
-        ),
-        Operator::Power => number(
-            both_whole && c >= 0.0,
-            if a >= 0.0 {
-                (0.0, f64::INFINITY)
-            } else {
-                ALL_NUMBERS
-            },
-        ),
-    }
-}
-
-/// The one of `families` that the operands are meant to be of, going by the first that says.
-fn family(operands: [&Type; 2], families: &[Kinds]) -> Kinds {
-    let mut kinds = operands
-        .into_iter()
-        .map(|of| of.kinds().without(Kinds::NULL))
-        .filter(|kinds| *kinds != Kinds::NONE);
-    kinds
-        .find_map(|kinds| {
-            families
-                .iter()
-                .copied()
-                .find(|family| family.contains(kinds))
-        })
-        .unwrap_or(Kinds::NUMBER)
+/// What an arithmetic operator does with its operands.
+#[derive(Clone, Copy)]
+enum Overload {
+    Numbers,
+    JoinStrings,
+    JoinLists,
+    RepeatString,
 }
 
 impl Typer<'_> {
+    pub(super) fn text(&self, parts: &[Expr], env: &TypeEnv<'_>) -> Type {
+        let types: Vec<_> = parts
+            .iter()
+            .map(|part| self.infer_written(part, env))
+            .collect();
+        let bound = Length::total(types.iter().map(Length::in_text)).string();
+        computed(types, bound, |parts| Some(Kind::Text(parts)))
+    }
+
     pub(super) fn arithmetic(
         &self,
         first: &Expr,
         rest: &[(Operator, Expr)],
-        names: &Names<'_>,
+        env: &TypeEnv<'_>,
     ) -> Type {
-        let (mut so_far, mut left) = (std::borrow::Cow::Borrowed(first), self.of(first, names));
-        for &(operator, ref operand) in rest {
-            let right = self.of(operand, names);
-            let (takes_left, takes_right) = match (
-                operator,
-                family(
-                    [&left, &right],
-                    &[Kinds::NUMBER, Kinds::STRING, Kinds::LIST],
-                ),
-            ) {
-                (Operator::Add, family) => (family, family),
-                (Operator::Multiply, _) if left.kinds().without(Kinds::NULL) == Kinds::STRING => {
-                    (Kinds::STRING, Kinds::INTEGER)
-                }
-                _ => (Kinds::NUMBER, Kinds::NUMBER),
+        let mut result = self.infer(first, env);
+        // A chain has no node for its first few operands, so a message points at a stand-in.
+        let mut so_far: Option<Expr> = None;
+
+        for (operator, expr) in rest {
+            let left = Operand {
+                expr: so_far.as_ref().unwrap_or(first),
+                value_type: &result,
             };
-            let user = format!("this `{}`", operator.symbol());
-            let (a, b) = (
-                self.require(&so_far, left, takes_left, &user, names),
-                self.require(operand, right, takes_right, &user, names),
-            );
-            let bound = match (takes_left, takes_right) {
-                (Kinds::LIST, _) => filters::chained(&[a.clone(), b.clone()]),
-                (Kinds::STRING, Kinds::STRING) => {
-                    narrow::sized_string(add_lengths(text_length(&a), text_length(&b)))
-                }
-                (Kinds::STRING, _) => Type::scalar(Kinds::STRING),
-                _ => numeric(operator, &a, &b),
+            let right = Operand {
+                expr,
+                value_type: &self.infer(expr, env),
             };
-            left = computed(vec![a, b], bound, move |left, right| {
-                Kind::Arithmetic(
-                    left,
-                    right.into_iter().map(|right| (operator, right)).collect(),
-                )
-            });
-            so_far = std::borrow::Cow::Owned(Expr {
-                kind: Kind::List(Vec::new()),
-                range: first.range.start..operand.range.end,
-            });
+            result = self.apply(*operator, left, right, env);
+            so_far = Some(Expr::stand_in(first.range.start..expr.range.end));
         }
-        left
+        result
+    }
+
+    fn apply(
+        &self,
+        operator: Operator,
+        left: Operand<'_>,
+        right: Operand<'_>,
+        env: &TypeEnv<'_>,
+    ) -> Type {
+        let overload = Overload::choose(operator, left.value_type, right.value_type);
+        let (left_kinds, right_kinds) = overload.operand_kinds();
+        let left = self.require_operand(left, left_kinds, operator.symbol(), env);
+        let right = self.require_operand(right, right_kinds, operator.symbol(), env);
+
+        let bound = match overload {
+            Overload::Numbers => numeric_bound(operator, &left, &right),
+            Overload::JoinStrings => {
+                Length::total([Length::in_text(&left), Length::in_text(&right)]).string()
+            }
+            Overload::JoinLists => parts::concatenation(&[left.clone(), right.clone()]),
+            Overload::RepeatString => Type::scalar(Kinds::STRING),
+        };
+        computed(vec![left, right], bound, move |operands| {
+            let [left, right] = operands.try_into().ok()?;
+            Some(Kind::arithmetic(left, operator, right))
+        })
     }
 
     pub(super) fn comparisons(
         &self,
         first: &Expr,
         rest: &[(Comparison, Expr)],
-        names: &Names<'_>,
+        env: &TypeEnv<'_>,
     ) -> Type {
-        let (mut left, mut a) = (first, self.of(first, names));
-        let mut results = Vec::new();
-        for (how, right) in rest {
-            let (b, user) = (self.of(right, names), format!("this `{}`", how.symbol()));
-            match how {
-                Comparison::Equal | Comparison::NotEqual => {
-                    self.warn_if_never_equal(left, &a, right, names);
-                    self.warn_if_never_equal(right, &b, left, names);
-                }
-                Comparison::In | Comparison::NotIn => {
-                    let container = self.require(
-                        right,
-                        b.clone(),
-                        Kinds::LIST.or(Kinds::STRING).or(Kinds::OBJECT),
-                        &user,
-                        names,
-                    );
-                    if !Kinds::LIST.contains(container.kinds()) {
-                        results.push(self.require(left, a.clone(), Kinds::STRING, &user, names));
-                    }
-                    if let Kind::List(options) = &right.kind {
-                        options
-                            .iter()
-                            .for_each(|option| self.warn_if_never_equal(left, &a, option, names));
-                    }
-                    results.push(container);
-                }
-                _ => {
-                    let family = family([&a, &b], &[Kinds::NUMBER, Kinds::STRING]);
-                    results.extend([
-                        self.require(left, a.clone(), family, &user, names),
-                        self.require(right, b.clone(), family, &user, names),
-                    ]);
-                }
+        let mut left_expr = first;
+        let mut left_type = self.infer(first, env);
+        let mut checked = vec![left_type.clone()];
+
+        for (comparison, right_expr) in rest {
+            let right_type = self.infer(right_expr, env);
+            let left = Operand {
+                expr: left_expr,
+                value_type: &left_type,
+            };
+            let right = Operand {
+                expr: right_expr,
+                value_type: &right_type,
+            };
+            checked.extend(self.check_comparison(*comparison, left, right, env));
+            checked.push(right_type.clone());
+
+            left_expr = right_expr;
+            left_type = right_type;
+        }
+        boolean_unless_invalid(&checked)
+    }
+
+    /// Returns what is left of each operand that had to be of certain kinds.
+    fn check_comparison(
+        &self,
+        comparison: Comparison,
+        left: Operand<'_>,
+        right: Operand<'_>,
+        env: &TypeEnv<'_>,
+    ) -> Vec<Type> {
+        let symbol = comparison.symbol();
+        match comparison {
+            Comparison::Equal | Comparison::NotEqual => {
+                self.warn_if_never_equal(left, right.expr, env);
+                self.warn_if_never_equal(right, left.expr, env);
+                Vec::new()
             }
-            results.extend([a, b.clone()]);
-            (left, a) = (right, b);
+            Comparison::In | Comparison::NotIn => self.check_membership(left, right, symbol, env),
+            _ => {
+                let families = [Kinds::NUMBER, Kinds::STRING];
+                let kinds = family(left.value_type, right.value_type, &families);
+                vec![
+                    self.require_operand(left, kinds, symbol, env),
+                    self.require_operand(right, kinds, symbol, env),
+                ]
+            }
         }
-        if results.iter().any(Type::is_invalid) {
-            Type::invalid()
-        } else {
-            Type::boolean()
+    }
+
+    fn check_membership(
+        &self,
+        part: Operand<'_>,
+        container: Operand<'_>,
+        symbol: &str,
+        env: &TypeEnv<'_>,
+    ) -> Vec<Type> {
+        let containers = Kinds::LIST.or(Kinds::STRING).or(Kinds::OBJECT);
+        let container_type = self.require_operand(container, containers, symbol, env);
+        let is_list = Kinds::LIST.contains(container_type.kinds());
+
+        let mut checked = vec![container_type];
+        if !is_list {
+            checked.push(self.require_operand(part, Kinds::STRING, symbol, env));
         }
+        if let Kind::List(options) = &container.expr.kind {
+            for option in options {
+                self.warn_if_never_equal(part, option, env);
+            }
+        }
+        checked
+    }
+
+    fn require_operand(
+        &self,
+        operand: Operand<'_>,
+        wanted: Kinds,
+        symbol: &str,
+        env: &TypeEnv<'_>,
+    ) -> Type {
+        let actual = operand.value_type.clone();
+        self.require(
+            operand.expr,
+            actual,
+            wanted,
+            &format!("this `{symbol}`"),
+            env,
+        )
     }
 
     /// A test against a value that cannot occur is most likely mistyped, and would quietly skip
     /// work.
-    fn warn_if_never_equal(&self, subject: &Expr, of: &Type, other: &Expr, names: &Names<'_>) {
-        let (Some(value), None) = (
-            constant(other).filter(|value| !value.is_null()),
-            constant(subject),
-        ) else {
+    fn warn_if_never_equal(&self, subject: Operand<'_>, other: &Expr, env: &TypeEnv<'_>) {
+        let Some(value) = other.to_constant() else {
             return;
         };
-        let statuses = match &subject.kind {
-            Kind::Step(step, StepPart::Status) => names.statuses(step),
-            _ => None,
+        if value.is_null() || subject.expr.to_constant().is_some() {
+            return;
+        }
+
+        let help = if let Kind::Step(step, StepPart::Status) = &subject.expr.kind
+            && let Some(statuses) = env.all_statuses(step)
+        {
+            why_never_equal(&statuses, &value, advice_on_status)
+        } else {
+            why_never_equal(subject.value_type, &value, advice_on_option)
         };
-        let of = statuses.as_ref().unwrap_or(of);
-        let options: Option<Vec<_>> = of
-            .constants()
-            .map(|all| all.into_iter().filter_map(Value::as_str).collect());
-        let kinds = of.kinds().without(Kinds::NULL);
-        let help = match (value.as_str(), options) {
-            _ if kinds == Kinds::NONE => return,
-            _ if !kinds.overlaps(if value.is_number() {
-                Kinds::NUMBER
-            } else {
-                Kinds::of(&value)
-            }) =>
-            {
-                format!("it is {kinds}")
-            }
-            (Some(typed), Some(options))
-                if !options.iter().any(|option| instant::same(option, typed)) =>
-            {
-                match (statuses.is_some(), typed) {
-                    (true, "skipped") => return,
-                    (true, "failed") => {
-                        "without `on_error: continue`, a step's failure ends the run".to_owned()
-                    }
-                    // One option may be all that an earlier test has left.
-                    (false, _)
-                        if options.len() < 2 && suggest::closest(typed, &options).is_none() =>
-                    {
-                        return;
-                    }
-                    _ => suggest::advice(typed, options).unwrap_or_default(),
+
+        if let Some(help) = help {
+            let quoted = self.quote(subject.expr);
+            let message = format!("{quoted} is never {}", json::brief(&value));
+            self.warn(Code::NeverEqual, message, &other.range, &help);
+        }
+    }
+}
+
+impl Overload {
+    fn choose(operator: Operator, left: &Type, right: &Type) -> Self {
+        match operator {
+            Operator::Add => {
+                match family(left, right, &[Kinds::NUMBER, Kinds::STRING, Kinds::LIST]) {
+                    Kinds::STRING => Self::JoinStrings,
+                    Kinds::LIST => Self::JoinLists,
+                    _ => Self::Numbers,
                 }
             }
-            _ => return,
-        };
-        let message = format!("{} is never {}", self.quote(subject), json::brief(&value));
-        self.report.add(
-            self.diagnostic(Code::NeverEqual, message, &other.range)
-                .into_warning()
-                .help(help),
-        );
+            Operator::Multiply if left.kinds().without(Kinds::NULL) == Kinds::STRING => {
+                Self::RepeatString
+            }
+            _ => Self::Numbers,
+        }
     }
+
+    /// Returns the kinds that it takes on the left and on the right.
+    fn operand_kinds(self) -> (Kinds, Kinds) {
+        match self {
+            Self::Numbers => (Kinds::NUMBER, Kinds::NUMBER),
+            Self::JoinStrings => (Kinds::STRING, Kinds::STRING),
+            Self::JoinLists => (Kinds::LIST, Kinds::LIST),
+            Self::RepeatString => (Kinds::STRING, Kinds::INTEGER),
+        }
+    }
+}
+
+/// Returns the one of `families` that two operands are meant to be of. The first operand that is
+/// within one decides, and otherwise they are taken for numbers.
+fn family(left: &Type, right: &Type, families: &[Kinds]) -> Kinds {
+    for operand in [left, right] {
+        let kinds = operand.kinds().without(Kinds::NULL);
+        if kinds != Kinds::NONE
+            && let Some(family) = families.iter().find(|family| family.contains(kinds))
+        {
+            return *family;
+        }
+    }
+    Kinds::NUMBER
+}
+
+/// Returns a type that holds every result of an operator on two numbers.
+fn numeric_bound(operator: Operator, left: &Type, right: &Type) -> Type {
+    let kinds = number_kinds(left).or(number_kinds(right));
+    let left = Interval::of(left);
+    let right = Interval::of(right);
+
+    match operator {
+        Operator::Add => {
+            Interval::new(left.low + right.low, left.high + right.high).of_kinds(kinds)
+        }
+        Operator::Subtract => {
+            Interval::new(left.low - right.high, left.high - right.low).of_kinds(kinds)
+        }
+        Operator::Multiply => between_corners(left, right, |x, y| x * y).of_kinds(kinds),
+        Operator::Divide => quotients(left, right).numbers(),
+        Operator::FloorDivide => {
+            let quotients = quotients(left, right);
+            Interval::new(quotients.low.floor(), quotients.high.floor()).integers()
+        }
+        Operator::Remainder => remainders(right, kinds).of_kinds(kinds),
+        Operator::Power if right.low >= 0.0 => left.sign_only().of_kinds(kinds),
+        // A negative exponent makes a fraction of an integer.
+        Operator::Power => left.sign_only().numbers(),
+    }
+}
+
+/// Returns the results of an operation that has its extremes where both operands have theirs.
+fn between_corners(left: Interval, right: Interval, operation: fn(f64, f64) -> f64) -> Interval {
+    let mut results = Interval::new(f64::INFINITY, f64::NEG_INFINITY);
+    for x in [left.low, left.high] {
+        for y in [right.low, right.high] {
+            // Zero times infinity stands for zero times any number.
+            let corner = operation(x, y);
+            let corner = if corner.is_nan() { 0.0 } else { corner };
+            results = results.or(Interval::new(corner, corner));
+        }
+    }
+    results
+}
+
+fn quotients(dividend: Interval, divisor: Interval) -> Interval {
+    let excludes_zero = divisor.low > 0.0 || divisor.high < 0.0;
+    if excludes_zero {
+        between_corners(dividend, divisor, |x, y| x / y)
+    } else if dividend.low >= 0.0 && divisor.low >= 0.0 {
+        Interval::NON_NEGATIVE
+    } else {
+        Interval::ALL
+    }
+}
+
+/// A remainder has the sign of its divisor, and is smaller.
+fn remainders(divisor: Interval, kinds: Kinds) -> Interval {
+    if divisor.low < 0.0 {
+        Interval::ALL
+    } else if kinds == Kinds::INTEGER {
+        Interval::new(0.0, divisor.high - 1.0)
+    } else {
+        Interval::new(0.0, divisor.high)
+    }
+}
+
+/// Returns the help for a warning, if a value is not among those of a type.
+///
+/// Where the type is a list of options and the value is a text, `advise` decides.
+fn why_never_equal(
+    value_type: &Type,
+    value: &Value,
+    advise: fn(&str, &[&str]) -> Option<String>,
+) -> Option<String> {
+    let kinds = value_type.kinds().without(Kinds::NULL);
+    if kinds == Kinds::NONE {
+        return None;
+    }
+
+    let value_kinds = if value.is_number() {
+        Kinds::NUMBER
+    } else {
+        Kinds::of(value)
+    };
+    if !kinds.overlaps(value_kinds) {
+        return Some(format!("it is {kinds}"));
+    }
+
+    let text = value.as_str()?;
+    let constants = value_type.constants()?.into_iter();
+    let options: Vec<_> = constants.filter_map(Value::as_str).collect();
+    if options.iter().any(|option| instant::same(option, text)) {
+        return None;
+    }
+    advise(text, &options)
+}
+
+fn advice_on_status(text: &str, statuses: &[&str]) -> Option<String> {
+    if text == StepStatus::Skipped.name() {
+        return None;
+    }
+    if text == StepStatus::Failed.name() {
+        return Some("without `on_error: continue`, a step's failure ends the run".to_owned());
+    }
+    Some(suggest::advice(text, statuses).unwrap_or_default())
+}
+
+fn advice_on_option(text: &str, options: &[&str]) -> Option<String> {
+    // One option may be all that an earlier test has left.
+    if options.len() < 2 && suggest::closest(text, options).is_none() {
+        return None;
+    }
+    Some(suggest::advice(text, options).unwrap_or_default())
 }

@@ -1,70 +1,63 @@
-//! Plain text that names a value in another tool's syntax, and so would never be filled in.
+//! Finding plain text that names a value in another tool's syntax, and so is never filled in.
 
-use serde_json::Value;
 use stipule_contracts::types::Variant;
 use stipule_contracts::{Code, Placeholder};
 
-use super::access::shapes;
-use super::{Names, Typer};
-use crate::expression::placeholders::unfilled;
+use super::TypeEnv;
+use super::computed::shapes;
+use super::typer::Typer;
+use crate::expression::placeholders::{Dialect, locate_within, plain_text, unfilled};
 use crate::expression::tree::Expr;
 
 impl Typer<'_> {
-    pub(super) fn check_plain_text(&self, value: &Value, expr: &Expr, names: &Names<'_>) {
-        // A string inside an expression has quotes around it, and is the way to write such
-        // characters.
-        let Some(text) = value.as_str() else { return };
-        if self.source.text.get(expr.range.clone()) != Some(text)
-            || self.source.span.source().is_stored()
-        {
+    /// Checks a literal, if it is text outside any expression.
+    pub(super) fn check_plain_text(&self, expr: &Expr, env: &TypeEnv<'_>) {
+        let Some(text) = plain_text(expr, self.source) else {
             return;
-        }
-        if self.is_template && self.is_in_raw_block(expr) {
+        };
+        let is_template = self.dialect == Dialect::Template;
+        if self.source.span.source().is_stored() || (is_template && self.is_in_raw_block(expr)) {
             return;
         }
 
         for placeholder in Placeholder::all_in(text) {
-            let visible = names.visible();
-            if !visible.contains(&placeholder.root)
-                && !placeholder.reads_input()
-                && !is_input(placeholder.root, names)
-            {
-                continue;
+            let names = env.visible_names();
+            let names_a_value = names.contains(&placeholder.root)
+                || placeholder.reads_input()
+                || is_input_property(placeholder.root, env);
+            if names_a_value {
+                let span = locate_within(expr, placeholder.range.clone(), self.source);
+                let error = unfilled(&placeholder, &names, self.dialect, &span);
+                self.report.add(error);
             }
-
-            let start = expr.range.start;
-            let span = self
-                .source
-                .locate(start + placeholder.range.start..start + placeholder.range.end);
-            self.report
-                .add(unfilled(&placeholder, &visible, self.is_template, &span));
         }
 
-        if !self.is_template && text.len() == self.source.text.len() && is_bare_path(text, names) {
+        let is_whole_text = text.len() == self.source.text.len();
+        if !is_template && is_whole_text && is_bare_path(text, env) {
             let message = format!("`{text}` is plain text here, not the value that it names");
             let help = format!(
-                "write `${{{{ {text} }}}}`; if you mean these characters, write `${{{{ '{text}' }}}}`"
+                "write `${{{{ {text} }}}}`; if you mean these characters, write \
+                 `${{{{ '{text}' }}}}`"
             );
-            self.report.add(
-                self.diagnostic(Code::InvalidExpression, message, &expr.range)
-                    .help(help),
-            );
+            let error = self.error(Code::InvalidExpression, message, &expr.range);
+            self.report.add(error.help(help));
         }
     }
 
+    /// Says whether the tag just before a text is `{% raw %}`.
     fn is_in_raw_block(&self, expr: &Expr) -> bool {
-        let tag = self.source.text[..expr.range.start]
-            .trim_end()
-            .strip_suffix("%}")
-            .unwrap_or_default();
-        let keyword = tag.rsplit("{%").next().unwrap_or_default();
-        keyword.trim_matches(['-', '+']).trim() == "raw"
+        let before = self.source.text[..expr.range.start].trim_end();
+        let Some(unclosed) = before.strip_suffix("%}") else {
+            return false;
+        };
+        let tag = unclosed.rsplit("{%").next().unwrap_or_default();
+        tag.trim_matches(['-', '+']).trim() == "raw"
     }
 }
 
-/// Returns whether the input declares a property of this name.
-fn is_input(name: &str, names: &Names<'_>) -> bool {
-    let Some(input) = names.get("input") else {
+/// Says whether the input declares a property of this name.
+fn is_input_property(name: &str, env: &TypeEnv<'_>) -> bool {
+    let Some(input) = env.get("input") else {
         return false;
     };
     shapes(&input)
@@ -73,18 +66,18 @@ fn is_input(name: &str, names: &Names<'_>) -> bool {
         .any(|object| object.fields.contains_key(name))
 }
 
-/// Returns whether a text is only `input.NAME` or `steps.NAME.output`, perhaps with more names
-/// after it.
-fn is_bare_path(text: &str, names: &Names<'_>) -> bool {
-    if !text
-        .chars()
-        .all(|c| c.is_alphanumeric() || c == '_' || c == '.')
-    {
+/// Says whether a text is only `input.NAME` or `steps.NAME.output`, perhaps with more names after
+/// it.
+fn is_bare_path(text: &str, env: &TypeEnv<'_>) -> bool {
+    let is_path_character = |c: char| c.is_alphanumeric() || c == '_' || c == '.';
+    if !text.chars().all(is_path_character) {
         return false;
     }
-    match text.split('.').collect::<Vec<_>>()[..] {
-        ["input", name, ..] => is_input(name, names),
-        ["steps", _, "output", ..] => names.visible().contains(&"steps"),
+
+    let names: Vec<_> = text.split('.').collect();
+    match names.as_slice() {
+        ["input", name, ..] => is_input_property(name, env),
+        ["steps", _, "output", ..] => env.visible_names().contains(&"steps"),
         _ => false,
     }
 }

@@ -1,0 +1,121 @@
+//! One version of a skill as a step runs it, with its models and its grants.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use stipule_contracts::types::Type;
+use stipule_contracts::{Risk, SkillRef};
+
+use crate::Resolved;
+use crate::built_in::SKILL_TOOL;
+use crate::expression::Formula;
+use crate::policy::Grant;
+
+/// One version of a skill, bound to its models and its grants in one step.
+#[derive(Clone, Debug)]
+pub struct SkillCall {
+    /// How the step names the skill.
+    pub reference: SkillRef,
+    /// The version that the reference stands for.
+    pub resolved: Resolved,
+    /// The model to ask, and then its fallbacks. There is at least one.
+    pub models: Arc<[Arc<ModelId>]>,
+    pub(crate) is_confined: bool,
+    /// How old a cached answer may be. Without this, the cache is not used.
+    pub cache: Option<Duration>,
+    /// How often the model may correct an answer that does not fit the schema.
+    pub repairs: u32,
+    /// How many turns the model may take in one attempt.
+    pub max_turns: u32,
+    /// How much of one tool result the model is shown.
+    pub max_tool_result_bytes: usize,
+    /// A grant for each capability that the skill requires, and for the built-in ones it needs.
+    pub grants: IndexMap<String, Grant>,
+    /// What is added to the system prompt, if anything is.
+    pub guidance: Option<Guidance>,
+    /// The same call of the version that is being rolled out, if one is.
+    pub candidate: Option<Box<SkillCall>>,
+}
+
+/// What is added to the system prompt when the step runs.
+#[derive(Clone, Debug)]
+pub struct Guidance {
+    /// The step's `specialization`.
+    pub specialization: Option<Box<Formula>>,
+    /// The name of the model's tier.
+    pub tier: &'static str,
+    /// Whether the step is downstream of the run's `language_skills` step.
+    pub follows_language: bool,
+}
+
+/// Which model a step asks. How to reach it is no part of a plan.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelId {
+    /// Its name in the project.
+    pub name: String,
+    /// The name of its provider.
+    pub provider: String,
+    /// Its name at the provider.
+    pub requested: String,
+}
+
+impl SkillCall {
+    /// Returns the model to ask first.
+    pub fn model(&self) -> &Arc<ModelId> {
+        &self.models[0]
+    }
+
+    /// Returns itself, and then the call of its candidate if it has one.
+    pub fn versions(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.candidate.as_deref())
+    }
+
+    /// Returns the name under which a run keeps this version.
+    pub fn pin(&self) -> String {
+        self.resolved.arm.pin(&self.reference)
+    }
+
+    /// Says whether all that its models can do goes through the runtime.
+    ///
+    /// An agent that is run as a command has tools of its own, whose writes nothing can hold back.
+    pub fn is_confined(&self) -> bool {
+        self.is_confined
+    }
+
+    /// Returns the grants that the model is offered as tools.
+    pub fn tools(&self) -> impl Iterator<Item = &Grant> {
+        let declared = self.resolved.prepared.tools.iter().map(String::as_str);
+        declared
+            .chain([SKILL_TOOL])
+            .filter_map(|name| self.grants.get(name))
+    }
+
+    pub(crate) fn has_tools(&self) -> bool {
+        self.tools().next().is_some()
+    }
+
+    pub(crate) fn specialization(&self) -> Option<&Formula> {
+        self.guidance.as_ref()?.specialization.as_deref()
+    }
+
+    /// Returns the type of what any of its versions may give.
+    pub(crate) fn output(&self) -> Type {
+        let own = self.resolved.prepared.output.clone();
+        match &self.candidate {
+            Some(candidate) => own.or(candidate.output()),
+            None => own,
+        }
+    }
+
+    /// Returns the highest risk among its versions.
+    pub(crate) fn risk(&self) -> Risk {
+        let own = self.resolved.prepared.terms().risk;
+        match &self.candidate {
+            Some(candidate) => own.max(candidate.risk()),
+            None => own,
+        }
+    }
+}
