@@ -1,215 +1,281 @@
-//! From a task's stack and a team's profiles to the skills that its agents are to load.
+//! Chooses the skills that an agent is to load, from a task's tech stack and a team's profiles.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use stipule_contracts::skill::ContextSource;
 use stipule_contracts::yaml::{self, Node, Read};
-use stipule_contracts::{FileError, Files, suggest};
+use stipule_contracts::{FileError, Files, Source, suggest};
 
-use crate::frontmatter::{Document, Flaw};
-use crate::{Error, Notice, Result, Tell};
+use crate::frontmatter::Document;
+use crate::paths::first_existing_file;
+use crate::text::one_line;
+use crate::{Error, Notice, Notify, Result};
 
-const SETTINGS: [&str; 4] = [
+const DEFAULT_SETTINGS_FILES: [&str; 4] = [
     ".agentic.json",
     ".claude/.agentic.settings.json",
     ".cursor/.agentic.settings.json",
     ".agents/.agentic.settings.json",
 ];
-const REMOVE: &str = "_remove_";
+/// In `skillOverrides`, this value drops a skill.
+const REMOVE_MARKER: &str = "_remove_";
 
+/// The skills for one task, and how they were chosen.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LanguageSkills {
     /// The fragment for a system prompt. It is empty if there are no skills.
     pub prompt: String,
+    /// The names of the skills to load.
     pub skills: Vec<String>,
-    /// The entries that no profile detects, and that nobody has settled.
+    /// The stack's entries that no profile detects, and that no person has answered for.
     pub unmatched: Vec<String>,
-    /// Those that a person has settled, each with a skill or with none.
+    /// The entries that a person has answered for, each with a skill or with none.
+    #[serde(rename = "settled")]
     pub settled: IndexMap<String, Option<String>>,
+    /// The task's `tech_stack`, without duplicates.
     pub stack: Vec<String>,
+    /// The files that were read.
     pub sources: Vec<ContextSource>,
 }
 
-/// Asks a person which skill suits an entry of the stack. A blank answer skips it, and none leaves
-/// it unmatched.
+/// Asks a person which skill suits an entry of the stack. A blank answer skips the entry, and
+/// `None` leaves it unmatched.
 pub type Ask<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-struct Profile {
-    name: String,
-    detect: Vec<String>,
-    skills: Vec<String>,
-    extends: Option<String>,
-}
-
+/// Chooses the skills for the `tech_stack` in the frontmatter of the file `context`.
+///
+/// The profiles come from the file `settings`, or else from the first default file that exists.
+/// If either file is missing, there are no skills.
 pub fn resolve(
     files: &Files,
     context: &Path,
     settings: Option<&Path>,
     ask: Ask<'_>,
-    tell: Tell<'_>,
+    notify: Notify<'_>,
 ) -> Result<LanguageSkills> {
-    let usual = || {
-        SETTINGS
+    let mut result = LanguageSkills::default();
+
+    let settings = settings.or_else(|| first_existing_file(files, &DEFAULT_SETTINGS_FILES));
+    let Some(settings) = settings else {
+        return Ok(result);
+    };
+    let Some(settings) = read_if_present(files, settings, notify)? else {
+        return Ok(result);
+    };
+    result.add_source("settings", &settings);
+
+    let settings = yaml::parse(&settings)?;
+    let profiles = read_profiles(&settings)?;
+    if profiles.is_empty() {
+        return Ok(result);
+    }
+
+    let Some(context) = read_if_present(files, context, notify)? else {
+        return Ok(result);
+    };
+    result.add_source("context", &context);
+    result.stack = read_stack(&context, notify);
+
+    let skills = result.match_stack(&profiles, ask, notify);
+    result.skills = apply_overrides(skills, &settings)?;
+    result.prompt = prompt_fragment(&result.skills);
+    Ok(result)
+}
+
+impl LanguageSkills {
+    fn add_source(&mut self, name: &str, source: &Source) {
+        let source = ContextSource::of(name, source.path(), source.text());
+        self.sources.push(source);
+    }
+
+    /// Returns the skills for the stack. A person is asked about each entry that no profile
+    /// detects, and the answer is recorded.
+    fn match_stack(
+        &mut self,
+        profiles: &[Profile],
+        ask: Ask<'_>,
+        notify: Notify<'_>,
+    ) -> IndexSet<String> {
+        let mut skills = IndexSet::new();
+
+        for entry in &self.stack {
+            let mut is_detected = false;
+            for profile in profiles {
+                if profile.detects(entry) {
+                    is_detected = true;
+                    skills.extend(profile.all_skills(profiles, notify));
+                }
+            }
+            if is_detected {
+                continue;
+            }
+
+            match ask(entry).as_deref().map(str::trim) {
+                None => self.unmatched.push(entry.clone()),
+                Some("") => {
+                    self.settled.insert(entry.clone(), None);
+                }
+                Some(skill) => {
+                    skills.insert(skill.to_owned());
+                    self.settled.insert(entry.clone(), Some(skill.to_owned()));
+                }
+            }
+        }
+        skills
+    }
+}
+
+/// One entry of the settings' `profiles`.
+struct Profile {
+    name: String,
+    /// The entries of a stack that the profile applies to, in lower case.
+    detect: Vec<String>,
+    skills: Vec<String>,
+    extends: Option<String>,
+}
+
+impl Profile {
+    fn read(node: &Node) -> Read<Self> {
+        node.map()?;
+
+        let name = read_text(node, "name")?;
+        let detect = read_words(node, "detect")?;
+        Ok(Self {
+            name: name.unwrap_or_default(),
+            detect: detect.iter().map(|word| word.to_lowercase()).collect(),
+            skills: read_words(node, "skills")?,
+            extends: read_text(node, "extends")?,
+        })
+    }
+
+    fn detects(&self, entry: &str) -> bool {
+        self.detect.contains(&entry.to_lowercase())
+    }
+
+    /// Returns the profile's skills, after those of the profiles that it extends.
+    fn all_skills(&self, profiles: &[Self], notify: Notify<'_>) -> Vec<String> {
+        let mut chain = vec![self];
+        let mut current = self;
+
+        while let Some(base_name) = &current.extends {
+            let base = profiles
+                .iter()
+                .find(|profile| profile.name.eq_ignore_ascii_case(base_name));
+            let Some(base) = base else {
+                notify(self.unknown_base_warning(base_name, profiles));
+                break;
+            };
+
+            let is_cycle = chain.iter().any(|profile| std::ptr::eq(*profile, base));
+            if is_cycle {
+                break;
+            }
+            chain.push(base);
+            current = base;
+        }
+
+        chain
             .iter()
-            .map(PathBuf::from)
-            .find(|path| files.root().join(path).is_file())
-    };
-    let mut resolved = LanguageSkills::default();
-    let Some(settings) = settings.map(Path::to_owned).or_else(usual) else {
-        return Ok(resolved);
-    };
-    let mut read = |name: &str, path: &Path| match files.read(path) {
-        Ok(source) => Ok(Some(
-            (
-                resolved
-                    .sources
-                    .push(ContextSource::of(name, source.path(), source.text())),
-                source,
-            )
-                .1,
-        )),
-        Err(FileError::Missing) => Ok((
-            tell(Notice::Note(format!(
-                "there is no `{}`, so no language skills",
-                Files::show(path)
-            ))),
-            None,
-        )
-            .1),
-        Err(error) => Err(Error::Refused(format!(
-            "cannot read `{}`: {error}",
-            Files::show(path)
-        ))),
-    };
-    let Some(settings) = read("settings", &settings)?
-        .map(|source| yaml::parse(&source))
-        .transpose()?
-    else {
-        return Ok(resolved);
-    };
-    let profiles = given(&settings, "profiles").map_or(Ok(Vec::new()), |list| {
-        list.list()?.iter().map(profile).collect::<Read<_>>()
-    })?;
-    let Some(context) = (!profiles.is_empty())
-        .then(|| read("context", context))
-        .transpose()?
-        .flatten()
-    else {
-        return Ok(resolved);
-    };
-    let document = Document::read(&context);
-    if matches!(document.flaw, Some(Flaw::Unclosed)) {
-        tell(Notice::Warning(format!(
+            .rev()
+            .flat_map(|profile| profile.skills.clone())
+            .collect()
+    }
+
+    fn unknown_base_warning(&self, base_name: &str, profiles: &[Self]) -> Notice {
+        let names = profiles.iter().map(|profile| &profile.name);
+        let advice = suggest::advice(base_name, names).unwrap_or_default();
+        Notice::Warning(format!(
+            "the profile `{}` extends `{base_name}`, which is none; {advice}",
+            self.name
+        ))
+    }
+}
+
+/// Reads a file. A missing one is noted, and is no error.
+fn read_if_present(files: &Files, path: &Path, notify: Notify<'_>) -> Result<Option<Arc<Source>>> {
+    let name = Files::show(path);
+    match files.read(path) {
+        Ok(source) => Ok(Some(source)),
+        Err(FileError::Missing) => {
+            let note = format!("there is no `{name}`, so no language skills");
+            notify(Notice::Note(note));
+            Ok(None)
+        }
+        Err(error) => Err(Error::Refused(format!("cannot read `{name}`: {error}"))),
+    }
+}
+
+fn read_profiles(settings: &Node) -> Read<Vec<Profile>> {
+    match non_null(settings, "profiles") {
+        Some(profiles) => profiles.list()?.iter().map(Profile::read).collect(),
+        None => Ok(Vec::new()),
+    }
+}
+
+/// Reads the `tech_stack`. Of entries that differ only in letter case, the first is kept.
+fn read_stack(context: &Source, notify: Notify<'_>) -> Vec<String> {
+    let document = Document::parse(context);
+    if document.is_unclosed() {
+        notify(Notice::Warning(format!(
             "`{}` has no `---` line to close its frontmatter",
             context.path()
         )));
     }
+
+    let mut stack = document.list("tech_stack");
     let mut seen = IndexSet::new();
-    resolved.stack = document
-        .list("tech_stack")
-        .into_iter()
-        .filter(|entry| seen.insert(entry.to_lowercase()))
-        .collect();
-    let mut wanted = IndexSet::new();
-    for entry in &resolved.stack {
-        let mut matching = profiles
-            .iter()
-            .filter(|profile| profile.detect.contains(&entry.to_lowercase()))
-            .peekable();
-        match matching.peek().is_none().then(|| ask(entry)) {
-            None => wanted.extend(matching.flat_map(|profile| inherited(profile, &profiles, tell))),
-            Some(None) => resolved.unmatched.push(entry.clone()),
-            Some(Some(answer)) => {
-                let skill = Some(answer.trim().to_owned()).filter(|skill| !skill.is_empty());
-                wanted.extend(skill.clone());
-                resolved.settled.insert(entry.clone(), skill);
-            }
-        }
-    }
-    let overrides = given(&settings, "skillOverrides");
-    let replaced = |skill: String| {
-        overrides
-            .and_then(|it| given(it, &skill))
-            .map_or(Ok(skill), Node::string)
-    };
-    let skills: IndexSet<_> = wanted.into_iter().map(replaced).collect::<Read<_>>()?;
-    resolved.skills = skills
-        .into_iter()
-        .filter(|skill| skill != REMOVE && !skill.is_empty())
-        .collect();
-    Ok(LanguageSkills {
-        prompt: fragment(&resolved.skills),
-        ..resolved
-    })
+    stack.retain(|entry| seen.insert(entry.to_lowercase()));
+    stack
 }
 
-fn given<'n>(node: &'n Node, key: &str) -> Option<&'n Node> {
-    node.get(key).filter(|value| !value.is_null())
-}
+/// Replaces or drops skills as the settings' `skillOverrides` says.
+fn apply_overrides(skills: IndexSet<String>, settings: &Node) -> Read<Vec<String>> {
+    let overrides = non_null(settings, "skillOverrides");
 
-fn profile(node: &Node) -> Read<Profile> {
-    node.map()?;
-    let words = |key| {
-        given(node, key).map_or(Ok(Vec::new()), |list| {
-            list.each(|word| Ok(word.text()?.trim().to_owned()))
-        })
-    };
-    Ok(Profile {
-        name: given(node, "name")
-            .map(Node::string)
-            .transpose()?
-            .unwrap_or_default(),
-        detect: words("detect")?
-            .iter()
-            .map(|word| word.to_lowercase())
-            .collect(),
-        skills: words("skills")?,
-        extends: given(node, "extends").map(Node::string).transpose()?,
-    })
-}
-
-/// A profile's skills, after those of the profiles that it extends.
-fn inherited(profile: &Profile, all: &[Profile], tell: Tell<'_>) -> Vec<String> {
-    let mut line = vec![profile];
-    while let Some(name) = line.last().and_then(|last| last.extends.as_ref()) {
-        match all
-            .iter()
-            .find(|other| other.name.eq_ignore_ascii_case(name))
+    let mut result = IndexSet::new();
+    for mut skill in skills {
+        if let Some(overrides) = overrides
+            && let Some(replacement) = read_text(overrides, &skill)?
         {
-            Some(base) if !line.iter().any(|known| std::ptr::eq(*known, base)) => line.push(base),
-            Some(_) => break,
-            None => {
-                let advice =
-                    suggest::advice(name, all.iter().map(|other| &other.name)).unwrap_or_default();
-                tell(Notice::Warning(format!(
-                    "the profile `{}` extends `{name}`, which is none; {advice}",
-                    profile.name
-                )));
-                break;
-            }
+            skill = replacement;
+        }
+        if skill != REMOVE_MARKER && !skill.is_empty() {
+            result.insert(skill);
         }
     }
-    line.into_iter()
-        .rev()
-        .flat_map(|profile| profile.skills.clone())
-        .collect()
+    Ok(result.into_iter().collect())
 }
 
-fn fragment(skills: &[String]) -> String {
+fn prompt_fragment(skills: &[String]) -> String {
     if skills.is_empty() {
         return String::new();
     }
-    let calls: String = skills
-        .iter()
-        .map(|skill| format!("\n- Skill(skill={})", serde_json::json!(skill)))
-        .collect();
-    let load = format!("Load these language-specific skills before proceeding:{calls}");
-    let confirm = format!(
-        "Confirm: \"Language skills loaded: {}\"",
-        crate::one_line(&skills.join(", "))
-    );
+
+    let mut load = "Load these language-specific skills before proceeding:".to_owned();
+    for skill in skills {
+        load += &format!("\n- Skill(skill={})", serde_json::json!(skill));
+    }
+    let names = one_line(&skills.join(", "));
+    let confirm = format!("Confirm: \"Language skills loaded: {names}\"");
+
     ["---", "# Language Skills", &load, &confirm, "---"].join("\n\n")
+}
+
+fn non_null<'a>(map: &'a Node, key: &str) -> Option<&'a Node> {
+    map.get(key).filter(|value| !value.is_null())
+}
+
+fn read_text(map: &Node, key: &str) -> Read<Option<String>> {
+    non_null(map, key).map(Node::string).transpose()
+}
+
+fn read_words(map: &Node, key: &str) -> Read<Vec<String>> {
+    match non_null(map, key) {
+        Some(list) => list.each(|word| Ok(word.text()?.trim().to_owned())),
+        None => Ok(Vec::new()),
+    }
 }

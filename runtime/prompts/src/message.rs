@@ -1,177 +1,239 @@
-//! The skills that a message names: `$name`, `/name args` and `@skills:ADDRESS`.
+//! Expands the skills that a message names: `$name`, `/name args` and `@skills:ADDRESS`.
 
 use indexmap::IndexSet;
 use stipule_contracts::skill::{ContextSource, Invocation, Opening};
 use stipule_contracts::suggest;
 
-use crate::atskills::{Address, AtSkills};
+use crate::atskills::{Address, AtSkills, Reference};
 use crate::skills::Catalog;
 use crate::{Error, Result};
 
-const AT: &str = "@skills:";
+const ADDRESS_PREFIX: &str = "@skills:";
+/// These characters after an address belong to the sentence around it.
 const CLOSING_PUNCTUATION: &[char] = &[
     '.', ',', ';', ':', '!', '?', ')', ']', '}', '>', '"', '\'', '`', '*', '”', '’', '…',
 ];
 
-/// How far `@skills:` references may go.
+/// What the `@skills:` references in a message may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
-    /// Remote ones are only read for their form.
+    /// Local skills are read. Remote addresses are only parsed.
     Check,
+    /// Remote skills are fetched too.
     Read,
-    /// `:save` and `:install` act too.
+    /// `:save` and `:install` may also change the project.
     Act,
 }
 
+/// The skills that a message brings along.
 #[derive(Debug, Default)]
 pub struct Expansion {
+    /// The text that goes before the message, and the skill that it invokes.
     pub opening: Opening,
     /// Each name or address, in order of first mention.
     pub applied: Vec<String>,
+    /// Where each of those skills came from.
     pub sources: Vec<ContextSource>,
+    /// The `@skills:` addresses that were resolved.
     pub addresses: Vec<Address>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
 enum Mention<'a> {
+    /// The text after a `$`.
     Name(&'a str),
+    /// The text after `@skills:`.
     Address(&'a str),
 }
 
-/// `pieces` are the author's own text. A value stands between each two, and is never looked into.
+/// Finds the skills that a message names, and loads them.
+///
+/// `pieces` are the author's own text. A value stands between each two, and is never searched.
 pub fn expand(
     pieces: &[&str],
     catalog: &Catalog,
-    at: &AtSkills<'_>,
+    client: &AtSkills<'_>,
     reach: Reach,
 ) -> Result<Expansion> {
     let mut expansion = Expansion::default();
-    if let Some(name) = invoked(pieces) {
-        let unknown = || {
-            let advice = suggest::advice(name, catalog.names())
-                .map(|advice| format!("; {advice}"))
-                .unwrap_or_default();
-            Error::Refused(format!("there is no skill `{name}` for `/{name}`{advice}"))
-        };
-        let skill = catalog.find(name).ok_or_else(unknown)?;
-        expansion.opening.invocation = Some(Invocation {
-            name: skill.name.clone(),
-            body: skill.body.clone(),
-        });
-        expansion.applied.push(skill.name.clone());
-        expansion.sources.push(skill.record());
+
+    let invoked = invoked_name(pieces);
+    if let Some(name) = invoked {
+        expansion.invoke(name, catalog)?;
     }
-    let unusual: Vec<_> = catalog
-        .names()
-        .filter(|name| !name.chars().all(is_in_name))
-        .collect();
-    let mut mentions = IndexSet::new();
-    for (index, piece) in pieces.iter().enumerate() {
-        mentions.extend(scan(piece, &unusual, index + 1 < pieces.len())?);
-    }
-    for mention in mentions {
+
+    for mention in find_mentions(pieces, catalog)? {
         match mention {
             // In arguments, `$name` is more likely a variable of the user's shell.
-            Mention::Name(_) if expansion.opening.invocation.is_some() => {}
-            Mention::Name(name) => {
-                if let Some(skill) = catalog
-                    .get(name)
-                    .filter(|skill| !expansion.applied.contains(&skill.name))
-                {
-                    expansion.add(&skill.name, &skill.body, skill.record());
-                }
-            }
-            Mention::Address(typed) => expansion.refer(typed, at, reach)?,
+            Mention::Name(_) if invoked.is_some() => {}
+            Mention::Name(name) => expansion.add_named(name, catalog),
+            Mention::Address(text) => expansion.add_referenced(text, client, reach)?,
         }
     }
     Ok(expansion)
 }
 
 impl Expansion {
+    fn invoke(&mut self, name: &str, catalog: &Catalog) -> Result<()> {
+        let Some(skill) = catalog.find(name) else {
+            let mut message = format!("there is no skill `{name}` for `/{name}`");
+            if let Some(advice) = suggest::advice(name, catalog.names()) {
+                message += &format!("; {advice}");
+            }
+            return Err(Error::Refused(message));
+        };
+
+        self.opening.invocation = Some(Invocation {
+            name: skill.name.clone(),
+            body: skill.body.clone(),
+        });
+        self.applied.push(skill.name.clone());
+        self.sources.push(skill.record());
+        Ok(())
+    }
+
+    /// Adds the skill of a `$name`. An unknown name is ordinary text.
+    fn add_named(&mut self, name: &str, catalog: &Catalog) {
+        if let Some(skill) = catalog.get(name)
+            && !self.applied.contains(&skill.name)
+        {
+            self.add(&skill.name, &skill.body, skill.record());
+        }
+    }
+
+    /// Saves or installs a referenced skill if the reference asks for that, and then adds it.
+    fn add_referenced(&mut self, text: &str, client: &AtSkills<'_>, reach: Reach) -> Result<()> {
+        let Reference {
+            address,
+            saves,
+            installs,
+        } = text.parse()?;
+
+        if (saves || installs) && reach != Reach::Act {
+            return Err(Error::Refused(format!(
+                "a workflow changes no skills, so `{ADDRESS_PREFIX}{text}` cannot have `:save` or \
+                 `:install`"
+            )));
+        }
+        if saves {
+            let saved = client.save(&address)?;
+            client.note(saved.to_string());
+        }
+        if installs {
+            let line = client.install(&address)?;
+            client.note(format!("`.atskills/.autotrigger` has `{line}`"));
+        }
+
+        let is_only_checked = reach == Reach::Check && address.is_fetched();
+        if is_only_checked || self.addresses.contains(&address) {
+            return Ok(());
+        }
+        let resolved = client.resolve(&address)?;
+        self.add(&address.to_string(), &resolved.text(), resolved.record());
+        self.addresses.push(address);
+        Ok(())
+    }
+
     fn add(&mut self, name: &str, text: &str, source: ContextSource) {
         self.opening.preface += &format!("[skill: {name}]\n{}\n\n", text.trim_end());
         self.applied.push(name.to_owned());
         self.sources.push(source);
     }
-
-    fn refer(&mut self, typed: &str, at: &AtSkills<'_>, reach: Reach) -> Result<()> {
-        let (address, saves, installs) = Address::with_verbs(typed)?;
-        if (saves || installs) && reach != Reach::Act {
-            return Err(Error::Refused(format!(
-                "a workflow changes no skills, so `{AT}{typed}` cannot have `:save` or `:install`"
-            )));
-        }
-        saves
-            .then(|| at.save(&address).map(|saved| at.note(saved.to_string())))
-            .transpose()?;
-        installs
-            .then(|| {
-                at.install(&address)
-                    .map(|line| at.note(format!("`.atskills/.autotrigger` has `{line}`")))
-            })
-            .transpose()?;
-        if !self.addresses.contains(&address) && (reach != Reach::Check || !address.is_fetched()) {
-            let resolved = at.resolve(&address)?;
-            self.add(&address.to_string(), &resolved.text(), resolved.record());
-            self.addresses.push(address);
-        }
-        Ok(())
-    }
 }
 
-/// A message that starts with a path, such as `/etc/hosts`, invokes nothing.
-fn invoked<'a>(pieces: &[&'a str]) -> Option<&'a str> {
+/// Returns the name in a message that starts with `/name`. A message that starts with a path, such
+/// as `/etc/hosts`, invokes nothing.
+fn invoked_name<'a>(pieces: &[&'a str]) -> Option<&'a str> {
     let rest = pieces.first()?.trim_start().strip_prefix('/')?;
-    let name = rest
-        .split_once(char::is_whitespace)
-        .map(|(name, _)| name)
-        .or((pieces.len() == 1).then_some(rest))?;
-    (name.starts_with(char::is_alphanumeric) && !name.contains('/')).then_some(name)
-}
-
-fn is_in_name(c: char) -> bool {
-    c.is_alphanumeric() || c == '_' || c == '-'
-}
-
-/// The name that `text` starts with. The catalog offers `$node.js` too, so such `unusual` ones are
-/// looked for first.
-fn name_at<'a>(text: &'a str, unusual: &[&String]) -> &'a str {
-    let spelled = |name: &&String| {
-        let (start, rest) = text.split_at_checked(name.len())?;
-        (start.eq_ignore_ascii_case(name) && !rest.starts_with(is_in_name)).then_some(start)
+    let name = match rest.split_once(char::is_whitespace) {
+        Some((name, _)) => name,
+        None if pieces.len() == 1 => rest,
+        // A value follows, and would be part of the name.
+        None => return None,
     };
-    let longest = unusual
-        .iter()
-        .filter_map(spelled)
-        .max_by_key(|name| name.len());
-    longest
-        .or_else(|| text.split(|c| !is_in_name(c)).next())
-        .unwrap_or(text)
+
+    let is_name = name.starts_with(char::is_alphanumeric) && !name.contains('/');
+    is_name.then_some(name)
 }
 
-fn scan<'a>(text: &'a str, unusual: &[&String], is_before_value: bool) -> Result<Vec<Mention<'a>>> {
-    let (mut mentions, mut done) = (Vec::new(), 0);
-    while let Some(at) = text[done..].find(['$', '@']).map(|found| done + found) {
-        done = at + 1;
-        if text[at..].starts_with('$') {
-            mentions.push(Mention::Name(name_at(&text[done..], unusual)));
-        } else if let Some(rest) = text[at..]
-            .strip_prefix(AT)
-            .filter(|_| !text[..at].ends_with(char::is_alphanumeric))
+/// Returns each mention once, in order.
+fn find_mentions<'a>(pieces: &[&'a str], catalog: &Catalog) -> Result<IndexSet<Mention<'a>>> {
+    let punctuated_names: Vec<_> = catalog
+        .names()
+        .filter(|name| !name.chars().all(is_name_char))
+        .collect();
+
+    let mut mentions = IndexSet::new();
+    for (index, piece) in pieces.iter().enumerate() {
+        let is_before_value = index + 1 < pieces.len();
+        mentions.extend(scan(piece, &punctuated_names, is_before_value)?);
+    }
+    Ok(mentions)
+}
+
+/// Returns the mentions in one piece of a message.
+fn scan<'a>(
+    text: &'a str,
+    punctuated_names: &[&String],
+    is_before_value: bool,
+) -> Result<Vec<Mention<'a>>> {
+    let mut mentions = Vec::new();
+    let mut position = 0;
+
+    while let Some(distance) = text[position..].find(['$', '@']) {
+        let (before, rest) = text.split_at(position + distance);
+        position = before.len() + 1;
+
+        if let Some(after_dollar) = rest.strip_prefix('$') {
+            mentions.push(Mention::Name(leading_name(after_dollar, punctuated_names)));
+        } else if let Some(after_prefix) = rest.strip_prefix(ADDRESS_PREFIX)
+            && !before.ends_with(char::is_alphanumeric)
         {
-            let word = rest.split(char::is_whitespace).next().unwrap_or(rest);
-            if is_before_value && word.len() == rest.len() {
-                return Err(Error::Refused(format!(
-                    "a value cannot be a part of the address `{AT}{word}`; write all of it out"
-                )));
+            let word = leading_address(after_prefix, is_before_value)?;
+            position = before.len() + ADDRESS_PREFIX.len() + word.len();
+
+            let address = word.trim_end_matches(CLOSING_PUNCTUATION);
+            if !address.is_empty() {
+                mentions.push(Mention::Address(address));
             }
-            done = at + AT.len() + word.len();
-            mentions.extend(
-                Some(word.trim_end_matches(CLOSING_PUNCTUATION))
-                    .filter(|it| !it.is_empty())
-                    .map(Mention::Address),
-            );
         }
     }
     Ok(mentions)
+}
+
+/// Returns the word that `text` starts with. It is an error if the word runs into a value.
+fn leading_address(text: &str, is_before_value: bool) -> Result<&str> {
+    match text.split_once(char::is_whitespace) {
+        Some((word, _)) => Ok(word),
+        None if is_before_value => Err(Error::Refused(format!(
+            "a value cannot be a part of the address `{ADDRESS_PREFIX}{text}`; write all of it out"
+        ))),
+        None => Ok(text),
+    }
+}
+
+/// Returns the name that `text` starts with. The catalog also offers names such as `$node.js`, so
+/// the longest of those that matches is preferred.
+fn leading_name<'a>(text: &'a str, punctuated_names: &[&String]) -> &'a str {
+    let longest = punctuated_names
+        .iter()
+        .filter(|name| starts_with_name(text, name))
+        .map(|name| name.len())
+        .max();
+
+    let end = longest
+        .or_else(|| text.find(|character| !is_name_char(character)))
+        .unwrap_or(text.len());
+    &text[..end]
+}
+
+fn starts_with_name(text: &str, name: &str) -> bool {
+    let Some((start, rest)) = text.split_at_checked(name.len()) else {
+        return false;
+    };
+    start.eq_ignore_ascii_case(name) && !rest.starts_with(is_name_char)
+}
+
+fn is_name_char(character: char) -> bool {
+    character.is_alphanumeric() || character == '_' || character == '-'
 }

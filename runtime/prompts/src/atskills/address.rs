@@ -1,4 +1,4 @@
-//! Where a skill is. An address that has been parsed cannot leave the folder that it is joined to.
+//! Parses the address of a skill. A parsed address cannot leave the folder that it is joined to.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,211 +7,275 @@ use percent_encoding::percent_decode_str;
 
 use crate::{Error, Result};
 
+const GITHUB_URL_PREFIXES: [&str; 6] = [
+    "https://github.com/",
+    "https://www.github.com/",
+    "http://github.com/",
+    "http://www.github.com/",
+    "github.com/",
+    "www.github.com/",
+];
+/// A remote address starts with this many segments: its host's folder, an owner and a name.
+const REMOTE_ROOT_SEGMENTS: usize = 3;
+
+/// The address of a skill, or of a collection of skills.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
-    origin: Origin,
-    /// Its path on disk, which for a remote one starts with `gh` or `hub`.
+    host: Host,
+    /// The path on disk, which for a remote address starts with `gh` or `hub`.
     segments: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Origin {
+enum Host {
     Local,
     Github,
     Hub,
 }
 
+impl Host {
+    /// Returns the folder that copies from this host are kept in, which is also its scheme.
+    fn folder(self) -> Option<&'static str> {
+        match self {
+            Self::Local => None,
+            Self::Github => Some("gh"),
+            Self::Hub => Some("hub"),
+        }
+    }
+}
+
+/// An address with the actions that follow it, as in `gh:Owner/Repo:save:install`.
+#[derive(Clone, Debug)]
+pub struct Reference {
+    /// The address without the actions.
+    pub address: Address,
+    /// Whether the skill is to be saved into the project.
+    pub saves: bool,
+    /// Whether the skill is to be added to `.autotrigger`.
+    pub installs: bool,
+}
+
+impl FromStr for Reference {
+    type Err = Error;
+
+    fn from_str(mut text: &str) -> Result<Self> {
+        let mut saves = false;
+        let mut installs = false;
+        while let Some((before, action)) = text.rsplit_once(':') {
+            match action {
+                "save" => saves = true,
+                "install" => installs = true,
+                _ => break,
+            }
+            text = before;
+        }
+
+        Ok(Self {
+            address: text.parse()?,
+            saves,
+            installs,
+        })
+    }
+}
+
 impl Address {
-    /// Also says whether it ends in `:save`, and whether in `:install`.
-    pub fn with_verbs(typed: &str) -> Result<(Self, bool, bool)> {
-        let (mut rest, mut saves, mut installs) = (typed, false, false);
-        while let Some((before, verb @ ("save" | "install"))) = rest.rsplit_once(':') {
-            (rest, saves, installs) = (
-                before,
-                saves || verb == "save",
-                installs || verb == "install",
-            );
-        }
-        Ok((rest.parse()?, saves, installs))
+    /// Parses a [`Reference`], and returns its fields.
+    // REMOVE: use `text.parse::<Reference>()`
+    pub fn with_verbs(text: &str) -> Result<(Self, bool, bool)> {
+        let reference: Reference = text.parse()?;
+        Ok((reference.address, reference.saves, reference.installs))
     }
 
-    /// Of a folder in `.atskills/`, in the letter case that it has there.
-    pub(super) fn of_folder(path: &str) -> Self {
-        Self {
-            origin: Origin::Local,
+    /// Returns the address of a folder in `.atskills/`, in the letter case that it has there.
+    pub(super) fn local(path: &str) -> Self {
+        let root = Self {
+            host: Host::Local,
             segments: Vec::new(),
-        }
-        .below(path)
+        };
+        root.join(path)
     }
 
+    /// Returns the path within `.atskills/` or the cache.
     pub fn disk_path(&self) -> String {
         self.segments.join("/")
     }
 
+    /// Returns the parts of [`Self::disk_path`].
     pub(super) fn segments(&self) -> &[String] {
         &self.segments
     }
 
+    /// Returns whether the address is on GitHub, and so can be fetched.
     pub fn is_fetched(&self) -> bool {
-        self.origin == Origin::Github
+        self.host == Host::Github
     }
 
+    /// Returns whether this is a `hub:` address.
     pub(super) fn is_on_hub(&self) -> bool {
-        self.origin == Origin::Hub
+        self.host == Host::Hub
     }
 
+    /// Returns whether this address is `other`, or below it.
     pub fn is_within(&self, other: &Self) -> bool {
-        self.origin == other.origin && self.segments.starts_with(&other.segments)
+        self.host == other.host && self.segments.starts_with(&other.segments)
     }
 
-    /// The URL of a `gh:` address's repository, and the path within that.
-    pub(super) fn repository(&self) -> (String, String) {
-        let (repository, path) = self.segments.split_at(self.segments.len().min(3));
-        (
-            format!("https://github.com/{}.git", repository[1..].join("/")),
-            path.join("/"),
-        )
+    /// Returns the URL of a `gh:` address's repository.
+    pub(super) fn repository_url(&self) -> String {
+        let owner_and_name = self.segments[1..REMOTE_ROOT_SEGMENTS].join("/");
+        format!("https://github.com/{owner_and_name}.git")
     }
 
-    /// This, and each address above it.
+    /// Returns the path within a `gh:` address's repository.
+    pub(super) fn path_in_repository(&self) -> String {
+        self.segments[REMOTE_ROOT_SEGMENTS..].join("/")
+    }
+
+    /// Returns this address, and then each address above it.
     pub fn lineage(&self) -> impl Iterator<Item = Self> {
-        (if self.origin == Origin::Local { 1 } else { 3 }..=self.segments.len())
-            .rev()
-            .map(|length| Self {
-                origin: self.origin,
-                segments: self.segments[..length].to_vec(),
-            })
+        let min_length = match self.host {
+            Host::Local => 1,
+            Host::Github | Host::Hub => REMOTE_ROOT_SEGMENTS,
+        };
+        (min_length..=self.segments.len()).rev().map(|length| Self {
+            host: self.host,
+            segments: self.segments[..length].to_vec(),
+        })
     }
 
-    pub(super) fn below(&self, path: &str) -> Self {
-        let more = path
-            .split('/')
-            .filter(|segment| !segment.is_empty())
-            .map(str::to_owned);
-        Self {
-            origin: self.origin,
-            segments: self.segments.iter().cloned().chain(more).collect(),
+    /// Returns the address at a path below this one.
+    pub(super) fn join(&self, path: &str) -> Self {
+        let mut address = self.clone();
+        for segment in path.split('/') {
+            if !segment.is_empty() {
+                address.segments.push(segment.to_owned());
+            }
         }
+        address
     }
 }
 
 impl FromStr for Address {
     type Err = Error;
 
-    fn from_str(typed: &str) -> Result<Self> {
-        let refuse = |why: &str| Error::Refused(format!("`{typed}` is not an address: {why}"));
-        let bare = typed.trim().trim_start_matches("@skills:");
-        let after = |prefix: &str| {
-            bare.split_at_checked(prefix.len())
-                .filter(|(start, _)| start.eq_ignore_ascii_case(prefix))
-                .map(|(_, rest)| rest)
-        };
-        let web = ["https://", "http://", ""]
-            .iter()
-            .flat_map(|scheme| ["", "www."].map(|www| format!("{scheme}{www}github.com/")));
-        let (origin, written) = match (
-            web.into_iter().find_map(|prefix| after(&prefix)),
-            after("gh:"),
-            after("hub:"),
-        ) {
-            (Some(path), ..) => (Origin::Github, in_url(path)),
-            (_, Some(path), _) => (Origin::Github, path.split('/').collect()),
-            (.., Some(path)) => (Origin::Hub, path.split('/').collect()),
-            _ if bare
-                .split('/')
-                .next()
-                .is_some_and(|first| first.contains(':')) =>
-            {
-                return Err(refuse(
-                    "it is a path in `.atskills/`, `gh:Owner/Repo[/path]`, a github.com URL or `hub:owner/name`",
-                ));
-            }
-            _ => (Origin::Local, bare.split('/').collect()),
-        };
-        let mut segments = Vec::from_iter(
-            [(Origin::Github, "gh"), (Origin::Hub, "hub")]
-                .iter()
-                .filter(|(it, _)| *it == origin)
-                .map(|(_, folder)| (*folder).to_owned()),
-        );
-        for part in &written {
-            let segment = percent_decode_str(part)
-                .decode_utf8()
-                .map_err(|_| refuse("a part of it is not UTF-8"))?;
-            match segment.as_ref() {
-                "" => {
-                    return Err(refuse(
-                        "a part of it is empty; it has no `/` at its start or end, and no `//`",
-                    ));
-                }
-                _ if !is_plain(&segment) => {
-                    return Err(refuse(
-                        "a part of it is `.`, `..` or `.git`, or has a separator or a control character",
-                    ));
-                }
-                _ => segments.push(if origin == Origin::Github {
-                    segment.into_owned()
-                } else {
-                    segment.to_lowercase()
-                }),
-            }
-        }
-        let is_name = |segment: &String| {
-            segment
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        };
-        match origin {
-            Origin::Github if written.len() < 2 || !segments[1..3].iter().all(is_name) => {
-                Err(refuse("write `gh:Owner/Repo`, and then any path"))
-            }
-            Origin::Hub if written.len() != 2 => Err(refuse("write `hub:owner/name`")),
-            _ => Ok(Self { origin, segments }),
-        }
+    fn from_str(text: &str) -> Result<Self> {
+        parse(text.trim().trim_start_matches("@skills:"))
+            .map_err(|reason| Error::Refused(format!("`{text}` is not an address: {reason}")))
     }
 }
 
-pub(super) fn is_plain(segment: &str) -> bool {
-    !matches!(segment, "" | "." | "..")
-        && !segment.eq_ignore_ascii_case(".git")
-        && !segment.contains(|c: char| {
-            c == '/' || c == '\\' || c.is_control() || (cfg!(windows) && c == ':')
-        })
-}
-
-/// The segments of a page's path that name the skill.
-fn in_url(path: &str) -> Vec<&str> {
-    let mut segments: Vec<_> = path
-        .split(['?', '#'])
-        .next()
-        .unwrap_or(path)
-        .trim_end_matches('/')
-        .split('/')
-        .collect();
-    if let [_, _, "tree" | "blob", _, ..] = segments[..] {
-        segments.drain(2..4);
-    }
-    segments
-        .get_mut(1)
-        .into_iter()
-        .for_each(|repository| *repository = repository.trim_end_matches(".git"));
-    segments.pop_if(|last| last.eq_ignore_ascii_case("SKILL.md"));
-    segments
-}
-
-/// It reads back as itself, also in a message.
+/// The text parses back to the same address, also when it stands in a message.
 impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (prefix, skipped) = match self.origin {
-            Origin::Local => ("", 0),
-            Origin::Github => ("gh:", 1),
-            Origin::Hub => ("hub:", 1),
-        };
-        let path = self.segments[skipped..]
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut segments = self.segments.as_slice();
+        if let Some(scheme) = self.host.folder() {
+            write!(formatter, "{scheme}:")?;
+            segments = &segments[1..];
+        }
+
+        let path = segments
             .join("/")
             .replace('%', "%25")
             .replace(' ', "%20")
             .replace(':', "%3A");
-        write!(f, "{prefix}{path}")
+        formatter.write_str(&path)
     }
+}
+
+/// Parses an address. The error says why the text is not one.
+fn parse(text: &str) -> Result<Address, &'static str> {
+    let (host, parts) = split_host(text)?;
+
+    let mut segments = Vec::new();
+    for part in parts {
+        let segment = decode_segment(part)?;
+        match host {
+            Host::Github => segments.push(segment),
+            Host::Local | Host::Hub => segments.push(segment.to_lowercase()),
+        }
+    }
+
+    match (host, segments.as_slice()) {
+        (Host::Local, _) | (Host::Hub, [_, _]) => {}
+        (Host::Hub, _) => return Err("write `hub:owner/name`"),
+        (Host::Github, [owner, name, ..]) if is_github_name(owner) && is_github_name(name) => {}
+        (Host::Github, _) => return Err("write `gh:Owner/Repo`, and then any path"),
+    }
+
+    if let Some(folder) = host.folder() {
+        segments.insert(0, folder.to_owned());
+    }
+    Ok(Address { host, segments })
+}
+
+/// Returns the host that an address names, and the parts of the path after it.
+fn split_host(text: &str) -> Result<(Host, Vec<&str>), &'static str> {
+    for prefix in GITHUB_URL_PREFIXES {
+        if let Some(path) = strip_prefix_ignoring_case(text, prefix) {
+            return Ok((Host::Github, split_github_page(path)));
+        }
+    }
+    if let Some(path) = strip_prefix_ignoring_case(text, "gh:") {
+        return Ok((Host::Github, path.split('/').collect()));
+    }
+    if let Some(path) = strip_prefix_ignoring_case(text, "hub:") {
+        return Ok((Host::Hub, path.split('/').collect()));
+    }
+
+    let parts: Vec<_> = text.split('/').collect();
+    let has_other_scheme = parts.first().is_some_and(|first| first.contains(':'));
+    if has_other_scheme {
+        return Err(
+            "it is a path in `.atskills/`, `gh:Owner/Repo[/path]`, a github.com URL or \
+             `hub:owner/name`",
+        );
+    }
+    Ok((Host::Local, parts))
+}
+
+/// Returns the parts of a GitHub page's path that name the skill.
+fn split_github_page(path: &str) -> Vec<&str> {
+    let without_query = path.split(['?', '#']).next().unwrap_or(path);
+    let mut parts: Vec<_> = without_query.trim_end_matches('/').split('/').collect();
+
+    if let [_owner, _repository, "tree" | "blob", _branch, ..] = parts[..] {
+        parts.drain(2..4);
+    }
+    if let [_owner, repository, ..] = parts.as_mut_slice() {
+        *repository = repository.trim_end_matches(".git");
+    }
+    parts.pop_if(|last| last.eq_ignore_ascii_case("SKILL.md"));
+    parts
+}
+
+fn decode_segment(part: &str) -> Result<String, &'static str> {
+    let Ok(segment) = percent_decode_str(part).decode_utf8() else {
+        return Err("a part of it is not UTF-8");
+    };
+    if segment.is_empty() {
+        return Err("a part of it is empty; it has no `/` at its start or end, and no `//`");
+    }
+    if !is_safe_segment(&segment) {
+        return Err(
+            "a part of it is `.`, `..` or `.git`, or has a separator or a control character",
+        );
+    }
+    Ok(segment.into_owned())
+}
+
+/// Returns whether a name is safe to use as one component of a path.
+pub(super) fn is_safe_segment(segment: &str) -> bool {
+    let is_reserved = matches!(segment, "" | "." | "..") || segment.eq_ignore_ascii_case(".git");
+    let has_separator = segment.contains(['/', '\\']) || (cfg!(windows) && segment.contains(':'));
+    !is_reserved && !has_separator && !segment.contains(char::is_control)
+}
+
+fn is_github_name(name: &str) -> bool {
+    name.chars()
+        .all(|character| character.is_ascii_alphanumeric() || "-_.".contains(character))
+}
+
+fn strip_prefix_ignoring_case<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
 }

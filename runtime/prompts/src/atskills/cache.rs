@@ -1,187 +1,242 @@
-//! The machine's copies of remote skills. Every use asks upstream whether a copy is still current.
+//! Keeps this machine's copies of remote skills. Every use asks upstream whether a copy is still
+//! current.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use stipule_contracts::Files;
 
-use super::git::{Blob, Repository, is_commit};
-use super::swap::{Draft, write_whole};
-use super::{Address, AtSkills, cannot_write};
-use crate::{Error, Result};
+use super::address::Address;
+use super::atomic::{self, StagedFolder, write_error};
+use super::collection::check_size;
+use super::git::{Blob, Repository, is_commit, short_commit};
+use crate::skills::skill_files_in;
+use crate::{Error, Notice, Notify, Result};
 
-const MOST_SKILLS: usize = 128;
-const MOST_SUGGESTIONS: usize = 6;
+/// This folder of the cache holds its lock, and a stamp for each address that was fetched.
+const META_FOLDER: &str = ".meta";
+/// A stamp's file is named by this many hex digits of its address's digest.
+const STAMP_NAME_LENGTH: usize = 32;
 
-/// No other process of ours changes it while this lives.
-pub(super) struct Copy {
+/// A copy in the cache. No other stipule process changes it while this value lives.
+pub(super) struct CachedCopy {
+    /// The copy's folder.
     pub folder: PathBuf,
-    pub revision: String,
+    /// The commit that the copy was made from.
+    pub commit: String,
     _lock: Option<File>,
 }
 
-impl AtSkills<'_> {
-    pub(super) fn cached(&self, address: &Address) -> Result<Copy> {
-        let cache = self.cache.as_ref().ok_or_else(|| {
-            Error::Failed("there is no folder for the cache; set `ATSKILLS_CACHE`".to_owned())
-        })?;
-        let repository = Repository::new(address.repository().0).map_err(Error::Failed)?;
-        let (head, folder) = (repository.head(), cache.join(address.disk_path()));
-        let _lock = lock(cache).ok();
-        let known =
-            stamped_revision(cache, address).filter(|_| !self.skills_in(&folder).is_empty());
-        let fetched = match head {
-            Ok(head) if known.as_ref() == Some(&head) => Ok(head),
-            Ok(head) => fetch(&repository, &head, address, cache)?.map(|()| {
-                let earlier = known
-                    .as_ref()
-                    .map(|old| format!(", updated from {}", &old[..12]))
-                    .unwrap_or_default();
-                self.note(format!("fetched `{address}` at {}{earlier}", &head[..12]));
-                head
-            }),
-            Err(why) => Err(why),
-        };
-        let revision = match (fetched, known) {
-            (Ok(revision), _) => revision,
-            (Err(why), Some(old)) => {
-                (
-                    self.warn(format!(
-                        "`{address}` may be stale: this is the cached {}, since {why}",
-                        &old[..12]
-                    )),
-                    old,
-                )
-                    .1
-            }
-            (Err(why), None) => {
-                return Err(Error::Failed(format!(
-                    "`{address}` cannot be fetched: {why}"
-                )));
-            }
-        };
-        Ok(Copy {
-            folder,
-            revision,
-            _lock,
-        })
+/// The reason why a copy could not be brought up to date.
+enum UpdateError {
+    /// Git failed for this reason, so an old copy may still serve.
+    Unavailable(String),
+    /// What upstream has cannot be used, or cannot be stored.
+    Fatal(Error),
+}
+
+impl From<Error> for UpdateError {
+    fn from(error: Error) -> Self {
+        Self::Fatal(error)
     }
 }
 
-fn lock(cache: &Path) -> std::io::Result<File> {
-    fs::create_dir_all(cache.join(".meta"))?;
-    let file = File::create(cache.join(".meta/lock"))?;
-    file.lock().map(|()| file)
-}
-
-fn stamp_file(cache: &Path, address: &Address) -> PathBuf {
-    cache.join(".meta").join(format!(
-        "{}.json",
-        &hex::encode(Sha256::digest(address.to_string()))[..32]
-    ))
-}
-
-/// A collection is fetched whole, so a later stamp of one above the address says what is there now.
-pub(super) fn stamped_revision(cache: &Path, address: &Address) -> Option<String> {
-    let stamp = |address: Address| {
-        let file = stamp_file(cache, &address);
-        let stamp: Value = serde_json::from_slice(&fs::read(&file).ok()?).ok()?;
-        Some((
-            file.metadata().ok()?.modified().ok()?,
-            stamp["revision"]
-                .as_str()
-                .filter(|it| is_commit(it))?
-                .to_owned(),
-        ))
+/// Returns the cache's folder as the environment names it, or `None` without a home folder.
+pub(super) fn default_folder() -> Option<PathBuf> {
+    let folder = if let Some(folder) = path_variable("ATSKILLS_CACHE") {
+        folder
+    } else if let Some(caches) = path_variable("XDG_CACHE_HOME") {
+        caches.join("atskills")
+    } else {
+        std::env::home_dir()?.join(".cache").join("atskills")
     };
-    address
-        .lineage()
-        .filter_map(stamp)
-        .max()
-        .map(|(_, revision)| revision)
+    std::path::absolute(folder).ok()
 }
 
-/// The inner error is a download's, after which an old copy may still serve.
-fn fetch(
+fn path_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
+}
+
+/// Brings the copy of a `gh:` address up to date. If upstream cannot be reached, an old copy is
+/// returned with a warning.
+pub(super) fn refresh(
+    cache: &Path,
+    address: &Address,
+    files: &Files,
+    notify: Notify<'_>,
+) -> Result<CachedCopy> {
+    let repository = Repository::new(address.repository_url()).map_err(Error::Failed)?;
+    let head = repository.head();
+
+    let lock = lock(cache).ok();
+    let folder = cache.join(address.disk_path());
+    let mut old_commit = cached_commit(cache, address);
+    if old_commit.is_some() && skill_files_in(files, &folder).is_empty() {
+        old_commit = None;
+    }
+
+    let update = match head {
+        Ok(head) if old_commit.as_ref() == Some(&head) => Ok(head),
+        Ok(head) => download(&repository, &head, address, cache).map(|()| head),
+        Err(reason) => Err(UpdateError::Unavailable(reason)),
+    };
+    let commit = match update {
+        Ok(commit) => {
+            if old_commit.as_ref() != Some(&commit) {
+                notify(fetched_note(address, &commit, old_commit.as_deref()));
+            }
+            commit
+        }
+        Err(UpdateError::Unavailable(reason)) => fall_back(address, old_commit, &reason, notify)?,
+        Err(UpdateError::Fatal(error)) => return Err(error),
+    };
+
+    Ok(CachedCopy {
+        folder,
+        commit,
+        _lock: lock,
+    })
+}
+
+fn fetched_note(address: &Address, commit: &str, old_commit: Option<&str>) -> Notice {
+    let mut text = format!("fetched `{address}` at {}", short_commit(commit));
+    if let Some(old_commit) = old_commit {
+        text += &format!(", updated from {}", short_commit(old_commit));
+    }
+    Notice::Note(text)
+}
+
+/// Returns the commit of the old copy with a warning, or fails if there is no such copy.
+fn fall_back(
+    address: &Address,
+    old_commit: Option<String>,
+    reason: &str,
+    notify: Notify<'_>,
+) -> Result<String> {
+    let Some(commit) = old_commit else {
+        let message = format!("`{address}` cannot be fetched: {reason}");
+        return Err(Error::Failed(message));
+    };
+
+    notify(Notice::Warning(format!(
+        "`{address}` may be stale: this is the cached {}, since {reason}",
+        short_commit(&commit)
+    )));
+    Ok(commit)
+}
+
+/// Replaces the copy of an address with what `commit` holds, and stamps it.
+fn download(
     repository: &Repository,
-    head: &str,
+    commit: &str,
     address: &Address,
     cache: &Path,
-) -> Result<Result<(), String>> {
-    let blobs = match repository.files(head, &address.repository().1) {
-        Ok(blobs) => blobs,
-        Err(why) => return Ok(Err(why)),
-    };
-    match &outermost_skills(&blobs)[..] {
-        [] => {
-            return Err(Error::Failed(format!(
-                "`{address}` is not found: there is no SKILL.md at or below it, at {}",
-                &head[..12]
-            )));
-        }
-        skills => check_count(address, skills)?,
+) -> Result<(), UpdateError> {
+    let blobs = repository
+        .list_files(commit, &address.path_in_repository())
+        .map_err(UpdateError::Unavailable)?;
+
+    let skill_paths = outermost_skills(&blobs);
+    if skill_paths.is_empty() {
+        return Err(UpdateError::Fatal(Error::Failed(format!(
+            "`{address}` is not found: there is no SKILL.md at or below it, at {}",
+            short_commit(commit)
+        ))));
     }
-    let draft = Draft::new(&cache.join(".meta")).map_err(cannot_write(cache))?;
-    if let Err(why) = repository.download(&blobs, &draft.path()) {
-        return Ok(Err(why));
-    }
-    let fetched_at = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-    let stamp = json!({"id": address.to_string(), "revision": head, "fetchedAt": fetched_at});
-    let place = cache.join(address.disk_path());
-    let swapped = draft
-        .replace(&place)
-        .and_then(|()| write_whole(&stamp_file(cache, address), &stamp.to_string()));
-    swapped.map(Ok).map_err(cannot_write(&place))
+    check_size(address, &skill_paths)?;
+
+    let staged = StagedFolder::new_in(&cache.join(META_FOLDER)).map_err(write_error(cache))?;
+    repository
+        .download(&blobs, &staged.path())
+        .map_err(UpdateError::Unavailable)?;
+
+    let folder = cache.join(address.disk_path());
+    staged.replace(&folder).map_err(write_error(&folder))?;
+    write_stamp(cache, address, commit).map_err(write_error(&folder))?;
+    Ok(())
 }
 
+/// Returns the path of each folder that has a SKILL.md, and is not inside another such folder.
 fn outermost_skills(blobs: &[Blob]) -> Vec<String> {
-    let folders = blobs.iter().map(|blob| Path::new(&blob.path));
-    let all: IndexSet<_> = folders
-        .filter(|path| {
-            path.file_name()
-                .is_some_and(|name| name.eq_ignore_ascii_case("SKILL.md"))
-        })
-        .filter_map(Path::parent)
-        .collect();
-    let outermost = all
-        .iter()
-        .filter(|folder| !folder.ancestors().skip(1).any(|above| all.contains(above)));
+    let mut skills = IndexSet::new();
+    for blob in blobs {
+        let path = Path::new(&blob.path);
+        if let Some(name) = path.file_name()
+            && name.eq_ignore_ascii_case("SKILL.md")
+            && let Some(folder) = path.parent()
+        {
+            skills.insert(folder);
+        }
+    }
+
+    let mut outermost = Vec::new();
+    for folder in &skills {
+        let mut ancestors = folder.ancestors().skip(1);
+        if !ancestors.any(|ancestor| skills.contains(ancestor)) {
+            outermost.push(Files::show(folder));
+        }
+    }
     outermost
-        .map(|folder| stipule_contracts::Files::show(folder))
-        .collect()
 }
 
-/// Refuses a menu that no model could use, and names the largest parts of it that would do.
-pub(super) fn check_count(address: &Address, skills: &[String]) -> Result<()> {
-    if skills.len() <= MOST_SKILLS {
-        return Ok(());
+fn lock(cache: &Path) -> io::Result<File> {
+    let meta = cache.join(META_FOLDER);
+    fs::create_dir_all(&meta)?;
+
+    let file = File::create(meta.join("lock"))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// Returns the commit that the cache holds for an address. A collection is fetched whole, so the
+/// latest stamp of the address or of one above it says what is there now.
+pub(super) fn cached_commit(cache: &Path, address: &Address) -> Option<String> {
+    let latest = address
+        .lineage()
+        .filter_map(|address| read_stamp(cache, &address))
+        .max()?;
+    Some(latest.commit)
+}
+
+/// The record of one fetch. Stamps are ordered by their time.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Stamp {
+    written_at: SystemTime,
+    commit: String,
+}
+
+fn read_stamp(cache: &Path, address: &Address) -> Option<Stamp> {
+    let path = stamp_path(cache, address);
+    let document: Value = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
+
+    let commit = document["revision"].as_str()?;
+    if !is_commit(commit) {
+        return None;
     }
-    let mut counts = IndexMap::<&str, usize>::new();
-    for skill in skills {
-        skill
-            .match_indices('/')
-            .map(|(at, _)| &skill[..at])
-            .chain([skill.as_str()])
-            .for_each(|path| *counts.entry(path).or_default() += 1);
-    }
-    let fits = |path: &str| counts.get(path).is_some_and(|&count| count <= MOST_SKILLS);
-    let mut parts: Vec<_> = counts
-        .iter()
-        .filter(|(path, _)| {
-            fits(path) && !path.rsplit_once('/').is_some_and(|(above, _)| fits(above))
-        })
-        .collect();
-    parts.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
-    let lines: String = parts
-        .iter()
-        .take(MOST_SUGGESTIONS)
-        .map(|(path, count)| format!("\n  {} ({count})", address.below(path)))
-        .collect();
-    Err(Error::Failed(format!(
-        "`{address}` has {} skills, and at most {MOST_SKILLS} are taken at once. These parts of it fit:{lines}",
-        skills.len()
-    )))
+    Some(Stamp {
+        written_at: path.metadata().ok()?.modified().ok()?,
+        commit: commit.to_owned(),
+    })
+}
+
+fn write_stamp(cache: &Path, address: &Address, commit: &str) -> io::Result<()> {
+    let document = json!({
+        "id": address.to_string(),
+        "revision": commit,
+        "fetchedAt": humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+    });
+    atomic::write_file(&stamp_path(cache, address), &document.to_string())
+}
+
+fn stamp_path(cache: &Path, address: &Address) -> PathBuf {
+    let digest = hex::encode(Sha256::digest(address.to_string()));
+    let name = format!("{}.json", &digest[..STAMP_NAME_LENGTH]);
+    cache.join(META_FOLDER).join(name)
 }

@@ -1,9 +1,9 @@
-//! One commit of a repository, through the user's own `git`: first its list of files, and then only
-//! those wanted.
+//! Fetches one commit of a repository through the user's own `git`: first its list of files, and
+//! then only the files that are wanted.
 //!
-//! Nothing is checked out, so no filter, hook or change of line ends has a say in the bytes.
+//! Nothing is checked out, so no filter, hook or conversion of line ends can change the bytes.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::Path;
 use std::process::Command;
@@ -12,138 +12,143 @@ use std::time::Duration;
 use tempfile::{TempDir, tempfile};
 use wait_timeout::ChildExt;
 
-use super::address::is_plain;
+use super::SOURCE_FILE;
+use super::address::is_safe_segment;
+use super::atomic::create_parent;
 
-const TO_ASK: Duration = Duration::from_secs(30);
-const TO_FETCH: Duration = Duration::from_secs(300);
-const MOST_FILES: usize = 20_000;
-const MOST_BYTES: u64 = 256 << 20;
+const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_FILES: usize = 20_000;
+const MAX_MEBIBYTES: u64 = 256;
+const MAX_BYTES: u64 = MAX_MEBIBYTES * 1024 * 1024;
+const SHORT_COMMIT_LENGTH: usize = 12;
 
-/// Errors are git's own words.
+/// If these are inherited, they point git at another repository.
+const REPOSITORY_VARIABLES: [&str; 4] = [
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_COMMON_DIR",
+];
+/// These keep git and ssh from asking for credentials.
+const NON_INTERACTIVE_VARIABLES: [(&str, &str); 5] = [
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("GIT_ASKPASS", ""),
+    ("GCM_INTERACTIVE", "never"),
+    ("SSH_ASKPASS", "false"),
+    ("SSH_ASKPASS_REQUIRE", "force"),
+];
+
+/// A remote repository, with a temporary bare one to fetch into. Errors are messages for people,
+/// mostly in git's own words.
 pub(super) struct Repository {
-    scratch: TempDir,
+    git_dir: TempDir,
     url: String,
 }
 
-/// A regular file. Links and submodules are never among them.
+/// A regular file of a commit. Links and submodules are never listed.
 pub(super) struct Blob {
-    /// Within the folder that was asked for.
+    /// The path within the folder that was asked for.
     pub path: String,
+    /// The id that git gives the file's content.
     pub id: String,
-    pub is_executable: bool,
+    is_executable: bool,
+}
+
+/// The reason why a git command gave no output.
+enum RunError {
+    Io(io::Error),
+    TimedOut,
+    Failed { stderr: String },
+}
+
+impl From<io::Error> for RunError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
 }
 
 impl Repository {
+    /// Prepares to fetch from `url`, without contacting it yet.
     pub(super) fn new(url: String) -> Result<Self, String> {
-        Ok(Self {
-            scratch: TempDir::new().map_err(|error| error.to_string())?,
-            url,
-        })
+        let git_dir = TempDir::new().map_err(|error| error.to_string())?;
+        Ok(Self { git_dir, url })
     }
 
-    /// The commit of its default branch.
+    /// Asks for the commit of the default branch.
     pub(super) fn head(&self) -> Result<String, String> {
-        let listed = self.git(&["ls-remote", &self.url, "HEAD"], "", TO_ASK)?;
-        let listed = io::read_to_string(listed).map_err(|error| error.to_string())?;
-        let head = listed
-            .lines()
-            .find_map(|line| line.strip_suffix("\tHEAD"))
-            .filter(|id| is_commit(id));
-        head.map(str::to_owned)
-            .ok_or_else(|| "the repository has no commits".to_owned())
-    }
+        let output = self.query(&["ls-remote", &self.url, "HEAD"])?;
+        let refs = io::read_to_string(output).map_err(|error| error.to_string())?;
 
-    pub(super) fn files(&self, commit: &str, folder: &str) -> Result<Vec<Blob>, String> {
-        self.git(
-            &["init", "--quiet", "--bare", "--template=", "."],
-            "",
-            TO_ASK,
-        )?;
-        self.git(&["config", "remote.origin.url", &self.url], "", TO_ASK)?;
-        self.fetch(&["--depth=1", commit], "")?;
-        let (prefix, mut listed) = (
-            if folder.is_empty() {
-                String::new()
-            } else {
-                format!("{folder}/")
-            },
-            Vec::new(),
-        );
-        let mut tree = self.git(
-            &[
-                "ls-tree",
-                "-r",
-                "-z",
-                commit,
-                "--",
-                if folder.is_empty() { "." } else { &prefix },
-            ],
-            "",
-            TO_ASK,
-        )?;
-        tree.read_to_end(&mut listed)
-            .map_err(|error| error.to_string())?;
-        let blob = |entry: &[u8]| {
-            let (about, path) = str::from_utf8(entry).ok()?.split_once('\t')?;
-            let ((mode, id), path) = (about.split_once(" blob ")?, path.strip_prefix(&prefix)?);
-            let is_wanted =
-                mode.starts_with("100") && path.split('/').all(is_plain) && !is_stamp(path);
-            is_wanted.then(|| Blob {
-                path: path.to_owned(),
-                id: id.to_owned(),
-                is_executable: mode == "100755",
-            })
-        };
-        Ok(listed.split(|&byte| byte == 0).filter_map(blob).collect())
-    }
-
-    pub(super) fn download(&self, blobs: &[Blob], into: &Path) -> Result<(), String> {
-        if blobs.len() > MOST_FILES {
-            return Err(format!(
-                "it has {} files, of at most {MOST_FILES}",
-                blobs.len()
-            ));
+        match refs.lines().find_map(|line| line.strip_suffix("\tHEAD")) {
+            Some(commit) if is_commit(commit) => Ok(commit.to_owned()),
+            _ => Err("the repository has no commits".to_owned()),
         }
+    }
+
+    /// Lists the files under a folder of a commit. An empty `folder` is the repository's root.
+    pub(super) fn list_files(&self, commit: &str, folder: &str) -> Result<Vec<Blob>, String> {
+        self.query(&["init", "--quiet", "--bare", "--template=", "."])?;
+        self.query(&["config", "remote.origin.url", &self.url])?;
+        self.fetch(&["--depth=1", commit], "")?;
+
+        let prefix = match folder {
+            "" => String::new(),
+            folder => format!("{folder}/"),
+        };
+        let pathspec = if prefix.is_empty() { "." } else { &prefix };
+
+        let mut listing = Vec::new();
+        self.query(&["ls-tree", "-r", "-z", commit, "--", pathspec])?
+            .read_to_end(&mut listing)
+            .map_err(|error| error.to_string())?;
+
+        let entries = listing.split(|&byte| byte == 0);
+        Ok(entries
+            .filter_map(|entry| parse_tree_entry(entry, &prefix))
+            .collect())
+    }
+
+    /// Downloads files that [`Self::list_files`] has listed, and writes them under `destination`.
+    pub(super) fn download(&self, blobs: &[Blob], destination: &Path) -> Result<(), String> {
+        let count = blobs.len();
+        if count > MAX_FILES {
+            return Err(format!("it has {count} files, of at most {MAX_FILES}"));
+        }
+
         let ids: String = blobs.iter().map(|blob| format!("{}\n", blob.id)).collect();
         self.fetch(&["--stdin"], &ids)?;
-        let sizes = io::read_to_string(self.git(
-            &["cat-file", "--batch-check=%(objectsize)"],
-            &ids,
-            TO_FETCH,
-        )?);
-        let sizes: Result<Vec<u64>, _> =
-            sizes.unwrap_or_default().lines().map(str::parse).collect();
-        let sizes = sizes
-            .ok()
-            .filter(|sizes| sizes.len() == blobs.len())
-            .ok_or("some of its files did not arrive")?;
-        if sizes.iter().sum::<u64>() > MOST_BYTES {
-            return Err(format!("it is larger than {} MiB", MOST_BYTES >> 20));
+
+        let sizes = self.blob_sizes(&ids, count)?;
+        if sizes.iter().sum::<u64>() > MAX_BYTES {
+            return Err(format!("it is larger than {MAX_MEBIBYTES} MiB"));
         }
-        let mut contents = BufReader::new(self.git(&["cat-file", "--batch"], &ids, TO_FETCH)?);
-        let mut write = |blob: &Blob, size: u64| -> io::Result<()> {
-            let path = into.join(&blob.path);
-            path.parent().map(fs::create_dir_all).transpose()?;
-            contents.skip_until(b'\n')?;
-            let mut options = File::options();
-            #[cfg(unix)]
-            std::os::unix::fs::OpenOptionsExt::mode(
-                &mut options,
-                if blob.is_executable { 0o777 } else { 0o666 },
-            );
-            io::copy(
-                &mut contents.by_ref().take(size),
-                &mut options.write(true).create_new(true).open(path)?,
-            )?;
-            contents.skip_until(b'\n').map(drop)
-        };
-        blobs.iter().zip(sizes).try_for_each(|(blob, size)| {
-            write(blob, size).map_err(|error| format!("`{}`: {error}", blob.path))
-        })
+
+        let mut contents =
+            BufReader::new(self.run(&["cat-file", "--batch"], &ids, FETCH_TIMEOUT)?);
+        for (blob, size) in blobs.iter().zip(sizes) {
+            write_blob(&mut contents, blob, size, destination)
+                .map_err(|error| format!("`{}`: {error}", blob.path))?;
+        }
+        Ok(())
     }
 
-    fn fetch(&self, what: &[&str], input: &str) -> Result<File, String> {
-        let fetch = [
+    /// Returns the size of each of the `count` blobs in `ids`.
+    fn blob_sizes(&self, ids: &str, count: usize) -> Result<Vec<u64>, String> {
+        let arguments = ["cat-file", "--batch-check=%(objectsize)"];
+        let output = self.run(&arguments, ids, FETCH_TIMEOUT)?;
+        let output = io::read_to_string(output).unwrap_or_default();
+
+        let sizes: Result<Vec<u64>, _> = output.lines().map(str::parse).collect();
+        match sizes {
+            Ok(sizes) if sizes.len() == count => Ok(sizes),
+            _ => Err("some of its files did not arrive".to_owned()),
+        }
+    }
+
+    /// Fetches objects, but no file's content unless its id is asked for.
+    fn fetch(&self, wanted: &[&str], input: &str) -> Result<(), String> {
+        let mut arguments = vec![
             "-c",
             "fetch.negotiationAlgorithm=noop",
             "-c",
@@ -151,90 +156,147 @@ impl Repository {
             "fetch",
             "--quiet",
             "--no-tags",
+            "--filter=blob:none",
+            "origin",
         ];
-        self.git(
-            &[&fetch[..], &["--filter=blob:none", "origin"], what].concat(),
-            input,
-            TO_FETCH,
-        )
+        arguments.extend(wanted);
+
+        self.run(&arguments, input, FETCH_TIMEOUT)?;
+        Ok(())
     }
 
-    /// Its streams are files, so that it can never block on one while we wait.
-    fn git(&self, arguments: &[&str], input: &str, patience: Duration) -> Result<File, String> {
-        let run = || -> io::Result<Result<File, String>> {
-            let (mut given, mut output, mut complaints) = (tempfile()?, tempfile()?, tempfile()?);
-            given
-                .write_all(input.as_bytes())
-                .and_then(|()| given.rewind())?;
-            let mut command = Command::new("git");
-            command
-                .args(arguments)
-                .current_dir(&self.scratch)
-                .env("GIT_DIR", self.scratch.path());
-            for of_another_repository in [
-                "GIT_WORK_TREE",
-                "GIT_INDEX_FILE",
-                "GIT_OBJECT_DIRECTORY",
-                "GIT_COMMON_DIR",
-            ] {
-                command.env_remove(of_another_repository);
-            }
-            command.envs([
-                ("GIT_LITERAL_PATHSPECS", "1"),
-                ("GIT_TERMINAL_PROMPT", "0"),
-                ("GIT_ASKPASS", ""),
-                ("GCM_INTERACTIVE", "never"),
-            ]);
-            command.envs([("SSH_ASKPASS", "false"), ("SSH_ASKPASS_REQUIRE", "force")]);
-            let mut child = command
-                .stdin(given)
-                .stdout(output.try_clone()?)
-                .stderr(complaints.try_clone()?)
-                .spawn()?;
-            let Some(status) = child.wait_timeout(patience)? else {
-                child.kill().and_then(|()| child.wait())?;
-                return Ok(Err(format!("git did not end within {patience:?}")));
-            };
-            output.rewind().and_then(|()| complaints.rewind())?;
-            Ok(if status.success() {
-                Ok(output)
-            } else {
-                Err(complaint(
-                    &io::read_to_string(complaints).unwrap_or_default(),
-                ))
-            })
-        };
-        run().map_err(|error| format!("git cannot be run: {error}"))?
+    /// Runs a quick git command that takes no input, and returns its output.
+    fn query(&self, arguments: &[&str]) -> Result<File, String> {
+        self.run(arguments, "", QUERY_TIMEOUT)
+    }
+
+    /// Runs a git command, and returns its output.
+    fn run(&self, arguments: &[&str], input: &str, timeout: Duration) -> Result<File, String> {
+        let mut command = Command::new("git");
+        command
+            .args(arguments)
+            .current_dir(&self.git_dir)
+            .env("GIT_DIR", self.git_dir.path())
+            .env("GIT_LITERAL_PATHSPECS", "1")
+            .envs(NON_INTERACTIVE_VARIABLES);
+        for name in REPOSITORY_VARIABLES {
+            command.env_remove(name);
+        }
+
+        run_to_file(command, input, timeout).map_err(|error| match error {
+            RunError::Io(error) => format!("git cannot be run: {error}"),
+            RunError::TimedOut => format!("git did not end within {timeout:?}"),
+            RunError::Failed { stderr } => summarize_stderr(&stderr),
+        })
     }
 }
 
+/// Runs a command whose streams are files, so that it can never block on one while we wait.
+fn run_to_file(mut command: Command, input: &str, timeout: Duration) -> Result<File, RunError> {
+    let mut stdin = tempfile()?;
+    let mut stdout = tempfile()?;
+    let mut stderr = tempfile()?;
+    stdin.write_all(input.as_bytes())?;
+    stdin.rewind()?;
+
+    let mut child = command
+        .stdin(stdin)
+        .stdout(stdout.try_clone()?)
+        .stderr(stderr.try_clone()?)
+        .spawn()?;
+    let Some(status) = child.wait_timeout(timeout)? else {
+        child.kill()?;
+        child.wait()?;
+        return Err(RunError::TimedOut);
+    };
+
+    stdout.rewind()?;
+    stderr.rewind()?;
+    if !status.success() {
+        let stderr = io::read_to_string(stderr).unwrap_or_default();
+        return Err(RunError::Failed { stderr });
+    }
+    Ok(stdout)
+}
+
+/// Parses an entry of `git ls-tree`. Returns `None` for anything but a regular file that is safe to
+/// write, and for a `.source` file, which only saving may create.
+fn parse_tree_entry(entry: &[u8], prefix: &str) -> Option<Blob> {
+    let (metadata, path) = str::from_utf8(entry).ok()?.split_once('\t')?;
+    let (mode, id) = metadata.split_once(" blob ")?;
+    let path = path.strip_prefix(prefix)?;
+
+    let is_regular_file = mode.starts_with("100");
+    let is_source_file = path.rsplit('/').next() == Some(SOURCE_FILE);
+    if !is_regular_file || is_source_file || !path.split('/').all(is_safe_segment) {
+        return None;
+    }
+    Some(Blob {
+        path: path.to_owned(),
+        id: id.to_owned(),
+        is_executable: mode == "100755",
+    })
+}
+
+/// Writes the next object of `git cat-file --batch`, which is a header line, the content and a
+/// newline.
+fn write_blob(
+    contents: &mut impl BufRead,
+    blob: &Blob,
+    size: u64,
+    destination: &Path,
+) -> io::Result<()> {
+    let path = destination.join(&blob.path);
+    create_parent(&path)?;
+
+    let mut options = File::options();
+    options.write(true).create_new(true);
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::OpenOptionsExt;
+        options.mode(if blob.is_executable { 0o777 } else { 0o666 });
+    }
+    let mut file = options.open(path)?;
+
+    contents.skip_until(b'\n')?;
+    io::copy(&mut contents.by_ref().take(size), &mut file)?;
+    contents.skip_until(b'\n')?;
+    Ok(())
+}
+
+/// Returns git's first error, without any credentials that a rewritten URL has.
+fn summarize_stderr(stderr: &str) -> String {
+    let first_error = stderr
+        .lines()
+        .find(|line| line.starts_with("fatal:") || line.starts_with("error:"))
+        .unwrap_or(stderr);
+    let words: Vec<_> = first_error
+        .split_whitespace()
+        .map(without_credentials)
+        .collect();
+
+    let mut message = format!("git says: {}", words.join(" "));
+    if message.contains("could not read Username") {
+        message += "; the repository is private, or does not exist";
+    }
+    message
+}
+
+fn without_credentials(word: &str) -> String {
+    if let Some((scheme, _)) = word.split_once("://")
+        && let Some((_, host_and_path)) = word.rsplit_once('@')
+    {
+        return format!("{scheme}://{host_and_path}");
+    }
+    word.to_owned()
+}
+
+/// Returns whether a text is a full SHA-1 or SHA-256 commit id.
 pub(super) fn is_commit(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-pub(super) fn is_stamp(path: &str) -> bool {
-    path.rsplit('/').next() == Some(".source")
-}
-
-/// Its first error, less any credentials that a rewritten URL has.
-fn complaint(said: &str) -> String {
-    let line = said
-        .lines()
-        .find(|line| line.starts_with("fatal:") || line.starts_with("error:"))
-        .unwrap_or(said.trim());
-    let word = |word: &str| match word.split_once("://").zip(word.rsplit_once('@')) {
-        Some(((scheme, _), (_, host))) => format!("{scheme}://{host}"),
-        None => word.to_owned(),
-    };
-    let line = line
-        .split_whitespace()
-        .map(word)
-        .collect::<Vec<_>>()
-        .join(" ");
-    let hint = if line.contains("could not read Username") {
-        "; the repository is private, or does not exist"
-    } else {
-        ""
-    };
-    format!("git says: {line}{hint}")
+/// Abbreviates a full commit id for a message.
+pub(super) fn short_commit(commit: &str) -> &str {
+    &commit[..SHORT_COMMIT_LENGTH]
 }

@@ -1,132 +1,103 @@
-//! What an address stands for: one skill, or a menu of them.
+//! Describes what an address stands for: one skill, or a menu of skills.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use stipule_contracts::Files;
 use stipule_contracts::skill::ContextSource;
 
-use super::cache::check_count;
-use super::{Address, AtSkills};
-use crate::skills::{SkillFile, bundled_files};
-use crate::{Error, Result};
+use super::address::Address;
+use crate::skills::SkillFile;
+use crate::text::one_line;
 
+/// An address with what was found there.
 #[derive(Debug)]
 pub struct Resolved {
+    /// The address that was resolved.
     pub address: Address,
-    /// Relative to the project, unless it is in the cache.
+    /// The folder that was read. It is relative to the project, unless it is in the cache.
     pub folder: PathBuf,
+    /// The commit that a saved or cached copy was made from.
     pub commit: Option<String>,
+    /// The skill or the skills in the folder.
     pub content: Content,
 }
 
+/// The contents of the folder at an address.
 #[derive(Debug)]
 pub enum Content {
+    /// The folder is one skill.
     Skill {
+        /// The skill's SKILL.md.
         skill: Box<SkillFile>,
+        /// The paths of the skill's other files.
         files: Vec<String>,
     },
+    /// The folder is a collection of these skills.
     Menu(Vec<(Address, SkillFile)>),
 }
 
 impl Resolved {
-    pub(super) fn read(
-        at: &AtSkills<'_>,
-        address: &Address,
-        folder: &Path,
-        commit: Option<String>,
-    ) -> Result<Self> {
-        let found = at.skills_in(folder);
-        let within = |file: &PathBuf| {
-            Files::show(
-                file.parent()
-                    .and_then(|own| own.strip_prefix(folder).ok())
-                    .unwrap_or(file),
-            )
-        };
-        let paths: Vec<_> = found.iter().map(within).collect();
-        check_count(address, &paths)?;
-        let read =
-            |file: &PathBuf| SkillFile::read(at.files, file).map_err(|mistake| mistake.message);
-        let content = match (&found[..], &paths[..]) {
-            ([], _) => return Err(at.absence(address)),
-            ([file], [path]) if path.is_empty() => Content::Skill {
-                skill: Box::new(read(file).map_err(Error::Failed)?),
-                files: bundled_files(&at.files.root().join(folder)),
-            },
-            _ => {
-                let entry = |(file, path): (&PathBuf, &String)| {
-                    Some((
-                        address.below(path),
-                        read(file).map_err(|why| at.warn(why)).ok()?,
-                    ))
-                };
-                Content::Menu(found.iter().zip(&paths).filter_map(entry).collect())
-            }
-        };
-        Ok(Self {
-            address: address.clone(),
-            folder: folder.to_owned(),
-            commit,
-            content,
-        })
+    /// Returns the text that a model or a person is given: a whole skill, or a line for each skill
+    /// of a menu.
+    pub fn text(&self) -> String {
+        match &self.content {
+            Content::Skill { skill, files } => skill_text(skill, files),
+            Content::Menu(entries) => menu_text(entries),
+        }
     }
 
-    /// A menu in which saved copies stand for their originals.
-    pub(super) fn overlaid(mut self, saved: Self) -> Self {
-        if let Content::Menu(entries) = &mut self.content {
-            for (address, skill) in saved.into_skills() {
-                match entries
-                    .iter_mut()
-                    .find(|(listed, _)| address.is_within(listed))
-                {
-                    Some((listed, original)) if *listed == address => *original = skill,
-                    Some(_) => {}
-                    None => entries.push((address, skill)),
-                }
+    /// Returns the entry that records this text among the sources of a decision.
+    pub fn record(&self) -> ContextSource {
+        let name = self.address.to_string();
+        let mut source = ContextSource::of(&name, &Files::show(&self.folder), &self.text());
+        source.commit = self.commit.clone();
+        source
+    }
+
+    /// Puts saved copies in place of their originals in a menu, and adds those that it lacks.
+    pub(super) fn overlay(mut self, saved: Self) -> Self {
+        let Content::Menu(entries) = &mut self.content else {
+            return self;
+        };
+
+        for (address, skill) in saved.into_skills() {
+            let enclosing = entries
+                .iter_mut()
+                .find(|(listed, _)| address.is_within(listed));
+            match enclosing {
+                Some((listed, original)) if *listed == address => *original = skill,
+                // A skill inside another is not listed on its own.
+                Some(_) => {}
+                None => entries.push((address, skill)),
             }
         }
         self
     }
 
-    /// What a model, or a person, is given.
-    pub fn text(&self) -> String {
-        match &self.content {
-            Content::Skill { skill, files } => {
-                let heading = if files.is_empty() {
-                    ""
-                } else {
-                    "\n\nOther files of this skill:"
-                };
-                let files: String = files
-                    .iter()
-                    .map(|file| format!("\n- {}", crate::one_line(file)))
-                    .collect();
-                format!("{}{heading}{files}", skill.source.text().trim_end())
-            }
-            Content::Menu(entries) => entries
-                .iter()
-                .map(|(address, skill)| format!("- {address}{}", skill.described(": ")))
-                .collect::<Vec<_>>()
-                .join("\n"),
-        }
-    }
-
-    pub fn record(&self) -> ContextSource {
-        let source = ContextSource::of(
-            &self.address.to_string(),
-            &Files::show(&self.folder),
-            &self.text(),
-        );
-        ContextSource {
-            commit: self.commit.clone(),
-            ..source
-        }
-    }
-
+    /// Returns each skill with its address.
     pub(super) fn into_skills(self) -> Vec<(Address, SkillFile)> {
         match self.content {
             Content::Skill { skill, .. } => vec![(self.address, *skill)],
             Content::Menu(entries) => entries,
         }
     }
+}
+
+fn skill_text(skill: &SkillFile, other_files: &[String]) -> String {
+    let mut text = skill.source.text().trim_end().to_owned();
+    if !other_files.is_empty() {
+        text += "\n\nOther files of this skill:";
+    }
+    for file in other_files {
+        text += &format!("\n- {}", one_line(file));
+    }
+    text
+}
+
+fn menu_text(entries: &[(Address, SkillFile)]) -> String {
+    let lines: Vec<_> = entries
+        .iter()
+        .map(|(address, skill)| format!("- {address}{}", skill.description_after(": ")))
+        .collect();
+    lines.join("\n")
 }

@@ -1,62 +1,69 @@
-//! The skills that a model is told of, by name.
+//! The catalog of skills that a model is offered.
 
 use std::collections::BTreeMap;
 
 use super::SkillFile;
 
-#[derive(Debug, Default)]
-pub struct Catalog(BTreeMap<String, SkillFile>);
+const INTRODUCTION: &str = "A skill is a set of instructions for one kind of task. When a message \
+    names one as $name, its instructions come with that message. If you have a `Skill` tool, use \
+    it to load any other that suits the task.";
 
-/// The first of a name wins.
+/// A set of skills, by name. Of several skills with one name, the first one collected is kept.
+#[derive(Debug, Default)]
+pub struct Catalog {
+    by_name: BTreeMap<String, SkillFile>,
+}
+
 impl FromIterator<SkillFile> for Catalog {
     fn from_iter<I: IntoIterator<Item = SkillFile>>(skills: I) -> Self {
         let mut by_name = BTreeMap::new();
-        skills
-            .into_iter()
-            .for_each(|skill| _ = by_name.entry(skill.name.clone()).or_insert(skill));
-        Self(by_name)
+        for skill in skills {
+            by_name.entry(skill.name.clone()).or_insert(skill);
+        }
+        Self { by_name }
     }
 }
 
 impl Catalog {
+    /// Returns the skills in name order.
     pub fn skills(&self) -> impl Iterator<Item = &SkillFile> {
-        self.0.values()
+        self.by_name.values()
     }
 
+    /// Returns the names in order.
     pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.0.keys()
+        self.by_name.keys()
     }
 
+    /// Returns the skill with this name, in any letter case.
     pub fn get(&self, name: &str) -> Option<&SkillFile> {
-        self.0.get(&name.trim().to_lowercase())
+        self.by_name.get(&name.trim().to_lowercase())
     }
 
-    /// A short name also finds a skill called `NAMESPACE:skill:NAME`.
+    /// Returns the skill with this name, or else the first one called `NAMESPACE:skill:NAME`.
     pub fn find(&self, name: &str) -> Option<&SkillFile> {
-        let ending = format!(":skill:{}", name.trim().to_lowercase());
-        self.get(name)
-            .or_else(|| self.skills().find(|skill| skill.name.ends_with(&ending)))
+        if let Some(skill) = self.get(name) {
+            return Some(skill);
+        }
+        let suffix = format!(":skill:{}", name.trim().to_lowercase());
+        self.skills().find(|skill| skill.name.ends_with(&suffix))
     }
 
-    /// `base`, and then each skill's name and description. No body is in it.
+    /// Returns the prompt `base`, followed by each skill's name and description. No skill's body
+    /// is included.
     pub fn advertised(&self, base: &str) -> String {
-        if self.0.is_empty() {
+        if self.by_name.is_empty() {
             return base.to_owned();
         }
-        let note = "A skill is a set of instructions for one kind of task. When a message names one as $name, its \
-            instructions come with that message. If you have a `Skill` tool, use it to load any other that suits the task.";
-        let lines: String = self
-            .skills()
-            .map(|skill| format!("\n- `${}`{}", skill.name, skill.described(" — ")))
-            .collect();
-        let gap = if base.trim_end().is_empty() {
-            ""
-        } else {
-            "\n\n"
-        };
-        format!(
-            "{}{gap}# Available skills\n\n{note}\n{lines}",
-            base.trim_end()
-        )
+
+        let mut prompt = base.trim_end().to_owned();
+        if !prompt.is_empty() {
+            prompt += "\n\n";
+        }
+        prompt += &format!("# Available skills\n\n{INTRODUCTION}\n");
+        for skill in self.skills() {
+            prompt += &format!("\n- `${}`{}", skill.name, skill.description_after(" — "));
+        }
+        prompt
     }
 }

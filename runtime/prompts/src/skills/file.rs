@@ -1,5 +1,6 @@
-//! One SKILL.md, and the files beside it.
+//! Reads one SKILL.md, and the files beside it.
 
+use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,124 +8,151 @@ use stipule_contracts::skill::ContextSource;
 use stipule_contracts::{Code, Diagnostic, Files, Source};
 use walkdir::WalkDir;
 
-use crate::frontmatter::{Document, Flaw};
-use crate::one_line;
+use crate::frontmatter::Document;
+use crate::text::one_line;
 
+/// A SKILL.md that has been read.
 #[derive(Clone, Debug)]
 pub struct SkillFile {
-    /// Its `name`, or else its folder's, in lower case.
+    /// The skill's `name`, or else its folder's name, in lower case.
     pub name: String,
-    /// Its `name` as it is written, if it has one.
+    /// The skill's `name` as it is written, if it has one.
     pub own_name: Option<String>,
+    /// The skill's `description`, if it has one.
     pub description: Option<String>,
+    /// The instructions below the frontmatter.
     pub body: String,
+    /// The path that the file was read from.
     pub path: PathBuf,
+    /// The whole file.
     pub source: Arc<Source>,
-    /// It is loaded all the same.
+    /// A problem that did not keep the skill from loading.
     pub warning: Option<Diagnostic>,
 }
 
 impl SkillFile {
-    /// The folder may be a link to anywhere, but the file may not lead out of it and of `files`.
+    /// Reads a SKILL.md. Its folder may be a link to anywhere, but the file itself may not lead out
+    /// of both that folder and `files`.
     pub fn read(files: &Files, path: &Path) -> Result<Self, Diagnostic> {
         let source = files.open_found(path)?;
-        let unreadable = |why: &str| {
-            Diagnostic::error(
-                Code::UnreadableFile,
-                format!("`{}` {why}", source.path()),
-                &source.span(0..0),
-            )
-        };
-        if source.text().trim().is_empty() || source.text().contains('\0') {
-            return Err(unreadable(if source.text().contains('\0') {
-                "is not text"
-            } else {
-                "is empty"
-            }));
+        if source.text().contains('\0') {
+            return Err(file_error(&source, "is not text"));
         }
-        let document = Document::read(&source);
+        if source.text().trim().is_empty() {
+            return Err(file_error(&source, "is empty"));
+        }
+
+        let document = Document::parse(&source);
         let own_name = document.text("name").map(|name| one_line(&name));
-        let folder_name = || {
-            Some(one_line(
-                &files
-                    .root()
-                    .join(path)
-                    .parent()?
-                    .file_name()?
-                    .to_string_lossy(),
-            ))
+        let name = match &own_name {
+            Some(name) => name.to_lowercase(),
+            None => one_line(&folder_name(&files.root().join(path))).to_lowercase(),
         };
-        let is_unclosed = matches!(document.flaw, Some(Flaw::Unclosed));
+
+        let mut warning = None;
+        if document.is_unclosed() {
+            let problem = "has no `---` line to close its frontmatter, so all of it is its body";
+            warning = Some(file_error(&source, problem).into_warning());
+        }
+
         Ok(Self {
-            name: own_name
-                .clone()
-                .or_else(folder_name)
-                .unwrap_or_default()
-                .to_lowercase(),
+            name,
+            own_name,
             description: document.text("description"),
             body: document.body.to_owned(),
             path: path.to_owned(),
-            warning: is_unclosed.then(|| {
-                unreadable("has no `---` line to close its frontmatter, so all of it is its body")
-                    .into_warning()
-            }),
-            source: Arc::clone(&source),
-            own_name,
+            source,
+            warning,
         })
     }
 
+    /// Returns the skill's folder.
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    /// Its description on one line, after `separator`.
-    pub(crate) fn described(&self, separator: &str) -> String {
-        self.description
-            .as_ref()
-            .map(|text| format!("{separator}{}", one_line(text)))
-            .unwrap_or_default()
+    /// Returns `separator` and the description on one line, or nothing without a description.
+    pub(crate) fn description_after(&self, separator: &str) -> String {
+        match &self.description {
+            Some(description) => format!("{separator}{}", one_line(description)),
+            None => String::new(),
+        }
     }
 
+    /// Returns the entry that records this file among the sources of a decision.
     pub fn record(&self) -> ContextSource {
         ContextSource::of(&self.name, self.source.path(), self.source.text())
     }
 
-    /// As it stands before a message.
+    /// Returns the body under a label, as it is put before a message.
     pub fn quoted(&self) -> String {
         format!("[skill: {}]\n{}", self.name, self.body)
     }
 }
 
-/// A skill's other files, in name order. Hidden ones and links are left out.
-pub fn bundled_files(folder: &Path) -> Vec<String> {
-    let walk = WalkDir::new(folder)
-        .min_depth(1)
-        .sort_by_file_name()
-        .into_iter();
-    let visible = walk
-        .filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-        .flatten();
-    let others = visible.filter(|it| {
-        it.file_type().is_file()
-            && (it.depth() > 1 || !it.file_name().eq_ignore_ascii_case("SKILL.md"))
-    });
-    others
-        .filter_map(|entry| entry.path().strip_prefix(folder).ok().map(Files::show))
-        .collect()
+fn file_error(source: &Arc<Source>, problem: &str) -> Diagnostic {
+    let message = format!("`{}` {problem}", source.path());
+    Diagnostic::error(Code::UnreadableFile, message, &source.span(0..0))
 }
 
-/// A model chooses the path, so it reaches no hidden file and nothing outside the folder, not by a
-/// link either.
+/// Returns the name of the folder that a file is in, or nothing if the path does not show it.
+pub(super) fn folder_name(file: &Path) -> String {
+    let name = file.parent().and_then(Path::file_name).unwrap_or_default();
+    name.to_string_lossy().into_owned()
+}
+
+/// Lists a skill's other files, in name order. Hidden files and links are left out.
+pub fn bundled_files(folder: &Path) -> Vec<String> {
+    let entries = WalkDir::new(folder)
+        .min_depth(1)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(|entry| !is_hidden(entry.file_name()));
+
+    let mut paths = Vec::new();
+    for entry in entries.flatten() {
+        let is_skill_file =
+            entry.depth() == 1 && entry.file_name().eq_ignore_ascii_case("SKILL.md");
+        if entry.file_type().is_file()
+            && !is_skill_file
+            && let Ok(path) = entry.path().strip_prefix(folder)
+        {
+            paths.push(Files::show(path));
+        }
+    }
+    paths
+}
+
+/// Reads one of a skill's other files.
+///
+/// A model chooses `file`, so it must reach no hidden file and nothing outside the folder, even
+/// through a link.
 pub fn read_bundled(folder: &Path, file: &str) -> Result<Arc<Source>, String> {
     let files = Files::new(folder).map_err(|error| error.to_string())?;
-    let real = files.root().join(file).canonicalize().ok();
-    let is_visible = |part| matches!(part, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b"."));
-    let inside = real
-        .as_ref()
-        .and_then(|real| real.strip_prefix(files.root()).ok())
-        .filter(|path| path.components().all(is_visible));
-    let inside = inside.ok_or_else(|| format!("the skill has no file `{file}`"))?;
+
+    let Some(path) = resolve_visible(files.root(), file) else {
+        return Err(format!("the skill has no file `{file}`"));
+    };
     files
-        .read(inside)
+        .read(&path)
         .map_err(|error| format!("`{file}` cannot be read: {error}"))
+}
+
+/// Follows links, and returns the path within `root` that `file` leads to, unless that is outside
+/// or hidden.
+fn resolve_visible(root: &Path, file: &str) -> Option<PathBuf> {
+    let canonical = root.join(file).canonicalize().ok()?;
+    let path = canonical.strip_prefix(root).ok()?;
+
+    for component in path.components() {
+        match component {
+            Component::Normal(name) if !is_hidden(name) => {}
+            _ => return None,
+        }
+    }
+    Some(path.to_owned())
+}
+
+fn is_hidden(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b".")
 }

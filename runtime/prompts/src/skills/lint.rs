@@ -1,12 +1,14 @@
-//! Agent Skills' own rules, which other tools may hold a SKILL.md to.
+//! Checks a SKILL.md against the Agent Skills specification, which other tools may enforce.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use stipule_contracts::{Code, Diagnostic, Files, Span};
+use stipule_contracts::{Code, Diagnostic, Files, Source, Span, suggest};
 
-use crate::frontmatter::{Document, Flaw};
+use super::file::folder_name;
+use crate::frontmatter::{Document, Problem};
 
-const KEYS: &[&str] = &[
+const KNOWN_KEYS: &[&str] = &[
     "name",
     "description",
     "license",
@@ -14,108 +16,127 @@ const KEYS: &[&str] = &[
     "metadata",
     "allowed-tools",
 ];
+const REQUIRED_KEYS: [&str; 2] = ["name", "description"];
+/// The values of these keys may have at most so many characters.
+const MAX_LENGTHS: [(&str, usize); 3] =
+    [("name", 64), ("description", 1024), ("compatibility", 500)];
 
+/// Returns every way in which a SKILL.md departs from the specification.
 pub fn lint(files: &Files, path: &Path) -> Vec<Diagnostic> {
     let source = match files.open_found(path) {
         Ok(source) => source,
-        Err(unreadable) => return vec![unreadable],
+        Err(error) => return vec![error],
     };
-    let document = Document::read(&source);
-    let line = |number: usize| -> Span {
-        let start = source
-            .text()
-            .split_inclusive('\n')
-            .take(number - 1)
-            .map(str::len)
-            .sum();
-        source.span(start..source.text().len()).first_line()
+    let document = Document::parse(&source);
+    let mut linter = Linter {
+        source: &source,
+        document: &document,
+        diagnostics: Vec::new(),
     };
-    let place = |wanted: &str| {
-        line(
-            document
-                .keys()
-                .find(|(key, _)| *key == wanted)
-                .map_or(1, |(_, number)| number),
-        )
-    };
-    let mut found = match &document.flaw {
-        Some(Flaw::Absent) => {
+
+    match &document.problem {
+        Some(Problem::Missing) => {
+            let message = "it has no frontmatter, with its `name` and `description`";
             return vec![Diagnostic::error(
                 Code::MissingKey,
-                "it has no frontmatter, with its `name` and `description`",
-                &line(1),
+                message,
+                &linter.line(1),
             )];
         }
-        Some(Flaw::Unclosed) => {
-            return vec![Diagnostic::error(
-                Code::Syntax,
-                "no `---` line closes its frontmatter",
-                &line(1),
-            )];
+        Some(Problem::Unclosed) => {
+            let message = "no `---` line closes its frontmatter";
+            return vec![Diagnostic::error(Code::Syntax, message, &linter.line(1))];
         }
-        Some(Flaw::NotYaml(error)) => {
-            vec![
-                (**error)
-                    .clone()
-                    .help("put text that has `: ` in it, or starts with a sign, in quotes"),
-            ]
+        Some(Problem::InvalidYaml(error)) => {
+            let help = "put text that has `: ` in it, or starts with a sign, in quotes";
+            linter.diagnostics.push(Diagnostic::clone(error).help(help));
         }
-        None => Vec::new(),
-    };
-    for (key, most) in [("name", 64), ("description", 1024), ("compatibility", 500)] {
-        match document.text(key).map(|text| text.chars().count()) {
-            None if key != "compatibility" => found.push(Diagnostic::error(
-                Code::MissingKey,
-                format!("it needs a `{key}`"),
-                &place(key),
-            )),
-            Some(length) if length > most => {
-                found.push(Diagnostic::error(
-                    Code::Limit,
-                    format!("its `{key}` has {length} characters, of at most {most}"),
-                    &place(key),
-                ));
+        None => {}
+    }
+
+    let absolute_path = std::path::absolute(files.root().join(path)).unwrap_or_default();
+    linter.check_lengths();
+    linter.check_name(&folder_name(&absolute_path));
+    linter.check_unknown_keys();
+    linter.diagnostics
+}
+
+struct Linter<'a> {
+    source: &'a Arc<Source>,
+    document: &'a Document<'a>,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl Linter<'_> {
+    /// Reports values that are too long, and required ones that are missing or empty.
+    fn check_lengths(&mut self) {
+        for (key, max_length) in MAX_LENGTHS {
+            let Some(text) = self.document.text(key) else {
+                if REQUIRED_KEYS.contains(&key) {
+                    self.add_error(Code::MissingKey, key, format!("it needs a `{key}`"));
+                }
+                continue;
+            };
+
+            let length = text.chars().count();
+            if length > max_length {
+                let message =
+                    format!("its `{key}` has {length} characters, of at most {max_length}");
+                self.add_error(Code::Limit, key, message);
             }
-            _ => {}
         }
     }
-    if let Some(name) = document.text("name") {
-        let whole_path = std::path::absolute(files.root().join(path)).unwrap_or_default();
-        let folder = whole_path
-            .parent()
-            .and_then(Path::file_name)
-            .unwrap_or_default()
-            .to_string_lossy();
-        let is_word = |word: &str| {
-            !word.is_empty()
-                && word
-                    .chars()
-                    .all(|c| c.is_alphanumeric() && !c.is_uppercase())
+
+    fn check_name(&mut self, folder: &str) {
+        let Some(name) = self.document.text("name") else {
+            return;
         };
-        let faults = [
-            (!name.split('-').all(is_word)).then(|| {
-                format!("the name `{name}` is not lower-case letters and digits, with single hyphens between them")
-            }),
-            (name != folder).then(|| format!("the name `{name}` is not that of its folder, `{folder}`")),
-        ];
-        found.extend(
-            faults
-                .into_iter()
-                .flatten()
-                .map(|fault| Diagnostic::error(Code::InvalidValue, fault, &place("name"))),
-        );
+
+        if !name.split('-').all(is_lower_case_word) {
+            let message = format!(
+                "the name `{name}` is not lower-case letters and digits, with single hyphens \
+                 between them"
+            );
+            self.add_error(Code::InvalidValue, "name", message);
+        }
+        if name != folder {
+            let message = format!("the name `{name}` is not that of its folder, `{folder}`");
+            self.add_error(Code::InvalidValue, "name", message);
+        }
     }
-    for (key, number) in document.keys().filter(|(key, _)| !KEYS.contains(key)) {
-        let unknown = Diagnostic::error(
-            Code::UnknownKey,
-            format!("Agent Skills has no key `{key}`"),
-            &line(number),
-        );
-        let meant = stipule_contracts::suggest::closest(key, KEYS)
-            .map(|meant| format!("did you mean `{meant}`?"));
-        found.push(unknown.into_warning().help(
-            meant.unwrap_or_else(|| "strict tools take it only under `metadata`".to_owned()),
-        ));
+
+    fn check_unknown_keys(&mut self) {
+        for (key, line_number) in self.document.keys() {
+            if KNOWN_KEYS.contains(&key) {
+                continue;
+            }
+
+            let message = format!("Agent Skills has no key `{key}`");
+            let help = match suggest::closest(key, KNOWN_KEYS) {
+                Some(closest) => format!("did you mean `{closest}`?"),
+                None => "strict tools take it only under `metadata`".to_owned(),
+            };
+            let error = Diagnostic::error(Code::UnknownKey, message, &self.line(line_number));
+            self.diagnostics.push(error.into_warning().help(help));
+        }
     }
-    found
+
+    /// Reports an error on the line of `key`, or on the first line if the key is missing.
+    fn add_error(&mut self, code: Code, key: &str, message: String) {
+        let line = self.line(self.document.line_number(key).unwrap_or(1));
+        let error = Diagnostic::error(code, message, &line);
+        self.diagnostics.push(error);
+    }
+
+    fn line(&self, number: usize) -> Span {
+        let text = self.source.text();
+        let lines_above = text.split_inclusive('\n').take(number - 1);
+        let start = lines_above.map(str::len).sum();
+        self.source.span(start..text.len()).first_line()
+    }
+}
+
+fn is_lower_case_word(word: &str) -> bool {
+    let is_allowed = |character: char| character.is_alphanumeric() && !character.is_uppercase();
+    !word.is_empty() && word.chars().all(is_allowed)
 }

@@ -1,4 +1,4 @@
-//! SKILL.md files: found, read, advertised and linted.
+//! Finds, reads, lists and lints SKILL.md files.
 
 mod catalog;
 mod discovery;
@@ -6,6 +6,7 @@ mod file;
 mod lint;
 
 pub use self::catalog::Catalog;
+pub(crate) use self::discovery::skill_files_in;
 pub use self::discovery::{AGENT_FOLDERS, Found, Walk};
 pub use self::file::{SkillFile, bundled_files, read_bundled};
 pub use self::lint::lint;

@@ -1,176 +1,183 @@
-//! What the work is written in, from the project's context file or else from its manifests.
+//! The tech stack of a piece of work, and how a project's context file describes it.
 
+use std::ffi::OsString;
 use std::path::{Component, Path};
 
 use stipule_contracts::Files;
 use stipule_contracts::skill::ContextSource;
 use stipule_contracts::yaml::{self, Node};
 
-use super::versions::{Versions, subject};
-use super::{Request, Template, detection};
-use crate::{Error, Notice, Result, Tell};
+use super::template::Template;
+use super::versions::{StackVersions, canonical_name};
+use crate::Result;
 
-const USUAL_FILES: [&str; 2] = ["bazinga/project_context.json", "project_context.json"];
-
+/// The languages, frameworks and tools that a piece of work uses.
 #[derive(Debug, Default)]
 pub(super) struct Stack {
-    /// The likeliest first. Manifests can show several.
+    /// The languages, with the likeliest first. Manifests can show several.
     pub languages: Vec<String>,
+    /// The frameworks, with the likeliest first.
     pub frameworks: Vec<String>,
-    /// Such as `backend`.
-    pub kind: Option<String>,
-    /// Its test frameworks, if a context file names them.
-    pub testing: Option<Vec<String>>,
-    pub versions: Versions,
+    /// The `type` of the context file's component, such as `backend`.
+    pub component_type: Option<String>,
+    /// The context file's `testing` values, each as JSON text.
+    pub test_frameworks: Vec<String>,
+    /// The versions that are known.
+    pub versions: StackVersions,
+    /// The files that were read.
     pub sources: Vec<ContextSource>,
 }
 
+/// The keys under which one level of a context file names a technology and its version.
+struct Keys {
+    name: &'static str,
+    version: &'static str,
+}
+
+const PRIMARY_LANGUAGE: Keys = Keys {
+    name: "primary_language",
+    version: "primary_language_version",
+};
+const COMPONENT_LANGUAGE: Keys = Keys {
+    name: "language",
+    version: "language_version",
+};
+const FRAMEWORK: Keys = Keys {
+    name: "framework",
+    version: "framework_version",
+};
+
 impl Stack {
-    pub(super) fn of(
+    /// Reads the stack from a context file.
+    ///
+    /// The file may describe several components. The one that holds `work_folder` applies, or,
+    /// without a folder, the first that one of `templates` is about.
+    pub(super) fn read(
         files: &Files,
-        request: &Request<'_>,
+        context_file: &Path,
+        work_folder: Option<&Path>,
         templates: &[Template],
-        tell: Tell<'_>,
     ) -> Result<Self> {
-        let path = request.path.map(|path| path.replace('\\', "/"));
-        let path = path.as_deref().map(|path| {
-            Path::new(path)
-                .strip_prefix(files.root())
-                .unwrap_or(Path::new(path))
-        });
-        if let Some(path) = path.filter(|path| {
-            !path
-                .components()
-                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-        }) {
-            return Err(Error::Refused(format!(
-                "the path `{}` is not a folder within the project",
-                path.display()
-            )));
-        }
-        let usual = || {
-            USUAL_FILES
-                .iter()
-                .map(Path::new)
-                .find(|file| files.root().join(file).is_file())
-        };
-        let Some(file) = request.project_context.or_else(usual) else {
-            return Ok(detection::detect(files, path, tell));
-        };
-        let opened = files.open(file, None).and_then(|source| {
-            let context = yaml::parse(&source)?;
-            context.map().map(drop).map(|()| (source, context))
-        });
-        match opened {
-            Ok((source, context)) => {
-                let sources = vec![ContextSource::of(
-                    "project context",
-                    source.path(),
-                    source.text(),
-                )];
-                Ok(Self {
-                    sources,
-                    ..Self::described(&context, path, templates)
-                })
-            }
-            Err(mistake) if request.project_context.is_some() => Err(mistake.into()),
-            Err(mistake) => {
-                tell(Notice::Warning(format!(
-                    "{}; the project's manifests are read instead",
-                    Error::from(mistake)
-                )));
-                Ok(detection::detect(files, path, tell))
-            }
-        }
-    }
+        let source = files.open(context_file, None)?;
+        let context = yaml::parse(&source)?;
+        context.map()?;
 
-    fn described(context: &Node, path: Option<&Path>, templates: &[Template]) -> Self {
-        let components = context
-            .get("components")
-            .and_then(|list| list.list().ok())
-            .unwrap_or_default();
-        let has_a_template = |component: &&Node| {
-            let names = ["language", "framework"]
-                .into_iter()
-                .filter_map(|key| text(component, key));
-            names
-                .into_iter()
-                .any(|name| templates.iter().any(|template| template.is_about(name)))
+        let components = match context.get("components") {
+            Some(components) => components.list().unwrap_or_default(),
+            None => &[],
         };
-        let depth_within = |component: &Node, path: &Path| {
-            let own = steps(Path::new(&text(component, "path")?.replace('\\', "/")));
-            steps(path).starts_with(&own).then_some(own.len())
-        };
-        let chosen = match path {
-            Some(path) => components
+        let chosen = match work_folder {
+            Some(folder) => innermost_component(components, folder),
+            None => components
                 .iter()
-                .rev()
-                .filter_map(|it| Some((it, depth_within(it, path)?)))
-                .max_by_key(|(_, depth)| *depth)
-                .map(|(it, _)| it),
-            None => components.iter().find(has_a_template),
+                .find(|component| has_template(component, templates)),
         };
+
         let mut stack = Self::default();
-        stack.take_in(context, "primary_language", "primary_language_version");
-        chosen
-            .into_iter()
-            .for_each(|component| stack.take_in(component, "language", "language_version"));
-        let tested = chosen
-            .map_or(components, std::slice::from_ref)
-            .iter()
-            .chain([context])
-            .filter_map(|part| part.get("testing"));
-        let testing = tested.map(|tools| tools.to_json().to_string()).collect();
-        Self {
-            testing: Some(testing),
-            kind: chosen.and_then(|it| text(it, "type")).map(str::to_owned),
-            ..stack
+        stack.apply(&context, &PRIMARY_LANGUAGE);
+        if let Some(component) = chosen {
+            stack.apply(component, &COMPONENT_LANGUAGE);
+            stack.component_type = text(component, "type").map(str::to_owned);
+            stack.add_test_frameworks(component);
+        } else {
+            for component in components {
+                stack.add_test_frameworks(component);
+            }
+        }
+        stack.add_test_frameworks(&context);
+
+        let source = ContextSource::of("project context", source.path(), source.text());
+        stack.sources.push(source);
+        Ok(stack)
+    }
+
+    /// Applies the top level of a context file, or a component, over what is known so far.
+    fn apply(&mut self, level: &Node, language: &Keys) {
+        apply_technology(level, language, &mut self.languages, &mut self.versions);
+        apply_technology(level, &FRAMEWORK, &mut self.frameworks, &mut self.versions);
+
+        let Ok(entries) = level.map() else { return };
+        for (key, entry) in entries {
+            if key == language.version || key == FRAMEWORK.version {
+                continue;
+            }
+            if let Some(tool) = key.strip_suffix("_version")
+                && canonical_name(tool) != "schema"
+                && let Ok(version) = entry.value.text()
+            {
+                // `database_version` is about the tool that `database` names, if there is that key.
+                let name = text(level, tool).unwrap_or(tool);
+                self.versions.set(name, version);
+            }
         }
     }
 
-    /// What a component says overrides what the top level has.
-    fn take_in(&mut self, part: &Node, language: &str, language_version: &str) {
-        for (names, name, version) in [
-            (&mut self.languages, language, language_version),
-            (&mut self.frameworks, "framework", "framework_version"),
-        ] {
-            text(part, name)
-                .into_iter()
-                .for_each(|name| *names = vec![name.to_owned()]);
-            names
-                .first()
-                .zip(text(part, version))
-                .into_iter()
-                .for_each(|(name, version)| self.versions.set(name, version));
+    fn add_test_frameworks(&mut self, level: &Node) {
+        if let Some(testing) = level.get("testing") {
+            self.test_frameworks.push(testing.to_json().to_string());
         }
-        for (key, entry) in part
-            .map()
-            .into_iter()
-            .flatten()
-            .filter(|(key, _)| ![language_version, "framework_version"].contains(&key.as_str()))
+    }
+}
+
+fn apply_technology(
+    level: &Node,
+    keys: &Keys,
+    names: &mut Vec<String>,
+    versions: &mut StackVersions,
+) {
+    if let Some(name) = text(level, keys.name) {
+        *names = vec![name.to_owned()];
+    }
+    if let Some(name) = names.first()
+        && let Some(version) = text(level, keys.version)
+    {
+        versions.set(name, version);
+    }
+}
+
+/// Returns the component with the longest `path` that holds `folder`, or the first of several.
+fn innermost_component<'a>(components: &'a [Node], folder: &Path) -> Option<&'a Node> {
+    let folder = segments(folder);
+
+    let mut innermost = None;
+    let mut max_depth = 0;
+    for component in components {
+        let Some(path) = text(component, "path") else {
+            continue;
+        };
+        let path = segments(Path::new(&path.replace('\\', "/")));
+        if folder.starts_with(&path) && (innermost.is_none() || path.len() > max_depth) {
+            innermost = Some(component);
+            max_depth = path.len();
+        }
+    }
+    innermost
+}
+
+/// Returns whether one of the templates is about a component's language or framework.
+fn has_template(component: &Node, templates: &[Template]) -> bool {
+    for key in [COMPONENT_LANGUAGE.name, FRAMEWORK.name] {
+        if let Some(name) = text(component, key)
+            && templates.iter().any(|template| template.is_about(name))
         {
-            let tool = key
-                .strip_suffix("_version")
-                .filter(|tool| subject(tool) != "schema");
-            let tool = tool.map(|tool| text(part, tool).unwrap_or(tool));
-            tool.zip(entry.value.text().ok())
-                .into_iter()
-                .for_each(|(tool, version)| self.versions.set(tool, version));
+            return true;
         }
+    }
+    false
+}
+
+/// Returns a key's value as trimmed text, unless that is empty.
+fn text<'a>(map: &'a Node, key: &str) -> Option<&'a str> {
+    match map.get(key)?.text().ok()?.trim() {
+        "" => None,
+        text => Some(text),
     }
 }
 
-fn text<'n>(node: &'n Node, key: &str) -> Option<&'n str> {
-    node.get(key)?
-        .text()
-        .ok()
-        .map(str::trim)
-        .filter(|text| !text.is_empty())
-}
-
-fn steps(path: &Path) -> Vec<std::ffi::OsString> {
+/// Returns the names in a path, without any `.`, `..` or root.
+fn segments(path: &Path) -> Vec<OsString> {
     path.components()
-        .filter(|part| matches!(part, Component::Normal(_)))
-        .map(|part| part.as_os_str().to_owned())
+        .filter(|component| matches!(component, Component::Normal(_)))
+        .map(|component| component.as_os_str().to_owned())
         .collect()
 }

@@ -1,4 +1,4 @@
-//! One template: its frontmatter, and its items by section, each under its version guard.
+//! Parses a template: its frontmatter, and its items, each with a section and a version guard.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,213 +6,338 @@ use std::sync::Arc;
 use stipule_contracts::Source;
 use stipule_contracts::skill::ContextSource;
 
-use super::Role;
-use super::versions::subject;
-use crate::frontmatter::{Document, Flaw};
+use super::role::Role;
+use super::versions::{StackVersions, canonical_name};
+use crate::frontmatter::Document;
 
+/// These words of a template's heading do not say what it is about.
+const FILLER_WORDS: [&str; 2] = ["Engineering", "Expertise"];
+/// A second-level heading that contains one of these phrases starts that section.
+const SECTION_PHRASES: [(&str, Section); 6] = [
+    ("profile", Section::Profile),
+    ("to follow", Section::Apply),
+    ("to apply", Section::Apply),
+    ("to avoid", Section::Avoid),
+    ("checklist", Section::Checklist),
+    ("code patterns", Section::Code),
+];
+const MIN_FENCE_LENGTH: usize = 3;
+
+/// A Markdown file of guidance about one language, framework or domain.
 #[derive(Clone, Debug)]
 pub(super) struct Template {
+    /// The template's path within its library.
     pub path: String,
-    /// What it is about, as its title says: "Spring Boot".
+    /// What the template is about, as its heading says, such as "Spring Boot".
     pub title: String,
-    pub kind: String,
+    /// The template's `type`.
+    pub kind: TemplateKind,
+    /// Templates with a lower number come first in the block.
     pub priority: u32,
+    /// The guidance, in order.
     pub items: Vec<Item>,
+    /// The entry that records this file among the sources of a decision.
     pub source: ContextSource,
     name: String,
+    /// The names of the roles that the template suits. If there are none, it suits all.
     compatible_with: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// What sort of subject a template has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum TemplateKind {
+    /// The subject is a programming language.
+    Language,
+    /// The subject is a framework.
+    Framework,
+    /// The subject is a kind of work, such as code review.
+    Domain,
+    /// The template has another `type`, or none.
+    Other,
+}
+
+/// A part of a template, and of the block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Section {
+    /// The items say what the specialist knows.
     Profile,
+    /// The items are patterns to follow.
     Apply,
+    /// The items are patterns to avoid.
     Avoid,
+    /// The items are things to verify.
     Checklist,
+    /// The items are examples of code.
     Code,
 }
 
 /// A bullet with whatever is indented under it, a paragraph, or a fenced block.
 #[derive(Clone, Debug)]
 pub(super) struct Item {
+    /// The section that the item is in.
     pub section: Section,
-    pub guard: Option<Arc<str>>,
+    /// The item's Markdown.
     pub text: String,
+    /// The condition of the `<!-- version: … -->` comment above the item.
+    guard: Option<Arc<str>>,
 }
 
 impl Template {
-    pub(super) fn read(source: &Source, place: &str) -> Result<Self, String> {
-        let document = Document::read(source);
-        if matches!(document.flaw, Some(Flaw::Unclosed)) {
+    /// Parses a template. `origin` is recorded as its source, and the error says what is wrong.
+    pub(super) fn parse(source: &Source, origin: &str) -> Result<Self, String> {
+        let document = Document::parse(source);
+        if document.is_unclosed() {
             return Err("no `---` line closes its frontmatter".to_owned());
         }
-        let mut reader = Reader::default();
-        document.body.lines().for_each(|line| reader.read(line));
-        if reader.fence.is_some() {
-            return Err("a code fence in it is never closed".to_owned());
-        } else if reader.items.is_empty() {
-            return Err(
-                "it has nothing under a heading such as `## Patterns to Follow`".to_owned(),
-            );
+
+        let mut parser = BodyParser::default();
+        for line in document.body.lines() {
+            parser.parse_line(line);
         }
-        let stem = Path::new(source.path())
-            .file_stem()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
-        let (name, kind) = (
-            document.text("name").unwrap_or(stem),
-            document.text("type").unwrap_or_default().to_lowercase(),
-        );
-        let usual_priority = ["language", "framework", "domain"]
-            .iter()
-            .position(|known| *known == kind)
-            .map_or(4, |place| place as u32 + 1);
-        let words = reader
-            .title
-            .unwrap_or(&name)
-            .split_whitespace()
-            .filter(|word| !["Engineering", "Expertise"].contains(word));
+        if parser.open_fence.is_some() {
+            return Err("a code fence in it is never closed".to_owned());
+        }
+        if parser.items.is_empty() {
+            let reason = "it has nothing under a heading such as `## Patterns to Follow`";
+            return Err(reason.to_owned());
+        }
+
+        let name = document.text("name").unwrap_or_else(|| file_stem(source));
+        let kind = TemplateKind::from_name(&document.text("type").unwrap_or_default());
+        let priority = document.text("priority").and_then(|text| text.parse().ok());
         Ok(Self {
             path: source.path().to_owned(),
-            title: words.collect::<Vec<_>>().join(" "),
-            priority: document
-                .text("priority")
-                .and_then(|text| text.parse().ok())
-                .unwrap_or(usual_priority),
-            compatible_with: document.list("compatible_with"),
-            source: ContextSource::of("template", place, source.text()),
-            items: reader.items,
-            name,
+            title: without_filler_words(parser.title.unwrap_or(&name)),
             kind,
+            priority: priority.unwrap_or(kind.default_priority()),
+            items: parser.items,
+            source: ContextSource::of("template", origin, source.text()),
+            name,
+            compatible_with: document.list("compatible_with"),
         })
     }
 
+    /// Returns whether the template's `compatible_with` allows a role.
     pub(super) fn suits(&self, role: Role) -> bool {
-        self.compatible_with.is_empty()
-            || self
-                .compatible_with
-                .iter()
-                .any(|name| name.parse() == Ok(role))
+        let names = &self.compatible_with;
+        names.is_empty() || names.iter().any(|name| name.parse() == Ok(role))
     }
 
-    /// Whether it is about a language or a framework. One template may be about several, as
-    /// `Gin/Fiber` is.
-    pub(super) fn is_about(&self, name: &str) -> bool {
-        let wanted = subject(name);
-        [self.name.as_str(), &self.title]
-            .into_iter()
-            .chain(
-                self.title
-                    .split(['/', '+'].as_slice())
-                    .filter(|_| !self.title.ends_with('+')),
-            )
-            .any(|own| subject(own) == wanted)
+    /// Returns whether the template is about a language or a framework. One template may be about
+    /// several, as `Gin/Fiber` is.
+    pub(super) fn is_about(&self, technology: &str) -> bool {
+        let mut subjects = vec![self.name.as_str(), self.title.as_str()];
+        // The signs in `C++` separate nothing.
+        if !self.title.ends_with('+') {
+            subjects.extend(self.title.split(['/', '+']));
+        }
+
+        let wanted = canonical_name(technology);
+        subjects
+            .iter()
+            .any(|subject| canonical_name(subject) == wanted)
     }
 }
 
-#[derive(Default)]
-struct Reader<'a> {
-    title: Option<&'a str>,
-    section: Option<Section>,
-    guard: Option<Arc<str>>,
-    /// The run of backticks or tildes that will close the block that is open.
-    fence: Option<&'a str>,
-    is_in_comment: bool,
-    /// Whether an indented line, or more of a paragraph, belongs to the last item.
-    goes_on: bool,
-    items: Vec<Item>,
-}
-
-impl<'a> Reader<'a> {
-    fn read(&mut self, line: &'a str) {
-        let bare = line.trim();
-        let marks = ['`', '~']
-            .into_iter()
-            .map(|mark| &bare[..bare.len() - bare.trim_start_matches(mark).len()])
-            .find(|run| run.len() >= 3);
-        let hashes = line.len() - line.trim_start_matches('#').len();
-        match (self.fence, marks) {
-            (Some(opening), _) => {
-                self.fence = self
-                    .fence
-                    .filter(|_| marks != Some(bare) || !bare.starts_with(opening));
-                self.add(line, false);
-                self.goes_on = self.fence.is_some();
-            }
-            _ if self.is_in_comment || bare.starts_with("<!--") => self.comment(bare),
-            (None, Some(run)) if !bare[run.len()..].contains('`') => {
-                self.fence = marks;
-                self.add(line, !line.starts_with(' '));
-            }
-            _ if hashes > 0 && line[hashes..].starts_with(' ') => {
-                self.heading(hashes, line[hashes..].trim())
-            }
-            _ if bare == "---" => (self.guard, self.goes_on) = (None, false),
-            _ if bare.is_empty() => self.goes_on = false,
-            _ => self.add(
-                line.trim_end(),
-                is_bullet(line) || line.starts_with(['>', '*']),
-            ),
+impl TemplateKind {
+    fn from_name(name: &str) -> Self {
+        match name.to_lowercase().as_str() {
+            "language" => Self::Language,
+            "framework" => Self::Framework,
+            "domain" => Self::Domain,
+            _ => Self::Other,
         }
     }
 
-    fn comment(&mut self, line: &str) {
-        let inside = line
-            .strip_prefix("<!--")
-            .and_then(|rest| rest.split_once("-->"))
-            .map(|(inside, _)| inside.trim());
-        let condition = inside
-            .and_then(|inside| inside.split_once(':'))
-            .filter(|(label, _)| label.trim().eq_ignore_ascii_case("version"));
-        if let Some((_, condition)) = condition {
-            (self.guard, self.goes_on) = (Some(condition.into()), false);
+    fn default_priority(self) -> u32 {
+        match self {
+            Self::Language => 1,
+            Self::Framework => 2,
+            Self::Domain => 3,
+            Self::Other => 4,
+        }
+    }
+}
+
+impl Section {
+    /// Lists the sections in the order of the block, which is also the order of the variants.
+    pub(super) const ALL: [Self; 5] = [
+        Self::Profile,
+        Self::Apply,
+        Self::Avoid,
+        Self::Checklist,
+        Self::Code,
+    ];
+
+    fn from_heading(heading: &str) -> Option<Self> {
+        let heading = heading.to_lowercase();
+        SECTION_PHRASES
+            .into_iter()
+            .find(|(phrase, _)| heading.contains(phrase))
+            .map(|(_, section)| section)
+    }
+}
+
+impl Item {
+    /// Returns whether the item has no version guard, or one that is known to hold.
+    pub(super) fn applies_to(&self, versions: &StackVersions) -> bool {
+        match &self.guard {
+            Some(guard) => versions.satisfy(guard),
+            None => true,
+        }
+    }
+}
+
+/// Splits a template's body into items, one line at a time.
+#[derive(Default)]
+struct BodyParser<'a> {
+    /// The first top-level heading.
+    title: Option<&'a str>,
+    /// The current section. Lines outside any section are dropped.
+    section: Option<Section>,
+    /// The current version guard, which lasts until the next guard, heading or rule.
+    guard: Option<Arc<str>>,
+    /// The run of backticks or tildes that opened the current code block.
+    open_fence: Option<&'a str>,
+    is_in_comment: bool,
+    /// Whether the next line may still belong to the last item.
+    is_item_open: bool,
+    items: Vec<Item>,
+}
+
+impl<'a> BodyParser<'a> {
+    fn parse_line(&mut self, line: &'a str) {
+        let trimmed = line.trim();
+
+        if let Some(fence) = self.open_fence {
+            self.parse_code_line(line, fence);
+        } else if self.is_in_comment || trimmed.starts_with("<!--") {
+            self.parse_comment_line(trimmed);
+        } else if let Some(fence) = opening_fence(trimmed) {
+            self.open_fence = Some(fence);
+            // An indented code block belongs to the bullet above it.
+            if !line.starts_with(' ') {
+                self.is_item_open = false;
+            }
+            self.add_line(line);
+        } else if let Some((level, text)) = split_heading(line) {
+            self.parse_heading(level, text);
+        } else if trimmed == "---" {
+            self.set_guard(None);
+        } else if trimmed.is_empty() {
+            self.is_item_open = false;
+        } else {
+            if is_bullet(line) || line.starts_with(['>', '*']) {
+                self.is_item_open = false;
+            }
+            self.add_line(line.trim_end());
+        }
+    }
+
+    fn parse_code_line(&mut self, line: &str, fence: &str) {
+        self.add_line(line);
+
+        let trimmed = line.trim();
+        let closes_block = leading_fence(trimmed) == Some(trimmed) && trimmed.starts_with(fence);
+        if closes_block {
+            self.open_fence = None;
+        }
+        self.is_item_open = !closes_block;
+    }
+
+    fn parse_comment_line(&mut self, line: &str) {
+        if let Some(condition) = version_condition(line) {
+            self.set_guard(Some(condition.into()));
         }
         self.is_in_comment = !line.contains("-->");
     }
 
-    fn heading(&mut self, level: usize, text: &'a str) {
-        (self.guard, self.goes_on) = (None, false);
-        let names = [
-            ("profile", Section::Profile),
-            ("to follow", Section::Apply),
-            ("to apply", Section::Apply),
-            ("to avoid", Section::Avoid),
-            ("checklist", Section::Checklist),
-            ("code patterns", Section::Code),
-        ];
+    fn parse_heading(&mut self, level: usize, text: &'a str) {
+        self.set_guard(None);
         match level {
-            1 => self.title = self.title.or(Some(text)),
-            2 => {
-                self.section = names
-                    .into_iter()
-                    .find(|(name, _)| text.to_lowercase().contains(name))
-                    .map(|(_, section)| section)
-            }
+            1 if self.title.is_none() => self.title = Some(text),
+            2 => self.section = Section::from_heading(text),
             _ => {}
         }
     }
 
-    fn add(&mut self, line: &str, starts_item: bool) {
+    fn set_guard(&mut self, guard: Option<Arc<str>>) {
+        self.guard = guard;
+        self.is_item_open = false;
+    }
+
+    /// Adds a line to the open item, or else starts a new item with it.
+    fn add_line(&mut self, line: &str) {
         let Some(section) = self.section else { return };
-        match self
-            .items
-            .last_mut()
-            .filter(|_| self.goes_on && !starts_item)
+
+        if self.is_item_open
+            && let Some(item) = self.items.last_mut()
         {
-            Some(item) => item.text.extend(["\n", line]),
-            None => self.items.push(Item {
+            item.text += "\n";
+            item.text += line;
+        } else {
+            self.items.push(Item {
                 section,
-                guard: self.guard.clone(),
                 text: line.to_owned(),
-            }),
+                guard: self.guard.clone(),
+            });
         }
-        self.goes_on = true;
+        self.is_item_open = true;
     }
 }
 
+/// Returns the run of three or more backticks or tildes that a trimmed line starts with.
+fn leading_fence(line: &str) -> Option<&str> {
+    for mark in ['`', '~'] {
+        let length = line.len() - line.trim_start_matches(mark).len();
+        if length >= MIN_FENCE_LENGTH {
+            return Some(&line[..length]);
+        }
+    }
+    None
+}
+
+/// Returns the fence of a line that opens a code block. With more backticks, it is inline code.
+fn opening_fence(line: &str) -> Option<&str> {
+    leading_fence(line).filter(|fence| !line[fence.len()..].contains('`'))
+}
+
+/// Returns the level and the text of a heading.
+fn split_heading(line: &str) -> Option<(usize, &str)> {
+    let rest = line.trim_start_matches('#');
+    let level = line.len() - rest.len();
+    if level == 0 || !rest.starts_with(' ') {
+        return None;
+    }
+    Some((level, rest.trim()))
+}
+
+/// Returns the condition of a line such as `<!-- version: python >= 3.10 -->`.
+fn version_condition(line: &str) -> Option<&str> {
+    let (comment, _) = line.strip_prefix("<!--")?.split_once("-->")?;
+    let (label, condition) = comment.trim().split_once(':')?;
+    let is_version = label.trim().eq_ignore_ascii_case("version");
+    is_version.then_some(condition)
+}
+
+/// Returns whether a line starts an item of a list, with a mark or a number.
 pub(super) fn is_bullet(line: &str) -> bool {
-    let after_number = line.trim_start_matches(|c: char| c.is_ascii_digit());
-    ["- ", "* ", "+ "].iter().any(|mark| line.starts_with(mark))
-        || (after_number.len() < line.len() && after_number.starts_with(". "))
+    let has_mark = ["- ", "* ", "+ "].iter().any(|mark| line.starts_with(mark));
+
+    let after_digits = line.trim_start_matches(|character: char| character.is_ascii_digit());
+    let has_number = after_digits.len() < line.len() && after_digits.starts_with(". ");
+    has_mark || has_number
+}
+
+fn file_stem(source: &Source) -> String {
+    let stem = Path::new(source.path()).file_stem().unwrap_or_default();
+    stem.to_string_lossy().into_owned()
+}
+
+fn without_filler_words(heading: &str) -> String {
+    let words: Vec<_> = heading
+        .split_whitespace()
+        .filter(|word| !FILLER_WORDS.contains(word))
+        .collect();
+    words.join(" ")
 }

@@ -1,9 +1,12 @@
-//! The versions of a stack's parts, and the guards that ask about them.
+//! Records the versions in a tech stack, and evaluates the guards that ask about them.
 
 use std::cmp::Ordering;
 
 use indexmap::IndexMap;
 
+const OPERATOR_CHARS: [char; 4] = ['<', '>', '=', '!'];
+
+/// Each canonical name is listed with the other names of the same thing.
 const ALIASES: &[(&str, &[&str])] = &[
     ("python", &["py", "python3"]),
     ("typescript", &["ts"]),
@@ -26,121 +29,168 @@ const ALIASES: &[(&str, &[&str])] = &[
     ("sklearn", &["scikitlearn"]),
 ];
 
-/// One spelling for all the names of a thing: `Spring Boot`, `spring_boot` and `springboot` are the
-/// same.
-pub(super) fn subject(name: &str) -> String {
-    let plain = name.to_lowercase().replace(['-', '_', '.', ' '], "");
-    ALIASES
-        .iter()
-        .find(|(_, others)| others.contains(&plain.as_str()))
-        .map_or(plain, |(usual, _)| (*usual).to_owned())
+/// Returns one spelling for all the names of a technology, so that `Spring Boot`, `spring_boot` and
+/// `springboot` are the same.
+pub(super) fn canonical_name(name: &str) -> String {
+    let normalized = name.to_lowercase().replace(['-', '_', '.', ' '], "");
+    for (canonical, aliases) in ALIASES {
+        if aliases.contains(&normalized.as_str()) {
+            return (*canonical).to_owned();
+        }
+    }
+    normalized
 }
 
-/// By subject, each with the name that the project gives it.
+/// The known versions of a stack's languages, frameworks and tools.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Versions(IndexMap<String, (String, Vec<u32>)>);
+pub(super) struct StackVersions {
+    by_canonical_name: IndexMap<String, KnownVersion>,
+}
 
-impl Versions {
-    /// A range counts as its lower bound. What has no number in it is not known.
+#[derive(Clone, Debug)]
+struct KnownVersion {
+    /// The name that the project gives the technology.
+    name: String,
+    numbers: Vec<u32>,
+}
+
+impl KnownVersion {
+    fn dotted(&self) -> String {
+        let numbers: Vec<_> = self.numbers.iter().map(u32::to_string).collect();
+        numbers.join(".")
+    }
+
+    /// Compares only as many numbers as `bound` has, so that 3.10.4 equals 3.10.
+    fn compare_to(&self, bound: &[u32]) -> Ordering {
+        let mut numbers = self.numbers.clone();
+        numbers.resize(bound.len(), 0);
+        numbers.as_slice().cmp(bound)
+    }
+}
+
+impl StackVersions {
+    /// Records a version. A range counts as its lower bound, and text without a number is ignored.
     pub(super) fn set(&mut self, name: &str, range: &str) {
-        let subject = subject(name);
+        let technology = canonical_name(name);
         let lowest = range
             .split("||")
-            .filter_map(|alternative| lower_bound(alternative, &subject))
+            .filter_map(|alternative| lower_bound(alternative, &technology))
             .min();
-        self.0
-            .extend(lowest.map(|parts| (subject, (name.to_lowercase().replace('_', "-"), parts))));
+
+        if let Some(numbers) = lowest {
+            let name = name.to_lowercase().replace('_', "-");
+            let version = KnownVersion { name, numbers };
+            self.by_canonical_name.insert(technology, version);
+        }
     }
 
+    /// Returns the version of a technology, under any of its names.
     pub(super) fn get(&self, name: &str) -> Option<String> {
-        self.0.get(&subject(name)).map(|(_, parts)| dotted(parts))
+        let version = self.by_canonical_name.get(&canonical_name(name))?;
+        Some(version.dotted())
     }
 
+    /// Returns every version, under the name that the project gives its technology.
     pub(super) fn by_name(&self) -> IndexMap<String, String> {
-        self.0
+        self.by_canonical_name
             .values()
-            .map(|(name, parts)| (name.clone(), dotted(parts)))
+            .map(|version| (version.name.clone(), version.dotted()))
             .collect()
     }
 
-    /// Whether a guard such as `python >= 3.7, python < 3.10` is known to hold.
+    /// Returns whether a guard such as `python >= 3.7, python < 3.10` is known to hold. A condition
+    /// without a name is about the same technology as the one before it.
     pub(super) fn satisfy(&self, guard: &str) -> bool {
-        let mut named = String::new();
-        guard
-            .split(',')
-            .all(|condition| self.holds(condition, &mut named).unwrap_or(false))
+        let mut technology = String::new();
+
+        for condition in guard.split(',') {
+            let Some(operator_start) = condition.find(OPERATOR_CHARS) else {
+                return false;
+            };
+            let (name, comparison) = condition.split_at(operator_start);
+            if !name.trim().is_empty() {
+                technology = canonical_name(name.trim());
+            }
+            if !self.holds(&technology, comparison) {
+                return false;
+            }
+        }
+        true
     }
 
-    /// A condition without a subject is about the one before it. Only the parts that it states are
-    /// compared.
-    fn holds(&self, condition: &str, named: &mut String) -> Option<bool> {
-        let (name, rest) = condition.split_at(condition.find(['<', '>', '=', '!'])?);
-        let bound = rest.trim_start_matches(['<', '>', '=', '!']);
-        if !name.trim().is_empty() {
-            *named = subject(name.trim());
+    /// Returns whether a comparison such as `>= 3.7` is known to hold.
+    fn holds(&self, technology: &str, comparison: &str) -> bool {
+        let bound = comparison.trim_start_matches(OPERATOR_CHARS);
+        let operator = &comparison[..comparison.len() - bound.len()];
+        if !is_version_pattern(bound) {
+            return false;
         }
-        let is_numeric = bound
-            .trim()
-            .trim_start_matches('v')
-            .split('.')
-            .all(|part| matches!(part, "x" | "*") || part.parse::<u32>().is_ok());
-        let (stated, (_, known)) = (
-            numbers(bound, named).filter(|_| is_numeric)?,
-            self.0.get(named)?,
-        );
-        let order = known
-            .iter()
-            .chain(std::iter::repeat(&0))
-            .take(stated.len())
-            .cmp(&stated);
-        match &rest[..rest.len() - bound.len()] {
-            ">=" => Some(order.is_ge()),
-            ">" => Some(order.is_gt()),
-            "<=" => Some(order.is_le()),
-            "<" => Some(order.is_lt()),
-            "==" | "=" => Some(order == Ordering::Equal),
-            "!=" => Some(order.is_ne()),
-            _ => None,
+        let Some(bound) = parse_numbers(bound, technology) else {
+            return false;
+        };
+        let Some(version) = self.by_canonical_name.get(technology) else {
+            return false;
+        };
+
+        let order = version.compare_to(&bound);
+        match operator {
+            ">=" => order.is_ge(),
+            ">" => order.is_gt(),
+            "<=" => order.is_le(),
+            "<" => order.is_lt(),
+            "==" | "=" => order.is_eq(),
+            "!=" => order.is_ne(),
+            _ => false,
         }
     }
 }
 
-fn dotted(parts: &[u32]) -> String {
-    parts
-        .iter()
-        .map(u32::to_string)
-        .collect::<Vec<_>>()
-        .join(".")
+/// Returns whether a text has only numbers and wildcards between its dots, as in `v5.x`.
+fn is_version_pattern(text: &str) -> bool {
+    let mut parts = text.trim().trim_start_matches('v').split('.');
+    parts.all(|part| matches!(part, "x" | "*") || part.parse::<u32>().is_ok())
 }
 
-/// The first number in a range that is not an upper bound or an exception.
-fn lower_bound(range: &str, subject: &str) -> Option<Vec<u32>> {
-    let spaced = range.replace(',', " ");
+/// Returns the first version in a range that is not an upper bound, an exception or part of a path.
+fn lower_bound(range: &str, technology: &str) -> Option<Vec<u32>> {
+    // The operator may be a word of its own, as in `< 4`, so it is remembered until its number.
     let mut is_excluded = false;
-    spaced.split_whitespace().find_map(|word| {
-        is_excluded |= word.starts_with(['<', '!']);
-        let number = word.find(|c: char| c.is_ascii_digit())?;
-        (!std::mem::take(&mut is_excluded) && !word.contains('/'))
-            .then(|| numbers(&word[number..], subject))
-            .flatten()
-    })
+
+    for word in range.replace(',', " ").split_whitespace() {
+        if word.starts_with(['<', '!']) {
+            is_excluded = true;
+        }
+        let Some(start) = word.find(|character: char| character.is_ascii_digit()) else {
+            continue;
+        };
+
+        if !is_excluded
+            && !word.contains('/')
+            && let Some(numbers) = parse_numbers(&word[start..], technology)
+        {
+            return Some(numbers);
+        }
+        is_excluded = false;
+    }
+    None
 }
 
-/// `5.x` is 5, and `3.13rc1` is 3.13. Java's `1.8` is 8.
-fn numbers(text: &str, subject: &str) -> Option<Vec<u32>> {
-    let numeric = text
-        .trim()
-        .trim_start_matches('v')
-        .split(|c: char| !c.is_ascii_digit() && c != '.')
-        .next()?;
-    let parts: Vec<u32> = numeric
+/// Parses the numbers that a version starts with: `5.x` is 5, and `3.13rc1` is 3.13. Java's `1.8`
+/// is 8.
+fn parse_numbers(text: &str, technology: &str) -> Option<Vec<u32>> {
+    let text = text.trim().trim_start_matches('v');
+    let end = text
+        .find(|character: char| !character.is_ascii_digit() && character != '.')
+        .unwrap_or(text.len());
+    let numbers: Vec<u32> = text[..end]
         .split('.')
         .map_while(|part| part.parse().ok())
         .collect();
-    match parts[..] {
+
+    match numbers[..] {
         [] => None,
-        [1, major, ..] if subject == "java" => Some(vec![major]),
-        _ => Some(parts),
+        [1, major, ..] if technology == "java" => Some(vec![major]),
+        _ => Some(numbers),
     }
 }
 
@@ -150,18 +200,14 @@ mod tests {
 
     #[test]
     fn a_guard_compares_every_part_that_it_states() {
-        let mut versions = Versions::default();
-        let known = [
-            ("py", "<4, >= 3.10.4"),
-            ("java", "1.8.0_292"),
-            ("golang", "go1.21"),
-            ("spring_boot", "2.7"),
-            ("ts", "^5.x || ^4.9"),
-        ];
-        known
-            .into_iter()
-            .for_each(|(name, range)| versions.set(name, range));
-        let holding = [
+        let mut versions = StackVersions::default();
+        versions.set("py", "<4, >= 3.10.4");
+        versions.set("java", "1.8.0_292");
+        versions.set("golang", "go1.21");
+        versions.set("spring_boot", "2.7");
+        versions.set("ts", "^5.x || ^4.9");
+
+        for guard in [
             "python >= 3.10",
             "python == 3.10",
             "python>=3.7, <3.11",
@@ -170,8 +216,11 @@ mod tests {
             "go >= 1.8",
             "springboot < 3",
             "typescript < 5.x",
-        ];
-        let failing = [
+        ] {
+            assert!(versions.satisfy(guard), "{guard}");
+        }
+
+        for guard in [
             "python > 3.10",
             "python >= 3.7, python < 3.10",
             "java >= 11",
@@ -180,14 +229,8 @@ mod tests {
             "python >= level2",
             "python",
             "python >= 3abc",
-        ];
-        assert_eq!(
-            holding.into_iter().find(|guard| !versions.satisfy(guard)),
-            None
-        );
-        assert_eq!(
-            failing.into_iter().find(|guard| versions.satisfy(guard)),
-            None
-        );
+        ] {
+            assert!(!versions.satisfy(guard), "{guard}");
+        }
     }
 }

@@ -1,264 +1,249 @@
-//! `.autotrigger`: the skills whose names and descriptions are in every prompt.
+//! Reads `.autotrigger`, which lists the resident skills: those whose names and descriptions are in
+//! every prompt.
+//!
+//! A plain line is a pattern over the project's own skills. A line that starts with `@` follows an
+//! address, which may be remote.
 
-mod editing;
+mod edit;
+mod rules;
 
 use std::path::Path;
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use stipule_contracts::skill::ContextSource;
 use stipule_contracts::{FileError, Files};
 
-use super::{Address, AtSkills, Content};
+use self::rules::{Line, Rules};
+use super::address::Address;
+use super::client::AtSkills;
+use super::resolved::{Content, Resolved};
 use crate::skills::SkillFile;
-use crate::{Result, one_line};
+use crate::text::{one_line, tokens};
+use crate::{Error, Result};
 
 const FILE: &str = ".atskills/.autotrigger";
 
+/// Whether reading `.autotrigger` may use the network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fetch {
+    /// The skills of remote lines are fetched.
+    Remote,
+    /// Remote lines are only parsed, and load nothing.
+    Nothing,
+}
+
+/// The lines of `.autotrigger`, and the skills that they make resident.
 #[derive(Debug, Default)]
 pub struct Triggers {
+    /// The lines that are neither blank nor comments.
     pub lines: Vec<Trigger>,
-    /// Each skill once: the project's by path, and then those that are followed.
+    /// Each resident skill once: the project's own in path order, and then the followed ones.
     pub residents: Vec<Resident>,
+    /// The file itself, and what each followed address gave.
     pub sources: Vec<ContextSource>,
 }
 
+/// One line of `.autotrigger`, with its effect.
 #[derive(Debug, serde::Serialize)]
 pub struct Trigger {
+    /// The line's number, from 1.
     pub number: usize,
+    /// The trimmed text.
     pub line: String,
-    /// The addresses of the skills that it makes resident.
+    /// The addresses of the skills that the line makes resident.
     pub loads: Vec<String>,
+    /// The estimated number of tokens that those skills add to a prompt.
     pub tokens: usize,
+    /// Whatever went wrong with the line or its skills.
     pub error: Option<String>,
 }
 
+/// A skill that every prompt mentions.
 #[derive(Debug)]
 pub struct Resident {
+    /// The skill's address.
     pub address: Address,
+    /// The skill's SKILL.md.
     pub skill: SkillFile,
 }
 
 impl Resident {
-    fn line(&self) -> String {
-        let name = self.skill.own_name.as_ref().unwrap_or(&self.skill.name);
-        format!(
-            "\n- {name}{} ({})",
-            self.skill.described(": "),
-            one_line(&Files::show(&self.skill.path))
-        )
+    /// Returns the skill's line in a prompt, after a line break.
+    fn prompt_line(&self) -> String {
+        let skill = &self.skill;
+        let name = skill.own_name.as_ref().unwrap_or(&skill.name);
+        let path = one_line(&Files::show(&skill.path));
+        format!("\n- {name}{} ({path})", skill.description_after(": "))
     }
 }
 
 impl Triggers {
-    /// It is empty if no skill is resident.
+    /// Returns the text that goes into every prompt. It is empty if no skill is resident.
     pub fn block(&self) -> String {
-        let lines: String = self.residents.iter().map(Resident::line).collect();
-        if lines.is_empty() {
-            lines
-        } else {
-            format!("Auto-triggered Skills ({FILE}):{lines}")
+        if self.residents.is_empty() {
+            return String::new();
         }
+        let lines: String = self.residents.iter().map(Resident::prompt_line).collect();
+        format!("Auto-triggered Skills ({FILE}):{lines}")
     }
 
-    fn admit(&mut self, index: usize, resident: Resident) {
-        if self
+    /// Makes a skill resident on behalf of the line at `index`, unless it is resident already.
+    fn add_resident(&mut self, index: usize, resident: Resident) {
+        let is_resident = self
             .residents
             .iter()
-            .any(|known| known.skill.path == resident.skill.path)
-        {
+            .any(|other| other.skill.path == resident.skill.path);
+        if is_resident {
             return;
         }
+
         let trigger = &mut self.lines[index];
-        match usable(&resident.skill) {
-            Ok(()) => {
-                trigger.loads.push(resident.address.to_string());
-                trigger.tokens += crate::tokens(&resident.line());
-                self.residents.push(resident);
-            }
-            Err(why) => trigger.fail(&why),
+        if let Err(reason) = check_can_be_resident(&resident.skill) {
+            trigger.add_error(&reason);
+            return;
         }
+        trigger.loads.push(resident.address.to_string());
+        trigger.tokens += tokens(&resident.prompt_line());
+        self.residents.push(resident);
     }
 }
 
 impl Trigger {
-    /// The address of an `@` line.
-    pub fn followed(&self) -> Option<Address> {
-        followed(self.line.strip_prefix('@')?).ok()
+    fn new(line: &Line<'_>) -> Self {
+        Self {
+            number: line.number,
+            line: line.text.to_owned(),
+            loads: Vec::new(),
+            tokens: 0,
+            error: line.error.clone(),
+        }
     }
 
-    fn fail(&mut self, why: &str) {
-        self.error = Some(
-            self.error
-                .take()
-                .map_or_else(|| why.to_owned(), |earlier| format!("{earlier}; {why}")),
-        );
+    /// Returns the address of a well-formed `@` line.
+    pub fn followed(&self) -> Option<Address> {
+        parse_followed(self.line.strip_prefix('@')?).ok()
+    }
+
+    fn add_error(&mut self, reason: &str) {
+        self.error = match &self.error {
+            Some(earlier) => Some(format!("{earlier}; {reason}")),
+            None => Some(reason.to_owned()),
+        };
     }
 }
 
 impl AtSkills<'_> {
-    /// A line that fails is reported, and stops no other. Without `fetches`, remote lines are only
-    /// read for their form.
+    /// Calls [`Self::load_triggers`].
+    // REMOVE: use `load_triggers`
     pub fn triggers(&self, fetches: bool) -> Triggers {
+        let fetch = if fetches {
+            Fetch::Remote
+        } else {
+            Fetch::Nothing
+        };
+        self.load_triggers(fetch)
+    }
+
+    /// Reads `.autotrigger`, and loads the resident skills. A line that fails is reported, and
+    /// does not stop the others.
+    pub fn load_triggers(&self, fetch: Fetch) -> Triggers {
         let text = match self.files.read_lossy(Path::new(FILE)) {
             Ok(text) => text.replace("\r\n", "\n"),
             Err(FileError::Missing) => return Triggers::default(),
             Err(error) => {
-                return (
-                    self.warn(format!("`{FILE}` is passed over: {error}")),
-                    Triggers::default(),
-                )
-                    .1;
+                self.warn(format!("`{FILE}` is passed over: {error}"));
+                return Triggers::default();
             }
         };
-        let (rules, lines) = Rules::read(&text);
+
+        let rules = Rules::parse(&text);
         let mut triggers = Triggers {
-            lines,
+            lines: rules.lines.iter().map(Trigger::new).collect(),
             residents: Vec::new(),
             sources: vec![ContextSource::of("resident skills", FILE, &text)],
         };
-        for (address, file) in self.local_skills() {
-            let line = rules.loading(&address.disk_path());
-            let Some(index) =
-                line.and_then(|line| triggers.lines.iter().rposition(|it| it.line == line))
-            else {
-                continue;
-            };
-            match SkillFile::read(self.files, &file) {
-                Ok(skill) => triggers.admit(index, Resident { address, skill }),
-                Err(mistake) => triggers.lines[index].fail(&mistake.message),
+        self.load_local_skills(&rules, &mut triggers);
+        self.load_followed_skills(fetch, &mut triggers);
+
+        for trigger in &triggers.lines {
+            if let Some(error) = &trigger.error {
+                let Trigger { number, line, .. } = trigger;
+                self.warn(format!("{FILE}:{number}: `{line}`: {error}"));
             }
-        }
-        for index in 0..triggers.lines.len() {
-            let Trigger {
-                line, error: None, ..
-            } = &triggers.lines[index]
-            else {
-                continue;
-            };
-            let Some(typed) = line.strip_prefix('@').map(str::to_owned) else {
-                continue;
-            };
-            self.follow(&typed, fetches, index, &mut triggers)
-                .unwrap_or_else(|error| triggers.lines[index].fail(&error.to_string()));
-        }
-        for Trigger {
-            number,
-            line,
-            error,
-            ..
-        } in &triggers.lines
-        {
-            error
-                .iter()
-                .for_each(|why| self.warn(format!("{FILE}:{number}: `{line}`: {why}")));
         }
         triggers
     }
 
-    fn follow(
-        &self,
-        typed: &str,
-        fetches: bool,
-        index: usize,
-        triggers: &mut Triggers,
-    ) -> Result<()> {
-        let address = followed(typed)?;
-        if address.is_fetched() && !fetches {
-            return Ok(());
-        }
-        let resolved = self.resolve(&address)?;
-        if matches!(resolved.content, Content::Menu(_)) && !typed.ends_with('/') {
-            return Err(crate::Error::Refused(
-                "it is a collection, so its line has to end in `/`".to_owned(),
-            ));
-        }
-        triggers.sources.push(resolved.record());
-        resolved
-            .into_skills()
-            .into_iter()
-            .for_each(|(address, skill)| triggers.admit(index, Resident { address, skill }));
-        Ok(())
-    }
-}
-
-/// The address of a line, less its `@`.
-fn followed(typed: &str) -> Result<Address> {
-    typed
-        .trim_start_matches("skills:")
-        .strip_suffix('/')
-        .unwrap_or(typed.trim_start_matches("skills:"))
-        .parse()
-}
-
-/// A model could not tell when to load a skill without both.
-fn usable(skill: &SkillFile) -> Result<(), String> {
-    let lacking = [
-        ("name", skill.own_name.is_none()),
-        ("description", skill.description.is_none()),
-    ]
-    .into_iter()
-    .find(|(_, lacks)| *lacks);
-    lacking.map_or(Ok(()), |(key, _)| {
-        Err(format!("`{}` has no `{key}`", skill.source.path()))
-    })
-}
-
-/// The plain lines, as one gitignore file in which "ignored" means resident.
-struct Rules(Gitignore);
-
-impl Rules {
-    fn read(text: &str) -> (Self, Vec<Trigger>) {
-        let (mut rules, mut lines) = (GitignoreBuilder::new(""), Vec::new());
-        _ = rules.case_insensitive(true);
-        rules.allow_unclosed_class(false);
-        for (line, number) in text
-            .lines()
-            .map(str::trim)
-            .zip(1..)
-            .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
-        {
-            let error = match line {
-                _ if line.contains(char::REPLACEMENT_CHARACTER) => {
-                    Some("it is not UTF-8 text".to_owned())
-                }
-                _ if line.starts_with('@') => None,
-                _ => rules
-                    .add_line(None, line)
-                    .err()
-                    .map(|error| error.to_string()),
+    fn load_local_skills(&self, rules: &Rules<'_>, triggers: &mut Triggers) {
+        for (address, file) in self.local_skills() {
+            let Some(rule) = rules.including_rule(&address.disk_path()) else {
+                continue;
             };
-            lines.push(Trigger {
-                number,
-                line: line.to_owned(),
-                loads: Vec::new(),
-                tokens: 0,
-                error,
-            });
+            // Of two equal lines, the later one decides.
+            let Some(index) = rules.lines.iter().rposition(|line| line.text == rule) else {
+                continue;
+            };
+
+            match SkillFile::read(self.files, &file) {
+                Ok(skill) => triggers.add_resident(index, Resident { address, skill }),
+                Err(error) => triggers.lines[index].add_error(&error.message),
+            }
         }
-        (
-            Self(rules.build().unwrap_or_else(|_| Gitignore::empty())),
-            lines,
-        )
     }
 
-    /// The line that takes in a skill. As in git, once a folder is taken in, nothing under it can
-    /// be left out.
-    fn loading(&self, path: &str) -> Option<&str> {
-        folders(path).find_map(|folder| self.taking(folder))
+    fn load_followed_skills(&self, fetch: Fetch, triggers: &mut Triggers) {
+        for index in 0..triggers.lines.len() {
+            let trigger = &mut triggers.lines[index];
+            if trigger.error.is_some() {
+                continue;
+            }
+            let Some(text) = trigger.line.strip_prefix('@') else {
+                continue;
+            };
+
+            match self.resolve_followed(text, fetch) {
+                Ok(Some(resolved)) => {
+                    triggers.sources.push(resolved.record());
+                    for (address, skill) in resolved.into_skills() {
+                        triggers.add_resident(index, Resident { address, skill });
+                    }
+                }
+                Ok(None) => {}
+                Err(error) => trigger.add_error(&error.to_string()),
+            }
+        }
     }
 
-    fn taking(&self, folder: &str) -> Option<&str> {
-        self.0
-            .matched(folder, true)
-            .inner()
-            .filter(|rule| !rule.is_whitelist())
-            .map(|rule| rule.original())
+    /// Resolves the text after a line's `@`. Returns `None` if that needs a fetch that is not
+    /// allowed.
+    fn resolve_followed(&self, text: &str, fetch: Fetch) -> Result<Option<Resolved>> {
+        let address = parse_followed(text)?;
+        if address.is_fetched() && fetch == Fetch::Nothing {
+            return Ok(None);
+        }
+
+        let resolved = self.resolve(&address)?;
+        if matches!(resolved.content, Content::Menu(_)) && !text.ends_with('/') {
+            let message = "it is a collection, so its line has to end in `/`";
+            return Err(Error::Refused(message.to_owned()));
+        }
+        Ok(Some(resolved))
     }
 }
 
-/// From the outermost to the path itself.
-fn folders(path: &str) -> impl Iterator<Item = &str> {
-    path.match_indices('/')
-        .map(|(at, _)| &path[..at])
-        .chain([path])
+/// Parses the text after a line's `@`.
+fn parse_followed(text: &str) -> Result<Address> {
+    let address = text.trim_start_matches("skills:");
+    address.strip_suffix('/').unwrap_or(address).parse()
+}
+
+/// Rejects a skill without a name or a description. A model could not tell when to load it.
+fn check_can_be_resident(skill: &SkillFile) -> Result<(), String> {
+    let path = skill.source.path();
+    if skill.own_name.is_none() {
+        return Err(format!("`{path}` has no `name`"));
+    }
+    if skill.description.is_none() {
+        return Err(format!("`{path}` has no `description`"));
+    }
+    Ok(())
 }
