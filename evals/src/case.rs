@@ -1,194 +1,197 @@
-//! Reading a skill's cases.
+//! Reads one eval case.
 
-use std::collections::HashMap;
-
-use indexmap::IndexMap;
 use serde_json::Value;
-use stipule_contracts::yaml::{Fields, Node};
+use stipule_contracts::yaml::{Entry, Fields, Node, Read};
 use stipule_contracts::{Code, Diagnostic, Report, Span};
 use stipule_engine::rehearsal::{Fixture, Script};
 use stipule_engine::{Failure, FailureKind};
 use stipule_plan::Prepared;
 use stipule_plan::expression::Expression;
 
-use crate::Metric;
+/// The values of these keys become JSON, so they must keep their meaning in JSON.
+const DATA_KEYS: [&str; 6] = [
+    "input",
+    "expect",
+    "scope",
+    "capabilities",
+    "calls",
+    "findings",
+];
 
-#[derive(Debug)]
-pub struct Suite {
-    pub cases: Vec<Case>,
-    pub(crate) thresholds: IndexMap<Metric, f64>,
-}
-
+/// One input to a skill, and what its decision must satisfy.
 #[derive(Debug)]
 pub struct Case {
+    /// The case's `name`, or else `case N`.
     pub name: String,
+    /// The input, and the answers to the skill's calls.
     pub script: Script,
-    /// A rubric.
+    /// The rubric that a judging model applies to the output.
     pub judge: Option<String>,
+    /// The fields that the output must have, with their values.
     pub(crate) expect: Option<Value>,
+    /// The conditions that must hold.
     pub(crate) asserts: Vec<Expression>,
+    /// The labels that precision and recall are measured against.
     pub(crate) findings: Option<Findings>,
 }
 
+/// The items that a decision should and should not report.
 #[derive(Debug)]
 pub(crate) struct Findings {
+    /// The expression that takes the reported items from a decision.
     pub found: Expression,
+    /// The items that should be reported.
     pub expected: Vec<Value>,
+    /// The items that should not be reported.
     pub absent: Vec<Value>,
 }
 
-impl Suite {
-    pub fn read(document: &Node, skill: &Prepared, report: &Report) -> Option<Self> {
-        let read = |fields: &mut Fields<'_>| {
-            fields.format();
-            let (listed, mut names) = (
-                fields.optional("cases", Node::list).unwrap_or_default(),
-                HashMap::new(),
-            );
-            let case = |(node, number): (&Node, usize)| {
-                let case = Fields::read(node, "a case", report, |fields| {
-                    Case::read(fields, number, skill)
-                })?;
-                let place = &node.nearest("/name").span;
-                if let Some(first) = names.insert(case.name.clone(), place.clone()) {
-                    let message = format!("two cases are named `{}`", case.name);
-                    report.add(
-                        Diagnostic::error(Code::Duplicate, message, place)
-                            .related(&first, "the other one"),
-                    );
-                }
-                Some(case)
-            };
-            let cases = listed.iter().zip(1..).filter_map(case).collect();
-            let mut thresholds = IndexMap::from([(Metric::PassRate, 1.0)]);
-            if let Some(written) = fields.get("thresholds") {
-                Fields::read(written, "`thresholds`", report, |fields| {
-                    let limit = |metric: Metric| {
-                        Some((
-                            metric,
-                            fields.optional(metric.name(), |it| metric.read(it))?,
-                        ))
-                    };
-                    thresholds.extend(Metric::ALL.into_iter().filter_map(limit));
-                    Some(())
-                });
-            }
-            Some(Self { cases, thresholds })
-        };
-        report.if_clean(|| Fields::read(document, "a file of cases", report, read))
+impl Case {
+    /// Reads a case. `number` is its place in the file, from 1.
+    pub(crate) fn read(
+        node: &Node,
+        number: usize,
+        skill: &Prepared,
+        report: &Report,
+    ) -> Option<Self> {
+        let reader = CaseReader { skill, report };
+        Fields::read(node, "a case", report, |fields| {
+            reader.read_case(fields, number)
+        })
     }
 }
 
-impl Case {
-    fn read(fields: &mut Fields<'_>, number: usize, skill: &Prepared) -> Option<Self> {
-        let (report, capabilities) = (
-            fields.report(),
-            &skill.skill.definition.terms.required_capabilities,
-        );
-        for key in [
-            "input",
-            "expect",
-            "scope",
-            "capabilities",
-            "calls",
-            "findings",
-        ] {
+/// Reads the parts of a case, and validates them against the skill.
+struct CaseReader<'a> {
+    skill: &'a Prepared,
+    report: &'a Report,
+}
+
+impl CaseReader<'_> {
+    fn read_case(&self, fields: &mut Fields<'_>, number: usize) -> Option<Case> {
+        for key in DATA_KEYS {
             if let Some(data) = fields.node().get(key) {
-                report.keep(data.check_faithful());
+                self.report.keep(data.check_faithful());
             }
         }
 
-        let expression = |node: &Node| {
-            Expression::bare(node.excerpt()?).inspect(|it| skill.check_reading(it, report))
+        let fixtures = self.read_fixtures(fields);
+        let scope = fields.named("scope", |name, entry| self.read_scope(name, entry));
+        let name = fields.optional("name", Node::string);
+        let judge = fields.optional("judge", Node::string);
+        let expect = fields.get("expect").map(Node::to_json);
+        let asserts = fields.optional("assert", |list| {
+            list.each(|node| self.read_expression(node))
+        });
+        let findings = fields
+            .get("findings")
+            .and_then(|node| self.read_findings(node));
+        let input = fields.require("input")?.to_json();
+
+        let input_schema = &self.skill.skill.definition.input_schema;
+        let script = Script {
+            input: input_schema.with_defaults(input),
+            scope: scope.into_iter().collect(),
+            fixtures,
+            ..Script::default()
         };
-        let known = |name: &str, place: &Span| {
-            let unknown = || {
-                let message = format!("`{name}` is not among the skill's `required_capabilities`");
-                Diagnostic::error(Code::UnknownCapability, message, place)
-                    .suggest(name, capabilities)
-            };
-            report.keep(
-                capabilities
-                    .iter()
-                    .find(|known| *known == name)
-                    .cloned()
-                    .ok_or_else(unknown),
-            )
-        };
-        let exact = |fields: &mut Fields<'_>| {
-            let (name, args, result) = (
-                fields.require("capability"),
-                fields.require("args"),
-                fields.one_of(&["result", "error"]),
-            );
-            let result = match result? {
-                ("result", node) => Ok(node.to_json()),
-                (_, node) => Err(Failure::new(
-                    FailureKind::Capability,
-                    report.keep(node.text())?,
-                )),
-            };
-            let capability = known(report.keep(name?.text())?, &name?.span)?;
+        Some(Case {
+            name: name.unwrap_or_else(|| format!("case {number}")),
+            script,
+            judge,
+            expect,
+            asserts: asserts.unwrap_or_default(),
+            findings,
+        })
+    }
+
+    /// Reads the answers to calls: first `calls`, which match exact arguments, and then
+    /// `capabilities`, which match any.
+    fn read_fixtures(&self, fields: &mut Fields<'_>) -> Vec<Fixture> {
+        let mut fixtures = Vec::new();
+        for node in fields.optional("calls", Node::list).unwrap_or_default() {
+            let call = Fields::read(node, "a call", self.report, |fields| self.read_call(fields));
+            if let Some(fixture) = call {
+                fixtures.push(fixture);
+            }
+        }
+
+        let for_any_arguments = fields.named("capabilities", |name, entry| {
             Some(Fixture {
-                capability,
-                args: Some(args?.to_json()),
-                result,
-            })
-        };
-        let calls = fields
-            .optional("calls", Node::list)
-            .unwrap_or_default()
-            .iter();
-        let mut fixtures: Vec<_> = calls
-            .filter_map(|node| Fields::read(node, "a call", report, exact))
-            .collect();
-        let general = fields.named("capabilities", |name, entry| {
-            Some(Fixture {
-                capability: known(name, &entry.key)?,
+                capability: self.report.keep(self.capability(name, &entry.key))?,
                 args: None,
                 result: Ok(entry.value.to_json()),
             })
         });
-        fixtures.extend(general.into_values());
-        let scope = fields.named("scope", |name, entry| {
-            known(name, &entry.key)
-                .and(report.keep(entry.value.map()))
-                .map(|_| entry.value.to_json())
-        });
-        let findings = |fields: &mut Fields<'_>| {
-            let [expected, absent] = ["expected", "absent"].map(|key| {
-                fields
-                    .optional(key, |list| list.each(|it| Ok(it.to_json())))
-                    .unwrap_or_default()
-            });
-            Some(Findings {
-                found: fields.required("found", expression)?,
-                expected,
-                absent,
-            })
+        fixtures.extend(for_any_arguments.into_values());
+        fixtures
+    }
+
+    fn read_call(&self, fields: &mut Fields<'_>) -> Option<Fixture> {
+        let capability = fields.require("capability");
+        let args = fields.require("args");
+        let result = match fields.one_of(&["result", "error"])? {
+            ("result", node) => Ok(node.to_json()),
+            (_, node) => {
+                let message = self.report.keep(node.text())?;
+                Err(Failure::new(FailureKind::Capability, message))
+            }
         };
-        Some(Self {
-            name: fields
-                .optional("name", Node::string)
-                .unwrap_or_else(|| format!("case {number}")),
-            judge: fields.optional("judge", Node::string),
-            expect: fields.get("expect").map(Node::to_json),
-            asserts: fields
-                .optional("assert", |list| list.each(expression))
-                .unwrap_or_default(),
-            findings: fields
-                .get("findings")
-                .and_then(|node| Fields::read(node, "`findings`", report, findings)),
-            script: Script {
-                input: skill
-                    .skill
-                    .definition
-                    .input_schema
-                    .with_defaults(fields.require("input")?.to_json()),
-                scope: scope.into_iter().collect(),
-                fixtures,
-                ..Script::default()
-            },
+
+        let capability = capability?;
+        let name = self.report.keep(capability.text())?;
+        Some(Fixture {
+            capability: self.report.keep(self.capability(name, &capability.span))?,
+            args: Some(args?.to_json()),
+            result,
         })
     }
+
+    /// Reads the arguments that are pinned for one capability.
+    fn read_scope(&self, name: &str, entry: &Entry) -> Option<Value> {
+        let capability = self.report.keep(self.capability(name, &entry.key));
+        let arguments = self.report.keep(entry.value.map());
+
+        if capability.is_none() || arguments.is_none() {
+            return None;
+        }
+        Some(entry.value.to_json())
+    }
+
+    fn read_findings(&self, node: &Node) -> Option<Findings> {
+        Fields::read(node, "`findings`", self.report, |fields| {
+            let expected = fields.optional("expected", read_values);
+            let absent = fields.optional("absent", read_values);
+            let found = fields.required("found", |node| self.read_expression(node))?;
+
+            Some(Findings {
+                found,
+                expected: expected.unwrap_or_default(),
+                absent: absent.unwrap_or_default(),
+            })
+        })
+    }
+
+    /// Reads an expression over a decision, and checks it against the skill's schemas.
+    fn read_expression(&self, node: &Node) -> Read<Expression> {
+        let expression = Expression::bare(node.excerpt()?)?;
+        self.skill.check_reading(&expression, self.report);
+        Ok(expression)
+    }
+
+    /// Returns the name of a capability, if the skill requires it.
+    fn capability(&self, name: &str, span: &Span) -> Read<String> {
+        let required = &self.skill.skill.definition.terms.required_capabilities;
+        if required.iter().any(|capability| capability == name) {
+            return Ok(name.to_owned());
+        }
+
+        let message = format!("`{name}` is not among the skill's `required_capabilities`");
+        let error = Diagnostic::error(Code::UnknownCapability, message, span);
+        Err(error.suggest(name, required))
+    }
+}
+
+fn read_values(list: &Node) -> Read<Vec<Value>> {
+    list.each(|node| Ok(node.to_json()))
 }

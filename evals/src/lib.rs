@@ -1,8 +1,13 @@
-//! What a skill is held to, and how its decisions measure up.
+//! Reads a skill's eval cases, and measures its decisions against them.
 //!
-//! It is handed decisions, and asks no model itself.
+//! A [`Suite`] holds the cases. Each decision on a case is graded as a [`Trial`], and the trials
+//! are summed up in an [`EvalReport`]. This crate is handed the decisions, and asks no model
+//! itself.
 
-mod adding;
+#![warn(missing_docs)]
+
+mod append;
+mod capture;
 mod case;
 mod comparison;
 mod difference;
@@ -10,12 +15,15 @@ pub mod judge;
 mod junit;
 mod metrics;
 mod report;
+mod suite;
 mod trial;
 
-pub use adding::{append, case_of};
-pub use case::{Case, Suite};
+pub use append::append;
+pub use capture::case_of;
+pub use case::Case;
 pub use comparison::{CaseChange, Comparison};
 pub use difference::{Difference, differences};
 pub use metrics::{Metric, Threshold};
 pub use report::{CaseResult, EvalReport};
+pub use suite::Suite;
 pub use trial::Trial;

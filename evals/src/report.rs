@@ -1,80 +1,76 @@
-//! How a version has done on all of its cases.
+//! Sums up how one version of a skill has done on all of its cases.
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use serde_json::Value;
 use stipule_engine::record::SkillUsed;
 
-use crate::{Comparison, Metric, Suite, Threshold, Trial};
+use crate::comparison::Comparison;
+use crate::metrics::{Metric, Threshold};
+use crate::suite::Suite;
+use crate::trial::Trial;
 
+/// The result of an eval.
 #[derive(Debug, Serialize)]
 pub struct EvalReport {
+    /// The version of the skill that was evaluated.
     pub skill: SkillUsed,
     /// Whether every threshold is met.
     pub passed: bool,
+    /// The value of every metric. It is `None` for one that could not be measured.
     pub metrics: IndexMap<Metric, Option<f64>>,
+    /// The suite's thresholds, and whether each is met.
     pub thresholds: Vec<Threshold>,
+    /// The result of each case, in the order of the suite.
     pub cases: Vec<CaseResult>,
+    /// The comparison with an older version, if one was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub against: Option<Comparison>,
 }
 
+/// The result of all the tries at one case.
 #[derive(Debug, Serialize)]
 pub struct CaseResult {
+    /// The name of the case.
     pub name: String,
-    /// In every try.
+    /// Whether every try passed.
     pub passed: bool,
+    /// How many tries passed.
     pub passes: usize,
+    /// How often the case was tried.
     pub tries: usize,
-    /// The tries that failed because the provider could not be used.
+    /// How many tries failed because the provider could not be used.
     pub outages: usize,
+    /// The distinct reasons why tries failed.
     pub failures: IndexSet<String>,
-    /// Of the first try that failed, or else of the first.
+    /// The output of the first try that failed, or else of the first try.
     pub output: Value,
+    /// The total time of the tries.
     pub seconds: f64,
 }
 
 impl EvalReport {
-    /// `trials` has as many for each case, in the order of the cases.
+    /// Sums up an eval. `trials` has the same number for each case, in the order of the cases.
     pub fn new(skill: SkillUsed, suite: &Suite, trials: &[Trial]) -> Self {
         let metrics: IndexMap<_, _> = Metric::ALL
-            .map(|metric| (metric, metric.of(trials.iter())))
-            .into();
+            .into_iter()
+            .map(|metric| (metric, metric.measure(trials)))
+            .collect();
         let thresholds: Vec<_> = suite
             .thresholds
             .iter()
-            .map(|(metric, &limit)| metric.held_to(limit, metrics[metric]))
+            .map(|(&metric, &limit)| Threshold::check(metric, limit, metrics[&metric]))
             .collect();
-        let result = |(case, trials): (&crate::Case, &[Trial])| CaseResult {
-            name: case.name.clone(),
-            passed: trials.iter().all(Trial::has_passed),
-            passes: trials.iter().filter(|trial| trial.has_passed()).count(),
-            tries: trials.len(),
-            outages: trials.iter().filter(|trial| trial.is_outage).count(),
-            failures: trials
-                .iter()
-                .flat_map(|trial| trial.failures.clone())
-                .collect(),
-            output: trials
-                .iter()
-                .min_by_key(|trial| trial.has_passed())
-                .map(|trial| trial.output.clone())
-                .into(),
-            seconds: trials
-                .iter()
-                .filter_map(|trial| trial.seconds)
-                .fold(0.0, |sum, seconds| sum + seconds),
-        };
-        let tries = (trials.len() / suite.cases.len().max(1)).max(1);
-        let cases = suite
-            .cases
-            .iter()
-            .zip(trials.chunks(tries))
-            .map(result)
-            .collect();
+
+        let tries_per_case = (trials.len() / suite.cases.len().max(1)).max(1);
+        let mut cases = Vec::new();
+        for (case, trials) in suite.cases.iter().zip(trials.chunks(tries_per_case)) {
+            cases.push(CaseResult::new(&case.name, trials));
+        }
+
         Self {
             skill,
-            passed: thresholds.iter().all(|it| it.met),
+            passed: thresholds.iter().all(|threshold| threshold.met),
             metrics,
             thresholds,
             cases,
@@ -82,30 +78,70 @@ impl EvalReport {
         }
     }
 
-    /// Each threshold that is not met, in words.
+    /// Describes each threshold that is not met.
     pub fn shortfalls(&self) -> impl Iterator<Item = String> {
         self.thresholds
             .iter()
-            .filter(|it| !it.met)
-            .map(|Threshold { metric, limit, .. }| {
-                let (name, side) = (
-                    metric.name(),
-                    if metric.is_better_higher() {
-                        "below"
-                    } else {
-                        "above"
-                    },
-                );
-                match self.metrics[metric] {
-                    Some(value) => format!(
-                        "{name} is {}, {side} its threshold of {limit}",
-                        (value * 1e6).round() / 1e6
-                    ),
-                    None if *metric == Metric::Cost => {
-                        "cost has a threshold, but the model has no `price`".to_owned()
-                    }
-                    None => format!("{name} has a threshold, but nothing has measured it"),
-                }
-            })
+            .filter(|threshold| !threshold.met)
+            .map(|threshold| self.describe_shortfall(threshold))
+    }
+
+    /// Says how the report misses a threshold.
+    pub(crate) fn describe_shortfall(&self, threshold: &Threshold) -> String {
+        let Threshold { metric, limit, .. } = threshold;
+        let name = metric.name();
+
+        match self.metrics[metric] {
+            Some(value) => {
+                let rounded = (value * 1e6).round() / 1e6;
+                let side = if metric.is_better_higher() {
+                    "below"
+                } else {
+                    "above"
+                };
+                format!("{name} is {rounded}, {side} its threshold of {limit}")
+            }
+            None if *metric == Metric::Cost => {
+                "cost has a threshold, but the model has no `price`".to_owned()
+            }
+            None => format!("{name} has a threshold, but nothing has measured it"),
+        }
+    }
+}
+
+impl CaseResult {
+    fn new(name: &str, trials: &[Trial]) -> Self {
+        let first_failed = trials.iter().find(|trial| !trial.has_passed());
+        let output = match first_failed.or(trials.first()) {
+            Some(trial) => trial.output.clone(),
+            None => Value::Null,
+        };
+
+        let mut failures = IndexSet::new();
+        let mut seconds = 0.0;
+        for trial in trials {
+            failures.extend(trial.failures.iter().cloned());
+            seconds += trial.seconds.unwrap_or(0.0);
+        }
+
+        Self {
+            name: name.to_owned(),
+            passed: first_failed.is_none(),
+            passes: trials.iter().filter(|trial| trial.has_passed()).count(),
+            tries: trials.len(),
+            outages: trials.iter().filter(|trial| trial.is_outage).count(),
+            failures,
+            output,
+            seconds,
+        }
+    }
+
+    /// Returns the fraction of tries that passed, not counting outages. It is `None` if every try
+    /// was an outage.
+    pub(crate) fn pass_rate(&self) -> Option<f64> {
+        match self.tries - self.outages {
+            0 => None,
+            answered => Some(self.passes as f64 / answered as f64),
+        }
     }
 }
