@@ -1,60 +1,54 @@
-//! A project's checkup, in words.
+//! Renders the result of `stipule doctor`.
 
-use stipule::engine::{Status, Usage};
+use stipule::engine::Usage;
 use stipule::{Checkup, Finding};
 
-use super::{BOLD, CYAN, counted, inert, mark, spending, styled, table};
+use super::layout::{Row, table};
+use super::style::{BOLD, CYAN, pass_mark, styled};
+use super::text::inert;
+use super::units::{calls_and_tokens, counted};
 
+/// Renders each check, what the checks cost, and how many failed.
 pub(crate) fn account(checkup: &Checkup) -> String {
-    let rows = |Finding {
-                    kind,
-                    name,
-                    ok,
-                    message,
-                    fix,
-                }: &Finding| {
-        let subject = format!(
-            "{} {}",
-            kind.replace("mcp_", "MCP ").replace('_', " "),
-            styled(BOLD, inert(name))
-        );
-        let found = vec![
-            format!(
-                "{} {subject}",
-                mark(if *ok {
-                    Status::Succeeded
-                } else {
-                    Status::Failed
-                })
-            ),
-            inert(message),
-        ];
-        let fix = fix.as_ref().map(|fix| {
-            vec![
-                String::new(),
-                format!("{}: {}", styled(CYAN, "fix"), inert(fix)),
-            ]
-        });
-        [found].into_iter().chain(fix)
-    };
-    let verdict = match checkup.checks.iter().filter(|finding| !finding.ok).count() {
-        0 => "All is well.".to_owned(),
-        problems => format!("{} to mend.", counted(problems, "problem")),
-    };
-    let spent = checkup.usage.as_ref().map(spent).unwrap_or_default();
-    format!(
-        "{}\n\n{spent}{verdict}",
-        table(&checkup.checks.iter().flat_map(rows).collect::<Vec<_>>())
-    )
+    let rows: Vec<_> = checkup.checks.iter().flat_map(finding_rows).collect();
+    let mut text = table(&rows) + "\n\n";
+
+    if let Some(usage) = &checkup.usage {
+        text += &cost_line(usage);
+    }
+
+    let problems = checkup.checks.iter().filter(|finding| !finding.ok).count();
+    if problems == 0 {
+        text += "All is well.";
+    } else {
+        text += &format!("{} to mend.", counted(problems, "problem"));
+    }
+    text
 }
 
-fn spent(usage: &Usage) -> String {
-    let cost = match usage.cost_usd {
+fn finding_rows(finding: &Finding) -> Vec<Row> {
+    let mark = pass_mark(finding.ok);
+    let kind = finding.kind.replace("mcp_", "MCP ").replace('_', " ");
+    let name = styled(BOLD, inert(&finding.name));
+
+    let mut rows = vec![vec![
+        format!("{mark} {kind} {name}"),
+        inert(&finding.message),
+    ]];
+    if let Some(fix) = &finding.fix {
+        let fix = format!("{}: {}", styled(CYAN, "fix"), inert(fix));
+        rows.push(vec![String::new(), fix]);
+    }
+    rows
+}
+
+fn cost_line(usage: &Usage) -> String {
+    let remark = match usage.cost_usd {
         Some(0.0) => " That cost nothing.",
         None if usage.unanswered_requests == 0 => {
             " The cost is unknown, since a model has no `price`."
         }
         _ => "",
     };
-    format!("This took {}.{cost}\n", spending(usage))
+    format!("This took {}.{remark}\n", calls_and_tokens(usage))
 }

@@ -1,252 +1,247 @@
-//! Evals and replays, in words.
+//! Renders the results of `stipule eval` and `stipule replay`.
 
 use std::time::Duration;
 
+use serde_json::Value;
 use stipule::contracts::json;
 use stipule::engine::Status;
-use stipule::evals::{CaseResult, Comparison, EvalReport, Metric};
+use stipule::evals::{CaseChange, CaseResult, Comparison, EvalReport, Metric, Threshold};
 use stipule::{AddedCase, Replay, Replayed};
 
-use super::{
-    BOLD, DIM, GREEN, RED, brief_text, counted, dollars, duration, inert, mark, percent, styled,
-    table,
-};
+use super::layout::{Row, paragraphs, table};
+use super::style::{BOLD, DIM, GREEN, RED, pass_mark, status_mark, styled};
+use super::text::{brief_text, inert};
+use super::units::{counted, dollars, duration, percent};
 
-const MOST_SHOWN: usize = 20;
+/// A list of cases, decisions or fields shows at most this many.
+const MAX_LISTED: usize = 20;
+const MAX_FAILURES_PER_CASE: usize = 5;
+const MAX_VALUE_CHARS: usize = 160;
 
+/// Renders an eval: the failed cases, the metrics, any comparison, and the verdict.
 pub(crate) fn account(report: &EvalReport) -> String {
     let failed: Vec<_> = report.cases.iter().filter(|case| !case.passed).collect();
-    let skill = styled(
-        BOLD,
-        format!("{}@{}", report.skill.id, report.skill.version),
-    );
-    let cases = format!(
-        "{} of {} passed",
-        report.cases.len() - failed.len(),
-        counted(report.cases.len(), "case")
-    );
-    let verdict = match report.passed {
-        true => format!("{skill} {} its eval: {cases}.", styled(GREEN, "passes")),
-        false => {
-            let why = report.shortfalls().collect::<Vec<_>>().join("; ");
-            format!(
-                "{skill} {} its eval: {cases}, and {why}.",
-                styled(RED, "fails")
-            )
-        }
-    };
-    let failures = table(
-        &failed
-            .iter()
-            .take(MOST_SHOWN)
-            .flat_map(|case| failure(case))
-            .collect::<Vec<_>>(),
-    );
-    let compared = report.against.as_ref().map(comparison).unwrap_or_default();
-    paragraphs([
-        failures + &rest(failed.len()),
-        figures(report),
-        compared,
-        verdict,
-    ])
-}
-
-fn failure(case: &CaseResult) -> Vec<Vec<String>> {
-    let tries = if case.tries > 1 {
-        format!(" ({} of {} tries passed)", case.passes, case.tries)
-    } else {
-        String::new()
-    };
-    let mut name = format!("{} {}{tries}", mark(Status::Failed), brief_text(&case.name));
-    let output = (!case.output.is_null())
-        .then(|| styled(DIM, brief_text(&format!("output: {}", case.output))));
-    let lines = case
-        .failures
+    let failure_rows: Vec<_> = failed
         .iter()
-        .take(5)
-        .map(|why| brief_text(why))
-        .chain(output);
-    lines
-        .map(|line| vec![std::mem::take(&mut name), line])
-        .collect()
+        .take(MAX_LISTED)
+        .flat_map(|case| failure_rows(case))
+        .collect();
+
+    let mut parts = vec![
+        table(&failure_rows) + &overflow_line(failed.len()),
+        metric_table(report),
+    ];
+    if let Some(comparison) = &report.against {
+        parts.push(changed_case_table(comparison));
+        parts.push(comparison_summary(comparison));
+    }
+    parts.push(verdict(report, report.cases.len() - failed.len()));
+    paragraphs(parts)
 }
 
-fn figures(report: &EvalReport) -> String {
-    let shown = |metric: Metric, value: f64| match metric {
+fn verdict(report: &EvalReport, passed_count: usize) -> String {
+    let skill = format!("{}@{}", report.skill.id, report.skill.version);
+    let skill = styled(BOLD, skill);
+    let cases = counted(report.cases.len(), "case");
+    let score = format!("{passed_count} of {cases} passed");
+
+    if report.passed {
+        let passes = styled(GREEN, "passes");
+        format!("{skill} {passes} its eval: {score}.")
+    } else {
+        let fails = styled(RED, "fails");
+        let shortfalls = report.shortfalls().collect::<Vec<_>>().join("; ");
+        format!("{skill} {fails} its eval: {score}, and {shortfalls}.")
+    }
+}
+
+/// Returns a row for each reason why a case failed, and one for its output.
+fn failure_rows(case: &CaseResult) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for failure in case.failures.iter().take(MAX_FAILURES_PER_CASE) {
+        rows.push(vec![String::new(), brief_text(failure)]);
+    }
+    if !case.output.is_null() {
+        let output = brief_text(&format!("output: {}", case.output));
+        rows.push(vec![String::new(), styled(DIM, output)]);
+    }
+
+    if let Some(first_row) = rows.first_mut() {
+        first_row[0] = failed_case_label(case);
+    }
+    rows
+}
+
+fn failed_case_label(case: &CaseResult) -> String {
+    let mut label = format!("{} {}", status_mark(Status::Failed), brief_text(&case.name));
+    if case.tries > 1 {
+        label += &format!(" ({} of {} tries passed)", case.passes, case.tries);
+    }
+    label
+}
+
+fn metric_table(report: &EvalReport) -> String {
+    let rows: Vec<_> = Metric::ALL
+        .into_iter()
+        .filter_map(|metric| metric_row(report, metric))
+        .collect();
+    table(&rows)
+}
+
+/// Returns `None` for a metric that has neither a value nor a threshold.
+fn metric_row(report: &EvalReport, metric: Metric) -> Option<Row> {
+    let threshold = report
+        .thresholds
+        .iter()
+        .find(|threshold| threshold.metric == metric);
+    let value = match report.metrics[&metric] {
+        Some(value) => metric_value(metric, value),
+        None if threshold.is_some() => "-".to_owned(),
+        None => return None,
+    };
+
+    let mut row = vec![metric.name().to_owned(), value];
+    if let Some(comparison) = &report.against {
+        let before = match comparison.metrics[&metric] {
+            Some(value) => format!("was {}", metric_value(metric, value)),
+            None => String::new(),
+        };
+        row.push(styled(DIM, before));
+    }
+    if let Some(threshold) = threshold {
+        row.push(threshold_cell(threshold));
+    }
+    Some(row)
+}
+
+fn threshold_cell(threshold: &Threshold) -> String {
+    let bound = if threshold.metric.is_better_higher() {
+        "at least"
+    } else {
+        "at most"
+    };
+    let limit = metric_value(threshold.metric, threshold.limit);
+    format!("{} {bound} {limit}", pass_mark(threshold.met))
+}
+
+fn metric_value(metric: Metric, value: f64) -> String {
+    match metric {
         Metric::Latency => duration(Duration::try_from_secs_f64(value).unwrap_or(Duration::MAX)),
         Metric::Cost => dollars(value),
         Metric::ToolCalls => format!("{value:.1}"),
         _ => percent(value),
-    };
-    let row = |metric: Metric| {
-        let (value, threshold) = (
-            report.metrics[&metric],
-            report.thresholds.iter().find(|it| it.metric == metric),
-        );
-        let was = report
-            .against
-            .as_ref()
-            .and_then(|old| old.metrics[&metric])
-            .map(|old| format!("was {}", shown(metric, old)));
-        let limit = threshold.map(|it| {
-            let side = if metric.is_better_higher() {
-                "least"
-            } else {
-                "most"
-            };
-            format!(
-                "{} at {side} {}",
-                mark(if it.met {
-                    Status::Succeeded
-                } else {
-                    Status::Failed
-                }),
-                shown(metric, it.limit)
-            )
-        });
-        let cells = [
-            metric.name().to_owned(),
-            value.map_or("-".to_owned(), |value| shown(metric, value)),
-        ];
-        let cells = cells.into_iter().chain(
-            report
-                .against
-                .as_ref()
-                .map(|_| styled(DIM, was.unwrap_or_default())),
-        );
-        (value.is_some() || threshold.is_some()).then(|| cells.chain(limit).collect())
-    };
-    table(&Metric::ALL.into_iter().filter_map(row).collect::<Vec<_>>())
-}
-
-fn comparison(
-    Comparison {
-        name,
-        left_out,
-        difference,
-        interval: [low, high],
-        cases,
-        ..
-    }: &Comparison,
-) -> String {
-    let changed = cases
-        .iter()
-        .filter(|case| case.before != case.after)
-        .map(|case| {
-            let word = if case.after > case.before {
-                styled(GREEN, "better")
-            } else {
-                styled(RED, "worse")
-            };
-            vec![
-                word,
-                brief_text(&case.name),
-                format!("{} → {}", percent(case.before), percent(case.after)),
-            ]
-        });
-    let reading = match (*low > 0.0, *high < 0.0) {
-        (true, _) => "it is better",
-        (_, true) => "it is worse",
-        _ => "these cases cannot tell the two apart",
-    };
-    let [difference, low, high] =
-        [difference, low, high].map(|part| format!("{:+.0}", part * 100.0 + 0.0));
-    let mut sum = format!(
-        "Against {}, the pass rate moves by {difference} points ({low} to {high}, at 95%): {reading}.",
-        inert(name)
-    );
-    sum.extend((*left_out > 0).then(|| {
-        format!(
-            " Left out, since the provider was not available: {}.",
-            counted(*left_out, "case")
-        )
-    }));
-    paragraphs([table(&changed.collect::<Vec<_>>()), sum])
-}
-
-pub(crate) fn added(AddedCase { path, case, .. }: &AddedCase) -> String {
-    let advice = match case.get("expect") {
-        Some(_) => {
-            "It expects what was decided: correct that, or cut it down to the fields that matter."
-        }
-        None => "The decision had failed, so it expects only a valid answer: add an `expect`.",
-    };
-    inert(&format!(
-        "Added the case {} to `{path}`.\n{advice}\nIt holds the run's real data; read it before you commit it.",
-        case["name"]
-    ))
-}
-
-pub(crate) fn replay(
-    Replay {
-        skill,
-        replayed,
-        changed,
-        failed,
-        diffs,
-    }: &Replay,
-) -> String {
-    let diff = |Replayed {
-                    run,
-                    step,
-                    version,
-                    fields,
-                    error,
-                }: &Replayed| {
-        let fields = fields.iter().take(MOST_SHOWN).map(|it| {
-            let [before, after] =
-                [&it.before, &it.after].map(|value| inert(&json::shorten(&value.to_string(), 160)));
-            format!(
-                "\n  {}\n    {}\n    {}",
-                brief_text(&it.field),
-                styled(RED, format!("- {before}")),
-                styled(GREEN, format!("+ {after}"))
-            )
-        });
-        let error = error.iter().map(|it| {
-            format!(
-                "\n  {} {}: {}",
-                mark(Status::Failed),
-                it.kind,
-                brief_text(&it.message)
-            )
-        });
-        let version = version
-            .as_ref()
-            .map(|version| format!(", decided by {version}"))
-            .unwrap_or_default();
-        format!(
-            "{} of run {run}{version}{}",
-            styled(BOLD, step),
-            fields.chain(error).collect::<String>()
-        )
-    };
-    let (skill, same) = (
-        styled(BOLD, format!("{}@{}", skill.id, skill.version)),
-        replayed - changed - failed,
-    );
-    let sum = format!(
-        "Replayed {} on {skill}: {same} the same, {changed} changed, {failed} failed.",
-        counted(*replayed, "decision")
-    );
-    paragraphs([
-        paragraphs(diffs.iter().take(MOST_SHOWN).map(diff)) + &rest(diffs.len()),
-        sum,
-    ])
-}
-
-fn rest(count: usize) -> String {
-    if count > MOST_SHOWN {
-        format!("\nAnd {} more, which `--json` gives.", count - MOST_SHOWN)
-    } else {
-        String::new()
     }
 }
 
-fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
-    parts
-        .into_iter()
-        .filter(|part| !part.is_empty())
-        .collect::<Vec<_>>()
-        .join("\n\n")
+fn changed_case_table(comparison: &Comparison) -> String {
+    let rows: Vec<_> = comparison
+        .cases
+        .iter()
+        .filter(|case| case.before != case.after)
+        .map(changed_case_row)
+        .collect();
+    table(&rows)
+}
+
+fn changed_case_row(case: &CaseChange) -> Row {
+    let direction = if case.after > case.before {
+        styled(GREEN, "better")
+    } else {
+        styled(RED, "worse")
+    };
+    let rates = format!("{} → {}", percent(case.before), percent(case.after));
+    vec![direction, brief_text(&case.name), rates]
+}
+
+fn comparison_summary(comparison: &Comparison) -> String {
+    let [low, high] = comparison.interval;
+    let conclusion = if low > 0.0 {
+        "it is better"
+    } else if high < 0.0 {
+        "it is worse"
+    } else {
+        "these cases cannot tell the two apart"
+    };
+
+    let mut text = format!(
+        "Against {}, the pass rate moves by {} points ({} to {}, at 95%): {conclusion}.",
+        inert(&comparison.name),
+        signed_points(comparison.difference),
+        signed_points(low),
+        signed_points(high)
+    );
+    if comparison.left_out > 0 {
+        let cases = counted(comparison.left_out, "case");
+        text += &format!(" Left out, since the provider was not available: {cases}.");
+    }
+    text
+}
+
+/// Formats a change of a rate in percentage points.
+fn signed_points(change: f64) -> String {
+    // Adding zero turns a negative zero into a positive one.
+    format!("{:+.0}", change * 100.0 + 0.0)
+}
+
+/// Says which case was added, and what the user should still do with it.
+pub(crate) fn added(added: &AddedCase) -> String {
+    let advice = if added.case.get("expect").is_some() {
+        "It expects what was decided: correct that, or cut it down to the fields that matter."
+    } else {
+        "The decision had failed, so it expects only a valid answer: add an `expect`."
+    };
+    inert(&format!(
+        "Added the case {} to `{}`.\n\
+         {advice}\n\
+         It holds the run's real data; read it before you commit it.",
+        added.case["name"], added.path
+    ))
+}
+
+/// Renders a replay: how each decision changed, and then the totals.
+pub(crate) fn replay(replay: &Replay) -> String {
+    let diffs = replay.diffs.iter().take(MAX_LISTED).map(decision_diff);
+    let diffs = paragraphs(diffs) + &overflow_line(replay.diffs.len());
+
+    let skill = format!("{}@{}", replay.skill.id, replay.skill.version);
+    let totals = format!(
+        "Replayed {} on {}: {} the same, {} changed, {} failed.",
+        counted(replay.replayed, "decision"),
+        styled(BOLD, skill),
+        replay.replayed - replay.changed - replay.failed,
+        replay.changed,
+        replay.failed
+    );
+    paragraphs([diffs, totals])
+}
+
+fn decision_diff(decision: &Replayed) -> String {
+    let mut text = format!("{} of run {}", styled(BOLD, &decision.step), decision.run);
+    if let Some(version) = &decision.version {
+        text += &format!(", decided by {version}");
+    }
+
+    for difference in decision.fields.iter().take(MAX_LISTED) {
+        let field = brief_text(&difference.field);
+        let before = styled(RED, format!("- {}", brief_value(&difference.before)));
+        let after = styled(GREEN, format!("+ {}", brief_value(&difference.after)));
+        text += &format!("\n  {field}\n    {before}\n    {after}");
+    }
+    if let Some(error) = &decision.error {
+        let mark = status_mark(Status::Failed);
+        text += &format!("\n  {mark} {}: {}", error.kind, brief_text(&error.message));
+    }
+    text
+}
+
+fn brief_value(value: &Value) -> String {
+    inert(&json::shorten(&value.to_string(), MAX_VALUE_CHARS))
+}
+
+/// Says how many of `count` items a list leaves out. It is empty if the list shows them all.
+fn overflow_line(count: usize) -> String {
+    if count <= MAX_LISTED {
+        return String::new();
+    }
+    format!("\nAnd {} more, which `--json` gives.", count - MAX_LISTED)
 }

@@ -1,47 +1,60 @@
-//! Diagnostics as GitHub Actions' workflow commands, which it shows on the lines of a pull request.
+//! Renders diagnostics as GitHub Actions annotations, which appear on the lines of a pull request.
 
 use std::path::Path;
 
 use stipule::contracts::{Diagnostic, Files};
 
+use super::text::brief_text;
+
+/// Returns whether this process runs in GitHub Actions.
 pub(crate) fn is_the_runner() -> bool {
     std::env::var("GITHUB_ACTIONS").is_ok_and(|flag| flag == "true")
 }
 
-pub(crate) fn annotation(found: &Diagnostic, project: &Path) -> String {
-    let data = |text: &str| {
-        text.replace('%', "%25")
-            .replace('\r', "%0D")
-            .replace('\n', "%0A")
+/// Returns the workflow command that annotates a diagnostic's line. `project` is the project's
+/// folder.
+pub(crate) fn annotation(diagnostic: &Diagnostic, project: &Path) -> String {
+    let level = if diagnostic.is_error() {
+        "error"
+    } else {
+        "warning"
     };
-    let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
-    // GitHub wants the path from the repository's root.
+    let path = path_in_repository(project).join(diagnostic.span.source().path());
+    let file = escape_property(&Files::show(&path));
+    let line = diagnostic.span.line();
+    let column = diagnostic.span.column();
+    let title = diagnostic.code.name();
+    let message = escape_data(&full_message(diagnostic));
+
+    format!("::{level} file={file},line={line},col={column},title={title}::{message}")
+}
+
+/// Returns the project's path from the root of its repository, where GitHub's paths start.
+fn path_in_repository(project: &Path) -> &Path {
     let repository = project
         .ancestors()
         .find(|folder| folder.join(".git").exists())
         .unwrap_or(project);
-    let file = project
-        .strip_prefix(repository)
-        .unwrap_or(project)
-        .join(found.span.source().path());
-    let example = found
-        .counterexample
-        .as_ref()
-        .map(|value| format!("this can be {}", super::brief_text(&value.to_string())));
-    let message = [Some(found.message.clone()), example, found.help.clone()]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join("\n");
-    let (level, line, column) = (
-        if found.is_error() { "error" } else { "warning" },
-        found.span.line(),
-        found.span.column(),
-    );
-    format!(
-        "::{level} file={},line={line},col={column},title={}::{}",
-        property(&Files::show(&file)),
-        found.code.name(),
-        data(&message)
-    )
+    project.strip_prefix(repository).unwrap_or(project)
+}
+
+fn full_message(diagnostic: &Diagnostic) -> String {
+    let mut message = diagnostic.message.clone();
+    if let Some(value) = &diagnostic.counterexample {
+        message += &format!("\nthis can be {}", brief_text(&value.to_string()));
+    }
+    if let Some(help) = &diagnostic.help {
+        message += &format!("\n{help}");
+    }
+    message
+}
+
+fn escape_data(text: &str) -> String {
+    text.replace('%', "%25")
+        .replace('\r', "%0D")
+        .replace('\n', "%0A")
+}
+
+fn escape_property(text: &str) -> String {
+    escape_data(text).replace(':', "%3A").replace(',', "%2C")
 }

@@ -1,4 +1,6 @@
-//! Progress on standard error: live on a terminal, and elsewhere only what explains a wait.
+//! Shows progress on standard error.
+//!
+//! A terminal gets spinners and bars. Any other reader gets only the lines that explain a delay.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, IsTerminal, Write};
@@ -7,35 +9,50 @@ use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use stipule::engine::event::{Event, Fact, StepKind};
-use stipule::engine::{Progress, Status, Timestamp, Usage};
+use stipule::engine::{Path, Progress, Status, Timestamp, Usage};
+use stipule::plan::built_in;
 
-use super::{CYAN, DIM, YELLOW, brief_text, duration, inert, mark, styled, tokens};
+use super::style::{CYAN, DIM, YELLOW, status_mark, styled};
+use super::text::{brief_text, inert};
+use super::units::{duration, tokens};
 
 const TICK: Duration = Duration::from_millis(100);
 /// More steps than this may run at once, but they would not fit on a screen.
-const MOST_SPINNERS: usize = 16;
+const MAX_SPINNERS: usize = 16;
+/// At most this many lines are remembered, in order not to repeat them.
+const MAX_REMEMBERED_LINES: usize = 1000;
 
-const MOST_REMEMBERED: usize = 1000;
+const STEP_TEMPLATE: &str = "{spinner} {prefix}  {elapsed:>6}  {msg:48!.dim}";
+const LOOP_TEMPLATE: &str = "{spinner} {prefix}  {elapsed:>6}  {pos} of {len}  {msg:48!.dim}";
+const RUNS_TEMPLATE: &str = "{spinner} {bar:30} {pos} of {len} runs{msg}, {elapsed}";
+const TRIES_TEMPLATE: &str = "{spinner} {bar:30} {pos} of {len} tries, {elapsed}";
+const DOWNLOAD_TEMPLATE: &str =
+    "  {bar:30} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
 
+/// The progress display of one command.
 pub(crate) struct Live {
     bars: MultiProgress,
     is_terminal: bool,
-    board: Mutex<Board>,
+    state: Mutex<State>,
     /// While a question is open, lines wait here, so that it stays the last thing on the screen.
-    held: Mutex<Option<Vec<String>>>,
+    deferred_lines: Mutex<Option<Vec<String>>>,
 }
 
+/// What is on the screen.
 #[derive(Default)]
-struct Board {
-    steps: HashMap<String, Step>,
+struct State {
+    /// The top-level steps that are running, by name.
+    steps: HashMap<String, RunningStep>,
+    /// The length of the longest step name, which all names are padded to.
     name_width: usize,
-    /// With this bar, single steps are not shown.
+    /// The bar of a batch of runs or tries. While there is one, single steps are not shown.
     batch: Option<ProgressBar>,
     download: Option<ProgressBar>,
-    said: HashSet<String>,
+    printed_lines: HashSet<String>,
 }
 
-struct Step {
+struct RunningStep {
+    /// The bar is hidden until the step has something to show.
     bar: ProgressBar,
     started_at: Timestamp,
     usage: Usage,
@@ -43,270 +60,300 @@ struct Step {
 }
 
 impl Live {
+    /// Creates an empty display.
     pub(crate) fn new() -> Self {
         Self {
             bars: MultiProgress::new(),
             is_terminal: io::stderr().is_terminal(),
-            board: Mutex::default(),
-            held: Mutex::default(),
+            state: Mutex::default(),
+            deferred_lines: Mutex::default(),
         }
     }
 
+    /// Shows one progress report.
     pub(crate) fn show(&self, progress: Progress<'_>) {
-        let board = &mut *self.board();
+        let state = &mut *self.state();
+
         match progress {
-            Progress::Committed { events, .. } if self.is_terminal && board.batch.is_none() => {
-                events.iter().for_each(|event| self.follow(event, board));
+            Progress::Committed { events, .. } if self.is_terminal && state.batch.is_none() => {
+                for event in events {
+                    self.show_event(event, state);
+                }
             }
             Progress::Committed { .. } | Progress::Saying(_) => {}
-            Progress::FallingBack { model, reason } => self.once(
-                styled(
-                    YELLOW,
-                    inert(&format!("Asking `{model}` instead: {reason}")),
-                ),
-                board,
-            ),
+            Progress::FallingBack { model, reason } => {
+                let text = format!("Asking `{model}` instead: {reason}");
+                self.print_once(styled(YELLOW, inert(&text)), state);
+            }
             Progress::Retrying {
                 model,
                 wait,
                 reason,
             } => {
-                self.say(&styled(
-                    YELLOW,
-                    inert(&format!(
-                        "Trying `{model}` again in {}: {reason}",
-                        duration(wait)
-                    )),
-                ));
+                let text = format!("Trying `{model}` again in {}: {reason}", duration(wait));
+                self.print(&styled(YELLOW, inert(&text)));
             }
             Progress::Note(text) => {
-                self.once(format!("{}: {}", styled(CYAN, "note"), inert(text)), board)
+                let line = format!("{}: {}", styled(CYAN, "note"), inert(text));
+                self.print_once(line, state);
             }
-            Progress::Warning(text) => self.once(
-                format!("{}: {}", styled(YELLOW, "warning"), inert(text)),
-                board,
-            ),
-            Progress::WaitingFor(what) => self.once(format!("Waiting for {what}."), board),
+            Progress::Warning(text) => {
+                let line = format!("{}: {}", styled(YELLOW, "warning"), inert(text));
+                self.print_once(line, state);
+            }
+            Progress::WaitingFor(what) => self.print_once(format!("Waiting for {what}."), state),
             Progress::Tried { done, total } => {
-                let look = "{spinner} {bar:30} {pos} of {len} tries, {elapsed}";
-                board
+                let bar = state
                     .batch
-                    .get_or_insert_with(|| self.bar(Some(total), look))
-                    .set_position(done);
+                    .get_or_insert_with(|| self.add_bar(Some(total), TRIES_TEMPLATE));
+                bar.set_position(done);
             }
             Progress::Downloading { model, done, total } => {
-                self.once(
-                    format!(
-                        "Downloading {model} ({} MB), once.",
-                        total.div_ceil(1_000_000)
-                    ),
-                    board,
-                );
-                let look = "  {bar:30} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
-                board
-                    .download
-                    .get_or_insert_with(|| self.bar(Some(total), look))
-                    .set_position(done);
-                board
-                    .download
-                    .take_if(|_| done >= total)
-                    .inspect(ProgressBar::finish_and_clear);
+                self.show_download(model, done, total, state);
             }
         }
     }
 
+    /// Starts the bar of a batch of runs.
     pub(crate) fn count_runs(&self, total: u64) {
-        self.board().batch = Some(self.bar(
-            Some(total),
-            "{spinner} {bar:30} {pos} of {len} runs{msg}, {elapsed}",
-        ));
+        self.state().batch = Some(self.add_bar(Some(total), RUNS_TEMPLATE));
     }
 
     /// Counts some of a batch's runs, and lets `print` write them without tearing the bar.
     pub(crate) fn runs_ended(&self, count: usize, failed_so_far: usize, print: impl FnOnce()) {
-        if let Some(bar) = &self.board().batch {
+        if let Some(bar) = &self.state().batch {
             bar.inc(count as u64);
             if failed_so_far > 0 {
                 bar.set_message(format!(", {failed_so_far} failed"));
             }
         }
+
         if self.is_terminal && io::stdout().is_terminal() {
-            self.bars.suspend(print)
+            self.bars.suspend(print);
         } else {
-            print()
+            print();
         }
     }
 
+    /// Removes every bar from the screen, and forgets what was printed.
     pub(crate) fn clear(&self) {
-        let Board {
-            steps,
-            batch,
-            download,
-            ..
-        } = std::mem::take(&mut *self.board());
-        steps
-            .into_values()
-            .map(|step| step.bar)
-            .chain(batch)
-            .chain(download)
-            .for_each(|bar| bar.finish_and_clear());
+        let state = std::mem::take(&mut *self.state());
+
+        for step in state.steps.into_values() {
+            step.bar.finish_and_clear();
+        }
+        if let Some(bar) = state.batch {
+            bar.finish_and_clear();
+        }
+        if let Some(bar) = state.download {
+            bar.finish_and_clear();
+        }
     }
 
-    fn follow(&self, Event { at, path, fact }: &Event, board: &mut Board) {
-        if let Fact::Admitted(admission) = fact {
-            board.name_width = admission.steps.iter().map(String::len).max().unwrap_or(0);
+    /// Asks a question, and reads a line from the terminal. Nobody is asked during a batch.
+    pub(crate) fn ask(&self, question: &str) -> Option<String> {
+        if self.state().batch.is_some() {
+            return None;
+        }
+
+        *self.deferred_lines() = Some(Vec::new());
+        _ = self.bars.clear();
+        self.bars.set_draw_target(ProgressDrawTarget::hidden());
+
+        _ = write!(io::stderr(), "{}", inert(question));
+        let answer = io::stdin().lines().next().and_then(Result::ok);
+
+        self.bars.set_draw_target(ProgressDrawTarget::stderr());
+        let deferred = self.deferred_lines().take().unwrap_or_default();
+        for line in deferred {
+            self.print(&line);
+        }
+        answer
+    }
+
+    fn show_download(&self, model: &str, done: u64, total: u64, state: &mut State) {
+        let megabytes = total.div_ceil(1_000_000);
+        let line = format!("Downloading {model} ({megabytes} MB), once.");
+        self.print_once(line, state);
+
+        let bar = state
+            .download
+            .get_or_insert_with(|| self.add_bar(Some(total), DOWNLOAD_TEMPLATE));
+        bar.set_position(done);
+        if done >= total {
+            bar.finish_and_clear();
+            state.download = None;
+        }
+    }
+
+    /// Updates the line of the top-level step that an event belongs to.
+    fn show_event(&self, event: &Event, state: &mut State) {
+        let Event { at, path, fact } = event;
+
+        if let Fact::Admitted(header) = fact {
+            state.name_width = header.steps.iter().map(String::len).max().unwrap_or(0);
         }
         if path.is_root() {
             return;
         }
-        let (name, has_room) = (
-            format!("{:1$}", path.top(), board.name_width),
-            board.steps.len() < MOST_SPINNERS,
-        );
-        let step = board
+
+        let name = path.top();
+        let label = format!("{name:width$}", width = state.name_width);
+        let has_room = state.steps.len() < MAX_SPINNERS;
+        let step = state
             .steps
-            .entry(path.top().to_owned())
-            .or_insert_with(|| Step {
-                bar: ProgressBar::hidden(),
-                started_at: *at,
-                usage: Usage::default(),
-                skill: String::new(),
-            });
+            .entry(name.to_owned())
+            .or_insert_with(|| RunningStep::new(*at));
         step.usage.count(fact);
-        let ended = match fact {
-            Fact::Succeeded(_) | Fact::LoopEnded { failure: None } => Status::Succeeded,
-            Fact::Failed { .. } | Fact::LoopEnded { .. } => Status::Failed,
-            Fact::Skipped | Fact::HeldBack(_) => Status::Skipped,
-            Fact::Kept { .. } => return drop(board.steps.remove(path.top())),
-            _ => return self.update(step, name, fact, has_room),
-        };
-        if path.as_str() != path.top() {
-            return step.bar.inc(u64::from(
-                path.as_str().ends_with(']')
-                    && path.parent().is_some_and(|it| it.as_str() == path.top()),
-            ));
+
+        if matches!(fact, Fact::Kept { .. }) {
+            state.steps.remove(name);
+            return;
         }
+        match final_status(fact) {
+            None => self.show_activity(step, fact, label, has_room),
+            Some(status) if path.as_str() == name => {
+                self.finish_step(step, &label, status, *at);
+                state.steps.remove(name);
+            }
+            Some(_) if is_item_of_top_step(path) => step.bar.inc(1),
+            Some(_) => {}
+        }
+    }
+
+    /// Shows what a step is doing. It gets a bar of its own only if the screen `has_room`.
+    fn show_activity(&self, step: &mut RunningStep, fact: &Fact, label: String, has_room: bool) {
+        if let Fact::Started(start) = fact
+            && let StepKind::Skill(reference) = &start.doer
+            && !reference.starts_with(built_in::PROMPT)
+        {
+            step.skill.clone_from(reference);
+        }
+        if has_room && let Fact::LoopStarted { items } = fact {
+            let bar = self.add_bar(Some(items.len() as u64), LOOP_TEMPLATE);
+            step.bar = bar.with_prefix(label);
+            return;
+        }
+
+        let Some(mut activity) = describe_activity(fact) else {
+            return;
+        };
+        if has_room && step.bar.is_hidden() {
+            step.bar = self.add_bar(None, STEP_TEMPLATE).with_prefix(label);
+        }
+        if step.usage.output_tokens > 0 {
+            activity = format!("{}  {activity}", tokens(&step.usage));
+        }
+        step.bar.set_message(brief_text(&activity));
+    }
+
+    /// Replaces a step's bar with a line that says how it ended.
+    fn finish_step(&self, step: &RunningStep, label: &str, status: Status, ended_at: Timestamp) {
         step.bar.finish_and_clear();
         self.bars.remove(&step.bar);
-        let detail = match (ended, step.usage.model_calls) {
-            (Status::Skipped, _) => "skipped".to_owned(),
-            (_, 0) => format!("{:>6}", duration(at.since(step.started_at))),
-            _ => format!(
-                "{:>6}  {}  {}",
-                duration(at.since(step.started_at)),
-                tokens(&step.usage),
-                step.skill
-            ),
-        };
-        self.say(&format!("{} {name}  {}", mark(ended), styled(DIM, detail)));
-        board.steps.remove(path.top());
-    }
 
-    fn update(&self, step: &mut Step, name: String, fact: &Fact, has_room: bool) {
-        match fact {
-            Fact::LoopStarted { items } if has_room => {
-                step.bar = self
-                    .bar(
-                        Some(items.len() as u64),
-                        "{spinner} {prefix}  {elapsed:>6}  {pos} of {len}  {msg:48!.dim}",
-                    )
-                    .with_prefix(name);
-            }
-            Fact::Started(start) => {
-                if let StepKind::Skill(reference) = &start.doer
-                    && !reference.starts_with(stipule::plan::built_in::PROMPT)
-                {
-                    step.skill.clone_from(reference);
-                }
-            }
-            Fact::TurnRequested(model) => {
-                self.say_doing(step, name, has_room, &format!("asking {}", model.requested))
-            }
-            Fact::CallProposed(call) => self.say_doing(
-                step,
-                name,
-                has_room,
-                &format!("calling {}", call.capability),
-            ),
-            Fact::WaitOpened(_) => self.say_doing(step, name, has_room, "waiting for a person"),
-            Fact::RetryScheduled { failure, .. } => self.say_doing(
-                step,
-                name,
-                has_room,
-                &format!("to be tried again: {}", failure.message),
-            ),
-            _ => {}
-        }
-    }
-
-    fn say_doing(&self, step: &mut Step, name: String, has_room: bool, what: &str) {
-        if step.bar.is_hidden() && has_room {
-            step.bar = self
-                .bar(None, "{spinner} {prefix}  {elapsed:>6}  {msg:48!.dim}")
-                .with_prefix(name);
-        }
-        let so_far = if step.usage.output_tokens > 0 {
-            format!("{}  ", tokens(&step.usage))
+        let elapsed = duration(ended_at.since(step.started_at));
+        let detail = if status == Status::Skipped {
+            "skipped".to_owned()
+        } else if step.usage.model_calls == 0 {
+            format!("{elapsed:>6}")
         } else {
-            String::new()
+            format!("{elapsed:>6}  {}  {}", tokens(&step.usage), step.skill)
         };
-        step.bar.set_message(brief_text(&format!("{so_far}{what}")));
+
+        let mark = status_mark(status);
+        self.print(&format!("{mark} {label}  {}", styled(DIM, detail)));
     }
 
-    fn bar(&self, length: Option<u64>, look: &str) -> ProgressBar {
+    /// Adds a bar to the screen. Without a terminal, the bar is hidden.
+    fn add_bar(&self, length: Option<u64>, template: &str) -> ProgressBar {
         if !self.is_terminal {
             return ProgressBar::hidden();
         }
-        let bar = self
-            .bars
-            .add(length.map_or_else(ProgressBar::no_length, ProgressBar::new));
-        bar.set_style(
-            ProgressStyle::with_template(look)
-                .unwrap_or_else(|_| ProgressStyle::default_bar())
-                .tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ "),
-        );
+
+        let bar = match length {
+            Some(length) => ProgressBar::new(length),
+            None => ProgressBar::no_length(),
+        };
+        let style = ProgressStyle::with_template(template)
+            .unwrap_or_else(|_| ProgressStyle::default_bar())
+            .tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ ");
+
+        let bar = self.bars.add(bar);
+        bar.set_style(style);
         bar.enable_steady_tick(TICK);
         bar
     }
 
-    /// Says it once, however often it is reported.
-    fn once(&self, text: String, board: &mut Board) {
-        if !board.said.contains(&text) {
-            self.say(&text);
-            board
-                .said
-                .extend((board.said.len() < MOST_REMEMBERED).then_some(text));
+    /// Prints a line once, however often it is reported.
+    fn print_once(&self, line: String, state: &mut State) {
+        if state.printed_lines.contains(&line) {
+            return;
+        }
+        self.print(&line);
+        if state.printed_lines.len() < MAX_REMEMBERED_LINES {
+            state.printed_lines.insert(line);
         }
     }
 
-    /// Reads a line from the terminal. Nobody is asked in the middle of a batch.
-    pub(crate) fn ask(&self, question: &str) -> Option<String> {
-        self.board().batch.is_none().then_some(())?;
-        *self.held() = Some(Vec::new());
-        _ = self.bars.clear();
-        self.bars.set_draw_target(ProgressDrawTarget::hidden());
-        _ = write!(io::stderr(), "{}", inert(question));
-        let answer = io::stdin().lines().next().and_then(Result::ok);
-        self.bars.set_draw_target(ProgressDrawTarget::stderr());
-        let held = self.held().take();
-        held.iter().flatten().for_each(|line| self.say(line));
-        answer
-    }
-
-    fn say(&self, line: &str) {
-        match &mut *self.held() {
-            Some(held) => held.push(line.to_owned()),
-            None => self
-                .bars
-                .suspend(|| _ = writeln!(anstream::stderr(), "{line}")),
+    /// Prints a line above the bars, or defers it while a question is open.
+    fn print(&self, line: &str) {
+        match &mut *self.deferred_lines() {
+            Some(deferred) => deferred.push(line.to_owned()),
+            None => self.bars.suspend(|| {
+                _ = writeln!(anstream::stderr(), "{line}");
+            }),
         }
     }
 
-    fn held(&self) -> MutexGuard<'_, Option<Vec<String>>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    fn deferred_lines(&self) -> MutexGuard<'_, Option<Vec<String>>> {
+        self.deferred_lines
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn board(&self) -> MutexGuard<'_, Board> {
-        self.board.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+impl RunningStep {
+    fn new(started_at: Timestamp) -> Self {
+        Self {
+            bar: ProgressBar::hidden(),
+            started_at,
+            usage: Usage::default(),
+            skill: String::new(),
+        }
+    }
+}
+
+/// Returns the status that a fact ends its work with, or `None` if the work goes on.
+fn final_status(fact: &Fact) -> Option<Status> {
+    match fact {
+        Fact::Succeeded(_) | Fact::LoopEnded { failure: None } => Some(Status::Succeeded),
+        Fact::Failed { .. } | Fact::LoopEnded { .. } => Some(Status::Failed),
+        Fact::Skipped | Fact::HeldBack(_) => Some(Status::Skipped),
+        _ => None,
+    }
+}
+
+fn describe_activity(fact: &Fact) -> Option<String> {
+    match fact {
+        Fact::TurnRequested(model) => Some(format!("asking {}", model.requested)),
+        Fact::CallProposed(call) => Some(format!("calling {}", call.capability)),
+        Fact::WaitOpened(_) => Some("waiting for a person".to_owned()),
+        Fact::RetryScheduled { failure, .. } => {
+            Some(format!("to be tried again: {}", failure.message))
+        }
+        _ => None,
+    }
+}
+
+/// Returns whether a path is an item of a top-level loop, as in `each[3]`.
+fn is_item_of_top_step(path: &Path) -> bool {
+    path.as_str().ends_with(']')
+        && path
+            .parent()
+            .is_some_and(|parent| parent.as_str() == path.top())
 }

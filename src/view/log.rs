@@ -1,45 +1,49 @@
-//! What a process that runs for long writes to standard error.
+//! Writes the log of a long-running process, such as a server, to standard error.
 
 use std::io::Write;
 
+use anstyle::Style;
 use stipule::engine::{Progress, Timestamp};
 
-use super::{CYAN, DIM, YELLOW, duration, inert, styled};
+use super::style::{CYAN, DIM, YELLOW, styled};
+use super::text::inert;
+use super::units::duration;
 
+/// Logs one line for a progress report, unless the report is routine.
 pub(crate) fn line(progress: Progress<'_>) {
-    let (style, level, text) = match progress {
-        Progress::Note(text) => (CYAN, "note", text.to_owned()),
-        Progress::WaitingFor(what) => (CYAN, "note", format!("waiting for {what}")),
-        Progress::Downloading { model, done: 0, .. } => {
-            (CYAN, "note", format!("downloading {model}"))
+    match progress {
+        Progress::Note(text) => note(text),
+        Progress::WaitingFor(what) => note(&format!("waiting for {what}")),
+        Progress::Downloading { model, done: 0, .. } => note(&format!("downloading {model}")),
+        Progress::Warning(text) => warning(text),
+        Progress::FallingBack { model, reason } => {
+            warning(&format!("asking `{model}` instead: {reason}"));
         }
-        Progress::Warning(text) => (YELLOW, "warning", text.to_owned()),
-        Progress::FallingBack { model, reason } => (
-            YELLOW,
-            "warning",
-            format!("asking `{model}` instead: {reason}"),
-        ),
         Progress::Retrying {
             model,
             wait,
             reason,
-        } => (
-            YELLOW,
-            "warning",
-            format!("trying `{model}` again in {}: {reason}", duration(wait)),
-        ),
+        } => {
+            let wait = duration(wait);
+            warning(&format!("trying `{model}` again in {wait}: {reason}"));
+        }
         Progress::Committed { .. }
         | Progress::Saying(_)
         | Progress::Downloading { .. }
-        | Progress::Tried { .. } => {
-            return;
-        }
-    };
-    let line = format!(
-        "{} {}: {}\n",
-        styled(DIM, Timestamp::now()),
-        styled(style, level),
-        inert(&text)
-    );
+        | Progress::Tried { .. } => {}
+    }
+}
+
+fn note(text: &str) {
+    write_line(CYAN, "note", text);
+}
+
+fn warning(text: &str) {
+    write_line(YELLOW, "warning", text);
+}
+
+fn write_line(style: Style, level: &str, text: &str) {
+    let time = styled(DIM, Timestamp::now());
+    let line = format!("{time} {}: {}\n", styled(style, level), inert(text));
     _ = anstream::stderr().write_all(line.as_bytes());
 }

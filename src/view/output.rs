@@ -1,4 +1,4 @@
-//! Results go to standard output, and everything else to standard error.
+//! Writes results to standard output, and everything else to standard error.
 
 use std::cell::{Cell, OnceCell};
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -8,206 +8,247 @@ use serde_json::json;
 use stipule::contracts::Diagnostic;
 use stipule::{Error, Remarks, Result};
 
-use super::{CYAN, RED, YELLOW, inert, styled};
+use super::style::{CYAN, RED, YELLOW, styled};
+use super::text::inert;
 use crate::exit::Exit;
 
+const BUFFER_BYTES: usize = 16 * 1024;
+
+/// The two output streams of a command.
 pub(crate) struct Output {
-    json: bool,
-    /// Whether an error may still be the one JSON document.
-    is_blank: Cell<bool>,
-    /// Once a write has failed, nothing more is written.
-    broken: OnceCell<io::Error>,
+    is_json: bool,
+    /// Whether standard output is still unused, so that an error may be its one JSON document.
+    is_stdout_free: Cell<bool>,
+    /// The first failure to write a result. Nothing more is written after it.
+    write_error: OnceCell<io::Error>,
 }
 
 impl Output {
-    pub(crate) fn new(json: bool) -> Self {
+    /// Creates the output of a command. `is_json` says whether it was given `--json`.
+    pub(crate) fn new(is_json: bool) -> Self {
         Self {
-            json,
-            is_blank: Cell::new(true),
-            broken: OnceCell::new(),
+            is_json,
+            is_stdout_free: Cell::new(true),
+            write_error: OnceCell::new(),
         }
     }
 
+    /// Returns whether results are printed as JSON.
     pub(crate) fn is_json(&self) -> bool {
-        self.json
+        self.is_json
     }
 
+    /// Returns whether a write to standard output has failed.
     pub(crate) fn is_closed(&self) -> bool {
-        self.broken.get().is_some()
+        self.write_error.get().is_some()
     }
 
-    /// Keeps errors off standard output, whose every line is to be a result.
+    /// Keeps errors off standard output, for a command whose every line there is a result.
     pub(crate) fn print_only_lines(&self) {
-        self.is_blank.set(false);
+        self.is_stdout_free.set(false);
     }
 
-    fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
-        self.is_blank.set(false);
-        let mut stdout = BufWriter::with_capacity(16 << 10, io::stdout().lock());
-        if !self.is_closed()
-            && let Err(error) = write(&mut stdout).and_then(|()| stdout.flush())
-        {
-            _ = self.broken.set(error);
-        }
-    }
-
-    /// The document under `--json`, and otherwise the text.
+    /// Prints a result: the document under `--json`, and otherwise the text.
     pub(crate) fn result(&self, document: &impl Serialize, text: impl FnOnce() -> String) {
-        if self.json {
-            self.json(document)
+        if self.is_json {
+            self.json(document);
         } else {
-            self.text(&text())
+            self.text(&text());
         }
     }
 
+    /// Prints a result as text, with its styles only if a terminal is reading.
     pub(crate) fn text(&self, text: &str) {
         self.write(|_| writeln!(anstream::stdout(), "{text}"));
     }
 
-    /// Text for another program's prompt, which goes out as it is unless a terminal is reading.
+    /// Prints text for another program's prompt. It is not escaped unless a terminal is reading.
     pub(crate) fn prompt(&self, document: &impl Serialize, text: &str) {
-        match text {
-            _ if self.json => self.json(document),
-            "" => {}
-            _ if io::stdout().is_terminal() => self.text(&inert(text)),
-            _ => self.write(|out| writeln!(out, "{text}")),
+        if self.is_json {
+            self.json(document);
+            return;
+        }
+        if text.is_empty() {
+            return;
+        }
+
+        if io::stdout().is_terminal() {
+            self.text(&inert(text));
+        } else {
+            self.write(|stdout| writeln!(stdout, "{text}"));
         }
     }
 
-    pub(crate) fn warning(&self, text: &str) {
-        self.note(&format!("{}: {}", styled(YELLOW, "warning"), inert(text)));
-    }
-
+    /// Prints a result as an indented JSON document.
     pub(crate) fn json(&self, document: &impl Serialize) {
-        self.write(|out| {
-            serde_json::to_writer_pretty(&mut *out, document)
-                .map_err(io::Error::from)
-                .and_then(|()| writeln!(out))
+        self.write(|stdout| {
+            serde_json::to_writer_pretty(&mut *stdout, document)?;
+            writeln!(stdout)
         });
     }
 
-    /// Together, since each write wakes whoever reads the pipe.
+    /// Prints each document on a line. They are flushed together, since each write wakes whoever
+    /// reads the pipe.
     pub(crate) fn json_lines(&self, documents: &[impl Serialize]) {
-        self.write(|out| {
-            documents.iter().try_for_each(|it| {
-                serde_json::to_writer(&mut *out, it)
-                    .map_err(io::Error::from)
-                    .and_then(|()| writeln!(out))
-            })
+        self.write(|stdout| {
+            for document in documents {
+                serde_json::to_writer(&mut *stdout, document)?;
+                writeln!(stdout)?;
+            }
+            Ok(())
         });
     }
 
-    /// A listing that is printed as it comes.
-    pub(crate) fn list(&self, if_empty: &'static str) -> List<'_> {
+    /// Starts a list whose items are printed as they come.
+    pub(crate) fn list(&self, empty_message: &'static str) -> List<'_> {
         List {
-            out: self,
-            if_empty,
+            output: self,
+            empty_message,
             is_empty: true,
         }
     }
 
+    /// Prints a line to standard error.
     pub(crate) fn note(&self, text: &str) {
         _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
     }
 
-    pub(crate) fn diagnostics(&self, diagnostics: &[Diagnostic]) {
-        diagnostics
-            .iter()
-            .for_each(|diagnostic| self.note(&format!("{}\n", diagnostic.styled())));
+    /// Prints a line to standard error, after "warning:".
+    pub(crate) fn warning(&self, text: &str) {
+        self.note(&format!("{}: {}", styled(YELLOW, "warning"), inert(text)));
     }
 
+    /// Prints each note to standard error, after "note:".
     pub(crate) fn notes(&self, notes: &[String]) {
-        notes
-            .iter()
-            .for_each(|note| self.note(&format!("{}: {note}", styled(CYAN, "note"))));
+        for note in notes {
+            self.note(&format!("{}: {note}", styled(CYAN, "note")));
+        }
     }
 
+    /// Prints each diagnostic to standard error, with its excerpt.
+    pub(crate) fn diagnostics(&self, diagnostics: &[Diagnostic]) {
+        for diagnostic in diagnostics {
+            self.note(&format!("{}\n", diagnostic.styled()));
+        }
+    }
+
+    /// Prints the warnings and notes that came with a result.
     pub(crate) fn remarks(&self, remarks: &Remarks) {
         self.diagnostics(&remarks.warnings);
         self.notes(&remarks.notes);
     }
 
+    /// Prints the error that ended the command. Under `--json` it is also printed as a document,
+    /// unless standard output is in use.
     pub(crate) fn error(&self, error: &Error) {
-        let (help, diagnostics) = match error {
-            Error::Files(diagnostics) => (None, diagnostics.as_slice()),
-            Error::Usage { help, .. } => (help.clone(), [].as_slice()),
-            Error::Interrupted { run, .. } => (
-                Some(format!(
-                    "once that is mended, `stipule runs resume {run}` carries it on"
-                )),
-                [].as_slice(),
-            ),
-            Error::Store(_) | Error::Dispatch(_) | Error::Forbidden(_) | Error::Failed(_) => {
-                (None, [].as_slice())
-            }
+        let help = help_for(error);
+        let diagnostics = match error {
+            Error::Files(diagnostics) => diagnostics.as_slice(),
+            _ => &[],
         };
+
         if diagnostics.is_empty() {
-            let help = help
-                .as_ref()
-                .map(|help| format!("\n{}: {}", styled(CYAN, "help"), inert(help)))
-                .unwrap_or_default();
-            self.note(&format!(
-                "{}: {}{help}",
-                styled(RED, "error"),
-                inert(&error.to_string())
-            ));
+            let mut text = format!("{}: {}", styled(RED, "error"), inert(&error.to_string()));
+            if let Some(help) = &help {
+                text += &format!("\n{}: {}", styled(CYAN, "help"), inert(help));
+            }
+            self.note(&text);
+        } else {
+            self.diagnostics(diagnostics);
         }
-        self.diagnostics(diagnostics);
-        if self.json && self.is_blank.get() {
-            let message = diagnostics
-                .iter()
-                .find(|found| found.is_error())
-                .map_or_else(|| error.to_string(), |first| first.message.clone());
-            self.json(&json!({"ok": false, "error": {"message": message, "help": help}, "diagnostics": diagnostics}));
+
+        if self.is_json && self.is_stdout_free.get() {
+            let message = match diagnostics.iter().find(|diagnostic| diagnostic.is_error()) {
+                Some(first) => first.message.clone(),
+                None => error.to_string(),
+            };
+            self.json(&json!({
+                "ok": false,
+                "error": {"message": message, "help": help},
+                "diagnostics": diagnostics,
+            }));
         }
     }
 
-    /// A reader that has seen enough is no failure, but a result that could not be written is.
+    /// Returns the command's exit status, which is a failure if a result could not be written. A
+    /// reader that closed the pipe has seen enough, so that is no failure.
     pub(crate) fn finish(&self, exit: Exit) -> Exit {
-        let Some(error) = self
-            .broken
-            .get()
-            .filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
-        else {
-            return exit;
-        };
-        self.note(&format!(
-            "{}: cannot write the result: {error}",
-            styled(RED, "error")
-        ));
-        Exit::Failed
+        match self.write_error.get() {
+            Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                let label = styled(RED, "error");
+                self.note(&format!("{label}: cannot write the result: {error}"));
+                Exit::Failed
+            }
+            _ => exit,
+        }
+    }
+
+    /// Writes to standard output and flushes it, unless an earlier write has failed.
+    fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
+        self.is_stdout_free.set(false);
+        if self.is_closed() {
+            return;
+        }
+
+        let mut stdout = BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock());
+        if let Err(error) = write(&mut stdout).and_then(|()| stdout.flush()) {
+            _ = self.write_error.set(error);
+        }
     }
 }
 
+/// Returns what the user can do about an error.
+fn help_for(error: &Error) -> Option<String> {
+    match error {
+        Error::Usage { help, .. } => help.clone(),
+        Error::Interrupted { run, .. } => Some(format!(
+            "once that is mended, `stipule runs resume {run}` carries it on"
+        )),
+        Error::Files(_)
+        | Error::Store(_)
+        | Error::Dispatch(_)
+        | Error::Forbidden(_)
+        | Error::Failed(_) => None,
+    }
+}
+
+/// A list that is printed item by item: as lines of text, or as one JSON array.
 pub(crate) struct List<'a> {
-    out: &'a Output,
-    if_empty: &'static str,
+    output: &'a Output,
+    /// What a person is told if the list has no items.
+    empty_message: &'static str,
     is_empty: bool,
 }
 
 impl List<'_> {
+    /// Prints one item: the document under `--json`, and otherwise the text.
     pub(crate) fn push(&mut self, document: &impl Serialize, text: impl FnOnce() -> String) {
-        let before = if std::mem::take(&mut self.is_empty) {
-            "["
+        if self.output.is_json {
+            let separator = if self.is_empty { "[" } else { "," };
+            self.output
+                .write(|stdout| write!(stdout, "{separator}\n  {}", json!(document)));
         } else {
-            ","
-        };
-        if self.out.json {
-            self.out
-                .write(|out| write!(out, "{before}\n  {}", json!(document)));
-        } else {
-            self.out.text(&text());
+            self.output.text(&text());
         }
+        self.is_empty = false;
     }
 
-    /// Ends the listing, so that even one cut short by an error is a whole document.
-    pub(crate) fn finish(self, listed: Result<()>) -> Result<()> {
-        match (self.out.json, self.is_empty) {
-            (true, false) => self.out.write(|out| writeln!(out, "\n]")),
-            (true, true) if listed.is_ok() => self.out.write(|out| writeln!(out, "[]")),
-            (false, true) if listed.is_ok() => self.out.note(self.if_empty),
-            _ => {}
+    /// Ends the list, and passes `result` on. A JSON array is closed even if an error cut it
+    /// short, so that it is a whole document.
+    pub(crate) fn finish(self, result: Result<()>) -> Result<()> {
+        let output = self.output;
+
+        if !self.is_empty {
+            if output.is_json {
+                output.write(|stdout| writeln!(stdout, "\n]"));
+            }
+        } else if result.is_ok() {
+            if output.is_json {
+                output.write(|stdout| writeln!(stdout, "[]"));
+            } else {
+                output.note(self.empty_message);
+            }
         }
-        listed
+        result
     }
 }

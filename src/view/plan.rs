@@ -1,306 +1,263 @@
-//! A plan, drawn.
+//! Renders `stipule plan`, as text or as a Mermaid flowchart.
 
 use stipule::plan::{GrantOutline, Outline, SkillOutline, StepOutline};
 
-use super::{BOLD, DIM, brief_text, counted, inert, styled, table};
+use super::graph::{self, GraphRow};
+use super::layout::{Row, table};
+use super::style::{BOLD, DIM, styled};
+use super::text::{brief_text, inert};
+use super::units::counted;
 
-/// A graph wider than this is easier to read from each step's list of needs.
-const MOST_LANES: usize = 12;
-
+/// Renders a workflow's steps beside their graph, and the limit on its model calls.
 pub(crate) fn text(outline: &Outline) -> String {
-    let lanes = lanes(&outline.steps);
+    let mut title = styled(BOLD, inert(&outline.workflow));
+    if let Some(description) = &outline.description {
+        title += &format!(": {}", inert(description));
+    }
+
+    let graph = graph::draw(&outline.steps);
     let mut rows = Vec::new();
     for (index, step) in outline.steps.iter().enumerate() {
-        let (node, below) = lanes
-            .as_ref()
-            .map_or(("●", " "), |lanes| (&lanes[index].0, &lanes[index].1));
-        rows.push(vec![
-            node.to_owned(),
-            styled(BOLD, &step.name),
-            action(step),
-        ]);
-        let needs = (lanes.is_none() && !step.needs.is_empty())
-            .then(|| format!("after {}", step.needs.join(", ")));
-        rows.extend(
-            needs
-                .into_iter()
-                .chain(details(step))
-                .chain(authority(step, ""))
-                .map(|detail| {
-                    vec![
-                        below.to_owned(),
-                        String::new(),
-                        styled(DIM, brief_text(&detail)),
-                    ]
-                }),
-        );
+        let graph_row = graph.as_ref().map(|graph| &graph[index]);
+        rows.extend(step_rows(step, graph_row));
     }
-    let description = outline
-        .description
-        .as_ref()
-        .map(|text| format!(": {}", inert(text)))
-        .unwrap_or_default();
-    format!(
-        "{}{description}\n\n{}\n\n{}",
-        styled(BOLD, inert(&outline.workflow)),
-        table(&rows),
-        limit(outline)
-    )
+
+    [title, table(&rows), call_limit(outline)].join("\n\n")
 }
 
+/// Returns a row for a step, and one for each of its details. Without a graph, the first detail
+/// names the steps that it needs.
+fn step_rows(step: &StepOutline, graph_row: Option<&GraphRow>) -> Vec<Row> {
+    let (node, below) = match graph_row {
+        Some(row) => (row.node.as_str(), row.below.as_str()),
+        None => ("●", " "),
+    };
+
+    let mut lines = Vec::new();
+    if graph_row.is_none() && !step.needs.is_empty() {
+        lines.push(format!("after {}", step.needs.join(", ")));
+    }
+    lines.extend(details(step));
+    lines.extend(permissions(step, ""));
+
+    let mut rows = vec![vec![
+        node.to_owned(),
+        styled(BOLD, &step.name),
+        action(step),
+    ]];
+    for line in lines {
+        let detail = styled(DIM, brief_text(&line));
+        rows.push(vec![below.to_owned(), String::new(), detail]);
+    }
+    rows
+}
+
+/// Says in a few words what a step does.
 fn action(step: &StepOutline) -> String {
-    match (&step.skills[..], &step.workflow, step.kind) {
-        ([only], _, "skill") => skill(only),
-        ([only], _, "prompt") => inert(&format!(
-            "prompt on {} ({})",
-            only.model.name, only.model.requested
-        )),
-        (_, Some(child), _) => format!("workflow {}", inert(&child.workflow)),
-        (.., "call") => {
-            format!(
-                "call {}",
-                step.grants
-                    .iter()
-                    .map(|grant| grant.capability.as_str())
-                    .collect::<String>()
-            )
+    match (step.kind, step.skills.as_slice(), &step.workflow) {
+        ("skill", [skill], _) => describe_skill(skill),
+        ("prompt", [skill], _) => {
+            let model = &skill.model;
+            inert(&format!("prompt on {} ({})", model.name, model.requested))
         }
-        (.., kind) => kind.to_owned(),
+        (_, _, Some(child)) => format!("workflow {}", inert(&child.workflow)),
+        ("call", _, _) => {
+            let capability: String = step
+                .grants
+                .iter()
+                .map(|grant| grant.capability.as_str())
+                .collect();
+            format!("call {capability}")
+        }
+        (kind, _, _) => kind.to_owned(),
     }
 }
 
-fn skill(skill: &SkillOutline) -> String {
-    let fallback: String = skill
-        .fallback
-        .iter()
-        .map(|name| format!(", else {name}"))
-        .collect();
-    let candidate = skill
-        .candidate
-        .as_ref()
-        .map(|it| format!(", rolling out {it}"))
-        .unwrap_or_default();
-    inert(&format!(
-        "{}@{} ({}{candidate}) on {} ({}){fallback}",
-        skill.id, skill.version, skill.arm, skill.model.name, skill.model.requested
-    ))
+fn describe_skill(skill: &SkillOutline) -> String {
+    let mut arm = skill.arm.to_string();
+    if let Some(candidate) = &skill.candidate {
+        arm += &format!(", rolling out {candidate}");
+    }
+
+    let mut text = format!(
+        "{}@{} ({arm}) on {} ({})",
+        skill.id, skill.version, skill.model.name, skill.model.requested
+    );
+    for fallback in &skill.fallback {
+        text += &format!(", else {fallback}");
+    }
+    inert(&text)
 }
 
-/// What a step may touch, and the rules that say so. A child workflow's are named by their steps.
-fn authority(step: &StepOutline, prefix: &str) -> Vec<String> {
-    let grant = |grant: &GrantOutline| {
-        let pinned = if grant.pinned.is_empty() {
-            String::new()
-        } else {
-            format!(", with {} pinned", grant.pinned.join(" and "))
-        };
-        let approval = if grant.always_needs_approval {
-            ", only with approval"
-        } else {
-            ""
-        };
-        let head = format!(
-            "{prefix}may call {} ({}){pinned}{approval}",
-            grant.capability, grant.risk
-        );
-        [head]
-            .into_iter()
-            .chain(grant.rules.iter().map(|rule| format!("  {rule}")))
-            .collect::<Vec<_>>()
-    };
-    let routes = step
-        .skills
-        .iter()
-        .filter(|_| step.kind == "route")
-        .map(|it| format!("{prefix}may run {}", skill(it)));
-    let waiver = step
-        .accept_flow
-        .iter()
-        .map(|reason| format!("{prefix}waives the flow check: {reason}"));
-    let inner = step
-        .workflow
-        .iter()
-        .flat_map(|child| &child.steps)
-        .flat_map(|inner| authority(inner, &format!("{prefix}{} ", inner.name)));
-    routes
-        .chain(step.grants.iter().flat_map(grant))
-        .chain(waiver)
-        .chain(inner)
-        .collect()
-}
-
+/// Returns a line for each option that changes when or how often a step runs.
 fn details(step: &StepOutline) -> Vec<String> {
-    let most = step
-        .max_items
-        .map(|most| format!(", at most {most}"))
-        .unwrap_or_default();
-    let details = [
-        step.has_language_skills
-            .then(|| "with the language skills".to_owned()),
-        step.role
-            .as_ref()
-            .map(|role| format!("specialized as {role}")),
-        (!step.needs_approval_of.is_empty()).then(|| {
-            format!(
-                "held back if an approval in {} is not given",
-                step.needs_approval_of.join(" or ")
-            )
-        }),
-        step.when.as_ref().map(|when| format!("when {when}")),
-        step.for_each
-            .as_ref()
-            .map(|list| format!("for each of {list}{most}")),
-        step.until.as_ref().map(|until| {
-            format!(
-                "until {until}, at most {}",
-                counted(step.max_rounds as usize, "round")
-            )
-        }),
-        (step.max_attempts > 1).then(|| format!("up to {} attempts", step.max_attempts)),
-        step.continues_on_error
-            .then(|| "the run goes on if it fails".to_owned()),
-    ];
-    details.into_iter().flatten().collect()
+    let mut lines = Vec::new();
+
+    if step.has_language_skills {
+        lines.push("with the language skills".to_owned());
+    }
+    if let Some(role) = &step.role {
+        lines.push(format!("specialized as {role}"));
+    }
+    if !step.needs_approval_of.is_empty() {
+        let steps = step.needs_approval_of.join(" or ");
+        lines.push(format!("held back if an approval in {steps} is not given"));
+    }
+    if let Some(condition) = &step.when {
+        lines.push(format!("when {condition}"));
+    }
+    if let Some(list) = &step.for_each {
+        match step.max_items {
+            Some(max_items) => lines.push(format!("for each of {list}, at most {max_items}")),
+            None => lines.push(format!("for each of {list}")),
+        }
+    }
+    if let Some(condition) = &step.until {
+        let rounds = counted(step.max_rounds as usize, "round");
+        lines.push(format!("until {condition}, at most {rounds}"));
+    }
+    if step.max_attempts > 1 {
+        lines.push(format!("up to {} attempts", step.max_attempts));
+    }
+    if step.continues_on_error {
+        lines.push("the run goes on if it fails".to_owned());
+    }
+    lines
 }
 
-fn limit(outline: &Outline) -> String {
-    let limits = outline.budget.iter().flat_map(|it| {
-        [
-            it.usd.map(|usd| format!("${usd}")),
-            it.tokens.map(|tokens| format!("{tokens} tokens")),
-        ]
-    });
-    let budget: String = limits
-        .flatten()
-        .map(|limit| format!(" It starts none after spending {limit}."))
-        .collect();
-    if let Some(most) = outline.max_model_calls {
-        return format!(
-            "A run makes at most {}.{budget}",
-            counted(most as usize, "model call")
-        );
+/// Returns lines for what a step may run and call, with the rules that allow it. In a child
+/// workflow, `prefix` names the steps that lead to this one.
+fn permissions(step: &StepOutline, prefix: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+
+    if step.kind == "route" {
+        for skill in &step.skills {
+            lines.push(format!("{prefix}may run {}", describe_skill(skill)));
+        }
     }
-    let fixed = outline
-        .steps
-        .iter()
-        .filter_map(|step| step.max_model_calls)
-        .fold(0, u64::saturating_add);
-    let open = outline
-        .steps
-        .iter()
-        .filter(|step| step.max_model_calls.is_none());
-    let each = open.map(|step| match step.max_model_calls_each {
-        Some(each) => format!(
-            "{} for each item of `{}`",
-            counted(each as usize, "model call"),
-            step.name
-        ),
-        None => format!("as many as the loops inside `{}` need", step.name),
-    });
-    let parts: Vec<_> = (fixed > 0)
-        .then(|| counted(fixed as usize, "model call"))
-        .into_iter()
-        .chain(each)
-        .collect();
+    for grant in &step.grants {
+        lines.push(format!("{prefix}may call {}", describe_grant(grant)));
+        for rule in &grant.rules {
+            lines.push(format!("  {rule}"));
+        }
+    }
+    if let Some(reason) = &step.accept_flow {
+        lines.push(format!("{prefix}waives the flow check: {reason}"));
+    }
+    if let Some(child) = &step.workflow {
+        for inner in &child.steps {
+            lines.extend(permissions(inner, &format!("{prefix}{} ", inner.name)));
+        }
+    }
+    lines
+}
+
+fn describe_grant(grant: &GrantOutline) -> String {
+    let mut text = format!("{} ({})", grant.capability, grant.risk);
+    if !grant.pinned.is_empty() {
+        text += &format!(", with {} pinned", grant.pinned.join(" and "));
+    }
+    if grant.always_needs_approval {
+        text += ", only with approval";
+    }
+    text
+}
+
+/// Says how many model calls a run can make.
+fn call_limit(outline: &Outline) -> String {
+    let budget = budget_sentences(outline);
+
+    if let Some(max_calls) = outline.max_model_calls {
+        return format!("A run makes at most {}.{budget}", model_calls(max_calls));
+    }
+
+    let calls = unbounded_calls(&outline.steps);
+    let hint = "A `maxItems` in a list's schema would put a limit on that.";
     format!(
-        "A run makes at most {}.{budget}\n{}",
-        parts.join(", and "),
-        styled(
-            DIM,
-            "A `maxItems` in a list's schema would put a limit on that."
-        )
+        "A run makes at most {calls}.{budget}\n{}",
+        styled(DIM, hint)
     )
 }
 
-/// Draws the graph as `git log --graph` does: each step's result runs down a lane until its last
-/// reader. Gives each step's own row, and the row that continues below it.
-fn lanes(steps: &[StepOutline]) -> Option<Vec<(String, String)>> {
-    let last_readers: std::collections::HashMap<_, _> = steps
-        .iter()
-        .enumerate()
-        .flat_map(|(index, step)| step.needs.iter().map(move |need| (need.as_str(), index)))
-        .collect();
-    let (mut lanes, mut rows) = (Vec::<Option<&str>>::new(), Vec::new());
-    for (index, step) in steps.iter().enumerate() {
-        let is_read = |lane: &Option<&str>| {
-            lane.is_some_and(|name| step.needs.iter().any(|need| need == name))
-        };
-        let ends = |lane: &Option<&str>| lane.is_some_and(|name| last_readers[name] == index);
-        let own = lanes
-            .iter()
-            .position(ends)
-            .or_else(|| lanes.iter().position(Option::is_none))
-            .unwrap_or(lanes.len());
-        lanes.resize(lanes.len().max(own + 1), None);
-        let joined: Vec<_> = (0..lanes.len())
-            .filter(|&at| at == own || is_read(&lanes[at]))
-            .collect();
-        let (left, right) = (*joined.first()?, *joined.last()?);
-        let mut row = String::new();
-        for (at, lane) in lanes.iter().enumerate() {
-            let side = usize::from(at > left) + usize::from(at >= right);
-            row.push(match (is_read(lane), lane) {
-                _ if at == own => '●',
-                (true, _) if ends(lane) => ['╰', '┴', '╯'][side],
-                (true, _) => ['├', '┼', '┤'][side],
-                (false, Some(_)) => '│',
-                (false, None) if (left..right).contains(&at) => '─',
-                (false, None) => ' ',
-            });
-            row.push(if (left..right).contains(&at) {
-                '─'
-            } else {
-                ' '
-            });
-        }
-        lanes
-            .iter_mut()
-            .filter(|lane| ends(lane))
-            .for_each(|lane| *lane = None);
-        lanes[own] = last_readers
-            .contains_key(step.name.as_str())
-            .then_some(&step.name);
-        let below: String = lanes
-            .iter()
-            .map(|lane| if lane.is_some() { "│ " } else { "  " })
-            .collect();
-        rows.push((row.trim_end().to_owned(), below.trim_end().to_owned()));
-        if lanes.len() > MOST_LANES {
-            return None;
-        }
+fn budget_sentences(outline: &Outline) -> String {
+    let Some(budget) = &outline.budget else {
+        return String::new();
+    };
+
+    let mut text = String::new();
+    if let Some(usd) = budget.usd {
+        text += &format!(" It starts none after spending ${usd}.");
     }
-    Some(rows)
+    if let Some(tokens) = budget.tokens {
+        text += &format!(" It starts none after spending {tokens} tokens.");
+    }
+    text
 }
 
-pub(crate) fn mermaid(outline: &Outline) -> String {
-    let plain = |c: char| {
-        if c.is_alphanumeric() || " ._@(),-".contains(c) {
-            c.to_string()
+/// Describes the model calls of steps among which some loop has no limit.
+fn unbounded_calls(steps: &[StepOutline]) -> String {
+    let mut bounded_calls: u64 = 0;
+    let mut parts = Vec::new();
+
+    for step in steps {
+        let name = &step.name;
+        if let Some(calls) = step.max_model_calls {
+            bounded_calls = bounded_calls.saturating_add(calls);
+        } else if let Some(calls) = step.max_model_calls_each {
+            parts.push(format!("{} for each item of `{name}`", model_calls(calls)));
         } else {
-            format!("#{};", u32::from(c))
+            parts.push(format!("as many as the loops inside `{name}` need"));
         }
-    };
+    }
+
+    if bounded_calls > 0 {
+        parts.insert(0, model_calls(bounded_calls));
+    }
+    parts.join(", and ")
+}
+
+fn model_calls(count: u64) -> String {
+    counted(count as usize, "model call")
+}
+
+/// Renders a workflow as a Mermaid flowchart.
+pub(crate) fn mermaid(outline: &Outline) -> String {
     let mut lines = vec!["flowchart TD".to_owned()];
+
     // The prefix keeps a step called `end` from being a keyword.
     for step in &outline.steps {
-        let what = match &step.skills[..] {
-            [only] if step.kind == "skill" => format!("{}@{}", only.id, only.version),
-            _ => action(step),
-        };
-        let label = [step.name.clone(), what]
-            .into_iter()
-            .chain(details(step))
-            .map(|line| line.chars().map(plain).collect::<String>());
-        lines.push(format!(
-            "  step_{}[\"{}\"]",
-            step.name,
-            label.collect::<Vec<_>>().join("<br>")
-        ));
+        lines.push(format!("  step_{}[\"{}\"]", step.name, mermaid_label(step)));
     }
-    lines.extend(outline.steps.iter().flat_map(|step| {
-        step.needs
-            .iter()
-            .map(|need| format!("  step_{need} --> step_{}", step.name))
-    }));
+    for step in &outline.steps {
+        for need in &step.needs {
+            lines.push(format!("  step_{need} --> step_{}", step.name));
+        }
+    }
     lines.join("\n")
+}
+
+fn mermaid_label(step: &StepOutline) -> String {
+    let action = match step.skills.as_slice() {
+        [skill] if step.kind == "skill" => format!("{}@{}", skill.id, skill.version),
+        _ => action(step),
+    };
+
+    let mut lines = vec![step.name.clone(), action];
+    lines.extend(details(step));
+
+    let escaped: Vec<_> = lines.iter().map(|line| escape_mermaid(line)).collect();
+    escaped.join("<br>")
+}
+
+/// Writes each character that Mermaid might interpret as an entity code.
+fn escape_mermaid(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if character.is_alphanumeric() || " ._@(),-".contains(character) {
+            escaped.push(character);
+        } else {
+            escaped += &format!("#{};", u32::from(character));
+        }
+    }
+    escaped
 }

@@ -1,161 +1,171 @@
-//! A rollout, in words that need no statistics.
+//! Renders rollouts, in words that need no knowledge of statistics.
 
 use serde_json::Value;
 use stipule::contracts::json;
 use stipule::engine::Status;
-use stipule::engine::rollout::{GuardStanding, RolloutStatus, State, Verdict};
+use stipule::engine::rollout::{GuardStanding, Phase, RolloutStatus, State, Verdict};
 
-use super::{BOLD, DIM, GREEN, RED, YELLOW, inert, mark, percent, styled, table};
+use super::layout::{Row, table};
+use super::style::{BOLD, DIM, GREEN, RED, YELLOW, status_mark, styled};
+use super::text::inert;
+use super::units::percent;
 
-pub(crate) fn headline(
-    RolloutStatus {
-        skill,
-        candidate,
-        previous,
-        stage: now,
-        state,
-        ..
-    }: &RolloutStatus,
-) -> String {
-    let how = match state {
-        State::Active if now == "shadow" => format!("is in shadow, while {previous} answers"),
-        State::Active => format!("answers {} of keys, and {previous} the rest", stage(now)),
-        State::Paused => format!(
-            "is {}, and {previous} answers everything",
-            styled(YELLOW, "paused")
-        ),
-        State::Promoted if now.is_null() => {
-            format!("is {}, in place of {previous}", styled(GREEN, "promoted"))
+/// Says in one sentence which version of the skill answers.
+pub(crate) fn headline(rollout: &RolloutStatus) -> String {
+    let previous = &rollout.previous;
+
+    let state = match rollout.state {
+        State::Active if rollout.stage == "shadow" => {
+            format!("is in shadow, while {previous} answers")
         }
-        State::Promoted => format!(
-            "is {}, with 5% of keys held back on {previous}",
-            styled(GREEN, "promoted")
-        ),
-        State::RolledBack => format!(
-            "is {}, and {previous} is stable",
-            styled(RED, "rolled back")
-        ),
-    };
-    format!("{} {how}.", styled(BOLD, format!("{skill}@{candidate}")))
-}
-
-pub(crate) fn list(all: &[RolloutStatus]) -> String {
-    if all.is_empty() {
-        "No rollouts.".to_owned()
-    } else {
-        all.iter().map(headline).collect::<Vec<_>>().join("\n")
-    }
-}
-
-pub(crate) fn account(standing: &RolloutStatus) -> String {
-    let mut parts = vec![headline(standing)];
-    if matches!(standing.state, State::Active | State::Paused) {
-        let shown = |it: &Value| {
-            if *it == standing.stage {
-                styled(BOLD, format!("[{}]", stage(it)))
+        State::Active => {
+            let share = stage_name(&rollout.stage);
+            format!("answers {share} of keys, and {previous} the rest")
+        }
+        State::Paused => {
+            let paused = styled(YELLOW, "paused");
+            format!("is {paused}, and {previous} answers everything")
+        }
+        State::Promoted => {
+            let promoted = styled(GREEN, "promoted");
+            if rollout.stage.is_null() {
+                format!("is {promoted}, in place of {previous}")
             } else {
-                stage(it)
+                format!("is {promoted}, with 5% of keys held back on {previous}")
             }
-        };
-        parts[0] += &format!(
-            "\nStages: {}",
-            standing
-                .stages
-                .iter()
-                .map(shown)
-                .collect::<Vec<_>>()
-                .join(" → ")
-        );
-    }
-    for affected in &standing.affected_workflows {
-        parts[0] += &format!(
-            "\nThe workflow `{}` {}.",
-            inert(&affected.workflow),
-            inert(&affected.problem)
-        );
-    }
-    for of_phase in standing
-        .guards
-        .chunk_by(|a, b| a.phase == b.phase)
-        .filter(|it| it.iter().any(has_samples))
-    {
-        let phase = ["In shadow", "In canary", "In holdback"][of_phase[0].phase as usize];
-        let head = [
-            phase.to_owned(),
-            standing.previous.to_string(),
-            standing.candidate.to_string(),
-            "The candidate is".to_owned(),
-        ];
-        let rows = of_phase
-            .iter()
-            .filter(|it| has_samples(it) || !["cost", "latency"].contains(&it.name.as_str()))
-            .map(guard);
-        parts.push(table(
-            &[head.map(|cell| styled(DIM, cell)).to_vec()]
-                .into_iter()
-                .chain(rows)
-                .collect::<Vec<_>>(),
-        ));
-    }
-    parts.extend((!standing.missing.is_empty()).then(|| standing.missing.join("\n")));
-    let change = |it: &Value| {
-        let [at, by, change, reason] =
-            ["at", "by", "change", "reason"].map(|key| inert(&json::to_text(&it[key])));
-        vec![
-            styled(DIM, at.replace('T', " ").replace('Z', " UTC")),
-            by,
-            format!("{change}: {reason}"),
-        ]
+        }
+        State::RolledBack => {
+            let rolled_back = styled(RED, "rolled back");
+            format!("is {rolled_back}, and {previous} is stable")
+        }
     };
-    parts.push(table(
-        &standing.history.iter().map(change).collect::<Vec<_>>(),
-    ));
+
+    let candidate = styled(BOLD, format!("{}@{}", rollout.skill, rollout.candidate));
+    format!("{candidate} {state}.")
+}
+
+/// Renders the headline of each rollout.
+pub(crate) fn list(rollouts: &[RolloutStatus]) -> String {
+    if rollouts.is_empty() {
+        return "No rollouts.".to_owned();
+    }
+    let headlines: Vec<_> = rollouts.iter().map(headline).collect();
+    headlines.join("\n")
+}
+
+/// Renders one rollout in full: its stages, its guards, what it still needs, and its history.
+pub(crate) fn account(rollout: &RolloutStatus) -> String {
+    let mut parts = vec![summary(rollout)];
+
+    for guards in rollout.guards.chunk_by(|one, next| one.phase == next.phase) {
+        if let Some(sampled) = guards.iter().find(|guard| has_samples(guard)) {
+            parts.push(guard_table(rollout, sampled.phase, guards));
+        }
+    }
+    if !rollout.missing.is_empty() {
+        parts.push(rollout.missing.join("\n"));
+    }
+
+    let history: Vec<_> = rollout.history.iter().map(history_row).collect();
+    parts.push(table(&history));
     parts.join("\n\n")
+}
+
+fn summary(rollout: &RolloutStatus) -> String {
+    let mut text = headline(rollout);
+
+    if matches!(rollout.state, State::Active | State::Paused) {
+        text += &format!("\nStages: {}", stage_list(rollout));
+    }
+    for affected in &rollout.affected_workflows {
+        let workflow = inert(&affected.workflow);
+        let problem = inert(&affected.problem);
+        text += &format!("\nThe workflow `{workflow}` {problem}.");
+    }
+    text
+}
+
+/// Lists the stages, with the current one in brackets.
+fn stage_list(rollout: &RolloutStatus) -> String {
+    let mut names = Vec::new();
+    for stage in &rollout.stages {
+        if *stage == rollout.stage {
+            names.push(styled(BOLD, format!("[{}]", stage_name(stage))));
+        } else {
+            names.push(stage_name(stage));
+        }
+    }
+    names.join(" → ")
+}
+
+fn stage_name(stage: &Value) -> String {
+    let unit = if stage.is_number() { "%" } else { "" };
+    format!("{}{unit}", json::to_text(stage))
+}
+
+/// Renders the guards of one phase.
+fn guard_table(rollout: &RolloutStatus, phase: Phase, guards: &[GuardStanding]) -> String {
+    let title = match phase {
+        Phase::Shadow => "In shadow",
+        Phase::Canary => "In canary",
+        Phase::Holdback => "In holdback",
+    };
+    let header = vec![
+        styled(DIM, title),
+        styled(DIM, &rollout.previous),
+        styled(DIM, &rollout.candidate),
+        styled(DIM, "The candidate is"),
+    ];
+
+    let mut rows = vec![header];
+    for guard in guards {
+        let is_resource_guard = matches!(guard.name.as_str(), "cost" | "latency");
+        if has_samples(guard) || !is_resource_guard {
+            rows.push(guard_row(guard));
+        }
+    }
+    table(&rows)
 }
 
 fn has_samples(guard: &GuardStanding) -> bool {
     guard.samples.stable + guard.samples.candidate > 0
 }
 
-fn guard(
-    GuardStanding {
-        name,
-        samples,
-        stable,
-        candidate,
-        verdict,
-        summary,
-        ..
-    }: &GuardStanding,
-) -> Vec<String> {
-    let status = match verdict {
+fn guard_row(guard: &GuardStanding) -> Row {
+    let status = match guard.verdict {
         Verdict::NoData => Status::Pending,
         Verdict::Undecided => Status::Running,
         Verdict::Passed => Status::Succeeded,
         Verdict::Alarm => Status::Failed,
     };
-    let what = match name.as_str() {
+    let label = match guard.name.as_str() {
         "cost" => "twice as costly",
         "latency" => "twice as slow",
         metric => metric,
     };
-    let arm = |rate: &Option<f64>, count| {
-        rate.map_or("-".to_owned(), |rate| {
-            format!("{} of {count}", percent(rate))
-        })
-    };
+
     vec![
-        format!("{} {what}", mark(status)),
-        arm(stable, samples.stable),
-        arm(candidate, samples.candidate),
-        summary.clone(),
+        format!("{} {label}", status_mark(status)),
+        rate_cell(guard.stable, guard.samples.stable),
+        rate_cell(guard.candidate, guard.samples.candidate),
+        guard.summary.clone(),
     ]
 }
 
-fn stage(stage: &Value) -> String {
-    format!(
-        "{}{}",
-        json::to_text(stage),
-        if stage.is_number() { "%" } else { "" }
-    )
+fn rate_cell(rate: Option<f64>, sample_count: u64) -> String {
+    match rate {
+        Some(rate) => format!("{} of {sample_count}", percent(rate)),
+        None => "-".to_owned(),
+    }
+}
+
+fn history_row(entry: &Value) -> Row {
+    let field = |key: &str| inert(&json::to_text(&entry[key]));
+    let time = field("at").replace('T', " ").replace('Z', " UTC");
+
+    vec![
+        styled(DIM, time),
+        field("by"),
+        format!("{}: {}", field("change"), field("reason")),
+    ]
 }

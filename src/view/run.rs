@@ -1,82 +1,69 @@
-//! A run, in words.
+//! Renders runs, and the commands that a person can type next.
+//!
+//! A parameter named `program` is the start of such a command, as in `stipule -C shop`.
 
 use stipule::engine::record::{Run, StepResult};
 use stipule::engine::store::Summary;
 use stipule::engine::{Failure, Status, Wait, WaitKind};
 
-use super::{
-    BOLD, DIM, RED, brief_text, duration, fields, inert, labelled, look, mark, moment, shell_word,
-    spending, styled, table,
-};
+use super::layout::{Row, fields, labelled, table};
+use super::style::{BOLD, DIM, RED, status_mark, status_style, styled};
+use super::text::{brief_text, inert, shell_word};
+use super::units::{calls_and_tokens, duration, timestamp};
 
+const MAX_WAITS: usize = 10;
+
+/// Renders one run of a list.
 pub(crate) fn row(run: &Summary) -> String {
-    let status = styled(look(run.status).0, format!("{:11}", run.status));
-    format!(
-        "{}  {}  {status}  {}",
-        run.id,
-        styled(DIM, moment(run.started_at)),
-        inert(&run.workflow)
-    )
+    let started_at = styled(DIM, timestamp(run.started_at));
+    let status = styled(status_style(run.status), format!("{:11}", run.status));
+    let workflow = inert(&run.workflow);
+    format!("{}  {started_at}  {status}  {workflow}", run.id)
 }
 
+/// Says in one sentence how a run stands, and what it has spent.
 pub(crate) fn headline(run: &Run) -> String {
-    let status = styled(look(run.status).0, run.status);
-    let outcome = match (
-        run.status,
-        run.ended_at.map(|at| duration(at.since(run.started_at))),
-    ) {
+    let status = styled(status_style(run.status), run.status);
+    let elapsed = run.ended_at.map(|at| duration(at.since(run.started_at)));
+
+    let mut outcome = match (run.status, elapsed) {
         (Status::Cancelled, _) => format!("was {status}"),
-        (Status::Succeeded, Some(took)) => format!("{status} in {took}"),
-        (_, Some(took)) => format!("{status} after {took}"),
+        (Status::Succeeded, Some(elapsed)) => format!("{status} in {elapsed}"),
+        (_, Some(elapsed)) => format!("{status} after {elapsed}"),
         (_, None) => format!("is {status}"),
     };
-    let spent = if run.usage.model_calls > 0 {
-        format!(" ({})", spending(&run.usage))
-    } else {
-        String::new()
-    };
-    format!(
-        "Run {} of {} {outcome}{spent}.",
-        run.id,
-        styled(BOLD, inert(&run.workflow))
-    )
+    if run.usage.model_calls > 0 {
+        outcome += &format!(" ({})", calls_and_tokens(&run.usage));
+    }
+
+    let workflow = styled(BOLD, inert(&run.workflow));
+    format!("Run {} of {workflow} {outcome}.", run.id)
 }
 
-/// When, by whom, and from what.
+/// Says when a run was started, by whom, and from which other run.
 pub(super) fn origin(run: &Run) -> String {
-    let claim = if run.principal == run.user {
-        String::new()
-    } else {
-        format!(" as {}", run.principal)
-    };
-    let parent = run
-        .parent
-        .as_ref()
-        .map(|parent| format!(", as a fork of {parent}"))
-        .unwrap_or_default();
-    let shadow = run
-        .shadow_of
-        .as_ref()
-        .map(|original| format!(", as a shadow of {original}"))
-        .unwrap_or_default();
-    inert(&format!(
-        "{} by {}{claim}{parent}{shadow}",
-        moment(run.started_at),
-        run.user
-    ))
+    let mut text = format!("{} by {}", timestamp(run.started_at), run.user);
+    if run.principal != run.user {
+        text += &format!(" as {}", run.principal);
+    }
+    if let Some(parent) = &run.parent {
+        text += &format!(", as a fork of {parent}");
+    }
+    if let Some(original) = &run.shadow_of {
+        text += &format!(", as a shadow of {original}");
+    }
+    inert(&text)
 }
 
+/// Renders a failure, with its kind and its step.
 pub(crate) fn failure(failure: &Failure) -> String {
-    let place = failure
-        .step
-        .as_ref()
-        .map(|step| format!("step `{step}` failed: "))
-        .unwrap_or_default();
-    format!(
-        "{}: {place}{}",
-        styled(RED, format!("error[{}]", failure.kind)),
-        inert(&failure.message)
-    )
+    let label = styled(RED, format!("error[{}]", failure.kind));
+    let message = inert(&failure.message);
+
+    match &failure.step {
+        Some(step) => format!("{label}: step `{step}` failed: {message}"),
+        None => format!("{label}: {message}"),
+    }
 }
 
 /// Says why a step was skipped, if an approval is the reason.
@@ -87,133 +74,137 @@ pub(super) fn held_back(step: &StepResult) -> Option<String> {
     ))
 }
 
-/// What happened, and what to type next.
-pub(crate) fn ending(run: &Run, stipule: &str) -> String {
-    let (id, tolerated) = (
-        &run.id,
-        run.steps
-            .values()
-            .filter_map(|step| step.error.as_ref())
-            .filter(|_| run.status == Status::Succeeded),
-    );
-    let failures = run.error.iter().chain(tolerated).map(failure);
-    let next = match run.status {
-        Status::Failed => Some(format!(
-            "To try the failed steps again: {stipule} runs resume {id}"
-        )),
-        Status::Interrupted => Some(format!("To carry it on: {stipule} runs resume {id}")),
-        Status::Running => Some(format!(
-            "Another process carries it on. To end it: {stipule} runs cancel {id}"
-        )),
-        Status::Succeeded if run.output.is_null() => Some(format!(
-            "To see each step's output: {stipule} runs show {id}"
-        )),
-        Status::Succeeded if run.usage.model_calls > 0 => {
-            Some(format!("To see what decided it: {stipule} why {id}"))
+/// Says how a run has ended or stopped, and what to type next.
+pub(crate) fn ending(run: &Run, program: &str) -> String {
+    let mut lines = Vec::new();
+
+    if let Some(error) = &run.error {
+        lines.push(failure(error));
+    }
+    // A run that succeeded may have tolerated the failure of some steps.
+    if run.status == Status::Succeeded {
+        for step in run.steps.values() {
+            if let Some(error) = &step.error {
+                lines.push(failure(error));
+            }
         }
-        _ => None,
+    }
+    for (name, step) in &run.steps {
+        if let Some(reason) = held_back(step) {
+            lines.push(format!("Step `{name}` {reason}."));
+        }
+    }
+
+    lines.push(headline(run) + &open_waits(run, program));
+    if let Some(hint) = next_command(run, program) {
+        lines.push(styled(DIM, hint));
+    }
+    lines.join("\n")
+}
+
+fn next_command(run: &Run, program: &str) -> Option<String> {
+    let (purpose, command) = match run.status {
+        Status::Failed => ("To try the failed steps again", "runs resume"),
+        Status::Interrupted => ("To carry it on", "runs resume"),
+        Status::Running => ("Another process carries it on. To end it", "runs cancel"),
+        Status::Succeeded if run.output.is_null() => ("To see each step's output", "runs show"),
+        Status::Succeeded if run.usage.model_calls > 0 => ("To see what decided it", "why"),
+        _ => return None,
     };
-    failures
-        .chain(
-            run.steps
-                .iter()
-                .filter_map(|(name, step)| Some(format!("Step `{name}` {}.", held_back(step)?))),
-        )
-        .chain([headline(run)])
-        .chain(waits(run, stipule))
-        .chain(next.map(|next| styled(DIM, next)))
-        .collect::<Vec<_>>()
-        .join("\n")
+    Some(format!("{purpose}: {program} {command} {}", run.id))
 }
 
-/// Each question that the run waits on, with the command that answers it.
-fn waits(run: &Run, stipule: &str) -> Vec<String> {
-    const MOST_SHOWN: usize = 10;
-    let shown = run.waiting.iter().take(MOST_SHOWN).map(|wait| {
-        let mut place = format!("{} {}", run.id, shell_word(wait.step.as_str()));
-        // A step can ask about several calls, and this command must not answer the next.
-        if wait.call.is_some() {
-            place += &format!(" --number {}", wait.number);
+/// Returns a paragraph to append for each question that the run waits on, with the commands that
+/// answer it.
+fn open_waits(run: &Run, program: &str) -> String {
+    let mut text = String::new();
+    for wait in run.waiting.iter().take(MAX_WAITS) {
+        let commands = answer_commands(run, wait, program);
+        text += &format!("\n\n{}\n{commands}", question(wait));
+    }
+    if run.waiting.len() > MAX_WAITS {
+        text += &format!("\n\nAnd {} more.", run.waiting.len() - MAX_WAITS);
+    }
+    text
+}
+
+fn answer_commands(run: &Run, wait: &Wait, program: &str) -> String {
+    let mut target = format!("{} {}", run.id, shell_word(wait.step.as_str()));
+    // A step can ask about several calls, and this command must not answer the next.
+    if wait.call.is_some() {
+        target += &format!(" --number {}", wait.number);
+    }
+
+    match wait.kind {
+        WaitKind::Approval => format!("  {program} approve {target}\n  {program} reject {target}"),
+        WaitKind::InDoubt => {
+            let resolve = format!("  {program} runs resolve {target}");
+            format!(
+                "Find out what became of it, and then:\n\
+                 {resolve} --output JSON   # it was applied, with this result\n\
+                 {resolve} --retry         # it was not: send it again\n\
+                 {resolve} --fail          # it was not: fail the step"
+            )
         }
-        let commands = match wait.kind {
-            WaitKind::Approval => format!("  {stipule} approve {place}\n  {stipule} reject {place}"),
-            WaitKind::InDoubt => format!(
-                "Find out what became of it, and then:\n  {stipule} runs resolve {place} --output JSON   # it was applied, with this result\n  \
-                 {stipule} runs resolve {place} --retry         # it was not: send it again\n  \
-                 {stipule} runs resolve {place} --fail          # it was not: fail the step"
-            ),
-        };
-        format!("\n{}\n{commands}", question(wait))
-    });
-    shown
-        .chain(
-            (run.waiting.len() > MOST_SHOWN)
-                .then(|| format!("\nAnd {} more.", run.waiting.len() - MOST_SHOWN)),
-        )
-        .collect()
+    }
 }
 
+/// Renders what a waiting step asks, of whom, and until when.
 pub(crate) fn question(wait: &Wait) -> String {
-    let what = if wait.kind == WaitKind::Approval {
+    let state = if wait.kind == WaitKind::Approval {
         "waits for approval"
     } else {
         "is in doubt"
     };
-    let whose = wait
-        .approval
-        .approvers
-        .as_ref()
-        .map(|names| format!(" from {}", names.join(" or ")))
-        .unwrap_or_default();
-    let until = wait
-        .expires_at
-        .map(|at| format!(" until {}", moment(at)))
-        .unwrap_or_default();
-    format!(
-        "{} {what}{}{until}: {}",
-        styled(BOLD, &wait.step),
-        inert(&whose),
-        inert(&wait.message)
-    )
+
+    let mut text = format!("{} {state}", styled(BOLD, &wait.step));
+    if let Some(approvers) = &wait.approval.approvers {
+        text += &format!(" from {}", inert(&approvers.join(" or ")));
+    }
+    if let Some(expires_at) = wait.expires_at {
+        text += &format!(" until {}", timestamp(expires_at));
+    }
+    format!("{text}: {}", inert(&wait.message))
 }
 
-pub(crate) fn account(run: &Run, stipule: &str) -> String {
-    let steps = run.steps.iter().map(|(name, step)| {
-        let detail = match &step.error {
-            Some(error) => format!("{}: {}", error.kind, error.message),
-            None if step.status == Status::Succeeded => step.output.to_string(),
-            None => held_back(step).unwrap_or_default(),
-        };
-        vec![
-            format!("{} {name}", mark(step.status)),
-            step.status.to_string(),
-            brief_text(&detail),
-        ]
-    });
+/// Renders `stipule runs show`.
+pub(crate) fn account(run: &Run, program: &str) -> String {
+    let steps: Vec<_> = run
+        .steps
+        .iter()
+        .map(|(name, step)| step_row(name, step))
+        .collect();
+
     let mut text = headline(run) + "\n";
     text += &labelled("started", &origin(run));
     text += &labelled("input", &fields(&run.input));
-    text += &labelled("steps", &table(&steps.collect::<Vec<_>>()));
+    text += &labelled("steps", &table(&steps));
+
     match run.status {
-        Status::Succeeded => text + &labelled("output", &fields(&run.output)),
+        Status::Succeeded => text += &labelled("output", &fields(&run.output)),
         Status::Failed | Status::Interrupted if run.shadow_of.is_none() => {
-            let error = run
-                .error
-                .as_ref()
-                .map(|error| failure(error) + "\n")
-                .unwrap_or_default();
-            format!(
-                "{text}\n\n{error}{}",
-                styled(
-                    DIM,
-                    format!("To carry it on: {stipule} runs resume {}", run.id)
-                )
-            )
+            text += "\n\n";
+            if let Some(error) = &run.error {
+                text += &format!("{}\n", failure(error));
+            }
+            let hint = format!("To carry it on: {program} runs resume {}", run.id);
+            text += &styled(DIM, hint);
         }
-        _ => [text]
-            .into_iter()
-            .chain(waits(run, stipule))
-            .collect::<Vec<_>>()
-            .join("\n"),
+        _ => text += &open_waits(run, program),
     }
+    text
+}
+
+fn step_row(name: &str, step: &StepResult) -> Row {
+    let detail = match &step.error {
+        Some(error) => format!("{}: {}", error.kind, error.message),
+        None if step.status == Status::Succeeded => step.output.to_string(),
+        None => held_back(step).unwrap_or_default(),
+    };
+
+    vec![
+        format!("{} {name}", status_mark(step.status)),
+        step.status.to_string(),
+        brief_text(&detail),
+    ]
 }

@@ -1,4 +1,4 @@
-//! Skills, in words.
+//! Renders skills for `stipule skills list` and `stipule skills show`.
 
 use serde_json::Value;
 use stipule::contracts::schema::Place;
@@ -6,161 +6,153 @@ use stipule::contracts::{Schema, Version};
 use stipule::engine::store::Release;
 use stipule::{ListedSkill, SkillDetails};
 
-use super::{BOLD, DIM, brief_text, counted, inert, labelled, styled};
+use super::layout::{self, Row, labelled};
+use super::style::{BOLD, DIM, styled};
+use super::text::{brief_text, inert};
+use super::units::counted;
 
+/// Renders a row for each skill.
 pub(crate) fn table(skills: &[ListedSkill]) -> String {
     if skills.is_empty() {
         return "No skills.".to_owned();
     }
-    let row = |ListedSkill {
-                   listing: skill,
-                   published,
-               }: &ListedSkill| {
-        let release = published
-            .iter()
-            .find(|release| release.version == skill.version);
-        let standing = release.map_or(
-            if skill.version == Version::new(0, 0, 0) {
-                "plain"
-            } else {
-                "unpublished"
-            },
-            |release| {
-                if release.is_stable {
-                    "stable"
-                } else {
-                    "published"
-                }
-            },
-        );
-        let description = brief_text(skill.terms.description.as_deref().unwrap_or_default());
-        vec![
-            styled(BOLD, inert(skill.id.as_str())),
-            skill.version.to_string(),
-            styled(DIM, standing),
-            skill.terms.risk.to_string(),
-            description,
-        ]
-    };
-    super::table(&skills.iter().map(row).collect::<Vec<_>>())
+    let rows: Vec<_> = skills.iter().map(skill_row).collect();
+    layout::table(&rows)
 }
 
-pub(crate) fn account(skill: &SkillDetails) -> String {
-    let (definition, terms) = (&skill.definition, &skill.definition.terms);
-    let mut text = styled(BOLD, format!("{}@{}", definition.id, skill.version));
-    text.extend(
-        terms
-            .description
-            .iter()
-            .map(|description| format!("\n{}", inert(description))),
-    );
-    text += "\n";
-    let facts = [
-        ("folder", inert(skill.path.as_deref().unwrap_or_default())),
-        (
-            "published",
-            skill
-                .published
-                .iter()
-                .map(release)
-                .collect::<Vec<_>>()
-                .join(", "),
-        ),
-        ("digest", skill.digest.to_string()),
-        ("owner", inert(skill.owner.as_deref().unwrap_or_default())),
-        ("risk", terms.risk.to_string()),
-        ("requires", terms.required_capabilities.join(", ")),
-        ("input", outline(&definition.input_schema)),
-        ("output", outline(&definition.output_schema)),
-        (
-            "context",
-            inert(
-                &definition
-                    .context
-                    .keys()
-                    .cloned()
-                    .collect::<Vec<_>>()
-                    .join(", "),
-            ),
-        ),
-        (
-            "examples",
-            Some(definition.examples.len())
-                .filter(|&count| count > 0)
-                .map(|count| counted(count, "worked turn"))
-                .unwrap_or_default(),
-        ),
-    ];
-    text.extend(
-        facts
-            .iter()
-            .filter(|(_, fact)| !fact.is_empty())
-            .map(|(label, fact)| labelled(label, fact)),
-    );
-    format!("{text}\n\n{}", inert(&definition.instructions))
+fn skill_row(skill: &ListedSkill) -> Row {
+    let listing = &skill.listing;
+    let description = listing.terms.description.as_deref().unwrap_or_default();
+
+    vec![
+        styled(BOLD, inert(listing.id.as_str())),
+        listing.version.to_string(),
+        styled(DIM, release_status(&listing.version, &skill.published)),
+        listing.terms.risk.to_string(),
+        brief_text(description),
+    ]
 }
 
-fn release(release: &Release) -> String {
-    format!(
-        "{}{}",
-        release.version,
-        if release.is_stable { " (stable)" } else { "" }
-    )
-}
-
-/// A line for each property, with its type and description.
-fn outline(schema: &Schema) -> String {
-    let root = schema.root().target().unwrap_or_else(|| schema.root());
-    let row = |(name, property): (&str, Place<'_>)| {
-        let optional = if root.required().any(|required| required == name) {
-            ""
-        } else {
-            "?"
-        };
-        let description = property.schema["description"]
-            .as_str()
-            .map(|text| styled(DIM, brief_text(text)));
-        [
-            format!("{}{optional}", brief_text(name)),
-            brief_text(&type_name(&property)),
-        ]
-        .into_iter()
-        .chain(description)
-        .collect()
-    };
-    let rows: Vec<_> = root.named("properties").into_iter().map(row).collect();
-    if rows.is_empty() {
-        brief_text(&type_name(&root))
-    } else {
-        super::table(&rows)
+fn release_status(version: &Version, releases: &[Release]) -> &'static str {
+    match releases.iter().find(|release| release.version == *version) {
+        Some(release) if release.is_stable => "stable",
+        Some(_) => "published",
+        // A SKILL.md without a descriptor has this version.
+        None if *version == Version::new(0, 0, 0) => "plain",
+        None => "unpublished",
     }
 }
 
-fn type_name(place: &Place<'_>) -> String {
-    let branches = [place.listed("anyOf"), place.listed("oneOf")].concat();
-    let names: Vec<_> = match (
-        &place.schema["enum"],
-        &place.schema["type"],
-        place.child("items"),
-    ) {
-        (Value::Array(options), ..) => options.iter().map(Value::to_string).collect(),
-        (_, Value::String(_), Some(items)) => vec![format!("list of {}", type_name(&items))],
-        (_, Value::String(name), None) => vec![name.clone()],
-        (_, Value::Array(names), _) => names
-            .iter()
-            .filter_map(Value::as_str)
-            .map(str::to_owned)
-            .collect(),
-        _ if !branches.is_empty() => branches.iter().map(type_name).collect(),
-        _ => {
-            vec![
-                place.schema["$ref"]
-                    .as_str()
-                    .and_then(|target| target.rsplit('/').next())
-                    .unwrap_or("any")
-                    .to_owned(),
-            ]
+/// Renders one skill in full: its description, its contract and its instructions.
+pub(crate) fn account(skill: &SkillDetails) -> String {
+    let definition = &skill.definition;
+
+    let mut text = styled(BOLD, format!("{}@{}", definition.id, skill.version));
+    if let Some(description) = &definition.terms.description {
+        text += &format!("\n{}", inert(description));
+    }
+    text += "\n";
+
+    for (label, value) in properties(skill) {
+        if !value.is_empty() {
+            text += &labelled(label, &value);
         }
+    }
+    format!("{text}\n\n{}", inert(&definition.instructions))
+}
+
+/// Returns each label with its value, which is empty if the skill has none.
+fn properties(skill: &SkillDetails) -> Vec<(&'static str, String)> {
+    let definition = &skill.definition;
+
+    let releases: Vec<_> = skill.published.iter().map(release_name).collect();
+    let context_names: Vec<_> = definition.context.keys().cloned().collect();
+    let examples = match definition.examples.len() {
+        0 => String::new(),
+        count => counted(count, "worked turn"),
     };
-    names.join(" | ")
+
+    vec![
+        ("folder", inert(skill.path.as_deref().unwrap_or_default())),
+        ("published", releases.join(", ")),
+        ("digest", skill.digest.to_string()),
+        ("owner", inert(skill.owner.as_deref().unwrap_or_default())),
+        ("risk", definition.terms.risk.to_string()),
+        (
+            "requires",
+            definition.terms.required_capabilities.join(", "),
+        ),
+        ("input", schema_outline(&definition.input_schema)),
+        ("output", schema_outline(&definition.output_schema)),
+        ("context", inert(&context_names.join(", "))),
+        ("examples", examples),
+    ]
+}
+
+fn release_name(release: &Release) -> String {
+    if release.is_stable {
+        format!("{} (stable)", release.version)
+    } else {
+        release.version.to_string()
+    }
+}
+
+/// Renders a line for each property of a schema, with its type and description.
+fn schema_outline(schema: &Schema) -> String {
+    let root = schema.root().target().unwrap_or_else(|| schema.root());
+
+    let mut rows = Vec::new();
+    for (name, property) in root.named("properties") {
+        let is_required = root.required().any(|required| required == name);
+        let optional_mark = if is_required { "" } else { "?" };
+
+        let mut row = vec![
+            format!("{}{optional_mark}", brief_text(name)),
+            brief_text(&type_name(&property)),
+        ];
+        if let Some(description) = property.schema["description"].as_str() {
+            row.push(styled(DIM, brief_text(description)));
+        }
+        rows.push(row);
+    }
+
+    if rows.is_empty() {
+        return brief_text(&type_name(&root));
+    }
+    layout::table(&rows)
+}
+
+/// Describes the type of a subschema, as in `list of string` and `"low" | "high"`.
+fn type_name(place: &Place<'_>) -> String {
+    if let Value::Array(options) = &place.schema["enum"] {
+        return alternatives(options.iter().map(Value::to_string));
+    }
+
+    match &place.schema["type"] {
+        Value::String(name) => match place.child("items") {
+            Some(items) => format!("list of {}", type_name(&items)),
+            None => name.clone(),
+        },
+        Value::Array(names) => {
+            alternatives(names.iter().filter_map(Value::as_str).map(str::to_owned))
+        }
+        _ => composite_type_name(place),
+    }
+}
+
+/// Describes a subschema that has no `type`: by its branches, or by the name that it refers to.
+fn composite_type_name(place: &Place<'_>) -> String {
+    let branches = [place.listed("anyOf"), place.listed("oneOf")].concat();
+    if !branches.is_empty() {
+        return alternatives(branches.iter().map(type_name));
+    }
+
+    match place.schema["$ref"].as_str() {
+        Some(target) => target.rsplit('/').next().unwrap_or(target).to_owned(),
+        None => "any".to_owned(),
+    }
+}
+
+fn alternatives(names: impl Iterator<Item = String>) -> String {
+    names.collect::<Vec<_>>().join(" | ")
 }

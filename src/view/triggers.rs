@@ -1,50 +1,41 @@
-//! `.autotrigger`, in words.
+//! Renders the lines of `.autotrigger`, with the skills that each makes resident.
 
 use stipule::prompts::atskills::{Trigger, Triggers};
 
-use super::{BOLD, DIM, RED, counted, inert, styled};
+use super::style::{BOLD, DIM, RED, styled};
+use super::text::inert;
+use super::units::counted;
 
+/// Renders each line with what it loads, and then the total.
 pub(crate) fn account(triggers: &Triggers) -> String {
     if triggers.lines.is_empty() {
         return "No skill is resident. `stipule atskills install ADDRESS` makes one so.".to_owned();
     }
-    let line = |Trigger {
-                    line,
-                    loads,
-                    tokens,
-                    error,
-                    ..
-                }: &Trigger| {
-        let effect = match loads.len() {
-            0 if line.starts_with('!') => "leaves out".to_owned(),
-            0 => "loads nothing".to_owned(),
-            count => format!("{}, {tokens} tokens", counted(count, "skill")),
-        };
-        let loaded: String = loads
-            .iter()
-            .map(|address| format!("\n  {}", inert(address)))
-            .collect();
-        let error = error
-            .as_ref()
-            .map(|why| format!("\n  {}: {}", styled(RED, "fails"), inert(why)))
-            .unwrap_or_default();
-        format!(
-            "{}  {}{loaded}{error}\n",
-            styled(BOLD, inert(line)),
-            styled(DIM, effect)
-        )
-    };
-    format!(
-        "{}\n{}",
-        triggers.lines.iter().map(line).collect::<String>(),
-        total(triggers)
-    )
+    let lines: String = triggers.lines.iter().map(render_trigger).collect();
+    format!("{lines}\n{}", total(triggers))
 }
 
+fn render_trigger(trigger: &Trigger) -> String {
+    let effect = match trigger.loads.len() {
+        0 if trigger.line.starts_with('!') => "leaves out".to_owned(),
+        0 => "loads nothing".to_owned(),
+        count => format!("{}, {} tokens", counted(count, "skill"), trigger.tokens),
+    };
+
+    let line = styled(BOLD, inert(&trigger.line));
+    let mut text = format!("{line}  {}\n", styled(DIM, effect));
+    for address in &trigger.loads {
+        text += &format!("  {}\n", inert(address));
+    }
+    if let Some(error) = &trigger.error {
+        text += &format!("  {}: {}\n", styled(RED, "fails"), inert(error));
+    }
+    text
+}
+
+/// Says how many skills are resident, and what they add to a prompt.
 pub(super) fn total(triggers: &Triggers) -> String {
-    format!(
-        "{} resident, about {} tokens in every prompt.",
-        counted(triggers.residents.len(), "skill"),
-        stipule::prompts::tokens(&triggers.block())
-    )
+    let skills = counted(triggers.residents.len(), "skill");
+    let tokens = stipule::prompts::tokens(&triggers.block());
+    format!("{skills} resident, about {tokens} tokens in every prompt.")
 }

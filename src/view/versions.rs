@@ -1,113 +1,96 @@
-//! Changes between versions, in words.
+//! Renders the changes between versions of skills, and the result of publishing one.
 
 use stipule::contracts::skill::{Bump, Change};
 use stipule::contracts::suggest::listed;
+use stipule::engine::store::Release;
 use stipule::{Compared, Diff, Publication};
 
-use super::{BOLD, DIM, GREEN, RED, YELLOW, brief_text, inert, styled};
+use super::style::{BOLD, DIM, GREEN, RED, YELLOW, styled};
+use super::text::{brief_text, inert};
 
+/// Renders `stipule skills diff`.
 pub(crate) fn diff(diff: &Diff) -> String {
-    let mut parts: Vec<_> = diff.skills.iter().map(compared).collect();
+    let mut parts: Vec<_> = diff.skills.iter().map(skill_diff).collect();
     if parts.is_empty() {
         parts.push("No skill has changed.".to_owned());
     }
+
     if !diff.broken_workflows.is_empty() {
-        parts.push(format!(
-            "{} {}",
-            styled(RED, "Workflows that would break:"),
-            inert(&listed(&diff.broken_workflows))
-        ));
+        let label = styled(RED, "Workflows that would break:");
+        let workflows = inert(&listed(&diff.broken_workflows));
+        parts.push(format!("{label} {workflows}"));
     }
     parts.join("\n\n")
 }
 
-fn compared(skill: &Compared) -> String {
-    let (bump, new) = (
-        skill.required_bump,
-        skill
-            .new
-            .as_ref()
-            .map_or_else(|| "gone".to_owned(), ToString::to_string),
-    );
-    let verdict = match bump {
-        _ if skill.new.is_none() => String::new(),
-        Bump::None if skill.understated => format!(": {}", styled(RED, "its number has gone down")),
-        Bump::None => ": no change in content".to_owned(),
-        _ if skill.understated => {
-            format!(
-                ": {}",
-                styled(
-                    RED,
-                    format!(
-                        "a {bump} change, which needs {} or higher",
-                        bump.apply(&skill.old)
-                    )
-                )
-            )
+fn skill_diff(skill: &Compared) -> String {
+    let new = match &skill.new {
+        Some(version) => format!("{version}: {}", bump_verdict(skill)),
+        None => "gone".to_owned(),
+    };
+    let id = styled(BOLD, &skill.id);
+    format!("{id} {} → {new}{}", skill.old, change_lines(&skill.changes))
+}
+
+/// Says whether the new version number is high enough for the changes.
+fn bump_verdict(skill: &Compared) -> String {
+    match skill.required_bump {
+        Bump::None if skill.understated => styled(RED, "its number has gone down"),
+        Bump::None => "no change in content".to_owned(),
+        bump if skill.understated => {
+            let minimum = bump.apply(&skill.old);
+            let text = format!("a {bump} change, which needs {minimum} or higher");
+            styled(RED, text)
         }
-        _ => format!(
-            ": {}",
-            styled(GREEN, format!("a {bump} change, which the number allows"))
-        ),
-    };
-    format!(
-        "{} {} → {new}{verdict}{}",
-        styled(BOLD, &skill.id),
-        skill.old,
-        changes(&skill.changes)
-    )
+        bump => styled(GREEN, format!("a {bump} change, which the number allows")),
+    }
 }
 
-fn changes(changes: &[Change]) -> String {
-    let line = |change: &Change| {
-        let example = change
-            .counterexample
-            .as_ref()
-            .map(|value| format!(", such as {}", brief_text(&value.to_string())))
-            .unwrap_or_default();
-        format!(
-            "\n  {}  {}{example}",
-            styled(
-                if change.bump == Bump::Major {
-                    YELLOW
-                } else {
-                    DIM
-                },
-                change.bump
-            ),
-            inert(&change.message)
-        )
-    };
-    changes.iter().map(line).collect()
+/// Renders each change on a new, indented line.
+fn change_lines(changes: &[Change]) -> String {
+    let mut text = String::new();
+    for change in changes {
+        let style = match change.bump {
+            Bump::Major => YELLOW,
+            _ => DIM,
+        };
+        let bump = styled(style, change.bump);
+        text += &format!("\n  {bump}  {}", inert(&change.message));
+
+        if let Some(value) = &change.counterexample {
+            text += &format!(", such as {}", brief_text(&value.to_string()));
+        }
+    }
+    text
 }
 
+/// Renders `stipule skills publish`.
 pub(crate) fn publication(publication: &Publication) -> String {
     match publication {
         Publication::Refused {
-            reason,
-            changes: all,
-            ..
+            reason, changes, ..
         } => {
-            format!("{}: {reason}{}", styled(RED, "refused"), changes(all))
+            let label = styled(RED, "refused");
+            format!("{label}: {reason}{}", change_lines(changes))
         }
-        Publication::Unchanged(it) => format!(
+        Publication::Unchanged(release) => format!(
             "{}@{} is already published, with the same content.",
-            it.id, it.version
+            release.id, release.version
         ),
-        Publication::Published(it) => {
-            let standing = match it.is_stable {
-                true => "It is the stable version of its line.".to_owned(),
-                false => format!(
-                    "It is not stable: `--use {0}@{1}` runs it, and `stipule rollout start {0}@{1}` rolls it out.",
-                    it.id, it.version
-                ),
-            };
-            format!(
-                "Published {}@{}, digest {}. {standing}",
-                it.id,
-                it.version,
-                it.digest.short()
-            )
-        }
+        Publication::Published(release) => new_release(release),
     }
+}
+
+fn new_release(release: &Release) -> String {
+    let name = format!("{}@{}", release.id, release.version);
+    let stability = if release.is_stable {
+        "It is the stable version of its line.".to_owned()
+    } else {
+        format!(
+            "It is not stable: `--use {name}` runs it, and `stipule rollout start {name}` rolls it \
+             out."
+        )
+    };
+    let digest = release.digest.short();
+    format!("Published {name}, digest {digest}. {stability}")
 }

@@ -1,360 +1,364 @@
-//! A run's decisions, as a short account.
+//! Renders decisions, for `stipule why` and `stipule decisions`.
 
+use serde_json::Value;
+use stipule::Traced;
+use stipule::contracts::skill::ContextSource;
 use stipule::engine::event::Response;
-use stipule::engine::gateway::Role;
-use stipule::engine::record::{Decision, ModelUsed, Run};
-use stipule::engine::store::Feedback;
+use stipule::engine::gateway::{Message, Role};
+use stipule::engine::record::{Decision, ModelUsed, Run, StepResult};
 use stipule::engine::{Call, Outcome, Status};
-use stipule::plan::Arm;
-use stipule::{Traced, Writes};
+use stipule::plan::{Arm, built_in};
 
-use super::{
-    BOLD, DIM, brief_text, counted, duration, fields, inert, labelled, mark, moment, run, spending,
-    styled, tokens,
-};
+use super::layout::{fields, labelled};
+use super::run;
+use super::style::{BOLD, DIM, status_mark, styled};
+use super::text::{brief_text, inert};
+use super::units::{calls_and_tokens, counted, duration, timestamp, tokens};
 
-const MOST_DECISIONS: usize = 20;
+/// At most this many decisions are shown, unless the user names a step.
+const MAX_DECISIONS: usize = 20;
 
+/// Renders the decisions of a run, or of its one `step`, and says why other steps made none.
 pub(crate) fn account(
     run: &Run,
     decisions: &[Decision],
     step: Option<&str>,
-    with_messages: bool,
+    shows_messages: bool,
 ) -> String {
-    let started = format!("Started {}.", run::origin(run));
-    let mut parts = vec![format!("{}\n{}", run::headline(run), styled(DIM, started))];
-    let shown = if step.is_some() {
-        decisions.len()
-    } else {
-        MOST_DECISIONS
+    let started = styled(DIM, format!("Started {}.", run::origin(run)));
+    let mut parts = vec![format!("{}\n{started}", run::headline(run))];
+
+    let limit = match step {
+        Some(_) => decisions.len(),
+        None => MAX_DECISIONS,
     };
-    parts.extend(
-        decisions
-            .iter()
-            .take(shown)
-            .map(|decided| decision(decided, with_messages)),
-    );
-    if decisions.len() > shown {
+    for decision in decisions.iter().take(limit) {
+        let mut text = render_decision(decision);
+        if shows_messages {
+            text += &conversation_lines(decision);
+        }
+        parts.push(text);
+    }
+    if decisions.len() > limit {
+        let hidden_count = decisions.len() - limit;
         parts.push(format!(
-            "And {} more. Name a step to see all of its decisions.",
-            decisions.len() - shown
+            "And {hidden_count} more. Name a step to see all of its decisions."
         ));
     }
-    for (name, result) in run
-        .steps
-        .iter()
-        .filter(|(name, _)| step.is_none_or(|step| step == *name))
-    {
-        let why_none = match (result.status, &result.error) {
-            _ if decisions.iter().any(|decided| decided.step.top() == name) => continue,
-            (_, Some(error)) => format!("failed before any decision: {}", inert(&error.message)),
-            (Status::Skipped, _) => {
-                run::held_back(result).unwrap_or_else(|| "was skipped".to_owned())
-            }
-            (Status::Pending, _) => "has not started".to_owned(),
-            _ if run.parent.is_some() => {
-                "was kept from the run that this one is a fork of, or asked no model".to_owned()
-            }
-            _ if step.is_some() => "asked no model".to_owned(),
-            _ => continue,
-        };
-        parts.push(format!(
-            "{} {} {why_none}",
-            mark(result.status),
-            styled(BOLD, name)
-        ));
-    }
+
+    parts.extend(steps_without_decisions(run, decisions, step));
     parts.join("\n\n")
 }
 
-pub(crate) fn row(Traced { decision, writes }: &Traced<'_>) -> String {
-    let Decision {
-        run,
-        step,
-        status,
-        started_at,
-        ..
-    } = decision;
-    let skill = decision
-        .skill
-        .as_ref()
-        .zip(decision.arm)
-        .map(|(skill, arm)| format!("  {}@{} ({arm})", skill.id, skill.version));
-    let written = writes.iter().map(
-        |Writes {
-             step,
-             capability,
-             count,
-         }| {
-            format!(
-                "\n    wrote {capability} in {step}{}",
-                if *count > 1 {
-                    format!(", {count} times")
-                } else {
-                    String::new()
-                }
-            )
-        },
-    );
-    let rest = inert(&skill.into_iter().chain(written).collect::<String>());
+/// Returns a line for each step that made no decision, if there is something to say about it.
+fn steps_without_decisions(run: &Run, decisions: &[Decision], step: Option<&str>) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, result) in &run.steps {
+        let is_wanted = step.is_none_or(|step| step == name);
+        if !is_wanted || decisions.iter().any(|decision| decision.step.top() == name) {
+            continue;
+        }
+
+        let reason = match reason_for_no_decision(run, result) {
+            Some(reason) => reason,
+            None if step.is_some() => "asked no model".to_owned(),
+            None => continue,
+        };
+        let mark = status_mark(result.status);
+        lines.push(format!("{mark} {} {reason}", styled(BOLD, name)));
+    }
+    lines
+}
+
+/// Returns `None` for a step that simply needs no model.
+fn reason_for_no_decision(run: &Run, step: &StepResult) -> Option<String> {
+    if let Some(error) = &step.error {
+        let message = inert(&error.message);
+        return Some(format!("failed before any decision: {message}"));
+    }
+
+    match step.status {
+        Status::Skipped => Some(run::held_back(step).unwrap_or_else(|| "was skipped".to_owned())),
+        Status::Pending => Some("has not started".to_owned()),
+        _ if run.parent.is_some() => {
+            Some("was kept from the run that this one is a fork of, or asked no model".to_owned())
+        }
+        _ => None,
+    }
+}
+
+/// Renders one decision of a list, with the writes that followed from it.
+pub(crate) fn row(traced: &Traced<'_>) -> String {
+    let decision = traced.decision;
+
+    let mut details = String::new();
+    if let Some(skill) = &decision.skill
+        && let Some(arm) = decision.arm
+    {
+        details += &format!("  {}@{} ({arm})", skill.id, skill.version);
+    }
+    for writes in &traced.writes {
+        details += &format!("\n    wrote {} in {}", writes.capability, writes.step);
+        if writes.count > 1 {
+            details += &format!(", {} times", writes.count);
+        }
+    }
+
     format!(
-        "{run}  {}  {} {step}{rest}",
-        styled(DIM, moment(*started_at)),
-        mark(*status)
+        "{}  {}  {} {}{}",
+        decision.run,
+        styled(DIM, timestamp(decision.started_at)),
+        status_mark(decision.status),
+        decision.step,
+        inert(&details)
     )
 }
 
-fn decision(decision: &Decision, with_messages: bool) -> String {
-    let Decision {
-        step,
-        status,
-        usage,
-        ..
-    } = decision;
-    let took = decision
-        .ended_at
-        .map(|at| format!(" in {}", duration(at.since(decision.started_at))))
-        .unwrap_or_default();
-    let repairs = if decision.repairs > 0 {
-        format!(", after {}", counted(decision.repairs as usize, "repair"))
-    } else {
-        String::new()
-    };
-    let mut text = format!(
-        "{} {} {status}{took}{repairs}",
-        mark(*status),
-        styled(BOLD, step)
-    );
-    if let Some((skill, arm)) = decision.skill.as_ref().zip(decision.arm) {
-        text += &labelled(
-            "skill",
-            &format!(
-                "{}@{} ({arm}), digest {}",
-                skill.id,
-                skill.version,
-                skill.digest.short()
-            ),
-        );
-        let reason = decision
-            .arm_reason
-            .as_ref()
-            .filter(|_| arm != Arm::WorkingCopy);
-        text.extend(reason.map(|reason| labelled("because", reason)));
+fn render_decision(decision: &Decision) -> String {
+    let mut text = heading(decision);
+    text += &skill_lines(decision);
+    text += &model_line(decision);
+    text += &input_lines(decision);
+    text += &action_lines(decision);
+    text += &outcome_lines(decision);
+    text += &usage_lines(decision);
+    text
+}
+
+fn heading(decision: &Decision) -> String {
+    let mark = status_mark(decision.status);
+    let step = styled(BOLD, &decision.step);
+
+    let mut text = format!("{mark} {step} {}", decision.status);
+    if let Some(ended_at) = decision.ended_at {
+        text += &format!(" in {}", duration(ended_at.since(decision.started_at)));
     }
-    text.extend(
-        decision
-            .shadow_of
-            .as_ref()
-            .map(|_| labelled("run", &format!("{}, a shadow", decision.run))),
-    );
-    if let Some(used) = &decision.model {
-        let stand_in = used
-            .in_place_of
-            .as_ref()
-            .map(|name| format!(", in place of {name}"))
-            .unwrap_or_default();
-        let cached = if decision.cached {
-            ", from the cache"
-        } else {
-            ""
-        };
-        text += &labelled(
-            "model",
-            &inert(&format!("{}{stand_in}{cached}", model(used))),
-        );
-    }
-    if !decision.upstream.is_empty() {
-        let named = |step| {
-            let skills = decision.upstream_skills.get(step).into_iter().flatten();
-            skills.fold(format!("{step}"), |text, skill| {
-                format!("{text} ({}@{})", skill.id, skill.version)
-            })
-        };
-        text += &labelled(
-            "fed by",
-            &decision
-                .upstream
-                .iter()
-                .map(named)
-                .collect::<Vec<_>>()
-                .join(", "),
-        );
-    }
-    text += &labelled("input", &fields(&decision.input));
-    for entry in &decision.context {
-        let version = entry.commit.as_ref().map_or_else(
-            || format!("digest {}", entry.digest.short()),
-            |commit| format!("commit {commit}"),
-        );
-        text += &labelled(
-            "context",
-            &inert(&format!("{} from {}, {version}", entry.name, entry.source)),
-        );
-    }
-    if let Some(audit) = decision
-        .specialization
-        .as_ref()
-        .filter(|audit| audit["enabled"] == true)
-    {
-        let size = format!(
-            "{} tokens of {}, trimmed: {}",
-            audit["token_count"], audit["token_budget"], audit["trimmed_sections"]
-        );
-        text += &labelled(
-            "role",
-            &inert(&format!(
-                "{}\n{size}",
-                audit["composed_identity"].as_str().unwrap_or_default()
-            )),
-        );
-    }
-    decision
-        .calls
-        .iter()
-        .filter(|made| made.capability != stipule::plan::built_in::LANGUAGE_SKILLS)
-        .for_each(|made| text += &labelled("call", &call(made)));
-    decision
-        .responses
-        .iter()
-        .for_each(|given| text += &labelled("person", &response(given)));
-    match &decision.error {
-        Some(error) => {
-            text += &labelled(
-                "error",
-                &format!("{}: {}", error.kind, inert(&error.message)),
-            )
-        }
-        None if *status == Status::Succeeded => {
-            text += &labelled("output", &fields(&decision.output))
-        }
-        None => {}
-    }
-    for Feedback {
-        metric,
-        value,
-        at,
-        by,
-        ..
-    } in &decision.feedback
-    {
-        text += &labelled(
-            "feedback",
-            &inert(&format!("{metric}={value}, by {by} on {}", moment(*at))),
-        );
-    }
-    if decision.model.is_some() {
-        text += &labelled(
-            "spent",
-            &format!(
-                "{}, on stipule {}",
-                spending(usage),
-                decision.runtime_version
-            ),
-        );
-    }
-    for (number, turn) in (1..)
-        .zip(&decision.turns)
-        .filter(|_| decision.turns.len() > 1)
-    {
-        text += &labelled(
-            &format!("turn {number}"),
-            &inert(&format!(
-                "{}: {}",
-                turn.model.asked.name,
-                tokens(&turn.usage)
-            )),
-        );
-    }
-    if !with_messages {
-        return text;
-    }
-    for reasoning in decision
-        .turns
-        .iter()
-        .filter_map(|turn| turn.reasoning.as_ref())
-    {
-        text += &labelled("thought", &inert(reasoning));
-    }
-    for message in &decision.messages {
-        let speaker = match message.role {
-            Role::System => "system>",
-            Role::User => "user>",
-            Role::Assistant => "model>",
-            Role::Tool => "tool>",
-        };
-        let calls = message
-            .tool_calls
-            .iter()
-            .map(|call| format!("{}({})", call.name, call.arguments));
-        let said: Vec<_> = [message.content.clone()]
-            .into_iter()
-            .chain(calls)
-            .filter(|line| !line.is_empty())
-            .collect();
-        text += &labelled(speaker, &inert(&said.join("\n")));
+    if decision.repairs > 0 {
+        text += &format!(", after {}", counted(decision.repairs as usize, "repair"));
     }
     text
 }
 
-fn call(call: &Call) -> String {
-    let outcome = match (&call.error, call.outcome) {
-        (Some(error), _) => error.message.clone(),
-        (None, _) if call.scripted => format!("not sent; the model was given {}", call.result),
-        (None, Outcome::Succeeded) => format!("gave {}", call.result),
-        (None, Outcome::InDoubt) => "sent, and its outcome is not known".to_owned(),
-        (None, _) if call.result.is_null() => "not sent".to_owned(),
-        (None, _) => format!("not sent again; the earlier sending gave {}", call.result),
-    };
-    let rule = call
-        .rule
-        .as_ref()
-        .filter(|_| call.allowed)
-        .map(|rule| format!("\n  {}", styled(DIM, brief_text(&format!("under {rule}")))))
-        .unwrap_or_default();
-    format!(
-        "{}{rule}\n  {}",
-        brief_text(&format!("{} {}", call.capability, call.args)),
-        brief_text(&outcome)
-    )
+/// Says which version of the skill decided, and why that one.
+fn skill_lines(decision: &Decision) -> String {
+    let mut text = String::new();
+
+    if let Some(skill) = &decision.skill
+        && let Some(arm) = decision.arm
+    {
+        let digest = skill.digest.short();
+        let name = format!("{}@{} ({arm}), digest {digest}", skill.id, skill.version);
+        text += &labelled("skill", &name);
+
+        if arm != Arm::WorkingCopy
+            && let Some(reason) = &decision.arm_reason
+        {
+            text += &labelled("because", reason);
+        }
+    }
+    if decision.shadow_of.is_some() {
+        text += &labelled("run", &format!("{}, a shadow", decision.run));
+    }
+    text
 }
 
-fn response(
-    Response {
-        by, answer, note, ..
-    }: &Response,
-) -> String {
-    let did = answer.in_words();
-    let claim = by
-        .claim
-        .as_ref()
-        .map(|claim| format!(", as {claim},"))
-        .unwrap_or_default();
-    brief_text(&format!(
-        "{}{claim} {did}{}",
-        by.user,
-        note.as_ref()
-            .map(|note| format!(": {note}"))
-            .unwrap_or_default()
+fn model_line(decision: &Decision) -> String {
+    let Some(model) = &decision.model else {
+        return String::new();
+    };
+
+    let mut text = describe_model(model);
+    if let Some(name) = &model.in_place_of {
+        text += &format!(", in place of {name}");
+    }
+    if decision.cached {
+        text += ", from the cache";
+    }
+    labelled("model", &inert(&text))
+}
+
+fn describe_model(model: &ModelUsed) -> String {
+    let requested = &model.asked.requested;
+    let origin = format!("({}, {})", model.asked.provider, model.asked.name);
+
+    match &model.answered {
+        None => format!("{requested} {origin}"),
+        Some(answered) if answered.starts_with(requested) => format!("{answered} {origin}"),
+        Some(answered) => format!("{requested} {origin}, which answered as {answered}"),
+    }
+}
+
+/// Says what the model was given, and where that came from.
+fn input_lines(decision: &Decision) -> String {
+    let mut text = String::new();
+
+    if !decision.upstream.is_empty() {
+        text += &labelled("fed by", &describe_upstream(decision));
+    }
+    text += &labelled("input", &fields(&decision.input));
+    for source in &decision.context {
+        text += &labelled("context", &describe_context(source));
+    }
+    if let Some(record) = &decision.specialization
+        && record["enabled"] == true
+    {
+        text += &labelled("role", &describe_specialization(record));
+    }
+    text
+}
+
+/// Lists the steps that the input came from, each with the skills that it used.
+fn describe_upstream(decision: &Decision) -> String {
+    let mut steps = Vec::new();
+    for step in &decision.upstream {
+        let mut text = step.to_string();
+        if let Some(skills) = decision.upstream_skills.get(step) {
+            for skill in skills {
+                text += &format!(" ({}@{})", skill.id, skill.version);
+            }
+        }
+        steps.push(text);
+    }
+    steps.join(", ")
+}
+
+fn describe_context(source: &ContextSource) -> String {
+    let version = match &source.commit {
+        Some(commit) => format!("commit {commit}"),
+        None => format!("digest {}", source.digest.short()),
+    };
+    inert(&format!(
+        "{} from {}, {version}",
+        source.name, source.source
     ))
 }
 
-fn model(
-    ModelUsed {
-        asked, answered, ..
-    }: &ModelUsed,
-) -> String {
-    match answered {
-        Some(answered) if !answered.starts_with(&asked.requested) => {
-            format!(
-                "{} ({}, {}), which answered as {answered}",
-                asked.requested, asked.provider, asked.name
-            )
+fn describe_specialization(record: &Value) -> String {
+    let identity = record["composed_identity"].as_str().unwrap_or_default();
+    inert(&format!(
+        "{identity}\n{} tokens of {}, trimmed: {}",
+        record["token_count"], record["token_budget"], record["trimmed_sections"]
+    ))
+}
+
+/// Lists the calls that the model made, and the answers that people gave.
+fn action_lines(decision: &Decision) -> String {
+    let mut text = String::new();
+    for call in &decision.calls {
+        if call.capability != built_in::LANGUAGE_SKILLS {
+            text += &labelled("call", &describe_call(call));
         }
-        _ => format!(
-            "{} ({}, {})",
-            answered.as_ref().unwrap_or(&asked.requested),
-            asked.provider,
-            asked.name
-        ),
     }
+    for response in &decision.responses {
+        text += &labelled("person", &describe_response(response));
+    }
+    text
+}
+
+fn describe_call(call: &Call) -> String {
+    let mut text = brief_text(&format!("{} {}", call.capability, call.args));
+    if call.allowed
+        && let Some(rule) = &call.rule
+    {
+        let rule = styled(DIM, brief_text(&format!("under {rule}")));
+        text += &format!("\n  {rule}");
+    }
+    format!("{text}\n  {}", brief_text(&call_outcome(call)))
+}
+
+fn call_outcome(call: &Call) -> String {
+    if let Some(error) = &call.error {
+        return error.message.clone();
+    }
+    if call.scripted {
+        return format!("not sent; the model was given {}", call.result);
+    }
+
+    match call.outcome {
+        Outcome::Succeeded => format!("gave {}", call.result),
+        Outcome::InDoubt => "sent, and its outcome is not known".to_owned(),
+        _ if call.result.is_null() => "not sent".to_owned(),
+        _ => format!("not sent again; the earlier sending gave {}", call.result),
+    }
+}
+
+fn describe_response(response: &Response) -> String {
+    let mut text = response.by.user.to_string();
+    if let Some(claim) = &response.by.claim {
+        text += &format!(", as {claim},");
+    }
+    text += &format!(" {}", response.answer.in_words());
+    if let Some(note) = &response.note {
+        text += &format!(": {note}");
+    }
+    brief_text(&text)
+}
+
+/// Shows the output or the error, and any feedback on it.
+fn outcome_lines(decision: &Decision) -> String {
+    let mut text = String::new();
+
+    if let Some(error) = &decision.error {
+        let message = format!("{}: {}", error.kind, inert(&error.message));
+        text += &labelled("error", &message);
+    } else if decision.status == Status::Succeeded {
+        text += &labelled("output", &fields(&decision.output));
+    }
+
+    for feedback in &decision.feedback {
+        let score = format!("{}={}", feedback.metric, feedback.value);
+        let line = format!("{score}, by {} on {}", feedback.by, timestamp(feedback.at));
+        text += &labelled("feedback", &inert(&line));
+    }
+    text
+}
+
+/// Shows what the decision spent, and what each turn did if there were several.
+fn usage_lines(decision: &Decision) -> String {
+    let mut text = String::new();
+
+    if decision.model.is_some() {
+        let usage = calls_and_tokens(&decision.usage);
+        let line = format!("{usage}, on stipule {}", decision.runtime_version);
+        text += &labelled("spent", &line);
+    }
+    if decision.turns.len() > 1 {
+        for (index, turn) in decision.turns.iter().enumerate() {
+            let line = format!("{}: {}", turn.model.asked.name, tokens(&turn.usage));
+            text += &labelled(&format!("turn {}", index + 1), &inert(&line));
+        }
+    }
+    text
+}
+
+/// Shows the model's reasoning, and then every message.
+fn conversation_lines(decision: &Decision) -> String {
+    let mut text = String::new();
+    for turn in &decision.turns {
+        if let Some(reasoning) = &turn.reasoning {
+            text += &labelled("thought", &inert(reasoning));
+        }
+    }
+    for message in &decision.messages {
+        text += &message_lines(message);
+    }
+    text
+}
+
+fn message_lines(message: &Message) -> String {
+    let speaker = match message.role {
+        Role::System => "system>",
+        Role::User => "user>",
+        Role::Assistant => "model>",
+        Role::Tool => "tool>",
+    };
+
+    let mut lines = Vec::new();
+    if !message.content.is_empty() {
+        lines.push(message.content.clone());
+    }
+    for call in &message.tool_calls {
+        lines.push(format!("{}({})", call.name, call.arguments));
+    }
+    labelled(speaker, &inert(&lines.join("\n")))
 }
