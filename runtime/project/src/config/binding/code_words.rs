@@ -37,8 +37,8 @@ const CODE_OPTIONS: &[&str] = &[
     "eval",
 ];
 
-/// These programs fill in variables by themselves, hand their words to a shell, or take patterns and
-/// templates.
+/// These programs fill in variables by themselves, hand their words to a shell, or take patterns
+/// and templates.
 const EXPANDERS: &[&str] = &[
     "ansible",
     "ansible-playbook",

@@ -216,3 +216,100 @@ fn set_key(entry: &mut Node, key: &str, value: &Value, span: &Span) {
         map.insert(key.to_owned(), replacement);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use serde_json::json;
+    use stipule_contracts::schema::Schemas;
+    use stipule_contracts::{Digest, Files, Report, yaml};
+
+    use super::*;
+    use crate::config::binding::Bindings;
+    use crate::config::variables::Variables;
+
+    const SERVER: &str = "provider: openai_compatible, base_url: 'http://localhost:1/v1'";
+
+    /// Reads a project's only model, `default`, from the inside of a flow map.
+    fn models(entry: &str) -> IndexMap<String, ModelConfig> {
+        let node = yaml::parse(&Source::new("stipule.yaml", &format!("{{{entry}}}"))).unwrap();
+        let files = Files::new(Path::new(".")).unwrap();
+        let report = Report::default();
+        let bindings = Bindings {
+            schemas: Schemas {
+                files: &files,
+                folder: Path::new(""),
+            },
+            variables: &Variables::of(&node, &report),
+            report: &report,
+        };
+
+        let model = report.if_clean(|| ModelConfig::read(&node, &bindings));
+        IndexMap::from([("default".to_owned(), model.unwrap())])
+    }
+
+    fn settings(model: &ModelConfig) -> &stipule_models::Settings {
+        match &model.reach {
+            Reach::Remote(settings) => settings,
+            other => unreachable!("{other:?} is not remote"),
+        }
+    }
+
+    #[test]
+    fn a_remote_model_equals_an_entry_with_its_name_and_no_price() {
+        let options = format!("{SERVER}, temperature: 0.5, retries: 1");
+        let configured = models(&format!(
+            "{options}, model: first, price: {{input: 1, output: 2}}, fallback: other"
+        ));
+        let expected = &models(&format!("{options}, model: org/claude-x"))["default"];
+
+        let model = ModelConfig::ad_hoc("openai_compatible/org/claude-x", &configured).unwrap();
+
+        assert_eq!(settings(&model), settings(expected));
+        assert_eq!(model.terms.identity, expected.terms.identity);
+        assert_eq!(model.terms.retries, 1);
+        assert!(model.terms.price.is_none());
+        assert!(model.fallback.is_empty());
+    }
+
+    #[test]
+    fn an_inherited_header_keeps_its_spelling() {
+        let configured = models(&format!("{SERVER}, model: m, headers: {{version: 1.10}}"));
+
+        let model = ModelConfig::ad_hoc("openai_compatible/other", &configured).unwrap();
+
+        let expected = [("version".to_owned(), "1.10".to_owned())];
+        assert_eq!(settings(&model).headers, expected);
+    }
+
+    #[test]
+    fn a_local_model_keeps_the_identity_that_its_answers_are_cached_under() {
+        let model = ModelConfig::ad_hoc("embedded/org/small", &IndexMap::new()).unwrap();
+
+        let entry = json!({
+            "provider": "embedded",
+            "model": "org/small",
+            "price": null,
+            "fallback": null,
+        });
+        assert_eq!(model.terms.identity, Digest::of(&entry));
+    }
+
+    #[test]
+    fn an_incomplete_model_is_refused_with_the_reason() {
+        let configured = models("provider: command, unconfined: true, command: [agent]");
+
+        for (typed, reason) in [
+            ("openai", "expected text, found nothing"),
+            ("openai_compatible/m", "a model needs `base_url`"),
+            ("command/m", "unknown key `unconfined` in a model"),
+        ] {
+            let error = ModelConfig::ad_hoc(typed, &configured).unwrap_err();
+
+            let expected =
+                format!("`--model {typed}` does not say enough to reach a model: {reason}");
+            assert_eq!(error.to_string(), expected);
+        }
+    }
+}
