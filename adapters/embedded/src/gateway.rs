@@ -37,7 +37,6 @@ pub struct EmbeddedGateway {
     source: Weights,
     sampling: Sampling,
     loaded: OnceCell<LoadedModel>,
-    observer: Option<stipule_engine::Observer>,
 }
 
 // REMOVE: use EmbeddedGateway::new
@@ -49,12 +48,9 @@ impl Embedded {
     pub fn new(
         source: Weights,
         sampling: Sampling,
-        observer: stipule_engine::Observer,
+        _: stipule_engine::Observer,
     ) -> EmbeddedGateway {
-        EmbeddedGateway {
-            observer: Some(observer),
-            ..EmbeddedGateway::new(source, sampling)
-        }
+        EmbeddedGateway::new(source, sampling)
     }
 }
 
@@ -71,7 +67,6 @@ impl EmbeddedGateway {
             source,
             sampling,
             loaded: OnceCell::new(),
-            observer: None,
         }
     }
 
@@ -80,11 +75,10 @@ impl EmbeddedGateway {
         let context = format!("cannot load the model in `{}`", folder.display());
         let started = Instant::now();
 
-        let mut model = blocking(move || Model::load(&folder))
+        let model = blocking(move || Model::load(&folder))
             .await
             .map_err(|error| GatewayError::mistaken(format!("{context}: {error}")))?;
 
-        model.observer = self.observer.clone();
         tracing::debug!(elapsed = ?started.elapsed(), "embedded model loaded");
         Ok(LoadedModel {
             name,

@@ -24,7 +24,6 @@ const MAX_TOKEN_BYTES: usize = 128;
 
 /// A model with everything that it needs to take a turn.
 pub(crate) struct Model {
-    pub observer: Option<stipule_engine::Observer>,
     llama: Llama,
     chat: ChatTokenizer,
     parser_factory: ParserFactory,
@@ -46,7 +45,6 @@ impl Model {
         let (chat, parser_factory) = tokenizer?;
 
         Ok(Self {
-            observer: None,
             llama: llama?,
             chat,
             parser_factory,
@@ -154,9 +152,7 @@ impl Model {
             // A character may take several tokens, and is streamed once it is whole.
             let new_bytes = vocabulary.decode(&tokens[streamed_up_to..]);
             if let Ok(text) = str::from_utf8(&new_bytes) {
-                if let Some(observer) = &self.observer {
-                    observer(stipule_engine::Progress::Saying(text));
-                }
+                request.context.deltas.send(text);
                 streamed_up_to = tokens.len();
             }
         };

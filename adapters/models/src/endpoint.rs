@@ -12,7 +12,7 @@ use serde_json::Value;
 use sse_stream::SseStream;
 use stipule_contracts::json;
 use stipule_engine::FailureKind;
-use stipule_engine::gateway::GatewayError;
+use stipule_engine::gateway::{DeltaSink, GatewayError};
 use stipule_support::Redactor;
 use stipule_support::http::{self, LazyClient};
 
@@ -30,20 +30,6 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// A stream without a `timeout` may take as long as it likes, if it is never silent for longer than
 /// this.
 const STREAM_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// Passes an answer's text on to an observer.
-#[derive(Default)]
-pub(crate) struct DeltaSink(pub Option<stipule_engine::Observer>);
-
-impl DeltaSink {
-    fn send(&self, text: &str) {
-        if let Some(observer) = &self.0
-            && !text.is_empty()
-        {
-            observer(stipule_engine::Progress::Saying(text));
-        }
-    }
-}
 
 /// One model's server, with the key and the HTTP client that reach it.
 pub(crate) struct Endpoint {

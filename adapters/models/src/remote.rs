@@ -9,7 +9,7 @@ use stipule_engine::gateway::{Finish, GatewayError, Reply, Request, Role};
 use stipule_support::Redactor;
 
 use crate::dialect::strip_placeholders;
-use crate::endpoint::{DeltaSink, Endpoint};
+use crate::endpoint::Endpoint;
 use crate::failure::{Cause, RequestFailure};
 use crate::key::Key;
 use crate::probe::probe;
@@ -24,7 +24,6 @@ pub struct RemoteGateway {
     endpoint: Endpoint,
     protocol: &'static dyn Protocol,
     rejected_schemas: RejectedSchemas,
-    deltas: DeltaSink,
 }
 
 // REMOVE: use RemoteGateway::new
@@ -37,12 +36,9 @@ impl Remote {
         settings: Settings,
         key: Option<Key>,
         redactor: Redactor,
-        observer: stipule_engine::Observer,
+        _: stipule_engine::Observer,
     ) -> RemoteGateway {
-        RemoteGateway {
-            deltas: DeltaSink(Some(observer)),
-            ..RemoteGateway::new(settings, key, redactor)
-        }
+        RemoteGateway::new(settings, key, redactor)
     }
 }
 
@@ -55,7 +51,6 @@ impl RemoteGateway {
             endpoint: Endpoint::new(settings, protocol, key, redactor),
             protocol,
             rejected_schemas,
-            deltas: DeltaSink::default(),
         }
     }
 
@@ -90,7 +85,7 @@ impl RemoteGateway {
     /// The instructions also hold the schema, and every answer is validated, so such a server is
     /// still of use.
     async fn send(&self, request: &Request) -> Result<Value, RequestFailure> {
-        let deltas = &self.deltas;
+        let deltas = &request.context.deltas;
         if self.rejected_schemas.covers(request) {
             let body = self.body_without_schema(request);
             return self.endpoint.generate(&body, deltas).await;

@@ -20,6 +20,9 @@ impl Redactor {
     }
 
     /// Wraps a gateway, so that its replies and errors are redacted.
+    ///
+    /// Deltas go straight to the request's sink, so a gateway that could echo a secret in one must
+    /// redact it itself.
     pub fn seal_gateway(&self, gateway: Arc<dyn Gateway>) -> Arc<dyn Gateway> {
         Arc::new(SealedGateway {
             gateway,
@@ -129,6 +132,10 @@ impl Gateway for SealedGateway {
             native.turn = self.redactor.redact_value(native.turn.take());
         }
         Ok(reply)
+    }
+
+    fn accepts(&self, media_type: &str) -> bool {
+        self.gateway.accepts(media_type)
     }
 
     async fn probe(&self) -> Result<String, GatewayError> {
