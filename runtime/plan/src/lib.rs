@@ -1,7 +1,7 @@
 //! Workflows, their expressions, and the checker that turns a workflow into a [`Plan`].
 //!
 //! A plan is a [`Graph`], which a run is pinned to, together with [`Bindings`], which can change.
-//! [`check`] reads a workflow and makes its first plan. [`Graph::bind`] and
+//! [`check()`] reads a workflow and makes its first plan. [`Graph::bind`] and
 //! [`Graph::bind_for_resume`] make later ones.
 //!
 //! This crate runs nothing, and knows no provider and no store.

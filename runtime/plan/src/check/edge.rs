@@ -333,7 +333,7 @@ impl Proof<'_> {
 fn readings_for<'s>(kinds: Kinds, places: &[Place<'s>]) -> Vec<Reading<'s>> {
     let allows_kinds = |place: &Place<'_>| Kinds::allowed_by(place.schema).overlaps(kinds);
 
-    let mut readings = Place::alternatives(places, &|_| None, &|_| None).unwrap_or_default();
+    let mut readings = Place::all_alternatives(places).unwrap_or_default();
     readings.retain(|reading| reading.iter().all(allows_kinds));
     readings
 }

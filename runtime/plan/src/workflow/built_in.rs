@@ -12,7 +12,7 @@ const CHAT_PROMPT: &str = "${{ input.message }}";
 const CHAT_OUTPUT: &str = "${{ steps.reply.output }}";
 
 impl Workflow {
-    /// Returns the workflow that answers one message of a chat, for [`check`](crate::check).
+    /// Returns the workflow that answers one message of a chat, for [`check`](crate::check()).
     ///
     /// It takes `{message}`, and has one `prompt` step, `reply`. The message is a value in that
     /// step, so that nothing a person types is taken for an expression.
