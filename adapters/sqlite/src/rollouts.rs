@@ -58,6 +58,10 @@ pub(crate) fn update(
 
 /// Stores the samples of one entry. Returns whether that has changed a routing.
 pub(crate) fn add_samples(db: &Connection, samples: &[Sample]) -> Result<bool, Fault> {
+    if samples.is_empty() {
+        return Ok(false);
+    }
+
     let mut rollouts = load(db, samples.iter().map(|sample| sample.rollout))?;
     for sample in samples {
         if let Some(rollout) = sampling::count_decision(&mut rollouts, sample)
