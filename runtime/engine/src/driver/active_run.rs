@@ -38,10 +38,12 @@ pub struct ActiveRun {
 }
 
 /// What a driver waits on between two commits.
+#[derive(Default)]
 struct Waits {
     /// Dropping the set abandons whatever is still under way.
     effects: JoinSet<Signal>,
-    messages: Subscription,
+    /// The subscription to the run's inbox. A run that never waits is spared it.
+    messages: Option<Subscription>,
     /// The end of the grace for writes, once the driver has been asked to stop.
     give_up_at: Option<Timestamp>,
 }
@@ -84,11 +86,7 @@ impl ActiveRun {
 
     async fn drive(&mut self, shadows: &mut Vec<Shadow>) -> Result<Status, StoreError> {
         let mut trace = self.start_trace();
-        let mut waits = Waits {
-            effects: JoinSet::new(),
-            messages: self.driver.store.subscribe(Topic::Inbox(self.id().clone())),
-            give_up_at: None,
-        };
+        let mut waits = Waits::default();
 
         loop {
             self.report_events(&mut trace);
@@ -154,7 +152,11 @@ impl ActiveRun {
                 grace = Some(give_up_at.since(now));
             }
 
-            if let Some(first) = self.driver.next_result(waits, grace).await {
+            if let Some(first) = self
+                .driver
+                .next_result(self.lease.run(), waits, grace)
+                .await
+            {
                 self.refresh_policy();
                 self.apply_results(first, &mut waits.effects)?;
                 return Ok(Next::Commit);
@@ -230,9 +232,12 @@ impl Driver {
     /// to stop, or if a stopping run's `grace` is over.
     async fn next_result(
         &self,
+        run: &RunId,
         waits: &mut Waits,
         grace: Option<Duration>,
     ) -> Option<Result<Signal, JoinError>> {
+        let subscribe = || self.store.subscribe(Topic::Inbox(run.clone()));
+        let messages = waits.messages.get_or_insert_with(subscribe);
         let stop = async {
             match grace {
                 Some(grace) => tokio::time::sleep(grace).await,
@@ -243,7 +248,7 @@ impl Driver {
             biased;
             Some(result) = waits.effects.join_next() => Some(result),
             () = stop => None,
-            () = waits.messages.changed() => None,
+            () = messages.changed() => None,
         }
     }
 }

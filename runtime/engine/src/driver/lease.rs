@@ -16,11 +16,13 @@ pub(super) struct LeaseGuard {
 }
 
 impl LeaseGuard {
-    pub(super) fn new(store: &Arc<dyn Store>, lease: Lease) -> Self {
+    /// Guards the lease of a run that has just been stored with this status. Any status but
+    /// `running` has released the run already.
+    pub(super) fn new(store: &Arc<dyn Store>, lease: Lease, status: Status) -> Self {
         Self {
             store: Arc::clone(store),
             lease,
-            is_held: true,
+            is_held: status == Status::Running,
         }
     }
 
@@ -34,7 +36,7 @@ impl LeaseGuard {
             return Ok(None);
         };
         tracing::debug!(%run, epoch = lease.epoch, "claimed a run");
-        Ok(Some(Self::new(store, lease)))
+        Ok(Some(Self::new(store, lease, Status::Running)))
     }
 
     pub(super) fn run(&self) -> &RunId {

@@ -94,7 +94,7 @@ impl Driver {
         };
 
         Ok(Started::New(Box::new(ActiveRun {
-            lease: LeaseGuard::new(&self.store, lease),
+            lease: LeaseGuard::new(&self.store, lease, machine.state().status()),
             driver: self,
             machine,
             makes_calls,

@@ -1,8 +1,9 @@
 //! The table of who is subscribed to what.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use foldhash::HashMap;
 use tokio::sync::{Notify, watch};
 
 use super::Topic;
