@@ -22,7 +22,7 @@ const ATTACHMENTS: &str = "attachments";
 /// Such a schema describes the tool's JSON, and its author cannot be expected to know of a key that
 /// we add.
 pub fn declaring_attachments(schema: &Schema) -> Option<Schema> {
-    let mut alternatives = Place::alternatives(&[schema.root()], &|_| None, &|_| None)?;
+    let mut alternatives = Place::all_alternatives(&[schema.root()])?;
     alternatives.retain(|conjunction| Kinds::allowed_by_all(conjunction).admits(&json!({})));
 
     let is_declared = alternatives

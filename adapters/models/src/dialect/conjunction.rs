@@ -9,7 +9,7 @@ pub(super) type Conjunction<'a> = Vec<Place<'a>>;
 /// Expands references, `allOf` and unions. A value that fits `places` fits one of the returned
 /// conjunctions. Returns `None` if there are too many of them.
 pub(super) fn alternatives<'a>(places: &[Place<'a>]) -> Option<Vec<Conjunction<'a>>> {
-    Place::alternatives(places, &|_| None, &|_| None)
+    Place::all_alternatives(places)
 }
 
 /// Returns the types that every subschema allows.

@@ -396,11 +396,10 @@ impl Lowering {
     fn array(&mut self, conjunction: &[Place<'_>]) -> Lowered<Value> {
         let mut item_schemas = Vec::new();
         for place in conjunction {
-            let (prefix_items, items) = place.items();
-            if !prefix_items.is_empty() {
+            if !place.prefix_items().is_empty() {
                 return Err(Inexpressible);
             }
-            if let Some(items) = items {
+            if let Some(items) = place.rest_items() {
                 item_schemas.push(items);
             }
         }
