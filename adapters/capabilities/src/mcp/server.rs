@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use reqwest::StatusCode;
 use rmcp::RoleClient;
-use rmcp::model::{ProtocolVersion, Tool};
+use rmcp::model::{ErrorCode, ProtocolVersion, Tool};
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::{
@@ -83,6 +83,8 @@ enum ConnectError {
     /// The server's settings cannot be used, so it was not contacted.
     Settings(CallError),
     Handshake(ServerError),
+    /// The server has rejected the handshake for its protocol version.
+    UnsupportedVersion(ServerError),
     ListTools(ServerError),
 }
 
@@ -94,7 +96,18 @@ impl From<CallError> for ConnectError {
 
 impl From<ClientInitializeError> for ConnectError {
     fn from(error: ClientInitializeError) -> Self {
-        Self::Handshake(ServerError::from_handshake(error))
+        let is_about_version = matches!(
+            &error,
+            ClientInitializeError::JsonRpcError(error)
+                if error.code == ErrorCode::UNSUPPORTED_PROTOCOL_VERSION
+        );
+
+        let error = ServerError::from_handshake(error);
+        if is_about_version {
+            Self::UnsupportedVersion(error)
+        } else {
+            Self::Handshake(error)
+        }
     }
 }
 
@@ -214,7 +227,9 @@ impl McpServer {
             let (summary, error) = match self.connect().await {
                 Ok(session) => return Ok(session),
                 Err(ConnectError::Settings(error)) => return Err(error),
-                Err(ConnectError::Handshake(error)) => ("cannot be reached", error),
+                Err(ConnectError::Handshake(error) | ConnectError::UnsupportedVersion(error)) => {
+                    ("cannot be reached", error)
+                }
                 Err(ConnectError::ListTools(error)) => ("does not list its tools", error),
             };
             let failure = NotApplied(self.explain(summary, &error));
@@ -237,11 +252,15 @@ impl McpServer {
     }
 
     async fn connect(&self) -> Result<Session, ConnectError> {
-        let mut session = match &self.transport {
-            McpTransport::Stdio(program) => self.connect_stdio(program).await?,
-            McpTransport::Http { url, headers, .. } => {
-                self.connect_http(url, headers.as_ref()).await?
+        let mut session = match self.handshake(discover_or_initialize()).await {
+            // The library takes a server that is silent for ten seconds for an older one. A current
+            // server that is only slow to start then rejects the older handshake, so it gets a
+            // second connection, with no such deadline.
+            Err(ConnectError::UnsupportedVersion(_)) => {
+                tracing::debug!(server = self.name, "MCP server needs the current handshake");
+                self.handshake(discover_only()).await?
             }
+            other => other?,
         };
 
         let listing = session
@@ -253,7 +272,21 @@ impl McpServer {
         Ok(session)
     }
 
-    async fn connect_stdio(&self, program: &Program) -> Result<Session, ConnectError> {
+    /// Returns a session whose tools have not been listed yet.
+    async fn handshake(&self, lifecycle: ClientLifecycleMode) -> Result<Session, ConnectError> {
+        match &self.transport {
+            McpTransport::Stdio(program) => self.connect_stdio(program, lifecycle).await,
+            McpTransport::Http { url, headers, .. } => {
+                self.connect_http(url, headers.as_ref(), lifecycle).await
+            }
+        }
+    }
+
+    async fn connect_stdio(
+        &self,
+        program: &Program,
+        lifecycle: ClientLifecycleMode,
+    ) -> Result<Session, ConnectError> {
         let command = program.render(&self.environment, &Value::Null)?;
         let mut process = command.spawn().map_err(to_call_error)?;
 
@@ -274,7 +307,7 @@ impl McpServer {
             AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(MAX_RESULT_BYTES);
 
         // The unit is the library's client that offers the server no features.
-        match ().serve_with_lifecycle(transport, lifecycle()).await {
+        match ().serve_with_lifecycle(transport, lifecycle).await {
             Ok(client) => Ok(Session {
                 client,
                 tools: Vec::new(),
@@ -291,6 +324,7 @@ impl McpServer {
         &self,
         url: &Formula,
         headers: Option<&Formula>,
+        lifecycle: ClientLifecycleMode,
     ) -> Result<Session, ConnectError> {
         let url = self.environment.evaluate(url, &Value::Null)?;
         let url = parse_http_url("url", &json::to_text(&url))?;
@@ -310,7 +344,7 @@ impl McpServer {
             .reinit_on_expired_session(false);
         let transport = StreamableHttpClientTransport::with_client(http_client, config);
 
-        let client = ().serve_with_lifecycle(transport, lifecycle()).await?;
+        let client = ().serve_with_lifecycle(transport, lifecycle).await?;
         Ok(Session {
             client,
             tools: Vec::new(),
@@ -320,10 +354,17 @@ impl McpServer {
 }
 
 /// Tries the current version of the protocol first, and then the older handshake.
-fn lifecycle() -> ClientLifecycleMode {
+fn discover_or_initialize() -> ClientLifecycleMode {
     ClientLifecycleMode::Auto {
         preferred_versions: vec![ProtocolVersion::LATEST],
         legacy_version: None,
+    }
+}
+
+/// Tries only the current version of the protocol, and waits for as long as the server takes.
+fn discover_only() -> ClientLifecycleMode {
+    ClientLifecycleMode::Discover {
+        preferred_versions: vec![ProtocolVersion::LATEST],
     }
 }
 
