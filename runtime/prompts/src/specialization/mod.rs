@@ -1,7 +1,7 @@
 //! Composes advisory guidance for one role on one tech stack, from templates and within a budget of
 //! tokens.
 //!
-//! [`compose`] loads the templates, finds out the stack, says who the model is, and trims the
+//! [`compose()`] loads the templates, finds out the stack, says who the model is, and trims the
 //! block to its budget.
 
 mod block;
