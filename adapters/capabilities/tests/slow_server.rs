@@ -1,6 +1,7 @@
 //! Tests an MCP server that takes longer to start than the MCP library waits for discovery.
 
-#![cfg(all(test, unix))]
+#![cfg(test)]
+#![cfg(unix)]
 
 use serde_json::{Map, Value};
 use stipule_capabilities::{Environment, McpServer, McpTransport, Program};
