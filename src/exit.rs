@@ -1,19 +1,37 @@
-//! Exit statuses.
+//! The exit statuses.
 
 use std::process::ExitCode;
 
-use stipule::Error;
-use stipule::engine::Status;
+use stipule_engine::Status;
+use stipule_workspace::Error;
 
-/// Of two outcomes in one batch, the greater is the batch's.
+/// How a command has ended. Of two outcomes in one batch, the later variant is the batch's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Exit {
     Done,
+    /// The run waits for a person.
     Waiting,
     Failed,
-    /// Bad usage, files or input. Nothing ran.
+    /// The arguments, the files or the input have a mistake, and nothing ran.
     Refused,
     Interrupted,
+}
+
+impl Exit {
+    /// Returns `Done` if a check has passed, and otherwise `Failed`.
+    pub(crate) fn of_check(has_passed: bool) -> Self {
+        if has_passed { Self::Done } else { Self::Failed }
+    }
+
+    pub(crate) fn status(self) -> u8 {
+        match self {
+            Self::Done => 0,
+            Self::Failed => 1,
+            Self::Refused => 2,
+            Self::Waiting => 3,
+            Self::Interrupted => 130,
+        }
+    }
 }
 
 impl From<Status> for Exit {
@@ -29,25 +47,16 @@ impl From<Status> for Exit {
 
 impl From<&Error> for Exit {
     fn from(error: &Error) -> Self {
-        match error {
-            Error::Files(_)
-            | Error::Usage { .. }
-            | Error::Forbidden(_)
-            | Error::Store(_)
-            | Error::Dispatch(_) => Self::Refused,
-            Error::Interrupted { .. } | Error::Failed(_) => Self::Failed,
+        if error.kind().exit_status() == Self::Failed.status() {
+            Self::Failed
+        } else {
+            Self::Refused
         }
     }
 }
 
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
-        Self::from(match exit {
-            Exit::Done => 0,
-            Exit::Failed => 1,
-            Exit::Refused => 2,
-            Exit::Waiting => 3,
-            Exit::Interrupted => 130,
-        })
+        Self::from(exit.status())
     }
 }

@@ -1,13 +1,59 @@
 //! Declarative, typed and durable workflows of LLM skills.
 //!
-//! Every operation of the command line is reached through [`Project`]. A program can also bring its
-//! own [`Gateway`] to a model, and its own [`Capability`]:
+//! A program starts from [`Project`]. It checks a workflow once with [`Project::runner`], and then
+//! runs it with [`Runner::run`], or with [`Runner::run_typed`] for its own input and output types.
+//! It can also bring its own [`Gateway`] to a model, and its own [`Capability`]:
 //!
 //! ```no_run
 #![doc = include_str!("../examples/library/main.rs")]
 //! ```
+//!
+//! This page lists all that the library exports. The `stipule-*` crates behind it are internal, and
+//! change without notice.
+#![warn(missing_docs)]
+
+mod library;
 
 pub use async_trait::async_trait;
-pub use stipule_project::engine::{Capability, Gateway};
-pub use stipule_project::*;
-pub use stipule_server as server;
+pub use stipule_engine::{Capability, Gateway};
+pub use stipule_service::{Accepted, RunOptions, Score, StoredScores, Verdict, WorkerOptions};
+pub use stipule_source::Diagnostic;
+pub use stipule_workspace::{CheckReport, Error, ErrorKind, Result, VersionChoice};
+
+pub use self::library::project::Project;
+pub use self::library::runner::{Runner, TypedRun};
+
+/// The types that describe runs, and those that a program's own adapters take and return.
+pub mod engine {
+    pub use stipule_engine::{
+        Failure, FailureKind, Path, RunId, Status, Timestamp, Usage, Wait, WaitKind,
+    };
+
+    /// What a [`Capability`](crate::Capability) takes and returns.
+    pub mod capability {
+        pub use stipule_engine::capability::{CallError, Capability, Envelope};
+    }
+
+    /// What a [`Gateway`](crate::Gateway) takes and returns.
+    pub mod gateway {
+        pub use stipule_engine::gateway::{
+            Attachment, DeltaSink, Finish, Gateway, GatewayError, Message, Reply, Request, Role,
+            Tokens, Tool, ToolCall, TurnContext,
+        };
+    }
+
+    /// What a person can say to a run.
+    pub mod event {
+        pub use stipule_engine::event::Answer;
+    }
+
+    /// What is recorded of a run.
+    pub mod record {
+        pub use stipule_engine::record::{Decision, Run, StepResult};
+    }
+}
+
+/// The HTTP API, the web UI and MCP, for a program that serves them with its own adapters.
+pub mod server {
+    pub use stipule_server::{Options, Server, serve_mcp};
+}

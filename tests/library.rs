@@ -1,39 +1,52 @@
-//! A program with a gateway and a capability of its own.
+//! The library, as a program with a gateway and a capability of its own uses it.
 #![cfg(test)]
 
+use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stipule::engine::capability::{CallError, Envelope};
+use stipule::engine::event::Answer;
 use stipule::engine::gateway::{GatewayError, Reply, Request};
-use stipule::engine::{FailureKind, Status};
-use stipule::{Capability, Gateway, Project, RunOptions, async_trait};
+use stipule::engine::{FailureKind, RunId, Status};
+use stipule::server::{Options, Server};
+use stipule::{
+    Capability, ErrorKind, Gateway, Project, RunOptions, Runner, TypedRun, Verdict, async_trait,
+};
 use tempfile::TempDir;
 
-/// It is unavailable at first, then answers wrongly, and then well.
+/// A model that finds every ticket urgent.
+struct Urgent;
+
+#[async_trait]
+impl Gateway for Urgent {
+    async fn complete(&self, _: &Request) -> Result<Reply, GatewayError> {
+        Ok(reply(r#"{"urgent": true}"#))
+    }
+}
+
+/// A model that is unavailable at first, then answers wrongly, and then answers well.
 #[derive(Default)]
-struct Flaky(AtomicU32);
+struct Flaky {
+    turns: AtomicU32,
+}
 
 #[async_trait]
 impl Gateway for Flaky {
-    async fn complete(&self, _: &Request) -> Result<Reply, GatewayError> {
-        match self.0.fetch_add(1, Ordering::Relaxed) {
+    async fn complete(&self, request: &Request) -> Result<Reply, GatewayError> {
+        match self.turns.fetch_add(1, Ordering::Relaxed) {
             0 => Err(GatewayError::passing("not yet")),
-            turn => Ok(Reply {
-                text: if turn == 1 {
-                    "{}"
-                } else {
-                    r#"{"urgent": true}"#
-                }
-                .to_owned(),
-                ..Reply::default()
-            }),
+            1 => Ok(reply("{}")),
+            _ => Urgent.complete(request).await,
         }
     }
 }
 
+/// A helpdesk in which the subject of a ticket is its id.
 struct Tickets;
 
 #[async_trait]
@@ -41,122 +54,6 @@ impl Capability for Tickets {
     async fn call(&self, args: &Value, _: Envelope<'_>) -> Result<Value, CallError> {
         Ok(json!({"subject": args["id"]}))
     }
-}
-
-fn example() -> (TempDir, Project) {
-    let (folder, from) = (
-        tempfile::tempdir().unwrap(),
-        concat!(env!("CARGO_MANIFEST_DIR"), "/examples/library/."),
-    );
-    assert!(
-        Command::new("cp")
-            .args(["-R", from])
-            .arg(folder.path())
-            .status()
-            .unwrap()
-            .success()
-    );
-    let project = Project::find(folder.path()).unwrap();
-    (folder, project)
-}
-
-#[tokio::test]
-async fn its_own_adapters_are_retried_validated_and_held_to_policy() {
-    let (folder, bare) = example();
-    let absent = bare
-        .runner("triage", RunOptions::default())
-        .await
-        .err()
-        .unwrap();
-    assert!(
-        absent.to_string().contains("has not registered it"),
-        "{absent}"
-    );
-    let config = folder.path().join("stipule.yaml");
-    std::fs::write(
-        &config,
-        std::fs::read_to_string(&config).unwrap() + "    when: args.id != 'T-0'\n",
-    )
-    .unwrap();
-    let project = bare
-        .with_gateway("default", Flaky::default())
-        .with_capability("tickets.read", Tickets);
-    let triage = project
-        .runner("triage", RunOptions::default())
-        .await
-        .unwrap();
-    assert_eq!(
-        triage
-            .run(json!({"id": "T-0"}), None)
-            .await
-            .unwrap()
-            .error
-            .unwrap()
-            .kind
-            .to_string(),
-        "denied"
-    );
-    let run = tokio::spawn(async move { triage.run(json!({"id": "T-1"}), None).await })
-        .await
-        .unwrap()
-        .unwrap();
-    let (_, decisions) = project.why(&run.id, Some("urgency")).await.unwrap();
-    assert_eq!(
-        (run.output, &decisions[0].input, decisions[0].repairs),
-        (json!({"urgent": true}), &json!({"subject": "T-1"}), 1)
-    );
-}
-
-#[tokio::test]
-async fn a_run_that_is_dropped_can_be_resumed_by_the_same_process() {
-    let (_folder, project) = example();
-    let project = project
-        .with_gateway("default", Flaky(2.into()))
-        .with_capability("tickets.read", Tickets);
-    let triage = project
-        .runner("triage", RunOptions::default())
-        .await
-        .unwrap();
-    let id = triage
-        .start(json!({"id": "T-1"}), None, "ana")
-        .await
-        .unwrap()
-        .id()
-        .clone();
-    let let_go = async {
-        while project.standing(&id).await.unwrap() != Status::Interrupted {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), let_go)
-        .await
-        .unwrap();
-    let run = project.resume(&id, &RunOptions::default()).await.unwrap();
-    assert_eq!((run.status, &*run.principal), (Status::Succeeded, "ana"));
-}
-
-#[tokio::test]
-async fn a_runner_follows_edits_to_policy() {
-    let (folder, project) = example();
-    let project = project
-        .with_gateway("default", Flaky(2.into()))
-        .with_capability("tickets.read", Tickets);
-    let triage = project
-        .runner("triage", RunOptions::default())
-        .await
-        .unwrap();
-    let config = folder.path().join("stipule.yaml");
-    let granted = std::fs::read_to_string(&config).unwrap();
-
-    std::fs::write(&config, granted.replace("allow:", "deny:")).unwrap();
-    let denied = triage.run(json!({"id": "T-1"}), None).await.unwrap();
-    assert_eq!(denied.error.unwrap().kind, FailureKind::Denied);
-
-    std::fs::write(&config, granted).unwrap();
-    assert_eq!(
-        triage.run(json!({"id": "T-1"}), None).await.unwrap().status,
-        Status::Succeeded
-    );
 }
 
 struct Panicking;
@@ -175,31 +72,312 @@ impl Gateway for Panicking {
     }
 }
 
-#[tokio::test]
-async fn an_adapter_that_panics_fails_its_own_step() {
-    let (_folder, project) = example();
-    let project = project.with_gateway("default", Panicking);
-    for (project, kind) in [
-        (
-            project.clone().with_capability("tickets.read", Panicking),
-            FailureKind::Capability,
-        ),
-        (
-            project.with_capability("tickets.read", Tickets),
-            FailureKind::Provider,
-        ),
-    ] {
-        let triage = project
-            .runner("triage", RunOptions::default())
-            .await
-            .unwrap();
-        let error = triage
-            .run(json!({"id": "T-1"}), None)
-            .await
-            .unwrap()
-            .error
-            .unwrap();
-        assert_eq!(error.kind, kind);
-        assert!(error.message.contains("panicked"), "{}", error.message);
+#[derive(Serialize)]
+struct Ticket {
+    id: &'static str,
+}
+
+#[derive(Debug, Deserialize, PartialEq)]
+struct Triage {
+    urgent: bool,
+}
+
+fn reply(text: &str) -> Reply {
+    Reply {
+        text: text.to_owned(),
+        ..Reply::default()
     }
+}
+
+/// A scratch copy of `examples/library`.
+struct Example {
+    folder: TempDir,
+}
+
+impl Example {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/library/.");
+        let copied = Command::new("cp")
+            .args(["-R", source])
+            .arg(folder.path())
+            .status();
+        assert!(copied.unwrap().success());
+        Self { folder }
+    }
+
+    fn config_path(&self) -> PathBuf {
+        self.folder.path().join("stipule.yaml")
+    }
+
+    /// Adds a key to the only rule of the policy.
+    fn add_to_rule(&self, line: &str) {
+        let config = fs::read_to_string(self.config_path()).unwrap();
+        fs::write(self.config_path(), format!("{config}    {line}\n")).unwrap();
+    }
+
+    fn project_without_adapters(&self) -> Project {
+        Project::find(self.folder.path()).unwrap()
+    }
+
+    fn project(&self) -> Project {
+        self.project_without_adapters()
+            .with_gateway("default", Urgent)
+            .with_capability("tickets.read", Tickets)
+    }
+}
+
+async fn triage(project: &Project) -> Runner {
+    project
+        .runner("triage", RunOptions::default())
+        .await
+        .unwrap()
+}
+
+fn approval() -> Verdict {
+    Verdict {
+        answer: Answer::Approve,
+        step: None,
+        wait: None,
+        note: None,
+        principal: None,
+    }
+}
+
+#[tokio::test]
+async fn a_registered_gateway_is_retried_and_its_answer_is_repaired() {
+    let example = Example::new();
+    let project = example.project().with_gateway("default", Flaky::default());
+    let runner = triage(&project).await;
+
+    let task = tokio::spawn(async move { runner.run(json!({"id": "T-1"}), None).await });
+    let run = task.await.unwrap().unwrap();
+
+    let (_, decisions) = project.why(&run.id, Some("urgency")).await.unwrap();
+    assert_eq!(run.output, json!({"urgent": true}));
+    assert_eq!(decisions[0].input, json!({"subject": "T-1"}));
+    assert_eq!(decisions[0].repairs, 1);
+}
+
+#[tokio::test]
+async fn a_registered_capability_is_held_to_policy() {
+    let example = Example::new();
+    example.add_to_rule("when: args.id != 'T-0'");
+    let runner = triage(&example.project()).await;
+
+    let run = runner.run(json!({"id": "T-0"}), None).await.unwrap();
+
+    assert_eq!(run.error.unwrap().kind, FailureKind::Denied);
+}
+
+#[tokio::test]
+async fn input_and_output_can_be_the_programs_own_types() {
+    let example = Example::new();
+    let runner = triage(&example.project()).await;
+
+    let result = runner
+        .run_typed::<Triage>(&Ticket { id: "T-1" }, None)
+        .await
+        .unwrap();
+
+    assert_eq!(result.run.input, json!({"id": "T-1"}));
+    assert_eq!(result.output, Some(Triage { urgent: true }));
+}
+
+#[tokio::test]
+async fn an_output_that_does_not_fit_the_type_names_the_field_and_the_run() {
+    #[derive(Debug, Deserialize)]
+    #[expect(dead_code, reason = "it is never read successfully")]
+    struct Mistaken {
+        urgent: String,
+    }
+    let example = Example::new();
+    let runner = triage(&example.project()).await;
+    let ticket = Ticket { id: "T-1" };
+
+    let error = runner
+        .run_typed::<Mistaken>(&ticket, Some("key"))
+        .await
+        .unwrap_err();
+
+    let stored = runner
+        .run_typed::<Triage>(&ticket, Some("key"))
+        .await
+        .unwrap();
+    assert_eq!(error.kind(), ErrorKind::Failed);
+    assert!(error.message().contains("urgent: invalid type"), "{error}");
+    assert!(
+        error.message().contains(&stored.run.id.to_string()),
+        "{error}"
+    );
+}
+
+#[tokio::test]
+async fn a_run_that_waits_has_no_output_until_an_approver_answers() {
+    let example = Example::new();
+    example.add_to_rule("approval: true");
+    example.add_to_rule("approvers: [ana]");
+    let project = example.project();
+    let runner = triage(&project).await;
+
+    let waiting = runner
+        .run_typed::<Triage>(&Ticket { id: "T-1" }, None)
+        .await
+        .unwrap();
+    assert_eq!(waiting.run.status, Status::Waiting);
+    assert_eq!(waiting.output, None);
+
+    let id = &waiting.run.id;
+    let refused = project
+        .clone()
+        .acting_for("bob")
+        .answer(id, approval())
+        .await;
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::Forbidden);
+
+    let approved = project
+        .acting_for("ana")
+        .answer(id, approval())
+        .await
+        .unwrap();
+    let result = TypedRun::<Triage>::try_from(approved).unwrap();
+    assert_eq!(result.output, Some(Triage { urgent: true }));
+}
+
+#[tokio::test]
+async fn each_error_has_the_kind_of_its_cause() {
+    let example = Example::new();
+    let project = example.project();
+    let runner = triage(&project).await;
+    let finished = runner.run(json!({"id": "T-1"}), None).await.unwrap();
+    let runner_error = async |project: &Project, workflow| {
+        project
+            .runner(workflow, RunOptions::default())
+            .await
+            .err()
+            .unwrap()
+    };
+
+    let bad_input = runner.run(json!({}), None).await.unwrap_err();
+    assert_eq!(bad_input.kind(), ErrorKind::InvalidInput);
+
+    let unknown_run = project.run(&RunId("nothing".to_owned())).await.unwrap_err();
+    assert_eq!(unknown_run.kind(), ErrorKind::NotFound);
+
+    let unknown_workflow = runner_error(&project, "triag").await;
+    assert_eq!(unknown_workflow.kind(), ErrorKind::NotFound);
+    assert_eq!(unknown_workflow.help(), Some("did you mean `triage`?"));
+
+    let nothing_waits = project.answer(&finished.id, approval()).await.unwrap_err();
+    assert_eq!(nothing_waits.kind(), ErrorKind::Conflict);
+
+    let unregistered = runner_error(&example.project_without_adapters(), "triage").await;
+    assert_eq!(unregistered.kind(), ErrorKind::NotConfigured);
+    assert!(
+        unregistered.message().contains("has not registered it"),
+        "{unregistered}"
+    );
+
+    example.add_to_rule("no_such_key: 1");
+    let broken = runner_error(&project, "triage").await;
+    assert_eq!(broken.kind(), ErrorKind::InvalidProject);
+    assert!(
+        broken.diagnostics()[0].message.contains("no_such_key"),
+        "{broken}"
+    );
+}
+
+#[tokio::test]
+async fn a_run_that_is_dropped_can_be_resumed_by_the_same_process() {
+    let example = Example::new();
+    let project = example.project();
+    let accepted = triage(&project)
+        .await
+        .start(json!({"id": "T-1"}), None, "ana")
+        .await
+        .unwrap();
+    let id = accepted.id().clone();
+
+    drop(accepted);
+    let interrupted = async {
+        while project.run(&id).await.unwrap().status != Status::Interrupted {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), interrupted)
+        .await
+        .unwrap();
+    let run = project.resume(&id, &RunOptions::default()).await.unwrap();
+
+    assert_eq!(run.status, Status::Succeeded);
+    assert_eq!(run.principal, "ana");
+}
+
+#[tokio::test]
+async fn a_runner_follows_edits_to_policy() {
+    let example = Example::new();
+    let runner = triage(&example.project()).await;
+    let granted = fs::read_to_string(example.config_path()).unwrap();
+
+    fs::write(example.config_path(), granted.replace("allow:", "deny:")).unwrap();
+    let denied = runner.run(json!({"id": "T-1"}), None).await.unwrap();
+    assert_eq!(denied.error.unwrap().kind, FailureKind::Denied);
+
+    fs::write(example.config_path(), granted).unwrap();
+    let allowed = runner.run(json!({"id": "T-1"}), None).await.unwrap();
+    assert_eq!(allowed.status, Status::Succeeded);
+}
+
+#[tokio::test]
+async fn a_server_runs_the_programs_own_adapters() {
+    let example = Example::new();
+    let options = Options {
+        port: 0,
+        ..Options::default()
+    };
+    let server = Server::bind(example.project(), options).await.unwrap();
+    let link = server.sign_in_link().unwrap();
+    let (_, token) = link.split_once("token=").unwrap();
+    let request = reqwest::Client::new()
+        .post(format!("{}/api/runs?wait=true", server.url()))
+        .bearer_auth(token)
+        .body(json!({"workflow": "triage", "input": {"id": "T-1"}}).to_string());
+
+    tokio::spawn(server.serve(std::future::pending()));
+    let body = request.send().await.unwrap().text().await.unwrap();
+
+    let run: Value = serde_json::from_str(&body).unwrap();
+    assert_eq!(run["output"], json!({"urgent": true}));
+}
+
+#[tokio::test]
+async fn a_capability_that_panics_fails_its_own_step() {
+    let example = Example::new();
+    let project = example.project().with_capability("tickets.read", Panicking);
+
+    let run = triage(&project)
+        .await
+        .run(json!({"id": "T-1"}), None)
+        .await
+        .unwrap();
+
+    let failure = run.error.unwrap();
+    assert_eq!(failure.kind, FailureKind::Capability);
+    assert!(failure.message.contains("panicked"), "{}", failure.message);
+}
+
+#[tokio::test]
+async fn a_gateway_that_panics_fails_its_own_step() {
+    let example = Example::new();
+    let project = example.project().with_gateway("default", Panicking);
+
+    let run = triage(&project)
+        .await
+        .run(json!({"id": "T-1"}), None)
+        .await
+        .unwrap();
+
+    let failure = run.error.unwrap();
+    assert_eq!(failure.kind, FailureKind::Provider);
+    assert!(failure.message.contains("panicked"), "{}", failure.message);
 }

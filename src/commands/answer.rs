@@ -1,21 +1,18 @@
-//! `stipule approve` and `stipule reject`, and the prompt that does the same.
+//! `stipule approve` and `stipule reject`, which answer a run that waits.
 
-use std::io::{self, Write};
+use stipule_engine::event::Answer;
+use stipule_service::{RunSelector, Verdict};
+use stipule_workspace::Result;
 
-use stipule::engine::event::Answer;
-use stipule::engine::record::Run;
-use stipule::engine::{Status, WaitKind};
-use stipule::{Project, Result, Verdict};
-
-use super::run::conclude;
-use super::{Context, stop_on_interrupt};
+use super::context::Context;
+use super::outcome::report_run;
 use crate::exit::Exit;
-use crate::view;
+use crate::signals::stop_on_interrupt;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A run's id, the start of one, or `last`
-    pub run: String,
+    pub run: RunSelector,
     /// It may be left out if only one step waits
     pub step: Option<String>,
     #[command(flatten)]
@@ -35,68 +32,23 @@ pub(crate) struct Signature {
     principal: Option<String>,
 }
 
-pub(super) async fn execute(
-    Args {
-        run,
-        step,
-        signature,
-    }: Args,
-    answer: Answer,
-    context: &Context,
-) -> Result<Exit> {
-    let (project, live) = context.watched_project()?;
+pub(super) async fn execute(args: Args, answer: Answer, context: &Context) -> Result<Exit> {
+    let project = context.project_for_runs()?;
+    let services = &project.services;
+    stop_on_interrupt(services.stop());
+
     let verdict = Verdict {
         answer,
-        step,
-        wait: signature.number,
-        note: signature.note,
-        principal: signature.principal,
+        step: args.step,
+        wait: args.signature.number,
+        note: args.signature.note,
+        principal: args.signature.principal,
     };
-    stop_on_interrupt(&project);
-    conclude(
-        project
-            .answer(&project.find_run(&run).await?, verdict)
-            .await,
-        &project,
-        &live,
-        context,
-    )
-    .await
-}
-
-/// Asks the person at the terminal, if there is one, about the first approval that is theirs to
-/// give.
-pub(super) async fn prompt(run: &Run, project: &Project, context: &Context) -> Option<Verdict> {
-    let user = stipule::current_user();
-    let wait = run
-        .waiting
-        .iter()
-        .find(|wait| wait.kind == WaitKind::Approval && wait.approval.admits(&user))?;
-    if !context.is_attended() || run.status != Status::Waiting {
-        return None;
-    }
-    context.out.note(&view::run::question(wait));
-    _ = write!(
-        io::stderr(),
-        "Approve? [y]es, [n]o, or Enter to decide later: "
-    );
-    let (typed, stop) = (
-        tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()),
-        project.stopper(),
-    );
-    let answer = tokio::select! {
-        typed = typed => match typed.ok()??.trim().to_lowercase().as_str() {
-            "y" | "yes" => Answer::Approve,
-            "n" | "no" => Answer::Reject,
-            _ => return None,
-        },
-        () = stop.requested() => return None,
-    };
-    Some(Verdict {
-        answer,
-        step: Some(wait.step.to_string()),
-        wait: Some(wait.number),
-        note: None,
-        principal: None,
-    })
+    let id = services.history().find(&args.run).await?;
+    let run = services
+        .approvals()
+        .await?
+        .answer(&id, verdict, &context.caller())
+        .await;
+    report_run(run, &project, context).await
 }

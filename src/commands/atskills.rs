@@ -1,13 +1,13 @@
-//! `stipule atskills`
+//! `stipule atskills`, which gets, saves and installs skills by their @skills addresses.
 
 use serde_json::json;
-use stipule::contracts::Files;
-use stipule::prompts::atskills::{Address, AtSkills, Content};
-use stipule::{Project, Result};
+use stipule_prompts::atskills::{Address, AtSkills, Content, Fetch, Reference};
+use stipule_source::Files;
+use stipule_workspace::{Result, create_atskills};
 
-use super::Context;
+use super::context::{Context, WatchedProject};
 use crate::exit::Exit;
-use crate::view::{self, inert};
+use crate::view::{self, Output, inert};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -36,85 +36,111 @@ pub(crate) struct Target {
 }
 
 pub(super) fn execute(command: &Command, context: &Context) -> Result<Exit> {
-    let (project, _) = context.watch(context.any_project()?);
-    project
-        .with_atskills(|at| act(command, at, &project, context))
-        .map(|()| Exit::Done)
-}
-
-fn act(command: &Command, at: &AtSkills<'_>, project: &Project, context: &Context) -> Result<()> {
+    let project = WatchedProject::new(context.project_or_repository()?);
+    let instructions = project.instructions();
     let out = &context.out;
-    match command {
-        Command::Get(Target { address }) => get(address, at, context)?,
-        Command::Save(Target { address }) => {
-            let saved = at.save(&address.parse()?)?;
-            out.result(&saved, || inert(&saved.to_string()));
-        }
-        Command::Install(Target { address }) => {
-            let line = at.install(&address.parse()?)?;
-            out.result(&json!({"line": line}), || {
-                inert(&format!("`.atskills/.autotrigger` has the line `{line}`."))
-            });
-        }
-        Command::Uninstall(Target { address }) => {
-            // It may be copied from the file, with a line's `@` and `/`.
-            let address: Address = address
-                .trim_start_matches("@skills:")
-                .trim_start_matches('@')
-                .trim_end_matches('/')
-                .parse()?;
-            let had_line = at.uninstall(&address)?;
-            out.result(&json!({"removed": had_line}), || match had_line {
-                true => format!("Removed the line of `{address}`."),
-                false => format!("`.atskills/.autotrigger` has no line for `{address}`."),
-            });
-        }
-        Command::Triggers => {
-            let triggers = at.triggers(true);
-            let tokens = stipule::prompts::tokens(&triggers.block());
-            out.result(&json!({"lines": triggers.lines, "tokens": tokens}), || {
-                view::triggers::account(&triggers)
-            });
-        }
-        Command::Prompt => {
-            let block = at.triggers(true).block();
-            out.prompt(&json!({"text": block}), &block);
-        }
-        Command::Manage => view::manager::manage(project)?,
-        Command::Init => {
-            let files = project.create_atskills()?;
-            out.result(&json!({"files": files}), || match files.is_empty() {
-                true => "`.atskills/` and `SKILLS.md` are there already.".to_owned(),
-                false => format!("Wrote {}.", files.join(" and ")),
-            });
-        }
-    }
-    Ok(())
+
+    instructions.with_atskills(|atskills| match command {
+        Command::Get(target) => get(&target.address, atskills, out),
+        Command::Save(target) => save(&target.address, atskills, out),
+        Command::Install(target) => install(&target.address, atskills, out),
+        Command::Uninstall(target) => uninstall(&target.address, atskills, out),
+        Command::Triggers => Ok(print_triggers(atskills, out)),
+        Command::Prompt => Ok(print_resident_block(atskills, out)),
+        Command::Manage => view::manager::manage(&instructions).map(|()| Exit::Done),
+        Command::Init => init(&project, out),
+    })
 }
 
-fn get(typed: &str, at: &AtSkills<'_>, context: &Context) -> Result<()> {
-    let (address, saves, installs) = Address::with_verbs(typed)?;
-    saves
-        .then(|| {
-            at.save(&address)
-                .map(|saved| context.out.note(&inert(&saved.to_string())))
-        })
-        .transpose()?;
-    installs.then(|| at.install(&address)).transpose()?;
-    let resolved = at.resolve(&address)?;
-    let (path, text) = (Files::show(&resolved.folder), resolved.text());
-    let commit = resolved
-        .commit
-        .as_ref()
-        .map(|commit| format!(", at {commit}"))
-        .unwrap_or_default();
-    context.out.note(&inert(&format!("From {path}{commit}")));
-    let kind = if matches!(resolved.content, Content::Menu(_)) {
-        "menu"
-    } else {
-        "skill"
+fn get(text: &str, atskills: &AtSkills<'_>, out: &Output) -> Result<Exit> {
+    let Reference {
+        address,
+        saves,
+        installs,
+    } = text.parse()?;
+    if saves {
+        out.note(&inert(&atskills.save(&address)?.to_string()));
+    }
+    if installs {
+        atskills.install(&address)?;
+    }
+
+    let resolved = atskills.resolve(&address)?;
+    let path = Files::show(&resolved.folder);
+    let mut origin = format!("From {path}");
+    if let Some(commit) = &resolved.commit {
+        origin += &format!(", at {commit}");
+    }
+    out.note(&inert(&origin));
+
+    let kind = match resolved.content {
+        Content::Menu(_) => "menu",
+        Content::Skill { .. } => "skill",
     };
-    let document = json!({"address": address.to_string(), "kind": kind, "path": path, "commit": resolved.commit, "text": text});
-    context.out.prompt(&document, &text);
-    Ok(())
+    let text = resolved.text();
+    let document = json!({
+        "address": address.to_string(),
+        "kind": kind,
+        "path": path,
+        "commit": resolved.commit,
+        "text": text,
+    });
+    out.prompt(&document, &text);
+    Ok(Exit::Done)
+}
+
+fn save(address: &str, atskills: &AtSkills<'_>, out: &Output) -> Result<Exit> {
+    let saved = atskills.save(&address.parse()?)?;
+    out.result(&saved, || inert(&saved.to_string()));
+    Ok(Exit::Done)
+}
+
+fn install(address: &str, atskills: &AtSkills<'_>, out: &Output) -> Result<Exit> {
+    let line = atskills.install(&address.parse()?)?;
+    let text = format!("`.atskills/.autotrigger` has the line `{line}`.");
+    out.result(&json!({"line": line}), || inert(&text));
+    Ok(Exit::Done)
+}
+
+fn uninstall(address: &str, atskills: &AtSkills<'_>, out: &Output) -> Result<Exit> {
+    // The address may be copied from the file, with the `@` and the `/` that a line has.
+    let address = address
+        .trim_start_matches("@skills:")
+        .trim_start_matches('@')
+        .trim_end_matches('/');
+    let address: Address = address.parse()?;
+
+    let had_line = atskills.uninstall(&address)?;
+    let text = if had_line {
+        format!("Removed the line of `{address}`.")
+    } else {
+        format!("`.atskills/.autotrigger` has no line for `{address}`.")
+    };
+    out.result(&json!({"removed": had_line}), || text);
+    Ok(Exit::Done)
+}
+
+fn print_triggers(atskills: &AtSkills<'_>, out: &Output) -> Exit {
+    let triggers = atskills.load_triggers(Fetch::Remote);
+    let tokens = stipule_prompts::tokens(&triggers.block());
+    let document = json!({"lines": triggers.lines, "tokens": tokens});
+    out.result(&document, || view::triggers::account(&triggers));
+    Exit::Done
+}
+
+fn print_resident_block(atskills: &AtSkills<'_>, out: &Output) -> Exit {
+    let block = atskills.load_triggers(Fetch::Remote).block();
+    out.prompt(&json!({"text": block}), &block);
+    Exit::Done
+}
+
+fn init(project: &WatchedProject, out: &Output) -> Result<Exit> {
+    let files = create_atskills(project.services.dir())?;
+    let text = if files.is_empty() {
+        "`.atskills/` and `SKILLS.md` are there already.".to_owned()
+    } else {
+        format!("Wrote {}.", files.join(" and "))
+    };
+    out.result(&json!({"files": files}), || text);
+    Ok(Exit::Done)
 }

@@ -1,117 +1,185 @@
-//! `stipule run --batch`
+//! `stipule run --batch`, which runs a workflow for each line of a file.
 
-use std::io::Read;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use stipule::{BatchOptions, Project, Result, Runner};
+use clap::value_parser;
+use serde_json::{Value, json};
+use stipule_engine::record::Run;
+use stipule_service::{BadLines, Batch, BatchOptions, Runner};
+use stipule_workspace::Result;
 
-use super::{Context, stop_on_interrupt};
+use super::context::{Context, InputFile, WatchedProject};
 use crate::exit::Exit;
-use crate::view::{self, Live, counted};
+use crate::input::apply_assignments;
+use crate::signals::stop_on_interrupt;
+use crate::view::{self, counted};
 
 #[derive(clap::Args)]
 #[group(id = "limits", requires = "batch")]
 pub(crate) struct Args {
     /// How many of a batch's runs go on at once
-    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 8)]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
     concurrency: u16,
     /// Report a batch's bad lines and run the rest
     #[arg(long)]
     keep_going: bool,
     /// Start no more of a batch's runs once they have cost this much
-    #[arg(long, value_name = "USD", value_parser = |text: &str| text.parse().ok().filter(|usd: &f64| *usd >= 0.0).ok_or("expected an amount such as 2.50"))]
+    #[arg(long, value_name = "USD", value_parser = parse_dollars)]
     budget_usd: Option<f64>,
     /// Start no more of a batch's runs once this many have failed
     #[arg(long, value_name = "N")]
     max_failures: Option<u64>,
 }
 
+fn parse_dollars(text: &str) -> Result<f64, &'static str> {
+    match text.parse() {
+        Ok(amount) if amount >= 0.0 => Ok(amount),
+        _ => Err("expected an amount such as 2.50"),
+    }
+}
+
 impl Args {
-    pub(super) fn into_options(
-        self,
-        assignments: Vec<String>,
-        idempotency_key: Option<String>,
-    ) -> BatchOptions {
-        let Self {
-            concurrency,
-            keep_going,
-            budget_usd,
-            max_failures,
-        } = self;
+    pub(super) fn into_options(self, idempotency_key: Option<String>) -> BatchOptions {
+        let bad_lines = if self.keep_going {
+            BadLines::Skip
+        } else {
+            BadLines::RefuseFile
+        };
         BatchOptions {
-            assignments,
-            keep_going,
-            concurrency: concurrency.into(),
+            bad_lines,
+            concurrency: self.concurrency.into(),
             idempotency_key,
-            budget_usd,
-            max_failures,
+            budget_usd: self.budget_usd,
+            max_failures: self.max_failures,
         }
     }
 }
 
-pub(super) async fn execute(
-    (reader, name): (Box<dyn Read>, String),
-    options: &BatchOptions,
-    project: &Project,
-    runner: &Runner,
-    live: &Live,
-    context: &Context,
-) -> Result<Exit> {
-    let batch = runner.read_batch(reader, &name, options)?;
-    let (lines, started, stop) = (batch.lines as usize, Instant::now(), project.stopper());
-    let (mut exit, mut succeeded, mut failed, mut waiting) = (Exit::Done, 0, 0, 0);
-    if !batch.bad_lines.is_empty() {
-        context.out.note(&view::inert(&format!(
-            "These lines of {name} are bad, and are left out:\n{}",
-            batch.bad_lines.join("\n")
-        )));
-        exit = Exit::Failed;
+/// A batch that is ready to read its file.
+pub(super) struct BatchCommand<'a> {
+    pub context: &'a Context,
+    pub project: &'a WatchedProject,
+    pub runner: &'a Runner,
+    /// Each `KEY=VALUE` is applied to every line.
+    pub assignments: &'a [String],
+    pub options: BatchOptions,
+}
+
+impl BatchCommand<'_> {
+    pub(super) async fn execute(&self, file: InputFile) -> Result<Exit> {
+        let out = &self.context.out;
+        let live = &self.project.live;
+        let stop = self.project.services.stop();
+
+        let batch = self.read(file)?;
+        let mut tally = Tally::new(&batch);
+        let started = Instant::now();
+        stop_on_interrupt(stop);
+        live.count_runs(batch.lines);
+
+        let print = |runs: Vec<Run>| {
+            tally.add(&runs);
+            live.runs_ended(runs.len(), tally.failed, || out.json_lines(&runs));
+
+            // Nobody would see the answers that the batch went on paying for.
+            if out.is_closed() {
+                stop.request();
+            }
+        };
+        let mut result = batch.run(print).await;
+        if let Err(error) = self.runner.finish().await {
+            result = Err(error);
+        }
+        live.clear();
+        out.note(&tally.summary(started.elapsed()));
+
+        match result {
+            Err(error) if tally.unfinished() == tally.lines => Err(error),
+            Err(error) => {
+                out.error(&error);
+                Ok(Exit::Failed)
+            }
+            Ok(Some(limit)) if tally.unfinished() > 0 => {
+                out.note(&format!("The batch was stopped, since {limit}."));
+                Ok(Exit::Failed)
+            }
+            Ok(_) if stop.is_requested() => Ok(Exit::Interrupted),
+            Ok(_) => Ok(tally.exit),
+        }
     }
-    stop_on_interrupt(project);
-    live.count_runs(batch.lines);
-    let finished = runner.run_batch(batch, options, |runs| {
-        for run in &runs {
-            match Exit::from(run.status) {
-                Exit::Done => succeeded += 1,
-                Exit::Failed => failed += 1,
-                Exit::Waiting => waiting += 1,
+
+    fn read(&self, file: InputFile) -> Result<Batch<'_>> {
+        let schema = self.runner.plan().input_schema.as_ref();
+        let assign = |input: &mut Value| apply_assignments(input, self.assignments, schema);
+
+        // A mistake in an assignment is reported once, and not for every line.
+        assign(&mut json!({}))?;
+
+        let batch = Batch::read(self.runner, &self.options, file.reader, &file.name, assign)?;
+        if !batch.bad_lines.is_empty() {
+            self.context.out.note(&view::inert(&format!(
+                "These lines of {} are bad, and are left out:\n{}",
+                file.name,
+                batch.bad_lines.join("\n")
+            )));
+        }
+        Ok(batch)
+    }
+}
+
+/// How the runs of a batch have ended so far.
+struct Tally {
+    lines: usize,
+    succeeded: usize,
+    failed: usize,
+    waiting: usize,
+    /// The worst outcome of any line.
+    exit: Exit,
+}
+
+impl Tally {
+    fn new(batch: &Batch<'_>) -> Self {
+        Self {
+            lines: batch.lines as usize,
+            succeeded: 0,
+            failed: 0,
+            waiting: 0,
+            exit: Exit::of_check(batch.bad_lines.is_empty()),
+        }
+    }
+
+    fn add(&mut self, runs: &[Run]) {
+        for run in runs {
+            let exit = Exit::from(run.status);
+            match exit {
+                Exit::Done => self.succeeded += 1,
+                Exit::Failed => self.failed += 1,
+                Exit::Waiting => self.waiting += 1,
                 Exit::Refused | Exit::Interrupted => {}
             }
-            exit = exit.max(run.status.into());
-        }
-        live.runs_ended(runs.len(), failed, || context.out.json_lines(&runs));
-        // Nobody would see the answers that we went on paying for.
-        if context.out.is_closed() {
-            stop.request();
-        }
-    });
-    let finished = finished.await;
-    let finished = runner.finish().await.and(finished);
-    live.clear();
-    let unfinished = lines - succeeded - failed - waiting;
-    let rest: String = [(waiting, "waiting"), (unfinished, "unfinished")]
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, how)| format!(", {count} {how}"))
-        .collect();
-    context.out.note(&format!(
-        "{} in {}: {succeeded} succeeded, {failed} failed{rest}.",
-        counted(lines, "run"),
-        view::duration(started.elapsed())
-    ));
-    match finished {
-        Err(error) if unfinished == lines => return Err(error),
-        Err(error) => context.out.error(&error),
-        Ok(Some(limit)) if unfinished > 0 => context
-            .out
-            .note(&format!("The batch was stopped, since {limit}.")),
-        Ok(_) => {
-            return Ok(if stop.is_requested() {
-                Exit::Interrupted
-            } else {
-                exit
-            });
+            self.exit = self.exit.max(exit);
         }
     }
-    Ok(Exit::Failed)
+
+    fn unfinished(&self) -> usize {
+        self.lines - self.succeeded - self.failed - self.waiting
+    }
+
+    fn summary(&self, elapsed: Duration) -> String {
+        let mut text = format!(
+            "{} in {}: {} succeeded, {} failed",
+            counted(self.lines, "run"),
+            view::duration(elapsed),
+            self.succeeded,
+            self.failed
+        );
+        if self.waiting > 0 {
+            text += &format!(", {} waiting", self.waiting);
+        }
+        if self.unfinished() > 0 {
+            text += &format!(", {} unfinished", self.unfinished());
+        }
+        text + "."
+    }
 }

@@ -1,18 +1,24 @@
-//! `stipule chat`
+//! `stipule chat`, which talks to a model with the user's skills at hand.
 
-use std::io::{self, IsTerminal, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustyline::error::ReadlineError;
-use stipule::engine::{Progress, Status};
-use stipule::{Chat, Error, Project, Result, RunOptions};
+use stipule_engine::record::Run;
+use stipule_engine::{Progress, Status};
+use stipule_prompts::atskills::Fetch;
+use stipule_service::{Chat, RunOptions};
+use stipule_source::decoded;
+use stipule_workspace::{Error, Result};
+use tokio::signal::ctrl_c;
 
-use super::Context;
+use super::context::{Context, WatchedProject};
 use crate::exit::Exit;
 use crate::view::{self, Live, inert};
 
 const HELP: &str = "Name a skill with $name or @skills:ADDRESS, or start with /name. \
-    /skills chooses the resident ones, /clear forgets the conversation, and /exit or Ctrl-D ends it.";
+    /skills chooses the resident ones, /clear forgets the conversation, \
+    and /exit or Ctrl-D ends it.";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -23,147 +29,209 @@ pub(crate) struct Args {
     model: Option<String>,
 }
 
-struct Session<'a> {
-    project: &'a Project,
-    chat: Chat<'a>,
-    context: &'a Context,
-    /// What has been printed of the answer under way.
-    streamed: Arc<Mutex<String>>,
+pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
+    let printer = Arc::new(StreamPrinter {
+        is_enabled: !context.out.is_json(),
+        printed: Mutex::default(),
+        live: Live::new(),
+    });
+    let observer = Arc::clone(&printer);
+    let mut project = context.project_for_runs()?;
+    project.services = project
+        .services
+        .with_observer(Arc::new(move |progress| observer.show(progress)));
+
+    let options = RunOptions {
+        model: args.model,
+        ..RunOptions::default()
+    };
+    let mut session = Session {
+        chat: project.services.chat(options, context.caller()).await?,
+        project,
+        context,
+        printer,
+    };
+    match args.message {
+        Some(message) if message.trim().is_empty() => {
+            Err(Error::invalid_input("the message is empty"))
+        }
+        Some(message) => session.handle_line(&message).await,
+        None if io::stdin().is_terminal() => session.read_from_terminal().await,
+        None => session.read_from_pipe().await,
+    }
 }
 
-pub(super) async fn execute(Args { message, model }: Args, context: &Context) -> Result<Exit> {
-    let streamed = Arc::<Mutex<String>>::default();
-    let (live, printed, streams) = (Live::new(), Arc::clone(&streamed), !context.out.is_json());
-    let project = context
-        .watched_project()?
-        .0
-        .observed_by(Arc::new(move |progress| {
-            let mut printed = printed.lock().unwrap_or_else(PoisonError::into_inner);
-            match progress {
-                Progress::Saying(text) if streams => {
-                    printed.push_str(text);
-                    _ = io::stdout()
-                        .write_all(inert(text).as_bytes())
-                        .and_then(|()| io::stdout().flush());
-                }
-                Progress::Saying(_) | Progress::Committed { .. } => {}
-                other => {
-                    _ = (!std::mem::take(&mut *printed).is_empty()).then(|| writeln!(io::stdout()));
-                    live.show(other);
-                }
+/// Prints an answer while it is being written.
+struct StreamPrinter {
+    is_enabled: bool,
+    /// What has been printed of the answer that is under way.
+    printed: Mutex<String>,
+    live: Live,
+}
+
+impl StreamPrinter {
+    fn show(&self, progress: Progress<'_>) {
+        let mut printed = self.printed();
+        let mut stdout = io::stdout();
+        match progress {
+            Progress::Saying(text) if self.is_enabled => {
+                printed.push_str(text);
+                _ = stdout.write_all(inert(text).as_bytes());
+                _ = stdout.flush();
             }
-        }));
-    let chat = project.chat(RunOptions {
-        model,
-        ..RunOptions::default()
-    })?;
-    let mut session = Session {
-        project: &project,
-        chat,
-        context,
-        streamed,
-    };
-    match message {
-        Some(message) if message.trim().is_empty() => Err(Error::usage("the message is empty")),
-        Some(message) => session.hear(&message).await,
-        None if io::stdin().is_terminal() => session.converse().await,
-        None => session.follow_lines().await,
+            Progress::Saying(_) | Progress::Committed { .. } => {}
+            // A retry or a fallback starts the answer again, on a new line.
+            other => {
+                if !printed.is_empty() {
+                    printed.clear();
+                    _ = writeln!(stdout);
+                }
+                self.live.show(other);
+            }
+        }
     }
+
+    fn printed(&self) -> MutexGuard<'_, String> {
+        self.printed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Session<'a> {
+    chat: Chat,
+    project: WatchedProject,
+    context: &'a Context,
+    printer: Arc<StreamPrinter>,
 }
 
 impl Session<'_> {
-    /// A message that fails ends nothing, and Ctrl-C abandons only the answer under way.
-    async fn converse(&mut self) -> Result<Exit> {
-        let unusable = |error| Error::usage(format!("cannot use the terminal: {error}"));
-        let mut editor = rustyline::DefaultEditor::new().map_err(unusable)?;
-        self.context.out.note(&view::aside(HELP));
+    /// A message that fails does not end the chat, and Ctrl-C abandons only the answer under way.
+    async fn read_from_terminal(&mut self) -> Result<Exit> {
+        let terminal_error =
+            |error| Error::not_configured(format!("cannot use the terminal: {error}"));
+        let mut editor = rustyline::DefaultEditor::new().map_err(terminal_error)?;
+        let out = &self.context.out;
+        out.note(&view::aside(HELP));
+
         loop {
-            match editor.readline("> ") {
-                Ok(line) if matches!(line.trim(), "/exit" | "/quit") => return Ok(Exit::Done),
-                Ok(line) if !line.trim().is_empty() => {
-                    _ = editor.add_history_entry(&line);
-                    _ = self
-                        .hear(&line)
-                        .await
-                        .inspect_err(|error| self.context.out.error(error));
-                    self.context.out.note("");
-                }
-                Ok(_) | Err(ReadlineError::Interrupted) => {}
+            let line = match editor.readline("> ") {
+                Ok(line) => line,
+                Err(ReadlineError::Interrupted) => continue,
                 Err(ReadlineError::Eof) => return Ok(Exit::Done),
-                Err(error) => return Err(unusable(error)),
+                Err(error) => return Err(terminal_error(error)),
+            };
+            if is_exit_command(&line) {
+                return Ok(Exit::Done);
             }
+            if line.trim().is_empty() {
+                continue;
+            }
+
+            _ = editor.add_history_entry(&line);
+            if let Err(error) = self.handle_line(&line).await {
+                out.error(&error);
+            }
+            out.note("");
         }
     }
 
-    async fn follow_lines(&mut self) -> Result<Exit> {
+    /// Takes each line of standard input as a message, and stops at the first that fails.
+    async fn read_from_pipe(&mut self) -> Result<Exit> {
         self.context.out.print_only_lines();
-        let mut lines =
-            io::BufRead::lines(io::BufReader::new(stipule::contracts::decoded(io::stdin())));
+        let mut lines = BufReader::new(decoded(io::stdin())).lines();
+
         loop {
-            let (line, rest) = tokio::select! {
-                Ok(read) = tokio::task::spawn_blocking(move || (lines.next(), lines)) => read,
-                _ = tokio::signal::ctrl_c() => return Ok(Exit::Interrupted),
+            let read = tokio::task::spawn_blocking(move || (lines.next(), lines));
+            let (next, rest) = tokio::select! {
+                Ok(read) = read => read,
+                _ = ctrl_c() => return Ok(Exit::Interrupted),
             };
             lines = rest;
-            match line
-                .transpose()
-                .map_err(|error| Error::usage(format!("cannot read standard input: {error}")))?
-                .as_deref()
-                .map(str::trim)
-            {
-                None | Some("/exit" | "/quit") => return Ok(Exit::Done),
-                Some("") => {}
-                Some(message) => match self.hear(message).await? {
-                    Exit::Done => {}
-                    other => return Ok(other),
-                },
+
+            let Some(line) = next else {
+                return Ok(Exit::Done);
+            };
+            let line = line.map_err(|error| {
+                Error::invalid_input(format!("cannot read standard input: {error}"))
+            })?;
+            if is_exit_command(&line) {
+                return Ok(Exit::Done);
+            }
+            if line.trim().is_empty() {
+                continue;
+            }
+
+            let exit = self.handle_line(line.trim()).await?;
+            if exit != Exit::Done {
+                return Ok(exit);
             }
         }
     }
 
-    async fn hear(&mut self, line: &str) -> Result<Exit> {
+    async fn handle_line(&mut self, line: &str) -> Result<Exit> {
         match line.trim() {
-            "/skills" if io::stdin().is_terminal() => view::manager::manage(self.project)?,
-            "/skills" => self.context.out.note(
-                &self
-                    .project
-                    .with_atskills(|at| view::triggers::account(&at.triggers(true))),
-            ),
-            "/clear" => self.chat.forget(),
+            "/skills" => self.show_skills()?,
+            "/clear" => self.chat.clear(),
             "/help" => self.context.out.note(HELP),
             _ => return self.answer(line).await,
         }
         Ok(Exit::Done)
     }
 
+    fn show_skills(&self) -> Result<()> {
+        let instructions = self.project.instructions();
+        if io::stdin().is_terminal() {
+            return view::manager::manage(&instructions);
+        }
+
+        let triggers = instructions.with_atskills(|atskills| atskills.load_triggers(Fetch::Remote));
+        self.context.out.note(&view::triggers::account(&triggers));
+        Ok(())
+    }
+
     async fn answer(&mut self, message: &str) -> Result<Exit> {
-        let (stop, out) = (self.project.stopper(), &self.context.out);
-        let interrupt = async {
-            _ = tokio::signal::ctrl_c().await;
+        let stop = self.project.services.stop();
+        let stop_at_ctrl_c = async {
+            _ = ctrl_c().await;
             stop.request();
             std::future::pending().await
         };
-        let run = tokio::select! { biased; never = interrupt => never, run = self.chat.say(message) => run };
+        let run = tokio::select! {
+            biased;
+            never = stop_at_ctrl_c => never,
+            run = self.chat.send(message) => run,
+        };
         stop.withdraw();
-        let (run, streamed) = (
-            run?,
-            std::mem::take(&mut *self.streamed.lock().unwrap_or_else(PoisonError::into_inner)),
-        );
-        let answer = run.output["text"].as_str().unwrap_or_default();
+
+        let run = run?;
+        self.print_answer(&run);
+        Ok(run.status.into())
+    }
+
+    /// Prints whatever of a run's answer has not been streamed.
+    fn print_answer(&self, run: &Run) {
+        let out = &self.context.out;
+        let streamed = std::mem::take(&mut *self.printer.printed());
         if out.is_json() {
-            out.json_lines(&[&run]);
+            out.json_lines(&[run]);
         } else if !streamed.is_empty() && !streamed.ends_with('\n') {
             out.text("");
         }
-        match run.status {
-            Status::Succeeded if out.is_json() || streamed.trim_end().ends_with(answer) => {}
-            Status::Succeeded => out.text(&inert(answer)),
-            _ => out.note(
-                &run.error
-                    .as_ref()
-                    .map_or_else(|| view::aside("Interrupted."), view::run::failure),
-            ),
+
+        if run.status != Status::Succeeded {
+            match &run.error {
+                Some(failure) => out.note(&view::run::failure(failure)),
+                None => out.note(&view::aside("Interrupted.")),
+            }
+            return;
         }
-        Ok(run.status.into())
+
+        let answer = run.output["text"].as_str().unwrap_or_default();
+        if !out.is_json() && !streamed.trim_end().ends_with(answer) {
+            out.text(&inert(answer));
+        }
     }
+}
+
+fn is_exit_command(line: &str) -> bool {
+    matches!(line.trim(), "/exit" | "/quit")
 }

@@ -1,8 +1,9 @@
-//! `stipule check`
+//! `stipule check`, which finds the mistakes in a project without running anything.
 
-use stipule::Result;
+use stipule_workspace::Result;
 
-use super::{Context, Versions};
+use super::arguments::VersionArgs;
+use super::context::Context;
 use crate::exit::Exit;
 use crate::view::{counted, github, tally};
 
@@ -18,7 +19,7 @@ pub(crate) struct Args {
     #[arg(long)]
     deny_warnings: bool,
     #[command(flatten)]
-    versions: Versions,
+    versions: VersionArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -29,32 +30,34 @@ enum Format {
 }
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
-    let project = context.project()?;
-    let mut findings = project
-        .check(&args.workflows, &args.versions.into())
+    let services = context.project()?;
+    let mut report = services
+        .planner()
+        .check(&args.workflows, &args.versions.parse()?)
         .await?;
-    findings.ok &= !args.deny_warnings || findings.diagnostics.is_empty();
-    context.out.result(&findings, || {
-        context.out.diagnostics(&findings.diagnostics);
-        context.out.notes(&findings.notes);
-        if args
-            .format
-            .map_or_else(github::is_the_runner, |format| format == Format::Github)
-        {
-            findings
-                .diagnostics
-                .iter()
-                .for_each(|found| context.out.text(&github::annotation(found, project.root())));
+    if args.deny_warnings && !report.diagnostics.is_empty() {
+        report.ok = false;
+    }
+
+    let annotates = match args.format {
+        Some(format) => format == Format::Github,
+        None => github::is_the_runner(),
+    };
+    let out = &context.out;
+    out.result(&report, || {
+        out.diagnostics(&report.diagnostics);
+        out.notes(&report.notes);
+        if annotates {
+            for diagnostic in &report.diagnostics {
+                out.text(&github::annotation(diagnostic, services.dir().root()));
+            }
         }
         format!(
             "Checked {}: {}.",
-            counted(findings.workflows, "workflow"),
-            tally(&findings.diagnostics)
+            counted(report.workflows, "workflow"),
+            tally(&report.diagnostics)
         )
     });
-    Ok(if findings.ok {
-        Exit::Done
-    } else {
-        Exit::Refused
-    })
+
+    Ok(if report.ok { Exit::Done } else { Exit::Refused })
 }

@@ -1,21 +1,24 @@
-//! `stipule worker` and `stipule store`
+//! `stipule worker` and `stipule store`, the commands for PostgreSQL and Temporal.
 
 use std::time::Duration;
 
-use stipule::{Result, WorkerOptions};
+use stipule_service::{WorkerOptions, run_worker};
+use stipule_workspace::Result;
 
-use super::Context;
-use super::context::shutdown_signal;
+use super::arguments::{parse_duration, run_count};
+use super::context::Context;
 use crate::exit::Exit;
+use crate::signals::shutdown_signal;
 use crate::view::counted;
 
 #[derive(clap::Args)]
 pub(crate) struct WorkerArgs {
     /// How many runs it drives at once
-    #[arg(long, value_name = "N", default_value_t = WorkerOptions::default().max_runs as u32, value_parser = clap::value_parser!(u32).range(1..))]
-    max_runs: u32,
+    #[arg(long, value_name = "N", default_value_t = WorkerOptions::default().max_runs)]
+    #[arg(value_parser = run_count())]
+    max_runs: usize,
     /// How long runs may go on after Ctrl-C or SIGTERM, before other workers take them over
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = super::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
     drain: Duration,
 }
 
@@ -26,27 +29,27 @@ pub(crate) enum StoreCommand {
     Copy,
 }
 
-pub(super) async fn work(
-    WorkerArgs { max_runs, drain }: WorkerArgs,
-    context: &Context,
-) -> Result<Exit> {
+pub(super) async fn worker(args: WorkerArgs, context: &Context) -> Result<Exit> {
     let options = WorkerOptions {
-        max_runs: max_runs as usize,
-        drain,
+        max_runs: args.max_runs,
+        drain: args.drain,
     };
-    context
-        .logged_project()?
-        .work(options, shutdown_signal())
-        .await
-        .map(|()| Exit::Done)
+    run_worker(&context.project_for_server()?, options, shutdown_signal()).await?;
+    Ok(Exit::Done)
 }
 
-pub(super) async fn store(StoreCommand::Copy: StoreCommand, context: &Context) -> Result<Exit> {
-    let rows = context.project()?.copy_store().await?;
+pub(super) async fn store(command: StoreCommand, context: &Context) -> Result<Exit> {
+    let StoreCommand::Copy = command;
+    let rows = context.project()?.backend().copy_to_postgres().await?;
+
+    let count = |table: &str, noun: &str| counted(rows[table] as usize, noun);
     context.out.result(&rows, || {
-        let [runs, versions, rollouts] = [("runs", "run"), ("releases", "published version"), ("rollouts", "rollout")]
-            .map(|(table, noun)| counted(rows[table] as usize, noun));
-        format!("Copied {runs}, {versions} and {rollouts}. `.stipule/` is as it was, and is no longer used.")
+        format!(
+            "Copied {}, {} and {}. `.stipule/` is as it was, and is no longer used.",
+            count("runs", "run"),
+            count("releases", "published version"),
+            count("rollouts", "rollout")
+        )
     });
     Ok(Exit::Done)
 }

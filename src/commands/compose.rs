@@ -1,12 +1,12 @@
-//! `stipule compose`
+//! `stipule compose`, which prints prompts for an agent of the user's own.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use stipule::Result;
-use stipule::prompts::specialization::{Request, Role, TestingMode, Tier};
+use stipule_prompts::specialization::{Request, Role, TestingMode, Tier};
+use stipule_workspace::Result;
 
-use super::Context;
+use super::context::{Context, WatchedProject};
 use crate::exit::Exit;
 
 #[derive(clap::Subcommand)]
@@ -40,11 +40,11 @@ pub(crate) enum Command {
         settings: Option<PathBuf>,
     },
     /// Print the advisory block for a role on this project's stack
-    Specialization(Specialization),
+    Specialization(SpecializationArgs),
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Specialization {
+pub(crate) struct SpecializationArgs {
     /// developer, senior_software_engineer, qa_expert, tech_lead, requirements_engineer or
     /// investigator
     #[arg(long)]
@@ -72,64 +72,82 @@ pub(crate) struct Specialization {
 }
 
 pub(super) fn execute(command: Command, context: &Context) -> Result<Exit> {
-    let (project, live) = context.watch(context.any_project()?);
-    let (project, out) = (context.attended(project, &live), &context.out);
-    let from_here = |path: &PathBuf| context.path_in(&project, path);
+    let project = WatchedProject::new(context.project_or_repository()?);
     match command {
         Command::Catalog { base } => {
-            let text = project.advertise(&base)?;
-            out.prompt(&json!({"text": text}), &text);
+            let text = project.instructions().catalog_prompt(&base)?;
+            context.out.prompt(&json!({"text": text}), &text);
         }
         Command::Message { text } => {
-            let message = project.expand(&text)?;
-            out.prompt(&message, &message.text);
+            let message = project.instructions().expand_message(&text)?;
+            context.out.prompt(&message, &message.text);
         }
         Command::LanguageSkills {
             context: file,
             settings,
         } => {
-            let resolved = project.language_skills(
-                &from_here(&file),
-                settings.as_ref().map(from_here).as_deref(),
-            )?;
-            resolved.unmatched.iter().for_each(|entry| {
-                out.warning(&format!("LOW_CONFIDENCE: no profile detects `{entry}`"))
-            });
-            out.prompt(
-                &json!({"prompt": resolved.prompt, "skills": resolved.skills, "unmatched": resolved.unmatched}),
-                &resolved.prompt,
-            );
+            language_skills(&file, settings.as_deref(), &project, context)?;
         }
-        Command::Specialization(Specialization {
-            role,
-            tier,
-            templates,
-            templates_dir,
-            project_context,
-            path,
-            testing_mode,
-        }) => {
-            let [templates_dir, project_context] =
-                [templates_dir, project_context].map(|given| given.as_ref().map(from_here));
-            let (templates_dir, project_context, path) = (
-                templates_dir.as_deref(),
-                project_context.as_deref(),
-                path.as_deref(),
-            );
-            let made = project.specialize(&Request {
-                role,
-                tier,
-                testing_mode,
-                templates: &templates,
-                templates_dir,
-                project_context,
-                path,
-            })?;
-            out.notes(&Vec::from_iter((!made.enabled).then(|| {
-                "specializations are turned off in this project".to_owned()
-            })));
-            out.prompt(&made, &made.marked());
-        }
+        Command::Specialization(args) => specialization(&args, &project, context)?,
     }
     Ok(Exit::Done)
+}
+
+fn language_skills(
+    file: &Path,
+    settings: Option<&Path>,
+    project: &WatchedProject,
+    context: &Context,
+) -> Result<()> {
+    let dir = project.services.dir();
+    let file = context.path_in(dir, file);
+    let settings = settings.map(|path| context.path_in(dir, path));
+    let adviser = context.adviser(&project.live);
+    let resolved =
+        project
+            .instructions()
+            .language_skills(&file, settings.as_deref(), adviser.as_ref())?;
+
+    for entry in &resolved.unmatched {
+        context
+            .out
+            .warning(&format!("LOW_CONFIDENCE: no profile detects `{entry}`"));
+    }
+    let document = json!({
+        "prompt": resolved.prompt,
+        "skills": resolved.skills,
+        "unmatched": resolved.unmatched,
+    });
+    context.out.prompt(&document, &resolved.prompt);
+    Ok(())
+}
+
+fn specialization(
+    args: &SpecializationArgs,
+    project: &WatchedProject,
+    context: &Context,
+) -> Result<()> {
+    let in_project = |path: &PathBuf| context.path_in(project.services.dir(), path);
+    let templates_dir = args.templates_dir.as_ref().map(in_project);
+    let project_context = args.project_context.as_ref().map(in_project);
+    let request = Request {
+        role: args.role,
+        tier: args.tier,
+        testing_mode: args.testing_mode,
+        templates: &args.templates,
+        templates_dir: templates_dir.as_deref(),
+        project_context: project_context.as_deref(),
+        path: args.path.as_deref(),
+    };
+
+    let specialization = project.instructions().specialization(&request)?;
+    if !specialization.enabled {
+        context
+            .out
+            .notes(&["specializations are turned off in this project".to_owned()]);
+    }
+    context
+        .out
+        .prompt(&specialization, &specialization.marked());
+    Ok(())
 }

@@ -6,183 +6,193 @@ use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stipule::engine::trace::TraceParent;
-use stipule::{Error, Project, Result, Telemetry};
+use stipule_engine::trace::TraceParent;
+use stipule_service::{Caller, Services};
+use stipule_telemetry::Telemetry;
+use stipule_workspace::{Adviser, Error, Instructions, ProjectDir, Result};
 
-use crate::view::{Live, Output};
+use crate::view::{self, Live, Output};
 
 pub(crate) struct Context {
+    /// The folder that `-C` names.
     pub directory: PathBuf,
     pub out: Output,
     /// It is set up by the first command that may drive a run.
-    pub telemetry: OnceCell<Option<Arc<Telemetry>>>,
+    telemetry: OnceCell<Option<Arc<Telemetry>>>,
+}
+
+/// A project whose progress is shown on standard error.
+pub(super) struct WatchedProject {
+    pub services: Services,
+    pub live: Arc<Live>,
+}
+
+/// A file, or standard input.
+pub(super) struct InputFile {
+    pub reader: Box<dyn Read>,
+    /// What messages call it.
+    pub name: String,
 }
 
 impl Context {
-    pub(super) fn project(&self) -> Result<Project> {
-        Project::find(&self.directory)
-    }
-
-    /// For the commands that need no `stipule.yaml`.
-    pub(super) fn any_project(&self) -> Result<Project> {
-        Project::find_any(&self.directory)
-    }
-
-    /// Shows the project's progress on standard error.
-    pub(super) fn watch(&self, project: Project) -> (Project, Arc<Live>) {
-        let live = Arc::new(Live::new());
-        let watcher = Arc::clone(&live);
-        (
-            project.observed_by(Arc::new(move |progress| watcher.show(progress))),
-            live,
-        )
-    }
-
-    /// The project, ready to drive runs. Those that it starts join the trace that `TRACEPARENT`
-    /// names.
-    pub(super) fn watched_project(&self) -> Result<(Project, Arc<Live>)> {
-        let caller = std::env::var("TRACEPARENT")
-            .ok()
-            .and_then(|text| TraceParent::parse(&text));
-        let (project, live) = self.watch(self.traced_project(caller)?);
-        Ok((self.attended(project, &live), live))
-    }
-
-    /// The same, for a process that nobody sits in front of. Its runs are not the work of whoever
-    /// has started it.
-    pub(super) fn logged_project(&self) -> Result<Project> {
-        Ok(self
-            .traced_project(None)?
-            .observed_by(Arc::new(crate::view::log::line)))
-    }
-
-    fn traced_project(&self, caller: Option<TraceParent>) -> Result<Project> {
-        let telemetry = self.telemetry.get_or_init(|| {
-            Telemetry::from_environment()
-                .inspect_err(|why| self.warn_of_traces(why))
-                .ok()?
-                .map(Arc::new)
-        });
-        Ok(self
-            .project()?
-            .traced_by(telemetry.clone().map(|it| it as _))
-            .traced_under(caller))
-    }
-
-    pub(super) fn is_attended(&self) -> bool {
-        io::stdin().is_terminal() && io::stderr().is_terminal() && !self.out.is_json()
-    }
-
-    /// Lets the project ask the person at the terminal, if there is one.
-    pub(super) fn attended(&self, project: Project, live: &Arc<Live>) -> Project {
-        let live = Arc::clone(live);
-        let ask = move |entry: &str| {
-            live.ask(&format!(
-                "No profile detects `{entry}`. Name a skill for it, or press Enter to skip it: "
-            ))
-        };
-        if self.is_attended() {
-            project.advised_by(Arc::new(ask))
-        } else {
-            project
+    pub(crate) fn new(directory: PathBuf, out: Output) -> Self {
+        Self {
+            directory,
+            out,
+            telemetry: OnceCell::new(),
         }
     }
 
-    /// A path that was typed here, from the project's root if it is within that.
-    pub(super) fn path_in(&self, project: &Project, typed: &Path) -> PathBuf {
-        let whole = self
+    /// Opens the nearest project.
+    pub(super) fn project(&self) -> Result<Services> {
+        Ok(Services::new(ProjectDir::find(&self.directory)?))
+    }
+
+    /// Opens the nearest project or repository, for the commands that need no `stipule.yaml`.
+    pub(super) fn project_or_repository(&self) -> Result<Services> {
+        Ok(Services::new(ProjectDir::find_or_repository(
+            &self.directory,
+        )?))
+    }
+
+    /// Opens the nearest project, ready to drive runs in front of a person.
+    pub(super) fn project_for_runs(&self) -> Result<WatchedProject> {
+        let mut project = WatchedProject::new(self.traced_project()?);
+        if let Some(adviser) = self.adviser(&project.live) {
+            project.services = project.services.with_adviser(adviser);
+        }
+        Ok(project)
+    }
+
+    /// Opens the nearest project for a process that nobody sits in front of.
+    pub(super) fn project_for_server(&self) -> Result<Services> {
+        Ok(self
+            .traced_project()?
+            .with_observer(Arc::new(view::log::line)))
+    }
+
+    /// Returns this process's user. The runs that it starts join the trace that `TRACEPARENT`
+    /// names.
+    pub(super) fn caller(&self) -> Caller {
+        let traceparent = std::env::var("TRACEPARENT").unwrap_or_default();
+        Caller::process_user().in_span(TraceParent::parse(&traceparent))
+    }
+
+    /// Returns whether there is a person at a terminal who can be asked.
+    pub(super) fn is_interactive(&self) -> bool {
+        io::stdin().is_terminal() && io::stderr().is_terminal() && !self.out.is_json()
+    }
+
+    /// Returns the way to ask the person at the terminal about a tech stack, if there is one.
+    pub(super) fn adviser(&self, live: &Arc<Live>) -> Option<Adviser> {
+        if !self.is_interactive() {
+            return None;
+        }
+        let live = Arc::clone(live);
+        Some(Arc::new(move |entry: &str| {
+            live.ask(&format!(
+                "No profile detects `{entry}`. Name a skill for it, or press Enter to skip it: "
+            ))
+        }))
+    }
+
+    /// Returns a path that was typed here as a path from the project's root, if it is within that.
+    pub(super) fn path_in(&self, project: &ProjectDir, typed: &Path) -> PathBuf {
+        let absolute = self
             .directory
             .canonicalize()
             .unwrap_or_default()
             .join(typed);
-        whole
-            .strip_prefix(project.root())
-            .map(Path::to_owned)
-            .unwrap_or(whole)
-    }
-
-    /// Opens a file, or standard input for `-`, and gives its name for messages.
-    pub(super) fn open(&self, path: &Path) -> Result<(Box<dyn Read>, String)> {
-        if path == Path::new("-") {
-            return Ok((Box::new(io::stdin()), "standard input".to_owned()));
+        match absolute.strip_prefix(project.root()) {
+            Ok(relative) => relative.to_owned(),
+            Err(_) => absolute,
         }
+    }
+
+    /// Opens a file, or standard input for `-`.
+    pub(super) fn open(&self, path: &Path) -> Result<InputFile> {
+        if path == Path::new("-") {
+            return Ok(InputFile {
+                reader: Box::new(io::stdin()),
+                name: "standard input".to_owned(),
+            });
+        }
+
         let name = path.display().to_string();
-        let file = File::open(self.directory.join(path)).map_err(|error| {
-            let failure = Error::usage(format!(
-                "cannot read `{}`: {error}",
-                crate::view::brief_text(&name)
-            ));
-            match name.starts_with('{') {
-                true => {
-                    failure.help("this option takes a file; give values with `--set KEY=VALUE`")
-                }
-                false if path.exists() => {
-                    failure.help("with `-C DIR`, a relative path starts in DIR")
-                }
-                false => failure,
+        let cause = match File::open(self.directory.join(path)) {
+            Ok(file) => {
+                return Ok(InputFile {
+                    reader: Box::new(file),
+                    name,
+                });
             }
-        })?;
-        Ok((Box::new(file), name))
+            Err(cause) => cause,
+        };
+
+        let error = Error::not_found(format!(
+            "cannot read `{}`: {cause}",
+            view::brief_text(&name)
+        ));
+        if name.starts_with('{') {
+            Err(error.with_help("this option takes a file; give values with `--set KEY=VALUE`"))
+        } else if path.exists() {
+            Err(error.with_help("with `-C DIR`, a relative path starts in DIR"))
+        } else {
+            Err(error)
+        }
     }
 
-    pub(crate) fn finish_traces(&self) {
-        let telemetry = self.telemetry.get().into_iter().flatten();
-        telemetry
-            .filter_map(|it| it.finish().err())
-            .for_each(|why| self.warn_of_traces(&why));
-    }
-
-    fn warn_of_traces(&self, why: &str) {
-        self.out.notes(&[format!(
-            "spans were not sent: {}",
-            crate::view::brief_text(why)
-        )]);
-    }
-
-    /// How to call stipule so that it finds this project again.
+    /// Returns how to call stipule so that it finds this project again.
     pub(super) fn invocation(&self) -> String {
         match self.directory.to_string_lossy().as_ref() {
             "." => "stipule".to_owned(),
-            folder => format!("stipule -C {}", crate::view::shell_word(folder)),
+            folder => format!("stipule -C {}", view::shell_word(folder)),
         }
+    }
+
+    /// Sends the spans that are still queued.
+    pub(crate) fn finish_traces(&self) {
+        if let Some(Some(telemetry)) = self.telemetry.get()
+            && let Err(cause) = telemetry.finish()
+        {
+            self.warn_of_lost_spans(&cause);
+        }
+    }
+
+    fn traced_project(&self) -> Result<Services> {
+        let telemetry = self
+            .telemetry
+            .get_or_init(|| match Telemetry::from_environment() {
+                Ok(telemetry) => telemetry.map(Arc::new),
+                Err(cause) => {
+                    self.warn_of_lost_spans(&cause);
+                    None
+                }
+            });
+
+        let services = self.project()?;
+        match telemetry {
+            Some(telemetry) => Ok(services.with_tracer(telemetry.clone())),
+            None => Ok(services),
+        }
+    }
+
+    fn warn_of_lost_spans(&self, cause: &str) {
+        self.out
+            .notes(&[format!("spans were not sent: {}", view::brief_text(cause))]);
     }
 }
 
-/// From now on, Ctrl-C leaves the project's runs interrupted. A second one ends the process at
-/// once.
-pub(super) fn stop_on_interrupt(project: &Project) {
-    let stop = project.stopper();
-    tokio::spawn(async move {
-        if tokio::signal::ctrl_c().await.is_ok() {
-            stop.request();
-            _ = tokio::signal::ctrl_c().await;
-            std::process::exit(130);
-        }
-    });
-}
+impl WatchedProject {
+    pub(super) fn new(services: Services) -> Self {
+        let live = Arc::new(Live::new());
+        let display = Arc::clone(&live);
+        let services = services.with_observer(Arc::new(move |progress| display.show(progress)));
+        Self { services, live }
+    }
 
-/// Ends at Ctrl-C or SIGTERM, which are caught from now on. A second one ends the process at once.
-pub(super) fn shutdown_signal() -> impl Future<Output = ()> {
-    #[cfg(unix)]
-    let mut terminate =
-        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()).ok();
-    let mut signal = async move || {
-        #[cfg(unix)]
-        let terminated = async { terminate.as_mut()?.recv().await };
-        #[cfg(not(unix))]
-        let terminated = async { None::<()> };
-        tokio::select! {
-            Ok(()) = tokio::signal::ctrl_c() => {}
-            Some(()) = terminated => {}
-            else => std::future::pending().await,
-        }
-    };
-    let (tell, told) = tokio::sync::oneshot::channel();
-    tokio::spawn(async move {
-        signal().await;
-        _ = tell.send(());
-        signal().await;
-        std::process::exit(130);
-    });
-    async { _ = told.await }
+    /// Returns the operations on the project's instruction skills.
+    pub(super) fn instructions(&self) -> Instructions {
+        Instructions::new(self.services.dir(), self.services.notifier())
+    }
 }

@@ -1,12 +1,15 @@
-//! `stipule decisions`
+//! `stipule decisions`, which lists decisions across runs.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use stipule::{DecisionFilter, Error, Result};
+use stipule_contracts::SkillRef;
+use stipule_service::{DecisionFilter, ListedDecision, Services};
+use stipule_workspace::{ErrorKind, Result, parse_reference};
 
-use super::Context;
+use super::arguments::{parse_duration, where_condition};
+use super::context::Context;
 use crate::exit::Exit;
 use crate::view::{self, counted};
 
@@ -20,67 +23,63 @@ pub(crate) struct Args {
     #[arg(long = "where", value_name = "EXPR")]
     condition: Option<String>,
     /// Only those of the last while, such as `90m` or `7d`
-    #[arg(long, value_name = "DURATION", value_parser = super::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     since: Option<Duration>,
     /// At most this many, newest first
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
 }
 
-pub(super) async fn execute(
-    Args {
-        skill,
-        condition,
-        since,
-        limit,
-    }: Args,
-    context: &Context,
-) -> Result<Exit> {
-    let (project, filter) = (
-        context.project()?,
-        DecisionFilter {
-            skill,
-            condition,
-            since,
-            limit,
-        },
-    );
-    let (mut list, mut count, mut runs) = (context.out.list("No decisions."), 0, HashSet::new());
-    let listed = project.decisions(&filter, |traced| {
-        list.push(&traced, || view::why::row(&traced));
+pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
+    let services = context.project()?;
+    let filter = DecisionFilter {
+        skill: args.skill.as_deref().map(parse_reference).transpose()?,
+        condition: args.condition.map(where_condition),
+        since: args.since,
+        limit: args.limit,
+    };
+
+    let out = &context.out;
+    let mut list = out.list("No decisions.");
+    let mut count = 0;
+    let mut runs = HashSet::new();
+    let print = |listed: ListedDecision<'_>| {
+        list.push(&listed, || view::why::row(&listed));
         count += 1;
-        runs.insert(
-            traced
-                .decision
-                .shadow_of
-                .as_ref()
-                .unwrap_or(&traced.decision.run)
-                .clone(),
-        );
-        if context.out.is_closed() {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
+
+        // A shadow counts as a part of the run that it shadows.
+        let decision = listed.decision;
+        runs.insert(decision.shadow_of.as_ref().unwrap_or(&decision.run).clone());
+        if out.is_closed() {
+            return ControlFlow::Break(());
         }
-    });
-    let listed = listed.await;
-    list.finish(listed)?;
-    if let Some(typed) = filter.skill.as_deref().filter(|_| count == 0)
-        && let Err(Error::Usage { message, help }) = project.skill(typed).await
+        ControlFlow::Continue(())
+    };
+    let result = services.decisions().list(&filter, print).await;
+    list.finish(result)?;
+
+    if count == 0
+        && let Some(skill) = &filter.skill
     {
-        context.out.warning(
-            &[message]
-                .into_iter()
-                .chain(help)
-                .collect::<Vec<_>>()
-                .join("; "),
-        );
-    } else if count > 1 && !context.out.is_json() && !context.out.is_closed() {
-        context.out.note(&format!(
+        warn_if_unknown(skill, &services, context).await;
+    } else if count > 1 && !out.is_json() && !out.is_closed() {
+        out.note(&format!(
             "{} in {}.",
             counted(count, "decision"),
             counted(runs.len(), "run")
         ));
     }
     Ok(Exit::Done)
+}
+
+/// An empty list may be due to a mistyped id.
+async fn warn_if_unknown(skill: &SkillRef, services: &Services, context: &Context) {
+    if let Err(error) = services.skills().show(skill).await
+        && error.kind() == ErrorKind::NotFound
+    {
+        match error.help() {
+            Some(help) => context.out.warning(&format!("{error}; {help}")),
+            None => context.out.warning(error.message()),
+        }
+    }
 }

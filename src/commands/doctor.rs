@@ -1,8 +1,8 @@
-//! `stipule doctor`
+//! `stipule doctor`, which checks keys, endpoints, MCP servers and the store.
 
-use stipule::Result;
+use stipule_workspace::Result;
 
-use super::Context;
+use super::context::{Context, WatchedProject};
 use crate::exit::Exit;
 use crate::view;
 
@@ -14,16 +14,17 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
-    let (project, progress) = context.watch(context.project()?);
+    let project = WatchedProject::new(context.project()?);
+    let doctor = project.services.doctor();
     let checkup = if args.live {
-        project.live_checkup().await
+        doctor.check_live().await
     } else {
-        project.checkup().await
+        doctor.check().await
     };
-    progress.clear();
+    project.live.clear();
 
     context
         .out
         .result(&checkup, || view::doctor::account(&checkup));
-    Ok(if checkup.ok { Exit::Done } else { Exit::Failed })
+    Ok(Exit::of_check(checkup.ok))
 }

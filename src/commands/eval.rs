@@ -1,11 +1,13 @@
-//! `stipule eval` and `stipule replay`
+//! `stipule eval` and `stipule replay`, which try a version of a skill before it gets traffic.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use clap::value_parser;
-use stipule::{Error, EvalOptions, Result};
+use stipule_service::{EvalOptions, RunSelector};
+use stipule_workspace::{Error, Result, parse_reference};
 
-use super::Context;
+use super::context::{Context, WatchedProject};
 use crate::exit::Exit;
 use crate::view;
 
@@ -21,7 +23,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "VERSION|GITREF")]
     against: Option<String>,
     /// Try each case this many times
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=1000))]
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u16).range(1..=1000))]
     repeat: u16,
     /// Also write the results as JUnit XML
     #[arg(long, value_name = "FILE")]
@@ -39,7 +42,7 @@ enum Command {
     /// Make a case of a real decision, with what it read as fixtures
     Add {
         /// A run's id, the start of one, or `last`
-        run: String,
+        run: RunSelector,
         /// A step, or one item of it, such as `draft[3]`
         step: String,
         /// The case's name
@@ -54,7 +57,8 @@ pub(crate) struct ReplayArgs {
     #[arg(value_name = "ID[@VERSION]")]
     skill: String,
     /// How many of the skill's latest decisions
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
     last: u32,
     /// Let this model answer: a name from `stipule.yaml`, or PROVIDER/MODEL
     #[arg(long, value_name = "MODEL")]
@@ -62,58 +66,53 @@ pub(crate) struct ReplayArgs {
 }
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
-    let Args {
-        command,
-        skill,
-        against,
-        repeat,
-        junit,
-        model,
-        judge_model,
-    } = args;
-    let (project, live) = context.watch(context.project()?);
-    if let Some(Command::Add { run, step, name }) = command {
-        let added = project
-            .add_case(&project.find_run(&run).await?, &step, name.as_deref())
-            .await?;
+    let project = WatchedProject::new(context.project()?);
+    let evals = project.services.evals();
+    if let Some(Command::Add { run, step, name }) = args.command {
+        let id = project.services.history().find(&run).await?;
+        let added = evals.add_case(&id, &step, name.as_deref()).await?;
         context.out.result(&added, || view::eval::added(&added));
         return Ok(Exit::Done);
     }
+
+    let skill = parse_reference(&args.skill.unwrap_or_default())?;
     let options = EvalOptions {
-        against,
-        repeat: repeat.into(),
-        model,
-        judge_model,
+        against: args.against,
+        repeat: args.repeat.into(),
+        model: args.model,
+        judge_model: args.judge_model,
     };
-    let report = project.eval(&skill.unwrap_or_default(), &options).await;
-    live.clear();
+    let report = evals.run(&skill, &options).await;
+    project.live.clear();
     let report = report?;
     context.out.result(&report, || view::eval::account(&report));
-    if let Some(path) = junit.map(|path| context.directory.join(path)) {
-        let made = path.parent().map(std::fs::create_dir_all).transpose();
-        let written = made.and_then(|_| std::fs::write(&path, report.junit()));
-        written.map_err(|error| {
-            Error::Failed(format!("cannot write `{}`: {error}", path.display()))
+
+    if let Some(path) = args.junit {
+        let path = context.directory.join(path);
+        write_file(&path, &report.junit()).map_err(|error| {
+            Error::failed(format!("cannot write `{}`: {error}", path.display()))
         })?;
     }
-    Ok(if report.passed {
-        Exit::Done
-    } else {
-        Exit::Failed
-    })
+    Ok(Exit::of_check(report.passed))
+}
+
+fn write_file(path: &Path, text: &str) -> io::Result<()> {
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
+    fs::write(path, text)
 }
 
 pub(super) async fn replay(args: &ReplayArgs, context: &Context) -> Result<Exit> {
-    let (project, live) = context.watch(context.project()?);
-    let replay = project
-        .replay(&args.skill, args.last as usize, args.model.as_deref())
+    let project = WatchedProject::new(context.project()?);
+    let skill = parse_reference(&args.skill)?;
+    let replays = project.services.replays();
+    let report = replays
+        .run(&skill, args.last as usize, args.model.as_deref())
         .await;
-    live.clear();
-    let replay = replay?;
-    context.out.result(&replay, || view::eval::replay(&replay));
-    Ok(if replay.failed == 0 {
-        Exit::Done
-    } else {
-        Exit::Failed
-    })
+    project.live.clear();
+
+    let report = report?;
+    context.out.result(&report, || view::eval::replay(&report));
+    Ok(Exit::of_check(report.failed == 0))
 }

@@ -1,12 +1,15 @@
-//! `stipule feedback`
+//! `stipule feedback`, which scores decisions for the guards of a rollout.
 
 use std::path::PathBuf;
 
-use stipule::{Result, Score};
+use stipule_engine::rollout::RolloutStatus;
+use stipule_service::{Score, StoredScores};
+use stipule_source::suggest;
+use stipule_workspace::Result;
 
-use super::Context;
+use super::context::Context;
 use crate::exit::Exit;
-use crate::view;
+use crate::view::{self, Output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -17,7 +20,7 @@ pub(crate) struct Args {
     #[arg(required_unless_present = "batch")]
     step: Option<String>,
     /// A metric and its score, from 0 (bad) to 1 (good)
-    #[arg(value_name = "NAME=VALUE", required_unless_present = "batch", value_parser = score)]
+    #[arg(value_name = "NAME=VALUE", required_unless_present = "batch", value_parser = parse_score)]
     scores: Vec<(String, f64)>,
     /// Read `{run, step, metric, value}` from each line of a JSON Lines file, or of standard input
     /// (`-`)
@@ -25,47 +28,42 @@ pub(crate) struct Args {
     batch: Option<PathBuf>,
 }
 
-fn score(typed: &str) -> Result<(String, f64), &'static str> {
-    let read = typed
-        .split_once('=')
-        .and_then(|(name, value)| Some((name.trim().to_owned(), value.trim().parse().ok()?)));
-    read.ok_or("expected a name and a number from 0 to 1, such as `correct=1`")
+fn parse_score(text: &str) -> Result<(String, f64), &'static str> {
+    if let Some((metric, value)) = text.split_once('=')
+        && let Ok(value) = value.trim().parse()
+    {
+        return Ok((metric.trim().to_owned(), value));
+    }
+    Err("expected a name and a number from 0 to 1, such as `correct=1`")
 }
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
-    let project = context.project()?;
-    let before = project.rollouts().await?;
-    let scored = match args.batch.map(|path| context.open(&path)).transpose()? {
-        Some((reader, name)) => project.give_feedback_from(reader, &name).await?,
-        None => {
-            let (run, step) = (args.run.unwrap_or_default(), args.step.unwrap_or_default());
-            let score = |(metric, value)| Score {
-                run: run.clone(),
-                step: step.clone(),
-                metric,
-                value,
-            };
-            project
-                .give_feedback(&args.scores.into_iter().map(score).collect::<Vec<_>>())
+    let services = context.project()?;
+    let caller = context.caller();
+    let rollouts_before = services.rollout_reports().list().await?;
+
+    let stored = match &args.batch {
+        Some(path) => {
+            let file = context.open(path)?;
+            services
+                .scores()
+                .add_from_file(file.reader, &file.name, &caller)
                 .await?
         }
+        None => services.scores().add(&args.into_scores(), &caller).await?,
     };
-    context.out.result(&scored, || {
-        format!("Stored {}.", view::counted(scored.stored, "score"))
+
+    let out = &context.out;
+    out.result(&stored, || {
+        format!("Stored {}.", view::counted(stored.stored, "score"))
     });
-    let live = before.iter().filter(|it| !it.stage.is_null());
-    let metrics: Vec<_> = live.flat_map(|it| &it.metrics).collect();
-    if scored.counted < scored.stored && !metrics.is_empty() {
-        context.out.notes(&[format!(
-"{} of them reached a guard, which takes the first score for {} of a key's first decision; in shadow, once the run and its shadow both have one",
-scored.counted, stipule::contracts::suggest::listed(metrics))]);
-    }
-    for now in project.rollouts().await? {
-        if before
-            .iter()
-            .any(|it| it.skill == now.skill && it.state != now.state)
-        {
-            context.out.note(&format!(
+    explain_uncounted_scores(stored, &rollouts_before, out);
+
+    for now in services.rollout_reports().list().await? {
+        let has_changed =
+            |before: &RolloutStatus| before.skill == now.skill && before.state != now.state;
+        if rollouts_before.iter().any(has_changed) {
+            out.note(&format!(
                 "{} Why: {}.",
                 view::rollout::headline(&now),
                 now.reason
@@ -73,4 +71,42 @@ scored.counted, stipule::contracts::suggest::listed(metrics))]);
         }
     }
     Ok(Exit::Done)
+}
+
+impl Args {
+    fn into_scores(self) -> Vec<Score> {
+        let run = self.run.unwrap_or_default();
+        let step = self.step.unwrap_or_default();
+
+        let mut scores = Vec::new();
+        for (metric, value) in self.scores {
+            scores.push(Score {
+                run: run.clone(),
+                step: step.clone(),
+                metric,
+                value,
+            });
+        }
+        scores
+    }
+}
+
+/// Says which scores a guard takes, if a live rollout has a metric and some scores did not count.
+fn explain_uncounted_scores(stored: StoredScores, rollouts: &[RolloutStatus], out: &Output) {
+    let mut metrics = Vec::new();
+    for rollout in rollouts {
+        let is_live = !rollout.stage.is_null();
+        if is_live {
+            metrics.extend(&rollout.metrics);
+        }
+    }
+
+    if stored.counted < stored.stored && !metrics.is_empty() {
+        out.notes(&[format!(
+            "{} of them reached a guard, which takes the first score for {} of a key's first \
+             decision; in shadow, once the run and its shadow both have one",
+            stored.counted,
+            suggest::listed(metrics)
+        )]);
+    }
 }

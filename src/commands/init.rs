@@ -1,11 +1,11 @@
-//! `stipule init`
+//! `stipule init`, which makes a project with a workflow that runs as it is.
 
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use stipule::{CONFIG_FILE, Project, Result};
+use stipule_workspace::{CONFIG_FILE, NewFile, Result, create_project};
 
-use super::Context;
+use super::context::Context;
 use crate::exit::Exit;
 use crate::view::shell_word;
 
@@ -15,6 +15,7 @@ macro_rules! shipped {
     };
 }
 
+/// The path and the text of each file of the starter project.
 const FILES: &[(&str, &str)] = shipped![
     "workflows/intake.yaml",
     "skills/intake/extract/skill.yaml",
@@ -70,11 +71,11 @@ impl Provider {
         };
 
         let mut text = "models:\n  default:\n".to_owned();
-        for (key, value) in model.into_iter().chain(
-            self.key_variable()
-                .map(|variable| ("api_key_env", variable)),
-        ) {
+        for (key, value) in model {
             text += &format!("    {key}: {value}\n");
+        }
+        if let Some(variable) = self.key_variable() {
+            text += &format!("    api_key_env: {variable}\n");
         }
         text
     }
@@ -89,18 +90,19 @@ impl Provider {
         }
     }
 
-    /// Says what has to happen before the first run.
+    /// Says what has to happen before the first run. `stipule` is how to call the command.
     fn preparation(self, root: &Path, stipule: &str) -> String {
         let check = format!("`{stipule} doctor --live` then tries the model with a few tokens.");
-        match (self, self.key_variable()) {
-            (_, Some(variable)) => {
-                let file = root.join(".env");
-                format!(
-                    "First set {variable}, or write `{variable}=…` into `{}`, which git ignores.\n{check}",
-                    file.display()
-                )
-            }
-            (Self::Ollama, _) => {
+        if let Some(variable) = self.key_variable() {
+            return format!(
+                "First set {variable}, or write `{variable}=…` into `{}`, which git ignores.\n\
+                 {check}",
+                root.join(".env").display()
+            );
+        }
+
+        match self {
+            Self::Ollama => {
                 format!("First start Ollama and run `ollama pull {OLLAMA_MODEL}`.\n{check}")
             }
             _ => "The first run downloads a small model (726 MB).".to_owned(),
@@ -114,21 +116,33 @@ pub(super) fn execute(args: Args, context: &Context) -> Result<Exit> {
     } else {
         context.directory.join(args.dir)
     };
-    let settings = args.provider.settings();
-    // The settings come last, so that a folder is a project only once it is whole.
-    let paths = Project::create(&root, &[FILES, &[(CONFIG_FILE, &settings)]].concat())?;
 
+    // The settings come last, so that a folder is a project only once it is whole.
+    let mut files = Vec::new();
+    for (path, text) in FILES {
+        files.push(NewFile::new(*path, *text));
+    }
+    files.push(NewFile::new(CONFIG_FILE, args.provider.settings()));
+    let paths = create_project(&root, files)?;
+
+    let document = json!({"root": root.to_string_lossy(), "files": paths});
+    context
+        .out
+        .result(&document, || next_steps(&root, args.provider));
+    Ok(Exit::Done)
+}
+
+fn next_steps(root: &Path, provider: Provider) -> String {
     let mut stipule = "stipule".to_owned();
     if root != Path::new(".") {
         stipule += &format!(" -C {}", shell_word(&root.to_string_lossy()));
     }
-    context.out.result(&json!({"root": root.to_string_lossy(), "files": paths}), || {
-        format!(
-            "Made a project in `{}`, with the workflow `intake` and its two skills. Try it:\n\n  \
-             {stipule} run intake --set 'message=Hi, I am Maria Lopez. Order 48213 arrived but the blender is cracked.'\n\n{}",
-            root.display(),
-            args.provider.preparation(&root, &stipule)
-        )
-    });
-    Ok(Exit::Done)
+
+    let message = "Hi, I am Maria Lopez. Order 48213 arrived but the blender is cracked.";
+    format!(
+        "Made a project in `{}`, with the workflow `intake` and its two skills. Try it:\n\n  \
+         {stipule} run intake --set 'message={message}'\n\n{}",
+        root.display(),
+        provider.preparation(root, &stipule)
+    )
 }

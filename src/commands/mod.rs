@@ -1,18 +1,20 @@
-//! One file for each command.
+//! The arguments of the command line, and one file for each command.
 
 mod answer;
+mod arguments;
 mod atskills;
 mod batch;
 mod chat;
 mod check;
 mod cluster;
 mod compose;
-mod context;
+pub(crate) mod context;
 mod decisions;
 mod doctor;
 mod eval;
 mod feedback;
 mod init;
+mod outcome;
 mod plan;
 mod rollout;
 mod run;
@@ -22,13 +24,35 @@ mod serve;
 mod skills;
 mod why;
 
-use clap::{CommandFactory, Subcommand};
-use stipule::engine::event::Answer;
-use stipule::{Result, VersionChoice};
+use std::path::PathBuf;
 
-pub(crate) use self::context::Context;
-use self::context::stop_on_interrupt;
+use clap::{CommandFactory, Parser, Subcommand};
+use stipule_engine::event::Answer;
+use stipule_workspace::Result;
+
+use self::context::Context;
 use crate::exit::Exit;
+
+/// Run declarative workflows of LLM skills: typed, durable and explained.
+#[derive(Parser)]
+#[command(name = "stipule", version, max_term_width = 100)]
+pub(crate) struct Cli {
+    /// Start in DIR instead of the working directory
+    #[arg(
+        short = 'C',
+        value_name = "DIR",
+        global = true,
+        default_value = ".",
+        hide_default_value = true,
+        help_heading = "Everywhere"
+    )]
+    pub directory: PathBuf,
+    /// Print the result as JSON
+    #[arg(long, global = true, help_heading = "Everywhere")]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -89,32 +113,9 @@ pub(crate) enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Clone, clap::Args)]
-pub(crate) struct Versions {
-    /// Take this version wherever the skill is named
-    #[arg(long = "use", value_name = "ID@VERSION")]
-    forced: Vec<String>,
-    /// Take the skills on disk, even where a version is published
-    #[arg(long)]
-    working_copy: bool,
-}
-
-impl From<Versions> for VersionChoice {
-    fn from(
-        Versions {
-            forced,
-            working_copy,
-        }: Versions,
-    ) -> Self {
-        Self {
-            forced,
-            working_copy,
-        }
-    }
-}
-
 impl Command {
-    pub(crate) fn runs_for_long(&self) -> bool {
+    /// Returns whether the command serves until it is told to stop.
+    pub(crate) fn is_server(&self) -> bool {
         matches!(self, Self::Serve(_) | Self::Mcp(_) | Self::Worker(_))
     }
 
@@ -136,24 +137,21 @@ impl Command {
             Self::Feedback(args) => feedback::execute(args, context).await,
             Self::Serve(args) => serve::execute(args, context).await,
             Self::Mcp(args) => serve::mcp(args, context).await,
-            Self::Worker(args) => cluster::work(args, context).await,
+            Self::Worker(args) => cluster::worker(args, context).await,
             Self::Store(command) => cluster::store(command, context).await,
             Self::Chat(args) => chat::execute(args, context).await,
             Self::Compose(command) => compose::execute(command, context),
             Self::Atskills(command) => atskills::execute(&command, context),
             Self::Schema(command) => schema::execute(command, context),
             Self::Doctor(args) => doctor::execute(args, context).await,
-            Self::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut crate::Cli::command(), "stipule", &mut script);
-                context.out.text(&String::from_utf8_lossy(&script));
-                Ok(Exit::Done)
-            }
+            Self::Completions { shell } => Ok(print_completions(shell, context)),
         }
     }
 }
 
-fn duration(typed: &str) -> Result<std::time::Duration, &'static str> {
-    humantime::parse_duration(&typed.to_lowercase())
-        .or(Err("expected a duration such as `90m` or `7d`"))
+fn print_completions(shell: clap_complete::Shell, context: &Context) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "stipule", &mut script);
+    context.out.text(&String::from_utf8_lossy(&script));
+    Exit::Done
 }

@@ -1,8 +1,10 @@
-//! `stipule plan`
+//! `stipule plan`, which shows what a run would do.
 
-use stipule::{Result, RunOptions};
+use stipule_service::RunOptions;
+use stipule_workspace::Result;
 
-use super::{Context, Versions};
+use super::arguments::VersionArgs;
+use super::context::Context;
 use crate::exit::Exit;
 use crate::view;
 
@@ -16,7 +18,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "MODEL")]
     model: Option<String>,
     #[command(flatten)]
-    versions: Versions,
+    versions: VersionArgs,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -28,12 +30,14 @@ enum Format {
 }
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
+    let planner = context.project()?.planner();
     let options = RunOptions {
         model: args.model,
-        versions: args.versions.into(),
+        versions: args.versions.parse()?,
         principal: None,
     };
-    let (outline, remarks) = context.project()?.outline(&args.workflow, &options).await?;
+    let (outline, remarks) = planner.outline(&args.workflow, &options).await?;
+
     context.out.remarks(&remarks);
     context.out.result(&outline, || match args.format {
         Format::Text => view::plan::text(&outline),

@@ -1,46 +1,18 @@
-//! `stipule rollout`
+//! `stipule rollout`, which takes a version through shadow and canary, and back if it does worse.
 
 use serde_json::json;
-use stipule::engine::rollout::{Conditions, RolloutCommand, RolloutStatus, Stage, State, Terms};
-use stipule::{Launching, Result, StartOptions};
+use stipule_engine::rollout::{Conditions, RolloutCommand, Stage, State, Terms};
+use stipule_service::{ChangeOptions, RolloutOutcome, StartOptions};
+use stipule_workspace::{Result, parse_reference};
 
-use super::Context;
+use super::context::{Context, WatchedProject};
 use crate::exit::Exit;
 use crate::view;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Give a published version traffic in stages, and take it back if it does worse
-    Start {
-        /// The candidate, which must be published
-        #[arg(value_name = "ID@VERSION")]
-        skill: String,
-        /// `shadow`, and then rising percentages of the traffic
-        #[arg(long, value_delimiter = ',', default_value = "shadow,5,25,50")]
-        stages: Vec<Stage>,
-        /// How many samples of the candidate end a stage
-        #[arg(long, value_name = "N", default_value_t = 100)]
-        min_samples: u64,
-        /// Also guard the scores that `stipule feedback` gives under this name
-        #[arg(long = "metric", value_name = "NAME", value_delimiter = ',')]
-        metrics: Vec<String>,
-        /// Go on to promotion although no metric measures the answers
-        #[arg(long)]
-        auto_promote: bool,
-        /// Start without running the skill's cases
-        #[arg(long)]
-        skip_eval: bool,
-        /// Why, for the history
-        #[arg(long, value_name = "TEXT")]
-        reason: Option<String>,
-        /// Fail unless the skill's latest rollout is `active`, `paused`, `promoted` or
-        /// `rolled_back`
-        #[arg(long, value_name = "STATE")]
-        expect: Option<State>,
-        /// Start even though this version has been rolled back
-        #[arg(long)]
-        force: bool,
-    },
+    Start(StartArgs),
     /// Show a rollout's guards, what it still needs, and its history; with no ID, list them all
     Status {
         /// The skill
@@ -49,21 +21,53 @@ pub(crate) enum Command {
     /// Make the candidate, or the published ID@VERSION, stable at once
     Promote {
         #[command(flatten)]
-        ordered: Ordered,
+        target: Target,
         /// Promote even though this version has been rolled back
         #[arg(long)]
         force: bool,
     },
     /// Send all traffic back to the version that was stable before
-    Rollback(Ordered),
+    Rollback(Target),
     /// Send all traffic to the stable version, and keep the evidence
-    Pause(Ordered),
+    Pause(Target),
     /// Carry a paused rollout on
-    Resume(Ordered),
+    Resume(Target),
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Ordered {
+pub(crate) struct StartArgs {
+    /// The candidate, which must be published
+    #[arg(value_name = "ID@VERSION")]
+    skill: String,
+    /// `shadow`, and then rising percentages of the traffic
+    #[arg(long, value_delimiter = ',', default_value = "shadow,5,25,50")]
+    stages: Vec<Stage>,
+    /// How many samples of the candidate end a stage
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    min_samples: u64,
+    /// Also guard the scores that `stipule feedback` gives under this name
+    #[arg(long = "metric", value_name = "NAME", value_delimiter = ',')]
+    metrics: Vec<String>,
+    /// Go on to promotion although no metric measures the answers
+    #[arg(long)]
+    auto_promote: bool,
+    /// Start without running the skill's cases
+    #[arg(long)]
+    skip_eval: bool,
+    /// Why, for the history
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Fail unless the skill's latest rollout is `active`, `paused`, `promoted` or
+    /// `rolled_back`
+    #[arg(long, value_name = "STATE")]
+    expect: Option<State>,
+    /// Start even though this version has been rolled back
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Target {
     /// The skill, with or without the candidate's version
     #[arg(value_name = "ID[@VERSION]")]
     id: String,
@@ -76,83 +80,112 @@ pub(crate) struct Ordered {
 }
 
 pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit> {
-    let (project, live) = context.watch(context.project()?);
-    let done = |standing: Result<RolloutStatus>| {
-        standing.map(|standing| Launching::Done(Box::new(standing)))
+    let project = WatchedProject::new(context.project()?);
+    let (target, command, force) = match command {
+        Command::Start(args) => return start(args, &project, context).await,
+        Command::Status { id: None } => return list(&project, context).await,
+        Command::Status { id: Some(id) } => return show(&id, &project, context).await,
+        Command::Promote { target, force } => (target, RolloutCommand::Promote, force),
+        Command::Rollback(target) => (target, RolloutCommand::RollBack, false),
+        Command::Pause(target) => (target, RolloutCommand::Pause, false),
+        Command::Resume(target) => (target, RolloutCommand::Resume, false),
     };
-    let steer = async |Ordered { id, reason, expect }, order| {
-        done(project.steer(&id, order, reason, expect).await)
-    };
-    let outcome = match command {
-        Command::Start {
-            skill,
-            stages,
-            min_samples,
-            metrics,
-            auto_promote,
-            skip_eval,
-            reason,
-            expect,
+
+    let skill = parse_reference(&target.id)?;
+    let options = ChangeOptions {
+        reason: target.reason,
+        conditions: Conditions {
+            expect: target.expect,
             force,
-        } => {
-            let terms = Terms {
-                stages,
-                min_samples,
-                metrics,
-                auto_promote,
-            };
-            let conditions = Conditions { expect, force };
-            project
-                .start_rollout(
-                    &skill,
-                    StartOptions {
-                        terms,
-                        skips_eval: skip_eval,
-                        reason,
-                        conditions,
-                    },
-                )
-                .await
-        }
-        Command::Status { id: None } => {
-            let all = project.rollouts().await?;
-            context.out.result(&all, || view::rollout::list(&all));
-            return Ok(Exit::Done);
-        }
-        Command::Status { id: Some(id) } => match project.rollout(&id).await? {
-            Some(standing) => done(Ok(standing)),
-            None => {
-                let none = json!({"skill": id, "candidate": null, "stage": null, "state": null, "guards": [], "history": []});
-                context.out.result(&none, || {
-                    format!("`{id}` has had no rollout. `stipule rollout start {id}@VERSION` starts one.")
-                });
-                return Ok(Exit::Done);
-            }
         },
-        Command::Promote {
-            ordered: Ordered { id, reason, expect },
-            force,
-        } => {
-            project
-                .promote(&id, reason, Conditions { expect, force })
-                .await
-        }
-        Command::Rollback(ordered) => steer(ordered, RolloutCommand::RollBack).await,
-        Command::Pause(ordered) => steer(ordered, RolloutCommand::Pause).await,
-        Command::Resume(ordered) => steer(ordered, RolloutCommand::Resume).await,
     };
-    live.clear();
+    let outcome = project
+        .services
+        .rollouts()
+        .apply(&skill, command, options, &context.caller())
+        .await;
+    report(outcome, &project, context)
+}
+
+async fn start(args: StartArgs, project: &WatchedProject, context: &Context) -> Result<Exit> {
+    let candidate = parse_reference(&args.skill)?;
+    let options = StartOptions {
+        config: Terms {
+            stages: args.stages,
+            min_samples: args.min_samples,
+            metrics: args.metrics,
+            auto_promote: args.auto_promote,
+        },
+        skip_eval: args.skip_eval,
+        change: ChangeOptions {
+            reason: args.reason,
+            conditions: Conditions {
+                expect: args.expect,
+                force: args.force,
+            },
+        },
+    };
+    let outcome = project
+        .services
+        .rollouts()
+        .start(&candidate, options, &context.caller())
+        .await;
+    report(outcome, project, context)
+}
+
+fn report(
+    outcome: Result<RolloutOutcome>,
+    project: &WatchedProject,
+    context: &Context,
+) -> Result<Exit> {
+    project.live.clear();
     let outcome = outcome?;
     match &outcome {
-        Launching::Done(_) => {}
-        Launching::FailsItsEval(report) => context
+        RolloutOutcome::Applied(_) => {}
+        RolloutOutcome::FailsEval(report) => context
             .out
             .note(&format!("{}\n", view::eval::account(report))),
-        Launching::BreaksWorkflows(diagnostics) => context.out.diagnostics(diagnostics),
+        RolloutOutcome::BreaksWorkflows(errors) => context.out.diagnostics(errors),
     }
-    let standing = outcome.into_standing()?;
+
+    let status = outcome.into_status()?;
     context
         .out
-        .result(&standing, || view::rollout::account(&standing));
+        .result(&status, || view::rollout::account(&status));
+    Ok(Exit::Done)
+}
+
+async fn list(project: &WatchedProject, context: &Context) -> Result<Exit> {
+    let rollouts = project.services.rollout_reports().list().await?;
+    context
+        .out
+        .result(&rollouts, || view::rollout::list(&rollouts));
+    Ok(Exit::Done)
+}
+
+async fn show(id: &str, project: &WatchedProject, context: &Context) -> Result<Exit> {
+    if let Some(status) = project
+        .services
+        .rollout_reports()
+        .latest(&parse_reference(id)?)
+        .await?
+    {
+        context
+            .out
+            .result(&status, || view::rollout::account(&status));
+        return Ok(Exit::Done);
+    }
+
+    let no_rollout = json!({
+        "skill": id,
+        "candidate": null,
+        "stage": null,
+        "state": null,
+        "guards": [],
+        "history": [],
+    });
+    let text =
+        format!("`{id}` has had no rollout. `stipule rollout start {id}@VERSION` starts one.");
+    context.out.result(&no_rollout, || text);
     Ok(Exit::Done)
 }

@@ -1,15 +1,19 @@
-//! `stipule run`
+//! `stipule run`, which runs a workflow once or for each line of a file.
 
 use std::path::PathBuf;
 
+use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
-use stipule::engine::Status;
-use stipule::engine::record::Run;
-use stipule::{Project, Result, RunOptions, read_input};
+use stipule_service::RunOptions;
+use stipule_workspace::Result;
 
-use super::{Context, Versions, answer, batch, stop_on_interrupt};
+use super::arguments::VersionArgs;
+use super::batch::{self, BatchCommand};
+use super::context::Context;
+use super::outcome::report_run;
 use crate::exit::Exit;
-use crate::view::{self, Live};
+use crate::input::{apply_assignments, read_input};
+use crate::signals::stop_on_interrupt;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,83 +37,54 @@ pub(crate) struct Args {
     #[arg(long, value_name = "MODEL")]
     model: Option<String>,
     /// Give the same run when asked again with this key, instead of starting another
-    #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
     idempotency_key: Option<String>,
     #[command(flatten)]
-    versions: Versions,
+    versions: VersionArgs,
 }
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     if args.batch.is_some() {
         context.out.print_only_lines();
     }
-    let (project, live) = context.watched_project()?;
+
+    let project = context.project_for_runs()?;
     let options = RunOptions {
         model: args.model,
-        versions: args.versions.into(),
+        versions: args.versions.parse()?,
         principal: args.principal,
     };
-    let runner = project.runner(&args.workflow, options).await?;
-    context.out.remarks(&runner.remarks);
-    if let Some(path) = &args.batch {
-        let options = args
-            .limits
-            .into_options(args.assignments, args.idempotency_key);
-        return batch::execute(
-            context.open(path)?,
-            &options,
-            &project,
-            &runner,
-            &live,
-            context,
-        )
-        .await;
-    }
-    let mut input = match &args.input {
-        Some(path) => context
-            .open(path)
-            .and_then(|(reader, name)| read_input(reader, &name))?,
-        None => json!({}),
-    };
-    args.assignments
-        .iter()
-        .try_for_each(|assignment| runner.assign(&mut input, assignment))?;
-    stop_on_interrupt(&project);
-    let run = runner.run(input, args.idempotency_key.as_deref()).await;
-    let exit = conclude(run, &project, &live, context).await?;
-    runner.finish().await.map(|()| exit)
-}
+    let runner = project
+        .services
+        .runner(&args.workflow, options, context.caller())
+        .await?;
+    context.out.remarks(runner.remarks());
 
-/// How every command that carries a run on ends. On a terminal, it first asks for the approvals
-/// that the run waits for.
-pub(super) async fn conclude(
-    run: Result<Run>,
-    project: &Project,
-    live: &Live,
-    context: &Context,
-) -> Result<Exit> {
-    live.clear();
-    let mut run = run?;
-    while let Some(verdict) = answer::prompt(&run, project, context).await {
-        let answered = project.answer(&run.id, verdict).await;
-        live.clear();
-        run = answered?;
+    if let Some(path) = &args.batch {
+        let command = BatchCommand {
+            context,
+            project: &project,
+            runner: &runner,
+            assignments: &args.assignments,
+            options: args.limits.into_options(args.idempotency_key),
+        };
+        return command.execute(context.open(path)?).await;
     }
-    context
-        .out
-        .note(&view::run::ending(&run, &context.invocation()));
-    if context.out.is_json() {
-        context.out.json(&run);
-    } else if run.status == Status::Succeeded {
-        context.out.json(&run.output);
+
+    let mut input = json!({});
+    if let Some(path) = &args.input {
+        let file = context.open(path)?;
+        input = read_input(file.reader, &file.name)?;
     }
-    project.finish_shadows().await;
-    // It is still running only if another process drives it, which has heard what there was to say.
-    Ok(
-        if run.status == Status::Running && !project.stopper().is_requested() {
-            Exit::Done
-        } else {
-            run.status.into()
-        },
-    )
+    apply_assignments(
+        &mut input,
+        &args.assignments,
+        runner.plan().input_schema.as_ref(),
+    )?;
+
+    stop_on_interrupt(project.services.stop());
+    let run = runner.run(input, args.idempotency_key.as_deref()).await;
+    let exit = report_run(run, &project, context).await?;
+    runner.finish().await?;
+    Ok(exit)
 }

@@ -1,13 +1,23 @@
-//! `stipule runs`
+//! `stipule runs`, which looks at stored runs and steers them.
 
 use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use stipule::engine::Status;
-use stipule::engine::event::Answer;
-use stipule::{Result, RunFilter, RunOptions};
+use serde_json::Value;
+use stipule_engine::Status;
+use stipule_engine::event::Answer;
+use stipule_engine::record::Run;
+use stipule_service::{Accepted, ForkOptions, RunExport, RunFilter, RunOptions, RunSelector};
+use stipule_source::json;
+use stipule_workspace::Result;
 
-use super::{Context, Versions, answer, run::conclude, stop_on_interrupt};
+use super::answer;
+use super::arguments::{VersionArgs, parse_duration, where_condition};
+use super::context::Context;
+use super::outcome::report_run;
 use crate::exit::Exit;
+use crate::signals::stop_on_interrupt;
 use crate::view;
 
 #[derive(clap::Subcommand)]
@@ -29,13 +39,13 @@ pub(crate) enum Command {
     Show {
         /// A run's id, the start of one, or `last`
         #[arg(default_value = "last")]
-        run: String,
+        run: RunSelector,
     },
     /// Draw where a run's time went, as a waterfall
     Trace {
         /// A run's id, the start of one, or `last`
         #[arg(default_value = "last")]
-        run: String,
+        run: RunSelector,
         /// Draw every item of a long loop, not only the first, the failed and the slowest
         #[arg(long)]
         all: bool,
@@ -44,15 +54,15 @@ pub(crate) enum Command {
     State {
         /// A run's id, the start of one, or `last`
         #[arg(default_value = "last")]
-        run: String,
+        run: RunSelector,
         /// Write that and decision-log.md into this folder instead
         #[arg(long, value_name = "DIR")]
-        out: Option<std::path::PathBuf>,
+        out: Option<PathBuf>,
     },
     /// Carry on an interrupted run, or try a failed run's failed steps again
     Resume {
         /// A run's id, the start of one, or `last`
-        run: String,
+        run: RunSelector,
         /// Let this model answer the remaining steps: a name from `stipule.yaml`, or PROVIDER/MODEL
         #[arg(long, value_name = "MODEL")]
         model: Option<String>,
@@ -61,12 +71,12 @@ pub(crate) enum Command {
     #[command(group = clap::ArgGroup::new("outcome").required(true))]
     Resolve {
         /// A run's id, the start of one, or `last`
-        run: String,
+        run: RunSelector,
         /// It may be left out if only one is in doubt
         step: Option<String>,
         /// It was applied, and this is its result
-        #[arg(long, value_name = "JSON", group = "outcome", value_parser = |text: &str| stipule::contracts::json::parse(text))]
-        output: Option<serde_json::Value>,
+        #[arg(long, value_name = "JSON", group = "outcome", value_parser = parse_json)]
+        output: Option<Value>,
         /// It was not applied: send it again
         #[arg(long, group = "outcome")]
         retry: bool,
@@ -79,7 +89,7 @@ pub(crate) enum Command {
     /// Start a new run that keeps every result not downstream of a step
     Fork {
         /// A run's id, the start of one, or `last`
-        run: String,
+        run: RunSelector,
         /// The first step to run again
         #[arg(long, value_name = "STEP")]
         from: String,
@@ -93,89 +103,44 @@ pub(crate) enum Command {
         #[arg(long = "as", value_name = "PRINCIPAL")]
         principal: Option<String>,
         #[command(flatten)]
-        versions: Versions,
+        versions: VersionArgs,
     },
     /// Delete the runs that ended long ago, and free their space
     Prune {
         /// Such as `30d`. Unfinished runs, published versions and the totals of rollouts are kept
-        #[arg(long, value_name = "DURATION", value_parser = super::duration)]
-        older_than: std::time::Duration,
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        older_than: Duration,
     },
     /// End a run for good, whichever process is running it
     Cancel {
         /// A run's id, the start of one, or `last`
-        run: String,
+        run: RunSelector,
     },
 }
 
+fn parse_json(text: &str) -> Result<Value, json::JsonError> {
+    json::parse(text)
+}
+
 pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit> {
-    let (project, live) = context.watched_project()?;
     match command {
         Command::List {
             status,
             condition,
             limit,
         } => {
-            let mut list = context.out.list("No runs.");
             let filter = RunFilter {
                 status,
-                condition,
+                condition: condition.map(where_condition),
                 limit,
                 ..RunFilter::default()
             };
-            let listed = project.runs(&filter, |run| {
-                list.push(&run, || view::run::row(&run));
-                if context.out.is_closed() {
-                    ControlFlow::Break(())
-                } else {
-                    ControlFlow::Continue(())
-                }
-            });
-            let listed = listed.await;
-            list.finish(listed).map(|()| Exit::Done)
+            list(&filter, context).await
         }
-        Command::Show { run } => {
-            let run = project.run(&project.find_run(&run).await?).await?;
-            context
-                .out
-                .result(&run, || view::run::account(&run, &context.invocation()));
-            Ok(Exit::Done)
-        }
-        Command::Trace { run, all } => {
-            let (run, trace) = project.trace(&project.find_run(&run).await?).await?;
-            context
-                .out
-                .result(&trace, || view::trace::waterfall(&run, &trace, all));
-            Ok(Exit::Done)
-        }
-        Command::State { run, out } => {
-            let state = project.state(&project.find_run(&run).await?).await?;
-            match out
-                .map(|folder| state.write(&context.directory.join(folder)))
-                .transpose()?
-            {
-                Some([first, second]) => context.out.result(&state.document, || {
-                    format!("Wrote {} and {}.", first.display(), second.display())
-                }),
-                None => context
-                    .out
-                    .prompt(&state.document, state.yaml()?.trim_end()),
-            }
-            Ok(Exit::Done)
-        }
-        Command::Resume { run, model } => {
-            stop_on_interrupt(&project);
-            let run = project
-                .resume(
-                    &project.find_run(&run).await?,
-                    &RunOptions {
-                        model,
-                        ..RunOptions::default()
-                    },
-                )
-                .await;
-            conclude(run, &project, &live, context).await
-        }
+        Command::Show { run } => show(&run, context).await,
+        Command::Trace { run, all } => trace(&run, all, context).await,
+        Command::State { run, out } => export(&run, out.as_deref(), context).await,
+        Command::Resume { run, model } => resume(&run, model.as_deref(), context).await,
         Command::Resolve {
             run,
             step,
@@ -184,10 +149,11 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
             signature,
             ..
         } => {
-            let answer = output.map_or(
-                if retry { Answer::Retry } else { Answer::Fail },
-                Answer::Output,
-            );
+            let answer = match output {
+                Some(output) => Answer::Output(output),
+                None if retry => Answer::Retry,
+                None => Answer::Fail,
+            };
             answer::execute(
                 answer::Args {
                     run,
@@ -207,47 +173,130 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
             principal,
             versions,
         } => {
-            stop_on_interrupt(&project);
-            let options = RunOptions {
-                model,
-                versions: versions.into(),
-                principal,
+            let options = ForkOptions {
+                from,
+                repeat_writes,
+                run: RunOptions {
+                    model,
+                    versions: versions.parse()?,
+                    principal,
+                },
             };
-            conclude(
-                project
-                    .fork(
-                        &project.find_run(&run).await?,
-                        &from,
-                        &options,
-                        repeat_writes,
-                    )
-                    .await,
-                &project,
-                &live,
-                context,
-            )
-            .await
+            fork(&run, &options, context).await
         }
-        Command::Prune { older_than } => {
-            let pruned = project.prune(older_than).await?;
-            let (runs, megabytes) = (
-                view::counted(pruned.runs as usize, "run"),
-                pruned.freed_bytes as f64 / 1e6,
-            );
-            context.out.result(&pruned, || {
-                format!("Deleted {runs}, and freed {megabytes:.1} MB.")
-            });
-            Ok(Exit::Done)
-        }
-        Command::Cancel { run } => {
-            let run = project.cancel(&project.find_run(&run).await?).await?;
-            if run.status != Status::Cancelled {
-                context
-                    .out
-                    .notes(&["it had already ended, so nothing was cancelled".to_owned()]);
-            }
-            context.out.result(&run, || view::run::headline(&run));
-            Ok(run.status.into())
-        }
+        Command::Prune { older_than } => prune(older_than, context).await,
+        Command::Cancel { run } => cancel(&run, context).await,
     }
+}
+
+async fn list(filter: &RunFilter, context: &Context) -> Result<Exit> {
+    let history = context.project()?.history();
+    let mut list = context.out.list("No runs.");
+    let print = |run| {
+        list.push(&run, || view::run::row(&run));
+        if context.out.is_closed() {
+            return ControlFlow::Break(());
+        }
+        ControlFlow::Continue(())
+    };
+
+    let result = history.list(filter, print).await;
+    list.finish(result)?;
+    Ok(Exit::Done)
+}
+
+async fn show(selector: &RunSelector, context: &Context) -> Result<Exit> {
+    let history = context.project_for_runs()?.services.history();
+    let run = history.run(&history.find(selector).await?).await?;
+    context
+        .out
+        .result(&run, || view::run::account(&run, &context.invocation()));
+    Ok(Exit::Done)
+}
+
+async fn trace(selector: &RunSelector, all_items: bool, context: &Context) -> Result<Exit> {
+    let history = context.project()?.history();
+    let (run, trace) = history.trace(&history.find(selector).await?).await?;
+    context
+        .out
+        .result(&trace, || view::trace::waterfall(&run, &trace, all_items));
+    Ok(Exit::Done)
+}
+
+async fn export(selector: &RunSelector, folder: Option<&Path>, context: &Context) -> Result<Exit> {
+    let services = context.project()?;
+    let id = services.history().find(selector).await?;
+    let export = RunExport::new(&services.decisions().of_run(&id).await?);
+
+    let Some(folder) = folder else {
+        context
+            .out
+            .prompt(&export.state, export.state_as_yaml()?.trim_end());
+        return Ok(Exit::Done);
+    };
+    let paths = export.write(&context.directory.join(folder))?;
+    let paths: Vec<_> = paths
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
+    context
+        .out
+        .result(&export.state, || format!("Wrote {}.", paths.join(" and ")));
+    Ok(Exit::Done)
+}
+
+async fn resume(selector: &RunSelector, model: Option<&str>, context: &Context) -> Result<Exit> {
+    let project = context.project_for_runs()?;
+    let services = &project.services;
+    stop_on_interrupt(services.stop());
+
+    let id = services.history().find(selector).await?;
+    let accepted = services.runs().await?.resume(&id, model).await;
+    report_run(finish(accepted).await, &project, context).await
+}
+
+async fn fork(selector: &RunSelector, options: &ForkOptions, context: &Context) -> Result<Exit> {
+    let project = context.project_for_runs()?;
+    let services = &project.services;
+    stop_on_interrupt(services.stop());
+
+    let parent = services.history().find(selector).await?;
+    let accepted = services
+        .forks()
+        .await?
+        .fork(&parent, options, &context.caller())
+        .await;
+    report_run(finish(accepted).await, &project, context).await
+}
+
+async fn finish(accepted: Result<Accepted>) -> Result<Run> {
+    accepted?.finish().await
+}
+
+async fn prune(older_than: Duration, context: &Context) -> Result<Exit> {
+    let pruned = context.project()?.history().prune(older_than).await?;
+    let runs = view::counted(pruned.runs as usize, "run");
+    let megabytes = pruned.freed_bytes as f64 / 1e6;
+    context.out.result(&pruned, || {
+        format!("Deleted {runs}, and freed {megabytes:.1} MB.")
+    });
+    Ok(Exit::Done)
+}
+
+async fn cancel(selector: &RunSelector, context: &Context) -> Result<Exit> {
+    let services = context.project_for_runs()?.services;
+    let id = services.history().find(selector).await?;
+    let run = services
+        .runs()
+        .await?
+        .cancel(&id, &context.caller())
+        .await?;
+
+    if run.status != Status::Cancelled {
+        context
+            .out
+            .notes(&["it had already ended, so nothing was cancelled".to_owned()]);
+    }
+    context.out.result(&run, || view::run::headline(&run));
+    Ok(run.status.into())
 }

@@ -1,9 +1,9 @@
-//! `stipule schema`
+//! `stipule schema`, which compares JSON Schemas and prints those of stipule's own files.
 
-use stipule::contracts::schema::Verdict;
-use stipule::{FileKind, Project, Result};
+use stipule_contracts::schema::{Verdict, compare};
+use stipule_workspace::{FileKind, ProjectDir, Result, load_schema};
 
-use super::Context;
+use super::context::Context;
 use crate::exit::Exit;
 use crate::view::brief_text;
 
@@ -26,30 +26,42 @@ pub(crate) enum Command {
 
 pub(super) fn execute(command: Command, context: &Context) -> Result<Exit> {
     match command {
-        Command::Print { kind } => context.out.json(&kind.schema()?),
-        Command::Compare { writer, reader } => {
-            let verdict = Project::find_or_here(&context.directory)?.compare_schemas(
-                &writer,
-                &reader,
-                &context.directory,
-            )?;
-            context.out.result(&verdict, || match &verdict {
-                Verdict::Compatible => format!("Compatible: every value of {writer} is valid under {reader}."),
-                Verdict::Incompatible { counterexample: Some(value) } => {
-                    format!(
-                        "Incompatible: this is valid under {writer}, but not under {reader}:\n{}",
-                        brief_text(&value.to_string())
-                    )
-                }
-                Verdict::Incompatible { counterexample: None } => {
-                    format!("Incompatible: {reader} refuses some value of {writer}, though none was found.")
-                }
-                Verdict::Unknown { reason } => format!("Unknown: {reason}."),
-            });
-            if verdict != Verdict::Compatible {
-                return Ok(Exit::Failed);
-            }
+        Command::Compare { writer, reader } => compare_schemas(&writer, &reader, context),
+        Command::Print { kind } => {
+            context.out.json(&kind.schema()?);
+            Ok(Exit::Done)
         }
     }
-    Ok(Exit::Done)
+}
+
+fn compare_schemas(writer: &str, reader: &str, context: &Context) -> Result<Exit> {
+    let dir = ProjectDir::find_or_here(&context.directory)?;
+    let writer_schema = load_schema(&dir, writer, &context.directory)?;
+    let reader_schema = load_schema(&dir, reader, &context.directory)?;
+
+    let result = compare(&writer_schema, &reader_schema);
+    context
+        .out
+        .result(&result, || describe(&result, writer, reader));
+    Ok(Exit::of_check(result == Verdict::Compatible))
+}
+
+fn describe(result: &Verdict, writer: &str, reader: &str) -> String {
+    match result {
+        Verdict::Compatible => {
+            format!("Compatible: every value of {writer} is valid under {reader}.")
+        }
+        Verdict::Incompatible {
+            counterexample: Some(value),
+        } => format!(
+            "Incompatible: this is valid under {writer}, but not under {reader}:\n{}",
+            brief_text(&value.to_string())
+        ),
+        Verdict::Incompatible {
+            counterexample: None,
+        } => {
+            format!("Incompatible: {reader} refuses some value of {writer}, though none was found.")
+        }
+        Verdict::Unknown { reason } => format!("Unknown: {reason}."),
+    }
 }

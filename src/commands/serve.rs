@@ -1,14 +1,15 @@
-//! `stipule serve` and `stipule mcp`
+//! `stipule serve` and `stipule mcp`, which offer the project to other programs.
 
 use std::time::Duration;
 
 use serde_json::json;
-use stipule::Result;
-use stipule::server::{self, Options, Server};
+use stipule_server::{Options, Server, serve_mcp};
+use stipule_workspace::Result;
 
-use super::Context;
-use super::context::shutdown_signal;
+use super::arguments::{parse_duration, run_count};
+use super::context::Context;
 use crate::exit::Exit;
+use crate::signals::shutdown_signal;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -22,13 +23,14 @@ pub(crate) struct Args {
     #[arg(long = "allow-host", value_name = "NAME")]
     allowed_hosts: Vec<String>,
     /// How many runs may be under way; more are refused
-    #[arg(long, value_name = "N", default_value_t = Options::default().max_runs as u32, value_parser = clap::value_parser!(u32).range(1..))]
-    max_runs: u32,
+    #[arg(long, value_name = "N", default_value_t = Options::default().max_runs)]
+    #[arg(value_parser = run_count())]
+    max_runs: usize,
     /// The largest request
     #[arg(long, value_name = "BYTES", default_value_t = Options::default().max_body_bytes)]
     max_body: usize,
     /// How long runs may go on after Ctrl-C or SIGTERM, before they are left interrupted
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = super::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
     drain: Duration,
     #[command(flatten)]
     skills: McpArgs,
@@ -42,43 +44,41 @@ pub(crate) struct McpArgs {
 }
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
-    let Args {
-        host,
-        port,
-        allowed_hosts,
-        max_runs,
-        max_body,
-        drain,
-        skills: McpArgs { working_copy },
-    } = args;
     let options = Options {
-        host,
-        port,
-        allowed_hosts,
-        working_copy,
-        max_runs: max_runs as usize,
-        max_body_bytes: max_body,
-        drain,
+        host: args.host,
+        port: args.port,
+        allowed_hosts: args.allowed_hosts,
+        working_copy: args.skills.working_copy,
+        max_runs: args.max_runs,
+        max_body_bytes: args.max_body,
+        drain: args.drain,
     };
     let shutdown = shutdown_signal();
-    let project = context.logged_project()?;
-    let server = Server::bind(project, options).await?;
-    let (url, link) = (server.url(), server.sign_in_link());
-    match (context.out.is_json(), link) {
-        (true, link) => context
+    let server = Server::bind(context.project_for_server()?, options).await?;
+
+    let url = server.url();
+    let link = server.sign_in_link();
+    if context.out.is_json() {
+        context
             .out
-            .json_lines(&[json!({"url": url, "sign_in": link})]),
-        (false, Some(link)) => context.out.text(&format!("{url}\nSign in at {link}")),
-        (false, None) => context.out.text(&url),
+            .json_lines(&[json!({"url": url, "sign_in": link})]);
+    } else if let Some(link) = link {
+        context.out.text(&format!("{url}\nSign in at {link}"));
+    } else {
+        context.out.text(&url);
     }
+
     server.serve(shutdown).await;
     Ok(Exit::Done)
 }
 
 pub(super) async fn mcp(args: McpArgs, context: &Context) -> Result<Exit> {
     context.out.print_only_lines();
-    let project = context.logged_project()?;
-    server::serve_mcp(project, args.working_copy, shutdown_signal())
-        .await
-        .map(|()| Exit::Done)
+    serve_mcp(
+        context.project_for_server()?,
+        args.working_copy,
+        shutdown_signal(),
+    )
+    .await?;
+    Ok(Exit::Done)
 }

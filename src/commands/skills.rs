@@ -1,10 +1,15 @@
-//! `stipule skills`
+//! `stipule skills`, which lists, shows, writes, lints, compares and publishes skills.
+
+use std::path::PathBuf;
 
 use serde_json::json;
-use stipule::contracts::Risk;
-use stipule::{Project, Publication, Result, SkillFilter};
+use stipule_contracts::Risk;
+use stipule_service::{Publication, Services, SkillSource};
+use stipule_workspace::{
+    Diff, Error, Instructions, ProjectDir, Result, SkillFilter, create_skill, parse_reference,
+};
 
-use super::Context;
+use super::context::Context;
 use crate::exit::Exit;
 use crate::view;
 
@@ -37,7 +42,7 @@ pub(crate) enum Command {
     Lint {
         /// Files, or folders to look in [default: all of the project's]
         #[arg(value_name = "PATH")]
-        paths: Vec<std::path::PathBuf>,
+        paths: Vec<PathBuf>,
     },
     /// Tell what changed between two versions, and whether their numbers say so
     Diff {
@@ -59,90 +64,134 @@ pub(crate) enum Command {
 }
 
 pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit> {
-    let out = &context.out;
     match command {
         Command::List {
             risk,
             capability,
             owner,
         } => {
-            let (skills, warnings) = context
-                .any_project()?
-                .skills(&SkillFilter {
+            list(
+                SkillFilter {
                     risk,
                     capability,
                     owner,
-                })
+                },
+                context,
+            )
+            .await
+        }
+        Command::Show { skill } => show(&skill, context).await,
+        Command::New { id } => create(&id, context).await,
+        Command::Lint { paths } => lint(&paths, context),
+        Command::Diff {
+            old: Some(old),
+            new: Some(new),
+            ..
+        } => diff_versions(&old, &new, context).await,
+        Command::Diff { against, .. } => {
+            let skills = context.project()?.skills();
+            let diff = skills
+                .diff_since_commit(&against.unwrap_or_default())
                 .await?;
-            out.diagnostics(&warnings);
-            out.result(&skills, || view::skill::table(&skills));
+            Ok(report_diff(&diff, context))
         }
-        Command::Show { skill } => {
-            let skill = context.any_project()?.skill(&skill).await?;
-            out.result(&skill, || view::skill::account(&skill));
-        }
-        Command::New { id } => {
-            let files = context.project()?.create_skill(&id)?;
-            out.result(&json!({"id": id, "files": files}), || {
-                format!(
-                    "Wrote {}.\nA step runs it with `skill: {id}`.",
-                    files.join(" and ")
-                )
-            });
-        }
-        Command::Lint { paths } => {
-            let project = context.any_project()?;
-            let lint = project.lint(
-                &paths
-                    .iter()
-                    .map(|path| context.path_in(&project, path))
-                    .collect::<Vec<_>>(),
-            )?;
-            out.result(&lint, || {
-                out.diagnostics(&lint.diagnostics);
-                format!(
-                    "Read {}: {}.",
-                    view::counted(lint.files, "SKILL.md file"),
-                    view::tally(&lint.diagnostics)
-                )
-            });
-            if !lint.ok {
-                return Ok(Exit::Failed);
-            }
-        }
-        Command::Diff { old, new, against } => {
-            let diff = match (against, old.zip(new)) {
-                (None, Some((old, new))) => {
-                    Project::find_or_here(&context.directory)?
-                        .diff(&old, &new, &context.directory)
-                        .await?
-                }
-                (against, _) => {
-                    context
-                        .project()?
-                        .diff_against(&against.unwrap_or_default())
-                        .await?
-                }
-            };
-            out.result(&diff, || {
-                out.diagnostics(&diff.diagnostics);
-                view::versions::diff(&diff)
-            });
-            if diff.is_understated() {
-                return Ok(Exit::Failed);
-            }
-        }
-        Command::Publish { skill } => {
-            let publication = context.project()?.publish(&skill).await?;
-            let is_refused = matches!(publication, Publication::Refused { .. });
-            match (out.is_json(), is_refused) {
-                (false, true) => out.note(&view::versions::publication(&publication)),
-                _ => out.result(&publication, || view::versions::publication(&publication)),
-            }
-            if is_refused {
-                return Ok(Exit::Failed);
-            }
-        }
+        Command::Publish { skill } => publish(&skill, context).await,
     }
+}
+
+async fn list(filter: SkillFilter, context: &Context) -> Result<Exit> {
+    let list = context
+        .project_or_repository()?
+        .skills()
+        .list(filter)
+        .await?;
+    context.out.diagnostics(&list.warnings);
+    context
+        .out
+        .result(&list.skills, || view::skill::table(&list.skills));
     Ok(Exit::Done)
+}
+
+async fn show(reference: &str, context: &Context) -> Result<Exit> {
+    let skills = context.project_or_repository()?.skills();
+    let skill = skills.show(&parse_reference(reference)?).await?;
+    context.out.result(&skill, || view::skill::account(&skill));
+    Ok(Exit::Done)
+}
+
+async fn create(id: &str, context: &Context) -> Result<Exit> {
+    let services = context.project()?;
+    let skill_id = id.parse().map_err(Error::invalid_input)?;
+    let files = create_skill(&services.workspace().await?, &skill_id)?;
+
+    let text = format!(
+        "Wrote {}.\nA step runs it with `skill: {id}`.",
+        files.join(" and ")
+    );
+    context
+        .out
+        .result(&json!({"id": id, "files": files}), || text);
+    Ok(Exit::Done)
+}
+
+fn lint(paths: &[PathBuf], context: &Context) -> Result<Exit> {
+    let services = context.project_or_repository()?;
+    let dir = services.dir();
+    let paths: Vec<_> = paths
+        .iter()
+        .map(|path| context.path_in(dir, path))
+        .collect();
+    let report = Instructions::new(dir, services.notifier()).lint(&paths)?;
+
+    context.out.result(&report, || {
+        context.out.diagnostics(&report.diagnostics);
+        let files = view::counted(report.files, "SKILL.md file");
+        format!("Read {files}: {}.", view::tally(&report.diagnostics))
+    });
+    Ok(Exit::of_check(report.ok))
+}
+
+async fn diff_versions(old: &str, new: &str, context: &Context) -> Result<Exit> {
+    let services = Services::new(ProjectDir::find_or_here(&context.directory)?);
+    let old = parse_source(old, context)?;
+    let new = parse_source(new, context)?;
+    Ok(report_diff(
+        &services.skills().diff(old, new).await?,
+        context,
+    ))
+}
+
+/// Takes text as a path if there is something at that path, and otherwise as `ID@VERSION`.
+fn parse_source(text: &str, context: &Context) -> Result<SkillSource> {
+    if let Ok(path) = context.directory.join(text).canonicalize() {
+        return Ok(SkillSource::Path(path));
+    }
+    if text.contains(['/', '\\']) {
+        return Err(Error::not_found(format!("there is no folder `{text}`")));
+    }
+    Ok(SkillSource::Reference(parse_reference(text)?))
+}
+
+fn report_diff(diff: &Diff, context: &Context) -> Exit {
+    context.out.result(diff, || {
+        context.out.diagnostics(&diff.diagnostics);
+        view::versions::diff(diff)
+    });
+    Exit::of_check(!diff.is_understated())
+}
+
+async fn publish(reference: &str, context: &Context) -> Result<Exit> {
+    let publisher = context.project()?.publisher();
+    let publication = publisher
+        .publish(&parse_reference(reference)?, &context.caller())
+        .await?;
+    let text = view::versions::publication(&publication);
+
+    let is_refused = matches!(publication, Publication::Refused { .. });
+    if is_refused && !context.out.is_json() {
+        context.out.note(&text);
+    } else {
+        context.out.result(&publication, || text);
+    }
+    Ok(Exit::of_check(!is_refused))
 }

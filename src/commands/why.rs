@@ -1,9 +1,10 @@
-//! `stipule why`
+//! `stipule why`, which tells what made each decision of a run.
 
 use serde_json::json;
-use stipule::Result;
+use stipule_service::{RunDecisions, RunSelector};
+use stipule_workspace::Result;
 
-use super::Context;
+use super::context::Context;
 use crate::exit::Exit;
 use crate::view;
 
@@ -11,7 +12,7 @@ use crate::view;
 pub(crate) struct Args {
     /// A run's id, the start of one, or `last`
     #[arg(default_value = "last")]
-    run: String,
+    run: RunSelector,
     /// Only this step, or one item of it, such as `draft[3]`
     step: Option<String>,
     /// Also show the whole conversation with the model
@@ -20,12 +21,13 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn execute(args: &Args, context: &Context) -> Result<Exit> {
-    let project = context.project()?;
-    let (run, decisions) = project
-        .why(&project.find_run(&args.run).await?, args.step.as_deref())
-        .await?;
+    let services = context.project()?;
+    let id = services.history().find(&args.run).await?;
+    let step = args.step.as_deref();
+    let RunDecisions { run, decisions } = services.decisions().explain(&id, step).await?;
+
     context.out.result(&json!({"decisions": decisions}), || {
-        view::why::account(&run, &decisions, args.step.as_deref(), args.messages)
+        view::why::account(&run, &decisions, step, args.messages)
     });
     Ok(Exit::Done)
 }

@@ -1,7 +1,7 @@
 //! Renders the result of `stipule doctor`.
 
-use stipule::engine::Usage;
-use stipule::{Checkup, Finding};
+use stipule_engine::Usage;
+use stipule_service::{Checkup, Finding};
 
 use super::layout::{Row, table};
 use super::style::{BOLD, CYAN, pass_mark, styled};

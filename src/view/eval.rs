@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use stipule::contracts::json;
-use stipule::engine::Status;
-use stipule::evals::{CaseChange, CaseResult, Comparison, EvalReport, Metric, Threshold};
-use stipule::{AddedCase, Replay, Replayed};
+use stipule_engine::Status;
+use stipule_evals::{CaseChange, CaseResult, Comparison, EvalReport, Metric, Threshold};
+use stipule_service::{AddedCase, ReplayReport, ReplayedDecision};
+use stipule_source::json;
 
 use super::layout::{Row, paragraphs, table};
 use super::style::{BOLD, DIM, GREEN, RED, pass_mark, status_mark, styled};
@@ -199,7 +199,7 @@ pub(crate) fn added(added: &AddedCase) -> String {
 }
 
 /// Renders a replay: how each decision changed, and then the totals.
-pub(crate) fn replay(replay: &Replay) -> String {
+pub(crate) fn replay(replay: &ReplayReport) -> String {
     let diffs = replay.diffs.iter().take(MAX_LISTED).map(decision_diff);
     let diffs = paragraphs(diffs) + &overflow_line(replay.diffs.len());
 
@@ -215,7 +215,7 @@ pub(crate) fn replay(replay: &Replay) -> String {
     paragraphs([diffs, totals])
 }
 
-fn decision_diff(decision: &Replayed) -> String {
+fn decision_diff(decision: &ReplayedDecision) -> String {
     let mut text = format!("{} of run {}", styled(BOLD, &decision.step), decision.run);
     if let Some(version) = &decision.version {
         text += &format!(", decided by {version}");

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use stipule::contracts::{Diagnostic, Files};
+use stipule_source::{Diagnostic, Files};
 
 use super::text::brief_text;
 

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use stipule::plan::StepOutline;
+use stipule_plan::StepOutline;
 
 /// A graph wider than this is easier to read from each step's list of needs.
 const MAX_LANES: usize = 12;

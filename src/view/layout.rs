@@ -1,7 +1,7 @@
 //! Lays text out as tables, labelled lines and paragraphs.
 
 use serde_json::Value;
-use stipule::contracts::json;
+use stipule_source::json;
 
 use super::style::{DIM, styled};
 use super::text::brief_text;

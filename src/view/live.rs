@@ -8,9 +8,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use stipule::engine::event::{Event, Fact, StepKind};
-use stipule::engine::{Path, Progress, Status, Timestamp, Usage};
-use stipule::plan::built_in;
+use stipule_engine::event::{Event, Fact, StepKind};
+use stipule_engine::{Path, Progress, Status, Timestamp, Usage};
+use stipule_plan::built_in;
 
 use super::style::{CYAN, DIM, YELLOW, status_mark, styled};
 use super::text::{brief_text, inert};

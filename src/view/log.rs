@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anstyle::Style;
-use stipule::engine::{Progress, Timestamp};
+use stipule_engine::{Progress, Timestamp};
 
 use super::style::{CYAN, DIM, YELLOW, styled};
 use super::text::inert;

@@ -6,10 +6,10 @@ use std::cell::RefCell;
 use std::io::{self, IsTerminal};
 
 use console::{Key, Term};
-use stipule::prompts::Notice;
-use stipule::prompts::atskills::{Address, AtSkills, Fetch, Triggers};
-use stipule::prompts::skills::SkillFile;
-use stipule::{Error, Project, Result};
+use stipule_prompts::Notice;
+use stipule_prompts::atskills::{Address, AtSkills, Fetch, Triggers};
+use stipule_prompts::skills::SkillFile;
+use stipule_workspace::{Error, Instructions, Result};
 
 use super::style::{BOLD, CYAN, DIM, GREEN, YELLOW, styled};
 use super::text::{brief_text, inert};
@@ -24,12 +24,12 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 const FRAME_LINES: usize = 6;
 
 /// Runs `stipule atskills manage` until the user leaves it.
-pub(crate) fn manage(project: &Project) -> Result<()> {
+pub(crate) fn manage(instructions: &Instructions) -> Result<()> {
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-        return Err(Error::usage("this needs a terminal")
-            .help("`stipule atskills triggers`, `install` and `uninstall` do the same"));
+        return Err(Error::not_configured("this needs a terminal")
+            .with_help("`stipule atskills triggers`, `install` and `uninstall` do the same"));
     }
-    project.with_atskills(manage_with)
+    instructions.with_atskills(manage_with)
 }
 
 fn manage_with(client: &AtSkills<'_>) -> Result<()> {
@@ -47,12 +47,12 @@ fn manage_with(client: &AtSkills<'_>) -> Result<()> {
 
     let mut manager = Manager::new(client, &notices);
     if manager.rows.is_empty() {
-        return Err(Error::usage("`.atskills/` has no skills")
-            .help("add one with `stipule atskills save gh:Owner/Repo/path`"));
+        return Err(Error::not_configured("`.atskills/` has no skills")
+            .with_help("add one with `stipule atskills save gh:Owner/Repo/path`"));
     }
     manager
         .run_full_screen(&Term::stderr())
-        .map_err(|error| Error::usage(format!("cannot use the terminal: {error}")))
+        .map_err(|error| Error::not_configured(format!("cannot use the terminal: {error}")))
 }
 
 /// One line of the tree: a skill, a folder of skills, or an `@` line of `.autotrigger`.
@@ -177,7 +177,7 @@ impl<'a> Manager<'a> {
         self.triggers = self.client.load_triggers(Fetch::Remote);
     }
 
-    fn leave_out(&self, row: &Row) -> stipule::prompts::Result<()> {
+    fn leave_out(&self, row: &Row) -> stipule_prompts::Result<()> {
         self.client.leave_out(&row.address)?;
         for skill in row.skills.iter().rev() {
             self.client.leave_out(skill)?;

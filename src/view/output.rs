@@ -5,12 +5,13 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use serde::Serialize;
 use serde_json::json;
-use stipule::contracts::Diagnostic;
-use stipule::{Error, Remarks, Result};
+use stipule_source::Diagnostic;
+use stipule_workspace::{Error, Remarks, Result};
 
 use super::style::{CYAN, RED, YELLOW, styled};
 use super::text::inert;
 use crate::exit::Exit;
+use crate::hints;
 
 const BUFFER_BYTES: usize = 16 * 1024;
 
@@ -141,11 +142,9 @@ impl Output {
     /// Prints the error that ended the command. Under `--json` it is also printed as a document,
     /// unless standard output is in use.
     pub(crate) fn error(&self, error: &Error) {
-        let help = help_for(error);
-        let diagnostics = match error {
-            Error::Files(diagnostics) => diagnostics.as_slice(),
-            _ => &[],
-        };
+        let error = hints::name_flags(error);
+        let help = error.help();
+        let diagnostics = error.diagnostics();
 
         if diagnostics.is_empty() {
             let mut text = format!("{}: {}", styled(RED, "error"), inert(&error.to_string()));
@@ -194,21 +193,6 @@ impl Output {
         if let Err(error) = write(&mut stdout).and_then(|()| stdout.flush()) {
             _ = self.write_error.set(error);
         }
-    }
-}
-
-/// Returns what the user can do about an error.
-fn help_for(error: &Error) -> Option<String> {
-    match error {
-        Error::Usage { help, .. } => help.clone(),
-        Error::Interrupted { run, .. } => Some(format!(
-            "once that is mended, `stipule runs resume {run}` carries it on"
-        )),
-        Error::Files(_)
-        | Error::Store(_)
-        | Error::Dispatch(_)
-        | Error::Forbidden(_)
-        | Error::Failed(_) => None,
     }
 }
 

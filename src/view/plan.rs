@@ -1,6 +1,6 @@
 //! Renders `stipule plan`, as text or as a Mermaid flowchart.
 
-use stipule::plan::{GrantOutline, Outline, SkillOutline, StepOutline};
+use stipule_plan::{GrantOutline, Outline, SkillOutline, StepOutline};
 
 use super::graph::{self, GraphRow};
 use super::layout::{Row, table};

@@ -1,9 +1,9 @@
 //! Renders rollouts, in words that need no knowledge of statistics.
 
 use serde_json::Value;
-use stipule::contracts::json;
-use stipule::engine::Status;
-use stipule::engine::rollout::{GuardStanding, Phase, RolloutStatus, State, Verdict};
+use stipule_engine::Status;
+use stipule_engine::rollout::{GuardStanding, Phase, RolloutStatus, State, Verdict};
+use stipule_source::json;
 
 use super::layout::{Row, table};
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW, status_mark, styled};

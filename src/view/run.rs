@@ -2,9 +2,9 @@
 //!
 //! A parameter named `program` is the start of such a command, as in `stipule -C shop`.
 
-use stipule::engine::record::{Run, StepResult};
-use stipule::engine::store::Summary;
-use stipule::engine::{Failure, Status, Wait, WaitKind};
+use stipule_engine::record::{Run, StepResult};
+use stipule_engine::store::Summary;
+use stipule_engine::{Failure, Status, Wait, WaitKind};
 
 use super::layout::{Row, fields, labelled, table};
 use super::style::{BOLD, DIM, RED, status_mark, status_style, styled};

@@ -1,10 +1,11 @@
 //! Renders skills for `stipule skills list` and `stipule skills show`.
 
 use serde_json::Value;
-use stipule::contracts::schema::Place;
-use stipule::contracts::{Schema, Version};
-use stipule::engine::store::Release;
-use stipule::{ListedSkill, SkillDetails};
+use stipule_contracts::schema::Place;
+use stipule_contracts::{Schema, Version};
+use stipule_engine::store::Release;
+use stipule_service::SkillDetails;
+use stipule_workspace::ListedSkill;
 
 use super::layout::{self, Row, labelled};
 use super::style::{BOLD, DIM, styled};

@@ -1,6 +1,6 @@
 //! Makes untrusted text safe to print.
 
-use stipule::contracts::json;
+use stipule_source::json;
 
 const MAX_BRIEF_CHARS: usize = 300;
 

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use stipule::RunTrace;
-use stipule::engine::record::{Run, Span, Work};
-use stipule::engine::{Status, Timestamp, WaitKind};
+use stipule_engine::record::{Run, Span, Work};
+use stipule_engine::{Status, Timestamp, WaitKind};
+use stipule_service::RunTrace;
 
 use super::layout::{Row, table};
 use super::run;

@@ -1,6 +1,6 @@
 //! Renders the lines of `.autotrigger`, with the skills that each makes resident.
 
-use stipule::prompts::atskills::{Trigger, Triggers};
+use stipule_prompts::atskills::{Trigger, Triggers};
 
 use super::style::{BOLD, DIM, RED, styled};
 use super::text::inert;
@@ -36,6 +36,6 @@ fn render_trigger(trigger: &Trigger) -> String {
 /// Says how many skills are resident, and what they add to a prompt.
 pub(super) fn total(triggers: &Triggers) -> String {
     let skills = counted(triggers.residents.len(), "skill");
-    let tokens = stipule::prompts::tokens(&triggers.block());
+    let tokens = stipule_prompts::tokens(&triggers.block());
     format!("{skills} resident, about {tokens} tokens in every prompt.")
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use stipule::contracts::Diagnostic;
-use stipule::engine::{Timestamp, Usage};
+use stipule_engine::{Timestamp, Usage};
+use stipule_source::Diagnostic;
 
 /// Returns a count with its noun, as in "1 run" and "2 runs".
 pub(crate) fn counted(count: usize, noun: &str) -> String {

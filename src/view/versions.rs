@@ -1,9 +1,10 @@
 //! Renders the changes between versions of skills, and the result of publishing one.
 
-use stipule::contracts::skill::{Bump, Change};
-use stipule::contracts::suggest::listed;
-use stipule::engine::store::Release;
-use stipule::{Compared, Diff, Publication};
+use stipule_contracts::skill::{Bump, Change};
+use stipule_engine::store::Release;
+use stipule_service::Publication;
+use stipule_source::suggest::listed;
+use stipule_workspace::{ComparedSkill, Diff};
 
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW, styled};
 use super::text::{brief_text, inert};
@@ -23,7 +24,7 @@ pub(crate) fn diff(diff: &Diff) -> String {
     parts.join("\n\n")
 }
 
-fn skill_diff(skill: &Compared) -> String {
+fn skill_diff(skill: &ComparedSkill) -> String {
     let new = match &skill.new {
         Some(version) => format!("{version}: {}", bump_verdict(skill)),
         None => "gone".to_owned(),
@@ -33,7 +34,7 @@ fn skill_diff(skill: &Compared) -> String {
 }
 
 /// Says whether the new version number is high enough for the changes.
-fn bump_verdict(skill: &Compared) -> String {
+fn bump_verdict(skill: &ComparedSkill) -> String {
     match skill.required_bump {
         Bump::None if skill.understated => styled(RED, "its number has gone down"),
         Bump::None => "no change in content".to_owned(),

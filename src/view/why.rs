@@ -1,13 +1,13 @@
 //! Renders decisions, for `stipule why` and `stipule decisions`.
 
 use serde_json::Value;
-use stipule::Traced;
-use stipule::contracts::skill::ContextSource;
-use stipule::engine::event::Response;
-use stipule::engine::gateway::{Message, Role};
-use stipule::engine::record::{Decision, ModelUsed, Run, StepResult};
-use stipule::engine::{Call, Outcome, Status};
-use stipule::plan::{Arm, built_in};
+use stipule_contracts::skill::ContextSource;
+use stipule_engine::event::Response;
+use stipule_engine::gateway::{Message, Role};
+use stipule_engine::record::{Decision, ModelUsed, Run, StepResult};
+use stipule_engine::{Call, Outcome, Status};
+use stipule_plan::{Arm, built_in};
+use stipule_service::ListedDecision;
 
 use super::layout::{fields, labelled};
 use super::run;
@@ -88,8 +88,8 @@ fn reason_for_no_decision(run: &Run, step: &StepResult) -> Option<String> {
 }
 
 /// Renders one decision of a list, with the writes that followed from it.
-pub(crate) fn row(traced: &Traced<'_>) -> String {
-    let decision = traced.decision;
+pub(crate) fn row(listed: &ListedDecision<'_>) -> String {
+    let decision = listed.decision;
 
     let mut details = String::new();
     if let Some(skill) = &decision.skill
@@ -97,7 +97,7 @@ pub(crate) fn row(traced: &Traced<'_>) -> String {
     {
         details += &format!("  {}@{} ({arm})", skill.id, skill.version);
     }
-    for writes in &traced.writes {
+    for writes in &listed.writes {
         details += &format!("\n    wrote {} in {}", writes.capability, writes.step);
         if writes.count > 1 {
             details += &format!(", {} times", writes.count);

@@ -2,7 +2,8 @@
 
 use indoc::indoc;
 use serde_json::{Value, json};
-use stipule::contracts::{Schema, Source, yaml};
+use stipule_contracts::Schema;
+use stipule_source::{Source, yaml};
 
 use crate::support::{ECHO_INPUT, Project};
 

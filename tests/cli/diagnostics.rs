@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::Path;
 
-use stipule::contracts::Code;
+use stipule_source::Code;
 
 use crate::support::{CONSTANT, Project};
 

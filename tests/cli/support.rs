@@ -90,5 +90,5 @@ pub(crate) fn race<T: Send>(count: usize, action: impl Fn() -> T + Sync) -> Vec<
 
 /// Returns the system's name for the user who runs the tests.
 pub(crate) fn user() -> String {
-    stipule::current_user()
+    stipule_service::current_user()
 }

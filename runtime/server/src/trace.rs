@@ -1,7 +1,7 @@
 //! The trace that a request is a part of.
 
 use axum::http::HeaderMap;
-use stipule_project::engine::trace::TraceParent;
+use stipule_engine::trace::TraceParent;
 
 /// Returns the span that the `traceparent` header names. Two such headers name none.
 pub(crate) fn calling_span(headers: &HeaderMap) -> Option<TraceParent> {

@@ -9,9 +9,9 @@ use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 
-use crate::access::{Caller, unguessable};
-use crate::refusal::Refusal;
-use crate::service::Service;
+use crate::access::tokens::{Identity, random_token};
+use crate::error::ApiError;
+use crate::state::ServerState;
 
 pub(crate) const PATH: &str = "/";
 
@@ -35,33 +35,43 @@ const SCRIPT: &str = concat!(
     include_str!("../ui/app.js"),
 );
 
+/// Serves the page. Without a valid token its status is 401, and it shows the sign-in form.
 pub(crate) async fn page(
-    State(service): State<Arc<Service>>,
-    caller: Option<Extension<Arc<Caller>>>,
+    State(state): State<Arc<ServerState>>,
+    identity: Option<Extension<Arc<Identity>>>,
     Query(query): Query<HashMap<String, String>>,
-) -> Result<Response, Refusal> {
-    let is_known = caller.is_some()
-        || query
-            .get("token")
-            .is_some_and(|token| service.served().tokens.caller(token).is_some());
-    let nonce = unguessable().map_err(Refusal::conflict)?;
-    // Trusted types make it an error for any script to turn text into markup.
-    let policy = format!(
-        "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; connect-src 'self'; img-src data:; \
-         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
-    );
-    let inside = format!(
-        "<style nonce=\"{nonce}\">{STYLE}</style><script type=\"module\" nonce=\"{nonce}\">{SCRIPT}</script></head>"
-    );
-    let headers = [
-        (header::CONTENT_SECURITY_POLICY, &*policy),
-        (header::REFERRER_POLICY, "no-referrer"),
-        (header::WWW_AUTHENTICATE, "Bearer"),
-    ];
-    let status = if is_known {
+) -> Result<Response, ApiError> {
+    let link_is_valid = match query.get("token") {
+        Some(token) => state.served().tokens.identify(token).is_some(),
+        None => false,
+    };
+    let status = if identity.is_some() || link_is_valid {
         StatusCode::OK
     } else {
         StatusCode::UNAUTHORIZED
     };
-    Ok((status, headers, Html(SHELL.replacen("</head>", &inside, 1))).into_response())
+
+    let nonce = random_token()?;
+    let policy = content_security_policy(&nonce);
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, policy.as_str()),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (header::WWW_AUTHENTICATE, "Bearer"),
+    ];
+
+    let end_of_head = format!(
+        "<style nonce=\"{nonce}\">{STYLE}</style>\
+         <script type=\"module\" nonce=\"{nonce}\">{SCRIPT}</script></head>"
+    );
+    let html = SHELL.replacen("</head>", &end_of_head, 1);
+    Ok((status, headers, Html(html)).into_response())
+}
+
+/// Trusted types make it an error for any script to turn text into markup.
+fn content_security_policy(nonce: &str) -> String {
+    format!(
+        "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; \
+         connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; \
+         frame-ancestors 'none'; require-trusted-types-for 'script'"
+    )
 }

@@ -1,110 +1,97 @@
-//! What the server does unasked: following edits, and carrying on the runs that nobody drives.
+//! What the server does unasked: reloading the project, and recovering runs that nobody drives.
 
-use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use stipule_project::{Fingerprint, Offered, Reminders, Snapshot};
+use stipule_engine::RunId;
+use stipule_service::{Fingerprint, Snapshot};
+use stipule_workspace::{Error, Result};
 
-use crate::service::Service;
+use crate::state::ServerState;
+use crate::tasks::Slot;
 
-/// Beyond `max_runs`, so that a full server still fires timeouts.
+/// Recovery may use this many slots beyond `max_runs`, so that a full server still fires timeouts.
 const SPARE_SLOTS: usize = 64;
-const INTERVAL: Duration = Duration::from_millis(500);
 
-pub(crate) async fn follow_files(service: Arc<Service>, mut edition: Fingerprint) {
-    while service.pause().await {
-        if !service.source.has_changed(&edition).await.unwrap_or(false) {
-            continue;
-        }
-        let snapshot;
-        (snapshot, edition) = service.source.snapshot(service.serving).await;
-        match snapshot {
+/// Checks the project again whenever its files or its published skills change, until a shutdown.
+pub(crate) async fn reload_on_change(state: Arc<ServerState>, mut fingerprint: Fingerprint) {
+    let closing = state.tasks.closing();
+    while closing
+        .run_until_cancelled(fingerprint.changed())
+        .await
+        .is_some()
+    {
+        let Ok(loaded) = Snapshot::load(&state.live, state.versions).await else {
+            return;
+        };
+        fingerprint = loaded.fingerprint;
+
+        match loaded.snapshot {
             Ok(snapshot) => {
-                warn_of(&snapshot);
-                service.serve(Arc::new(snapshot), None);
-                service
-                    .source
+                state.replace_snapshot(Arc::new(snapshot), None);
+                state
+                    .live
+                    .notifier()
                     .note("the project has changed, and is served as it is now");
             }
-            Err(error) => {
-                let last_good = Arc::clone(&service.served().snapshot);
-                let kept = last_good
-                    .under_current_policy()
-                    .await
-                    .map_or(last_good, Arc::new);
-                warn_of(&kept);
-                service.serve(kept, Some(error.to_string()));
-                service.source.warn(&format!(
-                    "the project has mistakes, so the last good one is still served:\n{error}"
-                ));
-            }
+            Err(error) => keep_last_good_snapshot(&state, &error).await,
         }
     }
 }
 
-pub(crate) fn warn_of(
-    Snapshot {
-        project,
-        workflows,
-        warnings,
-        ..
-    }: &Snapshot,
-) {
-    warnings
-        .iter()
-        .for_each(|warning| project.warn(&format!("{}: {}", warning.span, warning.summary())));
-    let mut said = HashSet::new();
-    for Offered { name, runner, .. } in workflows {
-        match runner {
-            Ok(runner) => runner
-                .remarks
-                .notes
-                .iter()
-                .filter(|note| said.insert(*note))
-                .for_each(|note| project.note(note)),
-            Err(error) => project.warn(&format!("`{name}` cannot run: {error}")),
-        }
+async fn keep_last_good_snapshot(state: &ServerState, error: &Error) {
+    let mut snapshot = Arc::clone(&state.served().snapshot);
+    if let Ok(updated) = snapshot.with_current_access_rules(&state.live).await {
+        snapshot = Arc::new(updated);
     }
+
+    state.replace_snapshot(snapshot, Some(error.to_string()));
+    state.live.notifier().warn(&format!(
+        "the project has mistakes, so the last good one is still served:\n{error}"
+    ));
 }
 
-pub(crate) async fn pick_up_runs(service: Arc<Service>) {
-    let (mut reminders, mut was_well) = (Reminders::default(), true);
+/// Takes on each run that is due, until a shutdown.
+pub(crate) async fn recover_due_runs(state: Arc<ServerState>) {
+    let mut due_runs = state.live.due_runs().await;
     loop {
-        let room = (service.options.max_runs + SPARE_SLOTS).saturating_sub(service.active());
-        let due = reminders.next(&service.source, room.div_ceil(2)).await;
-        if let (Err(error), true) = (&due, std::mem::replace(&mut was_well, due.is_ok())) {
-            service.source.warn(&error.to_string());
+        // Taking only half of the room leaves the rest to new requests.
+        let room = (state.options.max_runs + SPARE_SLOTS).saturating_sub(state.tasks.active());
+        let due = due_runs.take(room.div_ceil(2)).await;
+        due_runs.report(due.as_ref().err());
+
+        for run in due.unwrap_or_default() {
+            let Ok(slot) = state.tasks.slot_for_stored_run() else {
+                return;
+            };
+            state.tasks.spawn(recover(Arc::clone(&state), run, slot));
         }
-        for (run, slot) in due
-            .into_iter()
-            .flatten()
-            .map_while(|run| Some((run, service.slot().ok()?)))
+
+        if state
+            .tasks
+            .closing()
+            .run_until_cancelled(due_runs.changed())
+            .await
+            .is_none()
         {
-            let (project, driver) = (
-                service.served().snapshot.project.clone(),
-                Arc::clone(&service),
-            );
-            drop(service.detach(async move {
-                match project.pick_up(&run).await {
-                    Ok(Some(accepted)) => driver.see_through(accepted).await,
-                    Ok(None) => {}
-                    Err(error) => project.warn(&format!("run {run} cannot be carried on: {error}")),
-                }
-                drop(slot);
-            }));
-        }
-        if !service.pause().await {
             return;
         }
     }
 }
 
-impl Service {
-    /// Says whether to go on.
-    async fn pause(&self) -> bool {
-        tokio::time::timeout(INTERVAL, self.closing.cancelled())
-            .await
-            .is_err()
+async fn recover(state: Arc<ServerState>, run: RunId, _slot: Slot) {
+    if let Err(error) = pick_up_and_drive(&state, &run).await {
+        state
+            .live
+            .notifier()
+            .warn(&format!("run {run} cannot be carried on: {error}"));
     }
+}
+
+/// Takes on a run that is due, and drives it if this process becomes its driver.
+pub(crate) async fn pick_up_and_drive(state: &ServerState, run: &RunId) -> Result<()> {
+    let runs = state.served().snapshot.services.runs().await?;
+    if let Some(accepted) = runs.pick_up(run).await? {
+        state.tasks.drive_if_here(accepted).await;
+    }
+    Ok(())
 }

@@ -4,9 +4,9 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
-use stipule::cluster::PostgresStore;
-use stipule::engine::store::{Admitted, Entry, Lease, NewRun, StoreError};
-use stipule::engine::{RunId, Status, Store, Timestamp};
+use stipule_cluster::PostgresStore;
+use stipule_engine::store::{Admitted, Entry, Lease, NewRun, RunLog, StoreError};
+use stipule_engine::{RunId, Status, Timestamp};
 
 use super::proxies::{MovingAddress, PgBouncer};
 use super::servers::{PASSWORD, Postgres, url_at};
@@ -160,14 +160,7 @@ fn entry(events: &str, status: Status) -> Entry {
 
 /// Stores a new run whose only entry is `first`, and returns its lease.
 async fn admit(store: &PostgresStore, id: &str, status: Status) -> Lease {
-    let run = NewRun {
-        id: RunId(id.to_owned()),
-        workflow: "flow".to_owned(),
-        started_at: Timestamp(1),
-        key: None,
-        shadow_of: None,
-        contents: [].into(),
-    };
+    let run = NewRun::new(RunId(id.to_owned()), "flow".to_owned(), Timestamp(1));
     match store.admit(run, entry("first", status)).await.unwrap() {
         Admitted::New(lease) => lease,
         known => panic!("{known:?}"),

@@ -40,7 +40,7 @@ const RECORD_SETTINGS: &str = indoc! {"
 "};
 
 mod conformance {
-    use stipule::cluster::PostgresStore;
+    use stipule_cluster::PostgresStore;
 
     use super::{PgBouncer, Postgres};
 

@@ -1,9 +1,9 @@
 //! PostgreSQL as the store, without Temporal.
 
 use serde_json::{Value, json};
-use stipule::cluster::PostgresStore;
-use stipule::engine::RunId;
-use stipule::engine::store::RunLog;
+use stipule_cluster::PostgresStore;
+use stipule_engine::RunId;
+use stipule_engine::store::RunLog;
 
 use super::servers::{PASSWORD, Postgres, free_port};
 use super::{STORE, stored_at};

@@ -109,11 +109,6 @@ impl Wire {
             _ => chat::events(turn),
         }
     }
-
-    // REMOVE: use `Wire::body` and `Wire::events`
-    pub(crate) fn forms(self, turn: Turn) -> (Value, Vec<Value>) {
-        (self.body(turn), self.events(turn))
-    }
 }
 
 /// Returns a response of server-sent events, with a keep-alive comment before each event.

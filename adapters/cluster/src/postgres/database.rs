@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use deadpool::managed::{Pool, PoolError};
 use futures::FutureExt;
 use stipule_engine::store::StoreError;
-use stipule_redaction::Redactor;
+use stipule_support::Redactor;
 use tokio::sync::OnceCell;
 use tokio_postgres::Row;
 use tokio_postgres::types::FromSqlOwned;

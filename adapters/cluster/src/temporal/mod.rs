@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use stipule_engine::RunId;
 use stipule_engine::dispatch::{DispatchError, Dispatcher, LocalFuture, Reason, RunWorker};
-use stipule_redaction::Redactor;
+use stipule_support::Redactor;
 use temporalio_client::errors::WorkflowStartError;
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::{self, IntoRequest};

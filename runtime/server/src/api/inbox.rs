@@ -1,26 +1,30 @@
-//! What waits for a person, and their answers.
+//! Listing what waits for a person, and taking their answers.
 
-use axum::http::StatusCode;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
-use stipule_project::engine::event::Answer;
-use stipule_project::engine::{RunId, Timestamp, Wait};
-use stipule_project::{Right, RunFilter, Verdict};
+use stipule_engine::event::Answer;
+use stipule_engine::record::Run;
+use stipule_engine::{RunId, Timestamp, Wait};
+use stipule_service::{RunFilter, Verdict};
+use stipule_workspace::{Error, Right};
 
-use super::call::Call;
-use super::runs::{Going, Page, Patience, page};
-use crate::refusal::Refusal;
+use super::request::ApiRequest;
+use super::responses::{Page, RunResponse, WaitQuery, page_of_runs};
+use crate::access::tokens::Identity;
+use crate::error::ApiError;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Paging {
+pub(super) struct InboxQuery {
     /// Only runs that are older than the one with this id.
     before: Option<String>,
 }
 
+/// One wait for a person, with its run.
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Question {
+#[schemars(rename = "Question")]
+pub(super) struct InboxItem {
     run: RunId,
     workflow: String,
     /// Who started the run.
@@ -32,59 +36,84 @@ pub(super) struct Question {
     may_answer: bool,
 }
 
-pub(super) async fn list(call: Call<Paging>) -> Result<Page<Question>, Refusal> {
-    let (
-        project,
-        Call {
-            caller,
-            query: Paging { mut before },
-            parts,
-            ..
-        },
-    ) = (call.project(), call);
-    let mut items = Vec::new();
-    let mut approvers = project.approvers();
+pub(super) async fn list(request: ApiRequest<InboxQuery>) -> Result<Page<InboxItem>, ApiError> {
+    let history = request.services().history();
+    let mut before = request.query.before.clone();
     loop {
         let asking = RunFilter {
             is_asking: true,
             ..RunFilter::default()
         };
-        let Page { items: runs, next } = page(&project, asking, before, &parts.uri).await?;
-        for listed in &runs {
-            let run = approvers.run(&listed.id).await.map_err(Refusal::conflict)?;
-            for wait in run.waiting {
-                let may_answer =
-                    caller.may.contains(&Right::Approve) && wait.approval.admits(&caller.principal);
-                let (id, workflow, principal) =
-                    (run.id.clone(), run.workflow.clone(), run.principal.clone());
-                let question = Question {
-                    run: id,
-                    workflow,
-                    principal,
-                    started_at: run.started_at,
-                    wait,
-                    may_answer,
-                };
-                items.extend((may_answer || caller.may.contains(&Right::Read)).then_some(question));
-            }
+        let page = page_of_runs(&history, asking, before.as_deref(), &request.parts.uri).await?;
+        let ids: Vec<_> = page.items.into_iter().map(|run| run.id).collect();
+
+        let mut items = Vec::new();
+        for run in history.runs(&ids).await? {
+            add_visible_waits(run, &request.identity, &mut items);
         }
-        // A page of other people's questions must not look like an empty inbox.
-        if !items.is_empty() || next.is_none() {
-            return Ok(Page { items, next });
+
+        // A page of other people's waits must not look like an empty inbox.
+        if !items.is_empty() || page.next.is_none() {
+            return Ok(Page {
+                items,
+                next: page.next,
+            });
         }
-        before = runs.last().map(|run| run.id.to_string());
+        before = ids.last().map(RunId::to_string);
+    }
+}
+
+/// Adds the waits of a run that `caller` may answer, or all of them if the caller may read it.
+fn add_visible_waits(run: Run, caller: &Identity, items: &mut Vec<InboxItem>) {
+    for wait in run.waiting {
+        let may_answer = caller.has(Right::Approve) && wait.approval.admits(&caller.principal);
+        if may_answer || caller.has(Right::Read) {
+            items.push(InboxItem {
+                run: run.id.clone(),
+                workflow: run.workflow.clone(),
+                principal: run.principal.clone(),
+                started_at: run.started_at,
+                wait,
+                may_answer,
+            });
+        }
     }
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Signed {
+#[schemars(rename = "Signed")]
+pub(super) struct ApprovalBody {
     /// It may be left out if only one step waits.
     step: Option<String>,
     /// The `number` of the wait that was shown, so that the answer cannot go to a later one.
     number: Option<u32>,
     /// A reason, for the record.
     note: Option<String>,
+}
+
+pub(super) async fn approve(
+    request: ApiRequest<WaitQuery, ApprovalBody>,
+) -> Result<RunResponse, ApiError> {
+    submit(&request, request.body.verdict(Answer::Approve)).await
+}
+
+pub(super) async fn reject(
+    request: ApiRequest<WaitQuery, ApprovalBody>,
+) -> Result<RunResponse, ApiError> {
+    submit(&request, request.body.verdict(Answer::Reject)).await
+}
+
+impl ApprovalBody {
+    fn verdict(&self, answer: Answer) -> Verdict {
+        Verdict {
+            answer,
+            step: self.step.clone(),
+            wait: self.number,
+            note: self.note.clone(),
+            principal: None,
+        }
+    }
 }
 
 /// Exactly one of `output`, `retry` and `fail`.
@@ -99,7 +128,7 @@ pub(super) struct Resolution {
     /// It was applied, and this is its result.
     #[serde(
         default,
-        deserialize_with = "even_null",
+        deserialize_with = "keep_null",
         skip_serializing_if = "Option::is_none"
     )]
     output: Option<Value>,
@@ -111,65 +140,52 @@ pub(super) struct Resolution {
     fail: bool,
 }
 
-fn even_null<'de, D: serde::Deserializer<'de>>(given: D) -> Result<Option<Value>, D::Error> {
-    Value::deserialize(given).map(Some)
+/// Reads `"output": null` as a result that is null, and not as a missing result.
+fn keep_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
 }
 
-pub(super) async fn decide(call: Call<Patience, Signed>, answer: Answer) -> Result<Going, Refusal> {
-    let Signed { step, number, note } = &call.body;
-    give(
-        &call,
-        Verdict {
-            answer,
-            step: step.clone(),
-            wait: *number,
-            note: note.clone(),
-            principal: None,
-        },
-    )
-    .await
-}
-
-pub(super) async fn resolve(call: Call<Patience, Resolution>) -> Result<Going, Refusal> {
-    let Resolution {
-        step,
-        number,
-        note,
-        output,
-        retry,
-        fail,
-    } = &call.body;
-    let answer = match (output, retry, fail) {
+pub(super) async fn resolve(
+    request: ApiRequest<WaitQuery, Resolution>,
+) -> Result<RunResponse, ApiError> {
+    let body = &request.body;
+    let answer = match (&body.output, body.retry, body.fail) {
         (Some(output), false, false) => Answer::Output(output.clone()),
         (None, true, false) => Answer::Retry,
         (None, false, true) => Answer::Fail,
         _ => {
-            return Err(Refusal::new(
-                StatusCode::UNPROCESSABLE_ENTITY,
-                "give exactly one of `output`, `retry` and `fail`",
-            ));
+            return Err(
+                Error::invalid_input("give exactly one of `output`, `retry` and `fail`").into(),
+            );
         }
     };
-    give(
-        &call,
-        Verdict {
-            answer,
-            step: step.clone(),
-            wait: *number,
-            note: note.clone(),
-            principal: None,
-        },
-    )
-    .await
+
+    let verdict = Verdict {
+        answer,
+        step: body.step.clone(),
+        wait: body.number,
+        note: body.note.clone(),
+        principal: None,
+    };
+    submit(&request, verdict).await
 }
 
-async fn give<B>(call: &Call<Patience, B>, verdict: Verdict) -> Result<Going, Refusal> {
-    let (project, run) = call.run().await?;
-    let accept = async move { project.give_answer(&run, verdict).await };
-    let run = call
-        .service
-        .carry(call.service.slot()?, accept, call.query.until())
-        .await?
-        .map_err(Refusal::conflict)?;
-    Ok(Going::new(run, &call.caller))
+async fn submit<B>(
+    request: &ApiRequest<WaitQuery, B>,
+    verdict: Verdict,
+) -> Result<RunResponse, ApiError> {
+    let id = request.run_id().await?;
+    let approvals = request.services().approvals().await?;
+    let caller = request.identity.caller();
+    let accept = async move { approvals.submit(&id, verdict, &caller).await };
+
+    let tasks = &request.state.tasks;
+    let run = tasks
+        .start(
+            tasks.slot_for_stored_run()?,
+            accept,
+            request.query.respond_when(),
+        )
+        .await?;
+    Ok(RunResponse::new(run, &request.identity))
 }

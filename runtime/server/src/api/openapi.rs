@@ -1,8 +1,9 @@
-//! The router and the OpenAPI document, both made from the handlers' types, so that they cannot
-//! disagree.
+//! Building the router and the OpenAPI document together from the handlers' types, so that they
+//! cannot disagree.
 
 use std::sync::Arc;
 
+use axum::body::Bytes;
 use axum::extract::{Request, State};
 use axum::http::header;
 use axum::response::IntoResponse;
@@ -13,106 +14,155 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use stipule_project::Right;
-use stipule_project::contracts::suggest;
-use stipule_project::engine::RUNTIME_VERSION;
+use stipule_engine::RUNTIME_VERSION;
+use stipule_workspace::Right;
 
-use super::call::{Call, Nothing};
-use crate::refusal::Refusal;
-use crate::service::Service;
+use super::HEALTH_PATH;
+use super::request::{ApiRequest, Nothing};
+use crate::access::tokens::list_alternatives;
+use crate::error::ApiError;
+use crate::state::ServerState;
 
-const PATH: &str = "/openapi.json";
+const DOCUMENT_PATH: &str = "/openapi.json";
 
+/// A type that a query or a body is read as.
 pub(super) trait Input: DeserializeOwned + JsonSchema + Send + 'static {}
 
 impl<T: DeserializeOwned + JsonSchema + Send + 'static> Input for T {}
 
-/// What a handler gives when all is well.
+/// A type that a handler returns when all is well.
 pub(super) trait Reply: IntoResponse + 'static {
-    /// Its responses, by status.
+    /// Returns the OpenAPI description of its responses, by status.
     fn describe(schemas: &mut SchemaGenerator) -> Value;
 }
 
 impl<T: Serialize + JsonSchema + 'static> Reply for Json<T> {
     fn describe(schemas: &mut SchemaGenerator) -> Value {
-        json!({"200": response::<T>("Done.", schemas)})
+        json!({"200": describe_response::<T>("Done.", schemas)})
     }
 }
 
-pub(super) fn response<T: JsonSchema>(description: &str, schemas: &mut SchemaGenerator) -> Value {
-    json!({"description": description, "content": {"application/json": {"schema": schemas.subschema_for::<T>()}}})
+/// Returns the OpenAPI description of a response whose body is a `T` as JSON.
+pub(super) fn describe_response<T: JsonSchema>(
+    description: &str,
+    schemas: &mut SchemaGenerator,
+) -> Value {
+    json!({
+        "description": description,
+        "content": {"application/json": {"schema": schemas.subschema_for::<T>()}},
+    })
 }
 
+/// Collects operations.
 pub(super) struct Api {
-    router: Router<Arc<Service>>,
+    router: Router<Arc<ServerState>>,
     paths: Value,
-    /// The path and the method of the operation that was added last.
-    latest: (&'static str, &'static str),
     schemas: SchemaGenerator,
+    /// The operation that was added last.
+    last: Option<Operation>,
+}
+
+#[derive(Clone, Copy)]
+struct Operation {
+    path: &'static str,
+    /// The method as OpenAPI spells it.
+    method: &'static str,
+    method_filter: MethodFilter,
+    /// Any one of these admits a caller.
+    rights: &'static [Right],
+    summary: &'static str,
 }
 
 impl Api {
     pub(super) fn new() -> Self {
-        let settings = SchemaSettings::draft2020_12()
-            .with(|it| it.definitions_path = "/components/schemas".into());
+        let mut settings = SchemaSettings::draft2020_12().for_serialize();
+        settings.definitions_path = "/components/schemas".into();
         Self {
             router: Router::new(),
             paths: json!({}),
-            latest: ("", ""),
-            schemas: settings.for_serialize().into_generator(),
+            schemas: settings.into_generator(),
+            last: None,
         }
     }
 
-    /// Any one of `rights` lets a caller in.
-    pub(super) fn get<
-        Q: Input,
-        R: Reply,
-        F: Future<Output = Result<R, Refusal>> + Send + 'static,
-    >(
+    /// Adds a `GET` operation. Any one of `rights` admits a caller.
+    pub(super) fn get<Q, R, F>(
         self,
         path: &'static str,
         rights: &'static [Right],
-        summary: &str,
-        handler: fn(Call<Q, Nothing>) -> F,
-    ) -> Self {
-        self.add((path, "get"), MethodFilter::GET, rights, summary, handler)
+        summary: &'static str,
+        handler: fn(ApiRequest<Q, Nothing>) -> F,
+    ) -> Self
+    where
+        Q: Input,
+        R: Reply,
+        F: Future<Output = Result<R, ApiError>> + Send + 'static,
+    {
+        let operation = Operation {
+            path,
+            method: "get",
+            method_filter: MethodFilter::GET,
+            rights,
+            summary,
+        };
+        self.add(operation, handler)
     }
 
-    pub(super) fn post<
+    /// Adds a `POST` operation. Any one of `rights` admits a caller.
+    pub(super) fn post<Q, B, R, F>(
+        self,
+        path: &'static str,
+        rights: &'static [Right],
+        summary: &'static str,
+        handler: fn(ApiRequest<Q, B>) -> F,
+    ) -> Self
+    where
         Q: Input,
         B: Input,
         R: Reply,
-        F: Future<Output = Result<R, Refusal>> + Send + 'static,
-    >(
-        self,
-        path: &'static str,
-        rights: &'static [Right],
-        summary: &str,
-        handler: fn(Call<Q, B>) -> F,
-    ) -> Self {
-        let (mut api, schema) = (
-            self.add((path, "post"), MethodFilter::POST, rights, summary, handler),
-            inline::<B>(),
-        );
-        let is_required = schema.get("required").is_some();
-        api.paths[path]["post"]["requestBody"] =
-            json!({"required": is_required, "content": {"application/json": {"schema": schema}}});
+        F: Future<Output = Result<R, ApiError>> + Send + 'static,
+    {
+        let operation = Operation {
+            path,
+            method: "post",
+            method_filter: MethodFilter::POST,
+            rights,
+            summary,
+        };
+        let mut api = self.add(operation, handler);
+
+        let schema = inline_schema::<B>();
+        api.paths[path]["post"]["requestBody"] = json!({
+            "required": schema.get("required").is_some(),
+            "content": {"application/json": {"schema": schema}},
+        });
         api
     }
 
-    /// Of the operation before it.
+    /// Documents a header of the operation that was added last.
     pub(super) fn header(mut self, name: &str, description: &str) -> Self {
-        let parameter = json!({"name": name, "in": "header", "description": description, "schema": {"type": "string", "minLength": 1}});
-        let parameters = self.paths[self.latest.0][self.latest.1]["parameters"].as_array_mut();
-        parameters
-            .into_iter()
-            .for_each(|all| all.push(parameter.clone()));
+        if let Some(last) = self.last
+            && let Some(parameters) =
+                self.paths[last.path][last.method]["parameters"].as_array_mut()
+        {
+            parameters.push(json!({
+                "name": name,
+                "in": "header",
+                "description": description,
+                "schema": {"type": "string", "minLength": 1},
+            }));
+        }
         self
     }
 
-    pub(super) fn into_router(mut self) -> Router<Arc<Service>> {
-        let text = |description: &str| json!({"200": {"description": description}});
-        self.paths[super::HEALTH]["get"] = json!({"operationId": "check_health", "summary": "Check health", "security": [], "responses": text("It is serving.")});
+    /// Returns the router, which also serves the OpenAPI document.
+    pub(super) fn into_router(mut self) -> Router<Arc<ServerState>> {
+        self.paths[HEALTH_PATH]["get"] = json!({
+            "operationId": "check_health",
+            "summary": "Check health",
+            "security": [],
+            "responses": {"200": {"description": "It is serving."}},
+        });
         let document = json!({
             "openapi": "3.1.0",
             "info": {"title": "stipule", "version": RUNTIME_VERSION},
@@ -123,83 +173,116 @@ impl Api {
                 "schemas": self.schemas.take_definitions(true),
             },
         });
-        let document = (
-            [(header::CONTENT_TYPE, "application/json")],
-            axum::body::Bytes::from(document.to_string()),
-        );
-        self.router.route(PATH, get(document))
+
+        let headers = [(header::CONTENT_TYPE, "application/json")];
+        let response = (headers, Bytes::from(document.to_string()));
+        self.router.route(DOCUMENT_PATH, get(response))
     }
 
-    fn add<
+    fn add<Q, B, R, F>(mut self, operation: Operation, handler: fn(ApiRequest<Q, B>) -> F) -> Self
+    where
         Q: Input,
         B: Input,
         R: Reply,
-        F: Future<Output = Result<R, Refusal>> + Send + 'static,
-    >(
-        mut self,
-        (path, method): (&'static str, &'static str),
-        filter: MethodFilter,
-        rights: &'static [Right],
-        summary: &str,
-        handler: fn(Call<Q, B>) -> F,
-    ) -> Self {
-        let mut responses = R::describe(&mut self.schemas);
-        responses["4XX"] = response::<Refusal>("Refused, with the reason.", &mut self.schemas);
-        responses["503"] = response::<Refusal>(
+        F: Future<Output = Result<R, ApiError>> + Send + 'static,
+    {
+        let schemas = &mut self.schemas;
+        let mut responses = R::describe(schemas);
+        responses["4XX"] = describe_response::<ApiError>("Refused, with the reason.", schemas);
+        responses["503"] = describe_response::<ApiError>(
             "The store cannot be used, or the server is shutting down.",
-            &mut self.schemas,
+            schemas,
         );
-        let needed =
-            suggest::listed(rights.iter().map(|right| right.name())).replace(" and ", " or ");
-        self.paths[path][method] = json!({
-            "operationId": summary.to_lowercase().replace("'s", "").replace(" a ", " ").replace(' ', "_"),
-            "summary": summary,
-            "description": if rights.is_empty() { "Any token will do.".to_owned() } else { format!("Needs the right {needed}.") },
-            "parameters": parameters(path, &inline::<Q>()),
+        self.paths[operation.path][operation.method] = json!({
+            "operationId": operation.id(),
+            "summary": operation.summary,
+            "description": operation.describe_rights(),
+            "parameters": parameters(operation.path, &inline_schema::<Q>()),
             "responses": responses,
         });
-        let serve = move |State(service), request: Request| async move {
-            handler(Call::read(service, rights, request).await?).await
+
+        let serve = move |State(state), request: Request| async move {
+            handler(ApiRequest::read(state, operation.rights, request).await?).await
         };
-        Self {
-            router: self.router.route(path, on(filter, serve)),
-            latest: (path, method),
-            ..self
-        }
+        self.router = self
+            .router
+            .route(operation.path, on(operation.method_filter, serve));
+        self.last = Some(operation);
+        self
     }
 }
 
-/// The schema of what is read as `T`.
-fn inline<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::draft2020_12()
-        .with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
+impl Operation {
+    /// Makes an id such as `get_run_decisions` of a summary such as "Get a run's decisions".
+    fn id(self) -> String {
+        let words = self
+            .summary
+            .to_lowercase()
+            .replace("'s", "")
+            .replace(" a ", " ");
+        words.replace(' ', "_")
+    }
+
+    fn describe_rights(self) -> String {
+        if self.rights.is_empty() {
+            return "Any token will do.".to_owned();
+        }
+        format!("Needs the right {}.", list_alternatives(self.rights))
+    }
+}
+
+/// Returns the schema of what is read as `T`, without references.
+fn inline_schema<T: JsonSchema>() -> Value {
+    let mut settings = SchemaSettings::draft2020_12();
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
     settings
         .into_generator()
         .into_root_schema_for::<T>()
         .to_value()
 }
 
+/// Describes the `{id}` in a path, and each property of the query's schema.
 fn parameters(path: &str, query: &Value) -> Vec<Value> {
-    let what = if path.starts_with("/api/runs") {
-        "A run's id."
-    } else {
-        "A skill's id, or `ID@VERSION`."
+    let mut parameters = Vec::new();
+    if path.contains("{id}") {
+        let description = if path.starts_with("/api/runs") {
+            "A run's id."
+        } else {
+            "A skill's id, or `ID@VERSION`."
+        };
+        parameters.push(json!({
+            "name": "id",
+            "in": "path",
+            "required": true,
+            "description": description,
+            "schema": {"type": "string"},
+        }));
+    }
+
+    let Some(properties) = query["properties"].as_object() else {
+        return parameters;
     };
-    let id = json!({"name": "id", "in": "path", "required": true, "description": what, "schema": {"type": "string"}});
-    let named = query["properties"].as_object().into_iter().flatten().map(|(name, schema)| {
-        let is_required = query["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
-        let mut schema = schema.clone();
-        // A query has no way to say null.
-        for keyword in ["type", "enum"] {
-            let listed = schema.get_mut(keyword).and_then(Value::as_array_mut);
-            listed.into_iter().for_each(|list| list.retain(|it| !it.is_null() && it != "null"));
+    for (name, schema) in properties {
+        let required = query["required"].as_array();
+        parameters.push(json!({
+            "name": name,
+            "in": "query",
+            "required": required.is_some_and(|names| names.contains(&json!(name))),
+            "description": schema["description"].as_str().unwrap_or_default(),
+            "schema": without_null(schema),
+        }));
+    }
+    parameters
+}
+
+/// A query has no way to say null.
+fn without_null(schema: &Value) -> Value {
+    let mut schema = schema.clone();
+    for keyword in ["type", "enum"] {
+        if let Some(Value::Array(options)) = schema.get_mut(keyword) {
+            options.retain(|option| !option.is_null() && option != "null");
         }
-        let description = schema["description"].as_str().unwrap_or_default();
-        json!({"name": name, "in": "query", "required": is_required, "description": description, "schema": schema})
-    });
-    path.contains("{id}")
-        .then_some(id)
-        .into_iter()
-        .chain(named)
-        .collect()
+    }
+    schema
 }

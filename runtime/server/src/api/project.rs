@@ -1,4 +1,4 @@
-//! The project that is being served: its workflows and skills, and how the server is doing.
+//! Showing the project that is being served: its workflows, its skills and the server's state.
 
 use axum::Json;
 use axum::http::header;
@@ -6,43 +6,44 @@ use axum::response::{IntoResponse, Response};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stipule_project::contracts::Schema;
-use stipule_project::engine::RUNTIME_VERSION;
-use stipule_project::plan::Outline;
-use stipule_project::{Diff, ListedSkill, Offered, Right, SkillDetails, SkillFilter};
+use stipule_contracts::Schema;
+use stipule_engine::RUNTIME_VERSION;
+use stipule_plan::Outline;
+use stipule_service::{SkillDetails, SkillSource};
+use stipule_workspace::{Diff, ListedSkill, Right, SkillFilter};
 
-use super::call::Call;
 use super::openapi::Reply;
-use crate::access::Caller;
-use crate::refusal::Refusal;
+use super::request::{ApiRequest, parse_path_reference};
+use crate::access::tokens::Identity;
+use crate::error::ApiError;
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Me {
     #[serde(flatten)]
-    caller: Caller,
-    /// The name of its folder.
+    identity: Identity,
+    /// The name of the project's folder.
     project: String,
     runtime_version: &'static str,
     /// Why the files as they are now are not the ones being served.
     problem: Option<String>,
 }
 
-pub(super) async fn me(Call { caller, served, .. }: Call) -> Result<Json<Me>, Refusal> {
-    let project = served
-        .snapshot
-        .project
+pub(super) async fn me(request: ApiRequest) -> Result<Json<Me>, ApiError> {
+    // The problem quotes the project's files.
+    let mut problem = None;
+    if request.identity.has(Right::Read) {
+        problem = request.served.problem.clone();
+    }
+
+    let folder = request
+        .services()
+        .dir()
         .root()
         .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned();
-    let problem = served
-        .problem
-        .clone()
-        .filter(|_| caller.may.contains(&Right::Read));
+        .unwrap_or_default();
     Ok(Json(Me {
-        caller: Caller::clone(&caller),
-        project,
+        identity: Identity::clone(&request.identity),
+        project: folder.to_string_lossy().into_owned(),
         runtime_version: RUNTIME_VERSION,
         problem,
     }))
@@ -61,90 +62,86 @@ pub(super) struct Workflow {
     plan: Outline,
 }
 
-pub(super) async fn workflows(call: Call) -> Result<Json<Vec<Workflow>>, Refusal> {
-    let listed = |Offered {
-                      name, plan, runner, ..
-                  }: &Offered| Workflow {
-        name: name.clone(),
-        description: plan.description.clone(),
-        input_schema: plan.input_schema.clone(),
-        output_schema: plan.output_schema.clone(),
-        problem: runner.as_ref().err().map(ToString::to_string),
-        plan: Outline::of(plan),
-    };
+pub(super) async fn workflows(request: ApiRequest) -> Result<Json<Vec<Workflow>>, ApiError> {
+    let mut workflows = Vec::new();
+    for served in &request.served.snapshot.workflows {
+        let plan = &served.plan;
+        workflows.push(Workflow {
+            name: served.name.clone(),
+            description: plan.description.clone(),
+            input_schema: plan.input_schema.clone(),
+            output_schema: plan.output_schema.clone(),
+            problem: served.runner.as_ref().err().map(ToString::to_string),
+            plan: Outline::of(plan),
+        });
+    }
+    Ok(Json(workflows))
+}
+
+pub(super) async fn skills(request: ApiRequest) -> Result<Json<Vec<ListedSkill>>, ApiError> {
+    let list = request
+        .services()
+        .skills()
+        .list(SkillFilter::default())
+        .await?;
+    Ok(Json(list.skills))
+}
+
+pub(super) async fn skill(request: ApiRequest) -> Result<Json<SkillDetails>, ApiError> {
     Ok(Json(
-        call.served.snapshot.workflows.iter().map(listed).collect(),
+        request.services().skills().show(&request.skill()?).await?,
     ))
-}
-
-pub(super) async fn skills(call: Call) -> Result<Json<Vec<ListedSkill>>, Refusal> {
-    call.project()
-        .skills(&SkillFilter::default())
-        .await
-        .map(|(skills, _)| Json(skills))
-        .map_err(Refusal::conflict)
-}
-
-pub(super) async fn skill(call: Call) -> Result<Json<SkillDetails>, Refusal> {
-    call.project()
-        .skill(&call.id)
-        .await
-        .map(Json)
-        .map_err(Refusal::missing)
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Sides {
+pub(super) struct DiffQuery {
     /// A version.
     old: String,
     /// A version. Without one, the highest on disk.
     new: Option<String>,
 }
 
-pub(super) async fn diff(call: Call<Sides>) -> Result<Json<Diff>, Refusal> {
-    let (id, Sides { old, new }) = (&call.id, &call.query);
-    let (old, new) = (
-        format!("{id}@{old}"),
-        new.as_ref()
-            .map_or_else(|| id.clone(), |new| format!("{id}@{new}")),
-    );
-    call.project()
-        .diff_versions(&old, &new)
-        .await
-        .map(Json)
-        .map_err(Refusal::missing)
+pub(super) async fn diff(request: ApiRequest<DiffQuery>) -> Result<Json<Diff>, ApiError> {
+    let id = &request.id;
+    let old = parse_path_reference(&format!("{id}@{}", request.query.old))?;
+    let new = match &request.query.new {
+        Some(version) => parse_path_reference(&format!("{id}@{version}"))?,
+        None => request.skill()?,
+    };
+
+    let skills = request.services().skills();
+    Ok(Json(
+        skills
+            .diff(SkillSource::Reference(old), SkillSource::Reference(new))
+            .await?,
+    ))
 }
 
 pub(super) struct OpenMetrics(String);
 
 impl IntoResponse for OpenMetrics {
     fn into_response(self) -> Response {
-        (
-            [(
-                header::CONTENT_TYPE,
-                "application/openmetrics-text; version=1.0.0; charset=utf-8",
-            )],
-            self.0,
-        )
-            .into_response()
+        let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+        ([(header::CONTENT_TYPE, content_type)], self.0).into_response()
     }
 }
 
 impl Reply for OpenMetrics {
     fn describe(_: &mut SchemaGenerator) -> Value {
-        json!({"200": {"description": "For Prometheus.", "content": {"application/openmetrics-text": {}}}})
+        json!({
+            "200": {
+                "description": "For Prometheus.",
+                "content": {"application/openmetrics-text": {}},
+            },
+        })
     }
 }
 
-pub(super) async fn metrics(
-    Call {
-        service, served, ..
-    }: Call,
-) -> Result<OpenMetrics, Refusal> {
+pub(super) async fn metrics(request: ApiRequest) -> Result<OpenMetrics, ApiError> {
+    let state = &request.state;
+    let project_is_stale = request.served.problem.is_some();
     Ok(OpenMetrics(
-        service
-            .metrics
-            .text(service.active(), served.problem.is_some()),
+        state.metrics.encode(state.tasks.active(), project_is_stale),
     ))
 }

@@ -1,46 +1,54 @@
-//! Rollouts, and the feedback that their guards take.
+//! Starting and steering rollouts, and taking the feedback that their guards use.
+
+use std::slice;
 
 use axum::Json;
-use axum::http::StatusCode;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use stipule_project::contracts::json;
-use stipule_project::engine::rollout::{Conditions, RolloutCommand, RolloutStatus, State, Terms};
-use stipule_project::{Error, Launching, Score, Scored, StartOptions};
+use stipule_engine::rollout::{Conditions, RolloutCommand, RolloutStatus, Stage, State, Terms};
+use stipule_service::{ChangeOptions, RunSelector, Score, StartOptions, StoredScores};
+use stipule_source::json;
+use stipule_workspace::{Error, parse_reference};
 
-use super::call::{Call, Nothing};
-use crate::refusal::Refusal;
+use super::request::{ApiRequest, Nothing};
+use crate::error::ApiError;
 
-pub(super) async fn feedback(call: Call<Nothing, Score>) -> Result<Json<Scored>, Refusal> {
-    call.named_run(&call.body.run).await?;
-    call.project()
-        .give_feedback(&[call.body])
-        .await
-        .map(Json)
-        .map_err(Refusal::unfit)
+type StatusResult = Result<Json<RolloutStatus>, ApiError>;
+
+pub(super) async fn feedback(
+    request: ApiRequest<Nothing, Score>,
+) -> Result<Json<StoredScores>, ApiError> {
+    // The service would also take `last` or the start of an id, which could be anybody's run.
+    let services = request.services();
+    services
+        .history()
+        .find(&RunSelector::Exact(request.body.run.clone()))
+        .await?;
+
+    let scores = slice::from_ref(&request.body);
+    Ok(Json(
+        services
+            .scores()
+            .add(scores, &request.identity.caller())
+            .await?,
+    ))
 }
 
-pub(super) async fn list(call: Call) -> Result<Json<Vec<RolloutStatus>>, Refusal> {
-    call.project()
-        .rollouts()
-        .await
-        .map(Json)
-        .map_err(Refusal::conflict)
+pub(super) async fn list(request: ApiRequest) -> Result<Json<Vec<RolloutStatus>>, ApiError> {
+    Ok(Json(request.services().rollout_reports().list().await?))
 }
 
-pub(super) async fn show(call: Call) -> Result<Json<RolloutStatus>, Refusal> {
-    let standing = call
-        .project()
-        .rollout(&call.id)
-        .await
-        .map_err(Refusal::missing)?;
-    standing.map(Json).ok_or_else(|| {
-        Refusal::new(
-            StatusCode::NOT_FOUND,
-            format!("`{}` has had no rollout", call.id),
-        )
-    })
+pub(super) async fn show(request: ApiRequest) -> StatusResult {
+    match request
+        .services()
+        .rollout_reports()
+        .latest(&request.skill()?)
+        .await?
+    {
+        Some(status) => Ok(Json(status)),
+        None => Err(Error::not_found(format!("`{}` has had no rollout", request.id)).into()),
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -67,53 +75,52 @@ pub(super) struct NewRollout {
     force: bool,
 }
 
-pub(super) async fn start(call: Call<Nothing, NewRollout>) -> Result<Json<RolloutStatus>, Refusal> {
-    let project = call.project();
-    let NewRollout {
-        skill,
-        stages,
-        min_samples,
-        metrics,
-        auto_promote,
-        skip_eval,
-        reason,
-        expect,
-        force,
-    } = call.body;
+pub(super) async fn start(request: ApiRequest<Nothing, NewRollout>) -> StatusResult {
+    let rollouts = request.services().rollouts();
+    let body = request.body;
 
-    let mut terms = Terms {
-        metrics,
-        auto_promote,
+    let mut config = Terms {
+        metrics: body.metrics,
+        auto_promote: body.auto_promote,
         ..Terms::default()
     };
-    if let Some(stages) = stages {
-        let parsed = stages
-            .iter()
-            .map(|stage| json::to_text(stage).parse())
-            .collect::<Result<_, String>>();
-        terms.stages = parsed.map_err(|why| Refusal::unfit(Error::usage(why)))?;
+    if let Some(stages) = &body.stages {
+        config.stages = parse_stages(stages)?;
     }
-    if let Some(min_samples) = min_samples {
-        terms.min_samples = min_samples;
+    if let Some(min_samples) = body.min_samples {
+        config.min_samples = min_samples;
     }
 
     let options = StartOptions {
-        terms,
-        skips_eval: skip_eval,
-        reason,
-        conditions: Conditions { expect, force },
+        config,
+        skip_eval: body.skip_eval,
+        change: ChangeOptions {
+            reason: body.reason,
+            conditions: Conditions {
+                expect: body.expect,
+                force: body.force,
+            },
+        },
     };
-    project
-        .start_rollout(&skill, options)
-        .await
-        .and_then(Launching::into_standing)
-        .map(Json)
-        .map_err(Refusal::unfit)
+    let candidate = parse_reference(&body.skill)?;
+    let outcome = rollouts
+        .start(&candidate, options, &request.identity.caller())
+        .await?;
+    Ok(Json(outcome.into_status()?))
+}
+
+fn parse_stages(stages: &[Value]) -> Result<Vec<Stage>, Error> {
+    let mut parsed = Vec::new();
+    for stage in stages {
+        parsed.push(json::to_text(stage).parse().map_err(Error::invalid_input)?);
+    }
+    Ok(parsed)
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Reasoned {
+#[schemars(rename = "Reasoned")]
+pub(super) struct CommandBody {
     /// Why, for the history.
     reason: Option<String>,
     /// The state that the skill's latest rollout must be in. Otherwise the answer is 409.
@@ -123,23 +130,39 @@ pub(super) struct Reasoned {
     force: bool,
 }
 
-pub(super) async fn steer(
-    call: Call<Nothing, Reasoned>,
-    order: RolloutCommand,
-) -> Result<Json<RolloutStatus>, Refusal> {
-    let project = call.project();
-    let Reasoned {
+type CommandRequest = ApiRequest<Nothing, CommandBody>;
+
+pub(super) async fn promote(request: CommandRequest) -> StatusResult {
+    apply(request, RolloutCommand::Promote).await
+}
+
+pub(super) async fn roll_back(request: CommandRequest) -> StatusResult {
+    apply(request, RolloutCommand::RollBack).await
+}
+
+pub(super) async fn pause(request: CommandRequest) -> StatusResult {
+    apply(request, RolloutCommand::Pause).await
+}
+
+pub(super) async fn resume(request: CommandRequest) -> StatusResult {
+    apply(request, RolloutCommand::Resume).await
+}
+
+async fn apply(request: CommandRequest, command: RolloutCommand) -> StatusResult {
+    let skill = request.skill()?;
+    let rollouts = request.services().rollouts();
+    let CommandBody {
         reason,
         expect,
         force,
-    } = call.body;
-    let standing = if order == RolloutCommand::Promote {
-        project
-            .promote(&call.id, reason, Conditions { expect, force })
-            .await
-            .and_then(Launching::into_standing)
-    } else {
-        project.steer(&call.id, order, reason, expect).await
+    } = request.body;
+    let options = ChangeOptions {
+        reason,
+        conditions: Conditions { expect, force },
     };
-    standing.map(Json).map_err(Refusal::missing)
+
+    let outcome = rollouts
+        .apply(&skill, command, options, &request.identity.caller())
+        .await?;
+    Ok(Json(outcome.into_status()?))
 }

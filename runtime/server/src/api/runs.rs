@@ -1,34 +1,27 @@
-//! Starting runs, and looking at them.
-
-use std::ops::ControlFlow;
-use std::sync::Arc;
+//! Starting runs, steering them, and looking at them.
 
 use axum::Json;
-use axum::http::{StatusCode, Uri, header};
-use axum::response::{AppendHeaders, IntoResponse, Response};
-use schemars::{JsonSchema, SchemaGenerator};
+use axum::http::HeaderMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stipule_project::engine::record::{Decision, Run};
-use stipule_project::engine::store::Summary;
-use stipule_project::engine::{RunId, Status};
-use stipule_project::plan::Outline;
-use stipule_project::{Project, Right, RunFilter, RunOptions, RunTrace};
+use stipule_engine::record::{Decision, Run};
+use stipule_engine::store::Summary;
+use stipule_engine::{RunId, Status};
+use stipule_plan::Outline;
+use stipule_service::{Condition, RunFilter, RunTrace};
+use stipule_workspace::Right;
 
-use super::call::{Call, Nothing};
-use super::openapi::{Reply, response};
-use crate::access::Caller;
-use crate::refusal::Refusal;
-use crate::service::Until;
-use crate::trace;
-use crate::view::RunView;
-
-const USUAL_PAGE: usize = 100;
-const LARGEST_PAGE: usize = 1000;
+use super::request::ApiRequest;
+use super::responses::{MAX_PAGE_SIZE, Page, RunResponse, WaitQuery, page_of_runs};
+use crate::error::ApiError;
+use crate::run_view::RunView;
+use crate::trace::calling_span;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Start {
+#[schemars(rename = "Start")]
+pub(super) struct StartBody {
     workflow: String,
     /// It must fit the workflow's `input_schema`.
     #[serde(default = "empty_object")]
@@ -39,157 +32,114 @@ fn empty_object() -> Value {
     json!({})
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Patience {
-    /// Answer only once the run ends or waits for a person.
-    #[serde(default)]
-    wait: bool,
-}
-
-impl Patience {
-    pub(super) fn until(&self) -> Until {
-        if self.wait {
-            Until::AtRest
-        } else {
-            Until::Accepted
-        }
-    }
-}
-
-/// A run that a request has set going.
-pub(super) struct Going(RunView);
-
-impl Going {
-    pub(super) fn new(run: Run, caller: &Caller) -> Self {
-        Self(RunView::of(run, caller))
-    }
-}
-
-impl IntoResponse for Going {
-    fn into_response(self) -> Response {
-        let is_at_rest = self.0.status().has_ended() || self.0.status() == Status::Waiting;
-        let status = if is_at_rest {
-            StatusCode::OK
-        } else {
-            StatusCode::ACCEPTED
-        };
-        (
-            status,
-            [(header::LOCATION, format!("/api/runs/{}", self.0.id()))],
-            Json(self.0),
-        )
-            .into_response()
-    }
-}
-
-impl Reply for Going {
-    fn describe(schemas: &mut SchemaGenerator) -> Value {
-        json!({
-            "200": response::<RunView>("The run has ended, well or not, or waits for a person.", schemas),
-            "202": response::<RunView>("The run is stored, and goes on.", schemas),
-        })
-    }
-}
-
-pub(super) async fn start(call: Call<Patience, Start>) -> Result<Going, Refusal> {
-    let Call {
-        service,
-        served,
-        caller,
-        query,
-        body: Start { workflow, input },
-        parts,
-        ..
-    } = call;
-    let key = match parts
-        .headers
-        .get("idempotency-key")
-        .map(|key| str::from_utf8(key.as_bytes()))
-    {
-        Some(Ok("") | Err(_)) => {
-            return Err(Refusal::new(
-                StatusCode::BAD_REQUEST,
-                "`Idempotency-Key` is empty, or not text",
-            ));
-        }
-        key => key.and_then(Result::ok).map(str::to_owned),
-    };
-    let offered = served.snapshot.workflow(&workflow);
-    // First, so that a caller who asks again finds its run even if the server is full or the
-    // workflow has changed.
+pub(super) async fn start(
+    request: ApiRequest<WaitQuery, StartBody>,
+) -> Result<RunResponse, ApiError> {
+    // This comes first, so that a caller who asks again finds its run even if the server is full
+    // or the workflow has changed.
+    let key = idempotency_key(&request.parts.headers)?;
     if let Some(key) = &key
-        && let Some(mut known) = served
-            .snapshot
-            .project
-            .run_with_key(key, &caller.principal)
-            .await
-            .map_err(Refusal::unfit)?
-        && let run = known.run().await.map_err(Refusal::unfit)?
-        && run.workflow == *offered.as_ref().map_or(&workflow, |it| &it.plan.name)
-        && run.input == input
+        && let Some(run) = find_repeated(&request, key).await?
     {
-        let run = if query.wait {
-            known.finish().await.map_err(Refusal::unfit)?
-        } else {
-            run
-        };
-        return Ok(Going::new(run, &caller));
+        return Ok(RunResponse::new(run, &request.identity));
     }
 
-    let runner = offered
-        .map_err(Refusal::missing)?
-        .runner
-        .clone()
-        .map_err(Refusal::conflict)?;
-    let principal = caller.principal.clone();
-    let span = trace::calling_span(&parts.headers);
-    let accept = async move {
-        runner
-            .start_under(span, input, key.as_deref(), &principal)
-            .await
+    let workflow = request.served.snapshot.workflow(&request.body.workflow)?;
+    let runner = workflow.runner.clone()?;
+    let caller = request
+        .identity
+        .caller()
+        .in_span(calling_span(&request.parts.headers));
+    let input = request.body.input;
+    let accept = async move { runner.start(input, key.as_deref(), &caller).await };
+
+    let tasks = &request.state.tasks;
+    let run = tasks
+        .start(
+            tasks.slot_for_new_run()?,
+            accept,
+            request.query.respond_when(),
+        )
+        .await?;
+    Ok(RunResponse::new(run, &request.identity))
+}
+
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, ApiError> {
+    let Some(value) = headers.get("idempotency-key") else {
+        return Ok(None);
     };
-    let run = service
-        .carry(service.slot_for_new_run()?, accept, query.until())
-        .await?
-        .map_err(Refusal::unfit)?;
-    Ok(Going::new(run, &caller))
-}
-
-pub(super) async fn resume(call: Call<Patience>) -> Result<Going, Refusal> {
-    let (project, run) = steerable(&call).await?;
-    let accept = async move { project.begin_resuming(&run, &RunOptions::default()).await };
-    let slot = call.service.slot_for_new_run()?;
-    let run = call
-        .service
-        .carry(slot, accept, call.query.until())
-        .await?
-        .map_err(Refusal::conflict)?;
-    Ok(Going::new(run, &call.caller))
-}
-
-pub(super) async fn cancel(call: Call) -> Result<Json<RunView>, Refusal> {
-    let (project, run) = steerable(&call).await?;
-    let run = call
-        .service
-        .detach(async move { project.cancel(&run).await })
-        .await?
-        .map_err(Refusal::conflict)?;
-    Ok(Json(RunView::of(run, &call.caller)))
-}
-
-/// Steering another caller's run takes the right to read it.
-async fn steerable<Q>(call: &Call<Q>) -> Result<(Project, RunId), Refusal> {
-    let ((project, run), caller) = (call.run().await?, Arc::clone(&call.caller));
-    if project.run(&run).await.map_err(Refusal::missing)?.user != caller.principal {
-        caller.needs(&[Right::Read])?;
+    match str::from_utf8(value.as_bytes()) {
+        Ok(key) if !key.is_empty() => Ok(Some(key.to_owned())),
+        _ => Err(ApiError::bad_request(
+            "`Idempotency-Key` is empty, or not text",
+        )),
     }
-    Ok((project, run))
+}
+
+/// Returns the run that the same caller has started with this key, workflow and input, if any.
+async fn find_repeated(
+    request: &ApiRequest<WaitQuery, StartBody>,
+    key: &str,
+) -> Result<Option<Run>, ApiError> {
+    let runs = request.services().runs().await?;
+    let Some(mut earlier) = runs.find_by_key(key, &request.identity.caller()).await? else {
+        return Ok(None);
+    };
+
+    let name = match request.served.snapshot.workflow(&request.body.workflow) {
+        Ok(workflow) => &workflow.plan.name,
+        Err(_) => &request.body.workflow,
+    };
+    let run = earlier.run().await?;
+    if run.workflow != *name || run.input != request.body.input {
+        return Ok(None);
+    }
+
+    if request.query.wait {
+        return Ok(Some(earlier.finish().await?));
+    }
+    Ok(Some(run))
+}
+
+pub(super) async fn resume(request: ApiRequest<WaitQuery>) -> Result<RunResponse, ApiError> {
+    let id = run_to_steer(&request).await?;
+    let runs = request.services().runs().await?;
+    let accept = async move { runs.resume(&id, None).await };
+
+    let tasks = &request.state.tasks;
+    let run = tasks
+        .start(
+            tasks.slot_for_new_run()?,
+            accept,
+            request.query.respond_when(),
+        )
+        .await?;
+    Ok(RunResponse::new(run, &request.identity))
+}
+
+pub(super) async fn cancel(request: ApiRequest) -> Result<Json<RunView>, ApiError> {
+    let id = run_to_steer(&request).await?;
+    let runs = request.services().runs().await?;
+    let caller = request.identity.caller();
+    let cancel = async move { runs.cancel(&id, &caller).await };
+
+    let run = request.state.tasks.run_detached(cancel).await?;
+    Ok(Json(RunView::new(run, &request.identity)))
+}
+
+/// Returns the run that the path names. Steering another caller's run takes the right to read it.
+async fn run_to_steer<Q>(request: &ApiRequest<Q>) -> Result<RunId, ApiError> {
+    let id = request.run_id().await?;
+    let run = request.services().history().run(&id).await?;
+    if run.user != request.identity.principal {
+        request.identity.require_any(&[Right::Read])?;
+    }
+    Ok(id)
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Listing {
+pub(super) struct ListQuery {
     status: Option<Status>,
     workflow: Option<String>,
     /// An expression over a run's fields, such as `input.customer == 'acme'`.
@@ -198,139 +148,66 @@ pub(super) struct Listing {
     /// Only runs that are older than the one with this id.
     before: Option<String>,
     /// 100, unless it is given.
-    #[schemars(range(min = 1, max = LARGEST_PAGE))]
+    #[schemars(range(min = 1, max = MAX_PAGE_SIZE))]
     limit: Option<usize>,
 }
 
-/// Newest first. While there are more, the `Link` header has the address of the next.
-pub(super) struct Page<T> {
-    pub items: Vec<T>,
-    pub next: Option<String>,
-}
-
-impl<T: Serialize> IntoResponse for Page<T> {
-    fn into_response(self) -> Response {
-        let link = self
-            .next
-            .map(|next| (header::LINK, format!("<{next}>; rel=\"next\"")));
-        (AppendHeaders(link), Json(self.items)).into_response()
-    }
-}
-
-impl<T: Serialize + JsonSchema + 'static> Reply for Page<T> {
-    fn describe(schemas: &mut SchemaGenerator) -> Value {
-        let mut page = response::<Vec<T>>("One page, newest first.", schemas);
-        page["headers"]["Link"] =
-            json!({"description": "The next page, if there is one.", "schema": {"type": "string"}});
-        json!({"200": page})
-    }
-}
-
-pub(super) async fn list(call: Call<Listing>) -> Result<Page<Summary>, Refusal> {
-    let (
-        project,
-        Listing {
-            status,
-            workflow,
-            condition,
-            before,
-            limit,
-        },
-    ) = (call.project(), call.query);
-    page(
-        &project,
-        RunFilter {
-            status,
-            workflow,
-            condition,
-            limit,
-            ..RunFilter::default()
-        },
-        before,
-        &call.parts.uri,
+pub(super) async fn list(request: ApiRequest<ListQuery>) -> Result<Page<Summary>, ApiError> {
+    let history = request.services().history();
+    let query = request.query;
+    let filter = RunFilter {
+        status: query.status,
+        workflow: query.workflow,
+        condition: query.condition.map(|text| Condition {
+            origin: "where",
+            text,
+        }),
+        limit: query.limit,
+        ..RunFilter::default()
+    };
+    page_of_runs(
+        &history,
+        filter,
+        query.before.as_deref(),
+        &request.parts.uri,
     )
     .await
 }
 
-pub(super) async fn page(
-    project: &Project,
-    mut filter: RunFilter,
-    before: Option<String>,
-    asked: &Uri,
-) -> Result<Page<Summary>, Refusal> {
-    let (limit, mut items) = (filter.limit.unwrap_or(USUAL_PAGE), Vec::new());
-    if !(1..=LARGEST_PAGE).contains(&limit) {
-        return Err(Refusal::new(
-            StatusCode::BAD_REQUEST,
-            format!("`limit` is from 1 to {LARGEST_PAGE}"),
-        ));
-    } else if let Some(before) = before {
-        filter.before = Some(project.find_run(&before).await.map_err(Refusal::unfit)?);
-    }
-    filter.limit = Some(limit + 1);
-    let keep = |run| {
-        items.push(run);
-        ControlFlow::Continue(())
-    };
-    project.runs(&filter, keep).await.map_err(Refusal::unfit)?;
-    let next = (items.len() > limit).then(|| {
-        let kept = asked
-            .query()
-            .unwrap_or_default()
-            .split('&')
-            .filter(|pair| !pair.is_empty() && !pair.starts_with("before="));
-        format!(
-            "{}?{}before={}",
-            asked.path(),
-            kept.map(|pair| format!("{pair}&")).collect::<String>(),
-            items[limit - 1].id
-        )
-    });
-    items.truncate(limit);
-    Ok(Page { items, next })
-}
-
-pub(super) async fn show(call: Call) -> Result<Json<Run>, Refusal> {
-    let (project, run) = call.run().await?;
-    project.run(&run).await.map(Json).map_err(Refusal::missing)
+pub(super) async fn show(request: ApiRequest) -> Result<Json<Run>, ApiError> {
+    let id = request.run_id().await?;
+    Ok(Json(request.services().history().run(&id).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Part {
+pub(super) struct WhyQuery {
     /// Only this step, or one item of it, such as `draft[3]`.
     step: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Why {
-    /// Oldest first.
+    /// The run's decisions, oldest first.
     decisions: Vec<Decision>,
 }
 
-pub(super) async fn why(call: Call<Part>) -> Result<Json<Why>, Refusal> {
-    let (project, run) = call.run().await?;
-    let (_, decisions) = project
-        .why(&run, call.query.step.as_deref())
-        .await
-        .map_err(Refusal::missing)?;
-    Ok(Json(Why { decisions }))
+pub(super) async fn why(request: ApiRequest<WhyQuery>) -> Result<Json<Why>, ApiError> {
+    let id = request.run_id().await?;
+    let step = request.query.step.as_deref();
+    let explained = request.services().decisions().explain(&id, step).await?;
+    Ok(Json(Why {
+        decisions: explained.decisions,
+    }))
 }
 
-pub(super) async fn trace(call: Call<Nothing>) -> Result<Json<RunTrace>, Refusal> {
-    let (project, run) = call.run().await?;
-    project
-        .trace(&run)
-        .await
-        .map(|(_, trace)| Json(trace))
-        .map_err(Refusal::missing)
+pub(super) async fn trace(request: ApiRequest) -> Result<Json<RunTrace>, ApiError> {
+    let id = request.run_id().await?;
+    let (_, trace) = request.services().history().trace(&id).await?;
+    Ok(Json(trace))
 }
 
-pub(super) async fn plan(call: Call) -> Result<Json<Outline>, Refusal> {
-    let (project, run) = call.run().await?;
-    project
-        .run_outline(&run)
-        .await
-        .map(Json)
-        .map_err(Refusal::conflict)
+pub(super) async fn plan(request: ApiRequest) -> Result<Json<Outline>, ApiError> {
+    let id = request.run_id().await?;
+    Ok(Json(request.services().history().outline(&id).await?))
 }

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
-use stipule_project::contracts::schema::{Kinds, Place, unfolded};
+use stipule_contracts::schema::{Kinds, Place, unfolded};
 
 const UNIONS: [&str; 2] = ["oneOf", "anyOf"];
 /// The keywords that bring other schemas to bear on the whole object.
@@ -97,7 +97,7 @@ fn positional_references(document: &Value) -> Vec<(String, String)> {
     for place in Place::root(document).descendants() {
         let Some(target) = place.schema["$ref"]
             .as_str()
-            .and_then(|it| it.strip_prefix("#/"))
+            .and_then(|reference| reference.strip_prefix("#/"))
         else {
             continue;
         };
@@ -346,7 +346,7 @@ fn add_new<T: PartialEq>(known: &mut Vec<T>, more: impl IntoIterator<Item = T>) 
 
 #[cfg(test)]
 mod tests {
-    use stipule_project::contracts::Schema;
+    use stipule_contracts::Schema;
 
     use super::*;
 
@@ -367,9 +367,15 @@ mod tests {
             "description": "A payment.",
             "oneOf": [{"$ref": "#/$defs/card"}, {"type": "null"}, {
                 "required": ["method", "iban"],
-                "properties": {"method": {"const": "bank"}, "iban": {"type": "string"}, "bic": {"type": "string"}},
+                "properties": {
+                    "method": {"const": "bank"},
+                    "iban": {"type": "string"},
+                    "bic": {"type": "string"},
+                },
             }],
-            "$defs": {"card": {"required": ["method"], "properties": {"method": {"enum": ["card"]}}}},
+            "$defs": {
+                "card": {"required": ["method"], "properties": {"method": {"enum": ["card"]}}},
+            },
         });
 
         let listed = listed(&document);
@@ -382,7 +388,8 @@ mod tests {
         assert_eq!(listed["properties"]["iban"], json!({"type": "string"}));
         assert_eq!(
             listed["description"],
-            r#"A payment. The arguments must have exactly one of these forms: (method = "card") or (method = "bank", iban, optional bic)."#
+            "A payment. The arguments must have exactly one of these forms: \
+             (method = \"card\") or (method = \"bank\", iban, optional bic)."
         );
     }
 
@@ -421,12 +428,16 @@ mod tests {
         let branches = [
             json!({"required": ["a"]}),
             json!({"required": ["b"]}),
-            closed(
-                json!({"properties": {"a": {"const": 1}, "b": {"type": "string"}}, "required": ["a"]}),
-            ),
+            closed(json!({
+                "properties": {"a": {"const": 1}, "b": {"type": "string"}},
+                "required": ["a"],
+            })),
             closed(json!({"properties": {"a": {"const": 2}, "b": {"type": "integer"}}})),
             closed(json!({"properties": {"b": {"const": "x"}}, "required": ["b"]})),
-            json!({"oneOf": [{"required": ["a"], "properties": {"a": {"const": 1}}}, {"required": ["b"]}]}),
+            json!({"oneOf": [
+                {"required": ["a"], "properties": {"a": {"const": 1}}},
+                {"required": ["b"]},
+            ]}),
         ];
         let mut inputs = vec![json!({})];
         for value in [json!(1), json!(2), json!("x")] {
@@ -437,7 +448,10 @@ mod tests {
         for keyword in ["oneOf", "anyOf", "allOf"] {
             for first in &branches {
                 for second in &branches {
-                    let document = json!({"properties": {"a": {"type": "integer"}, "b": {}}, keyword: [first, second]});
+                    let document = json!({
+                        "properties": {"a": {"type": "integer"}, "b": {}},
+                        keyword: [first, second],
+                    });
                     let real = Schema::new(document.clone()).unwrap();
                     let listed = listed(&document);
 

@@ -2,54 +2,43 @@
 
 use rmcp::model::{CallToolResult, JsonObject, Tool, ToolAnnotations};
 use serde_json::{Value, json};
-use stipule_project::Error;
-use stipule_project::engine::RunId;
+use stipule_service::RunSelector;
+use stipule_workspace::Error;
 
-use super::call::Call;
-use super::{repeats, tools};
-use crate::refusal::Refusal;
-use crate::view::RunView;
-
-/// No workflow's tool gets this name.
-pub(super) const NAME: &str = "stipule_get_run";
+use super::call::ToolCall;
+use super::{LOOKUP_TOOL, repeats, tools};
+use crate::error::ApiError;
+use crate::run_view::RunView;
 
 pub(super) fn describe() -> Tool {
-    let description = "Looks up a run of a workflow by its id: its status, its output or error, and what it waits for. \
-                       It starts nothing and approves nothing.";
-    let schema = json!({
-        "type": "object",
-        "required": ["id"],
-        "properties": {"id": {"type": "string", "description": "The whole id of the run, as another tool has given it."}},
+    let description = "Looks up a run of a workflow by its id: its status, its output or error, \
+                       and what it waits for. It starts nothing and approves nothing.";
+    let id = json!({
+        "type": "string",
+        "description": "The whole id of the run, as another tool has given it.",
     });
+    let schema = json!({"type": "object", "required": ["id"], "properties": {"id": id}});
+
     let annotations = ToolAnnotations::new().read_only(true).open_world(false);
-    Tool::new(NAME, description, tools::object(schema)).with_annotations(annotations)
+    Tool::new(LOOKUP_TOOL, description, tools::to_object(schema)).with_annotations(annotations)
 }
 
 pub(super) async fn answer(
-    call: &Call<'_>,
+    call: &ToolCall<'_>,
     arguments: &JsonObject,
-) -> Result<CallToolResult, Refusal> {
-    let id = find(call, arguments).await.map_err(Refusal::missing)?;
-    let run = call.project.run(&id).await.map_err(Refusal::missing)?;
+) -> Result<CallToolResult, ApiError> {
+    let Some(Value::String(id)) = arguments.get("id") else {
+        return Err(Error::invalid_input("the argument `id` is missing, or is not text").into());
+    };
+    let history = call.services.history();
+    let id = history.find(&RunSelector::Exact(id.clone())).await?;
+    let run = history.run(&id).await?;
 
     // A caller that has seen how its run ended means new work by its next call.
-    let caller = &call.session.caller;
+    let caller = &call.session.identity;
     if run.status.has_ended() && run.user == caller.principal {
-        call.deliver(&id, repeats::record_seen(call.project, &id, &call.request))
-            .await;
+        let record = repeats::record_seen(&call.memos, &id, &call.request);
+        call.record_delivery(&id, record).await;
     }
-    Ok(CallToolResult::structured(json!(RunView::of(run, caller))))
-}
-
-/// Only a whole id counts, since the start of one, or `last`, could be anybody's run.
-async fn find(call: &Call<'_>, arguments: &JsonObject) -> Result<RunId, Error> {
-    let Some(Value::String(id)) = arguments.get("id") else {
-        return Err(Error::usage("the argument `id` is missing, or is not text"));
-    };
-
-    match call.project.find_run(id).await {
-        Ok(run) if run.0.eq_ignore_ascii_case(id) => Ok(run),
-        Ok(_) | Err(Error::Usage { .. }) => Err(Error::usage(format!("there is no run `{id}`"))),
-        Err(error) => Err(error),
-    }
+    Ok(CallToolResult::structured(json!(RunView::new(run, caller))))
 }

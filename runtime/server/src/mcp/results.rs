@@ -2,58 +2,63 @@
 
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::json;
-use stipule_project::contracts::json;
-use stipule_project::engine::Status;
-use stipule_project::engine::record::Run;
+use stipule_engine::Status;
+use stipule_engine::record::Run;
+use stipule_source::json;
 
-use super::lookup;
-use crate::access::Caller;
-use crate::view::RunView;
+use super::LOOKUP_TOOL;
+use crate::access::tokens::Identity;
+use crate::run_view::RunView;
 
-/// The run is the caller's own, so the caller may see its output and its error.
-pub(super) fn of_run(run: Run, caller: &Caller) -> CallToolResult {
+/// Returns the result for a run of the caller's own, so it may show the output and the error.
+pub(super) fn of_run(run: Run, caller: &Identity) -> CallToolResult {
     match run.status {
         Status::Succeeded if run.output.is_object() => CallToolResult::structured(run.output),
         Status::Succeeded => {
             CallToolResult::success(vec![ContentBlock::text(json::to_text(&run.output))])
         }
         Status::Waiting => waiting(run, caller),
-        Status::Failed => error(failure(&run)),
+        Status::Failed => error(describe_failure(&run)),
         Status::Cancelled => error(format!("Run {} was cancelled.", run.id)),
         _ => error(format!(
-            "Run {} is not done, and the server is shutting down. An identical call resumes it, and starts no other.",
+            "Run {} is not done, and the server is shutting down. An identical call resumes it, \
+             and starts no other.",
             run.id
         )),
     }
 }
 
-/// An error is only text, since some clients validate even an error's structured content against
-/// the output schema.
+/// Returns an error as plain text, since some clients validate even an error's structured content
+/// against the output schema.
 pub(super) fn error(text: String) -> CallToolResult {
     CallToolResult::error(vec![ContentBlock::text(text)])
 }
 
-fn waiting(run: Run, caller: &Caller) -> CallToolResult {
+fn waiting(run: Run, caller: &Identity) -> CallToolResult {
     let message = format!(
-        "The run is not done: it waits for a person, and only a person can answer it. To see how it stands later, \
-         call `{}` with its id. An identical call of this tool joins this run, and starts no other.",
-        lookup::NAME
+        "The run is not done: it waits for a person, and only a person can answer it. To see how \
+         it stands later, call `{LOOKUP_TOOL}` with its id. An identical call of this tool joins \
+         this run, and starts no other."
     );
-    let view = json!(RunView::of(run, caller));
-    CallToolResult::structured(
-        json!({"id": view["id"], "status": view["status"], "waiting": view["waiting"], "message": message}),
-    )
+    let view = json!(RunView::new(run, caller));
+    CallToolResult::structured(json!({
+        "id": view["id"],
+        "status": view["status"],
+        "waiting": view["waiting"],
+        "message": message,
+    }))
 }
 
-fn failure(run: &Run) -> String {
+fn describe_failure(run: &Run) -> String {
+    let id = &run.id;
     let Some(error) = &run.error else {
-        return format!("Run {} failed.", run.id);
+        return format!("Run {id} failed.");
     };
     match &error.step {
         Some(step) => format!(
-            "Run {} failed at step `{step}` ({}): {}",
-            run.id, error.kind, error.message
+            "Run {id} failed at step `{step}` ({}): {}",
+            error.kind, error.message
         ),
-        None => format!("Run {} failed ({}): {}", run.id, error.kind, error.message),
+        None => format!("Run {id} failed ({}): {}", error.kind, error.message),
     }
 }

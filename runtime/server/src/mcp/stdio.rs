@@ -6,69 +6,74 @@ use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{RoleServer, ServiceExt};
-use stipule_project::{Error, Project, Result, Right, Serving, current_user};
+use stipule_service::{Services, current_user};
+use stipule_workspace::{Error, Result, Right};
 use tokio_util::sync::CancellationToken;
 
-use super::{Session, cancellations};
-use crate::access::{self, Caller};
-use crate::service::Service;
-use crate::{Options, upkeep};
+use super::cancellations::cancelled_by;
+use super::session::Session;
+use crate::access::Exposure;
+use crate::access::tokens::{Identity, random_token};
+use crate::options::Options;
+use crate::state::ServerState;
+use crate::upkeep;
 
-/// Serves over standard input and output, until that is closed or until `shutdown`.
+/// Offers the workflows as MCP tools over standard input and output, until that is closed or until
+/// `shutdown`. With `working_copy`, it takes the skills on disk even where a version is published.
 pub async fn serve_mcp(
-    project: Project,
+    project: impl Into<Services>,
     working_copy: bool,
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
-    let serving = if working_copy {
-        Serving::WorkingCopy
-    } else {
-        Serving::Usual
+    let options = Options {
+        working_copy,
+        ..Options::default()
     };
-    let (service, edition) = Service::open(project, Options::default(), serving, None).await?;
-    tokio::spawn(upkeep::follow_files(Arc::clone(&service), edition));
+    let (state, fingerprint) = ServerState::open(project.into(), options, Exposure::Stdio).await?;
+    tokio::spawn(upkeep::reload_on_change(Arc::clone(&state), fingerprint));
 
+    let identity = Identity {
+        principal: current_user(),
+        rights: vec![Right::Run, Right::Read],
+    };
     let session = Session {
-        service: Arc::clone(&service),
-        caller: Arc::new(Caller {
-            principal: current_user(),
-            may: vec![Right::Run, Right::Read],
-        }),
-        id: access::unguessable()?,
+        state: Arc::clone(&state),
+        identity: Arc::new(identity),
+        id: random_token()?,
         span: None,
         closed: CancellationToken::new(),
     };
-    let ended = tokio::select! {
-        ended = serve(session) => ended,
+    let result = tokio::select! {
+        result = serve(session) => result,
         () = shutdown => Ok(()),
     };
 
-    service.drain().await;
-    ended
+    state.tasks.drain(state.options.drain).await;
+    result
 }
 
 async fn serve(session: Session) -> Result<()> {
     let (input, output) = rmcp::transport::stdio();
-    let transport = Watched {
+    let transport = ObservedTransport {
         inner: AsyncRwTransport::new_server(input, output),
         session: session.clone(),
     };
 
     let running = session.serve(transport).await;
-    let running =
-        running.map_err(|error| Error::usage(format!("no MCP session came about: {error}")))?;
+    let running = running
+        .map_err(|error| Error::invalid_input(format!("no MCP session came about: {error}")))?;
     _ = running.waiting().await;
     Ok(())
 }
 
 /// A transport that notices the answers that do not arrive. The MCP library keeps that from its
 /// handlers.
-struct Watched<T> {
+struct ObservedTransport<T> {
     inner: T,
     session: Session,
 }
 
-impl<T: Transport<RoleServer>> Transport<RoleServer> for Watched<T> {
+impl<T: Transport<RoleServer>> Transport<RoleServer> for ObservedTransport<T> {
     type Error = T::Error;
 
     fn send(
@@ -87,7 +92,7 @@ impl<T: Transport<RoleServer>> Transport<RoleServer> for Watched<T> {
             if sent.is_err()
                 && let Some(request) = answered
             {
-                cancellations::record(&session, &request);
+                session.record_cancellation(&request);
             }
             sent
         }
@@ -99,8 +104,8 @@ impl<T: Transport<RoleServer>> Transport<RoleServer> for Watched<T> {
             return None;
         };
 
-        if let Some(request) = cancellations::cancelled_by(&message) {
-            cancellations::record(&self.session, request);
+        if let Some(request) = cancelled_by(&message) {
+            self.session.record_cancellation(request);
         }
         Some(message)
     }

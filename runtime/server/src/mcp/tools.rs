@@ -5,64 +5,65 @@ use std::sync::Arc;
 
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use serde_json::{Value, json};
-use stipule_project::contracts::schema::unfolded;
-use stipule_project::contracts::{Digest, Schema};
-use stipule_project::plan::{Action, Plan, Step};
-use stipule_project::{Error, Offered, Result, Snapshot};
+use stipule_contracts::schema::unfolded;
+use stipule_contracts::{Digest, Schema};
+use stipule_plan::{Action, Plan, Step};
+use stipule_service::{ServedWorkflow, Snapshot};
+use stipule_workspace::{Error, Result};
 
-use super::{arguments, lookup};
+use super::{LOOKUP_TOOL, arguments};
 
-/// Providers take no longer name, and only these characters.
-const LONGEST_NAME: usize = 57;
+/// Providers take names of at most 64 characters, and a digest may be added to this many.
+const MAX_NAME_CHARS: usize = 57;
 
 /// The one argument of a workflow whose input is not an object.
-const WRAPPER: &str = "input";
+const WRAPPER_ARGUMENT: &str = "input";
 
-/// Returns each workflow with its tool's name. A name that could be another tool's gets a part of
-/// its digest.
-pub(super) fn named(snapshot: &Snapshot) -> Vec<(String, &Offered)> {
-    let mut uses = HashMap::<String, usize>::new();
+/// Returns each workflow with the name of its tool. A name that could be another tool's gets a part
+/// of its digest.
+pub(super) fn by_tool_name(snapshot: &Snapshot) -> Vec<(String, &ServedWorkflow)> {
+    let mut counts = HashMap::<String, usize>::new();
     for workflow in &snapshot.workflows {
-        *uses.entry(plain(&workflow.name)).or_default() += 1;
+        *counts.entry(sanitize(&workflow.name)).or_default() += 1;
     }
 
     let mut tools = Vec::new();
     for workflow in &snapshot.workflows {
-        let stem = plain(&workflow.name);
-        let is_clear = stem == workflow.name || (uses[&stem] == 1 && workflow.name.is_ascii());
-        if is_clear && stem != lookup::NAME {
-            tools.push((stem, workflow));
+        let name = sanitize(&workflow.name);
+        let is_unambiguous =
+            name == workflow.name || (counts[&name] == 1 && workflow.name.is_ascii());
+        if is_unambiguous && name != LOOKUP_TOOL {
+            tools.push((name, workflow));
         } else {
             let digest = Digest::of(&workflow.name.as_str().into());
-            tools.push((format!("{stem}_{}", &digest.short()[..6]), workflow));
+            tools.push((format!("{name}_{}", &digest.short()[..6]), workflow));
         }
     }
     tools
 }
 
-fn plain(name: &str) -> String {
-    name.chars()
-        .map(|c| {
-            if c.is_ascii_alphanumeric() || c == '-' {
-                c
-            } else {
-                '_'
-            }
-        })
-        .take(LONGEST_NAME)
-        .collect()
+/// Replaces each character that a provider refuses in a tool's name.
+fn sanitize(name: &str) -> String {
+    let replace = |c: char| {
+        if c.is_ascii_alphanumeric() || c == '-' {
+            c
+        } else {
+            '_'
+        }
+    };
+    name.chars().map(replace).take(MAX_NAME_CHARS).collect()
 }
 
 pub(super) fn describe(name: String, plan: &Plan) -> Tool {
-    let description = plan
-        .description
-        .clone()
-        .unwrap_or_else(|| format!("Runs the workflow `{}`.", plan.name));
+    let description = match &plan.description {
+        Some(description) => description.clone(),
+        None => format!("Runs the workflow `{}`.", plan.name),
+    };
     let annotations = ToolAnnotations::new().read_only(is_read_only(plan));
 
     let mut tool =
-        Tool::new(name, description, object(input_schema(plan))).with_annotations(annotations);
-    tool.output_schema = output_schema(plan).map(object);
+        Tool::new(name, description, to_object(input_schema(plan))).with_annotations(annotations);
+    tool.output_schema = output_schema(plan).map(to_object);
     tool
 }
 
@@ -70,12 +71,14 @@ fn input_schema(plan: &Plan) -> Value {
     let Some(schema) = &plan.input_schema else {
         return json!({"type": "object"});
     };
-    match arguments::schema_of(schema.document()) {
-        Some(arguments) => arguments,
-        None => {
-            json!({"type": "object", "required": [WRAPPER], "properties": {WRAPPER: nested(schema, plan, "input")}})
-        }
+    if let Some(arguments) = arguments::schema_of(schema.document()) {
+        return arguments;
     }
+    json!({
+        "type": "object",
+        "required": [WRAPPER_ARGUMENT],
+        "properties": {WRAPPER_ARGUMENT: nestable(schema, plan, "input")},
+    })
 }
 
 fn output_schema(plan: &Plan) -> Option<Value> {
@@ -88,47 +91,62 @@ fn output_schema(plan: &Plan) -> Option<Value> {
         return Some(document);
     }
 
-    // A client validates all structured content against this schema, and so also a result that says
-    // that the run waits.
-    let waiting = json!({"required": ["id", "status", "waiting"], "properties": {"status": {"const": "waiting"}}});
-    Some(json!({"type": "object", "anyOf": [nested(schema, plan, "output"), waiting]}))
+    // A client validates all structured content against this schema, and so also a result that
+    // says that the run waits.
+    let waiting = json!({
+        "required": ["id", "status", "waiting"],
+        "properties": {"status": {"const": "waiting"}},
+    });
+    Some(json!({"type": "object", "anyOf": [nestable(schema, plan, "output"), waiting]}))
 }
 
 /// Returns the workflow's input, given the arguments of a call.
-pub(super) fn input(plan: &Plan, mut given: JsonObject) -> Result<Value> {
-    match &plan.input_schema {
-        Some(schema) if arguments::schema_of(schema.document()).is_none() => given
-            .remove(WRAPPER)
-            .ok_or_else(|| Error::usage(format!("the argument `{WRAPPER}` is missing"))),
-        _ => Ok(given.into()),
+pub(super) fn workflow_input(plan: &Plan, mut given: JsonObject) -> Result<Value> {
+    let is_wrapped = match &plan.input_schema {
+        Some(schema) => arguments::schema_of(schema.document()).is_none(),
+        None => false,
+    };
+    if !is_wrapped {
+        return Ok(given.into());
     }
-}
 
-pub(super) fn is_read_only(plan: &Plan) -> bool {
-    let writes = steps(plan)
-        .flat_map(|step| step.action.grants())
-        .any(|grant| grant.contract.writes());
-    let has_agent = steps(plan)
-        .flat_map(|step| step.action.versions())
-        .any(|call| !call.is_confined());
-    !writes && !has_agent
-}
-
-fn steps(plan: &Plan) -> impl Iterator<Item = &Step> {
-    [plan]
-        .into_iter()
-        .chain(plan.uses.workflows.values().map(Arc::as_ref))
-        .flat_map(|plan| plan.steps.values())
-}
-
-fn can_wait(plan: &Plan) -> bool {
-    steps(plan).any(|step| {
-        matches!(step.action, Action::Approval(_)) || step.action.grants().next().is_some()
+    given.remove(WRAPPER_ARGUMENT).ok_or_else(|| {
+        Error::invalid_input(format!("the argument `{WRAPPER_ARGUMENT}` is missing"))
     })
 }
 
-/// With an `$id`, its references still start from itself.
-fn nested(schema: &Schema, plan: &Plan, role: &str) -> Value {
+/// Returns whether no step can write, through a capability or through a model's own tools.
+pub(super) fn is_read_only(plan: &Plan) -> bool {
+    for step in all_steps(plan) {
+        let can_write = step.action.grants().any(|grant| grant.contract.writes());
+        let has_unconfined_model = step.action.versions().any(|call| !call.is_confined());
+        if can_write || has_unconfined_model {
+            return false;
+        }
+    }
+    true
+}
+
+/// Any call can wait, since policy may ask for approval and a write may end in doubt.
+fn can_wait(plan: &Plan) -> bool {
+    all_steps(plan).iter().any(|step| {
+        let makes_calls = step.action.grants().next().is_some();
+        makes_calls || matches!(step.action, Action::Approval(_))
+    })
+}
+
+/// Returns the steps of a workflow and of its child workflows.
+fn all_steps(plan: &Plan) -> Vec<&Step> {
+    let mut steps: Vec<_> = plan.steps.values().collect();
+    for child in plan.uses.workflows.values() {
+        steps.extend(child.steps.values());
+    }
+    steps
+}
+
+/// Returns a schema that can go inside another. With an `$id`, its references still start at
+/// itself.
+fn nestable(schema: &Schema, plan: &Plan, role: &str) -> Value {
     let mut document = schema.document().clone();
     if document.to_string().contains("\"$ref\"") {
         document["$id"] = format!("urn:stipule:{}:{role}", plan.digest.short()).into();
@@ -136,10 +154,10 @@ fn nested(schema: &Schema, plan: &Plan, role: &str) -> Value {
     document
 }
 
-pub(super) fn object(schema: Value) -> Arc<JsonObject> {
-    Arc::new(if let Value::Object(object) = schema {
-        object
-    } else {
-        JsonObject::new()
-    })
+/// Returns a schema in the form that the MCP library takes.
+pub(super) fn to_object(schema: Value) -> Arc<JsonObject> {
+    match schema {
+        Value::Object(object) => Arc::new(object),
+        _ => Arc::default(),
+    }
 }

@@ -1,4 +1,0 @@
-//! Re-exports the redactor.
-
-// REMOVE: use stipule_support::Redactor
-pub use stipule_support::Redactor;

@@ -1,0 +1,180 @@
+//! Reading a request into the types that its handler asks for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{FromRequestParts, Path, Query, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use futures_util::StreamExt;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use stipule_contracts::SkillRef;
+use stipule_engine::RunId;
+use stipule_service::{RunSelector, Services};
+use stipule_source::json;
+use stipule_workspace::{ErrorKind, Right, parse_reference};
+use tokio::time::timeout;
+
+use crate::access::tokens::Identity;
+use crate::error::ApiError;
+use crate::state::{Served, ServerState};
+
+const MAX_CAUSE_BYTES: usize = 300;
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A request from a known caller, with its query read as `Q` and its body as `B`.
+pub(crate) struct ApiRequest<Q = Nothing, B = Nothing> {
+    pub state: Arc<ServerState>,
+    /// What was being served when the request came in.
+    pub served: Arc<Served>,
+    pub identity: Arc<Identity>,
+    /// The `{id}` in its path, or empty text if the path has none.
+    pub id: String,
+    pub query: Q,
+    pub body: B,
+    pub parts: Parts,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Nothing {}
+
+impl<Q: DeserializeOwned, B: DeserializeOwned> ApiRequest<Q, B> {
+    /// Reads a request whose caller must have one of `rights`.
+    pub(super) async fn read(
+        state: Arc<ServerState>,
+        rights: &[Right],
+        request: Request,
+    ) -> Result<Self, ApiError> {
+        let (mut parts, body) = request.into_parts();
+        let identity = parts.extensions.remove::<Arc<Identity>>();
+        let identity = identity.ok_or_else(ApiError::unauthorized)?;
+        let bytes = read_body(body, state.options.max_body_bytes).await?;
+        identity.require_any(rights)?;
+
+        let id = match Option::<Path<String>>::from_request_parts(&mut parts, &()).await {
+            Ok(Some(Path(id))) => id,
+            Ok(None) => String::new(),
+            Err(rejection) => return Err(ApiError::bad_request(rejection.body_text())),
+        };
+        let Query(query) = Query::try_from_uri(&parts.uri).map_err(|rejection| {
+            ApiError::bad_request(format!("the query is amiss: {}", cause_of(&rejection)))
+        })?;
+
+        Ok(Self {
+            served: state.served(),
+            state,
+            identity,
+            id,
+            query,
+            body: parse_body(&bytes)?,
+            parts,
+        })
+    }
+}
+
+impl<Q, B> ApiRequest<Q, B> {
+    /// Returns the services of the project that is being served.
+    pub(super) fn services(&self) -> &Services {
+        &self.served.snapshot.services
+    }
+
+    /// Returns the run that the path names.
+    pub(super) async fn run_id(&self) -> Result<RunId, ApiError> {
+        let selector = RunSelector::Exact(self.id.clone());
+        Ok(self.services().history().find(&selector).await?)
+    }
+
+    /// Returns the skill that the path names.
+    pub(super) fn skill(&self) -> Result<SkillRef, ApiError> {
+        parse_path_reference(&self.id)
+    }
+}
+
+/// Parses a reference that a path gives. A malformed one is a path at which there is nothing.
+pub(super) fn parse_path_reference(text: &str) -> Result<SkillRef, ApiError> {
+    parse_reference(text).map_err(|error| error.with_kind(ErrorKind::NotFound).into())
+}
+
+/// Reads a body and throws it away, in the background.
+///
+/// Many clients read no answer until they have sent everything, and would otherwise see only a
+/// broken connection.
+pub(super) fn discard_body(body: Body) {
+    let mut chunks = body.into_data_stream();
+    let drain = async move { while let Some(Ok(_)) = chunks.next().await {} };
+    tokio::spawn(timeout(DISCARD_TIMEOUT, drain));
+}
+
+async fn read_body(body: Body, max_bytes: usize) -> Result<Vec<u8>, ApiError> {
+    match timeout(BODY_TIMEOUT, read_chunks(body, max_bytes)).await {
+        Ok(result) => result,
+        Err(_) => {
+            let message = format!("the body took over {BODY_TIMEOUT:?}");
+            Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, message))
+        }
+    }
+}
+
+async fn read_chunks(body: Body, max_bytes: usize) -> Result<Vec<u8>, ApiError> {
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
+    while let Some(chunk) = chunks.next().await {
+        let chunk =
+            chunk.map_err(|error| ApiError::bad_request(format!("the body broke off: {error}")))?;
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() > max_bytes {
+            discard_body(Body::from_stream(chunks));
+            return Err(ApiError::too_large(max_bytes));
+        }
+    }
+    Ok(bytes)
+}
+
+/// Parses a JSON object. An empty body counts as an empty object.
+fn parse_body<B: DeserializeOwned>(bytes: &[u8]) -> Result<B, ApiError> {
+    let without_bom = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let bytes = match without_bom.trim_ascii_start() {
+        [] => b"{}",
+        object @ [b'{', ..] => object,
+        _ => return Err(ApiError::bad_request("the body is not a JSON object")),
+    };
+
+    let Ok(text) = str::from_utf8(bytes) else {
+        return Err(ApiError::bad_request(
+            "the body is not JSON: it is not UTF-8 text",
+        ));
+    };
+    let text = json::repair_input(text).map_err(|error| {
+        let message = format!("the body {}: {error}", error.verdict());
+        ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message)
+    })?;
+
+    match Json::from_bytes(text.as_bytes()) {
+        Ok(Json(body)) => Ok(body),
+        Err(rejection) => {
+            let status = rejection.status();
+            let problem = if status == StatusCode::BAD_REQUEST {
+                "is not JSON"
+            } else {
+                "does not fit"
+            };
+            Err(ApiError::new(
+                status,
+                format!("the body {problem}: {}", cause_of(&rejection)),
+            ))
+        }
+    }
+}
+
+/// Returns the end of a rejection's cause. Its start is the path to the mistake, of any length.
+fn cause_of(rejection: &dyn std::error::Error) -> String {
+    let cause = rejection.source().unwrap_or(rejection).to_string();
+    let start = cause.ceil_char_boundary(cause.len().saturating_sub(MAX_CAUSE_BYTES));
+    cause[start..].to_owned()
+}

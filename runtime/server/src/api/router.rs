@@ -1,0 +1,148 @@
+//! The routes, and the checks that every request goes through.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get};
+use stipule_workspace::Right::{Approve, Feedback, Read, Rollout, Run};
+
+use super::openapi::Api;
+use super::{HEALTH_PATH, events, inbox, project, request, rollouts, runs};
+use crate::access::origin::check_origin;
+use crate::error::ApiError;
+use crate::state::ServerState;
+use crate::{mcp, ui};
+
+/// Lists each operation with its path, the rights that each admit a caller, and its summary.
+#[rustfmt::skip]
+fn api() -> Api {
+    Api::new()
+        .get("/api/me", &[], "Get the caller and the server's state", project::me)
+        .get("/api/workflows", &[Read, Run], "List workflows", project::workflows)
+
+        .post("/api/runs", &[Run], "Start a run", runs::start)
+        .header("Idempotency-Key", "Asking again with the same key gives the same run.")
+        .get("/api/runs", &[Read], "List runs", runs::list)
+        .get("/api/runs/{id}", &[Read], "Get a run", runs::show)
+        .get("/api/runs/{id}/events", &[Read], "Follow a run's events", events::follow)
+        .header("Last-Event-ID", "Leaves out the events up to this number.")
+        .get("/api/runs/{id}/why", &[Read], "Get a run's decisions", runs::why)
+        .get("/api/runs/{id}/trace", &[Read], "Get a run's spans", runs::trace)
+        .get("/api/runs/{id}/plan", &[Read], "Get a run's graph", runs::plan)
+        .post("/api/runs/{id}/cancel", &[Run], "Cancel a run", runs::cancel)
+        .post("/api/runs/{id}/resume", &[Run], "Resume a failed or interrupted run", runs::resume)
+
+        .get("/api/inbox", &[Read, Approve], "List what waits for a person", inbox::list)
+        .post("/api/runs/{id}/approve", &[Approve], "Approve a step", inbox::approve)
+        .post("/api/runs/{id}/reject", &[Approve], "Reject a step", inbox::reject)
+        .post("/api/runs/{id}/resolve", &[Approve], "Resolve a write in doubt", inbox::resolve)
+
+        .post("/api/feedback", &[Feedback], "Score a decision", rollouts::feedback)
+
+        .get("/api/skills", &[Read], "List skills", project::skills)
+        .get("/api/skills/{id}", &[Read], "Get a skill", project::skill)
+        .get("/api/skills/{id}/diff", &[Read], "Compare two versions of a skill", project::diff)
+
+        .get("/api/rollouts", &[Read, Rollout], "List rollouts", rollouts::list)
+        .post("/api/rollouts", &[Rollout], "Start a rollout", rollouts::start)
+        .get("/api/rollouts/{id}", &[Read, Rollout], "Get a rollout", rollouts::show)
+        .post("/api/rollouts/{id}/promote", &[Rollout], "Promote the candidate", rollouts::promote)
+        .post("/api/rollouts/{id}/rollback", &[Rollout], "Roll back", rollouts::roll_back)
+        .post("/api/rollouts/{id}/pause", &[Rollout], "Pause a rollout", rollouts::pause)
+        .post("/api/rollouts/{id}/resume", &[Rollout], "Resume a rollout", rollouts::resume)
+
+        .get("/metrics", &[Read], "Get metrics", project::metrics)
+}
+
+pub(crate) fn router(state: &Arc<ServerState>) -> Router {
+    api()
+        .into_router()
+        .route(HEALTH_PATH, get(async || "ok\n"))
+        .route(ui::PATH, get(ui::page))
+        .route("/mcp", any(mcp::http::handle))
+        .fallback(not_found)
+        .method_not_allowed_fallback(method_not_allowed)
+        .layer(middleware::from_fn_with_state(
+            Arc::clone(state),
+            check_and_record,
+        ))
+        .with_state(Arc::clone(state))
+}
+
+async fn not_found() -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, "there is nothing here")
+        .with_help("`/openapi.json` lists what there is")
+}
+
+async fn method_not_allowed() -> ApiError {
+    ApiError::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "this path does not take that method",
+    )
+}
+
+/// Lets a request through to its handler if it is admitted, and records how it was answered.
+async fn check_and_record(
+    State(state): State<Arc<ServerState>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let started = Instant::now();
+    let method = request.method().clone();
+    let matched = request.extensions().get::<MatchedPath>().cloned();
+    let route = matched.as_ref().map(MatchedPath::as_str).unwrap_or("other");
+
+    let mut response = match admit(&state, route, &mut request) {
+        Ok(()) => next.run(request).await,
+        Err(error) => {
+            request::discard_body(request.into_body());
+            error.into_response()
+        }
+    };
+    let headers = response.headers_mut();
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
+
+    // The route is logged and not the URL, whose query may hold a token.
+    let status = response.status();
+    let elapsed = started.elapsed();
+    tracing::debug!(%method, route, status = status.as_u16(), ?elapsed, "answered a request");
+    state.metrics.record_request(route, status, elapsed);
+    response
+}
+
+/// Checks a request's origin, token and size, and adds the token's holder to it.
+fn admit(state: &ServerState, route: &str, request: &mut Request) -> Result<(), ApiError> {
+    check_origin(request.headers(), &state.options, state.exposure)?;
+
+    // Without a token, the web UI's page is the form that asks for one.
+    let is_public = route == HEALTH_PATH || route == ui::PATH;
+    if let Some(identity) = state.served().tokens.identify_bearer(request.headers()) {
+        request.extensions_mut().insert(identity);
+    } else if !is_public {
+        return Err(ApiError::unauthorized());
+    }
+
+    let max_bytes = state.options.max_body_bytes;
+    if content_length(request.headers()).is_some_and(|length| length > max_bytes as u64) {
+        return Err(ApiError::too_large(max_bytes));
+    }
+    Ok(())
+}
+
+fn content_length(headers: &HeaderMap) -> Option<u64> {
+    headers
+        .get(header::CONTENT_LENGTH)?
+        .to_str()
+        .ok()?
+        .parse()
+        .ok()
+}

@@ -1,0 +1,165 @@
+//! Answering a run that waits for a person: approving, rejecting, and resolving a write in doubt.
+
+mod waits;
+
+use stipule_engine::event::{Answer, Event, Fact, Response};
+use stipule_engine::record::Run;
+use stipule_engine::store::{Request, StoreError};
+use stipule_engine::{RunId, RunState, Wait};
+use stipule_plan::policy::Principal;
+use stipule_source::suggest;
+use stipule_workspace::{Error, ErrorKind, Result};
+
+pub use self::waits::Verdict;
+use self::waits::{find_wait, too_late};
+use crate::caller::Caller;
+use crate::loader::WorkspaceLoader;
+use crate::runs::accepted::Accepted;
+use crate::runs::control::Runs;
+use crate::runs::scheduler::Delivery;
+
+/// Takes people's answers to the waits of runs.
+#[derive(Clone)]
+pub struct Approvals {
+    pub(crate) runs: Runs,
+    pub(crate) loader: WorkspaceLoader,
+}
+
+impl Approvals {
+    /// Answers a wait, and carries the run on if nobody drives it. If another process does, this
+    /// returns once that has read the answer. It fails if the answer did not count.
+    pub async fn answer(&self, run: &RunId, verdict: Verdict, caller: &Caller) -> Result<Run> {
+        let Delivery {
+            mut accepted,
+            obstacle,
+        } = self.deliver(run, verdict, caller).await?;
+        if let Some(obstacle) = obstacle {
+            return Err(Error::failed(describe_obstacle(run, &obstacle)));
+        }
+
+        if accepted.goes_on_for_caller() {
+            accepted.finish().await
+        } else {
+            accepted.run().await
+        }
+    }
+
+    /// Answers a wait, and returns as soon as the run has read the answer.
+    ///
+    /// A run may have to be driven even if the answer did not count, so it is the methods of
+    /// [`Accepted`] that fail then.
+    pub async fn submit(&self, run: &RunId, verdict: Verdict, caller: &Caller) -> Result<Accepted> {
+        let Delivery { accepted, obstacle } = self.deliver(run, verdict, caller).await?;
+        if let Some(obstacle) = obstacle {
+            self.runs
+                .drivers
+                .notifier
+                .warn(&describe_obstacle(run, &obstacle));
+        }
+        Ok(accepted)
+    }
+
+    async fn deliver(&self, run: &RunId, verdict: Verdict, caller: &Caller) -> Result<Delivery> {
+        let mut log = RunLog::default();
+        self.read_new_commits(run, &mut log).await?;
+        let Some(state) = RunState::replay(&log.events) else {
+            let message = format!("the log of run {run} cannot be read: it has no beginning");
+            return Err(StoreError::Damaged(message).into());
+        };
+
+        let wait = find_wait(&state, &log.events, &verdict)?;
+        let by = caller.principal(verdict.principal);
+        self.require_approver(&state, wait, &by).await?;
+        tracing::info!(%run, step = %wait.step, by = by.name(), "answering a wait");
+
+        // The receipt tells this answer from an equal one that somebody gives at the same time.
+        let response = Response {
+            by,
+            answer: self.validate_answer(verdict.answer, wait).await?,
+            note: verdict.note,
+            receipt: Some(fastrand::u32(..)),
+        };
+        let request = Request::Answer {
+            path: wait.step.clone(),
+            wait: wait.number,
+            response: response.clone(),
+        };
+        let mut delivery = self
+            .runs
+            .scheduler
+            .deliver(&state.admission, &request)
+            .await?;
+
+        // After Ctrl-C, the answer may still be in the inbox, where the run's next driver finds it.
+        self.read_new_commits(run, &mut log).await?;
+        if !log.has_answer(&response) && !self.runs.drivers.stop.is_requested() {
+            delivery
+                .accepted
+                .set_refusal(too_late(run, &log.events, wait.number));
+            delivery.obstacle = None;
+        }
+        Ok(delivery)
+    }
+
+    async fn read_new_commits(&self, run: &RunId, log: &mut RunLog) -> Result<()> {
+        for events in self.runs.history().commits(run, log.commits).await? {
+            log.events.extend(events);
+            log.commits += 1;
+        }
+        Ok(())
+    }
+
+    async fn require_approver(&self, state: &RunState, wait: &Wait, by: &Principal) -> Result<()> {
+        let approval = self.runs.history().approvers().of_wait(state, wait).await?;
+        if approval.admits(by.name()) {
+            return Ok(());
+        }
+
+        let approvers = suggest::listed(approval.approvers.unwrap_or_default());
+        let message = format!(
+            "`{}` may not answer this; that is for {approvers}",
+            by.name()
+        );
+        Err(Error::new(ErrorKind::Forbidden, message))
+    }
+
+    /// Validates the result that a person gives for a write, if its capability still has a schema.
+    async fn validate_answer(&self, answer: Answer, wait: &Wait) -> Result<Answer> {
+        if let Answer::Output(result) = &answer
+            && let Some(call) = &wait.call
+            && let Some(workspace) = self.loader.load_partly().await
+            && let Some(contract) = workspace.settings().capabilities.get(&call.capability)
+            && let Some(schema) = &contract.output_schema
+        {
+            return match schema.admit(result.clone()) {
+                Ok(result) => Ok(Answer::Output(result)),
+                Err(mistakes) => Err(Error::invalid_input(format!(
+                    "that does not fit the capability's `output_schema`: {mistakes}"
+                ))),
+            };
+        }
+        Ok(answer)
+    }
+}
+
+/// As much of a run's log as has been read.
+#[derive(Default)]
+struct RunLog {
+    events: Vec<Event>,
+    commits: u32,
+}
+
+impl RunLog {
+    fn has_answer(&self, response: &Response) -> bool {
+        self.events
+            .iter()
+            .any(|event| matches!(&event.fact, Fact::WaitAnswered(given) if **given == *response))
+    }
+}
+
+fn describe_obstacle(run: &RunId, obstacle: &Error) -> String {
+    format!(
+        "the answer is recorded, and run {run} goes on when it is resumed after this is fixed: \
+         {obstacle}"
+    )
+}

@@ -1,0 +1,5 @@
+//! Trying a skill outside any workflow: on its eval cases, or on past decisions.
+
+pub(crate) mod cases;
+pub(crate) mod harness;
+pub(crate) mod replay;

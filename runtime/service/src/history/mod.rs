@@ -1,0 +1,15 @@
+//! Looking at stored runs and their decisions.
+//!
+//! Nothing here fails for a mistake in a workflow, a skill or `stipule.yaml`.
+
+pub(crate) mod approvers;
+pub(crate) mod condition;
+pub(crate) mod decision_reader;
+pub(crate) mod decisions;
+pub(crate) mod export;
+pub(crate) mod runs;
+pub(crate) mod selector;
+pub(crate) mod writes;
+
+/// How many runs are fetched from the store at once.
+const PAGE_SIZE: u32 = 512;

@@ -1,0 +1,74 @@
+//! The operations on a project, each offered once to the command line, the server and the library.
+//!
+//! [`Services`] hands out one small service for each job. A service works on a workspace, which is
+//! the project's files, and on the store. It takes typed references and a [`Caller`], returns
+//! errors with kinds, and prints nothing.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Check or plan a workflow | [`Planner`] |
+//! | Start runs | [`Runner`], [`Batch`], [`Chat`] |
+//! | Resume, cancel, fork or answer a run | [`Runs`], [`Forks`], [`Approvals`] |
+//! | Look at runs and decisions | [`History`], [`Decisions`] |
+//! | Show, compare or publish a skill | [`Skills`], [`Publisher`] |
+//! | Gather evidence on a version | [`Evals`], [`Replays`], [`Scores`] |
+//! | Roll a version out | [`Rollouts`], [`RolloutReports`] |
+//! | Keep a server or a worker going | [`Snapshot`], [`DueRuns`], [`run_worker`] |
+//! | Check keys, endpoints and the store | [`Doctor`] |
+#![warn(missing_docs)]
+
+mod approvals;
+mod backend;
+mod blocking;
+mod caller;
+mod changes;
+mod chat;
+mod doctor;
+mod evals;
+mod feedback;
+mod history;
+mod json_lines;
+mod loader;
+mod memos;
+mod planner;
+mod registry;
+mod restore;
+mod rollouts;
+mod runs;
+mod services;
+mod skills;
+mod snapshot;
+mod worker;
+
+pub use self::approvals::{Approvals, Verdict};
+pub use self::backend::Backend;
+pub use self::caller::{Caller, current_user};
+pub use self::changes::Changes;
+pub use self::chat::Chat;
+pub use self::doctor::checks::Doctor;
+pub use self::doctor::report::{Checkup, Finding};
+pub use self::evals::cases::{AddedCase, EvalOptions, Evals};
+pub use self::evals::replay::{ReplayReport, ReplayedDecision, Replays};
+pub use self::feedback::{Score, Scores, StoredScores};
+pub use self::history::condition::Condition;
+pub use self::history::decisions::{DecisionFilter, Decisions, ListedDecision, RunDecisions};
+pub use self::history::export::RunExport;
+pub use self::history::runs::{History, RunFilter, RunTrace};
+pub use self::history::selector::RunSelector;
+pub use self::history::writes::Writes;
+pub use self::json_lines::BadLines;
+pub use self::memos::Memos;
+pub use self::planner::{Planner, RunOptions};
+pub use self::rollouts::commands::{ChangeOptions, RolloutOutcome, Rollouts, StartOptions};
+pub use self::rollouts::status::RolloutReports;
+pub use self::runs::accepted::Accepted;
+pub use self::runs::batch::{Batch, BatchOptions, MAX_INPUT_BYTES};
+pub use self::runs::control::Runs;
+pub use self::runs::forks::{ForkOptions, Forks};
+pub use self::runs::recovery::DueRuns;
+pub use self::runs::runner::Runner;
+pub use self::services::Services;
+pub use self::skills::lookup::{SkillDetails, SkillSource, Skills};
+pub use self::skills::publish::{Publication, Publisher};
+pub use self::snapshot::{Fingerprint, LoadedSnapshot, ServedVersions, ServedWorkflow, Snapshot};
+pub use self::worker::{WorkerOptions, run_worker};

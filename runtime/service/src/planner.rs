@@ -1,0 +1,80 @@
+//! Checking and planning workflows against what is published now.
+
+use stipule_plan::Outline;
+use stipule_prompts::message::Reach;
+use stipule_workspace::{
+    CheckReport, CheckedWorkflow, Checker, Notifier, Remarks, Result, VersionChoice, Workspace,
+    check_project,
+};
+
+use crate::backend::Backend;
+use crate::blocking::blocking;
+use crate::loader::WorkspaceLoader;
+use crate::registry::load_registry;
+
+/// How a workflow is to be run.
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    /// A model that answers in place of every other: its name in the project, or `PROVIDER/MODEL`.
+    pub model: Option<String>,
+    /// Departures from the usual versions of skills.
+    pub versions: VersionChoice,
+    /// The name that the caller asks to act as. It is recorded as a claim, beside the caller's own.
+    pub principal: Option<String>,
+}
+
+/// The operations of `stipule check` and `stipule plan`.
+#[derive(Clone)]
+pub struct Planner {
+    pub(crate) backend: Backend,
+    pub(crate) loader: WorkspaceLoader,
+    pub(crate) notifier: Notifier,
+}
+
+impl Planner {
+    /// Checks the named workflows and what they use. If none is named, it checks everything.
+    pub async fn check(&self, names: &[String], choice: &VersionChoice) -> Result<CheckReport> {
+        let registry = load_registry(&self.backend, &choice.forced).await?;
+        let dir = self.loader.dir().clone();
+        let notifier = self.notifier.clone();
+        let choice = choice.clone();
+        let names = names.to_vec();
+        blocking(move || check_project(&dir, &notifier, &registry, &choice, &names)).await
+    }
+
+    /// Returns what a run of the workflow would do, without running it.
+    pub async fn outline(
+        &self,
+        workflow: &str,
+        options: &RunOptions,
+    ) -> Result<(Outline, Remarks)> {
+        self.plan(workflow, options, Reach::Check, |_, checked| {
+            Ok((Outline::of(&checked.plan), checked.remarks))
+        })
+        .await
+    }
+
+    /// Plans a workflow, and then calls `finish` on the same blocking thread.
+    pub(crate) async fn plan<T: Send + 'static>(
+        &self,
+        workflow: &str,
+        options: &RunOptions,
+        reach: Reach,
+        finish: impl FnOnce(&Workspace, CheckedWorkflow) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let registry = load_registry(&self.backend, &options.versions.forced).await?;
+        let workflow = workflow.to_owned();
+        let options = options.clone();
+
+        let plan = move |workspace: Workspace| {
+            let workspace = workspace.with_model(options.model.as_deref())?;
+            let checker = Checker {
+                workspace: &workspace,
+                registry: &registry,
+                choice: &options.versions,
+            };
+            finish(&workspace, checker.plan(&workflow, reach)?)
+        };
+        self.loader.run(plan).await
+    }
+}

@@ -1,0 +1,233 @@
+//! Starting runs of one workflow.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use stipule_contracts::{Digest, Schema};
+use stipule_engine::RunId;
+use stipule_engine::record::Run;
+use stipule_plan::{ModelProfile, Plan};
+use stipule_workspace::{CheckedWorkflow, Error, Remarks, Remedy, Result, Workspace};
+
+use super::accepted::Accepted;
+use super::control::{Runs, stored_key};
+use super::refresh::PlanRefresher;
+use super::retry::ClaimBackoff;
+use super::scheduler::StartOutcome;
+use crate::caller::Caller;
+use crate::loader::WorkspaceLoader;
+use crate::planner::RunOptions;
+
+/// All that a runner needs beside its workflow.
+#[derive(Clone)]
+pub(crate) struct RunnerFactory {
+    pub runs: Runs,
+    pub loader: WorkspaceLoader,
+    pub options: RunOptions,
+    /// The caller of each run that names no other.
+    pub owner: Caller,
+}
+
+/// A checked workflow with its adapters. It can be run any number of times, from any number of
+/// tasks.
+pub struct Runner {
+    runs: Runs,
+    owner: Caller,
+    forced_model: Option<String>,
+    checked: CheckedWorkflow,
+    refresher: PlanRefresher,
+    /// The models that the plan uses.
+    models: Vec<ModelProfile>,
+}
+
+impl RunnerFactory {
+    /// Makes the runner of a checked workflow. It may block, since it makes the adapters.
+    pub(crate) fn build(&self, workspace: &Workspace, checked: CheckedWorkflow) -> Result<Runner> {
+        let adapters = self
+            .runs
+            .scheduler
+            .adapters(workspace, &checked.plan, None)?;
+        let refresher = PlanRefresher::new(
+            self.runs.clone(),
+            self.loader.clone(),
+            &checked,
+            adapters,
+            self.owner.principal(self.options.principal.clone()),
+            self.options.clone(),
+        );
+
+        let mut models = Vec::new();
+        for name in &checked.plan.uses.models {
+            models.extend(workspace.settings().models.get(name).cloned());
+        }
+
+        Ok(Runner {
+            runs: self.runs.clone(),
+            owner: self.owner.clone(),
+            forced_model: self.options.model.clone(),
+            checked,
+            refresher,
+            models,
+        })
+    }
+}
+
+impl Runner {
+    /// Returns the plan as it was checked. A rollout may give later runs other versions.
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.checked.plan
+    }
+
+    /// Returns the checker's warnings and notes.
+    pub fn remarks(&self) -> &Remarks {
+        &self.checked.remarks
+    }
+
+    /// Runs the workflow until it ends, waits or is stopped.
+    ///
+    /// An idempotency key that was used before returns that run, which is resumed if need be.
+    pub async fn run(&self, input: Value, idempotency_key: Option<&str>) -> Result<Run> {
+        self.validate(&input)?;
+        let key = idempotency_key.map(|key| stored_key(key, &self.owner.user, &self.owner.user));
+        self.run_validated(input, key).await
+    }
+
+    /// Stores a run for `caller`, and returns at once.
+    ///
+    /// An idempotency key that the same caller has used before returns that run, as it is.
+    pub async fn start(
+        &self,
+        input: Value,
+        idempotency_key: Option<&str>,
+        caller: &Caller,
+    ) -> Result<Accepted> {
+        self.validate(&input)?;
+        let key = idempotency_key.map(|key| stored_key(key, &caller.user, &self.owner.user));
+        match self.store_run(input, key, caller).await? {
+            StartOutcome::Started(accepted) => Ok(accepted),
+            StartOutcome::KeyTaken(run) => Ok(self.runs.watch(&run)),
+        }
+    }
+
+    /// Waits for the shadows of its runs, and reports each rollout that they have ended.
+    pub async fn finish(&self) -> Result<()> {
+        self.runs.drivers.finish_shadows().await;
+        self.refresher.announce_ended_rollouts().await
+    }
+
+    /// Fails unless `input` fits the workflow's `input_schema`.
+    pub(crate) fn validate(&self, input: &Value) -> Result<()> {
+        let plan = self.plan();
+        let Some(schema) = &plan.input_schema else {
+            return Ok(());
+        };
+        let schema = schema.for_callers();
+        let Err(mistakes) = schema.validate(input) else {
+            return Ok(());
+        };
+
+        let message = format!(
+            "the input does not fit the workflow `{}`: {mistakes}",
+            plan.name
+        );
+        let mut error = Error::invalid_input(message);
+        if let Some(name) = first_missing_property(&schema, input) {
+            error = error.with_remedy(Remedy::GiveInput(name));
+        }
+        Err(error)
+    }
+
+    /// Runs the workflow on input that has been validated.
+    ///
+    /// A batch holds a thousand of these futures, so all but the driver's are boxed.
+    pub(crate) async fn run_validated(&self, input: Value, key: Option<Digest>) -> Result<Run> {
+        let outcome = Box::pin(self.store_run(input, key, &self.owner)).await?;
+        match outcome {
+            StartOutcome::Started(accepted) => accepted.finish().await,
+            StartOutcome::KeyTaken(run) => Box::pin(self.join(&run)).await,
+        }
+    }
+
+    /// Looks at the rollouts now. Fails if the workflow needs a version that has been rolled back.
+    pub(crate) async fn refresh(&mut self) -> Result<()> {
+        self.refresher.invalidate();
+        self.refresher.current().await?;
+        Ok(())
+    }
+
+    /// Returns a model of the plan that has no price, if there is one. Finding out may be slow.
+    pub(crate) fn unpriced_model(&self) -> Option<&ModelProfile> {
+        self.models.iter().find(|model| !model.is_priced())
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.runs.drivers.stop.is_requested()
+    }
+
+    async fn store_run(
+        &self,
+        input: Value,
+        key: Option<Digest>,
+        caller: &Caller,
+    ) -> Result<StartOutcome> {
+        // The input is needed again only if its key turns out to be taken.
+        let input_for_key = key.is_some().then(|| input.clone());
+
+        let current = self.refresher.current().await?;
+        let mut run = current.template.open(input, key);
+        run.admission.principal.user.clone_from(&caller.user);
+        run.admission.traceparent = caller.traceparent();
+
+        tracing::debug!(run = %run.admission.id, workflow = self.plan().name, "starting a run");
+        let outcome = self.runs.scheduler.start(run, &current.adapters).await?;
+        if let StartOutcome::KeyTaken(earlier) = &outcome {
+            Box::pin(self.require_same_request(earlier, input_for_key.as_ref())).await?;
+        }
+        Ok(outcome)
+    }
+
+    /// Fails unless the run that holds an idempotency key is of this workflow and this input.
+    async fn require_same_request(&self, earlier: &RunId, input: Option<&Value>) -> Result<()> {
+        let run = self.runs.history().run(earlier).await?;
+        let difference = if run.workflow != self.plan().name {
+            format!("the workflow `{}`", run.workflow)
+        } else if Some(&run.input) != input {
+            "other input".to_owned()
+        } else {
+            return Ok(());
+        };
+
+        let message =
+            format!("this idempotency key belongs to run {earlier}, which has {difference}");
+        Err(Error::invalid_input(message).with_help("use a new key for new work"))
+    }
+
+    /// Brings the run that holds an idempotency key to rest, whichever process drives it.
+    async fn join(&self, id: &RunId) -> Result<Run> {
+        let adapters = self.refresher.adapters().await;
+        let model = self.forced_model.as_deref();
+        let mut backoff = ClaimBackoff::default();
+        loop {
+            if let Some(accepted) = self.runs.try_resume(id, model, Some(&adapters)).await? {
+                return accepted.finish().await;
+            }
+
+            let what = "another process, which is running this run or a fork of it";
+            self.runs.drivers.notifier.waiting_for(what);
+            backoff.pause().await;
+            self.runs.wait_while_running(id).await?;
+
+            let run = self.runs.history().run(id).await?;
+            if run.status.has_ended() || self.is_stopped() {
+                return Ok(run);
+            }
+        }
+    }
+}
+
+fn first_missing_property(schema: &Schema, input: &Value) -> Option<String> {
+    let given = input.as_object()?;
+    let mut required = schema.root().required();
+    let missing = required.find(|name| !given.contains_key(*name))?;
+    Some(missing.to_owned())
+}

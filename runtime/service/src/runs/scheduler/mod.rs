@@ -1,0 +1,78 @@
+//! Deciding who drives a run: this process, or a worker that Temporal picks.
+
+pub(crate) mod local;
+pub(crate) mod temporal;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use stipule_engine::event::RunHeader;
+use stipule_engine::store::Request;
+use stipule_engine::{PendingRun, RunId};
+use stipule_plan::Plan;
+use stipule_workspace::{Error, Result, Workspace};
+
+use super::accepted::Accepted;
+use super::drivers::RunAdapters;
+use super::watcher::RunWatcher;
+
+/// Gets a run a driver. Everything above this trait is the same on one machine and on a cluster.
+#[async_trait]
+pub(crate) trait Scheduler: Send + Sync {
+    /// Returns the watcher for the runs that other processes drive.
+    fn watcher(&self) -> &Arc<RunWatcher>;
+
+    /// Makes the adapters that this process needs for `plan`, taking over the capabilities of
+    /// `shared`. It may block.
+    fn adapters(
+        &self,
+        workspace: &Workspace,
+        plan: &Plan,
+        shared: Option<&RunAdapters>,
+    ) -> Result<RunAdapters>;
+
+    /// Stores a new run, unless its idempotency key is taken.
+    async fn start(&self, run: PendingRun, adapters: &RunAdapters) -> Result<StartOutcome>;
+
+    /// Stores a fork, which must not start before its relatives are at rest.
+    async fn start_fork(&self, fork: PendingRun, plan: BoundPlan) -> Result<Accepted>;
+
+    /// Carries on an interrupted run, or retries a failed one. Returns nothing if it has a driver.
+    async fn resume(
+        &self,
+        run: &RunHeader,
+        model: Option<&str>,
+        shared: Option<&RunAdapters>,
+    ) -> Result<Option<Accepted>>;
+
+    /// Takes on a run that is due. Returns nothing if this process does not become its driver.
+    async fn pick_up(&self, run: &RunId) -> Result<Option<Accepted>>;
+
+    /// Returns once a run has read a request. That takes no key and no adapter.
+    async fn deliver(&self, run: &RunHeader, request: &Request) -> Result<Delivery>;
+
+    /// Forgets whatever is scheduled for a run that has been cancelled.
+    async fn forget(&self, run: &RunId);
+}
+
+/// A plan with all that a driver needs to carry a stored run on.
+#[derive(Clone)]
+pub(crate) struct BoundPlan {
+    pub plan: Arc<Plan>,
+    pub adapters: RunAdapters,
+    pub forced_model: Option<String>,
+}
+
+/// What has come of starting a run.
+pub(crate) enum StartOutcome {
+    Started(Accepted),
+    /// This run has the same idempotency key, and nothing was stored.
+    KeyTaken(RunId),
+}
+
+/// A run that has read a request.
+pub(crate) struct Delivery {
+    pub accepted: Accepted,
+    /// Why this process cannot carry the run on, such as a key that is not set.
+    pub obstacle: Option<Error>,
+}

@@ -1,0 +1,4 @@
+//! Listing, showing, comparing and publishing skills.
+
+pub(crate) mod lookup;
+pub(crate) mod publish;

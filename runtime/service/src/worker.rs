@@ -1,0 +1,254 @@
+//! Driving the runs that Temporal places on this process.
+
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::{FutureExt, StreamExt, stream};
+use stipule_engine::dispatch::RunWorker;
+use stipule_engine::record::Run;
+use stipule_engine::{RunId, Status, Stop, Timestamp};
+use stipule_source::FileTimes;
+use stipule_workspace::{Error, ErrorKind, Result, Workspace};
+
+use crate::blocking::blocking;
+use crate::runs::control::Runs;
+use crate::runs::recovery::DueRuns;
+use crate::runs::retry::ClaimBackoff;
+use crate::runs::watcher::has_driver;
+use crate::services::Services;
+
+/// How often `stipule.yaml` is looked at.
+const SETTINGS_INTERVAL: Duration = Duration::from_secs(1);
+/// How long Temporal waits before it places a run again whose commit has failed here.
+const RETRY_AFTER_INTERRUPTION: Duration = Duration::from_secs(1);
+/// The same for a run that this worker cannot drive, because it lacks a key, say.
+const RETRY_AFTER_ERROR: Duration = Duration::from_secs(4);
+const MAX_DUE_RUNS_AT_ONCE: usize = 256;
+const CONCURRENT_HANDOVERS: usize = 8;
+
+/// How a worker runs.
+#[derive(Clone, Copy, Debug)]
+pub struct WorkerOptions {
+    /// How many runs it drives at once.
+    pub max_runs: usize,
+    /// How long runs may go on once a shutdown has begun. Other workers then take them over.
+    pub drain: Duration,
+}
+
+impl Default for WorkerOptions {
+    fn default() -> Self {
+        Self {
+            max_runs: 256,
+            drain: Duration::from_secs(5),
+        }
+    }
+}
+
+/// Drives runs until `shutdown`. It reads `stipule.yaml`, and takes workflows and skills from the
+/// store.
+pub async fn run_worker(
+    services: &Services,
+    options: WorkerOptions,
+    shutdown: impl Future<Output = ()>,
+) -> Result<()> {
+    let Some(dispatcher) = services.backend().dispatcher().await? else {
+        let message = "a worker needs Temporal, and `stipule.yaml` names no `engine`";
+        return Err(Error::not_configured(message).with_help(
+            "add `engine: {temporal: {address: \"127.0.0.1:7233\"}}`; on one machine, \
+             `stipule serve` keeps runs going",
+        ));
+    };
+
+    let settings_times = Arc::default();
+    let worker = Arc::new(Worker {
+        runs: RwLock::new(load_settings(services, &settings_times).await?),
+        services: services.clone(),
+    });
+    let cluster_runs = services.runs().await?;
+    services.backend().check_reachable().await?;
+    services
+        .notifier()
+        .note(&format!("taking runs from {}", dispatcher.reach().await?));
+
+    let shutdown = shutdown.shared();
+    let work = async {
+        let closing = Box::pin(shutdown.clone());
+        dispatcher
+            .work(worker.clone(), options.max_runs, closing)
+            .await?;
+        services.finish_shadows().await;
+        Ok(())
+    };
+    let upkeep_then_drain = async {
+        tokio::select! {
+            () = shutdown.clone() => services.notifier().note("draining"),
+            () = worker.follow_settings(settings_times) => {}
+            () = hand_over_due_runs(services, &cluster_runs) => {}
+        }
+        tokio::time::sleep(options.drain).await;
+        services.stop().request();
+        tokio::time::sleep(Stop::TAKES).await;
+    };
+
+    tokio::select! {
+        result = work => result,
+        () = upkeep_then_drain => Ok(()),
+    }
+}
+
+struct Worker {
+    services: Services,
+    /// They are driven under the last `stipule.yaml` that had no mistakes.
+    runs: RwLock<Runs>,
+}
+
+impl Worker {
+    /// Reloads `stipule.yaml` whenever it changes. It never returns.
+    async fn follow_settings(&self, mut times: Arc<FileTimes>) {
+        loop {
+            tokio::time::sleep(SETTINGS_INTERVAL).await;
+            let last_times = Arc::clone(&times);
+            if !blocking(move || Ok(last_times.are_stale()))
+                .await
+                .unwrap_or(false)
+            {
+                continue;
+            }
+
+            times = Arc::default();
+            match load_settings(&self.services, &times).await {
+                Ok(runs) => *self.runs.write().unwrap_or_else(PoisonError::into_inner) = runs,
+                Err(error) => self.services.notifier().warn(&format!(
+                    "`stipule.yaml` has mistakes, so the last good one stays:\n{error}"
+                )),
+            }
+        }
+    }
+
+    /// Drives a run as far as it goes. Returns how soon it needs a driver again, if it will
+    /// unasked.
+    async fn drive_to_rest(&self, id: &RunId) -> Result<Option<Duration>> {
+        let runs = self
+            .runs
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
+        let history = runs.history();
+        let store = self.services.backend().store().await?;
+        let mut changes = history.subscribe(id).await;
+        let mut backoff = ClaimBackoff::default();
+
+        while !self.services.stop().is_requested() {
+            // The inbox is read first, since a driver claims a run before it empties the inbox.
+            let has_messages = !store.inbox(id).await?.is_empty();
+            let summary = history.summary(id).await?;
+            if summary.status.has_ended() && !has_messages {
+                return Ok(None);
+            }
+            if summary.status == Status::Waiting && !has_messages {
+                let time_left = time_to_deadline(&history.run(id).await?);
+                if time_left != Some(Duration::ZERO) {
+                    return Ok(time_left);
+                }
+            }
+
+            // Its driver is alive, or has not been silent for long enough to count as dead.
+            if has_driver(&summary) {
+                runs.scheduler.watcher().next_change(&mut changes).await;
+                continue;
+            }
+            let Some(accepted) = runs.pick_up(id).await? else {
+                backoff.pause().await;
+                continue;
+            };
+
+            // The run's own commits would keep the subscription busy.
+            drop(changes);
+            let run = accepted.finish().await?;
+            if run.status == Status::Interrupted {
+                return Ok(Some(Duration::ZERO));
+            }
+            return Ok(time_to_deadline(&run));
+        }
+        Ok(Some(Duration::ZERO))
+    }
+}
+
+#[async_trait]
+impl RunWorker for Worker {
+    async fn drive(&self, run: RunId) -> Option<Duration> {
+        tracing::debug!(%run, "Temporal has placed a run here");
+        let error = match self.drive_to_rest(&run).await {
+            Ok(next) => return next,
+            Err(error) => error,
+        };
+
+        let notifier = self.services.notifier();
+        match error.kind() {
+            // The workers of its own project will find it.
+            ErrorKind::NotFound => {
+                notifier.warn(&format!(
+                    "run {run} is not in this store; if it is another project's, give each its \
+                     own `task_queue`"
+                ));
+                None
+            }
+            ErrorKind::Interrupted => {
+                let cause = std::error::Error::source(&error).unwrap_or(&error);
+                notifier.warn(&format!("run {run} is let go: {cause}"));
+                Some(RETRY_AFTER_INTERRUPTION)
+            }
+            _ => {
+                notifier.warn(&format!("run {run} cannot be carried on here: {error}"));
+                Some(RETRY_AFTER_ERROR)
+            }
+        }
+    }
+}
+
+/// Reads `stipule.yaml`, noting its time in `times`, and returns the runs that are driven under it.
+async fn load_settings(services: &Services, times: &Arc<FileTimes>) -> Result<Runs> {
+    let dir = services.dir().tracking(times);
+    let services = services.clone();
+    blocking(move || {
+        let workspace = Workspace::load(&dir, services.notifier())?;
+        for error in services.adapters().inventory(&workspace).errors() {
+            services
+                .notifier()
+                .warn(&format!("{error}, so runs that use it will wait"));
+        }
+        Ok(services.frozen_on(&workspace).local_runs())
+    })
+    .await
+}
+
+/// Tells Temporal of the runs whose starters died before they could. It never returns.
+async fn hand_over_due_runs(services: &Services, runs: &Runs) {
+    let mut due_runs = services.due_runs().await;
+    loop {
+        let result = hand_over_once(&mut due_runs, runs).await;
+        due_runs.report(result.err().as_ref());
+        due_runs.changed().await;
+    }
+}
+
+async fn hand_over_once(due_runs: &mut DueRuns, runs: &Runs) -> Result<()> {
+    let due = due_runs.take(MAX_DUE_RUNS_AT_ONCE).await?;
+    let mut handovers = stream::iter(&due)
+        .map(|run| runs.pick_up(run))
+        .buffer_unordered(CONCURRENT_HANDOVERS);
+    while let Some(handover) = handovers.next().await {
+        drop(handover?);
+    }
+    Ok(())
+}
+
+fn time_to_deadline(run: &Run) -> Option<Duration> {
+    let deadline = run
+        .waiting
+        .iter()
+        .filter_map(|wait| wait.expires_at)
+        .min()?;
+    Some(deadline.since(Timestamp::now()))
+}

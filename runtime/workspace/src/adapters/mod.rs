@@ -1,0 +1,152 @@
+//! Making the gateways and capability adapters that `stipule.yaml` describes.
+//!
+//! None of them connects to anything until it is used.
+
+mod capabilities;
+mod context;
+mod credentials;
+#[cfg(feature = "embedded")]
+mod embedded;
+mod models;
+mod protected;
+mod secrets;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use stipule_capabilities::McpServer;
+use stipule_engine::{Capability, Executor, Gateway};
+use stipule_plan::Plan;
+
+use self::capabilities::{CapabilityFactory, RegisteredCapabilities};
+use self::context::AdapterContext;
+use self::models::{ModelCache, RegisteredGateways};
+use crate::error::{Error, Result};
+use crate::instructions::{Adviser, built_in};
+use crate::workspace::Workspace;
+
+/// Makes adapters. It holds those that a program has registered, and the models that runs share.
+#[derive(Clone, Default)]
+pub struct Adapters {
+    gateways: Arc<RegisteredGateways>,
+    capabilities: Arc<RegisteredCapabilities>,
+    models: Arc<ModelCache>,
+    adviser: Option<Adviser>,
+}
+
+/// Every adapter of a project by its name, or why it cannot be made.
+pub struct AdapterInventory {
+    /// The gateway of each model.
+    pub models: Vec<(String, Result<Arc<dyn Gateway>>)>,
+    /// The connection to each MCP server.
+    pub mcp_servers: Vec<(String, Result<Arc<McpServer>>)>,
+    /// The adapter of each capability.
+    pub capabilities: Vec<(String, Result<Arc<dyn Capability>>)>,
+}
+
+impl AdapterInventory {
+    /// Returns why each model and capability that cannot be made cannot.
+    pub fn errors(self) -> Vec<Error> {
+        let mut errors = Vec::new();
+        for (_, gateway) in self.models {
+            errors.extend(gateway.err());
+        }
+        for (_, adapter) in self.capabilities {
+            errors.extend(adapter.err());
+        }
+        errors
+    }
+}
+
+impl Adapters {
+    /// Lets `gateway` answer for the model with this name, whatever its `provider`.
+    pub fn register_gateway(&mut self, model: &str, gateway: Arc<dyn Gateway>) {
+        Arc::make_mut(&mut self.gateways).insert(model.to_owned(), gateway);
+
+        // A model that has been made already would keep its old gateway.
+        self.models = Arc::default();
+    }
+
+    /// Lets `adapter` make the calls of the capability with this name, whatever its binding.
+    pub fn register_capability(&mut self, name: &str, adapter: Arc<dyn Capability>) {
+        Arc::make_mut(&mut self.capabilities).insert(name.to_owned(), adapter);
+    }
+
+    /// Lets a `language_skills` step ask a person. Otherwise an unknown entry is only recorded.
+    pub fn set_adviser(&mut self, adviser: Adviser) {
+        self.adviser = Some(adviser);
+    }
+
+    /// Makes an executor with every model and capability that `plan` uses.
+    pub fn executor(&self, workspace: &Workspace, plan: &Plan) -> Result<Executor> {
+        let context = AdapterContext::new(workspace);
+        let factory = CapabilityFactory::new(&context, &self.capabilities);
+
+        let mut capabilities = HashMap::new();
+        for (name, config) in &workspace.config().capabilities {
+            if plan.uses.capabilities.contains(name) {
+                capabilities.insert(name.clone(), factory.bind(config)?);
+            }
+        }
+
+        let mut executor = self.executor_with_models(&context, plan)?;
+        executor.capabilities.extend(capabilities);
+        Ok(executor)
+    }
+
+    /// Makes an executor that can reach none of the project's capabilities, as an eval needs.
+    pub fn executor_without_capabilities(
+        &self,
+        workspace: &Workspace,
+        plan: &Plan,
+    ) -> Result<Executor> {
+        self.executor_with_models(&AdapterContext::new(workspace), plan)
+    }
+
+    /// Makes every adapter of the project, whether or not a workflow uses it.
+    pub fn inventory(&self, workspace: &Workspace) -> AdapterInventory {
+        let config = workspace.config();
+        let context = AdapterContext::new(workspace);
+        let factory = CapabilityFactory::new(&context, &self.capabilities);
+
+        let mut models = Vec::new();
+        for (name, model) in &config.models {
+            let model = self.models.get(name, model, &context, &self.gateways);
+            models.push((name.clone(), model.map(|model| Arc::clone(&model.gateway))));
+        }
+
+        let mut mcp_servers = Vec::new();
+        for name in config.servers.keys() {
+            mcp_servers.push((name.clone(), factory.mcp_server(name, name)));
+        }
+
+        let mut capabilities = Vec::new();
+        for (name, capability) in &config.capabilities {
+            let binding = factory.bind(capability);
+            capabilities.push((name.clone(), binding.map(|binding| binding.adapter)));
+        }
+
+        AdapterInventory {
+            models,
+            mcp_servers,
+            capabilities,
+        }
+    }
+
+    /// Makes an executor with the models and the built-in capabilities that `plan` uses.
+    fn executor_with_models(&self, context: &AdapterContext<'_>, plan: &Plan) -> Result<Executor> {
+        let workspace = context.workspace;
+        let mut executor = Executor::default();
+        executor
+            .capabilities
+            .extend(built_in::bind_all(workspace, plan, self.adviser.as_ref()));
+
+        for (name, config) in &workspace.config().models {
+            if plan.uses.models.contains(name) {
+                let model = self.models.get(name, config, context, &self.gateways)?;
+                executor.models.insert(name.clone(), model);
+            }
+        }
+        Ok(executor)
+    }
+}

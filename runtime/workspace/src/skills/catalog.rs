@@ -1,0 +1,368 @@
+//! The skills on disk. They are found by their descriptors, and read whole only when they are used.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use stipule_contracts::skill::{Composed, Definition, Descriptor, Terms};
+use stipule_contracts::{Skill, SkillId, SkillRef, Version};
+use stipule_plan::Prepared;
+use stipule_prompts::skills::{self as instructions, AGENT_FOLDERS, SkillFile, Walk};
+use stipule_source::{Code, Diagnostic, Files, Report, Span};
+
+use super::paths;
+
+/// The version of a plain skill, which is a SKILL.md file without a `skill.yaml`.
+pub(crate) const PLAIN_VERSION: Version = Version::new(0, 0, 0);
+
+/// The skills that one walk of the folders has found.
+pub(crate) struct Catalog {
+    files: Files,
+    /// Each skill's folders, lowest version first.
+    skills: BTreeMap<SkillId, Vec<SkillFolder>>,
+    /// The mistakes in descriptors that do not even say which skill they are.
+    unreadable: Vec<Diagnostic>,
+    /// The path of every SKILL.md.
+    skill_files: Vec<PathBuf>,
+    /// The SKILL.md files that have a descriptor beside them.
+    with_contract: HashSet<PathBuf>,
+    /// The SKILL.md files are read only once a plain skill or the list of them is asked for.
+    instructions: OnceLock<Instructions>,
+    /// The plain skills that have been prepared, by name.
+    plain_cache: Mutex<HashMap<String, Option<Arc<Prepared>>>>,
+}
+
+/// A folder with a `skill.yaml`.
+pub(crate) struct SkillFolder {
+    pub descriptor: Descriptor,
+    loaded: OnceLock<LoadedSkill>,
+}
+
+/// The result of loading a skill. It is kept, so that each later use reports the same mistakes.
+pub(super) struct LoadedSkill {
+    prepared: Option<Arc<Prepared>>,
+    diagnostics: Vec<Diagnostic>,
+}
+
+struct Instructions {
+    catalog: instructions::Catalog,
+    warnings: Vec<Diagnostic>,
+}
+
+impl LoadedSkill {
+    /// Runs `load`, and keeps what it returns and what it reports.
+    pub(super) fn new(load: impl FnOnce(&Report) -> Option<Arc<Prepared>>) -> Self {
+        let report = Report::default();
+        let prepared = load(&report);
+        Self {
+            prepared,
+            diagnostics: report.finish(),
+        }
+    }
+
+    /// Reports the skill's mistakes again, and returns the skill if it has none.
+    pub(super) fn get(&self, report: &Report) -> Option<Arc<Prepared>> {
+        for diagnostic in &self.diagnostics {
+            report.add(diagnostic.clone());
+        }
+        self.prepared.clone()
+    }
+}
+
+impl Catalog {
+    /// Finds the skills in the project.
+    pub(crate) fn scan(files: &Files, skill_paths: &[String]) -> Self {
+        Self::scan_folders(files, skill_paths, None)
+    }
+
+    /// Finds the skills in the project and in the user's home folder.
+    pub(crate) fn scan_with_home(files: &Files, skill_paths: &[String]) -> Self {
+        Self::scan_folders(files, skill_paths, std::env::home_dir())
+    }
+
+    /// Returns every `skill.yaml` and SKILL.md in the project, without reading any.
+    pub(crate) fn entry_files(files: &Files, skill_paths: &[String]) -> Vec<PathBuf> {
+        let mut walk = walk_skill_paths(files, skill_paths);
+        walk_agent_folders(&mut walk, Path::new(""));
+
+        let mut paths = Vec::new();
+        for found in walk.found {
+            paths.extend(found.descriptor);
+            paths.extend(found.skill_file);
+        }
+        paths
+    }
+
+    fn scan_folders(files: &Files, skill_paths: &[String], home: Option<PathBuf>) -> Self {
+        let mut walk = walk_skill_paths(files, skill_paths);
+        let found_in_skill_paths = walk.found.len();
+        walk_agent_folders(&mut walk, Path::new(""));
+        if let Some(home) = home {
+            walk_agent_folders(&mut walk, &home);
+        }
+
+        let mut catalog = Self {
+            files: files.clone(),
+            skills: BTreeMap::new(),
+            unreadable: Vec::new(),
+            skill_files: Vec::new(),
+            with_contract: HashSet::new(),
+            instructions: OnceLock::new(),
+            plain_cache: Mutex::default(),
+        };
+        for (index, found) in walk.found.into_iter().enumerate() {
+            if let Some(skill_file) = found.skill_file {
+                if found.descriptor.is_some() {
+                    catalog.with_contract.insert(skill_file.clone());
+                }
+                catalog.skill_files.push(skill_file);
+            }
+            if let Some(descriptor) = found.descriptor {
+                let is_in_agent_folder = index >= found_in_skill_paths;
+                catalog.add_folder(&descriptor, is_in_agent_folder);
+            }
+        }
+
+        for folders in catalog.skills.values_mut() {
+            folders.sort_by(|a, b| a.descriptor.version.cmp(&b.descriptor.version));
+        }
+        tracing::debug!(skills = catalog.skills.len(), "scanned the skill folders");
+        catalog
+    }
+
+    fn add_folder(&mut self, descriptor_path: &Path, is_in_agent_folder: bool) {
+        let descriptor = match Descriptor::read(&self.files, descriptor_path) {
+            Ok(descriptor) => descriptor,
+            Err(mistakes) => return self.unreadable.extend(mistakes),
+        };
+
+        // People copy one skill into the folder of each agent, and that is no duplicate.
+        let is_known = self
+            .versions(&descriptor.id)
+            .any(|version| *version == descriptor.version);
+        if is_in_agent_folder && is_known {
+            return;
+        }
+
+        let folders = self.skills.entry(descriptor.id.clone()).or_default();
+        folders.push(SkillFolder {
+            descriptor,
+            loaded: OnceLock::new(),
+        });
+    }
+
+    /// Returns every folder with a `skill.yaml`, by id and then by version.
+    pub(crate) fn folders(&self) -> impl Iterator<Item = &SkillFolder> {
+        self.skills.values().flatten()
+    }
+
+    /// Returns the id of every skill with a `skill.yaml`.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &SkillId> {
+        self.skills.keys()
+    }
+
+    /// Returns the versions of a skill that are on disk, lowest first.
+    pub(crate) fn versions(&self, id: &SkillId) -> impl Iterator<Item = &Version> {
+        self.folders_of(id)
+            .iter()
+            .map(|folder| &folder.descriptor.version)
+    }
+
+    /// Returns the folder with the highest version that a reference admits.
+    pub(crate) fn highest(&self, reference: &SkillRef) -> Option<&SkillFolder> {
+        self.matching(reference).first().copied()
+    }
+
+    /// Returns the folders that a reference admits, highest version first.
+    pub(crate) fn matching(&self, reference: &SkillRef) -> Vec<&SkillFolder> {
+        self.folders_of(&reference.id)
+            .iter()
+            .rev()
+            .filter(|folder| reference.admits(&folder.descriptor.version))
+            .collect()
+    }
+
+    fn folders_of(&self, id: &SkillId) -> &[SkillFolder] {
+        self.skills.get(id).map(Vec::as_slice).unwrap_or_default()
+    }
+
+    /// Reads a skill whole. Returns nothing if it has mistakes.
+    pub(crate) fn load(&self, folder: &SkillFolder, report: &Report) -> Option<Arc<Prepared>> {
+        let loaded = folder.loaded.get_or_init(|| {
+            LoadedSkill::new(|report| {
+                report.if_clean(|| {
+                    self.report_duplicate(&folder.descriptor, report);
+                    let skill = folder.descriptor.load(&self.files, report)?;
+                    Prepared::new(skill, report)
+                })
+            })
+        });
+        loaded.get(report)
+    }
+
+    /// Reads every skill, and returns those without mistakes by id and then by version.
+    pub(crate) fn load_all(&self, report: &Report) -> Vec<Arc<Prepared>> {
+        for mistake in &self.unreadable {
+            report.add(mistake.clone());
+        }
+        self.folders()
+            .filter_map(|folder| self.load(folder, report))
+            .collect()
+    }
+
+    /// Returns the mistakes in descriptors that do not even say which skill they are.
+    pub(crate) fn unreadable(&self) -> &[Diagnostic] {
+        &self.unreadable
+    }
+
+    /// Reports unreadable descriptors as warnings. Another team's broken skill stops no run, but it
+    /// might be the version that this run was meant to use.
+    pub(crate) fn warn_of_unreadable(&self, report: &Report) {
+        for mistake in &self.unreadable {
+            report.add(mistake.clone().into_warning());
+        }
+    }
+
+    fn report_duplicate(&self, descriptor: &Descriptor, report: &Report) {
+        let mut same_version = self
+            .folders_of(&descriptor.id)
+            .iter()
+            .map(|folder| &folder.descriptor)
+            .filter(|other| other.version == descriptor.version);
+        let Some(first) = same_version.next() else {
+            return;
+        };
+        let Some(second) = same_version.next() else {
+            return;
+        };
+
+        let message = format!(
+            "two folders hold `{}@{}`",
+            descriptor.id, descriptor.version
+        );
+        let error = Diagnostic::error(Code::Duplicate, message, version_span(second));
+        report.add(error.related(version_span(first), "the other one"));
+    }
+
+    /// Returns the path of every SKILL.md.
+    pub(crate) fn skill_files(&self) -> &[PathBuf] {
+        &self.skill_files
+    }
+
+    /// Returns every SKILL.md that can be read, whether or not it has a contract.
+    pub(crate) fn instructions(&self) -> &instructions::Catalog {
+        &self.read_instructions().catalog
+    }
+
+    /// Returns what is wrong with the SKILL.md files.
+    pub(crate) fn instruction_warnings(&self) -> &[Diagnostic] {
+        &self.read_instructions().warnings
+    }
+
+    /// Reports what is wrong with the SKILL.md files, but only if a workflow has needed them.
+    pub(crate) fn warn_of_instructions_in_use(&self, report: &Report) {
+        if let Some(instructions) = self.instructions.get() {
+            for warning in &instructions.warnings {
+                report.add(warning.clone());
+            }
+        }
+    }
+
+    fn read_instructions(&self) -> &Instructions {
+        self.instructions.get_or_init(|| {
+            // A user's own skills are often links into their dotfiles.
+            let home = std::env::home_dir().unwrap_or_default();
+            let files_with_home = self.files.including(&home);
+
+            let mut skills = Vec::new();
+            let mut warnings = Vec::new();
+            for path in &self.skill_files {
+                let files = if path.is_absolute() {
+                    &files_with_home
+                } else {
+                    &self.files
+                };
+                match SkillFile::read(files, path) {
+                    Ok(skill) => {
+                        warnings.extend(skill.warning.clone());
+                        skills.push(skill);
+                    }
+                    Err(mistake) => warnings.push(mistake.into_warning()),
+                }
+            }
+
+            Instructions {
+                catalog: skills.into_iter().collect(),
+                warnings,
+            }
+        })
+    }
+
+    /// Returns the SKILL.md files that have no contract, and whose names no contract has taken.
+    pub(crate) fn plain_skills(&self) -> impl Iterator<Item = &SkillFile> {
+        self.instructions()
+            .skills()
+            .filter(|skill| self.is_plain(skill))
+    }
+
+    /// Returns the plain skill that a reference names, if there is one.
+    pub(crate) fn plain_skill(&self, reference: &SkillRef) -> Option<&SkillFile> {
+        self.instructions()
+            .get(reference.id.as_str())
+            .filter(|skill| self.is_plain(skill) && reference.admits(&PLAIN_VERSION))
+    }
+
+    fn is_plain(&self, skill: &SkillFile) -> bool {
+        !self.with_contract.contains(&skill.path)
+            && !self.skills.contains_key(&SkillId::plain(&skill.name))
+    }
+
+    /// Prepares a plain skill to be run as a step.
+    pub(crate) fn load_plain(&self, skill: &SkillFile, report: &Report) -> Option<Arc<Prepared>> {
+        let mut cache = self
+            .plain_cache
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        cache
+            .entry(skill.name.clone())
+            .or_insert_with(|| prepare_plain(skill, report))
+            .clone()
+    }
+}
+
+fn walk_skill_paths<'a>(files: &'a Files, skill_paths: &[String]) -> Walk<'a> {
+    let mut walk = Walk::new(files.root());
+    for pattern in skill_paths {
+        for folder in paths::expand(files, pattern) {
+            walk.enter(&folder);
+        }
+    }
+    walk
+}
+
+fn walk_agent_folders(walk: &mut Walk<'_>, base: &Path) {
+    for folder in AGENT_FOLDERS {
+        walk.enter(&base.join(folder));
+    }
+}
+
+fn version_span(descriptor: &Descriptor) -> &Span {
+    &descriptor.written().nearest("/version").span
+}
+
+/// Only the description is taken from the frontmatter, so that it can grant nothing.
+fn prepare_plain(skill: &SkillFile, report: &Report) -> Option<Arc<Prepared>> {
+    let terms = Terms {
+        description: skill.description.clone(),
+        ..Terms::default()
+    };
+    let composed = Composed {
+        sources: vec![skill.record()],
+        ..Composed::default()
+    };
+    let id = SkillId::plain(&skill.name);
+    let definition = Definition::composed(id, terms, skill.body.clone(), None, composed)?;
+
+    let start_of_file = skill.source.span(0..0);
+    Prepared::new(Skill::unversioned(definition, &start_of_file), report)
+}

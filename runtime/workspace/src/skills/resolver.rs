@@ -1,0 +1,325 @@
+//! Choosing the version of a skill that a reference gets.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use stipule_contracts::{SkillId, SkillRef, Version};
+use stipule_engine::rollout::State;
+use stipule_plan::{Arm, Prepared, Resolved};
+use stipule_source::{Code, Diagnostic, Report, Span, suggest};
+
+use super::catalog::{Catalog, SkillFolder};
+use super::reference::any_version;
+use super::registry::{EditedCopies, PublishedSkill, Registry};
+use crate::error::Error;
+
+/// Departures from the usual version of a skill, which is the stable one, or else the highest on
+/// disk.
+#[derive(Clone, Debug, Default)]
+pub struct VersionChoice {
+    /// Each of these versions is used wherever its skill is named.
+    pub forced: Vec<SkillRef>,
+    /// Takes what is on disk, even where a version is published.
+    pub working_copy: bool,
+}
+
+impl VersionChoice {
+    /// Returns whether an edited copy of a rolled-back version may run under the old number.
+    #[doc(hidden)]
+    pub fn edited_copies(&self) -> EditedCopies {
+        if self.working_copy {
+            EditedCopies::Allowed
+        } else {
+            EditedCopies::Refused
+        }
+    }
+}
+
+/// Resolves references against the skills on disk and the published ones.
+pub(crate) struct SkillResolver<'a> {
+    catalog: &'a Catalog,
+    registry: &'a Registry,
+    choice: VersionChoice,
+    /// These skills replace the usual ones wherever a reference admits them.
+    substitutes: &'a [Arc<Prepared>],
+    /// A sentence for each working copy that was passed over for a published version.
+    notes: RefCell<IndexSet<String>>,
+    /// The rolled-back versions that references were refused.
+    refused: RefCell<IndexSet<(SkillId, Version)>>,
+}
+
+impl<'a> SkillResolver<'a> {
+    pub(crate) fn new(catalog: &'a Catalog, registry: &'a Registry) -> Self {
+        Self {
+            catalog,
+            registry,
+            choice: VersionChoice::default(),
+            substitutes: &[],
+            notes: RefCell::default(),
+            refused: RefCell::default(),
+        }
+    }
+
+    pub(crate) fn with_choice(mut self, choice: &VersionChoice) -> Self {
+        self.choice = choice.clone();
+        self
+    }
+
+    pub(crate) fn with_substitutes(mut self, substitutes: &'a [Arc<Prepared>]) -> Self {
+        self.substitutes = substitutes;
+        self
+    }
+
+    /// Returns the version that a reference gets. Returns nothing only after reporting why.
+    pub(crate) fn resolve(
+        &self,
+        reference: &SkillRef,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Resolved> {
+        if let Some(substitute) = self.substitute(reference) {
+            return Some(Resolved::new(Arc::clone(substitute), Arm::Forced));
+        }
+
+        let mut forced = self.choice.forced.iter();
+        if let Some(forced) = forced.rfind(|forced| forced.id == reference.id) {
+            let prepared = self.load_forced(forced, mention, report)?;
+            return Some(Resolved::new(prepared, Arm::Forced));
+        }
+
+        if !self.choice.working_copy
+            && let Some(rollout) = self.registry.live_rollout(reference)
+        {
+            let candidate = self.load_published(rollout.candidate, reference, mention, report);
+            return Some(Resolved {
+                prepared: rollout.stable.prepare(mention, report)?,
+                arm: Arm::Stable,
+                rollout: Some(rollout.number),
+                candidate,
+            });
+        }
+
+        let prefers_disk = self.choice.working_copy && self.catalog.highest(reference).is_some();
+        if !prefers_disk && let Some(stable) = self.registry.stable(reference) {
+            let prepared = self.load_published(stable, reference, mention, report)?;
+            return Some(Resolved::new(prepared, Arm::Stable));
+        }
+
+        let prepared = self.load_working_copy(reference, mention, report)?;
+        Some(Resolved::new(prepared, Arm::WorkingCopy))
+    }
+
+    /// Returns the id of every skill that a reference without a range can get, in order.
+    pub(crate) fn skill_ids(&self) -> Vec<SkillId> {
+        let mut ids: BTreeSet<_> = self.catalog.ids().cloned().collect();
+        for id in self.registry.ids() {
+            if self.registry.stable(&any_version(id)).is_some() {
+                ids.insert(id.clone());
+            }
+        }
+        for skill in self.catalog.plain_skills() {
+            ids.insert(SkillId::plain(&skill.name));
+        }
+        ids.into_iter().collect()
+    }
+
+    /// Returns a sentence for each working copy that has been passed over so far.
+    pub(crate) fn take_notes(&self) -> Vec<String> {
+        self.notes.take().into_iter().collect()
+    }
+
+    /// Returns the rolled-back versions that references have been refused so far.
+    pub(crate) fn take_refused(&self) -> IndexSet<(SkillId, Version)> {
+        self.refused.take()
+    }
+
+    /// Explains why no version matches a reference, and what might help.
+    pub(crate) fn not_found(&self, reference: &SkillRef) -> Error {
+        let id = &reference.id;
+        if self.catalog.plain_skill(&any_version(id)).is_some() {
+            let help =
+                "leave the range out, or give it a version in a `skill.yaml` beside its SKILL.md";
+            return Error::not_found(format!("`{id}` is a plain skill, whose version is 0.0.0"))
+                .with_help(help);
+        }
+
+        let known_versions = self.describe_known_versions(id);
+        if known_versions.is_empty() {
+            return Error::unknown_name("skill", id.as_str(), self.skill_ids());
+        }
+
+        let help = match self.registry.highest(reference) {
+            Some(PublishedSkill { release, .. }) => format!(
+                "{0} is published, but neither stable nor on disk; `--use {id}@{0}` runs it",
+                release.version
+            ),
+            None => known_versions.join("; "),
+        };
+        Error::not_found(format!("no version of `{id}` matches `{reference}`")).with_help(help)
+    }
+
+    fn describe_known_versions(&self, id: &SkillId) -> Vec<String> {
+        let on_disk: Vec<_> = self.catalog.versions(id).map(Version::to_string).collect();
+        let published: Vec<_> = self
+            .registry
+            .releases(id)
+            .map(|release| release.version.to_string())
+            .collect();
+
+        let mut parts = Vec::new();
+        if !on_disk.is_empty() {
+            parts.push(format!("on disk: {}", suggest::listed(on_disk)));
+        }
+        if !published.is_empty() {
+            parts.push(format!("published: {}", suggest::listed(published)));
+        }
+        parts
+    }
+
+    fn substitute(&self, reference: &SkillRef) -> Option<&Arc<Prepared>> {
+        self.substitutes
+            .iter()
+            .filter(|prepared| *prepared.skill.id() == reference.id)
+            .filter(|prepared| reference.admits(&prepared.skill.version))
+            .max_by_key(|prepared| &prepared.skill.version)
+    }
+
+    /// Loads a published version, and notes if the working copy differs from it.
+    fn load_published(
+        &self,
+        published: &PublishedSkill,
+        reference: &SkillRef,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Arc<Prepared>> {
+        let release = &published.release;
+        let folder = match self.catalog.highest(reference) {
+            Some(folder) if folder.descriptor.version >= release.version => folder,
+            _ => return published.prepare(mention, report),
+        };
+
+        // An identical working copy is better, since its diagnostics have files to point at.
+        let is_newer = folder.descriptor.version > release.version;
+        if !is_newer
+            && let Some(copy) = self.catalog.load(folder, &Report::default())
+            && copy.skill.digest == release.digest
+        {
+            return self.catalog.load(folder, report);
+        }
+
+        if self
+            .rolled_back_original(folder, EditedCopies::Allowed)
+            .is_none()
+        {
+            let difference = if is_newer {
+                format!("is newer ({})", folder.descriptor.version)
+            } else {
+                "has been edited".to_owned()
+            };
+            self.notes.borrow_mut().insert(format!(
+                "`{}` is the published {}, although its working copy {difference}; \
+                 `--working-copy` takes that",
+                release.id, release.version
+            ));
+        }
+        published.prepare(mention, report)
+    }
+
+    /// Loads a forced version, even one that has been rolled back.
+    fn load_forced(
+        &self,
+        forced: &SkillRef,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Arc<Prepared>> {
+        let folder = self.catalog.highest(forced);
+        let prefers_disk = self.choice.working_copy && folder.is_some();
+        if !prefers_disk && let Some(published) = self.registry.highest(forced) {
+            return self.load_published(published, forced, mention, report);
+        }
+
+        match folder {
+            Some(folder) => self.catalog.load(folder, report),
+            None => self.load_plain(forced, mention, report),
+        }
+    }
+
+    /// Loads the highest version on disk that has not been rolled back.
+    fn load_working_copy(
+        &self,
+        reference: &SkillRef,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Arc<Prepared>> {
+        let mut skipped = None;
+        for folder in self.catalog.matching(reference) {
+            match self.rolled_back_original(folder, self.choice.edited_copies()) {
+                Some(version) => skipped = skipped.or(Some(version)),
+                None => return self.catalog.load(folder, report),
+            }
+        }
+
+        match skipped.or_else(|| self.registry.highest_rolled_back(reference)) {
+            Some(version) => {
+                self.refuse_rolled_back(reference, version, mention, report);
+                None
+            }
+            None => self.load_plain(reference, mention, report),
+        }
+    }
+
+    fn refuse_rolled_back(
+        &self,
+        reference: &SkillRef,
+        version: &Version,
+        mention: &Span,
+        report: &Report,
+    ) {
+        let id = &reference.id;
+        let remedy = if self.registry.stable(reference).is_some() {
+            "edit the working copy, or leave out `--working-copy`"
+        } else {
+            "give a range that admits a stable version, or publish and promote a fixed one"
+        };
+        let message = format!("`{reference}` would get {version}, which has been rolled back");
+        let help = format!("{remedy}; only `--use {id}@{version}` still runs it");
+        report.add(Diagnostic::error(Code::UnknownSkill, message, mention).help(help));
+
+        self.refused
+            .borrow_mut()
+            .insert((id.clone(), version.clone()));
+    }
+
+    fn rolled_back_original(
+        &self,
+        folder: &SkillFolder,
+        edits: EditedCopies,
+    ) -> Option<&'a Version> {
+        // A folder is read whole only if its skill has had a rollback.
+        let mut routings = self.registry.routings_of(&folder.descriptor.id);
+        if !routings.any(|routing| routing.state == State::RolledBack) {
+            return None;
+        }
+
+        let copy = self.catalog.load(folder, &Report::default())?;
+        self.registry.rolled_back_original(&copy.skill, edits)
+    }
+
+    /// Loads a plain skill. This is the last place to look, so it reports a skill that is missing.
+    fn load_plain(
+        &self,
+        reference: &SkillRef,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Arc<Prepared>> {
+        if let Some(plain) = self.catalog.plain_skill(reference) {
+            return self.catalog.load_plain(plain, report);
+        }
+
+        let error = self.not_found(reference);
+        report.add(error.to_diagnostic(Code::UnknownSkill, mention));
+        None
+    }
+}

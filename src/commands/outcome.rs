@@ -1,0 +1,88 @@
+//! How each command that drives a run ends: asking for approvals, and printing the result.
+
+use std::io::{self, Write};
+
+use stipule_engine::event::Answer;
+use stipule_engine::record::Run;
+use stipule_engine::{Status, Stop, WaitKind};
+use stipule_service::{Verdict, current_user};
+use stipule_workspace::Result;
+
+use super::context::{Context, WatchedProject};
+use crate::exit::Exit;
+use crate::view;
+
+/// Prints how a run has ended. On a terminal, it first asks for the approvals that the run waits
+/// for.
+pub(super) async fn report_run(
+    run: Result<Run>,
+    project: &WatchedProject,
+    context: &Context,
+) -> Result<Exit> {
+    let services = &project.services;
+    project.live.clear();
+    let mut run = run?;
+    while let Some(verdict) = ask_for_approval(&run, services.stop(), context).await {
+        let answered = services
+            .approvals()
+            .await?
+            .answer(&run.id, verdict, &context.caller())
+            .await;
+        project.live.clear();
+        run = answered?;
+    }
+
+    context
+        .out
+        .note(&view::run::ending(&run, &context.invocation()));
+    if context.out.is_json() {
+        context.out.json(&run);
+    } else if run.status == Status::Succeeded {
+        context.out.json(&run.output);
+    }
+    services.finish_shadows().await;
+
+    // A run is still running only if another process drives it, which has read this one's request.
+    if run.status == Status::Running && !services.stop().is_requested() {
+        return Ok(Exit::Done);
+    }
+    Ok(run.status.into())
+}
+
+/// Asks the person at the terminal, if there is one, about the first approval that is theirs to
+/// give.
+async fn ask_for_approval(run: &Run, stop: &Stop, context: &Context) -> Option<Verdict> {
+    if run.status != Status::Waiting || !context.is_interactive() {
+        return None;
+    }
+    let user = current_user();
+    let mut waits = run.waiting.iter();
+    let wait = waits.find(|wait| wait.kind == WaitKind::Approval && wait.approval.admits(&user))?;
+
+    context.out.note(&view::run::question(wait));
+    _ = write!(
+        io::stderr(),
+        "Approve? [y]es, [n]o, or Enter to decide later: "
+    );
+    let line = tokio::select! {
+        line = tokio::task::spawn_blocking(read_line) => line.ok()??,
+        () = stop.requested() => return None,
+    };
+
+    let answer = match line.trim().to_lowercase().as_str() {
+        "y" | "yes" => Answer::Approve,
+        "n" | "no" => Answer::Reject,
+        _ => return None,
+    };
+    Some(Verdict {
+        answer,
+        step: Some(wait.step.to_string()),
+        wait: Some(wait.number),
+        note: None,
+        principal: None,
+    })
+}
+
+fn read_line() -> Option<String> {
+    io::stdin().lines().next()?.ok()
+}

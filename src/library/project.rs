@@ -1,0 +1,148 @@
+//! A project, as a program sees it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use stipule_engine::record::{Decision, Run};
+use stipule_engine::{Capability, Gateway, RunId};
+use stipule_service::{
+    Caller, RunOptions, Score, Services, StoredScores, Verdict, WorkerOptions, run_worker,
+};
+use stipule_workspace::{CheckReport, ProjectDir, Result, VersionChoice, read_env_file};
+
+use super::runner::Runner;
+
+/// A folder with a `stipule.yaml`, and its store.
+///
+/// Opening one reads nothing, and each operation reads the files as they are then. Clones share the
+/// store and the limits of the models.
+#[derive(Clone)]
+pub struct Project {
+    services: Services,
+    caller: Caller,
+}
+
+impl Project {
+    /// Opens the nearest project at or above `start`.
+    pub fn find(start: &Path) -> Result<Self> {
+        Ok(Self {
+            services: Services::new(ProjectDir::find(start)?),
+            caller: Caller::process_user(),
+        })
+    }
+
+    /// Lets `gateway` answer for the model with this name in `stipule.yaml`, whatever its
+    /// `provider`.
+    ///
+    /// The retries, limits and price that are written there still hold, and every answer is
+    /// validated.
+    pub fn with_gateway(mut self, model: &str, gateway: impl Gateway + 'static) -> Self {
+        self.services = self.services.with_gateway(model, Arc::new(gateway));
+        self
+    }
+
+    /// Lets `adapter` make the calls of the capability with this name in `stipule.yaml`, whatever
+    /// its binding.
+    ///
+    /// It gets only the calls that policy allows, and the project's secrets are redacted from what
+    /// it returns.
+    pub fn with_capability(mut self, name: &str, adapter: impl Capability + 'static) -> Self {
+        self.services = self.services.with_capability(name, Arc::new(adapter));
+        self
+    }
+
+    /// Acts for a user that the program has identified. Policy, `approvers` and the records see
+    /// this name in place of the operating system's user.
+    pub fn acting_for(mut self, user: impl Into<String>) -> Self {
+        self.caller = Caller::named(user);
+        self
+    }
+
+    /// Returns the variables of `.env` that the process's environment does not have already.
+    pub fn env_file(&self) -> Result<IndexMap<String, String>> {
+        read_env_file(self.services.dir())
+    }
+
+    /// Checks the named workflows and what they use. If none is named, it checks everything.
+    pub async fn check(
+        &self,
+        workflows: &[String],
+        versions: &VersionChoice,
+    ) -> Result<CheckReport> {
+        self.services.planner().check(workflows, versions).await
+    }
+
+    /// Checks a workflow, and makes the adapters that it needs.
+    pub async fn runner(&self, workflow: &str, options: RunOptions) -> Result<Runner> {
+        let runner = self
+            .services
+            .runner(workflow, options, self.caller.clone())
+            .await?;
+        Ok(Runner::new(runner))
+    }
+
+    /// Returns a stored run as it stands.
+    pub async fn run(&self, id: &RunId) -> Result<Run> {
+        self.services.history().run(id).await
+    }
+
+    /// Returns a run with its decisions, each of which names its skill version and its model. With
+    /// `step`, it returns only the decisions of that step or item.
+    pub async fn why(&self, id: &RunId, step: Option<&str>) -> Result<(Run, Vec<Decision>)> {
+        let explained = self.services.decisions().explain(id, step).await?;
+        Ok((explained.run, explained.decisions))
+    }
+
+    /// Answers a wait, and carries the run on if nobody drives it. It fails if the answer came too
+    /// late to count.
+    pub async fn answer(&self, id: &RunId, verdict: Verdict) -> Result<Run> {
+        self.services
+            .approvals()
+            .await?
+            .answer(id, verdict, &self.caller)
+            .await
+    }
+
+    /// Carries on an interrupted run, or retries the failed steps of a failed one. Of the options,
+    /// only the model applies, since a run keeps its versions and its principal.
+    pub async fn resume(&self, id: &RunId, options: &RunOptions) -> Result<Run> {
+        let runs = self.services.runs().await?;
+        runs.resume(id, options.model.as_deref())
+            .await?
+            .finish()
+            .await
+    }
+
+    /// Ends a run for good, whichever process drives it.
+    pub async fn cancel(&self, id: &RunId) -> Result<Run> {
+        self.services.runs().await?.cancel(id, &self.caller).await
+    }
+
+    /// Stores scores for decisions, all or none. The guards of live rollouts take them.
+    pub async fn give_feedback(&self, scores: &[Score]) -> Result<StoredScores> {
+        self.services.scores().add(scores, &self.caller).await
+    }
+
+    /// Waits for the candidates that run in shadow. A run returns before its shadows have ended,
+    /// and they are lost if the process exits first.
+    pub async fn finish_shadows(&self) {
+        self.services.finish_shadows().await;
+    }
+
+    /// Drives the runs that Temporal places on this process, until `shutdown`.
+    pub async fn work(
+        &self,
+        options: WorkerOptions,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<()> {
+        run_worker(&self.services, options, shutdown).await
+    }
+}
+
+#[doc(hidden)]
+impl From<Project> for Services {
+    fn from(project: Project) -> Self {
+        project.services
+    }
+}
