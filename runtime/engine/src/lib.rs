@@ -20,6 +20,8 @@
 //! 6. [`record`] derives the documents that users see, and [`rehearsal`] tries a skill without
 //!    letting it act.
 
+#![warn(missing_docs)]
+
 mod answer;
 pub mod capability;
 pub mod dispatch;

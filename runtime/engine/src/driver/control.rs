@@ -101,7 +101,7 @@ impl Driver {
 /// Returns `undriven` for a run that has work to do now, and otherwise the run's own status.
 fn status_without_driver(state: &RunState, undriven: Status) -> Status {
     let is_overdue = state
-        .first_expiry()
+        .wake_at()
         .is_some_and(|wake_at| wake_at <= Timestamp::now());
     match state.status() {
         Status::Running => undriven,

@@ -49,8 +49,8 @@ pub(super) fn unchanged_entry(state: &RunState) -> Entry {
 
 fn status_entry(state: &RunState, status: Status) -> Entry {
     Entry {
-        wake_at: state.first_expiry(),
-        is_asking: state.first_expiry().is_some(),
+        wake_at: state.wake_at(),
+        is_asking: state.is_asking(),
         ..Entry::of(status)
     }
 }

@@ -10,12 +10,13 @@ use stipule_contracts::Digest;
 use tracing::warn;
 
 use crate::gateway::{Message, Reply, Request, Role, Tokens};
-use crate::{Store, Timestamp, answer};
+use crate::store::{AnswerCache, NewAnswer};
+use crate::{Timestamp, answer};
 
 /// The response cache, as one step may use it.
 #[derive(Clone, Copy)]
 pub(super) struct ResponseCache<'a> {
-    pub store: &'a dyn Store,
+    pub store: &'a dyn AnswerCache,
     /// How old an answer may be, and so how long a new one is kept.
     pub max_age: Duration,
 }
@@ -47,9 +48,13 @@ impl ResponseCache<'_> {
         .to_string();
 
         let now = Timestamp::now();
-        let expiry = now.after(self.max_age);
-        let stored = self.store.cache_answer(key.clone(), answer, now, expiry);
-        if stored.await.is_err() {
+        let new_answer = NewAnswer {
+            key: key.clone(),
+            answer,
+            stored_at: now,
+            expires_at: now.after(self.max_age),
+        };
+        if self.store.put_answer(new_answer).await.is_err() {
             warn!(%key, "the response cache cannot be written");
         }
     }

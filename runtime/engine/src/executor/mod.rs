@@ -23,7 +23,8 @@ use self::meter::Meter;
 pub use self::model::{Model, ModelTerms};
 pub use self::price::{Price, Rates};
 use crate::capability::Envelope;
-use crate::{Capability, Effect, Observer, Signal, Store, Timestamp};
+use crate::store::AnswerCache;
+use crate::{Capability, Effect, Observer, Signal, Timestamp};
 
 /// How long an adapter may take if neither its binding nor the step sets a limit.
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -51,7 +52,7 @@ pub struct Binding {
 pub(crate) struct Setting<'a> {
     pub observer: &'a Observer,
     /// The response cache. A rehearsal has none, so that it always asks the model.
-    pub cache: Option<&'a dyn Store>,
+    pub cache: Option<&'a dyn AnswerCache>,
 }
 
 impl Executor {

@@ -254,7 +254,6 @@ impl Machine {
             }
             Signal::TimerFired { path, at } => self.on_timer_fired(&path, at),
             Signal::Assigned(assignment) => self.on_assigned(assignment),
-            Signal::Event(event) => self.on_external_event(event),
             Signal::Asked(request) => self.on_request(request),
         }
         self.run_queue();
@@ -305,7 +304,7 @@ impl Machine {
         match signal {
             Signal::Asked(store::Request::Fork { .. }) => true,
             // A failed run may be resumed, and may then wait for the event.
-            Signal::Event(_) => self.state.can_go_on(),
+            Signal::Asked(store::Request::Event(_)) => self.state.can_go_on(),
             _ => !self.state.status().has_ended(),
         }
     }
@@ -319,9 +318,7 @@ impl Machine {
             } => self.on_answer(&path, wait, response),
             store::Request::Cancel { by } => self.cancel(by),
             store::Request::Fork { run } => self.on_forked(run),
-            // REMOVE: handle `store::Request::Event` once it exists
-            #[allow(unreachable_patterns)]
-            _ => {}
+            store::Request::Event(event) => self.on_external_event(event),
         }
     }
 

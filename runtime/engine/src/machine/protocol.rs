@@ -9,7 +9,7 @@ use stipule_plan::policy::{Contract, Port};
 use stipule_rollout::{Assignment, Sample};
 
 use crate::capability::CallError;
-use crate::event::{Event, ExternalEvent};
+use crate::event::Event;
 use crate::gateway::{Reply, Request, Tool};
 use crate::rehearsal::Shadow;
 use crate::{Estimate, Failure, Path, Timestamp, store};
@@ -51,10 +51,8 @@ pub enum Signal {
         /// The time that it asked for.
         at: Timestamp,
     },
-    /// Somebody has left a request in the run's inbox.
+    /// Somebody has left a request in the run's inbox, such as an answer or an external event.
     Asked(store::Request),
-    /// An external event has arrived for the run's mailbox.
-    Event(ExternalEvent),
     /// A rollout has picked the version that the machine asked about.
     Assigned(Assignment),
 }

@@ -101,13 +101,6 @@ impl RunState {
         self.open_waits.first_deadline()
     }
 
-    // REMOVE: use `wake_at` and `is_asking`
-    #[doc(hidden)]
-    pub fn first_expiry(&self) -> Option<Timestamp> {
-        let never = self.is_asking().then_some(Timestamp::NEVER);
-        self.wake_at().or(never)
-    }
-
     /// Returns the call that the work at `path` has proposed, and that has not ended.
     pub fn open_call(&self, path: &Path) -> Option<&Call> {
         self.activity(path)?.open_call()

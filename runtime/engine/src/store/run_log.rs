@@ -8,7 +8,7 @@ use stipule_contracts::Digest;
 use stipule_rollout::Sample;
 
 use super::{Pins, Query, StoreError, Summary};
-use crate::event::Response;
+use crate::event::{ExternalEvent, Response};
 use crate::{Path, RunId, Status, Timestamp};
 
 /// Every store refuses a commit that is larger than this.
@@ -206,4 +206,6 @@ pub enum Request {
         /// The person's answer.
         response: Response,
     },
+    /// Puts an external event in the run's mailbox, from which a wait takes it now or later.
+    Event(ExternalEvent),
 }

@@ -195,7 +195,7 @@ impl TestRun {
             subject: subject(key),
             data: json!(id),
         };
-        self.deliver(|| Signal::Event(event.clone()));
+        self.deliver(|| Signal::Asked(store::Request::Event(event.clone())));
     }
 
     fn answer(&mut self, step: &str, wait: u32, answer: Answer) {
@@ -290,7 +290,7 @@ fn an_event_that_no_wait_takes_leaves_a_paused_run_paused() {
         };
         let mut machine = Machine::new(run.state(), run.now);
 
-        machine.decide(Signal::Event(event), run.now);
+        machine.decide(Signal::Asked(store::Request::Event(event)), run.now);
 
         assert_eq!(machine.take_events().len(), 1);
         assert_eq!(machine.state().status(), Status::Waiting);
