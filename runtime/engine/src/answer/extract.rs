@@ -91,7 +91,7 @@ fn fenced_text(text: &str) -> Option<&str> {
 
 /// Returns the kinds of JSON value that the schema allows at its root.
 fn expected_kinds(schema: &Schema) -> Kinds {
-    let Some(alternatives) = Place::alternatives(&[schema.root()], &|_| None, &|_| None) else {
+    let Some(alternatives) = Place::all_alternatives(&[schema.root()]) else {
         return Kinds::ANY;
     };
     alternatives

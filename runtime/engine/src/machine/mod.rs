@@ -6,8 +6,8 @@
 //! steps.
 //!
 //! 1. [`Machine::decide`] is given a [`Signal`], such as a model's reply, and the time.
-//! 2. [`Machine::take`] returns a [`Transition`]: the events to append to the log, and the effects
-//!    to perform.
+//! 2. The driver takes a [`Transition`] from the machine: the events to append to the log, and the
+//!    effects to perform.
 //! 3. The driver commits the events, and only then performs the effects. Each effect ends in
 //!    another signal.
 //!
