@@ -1,8 +1,8 @@
 //! Adds a case to a file that people also edit, without changing any of their text.
 
 use serde_json::{Value, json};
-use stipule_contracts::yaml::{self, Entry, Node};
-use stipule_contracts::{Diagnostic, Source};
+use stipule_source::yaml::{self, Entry, Node};
+use stipule_source::{Diagnostic, Source};
 
 const DEFAULT_INDENT: &str = "  ";
 

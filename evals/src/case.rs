@@ -1,12 +1,12 @@
 //! Reads one eval case.
 
 use serde_json::Value;
-use stipule_contracts::yaml::{Entry, Fields, Node, Read};
-use stipule_contracts::{Code, Diagnostic, Report, Span};
 use stipule_engine::rehearsal::{Fixture, Script};
 use stipule_engine::{Failure, FailureKind};
 use stipule_plan::Prepared;
 use stipule_plan::expression::Expression;
+use stipule_source::yaml::{Entry, Fields, Node, Read};
+use stipule_source::{Code, Diagnostic, Report, Span};
 
 /// The values of these keys become JSON, so they must keep their meaning in JSON.
 const DATA_KEYS: [&str; 6] = [

@@ -1,7 +1,7 @@
 //! The metrics of an eval, and the thresholds that they must meet.
 
 use serde::Serialize;
-use stipule_contracts::yaml::{Node, Read};
+use stipule_source::yaml::{Node, Read};
 
 use crate::trial::{Share, Trial};
 

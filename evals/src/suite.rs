@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
-use stipule_contracts::yaml::{Fields, Node};
-use stipule_contracts::{Code, Diagnostic, Report};
 use stipule_plan::Prepared;
+use stipule_source::yaml::{Fields, Node};
+use stipule_source::{Code, Diagnostic, Report};
 
 use crate::case::Case;
 use crate::metrics::Metric;

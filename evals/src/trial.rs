@@ -2,10 +2,10 @@
 
 use indexmap::IndexSet;
 use serde_json::{Value, json};
-use stipule_contracts::json;
 use stipule_engine::FailureKind;
 use stipule_engine::record::Decision;
 use stipule_plan::expression::Expression;
+use stipule_source::json;
 
 use crate::case::{Case, Findings};
 use crate::difference::{Difference, mismatches};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde_json::Value;
-use stipule_contracts::json;
 use stipule_engine::Capability;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_engine::capability::Envelope;
+use stipule_source::json;
 use stipule_support::process::{self, CommandLine, Output};
 
 use crate::environment::Environment;

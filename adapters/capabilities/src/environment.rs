@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use stipule_contracts::json;
 use stipule_engine::capability::CallError;
 use stipule_plan::expression::{EvalError, Expression, Formula, Piece, With};
+use stipule_source::json;
 use stipule_support::Redactor;
 use stipule_support::process::hide_proxy_passwords;
 

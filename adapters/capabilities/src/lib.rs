@@ -6,7 +6,6 @@
 
 #![warn(missing_docs)]
 
-mod agent;
 mod auth;
 mod command;
 mod environment;
@@ -22,7 +21,6 @@ mod text;
 mod transport;
 mod wait_budget;
 
-pub use agent::Agent;
 pub use auth::{Auth, OAuthClient};
 pub use command::Command;
 pub use environment::Environment;

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
-use stipule_contracts::json;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_plan::expression::{Expression, Formula};
+use stipule_source::json;
 use stipule_support::process::{CommandLine, CommandTemplate, RunError};
 
 use crate::environment::Environment;

@@ -1,6 +1,6 @@
 //! Quotes what the other side of a call has sent, for an error message.
 
-use stipule_contracts::json;
+use stipule_source::json;
 use stipule_support::Redactor;
 
 const MAX_QUOTED_CHARS: usize = 500;

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use stipule_contracts::{has_extension, json};
+use stipule_source::{has_extension, json};
 
 use crate::files::ReadOnly;
 use crate::program::Program;

@@ -3,7 +3,7 @@
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use stipule_contracts::json;
+use stipule_source::json;
 
 const REPLACEMENT_CHARACTER: &[u8] = "\u{fffd}".as_bytes();
 const ALL_BUT_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC

@@ -5,8 +5,8 @@
 
 use serde_json::{Map, Value};
 use stipule_capabilities::{Environment, McpServer, McpTransport, Program};
-use stipule_contracts::{Excerpt, Source};
 use stipule_plan::expression::Expression;
+use stipule_source::{Excerpt, Source};
 use stipule_support::Redactor;
 
 /// As the Python SDK's servers do, this rejects `initialize` once it has been sent a discovery.

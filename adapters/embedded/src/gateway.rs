@@ -39,21 +39,6 @@ pub struct EmbeddedGateway {
     loaded: OnceCell<LoadedModel>,
 }
 
-// REMOVE: use EmbeddedGateway::new
-#[doc(hidden)]
-pub struct Embedded;
-
-impl Embedded {
-    #[expect(clippy::new_ret_no_self)]
-    pub fn new(
-        source: Weights,
-        sampling: Sampling,
-        _: stipule_engine::Observer,
-    ) -> EmbeddedGateway {
-        EmbeddedGateway::new(source, sampling)
-    }
-}
-
 struct LoadedModel {
     /// What exactly answers: a repository with its commit, or a folder.
     name: String,

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use stipule_contracts::json;
 use stipule_engine::gateway::{ErrorClass, GatewayError, Message, Reply, Request, Role, ToolCall};
 use stipule_engine::{FailureKind, Gateway};
+use stipule_source::json;
 use stipule_support::Redactor;
 use stipule_support::process::{self, CommandTemplate, Output};
 use tokio::time::timeout;

@@ -10,9 +10,9 @@ use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use sse_stream::SseStream;
-use stipule_contracts::json;
 use stipule_engine::FailureKind;
 use stipule_engine::gateway::{DeltaSink, GatewayError};
+use stipule_source::json;
 use stipule_support::Redactor;
 use stipule_support::http::{self, LazyClient};
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
-use stipule_contracts::json;
 use stipule_engine::FailureKind;
 use stipule_engine::gateway::{ErrorClass, GatewayError};
+use stipule_source::json;
 use stipule_support::http;
 
 use crate::failure::{Cause, RequestFailure};

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use secrecy::SecretString;
-use stipule_contracts::json;
 use stipule_engine::gateway::GatewayError;
+use stipule_source::json;
 use stipule_support::Redactor;
 use stipule_support::process::CommandLine;
 use tokio::sync::Mutex;

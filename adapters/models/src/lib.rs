@@ -25,6 +25,6 @@ pub use command::CommandGateway;
 pub use dialect::Dialect;
 pub use key::{Key, KeyCommand};
 pub use prices::ListPrice;
-pub use remote::{Remote, RemoteGateway};
+pub use remote::RemoteGateway;
 pub use reqwest::Url;
 pub use settings::{Api, Settings};

@@ -1,8 +1,8 @@
 //! Finds out whether a server takes the key and has the model, without spending a token.
 
 use serde_json::{Value, json};
-use stipule_contracts::suggest;
 use stipule_engine::gateway::GatewayError;
+use stipule_source::suggest;
 
 use crate::endpoint::Endpoint;
 use crate::failure::{Cause, RequestFailure};

@@ -26,22 +26,6 @@ pub struct RemoteGateway {
     rejected_schemas: RejectedSchemas,
 }
 
-// REMOVE: use RemoteGateway::new
-#[doc(hidden)]
-pub struct Remote;
-
-impl Remote {
-    #[expect(clippy::new_ret_no_self)]
-    pub fn new(
-        settings: Settings,
-        key: Option<Key>,
-        redactor: Redactor,
-        _: stipule_engine::Observer,
-    ) -> RemoteGateway {
-        RemoteGateway::new(settings, key, redactor)
-    }
-}
-
 impl RemoteGateway {
     /// Makes a gateway, and adds the model's own secrets to `redactor`.
     pub fn new(settings: Settings, key: Option<Key>, redactor: Redactor) -> Self {

@@ -1,9 +1,10 @@
 //! The statements behind each operation on runs. Those that write are already inside a transaction.
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
-use stipule_contracts::{Digest, json};
+use stipule_contracts::Digest;
 use stipule_engine::store::{Admitted, Entry, InboxMessage, Lease, NewRun, StoreError};
 use stipule_engine::{RunId, Status, Timestamp};
+use stipule_source::json;
 
 use crate::columns::millis;
 use crate::drivers::Drivers;

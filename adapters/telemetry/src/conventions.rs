@@ -6,12 +6,12 @@
 
 use opentelemetry::{Array, KeyValue, Value as Attribute};
 use serde_json::{Value, json};
-use stipule_contracts::json;
 use stipule_engine::event::{Ending, Fact};
 use stipule_engine::gateway::{Finish, Message, Reply, Request};
 use stipule_engine::record::{SkillUsed, Span, Timeline, Work};
 use stipule_engine::trace::{Endpoint, Locator};
 use stipule_engine::{RUNTIME_VERSION, RunId};
+use stipule_source::json;
 
 use crate::{providers, usage};
 

@@ -19,9 +19,3 @@ pub use placeholder::Placeholder;
 pub use schema::Schema;
 pub use semver::Version;
 pub use skill::{Risk, Skill, SkillId, SkillRef};
-
-// REMOVE: use `stipule_source`
-pub use stipule_source::{
-    Code, Diagnostic, Excerpt, FileError, FileTimes, Files, Report, Severity, Source, Span,
-    decoded, has_extension, json, read_text, suggest, yaml,
-};

@@ -17,9 +17,7 @@ use crate::{Path, RUNTIME_VERSION, RunId, RunState, Timestamp};
 pub struct RunTemplate {
     /// The plan that the runs follow.
     pub plan: Arc<Plan>,
-    /// The plan's workflows, skill definitions and briefings, by digest.
-    pub contents: Arc<[(Digest, String)]>,
-    /// The same contents, as a store indexes them.
+    /// The plan's workflows, skill definitions and briefings, as a store keeps them.
     pub(crate) pins: Arc<Pins>,
     /// The header of every run, without an id or an input.
     header: RunHeader,
@@ -75,9 +73,8 @@ impl RunTemplate {
             }
         }
 
-        let contents: Arc<[_]> = contents.into();
         let skill_ids: Vec<_> = skills.iter().map(|pin| pin.id.clone()).collect();
-        let pins = Pins::new(Arc::clone(&contents), &skill_ids, Vec::new());
+        let pins = Pins::new(contents.into(), &skill_ids, Vec::new());
 
         let header = RunHeader {
             id: RunId(String::new()),
@@ -99,7 +96,6 @@ impl RunTemplate {
         };
         Self {
             plan,
-            contents,
             pins: Arc::new(pins),
             header,
         }

@@ -4,7 +4,8 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use stipule_contracts::{Digest, json};
+use stipule_contracts::Digest;
+use stipule_source::json;
 
 use crate::event::Event;
 use crate::record::Decision;

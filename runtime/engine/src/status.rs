@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stipule_contracts::suggest;
+use stipule_source::suggest;
 
 use crate::serialization::group_unit_variants;
 

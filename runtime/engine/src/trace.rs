@@ -13,12 +13,6 @@ use crate::{Path, RunId};
 pub trait Tracer: Send + Sync {
     /// Starts to trace a run that a driver has taken. `past` is the run's log so far.
     fn follow(&self, run: &RunId, past: &[Event]) -> Box<dyn Trace>;
-
-    /// Returns the span that has started this process, if the runs that it starts belong in that
-    /// span's trace.
-    fn caller(&self) -> Option<TraceParent> {
-        None
-    }
 }
 
 /// One driver's part of a run's trace, which ends when this is dropped. Its methods must be quick.

@@ -4,7 +4,7 @@
 mod support;
 
 use serde_json::{Value, json};
-use stipule_contracts::Diagnostic;
+use stipule_source::Diagnostic;
 use support::plans::{self, parse_yaml};
 
 /// The workflow's input schema.

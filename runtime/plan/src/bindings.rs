@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use stipule_contracts::{Code, Diagnostic, Report, Skill, SkillId, SkillRef, Span};
+use stipule_contracts::{Skill, SkillId, SkillRef};
+use stipule_source::{Code, Diagnostic, Report, Span};
 
 use crate::{Arm, Library, Plan, Prepared, Resolved, Settings};
 

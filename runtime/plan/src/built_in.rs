@@ -6,11 +6,12 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use stipule_contracts::Schema;
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::skill::text_schema;
 use stipule_contracts::types::{List, Type};
-use stipule_contracts::{Schema, Span};
 use stipule_prompts::specialization::{Role, TestingMode};
+use stipule_source::Span;
 
 use crate::policy::{Contract, Grant};
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::Value;
+use stipule_contracts::Digest;
 use stipule_contracts::schema::Schemas;
-use stipule_contracts::yaml::Node;
-use stipule_contracts::{Diagnostic, Digest, Files, Report, Source};
+use stipule_source::yaml::Node;
+use stipule_source::{Diagnostic, Files, Report, Source};
 
 use crate::workflow::{Task, Workflow};
 

@@ -27,7 +27,7 @@ mod workflow;
 
 pub use bindings::{Bindings, PinnedSkills, StoredSkill};
 pub use briefing::Briefing;
-pub use check::{Placement, Restored, SingleSkillPlan, check, restore};
+pub use check::{Placement, Restored, check};
 pub use graph::{Graph, StoredWorkflows};
 pub use library::{Library, Prompt};
 pub use outline::{GrantOutline, Outline, SkillOutline, StepOutline};

@@ -1,7 +1,8 @@
 //! The trait through which the checker finds skills and child workflows.
 
 use stipule_contracts::skill::Terms;
-use stipule_contracts::{Report, Schema, SkillId, SkillRef, Span};
+use stipule_contracts::{Schema, SkillId, SkillRef};
+use stipule_source::{Report, Span};
 
 use crate::{Resolved, Workflow};
 

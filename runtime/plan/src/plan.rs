@@ -5,7 +5,8 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 use stipule_contracts::types::Type;
-use stipule_contracts::{Digest, Schema, SkillRef, Span};
+use stipule_contracts::{Digest, Schema, SkillRef};
+use stipule_source::Span;
 
 use crate::expression::Formula;
 use crate::policy::{Approval, Grant, Label};

@@ -7,8 +7,9 @@ use serde_json::{Map, Value, json};
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::skill::{Composed, Context, ContextSource, Terms};
 use stipule_contracts::types::Type;
-use stipule_contracts::yaml::Node;
-use stipule_contracts::{Code, Diagnostic, Digest, Report, Skill};
+use stipule_contracts::{Digest, Skill};
+use stipule_source::yaml::Node;
+use stipule_source::{Code, Diagnostic, Report};
 
 use crate::Briefing;
 use crate::expression::{EvalError, Expression, Formula, Template, TypeEnv, With};

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde_json::Value;
-use stipule_contracts::yaml::{Fields, Node, Read};
-use stipule_contracts::{Code, Diagnostic, Skill, SkillId, Span};
+use stipule_contracts::{Skill, SkillId};
 use stipule_prompts::specialization::Tier;
+use stipule_source::yaml::{Fields, Node, Read};
+use stipule_source::{Code, Diagnostic, Span};
 
 use crate::ModelId;
 use crate::policy::{Contract, Pattern, Policy, Rule};
@@ -186,9 +187,7 @@ impl ModelProfile {
     }
 
     pub(crate) fn is_confined(&self) -> bool {
-        // REMOVE: use has_own_tools alone, once the project sets it
-        let is_command = self.id.provider == "command";
-        !self.has_own_tools && !is_command
+        !self.has_own_tools
     }
 }
 

@@ -8,15 +8,14 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use stipule_contracts::schema::Schemas;
 use stipule_contracts::skill::text_schema;
-use stipule_contracts::yaml::Node;
-use stipule_contracts::{
-    Code, Diagnostic, Digest, Files, Report, Skill, SkillId, SkillRef, Source, Span,
-};
+use stipule_contracts::{Digest, Skill, SkillId, SkillRef};
 use stipule_plan::policy::{Contract, Rule};
 use stipule_plan::{
     Arm, Bindings, Graph, Library, ModelId, ModelProfile, Outline, PinnedSkills, Placement, Plan,
     Prepared, Prompt, Resolved, Settings, SkillCall, StoredSkill, StoredWorkflows, Workflow,
 };
+use stipule_source::yaml::Node;
+use stipule_source::{Code, Diagnostic, Files, Report, Source, Span};
 
 /// A library that has every skill, at one version, and the child workflow `inner`.
 struct TestLibrary {

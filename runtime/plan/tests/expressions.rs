@@ -4,8 +4,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use stipule_contracts::{Code, Excerpt, Source};
 use stipule_plan::expression::{EvalError, Expression, Template};
+use stipule_source::{Code, Excerpt, Source};
 
 fn excerpt(text: &str) -> Excerpt {
     Excerpt::of(&Source::new("test", text))

@@ -4,8 +4,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use stipule_contracts::{Excerpt, Source};
 use stipule_plan::expression::Expression;
+use stipule_source::{Excerpt, Source};
 
 const EIGHT: &str = "2026-03-01T10:00:00+02:00";
 const ALSO_EIGHT: &str = "2026-03-01t08:00:00.000z";

@@ -4,8 +4,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use stipule_contracts::{Excerpt, Source};
 use stipule_plan::expression::{Expression, Template};
+use stipule_source::{Excerpt, Source};
 
 fn written(text: &str) -> Excerpt {
     Excerpt::of(&Source::new("test", text))

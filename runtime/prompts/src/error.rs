@@ -1,6 +1,6 @@
 //! Errors, which stop an operation, and notices, which do not.
 
-use stipule_contracts::Diagnostic;
+use stipule_source::Diagnostic;
 
 /// The result of an operation of this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,8 +1,8 @@
 //! Reads the YAML at the top of a Markdown file, as leniently as people write it.
 
 use indexmap::IndexMap;
-use stipule_contracts::yaml::{self, Node};
-use stipule_contracts::{Diagnostic, Source};
+use stipule_source::yaml::{self, Node};
+use stipule_source::{Diagnostic, Source};
 
 use crate::text::one_line;
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use stipule_contracts::skill::ContextSource;
-use stipule_contracts::yaml::{self, Node, Read};
-use stipule_contracts::{FileError, Files, Source, suggest};
+use stipule_source::yaml::{self, Node, Read};
+use stipule_source::{FileError, Files, Source, suggest};
 
 use crate::frontmatter::Document;
 use crate::paths::first_existing_file;

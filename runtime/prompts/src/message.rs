@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 use stipule_contracts::skill::{ContextSource, Invocation, Opening};
-use stipule_contracts::suggest;
+use stipule_source::suggest;
 
 use crate::atskills::{Address, AtSkills, Reference};
 use crate::skills::Catalog;

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path};
 
-use stipule_contracts::Files;
+use stipule_source::Files;
 
 /// Returns the first of `candidates` that is a file of the project.
 pub(crate) fn first_existing_file<'a>(files: &Files, candidates: &[&'a str]) -> Option<&'a Path> {

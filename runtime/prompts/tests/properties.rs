@@ -5,11 +5,11 @@ use std::fs;
 use std::path::Path;
 
 use fastrand::Rng;
-use stipule_contracts::Files;
 use stipule_prompts::atskills::{Address, AtSkills, Fetch};
 use stipule_prompts::specialization::{
     Budget, Request, Role, Settings, TestingMode, Tier, compose,
 };
+use stipule_source::Files;
 
 const HEADINGS: [&str; 5] = [
     "Specialist Profile",

@@ -5,9 +5,9 @@ pub(crate) mod oauth;
 
 use reqwest::header::HeaderValue;
 use serde_json::Value;
-use stipule_contracts::json;
 use stipule_engine::capability::CallError::{self, NotApplied};
 use stipule_plan::expression::Formula;
+use stipule_source::json;
 
 use self::header::basic_header;
 use self::oauth::ClientCredentials;

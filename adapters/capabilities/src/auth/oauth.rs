@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue};
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde_json::Value;
-use stipule_contracts::json;
+use stipule_source::json;
 use stipule_support::{Redactor, TemporarySecret, http};
 use tokio::sync::Mutex;
 use tokio::time::timeout;

@@ -71,12 +71,6 @@ impl FileAction {
             Self::Write => requiring_all(json!({"path": string})),
         }
     }
-
-    // REMOVE: use input_schema and output_schema
-    #[doc(hidden)]
-    pub fn schemas(self) -> [Value; 2] {
-        [self.input_schema(), self.output_schema()]
-    }
 }
 
 /// Returns the schema of an object that requires all of these properties.
@@ -226,7 +220,7 @@ impl GuardedFiles {
                 continue;
             }
 
-            let mut entry_path = stipule_contracts::Files::show(&path);
+            let mut entry_path = stipule_source::Files::show(&path);
             if entry.file_type()?.is_dir() {
                 entry_path.push('/');
             }
@@ -263,8 +257,7 @@ fn read(root: &Dir, path: &Path) -> io::Result<String> {
     if !root.metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a file"));
     }
-    stipule_contracts::read_text(root.open(path)?, MAX_RESULT_BYTES as u64)
-        .map_err(io::Error::other)
+    stipule_source::read_text(root.open(path)?, MAX_RESULT_BYTES as u64).map_err(io::Error::other)
 }
 
 /// Replaces the file whole or not at all, by writing a temporary file and renaming that.

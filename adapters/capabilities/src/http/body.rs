@@ -2,7 +2,7 @@
 
 use mime::Mime;
 use serde_json::{Map, Value, json};
-use stipule_contracts::json;
+use stipule_source::json;
 use url::form_urlencoded;
 
 use crate::text::Charset;

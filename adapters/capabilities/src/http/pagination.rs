@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use reqwest::{Request, Response, StatusCode, Url};
 use serde_json::{Value, json};
-use stipule_contracts::{Digest, json};
+use stipule_contracts::Digest;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_plan::expression::{Expression, With};
+use stipule_source::json;
 
 use super::binding::{CursorPlace, Paging};
 use super::link::{MalformedLink, next_link};

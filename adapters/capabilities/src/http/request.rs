@@ -3,10 +3,10 @@
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, Request, Url};
 use serde_json::{Map, Value};
-use stipule_contracts::json;
 use stipule_engine::capability::CallError::{self, NotApplied};
 use stipule_engine::capability::Envelope;
 use stipule_plan::expression::{Form, Formula, Piece};
+use stipule_source::json;
 use stipule_support::http;
 use url::form_urlencoded;
 

@@ -4,9 +4,9 @@ use mime::Mime;
 use reqwest::header::HeaderMap;
 use reqwest::{Response, StatusCode};
 use serde_json::{Map, Value, json};
-use stipule_contracts::json;
 use stipule_engine::capability::CallError::{self, Unknown};
 use stipule_plan::expression::{Expression, Formula, With};
+use stipule_source::json;
 use stipule_support::Redactor;
 
 use super::binding::HttpRequest;

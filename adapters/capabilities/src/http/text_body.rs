@@ -1,8 +1,8 @@
 //! Fills in a body that is written as text, so that an argument or a secret stays text, and adds no
 //! markup or field.
 
-use stipule_contracts::json;
 use stipule_plan::expression::{Expression, Piece};
+use stipule_source::json;
 
 use super::body::{BodyType, Format};
 use crate::text::parse_json_document;

@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
-use stipule_contracts::json;
+use stipule_source::json;
 
 /// This reaches the text in `{"content": [{"text": …}]}`, and the items in `{"result": [[…]]}`.
 const MAX_SEARCH_DEPTH: usize = 3;

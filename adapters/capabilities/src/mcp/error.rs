@@ -4,7 +4,7 @@ use reqwest::StatusCode;
 use rmcp::model::{ErrorCode, ErrorData, ProtocolVersion};
 use rmcp::service::{ClientInitializeError, ServiceError};
 use rmcp::transport::DynamicTransportError;
-use stipule_contracts::json;
+use stipule_source::json;
 use stipule_support::Redactor;
 use stipule_support::http::root_cause;
 

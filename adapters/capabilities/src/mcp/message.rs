@@ -1,7 +1,7 @@
 //! Prepares a server's messages for the MCP library's parser, which is stricter than ours.
 
 use rmcp::model::ServerJsonRpcMessage;
-use stipule_contracts::json;
+use stipule_source::json;
 
 use crate::text::{Charset, replace_surrogates};
 

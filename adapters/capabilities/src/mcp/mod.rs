@@ -13,10 +13,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use rmcp::model::{CallToolRequestParams, CallToolResult, Tool};
 use serde_json::{Value, json};
-use stipule_contracts::suggest;
 use stipule_engine::Capability;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_engine::capability::{Description, Envelope};
+use stipule_source::suggest;
 use tokio::time::timeout;
 
 use self::error::ServerError;

@@ -5,8 +5,9 @@
 //! those candidates, if there is one.
 
 use serde_json::{Value, json};
+use stipule_contracts::Schema;
 use stipule_contracts::schema::{Kinds, Place};
-use stipule_contracts::{Schema, json};
+use stipule_source::json;
 
 use super::duplicates::{texts_encode, without_duplicates};
 use crate::options::{CallOptions, OutputFormat};

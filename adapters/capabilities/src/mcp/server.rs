@@ -12,9 +12,9 @@ use rmcp::transport::streamable_http_client::{
     StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
 };
 use serde_json::Value;
-use stipule_contracts::json;
 use stipule_engine::capability::CallError::{self, NotApplied};
 use stipule_plan::expression::Formula;
+use stipule_source::json;
 use stipule_support::http;
 use stipule_support::process::{Process, quote_tail, read_tail};
 use tokio::sync::Mutex;

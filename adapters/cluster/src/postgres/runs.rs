@@ -1,8 +1,8 @@
 //! The operations on a run that need no lease. Those that do are in [`writes`](super::writes).
 
-use stipule_contracts::json;
 use stipule_engine::RunId;
 use stipule_engine::store::{InboxMessage, Request, StoreError};
+use stipule_source::json;
 use tokio_postgres::Row;
 
 use super::database::Database;

@@ -2,8 +2,8 @@
 //! out.
 
 use serde_json::{Map, Value};
-use stipule_contracts::json;
 use stipule_contracts::schema::Place;
+use stipule_source::json;
 
 use super::conjunction::{
     Conjunction, allowed_kinds, allowed_literals, alternatives, is_declared, is_required, property,

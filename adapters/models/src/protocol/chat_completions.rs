@@ -1,8 +1,8 @@
 //! Speaks OpenAI's Chat Completions, as Azure, OpenRouter, Ollama, vLLM and llama.cpp do.
 
 use serde_json::{Value, json};
-use stipule_contracts::json;
 use stipule_engine::gateway::{Finish, GatewayError, Message, Reply, Request, ToolCall};
+use stipule_source::json;
 
 use super::common::{
     forbids_calls, native_turn, parse_tool_call, to_native, unrecognized, wire_schema,

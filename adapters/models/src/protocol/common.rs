@@ -1,8 +1,8 @@
 //! Holds the rules for requests and replies that are the same in every protocol.
 
 use serde_json::{Value, json};
-use stipule_contracts::json;
 use stipule_engine::gateway::{GatewayError, Message, Native, Request, ToolCall};
+use stipule_source::json;
 
 use super::fields::text;
 use crate::settings::Settings;

@@ -4,8 +4,8 @@
 //! them.
 
 use serde_json::Value;
-use stipule_contracts::json;
 use stipule_engine::gateway::{Finish, GatewayError};
+use stipule_source::json;
 
 /// Why a reply has ended. The variants go from the least severe to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,10 +1,10 @@
 //! Speaks Google's `generateContent`.
 
 use serde_json::{Value, json};
-use stipule_contracts::json;
 use stipule_engine::gateway::{
     Finish, GatewayError, Message, Reply, Request, Role, Tokens, Tool, ToolCall,
 };
+use stipule_source::json;
 
 use super::common::{
     GENERATED_ID_PREFIX, arguments_object, forbids_calls, native_turn, nonblank, parse_tool_call,

@@ -1,8 +1,8 @@
 //! Speaks Anthropic's Messages API.
 
 use serde_json::{Value, json};
-use stipule_contracts::json;
 use stipule_engine::gateway::{Finish, GatewayError, Message, Reply, Request, Role, Tokens, Tool};
+use stipule_source::json;
 
 use super::common::{
     arguments_object, forbids_calls, native_turn, parse_tool_call, split_at_prefix, to_native,

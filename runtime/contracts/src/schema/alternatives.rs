@@ -17,16 +17,6 @@ impl<'a> Place<'a> {
     pub fn all_alternatives(places: &[Self]) -> Option<Vec<Vec<Self>>> {
         expand(places, None)
     }
-
-    // REMOVE: use `all_alternatives`. No caller passes anything but `&|_| None`.
-    #[doc(hidden)]
-    pub fn alternatives(
-        places: &[Self],
-        _holds: &impl Fn(&Self) -> Option<bool>,
-        _has: &impl Fn(&str) -> Option<bool>,
-    ) -> Option<Vec<Vec<Self>>> {
-        Self::all_alternatives(places)
-    }
 }
 
 /// Expands each of `conjunctions`, and returns the alternatives that `value` fits, without

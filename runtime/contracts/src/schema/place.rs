@@ -323,12 +323,6 @@ impl<'a> Place<'a> {
         self.schema["items"].is_array()
     }
 
-    // REMOVE: use `prefix_items` and `rest_items`
-    #[doc(hidden)]
-    pub fn items(&self) -> (Vec<Self>, Option<Self>) {
-        (self.prefix_items(), self.rest_items())
-    }
-
     /// Returns the subschema for the item at `index`.
     pub fn item(&self, index: usize) -> Option<Self> {
         let positional = self.prefix_items().into_iter().nth(index);

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use serde_json::Value;
+use stipule_contracts::Schema;
 use stipule_contracts::schema::{Kinds, Place};
-use stipule_contracts::{Schema, json};
+use stipule_source::json;
 
 use super::reasoning;
 

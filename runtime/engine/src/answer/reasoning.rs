@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use stipule_contracts::json;
+use stipule_source::json;
 
 use super::extract;
 

@@ -2,7 +2,8 @@
 //! model's format.
 
 use serde_json::Value;
-use stipule_contracts::{Schema, json};
+use stipule_contracts::Schema;
+use stipule_source::json;
 
 use super::{extract, shape};
 

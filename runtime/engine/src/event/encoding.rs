@@ -6,7 +6,7 @@
 use serde::Serializer;
 use serde::de::Error;
 use serde_json::Value;
-use stipule_contracts::json;
+use stipule_source::json;
 
 use super::{Event, Fact};
 use crate::{Path, Timestamp};

@@ -1,8 +1,8 @@
 //! Runs an `approval` step, which waits for a person to say yes or no.
 
 use serde_json::json;
-use stipule_contracts::json;
 use stipule_plan::policy::Approval;
+use stipule_source::json;
 
 use super::Machine;
 use super::cursor::StepCursor;

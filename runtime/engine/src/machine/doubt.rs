@@ -1,8 +1,8 @@
 //! Hands a write to a person when the runtime cannot know whether it has been applied.
 
-use stipule_contracts::json;
 use stipule_plan::SkillCall;
 use stipule_plan::policy::{Approval, Grant};
+use stipule_source::json;
 
 use super::cursor::StepCursor;
 use super::wait::WaitStatus;

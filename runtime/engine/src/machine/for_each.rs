@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use serde_json::Value;
-use stipule_contracts::json;
 use stipule_plan::{ForEach, OnError};
+use stipule_source::json;
 
 use super::Machine;
 use super::cursor::StepCursor;

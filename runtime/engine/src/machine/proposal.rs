@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use stipule_contracts::Digest;
 use stipule_contracts::schema::Violations;
-use stipule_contracts::{Digest, json};
 use stipule_plan::policy::{Contract, Grant};
+use stipule_source::json;
 
 use super::cursor::StepCursor;
 use super::scheduler::WorkItem;

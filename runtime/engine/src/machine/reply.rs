@@ -1,9 +1,10 @@
 //! Records a model's reply, and decides whether it is the answer, needs a repair, or leads on.
 
 use serde_json::Value;
+use stipule_contracts::Schema;
 use stipule_contracts::schema::Violations;
-use stipule_contracts::{Schema, json};
 use stipule_plan::SkillCall;
+use stipule_source::json;
 
 use super::cursor::StepCursor;
 use super::scheduler::WorkItem;

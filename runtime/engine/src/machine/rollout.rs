@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
-use stipule_contracts::{Digest, json};
+use stipule_contracts::Digest;
 use stipule_plan::SkillCall;
 use stipule_rollout::{Assignment, Observed, Phase, Sample, Side};
+use stipule_source::json;
 
 use super::Machine;
 use super::cursor::StepCursor;

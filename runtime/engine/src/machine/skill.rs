@@ -3,10 +3,10 @@
 
 use serde_json::{Map, Value, json};
 use stipule_contracts::schema::Violations;
-use stipule_contracts::{json, suggest};
 use stipule_plan::built_in::SKILL_TOOL;
 use stipule_plan::expression::With;
 use stipule_plan::{Action, ContextCall, SkillCall};
+use stipule_source::{json, suggest};
 
 use super::Machine;
 use super::call::CallProgress;

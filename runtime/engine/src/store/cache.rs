@@ -18,24 +18,6 @@ pub trait AnswerCache: Send + Sync {
 
     /// Stores an answer, and forgets those that have expired by the time of this one.
     async fn put_answer(&self, answer: NewAnswer) -> Result<(), StoreError>;
-
-    // REMOVE: use `put_answer`.
-    /// Use [`AnswerCache::put_answer`].
-    async fn cache_answer(
-        &self,
-        key: Digest,
-        answer: String,
-        stored_at: Timestamp,
-        expires_at: Timestamp,
-    ) -> Result<(), StoreError> {
-        let answer = NewAnswer {
-            key,
-            answer,
-            stored_at,
-            expires_at,
-        };
-        self.put_answer(answer).await
-    }
 }
 
 /// An answer on its way into the cache.

@@ -29,8 +29,8 @@ mod tables;
 use std::fmt::Display;
 
 use serde::de::DeserializeOwned;
-use stipule_contracts::{Digest, SkillId, json};
-use stipule_rollout::RolloutRouting;
+use stipule_contracts::Digest;
+use stipule_source::json;
 
 pub use self::blobs::{BlobStore, NewBlob};
 pub use self::cache::{AnswerCache, NewAnswer};
@@ -95,45 +95,4 @@ impl dyn Store {
 
 fn damaged_log(run: &RunId, cause: impl Display) -> StoreError {
     StoreError::Damaged(format!("the log of run {run} cannot be read: {cause}"))
-}
-
-// REMOVE: this whole block. Each method names its replacement.
-impl dyn Store {
-    /// Use [`Registry::add_release`].
-    pub async fn publish(
-        &self,
-        release: Release,
-        definition: String,
-        earlier_versions: usize,
-    ) -> Result<bool, StoreError> {
-        let new = NewRelease {
-            release,
-            definition,
-            blobs: Vec::new(),
-            earlier_versions,
-        };
-        Ok(self.add_release(new).await? == Publishing::Stored)
-    }
-
-    /// Use [`Registry::routings`].
-    pub async fn courses(&self) -> Result<Vec<RolloutRouting>, StoreError> {
-        self.routings().await
-    }
-
-    /// Use [`Registry::update_rollouts`].
-    pub async fn change_rollouts(
-        &self,
-        skill: &SkillId,
-        change: RolloutChange,
-    ) -> Result<Result<(), String>, StoreError> {
-        Ok(match self.update_rollouts(skill, change).await? {
-            RolloutUpdate::Applied => Ok(()),
-            RolloutUpdate::Refused(reason) => Err(reason),
-        })
-    }
-
-    /// Use [`Maintenance::check_health`].
-    pub async fn examine(&self) -> Result<String, StoreError> {
-        Ok(self.check_health().await?.to_string())
-    }
 }

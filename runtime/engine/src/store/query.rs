@@ -31,9 +31,6 @@ pub struct Query {
     pub skill: Option<SkillId>,
     /// Keeps the direct forks of this run.
     pub parent: Option<RunId>,
-    // REMOVE: use `skill` or `parent`.
-    /// Stores ignore this.
-    pub mentioning: Option<String>,
     /// Leaves out the runs that are known to have been idle from this time on.
     pub active_since: Option<Timestamp>,
 }

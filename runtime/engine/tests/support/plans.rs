@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use stipule_contracts::schema::Schemas;
-use stipule_contracts::yaml::{self, Fields, Node};
-use stipule_contracts::{
-    Diagnostic, Digest, Files, Report, Skill, SkillId, SkillRef, Source, Span,
-};
+use stipule_contracts::{Digest, Skill, SkillId, SkillRef};
 use stipule_plan::policy::{Contract, Rule};
 use stipule_plan::{Arm, Library, Plan, Prepared, Resolved, Settings, Workflow};
+use stipule_source::yaml::{self, Fields, Node};
+use stipule_source::{Diagnostic, Files, Report, Source, Span};
 
 pub(crate) fn parse_yaml(text: &str) -> Value {
     yaml::parse(&Source::new("test", text)).unwrap().to_json()

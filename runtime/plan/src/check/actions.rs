@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use stipule_contracts::Risk;
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::Type;
-use stipule_contracts::{Code, Diagnostic, Report, Risk, Span};
+use stipule_source::{Code, Diagnostic, Report, Span};
 
 use super::checker::{Checker, with_previous};
 use super::context::Mode;

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use stipule_contracts::{Code, Diagnostic, Report};
+use stipule_source::{Code, Diagnostic, Report};
 
 use super::checker::plan_root;
 use super::context::{Context, Mode};
 use super::resolver::Resolver;
-use crate::{Bindings, Graph, Library, Plan, Settings, Workflow};
+use crate::{Bindings, Graph, Plan};
 
 /// The plan with which a stored run resumes.
 pub struct Restored {
@@ -61,19 +61,6 @@ impl Graph {
         plan.graph = Arc::clone(self);
         Some(Arc::new(plan))
     }
-}
-
-// REMOVE: use Graph::from_stored and Graph::bind_for_resume
-/// Reads a stored workflow with `read`, and plans it for a run that resumes.
-pub fn restore(
-    read: impl FnOnce(&Report) -> Option<Workflow>,
-    library: &dyn Library,
-    settings: &Settings,
-    report: Report,
-) -> Result<Restored, Vec<Diagnostic>> {
-    let context = Context::new(Resolver::Library(library), settings, &report, Mode::Resume);
-    let plan = read(&report).and_then(|workflow| plan_root(&context, &Arc::new(workflow)));
-    judge_for_resume(plan.map(Arc::new), report)
 }
 
 fn add_all(diagnostics: &[Diagnostic], report: &Report) {

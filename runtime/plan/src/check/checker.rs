@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::Value;
 use stipule_contracts::types::Type;
-use stipule_contracts::{Code, Diagnostic, Report, Span};
+use stipule_source::{Code, Diagnostic, Report, Span};
 
 use super::approvals::Approvals;
 use super::context::{Context, Mode};

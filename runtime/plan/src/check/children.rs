@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use stipule_contracts::types::Type;
-use stipule_contracts::yaml::Read;
-use stipule_contracts::{Code, Diagnostic, Span};
+use stipule_source::yaml::Read;
+use stipule_source::{Code, Diagnostic, Span};
 
 use super::checker::{Checker, with_previous};
 use super::context::ChildKey;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use stipule_contracts::Report;
+use stipule_source::Report;
 
 use super::resolver::Resolver;
 use crate::policy::Policy;

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use indexmap::IndexMap;
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
-use stipule_contracts::{Code, Diagnostic, Report, Span, json};
+use stipule_source::{Code, Diagnostic, Report, Span, json};
 
 use crate::expression::Expression;
 use crate::workflow::Task;

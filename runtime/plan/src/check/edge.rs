@@ -5,9 +5,10 @@
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
+use stipule_contracts::Schema;
 use stipule_contracts::schema::{Kinds, Place, Verdict};
 use stipule_contracts::types::Type;
-use stipule_contracts::{Code, Diagnostic, Report, Schema, Span, suggest};
+use stipule_source::{Code, Diagnostic, Report, Span, suggest};
 
 use crate::expression::{Expression, Form, Formula, TypeEnv, Typed};
 use crate::policy::Contract;

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use stipule_contracts::{Code, Diagnostic, Report, Span};
+use stipule_source::{Code, Diagnostic, Report, Span};
 
 use crate::expression::Expression;
 use crate::policy::{Grant, Label};

@@ -5,7 +5,8 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 use stipule_contracts::skill::Terms;
 use stipule_contracts::types::Type;
-use stipule_contracts::{Code, Diagnostic, Digest, Schema, SkillId, SkillRef};
+use stipule_contracts::{Digest, Schema, SkillId, SkillRef};
+use stipule_source::{Code, Diagnostic};
 
 use super::checker::Checker;
 use super::edge::Reader;

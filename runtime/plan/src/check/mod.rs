@@ -22,12 +22,12 @@ mod skills;
 
 use std::sync::Arc;
 
-use stipule_contracts::Report;
+use stipule_source::Report;
 
-pub use self::bind::{Restored, restore};
+pub use self::bind::Restored;
 use self::context::{Context, Mode};
 use self::resolver::Resolver;
-pub use self::single_skill::{Placement, SingleSkillPlan};
+pub use self::single_skill::Placement;
 use crate::{Library, Plan, Settings, Workflow};
 
 /// Reads a workflow with `read` and checks it. There is a plan only if neither reported an error.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use stipule_contracts::{Code, Report, SkillId, SkillRef, Span};
+use stipule_contracts::{SkillId, SkillRef};
+use stipule_source::{Code, Report, Span};
 
 use crate::bindings::not_stored;
 use crate::{Bindings, Graph, Library, Prompt, Resolved, Workflow};

@@ -3,7 +3,8 @@
 use indexmap::IndexMap;
 use serde_json::json;
 use stipule_contracts::types::Type;
-use stipule_contracts::{Code, Diagnostic, Digest, Report, Risk, Skill, SkillRef, Version};
+use stipule_contracts::{Digest, Risk, Skill, SkillRef, Version};
+use stipule_source::{Code, Diagnostic, Report};
 
 use super::checker::{Checker, with_previous};
 use super::context::Mode;

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-use stipule_contracts::schema::Schemas;
-use stipule_contracts::yaml::Node;
-use stipule_contracts::{Diagnostic, Report, SkillRef, Span};
+use stipule_contracts::SkillRef;
+use stipule_source::{Diagnostic, Report, Span};
 
 use super::checker::Checker;
 use super::context::{Context, Mode};
@@ -135,52 +133,4 @@ fn check_skill(
     let call = checker.skill_call(&reference, span, step, report)?;
     checker.check_features(&call, step);
     Some(Plan::rehearsal(NAME, NAME, call, &step.options, None))
-}
-
-// REMOVE: use Plan::single_skill and Graph::placement
-/// A skill, and the step in which it is tried.
-pub struct SingleSkillPlan<'a> {
-    /// The skill.
-    pub prepared: &'a Arc<Prepared>,
-    /// The step as its workflow has it, or null.
-    pub step: &'a Value,
-    /// The workflows around that step, for policy.
-    pub workflows: &'a [String],
-    /// Whether the step is downstream of a `language_skills` step.
-    pub follows_language: bool,
-}
-
-// REMOVE: with SingleSkillPlan
-impl SingleSkillPlan<'_> {
-    /// Returns the plan of the skill by itself.
-    pub fn check(
-        &self,
-        settings: &Settings,
-        schemas: Schemas<'_>,
-        report: &Report,
-    ) -> Option<Arc<Plan>> {
-        let skill = &self.prepared.skill;
-        let mut step = json!({"skill": skill.id()});
-        for key in [
-            "model",
-            "max_turns",
-            "max_tool_result_bytes",
-            "repairs",
-            "timeout",
-            "budget",
-        ] {
-            step[key] = self.step[key].clone();
-        }
-
-        report.if_clean(|| {
-            let written = Node::from_json(&json!({"steps": {NAME: step}}), skill.place("id"));
-            let workflow = Workflow::read(written, NAME, schemas, report)?;
-            let placement = Placement {
-                workflows: self.workflows.to_vec(),
-                follows_language: self.follows_language,
-                ..Placement::of(workflow.steps.get(NAME)?)
-            };
-            check_skill(self.prepared, &placement, settings, report)
-        })
-    }
 }

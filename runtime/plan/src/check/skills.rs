@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use stipule_contracts::types::Type;
-use stipule_contracts::{Code, Diagnostic, Report, Skill, SkillRef, Span, suggest};
+use stipule_contracts::{Skill, SkillRef};
+use stipule_source::{Code, Diagnostic, Report, Span, suggest};
 
 use super::checker::Checker;
 use crate::policy::{Contract, Grant};

@@ -1,7 +1,7 @@
 //! Arithmetic on JSON numbers. A result that is made of integers is exact, or else an error.
 
 use serde_json::{Number, Value};
-use stipule_contracts::json;
+use stipule_source::json;
 
 use super::EvalError;
 use super::tree::Operator;

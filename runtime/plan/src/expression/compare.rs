@@ -3,7 +3,8 @@
 use std::cmp::Ordering;
 
 use serde_json::Value;
-use stipule_contracts::{instant, json};
+use stipule_contracts::instant;
+use stipule_source::json;
 
 use super::EvalError;
 use super::tree::Comparison;

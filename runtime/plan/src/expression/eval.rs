@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::cell::Cell;
 
 use serde_json::{Map, Value};
-use stipule_contracts::json;
 use stipule_contracts::schema::Kinds;
+use stipule_source::json;
 
 use super::arithmetic::calculate;
 use super::compare::compare;

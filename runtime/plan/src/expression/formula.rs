@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
-use stipule_contracts::yaml::{Kind, Node, Read};
-use stipule_contracts::{Report, Span};
+use stipule_source::yaml::{Kind, Node, Read};
+use stipule_source::{Report, Span};
 
 use super::eval::Evaluator;
 use super::value::within_depth;

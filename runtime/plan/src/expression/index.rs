@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use serde_json::Value;
-use stipule_contracts::json;
 use stipule_contracts::schema::Kinds;
+use stipule_source::json;
 
 use super::EvalError;
 use super::value::as_integer;

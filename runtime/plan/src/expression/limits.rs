@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use minijinja::machinery::Token;
-use stipule_contracts::json::MAX_DEPTH;
-use stipule_contracts::yaml::Read;
-use stipule_contracts::{Code, Diagnostic, Excerpt};
+use stipule_source::json::MAX_DEPTH;
+use stipule_source::yaml::Read;
+use stipule_source::{Code, Diagnostic, Excerpt};
 
 use super::syntax::{expression_tokens, template_tokens};
 

@@ -30,8 +30,8 @@ mod typing;
 mod value;
 
 use serde_json::Value;
-use stipule_contracts::yaml::Read;
-use stipule_contracts::{Excerpt, Span};
+use stipule_source::yaml::Read;
+use stipule_source::{Excerpt, Span};
 
 pub use self::conditions::TextTest;
 pub use self::error::EvalError;

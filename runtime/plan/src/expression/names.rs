@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use stipule_contracts::yaml::Read;
-use stipule_contracts::{Code, Diagnostic, Span};
+use stipule_source::yaml::Read;
+use stipule_source::{Code, Diagnostic, Span};
 
 use super::Expression;
 use super::tree::{ELEMENT, Expr, Kind, StepPart};

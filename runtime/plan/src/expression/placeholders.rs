@@ -4,8 +4,9 @@
 
 use std::ops::Range;
 
-use stipule_contracts::yaml::{Node, Read};
-use stipule_contracts::{Code, Diagnostic, Excerpt, Placeholder, Span};
+use stipule_contracts::Placeholder;
+use stipule_source::yaml::{Node, Read};
+use stipule_source::{Code, Diagnostic, Excerpt, Span};
 
 use super::Expression;
 use super::tree::Expr;

@@ -1,7 +1,7 @@
 //! Running the statements of a template.
 
 use serde_json::{Value, json};
-use stipule_contracts::json;
+use stipule_source::json;
 
 use super::eval::Evaluator;
 use super::tree::{Expr, Loop, Statement};

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use stipule_contracts::yaml::Read;
-use stipule_contracts::{Code, Diagnostic, Excerpt};
+use stipule_source::yaml::Read;
+use stipule_source::{Code, Diagnostic, Excerpt};
 
 use super::tree::{Expr, Kind};
 

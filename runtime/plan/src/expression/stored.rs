@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use stipule_contracts::yaml::Read;
-use stipule_contracts::{Excerpt, json};
+use stipule_source::yaml::Read;
+use stipule_source::{Excerpt, json};
 
 use super::scan::Layout;
 use super::tree::{Expr, Kind};

@@ -2,8 +2,8 @@
 
 use minijinja::machinery::{self, Token, ast};
 use minijinja::syntax::SyntaxConfig;
-use stipule_contracts::yaml::Read;
-use stipule_contracts::{Code, Diagnostic, Excerpt};
+use stipule_source::yaml::Read;
+use stipule_source::{Code, Diagnostic, Excerpt};
 
 use super::lower::Lowering;
 use super::tree::Statement;

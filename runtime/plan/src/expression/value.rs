@@ -1,7 +1,7 @@
 //! What JSON values mean in expressions.
 
 use serde_json::Value;
-use stipule_contracts::json::MAX_DEPTH;
+use stipule_source::json::MAX_DEPTH;
 
 use super::EvalError;
 

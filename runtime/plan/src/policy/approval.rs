@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stipule_contracts::yaml::{Fields, Node};
+use stipule_source::yaml::{Fields, Node};
 
 use super::pattern::matches;
 

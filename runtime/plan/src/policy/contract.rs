@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use stipule_contracts::schema::{Place, Schemas};
 use stipule_contracts::types::{Type, Variant};
-use stipule_contracts::yaml::{Fields, Node, Read};
-use stipule_contracts::{Code, Diagnostic, Report, Risk, Schema, Span};
+use stipule_contracts::{Risk, Schema};
+use stipule_source::yaml::{Fields, Node, Read};
+use stipule_source::{Code, Diagnostic, Report, Span};
 
 use crate::expression::{Expression, Form, Formula, TypeEnv};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use stipule_contracts::{Code, Diagnostic, Span, json};
+use stipule_source::{Code, Diagnostic, Span, json};
 
 use super::{Approval, Contract, Policy, Principal, Rule};
 use crate::expression::{EvalError, With};

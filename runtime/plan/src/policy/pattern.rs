@@ -1,7 +1,7 @@
 //! Names with wildcards.
 
-use stipule_contracts::Span;
-use stipule_contracts::yaml::{Node, Read};
+use stipule_source::Span;
+use stipule_source::yaml::{Node, Read};
 
 /// A name in which `*` stands for any run of characters.
 #[derive(Clone, Debug)]

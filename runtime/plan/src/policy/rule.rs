@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::Value;
+use stipule_contracts::Digest;
 use stipule_contracts::types::Type;
-use stipule_contracts::yaml::{Fields, Node};
-use stipule_contracts::{Code, Diagnostic, Digest, Report, Severity, Span};
+use stipule_source::yaml::{Fields, Node};
+use stipule_source::{Code, Diagnostic, Report, Severity, Span};
 
 use super::{Approval, Contract, Pattern, Principal};
 use crate::expression::{Expression, TypeEnv};

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 use stipule_contracts::skill::text_schema;
-use stipule_contracts::{Excerpt, Schema, SkillRef, Source};
+use stipule_contracts::{Schema, SkillRef};
+use stipule_source::{Excerpt, Source};
 
 use super::{Workflow, WrittenPrompt, WrittenStep};
 use crate::expression::{Expression, Formula};

@@ -10,8 +10,9 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 use stipule_contracts::schema::Schemas;
-use stipule_contracts::yaml::{Entry, Fields, Node, Read};
-use stipule_contracts::{Digest, Report, Schema, Span};
+use stipule_contracts::{Digest, Schema};
+use stipule_source::yaml::{Entry, Fields, Node, Read};
+use stipule_source::{Report, Span};
 
 pub use self::options::{Budget, ForEach, OnError, Options, Repeat, Retry};
 pub use self::step::Scope;

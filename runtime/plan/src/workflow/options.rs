@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use stipule_contracts::yaml::{Fields, Node, Read};
-use stipule_contracts::{Code, Diagnostic, Report};
+use stipule_source::yaml::{Fields, Node, Read};
+use stipule_source::{Code, Diagnostic, Report};
 
 use crate::expression::{Expression, Form, Formula};
 

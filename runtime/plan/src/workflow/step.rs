@@ -2,8 +2,9 @@
 
 use indexmap::IndexMap;
 use stipule_contracts::schema::Schemas;
-use stipule_contracts::yaml::{Entry, Fields, Kind, Node, Read};
-use stipule_contracts::{Code, Diagnostic, Report, Risk, Schema, SkillRef, Span};
+use stipule_contracts::{Risk, Schema, SkillRef};
+use stipule_source::yaml::{Entry, Fields, Kind, Node, Read};
+use stipule_source::{Code, Diagnostic, Report, Span};
 
 use super::options::{Options, Retry};
 use super::read_formula;

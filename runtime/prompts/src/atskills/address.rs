@@ -79,13 +79,6 @@ impl FromStr for Reference {
 }
 
 impl Address {
-    /// Parses a [`Reference`], and returns its fields.
-    // REMOVE: use `text.parse::<Reference>()`
-    pub fn with_verbs(text: &str) -> Result<(Self, bool, bool)> {
-        let reference: Reference = text.parse()?;
-        Ok((reference.address, reference.saves, reference.installs))
-    }
-
     /// Returns the address of a folder in `.atskills/`, in the letter case that it has there.
     pub(super) fn local(path: &str) -> Self {
         let root = Self {

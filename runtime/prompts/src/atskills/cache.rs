@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use stipule_contracts::Files;
+use stipule_source::Files;
 
 use super::address::Address;
 use super::atomic::{self, StagedFolder, write_error};

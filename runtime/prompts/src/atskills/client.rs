@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use stipule_contracts::{Files, suggest};
+use stipule_source::{Files, suggest};
 
 use super::address::Address;
 use super::atomic::{create_parent, write_error};

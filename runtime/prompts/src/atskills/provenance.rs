@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use sha1::{Digest, Sha1};
-use stipule_contracts::Files;
+use stipule_source::Files;
 use walkdir::WalkDir;
 
 use super::address::Address;

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use stipule_contracts::Files;
 use stipule_contracts::skill::ContextSource;
+use stipule_source::Files;
 
 use super::address::Address;
 use crate::skills::SkillFile;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::{fmt, fs, io};
 
 use serde::Serialize;
-use stipule_contracts::Files;
+use stipule_source::Files;
 use walkdir::{DirEntry, WalkDir};
 
 use super::address::Address;

@@ -5,8 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::fs::FileType;
 use std::path::{Path, PathBuf};
 
-use stipule_contracts::Files;
 use stipule_contracts::skill::DESCRIPTOR_NAMES;
+use stipule_source::Files;
 
 /// Other agents keep their skills in these folders, in a project and in the home folder.
 pub const AGENT_FOLDERS: [&str; 4] = [

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use stipule_contracts::skill::ContextSource;
-use stipule_contracts::{Code, Diagnostic, Files, Source};
+use stipule_source::{Code, Diagnostic, Files, Source};
 use walkdir::WalkDir;
 
 use crate::frontmatter::Document;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use stipule_contracts::{Code, Diagnostic, Files, Source, Span, suggest};
+use stipule_source::{Code, Diagnostic, Files, Source, Span, suggest};
 
 use super::file::folder_name;
 use crate::frontmatter::{Document, Problem};

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use stipule_contracts::json::shorten;
+use stipule_source::json::shorten;
 
 use super::role::Role;
 use super::settings::Budget;

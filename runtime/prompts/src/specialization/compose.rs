@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
-use stipule_contracts::Files;
 use stipule_contracts::skill::ContextSource;
+use stipule_source::Files;
 
 use super::block::Block;
 use super::library::{Lookup, TemplateLibrary};

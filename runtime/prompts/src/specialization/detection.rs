@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde_json::Value;
 use stipule_contracts::skill::ContextSource;
-use stipule_contracts::{FileError, Files, json};
+use stipule_source::{FileError, Files, json};
 
 use super::stack::Stack;
 use super::versions::canonical_name;

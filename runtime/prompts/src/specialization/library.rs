@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use stipule_contracts::{FileError, Files, Source, has_extension, suggest};
+use stipule_source::{FileError, Files, Source, has_extension, suggest};
 use walkdir::WalkDir;
 
 use super::template::Template;

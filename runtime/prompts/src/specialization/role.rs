@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use stipule_contracts::suggest;
+use stipule_source::suggest;
 
 /// The part that a model plays in a team.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use stipule_contracts::yaml::{Fields, Node};
-use stipule_contracts::{Code, Files, Report};
+use stipule_source::yaml::{Fields, Node};
+use stipule_source::{Code, Files, Report};
 
 use super::role::Tier;
 use crate::Result;

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Component, Path};
 
-use stipule_contracts::Files;
 use stipule_contracts::skill::ContextSource;
-use stipule_contracts::yaml::{self, Node};
+use stipule_source::Files;
+use stipule_source::yaml::{self, Node};
 
 use super::template::Template;
 use super::versions::{StackVersions, canonical_name};

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use stipule_contracts::Source;
 use stipule_contracts::skill::ContextSource;
+use stipule_source::Source;
 
 use super::role::Role;
 use super::versions::{StackVersions, canonical_name};

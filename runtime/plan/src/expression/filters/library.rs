@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use minijinja::Environment;
 use minijinja::value::{Kwargs, Serde, ValueKind};
 use serde_json::Value;
-use stipule_contracts::json::{self, LongInteger};
 use stipule_contracts::schema::Kinds;
+use stipule_source::json::{self, LongInteger};
 
 use super::{Argument, Filter, FilterId, Implementation};
 use crate::expression::EvalError;

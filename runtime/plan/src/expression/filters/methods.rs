@@ -4,7 +4,7 @@
 //! copy a whole list to read one item, and some would print `None` and `True`.
 
 use serde_json::Value;
-use stipule_contracts::json;
+use stipule_source::json;
 
 use super::{Argument, argument};
 use crate::expression::EvalError;

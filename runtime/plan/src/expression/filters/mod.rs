@@ -9,8 +9,8 @@ mod ordering;
 mod table;
 
 use serde_json::Value;
-use stipule_contracts::json;
 use stipule_contracts::schema::Kinds;
+use stipule_source::json;
 
 pub(super) use self::library::to_json;
 pub(super) use self::methods::truncation;

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use minijinja::machinery::ast::CallArg;
 use serde_json::Value;
-use stipule_contracts::Diagnostic;
-use stipule_contracts::yaml::Read;
+use stipule_source::Diagnostic;
+use stipule_source::yaml::Read;
 
 use super::Lowering;
 use crate::expression::filters::{Argument, Filter};

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 use stipule_contracts::schema::Kinds;
-use stipule_contracts::yaml::Read;
+use stipule_source::yaml::Read;
 
 use super::Lowering;
 use super::call::Call;

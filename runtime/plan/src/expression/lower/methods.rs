@@ -1,7 +1,7 @@
 //! Lowering Python's methods and built-in functions to the filters and tests that mean the same.
 
-use stipule_contracts::Diagnostic;
-use stipule_contracts::yaml::Read;
+use stipule_source::Diagnostic;
+use stipule_source::yaml::Read;
 
 use super::Lowering;
 use super::call::Call;

@@ -11,9 +11,9 @@ use std::ops::Range;
 
 use minijinja::machinery::{Span, ast, parse_expr};
 use serde_json::Value;
-use stipule_contracts::json::MAX_DEPTH;
-use stipule_contracts::yaml::Read;
-use stipule_contracts::{Code, Diagnostic, Excerpt};
+use stipule_source::json::MAX_DEPTH;
+use stipule_source::yaml::Read;
+use stipule_source::{Code, Diagnostic, Excerpt};
 
 use super::filters::to_json;
 use super::tree::{Expr, Kind, SliceBounds};

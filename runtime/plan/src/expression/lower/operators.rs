@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use minijinja::machinery::ast::{self, BinOpKind, CompareOpKind, UnaryOpKind};
-use stipule_contracts::yaml::Read;
+use stipule_source::yaml::Read;
 
 use super::Lowering;
 use crate::expression::filters::to_json;

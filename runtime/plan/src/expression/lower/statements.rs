@@ -2,7 +2,7 @@
 
 use minijinja::machinery::Span;
 use minijinja::machinery::ast::{self, Stmt};
-use stipule_contracts::yaml::Read;
+use stipule_source::yaml::Read;
 
 use super::Lowering;
 use crate::expression::tree::{Expr, Loop, Statement};

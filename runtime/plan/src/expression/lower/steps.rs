@@ -5,8 +5,8 @@
 use std::ops::Range;
 
 use minijinja::machinery::ast;
-use stipule_contracts::suggest;
-use stipule_contracts::yaml::Read;
+use stipule_source::suggest;
+use stipule_source::yaml::Read;
 
 use super::Lowering;
 use crate::expression::tree::{Expr, Kind, StepPart};

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use serde_json::Value;
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::{Object, Type, Variant};
-use stipule_contracts::{Code, Diagnostic};
+use stipule_source::{Code, Diagnostic};
 
 use super::bounds::Length;
 use super::computed::{computed, shapes, vague};

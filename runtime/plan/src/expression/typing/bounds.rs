@@ -1,8 +1,8 @@
 //! Bounds on lengths and on numbers.
 
-use stipule_contracts::json;
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::{Keywords, List, Type, Variant};
+use stipule_source::json;
 
 use super::computed::shapes;
 

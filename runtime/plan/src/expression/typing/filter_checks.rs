@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::Type;
-use stipule_contracts::{Code, Diagnostic};
+use stipule_source::{Code, Diagnostic};
 
 use super::computed::computed;
 use super::filters::{FilterCall, ResultType};

@@ -23,7 +23,7 @@ mod typer;
 
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::{List, Type};
-use stipule_contracts::{Code, Report, Span};
+use stipule_source::{Code, Report, Span};
 
 pub(crate) use self::env::{StepStatus, StepType, StepTypes, TypeEnv};
 use self::typer::Typer;

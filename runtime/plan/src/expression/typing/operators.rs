@@ -1,9 +1,10 @@
 //! The types of text, arithmetic and comparisons.
 
 use serde_json::Value;
+use stipule_contracts::instant;
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::Type;
-use stipule_contracts::{Code, instant, json, suggest};
+use stipule_source::{Code, json, suggest};
 
 use super::bounds::{Interval, Length, number_kinds};
 use super::computed::computed;

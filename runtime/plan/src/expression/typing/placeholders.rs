@@ -1,7 +1,8 @@
 //! Finding plain text that names a value in another tool's syntax, and so is never filled in.
 
+use stipule_contracts::Placeholder;
 use stipule_contracts::types::Variant;
-use stipule_contracts::{Code, Placeholder};
+use stipule_source::Code;
 
 use super::TypeEnv;
 use super::computed::shapes;

@@ -2,7 +2,7 @@
 
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::Type;
-use stipule_contracts::{Code, Report};
+use stipule_source::{Code, Report};
 
 use super::bounds::{Interval, Length};
 use super::condition::membership;

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::{Field, Keywords, List, Object, Type, Variant};
-use stipule_contracts::{Code, Diagnostic, Excerpt, Report, json};
+use stipule_source::{Code, Diagnostic, Excerpt, Report, json};
 
 use super::bounds::Length;
 use super::computed::vague;

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use stipule_contracts::{FileError, Files, read_text};
+use stipule_source::{FileError, Files, read_text};
 
 use super::rules::{Rules, escape};
 use super::{FILE, check_can_be_resident, parse_followed};

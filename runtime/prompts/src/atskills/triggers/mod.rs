@@ -10,7 +10,7 @@ mod rules;
 use std::path::Path;
 
 use stipule_contracts::skill::ContextSource;
-use stipule_contracts::{FileError, Files};
+use stipule_source::{FileError, Files};
 
 use self::rules::{Line, Rules};
 use super::address::Address;
@@ -132,17 +132,6 @@ impl Trigger {
 }
 
 impl AtSkills<'_> {
-    /// Calls [`Self::load_triggers`].
-    // REMOVE: use `load_triggers`
-    pub fn triggers(&self, fetches: bool) -> Triggers {
-        let fetch = if fetches {
-            Fetch::Remote
-        } else {
-            Fetch::Nothing
-        };
-        self.load_triggers(fetch)
-    }
-
     /// Reads `.autotrigger`, and loads the resident skills. A line that fails is reported, and
     /// does not stop the others.
     pub fn load_triggers(&self, fetch: Fetch) -> Triggers {
