@@ -21,10 +21,10 @@ pub(crate) fn read_input(reader: impl Read, name: &str) -> Result<Value> {
     }
 
     if has_extension(Path::new(name), &["yaml", "yml"]) {
-        return Ok(yaml::parse(&Source::new(name, &text))?.to_faithful_json()?);
+        return Ok(yaml::parse(&Source::new(name, &text))?.to_lossless_json()?);
     }
     json::parse_input(&text).map_err(|cause| {
-        let error = Error::invalid_input(format!("{name} {}: {cause}", cause.verdict()));
+        let error = Error::invalid_input(format!("{name} {}: {cause}", cause.summary()));
         if has_several_documents(&text) {
             return error.with_help("for a file with one input on each line, use `--batch`");
         }
@@ -81,7 +81,7 @@ fn assign(input: &mut Value, key: &str, text: &str, schema: Option<&Schema>) -> 
     *target = expected.parse(text).map_err(|error| {
         Error::invalid_input(format!(
             "`--set {key}=…` {}: {}",
-            error.verdict(),
+            error.summary(),
             error.cause
         ))
     })?;
@@ -202,7 +202,7 @@ impl<'a> Expected<'a> {
 
 /// Returns whether an object with these subschemas has no properties but the declared ones.
 fn is_closed(places: &[Place<'_>]) -> bool {
-    Place::closes(places)
+    Place::is_closed(places)
         || places
             .iter()
             .any(|place| place.schema["additionalProperties"] == false)

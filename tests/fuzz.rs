@@ -11,9 +11,9 @@ use serde_json::json;
 use stipule_contracts::Placeholder;
 use stipule_plan::expression::{Expression, Template};
 use stipule_prompts::atskills::{Address, AtSkills};
-use stipule_prompts::message::{Reach, expand};
+use stipule_prompts::message::{ReferenceAccess, expand};
 use stipule_prompts::skills::{Catalog, SkillFile};
-use stipule_prompts::specialization::{Request, compose};
+use stipule_prompts::specialization::{SpecializationRequest, compose};
 use stipule_source::{Diagnostic, Excerpt, Files, Source, json, yaml};
 
 const DEFAULT_ROUNDS: usize = 3000;
@@ -98,7 +98,7 @@ fn expressions_and_templates_are_evaluated_or_refused() {
                 assert_eq!(literal.evaluate(&scope).unwrap(), *excerpt.text);
             }
             Ok(expression) => {
-                _ = expression.own_text();
+                _ = expression.literal_parts();
                 _ = expression.evaluate(&scope);
             }
             Err(mistake) => assert_names_the_file(&mistake),
@@ -140,9 +140,9 @@ fn a_placeholder_is_found_at_its_place_and_can_be_quoted() {
     let seeds = ["Say {{ input.a | upper }} to ${name}, {é} and {{- $json.b[0] -}}."];
 
     fuzz(&seeds, |text| {
-        for placeholder in Placeholder::all_in(text) {
+        for placeholder in Placeholder::find_all(text) {
             assert_eq!(&text[placeholder.range.clone()], placeholder.text);
-            assert!(placeholder.meant(&[]).starts_with("input"));
+            assert!(placeholder.intended_expression(&[]).starts_with("input"));
 
             // A message shows how to write these characters, and that must give just those.
             let quoted = Expression::bare(excerpt(&placeholder.quoted())).unwrap();
@@ -162,7 +162,7 @@ fn a_mistake_in_yaml_names_its_file() {
             Err(mistake) => return assert_names_the_file(&mistake),
         };
 
-        if let Err(mistake) = document.check_faithful() {
+        if let Err(mistake) = document.check_lossless() {
             assert_names_the_file(&mistake);
         }
         assert!(document.span.line() >= 1);
@@ -193,14 +193,14 @@ fn an_address_stays_inside_its_folder_and_survives_being_written() {
         let atskills = AtSkills {
             files: &files,
             cache: None,
-            tell: &|_| {},
+            notify: &|_| {},
         };
         let message = format!("$x (@skills:{text}).");
         _ = expand(
             &[&message, text],
             &Catalog::default(),
             &atskills,
-            Reach::Check,
+            ReferenceAccess::Check,
         );
     });
 }
@@ -221,7 +221,7 @@ fn any_frontmatter_gives_a_skill_that_is_listed_on_one_line() {
 
         assert_eq!(skill.is_err(), text.contains('\0'));
         let Ok(skill) = skill else { return };
-        let listing = Catalog::from_iter([skill.clone()]).advertised("");
+        let listing = Catalog::from_iter([skill.clone()]).append_to_prompt("");
         let last_line = listing.lines().last().unwrap();
         assert!(last_line.starts_with(&format!("- `${}`", skill.name)));
         if let Some(warning) = skill.warning {
@@ -238,7 +238,7 @@ fn a_malformed_version_guard_loses_no_other_line() {
     fs::write(folder.path().join(".python-version"), "3.12").unwrap();
 
     let files = Files::new(folder.path()).unwrap();
-    let request = Request {
+    let request = SpecializationRequest {
         role: "developer".parse().unwrap(),
         tier: Default::default(),
         testing_mode: Default::default(),

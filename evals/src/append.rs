@@ -10,7 +10,7 @@ const DEFAULT_INDENT: &str = "  ";
 ///
 /// Several ways of writing the case are tried, in order of preference. Whichever is returned reads
 /// back as the old document with the new case.
-pub fn append(document: &Node, case: &Value) -> Result<String, Diagnostic> {
+pub fn append_case(document: &Node, case: &Value) -> Result<String, Diagnostic> {
     let file = CaseFile::new(document);
     let expected = file.json_with(case);
 
@@ -183,7 +183,7 @@ mod tests {
             "thresholds: {}\ncases:\n    -   input: |\n          text\n    # More to come.",
             "{\"cases\": [\n {\"input\": 1}\n]}",
         ] {
-            let text = append(&parse(original), &case).unwrap();
+            let text = append_case(&parse(original), &case).unwrap();
 
             let document = parse(&text).to_json();
             let cases = document["cases"].as_array().unwrap();

@@ -8,7 +8,7 @@ use stipule_plan::built_in::SKILL_TOOL;
 /// Returns a case that repeats a decision, as the JSON of an entry of `cases`.
 ///
 /// The case expects what was decided, so a wrong decision has to be corrected by hand.
-pub fn case_of(name: &str, decision: &Decision) -> Value {
+pub fn capture_case(name: &str, decision: &Decision) -> Value {
     let script = &decision.script;
     let fixtures: Vec<_> = script
         .fixtures

@@ -71,7 +71,7 @@ impl CaseReader<'_> {
     fn read_case(&self, fields: &mut Fields<'_>, number: usize) -> Option<Case> {
         for key in DATA_KEYS {
             if let Some(data) = fields.node().get(key) {
-                self.report.keep(data.check_faithful());
+                self.report.keep(data.check_lossless());
             }
         }
 
@@ -175,13 +175,14 @@ impl CaseReader<'_> {
     /// Reads an expression over a decision, and checks it against the skill's schemas.
     fn read_expression(&self, node: &Node) -> Read<Expression> {
         let expression = Expression::bare(node.excerpt()?)?;
-        self.skill.check_reading(&expression, self.report);
+        self.skill
+            .check_decision_expression(&expression, self.report);
         Ok(expression)
     }
 
     /// Returns the name of a capability, if the skill requires it.
     fn capability(&self, name: &str, span: &Span) -> Read<String> {
-        let required = &self.skill.skill.definition.terms.required_capabilities;
+        let required = &self.skill.skill.definition.metadata.required_capabilities;
         if required.iter().any(|capability| capability == name) {
             return Ok(name.to_owned());
         }

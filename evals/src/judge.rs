@@ -28,13 +28,13 @@ pub fn skill(rubric: &str) -> serde_json::Result<Skill> {
 }
 
 /// Returns the judge's input for a decision.
-pub fn question(judged: &Decision) -> Value {
+pub fn input(judged: &Decision) -> Value {
     json!({"input": judged.input, "output": judged.output})
 }
 
 /// Returns why the judge's own decision fails the case, if it does. A judge that gives no verdict
 /// passes nothing.
-pub fn objection(verdict: &Decision) -> Option<String> {
+pub fn failure_reason(verdict: &Decision) -> Option<String> {
     if let Some(error) = &verdict.error {
         return Some(format!("the judge gave no verdict: {}", error.message));
     }

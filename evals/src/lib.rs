@@ -18,8 +18,8 @@ mod report;
 mod suite;
 mod trial;
 
-pub use append::append;
-pub use capture::case_of;
+pub use append::append_case;
+pub use capture::capture_case;
 pub use case::Case;
 pub use comparison::{CaseChange, Comparison};
 pub use difference::{Difference, differences};

@@ -59,7 +59,7 @@ impl Metric {
     }
 
     /// Returns whether a higher value is better, so that a threshold is a lower limit.
-    pub fn is_better_higher(self) -> bool {
+    pub fn is_higher_better(self) -> bool {
         self.is_rate() && self != Self::FalsePositiveRate
     }
 
@@ -150,7 +150,7 @@ impl Threshold {
     pub(crate) fn check(metric: Metric, limit: f64, value: Option<f64>) -> Self {
         let met = match value {
             None => false,
-            Some(value) if metric.is_better_higher() => value >= limit,
+            Some(value) if metric.is_higher_better() => value >= limit,
             Some(value) => value <= limit * (1.0 + ROUNDING_TOLERANCE),
         };
         Self { metric, limit, met }

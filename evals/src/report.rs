@@ -94,7 +94,7 @@ impl EvalReport {
         match self.metrics[metric] {
             Some(value) => {
                 let rounded = (value * 1e6).round() / 1e6;
-                let side = if metric.is_better_higher() {
+                let side = if metric.is_higher_better() {
                     "below"
                 } else {
                     "above"

@@ -53,7 +53,7 @@ pub(crate) struct Share {
 
 impl Trial {
     /// Grades a decision against everything in a case but its `judge`.
-    pub fn of(case: &Case, decision: &Decision) -> Self {
+    pub fn grade(case: &Case, decision: &Decision) -> Self {
         let grade = match &decision.error {
             Some(error) => Grade {
                 failures: vec![format!("{}: {}", error.kind, error.message)],

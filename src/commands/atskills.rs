@@ -7,7 +7,7 @@ use stipule_workspace::{Result, create_atskills};
 
 use super::context::{Context, WatchedProject};
 use crate::exit::Exit;
-use crate::view::{self, Output, inert};
+use crate::view::{self, Output, escape_controls};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -59,7 +59,7 @@ fn get(text: &str, atskills: &AtSkills<'_>, out: &Output) -> Result<Exit> {
         installs,
     } = text.parse()?;
     if saves {
-        out.note(&inert(&atskills.save(&address)?.to_string()));
+        out.note(&escape_controls(&atskills.save(&address)?.to_string()));
     }
     if installs {
         atskills.install(&address)?;
@@ -71,7 +71,7 @@ fn get(text: &str, atskills: &AtSkills<'_>, out: &Output) -> Result<Exit> {
     if let Some(commit) = &resolved.commit {
         origin += &format!(", at {commit}");
     }
-    out.note(&inert(&origin));
+    out.note(&escape_controls(&origin));
 
     let kind = match resolved.content {
         Content::Menu(_) => "menu",
@@ -91,14 +91,14 @@ fn get(text: &str, atskills: &AtSkills<'_>, out: &Output) -> Result<Exit> {
 
 fn save(address: &str, atskills: &AtSkills<'_>, out: &Output) -> Result<Exit> {
     let saved = atskills.save(&address.parse()?)?;
-    out.result(&saved, || inert(&saved.to_string()));
+    out.result(&saved, || escape_controls(&saved.to_string()));
     Ok(Exit::Done)
 }
 
 fn install(address: &str, atskills: &AtSkills<'_>, out: &Output) -> Result<Exit> {
     let line = atskills.install(&address.parse()?)?;
     let text = format!("`.atskills/.autotrigger` has the line `{line}`.");
-    out.result(&json!({"line": line}), || inert(&text));
+    out.result(&json!({"line": line}), || escape_controls(&text));
     Ok(Exit::Done)
 }
 
@@ -122,9 +122,9 @@ fn uninstall(address: &str, atskills: &AtSkills<'_>, out: &Output) -> Result<Exi
 
 fn print_triggers(atskills: &AtSkills<'_>, out: &Output) -> Exit {
     let triggers = atskills.load_triggers(Fetch::Remote);
-    let tokens = stipule_prompts::tokens(&triggers.block());
+    let tokens = stipule_prompts::estimate_tokens(&triggers.block());
     let document = json!({"lines": triggers.lines, "tokens": tokens});
-    out.result(&document, || view::triggers::account(&triggers));
+    out.result(&document, || view::triggers::render(&triggers));
     Exit::Done
 }
 

@@ -118,7 +118,7 @@ impl BatchCommand<'_> {
 
         let batch = Batch::read(self.runner, &self.options, file.reader, &file.name, assign)?;
         if !batch.bad_lines.is_empty() {
-            self.context.out.note(&view::inert(&format!(
+            self.context.out.note(&view::escape_controls(&format!(
                 "These lines of {} are bad, and are left out:\n{}",
                 file.name,
                 batch.bad_lines.join("\n")

@@ -14,7 +14,7 @@ use tokio::signal::ctrl_c;
 
 use super::context::{Context, WatchedProject};
 use crate::exit::Exit;
-use crate::view::{self, Live, inert};
+use crate::view::{self, ProgressDisplay, escape_controls};
 
 const HELP: &str = "Name a skill with $name or @skills:ADDRESS, or start with /name. \
     /skills chooses the resident ones, /clear forgets the conversation, \
@@ -33,7 +33,7 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     let printer = Arc::new(StreamPrinter {
         is_enabled: !context.out.is_json(),
         printed: Mutex::default(),
-        live: Live::new(),
+        live: ProgressDisplay::new(),
     });
     let observer = Arc::clone(&printer);
     let mut project = context.project_for_runs()?;
@@ -66,7 +66,7 @@ struct StreamPrinter {
     is_enabled: bool,
     /// What has been printed of the answer that is under way.
     printed: Mutex<String>,
-    live: Live,
+    live: ProgressDisplay,
 }
 
 impl StreamPrinter {
@@ -74,12 +74,12 @@ impl StreamPrinter {
         let mut printed = self.printed();
         let mut stdout = io::stdout();
         match progress {
-            Progress::Saying(text) if self.is_enabled => {
+            Progress::TextDelta(text) if self.is_enabled => {
                 printed.push_str(text);
-                _ = stdout.write_all(inert(text).as_bytes());
+                _ = stdout.write_all(escape_controls(text).as_bytes());
                 _ = stdout.flush();
             }
-            Progress::Saying(_) | Progress::Committed { .. } => {}
+            Progress::TextDelta(_) | Progress::Committed { .. } => {}
             // A retry or a fallback starts the answer again, on a new line.
             other => {
                 if !printed.is_empty() {
@@ -110,7 +110,7 @@ impl Session<'_> {
             |error| Error::not_configured(format!("cannot use the terminal: {error}"));
         let mut editor = rustyline::DefaultEditor::new().map_err(terminal_error)?;
         let out = &self.context.out;
-        out.note(&view::aside(HELP));
+        out.note(&view::dimmed(HELP));
 
         loop {
             let line = match editor.readline("> ") {
@@ -184,7 +184,7 @@ impl Session<'_> {
         }
 
         let triggers = instructions.with_atskills(|atskills| atskills.load_triggers(Fetch::Remote));
-        self.context.out.note(&view::triggers::account(&triggers));
+        self.context.out.note(&view::triggers::render(&triggers));
         Ok(())
     }
 
@@ -200,7 +200,7 @@ impl Session<'_> {
             never = stop_at_ctrl_c => never,
             run = self.chat.send(message) => run,
         };
-        stop.withdraw();
+        stop.reset();
 
         let run = run?;
         self.print_answer(&run);
@@ -220,14 +220,14 @@ impl Session<'_> {
         if run.status != Status::Succeeded {
             match &run.error {
                 Some(failure) => out.note(&view::run::failure(failure)),
-                None => out.note(&view::aside("Interrupted.")),
+                None => out.note(&view::dimmed("Interrupted.")),
             }
             return;
         }
 
         let answer = run.output["text"].as_str().unwrap_or_default();
         if !out.is_json() && !streamed.trim_end().ends_with(answer) {
-            out.text(&inert(answer));
+            out.text(&escape_controls(answer));
         }
     }
 }

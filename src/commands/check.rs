@@ -5,7 +5,7 @@ use stipule_workspace::Result;
 use super::arguments::VersionArgs;
 use super::context::Context;
 use crate::exit::Exit;
-use crate::view::{counted, github, tally};
+use crate::view::{counted, diagnostic_counts, github};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -41,7 +41,7 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
 
     let annotates = match args.format {
         Some(format) => format == Format::Github,
-        None => github::is_the_runner(),
+        None => github::is_github_actions(),
     };
     let out = &context.out;
     out.result(&report, || {
@@ -55,7 +55,7 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
         format!(
             "Checked {}: {}.",
             counted(report.workflows, "workflow"),
-            tally(&report.diagnostics)
+            diagnostic_counts(&report.diagnostics)
         )
     });
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use stipule_prompts::specialization::{Request, Role, TestingMode, Tier};
+use stipule_prompts::specialization::{Role, SpecializationRequest, TestingMode, Tier};
 use stipule_workspace::Result;
 
 use super::context::{Context, WatchedProject};
@@ -130,7 +130,7 @@ fn specialization(
     let in_project = |path: &PathBuf| context.path_in(project.services.dir(), path);
     let templates_dir = args.templates_dir.as_ref().map(in_project);
     let project_context = args.project_context.as_ref().map(in_project);
-    let request = Request {
+    let request = SpecializationRequest {
         role: args.role,
         tier: args.tier,
         testing_mode: args.testing_mode,
@@ -148,6 +148,6 @@ fn specialization(
     }
     context
         .out
-        .prompt(&specialization, &specialization.marked());
+        .prompt(&specialization, &specialization.with_markers());
     Ok(())
 }

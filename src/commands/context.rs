@@ -11,7 +11,7 @@ use stipule_service::{Caller, Services};
 use stipule_telemetry::Telemetry;
 use stipule_workspace::{Adviser, Error, Instructions, ProjectDir, Result};
 
-use crate::view::{self, Live, Output};
+use crate::view::{self, Output, ProgressDisplay};
 
 pub(crate) struct Context {
     /// The folder that `-C` names.
@@ -24,7 +24,7 @@ pub(crate) struct Context {
 /// A project whose progress is shown on standard error.
 pub(super) struct WatchedProject {
     pub services: Services,
-    pub live: Arc<Live>,
+    pub live: Arc<ProgressDisplay>,
 }
 
 /// A file, or standard input.
@@ -84,7 +84,7 @@ impl Context {
     }
 
     /// Returns the way to ask the person at the terminal about a tech stack, if there is one.
-    pub(super) fn adviser(&self, live: &Arc<Live>) -> Option<Adviser> {
+    pub(super) fn adviser(&self, live: &Arc<ProgressDisplay>) -> Option<Adviser> {
         if !self.is_interactive() {
             return None;
         }
@@ -146,7 +146,7 @@ impl Context {
     pub(super) fn invocation(&self) -> String {
         match self.directory.to_string_lossy().as_ref() {
             "." => "stipule".to_owned(),
-            folder => format!("stipule -C {}", view::shell_word(folder)),
+            folder => format!("stipule -C {}", view::shell_quote(folder)),
         }
     }
 
@@ -185,7 +185,7 @@ impl Context {
 
 impl WatchedProject {
     pub(super) fn new(services: Services) -> Self {
-        let live = Arc::new(Live::new());
+        let live = Arc::new(ProgressDisplay::new());
         let display = Arc::clone(&live);
         let services = services.with_observer(Arc::new(move |progress| display.show(progress)));
         Self { services, live }

@@ -25,6 +25,6 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
 
     context
         .out
-        .result(&checkup, || view::doctor::account(&checkup));
+        .result(&checkup, || view::doctor::render(&checkup));
     Ok(Exit::of_check(checkup.ok))
 }

@@ -85,7 +85,7 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     let report = evals.run(&skill, &options).await;
     project.live.clear();
     let report = report?;
-    context.out.result(&report, || view::eval::account(&report));
+    context.out.result(&report, || view::eval::render(&report));
 
     if let Some(path) = args.junit {
         let path = context.directory.join(path);

@@ -7,7 +7,7 @@ use stipule_workspace::{CONFIG_FILE, NewFile, Result, create_project};
 
 use super::context::Context;
 use crate::exit::Exit;
-use crate::view::shell_word;
+use crate::view::shell_quote;
 
 macro_rules! shipped {
     ($($path:literal,)*) => {
@@ -135,7 +135,7 @@ pub(super) fn execute(args: Args, context: &Context) -> Result<Exit> {
 fn next_steps(root: &Path, provider: Provider) -> String {
     let mut stipule = "stipule".to_owned();
     if root != Path::new(".") {
-        stipule += &format!(" -C {}", shell_word(&root.to_string_lossy()));
+        stipule += &format!(" -C {}", shell_quote(&root.to_string_lossy()));
     }
 
     let message = "Hi, I am Maria Lopez. Order 48213 arrived but the blender is cracked.";

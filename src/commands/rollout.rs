@@ -1,7 +1,7 @@
 //! `stipule rollout`, which takes a version through shadow and canary, and back if it does worse.
 
 use serde_json::json;
-use stipule_engine::rollout::{Conditions, RolloutCommand, Stage, State, Terms};
+use stipule_engine::rollout::{Conditions, RolloutCommand, RolloutConfig, RolloutState, Stage};
 use stipule_service::{ChangeOptions, RolloutOutcome, StartOptions};
 use stipule_workspace::{Result, parse_reference};
 
@@ -60,7 +60,7 @@ pub(crate) struct StartArgs {
     /// Fail unless the skill's latest rollout is `active`, `paused`, `promoted` or
     /// `rolled_back`
     #[arg(long, value_name = "STATE")]
-    expect: Option<State>,
+    expect: Option<RolloutState>,
     /// Start even though this version has been rolled back
     #[arg(long)]
     force: bool,
@@ -76,7 +76,7 @@ pub(crate) struct Target {
     reason: Option<String>,
     /// Fail unless the skill's latest rollout is `active`, `paused`, `promoted` or `rolled_back`
     #[arg(long, value_name = "STATE")]
-    expect: Option<State>,
+    expect: Option<RolloutState>,
 }
 
 pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit> {
@@ -110,7 +110,7 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
 async fn start(args: StartArgs, project: &WatchedProject, context: &Context) -> Result<Exit> {
     let candidate = parse_reference(&args.skill)?;
     let options = StartOptions {
-        config: Terms {
+        config: RolloutConfig {
             stages: args.stages,
             min_samples: args.min_samples,
             metrics: args.metrics,
@@ -144,14 +144,14 @@ fn report(
         RolloutOutcome::Applied(_) => {}
         RolloutOutcome::FailsEval(report) => context
             .out
-            .note(&format!("{}\n", view::eval::account(report))),
+            .note(&format!("{}\n", view::eval::render(report))),
         RolloutOutcome::BreaksWorkflows(errors) => context.out.diagnostics(errors),
     }
 
     let status = outcome.into_status()?;
     context
         .out
-        .result(&status, || view::rollout::account(&status));
+        .result(&status, || view::rollout::render(&status));
     Ok(Exit::Done)
 }
 
@@ -172,7 +172,7 @@ async fn show(id: &str, project: &WatchedProject, context: &Context) -> Result<E
     {
         context
             .out
-            .result(&status, || view::rollout::account(&status));
+            .result(&status, || view::rollout::render(&status));
         return Ok(Exit::Done);
     }
 

@@ -210,7 +210,7 @@ async fn show(selector: &RunSelector, context: &Context) -> Result<Exit> {
     let run = history.run(&history.find(selector).await?).await?;
     context
         .out
-        .result(&run, || view::run::account(&run, &context.invocation()));
+        .result(&run, || view::run::render(&run, &context.invocation()));
     Ok(Exit::Done)
 }
 

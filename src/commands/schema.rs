@@ -1,6 +1,6 @@
 //! `stipule schema`, which compares JSON Schemas and prints those of stipule's own files.
 
-use stipule_contracts::schema::{Verdict, compare};
+use stipule_contracts::schema::{Compatibility, compare};
 use stipule_workspace::{FileKind, ProjectDir, Result, load_schema};
 
 use super::context::Context;
@@ -43,25 +43,25 @@ fn compare_schemas(writer: &str, reader: &str, context: &Context) -> Result<Exit
     context
         .out
         .result(&result, || describe(&result, writer, reader));
-    Ok(Exit::of_check(result == Verdict::Compatible))
+    Ok(Exit::of_check(result == Compatibility::Compatible))
 }
 
-fn describe(result: &Verdict, writer: &str, reader: &str) -> String {
+fn describe(result: &Compatibility, writer: &str, reader: &str) -> String {
     match result {
-        Verdict::Compatible => {
+        Compatibility::Compatible => {
             format!("Compatible: every value of {writer} is valid under {reader}.")
         }
-        Verdict::Incompatible {
+        Compatibility::Incompatible {
             counterexample: Some(value),
         } => format!(
             "Incompatible: this is valid under {writer}, but not under {reader}:\n{}",
             brief_text(&value.to_string())
         ),
-        Verdict::Incompatible {
+        Compatibility::Incompatible {
             counterexample: None,
         } => {
             format!("Incompatible: {reader} refuses some value of {writer}, though none was found.")
         }
-        Verdict::Unknown { reason } => format!("Unknown: {reason}."),
+        Compatibility::Unknown { reason } => format!("Unknown: {reason}."),
     }
 }

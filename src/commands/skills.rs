@@ -115,7 +115,7 @@ async fn list(filter: SkillFilter, context: &Context) -> Result<Exit> {
 async fn show(reference: &str, context: &Context) -> Result<Exit> {
     let skills = context.project_or_repository()?.skills();
     let skill = skills.show(&parse_reference(reference)?).await?;
-    context.out.result(&skill, || view::skill::account(&skill));
+    context.out.result(&skill, || view::skill::render(&skill));
     Ok(Exit::Done)
 }
 
@@ -146,7 +146,10 @@ fn lint(paths: &[PathBuf], context: &Context) -> Result<Exit> {
     context.out.result(&report, || {
         context.out.diagnostics(&report.diagnostics);
         let files = view::counted(report.files, "SKILL.md file");
-        format!("Read {files}: {}.", view::tally(&report.diagnostics))
+        format!(
+            "Read {files}: {}.",
+            view::diagnostic_counts(&report.diagnostics)
+        )
     });
     Ok(Exit::of_check(report.ok))
 }

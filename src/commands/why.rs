@@ -27,7 +27,7 @@ pub(super) async fn execute(args: &Args, context: &Context) -> Result<Exit> {
     let RunDecisions { run, decisions } = services.decisions().explain(&id, step).await?;
 
     context.out.result(&json!({"decisions": decisions}), || {
-        view::why::account(&run, &decisions, step, args.messages)
+        view::why::render(&run, &decisions, step, args.messages)
     });
     Ok(Exit::Done)
 }

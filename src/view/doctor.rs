@@ -5,11 +5,11 @@ use stipule_service::{Checkup, Finding};
 
 use super::layout::{Row, table};
 use super::style::{BOLD, CYAN, pass_mark, styled};
-use super::text::inert;
+use super::text::escape_controls;
 use super::units::{calls_and_tokens, counted};
 
 /// Renders each check, what the checks cost, and how many failed.
-pub(crate) fn account(checkup: &Checkup) -> String {
+pub(crate) fn render(checkup: &Checkup) -> String {
     let rows: Vec<_> = checkup.checks.iter().flat_map(finding_rows).collect();
     let mut text = table(&rows) + "\n\n";
 
@@ -29,14 +29,14 @@ pub(crate) fn account(checkup: &Checkup) -> String {
 fn finding_rows(finding: &Finding) -> Vec<Row> {
     let mark = pass_mark(finding.ok);
     let kind = finding.kind.replace("mcp_", "MCP ").replace('_', " ");
-    let name = styled(BOLD, inert(&finding.name));
+    let name = styled(BOLD, escape_controls(&finding.name));
 
     let mut rows = vec![vec![
         format!("{mark} {kind} {name}"),
-        inert(&finding.message),
+        escape_controls(&finding.message),
     ]];
     if let Some(fix) = &finding.fix {
-        let fix = format!("{}: {}", styled(CYAN, "fix"), inert(fix));
+        let fix = format!("{}: {}", styled(CYAN, "fix"), escape_controls(fix));
         rows.push(vec![String::new(), fix]);
     }
     rows

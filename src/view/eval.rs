@@ -10,7 +10,7 @@ use stipule_source::json;
 
 use super::layout::{Row, paragraphs, table};
 use super::style::{BOLD, DIM, GREEN, RED, pass_mark, status_mark, styled};
-use super::text::{brief_text, inert};
+use super::text::{brief_text, escape_controls};
 use super::units::{counted, dollars, duration, percent};
 
 /// A list of cases, decisions or fields shows at most this many.
@@ -19,7 +19,7 @@ const MAX_FAILURES_PER_CASE: usize = 5;
 const MAX_VALUE_CHARS: usize = 160;
 
 /// Renders an eval: the failed cases, the metrics, any comparison, and the verdict.
-pub(crate) fn account(report: &EvalReport) -> String {
+pub(crate) fn render(report: &EvalReport) -> String {
     let failed: Vec<_> = report.cases.iter().filter(|case| !case.passed).collect();
     let failure_rows: Vec<_> = failed
         .iter()
@@ -115,7 +115,7 @@ fn metric_row(report: &EvalReport, metric: Metric) -> Option<Row> {
 }
 
 fn threshold_cell(threshold: &Threshold) -> String {
-    let bound = if threshold.metric.is_better_higher() {
+    let bound = if threshold.metric.is_higher_better() {
         "at least"
     } else {
         "at most"
@@ -165,7 +165,7 @@ fn comparison_summary(comparison: &Comparison) -> String {
 
     let mut text = format!(
         "Against {}, the pass rate moves by {} points ({} to {}, at 95%): {conclusion}.",
-        inert(&comparison.name),
+        escape_controls(&comparison.name),
         signed_points(comparison.difference),
         signed_points(low),
         signed_points(high)
@@ -190,7 +190,7 @@ pub(crate) fn added(added: &AddedCase) -> String {
     } else {
         "The decision had failed, so it expects only a valid answer: add an `expect`."
     };
-    inert(&format!(
+    escape_controls(&format!(
         "Added the case {} to `{}`.\n\
          {advice}\n\
          It holds the run's real data; read it before you commit it.",
@@ -235,7 +235,7 @@ fn decision_diff(decision: &ReplayedDecision) -> String {
 }
 
 fn brief_value(value: &Value) -> String {
-    inert(&json::shorten(&value.to_string(), MAX_VALUE_CHARS))
+    escape_controls(&json::shorten(&value.to_string(), MAX_VALUE_CHARS))
 }
 
 /// Says how many of `count` items a list leaves out. It is empty if the list shows them all.

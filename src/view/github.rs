@@ -7,7 +7,7 @@ use stipule_source::{Diagnostic, Files};
 use super::text::brief_text;
 
 /// Returns whether this process runs in GitHub Actions.
-pub(crate) fn is_the_runner() -> bool {
+pub(crate) fn is_github_actions() -> bool {
     std::env::var("GITHUB_ACTIONS").is_ok_and(|flag| flag == "true")
 }
 

@@ -13,7 +13,7 @@ use stipule_engine::{Path, Progress, Status, Timestamp, Usage};
 use stipule_plan::built_in;
 
 use super::style::{CYAN, DIM, YELLOW, status_mark, styled};
-use super::text::{brief_text, inert};
+use super::text::{brief_text, escape_controls};
 use super::units::{duration, tokens};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -30,7 +30,7 @@ const DOWNLOAD_TEMPLATE: &str =
     "  {bar:30} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
 
 /// The progress display of one command.
-pub(crate) struct Live {
+pub(crate) struct ProgressDisplay {
     bars: MultiProgress,
     is_terminal: bool,
     state: Mutex<State>,
@@ -59,7 +59,7 @@ struct RunningStep {
     skill: String,
 }
 
-impl Live {
+impl ProgressDisplay {
     /// Creates an empty display.
     pub(crate) fn new() -> Self {
         Self {
@@ -80,10 +80,10 @@ impl Live {
                     self.show_event(event, state);
                 }
             }
-            Progress::Committed { .. } | Progress::Saying(_) => {}
+            Progress::Committed { .. } | Progress::TextDelta(_) => {}
             Progress::FallingBack { model, reason } => {
                 let text = format!("Asking `{model}` instead: {reason}");
-                self.print_once(styled(YELLOW, inert(&text)), state);
+                self.print_once(styled(YELLOW, escape_controls(&text)), state);
             }
             Progress::Retrying {
                 model,
@@ -91,18 +91,18 @@ impl Live {
                 reason,
             } => {
                 let text = format!("Trying `{model}` again in {}: {reason}", duration(wait));
-                self.print(&styled(YELLOW, inert(&text)));
+                self.print(&styled(YELLOW, escape_controls(&text)));
             }
             Progress::Note(text) => {
-                let line = format!("{}: {}", styled(CYAN, "note"), inert(text));
+                let line = format!("{}: {}", styled(CYAN, "note"), escape_controls(text));
                 self.print_once(line, state);
             }
             Progress::Warning(text) => {
-                let line = format!("{}: {}", styled(YELLOW, "warning"), inert(text));
+                let line = format!("{}: {}", styled(YELLOW, "warning"), escape_controls(text));
                 self.print_once(line, state);
             }
             Progress::WaitingFor(what) => self.print_once(format!("Waiting for {what}."), state),
-            Progress::Tried { done, total } => {
+            Progress::Trials { done, total } => {
                 let bar = state
                     .batch
                     .get_or_insert_with(|| self.add_bar(Some(total), TRIES_TEMPLATE));
@@ -160,7 +160,7 @@ impl Live {
         _ = self.bars.clear();
         self.bars.set_draw_target(ProgressDrawTarget::hidden());
 
-        _ = write!(io::stderr(), "{}", inert(question));
+        _ = write!(io::stderr(), "{}", escape_controls(question));
         let answer = io::stdin().lines().next().and_then(Result::ok);
 
         self.bars.set_draw_target(ProgressDrawTarget::stderr());
@@ -197,7 +197,7 @@ impl Live {
             return;
         }
 
-        let name = path.top();
+        let name = path.top_step();
         let label = format!("{name:width$}", width = state.name_width);
         let has_room = state.steps.len() < MAX_SPINNERS;
         let step = state
@@ -224,7 +224,7 @@ impl Live {
     /// Shows what a step is doing. It gets a bar of its own only if the screen `has_room`.
     fn show_activity(&self, step: &mut RunningStep, fact: &Fact, label: String, has_room: bool) {
         if let Fact::Started(start) = fact
-            && let StepKind::Skill(reference) = &start.doer
+            && let StepKind::Skill(reference) = &start.kind
             && !reference.starts_with(built_in::PROMPT)
         {
             step.skill.clone_from(reference);
@@ -355,5 +355,5 @@ fn is_item_of_top_step(path: &Path) -> bool {
     path.as_str().ends_with(']')
         && path
             .parent()
-            .is_some_and(|parent| parent.as_str() == path.top())
+            .is_some_and(|parent| parent.as_str() == path.top_step())
 }

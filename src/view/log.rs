@@ -6,7 +6,7 @@ use anstyle::Style;
 use stipule_engine::{Progress, Timestamp};
 
 use super::style::{CYAN, DIM, YELLOW, styled};
-use super::text::inert;
+use super::text::escape_controls;
 use super::units::duration;
 
 /// Logs one line for a progress report, unless the report is routine.
@@ -28,9 +28,9 @@ pub(crate) fn line(progress: Progress<'_>) {
             warning(&format!("trying `{model}` again in {wait}: {reason}"));
         }
         Progress::Committed { .. }
-        | Progress::Saying(_)
+        | Progress::TextDelta(_)
         | Progress::Downloading { .. }
-        | Progress::Tried { .. } => {}
+        | Progress::Trials { .. } => {}
     }
 }
 
@@ -44,6 +44,10 @@ fn warning(text: &str) {
 
 fn write_line(style: Style, level: &str, text: &str) {
     let time = styled(DIM, Timestamp::now());
-    let line = format!("{time} {}: {}\n", styled(style, level), inert(text));
+    let line = format!(
+        "{time} {}: {}\n",
+        styled(style, level),
+        escape_controls(text)
+    );
     _ = anstream::stderr().write_all(line.as_bytes());
 }

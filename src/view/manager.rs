@@ -12,7 +12,7 @@ use stipule_prompts::skills::SkillFile;
 use stipule_workspace::{Error, Instructions, Result};
 
 use super::style::{BOLD, CYAN, DIM, GREEN, YELLOW, styled};
-use super::text::{brief_text, inert};
+use super::text::{brief_text, escape_controls};
 use super::triggers;
 
 /// Switches to the terminal's alternate screen, and hides the cursor.
@@ -40,7 +40,7 @@ fn manage_with(client: &AtSkills<'_>) -> Result<()> {
         notices.borrow_mut().push(text);
     };
     let client = AtSkills {
-        tell: &collect_notice,
+        notify: &collect_notice,
         files: client.files,
         cache: client.cache.clone(),
     };
@@ -249,7 +249,7 @@ impl<'a> Manager<'a> {
 
     /// Scrolls the block to `first_line`, but not past its end, and returns the visible lines.
     fn scroll_block(&mut self, first_line: usize, height: usize, width: usize) -> Vec<String> {
-        let lines = wrap(&inert(&self.triggers.block()), width);
+        let lines = wrap(&escape_controls(&self.triggers.block()), width);
 
         let first_line = first_line.min(lines.len().saturating_sub(height));
         self.page = Page::Block { first_line };
@@ -301,7 +301,7 @@ fn local_rows(client: &AtSkills<'_>) -> Vec<Row> {
 
 /// Adds a skill to the rows of its folders, and adds the rows that are missing.
 fn add_skill(rows: &mut Vec<Row>, skill: &Address, description: &str) {
-    let mut outermost_first: Vec<_> = skill.lineage().collect();
+    let mut outermost_first: Vec<_> = skill.ancestors().collect();
     outermost_first.reverse();
 
     for (depth, address) in outermost_first.into_iter().enumerate() {

@@ -1,8 +1,8 @@
 //! Renders results, errors and progress for a person at a terminal.
 //!
 //! Most modules are pure functions from a result to its text. [`Output`] writes that text, and
-//! [`Live`] draws progress. The text may hold ANSI styles, which are stripped on the way out if the
-//! stream is not a terminal.
+//! [`ProgressDisplay`] draws progress. The text may hold ANSI styles, which are stripped on the way
+//! out if the stream is not a terminal.
 
 pub(crate) mod doctor;
 pub(crate) mod eval;
@@ -25,8 +25,8 @@ mod units;
 pub(crate) mod versions;
 pub(crate) mod why;
 
-pub(crate) use self::live::Live;
+pub(crate) use self::live::ProgressDisplay;
 pub(crate) use self::output::Output;
-pub(crate) use self::style::aside;
-pub(crate) use self::text::{brief_text, inert, shell_word};
-pub(crate) use self::units::{counted, duration, tally};
+pub(crate) use self::style::dimmed;
+pub(crate) use self::text::{brief_text, escape_controls, shell_quote};
+pub(crate) use self::units::{counted, diagnostic_counts, duration};

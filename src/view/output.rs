@@ -9,7 +9,7 @@ use stipule_source::Diagnostic;
 use stipule_workspace::{Error, Remarks, Result};
 
 use super::style::{CYAN, RED, YELLOW, styled};
-use super::text::inert;
+use super::text::escape_controls;
 use crate::exit::Exit;
 use crate::hints;
 
@@ -74,7 +74,7 @@ impl Output {
         }
 
         if io::stdout().is_terminal() {
-            self.text(&inert(text));
+            self.text(&escape_controls(text));
         } else {
             self.write(|stdout| writeln!(stdout, "{text}"));
         }
@@ -116,7 +116,11 @@ impl Output {
 
     /// Prints a line to standard error, after "warning:".
     pub(crate) fn warning(&self, text: &str) {
-        self.note(&format!("{}: {}", styled(YELLOW, "warning"), inert(text)));
+        self.note(&format!(
+            "{}: {}",
+            styled(YELLOW, "warning"),
+            escape_controls(text)
+        ));
     }
 
     /// Prints each note to standard error, after "note:".
@@ -147,9 +151,13 @@ impl Output {
         let diagnostics = error.diagnostics();
 
         if diagnostics.is_empty() {
-            let mut text = format!("{}: {}", styled(RED, "error"), inert(&error.to_string()));
+            let mut text = format!(
+                "{}: {}",
+                styled(RED, "error"),
+                escape_controls(&error.to_string())
+            );
             if let Some(help) = &help {
-                text += &format!("\n{}: {}", styled(CYAN, "help"), inert(help));
+                text += &format!("\n{}: {}", styled(CYAN, "help"), escape_controls(help));
             }
             self.note(&text);
         } else {

@@ -5,14 +5,14 @@ use stipule_plan::{GrantOutline, Outline, SkillOutline, StepOutline};
 use super::graph::{self, GraphRow};
 use super::layout::{Row, table};
 use super::style::{BOLD, DIM, styled};
-use super::text::{brief_text, inert};
+use super::text::{brief_text, escape_controls};
 use super::units::counted;
 
 /// Renders a workflow's steps beside their graph, and the limit on its model calls.
 pub(crate) fn text(outline: &Outline) -> String {
-    let mut title = styled(BOLD, inert(&outline.workflow));
+    let mut title = styled(BOLD, escape_controls(&outline.workflow));
     if let Some(description) = &outline.description {
-        title += &format!(": {}", inert(description));
+        title += &format!(": {}", escape_controls(description));
     }
 
     let graph = graph::draw(&outline.steps);
@@ -58,9 +58,9 @@ fn action(step: &StepOutline) -> String {
         ("skill", [skill], _) => describe_skill(skill),
         ("prompt", [skill], _) => {
             let model = &skill.model;
-            inert(&format!("prompt on {} ({})", model.name, model.requested))
+            escape_controls(&format!("prompt on {} ({})", model.name, model.requested))
         }
-        (_, _, Some(child)) => format!("workflow {}", inert(&child.workflow)),
+        (_, _, Some(child)) => format!("workflow {}", escape_controls(&child.workflow)),
         ("call", _, _) => {
             let capability: String = step
                 .grants
@@ -86,7 +86,7 @@ fn describe_skill(skill: &SkillOutline) -> String {
     for fallback in &skill.fallback {
         text += &format!(", else {fallback}");
     }
-    inert(&text)
+    escape_controls(&text)
 }
 
 /// Returns a line for each option that changes when or how often a step runs.

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 use stipule_engine::Status;
-use stipule_engine::rollout::{GuardStanding, Phase, RolloutStatus, State, Verdict};
+use stipule_engine::rollout::{GuardStatus, GuardVerdict, Phase, RolloutState, RolloutStatus};
 use stipule_source::json;
 
 use super::layout::{Row, table};
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW, status_mark, styled};
-use super::text::inert;
+use super::text::escape_controls;
 use super::units::percent;
 
 /// Says in one sentence which version of the skill answers.
@@ -15,18 +15,18 @@ pub(crate) fn headline(rollout: &RolloutStatus) -> String {
     let previous = &rollout.previous;
 
     let state = match rollout.state {
-        State::Active if rollout.stage == "shadow" => {
+        RolloutState::Active if rollout.stage == "shadow" => {
             format!("is in shadow, while {previous} answers")
         }
-        State::Active => {
+        RolloutState::Active => {
             let share = stage_name(&rollout.stage);
             format!("answers {share} of keys, and {previous} the rest")
         }
-        State::Paused => {
+        RolloutState::Paused => {
             let paused = styled(YELLOW, "paused");
             format!("is {paused}, and {previous} answers everything")
         }
-        State::Promoted => {
+        RolloutState::Promoted => {
             let promoted = styled(GREEN, "promoted");
             if rollout.stage.is_null() {
                 format!("is {promoted}, in place of {previous}")
@@ -34,7 +34,7 @@ pub(crate) fn headline(rollout: &RolloutStatus) -> String {
                 format!("is {promoted}, with 5% of keys held back on {previous}")
             }
         }
-        State::RolledBack => {
+        RolloutState::RolledBack => {
             let rolled_back = styled(RED, "rolled back");
             format!("is {rolled_back}, and {previous} is stable")
         }
@@ -54,7 +54,7 @@ pub(crate) fn list(rollouts: &[RolloutStatus]) -> String {
 }
 
 /// Renders one rollout in full: its stages, its guards, what it still needs, and its history.
-pub(crate) fn account(rollout: &RolloutStatus) -> String {
+pub(crate) fn render(rollout: &RolloutStatus) -> String {
     let mut parts = vec![summary(rollout)];
 
     for guards in rollout.guards.chunk_by(|one, next| one.phase == next.phase) {
@@ -74,12 +74,12 @@ pub(crate) fn account(rollout: &RolloutStatus) -> String {
 fn summary(rollout: &RolloutStatus) -> String {
     let mut text = headline(rollout);
 
-    if matches!(rollout.state, State::Active | State::Paused) {
+    if matches!(rollout.state, RolloutState::Active | RolloutState::Paused) {
         text += &format!("\nStages: {}", stage_list(rollout));
     }
     for affected in &rollout.affected_workflows {
-        let workflow = inert(&affected.workflow);
-        let problem = inert(&affected.problem);
+        let workflow = escape_controls(&affected.workflow);
+        let problem = escape_controls(&affected.problem);
         text += &format!("\nThe workflow `{workflow}` {problem}.");
     }
     text
@@ -104,7 +104,7 @@ fn stage_name(stage: &Value) -> String {
 }
 
 /// Renders the guards of one phase.
-fn guard_table(rollout: &RolloutStatus, phase: Phase, guards: &[GuardStanding]) -> String {
+fn guard_table(rollout: &RolloutStatus, phase: Phase, guards: &[GuardStatus]) -> String {
     let title = match phase {
         Phase::Shadow => "In shadow",
         Phase::Canary => "In canary",
@@ -127,16 +127,16 @@ fn guard_table(rollout: &RolloutStatus, phase: Phase, guards: &[GuardStanding]) 
     table(&rows)
 }
 
-fn has_samples(guard: &GuardStanding) -> bool {
+fn has_samples(guard: &GuardStatus) -> bool {
     guard.samples.stable + guard.samples.candidate > 0
 }
 
-fn guard_row(guard: &GuardStanding) -> Row {
+fn guard_row(guard: &GuardStatus) -> Row {
     let status = match guard.verdict {
-        Verdict::NoData => Status::Pending,
-        Verdict::Undecided => Status::Running,
-        Verdict::Passed => Status::Succeeded,
-        Verdict::Alarm => Status::Failed,
+        GuardVerdict::NoData => Status::Pending,
+        GuardVerdict::Undecided => Status::Running,
+        GuardVerdict::Passed => Status::Succeeded,
+        GuardVerdict::Alarm => Status::Failed,
     };
     let label = match guard.name.as_str() {
         "cost" => "twice as costly",
@@ -160,7 +160,7 @@ fn rate_cell(rate: Option<f64>, sample_count: u64) -> String {
 }
 
 fn history_row(entry: &Value) -> Row {
-    let field = |key: &str| inert(&json::to_text(&entry[key]));
+    let field = |key: &str| escape_controls(&json::to_text(&entry[key]));
     let time = field("at").replace('T', " ").replace('Z', " UTC");
 
     vec![

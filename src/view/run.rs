@@ -8,7 +8,7 @@ use stipule_engine::{Failure, Status, Wait, WaitKind};
 
 use super::layout::{Row, fields, labelled, table};
 use super::style::{BOLD, DIM, RED, status_mark, status_style, styled};
-use super::text::{brief_text, inert, shell_word};
+use super::text::{brief_text, escape_controls, shell_quote};
 use super::units::{calls_and_tokens, duration, timestamp};
 
 const MAX_WAITS: usize = 10;
@@ -17,7 +17,7 @@ const MAX_WAITS: usize = 10;
 pub(crate) fn row(run: &Summary) -> String {
     let started_at = styled(DIM, timestamp(run.started_at));
     let status = styled(status_style(run.status), format!("{:11}", run.status));
-    let workflow = inert(&run.workflow);
+    let workflow = escape_controls(&run.workflow);
     format!("{}  {started_at}  {status}  {workflow}", run.id)
 }
 
@@ -36,7 +36,7 @@ pub(crate) fn headline(run: &Run) -> String {
         outcome += &format!(" ({})", calls_and_tokens(&run.usage));
     }
 
-    let workflow = styled(BOLD, inert(&run.workflow));
+    let workflow = styled(BOLD, escape_controls(&run.workflow));
     format!("Run {} of {workflow} {outcome}.", run.id)
 }
 
@@ -52,13 +52,13 @@ pub(super) fn origin(run: &Run) -> String {
     if let Some(original) = &run.shadow_of {
         text += &format!(", as a shadow of {original}");
     }
-    inert(&text)
+    escape_controls(&text)
 }
 
 /// Renders a failure, with its kind and its step.
 pub(crate) fn failure(failure: &Failure) -> String {
     let label = styled(RED, format!("error[{}]", failure.kind));
-    let message = inert(&failure.message);
+    let message = escape_controls(&failure.message);
 
     match &failure.step {
         Some(step) => format!("{label}: step `{step}` failed: {message}"),
@@ -129,7 +129,7 @@ fn open_waits(run: &Run, program: &str) -> String {
 }
 
 fn answer_commands(run: &Run, wait: &Wait, program: &str) -> String {
-    let mut target = format!("{} {}", run.id, shell_word(wait.step.as_str()));
+    let mut target = format!("{} {}", run.id, shell_quote(wait.step.as_str()));
     // A step can ask about several calls, and this command must not answer the next.
     if wait.call.is_some() {
         target += &format!(" --number {}", wait.number);
@@ -159,16 +159,16 @@ pub(crate) fn question(wait: &Wait) -> String {
 
     let mut text = format!("{} {state}", styled(BOLD, &wait.step));
     if let Some(approvers) = &wait.approval.approvers {
-        text += &format!(" from {}", inert(&approvers.join(" or ")));
+        text += &format!(" from {}", escape_controls(&approvers.join(" or ")));
     }
     if let Some(expires_at) = wait.expires_at {
         text += &format!(" until {}", timestamp(expires_at));
     }
-    format!("{text}: {}", inert(&wait.message))
+    format!("{text}: {}", escape_controls(&wait.message))
 }
 
 /// Renders `stipule runs show`.
-pub(crate) fn account(run: &Run, program: &str) -> String {
+pub(crate) fn render(run: &Run, program: &str) -> String {
     let steps: Vec<_> = run
         .steps
         .iter()

@@ -9,7 +9,7 @@ use stipule_workspace::ListedSkill;
 
 use super::layout::{self, Row, labelled};
 use super::style::{BOLD, DIM, styled};
-use super::text::{brief_text, inert};
+use super::text::{brief_text, escape_controls};
 use super::units::counted;
 
 /// Renders a row for each skill.
@@ -23,13 +23,13 @@ pub(crate) fn table(skills: &[ListedSkill]) -> String {
 
 fn skill_row(skill: &ListedSkill) -> Row {
     let listing = &skill.listing;
-    let description = listing.terms.description.as_deref().unwrap_or_default();
+    let description = listing.metadata.description.as_deref().unwrap_or_default();
 
     vec![
-        styled(BOLD, inert(listing.id.as_str())),
+        styled(BOLD, escape_controls(listing.id.as_str())),
         listing.version.to_string(),
         styled(DIM, release_status(&listing.version, &skill.published)),
-        listing.terms.risk.to_string(),
+        listing.metadata.risk.to_string(),
         brief_text(description),
     ]
 }
@@ -45,12 +45,12 @@ fn release_status(version: &Version, releases: &[Release]) -> &'static str {
 }
 
 /// Renders one skill in full: its description, its contract and its instructions.
-pub(crate) fn account(skill: &SkillDetails) -> String {
+pub(crate) fn render(skill: &SkillDetails) -> String {
     let definition = &skill.definition;
 
     let mut text = styled(BOLD, format!("{}@{}", definition.id, skill.version));
-    if let Some(description) = &definition.terms.description {
-        text += &format!("\n{}", inert(description));
+    if let Some(description) = &definition.metadata.description {
+        text += &format!("\n{}", escape_controls(description));
     }
     text += "\n";
 
@@ -59,7 +59,7 @@ pub(crate) fn account(skill: &SkillDetails) -> String {
             text += &labelled(label, &value);
         }
     }
-    format!("{text}\n\n{}", inert(&definition.instructions))
+    format!("{text}\n\n{}", escape_controls(&definition.instructions))
 }
 
 /// Returns each label with its value, which is empty if the skill has none.
@@ -74,18 +74,24 @@ fn properties(skill: &SkillDetails) -> Vec<(&'static str, String)> {
     };
 
     vec![
-        ("folder", inert(skill.path.as_deref().unwrap_or_default())),
+        (
+            "folder",
+            escape_controls(skill.path.as_deref().unwrap_or_default()),
+        ),
         ("published", releases.join(", ")),
         ("digest", skill.digest.to_string()),
-        ("owner", inert(skill.owner.as_deref().unwrap_or_default())),
-        ("risk", definition.terms.risk.to_string()),
+        (
+            "owner",
+            escape_controls(skill.owner.as_deref().unwrap_or_default()),
+        ),
+        ("risk", definition.metadata.risk.to_string()),
         (
             "requires",
-            definition.terms.required_capabilities.join(", "),
+            definition.metadata.required_capabilities.join(", "),
         ),
         ("input", schema_outline(&definition.input_schema)),
         ("output", schema_outline(&definition.output_schema)),
-        ("context", inert(&context_names.join(", "))),
+        ("context", escape_controls(&context_names.join(", "))),
         ("examples", examples),
     ]
 }

@@ -18,7 +18,7 @@ pub(super) fn styled(style: Style, text: impl Display) -> String {
 }
 
 /// Dims text that is not part of the result.
-pub(crate) fn aside(text: &str) -> String {
+pub(crate) fn dimmed(text: &str) -> String {
     styled(DIM, text)
 }
 

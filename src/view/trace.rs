@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use stipule_engine::record::{Run, Span, Work};
+use stipule_engine::record::{Run, Span, SpanWork};
 use stipule_engine::{Status, Timestamp, WaitKind};
 use stipule_service::RunTrace;
 
@@ -127,9 +127,9 @@ impl Chart<'_> {
 
         let (style, block) = match span.work {
             _ if span.error.is_some() => (RED, "█"),
-            Work::Wait { .. } => (YELLOW, "░"),
-            Work::Turn { .. } | Work::Call { .. } => (CYAN, "█"),
-            Work::Workflow { .. } | Work::Step { .. } => (DIM, "━"),
+            SpanWork::Wait { .. } => (YELLOW, "░"),
+            SpanWork::Turn { .. } | SpanWork::Call { .. } => (CYAN, "█"),
+            SpanWork::Workflow { .. } | SpanWork::Step { .. } => (DIM, "━"),
         };
 
         let before = " ".repeat(from as usize);
@@ -152,14 +152,14 @@ fn is_loop_item(child: &Span, parent: &Span) -> bool {
 
 fn label(span: &Span) -> String {
     match &span.work {
-        Work::Workflow { name } => styled(BOLD, brief_text(name)),
-        Work::Step { .. } => {
+        SpanWork::Workflow { name } => styled(BOLD, brief_text(name)),
+        SpanWork::Step { .. } => {
             let name = span.step.as_str().rsplit('/').next().unwrap_or_default();
             styled(BOLD, name)
         }
-        Work::Turn { model, .. } => brief_text(&format!("ask {}", model.name)),
-        Work::Call { capability, .. } => brief_text(&format!("call {capability}")),
-        Work::Wait { reason } => match reason {
+        SpanWork::Turn { model, .. } => brief_text(&format!("ask {}", model.name)),
+        SpanWork::Call { capability, .. } => brief_text(&format!("call {capability}")),
+        SpanWork::Wait { reason } => match reason {
             WaitKind::Approval => "wait for approval".to_owned(),
             WaitKind::InDoubt => "in doubt".to_owned(),
         },
@@ -171,8 +171,10 @@ fn detail(span: &Span) -> String {
     let mut parts = Vec::new();
 
     match &span.work {
-        Work::Step { skill: Some(skill) } => parts.push(format!("{}@{}", skill.id, skill.version)),
-        Work::Turn { cached: true, .. } => parts.push("from the cache".to_owned()),
+        SpanWork::Step { skill: Some(skill) } => {
+            parts.push(format!("{}@{}", skill.id, skill.version))
+        }
+        SpanWork::Turn { cached: true, .. } => parts.push("from the cache".to_owned()),
         _ if span.usage.input_tokens > 0 => parts.push(tokens(&span.usage)),
         _ => {}
     }

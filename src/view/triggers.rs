@@ -3,11 +3,11 @@
 use stipule_prompts::atskills::{Trigger, Triggers};
 
 use super::style::{BOLD, DIM, RED, styled};
-use super::text::inert;
+use super::text::escape_controls;
 use super::units::counted;
 
 /// Renders each line with what it loads, and then the total.
-pub(crate) fn account(triggers: &Triggers) -> String {
+pub(crate) fn render(triggers: &Triggers) -> String {
     if triggers.lines.is_empty() {
         return "No skill is resident. `stipule atskills install ADDRESS` makes one so.".to_owned();
     }
@@ -22,13 +22,13 @@ fn render_trigger(trigger: &Trigger) -> String {
         count => format!("{}, {} tokens", counted(count, "skill"), trigger.tokens),
     };
 
-    let line = styled(BOLD, inert(&trigger.line));
+    let line = styled(BOLD, escape_controls(&trigger.line));
     let mut text = format!("{line}  {}\n", styled(DIM, effect));
     for address in &trigger.loads {
-        text += &format!("  {}\n", inert(address));
+        text += &format!("  {}\n", escape_controls(address));
     }
     if let Some(error) = &trigger.error {
-        text += &format!("  {}: {}\n", styled(RED, "fails"), inert(error));
+        text += &format!("  {}: {}\n", styled(RED, "fails"), escape_controls(error));
     }
     text
 }
@@ -36,6 +36,6 @@ fn render_trigger(trigger: &Trigger) -> String {
 /// Says how many skills are resident, and what they add to a prompt.
 pub(super) fn total(triggers: &Triggers) -> String {
     let skills = counted(triggers.residents.len(), "skill");
-    let tokens = stipule_prompts::tokens(&triggers.block());
+    let tokens = stipule_prompts::estimate_tokens(&triggers.block());
     format!("{skills} resident, about {tokens} tokens in every prompt.")
 }

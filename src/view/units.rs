@@ -12,7 +12,7 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
 }
 
 /// Counts the errors and warnings, as in "1 error and 2 warnings".
-pub(crate) fn tally(diagnostics: &[Diagnostic]) -> String {
+pub(crate) fn diagnostic_counts(diagnostics: &[Diagnostic]) -> String {
     let errors = diagnostics
         .iter()
         .filter(|diagnostic| diagnostic.is_error())

@@ -7,7 +7,7 @@ use stipule_source::suggest::listed;
 use stipule_workspace::{ComparedSkill, Diff};
 
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW, styled};
-use super::text::{brief_text, inert};
+use super::text::{brief_text, escape_controls};
 
 /// Renders `stipule skills diff`.
 pub(crate) fn diff(diff: &Diff) -> String {
@@ -18,7 +18,7 @@ pub(crate) fn diff(diff: &Diff) -> String {
 
     if !diff.broken_workflows.is_empty() {
         let label = styled(RED, "Workflows that would break:");
-        let workflows = inert(&listed(&diff.broken_workflows));
+        let workflows = escape_controls(&listed(&diff.broken_workflows));
         parts.push(format!("{label} {workflows}"));
     }
     parts.join("\n\n")
@@ -56,7 +56,7 @@ fn change_lines(changes: &[Change]) -> String {
             _ => DIM,
         };
         let bump = styled(style, change.bump);
-        text += &format!("\n  {bump}  {}", inert(&change.message));
+        text += &format!("\n  {bump}  {}", escape_controls(&change.message));
 
         if let Some(value) = &change.counterexample {
             text += &format!(", such as {}", brief_text(&value.to_string()));

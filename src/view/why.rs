@@ -2,24 +2,24 @@
 
 use serde_json::Value;
 use stipule_contracts::skill::ContextSource;
-use stipule_engine::event::Response;
+use stipule_engine::event::HumanResponse;
 use stipule_engine::gateway::{Message, Role};
 use stipule_engine::record::{Decision, ModelUsed, Run, StepResult};
-use stipule_engine::{Call, Outcome, Status};
+use stipule_engine::{CallOutcome, CallRecord, Status};
 use stipule_plan::{Arm, built_in};
 use stipule_service::ListedDecision;
 
 use super::layout::{fields, labelled};
 use super::run;
 use super::style::{BOLD, DIM, status_mark, styled};
-use super::text::{brief_text, inert};
+use super::text::{brief_text, escape_controls};
 use super::units::{calls_and_tokens, counted, duration, timestamp, tokens};
 
 /// At most this many decisions are shown, unless the user names a step.
 const MAX_DECISIONS: usize = 20;
 
 /// Renders the decisions of a run, or of its one `step`, and says why other steps made none.
-pub(crate) fn account(
+pub(crate) fn render(
     run: &Run,
     decisions: &[Decision],
     step: Option<&str>,
@@ -55,7 +55,11 @@ fn steps_without_decisions(run: &Run, decisions: &[Decision], step: Option<&str>
     let mut lines = Vec::new();
     for (name, result) in &run.steps {
         let is_wanted = step.is_none_or(|step| step == name);
-        if !is_wanted || decisions.iter().any(|decision| decision.step.top() == name) {
+        if !is_wanted
+            || decisions
+                .iter()
+                .any(|decision| decision.step.top_step() == name)
+        {
             continue;
         }
 
@@ -73,7 +77,7 @@ fn steps_without_decisions(run: &Run, decisions: &[Decision], step: Option<&str>
 /// Returns `None` for a step that simply needs no model.
 fn reason_for_no_decision(run: &Run, step: &StepResult) -> Option<String> {
     if let Some(error) = &step.error {
-        let message = inert(&error.message);
+        let message = escape_controls(&error.message);
         return Some(format!("failed before any decision: {message}"));
     }
 
@@ -110,7 +114,7 @@ pub(crate) fn row(listed: &ListedDecision<'_>) -> String {
         styled(DIM, timestamp(decision.started_at)),
         status_mark(decision.status),
         decision.step,
-        inert(&details)
+        escape_controls(&details)
     )
 }
 
@@ -174,7 +178,7 @@ fn model_line(decision: &Decision) -> String {
     if decision.cached {
         text += ", from the cache";
     }
-    labelled("model", &inert(&text))
+    labelled("model", &escape_controls(&text))
 }
 
 fn describe_model(model: &ModelUsed) -> String {
@@ -227,7 +231,7 @@ fn describe_context(source: &ContextSource) -> String {
         Some(commit) => format!("commit {commit}"),
         None => format!("digest {}", source.digest.short()),
     };
-    inert(&format!(
+    escape_controls(&format!(
         "{} from {}, {version}",
         source.name, source.source
     ))
@@ -235,7 +239,7 @@ fn describe_context(source: &ContextSource) -> String {
 
 fn describe_specialization(record: &Value) -> String {
     let identity = record["composed_identity"].as_str().unwrap_or_default();
-    inert(&format!(
+    escape_controls(&format!(
         "{identity}\n{} tokens of {}, trimmed: {}",
         record["token_count"], record["token_budget"], record["trimmed_sections"]
     ))
@@ -255,7 +259,7 @@ fn action_lines(decision: &Decision) -> String {
     text
 }
 
-fn describe_call(call: &Call) -> String {
+fn describe_call(call: &CallRecord) -> String {
     let mut text = brief_text(&format!("{} {}", call.capability, call.args));
     if call.allowed
         && let Some(rule) = &call.rule
@@ -266,7 +270,7 @@ fn describe_call(call: &Call) -> String {
     format!("{text}\n  {}", brief_text(&call_outcome(call)))
 }
 
-fn call_outcome(call: &Call) -> String {
+fn call_outcome(call: &CallRecord) -> String {
     if let Some(error) = &call.error {
         return error.message.clone();
     }
@@ -275,19 +279,19 @@ fn call_outcome(call: &Call) -> String {
     }
 
     match call.outcome {
-        Outcome::Succeeded => format!("gave {}", call.result),
-        Outcome::InDoubt => "sent, and its outcome is not known".to_owned(),
+        CallOutcome::Succeeded => format!("gave {}", call.result),
+        CallOutcome::InDoubt => "sent, and its outcome is not known".to_owned(),
         _ if call.result.is_null() => "not sent".to_owned(),
         _ => format!("not sent again; the earlier sending gave {}", call.result),
     }
 }
 
-fn describe_response(response: &Response) -> String {
+fn describe_response(response: &HumanResponse) -> String {
     let mut text = response.by.user.to_string();
     if let Some(claim) = &response.by.claim {
         text += &format!(", as {claim},");
     }
-    text += &format!(" {}", response.answer.in_words());
+    text += &format!(" {}", response.answer.describe());
     if let Some(note) = &response.note {
         text += &format!(": {note}");
     }
@@ -299,7 +303,7 @@ fn outcome_lines(decision: &Decision) -> String {
     let mut text = String::new();
 
     if let Some(error) = &decision.error {
-        let message = format!("{}: {}", error.kind, inert(&error.message));
+        let message = format!("{}: {}", error.kind, escape_controls(&error.message));
         text += &labelled("error", &message);
     } else if decision.status == Status::Succeeded {
         text += &labelled("output", &fields(&decision.output));
@@ -308,7 +312,7 @@ fn outcome_lines(decision: &Decision) -> String {
     for feedback in &decision.feedback {
         let score = format!("{}={}", feedback.metric, feedback.value);
         let line = format!("{score}, by {} on {}", feedback.by, timestamp(feedback.at));
-        text += &labelled("feedback", &inert(&line));
+        text += &labelled("feedback", &escape_controls(&line));
     }
     text
 }
@@ -325,7 +329,7 @@ fn usage_lines(decision: &Decision) -> String {
     if decision.turns.len() > 1 {
         for (index, turn) in decision.turns.iter().enumerate() {
             let line = format!("{}: {}", turn.model.asked.name, tokens(&turn.usage));
-            text += &labelled(&format!("turn {}", index + 1), &inert(&line));
+            text += &labelled(&format!("turn {}", index + 1), &escape_controls(&line));
         }
     }
     text
@@ -336,7 +340,7 @@ fn conversation_lines(decision: &Decision) -> String {
     let mut text = String::new();
     for turn in &decision.turns {
         if let Some(reasoning) = &turn.reasoning {
-            text += &labelled("thought", &inert(reasoning));
+            text += &labelled("thought", &escape_controls(reasoning));
         }
     }
     for message in &decision.messages {
@@ -360,5 +364,5 @@ fn message_lines(message: &Message) -> String {
     for call in &message.tool_calls {
         lines.push(format!("{}({})", call.name, call.arguments));
     }
-    labelled(speaker, &inert(&lines.join("\n")))
+    labelled(speaker, &escape_controls(&lines.join("\n")))
 }

@@ -39,10 +39,10 @@ const DIAMOND: &str = indoc! {r#"
 
 #[test]
 fn plan_draws_the_graph_as_text_and_as_mermaid() {
-    let project = Project::with(DIAMOND);
+    let project = Project::with_workflow(DIAMOND);
 
-    let text = project.cli("plan flow").exits(0).out;
-    let mermaid = project.cli("plan flow --format mermaid").exits(0).out;
+    let text = project.cli("plan flow").exits(0).stdout;
+    let mermaid = project.cli("plan flow --format mermaid").exits(0).stdout;
 
     insta::assert_snapshot!(text + &mermaid);
     assert!(project.model.requests().is_empty());
@@ -50,7 +50,7 @@ fn plan_draws_the_graph_as_text_and_as_mermaid() {
 
 #[test]
 fn plan_counts_the_maximum_number_of_model_calls() {
-    let project = Project::with(DIAMOND);
+    let project = Project::with_workflow(DIAMOND);
     // `first` has two repairs by default, each of five items has one, and `side` has one turn.
     assert_eq!(project.json("plan flow")["max_model_calls"], 3 + 5 * 2 + 1);
 
@@ -58,14 +58,14 @@ fn plan_counts_the_maximum_number_of_model_calls() {
     assert_eq!(project.json("plan flow")["max_model_calls"], Value::Null);
     project
         .cli("plan flow")
-        .tells("4 model calls, and 2 model calls for each item of `each`");
+        .prints("4 model calls, and 2 model calls for each item of `each`");
 
     assert!(project.model.requests().is_empty());
 }
 
 #[test]
 fn what_cannot_be_proved_is_a_warning_and_is_validated_when_it_runs() {
-    let project = Project::with(ECHO_INPUT);
+    let project = Project::with_workflow(ECHO_INPUT);
     assert_eq!(project.json("check")["diagnostics"][0]["code"], "unproved");
     project.cli("check --deny-warnings").exits(2);
 
@@ -91,7 +91,7 @@ fn github_annotations_are_escaped_and_have_paths_from_the_repositorys_root() {
 
     let outcome = project.cli_with_env("-C a,b check", &[("GITHUB_ACTIONS", "true")]);
 
-    outcome.exits(2).tells(
+    outcome.exits(2).prints(
         "::error file=a%2Cb/workflows/flow.yaml,line=2,col=25,title=unknown-step\
          ::there is no step `5%25%0A::x`",
     );
@@ -126,7 +126,7 @@ fn schemas_are_compared_strictly_even_outside_a_project() {
     assert_eq!(lookahead.exits(1).json()["verdict"], "unknown");
 
     let circular = compare("$ref: '#'", "{}");
-    circular.exits(2).tells("leads back to itself");
+    circular.exits(2).prints("leads back to itself");
 }
 
 /// Returns the keys under `properties`, at any depth.
@@ -200,7 +200,7 @@ fn new_files_are_linked_to_their_schemas_and_pass_check() {
     project
         .cli("skills new support.triage")
         .exits(2)
-        .tells("already exists");
+        .prints("already exists");
     project.cli("skills new ../escape").exits(2);
 
     assert_eq!(project.json("check")["diagnostics"], json!([]));
@@ -217,5 +217,5 @@ fn shell_completions_list_the_options() {
     project
         .cli("completions bash")
         .exits(0)
-        .tells("--working-copy");
+        .prints("--working-copy");
 }

@@ -17,7 +17,9 @@ use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
-use crate::support::{Outcome, Project, Server, TEXT_SCHEMA, assert_contains, never, string};
+use crate::support::{
+    Outcome, Project, ScriptedServer, TEXT_SCHEMA, assert_contains, no_reply, string,
+};
 
 const SECRET: &str = "s3cret-token";
 /// The expression through which settings refer to [`SECRET`].
@@ -82,7 +84,7 @@ fn web_service(arguments: &Value) -> ResponseTemplate {
         "garble" => ResponseTemplate::new(200).set_body_raw("<html>", "application/json"),
         "flood" => returns("y".repeat(OVERSIZED).into()),
         "vanish" => ResponseTemplate::new(502),
-        _ => never(),
+        _ => no_reply(),
     }
 }
 
@@ -132,7 +134,7 @@ fn rpc_response(request: &Value, key: &str, value: Value) -> ResponseTemplate {
 
 /// Creates a project whose workflow makes one call to a capability with this binding.
 fn project_with_binding(risk: &str, binding: &str, extra_settings: &str) -> Project {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           act:
             call: thing
@@ -178,11 +180,11 @@ fn assert_reads_conform(project: &Project) {
 fn assert_writes_conform(project: &Project) {
     call_tool(project, "refuse")
         .exits(1)
-        .tells("no, [redacted]");
+        .prints("no, [redacted]");
 
     for behaviour in ["misshape", "garble", "flood", "vanish", "hang"] {
         let outcome = call_tool(project, behaviour).exits(3);
-        assert_contains(&outcome.out, "in_doubt");
+        assert_contains(&outcome.stdout, "in_doubt");
     }
 }
 
@@ -203,7 +205,7 @@ fn command_conforms() {
 
 #[test]
 fn http_conforms() {
-    let service = Server::start(web_service);
+    let service = ScriptedServer::start(web_service);
     let url = service.url();
     let headers = "{Authorization: '${{ secrets.TOKEN }}'}";
     let binding = format!("http: {{method: POST, url: '{url}', headers: {headers}}}");
@@ -213,7 +215,7 @@ fn http_conforms() {
 
 #[test]
 fn a_secret_in_a_url_arrives_whole_and_does_not_come_back() {
-    let service = Server::echoing_addresses();
+    let service = ScriptedServer::echoing_urls();
     let origin = service.url();
     let binding = format!("http: {{url: '{origin}/at/{SECRET_REFERENCE}?key={SECRET_REFERENCE}'}}");
     let project = project_with_binding("read_only", &binding, "");
@@ -241,7 +243,7 @@ fn mcp_over_stdio_conforms() {
 
 #[test]
 fn mcp_over_http_conforms() {
-    let service = Server::start(mcp_service);
+    let service = ScriptedServer::start(mcp_service);
     let url = service.url();
     let servers = formatdoc! {"
         mcp_servers:
@@ -278,7 +280,7 @@ fn files_conform_and_stay_under_their_root() {
 #[test]
 #[ignore = "needs mcp-server-git on the PATH"]
 fn the_reference_git_server_answers() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           status:
             call: git.status
@@ -298,5 +300,5 @@ fn the_reference_git_server_answers() {
     "});
     project.shell("git init -q").exits(0);
 
-    project.cli("run flow").exits(0).tells("stipule.yaml");
+    project.cli("run flow").exits(0).prints("stipule.yaml");
 }

@@ -10,7 +10,7 @@ use stipule_source::Code;
 use crate::support::{CONSTANT, Project};
 
 fn assert_check_matches_snapshot(broken_project: &Path) {
-    let project = Project::with(CONSTANT);
+    let project = Project::with_workflow(CONSTANT);
     project.unpack(&fs::read_to_string(broken_project).unwrap());
 
     let outcome = project.cli("check").exits(2);
@@ -22,7 +22,7 @@ fn assert_check_matches_snapshot(broken_project: &Path) {
         prepend_module_to_snapshot => false,
         omit_expression => true,
     }, {
-        insta::assert_snapshot!(name, outcome.err + &outcome.out);
+        insta::assert_snapshot!(name, outcome.stderr + &outcome.stdout);
     });
 }
 

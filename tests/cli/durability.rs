@@ -5,8 +5,8 @@ use serde_json::json;
 use wiremock::ResponseTemplate;
 
 use crate::support::{
-    BINARY, ECHO_HI, ECHO_INPUT, Project, array, batch_input, echo, echo_except, finish, mentions,
-    never, outputs_text, pluck, race, says,
+    BINARY, ECHO_HI, ECHO_INPUT, Project, array, batch_input, echo, echo_except, mentions,
+    no_reply, outputs_text, pluck, race, run_to_end, says,
 };
 
 /// Sends the model "first", "one", "two" and "three", one after another.
@@ -40,13 +40,13 @@ fn texts_sent(project: &Project) -> Vec<&'static str> {
 
 #[test]
 fn a_killed_run_resumes_from_its_stored_files_and_repeats_only_the_step_in_progress() {
-    let project = Project::with(CHAIN);
-    project.model.answer(echo_except("two", never()));
+    let project = Project::with_workflow(CHAIN);
+    project.model.answer(echo_except("two", no_reply()));
     let running = project.start_until("run flow", "two");
     project
         .cli("runs resume last")
         .exits(2)
-        .tells("still running");
+        .prints("still running");
 
     drop(running);
     let killed = project.json("runs show");
@@ -69,10 +69,10 @@ fn a_killed_run_resumes_from_its_stored_files_and_repeats_only_the_step_in_progr
 
 #[test]
 fn a_run_killed_during_a_repair_resumes_from_its_last_turn() {
-    let project = Project::with(ECHO_HI);
+    let project = Project::with_workflow(ECHO_HI);
     project.model.answer(|request| {
         let is_repair = mentions(request, "invalid");
-        if is_repair { never() } else { says("no") }
+        if is_repair { no_reply() } else { says("no") }
     });
     drop(project.start_until("run flow", "invalid"));
 
@@ -86,15 +86,15 @@ fn a_run_killed_during_a_repair_resumes_from_its_last_turn() {
 
 #[test]
 fn resuming_a_failed_run_keeps_its_finished_steps_and_reloads_endpoints() {
-    let project = Project::with(CHAIN);
+    let project = Project::with_workflow(CHAIN);
     project
         .model
         .answer(echo_except("two", ResponseTemplate::new(503)));
     project
         .cli("run flow")
         .exits(1)
-        .tells("step `each[1]` failed")
-        .tells("runs resume");
+        .prints("step `each[1]` failed")
+        .prints("runs resume");
 
     let unreachable_model = indoc! {"
         models:
@@ -108,7 +108,7 @@ fn resuming_a_failed_run_keeps_its_finished_steps_and_reloads_endpoints() {
     project
         .cli("runs resume last")
         .exits(1)
-        .tells("cannot be reached");
+        .prints("cannot be reached");
 
     project.configure("");
     project.model.answer(echo);
@@ -126,8 +126,8 @@ fn resuming_a_failed_run_keeps_its_finished_steps_and_reloads_endpoints() {
 #[cfg(unix)]
 #[test]
 fn ctrl_c_interrupts_a_run_and_cancel_ends_an_interrupted_or_a_running_one() {
-    let project = Project::with(CHAIN);
-    project.model.answer(|_| never());
+    let project = Project::with_workflow(CHAIN);
+    project.model.answer(|_| no_reply());
 
     let mut interrupted = project.start_until("run flow", "first");
     interrupted.signal("INT");
@@ -136,7 +136,7 @@ fn ctrl_c_interrupts_a_run_and_cancel_ends_an_interrupted_or_a_running_one() {
     project
         .cli("runs cancel last")
         .exits(1)
-        .tells("was cancelled");
+        .prints("was cancelled");
 
     let mut running = project.start_until("run flow", "first");
     project.cli("runs cancel last").exits(1);
@@ -147,7 +147,7 @@ fn ctrl_c_interrupts_a_run_and_cancel_ends_an_interrupted_or_a_running_one() {
 
 #[test]
 fn processes_that_race_to_create_the_store_with_one_key_share_one_run() {
-    let project = Project::with(CHAIN);
+    let project = Project::with_workflow(CHAIN);
 
     let runs = race(6, || project.json("run flow --idempotency-key k"));
 
@@ -158,12 +158,12 @@ fn processes_that_race_to_create_the_store_with_one_key_share_one_run() {
     project
         .cli("run flow --idempotency-key k --set other=1")
         .exits(2)
-        .tells("other input");
+        .prints("other input");
 }
 
 #[test]
 fn a_batch_with_a_key_matches_lines_by_content_and_retries_only_what_failed() {
-    let project = Project::with(ECHO_INPUT);
+    let project = Project::with_workflow(ECHO_INPUT);
     let run_batch = |texts: &[&str]| {
         project.pipe(
             &batch_input(texts),
@@ -174,11 +174,11 @@ fn a_batch_with_a_key_matches_lines_by_content_and_retries_only_what_failed() {
     project
         .model
         .answer(echo_except("flaky", ResponseTemplate::new(503)));
-    let before = run_batch(&["same", "flaky", "same"]).exits(1).lines();
+    let before = run_batch(&["same", "flaky", "same"]).exits(1).json_lines();
     project.model.answer(echo);
     let after = run_batch(&["added", "same", "same", "flaky"])
         .exits(0)
-        .lines();
+        .json_lines();
 
     assert_eq!(after[1]["id"], before[0]["id"], "the first `same`");
     assert_eq!(after[2]["id"], before[2]["id"], "the second `same`");
@@ -191,14 +191,14 @@ fn a_batch_with_a_key_matches_lines_by_content_and_retries_only_what_failed() {
 #[cfg(unix)]
 #[test]
 fn a_failed_commit_stops_the_run_and_loses_nothing_that_was_committed() {
-    let project = Project::with(CHAIN);
+    let project = Project::with_workflow(CHAIN);
     let huge_reply = outputs_text(&"x".repeat(2 << 20));
     project.model.answer(echo_except("two", huge_reply));
 
     // The limit on the size of files makes the commit of the huge reply fail.
     let script = "trap '' XFSZ; ulimit -f 1024; exec \"$0\" run flow";
-    let outcome = finish(project.program("sh").args(["-c", script, BINARY]), "");
-    outcome.exits(1).tells("is interrupted");
+    let outcome = run_to_end(project.program("sh").args(["-c", script, BINARY]), "");
+    outcome.exits(1).prints("is interrupted");
     assert_eq!(texts_sent(&project), ["first", "one", "two"]);
     assert_eq!(project.json("runs show")["status"], "interrupted");
 
@@ -213,7 +213,7 @@ fn a_failed_commit_stops_the_run_and_loses_nothing_that_was_committed() {
 #[cfg(feature = "embedded")]
 #[test]
 fn a_failed_download_fails_its_step_and_keeps_the_others() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           a: {value: 1}
           b:
@@ -227,9 +227,9 @@ fn a_failed_download_fails_its_step_and_keeps_the_others() {
         .env("HF_ENDPOINT", project.model.url())
         .env("STIPULE_CACHE", project.root().join("cache"));
 
-    let outcome = finish(&mut command, "")
+    let outcome = run_to_end(&mut command, "")
         .exits(1)
-        .tells("cannot download the model");
+        .prints("cannot download the model");
     assert_eq!(outcome.json()["steps"]["a"]["status"], "succeeded");
 
     project.model.answer(echo);

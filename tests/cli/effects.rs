@@ -26,7 +26,7 @@ const ONE_PAYMENT: &str = indoc! {"
 "};
 
 fn project_with_payments(workflow: &str, policy: &str) -> Project {
-    let project = Project::with(workflow);
+    let project = Project::with_workflow(workflow);
     project.write("pay.sh", PAY_SCRIPT);
     project.configure(&formatdoc! {"
         policy: {policy}
@@ -57,7 +57,7 @@ fn kill_during_the_write(project: &Project) {
 
 /// Lets the skill use `pay`. The model makes this call, and then outputs the result as its text.
 fn script_tool_call(project: &Project, name: &'static str, arguments: &'static str) {
-    project.skill(indoc! {"
+    project.write_skill(indoc! {"
         risk: write
         required_capabilities: [pay]
     "});
@@ -79,7 +79,7 @@ fn project_with_write_in_doubt() -> Project {
     project
         .cli("runs resume last")
         .exits(3)
-        .tells("runs resolve");
+        .prints("runs resolve");
     project.cli("runs resume last").exits(3);
     assert_eq!(payments(&project).len(), 1);
     project
@@ -206,7 +206,7 @@ fn kills_at_any_moment_never_repeat_a_write() {
           - ${{ steps.child.output }}
     "};
     let project = project_with_payments(workflow, "[{allow: pay}]");
-    project.workflow("inner", ONE_PAYMENT);
+    project.write_workflow("inner", ONE_PAYMENT);
     script_tool_call(&project, "pay", r#"{"amount": 4}"#);
     project.cli("run flow").exits(3);
     let uninterrupted = project.json("approve last");
@@ -237,8 +237,8 @@ fn only_an_approver_lets_a_call_through() {
     let policy = "[{allow: pay, approval: true, approvers: [lead]}]";
     let project = project_with_payments(ONE_PAYMENT, policy);
 
-    project.cli("run flow").exits(3).tells("stipule approve");
-    project.cli("approve last").exits(2).tells("lead");
+    project.cli("run flow").exits(3).prints("stipule approve");
+    project.cli("approve last").exits(2).prints("lead");
     project.cli("reject last --as lead").exits(1);
     assert!(payments(&project).is_empty());
 
@@ -271,7 +271,7 @@ fn max_calls_holds_for_concurrent_calls() {
     "};
     let project = project_with_payments(workflow, "[{allow: pay, max_calls: 2}]");
 
-    project.cli("run flow").exits(1).tells("is used up");
+    project.cli("run flow").exits(1).prints("is used up");
 
     assert!(payments(&project).len() <= 2);
 }
@@ -293,10 +293,10 @@ fn a_bad_tool_call_goes_back_to_the_model_unsent() {
         project.cli("run flow").exits(0)
     };
 
-    run_with_call("steal", "{}").tells("steal");
-    run_with_call("pay", "{amount").tells("JSON");
-    run_with_call("pay", r#"{"amount": 99}"#).tells("denied");
-    run_with_call("pay", r#"{"amount": 1, "account": "yours"}"#).tells("account");
+    run_with_call("steal", "{}").prints("steal");
+    run_with_call("pay", "{amount").prints("JSON");
+    run_with_call("pay", r#"{"amount": 99}"#).prints("denied");
+    run_with_call("pay", r#"{"amount": 1, "account": "yours"}"#).prints("account");
     assert_eq!(project.read_or_empty("sent"), "");
 
     run_with_call("pay", r#"{"amount": 1}"#);
@@ -311,7 +311,7 @@ fn a_fork_repeats_writes_only_when_asked_to() {
     project
         .cli("runs fork last --from pay")
         .exits(2)
-        .tells("--repeat-writes");
+        .prints("--repeat-writes");
     assert_eq!(payments(&project).len(), 1);
 
     project
@@ -322,7 +322,7 @@ fn a_fork_repeats_writes_only_when_asked_to() {
 
 #[test]
 fn a_variable_declared_as_text_stays_text_when_the_environment_sets_it() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           pay:
             call: pay
@@ -341,7 +341,7 @@ fn a_variable_declared_as_text_stays_text_when_the_environment_sets_it() {
 
     let outcome = project.cli_with_env("run flow", &[("BLOCKED", "500")]);
 
-    outcome.exits(1).tells("denied");
+    outcome.exits(1).prints("denied");
 }
 
 #[test]
@@ -351,10 +351,10 @@ fn a_rule_applies_only_to_its_principals_and_plan_names_it() {
     project
         .cli("plan flow")
         .exits(0)
-        .tells("may call pay (write)")
-        .tells("allow pay (stipule.yaml:");
+        .prints("may call pay (write)")
+        .prints("allow pay (stipule.yaml:");
 
-    let denied = project.cli("run flow --as intern").tells("den");
+    let denied = project.cli("run flow --as intern").prints("den");
     assert_ne!(denied.code, 0);
     assert!(payments(&project).is_empty());
 
@@ -372,7 +372,7 @@ fn a_skill_can_require_an_approval_that_policy_does_not() {
     "};
     let project = project_with_payments(workflow, "[{allow: pay}]");
     script_tool_call(&project, "pay", r#"{"amount": 1}"#);
-    project.skill(indoc! {"
+    project.write_skill(indoc! {"
         risk: write
         required_capabilities: [pay]
         requires_approval: [pay]

@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use crate::support::{Outcome, Project, finish, mentions, says};
+use crate::support::{Outcome, Project, mentions, run_to_end, says};
 
 fn copy_of(example: &str) -> Project {
     let project = Project::empty();
     let source = format!("{}/examples/{example}/.", env!("CARGO_MANIFEST_DIR"));
-    finish(project.program("cp").args(["-R", &source, "."]), "").exits(0);
+    run_to_end(project.program("cp").args(["-R", &source, "."]), "").exits(0);
     project
 }
 
@@ -17,7 +17,7 @@ fn cli(project: &Project, arguments: &str) -> Outcome {
     command
         .env("MODEL_URL", project.model.url())
         .env("REPOSITORY", project.root());
-    finish(&mut command, "")
+    run_to_end(&mut command, "")
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn support_refunds_a_large_amount_only_once_approved() {
 
     cli(&project, "run support --set ticket_id=T-2")
         .exits(3)
-        .tells("480");
+        .prints("480");
     let run = cli(&project, "approve last --json").exits(0).json();
 
     assert_eq!(run["output"]["refund"]["amount"], 480);
@@ -64,7 +64,7 @@ fn code_review_shows_three_reviewers_a_real_diff() {
         .model
         .answer(|_| says(r#"{"summary": "Reviewed.", "findings": []}"#));
 
-    cli(&project, "run review").exits(0).tells("Reviewed.");
+    cli(&project, "run review").exits(0).prints("Reviewed.");
 
     assert_eq!(project.model.count("+a - b"), 3);
     assert_eq!(project.model.requests().len(), 4);

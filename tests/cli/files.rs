@@ -16,7 +16,7 @@ fn saved_on_windows(text: &str) -> String {
 
 #[test]
 fn a_digest_follows_behaviour_and_not_spelling() {
-    let project = Project::with(ECHO_HI);
+    let project = Project::with_workflow(ECHO_HI);
     let original = digest(&project);
     let schema = indoc! {r#"
         {"properties": {"text": {"type": "string"}},
@@ -52,7 +52,7 @@ fn a_digest_follows_behaviour_and_not_spelling() {
 
 #[test]
 fn the_highest_matching_version_is_found_in_a_domains_own_folder() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           old:
             skill: echo@~1.0
@@ -81,18 +81,18 @@ fn the_highest_matching_version_is_found_in_a_domains_own_folder() {
 
 #[test]
 fn a_mistake_in_an_unused_skill_fails_check_but_is_only_a_warning_for_a_run() {
-    let project = Project::with(ECHO_HI);
+    let project = Project::with_workflow(ECHO_HI);
     project.write("skills/other/skill.yaml", "id: [");
 
     project.cli("check").exits(2);
-    project.cli("run flow").exits(0).tells("warning[syntax]");
+    project.cli("run flow").exits(0).prints("warning[syntax]");
 }
 
 #[cfg(unix)]
 #[test]
 fn links_list_no_skill_twice_and_lead_to_no_file_outside() {
-    let project = Project::with(ECHO_HI);
-    let elsewhere = Project::with(ECHO_HI);
+    let project = Project::with_workflow(ECHO_HI);
+    let elsewhere = Project::with_workflow(ECHO_HI);
 
     project.link("skills/again", project.root().join("skills"));
     assert_eq!(project.list("skills list").len(), 1);
@@ -102,11 +102,11 @@ fn links_list_no_skill_twice_and_lead_to_no_file_outside() {
         "skills/echo/notes.md",
         elsewhere.root().join("stipule.yaml"),
     );
-    project.skill("instructions: notes.md");
+    project.write_skill("instructions: notes.md");
     project
         .cli("run flow")
         .exits(2)
-        .tells("outside the project");
+        .prints("outside the project");
 }
 
 #[cfg(unix)]
@@ -114,7 +114,7 @@ fn links_list_no_skill_twice_and_lead_to_no_file_outside() {
 fn only_its_owner_can_open_the_folder_of_the_store() {
     use std::os::unix::fs::PermissionsExt;
 
-    let project = Project::with(ECHO_HI);
+    let project = Project::with_workflow(ECHO_HI);
 
     project.cli("run flow").exits(0);
 
@@ -125,7 +125,7 @@ fn only_its_owner_can_open_the_folder_of_the_store() {
 #[test]
 fn init_creates_a_project_without_mistakes() {
     let project = Project::empty();
-    project.cli("check").exits(2).tells("stipule init");
+    project.cli("check").exits(2).prints("stipule init");
 
     project.cli("init demo").exits(0);
 
@@ -137,7 +137,7 @@ fn init_overwrites_nothing() {
     let project = Project::empty();
     project.write("other/workflows/intake.yaml", "mine");
 
-    project.cli("init other").exits(2).tells("already exists");
+    project.cli("init other").exits(2).prints("already exists");
 
     assert!(!project.exists("other/skills"));
 }

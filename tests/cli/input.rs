@@ -29,7 +29,7 @@ const MIRROR: &str = indoc! {"
 
 #[test]
 fn set_follows_the_schema_and_overrides_the_file() {
-    let project = Project::with(MIRROR);
+    let project = Project::with_workflow(MIRROR);
     let command = "run flow --input - --set zip=0=7 --set count=7 --set urgent=True \
                    --set tags=[1] --set customer.age=1.5";
 
@@ -47,7 +47,7 @@ fn set_follows_the_schema_and_overrides_the_file() {
 
 #[test]
 fn steps_see_only_declared_input_and_the_record_keeps_all() {
-    let project = Project::with(MIRROR);
+    let project = Project::with_workflow(MIRROR);
     let input = r#"{"zip": "1", "extra": 2}"#;
 
     let run = project
@@ -61,20 +61,20 @@ fn steps_see_only_declared_input_and_the_record_keeps_all() {
 
 #[test]
 fn bad_input_is_named_and_nothing_runs() {
-    let project = Project::with(MIRROR);
+    let project = Project::with_workflow(MIRROR);
     let refuse = |options: &str| project.cli(&format!("run flow {options}")).exits(2);
     let refuse_input = |input: &str| project.pipe(input, "run flow --input -").exits(2);
     let refuse_batch = |lines: &str| project.pipe(lines, "run flow --batch -").exits(2);
 
-    refuse("--set cuont=1").tells("did you mean `count`?");
-    refuse("--set count=many").tells("/count");
-    refuse("--set count").tells("KEY=VALUE");
-    refuse("--input absent.json").tells("absent.json");
-    refuse_input("{\n\"zip\": }").tells("line 2");
-    refuse_input(&"[".repeat(100_000)).tells("deeper than 128");
+    refuse("--set cuont=1").prints("did you mean `count`?");
+    refuse("--set count=many").prints("/count");
+    refuse("--set count").prints("KEY=VALUE");
+    refuse("--input absent.json").prints("absent.json");
+    refuse_input("{\n\"zip\": }").prints("line 2");
+    refuse_input(&"[".repeat(100_000)).prints("deeper than 128");
     refuse_batch("{}\n\n{\"zip\": 5}\nnonsense\n")
-        .tells("line 3: ")
-        .tells("line 4: ");
+        .prints("line 3: ")
+        .prints("line 4: ");
 
     assert!(!project.exists(".stipule"));
 }
@@ -85,7 +85,7 @@ fn utf16(text: &str) -> Vec<u8> {
 
 #[test]
 fn input_files_are_read_as_people_save_them() {
-    let project = Project::with(MIRROR);
+    let project = Project::with_workflow(MIRROR);
     project.write("in.json", utf16("\u{feff}{\"zip\": \"é\"}\r\n"));
     project.write("IN.YML", "\u{feff}zip: é\r\n");
     project.write(
@@ -95,7 +95,10 @@ fn input_files_are_read_as_people_save_them() {
 
     let from_json = project.cli("run flow --input in.json").exits(0).json();
     let from_yaml = project.cli("run flow --input IN.YML").exits(0).json();
-    let batch = project.cli("run flow --batch in.jsonl").exits(0).lines();
+    let batch = project
+        .cli("run flow --batch in.jsonl")
+        .exits(0)
+        .json_lines();
 
     assert_eq!(from_json, json!({"zip": "é"}));
     assert_eq!(from_yaml, json!({"zip": "é"}));
@@ -104,7 +107,7 @@ fn input_files_are_read_as_people_save_them() {
 
 #[test]
 fn input_of_the_greatest_depth_can_be_read_back() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           a:
             value: ${{ input }}
@@ -113,7 +116,7 @@ fn input_of_the_greatest_depth_can_be_read_back() {
 
     project.pipe(&input, "run flow --input -").exits(0);
 
-    project.cli("runs show").exits(0).tells("succeeded");
+    project.cli("runs show").exits(0).prints("succeeded");
 }
 
 #[test]

@@ -2,16 +2,16 @@
 
 use indoc::indoc;
 
-use crate::support::{BINARY, Outcome, Project, finish, says};
+use crate::support::{BINARY, Outcome, Project, run_to_end, says};
 
 /// Runs stipule with its memory and its CPU time capped.
 fn capped_cli(project: &Project, arguments: &str) -> Outcome {
     let script = format!("ulimit -d 4194304 && ulimit -t 60 && exec $0 {arguments}");
-    finish(project.program("sh").args(["-c", &script, BINARY]), "")
+    run_to_end(project.program("sh").args(["-c", &script, BINARY]), "")
 }
 
 fn run_capped(workflow: &str) -> Outcome {
-    capped_cli(&Project::with(workflow), "run flow")
+    capped_cli(&Project::with_workflow(workflow), "run flow")
 }
 
 /// Returns the line of a workflow that defines a step with the value of an expression.
@@ -25,8 +25,8 @@ fn a_file_that_is_too_large_or_too_deep_is_refused() {
     let large = format!("# {}", "x".repeat(17 << 20));
     let deep = format!("steps: {}", "[".repeat(1 << 20));
 
-    run_capped(&large).exits(2).tells("larger than 16 MiB");
-    run_capped(&deep).exits(2).tells("deeper than 128");
+    run_capped(&large).exits(2).prints("larger than 16 MiB");
+    run_capped(&deep).exits(2).prints("deeper than 128");
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn aliases_that_double_at_each_level_are_refused() {
         workflow += &format!("      l{level}: &l{level} [*l{previous}, *l{previous}]\n");
     }
 
-    run_capped(&workflow).exits(2).tells("aliases");
+    run_capped(&workflow).exits(2).prints("aliases");
 }
 
 #[test]
@@ -52,8 +52,8 @@ fn an_expression_that_is_too_long_or_too_deep_is_refused() {
     let long = "1+".repeat(1 << 20) + "1";
     let deep = "(".repeat(2000) + "1";
 
-    evaluate(&long).exits(2).tells("4096");
-    evaluate(&deep).exits(2).tells("nested too deeply");
+    evaluate(&long).exits(2).prints("4096");
+    evaluate(&deep).exits(2).prints("nested too deeply");
 }
 
 #[test]
@@ -67,12 +67,12 @@ fn a_value_that_doubles_at_each_step_fails_the_run() {
         workflow += &value_step(&format!("s{step}"), &format!("{previous} ~ {previous}"));
     }
 
-    run_capped(&workflow).exits(1).tells("error[limit]");
+    run_capped(&workflow).exits(1).prints("error[limit]");
 }
 
 #[test]
 fn input_that_is_too_large_too_deep_or_has_too_many_items_is_refused() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           a:
             for_each: ${{ input.items }}
@@ -85,17 +85,17 @@ fn input_that_is_too_large_too_deep_or_has_too_many_items_is_refused() {
     );
     let run = |options: &str| capped_cli(&project, &format!("run flow {options}"));
 
-    run("--input /dev/zero").exits(2).tells("64 MiB");
-    run("--batch /dev/zero").exits(2).tells("64 MiB");
-    run("--input deep.json").exits(2).tells("deeper than 128");
+    run("--input /dev/zero").exits(2).prints("64 MiB");
+    run("--batch /dev/zero").exits(2).prints("64 MiB");
+    run("--input deep.json").exits(2).prints("deeper than 128");
     run("--input many.json")
         .exits(1)
-        .tells("at most 1000000 items");
+        .prints("at most 1000000 items");
 }
 
 #[test]
 fn a_reply_that_is_too_large_or_too_deep_fails_the_run() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           a:
             skill: echo
@@ -104,17 +104,17 @@ fn a_reply_that_is_too_large_or_too_deep_fails_the_run() {
     "});
 
     project.model.answer(|_| says(&"x".repeat(33 << 20)));
-    capped_cli(&project, "run flow").exits(1).tells("32 MiB");
+    capped_cli(&project, "run flow").exits(1).prints("32 MiB");
 
     project.model.answer(|_| says(&"[".repeat(1 << 20)));
     capped_cli(&project, "run flow")
         .exits(1)
-        .tells("deeper than 128");
+        .prints("deeper than 128");
 }
 
 #[test]
 fn a_command_with_endless_output_fails_the_run() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           a: {call: flood}
     "});
@@ -125,5 +125,5 @@ fn a_command_with_endless_output_fails_the_run() {
           - allow: flood
     "});
 
-    capped_cli(&project, "run flow").exits(1).tells("16 MiB");
+    capped_cli(&project, "run flow").exits(1).prints("16 MiB");
 }

@@ -23,13 +23,13 @@ fn a_new_project_extracts_the_facts_of_a_message() {
     project
         .cli("why")
         .exits(0)
-        .tells("intake.extract@1.0.0")
-        .tells("SmolLM2-360M-Instruct@a10cc15");
+        .prints("intake.extract@1.0.0")
+        .prints("SmolLM2-360M-Instruct@a10cc15");
 }
 
 #[test]
 fn it_writes_only_what_the_schema_allows_and_special_tokens_in_input_stay_text() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           a:
             skill: echo

@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 use crate::support::{
-    ECHO_INPUT, Project, RETURN_HI, array, completion, echo_except, finish, mentions, never,
-    outputs_text, pluck, says, string,
+    ECHO_INPUT, Project, RETURN_HI, array, completion, echo_except, mentions, no_reply,
+    outputs_text, pluck, run_to_end, says, string,
 };
 
 #[test]
 fn why_names_what_decided_and_what_fed_it_after_the_files_are_gone() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           first:
             skill: echo
@@ -50,19 +50,19 @@ fn why_names_what_decided_and_what_fed_it_after_the_files_are_gone() {
     project
         .cli("why")
         .exits(0)
-        .tells("echo@1.0.0 (working copy)")
-        .tells(&string(&digest)[..12])
-        .tells("fed by   first");
+        .prints("echo@1.0.0 (working copy)")
+        .prints(&string(&digest)[..12])
+        .prints("fed by   first");
     project
         .cli("why last secnd")
         .exits(2)
-        .tells("did you mean `second`?");
+        .prints("did you mean `second`?");
 }
 
 #[test]
 fn examples_go_through_the_prompt_and_input_is_never_evaluated() {
-    let project = Project::with(ECHO_INPUT);
-    project.skill(indoc! {"
+    let project = Project::with_workflow(ECHO_INPUT);
+    project.write_skill(indoc! {"
         prompt: prompt.j2
         context:
           guide: {file: guide.md}
@@ -92,7 +92,7 @@ fn examples_go_through_the_prompt_and_input_is_never_evaluated() {
 
 #[test]
 fn an_invalid_answer_goes_back_with_its_errors_a_limited_number_of_times() {
-    let project = Project::with(RETURN_HI);
+    let project = Project::with_workflow(RETURN_HI);
     project.model.answer(|request| {
         if mentions(request, "/text: 5 is not") {
             says(r#"{"text": "ok", "x": 1}"#)
@@ -113,13 +113,13 @@ fn an_invalid_answer_goes_back_with_its_errors_a_limited_number_of_times() {
     project
         .cli("run flow")
         .exits(1)
-        .tells("error[invalid_output]");
+        .prints("error[invalid_output]");
     assert_eq!(project.model.requests().len(), 3);
 }
 
 #[test]
 fn a_truncated_or_refused_answer_is_neither_accepted_nor_repaired() {
-    let project = Project::with(RETURN_HI);
+    let project = Project::with_workflow(RETURN_HI);
     let error_kind_after = |finish_reason: &str| {
         let reply = completion(json!({"content": r#"{"text": "whole"}"#}), finish_reason);
         project.model.answer(move |_| reply.clone());
@@ -133,7 +133,7 @@ fn a_truncated_or_refused_answer_is_neither_accepted_nor_repaired() {
 
 #[test]
 fn a_failed_item_is_null_with_on_error_continue_and_otherwise_stops_the_loop() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           each:
             skill: echo
@@ -162,7 +162,7 @@ fn a_failed_item_is_null_with_on_error_continue_and_otherwise_stops_the_loop() {
 
 #[test]
 fn steps_and_items_run_concurrently_up_to_their_limit() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           each:
             skill: echo
@@ -174,7 +174,7 @@ fn steps_and_items_run_concurrently_up_to_their_limit() {
             skill: echo
             with: {text: d}
     "});
-    project.model.answer(|_| never());
+    project.model.answer(|_| no_reply());
 
     let _running = project.start_until("run flow", "text");
 
@@ -192,7 +192,7 @@ fn add_model(project: &Project, name: &str, keys: &str) {
 
 #[test]
 fn the_model_option_takes_a_name_or_a_provider_and_the_cost_follows_the_price() {
-    let project = Project::with(RETURN_HI);
+    let project = Project::with_workflow(RETURN_HI);
     add_model(
         &project,
         "big",
@@ -211,18 +211,18 @@ fn the_model_option_takes_a_name_or_a_provider_and_the_cost_follows_the_price() 
     project
         .cli("run flow --model bug")
         .exits(2)
-        .tells("did you mean `big`?");
+        .prints("did you mean `big`?");
 }
 
 #[test]
 fn a_missing_key_is_named_before_anything_runs() {
-    let project = Project::with(RETURN_HI);
+    let project = Project::with_workflow(RETURN_HI);
     add_model(&project, "paid", "model: m, api_key_env: MADE_UP_KEY");
 
     project
         .cli("run flow --model paid")
         .exits(2)
-        .tells("`MADE_UP_KEY`");
+        .prints("`MADE_UP_KEY`");
     assert_eq!(project.json("runs list"), json!([]));
 
     let key = [("MADE_UP_KEY", "made-up-value")];
@@ -231,7 +231,7 @@ fn a_missing_key_is_named_before_anything_runs() {
 
 #[test]
 fn runs_are_filtered_and_found_by_the_start_of_their_id() {
-    let project = Project::with(ECHO_INPUT);
+    let project = Project::with_workflow(ECHO_INPUT);
     project
         .model
         .answer(echo_except("bad", ResponseTemplate::new(400)));
@@ -254,12 +254,12 @@ fn runs_are_filtered_and_found_by_the_start_of_their_id() {
     project
         .cli("runs list --where inptu")
         .exits(2)
-        .tells("did you mean `input`?");
+        .prints("did you mean `input`?");
 }
 
 #[test]
 fn what_a_model_or_a_server_says_cannot_steer_the_terminal() {
-    let project = Project::with(RETURN_HI);
+    let project = Project::with_workflow(RETURN_HI);
     let escape_in_output = says(r#"{"text": "\u001b]0;owned"}"#);
     let escape_in_error = ResponseTemplate::new(400).set_body_string("\u{1b}]0;owned");
 
@@ -270,7 +270,9 @@ fn what_a_model_or_a_server_says_cannot_steer_the_terminal() {
             let mut in_colour = project.command(arguments);
             in_colour.env_remove("NO_COLOR").env("CLICOLOR_FORCE", "1");
 
-            finish(&mut in_colour, "").tells("owned").omits("\u{1b}]");
+            run_to_end(&mut in_colour, "")
+                .prints("owned")
+                .omits("\u{1b}]");
         }
     }
 }

@@ -7,13 +7,13 @@ use serde_json::json;
 use wiremock::ResponseTemplate;
 
 use crate::support::{
-    ECHO_HI, Outcome, Project, TEXT_SCHEMA, assert_contains, echo, mentions, never, outputs_text,
-    says,
+    ECHO_HI, Outcome, Project, TEXT_SCHEMA, assert_contains, echo, mentions, no_reply,
+    outputs_text, says,
 };
 
 /// Creates a project whose step has this many attempts, and whose model fails twice.
 fn project_with_flaky_model(attempts: usize) -> Project {
-    let project = Project::with(&formatdoc! {"
+    let project = Project::with_workflow(&formatdoc! {"
         steps:
           a:
             skill: echo
@@ -46,21 +46,21 @@ fn retry_attempts_a_failed_step_as_often_as_configured() {
 
 #[test]
 fn a_step_that_takes_too_long_fails() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           a:
             skill: echo
             with: {text: hi}
             timeout: 50ms
     "});
-    project.model.answer(|_| never());
+    project.model.answer(|_| no_reply());
 
-    project.cli("run flow").exits(1).tells("error[timeout]");
+    project.cli("run flow").exits(1).prints("error[timeout]");
 }
 
 #[test]
 fn no_turn_starts_past_the_budget() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         budget: {model_calls: 2}
         steps:
           a:
@@ -69,14 +69,14 @@ fn no_turn_starts_past_the_budget() {
             with: {text: hi}
     "});
 
-    project.cli("run flow").exits(1).tells("budget");
+    project.cli("run flow").exits(1).prints("budget");
 
     assert!(project.model.requests().len() <= 2);
 }
 
 #[test]
 fn a_batch_starts_no_run_past_its_budget() {
-    let project = Project::with(ECHO_HI);
+    let project = Project::with_workflow(ECHO_HI);
     let a_dollar_a_call = "price: {input: 10000, output: 0}";
     project.edit("stipule.yaml", "retries: 0", a_dollar_a_call);
     project.write("in.jsonl", "{}\n".repeat(5));
@@ -110,7 +110,7 @@ fn add_skill(project: &Project, id: &str, instructions: &str, extra_keys: &str) 
 
 #[test]
 fn a_route_runs_the_only_skill_within_its_risk() {
-    let project = Project::with(ROUTE_AMONG_ALL);
+    let project = Project::with_workflow(ROUTE_AMONG_ALL);
     add_skill(&project, "wipe", "Wipe it.", "risk: destructive");
     project.model.answer(|_| outputs_text("ho"));
 
@@ -125,7 +125,7 @@ fn a_route_runs_the_only_skill_within_its_risk() {
 
 #[test]
 fn a_route_lets_the_model_choose_among_several_skills() {
-    let project = Project::with(ROUTE_AMONG_ALL);
+    let project = Project::with_workflow(ROUTE_AMONG_ALL);
     add_skill(&project, "shout", "Be loud.", "");
     project.model.answer(|request| {
         if mentions(request, "Be loud.") {
@@ -141,7 +141,7 @@ fn a_route_lets_the_model_choose_among_several_skills() {
         run["output"],
         json!({"skill": "shout", "result": {"text": "HI"}})
     );
-    project.cli("why").tells("a/choice");
+    project.cli("why").prints("a/choice");
 }
 
 /// A model reads untrusted mail and a private file, and what it writes is sent out.
@@ -159,7 +159,7 @@ const LEAK: &str = indoc! {"
 "};
 
 fn check_with_rule_for_sending(workflow: &str, rule: &str) -> Outcome {
-    let project = Project::with(workflow);
+    let project = Project::with_workflow(workflow);
     project.configure(&formatdoc! {"
         policy:
           - {rule}
@@ -175,7 +175,7 @@ fn check_with_rule_for_sending(workflow: &str, rule: &str) -> Outcome {
 #[test]
 fn the_flow_check_refuses_a_leak_that_no_person_sees() {
     let unseen = check_with_rule_for_sending(LEAK, "{allow: mail.send}").exits(2);
-    assert_contains(&unseen.err, "untrusted");
+    assert_contains(&unseen.stderr, "untrusted");
 
     let approved = check_with_rule_for_sending(LEAK, "{allow: mail.send, approval: true}");
     approved.exits(0).omits("untrusted");
@@ -199,11 +199,11 @@ fn repeat_continues_until_its_condition_holds_or_its_rounds_run_out() {
               max: 5
     "};
 
-    let enough = Project::with(workflow);
+    let enough = Project::with_workflow(workflow);
     enough.cli("run flow").exits(0);
     assert_eq!(enough.model.requests().len(), 3);
 
-    let too_few = Project::with(&workflow.replace("max: 5", "max: 2"));
+    let too_few = Project::with_workflow(&workflow.replace("max: 5", "max: 2"));
     too_few.cli("run flow").exits(1);
     assert_eq!(too_few.model.requests().len(), 2);
 }

@@ -9,9 +9,9 @@ use std::path::Path;
 use indoc::indoc;
 use serde_json::json;
 
-use crate::serving::Served;
+use crate::serving::ApiServer;
 use crate::support::{
-    BINARY, Outcome, Project, assert_lacks, batch_input, finish, pluck, race, string,
+    BINARY, Outcome, Project, assert_lacks, batch_input, pluck, race, run_to_end, string,
 };
 
 const STORE: &str = ".stipule/store.db";
@@ -37,7 +37,7 @@ fn count_runs(project: &Project, options: &str) -> usize {
 
 /// Runs a shell script in which `$0` is the binary.
 fn shell(project: &Project, script: &str, input: &str) -> Outcome {
-    finish(project.program("sh").args(["-c", script, BINARY]), input)
+    run_to_end(project.program("sh").args(["-c", script, BINARY]), input)
 }
 
 fn store_size(project: &Project) -> u64 {
@@ -63,7 +63,7 @@ fn overwritten(bytes: &[u8], range: Range<usize>) -> Vec<u8> {
 
 #[test]
 fn a_store_that_cannot_grow_stops_a_batch_and_keeps_all_that_was_printed() {
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     let batch = "run flow --batch - --idempotency-key k";
     let with_size_limit = format!("trap '' XFSZ; ulimit -f 1000; exec $0 {batch}");
 
@@ -71,20 +71,20 @@ fn a_store_that_cannot_grow_stops_a_batch_and_keeps_all_that_was_printed() {
 
     let printed = stopped
         .exits(1)
-        .tells("store.db")
-        .tells("make room")
-        .lines();
+        .prints("store.db")
+        .prints("make room")
+        .json_lines();
     assert!((1..200).contains(&printed.len()));
     assert!(count_runs(&project, "--status succeeded") >= printed.len());
 
-    let all = project.pipe(&large_batch(200), batch).exits(0).lines();
+    let all = project.pipe(&large_batch(200), batch).exits(0).json_lines();
     assert!(printed.iter().all(|run| all.contains(run)));
     assert_eq!(count_runs(&project, ""), 200);
 }
 
 #[test]
 fn a_read_only_store_says_so_and_nothing_runs() {
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     project.cli("run flow --set text=kept").exits(0);
     // Permissions do not bind root until it has given up the right to override them.
     let is_root = project.root().metadata().unwrap().uid() == 0;
@@ -103,7 +103,7 @@ fn a_read_only_store_says_so_and_nothing_runs() {
 
     let outcome = shell(&project, &script, "");
 
-    outcome.exits(2).tells("store.db").tells("may write");
+    outcome.exits(2).prints("store.db").prints("may write");
     assert_eq!(project.model.count("new"), 0);
     assert_eq!(count_runs(&project, ""), 1);
 }
@@ -111,7 +111,7 @@ fn a_read_only_store_says_so_and_nothing_runs() {
 #[test]
 fn a_volume_that_another_user_owns_works_and_the_stores_files_are_private() {
     const NOBODY: u32 = 65534;
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     let volume = project.root().join(".stipule");
     fs::create_dir(&volume).unwrap();
     fs::set_permissions(&volume, Permissions::from_mode(0o777)).unwrap();
@@ -127,7 +127,7 @@ fn a_volume_that_another_user_owns_works_and_the_stores_files_are_private() {
         if is_root {
             command.uid(NOBODY).gid(NOBODY);
         }
-        finish(command.args(arguments.split(' ')), "")
+        run_to_end(command.args(arguments.split(' ')), "")
     };
 
     as_user("run flow --set text=first").exits(0);
@@ -138,7 +138,7 @@ fn a_volume_that_another_user_owns_works_and_the_stores_files_are_private() {
     as_user("runs prune --older-than 1h").exits(0);
 
     // The write-ahead log exists only while the store is open.
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     server.run("flow", "served");
     assert!(volume.join("store.db-wal").exists());
     for entry in fs::read_dir(&volume).unwrap() {
@@ -151,7 +151,7 @@ fn a_volume_that_another_user_owns_works_and_the_stores_files_are_private() {
 
 #[test]
 fn a_damaged_or_newer_store_is_named_and_left_as_it_is() {
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     project
         .pipe(&large_batch(20), "run flow --batch -")
         .exits(0);
@@ -174,7 +174,7 @@ fn a_damaged_or_newer_store_is_named_and_left_as_it_is() {
             "runs list",
             "runs prune --older-than 0s",
         ] {
-            project.cli(command).exits(2).tells(advice);
+            project.cli(command).exits(2).prints(advice);
         }
         assert!(fs::read(project.root().join(STORE)).unwrap() == bytes);
     }
@@ -182,7 +182,7 @@ fn a_damaged_or_newer_store_is_named_and_left_as_it_is() {
 
 #[test]
 fn pruning_frees_space_and_keeps_what_is_unfinished_published_or_counted() {
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     project.cli("skills publish echo").exits(0);
     project.edit("skills/echo/skill.yaml", "1.0.0", "1.0.1");
     project.cli("skills publish echo").exits(0);
@@ -212,13 +212,13 @@ fn pruning_frees_space_and_keeps_what_is_unfinished_published_or_counted() {
     assert_eq!(project.json("approve last")["id"], waiting["id"]);
     let use_published = "run flow --set text=new --use echo@1.0.1";
     project.cli(use_published).exits(0);
-    project.cli("doctor").tells("it is whole");
+    project.cli("doctor").prints("it is whole");
 }
 
 #[test]
 fn pruned_text_is_gone_from_the_files_while_a_server_has_them_open() {
-    let project = Project::with(&FLOW.replace("skill: echo,", "skill: echo, cache: 1h,"));
-    let server = Served::new(&project, "");
+    let project = Project::with_workflow(&FLOW.replace("skill: echo,", "skill: echo, cache: 1h,"));
+    let server = ApiServer::new(&project, "");
     let run = server.run("flow", "dana@example.com");
     let waiting = server.run("flow", "wait");
     assert!(files_hold(&project, "dana@example.com"));
@@ -226,14 +226,14 @@ fn pruned_text_is_gone_from_the_files_while_a_server_has_them_open() {
     assert_eq!(project.json("runs prune --older-than 0s")["runs"], 1);
 
     assert!(!files_hold(&project, "dana@example.com"));
-    server.get(&run).is(404);
+    server.get(&run).expect_status(404);
     let approve = format!("{waiting}/approve?wait=true");
-    server.post(&approve, json!({})).is(200);
+    server.post(&approve, json!({})).expect_status(200);
 }
 
 #[test]
 fn pruned_text_is_gone_from_a_released_store() {
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     project.write(STORE, RELEASED_STORE);
     let runs = project.list("runs list");
     let oldest = string(&runs[2]["id"]);
@@ -244,26 +244,26 @@ fn pruned_text_is_gone_from_a_released_store() {
 
     assert!(!files_hold(&project, &input));
     assert!(!files_hold(&project, oldest));
-    project.cli("doctor").tells("it is whole");
+    project.cli("doctor").prints("it is whole");
 }
 
 #[test]
 fn a_fork_of_a_fork_does_not_take_a_pruned_run_for_harmless() {
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     project.cli("run flow --set text=wait").exits(3);
     project.cli("runs cancel last");
     project.cli("runs fork last --from b").exits(3);
     let pruned = project.cli("runs prune --older-than 0s");
-    pruned.tells("Deleted 1 run");
+    pruned.prints("Deleted 1 run");
 
     let forked = project.cli("runs fork last --from a");
 
-    forked.exits(2).tells("which has been pruned");
+    forked.exits(2).prints("which has been pruned");
 }
 
 #[test]
 fn eight_processes_share_a_new_store() {
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     project.write("lines.jsonl", large_batch(40));
 
     race(8, || project.cli("run flow --batch lines.jsonl").exits(0));
@@ -330,7 +330,7 @@ fn a_released_store_that_many_open_at_once_keeps_what_its_runs_need_through_a_pr
 
 #[test]
 fn a_secret_that_is_written_into_the_configuration_is_not_repeated() {
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     for settings in [
         "store: {postgres: {url: 'postgres://me:hunter2@db.example/x'}}",
         "store: {postgres: 'postgres://me:hunter2@db.example/x'}",
@@ -340,11 +340,11 @@ fn a_secret_that_is_written_into_the_configuration_is_not_repeated() {
     ] {
         project.configure(settings);
 
-        let as_json = project.cli("check --json").exits(2).tells("stipule.yaml");
+        let as_json = project.cli("check --json").exits(2).prints("stipule.yaml");
         let as_text = project.cli("check");
 
-        assert_lacks(&as_json.out, "hunter2");
-        assert_lacks(&as_json.err, "hunter2");
-        assert_lacks(&as_text.err, "hunter2");
+        assert_lacks(&as_json.stdout, "hunter2");
+        assert_lacks(&as_json.stderr, "hunter2");
+        assert_lacks(&as_text.stderr, "hunter2");
     }
 }

@@ -15,11 +15,11 @@ use std::time::{Duration, Instant};
 
 use indoc::indoc;
 
-pub(crate) use self::process::{Outcome, Running, finish};
+pub(crate) use self::process::{Outcome, Running, run_to_end};
 pub(crate) use self::project::{BINARY, Project};
 pub(crate) use self::server::{
-    Server, calls, completion, echo, echo_except, in_turn, last_message, mentions, never,
-    outputs_text, says, system_prompt,
+    ScriptedServer, calls, completion, echo, echo_except, in_sequence, last_message, mentions,
+    no_reply, outputs_text, says, system_prompt,
 };
 pub(crate) use self::values::{array, assert_contains, assert_lacks, batch_input, pluck, string};
 

@@ -3,7 +3,7 @@
 use indoc::{formatdoc, indoc};
 use serde_json::json;
 
-use crate::support::{ECHO_HI, Outcome, Project, TEXT_SCHEMA, echo, never, pluck, race, string};
+use crate::support::{ECHO_HI, Outcome, Project, TEXT_SCHEMA, echo, no_reply, pluck, race, string};
 
 /// A workflow that depends on the property `text` of the skill's output.
 const USES_TEXT: &str = indoc! {"
@@ -120,7 +120,7 @@ fn assert_required_bump(project: &Project, old: Version, new: Version, bump: &st
 
     let context = format!(
         "{} -> {}: {}",
-        new.input_schema, new.output_schema, diff.out
+        new.input_schema, new.output_schema, diff.stdout
     );
     assert_eq!(diff.json()["required_bump"], bump, "{context}");
     diff.exits(if bump == "major" { 1 } else { 0 });
@@ -212,7 +212,7 @@ fn the_change_to_a_schema_decides_the_required_bump() {
 
 #[test]
 fn a_version_number_must_fit_the_changes_from_the_versions_below_and_above_it() {
-    let project = Project::with(USES_TEXT);
+    let project = Project::with_workflow(USES_TEXT);
     let publish = |number, instructions| Version::new(number, instructions).publish(&project);
     let publish_with_wider_input = |number| {
         let optional_text = "{type: object, properties: {text: {type: string}}}";
@@ -221,25 +221,25 @@ fn a_version_number_must_fit_the_changes_from_the_versions_below_and_above_it() 
             .publish(&project)
     };
 
-    publish("1.0.0", "A").exits(0).tells("stable");
-    publish("1.0.0", "A").exits(0).tells("already published");
-    publish("1.0.0", "B").exits(1).tells("needs 1.0.1");
+    publish("1.0.0", "A").exits(0).prints("stable");
+    publish("1.0.0", "A").exits(0).prints("already published");
+    publish("1.0.0", "B").exits(1).prints("needs 1.0.1");
     publish_with_wider_input("1.0.1")
         .exits(1)
-        .tells("needs 1.1.0");
+        .prints("needs 1.1.0");
 
     publish("1.2.0", "B").exits(0);
     publish_with_wider_input("1.1.0")
         .exits(1)
-        .tells("`echo@1.2.0` is published, and would be a major change");
+        .prints("`echo@1.2.0` is published, and would be a major change");
 
     // Before 1.0.0, a breaking change raises the minor number.
     publish("0.1.0", "A").exits(0);
     publish_with_wider_input("0.1.1").exits(0);
     publish("0.1.2", "A")
         .exits(1)
-        .tells("needs 0.2.0")
-        .tells("such as {}");
+        .prints("needs 0.2.0")
+        .prints("such as {}");
 
     let diff = project.json("skills diff echo@1.0.0 echo@1.2.0");
     assert_eq!(diff["required_bump"], "patch");
@@ -247,7 +247,7 @@ fn a_version_number_must_fit_the_changes_from_the_versions_below_and_above_it() 
 
 #[test]
 fn publishing_never_moves_traffic() {
-    let project = Project::with(USES_TEXT);
+    let project = Project::with_workflow(USES_TEXT);
     assert_eq!(version_and_arm(&project, ""), "1.0.0 working_copy");
 
     for version in [
@@ -260,7 +260,7 @@ fn publishing_never_moves_traffic() {
     }
     project
         .cli("run flow")
-        .tells("its working copy is newer (2.0.0)");
+        .prints("its working copy is newer (2.0.0)");
 
     // The other versions run only when they are asked for.
     assert_eq!(
@@ -277,11 +277,11 @@ fn publishing_never_moves_traffic() {
     project
         .cli("run flow --use echo@1.0.2")
         .exits(2)
-        .tells("published: `1.0.0`, `1.0.1` and `2.0.0`");
+        .prints("published: `1.0.0`, `1.0.1` and `2.0.0`");
     project
         .cli("run flow --use ecko@1.0.0")
         .exits(2)
-        .tells("did you mean `echo`?");
+        .prints("did you mean `echo`?");
 
     // A published version does not need its files.
     project.remove("skills");
@@ -293,8 +293,8 @@ fn publishing_never_moves_traffic() {
 
 #[test]
 fn check_proves_the_version_that_would_run_and_a_resumed_run_keeps_its_own() {
-    let project = Project::with(USES_TEXT);
-    project.model.answer(|_| never());
+    let project = Project::with_workflow(USES_TEXT);
+    project.model.answer(|_| no_reply());
     drop(project.start_until("run flow", "hi"));
     Version::new("1.0.0", "Published.")
         .publish(&project)
@@ -302,11 +302,11 @@ fn check_proves_the_version_that_would_run_and_a_resumed_run_keeps_its_own() {
     let edited = Version::new("1.0.0", "Edited.").with_output("{type: integer}");
     edited.write(&project, "skills/echo");
 
-    project.cli("check").exits(0).tells("has been edited");
+    project.cli("check").exits(0).prints("has been edited");
     project
         .cli("check --working-copy")
         .exits(2)
-        .tells("has no property `text`");
+        .prints("has no property `text`");
 
     project.model.answer(echo);
     project.cli("runs resume last").exits(0);
@@ -315,7 +315,7 @@ fn check_proves_the_version_that_would_run_and_a_resumed_run_keeps_its_own() {
 
 #[test]
 fn of_several_processes_that_publish_one_version_one_wins() {
-    let project = Project::with(USES_TEXT);
+    let project = Project::with_workflow(USES_TEXT);
     project.cli("run flow").exits(0);
 
     let results = race(4, || project.json("skills publish echo"));
@@ -354,7 +354,7 @@ fn a_diff_against_git_names_the_workflows_that_would_break() {
     project
         .cli("-C app skills diff --against nowhere")
         .exits(2)
-        .tells("knows no commit");
+        .prints("knows no commit");
 
     // The comparisons have staged nothing.
     project.shell("git diff --cached --quiet").exits(0);
@@ -362,7 +362,7 @@ fn a_diff_against_git_names_the_workflows_that_would_break() {
 
 #[test]
 fn skills_are_listed_by_risk_capability_and_owner() {
-    let project = Project::with(USES_TEXT);
+    let project = Project::with_workflow(USES_TEXT);
     let descriptor = indoc! {"
         id: pay
         version: 1

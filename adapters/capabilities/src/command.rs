@@ -11,24 +11,24 @@ use stipule_engine::capability::Envelope;
 use stipule_source::json;
 use stipule_support::process::{self, CommandLine, Output};
 
-use crate::environment::Environment;
+use crate::environment::BindingEnvironment;
 use crate::options::{CallOptions, OutputFormat};
 use crate::program::{Program, to_call_error};
 use crate::quote::{after_colon, quote};
 use crate::text::Charset;
 
 /// A capability that runs a program for each call.
-pub struct Command {
+pub struct CommandCapability {
     /// The command to run.
     pub program: Program,
     /// How to read the program's output and its exit status.
     pub options: CallOptions,
     /// The values that the command may read.
-    pub environment: Arc<Environment>,
+    pub environment: Arc<BindingEnvironment>,
 }
 
 #[async_trait]
-impl Capability for Command {
+impl Capability for CommandCapability {
     async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
         let mut command = self.program.render(&self.environment, args)?;
         add_envelope(&mut command, envelope);
@@ -50,7 +50,7 @@ impl Capability for Command {
     }
 }
 
-impl Command {
+impl CommandCapability {
     fn explain_failure(&self, output: &Output) -> CallError {
         let excerpt = after_colon(&output.error_excerpt(self.environment.redactor()));
         let Some(code) = output.status.code() else {

@@ -13,14 +13,14 @@ use crate::auth::oauth::TokenSources;
 
 /// What all of a project's bindings share: the values that they may read, the redactor, and the
 /// OAuth tokens.
-pub struct Environment {
+pub struct BindingEnvironment {
     /// This is an object with the keys `secrets` and `vars`.
     scope: Value,
     redactor: Redactor,
     token_sources: TokenSources,
 }
 
-impl Environment {
+impl BindingEnvironment {
     /// Makes an environment, and adds its secrets to `redactor`. The redactor may also hide some
     /// that no binding can read, such as models' keys.
     pub fn new(secrets: Map<String, Value>, vars: &Value, redactor: &Redactor) -> Arc<Self> {

@@ -22,11 +22,11 @@ mod transport;
 mod wait_budget;
 
 pub use auth::{Auth, OAuthClient};
-pub use command::Command;
-pub use environment::Environment;
-pub use files::{FileAction, Files, Guard, GuardedFiles, ReadOnly};
-pub use http::{CursorPlace, Http, HttpRequest, Paging, check_map_body};
-pub use mcp::{Mcp, McpServer, McpTransport, declaring_attachments};
+pub use command::CommandCapability;
+pub use environment::BindingEnvironment;
+pub use files::{FileAction, FileGuard, FilesBinding, FilesCapability, ReadOnlyPaths};
+pub use http::{CursorPlace, HttpBinding, HttpCapability, Pagination, check_map_body};
+pub use mcp::{McpCapability, McpServer, McpTransport, with_attachments_declared};
 pub use options::{CallOptions, OutputFormat};
 pub use outcome::HarmlessFailures;
 pub use program::Program;

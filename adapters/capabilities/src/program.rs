@@ -9,7 +9,7 @@ use stipule_plan::expression::{Expression, Formula};
 use stipule_source::json;
 use stipule_support::process::{CommandLine, CommandTemplate, RunError};
 
-use crate::environment::Environment;
+use crate::environment::BindingEnvironment;
 
 /// A `command` as the project writes it, with its expressions still to be evaluated.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub struct Program {
 impl Program {
     /// Pairs the command with the values that it may read, for a caller that has no arguments to
     /// give it, such as a model's gateway.
-    pub fn bind(&self, environment: &Arc<Environment>) -> impl CommandTemplate + use<> {
+    pub fn bind(&self, environment: &Arc<BindingEnvironment>) -> impl CommandTemplate + use<> {
         BoundProgram {
             program: self.clone(),
             environment: Arc::clone(environment),
@@ -34,7 +34,7 @@ impl Program {
 
     pub(crate) fn render(
         &self,
-        environment: &Environment,
+        environment: &BindingEnvironment,
         args: &Value,
     ) -> Result<CommandLine, CallError> {
         let Some((first, rest)) = self.words.split_first() else {
@@ -56,7 +56,7 @@ impl Program {
     }
 
     /// Evaluates only the name of the program, which needs no arguments.
-    pub(crate) fn name(&self, environment: &Environment) -> Result<String, CallError> {
+    pub(crate) fn name(&self, environment: &BindingEnvironment) -> Result<String, CallError> {
         match self.words.first() {
             Some(word) => render_word(word, environment, &Value::Null),
             None => Ok(String::new()),
@@ -66,7 +66,7 @@ impl Program {
 
 struct BoundProgram {
     program: Program,
-    environment: Arc<Environment>,
+    environment: Arc<BindingEnvironment>,
 }
 
 impl CommandTemplate for BoundProgram {
@@ -95,7 +95,7 @@ pub(crate) fn to_call_error(error: RunError) -> CallError {
 
 fn render_word(
     word: &Expression,
-    environment: &Environment,
+    environment: &BindingEnvironment,
     args: &Value,
 ) -> Result<String, CallError> {
     let mut text = String::new();

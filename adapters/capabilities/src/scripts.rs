@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 use stipule_source::{has_extension, json};
 
-use crate::files::ReadOnly;
+use crate::files::ReadOnlyPaths;
 use crate::program::Program;
 
 /// These run the file that follows them. A version after the name, as in `python3.13`, is ignored.
@@ -21,7 +21,7 @@ const SCRIPT_EXTENSIONS: [&str; 13] = [
 impl Program {
     /// Protects the program, and the script that it is told to run. Its other words may name data
     /// that a run writes.
-    pub fn protect(&self, vars: &Value, read_only: &mut ReadOnly) {
+    pub fn protect(&self, vars: &Value, read_only: &mut ReadOnlyPaths) {
         let words = self.fixed_words(vars);
         if let Some(program) = words.first() {
             self.protect_executable(program, read_only);
@@ -29,7 +29,7 @@ impl Program {
         }
     }
 
-    fn protect_executable(&self, program: &str, read_only: &mut ReadOnly) {
+    fn protect_executable(&self, program: &str, read_only: &mut ReadOnlyPaths) {
         if program.contains('/') {
             read_only.add_script(&self.folder.join(program));
             return;
@@ -44,7 +44,7 @@ impl Program {
 
     /// Protects the first script after each interpreter. An interpreter may come after a launcher
     /// such as `env`, or in the line that a shell is given.
-    fn protect_scripts(&self, words: &[String], read_only: &mut ReadOnly) {
+    fn protect_scripts(&self, words: &[String], read_only: &mut ReadOnlyPaths) {
         let mut expects_script = false;
         let mut previous = "";
 
@@ -68,7 +68,7 @@ impl Program {
     }
 
     /// Protects what a word after an interpreter names, if that is code. Returns whether it is.
-    fn protect_script(&self, word: &str, previous: &str, read_only: &mut ReadOnly) -> bool {
+    fn protect_script(&self, word: &str, previous: &str, read_only: &mut ReadOnlyPaths) -> bool {
         // Python looks for a module in the folder where it runs, before anywhere else.
         if previous == "-m" {
             let package = word.split('.').next().unwrap_or(word);

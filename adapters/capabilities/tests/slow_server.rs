@@ -4,7 +4,7 @@
 #![cfg(unix)]
 
 use serde_json::{Map, Value};
-use stipule_capabilities::{Environment, McpServer, McpTransport, Program};
+use stipule_capabilities::{BindingEnvironment, McpServer, McpTransport, Program};
 use stipule_plan::expression::Expression;
 use stipule_source::{Excerpt, Source};
 use stipule_support::Redactor;
@@ -40,7 +40,7 @@ async fn a_server_that_starts_slowly_is_not_taken_for_an_older_one() {
         env: None,
         folder: ".".into(),
     };
-    let environment = Environment::new(Map::new(), &Value::Null, &Redactor::default());
+    let environment = BindingEnvironment::new(Map::new(), &Value::Null, &Redactor::default());
     let server = McpServer::new("slow", McpTransport::Stdio(program), &environment);
 
     let finding = server.probe().await.unwrap();

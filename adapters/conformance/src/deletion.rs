@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stipule_engine::rollout::Stage;
-use stipule_engine::store::{Among, Deletion, NewRun, Query};
+use stipule_engine::store::{Deletion, NewRun, Query, RunScope};
 use stipule_engine::{Status, Store, Timestamp};
 
 use crate::fixtures::{
@@ -13,7 +13,7 @@ use crate::fixtures::{
 
 async fn all_ids(store: &impl Store) -> Vec<String> {
     let query = Query {
-        among: Among::All,
+        scope: RunScope::All,
         ..Query::default()
     };
     ids(store, query).await
@@ -83,7 +83,7 @@ pub async fn a_pruned_sample_still_counts_once_and_takes_no_score<S: Store>(firs
 
     decide(&first, number, "new", "key").await;
 
-    let status = first.rollout(number).await.unwrap().standing();
+    let status = first.rollout(number).await.unwrap().status();
     assert_eq!(status.samples.candidate, 1);
     assert_eq!(score(&first, &[("old", 1.0)]).await, 0);
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde_json::json;
 use stipule_contracts::{Digest, SkillId, Version};
 use stipule_engine::rollout::{
-    Change, Measure, Observed, Phase, Rollout, RolloutCommand, Sample, Side, Stage, Terms,
+    HistoryEntry, Measurement, Observed, Phase, Rollout, RolloutCommand, RolloutConfig, Sample,
+    Side, Stage,
 };
 use stipule_engine::store::{
     Admitted, Entry, Feedback, Lease, NewAnswer, NewRelease, NewRun, Pins, Query, Release, Request,
@@ -115,19 +116,19 @@ pub(crate) fn first_release(major: u64, definition: &str) -> NewRelease {
 
 /// Starts a rollout of [`skill`] that guards the metric `good`, and returns its number.
 pub(crate) async fn start_rollout(store: &impl Store, stage: Stage) -> u32 {
-    let terms = Terms {
+    let config = RolloutConfig {
         stages: vec![stage],
         metrics: vec!["good".to_owned()],
-        ..Terms::default()
+        ..RolloutConfig::default()
     };
-    let start = Change {
+    let start = HistoryEntry {
         at: 1,
         by: "someone".to_owned(),
         change: "started".to_owned(),
         reason: "\0".to_owned(),
     };
     let versions = [Version::new(1, 0, 0), Version::new(2, 0, 0)];
-    let rollout = Rollout::new(skill(), versions, terms, 0, start);
+    let rollout = Rollout::new(skill(), versions, config, 0, start);
 
     let add = move |rollouts: &mut Vec<Rollout>| {
         rollouts.push(rollout);
@@ -140,7 +141,7 @@ pub(crate) async fn start_rollout(store: &impl Store, stage: Stage) -> u32 {
 
 /// Gives a command to the rollout of [`skill`].
 pub(crate) async fn command_rollout(store: &impl Store, command: RolloutCommand) {
-    let apply = move |rollouts: &mut Vec<Rollout>| rollouts[0].obey(command, "someone", "", 2);
+    let apply = move |rollouts: &mut Vec<Rollout>| rollouts[0].apply(command, "someone", "", 2);
     let outcome = store.update_rollouts(&skill(), Box::new(apply)).await;
     assert_eq!(outcome.unwrap(), RolloutUpdate::Applied);
 }
@@ -157,7 +158,7 @@ pub(crate) fn sampled(rollout: u32, run: &str, key: &str) -> Entry {
         observed: Observed::Single {
             side: Side::Candidate,
             share: 0.5,
-            value: Measure::default(),
+            value: Measurement::default(),
         },
         is_first: true,
     };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stipule_contracts::SkillId;
-use stipule_engine::store::{Among, NewRun, Query};
+use stipule_engine::store::{NewRun, Query, RunScope};
 use stipule_engine::{Status, Store, Timestamp};
 
 use crate::fixtures::{admit, entry, ids, new_run, new_shadow, pins, run_id};
@@ -42,13 +42,13 @@ pub async fn runs_come_in_pages_newest_first<S: Store>(store: S, _: S) {
     assert_finds(&store, |query| query.id_prefix = prefix, &["ac", "ab"]).await;
 
     let newest_of_all = Query {
-        among: Among::All,
+        scope: RunScope::All,
         limit: 1,
         ..Query::default()
     };
     assert_eq!(ids(&store, newest_of_all).await, ["s"]);
-    let shadows = Among::ShadowsOf(run_id("ab"));
-    assert_finds(&store, |query| query.among = shadows, &["s"]).await;
+    let shadows = RunScope::ShadowsOf(run_id("ab"));
+    assert_finds(&store, |query| query.scope = shadows, &["s"]).await;
 
     for (status, id) in [
         (Status::Waiting, "ab"),

@@ -1,6 +1,6 @@
 //! Published versions, rollouts, feedback and the answer cache.
 
-use stipule_engine::rollout::{Measure, Observed, Phase, Rollout, RolloutCommand, Stage};
+use stipule_engine::rollout::{Measurement, Observed, Phase, Rollout, RolloutCommand, Stage};
 use stipule_engine::store::{RolloutUpdate, StoreError};
 use stipule_engine::{Status, Store, Timestamp};
 
@@ -42,7 +42,7 @@ pub async fn a_key_is_sampled_once_and_scored_once<S: Store>(first: S, second: S
     let counted = score(&first, &[("a", 1.0), ("a", 0.1), ("again", 0.0)]).await;
     assert_eq!(counted, 1);
 
-    let status = second.rollout(number).await.unwrap().standing();
+    let status = second.rollout(number).await.unwrap().status();
     assert_eq!(status.tally.decisions, [0, 3]);
     assert_eq!(status.samples.candidate, 2);
     assert_eq!(status.guards[METRIC_GUARD].candidate, Some(0.75));
@@ -64,15 +64,15 @@ pub async fn a_pair_is_scored_once_both_decisions_are<S: Store>(first: S, second
     pair.phase = Phase::Shadow;
     pair.shadow_run = Some("s".to_owned());
     pair.observed = Observed::Paired {
-        stable: Measure::default(),
-        candidate: Measure::default(),
+        stable: Measurement::default(),
+        candidate: Measurement::default(),
     };
     admit(&first, new_shadow("s", "a"), entry).await;
 
     assert_eq!(score(&second, &[("a", 1.0)]).await, 0);
     assert_eq!(score(&second, &[("s", 0.25)]).await, 1);
 
-    let status = first.rollout(number).await.unwrap().standing();
+    let status = first.rollout(number).await.unwrap().status();
     assert_eq!(status.guards[METRIC_GUARD].stable, Some(1.0));
     assert_eq!(status.guards[METRIC_GUARD].candidate, Some(0.25));
 }
@@ -94,7 +94,7 @@ pub async fn a_refused_change_or_a_fenced_sample_leaves_a_rollout_as_it_was<S: S
     let number = start_rollout(&first, Stage::Canary(50.0)).await;
 
     let refuse = |rollouts: &mut Vec<Rollout>| {
-        rollouts[0].terms.min_samples = 1;
+        rollouts[0].config.min_samples = 1;
         Err("no".to_owned())
     };
     let outcome = second.update_rollouts(&skill(), Box::new(refuse)).await;
@@ -104,7 +104,7 @@ pub async fn a_refused_change_or_a_fenced_sample_leaves_a_rollout_as_it_was<S: S
     let fenced = first.append(&released, sampled(number, "a", "one")).await;
     assert!(matches!(fenced, Err(StoreError::Fenced)));
 
-    let status = first.rollout(number).await.unwrap().standing();
+    let status = first.rollout(number).await.unwrap().status();
     assert_eq!(status.min_samples, 100);
     assert_eq!(status.samples.candidate, 0);
 }

@@ -20,7 +20,7 @@ use crate::model::Model;
 use crate::sampling::Sampling;
 
 /// Where a model's files come from.
-pub enum Weights {
+pub enum ModelSource {
     /// The files are in a folder on this machine.
     Folder(PathBuf),
     /// The files are in a Hugging Face repository, and are downloaded once.
@@ -34,7 +34,7 @@ pub enum Weights {
 
 /// The gateway to a model that runs in this process. It takes one turn at a time.
 pub struct EmbeddedGateway {
-    source: Weights,
+    source: ModelSource,
     sampling: Sampling,
     loaded: OnceCell<LoadedModel>,
 }
@@ -47,7 +47,7 @@ struct LoadedModel {
 
 impl EmbeddedGateway {
     /// Makes a gateway, without fetching or loading anything.
-    pub fn new(source: Weights, sampling: Sampling) -> Self {
+    pub fn new(source: ModelSource, sampling: Sampling) -> Self {
         Self {
             source,
             sampling,
@@ -73,11 +73,11 @@ impl EmbeddedGateway {
 
     async fn fetch(&self) -> Result<LocalModel, GatewayError> {
         match &self.source {
-            Weights::Folder(folder) => Ok(LocalModel {
+            ModelSource::Folder(folder) => Ok(LocalModel {
                 name: folder.display().to_string(),
                 folder: folder.clone(),
             }),
-            Weights::Repository { name, hub } => hub.fetch(name).await.map_err(|error| {
+            ModelSource::Repository { name, hub } => hub.fetch(name).await.map_err(|error| {
                 GatewayError::mistaken(format!("cannot download the model `{name}`: {error}"))
             }),
         }
@@ -107,11 +107,11 @@ impl Gateway for EmbeddedGateway {
 
     async fn probe(&self) -> Result<String, GatewayError> {
         let finding = match &self.source {
-            Weights::Folder(folder) => {
+            ModelSource::Folder(folder) => {
                 let folder = folder.clone();
                 blocking(move || probe_folder(folder)).await
             }
-            Weights::Repository { name, hub } => probe_repository(name, hub).await,
+            ModelSource::Repository { name, hub } => probe_repository(name, hub).await,
         };
         finding.map_err(to_gateway_error)
     }

@@ -50,7 +50,7 @@ fn close_objects(schema: &Schema) -> Value {
     for place in &places {
         let describes_all = place.declared().all(|name| place.property(name).is_some());
         if describes_all
-            && Place::closes(std::slice::from_ref(place))
+            && Place::is_closed(std::slice::from_ref(place))
             && let Some(object) = document.pointer_mut(place.pointer())
         {
             object["additionalProperties"] = false.into();

@@ -14,7 +14,7 @@ mod llama;
 mod model;
 mod sampling;
 
-pub use self::gateway::{EmbeddedGateway, Weights};
+pub use self::gateway::{EmbeddedGateway, ModelSource};
 pub use self::hub::{Hub, default_cache};
 pub use self::sampling::Sampling;
 

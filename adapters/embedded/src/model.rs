@@ -97,7 +97,7 @@ impl Model {
             "the prompt is longer than the {} tokens that the embedded model can read",
             self.context_length()
         );
-        GatewayError::mistaken(message).of_kind(FailureKind::Limit)
+        GatewayError::mistaken(message).with_kind(FailureKind::Limit)
     }
 
     fn generate(

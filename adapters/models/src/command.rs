@@ -48,7 +48,7 @@ impl CommandGateway {
                 "its command did not end within {:?}; its `timeout` can be raised",
                 self.timeout
             );
-            return Err(GatewayError::passing(message).of_kind(FailureKind::Timeout));
+            return Err(GatewayError::passing(message).with_kind(FailureKind::Timeout));
         };
         let output = result.map_err(|error| unusable(error.to_string()))?;
 
@@ -91,7 +91,7 @@ impl Gateway for CommandGateway {
 /// Returns an error for which a retry is of no use, but a fallback model may be.
 fn unusable(message: String) -> GatewayError {
     let mut error = GatewayError::mistaken(message);
-    error.outlook = ErrorClass::Exhausted;
+    error.class = ErrorClass::Exhausted;
     error
 }
 

@@ -18,9 +18,9 @@ use stipule_support::http::{self, LazyClient};
 
 use crate::error_response::{ErrorResponse, is_error};
 use crate::failure::{Cause, RequestFailure, broke_off, too_large};
-use crate::key::Key;
+use crate::key::KeySource;
 use crate::protocol::{ANTHROPIC_VERSION_HEADER, Protocol, anthropic_version};
-use crate::settings::{AZURE_DEPLOYMENTS, Api, Settings};
+use crate::settings::{AZURE_DEPLOYMENTS, Api, RemoteSettings};
 use crate::surrogates::{SurrogateJoiner, is_utf8_but_for_surrogates};
 
 const MAX_BODY_BYTES: usize = 32 << 20;
@@ -33,9 +33,9 @@ const STREAM_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// One model's server, with the key and the HTTP client that reach it.
 pub(crate) struct Endpoint {
-    pub settings: Settings,
+    pub settings: RemoteSettings,
     protocol: &'static dyn Protocol,
-    key: Option<Key>,
+    key: Option<KeySource>,
     redactor: Redactor,
     client: LazyClient,
 }
@@ -52,16 +52,16 @@ struct ApiRequest<'a> {
 impl Endpoint {
     /// Makes an endpoint, and adds its secrets to `redactor`.
     pub(crate) fn new(
-        mut settings: Settings,
+        mut settings: RemoteSettings,
         protocol: &'static dyn Protocol,
-        key: Option<Key>,
+        key: Option<KeySource>,
         redactor: Redactor,
     ) -> Self {
         let path = base_path(&settings, protocol);
         settings.base_url.set_path(&path);
 
         settings.add_secrets_to(&redactor);
-        if let Some(Key::Variable { value, .. }) = &key {
+        if let Some(KeySource::Variable { value, .. }) = &key {
             redactor.add_key(value.expose_secret());
         }
 
@@ -151,8 +151,8 @@ impl Endpoint {
     /// more with a new one.
     async fn exchange(&self, request: &ApiRequest<'_>) -> Result<Value, RequestFailure> {
         let command = match &self.key {
-            Some(Key::Command(command)) => command,
-            Some(Key::Variable { value, .. }) => {
+            Some(KeySource::Command(command)) => command,
+            Some(KeySource::Variable { value, .. }) => {
                 return self.exchange_once(request, Some(value)).await;
             }
             None => return self.exchange_once(request, None).await,
@@ -383,8 +383,8 @@ impl Endpoint {
     /// Says where the key comes from, in words that follow "the key".
     fn key_origin(&self) -> Option<String> {
         match &self.key {
-            Some(Key::Variable { name, .. }) => Some(format!("in `{name}`")),
-            Some(Key::Command(_)) => Some("that `api_key_command` prints".to_owned()),
+            Some(KeySource::Variable { name, .. }) => Some(format!("in `{name}`")),
+            Some(KeySource::Command(_)) => Some("that `api_key_command` prints".to_owned()),
             None if self.settings.has_header(&self.settings.key_header) => {
                 Some("in `headers`".to_owned())
             }
@@ -401,7 +401,7 @@ impl Endpoint {
         } else if error.is_timeout() {
             let limit = self.timeout();
             let message = format!("did not answer within {limit:?}; its `timeout` can be raised");
-            GatewayError::passing(message).of_kind(FailureKind::Timeout)
+            GatewayError::passing(message).with_kind(FailureKind::Timeout)
         } else if error.is_builder() {
             GatewayError::mistaken(
                 "cannot be sent its key or its `headers`, which have characters that no header \
@@ -431,7 +431,7 @@ impl ApiRequest<'_> {
 }
 
 /// Returns the path that operations are added to.
-fn base_path(settings: &Settings, protocol: &dyn Protocol) -> String {
+fn base_path(settings: &RemoteSettings, protocol: &dyn Protocol) -> String {
     let path = settings.base_url.path().trim_end_matches('/');
 
     if settings.is_vertex() {

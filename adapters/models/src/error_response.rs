@@ -77,7 +77,7 @@ pub(crate) struct ErrorResponse<'a> {
 impl ErrorResponse<'_> {
     pub(crate) fn explain(&self) -> RequestFailure {
         let mut error = GatewayError::mistaken(self.message());
-        error.outlook = self.error_class();
+        error.class = self.error_class();
         if self.is_blocked() {
             error.kind = FailureKind::Refused;
         }
@@ -257,7 +257,7 @@ impl ErrorResponse<'_> {
 
         if is_transient && should_retry == Some("false") {
             return if status == 402 {
-                ErrorClass::Mistaken
+                ErrorClass::Misconfigured
             } else {
                 ErrorClass::Exhausted
             };
@@ -266,11 +266,11 @@ impl ErrorResponse<'_> {
             return ErrorClass::Throttled;
         }
         if is_transient || should_retry == Some("true") {
-            return ErrorClass::Passing(retry_after);
+            return ErrorClass::Transient(retry_after);
         }
         match status {
             400 | 413 | 422 => ErrorClass::Rejected,
-            _ => ErrorClass::Mistaken,
+            _ => ErrorClass::Misconfigured,
         }
     }
 

@@ -46,6 +46,6 @@ pub(crate) fn broke_off(reason: &str) -> GatewayError {
 /// Returns the error for a response that is larger than `max_bytes`.
 pub(crate) fn too_large(max_bytes: usize) -> GatewayError {
     GatewayError::mistaken(format!("sent more than {} MiB", max_bytes >> 20))
-        .of_kind(FailureKind::Limit)
+        .with_kind(FailureKind::Limit)
         .unanswered()
 }

@@ -17,7 +17,7 @@ const MAX_OUTPUT_BYTES: usize = 64 << 10;
 const MAX_QUOTED_CHARS: usize = 400;
 
 /// Where a model's key comes from.
-pub enum Key {
+pub enum KeySource {
     /// The key has been read from an environment variable.
     Variable {
         /// The name of the variable, for messages.

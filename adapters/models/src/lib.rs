@@ -23,8 +23,8 @@ mod surrogates;
 
 pub use command::CommandGateway;
 pub use dialect::Dialect;
-pub use key::{Key, KeyCommand};
+pub use key::{KeyCommand, KeySource};
 pub use prices::ListPrice;
 pub use remote::RemoteGateway;
 pub use reqwest::Url;
-pub use settings::{Api, Settings};
+pub use settings::{Api, RemoteSettings};

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use genai_prices::{Calculator, PriceRequest, Usage, UsageKey};
 use stipule_engine::gateway::Tokens;
 
-use crate::settings::{Api, Settings};
+use crate::settings::{Api, RemoteSettings};
 
 /// Anybody can serve these, also through their maker's protocol, so the name alone does not say who
 /// is paid.
@@ -29,7 +29,7 @@ pub struct ListPrice {
 
 impl ListPrice {
     /// Returns the key for a model, or `None` if its server cannot be in the table.
-    pub fn of(settings: &Settings) -> Option<Self> {
+    pub fn for_model(settings: &RemoteSettings) -> Option<Self> {
         let url = &settings.base_url;
         let address = if url.scheme() == "https" {
             Some(format!(
@@ -114,7 +114,7 @@ fn has_open_weights(model: &str) -> bool {
 ///
 /// A maker's own protocol leads to that maker. Chat Completions is what every local server speaks,
 /// and says nothing.
-fn presumed_seller(settings: &Settings) -> Option<&'static str> {
+fn presumed_seller(settings: &RemoteSettings) -> Option<&'static str> {
     let host = settings.base_url.host_str().unwrap_or_default();
     if host.starts_with("bedrock-") {
         return Some("aws");

@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use serde_json::Value;
 use stipule_engine::gateway::Request;
 
-use crate::settings::Settings;
+use crate::settings::RemoteSettings;
 
 /// The names of the fields that carry the answer's schema, and of what they turn on.
 const SCHEMA_FIELDS: &[&str] = &[
@@ -105,7 +105,7 @@ struct Rejection {
 
 impl RejectedSchemas {
     /// Starts with what the server is known to reject.
-    pub(crate) fn known_for(settings: &Settings) -> Self {
+    pub(crate) fn known_for(settings: &RemoteSettings) -> Self {
         let mut known = Vec::new();
         if settings.base_url.host_str() == Some("api.groq.com") && !settings.schema_with_tools {
             known.push(Rejection {

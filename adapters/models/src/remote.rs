@@ -11,12 +11,12 @@ use stipule_support::Redactor;
 use crate::dialect::strip_placeholders;
 use crate::endpoint::Endpoint;
 use crate::failure::{Cause, RequestFailure};
-use crate::key::Key;
+use crate::key::KeySource;
 use crate::probe::probe;
 use crate::protocol::fields::items;
 use crate::protocol::{self, GENERATED_ID_PREFIX, Protocol, native_turn};
 use crate::rejected_schemas::RejectedSchemas;
-use crate::settings::Settings;
+use crate::settings::RemoteSettings;
 
 /// The gateway to a model on a server. It redacts its replies, errors and deltas itself, and so
 /// needs no sealing.
@@ -28,7 +28,7 @@ pub struct RemoteGateway {
 
 impl RemoteGateway {
     /// Makes a gateway, and adds the model's own secrets to `redactor`.
-    pub fn new(settings: Settings, key: Option<Key>, redactor: Redactor) -> Self {
+    pub fn new(settings: RemoteSettings, key: Option<KeySource>, redactor: Redactor) -> Self {
         let protocol = protocol::for_api(settings.api);
         let rejected_schemas = RejectedSchemas::known_for(&settings);
         Self {
@@ -147,7 +147,7 @@ fn spoiled_reply(failure: RequestFailure) -> Result<Reply, GatewayError> {
     };
     Ok(Reply {
         text,
-        finish: Finish::Spoiled(code),
+        finish: Finish::Withdrawn(code),
         ..Reply::default()
     })
 }

@@ -31,7 +31,7 @@ pub enum Api {
 ///
 /// Only the fields that shape the model's answers are serialized.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Settings {
+pub struct RemoteSettings {
     /// The protocol that the server speaks.
     pub api: Api,
     /// The address that the protocol's paths are added to.
@@ -64,9 +64,9 @@ pub struct Settings {
     pub timeout: Option<Duration>,
 }
 
-impl Settings {
+impl RemoteSettings {
     /// Returns the defaults for this model at this address, which a project may then override.
-    pub fn usual(api: Api, base_url: Url, model: String, max_tokens: Option<u32>) -> Self {
+    pub fn defaults(api: Api, base_url: Url, model: String, max_tokens: Option<u32>) -> Self {
         let is_azure = is_azure(&base_url);
         let is_openai =
             api == Api::Responses || is_azure || base_url.host_str() == Some("api.openai.com");
@@ -206,8 +206,8 @@ fn dialect_behind_openai_protocol(api: Api, url: &Url, model: &str) -> Option<Di
 mod tests {
     use super::*;
 
-    fn defaults(api: Api, address: &str, model: &str) -> Settings {
-        Settings::usual(api, address.parse().unwrap(), model.to_owned(), None)
+    fn defaults(api: Api, address: &str, model: &str) -> RemoteSettings {
+        RemoteSettings::defaults(api, address.parse().unwrap(), model.to_owned(), None)
     }
 
     #[test]

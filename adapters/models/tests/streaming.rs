@@ -5,7 +5,7 @@
 use serde_json::json;
 use stipule_engine::Gateway;
 use stipule_engine::gateway::{DeltaSource, Request, Role};
-use stipule_models::{Api, Key, RemoteGateway, Settings};
+use stipule_models::{Api, KeySource, RemoteGateway, RemoteSettings};
 use stipule_support::Redactor;
 use wiremock::matchers::path;
 use wiremock::{Mock, MockServer, ResponseTemplate};
@@ -31,10 +31,10 @@ async fn server_streaming(pieces: &[&str]) -> MockServer {
 
 fn gateway_to(server: &MockServer) -> RemoteGateway {
     let url = server.uri().parse().unwrap();
-    let mut settings = Settings::usual(Api::ChatCompletions, url, "mock".to_owned(), None);
+    let mut settings = RemoteSettings::defaults(Api::ChatCompletions, url, "mock".to_owned(), None);
     settings.stream = true;
 
-    let key = Key::Variable {
+    let key = KeySource::Variable {
         name: "KEY".to_owned(),
         value: KEY.into(),
     };
@@ -47,7 +47,7 @@ async fn deltas_reach_the_sink_with_a_key_redacted_even_if_it_is_split() {
     let server = server_streaming(&["Your key is ", key_start, key_end, " indeed"]).await;
     let deltas = DeltaSource::default();
     let mut request = Request::default();
-    request.messages.push(Role::User.says("What is my key?"));
+    request.messages.push(Role::User.message("What is my key?"));
     request.context.deltas = deltas.sink();
 
     let reply = gateway_to(&server).complete(&request).await.unwrap();

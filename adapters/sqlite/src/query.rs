@@ -2,7 +2,7 @@
 
 use rusqlite::types::Value;
 use rusqlite::{Connection, Row, params_from_iter};
-use stipule_engine::store::{Among, Query, StoreError, Summary};
+use stipule_engine::store::{Query, RunScope, StoreError, Summary};
 use stipule_engine::{RunId, Status, Timestamp};
 
 use crate::columns::{self, millis};
@@ -78,7 +78,7 @@ fn has_selective_index(query: &Query) -> bool {
     query.key.is_some()
         || query.id_prefix.is_some()
         || query.parent.is_some()
-        || matches!(query.among, Among::ShadowsOf(_))
+        || matches!(query.scope, RunScope::ShadowsOf(_))
         || query.is_asking
         || query.status.is_some_and(|status| !status.has_ended())
 }
@@ -96,10 +96,10 @@ impl Filter {
             values: Vec::new(),
         };
 
-        match &query.among {
-            Among::All => {}
-            Among::Originals => filter.conditions.push("shadow_of IS NULL".to_owned()),
-            Among::ShadowsOf(original) => filter.add_with("shadow_of = ?", original.0.clone()),
+        match &query.scope {
+            RunScope::All => {}
+            RunScope::Originals => filter.conditions.push("shadow_of IS NULL".to_owned()),
+            RunScope::ShadowsOf(original) => filter.add_with("shadow_of = ?", original.0.clone()),
         }
         if let Some(key) = &query.key {
             filter.add_with("key = ?", key.to_string());

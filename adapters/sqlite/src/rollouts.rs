@@ -186,7 +186,7 @@ fn load(db: &Connection, numbers: impl Iterator<Item = u32>) -> Result<Vec<Rollo
 fn save(db: &Connection, rollouts: &[Rollout]) -> Result<bool, Fault> {
     let mut changed_routing = false;
     for rollout in rollouts {
-        let routing = json!(rollout.course()).to_string();
+        let routing = json!(rollout.routing()).to_string();
         let body = json!(rollout).to_string();
 
         if rollout.number == 0 {

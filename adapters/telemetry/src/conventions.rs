@@ -6,9 +6,9 @@
 
 use opentelemetry::{Array, KeyValue, Value as Attribute};
 use serde_json::{Value, json};
-use stipule_engine::event::{Ending, Fact};
+use stipule_engine::event::{CallEnding, Fact};
 use stipule_engine::gateway::{Finish, Message, Reply, Request};
-use stipule_engine::record::{SkillUsed, Span, Timeline, Work};
+use stipule_engine::record::{SkillUsed, Span, SpanWork, Timeline};
 use stipule_engine::trace::{Endpoint, Locator};
 use stipule_engine::{RUNTIME_VERSION, RunId};
 use stipule_source::json;
@@ -29,14 +29,16 @@ impl Content {
 }
 
 /// Returns the value of `gen_ai.operation.name`, if the conventions have one for this work.
-fn operation_name(work: &Work) -> Option<&'static str> {
+fn operation_name(work: &SpanWork) -> Option<&'static str> {
     match work {
-        Work::Workflow { .. } => Some("invoke_workflow"),
-        Work::Step { skill: Some(_) } => Some("invoke_agent"),
-        Work::Turn { model, .. } if model.provider == providers::GEMINI => Some("generate_content"),
-        Work::Turn { .. } => Some("chat"),
-        Work::Call { .. } => Some("execute_tool"),
-        Work::Step { skill: None } | Work::Wait { .. } => None,
+        SpanWork::Workflow { .. } => Some("invoke_workflow"),
+        SpanWork::Step { skill: Some(_) } => Some("invoke_agent"),
+        SpanWork::Turn { model, .. } if model.provider == providers::GEMINI => {
+            Some("generate_content")
+        }
+        SpanWork::Turn { .. } => Some("chat"),
+        SpanWork::Call { .. } => Some("execute_tool"),
+        SpanWork::Step { skill: None } | SpanWork::Wait { .. } => None,
     }
 }
 
@@ -44,15 +46,15 @@ fn operation_name(work: &Work) -> Option<&'static str> {
 pub(crate) fn span_name(span: &Span) -> String {
     let verb = match operation_name(&span.work) {
         Some(operation) => operation,
-        None if matches!(span.work, Work::Wait { .. }) => "wait",
+        None if matches!(span.work, SpanWork::Wait { .. }) => "wait",
         None => "step",
     };
     let subject = match &span.work {
-        Work::Workflow { name } => name.as_str(),
-        Work::Step { skill: Some(skill) } => skill.id.as_str(),
-        Work::Step { skill: None } | Work::Wait { .. } => step_name(span),
-        Work::Turn { model, .. } => model.requested.as_str(),
-        Work::Call { capability, .. } => capability.as_str(),
+        SpanWork::Workflow { name } => name.as_str(),
+        SpanWork::Step { skill: Some(skill) } => skill.id.as_str(),
+        SpanWork::Step { skill: None } | SpanWork::Wait { .. } => step_name(span),
+        SpanWork::Turn { model, .. } => model.requested.as_str(),
+        SpanWork::Call { capability, .. } => capability.as_str(),
     };
     format!("{verb} {subject}")
 }
@@ -106,25 +108,27 @@ pub(crate) fn span_attributes(
     attributes
 }
 
-fn openinference_kind(work: &Work) -> &'static str {
+fn openinference_kind(work: &SpanWork) -> &'static str {
     match work {
-        Work::Step { skill: Some(_) } => "AGENT",
-        Work::Turn { .. } => "LLM",
-        Work::Call { .. } => "TOOL",
-        Work::Workflow { .. } | Work::Step { skill: None } | Work::Wait { .. } => "CHAIN",
+        SpanWork::Step { skill: Some(_) } => "AGENT",
+        SpanWork::Turn { .. } => "LLM",
+        SpanWork::Call { .. } => "TOOL",
+        SpanWork::Workflow { .. } | SpanWork::Step { skill: None } | SpanWork::Wait { .. } => {
+            "CHAIN"
+        }
     }
 }
 
 /// Returns the skill that a span belongs to. A turn or a call has the skill of its step, so that it
 /// can be searched for by the version that made it.
 fn skill_of<'a>(span: &'a Span, timeline: &'a Timeline) -> Option<&'a SkillUsed> {
-    if let Work::Step { skill: Some(skill) } = &span.work {
+    if let SpanWork::Step { skill: Some(skill) } = &span.work {
         return Some(skill);
     }
 
     let parent = timeline.span(span.parent?)?;
     match &parent.work {
-        Work::Step { skill } if parent.step == span.step => skill.as_ref(),
+        SpanWork::Step { skill } if parent.step == span.step => skill.as_ref(),
         _ => None,
     }
 }
@@ -132,17 +136,17 @@ fn skill_of<'a>(span: &'a Span, timeline: &'a Timeline) -> Option<&'a SkillUsed>
 fn work_attributes(span: &Span, timeline: &Timeline, locator: Option<&Locator>) -> Vec<KeyValue> {
     let mut attributes = Vec::new();
     match &span.work {
-        Work::Workflow { name } => {
+        SpanWork::Workflow { name } => {
             attributes.push(KeyValue::new("gen_ai.workflow.name", name.clone()));
             attributes.push(KeyValue::new("stipule.version", RUNTIME_VERSION));
-            if let Some(header) = timeline.admission() {
+            if let Some(header) = timeline.header() {
                 attributes.push(KeyValue::new(
                     "stipule.workflow.digest",
                     header.workflow_digest.to_string(),
                 ));
             }
         }
-        Work::Turn { model, cached } => {
+        SpanWork::Turn { model, cached } => {
             attributes.push(KeyValue::new(
                 "gen_ai.request.model",
                 model.requested.clone(),
@@ -153,7 +157,7 @@ fn work_attributes(span: &Span, timeline: &Timeline, locator: Option<&Locator>) 
             attributes.extend(provider_attributes(&model.provider, endpoint));
             attributes.extend(usage::turn_attributes(&span.usage));
         }
-        Work::Call {
+        SpanWork::Call {
             capability,
             tool_call_id,
         } => {
@@ -163,7 +167,7 @@ fn work_attributes(span: &Span, timeline: &Timeline, locator: Option<&Locator>) 
                 attributes.push(KeyValue::new("gen_ai.tool.call.id", id.clone()));
             }
         }
-        Work::Wait { .. } => {
+        SpanWork::Wait { .. } => {
             // Its span cannot last while no process has the run.
             if let Some(ended_at) = span.ended_at {
                 attributes.push(KeyValue::new(
@@ -172,7 +176,7 @@ fn work_attributes(span: &Span, timeline: &Timeline, locator: Option<&Locator>) 
                 ));
             }
         }
-        Work::Step { .. } => {}
+        SpanWork::Step { .. } => {}
     }
     attributes
 }
@@ -212,11 +216,13 @@ pub(crate) fn request_attributes(request: &Request, content: Content) -> Vec<Key
 /// Returns the attributes that a span gets from the fact that has closed it.
 pub(crate) fn outcome_attributes(span: &Span, cause: &Fact, content: Content) -> Vec<KeyValue> {
     match (&span.work, cause) {
-        (Work::Turn { .. }, Fact::TurnAnswered { reply, .. }) => reply_attributes(reply, content),
-        (Work::Call { .. }, Fact::CallEnded(ending)) if content.is_captured() => {
+        (SpanWork::Turn { .. }, Fact::TurnAnswered { reply, .. }) => {
+            reply_attributes(reply, content)
+        }
+        (SpanWork::Call { .. }, Fact::CallEnded(ending)) if content.is_captured() => {
             call_result(ending)
         }
-        (Work::Workflow { .. }, Fact::Succeeded(output)) if content.is_captured() => vec![
+        (SpanWork::Workflow { .. }, Fact::Succeeded(output)) if content.is_captured() => vec![
             json_attribute("output.value", output),
             KeyValue::new("output.mime_type", "application/json"),
         ],
@@ -240,12 +246,14 @@ fn reply_attributes(reply: &Reply, content: Content) -> Vec<KeyValue> {
     attributes
 }
 
-fn call_result(ending: &Ending) -> Vec<KeyValue> {
+fn call_result(ending: &CallEnding) -> Vec<KeyValue> {
     match ending {
-        Ending::Succeeded(result) | Ending::Reused(result) | Ending::Scripted(result) => {
+        CallEnding::Succeeded(result)
+        | CallEnding::Reused(result)
+        | CallEnding::Scripted(result) => {
             vec![json_attribute("gen_ai.tool.call.result", result)]
         }
-        Ending::Failed { .. } | Ending::Denied { .. } => Vec::new(),
+        CallEnding::Failed { .. } | CallEnding::Denied { .. } => Vec::new(),
     }
 }
 
@@ -271,7 +279,7 @@ fn finish_reason(reply: &Reply) -> &'static str {
         Finish::Paused => "pause",
         Finish::CutOff => "length",
         Finish::Refused => "content_filter",
-        Finish::Spoiled(_) => "error",
+        Finish::Withdrawn(_) => "error",
     }
 }
 

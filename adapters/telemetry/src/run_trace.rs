@@ -6,7 +6,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::{Status as SpanStatus, TraceContextExt, TraceFlags};
 use stipule_engine::event::{Event, Fact};
 use stipule_engine::gateway::Request;
-use stipule_engine::record::{Span, Timeline, Watcher, Work};
+use stipule_engine::record::{Span, SpanListener, SpanWork, Timeline};
 use stipule_engine::trace::{Locator, Trace};
 use stipule_engine::{Path, RunId, Status};
 use tracing::Dispatch;
@@ -101,7 +101,7 @@ impl Trace for RunTrace {
         }
     }
 
-    fn asking(&mut self, path: &Path, request: &Request) {
+    fn turn_starting(&mut self, path: &Path, request: &Request) {
         if let Some(span) = self.leaf(path) {
             set_attributes(
                 span,
@@ -159,7 +159,7 @@ impl LiveSpans {
         let parent = span.parent.and_then(|id| timeline.span(id));
         let live_parent = parent.map(|parent| self.get_or_start(parent, timeline));
         let kind = match span.work {
-            Work::Turn { .. } => "client",
+            SpanWork::Turn { .. } => "client",
             _ => "internal",
         };
         let live = tracing::info_span!(
@@ -179,7 +179,7 @@ impl LiveSpans {
     }
 
     fn start_root(&self, live: &tracing::Span, timeline: &Timeline) {
-        let header = timeline.admission();
+        let header = timeline.header();
 
         // Every part of a run hangs from its caller's span, which is there even if a driver was
         // killed with its own.
@@ -209,7 +209,7 @@ impl LiveSpans {
     }
 }
 
-impl Watcher for LiveSpans {
+impl SpanListener for LiveSpans {
     fn opened(&mut self, span: &Span, timeline: &Timeline) {
         self.get_or_start(span, timeline);
     }
@@ -241,7 +241,7 @@ impl Watcher for LiveSpans {
     }
 }
 
-impl Watcher for IgnoreSpans {
+impl SpanListener for IgnoreSpans {
     fn closed(&mut self, _: Span, _: &Fact, _: &Timeline) {}
 }
 

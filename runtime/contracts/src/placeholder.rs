@@ -26,7 +26,7 @@ pub struct Placeholder<'a> {
 
 impl<'a> Placeholder<'a> {
     /// Returns the placeholders in a text, in order.
-    pub fn all_in(text: &'a str) -> impl Iterator<Item = Self> {
+    pub fn find_all(text: &'a str) -> impl Iterator<Item = Self> {
         text.match_indices('{')
             .filter_map(|(offset, _)| Self::at(text, offset))
     }
@@ -94,7 +94,7 @@ impl<'a> Placeholder<'a> {
 
     /// Returns the expression that it most likely stands for. A root that is not among `names` is
     /// taken from the input.
-    pub fn meant(&self, names: &[&str]) -> String {
+    pub fn intended_expression(&self, names: &[&str]) -> String {
         if names.contains(&self.root) {
             self.expression.to_owned()
         } else if self.reads_input() {
@@ -124,8 +124,13 @@ mod tests {
     use super::*;
 
     fn found(text: &str) -> Vec<(&str, String)> {
-        Placeholder::all_in(text)
-            .map(|placeholder| (placeholder.text, placeholder.meant(&["steps"])))
+        Placeholder::find_all(text)
+            .map(|placeholder| {
+                (
+                    placeholder.text,
+                    placeholder.intended_expression(&["steps"]),
+                )
+            })
             .collect()
     }
 

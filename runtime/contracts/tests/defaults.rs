@@ -33,7 +33,7 @@ fn always_has(value_type: &Type, path: &str) -> bool {
     let (name, rest) = path.split_once('.').unwrap_or((path, ""));
     objects.iter().all(|object| match object.fields.get(name) {
         Some(field) if rest.is_empty() => field.required,
-        Some(field) => always_has(&field.of, rest),
+        Some(field) => always_has(&field.value_type, rest),
         None => false,
     })
 }
@@ -69,7 +69,7 @@ $defs:
     for path in ["dry", "level", "options.retries", "maybe.dry"] {
         assert!(always_has(&Type::input_of(&schema), path), "{path}");
     }
-    assert!(!always_has(&Type::written_by(&schema), "level"));
+    assert!(!always_has(&Type::of_schema(&schema), "level"));
     assert!(callers_may_send(&schema, "{maybe: {}}"));
     assert!(schema.admit(parse("{}")).is_err());
 }
@@ -268,7 +268,7 @@ fn has_what_is_required(value_type: &Type, value: &Value) -> bool {
 fn has_required_fields(object: &Object, value: &Value) -> bool {
     let mut fields = object.fields.iter();
     fields.all(|(name, field)| match value.get(name) {
-        Some(child) => has_what_is_required(&field.of, child),
+        Some(child) => has_what_is_required(&field.value_type, child),
         None => !field.required,
     })
 }

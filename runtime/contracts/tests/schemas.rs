@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use stipule_contracts::Schema;
-use stipule_contracts::schema::{Schemas, Verdict, compare};
+use stipule_contracts::schema::{Compatibility, SchemaLoader, compare};
 use stipule_source::{Diagnostic, Files, Source, yaml};
 
 /// Loads the schema that the YAML in `mention` gives, in a project that has `files`.
@@ -18,7 +18,7 @@ fn load(mention: &str, files: &[(&str, Value)]) -> Result<Schema, Diagnostic> {
         fs::write(root.join(path), format!("{content:#}")).unwrap();
     }
 
-    let loader = Schemas {
+    let loader = SchemaLoader {
         files: &Files::new(&root).unwrap(),
         folder: Path::new(""),
     };
@@ -274,9 +274,9 @@ fn schemas_with_dynamic_references_can_be_compared() {
         let reader = load(reader, &files).unwrap();
         compare(&writer, &reader)
     };
-    let is_incompatible = |verdict| matches!(verdict, Verdict::Incompatible { .. });
+    let is_incompatible = |verdict| matches!(verdict, Compatibility::Incompatible { .. });
 
-    assert_eq!(verdict("counts", "numbers"), Verdict::Compatible);
+    assert_eq!(verdict("counts", "numbers"), Compatibility::Compatible);
     assert!(is_incompatible(verdict("counts", "words")));
     assert!(is_incompatible(verdict("list", "words")));
 }

@@ -15,7 +15,7 @@ pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 #[async_trait]
 pub trait Dispatcher: Send + Sync {
     /// Connects unless it is connected, and returns a description of the server.
-    async fn reach(&self) -> Result<String, DispatchError>;
+    async fn check_connection(&self) -> Result<String, DispatchError>;
 
     /// Makes sure that a worker will look at the run. Asking twice does no harm.
     async fn dispatch(&self, run: &RunId, reason: Reason) -> Result<(), DispatchError>;

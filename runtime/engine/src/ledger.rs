@@ -10,7 +10,7 @@ use stipule_source::json;
 use crate::event::Event;
 use crate::record::Decision;
 use crate::state::CallCounts;
-use crate::{Call, Outcome, Path, RunId, RunState};
+use crate::{CallOutcome, CallRecord, Path, RunId, RunState};
 
 /// The calls that a run's relatives have sent.
 #[derive(Debug, Default)]
@@ -36,7 +36,7 @@ pub struct SentWrite {
     /// The step that sent it.
     pub step: Path,
     /// The call, with its outcome.
-    pub call: Call,
+    pub call: CallRecord,
 }
 
 impl Ledger {
@@ -44,7 +44,7 @@ impl Ledger {
     pub fn add(&mut self, state: &RunState, events: &[Event]) {
         for decision in Decision::all(state, events, &HashMap::new(), state.status()) {
             for call in decision.calls {
-                if call.sendings > 0 {
+                if call.send_count > 0 {
                     self.sent.add(&call);
                 }
                 if call.may_have_written() {
@@ -68,12 +68,12 @@ impl Ledger {
     }
 
     /// Returns the result that a relative got for the same write at the same path.
-    pub(crate) fn result_of(&self, path: &Path, call: &Call) -> Option<&Value> {
+    pub(crate) fn result_of(&self, path: &Path, call: &CallRecord) -> Option<&Value> {
         for &index in self.by_path.get(path)? {
             let sent = &self.writes[index].call;
             if sent.capability == call.capability
                 && json::is_same(&sent.args, &call.args)
-                && sent.outcome == Outcome::Succeeded
+                && sent.outcome == CallOutcome::Succeeded
             {
                 return Some(&sent.result);
             }
@@ -83,7 +83,7 @@ impl Ledger {
 
     /// Returns a relative's write that this one may repeat: one to the same capability at the same
     /// path, or one with the same arguments in the same step.
-    pub(crate) fn resembling(&self, path: &Path, call: &Call) -> Option<&SentWrite> {
+    pub(crate) fn find_similar(&self, path: &Path, call: &CallRecord) -> Option<&SentWrite> {
         // Most runs have no relatives, and are spared the digest.
         if self.writes.is_empty() {
             return None;
@@ -102,7 +102,7 @@ impl Ledger {
 }
 
 /// Returns a digest of a call and its step that leaves out the indexes of loop items.
-fn content_digest(path: &Path, call: &Call) -> Digest {
+fn content_digest(path: &Path, call: &CallRecord) -> Digest {
     let steps: Vec<_> = path.step_names().collect();
     Digest::of(&json!([steps, call.capability, call.args]))
 }

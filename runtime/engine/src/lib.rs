@@ -33,8 +33,6 @@ mod executor;
 mod failure;
 pub mod gateway;
 pub mod guidance;
-#[expect(clippy::disallowed_methods, reason = "it reads the clock")]
-mod launch;
 mod ledger;
 mod machine;
 mod path;
@@ -48,6 +46,8 @@ mod state;
 mod status;
 mod stop;
 pub mod store;
+#[expect(clippy::disallowed_methods, reason = "it reads the clock")]
+mod template;
 mod time;
 pub mod trace;
 mod usage;
@@ -56,21 +56,21 @@ pub use capability::Capability;
 pub use driver::{
     ActiveRun, Driver, IfFailed, Interruption, PolicySource, Relatives, Started, Takeover,
 };
-pub use event::{Estimate, Outcome, WaitKind};
-pub use executor::{Binding, Executor, Model, ModelTerms, Price, Rates};
+pub use event::{CallOutcome, Estimate, WaitKind};
+pub use executor::{Binding, Executor, Model, ModelParams, Price, Rates};
 pub use failure::{Failure, FailureKind};
 pub use gateway::Gateway;
-pub use launch::{PendingRun, RunTemplate};
 pub use ledger::{Ledger, SentWrite};
 pub use machine::{Allowance, Effect, Machine, Signal, ToolOffer, Transition, Turn, TurnResult};
 pub use path::Path;
 pub use progress::{Observer, Progress};
 pub use run_id::RunId;
-pub use state::{Call, HeldCall, RunState, Wait};
+pub use state::{CallRecord, HeldCall, RunState, Wait};
 pub use status::Status;
 pub use stipule_rollout as rollout;
 pub use stop::Stop;
 pub use store::Store;
+pub use template::{PendingRun, RunTemplate};
 pub use time::Timestamp;
 pub use usage::Usage;
 

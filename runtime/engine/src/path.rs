@@ -44,7 +44,7 @@ impl Path {
     }
 
     /// Returns this path, then its parent, and so on up to the root.
-    pub fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
         std::iter::successors(Some(self.clone()), Self::parent)
     }
 
@@ -66,7 +66,7 @@ impl Path {
     }
 
     /// Returns the name of the top-level step that this is, or is a part of.
-    pub fn top(&self) -> &str {
+    pub fn top_step(&self) -> &str {
         self.0.split(SEPARATORS).next().unwrap_or_default()
     }
 

@@ -36,7 +36,7 @@ pub enum Progress<'a> {
         reason: &'a str,
     },
     /// A model has streamed a piece of its answer. The text is neither validated nor durable.
-    Saying(&'a str),
+    TextDelta(&'a str),
     /// A model's files are being downloaded.
     Downloading {
         /// The model's name.
@@ -47,7 +47,7 @@ pub enum Progress<'a> {
         total: u64,
     },
     /// An eval or a replay has finished more of its trials.
-    Tried {
+    Trials {
         /// The trials that have finished.
         done: u64,
         /// The trials that there are in all.

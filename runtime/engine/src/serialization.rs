@@ -43,7 +43,7 @@ mod tests {
     use schemars::schema_for;
 
     use super::*;
-    use crate::{Outcome, WaitKind};
+    use crate::{CallOutcome, WaitKind};
 
     #[test]
     fn documented_unit_variants_stay_a_plain_enum() {
@@ -56,7 +56,7 @@ mod tests {
 
     #[test]
     fn an_excepted_variant_keeps_its_own_branch() {
-        let schema = schema_for!(Outcome).to_value();
+        let schema = schema_for!(CallOutcome).to_value();
 
         let grouped = json!(["not_sent", "succeeded", "failed"]);
         assert_eq!(schema["oneOf"][0]["enum"], grouped);

@@ -11,7 +11,7 @@ pub struct Stop(watch::Sender<bool>);
 
 impl Stop {
     /// The longest time that drivers take to release their runs, if the store works.
-    pub const TAKES: Duration = Duration::from_secs(5);
+    pub const MAX_DELAY: Duration = Duration::from_secs(5);
 
     /// Asks all drivers to stop.
     pub fn request(&self) {
@@ -19,7 +19,7 @@ impl Stop {
     }
 
     /// Lets later runs go ahead again.
-    pub fn withdraw(&self) {
+    pub fn reset(&self) {
         self.0.send_replace(false);
     }
 

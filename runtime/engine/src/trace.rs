@@ -24,7 +24,7 @@ pub trait Trace: Send + Sync {
     fn committed(&mut self, events: &[Event]);
 
     /// Receives the turn that was last requested at `path`, just before it is sent.
-    fn asking(&mut self, path: &Path, request: &Request);
+    fn turn_starting(&mut self, path: &Path, request: &Request);
 
     /// Returns the W3C `traceparent` of the call that was last sent at `path`.
     fn traceparent(&self, path: &Path) -> Option<String>;

@@ -121,7 +121,7 @@ fn simulate(plan: &Arc<Plan>, seed: u64, crash_odds: f64) -> Run {
     let mut in_flight = Vec::new();
 
     loop {
-        let transition = machine.take();
+        let transition = machine.take_transition();
 
         // Half of the crashes come before the commit, and lose it.
         let crashes = random.f64() < crash_odds;
@@ -134,7 +134,7 @@ fn simulate(plan: &Arc<Plan>, seed: u64, crash_odds: f64) -> Run {
         let state = RunState::replay(&log.events).unwrap();
         if state.status().has_ended() {
             assert!(in_flight.is_empty(), "the run ended with work in flight");
-            return Run::of(&state, state.status());
+            return Run::from_state(&state, state.status());
         }
         if crashes {
             in_flight.clear();
@@ -182,7 +182,7 @@ proptest! {
 
         prop_assert_eq!(expected.status, crashed.status);
         if let Some(failure) = &crashed.error {
-            let failed_step = &plan.steps[failure.step.as_ref().unwrap().top()];
+            let failed_step = &plan.steps[failure.step.as_ref().unwrap().top_step()];
             for &dependent in &failed_step.dependents {
                 prop_assert!(crashed.steps[dependent].status == Status::Pending);
             }
@@ -197,7 +197,7 @@ fn a_turn_knows_its_run_its_step_and_its_number_through_repairs_and_crashes() {
     let plan = plans::checked_plan(&workflow, &json!({"skills": {"echo": echo}}));
     let mut log = Log::default();
     let mut take_turn = |machine: &mut Machine| {
-        let mut transition = machine.take();
+        let mut transition = machine.take_transition();
         log.commit(&transition.events);
         let Some(Effect::Turn(turn)) = transition.effects.pop() else {
             panic!("a turn is expected");

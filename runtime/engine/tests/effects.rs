@@ -185,7 +185,7 @@ impl World {
     /// Returns the status and the steps of the run, as its log has them.
     fn result(&self) -> Value {
         let state = RunState::replay(&self.log).unwrap();
-        let run = Run::of(&state, state.status());
+        let run = Run::from_state(&state, state.status());
         json!({"status": run.status, "steps": run.steps})
     }
 }
@@ -229,7 +229,7 @@ fn simulate(plan: &Arc<Plan>, seed: u64, mut planned_crash: Option<Crash>) -> Wo
     let mut machine = world.new_machine(plan);
 
     loop {
-        let transition = machine.take();
+        let transition = machine.take_transition();
         let log_length = world.log.len() + transition.events.len();
         let crash = planned_crash.take_if(|crash| crash.event < log_length);
 

@@ -95,20 +95,20 @@ impl Family {
     fn add_member(&mut self) {
         let template = RunTemplate::new(Arc::clone(&self.plan), Principal::default(), None);
         let mut run = if self.logs.is_empty() {
-            template.open(json!({}), None)
+            template.instantiate(json!({}), None)
         } else {
             let member = self.random_member();
             let parent = self.state(member);
-            let approval = Run::of(&parent, parent.status()).steps["ok"].status;
+            let approval = Run::from_state(&parent, parent.status()).steps["ok"].status;
             let kept_steps: &[&str] = match approval {
                 Status::Succeeded => &["ok"],
                 _ => &[],
             };
             template.fork(&parent, kept_steps)
         };
-        run.admission.id = RunId(format!("run{}", self.logs.len()));
+        run.header.id = RunId(format!("run{}", self.logs.len()));
 
-        let mut machine = Machine::admit(run.admission, &run.kept, NOW);
+        let mut machine = Machine::admit(run.header, &run.kept, NOW);
         self.logs.push(machine.take_events());
     }
 
@@ -133,7 +133,7 @@ impl Family {
 
         let mut in_flight = Vec::new();
         loop {
-            let transition = machine.take();
+            let transition = machine.take_transition();
             self.logs[member].extend(round_trip(&transition.events));
             in_flight.extend(transition.effects);
             if machine.state().status().has_ended() {

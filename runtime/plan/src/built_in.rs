@@ -31,7 +31,7 @@ pub const PROMPT: &str = "stipule.prompt";
 pub const LANGUAGE_OUTPUT: [&str; 3] = ["prompt", "skills", "unmatched"];
 
 /// Says whether the runtime makes this call for itself, and not for a step or a model.
-pub fn is_own_work(capability: &str) -> bool {
+pub fn is_internal_call(capability: &str) -> bool {
     [LANGUAGE_SKILLS, GUIDANCE].contains(&capability)
 }
 
@@ -52,7 +52,7 @@ pub(crate) fn skill_tool_grant(span: &Span) -> Grant {
         },
     });
 
-    let mut contract = Contract::bare(SKILL_TOOL, span);
+    let mut contract = Contract::read_only(SKILL_TOOL, span);
     contract.description = Some(description.to_owned());
     contract.input_schema = Schema::new(input).ok();
     Grant::built_in(Arc::new(contract))
@@ -62,13 +62,13 @@ pub(crate) fn language_skills_grant(span: &Span) -> Grant {
     let mut input = text_schema("context");
     input["properties"]["settings"] = json!({"type": "string"});
 
-    let mut contract = Contract::bare(LANGUAGE_SKILLS, span);
+    let mut contract = Contract::read_only(LANGUAGE_SKILLS, span);
     contract.input_schema = Schema::new(input).ok();
     Grant::built_in(Arc::new(contract))
 }
 
 pub(crate) fn guidance_grant(span: &Span) -> Grant {
-    Grant::built_in(Arc::new(Contract::bare(GUIDANCE, span)))
+    Grant::built_in(Arc::new(Contract::read_only(GUIDANCE, span)))
 }
 
 /// Returns the type of a `language_skills` step's output.
@@ -81,8 +81,8 @@ pub(crate) fn language_output_type() -> Type {
 
 /// Returns the schema of a step's `specialization`.
 pub(crate) fn specialization_schema() -> Value {
-    let roles: Vec<_> = Role::WORDS.iter().map(|(word, _)| json!(word)).collect();
-    let mut testing_modes: Vec<_> = TestingMode::WORDS
+    let roles: Vec<_> = Role::NAMES.iter().map(|(word, _)| json!(word)).collect();
+    let mut testing_modes: Vec<_> = TestingMode::NAMES
         .iter()
         .map(|(word, _)| json!(word))
         .collect();

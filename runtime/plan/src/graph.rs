@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::Value;
 use stipule_contracts::Digest;
-use stipule_contracts::schema::Schemas;
+use stipule_contracts::schema::SchemaLoader;
 use stipule_source::yaml::Node;
 use stipule_source::{Diagnostic, Files, Report, Source};
 
@@ -128,7 +128,7 @@ fn read_stored(
     report: &Report,
 ) -> Option<Arc<Workflow>> {
     let span = Source::stored(format!("{name} (stored)"), name).whole();
-    let schemas = Schemas {
+    let schemas = SchemaLoader {
         files,
         folder: Path::new(""),
     };

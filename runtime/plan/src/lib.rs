@@ -34,6 +34,6 @@ pub use outline::{GrantOutline, Outline, SkillOutline, StepOutline};
 pub use plan::{Action, Gate, Plan, Route, Step, Uses};
 pub use prepared::{ContextCall, Prepared};
 pub use resolved::{Arm, Resolved};
-pub use settings::{ModelOptions, ModelProfile, Settings, feature};
+pub use settings::{ModelOptions, ModelProfile, Settings, normalize_feature};
 pub use skill_call::{Guidance, ModelId, SkillCall};
 pub use workflow::{Budget, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow};

@@ -1,6 +1,6 @@
 //! The trait through which the checker finds skills and child workflows.
 
-use stipule_contracts::skill::Terms;
+use stipule_contracts::skill::SkillMetadata;
 use stipule_contracts::{Schema, SkillId, SkillRef};
 use stipule_source::{Report, Span};
 
@@ -35,7 +35,7 @@ pub struct Prompt<'a> {
     /// The author's own text. A value stands between each two pieces.
     pub pieces: Vec<&'a str>,
     /// The capabilities that the step offers, and the highest risk among them.
-    pub terms: Terms,
+    pub metadata: SkillMetadata,
     /// The schema of the answer. Without one, the model answers in text.
     pub output_schema: Option<Schema>,
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use stipule_contracts::{Digest, Risk, SkillId, Version};
 
-use crate::built_in::is_own_work;
+use crate::built_in::is_internal_call;
 use crate::expression::{Form, Formula};
 use crate::policy::Grant;
 use crate::{Action, Arm, Budget, ModelId, OnError, Plan, SkillCall, Step};
@@ -208,13 +208,13 @@ impl GrantOutline {
     fn all_of(step: &Step) -> Vec<Self> {
         step.action
             .grants()
-            .filter(|grant| !is_own_work(&grant.contract.name))
+            .filter(|grant| !is_internal_call(&grant.contract.name))
             .map(|grant| Self::of(grant, step))
             .collect()
     }
 
     fn of(grant: &Grant, step: &Step) -> Self {
-        let pinned = step.pinned(&grant.contract.name);
+        let pinned = step.pinned_arguments(&grant.contract.name);
         let written_rules = grant.rules.iter().filter(|rule| !rule.is_built_in());
 
         Self {

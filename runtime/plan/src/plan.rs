@@ -210,7 +210,7 @@ impl Step {
     }
 
     /// Returns the names of the arguments of a capability that its `scope` pins.
-    pub fn pinned(&self, capability: &str) -> Vec<&str> {
+    pub fn pinned_arguments(&self, capability: &str) -> Vec<&str> {
         pinned_arguments(&self.scope, capability)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 use stipule_contracts::schema::Kinds;
-use stipule_contracts::skill::{Composed, Context, ContextSource, Terms};
+use stipule_contracts::skill::{Composed, Context, ContextSource, SkillMetadata};
 use stipule_contracts::types::Type;
 use stipule_contracts::{Digest, Skill};
 use stipule_source::yaml::Node;
@@ -55,8 +55,8 @@ impl Prepared {
 
         // Writing the briefing renders the prompt, so the briefing and its digest come last.
         let mut prepared = Self {
-            tools: tool_names(&skill.definition.terms, &context_calls),
-            output: Type::written_by(&skill.definition.output_schema),
+            tools: tool_names(&skill.definition.metadata, &context_calls),
+            output: Type::of_schema(&skill.definition.output_schema),
             context_calls,
             prompt,
             briefing: Arc::default(),
@@ -73,7 +73,7 @@ impl Prepared {
 
     /// Reports the names and properties that do not exist, in an expression over one of its
     /// decisions.
-    pub fn check_reading(&self, expression: &Expression, report: &Report) {
+    pub fn check_decision_expression(&self, expression: &Expression, report: &Report) {
         let env = self
             .input_env()
             .with("output", self.output.clone())
@@ -114,13 +114,13 @@ impl Prepared {
     }
 
     /// Says whether its system prompt lists skills for the model to load.
-    pub fn is_told_of_skills(&self) -> bool {
+    pub fn lists_loadable_skills(&self) -> bool {
         self.composed()
             .is_some_and(|composed| composed.loadable.is_some())
     }
 
-    pub(crate) fn terms(&self) -> &Terms {
-        &self.skill.definition.terms
+    pub(crate) fn metadata(&self) -> &SkillMetadata {
+        &self.skill.definition.metadata
     }
 
     /// Returns an environment that has only the skill's `input`.
@@ -158,9 +158,9 @@ impl Prepared {
 
     /// Returns the user's turn of a composed skill that invokes an instruction skill by name.
     fn render_invocation(&self, input: &Value) -> Option<String> {
-        let opening = &self.composed()?.opening;
+        let opening = &self.composed()?.prefix;
         if opening.invocation.is_some() {
-            input["task"].as_str().map(|task| opening.around(task))
+            input["task"].as_str().map(|task| opening.apply(task))
         } else {
             None
         }
@@ -172,7 +172,7 @@ impl Prepared {
             return Briefing {
                 system,
                 examples: composed.history.clone(),
-                preface: composed.opening.preface.clone(),
+                preface: composed.prefix.preface.clone(),
                 context: composed.sources.clone(),
                 asks_in_text: true,
             };
@@ -219,7 +219,7 @@ impl Prepared {
                 Ok(question) => turns.push((question, example.output.to_string())),
                 Err(error) => {
                     let pointer = format!("/examples/{index}/input");
-                    let span = &self.skill.written.nearest(&pointer).span;
+                    let span = &self.skill.descriptor.nearest(&pointer).span;
                     let message = format!("the prompt fails on this example: {error}");
                     report.add(Diagnostic::error(Code::InvalidExample, message, span));
                 }
@@ -241,7 +241,7 @@ impl Prepared {
 
 fn read_context_calls(skill: &Skill, report: &Report) -> IndexMap<String, ContextCall> {
     let mut calls = IndexMap::new();
-    let Some(written_context) = skill.written.get("context") else {
+    let Some(written_context) = skill.descriptor.get("context") else {
         return calls;
     };
 
@@ -267,12 +267,15 @@ fn read_arguments(call: &Node, report: &Report) -> Formula {
 }
 
 /// Returns the skill's `tools`, or else the required capabilities that gather no context.
-fn tool_names(terms: &Terms, context_calls: &IndexMap<String, ContextCall>) -> Vec<String> {
-    if let Some(tools) = &terms.tools {
+fn tool_names(
+    metadata: &SkillMetadata,
+    context_calls: &IndexMap<String, ContextCall>,
+) -> Vec<String> {
+    if let Some(tools) = &metadata.tools {
         return tools.clone();
     }
 
-    let mut tools = terms.required_capabilities.clone();
+    let mut tools = metadata.required_capabilities.clone();
     tools.retain(|name| context_calls.values().all(|call| call.capability != *name));
     tools
 }

@@ -33,7 +33,7 @@ impl Plan {
     ) -> Arc<Self> {
         call.cache = None;
         let reference = call.reference.clone();
-        let span = call.resolved.prepared.skill.place("id");
+        let span = call.resolved.prepared.skill.span_of("id");
 
         let mut written = WrittenStep::new(span);
         written.task = Some(Task::Skill(reference.clone(), span.clone()));

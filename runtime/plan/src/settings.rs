@@ -40,7 +40,7 @@ pub struct Settings {
 pub struct ModelProfile {
     /// Which model it is.
     pub id: Arc<ModelId>,
-    /// What it can do, each spelled as [`feature`] spells it.
+    /// What it can do, each spelled as [`normalize_feature`] spells it.
     pub features: Vec<String>,
     /// Whether the project gives its price.
     pub has_own_price: bool,
@@ -84,15 +84,15 @@ impl Settings {
 
     /// Returns settings that grant a skill all that it requires, even what nothing binds. They are
     /// for an eval, which reaches nothing.
-    pub fn granting(&self, skill: &Skill) -> Self {
-        let span = skill.place("required_capabilities");
+    pub fn with_all_granted(&self, skill: &Skill) -> Self {
+        let span = skill.span_of("required_capabilities");
         let mut settings = self.clone();
 
-        for name in &skill.definition.terms.required_capabilities {
+        for name in &skill.definition.metadata.required_capabilities {
             settings
                 .capabilities
                 .entry(name.clone())
-                .or_insert_with(|| Arc::new(Contract::bare(name, span)));
+                .or_insert_with(|| Arc::new(Contract::read_only(name, span)));
         }
 
         let mut allow_all = Rule::built_in(span);
@@ -164,7 +164,7 @@ impl Settings {
 impl ModelProfile {
     /// Counts the model as priced if `is_listed` says so. That is asked only when the answer
     /// matters.
-    pub fn price_if(&mut self, is_listed: impl Fn() -> bool + Send + Sync + 'static) {
+    pub fn set_price_lookup(&mut self, is_listed: impl Fn() -> bool + Send + Sync + 'static) {
         self.price_lookup = Some(PriceLookup(Arc::new(is_listed)));
     }
 
@@ -223,7 +223,7 @@ impl ModelOptions {
 }
 
 /// Returns the standard spelling of a feature's name.
-pub fn feature(name: &str) -> String {
+pub fn normalize_feature(name: &str) -> String {
     let name = name.trim().to_lowercase().replace(['-', ' '], "_");
     match name.as_str() {
         "tool_calling" | "tool_calls" | "tool_use" | "function_calling" => TOOLS_FEATURE.to_owned(),

@@ -112,7 +112,7 @@ impl SkillCall {
 
     /// Returns the highest risk among its versions.
     pub(crate) fn risk(&self) -> Risk {
-        let own = self.resolved.prepared.terms().risk;
+        let own = self.resolved.prepared.metadata().risk;
         match &self.candidate {
             Some(candidate) => own.max(candidate.risk()),
             None => own,

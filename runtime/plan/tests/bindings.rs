@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stipule_contracts::schema::Schemas;
+use stipule_contracts::schema::SchemaLoader;
 use stipule_contracts::skill::text_schema;
 use stipule_contracts::{Digest, Skill, SkillId, SkillRef};
 use stipule_plan::policy::{Contract, Rule};
@@ -95,7 +95,7 @@ fn span() -> Span {
 }
 
 fn read(document: &Value, name: &str, report: &Report) -> Option<Workflow> {
-    let schemas = Schemas {
+    let schemas = SchemaLoader {
         files: &files(),
         folder: "".as_ref(),
     };
@@ -118,7 +118,7 @@ fn settings(requested_model: &str) -> Settings {
     let profile = model("default", requested_model);
     settings.models.insert("default".to_owned(), profile);
 
-    let contract = Arc::new(Contract::bare("lookup", &span()));
+    let contract = Arc::new(Contract::read_only("lookup", &span()));
     settings.capabilities.insert("lookup".to_owned(), contract);
 
     let node = Node::from_json(&json!({"allow": "lookup"}), &span());

@@ -116,7 +116,7 @@ proptest! {
 
         // Here the name may also be plain text, after braces that close the expression early.
         if let Ok(expression) = Expression::embedded(written(&format!("${{{{ {text} }}}}"))) {
-            let is_plain_text = expression.own_text().concat().contains("last");
+            let is_plain_text = expression.literal_parts().concat().contains("last");
             prop_assert!(expression.mentions("last") || is_plain_text, "{text}");
         }
         if let Ok(template) = Template::parse(written(&format!("{{{{ {text} }}}}"))) {

@@ -35,7 +35,7 @@ pub struct LanguageSkills {
     pub unmatched: Vec<String>,
     /// The entries that a person has answered for, each with a skill or with none.
     #[serde(rename = "settled")]
-    pub settled: IndexMap<String, Option<String>>,
+    pub answered: IndexMap<String, Option<String>>,
     /// The task's `tech_stack`, without duplicates.
     pub stack: Vec<String>,
     /// The files that were read.
@@ -117,11 +117,11 @@ impl LanguageSkills {
             match ask(entry).as_deref().map(str::trim) {
                 None => self.unmatched.push(entry.clone()),
                 Some("") => {
-                    self.settled.insert(entry.clone(), None);
+                    self.answered.insert(entry.clone(), None);
                 }
                 Some(skill) => {
                     skills.insert(skill.to_owned());
-                    self.settled.insert(entry.clone(), Some(skill.to_owned()));
+                    self.answered.insert(entry.clone(), Some(skill.to_owned()));
                 }
             }
         }

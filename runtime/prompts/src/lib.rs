@@ -17,4 +17,4 @@ pub mod specialization;
 mod text;
 
 pub use self::error::{Error, Notice, Notify, Result};
-pub use self::text::tokens;
+pub use self::text::estimate_tokens;

@@ -1,7 +1,7 @@
 //! Expands the skills that a message names: `$name`, `/name args` and `@skills:ADDRESS`.
 
 use indexmap::IndexSet;
-use stipule_contracts::skill::{ContextSource, Invocation, Opening};
+use stipule_contracts::skill::{ContextSource, Invocation, MessagePrefix};
 use stipule_source::suggest;
 
 use crate::atskills::{Address, AtSkills, Reference};
@@ -16,7 +16,7 @@ const CLOSING_PUNCTUATION: &[char] = &[
 
 /// What the `@skills:` references in a message may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum ReferenceAccess {
     /// Local skills are read. Remote addresses are only parsed.
     Check,
     /// Remote skills are fetched too.
@@ -29,7 +29,7 @@ pub enum Reach {
 #[derive(Debug, Default)]
 pub struct Expansion {
     /// The text that goes before the message, and the skill that it invokes.
-    pub opening: Opening,
+    pub opening: MessagePrefix,
     /// Each name or address, in order of first mention.
     pub applied: Vec<String>,
     /// Where each of those skills came from.
@@ -53,7 +53,7 @@ pub fn expand(
     pieces: &[&str],
     catalog: &Catalog,
     client: &AtSkills<'_>,
-    reach: Reach,
+    reach: ReferenceAccess,
 ) -> Result<Expansion> {
     let mut expansion = Expansion::default();
 
@@ -88,7 +88,7 @@ impl Expansion {
             body: skill.body.clone(),
         });
         self.applied.push(skill.name.clone());
-        self.sources.push(skill.record());
+        self.sources.push(skill.context_source());
         Ok(())
     }
 
@@ -97,19 +97,24 @@ impl Expansion {
         if let Some(skill) = catalog.get(name)
             && !self.applied.contains(&skill.name)
         {
-            self.add(&skill.name, &skill.body, skill.record());
+            self.add(&skill.name, &skill.body, skill.context_source());
         }
     }
 
     /// Saves or installs a referenced skill if the reference asks for that, and then adds it.
-    fn add_referenced(&mut self, text: &str, client: &AtSkills<'_>, reach: Reach) -> Result<()> {
+    fn add_referenced(
+        &mut self,
+        text: &str,
+        client: &AtSkills<'_>,
+        reach: ReferenceAccess,
+    ) -> Result<()> {
         let Reference {
             address,
             saves,
             installs,
         } = text.parse()?;
 
-        if (saves || installs) && reach != Reach::Act {
+        if (saves || installs) && reach != ReferenceAccess::Act {
             return Err(Error::Refused(format!(
                 "a workflow changes no skills, so `{ADDRESS_PREFIX}{text}` cannot have `:save` or \
                  `:install`"
@@ -124,12 +129,16 @@ impl Expansion {
             client.note(format!("`.atskills/.autotrigger` has `{line}`"));
         }
 
-        let is_only_checked = reach == Reach::Check && address.is_fetched();
+        let is_only_checked = reach == ReferenceAccess::Check && address.is_on_github();
         if is_only_checked || self.addresses.contains(&address) {
             return Ok(());
         }
         let resolved = client.resolve(&address)?;
-        self.add(&address.to_string(), &resolved.text(), resolved.record());
+        self.add(
+            &address.to_string(),
+            &resolved.text(),
+            resolved.context_source(),
+        );
         self.addresses.push(address);
         Ok(())
     }

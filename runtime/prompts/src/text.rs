@@ -4,7 +4,7 @@
 pub(crate) const CHARS_PER_TOKEN: usize = 4;
 
 /// Estimates how many tokens a text has.
-pub fn tokens(text: &str) -> usize {
+pub fn estimate_tokens(text: &str) -> usize {
     text.chars().count().div_ceil(CHARS_PER_TOKEN)
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use fastrand::Rng;
 use stipule_prompts::atskills::{Address, AtSkills, Fetch};
 use stipule_prompts::specialization::{
-    Budget, Request, Role, Settings, TestingMode, Tier, compose,
+    Budget, Role, SpecializationConfig, SpecializationRequest, TestingMode, Tier, compose,
 };
 use stipule_source::Files;
 
@@ -105,14 +105,14 @@ fn no_mix_of_templates_role_and_tier_exceeds_the_hard_limit() {
     for _ in 0..300 {
         let count = random.usize(1..9);
         let templates = random.choose_multiple(names.iter().cloned(), count);
-        let (_, role) = pick(&mut random, Role::WORDS);
-        let (_, tier) = pick(&mut random, Tier::WORDS);
+        let (_, role) = pick(&mut random, Role::NAMES);
+        let (_, tier) = pick(&mut random, Tier::NAMES);
         let budget = random_budget(&mut random);
-        let settings = budget.map(|budget| Settings {
+        let settings = budget.map(|budget| SpecializationConfig {
             enabled: true,
             budgets: [budget; 3],
         });
-        let request = Request {
+        let request = SpecializationRequest {
             role,
             tier,
             testing_mode: TestingMode::Full,
@@ -153,7 +153,7 @@ fn leaving_one_skill_out_changes_no_other_skill() {
     let client = AtSkills {
         files: &files,
         cache: None,
-        tell: &|_| {},
+        notify: &|_| {},
     };
 
     let mut random = Rng::with_seed(6);

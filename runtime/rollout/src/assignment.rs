@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use stipule_contracts::Digest;
 
-use crate::{Phase, Rollout, Side, Stage, State};
+use crate::{Phase, Rollout, RolloutState, Side, Stage};
 
 /// A key's position is taken from this many hex digits. Their 52 bits fit a float exactly.
 const POSITION_DIGITS: usize = 13;
@@ -34,14 +34,14 @@ impl Rollout {
     /// share. So raising the share moves no key back, and the keys of the holdback are those that
     /// the candidate would reach last.
     pub fn assign(&self, key: &Digest) -> Assignment {
-        let stage = if self.state == State::Paused {
+        let stage = if self.state == RolloutState::Paused {
             None
         } else {
             self.stage
         };
         let share = match stage {
             Some(stage) => stage.share(),
-            None if self.state == State::Promoted => 1.0,
+            None if self.state == RolloutState::Promoted => 1.0,
             None => 0.0,
         };
         let side = if self.position_of(key) < share {
@@ -88,9 +88,11 @@ impl Rollout {
                 "{candidate} had been promoted, and this key was among the 5% that were held back"
             ),
             Some(Stage::Holdback) | None => match self.state {
-                State::Promoted => format!("{candidate} has been promoted"),
-                State::RolledBack => format!("{candidate} has been rolled back"),
-                State::Active | State::Paused => format!("the rollout of {candidate} was paused"),
+                RolloutState::Promoted => format!("{candidate} has been promoted"),
+                RolloutState::RolledBack => format!("{candidate} has been rolled back"),
+                RolloutState::Active | RolloutState::Paused => {
+                    format!("the rollout of {candidate} was paused")
+                }
             },
         }
     }

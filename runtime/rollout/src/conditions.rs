@@ -2,7 +2,7 @@
 
 use stipule_contracts::SkillId;
 
-use crate::{RolloutRouting, State};
+use crate::{RolloutRouting, RolloutState};
 
 /// What must be true of a skill's rollouts for a command to be carried out.
 ///
@@ -11,7 +11,7 @@ use crate::{RolloutRouting, State};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Conditions {
     /// The state that the skill's latest rollout must be in.
-    pub expect: Option<State>,
+    pub expect: Option<RolloutState>,
     /// Whether a version that has been rolled back may get traffic again.
     pub force: bool,
 }

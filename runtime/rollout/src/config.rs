@@ -8,7 +8,7 @@ use crate::guard::GuardKind;
 
 /// The settings of one rollout.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Terms {
+pub struct RolloutConfig {
     /// The stages before the promotion, in order.
     pub stages: Vec<Stage>,
     /// How many samples each stage needs before the rollout may leave it.
@@ -19,7 +19,7 @@ pub struct Terms {
     pub auto_promote: bool,
 }
 
-impl Default for Terms {
+impl Default for RolloutConfig {
     fn default() -> Self {
         Self {
             stages: vec![
@@ -35,9 +35,9 @@ impl Default for Terms {
     }
 }
 
-impl Terms {
+impl RolloutConfig {
     /// Validates the settings. The error is a message for the person who chose them.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), String> {
         let is_rising = self
             .stages
             .is_sorted_by(|earlier, later| earlier.share() < later.share());

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::evidence::Evidence;
 use crate::side::BySide;
-use crate::{Measure, Observed, Phase, Side, Tally};
+use crate::{Measurement, Observed, Phase, Side, Tally};
 
 /// The probability that any guard of any phase ever rolls back a candidate that is no worse.
 ///
@@ -158,7 +158,7 @@ impl PhaseGuards {
     }
 
     /// Adds a sample to the built-in guards.
-    pub(crate) fn observe(&mut self, observed: Observed<Measure>) {
+    pub(crate) fn observe(&mut self, observed: Observed<Measurement>) {
         for side in Side::ALL {
             if observed.includes(side) {
                 self.samples[side] += 1;
@@ -218,7 +218,7 @@ struct Thresholds {
 impl Thresholds {
     /// Returns 1 if a decision did this kind of harm, 0 if it did not, and `None` if its
     /// measurements cannot tell.
-    fn harm(&self, kind: GuardKind, measure: Measure) -> Option<f64> {
+    fn harm(&self, kind: GuardKind, measure: Measurement) -> Option<f64> {
         let is_harmful = match kind {
             GuardKind::FailureRate => measure.has_failed,
             GuardKind::Cost => measure.cost_usd? > self.cost_usd?,

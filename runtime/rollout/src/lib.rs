@@ -25,12 +25,12 @@ mod tally;
 
 pub use assignment::Assignment;
 pub use conditions::Conditions;
-pub use config::Terms;
-pub use lifecycle::{Change, Rollout, RolloutCommand};
+pub use config::RolloutConfig;
+pub use lifecycle::{HistoryEntry, Rollout, RolloutCommand};
 pub use routing::{RolloutRouting, rollback_of};
-pub use sample::{Measure, Observed, Sample};
+pub use sample::{Measurement, Observed, Sample};
 pub use side::Side;
 pub use stage::{Phase, Stage};
-pub use state::State;
-pub use status::{AffectedWorkflow, GuardStanding, RolloutStatus, Samples, Verdict};
+pub use state::RolloutState;
+pub use status::{AffectedWorkflow, GuardStatus, GuardVerdict, RolloutStatus, Samples};
 pub use tally::Tally;

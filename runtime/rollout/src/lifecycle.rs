@@ -5,7 +5,9 @@ use stipule_contracts::{SkillId, Version};
 
 use crate::guard::PhaseGuards;
 use crate::status::describe_alarm;
-use crate::{Measure, Observed, Phase, RolloutRouting, Side, Stage, State, Terms};
+use crate::{
+    Measurement, Observed, Phase, RolloutConfig, RolloutRouting, RolloutState, Side, Stage,
+};
 
 /// The author of the changes that a rollout makes by itself.
 const SYSTEM_USER: &str = "stipule";
@@ -29,13 +31,13 @@ pub struct Rollout {
     pub versions: [Version; 2],
     /// The settings that the rollout was started with.
     #[serde(rename = "terms")]
-    pub terms: Terms,
+    pub config: RolloutConfig,
     /// Whether the rollout is under way, and how it ended.
-    pub state: State,
+    pub state: RolloutState,
     /// The current stage. It is `None` once the rollout has ended.
     pub stage: Option<Stage>,
     /// Every change so far, oldest first.
-    pub history: Vec<Change>,
+    pub history: Vec<HistoryEntry>,
     /// A number that is hashed with each key, so that each rollout picks different keys.
     pub(crate) salt: u64,
     /// The number of the candidate's samples in this stage, or in the holdback the old version's.
@@ -60,7 +62,7 @@ pub enum RolloutCommand {
 
 /// One entry in a rollout's history.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Change {
+pub struct HistoryEntry {
     /// When the change was made, in milliseconds since 1970.
     pub at: u64,
     /// Who made the change.
@@ -77,17 +79,17 @@ impl Rollout {
     pub fn new(
         skill: SkillId,
         versions: [Version; 2],
-        config: Terms,
+        config: RolloutConfig,
         salt: u64,
-        start: Change,
+        start: HistoryEntry,
     ) -> Self {
         let first_stage = config.stages.first().copied();
         let mut rollout = Self {
             number: 0,
             skill,
             versions,
-            terms: config,
-            state: State::Active,
+            config,
+            state: RolloutState::Active,
             stage: None,
             history: vec![start],
             salt,
@@ -109,7 +111,7 @@ impl Rollout {
     }
 
     /// Returns the part of the rollout that planning a workflow needs.
-    pub fn course(&self) -> RolloutRouting {
+    pub fn routing(&self) -> RolloutRouting {
         RolloutRouting {
             number: self.number,
             skill: self.skill.clone(),
@@ -120,7 +122,7 @@ impl Rollout {
     }
 
     /// Adds a decision to the tally of its phase, whether or not it is also a sample.
-    pub fn count(&mut self, phase: Phase, observed: Observed<Measure>) {
+    pub fn count(&mut self, phase: Phase, observed: Observed<Measurement>) {
         if let Some(guards) = self.guards_of(phase) {
             guards.tally.count(observed);
         }
@@ -130,7 +132,7 @@ impl Rollout {
     ///
     /// A sample may come after its phase has ended. It still counts there, and can still raise an
     /// alarm.
-    pub fn observe(&mut self, phase: Phase, observed: Observed<Measure>, now: u64) {
+    pub fn observe(&mut self, phase: Phase, observed: Observed<Measurement>, now: u64) {
         if let Some(guards) = self.guards_of(phase) {
             guards.observe(observed);
         }
@@ -151,7 +153,7 @@ impl Rollout {
 
     /// Applies a person's command, or returns why it is refused. Asking for what is so already
     /// changes nothing.
-    pub fn obey(
+    pub fn apply(
         &mut self,
         command: RolloutCommand,
         by: &str,
@@ -161,36 +163,36 @@ impl Rollout {
         use RolloutCommand::{Pause, Promote, Resume, RollBack};
 
         let change = match (command, self.state) {
-            (Pause, State::Active) => {
-                self.state = State::Paused;
+            (Pause, RolloutState::Active) => {
+                self.state = RolloutState::Paused;
                 PAUSED
             }
-            (Resume, State::Paused) => {
-                self.state = State::Active;
+            (Resume, RolloutState::Paused) => {
+                self.state = RolloutState::Active;
                 RESUMED
             }
-            (Promote, State::Active | State::Paused) => {
-                self.end(State::Promoted);
+            (Promote, RolloutState::Active | RolloutState::Paused) => {
+                self.end(RolloutState::Promoted);
                 PROMOTED
             }
-            (Promote, State::Promoted) if self.stage.is_some() => {
-                self.end(State::Promoted);
+            (Promote, RolloutState::Promoted) if self.stage.is_some() => {
+                self.end(RolloutState::Promoted);
                 ENDED_HOLDBACK
             }
-            (RollBack, State::Active | State::Paused | State::Promoted) => {
-                self.end(State::RolledBack);
+            (RollBack, RolloutState::Active | RolloutState::Paused | RolloutState::Promoted) => {
+                self.end(RolloutState::RolledBack);
                 ROLLED_BACK
             }
 
-            (Pause, State::Paused)
-            | (Resume, State::Active)
-            | (Promote, State::Promoted)
-            | (RollBack, State::RolledBack) => return Ok(()),
+            (Pause, RolloutState::Paused)
+            | (Resume, RolloutState::Active)
+            | (Promote, RolloutState::Promoted)
+            | (RollBack, RolloutState::RolledBack) => return Ok(()),
 
-            (Pause | Resume, State::Promoted) => {
+            (Pause | Resume, RolloutState::Promoted) => {
                 return Err(format!("{} has been promoted already", self.candidate()));
             }
-            (Pause | Resume | Promote, State::RolledBack) => {
+            (Pause | Resume | Promote, RolloutState::RolledBack) => {
                 return Err(format!("{} has been rolled back", self.candidate()));
             }
         };
@@ -203,7 +205,7 @@ impl Rollout {
     /// Returns the configured stage after the current one, if there is one.
     pub(crate) fn next_stage(&self) -> Option<Stage> {
         let current = self.stage?;
-        let stages = &self.terms.stages;
+        let stages = &self.config.stages;
         let index = stages.iter().position(|stage| *stage == current)?;
         stages.get(index + 1).copied()
     }
@@ -212,9 +214,9 @@ impl Rollout {
     /// whether the answers are any good, so it goes no further than its first canary.
     pub(crate) fn waits_for_a_person(&self) -> bool {
         let is_before_a_canary = self.stage == Some(Stage::Shadow) && self.next_stage().is_some();
-        self.state == State::Active
-            && self.terms.metrics.is_empty()
-            && !self.terms.auto_promote
+        self.state == RolloutState::Active
+            && self.config.metrics.is_empty()
+            && !self.config.auto_promote
             && !is_before_a_canary
     }
 
@@ -223,7 +225,7 @@ impl Rollout {
     }
 
     /// Returns whether a sample is one of the `min_samples` that the current stage needs.
-    fn counts_toward_stage(&self, phase: Phase, observed: Observed<Measure>) -> bool {
+    fn counts_toward_stage(&self, phase: Phase, observed: Observed<Measurement>) -> bool {
         let Some(stage) = self.stage else {
             return false;
         };
@@ -245,7 +247,7 @@ impl Rollout {
         }
 
         if let Some(reason) = self.first_alarm() {
-            self.end(State::RolledBack);
+            self.end(RolloutState::RolledBack);
             self.record(SYSTEM_USER, ROLLED_BACK, &reason, now);
         } else if self.is_stage_complete() {
             self.advance(now);
@@ -266,8 +268,8 @@ impl Rollout {
 
     fn is_stage_complete(&self) -> bool {
         let latest = self.phases.last();
-        self.state != State::Paused
-            && self.samples_in_stage >= self.terms.min_samples
+        self.state != RolloutState::Paused
+            && self.samples_in_stage >= self.config.min_samples
             && !self.waits_for_a_person()
             && !latest.is_some_and(|guards| guards.tally.looks_worse())
     }
@@ -286,7 +288,7 @@ impl Rollout {
                 self.record(SYSTEM_USER, &format!("went to {next}"), &no_alarm, now);
             }
         } else if self.guards_have_passed() {
-            self.state = State::Promoted;
+            self.state = RolloutState::Promoted;
             self.enter(Some(Stage::Holdback));
             let reason = "it is shown to be no more than 5 points worse";
             self.record(SYSTEM_USER, PROMOTED, reason, now);
@@ -305,18 +307,18 @@ impl Rollout {
         if let Some(phase) = stage.map(Stage::phase)
             && self.guards_of(phase).is_none()
         {
-            let guards = PhaseGuards::new(phase, &self.terms.metrics);
+            let guards = PhaseGuards::new(phase, &self.config.metrics);
             self.phases.push(guards);
         }
     }
 
-    fn end(&mut self, state: State) {
+    fn end(&mut self, state: RolloutState) {
         self.state = state;
         self.stage = None;
     }
 
     fn record(&mut self, by: &str, change: &str, reason: &str, at: u64) {
-        self.history.push(Change {
+        self.history.push(HistoryEntry {
             at,
             by: by.to_owned(),
             change: change.to_owned(),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stipule_contracts::{SkillId, Version};
 
-use crate::{Side, State};
+use crate::{RolloutState, Side};
 
 /// A summary of a rollout without its samples, which is cheap to read before every run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,7 +16,7 @@ pub struct RolloutRouting {
     /// The stored pair of versions. Read it with [`Self::stable`] and [`Self::candidate`].
     pub versions: [Version; 2],
     /// The rollout's state.
-    pub state: State,
+    pub state: RolloutState,
     /// Whether both versions may still get traffic.
     pub is_live: bool,
 }
@@ -43,7 +43,7 @@ pub fn rollback_of<'a>(
         .into_iter()
         .filter(|routing| routing.candidate() == version)
         .last()?;
-    if latest.state == State::RolledBack {
+    if latest.state == RolloutState::RolledBack {
         Some(latest)
     } else {
         None

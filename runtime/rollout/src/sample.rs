@@ -7,7 +7,7 @@ use crate::{Phase, Side};
 
 /// The measurements of one decision.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Measure {
+pub struct Measurement {
     /// Whether the decision failed.
     pub has_failed: bool,
     /// Whether it failed because the provider could not be used.
@@ -101,7 +101,7 @@ pub struct Sample {
     /// The run that holds the candidate's decision, if this is a pair.
     pub shadow_run: Option<String>,
     /// The decision's measurements.
-    pub observed: Observed<Measure>,
+    pub observed: Observed<Measurement>,
     /// Whether this is the skill's first decision in its run.
     pub is_first: bool,
 }

@@ -15,14 +15,14 @@ use serde::{Deserialize, Serialize};
     missing_docs,
     reason = "variant docs would turn OpenAPI's `enum` into `oneOf`"
 )]
-pub enum State {
+pub enum RolloutState {
     Active,
     Paused,
     Promoted,
     RolledBack,
 }
 
-impl fmt::Display for State {
+impl fmt::Display for RolloutState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Active => "active",
@@ -33,7 +33,7 @@ impl fmt::Display for State {
     }
 }
 
-impl FromStr for State {
+impl FromStr for RolloutState {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::guard::MARGIN;
-use crate::{Measure, Observed, Side};
+use crate::{Measurement, Observed, Side};
 
 /// A difference in failure rates is clear once it exceeds this many standard errors.
 const Z_THRESHOLD: f64 = 3.0;
@@ -26,7 +26,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn count(&mut self, observed: Observed<Measure>) {
+    pub(crate) fn count(&mut self, observed: Observed<Measurement>) {
         for side in Side::ALL {
             let Some(measure) = observed.get(side) else {
                 continue;

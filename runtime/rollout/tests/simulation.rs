@@ -9,7 +9,8 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 use stipule_contracts::{Digest, SkillId, Version};
 use stipule_rollout::{
-    Change, Measure, Observed, Phase, Rollout, RolloutCommand, Side, Stage, State, Terms,
+    HistoryEntry, Measurement, Observed, Phase, Rollout, RolloutCommand, RolloutConfig,
+    RolloutState, Side, Stage,
 };
 
 /// A decision's score arrives this many keys after the decision.
@@ -45,9 +46,9 @@ fn by_side(side: Side, stable: f64, candidate: f64) -> f64 {
     }
 }
 
-fn config(stages: &str, min_samples: u64, metrics: &[&str]) -> Terms {
+fn config(stages: &str, min_samples: u64, metrics: &[&str]) -> RolloutConfig {
     let stages = stages.split(',').map(|stage| stage.parse().unwrap());
-    Terms {
+    RolloutConfig {
         stages: stages.collect(),
         min_samples,
         metrics: metrics.iter().map(ToString::to_string).collect(),
@@ -55,9 +56,9 @@ fn config(stages: &str, min_samples: u64, metrics: &[&str]) -> Terms {
     }
 }
 
-fn start(config: Terms, salt: u64) -> Rollout {
+fn start(config: RolloutConfig, salt: u64) -> Rollout {
     let versions = [Version::new(1, 0, 0), Version::new(1, 0, 1)];
-    let start = Change {
+    let start = HistoryEntry {
         at: 0,
         by: "tester".into(),
         change: "started".into(),
@@ -111,8 +112,8 @@ fn draw_sides(stage: Stage, random: &mut Rng) -> Observed<()> {
 }
 
 /// Costs and times are exponential, so they have a long tail.
-fn draw_measure(rates: Rates, random: &mut Rng) -> Measure {
-    Measure {
+fn draw_measure(rates: Rates, random: &mut Rng) -> Measurement {
+    Measurement {
         has_failed: random.f64() < rates.failure,
         is_outage: false,
         cost_usd: Some(-random.f64().ln()),
@@ -129,7 +130,7 @@ fn draw_score(rates: Rates, random: &mut Rng) -> f64 {
 }
 
 /// Runs many rollouts, each with its own seed.
-fn simulate(config: Terms, keys: usize, world: World) -> Vec<Rollout> {
+fn simulate(config: RolloutConfig, keys: usize, world: World) -> Vec<Rollout> {
     let count = match std::env::var("ROLLOUTS") {
         Ok(count) => count.parse().unwrap(),
         Err(_) => 40,
@@ -152,7 +153,7 @@ fn fraction(label: &str, rollouts: &[Rollout], condition: fn(&Rollout) -> bool) 
 }
 
 fn is_rolled_back(rollout: &Rollout) -> bool {
-    rollout.state == State::RolledBack
+    rollout.state == RolloutState::RolledBack
 }
 
 fn was_promoted(rollout: &Rollout) -> bool {
@@ -161,7 +162,7 @@ fn was_promoted(rollout: &Rollout) -> bool {
 }
 
 fn candidate_samples(rollout: &Rollout) -> u64 {
-    rollout.standing().samples.candidate
+    rollout.status().samples.candidate
 }
 
 struct Percentiles {
@@ -298,10 +299,10 @@ fn a_candidate_that_goes_bad_late_or_after_its_promotion_is_still_stopped() {
 
 #[test]
 fn a_more_expensive_or_slower_candidate_is_stopped() {
-    let measure = |cost_usd, seconds| Measure {
+    let measure = |cost_usd, seconds| Measurement {
         cost_usd,
         seconds,
-        ..Measure::default()
+        ..Measurement::default()
     };
     let stable = measure(Some(1.0), 1.0);
 
@@ -316,7 +317,7 @@ fn a_more_expensive_or_slower_candidate_is_stopped() {
         }
 
         assert!(is_rolled_back(&rollout));
-        assert!(rollout.standing().reason.contains(guard));
+        assert!(rollout.status().reason.contains(guard));
     }
 }
 
@@ -326,8 +327,8 @@ fn a_metric_without_scores_never_passes() {
 
     send(&mut rollout, 5000, flawless, &mut Rng::with_seed(7));
 
-    assert_eq!(rollout.state, State::Active);
-    assert!(rollout.standing().missing[0].contains("`helpful` needs scores"));
+    assert_eq!(rollout.state, RolloutState::Active);
+    assert!(rollout.status().missing[0].contains("`helpful` needs scores"));
 }
 
 /// Returns those of 2,000 keys that get the candidate.
@@ -361,7 +362,7 @@ fn a_paused_rollout_gives_the_candidate_no_keys() {
     let mut rollout = start(config("50", 1, &[]), 1);
 
     rollout
-        .obey(RolloutCommand::Pause, "tester", "", 0)
+        .apply(RolloutCommand::Pause, "tester", "", 0)
         .unwrap();
 
     assert!(candidate_keys(&rollout).is_empty());

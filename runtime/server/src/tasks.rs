@@ -166,7 +166,7 @@ impl RunTasks {
         }
 
         services.stop().request();
-        _ = timeout(Stop::TAKES, tracker.wait()).await;
+        _ = timeout(Stop::MAX_DELAY, tracker.wait()).await;
     }
 
     async fn respond_and_drive(

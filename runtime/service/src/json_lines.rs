@@ -123,7 +123,7 @@ fn parse_line(line: &[u8]) -> Result<Option<Value>, String> {
         Ok(value) => Ok(Some(value)),
         Err(error) => Err(format!(
             "it {}: {} at column {}",
-            error.verdict(),
+            error.summary(),
             error.cause,
             error.column
         )),

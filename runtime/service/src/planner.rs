@@ -1,7 +1,7 @@
 //! Checking and planning workflows against what is published now.
 
 use stipule_plan::Outline;
-use stipule_prompts::message::Reach;
+use stipule_prompts::message::ReferenceAccess;
 use stipule_workspace::{
     CheckReport, CheckedWorkflow, Checker, Notifier, Remarks, Result, VersionChoice, Workspace,
     check_project,
@@ -48,7 +48,7 @@ impl Planner {
         workflow: &str,
         options: &RunOptions,
     ) -> Result<(Outline, Remarks)> {
-        self.plan(workflow, options, Reach::Check, |_, checked| {
+        self.plan(workflow, options, ReferenceAccess::Check, |_, checked| {
             Ok((Outline::of(&checked.plan), checked.remarks))
         })
         .await
@@ -59,7 +59,7 @@ impl Planner {
         &self,
         workflow: &str,
         options: &RunOptions,
-        reach: Reach,
+        reach: ReferenceAccess,
         finish: impl FnOnce(&Workspace, CheckedWorkflow) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let registry = load_registry(&self.backend, &options.versions.forced).await?;

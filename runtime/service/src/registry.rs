@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use stipule_contracts::{Skill, SkillRef};
 use stipule_engine::record::SkillUsed;
-use stipule_engine::rollout::{RolloutRouting, State};
+use stipule_engine::rollout::{RolloutRouting, RolloutState};
 use stipule_engine::store::{Release, StoreError};
 use stipule_plan::{Arm, Plan, Prepared};
 use stipule_source::Report;
@@ -76,7 +76,7 @@ pub(crate) async fn rolled_back_versions_in(
 fn is_needed(release: &Release, routings: &[RolloutRouting], requested: &[SkillRef]) -> bool {
     let gets_traffic = |routing: &RolloutRouting| {
         routing.skill == release.id
-            && routing.state != State::RolledBack
+            && routing.state != RolloutState::RolledBack
             && routing.versions.contains(&release.version)
     };
     let admits =

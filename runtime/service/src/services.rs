@@ -5,7 +5,7 @@ use std::sync::Arc;
 use stipule_engine::rehearsal::Shadows;
 use stipule_engine::trace::Tracer;
 use stipule_engine::{Capability, Gateway, Observer, Stop};
-use stipule_prompts::message::Reach;
+use stipule_prompts::message::ReferenceAccess;
 use stipule_workspace::{Adapters, Adviser, LivePolicy, Notifier, ProjectDir, Result, Workspace};
 
 use crate::approvals::Approvals;
@@ -175,7 +175,7 @@ impl Services {
         let factory = self.runner_factory(self.runs().await?, options.clone(), caller);
         let build = move |workspace: &Workspace, checked| factory.build(workspace, checked);
         self.planner()
-            .plan(workflow, &options, Reach::Read, build)
+            .plan(workflow, &options, ReferenceAccess::Read, build)
             .await
     }
 

@@ -67,9 +67,10 @@ pub async fn run_worker(
     });
     let cluster_runs = services.runs().await?;
     services.backend().check_reachable().await?;
-    services
-        .notifier()
-        .note(&format!("taking runs from {}", dispatcher.reach().await?));
+    services.notifier().note(&format!(
+        "taking runs from {}",
+        dispatcher.check_connection().await?
+    ));
 
     let shutdown = shutdown.shared();
     let work = async {
@@ -88,7 +89,7 @@ pub async fn run_worker(
         }
         tokio::time::sleep(options.drain).await;
         services.stop().request();
-        tokio::time::sleep(Stop::TAKES).await;
+        tokio::time::sleep(Stop::MAX_DELAY).await;
     };
 
     tokio::select! {
@@ -109,7 +110,7 @@ impl Worker {
         loop {
             tokio::time::sleep(SETTINGS_INTERVAL).await;
             let last_times = Arc::clone(&times);
-            if !blocking(move || Ok(last_times.are_stale()))
+            if !blocking(move || Ok(last_times.have_changed()))
                 .await
                 .unwrap_or(false)
             {

@@ -31,7 +31,7 @@ impl FileTimes {
     }
 
     /// Returns whether any recorded path has been changed, created or removed since it was read.
-    pub fn are_stale(&self) -> bool {
+    pub fn have_changed(&self) -> bool {
         self.stamps()
             .iter()
             .any(|(path, recorded)| Stamp::of(path) != *recorded)

@@ -113,7 +113,7 @@ impl Files {
     }
 
     /// Returns a copy that records in `times` each path that it reads.
-    pub fn noting(&self, times: &Arc<FileTimes>) -> Self {
+    pub fn with_times(&self, times: &Arc<FileTimes>) -> Self {
         Self {
             times: Some(Arc::clone(times)),
             ..self.clone()

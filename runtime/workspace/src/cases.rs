@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use stipule_contracts::skill::Descriptor;
 use stipule_contracts::{SkillId, SkillRef};
-use stipule_evals::{Suite, append};
+use stipule_evals::{Suite, append_case};
 use stipule_plan::Prepared;
 use stipule_source::yaml::{self, Node};
 use stipule_source::{Files, Source};
@@ -50,7 +50,7 @@ pub fn add_case(workspace: &Workspace, id: &SkillId, case: &Value) -> Result<Str
     }
 
     // The new text is parsed before it is written, so that a bad case cannot break the file.
-    let text = append(&file.document, case)?;
+    let text = append_case(&file.document, case)?;
     file.document = yaml::parse(&Source::new(&path, &text))?;
     file.parse()?;
 
@@ -106,7 +106,7 @@ impl CaseFile {
 }
 
 fn case_file_path(descriptor: &Descriptor, files: &Files) -> PathBuf {
-    if let Some(named) = descriptor.written().get("evals")
+    if let Some(named) = descriptor.node().get("evals")
         && let Ok(path) = named.text()
     {
         return descriptor.folder.join(path.replace('\\', "/"));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use stipule_contracts::{SkillId, SkillRef};
 use stipule_plan::{Library, Plan, Prepared, Prompt, Resolved, Workflow};
-use stipule_prompts::message::Reach;
+use stipule_prompts::message::ReferenceAccess;
 use stipule_source::{Code, Diagnostic, Report, Span};
 
 use crate::instructions::turn::{Turn, TurnComposer};
@@ -65,7 +65,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// Composes the turns of `prompt` steps. `reach` says whether that may use the network.
-    pub(crate) fn with_prompts(mut self, reach: Reach) -> Self {
+    pub(crate) fn with_prompts(mut self, reach: ReferenceAccess) -> Self {
         let composer = TurnComposer::new(self.workspace, self.workspace.catalog(), reach);
         self.prompts = Prompts::Composed(Box::new(composer));
         self

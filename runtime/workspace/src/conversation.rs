@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use stipule_plan::{Plan, Workflow};
-use stipule_prompts::message::Reach;
+use stipule_prompts::message::ReferenceAccess;
 use stipule_source::Report;
 
 use crate::compiler::Compiler;
@@ -40,13 +40,17 @@ impl Conversation {
 
     /// Plans the answer to a message, with the project's and the user's skills at hand.
     pub fn plan_turn(&mut self, workspace: &Workspace, message: &str) -> Result<PlannedTurn> {
-        let composer = TurnComposer::new(workspace, workspace.catalog_with_home(), Reach::Act);
+        let composer = TurnComposer::new(
+            workspace,
+            workspace.catalog_with_home(),
+            ReferenceAccess::Act,
+        );
         let mut turn = composer.compose(&[message])?;
         self.share_addresses(&mut turn);
         turn.composed.history = self.history.clone();
 
         Ok(PlannedTurn {
-            expanded_message: turn.composed.opening.around(message),
+            expanded_message: turn.composed.prefix.apply(message),
             plan: compile(workspace, &turn)?,
         })
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stipule_contracts::schema::Schemas;
+use stipule_contracts::schema::SchemaLoader;
 use stipule_prompts::atskills;
 use stipule_source::{FileTimes, Files};
 
@@ -76,7 +76,7 @@ impl ProjectDir {
     /// Returns the same folder, which records in `times` each file that is read through it.
     pub fn tracking(&self, times: &Arc<FileTimes>) -> Self {
         Self {
-            files: self.files.noting(times),
+            files: self.files.with_times(times),
             config_file: self.config_file.clone(),
         }
     }
@@ -97,8 +97,8 @@ impl ProjectDir {
     }
 
     /// Returns a reader of the schemas that a file in the root names.
-    pub fn schemas(&self) -> Schemas<'_> {
-        Schemas {
+    pub fn schemas(&self) -> SchemaLoader<'_> {
+        SchemaLoader {
             files: &self.files,
             folder: Path::new(""),
         }

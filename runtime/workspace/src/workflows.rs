@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use stipule_contracts::schema::Schemas;
+use stipule_contracts::schema::SchemaLoader;
 use stipule_plan::Workflow;
 use stipule_source::{Files, Report, has_extension, suggest};
 use walkdir::{DirEntry, WalkDir};
@@ -85,7 +85,7 @@ impl WorkflowFiles {
 
     /// Reads a workflow without checking it against skills or settings.
     pub fn read(&self, path: &Path, report: &Report) -> Option<Workflow> {
-        let schemas = Schemas {
+        let schemas = SchemaLoader {
             files: &self.files,
             folder: path.parent()?,
         };

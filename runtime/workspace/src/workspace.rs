@@ -70,7 +70,7 @@ impl Workspace {
     /// Makes every model stream its answers, unless its settings say otherwise.
     pub fn with_streaming(mut self) -> Self {
         for model in Arc::make_mut(&mut self.config).models.values_mut() {
-            model.prefer_streams();
+            model.prefer_streaming();
         }
         self
     }

@@ -8,9 +8,10 @@ use serde_json::json;
 
 use super::Cluster;
 use super::servers::free_port;
-use crate::serving::{self, Served, publish_two_versions};
+use crate::serving::{self, ApiServer, publish_two_versions};
 use crate::support::{
-    assert_contains, assert_lacks, batch_input, echo, echo_except, eventually, never, says, string,
+    assert_contains, assert_lacks, batch_input, echo, echo_except, eventually, no_reply, says,
+    string,
 };
 
 #[test]
@@ -47,13 +48,13 @@ fn runs_are_started_answered_retried_forked_and_cancelled_from_another_machine()
     assert_eq!(fork["output"], json!({"text": "hi"}));
 
     // Cancelling a run also ends the command that waits for it.
-    client.model.answer(echo_except("slow", never()));
+    client.model.answer(echo_except("slow", no_reply()));
     let mut waiting_command = client.start_until("run flow --set text=slow", "slow");
-    client.cli("runs cancel last").exits(1).tells("cancelled");
+    client.cli("runs cancel last").exits(1).prints("cancelled");
     assert_eq!(waiting_command.exit_code(), 1);
 
     assert_eq!(client.list("runs list").len(), 4);
-    cluster.workers.cli("doctor").tells("Temporal at");
+    cluster.workers.cli("doctor").prints("Temporal at");
 }
 
 #[test]
@@ -71,7 +72,7 @@ fn a_timeout_is_temporals_timer_and_an_answer_cuts_it_short() {
             timeout: 3s
             needs: [a]
     "};
-    client.workflow("flow", workflow);
+    client.write_workflow("flow", workflow);
 
     let run = client.cli("run flow --json").exits(3).json();
     let show_history = format!("workflow show -w stipule-{}", string(&run["id"]));
@@ -88,13 +89,13 @@ fn the_server_accepts_runs_before_any_worker_and_a_rollout_rolls_itself_back() {
     let client = &cluster.client;
     publish_two_versions(client, "Get it wrong.");
     client.model.answer(echo_except("wrong", says("no")));
-    let server = Served::new(client, "");
+    let server = ApiServer::new(client, "");
 
     let run = server.start_run("gated", "hi");
     assert!(client.model.requests().is_empty());
 
     let _workers = [cluster.start_worker(""), cluster.start_worker("")];
-    server.reaches(&run, "waiting");
+    server.wait_for_status(&run, "waiting");
     assert_eq!(server.approve(&run)["status"], "succeeded");
     assert_contains(&server.get(&format!("{run}/events")).text, r#""answered""#);
 
@@ -105,7 +106,7 @@ fn the_server_accepts_runs_before_any_worker_and_a_rollout_rolls_itself_back() {
     client
         .pipe(&batch_input(["hi"; 40]), "run flow --batch -")
         .exits(0);
-    eventually(|| server.get("/api/rollouts/echo").is(200)["state"] == "rolled_back");
+    eventually(|| server.get("/api/rollouts/echo").expect_status(200)["state"] == "rolled_back");
 }
 
 #[test]
@@ -119,7 +120,7 @@ fn a_wrong_temporal_is_explained_and_nothing_is_stored() {
         let keys = temporal_keys.join("\n    ");
         client.write("stipule.yaml", good_settings.replace(&good_address, &keys));
         for command in ["run flow --set text=hi", "worker", "serve --port 0"] {
-            client.cli(command).exits(2).tells(message);
+            client.cli(command).exits(2).prints(message);
         }
     };
 
@@ -156,16 +157,18 @@ fn an_answer_counts_from_when_it_is_given_although_no_worker_is_up() {
             approval: Go?
             timeout: 8s
     "};
-    client.workflow("flow", workflow);
-    let server = Served::new(client, "");
+    client.write_workflow("flow", workflow);
+    let server = ApiServer::new(client, "");
     let run = server.run("flow", "");
 
     drop(worker);
-    server.post(&format!("{run}/approve"), json!({})).is(202);
-    client.cli("reject last").exits(1).tells("did not count");
+    server
+        .post(&format!("{run}/approve"), json!({}))
+        .expect_status(202);
+    client.cli("reject last").exits(1).prints("did not count");
 
     // The timeout passes before a worker sees the approval.
     thread::sleep(Duration::from_secs(8));
     let _worker = cluster.start_worker("");
-    server.reaches(&run, "succeeded");
+    server.wait_for_status(&run, "succeeded");
 }

@@ -8,7 +8,7 @@ use indoc::indoc;
 use super::servers::{PASSWORD, Postgres, free_port};
 use super::{STORE, stored_at};
 use crate::serving;
-use crate::support::{Outcome, Project, assert_lacks, finish};
+use crate::support::{Outcome, Project, assert_lacks, run_to_end};
 
 /// Shell functions with the commands from PostgreSQL's manual: `request NAME COMMON_NAME` and
 /// `sign NAME ISSUER [OPTION]...`.
@@ -74,7 +74,7 @@ impl Clients {
         for (name, value) in variables {
             command.env(name, self.fill_in(value));
         }
-        finish(&mut command, "")
+        run_to_end(&mut command, "")
     }
 
     /// Runs a command that reads the store, and asserts that it does not print the password.
@@ -85,21 +85,21 @@ impl Clients {
             command.env(name, self.fill_in(value));
         }
 
-        let outcome = finish(&mut command, "");
-        assert_lacks(&outcome.err, PASSWORD);
+        let outcome = run_to_end(&mut command, "");
+        assert_lacks(&outcome.stderr, PASSWORD);
         outcome
     }
 
     #[track_caller]
     fn both_connect_with(&self, connection: &str, variables: &[Variable<'_>]) {
         let psql = self.psql(connection, variables);
-        assert_eq!(psql.code, 0, "psql with `{connection}`: {}", psql.err);
+        assert_eq!(psql.code, 0, "psql with `{connection}`: {}", psql.stderr);
 
         let stipule = self.stipule(connection, variables);
         assert_eq!(
             stipule.code, 0,
             "stipule with `{connection}`: {}",
-            stipule.err
+            stipule.stderr
         );
     }
 
@@ -221,7 +221,7 @@ fn variables_and_files_mean_what_they_do_to_psql() {
 
     clients.chmod("home/.pgpass", 0o644);
     clients.both_fail(without_password);
-    clients.stipule(without_password, &[]).tells("chmod 600");
+    clients.stipule(without_password, &[]).prints("chmod 600");
 
     // A service overrules the variables.
     let services = clients.fill_in(indoc! {"
@@ -345,7 +345,7 @@ fn sslrootcert_system_trusts_the_systems_authorities() {
     clients
         .stipule(connection, &[])
         .exits(2)
-        .tells("certificate");
+        .prints("certificate");
     clients
         .stipule(connection, &[("SSL_CERT_FILE", "{folder}/root.crt")])
         .exits(0);
@@ -406,5 +406,5 @@ fn a_standby_that_is_asked_for_shows_its_runs_and_starts_none() {
     on_standby
         .cli("run flow --set text=hi")
         .exits(2)
-        .tells("read-only");
+        .prints("read-only");
 }

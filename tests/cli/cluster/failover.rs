@@ -11,8 +11,8 @@ use stipule_engine::{RunId, Status, Timestamp};
 use super::proxies::{MovingAddress, PgBouncer};
 use super::servers::{PASSWORD, Postgres, url_at};
 use super::stored_at;
-use crate::serving::{self, Served};
-use crate::support::{echo, echo_except, eventually, never};
+use crate::serving::{self, ApiServer};
+use crate::support::{echo, echo_except, eventually, no_reply};
 
 const LONGER_THAN_A_LEASE: Duration = Duration::from_secs(11);
 
@@ -34,7 +34,7 @@ fn a_server_with_several_hosts_follows_the_primary_and_its_runs_continue() {
     let mut primary = Postgres::start();
     let standby = primary.synchronous_standby();
     let project = stored_at(serving::project(), &url_of_both(&standby, &primary));
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     let waiting = server.run("gated", "before");
 
     // The model is asked before the primary crashes, and answers after that.
@@ -55,7 +55,7 @@ fn a_server_with_several_hosts_follows_the_primary_and_its_runs_continue() {
     primary_crashed.wait();
     standby.promote();
 
-    server.reaches(&running, "succeeded");
+    server.wait_for_status(&running, "succeeded");
     assert_eq!(project.model.count("during"), 1);
     assert_eq!(server.approve(&waiting)["status"], "succeeded");
 }
@@ -66,11 +66,11 @@ fn a_server_with_several_hosts_follows_the_primary_and_its_runs_continue() {
 fn assert_servers_follow_a_switchover(primary: &Postgres, address: &MovingAddress, url: &str) {
     let standby = primary.standby();
     let project = stored_at(serving::project(), url);
-    let writer = Served::new(&project, "");
+    let writer = ApiServer::new(&project, "");
     writer.run("flow", "before");
     // This server has only ever read, so no refused write tells it to move.
-    let reader = Served::new(&project, "");
-    reader.get("/api/runs").is(200);
+    let reader = ApiServer::new(&project, "");
+    reader.get("/api/runs").expect_status(200);
 
     primary.set("default_transaction_read_only", "on");
     wait_for_replication(primary, &standby);
@@ -78,7 +78,7 @@ fn assert_servers_follow_a_switchover(primary: &Postgres, address: &MovingAddres
     address.move_to(standby.port);
 
     let run = writer.run("flow", "after");
-    assert_eq!(reader.get(&run).is(200)["status"], "succeeded");
+    assert_eq!(reader.get(&run).expect_status(200)["status"], "succeeded");
     let succeeded = standby.sql("SELECT count(*) FROM stipule.runs WHERE status = 'succeeded'");
     assert_eq!(succeeded, "2");
 }
@@ -105,7 +105,7 @@ fn a_promotion_that_outlasts_a_lease_takes_no_run_from_its_driver() {
     let mut primary = Postgres::start();
     let standby = primary.synchronous_standby();
     let project = stored_at(serving::project(), &url_of_both(&primary, &standby));
-    project.model.answer(echo_except("slow", never()));
+    project.model.answer(echo_except("slow", no_reply()));
     let driver = project.start_until("run flow --set text=slow", "slow");
     let status_of_slow_run = || {
         let oldest = project.list("runs list").pop().unwrap();

@@ -12,9 +12,9 @@ use serde_json::json;
 use wiremock::ResponseTemplate;
 
 use super::{Cluster, payment_settings};
-use crate::serving::{self, Served, address};
+use crate::serving::{self, ApiServer, run_path};
 use crate::support::{
-    Project, Running, Server, assert_lacks, batch_input, echo, eventually, string,
+    Project, Running, ScriptedServer, assert_lacks, batch_input, echo, eventually, string,
 };
 
 const RUNS: usize = 24;
@@ -42,19 +42,19 @@ struct Load {
     batch: Running,
     /// The only worker so far.
     worker: Running,
-    bank: Server,
+    bank: ScriptedServer,
     cluster: Cluster,
 }
 
 impl Load {
     /// Starts a worker with these options and the batch, and returns once half the runs have paid.
     fn start(worker_options: &str) -> Self {
-        let bank = Server::start(|_| {
+        let bank = ScriptedServer::start(|_| {
             ResponseTemplate::new(200)
                 .set_body_json(json!({}))
                 .set_delay(Duration::from_millis(600))
         });
-        let cluster = Cluster::new(Project::with(WORKFLOW), &payment_settings(&bank));
+        let cluster = Cluster::new(Project::with_workflow(WORKFLOW), &payment_settings(&bank));
 
         let random = Mutex::new(fastrand::Rng::with_seed(1));
         cluster.client.model.answer(move |request| {
@@ -192,7 +192,7 @@ fn a_restart_of_postgres_disturbs_no_run() {
 #[test]
 fn a_run_that_never_reached_temporal_is_picked_up() {
     let mut cluster = Cluster::new(serving::project(), "");
-    let server = Served::new(&cluster.client, "");
+    let server = ApiServer::new(&cluster.client, "");
 
     cluster.temporal.crash();
     let run = server.start_run("flow", "hi");
@@ -202,5 +202,5 @@ fn a_run_that_never_reached_temporal_is_picked_up() {
 
     let _worker = cluster.start_worker("");
     eventually(|| cluster.client.json("runs show")["status"] == "succeeded");
-    assert_eq!(address(&cluster.client.json("runs show")), run);
+    assert_eq!(run_path(&cluster.client.json("runs show")), run);
 }

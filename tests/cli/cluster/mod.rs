@@ -16,7 +16,7 @@ use std::process::Stdio;
 use indoc::formatdoc;
 
 use self::servers::{Postgres, Temporal};
-use crate::support::{Project, Running, Server};
+use crate::support::{Project, Running, ScriptedServer};
 
 /// The setting that keeps the store in the PostgreSQL that `DATABASE_URL` names.
 const STORE: &str = "store: {postgres: {url_env: DATABASE_URL}}";
@@ -29,7 +29,7 @@ fn stored_at(mut project: Project, url: &str) -> Project {
 }
 
 /// Returns the settings of an allowed write, `pay`, which posts to this server.
-fn payment_settings(bank: &Server) -> String {
+fn payment_settings(bank: &ScriptedServer) -> String {
     let url = bank.url();
     formatdoc! {"
         capabilities:

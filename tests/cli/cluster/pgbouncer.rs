@@ -6,7 +6,7 @@ use serde_json::json;
 use super::proxies::PgBouncer;
 use super::servers::{PASSWORD, Postgres, sql_at};
 use super::stored_at;
-use crate::serving::{self, Served};
+use crate::serving::{self, ApiServer};
 use crate::support::{array, batch_input, race};
 
 /// Selects all that a client could inherit from the last user of its session.
@@ -68,21 +68,21 @@ fn everything_works_in_transaction_mode_and_the_session_stays_as_it_was() {
     let project = stored_at(project, &pooler.url);
     project.cli("store copy").exits(0);
 
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     server.run("gated", "staying");
     let batch = project
         .pipe(&batch_input(["hi"; 40]), "run flow --batch -")
         .exits(0);
-    assert_eq!(batch.lines().len(), 40);
+    assert_eq!(batch.json_lines().len(), 40);
     project.cli("feedback last a good=1").exits(0);
 
     assert_eq!(project.json("runs prune --older-than 0s")["runs"], 41);
-    assert!(!postgres.tables_hold("dana@example.com"));
+    assert!(!postgres.tables_contain("dana@example.com"));
     assert_eq!(
         project.json("approve last")["output"],
         json!({"text": "staying"})
     );
-    project.cli("doctor").tells("takes writes");
+    project.cli("doctor").prints("takes writes");
 
     assert_eq!(sql_at(&pooler.url, SESSION_STATE), session_before);
     assert_eq!(
@@ -118,7 +118,7 @@ fn commits_are_durable_and_bounded_whatever_the_sessions_defaults() {
 fn assert_store_is_unusable(url: &str, message: &str) {
     let project = stored_at(serving::project(), url);
 
-    let report = project.cli("doctor --json").tells(message).json();
+    let report = project.cli("doctor --json").prints(message).json();
     let checks = array(&report["checks"]);
     let store = checks
         .iter()

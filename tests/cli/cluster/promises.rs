@@ -10,7 +10,7 @@ use wiremock::ResponseTemplate;
 
 use super::servers::Postgres;
 use super::{Cluster, STORE, payment_settings};
-use crate::support::{Project, Server, echo, eventually, race, string};
+use crate::support::{Project, ScriptedServer, echo, eventually, race, string};
 
 const APPROVE_THEN_PAY: &str = indoc! {"
     steps:
@@ -33,7 +33,7 @@ const PAY_THREE_TIMES: &str = indoc! {"
 /// A project that pays a bank.
 struct Shop<'a> {
     project: &'a Project,
-    bank: &'a Server,
+    bank: &'a ScriptedServer,
     /// The `stipule.yaml` of the machine that drives the runs.
     drivers_settings: PathBuf,
 }
@@ -74,8 +74,8 @@ fn paid() -> ResponseTemplate {
 /// Runs a scenario in a project whose own commands drive its runs.
 fn on_postgres(workflow: &str, scenario: fn(&Shop<'_>)) {
     let postgres = Postgres::start();
-    let bank = Server::start(|_| paid());
-    let mut project = Project::with(workflow);
+    let bank = ScriptedServer::start(|_| paid());
+    let mut project = Project::with_workflow(workflow);
     project.environment.push(("DATABASE_URL", postgres.url()));
     project.configure(&format!("{STORE}\n{}", payment_settings(&bank)));
 
@@ -88,8 +88,8 @@ fn on_postgres(workflow: &str, scenario: fn(&Shop<'_>)) {
 
 /// Runs a scenario in a project whose runs are driven by two workers.
 fn with_workers(workflow: &str, scenario: fn(&Shop<'_>)) {
-    let bank = Server::start(|_| paid());
-    let cluster = Cluster::new(Project::with(workflow), &payment_settings(&bank));
+    let bank = ScriptedServer::start(|_| paid());
+    let cluster = Cluster::new(Project::with_workflow(workflow), &payment_settings(&bank));
     let _workers = [cluster.start_worker(""), cluster.start_worker("")];
 
     scenario(&Shop {
@@ -122,7 +122,7 @@ fn a_run_and_its_forks_pay_once(shop: &Shop<'_>) {
     }
 
     // From now on, a fork has to ask for paying again.
-    shop.project.cli(&fork).exits(2).tells("--repeat-writes");
+    shop.project.cli(&fork).exits(2).prints("--repeat-writes");
     assert_eq!(shop.count_payments(), 1);
 
     let repeating = shop.waiting_run(&format!("{fork} --repeat-writes"));
@@ -150,7 +150,7 @@ fn one_answer_counts_and_late_ones_say_why(shop: &Shop<'_>) {
     let winner = outcomes.remove(0);
     winner.exits(0);
     for late in outcomes {
-        late.exits(1).tells("did not count");
+        late.exits(1).prints("did not count");
     }
     assert_eq!(shop.count_payments(), 1);
 
@@ -160,8 +160,8 @@ fn one_answer_counts_and_late_ones_say_why(shop: &Shop<'_>) {
     project
         .cli("approve last")
         .exits(1)
-        .tells("did not count")
-        .tells("bob rejected it");
+        .prints("did not count")
+        .prints("bob rejected it");
 
     // Whoever answers does not need the run's capabilities.
     let run = shop.waiting_run("run flow");

@@ -104,7 +104,7 @@ fn the_runs_and_the_rollout_of_a_released_database_go_on() {
     // Its write is in doubt, so only a person's word sends it again.
     let payout = newest_run(&project, "payout");
     let resumed = project.cli(&format!("runs resume {payout}"));
-    resumed.exits(3).tells("in doubt");
+    resumed.exits(3).prints("in doubt");
     assert!(!project.exists("paid"));
     let resolved = project.json(&format!("runs resolve {payout} pay --retry"));
     assert_eq!(resolved["output"], json!({"amount": 5}));
@@ -119,7 +119,7 @@ fn the_runs_and_the_rollout_of_a_released_database_go_on() {
     assert_eq!(approve(&project, "refund")["status"], "succeeded");
     assert_eq!(project.read("refunded").trim(), r#"{"amount":50}"#);
 
-    project.workflow("flow", "steps: {a: {skill: echo@^1, with: {text: new}}}");
+    project.write_workflow("flow", "steps: {a: {skill: echo@^1, with: {text: new}}}");
     project.cli("run flow").exits(0);
     assert_eq!(project.json("rollout promote echo")["stable"], "1.0.1");
 }
@@ -147,7 +147,7 @@ fn a_migration_that_fails_leaves_the_old_format_whole() {
          FOR EACH ROW EXECUTE FUNCTION refuse()",
     );
 
-    project.cli("runs list").exits(2).tells("halfway");
+    project.cli("runs list").exits(2).prints("halfway");
 
     let format = "SELECT number, to_regclass('stipule.pins') IS NULL FROM stipule.format";
     assert_eq!(server.sql(format), "1|t");
@@ -186,7 +186,7 @@ fn a_role_that_could_use_the_old_tables_can_use_the_new_ones() {
          GRANT USAGE ON SCHEMA stipule TO app;
          GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA stipule TO app"
     ));
-    project.workflow("flow", "steps: {a: {value: 1}}");
+    project.write_workflow("flow", "steps: {a: {value: 1}}");
 
     // The tables' owner migrates them.
     project.cli("runs list").exits(0);

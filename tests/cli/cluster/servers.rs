@@ -202,7 +202,7 @@ impl Postgres {
     }
 
     /// Returns whether any file of a table, an index or a catalog contains this text.
-    pub(super) fn tables_hold(&self, text: &str) -> bool {
+    pub(super) fn tables_contain(&self, text: &str) -> bool {
         self.sql("CHECKPOINT");
         let tables = self.folder().join("data/base");
         succeeds(Command::new("grep").args(["-rqaF", text]).arg(tables))

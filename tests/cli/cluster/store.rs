@@ -7,8 +7,8 @@ use stipule_engine::store::RunLog;
 
 use super::servers::{PASSWORD, Postgres, free_port};
 use super::{STORE, stored_at};
-use crate::serving::{self, Served};
-use crate::support::{Project, assert_lacks, echo, echo_except, eventually, never, string};
+use crate::serving::{self, ApiServer};
+use crate::support::{Project, assert_lacks, echo, echo_except, eventually, no_reply, string};
 
 stipule_conformance::store_tests!({
     let server = Postgres::start();
@@ -50,8 +50,8 @@ fn a_wrong_address_password_or_certificate_is_explained() {
         (format!("{url}?sslmode=verify-full"), "sslrootcert=FILE"),
         (wrong_name, "not valid for name"),
     ] {
-        let refusal = run(&wrong_url).exits(2).tells(explanation);
-        assert_lacks(&refusal.err, PASSWORD);
+        let refusal = run(&wrong_url).exits(2).prints(explanation);
+        assert_lacks(&refusal.stderr, PASSWORD);
     }
 
     let verified = format!("?sslmode=verify-full&sslrootcert={root}");
@@ -61,7 +61,7 @@ fn a_wrong_address_password_or_certificate_is_explained() {
     assert!(!project.exists(".stipule"));
 
     server.sql("UPDATE stipule.format SET number = 99");
-    run(&url).exits(2).tells("the store has format 99");
+    run(&url).exits(2).prints("the store has format 99");
 }
 
 /// Returns what the commands that read the store print.
@@ -97,23 +97,23 @@ fn a_copy_is_whole_and_work_goes_on_from_it() {
     project.cli("feedback last a good=0.1").exits(0);
     let keyed_run = "run gated --set text=hi --idempotency-key k --json";
     let waiting = project.cli(keyed_run).exits(3).json();
-    project.model.answer(echo_except("slow", never()));
+    project.model.answer(echo_except("slow", no_reply()));
     let driver = project.start_until("run flow --set text=slow", "slow");
 
     project.configure(STORE);
-    project.cli("store copy").exits(2).tells("is under way");
+    project.cli("store copy").exits(2).prints("is under way");
     drop(driver);
 
     project.write("stipule.yaml", sqlite_settings);
     let on_sqlite = all_listings(&project);
     project.configure(STORE);
     let copied = project.cli("store copy").exits(0);
-    copied.tells("2 published versions and 1 rollout");
+    copied.prints("2 published versions and 1 rollout");
     let unindexed = "SELECT count(*) FROM stipule.runs WHERE pin_set IS NULL";
     assert_eq!(server.sql(unindexed), "0");
     assert_eq!(all_listings(&project), on_sqlite);
     let second_copy = project.cli("store copy");
-    second_copy.exits(2).tells("only into an empty store");
+    second_copy.exits(2).prints("only into an empty store");
 
     // The copied index keeps what the unfinished runs need.
     project.cli("runs prune --older-than 1h").exits(0);
@@ -210,14 +210,14 @@ fn pruned_text_is_gone_from_the_tables_files() {
     let mut project = serving::project();
     project.environment.push(("DATABASE_URL", server.url()));
     project.configure(&format!("{STORE}\nskills: {{echo: {{cache: 1h}}}}"));
-    let served = Served::new(&project, "");
+    let served = ApiServer::new(&project, "");
     for number in 0..5 {
         served.run("flow", &format!("dana@example.com {number}"));
     }
     project.cli("run gated --set text=staying").exits(3);
     // The planner's statistics now have samples of the text too.
     server.sql("ANALYZE");
-    assert!(server.tables_hold("dana@example.com"));
+    assert!(server.tables_contain("dana@example.com"));
 
     // A transaction that began earlier can still see the runs, and a rewrite would keep them for
     // it.
@@ -228,8 +228,8 @@ fn pruned_text_is_gone_from_the_tables_files() {
         assert_eq!(project.json("runs prune --older-than 0s")["runs"], 5);
     });
 
-    assert!(!server.tables_hold("dana@example.com"));
-    assert!(server.tables_hold("staying"));
+    assert!(!server.tables_contain("dana@example.com"));
+    assert!(server.tables_contain("staying"));
     served.run("flow", "afterwards");
 }
 
@@ -237,7 +237,7 @@ fn pruned_text_is_gone_from_the_tables_files() {
 fn a_prune_that_outlasts_a_lease_takes_no_run_from_its_driver() {
     let server = Postgres::start();
     let project = stored_at(serving::project(), &server.url());
-    project.model.answer(echo_except("slow", never()));
+    project.model.answer(echo_except("slow", no_reply()));
     let driver = project.start_until("run flow --set text=slow", "slow");
 
     // The rewrite takes 11 s. The driver is stopped meanwhile, so that only the prune can keep its

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 use super::wire::{SIGNATURE, Turn, Wire, stream};
-use super::{ANTHROPIC, FLOW, GEMINI, KEY, OK, USES_LOOKUP, error_reply};
+use super::{ANTHROPIC, FLOW, GEMINI, KEY, USES_LOOKUP, VALID_ANSWER, error_reply};
 use crate::support::{Project, assert_contains, assert_lacks};
 
 /// The way in which a project reaches its model.
@@ -30,8 +30,9 @@ impl Gateway {
     fn project(self, turns: &[Turn]) -> Project {
         match self {
             Self::Http(wire) => {
-                let project = Project::on(wire, "price: {input: 2, output: 10, cache_read: 1}");
-                project.script(wire, turns);
+                let project =
+                    Project::with_model(wire, "price: {input: 2, output: 10, cache_read: 1}");
+                project.script_turns(wire, turns);
                 project
             }
             Self::Command => project_with_scripted_command(turns),
@@ -49,13 +50,15 @@ impl Gateway {
 
 /// Creates a project whose model is a script that saves each request and prints the next reply.
 fn project_with_scripted_command(turns: &[Turn]) -> Project {
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     let script = indoc! {"
         index=$(ls requests | wc -l | tr -d ' ')
         cat > requests/$index
         cat replies/$index
     "};
-    project.models("default: {provider: command, unconfined: true, command: [sh, agent.sh]}");
+    project.configure_models(
+        "default: {provider: command, unconfined: true, command: [sh, agent.sh]}",
+    );
     project.write("agent.sh", script);
     project.write("requests/.keep", "");
 
@@ -91,9 +94,9 @@ fn an_answer_and_its_cost_mean_the_same() {
     });
 
     for gateway in Gateway::all() {
-        let project = gateway.project(&[Turn::Says(OK)]);
+        let project = gateway.project(&[Turn::Says(VALID_ANSWER)]);
 
-        let run = project.run();
+        let run = project.run_flow();
 
         assert_eq!(run["steps"]["a"]["output"], json!({"text": "ok"}));
         let request = gateway.request(&project, 0);
@@ -102,7 +105,7 @@ fn an_answer_and_its_cost_mean_the_same() {
 
         match gateway {
             Gateway::Http(_) => {
-                let decision = project.decision();
+                let decision = project.first_decision();
                 assert_eq!(run["usage"], usage);
                 assert_eq!(run["usage_by_step"]["a"], usage);
                 assert_eq!(decision["turns"][0]["usage"], usage);
@@ -118,12 +121,12 @@ fn tools_are_called_and_reasoning_goes_back_untouched() {
     let valid_and_invalid_call = Turn::Calls(&[r#"{"id": "first"}"#, r#"{"id": 2}"#]);
 
     for gateway in Gateway::all() {
-        let project = gateway.project(&[valid_and_invalid_call, Turn::Says(OK)]);
-        project.skill(USES_LOOKUP);
+        let project = gateway.project(&[valid_and_invalid_call, Turn::Says(VALID_ANSWER)]);
+        project.write_skill(USES_LOOKUP);
 
-        assert_eq!(project.run()["status"], "succeeded");
+        assert_eq!(project.run_flow()["status"], "succeeded");
 
-        let calls = &project.decision()["calls"];
+        let calls = &project.first_decision()["calls"];
         assert_eq!(calls[0]["result"], json!({"id": "first"}));
         assert_eq!(calls[1]["outcome"], "not_sent");
         assert_contains(&gateway.request(&project, 0), "Looks up.");
@@ -145,14 +148,14 @@ fn an_answer_is_validated_against_the_original_schema_and_repaired() {
     let turns = [
         Turn::Says(""),
         Turn::Says(r#"{"text": "too long"}"#),
-        Turn::Says(OK),
+        Turn::Says(VALID_ANSWER),
     ];
 
     for gateway in Gateway::all() {
         let project = gateway.project(&turns);
-        project.answering_in(schema);
+        project.set_output_schema(schema);
 
-        let run = project.run();
+        let run = project.run_flow();
 
         assert_eq!(run["steps"]["a"]["output"], json!({"text": "ok"}));
         assert_contains(&gateway.request(&project, 2), "longer than 2");
@@ -163,9 +166,9 @@ fn an_answer_is_validated_against_the_original_schema_and_repaired() {
 fn a_schema_that_no_provider_can_express_is_left_to_instructions_and_validation() {
     for gateway in Gateway::all() {
         let project = gateway.project(&[Turn::Says("[1, 2]"), Turn::Says(r#"[1, "a"]"#)]);
-        project.answering_in("{type: array, prefixItems: [{type: integer}, {type: string}]}");
+        project.set_output_schema("{type: array, prefixItems: [{type: integer}, {type: string}]}");
 
-        let run = project.run();
+        let run = project.run_flow();
 
         assert_eq!(run["steps"]["a"]["output"], json!([1, "a"]));
         // The instructions have the schema. So does `response_format`, which takes it as written.
@@ -183,10 +186,10 @@ fn a_schema_that_no_provider_can_express_is_left_to_instructions_and_validation(
 #[track_caller]
 fn assert_error_kind(provider: &'static str, finish_reason: &'static str, kind: Option<&str>) {
     for wire in [Wire::whole(provider), Wire::streamed(provider)] {
-        let project = Project::on(wire, "retries: 0");
-        project.script(wire, &[Turn::Ends(OK, finish_reason)]);
+        let project = Project::with_model(wire, "retries: 0");
+        project.script_turns(wire, &[Turn::Ends(VALID_ANSWER, finish_reason)]);
 
-        let run = project.run();
+        let run = project.run_flow();
 
         assert_eq!(run["error"]["kind"].as_str(), kind, "{wire:?}");
     }
@@ -259,7 +262,7 @@ fn a_paused_turn_is_continued_and_a_malformed_one_is_paid_for_and_requested_agai
             malformed: "MALFORMED_RESPONSE",
         },
     ];
-    let (start, rest) = OK.split_at(5);
+    let (start, rest) = VALID_ANSWER.split_at(5);
 
     for FinishReasons {
         wire,
@@ -267,15 +270,15 @@ fn a_paused_turn_is_continued_and_a_malformed_one_is_paid_for_and_requested_agai
         malformed,
     } in providers
     {
-        let project = Project::on(wire, "");
+        let project = Project::with_model(wire, "");
         let turns = [
             Turn::Ends("SPOILED", malformed),
             Turn::Ends(start, paused),
             Turn::Says(rest),
         ];
-        project.script(wire, &turns);
+        project.script_turns(wire, &turns);
 
-        let run = project.run();
+        let run = project.run_flow();
 
         assert_eq!(run["steps"]["a"]["output"]["text"], "ok");
         assert_eq!(run["usage"]["model_calls"], 3);
@@ -295,36 +298,36 @@ fn is_finish_event(event: &Value) -> bool {
 #[test]
 fn a_stream_that_is_cut_short_is_never_accepted() {
     for wire in Wire::all().filter(|wire| wire.streams) {
-        let project = Project::on(wire, "retries: 0");
-        let events = wire.events(Turn::Says(OK));
+        let project = Project::with_model(wire, "retries: 0");
+        let events = wire.events(Turn::Says(VALID_ANSWER));
 
         let finish_index = events.iter().position(is_finish_event).unwrap();
-        project.replies([stream(&events[..finish_index])]);
+        project.script_replies([stream(&events[..finish_index])]);
         project
-            .keyed("run flow")
+            .cli_with_key("run flow")
             .exits(1)
-            .tells("its stream ended before the answer did");
+            .prints("its stream ended before the answer did");
 
         let overloaded = json!({
             "type": "error",
             "error": {"type": "overloaded_error", "message": "Overloaded"},
         });
-        project.replies([stream(&[events[0].clone(), overloaded])]);
+        project.script_replies([stream(&[events[0].clone(), overloaded])]);
         project
-            .keyed("run flow")
+            .cli_with_key("run flow")
             .exits(1)
-            .tells("answered with an error: Overloaded; try again later");
+            .prints("answered with an error: Overloaded; try again later");
     }
 }
 
 #[test]
 fn a_stream_that_is_cut_short_is_retried() {
     let wire = Wire::streamed("anthropic");
-    let project = Project::on(wire, "");
+    let project = Project::with_model(wire, "");
     let cut_short = stream(&wire.events(Turn::Says("half"))[..4]);
-    project.replies([cut_short, wire.reply(Turn::Says(OK))]);
+    project.script_replies([cut_short, wire.reply(Turn::Says(VALID_ANSWER))]);
 
-    let run = project.run();
+    let run = project.run_flow();
 
     assert_eq!(run["steps"]["a"]["output"], json!({"text": "ok"}));
 }
@@ -335,41 +338,41 @@ fn errors_keep_the_providers_words_and_never_the_key() {
                 <body><p>nginx</p></body></html>";
 
     for wire in Wire::all() {
-        let project = Project::on(wire, "retries: 0");
+        let project = Project::with_model(wire, "retries: 0");
         let fail_with = |reply| {
-            project.replies([reply]);
-            project.keyed("run flow").exits(1).omits(KEY)
+            project.script_replies([reply]);
+            project.cli_with_key("run flow").exits(1).omits(KEY)
         };
 
         let quoted_key = error_reply(401, json!({"message": format!("bad key {KEY}")}));
-        fail_with(quoted_key).tells("bad key [redacted]; check the key in `KEY`");
+        fail_with(quoted_key).prints("bad key [redacted]; check the key in `KEY`");
 
         let invalid_key = json!({"message": "No.", "details": [{"reason": "API_KEY_INVALID"}]});
-        fail_with(error_reply(400, invalid_key)).tells("No; check the key");
+        fail_with(error_reply(400, invalid_key)).prints("No; check the key");
 
         let filtered = error_reply(
             400,
             json!({"code": "content_filter", "message": "Filtered"}),
         );
-        fail_with(filtered).tells("error[refused]");
+        fail_with(filtered).prints("error[refused]");
 
         let unknown_model = error_reply(404, json!({"message": "no such model"}));
-        fail_with(unknown_model).tells("no such model; check `model`");
+        fail_with(unknown_model).prints("no such model; check `model`");
 
         let error_with_200 = error_reply(200, json!({"code": 502, "message": "upstream gone"}));
-        fail_with(error_with_200).tells("upstream gone; try again later");
+        fail_with(error_with_200).prints("upstream gone; try again later");
 
         let error_page = ResponseTemplate::new(502).set_body_string(html);
-        fail_with(error_page).tells("502 Bad Gateway: Bad gateway nginx; try again");
+        fail_with(error_page).prints("502 Bad Gateway: Bad gateway nginx; try again");
 
         let web_page = ResponseTemplate::new(200).set_body_string(html);
-        fail_with(web_page).tells("that is not JSON, so check `base_url`");
+        fail_with(web_page).prints("that is not JSON, so check `base_url`");
 
         let other_json = ResponseTemplate::new(200).set_body_json([1]);
-        fail_with(other_json).tells("sent no answer");
+        fail_with(other_json).prints("sent no answer");
 
         let redirect = ResponseTemplate::new(307).insert_header("location", "/elsewhere");
-        fail_with(redirect).tells("redirects are not followed");
+        fail_with(redirect).prints("redirects are not followed");
     }
 }
 
@@ -379,10 +382,10 @@ fn a_key_in_an_answer_is_redacted_even_if_a_stream_splits_it() {
     let answer = r#"{"text": "made-up-key-0123"     }"#;
 
     for wire in Wire::all() {
-        let project = Project::on(wire, "retries: 0");
-        project.script(wire, &[Turn::Says(answer)]);
+        let project = Project::with_model(wire, "retries: 0");
+        project.script_turns(wire, &[Turn::Says(answer)]);
 
-        let run = project.run();
+        let run = project.run_flow();
 
         assert_eq!(
             run["steps"]["a"]["output"]["text"], "[redacted]",
@@ -393,40 +396,40 @@ fn a_key_in_an_answer_is_redacted_even_if_a_stream_splits_it() {
 
 #[test]
 fn a_command_model_must_be_declared_unconfined() {
-    let project = Project::with(FLOW);
-    project.models("default: {provider: command, command: [sh, agent.sh]}");
+    let project = Project::with_workflow(FLOW);
+    project.configure_models("default: {provider: command, command: [sh, agent.sh]}");
 
     project
         .cli("check")
         .exits(2)
-        .tells("needs `unconfined: true`");
+        .prints("needs `unconfined: true`");
 }
 
 #[test]
 fn a_command_model_gets_only_its_own_secrets() {
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     project.write(
         "agent.sh",
         r#"echo "mine: $MINE, not mine: $KEY." >&2; exit 4"#,
     );
-    project.models(
+    project.configure_models(
         "default: {provider: command, command: [sh, agent.sh], unconfined: true, \
          env: {MINE: '${{ secrets.KEY }}'}}",
     );
 
-    let outcome = project.keyed("run flow");
+    let outcome = project.cli_with_key("run flow");
 
     outcome
         .exits(1)
-        .tells("exit status: 4: mine: [redacted], not mine: .");
+        .prints("exit status: 4: mine: [redacted], not mine: .");
 }
 
 #[test]
 fn a_command_model_times_out() {
-    let project = Project::with(FLOW);
-    project.models(
+    let project = Project::with_workflow(FLOW);
+    project.configure_models(
         "default: {provider: command, command: [sleep, '60'], unconfined: true, timeout: 50ms}",
     );
 
-    assert_eq!(project.run()["error"]["kind"], "timeout");
+    assert_eq!(project.run_flow()["error"]["kind"], "timeout");
 }

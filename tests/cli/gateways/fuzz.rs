@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 use super::wire::{Turn, Wire, stream};
-use super::{KEY, OK, USES_LOOKUP};
-use crate::support::{Project, finish, pluck};
+use super::{KEY, USES_LOOKUP, VALID_ANSWER};
+use crate::support::{Project, pluck, run_to_end};
 
 /// Replaces a random part of a value, usually a leaf, with something unexpected.
 fn mutate(value: &mut Value, random: &mut Rng) {
@@ -52,7 +52,7 @@ fn mutated_reply(wire: Wire, random: &mut Rng) -> ResponseTemplate {
     let turn = if random.u8(..4) == 0 {
         Turn::Calls(&["{}", "{}"])
     } else {
-        Turn::Says(OK)
+        Turn::Says(VALID_ANSWER)
     };
 
     if wire.streams {
@@ -80,18 +80,18 @@ fn every_run_ends_with_a_valid_answer_or_an_error() {
     let run_count = run_count();
 
     for wire in Wire::all() {
-        let project = Project::on(wire, "retries: 0");
-        project.skill(USES_LOOKUP);
+        let project = Project::with_model(wire, "retries: 0");
+        project.write_skill(USES_LOOKUP);
         let random = Mutex::new(Rng::with_seed(8));
         project
             .model
             .answer(move |_| mutated_reply(wire, &mut random.lock().unwrap()));
         let mut command = project.command("run flow --batch - --concurrency 1");
 
-        let batch = finish(command.env("KEY", KEY), &"{}\n".repeat(run_count));
+        let batch = run_to_end(command.env("KEY", KEY), &"{}\n".repeat(run_count));
 
-        let steps = pluck(&batch.lines(), "/steps/a");
-        assert_eq!(steps.len(), run_count, "{wire:?}: {}", batch.err);
+        let steps = pluck(&batch.json_lines(), "/steps/a");
+        assert_eq!(steps.len(), run_count, "{wire:?}: {}", batch.stderr);
         for step in &steps {
             let has_answer = step["output"]["text"].is_string();
             let has_error = step["error"]["message"].is_string();

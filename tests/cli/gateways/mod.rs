@@ -12,16 +12,16 @@ use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 use self::wire::{Turn, Wire};
-use crate::support::{Outcome, Project, TEXT_SCHEMA, in_turn};
+use crate::support::{Outcome, Project, TEXT_SCHEMA, in_sequence};
 
 /// The API key of the scripted models, which they read from the variable `KEY`.
 pub(crate) const KEY: &str = "made-up-key-0123";
 /// A valid output of the skill `echo`.
-pub(crate) const OK: &str = r#"{"text": "ok"}"#;
+pub(crate) const VALID_ANSWER: &str = r#"{"text": "ok"}"#;
 /// A workflow whose only step, `a`, uses the skill `echo`.
 pub(crate) const FLOW: &str = "steps: {a: {skill: echo, with: {text: hi}}}";
 /// Chat Completions without streaming, which is what the scripts in `support` speak.
-pub(crate) const PLAIN: Wire = Wire::whole("openai_compatible");
+pub(crate) const CHAT_COMPLETIONS: Wire = Wire::whole("openai_compatible");
 
 const OPENAI: Wire = Wire::whole("openai");
 const ANTHROPIC: Wire = Wire::whole("anthropic");
@@ -34,16 +34,19 @@ const ONE_CALL: Turn = Turn::Calls(&[r#"{"id": "a"}"#]);
 
 impl Project {
     /// Creates a project with [`FLOW`], whose default model has this wire format and these keys.
-    pub(crate) fn on(wire: Wire, model_keys: &str) -> Self {
-        let project = Self::with(FLOW);
-        project.models(&format!("default: {}", project.entry(wire, model_keys)));
+    pub(crate) fn with_model(wire: Wire, model_keys: &str) -> Self {
+        let project = Self::with_workflow(FLOW);
+        project.configure_models(&format!(
+            "default: {}",
+            project.model_entry(wire, model_keys)
+        ));
         project
     }
 
     /// Returns an entry of `models`, in flow style, that points to the scripted server.
     ///
     /// The model is `stub`, unless the additional keys name another.
-    pub(crate) fn entry(&self, wire: Wire, model_keys: &str) -> String {
+    pub(crate) fn model_entry(&self, wire: Wire, model_keys: &str) -> String {
         let Wire { provider, streams } = wire;
         let url = self.model.url();
         let default_model = if model_keys.contains("model:") {
@@ -60,7 +63,7 @@ impl Project {
     /// Rewrites `stipule.yaml` with these entries of `models`, separated by commas.
     ///
     /// The settings also have the capability `lookup`, which returns its arguments.
-    pub(crate) fn models(&self, entries: &str) {
+    pub(crate) fn configure_models(&self, entries: &str) {
         let settings = formatdoc! {"
             models: {{{entries}}}
             capabilities:
@@ -79,7 +82,7 @@ impl Project {
     }
 
     /// Rewrites the `skill.yaml` of `echo` with this output schema, which is the file's last key.
-    pub(crate) fn answering_in(&self, output_schema: &str) {
+    pub(crate) fn set_output_schema(&self, output_schema: &str) {
         let descriptor = formatdoc! {"
             id: echo
             version: 1.0.0
@@ -89,27 +92,28 @@ impl Project {
     }
 
     /// Makes the model give each reply once, and then repeat the last.
-    pub(crate) fn replies(&self, replies: impl IntoIterator<Item = ResponseTemplate>) {
-        self.model.answer(in_turn(replies.into_iter().collect()));
+    pub(crate) fn script_replies(&self, replies: impl IntoIterator<Item = ResponseTemplate>) {
+        self.model
+            .answer(in_sequence(replies.into_iter().collect()));
     }
 
     /// Makes the model take each turn once in this wire format, and then repeat the last.
-    pub(crate) fn script(&self, wire: Wire, turns: &[Turn]) {
-        self.replies(turns.iter().map(|&turn| wire.reply(turn)));
+    pub(crate) fn script_turns(&self, wire: Wire, turns: &[Turn]) {
+        self.script_replies(turns.iter().map(|&turn| wire.reply(turn)));
     }
 
     /// Runs stipule with the API key in its environment.
-    pub(crate) fn keyed(&self, arguments: &str) -> Outcome {
+    pub(crate) fn cli_with_key(&self, arguments: &str) -> Outcome {
         self.cli_with_env(arguments, &[("KEY", KEY)])
     }
 
     /// Runs the workflow with the API key, and returns the run, however it ends.
-    pub(crate) fn run(&self) -> Value {
-        self.keyed("run flow --json").json()
+    pub(crate) fn run_flow(&self) -> Value {
+        self.cli_with_key("run flow --json").json()
     }
 
     /// Returns the first decision of the last run.
-    pub(crate) fn decision(&self) -> Value {
+    pub(crate) fn first_decision(&self) -> Value {
         self.json("why")["decisions"][0].take()
     }
 }

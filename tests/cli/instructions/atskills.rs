@@ -20,7 +20,7 @@ impl Project {
     ///
     /// That skill has the body "FIRST", a script, a hidden file and a link. Beside it is `review`.
     fn with_upstream() -> Self {
-        let project = Self::with(indoc! {"
+        let project = Self::with_workflow(indoc! {"
             steps:
               a:
                 prompt: Follow (@skills:gh:Acme/Skills/deploy).
@@ -60,7 +60,7 @@ impl Project {
             "cd {UPSTREAM} && git init -q && git add -A && git commit -qm change && \
              git rev-parse HEAD"
         );
-        self.shell(&script).exits(0).out.trim().to_owned()
+        self.shell(&script).exits(0).stdout.trim().to_owned()
     }
 
     /// Makes the upstream repository unreachable.
@@ -82,10 +82,10 @@ fn the_cache_is_validated_on_every_use_and_serves_when_that_fails() {
     let fetched = project
         .atskills(&format!("get {url}"))
         .exits(0)
-        .tells("fetched");
+        .prints("fetched");
     assert!(
         fetched
-            .out
+            .stdout
             .ends_with("FIRST\n\nOther files of this skill:\n- run.sh\n")
     );
     assert!(!project.exists(".atskills"));
@@ -96,8 +96,8 @@ fn the_cache_is_validated_on_every_use_and_serves_when_that_fails() {
     let commit = project.commit_upstream("SECOND");
     project
         .atskills("get gh:Acme/Skills/deploy")
-        .tells("SECOND")
-        .tells("updated from");
+        .prints("SECOND")
+        .prints("updated from");
     let metadata = project.read("home/.cache/atskills/.meta/6c61a95377c3e6b8bf262205b62df802.json");
     assert_contains(&metadata, &commit);
     assert_contains(&metadata, "fetchedAt");
@@ -106,22 +106,22 @@ fn the_cache_is_validated_on_every_use_and_serves_when_that_fails() {
         - gh:Acme/Skills/deploy: About deploy.
         - gh:Acme/Skills/review: About review.
     "};
-    assert_eq!(project.atskills("get gh:Acme/Skills").out, listing);
+    assert_eq!(project.atskills("get gh:Acme/Skills").stdout, listing);
     project
         .atskills("get gh:Acme/Skills/absent")
         .exits(1)
-        .tells("not found");
+        .prints("not found");
 
     project.go_offline();
     project
         .atskills("get gh:Acme/Skills/review")
         .exits(0)
-        .tells("REVIEW")
-        .tells("stale");
+        .prints("REVIEW")
+        .prints("stale");
     project
         .atskills("get gh:Acme/Other")
         .exits(1)
-        .tells("cannot be fetched");
+        .prints("cannot be fetched");
 }
 
 #[test]
@@ -130,14 +130,14 @@ fn without_a_hub_only_a_saved_skill_of_a_hub_is_found() {
     project
         .atskills("get hub:acme/deploy")
         .exits(1)
-        .tells("no hub is configured");
+        .prints("no hub is configured");
 
     project.write_skill_file(".atskills/hub/acme/deploy", "KEPT");
 
     project
         .atskills("get hub:Acme/deploy")
         .exits(0)
-        .tells("KEPT");
+        .prints("KEPT");
 }
 
 #[test]
@@ -153,8 +153,8 @@ fn a_collection_over_the_cap_is_refused_before_it_is_downloaded() {
 
     outcome
         .exits(1)
-        .tells("129 skills")
-        .tells("gh:Acme/Skills/many (127)");
+        .prints("129 skills")
+        .prints("gh:Acme/Skills/many (127)");
     assert!(!project.exists("home/.cache/atskills/gh"));
     assert!(!project.exists(".atskills"));
 }
@@ -171,8 +171,8 @@ fn assert_change_blocks_saves(project: &Project, file: &str, content: &str, reas
         project
             .atskills(command)
             .exits(1)
-            .tells("conflict:")
-            .tells(reason);
+            .prints("conflict:")
+            .prints(reason);
     }
     assert_contains(&project.read(&format!("{SAVED}/deploy/SKILL.md")), "FIRST");
 
@@ -188,7 +188,7 @@ fn a_save_replaces_only_what_is_provably_unedited() {
     project
         .atskills("save gh:Acme/Skills/deploy")
         .exits(0)
-        .tells("executable file: run.sh");
+        .prints("executable file: run.sh");
     let link = project.root().join(SAVED).join("deploy/link");
     assert!(link.symlink_metadata().is_err(), "the link was saved");
 
@@ -206,11 +206,11 @@ fn a_save_replaces_only_what_is_provably_unedited() {
     project
         .atskills("save gh:Acme/Skills")
         .exits(1)
-        .tells("cannot be compared");
+        .prints("cannot be compared");
     project
         .atskills("get gh/acme/skills/deploy")
         .exits(0)
-        .tells("SECOND")
+        .prints("SECOND")
         .omits("stale");
 }
 
@@ -228,7 +228,7 @@ fn nothing_is_written_through_a_link_that_leaves_the_project() {
         project
             .atskills(command)
             .exits(1)
-            .tells("leaves the project");
+            .prints("leaves the project");
     }
 
     assert_eq!(elsewhere.root().read_dir().unwrap().count(), 0);
@@ -255,7 +255,7 @@ fn an_address_that_is_malformed_or_leaves_the_project_is_refused() {
 
         outcome
             .exits(2)
-            .tells(&format!("`{address}` is not an address"));
+            .prints(&format!("`{address}` is not an address"));
     }
 }
 
@@ -272,7 +272,7 @@ fn project_with_local_skills() -> Project {
 /// Writes `.autotrigger`, and returns the names of the skills that the prompt then lists.
 fn resident_skills(project: &Project, autotrigger: &str) -> Vec<String> {
     project.write(AUTOTRIGGER, autotrigger);
-    let prompt = project.atskills("prompt").exits(0).out;
+    let prompt = project.atskills("prompt").exits(0).stdout;
 
     // A heading is followed by a line `- NAME: DESCRIPTION` for each skill.
     let mut names = Vec::new();
@@ -308,9 +308,9 @@ fn autotrigger_is_read_like_a_gitignore_with_lines_that_follow_a_repository() {
     let triggers = project
         .atskills("triggers")
         .exits(0)
-        .tells("1 skill resident");
+        .prints("1 skill resident");
     for line in 1..=4 {
-        assert_contains(&triggers.err, &format!(".autotrigger:{line}:"));
+        assert_contains(&triggers.stderr, &format!(".autotrigger:{line}:"));
     }
 }
 
@@ -325,7 +325,7 @@ fn install_uninstall_and_init_keep_what_a_person_wrote() {
     project
         .atskills("install bare")
         .exits(1)
-        .tells("has no `name`");
+        .prints("has no `name`");
     assert_eq!(
         project.read(AUTOTRIGGER),
         "# ours\r\nsolo\r\n@gh:Acme/Skills/\r\nteam/a\r\n"
@@ -359,7 +359,7 @@ fn check_fetches_nothing_and_a_run_records_the_commit_that_it_used() {
     assert_eq!(project.model.count("SECOND"), 2);
     assert_eq!(project.model.count("REVIEW"), 1);
     assert_eq!(project.model.count(r#"\"echo\\n\""#), 1);
-    project.cli("why").tells(&format!("commit {commit}"));
+    project.cli("why").prints(&format!("commit {commit}"));
 }
 
 #[test]
@@ -372,21 +372,21 @@ fn only_a_person_saves_or_installs_a_skill() {
               a:
                 prompt: '{prompt}'
         "};
-        project.workflow("flow", &workflow);
+        project.write_workflow("flow", &workflow);
         project.cli("check")
     };
 
     check_prompt("@skills:gh:Acme/Skills:save")
         .exits(2)
-        .tells("changes no skills");
+        .prints("changes no skills");
     check_prompt("@skills:team/${{ input.x }}")
         .exits(2)
-        .tells("write all of it out");
+        .prints("write all of it out");
 
     project
         .cli("compose message @skills:gh:Acme/Skills/deploy:save:install!")
         .exits(0)
-        .tells("[skill: gh:Acme/Skills/deploy]\n---");
+        .prints("[skill: gh:Acme/Skills/deploy]\n---");
     assert!(
         project
             .read(AUTOTRIGGER)
@@ -404,8 +404,8 @@ fn saving_one_skill_hides_none_of_its_siblings() {
     });
     project
         .atskills("prompt")
-        .tells(&format!("({SAVED}/deploy/SKILL.md)"))
-        .tells("- review:");
+        .prints(&format!("({SAVED}/deploy/SKILL.md)"))
+        .prints("- review:");
 
     // One skill of a saved collection can be updated, and a person's link in it stays.
     let link = format!("{SAVED}/deploy/mine");
@@ -419,7 +419,7 @@ fn saving_one_skill_hides_none_of_its_siblings() {
     project
         .atskills("save gh:Acme/Skills/review")
         .exits(1)
-        .tells("has been edited");
+        .prints("has been edited");
 }
 
 #[test]
@@ -437,8 +437,8 @@ fn similar_names_and_a_line_in_another_encoding_affect_no_other_skill() {
     project
         .atskills("prompt")
         .exits(0)
-        .tells("- exp:")
-        .tells(".autotrigger:2:");
+        .prints("- exp:")
+        .prints(".autotrigger:2:");
 
     project.write_skill_file(".agents/skills/node", "");
     project.write_skill_file(".agents/skills/node.js", "");

@@ -25,7 +25,7 @@ const PROFILES: &str = r#"{
 ///
 /// Of the skills that the profiles name, only `ts-engineer` is installed.
 fn project_with_stack(workflow: &str) -> Project {
-    let project = Project::with(workflow);
+    let project = Project::with_workflow(workflow);
     let stack = "\u{feff}---\r\ntitle: a: b\r\ntech_stack:\r\n- ts\r\n- cobol\r\n- PY\r\n---\r\n";
     let ts_engineer = skill_markdown("team:skill:ts-engineer", "TS BODY");
     project.write(".cursor/.agentic.settings.json", PROFILES);
@@ -54,14 +54,14 @@ fn profiles_extend_each_other_and_an_override_is_looked_up_once() {
 fn a_missing_context_or_empty_settings_give_no_prompt_and_invalid_settings_are_an_error() {
     let project = project_with_stack(CONSTANT);
     let without_context = project.cli("compose language-skills --context absent.md");
-    assert_eq!(without_context.exits(0).out, "");
+    assert_eq!(without_context.exits(0).stdout, "");
 
     let command = "compose language-skills --context stack.md";
     project.write(".agentic.json", "");
     assert_eq!(project.json(command)["prompt"], "");
 
     project.write(".agentic.json", r#"{"profiles": [1]}"#);
-    project.cli(command).exits(2).tells(".agentic.json:1:15");
+    project.cli(command).exits(2).prints(".agentic.json:1:15");
 }
 
 #[test]
@@ -92,12 +92,12 @@ fn language_skills_are_resolved_once_and_reach_every_model_step_downstream_and_n
             skill: echo
             with: {text: b}
     "};
-    project.workflow("setup", setup);
-    project.workflow("work", work);
+    project.write_workflow("setup", setup);
+    project.write_workflow("work", work);
     project
         .cli("run flow")
         .exits(3)
-        .tells("`py-engineer` is not installed");
+        .prints("`py-engineer` is not installed");
 
     // The run keeps what it has resolved, and the model can load only those skills.
     project.write("stack.md", "");
@@ -132,7 +132,7 @@ fn assert_state_is_exported(project: &Project) {
     project
         .cli("runs state last")
         .exits(0)
-        .tells("language_skills_prompt: |-\n  ---");
+        .prints("language_skills_prompt: |-\n  ---");
 
     let export = "runs state last --out state";
     project.cli(export).exits(0);
@@ -141,7 +141,7 @@ fn assert_state_is_exported(project: &Project) {
     project.cli(export).exits(0);
 
     project.write("state/decision-log.md", format!("Mine.\n{log}"));
-    project.cli(export).exits(1).tells("has been edited");
+    project.cli(export).exits(1).prints("has been edited");
 }
 
 #[test]
@@ -157,7 +157,7 @@ fn a_workflow_has_at_most_one_language_skills_step() {
     project
         .cli("check")
         .exits(2)
-        .tells("another step does that already");
+        .prints("another step does that already");
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn a_language_skills_step_cannot_be_in_a_loop() {
             for_each: [1]
     "});
 
-    project.cli("check").exits(2).tells("in a loop");
+    project.cli("check").exits(2).prints("in a loop");
 }
 
 #[test]
@@ -183,5 +183,5 @@ fn a_language_skills_step_reads_no_file_outside_the_project() {
     project
         .cli("run flow")
         .exits(1)
-        .tells("outside the project");
+        .prints("outside the project");
 }

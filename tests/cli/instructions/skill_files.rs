@@ -93,15 +93,15 @@ fn the_first_skill_of_a_name_wins_and_a_broken_file_stops_no_other() {
     project
         .cli("skills list")
         .exits(0)
-        .tells("skills/latin/SKILL.md")
-        .tells("skills/outside/SKILL.md");
+        .prints("skills/latin/SKILL.md")
+        .prints("skills/outside/SKILL.md");
 
     let skills = project.list("skills list");
     assert_eq!(pluck(&skills, "/id"), ["a", "c", "d"]);
     assert_eq!(skills[0]["path"], "skills/.hidden/a");
     assert_eq!(skills[1]["path"], ".neo/skills/c");
 
-    let catalog = project.cli("compose catalog --base Base.").exits(0).out;
+    let catalog = project.cli("compose catalog --base Base.").exits(0).stdout;
     assert!(
         catalog.starts_with("Base.\n\n# Available skills\n"),
         "{catalog}"
@@ -137,11 +137,11 @@ fn a_message_gains_the_skills_that_it_names() {
     project
         .cli("compose message /d")
         .exits(2)
-        .tells("no skill `d`");
+        .prints("no skill `d`");
 
     project.write("stipule.yaml", "features: {skills: false}");
     assert_eq!(expand("/c $a"), "/c $a");
-    assert_eq!(project.cli("compose catalog").out, "");
+    assert_eq!(project.cli("compose catalog").stdout, "");
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn lint_applies_the_strict_rules() {
     project
         .cli("skills lint")
         .exits(0)
-        .tells("1 SKILL.md file: no mistakes");
+        .prints("1 SKILL.md file: no mistakes");
     let refuse = |file: &str| {
         project.write("skills/bad/SKILL.md", file);
         project.cli("skills lint skills/bad").exits(1)
@@ -164,20 +164,20 @@ fn lint_applies_the_strict_rules() {
             ---"}
     };
 
-    refuse(&skill_markdown("Bad--name", "")).tells("single hyphens");
-    refuse(&skill_markdown("other", "")).tells("not that of its folder");
-    refuse(&skill_markdown(&"a".repeat(65), "")).tells("65 characters");
+    refuse(&skill_markdown("Bad--name", "")).prints("single hyphens");
+    refuse(&skill_markdown("other", "")).prints("not that of its folder");
+    refuse(&skill_markdown(&"a".repeat(65), "")).prints("65 characters");
 
     let long_description = format!("description: {}", "a".repeat(1025));
-    refuse(&with_line(&long_description)).tells("1025 characters");
-    refuse(&with_line("descriptoin: A.")).tells("did you mean `description`");
-    refuse(&with_line("description: Use when: asked")).tells("SKILL.md:3");
-    refuse("Body.").tells("no frontmatter");
+    refuse(&with_line(&long_description)).prints("1025 characters");
+    refuse(&with_line("descriptoin: A.")).prints("did you mean `description`");
+    refuse(&with_line("description: Use when: asked")).prints("SKILL.md:3");
+    refuse("Body.").prints("no frontmatter");
 }
 
 #[test]
 fn a_plain_skill_is_a_step_until_it_gains_a_contract_and_never_comes_from_home() {
-    let project = Project::with(indoc! {r#"
+    let project = Project::with_workflow(indoc! {r#"
         steps:
           a:
             skill: ns:skill:haiku
@@ -187,7 +187,7 @@ fn a_plain_skill_is_a_step_until_it_gains_a_contract_and_never_comes_from_home()
     let haiku = skill_markdown("ns:skill:haiku", "Write.");
 
     project.write("home/.claude/skills/haiku/SKILL.md", &haiku);
-    project.cli("check").exits(2).tells("no skill");
+    project.cli("check").exits(2).prints("no skill");
 
     // A plain skill's answer is text, even if it looks like JSON.
     project.write(".claude/skills/haiku/SKILL.md", &haiku);
@@ -198,7 +198,7 @@ fn a_plain_skill_is_a_step_until_it_gains_a_contract_and_never_comes_from_home()
     project
         .cli("skills publish ns:skill:haiku")
         .exits(2)
-        .tells("plain skill");
+        .prints("plain skill");
 
     let contract = indoc! {"
         id: haiku
@@ -213,15 +213,15 @@ fn a_plain_skill_is_a_step_until_it_gains_a_contract_and_never_comes_from_home()
             with: {lines: 3}
     "};
     project.write(".claude/skills/haiku/skill.yaml", contract);
-    project.workflow("flow", workflow);
+    project.write_workflow("flow", workflow);
     let run = project.json("run flow");
     assert_eq!(run["steps"]["a"]["output"], json!({"lines": 3}));
-    project.cli("compose catalog").tells("`$ns:skill:haiku`");
+    project.cli("compose catalog").prints("`$ns:skill:haiku`");
 }
 
 #[test]
 fn a_prompt_expands_only_its_authors_text_and_is_pinned_to_it() {
-    let project = Project::with(indoc! {r#"
+    let project = Project::with_workflow(indoc! {r#"
         steps:
           gate: {approval: Go?}
           a:
@@ -256,12 +256,12 @@ fn a_prompt_expands_only_its_authors_text_and_is_pinned_to_it() {
     );
     project
         .cli("why last a")
-        .tells("own from skills/own/SKILL.md, digest");
+        .prints("own from skills/own/SKILL.md, digest");
 }
 
 #[test]
 fn the_skill_tool_needs_no_grant_and_stays_inside_a_skills_folder() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           a:
             prompt: Go.
@@ -305,12 +305,12 @@ fn the_skill_tool_needs_no_grant_and_stays_inside_a_skills_folder() {
     let read_tool = &project.model.requests()[0]["tools"][0]["function"];
     assert_eq!(read_tool["parameters"]["properties"], json!({}));
     project.edit("stipule.yaml", "policy: [{allow: read}]", "");
-    project.cli("check").exits(2).tells("which no rule allows");
+    project.cli("check").exits(2).prints("which no rule allows");
 }
 
 /// Creates a project whose user has the skill `mine` in their home folder.
 fn project_for_chat() -> Project {
-    let project = Project::with(CONSTANT);
+    let project = Project::with_workflow(CONSTANT);
     project.write_skill_file("home/.neo/skills/mine", "MINE");
     project
 }
@@ -331,7 +331,7 @@ fn chat_keeps_its_history_and_takes_no_message_for_an_expression() {
         second
         third
     "};
-    assert_eq!(outcome.out, replies);
+    assert_eq!(outcome.stdout, replies);
     let requests = project.model.requests();
     let message_count = |index: usize| array(&requests[index]["messages"]).len();
     assert_eq!(message_count(0), 2);
@@ -356,7 +356,7 @@ fn chat_streams_its_reply_and_records_the_skills_that_it_used() {
 
     let outcome = project.cli("chat /mine").exits(0);
 
-    assert_eq!(outcome.out, "Streamed\n");
+    assert_eq!(outcome.stdout, "Streamed\n");
     assert_eq!(project.model.requests().last().unwrap()["stream"], true);
-    project.cli("why").tells("mine from");
+    project.cli("why").prints("mine from");
 }

@@ -108,7 +108,7 @@ fn each_role_has_its_identity_and_its_own_templates() {
     project
         .cli("compose specialization --role wizard")
         .exits(2)
-        .tells("tech_lead");
+        .prints("tech_lead");
 }
 
 #[test]
@@ -209,10 +209,10 @@ fn a_version_guard_ends_at_a_heading_or_a_rule_and_a_broken_template_stops_nothi
         let outcome = project
             .cli("compose specialization --role tech_lead --template broken.md --template a.md")
             .exits(0)
-            .tells("`broken.md` is left out")
-            .tells("`11-domains/code-review.md` is left out");
+            .prints("`broken.md` is left out")
+            .prints("`11-domains/code-review.md` is left out");
         let mut items = vec!["NEW", "NEWER", "ALWAYS", "OLD", "LAST"];
-        items.retain(|item| outcome.out.contains(item));
+        items.retain(|item| outcome.stdout.contains(item));
         items
     };
 
@@ -231,7 +231,7 @@ fn a_template_outside_the_folder_of_templates_is_refused() {
     for template in ["../../.python-version", "/etc/passwd", "link.md"] {
         let command = format!("compose specialization --role developer --template {template}");
 
-        project.cli(&command).exits(2).tells("outside the folder");
+        project.cli(&command).exits(2).prints("outside the folder");
     }
 }
 
@@ -242,7 +242,7 @@ fn a_project_can_turn_specialization_off_or_change_its_limits() {
     let disabled = r#"{"specializations": {"enabled": false, "theirs": 1}}"#;
     project.write("bazinga/skills_config.json", disabled);
     let outcome = project.cli("compose specialization --role developer");
-    assert_eq!(outcome.exits(0).out, "");
+    assert_eq!(outcome.exits(0).stdout, "");
 
     let small_budget = indoc! {"
         specializations:
@@ -257,7 +257,7 @@ fn a_project_can_turn_specialization_off_or_change_its_limits() {
 
 #[test]
 fn a_step_gets_the_block_for_its_models_tier_and_records_the_audit() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           a:
             skill: echo
@@ -283,13 +283,13 @@ fn a_step_gets_the_block_for_its_models_tier_and_records_the_audit() {
     assert_eq!(decision["calls"], json!([]));
     project
         .cli("why")
-        .tells("template from built in: 01-languages/rust.md")
-        .tells("You are a Rust Developer.");
+        .prints("template from built in: 01-languages/rust.md")
+        .prints("You are a Rust Developer.");
 }
 
 #[test]
 fn check_refuses_a_mistyped_role() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           a:
             prompt: Go.
@@ -299,5 +299,5 @@ fn check_refuses_a_mistyped_role() {
     project
         .cli("check")
         .exits(2)
-        .tells("did you mean `developer`");
+        .prints("did you mean `developer`");
 }

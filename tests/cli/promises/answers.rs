@@ -8,9 +8,9 @@ use reqwest::Method;
 use serde_json::json;
 use wiremock::ResponseTemplate;
 
-use super::{AGENT, ALLOW_PAY, APPROVE_THEN_PAY, PAY, PAYING_SKILL, Shop, id};
-use crate::serving::{Served, send, start};
-use crate::support::{calls, echo_except, in_turn, race, user};
+use super::{AGENT, ALLOW_PAY, APPROVE_THEN_PAY, PAY, PAYING_SKILL, Shop, run_id};
+use crate::serving::{ApiServer, run_body, send};
+use crate::support::{calls, echo_except, in_sequence, race, user};
 
 const APPROVED_BY_LEAD: &str = "{allow: pay, approvers: [lead]}";
 const APPROVED_BY_ANYONE: &str = "{allow: pay, approval: true}";
@@ -21,21 +21,23 @@ fn assert_only_lead_sees_and_resolves_the_doubt(shop: Shop) {
         .with_token("lead", "approve")
         .with_token("intern", "approve");
     shop.bank.answer(|_| ResponseTemplate::new(500));
-    let server = Served::new(&shop.project, "");
+    let server = ApiServer::new(&shop.project, "");
     let run = server.run("flow", "");
     let answer = |token, action, body| {
-        send(server.posting(token, &format!("{run}/{action}?wait=true"), body))
+        send(server.post_request(token, &format!("{run}/{action}?wait=true"), body))
     };
-    let inbox = |token| send(server.bare(Method::GET, "/api/inbox").bearer_auth(token)).is(200);
+    let inbox = |token| {
+        send(server.request(Method::GET, "/api/inbox").bearer_auth(token)).expect_status(200)
+    };
 
-    answer("lead", "approve", json!({})).is(200);
+    answer("lead", "approve", json!({})).expect_status(200);
     assert_eq!(inbox("intern"), json!([]));
     assert_eq!(inbox("lead")[0]["kind"], "in_doubt");
 
     answer("intern", "resolve", json!({"retry": true})).refuses(403, "lead");
     assert_eq!(shop.payments(), 1);
 
-    answer("lead", "resolve", json!({"retry": true})).is(200);
+    answer("lead", "resolve", json!({"retry": true})).expect_status(200);
     assert_eq!(shop.payments(), 2);
 }
 
@@ -70,7 +72,7 @@ fn the_current_approvers_of_a_rule_decide() {
     assert_eq!(run["waiting"][0]["approvers"], json!(["successor"]));
     shop.cli("approve last --as lead")
         .exits(2)
-        .tells("successor");
+        .prints("successor");
     shop.succeeds("approve last --as successor");
     assert_eq!(shop.payments(), 1);
 }
@@ -90,18 +92,18 @@ fn the_current_approvers_of_a_step_decide_for_as_long_as_the_step_exists() {
             approvers: [lead]
     "};
     let shop = Shop::new(parent, &[]);
-    shop.project.workflow("gate", child);
+    shop.project.write_workflow("gate", child);
     shop.waits("run flow");
 
     shop.project
         .edit("workflows/gate.yaml", "lead", "successor");
     shop.cli("approve last gate[0] --as lead")
         .exits(2)
-        .tells("successor");
+        .prints("successor");
     shop.waits("approve last gate[0] --as successor");
 
     shop.project.remove("workflows/gate.yaml");
-    shop.cli("approve last --as intern").exits(2).tells("lead");
+    shop.cli("approve last --as intern").exits(2).prints("lead");
     shop.succeeds("approve last --as lead");
 }
 
@@ -111,12 +113,12 @@ fn a_late_answer_fails_and_says_what_happened() {
     let approve_after = |earlier_command: &str| {
         shop.waits("run flow");
         shop.cli(earlier_command);
-        shop.cli("approve last").exits(1).tells("did not count")
+        shop.cli("approve last").exits(1).prints("did not count")
     };
 
-    approve_after("approve last --as ann").tells("ann approved it");
-    approve_after("reject last --as bob").tells("bob rejected it");
-    approve_after("runs cancel last").tells(&format!("{} cancelled the run", user()));
+    approve_after("approve last --as ann").prints("ann approved it");
+    approve_after("reject last --as bob").prints("bob rejected it");
+    approve_after("runs cancel last").prints(&format!("{} cancelled the run", user()));
 }
 
 #[test]
@@ -135,7 +137,7 @@ fn an_answer_after_the_run_has_failed_says_that_the_approval_was_withdrawn() {
         .answer(echo_except("bad", ResponseTemplate::new(400)));
     shop.fails("run flow");
 
-    shop.cli("approve last").exits(1).tells("withdrawn");
+    shop.cli("approve last").exits(1).prints("withdrawn");
 }
 
 #[test]
@@ -151,7 +153,7 @@ fn an_answer_after_the_timeout_fails_and_the_run_still_continues() {
     shop.waits("run flow");
     std::thread::sleep(Duration::from_millis(1100));
 
-    shop.cli("approve last").exits(1).tells("timed out");
+    shop.cli("approve last").exits(1).prints("timed out");
 
     assert_eq!(shop.project.json("runs show last")["status"], "succeeded");
 }
@@ -172,11 +174,11 @@ fn of_simultaneous_approvals_on_the_command_line_exactly_one_counts() {
 #[test]
 fn of_simultaneous_approvals_over_http_exactly_one_counts() {
     let shop = Shop::new(APPROVE_THEN_PAY, &[ALLOW_PAY]);
-    let server = Served::new(&shop.project, "");
+    let server = ApiServer::new(&shop.project, "");
     let run = server
-        .post("/api/runs?wait=true", start("flow", ""))
-        .is(200);
-    let run_path = format!("/api/runs/{}", id(&run));
+        .post("/api/runs?wait=true", run_body("flow", ""))
+        .expect_status(200);
+    let run_path = format!("/api/runs/{}", run_id(&run));
     let approve_path = format!("{run_path}/approve?wait=true");
 
     let mut statuses = race(4, || server.post(&approve_path, json!({})).status);
@@ -184,7 +186,7 @@ fn of_simultaneous_approvals_over_http_exactly_one_counts() {
     statuses.sort_unstable();
     assert!(statuses[0] < 300, "{statuses:?}");
     assert_eq!(statuses[1..], [409, 409, 409]);
-    server.reaches(&run_path, "succeeded");
+    server.wait_for_status(&run_path, "succeeded");
     assert_eq!(shop.payments(), 1);
 }
 
@@ -240,8 +242,8 @@ fn an_approval_is_recorded_even_if_the_run_cannot_continue_yet() {
 
     shop.cli("approve last --as ann")
         .exits(1)
-        .tells("the answer is recorded")
-        .tells("MODEL_KEY");
+        .prints("the answer is recorded")
+        .prints("MODEL_KEY");
 
     let key = [("MODEL_KEY", "made-up-key")];
     let run = shop
@@ -256,12 +258,12 @@ fn an_approval_is_recorded_even_if_the_run_cannot_continue_yet() {
 #[test]
 fn a_printed_command_cannot_approve_the_next_call_of_its_step() {
     let shop = Shop::new(AGENT, &[APPROVED_BY_ANYONE]);
-    shop.project.skill(PAYING_SKILL);
-    shop.project.model.answer(in_turn(vec![
+    shop.project.write_skill(PAYING_SKILL);
+    shop.project.model.answer(in_sequence(vec![
         calls("pay", r#"{"amount": 5}"#),
         calls("pay", r#"{"amount": 9000}"#),
     ]));
-    let hints = shop.cli("run flow").exits(3).err;
+    let hints = shop.cli("run flow").exits(3).stderr;
     let target = hints
         .lines()
         .find_map(|line| line.trim().strip_prefix("stipule approve"))
@@ -270,7 +272,7 @@ fn a_printed_command_cannot_approve_the_next_call_of_its_step() {
     shop.cli(&format!("approve {target} --as ann")).exits(3);
     shop.cli(&format!("approve {target} --as bob"))
         .exits(1)
-        .tells("ann approved it");
+        .prints("ann approved it");
 
     assert_eq!(shop.payments(), 1);
 }
@@ -298,7 +300,7 @@ fn the_nearest_approval_says_who_may_resolve_a_write() {
 
     shop.cli("runs resolve last --retry --as intern")
         .exits(2)
-        .tells("cfo");
+        .prints("cfo");
 }
 
 #[test]
@@ -317,12 +319,12 @@ fn only_a_mistake_in_the_approval_itself_keeps_its_old_approvers() {
     shop.waits("run flow");
 
     let mistake_in_approval = workflow("aprovers: [successor]", "value: 1");
-    shop.project.workflow("flow", &mistake_in_approval);
-    shop.cli("approve last --as intern").exits(2).tells("lead");
+    shop.project.write_workflow("flow", &mistake_in_approval);
+    shop.cli("approve last --as intern").exits(2).prints("lead");
 
     let mistake_elsewhere = workflow("approvers: [successor]", "vlaue: 1");
-    shop.project.workflow("flow", &mistake_elsewhere);
+    shop.project.write_workflow("flow", &mistake_elsewhere);
     shop.cli("approve last --as lead")
         .exits(2)
-        .tells("successor");
+        .prints("successor");
 }

@@ -26,7 +26,7 @@ const CONTINUING_CHILD: &str = indoc! {"
 
 fn shop_with_child(parent: &str, child: &str) -> Shop {
     let shop = Shop::new(parent, &[ALLOW_PAY]);
-    shop.project.workflow("gate", child);
+    shop.project.write_workflow("gate", child);
     shop
 }
 
@@ -35,12 +35,12 @@ fn a_child_that_continues_past_a_rejection_holds_its_parent_back() {
     let shop = shop_with_child(PARENT, CONTINUING_CHILD);
     shop.cli("plan flow")
         .exits(0)
-        .tells("held back if an approval in gate is not given");
+        .prints("held back if an approval in gate is not given");
     shop.waits("run flow");
 
     let explanation = "held back, because the approval at `gate/ok` was not given";
-    shop.cli("reject last").exits(0).tells(explanation);
-    shop.cli("why").exits(0).tells(explanation);
+    shop.cli("reject last").exits(0).prints(explanation);
+    shop.cli("why").exits(0).prints(explanation);
     let rejected = shop.project.json("runs show last");
     assert_eq!(rejected["steps"]["receipt"]["held_back_by"], "gate/ok");
 
@@ -69,7 +69,7 @@ fn a_rejection_in_a_grandchild_an_item_or_a_round_holds_the_parent_back() {
         "{workflow: gate, repeat: {until: true, max: 2}}",
     ] {
         let shop = shop_with_child(&PARENT.replace("{workflow: gate}", gate), CONTINUING_CHILD);
-        shop.project.workflow("middle", middle);
+        shop.project.write_workflow("middle", middle);
         shop.waits("run flow");
 
         let run = shop.succeeds("reject last");
@@ -104,8 +104,8 @@ fn check_knows_that_a_held_back_step_has_no_output() {
         output: ${{ steps.text.output }}
     "};
     shop.project
-        .workflow("flow", &format!("{parent}{reading_output}"));
-    shop.cli("check").exits(2).tells("null");
+        .write_workflow("flow", &format!("{parent}{reading_output}"));
+    shop.cli("check").exits(2).prints("null");
 }
 
 #[test]

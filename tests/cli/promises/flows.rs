@@ -28,7 +28,7 @@ fn shop_with_labels(pay_rule: &str) -> Shop {
         steps:
           ok: {approval: Go?}
     "};
-    shop.project.workflow("gate", gate);
+    shop.project.write_workflow("gate", gate);
     shop
 }
 
@@ -73,7 +73,7 @@ impl Leak {
 /// Returns whether a workflow passes the flow check, and asserts that it has no other errors.
 #[track_caller]
 fn is_safe(shop: &Shop, workflow: &str) -> bool {
-    shop.project.workflow("flow", workflow);
+    shop.project.write_workflow("flow", workflow);
     let report = shop.cli("check flow --json").json();
 
     let errors: Vec<_> = array(&report["diagnostics"])
@@ -159,7 +159,7 @@ fn a_workflow_can_vouch_for_its_own_input_only() {
             workflow: inner
             with: ${{ input }}
     "};
-    shop.project.workflow("inner", &trusting);
+    shop.project.write_workflow("inner", &trusting);
     assert!(!is_safe(&shop, parent));
 }
 
@@ -191,7 +191,7 @@ fn a_run_keeps_the_approval_that_its_proof_relied_on() {
         draft_needs: "ok",
         ..Leak::default()
     };
-    shop.project.workflow("flow", &leak.workflow());
+    shop.project.write_workflow("flow", &leak.workflow());
     shop.waits("run flow --set text=hi");
 
     shop.project

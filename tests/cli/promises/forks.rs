@@ -6,8 +6,8 @@ use indoc::indoc;
 use serde_json::json;
 use wiremock::ResponseTemplate;
 
-use super::{ALLOW_PAY, PAY, Shop, id, paid};
-use crate::support::{in_turn, outputs_text};
+use super::{ALLOW_PAY, PAY, Shop, paid, run_id};
+use crate::support::{in_sequence, outputs_text};
 
 const DRAFT_THEN_PAY: &str = indoc! {"
     steps:
@@ -26,10 +26,10 @@ fn failed_run(shop: &Shop, later_drafts: &[&str]) -> String {
     for text in later_drafts {
         replies.push(outputs_text(text));
     }
-    shop.project.model.answer(in_turn(replies));
+    shop.project.model.answer(in_sequence(replies));
 
     let run = shop.fails("run flow");
-    id(&run).to_owned()
+    run_id(&run).to_owned()
 }
 
 #[test]
@@ -41,8 +41,8 @@ fn after_a_fork_has_paid_a_second_fork_is_refused_and_the_original_gets_the_reco
 
     shop.cli(&fork_command)
         .exits(2)
-        .tells(id(&fork))
-        .tells("--repeat-writes");
+        .prints(run_id(&fork))
+        .prints("--repeat-writes");
 
     let resumed = shop.succeeds(&format!("runs resume {original}"));
     assert_eq!(resumed["steps"]["pay"]["output"], json!({"paid": true}));
@@ -60,8 +60,8 @@ fn the_same_write_with_other_arguments_waits_for_a_person() {
 
     shop.cli(&format!("runs resume {original}"))
         .exits(3)
-        .tells(id(&fork))
-        .tells("first");
+        .prints(run_id(&fork))
+        .prints("first");
     assert_eq!(shop.payments(), 1);
 
     shop.succeeds(&format!("runs resolve {original} --retry"));
@@ -83,13 +83,13 @@ fn a_waiting_run_and_its_forks_pay_once_when_all_are_approved_together() {
     shop.bank
         .answer(|_| paid().set_delay(Duration::from_millis(300)));
     let original = shop.waits("run flow");
-    let fork_command = format!("runs fork {} --from ok", id(&original));
+    let fork_command = format!("runs fork {} --from ok", run_id(&original));
     let first_fork = shop.waits(&fork_command);
     let second_fork = shop.waits(&fork_command);
 
     let mut approvals = Vec::new();
     for run in [original, first_fork, second_fork] {
-        approvals.push(shop.project.spawn(&format!("approve {}", id(&run))));
+        approvals.push(shop.project.spawn(&format!("approve {}", run_id(&run))));
     }
 
     for mut approval in approvals {
@@ -106,7 +106,7 @@ fn a_fork_does_not_reset_max_calls() {
 
     shop.cli("runs fork last --from pay --repeat-writes")
         .exits(1)
-        .tells("is used up");
+        .prints("is used up");
 
     assert_eq!(shop.payments(), 1);
 }
@@ -119,8 +119,8 @@ fn forking_leaves_the_original_as_it_was() {
 
     shop.succeeds("runs fork last --from pay --repeat-writes");
 
-    let run_afterwards = shop.project.json(&format!("runs show {}", id(&run)));
-    let trace_afterwards = shop.project.json(&format!("runs trace {}", id(&run)));
+    let run_afterwards = shop.project.json(&format!("runs show {}", run_id(&run)));
+    let trace_afterwards = shop.project.json(&format!("runs trace {}", run_id(&run)));
     assert_eq!(run_afterwards, run);
     assert_eq!(trace_afterwards, trace);
 }

@@ -4,12 +4,12 @@ use indoc::indoc;
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
-use crate::serving::{Served, address, start};
-use crate::support::{ECHO_HI, Project, echo, eventually, never};
+use crate::serving::{ApiServer, run_body, run_path};
+use crate::support::{ECHO_HI, Project, echo, eventually, no_reply};
 
 /// Creates a project whose model has a price, and these additional keys.
 fn project_with_price(workflow: &str, model_keys: &str) -> Project {
-    let project = Project::with(workflow);
+    let project = Project::with_workflow(workflow);
     let keys = format!("price: {{input: 100, output: 100}}, {model_keys}");
     project.edit("stipule.yaml", "retries: 0", &keys);
     project
@@ -34,7 +34,7 @@ fn a_request_that_a_proxy_gave_up_on_counts_against_a_budget() {
 /// Asserts that one request to a silent model uses up the budget, so that there is no second one.
 #[track_caller]
 fn assert_one_unanswered_request_ends_the_run(project: &Project) {
-    project.model.answer(|_| never());
+    project.model.answer(|_| no_reply());
 
     let run = project.cli("run flow --json").exits(1).json();
 
@@ -97,7 +97,7 @@ fn a_request_that_was_refused_costs_nothing() {
 fn a_request_that_a_crash_or_a_cancellation_cut_off_is_not_free() {
     let after_a_crash = |command: &str| {
         let project = project_with_price(ECHO_HI, "retries: 0");
-        project.model.answer(|_| never());
+        project.model.answer(|_| no_reply());
         drop(project.start_until("run flow", "hi"));
         project.model.answer(echo);
         project.cli(command)
@@ -114,7 +114,7 @@ fn a_request_that_a_crash_or_a_cancellation_cut_off_is_not_free() {
 
 #[test]
 fn a_run_that_grows_past_its_limit_fails_whatever_on_error_says() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           copies:
             for_each: ${{ range(5000) }}
@@ -130,31 +130,38 @@ fn a_run_that_grows_past_its_limit_fails_whatever_on_error_says() {
     project
         .cli("run flow --input input.json")
         .exits(1)
-        .tells("error[limit]")
-        .tells("256 MiB");
+        .prints("error[limit]")
+        .prints("256 MiB");
 
     assert_eq!(project.json("runs list")[0]["status"], "failed");
 }
 
 #[test]
 fn a_run_that_is_taken_over_again_and_again_without_progress_fails() {
-    let project = Project::with(ECHO_HI);
-    project.model.answer(|_| never());
-    let mut server = Served::new(&project, "");
-    let run = address(&server.post("/api/runs", start("flow", "")).is(202));
+    let project = Project::with_workflow(ECHO_HI);
+    project.model.answer(|_| no_reply());
+    let mut server = ApiServer::new(&project, "");
+    let run = run_path(
+        &server
+            .post("/api/runs", run_body("flow", ""))
+            .expect_status(202),
+    );
 
     for requests in 1..=6 {
         eventually(|| project.model.requests().len() == requests);
         drop(server);
-        server = Served::new(&project, "");
+        server = ApiServer::new(&project, "");
     }
-    server.reaches(&run, "failed");
-    assert_eq!(server.get(&run).is(200)["error"]["kind"], "limit");
+    server.wait_for_status(&run, "failed");
+    assert_eq!(
+        server.get(&run).expect_status(200)["error"]["kind"],
+        "limit"
+    );
 
     // A person can still resume it.
     project.model.answer(echo);
     let resumed = server
         .post(&format!("{run}/resume?wait=true"), json!({}))
-        .is(200);
+        .expect_status(200);
     assert_eq!(resumed["status"], "succeeded");
 }

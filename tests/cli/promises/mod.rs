@@ -16,7 +16,7 @@ use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
-use crate::support::{Outcome, Project, Server, string};
+use crate::support::{Outcome, Project, ScriptedServer, string};
 
 /// The policy rule that allows every payment.
 const ALLOW_PAY: &str = "{allow: pay}";
@@ -54,7 +54,7 @@ const PAYING_SKILL: &str = indoc! {"
 /// A project whose capability `pay` posts its arguments to a scripted bank.
 struct Shop {
     project: Project,
-    bank: Server,
+    bank: ScriptedServer,
     /// An additional key of the capability, such as `idempotent: true`.
     pay_option: &'static str,
     /// The rules of the policy, each in flow style.
@@ -67,8 +67,8 @@ impl Shop {
     /// Creates a shop with this workflow as `flow`, and these policy rules.
     fn new(workflow: &str, rules: &[&str]) -> Self {
         let mut shop = Self {
-            project: Project::with(workflow),
-            bank: Server::start(|_| paid()),
+            project: Project::with_workflow(workflow),
+            bank: ScriptedServer::start(|_| paid()),
             pay_option: "",
             rules: Vec::new(),
             tokens: Vec::new(),
@@ -165,6 +165,6 @@ fn paid() -> ResponseTemplate {
 }
 
 /// Returns the id of a run.
-fn id(run: &Value) -> &str {
+fn run_id(run: &Value) -> &str {
     string(&run["id"])
 }

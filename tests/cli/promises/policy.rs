@@ -3,9 +3,9 @@
 use indoc::indoc;
 use serde_json::{Value, json};
 
-use super::{AGENT, ALLOW_PAY, APPROVE_THEN_PAY, PAY, PAYING_SKILL, Shop, id, paid};
-use crate::serving::{Served, send, start};
-use crate::support::{assert_contains, assert_lacks, calls, in_turn, outputs_text, pluck};
+use super::{AGENT, ALLOW_PAY, APPROVE_THEN_PAY, PAY, PAYING_SKILL, Shop, paid, run_id};
+use crate::serving::{ApiServer, run_body, send};
+use crate::support::{assert_contains, assert_lacks, calls, in_sequence, outputs_text, pluck};
 
 const THREE_PAYMENTS: &str = indoc! {"
     steps:
@@ -21,8 +21,8 @@ fn policy_and_the_adapter_get_the_declared_arguments_with_their_defaults() {
     let schema = "input_schema: {type: object, properties: \
                   {amount: {type: number}, currency: {type: string, default: EUR}}}";
     let shop = Shop::new(AGENT, &[rule]).with_pay_option(schema);
-    shop.project.skill(PAYING_SKILL);
-    shop.project.model.answer(in_turn(vec![
+    shop.project.write_skill(PAYING_SKILL);
+    shop.project.model.answer(in_sequence(vec![
         calls("pay", r#"{"amount": 5, "Amount": 99999}"#),
         outputs_text(""),
     ]));
@@ -78,7 +78,7 @@ fn an_edit_reaches_the_rest_of_a_batch() {
         .project
         .pipe(&"{}\n".repeat(3), "run flow --batch - --concurrency 1");
 
-    let runs = batch.exits(3).lines();
+    let runs = batch.exits(3).json_lines();
     assert_eq!(pluck(&runs, "/status"), ["succeeded", "waiting", "waiting"]);
 }
 
@@ -89,8 +89,8 @@ fn a_policy_with_a_mistake_leaves_the_last_one_in_force() {
 
     shop.cli("run flow")
         .exits(1)
-        .tells("the edited policy has mistakes")
-        .tells("is used up");
+        .prints("the edited policy has mistakes")
+        .prints("is used up");
 
     assert_eq!(shop.payments(), 2);
 }
@@ -98,7 +98,7 @@ fn a_policy_with_a_mistake_leaves_the_last_one_in_force() {
 #[test]
 fn the_user_comes_from_the_system_and_not_from_the_environment() {
     let mut shop = Shop::new(PAY, &[]);
-    let user = shop.project.shell("id -un").out.trim().to_owned();
+    let user = shop.project.shell("id -un").stdout.trim().to_owned();
     shop.set_policy(&[&format!("{{deny: pay, principals: ['{user}']}}"), ALLOW_PAY]);
     let disguise = [("USER", "cfo"), ("LOGNAME", "cfo")];
 
@@ -131,14 +131,14 @@ fn a_caller_without_read_sees_only_the_status_of_its_run() {
     let shop = Shop::new(workflow, &[ALLOW_PAY])
         .with_token("shop", "run")
         .with_token("lead", "approve");
-    let server = Served::new(&shop.project, "");
+    let server = ApiServer::new(&shop.project, "");
     let start_run = |key: &str| {
-        let request = server.posting("shop", "/api/runs?wait=true", start("flow", ""));
-        send(request.header("idempotency-key", key)).is(200)
+        let request = server.post_request("shop", "/api/runs?wait=true", run_body("flow", ""));
+        send(request.header("idempotency-key", key)).expect_status(200)
     };
     let act_on = |run: &Value, token: &str, action: &str| {
-        let path = format!("/api/runs/{}/{action}", id(run));
-        send(server.posting(token, &path, json!({})))
+        let path = format!("/api/runs/{}/{action}", run_id(run));
+        send(server.post_request(token, &path, json!({})))
     };
 
     let waiting = start_run("first");
@@ -149,7 +149,7 @@ fn a_caller_without_read_sees_only_the_status_of_its_run() {
     assert_hides_the_steps(&waiting.to_string());
 
     // The approver does not get the output, but the caller who started the run does.
-    let approved = act_on(&waiting, "lead", "approve?wait=true").is(200);
+    let approved = act_on(&waiting, "lead", "approve?wait=true").expect_status(200);
     assert_eq!(approved["status"], "succeeded");
     assert_eq!(approved["output"], Value::Null);
     assert_hides_the_steps(&approved.to_string());
@@ -167,7 +167,7 @@ fn a_caller_without_read_sees_only_the_status_of_its_run() {
         "method": "tools/call",
         "params": {"name": "flow", "arguments": {}},
     });
-    let request = server.posting("shop", "/mcp", tool_call);
+    let request = server.post_request("shop", "/mcp", tool_call);
     let over_mcp = send(request.header("accept", "application/json, text/event-stream")).text;
     assert_contains(&over_mcp, "waiting");
     assert_hides_the_steps(&over_mcp);
@@ -189,7 +189,7 @@ fn editing_a_rule_does_not_reset_its_count() {
     );
     shop.edit_settings_on_payment("<= 500", "<= 50", paid());
 
-    shop.cli("run flow").exits(1).tells("is used up");
+    shop.cli("run flow").exits(1).prints("is used up");
 
     assert_eq!(shop.payments(), 1);
 }
@@ -209,5 +209,5 @@ fn a_mistyped_deny_stops_new_runs_and_is_a_warning_for_waiting_ones() {
         shop.cli("run flow").exits(2);
     }
 
-    shop.cli("approve last").exits(0).tells("forbids nothing");
+    shop.cli("approve last").exits(0).prints("forbids nothing");
 }

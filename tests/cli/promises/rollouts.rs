@@ -6,7 +6,7 @@ use std::time::Duration;
 use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
-use crate::serving::{Served, TOKEN, start};
+use crate::serving::{ApiServer, TOKEN, run_body};
 use crate::support::{
     Project, TEXT_SCHEMA, array, batch_input, echo, eventually, mentions, pluck, says,
 };
@@ -26,7 +26,7 @@ fn workflow_using(reference: &str) -> String {
 }
 
 fn write_version(project: &Project, version: &str, instructions: &str) {
-    project.skill("");
+    project.write_skill("");
     project.edit("skills/echo/skill.yaml", "1.0.0", version);
     project.write("skills/echo/instructions.md", instructions);
 }
@@ -40,10 +40,10 @@ fn publish(project: &Project, version: &str, instructions: &str) {
 ///
 /// The workflow `flow` takes any version of `echo`, and `needy` takes only `^bad`.
 fn project_with_bad_version(bad: &str) -> Project {
-    let project = Project::with(&workflow_using("echo"));
+    let project = Project::with_workflow(&workflow_using("echo"));
     publish(&project, "1.0.0", "GOOD");
     publish(&project, bad, "BAD");
-    project.workflow("needy", &workflow_using(&format!("echo@^{bad}")));
+    project.write_workflow("needy", &workflow_using(&format!("echo@^{bad}")));
     project
 }
 
@@ -54,7 +54,7 @@ fn project_after_rollback(bad: &str) -> Project {
     project
         .cli("rollout rollback echo --reason nonsense")
         .exits(0)
-        .tells("The workflow `needy` no longer runs");
+        .prints("The workflow `needy` no longer runs");
     project
 }
 
@@ -63,8 +63,8 @@ fn affected_workflows(rollout_status: &Value) -> Vec<Value> {
 }
 
 /// Returns the reason why a server does not run a workflow, or null if it does.
-fn workflow_problem(server: &Served, name: &str) -> Value {
-    let workflows = server.get("/api/workflows").is(200);
+fn workflow_problem(server: &ApiServer, name: &str) -> Value {
+    let workflows = server.get("/api/workflows").expect_status(200);
     let workflow = array(&workflows)
         .iter()
         .find(|workflow| workflow["name"] == name);
@@ -72,8 +72,8 @@ fn workflow_problem(server: &Served, name: &str) -> Value {
 }
 
 /// Returns the reason why a server could not reload its project, or null if it could.
-fn project_problem(server: &Served) -> Value {
-    server.get("/api/me").is(200)["problem"].clone()
+fn project_problem(server: &ApiServer) -> Value {
+    server.get("/api/me").expect_status(200)["problem"].clone()
 }
 
 /// Returns a batch of inputs whose texts are `prefix` and a number.
@@ -98,9 +98,9 @@ fn only_the_use_option_runs_a_rolled_back_version() {
 
     for bad in ["1.1.0", "2.0.0"] {
         let project = project_after_rollback(bad);
-        project.workflow("exact", &workflow_using(&format!("echo@={bad}")));
-        project.workflow("parent", parent);
-        project.workflow("routed", routed);
+        project.write_workflow("exact", &workflow_using(&format!("echo@={bad}")));
+        project.write_workflow("parent", parent);
+        project.write_workflow("routed", routed);
         let status = project.json("rollout rollback echo");
         assert_eq!(affected_workflows(&status), ["exact", "needy", "parent"]);
 
@@ -114,7 +114,7 @@ fn only_the_use_option_runs_a_rolled_back_version() {
             "run flow --set text=x --working-copy",
             "run routed --working-copy",
         ] {
-            project.cli(command).exits(2).tells(&refusal);
+            project.cli(command).exits(2).prints(&refusal);
         }
         project.cli("run flow --set text=x").exits(0);
         project.cli("run routed").exits(0);
@@ -125,7 +125,7 @@ fn only_the_use_option_runs_a_rolled_back_version() {
         project
             .cli("run needy --set text=x")
             .exits(2)
-            .tells("has been rolled back");
+            .prints("has been rolled back");
         assert_eq!(project.model.count("BAD"), 0);
 
         project
@@ -143,15 +143,15 @@ fn a_new_number_does_not_bring_a_rolled_back_version_back_but_a_fix_runs() {
     project
         .cli("run needy --set text=x")
         .exits(2)
-        .tells("has been rolled back");
+        .prints("has been rolled back");
     project
         .cli("skills publish echo")
         .exits(0)
-        .tells("It is not stable");
+        .prints("It is not stable");
     project
         .cli("rollout promote echo@2.0.1")
         .exits(1)
-        .tells("has the same content as 2.0.0");
+        .prints("has the same content as 2.0.0");
 
     // A fix can be tried under the old number, but only by somebody who asks for the working copy.
     write_version(&project, "2.0.0", "FIXED");
@@ -163,7 +163,7 @@ fn a_new_number_does_not_bring_a_rolled_back_version_back_but_a_fix_runs() {
     write_version(&project, "2.0.2", "FIXED");
     project
         .cli("rollout status echo")
-        .tells("`needy` gets the working copy 2.0.2");
+        .prints("`needy` gets the working copy 2.0.2");
     project.cli("skills publish echo").exits(0);
     project.cli("run needy --set text=x").exits(0);
     assert_eq!(project.last_decisions()[0]["arm"], "stable");
@@ -189,22 +189,22 @@ fn a_server_refuses_only_the_workflows_that_need_the_rolled_back_version() {
 
     // This workflow admits the old version, but reads what only the new one gives.
     let reader = workflow_using("echo@^1") + "output: ${{ steps.a.output.more }}";
-    project.workflow("reader", &reader);
-    let old_server = Served::new(&project, "");
+    project.write_workflow("reader", &reader);
+    let old_server = ApiServer::new(&project, "");
     old_server.run("needy", "before");
 
     let status = old_server
         .post("/api/rollouts/echo/rollback", json!({}))
-        .is(200);
+        .expect_status(200);
 
     assert_eq!(affected_workflows(&status), ["needy", "reader"]);
-    let new_server = Served::new(&project, "");
+    let new_server = ApiServer::new(&project, "");
     for server in [old_server, new_server] {
         server
-            .post("/api/runs", start("needy", "after"))
+            .post("/api/runs", run_body("needy", "after"))
             .refuses(409, "echo@1.2.0");
         server
-            .post("/api/runs", start("reader", "after"))
+            .post("/api/runs", run_body("reader", "after"))
             .refuses(409, "echo@1.2.0");
         server.run("flow", "after");
 
@@ -220,14 +220,14 @@ fn a_server_refuses_only_the_workflows_that_need_the_rolled_back_version() {
 
 /// A server whose project has a rollout of the bad version 2.0.0.
 struct ServedRollout {
-    server: Served,
+    server: ApiServer,
     project: Project,
 }
 
 impl ServedRollout {
     fn start() -> Self {
         let project = project_with_bad_version("2.0.0");
-        let server = Served::new(&project, "");
+        let server = ApiServer::new(&project, "");
         project.cli("rollout start echo@2.0.0 --skip-eval").exits(0);
         Self { server, project }
     }
@@ -238,7 +238,7 @@ impl ServedRollout {
             steps:
               a: {skill: nothing}
         "};
-        self.project.workflow("typo", mistaken);
+        self.project.write_workflow("typo", mistaken);
         eventually(|| !project_problem(&self.server).is_null());
     }
 
@@ -250,7 +250,7 @@ impl ServedRollout {
     #[track_caller]
     fn assert_bad_version_does_not_run(&self) {
         self.server
-            .post("/api/runs", start("needy", "x"))
+            .post("/api/runs", run_body("needy", "x"))
             .refuses(409, "echo@2.0.0");
         self.server.run("flow", "x");
         assert_eq!(self.project.model.count("BAD"), 0);
@@ -282,10 +282,10 @@ fn a_server_for_published_skills_does_not_replace_a_rolled_back_version_with_a_d
     let project = project_after_rollback("1.1.0");
     write_version(&project, "1.1.1", "DRAFT");
     let mut command = project.command("serve --port 0 --host 0.0.0.0");
-    let server = Served::start(command.env("STIPULE_TOKEN", TOKEN));
+    let server = ApiServer::start(command.env("STIPULE_TOKEN", TOKEN));
 
     server
-        .post("/api/runs", start("needy", "x"))
+        .post("/api/runs", run_body("needy", "x"))
         .refuses(409, "has been rolled back");
     server.run("flow", "x");
 
@@ -313,14 +313,14 @@ fn assert_automatic_rollback_stops_a_batch(project: &Project) {
 
         project
             .pipe(&failing_inputs, "run flow --batch -")
-            .tells("has been rolled back");
+            .prints("has been rolled back");
         let requests_at_rollback = project.model.count("slow");
 
         let stopped = slow_batch.join().unwrap();
         stopped
             .exits(1)
-            .tells("`needy` no longer runs")
-            .tells("worse by more than chance");
+            .prints("`needy` no longer runs")
+            .prints("worse by more than chance");
         // One run may have been in progress.
         assert!(project.model.count("slow") <= requests_at_rollback + 1);
     });
@@ -346,15 +346,15 @@ fn an_automatic_rollback_stops_a_batch_that_needs_it_and_a_promotion_must_be_for
             project
                 .cli(command)
                 .exits(1)
-                .tells("worse by more than chance")
-                .tells("`--force`");
+                .prints("worse by more than chance")
+                .prints("`--force`");
         }
 
         assert_eq!(project.json("rollout promote echo --force")["stable"], bad);
         project
             .cli("rollout status echo")
-            .tells("worse by more than chance")
-            .tells("forced after the rollback");
+            .prints("worse by more than chance")
+            .prints("forced after the rollback");
         project.cli("run needy --set text=slow").exits(0);
     }
 }
@@ -368,7 +368,7 @@ fn an_older_rollback_still_holds_after_other_rollouts() {
     project
         .cli("rollout promote echo@1.1.0")
         .exits(1)
-        .tells("(nonsense)");
+        .prints("(nonsense)");
 
     project.remove("workflows/needy.yaml");
     let forced = project.json("rollout start echo@1.1.0 --skip-eval --force");
@@ -383,30 +383,31 @@ fn a_request_fails_unless_the_rollout_is_in_the_expected_state() {
     project
         .cli("rollout promote echo@1.1.0 --expect active")
         .exits(1)
-        .tells("has had no rollout");
+        .prints("has had no rollout");
 
     project.cli("rollout start echo@1.1.0 --skip-eval").exits(0);
     project
         .cli("rollout pause echo --expect running")
         .exits(2)
-        .tells("`rolled_back`");
+        .prints("`rolled_back`");
     project.cli("rollout pause echo --expect active").exits(0);
     for action in ["pause", "resume", "promote", "rollback"] {
         let command = format!("rollout {action} echo --expect active");
-        project.cli(&command).exits(1).tells("is `paused`");
+        project.cli(&command).exits(1).prints("is `paused`");
     }
 
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     let post =
         |action: &str, body| server.post(&format!("/api/rollouts/echo@1.1.0/{action}"), body);
-    post("rollback", json!({"expect": "paused"})).is(200);
+    post("rollback", json!({"expect": "paused"})).expect_status(200);
     post("promote", json!({"expect": "paused", "force": true})).refuses(409, "is `rolled_back`");
     post("promote", json!({})).refuses(409, "has been rolled back");
     server
         .post("/api/rollouts", json!({"skill": "echo@1.1.0"}))
         .refuses(409, "has been rolled back");
 
-    let forced = post("promote", json!({"expect": "rolled_back", "force": true})).is(200);
+    let forced =
+        post("promote", json!({"expect": "rolled_back", "force": true})).expect_status(200);
     assert_eq!(forced["stable"], "1.1.0");
 }
 
@@ -432,7 +433,7 @@ fn a_promotion_that_races_with_a_rollback_never_undoes_it() {
 ///
 /// The good version 1.0.0 is stable, and the bad version 1.1.0 is published.
 fn project_with_approval_between_steps() -> Project {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           first:
             skill: echo
@@ -464,8 +465,8 @@ fn a_rollback_moves_a_waiting_run_from_the_candidate_to_the_stable_version() {
     assert_eq!(project.model.count("BAD"), 1);
     project
         .cli("why last second")
-        .tells("echo@1.0.0")
-        .tells("1.1.0 has been rolled back");
+        .prints("echo@1.0.0")
+        .prints("1.1.0 has been rolled back");
 }
 
 #[test]
@@ -478,12 +479,12 @@ fn a_run_that_has_only_the_rolled_back_version_says_how_to_continue() {
     project
         .cli("approve last")
         .exits(1)
-        .tells("--from second --use echo@VERSION");
+        .prints("--from second --use echo@VERSION");
     project.cli("runs resume last").exits(1);
     project
         .cli("runs fork last --from second")
         .exits(2)
-        .tells("rolled back");
+        .prints("rolled back");
     project
         .cli("runs fork last --from second --use echo@1.0.0")
         .exits(0);

@@ -30,7 +30,7 @@ fn unfinished_run(project: &Project, workflow: &str) -> String {
     let run = runs
         .iter()
         .find(|run| run["workflow"] == workflow && run["status"] != "succeeded");
-    super::id(run.unwrap()).to_owned()
+    super::run_id(run.unwrap()).to_owned()
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn a_command_that_failed_is_in_doubt_when_its_run_is_resumed() {
     let run = unfinished_run(&project, "failed");
 
     let resumed = project.cli(&format!("runs resume {run}"));
-    resumed.exits(3).tells("exited with status 1");
+    resumed.exits(3).prints("exited with status 1");
     assert_eq!(project.read("paid"), "");
 
     project.cli(&format!("runs resolve {run} --retry")).exits(0);
@@ -62,6 +62,6 @@ fn a_write_in_doubt_is_for_the_approvers_before_it() {
     let run = unfinished_run(&project, "doubted");
     let resolve_as = |user: &str| project.cli(&format!("runs resolve {run} --retry --as {user}"));
 
-    resolve_as("intern").exits(2).tells("lead");
+    resolve_as("intern").exits(2).prints("lead");
     resolve_as("lead").exits(0);
 }

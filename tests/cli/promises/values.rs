@@ -9,21 +9,21 @@ use crate::support::{CONSTANT, Project, TEXT_SCHEMA};
 fn a_condition_is_never_cut_off_after_a_string() {
     let advice = "instead of `&&`, write `and`";
 
-    let project = Project::with(indoc! {r#"
+    let project = Project::with_workflow(indoc! {r#"
         steps:
           a:
             value: 1
             when: "'a' == 'a' && 1 == 2"
     "#});
-    project.cli("check").exits(2).tells(advice);
+    project.cli("check").exits(2).prints(advice);
 
-    project.workflow("flow", CONSTANT);
+    project.write_workflow("flow", CONSTANT);
     project.cli("run flow").exits(0);
     let filter = "workflow == 'flow' && status == 'failed'";
     project
         .cli_with_arg("runs list --where", filter)
         .exits(2)
-        .tells(advice);
+        .prints(advice);
 
     let cases = indoc! {"
         cases:
@@ -32,7 +32,7 @@ fn a_condition_is_never_cut_off_after_a_string() {
               - output.text == 'a' && false
     "};
     project.write("skills/echo/evals/cases.yaml", cases);
-    project.cli("eval echo").exits(2).tells(advice);
+    project.cli("eval echo").exits(2).prints(advice);
 
     project.configure(indoc! {"
         capabilities:
@@ -41,12 +41,12 @@ fn a_condition_is_never_cut_off_after_a_string() {
           - allow: refund
             when: args.currency == 'EUR' && args.amount <= 100
     "});
-    project.cli("check").exits(2).tells(advice);
+    project.cli("check").exits(2).prints(advice);
 }
 
 #[test]
 fn where_compares_times_as_instants() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           a:
             value: ${{ input }}
@@ -57,7 +57,7 @@ fn where_compares_times_as_instants() {
         let listing = project
             .cli_with_arg("runs list --json --where", condition)
             .exits(0);
-        listing.out.matches("\"workflow\"").count()
+        listing.stdout.matches("\"workflow\"").count()
     };
 
     assert_eq!(count_runs("input.at > '2026-03-01T09:00:00Z'"), 0);
@@ -83,7 +83,7 @@ fn write_skill_with_tone(project: &Project, folder: &str, version: &str, tone_sc
 
 #[test]
 fn examples_and_eval_cases_get_the_defaults_of_a_skills_input() {
-    let project = Project::with(CONSTANT);
+    let project = Project::with_workflow(CONSTANT);
     let examples = indoc! {"
         examples:
           - input: {text: example}
@@ -116,7 +116,7 @@ fn examples_and_eval_cases_get_the_defaults_of_a_skills_input() {
 
 #[test]
 fn a_default_decides_whether_a_new_version_breaks_its_callers() {
-    let project = Project::with(CONSTANT);
+    let project = Project::with_workflow(CONSTANT);
     write_skill_with_tone(&project, "kind", "2.0.0", "{type: string, default: kind}");
     write_skill_with_tone(&project, "stern", "3.0.0", "{type: string, default: stern}");
     write_skill_with_tone(&project, "none", "4.0.0", "{type: string}");
@@ -129,5 +129,5 @@ fn a_default_decides_whether_a_new_version_breaks_its_callers() {
     assert_eq!(required_bump("./kind", "./none"), "major");
     project
         .cli("skills diff ./kind ./stern")
-        .tells(r#"the default of `tone` went from "kind" to "stern""#);
+        .prints(r#"the default of `tone` went from "kind" to "stern""#);
 }

@@ -9,7 +9,7 @@ use wiremock::ResponseTemplate;
 
 use super::{AGENT, ALLOW_PAY, PAYING_SKILL, Shop, paid};
 use crate::support::{
-    Project, assert_contains, calls, eventually, in_turn, last_message, outputs_text, says,
+    Project, assert_contains, calls, eventually, in_sequence, last_message, outputs_text, says,
 };
 
 const PAY_THEN_REPORT: &str = indoc! {"
@@ -30,8 +30,8 @@ fn idempotent_shop(workflow: &str) -> Shop {
 /// Creates a shop whose model can pay, and gives these replies in order.
 fn shop_with_agent(replies: Vec<ResponseTemplate>) -> Shop {
     let shop = Shop::new(AGENT, &[ALLOW_PAY]);
-    shop.project.skill(PAYING_SKILL);
-    shop.project.model.answer(in_turn(replies));
+    shop.project.write_skill(PAYING_SKILL);
+    shop.project.model.answer(in_sequence(replies));
     shop
 }
 
@@ -50,7 +50,7 @@ fn an_idempotent_write_with_an_unknown_outcome_is_sent_again_under_its_key() {
     let replies = vec![calls("pay", r#"{"memo": "first"}"#), outputs_text("ok")];
     let shop = shop_with_agent(replies).with_pay_option("idempotent: true");
     shop.bank
-        .answer(in_turn(vec![ResponseTemplate::new(504), paid()]));
+        .answer(in_sequence(vec![ResponseTemplate::new(504), paid()]));
 
     shop.succeeds("run flow");
 
@@ -64,7 +64,7 @@ fn an_idempotent_write_whose_outcome_stays_unknown_is_in_doubt() {
     // A refusal of a later request says nothing about the first.
     for later_status in [504, 400] {
         let shop = idempotent_shop(PAY_THEN_REPORT);
-        shop.bank.answer(in_turn(vec![
+        shop.bank.answer(in_sequence(vec![
             ResponseTemplate::new(504),
             ResponseTemplate::new(later_status),
         ]));
@@ -90,7 +90,7 @@ fn a_step_that_is_out_of_time_still_settles_its_write() {
             timeout: 1s
     "});
     let too_late = paid().set_delay(Duration::from_secs(60));
-    shop.bank.answer(in_turn(vec![too_late, paid()]));
+    shop.bank.answer(in_sequence(vec![too_late, paid()]));
 
     let run = shop.succeeds("run flow");
 
@@ -174,7 +174,7 @@ fn another_spelling_of_a_number_is_no_new_write() {
 /// Kills a run while its model, an agent with tools of its own, is working. Then resolves the step
 /// with these options, and returns how often the agent was started.
 fn agent_starts_after_a_crash(resolve_options: &str) -> usize {
-    let project = Project::with(AGENT);
+    let project = Project::with_workflow(AGENT);
     let settings = indoc! {"
         models:
           default:
@@ -198,11 +198,11 @@ fn agent_starts_after_a_crash(resolve_options: &str) -> usize {
     project
         .cli("runs resume last")
         .exits(3)
-        .tells("may or may not have acted");
+        .prints("may or may not have acted");
     project
         .cli("runs resolve last --output 7")
         .exits(3)
-        .tells("does not fit");
+        .prints("does not fit");
     let run = project.json(&format!("runs resolve last {resolve_options}"));
     assert_eq!(run["steps"]["agent"]["output"]["text"], "done");
 

@@ -30,7 +30,7 @@ const MIXED_CASES: &str = indoc! {"
 "};
 
 fn project_with_mixed_cases() -> Project {
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     project.model.answer(echo_except("BROKEN", says("no JSON")));
     project.write(CASES_PATH, MIXED_CASES);
     project
@@ -66,8 +66,8 @@ fn cases_feed_the_metrics_and_the_reports() {
 
     project
         .cli("eval echo")
-        .tells(r#"output.text is "a b x", not "no""#)
-        .tells("cannot be evaluated");
+        .prints(r#"output.text is "a b x", not "no""#)
+        .prints("cannot be evaluated");
     assert!(!project.exists(".stipule"));
 }
 
@@ -85,43 +85,43 @@ fn thresholds_decide_whether_an_eval_passes() {
 
     eval_with("recall: 0.5, latency: 1m")
         .exits(0)
-        .tells("passes its eval");
+        .prints("passes its eval");
     eval_with("false_positive_rate: 0.2")
         .exits(1)
-        .tells("above its threshold");
-    eval_with("cost: 1").exits(1).tells("no `price`");
-    eval_with("recall: 90").exits(2).tells("from 0 to 1");
+        .prints("above its threshold");
+    eval_with("cost: 1").exits(1).prints("no `price`");
+    eval_with("recall: 90").exits(2).prints("from 0 to 1");
     eval_with("recal: 1")
         .exits(2)
-        .tells("did you mean `recall`");
+        .prints("did you mean `recall`");
 
     assert!(!project.exists(".stipule"));
 }
 
 #[test]
 fn an_eval_without_cases_fails() {
-    let project = Project::with(FLOW);
-    project.cli("eval echo").exits(1).tells("has no cases");
+    let project = Project::with_workflow(FLOW);
+    project.cli("eval echo").exits(1).prints("has no cases");
 
     project.write(CASES_PATH, "\u{feff}# None yet.\r\ncases: []\r\n");
-    project.cli("eval echo").exits(1).tells("has no cases");
+    project.cli("eval echo").exits(1).prints("has no cases");
 
     assert!(project.model.requests().is_empty());
 }
 
 #[test]
 fn mistakes_in_cases_are_refused() {
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     let refuse = |cases: &str| {
         project.write(CASES_PATH, format!("cases: {cases}"));
         project.cli("eval echo").exits(2)
     };
 
-    refuse("[{input: {}, asert: x}]").tells("did you mean `assert`");
-    refuse("[{input: {}, assert: outpt.x}]").tells("did you mean `output`");
-    refuse("[{input: {}, assert: output.txet != 1}]").tells("did you mean `text`");
-    refuse("[{input: {}, capabilities: {pay: 1}}]").tells("is not among");
-    refuse("[{input: {}, name: a}, {input: {}, name: a}]").tells("two cases are named");
+    refuse("[{input: {}, asert: x}]").prints("did you mean `assert`");
+    refuse("[{input: {}, assert: outpt.x}]").prints("did you mean `output`");
+    refuse("[{input: {}, assert: output.txet != 1}]").prints("did you mean `text`");
+    refuse("[{input: {}, capabilities: {pay: 1}}]").prints("is not among");
+    refuse("[{input: {}, name: a}, {input: {}, name: a}]").prints("two cases are named");
 
     assert!(project.model.requests().is_empty());
 }
@@ -129,7 +129,7 @@ fn mistakes_in_cases_are_refused() {
 #[test]
 fn a_judge_gets_its_rubric_verbatim_and_passes_nothing_if_it_fails() {
     const RUBRIC: &str = r#"Says "{{ hi }}"."#;
-    let project = Project::with(FLOW);
+    let project = Project::with_workflow(FLOW);
     let cases = formatdoc! {"
         cases:
           - input: {{text: hi}}
@@ -148,15 +148,15 @@ fn a_judge_gets_its_rubric_verbatim_and_passes_nothing_if_it_fails() {
     };
 
     let passed = says(r#"{"reason": "Fine.", "passed": true}"#);
-    eval_with_verdict(passed).exits(0).tells("passes");
+    eval_with_verdict(passed).exits(0).prints("passes");
 
     let failed = says(r#"{"reason": "Rude.", "passed": false}"#);
     eval_with_verdict(failed)
         .exits(1)
-        .tells("the judge says: Rude.");
+        .prints("the judge says: Rude.");
 
     let outage = ResponseTemplate::new(500);
-    eval_with_verdict(outage).exits(1).tells("gave no verdict");
+    eval_with_verdict(outage).exits(1).prints("gave no verdict");
 
     project.cli("eval echo --judge-model absent").exits(2);
 }
@@ -184,14 +184,14 @@ fn a_version_is_compared_with_another_or_with_a_commit() {
     project.commit_all();
     project
         .cli("eval echo --against HEAD")
-        .tells("cannot tell the two apart");
+        .prints("cannot tell the two apart");
 
     project.write("skills/echo/instructions.md", "Fixed.");
     project
         .cli("eval echo --against HEAD")
         .exits(0)
-        .tells("+88 points")
-        .tells("it is better");
+        .prints("+88 points")
+        .prints("it is better");
 
     // An outage on the committed side does not make the working copy look better.
     project
@@ -199,13 +199,13 @@ fn a_version_is_compared_with_another_or_with_a_commit() {
         .answer(candidate_gets(ResponseTemplate::new(503)));
     project
         .cli("eval echo --against HEAD")
-        .tells("cannot tell the two apart")
-        .tells("not available: 8 cases");
+        .prints("cannot tell the two apart")
+        .prints("not available: 8 cases");
 
     project
         .cli("eval echo --against 3.0.0")
         .exits(2)
-        .tells("no version of `echo`");
+        .prints("no version of `echo`");
 }
 
 #[test]
@@ -225,8 +225,11 @@ fn a_real_decision_becomes_a_case_that_calls_no_capability() {
     project
         .cli("eval add last a --name real")
         .exits(2)
-        .tells("already");
-    project.cli("eval add last b").exits(2).tells("no decision");
+        .prints("already");
+    project
+        .cli("eval add last b")
+        .exits(2)
+        .prints("no decision");
 
     let cases = project.read(CASES_PATH);
     assert!(
@@ -240,7 +243,7 @@ fn a_real_decision_becomes_a_case_that_calls_no_capability() {
     project
         .cli("eval echo")
         .exits(0)
-        .tells("1 of 1 case passed");
+        .prints("1 of 1 case passed");
     assert_eq!(project.tool_log().lines().count(), 2);
     assert_eq!(project.all_decisions().len(), 1);
 }

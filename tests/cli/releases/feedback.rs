@@ -12,11 +12,11 @@ fn bad_feedback_is_refused_whole() {
     project.send_traffic(0..1);
     let refuse = |arguments: &str| project.cli(&format!("feedback {arguments}")).exits(2);
 
-    refuse("last b right=1").tells("no decision");
-    refuse("last a other=1 right=1.5").tells("from 0 (bad) to 1 (good)");
-    refuse("last a right=NaN").tells("from 0 (bad) to 1 (good)");
-    refuse("last a right=yes").tells("such as `correct=1`");
-    refuse("zzz a right=1").tells("no run `zzz`");
+    refuse("last b right=1").prints("no decision");
+    refuse("last a other=1 right=1.5").prints("from 0 (bad) to 1 (good)");
+    refuse("last a right=NaN").prints("from 0 (bad) to 1 (good)");
+    refuse("last a right=yes").prints("such as `correct=1`");
+    refuse("zzz a right=1").prints("no run `zzz`");
 
     let batch = indoc! {r#"
         {"run": "last", "step": "a", "metric": "right", "value": 1}
@@ -25,8 +25,8 @@ fn bad_feedback_is_refused_whole() {
     project
         .pipe(batch, "feedback --batch -")
         .exits(2)
-        .tells("line 2")
-        .tells("line 3");
+        .prints("line 2")
+        .prints("line 3");
 
     assert_eq!(project.all_decisions()[0]["feedback"], json!([]));
 }
@@ -41,13 +41,13 @@ fn every_score_is_recorded_but_only_the_first_counts() {
     project
         .cli("feedback last a rihgt=1")
         .exits(0)
-        .tells("0 of them reached a guard");
+        .prints("0 of them reached a guard");
 
     let user = user();
     project
         .cli("why")
-        .tells(&format!("right=0.25, by {user}"))
-        .tells(&format!("right=1, by {user}"));
+        .prints(&format!("right=0.25, by {user}"))
+        .prints(&format!("right=1, by {user}"));
 }
 
 #[test]
@@ -73,16 +73,16 @@ fn decisions_lead_from_a_version_to_the_writes_that_it_fed() {
     assert_eq!(decisions.len(), 1);
     let writes = json!([{"step": "c", "capability": "pay", "count": 1}]);
     assert_eq!(decisions[0]["writes"], writes);
-    project.cli("why last c").tells("a (echo@1.0.1)");
+    project.cli("why last c").prints("a (echo@1.0.1)");
 
     assert_eq!(project.json("decisions --since 0s"), json!([]));
     project
         .cli("decisions --limit 4")
-        .tells("4 decisions in 2 runs");
+        .prints("4 decisions in 2 runs");
     project
         .cli("decisions --where outpt")
         .exits(2)
-        .tells("did you mean `output`");
+        .prints("did you mean `output`");
 }
 
 #[test]
@@ -92,5 +92,5 @@ fn decisions_suggests_a_name_for_a_mistyped_skill() {
     project
         .cli("decisions --skill ecko")
         .exits(0)
-        .tells("did you mean `echo`");
+        .prints("did you mean `echo`");
 }

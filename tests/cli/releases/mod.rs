@@ -54,7 +54,7 @@ impl Project {
     ///
     /// The instructions of the stable 1.0.0 are "OLD", and those of 1.0.1 are "NEW".
     fn with_two_versions(workflow: &str, skill_keys: &str) -> Self {
-        let project = Self::with(workflow);
+        let project = Self::with_workflow(workflow);
         let cases = indoc! {"
             cases:
               - input: {text: hi}
@@ -77,7 +77,7 @@ impl Project {
     }
 
     fn publish(&self, version: &str, instructions: &str, skill_keys: &str) {
-        self.skill(skill_keys);
+        self.write_skill(skill_keys);
         self.edit("skills/echo/skill.yaml", "1.0.0", version);
         self.write("skills/echo/instructions.md", instructions);
         self.cli("skills publish echo").exits(0);
@@ -85,7 +85,8 @@ impl Project {
 
     /// Runs the workflow once for each of these keys, and returns the runs.
     fn send_traffic(&self, keys: Range<u32>) -> Vec<Value> {
-        self.pipe(&inputs_for(keys), "run flow --batch -").lines()
+        self.pipe(&inputs_for(keys), "run flow --batch -")
+            .json_lines()
     }
 
     /// Returns the decisions of all runs that meet a condition, newest first.

@@ -10,7 +10,7 @@ use wiremock::ResponseTemplate;
 
 use super::{FLOW, candidate_gets, inputs_for, is_from_candidate};
 use crate::support::{
-    Project, Running, echo, eventually, mentions, never, pluck, race, says, user,
+    Project, Running, echo, eventually, mentions, no_reply, pluck, race, says, user,
 };
 
 /// Starts a run, and returns the version that it used.
@@ -29,29 +29,31 @@ fn what_cannot_be_rolled_out_is_refused_with_the_reason() {
     let project = Project::with_two_versions(FLOW, "");
     let rollout = |arguments: &str| project.cli(&format!("rollout {arguments}"));
 
-    rollout("status echo").exits(0).tells("has had no rollout");
-    rollout("status ecko").exits(2).tells("did you mean `echo`");
+    rollout("status echo").exits(0).prints("has had no rollout");
+    rollout("status ecko")
+        .exits(2)
+        .prints("did you mean `echo`");
     rollout("start echo@1.0.2")
         .exits(1)
-        .tells("is not published");
+        .prints("is not published");
     rollout("start echo@1.0.0")
         .exits(1)
-        .tells("stable version already");
+        .prints("stable version already");
     rollout("start echo@1.0.1 --stages 50,5")
         .exits(2)
-        .tells("rising percentages");
+        .prints("rising percentages");
 
     project.publish("2.0.0", "NEWER", "required_capabilities: [unbound]");
     rollout("start echo@2.0.0")
         .exits(1)
-        .tells("no workflow would get 2.0.0");
+        .prints("no workflow would get 2.0.0");
 
     project.edit("workflows/flow.yaml", "echo@^1", "echo");
     for arguments in ["start echo@2.0.0", "promote echo@2.0.0"] {
         rollout(arguments)
             .exits(1)
-            .tells("would break a workflow")
-            .tells("unbound");
+            .prints("would break a workflow")
+            .prints("unbound");
     }
 
     // Only one rollout of a skill can start, even at the same moment.
@@ -59,18 +61,18 @@ fn what_cannot_be_rolled_out_is_refused_with_the_reason() {
     assert_eq!(codes.iter().filter(|&&code| code == 0).count(), 1);
     rollout("start echo@1.0.1")
         .exits(1)
-        .tells("has a rollout of 1.0.1 already");
+        .prints("has a rollout of 1.0.1 already");
 }
 
 #[test]
 fn check_refuses_a_rollout_key_that_does_not_depend_on_the_input() {
     let workflow = FLOW.replace("rollout_key: ${{ input.text }}", "rollout_key: input.text");
-    let project = Project::with(&workflow);
+    let project = Project::with_workflow(&workflow);
 
     project
         .cli("check")
         .exits(2)
-        .tells("`rollout_key` must be made of the `input`");
+        .prints("`rollout_key` must be made of the `input`");
 }
 
 #[test]
@@ -115,18 +117,18 @@ fn a_metric_needs_feedback_to_pass_and_a_holdback_guards_the_promotion() {
     project.send_traffic(0..900);
     project
         .cli("rollout status echo")
-        .tells("answers 50% of keys")
-        .tells("`right` needs scores for both versions");
+        .prints("answers 50% of keys")
+        .prints("`right` needs scores for both versions");
 
     let feedback = project.pipe(&perfect_scores(&project), "feedback --batch -");
-    feedback.exits(0).tells("900 scores").tells("is promoted");
+    feedback.exits(0).prints("900 scores").prints("is promoted");
     let status = project.rollout_status();
     assert_eq!(status["stable"], "1.0.1");
     assert_eq!(status["stage"], "holdback");
 
     project.model.answer(candidate_gets(says("no JSON")));
     let traffic = project.pipe(&inputs_for(900..1500), "run flow --batch -");
-    traffic.tells("has been rolled back");
+    traffic.prints("has been rolled back");
 
     let held_back = project.decisions_where("arm=='holdback'");
     assert!(!held_back.is_empty());
@@ -139,7 +141,7 @@ fn a_metric_needs_feedback_to_pass_and_a_holdback_guards_the_promotion() {
 #[test]
 fn people_pause_promote_and_roll_back_and_the_history_says_who() {
     let project = Project::with_rollout("--stages 100");
-    project.cli("plan flow").tells("rolling out 1.0.1");
+    project.cli("plan flow").prints("rolling out 1.0.1");
     let version_after = |command: &str| {
         let status = project.json(&format!("rollout {command}"));
         assert_eq!(status["history"][1]["by"], user(), "{command}");
@@ -157,8 +159,8 @@ fn people_pause_promote_and_roll_back_and_the_history_says_who() {
     project
         .cli("rollout resume echo")
         .exits(1)
-        .tells("promoted already");
-    project.cli("skills show echo").tells("1.0.0 (stable)");
+        .prints("promoted already");
+    project.cli("skills show echo").prints("1.0.0 (stable)");
 }
 
 #[test]
@@ -182,7 +184,7 @@ fn a_rollback_after_a_promotion_reaches_the_rest_of_a_batch() {
 fn a_run_keeps_its_arm_through_a_kill_and_leaves_it_after_a_failure() {
     let project = Project::with_rollout("--stages 100");
     project.edit("workflows/flow.yaml", "on_error: continue", "");
-    project.model.answer(|_| never());
+    project.model.answer(|_| no_reply());
     drop(project.start_until("run flow --set text=slow", "slow"));
     project.cli("rollout rollback echo").exits(0);
     project.model.answer(candidate_gets(says("no JSON")));
@@ -192,8 +194,8 @@ fn a_run_keeps_its_arm_through_a_kill_and_leaves_it_after_a_failure() {
 
     project
         .cli("why")
-        .tells("among the 100% that 1.0.1 was tried on")
-        .tells("1.0.1 has been rolled back");
+        .prints("among the 100% that 1.0.1 was tried on")
+        .prints("1.0.1 has been rolled back");
 }
 
 #[test]
@@ -209,7 +211,7 @@ fn outages_and_cache_hits_do_not_count_as_samples_but_a_rejected_request_does() 
             cache: 1h
             on_error: continue
     "};
-    project.workflow("flow", workflow);
+    project.write_workflow("flow", workflow);
     let mut key = 0;
     let mut samples_after_reply = |status: u16| {
         project.model.answer(move |request| match status {
@@ -247,8 +249,8 @@ fn a_route_and_a_loop_in_a_child_workflow_share_the_arm_of_their_run() {
             with:
               text: ${{ item }}
     "};
-    project.workflow("flow", parent);
-    project.workflow("child", child);
+    project.write_workflow("flow", parent);
+    project.write_workflow("child", child);
 
     project.send_traffic(0..30);
 
@@ -270,7 +272,7 @@ fn a_route_and_a_loop_in_a_child_workflow_share_the_arm_of_their_run() {
     project
         .cli("feedback last child right=1")
         .exits(2)
-        .tells("`child/each[0]`");
+        .prints("`child/each[0]`");
 }
 
 #[test]
@@ -280,7 +282,7 @@ fn failures_that_are_not_sampled_still_stop_a_candidate_from_advancing() {
 
     for failure in [says("no JSON"), ResponseTemplate::new(503)] {
         let project = Project::with_rollout("--stages 50,60 --min-samples 40 --auto-promote");
-        project.workflow("flow", &format!("{FLOW}{second_step}"));
+        project.write_workflow("flow", &format!("{FLOW}{second_step}"));
         project.model.answer(move |request| {
             if is_from_candidate(request) && mentions(request, "LATER") {
                 failure.clone()
@@ -293,8 +295,8 @@ fn failures_that_are_not_sampled_still_stop_a_candidate_from_advancing() {
 
         project
             .cli("rollout status echo")
-            .tells("answers 50% of keys")
-            .tells("has failed 50%, against 0%");
+            .prints("answers 50% of keys")
+            .prints("has failed 50%, against 0%");
     }
 }
 
@@ -309,8 +311,8 @@ fn a_key_of_a_child_workflow_keeps_its_arm_and_status_says_how_many_samples_are_
             with:
               text: ${{ item }}
     "};
-    project.workflow("flow", parent);
-    project.workflow("child", FLOW);
+    project.write_workflow("flow", parent);
+    project.write_workflow("child", FLOW);
 
     project.send_traffic(0..30);
 
@@ -318,7 +320,7 @@ fn a_key_of_a_child_workflow_keeps_its_arm_and_status_says_how_many_samples_are_
     assert_eq!(distinct(&decisions_for_acme, "/arm").len(), 1);
     project
         .cli("rollout status echo")
-        .tells("`failure_rate` needs about");
+        .prints("`failure_rate` needs about");
 }
 
 #[test]
@@ -328,6 +330,6 @@ fn a_range_without_the_stable_version_allows_a_promotion_but_no_rollout() {
     project
         .cli("rollout start echo@1.0.1")
         .exits(1)
-        .tells("admits both it and 1.0.0");
+        .prints("admits both it and 1.0.0");
     project.cli("rollout promote echo@1.0.1").exits(0);
 }

@@ -44,7 +44,7 @@ fn a_shadow_sees_what_the_stable_version_saw_and_writes_nothing() {
     assert_eq!(project.list("runs list").len(), 1);
     assert_eq!(project.decisions_where("run_input.text=='hi'").len(), 2);
     let fork_command = format!("runs fork {} --from a", string(&shadow["run"]));
-    project.cli(&fork_command).exits(2).tells("is a shadow");
+    project.cli(&fork_command).exits(2).prints("is a shadow");
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_failing_shadow_affects_no_run_and_is_rolled_back() {
     }
     project
         .cli("rollout status echo")
-        .tells("rolled back: in shadow, the candidate failed 100%");
+        .prints("rolled back: in shadow, the candidate failed 100%");
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_replay_shows_each_changed_field_and_write_and_calls_no_capability() {
     project
         .cli("replay echo@1.0.1")
         .exits(1)
-        .tells("nothing to replay");
+        .prints("nothing to replay");
     project.send_traffic(0..3);
     let tool_log_before = project.tool_log();
 
@@ -107,7 +107,7 @@ fn a_replay_shows_each_changed_field_and_write_and_calls_no_capability() {
     project
         .cli("replay echo@1.0.1")
         .exits(1)
-        .tells("0 the same, 0 changed, 3 failed");
+        .prints("0 the same, 0 changed, 3 failed");
 
     assert_eq!(project.tool_log(), tool_log_before);
     assert_eq!(project.all_decisions().len(), 3);
@@ -130,9 +130,9 @@ fn an_agent_with_tools_of_its_own_is_neither_shadowed_nor_replayed() {
     project
         .cli("rollout start echo@1.0.1 --skip-eval")
         .exits(1)
-        .tells("leave `shadow` out");
+        .prints("leave `shadow` out");
     project
         .cli("replay echo@1.0.1")
         .exits(2)
-        .tells("cannot hold back");
+        .prints("cannot hold back");
 }

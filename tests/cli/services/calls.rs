@@ -95,7 +95,7 @@ fn project_with(capability: &str) -> Project {
 
 /// Like [`project_with`], with more settings. An indented line among them adds a capability.
 fn project_with_settings(capability: &str, settings: &str) -> Project {
-    let mut project = Project::with(CALL_API);
+    let mut project = Project::with_workflow(CALL_API);
     project.environment.push(("SECRET", SECRET.to_owned()));
 
     let capability = indent(capability, 4);
@@ -176,5 +176,5 @@ fn output(project: &Project) -> Value {
 /// Runs the workflow, and asserts that it fails with this message.
 #[track_caller]
 fn assert_fails(project: &Project, message: &str) {
-    run(project).exits(FAILED).tells(message);
+    run(project).exits(FAILED).prints(message);
 }

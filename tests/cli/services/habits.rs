@@ -12,7 +12,7 @@ use crate::support::{Project, array};
 /// Creates a project whose workflow has this input schema, and returns its input.
 fn mirror(schema: &str) -> Project {
     let schema = indent(schema, 2);
-    Project::with(&formatdoc! {"
+    Project::with_workflow(&formatdoc! {"
         input_schema:
         {schema}
         steps:

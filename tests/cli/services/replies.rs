@@ -6,14 +6,14 @@ use wiremock::ResponseTemplate;
 
 use super::indent;
 use crate::support::{
-    ECHO_HI, Project, Server, array, assert_contains, assert_lacks, calls, completion, in_turn,
-    outputs_text, pluck, says, string,
+    ECHO_HI, Project, ScriptedServer, array, assert_contains, assert_lacks, calls, completion,
+    in_sequence, outputs_text, pluck, says, string,
 };
 
 /// A project whose skill has one tool, `logs`, which is a write.
 struct Agent {
     project: Project,
-    tool: Server,
+    tool: ScriptedServer,
 }
 
 impl Agent {
@@ -23,11 +23,12 @@ impl Agent {
     }
 
     fn with_capability_keys(result: Value, keys: &str) -> Self {
-        let tool = Server::start(move |_| ResponseTemplate::new(200).set_body_json(&result));
+        let tool =
+            ScriptedServer::start(move |_| ResponseTemplate::new(200).set_body_json(&result));
         let url = tool.url();
         let keys = indent(keys, 4);
 
-        let project = Project::with(ECHO_HI);
+        let project = Project::with_workflow(ECHO_HI);
         project.configure(&formatdoc! {"
             capabilities:
               logs:
@@ -38,7 +39,7 @@ impl Agent {
             policy:
               - allow: logs
         "});
-        project.skill(indoc! {"
+        project.write_skill(indoc! {"
             risk: write
             required_capabilities: [logs]
         "});
@@ -49,7 +50,7 @@ impl Agent {
     fn script(&self, replies: impl Into<Vec<ResponseTemplate>>) {
         let mut replies = replies.into();
         replies.push(outputs_text("ok"));
-        self.project.model.answer(in_turn(replies));
+        self.project.model.answer(in_sequence(replies));
     }
 
     /// Returns the tool results in one of the requests to the model.
@@ -69,7 +70,7 @@ fn tool_results(conversation: &Value) -> Vec<String> {
 
 #[test]
 fn reasoning_is_recorded_and_is_no_part_of_the_answer() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           a:
             prompt: Greet.
@@ -89,7 +90,7 @@ fn reasoning_is_recorded_and_is_no_part_of_the_answer() {
     }
 
     assert_eq!(project.model.requests().len(), 1);
-    project.cli("why --messages").tells("A short one.");
+    project.cli("why --messages").prints("A short one.");
 }
 
 #[test]
@@ -128,7 +129,7 @@ fn the_model_sees_a_part_of_a_huge_result_and_the_record_keeps_it_whole() {
 fn result_seen_with_limit(limit: usize) -> String {
     let agent = Agent::new(json!({"log": "x".repeat(200_000)}));
     let workflow = format!("{ECHO_HI}    max_tool_result_bytes: {limit}");
-    agent.project.workflow("flow", &workflow);
+    agent.project.write_workflow("flow", &workflow);
     agent.script([calls("logs", "{}")]);
 
     agent.project.cli("run flow").exits(0);

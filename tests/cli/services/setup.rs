@@ -14,7 +14,7 @@ fn init_writes_a_model_for_each_provider_and_names_its_key() {
         project
             .cli(&format!("init --provider {provider}"))
             .exits(0)
-            .tells(next_step);
+            .prints(next_step);
 
         assert_eq!(
             project.json("check")["diagnostics"],
@@ -46,7 +46,7 @@ fn init_keeps_what_git_ignores_already() {
 
 #[test]
 fn the_env_file_of_the_project_is_read_and_the_real_environment_wins() {
-    let project = Project::with(ECHO_HI);
+    let project = Project::with_workflow(ECHO_HI);
     project.edit("stipule.yaml", "retries: 0", "api_key_env: MODEL_KEY");
     project.write(".env", "\u{feff}MODEL_KEY=from-the-$file\r\n");
 
@@ -67,7 +67,7 @@ fn the_env_file_of_the_project_is_read_and_the_real_environment_wins() {
     project
         .cli("run flow")
         .exits(2)
-        .tells("`.env`, line 2")
+        .prints("`.env`, line 2")
         .omits("sk-made-up");
 }
 
@@ -76,7 +76,7 @@ fn the_env_file_of_the_project_is_read_and_the_real_environment_wins() {
 /// If the model is offered tools, it replies as `with_tools` says. That gets the result of the
 /// tool, once there is one.
 fn project_for_doctor(with_tools: fn(Option<&str>) -> ResponseTemplate) -> Project {
-    let project = Project::with(CONSTANT);
+    let project = Project::with_workflow(CONSTANT);
     project.edit(
         "stipule.yaml",
         "retries: 0",
@@ -132,7 +132,7 @@ fn doctor_live_tests_structured_output_and_tools_and_says_what_it_cost() {
     assert_eq!(pluck(&checks, "/ok"), [true; 3]);
     assert_eq!(report["usage"]["model_calls"], 3);
 
-    project.cli("doctor --live").exits(0).tells("$0.0060");
+    project.cli("doctor --live").exits(0).prints("$0.0060");
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn doctor_live_catches_a_model_that_only_pretends() {
     ignores_the_tool
         .cli("doctor --live")
         .exits(1)
-        .tells("without calling the tool");
+        .prints("without calling the tool");
 
     let ignores_the_result = project_for_doctor(|tool_result| match tool_result {
         None => look_up_parcel(),
@@ -150,7 +150,7 @@ fn doctor_live_catches_a_model_that_only_pretends() {
     ignores_the_result
         .cli("doctor --live")
         .exits(1)
-        .tells("not with its result");
+        .prints("not with its result");
 
     let ignores_the_schema = ignores_the_tool;
     ignores_the_schema

@@ -4,7 +4,7 @@ use indoc::indoc;
 use reqwest::Method;
 use serde_json::json;
 
-use super::{Served, TOKEN, address, project, send, start};
+use super::{ApiServer, TOKEN, project, run_body, run_path, send};
 use crate::support::{Project, array, assert_lacks, eventually, user};
 
 const TOKEN_SETTINGS: &str = indoc! {"
@@ -16,7 +16,7 @@ const TOKEN_SETTINGS: &str = indoc! {"
 "};
 
 /// Serves a project to three principals, each of whose token is their name.
-fn serve_with_tokens(project: &Project) -> Served {
+fn serve_with_tokens(project: &Project) -> ApiServer {
     project.configure(TOKEN_SETTINGS);
     let mut command = project.command("serve --port 0");
     command
@@ -24,14 +24,14 @@ fn serve_with_tokens(project: &Project) -> Served {
         .env("ALICE", "alice")
         .env("BOB", "bob")
         .env("STIPULE_TOKEN", TOKEN);
-    Served::start(&mut command)
+    ApiServer::start(&mut command)
 }
 
 #[test]
 fn every_path_but_the_health_check_needs_a_token() {
     let project = project();
-    let server = Served::new(&project, "");
-    let openapi = server.get("/openapi.json").is(200);
+    let server = ApiServer::new(&project, "");
+    let openapi = server.get("/openapi.json").expect_status(200);
     let token_in_query = format!("/api/runs?token={TOKEN}");
 
     let documented = openapi["paths"].as_object().unwrap();
@@ -41,31 +41,31 @@ fn every_path_but_the_health_check_needs_a_token() {
 
     for path in paths {
         for method in [Method::GET, Method::POST] {
-            send(server.bare(method.clone(), path)).refuses(401, "token");
-            send(server.bare(method, path).bearer_auth("")).refuses(401, "token");
+            send(server.request(method.clone(), path)).refuses(401, "token");
+            send(server.request(method, path).bearer_auth("")).refuses(401, "token");
         }
     }
-    send(server.bare(Method::GET, "/")).is(401);
-    send(server.bare(Method::GET, "/healthz")).is(200);
+    send(server.request(Method::GET, "/")).expect_status(401);
+    send(server.request(Method::GET, "/healthz")).expect_status(200);
 }
 
 #[test]
 fn without_a_token_one_is_made_and_printed_in_a_link() {
     let project = project();
-    let mut server = Served::start(project.command("serve --port 0").env("STIPULE_TOKEN", ""));
+    let mut server = ApiServer::start(project.command("serve --port 0").env("STIPULE_TOKEN", ""));
 
     let link = server.stdout.next().unwrap().unwrap();
     let (_, token) = link.split_once("/?token=").unwrap();
 
-    send(server.bare(Method::GET, &format!("/?token={token}"))).is(200);
-    let me = server.get_as(token, "/api/me").is(200);
+    send(server.request(Method::GET, &format!("/?token={token}"))).expect_status(200);
+    let me = server.get_as(token, "/api/me").expect_status(200);
     assert_eq!(me["principal"], user());
 }
 
 #[test]
 fn other_hosts_and_origins_are_refused() {
     let project = project();
-    let server = Served::new(&project, "--allow-host flows.example");
+    let server = ApiServer::new(&project, "--allow-host flows.example");
     let get_with_header =
         |name: &str, value: &str| send(server.get_request(TOKEN, "/api/runs").header(name, value));
 
@@ -82,9 +82,9 @@ fn other_hosts_and_origins_are_refused() {
     }
 
     for host in ["LocalHost:1", "[::1]", "flows.example"] {
-        get_with_header("host", host).is(200);
+        get_with_header("host", host).expect_status(200);
     }
-    get_with_header("origin", &server.url).is(200);
+    get_with_header("origin", &server.url).expect_status(200);
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn the_token_sets_the_principal_and_its_rights() {
     let project = project();
     let server = serve_with_tokens(&project);
     let start_as = |token: &str| {
-        let request = server.posting(token, "/api/runs?wait=true", start("gated", "hi"));
+        let request = server.post_request(token, "/api/runs?wait=true", run_body("gated", "hi"));
         send(request.header("idempotency-key", "k"))
     };
     let act_as = |token: &str, run: &str, action: &str| {
@@ -100,10 +100,13 @@ fn the_token_sets_the_principal_and_its_rights() {
     };
 
     // The same idempotency key gives each principal a run of their own.
-    let shops_run = address(&start_as("shop").is(200));
-    let bobs_run = address(&start_as("bob").is(200));
-    assert_eq!(server.get(&shops_run).is(200)["principal"], "shop");
-    assert_eq!(server.get(&bobs_run).is(200)["principal"], "bob");
+    let shops_run = run_path(&start_as("shop").expect_status(200));
+    let bobs_run = run_path(&start_as("bob").expect_status(200));
+    assert_eq!(
+        server.get(&shops_run).expect_status(200)["principal"],
+        "shop"
+    );
+    assert_eq!(server.get(&bobs_run).expect_status(200)["principal"], "bob");
 
     start_as("alice").refuses(403, "lacks the right `run`");
     server
@@ -113,7 +116,7 @@ fn the_token_sets_the_principal_and_its_rights() {
     act_as("shop", &shops_run, "approve").refuses(403, "lacks the right `approve`");
     act_as("bob", &shops_run, "approve").refuses(403, "`bob` may not answer this");
 
-    let approved = act_as("alice", &shops_run, "approve?wait=true").is(200);
+    let approved = act_as("alice", &shops_run, "approve?wait=true").expect_status(200);
     assert_eq!(approved["steps"]["ok"]["output"]["by"], "alice");
 
     for path in ["/api/feedback", "/api/rollouts/echo/promote", "/mcp"] {
@@ -133,7 +136,7 @@ fn a_token_is_revoked_even_while_the_project_has_mistakes() {
         .send()
         .unwrap();
 
-    project.workflow("flow", "steps: [");
+    project.write_workflow("flow", "steps: [");
     let bobs_entry = "- {principal: bob, token_env: BOB, may: [run, read, approve]}";
     project.edit("stipule.yaml", bobs_entry, "");
     eventually(|| server.get_as("bob", "/api/me").status == 401);
@@ -141,7 +144,7 @@ fn a_token_is_revoked_even_while_the_project_has_mistakes() {
     // The stream that Bob has open gets no later event.
     server
         .post_as("alice", &format!("{run}/approve"), json!({}))
-        .is(200);
+        .expect_status(200);
     assert_lacks(&bobs_events.text().unwrap(), r#""answered""#);
 }
 
@@ -156,13 +159,13 @@ fn the_server_does_not_start_with_a_missing_shared_or_weak_token() {
 
     serve("", " ")
         .exits(2)
-        .tells("the token of `bob`, in `BOB`, is not set");
+        .prints("the token of `bob`, in `BOB`, is not set");
     serve("", "a")
         .exits(2)
-        .tells("is also the token of `alice`");
+        .prints("is also the token of `alice`");
     serve("--host 0.0.0.0 --working-copy", "b")
         .exits(2)
-        .tells("fewer than 16 characters");
+        .prints("fewer than 16 characters");
 }
 
 #[test]
@@ -177,7 +180,7 @@ fn check_finds_a_misspelled_right_and_does_not_repeat_a_pasted_token() {
     project
         .cli("check")
         .exits(2)
-        .tells("did you mean `read`")
+        .prints("did you mean `read`")
         .omits("sk-12345\n");
 }
 
@@ -188,11 +191,11 @@ fn off_loopback_only_published_skills_are_served() {
     project
         .cli("serve --port 0 --host 0.0.0.0")
         .exits(2)
-        .tells("uses the unpublished `echo`");
-    Served::new(&project, "--host 0.0.0.0 --working-copy").run("flow", "hi");
+        .prints("uses the unpublished `echo`");
+    ApiServer::new(&project, "--host 0.0.0.0 --working-copy").run("flow", "hi");
 
     project.cli("skills publish echo").exits(0);
-    Served::new(&project, "--host 0.0.0.0").run("flow", "hi");
+    ApiServer::new(&project, "--host 0.0.0.0").run("flow", "hi");
 }
 
 #[test]
@@ -209,7 +212,7 @@ fn a_user_who_may_only_approve_finds_their_own_approvals_and_sees_nothing_else()
             approval: Go?
             approvers: [carol]
     "};
-    project.workflow("other", for_carol);
+    project.write_workflow("other", for_carol);
 
     // More than a page of newer approvals are for someone else.
     let run = project
@@ -219,13 +222,15 @@ fn a_user_who_may_only_approve_finds_their_own_approvals_and_sees_nothing_else()
     project
         .pipe(&"{}\n".repeat(101), "run other --batch -")
         .exits(3);
-    let server = Served::start(project.command("serve --port 0").env("ALICE", "alice"));
+    let server = ApiServer::start(project.command("serve --port 0").env("ALICE", "alice"));
 
-    let inbox = server.get_as("alice", "/api/inbox").is(200);
+    let inbox = server.get_as("alice", "/api/inbox").expect_status(200);
     assert_eq!(array(&inbox).len(), 1);
 
-    let approve = format!("{}/approve?wait=true", address(&run));
-    let approved = server.post_as("alice", &approve, json!({})).is(200);
+    let approve = format!("{}/approve?wait=true", run_path(&run));
+    let approved = server
+        .post_as("alice", &approve, json!({}))
+        .expect_status(200);
     assert_eq!(approved["status"], "succeeded");
     assert_lacks(&approved.to_string(), "confidential");
 }

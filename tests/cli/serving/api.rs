@@ -7,23 +7,24 @@ use reqwest::blocking::Body;
 use serde_json::json;
 
 use super::{
-    Response, Served, TOKEN, address, project, publish_two_versions, send, start, stream_events,
+    ApiServer, Response, TOKEN, project, publish_two_versions, run_body, run_path, send,
+    stream_events,
 };
-use crate::support::{array, assert_contains, echo, echo_except, eventually, never, race, says};
+use crate::support::{array, assert_contains, echo, echo_except, eventually, no_reply, race, says};
 
 /// Starts `flow` with the idempotency key `k`.
-fn start_with_key(server: &Served, path: &str, text: &str) -> Response {
-    let request = server.posting(TOKEN, path, start("flow", text));
+fn start_with_key(server: &ApiServer, path: &str, text: &str) -> Response {
+    let request = server.post_request(TOKEN, path, run_body("flow", text));
     send(request.header("idempotency-key", "k"))
 }
 
 #[test]
 fn a_run_is_started_approved_scored_and_explained() {
     let project = project();
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
 
     let run = server.start_run("gated", "hi");
-    server.reaches(&run, "waiting");
+    server.wait_for_status(&run, "waiting");
     let question = &server.list("/api/inbox")[0];
     assert_eq!(question["message"], "Go?");
     assert_eq!(question["may_answer"], true);
@@ -34,7 +35,7 @@ fn a_run_is_started_approved_scored_and_explained() {
     let approval = json!({"step": "ok", "number": 1, "note": "fine"});
     let approved = server
         .post(&format!("{run}/approve?wait=true"), approval)
-        .is(200);
+        .expect_status(200);
     assert_eq!(approved["output"], json!({"text": "hi"}));
     assert_eq!(approved, project.json("runs show"));
 
@@ -42,12 +43,12 @@ fn a_run_is_started_approved_scored_and_explained() {
     late_rejection.refuses(409, "approved it");
 
     let score = json!({"run": approved["id"], "step": "a", "metric": "good", "value": 1});
-    server.post("/api/feedback", score).is(200);
-    let why = server.get(&format!("{run}/why")).is(200);
+    server.post("/api/feedback", score).expect_status(200);
+    let why = server.get(&format!("{run}/why")).expect_status(200);
     assert_eq!(why["decisions"][0]["feedback"][0]["value"], json!(1.0));
     assert_eq!(why, project.json("why"));
 
-    let plan = server.get(&format!("{run}/plan")).is(200);
+    let plan = server.get(&format!("{run}/plan")).expect_status(200);
     assert_eq!(plan["steps"][1]["needs"], json!(["a"]));
 
     let metrics = server.get("/metrics").text;
@@ -61,10 +62,10 @@ fn a_run_is_started_approved_scored_and_explained() {
 #[test]
 fn an_idempotency_key_gives_one_run_however_many_ask_at_once() {
     let project = project();
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     let start_and_wait = |text| start_with_key(&server, "/api/runs?wait=true", text);
 
-    let runs = race(8, || start_and_wait("hi").is(200));
+    let runs = race(8, || start_and_wait("hi").expect_status(200));
     let from_command_line = project.json("run flow --set text=hi --idempotency-key k");
 
     for run in &runs {
@@ -88,7 +89,7 @@ fn next_page(response: &Response) -> Option<String> {
 #[test]
 fn runs_come_in_pages_that_keep_their_filter() {
     let project = project();
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     let mut waiting_newest_first = Vec::new();
     for number in [0, 2, 4, 6, 8] {
         waiting_newest_first.insert(0, server.run("gated", &format!("n{number}")));
@@ -100,7 +101,7 @@ fn runs_come_in_pages_that_keep_their_filter() {
     while let Some(path) = next {
         let page = server.get(&path);
         next = next_page(&page);
-        listed.extend(array(&page.is(200)).iter().map(address));
+        listed.extend(array(&page.expect_status(200)).iter().map(run_path));
     }
 
     assert_eq!(listed, waiting_newest_first);
@@ -111,7 +112,7 @@ fn runs_come_in_pages_that_keep_their_filter() {
 #[test]
 fn events_replay_the_past_follow_another_process_and_end_with_the_run() {
     let project = project();
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     let path = format!("{}/events", server.run("gated", "hi"));
 
     let mut events = stream_events(server.get_request(TOKEN, &path));
@@ -141,7 +142,7 @@ fn events_replay_the_past_follow_another_process_and_end_with_the_run() {
 #[test]
 fn bad_requests_say_why_and_store_nothing() {
     let project = project();
-    let server = Served::new(&project, "--max-body 1000");
+    let server = ApiServer::new(&project, "--max-body 1000");
 
     let post_raw = |body: Body| server.post_raw("/api/runs", body);
     let deeply_nested = format!(r#"{{"workflow": "flow", "input": {}}}"#, "[".repeat(500));
@@ -157,7 +158,7 @@ fn bad_requests_say_why_and_store_nothing() {
     post(json!({"workflow": "flow", "principal": "alice"}))
         .refuses(422, "unknown field `principal`");
     post(json!({"workflow": "flow", "input": {"text": 5}})).refuses(422, "text");
-    post(start("../stipule", "")).refuses(404, "there is no workflow");
+    post(run_body("../stipule", "")).refuses(404, "there is no workflow");
 
     let get = |path| server.get(path);
     get("/api/runs?limit=0").refuses(400, "from 1 to 1000");
@@ -169,28 +170,31 @@ fn bad_requests_say_why_and_store_nothing() {
     assert!(server.list("/api/runs").is_empty());
 
     // A byte order mark is not a mistake.
-    let with_byte_order_mark = format!("\u{feff}\r\n{}", start("flow", "hi"));
-    post_raw(with_byte_order_mark.into()).is(202);
+    let with_byte_order_mark = format!("\u{feff}\r\n{}", run_body("flow", "hi"));
+    post_raw(with_byte_order_mark.into()).expect_status(202);
 }
 
 #[test]
 fn too_many_runs_are_refused_until_one_is_cancelled() {
     let project = project();
-    project.model.answer(echo_except("slow", never()));
-    let server = Served::new(&project, "--max-runs 1");
+    project.model.answer(echo_except("slow", no_reply()));
+    let server = ApiServer::new(&project, "--max-runs 1");
     let waiting = server.run("gated", "hi");
-    let start_slow_run = || address(&start_with_key(&server, "/api/runs", "slow").is(202));
-    let start_another = || server.post("/api/runs", start("flow", "hi"));
+    let start_slow_run =
+        || run_path(&start_with_key(&server, "/api/runs", "slow").expect_status(202));
+    let start_another = || server.post("/api/runs", run_body("flow", "hi"));
 
     // At the limit, a request can still be repeated, and a run that waits can be answered.
     let slow = start_slow_run();
     assert_eq!(start_slow_run(), slow);
     server
         .post(&format!("{waiting}/reject?wait=true"), json!({}))
-        .is(200);
+        .expect_status(200);
     start_another().refuses(429, "too many runs");
 
-    let cancelled = server.post(&format!("{slow}/cancel"), json!({})).is(200);
+    let cancelled = server
+        .post(&format!("{slow}/cancel"), json!({}))
+        .expect_status(200);
     assert_eq!(cancelled["status"], "cancelled");
 
     eventually(|| start_another().status == 202);
@@ -201,14 +205,17 @@ fn too_many_runs_are_refused_until_one_is_cancelled() {
 fn a_failed_run_is_resumed_on_request() {
     let project = project();
     project.model.answer(|_| says("no"));
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     let run = server.run("flow", "hi");
-    assert_eq!(server.get(&run).is(200)["error"]["kind"], "invalid_output");
+    assert_eq!(
+        server.get(&run).expect_status(200)["error"]["kind"],
+        "invalid_output"
+    );
 
     project.model.answer(echo);
     let resumed = server
         .post(&format!("{run}/resume?wait=true"), json!({}))
-        .is(200);
+        .expect_status(200);
 
     assert_eq!(resumed["status"], "succeeded");
 }
@@ -231,8 +238,8 @@ fn a_write_in_doubt_shows_its_arguments_and_is_resolved() {
             with: {amount: 29}
         output: ${{ steps.a.output }}
     "};
-    project.workflow("flow", workflow);
-    let server = Served::new(&project, "");
+    project.write_workflow("flow", workflow);
+    let server = ApiServer::new(&project, "");
 
     let run = server.run("flow", "");
     let question = &server.list("/api/inbox")[0];
@@ -244,7 +251,7 @@ fn a_write_in_doubt_shows_its_arguments_and_is_resolved() {
     let resolve = |body| server.post(&format!("{run}/resolve?wait=true"), body);
     resolve(json!({"retry": true, "fail": true})).refuses(422, "exactly one");
 
-    let resolved = resolve(json!({"output": {"paid": 29}})).is(200);
+    let resolved = resolve(json!({"output": {"paid": 29}})).expect_status(200);
     assert_eq!(resolved["output"], json!({"paid": 29}));
 }
 
@@ -260,40 +267,40 @@ fn a_rollout_is_started_and_steered_and_reaches_later_runs() {
         Mine.
     "};
     project.write("home/.claude/skills/private/SKILL.md", personal_skill);
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
 
     // The skills in the operator's home folder are not listed.
     assert_eq!(server.list("/api/skills").len(), 1);
     let diff = server
         .get("/api/skills/echo/diff?old=1.0.0&new=1.0.1")
-        .is(200);
+        .expect_status(200);
     assert_eq!(diff["required_bump"], "patch");
 
     let steer = |command: &str| server.post(&format!("/api/rollouts/echo/{command}"), json!({}));
     let version_of_a_new_run = || {
         let run = server.run("flow", "hi");
-        let why = server.get(&format!("{run}/why")).is(200);
+        let why = server.get(&format!("{run}/why")).expect_status(200);
         why["decisions"][0]["skill"]["version"].clone()
     };
     let rollout = json!({"skill": "echo@1.0.1", "stages": ["shadow", 5], "skip_eval": true});
-    server.post("/api/rollouts", rollout).is(200);
+    server.post("/api/rollouts", rollout).expect_status(200);
 
-    assert_eq!(steer("pause").is(200)["state"], "paused");
+    assert_eq!(steer("pause").expect_status(200)["state"], "paused");
     eventually(|| version_of_a_new_run() == "1.0.0");
 
-    assert_eq!(steer("promote").is(200)["state"], "promoted");
+    assert_eq!(steer("promote").expect_status(200)["state"], "promoted");
     eventually(|| version_of_a_new_run() == "1.0.1");
 
-    assert_eq!(steer("rollback").is(200)["state"], "rolled_back");
+    assert_eq!(steer("rollback").expect_status(200)["state"], "rolled_back");
     eventually(|| version_of_a_new_run() == "1.0.0");
 
-    steer("resume").is(409);
+    steer("resume").expect_status(409);
 }
 
 #[test]
 fn the_inbox_has_a_step_that_waits_while_its_run_continues() {
     let project = project();
-    project.model.answer(|_| never());
+    project.model.answer(|_| no_reply());
     let side_by_side = indoc! {"
         steps:
           a:
@@ -302,8 +309,8 @@ fn the_inbox_has_a_step_that_waits_while_its_run_continues() {
           ok:
             approval: Go?
     "};
-    project.workflow("both", side_by_side);
-    let server = Served::new(&project, "");
+    project.write_workflow("both", side_by_side);
+    let server = ApiServer::new(&project, "");
 
     // More than a page of newer runs are running too.
     let run = server.start_run("both", "");
@@ -317,7 +324,9 @@ fn the_inbox_has_a_step_that_waits_while_its_run_continues() {
         .post("/api/runs/last/approve", json!({}))
         .refuses(404, "there is no run");
 
-    let approved = server.post(&format!("{run}/approve"), json!({})).is(202);
+    let approved = server
+        .post(&format!("{run}/approve"), json!({}))
+        .expect_status(202);
     assert_eq!(approved["steps"]["ok"]["status"], "succeeded");
     assert!(server.list("/api/inbox").is_empty());
 }

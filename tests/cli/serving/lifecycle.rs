@@ -7,24 +7,24 @@ use std::time::Duration;
 use indoc::indoc;
 use serde_json::{Value, json};
 
-use super::{Served, TOKEN, address, project, start};
-use crate::support::{CONSTANT, echo, eventually, mentions, never, pluck};
+use super::{ApiServer, TOKEN, project, run_body, run_path};
+use crate::support::{CONSTANT, echo, eventually, mentions, no_reply, pluck};
 
 /// Returns what the server reports as wrong with the project's files, or null.
-fn problem(server: &Served) -> Value {
-    server.get("/api/me").is(200)["problem"].take()
+fn problem(server: &ApiServer) -> Value {
+    server.get("/api/me").expect_status(200)["problem"].take()
 }
 
 #[track_caller]
-fn assert_run_succeeds(server: &Served, workflow: &str, text: &str) {
+fn assert_run_succeeds(server: &ApiServer, workflow: &str, text: &str) {
     let run = server.run(workflow, text);
-    server.reaches(&run, "succeeded");
+    server.wait_for_status(&run, "succeeded");
 }
 
 #[test]
 fn edits_are_picked_up_and_mistakes_are_not() {
     let project = project();
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
 
     project.write("skills/echo/instructions.md", "Echo it anew.");
     eventually(|| {
@@ -32,7 +32,7 @@ fn edits_are_picked_up_and_mistakes_are_not() {
         project.model.count("anew") > 0
     });
 
-    project.workflow("more/added", CONSTANT);
+    project.write_workflow("more/added", CONSTANT);
     eventually(|| {
         server
             .post("/api/runs", json!({"workflow": "added"}))
@@ -68,15 +68,15 @@ fn a_revoked_grant_takes_effect_although_it_makes_check_fail() {
     "};
     let project = project();
     project.configure(&format!("{capabilities}policy: [{{allow: pay}}]"));
-    project.workflow("paying", workflow);
-    let server = Served::new(&project, "");
+    project.write_workflow("paying", workflow);
+    let server = ApiServer::new(&project, "");
     assert_run_succeeds(&server, "paying", "");
 
     project.configure(capabilities);
     eventually(|| problem(&server).is_string());
 
     server
-        .post("/api/runs", start("paying", ""))
+        .post("/api/runs", run_body("paying", ""))
         .refuses(409, "`pay`");
     assert_run_succeeds(&server, "flow", "hi");
 }
@@ -90,15 +90,18 @@ fn an_approval_times_out_without_any_request() {
             approval: Go?
             timeout: 1s
     "};
-    project.workflow("flow", workflow);
+    project.write_workflow("flow", workflow);
 
-    let from_command_line = address(&project.cli("run flow --json").exits(3).json());
-    let server = Served::new(&project, "");
+    let from_command_line = run_path(&project.cli("run flow --json").exits(3).json());
+    let server = ApiServer::new(&project, "");
     let from_server = server.run("flow", "");
 
     for run in [from_command_line, from_server] {
-        server.reaches(&run, "failed");
-        assert_eq!(server.get(&run).is(200)["error"]["kind"], "timeout");
+        server.wait_for_status(&run, "failed");
+        assert_eq!(
+            server.get(&run).expect_status(200)["error"]["kind"],
+            "timeout"
+        );
     }
 }
 
@@ -108,15 +111,15 @@ fn a_run_continues_when_its_caller_disconnects() {
     project
         .model
         .answer(|request| echo(request).set_delay(Duration::from_secs(1)));
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
 
     let response = server
-        .posting(TOKEN, "/api/runs?wait=true", start("flow", "hi"))
+        .post_request(TOKEN, "/api/runs?wait=true", run_body("flow", "hi"))
         .timeout(Duration::from_millis(500))
         .send();
 
     assert!(response.is_err());
-    eventually(|| server.get("/api/runs").is(200)[0]["status"] == "succeeded");
+    eventually(|| server.get("/api/runs").expect_status(200)[0]["status"] == "succeeded");
 }
 
 #[test]
@@ -124,12 +127,12 @@ fn a_shutdown_lets_short_runs_end_and_leaves_long_ones_to_the_next_start() {
     let project = project();
     project.model.answer(|request| {
         if mentions(request, "long") {
-            never()
+            no_reply()
         } else {
             echo(request).set_delay(Duration::from_secs(1))
         }
     });
-    let server = Served::new(&project, "--drain 4s");
+    let server = ApiServer::new(&project, "--drain 4s");
     server.start_run("flow", "short");
     let long_run = server.start_run("flow", "long");
 
@@ -141,14 +144,14 @@ fn a_shutdown_lets_short_runs_end_and_leaves_long_ones_to_the_next_start() {
     );
 
     project.model.answer(echo);
-    let restarted = Served::new(&project, "");
-    restarted.reaches(&long_run, "succeeded");
+    let restarted = ApiServer::new(&project, "");
+    restarted.wait_for_status(&long_run, "succeeded");
 }
 
 /// Starts runs until the server is gone, and collects the paths of those that it has accepted.
-fn start_runs_until_killed(server: &Served, accepted: &Mutex<Vec<String>>) {
+fn start_runs_until_killed(server: &ApiServer, accepted: &Mutex<Vec<String>>) {
     while let Ok(response) = server
-        .posting(TOKEN, "/api/runs", start("flow", "hi"))
+        .post_request(TOKEN, "/api/runs", run_body("flow", "hi"))
         .send()
     {
         if let Some(location) = response.headers().get("location") {
@@ -164,7 +167,7 @@ fn kill_9_under_load_loses_no_accepted_run() {
     project
         .model
         .answer(|request| echo(request).set_delay(Duration::from_millis(50)));
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     let accepted = Mutex::new(Vec::new());
 
     thread::scope(|scope| {
@@ -175,21 +178,21 @@ fn kill_9_under_load_loses_no_accepted_run() {
         server.process.signal("KILL");
     });
 
-    let restarted = Served::new(&project, "");
+    let restarted = ApiServer::new(&project, "");
     for run in accepted.into_inner().unwrap() {
-        restarted.reaches(&run, "succeeded");
+        restarted.wait_for_status(&run, "succeeded");
     }
 }
 
 #[test]
 fn no_run_is_accepted_into_a_store_that_has_been_deleted() {
     let project = project();
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     server.run("flow", "hi");
 
     project.remove(".stipule");
 
     server
-        .post("/api/runs", start("flow", "hi"))
+        .post("/api/runs", run_body("flow", "hi"))
         .refuses(503, "deleted or replaced");
 }

@@ -43,8 +43,8 @@ pub(crate) fn project() -> Project {
             needs: [a]
     "};
 
-    let project = Project::with(&flow);
-    project.workflow("gated", &gated);
+    let project = Project::with_workflow(&flow);
+    project.write_workflow("gated", &gated);
     project
 }
 
@@ -58,7 +58,7 @@ pub(crate) fn publish_two_versions(project: &Project, new_instructions: &str) {
 }
 
 /// A running `stipule serve`, with a client for it. Dropping this kills the server.
-pub(crate) struct Served {
+pub(crate) struct ApiServer {
     /// The server's process.
     pub process: Running,
     /// The server's URL, without a trailing slash.
@@ -68,7 +68,7 @@ pub(crate) struct Served {
     client: Client,
 }
 
-impl Served {
+impl ApiServer {
     /// Serves a project on a free port, with [`TOKEN`] and these options.
     pub(crate) fn new(project: &Project, options: &str) -> Self {
         let mut command = project.command(&format!("serve --port 0 {options}"));
@@ -95,18 +95,18 @@ impl Served {
     }
 
     /// Prepares a request without a token.
-    pub(crate) fn bare(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.client.request(method, format!("{}{path}", self.url))
     }
 
     /// Prepares a GET with a token.
     pub(crate) fn get_request(&self, token: &str, path: &str) -> RequestBuilder {
-        self.bare(Method::GET, path).bearer_auth(token)
+        self.request(Method::GET, path).bearer_auth(token)
     }
 
     /// Prepares a POST of JSON with a token.
-    pub(crate) fn posting(&self, token: &str, path: &str, body: Value) -> RequestBuilder {
-        self.bare(Method::POST, path)
+    pub(crate) fn post_request(&self, token: &str, path: &str, body: Value) -> RequestBuilder {
+        self.request(Method::POST, path)
             .bearer_auth(token)
             .header("content-type", "application/json")
             .body(body.to_string())
@@ -125,7 +125,7 @@ impl Served {
     /// Fetches a listing, and returns the items of its first page.
     #[track_caller]
     pub(crate) fn list(&self, path: &str) -> Vec<Value> {
-        array(&self.get(path).is(200)).to_vec()
+        array(&self.get(path).expect_status(200)).to_vec()
     }
 
     /// Posts JSON with [`TOKEN`].
@@ -135,41 +135,47 @@ impl Served {
 
     /// Posts JSON with another token.
     pub(crate) fn post_as(&self, token: &str, path: &str, body: Value) -> Response {
-        send(self.posting(token, path, body))
+        send(self.post_request(token, path, body))
     }
 
     /// Posts exactly these bytes with [`TOKEN`], and without a content type.
     pub(crate) fn post_raw(&self, path: &str, body: impl Into<Body>) -> Response {
-        send(self.bare(Method::POST, path).bearer_auth(TOKEN).body(body))
+        send(
+            self.request(Method::POST, path)
+                .bearer_auth(TOKEN)
+                .body(body),
+        )
     }
 
     /// Starts a run, and returns its path once it has ended or waits for a person.
     #[track_caller]
     pub(crate) fn run(&self, workflow: &str, text: &str) -> String {
         let run = self
-            .post("/api/runs?wait=true", start(workflow, text))
-            .is(200);
-        address(&run)
+            .post("/api/runs?wait=true", run_body(workflow, text))
+            .expect_status(200);
+        run_path(&run)
     }
 
     /// Starts a run, and returns its path at once.
     #[track_caller]
     pub(crate) fn start_run(&self, workflow: &str, text: &str) -> String {
-        let run = self.post("/api/runs", start(workflow, text)).is(202);
-        address(&run)
+        let run = self
+            .post("/api/runs", run_body(workflow, text))
+            .expect_status(202);
+        run_path(&run)
     }
 
     /// Approves the run at this path, and returns the run once it has ended or waits again.
     #[track_caller]
     pub(crate) fn approve(&self, run: &str) -> Value {
         self.post(&format!("{run}/approve?wait=true"), json!({}))
-            .is(200)
+            .expect_status(200)
     }
 
     /// Waits until the run at this path has a status.
     #[track_caller]
-    pub(crate) fn reaches(&self, run: &str, status: &str) {
-        eventually(|| self.get(run).is(200)["status"] == status);
+    pub(crate) fn wait_for_status(&self, run: &str, status: &str) {
+        eventually(|| self.get(run).expect_status(200)["status"] == status);
     }
 
     /// Asks the server to shut down, and asserts that it exits cleanly.
@@ -193,7 +199,7 @@ pub(crate) struct Response {
 impl Response {
     /// Asserts the status, and returns the body. A body that is not JSON becomes a string.
     #[track_caller]
-    pub(crate) fn is(self, status: u16) -> Value {
+    pub(crate) fn expect_status(self, status: u16) -> Value {
         assert_eq!(self.status, status, "{}", self.text);
         serde_json::from_str(&self.text).unwrap_or(Value::String(self.text))
     }
@@ -201,7 +207,7 @@ impl Response {
     /// Asserts that this is an error with this status, and that its message contains `text`.
     #[track_caller]
     pub(crate) fn refuses(self, status: u16, text: &str) {
-        let body = self.is(status);
+        let body = self.expect_status(status);
         assert_contains(&body["error"]["message"].to_string(), text);
     }
 }
@@ -229,11 +235,11 @@ fn stream_events(request: RequestBuilder) -> impl Iterator<Item = Value> {
 }
 
 /// Returns the body of a request that starts a workflow on this text.
-pub(crate) fn start(workflow: &str, text: &str) -> Value {
+pub(crate) fn run_body(workflow: &str, text: &str) -> Value {
     json!({"workflow": workflow, "input": {"text": text}})
 }
 
 /// Returns the path of a run in the API.
-pub(crate) fn address(run: &Value) -> String {
+pub(crate) fn run_path(run: &Value) -> String {
     format!("/api/runs/{}", string(&run["id"]))
 }

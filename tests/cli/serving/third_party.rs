@@ -5,20 +5,20 @@ use std::time::Duration;
 
 use indoc::formatdoc;
 
-use super::{Served, TOKEN, mcp, project};
-use crate::support::{BINARY, Project, echo, echo_except, finish, says};
+use super::{ApiServer, TOKEN, mcp, project};
+use crate::support::{BINARY, Project, echo, echo_except, run_to_end, says};
 
 /// Serves a project, runs a script in `tests/` against it, and asserts that the script succeeds.
 #[track_caller]
 fn assert_script_passes(project: &Project, interpreter: &str, script: &str) {
-    let server = Served::new(project, "");
+    let server = ApiServer::new(project, "");
     let script = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("tests")
         .join(script);
 
     let mut command = project.program(interpreter);
     command.arg(script).args([&server.url, TOKEN, BINARY]);
-    finish(&mut command, "").exits(0);
+    run_to_end(&mut command, "").exits(0);
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn the_official_typescript_client_times_out_calls_again_and_pays_once() {
 fn schemathesis_finds_no_server_error_and_no_undocumented_response() {
     let project = project();
     project.cli("skills publish echo").exits(0);
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
 
     // The run has to end, or else its stream of events never would.
     let run = server.run("gated", "hi");
@@ -89,5 +89,5 @@ fn schemathesis_finds_no_server_error_and_no_undocumented_response() {
         .args(["--max-examples", "25"])
         .args(["--phases", "coverage,fuzzing"]);
 
-    finish(&mut fuzzer, "").exits(0);
+    run_to_end(&mut fuzzer, "").exits(0);
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::values::assert_lacks;
 
 /// Runs a command with piped streams to its end, and fails if it panics.
-pub(crate) fn finish(command: &mut Command, input: &str) -> Outcome {
+pub(crate) fn run_to_end(command: &mut Command, input: &str) -> Outcome {
     let mut child = command.spawn().unwrap();
     // A command may exit without reading its input.
     _ = child.stdin.take().unwrap().write_all(input.as_bytes());
@@ -19,8 +19,8 @@ pub(crate) fn finish(command: &mut Command, input: &str) -> Outcome {
     assert_lacks(&stderr, "panicked");
     Outcome {
         code: output.status.code().unwrap(),
-        out: stdout,
-        err: stderr,
+        stdout,
+        stderr,
     }
 }
 
@@ -29,9 +29,9 @@ pub(crate) struct Outcome {
     /// The exit status.
     pub code: i32,
     /// The standard output.
-    pub out: String,
+    pub stdout: String,
     /// The standard error.
-    pub err: String,
+    pub stderr: String,
 }
 
 impl Outcome {
@@ -45,18 +45,18 @@ impl Outcome {
     /// | 3 | The run waits for a person. |
     #[track_caller]
     pub(crate) fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, code, "{}\n{}", self.out, self.err);
+        assert_eq!(self.code, code, "{}\n{}", self.stdout, self.stderr);
         self
     }
 
     /// Asserts that one of the two output streams contains `text`.
     #[track_caller]
-    pub(crate) fn tells(self, text: &str) -> Self {
+    pub(crate) fn prints(self, text: &str) -> Self {
         assert!(
-            self.err.contains(text) || self.out.contains(text),
+            self.stderr.contains(text) || self.stdout.contains(text),
             "no `{text}` in:\n{}\n{}",
-            self.out,
-            self.err
+            self.stdout,
+            self.stderr
         );
         self
     }
@@ -64,19 +64,19 @@ impl Outcome {
     /// Asserts that neither output stream contains `text`.
     #[track_caller]
     pub(crate) fn omits(self, text: &str) -> Self {
-        assert_lacks(&self.out, text);
-        assert_lacks(&self.err, text);
+        assert_lacks(&self.stdout, text);
+        assert_lacks(&self.stderr, text);
         self
     }
 
     /// Parses the standard output as one JSON document.
     pub(crate) fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap()
+        serde_json::from_str(&self.stdout).unwrap()
     }
 
     /// Parses each line of the standard output as a JSON document.
-    pub(crate) fn lines(&self) -> Vec<Value> {
-        self.out
+    pub(crate) fn json_lines(&self) -> Vec<Value> {
+        self.stdout
             .lines()
             .map(|line| serde_json::from_str(line).unwrap())
             .collect()

@@ -9,8 +9,8 @@ use indoc::formatdoc;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::process::{Outcome, Running, finish};
-use super::server::{Server, echo};
+use super::process::{Outcome, Running, run_to_end};
+use super::server::{ScriptedServer, echo};
 use super::values::{array, assert_contains};
 use super::{TEXT_SCHEMA, eventually};
 
@@ -21,7 +21,7 @@ pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_stipule");
 pub(crate) struct Project {
     folder: TempDir,
     /// The server that the `default` model points to.
-    pub model: Server,
+    pub model: ScriptedServer,
     /// Environment variables that every command gets.
     pub environment: Vec<(&'static str, String)>,
 }
@@ -32,18 +32,18 @@ impl Project {
     pub(crate) fn empty() -> Self {
         Self {
             folder: tempfile::tempdir().unwrap(),
-            model: Server::start(echo),
+            model: ScriptedServer::start(echo),
             environment: Vec::new(),
         }
     }
 
     /// Creates a project with the skill `echo`, a model that echoes, and this workflow as `flow`.
-    pub(crate) fn with(workflow: &str) -> Self {
+    pub(crate) fn with_workflow(workflow: &str) -> Self {
         let project = Self::empty();
         project.configure("");
-        project.skill("");
+        project.write_skill("");
         project.write("skills/echo/instructions.md", "Echo the text.");
-        project.workflow("flow", workflow);
+        project.write_workflow("flow", workflow);
         project
     }
 
@@ -64,7 +64,7 @@ impl Project {
     }
 
     /// Rewrites the `skill.yaml` of `echo` as version 1.0.0, with these additional keys.
-    pub(crate) fn skill(&self, extra_keys: &str) {
+    pub(crate) fn write_skill(&self, extra_keys: &str) {
         let descriptor = formatdoc! {"
             id: echo
             version: 1.0.0
@@ -75,7 +75,7 @@ impl Project {
     }
 
     /// Writes the workflow of this name.
-    pub(crate) fn workflow(&self, name: &str, workflow: &str) {
+    pub(crate) fn write_workflow(&self, name: &str, workflow: &str) {
         self.write(&format!("workflows/{name}.yaml"), workflow);
     }
 
@@ -155,19 +155,19 @@ impl Project {
 
     /// Runs stipule with `input` on its standard input.
     pub(crate) fn pipe(&self, input: &str, arguments: &str) -> Outcome {
-        finish(&mut self.command(arguments), input)
+        run_to_end(&mut self.command(arguments), input)
     }
 
     /// Runs stipule with additional environment variables.
     pub(crate) fn cli_with_env(&self, arguments: &str, variables: &[(&str, &str)]) -> Outcome {
         let mut command = self.command(arguments);
         command.envs(variables.iter().copied());
-        finish(&mut command, "")
+        run_to_end(&mut command, "")
     }
 
     /// Runs stipule with one more argument at the end, which may contain spaces.
     pub(crate) fn cli_with_arg(&self, arguments: &str, last_argument: &str) -> Outcome {
-        finish(self.command(arguments).arg(last_argument), "")
+        run_to_end(self.command(arguments).arg(last_argument), "")
     }
 
     /// Runs stipule with `--json`, asserts that it succeeds, and returns what it prints.
@@ -203,7 +203,7 @@ impl Project {
 
     /// Runs a shell script in the project.
     pub(crate) fn shell(&self, script: &str) -> Outcome {
-        finish(self.program("sh").args(["-c", script]), "")
+        run_to_end(self.program("sh").args(["-c", script]), "")
     }
 
     /// Makes the project a Git repository, and commits all of its files.

@@ -15,13 +15,13 @@ type Script = Box<dyn Fn(&Value) -> ResponseTemplate + Send>;
 /// An HTTP server on loopback that records each request and replies as its script says.
 ///
 /// It stands in for a model, or for a service behind a capability.
-pub(crate) struct Server {
+pub(crate) struct ScriptedServer {
     script: Arc<Mutex<Script>>,
     bodies: Arc<Mutex<Vec<Value>>>,
     server: MockServer,
 }
 
-impl Server {
+impl ScriptedServer {
     /// Starts a server. The script gets the body of each request, or null if that is not JSON.
     pub(crate) fn start(script: impl Fn(&Value) -> ResponseTemplate + Send + 'static) -> Self {
         let script: Script = Box::new(script);
@@ -45,7 +45,7 @@ impl Server {
     }
 
     /// Starts a server that replies to a GET with `{"text": "PATH?QUERY"}`.
-    pub(crate) fn echoing_addresses() -> Self {
+    pub(crate) fn echoing_urls() -> Self {
         let started = Self::start(echo);
 
         let respond = |request: &Request| {
@@ -127,7 +127,7 @@ pub(crate) fn calls(name: &str, arguments: &str) -> ResponseTemplate {
 }
 
 /// Returns a reply that does not arrive while the test runs.
-pub(crate) fn never() -> ResponseTemplate {
+pub(crate) fn no_reply() -> ResponseTemplate {
     says("").set_delay(Duration::from_secs(3600))
 }
 
@@ -151,7 +151,7 @@ pub(crate) fn echo_except(
 }
 
 /// Returns a script that gives each reply once, and then repeats the last.
-pub(crate) fn in_turn(
+pub(crate) fn in_sequence(
     replies: Vec<ResponseTemplate>,
 ) -> impl Fn(&Value) -> ResponseTemplate + Send {
     let next = Cell::new(0);

@@ -4,7 +4,7 @@ use reqwest::blocking::RequestBuilder;
 use serde_json::json;
 
 use super::{Traced, Variable, WORKFLOW_SPAN, hex};
-use crate::serving::{Served, TOKEN, send};
+use crate::serving::{ApiServer, TOKEN, send};
 use crate::support::assert_contains;
 
 const TRACE_ID: &str = "0af7651916cd43dd8448eb211c80319c";
@@ -38,22 +38,22 @@ fn assert_joined(traced: &Traced, workflow_spans: usize) {
 }
 
 /// Starts a server that exports spans. They have all been sent once it has shut down.
-fn serve(traced: &Traced, variables: &[Variable<'_>]) -> Served {
+fn serve(traced: &Traced, variables: &[Variable<'_>]) -> ApiServer {
     let mut command = traced.project.command("serve --port 0");
     command
         .env("STIPULE_TOKEN", TOKEN)
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", traced.collector.url())
         .envs(variables.iter().copied());
-    Served::start(&mut command)
+    ApiServer::start(&mut command)
 }
 
 /// Prepares a request that starts a run through the HTTP API.
-fn api_request(server: &Served) -> RequestBuilder {
-    server.posting(TOKEN, "/api/runs?wait=true", json!({"workflow": "flow"}))
+fn api_request(server: &ApiServer) -> RequestBuilder {
+    server.post_request(TOKEN, "/api/runs?wait=true", json!({"workflow": "flow"}))
 }
 
 /// Prepares a request that starts a run through MCP, with a `traceparent` in its `_meta`.
-fn mcp_request(server: &Served, text: &str, traceparent: &str) -> RequestBuilder {
+fn mcp_request(server: &ApiServer, text: &str, traceparent: &str) -> RequestBuilder {
     let call = json!({
         "jsonrpc": "2.0",
         "id": 1,
@@ -65,7 +65,7 @@ fn mcp_request(server: &Served, text: &str, traceparent: &str) -> RequestBuilder
         },
     });
     server
-        .posting(TOKEN, "/mcp", call)
+        .post_request(TOKEN, "/mcp", call)
         .header("accept", "application/json, text/event-stream")
 }
 
@@ -130,10 +130,10 @@ fn a_request_joins_by_its_header_or_its_meta() {
     let traced = Traced::new();
     let server = serve(&traced, &[]);
 
-    send(api_request(&server).header("traceparent", SAMPLED)).is(200);
+    send(api_request(&server).header("traceparent", SAMPLED)).expect_status(200);
     // In MCP, `_meta` overrules the header unless it is malformed.
-    send(mcp_request(&server, "a", "malformed").header("traceparent", SAMPLED)).is(200);
-    send(mcp_request(&server, "b", SAMPLED).header("traceparent", OTHER_TRACE)).is(200);
+    send(mcp_request(&server, "a", "malformed").header("traceparent", SAMPLED)).expect_status(200);
+    send(mcp_request(&server, "b", SAMPLED).header("traceparent", OTHER_TRACE)).expect_status(200);
     server.shut_down();
 
     assert_joined(&traced, 3);
@@ -153,7 +153,7 @@ fn a_malformed_traceparent_and_the_servers_own_are_ignored() {
         .header("traceparent", SAMPLED)
         .header("traceparent", SAMPLED);
     for request in [without_header, in_upper_case, with_two_headers] {
-        send(request).is(200);
+        send(request).expect_status(200);
     }
     server.shut_down();
 

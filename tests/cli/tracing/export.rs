@@ -8,7 +8,7 @@ use wiremock::ResponseTemplate;
 
 use super::{CAPTURE_CONTENT, JSON_PROTOCOL, Traced, attribute, hex};
 use crate::conformance::mcp_service;
-use crate::support::{assert_contains, assert_lacks, never, says, string};
+use crate::support::{assert_contains, assert_lacks, no_reply, says, string};
 
 /// Returns `PARENT > CHILD` for the names of each span and its parent, sorted and without repeats.
 fn edges(spans: &[Span]) -> Vec<String> {
@@ -100,7 +100,7 @@ fn an_mcp_server_is_given_the_trace() {
             call: act
             with: {path: answer}
     "};
-    traced.project.workflow("flow", workflow);
+    traced.project.write_workflow("flow", workflow);
 
     traced.cli("run flow").exits(0);
 
@@ -114,8 +114,8 @@ fn an_mcp_server_is_given_the_trace() {
 
     traced
         .cli("doctor")
-        .tells("its server has the tool `act`")
-        .tells("the collector has taken a span");
+        .prints("its server has the tool `act`")
+        .prints("the collector has taken a span");
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn an_error_is_exported_without_the_content_in_its_message() {
         .model
         .answer(|_| says(r#"{"text": ["private fault"]}"#));
 
-    traced.cli("run flow").exits(1).tells("private fault");
+    traced.cli("run flow").exits(1).prints("private fault");
 
     let spans = traced.spans();
     assert!(
@@ -165,7 +165,7 @@ fn the_standard_variables_are_honoured() {
     traced
         .cli_with_env("run flow", &[unsupported])
         .exits(3)
-        .tells("spans were not sent");
+        .prints("spans were not sent");
     assert!(traced.collector.requests().is_empty());
 
     let variables = [
@@ -183,8 +183,11 @@ fn the_standard_variables_are_honoured() {
 fn a_dead_collector_fails_no_run() {
     let traced = Traced::new();
 
-    for response in [never(), ResponseTemplate::new(503)] {
+    for response in [no_reply(), ResponseTemplate::new(503)] {
         traced.collector.answer(move |_| response.clone());
-        traced.cli("run flow").exits(3).tells("spans were not sent");
+        traced
+            .cli("run flow")
+            .exits(3)
+            .prints("spans were not sent");
     }
 }

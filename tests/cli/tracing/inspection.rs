@@ -5,12 +5,12 @@ use serde_json::json;
 use wiremock::ResponseTemplate;
 
 use crate::support::{
-    CONSTANT, Project, array, assert_contains, echo, echo_except, never, pluck, string,
+    CONSTANT, Project, array, assert_contains, echo, echo_except, no_reply, pluck, string,
 };
 
 #[test]
 fn the_waterfall_shows_what_was_running_when_a_driver_died() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         steps:
           each:
             skill: echo
@@ -19,23 +19,23 @@ fn the_waterfall_shows_what_was_running_when_a_driver_died() {
             with:
               text: n${{ item }}.
     "});
-    project.model.answer(echo_except("n3.", never()));
+    project.model.answer(echo_except("n3.", no_reply()));
 
     let driver = project.start_until("run flow", "n3.");
     drop(driver);
     project
         .cli("runs trace")
         .exits(0)
-        .tells("each[3]")
-        .tells("interrupted");
+        .prints("each[3]")
+        .prints("interrupted");
 
     project.model.answer(echo);
     project.cli("runs resume last").exits(0);
     project
         .cli("runs trace")
         .exits(0)
-        .tells("and 4 more (--all)")
-        .tells("1200 tokens in");
+        .prints("and 4 more (--all)")
+        .prints("1200 tokens in");
 
     let trace = project.json("runs trace");
     let mut turns = array(&trace["spans"]).to_vec();
@@ -45,7 +45,7 @@ fn the_waterfall_shows_what_was_running_when_a_driver_died() {
 
 #[test]
 fn doctor_says_what_is_wrong_and_how_to_fix_it() {
-    let project = Project::with(CONSTANT);
+    let project = Project::with_workflow(CONSTANT);
     let model_list = json!({"data": [{"id": "stub"}]});
     project
         .model
@@ -54,8 +54,8 @@ fn doctor_says_what_is_wrong_and_how_to_fix_it() {
     project
         .cli("doctor")
         .exits(0)
-        .tells("has `stub`")
-        .tells("it is whole");
+        .prints("has `stub`")
+        .prints("it is whole");
 
     let model_url = project.model.url();
     project.configure(&formatdoc! {"

@@ -13,7 +13,9 @@ use prost::Message;
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
-use crate::support::{Outcome, Project, Server, completion, finish, mentions, outputs_text};
+use crate::support::{
+    Outcome, Project, ScriptedServer, completion, mentions, outputs_text, run_to_end,
+};
 
 /// The name and the value of an environment variable.
 type Variable<'a> = (&'a str, &'a str);
@@ -47,16 +49,16 @@ const WORKFLOW: &str = indoc! {"
 struct Traced {
     project: Project,
     /// The server behind `lookup`.
-    service: Server,
-    collector: Server,
+    service: ScriptedServer,
+    collector: ScriptedServer,
 }
 
 impl Traced {
     fn new() -> Self {
-        let service = Server::start(|_| ResponseTemplate::new(200));
-        let collector = Server::start(|_| ResponseTemplate::new(200));
+        let service = ScriptedServer::start(|_| ResponseTemplate::new(200));
+        let collector = ScriptedServer::start(|_| ResponseTemplate::new(200));
 
-        let project = Project::with(WORKFLOW);
+        let project = Project::with_workflow(WORKFLOW);
         let service_url = service.url();
         project.configure(&formatdoc! {r#"
             capabilities:
@@ -70,7 +72,7 @@ impl Traced {
             policy:
               - allow: '*'
         "#});
-        project.skill("required_capabilities: [lookup]");
+        project.write_skill("required_capabilities: [lookup]");
         project.model.answer(look_up_then_answer);
 
         Self {
@@ -91,7 +93,7 @@ impl Traced {
         command
             .env("OTEL_EXPORTER_OTLP_ENDPOINT", self.collector.url())
             .envs(variables.iter().copied());
-        finish(&mut command, "")
+        run_to_end(&mut command, "")
     }
 
     /// Returns the spans that the collector has received as Protocol Buffers.

@@ -84,7 +84,7 @@ fn a_turn_has_its_address_without_credentials_also_after_a_resume() {
             with: {text: b}
             needs: [gate]
     "};
-    traced.project.workflow("flow", workflow);
+    traced.project.write_workflow("flow", workflow);
 
     for command in ["run flow", "run flow --model openai_compatible/other"] {
         traced.cli(command).exits(3);
@@ -112,7 +112,7 @@ fn a_root_span_has_the_input_and_output_only_if_content_is_captured() {
         output:
           said: ${{ input.text }}
     "};
-    traced.project.workflow("flow", workflow);
+    traced.project.write_workflow("flow", workflow);
     let command = "run flow --set text=private";
 
     traced.cli(command).exits(0);

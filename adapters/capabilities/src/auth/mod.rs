@@ -11,7 +11,7 @@ use stipule_source::json;
 
 use self::header::basic_header;
 use self::oauth::ClientCredentials;
-use crate::environment::Environment;
+use crate::environment::BindingEnvironment;
 use crate::transport::parse_http_url;
 use crate::wait_budget::WaitBudget;
 
@@ -46,7 +46,7 @@ impl Auth {
     /// Returns the value of the `Authorization` header. If this fails, the call has not been sent.
     pub(crate) async fn header(
         &self,
-        environment: &Environment,
+        environment: &BindingEnvironment,
         budget: &mut WaitBudget,
     ) -> Result<HeaderValue, CallError> {
         let header = match self {
@@ -73,7 +73,11 @@ impl Auth {
 
     /// Forgets the token in a header to which a server has answered 401. Returns whether the next
     /// header can be a different one.
-    pub(crate) fn invalidate(&self, rejected: &HeaderValue, environment: &Environment) -> bool {
+    pub(crate) fn invalidate(
+        &self,
+        rejected: &HeaderValue,
+        environment: &BindingEnvironment,
+    ) -> bool {
         let Self::OAuth(client) = self else {
             return false;
         };
@@ -99,7 +103,10 @@ impl Auth {
 }
 
 impl OAuthClient {
-    fn credentials(&self, environment: &Environment) -> Result<ClientCredentials, CallError> {
+    fn credentials(
+        &self,
+        environment: &BindingEnvironment,
+    ) -> Result<ClientCredentials, CallError> {
         let mut parameters = Vec::new();
         for (name, formula) in &self.parameters {
             let value = evaluate_text(formula, environment)?;
@@ -119,7 +126,7 @@ impl OAuthClient {
 }
 
 /// Evaluates a setting. A list is joined with spaces, as OAuth writes several scopes.
-fn evaluate_text(formula: &Formula, environment: &Environment) -> Result<String, CallError> {
+fn evaluate_text(formula: &Formula, environment: &BindingEnvironment) -> Result<String, CallError> {
     match environment.evaluate(formula, &Value::Null)? {
         Value::Null => Ok(String::new()),
         Value::Array(items) => {

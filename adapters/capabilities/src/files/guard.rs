@@ -17,20 +17,20 @@ use super::resolve::{fold_case, real_path};
 type Lazy<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
 
 /// Keeps a project's `files` capabilities away from its settings, its secrets and its code.
-pub struct Guard {
+pub struct FileGuard {
     /// The project's folder, with its case folded.
     project: PathBuf,
     /// Where the project's own hidden files really are, if they are links.
     link_targets: Lazy<Vec<PathBuf>>,
     /// Only a write needs these, and finding them walks folders.
-    read_only: Lazy<ReadOnly>,
+    read_only: Lazy<ReadOnlyPaths>,
 }
 
-impl Guard {
+impl FileGuard {
     /// Makes the guard for a project's folder, which must be a real path.
     ///
     /// `read_only` is called at the first write, on a blocking thread.
-    pub fn new(project: &Path, read_only: impl FnOnce() -> ReadOnly + Send + 'static) -> Self {
+    pub fn new(project: &Path, read_only: impl FnOnce() -> ReadOnlyPaths + Send + 'static) -> Self {
         let folder = project.to_owned();
         Self {
             project: fold_path(project),
@@ -77,7 +77,7 @@ impl Guard {
 
 /// The places that may be read but not written. They need not exist, and their paths are absolute.
 #[derive(Default)]
-pub struct ReadOnly {
+pub struct ReadOnlyPaths {
     /// These are files, and folders with all that is in them.
     paths: HashSet<PathBuf>,
     patterns: Vec<FolderPattern>,
@@ -97,7 +97,7 @@ struct Siblings {
     extension: String,
 }
 
-impl ReadOnly {
+impl ReadOnlyPaths {
     /// Protects a file or a folder, and whatever the links in it lead to.
     pub fn add(&mut self, path: &Path) {
         let mut pending = vec![path.to_owned()];

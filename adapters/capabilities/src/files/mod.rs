@@ -15,7 +15,7 @@ use stipule_engine::Capability;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_engine::capability::Envelope;
 
-pub use self::guard::{Guard, ReadOnly};
+pub use self::guard::{FileGuard, ReadOnlyPaths};
 use self::resolve::{real_path, resolve_under};
 use crate::outcome::MAX_RESULT_BYTES;
 
@@ -35,7 +35,7 @@ pub enum FileAction {
 
 /// The settings of a `files` binding.
 #[derive(Clone, Debug)]
-pub struct Files {
+pub struct FilesBinding {
     /// The folder that every path is relative to, and that none may leave.
     pub root: PathBuf,
     /// What a call does with its path.
@@ -44,11 +44,11 @@ pub struct Files {
 
 /// A capability over the files under one folder.
 #[derive(Clone)]
-pub struct GuardedFiles {
+pub struct FilesCapability {
     /// The folder, and what to do in it.
-    pub files: Files,
+    pub binding: FilesBinding,
     /// The files that are off limits even inside that folder.
-    pub guard: Arc<Guard>,
+    pub guard: Arc<FileGuard>,
 }
 
 impl FileAction {
@@ -83,7 +83,7 @@ fn requiring_all(properties: Value) -> Value {
 }
 
 #[async_trait]
-impl Capability for GuardedFiles {
+impl Capability for FilesCapability {
     async fn call(&self, args: &Value, _: Envelope<'_>) -> Result<Value, CallError> {
         let this = self.clone();
         let args = args.clone();
@@ -115,16 +115,16 @@ impl Capability for GuardedFiles {
 }
 
 // These methods block, and so are called only on a blocking thread.
-impl GuardedFiles {
+impl FilesCapability {
     fn probe_root(&self) -> Result<String, CallError> {
-        let root = &self.files.root;
+        let root = &self.binding.root;
         let unusable = |error| NotApplied(format!("its `root` cannot be used: {error}"));
         let real_root = real_path(root).map_err(unusable)?;
         self.guard.check_access(&real_root).map_err(unusable)?;
 
         if root.is_dir() {
             Ok("its folder is there".to_owned())
-        } else if self.files.action == FileAction::Write {
+        } else if self.binding.action == FileAction::Write {
             Ok("its first write will make its folder".to_owned())
         } else {
             Err(NotApplied(format!(
@@ -138,10 +138,12 @@ impl GuardedFiles {
     /// after a folder.
     fn canonical_path(&self, requested: &str) -> Result<String, CallError> {
         let failed = |error: io::Error| NotApplied(format!("`{requested}`: {error}"));
-        let action = self.files.action;
+        let action = self.binding.action;
 
-        let root = real_path(&self.files.root).map_err(failed)?;
-        self.guard.check_access(&self.files.root).map_err(failed)?;
+        let root = real_path(&self.binding.root).map_err(failed)?;
+        self.guard
+            .check_access(&self.binding.root)
+            .map_err(failed)?;
         self.guard.check_access(&root).map_err(failed)?;
 
         let check_step = |step: &Path| self.guard.check_access(step);
@@ -183,7 +185,7 @@ impl GuardedFiles {
 
         let path = Path::new(&canonical);
         let failed = |error: io::Error| NotApplied(format!("`{allowed}`: {error}"));
-        match self.files.action {
+        match self.binding.action {
             FileAction::Read => {
                 let text = read(&self.open_root()?, path).map_err(failed)?;
                 Ok(json!({"text": text}))
@@ -196,7 +198,7 @@ impl GuardedFiles {
                 let text = args["text"]
                     .as_str()
                     .ok_or_else(|| NotApplied("it needs `text`".to_owned()))?;
-                std::fs::create_dir_all(&self.files.root).map_err(failed)?;
+                std::fs::create_dir_all(&self.binding.root).map_err(failed)?;
                 write(&self.open_root()?, path, text)?;
                 Ok(json!({"path": canonical}))
             }
@@ -204,13 +206,13 @@ impl GuardedFiles {
     }
 
     fn open_root(&self) -> Result<Dir, CallError> {
-        Dir::open_ambient_dir(&self.files.root, ambient_authority())
+        Dir::open_ambient_dir(&self.binding.root, ambient_authority())
             .map_err(|error| NotApplied(format!("its `root` cannot be opened: {error}")))
     }
 
     /// Returns what is directly in a folder, from the root. A folder's path ends in `/`.
     fn list(&self, root: &Dir, folder: &Path) -> io::Result<Vec<String>> {
-        let real_root = real_path(&self.files.root)?;
+        let real_root = real_path(&self.binding.root)?;
         let mut paths = Vec::new();
 
         for entry in root.read_dir(folder)? {

@@ -12,7 +12,7 @@ use crate::text::Charset;
 
 /// The settings of an `http` binding.
 #[derive(Clone, Debug)]
-pub struct HttpRequest {
+pub struct HttpBinding {
     /// The method, in upper case.
     pub method: &'static str,
     /// The address. An argument may stand in its path or its query, but not before those.
@@ -26,7 +26,7 @@ pub struct HttpRequest {
     /// How to authenticate, if `headers` does not.
     pub auth: Option<Auth>,
     /// How to follow a list over several pages.
-    pub paging: Option<Paging>,
+    pub pagination: Option<Pagination>,
     /// The result, made from `response`. Without it, the result is the body.
     pub result: Option<Formula>,
     /// The charset of a response that names none.
@@ -35,7 +35,7 @@ pub struct HttpRequest {
 
 /// The settings in a binding's `paginate`.
 #[derive(Clone, Debug)]
-pub struct Paging {
+pub struct Pagination {
     /// The list on one page. Without it, the body is the list.
     pub items: Option<Expression>,
     /// The way to the next page: a cursor if there is a `param`, and otherwise an address. Without
@@ -44,7 +44,7 @@ pub struct Paging {
     /// The name under which the cursor is sent.
     pub param: Option<String>,
     /// Where the cursor is sent.
-    pub place: CursorPlace,
+    pub cursor_place: CursorPlace,
     /// A list with more pages than this fails the call.
     pub max_pages: u32,
 }
@@ -58,7 +58,7 @@ pub enum CursorPlace {
     Body,
 }
 
-impl HttpRequest {
+impl HttpBinding {
     /// Checks that a body which is written as text would arrive as it is meant under this
     /// `Content-Type`. The error says why it would not.
     pub fn check_text_body(&self, content_type: &str) -> Result<(), String> {
@@ -92,7 +92,7 @@ impl HttpRequest {
         if let Some(result) = &self.result {
             expressions.extend(result.expressions());
         }
-        if let Some(pagination) = &self.paging {
+        if let Some(pagination) = &self.pagination {
             if let Some(items) = &pagination.items {
                 expressions.push(items);
             }

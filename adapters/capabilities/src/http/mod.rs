@@ -22,29 +22,33 @@ use serde_json::{Map, Value, json};
 use stipule_engine::Capability;
 use stipule_engine::capability::{CallError, Description, Envelope};
 
-pub use self::binding::{CursorPlace, HttpRequest, Paging};
+pub use self::binding::{CursorPlace, HttpBinding, Pagination};
 pub use self::body::check_map_body;
 use self::pagination::Paginator;
 use self::request::RequestTemplate;
 use self::response::ResponseReader;
 use self::sender::Sender;
 use crate::auth::Auth;
-use crate::environment::Environment;
+use crate::environment::BindingEnvironment;
 use crate::options::CallOptions;
 use crate::transport::ClientPool;
 use crate::wait_budget::WaitBudget;
 
 /// A capability that makes an HTTP request for each call, or one for each page of a list.
-pub struct Http {
-    binding: HttpRequest,
+pub struct HttpCapability {
+    binding: HttpBinding,
     options: CallOptions,
-    environment: Arc<Environment>,
+    environment: Arc<BindingEnvironment>,
     clients: ClientPool,
 }
 
-impl Http {
+impl HttpCapability {
     /// Makes a capability. Its HTTP clients are built on first use.
-    pub fn new(binding: HttpRequest, options: CallOptions, environment: &Arc<Environment>) -> Self {
+    pub fn new(
+        binding: HttpBinding,
+        options: CallOptions,
+        environment: &Arc<BindingEnvironment>,
+    ) -> Self {
         Self {
             binding,
             options,
@@ -55,7 +59,7 @@ impl Http {
 }
 
 #[async_trait]
-impl Capability for Http {
+impl Capability for HttpCapability {
     async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
         let template = RequestTemplate {
             binding: &self.binding,
@@ -78,7 +82,7 @@ impl Capability for Http {
             args,
         };
 
-        if let Some(pagination) = &self.binding.paging {
+        if let Some(pagination) = &self.binding.pagination {
             let paginator = Paginator {
                 pagination,
                 template,

@@ -9,7 +9,7 @@ use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_plan::expression::{Expression, With};
 use stipule_source::json;
 
-use super::binding::{CursorPlace, Paging};
+use super::binding::{CursorPlace, Pagination};
 use super::link::{MalformedLink, next_link};
 use super::request::{Cursor, RequestTemplate};
 use super::response::{Body, ResponseReader, head_of};
@@ -19,7 +19,7 @@ use crate::outcome::MAX_RESULT_BYTES;
 
 /// Fetches the pages of one call.
 pub(super) struct Paginator<'a> {
-    pub pagination: &'a Paging,
+    pub pagination: &'a Pagination,
     pub template: RequestTemplate<'a>,
     pub sender: Sender<'a>,
     pub reader: ResponseReader<'a>,
@@ -165,7 +165,7 @@ impl Paginator<'_> {
         }
 
         let is_scalar = next.is_string() || next.is_number();
-        if !is_scalar && self.pagination.place == CursorPlace::Query {
+        if !is_scalar && self.pagination.cursor_place == CursorPlace::Query {
             let message = format!("`paginate.next` gives {}, not a cursor", json::kind(&next));
             return Err(Unknown(message));
         }
@@ -223,7 +223,7 @@ impl Paginator<'_> {
             NextPage::Cursor(value) => {
                 let cursor = Cursor {
                     name: self.pagination.param.as_deref().unwrap_or_default(),
-                    place: self.pagination.place,
+                    place: self.pagination.cursor_place,
                     value,
                 };
                 return self.template.render(Some(&cursor)).await;

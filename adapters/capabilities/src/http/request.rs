@@ -10,17 +10,17 @@ use stipule_source::json;
 use stipule_support::http;
 use url::form_urlencoded;
 
-use super::binding::{CursorPlace, HttpRequest};
+use super::binding::{CursorPlace, HttpBinding};
 use super::body::BodyType;
 use super::text_body;
-use crate::environment::Environment;
+use crate::environment::BindingEnvironment;
 use crate::text::{percent_encode, percent_encode_path};
 use crate::transport::{ClientPool, header_map, parse_http_url};
 
 /// A binding with the arguments of one call, from which that call's requests are made.
 pub(super) struct RequestTemplate<'a> {
-    pub binding: &'a HttpRequest,
-    pub environment: &'a Environment,
+    pub binding: &'a HttpBinding,
+    pub environment: &'a BindingEnvironment,
     pub clients: &'a ClientPool,
     pub args: &'a Value,
     pub envelope: Envelope<'a>,

@@ -9,7 +9,7 @@ use stipule_plan::expression::{Expression, Formula, With};
 use stipule_source::json;
 use stipule_support::Redactor;
 
-use super::binding::HttpRequest;
+use super::binding::HttpBinding;
 use super::body::{is_json, is_json_lines};
 use crate::options::{CallOptions, OutputFormat};
 use crate::quote::quote;
@@ -18,7 +18,7 @@ use crate::transport::{compression, describe_media_type, media_type, read_body};
 
 /// Reads the responses of one call.
 pub(super) struct ResponseReader<'a> {
-    pub binding: &'a HttpRequest,
+    pub binding: &'a HttpBinding,
     pub options: &'a CallOptions,
     pub redactor: &'a Redactor,
     pub args: &'a Value,

@@ -7,7 +7,7 @@ use stipule_support::http;
 
 use super::{challenge, redirect};
 use crate::auth::Auth;
-use crate::environment::Environment;
+use crate::environment::BindingEnvironment;
 use crate::options::CallOptions;
 use crate::quote::quote_after_colon;
 use crate::transport::{ClientPool, read_error_text};
@@ -19,7 +19,7 @@ const MAX_REDIRECTS: usize = 5;
 pub(super) struct Sender<'a> {
     pub auth: Option<&'a Auth>,
     pub options: &'a CallOptions,
-    pub environment: &'a Environment,
+    pub environment: &'a BindingEnvironment,
     pub clients: &'a ClientPool,
     pub budget: WaitBudget,
 }

@@ -12,7 +12,7 @@ const CDATA_END: &str = "]]>";
 
 /// Returns whether the template is one expression, which is then the whole document.
 pub(super) fn is_single_expression(template: &Expression) -> bool {
-    match template.own_text()[..] {
+    match template.literal_parts()[..] {
         [before, after] => before.trim().is_empty() && after.trim().is_empty(),
         _ => false,
     }
@@ -54,7 +54,7 @@ pub(super) fn check(template: &Expression, body_type: &BodyType) -> Result<(), S
 /// Tells a JSON document from words such as `[urgent] …`, which are rightly sent as a JSON string.
 fn looks_like_json(template: &Expression) -> bool {
     // A digit is valid JSON both inside a string and in the place of a value.
-    let sample = template.own_text().join("1");
+    let sample = template.literal_parts().join("1");
     let opening: String = sample
         .chars()
         .filter(|character| !character.is_whitespace())

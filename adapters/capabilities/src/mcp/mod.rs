@@ -22,7 +22,7 @@ use tokio::time::timeout;
 use self::error::ServerError;
 use self::http::PostFailure;
 use self::result::ToolResult;
-pub use self::result::declaring_attachments;
+pub use self::result::with_attachments_declared;
 use self::server::Session;
 pub use self::server::{McpServer, McpTransport};
 use crate::options::CallOptions;
@@ -30,7 +30,7 @@ use crate::quote::quote;
 use crate::wait_budget::WaitBudget;
 
 /// A capability that calls one tool of an MCP server.
-pub struct Mcp {
+pub struct McpCapability {
     /// The server, which all of its tools share.
     pub server: Arc<McpServer>,
     /// The name by which the server knows the tool.
@@ -40,7 +40,7 @@ pub struct Mcp {
 }
 
 #[async_trait]
-impl Capability for Mcp {
+impl Capability for McpCapability {
     async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
         let request = self.build_request(args, envelope)?;
         let mut budget = self.options.wait_budget(envelope);
@@ -71,7 +71,7 @@ impl Capability for Mcp {
     }
 }
 
-impl Mcp {
+impl McpCapability {
     fn build_request(
         &self,
         args: &Value,

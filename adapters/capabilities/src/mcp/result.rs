@@ -22,7 +22,7 @@ const ATTACHMENTS: &str = "attachments";
 ///
 /// Such a schema describes the tool's JSON, and its author cannot be expected to know of a key that
 /// we add.
-pub fn declaring_attachments(schema: &Schema) -> Option<Schema> {
+pub fn with_attachments_declared(schema: &Schema) -> Option<Schema> {
     let mut alternatives = Place::all_alternatives(&[schema.root()])?;
     alternatives.retain(|conjunction| Kinds::allowed_by_all(conjunction).admits(&json!({})));
 
@@ -34,7 +34,7 @@ pub fn declaring_attachments(schema: &Schema) -> Option<Schema> {
     let drops_undeclared = !alternatives.is_empty()
         && alternatives
             .iter()
-            .all(|conjunction| Place::closes(conjunction));
+            .all(|conjunction| Place::is_closed(conjunction));
     if is_declared || !drops_undeclared {
         return None;
     }

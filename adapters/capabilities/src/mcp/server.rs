@@ -24,7 +24,7 @@ use super::error::ServerError;
 use super::http::{FailedResponse, HttpClient, SharedCredential};
 use super::stdio::repair_lines;
 use crate::auth::Auth;
-use crate::environment::Environment;
+use crate::environment::BindingEnvironment;
 use crate::outcome::MAX_RESULT_BYTES;
 use crate::program::{Program, to_call_error};
 use crate::transport::{header_map, parse_http_url, without_retries};
@@ -54,7 +54,7 @@ pub enum McpTransport {
 /// gone.
 pub struct McpServer {
     pub(super) name: String,
-    pub(super) environment: Arc<Environment>,
+    pub(super) environment: Arc<BindingEnvironment>,
     transport: McpTransport,
     credential: SharedCredential,
     /// The holder of this lock connects while the other calls wait.
@@ -113,7 +113,11 @@ impl From<ClientInitializeError> for ConnectError {
 
 impl McpServer {
     /// Makes a server that messages call `name`, without starting or contacting it.
-    pub fn new(name: &str, transport: McpTransport, environment: &Arc<Environment>) -> Arc<Self> {
+    pub fn new(
+        name: &str,
+        transport: McpTransport,
+        environment: &Arc<BindingEnvironment>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             name: name.to_owned(),
             environment: Arc::clone(environment),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stipule_engine::store::{Among, Query, StoreError, Summary};
+use stipule_engine::store::{Query, RunScope, StoreError, Summary};
 use stipule_engine::{RunId, Status, Timestamp};
 use tokio_postgres::Row;
 
@@ -78,11 +78,11 @@ pub(super) async fn page(database: &Database, query: &Query) -> Result<Vec<Summa
          ORDER BY {number} DESC LIMIT $10"
     );
 
-    let original = match &query.among {
-        Among::ShadowsOf(original) => Some(&original.0),
-        Among::Originals | Among::All => None,
+    let original = match &query.scope {
+        RunScope::ShadowsOf(original) => Some(&original.0),
+        RunScope::Originals | RunScope::All => None,
     };
-    let includes_shadows = !matches!(query.among, Among::Originals);
+    let includes_shadows = !matches!(query.scope, RunScope::Originals);
     let values: &Values<'_> = &[
         &query.key.as_ref().map(|key| key.as_str()),
         &query.id_prefix,
@@ -113,7 +113,7 @@ fn has_selective_index(query: &Query) -> bool {
     query.key.is_some()
         || query.id_prefix.is_some()
         || query.parent.is_some()
-        || matches!(query.among, Among::ShadowsOf(_))
+        || matches!(query.scope, RunScope::ShadowsOf(_))
 }
 
 fn status_condition(query: &Query) -> String {

@@ -222,7 +222,7 @@ async fn lock(
 async fn save(transaction: &Transaction, rollouts: &[Rollout]) -> Result<bool, Fault> {
     let mut changed_routing = false;
     for rollout in rollouts {
-        let routing = json!(rollout.course()).to_string();
+        let routing = json!(rollout.routing()).to_string();
         let body = json!(rollout).to_string();
 
         if rollout.number == 0 {

@@ -231,7 +231,7 @@ fn read_file(file: &Path) -> Result<Vec<u8>, String> {
 
 #[async_trait]
 impl Dispatcher for Temporal {
-    async fn reach(&self) -> Result<String, DispatchError> {
+    async fn check_connection(&self) -> Result<String, DispatchError> {
         self.client().await?;
         let settings = &self.settings;
         Ok(format!(

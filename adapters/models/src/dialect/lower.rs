@@ -375,7 +375,7 @@ impl Lowering {
             place.schema["additionalProperties"] == false
                 || place.schema["unevaluatedProperties"] == false
         });
-        if Place::closes(conjunction) || (forbids_others && !has_patterns) {
+        if Place::is_closed(conjunction) || (forbids_others && !has_patterns) {
             return Ok(json!(false));
         }
 

@@ -18,8 +18,8 @@ const UNCACHED: Tokens = Tokens {
 };
 
 fn list_price(api: Api, address: &str, model: &str) -> Option<ListPrice> {
-    let settings = Settings::usual(api, address.parse().unwrap(), model.to_owned(), None);
-    ListPrice::of(&settings)
+    let settings = RemoteSettings::defaults(api, address.parse().unwrap(), model.to_owned(), None);
+    ListPrice::for_model(&settings)
 }
 
 /// Returns the cost at an hour of the day, in millionths of a dollar.
@@ -149,17 +149,28 @@ fn a_deployment_is_priced_as_the_model_that_answers() {
 
 #[test]
 fn a_service_tier_changes_the_rate() {
-    let mut settings = Settings::usual(
+    let mut settings = RemoteSettings::defaults(
         Api::Responses,
         "https://api.openai.com/v1".parse().unwrap(),
         "o3".into(),
         None,
     );
-    let standard = cost_at(&ListPrice::of(&settings).unwrap(), UNCACHED, None, 12).unwrap();
+    let standard = cost_at(
+        &ListPrice::for_model(&settings).unwrap(),
+        UNCACHED,
+        None,
+        12,
+    )
+    .unwrap();
 
     settings.extra_body = Some(serde_json::json!({"service_tier": "flex"}));
     assert_eq!(
-        cost_at(&ListPrice::of(&settings).unwrap(), UNCACHED, None, 12),
+        cost_at(
+            &ListPrice::for_model(&settings).unwrap(),
+            UNCACHED,
+            None,
+            12
+        ),
         Some(standard / 2)
     );
 }

@@ -13,7 +13,7 @@ use super::fields::{
 use super::finish_reason::{self, FinishReason};
 use super::{Protocol, content, usage};
 use crate::dialect::openai_function;
-use crate::settings::Settings;
+use crate::settings::RemoteSettings;
 
 /// One server or another puts the model's reasoning in each of these.
 const REASONING_FIELDS: [&str; 3] = ["reasoning", "reasoning_content", "reasoning_details"];
@@ -24,11 +24,11 @@ const MAX_OPEN_ENTRIES: usize = 256;
 pub(super) struct ChatCompletions;
 
 impl Protocol for ChatCompletions {
-    fn operation_path(&self, _: &Settings) -> Vec<String> {
+    fn operation_path(&self, _: &RemoteSettings) -> Vec<String> {
         vec!["chat".into(), "completions".into()]
     }
 
-    fn request_body(&self, request: &Request, settings: &Settings) -> Value {
+    fn request_body(&self, request: &Request, settings: &RemoteSettings) -> Value {
         let response_format = response_format(request, settings);
         let has_schema = response_format.is_some();
 
@@ -75,7 +75,11 @@ impl Protocol for ChatCompletions {
         FinishReason::parse(&response["choices"][0]["finish_reason"]) != FinishReason::Missing
     }
 
-    fn parse_reply(&self, response: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
+    fn parse_reply(
+        &self,
+        response: &Value,
+        settings: &RemoteSettings,
+    ) -> Result<Reply, GatewayError> {
         let choice = &response["choices"][0];
         let message = &choice["message"];
         let reason = &choice["finish_reason"];
@@ -110,7 +114,7 @@ impl Protocol for ChatCompletions {
     }
 }
 
-fn response_format(request: &Request, settings: &Settings) -> Option<Value> {
+fn response_format(request: &Request, settings: &RemoteSettings) -> Option<Value> {
     let schema = wire_schema(request, settings)?;
 
     let mut json_schema = ObjectBuilder::default();
@@ -127,7 +131,7 @@ fn response_format(request: &Request, settings: &Settings) -> Option<Value> {
     Some(format.into())
 }
 
-fn encode_tools(request: &Request, settings: &Settings) -> Vec<Value> {
+fn encode_tools(request: &Request, settings: &RemoteSettings) -> Vec<Value> {
     let mut tools = Vec::new();
     for tool in &request.tools {
         let function = openai_function(tool, settings.dialect);
@@ -136,7 +140,7 @@ fn encode_tools(request: &Request, settings: &Settings) -> Vec<Value> {
     tools
 }
 
-fn encode_messages(request: &Request, settings: &Settings) -> Vec<Value> {
+fn encode_messages(request: &Request, settings: &RemoteSettings) -> Vec<Value> {
     let mut messages = Vec::with_capacity(request.messages.len() + 1);
     if !request.system.is_empty() {
         messages.push(json!({"role": "system", "content": request.system}));
@@ -147,7 +151,7 @@ fn encode_messages(request: &Request, settings: &Settings) -> Vec<Value> {
     messages
 }
 
-fn encode_message(message: &Message, settings: &Settings) -> Value {
+fn encode_message(message: &Message, settings: &RemoteSettings) -> Value {
     let native = native_turn(message, settings).unwrap_or(&Value::Null);
 
     let mut calls = Vec::new();

@@ -1,11 +1,11 @@
 //! Holds the rules for requests and replies that are the same in every protocol.
 
 use serde_json::{Value, json};
-use stipule_engine::gateway::{GatewayError, Message, Native, Request, ToolCall};
+use stipule_engine::gateway::{GatewayError, Message, NativeTurn, Request, ToolCall};
 use stipule_source::json;
 
 use super::fields::text;
-use crate::settings::Settings;
+use crate::settings::RemoteSettings;
 
 /// The start of the id that a call gets if its provider gave it none.
 pub(crate) const GENERATED_ID_PREFIX: &str = "unnamed_";
@@ -18,7 +18,7 @@ pub(super) struct SplitText<'a> {
 }
 
 /// Returns whether the provider is to be told that this turn's answer is JSON.
-pub(super) fn wants_json(request: &Request, settings: &Settings) -> bool {
+pub(super) fn wants_json(request: &Request, settings: &RemoteSettings) -> bool {
     let may_call_tools = !request.tools.is_empty() && !request.is_repair;
     request.schema.is_some()
         && settings.dialect.is_some()
@@ -27,7 +27,7 @@ pub(super) fn wants_json(request: &Request, settings: &Settings) -> bool {
 
 /// Returns the answer's schema, if it is to be sent and the provider can express it. The
 /// instructions always have it.
-pub(super) fn wire_schema(request: &Request, settings: &Settings) -> Option<Value> {
+pub(super) fn wire_schema(request: &Request, settings: &RemoteSettings) -> Option<Value> {
     if !wants_json(request, settings) {
         return None;
     }
@@ -41,7 +41,10 @@ pub(super) fn forbids_calls(request: &Request) -> bool {
 }
 
 /// Returns a message in its provider's own form, if this very model has written it.
-pub(crate) fn native_turn<'m>(message: &'m Message, settings: &Settings) -> Option<&'m Value> {
+pub(crate) fn native_turn<'m>(
+    message: &'m Message,
+    settings: &RemoteSettings,
+) -> Option<&'m Value> {
     match &message.native {
         Some(native) if native.author == settings.author() => Some(&native.turn),
         _ => None,
@@ -49,8 +52,8 @@ pub(crate) fn native_turn<'m>(message: &'m Message, settings: &Settings) -> Opti
 }
 
 /// Keeps a turn in its provider's own form, so that it can be sent back to this model.
-pub(super) fn to_native(turn: Value, settings: &Settings) -> Native {
-    Native {
+pub(super) fn to_native(turn: Value, settings: &RemoteSettings) -> NativeTurn {
+    NativeTurn {
         author: settings.author(),
         turn,
     }

@@ -58,8 +58,8 @@ pub(super) fn to_finish(reason: &Value, has_calls: bool) -> Result<Finish, Gatew
         FinishReason::Missing | FinishReason::Complete => Ok(Finish::Complete),
         FinishReason::ToolCalls if has_calls => Ok(Finish::Complete),
         // The server has lost the call, and the text is only what led up to it.
-        FinishReason::ToolCalls => Ok(Finish::Spoiled(format!("{word}, but no call"))),
-        FinishReason::Unknown => Ok(Finish::Spoiled(word.into_owned())),
+        FinishReason::ToolCalls => Ok(Finish::Withdrawn(format!("{word}, but no call"))),
+        FinishReason::Unknown => Ok(Finish::Withdrawn(word.into_owned())),
         FinishReason::CutOff => Ok(Finish::CutOff),
         FinishReason::Failed => Err(GatewayError::passing(format!(
             "stopped early, with `{word}`"

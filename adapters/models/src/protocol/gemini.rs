@@ -15,7 +15,7 @@ use super::fields::{
 };
 use super::{Protocol, finish_reason};
 use crate::dialect::{Dialect, flatten_parameters};
-use crate::settings::Settings;
+use crate::settings::RemoteSettings;
 
 /// Google asks for this signature on a call that another model has made.
 const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";
@@ -41,7 +41,7 @@ const BLOCK_REASONS: &[&str] = &[
 pub(super) struct Gemini;
 
 impl Protocol for Gemini {
-    fn operation_path(&self, settings: &Settings) -> Vec<String> {
+    fn operation_path(&self, settings: &RemoteSettings) -> Vec<String> {
         let model = settings.model.trim_start_matches("models/");
         let method = if settings.stream {
             "streamGenerateContent"
@@ -51,7 +51,7 @@ impl Protocol for Gemini {
         vec!["models".into(), format!("{model}:{method}")]
     }
 
-    fn request_body(&self, request: &Request, settings: &Settings) -> Value {
+    fn request_body(&self, request: &Request, settings: &RemoteSettings) -> Value {
         let mut body = ObjectBuilder::default();
         if !request.system.is_empty() {
             body.set(
@@ -118,7 +118,11 @@ impl Protocol for Gemini {
             || response["promptFeedback"]["blockReason"].is_string()
     }
 
-    fn parse_reply(&self, response: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
+    fn parse_reply(
+        &self,
+        response: &Value,
+        settings: &RemoteSettings,
+    ) -> Result<Reply, GatewayError> {
         let candidate = &response["candidates"][0];
         let parts = items(&candidate["content"]["parts"]);
 
@@ -170,7 +174,7 @@ fn encode_tool(tool: &Tool) -> Value {
     declaration.into()
 }
 
-fn generation_config(request: &Request, settings: &Settings) -> Value {
+fn generation_config(request: &Request, settings: &RemoteSettings) -> Value {
     let mut config = ObjectBuilder::default();
     if wants_json(request, settings) {
         config.set("responseMimeType", "application/json");
@@ -182,14 +186,14 @@ fn generation_config(request: &Request, settings: &Settings) -> Value {
 }
 
 /// Returns the token with which to resume the last turn, if that is paused.
-fn continuation_token<'r>(request: &'r Request, settings: &Settings) -> Option<&'r Value> {
+fn continuation_token<'r>(request: &'r Request, settings: &RemoteSettings) -> Option<&'r Value> {
     let last_turn = native_turn(request.messages.last()?, settings)?;
     items(last_turn).last()?.get(CONTINUATION_TOKEN)
 }
 
 /// Encodes the conversation. Neighboring messages of one side share an entry, as the results of one
 /// turn's calls must.
-fn encode_contents(request: &Request, settings: &Settings) -> Vec<Value> {
+fn encode_contents(request: &Request, settings: &RemoteSettings) -> Vec<Value> {
     let mut contents = Vec::<Value>::new();
     // A result names its function, and results come in the order of their calls.
     let mut unanswered_calls: std::slice::Iter<'_, ToolCall> = [].iter();

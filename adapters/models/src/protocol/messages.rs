@@ -13,7 +13,7 @@ use super::fields::{
 };
 use super::{Protocol, finish_reason, usage};
 use crate::dialect::flatten_parameters;
-use crate::settings::Settings;
+use crate::settings::RemoteSettings;
 
 /// A limit is required. This one leaves room for thinking, and needs no stream.
 const DEFAULT_MAX_TOKENS: u32 = 16_384;
@@ -27,7 +27,7 @@ const VERTEX_VERSION_WITH_SAMPLING: &str = "vertex-2023-10-16";
 const SAMPLING_FIELDS: [&str; 3] = ["temperature", "top_p", "top_k"];
 
 /// Returns the version of the API to ask for.
-pub(crate) fn anthropic_version(settings: &Settings) -> &str {
+pub(crate) fn anthropic_version(settings: &RemoteSettings) -> &str {
     if let Some(chosen) = settings.header(ANTHROPIC_VERSION_HEADER) {
         return chosen;
     }
@@ -47,7 +47,7 @@ pub(crate) fn anthropic_version(settings: &Settings) -> &str {
 pub(super) struct Messages;
 
 impl Protocol for Messages {
-    fn operation_path(&self, settings: &Settings) -> Vec<String> {
+    fn operation_path(&self, settings: &RemoteSettings) -> Vec<String> {
         if !settings.is_vertex() {
             return vec!["messages".into()];
         }
@@ -60,7 +60,7 @@ impl Protocol for Messages {
         vec!["models".into(), format!("{}:{method}", settings.model)]
     }
 
-    fn request_body(&self, request: &Request, settings: &Settings) -> Value {
+    fn request_body(&self, request: &Request, settings: &RemoteSettings) -> Value {
         let mut body = ObjectBuilder::default();
 
         // Vertex AI has the model in the address, and the version in the body.
@@ -117,7 +117,11 @@ impl Protocol for Messages {
         response["stop_reason"].is_string()
     }
 
-    fn parse_reply(&self, response: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
+    fn parse_reply(
+        &self,
+        response: &Value,
+        settings: &RemoteSettings,
+    ) -> Result<Reply, GatewayError> {
         let Value::Array(blocks) = &response["content"] else {
             return Err(unrecognized(response));
         };
@@ -169,7 +173,7 @@ fn encode_tool(tool: &Tool) -> Value {
 
 /// Encodes the conversation. Neighboring messages of one side share an entry, as the results of one
 /// turn's calls must.
-fn encode_messages(request: &Request, settings: &Settings) -> Vec<Value> {
+fn encode_messages(request: &Request, settings: &RemoteSettings) -> Vec<Value> {
     let mut messages = Vec::<Value>::new();
 
     for (index, message) in request.messages.iter().enumerate() {
@@ -205,7 +209,7 @@ fn has_cache_breakpoint_after(request: &Request, index: usize) -> bool {
 }
 
 /// Encodes the content of the message at `index`.
-fn encode_blocks(request: &Request, index: usize, settings: &Settings) -> Vec<Value> {
+fn encode_blocks(request: &Request, index: usize, settings: &RemoteSettings) -> Vec<Value> {
     let message = &request.messages[index];
     if let Some(turn) = native_turn(message, settings) {
         let is_empty_text = |block: &Value| block["type"] == "text" && block["text"] == "";
@@ -323,7 +327,7 @@ fn parse_finish(stop_reason: &Value, calls: &[&Value]) -> Result<Finish, Gateway
     let has_calls = !calls.is_empty();
     let finish = finish_reason::to_finish(stop_reason, has_calls)?;
     if finish == Finish::Complete && calls.iter().any(|call| call["input"].is_string()) {
-        return Ok(Finish::Spoiled("malformed tool input".to_owned()));
+        return Ok(Finish::Withdrawn("malformed tool input".to_owned()));
     }
     Ok(finish)
 }

@@ -15,15 +15,15 @@ use stipule_engine::gateway::{GatewayError, Reply, Request};
 
 pub(crate) use self::common::{GENERATED_ID_PREFIX, native_turn};
 pub(crate) use self::messages::{ANTHROPIC_VERSION_HEADER, anthropic_version};
-use crate::settings::{Api, Settings};
+use crate::settings::{Api, RemoteSettings};
 
 /// One provider's wire format.
 pub(crate) trait Protocol: Sync {
     /// Returns the path segments that follow `base_url` in a request for a turn.
-    fn operation_path(&self, settings: &Settings) -> Vec<String>;
+    fn operation_path(&self, settings: &RemoteSettings) -> Vec<String>;
 
     /// Returns the body of a request for a turn.
-    fn request_body(&self, request: &Request, settings: &Settings) -> Value;
+    fn request_body(&self, request: &Request, settings: &RemoteSettings) -> Value;
 
     /// Adds a stream's event to `response`, which ends up as the body that a plain request would
     /// have got. Returns the answer's new text.
@@ -33,7 +33,11 @@ pub(crate) trait Protocol: Sync {
     fn is_finished(&self, response: &Value) -> bool;
 
     /// Turns the body of a response into a reply.
-    fn parse_reply(&self, response: &Value, settings: &Settings) -> Result<Reply, GatewayError>;
+    fn parse_reply(
+        &self,
+        response: &Value,
+        settings: &RemoteSettings,
+    ) -> Result<Reply, GatewayError>;
 
     /// Puts the parts of a turn that came before a pause in front of those in `response`.
     fn prepend_paused(&self, _response: &mut Value, _earlier: &[Value]) {}

@@ -14,7 +14,7 @@ use super::fields::{ObjectBuilder, array_field_mut, items, text};
 use super::finish_reason::{self, FinishReason};
 use super::{Protocol, usage};
 use crate::dialect::openai_function;
-use crate::settings::Settings;
+use crate::settings::RemoteSettings;
 
 /// These items wait for a client to act, but are not function calls. Only `extra_body` can ask for
 /// such tools.
@@ -30,11 +30,11 @@ const O_SERIES: [&str; 3] = ["o1", "o3", "o4"];
 pub(super) struct Responses;
 
 impl Protocol for Responses {
-    fn operation_path(&self, _: &Settings) -> Vec<String> {
+    fn operation_path(&self, _: &RemoteSettings) -> Vec<String> {
         vec!["responses".into()]
     }
 
-    fn request_body(&self, request: &Request, settings: &Settings) -> Value {
+    fn request_body(&self, request: &Request, settings: &RemoteSettings) -> Value {
         let mut body = ObjectBuilder::default();
         body.set("model", settings.model.as_str());
 
@@ -102,7 +102,11 @@ impl Protocol for Responses {
         response["status"].is_string()
     }
 
-    fn parse_reply(&self, response: &Value, settings: &Settings) -> Result<Reply, GatewayError> {
+    fn parse_reply(
+        &self,
+        response: &Value,
+        settings: &RemoteSettings,
+    ) -> Result<Reply, GatewayError> {
         let output = items(&response["output"]);
         let parts = answer_parts(output);
         let finish = parse_finish(response, &parts)?;
@@ -137,7 +141,7 @@ impl Protocol for Responses {
     }
 }
 
-fn text_format(request: &Request, settings: &Settings) -> Option<Value> {
+fn text_format(request: &Request, settings: &RemoteSettings) -> Option<Value> {
     let schema = wire_schema(request, settings)?;
     Some(json!({
         "format": {
@@ -149,7 +153,7 @@ fn text_format(request: &Request, settings: &Settings) -> Option<Value> {
     }))
 }
 
-fn encode_tool(tool: &Tool, settings: &Settings) -> Value {
+fn encode_tool(tool: &Tool, settings: &RemoteSettings) -> Value {
     let mut function = openai_function(tool, settings.dialect);
     let is_strict = function["strict"] == true;
     function["type"] = "function".into();
@@ -158,7 +162,7 @@ fn encode_tool(tool: &Tool, settings: &Settings) -> Value {
 }
 
 /// Encodes the message at `index` as input items.
-fn encode_items(request: &Request, index: usize, settings: &Settings) -> Vec<Value> {
+fn encode_items(request: &Request, index: usize, settings: &RemoteSettings) -> Vec<Value> {
     let message = &request.messages[index];
     if let Some(turn) = native_turn(message, settings)
         && !items(turn).iter().any(is_bare_reasoning)
@@ -256,7 +260,7 @@ fn parse_finish(response: &Value, answer_parts: &[&Value]) -> Result<Finish, Gat
     for item in output {
         let kind = text(&item["type"]);
         if UNSUPPORTED_CALLS.contains(&kind) {
-            return Ok(Finish::Spoiled(kind.to_owned()));
+            return Ok(Finish::Withdrawn(kind.to_owned()));
         }
     }
 
@@ -314,7 +318,7 @@ fn is_bare_reasoning(item: &Value) -> bool {
 
 /// OpenAI sends encrypted reasoning unasked. Azure is asked for it, but only for a model that is
 /// known to reason, since others reject the request.
-fn must_ask_for_reasoning(settings: &Settings) -> bool {
+fn must_ask_for_reasoning(settings: &RemoteSettings) -> bool {
     let model = &settings.model;
     let is_o_series = O_SERIES.iter().any(|series| model.starts_with(series));
     let is_gpt_5_or_later = gpt_version(model).is_some_and(|version| version >= (5, 0));

@@ -125,7 +125,7 @@ impl Gateway for SealedGateway {
         if let Some(model) = &mut reply.model {
             self.redact(model);
         }
-        if let Finish::Spoiled(reason) = &mut reply.finish {
+        if let Finish::Withdrawn(reason) = &mut reply.finish {
             self.redact(reason);
         }
         if let Some(native) = &mut reply.native {

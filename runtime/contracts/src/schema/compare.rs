@@ -10,7 +10,7 @@ use super::{Canonical, Formats, Schema};
 /// Whether a reader accepts everything that a writer can send.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "verdict", rename_all = "lowercase")]
-pub enum Verdict {
+pub enum Compatibility {
     /// It is proved that the reader accepts every value.
     Compatible,
     /// The reader refuses some value.
@@ -26,7 +26,7 @@ pub enum Verdict {
     },
 }
 
-impl Verdict {
+impl Compatibility {
     pub(crate) fn unknown(reason: impl Into<String>) -> Self {
         Self::Unknown {
             reason: reason.into(),
@@ -41,9 +41,9 @@ impl Verdict {
 }
 
 /// Compares two schemas as the JSON Schema standard reads them, so `format` is only an annotation.
-pub fn compare(writer: &Schema, reader: &Schema) -> Verdict {
+pub fn compare(writer: &Schema, reader: &Schema) -> Compatibility {
     if writer.document() == reader.document() {
-        return Verdict::Compatible;
+        return Compatibility::Compatible;
     }
 
     let formats = Formats::Annotate;
@@ -68,37 +68,39 @@ pub(crate) fn compare_canonical(
     writer: Canonical,
     reader: Canonical,
     is_counterexample: &dyn Fn(&Value) -> bool,
-) -> Verdict {
+) -> Compatibility {
     let writer = match writer {
         Ok(writer) => writer,
-        Err(reason) => return Verdict::Unknown { reason },
+        Err(reason) => return Compatibility::Unknown { reason },
     };
     let reader = match reader {
         Ok(reader) => reader,
-        Err(reason) => return Verdict::Unknown { reason },
+        Err(reason) => return Compatibility::Unknown { reason },
     };
 
     let containment = reader.covers(&writer);
     if matches!(containment, Ok(Containment::Yes)) {
-        return Verdict::Compatible;
+        return Compatibility::Compatible;
     }
 
     // The difference holds just the offending values, but cannot always be written down.
     if let Ok(difference) = writer.subtract(&reader)
         && let Some(value) = shortest_sample(formats, &difference, is_counterexample)
     {
-        return Verdict::refuted_by(value);
+        return Compatibility::refuted_by(value);
     }
     if let Some(value) = shortest_sample(formats, &writer, is_counterexample) {
-        return Verdict::refuted_by(value);
+        return Compatibility::refuted_by(value);
     }
 
     match containment {
-        Ok(Containment::No) => Verdict::Incompatible {
+        Ok(Containment::No) => Compatibility::Incompatible {
             counterexample: None,
         },
-        Ok(Containment::Unknown(reason)) => Verdict::unknown(reason.as_str().replace('_', " ")),
-        _ => Verdict::unknown("a schema uses keywords that cannot be compared"),
+        Ok(Containment::Unknown(reason)) => {
+            Compatibility::unknown(reason.as_str().replace('_', " "))
+        }
+        _ => Compatibility::unknown("a schema uses keywords that cannot be compared"),
     }
 }
 

@@ -15,14 +15,14 @@ const SCHEMAS_FOLDER: &str = "schemas";
 
 /// A loader for the schemas that one file mentions.
 #[derive(Clone, Copy)]
-pub struct Schemas<'a> {
+pub struct SchemaLoader<'a> {
     /// The project's files.
     pub files: &'a Files,
     /// The folder of the file that mentions the schemas. It is searched before the project's root.
     pub folder: &'a Path,
 }
 
-impl Schemas<'_> {
+impl SchemaLoader<'_> {
     /// Loads the schema that a node holds or names.
     pub fn read(self, node: &Node) -> Read<Schema> {
         match &node.kind {

@@ -1,6 +1,6 @@
 //! JSON Schemas, made self-contained and ready to validate.
 //!
-//! [`Schemas`] loads a schema, and bundles the files that it refers to into one document. A
+//! [`SchemaLoader`] loads a schema, and bundles the files that it refers to into one document. A
 //! [`Schema`] validates and normalizes values, and a [`Place`] points at one of its subschemas.
 //!
 //! The *writer* of a value is whatever produces it, and its *reader* is whatever takes it.
@@ -35,10 +35,10 @@ use stipule_source::Span;
 
 use self::bundle::SourceMap;
 pub(crate) use self::compare::compare_canonical;
-pub use self::compare::{Verdict, compare};
+pub use self::compare::{Compatibility, compare};
 pub(crate) use self::defaults::{Guarantees, changed_defaults};
 pub use self::kinds::Kinds;
-pub use self::load::Schemas;
+pub use self::load::SchemaLoader;
 pub use self::place::Place;
 pub(crate) use self::place::entries;
 pub(crate) use self::samples::{cyclic, samples_of};
@@ -201,7 +201,7 @@ impl<'de> Deserialize<'de> for Schema {
 
 /// Replaces a `$ref` at the root of a schema with the keywords of its target, since those who call
 /// tools want the properties at the top.
-pub fn unfolded(mut schema: Value) -> Value {
+pub fn inline_root_ref(mut schema: Value) -> Value {
     if let Some(reference) = schema["$ref"].as_str()
         && let Some(pointer) = reference.strip_prefix('#')
         && let Some(Value::Object(target)) = schema.pointer(pointer).cloned()

@@ -345,7 +345,7 @@ impl<'a> Place<'a> {
 
     /// Returns whether subschemas that all hold of an object list its properties and say nothing of
     /// others. Such an object loses its undeclared properties when it is admitted.
-    pub fn closes(conjunction: &[Self]) -> bool {
+    pub fn is_closed(conjunction: &[Self]) -> bool {
         let lists_properties = |place: &Self| entries(&place.schema["properties"]).next().is_some();
         let mentions_others = |place: &Self| place.has_any(OTHER_PROPERTY_KEYWORDS);
         conjunction.iter().any(lists_properties) && !conjunction.iter().any(mentions_others)

@@ -51,7 +51,7 @@ fn prune_object(
 fn kept_property<'a>(alternatives: &[Conjunction<'a>], name: &str) -> Vec<Conjunction<'a>> {
     let mut conjunctions = Vec::new();
     for alternative in alternatives {
-        if !Place::closes(alternative) || conjunction::declares(alternative, name) {
+        if !Place::is_closed(alternative) || conjunction::declares(alternative, name) {
             conjunctions.push(conjunction::property(alternative, name));
         }
     }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Bump, Definition, Skill, Terms, schema_change};
+use super::{Bump, Definition, Skill, SkillMetadata, schema_change};
 
 /// The keys of a definition that a patch may change.
 const PATCH_KEYS: &[&str] = &[
@@ -60,7 +60,7 @@ pub fn changes(old: &Skill, new: &Skill) -> Vec<Change> {
         let message = format!("its id went from `{}` to `{}`", old.id, new.id);
         changes.push(Change::new(Bump::Major, message));
     }
-    changes.extend(authority_changes(&old.terms, &new.terms));
+    changes.extend(authority_changes(&old.metadata, &new.metadata));
     changes.extend(wording_changes(old, new));
 
     if changes.is_empty() {
@@ -72,7 +72,7 @@ pub fn changes(old: &Skill, new: &Skill) -> Vec<Change> {
 }
 
 /// Compares what two versions may do. More authority needs a major bump, and less a minor one.
-fn authority_changes(old: &Terms, new: &Terms) -> Vec<Change> {
+fn authority_changes(old: &SkillMetadata, new: &SkillMetadata) -> Vec<Change> {
     let mut changes = Vec::new();
     let mut add = |bump, message: String| changes.push(Change::new(bump, message));
 

@@ -42,7 +42,7 @@ impl ContextSource {
 pub struct Composed {
     /// What is put before the user's message.
     #[serde(rename = "opening")]
-    pub opening: Opening,
+    pub prefix: MessagePrefix,
     /// The earlier turns of a chat, each as a message and its answer.
     pub history: Vec<(String, String)>,
     /// What went into the prompt.
@@ -50,13 +50,13 @@ pub struct Composed {
     /// Whether the model's answer is taken as the output's `text`, and not parsed as JSON.
     pub answers_in_text: bool,
     /// The skills that the model may load, if it is told of any.
-    pub loadable: Option<Loadable>,
+    pub loadable: Option<LoadableSkills>,
 }
 
 /// What the `Skill` tool may load beside the project's own skills.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Loadable {
+pub struct LoadableSkills {
     /// Whether it may load the skills in the user's home folder.
     pub with_home: bool,
     /// Each @skills address, with another name that the model knows it by.
@@ -66,7 +66,7 @@ pub struct Loadable {
 /// The text that a message's references put before it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Opening {
+pub struct MessagePrefix {
     /// The text that comes first.
     pub preface: String,
     /// The skill that the message invokes, if it starts with `/name`.
@@ -82,9 +82,9 @@ pub struct Invocation {
     pub body: String,
 }
 
-impl Opening {
+impl MessagePrefix {
     /// Returns the text that the model gets for a message.
-    pub fn around(&self, message: &str) -> String {
+    pub fn apply(&self, message: &str) -> String {
         let preface = &self.preface;
         match &self.invocation {
             Some(invocation) => {

@@ -15,7 +15,7 @@ pub struct Definition {
     pub id: SkillId,
     /// What the descriptor states by itself.
     #[serde(flatten)]
-    pub terms: Terms,
+    pub metadata: SkillMetadata,
     /// The JSON Schema of the skill's input.
     #[schemars(with = "Value")]
     pub input_schema: Schema,
@@ -43,7 +43,7 @@ pub struct Definition {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(rename = "Terms")]
-pub struct Terms {
+pub struct SkillMetadata {
     /// What the skill is for.
     pub description: Option<String>,
     /// How much harm the skill can do.
@@ -94,7 +94,7 @@ impl Definition {
     /// `output_schema` asks for JSON.
     pub fn composed(
         id: SkillId,
-        metadata: Terms,
+        metadata: SkillMetadata,
         instructions: String,
         output_schema: Option<Schema>,
         mut composed: Composed,
@@ -107,7 +107,7 @@ impl Definition {
 
         Some(Self {
             id,
-            terms: metadata,
+            metadata,
             input_schema: Schema::new(text_schema("task")).ok()?,
             output_schema,
             instructions,

@@ -8,7 +8,7 @@ use serde_json::Value;
 use stipule_source::yaml::{Fields, Node, Read};
 use stipule_source::{Code, Diagnostic, Files, Report};
 
-use super::{Risk, SkillId, Terms, dotted_name, parse_version};
+use super::{Risk, SkillId, SkillMetadata, dotted_name, parse_version};
 use crate::Version;
 
 const COST_HINTS: &[(&str, &str)] = &[("low", "low"), ("medium", "medium"), ("high", "high")];
@@ -25,7 +25,7 @@ pub struct Descriptor {
     /// Who looks after the skill.
     pub owner: Option<String>,
     /// What the descriptor states without another file.
-    pub terms: Terms,
+    pub metadata: SkillMetadata,
     node: Node,
     problems: Vec<Diagnostic>,
 }
@@ -44,7 +44,7 @@ pub struct Listing {
     pub path: String,
     /// What the descriptor states without another file.
     #[serde(flatten)]
-    pub terms: Terms,
+    pub metadata: SkillMetadata,
     /// The input schema as the descriptor gives it, which may be a path or a name.
     pub input_schema: Value,
     /// The output schema as the descriptor gives it, which may be a path or a name.
@@ -58,7 +58,7 @@ struct Header {
     id: SkillId,
     version: Version,
     owner: Option<String>,
-    metadata: Terms,
+    metadata: SkillMetadata,
 }
 
 impl Descriptor {
@@ -83,14 +83,14 @@ impl Descriptor {
             version: header.version,
             folder: folder.to_owned(),
             owner: header.owner,
-            terms: header.metadata,
+            metadata: header.metadata,
             node,
             problems,
         })
     }
 
     /// Returns the descriptor as it was written.
-    pub fn written(&self) -> &Node {
+    pub fn node(&self) -> &Node {
         &self.node
     }
 
@@ -107,7 +107,7 @@ impl Descriptor {
             version: self.version.clone(),
             owner: self.owner.clone(),
             path: Files::show(&self.folder),
-            terms: self.terms.clone(),
+            metadata: self.metadata.clone(),
             input_schema: as_written("input_schema"),
             output_schema: as_written("output_schema"),
             context: as_written("context"),
@@ -148,7 +148,7 @@ fn read_version(node: &Node) -> Read<Version> {
     parse_version(node.text()?).map_err(|error| node.invalid(error))
 }
 
-fn read_metadata(fields: &mut Fields<'_>) -> Terms {
+fn read_metadata(fields: &mut Fields<'_>) -> SkillMetadata {
     let required = fields
         .optional("required_capabilities", |list| list.each(read_capability))
         .unwrap_or_default();
@@ -161,7 +161,7 @@ fn read_metadata(fields: &mut Fields<'_>) -> Terms {
     let model_features = fields.optional("model_features", |list| list.each(Node::string));
     let cost_hint = fields.optional("cost_hint", |node| node.word("cost", COST_HINTS));
 
-    Terms {
+    SkillMetadata {
         description: description.map(|text| text.trim().to_owned()),
         risk: risk.unwrap_or_default(),
         required_capabilities: required,

@@ -21,7 +21,7 @@ pub(super) fn unfilled_placeholders(
     let mut errors = Vec::new();
     for passage in passages(source.text()) {
         let span = source.span(passage.range);
-        for placeholder in Placeholder::all_in(span.text()) {
+        for placeholder in Placeholder::find_all(span.text()) {
             // Braces around any other name may be meant as they are, as in instructions about a
             // template language.
             let names_our_data = placeholder.reads_input()
@@ -59,7 +59,7 @@ fn unfilled_error(placeholder: &Placeholder<'_>, passage: &Span) -> Diagnostic {
     let expression = if reads_context(placeholder) {
         placeholder.expression.to_owned()
     } else {
-        placeholder.meant(&[])
+        placeholder.intended_expression(&[])
     };
 
     let message = format!(

@@ -23,12 +23,12 @@ use stipule_source::yaml::Node;
 use stipule_source::{Excerpt, Source, Span};
 
 pub use self::change::{Change, changes};
-pub use self::composed::{Composed, ContextSource, Invocation, Loadable, Opening};
-pub use self::definition::{Context, Definition, Example, Terms, text_schema};
+pub use self::composed::{Composed, ContextSource, Invocation, LoadableSkills, MessagePrefix};
+pub use self::definition::{Context, Definition, Example, SkillMetadata, text_schema};
 pub use self::descriptor::{Descriptor, Listing};
 pub use self::id::{SkillId, SkillRef, dotted_name};
 pub use self::risk::Risk;
-pub use self::version::{Bump, line, parse_version};
+pub use self::version::{Bump, parse_version, release_line};
 use crate::{Digest, Version};
 
 /// The file names that make a folder a skill.
@@ -44,7 +44,7 @@ pub struct Skill {
     /// All that shapes the skill's behaviour.
     pub definition: Definition,
     /// The descriptor as it was written, so that a diagnostic can point at its keys.
-    pub written: Node,
+    pub descriptor: Node,
     /// The prompt's template and where it was written, if the skill has one.
     pub prompt: Option<Excerpt>,
 }
@@ -57,7 +57,7 @@ impl Skill {
             version: Version::new(0, 0, 0),
             digest: definition.digest(),
             definition,
-            written: Node::from_json(&json!({}), span),
+            descriptor: Node::from_json(&json!({}), span),
             prompt: None,
         }
     }
@@ -77,7 +77,7 @@ impl Skill {
             version,
             digest,
             definition,
-            written: Node::from_json(stored, &source.whole()),
+            descriptor: Node::from_json(stored, &source.whole()),
             prompt,
         })
     }
@@ -88,10 +88,10 @@ impl Skill {
     }
 
     /// Returns the span of `key` in the descriptor, or of the whole descriptor if it lacks the key.
-    pub fn place(&self, key: &str) -> &Span {
-        match self.written.entry(key) {
+    pub fn span_of(&self, key: &str) -> &Span {
+        match self.descriptor.entry(key) {
             Some(entry) => &entry.key,
-            None => &self.written.span,
+            None => &self.descriptor.span,
         }
     }
 }

@@ -12,7 +12,7 @@ use super::descriptor::read_required_capability;
 use super::instructions::{unfilled_placeholders, without_frontmatter};
 use super::{Context, Definition, Descriptor, Example, Skill};
 use crate::Schema;
-use crate::schema::Schemas;
+use crate::schema::SchemaLoader;
 
 const INSTRUCTIONS_FILE: &str = "instructions.md";
 const SKILL_MD_FILE: &str = "SKILL.md";
@@ -58,7 +58,7 @@ impl Package<'_> {
         let template = prompt.as_ref().map(|source| source.text().trim_end());
         let definition = Definition {
             id: descriptor.id.clone(),
-            terms: descriptor.terms.clone(),
+            metadata: descriptor.metadata.clone(),
             input_schema: input_schema?,
             output_schema: output_schema?,
             instructions: instructions?,
@@ -71,14 +71,14 @@ impl Package<'_> {
             version: descriptor.version.clone(),
             digest: definition.digest(),
             definition,
-            written: descriptor.written().clone(),
+            descriptor: descriptor.node().clone(),
             prompt: prompt.as_ref().map(Excerpt::of),
         })
     }
 
     /// Returns the descriptor's value under `key`, unless it is absent or null.
     fn get(&self, key: &str) -> Option<&Node> {
-        let node = self.descriptor.written().get(key)?;
+        let node = self.descriptor.node().get(key)?;
         if node.is_null() { None } else { Some(node) }
     }
 
@@ -97,8 +97,8 @@ impl Package<'_> {
     }
 
     fn schema(&self, key: &str) -> Option<Schema> {
-        let node = self.descriptor.written().get(key)?;
-        let loader = Schemas {
+        let node = self.descriptor.node().get(key)?;
+        let loader = SchemaLoader {
             files: self.files,
             folder: &self.descriptor.folder,
         };
@@ -159,7 +159,7 @@ impl Package<'_> {
 
         let message = format!("the skill `{}` has no instructions", descriptor.id);
         let path = Files::show(&descriptor.folder.join(INSTRUCTIONS_FILE));
-        let error = Diagnostic::error(Code::UnreadableFile, message, &descriptor.written().span);
+        let error = Diagnostic::error(Code::UnreadableFile, message, &descriptor.node().span);
         Err(error.help(format!("write them in `{path}`")))
     }
 
@@ -205,7 +205,7 @@ impl Package<'_> {
     }
 
     fn call_context(&self, capability: &Node, with: Option<&Node>) -> Read<Context> {
-        let required = &self.descriptor.terms.required_capabilities;
+        let required = &self.descriptor.metadata.required_capabilities;
         Ok(Context::Call {
             call: read_required_capability(capability, required)?,
             with: with.map(Node::to_json).unwrap_or_default(),
@@ -238,7 +238,7 @@ impl Package<'_> {
 
     fn example_input(&self, fields: &mut Fields<'_>, schema: Option<&Schema>) -> Option<Value> {
         let node = fields.require("input")?;
-        let value = self.report.keep(node.to_faithful_json())?;
+        let value = self.report.keep(node.to_lossless_json())?;
         let schema = schema?;
 
         // A skill gets its input with the defaults filled in, and an example is sent in the same
@@ -250,7 +250,7 @@ impl Package<'_> {
 
     fn example_output(&self, fields: &mut Fields<'_>, schema: Option<&Schema>) -> Option<Value> {
         let node = fields.require("output")?;
-        let value = self.report.keep(node.to_faithful_json())?;
+        let value = self.report.keep(node.to_lossless_json())?;
 
         self.validate_example(node, &value, schema?, "output_schema");
         Some(value)

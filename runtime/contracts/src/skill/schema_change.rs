@@ -7,7 +7,7 @@ use stipule_source::json;
 
 use super::{Bump, Change};
 use crate::Schema;
-use crate::schema::{Verdict, changed_defaults};
+use crate::schema::{Compatibility, changed_defaults};
 use crate::types::{Identity, Object, Type, Variant};
 
 /// The search for added and removed properties stops at a path of this many bytes.
@@ -39,8 +39,8 @@ pub(super) fn of_input(old: &Schema, new: &Schema) -> Vec<Change> {
 
     // Callers need not give an input that has a default.
     let new_contract = new.for_callers();
-    let old_type = Type::written_by(&old.for_callers());
-    let new_type = Type::written_by(&new_contract);
+    let old_type = Type::of_schema(&old.for_callers());
+    let new_type = Type::of_schema(&new_contract);
 
     let verdict = old_type.fits(&new_contract, &new_contract.root());
     let removed = Excess::of(&old_type, &new_type);
@@ -60,8 +60,8 @@ pub(super) fn of_output(old: &Schema, new: &Schema) -> Vec<Change> {
         return Vec::new();
     }
 
-    let old_type = Type::written_by(old);
-    let new_type = Type::written_by(new);
+    let old_type = Type::of_schema(old);
+    let new_type = Type::of_schema(new);
 
     let verdict = new_type.fits(old, &old.root());
     let removed = Excess::of(&old_type, &new_type);
@@ -82,17 +82,17 @@ pub(super) fn of_output(old: &Schema, new: &Schema) -> Vec<Change> {
 
 impl Wording {
     /// Describes any incompatibility, and each property that was removed or added.
-    fn describe(&self, verdict: Verdict, removed: &Excess, added: &Excess) -> Vec<Change> {
+    fn describe(&self, verdict: Compatibility, removed: &Excess, added: &Excess) -> Vec<Change> {
         let name = self.name;
         let mut changes = Vec::new();
 
         match verdict {
-            Verdict::Compatible => {}
-            Verdict::Incompatible { counterexample } => changes.push(Change {
+            Compatibility::Compatible => {}
+            Compatibility::Incompatible { counterexample } => changes.push(Change {
                 counterexample,
                 ..Change::new(Bump::Major, self.incompatible)
             }),
-            Verdict::Unknown { reason } => {
+            Compatibility::Unknown { reason } => {
                 let message = format!("the new {name} cannot be proved compatible: {reason}");
                 changes.push(Change::new(Bump::Major, message));
             }
@@ -204,12 +204,12 @@ impl Excess {
                 format!("{path}.{name}")
             };
             let their_fields = theirs.iter().filter_map(|object| object.fields.get(name));
-            let their_types: Vec<_> = their_fields.map(|field| field.of.clone()).collect();
+            let their_types: Vec<_> = their_fields.map(|field| field.value_type.clone()).collect();
 
             if their_types.is_empty() {
                 self.properties.insert(path);
             } else {
-                self.compare(&field.of, &their_types, &path);
+                self.compare(&field.value_type, &their_types, &path);
             }
         }
     }

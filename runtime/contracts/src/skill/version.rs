@@ -23,7 +23,7 @@ pub fn parse_version(text: &str) -> Result<Version, String> {
 
 /// Returns a key for a version's release line. Versions in one line keep each other's contract. A
 /// line is a major version or, below 1.0, a minor one.
-pub fn line(version: &Version) -> (u64, u64) {
+pub fn release_line(version: &Version) -> (u64, u64) {
     if version.major == 0 {
         (0, version.minor)
     } else {
@@ -53,7 +53,7 @@ impl Bump {
     pub fn between(old: &Version, new: &Version) -> Self {
         if new.cmp_precedence(old).is_le() {
             Self::None
-        } else if line(old) != line(new) {
+        } else if release_line(old) != release_line(new) {
             Self::Major
         } else if new.minor != old.minor || (new.major == 0 && new.patch != old.patch) {
             Self::Minor

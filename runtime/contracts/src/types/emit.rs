@@ -158,7 +158,7 @@ impl Emitter {
 
     fn list(&mut self, list: &List) -> Option<Value> {
         let mut prefix_items = Vec::new();
-        for item in &list.first {
+        for item in &list.prefix {
             prefix_items.push(self.union(item)?);
         }
 
@@ -174,7 +174,7 @@ impl Emitter {
         let mut properties = Map::new();
         let mut required = Vec::new();
         for (name, field) in object.fields.iter() {
-            properties.insert(name.clone(), self.union(&field.of)?);
+            properties.insert(name.clone(), self.union(&field.value_type)?);
             if field.required {
                 required.push(name.as_str());
             }

@@ -65,7 +65,7 @@ pub(super) fn variants(origin: &Origin) -> Vec<Variant> {
             places: &subschemas,
         };
 
-        let is_pruned = Place::closes(&subschemas);
+        let is_pruned = Place::is_closed(&subschemas);
         for variant in alternative.variants() {
             expanded.push(Expanded { variant, is_pruned });
         }
@@ -224,7 +224,7 @@ impl Alternative<'_> {
         };
         let prefix_length = conjunction::prefix_length(self.places);
         List {
-            first: (0..prefix_length).map(item_at).collect(),
+            prefix: (0..prefix_length).map(item_at).collect(),
             rest: item_at(prefix_length),
             keywords,
         }
@@ -258,14 +258,14 @@ impl Alternative<'_> {
             || guarantees.is_some_and(|guarantees| guarantees.fills(name));
         let has_defaults = guarantees.is_some_and(|guarantees| guarantees.reaches_property(name));
         Field {
-            of: self.child(conjunction::property(self.places, name), has_defaults),
+            value_type: self.child(conjunction::property(self.places, name), has_defaults),
             required,
         }
     }
 
     /// Returns the type of the undeclared properties, unless they are dropped or refused.
     fn other_properties(&self, guarantees: Option<&Guarantees<'_>>) -> Option<Type> {
-        if Place::closes(self.places) || self.refuses_other_properties() {
+        if Place::is_closed(self.places) || self.refuses_other_properties() {
             return None;
         }
 
@@ -376,7 +376,7 @@ fn add_optional_fields(object: &mut Object, other: &Object) {
     for (name, field) in other.fields.iter() {
         if !object.fields.contains_key(name) {
             let optional = Field {
-                of: field.of.clone(),
+                value_type: field.value_type.clone(),
                 required: false,
             };
             Arc::make_mut(&mut object.fields).insert(name.clone(), optional);

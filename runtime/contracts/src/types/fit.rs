@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::emit::{Approximation, emit};
 use super::{Type, Variant};
 use crate::Schema;
-use crate::schema::{Canonical, Formats, Kinds, Place, Verdict, compare_canonical, samples_of};
+use crate::schema::{
+    Canonical, Compatibility, Formats, Kinds, Place, compare_canonical, samples_of,
+};
 
 /// The cache of canonical forms is emptied when it has this many.
 const MAX_CACHED_FORMS: usize = 4096;
@@ -17,7 +19,7 @@ const TOO_LITTLE_KNOWN: &str = "not enough is known about the value";
 impl Type {
     /// Decides whether every value of this type is valid under the subschema of `reader` at
     /// `place`.
-    pub fn fits(&self, reader: &Schema, place: &Place<'_>) -> Verdict {
+    pub fn fits(&self, reader: &Schema, place: &Place<'_>) -> Compatibility {
         let check = FitCheck {
             writer: self,
             reader,
@@ -61,17 +63,17 @@ struct FitCheck<'a> {
 impl FitCheck<'_> {
     /// Tries to prove the fit with every value that might occur, and then to refute it with those
     /// that can.
-    fn run(&self) -> Verdict {
+    fn run(&self) -> Compatibility {
         if self.writer.is_invalid() || self.comes_from_the_reader() {
-            return Verdict::Compatible;
+            return Compatibility::Compatible;
         }
 
         let Some(over) = emit(self.writer, Approximation::Over) else {
-            return Verdict::unknown("its type is too large");
+            return Compatibility::unknown("its type is too large");
         };
         let over_verdict = self.compare(&over.document);
-        if over_verdict == Verdict::Compatible {
-            return Verdict::Compatible;
+        if over_verdict == Compatibility::Compatible {
+            return Compatibility::Compatible;
         }
         if let Some(verdict) = self.validate_constants() {
             return verdict;
@@ -82,28 +84,28 @@ impl FitCheck<'_> {
         } else if let Some(under) = emit(self.writer, Approximation::Under) {
             self.compare(&under.document)
         } else {
-            Verdict::unknown(TOO_LITTLE_KNOWN)
+            Compatibility::unknown(TOO_LITTLE_KNOWN)
         };
-        if let Verdict::Incompatible {
+        if let Compatibility::Incompatible {
             counterexample: Some(value),
         } = under_verdict
         {
-            return Verdict::refuted_by(value);
+            return Compatibility::refuted_by(value);
         }
 
         if !self.writer.kinds().overlaps(accepted_kinds(self.place)) {
-            return Verdict::Incompatible {
+            return Compatibility::Incompatible {
                 counterexample: None,
             };
         }
 
         match under_verdict {
             // A type may be wider than its schema, so only a validated value proves a mismatch.
-            Verdict::Incompatible { .. } => {
-                Verdict::unknown("the schemas differ, but no value was found that shows it")
+            Compatibility::Incompatible { .. } => {
+                Compatibility::unknown("the schemas differ, but no value was found that shows it")
             }
-            Verdict::Unknown { .. } if over.is_exact => under_verdict,
-            _ => Verdict::unknown(TOO_LITTLE_KNOWN),
+            Compatibility::Unknown { .. } if over.is_exact => under_verdict,
+            _ => Compatibility::unknown(TOO_LITTLE_KNOWN),
         }
     }
 
@@ -116,10 +118,10 @@ impl FitCheck<'_> {
     }
 
     /// Compares a schema that was emitted for the type with the reader.
-    fn compare(&self, emitted: &Value) -> Verdict {
+    fn compare(&self, emitted: &Value) -> Compatibility {
         // Equal references could still lead to different definitions.
         if emitted == self.place.schema && emitted.get("$defs").is_none() {
-            return Verdict::Compatible;
+            return Compatibility::Compatible;
         }
 
         let validator = LazyCell::new(|| Formats::Check.validator(emitted));
@@ -138,18 +140,18 @@ impl FitCheck<'_> {
 
     /// Decides the fit by the type's constants, if they are enough. They can simply be validated,
     /// even under a schema that cannot be compared.
-    fn validate_constants(&self) -> Option<Verdict> {
+    fn validate_constants(&self) -> Option<Compatibility> {
         for variant in self.writer.variants() {
             if let Variant::Constant(value) = variant
                 && self.reader.refuses_at(self.place, value)
             {
-                return Some(Verdict::refuted_by(value.clone()));
+                return Some(Compatibility::refuted_by(value.clone()));
             }
         }
 
         let is_accepted = |value: &Value| self.reader.accepts_at(self.place, value) == Some(true);
         if self.writer.constants()?.into_iter().all(is_accepted) {
-            Some(Verdict::Compatible)
+            Some(Compatibility::Compatible)
         } else {
             None
         }
@@ -172,13 +174,13 @@ fn can_occur_as(variant: &Variant, value: &Value) -> bool {
     match (variant, value) {
         (Variant::List(list), Value::Array(items)) => {
             items.iter().enumerate().all(|(index, item)| {
-                let item_type = list.first.get(index).unwrap_or(&list.rest);
+                let item_type = list.prefix.get(index).unwrap_or(&list.rest);
                 can_occur(item_type, item)
             })
         }
         (Variant::Object(object), Value::Object(map)) => map.iter().all(|(name, child)| {
             let child_type = match object.fields.get(name) {
-                Some(field) => Some(&field.of),
+                Some(field) => Some(&field.value_type),
                 None => object.rest.as_ref(),
             };
             child_type.is_some_and(|child_type| can_occur(child_type, child))
@@ -191,7 +193,7 @@ fn can_occur_as(variant: &Variant, value: &Value) -> bool {
 fn is_subset(inner: &Value, outer: &Value) -> bool {
     let inner = cached_canonical(inner);
     let outer = cached_canonical(outer);
-    compare_canonical(Formats::Check, inner, outer, &|_| false) == Verdict::Compatible
+    compare_canonical(Formats::Check, inner, outer, &|_| false) == Compatibility::Compatible
 }
 
 /// Returns the canonical form of an emitted schema. The same few types meet many readers, and the

@@ -90,7 +90,7 @@ impl Type {
     }
 
     /// Returns the type of what [`Schema::admit`] gives.
-    pub fn written_by(schema: &Schema) -> Self {
+    pub fn of_schema(schema: &Schema) -> Self {
         Self::from_origin(Origin::root_of(schema))
     }
 

@@ -82,11 +82,11 @@ impl Variant {
         let mut children = Vec::new();
         match self {
             Self::List(list) => {
-                children.extend(&list.first);
+                children.extend(&list.prefix);
                 children.push(&list.rest);
             }
             Self::Object(object) => {
-                children.extend(object.fields.values().map(|field| &field.of));
+                children.extend(object.fields.values().map(|field| &field.value_type));
                 if let Some(rest) = &object.rest {
                     children.push(rest);
                 }
@@ -142,7 +142,7 @@ impl Keywords {
 #[derive(Clone)]
 pub struct List {
     /// The types of the first items, one for each position.
-    pub first: Vec<Type>,
+    pub prefix: Vec<Type>,
     /// The type of every later item. It has no values if there can be no such item.
     pub rest: Type,
     /// What else holds of the list, such as `minItems`.
@@ -161,7 +161,7 @@ impl List {
         }
 
         Self {
-            first: Vec::new(),
+            prefix: Vec::new(),
             rest: item,
             keywords,
         }
@@ -171,7 +171,7 @@ impl List {
     pub fn exactly(items: Vec<Type>) -> Self {
         let length = items.len();
         Self {
-            first: items,
+            prefix: items,
             ..Self::of(Type::never(), (length, Some(length)))
         }
     }
@@ -183,7 +183,7 @@ impl List {
 
     /// Returns the types of the first items, and then that of the rest.
     pub(crate) fn item_types(&self) -> impl Iterator<Item = &Type> {
-        self.first.iter().chain([&self.rest])
+        self.prefix.iter().chain([&self.rest])
     }
 
     /// Returns the minimum length, and the maximum if there is one.
@@ -193,7 +193,7 @@ impl List {
             return (min, max);
         }
 
-        let max = max.unwrap_or(usize::MAX).min(self.first.len());
+        let max = max.unwrap_or(usize::MAX).min(self.prefix.len());
         (min, Some(max))
     }
 }
@@ -213,7 +213,7 @@ impl Object {
     /// Makes an object that always has these properties, and no others.
     pub fn exactly(fields: impl IntoIterator<Item = (String, Type)>) -> Self {
         let required_field = |value_type| Field {
-            of: value_type,
+            value_type,
             required: true,
         };
         let fields = fields
@@ -248,7 +248,7 @@ impl Object {
 #[derive(Clone)]
 pub struct Field {
     /// The type of the property's value.
-    pub of: Type,
+    pub value_type: Type,
     /// Whether the property is always there.
     pub required: bool,
 }
@@ -256,7 +256,7 @@ pub struct Field {
 impl Field {
     /// Returns the values that the field's schema lists in a `const` or an `enum`.
     fn listed_values(&self) -> Option<&[Value]> {
-        let origin = self.of.0.origin.as_ref()?;
+        let origin = self.value_type.0.origin.as_ref()?;
         origin.places().find_map(|place| place.constants())
     }
 }

@@ -8,7 +8,7 @@ use tokio::task::{JoinError, JoinSet};
 use super::entries::events_entry;
 use super::{Committed, Driver, Interruption, LeaseGuard};
 use crate::event::Event;
-use crate::executor::Setting;
+use crate::executor::EffectContext;
 use crate::record::Run;
 use crate::rehearsal::Shadow;
 use crate::store::{StoreError, Subscription, Topic};
@@ -63,7 +63,7 @@ impl ActiveRun {
     /// Returns the run's record as of the last commit.
     pub fn run(&self) -> Run {
         let state = self.machine.state();
-        Run::of(state, state.status())
+        Run::from_state(state, state.status())
     }
 
     /// Drives the run until it ends, waits or is stopped.
@@ -81,7 +81,7 @@ impl ActiveRun {
         for shadow in shadows {
             self.driver.spawn_shadow(self.lease.run(), shadow).await;
         }
-        Ok(Run::of(self.machine.state(), status))
+        Ok(Run::from_state(self.machine.state(), status))
     }
 
     async fn drive(&mut self, shadows: &mut Vec<Shadow>) -> Result<Status, StoreError> {
@@ -220,7 +220,7 @@ impl Driver {
         let observer = Arc::clone(&self.observer);
         let store = Arc::clone(&self.store);
         async move {
-            let setting = Setting {
+            let setting = EffectContext {
                 observer: &observer,
                 cache: Some(&*store),
             };
@@ -257,7 +257,7 @@ impl Driver {
 fn trace_effect(effect: &Effect, trace: &mut dyn Trace) -> Option<String> {
     match effect {
         Effect::Turn(turn) => {
-            trace.asking(&turn.path, &turn.request);
+            trace.turn_starting(&turn.path, &turn.request);
             None
         }
         Effect::Call { path, .. } => trace.traceparent(path),

@@ -16,7 +16,7 @@ impl Driver {
     ) -> Result<Admitted, StoreError> {
         let run = pending.new_run();
         let entry = {
-            let mut machine = Machine::admit(pending.admission, &pending.kept, run.started_at);
+            let mut machine = Machine::admit(pending.header, &pending.kept, run.started_at);
             let events = machine.take_events();
             events_entry(&events, machine.state(), undriven, &[])?
         };
@@ -40,7 +40,7 @@ impl Driver {
 
     /// Posts a request, and returns once it has been read: by the run's driver, or here if it has
     /// none. If the run can then go on, it is left with the status `undriven`.
-    pub async fn tell(
+    pub async fn deliver(
         &self,
         run: &RunId,
         request: &Request,

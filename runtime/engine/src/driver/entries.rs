@@ -7,7 +7,7 @@ use crate::{Machine, RunState, Signal, Status, Timestamp, Transition};
 /// Gives the machine each message, in order.
 pub(super) fn read_messages(machine: &mut Machine, messages: &[InboxMessage]) {
     for message in messages {
-        machine.decide(Signal::Asked(message.request.clone()), Timestamp::now());
+        machine.decide(Signal::Inbox(message.request.clone()), Timestamp::now());
     }
 }
 

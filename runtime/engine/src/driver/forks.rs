@@ -24,7 +24,7 @@ impl Driver {
     /// Reads the logs of a run's relatives. For a run that has none, it reads nothing.
     pub async fn relatives(&self, state: &RunState) -> Result<Relatives, StoreError> {
         let mut relatives = Relatives::default();
-        let mut seen = HashSet::from([state.admission.id.clone()]);
+        let mut seen = HashSet::from([state.header.id.clone()]);
         let mut unvisited = parent_and_forks(state);
 
         while let Some(run) = unvisited.pop() {
@@ -79,13 +79,13 @@ impl Driver {
         }
 
         let request = Request::Fork { run: fork.clone() };
-        self.tell(parent, &request, Status::Interrupted).await
+        self.deliver(parent, &request, Status::Interrupted).await
     }
 }
 
 fn parent_and_forks(state: &RunState) -> Vec<RunId> {
     let mut runs = state.forks.clone();
-    if let Some(parent) = &state.admission.parent {
+    if let Some(parent) = &state.header.parent {
         runs.push(parent.clone());
     }
     runs

@@ -80,7 +80,7 @@ impl Driver {
     pub async fn start(self, pending: PendingRun) -> Result<Started, StoreError> {
         let run = pending.new_run();
         let makes_calls = !pending.plan.uses.capabilities.is_empty();
-        let mut machine = Machine::admit(pending.admission, &pending.kept, run.started_at);
+        let mut machine = Machine::admit(pending.header, &pending.kept, run.started_at);
         if makes_calls {
             self.refresh_policy(&mut machine);
         }
@@ -129,10 +129,10 @@ impl Driver {
     /// Takes what has been decided, once each rollout that the run has reached has picked its
     /// version.
     async fn take_transition(&self, machine: &mut Machine) -> Result<Transition, StoreError> {
-        while let Some((rollout, key)) = machine.unassigned() {
+        while let Some((rollout, key)) = machine.pending_assignment() {
             let assignment = self.store.rollout(rollout).await?.assign(&key);
             machine.decide(Signal::Assigned(assignment), Timestamp::now());
         }
-        Ok(machine.take())
+        Ok(machine.take_transition())
     }
 }

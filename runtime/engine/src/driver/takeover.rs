@@ -6,7 +6,7 @@ use stipule_plan::Plan;
 
 use super::entries::{events_entry, read_messages, transition_entry, unchanged_entry};
 use super::{ActiveRun, Driver, LeaseGuard};
-use crate::event::{Ending, Event, Fact};
+use crate::event::{CallEnding, Event, Fact};
 use crate::record::SkillUsed;
 use crate::store::{InboxMessage, StoreError};
 use crate::{
@@ -104,13 +104,13 @@ impl Driver {
         let machine = &mut claimed.machine;
         let unchanged = unchanged_entry(machine.state());
 
-        let forced_model = machine.state().admission.forced_model.clone();
+        let forced_model = machine.state().header.forced_model.clone();
         if !machine.state().status().has_ended() && machine.reopen(forced_model) {
             self.refresh_policy(machine);
             machine.enter_run(plan);
         }
         read_messages(machine, &claimed.messages);
-        let transition = machine.take();
+        let transition = machine.take_transition();
 
         if needs_adapters(&transition) || machine.state().status() == Status::Running {
             claimed.lease.release(unchanged).await?;
@@ -135,8 +135,8 @@ impl Driver {
         let (state, past) = self.store.history(run).await?;
         let mut machine = Machine::new(state, Timestamp::now());
 
-        if !plan.uses.capabilities.is_empty() && machine.state().can_go_on() {
-            if let Some(parent) = &machine.state().admission.parent {
+        if !plan.uses.capabilities.is_empty() && machine.state().can_resume() {
+            if let Some(parent) = &machine.state().header.parent {
                 self.link_fork(parent, run).await?;
             }
             let relatives = self.relatives(machine.state()).await?;
@@ -177,7 +177,7 @@ impl Claimed {
     }
 
     fn abandon_if_stuck(&mut self) {
-        let takeovers = self.machine.state().fruitless_takeovers;
+        let takeovers = self.machine.state().takeovers_without_progress;
         if takeovers <= MAX_FRUITLESS_TAKEOVERS || self.has_ended() {
             return;
         }
@@ -202,7 +202,7 @@ fn needs_adapters(transition: &Transition) -> bool {
     // Without its capability a call would be denied, which is not what policy has said.
     let judges_call = transition.events.iter().any(|event| match &event.fact {
         Fact::CallProposed(_) | Fact::CallAllowed { .. } => true,
-        Fact::CallEnded(ending) => matches!(**ending, Ending::Denied { .. }),
+        Fact::CallEnded(ending) => matches!(**ending, CallEnding::Denied { .. }),
         _ => false,
     });
     has_effect || judges_call

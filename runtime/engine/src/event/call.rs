@@ -9,13 +9,13 @@ use crate::serialization::{group_unit_variants, is_default};
 
 /// A call that a step or a model wants to make, before policy has been evaluated.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Proposal {
+pub struct CallProposal {
     /// The name of the capability.
     pub capability: String,
     /// The exact arguments that policy sees and the adapter is sent.
     pub args: Value,
     /// What the call's result is for.
-    pub purpose: Purpose,
+    pub purpose: CallPurpose,
     /// A name for the call that stays the same in another attempt, or when the call is made again
     /// after it failed.
     pub identity: String,
@@ -27,7 +27,7 @@ pub struct Proposal {
 /// What a call's result is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Purpose {
+pub enum CallPurpose {
     /// The result is the output of a `call` step.
     Step,
     /// The result is the skill's context entry of this name.
@@ -41,7 +41,7 @@ pub enum Purpose {
 /// How a call ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Ending {
+pub enum CallEnding {
     /// The call was made, and had this result.
     Succeeded(Value),
     /// The call was not sent, because the same write had been made already, with this result.
@@ -53,7 +53,7 @@ pub enum Ending {
         /// Why the call failed.
         failure: Failure,
         /// Whether the call was sent.
-        outcome: Outcome,
+        outcome: CallOutcome,
     },
     /// The call was not allowed.
     Denied {
@@ -68,7 +68,7 @@ pub enum Ending {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(rename = "Outcome", transform = group_unit_variants(&["in_doubt"]))]
-pub enum Outcome {
+pub enum CallOutcome {
     /// The call was not sent.
     NotSent,
     /// The call was sent, and succeeded.

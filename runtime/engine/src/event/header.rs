@@ -31,7 +31,7 @@ pub struct RunHeader {
     /// The names of the workflow's steps, in the order in which they are written.
     pub steps: Vec<String>,
     /// The skill versions that the run is pinned to.
-    pub skills: Vec<Pin>,
+    pub skills: Vec<SkillPin>,
     /// The digests of the child workflows, by the names that steps call them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workflows: Vec<(String, Digest)>,
@@ -67,14 +67,14 @@ impl RunHeader {
     }
 
     /// Returns the version that a reference to a skill is pinned to.
-    pub fn pin(&self, reference: &str) -> Option<&Pin> {
+    pub fn pin(&self, reference: &str) -> Option<&SkillPin> {
         self.skills.iter().find(|pin| pin.reference == reference)
     }
 }
 
 /// The version that one of the workflow's references to a skill resolved to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Pin {
+pub struct SkillPin {
     /// The reference by which attempts name this pin.
     pub reference: String,
     /// The skill's identifier.

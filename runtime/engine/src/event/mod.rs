@@ -16,11 +16,11 @@ use stipule_contracts::Digest;
 use stipule_plan::ModelId;
 use stipule_rollout::Assignment;
 
-pub use self::call::{Ending, Outcome, Proposal, Purpose};
+pub use self::call::{CallEnding, CallOutcome, CallProposal, CallPurpose};
 pub use self::encoding::{decode, encode};
 pub(crate) use self::header::FIRST_RELEASE;
-pub use self::header::{Pin, RunHeader};
-pub use self::wait::{Answer, ExternalEvent, HumanRequest, Response, Subject, WaitKind};
+pub use self::header::{RunHeader, SkillPin};
+pub use self::wait::{Answer, ExternalEvent, HumanRequest, HumanResponse, Subject, WaitKind};
 use crate::gateway::{Reply, Tool};
 use crate::serialization::is_default;
 use crate::{Failure, Path, RunId, Status, Timestamp};
@@ -98,7 +98,7 @@ pub enum Fact {
         failure: Option<Failure>,
     },
     /// An attempt begins.
-    Started(Box<Start>),
+    Started(Box<AttemptStart>),
     /// The attempt has failed, and another will follow.
     RetryScheduled {
         /// Why the attempt failed.
@@ -134,7 +134,7 @@ pub enum Fact {
         cost: Option<f64>,
         /// The fallback that answered, if the model that was asked was not available.
         #[serde(rename = "stand_in", default, skip_serializing_if = "is_default")]
-        stand_in: Option<Arc<ModelId>>,
+        fallback: Option<Arc<ModelId>>,
         /// Whether the reply came from the response cache.
         #[serde(default, skip_serializing_if = "is_default")]
         is_cached: bool,
@@ -156,7 +156,7 @@ pub enum Fact {
 
     // Facts about a call. A path has one call open at a time, so they refer to its latest.
     /// A call has been opened, with its final arguments.
-    CallProposed(Box<Proposal>),
+    CallProposed(Box<CallProposal>),
     /// Policy allows the call, now or once it is approved.
     CallAllowed {
         /// The rule that allows the call, as it is shown to people.
@@ -167,13 +167,13 @@ pub enum Fact {
     /// The call is about to be sent. From here until it ends, a write may have been applied.
     CallSent,
     /// The call is over.
-    CallEnded(Box<Ending>),
+    CallEnded(Box<CallEnding>),
 
     // Facts about waits. A path has one wait open at a time.
     /// The work waits for a person.
     WaitOpened(Box<HumanRequest>),
     /// A person has answered, which ends the wait.
-    WaitAnswered(Box<Response>),
+    WaitAnswered(Box<HumanResponse>),
     /// The work waits for an external event.
     EventAwaited {
         /// The subject of the events that can end the wait.
@@ -200,10 +200,10 @@ pub type AssignmentKey = (u32, Digest);
 
 /// What an attempt starts with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Start {
+pub struct AttemptStart {
     /// The kind of work that the attempt does.
     #[serde(rename = "by")]
-    pub doer: StepKind,
+    pub kind: StepKind,
     /// The evaluated input of the step.
     pub input: Value,
     /// The steps whose decisions the input was made from.

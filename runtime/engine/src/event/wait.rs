@@ -40,7 +40,7 @@ pub enum WaitKind {
 /// A person's answer to a wait, with who gave it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Response")]
-pub struct Response {
+pub struct HumanResponse {
     /// The principal that answered.
     pub by: Principal,
     /// What the person decided.
@@ -74,7 +74,7 @@ pub enum Answer {
 
 impl Answer {
     /// Describes what a person did who gave this answer, as the end of a sentence.
-    pub fn in_words(&self) -> &'static str {
+    pub fn describe(&self) -> &'static str {
         match self {
             Self::Approve => "approved it",
             Self::Reject => "rejected it",
@@ -85,7 +85,7 @@ impl Answer {
     }
 
     /// Returns the kind of wait that this answer can end.
-    pub fn answers(&self) -> WaitKind {
+    pub fn wait_kind(&self) -> WaitKind {
         match self {
             Self::Approve | Self::Reject => WaitKind::Approval,
             Self::Output(_) | Self::Retry | Self::Fail => WaitKind::InDoubt,

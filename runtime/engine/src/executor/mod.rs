@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::meter::Meter;
-pub use self::model::{Model, ModelTerms};
+pub use self::model::{Model, ModelParams};
 pub use self::price::{Price, Rates};
 use crate::capability::Envelope;
 use crate::store::AnswerCache;
@@ -49,7 +49,7 @@ pub struct Binding {
 
 /// What the executor borrows from its caller for one effect.
 #[derive(Clone, Copy)]
-pub(crate) struct Setting<'a> {
+pub(crate) struct EffectContext<'a> {
     pub observer: &'a Observer,
     /// The response cache. A rehearsal has none, so that it always asks the model.
     pub cache: Option<&'a dyn AnswerCache>,
@@ -61,7 +61,7 @@ impl Executor {
         &self,
         effect: Effect,
         traceparent: Option<String>,
-        context: Setting<'_>,
+        context: EffectContext<'_>,
     ) -> Signal {
         match effect {
             Effect::Turn(turn) => {

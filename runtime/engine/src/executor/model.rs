@@ -28,7 +28,7 @@ const MAX_COOLDOWN: Duration = Duration::from_secs(600);
 
 /// The project's settings for a model that do not depend on its provider.
 #[derive(Clone, Debug, PartialEq)]
-pub struct ModelTerms {
+pub struct ModelParams {
     /// The price that the project gives. It overrides every other source.
     pub price: Option<Price>,
     /// How often a request is sent again after a transient error.
@@ -47,7 +47,7 @@ pub struct Model {
     /// The adapter that reaches the model.
     pub gateway: Arc<dyn Gateway>,
     /// The project's settings for the model.
-    pub terms: ModelTerms,
+    pub params: ModelParams,
     pricing: Pricing,
     limits: Arc<Limits>,
 }
@@ -93,7 +93,7 @@ impl ModelCall<'_> {
     fn forward_deltas(&self) {
         let text = self.deltas.take();
         if !text.is_empty() {
-            (self.observer)(Progress::Saying(&text));
+            (self.observer)(Progress::TextDelta(&text));
         }
     }
 
@@ -102,7 +102,7 @@ impl ModelCall<'_> {
             run = %self.request.context.run,
             step = %self.request.context.step,
             model = self.name,
-            class = ?error.outlook,
+            class = ?error.class,
             ?wait,
             "retrying a request to a model"
         );
@@ -120,7 +120,7 @@ impl ModelCall<'_> {
             0 => format!("the model `{name}` failed: {error}"),
             _ => format!("the model `{name}` failed {} times: {error}", retries + 1),
         };
-        if let ErrorClass::Passing(Some(wait)) = error.outlook
+        if let ErrorClass::Transient(Some(wait)) = error.class
             && !self.can_wait(wait)
         {
             message += &format!("; it asks to wait {} s", wait.as_secs());
@@ -134,13 +134,13 @@ impl ModelCall<'_> {
              counting an estimate for each request that the model `{}` never answered",
             self.name
         );
-        GatewayError::mistaken(message).of_kind(FailureKind::Budget)
+        GatewayError::mistaken(message).with_kind(FailureKind::Budget)
     }
 }
 
 impl Model {
     /// Creates a model with limits of its own.
-    pub fn new(gateway: Arc<dyn Gateway>, config: ModelTerms) -> Self {
+    pub fn new(gateway: Arc<dyn Gateway>, config: ModelParams) -> Self {
         let limits = Limits {
             slots: Semaphore::new(config.concurrency),
             next_start: AsyncMutex::new(Instant::now()),
@@ -152,7 +152,7 @@ impl Model {
         };
         Self {
             gateway,
-            terms: config,
+            params: config,
             pricing,
             limits: Arc::new(limits),
         }
@@ -171,10 +171,10 @@ impl Model {
     }
 
     /// Returns the same model behind another gateway. The two share their limits.
-    pub fn behind(&self, gateway: Arc<dyn Gateway>) -> Self {
+    pub fn with_gateway(&self, gateway: Arc<dyn Gateway>) -> Self {
         Self {
             gateway,
-            terms: self.terms.clone(),
+            params: self.params.clone(),
             pricing: self.pricing.clone(),
             limits: Arc::clone(&self.limits),
         }
@@ -207,12 +207,12 @@ impl Model {
                 Ok(result) => return Ok(result),
                 Err(error) => error,
             };
-            if let ErrorClass::Passing(Some(wait)) = error.outlook {
+            if let ErrorClass::Transient(Some(wait)) = error.class {
                 self.limits.start_cooldown(wait, &error);
             }
 
             let wait = match retry_wait(&error, call, retries) {
-                Some(wait) if retries < self.terms.retries && call.can_wait(wait) => wait,
+                Some(wait) if retries < self.params.retries && call.can_wait(wait) => wait,
                 _ => return Err(call.give_up(error, retries)),
             };
             call.report_retry(&error, wait);
@@ -232,10 +232,10 @@ impl Model {
             return Ok(());
         }
 
-        let prefers_fallback = call.has_fallback && self.terms.retries == 0;
+        let prefers_fallback = call.has_fallback && self.params.retries == 0;
         if !call.can_wait(wait) || prefers_fallback {
             return Err(GatewayError {
-                outlook: ErrorClass::Passing(Some(wait)),
+                class: ErrorClass::Transient(Some(wait)),
                 ..cooldown.error
             });
         }
@@ -246,7 +246,7 @@ impl Model {
 
     /// Spaces requests evenly, since providers also count them over spans shorter than a minute.
     async fn wait_for_pace(&self, call: &ModelCall<'_>) {
-        let Some(requests_per_minute) = self.terms.requests_per_minute else {
+        let Some(requests_per_minute) = self.params.requests_per_minute else {
             return;
         };
         debug!(model = call.name, requests_per_minute, "pacing a request");
@@ -268,7 +268,7 @@ impl Model {
         let mut reply = match result {
             Ok(reply) => reply,
             Err(error) => {
-                debug!(model = call.name, ?latency, class = ?error.outlook, "the request failed");
+                debug!(model = call.name, ?latency, class = ?error.class, "the request failed");
                 if !error.may_be_charged() {
                     call.meter.uncount_last();
                 }
@@ -279,7 +279,7 @@ impl Model {
 
         // A withdrawn reply may come as an error, with no usage. Its estimate then stays, so a
         // budget can still be kept.
-        if matches!(reply.finish, Finish::Spoiled(_)) && reply.tokens.is_none() {
+        if matches!(reply.finish, Finish::Withdrawn(_)) && reply.tokens.is_none() {
             reply.tokens = Some(Tokens::default());
         } else {
             call.meter.uncount_last();
@@ -328,13 +328,13 @@ impl Limits {
 
 /// Returns how long to wait before the next try, or `None` if there should be none.
 fn retry_wait(error: &GatewayError, call: &ModelCall<'_>, retries: u32) -> Option<Duration> {
-    match error.outlook {
+    match error.class {
         // The limit may hold for a minute, and another model can answer now.
         ErrorClass::Throttled if call.has_fallback => None,
         ErrorClass::Throttled => rate_limit_wait(retries, call.deadline.map(time_until)),
-        ErrorClass::Passing(Some(requested_wait)) => Some(requested_wait),
-        ErrorClass::Passing(None) => Some(backoff(retries)),
-        ErrorClass::Mistaken | ErrorClass::Rejected | ErrorClass::Exhausted => None,
+        ErrorClass::Transient(Some(requested_wait)) => Some(requested_wait),
+        ErrorClass::Transient(None) => Some(backoff(retries)),
+        ErrorClass::Misconfigured | ErrorClass::Rejected | ErrorClass::Exhausted => None,
     }
 }
 

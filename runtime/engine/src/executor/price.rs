@@ -55,7 +55,7 @@ impl Pricing {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Price {
     /// The rates for most turns.
-    pub usual: Rates,
+    pub standard: Rates,
     /// A threshold and its rates. A turn with more input tokens than that is charged at those
     /// rates, for all of its tokens.
     pub long_prompt: Option<(u64, Rates)>,
@@ -78,7 +78,7 @@ impl Price {
     fn cost_of(self, tokens: Tokens) -> f64 {
         let rates = match self.long_prompt {
             Some((threshold, rates)) if tokens.input > threshold => rates,
-            _ => self.usual,
+            _ => self.standard,
         };
         let uncached_input = tokens
             .input

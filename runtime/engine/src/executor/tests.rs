@@ -49,7 +49,7 @@ struct Harness {
 
 impl Harness {
     async fn ask(&self, message: Message) -> Result<TurnResult, Failure> {
-        let config = ModelTerms {
+        let config = ModelParams {
             price: None,
             retries: 0,
             concurrency: 1,
@@ -62,12 +62,12 @@ impl Harness {
 
         let harness = self.clone();
         let observer: Observer = Arc::new(move |progress| {
-            if let Progress::Saying(text) = progress {
+            if let Progress::TextDelta(text) = progress {
                 harness.deltas.lock().unwrap().push(text.to_owned());
                 harness.gateway.first_piece_seen.notify_one();
             }
         });
-        let context = Setting {
+        let context = EffectContext {
             observer: &observer,
             cache: None,
         };
@@ -122,7 +122,7 @@ fn message_with_file(media_type: &str, content: &str) -> Message {
     };
     Message {
         attachments: vec![attachment],
-        ..Role::User.says("Read this.")
+        ..Role::User.message("Read this.")
     }
 }
 
@@ -130,7 +130,7 @@ fn message_with_file(media_type: &str, content: &str) -> Message {
 async fn deltas_reach_the_observer_during_the_turn_and_not_after_it() {
     let harness = Harness::default();
 
-    harness.ask(Role::User.says("Hi")).await.unwrap();
+    harness.ask(Role::User.message("Hi")).await.unwrap();
     let requests = harness.gateway.requests.lock().unwrap();
     requests[0].context.deltas.send("too late");
 
@@ -172,14 +172,14 @@ fn a_cache_key_is_the_digest_of_the_text_that_stores_already_use() {
         arguments: "{}".to_owned(),
     };
     let mut request = request(vec![
-        Role::User.says("Hi"),
+        Role::User.message("Hi"),
         Message {
             tool_calls: vec![tool_call],
-            ..Role::Assistant.says("")
+            ..Role::Assistant.message("")
         },
-        Role::Tool.says("7"),
-        Role::Assistant.says("an invalid answer"),
-        Role::User.says("a request for a repair"),
+        Role::Tool.message("7"),
+        Role::Assistant.message("an invalid answer"),
+        Role::User.message("a request for a repair"),
     ]);
     request.context.turn = 3;
 

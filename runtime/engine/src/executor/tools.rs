@@ -1,7 +1,7 @@
 //! Describes capabilities to a model as tools.
 
 use serde_json::{Value, json};
-use stipule_contracts::schema::unfolded;
+use stipule_contracts::schema::inline_root_ref;
 use stipule_plan::policy::Contract;
 use tokio::time::timeout;
 
@@ -52,7 +52,7 @@ fn to_tool(offer: &ToolOffer, description: Description) -> Tool {
         Some(schema) if schema.is_object() => schema,
         _ => json!({"type": "object"}),
     };
-    let mut parameters = unfolded(schema);
+    let mut parameters = inline_root_ref(schema);
     remove_properties(&mut parameters, &offer.pinned_args);
 
     Tool {

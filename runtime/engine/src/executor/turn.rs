@@ -9,7 +9,7 @@ use super::cache::{ResponseCache, cache_key};
 use super::guard::{Guarded, PANIC_HINT, guard};
 use super::meter::Meter;
 use super::model::{Model, ModelCall};
-use super::{Executor, Setting, time_until};
+use super::{EffectContext, Executor, time_until};
 use crate::gateway::{DeltaSource, ErrorClass, GatewayError};
 use crate::machine::{Turn, TurnResult};
 use crate::{Failure, FailureKind, Progress};
@@ -20,7 +20,7 @@ impl Executor {
         &self,
         mut turn: Box<Turn>,
         meter: &Meter,
-        context: Setting<'_>,
+        context: EffectContext<'_>,
     ) -> Result<TurnResult, Failure> {
         let place = &turn.request.context;
         let span = debug_span!("turn", run = %place.run, step = %place.step, number = place.turn);
@@ -50,7 +50,7 @@ impl Executor {
             .models
             .iter()
             .filter_map(|id| self.models.get(&id.name))
-            .any(|model| model.terms.requests_per_minute.is_some());
+            .any(|model| model.params.requests_per_minute.is_some());
 
         let mut message = "the model did not answer within the step's `timeout`".to_owned();
         if is_paced {
@@ -64,7 +64,7 @@ impl Executor {
         &self,
         turn: &mut Turn,
         meter: &Meter,
-        context: Setting<'_>,
+        context: EffectContext<'_>,
     ) -> Result<TurnResult, Failure> {
         turn.request.tools = match turn.earlier_tools.take() {
             Some(tools) => tools,
@@ -108,8 +108,10 @@ impl Executor {
                 }
                 Err(error) => error,
             };
-            let rules_out_fallback =
-                matches!(error.outlook, ErrorClass::Mistaken | ErrorClass::Rejected);
+            let rules_out_fallback = matches!(
+                error.class,
+                ErrorClass::Misconfigured | ErrorClass::Rejected
+            );
             errors.push(error);
             if rules_out_fallback {
                 break;
@@ -133,7 +135,7 @@ impl Executor {
         let Some(cache) = cache else {
             return model.ask(call).await;
         };
-        let key = cache_key(&model.terms.identity, call.request);
+        let key = cache_key(&model.params.identity, call.request);
         if let Some(reply) = cache.get(&key).await {
             debug!(model = call.name, %key, "the response cache has the answer");
             return Ok(TurnResult {
@@ -166,7 +168,7 @@ fn check_attachments(model: &Model, call: &ModelCall<'_>) -> Result<(), GatewayE
     Err(GatewayError {
         kind: FailureKind::InvalidInput,
         message,
-        outlook: ErrorClass::Rejected,
+        class: ErrorClass::Rejected,
         is_unanswered: false,
     })
 }
@@ -177,7 +179,7 @@ fn report_fallback(call: &ModelCall<'_>, error: &GatewayError) {
         run = %place.run,
         step = %place.step,
         model = call.name,
-        after = ?error.outlook,
+        after = ?error.class,
         "falling back to another model"
     );
     (call.observer)(Progress::FallingBack {
@@ -193,7 +195,7 @@ fn combine_errors(errors: &[GatewayError]) -> Failure {
 
     if let Some(last) = errors.last() {
         failure.kind = last.kind;
-        failure.is_outage = last.outlook != ErrorClass::Rejected
+        failure.is_outage = last.class != ErrorClass::Rejected
             && matches!(last.kind, FailureKind::Provider | FailureKind::Timeout);
     }
     failure

@@ -13,7 +13,7 @@ pub struct GatewayError {
     /// What went wrong. It is stored and shown, so it must hold no credential.
     pub message: String,
     /// Whether a retry or another model could help.
-    pub outlook: ErrorClass,
+    pub class: ErrorClass,
     /// Whether the request reached the provider, and its answer did not come back whole.
     pub is_unanswered: bool,
 }
@@ -22,13 +22,13 @@ pub struct GatewayError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorClass {
     /// The configuration is wrong. No fallback is tried, because somebody has to notice.
-    Mistaken,
+    Misconfigured,
     /// The provider will not take this particular request.
     Rejected,
     /// Waiting will not help, as with an empty account, but another model may.
     Exhausted,
     /// The error is transient. The provider may have said how long to wait.
-    Passing(Option<Duration>),
+    Transient(Option<Duration>),
     /// A rate limit was hit, and the provider does not say for how long.
     Throttled,
 }
@@ -39,7 +39,7 @@ impl GatewayError {
         Self {
             kind: FailureKind::Provider,
             message: message.into(),
-            outlook: ErrorClass::Mistaken,
+            class: ErrorClass::Misconfigured,
             is_unanswered: false,
         }
     }
@@ -47,7 +47,7 @@ impl GatewayError {
     /// Creates a transient error, after which the engine tries again.
     pub fn passing(message: impl Into<String>) -> Self {
         Self {
-            outlook: ErrorClass::Passing(None),
+            class: ErrorClass::Transient(None),
             ..Self::mistaken(message)
         }
     }
@@ -61,7 +61,7 @@ impl GatewayError {
     }
 
     /// Sets the kind of failure that the step gets.
-    pub fn of_kind(self, kind: FailureKind) -> Self {
+    pub fn with_kind(self, kind: FailureKind) -> Self {
         Self { kind, ..self }
     }
 

@@ -30,7 +30,7 @@ pub struct Message {
     pub is_error: bool,
     /// The model's turn in its provider's own form.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub native: Option<Native>,
+    pub native: Option<NativeTurn>,
 }
 
 /// The author of a message.
@@ -50,7 +50,7 @@ pub enum Role {
 
 impl Role {
     /// Returns a message from this author that has only text.
-    pub fn says(self, content: impl Into<String>) -> Message {
+    pub fn message(self, content: impl Into<String>) -> Message {
         Message {
             role: self,
             content: content.into(),
@@ -90,7 +90,7 @@ pub struct ToolCall {
 /// A turn in its provider's own form, with its reasoning and signatures.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Native")]
-pub struct Native {
+pub struct NativeTurn {
     /// The model that wrote the turn. No other can read it again.
     pub author: String,
     /// The turn as the provider sent it.

@@ -12,7 +12,7 @@ use stipule_contracts::Schema;
 
 pub use self::context::{DeltaSink, DeltaSource, TurnContext};
 pub use self::error::{ErrorClass, GatewayError};
-pub use self::message::{Attachment, Message, Native, Role, ToolCall};
+pub use self::message::{Attachment, Message, NativeTurn, Role, ToolCall};
 use crate::serialization::{group_unit_variants, is_default};
 
 /// An adapter for one provider's protocol.
@@ -98,7 +98,7 @@ pub struct Reply {
     pub charge: Option<f64>,
     /// The turn in the provider's own form, if it has more to it than `text` and `tool_calls`.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub native: Option<Native>,
+    pub native: Option<NativeTurn>,
 }
 
 impl Reply {
@@ -107,7 +107,7 @@ impl Reply {
         Message {
             tool_calls: self.tool_calls.clone(),
             native: self.native.clone(),
-            ..Role::Assistant.says(&self.text)
+            ..Role::Assistant.message(&self.text)
         }
     }
 
@@ -133,7 +133,7 @@ pub enum Finish {
     Refused,
     /// The provider withdrew the reply, with this code. It is paid for, but none of it may be used.
     #[serde(rename = "spoiled")]
-    Spoiled(String),
+    Withdrawn(String),
 }
 
 /// The tokens that one turn used.

@@ -7,7 +7,7 @@ use stipule_source::json;
 use super::Machine;
 use super::cursor::StepCursor;
 use super::wait::WaitStatus;
-use crate::event::{Answer, HumanRequest, Response, StepKind};
+use crate::event::{Answer, HumanRequest, HumanResponse, StepKind};
 use crate::{Failure, FailureKind, WaitKind};
 
 impl Machine {
@@ -49,7 +49,7 @@ impl Machine {
 }
 
 /// Returns the failure of a step or a call that a person has rejected.
-pub(super) fn rejection(response: &Response) -> Failure {
+pub(super) fn rejection(response: &HumanResponse) -> Failure {
     let person = response.by.name();
     let message = match &response.note {
         Some(note) => format!("{person} rejected it: {note}"),

@@ -10,7 +10,7 @@ use super::call::CallProgress;
 use super::cursor::StepCursor;
 use super::scheduler::WorkItem;
 use super::{Effect, Machine, guidance};
-use crate::event::{Fact, Purpose, StepKind};
+use crate::event::{CallPurpose, Fact, StepKind};
 use crate::state::Activity;
 use crate::{Failure, FailureKind, Path, Timestamp};
 
@@ -73,7 +73,7 @@ impl Machine {
     fn run_call_step(&mut self, cursor: &StepCursor, grant: &Grant) -> Result<(), Failure> {
         let args = self.ensure_attempt(cursor, StepKind::Call)?.clone();
         if self.state.attempt_calls(&cursor.path).is_empty() {
-            self.propose_call(cursor, grant, args, Purpose::Step)?;
+            self.propose_call(cursor, grant, args, CallPurpose::Step)?;
         }
 
         match self.advance_call(cursor, Some(grant))? {

@@ -6,9 +6,9 @@ use stipule_plan::policy::{Approval, Grant, Port};
 use super::cursor::StepCursor;
 use super::policy::{Denial, Permit};
 use super::{Effect, Machine, approval};
-use crate::event::{Answer, Ending, Fact, HumanRequest, Response};
+use crate::event::{Answer, CallEnding, Fact, HumanRequest, HumanResponse};
 use crate::state::CallStage;
-use crate::{Call, Failure, FailureKind, Outcome, Path, WaitKind};
+use crate::{CallOutcome, CallRecord, Failure, FailureKind, Path, WaitKind};
 
 /// Where the latest call of an attempt stands.
 pub(super) enum CallProgress {
@@ -50,7 +50,7 @@ impl Machine {
         &mut self,
         cursor: &StepCursor,
         grant: &Grant,
-        call: &Call,
+        call: &CallRecord,
     ) -> Result<(), Failure> {
         let is_safe_to_resend = !call.is_write() || grant.contract.idempotent;
 
@@ -73,15 +73,15 @@ impl Machine {
         &mut self,
         cursor: &StepCursor,
         grant: &Grant,
-        call: &Call,
-        response: &Response,
+        call: &CallRecord,
+        response: &HumanResponse,
     ) -> Result<(), Failure> {
         let ending = match &response.answer {
             Answer::Approve | Answer::Retry => return self.try_send(cursor, grant, call),
-            Answer::Output(result) => Ending::Succeeded(result.clone()),
-            Answer::Reject => Ending::Failed {
+            Answer::Output(result) => CallEnding::Succeeded(result.clone()),
+            Answer::Reject => CallEnding::Failed {
                 failure: approval::rejection(response),
-                outcome: Outcome::NotSent,
+                outcome: CallOutcome::NotSent,
             },
             Answer::Fail => {
                 let message = format!(
@@ -89,9 +89,9 @@ impl Machine {
                     call.capability,
                     response.by.name()
                 );
-                Ending::Failed {
+                CallEnding::Failed {
                     failure: Failure::decided(FailureKind::Capability, message),
-                    outcome: Outcome::Failed,
+                    outcome: CallOutcome::Failed,
                 }
             }
         };
@@ -100,7 +100,12 @@ impl Machine {
     }
 
     /// Sends a call, unless it has been made already, policy denies it, or a person must decide.
-    fn try_send(&mut self, cursor: &StepCursor, grant: &Grant, call: &Call) -> Result<(), Failure> {
+    fn try_send(
+        &mut self,
+        cursor: &StepCursor,
+        grant: &Grant,
+        call: &CallRecord,
+    ) -> Result<(), Failure> {
         // Once a write may have been applied, nothing but its result or a person may end it.
         let is_resend = call.may_have_written();
 
@@ -143,7 +148,13 @@ impl Machine {
         Ok(())
     }
 
-    fn use_permit(&mut self, cursor: &StepCursor, grant: &Grant, call: &Call, permit: Permit) {
+    fn use_permit(
+        &mut self,
+        cursor: &StepCursor,
+        grant: &Grant,
+        call: &CallRecord,
+        permit: Permit,
+    ) {
         let allowed = Fact::CallAllowed {
             rule: permit.rule,
             rule_key: permit.rule_key,
@@ -160,7 +171,7 @@ impl Machine {
         }
     }
 
-    fn ask_to_approve_call(&mut self, cursor: &StepCursor, call: &Call, approval: Approval) {
+    fn ask_to_approve_call(&mut self, cursor: &StepCursor, call: &CallRecord, approval: Approval) {
         let request = HumanRequest {
             kind: WaitKind::Approval,
             message: format!("Allow `{}` with {}?", call.capability, call.args),
@@ -172,7 +183,7 @@ impl Machine {
     }
 
     /// Records the intent to send a call, and requests the effect that sends it.
-    fn send(&mut self, cursor: &StepCursor, call: &Call, port: Port) {
+    fn send(&mut self, cursor: &StepCursor, call: &CallRecord, port: Port) {
         // The step's time may be up while its write still has to be settled, so each resend gets
         // the whole timeout anew.
         let deadline = if call.may_have_written() {
@@ -195,7 +206,11 @@ impl Machine {
 
     /// Returns how a write ends that has been made already: in an earlier attempt, before an
     /// invalid answer, or by a run that this one is related to.
-    fn ending_of_repeated_write(&self, cursor: &StepCursor, call: &Call) -> Option<Ending> {
+    fn ending_of_repeated_write(
+        &self,
+        cursor: &StepCursor,
+        call: &CallRecord,
+    ) -> Option<CallEnding> {
         if !call.is_write() {
             return None;
         }
@@ -203,13 +218,13 @@ impl Machine {
         let calls = &activity.calls;
 
         if let Some(same) = successes(calls, call).find(|done| done.identity == call.identity) {
-            return Some(Ending::Reused(same.result.clone()));
+            return Some(CallEnding::Reused(same.result.clone()));
         }
 
         // A model that is asked only to repair its answer often starts its whole task again.
         let before_repair = &calls[..activity.calls_before_repair];
         if let Some(same) = successes(before_repair, call).rfind(|done| done.args == call.args) {
-            return Some(Ending::Reused(same.result.clone()));
+            return Some(CallEnding::Reused(same.result.clone()));
         }
         let before_answer = &calls[..activity.calls_before_answer];
         if successes(before_answer, call).next().is_some() {
@@ -218,17 +233,17 @@ impl Machine {
                  and only the answer is wanted now",
                 call.capability
             );
-            return Some(Ending::Denied {
+            return Some(CallEnding::Denied {
                 failure: Failure::new(FailureKind::Denied, message),
                 rule: None,
             });
         }
 
-        if self.state.admission.repeats_writes {
+        if self.state.header.repeats_writes {
             return None;
         }
         let result = self.ledger.result_of(&cursor.path, call)?;
-        Some(Ending::Reused(result.clone()))
+        Some(CallEnding::Reused(result.clone()))
     }
 
     /// Returns how a rehearsal's script ends a call, unless the call is really to be made.
@@ -236,9 +251,9 @@ impl Machine {
         &self,
         cursor: &StepCursor,
         grant: &Grant,
-        call: &Call,
+        call: &CallRecord,
         needs_approval: bool,
-    ) -> Option<Ending> {
+    ) -> Option<CallEnding> {
         let script = self.script.as_ref()?;
         let calls = self.state.all_calls(&cursor.path).iter();
         let equal_calls = calls
@@ -254,32 +269,35 @@ impl Machine {
     pub(super) fn withdraw_call(&mut self, path: &Path) {
         // A write that was about to be sent again stays in doubt.
         let call = self.state.open_call(path);
-        if call.is_some_and(|call| call.is_write() && call.sendings > 1) {
+        if call.is_some_and(|call| call.is_write() && call.send_count > 1) {
             return;
         }
 
-        let ending = Ending::Failed {
+        let ending = CallEnding::Failed {
             failure: Failure::new(FailureKind::Capability, "the run was cancelled"),
-            outcome: Outcome::NotSent,
+            outcome: CallOutcome::NotSent,
         };
         self.end_call(path, ending);
     }
 
-    pub(super) fn end_call(&mut self, path: &Path, ending: Ending) {
+    pub(super) fn end_call(&mut self, path: &Path, ending: CallEnding) {
         self.record(path, Fact::CallEnded(Box::new(ending)));
     }
 }
 
 /// Returns those of `calls` that went to the same capability as `call`, and succeeded.
-fn successes<'c>(calls: &'c [Call], call: &Call) -> impl DoubleEndedIterator<Item = &'c Call> {
-    calls
-        .iter()
-        .filter(|other| other.capability == call.capability && other.outcome == Outcome::Succeeded)
+fn successes<'c>(
+    calls: &'c [CallRecord],
+    call: &CallRecord,
+) -> impl DoubleEndedIterator<Item = &'c CallRecord> {
+    calls.iter().filter(|other| {
+        other.capability == call.capability && other.outcome == CallOutcome::Succeeded
+    })
 }
 
-fn denied(call: &Call, denial: Denial) -> Ending {
+fn denied(call: &CallRecord, denial: Denial) -> CallEnding {
     let message = format!("`{}` is denied: {}", call.capability, denial.reason);
-    Ending::Denied {
+    CallEnding::Denied {
         failure: Failure::new(FailureKind::Denied, message),
         rule: denial.rule,
     }

@@ -9,8 +9,8 @@ use super::Machine;
 use super::cursor::StepCursor;
 use super::scheduler::WorkItem;
 use crate::capability::CallError;
-use crate::event::Ending;
-use crate::{Call, Failure, FailureKind, Outcome};
+use crate::event::CallEnding;
+use crate::{CallOutcome, CallRecord, Failure, FailureKind};
 
 /// How often an idempotent write is sent while its outcome stays unknown, unless the step's `retry`
 /// asks for more.
@@ -33,7 +33,7 @@ impl Machine {
 
         let ending = match result {
             Ok(result) => match validate_result(grant, result) {
-                Ok(result) => Ending::Succeeded(result),
+                Ok(result) => CallEnding::Succeeded(result),
                 // Sending the write again would only bring the same result.
                 Err(error) if call.is_write() => {
                     self.put_in_doubt(&cursor, grant, &call, &error.to_string());
@@ -56,7 +56,7 @@ impl Machine {
         &mut self,
         cursor: &StepCursor,
         grant: &Grant,
-        call: &Call,
+        call: &CallRecord,
         error: &CallError,
     ) {
         if !grant.contract.idempotent {
@@ -69,8 +69,8 @@ impl Machine {
             Some(retry) => retry.attempts.max(DEFAULT_MAX_SENDS),
             None => DEFAULT_MAX_SENDS,
         };
-        if call.sendings >= max_sends {
-            let reason = format!("after {} sendings under one key, {error}", call.sendings);
+        if call.send_count >= max_sends {
+            let reason = format!("after {} sendings under one key, {error}", call.send_count);
             self.put_in_doubt(cursor, grant, call, &reason);
             return;
         }
@@ -78,7 +78,7 @@ impl Machine {
         // The call stays open, so it is authorized and sent again when the pause is over.
         let delay = match retry {
             Some(retry) => retry.delay,
-            None => FIRST_RESEND_DELAY * 2_u32.pow(call.sendings.saturating_sub(1)),
+            None => FIRST_RESEND_DELAY * 2_u32.pow(call.send_count.saturating_sub(1)),
         };
         self.sleep_until(cursor, self.now.after(delay));
     }
@@ -93,9 +93,9 @@ impl Machine {
 }
 
 /// Returns whether a call that has ended in an error is a write that may have had its effect.
-fn may_have_been_applied(call: &Call, error: &CallError) -> bool {
+fn may_have_been_applied(call: &CallRecord, error: &CallError) -> bool {
     // That a resend was not applied says nothing about the first send.
-    let is_known_not_applied = matches!(error, CallError::NotApplied(_)) && call.sendings <= 1;
+    let is_known_not_applied = matches!(error, CallError::NotApplied(_)) && call.send_count <= 1;
     call.is_write() && !is_known_not_applied
 }
 
@@ -109,13 +109,13 @@ fn validate_result(grant: &Grant, result: Value) -> Result<Value, CallError> {
     })
 }
 
-fn failed(call: &Call, error: &CallError) -> Ending {
+fn failed(call: &CallRecord, error: &CallError) -> CallEnding {
     let kind = match error {
         CallError::TimedOut(_) => FailureKind::Timeout,
         CallError::NotApplied(_) | CallError::Unknown(_) => FailureKind::Capability,
     };
-    Ending::Failed {
+    CallEnding::Failed {
         failure: Failure::new(kind, format!("`{}` failed: {error}", call.capability)),
-        outcome: Outcome::Failed,
+        outcome: CallOutcome::Failed,
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use stipule_plan::expression::{Scope, StepPart};
 use stipule_plan::{ForEach, Plan, Step};
 
-use crate::event::{Start, StepKind};
+use crate::event::{AttemptStart, StepKind};
 use crate::{Path, RunState, Timestamp};
 
 /// One use of a workflow, like a frame on a call stack.
@@ -139,10 +139,10 @@ impl StepCursor {
     }
 
     /// Returns what an attempt here starts with.
-    pub(super) fn new_start(&self, kind: StepKind, input: Value) -> Start {
+    pub(super) fn new_start(&self, kind: StepKind, input: Value) -> AttemptStart {
         let upstream = self.step().upstream.iter();
-        Start {
-            doer: kind,
+        AttemptStart {
+            kind,
             input,
             upstream: upstream.map(|&step| self.frame.step_path(step)).collect(),
             scope: Map::new(),

@@ -7,9 +7,9 @@ use stipule_source::json;
 use super::cursor::StepCursor;
 use super::wait::WaitStatus;
 use super::{Machine, gates};
-use crate::event::{Answer, HumanRequest, Response};
+use crate::event::{Answer, HumanRequest, HumanResponse};
 use crate::state::CallStage;
-use crate::{Call, Failure, FailureKind, Outcome, WaitKind};
+use crate::{CallOutcome, CallRecord, Failure, FailureKind, WaitKind};
 
 const MAX_QUOTED_CHARS: usize = 2000;
 
@@ -20,7 +20,7 @@ impl Machine {
         &mut self,
         cursor: &StepCursor,
         grant: &Grant,
-        call: &Call,
+        call: &CallRecord,
         reason: &str,
     ) {
         let message = format!(
@@ -37,7 +37,7 @@ impl Machine {
         &mut self,
         cursor: &StepCursor,
         grant: &Grant,
-        call: &Call,
+        call: &CallRecord,
         reason: &str,
     ) {
         let message = format!(
@@ -53,7 +53,7 @@ impl Machine {
         &self,
         cursor: &StepCursor,
         grant: &Grant,
-        call: &Call,
+        call: &CallRecord,
     ) -> Option<String> {
         let was_just_resolved =
             call.resolved_by.is_some() && matches!(call.stage, CallStage::Answered(_));
@@ -68,11 +68,11 @@ impl Machine {
         &self,
         cursor: &StepCursor,
         grant: &Grant,
-        call: &Call,
+        call: &CallRecord,
     ) -> Option<String> {
         let mut calls = self.state.all_calls(&cursor.path).iter();
         let last_sent =
-            calls.rfind(|sent| sent.capability == call.capability && sent.sendings > 0)?;
+            calls.rfind(|sent| sent.capability == call.capability && sent.send_count > 0)?;
 
         let is_safe_to_repeat =
             grant.contract.idempotent && last_sent.idempotency_key == call.idempotency_key;
@@ -85,15 +85,15 @@ impl Machine {
         ))
     }
 
-    fn describe_write_of_relative(&self, cursor: &StepCursor, call: &Call) -> Option<String> {
-        if self.state.admission.repeats_writes {
+    fn describe_write_of_relative(&self, cursor: &StepCursor, call: &CallRecord) -> Option<String> {
+        if self.state.header.repeats_writes {
             return None;
         }
 
-        let finding = match self.ledger.resembling(&cursor.path, call) {
+        let finding = match self.ledger.find_similar(&cursor.path, call) {
             Some(sent) => {
                 let outcome = match sent.call.outcome {
-                    Outcome::Succeeded => "succeeded",
+                    CallOutcome::Succeeded => "succeeded",
                     _ => "is in doubt",
                 };
                 format!(
@@ -114,7 +114,7 @@ impl Machine {
         &mut self,
         cursor: &StepCursor,
         planned: &Grant,
-        call: &Call,
+        call: &CallRecord,
         message: String,
     ) {
         let rule_approval = self.approvers_of_call(cursor, planned, call);
@@ -138,7 +138,7 @@ impl Machine {
 
         let approval = match rule_approval {
             Some(approval) if approval.approvers.is_some() => approval,
-            _ => Approval::any_named_in(step_approvals),
+            _ => Approval::union(step_approvals),
         };
         let request = HumanRequest {
             kind: WaitKind::InDoubt,
@@ -190,7 +190,7 @@ impl Machine {
         &mut self,
         cursor: &StepCursor,
         skill: &SkillCall,
-        response: Response,
+        response: HumanResponse,
     ) -> Result<(), Failure> {
         let Answer::Output(output) = response.answer else {
             let person = response.by.name();
@@ -210,6 +210,6 @@ impl Machine {
     }
 }
 
-fn quote_args(call: &Call) -> String {
+fn quote_args(call: &CallRecord) -> String {
     json::shorten(&call.args.to_string(), MAX_QUOTED_CHARS)
 }

@@ -9,7 +9,7 @@ use stipule_plan::policy::Grant;
 use super::Machine;
 use super::cursor::StepCursor;
 use crate::Failure;
-use crate::event::{Ending, Purpose};
+use crate::event::{CallEnding, CallPurpose};
 use crate::guidance::{GuidanceArgs, Language, LanguageGuidance, SkillToolArgs};
 
 impl Machine {
@@ -30,8 +30,8 @@ impl Machine {
             let Some(recorded) = script.guidance.clone() else {
                 return Ok(false);
             };
-            let ending = Ending::Scripted(recorded);
-            self.record_unsent_call(cursor, GUIDANCE, Value::Null, Purpose::Guidance, ending);
+            let ending = CallEnding::Scripted(recorded);
+            self.record_unsent_call(cursor, GUIDANCE, Value::Null, CallPurpose::Guidance, ending);
             return Ok(true);
         }
 
@@ -41,7 +41,7 @@ impl Machine {
         let Some(args) = self.guidance_args(cursor, skill)? else {
             return Ok(false);
         };
-        self.propose_call(cursor, grant, json!(args), Purpose::Guidance)?;
+        self.propose_call(cursor, grant, json!(args), CallPurpose::Guidance)?;
         Ok(true)
     }
 
@@ -67,7 +67,7 @@ impl Machine {
             specialization,
             language,
             tier: planned.tier.to_owned(),
-            run: self.state.admission.id.clone(),
+            run: self.state.header.id.clone(),
             step: cursor.path.clone(),
         }))
     }
@@ -104,7 +104,7 @@ impl Machine {
         skill: &'s SkillCall,
     ) -> impl Iterator<Item = &'s Grant> + use<'s> {
         let has_skills_to_load =
-            skill.resolved.prepared.is_told_of_skills() || self.language_of(skill).is_some();
+            skill.resolved.prepared.lists_loadable_skills() || self.language_of(skill).is_some();
         skill
             .tools()
             .filter(move |grant| has_skills_to_load || grant.contract.name != SKILL_TOOL)
@@ -113,7 +113,7 @@ impl Machine {
     /// Returns whether the model may call the `Skill` tool with these arguments. A skill with a
     /// contract may load the language skills, and no others.
     pub(super) fn may_load_skill(&self, skill: &SkillCall, args: &Value) -> bool {
-        if skill.resolved.prepared.is_told_of_skills() {
+        if skill.resolved.prepared.lists_loadable_skills() {
             return true;
         }
         let Some(requested) = SkillToolArgs::requested_skill(args) else {

@@ -85,7 +85,7 @@ use crate::capability::CallError;
 use crate::event::{Event, Fact, RunHeader};
 use crate::rehearsal::Script;
 use crate::{
-    Call, Estimate, Failure, Ledger, Path, RUNTIME_VERSION, RunId, RunState, Timestamp, store,
+    CallRecord, Estimate, Failure, Ledger, Path, RUNTIME_VERSION, RunId, RunState, Timestamp, store,
 };
 
 /// The pure state machine of one run. It turns [signals](Signal) into events and [effects](Effect).
@@ -211,7 +211,7 @@ impl Machine {
 
     /// Records that a new driver has taken over, if the run can go on. Returns whether it can.
     pub fn reopen(&mut self, forced_model: Option<String>) -> bool {
-        if !self.state.can_go_on() {
+        if !self.state.can_resume() {
             return false;
         }
         let resumed = Fact::Resumed {
@@ -224,7 +224,7 @@ impl Machine {
 
     /// Starts whatever work the log leaves open.
     pub fn enter_run(&mut self, plan: Arc<Plan>) {
-        let input = self.state.admission.input.clone();
+        let input = self.state.header.input.clone();
         self.enter_workflow(plan, None, input);
         self.run_queue();
     }
@@ -254,14 +254,14 @@ impl Machine {
             }
             Signal::TimerFired { path, at } => self.on_timer_fired(&path, at),
             Signal::Assigned(assignment) => self.on_assigned(assignment),
-            Signal::Asked(request) => self.on_request(request),
+            Signal::Inbox(request) => self.on_request(request),
         }
         self.run_queue();
     }
 
     /// Takes what has been decided since the last call. If all the remaining work waits, this also
     /// pauses the run.
-    pub fn take(&mut self) -> Transition {
+    pub fn take_transition(&mut self) -> Transition {
         self.pause_if_idle();
         self.rollouts.forget_confirmations();
         std::mem::take(&mut self.transition)
@@ -283,7 +283,7 @@ impl Machine {
         self.in_flight
             .keys()
             .filter_map(|path| self.state.open_call(path))
-            .any(Call::may_have_written)
+            .any(CallRecord::may_have_written)
     }
 
     /// Records that the driver releases the run because it was asked to.
@@ -302,9 +302,9 @@ impl Machine {
     /// Returns whether a signal still matters. Most do not once the run has ended.
     fn accepts(&self, signal: &Signal) -> bool {
         match signal {
-            Signal::Asked(store::Request::Fork { .. }) => true,
+            Signal::Inbox(store::Request::Fork { .. }) => true,
             // A failed run may be resumed, and may then wait for the event.
-            Signal::Asked(store::Request::Event(_)) => self.state.can_go_on(),
+            Signal::Inbox(store::Request::Event(_)) => self.state.can_resume(),
             _ => !self.state.status().has_ended(),
         }
     }

@@ -5,11 +5,11 @@
 
 use std::borrow::Cow;
 
-use stipule_plan::policy::{Approval, Ask, Grant, Port, Rule, Ruling};
+use stipule_plan::policy::{Approval, Grant, PolicyRequest, Port, Rule, Ruling};
 
 use super::Machine;
 use super::cursor::StepCursor;
-use crate::Call;
+use crate::CallRecord;
 
 /// Policy's permission for a call.
 pub(super) struct Permit {
@@ -37,7 +37,7 @@ impl Machine {
         &self,
         cursor: &StepCursor,
         planned: &Grant,
-        call: &Call,
+        call: &CallRecord,
     ) -> Result<Permit, Denial> {
         let grant = self.current_grant(cursor, planned);
 
@@ -64,7 +64,7 @@ impl Machine {
         &self,
         cursor: &StepCursor,
         planned: &Grant,
-        call: &Call,
+        call: &CallRecord,
     ) -> Option<Approval> {
         let current = self.current_grant(cursor, planned);
         self.with_policy_input(cursor, &current, call, |input| {
@@ -76,12 +76,16 @@ impl Machine {
     /// Returns the rules that the current policy has for a capability at this step.
     fn current_grant<'g>(&self, cursor: &StepCursor, planned: &'g Grant) -> Cow<'g, Grant> {
         let mut grant = match (&self.policy, &self.script) {
-            (Some(policy), Some(script)) => Cow::Owned(planned.under(policy, &script.workflows)),
-            (Some(policy), None) => Cow::Owned(planned.under(policy, &cursor.workflow_names())),
+            (Some(policy), Some(script)) => {
+                Cow::Owned(planned.with_policy(policy, &script.workflows))
+            }
+            (Some(policy), None) => {
+                Cow::Owned(planned.with_policy(policy, &cursor.workflow_names()))
+            }
             (None, _) => Cow::Borrowed(planned),
         };
 
-        let flows_needing_approval = &self.state.admission.flows_needing_approval;
+        let flows_needing_approval = &self.state.header.flows_needing_approval;
         if flows_needing_approval.contains(&planned.contract.name) {
             grant.to_mut().needs_approval = true;
         }
@@ -93,8 +97,8 @@ impl Machine {
         &self,
         cursor: &StepCursor,
         grant: &Grant,
-        call: &Call,
-        evaluate: impl FnOnce(&Ask<'_>) -> T,
+        call: &CallRecord,
+        evaluate: impl FnOnce(&PolicyRequest<'_>) -> T,
     ) -> T {
         let run_input = match &self.script {
             Some(script) => &script.run_input,
@@ -106,17 +110,17 @@ impl Machine {
             by_this_run + by_relatives
         };
 
-        evaluate(&Ask {
+        evaluate(&PolicyRequest {
             args: &call.args,
             input: run_input,
-            principal: &self.state.admission.principal,
-            spent: &count_calls,
+            principal: &self.state.header.principal,
+            calls_allowed_by: &count_calls,
         })
     }
 
     /// Returns whether the same call has been approved, in any attempt, by somebody who is still an
     /// approver.
-    fn is_approved(&self, cursor: &StepCursor, call: &Call, approval: &Approval) -> bool {
+    fn is_approved(&self, cursor: &StepCursor, call: &CallRecord, approval: &Approval) -> bool {
         self.state
             .all_calls(&cursor.path)
             .iter()

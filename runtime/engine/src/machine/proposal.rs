@@ -12,7 +12,7 @@ use super::cursor::StepCursor;
 use super::scheduler::WorkItem;
 use super::{Effect, Machine};
 use crate::capability::CallError;
-use crate::event::{Ending, Fact, Proposal, Purpose};
+use crate::event::{CallEnding, CallProposal, CallPurpose, Fact};
 use crate::{Failure, FailureKind, answer};
 
 /// How much of a digest goes into a call's identity.
@@ -28,7 +28,7 @@ impl Machine {
         cursor: &StepCursor,
         grant: &Grant,
         mut args: Value,
-        purpose: Purpose,
+        purpose: CallPurpose,
     ) -> Result<(), Failure> {
         let contract = &grant.contract;
         let pinned = self.pinned_args(cursor, &contract.name)?;
@@ -72,12 +72,13 @@ impl Machine {
         contract: &Contract,
         pinned: Option<&Value>,
         args: &mut Value,
-        purpose: &Purpose,
+        purpose: &CallPurpose,
     ) -> Result<(), Failure> {
         add_pinned_args(contract, pinned, args)?;
 
         // An eval does not know what a workflow would pin, so its context calls may lack arguments.
-        let is_rehearsed_context = self.script.is_some() && matches!(purpose, Purpose::Context(_));
+        let is_rehearsed_context =
+            self.script.is_some() && matches!(purpose, CallPurpose::Context(_));
         if is_rehearsed_context {
             return Ok(());
         }
@@ -89,7 +90,7 @@ impl Machine {
         cursor: &StepCursor,
         grant: &Grant,
         args: Value,
-        purpose: Purpose,
+        purpose: CallPurpose,
     ) {
         let contract = &grant.contract;
         let args = self.spell_as_before(cursor, contract, args);
@@ -107,7 +108,7 @@ impl Machine {
             }
         }
 
-        let proposal = Proposal {
+        let proposal = CallProposal {
             capability: contract.name.clone(),
             args,
             purpose,
@@ -142,7 +143,7 @@ impl Machine {
 
         let digest = Digest::of(&json!([cursor.path, contract.name, args, times_made]));
         let short_digest = &digest.as_str()[..IDENTITY_DIGEST_CHARS];
-        format!("{}-{short_digest}", self.state.admission.id)
+        format!("{}-{short_digest}", self.state.header.id)
     }
 
     /// Evaluates the arguments of a capability that the step's `scope` pins.
@@ -167,7 +168,7 @@ impl Machine {
         {
             return pinned.keys().cloned().collect();
         }
-        let names = cursor.step().pinned(capability);
+        let names = cursor.step().pinned_arguments(capability);
         names.into_iter().map(str::to_owned).collect()
     }
 
@@ -178,10 +179,10 @@ impl Machine {
         cursor: &StepCursor,
         capability: &str,
         args: Value,
-        purpose: Purpose,
+        purpose: CallPurpose,
         failure: Failure,
     ) {
-        let ending = Ending::Denied {
+        let ending = CallEnding::Denied {
             failure,
             rule: None,
         };
@@ -194,10 +195,10 @@ impl Machine {
         cursor: &StepCursor,
         capability: &str,
         args: Value,
-        purpose: Purpose,
-        ending: Ending,
+        purpose: CallPurpose,
+        ending: CallEnding,
     ) {
-        let proposal = Proposal {
+        let proposal = CallProposal {
             capability: capability.to_owned(),
             args,
             purpose,
@@ -236,7 +237,11 @@ fn add_pinned_args(
 
 /// Fills in defaults and validates. Drops undeclared arguments, which policy would not look at but
 /// the service might.
-fn validate_args(contract: &Contract, args: &mut Value, purpose: &Purpose) -> Result<(), Failure> {
+fn validate_args(
+    contract: &Contract,
+    args: &mut Value,
+    purpose: &CallPurpose,
+) -> Result<(), Failure> {
     let Some(schema) = &contract.input_schema else {
         return Ok(());
     };
@@ -247,7 +252,7 @@ fn validate_args(contract: &Contract, args: &mut Value, purpose: &Purpose) -> Re
     let validated = schema.admit_input(args.clone()).map_err(invalid)?;
 
     // A model that writes `Amount` has not asked for a refund without an amount.
-    if matches!(purpose, Purpose::Tool(_)) {
+    if matches!(purpose, CallPurpose::Tool(_)) {
         let violations = answer::misplaced_properties(args, &validated, schema);
         if !violations.is_empty() {
             return Err(invalid(Violations(violations)));

@@ -105,7 +105,7 @@ impl Machine {
             reply: result.reply,
             reasoning,
             cost: result.cost,
-            stand_in: result.fallback,
+            fallback: result.fallback,
             is_cached: result.is_cached,
             millis,
         };
@@ -139,8 +139,8 @@ impl ReplyValidator {
             }
             Finish::Complete | Finish::Paused => return ReplyVerdict::Unfinished,
             // The same request is sent again, at the price of a repair.
-            Finish::Spoiled(_) if self.may_repair() => return ReplyVerdict::Unfinished,
-            Finish::Spoiled(code) => {
+            Finish::Withdrawn(_) if self.may_repair() => return ReplyVerdict::Unfinished,
+            Finish::Withdrawn(code) => {
                 let message =
                     format!("the provider has withdrawn the model's reply, with `{code}`");
                 Failure::new(FailureKind::InvalidOutput, message)

@@ -48,7 +48,7 @@ impl Rollouts {
 impl Machine {
     /// Returns a key that its rollout has to assign before the run can go on. The driver answers
     /// with [`Signal::Assigned`](super::Signal::Assigned).
-    pub fn unassigned(&self) -> Option<AssignmentKey> {
+    pub fn pending_assignment(&self) -> Option<AssignmentKey> {
         let (key, _) = self.rollouts.unassigned.last()?;
         Some(key.clone())
     }
@@ -116,8 +116,8 @@ impl Machine {
         let message = format!(
             "`{skill}` has been rolled back since this run started; \
              go on with `stipule runs fork {} --from {} --use {}@VERSION`",
-            self.state.admission.id,
-            cursor.path.top(),
+            self.state.header.id,
+            cursor.path.top_step(),
             skill.id()
         );
         Err(Failure::new(FailureKind::Denied, message))
@@ -135,7 +135,7 @@ impl Machine {
             Some(key @ (Value::Object(_) | Value::Array(_))) => key,
             // `7` and `"7"` are the same key.
             Some(scalar) => json::to_text(&scalar).into(),
-            None => json!({"run": self.state.admission.id}),
+            None => json!({"run": self.state.header.id}),
         };
         Some((rollout, Digest::of(&key)))
     }
@@ -193,7 +193,7 @@ impl Machine {
             rollout: assignment.rollout,
             phase,
             key: assignment.key.clone(),
-            run: self.state.admission.id.0.clone(),
+            run: self.state.header.id.0.clone(),
             step: cursor.path.to_string(),
             shadow_run: None,
             observed: Observed::Single {

@@ -15,7 +15,7 @@ impl Machine {
     /// choice, at the choice to begin the chooser, and again once the choice has settled.
     pub(super) fn run_route(&mut self, cursor: &StepCursor, route: &Route) -> Result<(), Failure> {
         let input = self.evaluate_input(cursor)?;
-        let eligible = eligible_skills(route, &input, &self.state.admission.principal)?;
+        let eligible = eligible_skills(route, &input, &self.state.header.principal)?;
 
         if cursor.level() == Level::Choice
             && let Some(chooser) = &route.chooser
@@ -110,7 +110,7 @@ fn chooser_input(eligible: &[&SkillCall], input: Value) -> Value {
         let definition = &skill.resolved.prepared.skill.definition;
         skills.push(json!({
             "id": skill.reference.id,
-            "description": definition.terms.description,
+            "description": definition.metadata.description,
         }));
     }
     json!({"skills": skills, "input": input})

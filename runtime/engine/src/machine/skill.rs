@@ -11,7 +11,7 @@ use stipule_source::{json, suggest};
 use super::Machine;
 use super::call::CallProgress;
 use super::cursor::{Level, StepCursor};
-use crate::event::{Fact, Purpose, Start, StepKind};
+use crate::event::{AttemptStart, CallPurpose, Fact, StepKind};
 use crate::gateway::ToolCall;
 use crate::state::Activity;
 use crate::{Failure, FailureKind};
@@ -54,7 +54,7 @@ impl Machine {
             }
         }
 
-        let start = Start {
+        let start = AttemptStart {
             scope,
             assignment_key: self.assignment_key(cursor, skill),
             ..cursor.new_start(StepKind::Skill(skill.pin()), input)
@@ -87,7 +87,7 @@ impl Machine {
                     args,
                 } => {
                     let grant = &skill.grants[&capability];
-                    self.propose_call(cursor, grant, args, Purpose::Context(name))?;
+                    self.propose_call(cursor, grant, args, CallPurpose::Context(name))?;
                 }
                 NextAction::CallTool(tool_call) => self.propose_tool(cursor, skill, tool_call)?,
                 NextAction::AskModel { new_prompt } => {
@@ -117,7 +117,7 @@ impl Machine {
     /// Returns the version of the skill that the latest attempt here has started.
     pub(super) fn started_skill<'c>(&self, cursor: &'c StepCursor) -> Option<&'c SkillCall> {
         let start = &self.state.activity(&cursor.path)?.start;
-        match (&cursor.step().action, &start.doer) {
+        match (&cursor.step().action, &start.kind) {
             (Action::Skill(skill), _) if skill.candidate.is_none() => Some(skill),
             (Action::Route(route), _) if cursor.level() == Level::Choice => {
                 route.chooser.as_deref()
@@ -173,7 +173,7 @@ impl Machine {
     ) -> Result<(), Failure> {
         let name = tool_call.name;
         let raw_args = tool_call.arguments;
-        let purpose = Purpose::Tool(tool_call.id);
+        let purpose = CallPurpose::Tool(tool_call.id);
         let parsed_args = parse_arguments(&raw_args);
 
         let mut tools = self.offered_tools(skill);

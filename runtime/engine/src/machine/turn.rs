@@ -71,7 +71,7 @@ impl Machine {
             },
         };
         let context = TurnContext {
-            run: self.state.admission.id.clone(),
+            run: self.state.header.id.clone(),
             step: cursor.path.clone(),
             turn: activity.requested_turns + 1,
             deltas: DeltaSink::default(),

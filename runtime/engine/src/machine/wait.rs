@@ -20,7 +20,7 @@ use serde_json::Value;
 use super::cursor::StepCursor;
 use super::scheduler::WorkItem;
 use super::{Effect, Machine};
-use crate::event::{ExternalEvent, Fact, HumanRequest, Response};
+use crate::event::{ExternalEvent, Fact, HumanRequest, HumanResponse};
 use crate::state::Awaited;
 use crate::{Failure, Path, Status, WaitKind};
 
@@ -31,7 +31,7 @@ pub(super) enum WaitStatus {
     /// The wait is open. The work is suspended, and will be entered again when the wait ends.
     Pending,
     /// A person has given this answer.
-    Answered(Response),
+    Answered(HumanResponse),
     /// The wait has taken an external event with this data.
     #[cfg_attr(
         not(test),
@@ -111,12 +111,12 @@ impl Machine {
 impl Machine {
     /// Ends the wait that an answer names, if that is still open. The sender has already checked
     /// that the person is an approver.
-    pub(super) fn on_answer(&mut self, path: &Path, wait_number: u32, response: Response) {
+    pub(super) fn on_answer(&mut self, path: &Path, wait_number: u32, response: HumanResponse) {
         let Some(wait) = self.state.open_waits.get(path) else {
             return;
         };
         let is_for_this_wait = wait.human_wait().is_some_and(|request| {
-            request.number == wait_number && request.kind == response.answer.answers()
+            request.number == wait_number && request.kind == response.answer.wait_kind()
         });
 
         if is_for_this_wait && !wait.is_due(self.now) {

@@ -8,13 +8,13 @@ use serde_json::Value;
 use stipule_contracts::skill::ContextSource;
 use stipule_contracts::{Digest, Skill, SkillId, Version};
 use stipule_plan::{Arm, ModelId};
-use stipule_rollout::Measure;
+use stipule_rollout::Measurement;
 
-use crate::event::{Pin, Response};
+use crate::event::{HumanResponse, SkillPin};
 use crate::gateway::{Finish, Message};
 use crate::rehearsal::Script;
 use crate::store::Feedback;
-use crate::{Call, Failure, Path, RunId, Status, Timestamp, Usage};
+use crate::{CallRecord, Failure, Path, RunId, Status, Timestamp, Usage};
 
 /// One attempt at a skill, a call or an approval, with everything that went into it.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -60,9 +60,9 @@ pub struct Decision {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub specialization: Option<Value>,
     /// The calls of the attempt, including those that were denied.
-    pub calls: Vec<Call>,
+    pub calls: Vec<CallRecord>,
     /// What people answered when the attempt waited.
-    pub responses: Vec<Response>,
+    pub responses: Vec<HumanResponse>,
     /// The whole conversation, with the model's replies as they came.
     pub messages: Vec<Message>,
     /// How many times the model was asked to answer again.
@@ -79,7 +79,7 @@ pub struct Decision {
     pub feedback: Vec<Feedback>,
     /// How the attempt went, as a rollout's guards see it. It is absent after a cache hit.
     #[serde(skip)]
-    pub measure: Option<Measure>,
+    pub measure: Option<Measurement>,
     /// What it takes to rehearse the same step again.
     #[serde(skip)]
     pub script: Script,
@@ -124,8 +124,8 @@ impl From<&Skill> for SkillUsed {
     }
 }
 
-impl From<&Pin> for SkillUsed {
-    fn from(pin: &Pin) -> Self {
+impl From<&SkillPin> for SkillUsed {
+    fn from(pin: &SkillPin) -> Self {
         Self {
             id: pin.id.clone(),
             version: pin.version.clone(),

@@ -11,7 +11,9 @@ use stipule_plan::{Arm, Briefing, built_in};
 use stipule_rollout::{Assignment, Phase, Side};
 
 use super::decision::{Decision, ModelUsed, SkillUsed, TurnTaken};
-use crate::event::{AssignmentKey, Event, Fact, Pin, Purpose, Response, Start, StepKind};
+use crate::event::{
+    AssignmentKey, AttemptStart, CallPurpose, Event, Fact, HumanResponse, SkillPin, StepKind,
+};
 use crate::gateway::Role;
 use crate::rehearsal::Script;
 use crate::state::Activity;
@@ -31,8 +33,8 @@ impl Decision {
         let mut fold = DecisionFold {
             state,
             briefings,
-            run_input: Arc::new(state.admission.input.clone()),
-            runtime_version: &state.admission.runtime_version,
+            run_input: Arc::new(state.header.input.clone()),
+            runtime_version: &state.header.runtime_version,
             assignments: HashMap::new(),
             activities: HashMap::new(),
             open: HashMap::new(),
@@ -90,14 +92,14 @@ impl<'a> DecisionFold<'a> {
             }
             Fact::Cancelled { .. } => self.close_all(Status::Cancelled, Some(*at)),
             // A child workflow decides nothing itself. Its steps do.
-            Fact::Started(start) if start.doer != StepKind::Workflow => self.open(event, start),
+            Fact::Started(start) if start.kind != StepKind::Workflow => self.open(event, start),
             _ => self.apply_to_open_decision(event),
         }
     }
 
-    fn open(&mut self, event: &'a Event, start: &Start) {
-        let header = &self.state.admission;
-        let pin = match &start.doer {
+    fn open(&mut self, event: &'a Event, start: &AttemptStart) {
+        let header = &self.state.header;
+        let pin = match &start.kind {
             StepKind::Skill(reference) => header.pin(reference),
             _ => None,
         };
@@ -169,7 +171,7 @@ impl<'a> DecisionFold<'a> {
             Fact::EventTaken { .. } => decision.status = Status::Running,
             Fact::WaitAnswered(response) => {
                 decision.status = Status::Running;
-                decision.responses.push(Response {
+                decision.responses.push(HumanResponse {
                     receipt: None,
                     ..(**response).clone()
                 });
@@ -218,7 +220,7 @@ impl<'a> DecisionFold<'a> {
 
         // The guidance call is the runtime's own work, and shows as context and specialization.
         for call in activity.attempt_calls() {
-            if call.purpose != Purpose::Guidance {
+            if call.purpose != CallPurpose::Guidance {
                 decision.calls.push(call.clone());
             }
         }
@@ -229,7 +231,7 @@ impl<'a> DecisionFold<'a> {
         if let Some(briefing) = open.briefing
             && decision.model.is_some()
         {
-            decision.messages = vec![Role::System.says(activity.system_prompt(briefing))];
+            decision.messages = vec![Role::System.message(activity.system_prompt(briefing))];
             decision.messages.extend(activity.conversation(briefing));
         }
     }
@@ -240,7 +242,7 @@ fn add_turn(decision: &mut Decision, event: &Event) {
     let Fact::TurnAnswered {
         reply,
         reasoning,
-        stand_in: fallback,
+        fallback,
         is_cached,
         ..
     } = &event.fact
@@ -283,7 +285,7 @@ fn context_sources(activity: &Activity, briefing: Option<&Briefing>) -> Vec<Cont
     };
 
     for (name, result) in &activity.context {
-        let purpose = Purpose::Context(name.clone());
+        let purpose = CallPurpose::Context(name.clone());
         if let Some(call) = activity.calls.iter().find(|call| call.purpose == purpose) {
             sources.push(ContextSource {
                 name: name.clone(),
@@ -299,7 +301,7 @@ fn context_sources(activity: &Activity, briefing: Option<&Briefing>) -> Vec<Cont
     }
     for call in activity.attempt_calls() {
         let is_built_in = built_in::ALL.contains(&call.capability.as_str());
-        if is_built_in && call.purpose != Purpose::Guidance {
+        if is_built_in && call.purpose != CallPurpose::Guidance {
             sources.extend(guidance::sources_in(&call.result));
         }
     }
@@ -313,7 +315,7 @@ fn add_upstream_skills(decisions: &mut [Decision]) {
         let Some(skill) = &decision.skill else {
             continue;
         };
-        for ancestor in decision.step.lineage() {
+        for ancestor in decision.step.ancestors() {
             let skills = skills_within.entry(ancestor).or_default();
             if !skills.contains(skill) {
                 skills.push(skill.clone());
@@ -331,7 +333,7 @@ fn add_upstream_skills(decisions: &mut [Decision]) {
     }
 }
 
-fn arm(pin: &Pin, assignment: Option<&Assignment>) -> Arm {
+fn arm(pin: &SkillPin, assignment: Option<&Assignment>) -> Arm {
     let Some(assignment) = assignment else {
         return pin.arm;
     };
@@ -342,7 +344,7 @@ fn arm(pin: &Pin, assignment: Option<&Assignment>) -> Arm {
     }
 }
 
-fn arm_reason<'a>(pin: &Pin, assignment: Option<&'a Assignment>) -> &'a str {
+fn arm_reason<'a>(pin: &SkillPin, assignment: Option<&'a Assignment>) -> &'a str {
     if let Some(assignment) = assignment {
         return &assignment.reason;
     }

@@ -7,4 +7,4 @@ mod timeline;
 
 pub use self::decision::{Decision, ModelUsed, SkillUsed, TurnTaken};
 pub use self::run::{Run, StepResult};
-pub use self::timeline::{Span, Timeline, Watcher, Work};
+pub use self::timeline::{Span, SpanListener, SpanWork, Timeline};

@@ -74,8 +74,8 @@ pub struct StepResult {
 impl Run {
     /// Describes a run. `run_status` is what the store says of it, which decides the status of work
     /// that the log leaves open.
-    pub fn of(state: &RunState, run_status: Status) -> Self {
-        let header = &state.admission;
+    pub fn from_state(state: &RunState, run_status: Status) -> Self {
+        let header = &state.header;
 
         let mut steps = IndexMap::with_capacity(header.steps.len());
         let mut usage_by_step = IndexMap::new();
@@ -129,7 +129,7 @@ impl StepResult {
         let mut open_waits = state.open_waits.iter();
         let is_waiting = task.status == Status::Running
             && !path.is_root()
-            && open_waits.any(|(waiter, _)| waiter.top() == path.as_str());
+            && open_waits.any(|(waiter, _)| waiter.top_step() == path.as_str());
         let status = if is_waiting {
             Status::Waiting
         } else {

@@ -13,7 +13,7 @@ use serde_json::Value;
 use stipule_plan::ModelId;
 
 use super::decision::SkillUsed;
-use crate::event::{Ending, Event, Fact, Proposal, Purpose, RunHeader, StepKind};
+use crate::event::{CallEnding, CallProposal, CallPurpose, Event, Fact, RunHeader, StepKind};
 use crate::{Failure, Path, Status, Timestamp, Usage, WaitKind};
 
 /// A span of time in which a run did one thing.
@@ -27,7 +27,7 @@ pub struct Span {
     pub step: Path,
     /// What was done in the span.
     #[serde(flatten)]
-    pub work: Work,
+    pub work: SpanWork,
     /// How the span ended, or how it stands.
     pub status: Status,
     /// When the span was opened.
@@ -45,7 +45,7 @@ pub struct Span {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[schemars(rename = "Work")]
-pub enum Work {
+pub enum SpanWork {
     /// The span is the whole run.
     Workflow {
         /// The name of the workflow.
@@ -79,7 +79,7 @@ pub enum Work {
 
 /// A receiver of spans as a timeline opens and closes them. The spans around the one that it is
 /// given can still be looked up in the timeline.
-pub trait Watcher {
+pub trait SpanListener {
     /// Receives a span that has just been opened.
     fn opened(&mut self, _span: &Span, _timeline: &Timeline) {}
 
@@ -87,7 +87,7 @@ pub trait Watcher {
     fn closed(&mut self, span: Span, cause: &Fact, timeline: &Timeline);
 }
 
-impl Watcher for Vec<Span> {
+impl SpanListener for Vec<Span> {
     fn closed(&mut self, span: Span, _: &Fact, _: &Timeline) {
         self.push(span);
     }
@@ -103,7 +103,7 @@ pub struct Timeline {
     /// The id of the open turn, call or wait of each piece of work. It has at most one.
     leaf_spans: HashMap<Path, usize>,
     /// The calls that have been proposed, and have not ended.
-    open_calls: HashMap<Path, Proposal>,
+    open_calls: HashMap<Path, CallProposal>,
     next_id: usize,
     /// The time of the latest event, at which any span that is closed now ends.
     now: Timestamp,
@@ -122,7 +122,7 @@ impl Timeline {
         let mut waiting_paths = HashSet::new();
         for span in timeline.open_spans.values() {
             if span.is_wait() {
-                waiting_paths.extend(span.step.lineage());
+                waiting_paths.extend(span.step.ancestors());
             }
         }
         // A step is shown as waiting if any part of it waits, but the run only if all of it does.
@@ -158,12 +158,12 @@ impl Timeline {
     }
 
     /// Returns the run's header, once the first event has been applied.
-    pub fn admission(&self) -> Option<&RunHeader> {
+    pub fn header(&self) -> Option<&RunHeader> {
         self.header.as_ref()
     }
 
     /// Applies the next event of the log, and passes on the spans that it opens and closes.
-    pub fn apply(&mut self, event: &Event, listener: &mut impl Watcher) {
+    pub fn apply(&mut self, event: &Event, listener: &mut impl SpanListener) {
         let mut update = Update {
             timeline: self,
             event,
@@ -189,15 +189,15 @@ impl Timeline {
 
 impl Span {
     fn is_wait(&self) -> bool {
-        matches!(self.work, Work::Wait { .. })
+        matches!(self.work, SpanWork::Wait { .. })
     }
 
     fn count_usage(&mut self, fact: &Fact) {
         self.usage.count(fact);
 
-        if let Work::Turn { model, cached } = &mut self.work
+        if let SpanWork::Turn { model, cached } = &mut self.work
             && let Fact::TurnAnswered {
-                stand_in: fallback,
+                fallback,
                 is_cached,
                 ..
             } = fact
@@ -217,7 +217,7 @@ struct Update<'a, L> {
     listener: &'a mut L,
 }
 
-impl<L: Watcher> Update<'_, L> {
+impl<L: SpanListener> Update<'_, L> {
     fn apply(&mut self) {
         let event = self.event;
         match &event.fact {
@@ -235,7 +235,7 @@ impl<L: Watcher> Update<'_, L> {
             && let Some(span) = self.timeline.open_spans.get_mut(&task_span)
         {
             // A route's span is opened for its choice, before its own skill is known.
-            span.work = Work::Step { skill: Some(skill) };
+            span.work = SpanWork::Step { skill: Some(skill) };
         }
 
         self.open_spans_for_fact(task_span);
@@ -252,13 +252,13 @@ impl<L: Watcher> Update<'_, L> {
         let parent = path.parent().map(|parent| self.ensure_task_span(&parent));
 
         let work = match &self.timeline.header {
-            Some(header) if path.is_root() => Work::Workflow {
+            Some(header) if path.is_root() => SpanWork::Workflow {
                 name: header.workflow.clone(),
             },
-            _ if *path == self.event.path => Work::Step {
+            _ if *path == self.event.path => SpanWork::Step {
                 skill: self.started_skill(),
             },
-            _ => Work::Step { skill: None },
+            _ => SpanWork::Step { skill: None },
         };
         let id = self.open(work, parent, path);
         self.timeline.task_spans.insert(path.clone(), id);
@@ -270,7 +270,7 @@ impl<L: Watcher> Update<'_, L> {
         let Fact::Started(start) = &self.event.fact else {
             return None;
         };
-        let StepKind::Skill(reference) = &start.doer else {
+        let StepKind::Skill(reference) = &start.kind else {
             return None;
         };
         let header = self.timeline.header.as_ref()?;
@@ -281,7 +281,7 @@ impl<L: Watcher> Update<'_, L> {
         let Event { path, fact, .. } = self.event;
         match fact {
             Fact::TurnRequested(model) => {
-                let turn = Work::Turn {
+                let turn = SpanWork::Turn {
                     model: Arc::clone(model),
                     cached: false,
                 };
@@ -300,7 +300,7 @@ impl<L: Watcher> Update<'_, L> {
             Fact::WaitOpened(request) => {
                 self.close_leaf(Status::Interrupted, None);
                 let reason = request.kind;
-                self.open_leaf(Work::Wait { reason }, task_span);
+                self.open_leaf(SpanWork::Wait { reason }, task_span);
             }
             _ => {}
         }
@@ -315,10 +315,10 @@ impl<L: Watcher> Update<'_, L> {
             Fact::CallEnded(ending) => {
                 self.timeline.open_calls.remove(path);
                 match &**ending {
-                    Ending::Succeeded(_) | Ending::Reused(_) | Ending::Scripted(_) => {
+                    CallEnding::Succeeded(_) | CallEnding::Reused(_) | CallEnding::Scripted(_) => {
                         self.close_leaf(Status::Succeeded, None);
                     }
-                    Ending::Failed { failure, .. } | Ending::Denied { failure, .. } => {
+                    CallEnding::Failed { failure, .. } | CallEnding::Denied { failure, .. } => {
                         self.close_leaf(Status::Failed, Some(failure));
                     }
                 }
@@ -337,13 +337,13 @@ impl<L: Watcher> Update<'_, L> {
         }
     }
 
-    fn open_leaf(&mut self, work: Work, task_span: usize) {
+    fn open_leaf(&mut self, work: SpanWork, task_span: usize) {
         let path = &self.event.path;
         let id = self.open(work, Some(task_span), path);
         self.timeline.leaf_spans.insert(path.clone(), id);
     }
 
-    fn open(&mut self, work: Work, parent: Option<usize>, path: &Path) -> usize {
+    fn open(&mut self, work: SpanWork, parent: Option<usize>, path: &Path) -> usize {
         let id = self.timeline.next_id;
         self.timeline.next_id += 1;
 
@@ -412,12 +412,12 @@ impl<L: Watcher> Update<'_, L> {
     }
 }
 
-fn call_work(proposal: &Proposal) -> Work {
+fn call_work(proposal: &CallProposal) -> SpanWork {
     let tool_call_id = match &proposal.purpose {
-        Purpose::Tool(id) => Some(id.clone()),
+        CallPurpose::Tool(id) => Some(id.clone()),
         _ => None,
     };
-    Work::Call {
+    SpanWork::Call {
         capability: proposal.capability.clone(),
         tool_call_id,
     }

@@ -11,12 +11,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use stipule_plan::Plan;
-use stipule_rollout::Measure;
+use stipule_rollout::Measurement;
 
 pub use self::script::{Fixture, Script};
 pub use self::shadow::{Shadow, Shadows};
 use crate::event::{Event, RunHeader};
-use crate::executor::Setting;
+use crate::executor::EffectContext;
 use crate::record::Decision;
 use crate::{Executor, Machine, Observer, PolicySource, RunId, RunTemplate, Status, Timestamp};
 
@@ -24,13 +24,13 @@ use crate::{Executor, Machine, Observer, PolicySource, RunId, RunTemplate, Statu
 struct Rehearsal {
     /// The step's decision. It is absent if the step could not even begin.
     decision: Option<Decision>,
-    launch: RunTemplate,
+    template: RunTemplate,
     events: Vec<Event>,
     status: Status,
 }
 
 impl Rehearsal {
-    fn measure(&self) -> Option<Measure> {
+    fn measure(&self) -> Option<Measurement> {
         self.decision.as_ref()?.measure
     }
 }
@@ -38,7 +38,7 @@ impl Rehearsal {
 impl Executor {
     /// Rehearses a plan that has one step, and returns that step's decision. Returns `None` if the
     /// step could not even begin.
-    pub async fn try_out(
+    pub async fn rehearse_step(
         &self,
         plan: Arc<Plan>,
         script: Script,
@@ -63,19 +63,19 @@ impl Executor {
         let header = RunHeader {
             shadow_of,
             language: script.language.clone(),
-            ..template.admission(id, Value::Null)
+            ..template.header_for(id, Value::Null)
         };
         let mut machine = Machine::for_rehearsal(header, script, Timestamp::now());
         machine.set_policy(policy.and_then(PolicySource::current));
         machine.enter_run(plan);
 
-        let context = Setting {
+        let context = EffectContext {
             observer,
             cache: None,
         };
         let mut events = Vec::new();
         loop {
-            let mut transition = machine.take();
+            let mut transition = machine.take_transition();
             events.append(&mut transition.events);
 
             // One step has one effect in flight at a time.
@@ -91,7 +91,7 @@ impl Executor {
         let status = state.status();
         Rehearsal {
             decision: Decision::all(state, &events, &HashMap::new(), status).pop(),
-            launch: template,
+            template,
             events,
             status,
         }

@@ -6,10 +6,10 @@ use serde_json::{Map, Value, json};
 use stipule_plan::built_in;
 use stipule_plan::policy::{Contract, Principal};
 
-use crate::event::{Ending, Purpose};
+use crate::event::{CallEnding, CallPurpose};
 use crate::guidance::{GuidanceResult, Language};
 use crate::state::{Activity, CallStage};
-use crate::{Call, Failure, FailureKind, Outcome, RunState};
+use crate::{CallOutcome, CallRecord, Failure, FailureKind, RunState};
 
 /// The input of a rehearsed step, and the results of its calls.
 #[derive(Clone, Debug, Default)]
@@ -50,12 +50,12 @@ pub struct Fixture {
 impl Fixture {
     /// Returns a fixture that replays a call. A call has none if it was denied, never had a result,
     /// or was the runtime's own work.
-    pub fn of(call: &Call) -> Option<Self> {
-        if !call.allowed || built_in::is_own_work(&call.capability) {
+    pub fn from_call(call: &CallRecord) -> Option<Self> {
+        if !call.allowed || built_in::is_internal_call(&call.capability) {
             return None;
         }
 
-        let has_result = call.outcome == Outcome::Succeeded || !call.result.is_null();
+        let has_result = call.outcome == CallOutcome::Succeeded || !call.result.is_null();
         let result = match &call.error {
             Some(failure) => Err(failure.clone()),
             None if has_result => Ok(call.result.clone()),
@@ -68,7 +68,7 @@ impl Fixture {
         })
     }
 
-    fn to_ending(&self, contract: &Contract) -> Ending {
+    fn to_ending(&self, contract: &Contract) -> CallEnding {
         let result = match &self.result {
             Ok(result) => result,
             // Nobody has decided anything in the rehearsal.
@@ -84,9 +84,9 @@ impl Fixture {
         if let Some(schema) = &contract.output_schema
             && let Ok(validated) = schema.admit(result.clone())
         {
-            return Ending::Scripted(validated);
+            return CallEnding::Scripted(validated);
         }
-        Ending::Scripted(result.clone())
+        CallEnding::Scripted(result.clone())
     }
 }
 
@@ -95,19 +95,23 @@ impl Script {
     pub(crate) fn recorded(activity: &Activity, run: &RunState, run_input: Arc<Value>) -> Self {
         let guidance_call = activity.calls.iter().rfind(|call| {
             let has_result = call.stage == CallStage::Ended && call.error.is_none();
-            call.purpose == Purpose::Guidance && has_result
+            call.purpose == CallPurpose::Guidance && has_result
         });
 
         Self {
             input: activity.start.input.clone(),
             scope: activity.start.scope.clone(),
-            fixtures: activity.calls.iter().filter_map(Fixture::of).collect(),
+            fixtures: activity
+                .calls
+                .iter()
+                .filter_map(Fixture::from_call)
+                .collect(),
             reads_live: false,
             guidance: guidance_call.map(|call| call.result.clone()),
             language: run.language.clone(),
             workflows: Vec::new(),
             run_input,
-            principal: run.admission.principal.clone(),
+            principal: run.header.principal.clone(),
         }
     }
 
@@ -131,12 +135,12 @@ impl Script {
         args: &Value,
         repeats: usize,
         needs_approval: bool,
-    ) -> Option<Ending> {
+    ) -> Option<CallEnding> {
         if let Some(fixture) = self.find_fixture(&contract.name, args, repeats) {
             return Some(fixture.to_ending(contract));
         }
         if contract.writes() {
-            return Some(Ending::Scripted(json!({"recorded": true})));
+            return Some(CallEnding::Scripted(json!({"recorded": true})));
         }
         if contract.name == built_in::SKILL_TOOL || (self.reads_live && !needs_approval) {
             return None;
@@ -163,9 +167,9 @@ impl Script {
     }
 }
 
-fn not_sent(failure: Failure) -> Ending {
-    Ending::Failed {
+fn not_sent(failure: Failure) -> CallEnding {
+    CallEnding::Failed {
         failure,
-        outcome: Outcome::NotSent,
+        outcome: CallOutcome::NotSent,
     }
 }

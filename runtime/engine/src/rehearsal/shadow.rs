@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stipule_plan::Plan;
-use stipule_rollout::{Measure, Observed, Sample};
+use stipule_rollout::{Measurement, Observed, Sample};
 use tokio::sync::Semaphore;
 
 use super::Script;
@@ -42,7 +42,7 @@ impl Shadows {
     }
 
     /// Waits until no shadow is under way.
-    pub async fn ended(&self) {
+    pub async fn wait_for_all(&self) {
         _ = self.0.acquire_many(MAX_SHADOWS).await;
     }
 }
@@ -101,7 +101,7 @@ impl Driver {
             key: None,
             shadow_of: Some(original),
             parent: None,
-            pins: rehearsal.launch.pins,
+            pins: rehearsal.template.pins,
         };
         self.store.admit(run, entry).await?;
         Ok(())
@@ -109,7 +109,7 @@ impl Driver {
 }
 
 /// Joins the stable version's sample and the candidate's measure into one paired sample.
-fn pair(sample: Sample, shadow_run: &RunId, candidate: Measure) -> Option<Sample> {
+fn pair(sample: Sample, shadow_run: &RunId, candidate: Measurement) -> Option<Sample> {
     let Observed::Single { value: stable, .. } = sample.observed else {
         return None;
     };

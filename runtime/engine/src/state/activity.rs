@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use serde_json::{Map, Value, json};
 use stipule_plan::Briefing;
-use stipule_rollout::Measure;
+use stipule_rollout::Measurement;
 
-use super::call::{Call, CallStage};
-use crate::event::{Fact, Proposal, Purpose, Response, Start};
+use super::call::{CallRecord, CallStage};
+use crate::event::{AttemptStart, CallProposal, CallPurpose, Fact, HumanResponse};
 use crate::gateway::{Finish, Message, Reply, Role, Tool, ToolCall};
 use crate::guidance::GuidanceResult;
 use crate::{Failure, Timestamp};
@@ -16,7 +16,7 @@ use crate::{Failure, Timestamp};
 #[derive(Clone, Debug)]
 pub(crate) struct Activity {
     /// What the latest attempt started with.
-    pub start: Start,
+    pub start: AttemptStart,
     /// The latest attempt.
     pub attempt: Attempt,
     /// How many attempts have begun since the run was last started or resumed from failure.
@@ -26,7 +26,7 @@ pub(crate) struct Activity {
     /// How many turns have been requested, in all attempts.
     pub requested_turns: u32,
     /// The calls of all attempts.
-    pub calls: Vec<Call>,
+    pub calls: Vec<CallRecord>,
     /// How many of the calls had been made when the model last gave a final answer.
     pub calls_before_answer: usize,
     /// The same, but a reply that the provider withdrew counts as an answer too.
@@ -58,7 +58,7 @@ pub(crate) struct Attempt {
     /// How many turns were requested and have no recorded outcome, as after a crash.
     pub unanswered_turns: u32,
     /// A person's answer to a wait that was not about a call.
-    pub response: Option<Response>,
+    pub response: Option<HumanResponse>,
     /// The data of the external event that ended the attempt's wait.
     pub event_data: Option<Value>,
     cost_usd: f64,
@@ -70,11 +70,11 @@ pub(crate) struct Attempt {
 impl Attempt {
     /// Returns how the attempt went, for a rollout's guards. An attempt that used the response
     /// cache says nothing about its skill, and has no measure.
-    pub(crate) fn measure(&self, failure: Option<&Failure>) -> Option<Measure> {
+    pub(crate) fn measure(&self, failure: Option<&Failure>) -> Option<Measurement> {
         if self.has_cache_hit {
             return None;
         }
-        Some(Measure {
+        Some(Measurement {
             has_failed: failure.is_some(),
             is_outage: failure.is_some_and(|failure| failure.is_outage),
             cost_usd: (!self.is_unpriced).then_some(self.cost_usd),
@@ -97,12 +97,12 @@ impl Activity {
     }
 
     /// Returns the calls of the latest attempt.
-    pub(crate) fn attempt_calls(&self) -> &[Call] {
+    pub(crate) fn attempt_calls(&self) -> &[CallRecord] {
         &self.calls[self.attempt.first_call..]
     }
 
     /// Returns the attempt's latest call, unless it has ended.
-    pub(crate) fn open_call(&self) -> Option<&Call> {
+    pub(crate) fn open_call(&self) -> Option<&CallRecord> {
         let latest = self.attempt_calls().last();
         latest.filter(|call| call.stage != CallStage::Ended)
     }
@@ -133,14 +133,14 @@ impl Activity {
         let mut conversation = Vec::with_capacity(length);
 
         for (question, answer) in &briefing.examples {
-            conversation.push(Role::User.says(question));
-            conversation.push(Role::Assistant.says(answer));
+            conversation.push(Role::User.message(question));
+            conversation.push(Role::Assistant.message(answer));
         }
         let question = match &self.prompt {
             Some(prompt) => prompt.clone(),
             None => briefing.question(&self.start.input, &self.context),
         };
-        conversation.push(Role::User.says(question));
+        conversation.push(Role::User.message(question));
         conversation.extend_from_slice(&self.messages);
         conversation
     }
@@ -148,7 +148,7 @@ impl Activity {
 
 // Folding events into the state.
 impl Activity {
-    pub(crate) fn new(start: Start) -> Self {
+    pub(crate) fn new(start: AttemptStart) -> Self {
         Self {
             start,
             attempt: Attempt::default(),
@@ -207,7 +207,7 @@ impl Activity {
             }
             Fact::RepairAsked(request) => {
                 self.attempt.repairs += 1;
-                self.messages.push(Role::User.says(request));
+                self.messages.push(Role::User.message(request));
             }
 
             Fact::CallProposed(proposal) => self.add_call(proposal),
@@ -227,10 +227,10 @@ impl Activity {
         }
     }
 
-    fn begin_next_attempt(&mut self, start: &Start) {
+    fn begin_next_attempt(&mut self, start: &AttemptStart) {
         // A model that started afresh would make its writes again, perhaps in other words. So once
         // it has written, a new attempt goes on from the last result of a tool.
-        let is_model_write = |call: &Call| call.may_have_written() && call.is_tool();
+        let is_model_write = |call: &CallRecord| call.may_have_written() && call.is_tool();
         if self.calls.iter().any(is_model_write) {
             self.rewind_to_last_tool_result();
         } else {
@@ -271,7 +271,7 @@ impl Activity {
 
     fn add_reply(&mut self, reply: &Reply) {
         // A withdrawn reply stays out of the conversation, and costs a repair.
-        if matches!(reply.finish, Finish::Spoiled(_)) {
+        if matches!(reply.finish, Finish::Withdrawn(_)) {
             self.attempt.repairs += 1;
             self.calls_before_repair = self.calls.len();
             return;
@@ -293,13 +293,13 @@ impl Activity {
         }
     }
 
-    fn add_call(&mut self, proposal: &Proposal) {
+    fn add_call(&mut self, proposal: &CallProposal) {
         let repeats = self
             .attempt_calls()
             .iter()
             .filter(|call| call.identity == proposal.identity)
             .count();
-        self.calls.push(Call::new(proposal, repeats));
+        self.calls.push(CallRecord::new(proposal, repeats));
     }
 
     fn apply_to_open_call(&mut self, fact: &Fact) {
@@ -317,23 +317,23 @@ impl Activity {
 
         // The call has just ended, so its result goes where it was meant to.
         match &call.purpose {
-            Purpose::Tool(id) => {
+            CallPurpose::Tool(id) => {
                 self.messages.push(tool_result(id, call));
                 self.pending_tool_calls.pop_front();
             }
-            Purpose::Context(name) if call.error.is_none() => {
+            CallPurpose::Context(name) if call.error.is_none() => {
                 self.context.insert(name.clone(), call.result.clone());
             }
-            Purpose::Guidance if call.error.is_none() => {
+            CallPurpose::Guidance if call.error.is_none() => {
                 self.guidance = Some(GuidanceResult::read(&call.result));
             }
-            Purpose::Context(_) | Purpose::Guidance | Purpose::Step => {}
+            CallPurpose::Context(_) | CallPurpose::Guidance | CallPurpose::Step => {}
         }
     }
 }
 
 /// Returns the message that tells a model how its tool call ended.
-fn tool_result(tool_call_id: &str, call: &Call) -> Message {
+fn tool_result(tool_call_id: &str, call: &CallRecord) -> Message {
     let content = match &call.error {
         Some(error) => json!({"error": error.message}).to_string(),
         None => call.result.to_string(),
@@ -341,7 +341,7 @@ fn tool_result(tool_call_id: &str, call: &Call) -> Message {
     Message {
         tool_call_id: Some(tool_call_id.to_owned()),
         is_error: call.error.is_some(),
-        ..Role::Tool.says(content)
+        ..Role::Tool.message(content)
     }
 }
 

@@ -5,13 +5,15 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::Failure;
-use crate::event::{Answer, Ending, Fact, Outcome, Proposal, Purpose, Response};
+use crate::event::{
+    Answer, CallEnding, CallOutcome, CallProposal, CallPurpose, Fact, HumanResponse,
+};
 use crate::serialization::is_default;
 
 /// A call to a capability, and what became of it.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "Call")]
-pub struct Call {
+pub struct CallRecord {
     /// The name of the capability.
     pub capability: String,
     /// The exact arguments of the call.
@@ -27,7 +29,7 @@ pub struct Call {
     /// The key that is sent with a write. A read has none.
     pub idempotency_key: Option<String>,
     /// What is known about the call's effect.
-    pub outcome: Outcome,
+    pub outcome: CallOutcome,
     /// The call's result, or null if it has none.
     pub result: Value,
     /// Why the call failed or was denied.
@@ -36,7 +38,7 @@ pub struct Call {
     #[serde(skip_serializing_if = "is_default")]
     pub scripted: bool,
     #[serde(skip)]
-    pub(crate) purpose: Purpose,
+    pub(crate) purpose: CallPurpose,
     /// A name for the call that is the same in every attempt.
     #[serde(skip)]
     pub(crate) identity: String,
@@ -51,7 +53,7 @@ pub struct Call {
     pub(crate) rule_key: Option<String>,
     /// How often the call has been sent since a person last said that it was not applied.
     #[serde(skip)]
-    pub(crate) sendings: u32,
+    pub(crate) send_count: u32,
     /// Whether the call was recorded as failed by stipule 0.1.0, which assumed that no command or
     /// tool that reported an error had had an effect.
     #[serde(skip)]
@@ -66,16 +68,16 @@ pub(crate) enum CallStage {
     /// The call waits for a person to approve it, or to say what became of it.
     Waiting,
     /// A person has answered, and the machine has yet to act on that.
-    Answered(Box<Response>),
+    Answered(Box<HumanResponse>),
     /// The call has been sent, and has no result yet.
     Sent,
     /// The call is over.
     Ended,
 }
 
-impl Call {
+impl CallRecord {
     /// Creates a call that the attempt has proposed `repeats` times before.
-    pub(super) fn new(proposal: &Proposal, repeats: usize) -> Self {
+    pub(super) fn new(proposal: &CallProposal, repeats: usize) -> Self {
         Self {
             capability: proposal.capability.clone(),
             args: proposal.args.clone(),
@@ -84,7 +86,7 @@ impl Call {
             approved_by: None,
             resolved_by: None,
             idempotency_key: proposal.idempotency_key.clone(),
-            outcome: Outcome::NotSent,
+            outcome: CallOutcome::NotSent,
             result: Value::Null,
             error: None,
             scripted: false,
@@ -93,14 +95,14 @@ impl Call {
             ticket: format!("{}/{repeats}", proposal.identity),
             stage: CallStage::Proposed,
             rule_key: None,
-            sendings: 0,
+            send_count: 0,
             is_failure_unproved: false,
         }
     }
 
     /// Returns whether a model asked for the call.
     pub fn is_tool(&self) -> bool {
-        matches!(self.purpose, Purpose::Tool(_))
+        matches!(self.purpose, CallPurpose::Tool(_))
     }
 
     /// Returns whether the call changes something, as opposed to only reading.
@@ -110,7 +112,7 @@ impl Call {
 
     /// Returns whether the call is a write that was applied, or may have been.
     pub fn may_have_written(&self) -> bool {
-        self.is_write() && matches!(self.outcome, Outcome::Succeeded | Outcome::InDoubt)
+        self.is_write() && matches!(self.outcome, CallOutcome::Succeeded | CallOutcome::InDoubt)
     }
 
     pub(super) fn apply(&mut self, fact: &Fact) {
@@ -122,8 +124,8 @@ impl Call {
             }
             Fact::CallSent => {
                 self.stage = CallStage::Sent;
-                self.outcome = Outcome::InDoubt;
-                self.sendings += 1;
+                self.outcome = CallOutcome::InDoubt;
+                self.send_count += 1;
             }
             Fact::WaitOpened(_) => self.stage = CallStage::Waiting,
             Fact::WaitAnswered(response) => {
@@ -138,7 +140,7 @@ impl Call {
         }
     }
 
-    fn apply_response(&mut self, response: &Response) {
+    fn apply_response(&mut self, response: &HumanResponse) {
         let person = Some(response.by.name().to_owned());
         match response.answer {
             Answer::Approve => self.approved_by = person,
@@ -146,32 +148,32 @@ impl Call {
             Answer::Output(_) | Answer::Fail => self.resolved_by = person,
             Answer::Retry => {
                 self.resolved_by = person;
-                self.outcome = Outcome::NotSent;
-                self.sendings = 0;
+                self.outcome = CallOutcome::NotSent;
+                self.send_count = 0;
             }
         }
     }
 
-    fn apply_ending(&mut self, ending: Ending) {
+    fn apply_ending(&mut self, ending: CallEnding) {
         match ending {
-            Ending::Succeeded(result) => {
-                self.outcome = Outcome::Succeeded;
+            CallEnding::Succeeded(result) => {
+                self.outcome = CallOutcome::Succeeded;
                 self.result = result;
             }
-            Ending::Reused(result) => {
+            CallEnding::Reused(result) => {
                 self.allowed = true;
                 self.result = result;
             }
-            Ending::Scripted(result) => {
+            CallEnding::Scripted(result) => {
                 self.allowed = true;
                 self.scripted = true;
                 self.result = result;
             }
-            Ending::Failed { failure, outcome } => {
+            CallEnding::Failed { failure, outcome } => {
                 self.outcome = outcome;
                 self.error = Some(failure);
             }
-            Ending::Denied { failure, rule } => {
+            CallEnding::Denied { failure, rule } => {
                 self.allowed = false;
                 self.rule = rule;
                 self.error = Some(failure);

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use stipule_plan::policy::{Grant, Rule};
 
-use super::call::Call;
+use super::call::CallRecord;
 
 /// The tickets of the allowed calls, by their rule and their capability.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +17,7 @@ struct CountKey {
 }
 
 impl CallCounts {
-    pub(crate) fn add(&mut self, call: &Call) {
+    pub(crate) fn add(&mut self, call: &CallRecord) {
         // A call that is allowed again, after an edit of its rule, still counts once.
         self.remove(call);
 
@@ -30,7 +30,7 @@ impl CallCounts {
         }
     }
 
-    pub(crate) fn remove(&mut self, call: &Call) {
+    pub(crate) fn remove(&mut self, call: &CallRecord) {
         for tickets in self.0.values_mut() {
             tickets.remove(&call.ticket);
         }
@@ -40,7 +40,7 @@ impl CallCounts {
     ///
     /// Editing a rule changes its key. So that this resets no count, the calls of a rule that is
     /// gone count against each rule that covers their capability.
-    pub(crate) fn against(&self, rule: &Rule, grant: &Grant, call: &Call) -> usize {
+    pub(crate) fn against(&self, rule: &Rule, grant: &Grant, call: &CallRecord) -> usize {
         let mut count = 0;
         for (key, tickets) in &self.0 {
             let applies = key.rule_key == rule.key

@@ -18,7 +18,7 @@ use stipule_plan::built_in::LANGUAGE_SKILLS;
 use stipule_rollout::Assignment;
 
 pub(crate) use self::activity::Activity;
-pub use self::call::Call;
+pub use self::call::CallRecord;
 pub(crate) use self::call::CallStage;
 pub(crate) use self::counts::CallCounts;
 use self::mailbox::Mailbox;
@@ -27,7 +27,7 @@ pub(crate) use self::waits::Awaited;
 use self::waits::Waits;
 pub use self::waits::{HeldCall, Wait};
 use crate::event::{
-    Answer, AssignmentKey, Ending, Event, FIRST_RELEASE, Fact, Pin, RunHeader, StepKind,
+    Answer, AssignmentKey, CallEnding, Event, FIRST_RELEASE, Fact, RunHeader, SkillPin, StepKind,
 };
 use crate::guidance::Language;
 use crate::{Failure, Path, RunId, Status, Timestamp, Usage};
@@ -36,7 +36,7 @@ use crate::{Failure, Path, RunId, Status, Timestamp, Usage};
 #[derive(Clone, Debug)]
 pub struct RunState {
     /// The header with which the log begins.
-    pub admission: RunHeader,
+    pub header: RunHeader,
     /// When the run was created.
     pub started_at: Timestamp,
     /// When the run ended, if it has.
@@ -48,7 +48,7 @@ pub struct RunState {
     /// Roughly how many bytes of data the log holds.
     pub(crate) size: usize,
     /// How often a driver has taken the run over since it last made progress.
-    pub(crate) fruitless_takeovers: u32,
+    pub(crate) takeovers_without_progress: u32,
     /// The versions that rollouts have assigned to the run.
     pub(crate) assignments: HashMap<AssignmentKey, Assignment>,
     /// The work that began first under each assignment.
@@ -77,9 +77,9 @@ impl RunState {
 
     /// Returns whether the run can be resumed. A failed run can, but one that succeeded or was
     /// cancelled is over, and so is a shadow.
-    pub fn can_go_on(&self) -> bool {
+    pub fn can_resume(&self) -> bool {
         let is_over = matches!(self.status(), Status::Succeeded | Status::Cancelled);
-        !is_over && self.admission.shadow_of.is_none()
+        !is_over && self.header.shadow_of.is_none()
     }
 
     /// Returns the waits that a person has yet to answer, oldest first.
@@ -102,16 +102,16 @@ impl RunState {
     }
 
     /// Returns the call that the work at `path` has proposed, and that has not ended.
-    pub fn open_call(&self, path: &Path) -> Option<&Call> {
+    pub fn open_call(&self, path: &Path) -> Option<&CallRecord> {
         self.activity(path)?.open_call()
     }
 
     /// Returns the version of the skill that the work at `path` runs, if it runs one.
-    pub fn skill_at(&self, path: &Path) -> Option<&Pin> {
-        let StepKind::Skill(reference) = &self.activity(path)?.start.doer else {
+    pub fn skill_at(&self, path: &Path) -> Option<&SkillPin> {
+        let StepKind::Skill(reference) = &self.activity(path)?.start.kind else {
             return None;
         };
-        self.admission.pin(reference)
+        self.header.pin(reference)
     }
 
     /// Returns each path whose model has been asked and has not answered, with the number of such
@@ -154,7 +154,7 @@ impl RunState {
     }
 
     /// Returns the calls that the work at `path` has made in all of its attempts.
-    pub(crate) fn all_calls(&self, path: &Path) -> &[Call] {
+    pub(crate) fn all_calls(&self, path: &Path) -> &[CallRecord] {
         match self.activity(path) {
             Some(activity) => &activity.calls,
             None => &[],
@@ -162,7 +162,7 @@ impl RunState {
     }
 
     /// Returns the calls that the work at `path` has made in its latest attempt.
-    pub(crate) fn attempt_calls(&self, path: &Path) -> &[Call] {
+    pub(crate) fn attempt_calls(&self, path: &Path) -> &[CallRecord] {
         match self.activity(path) {
             Some(activity) => activity.attempt_calls(),
             None => &[],
@@ -180,11 +180,11 @@ impl RunState {
             language: header.language.clone(),
             is_first_release: header.is_of_first_release(),
             size: size::of_value(&header.input),
-            admission: header,
+            header,
             started_at,
             ended_at: None,
             forks: Vec::new(),
-            fruitless_takeovers: 0,
+            takeovers_without_progress: 0,
             assignments: HashMap::new(),
             first_in_rollout: HashMap::new(),
             allowed_calls: CallCounts::default(),
@@ -224,7 +224,7 @@ impl RunState {
 
     fn count_takeovers(&mut self, fact: &Fact) {
         match fact {
-            Fact::Resumed { .. } => self.fruitless_takeovers += 1,
+            Fact::Resumed { .. } => self.takeovers_without_progress += 1,
             Fact::Stopped
             | Fact::Paused
             | Fact::TurnAnswered { .. }
@@ -233,7 +233,7 @@ impl RunState {
             | Fact::EventTaken { .. }
             | Fact::RetryScheduled { .. }
             | Fact::Succeeded(_)
-            | Fact::Failed { .. } => self.fruitless_takeovers = 0,
+            | Fact::Failed { .. } => self.takeovers_without_progress = 0,
             _ => {}
         }
     }
@@ -243,7 +243,7 @@ impl RunState {
 
         // Spending counts for all the work around the path. The same walk creates missing tasks.
         if Usage::is_changed_by(fact) || !self.tasks.contains_key(path) {
-            for ancestor in path.lineage() {
+            for ancestor in path.ancestors() {
                 self.tasks.entry(ancestor).or_default().usage.count(fact);
             }
         }
@@ -314,7 +314,7 @@ impl RunState {
                 forced_model,
             } => {
                 self.is_first_release = runtime_version == FIRST_RELEASE;
-                self.admission.forced_model.clone_from(forced_model);
+                self.header.forced_model.clone_from(forced_model);
                 if self.status() == Status::Failed {
                     self.reopen_failed_work(&Path::root());
                     // The run may have failed on a candidate that has been rolled back since.
@@ -353,14 +353,14 @@ impl RunState {
                 self.allowed_calls.remove(call);
             }
             Fact::CallEnded(ending) => match &**ending {
-                Ending::Succeeded(result) if call.capability == LANGUAGE_SKILLS => {
+                CallEnding::Succeeded(result) if call.capability == LANGUAGE_SKILLS => {
                     self.language = Some(Language {
                         step: path.clone(),
                         resolved: result.clone(),
                     });
                 }
-                Ending::Failed { failure, .. } if self.is_first_release => {
-                    call.is_failure_unproved = call.sendings > 0 && !failure.by_decision;
+                CallEnding::Failed { failure, .. } if self.is_first_release => {
+                    call.is_failure_unproved = call.send_count > 0 && !failure.by_decision;
                 }
                 _ => {}
             },
@@ -370,7 +370,7 @@ impl RunState {
 
     fn runs_child_workflow(&self, path: &Path) -> bool {
         self.activity(path)
-            .is_some_and(|activity| activity.start.doer == StepKind::Workflow)
+            .is_some_and(|activity| activity.start.kind == StepKind::Workflow)
     }
 
     fn cancel_unfinished_work(&mut self) {

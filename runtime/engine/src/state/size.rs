@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::event::{Ending, Fact};
+use crate::event::{CallEnding, Fact};
 use crate::gateway::Reply;
 
 /// A run that holds more than this starts no further work, because all of a run is in memory while
@@ -46,12 +46,14 @@ fn of_reply(reply: &Reply) -> usize {
     bytes
 }
 
-fn of_ending(ending: &Ending) -> usize {
+fn of_ending(ending: &CallEnding) -> usize {
     match ending {
-        Ending::Succeeded(result) | Ending::Reused(result) | Ending::Scripted(result) => {
-            of_value(result)
+        CallEnding::Succeeded(result)
+        | CallEnding::Reused(result)
+        | CallEnding::Scripted(result) => of_value(result),
+        CallEnding::Failed { failure, .. } | CallEnding::Denied { failure, .. } => {
+            failure.message.len()
         }
-        Ending::Failed { failure, .. } | Ending::Denied { failure, .. } => failure.message.len(),
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::activity::Activity;
-use super::call::Call;
+use super::call::CallRecord;
 use crate::event::Fact;
 use crate::{Failure, Path, Status, Usage};
 
@@ -95,7 +95,7 @@ impl Task {
         }
     }
 
-    pub(super) fn last_call_mut(&mut self) -> Option<&mut Call> {
+    pub(super) fn last_call_mut(&mut self) -> Option<&mut CallRecord> {
         self.activity.as_mut()?.calls.last_mut()
     }
 }

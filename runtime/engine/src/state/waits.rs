@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 use stipule_plan::policy::Approval;
 
-use super::call::Call;
+use super::call::CallRecord;
 use crate::event::{HumanRequest, Subject, WaitKind};
 use crate::{Path, Timestamp};
 
@@ -45,8 +45,8 @@ pub struct HeldCall {
     pub args: Value,
 }
 
-impl From<&Call> for HeldCall {
-    fn from(call: &Call) -> Self {
+impl From<&CallRecord> for HeldCall {
+    fn from(call: &CallRecord) -> Self {
         Self {
             capability: call.capability.clone(),
             args: call.args.clone(),

@@ -39,7 +39,7 @@ pub use self::error::StoreError;
 pub use self::maintenance::{Deletion, Health, Maintenance, Pruned};
 pub use self::memory::MemoryStore;
 pub use self::pins::{PinKind, Pins};
-pub use self::query::{Among, Query, Summary};
+pub use self::query::{Query, RunScope, Summary};
 pub use self::registry::{
     Feedback, NewRelease, Publishing, Registry, Release, RolloutChange, RolloutUpdate,
 };
@@ -74,7 +74,7 @@ impl dyn Store {
     pub async fn summary(&self, run: &RunId) -> Result<Option<Summary>, StoreError> {
         let query = Query {
             id_prefix: Some(run.0.clone()),
-            among: Among::All,
+            scope: RunScope::All,
             limit: 1,
             ..Query::default()
         };

@@ -21,7 +21,7 @@ pub struct Query {
     /// The largest number of runs to return.
     pub limit: u32,
     /// Says whether shadows are listed.
-    pub among: Among,
+    pub scope: RunScope,
     /// Keeps the runs of this workflow.
     pub workflow: Option<String>,
     /// Keeps the runs with this stored status. `running` and `interrupted` each give the other
@@ -44,7 +44,7 @@ impl Query {
 
 /// The runs that a query looks at.
 #[derive(Clone, Debug, Default)]
-pub enum Among {
+pub enum RunScope {
     /// All runs but shadows.
     #[default]
     Originals,

@@ -8,7 +8,7 @@ use stipule_contracts::Digest;
 use stipule_rollout::Sample;
 
 use super::{Pins, Query, StoreError, Summary};
-use crate::event::{ExternalEvent, Response};
+use crate::event::{ExternalEvent, HumanResponse};
 use crate::{Path, RunId, Status, Timestamp};
 
 /// Every store refuses a commit that is larger than this.
@@ -204,7 +204,7 @@ pub enum Request {
         /// The number of the wait, so that this cannot answer a later wait of the same step.
         wait: u32,
         /// The person's answer.
-        response: Response,
+        response: HumanResponse,
     },
     /// Puts an external event in the run's mailbox, from which a wait takes it now or later.
     Event(ExternalEvent),

@@ -8,7 +8,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use stipule_rollout::{Measure, Observed, Phase, Rollout, Sample, Side};
+use stipule_rollout::{Measurement, Observed, Phase, Rollout, Sample, Side};
 
 use super::Feedback;
 use crate::Timestamp;
@@ -27,7 +27,7 @@ pub struct StoredSample {
     /// The run that holds the candidate's decision, if the sample is a pair.
     pub shadow_run: Option<String>,
     /// How the decision went.
-    pub observed: Observed<Measure>,
+    pub observed: Observed<Measurement>,
 }
 
 impl StoredSample {
@@ -117,7 +117,7 @@ pub fn observe_sample(
 ) {
     rollout.observe(sample.phase, sample.observed, now.0);
 
-    for metric in rollout.terms.metrics.clone() {
+    for metric in rollout.config.metrics.clone() {
         if let Some(values) = scores.of(sample, &metric) {
             rollout.score(sample.phase, &metric, values, now.0);
         }
@@ -141,7 +141,7 @@ pub fn apply_feedback(
     // This is settled first, so that a rollback halfway does not drop the rest of the batch.
     let mut live_samples: HashMap<(&str, &str), Vec<i64>> = HashMap::new();
     for (&number, sample) in samples {
-        if find(rollouts, sample.rollout).is_some_and(|rollout| rollout.course().is_live) {
+        if find(rollouts, sample.rollout).is_some_and(|rollout| rollout.routing().is_live) {
             for run in sample.runs() {
                 let decision = (run, sample.step.as_str());
                 live_samples.entry(decision).or_default().push(number);
@@ -167,7 +167,7 @@ pub fn apply_feedback(
     for ((number, metric), count) in new_scores {
         let sample = &samples[&number];
         if let Some(rollout) = find(rollouts, sample.rollout)
-            && rollout.terms.metrics.iter().any(|name| name == metric)
+            && rollout.config.metrics.iter().any(|name| name == metric)
             && let Some(values) = scores.of(sample, metric)
         {
             rollout.score(sample.phase, metric, values, now.0);

@@ -140,7 +140,7 @@ fn unexpected_failures(random: &mut Rng, plan: &Arc<Plan>, input: Value) -> Vec<
     let mut asked = HashSet::new();
 
     loop {
-        let transition = machine.take();
+        let transition = machine.take_transition();
         for event in transition.events {
             if let Fact::Failed { failure, .. } = event.fact
                 && failure.kind != FailureKind::Provider

@@ -6,7 +6,7 @@ pub(crate) mod plans;
 use std::sync::Arc;
 
 use serde_json::Value;
-use stipule_engine::event::{self, Answer, Event, Response, RunHeader};
+use stipule_engine::event::{self, Answer, Event, HumanResponse, RunHeader};
 use stipule_engine::gateway::Reply;
 use stipule_engine::{
     Estimate, Failure, Path, RunId, RunTemplate, Signal, Timestamp, TurnResult, Wait, store,
@@ -19,7 +19,7 @@ pub(crate) const NOW: Timestamp = Timestamp(0);
 
 pub(crate) fn run_header(plan: &Arc<Plan>, input: Value) -> RunHeader {
     let template = RunTemplate::new(Arc::clone(plan), Principal::default(), None);
-    template.admission(RunId("run".to_owned()), input)
+    template.header_for(RunId("run".to_owned()), input)
 }
 
 /// Returns events as they are read back from a store.
@@ -48,13 +48,13 @@ pub(crate) fn turn_finished(path: Path, reply: Result<Reply, Failure>) -> Signal
 
 /// Returns the signal for a person's answer to a wait.
 pub(crate) fn answer_to(wait: &Wait, answer: Answer) -> Signal {
-    let response = Response {
+    let response = HumanResponse {
         by: Principal::default(),
         answer,
         note: None,
         receipt: None,
     };
-    Signal::Asked(store::Request::Answer {
+    Signal::Inbox(store::Request::Answer {
         path: wait.step.clone(),
         wait: wait.number,
         response,

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use stipule_contracts::schema::Schemas;
+use stipule_contracts::schema::SchemaLoader;
 use stipule_contracts::{Digest, Skill, SkillId, SkillRef};
 use stipule_plan::policy::{Contract, Rule};
 use stipule_plan::{Arm, Library, Plan, Prepared, Resolved, Settings, Workflow};
@@ -43,8 +43,8 @@ struct JsonProject<'a> {
 }
 
 impl JsonProject<'_> {
-    fn schemas(&self) -> Schemas<'_> {
-        Schemas {
+    fn schemas(&self) -> SchemaLoader<'_> {
+        SchemaLoader {
             files: &self.files,
             folder: "".as_ref(),
         }

@@ -152,7 +152,7 @@ impl Checker<'_> {
 
         match self.context.mode {
             Mode::Prove => None,
-            Mode::Resume => Some(Arc::new(Contract::bare(name, mention))),
+            Mode::Resume => Some(Arc::new(Contract::read_only(name, mention))),
         }
     }
 
@@ -212,7 +212,7 @@ impl Checker<'_> {
                     return false;
                 };
                 resolved.versions().any(|version| {
-                    let mut required = version.prepared.terms().required_capabilities.iter();
+                    let mut required = version.prepared.metadata().required_capabilities.iter();
                     required.any(|name| self.is_write(name))
                 })
             }

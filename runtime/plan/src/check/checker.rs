@@ -249,7 +249,7 @@ impl<'a> Checker<'a> {
             let error = Diagnostic::error(Code::MissingKey, message, span);
             self.report.add(error);
         }
-        Type::written_by(schema)
+        Type::of_schema(schema)
     }
 
     /// Returns the type of a formula, and proves that it fits its reader, if it has one.

@@ -6,7 +6,7 @@
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 use stipule_contracts::Schema;
-use stipule_contracts::schema::{Kinds, Place, Verdict};
+use stipule_contracts::schema::{Compatibility, Kinds, Place};
 use stipule_contracts::types::Type;
 use stipule_source::{Code, Diagnostic, Report, Span, suggest};
 
@@ -242,7 +242,7 @@ impl Proof<'_> {
         };
 
         let diagnostic = match verdict {
-            Verdict::Incompatible { counterexample } => {
+            Compatibility::Incompatible { counterexample } => {
                 let reason = self.mismatch_reason(typed, place, counterexample.as_ref());
                 let message = format!("this does not fit {reader}: {reason}");
                 let mut error = Diagnostic::error(Code::Mismatch, message, &span);
@@ -251,7 +251,7 @@ impl Proof<'_> {
                 }
                 error.counterexample(counterexample)
             }
-            Verdict::Unknown { reason } if !typed.is_unproved => {
+            Compatibility::Unknown { reason } if !typed.is_unproved => {
                 let message = format!("cannot prove that this fits {reader}: {reason}");
                 let help = "it is validated when it runs; a more exact schema for its source may \
                             let it be proved";
@@ -270,14 +270,14 @@ impl Proof<'_> {
         &self,
         value_type: &Type,
         places: &'p [Place<'s>],
-    ) -> Option<(&'p Place<'s>, Verdict)> {
+    ) -> Option<(&'p Place<'s>, Compatibility)> {
         let mut first_unknown = None;
         for place in places {
             let verdict = value_type.fits(&self.reader.schema, place);
             match verdict {
-                Verdict::Compatible => {}
-                Verdict::Incompatible { .. } => return Some((place, verdict)),
-                Verdict::Unknown { .. } => {
+                Compatibility::Compatible => {}
+                Compatibility::Incompatible { .. } => return Some((place, verdict)),
+                Compatibility::Unknown { .. } => {
                     first_unknown.get_or_insert((place, verdict));
                 }
             }
@@ -355,7 +355,7 @@ fn is_closed(reading: &[Place<'_>]) -> bool {
         let others = place.property("");
         others.is_some_and(|others| *others.schema == false)
     };
-    Place::closes(reading) || reading.iter().any(refuses_others)
+    Place::is_closed(reading) || reading.iter().any(refuses_others)
 }
 
 fn join(path: &str, property: &str) -> String {

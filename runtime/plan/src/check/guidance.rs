@@ -3,7 +3,7 @@
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
-use stipule_contracts::skill::Terms;
+use stipule_contracts::skill::SkillMetadata;
 use stipule_contracts::types::Type;
 use stipule_contracts::{Digest, Schema, SkillId, SkillRef};
 use stipule_source::{Code, Diagnostic};
@@ -89,7 +89,8 @@ impl Checker<'_> {
 
         // A model without tools gets the skills' bodies instead of the tool.
         let can_call_tools = profiles.iter().all(|profile| profile.can_call_tools());
-        let may_load_skills = self.follows_language || call.resolved.prepared.is_told_of_skills();
+        let may_load_skills =
+            self.follows_language || call.resolved.prepared.lists_loadable_skills();
         if can_call_tools && may_load_skills {
             let grant = built_in::skill_tool_grant(&step.span);
             call.grants.insert(SKILL_TOOL.to_owned(), grant);
@@ -112,16 +113,16 @@ impl Checker<'_> {
 
 fn describe_prompt<'a>(written: &'a WrittenPrompt, grants: &IndexMap<String, Grant>) -> Prompt<'a> {
     let risks = grants.values().map(|grant| grant.contract.risk);
-    let terms = Terms {
+    let metadata = SkillMetadata {
         risk: risks.max().unwrap_or_default(),
         required_capabilities: grants.keys().cloned().collect(),
-        ..Terms::default()
+        ..SkillMetadata::default()
     };
 
     // Stored runs find the skill under this reference, so the way it is made must not change.
     let identity = json!([
         written.text.text(),
-        terms.required_capabilities,
+        metadata.required_capabilities,
         written.output_schema,
     ]);
     let digest = Digest::of(&Value::String(identity.to_string()));
@@ -133,8 +134,8 @@ fn describe_prompt<'a>(written: &'a WrittenPrompt, grants: &IndexMap<String, Gra
     Prompt {
         reference,
         id: SkillId::plain(PROMPT),
-        pieces: written.text.own_text(),
-        terms,
+        pieces: written.text.literal_parts(),
+        metadata,
         output_schema: written.output_schema.clone(),
     }
 }

@@ -109,7 +109,7 @@ fn check_skill(
     settings: &Settings,
     report: &Report,
 ) -> Option<Arc<Plan>> {
-    let span = prepared.skill.place("id");
+    let span = prepared.skill.span_of("id");
     let reference = SkillRef {
         id: prepared.skill.id().clone(),
         range: None,

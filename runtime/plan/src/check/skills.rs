@@ -12,7 +12,7 @@ use super::checker::Checker;
 use crate::policy::{Contract, Grant};
 use crate::settings::TOOLS_FEATURE;
 use crate::workflow::WrittenStep;
-use crate::{ModelId, ModelOptions, ModelProfile, Resolved, SkillCall, feature};
+use crate::{ModelId, ModelOptions, ModelProfile, Resolved, SkillCall, normalize_feature};
 
 const DEFAULT_MAX_TURNS: u32 = 16;
 /// This is about 25,000 tokens.
@@ -111,21 +111,21 @@ impl Checker<'_> {
 
     /// Returns what policy says of each capability that a skill requires.
     fn grants(&self, skill: &Skill, mention: &Span, refusals: &Report) -> IndexMap<String, Grant> {
-        let terms = &skill.definition.terms;
+        let metadata = &skill.definition.metadata;
         let mut grants = IndexMap::new();
 
-        for name in &terms.required_capabilities {
+        for name in &metadata.required_capabilities {
             let usage = format!("`{skill}` requires");
             let Some(contract) = self.find_contract(name, mention, &usage, refusals) else {
                 continue;
             };
-            if contract.risk > terms.risk {
+            if contract.risk > metadata.risk {
                 refusals.add(hidden_risk(skill, name, &contract));
             }
 
             let skill_id = Some(skill.id().as_str());
             let mut grant = Grant::new(&contract, skill_id, &self.chain, &self.context.policy);
-            grant.needs_approval = terms.requires_approval.contains(name);
+            grant.needs_approval = metadata.requires_approval.contains(name);
             if let Some(refusal) = grant.refusal(&format!("`{skill}`"), mention) {
                 refusals.add(refusal);
             }
@@ -200,8 +200,8 @@ impl Checker<'_> {
     /// Checks that the model has the features that the skill needs. So must each fallback, or it
     /// would fail just when it is needed.
     pub(super) fn check_features(&self, call: &SkillCall, step: &WrittenStep) {
-        let asked = &call.resolved.prepared.terms().model_features;
-        let mut needed: Vec<_> = asked.iter().map(|name| feature(name)).collect();
+        let asked = &call.resolved.prepared.metadata().model_features;
+        let mut needed: Vec<_> = asked.iter().map(|name| normalize_feature(name)).collect();
         if call.has_tools() {
             needed.push(TOOLS_FEATURE.to_owned());
         }
@@ -227,13 +227,13 @@ impl Checker<'_> {
 }
 
 fn hidden_risk(skill: &Skill, name: &str, contract: &Contract) -> Diagnostic {
-    let declared = skill.definition.terms.risk;
+    let declared = skill.definition.metadata.risk;
     let actual = contract.risk;
     let message = format!(
         "`{skill}` has the risk `{declared}`, but requires `{name}`, whose risk is `{actual}`"
     );
 
-    let span = skill.place("required_capabilities");
+    let span = skill.span_of("required_capabilities");
     Diagnostic::error(Code::HiddenRisk, message, span)
         .related(&contract.span, "the capability")
         .help(format!("give the skill `risk: {actual}`"))

@@ -122,13 +122,13 @@ impl Form {
     fn read(node: &Node, report: &Report) -> Read<Self> {
         match &node.kind {
             Kind::Literal { value, .. } => {
-                node.check_faithful()?;
+                node.check_lossless()?;
                 Ok(Self::of(Expression::literal(value.clone(), &node.span)))
             }
             Kind::Text(_) => {
                 // What is left of a text that a `#` has cut still mentions its variables and
                 // secrets, so it is read all the same.
-                report.keep(node.check_faithful());
+                report.keep(node.check_lossless());
                 Expression::embedded(node.excerpt()?).map(Self::of)
             }
             Kind::List(items) => {

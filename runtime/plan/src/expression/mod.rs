@@ -117,7 +117,7 @@ impl Expression {
 
     /// Returns the text around its expressions, as its author wrote it. An expression stands
     /// between each two pieces.
-    pub fn own_text(&self) -> Vec<&str> {
+    pub fn literal_parts(&self) -> Vec<&str> {
         scan::around_expressions(&self.source)
     }
 

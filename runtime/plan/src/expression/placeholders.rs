@@ -51,7 +51,7 @@ impl Expression {
                 return Err(error.help(help));
             }
 
-            let mustache = Placeholder::all_in(text).find(|placeholder| placeholder.is_mustache);
+            let mustache = Placeholder::find_all(text).find(|placeholder| placeholder.is_mustache);
             if let Some(placeholder) = mustache {
                 let span = locate(placeholder.range.clone());
                 return Err(unfilled(
@@ -100,7 +100,7 @@ pub(super) fn check_map(node: &Node) -> Read<()> {
         .map()
         .is_ok_and(|map| map.len() == 1 && map[0].value.is_null());
     if has_one_empty_entry
-        && let Some(placeholder) = Placeholder::all_in(node.span.text()).next()
+        && let Some(placeholder) = Placeholder::find_all(node.span.text()).next()
         && placeholder.text == node.span.text()
     {
         return Err(unfilled(
@@ -130,7 +130,7 @@ pub(super) fn unfilled(
     );
     let help = format!(
         "write `{open} {} }}}}`; if you mean these characters, write `{open} {} }}}}`",
-        placeholder.meant(names),
+        placeholder.intended_expression(names),
         placeholder.quoted()
     );
     Diagnostic::error(Code::InvalidExpression, message, span).help(help)

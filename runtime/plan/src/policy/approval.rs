@@ -40,7 +40,7 @@ impl Approval {
 
     /// Returns an approval that admits whoever is named in one of `approvals`, or anyone if none of
     /// them names anybody.
-    pub fn any_named_in(approvals: impl IntoIterator<Item = Self>) -> Self {
+    pub fn union(approvals: impl IntoIterator<Item = Self>) -> Self {
         let mut names = IndexSet::new();
         for approval in approvals {
             names.extend(approval.approvers.unwrap_or_default());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use stipule_contracts::schema::{Place, Schemas};
+use stipule_contracts::schema::{Place, SchemaLoader};
 use stipule_contracts::types::{Type, Variant};
 use stipule_contracts::{Risk, Schema};
 use stipule_source::yaml::{Fields, Node, Read};
@@ -51,7 +51,7 @@ pub enum Label {
 
 impl Contract {
     /// Returns the contract of a capability that only reads, and of which nothing more is known.
-    pub fn bare(name: &str, span: &Span) -> Self {
+    pub fn read_only(name: &str, span: &Span) -> Self {
         Self {
             name: name.to_owned(),
             span: span.clone(),
@@ -68,7 +68,12 @@ impl Contract {
     }
 
     /// Reads the keys of a capability's entry that make up its contract.
-    pub fn read(name: &str, span: &Span, fields: &mut Fields<'_>, schemas: Schemas<'_>) -> Self {
+    pub fn read(
+        name: &str,
+        span: &Span,
+        fields: &mut Fields<'_>,
+        schemas: SchemaLoader<'_>,
+    ) -> Self {
         let report = fields.report();
         let read_key = |node: &Node| Expression::embedded(node.excerpt()?);
         let contract = Self {
@@ -81,7 +86,7 @@ impl Contract {
                 .optional("idempotent", Node::boolean)
                 .unwrap_or(false),
             idempotency_key: fields.optional("idempotency_key", read_key),
-            ..Self::bare(name, span)
+            ..Self::read_only(name, span)
         };
 
         lint_schema(contract.input_schema.as_ref(), report);
@@ -144,7 +149,7 @@ impl Contract {
         let is_closed = self
             .input_schema
             .as_ref()
-            .is_some_and(|schema| Place::closes(&[schema.root()]));
+            .is_some_and(|schema| Place::is_closed(&[schema.root()]));
         if self.used_arguments.is_none() || is_closed {
             return;
         }
@@ -188,7 +193,7 @@ impl Contract {
     /// Returns the type of its result.
     pub(crate) fn output(&self) -> Type {
         match &self.output_schema {
-            Some(schema) => Type::written_by(schema),
+            Some(schema) => Type::of_schema(schema),
             None => Type::unknown(),
         }
     }

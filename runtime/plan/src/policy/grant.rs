@@ -27,7 +27,7 @@ pub struct Grant {
 }
 
 /// A call on which policy is asked to rule.
-pub struct Ask<'a> {
+pub struct PolicyRequest<'a> {
     /// The arguments of the call.
     pub args: &'a Value,
     /// The input of the run.
@@ -35,7 +35,7 @@ pub struct Ask<'a> {
     /// The person on whose behalf the run acts.
     pub principal: &'a Principal,
     /// Returns how many other calls a rule has allowed in this run.
-    pub spent: &'a dyn Fn(&Rule) -> usize,
+    pub calls_allowed_by: &'a dyn Fn(&Rule) -> usize,
 }
 
 /// Policy's answer to one call.
@@ -133,7 +133,7 @@ impl Grant {
     }
 
     /// Returns what a later policy says of the same capability in the same step.
-    pub fn under(&self, policy: &Policy, workflows: &[String]) -> Self {
+    pub fn with_policy(&self, policy: &Policy, workflows: &[String]) -> Self {
         if self.is_built_in {
             return self.clone();
         }
@@ -203,7 +203,7 @@ impl Grant {
     }
 
     /// Rules on a call. A matching `deny` wins, and otherwise the first matching `allow` decides.
-    pub fn judge(&self, call: &Ask<'_>) -> Ruling<'_> {
+    pub fn judge(&self, call: &PolicyRequest<'_>) -> Ruling<'_> {
         for rule in self.deny_rules().chain(self.allow_rules()) {
             match self.applies(rule, call) {
                 Ok(false) => {}
@@ -221,19 +221,19 @@ impl Grant {
     /// Returns who may answer for such a call, by the `allow` rule that matches it, if one does.
     ///
     /// A `deny` or a spent `max_calls` stops the call, but makes it nobody else's business.
-    pub fn approvers(&self, call: &Ask<'_>) -> Option<Approval> {
+    pub fn approvers(&self, call: &PolicyRequest<'_>) -> Option<Approval> {
         let may_apply = |rule: &&Rule| self.applies(rule, call).unwrap_or(true);
         let rule = self.allow_rules().find(may_apply)?;
         Some(rule.approval.clone().unwrap_or_default())
     }
 
     /// Returns the ruling of a rule that applies to the call.
-    fn rule_by<'a>(&self, rule: &'a Rule, call: &Ask<'_>) -> Ruling<'a> {
+    fn rule_by<'a>(&self, rule: &'a Rule, call: &PolicyRequest<'_>) -> Ruling<'a> {
         if !rule.allows {
             return denied_by(rule, "forbids it");
         }
         if let Some(max_calls) = rule.max_calls
-            && (call.spent)(rule) >= max_calls as usize
+            && (call.calls_allowed_by)(rule) >= max_calls as usize
         {
             return denied_by(rule, "is used up");
         }
@@ -253,7 +253,7 @@ impl Grant {
         }
     }
 
-    fn applies(&self, rule: &Rule, call: &Ask<'_>) -> Result<bool, EvalError> {
+    fn applies(&self, rule: &Rule, call: &PolicyRequest<'_>) -> Result<bool, EvalError> {
         for name in rule.matching_names(call.principal) {
             let Some(when) = &rule.when else {
                 return Ok(true);

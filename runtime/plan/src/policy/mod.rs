@@ -9,6 +9,6 @@ mod rule;
 pub use self::approval::{Approval, Principal};
 pub(crate) use self::contract::lint_schema;
 pub use self::contract::{Contract, Label};
-pub use self::grant::{Ask, Grant, Port, Ruling};
+pub use self::grant::{Grant, PolicyRequest, Port, Ruling};
 pub use self::pattern::{Pattern, matches};
 pub use self::rule::{Policy, Rule};

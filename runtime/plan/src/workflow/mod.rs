@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
-use stipule_contracts::schema::Schemas;
+use stipule_contracts::schema::SchemaLoader;
 use stipule_contracts::{Digest, Schema};
 use stipule_source::yaml::{Entry, Fields, Node, Read};
 use stipule_source::{Report, Span};
@@ -50,7 +50,12 @@ pub(crate) struct KeySpans {
 
 impl Workflow {
     /// Reads a workflow from its document. `name` is that of its file, which an `id` overrides.
-    pub fn read(written: Node, name: &str, schemas: Schemas<'_>, report: &Report) -> Option<Self> {
+    pub fn read(
+        written: Node,
+        name: &str,
+        schemas: SchemaLoader<'_>,
+        report: &Report,
+    ) -> Option<Self> {
         let workflow = Fields::read(&written, "a workflow", report, |fields| {
             Self::read_fields(fields, name, schemas)
         })?;
@@ -60,7 +65,11 @@ impl Workflow {
         Some(workflow)
     }
 
-    fn read_fields(fields: &mut Fields<'_>, file_name: &str, schemas: Schemas<'_>) -> Option<Self> {
+    fn read_fields(
+        fields: &mut Fields<'_>,
+        file_name: &str,
+        schemas: SchemaLoader<'_>,
+    ) -> Option<Self> {
         let report = fields.report();
         fields.format();
 

@@ -1,7 +1,7 @@
 //! One step of a workflow, as its file gives it.
 
 use indexmap::IndexMap;
-use stipule_contracts::schema::Schemas;
+use stipule_contracts::schema::SchemaLoader;
 use stipule_contracts::{Risk, Schema, SkillRef};
 use stipule_source::yaml::{Entry, Fields, Kind, Node, Read};
 use stipule_source::{Code, Diagnostic, Report, Span};
@@ -154,7 +154,12 @@ impl WrittenStep {
         }
     }
 
-    pub(super) fn read(name: &str, entry: &Entry, schemas: Schemas<'_>, report: &Report) -> Self {
+    pub(super) fn read(
+        name: &str,
+        entry: &Entry,
+        schemas: SchemaLoader<'_>,
+        report: &Report,
+    ) -> Self {
         report.keep(validate_name(name, &entry.key));
 
         let mut step = Self::new(&entry.key);
@@ -211,7 +216,7 @@ impl WrittenStep {
         kind: TaskKind,
         node: &Node,
         fields: &mut Fields<'_>,
-        schemas: Schemas<'_>,
+        schemas: SchemaLoader<'_>,
     ) {
         let report = fields.report();
         let span = node.span.clone();
@@ -295,7 +300,7 @@ impl WrittenStep {
 }
 
 impl WrittenPrompt {
-    fn read(text: &Node, fields: &mut Fields<'_>, schemas: Schemas<'_>) -> Option<Self> {
+    fn read(text: &Node, fields: &mut Fields<'_>, schemas: SchemaLoader<'_>) -> Option<Self> {
         let report = fields.report();
         let capabilities = fields.optional("capabilities", read_names);
         let output_schema = fields.optional("output_schema", |node| schemas.read(node));

@@ -99,7 +99,7 @@ impl Address {
     }
 
     /// Returns whether the address is on GitHub, and so can be fetched.
-    pub fn is_fetched(&self) -> bool {
+    pub fn is_on_github(&self) -> bool {
         self.host == Host::Github
     }
 
@@ -125,7 +125,7 @@ impl Address {
     }
 
     /// Returns this address, and then each address above it.
-    pub fn lineage(&self) -> impl Iterator<Item = Self> {
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> {
         let min_length = match self.host {
             Host::Local => 1,
             Host::Github | Host::Hub => REMOTE_ROOT_SEGMENTS,

@@ -199,7 +199,7 @@ fn lock(cache: &Path) -> io::Result<File> {
 /// latest stamp of the address or of one above it says what is there now.
 pub(super) fn cached_commit(cache: &Path, address: &Address) -> Option<String> {
     let latest = address
-        .lineage()
+        .ancestors()
         .filter_map(|address| read_stamp(cache, &address))
         .max()?;
     Some(latest.commit)

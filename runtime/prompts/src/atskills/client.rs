@@ -21,7 +21,7 @@ pub struct AtSkills<'a> {
     /// The folder of this machine's cache. It is `None` if the user has no home folder.
     pub cache: Option<PathBuf>,
     /// Receives the notes and warnings.
-    pub tell: Notify<'a>,
+    pub notify: Notify<'a>,
 }
 
 impl<'a> AtSkills<'a> {
@@ -30,14 +30,14 @@ impl<'a> AtSkills<'a> {
         Self {
             files,
             cache: cache::default_folder(),
-            tell: notify,
+            notify,
         }
     }
 
     /// Reads the skill or the collection at an address, and fetches it if necessary. A copy in the
     /// project's own folder comes first, whatever the form of the address.
     pub fn resolve(&self, address: &Address) -> Result<Resolved> {
-        if !address.is_fetched() {
+        if !address.is_on_github() {
             return self.resolve_offline(address);
         }
         let Some(folder) = self.local_folder(address) else {
@@ -67,7 +67,7 @@ impl<'a> AtSkills<'a> {
         }
 
         match &self.cache {
-            Some(cache) if address.is_fetched() => {
+            Some(cache) if address.is_on_github() => {
                 let folder = cache.join(address.disk_path());
                 self.read_folder(address, &folder, cache::cached_commit(cache, address))
             }
@@ -102,7 +102,7 @@ impl<'a> AtSkills<'a> {
             let message = "there is no folder for the cache; set `ATSKILLS_CACHE`";
             return Err(Error::Failed(message.to_owned()));
         };
-        cache::refresh(cache, address, self.files, self.tell)
+        cache::refresh(cache, address, self.files, self.notify)
     }
 
     /// Returns whether a folder is a skill or a saved collection. Otherwise it only leads to the
@@ -244,12 +244,12 @@ impl<'a> AtSkills<'a> {
 
     /// Passes a note to the user.
     pub(crate) fn note(&self, text: String) {
-        (self.tell)(Notice::Note(text));
+        (self.notify)(Notice::Note(text));
     }
 
     /// Passes a warning to the user.
     pub(super) fn warn(&self, text: String) {
-        (self.tell)(Notice::Warning(text));
+        (self.notify)(Notice::Warning(text));
     }
 }
 

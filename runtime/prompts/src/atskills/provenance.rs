@@ -43,7 +43,7 @@ impl Origin {
         let address: Address = lines.next()?.parse().ok()?;
         let (_, commit) = lines.next()?.split_once("rev:")?;
         let commit = commit.trim().to_owned();
-        if !address.is_fetched() || !is_commit(&commit) {
+        if !address.is_on_github() || !is_commit(&commit) {
             return None;
         }
         Some(Self { address, commit })

@@ -47,7 +47,7 @@ impl Resolved {
     }
 
     /// Returns the entry that records this text among the sources of a decision.
-    pub fn record(&self) -> ContextSource {
+    pub fn context_source(&self) -> ContextSource {
         let name = self.address.to_string();
         let mut source = ContextSource::of(&name, &Files::show(&self.folder), &self.text());
         source.commit = self.commit.clone();

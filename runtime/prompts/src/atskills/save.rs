@@ -92,7 +92,7 @@ fn check_can_be_saved(address: &Address) -> Result<()> {
             "no hub is configured, so `{address}` cannot be saved"
         )));
     }
-    if !address.is_fetched() {
+    if !address.is_on_github() {
         return Err(Error::Refused(format!(
             "`{address}` is a path in the project's own `{FOLDER}/`; only a `gh:` address can be \
              saved"

@@ -51,7 +51,7 @@ impl Catalog {
 
     /// Returns the prompt `base`, followed by each skill's name and description. No skill's body
     /// is included.
-    pub fn advertised(&self, base: &str) -> String {
+    pub fn append_to_prompt(&self, base: &str) -> String {
         if self.by_name.is_empty() {
             return base.to_owned();
         }

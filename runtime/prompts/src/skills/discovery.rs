@@ -17,9 +17,9 @@ pub const AGENT_FOLDERS: [&str; 4] = [
 ];
 
 /// A folder that has a descriptor, a SKILL.md or both. Each path starts with the folder that was
-/// passed to [`Walk::enter`].
+/// passed to [`SkillSearch::enter`].
 #[derive(Clone, Debug)]
-pub struct Found {
+pub struct SkillFolder {
     /// The skill's folder.
     pub folder: PathBuf,
     /// The skill's descriptor, such as `skill.yaml`.
@@ -29,12 +29,12 @@ pub struct Found {
 }
 
 /// A search for skills. It follows links, but enters no folder twice.
-pub struct Walk<'a> {
+pub struct SkillSearch<'a> {
     root: &'a Path,
     /// The canonical paths of the folders that have been entered.
     visited: HashSet<PathBuf>,
     /// The skills found so far, in order.
-    pub found: Vec<Found>,
+    pub found: Vec<SkillFolder>,
 }
 
 struct FolderEntry {
@@ -42,7 +42,7 @@ struct FolderEntry {
     file_type: FileType,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> SkillSearch<'a> {
     /// Starts a search whose relative paths start from `root`.
     pub fn new(root: &'a Path) -> Self {
         Self {
@@ -70,7 +70,7 @@ impl<'a> Walk<'a> {
             .find_map(|name| find_file(&entries, name));
         let skill_file = find_file(&entries, "SKILL.md");
         if descriptor.is_some() || skill_file.is_some() {
-            self.found.push(Found {
+            self.found.push(SkillFolder {
                 folder: folder.to_owned(),
                 descriptor: descriptor.map(|name| folder.join(name)),
                 skill_file: skill_file.map(|name| folder.join(name)),
@@ -130,7 +130,7 @@ fn is_ignored(name: &OsStr) -> bool {
 
 /// Returns the SKILL.md of each outermost skill at or below a folder.
 pub(crate) fn skill_files_in(files: &Files, folder: &Path) -> Vec<PathBuf> {
-    let mut walk = Walk::new(files.root());
+    let mut walk = SkillSearch::new(files.root());
     walk.enter(folder);
     walk.found
         .into_iter()

@@ -17,7 +17,7 @@ pub struct SkillFile {
     /// The skill's `name`, or else its folder's name, in lower case.
     pub name: String,
     /// The skill's `name` as it is written, if it has one.
-    pub own_name: Option<String>,
+    pub declared_name: Option<String>,
     /// The skill's `description`, if it has one.
     pub description: Option<String>,
     /// The instructions below the frontmatter.
@@ -43,8 +43,8 @@ impl SkillFile {
         }
 
         let document = Document::parse(&source);
-        let own_name = document.text("name").map(|name| one_line(&name));
-        let name = match &own_name {
+        let declared_name = document.text("name").map(|name| one_line(&name));
+        let name = match &declared_name {
             Some(name) => name.to_lowercase(),
             None => one_line(&folder_name(&files.root().join(path))).to_lowercase(),
         };
@@ -57,7 +57,7 @@ impl SkillFile {
 
         Ok(Self {
             name,
-            own_name,
+            declared_name,
             description: document.text("description"),
             body: document.body.to_owned(),
             path: path.to_owned(),
@@ -80,12 +80,12 @@ impl SkillFile {
     }
 
     /// Returns the entry that records this file among the sources of a decision.
-    pub fn record(&self) -> ContextSource {
+    pub fn context_source(&self) -> ContextSource {
         ContextSource::of(&self.name, self.source.path(), self.source.text())
     }
 
     /// Returns the body under a label, as it is put before a message.
-    pub fn quoted(&self) -> String {
+    pub fn labelled_body(&self) -> String {
         format!("[skill: {}]\n{}", self.name, self.body)
     }
 }

@@ -7,6 +7,6 @@ mod lint;
 
 pub use self::catalog::Catalog;
 pub(crate) use self::discovery::skill_files_in;
-pub use self::discovery::{AGENT_FOLDERS, Found, Walk};
+pub use self::discovery::{AGENT_FOLDERS, SkillFolder, SkillSearch};
 pub use self::file::{SkillFile, bundled_files, read_bundled};
 pub use self::lint::lint;

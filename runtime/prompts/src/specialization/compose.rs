@@ -10,12 +10,12 @@ use stipule_source::Files;
 use super::block::Block;
 use super::library::{Lookup, TemplateLibrary};
 use super::role::{Role, TestingMode, Tier};
-use super::settings::Settings;
+use super::settings::SpecializationConfig;
 use super::stack::Stack;
 use super::template::Template;
 use super::{detection, identity};
 use crate::paths::{first_existing_file, stays_inside};
-use crate::{Error, Notice, Notify, Result, tokens};
+use crate::{Error, Notice, Notify, Result, estimate_tokens};
 
 const DEFAULT_CONTEXT_FILES: [&str; 2] = ["bazinga/project_context.json", "project_context.json"];
 const START_MARKER: &str = "[SPECIALIZATION_BLOCK_START]";
@@ -23,7 +23,7 @@ const END_MARKER: &str = "[SPECIALIZATION_BLOCK_END]";
 
 /// What a specialization block is asked for.
 #[derive(Clone, Debug)]
-pub struct Request<'a> {
+pub struct SpecializationRequest<'a> {
     /// The role that the model plays.
     pub role: Role,
     /// The size of the model, which chooses the budget.
@@ -93,13 +93,13 @@ pub struct Specialization {
 /// the project has one.
 pub fn compose(
     files: &Files,
-    request: &Request<'_>,
-    settings: Option<&Settings>,
+    request: &SpecializationRequest<'_>,
+    settings: Option<&SpecializationConfig>,
     notify: Notify<'_>,
 ) -> Result<Specialization> {
     let settings = match settings {
         Some(settings) => settings.clone(),
-        None => Settings::read_foreign_file(files)?,
+        None => SpecializationConfig::read_foreign_file(files)?,
     };
     let budget = settings.budget(request.tier);
 
@@ -135,7 +135,7 @@ pub fn compose(
     );
     let fitted = block.fit(budget);
 
-    result.token_count = tokens(&fitted.text);
+    result.token_count = estimate_tokens(&fitted.text);
     result.block = fitted.text;
     result.trimmed_sections = fitted.trimmed;
     result.versions_detected = stack.versions.by_name();
@@ -149,7 +149,7 @@ pub fn compose(
 /// Finds out the stack from the project's context file, or else from its manifests.
 fn find_stack(
     files: &Files,
-    request: &Request<'_>,
+    request: &SpecializationRequest<'_>,
     templates: &[Template],
     notify: Notify<'_>,
 ) -> Result<Stack> {
@@ -189,7 +189,7 @@ fn folder_in_project(files: &Files, path: &str) -> Result<PathBuf> {
 
 impl Specialization {
     /// Returns the block between its markers, or nothing if specialization is off.
-    pub fn marked(&self) -> String {
+    pub fn with_markers(&self) -> String {
         if self.enabled {
             format!("{START_MARKER}\n{}\n{END_MARKER}", self.block)
         } else {
@@ -230,7 +230,7 @@ impl Specialization {
     /// Returns the requested templates that suit the role, followed by the role's default ones.
     fn select_templates(
         &mut self,
-        request: &Request<'_>,
+        request: &SpecializationRequest<'_>,
         requested: &[Template],
         stack: &Stack,
         library: &TemplateLibrary,

@@ -15,6 +15,6 @@ mod stack;
 mod template;
 mod versions;
 
-pub use self::compose::{Request, Specialization, compose};
+pub use self::compose::{Specialization, SpecializationRequest, compose};
 pub use self::role::{Role, TestingMode, Tier};
-pub use self::settings::{Budget, Settings};
+pub use self::settings::{Budget, SpecializationConfig};

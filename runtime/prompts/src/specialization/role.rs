@@ -23,7 +23,7 @@ pub enum Role {
 
 impl Role {
     /// Lists every role with its name, in the order of the variants.
-    pub const WORDS: &[(&str, Self)] = &[
+    pub const NAMES: &[(&str, Self)] = &[
         ("developer", Self::Developer),
         ("senior_software_engineer", Self::SeniorSoftwareEngineer),
         ("qa_expert", Self::QaExpert),
@@ -34,7 +34,7 @@ impl Role {
 
     /// Returns the role's name in files and on the command line.
     pub fn name(self) -> &'static str {
-        let (name, _) = Self::WORDS[self as usize];
+        let (name, _) = Self::NAMES[self as usize];
         name
     }
 
@@ -92,7 +92,7 @@ pub enum Tier {
 
 impl Tier {
     /// Lists every tier with its name, in the order of the variants.
-    pub const WORDS: &[(&str, Self)] = &[
+    pub const NAMES: &[(&str, Self)] = &[
         ("haiku", Self::Haiku),
         ("sonnet", Self::Sonnet),
         ("opus", Self::Opus),
@@ -100,7 +100,7 @@ impl Tier {
 
     /// Returns the tier's name in files and on the command line.
     pub fn name(self) -> &'static str {
-        let (name, _) = Self::WORDS[self as usize];
+        let (name, _) = Self::NAMES[self as usize];
         name
     }
 }
@@ -119,7 +119,7 @@ pub enum TestingMode {
 
 impl TestingMode {
     /// Lists every mode with its name, in the order of the variants.
-    pub const WORDS: &[(&str, Self)] = &[
+    pub const NAMES: &[(&str, Self)] = &[
         ("full", Self::Full),
         ("minimal", Self::Minimal),
         ("disabled", Self::Disabled),
@@ -127,7 +127,7 @@ impl TestingMode {
 
     /// Returns the mode's name in files and on the command line.
     pub fn name(self) -> &'static str {
-        let (name, _) = Self::WORDS[self as usize];
+        let (name, _) = Self::NAMES[self as usize];
         name
     }
 }
@@ -136,7 +136,7 @@ impl FromStr for Role {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        parse_name(text, Self::WORDS)
+        parse_name(text, Self::NAMES)
     }
 }
 
@@ -144,7 +144,7 @@ impl FromStr for Tier {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        parse_name(text, Self::WORDS)
+        parse_name(text, Self::NAMES)
     }
 }
 
@@ -152,7 +152,7 @@ impl FromStr for TestingMode {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        parse_name(text, Self::WORDS)
+        parse_name(text, Self::NAMES)
     }
 }
 

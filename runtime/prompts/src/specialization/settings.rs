@@ -22,7 +22,7 @@ pub struct Budget {
 
 /// The `specializations` settings of a project.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct SpecializationConfig {
     /// Whether blocks are composed at all.
     pub enabled: bool,
     /// The budget of each tier, in the order of [`Tier`]'s variants.
@@ -38,7 +38,7 @@ enum Origin {
     Foreign,
 }
 
-impl Default for Settings {
+impl Default for SpecializationConfig {
     fn default() -> Self {
         let haiku = Budget {
             soft: 900,
@@ -60,7 +60,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl SpecializationConfig {
     /// Reads the value of `specializations` in `stipule.yaml`.
     pub fn read(node: &Node, report: &Report) -> Option<Self> {
         Self::read_from(node, Origin::Own, report)
@@ -117,7 +117,7 @@ impl Settings {
 
         for (name, entry) in entries {
             let name = Node::from_json(&name.as_str().into(), &entry.key);
-            match name.word("tier", Tier::WORDS) {
+            match name.word("tier", Tier::NAMES) {
                 Ok(tier) => self.budgets[tier as usize].update(&entry.value, report),
                 Err(error) if origin == Origin::Own => report.add(error),
                 Err(_) => {}

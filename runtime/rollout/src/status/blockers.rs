@@ -1,7 +1,7 @@
 //! Explains what keeps a rollout from advancing.
 
 use crate::guard::{Guard, GuardKind, MARGIN, PhaseGuards};
-use crate::{Phase, Rollout, Side, Stage, State, Tally};
+use crate::{Phase, Rollout, RolloutState, Side, Stage, Tally};
 
 /// Returns a message for each thing that the rollout waits for. An ended rollout has none.
 pub(super) fn describe(rollout: &Rollout) -> Vec<String> {
@@ -53,10 +53,10 @@ fn unsampled_failures(rollout: &Rollout, tally: &Tally) -> Option<String> {
 
 fn stage_requirements(rollout: &Rollout, stage: Stage, guards: &PhaseGuards) -> Vec<String> {
     let skill = &rollout.skill;
-    let min_samples = rollout.terms.min_samples;
+    let min_samples = rollout.config.min_samples;
     let remaining = min_samples.saturating_sub(rollout.samples_in_stage);
 
-    if rollout.state == State::Paused {
+    if rollout.state == RolloutState::Paused {
         return vec![format!(
             "No traffic reaches the candidate until `stipule rollout resume {skill}`."
         )];

@@ -19,7 +19,7 @@ pub struct Samples {
 /// The status of one guard in one phase.
 #[derive(Debug, Serialize, JsonSchema)]
 #[schemars(rename = "GuardStanding")]
-pub struct GuardStanding {
+pub struct GuardStatus {
     /// The guard's name: `failure_rate`, `cost`, `latency`, or that of a metric.
     pub name: String,
     /// The phase whose samples the guard takes.
@@ -36,7 +36,7 @@ pub struct GuardStanding {
     /// The lower and upper confidence bounds of the estimate.
     pub interval: [f64; 2],
     /// What the guard has concluded.
-    pub verdict: Verdict,
+    pub verdict: GuardVerdict,
     /// The verdict in words.
     pub summary: String,
 }
@@ -51,14 +51,14 @@ pub struct GuardStanding {
     missing_docs,
     reason = "variant docs would turn OpenAPI's `enum` into `oneOf`"
 )]
-pub enum Verdict {
+pub enum GuardVerdict {
     NoData,
     Undecided,
     Passed,
     Alarm,
 }
 
-impl GuardStanding {
+impl GuardStatus {
     pub(super) fn of(phase: Phase, guard: &Guard) -> Self {
         let verdict = verdict(guard);
         let interval = reported_interval(guard, verdict);
@@ -81,20 +81,20 @@ impl GuardStanding {
     }
 }
 
-fn verdict(guard: &Guard) -> Verdict {
+fn verdict(guard: &Guard) -> GuardVerdict {
     if guard.evidence.estimate().is_none() {
-        Verdict::NoData
+        GuardVerdict::NoData
     } else if guard.is_alarmed() {
-        Verdict::Alarm
+        GuardVerdict::Alarm
     } else if guard.has_passed() {
-        Verdict::Passed
+        GuardVerdict::Passed
     } else {
-        Verdict::Undecided
+        GuardVerdict::Undecided
     }
 }
 
 /// Returns the guard's interval, adjusted so that it agrees with the estimate and the verdict.
-fn reported_interval(guard: &Guard, verdict: Verdict) -> Interval {
+fn reported_interval(guard: &Guard, verdict: GuardVerdict) -> Interval {
     let mut interval = guard.evidence.interval();
     if let Some(estimate) = guard.evidence.estimate() {
         interval.lower = interval.lower.min(estimate);
@@ -102,7 +102,7 @@ fn reported_interval(guard: &Guard, verdict: Verdict) -> Interval {
     }
 
     // The alarm's test is quicker than the interval, and has ruled out everything below zero.
-    if verdict == Verdict::Alarm {
+    if verdict == GuardVerdict::Alarm {
         interval.lower = interval.lower.max(0.0);
     }
     interval
@@ -118,12 +118,12 @@ fn reported_mean(guard: &Guard, side: Side) -> Option<f64> {
     }
 }
 
-fn summary(verdict: Verdict, Interval { lower, upper }: Interval) -> String {
+fn summary(verdict: GuardVerdict, Interval { lower, upper }: Interval) -> String {
     match verdict {
-        Verdict::NoData => "not comparable yet".to_owned(),
-        Verdict::Alarm => "worse, by more than chance".to_owned(),
-        Verdict::Passed => format!("at most {}", points(upper)),
-        Verdict::Undecided => format!("anywhere from {} to {}", points(lower), points(upper)),
+        GuardVerdict::NoData => "not comparable yet".to_owned(),
+        GuardVerdict::Alarm => "worse, by more than chance".to_owned(),
+        GuardVerdict::Passed => format!("at most {}", points(upper)),
+        GuardVerdict::Undecided => format!("anywhere from {} to {}", points(lower), points(upper)),
     }
 }
 

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use stipule_contracts::{SkillId, Version};
 
 pub(crate) use self::guard::describe_alarm;
-pub use self::guard::{GuardStanding, Samples, Verdict};
-use crate::{Change, Phase, Rollout, Stage, State, Tally};
+pub use self::guard::{GuardStatus, GuardVerdict, Samples};
+use crate::{HistoryEntry, Phase, Rollout, RolloutState, Stage, Tally};
 
 /// The status of a rollout.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -35,7 +35,7 @@ pub struct RolloutStatus {
     /// The feedback scores that have a guard.
     pub metrics: Vec<String>,
     /// Whether the rollout is under way, and how it ended.
-    pub state: State,
+    pub state: RolloutState,
     /// Why the rollout last changed.
     pub reason: String,
     /// What has to happen for the rollout to advance.
@@ -44,7 +44,7 @@ pub struct RolloutStatus {
     /// holdback.
     pub samples: Samples,
     /// The guards of every phase that has begun.
-    pub guards: Vec<GuardStanding>,
+    pub guards: Vec<GuardStatus>,
     /// All decisions of the latest phase, whether or not they are samples.
     pub tally: Tally,
     /// Every change, oldest first. It includes the earlier rollouts of the same candidate.
@@ -66,8 +66,8 @@ pub struct AffectedWorkflow {
 impl Rollout {
     /// Returns the rollout's status. It has no affected workflows and no earlier rollouts, which
     /// only the caller knows.
-    pub fn standing(&self) -> RolloutStatus {
-        let stable = if self.state == State::Promoted {
+    pub fn status(&self) -> RolloutStatus {
+        let stable = if self.state == RolloutState::Promoted {
             self.candidate()
         } else {
             self.stable()
@@ -81,9 +81,9 @@ impl Rollout {
             candidate: self.candidate().clone(),
             previous: self.stable().clone(),
             stage: self.stage.as_ref().map(stage_to_json).into(),
-            stages: self.terms.stages.iter().map(stage_to_json).collect(),
-            min_samples: self.terms.min_samples,
-            metrics: self.terms.metrics.clone(),
+            stages: self.config.stages.iter().map(stage_to_json).collect(),
+            min_samples: self.config.min_samples,
+            metrics: self.config.metrics.clone(),
             state: self.state,
             reason: reason.unwrap_or_default(),
             missing: blockers::describe(self),
@@ -112,11 +112,11 @@ fn reported_samples(rollout: &Rollout) -> Samples {
     total
 }
 
-fn guard_statuses(rollout: &Rollout) -> Vec<GuardStanding> {
+fn guard_statuses(rollout: &Rollout) -> Vec<GuardStatus> {
     let mut statuses = Vec::new();
     for phase_guards in &rollout.phases {
         for guard in &phase_guards.guards {
-            statuses.push(GuardStanding::of(phase_guards.phase, guard));
+            statuses.push(GuardStatus::of(phase_guards.phase, guard));
         }
     }
     statuses
@@ -130,7 +130,7 @@ fn stage_to_json(stage: &Stage) -> Value {
     }
 }
 
-fn change_to_json(change: &Change) -> Value {
+fn change_to_json(change: &HistoryEntry) -> Value {
     let time = SystemTime::UNIX_EPOCH + Duration::from_millis(change.at);
     json!({
         "at": humantime::format_rfc3339_seconds(time).to_string(),

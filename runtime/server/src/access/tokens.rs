@@ -76,7 +76,7 @@ impl Tokens {
         }
 
         // A project may give the operator's variable to a principal with fewer rights.
-        let operator = TokenConfig::of_operator(current_user());
+        let operator = TokenConfig::operator(current_user());
         let is_given_away = configured
             .iter()
             .any(|config| config.variable == operator.variable);
@@ -127,7 +127,7 @@ impl Tokens {
 
         let identity = Identity {
             principal: config.principal.clone(),
-            rights: config.may.clone(),
+            rights: config.rights.clone(),
         };
         self.0
             .insert(Digest::of(&secret.into()), Arc::new(identity));
@@ -158,7 +158,7 @@ pub(crate) fn generate_operator_token(
         // A deployment that has tokens of its own must not get an almighty one in its log.
         Exposure::Network => configured.is_empty(),
     };
-    if !is_wanted || TokenConfig::of_operator(String::new()).secret().is_some() {
+    if !is_wanted || TokenConfig::operator(String::new()).secret().is_some() {
         return Ok(None);
     }
     Ok(Some(random_token()?))

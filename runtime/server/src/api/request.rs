@@ -151,7 +151,7 @@ fn parse_body<B: DeserializeOwned>(bytes: &[u8]) -> Result<B, ApiError> {
         ));
     };
     let text = json::repair_input(text).map_err(|error| {
-        let message = format!("the body {}: {error}", error.verdict());
+        let message = format!("the body {}: {error}", error.summary());
         ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message)
     })?;
 

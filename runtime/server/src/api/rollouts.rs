@@ -6,7 +6,9 @@ use axum::Json;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use stipule_engine::rollout::{Conditions, RolloutCommand, RolloutStatus, Stage, State, Terms};
+use stipule_engine::rollout::{
+    Conditions, RolloutCommand, RolloutConfig, RolloutState, RolloutStatus, Stage,
+};
 use stipule_service::{ChangeOptions, RunSelector, Score, StartOptions, StoredScores};
 use stipule_source::json;
 use stipule_workspace::{Error, parse_reference};
@@ -69,7 +71,7 @@ pub(super) struct NewRollout {
     skip_eval: bool,
     reason: Option<String>,
     /// The state that the skill's latest rollout must be in. Otherwise the answer is 409.
-    expect: Option<State>,
+    expect: Option<RolloutState>,
     /// Lets a version that has been rolled back get traffic again.
     #[serde(default)]
     force: bool,
@@ -79,10 +81,10 @@ pub(super) async fn start(request: ApiRequest<Nothing, NewRollout>) -> StatusRes
     let rollouts = request.services().rollouts();
     let body = request.body;
 
-    let mut config = Terms {
+    let mut config = RolloutConfig {
         metrics: body.metrics,
         auto_promote: body.auto_promote,
-        ..Terms::default()
+        ..RolloutConfig::default()
     };
     if let Some(stages) = &body.stages {
         config.stages = parse_stages(stages)?;
@@ -124,7 +126,7 @@ pub(super) struct CommandBody {
     /// Why, for the history.
     reason: Option<String>,
     /// The state that the skill's latest rollout must be in. Otherwise the answer is 409.
-    expect: Option<State>,
+    expect: Option<RolloutState>,
     /// Lets `promote` give traffic to a version that has been rolled back.
     #[serde(default)]
     force: bool,

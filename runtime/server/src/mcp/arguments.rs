@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
-use stipule_contracts::schema::{Kinds, Place, unfolded};
+use stipule_contracts::schema::{Kinds, Place, inline_root_ref};
 
 const UNIONS: [&str; 2] = ["oneOf", "anyOf"];
 /// The keywords that bring other schemas to bear on the whole object.
@@ -23,7 +23,7 @@ pub(super) fn schema_of(document: &Value) -> Option<Value> {
         return None;
     }
 
-    let mut listed = unfolded(document.clone());
+    let mut listed = inline_root_ref(document.clone());
     listed
         .as_object_mut()?
         .insert("type".to_owned(), "object".into());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use serde_json::{Value, json};
-use stipule_contracts::schema::unfolded;
+use stipule_contracts::schema::inline_root_ref;
 use stipule_contracts::{Digest, Schema};
 use stipule_plan::{Action, Plan, Step};
 use stipule_service::{ServedWorkflow, Snapshot};
@@ -83,7 +83,7 @@ fn input_schema(plan: &Plan) -> Value {
 
 fn output_schema(plan: &Plan) -> Option<Value> {
     let schema = plan.output_schema.as_ref()?;
-    let document = unfolded(schema.document().clone());
+    let document = inline_root_ref(schema.document().clone());
     if document["type"] != "object" {
         return None;
     }

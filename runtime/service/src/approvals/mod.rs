@@ -2,7 +2,7 @@
 
 mod waits;
 
-use stipule_engine::event::{Answer, Event, Fact, Response};
+use stipule_engine::event::{Answer, Event, Fact, HumanResponse};
 use stipule_engine::record::Run;
 use stipule_engine::store::{Request, StoreError};
 use stipule_engine::{RunId, RunState, Wait};
@@ -73,7 +73,7 @@ impl Approvals {
         tracing::info!(%run, step = %wait.step, by = by.name(), "answering a wait");
 
         // The receipt tells this answer from an equal one that somebody gives at the same time.
-        let response = Response {
+        let response = HumanResponse {
             by,
             answer: self.validate_answer(verdict.answer, wait).await?,
             note: verdict.note,
@@ -84,11 +84,7 @@ impl Approvals {
             wait: wait.number,
             response: response.clone(),
         };
-        let mut delivery = self
-            .runs
-            .scheduler
-            .deliver(&state.admission, &request)
-            .await?;
+        let mut delivery = self.runs.scheduler.deliver(&state.header, &request).await?;
 
         // After Ctrl-C, the answer may still be in the inbox, where the run's next driver finds it.
         self.read_new_commits(run, &mut log).await?;
@@ -150,7 +146,7 @@ struct RunLog {
 }
 
 impl RunLog {
-    fn has_answer(&self, response: &Response) -> bool {
+    fn has_answer(&self, response: &HumanResponse) -> bool {
         self.events
             .iter()
             .any(|event| matches!(&event.fact, Fact::WaitAnswered(given) if **given == *response))

@@ -23,14 +23,14 @@ pub struct Verdict {
 
 impl Verdict {
     fn is_meant_for(&self, kind: WaitKind, step: &Path, number: u32) -> bool {
-        kind == self.answer.answers()
+        kind == self.answer.wait_kind()
             && self.step.as_ref().is_none_or(|meant| step.is_within(meant))
             && self.wait.is_none_or(|meant| meant == number)
     }
 
     /// Says what a step must be doing for this answer to apply to it.
     fn expected_state(&self) -> &'static str {
-        if self.answer.answers() == WaitKind::Approval {
+        if self.answer.wait_kind() == WaitKind::Approval {
             "waits for approval"
         } else {
             "is in doubt"
@@ -89,7 +89,7 @@ pub(super) fn too_late(run: &RunId, events: &[Event], number: u32) -> Error {
 }
 
 fn no_such_wait(state: &RunState, events: &[Event], verdict: &Verdict) -> Error {
-    let run = &state.admission.id;
+    let run = &state.header.id;
     let past = past_waits(events);
     let is_meant = |wait: &&PastWait<'_>| verdict.is_meant_for(wait.kind, wait.step, wait.number);
     if let Some(closed) = past.iter().rfind(is_meant) {
@@ -158,7 +158,7 @@ impl PastWait<'_> {
             Fact::WaitAnswered(response) if path == self.step => Some(format!(
                 "{} {} at {at}",
                 response.by.name(),
-                response.answer.in_words()
+                response.answer.describe()
             )),
             Fact::Failed { failure, .. } if path == self.step => {
                 let is_own_timeout =

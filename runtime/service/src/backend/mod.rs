@@ -49,7 +49,7 @@ impl Backend {
             store.routings().await?;
         }
         if let Some(dispatcher) = self.dispatcher().await? {
-            dispatcher.reach().await?;
+            dispatcher.check_connection().await?;
         }
         Ok(())
     }

@@ -53,7 +53,7 @@ impl Doctor {
             self.check_store().await,
         ];
         if let Ok(Some(dispatcher)) = self.planner.backend.dispatcher().await {
-            let reached = dispatcher.reach().await.map_err(Error::from);
+            let reached = dispatcher.check_connection().await.map_err(Error::from);
             findings.push(Finding::new("engine", "temporal", reached));
         }
         if let Some(workspace) = workspace {

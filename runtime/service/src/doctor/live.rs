@@ -121,11 +121,11 @@ fn trial_settings(project: &Settings, model: &str, skill: &Skill) -> Settings {
         profile.fallback.clear();
     }
 
-    let mut lookup = Contract::bare(LOOKUP_TOOL, skill.place("id"));
+    let mut lookup = Contract::read_only(LOOKUP_TOOL, skill.span_of("id"));
     lookup.description = Some("Says on which shelf a parcel is.".to_owned());
     lookup.input_schema = Schema::new(object_with("parcel", "string")).ok();
 
-    let mut settings = settings.granting(skill);
+    let mut settings = settings.with_all_granted(skill);
     settings
         .capabilities
         .insert(LOOKUP_TOOL.to_owned(), Arc::new(lookup));

@@ -11,7 +11,7 @@ use stipule_contracts::{SkillId, SkillRef};
 use stipule_engine::RunId;
 use stipule_engine::rehearsal::Script;
 use stipule_engine::store::StoreError;
-use stipule_evals::{Case, Comparison, EvalReport, Suite, Trial, case_of, judge};
+use stipule_evals::{Case, Comparison, EvalReport, Suite, Trial, capture_case, judge};
 use stipule_plan::{Placement, Prepared};
 use stipule_workspace::{
     Error, Registry, Result, Workspace, add_case, exact_version, load_cases, load_skill_at_commit,
@@ -129,7 +129,7 @@ impl Evals {
         };
 
         let default_name = format!("{} in run {run}", decision.step);
-        let case = case_of(name.unwrap_or(&default_name), decision);
+        let case = capture_case(name.unwrap_or(&default_name), decision);
         let add = move |workspace: Workspace| {
             let path = add_case(&workspace, &skill, &case)?;
             Ok(AddedCase { skill, path, case })
@@ -199,7 +199,7 @@ impl Evals {
         let skill = Arc::clone(skill);
         let factory = self.harnesses.clone();
         blocking(move || {
-            let settings = workspace.settings().granting(&skill.skill);
+            let settings = workspace.settings().with_all_granted(&skill.skill);
             factory.build(&workspace, &settings, &skill, &Placement::default())
         })
         .await
@@ -219,7 +219,7 @@ impl CaseRunner<'_> {
 
     async fn try_case(&self, harness: &EvalHarness, case: &Case) -> Result<Trial> {
         let decision = harness.decide(case.script.clone()).await?;
-        let mut trial = Trial::of(case, &decision);
+        let mut trial = Trial::grade(case, &decision);
 
         // A judge costs tokens, so it sees only the answers that have passed the other checks.
         if trial.has_passed()
@@ -227,11 +227,11 @@ impl CaseRunner<'_> {
             && let Some(judge) = self.judges.get(rubric)
         {
             let question = Script {
-                input: judge::question(&decision),
+                input: judge::input(&decision),
                 ..Script::default()
             };
             let judgement = judge.decide(question).await?;
-            trial.failures.extend(judge::objection(&judgement));
+            trial.failures.extend(judge::failure_reason(&judgement));
         }
 
         self.counter.count();

@@ -53,7 +53,7 @@ impl EvalHarness {
         let plan = Arc::clone(&self.plan);
         let decision = self
             .executor
-            .try_out(plan, script, &self.notifier.observer())
+            .rehearse_step(plan, script, &self.notifier.observer())
             .await;
         decision.ok_or_else(|| Error::failed("the skill could not be started"))
     }
@@ -69,7 +69,7 @@ pub(super) struct TryCounter<'a> {
 impl<'a> TryCounter<'a> {
     pub(super) fn start(notifier: &'a Notifier, total: usize) -> Self {
         let total = total as u64;
-        notifier.progress(Progress::Tried { done: 0, total });
+        notifier.progress(Progress::Trials { done: 0, total });
         Self {
             notifier,
             done: AtomicU64::new(0),
@@ -79,7 +79,7 @@ impl<'a> TryCounter<'a> {
 
     pub(super) fn count(&self) {
         let done = self.done.fetch_add(1, Ordering::Relaxed) + 1;
-        self.notifier.progress(Progress::Tried {
+        self.notifier.progress(Progress::Trials {
             done,
             total: self.total,
         });

@@ -141,7 +141,7 @@ impl Replays {
                     continue;
                 }
 
-                let graph = self.graph(&run.state.admission, &mut graphs).await?;
+                let graph = self.graph(&run.state.header, &mut graphs).await?;
                 let mut placement = graph.placement(decision.step.step_names());
                 placement.follows_language = decision.script.follows_language();
                 past.push(PastDecision {

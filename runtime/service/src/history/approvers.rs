@@ -14,7 +14,7 @@ use stipule_contracts::{Digest, Schema};
 use stipule_engine::event::RunHeader;
 use stipule_engine::{HeldCall, Path, PolicySource, RunState, Wait, WaitKind};
 use stipule_plan::built_in::PROMPT;
-use stipule_plan::policy::{Approval, Ask, Contract, Grant, Policy};
+use stipule_plan::policy::{Approval, Contract, Grant, Policy, PolicyRequest};
 use stipule_source::{Report, json};
 use stipule_workspace::{LivePolicy, ProjectDir, Result, WorkflowFiles};
 
@@ -53,7 +53,7 @@ impl<'a> ApproverLookup<'a> {
 
     /// Returns who may answer a wait now.
     pub(crate) async fn of_wait(&mut self, state: &RunState, wait: &Wait) -> Result<Approval> {
-        let header = &state.admission;
+        let header = &state.header;
         let Some(call) = &wait.call else {
             if wait.kind == WaitKind::Approval {
                 return self.of_step(header, &wait.step).await;
@@ -80,7 +80,7 @@ impl<'a> ApproverLookup<'a> {
         for step in &steps {
             approvals.push(self.of_step(header, step).await?);
         }
-        Ok(Approval::any_named_in(approvals))
+        Ok(Approval::union(approvals))
     }
 
     /// Returns every `approval` step of the workflows around a path. It is for the waits of stipule
@@ -131,7 +131,7 @@ impl<'a> ApproverLookup<'a> {
             return Ok(None);
         };
 
-        let header = &state.admission;
+        let header = &state.header;
         let workflows = self.workflows_around(header, path).await?;
         let mut workflow_names = Vec::new();
         for workflow in &workflows {
@@ -141,7 +141,7 @@ impl<'a> ApproverLookup<'a> {
         // To policy, a `prompt` step has no skill.
         let skill = state.skill_at(path).map(|pin| pin.id.as_str());
         let skill = skill.filter(|id| *id != PROMPT);
-        let contract = Arc::new(Contract::bare(&call.capability, &first_rule.span));
+        let contract = Arc::new(Contract::read_only(&call.capability, &first_rule.span));
         let grant = Grant::new(&contract, skill, &workflow_names, &policy);
 
         let mut input = header.input.clone();
@@ -152,11 +152,11 @@ impl<'a> ApproverLookup<'a> {
             input = schema.admit_input(input.clone()).unwrap_or(input);
         }
 
-        Ok(grant.approvers(&Ask {
+        Ok(grant.approvers(&PolicyRequest {
             args: &call.args,
             input: &input,
             principal: &header.principal,
-            spent: &|_| 0,
+            calls_allowed_by: &|_| 0,
         }))
     }
 

@@ -58,7 +58,7 @@ impl<'a> DecisionReader<'a> {
     pub(crate) async fn read(&mut self, id: &RunId, status: Status) -> Result<DecidedRun> {
         let store = self.backend.store().await?;
         let (state, events) = store.history(id).await?;
-        for pin in &state.admission.skills {
+        for pin in &state.header.skills {
             if !self.briefings.contains_key(&pin.briefing) {
                 let briefing = store.pinned(&pin.briefing).await?;
                 self.briefings.insert(pin.briefing.clone(), briefing);

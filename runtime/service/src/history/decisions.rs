@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use stipule_contracts::SkillRef;
 use stipule_engine::event::RunHeader;
 use stipule_engine::record::{Decision, Run};
-use stipule_engine::store::{Among, Query};
+use stipule_engine::store::{Query, RunScope};
 use stipule_engine::{RunId, Timestamp};
 use stipule_plan::expression::{Expression, With};
 use stipule_source::suggest;
@@ -115,7 +115,7 @@ impl Decisions {
         let status = self.history.status(id).await?;
         let decided = self.reader(Query::default()).read(id, status).await?;
         Ok(RunDecisions {
-            run: Run::of(&decided.state, status),
+            run: Run::from_state(&decided.state, status),
             decisions: decided.decisions,
         })
     }
@@ -128,7 +128,7 @@ impl Decisions {
     ) -> Result<()> {
         let matcher = Matcher::new(filter)?;
         let mut reader = self.reader(Query {
-            among: Among::All,
+            scope: RunScope::All,
             skill: filter.skill.as_ref().map(|skill| skill.id.clone()),
             active_since: matcher.since,
             ..Query::default()
@@ -140,7 +140,7 @@ impl Decisions {
         {
             let mut run_input = Value::Null;
             if matcher.needs_run_input() {
-                run_input = self.original_input(run.state.admission).await?;
+                run_input = self.original_input(run.state.header).await?;
             }
 
             let mut write_graph = WriteGraph::new(&run.decisions);
@@ -169,7 +169,7 @@ impl Decisions {
 
     async fn of_shadows(&self, id: &RunId) -> Result<Vec<Decision>> {
         let mut reader = self.reader(Query {
-            among: Among::ShadowsOf(id.clone()),
+            scope: RunScope::ShadowsOf(id.clone()),
             ..Query::default()
         });
 
@@ -193,7 +193,7 @@ impl Decisions {
             .await?
             .history(original)
             .await?;
-        Ok(state.admission.input)
+        Ok(state.header.input)
     }
 }
 
@@ -218,7 +218,7 @@ impl RunDecisions {
                 let steps: IndexSet<_> = self
                     .decisions
                     .iter()
-                    .map(|known| known.step.top())
+                    .map(|known| known.step.top_step())
                     .collect();
                 let what = format!("decision in run {run} at the step");
                 Err(Error::unknown_name(&what, step, steps).with_kind(ErrorKind::InvalidInput))

@@ -157,7 +157,7 @@ fn describe_language_skills(language: &LanguageSkills, lines: &mut Vec<String>) 
             "- LOW_CONFIDENCE: no profile detects {entry}, so it has no skill."
         ));
     }
-    for (entry, skill) in &language.settled {
+    for (entry, skill) in &language.answered {
         let entry = code(entry);
         let choice = match skill {
             Some(skill) => code(skill),

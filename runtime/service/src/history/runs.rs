@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 use stipule_engine::event::{self, Event};
 use stipule_engine::record::{Run, Span, Timeline};
-use stipule_engine::store::{Among, Pruned, Query, StoreError, Summary, Topic};
+use stipule_engine::store::{Pruned, Query, RunScope, StoreError, Summary, Topic};
 use stipule_engine::{RunId, Status, Timestamp};
 use stipule_plan::Outline;
 use stipule_plan::expression::Expression;
@@ -159,16 +159,16 @@ impl History {
         let (state, events) = self.backend.store().await?.history(id).await?;
         let trace = RunTrace {
             run: id.clone(),
-            trace_id: stipule_telemetry::trace_id(&state.admission),
+            trace_id: stipule_telemetry::trace_id(&state.header),
             spans: Timeline::spans(&events, status),
         };
-        Ok((Run::of(&state, status), trace))
+        Ok((Run::from_state(&state, status), trace))
     }
 
     /// Returns the graph that a run is pinned to.
     pub async fn outline(&self, id: &RunId) -> Result<Outline> {
         let (state, _) = self.backend.store().await?.history(id).await?;
-        let restored = self.restorer.restore_leniently(&state.admission).await?;
+        let restored = self.restorer.restore_leniently(&state.header).await?;
         Ok(Outline::of(&restored.plan))
     }
 
@@ -208,7 +208,7 @@ impl History {
         let status = self.status(id).await?;
         let (state, _) = self.backend.store().await?.history(id).await?;
 
-        let mut run = Run::of(&state, status);
+        let mut run = Run::from_state(&state, status);
         for wait in &mut run.waiting {
             wait.approval = approvers.of_wait(&state, wait).await?;
         }
@@ -248,7 +248,7 @@ impl History {
 
         let query = Query {
             id_prefix: Some(prefix.to_lowercase()),
-            among: Among::All,
+            scope: RunScope::All,
             limit: MAX_AMBIGUOUS_RUNS,
             ..Query::default()
         };
@@ -300,7 +300,7 @@ impl History {
 
         let (state, _) = self.backend.store().await?.history(&run.id).await?;
         expression
-            .holds(&json!(Run::of(&state, run.status)))
+            .holds(&json!(Run::from_state(&state, run.status)))
             .map_err(|cause| condition.failed_on(format!("run {}", run.id), cause))
     }
 }

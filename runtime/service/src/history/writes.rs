@@ -36,11 +36,11 @@ impl<'a> WriteGraph<'a> {
             downstream_cache: HashMap::new(),
         };
         for decision in decisions {
-            let step = decision.step.top();
+            let step = decision.step.top_step();
             for upstream in &decision.upstream {
                 graph
                     .readers
-                    .entry(upstream.top())
+                    .entry(upstream.top_step())
                     .or_default()
                     .insert(step);
             }
@@ -56,7 +56,7 @@ impl<'a> WriteGraph<'a> {
 
     /// Returns a decision's own writes, and those of the steps that it fed, however indirectly.
     pub(super) fn writes_of(&mut self, decision: &'a Decision) -> Vec<Writes> {
-        let step = decision.step.top();
+        let step = decision.step.top_step();
         if !self.downstream_cache.contains_key(step) {
             self.downstream_cache
                 .insert(step, self.downstream_writes(step));

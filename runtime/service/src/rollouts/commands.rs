@@ -4,7 +4,7 @@ use std::slice;
 
 use stipule_contracts::SkillRef;
 use stipule_engine::rollout::{
-    Conditions, RolloutCommand, RolloutRouting, RolloutStatus, Stage, State, Terms,
+    Conditions, RolloutCommand, RolloutConfig, RolloutRouting, RolloutState, RolloutStatus, Stage,
 };
 use stipule_evals::EvalReport;
 use stipule_plan::Arm;
@@ -37,7 +37,7 @@ pub struct Rollouts {
 #[derive(Clone, Debug, Default)]
 pub struct StartOptions {
     /// Its stages and its guards.
-    pub config: Terms,
+    pub config: RolloutConfig,
     /// Starts it without running the candidate's cases.
     pub skip_eval: bool,
     /// The reason for it, and what must be true first.
@@ -96,7 +96,7 @@ impl Rollouts {
         for metric in &mut config.metrics {
             metric.make_ascii_lowercase();
         }
-        config.check().map_err(Error::invalid_input)?;
+        config.validate().map_err(Error::invalid_input)?;
 
         let registry = load_registry(&self.backend, slice::from_ref(candidate)).await?;
         let routing = new_routing(candidate, &registry)?;
@@ -193,7 +193,7 @@ impl Rollouts {
         let writer = self.writer(caller);
         writer.check_early(&preconditions).await?;
 
-        routing.state = State::Promoted;
+        routing.state = RolloutState::Promoted;
         routing.is_live = false;
         let errors = self.errors_in_workflows(&routing, registry, &[]).await?;
         if !errors.is_empty() {
@@ -215,9 +215,9 @@ impl Rollouts {
             seen: registry.routings_of(&routing.skill).cloned().collect(),
             routing,
             preconditions,
-            config: Terms {
+            config: RolloutConfig {
                 stages: Vec::new(),
-                ..Terms::default()
+                ..RolloutConfig::default()
             },
             reason: "without any stage".to_owned(),
             promotion_reason: Some(reason),
@@ -328,8 +328,9 @@ fn new_routing(candidate: &SkillRef, registry: &Registry) -> Result<RolloutRouti
         )));
     };
 
-    let is_open =
-        |routing: &&RolloutRouting| matches!(routing.state, State::Active | State::Paused);
+    let is_open = |routing: &&RolloutRouting| {
+        matches!(routing.state, RolloutState::Active | RolloutState::Paused)
+    };
     if let Some(open) = registry.routings_of(id).find(is_open) {
         return Err(Error::failed(format!(
             "`{id}` has a rollout of {} already; end it first, with `stipule rollout promote {id}` \
@@ -343,7 +344,7 @@ fn new_routing(candidate: &SkillRef, registry: &Registry) -> Result<RolloutRouti
         number: UNSTORED,
         skill: id.clone(),
         versions: [registry.displaced_by(id, &version)?, version],
-        state: State::Active,
+        state: RolloutState::Active,
         is_live: true,
     })
 }
@@ -353,7 +354,7 @@ fn routing_to_promote(reference: &SkillRef, registry: &Registry) -> Result<Rollo
     let id = &reference.id;
     match registry.latest_routing(id) {
         Some(latest) if reference.admits(latest.candidate()) => {
-            if latest.state == State::RolledBack {
+            if latest.state == RolloutState::RolledBack {
                 // That rollout stays as it is, with its evidence, and a new one takes its place.
                 return new_routing(&exact_version(id, latest.candidate()), registry);
             }

@@ -55,7 +55,7 @@ impl Preconditions {
 
     /// Checks the skill's `rollouts`, which are oldest first.
     pub(super) fn check(&self, rollouts: &[Rollout]) -> Result<()> {
-        let routings: Vec<_> = rollouts.iter().map(Rollout::course).collect();
+        let routings: Vec<_> = rollouts.iter().map(Rollout::routing).collect();
         self.conditions
             .check_state(&self.skill, routings.last())
             .map_err(Error::failed)?;

@@ -1,7 +1,7 @@
 //! Showing how rollouts stand.
 
 use stipule_contracts::{SkillId, SkillRef};
-use stipule_engine::rollout::{AffectedWorkflow, RolloutRouting, RolloutStatus, State};
+use stipule_engine::rollout::{AffectedWorkflow, RolloutRouting, RolloutState, RolloutStatus};
 use stipule_source::suggest;
 use stipule_workspace::{
     Checker, Error, Notifier, Registry, Result, RollbackCheck, VersionChoice, Workspace,
@@ -49,14 +49,14 @@ impl RolloutReports {
     /// candidate, so that forcing a version hides no rollback.
     pub(super) async fn status(&self, number: u32) -> Result<RolloutStatus> {
         let store = self.skills.backend.store().await?;
-        let mut status = store.rollout(number).await?.standing();
+        let mut status = store.rollout(number).await?.status();
 
         let mut history = Vec::new();
         for routing in store.routings().await? {
             let is_same_candidate =
                 routing.skill == status.skill && *routing.candidate() == status.candidate;
             if is_same_candidate && routing.number < number {
-                history.extend(store.rollout(routing.number).await?.standing().history);
+                history.extend(store.rollout(routing.number).await?.status().history);
             }
         }
         history.append(&mut status.history);
@@ -67,7 +67,7 @@ impl RolloutReports {
     /// Returns how one rollout stands. After a rollback, that includes the workflows it affects.
     pub(super) async fn with_affected_workflows(&self, number: u32) -> Result<RolloutStatus> {
         let mut status = self.status(number).await?;
-        if status.state != State::RolledBack {
+        if status.state != RolloutState::RolledBack {
             return Ok(status);
         }
 

@@ -5,7 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use stipule_contracts::SkillId;
 use stipule_engine::Timestamp;
-use stipule_engine::rollout::{Change, Rollout, RolloutCommand, RolloutRouting, Stage, Terms};
+use stipule_engine::rollout::{
+    HistoryEntry, Rollout, RolloutCommand, RolloutConfig, RolloutRouting, Stage,
+};
 use stipule_engine::store::{RolloutUpdate, StoreError};
 use stipule_workspace::{Error, Result};
 
@@ -25,7 +27,7 @@ pub(super) struct Proposal {
     /// The skill's rollouts as they were when it was judged.
     pub seen: Vec<RolloutRouting>,
     pub preconditions: Preconditions,
-    pub config: Terms,
+    pub config: RolloutConfig,
     /// Why it starts, for the history.
     pub reason: String,
     /// If this is set, the rollout is promoted at once for this reason.
@@ -63,7 +65,7 @@ impl RolloutWriter<'_> {
                 Some(latest) if latest.number == number => {
                     let now = Timestamp::now().0;
                     latest
-                        .obey(command, &by, &reason, now)
+                        .apply(command, &by, &reason, now)
                         .map_err(Error::failed)
                 }
                 _ => Err(changed_meanwhile()),
@@ -92,7 +94,7 @@ impl RolloutWriter<'_> {
                 if earlier.stage == Some(Stage::Holdback) {
                     let reason = "another rollout has started";
                     earlier
-                        .obey(RolloutCommand::Promote, &by, reason, now)
+                        .apply(RolloutCommand::Promote, &by, reason, now)
                         .map_err(Error::failed)?;
                 }
             }
@@ -147,7 +149,7 @@ impl Proposal {
         if let Some(rollback) = self.preconditions.rollback_to_undo(&self.seen) {
             reason += &format!("; forced after the rollback of {}", rollback.candidate());
         }
-        let start = Change {
+        let start = HistoryEntry {
             at: now,
             by: by.to_owned(),
             change: "started".to_owned(),
@@ -160,7 +162,7 @@ impl Proposal {
         let mut rollout = Rollout::new(skill, versions, self.config.clone(), salt, start);
         if let Some(reason) = &self.promotion_reason {
             rollout
-                .obey(RolloutCommand::Promote, by, reason, now)
+                .apply(RolloutCommand::Promote, by, reason, now)
                 .map_err(Error::failed)?;
         }
         Ok(rollout)

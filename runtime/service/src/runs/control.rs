@@ -41,7 +41,7 @@ impl Runs {
             by: caller.user.clone(),
         };
         let driver = self.drivers.without_adapters().await?;
-        driver.tell(run, &request, Status::Interrupted).await?;
+        driver.deliver(run, &request, Status::Interrupted).await?;
 
         self.scheduler.forget(run).await;
         self.history().run(run).await
@@ -79,7 +79,7 @@ impl Runs {
         shared: Option<&RunAdapters>,
     ) -> Result<Option<Accepted>> {
         let (state, _) = self.drivers.backend.store().await?.history(run).await?;
-        if !state.can_go_on() {
+        if !state.can_resume() {
             return Ok(Some(self.watch(run)));
         }
         if self.history().status(run).await? == Status::Running {
@@ -87,7 +87,7 @@ impl Runs {
         }
 
         tracing::info!(%run, "resuming a run");
-        self.scheduler.resume(&state.admission, model, shared).await
+        self.scheduler.resume(&state.header, model, shared).await
     }
 
     /// Returns the handle of a run that this process does not drive.

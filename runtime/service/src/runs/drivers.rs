@@ -63,7 +63,7 @@ impl Drivers {
         if self.shadows.count() > 0 {
             self.notifier
                 .waiting_for("the candidate, which runs in shadow");
-            self.shadows.ended().await;
+            self.shadows.wait_for_all().await;
         }
     }
 }

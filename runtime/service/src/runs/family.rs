@@ -24,7 +24,7 @@ pub(super) async fn link_old_forks(drivers: &Drivers, run: &RunHeader) -> Result
         && store.summary(&ancestor).await?.is_some()
     {
         let (state, _) = store.history(&ancestor).await?;
-        parent = state.admission.parent;
+        parent = state.header.parent;
         root = ancestor;
     }
 

@@ -53,10 +53,10 @@ impl Forks {
         let drivers = &self.runs.drivers;
         let store = drivers.backend.store().await?;
         let (state, _) = store.history(parent).await?;
-        link_old_forks(drivers, &state.admission).await?;
+        link_old_forks(drivers, &state.header).await?;
         let (state, events) = store.history(parent).await?;
 
-        let bound = self.bind(&state.admission, &options.run).await?;
+        let bound = self.bind(&state.header, &options.run).await?;
         let kept = kept_steps(&bound.plan, &parent_run, &options.from)?;
         self.refuse_rolled_back(&bound.plan).await?;
         if !options.repeat_writes {
@@ -71,7 +71,7 @@ impl Forks {
         }
 
         // A claim is inherited, so that a fork cannot shake off a rule that bound the original.
-        let inherited_claim = state.admission.principal.claim.clone();
+        let inherited_claim = state.header.principal.claim.clone();
         let principal = caller.principal(options.run.principal.clone().or(inherited_claim));
         let template = RunTemplate::new(
             Arc::clone(&bound.plan),
@@ -79,10 +79,10 @@ impl Forks {
             bound.forced_model.clone(),
         );
         let mut fork = template.fork(&state, &kept);
-        fork.admission.repeats_writes = options.repeat_writes;
-        fork.admission.traceparent = caller.traceparent();
+        fork.header.repeats_writes = options.repeat_writes;
+        fork.header.traceparent = caller.traceparent();
 
-        tracing::info!(%parent, fork = %fork.admission.id, from = options.from, "forking a run");
+        tracing::info!(%parent, fork = %fork.header.id, from = options.from, "forking a run");
         self.runs.scheduler.start_fork(fork, bound.clone()).await
     }
 
@@ -189,7 +189,7 @@ fn refuse_repeated_writes(ledger: &Ledger, kept: &[&str]) -> Result<()> {
         lines.push(format!("any of run {run}, which has been pruned"));
     }
     for write in &ledger.writes {
-        if !kept.contains(&write.step.top()) {
+        if !kept.contains(&write.step.top_step()) {
             lines.push(format!(
                 "`{}` called `{}` with {} in run {}",
                 write.step,

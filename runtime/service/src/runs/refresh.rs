@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use stipule_contracts::SkillRef;
 use stipule_engine::RunTemplate;
-use stipule_engine::rollout::{RolloutRouting, State, rollback_of};
+use stipule_engine::rollout::{RolloutRouting, RolloutState, rollback_of};
 use stipule_plan::policy::Principal;
 use stipule_plan::{Arm, Plan};
 use stipule_workspace::{CheckedWorkflow, Error, ErrorKind, PinnedGraph, Registry, Result};
@@ -161,7 +161,7 @@ impl PlanRefresher {
     ) -> Result<Error> {
         let rollback = ended
             .iter()
-            .rfind(|routing| routing.state == State::RolledBack);
+            .rfind(|routing| routing.state == RolloutState::RolledBack);
         match rollback {
             Some(rollback) if error.kind() == ErrorKind::InvalidProject => {
                 self.refusal(plan, rollback).await
@@ -229,8 +229,8 @@ impl PlanRefresher {
 
     async fn describe(&self, ended: &RolloutRouting) -> Result<String> {
         let store = self.runs.drivers.backend.store().await?;
-        let reason = store.rollout(ended.number).await?.standing().reason;
-        let outcome = if ended.state == State::Promoted {
+        let reason = store.rollout(ended.number).await?.status().reason;
+        let outcome = if ended.state == RolloutState::Promoted {
             "promoted"
         } else {
             "rolled back"
@@ -274,7 +274,10 @@ impl CurrentPlan {
 fn newly_ended(known: &[RolloutRouting], now: &[RolloutRouting]) -> Vec<RolloutRouting> {
     let mut ended = Vec::new();
     for routing in now {
-        let has_ended = matches!(routing.state, State::Promoted | State::RolledBack);
+        let has_ended = matches!(
+            routing.state,
+            RolloutState::Promoted | RolloutState::RolledBack
+        );
         let is_known = known
             .iter()
             .any(|old| old.number == routing.number && old.state == routing.state);

@@ -174,11 +174,11 @@ impl Runner {
         let input_for_key = key.is_some().then(|| input.clone());
 
         let current = self.refresher.current().await?;
-        let mut run = current.template.open(input, key);
-        run.admission.principal.user.clone_from(&caller.user);
-        run.admission.traceparent = caller.traceparent();
+        let mut run = current.template.instantiate(input, key);
+        run.header.principal.user.clone_from(&caller.user);
+        run.header.traceparent = caller.traceparent();
 
-        tracing::debug!(run = %run.admission.id, workflow = self.plan().name, "starting a run");
+        tracing::debug!(run = %run.header.id, workflow = self.plan().name, "starting a run");
         let outcome = self.runs.scheduler.start(run, &current.adapters).await?;
         if let StartOutcome::KeyTaken(earlier) = &outcome {
             Box::pin(self.require_same_request(earlier, input_for_key.as_ref())).await?;

@@ -1,7 +1,7 @@
 //! Publishing a version of a skill, under a number that tells the truth about its changes.
 
 use serde::Serialize;
-use stipule_contracts::skill::{Bump, Change, line};
+use stipule_contracts::skill::{Bump, Change, release_line};
 use stipule_contracts::{Skill, SkillRef, Version};
 use stipule_engine::Timestamp;
 use stipule_engine::store::{NewRelease, Publishing, Release};
@@ -139,9 +139,9 @@ fn require_contract(skill: &Skill) -> Result<()> {
 
 /// Publishing moves no traffic, so only the first version of a line is stable at once.
 fn becomes_stable(skill: &Skill, registry: &Registry) -> bool {
-    let line_has_stable = registry
-        .releases(skill.id())
-        .any(|release| release.is_stable && line(&release.version) == line(&skill.version));
+    let line_has_stable = registry.releases(skill.id()).any(|release| {
+        release.is_stable && release_line(&release.version) == release_line(&skill.version)
+    });
     let is_rolled_back = registry
         .rolled_back_original(skill, EditedCopies::Refused)
         .is_some();
@@ -168,7 +168,10 @@ fn next_above<'a>(version: &Version, releases: &[&'a Release]) -> Option<&'a Rel
     releases
         .iter()
         .copied()
-        .filter(|release| release.version.pre.is_empty() && line(&release.version) == line(version))
+        .filter(|release| {
+            release.version.pre.is_empty()
+                && release_line(&release.version) == release_line(version)
+        })
         .filter(|release| release.version.cmp_precedence(version).is_gt())
         .min_by_key(|release| &release.version)
 }

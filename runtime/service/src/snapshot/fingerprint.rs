@@ -96,7 +96,7 @@ impl FileState {
     }
 
     fn have_changed(&self) -> bool {
-        self.times.are_stale() || self.list_files() != self.paths
+        self.times.have_changed() || self.list_files() != self.paths
     }
 
     fn list_files(&self) -> Vec<PathBuf> {

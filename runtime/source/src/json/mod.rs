@@ -65,7 +65,7 @@ impl JsonError {
     }
 
     /// Returns the words that go between the text's name and the cause.
-    pub fn verdict(&self) -> &'static str {
+    pub fn summary(&self) -> &'static str {
         match self.kind {
             JsonErrorKind::Malformed => "is not JSON",
             JsonErrorKind::OversizedInteger => "cannot be read exactly",

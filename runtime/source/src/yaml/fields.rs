@@ -147,7 +147,7 @@ impl<'a> Fields<'a> {
 
     /// Gives up on a map whose kind is not known, and so always returns `None`. An unknown key is
     /// then reported only if it resembles a known one.
-    pub fn allow_all<T>(&mut self) -> Option<T> {
+    pub fn give_up<T>(&mut self) -> Option<T> {
         self.allows_unknown_keys = true;
         None
     }

@@ -28,23 +28,23 @@ struct Commented<'a> {
 
 impl Node {
     /// Converts the tree to JSON, unless a part of it would lose digits or words.
-    pub fn to_faithful_json(&self) -> Read<Value> {
-        self.check_faithful()?;
+    pub fn to_lossless_json(&self) -> Read<Value> {
+        self.check_lossless()?;
         Ok(self.to_json())
     }
 
     /// Fails on an integer that no number can hold, and on text that a `#` has cut short, at any
     /// depth.
-    pub fn check_faithful(&self) -> Read<()> {
+    pub fn check_lossless(&self) -> Read<()> {
         match &self.kind {
             Kind::List(items) => {
                 for item in items {
-                    item.check_faithful()?;
+                    item.check_lossless()?;
                 }
             }
             Kind::Map(map) => {
                 for entry in map.values() {
-                    entry.value.check_faithful()?;
+                    entry.value.check_lossless()?;
                 }
             }
             Kind::Text(_) | Kind::Literal { .. } => {

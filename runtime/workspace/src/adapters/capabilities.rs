@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use stipule_capabilities::{Command, GuardedFiles, Http, Mcp, McpServer};
+use stipule_capabilities::{
+    CommandCapability, FilesCapability, HttpCapability, McpCapability, McpServer,
+};
 use stipule_engine::{self as engine, Capability};
 
 use super::context::{AdapterContext, has_mistakes, not_registered};
@@ -55,7 +57,7 @@ impl<'a> CapabilityFactory<'a> {
     /// Returns the MCP server with this name. An error names `user` as the one that needs it.
     pub(super) fn mcp_server(&self, name: &str, user: &str) -> Result<Arc<McpServer>> {
         if let Some(config) = self.context.workspace.config().servers.get(name) {
-            self.context.require_variables(user, &config.written)?;
+            self.context.require_variables(user, &config.entry)?;
         }
         let server = self
             .mcp_servers
@@ -66,28 +68,28 @@ impl<'a> CapabilityFactory<'a> {
 
     fn adapter(&self, config: &CapabilityConfig) -> Result<Arc<dyn Capability>> {
         let name = &config.contract.name;
-        self.context.require_variables(name, &config.written)?;
+        self.context.require_variables(name, &config.entry)?;
 
         let environment = Arc::clone(&self.context.environment);
         let options = config.options.clone();
         match &config.binding {
             None => Err(has_mistakes(name)),
             Some(Binding::Registered) => Err(not_registered(name, "with_capability")),
-            Some(Binding::Http(request)) => Ok(Arc::new(Http::new(
+            Some(Binding::Http(request)) => Ok(Arc::new(HttpCapability::new(
                 (**request).clone(),
                 options,
                 &environment,
             ))),
-            Some(Binding::Command(program)) => Ok(Arc::new(Command {
+            Some(Binding::Command(program)) => Ok(Arc::new(CommandCapability {
                 program: program.clone(),
                 options,
                 environment,
             })),
-            Some(Binding::Files(files)) => Ok(Arc::new(GuardedFiles {
-                files: files.clone(),
+            Some(Binding::Files(files)) => Ok(Arc::new(FilesCapability {
+                binding: files.clone(),
                 guard: Arc::new(file_guard(self.context.workspace)),
             })),
-            Some(Binding::Mcp { server, tool }) => Ok(Arc::new(Mcp {
+            Some(Binding::Mcp { server, tool }) => Ok(Arc::new(McpCapability {
                 server: self.mcp_server(server, name)?,
                 tool: tool.clone(),
                 options,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use stipule_capabilities::Environment;
+use stipule_capabilities::BindingEnvironment;
 use stipule_source::yaml::Node;
 use stipule_support::Redactor;
 
@@ -14,7 +14,7 @@ use crate::workspace::Workspace;
 pub(super) struct AdapterContext<'a> {
     pub workspace: &'a Workspace,
     /// The `vars` and `secrets` that a binding's expressions see.
-    pub environment: Arc<Environment>,
+    pub environment: Arc<BindingEnvironment>,
     /// It knows every secret of the project, also those of bindings that a plan does not use.
     pub redactor: Redactor,
 }
@@ -26,7 +26,11 @@ impl<'a> AdapterContext<'a> {
         let variables = &config.settings.vars["vars"];
         Self {
             workspace,
-            environment: Environment::new(secrets::of_bindings(config), variables, &redactor),
+            environment: BindingEnvironment::new(
+                secrets::of_bindings(config),
+                variables,
+                &redactor,
+            ),
             redactor,
         }
     }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde_json::{Map, Value, json};
 use stipule_engine::Gateway;
 use stipule_engine::gateway::{GatewayError, Reply, Request};
-use stipule_models::{Key, KeyCommand};
+use stipule_models::{KeyCommand, KeySource};
 use stipule_plan::expression::Expression;
 use stipule_source::{json, suggest};
 use stipule_support::Redactor;
@@ -16,14 +16,14 @@ use crate::config::{Config, ModelConfig, from_environment, members};
 use crate::error::{Error, Result};
 
 /// Returns nothing for a model that takes no key from a variable.
-pub(super) fn key_in_environment(name: &str, model: &ModelConfig) -> Result<Option<Key>> {
+pub(super) fn key_in_environment(name: &str, model: &ModelConfig) -> Result<Option<KeySource>> {
     let Some(first) = model.key_variables.first() else {
         return Ok(None);
     };
 
     for variable in &model.key_variables {
         if let Some(value) = from_environment(variable) {
-            return Ok(Some(Key::Variable {
+            return Ok(Some(KeySource::Variable {
                 name: variable.clone(),
                 value: value.into(),
             }));
@@ -41,7 +41,7 @@ pub(super) fn key_in_environment(name: &str, model: &ModelConfig) -> Result<Opti
 /// redactor.
 pub(super) fn scope(model: &ModelConfig, config: &Config, redactor: &Redactor) -> Value {
     let mut secrets = Map::new();
-    for (name, _) in members(&model.written, "secrets") {
+    for (name, _) in members(&model.entry, "secrets") {
         let value = from_environment(&name);
         if let Some(value) = &value {
             redactor.add(value);
@@ -68,7 +68,7 @@ pub(super) fn key_command(
     model: &ModelConfig,
     scope: &Value,
     timeout: Option<Duration>,
-) -> Result<Option<Key>> {
+) -> Result<Option<KeySource>> {
     let Some(command) = &model.key_command else {
         return Ok(None);
     };
@@ -79,7 +79,7 @@ pub(super) fn key_command(
         .map(|word| evaluate_text(name, word, scope));
     let program = words.next().transpose()?.unwrap_or_default();
     let arguments = words.collect::<Result<_>>()?;
-    Ok(Some(Key::Command(KeyCommand::new(
+    Ok(Some(KeySource::Command(KeyCommand::new(
         program,
         arguments,
         command.folder.clone(),

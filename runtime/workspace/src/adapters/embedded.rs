@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use secrecy::SecretString;
-use stipule_embedded::{EmbeddedGateway, Hub, Sampling, Weights, default_cache};
+use stipule_embedded::{EmbeddedGateway, Hub, ModelSource, Sampling, default_cache};
 use stipule_engine::{Gateway, Observer};
-use stipule_models::Key;
+use stipule_models::KeySource;
 use stipule_support::Redactor;
 
 use crate::config::{EmbeddedConfig, from_environment};
@@ -21,16 +21,16 @@ pub(super) fn embedded_gateway(
     workspace: &Workspace,
     name: &str,
     config: &EmbeddedConfig,
-    key: Option<Key>,
+    key: Option<KeySource>,
     redactor: &Redactor,
 ) -> Result<Arc<dyn Gateway>> {
     let folder = workspace.dir().root().join(expand_home(name));
     let is_repository = !name.starts_with(['.', '/', '~']) && name.matches('/').count() == 1;
 
     let weights = if folder.is_dir() {
-        Weights::Folder(folder.canonicalize().unwrap_or(folder))
+        ModelSource::Folder(folder.canonicalize().unwrap_or(folder))
     } else if is_repository {
-        Weights::Repository {
+        ModelSource::Repository {
             name: name.to_owned(),
             hub: hub(config, key, redactor, workspace.notifier().observer())?,
         }
@@ -49,7 +49,7 @@ pub(super) fn embedded_gateway(
 
 fn hub(
     config: &EmbeddedConfig,
-    key: Option<Key>,
+    key: Option<KeySource>,
     redactor: &Redactor,
     observer: Observer,
 ) -> Result<Hub> {
@@ -67,7 +67,7 @@ fn hub(
     };
 
     let mut token = None;
-    if let Some(Key::Variable { value, .. }) = key {
+    if let Some(KeySource::Variable { value, .. }) = key {
         token = Some(value);
     } else if config.hub.is_none()
         && let Some(own_token) = users_token()

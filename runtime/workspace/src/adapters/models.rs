@@ -14,7 +14,7 @@ use super::credentials::{self, KeySharing};
 #[cfg(feature = "embedded")]
 use super::embedded::embedded_gateway;
 use super::secrets;
-use crate::config::{ModelConfig, Reach};
+use crate::config::{GatewayConfig, ModelConfig};
 use crate::error::Result;
 
 const DEFAULT_COMMAND_TIMEOUT: Duration = Duration::from_secs(600);
@@ -43,7 +43,7 @@ impl ModelCache {
         registered: &RegisteredGateways,
     ) -> Result<Arc<Model>> {
         let mut cache = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let written = config.written.to_json();
+        let written = config.entry.to_json();
         if let Some(cached) = cache.get(name)
             && cached.written == written
         {
@@ -57,7 +57,7 @@ impl ModelCache {
             Some(gateway) => redactor.seal_gateway(Arc::clone(gateway)),
             None => make_gateway(name, config, context, &redactor)?,
         };
-        let mut model = Model::new(gateway, config.terms.clone());
+        let mut model = Model::new(gateway, config.params.clone());
         if let Some(price) = config.list_price() {
             model = model
                 .with_list_price(move |tokens, reported, time| price.cost(tokens, reported, time));
@@ -83,7 +83,7 @@ impl CachedModel {
 
         let inner = Arc::clone(&self.model.gateway);
         let gateway = KeySharing::new(inner, &self.redactor, &context.redactor);
-        Arc::new(self.model.behind(Arc::new(gateway)))
+        Arc::new(self.model.with_gateway(Arc::new(gateway)))
     }
 }
 
@@ -95,10 +95,10 @@ fn make_gateway(
 ) -> Result<Arc<dyn Gateway>> {
     let workspace = context.workspace;
     let key = credentials::key_in_environment(name, config)?;
-    context.require_variables(name, &config.written)?;
+    context.require_variables(name, &config.entry)?;
 
-    match &config.reach {
-        Reach::Remote(settings) => {
+    match &config.gateway {
+        GatewayConfig::Remote(settings) => {
             let scope = credentials::scope(config, workspace.config(), redactor);
             let mut settings = settings.clone();
             let secret_headers = credentials::secret_headers(name, config, &scope)?;
@@ -112,18 +112,18 @@ fn make_gateway(
                 redactor.clone(),
             )))
         }
-        Reach::Embedded(embedded) => {
+        GatewayConfig::Embedded(embedded) => {
             let gateway = embedded_gateway(workspace, config.requested(), embedded, key, redactor)?;
             Ok(redactor.seal_gateway(gateway))
         }
-        Reach::Command { program, timeout } => {
+        GatewayConfig::Command { program, timeout } => {
             let program = program.bind(&context.environment);
             let timeout = timeout.unwrap_or(DEFAULT_COMMAND_TIMEOUT);
             let gateway = CommandGateway::new(program, redactor.clone(), timeout);
             Ok(redactor.seal_gateway(Arc::new(gateway)))
         }
-        Reach::Registered => Err(not_registered(name, "with_gateway")),
-        Reach::Unreadable => Err(has_mistakes(name)),
+        GatewayConfig::Registered => Err(not_registered(name, "with_gateway")),
+        GatewayConfig::Unreadable => Err(has_mistakes(name)),
     }
 }
 
@@ -132,7 +132,7 @@ fn embedded_gateway(
     _: &crate::workspace::Workspace,
     _: &str,
     _: &crate::config::EmbeddedConfig,
-    _: Option<stipule_models::Key>,
+    _: Option<stipule_models::KeySource>,
     _: &Redactor,
 ) -> Result<Arc<dyn Gateway>> {
     let message = "this stipule was built without the embedded model";
@@ -142,7 +142,7 @@ fn embedded_gateway(
 
 fn redactor_for(model: &ModelConfig, context: &AdapterContext<'_>) -> Redactor {
     // A `command` model runs on this machine, where it can come by any secret.
-    if matches!(model.reach, Reach::Command { .. }) {
+    if matches!(model.gateway, GatewayConfig::Command { .. }) {
         return context.redactor.clone();
     }
 

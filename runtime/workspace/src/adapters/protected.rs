@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
-use stipule_capabilities::{Guard, McpTransport, Program, ReadOnly};
+use stipule_capabilities::{FileGuard, McpTransport, Program, ReadOnlyPaths};
 use stipule_prompts::atskills;
 use stipule_prompts::skills::AGENT_FOLDERS;
 use stipule_source::{Files, has_extension};
 
-use crate::config::{Binding, Config, Reach};
+use crate::config::{Binding, Config, GatewayConfig};
 use crate::project_dir::ProjectDir;
 use crate::skills::catalog::Catalog;
 use crate::workflows::WorkflowFiles;
@@ -32,17 +32,17 @@ const SKILL_KEYS: [&str; 4] = ["instructions", "prompt", "examples", "context"];
 /// Returns the guard that keeps a `files` capability from writing to the project's own files.
 ///
 /// The guard lists those files again when it needs them, so that it sees the ones added since.
-pub(super) fn file_guard(workspace: &Workspace) -> Guard {
+pub(super) fn file_guard(workspace: &Workspace) -> FileGuard {
     let dir = workspace.dir().clone();
     let config = Arc::clone(workspace.config());
-    Guard::new(workspace.dir().root(), move || {
+    FileGuard::new(workspace.dir().root(), move || {
         protected_files(&dir, &config)
     })
 }
 
-fn protected_files(dir: &ProjectDir, config: &Config) -> ReadOnly {
+fn protected_files(dir: &ProjectDir, config: &Config) -> ReadOnlyPaths {
     let files = dir.files();
-    let mut read_only = ReadOnly::default();
+    let mut read_only = ReadOnlyPaths::default();
     add_folders(&mut read_only, files, &config.skill_paths);
     for program in programs(config) {
         program.protect(&config.settings.vars, &mut read_only);
@@ -82,14 +82,14 @@ fn programs(config: &Config) -> Vec<Program> {
     }
     for model in config.models.values() {
         programs.extend(model.key_command.clone());
-        if let Reach::Command { program, .. } = &model.reach {
+        if let GatewayConfig::Command { program, .. } = &model.gateway {
             programs.push(program.clone());
         }
     }
     programs
 }
 
-fn add_folders(read_only: &mut ReadOnly, files: &Files, skill_paths: &[String]) {
+fn add_folders(read_only: &mut ReadOnlyPaths, files: &Files, skill_paths: &[String]) {
     let root = files.root();
     for folder in FOLDERS {
         read_only.add(&root.join(folder));
@@ -108,7 +108,7 @@ fn add_folders(read_only: &mut ReadOnly, files: &Files, skill_paths: &[String]) 
 }
 
 /// Protects the files that a skill names outside its own folder.
-fn add_skill_files(read_only: &mut ReadOnly, files: &Files, descriptor: &Path) {
+fn add_skill_files(read_only: &mut ReadOnlyPaths, files: &Files, descriptor: &Path) {
     let Some(document) = read(files, descriptor) else {
         return;
     };
@@ -134,7 +134,7 @@ fn add_skill_files(read_only: &mut ReadOnly, files: &Files, descriptor: &Path) {
 }
 
 /// Protects the schemas that these documents name by a path, and those that they refer to in turn.
-fn add_schemas(read_only: &mut ReadOnly, files: &Files, mut pending: Vec<PathBuf>) {
+fn add_schemas(read_only: &mut ReadOnlyPaths, files: &Files, mut pending: Vec<PathBuf>) {
     let mut seen = HashSet::new();
     while let Some(path) = pending.pop() {
         let Some(document) = read(files, &path) else {

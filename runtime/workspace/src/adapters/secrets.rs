@@ -4,16 +4,16 @@ use serde_json::{Map, Value};
 use stipule_models::Url;
 use stipule_support::Redactor;
 
-use crate::config::{Config, ModelConfig, Reach, TokenConfig, from_environment, members};
+use crate::config::{Config, GatewayConfig, ModelConfig, TokenConfig, from_environment, members};
 
 /// Returns each `secrets.NAME` that a binding reads, and that is set.
 pub(super) fn of_bindings(config: &Config) -> Map<String, Value> {
     let capabilities = config
         .capabilities
         .values()
-        .map(|capability| &capability.written);
-    let servers = config.servers.values().map(|server| &server.written);
-    let models = config.models.values().map(|model| &model.written);
+        .map(|capability| &capability.entry);
+    let servers = config.servers.values().map(|server| &server.entry);
+    let models = config.models.values().map(|model| &model.entry);
 
     let mut secrets = Map::new();
     for written in capabilities.chain(servers).chain(models) {
@@ -40,7 +40,7 @@ pub(super) fn redactor_of_keys(config: &Config) -> Redactor {
         }
     }
 
-    let operator = TokenConfig::of_operator(String::new());
+    let operator = TokenConfig::operator(String::new());
     for token in config
         .tokens
         .iter()
@@ -61,10 +61,10 @@ pub(super) fn add_model(redactor: &Redactor, model: &ModelConfig) {
         redactor.add_key(&key);
     }
 
-    match &model.reach {
-        Reach::Remote(settings) => settings.add_secrets_to(redactor),
-        Reach::Embedded(embedded) => add_hub(redactor, embedded.hub.clone()),
-        Reach::Command { .. } | Reach::Registered | Reach::Unreadable => {}
+    match &model.gateway {
+        GatewayConfig::Remote(settings) => settings.add_secrets_to(redactor),
+        GatewayConfig::Embedded(embedded) => add_hub(redactor, embedded.hub.clone()),
+        GatewayConfig::Command { .. } | GatewayConfig::Registered | GatewayConfig::Unreadable => {}
     }
 }
 

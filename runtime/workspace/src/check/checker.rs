@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use stipule_engine::rollout::RolloutRouting;
 use stipule_plan::Plan;
-use stipule_prompts::message::Reach;
+use stipule_prompts::message::ReferenceAccess;
 use stipule_source::{Diagnostic, Report};
 
 use super::unmatched::RuleChecker;
@@ -97,7 +97,7 @@ impl Checker<'_> {
     /// Checks one workflow, the skills that it uses and the policy, and returns its plan.
     ///
     /// `reach` says whether composing its prompts may use the network.
-    pub fn plan(&self, name: &str, reach: Reach) -> Result<CheckedWorkflow> {
+    pub fn plan(&self, name: &str, reach: ReferenceAccess) -> Result<CheckedWorkflow> {
         let path = self.workspace.workflows().find(name)?;
         let report = Report::default();
         let (plan, notes) = self.compile(path, reach, &report);
@@ -116,7 +116,7 @@ impl Checker<'_> {
     /// policy once for all workflows.
     pub fn plan_file(&self, path: &Path) -> Result<CheckedWorkflow> {
         let report = Report::default();
-        let (plan, notes) = self.compile(path, Reach::Read, &report);
+        let (plan, notes) = self.compile(path, ReferenceAccess::Read, &report);
         self.finish_plan(plan, notes, report)
     }
 
@@ -132,7 +132,7 @@ impl Checker<'_> {
             catalog.warn_of_unreadable(&report);
         }
 
-        let compiler = self.compiler(Reach::Check);
+        let compiler = self.compiler(ReferenceAccess::Check);
         for forced in &self.choice.forced {
             if catalog.highest(forced).is_none() && self.registry.highest(forced).is_none() {
                 return Err(compiler.resolver.not_found(forced));
@@ -154,7 +154,7 @@ impl Checker<'_> {
     fn compile(
         &self,
         path: &Path,
-        reach: Reach,
+        reach: ReferenceAccess,
         report: &Report,
     ) -> (Option<Arc<Plan>>, Vec<String>) {
         let catalog = self.workspace.catalog();
@@ -205,7 +205,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn compiler(&self, reach: Reach) -> Compiler<'_> {
+    fn compiler(&self, reach: ReferenceAccess) -> Compiler<'_> {
         Compiler::new(self.workspace, self.registry)
             .with_choice(self.choice)
             .with_prompts(reach)

@@ -11,7 +11,7 @@ use stipule_contracts::SkillId;
 use stipule_contracts::types::Type;
 use stipule_plan::policy::{Pattern, Rule};
 use stipule_plan::{Plan, built_in};
-use stipule_prompts::message::Reach;
+use stipule_prompts::message::ReferenceAccess;
 use stipule_source::{Code, Diagnostic, Report, suggest};
 
 use super::paths;
@@ -191,7 +191,8 @@ impl<'a> RuleChecker<'a> {
     }
 
     fn plan_all(&self) -> Option<Vec<Arc<Plan>>> {
-        let compiler = Compiler::new(self.workspace, self.registry).with_prompts(Reach::Check);
+        let compiler =
+            Compiler::new(self.workspace, self.registry).with_prompts(ReferenceAccess::Check);
         let mut plans = Vec::new();
         for path in self.workspace.workflows().paths() {
             plans.push(compiler.compile(path, &Report::default())?);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use stipule_source::yaml::{self, Fields, Node};
 use stipule_source::{Diagnostic, Report};
 
-use super::secrets::{concealed, variable_name};
+use super::secrets::{conceal_secrets, read_variable_name};
 use super::variables::{Variables, from_environment};
 use crate::error::{Error, Result};
 use crate::project_dir::ProjectDir;
@@ -74,8 +74,8 @@ impl BackendConfig {
             return Ok(Self::default());
         }
 
-        let document = yaml::parse(&source).map_err(concealed)?;
-        let variables = Variables::of(&document, &Report::default());
+        let document = yaml::parse(&source).map_err(conceal_secrets)?;
+        let variables = Variables::resolve(&document, &Report::default());
         let report = Report::default();
         let config = report.if_clean(|| {
             Fields::read(&document, "`stipule.yaml`", &report, |fields| {
@@ -86,7 +86,7 @@ impl BackendConfig {
         });
 
         config.ok_or_else(|| {
-            let diagnostics = report.finish().into_iter().map(concealed);
+            let diagnostics = report.finish().into_iter().map(conceal_secrets);
             Error::invalid_project(diagnostics.collect())
         })
     }
@@ -105,7 +105,7 @@ impl BackendConfig {
         if let Some(postgres) = postgres {
             config.postgres_variable = Fields::read(&postgres, "`postgres`", report, |fields| {
                 fields.required("url_env", |node| {
-                    variable_name(node, "url_env", "DATABASE_URL")
+                    read_variable_name(node, "url_env", "DATABASE_URL")
                 })
             });
         }
@@ -134,7 +134,7 @@ impl BackendConfig {
     /// Without a `store`, an unknown key stays an error, since it may be a mistyped `store`.
     fn accept_other_keys(&self, fields: &mut Fields<'_>) {
         if self.postgres_variable.is_some() {
-            fields.allow_all::<()>();
+            fields.give_up::<()>();
             return;
         }
         for key in OTHER_KEYS {
@@ -178,7 +178,7 @@ fn read_nested(
 
 fn read_temporal(fields: &mut Fields<'_>, root: &Path) -> Option<TemporalConfig> {
     let key_variable = fields.optional("api_key_env", |node| {
-        variable_name(node, "api_key_env", "TEMPORAL_API_KEY")
+        read_variable_name(node, "api_key_env", "TEMPORAL_API_KEY")
     });
 
     // A key is not sent in the clear unless the settings ask for that.

@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use stipule_capabilities::{
-    CallOptions, FileAction, Files, HttpRequest, McpTransport, OutputFormat, Program,
-    declaring_attachments,
+    CallOptions, FileAction, FilesBinding, HttpBinding, McpTransport, OutputFormat, Program,
+    with_attachments_declared,
 };
 use stipule_contracts::Schema;
-use stipule_contracts::schema::Schemas;
+use stipule_contracts::schema::SchemaLoader;
 use stipule_contracts::skill::dotted_name;
 use stipule_plan::expression::{Expression, Formula};
 use stipule_plan::policy::Contract;
@@ -46,18 +46,18 @@ pub(crate) struct CapabilityConfig {
     /// The options that apply to every kind of binding.
     pub options: CallOptions,
     /// The capability's entry in the file.
-    pub written: Node,
+    pub entry: Node,
 }
 
 /// The way in which a capability is called.
 #[derive(Clone)]
 pub(crate) enum Binding {
     /// A call sends an HTTP request.
-    Http(Box<HttpRequest>),
+    Http(Box<HttpBinding>),
     /// A call runs a program.
     Command(Program),
     /// A call reads, lists or writes files in one folder.
-    Files(Files),
+    Files(FilesBinding),
     /// A call goes to a tool of an MCP server.
     Mcp {
         /// The server's name under `mcp_servers`.
@@ -75,22 +75,22 @@ pub(crate) struct ServerConfig {
     /// How to connect to the server. It is `None` if it could not be read.
     pub transport: Option<McpTransport>,
     /// The server's entry in the file.
-    pub written: Node,
+    pub entry: Node,
 }
 
 /// Reads the bindings of one `stipule.yaml`.
-pub(super) struct Bindings<'a> {
+pub(super) struct BindingReader<'a> {
     /// Loads the schemas that capabilities refer to.
-    pub schemas: Schemas<'a>,
+    pub schemas: SchemaLoader<'a>,
     /// The values of the file's `vars`.
     pub variables: &'a Variables,
     /// Collects the errors.
     pub report: &'a Report,
 }
 
-impl Bindings<'_> {
+impl BindingReader<'_> {
     /// Reads one entry of `capabilities`.
-    pub(super) fn capability(
+    pub(super) fn read_capability_entry(
         &self,
         name: &str,
         entry: &Entry,
@@ -148,7 +148,7 @@ impl Bindings<'_> {
             contract,
             binding,
             options,
-            written: node.clone(),
+            entry: node.clone(),
         }
     }
 
@@ -168,7 +168,7 @@ impl Bindings<'_> {
             }
             Binding::Mcp { .. } => {
                 if let Some(schema) = &contract.output_schema
-                    && let Some(widened) = declaring_attachments(schema)
+                    && let Some(widened) = with_attachments_declared(schema)
                 {
                     contract.output_schema = Some(widened);
                 }
@@ -203,7 +203,7 @@ impl Bindings<'_> {
     }
 
     /// Reads one entry of `mcp_servers`.
-    pub(super) fn server(&self, node: &Node) -> ServerConfig {
+    pub(super) fn read_server(&self, node: &Node) -> ServerConfig {
         self.check_secret_names(node);
 
         let transport = Fields::read(node, "an MCP server", self.report, |fields| {
@@ -211,7 +211,7 @@ impl Bindings<'_> {
         });
         ServerConfig {
             transport,
-            written: node.clone(),
+            entry: node.clone(),
         }
     }
 
@@ -265,7 +265,7 @@ impl Bindings<'_> {
         let action = fields.required("action", |node| read_file_action(node, contract));
         let root = fields.required("root", |node| self.variables.fill(node)?.string());
 
-        Some(Binding::Files(Files {
+        Some(Binding::Files(FilesBinding {
             root: self.project_root().join(root?),
             action: action?,
         }))

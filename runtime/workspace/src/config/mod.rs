@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use stipule_contracts::schema::Schemas;
+use stipule_contracts::schema::SchemaLoader;
 use stipule_engine::trace::Endpoint;
 use stipule_plan::policy::{Pattern, Rule};
 use stipule_plan::{ModelOptions, Settings};
@@ -21,9 +21,9 @@ use stipule_source::yaml::{self, Fields, Node};
 use stipule_source::{Diagnostic, Report, Source};
 
 pub use self::backend::{BackendConfig, TemporalConfig, TlsConfig};
-use self::binding::Bindings;
+use self::binding::BindingReader;
 pub(crate) use self::binding::{Binding, CapabilityConfig, ServerConfig};
-pub(crate) use self::model::{EmbeddedConfig, ModelConfig, Reach};
+pub(crate) use self::model::{EmbeddedConfig, GatewayConfig, ModelConfig};
 pub use self::tokens::{Right, TokenConfig};
 use self::variables::Variables;
 pub(crate) use self::variables::{from_environment, members};
@@ -37,7 +37,7 @@ pub(crate) struct Config {
     pub skill_paths: Vec<String>,
     /// Whether prompts get the catalog, and messages are expanded.
     pub skills_enabled: bool,
-    pub specializations: Option<specialization::Settings>,
+    pub specializations: Option<specialization::SpecializationConfig>,
     pub models: IndexMap<String, ModelConfig>,
     pub capabilities: IndexMap<String, CapabilityConfig>,
     /// The MCP servers, by name.
@@ -56,7 +56,7 @@ impl Config {
         let unconcealed = Report::default();
         let config = Self::read_file(dir, &unconcealed);
         for diagnostic in unconcealed.finish() {
-            report.add(secrets::concealed(diagnostic));
+            report.add(secrets::conceal_secrets(diagnostic));
         }
         config
     }
@@ -76,7 +76,7 @@ impl Config {
     pub(crate) fn model_endpoints(&self) -> HashMap<String, Endpoint> {
         let mut endpoints = HashMap::new();
         for (name, model) in &self.models {
-            if let Reach::Remote(settings) = &model.reach
+            if let GatewayConfig::Remote(settings) = &model.gateway
                 && let Some(host) = settings.base_url.host_str()
                 && let Some(port) = settings.base_url.port_or_known_default()
             {
@@ -89,7 +89,7 @@ impl Config {
 
     pub(crate) fn is_embedded_model(&self, name: &str) -> bool {
         let model = self.models.get(name);
-        model.is_some_and(|model| matches!(model.reach, Reach::Embedded(_)))
+        model.is_some_and(|model| matches!(model.gateway, GatewayConfig::Embedded(_)))
     }
 
     fn read_file(dir: &ProjectDir, report: &Report) -> Option<Self> {
@@ -103,13 +103,13 @@ impl Config {
         })
     }
 
-    fn read(fields: &mut Fields<'_>, schemas: Schemas<'_>) -> Self {
+    fn read(fields: &mut Fields<'_>, schemas: SchemaLoader<'_>) -> Self {
         let report = fields.report();
         fields.format();
         fields.get("vars");
 
-        let variables = Variables::of(fields.node(), report);
-        let bindings = Bindings {
+        let variables = Variables::resolve(fields.node(), report);
+        let bindings = BindingReader {
             schemas,
             variables: &variables,
             report,
@@ -124,10 +124,10 @@ impl Config {
         settings.skills = read_skill_options(fields, &variables, &settings);
 
         let servers = fields.named("mcp_servers", |_, entry| {
-            Some(bindings.server(&entry.value))
+            Some(bindings.read_server(&entry.value))
         });
         let capabilities = fields.named("capabilities", |name, entry| {
-            bindings.capability(name, entry, &servers)
+            bindings.read_capability_entry(name, entry, &servers)
         });
         for (name, capability) in &capabilities {
             let contract = Arc::clone(&capability.contract);
@@ -137,7 +137,7 @@ impl Config {
 
         let skills_enabled = read_skills_feature(fields, &variables).unwrap_or(true);
         let specializations = filled_section(fields, "specializations", &variables)
-            .and_then(|section| specialization::Settings::read(&section, report));
+            .and_then(|section| specialization::SpecializationConfig::read(&section, report));
         let tokens = match filled_section(fields, "server", &variables) {
             Some(section) => tokens::read(&section, report),
             None => Vec::new(),
@@ -189,7 +189,7 @@ fn read_skill_path(node: &Node) -> Result<String, Diagnostic> {
 /// Reads `models`, and adds what the checker knows of each to `settings`.
 fn read_models(
     fields: &mut Fields<'_>,
-    bindings: &Bindings<'_>,
+    bindings: &BindingReader<'_>,
     settings: &mut Settings,
 ) -> IndexMap<String, ModelConfig> {
     let models = fields.named("models", |name, entry| {

@@ -10,15 +10,15 @@ use std::time::Duration;
 use serde_json::json;
 use stipule_capabilities::Program;
 use stipule_contracts::Digest;
-use stipule_engine::{ModelTerms, Price};
+use stipule_engine::{ModelParams, Price};
 use stipule_models::{Api, ListPrice, Url};
 use stipule_plan::expression::Expression;
-use stipule_plan::{ModelId, ModelProfile, feature};
+use stipule_plan::{ModelId, ModelProfile, normalize_feature};
 use stipule_prompts::specialization::Tier;
 use stipule_source::yaml::{Fields, Node, Read};
 use stipule_source::{Code, Diagnostic, Span};
 
-use super::binding::Bindings;
+use super::binding::BindingReader;
 use super::remote::{self, RemoteOptions};
 
 const DEFAULT_EMBEDDED_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
@@ -100,7 +100,7 @@ pub(crate) struct ModelConfig {
     /// Who serves the model.
     pub provider: Provider,
     /// What the provider's gateway needs to call the model.
-    pub reach: Reach,
+    pub gateway: GatewayConfig,
     /// The environment variables that may hold the API key. The first one that is set is used.
     pub key_variables: Vec<String>,
     /// The program that prints the API key, in place of those variables.
@@ -109,11 +109,11 @@ pub(crate) struct ModelConfig {
     /// needs no secret.
     pub secret_headers: Vec<(String, Expression)>,
     /// The price and limits that the engine applies.
-    pub terms: ModelTerms,
+    pub params: ModelParams,
     /// The models to try when this one fails, each with the place that names it.
     pub fallback: Vec<(String, Span)>,
     /// The model's entry in the file, with its `vars` filled in.
-    pub written: Node,
+    pub entry: Node,
     /// The name that the provider knows the model by.
     requested: String,
     features: Vec<String>,
@@ -125,7 +125,7 @@ pub(crate) struct ModelConfig {
 
 /// What a gateway needs to call a model.
 #[derive(Clone, Debug)]
-pub(crate) enum Reach {
+pub(crate) enum GatewayConfig {
     /// The model runs in this process.
     Embedded(EmbeddedConfig),
     /// A program is started for each request.
@@ -136,7 +136,7 @@ pub(crate) enum Reach {
         timeout: Option<Duration>,
     },
     /// The model is called over HTTP.
-    Remote(stipule_models::Settings),
+    Remote(stipule_models::RemoteSettings),
     /// The program that opened the project supplies the gateway.
     Registered,
     /// The entry has errors, which have been reported.
@@ -166,7 +166,7 @@ pub(crate) struct EmbeddedConfig {
 impl ModelConfig {
     /// Reads a model. A model with errors is still returned, so that its name is not reported as
     /// unknown too.
-    pub(super) fn read(node: &Node, bindings: &Bindings<'_>) -> Option<Self> {
+    pub(super) fn read(node: &Node, bindings: &BindingReader<'_>) -> Option<Self> {
         let report = bindings.report;
 
         let mut entry = report.keep(bindings.variables.fill_except(node, &DEFERRED_KEYS))?;
@@ -178,7 +178,7 @@ impl ModelConfig {
         })
     }
 
-    fn read_fields(fields: &mut Fields<'_>, bindings: &Bindings<'_>) -> Self {
+    fn read_fields(fields: &mut Fields<'_>, bindings: &BindingReader<'_>) -> Self {
         let declared_provider =
             fields.required("provider", |node| node.word("provider", Provider::NAMES));
         let provider = declared_provider.unwrap_or_default();
@@ -195,44 +195,46 @@ impl ModelConfig {
         let mut key_command = None;
         let mut secret_headers = Vec::new();
         let mut remote_options = None;
-        let reach = match declared_provider {
+        let gateway = match declared_provider {
             Some(Provider::Remote(api)) => {
                 key_command = credentials::read_key_command(fields, bindings);
                 secret_headers = credentials::read_secret_headers(fields);
                 remote_options = RemoteOptions::read(fields, api, &features, &secret_headers);
                 match (&remote_options, &model) {
-                    (Some(options), Some(model)) => Some(Reach::Remote(options.settings(model))),
+                    (Some(options), Some(model)) => {
+                        Some(GatewayConfig::Remote(options.settings(model)))
+                    }
                     _ => None,
                 }
             }
             Some(Provider::Command) => read_command(fields, bindings),
             Some(Provider::Embedded) => Some(read_embedded(fields, retries, &features)),
-            Some(Provider::Registered) => Some(Reach::Registered),
-            None => fields.allow_all(),
+            Some(Provider::Registered) => Some(GatewayConfig::Registered),
+            None => fields.give_up(),
         };
-        let reach = reach.unwrap_or(Reach::Unreadable);
+        let gateway = gateway.unwrap_or(GatewayConfig::Unreadable);
 
-        let terms = ModelTerms {
+        let params = ModelParams {
             price: price::read(fields).or(provider.default_price()),
             retries: retries.unwrap_or(provider.default_retries()),
             concurrency: provider.concurrency(concurrency),
             requests_per_minute: fields.optional("requests_per_minute", Node::positive),
-            identity: identity(&reach, fields.node()),
+            identity: identity(&gateway, fields.node()),
         };
-        let key_variables = credentials::read_key_variables(fields, provider, &reach);
+        let key_variables = credentials::read_key_variables(fields, provider, &gateway);
         let fallback = fields.optional("fallback", read_fallback);
-        let tier = fields.optional("tier", |node| node.word("tier", Tier::WORDS));
+        let tier = fields.optional("tier", |node| node.word("tier", Tier::NAMES));
 
         Self {
             provider,
-            requested: model.unwrap_or_else(|| default_model(&reach, fields.node())),
-            reach,
+            requested: model.unwrap_or_else(|| default_model(&gateway, fields.node())),
+            gateway,
             key_variables,
             key_command,
             secret_headers,
-            terms,
+            params,
             fallback: fallback.unwrap_or_default(),
-            written: fields.node().clone(),
+            entry: fields.node().clone(),
             features,
             tier: tier.unwrap_or_default(),
             remote_options: remote_options.map(Arc::new),
@@ -241,9 +243,9 @@ impl ModelConfig {
 
     /// Turns streaming on, for a person who is waiting to read the answer. An explicit
     /// `stream: false` still applies.
-    pub(crate) fn prefer_streams(&mut self) {
-        if let Reach::Remote(settings) = &mut self.reach
-            && self.written.get("stream").is_none()
+    pub(crate) fn prefer_streaming(&mut self) {
+        if let GatewayConfig::Remote(settings) = &mut self.gateway
+            && self.entry.get("stream").is_none()
         {
             settings.stream = true;
         }
@@ -267,36 +269,36 @@ impl ModelConfig {
         profile.features.clone_from(&self.features);
         profile.tier = self.tier;
         profile.has_own_tools = self.provider == Provider::Command;
-        profile.has_own_price = self.terms.price.is_some();
+        profile.has_own_price = self.params.price.is_some();
         profile.fallback = self.fallback.iter().map(|(name, _)| name.clone()).collect();
         if let Some(list_price) = self.list_price() {
-            profile.price_if(move || list_price.is_listed());
+            profile.set_price_lookup(move || list_price.is_listed());
         }
         profile
     }
 
     /// Returns the key to look this model up by in the built-in prices, without decoding them.
     pub(crate) fn list_price(&self) -> Option<ListPrice> {
-        match &self.reach {
-            Reach::Remote(settings) => ListPrice::of(settings),
+        match &self.gateway {
+            GatewayConfig::Remote(settings) => ListPrice::for_model(settings),
             _ => None,
         }
     }
 }
 
 /// Returns the digest that the model's answers are cached under.
-fn identity(reach: &Reach, entry: &Node) -> Digest {
-    match reach {
-        Reach::Remote(settings) => Digest::of(&json!(settings)),
+fn identity(gateway: &GatewayConfig, entry: &Node) -> Digest {
+    match gateway {
+        GatewayConfig::Remote(settings) => Digest::of(&json!(settings)),
         _ => Digest::of(&entry.to_json()),
     }
 }
 
 /// Returns the model's name for an entry that has no `model` key.
-fn default_model(reach: &Reach, entry: &Node) -> String {
-    match reach {
-        Reach::Command { .. } => entry.nearest("/command/0").string().unwrap_or_default(),
-        Reach::Registered => Provider::Registered.name().to_owned(),
+fn default_model(gateway: &GatewayConfig, entry: &Node) -> String {
+    match gateway {
+        GatewayConfig::Command { .. } => entry.nearest("/command/0").string().unwrap_or_default(),
+        GatewayConfig::Registered => Provider::Registered.name().to_owned(),
         _ => DEFAULT_EMBEDDED_MODEL.to_owned(),
     }
 }
@@ -311,14 +313,18 @@ fn default_features(provider: Option<Provider>) -> Vec<String> {
 }
 
 fn read_features(list: &Node) -> Read<Vec<String>> {
-    list.each(|node| node.text().map(feature))
+    list.each(|node| node.text().map(normalize_feature))
 }
 
 fn read_fallback(list: &Node) -> Read<Vec<(String, Span)>> {
     list.each(|node| Ok((node.string()?, node.span.clone())))
 }
 
-fn read_embedded(fields: &mut Fields<'_>, retries: Option<u32>, features: &[String]) -> Reach {
+fn read_embedded(
+    fields: &mut Fields<'_>,
+    retries: Option<u32>,
+    features: &[String],
+) -> GatewayConfig {
     if features.iter().any(|feature| feature == "tools")
         && let Some(node) = fields.node().get("features")
     {
@@ -329,7 +335,7 @@ fn read_embedded(fields: &mut Fields<'_>, retries: Option<u32>, features: &[Stri
     // `timeout` is accepted and validated, but the embedded model does not use it.
     fields.optional("timeout", Node::duration);
 
-    Reach::Embedded(EmbeddedConfig {
+    GatewayConfig::Embedded(EmbeddedConfig {
         hub: fields.optional("base_url", remote::read_base_url),
         max_tokens: fields.optional("max_tokens", Node::positive),
         temperature: fields.optional("temperature", Node::amount),
@@ -337,7 +343,7 @@ fn read_embedded(fields: &mut Fields<'_>, retries: Option<u32>, features: &[Stri
     })
 }
 
-fn read_command(fields: &mut Fields<'_>, bindings: &Bindings<'_>) -> Option<Reach> {
+fn read_command(fields: &mut Fields<'_>, bindings: &BindingReader<'_>) -> Option<GatewayConfig> {
     if fields.optional("unconfined", Node::boolean) != Some(true) {
         let error = Diagnostic::error(
             Code::MissingKey,
@@ -354,5 +360,5 @@ fn read_command(fields: &mut Fields<'_>, bindings: &Bindings<'_>) -> Option<Reac
     fields.get("env");
     let command = fields.require("command")?;
     let program = bindings.read_program(command, None, fields)?;
-    Some(Reach::Command { program, timeout })
+    Some(GatewayConfig::Command { program, timeout })
 }

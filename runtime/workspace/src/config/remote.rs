@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use serde_json::Value;
-use stipule_models::{Api, Dialect, Settings, Url};
+use stipule_models::{Api, Dialect, RemoteSettings, Url};
 use stipule_plan::expression::Expression;
 use stipule_source::yaml::{Fields, Node, Read};
 
@@ -113,9 +113,10 @@ impl RemoteOptions {
     }
 
     /// Returns the settings for calling `model`: these options, over the defaults for that model.
-    pub(super) fn settings(&self, model: &str) -> Settings {
+    pub(super) fn settings(&self, model: &str) -> RemoteSettings {
         let base_url = self.endpoint.base_url(self.api, model);
-        let defaults = Settings::usual(self.api, base_url, model.to_owned(), self.max_tokens);
+        let defaults =
+            RemoteSettings::defaults(self.api, base_url, model.to_owned(), self.max_tokens);
 
         let key_header = if let Some(header) = &self.key_header {
             header.clone()
@@ -130,7 +131,7 @@ impl RemoteOptions {
             None
         };
 
-        Settings {
+        RemoteSettings {
             dialect,
             key_header,
             schema_with_tools: self.schema_with_tools.unwrap_or(defaults.schema_with_tools),

@@ -16,7 +16,7 @@ const SECRET_KEYS: [&str; 6] = [
 
 /// Reads the value of `key`, which names the environment variable that holds a secret. The error
 /// does not show the value, which may be the secret itself.
-pub(super) fn variable_name(node: &Node, key: &str, example: &str) -> Read<String> {
+pub(super) fn read_variable_name(node: &Node, key: &str, example: &str) -> Read<String> {
     let name = node.string()?;
     if is_variable_name(&name) && !looks_like_secret(&name) {
         return Ok(name);
@@ -40,7 +40,7 @@ fn looks_like_secret(text: &str) -> bool {
 }
 
 /// Returns the diagnostic without its excerpt, if the excerpt seems to hold a secret.
-pub(super) fn concealed(mut diagnostic: Diagnostic) -> Diagnostic {
+pub(super) fn conceal_secrets(mut diagnostic: Diagnostic) -> Diagnostic {
     if !shows_secret(&diagnostic.span) {
         return diagnostic;
     }

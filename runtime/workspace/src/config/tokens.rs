@@ -6,7 +6,7 @@ use serde::Serialize;
 use stipule_source::Report;
 use stipule_source::yaml::{Fields, Node};
 
-use super::secrets::variable_name;
+use super::secrets::read_variable_name;
 use super::variables::from_environment;
 
 /// Something that the holder of a token may do.
@@ -27,7 +27,7 @@ pub enum Right {
 
 impl Right {
     /// Lists every right with its name in `stipule.yaml`, in the order of the variants.
-    pub const WORDS: &[(&str, Self)] = &[
+    pub const NAMES: &[(&str, Self)] = &[
         ("run", Self::Run),
         ("read", Self::Read),
         ("approve", Self::Approve),
@@ -37,7 +37,7 @@ impl Right {
 
     /// Returns the name of the right in `stipule.yaml`.
     pub fn name(self) -> &'static str {
-        let (name, _) = Self::WORDS[self as usize];
+        let (name, _) = Self::NAMES[self as usize];
         name
     }
 }
@@ -49,7 +49,7 @@ impl schemars::JsonSchema for Right {
     }
 
     fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        let names: Vec<_> = Self::WORDS.iter().map(|(name, _)| name).collect();
+        let names: Vec<_> = Self::NAMES.iter().map(|(name, _)| name).collect();
         schemars::json_schema!({"type": "string", "enum": names})
     }
 }
@@ -62,16 +62,16 @@ pub struct TokenConfig {
     /// The environment variable that holds the token.
     pub variable: String,
     /// What the holder may do.
-    pub may: Vec<Right>,
+    pub rights: Vec<Right>,
 }
 
 impl TokenConfig {
     /// Returns the token of the person who started the server, who has every right.
-    pub fn of_operator(principal: String) -> Self {
+    pub fn operator(principal: String) -> Self {
         Self {
             principal,
             variable: "STIPULE_TOKEN".to_owned(),
-            may: Right::WORDS.iter().map(|(_, right)| *right).collect(),
+            rights: Right::NAMES.iter().map(|(_, right)| *right).collect(),
         }
     }
 
@@ -97,15 +97,15 @@ fn read_tokens(server: &mut Fields<'_>) -> Option<Vec<TokenConfig>> {
 fn read_token(fields: &mut Fields<'_>) -> Option<TokenConfig> {
     let principal = fields.required("principal", Node::string);
     let variable = fields.required("token_env", |node| {
-        variable_name(node, "token_env", "ALICE_TOKEN")
+        read_variable_name(node, "token_env", "ALICE_TOKEN")
     });
     let rights = fields.required("may", |list| {
-        list.each(|node| node.word("right", Right::WORDS))
+        list.each(|node| node.word("right", Right::NAMES))
     });
 
     Some(TokenConfig {
         principal: principal?,
         variable: variable?,
-        may: rights?,
+        rights: rights?,
     })
 }

@@ -40,7 +40,7 @@ pub(super) struct Variables(pub Value);
 
 impl Variables {
     /// Resolves every variable that `document` reads. One that has no value is null.
-    pub(super) fn of(document: &Node, report: &Report) -> Self {
+    pub(super) fn resolve(document: &Node, report: &Report) -> Self {
         let defaults = report.keep(read_defaults(document)).unwrap_or_default();
 
         let mut all_expressions = expressions(document);
@@ -132,7 +132,7 @@ fn read_defaults(document: &Node) -> Read<Value> {
     match document.get("vars") {
         Some(vars) if !vars.is_null() => {
             vars.map()?;
-            vars.to_faithful_json()
+            vars.to_lossless_json()
         }
         _ => Ok(Value::Null),
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stipule_contracts::skill::{ContextSource, Loadable};
+use stipule_contracts::skill::{ContextSource, LoadableSkills};
 use stipule_engine::capability::{CallError, Envelope};
 use stipule_engine::guidance::{
     GuidanceArgs, GuidanceResult, LanguageArgs, LanguageGuidance, LanguageResult, SkillToolArgs,
@@ -21,7 +21,7 @@ use stipule_engine::{Binding, Capability};
 use stipule_plan::{Plan, built_in};
 use stipule_prompts::atskills::{Address, AtSkills, Content};
 use stipule_prompts::skills::{SkillFile, bundled_files, read_bundled};
-use stipule_prompts::specialization::{self, Request, Specialization};
+use stipule_prompts::specialization::{self, Specialization, SpecializationRequest};
 use stipule_prompts::{Error, Result, language};
 use stipule_source::{Files, suggest};
 
@@ -42,14 +42,14 @@ enum Kind {
 struct BuiltIn {
     kind: Kind,
     workspace: Workspace,
-    loadable: Arc<Loadable>,
+    loadable: Arc<LoadableSkills>,
     adviser: Option<Adviser>,
 }
 
 /// One call of a built-in capability. It sees the files as they are when the call is made.
 struct Call {
     workspace: Workspace,
-    loadable: Arc<Loadable>,
+    loadable: Arc<LoadableSkills>,
     adviser: Option<Adviser>,
 }
 
@@ -86,8 +86,8 @@ pub(crate) fn bind_all(
 }
 
 /// Returns all that the `prompt` steps of a plan may load.
-fn loadable_in(plan: &Plan) -> Loadable {
-    let mut all = Loadable::default();
+fn loadable_in(plan: &Plan) -> LoadableSkills {
+    let mut all = LoadableSkills::default();
     for resolved in plan.uses.skills.values() {
         if let Some(composed) = &resolved.prepared.skill.definition.composed
             && let Some(loadable) = &composed.loadable
@@ -182,7 +182,7 @@ impl Call {
                 files: bundled_files(&folder),
                 source: ContextSource {
                     commit,
-                    ..skill.record()
+                    ..skill.context_source()
                 },
             });
         };
@@ -275,7 +275,7 @@ impl Call {
         let Some(role) = requested.role else {
             return Err(Error::Refused("`specialization` needs a `role`".to_owned()));
         };
-        let request = Request {
+        let request = SpecializationRequest {
             role: parse_word(role)?,
             tier: parse_word(&args.tier)?,
             testing_mode: requested
@@ -314,8 +314,8 @@ impl Call {
 
         for name in &language.bodies {
             if let Some(skill) = self.catalog().instructions().find(name) {
-                parts.push(skill.quoted());
-                sources.push(skill.record());
+                parts.push(skill.labelled_body());
+                sources.push(skill.context_source());
             }
         }
     }

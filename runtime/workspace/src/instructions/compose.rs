@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use stipule_prompts::atskills::AtSkills;
 use stipule_prompts::language::{self, LanguageSkills};
-use stipule_prompts::message::Reach;
-use stipule_prompts::skills::{Walk, lint};
+use stipule_prompts::message::ReferenceAccess;
+use stipule_prompts::skills::{SkillSearch, lint};
 use stipule_prompts::specialization::{self, Specialization};
 use stipule_source::{Diagnostic, Report};
 
@@ -62,16 +62,17 @@ impl Instructions {
             return Ok(base.to_owned());
         }
         let catalog = user_catalog_with_warnings(&workspace);
-        Ok(catalog.instructions().advertised(base))
+        Ok(catalog.instructions().append_to_prompt(base))
     }
 
     /// Puts the skills that a message refers to in front of it.
     pub fn expand_message(&self, message: &str) -> Result<ExpandedMessage> {
         let workspace = self.load_workspace()?;
         let catalog = user_catalog_with_warnings(&workspace);
-        let expansion = TurnComposer::new(&workspace, catalog, Reach::Act).expand(&[message])?;
+        let expansion =
+            TurnComposer::new(&workspace, catalog, ReferenceAccess::Act).expand(&[message])?;
         Ok(ExpandedMessage {
-            text: expansion.opening.around(message),
+            text: expansion.opening.apply(message),
             applied: expansion.applied,
         })
     }
@@ -99,7 +100,10 @@ impl Instructions {
     }
 
     /// Composes the advisory block for a role on this project's stack.
-    pub fn specialization(&self, request: &specialization::Request<'_>) -> Result<Specialization> {
+    pub fn specialization(
+        &self,
+        request: &specialization::SpecializationRequest<'_>,
+    ) -> Result<Specialization> {
         let files = match request.project_context {
             Some(context) => self.dir.files().including(context),
             None => self.dir.files().clone(),
@@ -141,7 +145,7 @@ impl Instructions {
     }
 
     fn find_skill_files(&self, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-        let mut walk = Walk::new(self.dir.root());
+        let mut walk = SkillSearch::new(self.dir.root());
         let mut skill_files = Vec::new();
         for path in paths {
             let metadata = self.dir.root().join(path).metadata().map_err(|error| {

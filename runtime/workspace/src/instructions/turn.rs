@@ -4,10 +4,10 @@
 use std::cell::OnceCell;
 
 use stipule_contracts::Skill;
-use stipule_contracts::skill::{Composed, ContextSource, Definition, Loadable};
+use stipule_contracts::skill::{Composed, ContextSource, Definition, LoadableSkills};
 use stipule_plan::{Arm, Prepared, Prompt, Resolved};
 use stipule_prompts::atskills::{AtSkills, Fetch, Triggers};
-use stipule_prompts::message::{self, Expansion, Reach};
+use stipule_prompts::message::{self, Expansion, ReferenceAccess};
 use stipule_source::{Report, Span};
 
 use crate::skills::catalog::Catalog;
@@ -17,7 +17,7 @@ use crate::workspace::Workspace;
 pub(crate) struct TurnComposer<'a> {
     workspace: &'a Workspace,
     catalog: &'a Catalog,
-    reach: Reach,
+    reach: ReferenceAccess,
     /// Every turn has the same resident skills, and finding them may take the network.
     triggers: OnceCell<Triggers>,
 }
@@ -31,7 +31,11 @@ pub(crate) struct Turn {
 }
 
 impl<'a> TurnComposer<'a> {
-    pub(crate) fn new(workspace: &'a Workspace, catalog: &'a Catalog, reach: Reach) -> Self {
+    pub(crate) fn new(
+        workspace: &'a Workspace,
+        catalog: &'a Catalog,
+        reach: ReferenceAccess,
+    ) -> Self {
         Self {
             workspace,
             catalog,
@@ -57,14 +61,14 @@ impl<'a> TurnComposer<'a> {
         }
         let expansion = self.expand(pieces)?;
         let triggers = self.triggers();
-        let catalog = self.catalog.instructions().advertised("");
+        let catalog = self.catalog.instructions().append_to_prompt("");
         let resident_block = triggers.block();
 
         let addresses = loadable_addresses(&expansion, triggers);
         let mut loadable = None;
         if !catalog.is_empty() || !addresses.is_empty() {
-            loadable = Some(Loadable {
-                with_home: self.reach == Reach::Act,
+            loadable = Some(LoadableSkills {
+                with_home: self.reach == ReferenceAccess::Act,
                 addresses,
             });
         }
@@ -83,7 +87,7 @@ impl<'a> TurnComposer<'a> {
         Ok(Turn {
             instructions: parts.join("\n\n"),
             composed: Composed {
-                opening: expansion.opening,
+                prefix: expansion.opening,
                 sources,
                 loadable,
                 ..Composed::default()
@@ -92,7 +96,7 @@ impl<'a> TurnComposer<'a> {
     }
 
     fn triggers(&self) -> &Triggers {
-        let fetch = if self.reach == Reach::Check {
+        let fetch = if self.reach == ReferenceAccess::Check {
             Fetch::Nothing
         } else {
             Fetch::Remote
@@ -131,7 +135,7 @@ impl Turn {
     ) -> Option<Resolved> {
         let definition = Definition::composed(
             prompt.id.clone(),
-            prompt.terms.clone(),
+            prompt.metadata.clone(),
             self.instructions,
             prompt.output_schema.clone(),
             self.composed,

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use stipule_contracts::skill::{Composed, Definition, Descriptor, Terms};
+use stipule_contracts::skill::{Composed, Definition, Descriptor, SkillMetadata};
 use stipule_contracts::{Skill, SkillId, SkillRef, Version};
 use stipule_plan::Prepared;
-use stipule_prompts::skills::{self as instructions, AGENT_FOLDERS, SkillFile, Walk};
+use stipule_prompts::skills::{self as instructions, AGENT_FOLDERS, SkillFile, SkillSearch};
 use stipule_source::{Code, Diagnostic, Files, Report, Span};
 
 use super::paths;
@@ -330,8 +330,8 @@ impl Catalog {
     }
 }
 
-fn walk_skill_paths<'a>(files: &'a Files, skill_paths: &[String]) -> Walk<'a> {
-    let mut walk = Walk::new(files.root());
+fn walk_skill_paths<'a>(files: &'a Files, skill_paths: &[String]) -> SkillSearch<'a> {
+    let mut walk = SkillSearch::new(files.root());
     for pattern in skill_paths {
         for folder in paths::expand(files, pattern) {
             walk.enter(&folder);
@@ -340,28 +340,28 @@ fn walk_skill_paths<'a>(files: &'a Files, skill_paths: &[String]) -> Walk<'a> {
     walk
 }
 
-fn walk_agent_folders(walk: &mut Walk<'_>, base: &Path) {
+fn walk_agent_folders(walk: &mut SkillSearch<'_>, base: &Path) {
     for folder in AGENT_FOLDERS {
         walk.enter(&base.join(folder));
     }
 }
 
 fn version_span(descriptor: &Descriptor) -> &Span {
-    &descriptor.written().nearest("/version").span
+    &descriptor.node().nearest("/version").span
 }
 
 /// Only the description is taken from the frontmatter, so that it can grant nothing.
 fn prepare_plain(skill: &SkillFile, report: &Report) -> Option<Arc<Prepared>> {
-    let terms = Terms {
+    let metadata = SkillMetadata {
         description: skill.description.clone(),
-        ..Terms::default()
+        ..SkillMetadata::default()
     };
     let composed = Composed {
-        sources: vec![skill.record()],
+        sources: vec![skill.context_source()],
         ..Composed::default()
     };
     let id = SkillId::plain(&skill.name);
-    let definition = Definition::composed(id, terms, skill.body.clone(), None, composed)?;
+    let definition = Definition::composed(id, metadata, skill.body.clone(), None, composed)?;
 
     let start_of_file = skill.source.span(0..0);
     Prepared::new(Skill::unversioned(definition, &start_of_file), report)

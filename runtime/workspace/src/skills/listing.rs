@@ -5,7 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
-use stipule_contracts::skill::{Listing, Terms, text_schema};
+use stipule_contracts::skill::{Listing, SkillMetadata, text_schema};
 use stipule_contracts::{Risk, SkillId, SkillRef};
 use stipule_engine::store::Release;
 use stipule_plan::{Prepared, policy};
@@ -137,7 +137,7 @@ impl<'a> SkillsOnDisk<'a> {
 impl SkillFilter {
     fn admits(&self, listing: &Listing) -> bool {
         if let Some(risk) = self.risk
-            && risk != listing.terms.risk
+            && risk != listing.metadata.risk
         {
             return false;
         }
@@ -152,7 +152,7 @@ impl SkillFilter {
         let Some(pattern) = &self.capability else {
             return true;
         };
-        let required = &listing.terms.required_capabilities;
+        let required = &listing.metadata.required_capabilities;
         required.iter().any(|name| policy::matches(pattern, name))
     }
 }
@@ -163,9 +163,9 @@ fn plain_listing(skill: &SkillFile) -> Listing {
         version: PLAIN_VERSION,
         owner: None,
         path: Files::show(skill.folder()),
-        terms: Terms {
+        metadata: SkillMetadata {
             description: skill.description.clone(),
-            ..Terms::default()
+            ..SkillMetadata::default()
         },
         input_schema: text_schema("task"),
         output_schema: text_schema("text"),

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
-use stipule_contracts::skill::line;
+use stipule_contracts::skill::release_line;
 use stipule_contracts::{Digest, Skill, SkillId, SkillRef, Version};
-use stipule_engine::rollout::{RolloutRouting, State, rollback_of};
+use stipule_engine::rollout::{RolloutRouting, RolloutState, rollback_of};
 use stipule_engine::store::Release;
 use stipule_plan::Prepared;
 use stipule_source::{Code, Diagnostic, Report, Span};
@@ -184,7 +184,7 @@ impl Registry {
         let preferred = self.preferred_versions(id);
         let stable_of_line = preferred
             .iter()
-            .find(|version| line(version) == line(candidate));
+            .find(|version| release_line(version) == release_line(candidate));
         let displaced = match stable_of_line {
             Some(stable) if stable != candidate => Some(stable),
             _ => preferred.first(),
@@ -285,7 +285,7 @@ impl Registry {
 
         // A promotion puts its candidate just before the version that it displaces.
         for routing in &self.routings {
-            if routing.state != State::Promoted {
+            if routing.state != RolloutState::Promoted {
                 continue;
             }
             let displaced = routing.stable();
@@ -304,7 +304,7 @@ impl Registry {
         for PublishedSkill { release, .. } in self.by_skill.values_mut().flatten() {
             let stable = self.preferred[&release.id]
                 .iter()
-                .find(|version| line(version) == line(&release.version));
+                .find(|version| release_line(version) == release_line(&release.version));
             release.is_stable = stable == Some(&release.version);
         }
     }

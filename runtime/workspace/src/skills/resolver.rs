@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use stipule_contracts::{SkillId, SkillRef, Version};
-use stipule_engine::rollout::State;
+use stipule_engine::rollout::RolloutState;
 use stipule_plan::{Arm, Prepared, Resolved};
 use stipule_source::{Code, Diagnostic, Report, Span, suggest};
 
@@ -299,7 +299,7 @@ impl<'a> SkillResolver<'a> {
     ) -> Option<&'a Version> {
         // A folder is read whole only if its skill has had a rollback.
         let mut routings = self.registry.routings_of(&folder.descriptor.id);
-        if !routings.any(|routing| routing.state == State::RolledBack) {
+        if !routings.any(|routing| routing.state == RolloutState::RolledBack) {
             return None;
         }
 

@@ -9,7 +9,7 @@ const ALLOW_ALL: &str = "policy: [{allow: '*'}]";
 
 /// Creates a project with a capability and a workflow for each of `read`, `list` and `write`.
 fn project_with_files(root: &str, settings: &str) -> Project {
-    let project = Project::with(CONSTANT);
+    let project = Project::with_workflow(CONSTANT);
     configure_files(&project, root, settings);
 
     let read = indoc! {"
@@ -29,9 +29,9 @@ fn project_with_files(root: &str, settings: &str) -> Project {
               path: ${{ input.path }}
               text: new
     "};
-    project.workflow("read", read);
-    project.workflow("list", &read.replace("call: read", "call: list"));
-    project.workflow("write", write);
+    project.write_workflow("read", read);
+    project.write_workflow("list", &read.replace("call: read", "call: list"));
+    project.write_workflow("write", write);
     project
 }
 
@@ -84,17 +84,17 @@ fn no_spelling_of_a_path_passes_a_deny() {
         "absent/../secrets/key",
         "docs/door/key",
     ] {
-        read(&project, path).exits(1).tells("forbids");
+        read(&project, path).exits(1).prints("forbids");
     }
     for path in ["secrets", "./secrets/.", "docs/door"] {
-        list(&project, path).exits(1).tells("forbids");
+        list(&project, path).exits(1).prints("forbids");
     }
     for path in [
         "docs/dangling",
         "docs/door/deep/new",
         "docs/door/../secrets/new",
     ] {
-        write(&project, path).exits(1).tells("forbids");
+        write(&project, path).exits(1).prints("forbids");
     }
 
     let content = read(&project, "secrets/../docs/a.md").exits(0).json();
@@ -116,16 +116,18 @@ fn an_allow_covers_only_what_is_really_in_its_folder() {
 
     write(&project, "docs/../deploy.sh")
         .exits(1)
-        .tells("no rule allows");
+        .prints("no rule allows");
     assert!(!project.exists("data"));
 
     write(&project, "docs/a.md").exits(0);
 
     project.link("data/docs/loop", "loop");
-    read(&project, "docs/loop").exits(1).tells("too many links");
+    read(&project, "docs/loop")
+        .exits(1)
+        .prints("too many links");
     write(&project, "docs/../../outside")
         .exits(1)
-        .tells("outside");
+        .prints("outside");
 }
 
 #[test]
@@ -144,10 +146,10 @@ fn a_rule_for_a_spelling_that_policy_never_sees_is_an_error() {
     };
     let refuse = |condition: &str| check_deny(condition).exits(2);
 
-    refuse("args.path is startingwith('./secrets/')").tells("write `secrets/`");
-    refuse("args.path.startswith(['tmp', '/secrets'])").tells("write `secrets`");
-    refuse("args['path'] in ['a', './secrets/key']").tells("write `secrets/key`");
-    refuse("'secrets' == args.path").tells("write `secrets/`");
+    refuse("args.path is startingwith('./secrets/')").prints("write `secrets/`");
+    refuse("args.path.startswith(['tmp', '/secrets'])").prints("write `secrets`");
+    refuse("args['path'] in ['a', './secrets/key']").prints("write `secrets/key`");
+    refuse("'secrets' == args.path").prints("write `secrets/`");
 
     check_deny("args.path in ['./a', 'a']").exits(0);
     check_deny("args.path is startingwith('/')").exits(0);
@@ -165,7 +167,7 @@ fn a_link_that_appears_during_an_approval_is_not_followed() {
     project
         .cli("approve last")
         .exits(1)
-        .tells("now leads to `live/page`");
+        .prints("now leads to `live/page`");
     assert_eq!(project.read("live/page"), "old");
 }
 
@@ -196,8 +198,8 @@ fn environment_files_and_settings_are_never_reached() {
     project.link(".env.linked", "vault/real");
 
     for path in secret_files.into_iter().chain(other_protected_paths) {
-        read(&project, path).exits(1).tells("never reaches");
-        write(&project, path).exits(1).tells("never reaches");
+        read(&project, path).exits(1).prints("never reaches");
+        write(&project, path).exits(1).prints("never reaches");
     }
     assert_eq!(list(&project, "app").exits(0).json(), json!({"paths": []}));
 
@@ -213,25 +215,25 @@ fn no_root_opens_what_is_protected() {
 
     for root in [".git/hooks", "hooks", ".stipule"] {
         configure_files(&project, root, ALLOW_ALL);
-        list(&project, ".").exits(1).tells("never reaches");
+        list(&project, ".").exits(1).prints("never reaches");
         write(&project, "pre-commit")
             .exits(1)
-            .tells("never reaches");
+            .prints("never reaches");
     }
 
     configure_files(&project, "skills/echo", ALLOW_ALL);
     write(&project, "instructions.md")
         .exits(1)
-        .tells("never writes");
+        .prints("never writes");
 
     configure_files(&project, "..", ALLOW_ALL);
     let folder = project.root().file_name().unwrap().to_str().unwrap();
     read(&project, &format!("{folder}/stipule.yaml"))
         .exits(1)
-        .tells("never reaches");
+        .prints("never reaches");
     write(&project, &format!("{folder}/workflows/new.yaml"))
         .exits(1)
-        .tells("never writes");
+        .prints("never writes");
     write(&project, &format!("{folder}/notes.md")).exits(0);
 }
 
@@ -267,7 +269,7 @@ fn files_that_define_what_a_run_does_are_read_but_never_written() {
     project.write("api/parts.json", r#"{"amount": {"type": "object"}}"#);
     project.write("data.csv", "old");
     project.write("texts/echo.md", "Echo the text.");
-    project.skill("instructions: ../../texts/echo.md");
+    project.write_skill("instructions: ../../texts/echo.md");
     project.write("shared/linked/SKILL.md", linked_skill);
     project.link("skills/linked", "../shared/linked");
 
@@ -291,7 +293,7 @@ fn files_that_define_what_a_run_does_are_read_but_never_written() {
         "sums/main.py",
         "ship/index.js",
     ] {
-        write(&project, path).exits(1).tells("never writes");
+        write(&project, path).exits(1).prints("never writes");
     }
     read(&project, "workflows/flow.yaml").exits(0);
 

@@ -10,7 +10,7 @@ use wiremock::ResponseTemplate;
 
 use crate::conformance::mcp_service;
 use crate::promises::PAYING_SKILL;
-use crate::support::{Project, Running, Server, calls, eventually};
+use crate::support::{Project, Running, ScriptedServer, calls, eventually};
 
 /// A payment that is attempted twice if the first attempt is known to have had no effect.
 const PAY_WITH_RETRY: &str = indoc! {"
@@ -70,8 +70,8 @@ fn assert_conclusion(project: &Project, expected: Conclusion, times_sent: impl F
 }
 
 /// Starts an MCP server that replies to tool calls with this script.
-fn mcp_server(on_call: impl Fn(&Value) -> ResponseTemplate + Send + 'static) -> Server {
-    Server::start(move |request| {
+fn mcp_server(on_call: impl Fn(&Value) -> ResponseTemplate + Send + 'static) -> ScriptedServer {
+    ScriptedServer::start(move |request| {
         if request["method"] == "tools/call" {
             on_call(request)
         } else {
@@ -89,8 +89,8 @@ fn rpc_error(request: &Value, status: u16, code: i32) -> ResponseTemplate {
 }
 
 /// Creates a project whose `pay` is a tool of this MCP server.
-fn project_with_mcp(server: &Server, extra_keys: &str) -> Project {
-    let project = Project::with(PAY_WITH_RETRY);
+fn project_with_mcp(server: &ScriptedServer, extra_keys: &str) -> Project {
+    let project = Project::with_workflow(PAY_WITH_RETRY);
     let binding = format!("mcp: {{server: s, tool: act}}, {extra_keys}");
     let servers = format!("s: {{url: '{}'}}", server.url());
     bind_pay(&project, &binding, &servers);
@@ -99,7 +99,7 @@ fn project_with_mcp(server: &Server, extra_keys: &str) -> Project {
 
 #[test]
 fn only_a_listed_exit_code_means_that_a_command_did_nothing() {
-    let project = Project::with(PAY_WITH_RETRY);
+    let project = Project::with_workflow(PAY_WITH_RETRY);
     let assert_exit_code_2 = |listed: &str, expected| {
         let command = "command: [sh, -c, 'echo paid >> sent; exit 2']";
         let binding = format!("{command}, not_applied: {{exit_codes: {listed}}}");
@@ -114,13 +114,13 @@ fn only_a_listed_exit_code_means_that_a_command_did_nothing() {
 
 #[test]
 fn a_command_that_cannot_be_started_has_failed() {
-    let project = Project::with(PAY_WITH_RETRY);
+    let project = Project::with_workflow(PAY_WITH_RETRY);
     bind_pay(&project, "command: [./absent]", "");
 
     project
         .cli("run flow --set then=x")
         .exits(1)
-        .tells("cannot be started");
+        .prints("cannot be started");
 }
 
 /// Asserts what a status means from a web service and from an MCP server, given the statuses that
@@ -131,8 +131,8 @@ fn assert_status(status: u16, listed: &str, expected: Conclusion) {
     let reply =
         move |_: &Value| ResponseTemplate::new(status).insert_header("location", "/elsewhere");
 
-    let service = Server::start(reply);
-    let over_http = Project::with(PAY_WITH_RETRY);
+    let service = ScriptedServer::start(reply);
+    let over_http = Project::with_workflow(PAY_WITH_RETRY);
     let binding = format!("http: {{url: '{}'}}, {not_applied}", service.url());
     bind_pay(&over_http, &binding, "");
     assert_conclusion(&over_http, expected, || service.requests().len());
@@ -177,9 +177,9 @@ fn a_json_rpc_error_leaves_a_write_in_doubt_if_the_tool_could_have_raised_it() {
 }
 
 /// Starts an MCP server with sessions, whose first tool call gets a 404 with this JSON-RPC code.
-fn server_with_one_404(code: i32) -> Server {
+fn server_with_one_404(code: i32) -> ScriptedServer {
     let is_first_call = AtomicBool::new(true);
-    Server::start(move |request| {
+    ScriptedServer::start(move |request| {
         if request["method"] == "tools/call" && is_first_call.swap(false, Ordering::Relaxed) {
             return rpc_error(request, 404, code);
         }
@@ -198,7 +198,7 @@ const PAY_ONCE: &str = indoc! {"
 fn a_write_is_sent_again_in_a_new_session_if_its_mcp_session_has_expired() {
     let server = server_with_one_404(-32001);
     let project = project_with_mcp(&server, "");
-    project.workflow("flow", PAY_ONCE);
+    project.write_workflow("flow", PAY_ONCE);
 
     project.cli("run flow").exits(0);
 
@@ -209,7 +209,7 @@ fn a_write_is_sent_again_in_a_new_session_if_its_mcp_session_has_expired() {
 fn a_write_is_not_sent_again_after_a_404_of_the_tool_itself() {
     let server = server_with_one_404(-32601);
     let project = project_with_mcp(&server, "");
-    project.workflow("flow", PAY_ONCE);
+    project.write_workflow("flow", PAY_ONCE);
 
     project.cli("run flow").exits(3);
 
@@ -218,7 +218,7 @@ fn a_write_is_not_sent_again_after_a_404_of_the_tool_itself() {
 
 #[test]
 fn check_refuses_a_not_applied_that_cannot_mean_anything() {
-    let project = Project::with(PAY_WITH_RETRY);
+    let project = Project::with_workflow(PAY_WITH_RETRY);
     let refuse = |binding: &str, not_applied: &str| {
         let keys = format!("{binding}, not_applied: {not_applied}");
         bind_pay(&project, &keys, "s: {command: [server]}");
@@ -228,14 +228,14 @@ fn check_refuses_a_not_applied_that_cannot_mean_anything() {
     let http = "http: {url: 'http://localhost'}";
     let mcp = "mcp: {server: s, tool: t}";
 
-    refuse(command, "{statuses: [409]}").tells("does not apply to a `command` binding");
-    refuse(command, "{exit_codes: [0]}").tells("from 1 to 255");
-    refuse(command, "{exit_codes: [256]}").tells("from 1 to 255");
-    refuse(command, "{exit_code: [2]}").tells("did you mean `exit_codes`");
-    refuse(http, "{statuses: [200]}").tells("from 300 to 599");
-    refuse(http, "{tool_errors: true}").tells("it takes `statuses`");
-    refuse(mcp, "{statuses: [409]}").tells("it takes `tool_errors`");
-    refuse("registered: true", "{exit_codes: [2]}").tells("remove `not_applied`");
+    refuse(command, "{statuses: [409]}").prints("does not apply to a `command` binding");
+    refuse(command, "{exit_codes: [0]}").prints("from 1 to 255");
+    refuse(command, "{exit_codes: [256]}").prints("from 1 to 255");
+    refuse(command, "{exit_code: [2]}").prints("did you mean `exit_codes`");
+    refuse(http, "{statuses: [200]}").prints("from 300 to 599");
+    refuse(http, "{tool_errors: true}").prints("it takes `statuses`");
+    refuse(mcp, "{statuses: [409]}").prints("it takes `tool_errors`");
+    refuse("registered: true", "{exit_codes: [2]}").prints("remove `not_applied`");
 }
 
 /// A server on the official SDK, whose tool pays and then fails as its argument `then` says.
@@ -257,8 +257,8 @@ fn assert_sdk_server_pays_once(project: &Project, server: &str) {
             with: {text: Pay.}
             retry: {attempts: 2}
     "};
-    project.skill(PAYING_SKILL);
-    project.workflow("agent", agent);
+    project.write_skill(PAYING_SKILL);
+    project.write_workflow("agent", agent);
 
     for failure in ["exception", "invalid_params", "method_not_found"] {
         // This model asks for the payment whatever it is told.
@@ -279,7 +279,7 @@ fn assert_sdk_server_pays_once(project: &Project, server: &str) {
 #[test]
 #[ignore = "needs Python with mcp"]
 fn the_official_sdk_over_stdio_pays_once() {
-    let project = Project::with(PAY_WITH_RETRY);
+    let project = Project::with_workflow(PAY_WITH_RETRY);
 
     assert_sdk_server_pays_once(&project, &format!("{{command: [python3, '{SDK_SERVER}']}}"));
 }
@@ -287,7 +287,7 @@ fn the_official_sdk_over_stdio_pays_once() {
 #[test]
 #[ignore = "needs Python with mcp"]
 fn the_official_sdk_over_http_pays_once() {
-    let project = Project::with(PAY_WITH_RETRY);
+    let project = Project::with_workflow(PAY_WITH_RETRY);
     let free_address = TcpListener::bind("127.0.0.1:0")
         .unwrap()
         .local_addr()

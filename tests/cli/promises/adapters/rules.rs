@@ -8,7 +8,7 @@ use crate::support::Project;
 ///
 /// The file of `nightly` is `other.yaml`.
 fn project_with_refunds() -> Project {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         input_schema:
           type: object
           properties:
@@ -30,7 +30,7 @@ fn project_with_refunds() -> Project {
         ---
         Body.
     "};
-    project.workflow("other", nightly);
+    project.write_workflow("other", nightly);
     project.write("skills/plain/SKILL.md", plain_skill);
     project
 }
@@ -56,7 +56,7 @@ fn configure(project: &Project, rules: &[&str], skill_settings: &[&str]) {
 #[track_caller]
 fn assert_every_command_is_refused(project: &Project, advice: &str) {
     for command in ["check", "plan flow", "run flow", "run other"] {
-        project.cli(command).exits(2).tells(advice);
+        project.cli(command).exits(2).prints(advice);
     }
 }
 
@@ -122,7 +122,7 @@ fn names_that_can_match_pass() {
     "};
     project.cli("skills publish echo").exits(0);
     project.remove("skills/echo");
-    project.workflow("parent", parent);
+    project.write_workflow("parent", parent);
 
     let rules = [
         "{deny: billing.*, skills: [echo, plain]}",

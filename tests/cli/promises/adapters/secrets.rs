@@ -4,7 +4,7 @@ use indoc::{formatdoc, indoc};
 use serde_json::json;
 use wiremock::ResponseTemplate;
 
-use crate::support::{Outcome, Project, RETURN_HI, Server, outputs_text};
+use crate::support::{Outcome, Project, RETURN_HI, ScriptedServer, outputs_text};
 
 const TOKEN: &str = "madeUpToken0123456";
 /// `ann:swordfish` in base 64, as basic authentication sends it.
@@ -23,7 +23,7 @@ const CAPABILITY_WITH_TOKEN: &str = indoc! {"
 /// Asserts that `leaked` is redacted in the output of a command, and is in no file of the store.
 #[track_caller]
 fn assert_redacted(project: &Project, outcome: Outcome, leaked: &str) {
-    outcome.tells("[redacted]").omits(leaked);
+    outcome.prints("[redacted]").omits(leaked);
 
     for entry in project.root().join(".stipule").read_dir().unwrap() {
         let path = entry.unwrap().path();
@@ -37,8 +37,8 @@ fn assert_redacted(project: &Project, outcome: Outcome, leaked: &str) {
 
 /// Calls a service with `secret` in a header. The service quotes `leaked` in its error.
 #[track_caller]
-fn assert_service_cannot_leak(service: &Server, secret: &str, leaked: &'static str) {
-    let project = Project::with(indoc! {"
+fn assert_service_cannot_leak(service: &ScriptedServer, secret: &str, leaked: &'static str) {
+    let project = Project::with_workflow(indoc! {"
         steps:
           a: {call: hook}
     "});
@@ -60,12 +60,12 @@ fn assert_service_cannot_leak(service: &Server, secret: &str, leaked: &'static s
 
     let outcome = project.cli_with_env("run flow", &[("SECRET", secret)]);
 
-    assert_redacted(&project, outcome.exits(1).tells("No services for"), leaked);
+    assert_redacted(&project, outcome.exits(1).prints("No services for"), leaked);
 }
 
 #[test]
 fn a_capability_gives_back_no_part_of_a_secret() {
-    let service = Server::start(|_| ResponseTemplate::new(404));
+    let service = ScriptedServer::start(|_| ResponseTemplate::new(404));
     let webhook = format!("{}/services/T0/{TOKEN}", service.url());
     let database = "postgres://ann:sword%2Ffish@db/shop";
 
@@ -95,7 +95,7 @@ fn assert_model_cannot_leak(
         leaked,
     }: ModelLeak,
 ) {
-    let project = Project::with(RETURN_HI);
+    let project = Project::with_workflow(RETURN_HI);
     let url = project.model.url().replace("://", &format!("://{login}"));
     let settings = formatdoc! {"
         models:
@@ -141,7 +141,7 @@ fn a_model_gives_back_neither_its_own_credentials_nor_those_of_a_capability() {
 
 #[test]
 fn a_model_may_use_a_word_that_is_also_a_secret_which_it_never_saw() {
-    let project = Project::with(&RETURN_HI.replace("text: hi", "text: admin"));
+    let project = Project::with_workflow(&RETURN_HI.replace("text: hi", "text: admin"));
     project.configure(&CAPABILITY_WITH_TOKEN.replace("TOKEN", "LOGIN"));
 
     let output = project

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::conformance::mcp_service;
 use crate::services::{assert_not_stored, header, indent};
-use crate::support::{Project, never};
+use crate::support::{Project, no_reply};
 
 /// Returns the key `auth` for the OAuth client `ap`, with one more key under `oauth2` or none.
 pub(super) fn oauth(token_url: &str, key: &str) -> String {
@@ -63,7 +63,7 @@ fn seven_calls_at_once(service: &Service, issuer: &Service) -> Project {
           b:
             call: other
     "};
-    project.workflow("flow", workflow);
+    project.write_workflow("flow", workflow);
     project
 }
 
@@ -92,7 +92,7 @@ fn one_token_serves_all_calls_and_is_never_stored() {
     let service = echo_authorization();
     let project = seven_calls_at_once(&service, &issuer);
 
-    run(&project).exits(0).tells("Bearer [redacted]");
+    run(&project).exits(0).prints("Bearer [redacted]");
 
     let token_requests = issuer.received();
     assert_eq!(token_requests.len(), 1);
@@ -132,8 +132,8 @@ fn a_call_fails_if_the_renewed_token_is_refused_too() {
 
     run(&project)
         .exits(FAILED)
-        .tells("Bearer [redacted] expired")
-        .tells("refused a new token too");
+        .prints("Bearer [redacted] expired")
+        .prints("refused a new token too");
 
     assert_eq!(service.received().len(), 2);
 }
@@ -160,7 +160,7 @@ fn an_expired_token_is_not_used_and_the_issuers_auth_method_is_remembered() {
             call: api
             needs: [a]
     "};
-    project.workflow("flow", two_calls);
+    project.write_workflow("flow", two_calls);
 
     run(&project).exits(0);
 
@@ -200,7 +200,7 @@ fn a_write_without_a_token_is_not_applied() {
         ok(json!({"access_token": "made-up-token", "token_type": "DPoP"})),
         "only `Bearer`",
     );
-    assert_no_token(never(), "no OAuth token");
+    assert_no_token(no_reply(), "no OAuth token");
 
     assert!(service.received().is_empty());
 }
@@ -241,7 +241,7 @@ fn an_mcp_server_gets_a_new_token_when_it_connects_and_when_it_calls() {
 
     run_with(&project, r#"{"path": "answer"}"#)
         .exits(0)
-        .tells("fine");
+        .prints("fine");
 
     assert_eq!(issuer.received().len(), 3);
 }

@@ -14,7 +14,7 @@ const CALL_WITHOUT_ARGUMENTS: &str = indoc! {"
 /// Creates a project whose capability has these keys under `http`.
 fn with_http(keys: &str) -> Project {
     let project = project_with(&http_capability("read_only", "https://api.example/x", keys));
-    project.workflow("flow", CALL_WITHOUT_ARGUMENTS);
+    project.write_workflow("flow", CALL_WITHOUT_ARGUMENTS);
     project
 }
 
@@ -25,7 +25,7 @@ fn with_url(url: &str) -> Project {
 /// Asserts that `check` refuses these keys under `http` with this message.
 #[track_caller]
 fn assert_refused(http_keys: &str, message: &str) {
-    with_http(http_keys).cli("check").exits(2).tells(message);
+    with_http(http_keys).cli("check").exits(2).prints(message);
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn a_shell_variable_is_an_error_that_shows_the_right_form() {
         "url: 'https://api.example/${TOKEN}/mcp'",
     );
     for project in [in_query, in_path, in_env, in_server_url] {
-        project.cli("check").exits(2).tells(right_form);
+        project.cli("check").exits(2).prints(right_form);
     }
 }
 
@@ -128,7 +128,7 @@ fn mistakes_in_paginate_are_found() {
     write
         .cli("check")
         .exits(2)
-        .tells("a write cannot have `paginate`");
+        .prints("a write cannot have `paginate`");
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn reports_status_as_unused(http_keys: &str) -> bool {
     "};
     let url = "https://api.example/${{ args.id }}";
     let project = project_with(&(http_capability("read_only", url, http_keys) + schema));
-    project.workflow("flow", &call_with("{id: a, status: b}"));
+    project.write_workflow("flow", &call_with("{id: a, status: b}"));
 
     let diagnostics = project.json("check")["diagnostics"].to_string();
     assert_lacks(&diagnostics, "argument `id`");
@@ -209,8 +209,8 @@ fn a_declared_argument_that_is_never_sent_is_reported() {
 #[test]
 fn a_model_is_shown_the_arguments_that_a_get_uses() {
     let project = with_http("query: {q: '${{ args.q }}'}");
-    project.skill("required_capabilities: [api]");
-    project.workflow("flow", ECHO_HI);
+    project.write_skill("required_capabilities: [api]");
+    project.write_workflow("flow", ECHO_HI);
 
     project.cli("run flow").exits(0);
 
@@ -222,8 +222,8 @@ fn a_model_is_shown_the_arguments_that_a_get_uses() {
 fn a_get_without_a_schema_warns_of_the_arguments_that_it_drops() {
     let project = with_http("query: {q: '${{ args.q }}'}");
     let assert_warns = |workflow: &str, warning: &str| {
-        project.workflow("flow", workflow);
-        project.cli("check").exits(0).tells(warning);
+        project.write_workflow("flow", workflow);
+        project.cli("check").exits(0).prints(warning);
     };
     let untyped_input = call_with("${{ input }}");
     let typed_input = formatdoc! {"
@@ -241,6 +241,6 @@ fn a_get_without_a_schema_warns_of_the_arguments_that_it_drops() {
     assert_warns(&typed_input, "never uses the argument `limit`");
     assert_warns(&untyped_input, "drops any of these arguments");
 
-    project.workflow("flow", &call_with("{q: a}"));
+    project.write_workflow("flow", &call_with("{q: a}"));
     assert_eq!(project.json("check")["diagnostics"], json!([]));
 }

@@ -176,7 +176,7 @@ fn odd_json_is_repaired_or_refused_on_every_transport() {
 
     let failed = run(&over_stdio(invalid, ""))
         .exits(FAILED)
-        .tells("JSON has no `NaN`");
+        .prints("JSON has no `NaN`");
     assert_lacks(&failed.json().to_string(), "runs an MCP server");
 
     for framing in [Framing::Json, Framing::EventStream] {

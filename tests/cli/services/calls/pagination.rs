@@ -258,11 +258,11 @@ fn read_with_second_page(second_page: ResponseTemplate) -> Outcome {
 fn a_page_that_is_linked_to_must_be_readable() {
     read_with_second_page(ResponseTemplate::new(200))
         .exits(FAILED)
-        .tells("on page 2")
-        .tells("with no body");
+        .prints("on page 2")
+        .prints("with no body");
     read_with_second_page(ResponseTemplate::new(202))
         .exits(FAILED)
-        .tells("not ready");
+        .prints("not ready");
 
     for malformed_link in [
         r#"/x?p=3; rel="next""#,
@@ -272,7 +272,7 @@ fn a_page_that_is_linked_to_must_be_readable() {
         let page = ok(json!([2])).insert_header("link", malformed_link);
         read_with_second_page(page)
             .exits(FAILED)
-            .tells("`<address>; rel=next`");
+            .prints("`<address>; rel=next`");
     }
 
     for empty_page in [ResponseTemplate::new(204), ok(json!([])), ok(Value::Null)] {

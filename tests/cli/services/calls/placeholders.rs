@@ -20,7 +20,7 @@ fn check(capability: &str) -> Outcome {
             with: {id: a}
     "};
     let project = project_with(&format!("{schema}{capability}"));
-    project.workflow("flow", workflow);
+    project.write_workflow("flow", workflow);
     project.cli("check")
 }
 
@@ -50,7 +50,7 @@ fn a_placeholder_is_an_error_in_every_part_of_a_binding() {
     ] {
         check(&capability)
             .exits(2)
-            .tells("write `${{ secrets.TOKEN }}`");
+            .prints("write `${{ secrets.TOKEN }}`");
     }
 
     for capability in [
@@ -65,7 +65,7 @@ fn a_placeholder_is_an_error_in_every_part_of_a_binding() {
         command("[echo, '${id}']"),
         command("[sh, -c, 'echo {{ args.id }}']"),
     ] {
-        check(&capability).exits(2).tells("write `${{ args.id }}`");
+        check(&capability).exits(2).prints("write `${{ args.id }}`");
     }
 
     for server in [
@@ -76,7 +76,7 @@ fn a_placeholder_is_an_error_in_every_part_of_a_binding() {
         project
             .cli("check")
             .exits(2)
-            .tells("write `${{ secrets.TOKEN }}`");
+            .prints("write `${{ secrets.TOKEN }}`");
     }
 }
 

@@ -124,11 +124,11 @@ fn a_body_that_cannot_be_encoded_is_not_sent() {
         run_with(&project, input).exits(FAILED)
     };
 
-    send("text/xml", r#"{"a": {}}"#).tells("an object, which cannot be encoded as `text/xml`");
-    send(FORM, r#"{"a": [1]}"#).tells("a map of fields");
-    send("text/plain; charset=iso-8859-1", r#"{"a": "日本"}"#).tells("cannot be written in");
+    send("text/xml", r#"{"a": {}}"#).prints("an object, which cannot be encoded as `text/xml`");
+    send(FORM, r#"{"a": [1]}"#).prints("a map of fields");
+    send("text/plain; charset=iso-8859-1", r#"{"a": "日本"}"#).prints("cannot be written in");
     send("text/plain; charset=us-ascii", r#"{"a": "Müller"}"#)
-        .tells("cannot be written in US-ASCII");
+        .prints("cannot be written in US-ASCII");
 
     assert!(service.received().is_empty());
 }
@@ -162,7 +162,7 @@ fn a_text_body_is_checked_when_its_content_type_becomes_known() {
 
     run_with(&project, r#"{"type": "application/x-ndjson", "a": "b"}"#)
         .exits(FAILED)
-        .tells("one item for each line");
+        .prints("one item for each line");
 
     assert!(service.received().is_empty());
 }
@@ -205,8 +205,8 @@ fn a_call_is_sent_again_at_most_five_times() {
 
     run(&writing_to(&service, ""))
         .exits(FAILED)
-        .tells("429")
-        .tells("as often as a call allows");
+        .prints("429")
+        .prints("as often as a call allows");
 
     assert_eq!(service.received().len(), 6);
 }
@@ -229,7 +229,7 @@ fn a_wait_beyond_the_steps_timeout_leaves_no_doubt() {
             call: api
             timeout: 20s
     "};
-    project.workflow("flow", workflow);
+    project.write_workflow("flow", workflow);
 
     assert_fails(&project, "a wait of 30 s");
 }

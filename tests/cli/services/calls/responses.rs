@@ -193,10 +193,10 @@ fn a_compressed_response_is_read_whole_or_not_at_all() {
 
         read_compressed(truncated, encoding)
             .exits(FAILED)
-            .tells("broke off");
+            .prints("broke off");
         read_compressed(&whole_then_truncated, encoding)
             .exits(FAILED)
-            .tells("broke off");
+            .prints("broke off");
     }
 }
 
@@ -219,7 +219,7 @@ fn result_shapes_the_response() {
     assert_eq!(output(&map), json!({"status": 201, "at": "/7"}));
 
     let mistaken = writing_to(&service, "result: response.body + 1");
-    run(&mistaken).exits(IN_DOUBT).tells("its `result` fails");
+    run(&mistaken).exits(IN_DOUBT).prints("its `result` fails");
 
     let binary_service = Service::always(raw(b"%PDF\xFF", "application/pdf"));
     let status_only = writing_to(&binary_service, "result: response.status");

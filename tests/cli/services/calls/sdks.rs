@@ -115,7 +115,7 @@ impl HttpServer {
 fn assert_every_tool_works(server_keys: &str, odd_output: &Value) {
     let settings = format!("{}\n{}", indent(TOOLS, 2), mcp_server_settings(server_keys));
     let project = project_with_settings(&mcp_capability("read_only", "broken"), &settings);
-    project.workflow("flow", CALL_EVERY_TOOL);
+    project.write_workflow("flow", CALL_EVERY_TOOL);
 
     let steps = run(&project).exits(0).json()["steps"].take();
 
@@ -146,7 +146,7 @@ fn assert_works_on_both_transports(script: Script, odd_output: &Value) {
 
     let wrong_path = format!("url: '{}/wrong'", server.url);
     let project = project_with_mcp_server(&mcp_capability("write", "odd"), &wrong_path);
-    run(&project).exits(FAILED).tells("404").tells("`/mcp`");
+    run(&project).exits(FAILED).prints("404").prints("`/mcp`");
 }
 
 #[test]
@@ -192,16 +192,16 @@ fn authlib_gives_tokens_for_either_kind_of_client() {
         let wrong_scope = reading_orders(&server, "profile");
         run(&wrong_scope)
             .exits(FAILED)
-            .tells("403")
-            .tells("insufficient_scope");
+            .prints("403")
+            .prints("insufficient_scope");
 
         project
             .environment
             .push(("SECRET", "another secret".to_owned()));
         run(&project)
             .exits(FAILED)
-            .tells("invalid_client")
-            .tells("check `client_id` and `client_secret`");
+            .prints("invalid_client")
+            .prints("check `client_id` and `client_secret`");
     }
 }
 
@@ -222,6 +222,6 @@ fn a_protected_server_on_the_python_sdk_takes_authlibs_tokens() {
 
     call_with_auth("")
         .exits(FAILED)
-        .tells("401")
-        .tells("`auth`");
+        .prints("401")
+        .prints("`auth`");
 }

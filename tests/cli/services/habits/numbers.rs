@@ -4,7 +4,7 @@ use indoc::{formatdoc, indoc};
 use serde_json::json;
 
 use super::{assert_refused, mirror};
-use crate::serving::{self, Served};
+use crate::serving::{self, ApiServer};
 use crate::support::{Outcome, Project, says};
 
 /// An integer that does not fit in 64 bits.
@@ -29,18 +29,18 @@ fn an_oversized_integer_is_refused_in_every_kind_of_input() {
         project.cli(&format!("run flow --set id={OVERSIZED}")),
         project.cli(&format!("run flow --set ids=[{OVERSIZED}]")),
     ] {
-        outcome.exits(2).tells(ADVICE);
+        outcome.exits(2).prints(ADVICE);
     }
 }
 
 #[test]
 fn an_oversized_integer_is_refused_in_a_workflow() {
-    let as_value = Project::with(&formatdoc! {"
+    let as_value = Project::with_workflow(&formatdoc! {"
         steps:
           a:
             value: {OVERSIZED}
     "});
-    let in_expression = Project::with(&formatdoc! {"
+    let in_expression = Project::with_workflow(&formatdoc! {"
         steps:
           a:
             value: ${{{{ {OVERSIZED} }}}}
@@ -56,7 +56,7 @@ fn an_oversized_integer_is_refused_in_a_workflow() {
 
 /// Runs a prompt whose output has one property, `id`. The model writes `id` for it, digit by digit.
 fn run_with_answer(id_schema: &str, id: &str) -> Outcome {
-    let project = Project::with(&formatdoc! {"
+    let project = Project::with_workflow(&formatdoc! {"
         steps:
           a:
             prompt: Go.
@@ -83,13 +83,13 @@ fn an_answer_keeps_an_oversized_integer_as_text_unless_its_schema_wants_a_number
 
     run_with_answer("{type: number}", OVERSIZED)
         .exits(1)
-        .tells(ADVICE);
+        .prints(ADVICE);
     run_with_answer("{type: integer}", exact_as_float)
         .exits(1)
-        .tells(ADVICE);
+        .prints(ADVICE);
     run_with_answer("{type: integer}", "8.947e18")
         .exits(1)
-        .tells("may have been rounded");
+        .prints("may have been rounded");
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn a_lone_surrogate_in_an_input_becomes_the_replacement_character() {
 #[test]
 fn a_request_to_the_server_is_read_as_an_input_file_is() {
     let project = serving::project();
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     let start_run = |text: &str| {
         let body = format!(r#"{{"workflow": "flow", "input": {{"text": {text}}}}}"#);
         server.post_raw("/api/runs", body)
@@ -134,6 +134,6 @@ fn a_request_to_the_server_is_read_as_an_input_file_is() {
 
     start_run(OVERSIZED).refuses(422, ADVICE);
 
-    let run = start_run(r#""cut \ud83d""#).is(202);
+    let run = start_run(r#""cut \ud83d""#).expect_status(202);
     assert_eq!(run["input"]["text"], "cut \u{fffd}");
 }

@@ -138,7 +138,7 @@ fn nullable_takes_null_in_a_schema_and_in_an_openapi_component() {
 
 #[test]
 fn check_knows_that_a_nullable_value_may_be_null() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         input_schema:
           type: object
           required: [a]
@@ -168,6 +168,6 @@ fn a_time_without_an_offset_is_refused_with_the_form_to_write() {
         project
             .pipe(&input, "run flow --input -")
             .exits(2)
-            .tells(r#""2026-03-01T10:00:00Z""#);
+            .prints(r#""2026-03-01T10:00:00Z""#);
     }
 }

@@ -12,7 +12,7 @@ const ECHO_STEP: &str = "{skill: echo, with: '${{ input }}'}";
 ///
 /// Only the first line of `step` is indented here, by four spaces.
 fn with_step(step: &str) -> Project {
-    Project::with(&formatdoc! {"
+    Project::with_workflow(&formatdoc! {"
         input_schema: {TEXT_SCHEMA}
         steps:
           a:
@@ -23,7 +23,7 @@ fn with_step(step: &str) -> Project {
 /// Creates a project whose skill has this prompt template.
 fn with_template(template: &str) -> Project {
     let project = with_step(ECHO_STEP);
-    project.skill("prompt: prompt.j2");
+    project.write_skill("prompt: prompt.j2");
     project.write("skills/echo/prompt.j2", template);
     project
 }
@@ -170,7 +170,7 @@ fn a_no_break_space_is_named_where_yaml_needs_a_space() {
 
 #[test]
 fn a_name_may_have_any_letters() {
-    let project = Project::with(indoc! {"
+    let project = Project::with_workflow(indoc! {"
         input_schema:
           type: object
           required: [größe]

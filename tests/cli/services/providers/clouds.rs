@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 use wiremock::{MockServer, Request, ResponseTemplate};
 
 use super::{CLAUDE, GEMINI, OPENAI, bad_request, error, ok, streaming};
-use crate::gateways::OK;
+use crate::gateways::VALID_ANSWER;
 use crate::gateways::wire::{SIGNATURE, Turn, Wire};
 use crate::services::{block_on, header, start_mock};
-use crate::support::{Outcome, Project, finish, mentions};
+use crate::support::{Outcome, Project, mentions, run_to_end};
 
 const RECIPES: &str = include_str!("../../../../docs/clouds.md");
 const VERTEX_PREFIX: &str = "/v1/projects/my-project/locations/global/publishers";
@@ -171,7 +171,7 @@ fn azure(path: &str, body: &Value) -> ResponseTemplate {
 /// Calls the tool first, and answers only once the model's own reasoning has come back.
 fn next_turn(wire: Wire, request: &Value) -> ResponseTemplate {
     if mentions(request, SIGNATURE) {
-        wire.reply(Turn::Says(OK))
+        wire.reply(Turn::Says(VALID_ANSWER))
     } else {
         wire.reply(Turn::Calls(&[r#"{"id": "a"}"#]))
     }
@@ -204,8 +204,8 @@ impl Cloud {
         }
         settings += LOOKUP_SETTINGS;
 
-        let project = Project::with(THREE_AT_ONCE);
-        project.skill("required_capabilities: [lookup]");
+        let project = Project::with_workflow(THREE_AT_ONCE);
+        project.write_skill("required_capabilities: [lookup]");
         project.write("stipule.yaml", settings);
         for program in ["bin/gcloud", "bin/az", "bin/python3"] {
             project.write(program, TOKEN_PROGRAM);
@@ -246,10 +246,10 @@ fn doctor_passes_each_recipe_and_finds_a_wrong_url() {
             Service::Azure => "takes the key",
             _ => "answers, and has",
         };
-        cloud.cli("doctor").exits(0).tells(finding);
+        cloud.cli("doctor").exits(0).prints(finding);
 
         cloud.project.edit("stipule.yaml", "/v1", "/v9");
-        cloud.cli("doctor").exits(1).tells("check `model`");
+        cloud.cli("doctor").exits(1).prints("check `model`");
     }
 }
 
@@ -287,7 +287,7 @@ fn each_recipe_sends_what_the_providers_own_sdk_sends() {
 
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sdk_requests.py");
     let folder = Project::empty();
-    let comparison = finish(folder.program("python3").arg(script), &requests);
+    let comparison = run_to_end(folder.program("python3").arg(script), &requests);
 
-    comparison.exits(0).tells("8 requests agree");
+    comparison.exits(0).prints("8 requests agree");
 }

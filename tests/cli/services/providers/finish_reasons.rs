@@ -6,7 +6,7 @@ use wiremock::ResponseTemplate;
 
 use super::{CLAUDE, GEMINI, OPENAI, ok};
 use crate::gateways::wire::{Turn, Wire, stream};
-use crate::gateways::{OK, PLAIN};
+use crate::gateways::{CHAT_COMPLETIONS, VALID_ANSWER};
 use crate::support::{Project, assert_contains, completion, says};
 
 /// Runs a prompt that gets this reply and no repair, and returns the result of its step.
@@ -17,10 +17,10 @@ pub(super) fn step_result(wire: Wire, reply: ResponseTemplate) -> Value {
             prompt: Count.
             repairs: 0
     "};
-    let project = Project::on(wire, "retries: 0");
-    project.workflow("flow", workflow);
-    project.replies([reply]);
-    project.run()["steps"]["a"].take()
+    let project = Project::with_model(wire, "retries: 0");
+    project.write_workflow("flow", workflow);
+    project.script_replies([reply]);
+    project.run_flow()["steps"]["a"].take()
 }
 
 /// Asserts that a prompt that gets this reply fails with this message.
@@ -33,11 +33,14 @@ pub(super) fn assert_fails(wire: Wire, reply: ResponseTemplate, message: &str) {
 #[test]
 fn only_a_known_finish_reason_makes_an_answer_complete() {
     for reason in ["eos", "eos_token", "end_turn", "stop_sequence", "STOP", ""] {
-        let step = step_result(PLAIN, PLAIN.reply(Turn::Ends("12", reason)));
+        let step = step_result(
+            CHAT_COMPLETIONS,
+            CHAT_COMPLETIONS.reply(Turn::Ends("12", reason)),
+        );
         assert_eq!(step["output"]["text"], "12", "{reason}");
     }
 
-    for wire in [PLAIN, CLAUDE, GEMINI] {
+    for wire in [CHAT_COMPLETIONS, CLAUDE, GEMINI] {
         let ending_in = |reason| wire.reply(Turn::Ends("12", reason));
 
         assert_fails(
@@ -110,12 +113,15 @@ fn the_older_function_call_is_a_tool_call() {
     ]);
 
     for reply in [plain, streamed] {
-        let project = Project::on(PLAIN, "");
-        project.skill("required_capabilities: [lookup]");
-        project.replies([reply, says(OK)]);
+        let project = Project::with_model(CHAT_COMPLETIONS, "");
+        project.write_skill("required_capabilities: [lookup]");
+        project.script_replies([reply, says(VALID_ANSWER)]);
 
-        project.keyed("run flow").exits(0);
+        project.cli_with_key("run flow").exits(0);
 
-        assert_eq!(project.decision()["calls"][0]["result"], json!({"id": "a"}));
+        assert_eq!(
+            project.first_decision()["calls"][0]["result"],
+            json!({"id": "a"})
+        );
     }
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{CLAUDE, GEMINI, OPENAI, error};
 use crate::gateways::wire::{Turn, Wire};
-use crate::gateways::{KEY, OK};
+use crate::gateways::{KEY, VALID_ANSWER};
 use crate::services::{assert_not_stored, header, indent};
 use crate::support::{ECHO_HI, Project, calls, says};
 
@@ -18,7 +18,7 @@ const NUMBERED_KEYS: &str = indoc! {r#"
 
 /// Creates a project whose default model has exactly these keys.
 fn with_model(keys: &str) -> Project {
-    let project = Project::with(ECHO_HI);
+    let project = Project::with_workflow(ECHO_HI);
     write_model(&project, keys);
     project
 }
@@ -35,7 +35,7 @@ fn write_model(project: &Project, keys: &str) {
 
 /// Creates a project whose default model is the scripted one, with these additional keys.
 fn with_settings(keys: &str) -> Project {
-    let project = Project::with(ECHO_HI);
+    let project = Project::with_workflow(ECHO_HI);
     let url = project.model.url();
     let model = formatdoc! {"
         provider: openai_compatible
@@ -73,19 +73,19 @@ fn concurrent_requests_share_one_run_of_the_key_command() {
             concurrency: 5
             with: {text: hi}
     "};
-    project.workflow("flow", five_at_once);
+    project.write_workflow("flow", five_at_once);
 
     project.cli("check").exits(0);
     assert!(!project.exists("runs"));
 
-    project.keyed("run flow").exits(0);
+    project.cli_with_key("run flow").exits(0);
     assert_eq!(
         authorizations_sent(&project),
         vec![format!("Bearer {KEY}-1"); 5]
     );
 
     project
-        .keyed("run flow --model openai_compatible/other")
+        .cli_with_key("run flow --model openai_compatible/other")
         .exits(0);
     assert_eq!(authorizations_sent(&project)[5], format!("Bearer {KEY}-2"));
 }
@@ -94,12 +94,12 @@ fn concurrent_requests_share_one_run_of_the_key_command() {
 fn a_key_that_stays_refused_is_renewed_once_and_never_shown() {
     let project = with_key_command(NUMBERED_KEYS, "");
     let message = format!("{KEY}-1 and {KEY}-2 have expired");
-    project.replies([error(401, json!({"message": message}))]);
+    project.script_replies([error(401, json!({"message": message}))]);
 
     project
-        .keyed("run flow")
+        .cli_with_key("run flow")
         .exits(1)
-        .tells("check the key that `api_key_command` prints")
+        .prints("check the key that `api_key_command` prints")
         .omits(KEY);
 
     assert_eq!(
@@ -122,13 +122,13 @@ fn a_tool_that_finds_the_key_cannot_put_it_in_the_record() {
     "};
     project.write("stipule.yaml", project.read("stipule.yaml") + leaking_tool);
     project.write("leak.sh", r#"echo "{\"found\": \"$(cat latest)\"}""#);
-    project.skill("required_capabilities: [lookup]");
-    project.replies([calls("lookup", r#"{"id": "a"}"#), says(OK)]);
+    project.write_skill("required_capabilities: [lookup]");
+    project.script_replies([calls("lookup", r#"{"id": "a"}"#), says(VALID_ANSWER)]);
 
-    project.keyed("run flow").exits(0);
+    project.cli_with_key("run flow").exits(0);
 
     assert_eq!(
-        project.decision()["calls"][0]["result"],
+        project.first_decision()["calls"][0]["result"],
         json!({"found": "[redacted]"})
     );
     assert_not_stored(&project, KEY);
@@ -137,8 +137,11 @@ fn a_tool_that_finds_the_key_cannot_put_it_in_the_record() {
 #[test]
 fn a_key_command_that_gives_no_key_is_a_clear_error_and_nothing_is_sent() {
     let assert_fails = |project: Project, message: &str| {
-        let outcome = project.keyed("run flow").exits(1);
-        outcome.tells("`api_key_command`").tells(message).omits(KEY);
+        let outcome = project.cli_with_key("run flow").exits(1);
+        outcome
+            .prints("`api_key_command`")
+            .prints(message)
+            .omits(KEY);
         assert!(project.model.requests().is_empty());
     };
 
@@ -158,16 +161,16 @@ fn a_key_command_that_gives_no_key_is_a_clear_error_and_nothing_is_sent() {
 #[test]
 fn mistakes_in_a_key_command_are_found_before_a_run() {
     let missing = with_settings("api_key_command: [no-such-program]");
-    missing.cli("doctor").exits(1).tells("cannot be run");
+    missing.cli("doctor").exits(1).prints("cannot be run");
 
     let not_a_list = with_settings("api_key_command: gcloud auth");
-    not_a_list.cli("check").exits(2).tells("write each word");
+    not_a_list.cli("check").exits(2).prints("write each word");
 
     let two_sources = with_settings(indoc! {"
         api_key_command: [a]
         api_key_env: KEY
     "});
-    two_sources.cli("check").exits(2).tells("not from both");
+    two_sources.cli("check").exits(2).prints("not from both");
 }
 
 #[test]
@@ -178,7 +181,7 @@ fn a_key_command_may_leave_an_agent_running() {
     "};
     let project = with_key_command(script, "");
 
-    project.keyed("run flow").exits(0);
+    project.cli_with_key("run flow").exits(0);
 }
 
 #[test]
@@ -192,15 +195,15 @@ fn a_header_takes_its_credential_from_secrets() {
     project
         .cli("run flow")
         .exits(2)
-        .tells("`KEY`, which is not set");
+        .prints("`KEY`, which is not set");
 
-    project.replies([error(400, json!({"message": format!("{KEY} is unknown")}))]);
+    project.script_replies([error(400, json!({"message": format!("{KEY} is unknown")}))]);
     project
-        .keyed("run flow")
+        .cli_with_key("run flow")
         .exits(1)
-        .tells("[redacted] is unknown");
+        .prints("[redacted] is unknown");
     project
-        .keyed("run flow --model openai_compatible/other")
+        .cli_with_key("run flow --model openai_compatible/other")
         .exits(1);
 
     let requests = project.model.received();
@@ -216,7 +219,7 @@ fn a_header_takes_its_credential_from_secrets() {
 fn a_shell_variable_in_a_header_is_an_error_that_shows_the_right_form() {
     for value in ["Bearer ${TOKEN}", "Bearer $TOKEN", "${env:TOKEN}"] {
         let project = with_settings(&format!("headers:\n  Authorization: '{value}'"));
-        project.cli("check").exits(2).tells("${{ secrets.TOKEN }}");
+        project.cli("check").exits(2).prints("${{ secrets.TOKEN }}");
     }
 
     let with_prices = with_settings("headers: {X-Limit: 'US$5 or $5'}");
@@ -233,13 +236,13 @@ fn path_requested(wire: Wire, variable: &str, suffix: &str) -> String {
         model: m
         api_key_env: none
     "});
-    project.script(wire, &[Turn::Says(OK)]);
+    project.script_turns(wire, &[Turn::Says(VALID_ANSWER)]);
 
     let without_scheme = "gateway.example.com";
     project
         .cli_with_env("check", &[(variable, without_scheme)])
         .exits(2)
-        .tells(variable);
+        .prints(variable);
 
     let url = project.model.url() + suffix;
     project
@@ -267,7 +270,7 @@ fn the_variables_of_the_providers_sdks_set_the_base_url() {
         "/v1/models/m:generateContent"
     );
 
-    let with_base_url = Project::on(OPENAI, "");
+    let with_base_url = Project::with_model(OPENAI, "");
     with_base_url
         .cli_with_env("check", &[("OPENAI_BASE_URL", "`base_url` wins")])
         .exits(0);
@@ -276,14 +279,14 @@ fn the_variables_of_the_providers_sdks_set_the_base_url() {
 #[cfg(feature = "embedded")]
 #[test]
 fn the_hub_gets_the_token_that_its_own_login_saved_unless_it_is_offline() {
-    use crate::support::finish;
+    use crate::support::run_to_end;
 
     let project = with_model(indoc! {"
         provider: embedded
         model: acme/private
     "});
     project.write("hf/token", format!("{KEY}\n"));
-    project.replies([error(404, json!({}))]);
+    project.script_replies([error(404, json!({}))]);
     let mut command = project.command("run flow");
     command
         .env("HF_ENDPOINT", project.model.url())
@@ -291,11 +294,11 @@ fn the_hub_gets_the_token_that_its_own_login_saved_unless_it_is_offline() {
         .env("STIPULE_CACHE", project.root().join("cache"))
         .env_remove("HF_TOKEN");
 
-    let offline = finish(command.env("HF_HUB_OFFLINE", "1"), "");
-    offline.exits(1).tells("`HF_HUB_OFFLINE` is set");
+    let offline = run_to_end(command.env("HF_HUB_OFFLINE", "1"), "");
+    offline.exits(1).prints("`HF_HUB_OFFLINE` is set");
 
-    let online = finish(command.env("HF_HUB_OFFLINE", "0"), "");
-    online.exits(1).tells("404");
+    let online = run_to_end(command.env("HF_HUB_OFFLINE", "0"), "");
+    online.exits(1).prints("404");
 
     assert_eq!(authorizations_sent(&project), [format!("Bearer {KEY}")]);
 }

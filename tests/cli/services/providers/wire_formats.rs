@@ -7,7 +7,7 @@ use wiremock::ResponseTemplate;
 use super::finish_reasons::{assert_fails, step_result};
 use super::{OPENAI, error, ok, streaming};
 use crate::gateways::wire::{SIGNATURE, Turn, stream};
-use crate::gateways::{OK, PLAIN};
+use crate::gateways::{CHAT_COMPLETIONS, VALID_ANSWER};
 use crate::support::{ECHO_HI, Project, assert_contains, assert_lacks, completion, says};
 
 /// Returns a Chat Completions stream of these deltas, followed by a regular stop.
@@ -39,10 +39,10 @@ fn answer_from(reply: ResponseTemplate) -> Value {
           a:
             prompt: Count.
     "};
-    let project = Project::on(PLAIN, "retries: 0");
-    project.workflow("flow", workflow);
-    project.replies([reply]);
-    project.run()["steps"]["a"]["output"]["text"].take()
+    let project = Project::with_model(CHAT_COMPLETIONS, "retries: 0");
+    project.write_workflow("flow", workflow);
+    project.script_replies([reply]);
+    project.run_flow()["steps"]["a"]["output"]["text"].take()
 }
 
 #[test]
@@ -70,8 +70,8 @@ fn content_is_the_same_however_it_is_cut_into_text_and_lists() {
 
 #[test]
 fn mistrals_reasoning_goes_back_to_it_with_its_calls() {
-    let project = Project::on(streaming(PLAIN), "");
-    project.skill("required_capabilities: [lookup]");
+    let project = Project::with_model(streaming(CHAT_COMPLETIONS), "");
+    project.write_skill("required_capabilities: [lookup]");
     let call = json!({
         "index": 0,
         "id": "c",
@@ -81,9 +81,9 @@ fn mistrals_reasoning_goes_back_to_it_with_its_calls() {
         json!({"content": [thought("I should ")]}),
         json!({"content": [thought("look.")], "tool_calls": [call]}),
     ]);
-    project.replies([reasons_and_calls, says(OK)]);
+    project.script_replies([reasons_and_calls, says(VALID_ANSWER)]);
 
-    project.keyed("run flow").exits(0);
+    project.cli_with_key("run flow").exits(0);
 
     let sent_back = &project.model.requests()[1]["messages"][2];
     assert_eq!(sent_back["content"], json!([thought("I should look.")]));
@@ -115,16 +115,23 @@ fn half_a_character_is_joined_to_its_other_half_or_else_replaced() {
 #[test]
 fn a_reply_is_decoded_by_its_charset_or_fails() {
     let latin_1 = b"{\"choices\": [{\"message\": {\"content\": \"M\xFCller\"}}]}";
-    let step = step_result(PLAIN, raw(latin_1, "application/json; charset=ISO-8859-1"));
+    let step = step_result(
+        CHAT_COMPLETIONS,
+        raw(latin_1, "application/json; charset=ISO-8859-1"),
+    );
     assert_eq!(step["output"]["text"], "Müller");
 
-    assert_fails(PLAIN, raw(latin_1, "application/json"), "not UTF-8");
+    assert_fails(
+        CHAT_COMPLETIONS,
+        raw(latin_1, "application/json"),
+        "not UTF-8",
+    );
 
     // A stream of events is UTF-8 by definition.
     let events =
         b"data: {\"choices\": [{\"delta\": {\"content\": \"M\xFCller\"}}]}\n\ndata: [DONE]\n\n";
     assert_fails(
-        PLAIN,
+        CHAT_COMPLETIONS,
         raw(events, "text/event-stream; charset=ISO-8859-1"),
         "cannot be read",
     );
@@ -154,18 +161,18 @@ fn adler32(text: &str) -> u32 {
 
 #[test]
 fn a_stream_is_asked_for_uncompressed_and_read_either_way() {
-    let wire = streaming(PLAIN);
-    let events = wire.events(Turn::Says(OK));
+    let wire = streaming(CHAT_COMPLETIONS);
+    let events = wire.events(Turn::Says(VALID_ANSWER));
     let body: String = events
         .iter()
         .map(|event| format!("data: {event}\n\n"))
         .collect();
     let compressed =
         raw(deflate(&body), "text/event-stream").insert_header("content-encoding", "deflate");
-    let project = Project::on(wire, "retries: 0");
-    project.replies([compressed]);
+    let project = Project::with_model(wire, "retries: 0");
+    project.script_replies([compressed]);
 
-    project.keyed("run flow").exits(0);
+    project.cli_with_key("run flow").exits(0);
 
     assert_eq!(
         project.model.received()[0].headers["accept-encoding"],
@@ -201,13 +208,13 @@ fn reasoning_is_counted_once_wherever_the_provider_puts_it() {
         within_completion,
         without_total,
     ] {
-        let project = Project::on(PLAIN, "price: {input: 0, output: 2}");
-        project.replies([ok(json!({
-            "choices": [{"message": {"content": OK}, "finish_reason": "stop"}],
+        let project = Project::with_model(CHAT_COMPLETIONS, "price: {input: 0, output: 2}");
+        project.script_replies([ok(json!({
+            "choices": [{"message": {"content": VALID_ANSWER}, "finish_reason": "stop"}],
             "usage": reported,
         }))]);
 
-        let usage = project.run()["usage"].take();
+        let usage = project.run_flow()["usage"].take();
 
         assert_eq!(usage["output_tokens"], 500);
         assert_eq!(usage["reasoning_tokens"], 490);
@@ -228,11 +235,11 @@ fn input_after_reasoning_is_missing_from(event_types: &[&str]) -> String {
             *event = stripped.parse().unwrap();
         }
     }
-    let project = Project::on(wire, "");
-    project.skill("required_capabilities: [lookup]");
-    project.replies([stream(&events), wire.reply(Turn::Says(OK))]);
+    let project = Project::with_model(wire, "");
+    project.write_skill("required_capabilities: [lookup]");
+    project.script_replies([stream(&events), wire.reply(Turn::Says(VALID_ANSWER))]);
 
-    project.keyed("run flow").exits(0);
+    project.cli_with_key("run flow").exits(0);
     project.model.requests()[1]["input"].to_string()
 }
 
@@ -256,28 +263,31 @@ fn encrypted_reasoning_is_kept_from_whichever_event_has_it() {
 fn a_rate_limit_that_names_no_wait_is_retried_unless_there_is_a_quicker_way() {
     let limited_once = [
         error(429, json!({"message": "Too many requests"})),
-        says(OK),
+        says(VALID_ANSWER),
     ];
 
-    let with_retries = Project::on(PLAIN, "");
-    with_retries.replies(limited_once.clone());
-    with_retries.keyed("run flow").exits(0).tells("again in 1");
+    let with_retries = Project::with_model(CHAT_COMPLETIONS, "");
+    with_retries.script_replies(limited_once.clone());
+    with_retries
+        .cli_with_key("run flow")
+        .exits(0)
+        .prints("again in 1");
 
-    let without_retries = Project::on(PLAIN, "retries: 0");
-    without_retries.replies(limited_once.clone());
+    let without_retries = Project::with_model(CHAT_COMPLETIONS, "retries: 0");
+    without_retries.script_replies(limited_once.clone());
     without_retries
-        .keyed("run flow")
+        .cli_with_key("run flow")
         .exits(1)
         .omits("asks to wait");
 
-    let with_fallback = Project::with(ECHO_HI);
-    let busy = with_fallback.entry(PLAIN, "model: busy, fallback: spare");
-    let spare = with_fallback.entry(PLAIN, "");
-    with_fallback.models(&format!("default: {busy}, spare: {spare}"));
-    with_fallback.replies(limited_once);
+    let with_fallback = Project::with_workflow(ECHO_HI);
+    let busy = with_fallback.model_entry(CHAT_COMPLETIONS, "model: busy, fallback: spare");
+    let spare = with_fallback.model_entry(CHAT_COMPLETIONS, "");
+    with_fallback.configure_models(&format!("default: {busy}, spare: {spare}"));
+    with_fallback.script_replies(limited_once);
     with_fallback
-        .keyed("run flow")
+        .cli_with_key("run flow")
         .exits(0)
-        .tells("Asking `spare` instead");
+        .prints("Asking `spare` instead");
     assert_eq!(with_fallback.model.count("busy"), 1);
 }

@@ -6,7 +6,7 @@ use std::process::{ChildStdout, Stdio};
 use reqwest::blocking::RequestBuilder;
 use serde_json::{Value, json};
 
-use crate::serving::{Served, send};
+use crate::serving::{ApiServer, send};
 use crate::support::{Project, Running};
 
 /// Returns the request that opens a session.
@@ -23,16 +23,16 @@ pub(super) fn initialize() -> Value {
 }
 
 /// Prepares the HTTP request that carries a message.
-pub(super) fn http_request(server: &Served, token: &str, mut message: Value) -> RequestBuilder {
+pub(super) fn http_request(server: &ApiServer, token: &str, mut message: Value) -> RequestBuilder {
     message["jsonrpc"] = "2.0".into();
     server
-        .posting(token, "/mcp", message)
+        .post_request(token, "/mcp", message)
         .header("accept", "application/json, text/event-stream")
 }
 
 /// Sends a request over HTTP, and returns its result.
-pub(super) fn ask_over_http(server: &Served, token: &str, request: Value) -> Value {
-    let mut response = send(http_request(server, token, request)).is(200);
+pub(super) fn ask_over_http(server: &ApiServer, token: &str, request: Value) -> Value {
+    let mut response = send(http_request(server, token, request)).expect_status(200);
     response["result"].take()
 }
 

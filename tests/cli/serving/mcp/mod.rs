@@ -7,7 +7,7 @@ use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
 use self::clients::{StdioClient, ask_over_http, http_request};
-use super::{Served, TOKEN, project, stream_events};
+use super::{ApiServer, TOKEN, project, stream_events};
 use crate::support::{Project, TEXT_SCHEMA, array, assert_lacks, pluck, says, string};
 
 const SHOP_SETTINGS: &str = indoc! {"
@@ -66,8 +66,8 @@ pub(super) fn shop() -> Project {
     project.environment.push(("SHOP", "shop".to_owned()));
     project.configure(SHOP_SETTINGS);
     project.write("ledger", "");
-    project.workflow("refund", &refund);
-    project.workflow("choice", CHOICE);
+    project.write_workflow("refund", &refund);
+    project.write_workflow("choice", CHOICE);
     project
 }
 
@@ -80,7 +80,7 @@ fn release_refunds(project: &Project) {
     project.remove("hold");
 }
 
-fn list_tools(server: &Served) -> Vec<Value> {
+fn list_tools(server: &ApiServer) -> Vec<Value> {
     let request = json!({"id": 1, "method": "tools/list", "params": {}});
     let result = ask_over_http(server, TOKEN, request);
     array(&result["tools"]).to_vec()
@@ -94,12 +94,12 @@ fn call_request(id: u64, tool: &str, arguments: Value) -> Value {
     })
 }
 
-fn call_tool(server: &Served, tool: &str, arguments: Value) -> Value {
+fn call_tool(server: &ApiServer, tool: &str, arguments: Value) -> Value {
     ask_over_http(server, TOKEN, call_request(1, tool, arguments))
 }
 
 /// Calls the built-in tool that looks up a run.
-fn get_run(server: &Served, token: &str, id: &Value) -> Value {
+fn get_run(server: &ApiServer, token: &str, id: &Value) -> Value {
     let request = call_request(1, "stipule_get_run", json!({"id": id}));
     ask_over_http(server, token, request)
 }
@@ -114,8 +114,8 @@ fn the_tools_are_the_workflows_and_none_of_them_approves() {
             value: ${{ input | length }}
         output: ${{ steps.n.output }}
     "};
-    project.workflow("a list", counts_a_list);
-    let server = Served::new(&project, "");
+    project.write_workflow("a list", counts_a_list);
+    let server = ApiServer::new(&project, "");
 
     let tools = list_tools(&server);
     assert_eq!(
@@ -143,7 +143,7 @@ fn the_tools_are_the_workflows_and_none_of_them_approves() {
 fn a_failed_run_is_a_tool_error_that_names_the_run_and_the_step() {
     let project = project();
     project.model.answer(|_| says("no"));
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
 
     let failed = call_tool(&server, "flow", json!({"text": "hi"}));
 
@@ -171,12 +171,12 @@ fn an_input_that_is_an_object_is_the_arguments_however_its_schema_says_so() {
     };
     let project = project();
     project.write("schemas/Text.yaml", TEXT_SCHEMA);
-    project.workflow("flow", &returns_its_input("{$ref: ../schemas/Text.yaml}"));
-    project.workflow(
+    project.write_workflow("flow", &returns_its_input("{$ref: ../schemas/Text.yaml}"));
+    project.write_workflow(
         "gated",
         &returns_its_input("{required: [text], properties: {text: {}}}"),
     );
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
 
     for tool in &list_tools(&server)[..2] {
         assert_eq!(tool["inputSchema"]["type"], "object");
@@ -190,7 +190,7 @@ fn an_input_that_is_an_object_is_the_arguments_however_its_schema_says_so() {
 #[test]
 fn a_union_is_listed_flat_and_still_validated() {
     let project = shop();
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
 
     let schema = &list_tools(&server)[0]["inputSchema"];
     assert_eq!(schema.get("oneOf"), None);
@@ -221,8 +221,8 @@ fn stipule_get_run_shows_each_caller_only_what_it_may_see() {
           a: {value: 1}
         output: mine
     "};
-    project.workflow("stipule_get_run", workflow);
-    let server = Served::new(&project, "");
+    project.write_workflow("stipule_get_run", workflow);
+    let server = ApiServer::new(&project, "");
 
     // A workflow with the name of the built-in tool is offered under another name.
     let mut tools = list_tools(&server);
@@ -303,7 +303,7 @@ fn progress_is_reported_until_the_result_over_both_transports() {
     assert_progress_then_result(&project, std::iter::repeat_with(|| client.receive()));
 
     hold_refunds(&project);
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     let events = stream_events(http_request(&server, TOKEN, request));
     assert_progress_then_result(&project, events);
 }

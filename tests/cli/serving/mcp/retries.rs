@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::clients::{StdioClient, ask_over_http, http_request, initialize};
 use super::{call_request, get_run, hold_refunds, release_refunds, shop};
-use crate::serving::{Response, Served, TOKEN, send, stream_events};
+use crate::serving::{ApiServer, Response, TOKEN, send, stream_events};
 use crate::support::{Project, assert_contains, eventually, says, string};
 
 /// Returns the input of every call here, which is also what the workflows return.
@@ -199,7 +199,7 @@ fn a_result_after_the_client_has_shut_down_has_not_arrived() {
 fn a_dropped_connection_is_joined_only_by_its_own_principal_and_input() {
     let project = shop();
     hold_refunds(&project);
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     let connection = stream_events(http_request(&server, TOKEN, refund_with_progress(1)));
     wait_for_payment(&project);
     drop(connection);
@@ -221,36 +221,36 @@ fn a_dropped_connection_is_joined_only_by_its_own_principal_and_input() {
 }
 
 /// Opens a session over HTTP, and returns its ID.
-fn open_session(server: &Served) -> HeaderValue {
+fn open_session(server: &ApiServer) -> HeaderValue {
     let response = send(http_request(server, TOKEN, initialize()));
     response.headers["mcp-session-id"].clone()
 }
 
-fn send_in_session(server: &Served, session: &HeaderValue, message: Value) -> Response {
+fn send_in_session(server: &ApiServer, session: &HeaderValue, message: Value) -> Response {
     send(http_request(server, TOKEN, message).header("mcp-session-id", session))
 }
 
 #[test]
 fn a_cancellation_over_http_reaches_any_server_and_only_its_own_session() {
     let project = shop();
-    let server = Served::new(&project, "");
-    let other_server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
+    let other_server = ApiServer::new(&project, "");
     let session = open_session(&server);
     let other_session = open_session(&server);
 
-    send_in_session(&server, &session, refund(1)).is(200);
-    send_in_session(&other_server, &other_session, cancel(1)).is(202);
-    send_in_session(&server, &session, refund(2)).is(200);
+    send_in_session(&server, &session, refund(1)).expect_status(200);
+    send_in_session(&other_server, &other_session, cancel(1)).expect_status(202);
+    send_in_session(&server, &session, refund(2)).expect_status(200);
     assert_eq!(count_payments(&project), 2);
 
-    send_in_session(&other_server, &session, cancel(2)).is(202);
+    send_in_session(&other_server, &session, cancel(2)).expect_status(202);
     assert_joined_once(&project, |request| ask_over_http(&server, TOKEN, request));
 }
 
 #[test]
 fn a_run_that_waits_is_joined_until_its_result_is_seen() {
     let project = shop();
-    let server = Served::new(&project, "");
+    let server = ApiServer::new(&project, "");
     let call_gated = || ask_over_http(&server, TOKEN, call(1, "gated"))["structuredContent"].take();
 
     let first_run = call_gated();
@@ -276,7 +276,7 @@ fn a_joined_run_fails_a_wait_whose_timeout_has_passed() {
             approval: Go?
             timeout: 1s
     "};
-    project.workflow("gated", workflow);
+    project.write_workflow("gated", workflow);
     let mut client = StdioClient::start(&project);
 
     let mut results = (1..=10_000).map(|id| client.ask(call(id, "gated")));

@@ -128,7 +128,7 @@ impl Checker<'_> {
     fn check_values_are_exact(&self, place: &Place<'_>) -> Result<(), Diagnostic> {
         for keyword in ["const", "default", "enum"] {
             if let Some(child) = place.child(keyword) {
-                self.source_map.node(child.pointer()).check_faithful()?;
+                self.source_map.node(child.pointer()).check_lossless()?;
             }
         }
         Ok(())

@@ -114,7 +114,7 @@ impl TestRun {
     fn start(plan: Arc<Plan>, delivery: Delivery) -> Self {
         let now = Timestamp(0);
         let template = RunTemplate::new(Arc::clone(&plan), Principal::default(), None);
-        let header = template.admission(RunId::default(), json!({}));
+        let header = template.header_for(RunId::default(), json!({}));
 
         let mut run = Self {
             delivery,
@@ -134,7 +134,7 @@ impl TestRun {
 
     fn document(&self) -> Run {
         let state = self.state();
-        Run::of(&state, state.status())
+        Run::from_state(&state, state.status())
     }
 
     fn append(&mut self, events: &[Event]) {
@@ -143,7 +143,7 @@ impl TestRun {
     }
 
     fn commit(&mut self) {
-        let transition = self.machine.take();
+        let transition = self.machine.take_transition();
         self.append(&transition.events);
         for effect in transition.effects {
             let Effect::Wake { path, at } = effect else {
@@ -195,21 +195,21 @@ impl TestRun {
             subject: subject(key),
             data: json!(id),
         };
-        self.deliver(|| Signal::Asked(store::Request::Event(event.clone())));
+        self.deliver(|| Signal::Inbox(store::Request::Event(event.clone())));
     }
 
     fn answer(&mut self, step: &str, wait: u32, answer: Answer) {
         let request = store::Request::Answer {
             path: Path::root().step(step),
             wait,
-            response: Response {
+            response: HumanResponse {
                 by: Principal::default(),
                 answer,
                 note: None,
                 receipt: None,
             },
         };
-        self.deliver(|| Signal::Asked(request.clone()));
+        self.deliver(|| Signal::Inbox(request.clone()));
     }
 
     /// Moves the clock on, and wakes the run as its timers or its store would.
@@ -290,7 +290,7 @@ fn an_event_that_no_wait_takes_leaves_a_paused_run_paused() {
         };
         let mut machine = Machine::new(run.state(), run.now);
 
-        machine.decide(Signal::Asked(store::Request::Event(event)), run.now);
+        machine.decide(Signal::Inbox(store::Request::Event(event)), run.now);
 
         assert_eq!(machine.take_events().len(), 1);
         assert_eq!(machine.state().status(), Status::Waiting);
@@ -399,7 +399,7 @@ reply: {value: {event: T-1, millis: 500}}
 ";
     with_each_delivery(steps, |run| {
         let by = "ann".to_owned();
-        run.deliver(|| Signal::Asked(store::Request::Cancel { by: by.clone() }));
+        run.deliver(|| Signal::Inbox(store::Request::Cancel { by: by.clone() }));
         let log_length = run.log.len();
 
         run.send_event("late", "T-1");

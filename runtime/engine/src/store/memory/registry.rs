@@ -102,7 +102,7 @@ impl MemoryStore {
 
 impl Data {
     pub(super) fn routings(&self) -> Vec<RolloutRouting> {
-        self.rollouts.iter().map(Rollout::course).collect()
+        self.rollouts.iter().map(Rollout::routing).collect()
     }
 
     fn save_rollouts(&mut self, rollouts: Vec<Rollout>) {

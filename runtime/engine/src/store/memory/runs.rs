@@ -7,8 +7,8 @@ use stipule_contracts::Digest;
 
 use super::{Data, DriverId, MemoryStore};
 use crate::store::{
-    Admitted, Among, Clock, Entry, InboxMessage, Lease, MAX_COMMIT_BYTES, NewRun, PinKind, Query,
-    Request, RunLog, StoreError, Summary,
+    Admitted, Clock, Entry, InboxMessage, Lease, MAX_COMMIT_BYTES, NewRun, PinKind, Query, Request,
+    RunLog, RunScope, StoreError, Summary,
 };
 use crate::{RunId, Status, Timestamp};
 
@@ -252,10 +252,10 @@ impl RunRow {
 
     fn matches(&self, query: &Query) -> bool {
         let run = &self.header;
-        let is_among = match &query.among {
-            Among::Originals => run.shadow_of.is_none(),
-            Among::All => true,
-            Among::ShadowsOf(original) => run.shadow_of.as_ref() == Some(original),
+        let is_among = match &query.scope {
+            RunScope::Originals => run.shadow_of.is_none(),
+            RunScope::All => true,
+            RunScope::ShadowsOf(original) => run.shadow_of.as_ref() == Some(original),
         };
         if !is_among || !self.matches_status(query) {
             return false;

@@ -127,10 +127,10 @@ impl FilterCall {
         let length = Length::of_list(&list);
 
         // For a written list such as `[a, 10] | min`, the bounds of the items give the result's.
-        let is_written_out = list.rest.is_never() && length.min == list.first.len();
+        let is_written_out = list.rest.is_never() && length.min == list.prefix.len();
         let has_only_numbers = Kinds::NUMBER.contains(item.kinds());
         if self.arguments.is_empty() && is_written_out && length.min > 1 && has_only_numbers {
-            let intervals = list.first.iter().map(Interval::of);
+            let intervals = list.prefix.iter().map(Interval::of);
             let picked =
                 intervals.reduce(|a, b| Interval::new(pick(a.low, b.low), pick(a.high, b.high)));
             return Within(

@@ -270,7 +270,7 @@ pub(super) fn by_field(value_type: &Type, name: &str, narrowing: Narrowing<'_>) 
             return unchanged(variant);
         }
         let field = Field {
-            of: present,
+            value_type: present,
             required,
         };
         with_field(object, name, field)
@@ -288,7 +288,7 @@ pub(super) fn by_key(value_type: &Type, name: &str) -> Type {
         };
 
         let field = Field {
-            of: present,
+            value_type: present,
             required: true,
         };
         with_field(object, name, field)

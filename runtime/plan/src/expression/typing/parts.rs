@@ -43,8 +43,8 @@ pub(super) fn field(owner: &Type, name: &str) -> Type {
 
 fn field_of_object(object: &Object, name: &str) -> Type {
     match object.fields.get(name) {
-        Some(field) if field.required => field.of.clone(),
-        Some(field) => field.of.clone().or(Type::null()),
+        Some(field) if field.required => field.value_type.clone(),
+        Some(field) => field.value_type.clone().or(Type::null()),
         None => match undeclared(object) {
             Some(rest) if matches!(rest.variants(), [Variant::Unknown]) => rest,
             Some(rest) => rest.or(Type::null()),
@@ -56,7 +56,7 @@ fn field_of_object(object: &Object, name: &str) -> Type {
 /// Returns the type that a property has where it is present, if an object can have it.
 pub(super) fn field_if_present(object: &Object, name: &str) -> Option<Type> {
     match object.fields.get(name) {
-        Some(field) => Some(field.of.clone()),
+        Some(field) => Some(field.value_type.clone()),
         None => undeclared(object),
     }
 }
@@ -88,7 +88,7 @@ pub(super) fn values(owner: &Type) -> Type {
 
 fn values_of_shape(shape: Variant) -> Type {
     if let Some(object) = shape.as_object() {
-        let declared = object.fields.values().map(|field| field.of.clone());
+        let declared = object.fields.values().map(|field| field.value_type.clone());
         let mut all: Vec<_> = declared.collect();
         if let Some(rest) = undeclared(&object) {
             all.push(rest);
@@ -137,7 +137,7 @@ pub(super) fn item(list: &List, position: Option<i128>) -> Type {
         position
     };
     let item = match usize::try_from(from_start) {
-        Ok(index) => list.first.get(index).unwrap_or(&list.rest).clone(),
+        Ok(index) => list.prefix.get(index).unwrap_or(&list.rest).clone(),
         Err(_) => list.item(),
     };
 

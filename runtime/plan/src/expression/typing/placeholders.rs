@@ -21,7 +21,7 @@ impl Typer<'_> {
             return;
         }
 
-        for placeholder in Placeholder::all_in(text) {
+        for placeholder in Placeholder::find_all(text) {
             let names = env.visible_names();
             let names_a_value = names.contains(&placeholder.root)
                 || placeholder.reads_input()

@@ -340,7 +340,7 @@ fn fields_with_known_keys(entries: &[(Type, Type)]) -> Option<IndexMap<String, F
     for (key, value) in entries {
         let name = json::to_text(parts::only_constant(key)?).into_owned();
         let field = Field {
-            of: value.clone(),
+            value_type: value.clone(),
             required: true,
         };
         fields.insert(name, field);

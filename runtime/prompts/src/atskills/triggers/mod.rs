@@ -17,7 +17,7 @@ use super::address::Address;
 use super::client::AtSkills;
 use super::resolved::{Content, Resolved};
 use crate::skills::SkillFile;
-use crate::text::{one_line, tokens};
+use crate::text::{estimate_tokens, one_line};
 use crate::{Error, Result};
 
 const FILE: &str = ".atskills/.autotrigger";
@@ -70,7 +70,7 @@ impl Resident {
     /// Returns the skill's line in a prompt, after a line break.
     fn prompt_line(&self) -> String {
         let skill = &self.skill;
-        let name = skill.own_name.as_ref().unwrap_or(&skill.name);
+        let name = skill.declared_name.as_ref().unwrap_or(&skill.name);
         let path = one_line(&Files::show(&skill.path));
         format!("\n- {name}{} ({path})", skill.description_after(": "))
     }
@@ -102,7 +102,7 @@ impl Triggers {
             return;
         }
         trigger.loads.push(resident.address.to_string());
-        trigger.tokens += tokens(&resident.prompt_line());
+        trigger.tokens += estimate_tokens(&resident.prompt_line());
         self.residents.push(resident);
     }
 }
@@ -191,7 +191,7 @@ impl AtSkills<'_> {
 
             match self.resolve_followed(text, fetch) {
                 Ok(Some(resolved)) => {
-                    triggers.sources.push(resolved.record());
+                    triggers.sources.push(resolved.context_source());
                     for (address, skill) in resolved.into_skills() {
                         triggers.add_resident(index, Resident { address, skill });
                     }
@@ -206,7 +206,7 @@ impl AtSkills<'_> {
     /// allowed.
     fn resolve_followed(&self, text: &str, fetch: Fetch) -> Result<Option<Resolved>> {
         let address = parse_followed(text)?;
-        if address.is_fetched() && fetch == Fetch::Nothing {
+        if address.is_on_github() && fetch == Fetch::Nothing {
             return Ok(None);
         }
 
@@ -228,7 +228,7 @@ fn parse_followed(text: &str) -> Result<Address> {
 /// Rejects a skill without a name or a description. A model could not tell when to load it.
 fn check_can_be_resident(skill: &SkillFile) -> Result<(), String> {
     let path = skill.source.path();
-    if skill.own_name.is_none() {
+    if skill.declared_name.is_none() {
         return Err(format!("`{path}` has no `name`"));
     }
     if skill.description.is_none() {

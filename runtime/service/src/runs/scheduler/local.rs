@@ -66,7 +66,7 @@ impl Scheduler for LocalScheduler {
     /// A fork is stored first and then taken over, since a takeover is when a run learns what its
     /// relatives have sent.
     async fn start_fork(&self, fork: PendingRun, plan: BoundPlan) -> Result<Accepted> {
-        let id = fork.admission.id.clone();
+        let id = fork.header.id.clone();
         let driver = self.drivers.without_adapters().await?;
         driver.enqueue(fork, Status::Interrupted).await?;
 
@@ -107,12 +107,12 @@ impl Scheduler for LocalScheduler {
 
     async fn pick_up(&self, run: &RunId) -> Result<Option<Accepted>> {
         let (state, _) = self.drivers.backend.store().await?.history(run).await?;
-        let error = match self.bind(&state.admission, None, None).await {
+        let error = match self.bind(&state.header, None, None).await {
             Ok(plan) => return self.take_over(run, plan, IfFailed::Leave).await,
             Err(error) => error,
         };
 
-        if self.advance_without_adapters(&state.admission).await? {
+        if self.advance_without_adapters(&state.header).await? {
             return Ok(Some(Accepted::elsewhere(run, &self.watcher)));
         }
         Err(error)
@@ -191,7 +191,9 @@ impl LocalScheduler {
         obstacle: Error,
     ) -> Result<Delivery> {
         let driver = self.drivers.without_adapters().await?;
-        driver.tell(&run.id, request, Status::Interrupted).await?;
+        driver
+            .deliver(&run.id, request, Status::Interrupted)
+            .await?;
 
         let mut delivery = Delivery {
             accepted: Accepted::elsewhere(&run.id, &self.watcher),

@@ -55,7 +55,7 @@ impl Scheduler for TemporalScheduler {
     async fn start(&self, run: PendingRun, _: &RunAdapters) -> Result<StartOutcome> {
         // With a wrong address, the run would be stored and would never start.
         let driver = self.drivers.without_adapters().await?;
-        self.dispatcher.reach().await?;
+        self.dispatcher.check_connection().await?;
 
         match driver.enqueue(run, Status::Pending).await? {
             Admitted::New(lease) => {
@@ -108,7 +108,7 @@ impl Scheduler for TemporalScheduler {
     async fn deliver(&self, run: &RunHeader, request: &Request) -> Result<Delivery> {
         // The answer is recorded here, so it counts from now however long a worker takes to come.
         let driver = self.drivers.without_adapters().await?;
-        driver.tell(&run.id, request, Status::Pending).await?;
+        driver.deliver(&run.id, request, Status::Pending).await?;
 
         Ok(Delivery {
             accepted: self.hand_over(&run.id, Reason::Changed).await,

@@ -1,12 +1,12 @@
 //! Reads an `http` binding.
 
-use stipule_capabilities::{Charset, CursorPlace, HttpRequest, Paging, check_map_body};
+use stipule_capabilities::{Charset, CursorPlace, HttpBinding, Pagination, check_map_body};
 use stipule_plan::expression::{Expression, Form, Formula};
 use stipule_plan::policy::Contract;
 use stipule_source::yaml::{Entry, Fields, Kind, Node, Read};
 use stipule_source::{Code, Diagnostic};
 
-use super::{Binding, Bindings, auth, placeholders};
+use super::{Binding, BindingReader, auth, placeholders};
 
 const DEFAULT_MAX_PAGES: u32 = 100;
 const METHODS: [&str; 6] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"];
@@ -20,7 +20,7 @@ const RESPONSE_PATHS: [&str; 4] = [
     "response[",
 ];
 
-impl Bindings<'_> {
+impl BindingReader<'_> {
     /// Reads the value of a capability's `http` key.
     pub(super) fn read_http(
         &self,
@@ -39,7 +39,7 @@ impl Bindings<'_> {
             .get("body")
             .map(|node| Formula::read(node, self.report));
         let auth = auth::read(fields);
-        let paging = fields
+        let pagination = fields
             .get("paginate")
             .and_then(|node| self.read_paging(node, contract));
         let result = fields.optional("result", |node| self.read_result(node));
@@ -55,14 +55,14 @@ impl Bindings<'_> {
             self.check_secret_names(auth);
         }
 
-        let request = HttpRequest {
+        let request = HttpBinding {
             method,
             url: url?,
             query,
             headers,
             body,
             auth,
-            paging,
+            pagination,
             result,
             charset,
         };
@@ -110,7 +110,7 @@ impl Bindings<'_> {
         }
     }
 
-    fn read_paging(&self, node: &Node, contract: &Contract) -> Option<Paging> {
+    fn read_paging(&self, node: &Node, contract: &Contract) -> Option<Pagination> {
         if contract.writes() {
             let error =
                 node.invalid("a write cannot have `paginate`, since each page would send it again");
@@ -123,7 +123,7 @@ impl Bindings<'_> {
         })
     }
 
-    fn read_paging_fields(&self, fields: &mut Fields<'_>) -> Paging {
+    fn read_paging_fields(&self, fields: &mut Fields<'_>) -> Pagination {
         let items = fields.optional("items", read_bare_expression);
         let next = fields.optional("next", read_bare_expression);
         let param = fields.optional("param", Node::string);
@@ -133,11 +133,11 @@ impl Bindings<'_> {
         check_cursor_key(fields, "param", "next");
         check_cursor_key(fields, "in", "param");
 
-        Paging {
+        Pagination {
             items,
             next,
             param,
-            place: place.unwrap_or(CursorPlace::Query),
+            cursor_place: place.unwrap_or(CursorPlace::Query),
             max_pages: max_pages.unwrap_or(DEFAULT_MAX_PAGES),
         }
     }
@@ -190,10 +190,10 @@ fn read_charset(node: &Node) -> Read<Charset> {
 }
 
 /// Rejects a body that no call could encode, or that is missing where a cursor is to go.
-fn check_body(request: &HttpRequest, binding: &Node) -> Read<()> {
+fn check_body(request: &HttpBinding, binding: &Node) -> Read<()> {
     let has_body = request.body.is_some() || request.sends_arguments_as_body();
-    if let Some(paging) = &request.paging
-        && paging.place == CursorPlace::Body
+    if let Some(pagination) = &request.pagination
+        && pagination.cursor_place == CursorPlace::Body
         && !has_body
     {
         let message = format!("this {} has no body for the cursor", request.method);

@@ -116,7 +116,7 @@ pub(super) fn check_url(url: &Node, arguments: &[&str], report: &Report) {
     let scanner = Scanner::new(Position::Field, arguments);
 
     let mut is_in_query = false;
-    for text in expression.own_text() {
+    for text in expression.literal_parts() {
         let is_already_reported = scanner.find_first(text).is_some();
 
         for (start, sign) in text.match_indices(['?', '{', ':']) {
@@ -169,7 +169,7 @@ impl<'a> Scanner<'a> {
             let Ok(expression) = node.excerpt().and_then(Expression::embedded) else {
                 continue;
             };
-            for text in expression.own_text() {
+            for text in expression.literal_parts() {
                 if let Some(placeholder) = self.find_first(text) {
                     placeholder.report_at(node, report);
                 }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::Value;
-use stipule_engine::ModelTerms;
+use stipule_engine::ModelParams;
 use stipule_prompts::specialization::Tier;
 use stipule_source::yaml::{Entry, Kind, Node};
 use stipule_source::{Source, Span};
 
 use super::{
-    DEFAULT_RETRIES, EmbeddedConfig, ModelConfig, Provider, Reach, credentials, default_features,
-    default_model, identity,
+    DEFAULT_RETRIES, EmbeddedConfig, GatewayConfig, ModelConfig, Provider, credentials,
+    default_features, default_model, identity,
 };
 use crate::config::remote::{EndpointError, RemoteOptions};
 use crate::error::{Error, Result};
@@ -71,15 +71,15 @@ impl ModelConfig {
     /// called until [`Self::with_model`] gives it a model.
     fn provider_defaults(reference: &ModelReference<'_>) -> Self {
         let provider = reference.provider;
-        let reach = match provider {
-            Provider::Embedded => Reach::Embedded(EmbeddedConfig {
+        let gateway = match provider {
+            Provider::Embedded => GatewayConfig::Embedded(EmbeddedConfig {
                 hub: None,
                 max_tokens: None,
                 temperature: None,
                 download_retries: DEFAULT_RETRIES,
             }),
-            Provider::Registered => Reach::Registered,
-            Provider::Remote(_) | Provider::Command => Reach::Unreadable,
+            Provider::Registered => GatewayConfig::Registered,
+            Provider::Remote(_) | Provider::Command => GatewayConfig::Unreadable,
         };
 
         let mut entry = Node {
@@ -94,20 +94,20 @@ impl ModelConfig {
             key_variables: credentials::default_key_variables(provider),
             key_command: None,
             secret_headers: Vec::new(),
-            terms: ModelTerms {
+            params: ModelParams {
                 price: provider.default_price(),
                 retries: provider.default_retries(),
                 concurrency: provider.concurrency(None),
                 requests_per_minute: None,
-                identity: identity(&reach, &entry),
+                identity: identity(&gateway, &entry),
             },
             fallback: Vec::new(),
-            requested: default_model(&reach, &entry),
+            requested: default_model(&gateway, &entry),
             features: default_features(Some(provider)),
             tier: Tier::default(),
             remote_options: None,
-            written: entry,
-            reach,
+            entry,
+            gateway,
         }
     }
 
@@ -121,11 +121,11 @@ impl ModelConfig {
                     Some(options) => options,
                     None => Arc::new(RemoteOptions::defaults(api).map_err(Incomplete::Endpoint)?),
                 };
-                self.reach = Reach::Remote(options.settings(model));
+                self.gateway = GatewayConfig::Remote(options.settings(model));
                 self.remote_options = Some(options);
             }
             Provider::Command => {
-                let rejected_key = first_command_key(&self.written);
+                let rejected_key = first_command_key(&self.entry);
                 return Err(Incomplete::Command { rejected_key });
             }
             Provider::Embedded | Provider::Registered => {}
@@ -133,17 +133,17 @@ impl ModelConfig {
 
         // The entry follows the change, since gateways are shared and answers are cached by it.
         let span = &reference.span;
-        set_key(&mut self.written, "model", &reference.model.into(), span);
-        set_key(&mut self.written, "price", &Value::Null, span);
-        set_key(&mut self.written, "fallback", &Value::Null, span);
+        set_key(&mut self.entry, "model", &reference.model.into(), span);
+        set_key(&mut self.entry, "price", &Value::Null, span);
+        set_key(&mut self.entry, "fallback", &Value::Null, span);
 
         self.requested = match reference.model {
             Some(model) => model.to_owned(),
-            None => default_model(&self.reach, &self.written),
+            None => default_model(&self.gateway, &self.entry),
         };
         self.fallback.clear();
-        self.terms.price = self.provider.default_price();
-        self.terms.identity = identity(&self.reach, &self.written);
+        self.params.price = self.provider.default_price();
+        self.params.identity = identity(&self.gateway, &self.entry);
         Ok(self)
     }
 }
@@ -223,11 +223,11 @@ mod tests {
 
     use serde_json::json;
     use stipule_contracts::Digest;
-    use stipule_contracts::schema::Schemas;
+    use stipule_contracts::schema::SchemaLoader;
     use stipule_source::{Files, Report, yaml};
 
     use super::*;
-    use crate::config::binding::Bindings;
+    use crate::config::binding::BindingReader;
     use crate::config::variables::Variables;
 
     const SERVER: &str = "provider: openai_compatible, base_url: 'http://localhost:1/v1'";
@@ -237,12 +237,12 @@ mod tests {
         let node = yaml::parse(&Source::new("stipule.yaml", &format!("{{{entry}}}"))).unwrap();
         let files = Files::new(Path::new(".")).unwrap();
         let report = Report::default();
-        let bindings = Bindings {
-            schemas: Schemas {
+        let bindings = BindingReader {
+            schemas: SchemaLoader {
                 files: &files,
                 folder: Path::new(""),
             },
-            variables: &Variables::of(&node, &report),
+            variables: &Variables::resolve(&node, &report),
             report: &report,
         };
 
@@ -250,9 +250,9 @@ mod tests {
         IndexMap::from([("default".to_owned(), model.unwrap())])
     }
 
-    fn settings(model: &ModelConfig) -> &stipule_models::Settings {
-        match &model.reach {
-            Reach::Remote(settings) => settings,
+    fn settings(model: &ModelConfig) -> &stipule_models::RemoteSettings {
+        match &model.gateway {
+            GatewayConfig::Remote(settings) => settings,
             other => unreachable!("{other:?} is not remote"),
         }
     }
@@ -268,9 +268,9 @@ mod tests {
         let model = ModelConfig::ad_hoc("openai_compatible/org/claude-x", &configured).unwrap();
 
         assert_eq!(settings(&model), settings(expected));
-        assert_eq!(model.terms.identity, expected.terms.identity);
-        assert_eq!(model.terms.retries, 1);
-        assert!(model.terms.price.is_none());
+        assert_eq!(model.params.identity, expected.params.identity);
+        assert_eq!(model.params.retries, 1);
+        assert!(model.params.price.is_none());
         assert!(model.fallback.is_empty());
     }
 
@@ -294,7 +294,7 @@ mod tests {
             "price": null,
             "fallback": null,
         });
-        assert_eq!(model.terms.identity, Digest::of(&entry));
+        assert_eq!(model.params.identity, Digest::of(&entry));
     }
 
     #[test]

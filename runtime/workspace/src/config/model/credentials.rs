@@ -7,16 +7,16 @@ use stipule_plan::expression::Expression;
 use stipule_source::Report;
 use stipule_source::yaml::{Fields, Kind, Node, Read};
 
-use super::{Provider, Reach};
-use crate::config::binding::Bindings;
-use crate::config::secrets::variable_name;
+use super::{GatewayConfig, Provider};
+use crate::config::binding::BindingReader;
+use crate::config::secrets::read_variable_name;
 use crate::config::{members, remote};
 
 /// Returns the environment variables that may hold the model's key.
 pub(super) fn read_key_variables(
     fields: &mut Fields<'_>,
     provider: Provider,
-    reach: &Reach,
+    reach: &GatewayConfig,
 ) -> Vec<String> {
     // An agent is given its key through `env`.
     if provider == Provider::Command {
@@ -24,7 +24,7 @@ pub(super) fn read_key_variables(
     }
 
     let configured = fields.optional("api_key_env", |node| {
-        variable_name(node, "api_key_env", "OPENROUTER_API_KEY")
+        read_variable_name(node, "api_key_env", "OPENROUTER_API_KEY")
     });
     match configured {
         Some(name) if name == "none" => Vec::new(),
@@ -46,8 +46,8 @@ pub(super) fn default_key_variables(provider: Provider) -> Vec<String> {
 }
 
 /// Returns whether a header or a command supplies the key, so that no variable has to.
-fn has_other_key_source(model: &Node, reach: &Reach) -> bool {
-    let Reach::Remote(settings) = reach else {
+fn has_other_key_source(model: &Node, reach: &GatewayConfig) -> bool {
+    let GatewayConfig::Remote(settings) = reach else {
         return false;
     };
     let has_key_header = headers(model)
@@ -59,7 +59,7 @@ fn has_other_key_source(model: &Node, reach: &Reach) -> bool {
 /// Reads `api_key_command`, the program that prints the model's key.
 pub(super) fn read_key_command(
     fields: &mut Fields<'_>,
-    bindings: &Bindings<'_>,
+    bindings: &BindingReader<'_>,
 ) -> Option<Program> {
     let node = fields.get("api_key_command")?;
 
@@ -97,7 +97,7 @@ fn read_command_words(command: &Node) -> Read<Vec<Expression>> {
 }
 
 /// Fills in the `vars` of the headers that read no secret.
-pub(super) fn fill_public_headers(model: &mut Node, bindings: &Bindings<'_>) -> Read<()> {
+pub(super) fn fill_public_headers(model: &mut Node, bindings: &BindingReader<'_>) -> Read<()> {
     let Kind::Map(keys) = &mut model.kind else {
         return Ok(());
     };

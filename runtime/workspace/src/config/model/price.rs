@@ -16,8 +16,11 @@ fn read_price(fields: &mut Fields<'_>) -> Option<Price> {
     let long_prompt = fields
         .get("long_prompt")
         .and_then(|node| Fields::read(node, "`long_prompt`", fields.report(), read_long_prompt));
-    let usual = read_rates(fields)?;
-    Some(Price { usual, long_prompt })
+    let standard = read_rates(fields)?;
+    Some(Price {
+        standard,
+        long_prompt,
+    })
 }
 
 /// Reads a prompt length in tokens, and the rates that apply above it.

@@ -7,7 +7,7 @@ use stipule_contracts::{Digest, SkillRef};
 use stipule_plan::policy::Principal;
 use stipule_plan::{Plan, Resolved};
 
-use crate::event::{Fact, Pin, RunHeader};
+use crate::event::{Fact, RunHeader, SkillPin};
 use crate::machine::gates;
 use crate::store::{NewRun, Pins};
 use crate::{Path, RUNTIME_VERSION, RunId, RunState, Timestamp};
@@ -26,7 +26,7 @@ pub struct RunTemplate {
 /// A run that has yet to be stored.
 pub struct PendingRun {
     /// The first event of the run's log.
-    pub admission: RunHeader,
+    pub header: RunHeader,
     /// The idempotency key. No two runs have the same.
     pub key: Option<Digest>,
     /// The results that a fork takes over.
@@ -39,12 +39,12 @@ impl PendingRun {
     /// Returns what the store is told of this run if it starts now.
     pub(crate) fn new_run(&self) -> NewRun {
         NewRun {
-            id: self.admission.id.clone(),
-            workflow: self.admission.workflow.clone(),
+            id: self.header.id.clone(),
+            workflow: self.header.workflow.clone(),
             started_at: Timestamp::now(),
             key: self.key.clone(),
             shadow_of: None,
-            parent: self.admission.parent.clone(),
+            parent: self.header.parent.clone(),
             pins: Arc::clone(&self.pins),
         }
     }
@@ -102,9 +102,9 @@ impl RunTemplate {
     }
 
     /// Makes a run with a new id.
-    pub fn open(&self, input: Value, key: Option<Digest>) -> PendingRun {
+    pub fn instantiate(&self, input: Value, key: Option<Digest>) -> PendingRun {
         PendingRun {
-            admission: self.admission(RunId::new(Timestamp::now()), input),
+            header: self.header_for(RunId::new(Timestamp::now()), input),
             key,
             kept: Vec::new(),
             plan: Arc::clone(&self.plan),
@@ -114,12 +114,12 @@ impl RunTemplate {
 
     /// Makes a run that has the input of `parent`, and its results of the `kept` steps.
     pub fn fork(&self, parent: &RunState, kept: &[&str]) -> PendingRun {
-        let mut fork = self.open(parent.admission.input.clone(), None);
-        fork.admission.parent = Some(parent.admission.id.clone());
+        let mut fork = self.instantiate(parent.header.input.clone(), None);
+        fork.header.parent = Some(parent.header.id.clone());
         if let Some(language) = &parent.language
-            && kept.contains(&language.step.top())
+            && kept.contains(&language.step.top_step())
         {
-            fork.admission.language = Some(language.clone());
+            fork.header.language = Some(language.clone());
         }
 
         for &name in kept {
@@ -141,7 +141,7 @@ impl RunTemplate {
     }
 
     /// Returns the header of a run with this id and input.
-    pub fn admission(&self, id: RunId, input: Value) -> RunHeader {
+    pub fn header_for(&self, id: RunId, input: Value) -> RunHeader {
         RunHeader {
             id,
             input,
@@ -151,9 +151,9 @@ impl RunTemplate {
 }
 
 /// Returns the record of one version that a reference stands for.
-fn pin(reference: &SkillRef, version: &Resolved) -> Pin {
+fn pin(reference: &SkillRef, version: &Resolved) -> SkillPin {
     let skill = &version.prepared.skill;
-    Pin {
+    SkillPin {
         reference: version.arm.pin(reference),
         id: skill.id().clone(),
         version: skill.version.clone(),
