@@ -14,6 +14,7 @@ mod gateways;
 mod input;
 mod instructions;
 mod limits;
+mod logging;
 mod promises;
 #[cfg(feature = "embedded")]
 mod real_model;

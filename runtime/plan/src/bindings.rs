@@ -115,7 +115,7 @@ impl PinnedSkills {
 
         for stored in skills {
             let id = stored.skill.id().clone();
-            let prepared = Prepared::new(stored.skill, &report);
+            let prepared = Prepared::from_stored(stored.skill, &report);
             if stored.arm == Arm::Canary {
                 candidates.insert(stored.reference, prepared);
                 continue;

@@ -43,10 +43,17 @@ pub struct ContextCall {
 impl Prepared {
     /// Prepares a skill, or reports the mistakes in its prompt, its context calls and its examples.
     pub fn new(skill: Skill, report: &Report) -> Option<Arc<Self>> {
-        report.if_clean(|| Self::prepare(skill, report).map(Arc::new))
+        report.if_clean(|| Self::prepare(skill, report, report).map(Arc::new))
     }
 
-    fn prepare(skill: Skill, report: &Report) -> Option<Self> {
+    /// Prepares a skill that a stored run is pinned to. Its types were proved when the run started,
+    /// so what a stricter checker now says of them is ignored.
+    pub(crate) fn from_stored(skill: Skill, report: &Report) -> Option<Arc<Self>> {
+        let ignored = Report::default();
+        report.if_clean(|| Self::prepare(skill, report, &ignored).map(Arc::new))
+    }
+
+    fn prepare(skill: Skill, report: &Report, type_report: &Report) -> Option<Self> {
         let context_calls = read_context_calls(&skill, report);
         let prompt = match &skill.prompt {
             Some(text) => Some(report.keep(Template::parse(text.clone()))?),
@@ -65,7 +72,7 @@ impl Prepared {
         };
 
         // What a capability gives is known only where the skill is used.
-        prepared.check_prompt(&|_| Type::invalid(), report);
+        prepared.check_prompt(&|_| Type::invalid(), type_report);
         prepared.briefing = Arc::new(prepared.write_briefing(report));
         prepared.briefing_digest = Digest::of(&json!(prepared.briefing));
         Some(prepared)

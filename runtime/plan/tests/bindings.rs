@@ -296,6 +296,37 @@ fn a_version_that_does_not_fit_refuses_a_fork_and_lets_a_run_resume() {
 }
 
 #[test]
+fn a_run_resumes_with_a_prompt_that_the_checker_would_now_refuse() {
+    let definition = json!({
+        "id": "summarize",
+        "instructions": "Summarize.",
+        "prompt": "{{ input.text + 1 }}",
+        "input_schema": {"type": "object", "properties": {"text": {"type": "string"}}},
+        "output_schema": {"type": "object"},
+    });
+    let digest = Digest::of(&definition);
+    let skill = Skill::restore("1.0.0".parse().unwrap(), digest, &definition).unwrap();
+    assert!(Prepared::new(skill.clone(), &Report::default()).is_none());
+
+    let workflows = StoredWorkflows {
+        name: "flow".to_owned(),
+        source: json!({"steps": {"summary": {"skill": "summarize", "with": {}}}}),
+        children: Vec::new(),
+    };
+    let graph = Graph::from_stored(&workflows, &files()).unwrap();
+    let pinned = PinnedSkills::from_stored([StoredSkill {
+        reference: "summarize".to_owned(),
+        skill,
+        arm: Arm::Stable,
+        rollout: None,
+    }]);
+
+    let resumed = graph.bind_for_resume(&Bindings::new(&settings("small"), &pinned));
+
+    assert!(resumed.unwrap().unbound.is_empty());
+}
+
+#[test]
 fn a_run_resumes_without_its_model_and_capability_and_says_what_is_unbound() {
     let (graph, pinned) = store_and_load(&first_plan(&FIRST));
     let settings = Settings::default();

@@ -402,6 +402,8 @@ fn a_request_fails_unless_the_rollout_is_in_the_expected_state() {
     post("rollback", json!({"expect": "paused"})).expect_status(200);
     post("promote", json!({"expect": "paused", "force": true})).refuses(409, "is `rolled_back`");
     post("promote", json!({})).refuses(409, "has been rolled back");
+    // An HTTP client is told of the field, and not of the command line's flag.
+    post("promote", json!({})).refuses(409, "only with `force`");
     server
         .post("/api/rollouts", json!({"skill": "echo@1.1.0"}))
         .refuses(409, "has been rolled back");

@@ -237,6 +237,7 @@ impl Project {
         // These settings of the person who runs the tests would change the results.
         for variable in [
             "GITHUB_ACTIONS",
+            "RUST_LOG",
             "OTEL_EXPORTER_OTLP_ENDPOINT",
             "XDG_CACHE_HOME",
             "ATSKILLS_CACHE",
