@@ -10,7 +10,9 @@ const SEPARATORS: [char; 3] = ['/', '[', '#'];
 
 /// The address of a piece of work: the run itself (empty), a step (`draft`), an item (`draft[3]`),
 /// a round (`draft#2`), or a step of a child workflow (`review[3]/draft`).
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Path(Arc<str>);
 
 impl Path {

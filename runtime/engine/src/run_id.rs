@@ -22,7 +22,7 @@ impl RunId {
     /// Generates an identifier for a run that starts at `now`.
     #[expect(
         clippy::disallowed_methods,
-        reason = "the driver names a run before the machine starts"
+        reason = "a run is named before the machine starts"
     )]
     pub fn new(now: Timestamp) -> Self {
         let random = fastrand::u64(..1 << RANDOM_BITS);

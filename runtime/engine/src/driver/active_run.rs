@@ -39,7 +39,7 @@ pub struct ActiveRun {
 
 /// What a driver waits on between two commits.
 #[derive(Default)]
-struct Waits {
+struct WakeSources {
     /// Dropping the set abandons whatever is still under way.
     effects: JoinSet<Signal>,
     /// The subscription to the run's inbox. A run that never waits is spared it.
@@ -86,7 +86,7 @@ impl ActiveRun {
 
     async fn drive(&mut self, shadows: &mut Vec<Shadow>) -> Result<Status, StoreError> {
         let mut trace = self.start_trace();
-        let mut waits = Waits::default();
+        let mut sources = WakeSources::default();
 
         loop {
             self.report_events(&mut trace);
@@ -96,9 +96,9 @@ impl ActiveRun {
             if self.committed.inbox.is_empty() && status != Status::Running {
                 return Ok(status);
             }
-            self.spawn_effects(&mut waits.effects, &mut trace);
+            self.spawn_effects(&mut sources.effects, &mut trace);
 
-            if let Next::Stop = self.wait(&mut waits).await? {
+            if let Next::Stop = self.wait(&mut sources).await? {
                 self.stop().await?;
                 return Ok(Status::Interrupted);
             }
@@ -139,13 +139,15 @@ impl ActiveRun {
     }
 
     /// Waits until an effect has ended, a message has arrived, or the run is to stop.
-    async fn wait(&mut self, waits: &mut Waits) -> Result<Next, StoreError> {
+    async fn wait(&mut self, sources: &mut WakeSources) -> Result<Next, StoreError> {
         while self.committed.inbox.is_empty() {
             let mut grace = None;
             if self.driver.stop.is_requested() {
                 self.machine.wind_down();
                 let now = Timestamp::now();
-                let give_up_at = *waits.give_up_at.get_or_insert(now.after(GRACE_FOR_WRITES));
+                let give_up_at = *sources
+                    .give_up_at
+                    .get_or_insert(now.after(GRACE_FOR_WRITES));
                 if !self.machine.is_writing() || give_up_at <= now {
                     return Ok(Next::Stop);
                 }
@@ -154,11 +156,11 @@ impl ActiveRun {
 
             if let Some(first) = self
                 .driver
-                .next_result(self.lease.run(), waits, grace)
+                .next_result(self.lease.run(), sources, grace)
                 .await
             {
                 self.refresh_policy();
-                self.apply_results(first, &mut waits.effects)?;
+                self.apply_results(first, &mut sources.effects)?;
                 return Ok(Next::Commit);
             }
 
@@ -220,11 +222,11 @@ impl Driver {
         let observer = Arc::clone(&self.observer);
         let store = Arc::clone(&self.store);
         async move {
-            let setting = EffectContext {
+            let context = EffectContext {
                 observer: &observer,
                 cache: Some(&*store),
             };
-            executor.perform(effect, traceparent, setting).await
+            executor.perform(effect, traceparent, context).await
         }
     }
 
@@ -233,11 +235,11 @@ impl Driver {
     async fn next_result(
         &self,
         run: &RunId,
-        waits: &mut Waits,
+        sources: &mut WakeSources,
         grace: Option<Duration>,
     ) -> Option<Result<Signal, JoinError>> {
         let subscribe = || self.store.subscribe(Topic::Inbox(run.clone()));
-        let messages = waits.messages.get_or_insert_with(subscribe);
+        let messages = sources.messages.get_or_insert_with(subscribe);
         let stop = async {
             match grace {
                 Some(grace) => tokio::time::sleep(grace).await,
@@ -246,7 +248,7 @@ impl Driver {
         };
         tokio::select! {
             biased;
-            Some(result) = waits.effects.join_next() => Some(result),
+            Some(result) = sources.effects.join_next() => Some(result),
             () = stop => None,
             () = messages.changed() => None,
         }

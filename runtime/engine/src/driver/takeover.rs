@@ -17,7 +17,8 @@ use crate::{
 /// driver's memory, or make a commit that the store refuses.
 const MAX_FRUITLESS_TAKEOVERS: u32 = 5;
 
-/// A run's second driver is usually the worker that starts it, or whoever gives its first approval.
+/// A takeover from this epoch on gets a commit of its own, so that a crash loop is counted. A run's
+/// second driver is usually the worker that starts it, or whoever gives its first approval.
 const FIRST_SUSPECT_EPOCH: u32 = 3;
 
 /// What a stored run is resumed with.

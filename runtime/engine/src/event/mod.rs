@@ -25,7 +25,7 @@ use crate::gateway::{Reply, Tool};
 use crate::serialization::is_default;
 use crate::{Failure, Path, RunId, Status, Timestamp};
 
-/// One entry of a run's log: a fact, with when and where it happened.
+/// A fact, with when and where it happened.
 #[derive(Clone, Debug)]
 pub struct Event {
     /// When the machine recorded the fact.

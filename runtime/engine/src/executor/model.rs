@@ -140,19 +140,19 @@ impl ModelCall<'_> {
 
 impl Model {
     /// Creates a model with limits of its own.
-    pub fn new(gateway: Arc<dyn Gateway>, config: ModelParams) -> Self {
+    pub fn new(gateway: Arc<dyn Gateway>, params: ModelParams) -> Self {
         let limits = Limits {
-            slots: Semaphore::new(config.concurrency),
+            slots: Semaphore::new(params.concurrency),
             next_start: AsyncMutex::new(Instant::now()),
             cooldown: Mutex::default(),
         };
         let pricing = Pricing {
-            configured: config.price,
+            configured: params.price,
             list: None,
         };
         Self {
             gateway,
-            params: config,
+            params,
             pricing,
             limits: Arc::new(limits),
         }

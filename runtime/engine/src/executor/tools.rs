@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use stipule_contracts::schema::inline_root_ref;
 use stipule_plan::policy::Contract;
-use tokio::time::timeout;
 
+use super::guard::{Guarded, PANIC_HINT, guard};
 use super::{DEFAULT_CALL_TIMEOUT, Executor};
 use crate::capability::{CallError, Description};
 use crate::gateway::Tool;
@@ -40,9 +40,12 @@ impl Executor {
             return Ok(Description::default());
         };
 
-        match timeout(DEFAULT_CALL_TIMEOUT, binding.adapter.describe()).await {
-            Ok(description) => description,
-            Err(_) => Err(CallError::TimedOut(DEFAULT_CALL_TIMEOUT)),
+        match guard(DEFAULT_CALL_TIMEOUT, binding.adapter.describe()).await {
+            Guarded::Finished(description) => description,
+            Guarded::Panicked => Err(CallError::NotApplied(format!(
+                "its adapter panicked: {PANIC_HINT}"
+            ))),
+            Guarded::TimedOut => Err(CallError::TimedOut(DEFAULT_CALL_TIMEOUT)),
         }
     }
 }

@@ -23,7 +23,7 @@ pub struct GatewayError {
 pub enum ErrorClass {
     /// The configuration is wrong. No fallback is tried, because somebody has to notice.
     Misconfigured,
-    /// The provider will not take this particular request.
+    /// The provider will not take this particular request. No fallback is tried.
     Rejected,
     /// Waiting will not help, as with an empty account, but another model may.
     Exhausted,

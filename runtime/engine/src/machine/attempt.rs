@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use stipule_plan::Action;
-use stipule_plan::policy::Grant;
 
-use super::call::CallProgress;
 use super::cursor::StepCursor;
-use super::scheduler::WorkItem;
-use super::{Effect, Machine, guidance};
-use crate::event::{CallPurpose, Fact, StepKind};
+use super::walk::WorkItem;
+use super::{Effect, Machine};
+use crate::event::{Fact, StepKind};
 use crate::state::Activity;
 use crate::{Failure, FailureKind, Path, Timestamp};
 
@@ -23,19 +21,24 @@ impl Machine {
         if let Some(at) = self.next_attempt_at(&cursor.path)
             && at > self.now
         {
-            self.sleep_until(cursor, at);
+            self.back_off_until(cursor, at);
             return;
         }
 
+        let mut cursor = cursor.clone();
+        cursor.deadline = self.new_deadline(&cursor);
+        self.queue.push_front(WorkItem::Proceed(cursor));
+    }
+
+    /// Returns when work that starts now runs out of time, by its own `timeout` or its caller's.
+    pub(super) fn new_deadline(&self, cursor: &StepCursor) -> Option<Timestamp> {
         let timeout = cursor.step().options.timeout;
         let own_deadline = timeout.map(|timeout| self.now.after(timeout));
 
-        let mut cursor = cursor.clone();
-        cursor.deadline = match (own_deadline, cursor.caller_deadline()) {
+        match (own_deadline, self.caller_deadline(cursor)) {
             (Some(own), Some(of_caller)) => Some(own.min(of_caller)),
             (own, of_caller) => own.or(of_caller),
-        };
-        self.queue.push_front(WorkItem::Proceed(cursor));
+        }
     }
 
     /// Does whatever the state says comes next, so it can be called at any point of an attempt. An
@@ -68,22 +71,6 @@ impl Machine {
                 Ok(())
             }
         }
-    }
-
-    fn run_call_step(&mut self, cursor: &StepCursor, grant: &Grant) -> Result<(), Failure> {
-        let args = self.ensure_attempt(cursor, StepKind::Call)?.clone();
-        if self.state.attempt_calls(&cursor.path).is_empty() {
-            self.propose_call(cursor, grant, args, CallPurpose::Step)?;
-        }
-
-        match self.advance_call(cursor, Some(grant))? {
-            CallProgress::Pending => {}
-            CallProgress::Succeeded(result) => {
-                self.succeed(cursor.clone(), guidance::step_output(grant, result));
-            }
-            CallProgress::Failed(failure) => return Err(failure),
-        }
-        Ok(())
     }
 
     /// Evaluates the step's `with`, its value, or its approval's text.
@@ -148,7 +135,7 @@ impl Machine {
         }
 
         let retry_at = self.now.after(retry.delay);
-        match cursor.caller_deadline() {
+        match self.caller_deadline(cursor) {
             Some(deadline) if deadline <= retry_at => None,
             _ => Some(retry_at),
         }
@@ -159,7 +146,7 @@ impl Machine {
     }
 
     /// Pauses before a retry or a resend. Unlike a wait, this keeps the run's driver.
-    pub(super) fn sleep_until(&mut self, cursor: &StepCursor, at: Timestamp) {
+    pub(super) fn back_off_until(&mut self, cursor: &StepCursor, at: Timestamp) {
         let path = cursor.path.clone();
         self.request_effect(cursor, Effect::Wake { path, at });
     }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use stipule_plan::Budget;
 
 use super::cursor::StepCursor;
-use super::scheduler::WorkItem;
+use super::walk::WorkItem;
 use super::{Allowance, Machine};
 use crate::{Failure, FailureKind, Path, Usage};
 

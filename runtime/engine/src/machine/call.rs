@@ -5,8 +5,8 @@ use stipule_plan::policy::{Approval, Grant, Port};
 
 use super::cursor::StepCursor;
 use super::policy::{Denial, Permit};
-use super::{Effect, Machine, approval};
-use crate::event::{Answer, CallEnding, Fact, HumanRequest, HumanResponse};
+use super::{Effect, Machine, approval, guidance};
+use crate::event::{Answer, CallEnding, CallPurpose, Fact, HumanRequest, HumanResponse, StepKind};
 use crate::state::CallStage;
 use crate::{CallOutcome, CallRecord, Failure, FailureKind, Path, WaitKind};
 
@@ -21,6 +21,27 @@ pub(super) enum CallProgress {
 }
 
 impl Machine {
+    /// Runs a `call` step, which makes exactly one call.
+    pub(super) fn run_call_step(
+        &mut self,
+        cursor: &StepCursor,
+        grant: &Grant,
+    ) -> Result<(), Failure> {
+        let args = self.ensure_attempt(cursor, StepKind::Call)?.clone();
+        if self.state.attempt_calls(&cursor.path).is_empty() {
+            self.propose_call(cursor, grant, args, CallPurpose::Step)?;
+        }
+
+        match self.advance_call(cursor, Some(grant))? {
+            CallProgress::Pending => {}
+            CallProgress::Succeeded(result) => {
+                self.succeed(cursor.clone(), guidance::step_output(grant, result));
+            }
+            CallProgress::Failed(failure) => return Err(failure),
+        }
+        Ok(())
+    }
+
     /// Takes the attempt's latest call as far as it can go now. A call to an unknown tool has no
     /// grant, and has ended already.
     ///
@@ -137,7 +158,7 @@ impl Machine {
             return Ok(());
         }
         if let Some(reason) = self.reason_to_hold(cursor, grant, call) {
-            self.hold_in_doubt(cursor, grant, call, &reason);
+            self.hold_possible_duplicate(cursor, grant, call, &reason);
             return Ok(());
         }
         if !is_resend && !needs_approval {

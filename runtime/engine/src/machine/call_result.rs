@@ -7,7 +7,7 @@ use stipule_plan::policy::Grant;
 
 use super::Machine;
 use super::cursor::StepCursor;
-use super::scheduler::WorkItem;
+use super::walk::WorkItem;
 use crate::capability::CallError;
 use crate::event::CallEnding;
 use crate::{CallOutcome, CallRecord, Failure, FailureKind};
@@ -80,7 +80,7 @@ impl Machine {
             Some(retry) => retry.delay,
             None => FIRST_RESEND_DELAY * 2_u32.pow(call.send_count.saturating_sub(1)),
         };
-        self.sleep_until(cursor, self.now.after(delay));
+        self.back_off_until(cursor, self.now.after(delay));
     }
 
     fn find_grant<'c>(&self, cursor: &'c StepCursor, capability: &str) -> Option<&'c Grant> {

@@ -120,11 +120,6 @@ impl StepCursor {
         self.step().options.repeat.is_some() && matches!(self.level(), Level::Step | Level::Item(_))
     }
 
-    /// Returns the deadline of the step that runs this workflow.
-    pub(super) fn caller_deadline(&self) -> Option<Timestamp> {
-        self.frame.caller.as_ref()?.deadline
-    }
-
     /// Returns the names of this step's workflow and of those that run it.
     pub(super) fn workflow_names(&self) -> Vec<String> {
         self.call_stack()

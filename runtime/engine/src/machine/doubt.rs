@@ -33,7 +33,7 @@ impl Machine {
 
     /// Asks a person about a write instead of sending it, because an earlier one may have been
     /// applied.
-    pub(super) fn hold_in_doubt(
+    pub(super) fn hold_possible_duplicate(
         &mut self,
         cursor: &StepCursor,
         grant: &Grant,
@@ -157,7 +157,7 @@ impl Machine {
     ///
     /// An agent's command has tools of its own, so a turn that a crash has cut short is like a
     /// write in doubt.
-    pub(super) fn clear_interrupted_agent(
+    pub(super) fn may_ask_after_interruption(
         &mut self,
         cursor: &StepCursor,
         skill: &SkillCall,

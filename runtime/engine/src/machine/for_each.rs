@@ -8,7 +8,7 @@ use stipule_source::json;
 
 use super::Machine;
 use super::cursor::StepCursor;
-use super::scheduler::WorkItem;
+use super::walk::WorkItem;
 use crate::event::Fact;
 use crate::{Failure, FailureKind, Path};
 

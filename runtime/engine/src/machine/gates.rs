@@ -1,5 +1,8 @@
 //! Finds the approvals that bear on a later step: those that were not given, which hold the step
 //! back, and those that came before its write, whose approvers may resolve a doubt about it.
+//!
+//! A *gate* is an upstream approval that the run can go on without. It is *shut* if the approval
+//! was not given.
 
 use std::collections::HashSet;
 
@@ -18,7 +21,7 @@ pub(super) struct EarlierApproval {
 
 /// Returns the path of the approval that was not given, for the first of `gates` that is shut.
 /// `workflow` is the path at which `plan` runs.
-pub(super) fn refused(
+pub(super) fn first_missing_approval(
     state: &RunState,
     plan: &Plan,
     workflow: &Path,
@@ -62,7 +65,9 @@ pub(crate) fn refused_inside(state: &RunState, step: &Step, path: &Path) -> Opti
         if step.options.repeat.is_some() {
             child_path = last_round(state, &child_path);
         }
-        if let Some(approval) = refused(state, child, &child_path, &child.unreported_gates) {
+        if let Some(approval) =
+            first_missing_approval(state, child, &child_path, &child.unreported_gates)
+        {
             return Some(approval);
         }
     }

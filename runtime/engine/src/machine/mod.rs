@@ -21,7 +21,7 @@
 //! workflow. A [`Path`] names each node of this tree in the log, and a [`StepCursor`] points to it
 //! in the plan.
 //!
-//! The machine walks the tree with a queue of [work items](scheduler::WorkItem). It *enters* a
+//! The machine walks the tree with a queue of [work items](walk::WorkItem). It *enters* a
 //! node, *proceeds* with the node's attempt until that needs an effect or a wait, and in the end
 //! *settles* the node, which lets its parent go on. Every function on the way reads from the state
 //! what is to be done next. So starting a run and resuming one are the same walk: work that the log
@@ -32,7 +32,7 @@
 //! Each file adds the methods for one job to [`Machine`].
 //!
 //! - **The interface** is in this file, with the signals and effects in `protocol`.
-//! - **The walk** is in `scheduler`, and positions in the plan are in `cursor`.
+//! - **The walk** is in `walk`, and positions in the plan are in `cursor`.
 //! - **The levels of the tree** are `workflow`, `for_each`, `repeat` and `attempt`.
 //! - **A skill** is chosen in `route` and `rollout`, and `skill` runs its loop. `turn` asks the
 //!   model, with the help of `guidance` and `budget`, and `reply` validates what it says.
@@ -60,10 +60,10 @@ mod repeat;
 mod reply;
 mod rollout;
 mod route;
-mod scheduler;
 mod skill;
 mod turn;
 mod wait;
+mod walk;
 mod workflow;
 
 use std::collections::VecDeque;
@@ -79,7 +79,7 @@ use self::cursor::StepCursor;
 use self::for_each::LoopProgress;
 pub use self::protocol::{Allowance, Effect, Signal, ToolOffer, Transition, Turn, TurnResult};
 use self::rollout::Rollouts;
-use self::scheduler::WorkItem;
+use self::walk::WorkItem;
 use self::workflow::WorkflowProgress;
 use crate::capability::CallError;
 use crate::event::{Event, Fact, RunHeader};
@@ -157,6 +157,9 @@ impl Machine {
     }
 
     /// Records a new run, and starts its first steps.
+    ///
+    /// This and [`resume`](Self::resume) are for simulations. A driver takes the two steps apart, to
+    /// set the policy between them.
     pub fn start(
         plan: Arc<Plan>,
         header: RunHeader,
@@ -359,7 +362,7 @@ impl Machine {
     }
 }
 
-// The two ways in which the machine affects anything.
+// Recording facts and requesting effects.
 impl Machine {
     /// Applies a fact to the state, and adds it to the next commit.
     fn record(&mut self, path: &Path, fact: Fact) {

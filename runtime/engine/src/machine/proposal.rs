@@ -9,7 +9,7 @@ use stipule_plan::policy::{Contract, Grant};
 use stipule_source::json;
 
 use super::cursor::StepCursor;
-use super::scheduler::WorkItem;
+use super::walk::WorkItem;
 use super::{Effect, Machine};
 use crate::capability::CallError;
 use crate::event::{CallEnding, CallProposal, CallPurpose, Fact};

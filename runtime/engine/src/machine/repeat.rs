@@ -4,7 +4,7 @@ use stipule_plan::expression::With;
 
 use super::Machine;
 use super::cursor::StepCursor;
-use super::scheduler::WorkItem;
+use super::walk::WorkItem;
 use crate::{Failure, FailureKind};
 
 impl Machine {

@@ -7,7 +7,7 @@ use stipule_plan::SkillCall;
 use stipule_source::json;
 
 use super::cursor::StepCursor;
-use super::scheduler::WorkItem;
+use super::walk::WorkItem;
 use super::{Machine, TurnResult};
 use crate::event::Fact;
 use crate::gateway::{Finish, Reply};

@@ -12,7 +12,7 @@ use stipule_source::json;
 
 use super::Machine;
 use super::cursor::StepCursor;
-use super::scheduler::WorkItem;
+use super::walk::WorkItem;
 use crate::event::{AssignmentKey, Fact};
 use crate::record::SkillUsed;
 use crate::rehearsal::{Script, Shadow};

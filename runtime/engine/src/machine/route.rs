@@ -7,7 +7,7 @@ use stipule_plan::{Route, SkillCall};
 
 use super::Machine;
 use super::cursor::{Level, StepCursor};
-use super::scheduler::WorkItem;
+use super::walk::WorkItem;
 use crate::{Failure, FailureKind};
 
 impl Machine {

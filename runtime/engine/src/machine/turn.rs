@@ -24,7 +24,7 @@ impl Machine {
         cursor: &StepCursor,
         skill: &SkillCall,
     ) -> Result<(), Failure> {
-        if !self.clear_interrupted_agent(cursor, skill)? {
+        if !self.may_ask_after_interruption(cursor, skill)? {
             return Ok(());
         }
         self.check_turn_limit(cursor, skill)?;

@@ -18,7 +18,7 @@ mod tests;
 use serde_json::Value;
 
 use super::cursor::StepCursor;
-use super::scheduler::WorkItem;
+use super::walk::WorkItem;
 use super::{Effect, Machine};
 use crate::event::{ExternalEvent, Fact, HumanRequest, HumanResponse};
 use crate::state::Awaited;
@@ -102,6 +102,7 @@ impl Machine {
     /// next driver.
     pub(super) fn resume_suspended(&mut self, path: &Path) {
         if let Some(cursor) = self.suspended.remove(path) {
+            self.renew_caller_deadlines(&cursor);
             self.queue.push_back(WorkItem::Enter(cursor));
         }
     }

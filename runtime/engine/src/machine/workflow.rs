@@ -6,11 +6,11 @@ use serde_json::Value;
 use stipule_plan::Plan;
 
 use super::cursor::{Frame, StepCursor};
-use super::scheduler::WorkItem;
+use super::walk::WorkItem;
 use super::{Machine, gates};
 use crate::event::Fact;
 use crate::state::Task;
-use crate::{Failure, FailureKind, Path};
+use crate::{Failure, FailureKind, Path, Timestamp};
 
 /// How far one use of a workflow has come.
 pub(super) struct WorkflowProgress {
@@ -20,6 +20,8 @@ pub(super) struct WorkflowProgress {
     /// How many steps have been entered, and have not settled.
     running: usize,
     failure: Option<Failure>,
+    /// When the step that runs this workflow runs out of time.
+    deadline: Option<Timestamp>,
 }
 
 impl WorkflowProgress {
@@ -67,6 +69,7 @@ impl Machine {
             unmet_needs: steps.values().map(|step| step.needs.len()).collect(),
             running: 0,
             failure: self.recorded_failure(&frame),
+            deadline: frame.caller.as_ref().and_then(|caller| caller.deadline),
         };
         for (step_index, step) in steps.values().enumerate() {
             if step.needs.is_empty() {
@@ -78,6 +81,23 @@ impl Machine {
             self.finish_workflow(progress);
         } else {
             self.workflows.insert(path, progress);
+        }
+    }
+
+    /// Returns the deadline of the step that runs the workflow which `cursor` is in.
+    pub(super) fn caller_deadline(&self, cursor: &StepCursor) -> Option<Timestamp> {
+        self.workflows.get(&cursor.frame.path)?.deadline
+    }
+
+    /// Starts the `timeout` of each child workflow around `cursor` anew, as resuming the run would.
+    /// A wait then has the same outcome whether or not other steps have kept the run's driver.
+    pub(super) fn renew_caller_deadlines(&mut self, cursor: &StepCursor) {
+        let callers: Vec<_> = cursor.call_stack().skip(1).collect();
+        for caller in callers.into_iter().rev() {
+            let deadline = self.new_deadline(caller);
+            if let Some(progress) = self.workflows.get_mut(&caller.path) {
+                progress.deadline = deadline;
+            }
         }
     }
 
@@ -128,7 +148,9 @@ impl Machine {
         }
 
         let frame = &cursor.frame;
-        if let Some(approval) = gates::refused(&self.state, &frame.plan, &frame.path, &step.gates) {
+        if let Some(approval) =
+            gates::first_missing_approval(&self.state, &frame.plan, &frame.path, &step.gates)
+        {
             return Ok(Some(Fact::HeldBack(approval)));
         }
         if let Some(when) = &step.options.when

@@ -29,7 +29,8 @@ pub(crate) struct Activity {
     pub calls: Vec<CallRecord>,
     /// How many of the calls had been made when the model last gave a final answer.
     pub calls_before_answer: usize,
-    /// The same, but a reply that the provider withdrew counts as an answer too.
+    /// How many of the calls had been made when the model last gave a final answer, or a reply
+    /// that the provider withdrew.
     pub calls_before_repair: usize,
     /// The results of the skill's context calls, by the names of its context entries.
     pub context: Map<String, Value>,

@@ -11,7 +11,7 @@ pub(crate) mod size;
 mod task;
 mod waits;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 use stipule_plan::built_in::LANGUAGE_SKILLS;
@@ -61,6 +61,8 @@ pub struct RunState {
     pub(crate) mailbox: Mailbox,
     /// The work that has started. The run itself is at the root.
     tasks: foldhash::HashMap<Path, Task>,
+    /// The work that has had a fatal failure, in order, so that a retry need not look at all tasks.
+    failed_paths: BTreeSet<Path>,
     /// Whether the facts that are being folded were recorded by stipule 0.1.0.
     is_first_release: bool,
 }
@@ -178,6 +180,7 @@ impl RunState {
 
         Self {
             language: header.language.clone(),
+            failed_paths: BTreeSet::new(),
             is_first_release: header.is_of_first_release(),
             size: size::of_value(&header.input),
             header,
@@ -253,6 +256,9 @@ impl RunState {
 
         if let Some(task) = self.tasks.get_mut(path) {
             task.apply(fact);
+            if task.fatal_failure().is_some() {
+                self.failed_paths.insert(path.clone());
+            }
         }
         self.apply_to_waits(path, fact);
         self.apply_to_run(path, fact);
@@ -394,17 +400,32 @@ impl RunState {
             Some(_) => Status::Failed,
             None => Status::Succeeded,
         };
+        if failure.is_some() {
+            self.failed_paths.insert(path.clone());
+        }
         let task = self.tasks.entry(path.clone()).or_default();
         task.finish(status, outputs.into(), failure);
     }
 
-    /// Gives a new attempt to the failed work at `scope` and below it.
+    /// Gives a new attempt to the failed work at `root` and below it.
     ///
     /// A tolerated failure stands, since later steps have already seen its null output.
-    fn reopen_failed_work(&mut self, scope: &Path) {
-        for (path, task) in &mut self.tasks {
-            let is_in_scope = scope.is_root() || path.is_within(scope.as_str());
-            if task.fatal_failure().is_some() && is_in_scope {
+    fn reopen_failed_work(&mut self, root: &Path) {
+        let mut below_root = Vec::new();
+        for path in self.failed_paths.range(root..) {
+            if !path.as_str().starts_with(root.as_str()) {
+                break;
+            }
+            if root.is_root() || path.is_within(root.as_str()) {
+                below_root.push(path.clone());
+            }
+        }
+
+        for path in below_root {
+            self.failed_paths.remove(&path);
+            if let Some(task) = self.tasks.get_mut(&path)
+                && task.fatal_failure().is_some()
+            {
                 task.reopen();
             }
         }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
@@ -93,8 +92,9 @@ impl OpenWait {
 /// The open waits of a run, indexed so that no question about them takes a walk over all.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Waits {
-    /// The waits in the order in which they were opened.
-    by_path: IndexMap<Path, OpenWait>,
+    by_path: HashMap<Path, OpenWait>,
+    /// The paths of the waits, in the order in which they were opened.
+    by_sequence: BTreeMap<u32, Path>,
     /// The deadline and the sequence number of each wait that has a deadline.
     deadlines: BTreeSet<(Timestamp, u32)>,
     /// The waits for each subject, by their sequence numbers.
@@ -114,7 +114,9 @@ impl Waits {
 
     /// Returns the open waits, oldest first.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Path, &OpenWait)> {
-        self.by_path.iter()
+        self.by_sequence
+            .values()
+            .filter_map(|path| self.by_path.get_key_value(path))
     }
 
     /// Returns the path of the oldest wait for a subject that has not timed out by `now`.
@@ -185,13 +187,15 @@ impl Waits {
             deadline,
             sequence,
         };
+        self.by_sequence.insert(sequence, path.clone());
         self.by_path.insert(path.clone(), wait);
     }
 
     pub(super) fn close(&mut self, path: &Path) {
-        let Some(wait) = self.by_path.shift_remove(path) else {
+        let Some(wait) = self.by_path.remove(path) else {
             return;
         };
+        self.by_sequence.remove(&wait.sequence);
 
         if let Some(deadline) = wait.deadline {
             self.deadlines.remove(&(deadline, wait.sequence));
@@ -209,6 +213,7 @@ impl Waits {
 
     pub(super) fn close_all(&mut self) {
         self.by_path.clear();
+        self.by_sequence.clear();
         self.deadlines.clear();
         self.by_subject.clear();
         self.open_human_requests = 0;

@@ -54,8 +54,8 @@ pub struct Release {
     pub published_at: Timestamp,
     /// The user who published it.
     pub published_by: String,
-    /// Whether references resolve to it. At most one version in a line is. The store has it as it
-    /// was at publication.
+    /// Whether references resolve to it. Among compatible versions, at most one is stable. The
+    /// store returns the value from the time of publication.
     #[serde(rename = "stable")]
     pub is_stable: bool,
 }

@@ -147,14 +147,14 @@ impl Entry {
     ///
     /// A store ignores them when an `interrupted` entry is appended, because a driver that gives
     /// up after a failed commit does not know what the log says.
-    pub fn clock(&self) -> Clock {
+    pub fn clock(&self) -> WakeColumns {
         if self.is_asking {
-            return Clock {
+            return WakeColumns {
                 wake_at: Some(self.wake_at.unwrap_or(Timestamp::NEVER)),
                 asks_nobody: false,
             };
         }
-        Clock {
+        WakeColumns {
             wake_at: self.wake_at,
             asks_nobody: self.wake_at.is_some(),
         }
@@ -166,7 +166,7 @@ impl Entry {
 /// Released versions have only `wake_at`, and set it exactly while a person is asked. The second
 /// column marks the exception, so their rows are right as they are, also while they go on writing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Clock {
+pub struct WakeColumns {
     /// The time at which the run must be woken. It is [never](Timestamp::NEVER) for a run that
     /// asks a person and has no deadline.
     pub wake_at: Option<Timestamp>,

@@ -7,8 +7,8 @@ use stipule_contracts::Digest;
 
 use super::{Data, DriverId, MemoryStore};
 use crate::store::{
-    Admitted, Clock, Entry, InboxMessage, Lease, MAX_COMMIT_BYTES, NewRun, PinKind, Query, Request,
-    RunLog, RunScope, StoreError, Summary,
+    Admitted, Entry, InboxMessage, Lease, MAX_COMMIT_BYTES, NewRun, PinKind, Query, Request,
+    RunLog, RunScope, StoreError, Summary, WakeColumns,
 };
 use crate::{RunId, Status, Timestamp};
 
@@ -21,7 +21,7 @@ pub(super) struct RunRow {
     driver: Option<DriverId>,
     /// The time at which a driver last released the run.
     pub(super) left_at: Option<Timestamp>,
-    clock: Clock,
+    clock: WakeColumns,
     pub(super) entries: Vec<String>,
     pub(super) inbox: Vec<InboxMessage>,
     pub(super) blobs: Vec<Digest>,
@@ -172,7 +172,7 @@ impl Data {
         self.check_blobs(&entry.blobs)
     }
 
-    fn insert_run(&mut self, run: NewRun, clock: Clock, driver: DriverId) {
+    fn insert_run(&mut self, run: NewRun, clock: WakeColumns, driver: DriverId) {
         self.store_pins(&run.pins);
         if let Some(key) = &run.key {
             self.runs_by_key.insert(key.clone(), run.id.clone());
@@ -252,12 +252,12 @@ impl RunRow {
 
     fn matches(&self, query: &Query) -> bool {
         let run = &self.header;
-        let is_among = match &query.scope {
+        let is_in_scope = match &query.scope {
             RunScope::Originals => run.shadow_of.is_none(),
             RunScope::All => true,
             RunScope::ShadowsOf(original) => run.shadow_of.as_ref() == Some(original),
         };
-        if !is_among || !self.matches_status(query) {
+        if !is_in_scope || !self.matches_status(query) {
             return false;
         }
 
