@@ -9,15 +9,17 @@
 //! ```
 //!
 //! This page lists all that the library exports. The `stipule-*` crates behind it are internal, and
-//! change without notice.
+//! change without notice. A few fields have types of those crates: you can read such a field, but
+//! should not name its type.
 #![warn(missing_docs)]
 
 mod library;
 
 pub use async_trait::async_trait;
+pub use stipule_contracts::SkillRef;
 pub use stipule_engine::{Capability, Gateway};
 pub use stipule_service::{Accepted, RunOptions, Score, StoredScores, Verdict, WorkerOptions};
-pub use stipule_source::Diagnostic;
+pub use stipule_source::{Diagnostic, Severity};
 pub use stipule_workspace::{CheckReport, Error, ErrorKind, Result, VersionChoice};
 
 pub use self::library::project::Project;
@@ -26,19 +28,20 @@ pub use self::library::runner::{Runner, TypedRun};
 /// The types that describe runs, and those that a program's own adapters take and return.
 pub mod engine {
     pub use stipule_engine::{
-        Failure, FailureKind, Path, RunId, Status, Timestamp, Usage, Wait, WaitKind,
+        Failure, FailureKind, HeldCall, Path, RunId, Status, Timestamp, Usage, Wait, WaitKind,
     };
 
     /// What a [`Capability`](crate::Capability) takes and returns.
     pub mod capability {
-        pub use stipule_engine::capability::{CallError, Capability, Envelope};
+        pub use stipule_engine::capability::{CallError, Capability, Description, Envelope};
     }
 
     /// What a [`Gateway`](crate::Gateway) takes and returns.
     pub mod gateway {
+        pub use stipule_contracts::Schema;
         pub use stipule_engine::gateway::{
-            Attachment, DeltaSink, Finish, Gateway, GatewayError, Message, Reply, Request, Role,
-            Tokens, Tool, ToolCall, TurnContext,
+            Attachment, DeltaSink, ErrorClass, Finish, Gateway, GatewayError, Message, NativeTurn,
+            Reply, Request, Role, Tokens, Tool, ToolCall, TurnContext,
         };
     }
 
@@ -49,7 +52,11 @@ pub mod engine {
 
     /// What is recorded of a run.
     pub mod record {
-        pub use stipule_engine::record::{Decision, Run, StepResult};
+        pub use stipule_engine::record::{
+            Decision, ModelUsed, Run, SkillUsed, StepResult, TurnTaken,
+        };
+        pub use stipule_engine::{CallOutcome, CallRecord};
+        pub use stipule_plan::Arm;
     }
 }
 

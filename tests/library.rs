@@ -7,9 +7,10 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use indoc::indoc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stipule::engine::capability::{CallError, Envelope};
+use stipule::engine::capability::{CallError, Description, Envelope};
 use stipule::engine::event::Answer;
 use stipule::engine::gateway::{GatewayError, Reply, Request};
 use stipule::engine::{FailureKind, RunId, Status};
@@ -62,6 +63,10 @@ struct Panicking;
 impl Capability for Panicking {
     async fn call(&self, _: &Value, _: Envelope<'_>) -> Result<Value, CallError> {
         panic!("a bug in the adapter")
+    }
+
+    async fn describe(&self) -> Result<Description, CallError> {
+        panic!("a bug in the description")
     }
 }
 
@@ -364,6 +369,47 @@ async fn a_capability_that_panics_fails_its_own_step() {
     let failure = run.error.unwrap();
     assert_eq!(failure.kind, FailureKind::Capability);
     assert!(failure.message.contains("panicked"), "{}", failure.message);
+}
+
+#[tokio::test]
+async fn a_capability_that_panics_when_it_is_offered_as_a_tool_takes_the_blame() {
+    let example = Example::new();
+    let workflow = "steps:\n  ask: {prompt: Hello, capabilities: [tickets.read]}\n";
+    fs::write(example.folder.path().join("workflows/ask.yaml"), workflow).unwrap();
+    let config = indoc! {"
+        models:
+          default: {provider: registered}
+        capabilities:
+          tickets.read: {risk: read_only, registered: true}
+        policy:
+          - allow: tickets.read
+    "};
+    fs::write(example.config_path(), config).unwrap();
+    let project = example.project().with_capability("tickets.read", Panicking);
+
+    let runner = project.runner("ask", RunOptions::default()).await.unwrap();
+    let run = runner.run(json!({}), None).await.unwrap();
+
+    let failure = run.error.unwrap();
+    assert_eq!(failure.kind, FailureKind::Capability, "{}", failure.message);
+    assert!(failure.message.contains("panicked"), "{}", failure.message);
+}
+
+#[tokio::test]
+async fn users_do_not_share_idempotency_keys() {
+    let example = Example::new();
+    let as_alice = triage(&example.project().acting_for("alice")).await;
+    let as_bob = triage(&example.project().acting_for("bob")).await;
+    let input = json!({"id": "T-1"});
+
+    let first = as_alice.run(input.clone(), Some("key")).await.unwrap();
+    let again = as_alice.run(input.clone(), Some("key")).await.unwrap();
+    let other = as_bob.run(input.clone(), Some("key")).await.unwrap();
+    let started = as_bob.start(input, Some("key"), "alice").await.unwrap();
+
+    assert_eq!(again.id, first.id);
+    assert_ne!(other.id, first.id);
+    assert_eq!(started.finish().await.unwrap().id, first.id);
 }
 
 #[tokio::test]

@@ -53,7 +53,8 @@ impl Project {
     }
 
     /// Acts for a user that the program has identified. Policy, `approvers` and the records see
-    /// this name in place of the operating system's user.
+    /// this name in place of the operating system's user, and each user has their own idempotency
+    /// keys. A server identifies its callers by their tokens instead.
     pub fn acting_for(mut self, user: impl Into<String>) -> Self {
         self.caller = Caller::named(user);
         self

@@ -3,17 +3,20 @@
 use std::time::Duration;
 
 use stipule_engine::store::{Subscription, Topic};
+use tokio::time::{Instant, sleep_until};
 
 use crate::backend::Backend;
 
-/// How often a process looks for a SQLite store that no run has made yet.
-const MISSING_STORE_INTERVAL: Duration = Duration::from_millis(500);
+/// How soon the store is tried again if no run has made it yet, or if reading it has failed.
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A subscription to one topic of the store. It makes no store, and waits for one if need be.
 pub struct Changes {
     backend: Backend,
     topic: Topic,
     subscription: Option<Subscription>,
+    /// When to wake without a change. It is kept here so that a cancelled wait does not put it off.
+    retry_at: Option<Instant>,
 }
 
 impl Changes {
@@ -23,25 +26,52 @@ impl Changes {
             backend: backend.clone(),
             topic,
             subscription: None,
+            retry_at: None,
         };
         changes.try_to_subscribe().await;
         changes
     }
 
-    /// Returns once something may have changed since the last call.
+    /// Returns once something may have changed since the last call. While there is no store to
+    /// subscribe to, it returns twice a second. It is safe to cancel.
     pub async fn changed(&mut self) {
-        if let Some(subscription) = &mut self.subscription {
-            return subscription.changed().await;
+        let retry = sleep_until_if_set(self.retry_at);
+        match &mut self.subscription {
+            Some(subscription) => {
+                tokio::select! {
+                    () = subscription.changed() => {}
+                    () = retry => {}
+                }
+                self.retry_at = None;
+            }
+            None => {
+                retry.await;
+                self.try_to_subscribe().await;
+            }
         }
+    }
 
-        // A store that appears, or that cannot be opened, counts as a change.
-        tokio::time::sleep(MISSING_STORE_INTERVAL).await;
-        self.try_to_subscribe().await;
+    /// Makes the next wait end soon, with or without a change. A caller whose read has failed
+    /// needs this, because the store reports each change only once.
+    pub(crate) fn retry_soon(&mut self) {
+        self.retry_at = Some(Instant::now() + RETRY_INTERVAL);
     }
 
     async fn try_to_subscribe(&mut self) {
-        if let Ok(Some(store)) = self.backend.existing_store().await {
-            self.subscription = Some(store.subscribe(self.topic.clone()));
+        match self.backend.existing_store().await {
+            Ok(Some(store)) => {
+                self.subscription = Some(store.subscribe(self.topic.clone()));
+                self.retry_at = None;
+            }
+            Ok(None) | Err(_) => self.retry_soon(),
         }
+    }
+}
+
+/// Sleeps until the deadline, or for ever if there is none.
+pub(crate) async fn sleep_until_if_set(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => std::future::pending().await,
     }
 }

@@ -3,8 +3,8 @@
 use stipule_plan::Outline;
 use stipule_prompts::message::ReferenceAccess;
 use stipule_workspace::{
-    CheckReport, CheckedWorkflow, Checker, Notifier, Remarks, Result, VersionChoice, Workspace,
-    check_project,
+    CheckReport, CheckedWorkflow, Notifier, ProjectChecker, Remarks, Result, VersionChoice,
+    Workspace, check_project,
 };
 
 use crate::backend::Backend;
@@ -59,7 +59,7 @@ impl Planner {
         &self,
         workflow: &str,
         options: &RunOptions,
-        reach: ReferenceAccess,
+        access: ReferenceAccess,
         finish: impl FnOnce(&Workspace, CheckedWorkflow) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let registry = load_registry(&self.backend, &options.versions.forced).await?;
@@ -68,12 +68,12 @@ impl Planner {
 
         let plan = move |workspace: Workspace| {
             let workspace = workspace.with_model(options.model.as_deref())?;
-            let checker = Checker {
+            let checker = ProjectChecker {
                 workspace: &workspace,
                 registry: &registry,
                 choice: &options.versions,
             };
-            finish(&workspace, checker.plan(&workflow, reach)?)
+            finish(&workspace, checker.plan(&workflow, access)?)
         };
         self.loader.run(plan).await
     }

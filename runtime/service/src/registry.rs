@@ -9,15 +9,19 @@ use stipule_engine::rollout::{RolloutRouting, RolloutState};
 use stipule_engine::store::{Release, StoreError};
 use stipule_plan::{Arm, Plan, Prepared};
 use stipule_source::Report;
-use stipule_workspace::{PublishedSkill, Registry, Result};
+use stipule_workspace::{PublishedSkill, RegistrySnapshot, Result};
 
 use crate::backend::Backend;
+use crate::blocking::blocking;
 
 /// Loads the registry. It fetches the definition of each version that a workflow can get, and of
 /// each that one of the `requested` references admits.
-pub(crate) async fn load_registry(backend: &Backend, requested: &[SkillRef]) -> Result<Registry> {
+pub(crate) async fn load_registry(
+    backend: &Backend,
+    requested: &[SkillRef],
+) -> Result<RegistrySnapshot> {
     let Some(store) = backend.existing_store().await? else {
-        return Ok(Registry::default());
+        return Ok(RegistrySnapshot::default());
     };
 
     // The routings are read first, so that every version that they name is among the releases.
@@ -30,7 +34,7 @@ pub(crate) async fn load_registry(backend: &Backend, requested: &[SkillRef]) -> 
         }
         published.push(PublishedSkill::new(release, definition));
     }
-    Ok(Registry::new(published, routings))
+    Ok(RegistrySnapshot::new(published, routings))
 }
 
 /// Loads one published version.
@@ -43,14 +47,21 @@ pub(crate) async fn load_published_skill(backend: &Backend, release: &Release) -
 /// Loads every version that is rolled back, the latest rollback first.
 pub(crate) async fn load_rolled_back_skills(
     backend: &Backend,
-    registry: &Registry,
+    registry: &RegistrySnapshot,
 ) -> Result<Vec<Arc<Prepared>>> {
     let mut skills = Vec::new();
     for release in registry.rolled_back_releases() {
-        let skill = load_published_skill(backend, release).await?;
-        skills.extend(Prepared::new(skill, &Report::default()));
+        skills.push(load_published_skill(backend, release).await?);
     }
-    Ok(skills)
+
+    blocking(move || {
+        let mut prepared = Vec::new();
+        for skill in skills {
+            prepared.extend(Prepared::new(skill, &Report::default()));
+        }
+        Ok(prepared)
+    })
+    .await
 }
 
 /// Returns the versions in a stored run's plan that have been rolled back since it started.

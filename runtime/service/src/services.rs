@@ -28,12 +28,12 @@ use crate::rollouts::commands::Rollouts;
 use crate::rollouts::status::RolloutReports;
 use crate::runs::control::Runs;
 use crate::runs::drivers::Drivers;
+use crate::runs::follower::RunFollower;
 use crate::runs::forks::Forks;
 use crate::runs::recovery::DueRuns;
 use crate::runs::runner::{Runner, RunnerFactory};
 use crate::runs::scheduler::local::{LocalScheduler, PlanCache};
 use crate::runs::scheduler::temporal::TemporalScheduler;
-use crate::runs::watcher::RunWatcher;
 use crate::skills::lookup::Skills;
 use crate::skills::publish::Publisher;
 
@@ -188,9 +188,9 @@ impl Services {
             dispatcher: Arc::clone(dispatcher),
             drivers: self.drivers.clone(),
             loader: self.loader.clone(),
-            watcher: Arc::new(RunWatcher {
+            follower: Arc::new(RunFollower {
                 expects_workers: true,
-                ..self.watcher()
+                ..self.follower()
             }),
         };
         Ok(Runs {
@@ -325,7 +325,7 @@ impl Services {
             adapters: self.adapters.clone(),
             drivers: self.drivers.clone(),
             restorer: self.restorer(),
-            watcher: Arc::new(self.watcher()),
+            follower: Arc::new(self.follower()),
             plan_cache: self.plan_cache.clone(),
         };
         Runs {
@@ -348,8 +348,8 @@ impl Services {
         }
     }
 
-    fn watcher(&self) -> RunWatcher {
-        RunWatcher {
+    fn follower(&self) -> RunFollower {
+        RunFollower {
             history: self.history(),
             notifier: self.notifier().clone(),
             stop: self.stop().clone(),

@@ -12,10 +12,10 @@ use stipule_source::FileTimes;
 use stipule_workspace::{Error, ErrorKind, Result, Workspace};
 
 use crate::blocking::blocking;
+use crate::runs::claim_backoff::ClaimBackoff;
 use crate::runs::control::Runs;
+use crate::runs::follower::has_driver;
 use crate::runs::recovery::DueRuns;
-use crate::runs::retry::ClaimBackoff;
-use crate::runs::watcher::has_driver;
 use crate::services::Services;
 
 /// How often `stipule.yaml` is looked at.
@@ -143,7 +143,14 @@ impl Worker {
         while !self.services.stop().is_requested() {
             // The inbox is read first, since a driver claims a run before it empties the inbox.
             let has_messages = !store.inbox(id).await?.is_empty();
-            let summary = history.summary(id).await?;
+            let Some(summary) = store.summary(id).await? else {
+                // The workers of its own project will find it.
+                self.services.notifier().warn(&format!(
+                    "run {id} is not in this store; if it is another project's, give each its \
+                     own `task_queue`"
+                ));
+                return Ok(None);
+            };
             if summary.status.has_ended() && !has_messages {
                 return Ok(None);
             }
@@ -156,7 +163,7 @@ impl Worker {
 
             // Its driver is alive, or has not been silent for long enough to count as dead.
             if has_driver(&summary) {
-                runs.scheduler.watcher().next_change(&mut changes).await;
+                runs.scheduler.follower().next_change(&mut changes).await;
                 continue;
             }
             let Some(accepted) = runs.pick_up(id).await? else {
@@ -187,14 +194,6 @@ impl RunWorker for Worker {
 
         let notifier = self.services.notifier();
         match error.kind() {
-            // The workers of its own project will find it.
-            ErrorKind::NotFound => {
-                notifier.warn(&format!(
-                    "run {run} is not in this store; if it is another project's, give each its \
-                     own `task_queue`"
-                ));
-                None
-            }
             ErrorKind::Interrupted => {
                 let cause = std::error::Error::source(&error).unwrap_or(&error);
                 notifier.warn(&format!("run {run} is let go: {cause}"));

@@ -9,7 +9,7 @@ use stipule_prompts::message::ReferenceAccess;
 use stipule_source::{Code, Diagnostic, Report, Span};
 
 use crate::instructions::turn::{Turn, TurnComposer};
-use crate::skills::registry::Registry;
+use crate::skills::registry::RegistrySnapshot;
 use crate::skills::resolver::{SkillResolver, VersionChoice};
 use crate::workspace::Workspace;
 
@@ -32,7 +32,7 @@ enum Prompts<'a> {
 
 impl<'a> Compiler<'a> {
     /// Makes a compiler that takes the usual versions, and composes no prompts.
-    pub(crate) fn new(workspace: &'a Workspace, registry: &'a Registry) -> Self {
+    pub(crate) fn new(workspace: &'a Workspace, registry: &'a RegistrySnapshot) -> Self {
         Self {
             workspace,
             resolver: SkillResolver::new(workspace.catalog(), registry),
@@ -43,7 +43,7 @@ impl<'a> Compiler<'a> {
     /// Makes a compiler for a workflow whose only step takes `turn`.
     pub(crate) fn for_chat(
         workspace: &'a Workspace,
-        registry: &'a Registry,
+        registry: &'a RegistrySnapshot,
         turn: &'a Turn,
     ) -> Self {
         Self {
@@ -64,9 +64,9 @@ impl<'a> Compiler<'a> {
         self
     }
 
-    /// Composes the turns of `prompt` steps. `reach` says whether that may use the network.
-    pub(crate) fn with_prompts(mut self, reach: ReferenceAccess) -> Self {
-        let composer = TurnComposer::new(self.workspace, self.workspace.catalog(), reach);
+    /// Composes the turns of `prompt` steps. `access` says whether that may use the network.
+    pub(crate) fn with_prompts(mut self, access: ReferenceAccess) -> Self {
+        let composer = TurnComposer::new(self.workspace, self.workspace.catalog(), access);
         self.prompts = Prompts::Composed(Box::new(composer));
         self
     }

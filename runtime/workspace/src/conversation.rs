@@ -11,7 +11,7 @@ use crate::compiler::Compiler;
 use crate::error::{Error, Result};
 use crate::instructions::compose::user_catalog_with_warnings;
 use crate::instructions::turn::{Turn, TurnComposer};
-use crate::skills::registry::Registry;
+use crate::skills::registry::RegistrySnapshot;
 use crate::workspace::Workspace;
 
 /// What has been said in a chat so far.
@@ -73,7 +73,7 @@ impl Conversation {
 }
 
 fn compile(workspace: &Workspace, turn: &Turn) -> Result<Arc<Plan>> {
-    let registry = Registry::default();
+    let registry = RegistrySnapshot::default();
     let compiler = Compiler::for_chat(workspace, &registry, turn);
     let report = Report::default();
     if let Some(plan) =

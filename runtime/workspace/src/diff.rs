@@ -17,7 +17,7 @@ use crate::project_dir::ProjectDir;
 use crate::skills::catalog::Catalog;
 use crate::skills::git::Checkout;
 use crate::skills::reference::any_version;
-use crate::skills::registry::Registry;
+use crate::skills::registry::RegistrySnapshot;
 use crate::workspace::Workspace;
 
 /// What has changed between the old and the new versions of some skills.
@@ -69,7 +69,7 @@ impl Diff {
     /// Compares two versions of a skill.
     pub fn between(
         workspace: &Workspace,
-        registry: &Registry,
+        registry: &RegistrySnapshot,
         old: Arc<Prepared>,
         new: Arc<Prepared>,
     ) -> Self {
@@ -90,7 +90,7 @@ impl Diff {
     /// Compares every skill on disk with what it was at a git commit.
     pub fn since_commit(
         workspace: &Workspace,
-        registry: &Registry,
+        registry: &RegistrySnapshot,
         revision: &str,
     ) -> Result<Self> {
         let checkout = Checkout::new(workspace.dir(), revision)?;
@@ -135,7 +135,7 @@ impl Diff {
     fn add_broken_workflows(
         &mut self,
         workspace: &Workspace,
-        registry: &Registry,
+        registry: &RegistrySnapshot,
         old: &[Arc<Prepared>],
         new: &[Arc<Prepared>],
     ) {

@@ -1,11 +1,11 @@
 //! A project's files: its settings, skills and workflows, and the plans that they compile to.
 //!
 //! Everything here is synchronous, opens no store and prints nothing. What the store knows about
-//! published skills comes in as a [`Registry`]. The usual path is:
+//! published skills comes in as a [`RegistrySnapshot`]. The usual path is:
 //!
 //! 1. [`ProjectDir::find`] locates the project.
 //! 2. [`Workspace::load`] reads its settings.
-//! 3. [`Checker::plan`] compiles a workflow to a plan.
+//! 3. [`ProjectChecker::plan`] compiles a workflow to a plan.
 //! 4. [`Adapters::executor`] makes the gateways and capability adapters that the plan needs.
 #![warn(missing_docs)]
 
@@ -31,7 +31,9 @@ mod workspace;
 
 pub use self::adapters::{AdapterInventory, Adapters};
 pub use self::cases::{add_case, load_cases};
-pub use self::check::checker::{CheckReport, CheckedWorkflow, Checker, Remarks, check_project};
+pub use self::check::checker::{
+    CheckReport, CheckedWorkflow, ProjectChecker, Remarks, check_project,
+};
 pub use self::check::impact::{WorkflowImpact, impact_of_registry};
 pub use self::check::rollbacks::{RollbackCheck, StrandedWorkflow};
 pub use self::config::{BackendConfig, Right, TemporalConfig, TlsConfig, TokenConfig};
@@ -51,7 +53,7 @@ pub use self::skills::listing::{
     FoundSkill, ListedSkill, SkillFilter, SkillList, SkillScope, SkillsOnDisk,
 };
 pub use self::skills::reference::{any_version, exact_version, parse_reference, spell_reference};
-pub use self::skills::registry::{EditedCopies, PublishedSkill, Registry};
+pub use self::skills::registry::{EditedCopies, PublishedSkill, RegistrySnapshot};
 pub use self::skills::resolver::VersionChoice;
 pub use self::workflows::WorkflowFiles;
 pub use self::workspace::Workspace;

@@ -7,7 +7,7 @@ use stipule_plan::{Arm, Bindings, Graph, PinnedSkills, Plan, Resolved};
 
 use crate::compiler::Compiler;
 use crate::error::{Error, Result};
-use crate::skills::registry::Registry;
+use crate::skills::registry::RegistrySnapshot;
 use crate::skills::resolver::VersionChoice;
 use crate::workspace::Workspace;
 
@@ -36,7 +36,11 @@ impl PinnedGraph {
     }
 
     /// Binds each reference that got a stable version to what is stable now, with its rollout.
-    pub fn bind_to_stable(&self, workspace: &Workspace, registry: &Registry) -> Result<Arc<Plan>> {
+    pub fn bind_to_stable(
+        &self,
+        workspace: &Workspace,
+        registry: &RegistrySnapshot,
+    ) -> Result<Arc<Plan>> {
         let compiler = Compiler::new(workspace, registry);
         let was_stable = |_: &SkillRef, pinned: Option<&Resolved>| {
             pinned.is_some_and(|pinned| pinned.arm == Arm::Stable)
@@ -49,7 +53,7 @@ impl PinnedGraph {
     pub fn bind_to_choice(
         &self,
         workspace: &Workspace,
-        registry: &Registry,
+        registry: &RegistrySnapshot,
         choice: &VersionChoice,
     ) -> Result<Arc<Plan>> {
         let compiler = Compiler::new(workspace, registry).with_choice(choice);

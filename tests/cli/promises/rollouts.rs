@@ -493,3 +493,32 @@ fn a_run_that_has_only_the_rolled_back_version_says_how_to_continue() {
 
     assert_eq!(project.model.count("BAD"), 1);
 }
+
+#[test]
+fn a_batch_follows_a_rollback_although_the_settings_have_been_broken_since_it_began() {
+    let project = project_with_bad_version("1.1.0");
+    project.cli("rollout promote echo@1.1.0").exits(0);
+    project
+        .model
+        .answer(|request| echo(request).set_delay(Duration::from_millis(20)));
+    project.write("batch.jsonl", numbered_inputs("line", 5000));
+
+    let _batch = project.start_until("run flow --batch batch.jsonl --concurrency 1", "BAD");
+    project.write("stipule.yaml", "models: [");
+    project.cli("rollout rollback echo").exits(0);
+
+    eventually(|| project.model.count("GOOD") > 0);
+}
+
+#[test]
+fn a_server_that_starts_before_there_is_a_store_notices_the_first_published_version() {
+    let project = Project::with_workflow(&workflow_using("echo"));
+    let server = ApiServer::new(&project, "");
+
+    project.cli("skills publish echo").exits(0);
+
+    eventually(|| {
+        server.run("flow", "hi");
+        project.last_decisions()[0]["arm"] == "stable"
+    });
+}

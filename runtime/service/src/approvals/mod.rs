@@ -37,7 +37,7 @@ impl Approvals {
             return Err(Error::failed(describe_obstacle(run, &obstacle)));
         }
 
-        if accepted.goes_on_for_caller() {
+        if accepted.should_await_finish() {
             accepted.finish().await
         } else {
             accepted.run().await

@@ -14,8 +14,8 @@ use stipule_engine::store::StoreError;
 use stipule_evals::{Case, Comparison, EvalReport, Suite, Trial, capture_case, judge};
 use stipule_plan::{Placement, Prepared};
 use stipule_workspace::{
-    Error, Registry, Result, Workspace, add_case, exact_version, load_cases, load_skill_at_commit,
-    with_report,
+    Error, RegistrySnapshot, Result, Workspace, add_case, exact_version, load_cases,
+    load_skill_at_commit, with_report,
 };
 
 use super::harness::{CONCURRENCY, EvalHarness, HarnessFactory, TryCounter};
@@ -141,7 +141,7 @@ impl Evals {
     async fn find_baseline(
         &self,
         workspace: &Workspace,
-        registry: &Registry,
+        registry: &RegistrySnapshot,
         id: &SkillId,
         against: &str,
     ) -> Result<Arc<Prepared>> {
@@ -178,7 +178,8 @@ impl Evals {
                 && !judges.contains_key(rubric)
             {
                 let skill = judge::skill(rubric).map_err(StoreError::from)?;
-                let skill = with_report(|report| Prepared::new(skill, report))?;
+                let skill =
+                    blocking(move || with_report(|report| Prepared::new(skill, report))).await?;
                 judges.insert(
                     rubric.clone(),
                     self.harness(workspace, &skill, Some(model)).await?,

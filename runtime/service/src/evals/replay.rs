@@ -179,7 +179,7 @@ impl Replays {
         blocking(move || {
             let mut harness =
                 factory.build(&workspace, workspace.settings(), &skill, &placement)?;
-            require_confined_models(&harness)?;
+            reject_models_with_own_tools(&harness)?;
 
             // The capabilities are never called, but an MCP server says what arguments its tool
             // takes.
@@ -192,7 +192,7 @@ impl Replays {
     }
 }
 
-fn require_confined_models(harness: &EvalHarness) -> Result<()> {
+fn reject_models_with_own_tools(harness: &EvalHarness) -> Result<()> {
     for step in harness.plan.steps.values() {
         if !step.action.skills().iter().all(|call| call.is_confined()) {
             let message =

@@ -1,6 +1,7 @@
 //! Looking at stored runs and their decisions.
 //!
-//! Nothing here fails for a mistake in a workflow, a skill or `stipule.yaml`.
+//! Nothing here fails for a mistake in a workflow, a skill or `stipule.yaml`, unless the mistake
+//! makes it uncertain which store the project uses.
 
 pub(crate) mod approvers;
 pub(crate) mod condition;

@@ -10,8 +10,8 @@ use stipule_evals::EvalReport;
 use stipule_plan::Arm;
 use stipule_source::Diagnostic;
 use stipule_workspace::{
-    Error, ErrorKind, Registry, Remedy, Result, WorkflowImpact, exact_version, impact_of_registry,
-    spell_reference,
+    Error, ErrorKind, RegistrySnapshot, Remedy, Result, WorkflowImpact, exact_version,
+    impact_of_registry, spell_reference,
 };
 
 use super::preconditions::{Preconditions, UNSTORED, is_new};
@@ -183,7 +183,7 @@ impl Rollouts {
     async fn promote(
         &self,
         reference: &SkillRef,
-        registry: &Registry,
+        registry: &RegistrySnapshot,
         conditions: Conditions,
         reason: String,
         caller: &Caller,
@@ -230,7 +230,7 @@ impl Rollouts {
     async fn errors_in_workflows(
         &self,
         routing: &RolloutRouting,
-        registry: &Registry,
+        registry: &RegistrySnapshot,
         stages: &[Stage],
     ) -> Result<Vec<Diagnostic>> {
         let candidate = exact_version(&routing.skill, routing.candidate());
@@ -315,7 +315,7 @@ impl CandidateUsage {
 }
 
 /// Returns the routing that a new rollout of `candidate` would have.
-fn new_routing(candidate: &SkillRef, registry: &Registry) -> Result<RolloutRouting> {
+fn new_routing(candidate: &SkillRef, registry: &RegistrySnapshot) -> Result<RolloutRouting> {
     let id = &candidate.id;
     if candidate.range.is_none() {
         return Err(Error::invalid_input(format!("`{id}` names no version"))
@@ -350,7 +350,7 @@ fn new_routing(candidate: &SkillRef, registry: &Registry) -> Result<RolloutRouti
 }
 
 /// Returns the rollout that a promotion of `reference` applies to, which may be a new one.
-fn routing_to_promote(reference: &SkillRef, registry: &Registry) -> Result<RolloutRouting> {
+fn routing_to_promote(reference: &SkillRef, registry: &RegistrySnapshot) -> Result<RolloutRouting> {
     let id = &reference.id;
     match registry.latest_routing(id) {
         Some(latest) if reference.admits(latest.candidate()) => {

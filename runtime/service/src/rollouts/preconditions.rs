@@ -2,7 +2,7 @@
 
 use stipule_contracts::{SkillId, Version};
 use stipule_engine::rollout::{Conditions, Rollout, RolloutRouting, rollback_of};
-use stipule_workspace::{Error, Registry, Remedy, Result};
+use stipule_workspace::{Error, RegistrySnapshot, Remedy, Result};
 
 /// What must be true of a skill's rollouts for a change to them to go ahead.
 ///
@@ -31,7 +31,7 @@ impl Preconditions {
     pub(super) fn for_traffic(
         routing: &RolloutRouting,
         conditions: Conditions,
-        registry: &Registry,
+        registry: &RegistrySnapshot,
     ) -> Self {
         let skill = &routing.skill;
         let candidate = routing.candidate();
@@ -41,7 +41,7 @@ impl Preconditions {
         if is_new(routing)
             && let Some(published) = registry.get(skill, candidate)
         {
-            let versions = registry.versions_with_digest(skill, &published.release.digest);
+            let versions = registry.versions_sharing_rollback(skill, &published.release.digest);
             same_content.extend(versions.into_iter().cloned());
         }
 

@@ -4,7 +4,8 @@ use stipule_contracts::{SkillId, SkillRef};
 use stipule_engine::rollout::{AffectedWorkflow, RolloutRouting, RolloutState, RolloutStatus};
 use stipule_source::suggest;
 use stipule_workspace::{
-    Checker, Error, Notifier, Registry, Result, RollbackCheck, VersionChoice, Workspace,
+    Error, Notifier, ProjectChecker, RegistrySnapshot, Result, RollbackCheck, VersionChoice,
+    Workspace,
 };
 
 use crate::registry::{load_registry, load_rolled_back_skills};
@@ -90,7 +91,7 @@ impl RolloutReports {
 
         let find = move |workspace: Workspace| {
             let check = RollbackCheck {
-                checker: Checker {
+                checker: ProjectChecker {
                     workspace: &workspace,
                     registry: &registry,
                     choice: &VersionChoice::default(),
@@ -106,7 +107,7 @@ impl RolloutReports {
 /// Returns a skill's latest rollout. If `reference` has a version, that must be its candidate.
 pub(super) fn latest_routing<'r>(
     reference: &SkillRef,
-    registry: &'r Registry,
+    registry: &'r RegistrySnapshot,
 ) -> Result<&'r RolloutRouting> {
     let id = &reference.id;
     let routing = registry
@@ -122,7 +123,7 @@ pub(super) fn latest_routing<'r>(
     Ok(routing)
 }
 
-pub(super) fn no_rollout(id: &SkillId, registry: &Registry) -> Error {
+pub(super) fn no_rollout(id: &SkillId, registry: &RegistrySnapshot) -> Error {
     let help = match suggest::closest(id.as_str(), registry.ids()) {
         Some(meant) if meant != id => format!("did you mean `{meant}`?"),
         _ => format!("`stipule rollout start {id}@VERSION` starts one"),

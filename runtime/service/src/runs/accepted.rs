@@ -6,7 +6,7 @@ use stipule_engine::record::Run;
 use stipule_engine::{ActiveRun, RunId};
 use stipule_workspace::{Error, Result};
 
-use super::watcher::RunWatcher;
+use super::follower::RunFollower;
 
 /// A run that is stored, and so survives a crash.
 ///
@@ -23,7 +23,7 @@ enum Location {
     Here(Box<ActiveRun>),
     Elsewhere {
         run: RunId,
-        watcher: Arc<RunWatcher>,
+        follower: Arc<RunFollower>,
     },
 }
 
@@ -35,11 +35,11 @@ impl Accepted {
         }
     }
 
-    pub(crate) fn elsewhere(run: &RunId, watcher: &Arc<RunWatcher>) -> Self {
+    pub(crate) fn elsewhere(run: &RunId, follower: &Arc<RunFollower>) -> Self {
         Self {
             location: Location::Elsewhere {
                 run: run.clone(),
-                watcher: Arc::clone(watcher),
+                follower: Arc::clone(follower),
             },
             refusal: None,
         }
@@ -65,7 +65,7 @@ impl Accepted {
         }
         match &mut self.location {
             Location::Here(run) => Ok(run.run()),
-            Location::Elsewhere { run, watcher } => watcher.history.run(run).await,
+            Location::Elsewhere { run, follower } => follower.history.run(run).await,
         }
     }
 
@@ -73,8 +73,8 @@ impl Accepted {
     pub async fn finish(self) -> Result<Run> {
         let run = match self.location {
             Location::Here(run) => run.finish().await?,
-            Location::Elsewhere { run, watcher } => {
-                Box::pin(watcher.wait_until_at_rest(&run)).await?
+            Location::Elsewhere { run, follower } => {
+                Box::pin(follower.wait_until_at_rest(&run)).await?
             }
         };
         match self.refusal {
@@ -95,11 +95,11 @@ impl Accepted {
     }
 
     /// Returns whether the run goes on because of this caller, here or on a worker.
-    pub(crate) fn goes_on_for_caller(&self) -> bool {
+    pub(crate) fn should_await_finish(&self) -> bool {
         match &self.location {
             Location::Here(_) => true,
-            Location::Elsewhere { watcher, .. } => {
-                watcher.expects_workers && self.refusal.is_none()
+            Location::Elsewhere { follower, .. } => {
+                follower.expects_workers && self.refusal.is_none()
             }
         }
     }

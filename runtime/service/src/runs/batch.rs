@@ -33,7 +33,8 @@ pub struct BatchOptions {
     pub bad_lines: BadLines,
     /// How many runs go on at once.
     pub concurrency: usize,
-    /// With a key, a line's run is known by its content, and equal lines by their order.
+    /// Each line's key is made of this key, the line's content, and the number of equal lines
+    /// before it.
     pub idempotency_key: Option<String>,
     /// No run starts once those that have ended have cost this much.
     pub budget_usd: Option<f64>,

@@ -43,7 +43,7 @@ impl Runs {
         let driver = self.drivers.without_adapters().await?;
         driver.deliver(run, &request, Status::Interrupted).await?;
 
-        self.scheduler.forget(run).await;
+        self.scheduler.cancel_timer(run).await;
         self.history().run(run).await
     }
 
@@ -56,18 +56,18 @@ impl Runs {
 
     /// Returns once a run is no longer running, or once this process is stopped.
     pub async fn wait_while_running(&self, run: &RunId) -> Result<()> {
-        self.scheduler.watcher().wait_while_running(run).await
+        self.scheduler.follower().wait_while_running(run).await
     }
 
     /// Returns the run that `caller` has started under an idempotency key, if there is one.
     pub async fn find_by_key(&self, key: &str, caller: &Caller) -> Result<Option<Accepted>> {
         let query = Query {
-            key: Some(stored_key(key, &caller.user, &current_user())),
+            key: Some(stored_key(key, &caller.user)),
             limit: 1,
             ..Query::default()
         };
         let found = self.drivers.backend.store().await?.runs(query).await?;
-        Ok(found.first().map(|run| self.watch(&run.id)))
+        Ok(found.first().map(|run| self.follow(&run.id)))
     }
 
     /// Resumes a run, or returns nothing if it has a driver. The capabilities of `shared` are
@@ -80,7 +80,7 @@ impl Runs {
     ) -> Result<Option<Accepted>> {
         let (state, _) = self.drivers.backend.store().await?.history(run).await?;
         if !state.can_resume() {
-            return Ok(Some(self.watch(run)));
+            return Ok(Some(self.follow(run)));
         }
         if self.history().status(run).await? == Status::Running {
             return Ok(None);
@@ -91,12 +91,12 @@ impl Runs {
     }
 
     /// Returns the handle of a run that this process does not drive.
-    pub(crate) fn watch(&self, run: &RunId) -> Accepted {
-        Accepted::elsewhere(run, self.scheduler.watcher())
+    pub(crate) fn follow(&self, run: &RunId) -> Accepted {
+        Accepted::elsewhere(run, self.scheduler.follower())
     }
 
     pub(crate) fn history(&self) -> &History {
-        &self.scheduler.watcher().history
+        &self.scheduler.follower().history
     }
 
     /// Returns the error that says which run of the family keeps this one from being resumed.
@@ -121,10 +121,10 @@ impl Runs {
 
 /// Returns the form in which an idempotency key of `user` is stored.
 ///
-/// The key of anyone but the `owner` of the process includes their name, so that no caller can get
+/// The key of anyone but the user of the process includes their name, so that no caller can get
 /// another's run by guessing its key.
-pub(super) fn stored_key(key: &str, user: &str, owner: &str) -> Digest {
-    if user == owner {
+pub(super) fn stored_key(key: &str, user: &str) -> Digest {
+    if user == current_user() {
         Digest::of(&json!(["run", key]))
     } else {
         Digest::of(&json!(["run", key, user]))

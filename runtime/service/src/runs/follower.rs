@@ -1,4 +1,6 @@
 //! Waiting for a run that another process drives.
+//!
+//! A run is *at rest* once it has ended, waits, or has lost its driver.
 
 use std::time::Duration;
 
@@ -6,16 +8,16 @@ use stipule_engine::record::Run;
 use stipule_engine::store::Summary;
 use stipule_engine::{RunId, Status, Stop};
 use stipule_workspace::{Error, ErrorKind, Notifier, Result};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
-use crate::changes::Changes;
+use crate::changes::{Changes, sleep_until_if_set};
 use crate::history::runs::History;
 
 /// If there is a worker with room, it has taken a run within this time.
 const USUAL_HANDOVER: Duration = Duration::from_secs(5);
 
 /// Follows runs through the store.
-pub(crate) struct RunWatcher {
+pub(crate) struct RunFollower {
     pub history: History,
     pub notifier: Notifier,
     pub stop: Stop,
@@ -29,7 +31,7 @@ enum Observation {
     AtRest(Box<Run>),
 }
 
-impl RunWatcher {
+impl RunFollower {
     /// Returns a run once it ends, waits or has lost its driver, or once this process is stopped.
     ///
     /// It outlasts an outage of the store, as the run does. Giving up would invite a second run.
@@ -46,7 +48,10 @@ impl RunWatcher {
                 Ok(Observation::WaitingForWorker) => {
                     explain_at = explain_at.or(Some(Instant::now() + USUAL_HANDOVER));
                 }
-                Err(error) => self.tolerate_outage(run, error)?,
+                Err(error) => {
+                    self.tolerate_outage(run, error)?;
+                    changes.retry_soon();
+                }
             }
 
             tokio::select! {
@@ -113,11 +118,4 @@ impl RunWatcher {
 /// Returns whether a living process has claimed the run.
 pub(crate) fn has_driver(summary: &Summary) -> bool {
     summary.status == Status::Running && !summary.is_pending
-}
-
-async fn sleep_until_if_set(deadline: Option<Instant>) {
-    match deadline {
-        Some(deadline) => sleep_until(deadline).await,
-        None => std::future::pending().await,
-    }
 }

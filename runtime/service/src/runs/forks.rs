@@ -7,11 +7,11 @@ use stipule_engine::record::{Run, SkillUsed};
 use stipule_engine::{Ledger, RunId, RunTemplate, Status};
 use stipule_plan::{OnError, Plan};
 use stipule_source::json;
-use stipule_workspace::{Error, Registry, Remedy, Result, VersionChoice};
+use stipule_workspace::{Error, RegistrySnapshot, Remedy, Result, VersionChoice};
 
 use super::accepted::Accepted;
 use super::control::Runs;
-use super::family::link_old_forks;
+use super::legacy_forks::link_old_forks;
 use super::scheduler::BoundPlan;
 use crate::blocking::blocking;
 use crate::caller::Caller;
@@ -102,7 +102,7 @@ impl Forks {
 
         let choice = options.versions.clone();
         require_forced_skills_are_used(parent, &choice)?;
-        let mut registry = Registry::default();
+        let mut registry = RegistrySnapshot::default();
         if choice.working_copy || !choice.forced.is_empty() {
             registry = load_registry(&self.restorer.backend, &choice.forced).await?;
         }

@@ -1,18 +1,21 @@
 //! Starting runs, and carrying stored ones on.
 //!
-//! A [`Runner`](runner::Runner) starts runs of one workflow, and [`Runs`](control::Runs) resumes,
-//! cancels and forks stored ones. Both leave it to a [`Scheduler`](scheduler::Scheduler) whether
-//! this process or a Temporal worker drives a run.
+//! A [`Runner`](runner::Runner) starts runs of one workflow. [`Runs`](control::Runs) resumes and
+//! cancels stored runs, and [`Forks`](forks::Forks) forks them. All leave it to a
+//! [`Scheduler`](scheduler::Scheduler) whether this process or a Temporal worker drives a run.
+//!
+//! A run's *family* is the run that was started first, and all forks of it and of its forks. The
+//! other members are its *relatives*.
 
 pub(crate) mod accepted;
 pub(crate) mod batch;
+pub(crate) mod claim_backoff;
 pub(crate) mod control;
 pub(crate) mod drivers;
-mod family;
+pub(crate) mod follower;
 pub(crate) mod forks;
+mod legacy_forks;
 pub(crate) mod recovery;
 mod refresh;
-pub(crate) mod retry;
 pub(crate) mod runner;
 pub(crate) mod scheduler;
-pub(crate) mod watcher;

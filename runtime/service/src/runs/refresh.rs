@@ -9,13 +9,14 @@ use stipule_engine::RunTemplate;
 use stipule_engine::rollout::{RolloutRouting, RolloutState, rollback_of};
 use stipule_plan::policy::Principal;
 use stipule_plan::{Arm, Plan};
-use stipule_workspace::{CheckedWorkflow, Error, ErrorKind, PinnedGraph, Registry, Result};
+use stipule_workspace::{
+    CheckedWorkflow, Error, ErrorKind, PinnedGraph, RegistrySnapshot, Result, Workspace,
+};
 use tokio::sync::Mutex;
 
 use super::control::Runs;
 use super::drivers::RunAdapters;
 use crate::blocking::blocking;
-use crate::loader::WorkspaceLoader;
 use crate::planner::RunOptions;
 use crate::registry::load_registry;
 
@@ -37,7 +38,8 @@ pub(super) struct CurrentPlan {
 /// Holds a runner's plan, and binds it again whenever a rollout of one of its skills changes.
 pub(super) struct PlanRefresher {
     runs: Runs,
-    loader: WorkspaceLoader,
+    /// The settings that the workflow was checked with. Later edits to the file do not reach it.
+    workspace: Workspace,
     principal: Principal,
     options: RunOptions,
     current: Mutex<CurrentPlan>,
@@ -46,7 +48,7 @@ pub(super) struct PlanRefresher {
 impl PlanRefresher {
     pub(super) fn new(
         runs: Runs,
-        loader: WorkspaceLoader,
+        workspace: &Workspace,
         checked: &CheckedWorkflow,
         adapters: RunAdapters,
         principal: Principal,
@@ -62,7 +64,7 @@ impl PlanRefresher {
         };
         Self {
             runs,
-            loader,
+            workspace: workspace.rescan(),
             principal,
             options,
             current: Mutex::new(current),
@@ -122,8 +124,7 @@ impl PlanRefresher {
             "a rollout has changed, so the plan is bound again"
         );
 
-        let model = self.options.model.clone();
-        let workspace = self.loader.load().await?.with_model(model.as_deref())?;
+        let workspace = self.workspace.rescan();
         let registry = load_registry(&self.runs.drivers.backend, &[]).await?;
         let bind = {
             let pinned = PinnedGraph::of(&old_plan);
@@ -144,7 +145,7 @@ impl PlanRefresher {
         let template = Arc::new(RunTemplate::new(
             Arc::clone(&plan),
             self.principal.clone(),
-            model,
+            self.options.model.clone(),
         ));
         current.adapters =
             blocking(move || scheduler.adapters(&workspace, &plan, Some(&old_adapters))).await?;
@@ -152,7 +153,7 @@ impl PlanRefresher {
         Ok(())
     }
 
-    /// The workflow has not changed, so if it now has mistakes, a new rollback is their cause.
+    /// The workflow and the settings have not changed, so a new rollback is the cause of any mistake.
     async fn blame_rollback(
         &self,
         error: Error,
@@ -178,7 +179,7 @@ impl PlanRefresher {
         &self,
         old: &Plan,
         new: &Plan,
-        registry: &'r Registry,
+        registry: &'r RegistrySnapshot,
     ) -> Option<&'r RolloutRouting> {
         let was_published = |reference: &SkillRef| {
             let resolved = old.uses.skills.get(reference);

@@ -10,9 +10,9 @@ use stipule_plan::{ModelProfile, Plan};
 use stipule_workspace::{CheckedWorkflow, Error, Remarks, Remedy, Result, Workspace};
 
 use super::accepted::Accepted;
+use super::claim_backoff::ClaimBackoff;
 use super::control::{Runs, stored_key};
 use super::refresh::PlanRefresher;
-use super::retry::ClaimBackoff;
 use super::scheduler::StartOutcome;
 use crate::caller::Caller;
 use crate::loader::WorkspaceLoader;
@@ -49,7 +49,7 @@ impl RunnerFactory {
             .adapters(workspace, &checked.plan, None)?;
         let refresher = PlanRefresher::new(
             self.runs.clone(),
-            self.loader.clone(),
+            workspace,
             &checked,
             adapters,
             self.owner.principal(self.options.principal.clone()),
@@ -88,7 +88,7 @@ impl Runner {
     /// An idempotency key that was used before returns that run, which is resumed if need be.
     pub async fn run(&self, input: Value, idempotency_key: Option<&str>) -> Result<Run> {
         self.validate(&input)?;
-        let key = idempotency_key.map(|key| stored_key(key, &self.owner.user, &self.owner.user));
+        let key = idempotency_key.map(|key| stored_key(key, &self.owner.user));
         self.run_validated(input, key).await
     }
 
@@ -102,10 +102,10 @@ impl Runner {
         caller: &Caller,
     ) -> Result<Accepted> {
         self.validate(&input)?;
-        let key = idempotency_key.map(|key| stored_key(key, &caller.user, &self.owner.user));
+        let key = idempotency_key.map(|key| stored_key(key, &caller.user));
         match self.store_run(input, key, caller).await? {
             StartOutcome::Started(accepted) => Ok(accepted),
-            StartOutcome::KeyTaken(run) => Ok(self.runs.watch(&run)),
+            StartOutcome::KeyTaken(run) => Ok(self.runs.follow(&run)),
         }
     }
 
@@ -148,7 +148,8 @@ impl Runner {
         }
     }
 
-    /// Looks at the rollouts now. Fails if the workflow needs a version that has been rolled back.
+    /// Looks at the rollouts now. The error's kind is `Failed` if the workflow needs a version that
+    /// has been rolled back.
     pub(crate) async fn refresh(&mut self) -> Result<()> {
         self.refresher.invalidate();
         self.refresher.current().await?;

@@ -10,8 +10,8 @@ use stipule_contracts::{Digest, SkillRef, Version};
 use stipule_engine::store::Release;
 use stipule_plan::Prepared;
 use stipule_workspace::{
-    Diff, ErrorKind, FoundSkill, Registry, Result, SkillFilter, SkillList, SkillsOnDisk, Workspace,
-    load_skill_at_path, with_report,
+    Diff, ErrorKind, FoundSkill, RegistrySnapshot, Result, SkillFilter, SkillList, SkillsOnDisk,
+    Workspace, load_skill_at_path, with_report,
 };
 
 use crate::backend::Backend;
@@ -103,7 +103,7 @@ impl Skills {
     pub(crate) async fn find(
         &self,
         workspace: Result<Workspace>,
-        registry: &Registry,
+        registry: &RegistrySnapshot,
         reference: &SkillRef,
     ) -> Result<FoundSkill> {
         let on_disk = match workspace {
@@ -126,8 +126,9 @@ impl Skills {
         }
 
         let skill = load_published_skill(&self.backend, release).await?;
+        let prepared = blocking(move || with_report(|report| Prepared::new(skill, report))).await?;
         Ok(FoundSkill {
-            prepared: with_report(|report| Prepared::new(skill, report))?,
+            prepared,
             owner: release.owner.clone(),
             path: None,
         })
@@ -137,7 +138,7 @@ impl Skills {
     pub(crate) async fn load_from_disk(
         &self,
         workspace: Workspace,
-        registry: &Registry,
+        registry: &RegistrySnapshot,
         reference: &SkillRef,
     ) -> Result<FoundSkill> {
         let scope = self.loader.skill_scope();
@@ -149,7 +150,7 @@ impl Skills {
     async fn load_source(
         &self,
         workspace: &Workspace,
-        registry: &Registry,
+        registry: &RegistrySnapshot,
         source: SkillSource,
     ) -> Result<Arc<Prepared>> {
         match source {

@@ -5,9 +5,10 @@ use stipule_contracts::skill::{Bump, Change, release_line};
 use stipule_contracts::{Skill, SkillRef, Version};
 use stipule_engine::Timestamp;
 use stipule_engine::store::{NewRelease, Publishing, Release};
-use stipule_workspace::{ComparedSkill, EditedCopies, Error, Registry, Result};
+use stipule_workspace::{ComparedSkill, EditedCopies, Error, RegistrySnapshot, Result};
 
 use super::lookup::Skills;
+use crate::blocking::blocking;
 use crate::caller::Caller;
 use crate::registry::{load_published_skill, load_registry};
 
@@ -104,7 +105,7 @@ impl Publisher {
 
         if let Some(below) = next_below(&skill.version, earlier) {
             let below = load_published_skill(backend, below).await?;
-            let compared = ComparedSkill::new(&below, skill);
+            let compared = compare(&below, skill).await?;
             if compared.understated {
                 let reason = explain_too_low(&below, skill, compared.required_bump);
                 return Ok(Some(refusal(reason, compared)));
@@ -113,7 +114,7 @@ impl Publisher {
 
         if let Some(above) = next_above(&skill.version, earlier) {
             let above = load_published_skill(backend, above).await?;
-            let compared = ComparedSkill::new(skill, &above);
+            let compared = compare(skill, &above).await?;
             if compared.understated {
                 let bump = compared.required_bump;
                 let reason =
@@ -138,7 +139,7 @@ fn require_contract(skill: &Skill) -> Result<()> {
 }
 
 /// Publishing moves no traffic, so only the first version of a line is stable at once.
-fn becomes_stable(skill: &Skill, registry: &Registry) -> bool {
+fn becomes_stable(skill: &Skill, registry: &RegistrySnapshot) -> bool {
     let line_has_stable = registry.releases(skill.id()).any(|release| {
         release.is_stable && release_line(&release.version) == release_line(&skill.version)
     });
@@ -188,6 +189,13 @@ fn explain_too_low(old: &Skill, new: &Skill, required: Bump) -> String {
         "`{new}` is a {required} change from {}, and needs {lowest} or higher",
         old.version
     )
+}
+
+/// Compares two versions on a blocking thread, since large schemas can take a while.
+async fn compare(old: &Skill, new: &Skill) -> Result<ComparedSkill> {
+    let old = old.clone();
+    let new = new.clone();
+    blocking(move || Ok(ComparedSkill::new(&old, &new))).await
 }
 
 fn refusal(reason: String, compared: ComparedSkill) -> Publication {

@@ -21,7 +21,8 @@ const FILE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 pub struct Fingerprint {
     backend: Backend,
     files: Arc<FileState>,
-    registry: RegistryState,
+    /// There is none if the store could not be read. It then counts as changed once it can.
+    registry: Option<RegistryState>,
     registry_changes: Changes,
 }
 
@@ -43,14 +44,12 @@ struct RegistryState {
 impl Fingerprint {
     /// Notes how the registry stands. A snapshot reads it only afterwards, and so misses no change.
     pub(super) async fn new(backend: &Backend, files: FileState) -> Self {
-        let registry_changes = Changes::subscribe(backend, Topic::Registry).await;
+        let mut registry_changes = Changes::subscribe(backend, Topic::Registry).await;
+        let registry = RegistryState::read(backend, &mut registry_changes).await;
         Self {
             backend: backend.clone(),
             files: Arc::new(files),
-            // If the store cannot be read now, it counts as changed once it can.
-            registry: RegistryState::read(backend)
-                .await
-                .unwrap_or(RegistryState::UNKNOWN),
+            registry,
             registry_changes,
         }
     }
@@ -65,13 +64,14 @@ impl Fingerprint {
             let has_changed = tokio::select! {
                 _ = file_checks.tick() => {
                     let files = Arc::clone(&self.files);
-                    blocking(move || Ok(files.have_changed())).await
+                    blocking(move || Ok(files.have_changed())).await.unwrap_or(false)
                 }
                 () = self.registry_changes.changed() => {
-                    RegistryState::read(&self.backend).await.map(|now| now != self.registry)
+                    let now = RegistryState::read(&self.backend, &mut self.registry_changes).await;
+                    now.is_some() && now != self.registry
                 }
             };
-            if has_changed.unwrap_or(false) {
+            if has_changed {
                 return;
             }
         }
@@ -108,13 +108,16 @@ impl FileState {
 }
 
 impl RegistryState {
-    /// A state that no store has.
-    const UNKNOWN: Self = Self {
-        releases: usize::MAX,
-        routings: Vec::new(),
-    };
+    /// Reads the state. If that fails, `changes` wakes its subscriber for another try.
+    async fn read(backend: &Backend, changes: &mut Changes) -> Option<Self> {
+        let state = Self::try_read(backend).await.ok();
+        if state.is_none() {
+            changes.retry_soon();
+        }
+        state
+    }
 
-    async fn read(backend: &Backend) -> Result<Self> {
+    async fn try_read(backend: &Backend) -> Result<Self> {
         let Some(store) = backend.existing_store().await? else {
             return Ok(Self::default());
         };

@@ -129,13 +129,20 @@ impl Snapshot {
         let services = live.frozen_on(&workspace);
         let registry = load_registry(services.backend(), &[]).await?;
         let planner = WorkflowPlanner {
-            rolled_back: load_rolled_back_skills(services.backend(), &registry).await?,
             runners: runner_factory(&services, versions).await?,
             workspace: workspace.clone(),
             registry,
             versions,
         };
-        let (workflows, warnings) = blocking(move || planner.plan_all()).await?;
+        let checker = planner.clone();
+        let diagnostics = blocking(move || checker.check_all()).await?;
+
+        let mut rolled_back = Vec::new();
+        if diagnostics.iter().any(Diagnostic::is_error) {
+            rolled_back = load_rolled_back_skills(services.backend(), &planner.registry).await?;
+        }
+        let (workflows, warnings) =
+            blocking(move || planner.plan_all(diagnostics, &rolled_back)).await?;
 
         tracing::info!(workflows = workflows.len(), "checked the project");
         Ok(Self {
@@ -170,8 +177,8 @@ async fn rebind(
     })
     .await?;
 
-    // A rollback shows in the list of workflows at once. After any other failure, such as an
-    // outage of the store, the first run tries again.
+    // `Failed` means that a rollback refuses the workflow, which shows in the list of workflows at
+    // once. After any other error, such as an outage of the store, the first run tries again.
     match runner.refresh().await {
         Err(refusal) if refusal.kind() == ErrorKind::Failed => Err(refusal),
         _ => Ok(runner),

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use stipule_plan::{Arm, Plan, Prepared};
 use stipule_source::{Diagnostic, Files, suggest};
 use stipule_workspace::{
-    CheckedWorkflow, Checker, Error, Registry, Remedy, Result, RollbackCheck, StrandedWorkflow,
-    Workspace,
+    CheckedWorkflow, Error, ProjectChecker, RegistrySnapshot, Remedy, Result, RollbackCheck,
+    StrandedWorkflow, Workspace,
 };
 
 use crate::runs::runner::{Runner, RunnerFactory};
@@ -40,24 +40,31 @@ pub struct ServedWorkflow {
 }
 
 /// Plans every workflow of a workspace. Its methods may block.
+#[derive(Clone)]
 pub(super) struct WorkflowPlanner {
     pub workspace: Workspace,
-    pub registry: Registry,
-    /// The rolled-back versions, the latest rollback first.
-    pub rolled_back: Vec<Arc<Prepared>>,
+    pub registry: RegistrySnapshot,
     pub runners: RunnerFactory,
     pub versions: ServedVersions,
 }
 
 impl WorkflowPlanner {
-    /// Returns the workflows with the checker's warnings. Fails if the project has mistakes.
-    pub(super) fn plan_all(&self) -> Result<(Vec<ServedWorkflow>, Vec<Diagnostic>)> {
-        let mut diagnostics = self.checker().check_all()?.diagnostics;
+    /// Checks the whole project.
+    pub(super) fn check_all(&self) -> Result<Vec<Diagnostic>> {
+        Ok(self.checker().check_all()?.diagnostics)
+    }
 
+    /// Returns the workflows with the warnings among `diagnostics`. Fails if there are errors that
+    /// the versions in `rolled_back` do not explain. The latest rollback comes first there.
+    pub(super) fn plan_all(
+        &self,
+        mut diagnostics: Vec<Diagnostic>,
+        rolled_back: &[Arc<Prepared>],
+    ) -> Result<(Vec<ServedWorkflow>, Vec<Diagnostic>)> {
         // A rollback can happen by itself at any time, and must not take the other workflows down.
         let mut stranded = Vec::new();
         if diagnostics.iter().any(Diagnostic::is_error) {
-            stranded = self.stranded_workflows();
+            stranded = self.stranded_workflows(rolled_back);
             diagnostics.retain(|found| !stranded.iter().any(|workflow| workflow.explains(found)));
         }
         if diagnostics.iter().any(Diagnostic::is_error) {
@@ -109,18 +116,18 @@ impl WorkflowPlanner {
     }
 
     /// Returns the workflows whose only mistakes are those that a rollback has caused.
-    fn stranded_workflows(&self) -> Vec<StrandedWorkflow> {
+    fn stranded_workflows(&self, rolled_back: &[Arc<Prepared>]) -> Vec<StrandedWorkflow> {
         let check = RollbackCheck {
             checker: self.checker(),
-            rolled_back: &self.rolled_back,
+            rolled_back,
         };
         let mut stranded = check.stranded_workflows();
         stranded.retain(|workflow| workflow.former_plan.is_some());
         stranded
     }
 
-    fn checker(&self) -> Checker<'_> {
-        Checker {
+    fn checker(&self) -> ProjectChecker<'_> {
+        ProjectChecker {
             workspace: &self.workspace,
             registry: &self.registry,
             choice: &self.runners.options.versions,
@@ -177,7 +184,7 @@ fn require_published(plan: &Plan) -> Result<()> {
 }
 
 /// Returns why a workflow is refused, if it gets a working copy only because of a rollback.
-fn lost_to_rollback(plan: &Plan, registry: &Registry) -> Option<Error> {
+fn lost_to_rollback(plan: &Plan, registry: &RegistrySnapshot) -> Option<Error> {
     for (reference, resolved) in &plan.uses.skills {
         if resolved.arm == Arm::WorkingCopy
             && let Some(version) = registry.highest_rolled_back(reference)

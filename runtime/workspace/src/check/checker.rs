@@ -14,7 +14,7 @@ use crate::compiler::Compiler;
 use crate::error::{Error, Result};
 use crate::notifier::Notifier;
 use crate::project_dir::ProjectDir;
-use crate::skills::registry::Registry;
+use crate::skills::registry::RegistrySnapshot;
 use crate::skills::resolver::VersionChoice;
 use crate::workflows::WorkflowFiles;
 use crate::workspace::Workspace;
@@ -55,22 +55,22 @@ pub struct Remarks {
 
 /// Checks the workflows of a workspace, with one choice of versions.
 #[derive(Clone, Copy)]
-pub struct Checker<'a> {
+pub struct ProjectChecker<'a> {
     /// The settings, skills and workflows on disk.
     pub workspace: &'a Workspace,
     /// The published skills.
-    pub registry: &'a Registry,
+    pub registry: &'a RegistrySnapshot,
     /// The departures from the usual versions.
     pub choice: &'a VersionChoice,
 }
 
 /// Checks the named workflows and what they use. If none is named, it checks everything.
 ///
-/// Unlike a [`Checker`], this goes on past mistakes in `stipule.yaml`, and reports them too.
+/// Unlike a [`ProjectChecker`], this goes on past mistakes in `stipule.yaml`, and reports them too.
 pub fn check_project(
     dir: &ProjectDir,
     notifier: &Notifier,
-    registry: &Registry,
+    registry: &RegistrySnapshot,
     choice: &VersionChoice,
     names: &[String],
 ) -> Result<CheckReport> {
@@ -80,7 +80,7 @@ pub fn check_project(
         return Ok(CheckReport::new(report, Vec::new(), paths.len()));
     };
 
-    let checker = Checker {
+    let checker = ProjectChecker {
         workspace: &workspace,
         registry,
         choice,
@@ -88,7 +88,7 @@ pub fn check_project(
     checker.check_workflows(names, report)
 }
 
-impl Checker<'_> {
+impl ProjectChecker<'_> {
     /// Checks every skill and workflow, and the policy.
     pub fn check_all(&self) -> Result<CheckReport> {
         self.check_workflows(&[], Report::default())
@@ -96,11 +96,11 @@ impl Checker<'_> {
 
     /// Checks one workflow, the skills that it uses and the policy, and returns its plan.
     ///
-    /// `reach` says whether composing its prompts may use the network.
-    pub fn plan(&self, name: &str, reach: ReferenceAccess) -> Result<CheckedWorkflow> {
+    /// `access` says whether composing its prompts may use the network.
+    pub fn plan(&self, name: &str, access: ReferenceAccess) -> Result<CheckedWorkflow> {
         let path = self.workspace.workflows().find(name)?;
         let report = Report::default();
-        let (plan, notes) = self.compile(path, reach, &report);
+        let (plan, notes) = self.compile(path, access, &report);
 
         let rules_are_valid = report.if_clean(|| {
             self.check_rules(plan.as_slice(), &report);
@@ -154,13 +154,13 @@ impl Checker<'_> {
     fn compile(
         &self,
         path: &Path,
-        reach: ReferenceAccess,
+        access: ReferenceAccess,
         report: &Report,
     ) -> (Option<Arc<Plan>>, Vec<String>) {
         let catalog = self.workspace.catalog();
         catalog.warn_of_unreadable(report);
 
-        let compiler = self.compiler(reach);
+        let compiler = self.compiler(access);
         let plan = compiler.compile(path, report);
         catalog.warn_of_instructions_in_use(report);
         (plan, compiler.resolver.take_notes())
@@ -205,10 +205,10 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn compiler(&self, reach: ReferenceAccess) -> Compiler<'_> {
+    fn compiler(&self, access: ReferenceAccess) -> Compiler<'_> {
         Compiler::new(self.workspace, self.registry)
             .with_choice(self.choice)
-            .with_prompts(reach)
+            .with_prompts(access)
     }
 
     fn check_rules(&self, plans: &[Arc<Plan>], report: &Report) {

@@ -7,7 +7,7 @@ use stipule_plan::{Plan, Prepared};
 use stipule_source::{Diagnostic, Report};
 
 use crate::compiler::Compiler;
-use crate::skills::registry::Registry;
+use crate::skills::registry::RegistrySnapshot;
 use crate::workspace::Workspace;
 
 /// What a change would do to one workflow.
@@ -23,8 +23,8 @@ pub struct WorkflowImpact {
 /// Returns the impact on each workflow if the registry were `after` in place of `before`.
 pub fn impact_of_registry(
     workspace: &Workspace,
-    before: &Registry,
-    after: &Registry,
+    before: &RegistrySnapshot,
+    after: &RegistrySnapshot,
 ) -> Vec<WorkflowImpact> {
     let before = Compiler::new(workspace, before);
     let after = Compiler::new(workspace, after);
@@ -34,7 +34,7 @@ pub fn impact_of_registry(
 /// Returns the impact on each workflow if it got the skills `after` in place of `before`.
 pub(crate) fn impact_of_skills(
     workspace: &Workspace,
-    registry: &Registry,
+    registry: &RegistrySnapshot,
     before: &[Arc<Prepared>],
     after: &[Arc<Prepared>],
 ) -> Vec<WorkflowImpact> {

@@ -9,7 +9,7 @@ use stipule_engine::rollout::AffectedWorkflow;
 use stipule_plan::{Arm, Plan, Prepared};
 use stipule_source::{Diagnostic, Report, suggest};
 
-use super::checker::Checker;
+use super::checker::ProjectChecker;
 use crate::compiler::Compiler;
 use crate::error::Error;
 
@@ -59,7 +59,7 @@ impl StrandedWorkflow {
 /// Plans the workflows with and without the rolled-back versions, to see which of them need one.
 pub struct RollbackCheck<'a> {
     /// The workflows and the versions that they get now.
-    pub checker: Checker<'a>,
+    pub checker: ProjectChecker<'a>,
     /// The rolled-back versions, the latest rollback first.
     pub rolled_back: &'a [Arc<Prepared>],
 }

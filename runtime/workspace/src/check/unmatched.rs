@@ -16,7 +16,7 @@ use stipule_source::{Code, Diagnostic, Report, suggest};
 
 use super::paths;
 use crate::compiler::Compiler;
-use crate::skills::registry::Registry;
+use crate::skills::registry::RegistrySnapshot;
 use crate::workspace::Workspace;
 
 /// The skills that the runtime makes for `prompt` steps, `route` steps and an eval's judge.
@@ -26,7 +26,7 @@ const BUILT_IN_SKILLS: [&str; 3] = [built_in::PROMPT, "stipule.route", "stipule.
 /// found without them.
 pub(super) struct RuleChecker<'a> {
     workspace: &'a Workspace,
-    registry: &'a Registry,
+    registry: &'a RegistrySnapshot,
     /// The plans that the caller has made already.
     known_plans: &'a [Arc<Plan>],
     workflow_names: OnceCell<Vec<String>>,
@@ -37,7 +37,7 @@ pub(super) struct RuleChecker<'a> {
 impl<'a> RuleChecker<'a> {
     pub(super) fn new(
         workspace: &'a Workspace,
-        registry: &'a Registry,
+        registry: &'a RegistrySnapshot,
         known_plans: &'a [Arc<Plan>],
     ) -> Self {
         Self {

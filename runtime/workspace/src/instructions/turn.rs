@@ -17,7 +17,7 @@ use crate::workspace::Workspace;
 pub(crate) struct TurnComposer<'a> {
     workspace: &'a Workspace,
     catalog: &'a Catalog,
-    reach: ReferenceAccess,
+    access: ReferenceAccess,
     /// Every turn has the same resident skills, and finding them may take the network.
     triggers: OnceCell<Triggers>,
 }
@@ -34,12 +34,12 @@ impl<'a> TurnComposer<'a> {
     pub(crate) fn new(
         workspace: &'a Workspace,
         catalog: &'a Catalog,
-        reach: ReferenceAccess,
+        access: ReferenceAccess,
     ) -> Self {
         Self {
             workspace,
             catalog,
-            reach,
+            access,
             triggers: OnceCell::new(),
         }
     }
@@ -50,7 +50,7 @@ impl<'a> TurnComposer<'a> {
             return Ok(Expansion::default());
         }
         self.with_atskills(|atskills| {
-            message::expand(pieces, self.catalog.instructions(), atskills, self.reach)
+            message::expand(pieces, self.catalog.instructions(), atskills, self.access)
         })
     }
 
@@ -68,7 +68,7 @@ impl<'a> TurnComposer<'a> {
         let mut loadable = None;
         if !catalog.is_empty() || !addresses.is_empty() {
             loadable = Some(LoadableSkills {
-                with_home: self.reach == ReferenceAccess::Act,
+                with_home: self.access == ReferenceAccess::Act,
                 addresses,
             });
         }
@@ -96,7 +96,7 @@ impl<'a> TurnComposer<'a> {
     }
 
     fn triggers(&self) -> &Triggers {
-        let fetch = if self.reach == ReferenceAccess::Check {
+        let fetch = if self.access == ReferenceAccess::Check {
             Fetch::Nothing
         } else {
             Fetch::Remote

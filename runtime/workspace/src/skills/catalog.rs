@@ -29,7 +29,7 @@ pub(crate) struct Catalog {
     /// The SKILL.md files are read only once a plain skill or the list of them is asked for.
     instructions: OnceLock<Instructions>,
     /// The plain skills that have been prepared, by name.
-    plain_cache: Mutex<HashMap<String, Option<Arc<Prepared>>>>,
+    plain_cache: Mutex<HashMap<String, LoadedSkill>>,
 }
 
 /// A folder with a `skill.yaml`.
@@ -325,8 +325,8 @@ impl Catalog {
             .unwrap_or_else(PoisonError::into_inner);
         cache
             .entry(skill.name.clone())
-            .or_insert_with(|| prepare_plain(skill, report))
-            .clone()
+            .or_insert_with(|| LoadedSkill::new(|report| prepare_plain(skill, report)))
+            .get(report)
     }
 }
 

@@ -13,7 +13,7 @@ use stipule_prompts::skills::SkillFile;
 use stipule_source::{Diagnostic, Files};
 
 use super::catalog::{Catalog, PLAIN_VERSION};
-use super::registry::Registry;
+use super::registry::RegistrySnapshot;
 use super::resolver::SkillResolver;
 use crate::error::{Error, Result, with_report};
 use crate::workspace::Workspace;
@@ -30,7 +30,7 @@ pub enum SkillScope {
 /// The skills on disk, within one scope.
 pub struct SkillsOnDisk<'a> {
     catalog: &'a Catalog,
-    registry: &'a Registry,
+    registry: &'a RegistrySnapshot,
 }
 
 /// Which skills to list. A field that is not set admits every skill.
@@ -74,7 +74,11 @@ pub struct FoundSkill {
 
 impl<'a> SkillsOnDisk<'a> {
     /// Walks the folders, unless the workspace has done so already.
-    pub fn new(workspace: &'a Workspace, registry: &'a Registry, scope: SkillScope) -> Self {
+    pub fn new(
+        workspace: &'a Workspace,
+        registry: &'a RegistrySnapshot,
+        scope: SkillScope,
+    ) -> Self {
         let catalog = match scope {
             SkillScope::Project => workspace.catalog(),
             SkillScope::ProjectAndHome => workspace.catalog_with_home(),

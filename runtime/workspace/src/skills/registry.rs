@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 ///
 /// A line is a set of versions that are compatible with each other, such as all of `1.x`.
 #[derive(Clone, Default)]
-pub struct Registry {
+pub struct RegistrySnapshot {
     /// Each skill's published versions, oldest first.
     by_skill: HashMap<SkillId, Vec<PublishedSkill>>,
     /// The routing of every rollout, oldest first.
@@ -82,7 +82,7 @@ impl PublishedSkill {
     }
 }
 
-impl Registry {
+impl RegistrySnapshot {
     /// Makes a registry from the store's versions and routings, each oldest first.
     pub fn new(published: Vec<PublishedSkill>, routings: Vec<RolloutRouting>) -> Self {
         let mut registry = Self {
@@ -231,7 +231,7 @@ impl Registry {
 
     /// Returns the published versions that a rollback of this content would apply to, since another
     /// number does not make it another skill. There are none if one of them is trusted as stable.
-    pub fn versions_with_digest(&self, id: &SkillId, digest: &Digest) -> Vec<&Version> {
+    pub fn versions_sharing_rollback(&self, id: &SkillId, digest: &Digest) -> Vec<&Version> {
         let mut versions = Vec::new();
         for release in self.releases(id) {
             if release.digest != *digest {
@@ -256,7 +256,7 @@ impl Registry {
             return Some(&release.version);
         }
 
-        self.versions_with_digest(id, &copy.digest)
+        self.versions_sharing_rollback(id, &copy.digest)
             .into_iter()
             .find(|version| self.is_rolled_back(id, version))
     }

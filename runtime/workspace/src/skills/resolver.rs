@@ -12,7 +12,7 @@ use stipule_source::{Code, Diagnostic, Report, Span, suggest};
 
 use super::catalog::{Catalog, SkillFolder};
 use super::reference::any_version;
-use super::registry::{EditedCopies, PublishedSkill, Registry};
+use super::registry::{EditedCopies, PublishedSkill, RegistrySnapshot};
 use crate::error::Error;
 
 /// Departures from the usual version of a skill, which is the stable one, or else the highest on
@@ -40,7 +40,7 @@ impl VersionChoice {
 /// Resolves references against the skills on disk and the published ones.
 pub(crate) struct SkillResolver<'a> {
     catalog: &'a Catalog,
-    registry: &'a Registry,
+    registry: &'a RegistrySnapshot,
     choice: VersionChoice,
     /// These skills replace the usual ones wherever a reference admits them.
     substitutes: &'a [Arc<Prepared>],
@@ -51,7 +51,7 @@ pub(crate) struct SkillResolver<'a> {
 }
 
 impl<'a> SkillResolver<'a> {
-    pub(crate) fn new(catalog: &'a Catalog, registry: &'a Registry) -> Self {
+    pub(crate) fn new(catalog: &'a Catalog, registry: &'a RegistrySnapshot) -> Self {
         Self {
             catalog,
             registry,

@@ -18,10 +18,10 @@ use crate::blocking::blocking;
 use crate::registry::rolled_back_versions_in;
 use crate::restore::Restorer;
 use crate::runs::accepted::Accepted;
+use crate::runs::claim_backoff::ClaimBackoff;
 use crate::runs::drivers::{Drivers, RunAdapters};
-use crate::runs::family::link_old_forks;
-use crate::runs::retry::ClaimBackoff;
-use crate::runs::watcher::{RunWatcher, has_driver};
+use crate::runs::follower::{RunFollower, has_driver};
+use crate::runs::legacy_forks::link_old_forks;
 
 const MAX_CACHED_PLANS: usize = 256;
 
@@ -30,7 +30,7 @@ pub(crate) struct LocalScheduler {
     pub adapters: Adapters,
     pub drivers: Drivers,
     pub restorer: Restorer,
-    pub watcher: Arc<RunWatcher>,
+    pub follower: Arc<RunFollower>,
     /// Only a process whose settings are frozen can keep plans.
     pub plan_cache: Option<Arc<PlanCache>>,
 }
@@ -42,8 +42,8 @@ pub(crate) struct PlanCache(Mutex<HashMap<Digest, Arc<OnceCell<BoundPlan>>>>);
 
 #[async_trait]
 impl Scheduler for LocalScheduler {
-    fn watcher(&self) -> &Arc<RunWatcher> {
-        &self.watcher
+    fn follower(&self) -> &Arc<RunFollower> {
+        &self.follower
     }
 
     fn adapters(
@@ -74,7 +74,7 @@ impl Scheduler for LocalScheduler {
         let mut has_explained = false;
         while !self.drivers.stop.is_requested() {
             // The fork counts as running for a moment whenever a relative looks at it.
-            let status = self.watcher.history.status(&id).await?;
+            let status = self.follower.history.status(&id).await?;
             if !matches!(status, Status::Interrupted | Status::Running) {
                 break;
             }
@@ -92,7 +92,7 @@ impl Scheduler for LocalScheduler {
             }
             backoff.pause().await;
         }
-        Ok(Accepted::elsewhere(&id, &self.watcher))
+        Ok(Accepted::elsewhere(&id, &self.follower))
     }
 
     async fn resume(
@@ -113,7 +113,7 @@ impl Scheduler for LocalScheduler {
         };
 
         if self.advance_without_adapters(&state.header).await? {
-            return Ok(Some(Accepted::elsewhere(run, &self.watcher)));
+            return Ok(Some(Accepted::elsewhere(run, &self.follower)));
         }
         Err(error)
     }
@@ -129,7 +129,7 @@ impl Scheduler for LocalScheduler {
     }
 
     /// On one machine, a run's deadline is only a column of the store.
-    async fn forget(&self, _: &RunId) {}
+    async fn cancel_timer(&self, _: &RunId) {}
 }
 
 impl LocalScheduler {
@@ -159,7 +159,7 @@ impl LocalScheduler {
         plan: BoundPlan,
     ) -> Result<Accepted> {
         let store = self.drivers.backend.store().await?;
-        let history = &self.watcher.history;
+        let history = &self.follower.history;
         let mut changes = history.subscribe(run).await;
         let mut backoff = ClaimBackoff::default();
         store.post(run, request).await?;
@@ -171,7 +171,7 @@ impl LocalScheduler {
             }
 
             if has_driver(&history.summary(run).await?) {
-                self.watcher.next_change(&mut changes).await;
+                self.follower.next_change(&mut changes).await;
             } else if let Some(accepted) =
                 self.take_over(run, plan.clone(), IfFailed::Leave).await?
             {
@@ -180,7 +180,7 @@ impl LocalScheduler {
                 backoff.pause().await;
             }
         }
-        Ok(Accepted::elsewhere(run, &self.watcher))
+        Ok(Accepted::elsewhere(run, &self.follower))
     }
 
     /// Records a request for a run whose adapters cannot be made, because of `obstacle`.
@@ -196,10 +196,10 @@ impl LocalScheduler {
             .await?;
 
         let mut delivery = Delivery {
-            accepted: Accepted::elsewhere(&run.id, &self.watcher),
+            accepted: Accepted::elsewhere(&run.id, &self.follower),
             obstacle: None,
         };
-        let needs_driver = self.watcher.history.status(&run.id).await? == Status::Interrupted;
+        let needs_driver = self.follower.history.status(&run.id).await? == Status::Interrupted;
         if needs_driver && !self.advance_without_adapters(run).await? {
             delivery.obstacle = Some(obstacle);
         }

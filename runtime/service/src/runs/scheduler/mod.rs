@@ -14,13 +14,13 @@ use stipule_workspace::{Error, Result, Workspace};
 
 use super::accepted::Accepted;
 use super::drivers::RunAdapters;
-use super::watcher::RunWatcher;
+use super::follower::RunFollower;
 
 /// Gets a run a driver. Everything above this trait is the same on one machine and on a cluster.
 #[async_trait]
 pub(crate) trait Scheduler: Send + Sync {
-    /// Returns the watcher for the runs that other processes drive.
-    fn watcher(&self) -> &Arc<RunWatcher>;
+    /// Returns the follower for the runs that other processes drive.
+    fn follower(&self) -> &Arc<RunFollower>;
 
     /// Makes the adapters that this process needs for `plan`, taking over the capabilities of
     /// `shared`. It may block.
@@ -51,8 +51,8 @@ pub(crate) trait Scheduler: Send + Sync {
     /// Returns once a run has read a request. That takes no key and no adapter.
     async fn deliver(&self, run: &RunHeader, request: &Request) -> Result<Delivery>;
 
-    /// Forgets whatever is scheduled for a run that has been cancelled.
-    async fn forget(&self, run: &RunId);
+    /// Cancels whatever is scheduled for a run that has been cancelled.
+    async fn cancel_timer(&self, run: &RunId);
 }
 
 /// A plan with all that a driver needs to carry a stored run on.

@@ -15,7 +15,7 @@ use super::{BoundPlan, Delivery, Scheduler, StartOutcome};
 use crate::loader::WorkspaceLoader;
 use crate::runs::accepted::Accepted;
 use crate::runs::drivers::{Drivers, RunAdapters};
-use crate::runs::watcher::RunWatcher;
+use crate::runs::follower::RunFollower;
 
 /// A cancellation is stored already, so it waits only this long for Temporal to hear of it.
 const FORGET_TIMEOUT: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ pub(crate) struct TemporalScheduler {
     pub dispatcher: Arc<dyn Dispatcher>,
     pub drivers: Drivers,
     pub loader: WorkspaceLoader,
-    pub watcher: Arc<RunWatcher>,
+    pub follower: Arc<RunFollower>,
 }
 
 impl TemporalScheduler {
@@ -37,14 +37,14 @@ impl TemporalScheduler {
                 "run {run} is stored, and goes on once a worker finds it: {error}"
             ));
         }
-        Accepted::elsewhere(run, &self.watcher)
+        Accepted::elsewhere(run, &self.follower)
     }
 }
 
 #[async_trait]
 impl Scheduler for TemporalScheduler {
-    fn watcher(&self) -> &Arc<RunWatcher> {
-        &self.watcher
+    fn follower(&self) -> &Arc<RunFollower> {
+        &self.follower
     }
 
     /// A machine that leaves its runs to workers needs neither keys nor tools.
@@ -69,7 +69,7 @@ impl Scheduler for TemporalScheduler {
     async fn start_fork(&self, fork: PendingRun, plan: BoundPlan) -> Result<Accepted> {
         match self.start(fork, &plan.adapters).await? {
             StartOutcome::Started(accepted) => Ok(accepted),
-            StartOutcome::KeyTaken(run) => Ok(Accepted::elsewhere(&run, &self.watcher)),
+            StartOutcome::KeyTaken(run) => Ok(Accepted::elsewhere(&run, &self.follower)),
         }
     }
 
@@ -116,7 +116,7 @@ impl Scheduler for TemporalScheduler {
         })
     }
 
-    async fn forget(&self, run: &RunId) {
+    async fn cancel_timer(&self, run: &RunId) {
         // This only keeps Temporal from holding the run's timer, so a failure does no harm.
         let dispatch = self.dispatcher.dispatch(run, Reason::Changed);
         _ = tokio::time::timeout(FORGET_TIMEOUT, dispatch).await;

@@ -16,7 +16,7 @@ use crate::config::{members, remote};
 pub(super) fn read_key_variables(
     fields: &mut Fields<'_>,
     provider: Provider,
-    reach: &GatewayConfig,
+    gateway: &GatewayConfig,
 ) -> Vec<String> {
     // An agent is given its key through `env`.
     if provider == Provider::Command {
@@ -29,7 +29,7 @@ pub(super) fn read_key_variables(
     match configured {
         Some(name) if name == "none" => Vec::new(),
         Some(name) => vec![name],
-        None if has_other_key_source(fields.node(), reach) => Vec::new(),
+        None if has_other_key_source(fields.node(), gateway) => Vec::new(),
         None => default_key_variables(provider),
     }
 }
@@ -46,8 +46,8 @@ pub(super) fn default_key_variables(provider: Provider) -> Vec<String> {
 }
 
 /// Returns whether a header or a command supplies the key, so that no variable has to.
-fn has_other_key_source(model: &Node, reach: &GatewayConfig) -> bool {
-    let GatewayConfig::Remote(settings) = reach else {
+fn has_other_key_source(model: &Node, gateway: &GatewayConfig) -> bool {
+    let GatewayConfig::Remote(settings) = gateway else {
         return false;
     };
     let has_key_header = headers(model)
