@@ -9,8 +9,8 @@ use stipule_engine::rollout::{
     Side, Stage,
 };
 use stipule_engine::store::{
-    Admitted, Entry, Feedback, Lease, NewAnswer, NewRelease, NewRun, Pins, Query, Release, Request,
-    RolloutUpdate,
+    Admitted, Entry, Feedback, InboxRequest, Lease, NewAnswer, NewRelease, NewRun, Pins, Query,
+    Release, RolloutUpdate,
 };
 use stipule_engine::{Path, RunId, Status, Store, Timestamp};
 
@@ -55,8 +55,8 @@ pub(crate) fn new_shadow(id: &str, original: &str) -> NewRun {
 }
 
 /// Returns a request with a character that PostgreSQL's text cannot hold unescaped.
-pub(crate) fn cancel() -> Request {
-    Request::Cancel {
+pub(crate) fn cancel() -> InboxRequest {
+    InboxRequest::Cancel {
         by: "some\0one".to_owned(),
     }
 }

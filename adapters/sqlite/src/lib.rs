@@ -35,8 +35,8 @@ use stipule_contracts::{Digest, SkillId};
 use stipule_engine::rollout::{Rollout, RolloutRouting};
 use stipule_engine::store::{
     Admitted, AnswerCache, BlobStore, ChangeFeed, Deletion, Entry, Feedback, Health, InboxMessage,
-    Lease, Maintenance, NewAnswer, NewBlob, NewRelease, NewRun, Notifier, Pruned, Publishing,
-    Query, Registry, Release, Request, RolloutChange, RolloutUpdate, Rows, RunLog, StoreError,
+    InboxRequest, Lease, Maintenance, NewAnswer, NewBlob, NewRelease, NewRun, Notifier, Pruned,
+    Publishing, Query, Registry, Release, RolloutChange, RolloutUpdate, Rows, RunLog, StoreError,
     Subscription, Summary, Topic,
 };
 use stipule_engine::{RunId, Timestamp};
@@ -154,7 +154,7 @@ impl RunLog for SqliteStore {
         Ok(self.report(written))
     }
 
-    async fn post(&self, run: &RunId, request: &Request) -> Result<(), StoreError> {
+    async fn post(&self, run: &RunId, request: &InboxRequest) -> Result<(), StoreError> {
         let id = run.clone();
         let request = serde_json::to_string(request)?;
         self.writer

@@ -32,8 +32,8 @@ use stipule_contracts::{Digest, SkillId};
 use stipule_engine::rollout::{Rollout, RolloutRouting};
 use stipule_engine::store::{
     Admitted, AnswerCache, BlobStore, ChangeFeed, Deletion, Entry, Feedback, Health, InboxMessage,
-    Lease, Maintenance, NewAnswer, NewBlob, NewRelease, NewRun, Notifier, Pruned, Publishing,
-    Query, Registry, Release, Request, RolloutChange, RolloutUpdate, RunLog, StoreError,
+    InboxRequest, Lease, Maintenance, NewAnswer, NewBlob, NewRelease, NewRun, Notifier, Pruned,
+    Publishing, Query, Registry, Release, RolloutChange, RolloutUpdate, RunLog, StoreError,
     Subscription, Summary, Topic,
 };
 use stipule_engine::{RunId, Timestamp};
@@ -117,7 +117,7 @@ impl RunLog for PostgresStore {
         runs::unread_messages(&row)
     }
 
-    async fn post(&self, run: &RunId, request: &Request) -> Result<(), StoreError> {
+    async fn post(&self, run: &RunId, request: &InboxRequest) -> Result<(), StoreError> {
         runs::post(&self.database, run, request).await?;
         self.notifier.posted(run);
         Ok(())

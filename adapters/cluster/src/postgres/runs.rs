@@ -1,7 +1,7 @@
 //! The operations on a run that need no lease. Those that do are in [`writes`](super::writes).
 
 use stipule_engine::RunId;
-use stipule_engine::store::{InboxMessage, Request, StoreError};
+use stipule_engine::store::{InboxMessage, InboxRequest, StoreError};
 use stipule_source::json;
 use tokio_postgres::Row;
 
@@ -24,7 +24,7 @@ const ENTRIES: &str = "
 pub(super) async fn post(
     database: &Database,
     run: &RunId,
-    request: &Request,
+    request: &InboxRequest,
 ) -> Result<(), StoreError> {
     let request = serde_json::to_string(request)?;
     let posted = database.write(POST, &[&run.0, &request]).await?;

@@ -61,7 +61,7 @@ impl ActiveRun {
     }
 
     /// Returns the run's record as of the last commit.
-    pub fn run(&self) -> Run {
+    pub fn record(&self) -> Run {
         let state = self.machine.state();
         Run::from_state(state, state.status())
     }

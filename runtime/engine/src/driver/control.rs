@@ -3,7 +3,7 @@
 
 use super::entries::{events_entry, read_messages};
 use super::{Driver, LeaseGuard};
-use crate::store::{Admitted, Request, StoreError, Topic};
+use crate::store::{Admitted, InboxRequest, StoreError, Topic};
 use crate::{Machine, PendingRun, Progress, RunId, RunState, Status, Timestamp};
 
 impl Driver {
@@ -43,7 +43,7 @@ impl Driver {
     pub async fn deliver(
         &self,
         run: &RunId,
-        request: &Request,
+        request: &InboxRequest,
         undriven: Status,
     ) -> Result<(), StoreError> {
         let mut subscription = self.store.subscribe(Topic::Run(run.clone()));
@@ -61,7 +61,7 @@ impl Driver {
         Ok(())
     }
 
-    async fn is_unread(&self, run: &RunId, request: &Request) -> Result<bool, StoreError> {
+    async fn is_unread(&self, run: &RunId, request: &InboxRequest) -> Result<bool, StoreError> {
         let inbox = self.store.inbox(run).await?;
         Ok(inbox.iter().any(|message| message.request == *request))
     }

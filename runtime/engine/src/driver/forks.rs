@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use super::entries::unchanged_entry;
 use super::{Driver, LeaseGuard};
-use crate::store::{Request, StoreError};
+use crate::store::{InboxRequest, StoreError};
 use crate::{Ledger, RunId, RunState, Status};
 
 /// What the other runs of a family have done.
@@ -78,7 +78,7 @@ impl Driver {
             return Ok(());
         }
 
-        let request = Request::Fork { run: fork.clone() };
+        let request = InboxRequest::Fork { run: fork.clone() };
         self.deliver(parent, &request, Status::Interrupted).await
     }
 }

@@ -98,7 +98,11 @@ impl Driver {
     /// Takes a run to its end or its next wait, provided that this needs no model and no
     /// capability, as after a rejection or a timeout. Returns whether it has. If not, the run is as
     /// it was.
-    pub async fn settle(&self, run: &RunId, plan: Arc<Plan>) -> Result<bool, StoreError> {
+    pub async fn advance_without_adapters(
+        &self,
+        run: &RunId,
+        plan: Arc<Plan>,
+    ) -> Result<bool, StoreError> {
         let Some(mut claimed) = self.claim(run, &plan).await? else {
             return Ok(false);
         };

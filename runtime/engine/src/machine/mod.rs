@@ -305,23 +305,23 @@ impl Machine {
     /// Returns whether a signal still matters. Most do not once the run has ended.
     fn accepts(&self, signal: &Signal) -> bool {
         match signal {
-            Signal::Inbox(store::Request::Fork { .. }) => true,
+            Signal::Inbox(store::InboxRequest::Fork { .. }) => true,
             // A failed run may be resumed, and may then wait for the event.
-            Signal::Inbox(store::Request::Event(_)) => self.state.can_resume(),
+            Signal::Inbox(store::InboxRequest::Event(_)) => self.state.can_resume(),
             _ => !self.state.status().has_ended(),
         }
     }
 
-    fn on_request(&mut self, request: store::Request) {
+    fn on_request(&mut self, request: store::InboxRequest) {
         match request {
-            store::Request::Answer {
+            store::InboxRequest::Answer {
                 path,
                 wait,
                 response,
             } => self.on_answer(&path, wait, response),
-            store::Request::Cancel { by } => self.cancel(by),
-            store::Request::Fork { run } => self.on_forked(run),
-            store::Request::Event(event) => self.on_external_event(event),
+            store::InboxRequest::Cancel { by } => self.cancel(by),
+            store::InboxRequest::Fork { run } => self.on_forked(run),
+            store::InboxRequest::Event(event) => self.on_external_event(event),
         }
     }
 

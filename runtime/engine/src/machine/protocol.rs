@@ -52,7 +52,7 @@ pub enum Signal {
         at: Timestamp,
     },
     /// Somebody has left a request in the run's inbox, such as an answer or an external event.
-    Inbox(store::Request),
+    Inbox(store::InboxRequest),
     /// A rollout has picked the version that the machine asked about.
     Assigned(Assignment),
 }

@@ -44,7 +44,8 @@ pub use self::registry::{
     Feedback, NewRelease, Publishing, Registry, Release, RolloutChange, RolloutUpdate,
 };
 pub use self::run_log::{
-    Admitted, Entry, InboxMessage, Lease, MAX_COMMIT_BYTES, NewRun, Request, RunLog, WakeColumns,
+    Admitted, Entry, InboxMessage, InboxRequest, Lease, MAX_COMMIT_BYTES, NewRun, RunLog,
+    WakeColumns,
 };
 pub use self::tables::{INDEX_AND_BLOB_TABLES, MAIN_TABLES, Rows, all_tables};
 use crate::event::{self, Event};

@@ -39,7 +39,7 @@ pub trait RunLog: Send + Sync {
     /// The inbox is the only way to reach a run from outside. It takes a request whatever the run
     /// is doing, so a request can arrive before the step that will wait for it. After a lost
     /// connection, a request may arrive twice.
-    async fn post(&self, run: &RunId, request: &Request) -> Result<(), StoreError>;
+    async fn post(&self, run: &RunId, request: &InboxRequest) -> Result<(), StoreError>;
 
     /// Returns a run's unread messages, oldest first.
     async fn inbox(&self, run: &RunId) -> Result<Vec<InboxMessage>, StoreError>;
@@ -180,13 +180,13 @@ pub struct InboxMessage {
     /// The message's number. A later message has a higher one, and none is used twice.
     pub number: i64,
     /// What the run is asked to do.
-    pub request: Request,
+    pub request: InboxRequest,
 }
 
 /// What a run can be asked from outside. This type is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Request {
+pub enum InboxRequest {
     /// Cancels the run.
     Cancel {
         /// The user who cancels it.

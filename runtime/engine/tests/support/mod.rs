@@ -54,7 +54,7 @@ pub(crate) fn answer_to(wait: &Wait, answer: Answer) -> Signal {
         note: None,
         receipt: None,
     };
-    Signal::Inbox(store::Request::Answer {
+    Signal::Inbox(store::InboxRequest::Answer {
         path: wait.step.clone(),
         wait: wait.number,
         response,

@@ -4,7 +4,7 @@ mod waits;
 
 use stipule_engine::event::{Answer, Event, Fact, HumanResponse};
 use stipule_engine::record::Run;
-use stipule_engine::store::{Request, StoreError};
+use stipule_engine::store::{InboxRequest, StoreError};
 use stipule_engine::{RunId, RunState, Wait};
 use stipule_plan::policy::Principal;
 use stipule_source::suggest;
@@ -79,7 +79,7 @@ impl Approvals {
             note: verdict.note,
             receipt: Some(fastrand::u32(..)),
         };
-        let request = Request::Answer {
+        let request = InboxRequest::Answer {
             path: wait.step.clone(),
             wait: wait.number,
             response: response.clone(),

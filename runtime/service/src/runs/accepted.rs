@@ -64,7 +64,7 @@ impl Accepted {
             return Err(refusal.clone());
         }
         match &mut self.location {
-            Location::Here(run) => Ok(run.run()),
+            Location::Here(run) => Ok(run.record()),
             Location::Elsewhere { run, follower } => follower.history.run(run).await,
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 use stipule_contracts::Digest;
 use stipule_engine::record::Run;
-use stipule_engine::store::{Query, Request};
+use stipule_engine::store::{InboxRequest, Query};
 use stipule_engine::{RunId, Status};
 use stipule_workspace::{Error, Result};
 
@@ -37,7 +37,7 @@ impl Runs {
     /// Ends a run for good, whoever drives it. A run that has ended already is returned as it is.
     pub async fn cancel(&self, run: &RunId, caller: &Caller) -> Result<Run> {
         tracing::info!(%run, by = caller.user, "cancelling a run");
-        let request = Request::Cancel {
+        let request = InboxRequest::Cancel {
             by: caller.user.clone(),
         };
         let driver = self.drivers.without_adapters().await?;

@@ -195,11 +195,11 @@ impl TestRun {
             subject: subject(key),
             data: json!(id),
         };
-        self.deliver(|| Signal::Inbox(store::Request::Event(event.clone())));
+        self.deliver(|| Signal::Inbox(store::InboxRequest::Event(event.clone())));
     }
 
     fn answer(&mut self, step: &str, wait: u32, answer: Answer) {
-        let request = store::Request::Answer {
+        let request = store::InboxRequest::Answer {
             path: Path::root().step(step),
             wait,
             response: HumanResponse {
@@ -290,7 +290,7 @@ fn an_event_that_no_wait_takes_leaves_a_paused_run_paused() {
         };
         let mut machine = Machine::new(run.state(), run.now);
 
-        machine.decide(Signal::Inbox(store::Request::Event(event)), run.now);
+        machine.decide(Signal::Inbox(store::InboxRequest::Event(event)), run.now);
 
         assert_eq!(machine.take_events().len(), 1);
         assert_eq!(machine.state().status(), Status::Waiting);
@@ -399,7 +399,7 @@ reply: {value: {event: T-1, millis: 500}}
 ";
     with_each_delivery(steps, |run| {
         let by = "ann".to_owned();
-        run.deliver(|| Signal::Inbox(store::Request::Cancel { by: by.clone() }));
+        run.deliver(|| Signal::Inbox(store::InboxRequest::Cancel { by: by.clone() }));
         let log_length = run.log.len();
 
         run.send_event("late", "T-1");

@@ -7,7 +7,7 @@ use stipule_contracts::Digest;
 
 use super::{Data, DriverId, MemoryStore};
 use crate::store::{
-    Admitted, Entry, InboxMessage, Lease, MAX_COMMIT_BYTES, NewRun, PinKind, Query, Request,
+    Admitted, Entry, InboxMessage, InboxRequest, Lease, MAX_COMMIT_BYTES, NewRun, PinKind, Query,
     RunLog, RunScope, StoreError, Summary, WakeColumns,
 };
 use crate::{RunId, Status, Timestamp};
@@ -79,7 +79,7 @@ impl RunLog for MemoryStore {
         self.commit(&mut data, &lease.run, entry)
     }
 
-    async fn post(&self, run: &RunId, request: &Request) -> Result<(), StoreError> {
+    async fn post(&self, run: &RunId, request: &InboxRequest) -> Result<(), StoreError> {
         let mut data = self.data();
         let message = InboxMessage {
             number: data.next_number(),

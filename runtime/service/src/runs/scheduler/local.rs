@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde_json::json;
 use stipule_contracts::Digest;
 use stipule_engine::event::RunHeader;
-use stipule_engine::store::Request;
+use stipule_engine::store::InboxRequest;
 use stipule_engine::{IfFailed, PendingRun, RunId, Started, Status, Takeover};
 use stipule_plan::Plan;
 use stipule_workspace::{Adapters, Error, Result, Workspace, warn_of_unmatched_denials};
@@ -118,7 +118,7 @@ impl Scheduler for LocalScheduler {
         Err(error)
     }
 
-    async fn deliver(&self, run: &RunHeader, request: &Request) -> Result<Delivery> {
+    async fn deliver(&self, run: &RunHeader, request: &InboxRequest) -> Result<Delivery> {
         match self.bind(run, None, None).await {
             Ok(plan) => Ok(Delivery {
                 accepted: self.post_and_drive(&run.id, request, plan).await?,
@@ -155,7 +155,7 @@ impl LocalScheduler {
     async fn post_and_drive(
         &self,
         run: &RunId,
-        request: &Request,
+        request: &InboxRequest,
         plan: BoundPlan,
     ) -> Result<Accepted> {
         let store = self.drivers.backend.store().await?;
@@ -187,7 +187,7 @@ impl LocalScheduler {
     async fn deliver_without_adapters(
         &self,
         run: &RunHeader,
-        request: &Request,
+        request: &InboxRequest,
         obstacle: Error,
     ) -> Result<Delivery> {
         let driver = self.drivers.without_adapters().await?;
@@ -213,7 +213,9 @@ impl LocalScheduler {
             return Ok(false);
         };
         let driver = self.drivers.without_adapters().await?;
-        Ok(driver.settle(&run.id, restored.plan).await?)
+        Ok(driver
+            .advance_without_adapters(&run.id, restored.plan)
+            .await?)
     }
 
     /// Binds a stored run's graph to the present settings, and makes its adapters.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use stipule_engine::event::RunHeader;
-use stipule_engine::store::Request;
+use stipule_engine::store::InboxRequest;
 use stipule_engine::{PendingRun, RunId};
 use stipule_plan::Plan;
 use stipule_workspace::{Error, Result, Workspace};
@@ -49,7 +49,7 @@ pub(crate) trait Scheduler: Send + Sync {
     async fn pick_up(&self, run: &RunId) -> Result<Option<Accepted>>;
 
     /// Returns once a run has read a request. That takes no key and no adapter.
-    async fn deliver(&self, run: &RunHeader, request: &Request) -> Result<Delivery>;
+    async fn deliver(&self, run: &RunHeader, request: &InboxRequest) -> Result<Delivery>;
 
     /// Cancels whatever is scheduled for a run that has been cancelled.
     async fn cancel_timer(&self, run: &RunId);

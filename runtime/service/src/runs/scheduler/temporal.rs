@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use stipule_engine::dispatch::{Dispatcher, Reason};
 use stipule_engine::event::RunHeader;
-use stipule_engine::store::{Admitted, Request};
+use stipule_engine::store::{Admitted, InboxRequest};
 use stipule_engine::{PendingRun, RunId, Status};
 use stipule_plan::Plan;
 use stipule_workspace::{Result, Workspace};
@@ -105,7 +105,7 @@ impl Scheduler for TemporalScheduler {
         Ok(None)
     }
 
-    async fn deliver(&self, run: &RunHeader, request: &Request) -> Result<Delivery> {
+    async fn deliver(&self, run: &RunHeader, request: &InboxRequest) -> Result<Delivery> {
         // The answer is recorded here, so it counts from now however long a worker takes to come.
         let driver = self.drivers.without_adapters().await?;
         driver.deliver(&run.id, request, Status::Pending).await?;
