@@ -54,7 +54,7 @@ mod usage;
 
 pub use capability::Capability;
 pub use driver::{
-    ActiveRun, Driver, IfFailed, Interruption, PolicySource, Relatives, Started, Takeover,
+    ActiveRun, Driver, IfFailed, Interruption, PolicySource, Relatives, Shadows, Started, Takeover,
 };
 pub use event::{CallOutcome, Estimate, WaitKind};
 pub use executor::{Binding, Executor, Model, ModelParams, Price, Rates};

@@ -35,6 +35,10 @@ use serde::{Deserialize, Serialize};
 use crate::side::BySide;
 use crate::{Observed, Side};
 
+/// The non-inferiority margin: a guard passes once the candidate is shown to be at most this much
+/// worse.
+pub(crate) const MARGIN: f64 = 0.05;
+
 /// The fractions `λ` of a wealth that are bet on each sample. Large ones find large effects soon,
 /// and small ones find small effects.
 const BET_FRACTIONS: [f64; 6] = [0.9, 0.5, 0.25, 0.12, 0.05, 0.015];

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::Evidence;
+use crate::evidence::{Evidence, MARGIN};
 use crate::side::BySide;
 use crate::{Measurement, Observed, Phase, Side, Tally};
 
@@ -23,10 +23,6 @@ const COST_WEIGHT: f64 = 0.1;
 const LATENCY_WEIGHT: f64 = 0.1;
 /// All metrics share this weight. If there are none, it goes to the failure rate.
 const METRICS_WEIGHT: f64 = 0.3;
-
-/// The non-inferiority margin: a guard passes once the candidate is shown to be at most this much
-/// worse.
-pub(crate) const MARGIN: f64 = 0.05;
 
 /// The stable version's median is taken over this many of its latest samples.
 const MEDIAN_WINDOW: usize = 31;

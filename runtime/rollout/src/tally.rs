@@ -7,7 +7,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::guard::MARGIN;
+use crate::evidence::MARGIN;
 use crate::{Measurement, Observed, Side};
 
 /// A difference in failure rates is clear once it exceeds this many standard errors.

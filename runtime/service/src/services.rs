@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use stipule_engine::rehearsal::Shadows;
 use stipule_engine::trace::Tracer;
-use stipule_engine::{Capability, Gateway, Observer, Stop};
+use stipule_engine::{Capability, Gateway, Observer, Shadows, Stop};
 use stipule_prompts::message::ReferenceAccess;
 use stipule_workspace::{Adapters, Adviser, LivePolicy, Notifier, ProjectDir, Result, Workspace};
 

@@ -2,6 +2,7 @@
 //!
 //! Nothing is patched up: an answer is either valid, or goes back to the model for repair.
 
+mod brackets;
 mod extract;
 mod reasoning;
 mod shape;

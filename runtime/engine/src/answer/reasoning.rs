@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use stipule_source::json;
 
-use super::extract;
+use super::brackets::bracketed_ranges;
 
 /// The tags that open and close reasoning, in lower case. Most models use the first pair.
 const TAGS: [(&str, &str); 11] = [
@@ -137,7 +137,7 @@ fn is_in_json(text: &str, position: usize) -> bool {
     if json::parse(text).is_ok() {
         return true;
     }
-    extract::bracketed_ranges(text)
+    bracketed_ranges(text)
         .into_iter()
         .filter(|range| range.contains(&position))
         .any(|range| json::parse(&text[range]).is_ok())

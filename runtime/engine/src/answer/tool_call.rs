@@ -5,7 +5,7 @@ use serde_json::Value;
 use stipule_contracts::Schema;
 use stipule_source::json;
 
-use super::{extract, shape};
+use super::{brackets, shape};
 
 /// The markers with which the families of models begin a call.
 const MARKERS: [&str; 12] = [
@@ -98,7 +98,7 @@ fn trailing_json(text: &str) -> Option<Value> {
     let is_filler = |character: char| character.is_whitespace() || character == '`';
     let text = text.trim_end_matches(is_filler);
 
-    let last = extract::bracketed_ranges(text).pop()?;
+    let last = brackets::bracketed_ranges(text).pop()?;
     if last.end != text.len() {
         return None;
     }

@@ -5,6 +5,7 @@ mod control;
 mod entries;
 mod forks;
 mod lease;
+mod shadows;
 mod takeover;
 
 use std::sync::Arc;
@@ -15,8 +16,8 @@ pub use self::active_run::ActiveRun;
 use self::entries::{read_messages, transition_entry};
 pub use self::forks::Relatives;
 use self::lease::LeaseGuard;
+pub use self::shadows::Shadows;
 pub use self::takeover::{IfFailed, Takeover};
-use crate::rehearsal::Shadows;
 use crate::store::{Admitted, InboxMessage, StoreError};
 use crate::trace::Tracer;
 use crate::{

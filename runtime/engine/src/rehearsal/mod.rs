@@ -14,23 +14,23 @@ use stipule_plan::Plan;
 use stipule_rollout::Measurement;
 
 pub use self::script::{Fixture, Script};
-pub use self::shadow::{Shadow, Shadows};
+pub use self::shadow::Shadow;
 use crate::event::{Event, RunHeader};
 use crate::executor::EffectContext;
 use crate::record::Decision;
 use crate::{Executor, Machine, Observer, PolicySource, RunId, RunTemplate, Status, Timestamp};
 
 /// A rehearsal that has ended, with all that it takes to store it as a run.
-struct Rehearsal {
+pub(crate) struct Rehearsal {
     /// The step's decision. It is absent if the step could not even begin.
     decision: Option<Decision>,
-    template: RunTemplate,
-    events: Vec<Event>,
-    status: Status,
+    pub template: RunTemplate,
+    pub events: Vec<Event>,
+    pub status: Status,
 }
 
 impl Rehearsal {
-    fn measure(&self) -> Option<Measurement> {
+    pub(crate) fn measure(&self) -> Option<Measurement> {
         self.decision.as_ref()?.measure
     }
 }
@@ -50,7 +50,7 @@ impl Executor {
     }
 
     /// Drives a plan that has one step to its end, in memory.
-    async fn rehearse(
+    pub(crate) async fn rehearse(
         &self,
         plan: Arc<Plan>,
         script: Script,

@@ -31,6 +31,15 @@ pub enum Form {
     Invalid,
 }
 
+impl From<Expression> for Formula {
+    fn from(expression: Expression) -> Self {
+        Self {
+            span: expression.span().clone(),
+            form: Form::Expression(Box::new(expression)),
+        }
+    }
+}
+
 impl Formula {
     /// Reads a formula. A part with a mistake is reported, and becomes [`Form::Invalid`].
     pub fn read(node: &Node, report: &Report) -> Self {

@@ -1,6 +1,7 @@
 //! Explains what keeps a rollout from advancing.
 
-use crate::guard::{Guard, GuardKind, MARGIN, PhaseGuards};
+use crate::evidence::MARGIN;
+use crate::guard::{Guard, GuardKind, PhaseGuards};
 use crate::{Phase, Rollout, RolloutState, Side, Stage, Tally};
 
 /// Returns a message for each thing that the rollout waits for. An ended rollout has none.

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use stipule_engine::event::Event;
-use stipule_engine::rehearsal::Shadows;
 use stipule_engine::trace::{Endpoint, Trace, Tracer};
-use stipule_engine::{Driver, Executor, RunId, Stop};
+use stipule_engine::{Driver, Executor, RunId, Shadows, Stop};
 use stipule_plan::Plan;
 use stipule_workspace::{Adapters, LivePolicy, Notifier, Result, Workspace};
 

@@ -2,6 +2,7 @@
 
 mod auth;
 mod code_words;
+mod headers;
 mod http;
 mod not_applied;
 mod placeholders;

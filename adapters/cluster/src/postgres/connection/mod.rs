@@ -2,6 +2,7 @@
 
 mod address;
 mod certificates;
+mod known_options;
 mod options;
 mod passwords;
 mod syntax;

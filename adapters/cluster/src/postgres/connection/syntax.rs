@@ -4,7 +4,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::options::is_known;
+use super::known_options::is_known;
 
 const FORMS: &str = "it is not of the form `postgres://USER:PASSWORD@HOST:5432/DATABASE` \
     or `host=HOST user=USER …`";

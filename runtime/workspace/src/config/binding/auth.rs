@@ -5,14 +5,15 @@ use stipule_plan::expression::{Expression, Formula};
 use stipule_source::yaml::{Fields, Node, Read};
 use stipule_source::{Code, Diagnostic, Report};
 
-use super::{http, placeholders};
+use super::headers::find_header;
+use super::placeholders;
 
 /// Reads the `auth` of a map that may also have `headers`.
 pub(super) fn read(owner: &mut Fields<'_>) -> Option<Auth> {
     let report = owner.report();
     let node = owner.get("auth")?;
 
-    if let Some(header) = http::find_header(owner.node(), "authorization") {
+    if let Some(header) = find_header(owner.node(), "authorization") {
         let message = "`auth` sets the `Authorization` header, so `headers` cannot set it too";
         report.add(Diagnostic::error(Code::Duplicate, message, &header.key));
     }
@@ -77,5 +78,5 @@ fn read_token_url(node: &Node, report: &Report) -> Read<Formula> {
 /// Reads a value as it is spelled, so that the id `007` does not become a number.
 fn read_text(node: &Node) -> Read<Formula> {
     let expression = Expression::embedded(node.excerpt()?)?;
-    Ok(http::to_formula(expression))
+    Ok(Formula::from(expression))
 }

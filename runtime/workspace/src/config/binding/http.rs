@@ -1,11 +1,12 @@
 //! Reads an `http` binding.
 
 use stipule_capabilities::{Charset, CursorPlace, HttpBinding, Pagination, check_map_body};
-use stipule_plan::expression::{Expression, Form, Formula};
+use stipule_plan::expression::{Expression, Formula};
 use stipule_plan::policy::Contract;
-use stipule_source::yaml::{Entry, Fields, Kind, Node, Read};
+use stipule_source::yaml::{Fields, Kind, Node, Read};
 use stipule_source::{Code, Diagnostic};
 
+use super::headers::find_header;
 use super::{Binding, BindingReader, auth, placeholders};
 
 const DEFAULT_MAX_PAGES: u32 = 100;
@@ -80,7 +81,7 @@ impl BindingReader<'_> {
             self.check_result_entries(node);
             return Ok(Formula::read(node, self.report));
         }
-        read_bare_expression(node).map(to_formula)
+        read_bare_expression(node).map(Formula::from)
     }
 
     /// Reports the entries that lack their `${{ }}`. A `result` that is one expression needs
@@ -156,23 +157,6 @@ fn check_cursor_key(fields: &mut Fields<'_>, key: &'static str, dependency: &'st
         let help = "a cursor is written `next: response.body.cursor, param: cursor`";
         fields.report().add(error.help(help));
     }
-}
-
-/// Wraps one expression as a formula.
-pub(super) fn to_formula(expression: Expression) -> Formula {
-    Formula {
-        span: expression.span().clone(),
-        form: Form::Expression(Box::new(expression)),
-    }
-}
-
-/// Finds a header in the `headers` of a binding or server, in any letter case.
-pub(super) fn find_header<'a>(owner: &'a Node, name: &str) -> Option<&'a Entry> {
-    let headers = owner.get("headers")?.map().ok()?;
-    headers
-        .iter()
-        .find(|(key, _)| key.eq_ignore_ascii_case(name))
-        .map(|(_, entry)| entry)
 }
 
 fn read_method(node: &Node) -> Read<&'static str> {
