@@ -274,14 +274,14 @@ fn eight_processes_share_a_new_store() {
 #[test]
 #[cfg(not(feature = "cluster"))]
 fn a_cluster_configuration_says_how_to_build_it_in() {
-    let project = Project::with("steps: {a: {value: 1}}");
+    let project = Project::with_workflow("steps: {a: {value: 1}}");
     project.configure(indoc! {"
         store: {postgres: {url_env: DATABASE_URL}}
         engine: {temporal: {address: '127.0.0.1:7233'}}
     "});
 
     for command in ["run flow", "runs list", "worker", "serve --port 0"] {
-        project.cli(command).exits(2).tells("--features cluster");
+        project.cli(command).exits(2).prints("--features cluster");
     }
     assert!(!project.exists(".stipule"));
 }
