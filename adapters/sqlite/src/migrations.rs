@@ -15,29 +15,26 @@ const MIGRATIONS: &[&str] = &[
 ];
 const FORMAT: u32 = MIGRATIONS.len() as u32;
 
-/// This script makes at once what all migrations together make.
-const SCHEMA: &str = include_str!("schema.sql");
+/// A database in the current format, with no rows. Copying it is quicker than running the
+/// migrations. A test says when it is out of date, and how to make it again.
+pub(crate) const EMPTY_DATABASE: &[u8] = include_bytes!("empty.db");
 
 /// Returns whether the database needs a migration. It fails if the format is too new.
 pub(crate) fn is_outdated(db: &Connection) -> Result<bool, Fault> {
     Ok(stored_format(db)? < FORMAT)
 }
 
-/// Creates the tables or applies the missing migrations. It is one transaction, so that a crash
+/// Applies the missing migrations. It is one transaction, so that a crash
 /// leaves the old format whole.
 pub(crate) fn migrate(connection: &mut Connection) -> Result<(), Fault> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let found = actual_format(&transaction)?;
     tracing::debug!(from = found, to = FORMAT, "migrating the SQLite store");
 
-    if found == 0 {
-        transaction.execute_batch(SCHEMA)?;
-    } else {
-        for script in &MIGRATIONS[found as usize..] {
-            transaction.execute_batch(script)?;
-        }
-        pins::index_old_runs(&transaction)?;
+    for script in &MIGRATIONS[found as usize..] {
+        transaction.execute_batch(script)?;
     }
+    pins::index_old_runs(&transaction)?;
     transaction.pragma_update(None, "user_version", FORMAT)?;
     transaction.commit()?;
 
@@ -72,28 +69,46 @@ fn actual_format(db: &Connection) -> Result<u32, Fault> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+    use std::path::Path;
+
     use super::*;
 
-    /// Returns the statement of each table and index, without comments and white space.
-    fn definitions(scripts: &[&str]) -> Vec<String> {
-        let db = Connection::open_in_memory().unwrap();
-        for script in scripts {
-            db.execute_batch(script).unwrap();
-        }
-
-        let sql = "SELECT sql FROM sqlite_schema WHERE sql IS NOT NULL ORDER BY name";
+    /// Returns the settings that a database keeps in its file, and its definitions.
+    fn describe(file: &Path) -> Vec<String> {
+        let sql = "SELECT 'format ' || user_version FROM pragma_user_version
+                   UNION SELECT 'auto_vacuum ' || auto_vacuum FROM pragma_auto_vacuum
+                   UNION SELECT 'journal_mode ' || journal_mode FROM pragma_journal_mode
+                   UNION SELECT coalesce(sql, name) FROM sqlite_schema
+                   ORDER BY 1";
+        let db = Connection::open(file).unwrap();
         let mut statement = db.prepare(sql).unwrap();
-        let rows = statement.query_map([], |row| row.get::<_, String>(0));
-        rows.unwrap().map(|sql| compact(&sql.unwrap())).collect()
-    }
-
-    fn compact(sql: &str) -> String {
-        let code = sql.lines().filter(|line| !line.trim().starts_with("--"));
-        code.flat_map(str::split_whitespace).collect()
+        let rows = statement.query_map([], |row| row.get(0)).unwrap();
+        rows.map(Result::unwrap).collect()
     }
 
     #[test]
-    fn a_new_store_has_the_same_tables_as_a_migrated_one() {
-        assert_eq!(definitions(&[SCHEMA]), definitions(MIGRATIONS));
+    fn the_empty_database_is_what_the_migrations_make() {
+        let folder = tempfile::tempdir().unwrap();
+        let migrated = folder.path().join("migrated.db");
+        let mut db = Connection::open(&migrated).unwrap();
+        db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")
+            .unwrap();
+        migrate(&mut db).unwrap();
+        drop(db);
+
+        if std::env::var_os("UPDATE_EMPTY_DATABASE").is_some() {
+            let source = concat!(env!("CARGO_MANIFEST_DIR"), "/src/empty.db");
+            fs::copy(&migrated, source).unwrap();
+            return;
+        }
+
+        let copied = folder.path().join("copied.db");
+        fs::write(&copied, EMPTY_DATABASE).unwrap();
+        assert_eq!(
+            describe(&copied),
+            describe(&migrated),
+            "run `UPDATE_EMPTY_DATABASE=1 cargo test -p stipule-sqlite --lib`"
+        );
     }
 }

@@ -26,7 +26,7 @@ pub(crate) fn open(folder: &Path) -> Result<Connection, Fault> {
     Ok(connection)
 }
 
-/// Creates the database under another name first, so that it needs no journal and only one sync.
+/// Creates the database under another name first, so that a crash leaves no half of it.
 /// It will hold every input and answer, so only its owner may read it, and git ignores it.
 fn create(folder: &Path) -> Result<(), Fault> {
     fs::create_dir_all(folder)?;
@@ -40,7 +40,7 @@ fn create(folder: &Path) -> Result<(), Fault> {
     if draft.symlink_metadata().is_ok() {
         fs::remove_file(&draft)?;
     }
-    let file = permissions::open(folder, &draft)?;
+    let mut file = permissions::open(folder, &draft)?;
     permissions::restrict_own_folder(folder, &file)?;
 
     let gitignore = folder.join(".gitignore");
@@ -48,15 +48,7 @@ fn create(folder: &Path) -> Result<(), Fault> {
         permissions::open(folder, &gitignore)?.write_all(b"*\n")?;
     }
 
-    let mut connection = database::connect(&draft)?;
-    connection.execute_batch(
-        "PRAGMA synchronous = OFF;
-         PRAGMA journal_mode = OFF;
-         PRAGMA auto_vacuum = INCREMENTAL",
-    )?;
-    migrations::migrate(&mut connection)?;
-    drop(connection);
-
+    file.write_all(migrations::EMPTY_DATABASE)?;
     file.sync_all()?;
     fs::rename(draft, folder.join(DATABASE_FILE))?;
     Ok(())
