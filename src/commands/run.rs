@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
-use stipule_service::RunOptions;
+use stipule_service::{RunOptions, start_up};
 use stipule_workspace::Result;
 
 use super::arguments::VersionArgs;
@@ -54,10 +54,8 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
         versions: args.versions.parse()?,
         principal: args.principal,
     };
-    let runner = project
-        .services
-        .runner(&args.workflow, options, context.caller())
-        .await?;
+    let services = &project.services;
+    let runner = start_up(services.runner(&args.workflow, options, context.caller())).await?;
     context.out.remarks(runner.remarks());
 
     if let Some(path) = &args.batch {

@@ -42,6 +42,7 @@ mod worker;
 
 pub use self::approvals::{Approvals, Verdict};
 pub use self::backend::Backend;
+pub use self::blocking::start_up;
 pub use self::caller::{Caller, current_user};
 pub use self::changes::Changes;
 pub use self::chat::Chat;
