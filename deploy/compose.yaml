@@ -1,4 +1,4 @@
-# For trying stipule out. See docs/cluster.md.
+# For trying stipule out. See docs/reference/cluster.md.
 name: stipule
 
 x-stipule: &stipule

@@ -33,7 +33,7 @@ fn broken_projects_are_explained() {
 
 #[test]
 fn every_code_is_documented() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/diagnostics.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/diagnostics.md");
     let manual = fs::read_to_string(path).unwrap();
 
     let undocumented: Vec<_> = Code::ALL

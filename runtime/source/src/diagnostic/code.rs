@@ -1,4 +1,4 @@
-//! The stable names of what `check` can find. `docs/diagnostics.md` explains each.
+//! The stable names of what `check` can find. `docs/reference/diagnostics.md` explains each.
 
 /// Declares [`Code`], its list of variants and their names from one table, so that they agree.
 macro_rules! codes {

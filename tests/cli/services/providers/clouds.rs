@@ -1,4 +1,4 @@
-//! The recipes in `docs/clouds.md`, each run as written against a mock of its service.
+//! The recipes in `docs/reference/clouds.md`, each run as written against a mock of its service.
 //!
 //! Only the scheme and host of a recipe's URL are replaced. Its key command finds a stand-in on the
 //! `PATH`.
@@ -17,7 +17,7 @@ use crate::gateways::wire::{SIGNATURE, Turn, Wire};
 use crate::services::{block_on, header, start_mock};
 use crate::support::{Outcome, Project, mentions, run_to_end};
 
-const RECIPES: &str = include_str!("../../../../docs/clouds.md");
+const RECIPES: &str = include_str!("../../../../docs/reference/clouds.md");
 const VERTEX_PREFIX: &str = "/v1/projects/my-project/locations/global/publishers";
 
 const THREE_AT_ONCE: &str = indoc! {"
