@@ -1,8 +1,7 @@
 models:
-  # Small enough for any laptop, and needs no key. Real work wants a larger model.
+  # This model runs on any laptop and needs no API key. Use a larger one for real work.
   default: {provider: embedded}
-
-  # Ollama, vLLM, llama.cpp and OpenRouter all speak this protocol. Try one with `--model local`.
+  # To use Ollama, vLLM or llama.cpp, uncomment these lines and run with `--model local`.
   # local:
   #   provider: openai_compatible
   #   base_url: http://localhost:11434/v1

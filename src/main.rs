@@ -11,7 +11,6 @@ mod view;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
 use stipule_workspace::{Error, ProjectDir, Result, read_env_file};
 use tokio::runtime::Builder;
 
@@ -28,7 +27,7 @@ const STACK_BYTES: usize = 8 << 20;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| exit_with_usage_error(&error));
+    let cli = Cli::from_arguments().unwrap_or_else(|error| exit_with_usage_error(&error));
     let context = Context::new(cli.directory, Output::new(cli.json));
 
     let exit = match run(cli.command, &context) {
@@ -97,6 +96,9 @@ fn exit_with_usage_error(error: &clap::Error) -> ! {
         None => &text,
     };
     let out = Output::new(wants_json);
-    out.error(&Error::invalid_input(message).with_help("`--help` says what it takes"));
+    out.error(
+        &Error::invalid_input(message)
+            .with_help("run the command with `--help` to see its options"),
+    );
     std::process::exit(error.exit_code());
 }

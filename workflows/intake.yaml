@@ -6,28 +6,20 @@ input_schema:
   properties:
     message: {type: string, minLength: 1}
 
+# The order of the steps follows from what they read. To see what `stipule check` catches, misspell
+# a name between ${{ and }}.
 steps:
   extract:
     skill: intake.extract@^1
     with:
       message: ${{ input.message }}
 
-  # A model can make things up, so a fact is kept only if the message holds it. Otherwise it is null.
+  # A model can make things up, so a fact is kept only if the message contains it.
   facts:
     value:
-      name: >
-        ${{ steps.extract.output.name
-            if steps.extract.output.name
-            and steps.extract.output.name | lower in input.message | lower
-            and steps.extract.output.name | split | length <= 4 }}
-      order_number: >
-        ${{ steps.extract.output.order_number
-            if steps.extract.output.order_number
-            and steps.extract.output.order_number | lower in input.message | lower }}
-      product: >
-        ${{ steps.extract.output.product
-            if steps.extract.output.product
-            and steps.extract.output.product | lower in input.message | lower }}
+      name: ${{ steps.extract.output.name if steps.extract.output.name | default('') in input.message }}
+      order_number: ${{ steps.extract.output.order_number if steps.extract.output.order_number | default('') in input.message }}
+      product: ${{ steps.extract.output.product if steps.extract.output.product | default('') in input.message }}
 
   acknowledge:
     skill: intake.acknowledge@^1

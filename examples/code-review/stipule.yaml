@@ -1,7 +1,8 @@
 vars:
   MODEL_URL: http://localhost:11434/v1
   MODEL: llama3.2
-  REPOSITORY: ../..
+  # The root of the git repository to review.
+  REPOSITORY: .
 
 models:
   default:

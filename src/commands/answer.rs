@@ -11,9 +11,9 @@ use crate::signals::stop_on_interrupt;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A run's id, the start of one, or `last`
+    /// A run ID, a prefix of one, or `last`
     pub run: RunSelector,
-    /// It may be left out if only one step waits
+    /// The waiting step. Optional if only one step is waiting
     pub step: Option<String>,
     #[command(flatten)]
     pub signature: Signature,
@@ -21,13 +21,13 @@ pub(crate) struct Args {
 
 #[derive(clap::Args)]
 pub(crate) struct Signature {
-    /// Answer only the wait with this number, and not a later one of the same step
+    /// Answer only the request with this number, not a later one from the same step
     #[arg(long, value_name = "N")]
     number: Option<u32>,
-    /// A reason, for the record
+    /// A reason to store with the answer
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
-    /// Answer as this principal; it is recorded as a claim, beside your own name
+    /// Answer as this principal. Your own user name is recorded too
     #[arg(long = "as", value_name = "PRINCIPAL")]
     principal: Option<String>,
 }

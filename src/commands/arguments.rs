@@ -8,10 +8,10 @@ use stipule_workspace::{Error, Result, VersionChoice, parse_reference};
 
 #[derive(Clone, clap::Args)]
 pub(crate) struct VersionArgs {
-    /// Take this version wherever the skill is named
+    /// Use this version of a skill in every step that runs it
     #[arg(long = "use", value_name = "ID@VERSION")]
     forced: Vec<String>,
-    /// Take the skills on disk, even where a version is published
+    /// Use the skills on disk instead of their published versions
     #[arg(long)]
     working_copy: bool,
 }
@@ -22,10 +22,10 @@ impl VersionArgs {
         for text in &self.forced {
             let reference = parse_reference(text)?;
             if reference.range.is_none() {
-                return Err(
-                    Error::invalid_input(format!("`--use {text}` names no version"))
-                        .with_help("write `--use ID@VERSION`"),
-                );
+                return Err(Error::invalid_input(format!(
+                    "`--use {text}` does not name a version"
+                ))
+                .with_help("write `--use ID@VERSION`"));
             }
             forced.push(reference);
         }

@@ -11,21 +11,21 @@ use crate::view::{self, Output, escape_controls};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Print a skill's SKILL.md, or the menu of a collection
+    /// Print a skill's SKILL.md, or list the skills in a collection
     Get(Target),
     /// Copy a remote skill into .atskills/, unless that would overwrite an edit
     Save(Target),
-    /// Make a skill resident, by adding a line to .atskills/.autotrigger
+    /// List a skill in every system prompt, by adding it to .atskills/.autotrigger
     Install(Target),
-    /// Remove a skill's line from .atskills/.autotrigger
+    /// Remove a skill from .atskills/.autotrigger
     Uninstall(Target),
-    /// Show each line of .autotrigger, what it loads, and the tokens that takes
+    /// Show what each line of .autotrigger loads, and how many tokens it costs
     Triggers,
-    /// Print the resident block, for a system prompt
+    /// Print the list of installed skills, for a system prompt
     Prompt,
-    /// Choose the resident skills in a tree of checkboxes
+    /// Install and uninstall skills in an interactive list
     Manage,
-    /// Make .atskills/, and a SKILLS.md that tells any agent how to use it
+    /// Create .atskills/, and a SKILLS.md that tells any agent how to use it
     Init,
 }
 
@@ -137,7 +137,7 @@ fn print_resident_block(atskills: &AtSkills<'_>, out: &Output) -> Exit {
 fn init(project: &WatchedProject, out: &Output) -> Result<Exit> {
     let files = create_atskills(project.services.dir())?;
     let text = if files.is_empty() {
-        "`.atskills/` and `SKILLS.md` are there already.".to_owned()
+        "`.atskills/` and `SKILLS.md` already exist.".to_owned()
     } else {
         format!("Wrote {}.", files.join(" and "))
     };

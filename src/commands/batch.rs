@@ -16,18 +16,19 @@ use crate::view::{self, counted};
 
 #[derive(clap::Args)]
 #[group(id = "limits", requires = "batch")]
+#[command(next_help_heading = "Options for --batch")]
 pub(crate) struct Args {
-    /// How many of a batch's runs go on at once
+    /// How many runs execute at once
     #[arg(long, value_name = "N", default_value_t = 8)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     concurrency: u16,
-    /// Report a batch's bad lines and run the rest
+    /// Report invalid lines and run the others
     #[arg(long)]
     keep_going: bool,
-    /// Start no more of a batch's runs once they have cost this much
+    /// Stop starting runs once the batch has cost this much
     #[arg(long, value_name = "USD", value_parser = parse_dollars)]
     budget_usd: Option<f64>,
-    /// Start no more of a batch's runs once this many have failed
+    /// Stop starting runs once this many have failed
     #[arg(long, value_name = "N")]
     max_failures: Option<u64>,
 }
@@ -101,7 +102,7 @@ impl BatchCommand<'_> {
                 Ok(Exit::Failed)
             }
             Ok(Some(limit)) if tally.unfinished() > 0 => {
-                out.note(&format!("The batch was stopped, since {limit}."));
+                out.note(&format!("The batch was stopped because {limit}."));
                 Ok(Exit::Failed)
             }
             Ok(_) if stop.is_requested() => Ok(Exit::Interrupted),
@@ -119,7 +120,7 @@ impl BatchCommand<'_> {
         let batch = Batch::read(self.runner, &self.options, file.reader, &file.name, assign)?;
         if !batch.bad_lines.is_empty() {
             self.context.out.note(&view::escape_controls(&format!(
-                "These lines of {} are bad, and are left out:\n{}",
+                "These lines of {} are invalid and are skipped:\n{}",
                 file.name,
                 batch.bad_lines.join("\n")
             )));

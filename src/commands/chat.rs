@@ -17,14 +17,14 @@ use crate::exit::Exit;
 use crate::view::{self, ProgressDisplay, escape_controls};
 
 const HELP: &str = "Name a skill with $name or @skills:ADDRESS, or start with /name. \
-    /skills chooses the resident ones, /clear forgets the conversation, \
-    and /exit or Ctrl-D ends it.";
+    /skills installs and uninstalls skills, /clear forgets the conversation, \
+    and /exit or Ctrl-D ends the chat.";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Answer just this. Without it, each line of standard input is a message
+    /// Send only this message. Without it, each line of standard input is a message
     message: Option<String>,
-    /// A name from `stipule.yaml`, or PROVIDER/MODEL
+    /// Use this model: a name from `stipule.yaml`, or PROVIDER/MODEL
     #[arg(long, value_name = "MODEL")]
     model: Option<String>,
 }

@@ -9,10 +9,10 @@ use crate::view::{counted, diagnostic_counts, github};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Check only these, and the skills that they use
+    /// Check only these workflows and the skills that they use
     #[arg(value_name = "WORKFLOW")]
     workflows: Vec<String>,
-    /// How mistakes are printed [default: github in GitHub Actions, else text]
+    /// How to print errors [default: github in GitHub Actions, otherwise text]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
     /// Fail on warnings too
@@ -24,8 +24,9 @@ pub(crate) struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
+    /// Messages that quote the source lines
     Text,
-    /// Also annotations for GitHub Actions
+    /// The same messages, plus annotations for GitHub Actions
     Github,
 }
 

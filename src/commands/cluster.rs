@@ -13,19 +13,18 @@ use crate::view::counted;
 
 #[derive(clap::Args)]
 pub(crate) struct WorkerArgs {
-    /// How many runs it drives at once
+    /// The maximum number of runs to execute at once
     #[arg(long, value_name = "N", default_value_t = WorkerOptions::default().max_runs)]
     #[arg(value_parser = run_count())]
     max_runs: usize,
-    /// How long runs may go on after Ctrl-C or SIGTERM, before other workers take them over
+    /// How long runs may continue after Ctrl-C or SIGTERM before other workers take them over
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
     drain: Duration,
 }
 
 #[derive(clap::Subcommand)]
 pub(crate) enum StoreCommand {
-    /// Copy the SQLite store in `.stipule/` into the empty PostgreSQL store that `stipule.yaml`
-    /// names
+    /// Copy the SQLite store in `.stipule/` to the empty PostgreSQL store in `stipule.yaml`
     Copy,
 }
 
@@ -45,7 +44,7 @@ pub(super) async fn store(command: StoreCommand, context: &Context) -> Result<Ex
     let count = |table: &str, noun: &str| counted(rows[table] as usize, noun);
     context.out.result(&rows, || {
         format!(
-            "Copied {}, {} and {}. `.stipule/` is as it was, and is no longer used.",
+            "Copied {}, {} and {}. `.stipule/` is unchanged and is no longer used.",
             count("runs", "run"),
             count("releases", "published version"),
             count("rollouts", "rollout")

@@ -23,13 +23,13 @@ pub(crate) enum Command {
         )]
         base: String,
     },
-    /// Print a message with the skills that it names: $name, /name args, @skills:ADDRESS
+    /// Print a message as a model receives it, with the skills that it names expanded
     Message {
-        /// As a person would type it, with `$name`, `/name` or `@skills:` in it
+        /// A message that contains `$name`, `/name args` or `@skills:ADDRESS`
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
-    /// Print the fragment that has an agent load the skills for a task's stack
+    /// Print the prompt that tells an agent which skills to load for a tech stack
     LanguageSkills {
         /// A Markdown file whose frontmatter has `tech_stack`
         #[arg(long, value_name = "FILE")]
@@ -39,34 +39,34 @@ pub(crate) enum Command {
         #[arg(long, value_name = "FILE")]
         settings: Option<PathBuf>,
     },
-    /// Print the advisory block for a role on this project's stack
+    /// Print the guidance for a role on this project's tech stack
     Specialization(SpecializationArgs),
 }
 
 #[derive(clap::Args)]
 pub(crate) struct SpecializationArgs {
-    /// developer, senior_software_engineer, qa_expert, tech_lead, requirements_engineer or
-    /// investigator
+    /// The role: developer, senior_software_engineer, qa_expert, tech_lead, requirements_engineer
+    /// or investigator
     #[arg(long)]
     role: Role,
-    /// haiku, sonnet or opus: it sets the budget of tokens
+    /// The model tier, which sets the token budget: haiku, sonnet or opus
     #[arg(long, default_value = "sonnet")]
     tier: Tier,
-    /// A template, by its path in the folder of templates
+    /// A template to use, as a path in the templates folder
     #[arg(long = "template", value_name = "FILE")]
     templates: Vec<String>,
-    /// [default: skills/specializations, else bazinga/templates/specializations, else the built-in
-    /// set]
+    /// The templates folder [default: skills/specializations, bazinga/templates/specializations,
+    /// or the built-in templates]
     #[arg(long, value_name = "DIR")]
     templates_dir: Option<PathBuf>,
-    /// [default: bazinga/project_context.json or project_context.json, else the project's
-    /// manifests]
+    /// A JSON file that describes the tech stack [default: bazinga/project_context.json,
+    /// project_context.json, or the project's package manifests]
     #[arg(long, value_name = "FILE")]
     project_context: Option<PathBuf>,
-    /// The part of the project that the work is in, from its root
+    /// The folder that the work is in, relative to the project's root
     #[arg(long, value_name = "SUBFOLDER")]
     path: Option<String>,
-    /// full, minimal or disabled
+    /// How much testing guidance to include: full, minimal or disabled
     #[arg(long, value_name = "MODE", default_value = "full")]
     testing_mode: TestingMode,
 }

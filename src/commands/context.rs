@@ -134,9 +134,11 @@ impl Context {
             view::brief_text(&name)
         ));
         if name.starts_with('{') {
-            Err(error.with_help("this option takes a file; give values with `--set KEY=VALUE`"))
+            Err(error.with_help(
+                "this option takes a file. To pass values directly, use `--set KEY=VALUE`",
+            ))
         } else if path.exists() {
-            Err(error.with_help("with `-C DIR`, a relative path starts in DIR"))
+            Err(error.with_help("with `-C DIR`, paths are relative to DIR"))
         } else {
             Err(error)
         }

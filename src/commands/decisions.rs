@@ -15,17 +15,16 @@ use crate::view::{self, counted};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Only those of this skill, or of this version of it
+    /// List only the decisions of this skill or version
     #[arg(long, value_name = "ID[@VERSION]")]
     skill: Option<String>,
-    /// Only those of which this expression holds, such as "arm == 'canary' and run_input.customer
-    /// == 'acme'"
+    /// List only the decisions that match this expression, such as "arm == 'canary'"
     #[arg(long = "where", value_name = "EXPR")]
     condition: Option<String>,
-    /// Only those of the last while, such as `90m` or `7d`
+    /// List only the decisions made within this time, such as `90m` or `7d`
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     since: Option<Duration>,
-    /// At most this many, newest first
+    /// List at most this many decisions, newest first
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
 }

@@ -8,7 +8,7 @@ use crate::view;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Also spend a few tokens on each model, to prove that it does structured output and tools
+    /// Also send each model a small request, to test structured output and tool calls
     #[arg(long)]
     live: bool,
 }

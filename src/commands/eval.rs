@@ -16,36 +16,36 @@ use crate::view;
 pub(crate) struct Args {
     #[command(subcommand)]
     command: Option<Command>,
-    /// The working copy, or a published version; the cases are always those on disk
+    /// The skill on disk, or a published version of it. The cases are always read from disk
     #[arg(value_name = "ID[@VERSION]", required = true)]
     skill: Option<String>,
-    /// Compare, case by case, with a version or with the skill at a git commit
+    /// Compare the results with those of another version, or of the skill at a git commit
     #[arg(long, value_name = "VERSION|GITREF")]
     against: Option<String>,
-    /// Try each case this many times
+    /// Run each case this many times
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u16).range(1..=1000))]
     repeat: u16,
     /// Also write the results as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
-    /// Let this model answer: a name from `stipule.yaml`, or PROVIDER/MODEL
+    /// Use this model: a name from `stipule.yaml`, or PROVIDER/MODEL
     #[arg(long, value_name = "MODEL")]
     model: Option<String>,
-    /// Let this model judge, in place of `default`
+    /// Use this model as the judge instead of `default`
     #[arg(long, value_name = "MODEL")]
     judge_model: Option<String>,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Make a case of a real decision, with what it read as fixtures
+    /// Save a real decision as an eval case, with its tool results as fixtures
     Add {
-        /// A run's id, the start of one, or `last`
+        /// A run ID, a prefix of one, or `last`
         run: RunSelector,
-        /// A step, or one item of it, such as `draft[3]`
+        /// A step, or one item of a loop, such as `draft[3]`
         step: String,
-        /// The case's name
+        /// A name for the case
         #[arg(long)]
         name: Option<String>,
     },
@@ -53,14 +53,14 @@ enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct ReplayArgs {
-    /// A published version, or the working copy
+    /// The skill on disk, or a published version of it
     #[arg(value_name = "ID[@VERSION]")]
     skill: String,
-    /// How many of the skill's latest decisions
+    /// How many of the skill's latest decisions to replay
     #[arg(long, value_name = "N", default_value_t = 100)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     last: u32,
-    /// Let this model answer: a name from `stipule.yaml`, or PROVIDER/MODEL
+    /// Use this model: a name from `stipule.yaml`, or PROVIDER/MODEL
     #[arg(long, value_name = "MODEL")]
     model: Option<String>,
 }

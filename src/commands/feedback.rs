@@ -13,17 +13,16 @@ use crate::view::{self, Output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A run's id, the start of one, or `last`
+    /// A run ID, a prefix of one, or `last`
     #[arg(required_unless_present = "batch")]
     run: Option<String>,
-    /// A step, or one item of it, such as `draft[3]`
+    /// A step, or one item of a loop, such as `draft[3]`
     #[arg(required_unless_present = "batch")]
     step: Option<String>,
     /// A metric and its score, from 0 (bad) to 1 (good)
     #[arg(value_name = "NAME=VALUE", required_unless_present = "batch", value_parser = parse_score)]
     scores: Vec<(String, f64)>,
-    /// Read `{run, step, metric, value}` from each line of a JSON Lines file, or of standard input
-    /// (`-`)
+    /// Read scores from a JSON Lines file of `{run, step, metric, value}`, or from `-` (stdin)
     #[arg(long, value_name = "FILE", conflicts_with = "run")]
     batch: Option<PathBuf>,
 }
@@ -103,8 +102,8 @@ fn explain_uncounted_scores(stored: StoredScores, rollouts: &[RolloutStatus], ou
 
     if stored.counted < stored.stored && !metrics.is_empty() {
         out.notes(&[format!(
-            "{} of them reached a guard, which takes the first score for {} of a key's first \
-             decision; in shadow, once the run and its shadow both have one",
+            "{} of them reached a guard. A guard counts only the first score for {} on each \
+             rollout key's first decision. In shadow, both the run and its shadow need a score",
             stored.counted,
             suggest::listed(metrics)
         )]);

@@ -13,6 +13,7 @@ mod decisions;
 mod doctor;
 mod eval;
 mod feedback;
+mod help;
 mod init;
 mod outcome;
 mod plan;
@@ -23,32 +24,34 @@ mod schema;
 mod serve;
 mod skills;
 mod why;
+mod workflows;
 
 use std::path::PathBuf;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use stipule_engine::event::Answer;
 use stipule_workspace::Result;
 
 use self::context::Context;
+use self::help::{examples, with_grouped_help};
 use crate::exit::Exit;
 
-/// Run declarative workflows of LLM skills: typed, durable and explained.
+/// Run workflows of LLM skills that are type-checked, survive crashes and can be audited
 #[derive(Parser)]
 #[command(name = "stipule", version, max_term_width = 100)]
 pub(crate) struct Cli {
-    /// Start in DIR instead of the working directory
+    /// Run as if started in DIR
     #[arg(
         short = 'C',
         value_name = "DIR",
         global = true,
         default_value = ".",
         hide_default_value = true,
-        help_heading = "Everywhere"
+        help_heading = "Global options"
     )]
     pub directory: PathBuf,
     /// Print the result as JSON
-    #[arg(long, global = true, help_heading = "Everywhere")]
+    #[arg(long, global = true, help_heading = "Global options")]
     pub json: bool,
     #[command(subcommand)]
     pub command: Command,
@@ -56,61 +59,97 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Make a project with a workflow that runs as it is
+    /// Create a project from a template
+    #[command(after_help = examples(&[
+        "stipule init demo",
+        "stipule init helpdesk --template support --provider anthropic",
+    ]))]
     Init(init::Args),
-    /// Find the mistakes in a project without running anything
+    /// Find errors in workflows, skills and policy without running anything
     Check(check::Args),
-    /// Show what a run would do: its graph, versions and most model calls
-    Plan(plan::Args),
     /// Run a workflow and print its output
+    #[command(after_help = examples(&[
+        "stipule run intake --set 'message=Where is order 51236?'",
+        "stipule run intake --input message.json",
+        "stipule run intake --batch messages.jsonl --concurrency 4",
+    ]))]
     Run(run::Args),
-    /// Let a waiting step go ahead, and carry the run on
+    /// Approve a waiting step and resume its run
+    #[command(after_help = examples(&["stipule approve last --note 'Checked the invoice'"]))]
     Approve(answer::Args),
-    /// Refuse a waiting step, and carry the run on
+    /// Reject a waiting step and resume its run
     Reject(answer::Args),
-    /// List, show, trace, export, resume, resolve, fork, cancel and prune runs
+    /// Show which skill version and model made each decision of a run
+    #[command(after_help = examples(&["stipule why", "stipule why last extract --messages"]))]
+    Why(why::Args),
+    /// List, inspect, resume, cancel and delete runs
     #[command(subcommand)]
     Runs(runs::Command),
-    /// Tell which skill version and model made each decision of a run
-    Why(why::Args),
-    /// List decisions across runs, with the writes that came of them
-    Decisions(decisions::Args),
-    /// List, show, write, lint, compare and publish skills
+
+    /// List and create workflows
+    #[command(subcommand)]
+    Workflows(workflows::Command),
+    /// List, create, compare and publish skills
     #[command(subcommand)]
     Skills(skills::Command),
-    /// Try a skill on its cases, with fixtures in place of the world
+    /// Show a workflow's steps, versions, models and permissions
+    Plan(plan::Args),
+    /// Test API keys, endpoints, MCP servers and the store, and suggest fixes
+    Doctor(doctor::Args),
+    /// Chat with a model that can use your skills
+    Chat(chat::Args),
+
+    /// Test a skill on its eval cases
+    #[command(after_help = examples(&[
+        "stipule eval intake.extract",
+        "stipule eval intake.extract --against 1.0.0 --repeat 3",
+    ]))]
     Eval(eval::Args),
-    /// Put past decisions to another version, and show what it would have done otherwise
+    /// Run a version of a skill on past inputs, and show what changes
     Replay(eval::ReplayArgs),
-    /// Roll a version out through shadow and canary, and back if it does worse
+    /// Release a version through shadow and canary, with automatic rollback
     #[command(subcommand)]
     Rollout(rollout::Command),
-    /// Score a decision, for the guards of a rollout
+    /// Score a decision, so that a rollout can compare versions
+    #[command(after_help = examples(&["stipule feedback last extract correct=1"]))]
     Feedback(feedback::Args),
-    /// Serve the HTTP API, the web UI and MCP, and keep runs going
+    /// List decisions across runs, and the writes that they led to
+    Decisions(decisions::Args),
+
+    /// Start the HTTP API, the web UI and the MCP endpoint
     Serve(serve::Args),
-    /// Offer the workflows as MCP tools, over standard input and output
+    /// Serve the workflows as MCP tools on standard input and output
     Mcp(serve::McpArgs),
-    /// Drive the runs that Temporal places on this machine (needs the `cluster` feature)
+    /// Execute runs from a Temporal task queue (needs the `cluster` feature)
     Worker(cluster::WorkerArgs),
     /// Copy the store from SQLite to PostgreSQL (needs the `cluster` feature)
     #[command(subcommand)]
     Store(cluster::StoreCommand),
-    /// Talk to a model, with your skills at hand
-    Chat(chat::Args),
-    /// Print a prompt that is composed from SKILL.md files, profiles or templates
+
+    /// Print prompts built from SKILL.md files, for use in another agent
     #[command(subcommand)]
     Compose(compose::Command),
-    /// Get, save and install skills by their @skills addresses
+    /// Download and install shared skills by their @skills addresses
     #[command(subcommand)]
     Atskills(atskills::Command),
-    /// Compare JSON Schemas, or print those of stipule's own files
+    /// Compare JSON Schemas, or print the schemas of stipule's own files
     #[command(subcommand)]
     Schema(schema::Command),
-    /// Check keys, endpoints, MCP servers and the store, and say how to mend them
-    Doctor(doctor::Args),
-    /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    /// Print a shell completion script
+    #[command(after_help = examples(&["source <(stipule completions bash)"]))]
+    Completions {
+        /// The shell to print it for
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Cli {
+    /// Parses the arguments of this process.
+    pub(crate) fn from_arguments() -> Result<Self, clap::Error> {
+        let mut command = with_grouped_help(Self::command());
+        let mut matches = command.try_get_matches_from_mut(std::env::args_os())?;
+        Self::from_arg_matches_mut(&mut matches).map_err(|error| error.format(&mut command))
+    }
 }
 
 impl Command {
@@ -129,6 +168,7 @@ impl Command {
             Self::Reject(args) => answer::execute(args, Answer::Reject, context).await,
             Self::Runs(command) => runs::execute(command, context).await,
             Self::Why(args) => why::execute(&args, context).await,
+            Self::Workflows(command) => workflows::execute(command, context),
             Self::Skills(command) => skills::execute(command, context).await,
             Self::Decisions(args) => decisions::execute(args, context).await,
             Self::Eval(args) => eval::execute(args, context).await,

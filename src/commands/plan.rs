@@ -10,11 +10,12 @@ use crate::view;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The name of a file under `workflows/`, or its `id`
+    /// The workflow's file name under `workflows/`, or its `id`
     workflow: String,
+    /// How to print the plan
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
-    /// Plan as if this model answered every step
+    /// Plan with this model for every step: a name from `stipule.yaml`, or PROVIDER/MODEL
     #[arg(long, value_name = "MODEL")]
     model: Option<String>,
     #[command(flatten)]
@@ -23,9 +24,10 @@ pub(crate) struct Args {
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum Format {
+    /// A graph for the terminal
     #[default]
     Text,
-    /// A flowchart for Markdown
+    /// A Mermaid flowchart, for Markdown
     Mermaid,
 }
 

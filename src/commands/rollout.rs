@@ -11,14 +11,14 @@ use crate::view;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Give a published version traffic in stages, and take it back if it does worse
+    /// Send traffic to a published version in stages, and roll it back if it does worse
     Start(StartArgs),
-    /// Show a rollout's guards, what it still needs, and its history; with no ID, list them all
+    /// Show a rollout's stage, guards and history, or list all rollouts
     Status {
-        /// The skill
+        /// The skill. Without it, all rollouts are listed
         id: Option<String>,
     },
-    /// Make the candidate, or the published ID@VERSION, stable at once
+    /// Make the candidate, or another published version, the stable version now
     Promote {
         #[command(flatten)]
         target: Target,
@@ -26,39 +26,38 @@ pub(crate) enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Send all traffic back to the version that was stable before
+    /// Send all traffic back to the previous stable version
     Rollback(Target),
-    /// Send all traffic to the stable version, and keep the evidence
+    /// Send all traffic to the stable version for now, and keep the samples
     Pause(Target),
-    /// Carry a paused rollout on
+    /// Resume a paused rollout
     Resume(Target),
 }
 
 #[derive(clap::Args)]
 pub(crate) struct StartArgs {
-    /// The candidate, which must be published
+    /// The published version to roll out
     #[arg(value_name = "ID@VERSION")]
     skill: String,
-    /// `shadow`, and then rising percentages of the traffic
+    /// The stages: optionally `shadow`, and then increasing percentages of the traffic
     #[arg(long, value_delimiter = ',', default_value = "shadow,5,25,50")]
     stages: Vec<Stage>,
-    /// How many samples of the candidate end a stage
+    /// How many samples of the candidate each stage needs
     #[arg(long, value_name = "N", default_value_t = 100)]
     min_samples: u64,
-    /// Also guard the scores that `stipule feedback` gives under this name
+    /// Also compare the versions on this metric, which you score with `stipule feedback`
     #[arg(long = "metric", value_name = "NAME", value_delimiter = ',')]
     metrics: Vec<String>,
-    /// Go on to promotion although no metric measures the answers
+    /// Promote automatically even without a `--metric` that measures quality
     #[arg(long)]
     auto_promote: bool,
-    /// Start without running the skill's cases
+    /// Start without running the skill's eval cases
     #[arg(long)]
     skip_eval: bool,
-    /// Why, for the history
+    /// A reason to store in the rollout's history
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
-    /// Fail unless the skill's latest rollout is `active`, `paused`, `promoted` or
-    /// `rolled_back`
+    /// Fail unless the latest rollout is in this state: active, paused, promoted or rolled_back
     #[arg(long, value_name = "STATE")]
     expect: Option<RolloutState>,
     /// Start even though this version has been rolled back
@@ -71,10 +70,10 @@ pub(crate) struct Target {
     /// The skill, with or without the candidate's version
     #[arg(value_name = "ID[@VERSION]")]
     id: String,
-    /// Why, for the history
+    /// A reason to store in the rollout's history
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
-    /// Fail unless the skill's latest rollout is `active`, `paused`, `promoted` or `rolled_back`
+    /// Fail unless the latest rollout is in this state: active, paused, promoted or rolled_back
     #[arg(long, value_name = "STATE")]
     expect: Option<RolloutState>,
 }
@@ -185,7 +184,7 @@ async fn show(id: &str, project: &WatchedProject, context: &Context) -> Result<E
         "history": [],
     });
     let text =
-        format!("`{id}` has had no rollout. `stipule rollout start {id}@VERSION` starts one.");
+        format!("`{id}` has had no rollout. Start one with `stipule rollout start {id}@VERSION`.");
     context.out.result(&no_rollout, || text);
     Ok(Exit::Done)
 }

@@ -17,30 +17,30 @@ use crate::signals::stop_on_interrupt;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The name of a file under `workflows/`, or its `id`
+    /// The workflow's file name under `workflows/`, or its `id`
     workflow: String,
     /// Read the input from a JSON or YAML file, or as JSON from standard input (`-`)
     #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
-    /// Give one input, read as the type that the workflow's schema says
+    /// Set one input property. The value is parsed as the type in the input schema
     #[arg(long = "set", value_name = "KEY=VALUE")]
     assignments: Vec<String>,
-    /// Run once for each line of a JSON Lines file, and print a run for each, in order
+    /// Run once for each line of a JSON Lines file, and print one result per line, in order
     #[arg(long, value_name = "FILE", conflicts_with = "input")]
     batch: Option<PathBuf>,
-    #[command(flatten)]
-    limits: batch::Args,
-    /// Act as this principal; it is recorded as a claim, beside your own name
+    /// Run as this principal. Your own user name is recorded too
     #[arg(long = "as", value_name = "PRINCIPAL")]
     principal: Option<String>,
-    /// Let this model answer every step: a name from `stipule.yaml`, or PROVIDER/MODEL
+    /// Use this model for every step: a name from `stipule.yaml`, or PROVIDER/MODEL
     #[arg(long, value_name = "MODEL")]
     model: Option<String>,
-    /// Give the same run when asked again with this key, instead of starting another
+    /// If a run with this key exists, return or resume it instead of starting a new one
     #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
     idempotency_key: Option<String>,
     #[command(flatten)]
     versions: VersionArgs,
+    #[command(flatten)]
+    limits: batch::Args,
 }
 
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {

@@ -24,96 +24,97 @@ use crate::view;
 pub(crate) enum Command {
     /// List runs, newest first
     List {
-        /// Only runs with this status: running, waiting, interrupted, succeeded, failed or
+        /// List only the runs with this status: running, waiting, interrupted, succeeded, failed or
         /// cancelled
         #[arg(long)]
         status: Option<Status>,
-        /// Only runs of which this expression holds, such as "input.customer == 'acme'"
+        /// List only the runs that match this expression, such as "input.customer == 'acme'"
         #[arg(long = "where", value_name = "EXPR")]
         condition: Option<String>,
-        /// At most this many
+        /// List at most this many runs
         #[arg(long, value_name = "N")]
         limit: Option<usize>,
     },
     /// Show a run and each of its steps
     Show {
-        /// A run's id, the start of one, or `last`
+        /// A run ID, a prefix of one, or `last`
         #[arg(default_value = "last")]
         run: RunSelector,
     },
-    /// Draw where a run's time went, as a waterfall
+    /// Show where a run spent its time, as a waterfall chart
     Trace {
-        /// A run's id, the start of one, or `last`
+        /// A run ID, a prefix of one, or `last`
         #[arg(default_value = "last")]
         run: RunSelector,
-        /// Draw every item of a long loop, not only the first, the failed and the slowest
+        /// Show every item of a long loop, not only the first, failed and slowest items
         #[arg(long)]
         all: bool,
     },
     /// Print a run as workflow-state.yaml
     State {
-        /// A run's id, the start of one, or `last`
+        /// A run ID, a prefix of one, or `last`
         #[arg(default_value = "last")]
         run: RunSelector,
-        /// Write that and decision-log.md into this folder instead
+        /// Write workflow-state.yaml and decision-log.md into this folder instead
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
     },
-    /// Carry on an interrupted run, or try a failed run's failed steps again
+    /// Resume an interrupted run, or retry the failed steps of a failed run
     Resume {
-        /// A run's id, the start of one, or `last`
+        /// A run ID, a prefix of one, or `last`
         run: RunSelector,
-        /// Let this model answer the remaining steps: a name from `stipule.yaml`, or PROVIDER/MODEL
+        /// Use this model for the remaining steps: a name from `stipule.yaml`, or PROVIDER/MODEL
         #[arg(long, value_name = "MODEL")]
         model: Option<String>,
     },
-    /// Say what became of a write that is in doubt, and carry the run on
+    /// Record the outcome of a write that is in doubt, and resume the run
     #[command(group = clap::ArgGroup::new("outcome").required(true))]
     Resolve {
-        /// A run's id, the start of one, or `last`
+        /// A run ID, a prefix of one, or `last`
         run: RunSelector,
-        /// It may be left out if only one is in doubt
+        /// The step that is in doubt. Optional if there is only one
         step: Option<String>,
-        /// It was applied, and this is its result
+        /// The write was applied, and this is its result
         #[arg(long, value_name = "JSON", group = "outcome", value_parser = parse_json)]
         output: Option<Value>,
-        /// It was not applied: send it again
+        /// The write was not applied: send it again
         #[arg(long, group = "outcome")]
         retry: bool,
-        /// It was not applied: fail its step
+        /// The write was not applied: fail its step
         #[arg(long, group = "outcome")]
         fail: bool,
         #[command(flatten)]
         signature: answer::Signature,
     },
-    /// Start a new run that keeps every result not downstream of a step
+    /// Run again from one step, as a new run that reuses the earlier results
     Fork {
-        /// A run's id, the start of one, or `last`
+        /// A run ID, a prefix of one, or `last`
         run: RunSelector,
         /// The first step to run again
         #[arg(long, value_name = "STEP")]
         from: String,
-        /// Go ahead although writes would be made again
+        /// Allow the new run to send writes that were already sent
         #[arg(long)]
         repeat_writes: bool,
-        /// Let this model answer: a name from `stipule.yaml`, or PROVIDER/MODEL
+        /// Use this model: a name from `stipule.yaml`, or PROVIDER/MODEL
         #[arg(long, value_name = "MODEL")]
         model: Option<String>,
-        /// Act as this principal
+        /// Run as this principal. Your own user name is recorded too
         #[arg(long = "as", value_name = "PRINCIPAL")]
         principal: Option<String>,
         #[command(flatten)]
         versions: VersionArgs,
     },
-    /// Delete the runs that ended long ago, and free their space
+    /// Delete old finished runs, and free their disk space
     Prune {
-        /// Such as `30d`. Unfinished runs, published versions and the totals of rollouts are kept
+        /// Delete the runs that ended at least this long ago, such as `30d`. Unfinished runs,
+        /// published versions and rollout totals are kept
         #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         older_than: Duration,
     },
-    /// End a run for good, whichever process is running it
+    /// Cancel a run permanently, even if another process is running it
     Cancel {
-        /// A run's id, the start of one, or `last`
+        /// A run ID, a prefix of one, or `last`
         run: RunSelector,
     },
 }
@@ -295,7 +296,7 @@ async fn cancel(selector: &RunSelector, context: &Context) -> Result<Exit> {
     if run.status != Status::Cancelled {
         context
             .out
-            .notes(&["it had already ended, so nothing was cancelled".to_owned()]);
+            .notes(&["the run had already ended, so nothing was cancelled".to_owned()]);
     }
     context.out.result(&run, || view::run::headline(&run));
     Ok(run.status.into())

@@ -9,16 +9,16 @@ use crate::view::brief_text;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Tell whether every value of one JSON Schema is valid under another
+    /// Check that every value of one JSON Schema is valid under another
     Compare {
-        /// A schema's file or name
+        /// The schema of the values that are produced: a file or a name
         writer: String,
-        /// A schema's file or name
+        /// The schema that must accept them: a file or a name
         reader: String,
     },
-    /// Print the JSON Schema of one of stipule's own files, for an editor
+    /// Print the JSON Schema of stipule.yaml, skill.yaml or a workflow, for an editor
     Print {
-        /// config, skill or workflow
+        /// The kind of file: config, skill or workflow
         #[arg(value_name = "FILEKIND")]
         kind: FileKind,
     },
@@ -60,7 +60,7 @@ fn describe(result: &Compatibility, writer: &str, reader: &str) -> String {
         Compatibility::Incompatible {
             counterexample: None,
         } => {
-            format!("Incompatible: {reader} refuses some value of {writer}, though none was found.")
+            format!("Incompatible: {reader} rejects some values of {writer}. No example was found.")
         }
         Compatibility::Unknown { reason } => format!("Unknown: {reason}."),
     }

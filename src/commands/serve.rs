@@ -13,23 +13,23 @@ use crate::signals::shutdown_signal;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The address to listen on. Off loopback, only published skills are served
+    /// The address to listen on. On a non-loopback address, only published skills are served
     #[arg(long, default_value_t = Options::default().host)]
     host: String,
-    /// 0 picks a free one
+    /// The port to listen on. 0 picks a free port
     #[arg(long, value_name = "N", default_value_t = Options::default().port)]
     port: u16,
-    /// Also answer under this name, such as that of a proxy in front
+    /// Also accept requests for this host name, such as that of a reverse proxy
     #[arg(long = "allow-host", value_name = "NAME")]
     allowed_hosts: Vec<String>,
-    /// How many runs may be under way; more are refused
+    /// The maximum number of runs in progress. Further requests get status 429
     #[arg(long, value_name = "N", default_value_t = Options::default().max_runs)]
     #[arg(value_parser = run_count())]
     max_runs: usize,
-    /// The largest request
+    /// The maximum size of a request body
     #[arg(long, value_name = "BYTES", default_value_t = Options::default().max_body_bytes)]
     max_body: usize,
-    /// How long runs may go on after Ctrl-C or SIGTERM, before they are left interrupted
+    /// How long runs may continue after Ctrl-C or SIGTERM before they are interrupted
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
     drain: Duration,
     #[command(flatten)]
@@ -38,7 +38,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Args)]
 pub(crate) struct McpArgs {
-    /// Take the skills on disk, even where a version is published
+    /// Use the skills on disk instead of their published versions
     #[arg(long)]
     working_copy: bool,
 }

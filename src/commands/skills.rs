@@ -17,47 +17,47 @@ use crate::view;
 pub(crate) enum Command {
     /// List the project's skills, and those in your home folder
     List {
-        /// Only those with this risk: read_only, write or destructive
+        /// List only the skills with this risk: read_only, write or destructive
         #[arg(long)]
         risk: Option<Risk>,
-        /// Only those that require this capability; `*` stands for anything
+        /// List only the skills that require this capability. `*` is a wildcard
         #[arg(long)]
         capability: Option<String>,
-        /// Only those with this owner
+        /// List only the skills with this owner
         #[arg(long)]
         owner: Option<String>,
     },
     /// Show a skill's contract and instructions
     Show {
-        /// ID for the highest version on disk, or ID@VERSION
+        /// The skill. Without a version, the highest version on disk is used
         #[arg(value_name = "ID[@VERSION]")]
         skill: String,
     },
-    /// Write a new skill to start from
+    /// Create a skill from a template
     New {
-        /// Words joined by dots, such as support.triage
+        /// The skill's ID: words joined by dots, such as support.triage
         id: String,
     },
-    /// Hold SKILL.md files to the rules of Agent Skills
+    /// Validate SKILL.md files against the Agent Skills specification
     Lint {
-        /// Files, or folders to look in [default: all of the project's]
+        /// Files, or folders to search [default: all of the project's SKILL.md files]
         #[arg(value_name = "PATH")]
         paths: Vec<PathBuf>,
     },
-    /// Tell what changed between two versions, and whether their numbers say so
+    /// Show what changed between two versions, and check the version bump
     Diff {
-        /// A skill's folder, or ID@VERSION
+        /// The old version: a skill's folder, or ID@VERSION
         #[arg(required_unless_present = "against", requires = "new")]
         old: Option<String>,
-        /// A skill's folder, or ID@VERSION
+        /// The new version: a skill's folder, or ID@VERSION
         new: Option<String>,
-        /// Compare every skill on disk with what it was at this commit
+        /// Compare every skill on disk with its version at this git commit
         #[arg(long, value_name = "GITREF", conflicts_with = "old")]
         against: Option<String>,
     },
-    /// Store an immutable copy of a skill under its version
+    /// Publish a version: save an immutable copy of the skill in the store
     Publish {
-        /// ID for the highest version on disk, or ID@VERSION
+        /// The skill. Without a version, the highest version on disk is used
         #[arg(value_name = "ID[@VERSION]")]
         skill: String,
     },
@@ -125,7 +125,7 @@ async fn create(id: &str, context: &Context) -> Result<Exit> {
     let files = create_skill(&services.workspace().await?, &skill_id)?;
 
     let text = format!(
-        "Wrote {}.\nA step runs it with `skill: {id}`.",
+        "Wrote {}.\nTo use it in a workflow, add a step with `skill: {id}`.",
         files.join(" and ")
     );
     context

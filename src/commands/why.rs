@@ -10,10 +10,10 @@ use crate::view;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A run's id, the start of one, or `last`
+    /// A run ID, a prefix of one, or `last`
     #[arg(default_value = "last")]
     run: RunSelector,
-    /// Only this step, or one item of it, such as `draft[3]`
+    /// Show only this step, or one item of a loop, such as `draft[3]`
     step: Option<String>,
     /// Also show the whole conversation with the model
     #[arg(long)]

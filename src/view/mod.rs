@@ -24,6 +24,7 @@ pub(crate) mod triggers;
 mod units;
 pub(crate) mod versions;
 pub(crate) mod why;
+pub(crate) mod workflows;
 
 pub(crate) use self::live::ProgressDisplay;
 pub(crate) use self::output::Output;

@@ -1,30 +1,99 @@
-//! The shipped examples, with their real tools and a scripted model.
+//! The shipped examples, as `init` writes them, with their real tools and a scripted model.
+
+use std::fs;
+use std::path::Path;
 
 use serde_json::json;
+use walkdir::WalkDir;
 
-use crate::support::{Outcome, Project, mentions, run_to_end, says};
+use crate::support::{Outcome, Project, assert_contains, assert_lacks, mentions, run_to_end, says};
+
+const EXAMPLES: [&str; 3] = ["support", "code-review", "feature-team"];
 
 fn copy_of(example: &str) -> Project {
     let project = Project::empty();
-    let source = format!("{}/examples/{example}/.", env!("CARGO_MANIFEST_DIR"));
-    run_to_end(project.program("cp").args(["-R", &source, "."]), "").exits(0);
+    project.cli(&format!("init --template {example}")).exits(0);
     project
 }
 
-/// Runs stipule with the variables that point an example at the scripted model and at itself.
+/// Runs stipule with the variables that point an example at the scripted model.
 fn cli(project: &Project, arguments: &str) -> Outcome {
     let mut command = project.command(arguments);
-    command
-        .env("MODEL_URL", project.model.url())
-        .env("REPOSITORY", project.root());
+    command.env("MODEL_URL", project.model.url());
     run_to_end(&mut command, "")
 }
 
 #[test]
 fn the_examples_pass_check_without_warnings() {
-    for example in ["support", "code-review", "feature-team"] {
-        copy_of(example).cli("check").exits(0).omits("warning[");
+    for example in EXAMPLES {
+        copy_of(example).cli("check --deny-warnings").exits(0);
     }
+}
+
+#[test]
+fn a_template_has_every_file_of_its_example() {
+    // Running an example where it is leaves these behind.
+    let by_products = [".stipule", "notes", "refunds.db", "__pycache__"];
+
+    for example in EXAMPLES {
+        let project = copy_of(example);
+        let source = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("examples")
+            .join(example);
+        let walk = WalkDir::new(&source)
+            .into_iter()
+            .filter_entry(|entry| !by_products.iter().any(|name| entry.file_name() == *name));
+
+        for entry in walk {
+            let path = entry.unwrap().into_path();
+            if path.is_file() {
+                let relative = path.strip_prefix(&source).unwrap().to_str().unwrap();
+                assert_contains(&project.read(relative), &fs::read_to_string(&path).unwrap());
+            }
+        }
+    }
+}
+
+#[test]
+fn every_template_takes_another_provider() {
+    for template in ["intake", "support", "code-review", "feature-team"] {
+        let project = Project::empty();
+
+        project
+            .cli(&format!("init --template {template} --provider anthropic"))
+            .exits(0)
+            .prints("ANTHROPIC_API_KEY");
+
+        project.cli("check --deny-warnings").exits(0);
+        let settings = project.read("stipule.yaml");
+        assert_contains(&settings, "provider: anthropic");
+        assert_lacks(&settings, "llama");
+    }
+}
+
+#[test]
+fn a_template_that_needs_a_larger_model_refuses_the_embedded_one() {
+    let project = Project::empty();
+
+    project
+        .cli("init --template support --provider embedded")
+        .exits(2)
+        .prints("too small");
+
+    assert!(!project.exists("workflows"));
+}
+
+#[test]
+fn a_template_adds_to_an_existing_gitignore() {
+    let project = Project::empty();
+    project.write(".gitignore", "node_modules/\n/.env");
+
+    project.cli("init --template support").exits(0);
+
+    assert_eq!(
+        project.read(".gitignore"),
+        "node_modules/\n/.env\n/data/refunds.db\n"
+    );
 }
 
 #[test]

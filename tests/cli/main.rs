@@ -27,3 +27,4 @@ mod store;
 mod support;
 mod tracing;
 mod versions;
+mod workflows;

@@ -47,7 +47,9 @@ pub use self::live_policy::{LivePolicy, warn_of_unmatched_denials};
 pub use self::notifier::Notifier;
 pub use self::project_dir::{CONFIG_FILE, ProjectDir, STATE_FOLDER};
 pub use self::rebind::PinnedGraph;
-pub use self::scaffold::{NewFile, create_atskills, create_project, create_skill};
+pub use self::scaffold::{
+    NewFile, NewWorkflow, create_atskills, create_project, create_skill, create_workflow,
+};
 pub use self::schemas::{FileKind, load_schema};
 pub use self::skills::listing::{
     FoundSkill, ListedSkill, SkillFilter, SkillList, SkillScope, SkillsOnDisk,
@@ -55,5 +57,5 @@ pub use self::skills::listing::{
 pub use self::skills::reference::{any_version, exact_version, parse_reference, spell_reference};
 pub use self::skills::registry::{EditedCopies, PublishedSkill, RegistrySnapshot};
 pub use self::skills::resolver::VersionChoice;
-pub use self::workflows::WorkflowFiles;
+pub use self::workflows::{ListedWorkflow, WorkflowFiles};
 pub use self::workspace::Workspace;

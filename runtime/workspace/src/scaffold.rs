@@ -1,4 +1,4 @@
-//! Writing new projects and skills. Nothing that exists is overwritten.
+//! Writing new projects, workflows and skills. Nothing that exists is overwritten.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::project_dir::{CONFIG_FILE, ProjectDir};
 use crate::schemas::FileKind;
 use crate::skills::paths::has_wildcard;
+use crate::workflows::{self, WorkflowFiles};
 use crate::workspace::Workspace;
 
 /// Unlike the store, these are meant to be committed, so that every checkout's editor has them.
@@ -35,8 +36,36 @@ output_schema:
     text: {type: string}
 ";
 const NEW_INSTRUCTIONS: &str = "Rewrite the text so that it is short and clear.\n";
+const NEW_WORKFLOW: &str = "\
+description: Say in one line what this workflow does.
+
+input_schema:
+  type: object
+  required: [name]
+  properties:
+    name: {type: string}
+
+steps:
+  # A `value` step computes a value. Use `skill` to ask a model, `call` to use a capability, and
+  # `approval` to wait for a person.
+  greet:
+    value: Hello, ${{ input.name }}!
+
+output:
+  greeting: ${{ steps.greet.output }}
+";
 const NEW_TRIGGERS: &str =
     "# The skills whose names and descriptions are in every prompt. See SKILLS.md.\n";
+
+const GITIGNORE: &str = ".gitignore";
+
+/// A workflow that has been written.
+pub struct NewWorkflow {
+    /// The name that runs it.
+    pub name: String,
+    /// The path of its file from the project's root.
+    pub path: String,
+}
 
 /// A file to be written.
 pub struct NewFile {
@@ -83,17 +112,73 @@ pub fn create_project(root: &Path, own_files: Vec<NewFile>) -> Result<Vec<String
         let text = format!("{:#}\n", kind.schema()?);
         files.push(NewFile::new(editor_schema_path(kind), text));
     }
+
+    // The folder may have a `.gitignore` already, so that file is added to and not written.
+    let mut ignored = vec![env_file::NAME.to_owned()];
     for file in own_files {
-        files.push(file.linked_to_schema());
+        if file.path == GITIGNORE {
+            ignored.extend(file.text.lines().map(str::to_owned));
+        } else {
+            files.push(file.linked_to_schema());
+        }
     }
     let mut paths = write_new(root, files)?;
 
-    let has_changed = ignore_env_file(root)
-        .map_err(|error| Error::failed(format!("cannot write `.gitignore`: {error}")))?;
+    let has_changed = add_to_gitignore(root, &ignored)
+        .map_err(|error| Error::failed(format!("cannot write `{GITIGNORE}`: {error}")))?;
     if has_changed {
-        paths.push(".gitignore".to_owned());
+        paths.push(GITIGNORE.to_owned());
     }
     Ok(paths)
+}
+
+/// Writes a workflow that runs as it is. `typed` is its name, or its path under `workflows/`.
+pub fn create_workflow(dir: &ProjectDir, typed: &str) -> Result<NewWorkflow> {
+    let folder = workflows::FOLDER;
+    let relative = typed.strip_prefix(&format!("{folder}/")).unwrap_or(typed);
+    let (stem, extension) = match relative.rsplit_once('.') {
+        Some((stem, extension @ ("yaml" | "yml"))) => (stem, extension),
+        _ => (relative, "yaml"),
+    };
+
+    if !stem.split('/').all(is_workflow_name) {
+        return Err(
+            Error::invalid_input(format!("`{typed}` is not a valid workflow name")).with_help(
+                "use letters, digits, `_` and `-`, as in `refund` or `billing/refund`. \
+                 The name `schemas` is reserved",
+            ),
+        );
+    }
+
+    // A second workflow of one name would make `run NAME` ambiguous.
+    let name = stem.rsplit('/').next().unwrap_or(stem);
+    let existing = WorkflowFiles::scan(dir);
+    for path in existing.paths() {
+        let has_file_name = path.file_stem().is_some_and(|stem| stem == name);
+        if has_file_name || existing.name_of(path) == name {
+            return Err(Error::conflict(format!(
+                "the workflow `{name}` already exists, in `{}`",
+                Files::show(path)
+            )));
+        }
+    }
+
+    let path = format!("{folder}/{stem}.{extension}");
+    let mut file = NewFile::new(&path, NEW_WORKFLOW);
+    if has_editor_schema(dir, FileKind::Workflow) {
+        file = file.linked_to_schema();
+    }
+    write_new(dir.root(), vec![file])?;
+
+    Ok(NewWorkflow {
+        name: name.to_owned(),
+        path,
+    })
+}
+
+fn is_workflow_name(name: &str) -> bool {
+    let is_allowed = |letter: char| letter.is_alphanumeric() || matches!(letter, '_' | '-');
+    name.starts_with(char::is_alphanumeric) && name.chars().all(is_allowed) && name != "schemas"
 }
 
 /// Writes whichever of `.atskills/.autotrigger` and `SKILLS.md` is missing, and returns the paths.
@@ -135,11 +220,7 @@ pub fn create_skill(workspace: &Workspace, id: &SkillId) -> Result<Vec<String>> 
 
     let text = format!("id: {id}\n{NEW_DESCRIPTOR}");
     let mut descriptor = NewFile::new(format!("{folder}/skill.yaml"), text);
-    if dir
-        .root()
-        .join(editor_schema_path(FileKind::Skill))
-        .exists()
-    {
+    if has_editor_schema(dir, FileKind::Skill) {
         descriptor = descriptor.linked_to_schema();
     }
     files.push(descriptor);
@@ -159,7 +240,7 @@ fn choose_skill_folder(workspace: &Workspace, id: &SkillId) -> Result<String> {
     let skill_paths = &workspace.config().skill_paths;
     let Some(base) = skill_paths.iter().find(|path| !has_wildcard(path)) else {
         return Err(Error::not_configured(
-            "`skill_paths` names no plain folder to put the skill in",
+            "every folder in `skill_paths` has a wildcard, so there is no place for a new skill",
         ));
     };
 
@@ -173,6 +254,10 @@ fn choose_skill_folder(workspace: &Workspace, id: &SkillId) -> Result<String> {
         return Ok(Files::show(&Path::new(base).join(format!("{id}.skill"))));
     }
     Ok(Files::show(&nested))
+}
+
+fn has_editor_schema(dir: &ProjectDir, kind: FileKind) -> bool {
+    dir.root().join(editor_schema_path(kind)).exists()
 }
 
 fn editor_schema_path(kind: FileKind) -> String {
@@ -213,25 +298,34 @@ fn create_file(path: &Path, text: &str) -> io::Result<()> {
     File::create_new(path)?.write_all(text.as_bytes())
 }
 
-/// Adds `.env` to the folder's `.gitignore`, unless it is there. Returns whether it has added it.
-fn ignore_env_file(root: &Path) -> io::Result<bool> {
+/// Adds the patterns that the folder's `.gitignore` lacks. Returns whether it has added any.
+fn add_to_gitignore(root: &Path, patterns: &[String]) -> io::Result<bool> {
     let mut file = File::options()
         .read(true)
         .append(true)
         .create(true)
-        .open(root.join(".gitignore"))?;
+        .open(root.join(GITIGNORE))?;
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
-
     let text = String::from_utf8_lossy(&bytes);
-    let is_env_file = |line: &str| line.trim().trim_start_matches('/') == env_file::NAME;
-    if text.lines().any(is_env_file) {
+
+    let mut addition = String::new();
+    for pattern in patterns {
+        let wanted = pattern.trim_start_matches('/');
+        let is_present = text
+            .lines()
+            .any(|line| line.trim().trim_start_matches('/') == wanted);
+        if !is_present {
+            addition += &format!("{pattern}\n");
+        }
+    }
+    if addition.is_empty() {
         return Ok(false);
     }
 
     if !text.is_empty() && !text.ends_with('\n') {
         writeln!(file)?;
     }
-    writeln!(file, "{}", env_file::NAME)?;
+    file.write_all(addition.as_bytes())?;
     Ok(true)
 }

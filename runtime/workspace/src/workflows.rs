@@ -2,15 +2,32 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+use stipule_contracts::Schema;
 use stipule_contracts::schema::SchemaLoader;
 use stipule_plan::Workflow;
-use stipule_source::{Files, Report, has_extension, suggest};
+use stipule_source::{Diagnostic, Files, Report, has_extension, suggest};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::error::{Error, Result};
 use crate::project_dir::ProjectDir;
 
-const FOLDER: &str = "workflows";
+pub(crate) const FOLDER: &str = "workflows";
+
+/// One workflow in a list of them.
+#[derive(Debug, Serialize)]
+pub struct ListedWorkflow {
+    /// Its `id`, or else the name of its file.
+    pub name: String,
+    /// The path of its file from the project's root.
+    pub path: String,
+    /// What its author says that it does.
+    pub description: Option<String>,
+    /// What it accepts as input.
+    pub input_schema: Option<Schema>,
+    /// The first error in the file itself. Errors in how it uses skills are left to `check`.
+    pub error: Option<String>,
+}
 
 /// The files under `workflows/`, as they were when the folder was walked.
 pub struct WorkflowFiles {
@@ -46,6 +63,31 @@ impl WorkflowFiles {
     /// Returns the path of each file from the project's root, in order of name.
     pub fn paths(&self) -> &[PathBuf] {
         &self.paths
+    }
+
+    /// Describes every workflow, including those whose files have errors.
+    pub fn list(&self) -> Vec<ListedWorkflow> {
+        let mut workflows = Vec::new();
+        for path in &self.paths {
+            let report = Report::default();
+            let workflow = self.read(path, &report);
+            let error = report.finish().into_iter().find(Diagnostic::is_error);
+
+            let mut listed = ListedWorkflow {
+                name: file_stem(path),
+                path: Files::show(path),
+                description: None,
+                input_schema: None,
+                error: error.map(|error| error.message.clone()),
+            };
+            if let Some(workflow) = workflow {
+                listed.name = workflow.name;
+                listed.description = workflow.description;
+                listed.input_schema = workflow.input_schema;
+            }
+            workflows.push(listed);
+        }
+        workflows
     }
 
     /// Finds a workflow by the end of its path, with or without the extension, or else by its `id`.

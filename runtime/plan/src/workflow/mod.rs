@@ -27,7 +27,8 @@ pub struct Workflow {
     pub name: String,
     /// What its author says that it does.
     pub description: Option<String>,
-    pub(crate) input_schema: Option<Schema>,
+    /// What it accepts as input.
+    pub input_schema: Option<Schema>,
     pub(crate) input_labels: Option<Vec<Label>>,
     pub(crate) output_schema: Option<Schema>,
     pub(crate) budget: Option<Budget>,
