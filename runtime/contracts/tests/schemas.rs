@@ -73,11 +73,14 @@ fn references_that_lead_out_or_nowhere_or_in_circles_are_refused() {
     for (mention, reason) in [
         ("{$ref: 'https://example.com/a.json'}", "never fetched"),
         ("{$ref: ../outside.json}", "outside the project"),
-        ("{$ref: '#/$defs/Absent'}", "points at nothing"),
-        ("{$ref: '#'}", "leads back to itself"),
+        (
+            "{$ref: '#/$defs/Absent'}",
+            "refers to a schema that does not exist",
+        ),
+        ("{$ref: '#'}", "refers back to itself"),
         (
             "{$defs: {a: {anyOf: [{$ref: '#/$defs/b'}]}, b: {not: {$ref: '#/$defs/a'}}}}",
-            "leads back to itself",
+            "refers back to itself",
         ),
     ] {
         let error = load(mention, &[("../outside.json", json!({}))]).unwrap_err();

@@ -189,7 +189,7 @@ impl Profile {
         let names = profiles.iter().map(|profile| &profile.name);
         let advice = suggest::advice(base_name, names).unwrap_or_default();
         Notice::Warning(format!(
-            "the profile `{}` extends `{base_name}`, which is none; {advice}",
+            "the profile `{}` extends `{base_name}`, which is not a profile; {advice}",
             self.name
         ))
     }
@@ -201,7 +201,7 @@ fn read_if_present(files: &Files, path: &Path, notify: Notify<'_>) -> Result<Opt
     match files.read(path) {
         Ok(source) => Ok(Some(source)),
         Err(FileError::Missing) => {
-            let note = format!("there is no `{name}`, so no language skills");
+            let note = format!("there is no `{name}`, so no language skills are loaded");
             notify(Notice::Note(note));
             Ok(None)
         }

@@ -116,8 +116,8 @@ impl Expansion {
 
         if (saves || installs) && reach != ReferenceAccess::Act {
             return Err(Error::Refused(format!(
-                "a workflow changes no skills, so `{ADDRESS_PREFIX}{text}` cannot have `:save` or \
-                 `:install`"
+                "a workflow cannot save or install skills, so `{ADDRESS_PREFIX}{text}` cannot have \
+                 `:save` or `:install`"
             )));
         }
         if saves {
@@ -126,7 +126,7 @@ impl Expansion {
         }
         if installs {
             let line = client.install(&address)?;
-            client.note(format!("`.atskills/.autotrigger` has `{line}`"));
+            client.note(format!("`.atskills/.autotrigger` now contains `{line}`"));
         }
 
         let is_only_checked = reach == ReferenceAccess::Check && address.is_on_github();
@@ -215,7 +215,8 @@ fn leading_address(text: &str, is_before_value: bool) -> Result<&str> {
     match text.split_once(char::is_whitespace) {
         Some((word, _)) => Ok(word),
         None if is_before_value => Err(Error::Refused(format!(
-            "a value cannot be a part of the address `{ADDRESS_PREFIX}{text}`; write all of it out"
+            "an expression cannot be part of the address `{ADDRESS_PREFIX}{text}`; write the whole \
+             address as literal text"
         ))),
         None => Ok(text),
     }

@@ -3,56 +3,83 @@ type: [object, "null"]
 additionalProperties: false
 properties:
   format: {$ref: "#/definitions/format"}
-  vars: {description: Values for `vars.NAME` where the environment has none., type: object}
+  vars:
+    description: Default values for `vars.NAME`. An environment variable overrides its default.
+    type: object
   skill_paths: {$ref: "#/definitions/names"}
   features:
     type: object
     additionalProperties: false
-    properties: {skills: {description: "Whether prompts get the catalog, and messages are expanded.", type: [boolean, string]}}
+    properties:
+      skills:
+        description: >-
+          Whether prompts include the skill catalog, and skill references in messages are expanded.
+        type: [boolean, string]
   specializations:
     type: object
     additionalProperties: false
     properties:
       enabled: {type: [boolean, string]}
       budgets:
-        description: Tokens, by tier.
+        description: The token budget for each model tier.
         type: object
         propertyNames: {enum: [haiku, sonnet, opus]}
-        additionalProperties: {type: object, additionalProperties: false, properties: {soft: {type: integer}, hard: {type: integer}}}
+        additionalProperties:
+          type: object
+          additionalProperties: false
+          properties: {soft: {type: integer}, hard: {type: integer}}
   models:
-    description: Models by name. Steps use `default` unless they say otherwise.
+    description: Models by name. Steps use `default` unless they set `model`.
     type: object
     additionalProperties:
       type: object
       required: [provider]
       additionalProperties: false
       properties:
-        provider: {enum: [anthropic, command, embedded, gemini, openai, openai_compatible, registered]}
-        model: {description: "Its name at the provider; for `embedded`, a repository or a folder.", type: string}
-        base_url: {description: "The server's address, with its /v1.", type: string}
-        api_key_env: {description: The environment variable that holds the key., type: string}
-        api_key_command: {description: "A program that prints the key, word by word. It runs again when the key is refused.", type: array, minItems: 1}
+        provider:
+          enum: [anthropic, command, embedded, gemini, openai, openai_compatible, registered]
+        model:
+          description: >-
+            The provider's name for the model. For `embedded`, a Hugging Face repository or a
+            folder.
+          type: string
+        base_url: {description: "The server's base URL, including /v1.", type: string}
+        api_key_env:
+          description: The environment variable that contains the API key.
+          type: string
+        api_key_command:
+          description: >-
+            A command that prints the API key, written as a list. It runs again when the key is
+            rejected.
+          type: array
+          minItems: 1
         max_tokens: {$ref: "#/definitions/number"}
         temperature: {$ref: "#/definitions/number"}
         timeout: {$ref: "#/definitions/duration"}
         retries: {$ref: "#/definitions/number"}
         concurrency: {$ref: "#/definitions/number"}
         requests_per_minute: {$ref: "#/definitions/number"}
-        tier: {description: It sets the budget of a specialization., enum: [haiku, sonnet, opus]}
+        tier:
+          description: Selects the token budget of a specialization.
+          enum: [haiku, sonnet, opus]
         stream: {type: [boolean, string]}
         features: {$ref: "#/definitions/names"}
         fallback: {$ref: "#/definitions/names"}
         schema_dialect: {enum: [as_written, openai, azure, anthropic, gemini]}
-        schema_with_tools: {description: Whether a schema leaves the model free to call tools., type: boolean}
+        schema_with_tools:
+          description: Whether the model can call tools in a request that has an output schema.
+          type: boolean
         max_tokens_field: {enum: [max_tokens, max_completion_tokens]}
-        api_key_header: {description: The header that carries the key., type: string}
+        api_key_header: {description: The HTTP header that the API key is sent in., type: string}
         headers: {type: object}
         extra_body: {description: Merged into every request's body., type: object}
         command: {description: An agent's program and its arguments., type: array, minItems: 1}
         env: {type: object}
-        unconfined: {description: Admits that an agent's own tools bypass policy., const: true}
+        unconfined:
+          description: Confirms that the agent's own tools may bypass policy.
+          const: true
         price:
-          description: US dollars for a million tokens.
+          description: US dollars per million tokens.
           type: object
           required: [input, output]
           additionalProperties: false
@@ -61,7 +88,10 @@ properties:
             output: {type: number}
             cache_read: {type: number}
             cache_write: {type: number}
-            long_prompt: {description: The rates of a turn with more input tokens than `above`., type: object, required: [above, input, output]}
+            long_prompt:
+              description: The prices for a turn with more input tokens than `above`.
+              type: object
+              required: [above, input, output]
   skills:
     description: How skills are run, by id or pattern.
     type: object
@@ -75,7 +105,7 @@ properties:
         repairs: {$ref: "#/definitions/repairs"}
         cache: {$ref: "#/definitions/duration"}
   capabilities:
-    description: What skills and steps can do to the world, by name.
+    description: The external operations that skills and steps can call, by name.
     type: object
     additionalProperties:
       type: object
@@ -88,16 +118,30 @@ properties:
         input_schema: {$ref: "#/definitions/schema"}
         output_schema: {$ref: "#/definitions/schema"}
         labels: {type: array, items: {enum: [untrusted, private, outbound]}}
-        idempotent: {description: Safe to send again with the same key., type: boolean}
+        idempotent:
+          description: Whether a call is safe to retry with the same idempotency key.
+          type: boolean
         idempotency_key: {type: string}
         not_applied:
-          description: The failures that are known to have had no effect. Any other failed write may be in doubt.
+          description: >-
+            The failures that are known to have had no effect. Any other failed write may be in
+            doubt.
           type: object
           additionalProperties: false
           properties:
-            exit_codes: {description: Of a `command`., type: [array, integer, string], items: {type: [integer, string], minimum: 1, maximum: 255}}
-            statuses: {description: "Of `http`, or of an MCP server with a `url`.", type: [array, integer, string], items: {type: [integer, string], minimum: 300, maximum: 599}}
-            tool_errors: {description: The MCP tool reports an error only if it has done nothing., type: [boolean, string]}
+            exit_codes:
+              description: The exit codes of a `command` binding.
+              type: [array, integer, string]
+              items: {type: [integer, string], minimum: 1, maximum: 255}
+            statuses:
+              description: >-
+                The HTTP statuses of an `http` binding, or of an MCP server with a `url`.
+              type: [array, integer, string]
+              items: {type: [integer, string], minimum: 300, maximum: 599}
+            tool_errors:
+              description: >-
+                Whether an error from the MCP tool always means that the call had no effect.
+              type: [boolean, string]
         timeout: {$ref: "#/definitions/duration"}
         http:
           type: object
@@ -108,7 +152,10 @@ properties:
             url: {type: string}
             headers: {type: [object, string]}
             query: {type: [object, string]}
-            body: {description: It is encoded as the `Content-Type` header says. By default it is the arguments.}
+            body:
+              description: >-
+                The request body. The `Content-Type` header selects its encoding. The default is the
+                call's arguments.
             auth: &auth
               type: object
               oneOf: [{required: [oauth2]}, {required: [basic]}]
@@ -136,15 +183,33 @@ properties:
               type: object
               additionalProperties: false
               properties:
-                items: {description: An expression for a page's list. By default it is `response.body`., type: string}
-                next: {description: "An expression for the next page's cursor or address. Without it, the `Link` header is followed.", type: string}
-                param: {description: The parameter that carries the cursor., type: string}
-                in: {description: Where that parameter goes., enum: [query, body]}
+                items:
+                  description: >-
+                    An expression for the list of items in a page. The default is `response.body`.
+                  type: string
+                next:
+                  description: >-
+                    An expression for the next page's cursor or address. Without it, the `Link`
+                    header is followed.
+                  type: string
+                param:
+                  description: The request parameter that the cursor is sent in.
+                  type: string
+                in: {description: Where the cursor parameter is sent., enum: [query, body]}
                 max_pages: {$ref: "#/definitions/number"}
-            result: {description: "An expression over `response.status`, `response.headers` and `response.body`.", type: [string, object, array]}
-            charset: {description: The charset of an answer that names none. By default it is UTF-8., type: string}
+            result:
+              description: >-
+                An expression over `response.status`, `response.headers` and `response.body`.
+              type: [string, object, array]
+            charset:
+              description: >-
+                The charset of a response that does not declare one. The default is UTF-8.
+              type: string
         output: {description: "With `text`, the result is a string.", enum: [json, text]}
-        command: {description: A program and its arguments. No shell is used., type: array, minItems: 1}
+        command:
+          description: A program and its arguments. No shell is used.
+          type: array
+          minItems: 1
         env: {type: object}
         files:
           type: object
@@ -156,9 +221,11 @@ properties:
           required: [server, tool]
           additionalProperties: false
           properties: {server: {type: string}, tool: {type: string}}
-        registered: {description: A program that uses stipule as a library provides it., const: true}
+        registered:
+          description: The capability is provided by a program that uses stipule as a library.
+          const: true
   store:
-    description: Where runs are kept, in place of SQLite.
+    description: The database that stores runs. The default is SQLite.
     type: object
     required: [postgres]
     additionalProperties: false
@@ -167,9 +234,12 @@ properties:
         type: object
         required: [url_env]
         additionalProperties: false
-        properties: {url_env: {description: The environment variable that holds its URL., type: string}}
+        properties:
+          url_env:
+            description: The environment variable that contains the PostgreSQL URL.
+            type: string
   engine:
-    description: What places runs with `stipule worker`.
+    description: The engine that assigns runs to `stipule worker` processes.
     type: object
     required: [temporal]
     additionalProperties: false
@@ -182,17 +252,23 @@ properties:
           address: {description: "HOST:PORT", type: string}
           namespace: {type: string}
           task_queue: {type: string}
-          api_key_env: {description: The environment variable that holds the key., type: string}
+          api_key_env:
+            description: The environment variable that contains the API key.
+            type: string
           tls:
             type: [boolean, string, object]
             additionalProperties: false
-            properties: {ca: {type: string}, cert: {type: string}, key: {type: string}, server_name: {type: string}}
+            properties:
+              ca: {type: string}
+              cert: {type: string}
+              key: {type: string}
+              server_name: {type: string}
   server:
     type: object
     additionalProperties: false
     properties:
       tokens:
-        description: The callers of `stipule serve`.
+        description: The tokens that callers use to authenticate to `stipule serve`.
         type: array
         items:
           type: object
@@ -200,7 +276,9 @@ properties:
           additionalProperties: false
           properties:
             principal: {type: string}
-            token_env: {description: The environment variable that holds the token., type: string}
+            token_env:
+              description: The environment variable that contains the token.
+              type: string
             may: {type: [array, string], items: {enum: [run, read, approve, feedback, rollout]}}
   mcp_servers:
     type: object
@@ -208,9 +286,16 @@ properties:
       type: object
       oneOf: [{required: [command]}, {required: [url]}]
       additionalProperties: false
-      properties: {command: {type: array, minItems: 1}, env: {type: object}, url: {type: string}, headers: {type: object}, auth: *auth}
+      properties:
+        command: {type: array, minItems: 1}
+        env: {type: object}
+        url: {type: string}
+        headers: {type: object}
+        auth: *auth
   policy:
-    description: A matching `deny` wins; else the first matching `allow` decides; else the call is denied.
+    description: >-
+      Permission rules. A matching `deny` always wins. Otherwise the first matching `allow` applies.
+      A call that matches no rule is denied.
     type: array
     items:
       type: object
@@ -223,6 +308,9 @@ properties:
         workflows: {$ref: "#/definitions/names"}
         principals: {$ref: "#/definitions/names"}
         when: {$ref: "#/definitions/condition"}
-        max_calls: {description: In one run., type: integer, minimum: 0}
+        max_calls:
+          description: The maximum number of calls that this rule allows in one run.
+          type: integer
+          minimum: 0
         approval: {description: A person must approve each call., type: boolean}
         approvers: {$ref: "#/definitions/names"}

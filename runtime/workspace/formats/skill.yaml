@@ -4,29 +4,41 @@ required: [id, version, input_schema, output_schema]
 additionalProperties: false
 properties:
   format: {$ref: "#/definitions/format"}
-  id: {description: Words joined by dots., type: string, pattern: "^[A-Za-z0-9_-]+(\\.[A-Za-z0-9_-]+)*$"}
-  version: {description: A semantic version. 2.1 is 2.1.0., type: [string, number]}
+  id:
+    description: The skill's name. Dots separate its words.
+    type: string
+    pattern: "^[A-Za-z0-9_-]+(\\.[A-Za-z0-9_-]+)*$"
+  version: {description: A semantic version. 2.1 means 2.1.0., type: [string, number]}
   description: {$ref: "#/definitions/text"}
   owner: {$ref: "#/definitions/text"}
   risk: {$ref: "#/definitions/risk"}
   input_schema: {$ref: "#/definitions/schema"}
   output_schema: {$ref: "#/definitions/schema"}
-  instructions: {description: A file of literal text for the system prompt., type: string, default: instructions.md}
-  prompt: {description: A template file over `input` and `context` for the user's turn., type: string}
+  instructions:
+    description: A file of literal text for the system prompt.
+    type: string
+    default: instructions.md
+  prompt:
+    description: A template file for the user message. It can read `input` and `context`.
+    type: string
   context:
-    description: Material that is gathered before the model is asked, by name.
+    description: Data that is loaded before the model is called, by name.
     type: object
     additionalProperties:
       type: object
       additionalProperties: false
       properties:
         file: {description: A file in the skill's folder., type: string}
-        call: {description: A capability whose result it is., type: string}
-        with: {description: "The call's arguments, over `input`."}
+        call: {description: The capability to call for this data., type: string}
+        with: {description: "The call's arguments. Expressions can read `input`."}
   examples:
-    description: Worked turns.
+    description: Example inputs and outputs that are shown to the model.
     type: array
-    items: {type: object, required: [input, output], additionalProperties: false, properties: {input: {}, output: {}}}
+    items:
+      type: object
+      required: [input, output]
+      additionalProperties: false
+      properties: {input: {}, output: {}}
   required_capabilities: {$ref: "#/definitions/names"}
   tools: {$ref: "#/definitions/names"}
   requires_approval: {$ref: "#/definitions/names"}

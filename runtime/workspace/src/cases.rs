@@ -24,8 +24,8 @@ pub fn load_cases(workspace: &Workspace, reference: &SkillRef) -> Result<Suite> 
     let suite = file.parse()?;
     if suite.cases.is_empty() {
         return Err(Error::failed(format!(
-            "`{}` has no cases; write some in `{}`, or make one of a decision with \
-             `stipule eval add RUN STEP`",
+            "`{}` has no eval cases; write some in `{}`, or create one from a recorded decision \
+             with `stipule eval add RUN STEP`",
             reference.id,
             Files::show(&file.path)
         )));
@@ -45,7 +45,7 @@ pub fn add_case(workspace: &Workspace, id: &SkillId, case: &Value) -> Result<Str
     let name = &case["name"];
     if file.parse()?.cases.iter().any(|known| *name == known.name) {
         return Err(Error::conflict(format!(
-            "`{path}` has the case {name} already"
+            "`{path}` already has the case {name}"
         )));
     }
 
@@ -76,7 +76,7 @@ impl CaseFile {
             .or_else(|| catalog.highest(&any_version(id)));
         let Some(folder) = folder else {
             return Err(Error::failed(format!(
-                "`{id}` has no cases, since no folder here has its `skill.yaml`"
+                "`{id}` has no eval cases, because its `skill.yaml` is not in this project"
             )));
         };
         let skill = with_report(|report| catalog.load(folder, report))?;

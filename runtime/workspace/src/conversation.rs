@@ -85,6 +85,8 @@ fn compile(workspace: &Workspace, turn: &Turn) -> Result<Arc<Plan>> {
     // The workflow has no file to point at, so only the words of the first mistake are kept.
     match report.finish().into_iter().next() {
         Some(first) => Err(Error::not_configured(first.message).with_optional_help(first.help)),
-        None => Err(Error::not_configured("the chat cannot be planned")),
+        None => Err(Error::not_configured(
+            "cannot build the workflow for this chat",
+        )),
     }
 }

@@ -76,12 +76,12 @@ fn assignment<'t>(
         .split_once('=')
         .filter(|(name, _)| is_name(name.trim_matches([' ', '\t'])))
     else {
-        return Err("it is not `NAME=VALUE`".to_owned());
+        return Err("expected `NAME=VALUE`".to_owned());
     };
 
     let (value, rest) = match written.trim_start_matches([' ', '\t']).split_at_checked(1) {
         Some(("'", inside)) => {
-            let (value, after) = inside.split_once('\'').ok_or("its quote is never closed")?;
+            let (value, after) = inside.split_once('\'').ok_or("the quote is never closed")?;
             (value.to_owned(), end_of_line(after)?)
         }
         Some(("\"", inside)) => {
@@ -101,7 +101,7 @@ fn assignment<'t>(
         }
     };
     if value.contains('\0') {
-        return Err("its value has a NUL character".to_owned());
+        return Err("the value contains a NUL character".to_owned());
     }
     Ok((name.trim(), value, rest))
 }
@@ -123,7 +123,7 @@ fn end_of_line(text: &str) -> Result<&str, &'static str> {
     if line.trim().is_empty() || line.trim().starts_with('#') {
         Ok(rest)
     } else {
-        Err("text follows its closing quote")
+        Err("there is text after the closing quote")
     }
 }
 
@@ -152,7 +152,7 @@ fn double_quoted<'t>(text: &'t str, known: Environment<'_>) -> Result<(String, &
             _ => value.push(character),
         }
     }
-    Err("its quote is never closed".to_owned())
+    Err("the quote is never closed".to_owned())
 }
 
 /// Replaces `${NAME}` and `${NAME:-DEFAULT}`. Any other `$` is a part of the value.
@@ -164,7 +164,8 @@ fn expand(value: &str, known: Environment<'_>) -> Result<String, String> {
     {
         if reference.contains("${") {
             return Err(
-                "it has a `${…}` inside another; give the inner one a line of its own".to_owned(),
+                "a `${…}` is nested inside another; define the inner value on its own line"
+                    .to_owned(),
             );
         }
         let found = match reference.split_once(":-") {
@@ -173,12 +174,12 @@ fn expand(value: &str, known: Environment<'_>) -> Result<String, String> {
                 .or(Some(default.to_owned())),
             None => known(reference),
         };
-        let unset = "it has a `${…}` whose variable is not set; \
-                     put the value in single quotes to keep it as it is";
+        let unset = "a `${…}` refers to a variable that is not set; for literal text, put the \
+                     value in single quotes";
         expanded += before;
         expanded += &found.ok_or(unset)?;
         if expanded.len() as u64 > MAX_BYTES {
-            return Err(format!("its value is longer than {} MiB", MAX_BYTES >> 20));
+            return Err(format!("the value is longer than {} MiB", MAX_BYTES >> 20));
         }
         rest = after;
     }

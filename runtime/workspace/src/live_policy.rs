@@ -103,7 +103,7 @@ impl PolicySource for LivePolicy {
                 last_seen.policy = Some(Arc::new(policy));
             }
             Err(error) => self.notifier.warn(&format!(
-                "the edited policy has mistakes, so the last one holds:\n{error}"
+                "the edited policy has errors, so the previous policy stays in effect:\n{error}"
             )),
         }
         last_seen.policy.clone()
@@ -127,7 +127,7 @@ pub fn warn_of_unmatched_denials(settings: &Settings, notifier: &Notifier) {
     for rule in &settings.policy {
         if !rule.allows && !settings.capabilities.keys().any(|name| rule.covers(name)) {
             notifier.warn(&format!(
-                "the rule `{rule}` matches no capability, so it forbids nothing"
+                "the rule `{rule}` matches no capability, so it denies nothing"
             ));
         }
     }

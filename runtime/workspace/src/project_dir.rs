@@ -29,8 +29,8 @@ impl ProjectDir {
         let dir = Self::find_or_here(start)?;
         if dir.config_file.is_none() {
             let root = dir.root().display();
-            let message = format!("there is no `{CONFIG_FILE}` in `{root}` or above it");
-            return Err(Error::not_found(message).with_help("make a project with `stipule init`"));
+            let message = format!("there is no `{CONFIG_FILE}` in `{root}` or any parent folder");
+            return Err(Error::not_found(message).with_help("create a project with `stipule init`"));
         }
         Ok(dir)
     }
@@ -67,7 +67,10 @@ impl ProjectDir {
     /// Takes `root` as a project's folder, whether or not it has settings.
     pub(crate) fn at(root: &Path) -> Result<Self> {
         let files = Files::new(root).map_err(|error| {
-            Error::not_found(format!("cannot enter `{}`: {error}", root.display()))
+            Error::not_found(format!(
+                "cannot change to the folder `{}`: {error}",
+                root.display()
+            ))
         })?;
         let config_file = files.find(Path::new(""), &[CONFIG_FILE, "stipule.yml"]);
         Ok(Self { files, config_file })

@@ -66,8 +66,10 @@ impl WorkflowFiles {
             [] => Err(self.not_found(name)),
             _ => {
                 let paths = suggest::listed(matches.iter().map(|path| Files::show(path)));
-                Err(Error::invalid_input(format!("`{name}` could be {paths}"))
-                    .with_help("give the path of the one that you mean"))
+                Err(
+                    Error::invalid_input(format!("`{name}` is ambiguous: it matches {paths}"))
+                        .with_help("use the path of the workflow file instead of its name"),
+                )
             }
         }
     }
@@ -103,7 +105,7 @@ impl WorkflowFiles {
     fn not_found(&self, name: &str) -> Error {
         if self.paths.is_empty() {
             return Error::not_found(format!("there is no workflow `{name}`"))
-                .with_help(format!("it would be `{FOLDER}/{name}.yaml`"));
+                .with_help(format!("to define it, create `{FOLDER}/{name}.yaml`"));
         }
         let names = self.paths.iter().map(|path| file_stem(path));
         Error::unknown_name("workflow", name, names)

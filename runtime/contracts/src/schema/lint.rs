@@ -22,9 +22,9 @@ impl Schema {
             && let Some(span) = self.locate(&self.root())
         {
             let error =
-                Diagnostic::error(Code::InvalidSchema, "no value can fit this schema", span);
-            let help = "if it requires a property that refers to itself, \
-                        make that optional, nullable or a list";
+                Diagnostic::error(Code::InvalidSchema, "no value can match this schema", span);
+            let help = "if a required property refers back to this schema, make the property \
+                        optional, nullable or a list";
             diagnostics.push(error.help(help));
         }
         diagnostics
@@ -40,7 +40,7 @@ fn ignored_keywords(schema: &Schema, place: &Place<'_>) -> Vec<Diagnostic> {
             && let Some(child) = place.child(key)
             && let Some(span) = schema.locate(&child)
         {
-            let message = format!("`{key}` is no keyword of JSON Schema, and is ignored");
+            let message = format!("`{key}` is not a JSON Schema keyword, so it is ignored");
             let warning = Diagnostic::error(Code::UnknownKey, message, span).into_warning();
             warnings.push(warning.help(format!("did you mean `{keyword}`?")));
         }

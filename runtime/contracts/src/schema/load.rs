@@ -32,14 +32,14 @@ impl SchemaLoader<'_> {
                 value: Value::Bool(_),
                 ..
             } => compile(node.clone(), None, self.folder, self.files),
-            _ => Err(node.expected("a schema, a file's path or a schema's name")),
+            _ => Err(node.expected("a schema, a file path or a schema name")),
         }
     }
 
     fn read_file(self, text: &str, mention: &Node) -> Read<Schema> {
         if text.contains("://") {
-            let error = mention.invalid("schemas are never fetched");
-            return Err(error.help("save it in the project"));
+            let error = mention.invalid("remote schemas are never fetched");
+            return Err(error.help("save the schema as a file in the project"));
         }
 
         let is_path = text.contains(['/', '\\']) || has_extension(Path::new(text), EXTENSIONS);
@@ -92,7 +92,7 @@ impl SchemaLoader<'_> {
         let message = format!("there is no schema named `{name}`");
         let expected_path = Files::show(&beside.join(format!("{name}.json")));
         let error = Diagnostic::error(Code::UnknownSchema, message, &mention.span)
-            .help(format!("it would be `{expected_path}`"))
+            .help(format!("to define it, create `{expected_path}`"))
             .suggest(name, known);
         Err(error)
     }

@@ -55,7 +55,8 @@ fn height(
 }
 
 fn cycle(place: &Place<'_>) -> Violation {
-    let message = "this `$ref` leads back to itself without entering a property or an item";
+    let message = "this `$ref` is circular: it refers back to itself with no property or array \
+                   item in between";
     Violation {
         pointer: format!("{}/$ref", place.pointer()),
         message: message.to_owned(),

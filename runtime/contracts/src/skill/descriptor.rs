@@ -184,7 +184,7 @@ pub(super) fn read_required_capability(node: &Node, required: &[String]) -> Read
         return Ok(name);
     }
 
-    let message = format!("`{name}` is not among the skill's `required_capabilities`");
+    let message = format!("`{name}` is not listed in the skill's `required_capabilities`");
     let error = Diagnostic::error(Code::UnknownCapability, message, &node.span);
     Err(error.suggest(&name, required))
 }

@@ -30,14 +30,14 @@ pub fn changes(old: &Skill, new: &Skill) -> Vec<Change> {
         &new.output_schema,
     ));
     if old.id != new.id {
-        let message = format!("its id went from `{}` to `{}`", old.id, new.id);
+        let message = format!("its id changed from `{}` to `{}`", old.id, new.id);
         changes.push(Change::new(Bump::Major, message));
     }
     changes.extend(authority_changes(&old.metadata, &new.metadata));
     changes.extend(wording_changes(old, new));
 
     if changes.is_empty() {
-        let message = "what the model sees is in another order";
+        let message = "the content sent to the model is in a different order";
         changes.push(Change::new(Bump::Patch, message));
     }
     changes.sort_by_key(|change| Reverse(change.bump));
@@ -55,7 +55,7 @@ fn authority_changes(old: &SkillMetadata, new: &SkillMetadata) -> Vec<Change> {
         } else {
             Bump::Minor
         };
-        let message = format!("its risk went from {} to {}", old.risk, new.risk);
+        let message = format!("its risk changed from {} to {}", old.risk, new.risk);
         add(bump, message);
     }
 

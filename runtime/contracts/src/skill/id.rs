@@ -18,7 +18,7 @@ pub fn dotted_name(text: &str) -> Result<&str, String> {
         return Ok(text);
     }
     Err(format!(
-        "`{text}` is not a name: use letters, digits, `_` and `-`, in words joined by dots"
+        "`{text}` is not a valid name: use letters, digits, `_` and `-`, with dots between words"
     ))
 }
 

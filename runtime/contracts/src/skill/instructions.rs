@@ -67,9 +67,9 @@ fn unfilled_error(placeholder: &Placeholder<'_>, passage: &Span) -> Diagnostic {
         placeholder.text
     );
     let help = format!(
-        "leave it out, since the model gets the input after the instructions, \
-         or write `{{{{ {expression} }}}}` in a file that `prompt` names in skill.yaml; \
-         if you mean these characters, put them between backticks"
+        "remove it, because the model receives the input after the instructions, or write `{{{{ \
+         {expression} }}}}` in a template file and set `prompt` in skill.yaml to that file; for \
+         literal text, put it between backticks"
     );
     let span = passage.part(placeholder.range.clone());
     Diagnostic::error(Code::InvalidExpression, message, &span).help(help)

@@ -90,8 +90,9 @@ impl Package<'_> {
 
         let looks_like_prose = text.contains(char::is_whitespace);
         if source.is_err() && looks_like_prose {
-            let help = "put the text in a file in the skill's folder, and name it here";
-            return Err(mention.expected("a file's path").help(help));
+            let help =
+                "put the text in a file in the skill's folder, and write the file's path here";
+            return Err(mention.expected("a file path").help(help));
         }
         source
     }
@@ -194,7 +195,7 @@ impl Package<'_> {
 
     fn file_context(&self, path: &Node, with: Option<&Node>) -> Read<Context> {
         if let Some(with) = with {
-            return Err(with.invalid("only a `call` takes `with`"));
+            return Err(with.invalid("`with` can be used only with `call`"));
         }
 
         let source = self.read_file(path)?;
@@ -262,7 +263,7 @@ impl Package<'_> {
             return;
         };
         for violation in violations.0 {
-            let message = format!("this example does not fit `{schema_key}`: {violation}");
+            let message = format!("this example does not match `{schema_key}`: {violation}");
             let span = &node.nearest(&violation.pointer).span;
             let error = Diagnostic::error(Code::InvalidExample, message, span);
             self.report.add(error);

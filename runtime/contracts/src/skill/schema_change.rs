@@ -22,13 +22,13 @@ struct Wording {
 
 const INPUT: Wording = Wording {
     name: "input",
-    incompatible: "an input that was valid is now refused",
-    compatible: "it takes more input",
+    incompatible: "an input that was valid is now rejected",
+    compatible: "it accepts more inputs",
 };
 const OUTPUT: Wording = Wording {
     name: "output",
-    incompatible: "it can give an output that old readers refuse",
-    compatible: "its output is narrower",
+    incompatible: "it can return an output that the old schema rejects",
+    compatible: "its output schema is stricter",
 };
 
 /// Compares input schemas. The new one must accept all that old callers send.
@@ -112,7 +112,10 @@ impl Wording {
     /// Describes schemas that differ, but are compatible and have the same properties.
     fn describe_compatible(&self, old: &Type, new: &Type) -> Change {
         if old.is_equivalent(new) {
-            let message = format!("the {} schema is worded differently", self.name);
+            let message = format!(
+                "the {} schema is written differently but is equivalent",
+                self.name
+            );
             Change::new(Bump::Patch, message)
         } else {
             Change::new(Bump::Minor, self.compatible)
@@ -131,7 +134,7 @@ fn default_changes(old: &Schema, new: &Schema) -> Vec<Change> {
     let mut changes = Vec::new();
     for changed in changed_defaults(old, new) {
         let message = format!(
-            "the default of `{}` went from {} to {}",
+            "the default of `{}` changed from {} to {}",
             changed.path,
             show(changed.old),
             show(changed.new)

@@ -14,7 +14,7 @@ use crate::schema::{
 
 /// The cache of canonical forms is emptied when it has this many.
 const MAX_CACHED_FORMS: usize = 4096;
-const TOO_LITTLE_KNOWN: &str = "not enough is known about the value";
+const TOO_LITTLE_KNOWN: &str = "the value's type is not fully known";
 
 impl Type {
     /// Decides whether every value of this type is valid under the subschema of `reader` at
@@ -69,7 +69,7 @@ impl FitCheck<'_> {
         }
 
         let Some(over) = emit(self.writer, Approximation::Over) else {
-            return Compatibility::unknown("its type is too large");
+            return Compatibility::unknown("its type is too large to compare");
         };
         let over_verdict = self.compare(&over.document);
         if over_verdict == Compatibility::Compatible {
@@ -102,7 +102,7 @@ impl FitCheck<'_> {
         match under_verdict {
             // A type may be wider than its schema, so only a validated value proves a mismatch.
             Compatibility::Incompatible { .. } => {
-                Compatibility::unknown("the schemas differ, but no value was found that shows it")
+                Compatibility::unknown("the schemas differ, but no counterexample was found")
             }
             Compatibility::Unknown { .. } if over.is_exact => under_verdict,
             _ => Compatibility::unknown(TOO_LITTLE_KNOWN),

@@ -146,7 +146,7 @@ impl Checker<'_> {
         }
 
         let message =
-            format!("{usage} the capability `{name}`, which `stipule.yaml` does not bind");
+            format!("{usage} the capability `{name}`, which is not defined in `stipule.yaml`");
         let error = Diagnostic::error(Code::UnknownCapability, message, mention);
         report.add(error.suggest(name, self.settings.capabilities.keys()));
 

@@ -218,7 +218,7 @@ impl<'a> Checker<'a> {
         let reads_input = expressions.iter().any(|part| part.mentions("input"));
         let reads_steps = expressions.iter().any(|part| !part.step_reads().is_empty());
         if !reads_input || reads_steps {
-            let message = "a `rollout_key` must be made of the `input` alone";
+            let message = "a `rollout_key` must be computed from `input` only";
             let help = "write, for example, `rollout_key: ${{ input.customer }}`";
             let error = Diagnostic::error(Code::InvalidValue, message, &key.span);
             self.report.add(error.help(help));
@@ -281,9 +281,10 @@ impl<'a> Checker<'a> {
         for model in models {
             if self.settings.is_unpriced(model) {
                 let message = format!(
-                    "a `usd` budget cannot be kept, since the model `{model}` has no `price`"
+                    "a `usd` budget cannot be enforced, because the model `{model}` has no `price`"
                 );
-                let help = "give it `price: {input, output}`, in US dollars for a million tokens";
+                let help =
+                    "add `price: {input, output}` to the model, in US dollars per million tokens";
                 let error = Diagnostic::error(Code::MissingKey, message, span);
                 self.report.add(error.help(help));
             }

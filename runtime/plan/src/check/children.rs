@@ -48,7 +48,8 @@ impl Checker<'_> {
         self.step_models.extend(child.uses.models.iter().cloned());
 
         if self.uses.steps > MAX_STEPS {
-            let message = format!("with its child workflows, this has more than {MAX_STEPS} steps");
+            let message =
+                format!("this workflow and its child workflows have more than {MAX_STEPS} steps");
             let error = Diagnostic::error(Code::Limit, message, mention);
             self.report.add(error);
             return None;

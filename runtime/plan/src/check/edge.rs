@@ -244,7 +244,7 @@ impl Proof<'_> {
         let diagnostic = match verdict {
             Compatibility::Incompatible { counterexample } => {
                 let reason = self.mismatch_reason(typed, place, counterexample.as_ref());
-                let message = format!("this does not fit {reader}: {reason}");
+                let message = format!("this value does not match {reader}: {reason}");
                 let mut error = Diagnostic::error(Code::Mismatch, message, &span);
                 if let Some(value) = &counterexample {
                     error.help = self.mismatch_help(typed, place, value);
@@ -252,15 +252,15 @@ impl Proof<'_> {
                 error.counterexample(counterexample)
             }
             Compatibility::Unknown { reason } if !typed.is_unproved => {
-                let message = format!("cannot prove that this fits {reader}: {reason}");
-                let help = "it is validated when it runs; a more exact schema for its source may \
-                            let it be proved";
+                let message = format!("cannot prove that this value matches {reader}: {reason}");
+                let help = "the value is validated at run time; to check it now, give its source a \
+                            more specific schema";
                 let warning = Diagnostic::error(Code::Unproved, message, &span).into_warning();
                 warning.help(help)
             }
             _ => return,
         };
-        let diagnostic = self.relate(diagnostic, place, "what is taken");
+        let diagnostic = self.relate(diagnostic, place, "the expected type is declared here");
         self.report.add(diagnostic);
     }
 
@@ -372,6 +372,6 @@ fn text_advice(expression: &Expression) -> &'static str {
     if is_yaml_literal {
         "put it in quotes"
     } else {
-        "make text of it with `| string`"
+        "convert it to a string with `| string`"
     }
 }

@@ -274,7 +274,8 @@ impl<'a> Flow<'a, '_> {
 
 fn unsafe_flow(answer: &RiskyAnswer<'_>, capability: &str, step: &Step) -> Diagnostic {
     let message = format!(
-        "a model that reads untrusted data ({}) and private data ({}) can send to `{capability}`",
+        "a model that reads untrusted data ({}) and private data ({}) can send data to \
+         `{capability}`",
         answer.untrusted, answer.private
     );
     let mut error = Diagnostic::error(Code::UnsafeFlow, message, &step.span);
@@ -282,7 +283,7 @@ fn unsafe_flow(answer: &RiskyAnswer<'_>, capability: &str, step: &Step) -> Diagn
     let mut remedies = vec![format!("allow `{capability}` only with `approval: true`")];
     let is_same_step = std::ptr::eq(answer.step, &step.span);
     if !is_same_step {
-        error = error.related(answer.step, "the model that reads both");
+        error = error.related(answer.step, "this model reads both kinds of data");
         remedies.push("put an `approval` step between the model and this step".to_owned());
     }
     if let Origin::Input = answer.untrusted {
@@ -291,7 +292,7 @@ fn unsafe_flow(answer: &RiskyAnswer<'_>, capability: &str, step: &Step) -> Diagn
 
     let remedies = remedies.join(", ");
     error.help(format!(
-        "{remedies}, or say why it is safe in `accept_flow`"
+        "{remedies}, or explain why the flow is safe in `accept_flow`"
     ))
 }
 

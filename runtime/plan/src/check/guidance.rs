@@ -63,13 +63,13 @@ impl Checker<'_> {
         }
 
         let reason = if earlier > 0 {
-            "another step does that already"
+            "another step already resolves them"
         } else if step.options.for_each.is_some() || step.options.repeat.is_some() {
-            "this would do it in a loop"
+            "this step would resolve them in a loop"
         } else {
             return;
         };
-        let message = format!("a run resolves its language skills once, and {reason}");
+        let message = format!("a run can resolve its language skills only once, but {reason}");
         let error = Diagnostic::error(Code::Duplicate, message, &step.span);
         self.report.add(error);
     }

@@ -55,7 +55,7 @@ impl Checker<'_> {
         }
         if !shortlist.is_certain && !input.is_unproved {
             let message = format!(
-                "no skill among `{}` is proved to take every input of this step",
+                "no skill among `{}` is proved to accept every input of this step",
                 among.text
             );
             let warning = Diagnostic::error(Code::Unproved, message, &among.span).into_warning();
@@ -163,7 +163,7 @@ fn outcome_type(call: &SkillCall) -> Type {
 }
 
 fn no_candidates(among: &Pattern, mut reasons: Vec<String>) -> Diagnostic {
-    let message = format!("no skill among `{}` can serve this step", among.text);
+    let message = format!("no skill among `{}` can be used for this step", among.text);
     let error = Diagnostic::error(Code::UnknownSkill, message, &among.span);
     if reasons.is_empty() {
         return error;

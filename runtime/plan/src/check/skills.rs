@@ -184,11 +184,11 @@ impl Checker<'_> {
 
             let message = match capability_of_tool.insert(tool.clone(), name) {
                 Some(other) if other != name => {
-                    format!("`{name}` and `{other}` would both be the tool `{tool}`")
+                    format!("`{name}` and `{other}` would have the same tool name, `{tool}`")
                 }
                 _ if tool.len() > MAX_TOOL_NAME_LENGTH => format!(
-                    "`{name}` is longer than the {MAX_TOOL_NAME_LENGTH} characters that a tool's \
-                     name may have"
+                    "`{name}` is too long for a tool name, which can have at most \
+                     {MAX_TOOL_NAME_LENGTH} characters"
                 ),
                 _ => continue,
             };
@@ -251,15 +251,18 @@ fn missing_feature(
 
     if feature == TOOLS_FEATURE && call.has_tools() {
         let message = format!("`{skill}` has tools, but the {role} `{name}` cannot call any");
-        return Diagnostic::error(Code::MissingFeature, message, span)
-            .help("use a model on a server, or gather the data under `context`");
+        return Diagnostic::error(Code::MissingFeature, message, span).help(
+            "use a model that supports tool calls, or load the data under the skill's `context`",
+        );
     }
 
     let message =
         format!("`{skill}` needs the feature `{feature}`, which the {role} `{name}` lacks");
     let help = match suggest::closest(feature, &model.features) {
         Some(meant) => format!("did you mean `{meant}`?"),
-        None => "use another model, or if this one has it, say so in its `features`".to_owned(),
+        None => "use another model, or add the feature to this model's `features` if the model \
+                 supports it"
+            .to_owned(),
     };
     Diagnostic::error(Code::MissingFeature, message, span).help(help)
 }

@@ -110,18 +110,19 @@ impl MemberSearch<'_> {
 
 /// Returns the error for a name that is not among `known`.
 pub(super) fn unknown_name(name: &str, span: &Span, known: &[&str]) -> Diagnostic {
-    let message = format!("`{name}` is not known here");
+    let message = format!("`{name}` is not defined here");
     let error = Diagnostic::error(Code::UnknownName, message, span);
     let is_in_workflow = known.contains(&"steps");
 
     let help = match name {
         "secrets" => "secrets can be read only in a capability's binding, in `stipule.yaml`",
         "item" | "index" if is_in_workflow => {
-            "`item` and `index` exist in the `with` or `value` of a step with `for_each`; to leave \
-             items out, filter the list with `selectattr`"
+            "`item` and `index` are available only in the `with` or `value` of a step with \
+             `for_each`; to skip items, filter the list with `selectattr`"
         }
         "previous" | "output" if is_in_workflow => {
-            "under `repeat`, a step sees `previous`, and its `until` also `output`"
+            "`previous` is available only in a step with `repeat`, and `output` only in that \
+             step's `until`"
         }
         _ => return error.suggest(name, known),
     };

@@ -45,8 +45,7 @@ impl Expression {
             if let Some(opening) = find_jinja_statement(text) {
                 let message = "this text is not a Jinja template, so `{% … %}` does nothing";
                 let help = "write `${{ a if test else b }}` or `${{ list | join(', ') }}`, or use \
-                            a skill with a `prompt`; if you mean these characters, write \
-                            `${{ '{%' }}`";
+                            a skill with a `prompt`; for literal text, write `${{ '{%' }}`";
                 let error = Diagnostic::error(Code::InvalidExpression, message, &locate(opening));
                 return Err(error.help(help));
             }
@@ -129,7 +128,7 @@ pub(super) fn unfilled(
         placeholder.text
     );
     let help = format!(
-        "write `{open} {} }}}}`; if you mean these characters, write `{open} {} }}}}`",
+        "write `{open} {} }}}}`; for literal text, write `{open} {} }}}}`",
         placeholder.intended_expression(names),
         placeholder.quoted()
     );

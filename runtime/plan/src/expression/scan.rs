@@ -100,9 +100,9 @@ fn parse_bare(source: &Excerpt, parser: Parser) -> Read<Expr> {
     let inner = inner_range(source, start)?;
     // As text, `${{ a }} and ${{ b }}` would always hold.
     if !text[inner.end + CLOSE.len()..].trim().is_empty() {
-        let message = "a condition is one expression";
+        let message = "a condition must be a single expression";
         let error = Diagnostic::error(Code::InvalidExpression, message, &source.span);
-        return Err(error.help("put all of it inside one `${{ }}`, or leave the braces out"));
+        return Err(error.help("put the whole condition inside one `${{ }}`, or remove the braces"));
     }
     parser(source, inner)
 }
@@ -143,7 +143,7 @@ fn inner_range(source: &Excerpt, open: usize) -> Read<Range<usize>> {
     let span = source.locate(open..start);
     let mut error = Diagnostic::error(Code::InvalidExpression, message, &span);
     if quote.is_some() {
-        error = error.help("a quote inside it is left open");
+        error = error.help("a quote inside the expression is never closed");
     }
     Err(error)
 }

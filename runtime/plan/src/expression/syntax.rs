@@ -10,7 +10,7 @@ const HABITS: &[(&str, &str)] = &[
     ("===", "`==`"),
     ("!==", "`!=`"),
     ("??", "`| default(…)`"),
-    ("?.", "`.`, which gives null on null"),
+    ("?.", "`.`, which returns null if the value is null"),
     ("?", "`a if test else b`"),
     ("${{", "the expression without `${{ }}`"),
     ("{{", "the expression without `{{ }}`"),
@@ -63,13 +63,16 @@ pub(super) fn hint(text: &str) -> Option<String> {
     }
 
     if code.contains(['\u{a0}', '\u{202f}']) {
-        return Some("it has a no-break space; replace that with an ordinary space".to_owned());
+        return Some(
+            "the expression contains a no-break space; replace it with an ordinary space"
+                .to_owned(),
+        );
     }
     if code.replace("!=", "").contains('!') {
         return Some("instead of `!`, write `not`".to_owned());
     }
     if code.contains('#') {
-        return Some("an expression cannot hold a comment".to_owned());
+        return Some("an expression cannot contain a comment".to_owned());
     }
     None
 }

@@ -32,7 +32,7 @@ impl Approval {
 
         let names = report.keep(node.each(Node::string))?;
         if names.is_empty() {
-            report.add(node.invalid("with no approvers, nobody could answer"));
+            report.add(node.invalid("`approvers` is empty, so nobody could approve"));
             return None;
         }
         Some(names)

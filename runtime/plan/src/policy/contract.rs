@@ -206,7 +206,7 @@ impl Contract {
         }
 
         let message = format!(
-            "`{}` drops any of these arguments that its binding does not name",
+            "`{}` does not send arguments that its binding does not use",
             self.name
         );
         let help = "give the capability an `input_schema`, or list the arguments here";

@@ -159,13 +159,13 @@ impl Grant {
         };
 
         if let Some(deny) = self.deny_rules().find(|rule| rule.is_unconditional()) {
-            return Some(error("which policy denies").related(&deny.span, "by this rule"));
+            return Some(error("which policy denies").related(&deny.span, "denied by this rule"));
         }
         if self.allow_rules().next().is_none() {
             let help = format!(
                 "policy denies by default; add `{{allow: {name}}}` to `policy` in `stipule.yaml`"
             );
-            return Some(error("which no rule allows here").help(help));
+            return Some(error("which no policy rule allows here").help(help));
         }
         None
     }

@@ -94,7 +94,9 @@ impl Rule {
         let (effect, names) = fields.one_of(&[ALLOW, DENY])?;
         let allows = effect == ALLOW;
         if !allows && (max_calls.is_some() || approval.is_some()) {
-            report.add(node.invalid("`max_calls` and `approval` belong to an `allow` rule"));
+            report.add(
+                node.invalid("`max_calls` and `approval` can be used only in an `allow` rule"),
+            );
         }
 
         Some(Self {

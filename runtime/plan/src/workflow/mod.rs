@@ -195,7 +195,7 @@ fn step_entries(steps: &Node) -> Read<&IndexMap<String, Entry>> {
 
 fn read_input_labels(list: &Node) -> Read<Vec<Label>> {
     let labels = [("untrusted", Label::Untrusted), ("private", Label::Private)];
-    list.each(|node| node.word("label of an input", &labels))
+    list.each(|node| node.word("input label", &labels))
 }
 
 fn read_formula(fields: &mut Fields<'_>, key: &'static str) -> Option<Formula> {

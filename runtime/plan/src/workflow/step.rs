@@ -322,7 +322,7 @@ fn validate_name(name: &str, span: &Span) -> Read<()> {
         return Ok(());
     }
 
-    let message = format!("`{name}` cannot name a step");
+    let message = format!("`{name}` is not a valid step name");
     let help = "use the letters a to z, digits and `_`, starting with a letter, so that \
                 expressions can read `steps.NAME`";
     Err(Diagnostic::error(Code::InvalidValue, message, span).help(help))

@@ -52,7 +52,7 @@ impl<'a> AtSkills<'a> {
             Ok(remote) => Ok(remote.overlay(self.resolve_offline(address)?)),
             Err(error) => {
                 self.warn(format!(
-                    "only the saved skills of `{address}` are given: {error}"
+                    "only the saved skills of `{address}` are used: {error}"
                 ));
                 self.resolve_offline(address)
             }
@@ -226,7 +226,8 @@ impl<'a> AtSkills<'a> {
         let canonical = existing_folder.and_then(|folder| folder.canonicalize().ok());
         if !canonical.is_some_and(|folder| folder.starts_with(root)) {
             return Err(Error::Failed(format!(
-                "`{}` is behind a link that leaves the project, so nothing was written",
+                "`{}` is behind a symbolic link that points outside the project, so nothing was \
+                 written",
                 path.display()
             )));
         }

@@ -116,7 +116,7 @@ pub(super) fn verify_unchanged(files: &Files, folder: &Path, ids: &BlobIds) -> R
             Some(expected_id) if expected_id == *id => continue,
             Some(_) => "has been edited",
             None if owning_copy(&copies, file).is_some() => "has been added",
-            None => "has no `.source` to say where it came from",
+            None => "has no `.source` file that records where it came from",
         };
         return Err(format!("`{}` {difference}", file.display()));
     }
@@ -139,7 +139,10 @@ fn find_copies<'a>(
             && let Some(copy) = file.parent()
         {
             let Some(origin) = Origin::read(files, copy) else {
-                return Err(format!("`{}` names no address and commit", file.display()));
+                return Err(format!(
+                    "`{}` does not contain an address and a commit",
+                    file.display()
+                ));
             };
             copies.insert(copy, origin);
         }

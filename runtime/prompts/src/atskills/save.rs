@@ -73,7 +73,7 @@ impl AtSkills<'_> {
 
         // The download may have taken minutes.
         if provenance::hash_files(self.files, &folder).map_err(conflict)? != old_files {
-            return Err(conflict_error(&folder, "it was edited meanwhile"));
+            return Err(conflict_error(&folder, "it was edited during the save"));
         }
         staged.replace(&destination).map_err(write_error(&folder))?;
 
@@ -103,7 +103,7 @@ fn check_can_be_saved(address: &Address) -> Result<()> {
 
 fn conflict_error(folder: &Path, reason: &str) -> Error {
     Error::Failed(format!(
-        "conflict: {reason}, so nothing was changed. To save anew, move `{}` away first",
+        "conflict: {reason}, so nothing was changed. To save it again, first move or delete `{}`",
         folder.display()
     ))
 }

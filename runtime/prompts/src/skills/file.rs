@@ -51,7 +51,8 @@ impl SkillFile {
 
         let mut warning = None;
         if document.is_unclosed() {
-            let problem = "has no `---` line to close its frontmatter, so all of it is its body";
+            let problem =
+                "has no `---` line to close its frontmatter, so the whole file is read as the body";
             warning = Some(file_error(&source, problem).into_warning());
         }
 

@@ -36,7 +36,7 @@ pub fn lint(files: &Files, path: &Path) -> Vec<Diagnostic> {
 
     match &document.problem {
         Some(Problem::Missing) => {
-            let message = "it has no frontmatter, with its `name` and `description`";
+            let message = "the file has no frontmatter with a `name` and a `description`";
             return vec![Diagnostic::error(
                 Code::MissingKey,
                 message,
@@ -44,11 +44,12 @@ pub fn lint(files: &Files, path: &Path) -> Vec<Diagnostic> {
             )];
         }
         Some(Problem::Unclosed) => {
-            let message = "no `---` line closes its frontmatter";
+            let message = "the frontmatter has no closing `---` line";
             return vec![Diagnostic::error(Code::Syntax, message, &linter.line(1))];
         }
         Some(Problem::InvalidYaml(error)) => {
-            let help = "put text that has `: ` in it, or starts with a sign, in quotes";
+            let help =
+                "put a value in quotes if it contains `: ` or starts with a special character";
             linter.diagnostics.push(Diagnostic::clone(error).help(help));
         }
         None => {}
@@ -73,7 +74,11 @@ impl Linter<'_> {
         for (key, max_length) in MAX_LENGTHS {
             let Some(text) = self.document.text(key) else {
                 if REQUIRED_KEYS.contains(&key) {
-                    self.add_error(Code::MissingKey, key, format!("it needs a `{key}`"));
+                    self.add_error(
+                        Code::MissingKey,
+                        key,
+                        format!("the frontmatter needs a `{key}`"),
+                    );
                 }
                 continue;
             };
@@ -81,7 +86,7 @@ impl Linter<'_> {
             let length = text.chars().count();
             if length > max_length {
                 let message =
-                    format!("its `{key}` has {length} characters, of at most {max_length}");
+                    format!("the `{key}` has {length} characters, but the maximum is {max_length}");
                 self.add_error(Code::Limit, key, message);
             }
         }
@@ -94,13 +99,14 @@ impl Linter<'_> {
 
         if !name.split('-').all(is_lower_case_word) {
             let message = format!(
-                "the name `{name}` is not lower-case letters and digits, with single hyphens \
-                 between them"
+                "the name `{name}` must use only lower-case letters and digits, with single \
+                 hyphens between them"
             );
             self.add_error(Code::InvalidValue, "name", message);
         }
         if name != folder {
-            let message = format!("the name `{name}` is not that of its folder, `{folder}`");
+            let message =
+                format!("the name `{name}` does not match the name of its folder, `{folder}`");
             self.add_error(Code::InvalidValue, "name", message);
         }
     }
@@ -111,10 +117,12 @@ impl Linter<'_> {
                 continue;
             }
 
-            let message = format!("Agent Skills has no key `{key}`");
+            let message = format!("the Agent Skills format has no key `{key}`");
             let help = match suggest::closest(key, KNOWN_KEYS) {
                 Some(closest) => format!("did you mean `{closest}`?"),
-                None => "strict tools take it only under `metadata`".to_owned(),
+                None => {
+                    "move it under `metadata`, because strict tools reject unknown keys".to_owned()
+                }
             };
             let error = Diagnostic::error(Code::UnknownKey, message, &self.line(line_number));
             self.diagnostics.push(error.into_warning().help(help));

@@ -217,7 +217,7 @@ impl Specialization {
                 Lookup::Missing => (&mut self.skipped_missing, library.explain_missing(&name)),
             };
             if !skipped.contains(&name) {
-                let warning = format!("the template `{name}` is left out: {reason}");
+                let warning = format!("the template `{name}` is skipped: {reason}");
                 notify(Notice::Warning(warning));
                 skipped.push(name);
             }

@@ -101,9 +101,7 @@ fn read_manifests(files: &Files, folder: &Path, stack: &mut Stack, notify: Notif
         if let Err(error) = read_manifest(files, &path, parser, stack) {
             let path = Files::show(&path);
             let reason = one_line(&error.to_string());
-            notify(Notice::Warning(format!(
-                "`{path}` is passed over: {reason}"
-            )));
+            notify(Notice::Warning(format!("`{path}` is ignored: {reason}")));
         }
     }
 }

@@ -76,7 +76,7 @@ impl TemplateLibrary {
                 files: Box::new(files),
             }),
             _ => Err(Error::Refused(format!(
-                "there is no folder of templates `{}`",
+                "there is no template folder `{}`",
                 folder.display()
             ))),
         }
@@ -185,6 +185,6 @@ fn lower_case_stem(path: &str) -> Option<OsString> {
 
 fn outside_error(path: &str) -> Error {
     Error::Refused(format!(
-        "the template `{path}` is outside the folder of templates"
+        "the template `{path}` is outside the template folder"
     ))
 }

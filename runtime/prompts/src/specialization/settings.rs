@@ -136,7 +136,7 @@ impl Budget {
             if let (Some(soft), Some(hard)) = (soft, hard)
                 && soft > hard
             {
-                report.add(node.invalid("the `soft` limit is above the `hard` one"));
+                report.add(node.invalid("the `soft` limit is above the `hard` limit"));
             }
 
             self.hard = hard.unwrap_or(self.hard.max(soft.unwrap_or(0)));

@@ -87,7 +87,7 @@ impl Template {
     pub(super) fn parse(source: &Source, origin: &str) -> Result<Self, String> {
         let document = Document::parse(source);
         if document.is_unclosed() {
-            return Err("no `---` line closes its frontmatter".to_owned());
+            return Err("the frontmatter has no closing `---` line".to_owned());
         }
 
         let mut parser = BodyParser::default();

@@ -81,8 +81,7 @@ impl Node {
         let Commented { kept, comment } = commented;
         let lost = json::shorten(comment.trim_end(), MAX_QUOTED_CHARS);
         let quoted = Value::from(format!("{kept} #{comment}").trim());
-        let message =
-            format!("YAML takes `#{lost}` for a comment, and leaves it out of this value");
+        let message = format!("YAML reads `#{lost}` as a comment, so it is not part of this value");
         let help = format!(
             "put the value in quotes: {quoted}; if it is a comment, put two spaces before the `#`"
         );

@@ -68,7 +68,9 @@ impl<'a> Builder<'a> {
             }
             if document.is_some() {
                 let error = Diagnostic::error(Code::Syntax, "a second document starts here", &span);
-                return Err(error.help("a file holds one document; remove the `---` above"));
+                return Err(
+                    error.help("a file can contain only one YAML document; remove the `---` above")
+                );
             }
             document = Some(node);
         }
@@ -88,7 +90,7 @@ impl<'a> Builder<'a> {
                 let span = self.source.whole();
                 Err(Diagnostic::error(
                     Code::Syntax,
-                    "the file ends too early",
+                    "the file ends unexpectedly",
                     &span,
                 ))
             }
@@ -135,7 +137,7 @@ impl<'a> Builder<'a> {
     /// Returns a copy of an anchored node, and counts it against the limits.
     fn alias(&mut self, anchor_id: usize, span: &Span, depth: usize) -> Read<Node> {
         let Some(anchor) = self.anchors.get(&anchor_id) else {
-            let message = "an alias cannot stand inside its own anchor";
+            let message = "an alias cannot be used inside its own anchor";
             return Err(Diagnostic::error(Code::Syntax, message, span));
         };
         if depth + anchor.size.depth > MAX_DEPTH {
@@ -151,7 +153,8 @@ impl<'a> Builder<'a> {
         }
 
         let mebibytes = MAX_ALIASED_BYTES >> 20;
-        let message = format!("aliases expand past {MAX_ALIASED_NODES} nodes or {mebibytes} MiB");
+        let message =
+            format!("aliases expand to more than {MAX_ALIASED_NODES} nodes or {mebibytes} MiB");
         Err(Diagnostic::error(Code::Limit, message, span))
     }
 
@@ -221,7 +224,7 @@ fn insert_unique(entries: &mut IndexMap<String, Entry>, name: String, entry: Ent
     if let Some(first) = entries.get(&name) {
         let message = format!("the key `{name}` is repeated");
         let error = Diagnostic::error(Code::Duplicate, message, &entry.key);
-        return Err(error.related(&first.key, "first given here"));
+        return Err(error.related(&first.key, "first defined here"));
     }
     entries.insert(name, entry);
     Ok(())

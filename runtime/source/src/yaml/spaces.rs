@@ -75,7 +75,7 @@ fn special_space_error(space: &Span) -> Diagnostic {
     };
 
     let code = u32::from(character);
-    let message = format!("this is {name} (U+{code:04X}), which YAML does not take for a space");
+    let message = format!("this is {name} (U+{code:04X}), which YAML does not treat as a space");
     let help = "replace each one in the file with an ordinary space; \
                 if it is part of a value, put that value in quotes";
     Diagnostic::error(Code::Syntax, message, space).help(help)

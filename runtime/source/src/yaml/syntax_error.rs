@@ -38,7 +38,7 @@ pub(super) fn too_deep(span: &Span) -> Diagnostic {
 fn hint(span: &Span) -> Option<&'static str> {
     let text = span.source().text();
     if text.trim_start().starts_with("```") {
-        return Some("remove the lines with ``` around it, which are Markdown");
+        return Some("remove the Markdown ``` lines around the YAML");
     }
 
     let line = span.line_text();
@@ -47,7 +47,8 @@ fn hint(span: &Span) -> Option<&'static str> {
     }
     if line.contains("${{") {
         return Some(
-            "inside `{…}` or `[…]`, or if it holds `: `, an expression needs quotes: \"${{ … }}\"",
+            "an expression needs quotes if it is inside `{…}` or `[…]`, or contains `: `; write \
+             \"${{ … }}\"",
         );
     }
     if line.contains("${") {

@@ -60,14 +60,14 @@ fn unset_variable(owner: &str, name: &str) -> Error {
 
 /// Returns the error for an adapter whose settings could not be read.
 pub(super) fn has_mistakes(name: &str) -> Error {
-    Error::not_configured(format!("`{name}` has mistakes in `stipule.yaml`"))
-        .with_help("`stipule check` shows them")
+    Error::not_configured(format!("`{name}` has errors in `stipule.yaml`"))
+        .with_help("run `stipule check` to see the errors")
 }
 
 /// Returns the error for an adapter that a program should have registered with `method`.
 pub(super) fn not_registered(name: &str, method: &str) -> Error {
     let message = format!(
-        "`{name}` is `registered` in `stipule.yaml`, and this program has not registered it"
+        "`{name}` is `registered` in `stipule.yaml`, but this program has not registered it"
     );
     let help = format!("run the workflow from the program that calls `Project::{method}`");
     Error::not_configured(message).with_help(help)

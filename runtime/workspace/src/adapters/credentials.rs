@@ -32,7 +32,8 @@ pub(super) fn key_in_environment(name: &str, model: &ModelConfig) -> Result<Opti
 
     let variables = suggest::listed(&model.key_variables).replace(" and ", " or ");
     let message = format!(
-        "the model `{name}` needs its key in the environment variable {variables}, which is not set"
+        "the model `{name}` needs its API key in the environment variable {variables}, which is \
+         not set"
     );
     Err(Error::not_configured(message).with_help(format!("export {first}=…")))
 }

@@ -36,7 +36,7 @@ pub(super) fn embedded_gateway(
         }
     } else {
         let message = format!("there is no model folder `{}`", folder.display());
-        let help = "`model` is a folder, or a Hugging Face repository such as `owner/name`";
+        let help = "set `model` to a folder, or to a Hugging Face repository such as `owner/name`";
         return Err(Error::not_configured(message).with_help(help));
     };
 
@@ -61,8 +61,8 @@ fn hub(
     let cache = from_environment("STIPULE_CACHE").map(PathBuf::from);
     let Some(cache) = cache.or_else(default_cache) else {
         return Err(
-            Error::not_configured("there is no folder to keep the model in")
-                .with_help("set `STIPULE_CACHE`"),
+            Error::not_configured("there is no cache folder to download the model to")
+                .with_help("set the environment variable `STIPULE_CACHE` to a folder"),
         );
     };
 

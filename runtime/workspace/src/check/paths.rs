@@ -32,10 +32,13 @@ pub(super) fn check_spelling(
         if normalized.is_empty() || tests.iter().any(|other| other.text == normalized) {
             continue;
         }
-        let message = format!("policy never sees the path `{}`", test.text);
+        let message = format!(
+            "the path `{}` never matches, because policy compares normalized paths",
+            test.text
+        );
         let help = format!(
-            "write `{normalized}`: a path starts from the capability's `root`, and a folder ends \
-             in `/`"
+            "write `{normalized}`: a path is relative to the capability's `root`, and a folder \
+             ends in `/`"
         );
         return Err(Diagnostic::error(Code::NeverEqual, message, condition.span()).help(help));
     }

@@ -48,7 +48,7 @@ impl StrandedWorkflow {
             .iter()
             .map(|(id, version)| format!("{id}@{version}"));
         let needs = suggest::listed(needs);
-        let mut problem = format!("no longer runs, since it needs the rolled-back {needs}");
+        let mut problem = format!("can no longer run, because it needs the rolled-back {needs}");
         if let Some(error) = self.errors.first() {
             problem += &format!(" at {}", error.span);
         }
@@ -177,7 +177,7 @@ fn describe_fallback_to_disk(plan: &Plan, id: &SkillId, rolled_back: &Version) -
         {
             let version = &resolved.prepared.skill.version;
             return Some(format!(
-                "gets the working copy {version}, since `{reference}` admits no stable version"
+                "uses the working copy {version}, because `{reference}` matches no stable version"
             ));
         }
     }

@@ -61,7 +61,7 @@ impl<'a> RuleChecker<'a> {
 
     fn check_rule(&self, rule: &Rule, report: &Report) {
         if rule.capabilities.is_empty() {
-            let message = "this rule names no capability";
+            let message = "this rule lists no capability";
             report.add(Diagnostic::error(Code::InvalidValue, message, &rule.span));
         }
         for pattern in &rule.capabilities {
@@ -88,9 +88,8 @@ impl<'a> RuleChecker<'a> {
 
         let error = unmatched(Code::UnknownCapability, "capability", pattern, names);
         if built_in::ALL.contains(&pattern.text.as_str()) {
-            return Err(error.help(
-                "the runtime's own capabilities need no grant, and policy does not apply to them",
-            ));
+            return Err(error
+                .help("built-in capabilities need no grant, and policy does not apply to them"));
         }
         Err(error)
     }
@@ -98,7 +97,8 @@ impl<'a> RuleChecker<'a> {
     fn find_granted_skill(&self, pattern: &Pattern) -> Result<(), Diagnostic> {
         match self.find_skill(pattern, &[]) {
             Err(error) if matches_any(pattern, &BUILT_IN_SKILLS) => Err(error.help(
-                "a rule with `skills` covers only `skill` steps; for other steps, use `workflows`",
+                "a rule with `skills` applies only to `skill` steps; for other steps, use \
+                 `workflows`",
             )),
             other => other,
         }
@@ -120,7 +120,9 @@ impl<'a> RuleChecker<'a> {
 
         let mut error = unmatched(Code::UnknownSkill, "skill", pattern, names);
         if let Some((id, _version)) = pattern.text.split_once('@') {
-            error = error.help(format!("it takes no version, so write `{id}`"));
+            error = error.help(format!(
+                "a skill pattern cannot include a version; write `{id}`"
+            ));
         }
 
         // It may mean a skill whose descriptor is broken, which stops no run that does not use it.
@@ -149,7 +151,9 @@ impl<'a> RuleChecker<'a> {
         let mut error = unmatched(Code::UnknownWorkflow, "workflow", pattern, names);
         if let Ok(path) = workflows.find(&pattern.text) {
             let name = workflows.name_of(path);
-            error = error.help(format!("a rule names that workflow as `{name}`"));
+            error = error.help(format!(
+                "in a policy rule, refer to that workflow as `{name}`"
+            ));
         }
 
         // It may mean the `id` in a file that cannot be read.

@@ -93,7 +93,7 @@ impl BackendConfig {
 
     /// Returns the URL of PostgreSQL, if the project uses it. Fails if its variable is not set.
     pub fn postgres_url(&self) -> Result<Option<String>> {
-        read_secret("PostgreSQL's URL", self.postgres_variable.as_deref())
+        read_secret("the PostgreSQL URL", self.postgres_variable.as_deref())
     }
 
     pub(super) fn read(fields: &mut Fields<'_>, variables: &Variables, root: &Path) -> Self {
@@ -111,7 +111,7 @@ impl BackendConfig {
         }
         if let Some(temporal) = temporal {
             if fields.get("store").is_none() {
-                let error = temporal.invalid("Temporal's workers need a store that they can share");
+                let error = temporal.invalid("Temporal workers need a shared store");
                 report.add(error.help("add `store: {postgres: {url_env: DATABASE_URL}}`"));
             }
             config.temporal = Fields::read(&temporal, "`temporal`", report, |fields| {
@@ -146,7 +146,7 @@ impl BackendConfig {
 impl TemporalConfig {
     /// Returns the API key, if the settings name one. Fails if its variable is not set.
     pub fn api_key(&self) -> Result<Option<String>> {
-        read_secret("Temporal's API key", self.key_variable.as_deref())
+        read_secret("the Temporal API key", self.key_variable.as_deref())
     }
 }
 
@@ -156,7 +156,7 @@ fn read_secret(what: &str, variable: Option<&str>) -> Result<Option<String>> {
     };
     let Some(secret) = from_environment(variable) else {
         let message =
-            format!("{what} belongs in the environment variable `{variable}`, which is not set");
+            format!("{what} is read from the environment variable `{variable}`, which is not set");
         return Err(Error::not_configured(message).with_help(format!("export {variable}=…")));
     };
     Ok(Some(secret))
@@ -206,7 +206,7 @@ fn read_address(node: &Node) -> Result<String, Diagnostic> {
         return Ok(address.to_owned());
     }
 
-    let error = node.invalid("an address is `HOST:PORT`, such as `127.0.0.1:7233`");
+    let error = node.invalid("the address must be `HOST:PORT`, such as `127.0.0.1:7233`");
     Err(error.help("for TLS, add `tls: true`"))
 }
 
@@ -232,7 +232,9 @@ fn read_tls_files(fields: &mut Fields<'_>, root: &Path) -> TlsConfig {
     let key = fields.optional("key", read_path);
 
     if certificate.is_some() != key.is_some() {
-        let error = fields.node().invalid("`cert` and `key` go together");
+        let error = fields
+            .node()
+            .invalid("`cert` and `key` must be set together");
         fields.report().add(error);
     }
     TlsConfig {

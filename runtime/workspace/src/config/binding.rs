@@ -111,7 +111,7 @@ impl BindingReader<'_> {
             self.report.add(error);
         }
         if stipule_plan::built_in::ALL.contains(&name) {
-            let message = format!("`{name}` is one of the runtime's own capabilities");
+            let message = format!("`{name}` is the name of a built-in capability");
             let error = Diagnostic::error(Code::Duplicate, message, &entry.key);
             self.report.add(error);
         }
@@ -359,7 +359,7 @@ fn read_file_action(node: &Node, contract: &Contract) -> Read<FileAction> {
 }
 
 fn read_command_words(command: &Node) -> Read<Vec<Expression>> {
-    let help = "no shell is used, so write each word: `[python3, tools/refund.py]`";
+    let help = "no shell is used, so write the command as a list: `[python3, tools/refund.py]`";
 
     let mut words = Vec::new();
     for word in command.list().map_err(|error| error.help(help))? {
@@ -368,6 +368,8 @@ fn read_command_words(command: &Node) -> Read<Vec<Expression>> {
 
     match words.first() {
         Some(program) if !program.mentions("args") => Ok(words),
-        _ => Err(command.invalid("a command starts with a program, which no argument may choose")),
+        _ => Err(command.invalid(
+            "a command must start with a program, and the program cannot depend on `args`",
+        )),
     }
 }

@@ -347,10 +347,12 @@ fn read_command(fields: &mut Fields<'_>, bindings: &BindingReader<'_>) -> Option
     if fields.optional("unconfined", Node::boolean) != Some(true) {
         let error = Diagnostic::error(
             Code::MissingKey,
-            "an agent's own tools bypass policy, so `provider: command` needs `unconfined: true`",
+            "`provider: command` needs `unconfined: true`, because the agent's own tools bypass \
+             policy",
             &fields.node().nearest("/provider").span,
         );
-        let help = "add it if this command may do whatever its user can";
+        let help = "add `unconfined: true` only if you trust this command with all the permissions \
+                    of the user who runs it";
         fields.report().add(error.help(help));
     }
     bindings.check_secret_names(fields.node());

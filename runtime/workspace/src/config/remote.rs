@@ -169,7 +169,10 @@ impl Endpoint {
             Ok(endpoint) => Some(endpoint),
             Err(error) => {
                 let provider = fields.node().nearest("/provider");
-                let help = format!("write it like `{}`, or unset it", vendor.url);
+                let help = format!(
+                    "set the variable to a URL such as `{}`, or unset it",
+                    vendor.url
+                );
                 let error = provider.invalid(error.to_string()).help(help);
                 fields.report().add(error);
                 None

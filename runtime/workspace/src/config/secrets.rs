@@ -3,7 +3,7 @@
 use stipule_source::yaml::{Node, Read};
 use stipule_source::{Diagnostic, Source, Span};
 
-const ADVICE: &str = "keep the secret itself out of this file";
+const ADVICE: &str = "do not put the secret itself in this file";
 /// A line with one of these keys probably holds a secret.
 const SECRET_KEYS: [&str; 6] = [
     "api_key:",
@@ -23,7 +23,7 @@ pub(super) fn read_variable_name(node: &Node, key: &str, example: &str) -> Read<
     }
 
     let error = node.invalid(format!(
-        "`{key}` takes the name of an environment variable, such as `{example}`"
+        "`{key}` must be the name of an environment variable, such as `{example}`"
     ));
     Err(with_excerpt(error, &format!("{key}: …")).help(ADVICE))
 }
@@ -46,7 +46,7 @@ pub(super) fn conceal_secrets(mut diagnostic: Diagnostic) -> Diagnostic {
     }
 
     if has_url_with_password(&diagnostic.message) {
-        diagnostic.message = "an address with a password does not belong here".to_owned();
+        diagnostic.message = "this address must not contain a password".to_owned();
     }
     diagnostic.help = match &diagnostic.help {
         Some(help) => Some(format!("{help}; {ADVICE}")),

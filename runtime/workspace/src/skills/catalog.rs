@@ -237,11 +237,11 @@ impl Catalog {
         };
 
         let message = format!(
-            "two folders hold `{}@{}`",
+            "two folders contain `{}@{}`",
             descriptor.id, descriptor.version
         );
         let error = Diagnostic::error(Code::Duplicate, message, version_span(second));
-        report.add(error.related(version_span(first), "the other one"));
+        report.add(error.related(version_span(first), "the other definition"));
     }
 
     /// Returns the path of every SKILL.md.

@@ -56,8 +56,8 @@ impl Git<'_> {
         let commit = format!("{revision}^{{commit}}");
         self.run(&["rev-parse", "--verify", "--end-of-options", &commit])
             .map_err(|_| {
-                Error::not_found(format!("git knows no commit `{revision}`"))
-                    .with_help("a shallow clone may have to fetch it first")
+                Error::not_found(format!("git cannot find the commit `{revision}`"))
+                    .with_help("in a shallow clone, fetch the commit first")
             })
     }
 
@@ -72,7 +72,7 @@ impl Git<'_> {
         if !output.status.success() {
             let stderr = String::from_utf8_lossy(&output.stderr);
             return Err(Error::not_configured(format!(
-                "git says: {}",
+                "git failed: {}",
                 stderr.trim_end()
             )));
         }
@@ -83,5 +83,5 @@ impl Git<'_> {
 }
 
 fn scratch_error(error: io::Error) -> Error {
-    Error::not_configured(format!("cannot make a scratch folder: {error}"))
+    Error::not_configured(format!("cannot create a temporary folder: {error}"))
 }

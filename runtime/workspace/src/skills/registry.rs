@@ -193,7 +193,7 @@ impl RegistrySnapshot {
         match displaced {
             Some(stable) if stable != candidate => Ok(stable.clone()),
             Some(_) => Err(Error::failed(format!(
-                "`{id}@{candidate}` is the stable version already"
+                "`{id}@{candidate}` is already the stable version"
             ))),
             None => Err(Error::failed(format!(
                 "`{id}` has no stable version yet, since only pre-releases are published"

@@ -139,8 +139,8 @@ impl<'a> SkillResolver<'a> {
     pub(crate) fn not_found(&self, reference: &SkillRef) -> Error {
         let id = &reference.id;
         if self.catalog.plain_skill(&any_version(id)).is_some() {
-            let help =
-                "leave the range out, or give it a version in a `skill.yaml` beside its SKILL.md";
+            let help = "remove the version range, or set a version in a `skill.yaml` next to the \
+                        skill's SKILL.md";
             return Error::not_found(format!("`{id}` is a plain skill, whose version is 0.0.0"))
                 .with_help(help);
         }
@@ -152,7 +152,8 @@ impl<'a> SkillResolver<'a> {
 
         let help = match self.registry.highest(reference) {
             Some(PublishedSkill { release, .. }) => format!(
-                "{0} is published, but neither stable nor on disk; `--use {id}@{0}` runs it",
+                "{0} is published, but is neither stable nor on disk; to run it, pass `--use \
+                 {id}@{0}`",
                 release.version
             ),
             None => known_versions.join("; "),
@@ -219,8 +220,8 @@ impl<'a> SkillResolver<'a> {
                 "has been edited".to_owned()
             };
             self.notes.borrow_mut().insert(format!(
-                "`{}` is the published {}, although its working copy {difference}; \
-                 `--working-copy` takes that",
+                "`{}` uses the published {}, although its working copy {difference}; pass \
+                 `--working-copy` to use the working copy",
                 release.id, release.version
             ));
         }
@@ -279,12 +280,13 @@ impl<'a> SkillResolver<'a> {
     ) {
         let id = &reference.id;
         let remedy = if self.registry.stable(reference).is_some() {
-            "edit the working copy, or leave out `--working-copy`"
+            "edit the working copy, or run without `--working-copy`"
         } else {
-            "give a range that admits a stable version, or publish and promote a fixed one"
+            "use a range that matches a stable version, or publish and promote a fixed version"
         };
-        let message = format!("`{reference}` would get {version}, which has been rolled back");
-        let help = format!("{remedy}; only `--use {id}@{version}` still runs it");
+        let message = format!("`{reference}` resolves to {version}, which has been rolled back");
+        let help =
+            format!("{remedy}; to run the rolled-back version anyway, pass `--use {id}@{version}`");
         report.add(Diagnostic::error(Code::UnknownSkill, message, mention).help(help));
 
         self.refused

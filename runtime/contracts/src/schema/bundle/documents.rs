@@ -178,7 +178,7 @@ impl<'a> Documents<'a> {
         } else if address.contains(':') || address.starts_with("//") {
             let Some(resource) = self.find_by_id(address) else {
                 let help = "save that schema in the project, and refer to it by its relative path";
-                return Err(error("is an address, and schemas are never fetched").help(help));
+                return Err(error("is a URL, and remote schemas are never fetched").help(help));
             };
             self.find(resource.document, &resource.pointer, fragment)
         } else {
@@ -186,7 +186,7 @@ impl<'a> Documents<'a> {
             let index = self.read(&document.folder.join(&*relative), &mention.span)?;
             self.find(index, "", fragment)
         };
-        target.ok_or_else(|| error("points at nothing"))
+        target.ok_or_else(|| error("refers to a schema that does not exist"))
     }
 
     /// Finds what a fragment means in the resource at the pointer `resource` of one document.

@@ -86,9 +86,10 @@ impl Checker<'_> {
             }
 
             let message =
-                format!("`{key}` is no keyword of JSON Schema, so it would check nothing");
-            let help =
-                format!("did you mean `{keyword}`? If it is a note of your own, call it `x-{key}`");
+                format!("`{key}` is not a JSON Schema keyword, so it would check nothing");
+            let help = format!(
+                "did you mean `{keyword}`? If it is a custom annotation, rename it to `x-{key}`"
+            );
             let span = self.span_of(place, key);
             return Err(Diagnostic::error(Code::UnknownKey, message, span).help(help));
         }
@@ -146,11 +147,12 @@ impl Checker<'_> {
         };
         let help = if is_required {
             format!(
-                "remove it, and write `required: [{name}]` \
-                 beside the `properties` that hold this one"
+                "remove it, and write `required: [{name}]` next to the `properties` that contains \
+                 this property"
             )
         } else {
-            "remove it; a property is optional unless the `required` beside `properties` lists it"
+            "remove it; a property is optional unless it is in the `required` list next to \
+             `properties`"
                 .to_owned()
         };
         let message = "`required` is a list of names, not a flag on a property";

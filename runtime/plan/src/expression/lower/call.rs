@@ -135,7 +135,7 @@ impl Lowering<'_> {
     /// Fails on the first argument that has not been taken.
     pub(super) fn refuse_leftovers(&self, call: &Call<'_>) -> Read<()> {
         if let Some(extra) = call.positional.front() {
-            let message = format!("`{}` takes fewer arguments", call.name);
+            let message = format!("`{}` was given too many arguments", call.name);
             return Err(self.error(message, &extra.range));
         }
         if let Some((name, value)) = call.named.first() {

@@ -133,7 +133,7 @@ impl Lowering<'_> {
             }
             Some(Kind::Literal(Value::Bool(true))) => Ok(Kind::Or(vec![subject, fallback])),
             Some(_) => {
-                let message = "the second argument of `default` is `true` or `false`";
+                let message = "the second argument of `default` must be `true` or `false`";
                 Err(self.error(message, &call.range))
             }
         }
@@ -155,7 +155,7 @@ impl Lowering<'_> {
         let name = self.quoted_name(&name)?;
         // Each `map` would add a level to the tree that the limit on nesting does not see.
         if name == "map" && call.positional.front().and_then(Expr::as_str) == Some("map") {
-            return Err(self.error("`map` nests at most twice", &call.range));
+            return Err(self.error("`map` can be nested at most twice", &call.range));
         }
         let kind = self.filter(call.element(), call.delegate(name))?;
         Ok(call.node(kind))

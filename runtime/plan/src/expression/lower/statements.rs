@@ -101,7 +101,8 @@ impl Lowering<'_> {
     }
 
     fn unsupported(&self, span: Span) -> Read<Statement> {
-        let message = "a prompt has only `if`, `for`, `set NAME = …`, `with` and `raw`";
+        let message =
+            "a prompt template supports only `if`, `for`, `set NAME = …`, `with` and `raw`";
         Err(self.error(message, &self.range(span)))
     }
 }

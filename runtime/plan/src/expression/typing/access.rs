@@ -204,7 +204,8 @@ fn advice_for_non_object(property: &str, kinds: Kinds) -> String {
     }
     if kinds == Kinds::LIST {
         return format!(
-            "it is a list; take an item with `[0]`, or all with `| map(attribute='{property}')`"
+            "it is a list; get one item with `[0]`, or this property of every item with `| \
+             map(attribute='{property}')`"
         );
     }
     format!("it is {kinds}")

@@ -107,7 +107,7 @@ impl Typer<'_> {
         let quoted = self.quote(subject);
         let message =
             format!("an item of {quoted} may be null, which would be written as \"null\"");
-        let help = "leave those out with `| select`";
+        let help = "remove the null items with `| select`";
         self.warn(Code::NullInText, message, &subject.range, help);
     }
 

@@ -35,11 +35,9 @@ impl Typer<'_> {
 
         let is_whole_text = text.len() == self.source.text.len();
         if !is_template && is_whole_text && is_bare_path(text, env) {
-            let message = format!("`{text}` is plain text here, not the value that it names");
-            let help = format!(
-                "write `${{{{ {text} }}}}`; if you mean these characters, write \
-                 `${{{{ '{text}' }}}}`"
-            );
+            let message = format!("`{text}` is plain text here, not an expression");
+            let help =
+                format!("write `${{{{ {text} }}}}`; for literal text, write `${{{{ '{text}' }}}}`");
             let error = self.error(Code::InvalidExpression, message, &expr.range);
             self.report.add(error.help(help));
         }

@@ -110,9 +110,12 @@ impl Typer<'_> {
             return;
         }
 
-        let message = format!("the items of {} are not lists of {count}", self.quote(list));
+        let message = format!(
+            "the items of {} are not lists of {count} values",
+            self.quote(list)
+        );
         let error = self.error(Code::WrongOperand, message, &list.range);
-        self.fail(error.help("to go through an object, add `| items`"));
+        self.fail(error.help("to loop over an object, add `| items`"));
     }
 }
 

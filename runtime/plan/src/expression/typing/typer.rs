@@ -129,7 +129,7 @@ impl<'a> Typer<'a> {
             None => suspects.kinds(),
         };
         let message = format!(
-            "{operation} takes {wanted}, but {} {}",
+            "{operation} expects {wanted}, but {} {}",
             self.quote(expr),
             describe_mismatch(actual.kinds(), found, wanted)
         );
@@ -173,7 +173,7 @@ impl<'a> Typer<'a> {
         self.has_warned_unproved.set(true);
 
         let message = format!("cannot prove that {} is {wanted}", self.quote(expr));
-        let help = "give it a `type` in a schema; until then it is checked only when it runs";
+        let help = "give it a `type` in a schema; without one, it is checked only at run time";
         self.warn(Code::Unproved, message, &expr.range, help);
     }
 
@@ -298,8 +298,7 @@ pub(super) fn boolean_unless_invalid(operands: &[Type]) -> Type {
 /// Says how to keep a node from being null.
 pub(super) fn null_advice(expr: &Expr, env: &TypeEnv<'_>) -> String {
     let Some(step) = env.step_that_may_not_succeed(expr) else {
-        return "whatever may be absent reads as null; add `| default(…)`, or test it first"
-            .to_owned();
+        return "a missing value is null; add `| default(…)`, or check for null first".to_owned();
     };
     format!(
         "`{step}` may be skipped or fail, and its output is then null; add `| default(…)`, or test \

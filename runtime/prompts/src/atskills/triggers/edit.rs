@@ -54,8 +54,8 @@ impl AtSkills<'_> {
                 && self.local_folder(address).is_some()
             {
                 self.warn(format!(
-                    "the line `{rule}` still takes `{address}` in; `stipule atskills manage` can \
-                     leave it out"
+                    "the line `{rule}` still includes `{address}`; to exclude it, run `stipule \
+                     atskills manage`"
                 ));
             }
             had_line

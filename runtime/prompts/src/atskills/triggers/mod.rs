@@ -139,7 +139,7 @@ impl AtSkills<'_> {
             Ok(text) => text.replace("\r\n", "\n"),
             Err(FileError::Missing) => return Triggers::default(),
             Err(error) => {
-                self.warn(format!("`{FILE}` is passed over: {error}"));
+                self.warn(format!("`{FILE}` is ignored: {error}"));
                 return Triggers::default();
             }
         };

@@ -113,9 +113,10 @@ impl BindingReader<'_> {
 
     fn read_paging(&self, node: &Node, contract: &Contract) -> Option<Pagination> {
         if contract.writes() {
-            let error =
-                node.invalid("a write cannot have `paginate`, since each page would send it again");
-            let help = "a search that is sent by POST has `risk: read_only` and `method: POST`";
+            let error = node.invalid(
+                "a write cannot have `paginate`, because each page would repeat the write",
+            );
+            let help = "for a search that uses POST, write `risk: read_only` and `method: POST`";
             self.report.add(error.help(help));
         }
 
@@ -154,7 +155,7 @@ fn check_cursor_key(fields: &mut Fields<'_>, key: &'static str, dependency: &'st
     {
         let message = format!("`{key}` needs `{dependency}`");
         let error = Diagnostic::error(Code::MissingKey, message, &value.span);
-        let help = "a cursor is written `next: response.body.cursor, param: cursor`";
+        let help = "for a cursor, write `next: response.body.cursor, param: cursor`";
         fields.report().add(error.help(help));
     }
 }
@@ -180,9 +181,9 @@ fn check_body(request: &HttpBinding, binding: &Node) -> Read<()> {
         && pagination.cursor_place == CursorPlace::Body
         && !has_body
     {
-        let message = format!("this {} has no body for the cursor", request.method);
+        let message = format!("this {} has no body to send the cursor in", request.method);
         let error = binding.nearest("/paginate/in").invalid(message);
-        return Err(error.help("add `method: POST`, or leave `in` out"));
+        return Err(error.help("add `method: POST`, or remove `in`"));
     }
 
     let content_type = find_header(binding, "content-type")
@@ -228,7 +229,7 @@ fn check_header_case(expression: &Expression) -> Read<()> {
         let name = &rest[..end];
 
         if name.contains(char::is_uppercase) {
-            let message = "the names of headers are in lower case";
+            let message = "response header names are lowercase";
             let error = Diagnostic::error(Code::UnknownProperty, message, expression.span());
             let help = format!("write `response.headers['{}']`", name.to_lowercase());
             return Err(error.help(help));

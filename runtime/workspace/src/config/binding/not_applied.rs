@@ -60,10 +60,10 @@ fn check_keys(
 
         let error = value.invalid(format!("`not_applied.{key}` does not apply to {kind}"));
         let help = if allowed_keys.is_empty() {
-            "remove `not_applied`: this adapter knows by itself whether a call was applied"
+            "remove `not_applied`: this adapter already detects whether a call was applied"
                 .to_owned()
         } else {
-            format!("it takes {}", suggest::listed(allowed_keys))
+            format!("this binding accepts {}", suggest::listed(allowed_keys))
         };
         report.add(error.help(help));
     }

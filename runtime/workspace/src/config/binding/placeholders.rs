@@ -42,7 +42,7 @@ impl<'a> Placeholder<'a> {
     fn report_at(&self, node: &Node, report: &Report) {
         let Self { text, suggestion } = self;
         let message = format!("`{text}` is not filled in here; write `${{{{ {suggestion} }}}}`");
-        let help = format!("to send those very characters, write `${{{{ '{text}' }}}}`");
+        let help = format!("to send it as literal text, write `${{{{ '{text}' }}}}`");
         report.add(node.invalid(message).help(help));
     }
 }

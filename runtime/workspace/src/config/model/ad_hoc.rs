@@ -16,9 +16,6 @@ use super::{
 use crate::config::remote::{EndpointError, RemoteOptions};
 use crate::error::{Error, Result};
 
-/// Only `provider: command` has these keys, and an ad hoc model does not inherit them.
-const COMMAND_KEYS: [&str; 4] = ["command", "env", "timeout", "unconfined"];
-
 /// The parts of `PROVIDER/MODEL`.
 struct ModelReference<'a> {
     provider: Provider,
@@ -36,10 +33,7 @@ enum Incomplete {
     /// The provider has no usable default address.
     Endpoint(EndpointError),
     /// The provider is `command`, and only `stipule.yaml` may name a program to run.
-    Command {
-        /// The first key of the project's own `command` model that cannot be inherited.
-        rejected_key: Option<String>,
-    },
+    Command,
 }
 
 impl ModelConfig {
@@ -55,16 +49,9 @@ impl ModelConfig {
             None => Self::provider_defaults(&reference),
         };
 
-        template.with_model(&reference).map_err(|incomplete| {
-            let mut message = format!("`--model {typed}` does not say enough to reach a model");
-            if let Some(detail) = incomplete.detail() {
-                message += &format!(": {detail}");
-            }
-            Error::not_configured(message).with_help(
-                "write PROVIDER/MODEL; a model that needs a `base_url` or a `command` goes into \
-                 `stipule.yaml`, and `--model` takes its name",
-            )
-        })
+        template
+            .with_model(&reference)
+            .map_err(|incomplete| incomplete.error(typed, reference.provider))
     }
 
     /// Returns the configuration of an entry that has only a `provider`. A remote one cannot be
@@ -116,7 +103,8 @@ impl ModelConfig {
     fn with_model(mut self, reference: &ModelReference<'_>) -> Result<Self, Incomplete> {
         match self.provider {
             Provider::Remote(api) => {
-                let model = reference.model.ok_or(Incomplete::NoModel)?;
+                let model = reference.model.filter(|model| !model.is_empty());
+                let model = model.ok_or(Incomplete::NoModel)?;
                 let options = match self.remote_options {
                     Some(options) => options,
                     None => Arc::new(RemoteOptions::defaults(api).map_err(Incomplete::Endpoint)?),
@@ -124,10 +112,7 @@ impl ModelConfig {
                 self.gateway = GatewayConfig::Remote(options.settings(model));
                 self.remote_options = Some(options);
             }
-            Provider::Command => {
-                let rejected_key = first_command_key(&self.entry);
-                return Err(Incomplete::Command { rejected_key });
-            }
+            Provider::Command => return Err(Incomplete::Command),
             Provider::Embedded | Provider::Registered => {}
         }
 
@@ -175,16 +160,28 @@ impl<'a> ModelReference<'a> {
 }
 
 impl Incomplete {
-    /// Describes the problem in the words that `check` has for such an entry in the file.
-    fn detail(&self) -> Option<String> {
-        match self {
-            Self::NoModel => Some("expected text, found nothing".to_owned()),
-            Self::Endpoint(error) => Some(error.to_string()),
-            Self::Command { rejected_key } => {
-                let key = rejected_key.as_ref()?;
-                Some(format!("unknown key `{key}` in a model"))
-            }
-        }
+    /// Returns the error for `--model {typed}`, with help on how to fix it.
+    fn error(&self, typed: &str, provider: Provider) -> Error {
+        let provider = provider.name();
+        let define = |keys: &str| {
+            format!(
+                "add a model with `provider: {provider}` and {keys} under `models` in \
+                 `stipule.yaml`, and pass its name to `--model`"
+            )
+        };
+
+        let (reason, help) = match self {
+            Self::NoModel => (
+                "it names a provider but no model".to_owned(),
+                format!("write PROVIDER/MODEL, as in `--model {provider}/MODEL`"),
+            ),
+            Self::Endpoint(error) => (error.to_string(), define("a `base_url`")),
+            Self::Command => (
+                "the program of a `command` model can be set only in `stipule.yaml`".to_owned(),
+                define("a `command`"),
+            ),
+        };
+        Error::not_configured(format!("cannot use `--model {typed}`: {reason}")).with_help(help)
     }
 }
 
@@ -199,12 +196,6 @@ fn find_template(
         return Some(default);
     }
     configured.values().find(|model| model.provider == provider)
-}
-
-fn first_command_key(entry: &Node) -> Option<String> {
-    let mut keys = entry.map().ok()?.keys();
-    keys.find(|key| COMMAND_KEYS.contains(&key.as_str()))
-        .cloned()
 }
 
 fn set_key(entry: &mut Node, key: &str, value: &Value, span: &Span) {
@@ -301,16 +292,28 @@ mod tests {
     fn an_incomplete_model_is_refused_with_the_reason() {
         let configured = models("provider: command, unconfined: true, command: [agent]");
 
-        for (typed, reason) in [
-            ("openai", "expected text, found nothing"),
-            ("openai_compatible/m", "a model needs `base_url`"),
-            ("command/m", "unknown key `unconfined` in a model"),
-        ] {
-            let error = ModelConfig::ad_hoc(typed, &configured).unwrap_err();
+        let no_model = "it names a provider but no model";
+        let no_program = "the program of a `command` model can be set only in `stipule.yaml`";
 
-            let expected =
-                format!("`--model {typed}` does not say enough to reach a model: {reason}");
-            assert_eq!(error.to_string(), expected);
+        for (typed, reason, help) in [
+            ("openai", no_model, "`--model openai/MODEL`"),
+            ("openai/", no_model, "`--model openai/MODEL`"),
+            (
+                "openai_compatible/m",
+                "a model needs `base_url`",
+                "and a `base_url` under `models`",
+            ),
+            ("command/m", no_program, "and a `command` under `models`"),
+        ] {
+            for configured in [&configured, &IndexMap::new()] {
+                let error = ModelConfig::ad_hoc(typed, configured).unwrap_err();
+
+                assert_eq!(
+                    error.to_string(),
+                    format!("cannot use `--model {typed}`: {reason}")
+                );
+                assert!(error.help().unwrap().contains(help), "{error:?}");
+            }
         }
     }
 }

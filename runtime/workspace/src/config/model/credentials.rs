@@ -66,9 +66,7 @@ pub(super) fn read_key_command(
     if let Some(variable) = fields.node().get("api_key_env")
         && variable.text().is_ok_and(|name| name != "none")
     {
-        let error = node.invalid(
-            "a model takes its key from `api_key_command` or from `api_key_env`, and not from both",
-        );
+        let error = node.invalid("a model cannot have both `api_key_command` and `api_key_env`");
         fields.report().add(error);
     }
     bindings.check_secret_names(node);
@@ -83,11 +81,12 @@ pub(super) fn read_key_command(
 }
 
 fn read_command_words(command: &Node) -> Read<Vec<Expression>> {
-    let help = "no shell is used, so write each word: `[gcloud, auth, print-access-token]`";
+    let help =
+        "no shell is used, so write the command as a list: `[gcloud, auth, print-access-token]`";
 
     let words = command.list().map_err(|error| error.help(help))?;
     if words.is_empty() {
-        let error = command.invalid("a command starts with a program");
+        let error = command.invalid("a command must start with a program");
         return Err(error.help(help));
     }
     words
@@ -166,7 +165,7 @@ fn check_shell_variable(value: &Node, root: &str, report: &Report) {
         && let Some(name) = find_shell_variable(text)
     {
         let error = value.invalid(format!(
-            "the variable `{name}` is written as in a shell, and is not filled in"
+            "the variable `{name}` uses shell syntax, so it is not filled in"
         ));
         report.add(error.help(format!("write `${{{{ {root}.{name} }}}}`")));
     }
