@@ -8,22 +8,24 @@ pub(crate) fn name_flags(error: &Error) -> Error {
     match error.remedy().cloned() {
         None => error,
         Some(Remedy::GiveInput(name)) => error.with_help(format!(
-            "give it with `--set {name}=VALUE`, or in the file of `--input`"
+            "pass it with `--set {name}=VALUE`, or in the `--input` file"
         )),
         Some(Remedy::RepeatWrites) => {
-            error.with_help("add `--repeat-writes` if that is what you want")
+            error.with_help("add `--repeat-writes` to send these writes again")
         }
         Some(Remedy::ChooseVersion(id)) => {
             error.with_help(format!("choose a version with `--use {id}@VERSION`"))
         }
-        Some(Remedy::ChooseModel) => error.with_help("name another with `--model`"),
-        Some(Remedy::Force) => error.with_clause("it gets traffic again only with `--force`"),
-        Some(Remedy::SkipShadowStage) => error.with_clause("leave `shadow` out of `--stages`"),
+        Some(Remedy::ChooseModel) => error.with_help("choose another model with `--model`"),
+        Some(Remedy::Force) => {
+            error.with_clause("add `--force` to send traffic to this version again")
+        }
+        Some(Remedy::SkipShadowStage) => error.with_clause("remove `shadow` from `--stages`"),
         Some(Remedy::PublishOrServeWorkingCopy(id)) => error.with_help(format!(
             "publish with `stipule skills publish {id}`, or add `--working-copy`"
         )),
         Some(Remedy::Resume(run)) => error.with_help(format!(
-            "once that is mended, `stipule runs resume {run}` carries it on"
+            "fix the error, and then resume the run with `stipule runs resume {run}`"
         )),
     }
 }

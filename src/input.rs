@@ -72,7 +72,8 @@ fn assign(input: &mut Value, key: &str, text: &str, schema: Option<&Schema>) -> 
             *target = json!({});
         }
         let Some(object) = target.as_object_mut() else {
-            let message = format!("`--set {key}=…` needs an object to put `{name}` in");
+            let message =
+                format!("`--set {key}=…` cannot set `{name}`, because its parent is not an object");
             return Err(Error::invalid_input(message));
         };
         target = object.entry(name).or_insert(Value::Null);

@@ -47,7 +47,7 @@ def sign_in(page):
     page.goto(URL)
     page.get_by_label("Token").fill("wrong")
     press(page, "button", "Sign in")
-    expect(page.get_by_role("alert")).to_contain_text("does not know that token")
+    expect(page.get_by_role("alert")).to_contain_text("does not accept that token")
 
     page.goto(f"{URL}/?token={TOKEN}")
     expect(page.get_by_text("No runs yet")).to_be_visible()
@@ -75,9 +75,9 @@ def approve_in_the_inbox(page):
     box_before = card.bounding_box()
 
     press(page, "button", "Approve")
-    expect(page.get_by_text("This no longer waits")).to_be_visible()
+    expect(page.get_by_text("This step is no longer waiting")).to_be_visible()
     assert card.bounding_box() == box_before
-    expect(page.get_by_text("Nothing waits")).to_be_visible()
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
 
     page.go_back()
     expect(graph_node(page, 1)).to_contain_text("succeeded")

@@ -30,8 +30,8 @@ pub fn append_case(document: &Node, case: &Value) -> Result<String, Diagnostic> 
     }
 
     let place = file.list.unwrap_or(document);
-    let error = place.invalid("a case cannot be added to this");
-    Err(error.help(format!("add it by hand: {case}")))
+    let error = place.invalid("a case cannot be added to this file automatically");
+    Err(error.help(format!("add the case manually: {case}")))
 }
 
 struct CaseFile<'a> {

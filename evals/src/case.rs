@@ -187,7 +187,7 @@ impl CaseReader<'_> {
             return Ok(name.to_owned());
         }
 
-        let message = format!("`{name}` is not among the skill's `required_capabilities`");
+        let message = format!("`{name}` is not listed in the skill's `required_capabilities`");
         let error = Diagnostic::error(Code::UnknownCapability, message, span);
         Err(error.suggest(name, required))
     }

@@ -36,7 +36,7 @@ pub fn input(judged: &Decision) -> Value {
 /// passes nothing.
 pub fn failure_reason(verdict: &Decision) -> Option<String> {
     if let Some(error) = &verdict.error {
-        return Some(format!("the judge gave no verdict: {}", error.message));
+        return Some(format!("the judge returned no verdict: {}", error.message));
     }
     if verdict.output["passed"] == true {
         return None;

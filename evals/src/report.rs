@@ -104,7 +104,7 @@ impl EvalReport {
             None if *metric == Metric::Cost => {
                 "cost has a threshold, but the model has no `price`".to_owned()
             }
-            None => format!("{name} has a threshold, but nothing has measured it"),
+            None => format!("{name} has a threshold, but no case measured it"),
         }
     }
 }

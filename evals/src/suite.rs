@@ -49,7 +49,7 @@ fn read_cases(fields: &mut Fields<'_>, skill: &Prepared) -> Vec<Case> {
         if let Some(other_span) = name_spans.insert(case.name.clone(), span) {
             let message = format!("two cases are named `{}`", case.name);
             let error = Diagnostic::error(Code::Duplicate, message, span);
-            report.add(error.related(other_span, "the other one"));
+            report.add(error.related(other_span, "the other case"));
         }
         cases.push(case);
     }

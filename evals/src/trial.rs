@@ -156,7 +156,7 @@ fn check_assertion(assertion: &Expression, scope: &Value) -> Result<(), String> 
     let text = assertion.text().trim();
     match assertion.holds(scope) {
         Ok(true) => Ok(()),
-        Ok(false) => Err(format!("`{text}` does not hold")),
+        Ok(false) => Err(format!("`{text}` is false")),
         Err(error) => Err(format!("`{text}` cannot be evaluated: {error}")),
     }
 }

@@ -83,7 +83,7 @@ impl Runner {
 /// Reads the output of any run, such as one that [`Project::answer`](crate::Project::answer)
 /// returns.
 ///
-/// If the output does not fit `O`, the error names the run and the field. The run stays stored.
+/// If the output does not match `O`, the error names the run and the field. The run stays stored.
 impl<O: DeserializeOwned> TryFrom<Run> for TypedRun<O> {
     type Error = Error;
 
@@ -98,7 +98,7 @@ impl<O: DeserializeOwned> TryFrom<Run> for TypedRun<O> {
                 output: Some(output),
             }),
             Err(error) => Err(Error::failed(format!(
-                "run {} has succeeded, but its output does not fit the type `{}`: {error}",
+                "run {} has succeeded, but its output does not match the type `{}`: {error}",
                 run.id,
                 std::any::type_name::<O>()
             ))),

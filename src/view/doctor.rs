@@ -19,9 +19,9 @@ pub(crate) fn render(checkup: &Checkup) -> String {
 
     let problems = checkup.checks.iter().filter(|finding| !finding.ok).count();
     if problems == 0 {
-        text += "All is well.";
+        text += "All checks passed.";
     } else {
-        text += &format!("{} to mend.", counted(problems, "problem"));
+        text += &format!("{} to fix.", counted(problems, "problem"));
     }
     text
 }
@@ -46,9 +46,9 @@ fn cost_line(usage: &Usage) -> String {
     let remark = match usage.cost_usd {
         Some(0.0) => " That cost nothing.",
         None if usage.unanswered_requests == 0 => {
-            " The cost is unknown, since a model has no `price`."
+            " The cost is unknown, because a model has no `price`."
         }
         _ => "",
     };
-    format!("This took {}.{remark}\n", calls_and_tokens(usage))
+    format!("The checks used {}.{remark}\n", calls_and_tokens(usage))
 }

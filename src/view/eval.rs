@@ -75,7 +75,7 @@ fn failure_rows(case: &CaseResult) -> Vec<Row> {
 fn failed_case_label(case: &CaseResult) -> String {
     let mut label = format!("{} {}", status_mark(Status::Failed), brief_text(&case.name));
     if case.tries > 1 {
-        label += &format!(" ({} of {} tries passed)", case.passes, case.tries);
+        label += &format!(" ({} of {} attempts passed)", case.passes, case.tries);
     }
     label
 }
@@ -160,11 +160,12 @@ fn comparison_summary(comparison: &Comparison) -> String {
     } else if high < 0.0 {
         "it is worse"
     } else {
-        "these cases cannot tell the two apart"
+        "these cases show no significant difference"
     };
 
     let mut text = format!(
-        "Against {}, the pass rate moves by {} points ({} to {}, at 95%): {conclusion}.",
+        "Compared with {}, the pass rate changes by {} points ({} to {}, at 95% confidence): \
+         {conclusion}.",
         escape_controls(&comparison.name),
         signed_points(comparison.difference),
         signed_points(low),
@@ -172,7 +173,7 @@ fn comparison_summary(comparison: &Comparison) -> String {
     );
     if comparison.left_out > 0 {
         let cases = counted(comparison.left_out, "case");
-        text += &format!(" Left out, since the provider was not available: {cases}.");
+        text += &format!(" Excluded because the provider was unavailable: {cases}.");
     }
     text
 }
@@ -186,14 +187,13 @@ fn signed_points(change: f64) -> String {
 /// Says which case was added, and what the user should still do with it.
 pub(crate) fn added(added: &AddedCase) -> String {
     let advice = if added.case.get("expect").is_some() {
-        "It expects what was decided: correct that, or cut it down to the fields that matter."
+        "The case expects the recorded output. Correct it, or keep only the fields that matter."
     } else {
-        "The decision had failed, so it expects only a valid answer: add an `expect`."
+        "The decision failed, so the case expects only a valid answer. Add an `expect`."
     };
     escape_controls(&format!(
-        "Added the case {} to `{}`.\n\
-         {advice}\n\
-         It holds the run's real data; read it before you commit it.",
+        "Added the case {} to `{}`.\n{advice}\nThe case contains the run's real data, so review \
+         it before you commit it.",
         added.case["name"], added.path
     ))
 }
@@ -243,5 +243,8 @@ fn overflow_line(count: usize) -> String {
     if count <= MAX_LISTED {
         return String::new();
     }
-    format!("\nAnd {} more, which `--json` gives.", count - MAX_LISTED)
+    format!(
+        "\nAnd {} more. Use `--json` to see them all.",
+        count - MAX_LISTED
+    )
 }

@@ -25,7 +25,7 @@ const MAX_REMEMBERED_LINES: usize = 1000;
 const STEP_TEMPLATE: &str = "{spinner} {prefix}  {elapsed:>6}  {msg:48!.dim}";
 const LOOP_TEMPLATE: &str = "{spinner} {prefix}  {elapsed:>6}  {pos} of {len}  {msg:48!.dim}";
 const RUNS_TEMPLATE: &str = "{spinner} {bar:30} {pos} of {len} runs{msg}, {elapsed}";
-const TRIES_TEMPLATE: &str = "{spinner} {bar:30} {pos} of {len} tries, {elapsed}";
+const TRIES_TEMPLATE: &str = "{spinner} {bar:30} {pos} of {len} attempts, {elapsed}";
 const DOWNLOAD_TEMPLATE: &str =
     "  {bar:30} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
 
@@ -82,7 +82,7 @@ impl ProgressDisplay {
             }
             Progress::Committed { .. } | Progress::TextDelta(_) => {}
             Progress::FallingBack { model, reason } => {
-                let text = format!("Asking `{model}` instead: {reason}");
+                let text = format!("Falling back to `{model}`: {reason}");
                 self.print_once(styled(YELLOW, escape_controls(&text)), state);
             }
             Progress::Retrying {
@@ -90,7 +90,7 @@ impl ProgressDisplay {
                 wait,
                 reason,
             } => {
-                let text = format!("Trying `{model}` again in {}: {reason}", duration(wait));
+                let text = format!("Retrying `{model}` in {}: {reason}", duration(wait));
                 self.print(&styled(YELLOW, escape_controls(&text)));
             }
             Progress::Note(text) => {
@@ -173,7 +173,7 @@ impl ProgressDisplay {
 
     fn show_download(&self, model: &str, done: u64, total: u64, state: &mut State) {
         let megabytes = total.div_ceil(1_000_000);
-        let line = format!("Downloading {model} ({megabytes} MB), once.");
+        let line = format!("Downloading {model} ({megabytes} MB). This happens only once.");
         self.print_once(line, state);
 
         let bar = state
@@ -344,7 +344,7 @@ fn describe_activity(fact: &Fact) -> Option<String> {
         Fact::CallProposed(call) => Some(format!("calling {}", call.capability)),
         Fact::WaitOpened(_) => Some("waiting for a person".to_owned()),
         Fact::RetryScheduled { failure, .. } => {
-            Some(format!("to be tried again: {}", failure.message))
+            Some(format!("waiting to retry: {}", failure.message))
         }
         _ => None,
     }

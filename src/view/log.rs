@@ -17,7 +17,7 @@ pub(crate) fn line(progress: Progress<'_>) {
         Progress::Downloading { model, done: 0, .. } => note(&format!("downloading {model}")),
         Progress::Warning(text) => warning(text),
         Progress::FallingBack { model, reason } => {
-            warning(&format!("asking `{model}` instead: {reason}"));
+            warning(&format!("falling back to `{model}`: {reason}"));
         }
         Progress::Retrying {
             model,
@@ -25,7 +25,7 @@ pub(crate) fn line(progress: Progress<'_>) {
             reason,
         } => {
             let wait = duration(wait);
-            warning(&format!("trying `{model}` again in {wait}: {reason}"));
+            warning(&format!("retrying `{model}` in {wait}: {reason}"));
         }
         Progress::Committed { .. }
         | Progress::TextDelta(_)

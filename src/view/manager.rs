@@ -26,8 +26,10 @@ const FRAME_LINES: usize = 6;
 /// Runs `stipule atskills manage` until the user leaves it.
 pub(crate) fn manage(instructions: &Instructions) -> Result<()> {
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-        return Err(Error::not_configured("this needs a terminal")
-            .with_help("`stipule atskills triggers`, `install` and `uninstall` do the same"));
+        return Err(
+            Error::not_configured("this command needs an interactive terminal")
+                .with_help("use `stipule atskills triggers`, `install` and `uninstall` instead"),
+        );
     }
     instructions.with_atskills(manage_with)
 }

@@ -101,7 +101,7 @@ fn details(step: &StepOutline) -> Vec<String> {
     }
     if !step.needs_approval_of.is_empty() {
         let steps = step.needs_approval_of.join(" or ");
-        lines.push(format!("held back if an approval in {steps} is not given"));
+        lines.push(format!("skipped if an approval in {steps} is not given"));
     }
     if let Some(condition) = &step.when {
         lines.push(format!("when {condition}"));
@@ -120,7 +120,7 @@ fn details(step: &StepOutline) -> Vec<String> {
         lines.push(format!("up to {} attempts", step.max_attempts));
     }
     if step.continues_on_error {
-        lines.push("the run goes on if it fails".to_owned());
+        lines.push("the run continues if this step fails".to_owned());
     }
     lines
 }
@@ -172,7 +172,7 @@ fn call_limit(outline: &Outline) -> String {
     }
 
     let calls = unbounded_calls(&outline.steps);
-    let hint = "A `maxItems` in a list's schema would put a limit on that.";
+    let hint = "To limit that, add `maxItems` to the list's schema.";
     format!(
         "A run makes at most {calls}.{budget}\n{}",
         styled(DIM, hint)
@@ -186,10 +186,10 @@ fn budget_sentences(outline: &Outline) -> String {
 
     let mut text = String::new();
     if let Some(usd) = budget.usd {
-        text += &format!(" It starts none after spending ${usd}.");
+        text += &format!(" It starts no model call after spending ${usd}.");
     }
     if let Some(tokens) = budget.tokens {
-        text += &format!(" It starts none after spending {tokens} tokens.");
+        text += &format!(" It starts no model call after spending {tokens} tokens.");
     }
     text
 }

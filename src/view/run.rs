@@ -70,7 +70,7 @@ pub(crate) fn failure(failure: &Failure) -> String {
 pub(super) fn held_back(step: &StepResult) -> Option<String> {
     let approval = step.held_back_by.as_ref()?;
     Some(format!(
-        "was held back, because the approval at `{approval}` was not given"
+        "was skipped, because the approval at `{approval}` was not given"
     ))
 }
 
@@ -104,11 +104,13 @@ pub(crate) fn ending(run: &Run, program: &str) -> String {
 
 fn next_command(run: &Run, program: &str) -> Option<String> {
     let (purpose, command) = match run.status {
-        Status::Failed => ("To try the failed steps again", "runs resume"),
-        Status::Interrupted => ("To carry it on", "runs resume"),
-        Status::Running => ("Another process carries it on. To end it", "runs cancel"),
+        Status::Failed => ("To retry the failed steps", "runs resume"),
+        Status::Interrupted => ("To resume it", "runs resume"),
+        Status::Running => ("Another process is running it. To cancel it", "runs cancel"),
         Status::Succeeded if run.output.is_null() => ("To see each step's output", "runs show"),
-        Status::Succeeded if run.usage.model_calls > 0 => ("To see what decided it", "why"),
+        Status::Succeeded if run.usage.model_calls > 0 => {
+            ("To see why each decision was made", "why")
+        }
         _ => return None,
     };
     Some(format!("{purpose}: {program} {command} {}", run.id))
@@ -140,10 +142,9 @@ fn answer_commands(run: &Run, wait: &Wait, program: &str) -> String {
         WaitKind::InDoubt => {
             let resolve = format!("  {program} runs resolve {target}");
             format!(
-                "Find out what became of it, and then:\n\
-                 {resolve} --output JSON   # it was applied, with this result\n\
-                 {resolve} --retry         # it was not: send it again\n\
-                 {resolve} --fail          # it was not: fail the step"
+                "Check whether the write was applied, and then run one of these:\n{resolve} \
+                 --output JSON   # it was applied, with this result\n{resolve} --retry         # \
+                 it was not: send it again\n{resolve} --fail          # it was not: fail the step"
             )
         }
     }
@@ -187,7 +188,7 @@ pub(crate) fn render(run: &Run, program: &str) -> String {
             if let Some(error) = &run.error {
                 text += &format!("{}\n", failure(error));
             }
-            let hint = format!("To carry it on: {program} runs resume {}", run.id);
+            let hint = format!("To resume it: {program} runs resume {}", run.id);
             text += &styled(DIM, hint);
         }
         _ => text += &open_waits(run, program),

@@ -9,7 +9,7 @@ use super::units::counted;
 /// Renders each line with what it loads, and then the total.
 pub(crate) fn render(triggers: &Triggers) -> String {
     if triggers.lines.is_empty() {
-        return "No skill is resident. `stipule atskills install ADDRESS` makes one so.".to_owned();
+        return "No skill is resident. Add one with `stipule atskills install ADDRESS`.".to_owned();
     }
     let lines: String = triggers.lines.iter().map(render_trigger).collect();
     format!("{lines}\n{}", total(triggers))

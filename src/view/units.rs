@@ -20,7 +20,7 @@ pub(crate) fn diagnostic_counts(diagnostics: &[Diagnostic]) -> String {
     let warnings = diagnostics.len() - errors;
 
     match (errors, warnings) {
-        (0, 0) => "no mistakes".to_owned(),
+        (0, 0) => "no errors".to_owned(),
         (_, 0) => counted(errors, "error"),
         (0, _) => counted(warnings, "warning"),
         _ => format!(

@@ -36,14 +36,17 @@ fn skill_diff(skill: &ComparedSkill) -> String {
 /// Says whether the new version number is high enough for the changes.
 fn bump_verdict(skill: &ComparedSkill) -> String {
     match skill.required_bump {
-        Bump::None if skill.understated => styled(RED, "its number has gone down"),
+        Bump::None if skill.understated => styled(RED, "its version number has decreased"),
         Bump::None => "no change in content".to_owned(),
         bump if skill.understated => {
             let minimum = bump.apply(&skill.old);
             let text = format!("a {bump} change, which needs {minimum} or higher");
             styled(RED, text)
         }
-        bump => styled(GREEN, format!("a {bump} change, which the number allows")),
+        bump => styled(
+            GREEN,
+            format!("a {bump} change, which the version number allows"),
+        ),
     }
 }
 
@@ -85,11 +88,11 @@ pub(crate) fn publication(publication: &Publication) -> String {
 fn new_release(release: &Release) -> String {
     let name = format!("{}@{}", release.id, release.version);
     let stability = if release.is_stable {
-        "It is the stable version of its line.".to_owned()
+        "It is the stable version of its release line.".to_owned()
     } else {
         format!(
-            "It is not stable: `--use {name}` runs it, and `stipule rollout start {name}` rolls it \
-             out."
+            "It is not the stable version yet. Run it with `--use {name}`, or roll it out with \
+             `stipule rollout start {name}`."
         )
     };
     let digest = release.digest.short();

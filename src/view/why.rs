@@ -65,7 +65,7 @@ fn steps_without_decisions(run: &Run, decisions: &[Decision], step: Option<&str>
 
         let reason = match reason_for_no_decision(run, result) {
             Some(reason) => reason,
-            None if step.is_some() => "asked no model".to_owned(),
+            None if step.is_some() => "called no model".to_owned(),
             None => continue,
         };
         let mark = status_mark(result.status);
@@ -84,9 +84,9 @@ fn reason_for_no_decision(run: &Run, step: &StepResult) -> Option<String> {
     match step.status {
         Status::Skipped => Some(run::held_back(step).unwrap_or_else(|| "was skipped".to_owned())),
         Status::Pending => Some("has not started".to_owned()),
-        _ if run.parent.is_some() => {
-            Some("was kept from the run that this one is a fork of, or asked no model".to_owned())
-        }
+        _ if run.parent.is_some() => Some(
+            "was copied from the run that this run was forked from, or called no model".to_owned(),
+        ),
         _ => None,
     }
 }
@@ -279,10 +279,10 @@ fn call_outcome(call: &CallRecord) -> String {
     }
 
     match call.outcome {
-        CallOutcome::Succeeded => format!("gave {}", call.result),
+        CallOutcome::Succeeded => format!("returned {}", call.result),
         CallOutcome::InDoubt => "sent, and its outcome is not known".to_owned(),
         _ if call.result.is_null() => "not sent".to_owned(),
-        _ => format!("not sent again; the earlier sending gave {}", call.result),
+        _ => format!("not sent again; the earlier call returned {}", call.result),
     }
 }
 

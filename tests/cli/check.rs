@@ -126,7 +126,7 @@ fn schemas_are_compared_strictly_even_outside_a_project() {
     assert_eq!(lookahead.exits(1).json()["verdict"], "unknown");
 
     let circular = compare("$ref: '#'", "{}");
-    circular.exits(2).prints("leads back to itself");
+    circular.exits(2).prints("refers back to itself");
 }
 
 /// Returns the keys under `properties`, at any depth.

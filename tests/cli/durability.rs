@@ -158,7 +158,7 @@ fn processes_that_race_to_create_the_store_with_one_key_share_one_run() {
     project
         .cli("run flow --idempotency-key k --set other=1")
         .exits(2)
-        .prints("other input");
+        .prints("different input");
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn a_store_that_cannot_grow_stops_a_batch_and_keeps_all_that_was_printed() {
     let printed = stopped
         .exits(1)
         .prints("store.db")
-        .prints("make room")
+        .prints("free some space")
         .json_lines();
     assert!((1..200).contains(&printed.len()));
     assert!(count_runs(&project, "--status succeeded") >= printed.len());
@@ -103,7 +103,10 @@ fn a_read_only_store_says_so_and_nothing_runs() {
 
     let outcome = shell(&project, &script, "");
 
-    outcome.exits(2).prints("store.db").prints("may write");
+    outcome
+        .exits(2)
+        .prints("store.db")
+        .prints("has permission to write");
     assert_eq!(project.model.count("new"), 0);
     assert_eq!(count_runs(&project, ""), 1);
 }
@@ -212,7 +215,7 @@ fn pruning_frees_space_and_keeps_what_is_unfinished_published_or_counted() {
     assert_eq!(project.json("approve last")["id"], waiting["id"]);
     let use_published = "run flow --set text=new --use echo@1.0.1";
     project.cli(use_published).exits(0);
-    project.cli("doctor").prints("it is whole");
+    project.cli("doctor").prints("it is intact");
 }
 
 #[test]
@@ -244,7 +247,7 @@ fn pruned_text_is_gone_from_a_released_store() {
 
     assert!(!files_hold(&project, &input));
     assert!(!files_hold(&project, oldest));
-    project.cli("doctor").prints("it is whole");
+    project.cli("doctor").prints("it is intact");
 }
 
 #[test]

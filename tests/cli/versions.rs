@@ -354,7 +354,7 @@ fn a_diff_against_git_names_the_workflows_that_would_break() {
     project
         .cli("-C app skills diff --against nowhere")
         .exits(2)
-        .prints("knows no commit");
+        .prints("cannot find the commit");
 
     // The comparisons have staged nothing.
     project.shell("git diff --cached --quiet").exits(0);

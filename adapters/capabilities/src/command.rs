@@ -48,6 +48,10 @@ impl Capability for CommandCapability {
             .await
             .map_err(NotApplied)
     }
+
+    fn probe_advice(&self) -> Option<&'static str> {
+        Some(process::INSTALL_ADVICE)
+    }
 }
 
 impl CommandCapability {
@@ -91,8 +95,8 @@ impl CommandCapability {
                 Ok(text.into())
             }
             Err(error) => Err(Unknown(format!(
-                "it printed no JSON ({error}): {}; if it prints text, give the capability \
-                 `output: text`",
+                "it printed no JSON ({error}): {}; if the command prints text, set `output: text` \
+                 on the capability",
                 quote(&text, self.environment.redactor())
             ))),
         }

@@ -99,9 +99,11 @@ fn evaluation_error(error: &EvalError, expressions: &[&Expression]) -> CallError
         .iter()
         .any(|expression| expression.mentions("secrets"));
     let reason = if reads_secrets {
-        "an expression that reads a secret fails".to_owned()
+        "an expression that reads a secret failed".to_owned()
     } else {
         error.to_string()
     };
-    CallError::NotApplied(format!("its binding cannot be filled in: {reason}"))
+    CallError::NotApplied(format!(
+        "cannot evaluate the capability's binding: {reason}"
+    ))
 }

@@ -105,7 +105,7 @@ fn render_word(
         let looks_like_option = text.is_empty() && piece.value.is_string() && part.starts_with('-');
         if piece.has_args && (piece.value.is_null() || looks_like_option) {
             let message =
-                "an argument that its `command` needs is missing, or would be taken for an option";
+                "an argument that `command` needs is missing, or would be parsed as an option";
             return Err(NotApplied(message.to_owned()));
         }
         text += &part;

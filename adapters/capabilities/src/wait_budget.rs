@@ -56,8 +56,8 @@ pub(crate) fn describe_skipped_wait(delay: Option<Duration>) -> String {
         return String::new();
     };
     format!(
-        "; it asks for a wait of {} s, and a call waits at most {MAX_WAITS} times, within its \
-         `timeout`",
+        "; the server asks to wait {} s, but a call waits at most {MAX_WAITS} times, and only \
+         within its `timeout`",
         delay.as_secs_f64().ceil()
     )
 }

@@ -119,7 +119,7 @@ impl Gateway for EmbeddedGateway {
 
 fn probe_folder(folder: PathBuf) -> Fallible<String> {
     match LlamaConfig::read(&folder) {
-        Ok(_) => Ok("its folder is there".to_owned()),
+        Ok(_) => Ok("its folder exists".to_owned()),
         Err(_) if !folder.join(CONFIG).is_file() => {
             let folder = folder.display();
             Err(format!("`{folder}` has no `config.json`; check `model`").into())

@@ -90,7 +90,8 @@ impl Hub {
                 return Ok(Some(snapshot));
             }
             let message =
-                "it is not on this machine, and `HF_HUB_OFFLINE` is set; unset that for one run";
+                "it has not been downloaded, and `HF_HUB_OFFLINE` is set; unset that variable for \
+                 one run";
             Err(message.into())
         })
         .await

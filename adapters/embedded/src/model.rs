@@ -109,7 +109,7 @@ impl Model {
     ) -> Fallible<Reply> {
         let prompt_length = prompt.tokens.len();
         if prompt_length == 0 {
-            return Err("its chat template gives an empty prompt".into());
+            return Err("its chat template produced an empty prompt".into());
         }
         let max_tokens = sampling.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS) as usize;
         let max_tokens = max_tokens.min(self.context_length() - prompt_length);
@@ -217,7 +217,7 @@ impl Model {
         let new_tokens = &tokens[sequence.tokens.len()..];
         for batch in new_tokens.chunks(BATCH_TOKENS) {
             if cancelled.load(Ordering::Relaxed) {
-                return Err("it was abandoned".into());
+                return Err("the request was cancelled".into());
             }
             self.llama.forward(sequence, batch)?;
         }

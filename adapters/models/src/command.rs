@@ -45,7 +45,8 @@ impl CommandGateway {
 
         let Ok(result) = timeout(self.timeout, command.run(prompt)).await else {
             let message = format!(
-                "its command did not end within {:?}; its `timeout` can be raised",
+                "its command did not finish within {:?}; raise the model's `timeout` if it needs \
+                 longer",
                 self.timeout
             );
             return Err(GatewayError::passing(message).with_kind(FailureKind::Timeout));
@@ -84,7 +85,7 @@ impl Gateway for CommandGateway {
         let program = self.command.program().map_err(unusable)?;
         process::probe(program, self.command.folder())
             .await
-            .map_err(unusable)
+            .map_err(|problem| unusable(problem).with_advice(process::INSTALL_ADVICE))
     }
 }
 

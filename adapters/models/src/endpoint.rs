@@ -89,6 +89,7 @@ impl Endpoint {
     /// Completes an error's sentence by putting the server's address in front, and redacts it.
     pub(crate) fn prefix_address(&self, mut error: GatewayError) -> GatewayError {
         error.message = format!("{} {}", self.display_address(), self.redact(&error.message));
+        error.advice = error.advice.map(|advice| self.redact(&advice));
         error
     }
 
@@ -254,7 +255,7 @@ impl Endpoint {
 
         let Ok(body) = json::parse(&text) else {
             if status.is_success() && is_truncated_json(&text) {
-                return Err(broke_off("its reply ends half-way").into());
+                return Err(broke_off("its reply is incomplete").into());
             }
             return Err(self.explain_error(status, headers, &Value::Null, &text));
         };
@@ -395,17 +396,17 @@ impl Endpoint {
     fn transport_error(&self, error: reqwest::Error) -> GatewayError {
         if error.is_connect() {
             let cause = http::describe_error(error);
-            GatewayError::passing(format!(
-                "cannot be reached: {cause}; is the server running, and is `base_url` right?"
-            ))
+            GatewayError::passing(format!("cannot be reached: {cause}"))
+                .with_advice("is the server running, and is `base_url` right?")
         } else if error.is_timeout() {
             let limit = self.timeout();
-            let message = format!("did not answer within {limit:?}; its `timeout` can be raised");
-            GatewayError::passing(message).with_kind(FailureKind::Timeout)
+            GatewayError::passing(format!("did not answer within {limit:?}"))
+                .with_advice("raise the model's `timeout` if it needs longer")
+                .with_kind(FailureKind::Timeout)
         } else if error.is_builder() {
             GatewayError::mistaken(
-                "cannot be sent its key or its `headers`, which have characters that no header \
-                 may hold",
+                "was not called, because the API key or `headers` contain characters that are not \
+                 allowed in an HTTP header",
             )
         } else {
             broke_off(&http::describe_error(error))

@@ -76,7 +76,7 @@ pub(crate) struct ErrorResponse<'a> {
 
 impl ErrorResponse<'_> {
     pub(crate) fn explain(&self) -> RequestFailure {
-        let mut error = GatewayError::mistaken(self.message());
+        let mut error = GatewayError::mistaken(self.message()).with_advice(self.advice());
         error.class = self.error_class();
         if self.is_blocked() {
             error.kind = FailureKind::Refused;
@@ -104,7 +104,7 @@ impl ErrorResponse<'_> {
         if !provider_message.is_empty() {
             message += &format!(": {}", provider_message.trim_end_matches('.'));
         }
-        format!("{message}; {}", self.advice())
+        message
     }
 
     fn cause(&self) -> Cause {
@@ -293,18 +293,19 @@ impl ErrorResponse<'_> {
 
     fn advice(&self) -> String {
         let advice = if self.is_out_of_quota() {
-            "the account is out of funds or quota, so add to it, or use another model"
+            "the account is out of funds or quota, so add credit, raise the quota or use another \
+             model"
         } else if self.is_blocked() {
-            "the provider's filter has blocked this input"
+            "the provider's content filter blocked this input"
         } else {
             match self.effective_status() {
                 401 | 403 => return self.advice_on_key(),
-                404 => "check `model`, and that `base_url` has its `/v1`",
+                404 => "check `model`, and whether `base_url` is missing `/v1`",
                 402 | 429 => {
                     "lower `concurrency`, set `requests_per_minute`, or give the model a `fallback`"
                 }
                 408 | 409 | 500.. => "try again later, or give the model a `fallback`",
-                300..=399 => "redirects are not followed, so give the final address as `base_url`",
+                300..=399 => "redirects are not followed, so set `base_url` to the final address",
                 _ => self.advice_on_body(),
             }
         };
@@ -313,8 +314,13 @@ impl ErrorResponse<'_> {
 
     fn advice_on_key(&self) -> String {
         match self.key_origin {
-            Some(origin) => format!("check the key {origin}, and that it may use this model"),
-            None => "no key was sent, so name its variable in `api_key_env`".to_owned(),
+            Some(origin) => {
+                format!("check the API key {origin}, and that it has access to this model")
+            }
+            None => {
+                "no API key was sent, so set `api_key_env` to the name of its environment variable"
+                    .to_owned()
+            }
         }
     }
 
@@ -323,18 +329,18 @@ impl ErrorResponse<'_> {
         let message = self.provider_message().to_lowercase();
 
         if self.body.is_null() && !self.text.is_empty() {
-            "that is not JSON, so check `base_url`"
+            "the response is not JSON, so check `base_url`"
         } else if message.contains("max_completion_tokens") {
-            "check `max_tokens`, and its name in `max_tokens_field`"
+            "check `max_tokens`, and the parameter name in `max_tokens_field`"
         } else if message.contains("temperature") {
-            "this model may take no `temperature`, so leave it out"
+            "this model may not accept `temperature`, so remove that setting"
         } else if TOO_LONG_PHRASES
             .iter()
             .any(|phrase| message.contains(phrase))
         {
-            "send less, or use a model with a larger context"
+            "send less input, or use a model with a larger context window"
         } else if message.contains("schema") || message.contains("response_format") {
-            "try another `schema_dialect`, or `features` without `structured_output`"
+            "try another `schema_dialect`, or remove `structured_output` from `features`"
         } else {
             "check `model` and its other settings in `stipule.yaml`"
         }

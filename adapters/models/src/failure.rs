@@ -38,7 +38,8 @@ impl From<GatewayError> for RequestFailure {
 /// Returns the error for a response that did not arrive whole.
 pub(crate) fn broke_off(reason: &str) -> GatewayError {
     let message = format!(
-        "broke off: {reason}; if that keeps happening, look for a proxy that cuts long requests"
+        "stopped in the middle of its response: {reason}; if this keeps happening, check for a \
+         proxy that closes long requests"
     );
     GatewayError::passing(message).unanswered()
 }

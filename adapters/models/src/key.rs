@@ -104,10 +104,10 @@ impl KeyCommand {
         let outcome = match self.fetch(redactor).await {
             Ok(key) => Ok(IssuedKey { key, run }),
             Err(reason) => Err(GatewayError::mistaken(format!(
-                "has no key, since its `api_key_command`, `{}`, {reason}; \
-                 run that command yourself to see what it needs",
+                "has no API key, because its `api_key_command`, `{}`, {reason}",
                 self.command.program
-            ))),
+            ))
+            .with_advice("run that command yourself to see what it needs")),
         };
         tracing::debug!(run, succeeded = outcome.is_ok(), "api_key_command ran");
 
@@ -140,7 +140,7 @@ impl KeyCommand {
         }
         let is_one_word = key.bytes().all(|byte| byte.is_ascii_graphic());
         if output.stdout.len() >= MAX_OUTPUT_BYTES || !is_one_word {
-            return Err("printed more than the key, which is one word".to_owned());
+            return Err("printed more than one word, but must print only the API key".to_owned());
         }
 
         redactor.add_key(key);

@@ -48,8 +48,8 @@ async fn count_tokens(endpoint: &Endpoint, model: &str) -> Result<String, Reques
     };
 
     if !response["input_tokens"].is_number() && !response["totalTokens"].is_number() {
-        let message = "does not count tokens as its provider does; check `base_url`";
-        return Err(GatewayError::mistaken(message).into());
+        let error = GatewayError::mistaken("returned no token count");
+        return Err(error.with_advice("check `base_url`").into());
     }
     Ok(has_model(model))
 }
@@ -64,14 +64,17 @@ async fn find_model(
     // Azure lists the models that could be deployed, each with its lifecycle, and not the
     // deployments.
     if endpoint.settings.is_azure() || listing["data"][0]["lifecycle_status"].is_string() {
-        let finding = "takes the key; only a request can show that the deployment is there";
+        let finding =
+            "accepts the API key; run `stipule doctor --live` to check that the deployment exists";
         return Ok(finding.to_owned());
     }
     if let [only] = items(&listing["data"])
         && only["owned_by"] == "llamacpp"
     {
         let loaded = text(&only["id"]);
-        return Ok(format!("answers, with `{loaded}` whatever the name"));
+        return Ok(format!(
+            "is reachable, and serves `{loaded}` for any model name"
+        ));
     }
 
     let names = listed_names(listing);
@@ -87,9 +90,9 @@ async fn find_model(
         return Ok(has_model(model));
     }
 
-    let advice = suggest::advice(model, names).unwrap_or_else(|| "it lists none".to_owned());
-    let message = format!("does not list `{model}`; check `model`: {advice}");
-    Err(GatewayError::mistaken(message).into())
+    let advice = suggest::advice(model, names).unwrap_or_else(|| "it lists no models".to_owned());
+    let error = GatewayError::mistaken(format!("does not list `{model}`"));
+    Err(error.with_advice(format!("check `model`: {advice}")).into())
 }
 
 fn listed_names(listing: &Value) -> Vec<&str> {
@@ -110,5 +113,5 @@ fn listed_names(listing: &Value) -> Vec<&str> {
 }
 
 fn has_model(model: &str) -> String {
-    format!("answers, and has `{model}`")
+    format!("is reachable, and has `{model}`")
 }

@@ -50,7 +50,7 @@ impl Database {
     pub(crate) fn commit(&self, transaction: Transaction<'_>) -> Result<(), Fault> {
         // SQLite would go on writing to a file that nobody can open again.
         if identity(&self.file) != self.identity {
-            let message = "it has been deleted or replaced while in use; start stipule again";
+            let message = "the file was deleted or replaced while in use; restart stipule";
             return Err(io::Error::other(message).into());
         }
         Ok(transaction.commit()?)

@@ -38,8 +38,8 @@ pub(crate) async fn reclaim_space(writer: &Writer) -> Result<u64, StoreError> {
     match erase(writer).await {
         Ok(bytes) => Ok(freed_bytes + bytes),
         Err(StoreError::Unavailable(cause)) => Err(StoreError::Unavailable(format!(
-            "the runs are deleted, but their text may still be in the store's files, \
-             so prune again: {cause}"
+            "the runs were deleted, but their text may still be in the store's files, so prune \
+             again: {cause}"
         ))),
         Err(other) => Err(other),
     }

@@ -38,8 +38,8 @@ fn refuse_driven_runs(db: &Connection, drivers: &Drivers) -> Result<(), Fault> {
         let driver: String = row.get("driver")?;
         if drivers.is_alive(&driver)? {
             let message = format!(
-                "run {run} is under way; stop the process that drives it, \
-                 or its end would not be copied"
+                "run {run} is still running; stop the process that runs it, or the rest of the run \
+                 would not be copied"
             );
             return Err(StoreError::Unavailable(message).into());
         }

@@ -7,11 +7,14 @@ use std::sync::Arc;
 use rusqlite::ErrorCode;
 use stipule_engine::store::StoreError;
 
-pub(crate) const RESTORE_ADVICE: &str = "restore it from a backup, or move it away to start afresh";
+/// What the user can do about a damaged store. The message of such an error ends with it.
+pub const RESTORE_ADVICE: &str =
+    "restore it from a backup, or move it away to start with an empty store";
 const SPACE_ADVICE: &str =
-    "if its disk is full, make room, and then `stipule runs prune` can make more";
-const PERMISSION_ADVICE: &str = "see that this user may write to it and to its folder";
-const SIZE_ADVICE: &str = "one commit of a run can hold at most 1 GB";
+    "if the disk is full, free some space, and then run `stipule runs prune` to free more";
+const PERMISSION_ADVICE: &str =
+    "check that this user has permission to write to the file and its folder";
+const SIZE_ADVICE: &str = "one commit of a run can be at most 1 GB";
 
 /// An error that has yet to be put into words. It can be cloned, because a store that cannot be
 /// written to fails every write that waits.

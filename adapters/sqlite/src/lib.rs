@@ -43,6 +43,7 @@ use stipule_engine::{RunId, Timestamp};
 
 use self::drivers::Drivers;
 use self::fault::Fault;
+pub use self::fault::RESTORE_ADVICE;
 use self::reader::Reader;
 use self::rollouts::Written;
 use self::writer::Writer;

@@ -184,6 +184,8 @@ fn current_status(db: &Connection, drivers: &Drivers, run: i64) -> Result<Status
 fn parse_status(stored: String) -> Result<Status, Fault> {
     match stored.parse() {
         Ok(status) => Ok(status),
-        Err(_) => Err(StoreError::Damaged(format!("a run has the status `{stored}`")).into()),
+        Err(_) => {
+            Err(StoreError::Damaged(format!("a run has the unknown status `{stored}`")).into())
+        }
     }
 }

@@ -166,7 +166,9 @@ where
 fn catch_panic<T>(work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(result) => result,
-        Err(_) => Err(io::Error::other("a write has crashed, and none of it was stored").into()),
+        Err(_) => {
+            Err(io::Error::other("a write crashed, and none of its changes were stored").into())
+        }
     }
 }
 
@@ -263,7 +265,7 @@ impl Committer {
             }
         };
 
-        tracing::debug!("a shared commit has failed, so its writes are tried apart");
+        tracing::debug!("a group commit failed, so its writes are retried one by one");
         for mut part in parts {
             if !part.is_empty() {
                 let outcome = self.try_commit(&mut part, || None);

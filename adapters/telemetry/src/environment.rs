@@ -27,7 +27,7 @@ pub(crate) fn protocol() -> Result<Protocol, String> {
         None | Some("http/protobuf") => Ok(Protocol::HttpBinary),
         Some("http/json") => Ok(Protocol::HttpJson),
         Some(other) => Err(format!(
-            "the protocol `{other}` is not spoken; use `http/protobuf` or `http/json`, usually \
+            "the protocol `{other}` is not supported; use `http/protobuf` or `http/json`, usually \
              on port 4318"
         )),
     }

@@ -77,7 +77,7 @@ impl Telemetry {
         }
         if shutdown.is_err() {
             return Err(format!(
-                "the collector did not take them within {timeout:?}"
+                "the collector did not accept the spans within {timeout:?}"
             ));
         }
 
@@ -86,7 +86,8 @@ impl Telemetry {
         if sent < ended {
             let dropped = ended - sent;
             return Err(format!(
-                "{dropped} spans found the queue full; raise `OTEL_BSP_MAX_QUEUE_SIZE`"
+                "{dropped} spans were dropped because the queue was full; raise \
+                 `OTEL_BSP_MAX_QUEUE_SIZE`"
             ));
         }
         Ok(sent)

@@ -30,7 +30,12 @@ pub trait Capability: Send + Sync {
     /// Checks as far as possible whether a call could be made, without making one. Returns what it
     /// has found.
     async fn probe(&self) -> Result<String, CallError> {
-        Ok("its settings are complete, and it was not called".to_owned())
+        Ok("its settings are complete (no call was made)".to_owned())
+    }
+
+    /// Returns what the user can do when [`Self::probe`] fails, if the adapter knows.
+    fn probe_advice(&self) -> Option<&'static str> {
+        None
     }
 }
 
@@ -64,6 +69,6 @@ pub enum CallError {
     #[error("{0}")]
     Unknown(String),
     /// The call was abandoned after this time, and may have had its effect.
-    #[error("it did not end within {}", humantime::format_duration(*.0))]
+    #[error("it did not finish within {}", humantime::format_duration(*.0))]
     TimedOut(Duration),
 }

@@ -80,13 +80,13 @@ impl Rollout {
                     Side::Stable => "outside",
                 };
                 format!(
-                    "when the run first reached it, its key was {relation} the {stage} \
-                     that {candidate} was tried on"
+                    "when the run first reached the skill, its key was {relation} the {stage} \
+                     assigned to {candidate}"
                 )
             }
-            Some(Stage::Holdback) if side == Side::Stable => format!(
-                "{candidate} had been promoted, and this key was among the 5% that were held back"
-            ),
+            Some(Stage::Holdback) if side == Side::Stable => {
+                format!("{candidate} had been promoted, but this key was in the 5% holdback")
+            }
             Some(Stage::Holdback) | None => match self.state {
                 RolloutState::Promoted => format!("{candidate} has been promoted"),
                 RolloutState::RolledBack => format!("{candidate} has been rolled back"),

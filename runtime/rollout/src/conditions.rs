@@ -39,7 +39,7 @@ impl Conditions {
             None => format!("`{skill}` has had no rollout"),
         };
         Err(format!(
-            "nothing was changed, since `{expected}` was expected, but {found}"
+            "nothing was changed, because `{expected}` was expected, but {found}"
         ))
     }
 }

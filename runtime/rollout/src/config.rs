@@ -42,8 +42,8 @@ impl RolloutConfig {
             .stages
             .is_sorted_by(|earlier, later| earlier.share() < later.share());
         if self.stages.is_empty() || self.stages.contains(&Stage::Holdback) || !is_rising {
-            let message = "stages go from `shadow`, if there is one, through rising percentages, \
-                           as in `shadow,5,25,50`";
+            let message = "stages must be an optional `shadow` followed by increasing \
+                           percentages, as in `shadow,5,25,50`";
             return Err(message.to_owned());
         }
 
@@ -56,7 +56,7 @@ impl RolloutConfig {
             let is_built_in = GuardKind::from_name(metric) != GuardKind::Metric;
             let is_repeated = self.metrics[..index].contains(metric);
             if is_built_in || is_repeated {
-                return Err(format!("`{metric}` is guarded already"));
+                return Err(format!("`{metric}` already has a guard"));
             }
         }
         Ok(())

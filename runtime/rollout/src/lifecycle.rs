@@ -32,7 +32,7 @@ pub struct Rollout {
     /// The settings that the rollout was started with.
     #[serde(rename = "terms")]
     pub config: RolloutConfig,
-    /// Whether the rollout is under way, and how it ended.
+    /// Whether the rollout is in progress, or how it ended.
     pub state: RolloutState,
     /// The current stage. It is `None` once the rollout has ended.
     pub stage: Option<Stage>,
@@ -190,7 +190,7 @@ impl Rollout {
             | (RollBack, RolloutState::RolledBack) => return Ok(()),
 
             (Pause | Resume, RolloutState::Promoted) => {
-                return Err(format!("{} has been promoted already", self.candidate()));
+                return Err(format!("{} has already been promoted", self.candidate()));
             }
             (Pause | Resume | Promote, RolloutState::RolledBack) => {
                 return Err(format!("{} has been rolled back", self.candidate()));
@@ -290,7 +290,7 @@ impl Rollout {
         } else if self.guards_have_passed() {
             self.state = RolloutState::Promoted;
             self.enter(Some(Stage::Holdback));
-            let reason = "it is shown to be no more than 5 points worse";
+            let reason = "the guards show that it is at most 5 points worse";
             self.record(SYSTEM_USER, PROMOTED, reason, now);
         }
     }

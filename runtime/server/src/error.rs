@@ -8,7 +8,7 @@ use serde::Serialize;
 use stipule_source::Diagnostic;
 use stipule_workspace::{Error, Remedy};
 
-/// Why a request was not carried out.
+/// Why a request failed.
 #[derive(Debug, Serialize, JsonSchema)]
 #[schemars(rename = "Refusal")]
 pub(crate) struct ApiError {
@@ -17,7 +17,7 @@ pub(crate) struct ApiError {
     /// Always false.
     ok: bool,
     error: Reason,
-    /// Mistakes in the project's files, as `stipule check` gives them.
+    /// Errors in the project's files, as `stipule check` reports them.
     #[schemars(with = "Vec<serde_json::Value>")]
     diagnostics: Vec<Diagnostic>,
 }
@@ -63,7 +63,7 @@ impl ApiError {
     }
 
     pub(crate) fn unauthorized() -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, "this needs a valid token")
+        Self::new(StatusCode::UNAUTHORIZED, "this request needs a valid token")
             .with_help("send it as `Authorization: Bearer TOKEN`")
     }
 
@@ -74,10 +74,10 @@ impl ApiError {
     }
 
     pub(crate) fn busy(max_runs: usize) -> Self {
-        let message = format!("too many runs are under way: the server takes {max_runs} at once");
+        let message =
+            format!("too many runs are in progress: the server allows at most {max_runs} at once");
         Self::new(StatusCode::TOO_MANY_REQUESTS, message).with_help(
-            "nothing was stored, so ask again in a moment; \
-             the server's `--max-runs` sets that limit",
+            "nothing was stored, so retry in a moment; the server's `--max-runs` sets the limit",
         )
     }
 
@@ -87,7 +87,7 @@ impl ApiError {
     }
 
     pub(crate) fn crashed() -> Self {
-        let message = "the work for this request has crashed; see the server's log";
+        let message = "the server crashed while handling this request; see the server's log";
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
     }
 }
@@ -119,8 +119,10 @@ impl From<Error> for ApiError {
 /// Words an error's remedy with the fields of the API, where it has a field for it.
 fn name_fields(error: Error) -> Error {
     match error.remedy() {
-        Some(Remedy::Force) => error.with_clause("it gets traffic again only with `force`"),
-        Some(Remedy::SkipShadowStage) => error.with_clause("leave `shadow` out of `stages`"),
+        Some(Remedy::Force) => {
+            error.with_clause("set `force` to send traffic to this version again")
+        }
+        Some(Remedy::SkipShadowStage) => error.with_clause("remove `shadow` from `stages`"),
         _ => error,
     }
 }

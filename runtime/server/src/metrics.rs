@@ -40,28 +40,36 @@ impl Metrics {
             request_seconds: register_seconds(
                 all,
                 "http_request_seconds",
-                "Time to the start of the answer",
+                "Time until the response starts",
             ),
             runs: register(
                 all,
                 "runs",
-                "Runs that this process has driven until they ended or waited",
+                "Runs that this process ran until they ended or began to wait",
             ),
             run_seconds: register_seconds(all, "run_seconds", "Time from a run's start to its end"),
-            model_calls: register(all, "model_calls", "Turns that were asked for, by model"),
+            model_calls: register(all, "model_calls", "Model turns requested, by model"),
             tokens: register(all, "tokens", "Tokens, by direction"),
-            cost_usd: register(all, "cost_usd", "The cost of the answers that have a price"),
+            cost_usd: register(
+                all,
+                "cost_usd",
+                "Cost of the model answers that have a price",
+            ),
             unpriced_answers: register(all, "unpriced_answers", "Answers whose cost is not known"),
             unanswered_requests: register(
                 all,
                 "unanswered_requests",
-                "Requests to models that may have been charged for",
+                "Unanswered model requests that may have been billed",
             ),
-            active_runs: register(all, "runs_active", "Runs under way, out of --max-runs"),
+            active_runs: register(
+                all,
+                "runs_active",
+                "Runs in progress, limited by --max-runs",
+            ),
             project_is_stale: register(
                 all,
                 "project_stale",
-                "1 while the files fail check, and older ones are served",
+                "1 while the project fails check and its last valid version is served",
             ),
             registry,
         }

@@ -34,7 +34,7 @@ pub(crate) struct RunOutcome {
     waiting: Vec<WaitingStep>,
 }
 
-/// Where a run waits. What is asked there may hold private data.
+/// Where a run waits. The question is omitted, because it may contain private data.
 #[derive(Serialize, JsonSchema)]
 struct WaitingStep {
     step: Path,

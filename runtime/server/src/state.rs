@@ -32,7 +32,7 @@ pub(crate) struct ServerState {
 pub(crate) struct Served {
     pub snapshot: Arc<Snapshot>,
     pub tokens: Tokens,
-    /// Why the files as they are now are not the ones being served.
+    /// The errors that keep the project's current files from being served.
     pub problem: Option<String>,
 }
 

@@ -162,7 +162,7 @@ impl RunTasks {
         if timeout(limit, all_ended).await.is_err() {
             services
                 .notifier()
-                .note("the runs that are still under way are left interrupted");
+                .note("the runs that are still in progress are left interrupted");
         }
 
         services.stop().request();

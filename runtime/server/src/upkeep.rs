@@ -31,7 +31,7 @@ pub(crate) async fn reload_on_change(state: Arc<ServerState>, mut fingerprint: F
                 state
                     .live
                     .notifier()
-                    .note("the project has changed, and is served as it is now");
+                    .note("the project has changed, and was reloaded");
             }
             Err(error) => keep_last_good_snapshot(&state, &error).await,
         }
@@ -46,7 +46,7 @@ async fn keep_last_good_snapshot(state: &ServerState, error: &Error) {
 
     state.replace_snapshot(snapshot, Some(error.to_string()));
     state.live.notifier().warn(&format!(
-        "the project has mistakes, so the last good one is still served:\n{error}"
+        "the project has errors, so its last valid version is still served:\n{error}"
     ));
 }
 
@@ -83,7 +83,7 @@ async fn recover(state: Arc<ServerState>, run: RunId, _slot: Slot) {
         state
             .live
             .notifier()
-            .warn(&format!("run {run} cannot be carried on: {error}"));
+            .warn(&format!("run {run} cannot be resumed: {error}"));
     }
 }
 

@@ -84,7 +84,7 @@ async function request(path, options = {}, headers = {}) {
  * @type {(response: Response) => Promise<Error>}
  */
 async function errorFrom(response) {
-  const fallback = { error: { message: `the server says ${response.status}` } };
+  const fallback = { error: { message: `the server answered ${response.status}` } };
   const { error } = await response.json().catch(() => fallback);
   return new Error([error.message, error.help].filter(Boolean).join("; "));
 }

@@ -39,7 +39,7 @@ function visibleSections() {
  * @type {(error: unknown) => HTMLElement}
  */
 function errorPage(error) {
-  return emptyState("This cannot be shown", messageOf(error));
+  return emptyState("This page cannot be shown", messageOf(error));
 }
 
 /**
@@ -86,7 +86,7 @@ async function route() {
  */
 function findPage(sectionName, id) {
   if (!Object.hasOwn(SECTIONS, sectionName)) {
-    throw new Error("There is no such page, or this token may see none.");
+    throw new Error("This page does not exist, or your token has no access to it.");
   }
 
   const section = SECTIONS[sectionName];
@@ -146,8 +146,8 @@ function showSignIn({ wasRefused }) {
     autocomplete: "current-password",
     pattern: "[ -~]+",
   });
-  const hint = ["Open the link that ", code("stipule serve"), " has printed, or paste your token."];
-  const refusal = "The server does not know that token.";
+  const hint = ["Open the link that ", code("stipule serve"), " printed, or paste your token."];
+  const refusal = "The server does not accept that token.";
   const form = h(
     "form",
     { class: "card" },
@@ -268,7 +268,7 @@ async function fetchProblem() {
 function problemView(problem) {
   if (!problem) return null;
 
-  const title = "The project's files have mistakes, so the last good ones are served";
+  const title = "The project has errors, so its last valid version is still served";
   const content = problem.includes("\n") ? collapsible(title, textBlock(problem)) : problem;
   return h("div", { class: "notice waiting" }, content);
 }

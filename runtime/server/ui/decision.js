@@ -105,7 +105,9 @@ function defaultDecisionIndex(decisions, result) {
  */
 function noDecisionView(result) {
   const isPending = result?.status === "pending";
-  const reason = isPending ? "It has not started." : "It has asked no model, person or capability.";
+  const reason = isPending
+    ? "This step has not started."
+    : "This step did not use a model, a person or a capability.";
   return h(
     "div",
     {},
@@ -251,7 +253,7 @@ function feedbackView(decision, onChange) {
     const { run, step } = decision;
     const metric = metricInput.value.trim();
     const { counted } = await postJson("/api/feedback", { run, step, metric, value });
-    showToast(counted ? "The score is stored, and has reached a guard." : "The score is stored.");
+    showToast(counted ? "The score is stored, and a guard counts it." : "The score is stored.");
     await onChange();
   }
 

@@ -46,7 +46,7 @@ async function newRunPage({ main, id, signal }) {
 
   const heading = pageHeading("New run", "The input is checked before anything runs.");
   if (!workflow) {
-    const advice = ["They are the files in ", code("workflows/"), "."];
+    const advice = ["Workflows are the files in ", code("workflows/"), "."];
     fill(main, heading, emptyState("No workflows", advice));
     return;
   }
@@ -147,7 +147,7 @@ async function startRun(body, idempotencyKey, outcome) {
   }
 
   // Without the right to read, the response to this request is all that the user sees of the run.
-  fill(outcome, h("p", { class: "notice running" }, "It is running."));
+  fill(outcome, h("p", { class: "notice running" }, "The run has started."));
   /** @type {Run} */
   const run = await postJson("/api/runs?wait=true", body, headers);
   fill(
@@ -347,7 +347,7 @@ function parseNumber(text) {
  * @type {(spec: FieldSpec) => Field}
  */
 function linesField(spec) {
-  const control = h("textarea", { rows: 3, placeholder: "One on each line" }, initialText(spec));
+  const control = h("textarea", { rows: 3, placeholder: "One item per line" }, initialText(spec));
   const field = controlField(spec, control, (text) => text.split("\n").filter(Boolean));
   const emptyValue = spec.required ? [] : undefined;
   return { element: field.element, read: () => field.read() ?? emptyValue };

@@ -27,7 +27,7 @@ async function inboxPage({ main, query, signal }) {
     list.show(items);
 
     const advice = "Approvals, and writes whose outcome is unknown, appear here.";
-    const placeholder = items.length === 0 && emptyState("Nothing waits", advice);
+    const placeholder = items.length === 0 && emptyState("Nothing is waiting", advice);
     fill(footer, placeholder, pager("inbox", query, next));
   }
 
@@ -83,7 +83,7 @@ function questionCard(question, { showsRun, onAnswered }) {
   const { step, kind, call, approvers, expires_at } = question;
   const controls = question.may_answer
     ? answerControls(question, onAnswered)
-    : h("p", { class: "muted" }, `It is not for ${me.principal} to answer.`);
+    : h("p", { class: "muted" }, `${me.principal} is not allowed to answer this.`);
 
   return h(
     "section",
@@ -96,7 +96,7 @@ function questionCard(question, { showsRun, onAnswered }) {
       ["Until", expires_at && timestamp(expires_at)],
     ]),
     controls,
-    h("p", { class: "over" }, "This no longer waits."),
+    h("p", { class: "over" }, "This step is no longer waiting."),
   );
 }
 
@@ -122,7 +122,7 @@ function originView({ run, step, workflow, principal, started_at }) {
 function questionText({ kind, call, message }) {
   if (!call) return escapeInvisible(message);
   if (kind === "approval") {
-    return ["May it call ", code(call.capability), " with exactly these arguments?"];
+    return ["Allow the call to ", code(call.capability), " with exactly these arguments?"];
   }
 
   // After this phrase, the message says what went wrong.
@@ -141,7 +141,7 @@ function questionText({ kind, call, message }) {
  */
 function answerControls({ run, step, number, kind }, onAnswered) {
   const noteInput = h("input", {
-    placeholder: "Note, for the record",
+    placeholder: "Note (saved with your answer)",
     "aria-label": "Note",
     class: "grow",
   });
@@ -192,9 +192,9 @@ async function resolveAsApplied(send) {
     name: "Its result",
     required: true,
     initial: {},
-    hint: "The run goes on as if the capability had given this.",
+    hint: "The run continues as if the capability had returned this result.",
   });
-  if (await confirmDialog("It was applied", "Go on", result.element)) {
+  if (await confirmDialog("It was applied", "Continue", result.element)) {
     await send("resolve", "Resolved.", { output: result.read() });
   }
 }
@@ -204,7 +204,7 @@ async function resolveAsApplied(send) {
  * @type {(send: SendAnswer) => Promise<void>}
  */
 async function resolveByRetrying(send) {
-  const warning = h("p", {}, "If it was applied after all, it will be applied twice.");
+  const warning = h("p", {}, "If the write was already applied, it will be applied twice.");
   if (await confirmDialog("Send it again?", "Send again", warning)) {
     await send("resolve", "Sent again.", { retry: true });
   }

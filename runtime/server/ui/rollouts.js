@@ -11,8 +11,8 @@ const GUARD_TITLES = {
 };
 
 const GUARD_LEGEND =
-  "The bar is where the candidate can lie, given the stable version: it stays valid however " +
-  "often you look. The dashed line is 5 points worse than stable.";
+  "The bar is the confidence interval of the candidate, relative to the stable version. " +
+  "It stays valid however often you check it. The dashed line is 5 points worse than stable.";
 
 /** The layout of a guard's plot, in the units of its `viewBox`. */
 const PLOT = {
@@ -59,7 +59,8 @@ async function rolloutsPage({ main, signal }) {
     if (state === shownState) return;
     shownState = state;
 
-    fill(main, pageHeading("Rollouts", "The latest of each skill."), rolloutTable(rollouts));
+    const heading = pageHeading("Rollouts", "The latest rollout of each skill.");
+    fill(main, heading, rolloutTable(rollouts));
   });
 }
 
@@ -70,7 +71,7 @@ async function rolloutsPage({ main, signal }) {
 function rolloutTable(rollouts) {
   if (rollouts.length === 0) {
     const command = code("stipule rollout start ID@VERSION");
-    return emptyState("No rollouts", command, " gives a new version traffic in stages.");
+    return emptyState("No rollouts", command, " sends traffic to a new version in stages.");
   }
 
   const rows = rollouts.map(({ skill, previous, candidate, state, stage, samples }) => [
@@ -139,11 +140,11 @@ function rolloutHeading(rollout, onChange) {
 function availableCommands({ state, previous, candidate }) {
   const commands = [];
   if (state === "active") {
-    const effect = `${previous} answers everything, and the evidence is kept.`;
+    const effect = `${previous} gets all traffic, and the samples are kept.`;
     commands.push({ label: "Pause", verb: "pause", effect });
   }
   if (state === "paused") {
-    const effect = "It goes on from the stage that it was at.";
+    const effect = "The rollout continues from the stage where it was paused.";
     commands.push({ label: "Resume", verb: "resume", effect });
   }
   if (state !== "rolled_back") {
@@ -151,7 +152,7 @@ function availableCommands({ state, previous, candidate }) {
     commands.push({ label: "Roll back", verb: "rollback", effect, className: "danger" });
   }
   if (state === "active" || state === "paused") {
-    const effect = `${candidate} becomes stable at once, and answers everything.`;
+    const effect = `${candidate} becomes stable immediately, and gets all traffic.`;
     commands.push({ label: "Promote", verb: "promote", effect, className: "primary" });
   }
   return commands;
@@ -171,7 +172,7 @@ async function sendCommand({ skill, candidate, state }, { label, verb, effect },
     `${label} ${target}?`,
     label,
     h("p", {}, effect),
-    labelled("Why, for the history", reasonInput),
+    labelled("Reason (saved in the history)", reasonInput),
   );
   if (!isConfirmed) return;
 
@@ -275,7 +276,7 @@ function guardView(guard, rollout) {
 
   const rates = guardRates(guard, rollout);
   if (!rates) {
-    const note = h("p", { class: "muted" }, "It needs samples of both versions.");
+    const note = h("p", { class: "muted" }, "This guard needs samples of both versions.");
     return h("figure", {}, caption, note);
   }
 

@@ -199,7 +199,7 @@ function runHeading(run) {
  * @type {(id: string) => Promise<void>}
  */
 async function cancelRun(id) {
-  const warning = h("p", {}, "It cannot be resumed afterwards.");
+  const warning = h("p", {}, "A cancelled run cannot be resumed.");
   if (await confirmDialog("Cancel this run?", "Cancel the run", warning)) {
     await postJson(url`/api/runs/${id}/cancel`);
   }

@@ -20,7 +20,7 @@ async function skillsPage({ main, signal }) {
   const list =
     skills.length > 0
       ? table(["Skill", "Description", "Risk", "Latest", "Stable"], skills.map(skillRow))
-      : emptyState("No skills", code("stipule skills new ID"), " writes one to start from.");
+      : emptyState("No skills", code("stipule skills new ID"), " creates a starter skill.");
   fill(main, pageHeading("Skills", "Versioned contracts."), list);
 }
 
@@ -208,8 +208,8 @@ function describeType(schema) {
 function diffView({ required_bump, changes, broken_workflows }, oldSkill, newSkill) {
   const summary =
     required_bump === "none"
-      ? "Nothing has changed but the number."
-      : `This takes a ${required_bump} version.`;
+      ? "Only the version number has changed."
+      : `This change needs a new ${required_bump} version.`;
   const view = [h("p", {}, summary)];
 
   if (broken_workflows.length > 0) {

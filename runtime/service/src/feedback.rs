@@ -41,14 +41,14 @@ pub struct Score {
     pub value: f64,
 }
 
-/// What has come of some scores.
+/// The result of storing some scores.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "Scored")]
 #[non_exhaustive]
 pub struct StoredScores {
-    /// How many were stored.
+    /// The number of scores that were stored.
     pub stored: usize,
-    /// How many of those have reached the guard of a rollout.
+    /// The number of stored scores that a rollout's guard counts.
     pub counted: usize,
 }
 
@@ -107,7 +107,7 @@ impl Scores {
         dotted_name(metric).map_err(Error::invalid_input)?;
         if !(0.0..=1.0).contains(value) {
             return Err(Error::invalid_input(format!(
-                "a score is from 0 (bad) to 1 (good), and `{metric}` is {value}"
+                "a score must be from 0 (bad) to 1 (good), but `{metric}` is {value}"
             )));
         }
 

@@ -81,7 +81,7 @@ impl<'a> JsonLines<'a> {
             return Ok(self.problems);
         }
         Err(Error::invalid_input(format!(
-            "{consequence}, because {} has bad lines:\n{}",
+            "{consequence}, because {} has invalid lines:\n{}",
             self.name,
             self.problems.join("\n")
         )))

@@ -55,8 +55,8 @@ pub async fn run_worker(
     let Some(dispatcher) = services.backend().dispatcher().await? else {
         let message = "a worker needs Temporal, and `stipule.yaml` names no `engine`";
         return Err(Error::not_configured(message).with_help(
-            "add `engine: {temporal: {address: \"127.0.0.1:7233\"}}`; on one machine, \
-             `stipule serve` keeps runs going",
+            "add `engine: {temporal: {address: \"127.0.0.1:7233\"}}`, or use `stipule serve` to \
+             run workflows on one machine",
         ));
     };
 
@@ -121,7 +121,7 @@ impl Worker {
             match load_settings(&self.services, &times).await {
                 Ok(runs) => *self.runs.write().unwrap_or_else(PoisonError::into_inner) = runs,
                 Err(error) => self.services.notifier().warn(&format!(
-                    "`stipule.yaml` has mistakes, so the last good one stays:\n{error}"
+                    "`stipule.yaml` has errors, so its last valid version is still used:\n{error}"
                 )),
             }
         }
@@ -146,8 +146,8 @@ impl Worker {
             let Some(summary) = store.summary(id).await? else {
                 // The workers of its own project will find it.
                 self.services.notifier().warn(&format!(
-                    "run {id} is not in this store; if it is another project's, give each its \
-                     own `task_queue`"
+                    "run {id} is not in this store; if it belongs to another project, give each \
+                     project its own `task_queue`"
                 ));
                 return Ok(None);
             };
@@ -196,11 +196,13 @@ impl RunWorker for Worker {
         match error.kind() {
             ErrorKind::Interrupted => {
                 let cause = std::error::Error::source(&error).unwrap_or(&error);
-                notifier.warn(&format!("run {run} is let go: {cause}"));
+                notifier.warn(&format!("this worker released run {run}: {cause}"));
                 Some(RETRY_AFTER_INTERRUPTION)
             }
             _ => {
-                notifier.warn(&format!("run {run} cannot be carried on here: {error}"));
+                notifier.warn(&format!(
+                    "run {run} cannot be resumed on this worker: {error}"
+                ));
                 Some(RETRY_AFTER_ERROR)
             }
         }

@@ -140,7 +140,7 @@ fn a_wrong_temporal_is_explained_and_nothing_is_stored() {
     );
     assert_explained(
         &["address: https://temporal.example"],
-        "an address is `HOST:PORT`",
+        "the address must be `HOST:PORT`",
     );
 
     assert!(cluster.workers.list("runs list").is_empty());
@@ -165,7 +165,7 @@ fn an_answer_counts_from_when_it_is_given_although_no_worker_is_up() {
     server
         .post(&format!("{run}/approve"), json!({}))
         .expect_status(202);
-    client.cli("reject last").exits(1).prints("did not count");
+    client.cli("reject last").exits(1).prints("was ignored");
 
     // The timeout passes before a worker sees the approval.
     thread::sleep(Duration::from_secs(8));

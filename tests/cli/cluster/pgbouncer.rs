@@ -82,7 +82,7 @@ fn everything_works_in_transaction_mode_and_the_session_stays_as_it_was() {
         project.json("approve last")["output"],
         json!({"text": "staying"})
     );
-    project.cli("doctor").prints("takes writes");
+    project.cli("doctor").prints("accepts writes");
 
     assert_eq!(sql_at(&pooler.url, SESSION_STATE), session_before);
     assert_eq!(

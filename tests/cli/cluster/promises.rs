@@ -150,7 +150,7 @@ fn one_answer_counts_and_late_ones_say_why(shop: &Shop<'_>) {
     let winner = outcomes.remove(0);
     winner.exits(0);
     for late in outcomes {
-        late.exits(1).prints("did not count");
+        late.exits(1).prints("was ignored");
     }
     assert_eq!(shop.count_payments(), 1);
 
@@ -160,7 +160,7 @@ fn one_answer_counts_and_late_ones_say_why(shop: &Shop<'_>) {
     project
         .cli("approve last")
         .exits(1)
-        .prints("did not count")
+        .prints("was ignored")
         .prints("bob rejected it");
 
     // Whoever answers does not need the run's capabilities.

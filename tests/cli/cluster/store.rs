@@ -101,7 +101,10 @@ fn a_copy_is_whole_and_work_goes_on_from_it() {
     let driver = project.start_until("run flow --set text=slow", "slow");
 
     project.configure(STORE);
-    project.cli("store copy").exits(2).prints("is under way");
+    project
+        .cli("store copy")
+        .exits(2)
+        .prints("is still running");
     drop(driver);
 
     project.write("stipule.yaml", sqlite_settings);
@@ -113,7 +116,7 @@ fn a_copy_is_whole_and_work_goes_on_from_it() {
     assert_eq!(server.sql(unindexed), "0");
     assert_eq!(all_listings(&project), on_sqlite);
     let second_copy = project.cli("store copy");
-    second_copy.exits(2).prints("only into an empty store");
+    second_copy.exits(2).prints("needs an empty store");
 
     // The copied index keeps what the unfinished runs need.
     project.cli("runs prune --older-than 1h").exits(0);

@@ -345,10 +345,10 @@ fn errors_keep_the_providers_words_and_never_the_key() {
         };
 
         let quoted_key = error_reply(401, json!({"message": format!("bad key {KEY}")}));
-        fail_with(quoted_key).prints("bad key [redacted]; check the key in `KEY`");
+        fail_with(quoted_key).prints("bad key [redacted]; check the API key in `KEY`");
 
         let invalid_key = json!({"message": "No.", "details": [{"reason": "API_KEY_INVALID"}]});
-        fail_with(error_reply(400, invalid_key)).prints("No; check the key");
+        fail_with(error_reply(400, invalid_key)).prints("No; check the API key");
 
         let filtered = error_reply(
             400,
@@ -366,10 +366,10 @@ fn errors_keep_the_providers_words_and_never_the_key() {
         fail_with(error_page).prints("502 Bad Gateway: Bad gateway nginx; try again");
 
         let web_page = ResponseTemplate::new(200).set_body_string(html);
-        fail_with(web_page).prints("that is not JSON, so check `base_url`");
+        fail_with(web_page).prints("the response is not JSON, so check `base_url`");
 
         let other_json = ResponseTemplate::new(200).set_body_json([1]);
-        fail_with(other_json).prints("sent no answer");
+        fail_with(other_json).prints("instead of an answer");
 
         let redirect = ResponseTemplate::new(307).insert_header("location", "/elsewhere");
         fail_with(redirect).prints("redirects are not followed");

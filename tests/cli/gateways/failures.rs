@@ -29,9 +29,9 @@ fn throttling_is_waited_out_for_as_long_as_the_provider_asks() {
 
     outcome
         .exits(0)
-        .prints("again in 20ms")
-        .prints("again in 30ms")
-        .prints("again in 0ms");
+        .prints("Retrying `default` in 20ms")
+        .prints("Retrying `default` in 30ms")
+        .prints("Retrying `default` in 0ms");
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn a_fallback_takes_over_from_an_unavailable_model() {
     project
         .cli_with_key("run flow")
         .exits(0)
-        .prints("Asking `spare` instead");
+        .prints("Falling back to `spare`");
 
     let decision = project.first_decision();
     assert_eq!(decision["model"]["name"], "spare");
@@ -117,7 +117,7 @@ fn a_fallback_hides_no_mistake() {
     project
         .cli_with_key("run flow")
         .exits(1)
-        .prints("check the key");
+        .prints("check the API key");
 
     project.script_replies([
         error_reply(429, json!({"type": "billing_error"})),

@@ -195,7 +195,12 @@ fn a_save_replaces_only_what_is_provably_unedited() {
     let commit = project.commit_upstream("SECOND");
     assert_change_blocks_saves(&project, ".hidden", "mine", "edited");
     assert_change_blocks_saves(&project, "notes.md", "", "added");
-    assert_change_blocks_saves(&project, ".source", "gh:Acme/Skills/deploy\n", "names no");
+    assert_change_blocks_saves(
+        &project,
+        ".source",
+        "gh:Acme/Skills/deploy\n",
+        "does not contain an address",
+    );
 
     project.atskills("save gh:Acme/Skills").exits(0);
     let source = project.read(&format!("{SAVED}/.source"));
@@ -228,7 +233,7 @@ fn nothing_is_written_through_a_link_that_leaves_the_project() {
         project
             .atskills(command)
             .exits(1)
-            .prints("leaves the project");
+            .prints("points outside the project");
     }
 
     assert_eq!(elsewhere.root().read_dir().unwrap().count(), 0);
@@ -378,10 +383,10 @@ fn only_a_person_saves_or_installs_a_skill() {
 
     check_prompt("@skills:gh:Acme/Skills:save")
         .exits(2)
-        .prints("changes no skills");
+        .prints("cannot save or install skills");
     check_prompt("@skills:team/${{ input.x }}")
         .exits(2)
-        .prints("write all of it out");
+        .prints("write the whole address as literal text");
 
     project
         .cli("compose message @skills:gh:Acme/Skills/deploy:save:install!")

@@ -141,7 +141,7 @@ fn assert_state_is_exported(project: &Project) {
     project.cli(export).exits(0);
 
     project.write("state/decision-log.md", format!("Mine.\n{log}"));
-    project.cli(export).exits(1).prints("has been edited");
+    project.cli(export).exits(1).prints("was edited");
 }
 
 #[test]
@@ -157,7 +157,7 @@ fn a_workflow_has_at_most_one_language_skills_step() {
     project
         .cli("check")
         .exits(2)
-        .prints("another step does that already");
+        .prints("another step already resolves them");
 }
 
 #[test]

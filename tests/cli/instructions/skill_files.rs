@@ -151,7 +151,7 @@ fn lint_applies_the_strict_rules() {
     project
         .cli("skills lint")
         .exits(0)
-        .prints("1 SKILL.md file: no mistakes");
+        .prints("1 SKILL.md file: no errors");
     let refuse = |file: &str| {
         project.write("skills/bad/SKILL.md", file);
         project.cli("skills lint skills/bad").exits(1)
@@ -165,7 +165,7 @@ fn lint_applies_the_strict_rules() {
     };
 
     refuse(&skill_markdown("Bad--name", "")).prints("single hyphens");
-    refuse(&skill_markdown("other", "")).prints("not that of its folder");
+    refuse(&skill_markdown("other", "")).prints("does not match the name of its folder");
     refuse(&skill_markdown(&"a".repeat(65), "")).prints("65 characters");
 
     let long_description = format!("description: {}", "a".repeat(1025));
@@ -305,7 +305,10 @@ fn the_skill_tool_needs_no_grant_and_stays_inside_a_skills_folder() {
     let read_tool = &project.model.requests()[0]["tools"][0]["function"];
     assert_eq!(read_tool["parameters"]["properties"], json!({}));
     project.edit("stipule.yaml", "policy: [{allow: read}]", "");
-    project.cli("check").exits(2).prints("which no rule allows");
+    project
+        .cli("check")
+        .exits(2)
+        .prints("which no policy rule allows");
 }
 
 /// Creates a project whose user has the skill `mine` in their home folder.

@@ -209,8 +209,8 @@ fn a_version_guard_ends_at_a_heading_or_a_rule_and_a_broken_template_stops_nothi
         let outcome = project
             .cli("compose specialization --role tech_lead --template broken.md --template a.md")
             .exits(0)
-            .prints("`broken.md` is left out")
-            .prints("`11-domains/code-review.md` is left out");
+            .prints("`broken.md` is skipped")
+            .prints("`11-domains/code-review.md` is skipped");
         let mut items = vec!["NEW", "NEWER", "ALWAYS", "OLD", "LAST"];
         items.retain(|item| outcome.stdout.contains(item));
         items
@@ -231,7 +231,10 @@ fn a_template_outside_the_folder_of_templates_is_refused() {
     for template in ["../../.python-version", "/etc/passwd", "link.md"] {
         let command = format!("compose specialization --role developer --template {template}");
 
-        project.cli(&command).exits(2).prints("outside the folder");
+        project
+            .cli(&command)
+            .exits(2)
+            .prints("outside the template folder");
     }
 }
 

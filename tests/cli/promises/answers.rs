@@ -113,7 +113,7 @@ fn a_late_answer_fails_and_says_what_happened() {
     let approve_after = |earlier_command: &str| {
         shop.waits("run flow");
         shop.cli(earlier_command);
-        shop.cli("approve last").exits(1).prints("did not count")
+        shop.cli("approve last").exits(1).prints("was ignored")
     };
 
     approve_after("approve last --as ann").prints("ann approved it");

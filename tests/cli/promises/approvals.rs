@@ -35,10 +35,10 @@ fn a_child_that_continues_past_a_rejection_holds_its_parent_back() {
     let shop = shop_with_child(PARENT, CONTINUING_CHILD);
     shop.cli("plan flow")
         .exits(0)
-        .prints("held back if an approval in gate is not given");
+        .prints("skipped if an approval in gate is not given");
     shop.waits("run flow");
 
-    let explanation = "held back, because the approval at `gate/ok` was not given";
+    let explanation = "skipped, because the approval at `gate/ok` was not given";
     shop.cli("reject last").exits(0).prints(explanation);
     shop.cli("why").exits(0).prints(explanation);
     let rejected = shop.project.json("runs show last");

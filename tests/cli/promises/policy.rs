@@ -89,7 +89,7 @@ fn a_policy_with_a_mistake_leaves_the_last_one_in_force() {
 
     shop.cli("run flow")
         .exits(1)
-        .prints("the edited policy has mistakes")
+        .prints("the edited policy has errors")
         .prints("is used up");
 
     assert_eq!(shop.payments(), 2);
@@ -209,5 +209,5 @@ fn a_mistyped_deny_stops_new_runs_and_is_a_warning_for_waiting_ones() {
         shop.cli("run flow").exits(2);
     }
 
-    shop.cli("approve last").exits(0).prints("forbids nothing");
+    shop.cli("approve last").exits(0).prints("denies nothing");
 }

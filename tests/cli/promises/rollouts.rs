@@ -54,7 +54,7 @@ fn project_after_rollback(bad: &str) -> Project {
     project
         .cli("rollout rollback echo --reason nonsense")
         .exits(0)
-        .prints("The workflow `needy` no longer runs");
+        .prints("The workflow `needy` can no longer run");
     project
 }
 
@@ -147,7 +147,7 @@ fn a_new_number_does_not_bring_a_rolled_back_version_back_but_a_fix_runs() {
     project
         .cli("skills publish echo")
         .exits(0)
-        .prints("It is not stable");
+        .prints("It is not the stable version");
     project
         .cli("rollout promote echo@2.0.1")
         .exits(1)
@@ -163,7 +163,7 @@ fn a_new_number_does_not_bring_a_rolled_back_version_back_but_a_fix_runs() {
     write_version(&project, "2.0.2", "FIXED");
     project
         .cli("rollout status echo")
-        .prints("`needy` gets the working copy 2.0.2");
+        .prints("`needy` uses the working copy 2.0.2");
     project.cli("skills publish echo").exits(0);
     project.cli("run needy --set text=x").exits(0);
     assert_eq!(project.last_decisions()[0]["arm"], "stable");
@@ -319,7 +319,7 @@ fn assert_automatic_rollback_stops_a_batch(project: &Project) {
         let stopped = slow_batch.join().unwrap();
         stopped
             .exits(1)
-            .prints("`needy` no longer runs")
+            .prints("`needy` can no longer run")
             .prints("worse by more than chance");
         // One run may have been in progress.
         assert!(project.model.count("slow") <= requests_at_rollback + 1);
@@ -403,7 +403,7 @@ fn a_request_fails_unless_the_rollout_is_in_the_expected_state() {
     post("promote", json!({"expect": "paused", "force": true})).refuses(409, "is `rolled_back`");
     post("promote", json!({})).refuses(409, "has been rolled back");
     // An HTTP client is told of the field, and not of the command line's flag.
-    post("promote", json!({})).refuses(409, "only with `force`");
+    post("promote", json!({})).refuses(409, "set `force` to send traffic");
     server
         .post("/api/rollouts", json!({"skill": "echo@1.1.0"}))
         .refuses(409, "has been rolled back");

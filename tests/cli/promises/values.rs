@@ -129,5 +129,5 @@ fn a_default_decides_whether_a_new_version_breaks_its_callers() {
     assert_eq!(required_bump("./kind", "./none"), "major");
     project
         .cli("skills diff ./kind ./stern")
-        .prints(r#"the default of `tone` went from "kind" to "stern""#);
+        .prints(r#"the default of `tone` changed from "kind" to "stern""#);
 }

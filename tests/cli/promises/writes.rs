@@ -202,7 +202,7 @@ fn agent_starts_after_a_crash(resolve_options: &str) -> usize {
     project
         .cli("runs resolve last --output 7")
         .exits(3)
-        .prints("does not fit");
+        .prints("does not match");
     let run = project.json(&format!("runs resolve last {resolve_options}"));
     assert_eq!(run["steps"]["agent"]["output"]["text"], "done");
 

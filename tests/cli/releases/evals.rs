@@ -101,10 +101,16 @@ fn thresholds_decide_whether_an_eval_passes() {
 #[test]
 fn an_eval_without_cases_fails() {
     let project = Project::with_workflow(FLOW);
-    project.cli("eval echo").exits(1).prints("has no cases");
+    project
+        .cli("eval echo")
+        .exits(1)
+        .prints("has no eval cases");
 
     project.write(CASES_PATH, "\u{feff}# None yet.\r\ncases: []\r\n");
-    project.cli("eval echo").exits(1).prints("has no cases");
+    project
+        .cli("eval echo")
+        .exits(1)
+        .prints("has no eval cases");
 
     assert!(project.model.requests().is_empty());
 }
@@ -120,7 +126,7 @@ fn mistakes_in_cases_are_refused() {
     refuse("[{input: {}, asert: x}]").prints("did you mean `assert`");
     refuse("[{input: {}, assert: outpt.x}]").prints("did you mean `output`");
     refuse("[{input: {}, assert: output.txet != 1}]").prints("did you mean `text`");
-    refuse("[{input: {}, capabilities: {pay: 1}}]").prints("is not among");
+    refuse("[{input: {}, capabilities: {pay: 1}}]").prints("is not listed in");
     refuse("[{input: {}, name: a}, {input: {}, name: a}]").prints("two cases are named");
 
     assert!(project.model.requests().is_empty());
@@ -156,7 +162,9 @@ fn a_judge_gets_its_rubric_verbatim_and_passes_nothing_if_it_fails() {
         .prints("the judge says: Rude.");
 
     let outage = ResponseTemplate::new(500);
-    eval_with_verdict(outage).exits(1).prints("gave no verdict");
+    eval_with_verdict(outage)
+        .exits(1)
+        .prints("returned no verdict");
 
     project.cli("eval echo --judge-model absent").exits(2);
 }
@@ -184,7 +192,7 @@ fn a_version_is_compared_with_another_or_with_a_commit() {
     project.commit_all();
     project
         .cli("eval echo --against HEAD")
-        .prints("cannot tell the two apart");
+        .prints("show no significant difference");
 
     project.write("skills/echo/instructions.md", "Fixed.");
     project
@@ -199,8 +207,8 @@ fn a_version_is_compared_with_another_or_with_a_commit() {
         .answer(candidate_gets(ResponseTemplate::new(503)));
     project
         .cli("eval echo --against HEAD")
-        .prints("cannot tell the two apart")
-        .prints("not available: 8 cases");
+        .prints("show no significant difference")
+        .prints("unavailable: 8 cases");
 
     project
         .cli("eval echo --against 3.0.0")

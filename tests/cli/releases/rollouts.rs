@@ -38,15 +38,15 @@ fn what_cannot_be_rolled_out_is_refused_with_the_reason() {
         .prints("is not published");
     rollout("start echo@1.0.0")
         .exits(1)
-        .prints("stable version already");
+        .prints("already the stable version");
     rollout("start echo@1.0.1 --stages 50,5")
         .exits(2)
-        .prints("rising percentages");
+        .prints("increasing percentages");
 
     project.publish("2.0.0", "NEWER", "required_capabilities: [unbound]");
     rollout("start echo@2.0.0")
         .exits(1)
-        .prints("no workflow would get 2.0.0");
+        .prints("no workflow would use 2.0.0");
 
     project.edit("workflows/flow.yaml", "echo@^1", "echo");
     for arguments in ["start echo@2.0.0", "promote echo@2.0.0"] {
@@ -61,7 +61,7 @@ fn what_cannot_be_rolled_out_is_refused_with_the_reason() {
     assert_eq!(codes.iter().filter(|&&code| code == 0).count(), 1);
     rollout("start echo@1.0.1")
         .exits(1)
-        .prints("has a rollout of 1.0.1 already");
+        .prints("already has a rollout of 1.0.1");
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn check_refuses_a_rollout_key_that_does_not_depend_on_the_input() {
     project
         .cli("check")
         .exits(2)
-        .prints("`rollout_key` must be made of the `input`");
+        .prints("`rollout_key` must be computed from `input`");
 }
 
 #[test]
@@ -159,7 +159,7 @@ fn people_pause_promote_and_roll_back_and_the_history_says_who() {
     project
         .cli("rollout resume echo")
         .exits(1)
-        .prints("promoted already");
+        .prints("already been promoted");
     project.cli("skills show echo").prints("1.0.0 (stable)");
 }
 
@@ -194,7 +194,7 @@ fn a_run_keeps_its_arm_through_a_kill_and_leaves_it_after_a_failure() {
 
     project
         .cli("why")
-        .prints("among the 100% that 1.0.1 was tried on")
+        .prints("among the 100% assigned to 1.0.1")
         .prints("1.0.1 has been rolled back");
 }
 
@@ -296,7 +296,7 @@ fn failures_that_are_not_sampled_still_stop_a_candidate_from_advancing() {
         project
             .cli("rollout status echo")
             .prints("answers 50% of keys")
-            .prints("has failed 50%, against 0%");
+            .prints("has failed 50% of the time, against 0%");
     }
 }
 
@@ -330,6 +330,6 @@ fn a_range_without_the_stable_version_allows_a_promotion_but_no_rollout() {
     project
         .cli("rollout start echo@1.0.1")
         .exits(1)
-        .prints("admits both it and 1.0.0");
+        .prints("includes both the candidate and 1.0.0");
     project.cli("rollout promote echo@1.0.1").exits(0);
 }

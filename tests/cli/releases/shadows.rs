@@ -130,9 +130,9 @@ fn an_agent_with_tools_of_its_own_is_neither_shadowed_nor_replayed() {
     project
         .cli("rollout start echo@1.0.1 --skip-eval")
         .exits(1)
-        .prints("leave `shadow` out");
+        .prints("remove `shadow` from");
     project
         .cli("replay echo@1.0.1")
         .exits(2)
-        .prints("cannot hold back");
+        .prints("cannot prevent its writes");
 }

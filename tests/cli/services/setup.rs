@@ -1,10 +1,13 @@
 //! Setting a project up: `init --provider`, `.env` and `doctor --live`.
 
+use indoc::indoc;
 use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 use super::header;
-use crate::support::{CONSTANT, ECHO_HI, Project, array, calls, last_message, pluck, says, string};
+use crate::support::{
+    CONSTANT, ECHO_HI, Project, array, assert_contains, calls, last_message, pluck, says, string,
+};
 
 #[test]
 fn init_writes_a_model_for_each_provider_and_names_its_key() {
@@ -150,7 +153,7 @@ fn doctor_live_catches_a_model_that_only_pretends() {
     ignores_the_result
         .cli("doctor --live")
         .exits(1)
-        .prints("not with its result");
+        .prints("instead of the tool's result");
 
     let ignores_the_schema = ignores_the_tool;
     ignores_the_schema
@@ -165,4 +168,51 @@ fn doctor_live_catches_a_model_that_only_pretends() {
         .iter()
         .find(|check| check["kind"] == "structured_output");
     assert_eq!(check.unwrap()["ok"], false);
+}
+
+#[test]
+fn doctor_does_not_mistake_text_after_a_semicolon_for_the_fix() {
+    let project = Project::with_workflow(CONSTANT);
+    project.model.answer(|_| {
+        let body = json!({"error": {"message": "Key revoked; ask your admin"}});
+        ResponseTemplate::new(401).set_body_json(body)
+    });
+
+    project.configure(indoc! {"
+        capabilities:
+          notes: {risk: read_only, files: {root: 'absent; gone', action: read}}
+    "});
+
+    let report = project.cli("doctor --json").exits(1).json();
+
+    let model = &model_checks(&report)[0];
+    assert_contains(string(&model["message"]), "Key revoked; ask your admin");
+    assert!(string(&model["fix"]).starts_with("no API key was sent"));
+
+    let checks = array(&report["checks"]);
+    let notes = checks
+        .iter()
+        .find(|check| check["name"] == "notes")
+        .unwrap();
+    assert_contains(string(&notes["message"]), "gone`; create it");
+    assert_eq!(
+        notes["fix"],
+        "check `notes` under `capabilities` in `stipule.yaml`"
+    );
+}
+
+#[test]
+fn doctor_blames_a_yaml_error_on_the_file_and_not_on_the_store() {
+    let project = Project::with_workflow(CONSTANT);
+    project.write("stipule.yaml", "store: {postgres: [\n");
+
+    let report = project.cli("doctor --json").exits(1).json();
+
+    let files = &report["checks"][0];
+    assert!(
+        string(&files["message"]).starts_with("stipule.yaml:"),
+        "{files}"
+    );
+    assert_eq!(files["fix"], "run `stipule check` to see every error");
+    assert_eq!(report["checks"][1]["fix"], "fix `stipule.yaml` first");
 }

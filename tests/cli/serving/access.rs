@@ -75,7 +75,7 @@ fn other_hosts_and_origins_are_refused() {
         "127.0.0.1.evil.example:80",
         "192.0.2.1",
     ] {
-        get_with_header("host", host).refuses(403, "does not answer for");
+        get_with_header("host", host).refuses(403, "does not accept requests for");
     }
     for origin in ["https://evil.example", "null", "http://127.0.0.1:1"] {
         get_with_header("origin", origin).refuses(403, "may not call");

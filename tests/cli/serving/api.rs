@@ -75,7 +75,7 @@ fn an_idempotency_key_gives_one_run_however_many_ask_at_once() {
     assert_eq!(from_command_line["id"], runs[0]["id"]);
     assert_eq!(project.model.requests().len(), 1);
 
-    start_and_wait("other").refuses(422, "which has other input");
+    start_and_wait("other").refuses(422, "which has different input");
 }
 
 /// Returns the path in a response's `link` header, if there is another page.

@@ -115,7 +115,7 @@ fn an_mcp_server_is_given_the_trace() {
     traced
         .cli("doctor")
         .prints("its server has the tool `act`")
-        .prints("the collector has taken a span");
+        .prints("the collector accepted a test span");
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn doctor_says_what_is_wrong_and_how_to_fix_it() {
         .cli("doctor")
         .exits(0)
         .prints("has `stub`")
-        .prints("it is whole");
+        .prints("it is intact");
 
     let model_url = project.model.url();
     project.configure(&formatdoc! {"

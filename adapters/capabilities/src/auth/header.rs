@@ -22,7 +22,9 @@ pub(super) fn bearer_header(token: &str) -> Result<HeaderValue, String> {
 
 fn sensitive_header(text: &str) -> Result<HeaderValue, String> {
     let Ok(mut header) = HeaderValue::from_str(text) else {
-        return Err("the credential has characters that no header may hold".to_owned());
+        return Err(
+            "the credential contains characters that are not allowed in an HTTP header".to_owned(),
+        );
     };
     header.set_sensitive(true);
     Ok(header)

@@ -53,7 +53,7 @@ impl Auth {
             Self::Basic { user, password } => {
                 let user = evaluate_text(user, environment)?;
                 if user.contains(':') {
-                    let message = "the `user` of Basic authentication cannot hold a colon";
+                    let message = "the `user` of Basic authentication cannot contain a colon";
                     return Err(NotApplied(message.to_owned()));
                 }
                 let password = match password {
@@ -95,8 +95,8 @@ impl Auth {
         match self {
             Self::Basic { .. } => "check the `user` and `password` in its `auth`",
             Self::OAuth(_) => {
-                "it refused a new token too, so check that `token_url`, `scope` and `audience` \
-                 in its `auth` are this service's"
+                "the server also refused a new token, so check that `token_url`, `scope` and \
+                 `audience` in `auth` are right for this service"
             }
         }
     }

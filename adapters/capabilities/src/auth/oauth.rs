@@ -125,8 +125,7 @@ impl TokenSource {
             Ok(outcome) => outcome,
             Err(_) => Err("it did not answer within the call's `timeout`".to_owned()),
         };
-        outcome
-            .map_err(|cause| format!("no OAuth token could be had from its `token_url`: {cause}"))
+        outcome.map_err(|cause| format!("cannot get an OAuth token from `token_url`: {cause}"))
     }
 
     /// Drops a token that was rejected, unless another call has replaced it already.
@@ -213,7 +212,7 @@ impl TokenSource {
             && !token_type.to_ascii_lowercase().contains("bearer")
         {
             return Err(format!(
-                "its token has the type `{}`, and only `Bearer` works",
+                "the token has the type `{}`, but only `Bearer` is supported",
                 quote(token_type, redactor)
             ));
         }
@@ -243,7 +242,7 @@ impl TokenSource {
             state.method = other;
         } else if second.may_want_other_method() && second.error_text() != first.error_text() {
             return Err(format!(
-                "with the secret {}, {}; with it {}, {}",
+                "with the secret sent {}, {}; with the secret sent {}, {}",
                 method.describe(),
                 first.describe(redactor),
                 other.describe(),
@@ -401,7 +400,8 @@ impl TokenResponse {
             }
             (Some("invalid_client"), _) | (_, 401) => "; check `client_id` and `client_secret`",
             (_, 300..=399) => {
-                "; the secret does not follow a redirect, so give the final address as `token_url`"
+                "; redirects are not followed with the secret, so set `token_url` to the final \
+                 address"
             }
             (_, 404 | 405) => "; check `token_url`",
             _ => "",

@@ -49,7 +49,7 @@ impl FileGuard {
         for name in path.iter().skip(common_length) {
             if let Some(what) = describe_hidden(name) {
                 return Err(io::Error::other(format!(
-                    "a `files` capability never reaches {what}"
+                    "a `files` capability cannot access {what}"
                 )));
             }
         }
@@ -57,7 +57,7 @@ impl FileGuard {
         let mut targets = self.link_targets.iter();
         if targets.any(|target| path.starts_with(target)) {
             return Err(io::Error::other(
-                "a `files` capability never reaches the project's settings or secrets",
+                "a `files` capability cannot access the project's settings or secrets",
             ));
         }
         Ok(())
@@ -67,7 +67,7 @@ impl FileGuard {
     pub(super) fn check_write(&self, path: &Path) -> io::Result<()> {
         if self.read_only.covers(&fold_path(path)) {
             return Err(io::Error::other(
-                "a `files` capability never writes the project's workflows, skills, schemas or \
+                "a `files` capability cannot write to the project's workflows, skills, schemas or \
                  programs",
             ));
         }

@@ -123,12 +123,12 @@ impl FilesCapability {
         self.guard.check_access(&real_root).map_err(unusable)?;
 
         if root.is_dir() {
-            Ok("its folder is there".to_owned())
+            Ok("its folder exists".to_owned())
         } else if self.binding.action == FileAction::Write {
-            Ok("its first write will make its folder".to_owned())
+            Ok("its folder will be created by the first write".to_owned())
         } else {
             Err(NotApplied(format!(
-                "there is no folder `{}`; make it, or correct `root`",
+                "there is no folder `{}`; create it, or correct `root`",
                 root.display()
             )))
         }
@@ -153,14 +153,14 @@ impl FilesCapability {
 
         if action == FileAction::Write {
             if is_folder || requested.ends_with('/') || path.as_os_str().is_empty() {
-                return Err(NotApplied(format!("`{requested}` names a folder")));
+                return Err(NotApplied(format!("`{requested}` is a folder, not a file")));
             }
             self.guard.check_write(&absolute).map_err(failed)?;
         }
 
         let Some(text) = path.to_str() else {
             return Err(NotApplied(format!(
-                "`{requested}` leads to a name that is not UTF-8"
+                "`{requested}` resolves to a name that is not UTF-8"
             )));
         };
         let mut canonical = text.replace(std::path::MAIN_SEPARATOR, "/");
@@ -179,7 +179,7 @@ impl FilesCapability {
         let canonical = self.canonical_path(allowed)?;
         if !has_same_names(&canonical, allowed) {
             return Err(NotApplied(format!(
-                "`{allowed}` now leads to `{canonical}`, which is not the path that was allowed"
+                "`{allowed}` now resolves to `{canonical}`, which is not the path that was allowed"
             )));
         }
 
@@ -197,7 +197,7 @@ impl FilesCapability {
             FileAction::Write => {
                 let text = args["text"]
                     .as_str()
-                    .ok_or_else(|| NotApplied("it needs `text`".to_owned()))?;
+                    .ok_or_else(|| NotApplied("a write needs the argument `text`".to_owned()))?;
                 std::fs::create_dir_all(&self.binding.root).map_err(failed)?;
                 write(&self.open_root()?, path, text)?;
                 Ok(json!({"path": canonical}))
@@ -238,7 +238,9 @@ fn path_argument(args: &Value) -> Result<&str, CallError> {
     match &args["path"] {
         Value::Null => Ok(ROOT),
         Value::String(path) => Ok(path),
-        _ => Err(NotApplied("its `path` must be a string".to_owned())),
+        _ => Err(NotApplied(
+            "the argument `path` must be a string".to_owned(),
+        )),
     }
 }
 

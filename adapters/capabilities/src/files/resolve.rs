@@ -22,7 +22,7 @@ pub(super) fn resolve_under(
         return Err(io::Error::other("the path is too long"));
     }
 
-    let outside = || io::Error::other("it leads outside the capability's `root`");
+    let outside = || io::Error::other("the path leads outside the capability's `root`");
     let mut resolved = PathBuf::new();
     let mut remaining = reversed_steps(path);
     let mut links = 0;
@@ -93,7 +93,9 @@ fn reversed_steps(path: &Path) -> Vec<PathBuf> {
 fn count_link(links: &mut usize) -> io::Result<()> {
     *links += 1;
     if *links > MAX_LINKS {
-        return Err(io::Error::other("it has too many links, or a loop of them"));
+        return Err(io::Error::other(
+            "the path has too many symbolic links, or a loop of links",
+        ));
     }
     Ok(())
 }
@@ -127,7 +129,7 @@ fn stored_name(folder: &Path, name: &OsStr, metadata: &Metadata) -> io::Result<O
         other.is_ok_and(|other| has_same_inode(&other, metadata))
     };
     choose_name(name, &names, is_same_file)
-        .ok_or_else(|| io::Error::other("its folder lists it under another name"))
+        .ok_or_else(|| io::Error::other("the name does not match the name that its folder lists"))
 }
 
 /// Returns whether the folder could list this entry under another name. Asking spares listing a

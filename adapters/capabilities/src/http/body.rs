@@ -75,7 +75,7 @@ impl BodyType {
         };
         if media_type.type_() == mime::MULTIPART {
             return Err(format!(
-                "a body cannot be encoded as `{}`; many services also take \
+                "a body cannot be encoded as `{}`; many services also accept \
                  `application/x-www-form-urlencoded`",
                 media_type.essence_str()
             ));
@@ -122,8 +122,8 @@ impl BodyType {
                     "text"
                 };
                 return Err(format!(
-                    "its body is {}, which cannot be encoded as `{}`; \
-                     give it a `body` that is {wanted}",
+                    "the request body is {}, which cannot be encoded as `{}`; set `body` to \
+                     {wanted}",
                     json::kind(body),
                     self.media_type.essence_str()
                 ));
@@ -163,7 +163,7 @@ impl BodyType {
     fn to_bytes(&self, text: &str) -> Result<Vec<u8>, String> {
         self.charset.encode(text).ok_or_else(|| {
             format!(
-                "its body cannot be written in {}; name `charset=utf-8` in its `Content-Type`",
+                "the request body cannot be encoded in {}; set `charset=utf-8` in `Content-Type`",
                 self.charset.name()
             )
         })

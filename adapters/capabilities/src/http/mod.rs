@@ -118,11 +118,11 @@ impl Capability for HttpCapability {
 
     async fn probe(&self) -> Result<String, CallError> {
         let Some(auth @ Auth::OAuth(_)) = &self.binding.auth else {
-            return Ok("its settings are complete, and it was not called".to_owned());
+            return Ok("its settings are complete (no call was made)".to_owned());
         };
 
         let mut budget = WaitBudget::new(self.options.timeout);
         auth.header(&self.environment, &mut budget).await?;
-        Ok("it got an OAuth token, and it was not called".to_owned())
+        Ok("it got an OAuth token (no call was made)".to_owned())
     }
 }

@@ -53,8 +53,8 @@ impl Paginator<'_> {
             total_bytes += json_size(&page.items);
             if total_bytes > MAX_RESULT_BYTES {
                 return Err(Unknown(format!(
-                    "its first {number} pages are together larger than {} MiB; \
-                     ask for less, or keep less in `items`",
+                    "the first {number} pages together are larger than {} MiB; request less data, \
+                     or select less with `items`",
                     MAX_RESULT_BYTES >> 20
                 )));
             }
@@ -73,8 +73,8 @@ impl Paginator<'_> {
         }
 
         Err(Unknown(format!(
-            "there are still more pages after {}, which is its `max_pages`; \
-             ask for less, or raise `max_pages`",
+            "there are still more pages after {}, the limit set by `max_pages`; request less \
+             data, or raise `max_pages`",
             self.pagination.max_pages
         )))
     }
@@ -133,7 +133,8 @@ impl Paginator<'_> {
         let is_missing = body.is_empty || (body.value.is_null() && self.pagination.items.is_some());
         if is_missing && number > 1 && status != StatusCode::NO_CONTENT {
             return Err(Unknown(format!(
-                "the server answered {status} with no body, although the page before promised more"
+                "the server answered {status} with no body, although the previous page pointed to \
+                 this page"
             )));
         }
         Ok(())
@@ -149,8 +150,8 @@ impl Paginator<'_> {
         // secrets.
         let redacted = self.reader.redactor.redact_value(scope.clone());
         match next.evaluate(&With(&redacted, "args", args)) {
-            Err(error) => Err(Unknown(format!("`paginate.next` fails: {error}"))),
-            Ok(_) => Err(Unknown("`paginate.next` fails".to_owned())),
+            Err(error) => Err(Unknown(format!("`paginate.next` failed: {error}"))),
+            Ok(_) => Err(Unknown("`paginate.next` failed".to_owned())),
         }
     }
 
@@ -166,7 +167,10 @@ impl Paginator<'_> {
 
         let is_scalar = next.is_string() || next.is_number();
         if !is_scalar && self.pagination.cursor_place == CursorPlace::Query {
-            let message = format!("`paginate.next` gives {}, not a cursor", json::kind(&next));
+            let message = format!(
+                "`paginate.next` returned {}, not a cursor",
+                json::kind(&next)
+            );
             return Err(Unknown(message));
         }
         Ok(Some(NextPage::Cursor(next)))
@@ -184,9 +188,9 @@ impl Paginator<'_> {
         }
 
         let message = if is_from_link {
-            "its `Link` to the next page is not an address"
+            "the `Link` header for the next page is not a valid URL"
         } else {
-            "`paginate.next` gives no address; if it gives a cursor, name its `param`"
+            "`paginate.next` did not return a URL; if it returns a cursor, set `paginate.param`"
         };
         Err(Unknown(message.to_owned()))
     }
@@ -201,17 +205,17 @@ impl Paginator<'_> {
 
         let items = expression
             .evaluate(&With(&scope, "args", self.template.args))
-            .map_err(|error| Unknown(format!("`paginate.items` fails: {error}")))?;
+            .map_err(|error| Unknown(format!("`paginate.items` failed: {error}")))?;
         match items {
             Value::Array(items) => Ok(items),
             // A misspelt name must not pass for an empty list.
             Value::Null => Err(Unknown(format!(
-                "`paginate.items` finds nothing in {}; \
-                 if the service leaves an empty list out, add `| default([])`",
+                "`paginate.items` found nothing in {}; if the service omits empty lists, add `| \
+                 default([])`",
                 json::brief(&scope["response"]["body"])
             ))),
             other => Err(Unknown(format!(
-                "`paginate.items` gives {}, not a list",
+                "`paginate.items` returned {}, not a list",
                 json::kind(&other)
             ))),
         }
@@ -233,9 +237,9 @@ impl Paginator<'_> {
         let mut request = self.template.render(None).await?;
         if url.origin() != request.url().origin() {
             return Err(NotApplied(format!(
-                "its link to the next page leads to {}, which is another host, port or scheme \
-                 than its `url` has; the link is not followed, since the request's credentials \
-                 would go along",
+                "the link to the next page points to {}, which has another host, port or scheme \
+                 than `url`; the link is not followed, because that would send the request's \
+                 credentials there",
                 url.origin().ascii_serialization()
             )));
         }
@@ -260,8 +264,8 @@ fn json_size(items: &[Value]) -> usize {
 }
 
 fn malformed_link(_: MalformedLink) -> CallError {
-    let message = "its `Link` to the next page is not written as `<address>; rel=next`; \
-                   read the address from `response.headers.link` with `paginate.next`";
+    let message = "the `Link` header for the next page does not have the form `<address>; \
+                   rel=next`; read the address from `response.headers.link` with `paginate.next`";
     Unknown(message.to_owned())
 }
 

@@ -24,7 +24,7 @@ pub(super) fn follow(
     response: &Response,
     redactor: &Redactor,
 ) -> Result<Request, String> {
-    let not_an_address = || "its `Location` is not an address".to_owned();
+    let not_an_address = || "the redirect's `Location` is not a valid URL".to_owned();
     let location = location(response).ok_or_else(not_an_address)?;
     let target = request.url().join(location).map_err(|_| not_an_address())?;
     check_target(request.url(), &target)?;
@@ -68,15 +68,15 @@ fn check_nothing_leaks(
     // The parser puts a host in lower case, so a secret there is known only as the server wrote it.
     let written_host = location.split('/').nth(2).unwrap_or_default();
     if holds_secret(written_host, redactor) {
-        let message = "its redirect would put a secret in the name of another host; \
-                       if that is the service's new address, put it in `url`";
+        let message = "the redirect would put a secret in the name of another host; if that is \
+                       the service's new address, put it in `url`";
         return Err(message.to_owned());
     }
 
     if request.body().is_some() || holds_secret(target.as_str(), redactor) {
         return Err(format!(
-            "its redirect would take the request's body or a secret to {}; \
-             if that is the service's new address, put it in `url`",
+            "the redirect would send the request's body or a secret to {}; if that is the \
+             service's new address, put it in `url`",
             target.origin().ascii_serialization()
         ));
     }
@@ -89,7 +89,7 @@ fn check_target(current: &Url, target: &Url) -> Result<(), String> {
             return Err("a redirect from https to http is never followed".to_owned());
         }
         (_, "http" | "https") => {}
-        _ => return Err("its `Location` is not an http or https address".to_owned()),
+        _ => return Err("the redirect's `Location` is not an http or https URL".to_owned()),
     }
 
     if is_local(target) && !is_local(current) {

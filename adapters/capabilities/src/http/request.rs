@@ -72,7 +72,7 @@ impl RequestTemplate<'_> {
             push_url_piece(&mut text, &piece)?;
         }
         if has_dot_segment(&text) {
-            let message = "a part of its `url` would be `.` or `..`";
+            let message = "a path segment of `url` would be `.` or `..`";
             return Err(NotApplied(message.to_owned()));
         }
 
@@ -143,7 +143,7 @@ fn push_url_piece(url: &mut String, piece: &Piece) -> Result<(), CallError> {
 
     if piece.has_args {
         if !is_past_host {
-            let message = "an argument cannot stand before the path of its `url`";
+            let message = "an argument cannot be used in the scheme, host or port of `url`";
             return Err(NotApplied(message.to_owned()));
         }
         let is_in_path = !url.contains('?');
@@ -202,7 +202,10 @@ fn insert_cursor(body: &mut Value, cursor: &Cursor<'_>) -> Result<(), CallError>
             *target = Value::Object(Map::new());
         }
         let Value::Object(fields) = target else {
-            let message = format!("its body has no map to hold the cursor `{}`", cursor.name);
+            let message = format!(
+                "the request body has no map in which to set the cursor `{}`",
+                cursor.name
+            );
             return Err(NotApplied(message));
         };
         target = fields.entry(name).or_insert(Value::Null);

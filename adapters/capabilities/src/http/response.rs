@@ -78,8 +78,9 @@ impl ResponseReader<'_> {
         result
             .evaluate(&With(&scope, "args", self.args))
             .map_err(|error| {
-                let message =
-                    format!("the server answered {status}, but its `result` fails: {error}");
+                let message = format!(
+                    "the server answered {status}, but the `result` expression failed: {error}"
+                );
                 Unknown(message)
             })
     }
@@ -118,7 +119,7 @@ impl ResponseReader<'_> {
         let declared = media_type.and_then(|media_type| media_type.get_param(mime::CHARSET));
         let charset = match declared {
             Some(name) => Charset::named(name.as_str())
-                .ok_or_else(|| format!("its answer is in the unknown charset `{name}`"))?,
+                .ok_or_else(|| format!("the response has the unknown charset `{name}`"))?,
             None => self.binding.charset.unwrap_or_else(Charset::utf8),
         };
 
@@ -134,25 +135,25 @@ impl ResponseReader<'_> {
         check_compression(headers)?;
         if !is_textual {
             return Err(format!(
-                "its answer is binary ({}, {size} bytes), and a result is JSON or text; \
-                 a `result` that reads only `response.status` or `response.headers` leaves the \
-                 body aside",
+                "the response is binary ({}, {size} bytes), but a result must be JSON or text; to \
+                 ignore the body, use a `result` that reads only `response.status` or \
+                 `response.headers`",
                 describe_media_type(media_type)
             ));
         }
         if problem == NotText::HasNuls {
-            let message = "its answer is full of NUL characters, so it is probably UTF-32, \
-                           which cannot be read, or UTF-16, which needs a `charset` \
-                           of `utf-16le` or `utf-16be`";
+            let message = "the response is full of NUL characters, so it is probably UTF-32 or \
+                           UTF-16; UTF-32 is not supported, and UTF-16 needs a `charset` of \
+                           `utf-16le` or `utf-16be`";
             return Err(message.to_owned());
         }
 
         let advice = match declared {
-            Some(_) => "which it claims to be",
-            None => "so name its `charset` in the binding",
+            Some(_) => "although that is its declared charset",
+            None => "so set its `charset` in the binding",
         };
         let name = charset.name();
-        Err(format!("its answer is not valid {name}, {advice}"))
+        Err(format!("the response is not valid {name}, {advice}"))
     }
 
     /// Decides whether a text is JSON, by the binding's `output` or else by its media type.
@@ -171,7 +172,7 @@ impl ResponseReader<'_> {
         } else if output == Some(OutputFormat::Json) || media_type.is_some_and(is_json) {
             body.value = json::parse(&text).map_err(|error| {
                 let excerpt = quote(&text, self.redactor);
-                format!("its answer is not JSON ({error}): {excerpt}")
+                format!("the response is not JSON ({error}): {excerpt}")
             })?;
         } else if let Some(value) = parse_unlabelled_json(&text, media_type) {
             body.value = value;
@@ -213,7 +214,8 @@ fn check_compression(headers: &HeaderMap) -> Result<(), String> {
     for coding in compression::codings(headers) {
         if !compression::is_supported(&coding) {
             return Err(format!(
-                "its answer is compressed as `{coding}`, and only gzip, deflate and br can be read"
+                "the response is compressed as `{coding}`, but only gzip, deflate and br are \
+                 supported"
             ));
         }
     }

@@ -149,8 +149,8 @@ impl Sender<'_> {
 
         let delay = http::retry_after(response.headers());
         if delay.is_some_and(|delay| delay < self.budget.time_left()) {
-            let reason = "; it still asks for a wait, \
-                          and the request has been sent again as often as a call allows";
+            let reason =
+                "; the server still asks to wait, and the call has used all of its retries";
             return reason.to_owned();
         }
         describe_skipped_wait(delay)

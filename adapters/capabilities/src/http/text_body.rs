@@ -25,8 +25,8 @@ pub(super) fn check(template: &Expression, body_type: &BodyType) -> Result<(), S
 
     let mistake = match body_type.format {
         Format::Json if is_single && ends_in_tojson(template) => {
-            "its `body` is encoded as JSON already, so `tojson` would make it one JSON string; \
-             leave the filter out, as in `body: ${{ args }}`"
+            "`body` is already encoded as JSON, so `tojson` would turn it into one JSON string; \
+             remove the filter, as in `body: ${{ args }}`"
         }
         Format::Json if looks_like_json(template) => {
             "its `body` is text, which would be sent as one JSON string; \
@@ -34,17 +34,16 @@ pub(super) fn check(template: &Expression, body_type: &BodyType) -> Result<(), S
         }
         _ if is_single => return Ok(()),
         Format::JsonLines if template.mentions("args") || template.mentions("secrets") => {
-            "its `body` is text, in which a value could add fields or lines; \
-             write it as a list with one item for each line, \
-             as in `body: [{text: \"${{ args.text }}\"}]`"
+            "`body` is text, so a value could inject fields or lines into it; write it as a list \
+             with one item for each line, as in `body: [{text: \"${{ args.text }}\"}]`"
         }
         Format::Form if filters_escaped_value(template, "urlencode") => {
-            "values in its `body` are encoded already, so `urlencode` would encode them twice; \
-             leave the filter out, as in `body: {text: \"${{ args.text }}\"}`"
+            "values in `body` are already encoded, so `urlencode` would encode them twice; remove \
+             the filter, as in `body: {text: \"${{ args.text }}\"}`"
         }
         Format::Xml | Format::Html if filters_escaped_value(template, "escape") => {
-            "values in its `body` are escaped already, so `escape` would escape them twice; \
-             leave the filter out, as in `<text>${{ args.text }}</text>`"
+            "values in `body` are already escaped, so `escape` would escape them twice; remove the \
+             filter, as in `<text>${{ args.text }}</text>`"
         }
         _ => return Ok(()),
     };

@@ -34,13 +34,13 @@ fn check_path(keys: &[&str], response: &Value) -> Option<String> {
             .find(|(name, value)| is_set(value) && is_typo_of(key, name));
         if let Some((name, _)) = near_miss {
             return Some(format!(
-                "reads `{key}`, which the answer does not have; did you mean `{name}`?"
+                "reads `{key}`, which the response does not have; did you mean `{name}`?"
             ));
         }
         let place = find_path(keys.last()?, response["body"].as_object()?)?;
         return Some(format!(
-            "reads `{key}`, which the answer does not have there; \
-             did you mean `response.body.{place}`?"
+            "reads `{key}`, which the response does not have at that level; did you mean \
+             `response.body.{place}`?"
         ));
     }
     None

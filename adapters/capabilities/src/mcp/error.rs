@@ -48,13 +48,13 @@ impl ServerError {
                     .map(ProtocolVersion::as_str)
                     .collect();
                 Self::Other(format!(
-                    "it speaks only the protocol versions [{}], which stipule does not",
+                    "it supports only the protocol versions [{}], and stipule supports none of \
+                     them",
                     versions.join(", ")
                 ))
             }
             _ => Self::Other(
-                "it did not answer the greeting as MCP prescribes; check that it is an MCP server"
-                    .to_owned(),
+                "it did not complete the MCP handshake; check that it is an MCP server".to_owned(),
             ),
         }
     }
@@ -66,10 +66,10 @@ impl ServerError {
             ServiceError::TransportClosed | ServiceError::Cancelled { .. } => Self::Closed,
             ServiceError::ResponseTooLarge { .. } => Self::Other(result_too_large().to_string()),
             ServiceError::ListPaginationExceeded { max_pages } => {
-                Self::Other(format!("its list does not end within {max_pages} pages"))
+                Self::Other(format!("its list of tools has more than {max_pages} pages"))
             }
             ServiceError::ResponseDecode { path, .. } if !path.is_empty() => {
-                Self::Other(format!("its answer does not follow MCP at `{path}`"))
+                Self::Other(format!("its response is not valid MCP at `{path}`"))
             }
             _ => {
                 let message = "it answered with something that stipule cannot use, \
@@ -116,7 +116,7 @@ impl ServerError {
             }
             Self::Post(PostFailure::Status(response)) => explain_status(response, auth, redactor),
             Self::Rpc(error) => explain_rpc_error(error, redactor),
-            Self::Closed => "it ended the connection without an answer".to_owned(),
+            Self::Closed => "it closed the connection without a response".to_owned(),
             Self::Post(PostFailure::Lost(cause)) | Self::Other(cause) => quote(cause, redactor),
         }
     }
@@ -149,18 +149,18 @@ fn explain_rpc_error(error: &ErrorData, redactor: &Redactor) -> String {
 
 fn advice(status: StatusCode, auth: Option<&Auth>) -> Option<&'static str> {
     let advice = match status.as_u16() {
-        300..=399 => "redirects are not followed, so give the final address as its `url`",
+        300..=399 => "redirects are not followed, so set `url` to the final address",
         401 => match auth {
             Some(auth) => auth.advice(),
             None => "give the server valid credentials, in `auth` or in `headers`",
         },
-        403 => "check that its credentials have the permission or `scope` for this",
+        403 => "check that the credentials have the required permission or `scope`",
         404 | 405 => {
             "check that its `url` is the Streamable HTTP endpoint, which often ends in `/mcp`, \
              and not an older `/sse` one"
         }
         429 => "make fewer calls at once, or give the step a `retry`",
-        500.. => "the fault is on the server's side, so look at its logs",
+        500.. => "the error is on the server's side, so check its logs",
         _ => return None,
     };
     Some(advice)

@@ -26,11 +26,11 @@ pub(super) fn describe_unreadable(text: &str) -> Option<String> {
     match json::parse(text) {
         // This is a request, a notification, or a log record that quotes a message.
         Ok(message) if message.get("jsonrpc").is_none() || message.get("method").is_some() => None,
-        Ok(_) => Some("its answer is not a JSON-RPC response".to_owned()),
+        Ok(_) => Some("its response is not JSON-RPC".to_owned()),
         Err(error) if text.contains("NaN") || text.contains("Infinity") => Some(format!(
-            "its answer is not JSON ({error}); JSON has no `NaN` or `Infinity`, so the tool must \
+            "its response is not JSON ({error}); JSON has no `NaN` or `Infinity`, so the tool must \
              send null or text"
         )),
-        Err(error) => Some(format!("its answer is not JSON ({error})")),
+        Err(error) => Some(format!("its response is not JSON ({error})")),
     }
 }

@@ -99,7 +99,7 @@ impl McpCapability {
             "the MCP server `{}` has no tool `{}`; {}",
             self.server.name,
             self.tool,
-            advice.as_deref().unwrap_or("it has none")
+            advice.as_deref().unwrap_or("it has no tools")
         )))
     }
 
@@ -176,7 +176,7 @@ impl McpCapability {
 
     fn to_call_error(&self, error: &ServerError) -> CallError {
         if self.is_harmless(error) {
-            NotApplied(self.server.explain("did not take the call", error))
+            NotApplied(self.server.explain("did not accept the call", error))
         } else {
             Unknown(self.server.explain("did not finish the call", error))
         }
@@ -186,7 +186,7 @@ impl McpCapability {
     fn tool_error(&self, result: &ToolResult) -> CallError {
         let mut message = quote(&result.to_text(), self.server.environment.redactor());
         if message.is_empty() {
-            message = "the tool reported an error, and gave no reason".to_owned();
+            message = "the tool reported an error without a message".to_owned();
         }
 
         // The official SDKs turn any exception into such a result, however far the tool had come.

@@ -131,7 +131,7 @@ impl McpServer {
     /// Connects to the server, and says how many tools it has.
     pub async fn probe(&self) -> Result<String, CallError> {
         let session = self.session(&mut WaitBudget::new(None)).await?;
-        Ok(format!("it answers; tools: {}", session.tools.len()))
+        Ok(format!("it is reachable; tools: {}", session.tools.len()))
     }
 
     /// Returns a session that is ready for a request, with a valid token if it needs one.
@@ -193,7 +193,7 @@ impl McpServer {
 
         let stderr = quote_tail(&log.stderr, redactor);
         if !stderr.is_empty() {
-            message += &format!("; it said: {stderr}");
+            message += &format!("; its standard error: {stderr}");
         } else if is_program && is_closed && log.unreadable.is_none() {
             message += "; check that its `command` runs an MCP server on standard input and output";
         }
@@ -234,7 +234,7 @@ impl McpServer {
                 Err(ConnectError::Handshake(error) | ConnectError::UnsupportedVersion(error)) => {
                     ("cannot be reached", error)
                 }
-                Err(ConnectError::ListTools(error)) => ("does not list its tools", error),
+                Err(ConnectError::ListTools(error)) => ("did not list its tools", error),
             };
             let failure = NotApplied(self.explain(summary, &error));
             let Some(response) = error.failed_response() else {
@@ -295,7 +295,7 @@ impl McpServer {
         let mut process = command.spawn().map_err(to_call_error)?;
 
         let pipes = process.take_pipes();
-        let no_pipes = || NotApplied("it has no pipes".to_owned());
+        let no_pipes = || NotApplied("cannot connect to its standard input and output".to_owned());
         let stdin = pipes.stdin.ok_or_else(no_pipes)?;
         let stdout = pipes.stdout.ok_or_else(no_pipes)?;
 

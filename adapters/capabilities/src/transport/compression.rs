@@ -41,7 +41,7 @@ pub(super) async fn decompress(
 ) -> Result<Vec<u8>, CallError> {
     if codings.len() > MAX_CODINGS {
         return Err(Unknown(format!(
-            "its answer is compressed more than {MAX_CODINGS} times"
+            "the response is compressed more than {MAX_CODINGS} times"
         )));
     }
 
@@ -64,7 +64,7 @@ async fn read_limited(decoder: Decoder<'_>, coding: &str) -> Result<Vec<u8>, Cal
     let mut decompressed = Vec::new();
     let mut limited = decoder.take(MAX_RESULT_BYTES as u64 + 1);
     if let Err(error) = limited.read_to_end(&mut decompressed).await {
-        let message = format!("its answer broke off, or is not valid `{coding}`: {error}");
+        let message = format!("the response was cut off, or is not valid `{coding}`: {error}");
         return Err(Unknown(message));
     }
 

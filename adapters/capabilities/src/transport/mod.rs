@@ -79,7 +79,9 @@ pub(crate) fn header_map(pairs: Vec<(String, String)>) -> Result<HeaderMap, Call
     let mut headers = HeaderMap::new();
     for (name, value) in pairs {
         let invalid = || {
-            let message = format!("the header `{name}` has characters that no header may hold");
+            let message = format!(
+                "the header `{name}` contains characters that are not allowed in an HTTP header"
+            );
             NotApplied(message)
         };
         let parsed_name = HeaderName::try_from(&name).map_err(|_| invalid())?;
@@ -121,7 +123,7 @@ pub(crate) fn parse_media_type(content_type: &str) -> Option<Mime> {
 pub(crate) async fn read_body(mut response: Response) -> Result<Vec<u8>, CallError> {
     let broke_off = |error| {
         let cause = http::describe_error(error);
-        Unknown(format!("its answer broke off: {cause}"))
+        Unknown(format!("the response was cut off: {cause}"))
     };
 
     let mut body = Vec::new();

@@ -36,7 +36,8 @@ pub(super) struct Database {
 impl Database {
     pub(super) fn new(url: &str, variable: &str) -> Result<Self, StoreError> {
         let unusable = |cause: String| {
-            let message = format!("`{variable}` does not name a PostgreSQL database: {cause}");
+            let message =
+                format!("`{variable}` is not a valid PostgreSQL connection string: {cause}");
             StoreError::Unavailable(message)
         };
         let address = Address::parse(url, &environment_variable).map_err(unusable)?;
@@ -165,18 +166,18 @@ impl Database {
         let variable = &self.variable;
         if fault.is_tls() {
             return format!(
-                "in `{variable}`, name its authority with `sslrootcert=FILE`, \
-                 or choose another `sslmode`"
+                "in `{variable}`, set `sslrootcert=FILE` to the server's certificate authority, or \
+                 choose another `sslmode`"
             );
         }
         if let Some(file) = self.address().ignored_password_file() {
             let file = file.display();
             return format!(
-                "check `{variable}`, and `chmod 600 {file}`, \
-                 which is ignored while others may read it"
+                "check `{variable}`, and run `chmod 600 {file}`, because that file is ignored \
+                 while other users can read it"
             );
         }
-        format!("check `{variable}` and its `sslmode`, and that the server runs")
+        format!("check `{variable}` and its `sslmode`, and that the server is running")
     }
 
     fn address(&self) -> &Address {
@@ -253,7 +254,7 @@ fn catch_panic<T>(
     work: impl Future<Output = Result<T, Fault>>,
 ) -> impl Future<Output = Result<T, Fault>> {
     AssertUnwindSafe(work).catch_unwind().map(|caught| {
-        let message = "an operation has crashed, and none of it was stored";
+        let message = "an operation crashed, and none of its changes were stored";
         caught.unwrap_or_else(|_| Err(Fault::Refused(message.to_owned())))
     })
 }

@@ -46,7 +46,7 @@ impl Fault {
     /// Returns the fault of a commit that is too large to send. PostgreSQL takes no message over
     /// 1 GiB. It hangs up on one, which would look like a restart to every other write.
     pub(super) fn too_large() -> Self {
-        Self::Refused("one commit of a run can hold at most 1 GB".to_owned())
+        Self::Refused("one commit of a run can be at most 1 GB".to_owned())
     }
 
     pub(super) fn is_unreachable(&self) -> bool {
@@ -164,7 +164,8 @@ impl fmt::Display for Fault {
             | Self::Refused(cause) => f.write_str(cause),
             Self::InDoubt(cause) => write!(
                 f,
-                "it went away during a commit, which may have been stored ({cause})"
+                "the connection was lost during a commit, which may or may not have been stored \
+                 ({cause})"
             ),
             Self::Store(error) => error.fmt(f),
         }

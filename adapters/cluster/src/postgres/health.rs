@@ -40,7 +40,7 @@ async fn try_writing(transaction: Transaction) -> Result<i64, Fault> {
 
     transaction.script(TRIAL_WRITE).await?;
     let Ok(committed) = tokio::time::timeout(COMMIT_TIMEOUT, transaction.commit()).await else {
-        let message = "a commit does not end; check that its synchronous standby runs";
+        let message = "a commit did not finish; check that the synchronous standby is running";
         return Err(Fault::Refused(message.to_owned()));
     };
     committed?;

@@ -58,7 +58,7 @@ async fn try_import(
 }
 
 fn broken_off() -> Fault {
-    Fault::Refused("the copy broke off, and nothing was stored".to_owned())
+    Fault::Refused("the copy was interrupted, and nothing was stored".to_owned())
 }
 
 async fn lock_empty_tables(transaction: &Transaction) -> Result<(), Fault> {
@@ -72,7 +72,7 @@ async fn lock_empty_tables(transaction: &Transaction) -> Result<(), Fault> {
         let any_row = format!("SELECT FROM {table} LIMIT 1");
         if !transaction.query(&any_row, &[]).await?.is_empty() {
             let message = format!(
-                "the PostgreSQL store has {table} already, and a copy goes only into an empty store"
+                "the PostgreSQL store already has {table}, but the copy needs an empty store"
             );
             return Err(StoreError::Unavailable(message).into());
         }

@@ -119,7 +119,7 @@ impl Leases {
             driver = self.name,
             expected = self.commits,
             stored = stored_commits,
-            "the server has another number of this process's commits"
+            "the server's count of this process's commits differs from the expected count"
         );
         for (run, held) in self.held.extract_if(|_, held| held.commit > stored_commits) {
             tracing::warn!(%run, epoch = held.epoch, "giving up a run whose commits were lost");

@@ -76,7 +76,7 @@ pub(super) async fn migrate(transaction: Transaction) -> Result<(), Fault> {
 async fn create_schema(transaction: &Transaction) -> Result<(), Fault> {
     let survey = transaction.query_one(SURVEY, &[]).await?;
     if !matches!(survey.try_get("encoding")?, "UTF8" | "SQL_ASCII") {
-        let message = "its encoding cannot hold all text, and should be UTF8";
+        let message = "the database's encoding cannot store all text, and should be UTF8";
         return Err(Fault::Refused(message.to_owned()));
     }
 

@@ -236,8 +236,8 @@ impl Maintenance for PostgresStore {
         // This is done even if no run was deleted, so that it finishes an earlier prune's work.
         if let Err(cause) = erase::erase(&self.database).await {
             return Err(StoreError::Unavailable(format!(
-                "the runs are deleted, but their text may still be in the tables' files, \
-                 so prune again: {cause}"
+                "the runs were deleted, but their text may still be in the tables' files, so prune \
+                 again: {cause}"
             )));
         }
         Ok(pruned)

@@ -133,7 +133,7 @@ fn status_condition(query: &Query) -> String {
 fn read_summary(row: &Row) -> Result<Summary, StoreError> {
     let stored: &str = row.get("shown_status");
     let Ok(status) = stored.parse() else {
-        let message = format!("a run has the status `{stored}`");
+        let message = format!("a run has the unknown status `{stored}`");
         return Err(StoreError::Damaged(message));
     };
     Ok(Summary {

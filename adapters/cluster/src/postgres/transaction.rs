@@ -106,7 +106,7 @@ impl Transaction {
         values: &Values<'_>,
     ) -> Result<Row, Fault> {
         let row = self.query(statement, values).await?.pop();
-        row.ok_or_else(|| Fault::Refused("a statement has given no row".to_owned()))
+        row.ok_or_else(|| Fault::Refused("a statement returned no row".to_owned()))
     }
 
     /// Runs statements that have no parameters.

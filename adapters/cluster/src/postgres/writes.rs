@@ -166,7 +166,7 @@ pub(super) async fn apply(
             Write::Append(..) => appended.next(),
             Write::Claim(_) => claimed.next(),
         };
-        rows.push(row.ok_or_else(|| Fault::Refused("a write has given no row".to_owned()))?);
+        rows.push(row.ok_or_else(|| Fault::Refused("a write returned no row".to_owned()))?);
     }
     Ok(rows)
 }

@@ -135,8 +135,9 @@ impl Temporal {
 
         // The client library prints this error into a status message, and drops its type.
         if cause.contains("hyper::Error") {
-            return self
-                .unusable("what answers there is not Temporal, or wants other `tls` settings");
+            return self.unusable(
+                "the server at that address is not Temporal, or needs different `tls` settings",
+            );
         }
         self.unusable(&cause)
     }
@@ -146,8 +147,8 @@ impl Temporal {
         let cause = self.redactor.redact(cause);
         let cause = cause.trim_end_matches('.');
         DispatchError(format!(
-            "cannot use Temporal at {address}: {cause}; \
-             check `engine.temporal` in `stipule.yaml`, and that the server runs"
+            "cannot use Temporal at {address}: {cause}; check `engine.temporal` in `stipule.yaml`, \
+             and that the server is running"
         ))
     }
 

@@ -145,9 +145,7 @@ impl<'a> HubClient<'a> {
         let body = response.bytes().await?;
         match serde_json::from_slice(&body) {
             Ok(parsed) => Ok(parsed),
-            Err(error) => {
-                Err(format!("the hub's answer is not what its API promises: {error}").into())
-            }
+            Err(error) => Err(format!("the hub sent an unexpected response: {error}").into()),
         }
     }
 }

@@ -39,8 +39,8 @@ impl CacheEntry {
             .split_once('/')
             .is_some_and(|(owner, model)| is_safe_segment(owner) && is_safe_segment(model));
         if !is_repository || !is_safe_segment(revision) {
-            let message = "that is neither a folder nor a repository \
-                           such as `owner/name` or `owner/name@revision`";
+            let message = "the name is neither a folder nor a repository such as `owner/name` or \
+                           `owner/name@revision`";
             return Err(message.into());
         }
 

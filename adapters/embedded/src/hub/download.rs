@@ -65,7 +65,7 @@ impl Download<'_> {
                     }
                     // The fault may have been in the bytes from before, so those get one fresh try.
                     if !has_old_bytes {
-                        return Err("its checksum is wrong, so it was thrown away".into());
+                        return Err("its checksum is wrong, so the file was deleted".into());
                     }
                     has_old_bytes = false;
                 }
@@ -73,7 +73,9 @@ impl Download<'_> {
                     self.back_off(retries, &reason).await;
                 }
                 Err(TransferError::Transient(reason) | TransferError::Permanent(reason)) => {
-                    let message = format!("{reason}; what has arrived is kept for the next try");
+                    let message = format!(
+                        "{reason}; the partial download is kept, and the next attempt resumes it"
+                    );
                     return Err(message.into());
                 }
             }

@@ -57,7 +57,7 @@ impl LlamaConfig {
 
         let config: Self = read_json(folder, CONFIG)?;
         if !config.has_valid_sizes() {
-            return Err("the sizes in `config.json` do not fit together".into());
+            return Err("the sizes in `config.json` are inconsistent".into());
         }
 
         // This rejects a kind of RoPE scaling that is not supported.
@@ -163,8 +163,8 @@ fn check_architecture(config: &Value) -> Fallible<()> {
     }
 
     let message = format!(
-        "only the plain Llama architecture runs here, and this is {model_type}; \
-         serve it with Ollama or llama.cpp"
+        "the embedded provider supports only the plain Llama architecture, and this model is \
+         {model_type}; serve it with Ollama or llama.cpp"
     );
     Err(message.into())
 }

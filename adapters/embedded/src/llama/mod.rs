@@ -137,7 +137,7 @@ impl Llama {
         let mut hidden = Vec::with_capacity(tokens.len() * self.config.hidden_size);
         for &token in tokens {
             let Some(embedding) = self.embeddings.row(token as usize) else {
-                return Err("its tokenizer has tokens that its weights lack".into());
+                return Err("its tokenizer has tokens that its weights do not have".into());
             };
             hidden.extend(embedding);
         }

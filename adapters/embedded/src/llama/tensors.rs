@@ -105,7 +105,8 @@ impl Tensors {
         };
         if tensor.shape != shape {
             let actual = &tensor.shape;
-            let message = format!("`{name}` is {actual:?}, but `config.json` makes it {shape:?}");
+            let message =
+                format!("`{name}` has the shape {actual:?}, but `config.json` implies {shape:?}");
             return Err(message.into());
         }
         Ok(tensor)
@@ -144,7 +145,7 @@ impl Tensors {
                 }
                 other => {
                     let message =
-                        format!("`{name}` is {other}, and only F32, F16 and BF16 are read");
+                        format!("`{name}` is {other}, but only F32, F16 and BF16 are supported");
                     return Err(message.into());
                 }
             }
@@ -181,7 +182,7 @@ fn read_header(path: &Path) -> Fallible<HashMap<String, Tensor>> {
         let [start, end] = entry.data_offsets;
         // Each element takes at least one byte.
         if end.saturating_add(data_start) > file_size || entry.element_count() > file_size {
-            return Err("it is cut short".into());
+            return Err("the file is truncated".into());
         }
 
         let tensor = Tensor {

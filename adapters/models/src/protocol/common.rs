@@ -109,7 +109,7 @@ pub(super) fn split_at_prefix(request: &Request, index: usize) -> SplitText<'_> 
 /// Returns the error for a response that is not in this protocol.
 pub(super) fn unrecognized(response: &Value) -> GatewayError {
     GatewayError::mistaken(format!(
-        "sent no answer, but {}; check `provider` and `base_url`",
+        "sent {} instead of an answer; check `provider` and `base_url`",
         json::brief(response)
     ))
 }

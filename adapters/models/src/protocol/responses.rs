@@ -241,7 +241,7 @@ fn has_refusal(answer_parts: &[&Value]) -> bool {
 fn parse_finish(response: &Value, answer_parts: &[&Value]) -> Result<Finish, GatewayError> {
     let status = text(&response["status"]);
     if matches!(status, "failed" | "cancelled" | "queued" | "in_progress") {
-        let message = format!("gave a response whose status is `{status}`");
+        let message = format!("returned a response with the status `{status}`");
         return Err(GatewayError::passing(message));
     }
 

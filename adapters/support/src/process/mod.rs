@@ -17,6 +17,9 @@ use crate::Redactor;
 
 /// The largest standard output that [`CommandLine::run`] accepts.
 pub const MAX_OUTPUT_BYTES: usize = 16 << 20;
+
+/// What the user can do when [`probe`] does not find a program.
+pub const INSTALL_ADVICE: &str = "install it, or fix its `command`";
 const MAX_STDERR_BYTES: usize = 64 << 10;
 const MAX_QUOTED_BYTES: usize = 500;
 /// A program may leave a child behind that holds its pipes open, so they are read only this long
@@ -71,7 +74,7 @@ pub enum RunError {
         cause: io::Error,
     },
     /// The program started, but reading from it or waiting for it failed.
-    #[error("it was lost: {0}")]
+    #[error("cannot read from the program or wait for it: {0}")]
     Lost(#[from] io::Error),
     /// The program printed more than [`MAX_OUTPUT_BYTES`].
     #[error("its result is larger than {} MiB", MAX_OUTPUT_BYTES >> 20)]
@@ -196,14 +199,12 @@ pub fn quote_tail(output: &[u8], redactor: &Redactor) -> String {
     text[start..].trim().to_owned()
 }
 
-/// Looks for a program without starting it. Returns the finding of a probe, or advice.
+/// Looks for a program without starting it. Returns the finding of a probe, or the problem.
 pub async fn probe(program: String, folder: &Path) -> Result<String, String> {
     let folder = folder.to_owned();
     let search = move || match which::which_in(&program, std::env::var_os("PATH"), folder) {
         Ok(path) => Ok(format!("its program is {}", path.display())),
-        Err(_) => Err(format!(
-            "`{program}` is not a program that can be run; install it, or fix its `command`"
-        )),
+        Err(_) => Err(format!("`{program}` is not a program that can be run")),
     };
 
     tokio::task::spawn_blocking(search)

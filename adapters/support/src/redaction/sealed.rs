@@ -89,6 +89,10 @@ impl Capability for SealedCapability {
             .map_err(|error| self.redact_error(error))?;
         Ok(self.redactor.redact(&finding))
     }
+
+    fn probe_advice(&self) -> Option<&'static str> {
+        self.adapter.probe_advice()
+    }
 }
 
 struct SealedGateway {
@@ -103,6 +107,9 @@ impl SealedGateway {
 
     fn redact_error(&self, mut error: GatewayError) -> GatewayError {
         self.redact(&mut error.message);
+        if let Some(advice) = &mut error.advice {
+            self.redact(advice);
+        }
         error
     }
 }

@@ -183,8 +183,9 @@ impl ActiveRun {
         let size_before = self.machine.state().size;
         let mut next = Some(first);
         while let Some(result) = next {
-            let signal = result
-                .map_err(|error| StoreError::Unavailable(format!("an effect was lost: {error}")))?;
+            let signal = result.map_err(|error| {
+                StoreError::Unavailable(format!("a task of the run stopped unexpectedly: {error}"))
+            })?;
             self.machine.decide(signal, Timestamp::now());
 
             if self.machine.state().size - size_before > FULL_COMMIT_BYTES {

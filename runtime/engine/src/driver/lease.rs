@@ -32,7 +32,7 @@ impl LeaseGuard {
         run: &RunId,
     ) -> Result<Option<Self>, StoreError> {
         let Some(lease) = store.claim(run).await? else {
-            tracing::debug!(%run, "the run has a living driver");
+            tracing::debug!(%run, "another live process is driving the run");
             return Ok(None);
         };
         tracing::debug!(%run, epoch = lease.epoch, "claimed a run");

@@ -189,8 +189,8 @@ impl Claimed {
 
         tracing::warn!(run = %self.lease.run(), takeovers, "abandoning a stuck run");
         let message = format!(
-            "the run was taken over {MAX_FRUITLESS_TAKEOVERS} times without making progress; \
-             the logs of the processes that drove it say why they stopped"
+            "the run was taken over {MAX_FRUITLESS_TAKEOVERS} times without making progress; check \
+             the logs of the processes that ran it to see why they stopped"
         );
         let failure = Failure::new(FailureKind::Limit, message);
         self.machine.abandon(failure);

@@ -78,9 +78,9 @@ impl Answer {
         match self {
             Self::Approve => "approved it",
             Self::Reject => "rejected it",
-            Self::Output(_) => "said that it was applied",
-            Self::Retry => "had it sent again",
-            Self::Fail => "said that it failed",
+            Self::Output(_) => "marked it as applied",
+            Self::Retry => "chose to retry it",
+            Self::Fail => "marked it as failed",
         }
     }
 

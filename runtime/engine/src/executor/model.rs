@@ -130,8 +130,8 @@ impl ModelCall<'_> {
 
     fn over_budget(&self) -> GatewayError {
         let message = format!(
-            "the budget is spent, \
-             counting an estimate for each request that the model `{}` never answered",
+            "the budget is spent, including an estimate for each request that the model `{}` \
+             never answered",
             self.name
         );
         GatewayError::mistaken(message).with_kind(FailureKind::Budget)

@@ -158,7 +158,7 @@ async fn any_other_attachment_fails_the_turn_before_a_request_is_sent() {
     assert_eq!(failure.kind, FailureKind::InvalidInput);
     assert_eq!(
         failure.message,
-        "the model `m` does not take `scan`, whose type is application/pdf"
+        "the model `m` does not accept `scan`, whose type is application/pdf"
     );
     assert!(!failure.is_outage);
     assert!(harness.gateway.requests.lock().unwrap().is_empty());

@@ -54,7 +54,9 @@ impl Executor {
 
         let mut message = "the model did not answer within the step's `timeout`".to_owned();
         if is_paced {
-            message.push_str(", which includes the wait for its turn under `requests_per_minute`");
+            message.push_str(
+                ", which includes time spent waiting for the `requests_per_minute` rate limit",
+            );
         }
         Failure::new(FailureKind::Timeout, message)
     }
@@ -162,12 +164,13 @@ fn check_attachments(model: &Model, call: &ModelCall<'_>) -> Result<(), GatewayE
     };
 
     let message = format!(
-        "the model `{}` does not take `{}`, whose type is {}",
+        "the model `{}` does not accept `{}`, whose type is {}",
         call.name, refused.name, refused.media_type
     );
     Err(GatewayError {
         kind: FailureKind::InvalidInput,
         message,
+        advice: None,
         class: ErrorClass::Rejected,
         is_unanswered: false,
     })

@@ -12,6 +12,8 @@ pub struct GatewayError {
     pub kind: FailureKind,
     /// What went wrong. It is stored and shown, so it must hold no credential.
     pub message: String,
+    /// What the user can do about it. The message ends with this text too.
+    pub advice: Option<String>,
     /// Whether a retry or another model could help.
     pub class: ErrorClass,
     /// Whether the request reached the provider, and its answer did not come back whole.
@@ -39,6 +41,7 @@ impl GatewayError {
         Self {
             kind: FailureKind::Provider,
             message: message.into(),
+            advice: None,
             class: ErrorClass::Misconfigured,
             is_unanswered: false,
         }
@@ -56,6 +59,16 @@ impl GatewayError {
     pub fn unanswered(self) -> Self {
         Self {
             is_unanswered: true,
+            ..self
+        }
+    }
+
+    /// Says what the user can do, both at the end of the message and as [`Self::advice`].
+    pub fn with_advice(self, advice: impl Into<String>) -> Self {
+        let advice = advice.into();
+        Self {
+            message: format!("{}; {advice}", self.message),
+            advice: Some(advice),
             ..self
         }
     }

@@ -91,7 +91,7 @@ pub struct ToolCall {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Native")]
 pub struct NativeTurn {
-    /// The model that wrote the turn. No other can read it again.
+    /// The model that wrote the turn. Only that model can be sent the turn again.
     pub author: String,
     /// The turn as the provider sent it.
     pub turn: Value,

@@ -33,7 +33,7 @@ pub trait Gateway: Send + Sync {
 
     /// Checks whether a turn could be taken, without spending a token. Returns what it has found.
     async fn probe(&self) -> Result<String, GatewayError> {
-        Ok("it has no check of its own".to_owned())
+        Ok("it was not checked, because its gateway has no check".to_owned())
     }
 }
 

@@ -104,7 +104,7 @@ impl Machine {
 
     pub(super) fn check_deadline(&self, cursor: &StepCursor) -> Result<(), Failure> {
         if cursor.deadline.is_some_and(|deadline| deadline <= self.now) {
-            let message = "the step's `timeout` has passed";
+            let message = "the step exceeded its `timeout`";
             return Err(Failure::new(FailureKind::Timeout, message));
         }
         Ok(())

@@ -104,7 +104,7 @@ fn has_room(budget: &Budget, spent: &Usage, in_flight: u64) -> Result<bool, Fail
     let limits_usage = budget.tokens.is_some() || budget.usd.is_some();
     let lacks_cost = budget.usd.is_some() && spent.budgeted_usd().is_none();
     if lacks_cost || (limits_usage && spent.has_uncounted) {
-        let message = "the budget cannot be kept, since a model did not say what it used";
+        let message = "the budget cannot be enforced, because a model did not report its usage";
         return Err(Failure::new(FailureKind::Budget, message));
     }
 
@@ -143,7 +143,7 @@ fn stays_below(limit: f64, spent: f64, ended: u64, in_flight: u64) -> bool {
 fn budget_spent(limit: &str, spent: &Usage) -> Failure {
     let mut message = format!("the budget of {limit} is spent");
     if spent.unanswered_requests > 0 {
-        message.push_str(", counting an estimate for each request that was never answered");
+        message.push_str(", including an estimate for each request that was never answered");
     }
     Failure::new(FailureKind::Budget, message)
 }

@@ -81,7 +81,7 @@ impl Machine {
             CallStage::Answered(response) => self.follow_answer(cursor, grant, call, response)?,
             CallStage::Sent if is_safe_to_resend => self.try_send(cursor, grant, call)?,
             CallStage::Sent => {
-                let reason = "the run was interrupted while it was under way";
+                let reason = "the run was interrupted during the call";
                 self.put_in_doubt(cursor, grant, call, reason);
             }
             CallStage::Ended => {}
@@ -106,7 +106,7 @@ impl Machine {
             },
             Answer::Fail => {
                 let message = format!(
-                    "`{}` was in doubt, and {} declared it failed",
+                    "`{}` was in doubt, and {} marked it as failed",
                     call.capability,
                     response.by.name()
                 );
@@ -138,7 +138,7 @@ impl Machine {
         let permit = match self.authorize(cursor, grant, call) {
             Ok(permit) => permit,
             Err(denial) if is_resend => {
-                let reason = format!("it cannot be sent again, since {}", denial.reason);
+                let reason = format!("it cannot be sent again, because {}", denial.reason);
                 self.put_in_doubt(cursor, grant, call, &reason);
                 return Ok(());
             }
@@ -153,7 +153,7 @@ impl Machine {
 
         let needs_approval = permit.approval.is_some();
         if is_resend && needs_approval {
-            let reason = "policy now asks for an approval before it is sent again";
+            let reason = "policy now requires an approval before it is sent again";
             self.put_in_doubt(cursor, grant, call, reason);
             return Ok(());
         }

@@ -70,7 +70,10 @@ impl Machine {
             None => DEFAULT_MAX_SENDS,
         };
         if call.send_count >= max_sends {
-            let reason = format!("after {} sendings under one key, {error}", call.send_count);
+            let reason = format!(
+                "after {} attempts with the same idempotency key, {error}",
+                call.send_count
+            );
             self.put_in_doubt(cursor, grant, call, &reason);
             return;
         }
@@ -104,7 +107,7 @@ fn validate_result(grant: &Grant, result: Value) -> Result<Value, CallError> {
         return Ok(result);
     };
     schema.admit(result).map_err(|violations| {
-        let message = format!("its result does not fit its `output_schema`: {violations}");
+        let message = format!("its result does not match its `output_schema`: {violations}");
         CallError::Unknown(message)
     })
 }

@@ -41,7 +41,7 @@ impl Machine {
         reason: &str,
     ) {
         let message = format!(
-            "`{}` with {} is held, and may have been applied already: {reason}",
+            "`{}` with {} was not sent, because it may already have been applied: {reason}",
             call.capability,
             quote_args(call)
         );
@@ -194,7 +194,7 @@ impl Machine {
     ) -> Result<(), Failure> {
         let Answer::Output(output) = response.answer else {
             let person = response.by.name();
-            let message = format!("the agent was in doubt, and {person} declared it failed");
+            let message = format!("the agent was in doubt, and {person} marked it as failed");
             return Err(Failure::decided(FailureKind::Provider, message));
         };
 
@@ -202,7 +202,7 @@ impl Machine {
         match schema.admit(output) {
             Ok(output) => self.succeed_with_skill(cursor, skill, output),
             Err(violations) => {
-                let message = format!("that output does not fit the skill: {violations}");
+                let message = format!("that output does not match the skill: {violations}");
                 self.ask_to_resolve(cursor, None, message);
             }
         }

@@ -80,13 +80,13 @@ impl Machine {
     ) -> Result<Vec<Value>, Failure> {
         let list = for_each.list.evaluate(&cursor.scope(&self.state))?;
         let Value::Array(items) = list else {
-            let message = format!("`for_each` takes a list, not {}", json::brief(&list));
+            let message = format!("`for_each` needs a list, not {}", json::brief(&list));
             return Err(Failure::new(FailureKind::Expression, message));
         };
 
         if items.len() > MAX_ITEMS {
             let message = format!(
-                "`for_each` takes at most {MAX_ITEMS} items, and this list has {}",
+                "`for_each` accepts at most {MAX_ITEMS} items, and this list has {}",
                 items.len()
             );
             return Err(Failure::new(FailureKind::Limit, message));

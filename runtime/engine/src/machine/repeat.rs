@@ -40,7 +40,7 @@ impl Machine {
             self.succeed(repeated, task.output.clone());
         } else {
             let condition = repeat.until.text().trim();
-            let message = format!("`{condition}` has not held in {round} rounds");
+            let message = format!("`{condition}` is still false after {round} rounds");
             self.fail(repeated, Failure::new(FailureKind::Limit, message));
         }
     }

@@ -142,12 +142,12 @@ impl ReplyValidator {
             Finish::Withdrawn(_) if self.may_repair() => return ReplyVerdict::Unfinished,
             Finish::Withdrawn(code) => {
                 let message =
-                    format!("the provider has withdrawn the model's reply, with `{code}`");
+                    format!("the provider withdrew the model's reply, with the reason `{code}`");
                 Failure::new(FailureKind::InvalidOutput, message)
             }
             Finish::CutOff => {
-                let message = "the answer was cut off at the token limit; \
-                               raise the model's `max_tokens`, or ask for less";
+                let message = "the answer was cut off at the token limit; raise the model's \
+                               `max_tokens`, or ask for a shorter answer";
                 Failure::new(FailureKind::Truncated, message)
             }
             Finish::Refused => {

@@ -114,8 +114,8 @@ impl Machine {
         }
 
         let message = format!(
-            "`{skill}` has been rolled back since this run started; \
-             go on with `stipule runs fork {} --from {} --use {}@VERSION`",
+            "`{skill}` has been rolled back since this run started; continue with `stipule runs \
+             fork {} --from {} --use {}@VERSION`",
             self.state.header.id,
             cursor.path.top_step(),
             skill.id()

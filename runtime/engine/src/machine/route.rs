@@ -37,7 +37,7 @@ impl Machine {
 
         let is_chosen = |skill: &&SkillCall| chosen_id == skill.reference.id.as_str();
         let Some(chosen) = eligible.into_iter().find(is_chosen) else {
-            let message = "policy no longer lets the chosen skill run";
+            let message = "policy no longer allows the chosen skill to run";
             return Err(Failure::new(FailureKind::Denied, message));
         };
         self.begin_skill(cursor, chosen, input)
@@ -76,14 +76,14 @@ fn eligible_skills<'r>(
 
     eligible.retain(|skill| takes_input(skill, input));
     if eligible.is_empty() {
-        let message = "none of the skills to route among takes this input";
+        let message = "none of the route's skills accepts this input";
         return Err(Failure::new(FailureKind::InvalidInput, message));
     }
 
     eligible.retain(|skill| is_open_to(skill, principal));
     if eligible.is_empty() {
         let name = principal.name();
-        let message = format!("policy lets `{name}` use none of the skills to route among");
+        let message = format!("policy does not allow `{name}` to use any of the route's skills");
         return Err(Failure::new(FailureKind::Denied, message));
     }
     Ok(eligible)

@@ -256,7 +256,7 @@ fn context_args(skill: &SkillCall, entry: &ContextCall, input: &Value) -> Result
 
 fn invalid_input(skill: &SkillCall, violations: &Violations) -> Failure {
     let name = &skill.resolved.prepared.skill;
-    let message = format!("the input does not fit `{name}`: {violations}");
+    let message = format!("the input does not match `{name}`: {violations}");
     Failure::new(FailureKind::InvalidInput, message)
 }
 

@@ -208,8 +208,8 @@ impl Machine {
             let consequence = match wait.human_wait().map(|request| request.kind) {
                 // A write in doubt must be resolved whatever else has happened.
                 Some(WaitKind::InDoubt) => continue,
-                Some(WaitKind::Approval) => "no approval was waited for",
-                None => "the wait was given up",
+                Some(WaitKind::Approval) => "the run did not wait for the approval",
+                None => "the wait was cancelled",
             };
 
             if let Some(cursor) = self.suspended.get(path)

@@ -153,8 +153,8 @@ impl Machine {
 
 fn run_too_large() -> Failure {
     let message = format!(
-        "the run holds more than {} MiB of data; \
-         pass less to each step, or split the work with `--batch`",
+        "the run has more than {} MiB of data; pass less to each step, or split the work with \
+         `--batch`",
         MAX_RUN_BYTES >> 20
     );
     Failure::new(FailureKind::Limit, message)

@@ -179,7 +179,7 @@ impl Machine {
         };
         schema.admit(output).map_err(|violations| {
             let message =
-                format!("the workflow's output does not fit its `output_schema`: {violations}");
+                format!("the workflow's output does not match its `output_schema`: {violations}");
             Failure::new(FailureKind::InvalidOutput, message)
         })
     }
@@ -203,7 +203,7 @@ fn validate_input(plan: &Plan, input: Value) -> Result<Value, Failure> {
     };
     schema.admit_input(input).map_err(|violations| {
         let name = &plan.name;
-        let message = format!("the input does not fit the workflow `{name}`: {violations}");
+        let message = format!("the input does not match the workflow `{name}`: {violations}");
         Failure::new(FailureKind::InvalidInput, message)
     })
 }

@@ -349,10 +349,12 @@ fn arm_reason<'a>(pin: &SkillPin, assignment: Option<&'a Assignment>) -> &'a str
         return &assignment.reason;
     }
     match pin.arm {
-        Arm::WorkingCopy => "it was on disk, and no published version was asked for or in range",
+        Arm::WorkingCopy => {
+            "it is the working copy, and no published version was requested or in range"
+        }
         Arm::Forced => "it was named with `--use`",
         Arm::Shadow => {
-            "it was tried on what the stable version had answered, and its answer was not used"
+            "it ran in shadow on the stable version's input, and its answer was not used"
         }
         _ => "it was the stable version in range",
     }

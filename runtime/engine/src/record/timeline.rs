@@ -28,7 +28,7 @@ pub struct Span {
     /// What was done in the span.
     #[serde(flatten)]
     pub work: SpanWork,
-    /// How the span ended, or how it stands.
+    /// How the span ended, or its current status.
     pub status: Status,
     /// When the span was opened.
     pub started_at: Timestamp,

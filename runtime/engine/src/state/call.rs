@@ -10,7 +10,7 @@ use crate::event::{
 };
 use crate::serialization::is_default;
 
-/// A call to a capability, and what became of it.
+/// A call to a capability, and its outcome.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "Call")]
 pub struct CallRecord {
@@ -24,7 +24,7 @@ pub struct CallRecord {
     pub rule: Option<String>,
     /// The person who approved the call.
     pub approved_by: Option<String>,
-    /// The person who said what became of the call, when it was in doubt.
+    /// The person who resolved the call when it was in doubt.
     pub resolved_by: Option<String>,
     /// The key that is sent with a write. A read has none.
     pub idempotency_key: Option<String>,

@@ -8,7 +8,7 @@ use crate::RunId;
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     /// The caller's lease has ended, so nothing was written.
-    #[error("another process has taken it over")]
+    #[error("another process has taken over the run")]
     Fenced,
     /// The run is not in the store. Callers find a run before they ask for more of it, so it has
     /// been deleted in between.
@@ -22,7 +22,8 @@ pub enum StoreError {
     Damaged(String),
     /// A later version of stipule has written the store.
     #[error(
-        "the store has format {found}, but this stipule reads only up to {known}; upgrade stipule"
+        "the store has format {found}, but this version of stipule supports formats only up to \
+         {known}; upgrade stipule"
     )]
     TooNew {
         /// The store's format.

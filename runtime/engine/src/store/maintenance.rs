@@ -87,11 +87,11 @@ impl fmt::Display for Health {
                 let megabytes = *bytes as f64 / 1e6;
                 write!(
                     f,
-                    "it is whole, in format {format}; runs: {runs}, in {megabytes:.1} MB"
+                    "it is intact, in format {format}; runs: {runs}, size: {megabytes:.1} MB"
                 )
             }
             Self::Server { name, format, runs } => {
-                write!(f, "{name} takes writes, in format {format}; runs: {runs}")
+                write!(f, "{name} accepts writes, in format {format}; runs: {runs}")
             }
             Self::Memory { runs } => write!(f, "it is in memory; runs: {runs}"),
         }

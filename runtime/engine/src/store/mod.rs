@@ -66,7 +66,7 @@ impl dyn Store {
         }
 
         let Some(state) = RunState::replay(&events) else {
-            return Err(damaged_log(run, "it has no beginning"));
+            return Err(damaged_log(run, "its first event is missing"));
         };
         Ok((state, events))
     }

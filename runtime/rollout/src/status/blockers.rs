@@ -26,8 +26,8 @@ fn unsampled_failures(rollout: &Rollout, tally: &Tally) -> Option<String> {
     let candidate_outages = tally.outage_count(Side::Candidate);
     if stable_outages + candidate_outages > 0 {
         sentences.push(format!(
-            "Outages, which are no samples, failed {candidate_outages} decisions of the candidate \
-             and {stable_outages} of {}.",
+            "Provider outages failed {candidate_outages} decisions of the candidate and \
+             {stable_outages} of {}. Outages do not count as samples.",
             rollout.stable()
         ));
     }
@@ -36,10 +36,10 @@ fn unsampled_failures(rollout: &Rollout, tally: &Tally) -> Option<String> {
         let stable_percent = tally.failure_rate(Side::Stable) * 100.0;
         let candidate_percent = tally.failure_rate(Side::Candidate) * 100.0;
         sentences.push(format!(
-            "Of all its decisions, samples or not, the candidate has failed \
-             {candidate_percent:.0}%, against {stable_percent:.0}%. \
-             While that is so, it goes no further by itself: \
-             see `stipule decisions --skill {}@{} --where error`.",
+            "Counting unsampled decisions too, the candidate has failed {candidate_percent:.0}% \
+             of the time, against {stable_percent:.0}% for the stable version. The rollout does \
+             not advance automatically while that lasts. See `stipule decisions --skill {}@{} \
+             --where error`.",
             rollout.skill,
             rollout.candidate()
         ));
@@ -59,13 +59,13 @@ fn stage_requirements(rollout: &Rollout, stage: Stage, guards: &PhaseGuards) -> 
 
     if rollout.state == RolloutState::Paused {
         return vec![format!(
-            "No traffic reaches the candidate until `stipule rollout resume {skill}`."
+            "The candidate gets no traffic until you run `stipule rollout resume {skill}`."
         )];
     }
     if stage == Stage::Holdback {
         return vec![format!(
-            "5% of keys stay on {} for {remaining} more of its samples, \
-             in case the guards find something.",
+            "5% of keys stay on {} until that version has {remaining} more samples, so that the \
+             guards can still detect a regression.",
             rollout.stable()
         )];
     }
@@ -78,14 +78,14 @@ fn stage_requirements(rollout: &Rollout, stage: Stage, guards: &PhaseGuards) -> 
     }
 
     if stage.share() >= 1.0 && !guards.have_passed() {
-        let message = "At 100% there is nothing to compare with, so no guard can act. \
-                       Promote or roll back by hand.";
+        let message = "At 100% there is no stable traffic to compare with, so no guard can act. \
+                       Promote or roll back manually.";
         messages.push(message.to_owned());
     } else if rollout.waits_for_a_person() {
         messages.push(format!(
-            "No `--metric` measures whether its answers are good, so it stays at {stage}. \
-             Look at them, and then `stipule rollout promote {skill}` \
-             or `stipule rollout rollback {skill}`."
+            "No `--metric` measures the quality of the candidate's answers, so the rollout stays \
+             at {stage}. Review the answers, and then run `stipule rollout promote {skill}` or \
+             `stipule rollout rollback {skill}`."
         ));
     } else if stage != Stage::Shadow || rollout.next_stage().is_none() {
         // The shadow's guards need to pass only if no canary follows it.
@@ -112,12 +112,12 @@ fn missing_evidence(phase: Phase, guard: &Guard) -> String {
     };
     match guard.evidence.samples_needed(MARGIN) {
         Some(count) => format!(
-            "`{name}` needs about {count} more {unit} of the candidate, \
-             if they go as they have so far."
+            "`{name}` needs about {count} more {unit} of the candidate, if the results stay as \
+             they are."
         ),
         None => format!(
-            "`{name}` looks about 5 points worse, or more, so far. \
-             Unless later {unit} are better, it will not pass."
+            "`{name}` is about 5 points worse or more so far. It will not pass unless later {unit} \
+             are better."
         ),
     }
 }
@@ -129,14 +129,13 @@ fn missing_side(phase: Phase, guard: &Guard) -> String {
         format!("`{name}` needs samples of both versions.")
     } else if phase == Phase::Shadow {
         format!(
-            "`{name}` needs scores for both versions: for a run, and for its shadow, \
-             whose id `stipule why` gives."
+            "`{name}` needs scores for both versions. Score a run and its shadow run, whose id \
+             `stipule why` shows."
         )
     } else {
         format!(
-            "`{name}` needs scores for both versions, and cannot pass without. \
-             Score the skill's first decision in each run: \
-             `stipule feedback RUN STEP {name}=VALUE`."
+            "`{name}` needs scores for both versions before it can pass. Score the skill's first \
+             decision in each run: `stipule feedback RUN STEP {name}=VALUE`."
         )
     }
 }

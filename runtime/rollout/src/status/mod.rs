@@ -34,7 +34,7 @@ pub struct RolloutStatus {
     pub min_samples: u64,
     /// The feedback scores that have a guard.
     pub metrics: Vec<String>,
-    /// Whether the rollout is under way, and how it ended.
+    /// Whether the rollout is in progress, or how it ended.
     pub state: RolloutState,
     /// Why the rollout last changed.
     pub reason: String,
@@ -59,7 +59,7 @@ pub struct RolloutStatus {
 pub struct AffectedWorkflow {
     /// The workflow's name.
     pub workflow: String,
-    /// What has become of it, as the rest of a sentence that starts with its name.
+    /// The effect on the workflow, as the rest of a sentence that starts with its name.
     pub problem: String,
 }
 

@@ -20,9 +20,9 @@ pub(crate) fn check_origin(
         && !is_own_host(host, options, exposure)
         && !is_allowed_host(host, options)
     {
-        let message = format!("this server does not answer for the host `{host}`");
+        let message = format!("this server does not accept requests for the host `{host}`");
         return Err(ApiError::forbidden(message)
-            .with_help("start it with `--allow-host NAME` if that is one of its names"));
+            .with_help("to allow that host name, start the server with `--allow-host NAME`"));
     }
 
     let Some(origin) = header_text(headers, &header::ORIGIN) else {

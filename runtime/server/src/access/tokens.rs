@@ -113,8 +113,8 @@ impl Tokens {
         };
         if exposure == Exposure::Network && secret.len() < MIN_TOKEN_LENGTH_ON_NETWORK {
             let problem = format!(
-                "has fewer than {MIN_TOKEN_LENGTH_ON_NETWORK} characters, \
-                 which is too few off loopback"
+                "has fewer than {MIN_TOKEN_LENGTH_ON_NETWORK} characters, the minimum when the \
+                 server listens on a non-loopback address"
             );
             return Err(unusable(config, &problem));
         }
@@ -167,7 +167,10 @@ pub(crate) fn generate_operator_token(
 /// Returns text that nobody can guess.
 pub(crate) fn random_token() -> Result<String> {
     let mut bytes = [0; 24];
-    getrandom::fill(&mut bytes)
-        .map_err(|error| Error::failed(format!("the system has no randomness: {error}")))?;
+    getrandom::fill(&mut bytes).map_err(|error| {
+        Error::failed(format!(
+            "cannot get random bytes from the operating system: {error}"
+        ))
+    })?;
     Ok(hex::encode(bytes))
 }

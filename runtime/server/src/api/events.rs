@@ -110,7 +110,7 @@ impl Reply for EventStream {
         let event = json!({"type": "object", "properties": {"data": data}});
         json!({
             "200": {
-                "description": "Every event so far, and then each new one until the run ends.",
+                "description": "All events so far, followed by each new event until the run ends.",
                 "content": {"text/event-stream": {"schema": event}},
             },
             "204": {"description": "The run has ended, and has no event after `Last-Event-ID`."},
@@ -156,7 +156,7 @@ fn last_event_id(headers: &HeaderMap) -> Result<u64, ApiError> {
         return Ok(0);
     };
     let number = value.to_str().ok().and_then(|text| text.parse().ok());
-    number.ok_or_else(|| ApiError::bad_request("`Last-Event-ID` is not an event's number"))
+    number.ok_or_else(|| ApiError::bad_request("`Last-Event-ID` is not an event number"))
 }
 
 /// Reads a run's log bit by bit, for one client.

@@ -32,7 +32,7 @@ pub(super) struct InboxItem {
     started_at: Timestamp,
     #[serde(flatten)]
     wait: Wait,
-    /// Whether it is the caller's to answer.
+    /// Whether the caller may answer this wait.
     may_answer: bool,
 }
 
@@ -84,11 +84,11 @@ fn add_visible_waits(run: Run, caller: &Identity, items: &mut Vec<InboxItem>) {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Signed")]
 pub(super) struct ApprovalBody {
-    /// It may be left out if only one step waits.
+    /// The step to answer. It is optional if only one step is waiting.
     step: Option<String>,
     /// The `number` of the wait that was shown, so that the answer cannot go to a later one.
     number: Option<u32>,
-    /// A reason, for the record.
+    /// A reason, which is saved with the answer.
     note: Option<String>,
 }
 
@@ -120,22 +120,22 @@ impl ApprovalBody {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Resolution {
-    /// It may be left out if only one step is in doubt.
+    /// The step to resolve. It is optional if only one step is in doubt.
     step: Option<String>,
     /// The `number` of the wait that was shown, so that the answer cannot go to a later one.
     number: Option<u32>,
     note: Option<String>,
-    /// It was applied, and this is its result.
+    /// Marks the write as applied, with this result.
     #[serde(
         default,
         deserialize_with = "keep_null",
         skip_serializing_if = "Option::is_none"
     )]
     output: Option<Value>,
-    /// It was not applied: send it again.
+    /// Marks the write as not applied, and sends it again.
     #[serde(default)]
     retry: bool,
-    /// It was not applied: fail its step.
+    /// Marks the write as not applied, and fails its step.
     #[serde(default)]
     fail: bool,
 }
@@ -155,7 +155,7 @@ pub(super) async fn resolve(
         (None, false, true) => Answer::Fail,
         _ => {
             return Err(
-                Error::invalid_input("give exactly one of `output`, `retry` and `fail`").into(),
+                Error::invalid_input("set exactly one of `output`, `retry` and `fail`").into(),
             );
         }
     };

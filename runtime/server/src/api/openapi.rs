@@ -38,7 +38,7 @@ pub(super) trait Reply: IntoResponse + 'static {
 
 impl<T: Serialize + JsonSchema + 'static> Reply for Json<T> {
     fn describe(schemas: &mut SchemaGenerator) -> Value {
-        json!({"200": describe_response::<T>("Done.", schemas)})
+        json!({"200": describe_response::<T>("Success.", schemas)})
     }
 }
 
@@ -161,7 +161,7 @@ impl Api {
             "operationId": "check_health",
             "summary": "Check health",
             "security": [],
-            "responses": {"200": {"description": "It is serving."}},
+            "responses": {"200": {"description": "The server is healthy."}},
         });
         let document = json!({
             "openapi": "3.1.0",
@@ -188,7 +188,10 @@ impl Api {
     {
         let schemas = &mut self.schemas;
         let mut responses = R::describe(schemas);
-        responses["4XX"] = describe_response::<ApiError>("Refused, with the reason.", schemas);
+        responses["4XX"] = describe_response::<ApiError>(
+            "The request was refused. The body has the reason.",
+            schemas,
+        );
         responses["503"] = describe_response::<ApiError>(
             "The store cannot be used, or the server is shutting down.",
             schemas,
@@ -225,7 +228,7 @@ impl Operation {
 
     fn describe_rights(self) -> String {
         if self.rights.is_empty() {
-            return "Any token will do.".to_owned();
+            return "Accepts any valid token.".to_owned();
         }
         format!("Needs the right {}.", list_alternatives(self.rights))
     }

@@ -24,7 +24,7 @@ pub(super) struct Me {
     /// The name of the project's folder.
     project: String,
     runtime_version: &'static str,
-    /// Why the files as they are now are not the ones being served.
+    /// The errors that keep the project's current files from being served.
     problem: Option<String>,
 }
 
@@ -57,7 +57,7 @@ pub(super) struct Workflow {
     input_schema: Option<Schema>,
     #[schemars(with = "Option<Value>")]
     output_schema: Option<Schema>,
-    /// Why it cannot run, if it cannot.
+    /// The error that keeps the workflow from running, if there is one.
     problem: Option<String>,
     plan: Outline,
 }
@@ -98,7 +98,7 @@ pub(super) async fn skill(request: ApiRequest) -> Result<Json<SkillDetails>, Api
 pub(super) struct DiffQuery {
     /// A version.
     old: String,
-    /// A version. Without one, the highest on disk.
+    /// A version. The default is the highest version on disk.
     new: Option<String>,
 }
 
@@ -131,7 +131,7 @@ impl Reply for OpenMetrics {
     fn describe(_: &mut SchemaGenerator) -> Value {
         json!({
             "200": {
-                "description": "For Prometheus.",
+                "description": "Metrics in the OpenMetrics format, for Prometheus.",
                 "content": {"application/openmetrics-text": {}},
             },
         })

@@ -63,7 +63,10 @@ impl<Q: DeserializeOwned, B: DeserializeOwned> ApiRequest<Q, B> {
             Err(rejection) => return Err(ApiError::bad_request(rejection.body_text())),
         };
         let Query(query) = Query::try_from_uri(&parts.uri).map_err(|rejection| {
-            ApiError::bad_request(format!("the query is amiss: {}", cause_of(&rejection)))
+            ApiError::bad_request(format!(
+                "the query string is invalid: {}",
+                cause_of(&rejection)
+            ))
         })?;
 
         Ok(Self {
@@ -115,7 +118,7 @@ async fn read_body(body: Body, max_bytes: usize) -> Result<Vec<u8>, ApiError> {
     match timeout(BODY_TIMEOUT, read_chunks(body, max_bytes)).await {
         Ok(result) => result,
         Err(_) => {
-            let message = format!("the body took over {BODY_TIMEOUT:?}");
+            let message = format!("the body did not arrive within {BODY_TIMEOUT:?}");
             Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, message))
         }
     }
@@ -125,8 +128,8 @@ async fn read_chunks(body: Body, max_bytes: usize) -> Result<Vec<u8>, ApiError> 
     let mut chunks = body.into_data_stream();
     let mut bytes = Vec::new();
     while let Some(chunk) = chunks.next().await {
-        let chunk =
-            chunk.map_err(|error| ApiError::bad_request(format!("the body broke off: {error}")))?;
+        let chunk = chunk
+            .map_err(|error| ApiError::bad_request(format!("the body was cut off: {error}")))?;
         bytes.extend_from_slice(&chunk);
         if bytes.len() > max_bytes {
             discard_body(Body::from_stream(chunks));
@@ -162,7 +165,7 @@ fn parse_body<B: DeserializeOwned>(bytes: &[u8]) -> Result<B, ApiError> {
             let problem = if status == StatusCode::BAD_REQUEST {
                 "is not JSON"
             } else {
-                "does not fit"
+                "does not match the request's schema"
             };
             Err(ApiError::new(
                 status,

@@ -27,7 +27,7 @@ pub(super) const MAX_PAGE_SIZE: usize = 1000;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct WaitQuery {
-    /// Answer only once the run ends or waits for a person.
+    /// Delays the response until the run ends or waits for a person.
     #[serde(default)]
     pub wait: bool,
 }
@@ -67,10 +67,12 @@ impl IntoResponse for RunResponse {
 
 impl Reply for RunResponse {
     fn describe(schemas: &mut SchemaGenerator) -> Value {
-        let at_rest = "The run has ended, well or not, or waits for a person.";
+        let at_rest =
+            "The run has succeeded, failed or been cancelled, or is waiting for a person.";
         json!({
             "200": describe_response::<RunView>(at_rest, schemas),
-            "202": describe_response::<RunView>("The run is stored, and goes on.", schemas),
+            "202": describe_response::<RunView>(
+                "The run is stored, and continues in the background.", schemas),
         })
     }
 }
@@ -112,7 +114,7 @@ pub(super) async fn page_of_runs(
     let size = filter.limit.unwrap_or(DEFAULT_PAGE_SIZE);
     if !(1..=MAX_PAGE_SIZE).contains(&size) {
         return Err(ApiError::bad_request(format!(
-            "`limit` is from 1 to {MAX_PAGE_SIZE}"
+            "`limit` must be from 1 to {MAX_PAGE_SIZE}"
         )));
     }
     if let Some(before) = before {

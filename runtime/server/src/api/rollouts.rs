@@ -58,11 +58,11 @@ pub(super) async fn show(request: ApiRequest) -> StatusResult {
 pub(super) struct NewRollout {
     /// `ID@VERSION`, which must be published.
     skill: String,
-    /// `"shadow"`, and then rising percentages of the traffic.
+    /// An optional `"shadow"`, followed by increasing percentages of the traffic.
     stages: Option<Vec<Value>>,
-    /// How many samples of the candidate end a stage.
+    /// The number of samples of the candidate that each stage needs.
     min_samples: Option<u64>,
-    /// The names of the scores that are guarded too.
+    /// The names of the feedback scores that also get a guard.
     #[serde(default)]
     metrics: Vec<String>,
     #[serde(default)]
@@ -123,7 +123,7 @@ fn parse_stages(stages: &[Value]) -> Result<Vec<Stage>, Error> {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Reasoned")]
 pub(super) struct CommandBody {
-    /// Why, for the history.
+    /// A reason, which is saved in the rollout's history.
     reason: Option<String>,
     /// The state that the skill's latest rollout must be in. Otherwise the answer is 409.
     expect: Option<RolloutState>,

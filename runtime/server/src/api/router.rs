@@ -26,11 +26,11 @@ fn api() -> Api {
         .get("/api/workflows", &[Read, Run], "List workflows", project::workflows)
 
         .post("/api/runs", &[Run], "Start a run", runs::start)
-        .header("Idempotency-Key", "Asking again with the same key gives the same run.")
+        .header("Idempotency-Key", "Repeating a request with the same key returns the same run.")
         .get("/api/runs", &[Read], "List runs", runs::list)
         .get("/api/runs/{id}", &[Read], "Get a run", runs::show)
         .get("/api/runs/{id}/events", &[Read], "Follow a run's events", events::follow)
-        .header("Last-Event-ID", "Leaves out the events up to this number.")
+        .header("Last-Event-ID", "Skips the events up to and including this number.")
         .get("/api/runs/{id}/why", &[Read], "Get a run's decisions", runs::why)
         .get("/api/runs/{id}/trace", &[Read], "Get a run's spans", runs::trace)
         .get("/api/runs/{id}/plan", &[Read], "Get a run's graph", runs::plan)
@@ -75,14 +75,14 @@ pub(crate) fn router(state: &Arc<ServerState>) -> Router {
 }
 
 async fn not_found() -> ApiError {
-    ApiError::new(StatusCode::NOT_FOUND, "there is nothing here")
-        .with_help("`/openapi.json` lists what there is")
+    ApiError::new(StatusCode::NOT_FOUND, "there is no endpoint at this path")
+        .with_help("`/openapi.json` lists the endpoints")
 }
 
 async fn method_not_allowed() -> ApiError {
     ApiError::new(
         StatusCode::METHOD_NOT_ALLOWED,
-        "this path does not take that method",
+        "this path does not accept that HTTP method",
     )
 }
 

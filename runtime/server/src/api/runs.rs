@@ -23,7 +23,7 @@ use crate::trace::calling_span;
 #[schemars(rename = "Start")]
 pub(super) struct StartBody {
     workflow: String,
-    /// It must fit the workflow's `input_schema`.
+    /// The run's input, which must match the workflow's `input_schema`.
     #[serde(default = "empty_object")]
     input: Value,
 }
@@ -147,7 +147,7 @@ pub(super) struct ListQuery {
     condition: Option<String>,
     /// Only runs that are older than the one with this id.
     before: Option<String>,
-    /// 100, unless it is given.
+    /// The maximum number of results. The default is 100.
     #[schemars(range(min = 1, max = MAX_PAGE_SIZE))]
     limit: Option<usize>,
 }

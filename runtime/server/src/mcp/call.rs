@@ -101,7 +101,8 @@ impl<'a> ToolCall<'a> {
 
         // The result is sent all the same. At worst, the next identical call gets it again.
         if let Err(error) = recorded {
-            let warning = format!("it could not be stored that run {run} was answered: {error}");
+            let warning =
+                format!("cannot record that the result of run {run} was delivered: {error}");
             self.services.notifier().warn(&warning);
         }
     }
@@ -209,7 +210,7 @@ impl<'a> ToolCall<'a> {
 
         tasks.run_detached(drive).await.map_err(|error| {
             error.with_help(format!(
-                "this call belongs to run {run}, which cannot go on until that is fixed"
+                "this call belongs to run {run}, which cannot continue until the error is fixed"
             ))
         })
     }

@@ -11,11 +11,12 @@ use crate::error::ApiError;
 use crate::run_view::RunView;
 
 pub(super) fn describe() -> Tool {
-    let description = "Looks up a run of a workflow by its id: its status, its output or error, \
-                       and what it waits for. It starts nothing and approves nothing.";
+    let description = "Looks up a workflow run by its id. Returns the run's status, its output or \
+                       error, and what it is waiting for. This tool does not start or approve \
+                       anything.";
     let id = json!({
         "type": "string",
-        "description": "The whole id of the run, as another tool has given it.",
+        "description": "The full id of the run, as returned by another tool.",
     });
     let schema = json!({"type": "object", "required": ["id"], "properties": {"id": id}});
 

@@ -21,8 +21,8 @@ pub(super) fn of_run(run: Run, caller: &Identity) -> CallToolResult {
         Status::Failed => error(describe_failure(&run)),
         Status::Cancelled => error(format!("Run {} was cancelled.", run.id)),
         _ => error(format!(
-            "Run {} is not done, and the server is shutting down. An identical call resumes it, \
-             and starts no other.",
+            "Run {} is not done, and the server is shutting down. An identical call resumes this \
+             run instead of starting a new one.",
             run.id
         )),
     }
@@ -36,9 +36,9 @@ pub(super) fn error(text: String) -> CallToolResult {
 
 fn waiting(run: Run, caller: &Identity) -> CallToolResult {
     let message = format!(
-        "The run is not done: it waits for a person, and only a person can answer it. To see how \
-         it stands later, call `{LOOKUP_TOOL}` with its id. An identical call of this tool joins \
-         this run, and starts no other."
+        "The run is not done: it waits for a person, and only a person can answer it. To check its \
+         status later, call `{LOOKUP_TOOL}` with the run's id. An identical call of this tool \
+         joins this run instead of starting a new one."
     );
     let view = json!(RunView::new(run, caller));
     CallToolResult::structured(json!({

@@ -60,8 +60,9 @@ async fn serve(session: Session) -> Result<()> {
     };
 
     let running = session.serve(transport).await;
-    let running = running
-        .map_err(|error| Error::invalid_input(format!("no MCP session came about: {error}")))?;
+    let running = running.map_err(|error| {
+        Error::invalid_input(format!("the MCP session could not be started: {error}"))
+    })?;
     _ = running.waiting().await;
     Ok(())
 }

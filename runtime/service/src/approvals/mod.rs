@@ -63,7 +63,8 @@ impl Approvals {
         let mut log = RunLog::default();
         self.read_new_commits(run, &mut log).await?;
         let Some(state) = RunState::replay(&log.events) else {
-            let message = format!("the log of run {run} cannot be read: it has no beginning");
+            let message =
+                format!("the log of run {run} cannot be read: its first event is missing");
             return Err(StoreError::Damaged(message).into());
         };
 
@@ -113,7 +114,7 @@ impl Approvals {
 
         let approvers = suggest::listed(approval.approvers.unwrap_or_default());
         let message = format!(
-            "`{}` may not answer this; that is for {approvers}",
+            "`{}` may not answer this approval; only {approvers} may",
             by.name()
         );
         Err(Error::new(ErrorKind::Forbidden, message))
@@ -130,7 +131,7 @@ impl Approvals {
             return match schema.admit(result.clone()) {
                 Ok(result) => Ok(Answer::Output(result)),
                 Err(mistakes) => Err(Error::invalid_input(format!(
-                    "that does not fit the capability's `output_schema`: {mistakes}"
+                    "the output does not match the capability's `output_schema`: {mistakes}"
                 ))),
             };
         }
@@ -155,7 +156,7 @@ impl RunLog {
 
 fn describe_obstacle(run: &RunId, obstacle: &Error) -> String {
     format!(
-        "the answer is recorded, and run {run} goes on when it is resumed after this is fixed: \
-         {obstacle}"
+        "the answer is recorded, but run {run} cannot continue until you fix this error and resume \
+         it: {obstacle}"
     )
 }

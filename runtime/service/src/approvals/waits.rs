@@ -15,7 +15,7 @@ pub struct Verdict {
     /// The number of the wait that the person was shown, so that the answer cannot go to a later
     /// one.
     pub wait: Option<u32>,
-    /// A reason, for the record.
+    /// A reason, which is saved with the answer.
     pub note: Option<String>,
     /// The name that the person asks to answer as. It is recorded as a claim, beside their own.
     pub principal: Option<String>,
@@ -68,7 +68,7 @@ pub(super) fn find_wait<'s>(
                 verdict.expected_state(),
                 list_steps(&matches)
             );
-            Err(Error::conflict(message).with_help("name the one that you mean"))
+            Err(Error::conflict(message).with_help("name the step that you mean"))
         }
     }
 }
@@ -78,11 +78,11 @@ pub(super) fn too_late(run: &RunId, events: &[Event], number: u32) -> Error {
     let waits = past_waits(events);
     let Some(wait) = waits.iter().find(|wait| wait.number == number) else {
         return Error::failed(format!(
-            "this answer did not count: run {run} has no wait {number}"
+            "this answer was ignored: run {run} has no wait {number}"
         ));
     };
     Error::failed(format!(
-        "this answer to `{}` in run {run} did not count: {}",
+        "this answer to `{}` in run {run} was ignored: {}",
         wait.step,
         wait.describe_end()
     ))
@@ -109,7 +109,7 @@ fn no_such_wait(state: &RunState, events: &[Event], verdict: &Verdict) -> Error 
         message += &format!(" with the number {number}");
     }
     let steps = list_steps(&open);
-    let help = format!("it waits at {steps}; `stipule runs show {run}` says for what");
+    let help = format!("the run waits at {steps}; `stipule runs show {run}` shows the details");
     Error::conflict(message).with_help(help)
 }
 
@@ -146,7 +146,7 @@ impl PastWait<'_> {
         // No driver has recorded the timeout yet.
         match self.expires_at {
             Some(deadline) => format!("it timed out at {deadline}"),
-            None => "it no longer waits".to_owned(),
+            None => "the step is no longer waiting".to_owned(),
         }
     }
 
@@ -166,7 +166,7 @@ impl PastWait<'_> {
                 match self.expires_at {
                     Some(deadline) if is_own_timeout => Some(format!("it timed out at {deadline}")),
                     _ => Some(format!(
-                        "it was withdrawn at {at}, because other work had failed the run"
+                        "it was withdrawn at {at}, because another step had failed the run"
                     )),
                 }
             }

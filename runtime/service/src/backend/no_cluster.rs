@@ -24,5 +24,5 @@ fn not_built_in() -> Error {
     Error::not_configured(
         "`stipule.yaml` asks for PostgreSQL or Temporal, and this stipule was built without them",
     )
-    .with_help("build them in: `cargo install --locked --path . --features cluster`")
+    .with_help("reinstall with `cargo install --locked --path . --features cluster`")
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, join3};
 use stipule_engine::Usage;
+use stipule_engine::gateway::GatewayError;
+use stipule_sqlite::RESTORE_ADVICE;
 use stipule_telemetry::Telemetry;
 use stipule_workspace::{Error, ErrorKind, Result, STATE_FOLDER, VersionChoice, Workspace};
 
@@ -66,33 +68,47 @@ impl Doctor {
     }
 
     async fn check_files(&self) -> Result<String> {
-        let report = self.planner.check(&[], &VersionChoice::default()).await;
-        let report = report.map_err(|error| {
-            Error::failed(format!("they cannot be checked: {error}"))
-                .with_help("mend the store first")
-        })?;
+        let diagnostics = match self.planner.check(&[], &VersionChoice::default()).await {
+            Ok(report) => report.diagnostics,
+            // An error in `stipule.yaml` also keeps the store from being opened.
+            Err(error) if error.kind() == ErrorKind::InvalidProject => error.diagnostics().to_vec(),
+            Err(error) => {
+                return Err(Error::failed(format!("they cannot be checked: {error}"))
+                    .with_help("fix the store first"));
+            }
+        };
 
-        match report.diagnostics.iter().find(|found| found.is_error()) {
+        match diagnostics.iter().find(|found| found.is_error()) {
             Some(first) => Err(
                 Error::failed(format!("{}: {}", first.span, first.summary()))
-                    .with_help("`stipule check` shows every mistake"),
+                    .with_help("run `stipule check` to see every error"),
             ),
-            None => Ok("they have no mistakes".to_owned()),
+            None => Ok("they have no errors".to_owned()),
         }
     }
 
     async fn check_store(&self) -> Finding {
-        let config = self.planner.backend.config().await;
+        let config = match self.planner.backend.config().await {
+            Err(error) if error.kind() == ErrorKind::InvalidProject => {
+                let error =
+                    Error::failed("it cannot be checked, because `stipule.yaml` has errors")
+                        .with_help("fix `stipule.yaml` first");
+                return Finding::new("store", "", Err(error));
+            }
+            config => config,
+        };
         if config.is_ok_and(|config| config.postgres_variable.is_some()) {
             return Finding::new("store", "postgres", self.store_health().await);
         }
 
         let result = self.store_health().await.map_err(|error| {
-            if error.kind() != ErrorKind::Unavailable {
-                return error;
+            if error.kind() == ErrorKind::Unavailable {
+                return error.with_help(
+                    "check that you have permission to write to the folder, and that the disk has \
+                     free space",
+                );
             }
-            error
-                .with_help("check that the folder is yours to write to, and that the disk has room")
+            separate_advice(error.message(), RESTORE_ADVICE)
         });
         Finding::new("store", STATE_FOLDER, result)
     }
@@ -112,10 +128,10 @@ impl Doctor {
                 dir.root()
             };
             match tempfile::tempfile_in(folder) {
-                Ok(_) => Ok("the first run will make it".to_owned()),
+                Ok(_) => Ok("the first run will create it".to_owned()),
                 Err(error) => Err(Error::new(
                     ErrorKind::Unavailable,
-                    format!("it cannot be made: {error}"),
+                    format!("it cannot be created: {error}"),
                 )),
             }
         })
@@ -132,7 +148,7 @@ impl Doctor {
 
         let models = inventory.models.into_iter().map(|(name, gateway)| {
             probe("model", name, async move {
-                gateway?.probe().await.map_err(probe_error)
+                gateway?.probe().await.map_err(model_error)
             })
         });
         let servers = inventory.mcp_servers.into_iter().map(|(name, server)| {
@@ -146,7 +162,10 @@ impl Doctor {
         });
         let capabilities = inventory.capabilities.into_iter().map(|(name, adapter)| {
             probe("capability", name, async move {
-                adapter?.probe().await.map_err(probe_error)
+                let adapter = adapter?;
+                let advice = adapter.probe_advice().map(str::to_owned);
+                let result = adapter.probe().await;
+                result.map_err(|error| probe_error(error).with_optional_help(advice))
             })
         });
 
@@ -177,12 +196,27 @@ fn probe_error(error: impl ToString) -> Error {
     Error::failed(error.to_string())
 }
 
+fn model_error(error: GatewayError) -> Error {
+    match &error.advice {
+        Some(advice) => separate_advice(&error.message, advice),
+        None => probe_error(error),
+    }
+}
+
+/// Makes `advice` the error's help if the message ends with it, so that it is shown only once.
+fn separate_advice(message: &str, advice: &str) -> Error {
+    match message.strip_suffix(&format!("; {advice}")) {
+        Some(cause) => Error::failed(cause).with_help(advice),
+        None => Error::failed(message),
+    }
+}
+
 /// Sends a span to the collector. Returns nothing if the environment names none.
 fn check_telemetry() -> Result<Option<String>> {
     let failed = |cause: String| {
         Error::failed(cause).with_help(
-            "check that the collector runs, and `OTEL_EXPORTER_OTLP_ENDPOINT`, `…_HEADERS` and \
-             `…_PROTOCOL`",
+            "check that the collector is running, and check `OTEL_EXPORTER_OTLP_ENDPOINT`, \
+             `…_HEADERS` and `…_PROTOCOL`",
         )
     };
     let Some(telemetry) = Telemetry::from_environment().map_err(failed)? else {
@@ -190,8 +224,8 @@ fn check_telemetry() -> Result<Option<String>> {
     };
 
     let message = match telemetry.probe().map_err(failed)? {
-        0 => "the sampler let no span through to try it with",
-        _ => "the collector has taken a span",
+        0 => "the collector was not tested, because the sampler dropped the test span",
+        _ => "the collector accepted a test span",
     };
     Ok(Some(message.to_owned()))
 }

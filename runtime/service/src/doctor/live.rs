@@ -197,7 +197,7 @@ impl Trial {
         }
 
         let Self::Tools { shelf } = self else {
-            return Ok("its first answer fits a schema".to_owned());
+            return Ok("its first answer matches a schema".to_owned());
         };
         if !decision.calls.iter().any(|call| call.error.is_none()) {
             return Err(self.lacks_feature("it answered without calling the tool"));
@@ -205,7 +205,7 @@ impl Trial {
         if decision.output["shelf"] != shelf {
             let answer = json::brief(&decision.output);
             let message =
-                format!("it called the tool, but answered {answer} and not with its result");
+                format!("it called the tool, but answered {answer} instead of the tool's result");
             return Err(self.lacks_feature(&message));
         }
         Ok("it called a tool, and answered with its result".to_owned())
@@ -215,8 +215,8 @@ impl Trial {
         let help = match self {
             Self::StructuredOutput => "use another model, or a server that enforces JSON schemas",
             Self::Tools { .. } => {
-                "use a model and a server that call tools, or give this one \
-                 `features: [structured_output]`"
+                "use a model and a server that support tool calls, or set `features: \
+                 [structured_output]` on this model"
             }
         };
         Error::failed(message).with_help(help)

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use stipule_engine::Usage;
-use stipule_workspace::{Error, Result};
+use stipule_workspace::Result;
 
 /// The results of all checks.
 #[derive(Debug, Serialize)]
@@ -53,23 +53,29 @@ impl Finding {
         };
         match result {
             Ok(message) => finding.message = message,
-            Err(error) => finding.explain(&error),
+            Err(error) => {
+                // The message stays whole, because it may quote a server or a program.
+                error.message().clone_into(&mut finding.message);
+                finding.fix = Some(match error.help() {
+                    Some(help) => help.to_owned(),
+                    None => default_fix(kind, name),
+                });
+            }
         }
         finding
     }
+}
 
-    fn explain(&mut self, error: &Error) {
-        let message = error.message();
-        if let Some(help) = error.help() {
-            self.message = message.to_owned();
-            self.fix = Some(help.to_owned());
-        } else if let Some((cause, advice)) = message.rsplit_once("; ") {
-            // An adapter's error is one line, which ends in its advice after a semicolon.
-            self.message = cause.to_owned();
-            self.fix = Some(advice.to_owned());
-        } else {
-            self.message = message.to_owned();
-            self.fix = Some(format!("check `{}` in `stipule.yaml`", self.name));
+/// Returns where to look for the cause of an error that has no help of its own.
+fn default_fix(kind: &str, name: &str) -> String {
+    let section = match kind {
+        "model" | "structured_output" | "tools" => "models",
+        "mcp_server" => "mcp_servers",
+        "capability" => "capabilities",
+        "engine" => "engine",
+        _ => {
+            return "fix the problem that the message names, and run `stipule doctor` again".into();
         }
-    }
+    };
+    format!("check `{name}` under `{section}` in `stipule.yaml`")
 }

@@ -196,7 +196,7 @@ fn reject_models_with_own_tools(harness: &EvalHarness) -> Result<()> {
     for step in harness.plan.steps.values() {
         if !step.action.skills().iter().all(|call| call.is_confined()) {
             let message =
-                "a `command` model has tools of its own, whose writes a replay cannot hold back";
+                "a `command` model has tools of its own, so a replay cannot prevent its writes";
             return Err(Error::conflict(message).with_remedy(Remedy::ChooseModel));
         }
     }

@@ -35,6 +35,6 @@ impl Condition {
     /// Returns the error for an expression that cannot be evaluated on `subject`.
     pub(super) fn failed_on(&self, subject: impl Display, cause: impl Display) -> Error {
         Error::invalid_input(format!("`{}` fails on {subject}: {cause}", self.origin))
-            .with_help("give absent values a `| default(…)`")
+            .with_help("add `| default(…)` to values that can be missing")
     }
 }

@@ -227,7 +227,8 @@ impl RunDecisions {
             count => {
                 let examples = suggest::listed(within.keys().take(3));
                 Err(Error::invalid_input(format!(
-                    "`{step}` has {count} decisions in run {run}, among them {examples}; name one"
+                    "`{step}` has {count} decisions in run {run}, including {examples}; name one \
+                     of them"
                 )))
             }
         }

@@ -93,7 +93,8 @@ impl RunExport {
 
         if let Some(file) = files.iter().find(|file| !file.may_replace()) {
             return Err(Error::failed(format!(
-                "`{}` has been edited or is not ours, so nothing was written; move it away",
+                "`{}` was edited or was not written by stipule, so nothing was written; move that \
+                 file away",
                 file.path.display()
             )));
         }

@@ -72,7 +72,7 @@ pub struct RunFilter {
     pub limit: Option<usize>,
 }
 
-/// Where the time of a run went.
+/// The timeline of a run.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct RunTrace {
     /// The run's id.
@@ -229,12 +229,12 @@ impl History {
     async fn find_by_prefix(&self, prefix: &str) -> Result<RunId> {
         match &self.runs_starting_with(prefix).await?[..] {
             [only] => Ok(only.clone()),
-            [] => Err(no_such_run(prefix).with_help("`stipule runs list` shows them")),
+            [] => Err(no_such_run(prefix).with_help("`stipule runs list` lists the runs")),
             several => {
                 let ids = suggest::listed(several.iter().map(|id| &id.0));
                 Err(
                     Error::invalid_input(format!("more than one run starts with `{prefix}`"))
-                        .with_help(format!("among them are {ids}")),
+                        .with_help(format!("the matches include {ids}")),
                 )
             }
         }

@@ -23,7 +23,7 @@ use crate::evals::cases::{EvalOptions, Evals};
 use crate::loader::WorkspaceLoader;
 use crate::registry::load_registry;
 
-const DEFAULT_REASON: &str = "it was asked for by hand";
+const DEFAULT_REASON: &str = "requested manually";
 
 /// The operations of `stipule rollout` that change a rollout.
 pub struct Rollouts {
@@ -79,7 +79,7 @@ impl RolloutOutcome {
             }
         };
         Err(Error::failed(format!(
-            "nothing was changed, since this version {cause}"
+            "nothing was changed, because this version {cause}"
         )))
     }
 }
@@ -244,7 +244,7 @@ impl Rollouts {
         let usage = CandidateUsage::of(routing, &impacts);
         if usage.has_unconfined_model && stages.contains(&Stage::Shadow) {
             let message =
-                "a `command` model has tools of its own, whose writes a shadow cannot hold back";
+                "a `command` model has tools of its own, so a shadow cannot prevent its writes";
             return Err(Error::failed(message).with_remedy(Remedy::SkipShadowStage));
         }
 
@@ -259,8 +259,8 @@ impl Rollouts {
             let stable = routing.stable();
             let candidate = routing.candidate();
             return Err(Error::failed(format!(
-                "no workflow would get {candidate} from this, since they ask for `{reference}`; \
-                 give them a range that admits both it and {stable}"
+                "no workflow would use {candidate}, because the workflows ask for `{reference}`; \
+                 change that to a range that includes both the candidate and {stable}"
             )));
         }
         Ok(errors)
@@ -318,12 +318,14 @@ impl CandidateUsage {
 fn new_routing(candidate: &SkillRef, registry: &RegistrySnapshot) -> Result<RolloutRouting> {
     let id = &candidate.id;
     if candidate.range.is_none() {
-        return Err(Error::invalid_input(format!("`{id}` names no version"))
-            .with_help(format!("write `{id}@VERSION`")));
+        return Err(
+            Error::invalid_input(format!("`{id}` has no version number"))
+                .with_help(format!("write `{id}@VERSION`")),
+        );
     }
     let Some(published) = registry.highest(candidate) else {
         return Err(Error::failed(format!(
-            "`{}` is not published; `stipule skills publish {id}` does that",
+            "`{}` is not published; publish it with `stipule skills publish {id}`",
             spell_reference(candidate)
         )));
     };
@@ -333,8 +335,8 @@ fn new_routing(candidate: &SkillRef, registry: &RegistrySnapshot) -> Result<Roll
     };
     if let Some(open) = registry.routings_of(id).find(is_open) {
         return Err(Error::failed(format!(
-            "`{id}` has a rollout of {} already; end it first, with `stipule rollout promote {id}` \
-             or `stipule rollout rollback {id}`",
+            "`{id}` already has a rollout of {}; end it first, with `stipule rollout promote \
+             {id}` or `stipule rollout rollback {id}`",
             open.candidate()
         )));
     }

@@ -126,7 +126,7 @@ pub(super) fn latest_routing<'r>(
 pub(super) fn no_rollout(id: &SkillId, registry: &RegistrySnapshot) -> Error {
     let help = match suggest::closest(id.as_str(), registry.ids()) {
         Some(meant) if meant != id => format!("did you mean `{meant}`?"),
-        _ => format!("`stipule rollout start {id}@VERSION` starts one"),
+        _ => format!("start one with `stipule rollout start {id}@VERSION`"),
     };
     Error::not_found(format!("`{id}` has had no rollout")).with_help(help)
 }

@@ -68,7 +68,7 @@ impl<'a> Batch<'a> {
             && let Some(model) = runner.unpriced_model()
         {
             return Err(Error::not_configured(format!(
-                "a budget in dollars cannot be kept, since the model `{}` has no `price`",
+                "a budget in dollars cannot be enforced, because the model `{}` has no `price`",
                 model.id.name
             )));
         }
@@ -200,7 +200,7 @@ impl BatchProgress<'_> {
         let result = match line {
             Ok(Line { input, key }) => self.runner.run_validated(input, key).await,
             Err(error) => Err(Error::not_configured(format!(
-                "cannot read the spooled batch: {error}"
+                "cannot read the temporary copy of the batch: {error}"
             ))),
         };
         match result {

@@ -114,7 +114,7 @@ impl Runs {
         if relatives.running.is_some() {
             message += &format!(", and shares its writes with run {run}");
         }
-        let help = format!("see how far it is with `stipule runs show {running}`");
+        let help = format!("check its progress with `stipule runs show {running}`");
         Ok(Error::conflict(message).with_help(help))
     }
 }

@@ -58,8 +58,8 @@ impl RunFollower {
                 () = self.next_change(&mut changes) => {}
                 () = sleep_until_if_set(explain_at) => {
                     self.notifier.waiting_for(
-                        "a worker: none is up (`stipule worker`), all are full, or their logs say \
-                         what stops them",
+                        "a worker: either none is running (start one with `stipule worker`), all \
+                         are busy, or their logs show an error",
                     );
                     explain_at = None;
                     has_explained = true;
@@ -105,11 +105,13 @@ impl RunFollower {
         }
         if self.stop.is_requested() {
             return Err(Error::failed(format!(
-                "run {run} is stored and may go on, but cannot be watched: {error}"
+                "run {run} is stored and may still be running, but its progress cannot be read: \
+                 {error}"
             )));
         }
         self.notifier.warn(&format!(
-            "run {run} is stored, and is still waited for: {error}"
+            "run {run} is stored, but its progress cannot be read right now, so stipule keeps \
+             waiting: {error}"
         ));
         Ok(())
     }

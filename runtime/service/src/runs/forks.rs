@@ -136,8 +136,8 @@ fn require_forkable(run: &Run) -> Result<()> {
         return Err(Error::conflict(format!("run {} is still running", run.id)));
     }
     if let Some(original) = &run.shadow_of {
-        return Err(Error::conflict(format!("run {} is a shadow", run.id))
-            .with_help(format!("fork its original, {original}")));
+        return Err(Error::conflict(format!("run {} is a shadow run", run.id))
+            .with_help(format!("fork the original run, {original}")));
     }
     Ok(())
 }
@@ -186,7 +186,7 @@ fn kept_steps<'p>(plan: &'p Plan, parent: &Run, from: &str) -> Result<Vec<&'p st
 fn refuse_repeated_writes(ledger: &Ledger, kept: &[&str]) -> Result<()> {
     let mut lines = Vec::new();
     if let Some(run) = &ledger.pruned {
-        lines.push(format!("any of run {run}, which has been pruned"));
+        lines.push(format!("any write of run {run}, which has been pruned"));
     }
     for write in &ledger.writes {
         if !kept.contains(&write.step.top_step()) {

@@ -153,7 +153,7 @@ impl PlanRefresher {
         Ok(())
     }
 
-    /// The workflow and the settings have not changed, so a new rollback is the cause of any mistake.
+    /// The workflow and the settings have not changed, so a new rollback caused any error.
     async fn blame_rollback(
         &self,
         error: Error,
@@ -208,7 +208,7 @@ impl PlanRefresher {
     async fn refusal(&self, plan: &Plan, rollback: &RolloutRouting) -> Result<Error> {
         let cause = self.describe(rollback).await?;
         Ok(Error::failed(format!(
-            "the workflow `{}` no longer runs, since {cause}",
+            "the workflow `{}` can no longer run, because {cause}",
             plan.name
         )))
     }

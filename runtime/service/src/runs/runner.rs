@@ -127,7 +127,7 @@ impl Runner {
         };
 
         let message = format!(
-            "the input does not fit the workflow `{}`: {mistakes}",
+            "the input does not match the workflow `{}`: {mistakes}",
             plan.name
         );
         let mut error = Error::invalid_input(message);
@@ -193,14 +193,15 @@ impl Runner {
         let difference = if run.workflow != self.plan().name {
             format!("the workflow `{}`", run.workflow)
         } else if Some(&run.input) != input {
-            "other input".to_owned()
+            "different input".to_owned()
         } else {
             return Ok(());
         };
 
         let message =
             format!("this idempotency key belongs to run {earlier}, which has {difference}");
-        Err(Error::invalid_input(message).with_help("use a new key for new work"))
+        Err(Error::invalid_input(message)
+            .with_help("use a new idempotency key to start a different run"))
     }
 
     /// Brings the run that holds an idempotency key to rest, whichever process drives it.

@@ -26,7 +26,7 @@ pub struct Skills {
     pub(crate) loader: WorkspaceLoader,
 }
 
-/// One version of a skill, whole.
+/// The full definition of one version of a skill.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct SkillDetails {
     /// Its contract and its instructions.

@@ -134,8 +134,7 @@ fn require_contract(skill: &Skill) -> Result<()> {
         "`{}` is a plain skill, which has no version to publish",
         skill.id()
     );
-    Err(Error::conflict(message)
-        .with_help("give it a contract, in a `skill.yaml` beside its SKILL.md"))
+    Err(Error::conflict(message).with_help("add a contract in a `skill.yaml` next to its SKILL.md"))
 }
 
 /// Publishing moves no traffic, so only the first version of a line is stable at once.
@@ -181,8 +180,8 @@ fn explain_too_low(old: &Skill, new: &Skill, required: Bump) -> String {
     let lowest = required.apply(&old.version);
     if Bump::between(&old.version, &new.version) == Bump::None {
         return format!(
-            "`{old}` is published with other content; \
-             this {required} change needs {lowest} or higher"
+            "`{old}` is already published with different content; this {required} change needs \
+             {lowest} or higher"
         );
     }
     format!(

@@ -176,7 +176,8 @@ fn require_published(plan: &Plan) -> Result<()> {
     };
 
     let message = format!(
-        "off loopback only published skills are served, and `{}` uses the unpublished {}",
+        "a server on a non-loopback address serves only published skills, but `{}` uses the \
+         unpublished {}",
         plan.name,
         suggest::listed(&unpublished)
     );
@@ -190,8 +191,8 @@ fn lost_to_rollback(plan: &Plan, registry: &RegistrySnapshot) -> Option<Error> {
             && let Some(version) = registry.highest_rolled_back(reference)
         {
             return Some(Error::failed(format!(
-                "the workflow `{}` no longer runs, since `{}@{version}` has been rolled back, and \
-                 `{reference}` admits no stable version",
+                "the workflow `{}` can no longer run, because `{}@{version}` has been rolled back \
+                 and no stable version matches `{reference}`",
                 plan.name, reference.id
             )));
         }

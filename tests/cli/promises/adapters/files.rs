@@ -124,7 +124,7 @@ fn an_allow_covers_only_what_is_really_in_its_folder() {
     project.link("data/docs/loop", "loop");
     read(&project, "docs/loop")
         .exits(1)
-        .prints("too many links");
+        .prints("too many symbolic links");
     write(&project, "docs/../../outside")
         .exits(1)
         .prints("outside");
@@ -167,7 +167,7 @@ fn a_link_that_appears_during_an_approval_is_not_followed() {
     project
         .cli("approve last")
         .exits(1)
-        .prints("now leads to `live/page`");
+        .prints("now resolves to `live/page`");
     assert_eq!(project.read("live/page"), "old");
 }
 
@@ -198,8 +198,8 @@ fn environment_files_and_settings_are_never_reached() {
     project.link(".env.linked", "vault/real");
 
     for path in secret_files.into_iter().chain(other_protected_paths) {
-        read(&project, path).exits(1).prints("never reaches");
-        write(&project, path).exits(1).prints("never reaches");
+        read(&project, path).exits(1).prints("cannot access");
+        write(&project, path).exits(1).prints("cannot access");
     }
     assert_eq!(list(&project, "app").exits(0).json(), json!({"paths": []}));
 
@@ -215,25 +215,25 @@ fn no_root_opens_what_is_protected() {
 
     for root in [".git/hooks", "hooks", ".stipule"] {
         configure_files(&project, root, ALLOW_ALL);
-        list(&project, ".").exits(1).prints("never reaches");
+        list(&project, ".").exits(1).prints("cannot access");
         write(&project, "pre-commit")
             .exits(1)
-            .prints("never reaches");
+            .prints("cannot access");
     }
 
     configure_files(&project, "skills/echo", ALLOW_ALL);
     write(&project, "instructions.md")
         .exits(1)
-        .prints("never writes");
+        .prints("cannot write to the project");
 
     configure_files(&project, "..", ALLOW_ALL);
     let folder = project.root().file_name().unwrap().to_str().unwrap();
     read(&project, &format!("{folder}/stipule.yaml"))
         .exits(1)
-        .prints("never reaches");
+        .prints("cannot access");
     write(&project, &format!("{folder}/workflows/new.yaml"))
         .exits(1)
-        .prints("never writes");
+        .prints("cannot write to the project");
     write(&project, &format!("{folder}/notes.md")).exits(0);
 }
 
@@ -293,7 +293,9 @@ fn files_that_define_what_a_run_does_are_read_but_never_written() {
         "sums/main.py",
         "ship/index.js",
     ] {
-        write(&project, path).exits(1).prints("never writes");
+        write(&project, path)
+            .exits(1)
+            .prints("cannot write to the project");
     }
     read(&project, "workflows/flow.yaml").exits(0);
 

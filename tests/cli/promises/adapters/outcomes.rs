@@ -233,8 +233,8 @@ fn check_refuses_a_not_applied_that_cannot_mean_anything() {
     refuse(command, "{exit_codes: [256]}").prints("from 1 to 255");
     refuse(command, "{exit_code: [2]}").prints("did you mean `exit_codes`");
     refuse(http, "{statuses: [200]}").prints("from 300 to 599");
-    refuse(http, "{tool_errors: true}").prints("it takes `statuses`");
-    refuse(mcp, "{statuses: [409]}").prints("it takes `tool_errors`");
+    refuse(http, "{tool_errors: true}").prints("this binding accepts `statuses`");
+    refuse(mcp, "{statuses: [409]}").prints("this binding accepts `tool_errors`");
     refuse("registered: true", "{exit_codes: [2]}").prints("remove `not_applied`");
 }
 

@@ -80,7 +80,7 @@ fn each_mistyped_name_in_a_rule_is_an_error_with_a_suggestion() {
     refuse("{deny: '*', skills: [echo@1]}", "write `echo`");
     refuse(
         "{deny: '*', skills: [stipule.prompt]}",
-        "covers only `skill` steps",
+        "applies only to `skill` steps",
     );
 
     refuse(

@@ -133,7 +133,7 @@ fn a_call_fails_if_the_renewed_token_is_refused_too() {
     run(&project)
         .exits(FAILED)
         .prints("Bearer [redacted] expired")
-        .prints("refused a new token too");
+        .prints("also refused a new token");
 
     assert_eq!(service.received().len(), 2);
 }
@@ -191,7 +191,10 @@ fn a_write_without_a_token_is_not_applied() {
     assert_no_token(refusal(400, "invalid_scope"), "check `scope`");
     assert_no_token(refusal(200, "bad_credentials"), "bad_credentials");
     assert_no_token(ResponseTemplate::new(503), "503");
-    assert_no_token(redirect(307, &service.url()), "does not follow a redirect");
+    assert_no_token(
+        redirect(307, &service.url()),
+        "redirects are not followed with the secret",
+    );
     assert_no_token(
         ok(json!({"token": "made-up-token"})),
         "has an `access_token`",
@@ -200,7 +203,7 @@ fn a_write_without_a_token_is_not_applied() {
         ok(json!({"access_token": "made-up-token", "token_type": "DPoP"})),
         "only `Bearer`",
     );
-    assert_no_token(no_reply(), "no OAuth token");
+    assert_no_token(no_reply(), "cannot get an OAuth token");
 
     assert!(service.received().is_empty());
 }

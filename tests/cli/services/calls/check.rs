@@ -74,7 +74,7 @@ fn other_dollar_signs_are_left_alone() {
 fn mistakes_in_result_are_found() {
     assert_refused("result: respons.body", "did you mean `response`");
     assert_refused("result: response.bdy", "bdy");
-    assert_refused("result: secrets.SECRET", "`secrets` is not known here");
+    assert_refused("result: secrets.SECRET", "`secrets` is not defined here");
     assert_refused("result: response.headers.ETag", "response.headers['etag']");
     assert_refused("result: {id: response.body.id}", "${{ response.body.id }}");
     assert_refused("result: {a: [{b: args.id}]}", "${{ args.id }}");
@@ -112,11 +112,14 @@ fn mistakes_in_encoding_are_found() {
 
 #[test]
 fn mistakes_in_paginate_are_found() {
-    assert_refused("paginate: {items: body.items}", "`body` is not known here");
+    assert_refused(
+        "paginate: {items: body.items}",
+        "`body` is not defined here",
+    );
     assert_refused("paginate: {param: cursor}", "`param` needs `next`");
     assert_refused(
         "paginate: {next: response.body.n, param: c, in: body}",
-        "no body for the cursor",
+        "no body to send the cursor in",
     );
     assert_refused("paginate: {max_pages: 0}", "stipule.yaml");
 
@@ -161,7 +164,7 @@ fn mistakes_in_auth_are_found() {
 
     assert_refused(without_secret, "client_secret");
     assert_refused(without_scheme, "http or https");
-    assert_refused(user_from_arguments, "`args` is not known here");
+    assert_refused(user_from_arguments, "`args` is not defined here");
     assert_refused(with_header_too, "cannot set it too");
 }
 
@@ -239,7 +242,10 @@ fn a_get_without_a_schema_warns_of_the_arguments_that_it_drops() {
         "never uses the argument `limit`",
     );
     assert_warns(&typed_input, "never uses the argument `limit`");
-    assert_warns(&untyped_input, "drops any of these arguments");
+    assert_warns(
+        &untyped_input,
+        "does not send arguments that its binding does not use",
+    );
 
     project.write_workflow("flow", &call_with("{q: a}"));
     assert_eq!(project.json("check")["diagnostics"], json!([]));

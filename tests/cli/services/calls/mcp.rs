@@ -212,13 +212,13 @@ fn an_error_names_the_status_and_the_remedy() {
     assert_response_explained(ResponseTemplate::new(403), "403", "permission");
     assert_response_explained(ResponseTemplate::new(404), "404", "`/mcp`");
     assert_response_explained(redirect(307, "/mcp/"), "307", "final address");
-    assert_response_explained(busy(429, "3600"), "429", "a wait of 3600 s");
+    assert_response_explained(busy(429, "3600"), "429", "asks to wait 3600 s");
     assert_response_explained(ResponseTemplate::new(502), "502", "its logs");
     assert_response_explained(raw("<html>", "text/html"), "200", "an MCP endpoint");
 
     let crashing = over_stdio("", "");
     crashing.write("server.sh", "echo 'No module named mcp' >&2; exit 1");
-    assert_explained(&crashing, "ended the connection", "No module named mcp");
+    assert_explained(&crashing, "closed the connection", "No module named mcp");
 }
 
 /// Runs a write against a server that refuses its first request and every call with `status`.

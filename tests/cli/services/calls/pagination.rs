@@ -186,12 +186,12 @@ fn pages_that_never_end_or_make_no_sense_are_an_error() {
         },
         Case {
             page: |index| json!({"items": ["a".repeat(9 << 20)], "next": index}),
-            message: "together larger than 16 MiB",
+            message: "together are larger than 16 MiB",
             requests: 2,
         },
         Case {
             page: |_| json!({"itmes": [1]}),
-            message: "`paginate.items` finds nothing",
+            message: "`paginate.items` found nothing",
             requests: 1,
         },
         Case {

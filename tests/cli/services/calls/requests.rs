@@ -126,9 +126,9 @@ fn a_body_that_cannot_be_encoded_is_not_sent() {
 
     send("text/xml", r#"{"a": {}}"#).prints("an object, which cannot be encoded as `text/xml`");
     send(FORM, r#"{"a": [1]}"#).prints("a map of fields");
-    send("text/plain; charset=iso-8859-1", r#"{"a": "日本"}"#).prints("cannot be written in");
+    send("text/plain; charset=iso-8859-1", r#"{"a": "日本"}"#).prints("cannot be encoded in");
     send("text/plain; charset=us-ascii", r#"{"a": "Müller"}"#)
-        .prints("cannot be written in US-ASCII");
+        .prints("cannot be encoded in US-ASCII");
 
     assert!(service.received().is_empty());
 }
@@ -206,7 +206,7 @@ fn a_call_is_sent_again_at_most_five_times() {
     run(&writing_to(&service, ""))
         .exits(FAILED)
         .prints("429")
-        .prints("as often as a call allows");
+        .prints("has used all of its retries");
 
     assert_eq!(service.received().len(), 6);
 }
@@ -216,7 +216,7 @@ fn a_wait_beyond_the_capabilitys_timeout_leaves_no_doubt() {
     let service = Service::always(busy(429, "30"));
     let capability = http_capability("write", &service.url(), "") + "timeout: 20s";
 
-    assert_fails(&project_with(&capability), "a wait of 30 s");
+    assert_fails(&project_with(&capability), "asks to wait 30 s");
 }
 
 #[test]
@@ -231,5 +231,5 @@ fn a_wait_beyond_the_steps_timeout_leaves_no_doubt() {
     "};
     project.write_workflow("flow", workflow);
 
-    assert_fails(&project, "a wait of 30 s");
+    assert_fails(&project, "asks to wait 30 s");
 }

@@ -130,7 +130,7 @@ fn a_response_that_cannot_be_decoded_is_an_error() {
         raw("abc", "text/plain; charset=x-klingon"),
         "unknown charset `x-klingon`",
     );
-    assert_unreadable(raw(b"M\xFCller", "text/csv"), "name its `charset`");
+    assert_unreadable(raw(b"M\xFCller", "text/csv"), "set its `charset`");
     assert_unreadable(
         raw(b"\"M\xFCller\"", "application/json; charset=utf-8"),
         "not valid UTF-8",
@@ -149,7 +149,7 @@ fn a_response_that_cannot_be_decoded_is_an_error() {
         encoded(b"\x28\xB5\x2F\xFD", "text/csv", "zstd"),
         "compressed as `zstd`",
     );
-    assert_unreadable(encoded("not gzip", "text/csv", "gzip"), "broke off");
+    assert_unreadable(encoded("not gzip", "text/csv", "gzip"), "was cut off");
     assert_unreadable(encoded(BOMB, "text/csv", "br"), "larger than 16 MiB");
 }
 
@@ -193,10 +193,10 @@ fn a_compressed_response_is_read_whole_or_not_at_all() {
 
         read_compressed(truncated, encoding)
             .exits(FAILED)
-            .prints("broke off");
+            .prints("was cut off");
         read_compressed(&whole_then_truncated, encoding)
             .exits(FAILED)
-            .prints("broke off");
+            .prints("was cut off");
     }
 }
 
@@ -219,7 +219,9 @@ fn result_shapes_the_response() {
     assert_eq!(output(&map), json!({"status": 201, "at": "/7"}));
 
     let mistaken = writing_to(&service, "result: response.body + 1");
-    run(&mistaken).exits(IN_DOUBT).prints("its `result` fails");
+    run(&mistaken)
+        .exits(IN_DOUBT)
+        .prints("the `result` expression failed");
 
     let binary_service = Service::always(raw(b"%PDF\xFF", "application/pdf"));
     let status_only = writing_to(&binary_service, "result: response.status");

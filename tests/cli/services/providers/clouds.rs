@@ -243,8 +243,8 @@ fn doctor_passes_each_recipe_and_finds_a_wrong_url() {
     for service in Service::ALL {
         let cloud = Cloud::start(service, Replies::Whole);
         let finding = match service {
-            Service::Azure => "takes the key",
-            _ => "answers, and has",
+            Service::Azure => "accepts the API key",
+            _ => "is reachable, and has",
         };
         cloud.cli("doctor").exits(0).prints(finding);
 

@@ -234,5 +234,5 @@ fn a_temperature_reaches_claude_under_the_api_version_that_allows_one() {
     project
         .cli_with_key("run flow")
         .exits(1)
-        .prints("leave it out");
+        .prints("remove that setting");
 }

@@ -99,7 +99,7 @@ fn a_key_that_stays_refused_is_renewed_once_and_never_shown() {
     project
         .cli_with_key("run flow")
         .exits(1)
-        .prints("check the key that `api_key_command` prints")
+        .prints("check the API key that `api_key_command` prints")
         .omits(KEY);
 
     assert_eq!(
@@ -152,7 +152,7 @@ fn a_key_command_that_gives_no_key_is_a_clear_error_and_nothing_is_sent() {
     assert_fails(silent, "printed nothing");
 
     let printing_json = with_key_command(r#"echo "{\"token\": \"$KEY\"}""#, "");
-    assert_fails(printing_json, "printed more than the key");
+    assert_fails(printing_json, "must print only the API key");
 
     let hanging = with_key_command("sleep 600", "timeout: 200ms");
     assert_fails(hanging, "did not finish within 200ms");
@@ -164,13 +164,16 @@ fn mistakes_in_a_key_command_are_found_before_a_run() {
     missing.cli("doctor").exits(1).prints("cannot be run");
 
     let not_a_list = with_settings("api_key_command: gcloud auth");
-    not_a_list.cli("check").exits(2).prints("write each word");
+    not_a_list
+        .cli("check")
+        .exits(2)
+        .prints("write the command as a list");
 
     let two_sources = with_settings(indoc! {"
         api_key_command: [a]
         api_key_env: KEY
     "});
-    two_sources.cli("check").exits(2).prints("not from both");
+    two_sources.cli("check").exits(2).prints("cannot have both");
 }
 
 #[test]

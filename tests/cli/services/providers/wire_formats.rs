@@ -271,7 +271,7 @@ fn a_rate_limit_that_names_no_wait_is_retried_unless_there_is_a_quicker_way() {
     with_retries
         .cli_with_key("run flow")
         .exits(0)
-        .prints("again in 1");
+        .prints("Retrying `default` in 1");
 
     let without_retries = Project::with_model(CHAT_COMPLETIONS, "retries: 0");
     without_retries.script_replies(limited_once.clone());
@@ -288,6 +288,6 @@ fn a_rate_limit_that_names_no_wait_is_retried_unless_there_is_a_quicker_way() {
     with_fallback
         .cli_with_key("run flow")
         .exits(0)
-        .prints("Asking `spare` instead");
+        .prints("Falling back to `spare`");
     assert_eq!(with_fallback.model.count("busy"), 1);
 }

@@ -175,8 +175,8 @@ fn refuse_unsupported_protections(options: &Options) -> Result<(), String> {
     let gss_modes = [("disable", false), ("prefer", false), ("require", true)];
     let requires_gss = options.choice("gssencmode", &gss_modes)?;
     if requires_gss == Some(true) {
-        let message =
-            "stipule has no GSSAPI encryption for `gssencmode=require`; use `sslmode=verify-full`";
+        let message = "stipule does not support GSSAPI encryption (`gssencmode=require`); use \
+                       `sslmode=verify-full`";
         return Err(message.to_owned());
     }
 
@@ -206,7 +206,9 @@ fn refuse_unsupported_protections(options: &Options) -> Result<(), String> {
     if let Some(version) = options.get("min_protocol_version")
         && version != "3.0"
     {
-        return Err("its `min_protocol_version` is above 3.0, which stipule speaks".to_owned());
+        return Err(
+            "its `min_protocol_version` is above 3.0, the version that stipule supports".to_owned(),
+        );
     }
     Ok(())
 }
@@ -296,8 +298,9 @@ fn set_negotiation(config: &mut Config, options: &Options, tls: &Tls) -> Result<
 fn set_login(config: &mut Config, options: &Options) -> Result<(), String> {
     let user = match options.get("user") {
         Some(user) => user.to_owned(),
-        None => whoami::username()
-            .map_err(|_| "it names no user, and the system has no name for this one")?,
+        None => whoami::username().map_err(
+            |_| "it has no `user`, and the name of the operating system's current user is unknown",
+        )?,
     };
     config.dbname(options.get("dbname").unwrap_or(&user));
     config.user(user);

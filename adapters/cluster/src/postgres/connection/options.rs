@@ -87,7 +87,7 @@ impl Options {
             }
             names.push(format!("`{name}`"));
         }
-        Err(format!("its `{key}` is none of {}", names.join(", ")))
+        Err(format!("its `{key}` must be one of {}", names.join(", ")))
     }
 
     /// Returns the file that an option names, or else libpq's default in the home folder if that
@@ -170,9 +170,7 @@ fn read_service(file: &Path, name: &str) -> Result<Option<Pairs>, String> {
         match line.split_once('=') {
             Some((key, value)) if is_known(key) => pairs.push((key.to_owned(), value.to_owned())),
             _ => {
-                return Err(format!(
-                    "line {number} of `{shown}` is not an option of libpq"
-                ));
+                return Err(format!("line {number} of `{shown}` is not a libpq option"));
             }
         }
     }

@@ -86,14 +86,14 @@ fn split_credentials(text: &str) -> Result<(&str, &str), String> {
             None => return Ok(("", text)),
             Some((_, port)) if port.parse::<u16>().is_ok() => {
                 let message =
-                    "a `/` in its password is written `%2F`, and an `@` after its host `%40`";
+                    "write a `/` in the password as `%2F`, and an `@` after the host as `%40`";
                 return Err(message.to_owned());
             }
             Some(_) => {}
         }
     }
     if after.contains('@') {
-        return Err("an `@` in its user or password is written `%40`".to_owned());
+        return Err("write an `@` in the user or password as `%40`".to_owned());
     }
     Ok((credentials, &text[credentials.len() + 1..]))
 }
@@ -118,14 +118,14 @@ fn split_port(server: &str) -> Result<(&str, &str), String> {
     match bracketed.split_once(']') {
         Some((host, "")) => Ok((host, "")),
         Some((host, rest)) if rest.starts_with(':') => Ok((host, &rest[1..])),
-        _ => Err("an IPv6 address is written `[::1]:5432`".to_owned()),
+        _ => Err("write an IPv6 address as `[::1]:5432`".to_owned()),
     }
 }
 
 fn decode(text: &str) -> Result<String, String> {
     match percent_decode_str(text).decode_utf8() {
         Ok(decoded) => Ok(decoded.into_owned()),
-        Err(_) => Err("its escapes are not UTF-8; a `%` is written `%25`".to_owned()),
+        Err(_) => Err("its percent-encoding is not valid UTF-8; write a `%` as `%25`".to_owned()),
     }
 }
 

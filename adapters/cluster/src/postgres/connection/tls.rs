@@ -173,7 +173,7 @@ impl Identity {
 
         // Like libpq, this takes a key in PEM or in DER.
         let key = PrivateKeyDer::from_pem_slice(&bytes).or_else(|_| PrivateKeyDer::try_from(bytes));
-        let key = key.map_err(|_| format!("`{file}` holds no private key"))?;
+        let key = key.map_err(|_| format!("`{file}` contains no private key"))?;
         let key = provider
             .key_provider
             .load_private_key(key)
@@ -224,7 +224,7 @@ fn versions(options: &Options) -> Result<Vec<&'static SupportedProtocolVersion>,
         }
     }
     if versions.is_empty() {
-        return Err("its `ssl_max_protocol_version` leaves neither TLS 1.2 nor TLS 1.3".to_owned());
+        return Err("its `ssl_max_protocol_version` allows neither TLS 1.2 nor TLS 1.3".to_owned());
     }
     Ok(versions)
 }
@@ -233,9 +233,10 @@ fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String
     let certificates: Result<Vec<_>, _> =
         CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
     match certificates {
-        Ok(certificates) if certificates.is_empty() => {
-            Err(format!("`{}` holds no certificate in PEM", file.display()))
-        }
+        Ok(certificates) if certificates.is_empty() => Err(format!(
+            "`{}` contains no certificate in PEM format",
+            file.display()
+        )),
         Ok(certificates) => Ok(certificates),
         Err(error) => Err(format!("`{}`: {error}", file.display())),
     }

@@ -68,7 +68,7 @@ impl Registry for MemoryStore {
         rollouts.retain(|rollout| rollout.skill == *skill);
 
         let Ok(outcome) = catch_unwind(AssertUnwindSafe(|| change(&mut rollouts))) else {
-            let message = "a write has crashed, and none of it was stored".to_owned();
+            let message = "a write crashed, and none of its changes were stored".to_owned();
             return Err(StoreError::Unavailable(message));
         };
         if let Err(reason) = outcome {

@@ -166,7 +166,7 @@ impl Data {
         if let Some(events) = &entry.events
             && events.len() > MAX_COMMIT_BYTES
         {
-            let message = "one commit of a run can hold at most 1 GB".to_owned();
+            let message = "one commit of a run can be at most 1 GB".to_owned();
             return Err(StoreError::Unavailable(message));
         }
         self.check_blobs(&entry.blobs)

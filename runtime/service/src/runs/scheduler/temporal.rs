@@ -34,7 +34,7 @@ impl TemporalScheduler {
         tracing::debug!(%run, ?reason, "handing a run to the workers");
         if let Err(error) = self.dispatcher.dispatch(run, reason).await {
             self.drivers.notifier.warn(&format!(
-                "run {run} is stored, and goes on once a worker finds it: {error}"
+                "run {run} is stored, and will continue when a worker picks it up: {error}"
             ));
         }
         Accepted::elsewhere(run, &self.follower)
