@@ -225,15 +225,15 @@ fn nothing_is_written_through_a_link_that_leaves_the_project() {
     let elsewhere = Project::empty();
     project.link(".atskills", elsewhere.root());
 
-    for command in [
-        "save gh:Acme/Skills/deploy",
-        "install gh:Acme/Skills/deploy",
-        "init",
+    for (command, cause) in [
+        ("save gh:Acme/Skills/deploy", "points outside the project"),
+        (
+            "install gh:Acme/Skills/deploy",
+            "points outside the project",
+        ),
+        ("init", "is a link that leaves the project"),
     ] {
-        project
-            .atskills(command)
-            .exits(1)
-            .prints("points outside the project");
+        project.atskills(command).exits(1).prints(cause);
     }
 
     assert_eq!(elsewhere.root().read_dir().unwrap().count(), 0);
