@@ -180,8 +180,11 @@ fn comparison_summary(comparison: &Comparison) -> String {
 
 /// Formats a change of a rate in percentage points.
 fn signed_points(change: f64) -> String {
-    // Adding zero turns a negative zero into a positive one.
-    format!("{:+.0}", change * 100.0 + 0.0)
+    let points = (change * 100.0).round() as i64;
+    if points == 0 {
+        return "0".to_owned();
+    }
+    format!("{points:+}")
 }
 
 /// Says which case was added, and what the user should still do with it.

@@ -271,7 +271,10 @@ fn max_calls_holds_for_concurrent_calls() {
     "};
     let project = project_with_payments(workflow, "[{allow: pay, max_calls: 2}]");
 
-    project.cli("run flow").exits(1).prints("is used up");
+    project
+        .cli("run flow")
+        .exits(1)
+        .prints("reached its `max_calls` limit");
 
     assert!(payments(&project).len() <= 2);
 }

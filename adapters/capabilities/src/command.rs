@@ -95,8 +95,8 @@ impl CommandCapability {
                 Ok(text.into())
             }
             Err(error) => Err(Unknown(format!(
-                "it printed no JSON ({error}): {}; if the command prints text, set `output: text` \
-                 on the capability",
+                "it printed no JSON ({error}): {}; print log messages to standard error, or set \
+                 `output: text` on the capability if the result is text",
                 quote(&text, self.environment.redactor())
             ))),
         }

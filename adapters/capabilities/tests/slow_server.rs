@@ -45,5 +45,5 @@ async fn a_server_that_starts_slowly_is_not_taken_for_an_older_one() {
 
     let finding = server.probe().await.unwrap();
 
-    assert_eq!(finding, "it is reachable; tools: 1");
+    assert_eq!(finding, "it is reachable; tools: echo");
 }

@@ -186,6 +186,11 @@ fn expand(value: &str, known: Environment<'_>) -> Result<String, String> {
     Ok(expanded + rest)
 }
 
+/// Returns the help for an environment variable that is missing.
+pub(crate) fn how_to_set(variable: &str) -> String {
+    format!("run `export {variable}=…`, or add `{variable}=…` to the project's `{NAME}` file")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

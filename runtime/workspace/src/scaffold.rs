@@ -188,7 +188,7 @@ pub fn create_atskills(dir: &ProjectDir) -> Result<Vec<String>> {
         && !target.starts_with(root)
     {
         return Err(Error::failed(
-            "`.atskills` is a link that leaves the project, so nothing was written",
+            "`.atskills` is a link that points outside the project, so nothing was written",
         ));
     }
 

@@ -136,7 +136,7 @@ fn tools_are_called_and_reasoning_goes_back_untouched() {
             Gateway::Http(_) => 1,
             Gateway::Command => 0,
         };
-        assert_contains(&follow_up, "the arguments do not fit");
+        assert_contains(&follow_up, "the arguments do not match");
         assert_eq!(follow_up.matches(SIGNATURE).count(), expected_signatures);
     }
 }

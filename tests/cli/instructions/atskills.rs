@@ -231,7 +231,7 @@ fn nothing_is_written_through_a_link_that_leaves_the_project() {
             "install gh:Acme/Skills/deploy",
             "points outside the project",
         ),
-        ("init", "is a link that leaves the project"),
+        ("init", "is a link that points outside the project"),
     ] {
         project.atskills(command).exits(1).prints(cause);
     }

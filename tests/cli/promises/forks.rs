@@ -106,7 +106,7 @@ fn a_fork_does_not_reset_max_calls() {
 
     shop.cli("runs fork last --from pay --repeat-writes")
         .exits(1)
-        .prints("is used up");
+        .prints("reached its `max_calls` limit");
 
     assert_eq!(shop.payments(), 1);
 }

@@ -90,7 +90,7 @@ fn a_policy_with_a_mistake_leaves_the_last_one_in_force() {
     shop.cli("run flow")
         .exits(1)
         .prints("the edited policy has errors")
-        .prints("is used up");
+        .prints("reached its `max_calls` limit");
 
     assert_eq!(shop.payments(), 2);
 }
@@ -189,7 +189,9 @@ fn editing_a_rule_does_not_reset_its_count() {
     );
     shop.edit_settings_on_payment("<= 500", "<= 50", paid());
 
-    shop.cli("run flow").exits(1).prints("is used up");
+    shop.cli("run flow")
+        .exits(1)
+        .prints("reached its `max_calls` limit");
 
     assert_eq!(shop.payments(), 1);
 }

@@ -128,10 +128,14 @@ impl McpServer {
         })
     }
 
-    /// Connects to the server, and says how many tools it has.
+    /// Connects to the server, and lists the names of its tools.
     pub async fn probe(&self) -> Result<String, CallError> {
         let session = self.session(&mut WaitBudget::new(None)).await?;
-        Ok(format!("it is reachable; tools: {}", session.tools.len()))
+        let names: Vec<&str> = session.tools.iter().map(|tool| &*tool.name).collect();
+        if names.is_empty() {
+            return Ok("it is reachable, but has no tools".to_owned());
+        }
+        Ok(format!("it is reachable; tools: {}", names.join(", ")))
     }
 
     /// Returns a session that is ready for a request, with a valid token if it needs one.

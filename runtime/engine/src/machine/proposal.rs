@@ -246,7 +246,10 @@ fn validate_args(
         return Ok(());
     };
     let invalid = |violations: Violations| {
-        let message = format!("the arguments do not fit `{}`: {violations}", contract.name);
+        let message = format!(
+            "the arguments do not match `{}`: {violations}",
+            contract.name
+        );
         Failure::new(FailureKind::InvalidInput, message)
     };
     let validated = schema.admit_input(args.clone()).map_err(invalid)?;

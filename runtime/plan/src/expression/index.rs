@@ -63,7 +63,11 @@ fn part_of<'a>(subject: &'a Value, key: &Value) -> Result<Cow<'a, Value>, EvalEr
             char_at(text, key).map(Cow::Owned)
         }
         _ => {
-            let message = format!("{} has no part {}", json::kind(subject), json::brief(key));
+            let message = format!(
+                "{} cannot be indexed with {}",
+                json::kind(subject),
+                json::brief(key)
+            );
             return Err(EvalError::Type(message));
         }
     };

@@ -235,7 +235,7 @@ impl Grant {
         if let Some(max_calls) = rule.max_calls
             && (call.calls_allowed_by)(rule) >= max_calls as usize
         {
-            return denied_by(rule, "is used up");
+            return denied_by(rule, "has reached its `max_calls` limit");
         }
 
         let mut approval = rule.approval.clone();

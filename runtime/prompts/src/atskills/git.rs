@@ -113,7 +113,9 @@ impl Repository {
     pub(super) fn download(&self, blobs: &[Blob], destination: &Path) -> Result<(), String> {
         let count = blobs.len();
         if count > MAX_FILES {
-            return Err(format!("it has {count} files, of at most {MAX_FILES}"));
+            return Err(format!(
+                "it has {count} files, but the limit is {MAX_FILES}"
+            ));
         }
 
         let ids: String = blobs.iter().map(|blob| format!("{}\n", blob.id)).collect();

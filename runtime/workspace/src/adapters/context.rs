@@ -8,6 +8,7 @@ use stipule_support::Redactor;
 
 use super::secrets;
 use crate::config::{from_environment, members};
+use crate::env_file;
 use crate::error::{Error, Result};
 use crate::workspace::Workspace;
 
@@ -55,7 +56,7 @@ impl<'a> AdapterContext<'a> {
 
 fn unset_variable(owner: &str, name: &str) -> Error {
     let message = format!("`{owner}` needs the environment variable `{name}`, which is not set");
-    Error::not_configured(message).with_help(format!("export {name}=…"))
+    Error::not_configured(message).with_help(env_file::how_to_set(name))
 }
 
 /// Returns the error for an adapter whose settings could not be read.

@@ -13,6 +13,7 @@ use stipule_source::{json, suggest};
 use stipule_support::Redactor;
 
 use crate::config::{Config, ModelConfig, from_environment, members};
+use crate::env_file;
 use crate::error::{Error, Result};
 
 /// Returns nothing for a model that takes no key from a variable.
@@ -35,7 +36,7 @@ pub(super) fn key_in_environment(name: &str, model: &ModelConfig) -> Result<Opti
         "the model `{name}` needs its API key in the environment variable {variables}, which is \
          not set"
     );
-    Err(Error::not_configured(message).with_help(format!("export {first}=…")))
+    Err(Error::not_configured(message).with_help(env_file::how_to_set(first)))
 }
 
 /// Returns the `vars` and `secrets` that the model's expressions see, and adds those secrets to its

@@ -7,6 +7,7 @@ use stipule_source::{Diagnostic, Report};
 
 use super::secrets::{conceal_secrets, read_variable_name};
 use super::variables::{Variables, from_environment};
+use crate::env_file;
 use crate::error::{Error, Result};
 use crate::project_dir::ProjectDir;
 
@@ -157,7 +158,7 @@ fn read_secret(what: &str, variable: Option<&str>) -> Result<Option<String>> {
     let Some(secret) = from_environment(variable) else {
         let message =
             format!("{what} is read from the environment variable `{variable}`, which is not set");
-        return Err(Error::not_configured(message).with_help(format!("export {variable}=…")));
+        return Err(Error::not_configured(message).with_help(env_file::how_to_set(variable)));
     };
     Ok(Some(secret))
 }

@@ -332,7 +332,7 @@ fn audit_record(specialization: &Specialization) -> Value {
 
 fn parse_args<'a, T: Deserialize<'a>>(args: &'a Value) -> Result<T> {
     T::deserialize(args)
-        .map_err(|error| Error::Refused(format!("the arguments do not fit: {error}")))
+        .map_err(|error| Error::Refused(format!("the arguments are invalid: {error}")))
 }
 
 fn parse_word<T: FromStr<Err: Display>>(word: &str) -> Result<T> {
