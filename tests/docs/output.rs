@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// A line of the shown output that stands for any number of lines.
+/// In the shown output, this stands for any lines, or for the rest of the line that it ends.
 const ELISION: &str = "...";
 
 /// What differs each time that a command runs, and what it is compared as.
@@ -47,7 +47,14 @@ fn lines_match(shown: &[String], real: &[String]) -> bool {
     if first.trim() == ELISION {
         return (0..=real.len()).any(|skipped| lines_match(rest, &real[skipped..]));
     }
-    real.first() == Some(first) && lines_match(rest, &real[1..])
+    let Some((real_first, real_rest)) = real.split_first() else {
+        return false;
+    };
+    let is_same = match first.strip_suffix(ELISION) {
+        Some(start) => real_first.starts_with(start),
+        None => real_first == first,
+    };
+    is_same && lines_match(rest, real_rest)
 }
 
 #[test]
@@ -63,9 +70,11 @@ fn ids_and_durations_may_differ_but_words_and_numbers_may_not() {
 }
 
 #[test]
-fn only_an_elision_lets_lines_be_left_out() {
+fn only_an_elision_lets_text_be_left_out() {
     assert!(matches("a\n...\nd\n", "a\nb\nc\nd\n"));
     assert!(!matches("a\nd\n", "a\nb\nc\nd\n"));
     assert!(!matches("a\n...\nd\n", "a\nb\nd\ne\n"));
     assert!(!matches("", "a\n"));
+    assert!(matches("a, ...\n", "a, b\n"));
+    assert!(!matches("a, ...\n", "b, a\n"));
 }
