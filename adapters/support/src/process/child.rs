@@ -40,6 +40,11 @@ impl Process {
         })
     }
 
+    /// Returns the program's process ID, until it has been waited for.
+    pub(super) fn id(&self) -> Option<u32> {
+        self.child.id()
+    }
+
     /// Takes the pipes out of the process.
     pub fn take_pipes(&mut self) -> Pipes {
         Pipes {
@@ -92,7 +97,7 @@ impl Drop for Process {
 }
 
 #[cfg(unix)]
-fn kill_group(leader: u32) {
+pub(super) fn kill_group(leader: u32) {
     use rustix::process::{Pid, Signal, kill_process_group};
 
     if let Some(group) = Pid::from_raw(leader.cast_signed()) {

@@ -2,6 +2,8 @@
 
 mod child;
 mod environment;
+mod family;
+mod sandbox;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,6 +15,8 @@ use tokio::process::{ChildStdin, Command};
 
 pub use self::child::{Pipes, Process};
 pub use self::environment::hide_proxy_passwords;
+use self::family::Family;
+pub use self::sandbox::{Sandbox, is_system_path};
 use crate::Redactor;
 
 /// The largest standard output that [`CommandLine::run`] accepts.
@@ -89,6 +93,10 @@ impl CommandLine {
     pub fn spawn(&self) -> Result<Process, RunError> {
         let mut command = self.command();
         environment::restrict(&mut command);
+        self.start(command)
+    }
+
+    fn start(&self, mut command: Command) -> Result<Process, RunError> {
         self.add_env(&mut command);
         command.stdin(Stdio::piped());
         #[cfg(target_os = "linux")]
@@ -117,6 +125,52 @@ impl CommandLine {
             read_tail(pipes.stderr, |tail| tail.clone_into(&mut stderr)).await;
             Ok(())
         };
+        let transfer = async {
+            tokio::try_join!(write_stdin, read_stdout, read_stderr)?;
+            Ok::<(), RunError>(())
+        };
+
+        let status = process.wait_during(transfer, LINGER).await?;
+        Ok(Output {
+            status,
+            stdout,
+            stderr,
+        })
+    }
+
+    /// Runs a program that may leave nothing behind, in `sandbox` if there is one. Whatever it has
+    /// started is killed when it exits, or when the future is dropped. Its standard error has the
+    /// same limit as its standard output.
+    ///
+    /// A program in a sandbox inherits no environment variable.
+    pub async fn run_contained(
+        &self,
+        input: &str,
+        sandbox: Option<Sandbox>,
+    ) -> Result<Output, RunError> {
+        let mut command = self.command();
+        let mut family = Family::default();
+        if let Some(sandbox) = sandbox {
+            command.env_clear();
+            sandbox.apply_to(&mut command);
+        } else {
+            environment::restrict(&mut command);
+            family.mark(&mut command);
+        }
+
+        let mut process = self.start(command)?;
+        family.set_leader(&process);
+
+        let pipes = process.take_pipes();
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
+
+        let write_stdin = async {
+            write_input(pipes.stdin, input).await;
+            Ok(())
+        };
+        let read_stdout = read_whole(pipes.stdout, &mut stdout);
+        let read_stderr = read_whole(pipes.stderr, &mut stderr);
         let transfer = async {
             tokio::try_join!(write_stdin, read_stdout, read_stderr)?;
             Ok::<(), RunError>(())
