@@ -1,4 +1,5 @@
-//! This crate has the capabilities that reach the world: HTTP, commands, files and MCP.
+//! This crate has the capabilities that reach the world: HTTP, commands, files, MCP and skills'
+//! scripts.
 //!
 //! An adapter makes one call and says what it knows of the outcome. It knows nothing of policy. It
 //! sends a request again only if the server has turned it away and has said what would help: a new
@@ -17,6 +18,7 @@ mod outcome;
 mod program;
 mod quote;
 mod scripts;
+mod skill_scripts;
 mod text;
 mod transport;
 mod wait_budget;
@@ -30,4 +32,5 @@ pub use mcp::{McpCapability, McpServer, McpTransport, with_attachments_declared}
 pub use options::{CallOptions, OutputFormat};
 pub use outcome::HarmlessFailures;
 pub use program::Program;
+pub use skill_scripts::{ScriptFolders, ScriptsBinding, ScriptsCapability};
 pub use text::Charset;

@@ -110,7 +110,7 @@ properties:
     additionalProperties:
       type: object
       required: [risk]
-      oneOf: [{required: [http]}, {required: [command]}, {required: [files]}, {required: [mcp]}, {required: [registered]}]
+      oneOf: [{required: [http]}, {required: [command]}, {required: [files]}, {required: [scripts]}, {required: [mcp]}, {required: [registered]}]
       additionalProperties: false
       properties:
         description: {$ref: "#/definitions/text"}
@@ -130,7 +130,7 @@ properties:
           additionalProperties: false
           properties:
             exit_codes:
-              description: The exit codes of a `command` binding.
+              description: The exit codes of a `command` or `scripts` binding.
               type: [array, integer, string]
               items: {type: [integer, string], minimum: 1, maximum: 255}
             statuses:
@@ -215,7 +215,15 @@ properties:
           type: object
           required: [root, action]
           additionalProperties: false
-          properties: {root: {type: string}, action: {enum: [read, list, write]}}
+          properties: {root: {type: string}, action: {enum: [read, list, search, write, move]}}
+        scripts:
+          description: Runs the calling skill's own scripts, confined by the operating system.
+          type: object
+          additionalProperties: false
+          properties:
+            unconfined:
+              description: With `true`, scripts can reach the network and all of your files.
+              type: boolean
         mcp:
           type: object
           required: [server, tool]

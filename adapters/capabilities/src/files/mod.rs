@@ -1,7 +1,9 @@
-//! Reads, lists and writes the files under one folder. Neither `..` nor a link leads out of it.
+//! Works on the files under one folder. Neither `..` nor a link leads out of it.
 
 mod guard;
+mod moving;
 mod resolve;
+mod search;
 
 use std::io::{self, ErrorKind, Write};
 use std::path::{Component, Path, PathBuf};
@@ -14,9 +16,11 @@ use serde_json::{Value, json};
 use stipule_engine::Capability;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_engine::capability::Envelope;
+use stipule_plan::policy::PathPolicy;
 
 pub use self::guard::{FileGuard, ReadOnlyPaths};
 use self::resolve::{real_path, resolve_under};
+use crate::environment::BindingEnvironment;
 use crate::outcome::MAX_RESULT_BYTES;
 
 /// The canonical path of the root itself.
@@ -31,6 +35,10 @@ pub enum FileAction {
     List,
     /// It creates or replaces a file.
     Write,
+    /// It returns the lines that match a query, from all the files under a folder.
+    Search,
+    /// It gives a file or a folder a path that is not taken.
+    Move,
 }
 
 /// The settings of a `files` binding.
@@ -49,9 +57,16 @@ pub struct FilesCapability {
     pub binding: FilesBinding,
     /// The files that are off limits even inside that folder.
     pub guard: Arc<FileGuard>,
+    /// The secrets that a search must not find.
+    pub environment: Arc<BindingEnvironment>,
 }
 
 impl FileAction {
+    /// Returns whether the action changes files.
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::Move)
+    }
+
     /// Returns the schema of the action's arguments.
     pub fn input_schema(self) -> Value {
         let string = json!({"type": "string"});
@@ -59,6 +74,8 @@ impl FileAction {
             Self::Read => requiring_all(json!({"path": string})),
             Self::List => json!({"type": "object", "properties": {"path": string}}),
             Self::Write => requiring_all(json!({"path": string, "text": string})),
+            Self::Search => search::input_schema(),
+            Self::Move => moving::input_schema(),
         }
     }
 
@@ -68,7 +85,8 @@ impl FileAction {
         match self {
             Self::Read => requiring_all(json!({"text": string})),
             Self::List => requiring_all(json!({"paths": {"type": "array", "items": string}})),
-            Self::Write => requiring_all(json!({"path": string})),
+            Self::Write | Self::Move => requiring_all(json!({"path": string})),
+            Self::Search => search::output_schema(),
         }
     }
 }
@@ -84,26 +102,21 @@ fn requiring_all(properties: Value) -> Value {
 
 #[async_trait]
 impl Capability for FilesCapability {
-    async fn call(&self, args: &Value, _: Envelope<'_>) -> Result<Value, CallError> {
+    async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
         let this = self.clone();
         let args = args.clone();
+        let policy = envelope.path_policy.cloned().unwrap_or_default();
 
-        let task = tokio::task::spawn_blocking(move || this.perform(&args));
+        let task = tokio::task::spawn_blocking(move || this.perform(&args, &policy));
         task.await.map_err(|error| Unknown(error.to_string()))?
     }
 
     async fn resolve(&self, args: &Value) -> Result<Value, CallError> {
         let this = self.clone();
-        let requested = path_argument(args)?.to_owned();
+        let args = args.clone();
 
-        let task = tokio::task::spawn_blocking(move || this.canonical_path(&requested));
-        let path = task
-            .await
-            .map_err(|error| NotApplied(error.to_string()))??;
-
-        let mut args = args.as_object().cloned().unwrap_or_default();
-        args.insert("path".to_owned(), path.into());
-        Ok(args.into())
+        let task = tokio::task::spawn_blocking(move || this.resolve_paths(&args));
+        task.await.map_err(|error| NotApplied(error.to_string()))?
     }
 
     async fn probe(&self) -> Result<String, CallError> {
@@ -134,6 +147,19 @@ impl FilesCapability {
         }
     }
 
+    fn resolve_paths(&self, args: &Value) -> Result<Value, CallError> {
+        let mut resolved = args.as_object().cloned().unwrap_or_default();
+        if self.binding.action == FileAction::Move {
+            let paths = self.resolve_move(args)?;
+            resolved.insert("path".to_owned(), paths.from.into());
+            resolved.insert("to".to_owned(), paths.to.into());
+        } else {
+            let path = self.canonical_path(path_argument(args)?)?;
+            resolved.insert("path".to_owned(), path.into());
+        }
+        Ok(resolved.into())
+    }
+
     /// Returns the one spelling of a path: from the root, with its links followed, and with a `/`
     /// after a folder.
     fn canonical_path(&self, requested: &str) -> Result<String, CallError> {
@@ -155,6 +181,8 @@ impl FilesCapability {
             if is_folder || requested.ends_with('/') || path.as_os_str().is_empty() {
                 return Err(NotApplied(format!("`{requested}` is a folder, not a file")));
             }
+        }
+        if action.writes() {
             self.guard.check_write(&absolute).map_err(failed)?;
         }
 
@@ -172,16 +200,21 @@ impl FilesCapability {
         Ok(canonical)
     }
 
-    fn perform(&self, args: &Value) -> Result<Value, CallError> {
-        // Policy, and perhaps a person, has allowed this very path. A link may have appeared on it
-        // since.
-        let allowed = path_argument(args)?;
+    /// Returns the canonical form of a path that policy, and perhaps a person, has allowed. A link
+    /// may have appeared on it since.
+    fn confirm_path(&self, allowed: &str) -> Result<String, CallError> {
         let canonical = self.canonical_path(allowed)?;
         if !has_same_names(&canonical, allowed) {
             return Err(NotApplied(format!(
                 "`{allowed}` now resolves to `{canonical}`, which is not the path that was allowed"
             )));
         }
+        Ok(canonical)
+    }
+
+    fn perform(&self, args: &Value, policy: &PathPolicy) -> Result<Value, CallError> {
+        let allowed = path_argument(args)?;
+        let canonical = self.confirm_path(allowed)?;
 
         let path = Path::new(&canonical);
         let failed = |error: io::Error| NotApplied(format!("`{allowed}`: {error}"));
@@ -202,6 +235,8 @@ impl FilesCapability {
                 write(&self.open_root()?, path, text)?;
                 Ok(json!({"path": canonical}))
             }
+            FileAction::Search => self.search(&canonical, args, policy),
+            FileAction::Move => self.perform_move(&canonical, args, policy),
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use stipule_capabilities::{
-    CommandCapability, FilesCapability, HttpCapability, McpCapability, McpServer,
+    CommandCapability, FilesCapability, HttpCapability, McpCapability, McpServer, ScriptsCapability,
 };
 use stipule_engine::{self as engine, Capability};
 
@@ -88,7 +88,14 @@ impl<'a> CapabilityFactory<'a> {
             Some(Binding::Files(files)) => Ok(Arc::new(FilesCapability {
                 binding: files.clone(),
                 guard: Arc::new(file_guard(self.context.workspace)),
+                environment,
             })),
+            Some(Binding::Scripts(scripts)) => Ok(Arc::new(ScriptsCapability::new(
+                scripts.clone(),
+                options,
+                environment,
+                self.context.skill_access(),
+            ))),
             Some(Binding::Mcp { server, tool }) => Ok(Arc::new(McpCapability {
                 server: self.mcp_server(server, name)?,
                 tool: tool.clone(),

@@ -47,6 +47,11 @@ fn protected_files(dir: &ProjectDir, config: &Config) -> ReadOnlyPaths {
     for program in programs(config) {
         program.protect(&config.settings.vars, &mut read_only);
     }
+    for capability in config.capabilities.values() {
+        if let Some(Binding::Scripts(scripts)) = &capability.binding {
+            scripts.protect(&mut read_only);
+        }
+    }
 
     let mut documents = Vec::new();
     documents.extend(dir.config_file().map(Path::to_owned));

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use stipule_capabilities::{
     CallOptions, FileAction, FilesBinding, HttpBinding, McpTransport, OutputFormat, Program,
-    with_attachments_declared,
+    ScriptsBinding, with_attachments_declared,
 };
 use stipule_contracts::Schema;
 use stipule_contracts::schema::SchemaLoader;
@@ -35,6 +35,8 @@ const FILE_ACTIONS: &[(&str, FileAction)] = &[
     ("read", FileAction::Read),
     ("list", FileAction::List),
     ("write", FileAction::Write),
+    ("search", FileAction::Search),
+    ("move", FileAction::Move),
 ];
 
 /// One entry of `capabilities`.
@@ -57,8 +59,10 @@ pub(crate) enum Binding {
     Http(Box<HttpBinding>),
     /// A call runs a program.
     Command(Program),
-    /// A call reads, lists or writes files in one folder.
+    /// A call works on the files in one folder.
     Files(FilesBinding),
+    /// A call runs a script of the calling skill.
+    Scripts(ScriptsBinding),
     /// A call goes to a tool of an MCP server.
     Mcp {
         /// The server's name under `mcp_servers`.
@@ -167,6 +171,17 @@ impl BindingReader<'_> {
                 }
                 contract.resolves_arguments = true;
             }
+            Binding::Scripts(scripts) => {
+                if contract.description.is_none() {
+                    contract.description = Some(scripts.description());
+                }
+                if contract.input_schema.is_none() {
+                    contract.input_schema = Schema::new(ScriptsBinding::input_schema()).ok();
+                }
+                contract.resolves_arguments = true;
+                contract.uses_skill_files = true;
+                contract.is_sandboxed = scripts.is_confined;
+            }
             Binding::Mcp { .. } => {
                 if let Some(schema) = &contract.output_schema
                     && let Some(widened) = with_attachments_declared(schema)
@@ -240,7 +255,8 @@ impl BindingReader<'_> {
     ) -> Option<Binding> {
         let input_schema = contract.input_schema.as_ref();
 
-        let (key, node) = fields.one_of(&["http", "command", "files", "mcp", "registered"])?;
+        let kinds = &["http", "command", "files", "scripts", "mcp", "registered"];
+        let (key, node) = fields.one_of(kinds)?;
         match key {
             "http" => {
                 placeholders::check_request(node, input_schema, self.report);
@@ -250,6 +266,9 @@ impl BindingReader<'_> {
             }
             "files" => Fields::read(node, "a `files` binding", self.report, |fields| {
                 self.read_files(fields, contract)
+            }),
+            "scripts" => Fields::read(node, "a `scripts` binding", self.report, |fields| {
+                Some(self.read_scripts(fields))
             }),
             "mcp" => Fields::read(node, "an `mcp` binding", self.report, |fields| {
                 self.read_mcp(fields, servers)
@@ -270,6 +289,15 @@ impl BindingReader<'_> {
             root: self.project_root().join(root?),
             action: action?,
         }))
+    }
+
+    fn read_scripts(&self, fields: &mut Fields<'_>) -> Binding {
+        let is_unconfined = fields.optional("unconfined", Node::boolean);
+
+        Binding::Scripts(ScriptsBinding {
+            is_confined: is_unconfined != Some(true),
+            project: self.project_root().to_owned(),
+        })
     }
 
     fn read_mcp(
@@ -338,7 +366,8 @@ impl BindingReader<'_> {
 
 fn read_output_format(node: &Node, binding: Option<&Binding>) -> Read<OutputFormat> {
     if matches!(binding, Some(Binding::Files(_) | Binding::Registered)) {
-        return Err(node.invalid("`output` applies only to `command`, `http` and `mcp` bindings"));
+        return Err(node
+            .invalid("`output` applies only to `command`, `http`, `mcp` and `scripts` bindings"));
     }
     node.word("output format", OUTPUT_FORMATS)
 }
@@ -352,7 +381,7 @@ fn read_registered(node: &Node) -> Read<Binding> {
 
 fn read_file_action(node: &Node, contract: &Contract) -> Read<FileAction> {
     let action = node.word("action", FILE_ACTIONS)?;
-    if matches!(action, FileAction::Write) && !contract.writes() {
+    if action.writes() && !contract.writes() {
         return Err(node.invalid("a capability that writes files cannot have `risk: read_only`"));
     }
     Ok(action)

@@ -134,6 +134,10 @@ pub(super) fn filters(has_signal_scope: bool) -> Result<Vec<BpfProgram>, Backend
 
     let mut ignored = always(IGNORED);
     ignored.extend(always(IGNORED_OLD_FORMS));
+    // A program such as `timeout` believes that it has a group of its own, and signals that group.
+    if has_signal_scope {
+        add(&mut ignored, libc::SYS_kill, 0, SeccompCmpOp::Eq, 0)?;
+    }
 
     Ok(vec![
         compile(refused, libc::EPERM)?,

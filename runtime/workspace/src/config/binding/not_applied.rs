@@ -49,6 +49,7 @@ fn check_keys(
         }
         Binding::Mcp { .. } => ("an `mcp` binding", &["tool_errors", "statuses"]),
         Binding::Files(_) => ("a `files` binding", &[]),
+        Binding::Scripts(_) => ("a `scripts` binding", &["exit_codes"]),
         Binding::Registered => ("a `registered` binding", &[]),
     };
 

@@ -1,0 +1,88 @@
+//! Reads the arguments of a call to a `scripts` capability.
+
+use serde_json::Value;
+
+/// Skills write this for their own folder.
+pub(super) const BASE_DIR: &str = "{baseDir}";
+
+/// What a call asks for.
+pub(super) struct ScriptCall {
+    /// The one spelling of the script's path from the skill's folder.
+    pub script: String,
+    pub arguments: Vec<String>,
+    pub stdin: String,
+    pub skill: Option<String>,
+}
+
+impl ScriptCall {
+    pub(super) fn read(args: &Value) -> Result<Self, String> {
+        let script = optional_text(args, "script")?.ok_or("the argument `script` is missing")?;
+        Ok(Self {
+            script: normalize(&script)?,
+            arguments: read_arguments(&args["args"])?,
+            stdin: optional_text(args, "stdin")?.unwrap_or_default(),
+            skill: optional_text(args, "skill")?.filter(|name| !name.is_empty()),
+        })
+    }
+}
+
+fn optional_text(args: &Value, name: &str) -> Result<Option<String>, String> {
+    match &args[name] {
+        Value::Null => Ok(None),
+        Value::String(text) => Ok(Some(text.clone())),
+        _ => Err(format!("the argument `{name}` must be a string")),
+    }
+}
+
+fn read_arguments(value: &Value) -> Result<Vec<String>, String> {
+    if value.is_null() {
+        return Ok(Vec::new());
+    }
+    serde_json::from_value(value.clone())
+        .map_err(|_| "the argument `args` must be a list of strings".to_owned())
+}
+
+/// Returns a path without `{baseDir}/`, `.`, `..` or doubled slashes.
+fn normalize(path: &str) -> Result<String, String> {
+    let outside = || format!("`{path}` is not a file in the skill's folder");
+
+    let relative = match path.strip_prefix(BASE_DIR) {
+        Some(rest) => rest.trim_start_matches('/'),
+        None => path,
+    };
+    if relative.starts_with('/') {
+        return Err(outside());
+    }
+
+    let mut names = Vec::new();
+    for name in relative.split('/') {
+        match name {
+            "" | "." => {}
+            ".." => _ = names.pop().ok_or_else(outside)?,
+            name => names.push(name),
+        }
+    }
+    if names.is_empty() {
+        return Err(outside());
+    }
+    Ok(names.join("/"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_is_accepted_stays_inside_the_folder() {
+        let pieces = [BASE_DIR, "/", "/", ".", "..", "a", "b.py"];
+        let mut random = fastrand::Rng::with_seed(19);
+        for _ in 0..5000 {
+            let path: String = (0..6).filter_map(|_| random.choice(pieces)).collect();
+            if let Ok(normal) = normalize(&path) {
+                let mut names = normal.split('/');
+                assert!(names.all(|name| !["", ".", ".."].contains(&name)), "{path}");
+            }
+        }
+        assert_eq!(normalize("{baseDir}/./a//../b.py").unwrap(), "b.py");
+    }
+}
