@@ -21,6 +21,9 @@ pub(crate) fn name_flags(error: &Error) -> Error {
             error.with_clause("add `--force` to send traffic to this version again")
         }
         Some(Remedy::SkipShadowStage) => error.with_clause("remove `shadow` from `--stages`"),
+        Some(Remedy::ActAsApprover) => error.with_help(
+            "to answer as an approver, add `--as NAME`, or use their token for `stipule serve`",
+        ),
         Some(Remedy::PublishOrServeWorkingCopy(id)) => error.with_help(format!(
             "publish with `stipule skills publish {id}`, or add `--working-copy`"
         )),

@@ -99,6 +99,9 @@ fn details(step: &StepOutline) -> Vec<String> {
     if let Some(role) = &step.role {
         lines.push(format!("specialized as {role}"));
     }
+    if let Some(approvers) = &step.approvers {
+        lines.push(format!("only {} may answer", approvers.join(" or ")));
+    }
     if !step.needs_approval_of.is_empty() {
         let steps = step.needs_approval_of.join(" or ");
         lines.push(format!("skipped if an approval in {steps} is not given"));

@@ -7,7 +7,7 @@ use stipule_engine::store::Summary;
 use stipule_engine::{Failure, Status, Wait, WaitKind};
 
 use super::layout::{Row, fields, labelled, table};
-use super::style::{BOLD, DIM, RED, status_mark, status_style, styled};
+use super::style::{BOLD, DIM, RED, YELLOW, status_mark, status_style, styled};
 use super::text::{brief_text, escape_controls, shell_quote};
 use super::units::{calls_and_tokens, duration, timestamp};
 
@@ -57,7 +57,18 @@ pub(super) fn origin(run: &Run) -> String {
 
 /// Renders a failure, with its kind and its step.
 pub(crate) fn failure(failure: &Failure) -> String {
-    let label = styled(RED, format!("error[{}]", failure.kind));
+    labelled_failure(&styled(RED, format!("error[{}]", failure.kind)), failure)
+}
+
+/// Describes a failure that `on_error: continue` has let pass.
+fn tolerated_failure(failure: &Failure) -> String {
+    labelled_failure(
+        &styled(YELLOW, format!("warning[{}]", failure.kind)),
+        failure,
+    )
+}
+
+fn labelled_failure(label: &str, failure: &Failure) -> String {
     let message = escape_controls(&failure.message);
 
     match &failure.step {
@@ -85,7 +96,7 @@ pub(crate) fn ending(run: &Run, program: &str) -> String {
     if run.status == Status::Succeeded {
         for step in run.steps.values() {
             if let Some(error) = &step.error {
-                lines.push(failure(error));
+                lines.push(tolerated_failure(error));
             }
         }
     }

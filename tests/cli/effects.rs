@@ -387,3 +387,33 @@ fn a_skill_can_require_an_approval_that_policy_does_not() {
     project.cli("approve last").exits(0);
     assert_eq!(payments(&project).len(), 1);
 }
+
+#[test]
+fn an_expression_is_no_approver() {
+    let project = Project::with_workflow(indoc! {r#"
+        steps:
+          review: {approval: May I, approvers: ["${{ input.manager }}"]}
+    "#});
+
+    project.cli("check").exits(2).prints("not expressions");
+}
+
+#[test]
+fn an_optional_approval_holds_the_next_step_back_only_if_it_is_rejected() {
+    let project = Project::with_workflow(indoc! {"
+        input_schema: {type: object, required: [amount], properties: {amount: {type: number}}}
+        steps:
+          review: {approval: Pay, approvers: [dana], when: input.amount > 100, on_error: continue}
+          pay: {value: paid, needs: [review]}
+        output: ${{ steps.pay.status }}
+    "});
+    project.cli("plan flow").prints("only dana may answer");
+
+    let small = project.cli("run flow --set amount=5").exits(0).json();
+    assert_eq!(small, "succeeded");
+
+    project.cli("run flow --set amount=500").exits(3);
+    project.cli("reject last").prints("--as NAME");
+    let rejected = project.cli("reject last --as dana").exits(0);
+    assert_eq!(rejected.prints("warning[rejected]").json(), "skipped");
+}

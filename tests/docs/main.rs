@@ -2,7 +2,8 @@
 //!
 //! `CONTRIBUTING.md` says how to mark the blocks of a page. With `UPDATE_DOCS=1`, the output that a
 //! page shows is replaced wherever it differs from the real one.
-#![cfg(all(test, unix, feature = "embedded"))]
+#![cfg(test)]
+#![cfg(all(unix, feature = "embedded"))]
 
 mod help;
 mod links;

@@ -52,6 +52,8 @@ pub struct StepOutline {
     pub has_language_skills: bool,
     /// Why the flow check is waived.
     pub accept_flow: Option<String>,
+    /// Who may answer it, if it is an approval that names anybody.
+    pub approvers: Option<Vec<String>>,
     /// The steps whose approval holds it back if that is not given.
     pub needs_approval_of: Vec<String>,
     /// The condition under which it runs.
@@ -167,6 +169,10 @@ impl StepOutline {
             role: specialization.and_then(role),
             has_language_skills: guidance.is_some_and(|guidance| guidance.follows_language),
             accept_flow: options.accept_flow.clone(),
+            approvers: match &step.action {
+                Action::Approval(approval) => approval.approvers.clone(),
+                _ => None,
+            },
             needs_approval_of: step_names(&gate_steps, plan),
             when: options.when.as_ref().map(|when| one_line(when.text())),
             for_each: for_each.map(|for_each| as_written(&for_each.list)),

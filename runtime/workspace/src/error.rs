@@ -73,6 +73,8 @@ pub enum Remedy {
     Force,
     /// Leave the shadow stage out of a rollout.
     SkipShadowStage,
+    /// Answer as one of the approvers.
+    ActAsApprover,
     /// Serve the skills on disk, or publish this one.
     PublishOrServeWorkingCopy(SkillId),
     /// Resume this run once the store works again.

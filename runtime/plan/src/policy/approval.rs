@@ -4,6 +4,7 @@ use indexmap::IndexSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stipule_source::yaml::{Fields, Node};
+use stipule_source::{Code, Diagnostic};
 
 use super::pattern::matches;
 
@@ -34,6 +35,14 @@ impl Approval {
         if names.is_empty() {
             report.add(node.invalid("`approvers` is empty, so nobody could approve"));
             return None;
+        }
+
+        // An expression would be taken as a name, and then nobody could answer. The list is kept,
+        // since without one anybody could.
+        if names.iter().any(|name| name.contains("${{")) {
+            let message = "`approvers` takes names and patterns, not expressions";
+            let help = "list the principals who may answer, such as `[dana, \"manager-*\"]`";
+            report.add(Diagnostic::error(Code::Mismatch, message, &node.span).help(help));
         }
         Some(names)
     }

@@ -8,7 +8,7 @@ use stipule_engine::store::{InboxRequest, StoreError};
 use stipule_engine::{RunId, RunState, Wait};
 use stipule_plan::policy::Principal;
 use stipule_source::suggest;
-use stipule_workspace::{Error, ErrorKind, Result};
+use stipule_workspace::{Error, ErrorKind, Remedy, Result};
 
 pub use self::waits::Verdict;
 use self::waits::{find_wait, too_late};
@@ -117,7 +117,7 @@ impl Approvals {
             "`{}` may not answer this approval; only {approvers} may",
             by.name()
         );
-        Err(Error::new(ErrorKind::Forbidden, message))
+        Err(Error::new(ErrorKind::Forbidden, message).with_remedy(Remedy::ActAsApprover))
     }
 
     /// Validates the result that a person gives for a write, if its capability still has a schema.
