@@ -11,8 +11,8 @@ use serde_json::json;
 use stipule_contracts::Placeholder;
 use stipule_plan::expression::{Expression, Template};
 use stipule_prompts::atskills::{Address, AtSkills};
-use stipule_prompts::message::{ReferenceAccess, expand};
-use stipule_prompts::skills::{Catalog, SkillFile};
+use stipule_prompts::message::{ReferenceAccess, mentioned_skills};
+use stipule_prompts::skills::{CatalogEntry, SkillFile, SkillNames, render_catalog};
 use stipule_prompts::specialization::{SpecializationRequest, compose};
 use stipule_source::{Diagnostic, Excerpt, Files, Source, json, yaml};
 
@@ -196,9 +196,9 @@ fn an_address_stays_inside_its_folder_and_survives_being_written() {
             notify: &|_| {},
         };
         let message = format!("$x (@skills:{text}).");
-        _ = expand(
+        _ = mentioned_skills(
             &[&message, text],
-            &Catalog::default(),
+            &SkillNames::default(),
             &atskills,
             ReferenceAccess::Check,
         );
@@ -221,7 +221,11 @@ fn any_frontmatter_gives_a_skill_that_is_listed_on_one_line() {
 
         assert_eq!(skill.is_err(), text.contains('\0'));
         let Ok(skill) = skill else { return };
-        let listing = Catalog::from_iter([skill.clone()]).append_to_prompt("");
+        let entry = CatalogEntry {
+            name: skill.name.clone(),
+            description: skill.description,
+        };
+        let listing = render_catalog(&[entry], usize::MAX).text;
         let last_line = listing.lines().last().unwrap();
         assert!(last_line.starts_with(&format!("- `${}`", skill.name)));
         if let Some(warning) = skill.warning {

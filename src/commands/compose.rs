@@ -71,15 +71,17 @@ pub(crate) struct SpecializationArgs {
     testing_mode: TestingMode,
 }
 
-pub(super) fn execute(command: Command, context: &Context) -> Result<Exit> {
+pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit> {
     let project = WatchedProject::new(context.project_or_repository()?);
     match command {
         Command::Catalog { base } => {
-            let text = project.instructions().catalog_prompt(&base)?;
+            let registry = project.services.skills().registry().await?;
+            let text = project.instructions().catalog_prompt(&registry, &base)?;
             context.out.prompt(&json!({"text": text}), &text);
         }
         Command::Message { text } => {
-            let message = project.instructions().expand_message(&text)?;
+            let registry = project.services.skills().registry().await?;
+            let message = project.instructions().expand_message(&registry, &text)?;
             context.out.prompt(&message, &message.text);
         }
         Command::LanguageSkills {

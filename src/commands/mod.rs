@@ -180,7 +180,7 @@ impl Command {
             Self::Worker(args) => cluster::worker(args, context).await,
             Self::Store(command) => cluster::store(command, context).await,
             Self::Chat(args) => chat::execute(args, context).await,
-            Self::Compose(command) => compose::execute(command, context),
+            Self::Compose(command) => compose::execute(command, context).await,
             Self::Atskills(command) => atskills::execute(&command, context),
             Self::Schema(command) => schema::execute(command, context),
             Self::Doctor(args) => doctor::execute(args, context).await,

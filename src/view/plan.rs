@@ -93,6 +93,13 @@ fn describe_skill(skill: &SkillOutline) -> String {
 fn details(step: &StepOutline) -> Vec<String> {
     let mut lines = Vec::new();
 
+    for skill in &step.mentions {
+        let mut text = format!("names {}@{} ({})", skill.id, skill.version, skill.arm);
+        if let Some(candidate) = &skill.candidate {
+            text += &format!(", while {candidate} is being rolled out");
+        }
+        lines.push(text);
+    }
     if step.has_language_skills {
         lines.push("with the language skills".to_owned());
     }

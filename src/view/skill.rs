@@ -1,7 +1,10 @@
 //! Renders skills for `stipule skills list` and `stipule skills show`.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 use stipule_contracts::schema::Place;
+use stipule_contracts::skill::BundledFile;
 use stipule_contracts::{Schema, Version};
 use stipule_engine::store::Release;
 use stipule_service::SkillDetails;
@@ -11,6 +14,9 @@ use super::layout::{self, Row, labelled};
 use super::style::{BOLD, DIM, styled};
 use super::text::{brief_text, escape_controls};
 use super::units::counted;
+
+/// `skills show` lists at most this many of a skill's files.
+const MAX_FILES: usize = 20;
 
 /// Renders a row for each skill.
 pub(crate) fn table(skills: &[ListedSkill]) -> String {
@@ -93,7 +99,20 @@ fn properties(skill: &SkillDetails) -> Vec<(&'static str, String)> {
         ("output", schema_outline(&definition.output_schema)),
         ("context", escape_controls(&context_names.join(", "))),
         ("examples", examples),
+        ("files", file_list(&definition.files)),
     ]
+}
+
+fn file_list(files: &BTreeMap<String, BundledFile>) -> String {
+    let mut lines: Vec<_> = files
+        .keys()
+        .take(MAX_FILES)
+        .map(|path| brief_text(path))
+        .collect();
+    if files.len() > MAX_FILES {
+        lines.push(format!("and {} more", files.len() - MAX_FILES));
+    }
+    lines.join("\n")
 }
 
 fn release_name(release: &Release) -> String {

@@ -4,7 +4,7 @@ use serde_json::Value;
 use stipule_contracts::skill::ContextSource;
 use stipule_engine::event::HumanResponse;
 use stipule_engine::gateway::{Message, Role};
-use stipule_engine::record::{Decision, ModelUsed, Run, StepResult};
+use stipule_engine::record::{Decision, ModelUsed, OtherSkill, Run, StepResult, UsedAs};
 use stipule_engine::{CallOutcome, CallRecord, Status};
 use stipule_plan::{Arm, built_in};
 use stipule_service::ListedDecision;
@@ -96,9 +96,7 @@ pub(crate) fn row(listed: &ListedDecision<'_>) -> String {
     let decision = listed.decision;
 
     let mut details = String::new();
-    if let Some(skill) = &decision.skill
-        && let Some(arm) = decision.arm
-    {
+    for (skill, arm) in decision.skills() {
         details += &format!("  {}@{} ({arm})", skill.id, skill.version);
     }
     for writes in &listed.writes {
@@ -158,6 +156,19 @@ fn skill_lines(decision: &Decision) -> String {
             && let Some(reason) = &decision.arm_reason
         {
             text += &labelled("because", reason);
+        }
+    }
+    for other in &decision.other_skills {
+        let OtherSkill { skill, arm, .. } = other;
+        let label = match other.used_as {
+            UsedAs::Mention => "named",
+            UsedAs::Tool | UsedAs::LanguageSkill => "loaded",
+        };
+        let digest = skill.digest.short();
+        let name = format!("{}@{} ({arm}), digest {digest}", skill.id, skill.version);
+        text += &labelled(label, &escape_controls(&name));
+        if *arm != Arm::WorkingCopy {
+            text += &labelled("because", &other.arm_reason);
         }
     }
     if decision.shadow_of.is_some() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stipule_contracts::SkillId;
-use stipule_engine::store::{NewRun, Query, RunScope};
+use stipule_engine::store::{ANY_SKILL, NewRun, Query, RunScope};
 use stipule_engine::{Status, Store, Timestamp};
 
 use crate::fixtures::{admit, entry, ids, new_run, new_shadow, pins, run_id};
@@ -94,4 +94,12 @@ pub async fn runs_are_found_by_skill_and_by_parent<S: Store>(first: S, second: S
     assert_finds(&second, |query| query.skill = Some(unknown), &[]).await;
     assert_finds(&second, |query| query.parent = Some(run_id("a")), &["b"]).await;
     assert_finds(&second, |query| query.parent = Some(run_id("c")), &[]).await;
+
+    let loads_any_skill = NewRun {
+        pins: pins(&["shared"], &[SkillId::plain(ANY_SKILL)]),
+        ..new_run("e")
+    };
+    admit(&first, loads_any_skill, entry("[]", Status::Succeeded)).await;
+    let judge = SkillId::plain("judge");
+    assert_finds(&second, |query| query.skill = Some(judge), &["e", "b"]).await;
 }

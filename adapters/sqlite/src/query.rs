@@ -115,7 +115,9 @@ impl Filter {
             filter.add_with("workflow = ?", workflow.clone());
         }
         if let Some(skill) = &query.skill {
-            let sets = "pin_set IN (SELECT pin_set FROM pins WHERE kind = 'skill' AND name = ?)";
+            // A run that may load any skill is pinned to `*`.
+            let sets =
+                "pin_set IN (SELECT pin_set FROM pins WHERE kind = 'skill' AND name IN (?, '*'))";
             filter.add_with(sets, skill.as_str().to_owned());
         }
         if let Some(since) = query.active_since {

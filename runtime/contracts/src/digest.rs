@@ -23,6 +23,11 @@ impl Digest {
         Self(hex::encode(hasher.finalize()))
     }
 
+    /// Computes the digest of a file's bytes, which is their plain SHA-256.
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        Self(hex::encode(Sha256::digest(bytes)))
+    }
+
     /// Returns the digest as 64 hex digits.
     pub fn as_str(&self) -> &str {
         &self.0

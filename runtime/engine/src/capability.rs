@@ -5,6 +5,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
+use crate::skill_context::SkillContext;
+
 /// An adapter for something that a step or a model can call.
 ///
 /// An adapter keeps its credentials to itself, and out of everything that it returns.
@@ -48,6 +50,9 @@ pub struct Envelope<'a> {
     pub traceparent: Option<&'a str>,
     /// How long the call may take before it is abandoned.
     pub time_limit: Option<Duration>,
+    /// The skills of the step that makes the call. Only the runtime's own adapters get them.
+    #[doc(hidden)]
+    pub skills: Option<&'a SkillContext>,
 }
 
 /// A service's own description of a capability.

@@ -140,17 +140,28 @@ impl GuidanceResult {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SkillToolArgs {
-    /// The name or the address of the skill to load.
-    pub skill: String,
+    /// The name or the address of the skill to load. Without it, the step's own skill is meant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skill: Option<String>,
     /// One of the skill's other files, to read in place of its instructions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    /// The byte of the file's text at which to start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offset: Option<usize>,
 }
 
 impl SkillToolArgs {
     /// Returns the skill that a model asks for, in arguments that have not been validated yet.
     pub(crate) fn requested_skill(args: &Value) -> Option<&str> {
-        args["skill"].as_str()
+        Self::skill_name(args["skill"].as_str())
+    }
+
+    /// Returns the name in a `skill` argument. Models write it as the catalog does, or send an
+    /// empty one when they mean none.
+    pub fn skill_name(argument: Option<&str>) -> Option<&str> {
+        let name = argument?.trim().trim_start_matches('$');
+        if name.is_empty() { None } else { Some(name) }
     }
 }
 
@@ -175,8 +186,11 @@ pub enum SkillToolResult {
         skill: String,
         /// The file's path in the skill's folder.
         file: String,
-        /// The file's content.
+        /// The file's content, or a part of it.
         text: String,
+        /// Where the next part starts, if the file goes on.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        next_offset: Option<usize>,
         /// Where the content came from.
         source: ContextSource,
     },

@@ -42,6 +42,7 @@ pub mod record;
 pub mod rehearsal;
 mod run_id;
 mod serialization;
+pub mod skill_context;
 mod state;
 mod status;
 mod stop;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use stipule_contracts::{Digest, SkillRef};
+use stipule_contracts::skill::FileContents;
+use stipule_contracts::{Digest, SkillId, SkillRef};
 use stipule_plan::policy::Principal;
-use stipule_plan::{Plan, Resolved};
+use stipule_plan::{Plan, Resolved, VersionChoice};
 
 use crate::event::{Fact, RunHeader, SkillPin};
 use crate::machine::gates;
-use crate::store::{NewRun, Pins};
+use crate::store::{ANY_SKILL, NewRun, Pins};
 use crate::{Path, RUNTIME_VERSION, RunId, RunState, Timestamp};
 
 /// A plan with its sources encoded once, however many runs are started from it.
@@ -62,6 +63,8 @@ impl RunTemplate {
         }
 
         let mut skills = Vec::new();
+        let mut blobs = Vec::new();
+        let mut files = FileContents::new();
         for (reference, resolved) in &plan.uses.skills {
             for version in resolved.versions() {
                 let pin = pin(reference, &version);
@@ -70,11 +73,24 @@ impl RunTemplate {
                 contents.push((pin.digest.clone(), definition.to_string()));
                 contents.push((pin.briefing.clone(), briefing.to_string()));
                 skills.push(pin);
+
+                let skill = &version.prepared.skill;
+                blobs.extend(
+                    skill
+                        .definition
+                        .files
+                        .values()
+                        .map(|file| file.digest.clone()),
+                );
+                files.extend(FileContents::clone(&skill.contents));
             }
         }
 
-        let skill_ids: Vec<_> = skills.iter().map(|pin| pin.id.clone()).collect();
-        let pins = Pins::new(contents.into(), &skill_ids, Vec::new());
+        let mut skill_ids: Vec<_> = skills.iter().map(|pin| pin.id.clone()).collect();
+        if plan.uses.loads_other_skills() {
+            skill_ids.push(SkillId::plain(ANY_SKILL));
+        }
+        let pins = Pins::new(contents.into(), &skill_ids, blobs).with_files(files);
 
         let header = RunHeader {
             id: RunId(String::new()),
@@ -89,6 +105,7 @@ impl RunTemplate {
             principal,
             runtime_version: RUNTIME_VERSION.to_owned(),
             forced_model,
+            version_choice: VersionChoice::default(),
             language: None,
             repeats_writes: false,
             traceparent: None,
@@ -99,6 +116,12 @@ impl RunTemplate {
             pins: Arc::new(pins),
             header,
         }
+    }
+
+    /// Makes the runs choose versions in this way for the skills that they load.
+    pub fn with_version_choice(mut self, choice: &VersionChoice) -> Self {
+        self.header.version_choice = choice.clone();
+        self
     }
 
     /// Makes a run with a new id.

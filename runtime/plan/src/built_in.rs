@@ -11,8 +11,9 @@ use stipule_contracts::schema::Kinds;
 use stipule_contracts::skill::text_schema;
 use stipule_contracts::types::{List, Type};
 use stipule_prompts::specialization::{Role, TestingMode};
-use stipule_source::Span;
+use stipule_source::{Span, one_line};
 
+use crate::Prepared;
 use crate::policy::{Contract, Grant};
 
 /// The model's tool for loading a skill's body, or one of its files.
@@ -30,32 +31,53 @@ pub const PROMPT: &str = "stipule.prompt";
 /// The properties of the result of [`LANGUAGE_SKILLS`] that make up the step's output.
 pub const LANGUAGE_OUTPUT: [&str; 3] = ["prompt", "skills", "unmatched"];
 
+/// The description of the `Skill` tool lists file names up to about this size.
+const MAX_FILE_LIST_BYTES: usize = 2000;
+
 /// Says whether the runtime makes this call for itself, and not for a step or a model.
 pub fn is_internal_call(capability: &str) -> bool {
     [LANGUAGE_SKILLS, GUIDANCE].contains(&capability)
 }
 
-pub(crate) fn skill_tool_grant(span: &Span) -> Grant {
-    let description = "Loads a skill's instructions and the list of its other files.";
-    let input = json!({
-        "type": "object",
-        "required": ["skill"],
-        "properties": {
-            "skill": {
-                "type": "string",
-                "description": "Its name or its address.",
-            },
-            "file": {
-                "type": "string",
-                "description": "One of its other files, to read in place of its instructions.",
-            },
-        },
+/// Returns the `Skill` tool of a step. `loads_others` says whether the model knows of other skills.
+pub(crate) fn skill_tool_grant(own: &Prepared, loads_others: bool, span: &Span) -> Grant {
+    let mut properties = json!({});
+    let mut description = "Reads one of the files that come with your instructions.";
+    if loads_others {
+        description = "Loads a skill's instructions and the list of its other files.";
+        properties["skill"] = json!({"type": "string", "description": "Its name or its address."});
+    }
+    properties["file"] = json!({"type": "string", "description": describe_file_argument(own)});
+    properties["offset"] = json!({
+        "type": ["integer", "null"],
+        "minimum": 0,
+        "description": "For a long file, the `next_offset` that the last call has returned.",
     });
 
     let mut contract = Contract::read_only(SKILL_TOOL, span);
     contract.description = Some(description.to_owned());
-    contract.input_schema = Schema::new(input).ok();
+    contract.input_schema = Schema::new(json!({"type": "object", "properties": properties})).ok();
+    contract.uses_skill_files = true;
+    contract.is_sandboxed = true;
     Grant::built_in(Arc::new(contract))
+}
+
+/// Lists a skill's own files, so that the model also finds those that its instructions do not name.
+fn describe_file_argument(own: &Prepared) -> String {
+    let files = &own.skill.definition.files;
+    if files.is_empty() {
+        return "One of its other files, to read in place of its instructions.".to_owned();
+    }
+
+    let mut text = "The file's path. Your own files are:".to_owned();
+    for (index, path) in files.keys().enumerate() {
+        if text.len() + path.len() > MAX_FILE_LIST_BYTES {
+            let rest = files.len() - index;
+            return format!("{text}\nand {rest} more. Leave `file` out to list them all.");
+        }
+        text += &format!("\n{}", one_line(path));
+    }
+    text
 }
 
 pub(crate) fn language_skills_grant(span: &Span) -> Grant {
@@ -68,7 +90,9 @@ pub(crate) fn language_skills_grant(span: &Span) -> Grant {
 }
 
 pub(crate) fn guidance_grant(span: &Span) -> Grant {
-    Grant::built_in(Arc::new(Contract::read_only(GUIDANCE, span)))
+    let mut contract = Contract::read_only(GUIDANCE, span);
+    contract.uses_skill_files = true;
+    Grant::built_in(Arc::new(contract))
 }
 
 /// Returns the type of a `language_skills` step's output.

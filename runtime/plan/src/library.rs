@@ -4,6 +4,7 @@ use stipule_contracts::skill::SkillMetadata;
 use stipule_contracts::{Schema, SkillId, SkillRef};
 use stipule_source::{Report, Span};
 
+use crate::policy::Pattern;
 use crate::{Resolved, Workflow};
 
 /// Finds the skills and workflows that a workflow names.
@@ -34,6 +35,8 @@ pub struct Prompt<'a> {
     pub id: SkillId,
     /// The author's own text. A value stands between each two pieces.
     pub pieces: Vec<&'a str>,
+    /// The patterns that narrow its catalog of skills.
+    pub skills: Option<&'a [Pattern]>,
     /// The capabilities that the step offers, and the highest risk among them.
     pub metadata: SkillMetadata,
     /// The schema of the answer. Without one, the model answers in text.

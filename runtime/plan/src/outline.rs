@@ -9,7 +9,7 @@ use stipule_contracts::{Digest, Risk, SkillId, Version};
 use crate::built_in::is_internal_call;
 use crate::expression::{Form, Formula};
 use crate::policy::Grant;
-use crate::{Action, Arm, Budget, ModelId, OnError, Plan, SkillCall, Step};
+use crate::{Action, Arm, Budget, ModelId, OnError, Plan, Resolved, SkillCall, Step};
 
 /// What a workflow would do, and at most how often it would ask a model.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -42,6 +42,8 @@ pub struct StepOutline {
     pub needs: Vec<String>,
     /// The skill that it runs, or those that it routes among.
     pub skills: Vec<SkillOutline>,
+    /// The skills that its prompt names.
+    pub mentions: Vec<SkillOutline>,
     /// The child workflow that it runs.
     pub workflow: Option<Outline>,
     /// The capabilities that it may call.
@@ -169,6 +171,7 @@ impl StepOutline {
             role: specialization.and_then(role),
             has_language_skills: guidance.is_some_and(|guidance| guidance.follows_language),
             accept_flow: options.accept_flow.clone(),
+            mentions: SkillOutline::mentioned_in(step),
             approvers: match &step.action {
                 Action::Approval(approval) => approval.approvers.clone(),
                 _ => None,
@@ -193,15 +196,29 @@ impl StepOutline {
 
 impl SkillOutline {
     fn of(call: &SkillCall) -> Self {
-        let skill = &call.resolved.prepared.skill;
-        let candidate = call.resolved.candidate.as_ref();
+        Self::of_version(&call.resolved, call)
+    }
+
+    fn mentioned_in(step: &Step) -> Vec<Self> {
+        let mut outlines = Vec::new();
+        for call in step.action.skills() {
+            for mentioned in &call.mentioned {
+                outlines.push(Self::of_version(&mentioned.resolved, call));
+            }
+        }
+        outlines
+    }
+
+    fn of_version(resolved: &Resolved, call: &SkillCall) -> Self {
+        let skill = &resolved.prepared.skill;
+        let candidate = resolved.candidate.as_ref();
         let fallbacks = call.models.iter().skip(1);
 
         Self {
             id: skill.id().clone(),
             version: skill.version.clone(),
             digest: skill.digest.clone(),
-            arm: call.resolved.arm,
+            arm: resolved.arm,
             candidate: candidate.map(|candidate| candidate.skill.version.clone()),
             model: ModelId::clone(call.model()),
             fallback: fallbacks.map(|model| model.name.clone()).collect(),

@@ -1,5 +1,6 @@
 //! A checked workflow, with every name resolved.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
@@ -8,6 +9,7 @@ use stipule_contracts::types::Type;
 use stipule_contracts::{Digest, Schema, SkillRef};
 use stipule_source::Span;
 
+use crate::built_in::GUIDANCE;
 use crate::expression::Formula;
 use crate::policy::{Approval, Grant, Label};
 use crate::workflow::{TaskKind, WrittenStep, pinned_arguments};
@@ -59,6 +61,8 @@ pub struct Plan {
 pub struct Uses {
     /// The version that each reference to a skill stands for.
     pub skills: IndexMap<SkillRef, Resolved>,
+    /// Those of the references that a step runs, as opposed to those that a prompt only names.
+    pub run_by_steps: HashSet<SkillRef>,
     /// The child workflows at every depth, by the names that steps call them.
     pub workflows: IndexMap<String, Arc<Plan>>,
     /// The names of the models, fallbacks included.
@@ -171,9 +175,28 @@ impl Plan {
 }
 
 impl Uses {
+    /// Says whether a model may load skills that the plan does not name.
+    pub fn loads_other_skills(&self) -> bool {
+        let mut skills = self.skills.values();
+        self.capabilities.contains(GUIDANCE)
+            || skills.any(|resolved| resolved.prepared.lists_loadable_skills())
+    }
+
+    /// Adds the skill that a step runs, and those that its prompt names.
+    pub(crate) fn add_skill(&mut self, call: &SkillCall) {
+        self.skills
+            .insert(call.reference.clone(), call.resolved.clone());
+        self.run_by_steps.insert(call.reference.clone());
+        for mentioned in &call.mentioned {
+            self.skills
+                .insert(mentioned.reference.clone(), mentioned.resolved.clone());
+        }
+    }
+
     /// Adds what a child workflow uses.
     pub(crate) fn include(&mut self, child: &Self) {
         self.skills.extend(child.skills.clone());
+        self.run_by_steps.extend(child.run_by_steps.iter().cloned());
         self.workflows.extend(child.workflows.clone());
         self.models.extend(child.models.iter().cloned());
         self.capabilities.extend(child.capabilities.iter().cloned());

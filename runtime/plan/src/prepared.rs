@@ -1,18 +1,28 @@
 //! A skill made ready to be sent to a model.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 use stipule_contracts::schema::Kinds;
-use stipule_contracts::skill::{Composed, Context, ContextSource, SkillMetadata};
+use stipule_contracts::skill::{
+    Composed, Context, ContextSource, LoadableSkills, Mention, SkillMetadata, fill_arguments,
+};
 use stipule_contracts::types::Type;
 use stipule_contracts::{Digest, Skill};
 use stipule_source::yaml::Node;
 use stipule_source::{Code, Diagnostic, Report};
 
 use crate::Briefing;
+use crate::built_in::PROMPT;
 use crate::expression::{EvalError, Expression, Formula, Template, TypeEnv, With};
+
+/// Skills that are written for other agents call their own folder by these names.
+pub const FOLDER_PLACEHOLDERS: [&str; 2] = ["{baseDir}", "${CLAUDE_SKILL_DIR}"];
+
+/// Files at the top of a folder whose names start like this are for people, and not for the model.
+const FILES_FOR_PEOPLE: [&str; 5] = ["changelog", "contributing", "license", "notice", "readme"];
 
 /// A skill whose prompt is parsed and checked, and whose briefing is written.
 #[derive(Debug)]
@@ -122,8 +132,49 @@ impl Prepared {
 
     /// Says whether its system prompt lists skills for the model to load.
     pub fn lists_loadable_skills(&self) -> bool {
-        self.composed()
-            .is_some_and(|composed| composed.loadable.is_some())
+        self.loadable_skills().is_some()
+    }
+
+    /// Returns the skill's instructions as a model reads them, with paths that start in its folder.
+    pub fn instructions(&self) -> Cow<'_, str> {
+        self.with_relative_paths(&self.skill.definition.instructions)
+    }
+
+    /// Returns a text about the skill, without the placeholders for its folder.
+    pub fn with_relative_paths<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        let mut text = Cow::from(text);
+        if self.skill.definition.files.is_empty() {
+            return text;
+        }
+
+        for placeholder in FOLDER_PLACEHOLDERS {
+            if text.contains(placeholder) {
+                let relative = text.replace(&format!("{placeholder}/"), "");
+                text = relative.replace(placeholder, ".").into();
+            }
+        }
+        text
+    }
+
+    /// Returns the paths of those of its other files that are meant for the model.
+    pub(crate) fn files_for_model(&self) -> impl Iterator<Item = &String> {
+        self.skill.definition.files.keys().filter(|path| {
+            let path = path.to_lowercase();
+            path.contains('/') || !FILES_FOR_PEOPLE.iter().any(|name| path.starts_with(name))
+        })
+    }
+
+    /// Returns the patterns that narrow its catalog, and all else that it may load.
+    pub fn loadable_skills(&self) -> Option<&LoadableSkills> {
+        self.composed()?.loadable.as_ref()
+    }
+
+    /// Returns the skills that its message names.
+    pub fn mentions(&self) -> &[Mention] {
+        match self.composed() {
+            Some(composed) => &composed.mentions,
+            None => &[],
+        }
     }
 
     pub(crate) fn metadata(&self) -> &SkillMetadata {
@@ -163,14 +214,24 @@ impl Prepared {
         self.skill.definition.composed.as_deref()
     }
 
-    /// Returns the user's turn of a composed skill that invokes an instruction skill by name.
+    /// Returns the user's turn of a skill whose task goes into instructions: those of the skill
+    /// that it invokes by name, or its own.
     fn render_invocation(&self, input: &Value) -> Option<String> {
-        let opening = &self.composed()?.prefix;
-        if opening.invocation.is_some() {
-            input["task"].as_str().map(|task| opening.apply(task))
-        } else {
-            None
+        let prefix = &self.composed()?.prefix;
+        let task = input["task"].as_str()?;
+        if prefix.invocation.is_some() {
+            return Some(prefix.apply(task));
         }
+        self.with_arguments(task)
+    }
+
+    /// Returns its instructions with the task in place of `$ARGUMENTS`, if they have that. They are
+    /// then the user's turn, since input must not become a part of the system prompt.
+    fn with_arguments(&self, task: &str) -> Option<String> {
+        if self.composed().is_none() || self.skill.id().as_str() == PROMPT {
+            return None;
+        }
+        fill_arguments(&self.instructions(), task)
     }
 
     fn write_briefing(&self, report: &Report) -> Briefing {
@@ -200,14 +261,17 @@ impl Prepared {
     }
 
     fn system_prompt(&self) -> String {
-        let instructions = &self.skill.definition.instructions;
+        if self.with_arguments("").is_some() {
+            return String::new();
+        }
+        let instructions = self.instructions();
         if self.answers_in_text() {
-            return instructions.clone();
+            return instructions.into_owned();
         }
 
         // Servers that enforce a schema do not show it to the model, and some do not enforce it.
         let schema = self.skill.definition.output_schema.document();
-        let answer = if self.tools.is_empty() {
+        let answer = if self.tools.is_empty() && self.files_for_model().next().is_none() {
             "Answer"
         } else {
             "When you are done with the tools, answer"

@@ -15,6 +15,7 @@ impl Plan {
         let prepared = Arc::clone(&candidate.resolved.prepared);
         let call = SkillCall {
             resolved: Resolved::new(prepared, Arm::Shadow),
+            candidate: None,
             ..candidate.clone()
         };
         Self::rehearsal(&self.name, name, call, &step.options, self.budget)
@@ -40,12 +41,13 @@ impl Plan {
         written.options.timeout = options.timeout;
         written.options.budget = options.budget;
 
-        let uses = Uses {
-            skills: [(reference.clone(), call.resolved.clone())].into(),
+        let mut uses = Uses {
             models: call.models.iter().map(|model| model.name.clone()).collect(),
             capabilities: call.grants.keys().cloned().collect(),
             ..Uses::default()
         };
+        uses.add_skill(&call);
+
         let step = Step::new(&written, TaskKind::Skill, Action::Skill(call));
         let steps = [(step_name.to_owned(), step)].into();
 

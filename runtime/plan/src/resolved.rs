@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use stipule_contracts::SkillRef;
 
 use crate::Prepared;
 
@@ -19,6 +20,16 @@ pub struct Resolved {
     pub rollout: Option<u32>,
     /// The version that is being rolled out.
     pub candidate: Option<Arc<Prepared>>,
+}
+
+/// Departures from the usual version of a skill, which is the stable one, or else the highest on
+/// disk.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VersionChoice {
+    /// Each of these versions is used wherever its skill is named.
+    pub forced: Vec<SkillRef>,
+    /// Takes what is on disk, even where a version is published.
+    pub working_copy: bool,
 }
 
 /// Why a run got the version of a skill that it did.
@@ -56,7 +67,7 @@ impl Resolved {
     }
 
     /// Returns the candidate as the version of a run that the rollout gives it to.
-    pub(crate) fn candidate_version(&self) -> Option<Self> {
+    pub fn candidate_version(&self) -> Option<Self> {
         let candidate = self.candidate.clone()?;
         Some(Self {
             rollout: self.rollout,

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use stipule_contracts::types::Type;
 use stipule_contracts::{Risk, SkillRef};
 
-use crate::Resolved;
 use crate::built_in::SKILL_TOOL;
 use crate::expression::Formula;
 use crate::policy::Grant;
+use crate::{Prepared, Resolved};
 
 /// One version of a skill, bound to its models and its grants in one step.
 #[derive(Clone, Debug)]
@@ -38,6 +38,21 @@ pub struct SkillCall {
     pub guidance: Option<Guidance>,
     /// The same call of the version that is being rolled out, if one is.
     pub candidate: Option<Box<SkillCall>>,
+    /// The skills that a `prompt` step's text names.
+    pub mentioned: Vec<MentionedSkill>,
+    /// The capabilities that the step offers as tools, beside the skill's own.
+    pub(crate) step_tools: Vec<String>,
+}
+
+/// A skill that a prompt names, with the version that it stands for.
+#[derive(Clone, Debug)]
+pub struct MentionedSkill {
+    /// The name or the address that the model knows it by.
+    pub name: String,
+    /// The reference under which a run keeps it.
+    pub reference: SkillRef,
+    /// The version that the reference stands for.
+    pub resolved: Resolved,
 }
 
 /// What is added to the system prompt when the step runs.
@@ -87,10 +102,20 @@ impl SkillCall {
 
     /// Returns the grants that the model is offered as tools.
     pub fn tools(&self) -> impl Iterator<Item = &Grant> {
-        let declared = self.resolved.prepared.tools.iter().map(String::as_str);
+        let declared = self.resolved.prepared.tools.iter();
         declared
+            .chain(&self.step_tools)
+            .map(String::as_str)
             .chain([SKILL_TOOL])
             .filter_map(|name| self.grants.get(name))
+    }
+
+    /// Says whether the skill, or one that its prompt names, has other files in any version.
+    pub fn has_files(&self) -> bool {
+        let has_files = |prepared: &Prepared| !prepared.skill.definition.files.is_empty();
+        let mentioned = self.mentioned.iter();
+        let mut versions = mentioned.flat_map(|mentioned| mentioned.resolved.versions());
+        has_files(&self.resolved.prepared) || versions.any(|version| has_files(&version.prepared))
     }
 
     pub(crate) fn has_tools(&self) -> bool {

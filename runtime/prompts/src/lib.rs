@@ -8,13 +8,14 @@
 
 pub mod atskills;
 mod error;
-mod frontmatter;
 pub mod language;
 pub mod message;
 mod paths;
 pub mod skills;
 pub mod specialization;
 mod text;
+
+use stipule_source::frontmatter;
 
 pub use self::error::{Error, Notice, Notify, Result};
 pub use self::text::estimate_tokens;

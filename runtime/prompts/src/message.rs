@@ -1,14 +1,17 @@
-//! Expands the skills that a message names: `$name`, `/name args` and `@skills:ADDRESS`.
+//! Finds the skills that a message names: `$name`, `/name args` and `@skills:ADDRESS`.
+
+use std::collections::HashSet;
 
 use indexmap::IndexSet;
-use stipule_contracts::skill::{ContextSource, Invocation, MessagePrefix};
+use stipule_contracts::SkillId;
 use stipule_source::suggest;
 
-use crate::atskills::{Address, AtSkills, Reference};
-use crate::skills::Catalog;
+use crate::atskills::{Address, AtSkills, Reference, Resolved};
+use crate::skills::SkillNames;
 use crate::{Error, Result};
 
-const ADDRESS_PREFIX: &str = "@skills:";
+/// An address in a message starts with this.
+pub const ADDRESS_PREFIX: &str = "@skills:";
 /// These characters after an address belong to the sentence around it.
 const CLOSING_PUNCTUATION: &[char] = &[
     '.', ',', ';', ':', '!', '?', ')', ']', '}', '>', '"', '\'', '`', '*', '”', '’', '…',
@@ -25,17 +28,15 @@ pub enum ReferenceAccess {
     Act,
 }
 
-/// The skills that a message brings along.
-#[derive(Debug, Default)]
-pub struct Expansion {
-    /// The text that goes before the message, and the skill that it invokes.
-    pub opening: MessagePrefix,
-    /// Each name or address, in order of first mention.
-    pub applied: Vec<String>,
-    /// Where each of those skills came from.
-    pub sources: Vec<ContextSource>,
-    /// The `@skills:` addresses that were resolved.
-    pub addresses: Vec<Address>,
+/// A skill that a message names.
+#[derive(Debug)]
+pub enum Mentioned {
+    /// The message starts with `/name`.
+    Invoked(String, SkillId),
+    /// The message has `$name`.
+    Named(String, SkillId),
+    /// The message has `@skills:ADDRESS`, and this is what is there.
+    Address(Resolved),
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -46,108 +47,83 @@ enum Mention<'a> {
     Address(&'a str),
 }
 
-/// Finds the skills that a message names, and loads them.
+/// Returns each skill that a message names, once, in order of first mention.
 ///
 /// `pieces` are the author's own text. A value stands between each two, and is never searched.
-pub fn expand(
+pub fn mentioned_skills(
     pieces: &[&str],
-    catalog: &Catalog,
+    names: &SkillNames,
     client: &AtSkills<'_>,
-    reach: ReferenceAccess,
-) -> Result<Expansion> {
-    let mut expansion = Expansion::default();
-
+    access: ReferenceAccess,
+) -> Result<Vec<Mentioned>> {
+    let mut mentioned = Vec::new();
     let invoked = invoked_name(pieces);
     if let Some(name) = invoked {
-        expansion.invoke(name, catalog)?;
+        mentioned.push(invoke(name, names)?);
     }
 
-    for mention in find_mentions(pieces, catalog)? {
+    let mut ids = HashSet::new();
+    let mut addresses = Vec::new();
+    for mention in find_mentions(pieces, names)? {
         match mention {
             // In arguments, `$name` is more likely a variable of the user's shell.
             Mention::Name(_) if invoked.is_some() => {}
-            Mention::Name(name) => expansion.add_named(name, catalog),
-            Mention::Address(text) => expansion.add_referenced(text, client, reach)?,
+            Mention::Name(name) => {
+                // An unknown name is ordinary text.
+                if let Some((name, id)) = names.get(name)
+                    && ids.insert(id)
+                {
+                    mentioned.push(Mentioned::Named(name.clone(), id.clone()));
+                }
+            }
+            Mention::Address(text) => {
+                let address = follow_reference(text, client, access)?;
+                let is_only_checked = access == ReferenceAccess::Check && address.is_on_github();
+                if !is_only_checked && !addresses.contains(&address) {
+                    mentioned.push(Mentioned::Address(client.resolve(&address)?));
+                    addresses.push(address);
+                }
+            }
         }
     }
-    Ok(expansion)
+    Ok(mentioned)
 }
 
-impl Expansion {
-    fn invoke(&mut self, name: &str, catalog: &Catalog) -> Result<()> {
-        let Some(skill) = catalog.find(name) else {
-            let mut message = format!("there is no skill `{name}` for `/{name}`");
-            if let Some(advice) = suggest::advice(name, catalog.names()) {
-                message += &format!("; {advice}");
-            }
-            return Err(Error::Refused(message));
-        };
-
-        self.opening.invocation = Some(Invocation {
-            name: skill.name.clone(),
-            body: skill.body.clone(),
-        });
-        self.applied.push(skill.name.clone());
-        self.sources.push(skill.context_source());
-        Ok(())
+fn invoke(name: &str, names: &SkillNames) -> Result<Mentioned> {
+    if let Some((name, id)) = names.find(name) {
+        return Ok(Mentioned::Invoked(name.clone(), id.clone()));
     }
 
-    /// Adds the skill of a `$name`. An unknown name is ordinary text.
-    fn add_named(&mut self, name: &str, catalog: &Catalog) {
-        if let Some(skill) = catalog.get(name)
-            && !self.applied.contains(&skill.name)
-        {
-            self.add(&skill.name, &skill.body, skill.context_source());
-        }
+    let mut message = format!("there is no skill `{name}` for `/{name}`");
+    if let Some(advice) = suggest::advice(name, names.names()) {
+        message += &format!("; {advice}");
     }
+    Err(Error::Refused(message))
+}
 
-    /// Saves or installs a referenced skill if the reference asks for that, and then adds it.
-    fn add_referenced(
-        &mut self,
-        text: &str,
-        client: &AtSkills<'_>,
-        reach: ReferenceAccess,
-    ) -> Result<()> {
-        let Reference {
-            address,
-            saves,
-            installs,
-        } = text.parse()?;
+/// Saves or installs a referenced skill if the reference asks for that, and returns its address.
+fn follow_reference(text: &str, client: &AtSkills<'_>, access: ReferenceAccess) -> Result<Address> {
+    let Reference {
+        address,
+        saves,
+        installs,
+    } = text.parse()?;
 
-        if (saves || installs) && reach != ReferenceAccess::Act {
-            return Err(Error::Refused(format!(
-                "a workflow cannot save or install skills, so `{ADDRESS_PREFIX}{text}` cannot have \
-                 `:save` or `:install`"
-            )));
-        }
-        if saves {
-            let saved = client.save(&address)?;
-            client.note(saved.to_string());
-        }
-        if installs {
-            let line = client.install(&address)?;
-            client.note(format!("`.atskills/.autotrigger` now contains `{line}`"));
-        }
-
-        let is_only_checked = reach == ReferenceAccess::Check && address.is_on_github();
-        if is_only_checked || self.addresses.contains(&address) {
-            return Ok(());
-        }
-        let resolved = client.resolve(&address)?;
-        self.add(
-            &address.to_string(),
-            &resolved.text(),
-            resolved.context_source(),
-        );
-        self.addresses.push(address);
-        Ok(())
+    if (saves || installs) && access != ReferenceAccess::Act {
+        return Err(Error::Refused(format!(
+            "a workflow cannot save or install skills, so `{ADDRESS_PREFIX}{text}` cannot have \
+             `:save` or `:install`"
+        )));
     }
-
-    fn add(&mut self, name: &str, text: &str, source: ContextSource) {
-        self.opening.preface += &format!("[skill: {name}]\n{}\n\n", text.trim_end());
-        self.applied.push(name.to_owned());
-        self.sources.push(source);
+    if saves {
+        let saved = client.save(&address)?;
+        client.note(saved.to_string());
     }
+    if installs {
+        let line = client.install(&address)?;
+        client.note(format!("`.atskills/.autotrigger` now contains `{line}`"));
+    }
+    Ok(address)
 }
 
 /// Returns the name in a message that starts with `/name`. A message that starts with a path, such
@@ -166,8 +142,8 @@ fn invoked_name<'a>(pieces: &[&'a str]) -> Option<&'a str> {
 }
 
 /// Returns each mention once, in order.
-fn find_mentions<'a>(pieces: &[&'a str], catalog: &Catalog) -> Result<IndexSet<Mention<'a>>> {
-    let punctuated_names: Vec<_> = catalog
+fn find_mentions<'a>(pieces: &[&'a str], names: &SkillNames) -> Result<IndexSet<Mention<'a>>> {
+    let punctuated_names: Vec<_> = names
         .names()
         .filter(|name| !name.chars().all(is_name_char))
         .collect();

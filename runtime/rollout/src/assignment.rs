@@ -27,6 +27,14 @@ pub struct Assignment {
     pub reason: String,
 }
 
+impl Assignment {
+    /// Returns whether the rollout has stopped serving its candidate. A run keeps its side from
+    /// stage to stage, and loses the candidate only then.
+    pub fn has_stopped(&self) -> bool {
+        self.side == Side::Stable && self.phase.is_none()
+    }
+}
+
 impl Rollout {
     /// Assigns a key to a version.
     ///

@@ -4,6 +4,7 @@ use serde_json::json;
 use stipule_engine::record::Run;
 use stipule_workspace::{CheckedWorkflow, Conversation, Remarks, Result, Workspace};
 
+use crate::registry::load_registry;
 use crate::runs::runner::RunnerFactory;
 
 /// The operation of `stipule chat`.
@@ -32,17 +33,18 @@ impl Chat {
         let runners = self.runners.clone();
         let mut conversation = self.conversation.clone();
         let text = message.to_owned();
+        let registry = load_registry(&runners.runs.drivers.backend, &[]).await?;
 
         // The files are read again for each message, so that an edit to a skill takes effect.
         let plan = move |workspace: Workspace| {
             let workspace = workspace
                 .with_model(runners.options.model.as_deref())?
                 .with_streaming();
-            let turn = conversation.plan_turn(&workspace, &text)?;
+            let turn = conversation.plan_turn(&workspace, &registry, &text)?;
             let checked = CheckedWorkflow {
                 plan: turn.plan,
                 remarks: Remarks::default(),
-                routings: Vec::new(),
+                routings: registry.routings().to_vec(),
             };
             Ok((
                 runners.build(&workspace, checked)?,

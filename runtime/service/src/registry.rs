@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use serde_json::Value;
-use stipule_contracts::{Skill, SkillRef};
+use stipule_contracts::{Digest, Skill, SkillRef};
 use stipule_engine::record::SkillUsed;
-use stipule_engine::rollout::{RolloutRouting, RolloutState};
+use stipule_engine::rollout::{Assignment, RolloutRouting, RolloutState};
 use stipule_engine::store::{Release, StoreError};
 use stipule_plan::{Arm, Plan, Prepared};
 use stipule_source::Report;
-use stipule_workspace::{PublishedSkill, RegistrySnapshot, Result};
+use stipule_workspace::{PublishedSkill, PublishedSkills, RegistrySnapshot, Result};
 
 use crate::backend::Backend;
 use crate::blocking::blocking;
@@ -35,6 +36,21 @@ pub(crate) async fn load_registry(
         published.push(PublishedSkill::new(release, definition));
     }
     Ok(RegistrySnapshot::new(published, routings))
+}
+
+#[async_trait]
+impl PublishedSkills for Backend {
+    async fn registry(&self, requested: &[SkillRef]) -> Result<RegistrySnapshot> {
+        load_registry(self, requested).await
+    }
+
+    async fn assign(&self, rollout: u32, key: &Digest) -> Result<Assignment> {
+        Ok(self.store().await?.rollout(rollout).await?.assign(key))
+    }
+
+    async fn file(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
+        Ok(self.store().await?.blob(digest).await?)
+    }
 }
 
 /// Loads one published version.

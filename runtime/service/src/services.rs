@@ -61,9 +61,12 @@ impl Services {
             stop: Stop::default(),
             shadows: Shadows::default(),
         };
+        let mut adapters = Adapters::default();
+        adapters.set_published_skills(Arc::new(drivers.backend.clone()));
+
         Self {
             loader: WorkspaceLoader::Live { dir, notifier },
-            adapters: Adapters::default(),
+            adapters,
             drivers,
             plan_cache: None,
         }

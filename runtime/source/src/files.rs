@@ -1,9 +1,10 @@
 //! Reads a project's files, and refuses those outside it.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Component, MAIN_SEPARATOR, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -94,6 +95,25 @@ pub struct Files {
     /// The canonical paths of the folders that may be read.
     readable: Vec<PathBuf>,
     times: Option<Arc<FileTimes>>,
+    opened: Option<Arc<OpenedFiles>>,
+}
+
+/// The paths of the files that have been opened.
+#[derive(Debug, Default)]
+pub struct OpenedFiles(Mutex<HashSet<String>>);
+
+impl OpenedFiles {
+    /// Returns whether the file at this path has been opened.
+    pub fn contains(&self, path: &Path) -> bool {
+        let paths = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        paths.contains(&Files::show(path))
+    }
+
+    /// Counts the file at this path as opened.
+    pub fn insert(&self, path: &Path) {
+        let mut paths = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        paths.insert(Files::show(path));
+    }
 }
 
 impl Files {
@@ -104,6 +124,7 @@ impl Files {
             readable: vec![root.clone()],
             root,
             times: None,
+            opened: None,
         })
     }
 
@@ -116,6 +137,14 @@ impl Files {
     pub fn with_times(&self, times: &Arc<FileTimes>) -> Self {
         Self {
             times: Some(Arc::clone(times)),
+            ..self.clone()
+        }
+    }
+
+    /// Returns a copy that adds each file that it opens to `opened`.
+    pub fn with_opened(&self, opened: &Arc<OpenedFiles>) -> Self {
+        Self {
+            opened: Some(Arc::clone(opened)),
             ..self.clone()
         }
     }
@@ -163,6 +192,16 @@ impl Files {
     pub fn read(&self, path: &Path) -> Result<Arc<Source>, FileError> {
         let file = self.open_confined(path)?;
         read_source(path, file)
+    }
+
+    /// Reads a file's bytes as they are. Fails if there are more than `max_bytes`.
+    pub fn read_raw(&self, path: &Path, max_bytes: u64) -> Result<Vec<u8>, FileError> {
+        let mut bytes = Vec::new();
+        let mut limited = self.open_confined(path)?.take(max_bytes + 1);
+        if limited.read_to_end(&mut bytes)? as u64 > max_bytes {
+            return Err(FileError::TooLarge(max_bytes));
+        }
+        Ok(bytes)
     }
 
     /// Reads a file whose lines each stand alone. Bytes that are not UTF-8 become U+FFFD.
@@ -237,6 +276,10 @@ impl Files {
         // Opening a pipe would wait for ever.
         if !real.is_file() {
             return Err(FileError::Io(io::Error::other("it is not a file")));
+        }
+        if let Some(opened) = &self.opened {
+            // A schema's `$ref` reaches a file by its absolute path.
+            opened.insert(path.strip_prefix(&self.root).unwrap_or(path));
         }
         Ok(File::open(real)?)
     }

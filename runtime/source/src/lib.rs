@@ -10,12 +10,15 @@
 mod diagnostic;
 mod file_times;
 mod files;
+pub mod frontmatter;
 pub mod json;
 mod source;
 pub mod suggest;
+mod text;
 pub mod yaml;
 
 pub use diagnostic::{Code, Diagnostic, Related, Report, Severity};
 pub use file_times::FileTimes;
-pub use files::{FileError, Files, decoded, has_extension, read_text};
+pub use files::{FileError, Files, OpenedFiles, decoded, has_extension, read_text};
 pub use source::{Excerpt, Source, Span};
+pub use text::one_line;

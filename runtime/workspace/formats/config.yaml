@@ -7,6 +7,11 @@ properties:
     description: Default values for `vars.NAME`. An environment variable overrides its default.
     type: object
   skill_paths: {$ref: "#/definitions/names"}
+  catalog_tokens:
+    description: The maximum number of tokens that the catalog of skills takes in a prompt.
+    type: [integer, string]
+    minimum: 200
+    default: 4000
   features:
     type: object
     additionalProperties: false

@@ -1,6 +1,8 @@
 title: A stipule skill
 type: object
-required: [id, version, input_schema, output_schema]
+required: [id, version]
+if: {required: [mode], properties: {mode: {const: text}}}
+else: {required: [input_schema, output_schema]}
 additionalProperties: false
 properties:
   format: {$ref: "#/definitions/format"}
@@ -12,6 +14,12 @@ properties:
   description: {$ref: "#/definitions/text"}
   owner: {$ref: "#/definitions/text"}
   risk: {$ref: "#/definitions/risk"}
+  mode:
+    description: >-
+      With `text`, the skill takes `{task}` and returns `{text}` as a plain SKILL.md does, and has no
+      schemas of its own.
+    enum: [json, text]
+    default: json
   input_schema: {$ref: "#/definitions/schema"}
   output_schema: {$ref: "#/definitions/schema"}
   instructions:

@@ -57,6 +57,7 @@ properties:
             Runs one agent turn. The prompt can refer to skills as $name, /name or @skills:ADDRESS.
           type: string
         capabilities: {$ref: "#/definitions/names"}
+        skills: {$ref: "#/definitions/names"}
         output_schema: {$ref: "#/definitions/schema"}
         language_skills:
           description: >-

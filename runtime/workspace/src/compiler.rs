@@ -1,16 +1,18 @@
 //! Compiling one workflow file to a plan, with the project's skills and child workflows.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use stipule_contracts::{SkillId, SkillRef};
-use stipule_plan::{Library, Plan, Prepared, Prompt, Resolved, Workflow};
+use stipule_plan::{Library, Plan, Prepared, Prompt, Resolved, VersionChoice, Workflow};
 use stipule_prompts::message::ReferenceAccess;
-use stipule_source::{Code, Diagnostic, Report, Span};
+use stipule_source::{Code, Report, Span};
 
 use crate::instructions::turn::{Turn, TurnComposer};
 use crate::skills::registry::RegistrySnapshot;
-use crate::skills::resolver::{SkillResolver, VersionChoice};
+use crate::skills::resolver::SkillResolver;
 use crate::workspace::Workspace;
 
 /// Gives the checker what a workflow refers to: skills, child workflows and composed prompts.
@@ -18,25 +20,32 @@ pub(crate) struct Compiler<'a> {
     workspace: &'a Workspace,
     pub resolver: SkillResolver<'a>,
     prompts: Prompts<'a>,
+    /// The skills that the prompts so far have named by their addresses.
+    addressed: RefCell<HashMap<SkillId, Resolved>>,
 }
 
 /// Where the turn of a `prompt` step comes from.
 enum Prompts<'a> {
-    /// The step is checked as if there were no instruction skills.
-    Empty,
     /// The turn is composed from the step's text.
     Composed(Box<TurnComposer<'a>>),
     /// The turn is given, as in a chat.
     Given(&'a Turn),
 }
 
+impl<'a> Prompts<'a> {
+    fn composed(workspace: &'a Workspace, access: ReferenceAccess) -> Self {
+        Self::Composed(Box::new(TurnComposer::new(workspace, access)))
+    }
+}
+
 impl<'a> Compiler<'a> {
-    /// Makes a compiler that takes the usual versions, and composes no prompts.
+    /// Makes a compiler that takes the usual versions, and uses no network.
     pub(crate) fn new(workspace: &'a Workspace, registry: &'a RegistrySnapshot) -> Self {
         Self {
             workspace,
             resolver: SkillResolver::new(workspace.catalog(), registry),
-            prompts: Prompts::Empty,
+            prompts: Prompts::composed(workspace, ReferenceAccess::Check),
+            addressed: RefCell::default(),
         }
     }
 
@@ -50,6 +59,7 @@ impl<'a> Compiler<'a> {
             workspace,
             resolver: SkillResolver::new(workspace.catalog_with_home(), registry),
             prompts: Prompts::Given(turn),
+            addressed: RefCell::default(),
         }
     }
 
@@ -64,10 +74,9 @@ impl<'a> Compiler<'a> {
         self
     }
 
-    /// Composes the turns of `prompt` steps. `access` says whether that may use the network.
+    /// Says whether composing the turns of `prompt` steps may use the network.
     pub(crate) fn with_prompts(mut self, access: ReferenceAccess) -> Self {
-        let composer = TurnComposer::new(self.workspace, self.workspace.catalog(), access);
-        self.prompts = Prompts::Composed(Box::new(composer));
+        self.prompts = Prompts::composed(self.workspace, access);
         self
     }
 
@@ -76,10 +85,42 @@ impl<'a> Compiler<'a> {
         let read = || self.workspace.workflows().read(path, report);
         stipule_plan::check(read, self, self.workspace.settings(), report)
     }
+
+    fn compose(
+        &self,
+        composer: &TurnComposer<'_>,
+        prompt: &Prompt<'_>,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Turn> {
+        let patterns = prompt
+            .skills
+            .map(|patterns| composer.check_patterns(&self.resolver, patterns, report));
+
+        match composer.expand(&self.resolver, &prompt.pieces, mention) {
+            Ok(mut turn) => {
+                composer.add_catalog(&mut turn, &self.resolver, patterns);
+                Some(turn)
+            }
+            Err(error) if error.diagnostics().is_empty() => {
+                report.add(error.to_diagnostic(Code::UnknownSkill, mention));
+                None
+            }
+            Err(error) => {
+                for diagnostic in error.diagnostics() {
+                    report.add(diagnostic.clone());
+                }
+                None
+            }
+        }
+    }
 }
 
 impl Library for Compiler<'_> {
     fn skill(&self, reference: &SkillRef, mention: &Span, report: &Report) -> Option<Resolved> {
+        if let Some(resolved) = self.addressed.borrow().get(&reference.id) {
+            return Some(resolved.clone());
+        }
         self.resolver.resolve(reference, mention, report)
     }
 
@@ -89,20 +130,10 @@ impl Library for Compiler<'_> {
 
     fn prompt(&self, prompt: &Prompt<'_>, mention: &Span, report: &Report) -> Option<Resolved> {
         let turn = match &self.prompts {
-            Prompts::Empty => Turn::default(),
             Prompts::Given(turn) => Turn::clone(turn),
-            Prompts::Composed(composer) => match composer.compose(&prompt.pieces) {
-                Ok(turn) => turn,
-                Err(error) => {
-                    report.add(Diagnostic::error(
-                        Code::UnknownSkill,
-                        error.to_string(),
-                        mention,
-                    ));
-                    return None;
-                }
-            },
+            Prompts::Composed(composer) => self.compose(composer, prompt, mention, report)?,
         };
+        self.addressed.borrow_mut().extend(turn.addressed.clone());
         turn.into_skill(prompt, mention, report)
     }
 

@@ -1,17 +1,22 @@
 //! Planning the next turn of a chat, which is a workflow of one `prompt` step.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use indexmap::IndexSet;
-use stipule_plan::{Plan, Workflow};
+use indexmap::{IndexMap, IndexSet};
+use stipule_contracts::SkillId;
+use stipule_contracts::skill::{Mention, MentionKind};
+use stipule_plan::{Plan, Resolved, Workflow};
 use stipule_prompts::message::ReferenceAccess;
-use stipule_source::Report;
+use stipule_source::{Report, Span};
 
 use crate::compiler::Compiler;
 use crate::error::{Error, Result};
-use crate::instructions::compose::user_catalog_with_warnings;
+use crate::instructions::compose::{message_span, user_catalog_with_warnings};
 use crate::instructions::turn::{Turn, TurnComposer};
+use crate::skills::reference::any_version;
 use crate::skills::registry::RegistrySnapshot;
+use crate::skills::resolver::SkillResolver;
 use crate::workspace::Workspace;
 
 /// What has been said in a chat so far.
@@ -21,6 +26,10 @@ pub struct Conversation {
     history: Vec<(String, String)>,
     /// What earlier messages referred to stays in reach of the `Skill` tool.
     addresses: IndexSet<(String, String)>,
+    /// The id of each skill that earlier messages have named, by its name.
+    mentioned: IndexMap<String, SkillId>,
+    /// Those of them that were named by their addresses.
+    addressed: HashMap<SkillId, Resolved>,
 }
 
 /// The plan that answers one message.
@@ -39,25 +48,67 @@ impl Conversation {
     }
 
     /// Plans the answer to a message, with the project's and the user's skills at hand.
-    pub fn plan_turn(&mut self, workspace: &Workspace, message: &str) -> Result<PlannedTurn> {
-        let composer = TurnComposer::new(
-            workspace,
-            workspace.catalog_with_home(),
-            ReferenceAccess::Act,
-        );
-        let mut turn = composer.compose(&[message])?;
+    pub fn plan_turn(
+        &mut self,
+        workspace: &Workspace,
+        registry: &RegistrySnapshot,
+        message: &str,
+    ) -> Result<PlannedTurn> {
+        let resolver = SkillResolver::new(workspace.catalog_with_home(), registry);
+        let composer = TurnComposer::new(workspace, ReferenceAccess::Act);
+        let span = message_span(message);
+
+        let mut turn = composer.expand(&resolver, &[message], &span)?;
+        self.share_mentions(&mut turn, &resolver, &span);
         self.share_addresses(&mut turn);
+        composer.add_catalog(&mut turn, &resolver, None);
         turn.composed.history = self.history.clone();
 
         Ok(PlannedTurn {
             expanded_message: turn.composed.prefix.apply(message),
-            plan: compile(workspace, &turn)?,
+            plan: compile(workspace, registry, &turn)?,
         })
     }
 
     /// Adds an expanded message and its answer to the history.
     pub fn record(&mut self, expanded_message: String, answer: &str) {
         self.history.push((expanded_message, answer.to_owned()));
+    }
+
+    /// Remembers the skills that `turn` names, and lets it use the files of those of earlier turns.
+    fn share_mentions(&mut self, turn: &mut Turn, resolver: &SkillResolver<'_>, span: &Span) {
+        for mention in &turn.composed.mentions {
+            if let Some(id) = &mention.id {
+                self.mentioned.insert(mention.name.clone(), id.clone());
+            }
+        }
+        self.addressed.extend(turn.addressed.drain());
+        turn.addressed = self.addressed.clone();
+
+        for (name, id) in &self.mentioned {
+            if turn
+                .composed
+                .mentions
+                .iter()
+                .any(|mention| mention.name == *name)
+            {
+                continue;
+            }
+
+            // A skill that has been deleted since must not end the chat.
+            let resolved = match self.addressed.get(id) {
+                Some(resolved) => Some(resolved.clone()),
+                None => resolver.resolve(&any_version(id), span, &Report::default()),
+            };
+            if let Some(resolved) = resolved {
+                turn.composed.mentions.push(Mention {
+                    name: name.clone(),
+                    id: Some(id.clone()),
+                    digest: Some(resolved.prepared.skill.digest.clone()),
+                    kind: MentionKind::Earlier,
+                });
+            }
+        }
     }
 
     /// Remembers the addresses that `turn` may load, and lets it load those of earlier turns.
@@ -72,9 +123,8 @@ impl Conversation {
     }
 }
 
-fn compile(workspace: &Workspace, turn: &Turn) -> Result<Arc<Plan>> {
-    let registry = RegistrySnapshot::default();
-    let compiler = Compiler::for_chat(workspace, &registry, turn);
+fn compile(workspace: &Workspace, registry: &RegistrySnapshot, turn: &Turn) -> Result<Arc<Plan>> {
+    let compiler = Compiler::for_chat(workspace, registry, turn);
     let report = Report::default();
     if let Some(plan) =
         stipule_plan::check(Workflow::chat, &compiler, workspace.settings(), &report)

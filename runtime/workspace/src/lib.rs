@@ -29,6 +29,8 @@ mod skills;
 mod workflows;
 mod workspace;
 
+pub use stipule_plan::VersionChoice;
+
 pub use self::adapters::{AdapterInventory, Adapters};
 pub use self::cases::{add_case, load_cases};
 pub use self::check::checker::{
@@ -43,6 +45,7 @@ pub use self::env_file::read_env_file;
 pub use self::error::{Error, ErrorKind, Remedy, Result, with_report};
 pub use self::instructions::Adviser;
 pub use self::instructions::compose::{ExpandedMessage, Instructions, LintReport};
+pub use self::instructions::skill_access::PublishedSkills;
 pub use self::live_policy::{LivePolicy, warn_of_unmatched_denials};
 pub use self::notifier::Notifier;
 pub use self::project_dir::{CONFIG_FILE, ProjectDir, STATE_FOLDER};
@@ -56,6 +59,5 @@ pub use self::skills::listing::{
 };
 pub use self::skills::reference::{any_version, exact_version, parse_reference, spell_reference};
 pub use self::skills::registry::{EditedCopies, PublishedSkill, RegistrySnapshot};
-pub use self::skills::resolver::VersionChoice;
 pub use self::workflows::{ListedWorkflow, WorkflowFiles};
 pub use self::workspace::Workspace;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use stipule_contracts::SkillRef;
-use stipule_plan::{Arm, Bindings, Graph, PinnedSkills, Plan, Resolved};
+use stipule_plan::{Arm, Bindings, Graph, PinnedSkills, Plan, Resolved, VersionChoice};
+use stipule_prompts::message::ADDRESS_PREFIX;
 
 use crate::compiler::Compiler;
 use crate::error::{Error, Result};
 use crate::skills::registry::RegistrySnapshot;
-use crate::skills::resolver::VersionChoice;
 use crate::workspace::Workspace;
 
 /// A graph with the versions of skills that it was last bound to.
@@ -58,6 +58,10 @@ impl PinnedGraph {
     ) -> Result<Arc<Plan>> {
         let compiler = Compiler::new(workspace, registry).with_choice(choice);
         let is_chosen = |reference: &SkillRef, _: Option<&Resolved>| {
+            // An address was read once, when the run started.
+            if reference.id.as_str().starts_with(ADDRESS_PREFIX) {
+                return false;
+            }
             choice.working_copy || choice.forced.iter().any(|forced| forced.id == reference.id)
         };
         let bindings = Bindings::new(workspace.settings(), &self.skills);

@@ -1,7 +1,10 @@
 //! Instruction skills: SKILL.md files, language skills, specialization and @skills.
 
 mod atskills;
+mod catalog;
+mod folders;
 mod language;
+mod mentions;
 mod skill_files;
 mod specialization;
 

@@ -41,7 +41,9 @@ const CONDITIONS: &str = "
     AND ($4 OR shadow_of IS NULL)
     AND ($5 IS NULL OR parent = $5)
     AND ($6 IS NULL OR workflow = $6)
-    AND ($7 IS NULL OR pin_set IN (SELECT pin_set FROM pins WHERE kind = 'skill' AND name = $7))
+    AND ($7 IS NULL OR pin_set IN (
+        SELECT pin_set FROM pins WHERE kind = 'skill' AND name IN ($7, '*')
+    ))
     AND ($8 IS NULL OR left_at IS NULL OR left_at >= $8 OR driver IS NOT NULL)";
 
 /// Returns the runs that need a driver and have no living one, oldest first.

@@ -4,6 +4,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::SkillId;
 use crate::Digest;
 
 /// The placeholder in a skill's body for the words that follow `/name`.
@@ -51,6 +52,36 @@ pub struct Composed {
     pub answers_in_text: bool,
     /// The skills that the model may load, if it is told of any.
     pub loadable: Option<LoadableSkills>,
+    /// The skills that the message names, from which `prefix` was made.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mentions: Vec<Mention>,
+}
+
+/// A skill that a message names.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mention {
+    /// The name or the address that the model knows it by.
+    pub name: String,
+    /// The id that it is resolved by. A collection of @skills has none.
+    pub id: Option<SkillId>,
+    /// The digest of the version that the prefix was made from.
+    pub digest: Option<Digest>,
+    /// How it is named.
+    pub kind: MentionKind,
+}
+
+/// The ways in which a message names a skill.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MentionKind {
+    /// The skill's instructions come before the message, as for `$name`.
+    Named,
+    /// The skill's instructions take the place of the message, as for `/name`.
+    Invoked,
+    /// This text comes before the message, as for an address without versions.
+    Quoted(String),
+    /// An earlier message of the chat has named it, so only its files are needed.
+    Earlier,
 }
 
 /// What the `Skill` tool may load beside the project's own skills.
@@ -61,6 +92,9 @@ pub struct LoadableSkills {
     pub with_home: bool,
     /// Each @skills address, with another name that the model knows it by.
     pub addresses: Vec<(String, String)>,
+    /// The patterns that a name must match, if the step narrows its catalog.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patterns: Option<Vec<String>>,
 }
 
 /// The text that a message's references put before it.
@@ -83,6 +117,24 @@ pub struct Invocation {
 }
 
 impl MessagePrefix {
+    /// Adds a skill that the message names. `body` is the instructions of the version that it gets.
+    pub fn add(&mut self, mention: &Mention, body: &str) {
+        let name = &mention.name;
+        let text = match &mention.kind {
+            MentionKind::Named => body,
+            MentionKind::Quoted(text) => text,
+            MentionKind::Earlier => return,
+            MentionKind::Invoked => {
+                self.invocation = Some(Invocation {
+                    name: name.clone(),
+                    body: body.to_owned(),
+                });
+                return;
+            }
+        };
+        self.preface += &format!("[skill: {name}]\n{}\n\n", text.trim_end());
+    }
+
     /// Returns the text that the model gets for a message.
     pub fn apply(&self, message: &str) -> String {
         let preface = &self.preface;
@@ -104,12 +156,37 @@ impl Invocation {
             None => "",
         };
 
-        if self.body.contains(ARGUMENTS) {
-            self.body.replace(ARGUMENTS, arguments)
-        } else if arguments.is_empty() {
-            self.body.clone()
-        } else {
-            format!("{}\n\nArguments:\n{arguments}", self.body)
+        match fill_arguments(&self.body, arguments) {
+            Some(filled) => filled,
+            None if arguments.is_empty() => self.body.clone(),
+            None => format!("{}\n\nArguments:\n{arguments}", self.body),
         }
     }
+}
+
+/// Replaces `$ARGUMENTS` with the arguments, and `$ARGUMENTS[0]` with their first word. Returns
+/// nothing if the body has no such placeholder.
+pub fn fill_arguments(body: &str, arguments: &str) -> Option<String> {
+    let (start, rest) = body.split_once(ARGUMENTS)?;
+
+    let mut filled = start.to_owned();
+    for after_placeholder in rest.split(ARGUMENTS) {
+        match leading_index(after_placeholder) {
+            Some((index, after_index)) => {
+                filled += arguments.split_whitespace().nth(index).unwrap_or_default();
+                filled += after_index;
+            }
+            None => {
+                filled += arguments;
+                filled += after_placeholder;
+            }
+        }
+    }
+    Some(filled)
+}
+
+/// Returns the `N` of a text that starts with `[N]`, and the rest of the text.
+fn leading_index(text: &str) -> Option<(usize, &str)> {
+    let (digits, rest) = text.strip_prefix('[')?.split_once(']')?;
+    Some((digits.parse().ok()?, rest))
 }

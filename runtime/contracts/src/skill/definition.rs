@@ -1,14 +1,17 @@
 //! The stored form of a skill, and its digest.
 
+use std::collections::BTreeMap;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Composed, Risk, SkillId};
+use super::{BundledFile, Composed, Risk, SkillId};
 use crate::{Digest, Schema};
 
-/// All that shapes a skill's behaviour, with every file read in. Runs store it under its digest.
+/// All that shapes a skill's behaviour, with its instructions, schemas and context read in. Runs
+/// store it under its digest.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Definition {
     /// The skill's id.
@@ -33,7 +36,11 @@ pub struct Definition {
     /// The files and calls whose results the model is given, by name.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub context: IndexMap<String, Context>,
-    /// How the prompt was composed. Only a plain SKILL.md and a `prompt` step have this.
+    /// The other files of the skill's folder, by their paths. A store keeps their bytes apart.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, BundledFile>,
+    /// How the prompt was composed. Only a skill that takes its task as text has this: a plain
+    /// SKILL.md, a skill with `mode: text`, and the turn of a `prompt` step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Value>")]
     pub composed: Option<Box<Composed>>,
@@ -114,6 +121,7 @@ impl Definition {
             prompt: None,
             examples: Vec::new(),
             context: IndexMap::new(),
+            files: BTreeMap::new(),
             composed: Some(Box::new(composed)),
         })
     }

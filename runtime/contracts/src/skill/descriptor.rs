@@ -1,17 +1,31 @@
-//! Reads `skill.yaml` and no other file, which is enough to list and choose skills.
+//! Reads `skill.yaml`, which is enough to list and choose skills.
 
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
+use stipule_source::frontmatter::Document;
 use stipule_source::yaml::{Fields, Node, Read};
 use stipule_source::{Code, Diagnostic, Files, Report};
 
-use super::{Risk, SkillId, SkillMetadata, dotted_name, parse_version};
+use super::{Risk, SkillId, SkillMetadata, dotted_name, parse_version, text_schema};
 use crate::Version;
 
+pub(super) const SKILL_MD_FILE: &str = "SKILL.md";
+
+const MODES: &[(&str, Mode)] = &[("json", Mode::Json), ("text", Mode::Text)];
 const COST_HINTS: &[(&str, &str)] = &[("low", "low"), ("medium", "medium"), ("high", "high")];
+
+/// How a skill is asked, and how it answers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Mode {
+    /// Its input and its answer are JSON that fits its own schemas.
+    #[default]
+    Json,
+    /// It is sent `task` as plain text, and its answer is `text`, as with a plain SKILL.md.
+    Text,
+}
 
 /// A skill's descriptor that at least says which skill and version it is.
 #[derive(Clone, Debug)]
@@ -26,6 +40,11 @@ pub struct Descriptor {
     pub owner: Option<String>,
     /// What the descriptor states without another file.
     pub metadata: SkillMetadata,
+    pub(super) mode: Mode,
+    /// The path of the descriptor itself.
+    pub(super) path: PathBuf,
+    /// Whether the description is that of the SKILL.md, since the descriptor has none.
+    pub(super) inherits_description: bool,
     node: Node,
     problems: Vec<Diagnostic>,
 }
@@ -59,6 +78,7 @@ struct Header {
     version: Version,
     owner: Option<String>,
     metadata: SkillMetadata,
+    mode: Mode,
 }
 
 impl Descriptor {
@@ -66,17 +86,20 @@ impl Descriptor {
     /// mistakes are kept in [`Self::problems`].
     pub fn read(files: &Files, path: &Path) -> Result<Self, Vec<Diagnostic>> {
         let folder = path.parent().unwrap_or(path);
-        let node = files
-            .including(folder)
-            .document(path, None)
-            .map_err(|error| vec![error])?;
+        let files = files.including(folder);
+        let node = files.document(path, None).map_err(|error| vec![error])?;
 
         let report = Report::default();
         let header = Fields::read(&node, "a skill descriptor", &report, read_header);
         let problems = report.finish();
-        let Some(header) = header else {
+        let Some(mut header) = header else {
             return Err(problems);
         };
+
+        let inherits_description = header.metadata.description.is_none();
+        if inherits_description {
+            header.metadata.description = description_in_skill_md(&files, folder);
+        }
 
         Ok(Self {
             id: header.id,
@@ -84,6 +107,9 @@ impl Descriptor {
             folder: folder.to_owned(),
             owner: header.owner,
             metadata: header.metadata,
+            mode: header.mode,
+            path: path.to_owned(),
+            inherits_description,
             node,
             problems,
         })
@@ -102,7 +128,7 @@ impl Descriptor {
     /// Returns the skill's entry in a list of skills.
     pub fn listing(&self) -> Listing {
         let as_written = |key| self.node.get(key).map(Node::to_json).unwrap_or_default();
-        Listing {
+        let mut listing = Listing {
             id: self.id.clone(),
             version: self.version.clone(),
             owner: self.owner.clone(),
@@ -111,20 +137,39 @@ impl Descriptor {
             input_schema: as_written("input_schema"),
             output_schema: as_written("output_schema"),
             context: as_written("context"),
+        };
+        if self.mode == Mode::Text {
+            listing.input_schema = text_schema("task");
+            listing.output_schema = text_schema("text");
         }
+        listing
     }
+}
+
+fn description_in_skill_md(files: &Files, folder: &Path) -> Option<String> {
+    let path = files.find(folder, &[SKILL_MD_FILE])?;
+    let source = files.read(&path).ok()?;
+    Document::parse(&source).text("description")
 }
 
 fn read_header(fields: &mut Fields<'_>) -> Option<Header> {
     let id = fields.required("id", read_id);
     let version = fields.required("version", read_version);
 
+    let mode = fields.optional("mode", |node| node.word("mode", MODES));
+    let mode = mode.unwrap_or_default();
+
     // These lead to other files, and are read with the package. Asking for them makes them known.
-    for key in ["input_schema", "output_schema"] {
-        fields.require(key);
-    }
-    for key in ["instructions", "prompt", "examples", "context"] {
-        fields.get(key);
+    fields.get("instructions");
+    if mode == Mode::Text {
+        refuse_keys_of_json_mode(fields);
+    } else {
+        for key in ["input_schema", "output_schema"] {
+            fields.require(key);
+        }
+        for key in ["prompt", "examples", "context"] {
+            fields.get(key);
+        }
     }
 
     let owner = fields.optional("owner", Node::string);
@@ -137,7 +182,25 @@ fn read_header(fields: &mut Fields<'_>) -> Option<Header> {
         version: version?,
         owner,
         metadata,
+        mode,
     })
+}
+
+fn refuse_keys_of_json_mode(fields: &mut Fields<'_>) {
+    for key in [
+        "input_schema",
+        "output_schema",
+        "prompt",
+        "examples",
+        "context",
+    ] {
+        if let Some(node) = fields.get(key) {
+            let error = node.invalid(format!("a skill with `mode: text` cannot have `{key}`"));
+            let help = "such a skill takes `{task}` and returns `{text}`; for schemas of your own, \
+                        remove `mode`";
+            fields.report().add(error.help(help));
+        }
+    }
 }
 
 fn read_id(node: &Node) -> Read<SkillId> {

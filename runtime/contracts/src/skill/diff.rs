@@ -35,6 +35,7 @@ pub fn changes(old: &Skill, new: &Skill) -> Vec<Change> {
     }
     changes.extend(authority_changes(&old.metadata, &new.metadata));
     changes.extend(wording_changes(old, new));
+    changes.extend(file_changes(old, new));
 
     if changes.is_empty() {
         let message = "the content sent to the model is in a different order";
@@ -83,13 +84,40 @@ fn difference<'a>(names: &'a [String], others: &'a [String]) -> impl Iterator<It
 }
 
 fn wording_changes(old: &Definition, new: &Definition) -> Vec<Change> {
+    let mut changes = Vec::new();
+    if old.composed.is_some() != new.composed.is_some() {
+        changes.push(Change::new(Bump::Patch, "`mode` changed"));
+    }
+
     let old = old.to_json();
     let new = new.to_json();
-
-    let mut changes = Vec::new();
     for key in PATCH_KEYS {
         if old[key] != new[key] {
             changes.push(Change::new(Bump::Patch, format!("`{key}` changed")));
+        }
+    }
+    changes
+}
+
+fn file_changes(old: &Definition, new: &Definition) -> Vec<Change> {
+    let mut changes = Vec::new();
+    let mut add = |path: &str, what: &str| {
+        changes.push(Change::new(
+            Bump::Patch,
+            format!("the file `{path}` {what}"),
+        ));
+    };
+
+    for (path, file) in &new.files {
+        match old.files.get(path) {
+            None => add(path, "was added"),
+            Some(old_file) if old_file != file => add(path, "changed"),
+            Some(_) => {}
+        }
+    }
+    for path in old.files.keys() {
+        if !new.files.contains_key(path) {
+            add(path, "was removed");
         }
     }
     changes

@@ -66,7 +66,7 @@ impl fmt::Display for SkillId {
 }
 
 /// A reference to a skill, written as `id` or as `id@range` with a range in Cargo's syntax.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SkillRef {
     /// The skill.
     pub id: SkillId,

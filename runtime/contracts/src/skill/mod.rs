@@ -4,6 +4,7 @@
 //! enough to list and choose skills. [`Descriptor::load`] reads the other files, and gives a
 //! [`Skill`]. The skill's [`Definition`] is what a run stores.
 
+mod bundle;
 mod change;
 mod composed;
 mod definition;
@@ -17,14 +18,19 @@ mod schema_change;
 mod version;
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stipule_source::yaml::Node;
 use stipule_source::{Excerpt, Source, Span};
 
+pub use self::bundle::{Bundle, BundleSource, BundledFile, FileContents};
 pub use self::change::Change;
-pub use self::composed::{Composed, ContextSource, Invocation, LoadableSkills, MessagePrefix};
+pub use self::composed::{
+    Composed, ContextSource, Invocation, LoadableSkills, Mention, MentionKind, MessagePrefix,
+    fill_arguments,
+};
 pub use self::definition::{Context, Definition, Example, SkillMetadata, text_schema};
 pub use self::descriptor::{Descriptor, Listing};
 pub use self::diff::changes;
@@ -49,6 +55,9 @@ pub struct Skill {
     pub descriptor: Node,
     /// The prompt's template and where it was written, if the skill has one.
     pub prompt: Option<Excerpt>,
+    /// The bytes of the definition's `files`. A skill that comes from a store has none, since they
+    /// are read from the store when they are asked for.
+    pub contents: Arc<FileContents>,
 }
 
 impl Skill {
@@ -61,7 +70,22 @@ impl Skill {
             definition,
             descriptor: Node::from_json(&json!({}), span),
             prompt: None,
+            contents: Arc::default(),
         }
+    }
+
+    /// Makes a skill of a SKILL.md that has no descriptor, and the other files of its folder.
+    pub fn plain(mut definition: Definition, bundle: Bundle, span: &Span) -> Self {
+        definition.files = bundle.files;
+        Self {
+            contents: Arc::new(bundle.contents),
+            ..Self::unversioned(definition, span)
+        }
+    }
+
+    /// Returns whether the skill has no descriptor, and so no version of its own.
+    pub fn is_unversioned(&self) -> bool {
+        self.definition.composed.is_some() && self.version == Version::new(0, 0, 0)
     }
 
     /// Restores a skill from the definition that a run or the registry has stored.
@@ -81,6 +105,7 @@ impl Skill {
             definition,
             descriptor: Node::from_json(stored, &source.whole()),
             prompt,
+            contents: Arc::default(),
         })
     }
 

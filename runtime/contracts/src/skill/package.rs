@@ -1,29 +1,35 @@
-//! Reads the rest of a skill's folder: schemas, instructions, prompt, examples and context.
+//! Reads the rest of a skill's folder: schemas, instructions, prompt, examples, context, and the
+//! other files that come with it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::Value;
+use stipule_source::frontmatter::Document;
 use stipule_source::yaml::{Fields, Node, Read};
-use stipule_source::{Code, Diagnostic, Excerpt, Files, Report, Source, has_extension};
+use stipule_source::{
+    Code, Diagnostic, Excerpt, Files, OpenedFiles, Report, Source, has_extension,
+};
 
-use super::descriptor::read_required_capability;
+use super::descriptor::{Mode, SKILL_MD_FILE, read_required_capability};
 use super::instructions::{unfilled_placeholders, without_frontmatter};
-use super::{Context, Definition, Descriptor, Example, Skill};
-use crate::Schema;
+use super::{Bundle, BundleSource, Composed, Context, Definition, Descriptor, Example, Skill};
 use crate::schema::SchemaLoader;
+use crate::{Digest, Schema};
 
 const INSTRUCTIONS_FILE: &str = "instructions.md";
-const SKILL_MD_FILE: &str = "SKILL.md";
 
 impl Descriptor {
     /// Reads the skill's whole folder, and reports every mistake in it. Returns `None` if any of
     /// them is an error.
     pub fn load(&self, files: &Files, report: &Report) -> Option<Skill> {
+        let opened = Arc::default();
         let package = Package {
             descriptor: self,
-            files: &files.including(&self.folder),
+            files: &files.including(&self.folder).with_opened(&opened),
+            opened: &opened,
             report,
         };
         report.if_clean(|| package.load())
@@ -34,46 +40,105 @@ impl Descriptor {
 struct Package<'a> {
     descriptor: &'a Descriptor,
     files: &'a Files,
+    /// The files that have been read into the definition.
+    opened: &'a OpenedFiles,
     report: &'a Report,
 }
 
 impl Package<'_> {
-    /// Reads every part before it gives up on any, so that all mistakes are reported.
     fn load(&self) -> Option<Skill> {
         let descriptor = self.descriptor;
         for problem in descriptor.problems() {
             self.report.add(problem.clone());
         }
 
+        let mut prompt = None;
+        let mut definition = match descriptor.mode {
+            Mode::Text => self.text_definition()?,
+            Mode::Json => {
+                prompt = self.prompt();
+                self.json_definition(prompt.as_deref())?
+            }
+        };
+
+        let bundle = self.report.keep(self.bundle())?;
+        definition.files = bundle.files;
+        Some(Skill {
+            version: descriptor.version.clone(),
+            digest: self.digest(&definition),
+            definition,
+            descriptor: descriptor.node().clone(),
+            prompt: prompt.as_ref().map(Excerpt::of),
+            contents: Arc::new(bundle.contents),
+        })
+    }
+
+    fn text_definition(&self) -> Option<Definition> {
+        let instructions = self.report.keep(self.instructions(None))?;
+        Definition::composed(
+            self.descriptor.id.clone(),
+            self.descriptor.metadata.clone(),
+            instructions,
+            None,
+            Composed::default(),
+        )
+    }
+
+    /// Reads every part before it gives up on any, so that all mistakes are reported.
+    fn json_definition(&self, prompt: Option<&Source>) -> Option<Definition> {
+        let descriptor = self.descriptor;
         let input_schema = self.schema("input_schema");
         let output_schema = self.schema("output_schema");
         self.lint(input_schema.as_ref());
         self.lint(output_schema.as_ref());
 
         let instructions = self.report.keep(self.instructions(input_schema.as_ref()));
-        let prompt = self.prompt();
         let context = self.context();
         let examples = self.examples(input_schema.as_ref(), output_schema.as_ref());
 
-        let template = prompt.as_ref().map(|source| source.text().trim_end());
-        let definition = Definition {
+        Some(Definition {
             id: descriptor.id.clone(),
             metadata: descriptor.metadata.clone(),
             input_schema: input_schema?,
             output_schema: output_schema?,
             instructions: instructions?,
-            prompt: template.map(str::to_owned),
+            prompt: prompt.map(|source| source.text().trim_end().to_owned()),
             examples,
             context,
+            files: BTreeMap::new(),
             composed: None,
-        };
-        Some(Skill {
-            version: descriptor.version.clone(),
-            digest: definition.digest(),
-            definition,
-            descriptor: descriptor.node().clone(),
-            prompt: prompt.as_ref().map(Excerpt::of),
         })
+    }
+
+    /// Reads the files that the definition does not hold. Call it after all others have been read.
+    fn bundle(&self) -> Read<Bundle> {
+        let descriptor = self.descriptor;
+        self.opened.insert(&descriptor.path);
+        if let Some(Ok(cases)) = self.get("evals").map(Node::text) {
+            self.opened.insert(&descriptor.folder.join(cases));
+        }
+
+        let source = BundleSource {
+            files: self.files,
+            folder: &descriptor.folder,
+            excluded: self.opened,
+            linked_folder: None,
+            span: &descriptor.node().nearest("/id").span,
+        };
+        source.read()
+    }
+
+    /// Stores hold published skills whose digests leave out the description in their SKILL.md. A
+    /// skill with no other files must keep such a digest.
+    fn digest(&self, definition: &Definition) -> Digest {
+        let is_left_out = self.descriptor.inherits_description && definition.files.is_empty();
+        if !is_left_out || definition.metadata.description.is_none() {
+            return definition.digest();
+        }
+
+        let mut undescribed = definition.clone();
+        undescribed.metadata.description = None;
+        undescribed.digest()
     }
 
     /// Returns the descriptor's value under `key`, unless it is absent or null.
@@ -120,21 +185,29 @@ impl Package<'_> {
         self.report.keep(self.read_file(mention))
     }
 
-    /// Returns the instructions, followed by each Markdown file in the `examples` folder.
+    /// Returns the body of a SKILL.md. Any other instructions are followed by each Markdown file in
+    /// the `examples` folder.
     fn instructions(&self, input_schema: Option<&Schema>) -> Read<String> {
         let source = self.instructions_file()?;
-        for diagnostic in unfilled_placeholders(&source, input_schema) {
-            self.report.add(diagnostic);
+
+        // A skill in text mode is written for other agents too, whose placeholders it may show.
+        if self.descriptor.mode == Mode::Json {
+            for diagnostic in unfilled_placeholders(&source, input_schema) {
+                self.report.add(diagnostic);
+            }
         }
 
+        // A SKILL.md says itself which of its files the model is to read.
         let file_name = Path::new(source.path()).file_name().unwrap_or_default();
-        let body = if file_name.eq_ignore_ascii_case(SKILL_MD_FILE) {
-            without_frontmatter(source.text())
-        } else {
-            source.text()
-        };
+        if file_name.eq_ignore_ascii_case(SKILL_MD_FILE) {
+            let body = match self.descriptor.mode {
+                Mode::Json => without_frontmatter(source.text()).trim(),
+                Mode::Text => Document::parse(&source).body,
+            };
+            return Ok(body.to_owned());
+        }
 
-        let mut instructions = body.trim().to_owned();
+        let mut instructions = source.text().trim().to_owned();
         for path in self.files.list(&self.descriptor.folder.join("examples")) {
             if has_extension(&path, &["md"]) {
                 let example = self.files.open(&path, None)?;

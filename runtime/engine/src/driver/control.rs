@@ -3,7 +3,7 @@
 
 use super::entries::{events_entry, read_messages};
 use super::{Driver, LeaseGuard};
-use crate::store::{Admitted, InboxRequest, StoreError, Topic};
+use crate::store::{Admitted, InboxRequest, StoreError, Topic, admit_run};
 use crate::{Machine, PendingRun, Progress, RunId, RunState, Status, Timestamp};
 
 impl Driver {
@@ -20,7 +20,7 @@ impl Driver {
             let events = machine.take_events();
             events_entry(&events, machine.state(), undriven, &[])?
         };
-        self.store.admit(run, entry).await
+        admit_run(&*self.store, run, entry).await
     }
 
     /// Opens a failed run again, for a worker to take over. Returns false if it has a driver.

@@ -18,7 +18,7 @@ pub use self::forks::Relatives;
 use self::lease::LeaseGuard;
 pub use self::shadows::Shadows;
 pub use self::takeover::{IfFailed, Takeover};
-use crate::store::{Admitted, InboxMessage, StoreError};
+use crate::store::{Admitted, InboxMessage, StoreError, admit_run};
 use crate::trace::Tracer;
 use crate::{
     Executor, Machine, Observer, PendingRun, RunId, Signal, Stop, Store, Timestamp, Transition,
@@ -89,7 +89,7 @@ impl Driver {
 
         let transition = self.take_transition(&mut machine).await?;
         let entry = transition_entry(&transition, machine.state(), &[])?;
-        let lease = match self.store.admit(run, entry).await? {
+        let lease = match admit_run(&*self.store, run, entry).await? {
             Admitted::New(lease) => lease,
             Admitted::Known(run) => return Ok(Started::Known(run)),
         };

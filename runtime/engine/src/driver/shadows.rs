@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 
 use super::Driver;
 use crate::rehearsal::Shadow;
-use crate::store::{Entry, NewRun, StoreError};
+use crate::store::{Entry, NewRun, StoreError, admit_run};
 use crate::{Progress, RunId, Timestamp, event};
 
 /// Past this many shadows, runs wait for them, so that a slow candidate cannot fill the memory.
@@ -91,7 +91,7 @@ impl Driver {
             parent: None,
             pins: rehearsal.template.pins,
         };
-        self.store.admit(run, entry).await?;
+        admit_run(&*self.store, run, entry).await?;
         Ok(())
     }
 }

@@ -22,6 +22,9 @@ pub struct CallProposal {
     /// The key that is sent with a write. A read has none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub idempotency_key: Option<String>,
+    /// Whether the call can reach nothing but the files of its step's skills.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_sandboxed: bool,
 }
 
 /// What a call's result is for.

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stipule_contracts::{Digest, SkillId, Version};
-use stipule_plan::Arm;
 use stipule_plan::policy::Principal;
+use stipule_plan::{Arm, VersionChoice};
 
 use crate::RunId;
 use crate::guidance::Language;
@@ -44,6 +44,9 @@ pub struct RunHeader {
     /// The model that replaces all others in this run, if there is one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forced_model: Option<String>,
+    /// The run's departures from the usual versions, which also hold for skills that it loads.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version_choice: VersionChoice,
     /// The language skills that a fork has kept from its parent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub language: Option<Language>,

@@ -23,6 +23,7 @@ pub use self::header::{RunHeader, SkillPin};
 pub use self::wait::{Answer, ExternalEvent, HumanRequest, HumanResponse, Subject, WaitKind};
 use crate::gateway::{Reply, Tool};
 use crate::serialization::is_default;
+use crate::skill_context::SkillUse;
 use crate::{Failure, Path, RunId, Status, Timestamp};
 
 /// A fact, with when and where it happened.
@@ -120,6 +121,8 @@ pub enum Fact {
     // Facts about a conversation with a model.
     /// The skill's `prompt` template has made this first user message.
     Prompted(String),
+    /// The attempt uses this version of a skill, beside the skill that its step runs.
+    SkillUsed(Box<SkillUse>),
     /// This model is about to be asked for a turn.
     TurnRequested(Arc<ModelId>),
     /// A model has replied.

@@ -76,11 +76,13 @@ impl Executor {
                 port,
                 idempotency_key,
                 deadline,
+                skills,
             } => {
                 let envelope = Envelope {
                     idempotency_key: idempotency_key.as_deref(),
                     traceparent: traceparent.as_deref(),
                     time_limit: deadline.map(time_until),
+                    skills: skills.as_deref(),
                 };
                 let result = self.call(&path, &port, envelope).await;
                 Signal::CallFinished { path, result }

@@ -215,12 +215,18 @@ impl Machine {
             cursor.deadline
         };
 
+        let mut skills = None;
+        if port.contract().uses_skill_files {
+            skills = self.skill_context(cursor).map(Box::new);
+        }
+
         self.record(&cursor.path, Fact::CallSent);
         let effect = Effect::Call {
             path: cursor.path.clone(),
             port,
             idempotency_key: call.idempotency_key.clone(),
             deadline,
+            skills,
         };
         self.request_effect(cursor, effect);
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
+use stipule_plan::built_in::{GUIDANCE, SKILL_TOOL};
 use stipule_plan::policy::Grant;
 
 use super::Machine;
@@ -22,7 +23,7 @@ impl Machine {
     pub(super) fn on_call_finished(
         &mut self,
         cursor: StepCursor,
-        result: Result<Value, CallError>,
+        mut result: Result<Value, CallError>,
     ) {
         let Some(call) = self.state.open_call(&cursor.path).cloned() else {
             return;
@@ -30,6 +31,12 @@ impl Machine {
         let Some(grant) = self.find_grant(&cursor, &call.capability) else {
             return;
         };
+
+        if let Ok(result) = &mut result
+            && [SKILL_TOOL, GUIDANCE].contains(&call.capability.as_str())
+        {
+            self.record_loaded_skills(&cursor, result);
+        }
 
         let ending = match result {
             Ok(result) => match validate_result(grant, result) {

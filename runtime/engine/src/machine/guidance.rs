@@ -25,8 +25,10 @@ impl Machine {
             return Ok(false);
         }
 
-        // A rehearsal gets the guidance that was recorded, and composes none of its own.
-        if let Some(script) = &self.script {
+        // A rehearsal gets the guidance that was recorded, unless its script says otherwise.
+        if let Some(script) = &self.script
+            && !script.recomposes_guidance
+        {
             let Some(recorded) = script.guidance.clone() else {
                 return Ok(false);
             };
@@ -38,10 +40,14 @@ impl Machine {
         let Some(grant) = skill.grants.get(GUIDANCE) else {
             return Ok(false);
         };
-        let Some(args) = self.guidance_args(cursor, skill)? else {
+        let args = match &self.script {
+            Some(script) => script.guidance_args.clone(),
+            None => self.guidance_args(cursor, skill)?.map(|args| json!(args)),
+        };
+        let Some(args) = args else {
             return Ok(false);
         };
-        self.propose_call(cursor, grant, json!(args), CallPurpose::Guidance)?;
+        self.propose_call(cursor, grant, args, CallPurpose::Guidance)?;
         Ok(true)
     }
 
@@ -88,7 +94,7 @@ impl Machine {
     }
 
     /// Returns the run's language skills, if it has any and the step follows them.
-    fn language_of(&self, skill: &SkillCall) -> Option<&Language> {
+    pub(super) fn language_of(&self, skill: &SkillCall) -> Option<&Language> {
         let language = self.state.language.as_ref()?;
         let planned = skill.guidance.as_ref()?;
         if !planned.follows_language || language.prompt().is_empty() {
@@ -103,29 +109,36 @@ impl Machine {
         &self,
         skill: &'s SkillCall,
     ) -> impl Iterator<Item = &'s Grant> + use<'s> {
-        let has_skills_to_load =
-            skill.resolved.prepared.lists_loadable_skills() || self.language_of(skill).is_some();
+        let has_skills_to_load = skill.resolved.prepared.lists_loadable_skills()
+            || skill.has_files()
+            || self.language_of(skill).is_some();
         skill
             .tools()
             .filter(move |grant| has_skills_to_load || grant.contract.name != SKILL_TOOL)
     }
 
-    /// Returns whether the model may call the `Skill` tool with these arguments. A skill with a
-    /// contract may load the language skills, and no others.
+    /// Returns whether the model may call the `Skill` tool with these arguments. Without a catalog,
+    /// it may read its own files, the skills that its prompt names, and the language skills.
     pub(super) fn may_load_skill(&self, skill: &SkillCall, args: &Value) -> bool {
-        if skill.resolved.prepared.lists_loadable_skills() {
+        let prepared = &skill.resolved.prepared;
+        let Some(requested) = SkillToolArgs::requested_skill(args) else {
+            return true;
+        };
+        let is_requested = |name: &str| name.eq_ignore_ascii_case(requested);
+        if prepared.lists_loadable_skills()
+            || is_requested(prepared.skill.id().as_str())
+            || skill
+                .mentioned
+                .iter()
+                .any(|mentioned| is_requested(&mentioned.name))
+        {
             return true;
         }
-        let Some(requested) = SkillToolArgs::requested_skill(args) else {
-            return false;
-        };
+
         let Some(language) = self.language_of(skill) else {
             return false;
         };
-        let names = language.skills();
-        names
-            .iter()
-            .any(|name| name.eq_ignore_ascii_case(requested))
+        language.skills().iter().any(|name| is_requested(name))
     }
 }
 

@@ -53,6 +53,7 @@ mod doubt;
 mod for_each;
 pub(crate) mod gates;
 mod guidance;
+mod other_skills;
 mod policy;
 mod proposal;
 mod protocol;

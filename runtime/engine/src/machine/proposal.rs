@@ -114,6 +114,7 @@ impl Machine {
             purpose,
             identity,
             idempotency_key,
+            is_sandboxed: contract.is_sandboxed,
         };
         self.record(&cursor.path, Fact::CallProposed(Box::new(proposal)));
     }
@@ -204,6 +205,7 @@ impl Machine {
             purpose,
             identity: String::new(),
             idempotency_key: None,
+            is_sandboxed: false,
         };
         self.record(&cursor.path, Fact::CallProposed(Box::new(proposal)));
         self.end_call(&cursor.path, ending);

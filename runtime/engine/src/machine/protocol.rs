@@ -12,6 +12,7 @@ use crate::capability::CallError;
 use crate::event::Event;
 use crate::gateway::{Reply, Request, Tool};
 use crate::rehearsal::Shadow;
+use crate::skill_context::SkillContext;
 use crate::{Estimate, Failure, Path, Timestamp, store};
 
 /// Something that has happened outside the machine.
@@ -72,6 +73,8 @@ pub enum Effect {
         idempotency_key: Option<String>,
         /// When the call is to be abandoned.
         deadline: Option<Timestamp>,
+        /// The step's skills, if the capability works on them.
+        skills: Option<Box<SkillContext>>,
     },
     /// Asks a capability's adapter how it would really use some arguments.
     Resolve {

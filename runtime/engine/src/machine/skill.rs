@@ -11,6 +11,7 @@ use stipule_source::{json, suggest};
 use super::Machine;
 use super::call::CallProgress;
 use super::cursor::{Level, StepCursor};
+use super::other_skills::recomposed_prompt;
 use crate::event::{AttemptStart, CallPurpose, Fact, StepKind};
 use crate::gateway::ToolCall;
 use crate::state::Activity;
@@ -41,7 +42,10 @@ impl Machine {
         let Some(skill) = self.pick_version(cursor, skill) else {
             return Ok(());
         };
-        self.check_not_rolled_back(cursor, skill)?;
+        self.check_not_rolled_back(cursor, &skill.resolved)?;
+        let Some(mentioned) = self.pick_mentioned(cursor, skill)? else {
+            return Ok(());
+        };
 
         let schema = &skill.resolved.prepared.skill.definition.input_schema;
         let input = schema.with_defaults(input);
@@ -56,10 +60,13 @@ impl Machine {
 
         let start = AttemptStart {
             scope,
-            assignment_key: self.assignment_key(cursor, skill),
+            assignment_key: self.assignment_key(cursor, &skill.resolved),
             ..cursor.new_start(StepKind::Skill(skill.pin()), input)
         };
         self.record(&cursor.path, Fact::Started(Box::new(start)));
+        for usage in mentioned {
+            self.record(&cursor.path, Fact::SkillUsed(Box::new(usage)));
+        }
         self.continue_skill(cursor, skill)
     }
 
@@ -186,7 +193,7 @@ impl Machine {
 
         let problem = match parsed_args {
             Ok(args) if name == SKILL_TOOL && !self.may_load_skill(skill, &args) => {
-                let message = "this step may load only the language skills that it was told of";
+                let message = "this step may load only the skills that it was told of";
                 let failure = Failure::new(FailureKind::Denied, message);
                 self.refuse_call(cursor, &name, args, purpose, failure);
                 return Ok(());
@@ -240,7 +247,10 @@ fn next_action(skill: &SkillCall, activity: &Activity) -> Result<NextAction, Fai
 
     let new_prompt = match activity.prompt {
         Some(_) => None,
-        None => prepared.render(input, &activity.context)?,
+        None => match recomposed_prompt(skill, activity) {
+            Some(prompt) => Some(prompt),
+            None => prepared.render(input, &activity.context)?,
+        },
     };
     Ok(NextAction::AskModel { new_prompt })
 }

@@ -3,7 +3,7 @@
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stipule_contracts::skill::ContextSource;
 use stipule_contracts::{Digest, Skill, SkillId, Version};
@@ -38,6 +38,8 @@ pub struct Decision {
     pub arm: Option<Arm>,
     /// Why that version was chosen, in words.
     pub arm_reason: Option<String>,
+    /// The other skills that the prompt named, or that were loaded for the model.
+    pub other_skills: Vec<OtherSkill>,
     /// The model of the latest turn. It is absent if no model was asked.
     pub model: Option<ModelUsed>,
     /// The version of stipule that began the attempt.
@@ -103,8 +105,50 @@ pub struct TurnTaken {
     pub usage: Usage,
 }
 
+/// A version of a skill that went into a decision, beside the skill that the step ran.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct OtherSkill {
+    /// The version.
+    #[serde(flatten)]
+    pub skill: SkillUsed,
+    /// How that version was chosen.
+    pub arm: Arm,
+    /// Why that version was chosen, in words.
+    pub arm_reason: String,
+    /// How the skill got into the conversation.
+    pub used_as: UsedAs,
+}
+
+/// The ways in which a skill gets into another's conversation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum UsedAs {
+    /// The prompt has `$name`, `/name` or `@skills:ADDRESS`.
+    Mention,
+    /// The model has loaded it with the `Skill` tool.
+    Tool,
+    /// It is a language skill in the system prompt of a model without tools.
+    LanguageSkill,
+}
+
+impl Decision {
+    /// Returns every version of a skill that went into the decision, with how it was chosen.
+    pub fn skills(&self) -> Vec<(&SkillUsed, Arm)> {
+        let mut skills = Vec::new();
+        if let Some(skill) = &self.skill
+            && let Some(arm) = self.arm
+        {
+            skills.push((skill, arm));
+        }
+        for other in &self.other_skills {
+            skills.push((&other.skill, other.arm));
+        }
+        skills
+    }
+}
+
 /// An exact version of a skill.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SkillUsed {
     /// The skill's identifier.
     pub id: SkillId,

@@ -10,9 +10,9 @@ use stipule_contracts::skill::ContextSource;
 use stipule_plan::{Arm, Briefing, built_in};
 use stipule_rollout::{Assignment, Phase, Side};
 
-use super::decision::{Decision, ModelUsed, SkillUsed, TurnTaken};
+use super::decision::{Decision, ModelUsed, OtherSkill, SkillUsed, TurnTaken, UsedAs};
 use crate::event::{
-    AssignmentKey, AttemptStart, CallPurpose, Event, Fact, HumanResponse, SkillPin, StepKind,
+    AssignmentKey, AttemptStart, CallPurpose, Event, Fact, HumanResponse, StepKind,
 };
 use crate::gateway::Role;
 use crate::rehearsal::Script;
@@ -122,8 +122,9 @@ impl<'a> DecisionFold<'a> {
             started_at: event.at,
             ended_at: None,
             skill: pin.map(SkillUsed::from),
-            arm: pin.map(|pin| arm(pin, assignment)),
-            arm_reason: pin.map(|pin| arm_reason(pin, assignment).to_owned()),
+            arm: pin.map(|pin| arm(pin.arm, assignment)),
+            arm_reason: pin.map(|pin| arm_reason(pin.arm, assignment).to_owned()),
+            other_skills: Vec::new(),
             model: None,
             runtime_version: self.runtime_version.to_owned(),
             principal: header.principal.name().to_owned(),
@@ -205,6 +206,9 @@ impl<'a> DecisionFold<'a> {
         let Some(activity) = self.activities.get(path) else {
             return;
         };
+        let other_skills = self.other_skills(activity);
+        let mut context = self.sources_of_mentions(activity);
+        context.extend(context_sources(activity, open.briefing));
         let decision = &mut self.decisions[open.index];
 
         let still_waits = ended_at.is_none() && decision.status == Status::Waiting;
@@ -216,7 +220,8 @@ impl<'a> DecisionFold<'a> {
         decision.measure = activity.attempt.measure(decision.error.as_ref());
         decision.script = Script::recorded(activity, self.state, Arc::clone(&self.run_input));
         decision.repairs = activity.attempt.repairs;
-        decision.context = context_sources(activity, open.briefing);
+        decision.other_skills = other_skills;
+        decision.context = context;
 
         // The guidance call is the runtime's own work, and shows as context and specialization.
         for call in activity.attempt_calls() {
@@ -234,6 +239,44 @@ impl<'a> DecisionFold<'a> {
             decision.messages = vec![Role::System.message(activity.system_prompt(briefing))];
             decision.messages.extend(activity.conversation(briefing));
         }
+    }
+
+    fn other_skills(&self, activity: &Activity) -> Vec<OtherSkill> {
+        let mut others: Vec<OtherSkill> = Vec::new();
+        for usage in &activity.skill_uses {
+            if others.iter().any(|other| other.skill == usage.skill) {
+                continue;
+            }
+            let assignment = match &usage.assignment_key {
+                Some(key) => self.assignments.get(key).copied(),
+                None => None,
+            };
+            others.push(OtherSkill {
+                skill: usage.skill.clone(),
+                arm: arm(usage.arm, assignment),
+                arm_reason: arm_reason(usage.arm, assignment).to_owned(),
+                used_as: usage.used_as,
+            });
+        }
+        others
+    }
+
+    /// Returns the SKILL.md of each plain skill that the prompt names, which has no version number
+    /// to be found by.
+    fn sources_of_mentions(&self, activity: &Activity) -> Vec<ContextSource> {
+        let mut sources = Vec::new();
+        for usage in &activity.skill_uses {
+            let mut pins = self.state.header.skills.iter();
+            if usage.used_as == UsedAs::Mention
+                && let Some(pin) = pins.find(|pin| pin.digest == usage.skill.digest)
+                && pin.reference == pin.id.as_str()
+                && let Some(briefing) = self.briefings.get(&pin.briefing)
+                && briefing.asks_in_text
+            {
+                sources.extend_from_slice(&briefing.context);
+            }
+        }
+        sources
     }
 }
 
@@ -312,13 +355,12 @@ fn context_sources(activity: &Activity, briefing: Option<&Briefing>) -> Vec<Cont
 fn add_upstream_skills(decisions: &mut [Decision]) {
     let mut skills_within: HashMap<Path, Vec<SkillUsed>> = HashMap::new();
     for decision in &*decisions {
-        let Some(skill) = &decision.skill else {
-            continue;
-        };
-        for ancestor in decision.step.ancestors() {
-            let skills = skills_within.entry(ancestor).or_default();
-            if !skills.contains(skill) {
-                skills.push(skill.clone());
+        for (skill, _) in decision.skills() {
+            for ancestor in decision.step.ancestors() {
+                let skills = skills_within.entry(ancestor).or_default();
+                if !skills.contains(skill) {
+                    skills.push(skill.clone());
+                }
             }
         }
     }
@@ -333,9 +375,9 @@ fn add_upstream_skills(decisions: &mut [Decision]) {
     }
 }
 
-fn arm(pin: &SkillPin, assignment: Option<&Assignment>) -> Arm {
+fn arm(planned: Arm, assignment: Option<&Assignment>) -> Arm {
     let Some(assignment) = assignment else {
-        return pin.arm;
+        return planned;
     };
     match (assignment.side, assignment.phase) {
         (Side::Candidate, Some(Phase::Canary)) => Arm::Canary,
@@ -344,11 +386,11 @@ fn arm(pin: &SkillPin, assignment: Option<&Assignment>) -> Arm {
     }
 }
 
-fn arm_reason<'a>(pin: &SkillPin, assignment: Option<&'a Assignment>) -> &'a str {
+fn arm_reason(planned: Arm, assignment: Option<&Assignment>) -> &str {
     if let Some(assignment) = assignment {
         return &assignment.reason;
     }
-    match pin.arm {
+    match planned {
         Arm::WorkingCopy => {
             "it is the working copy, and no published version was requested or in range"
         }

@@ -5,6 +5,6 @@ mod decision_fold;
 mod run;
 mod timeline;
 
-pub use self::decision::{Decision, ModelUsed, SkillUsed, TurnTaken};
+pub use self::decision::{Decision, ModelUsed, OtherSkill, SkillUsed, TurnTaken, UsedAs};
 pub use self::run::{Run, StepResult};
 pub use self::timeline::{Span, SpanListener, SpanWork, Timeline};

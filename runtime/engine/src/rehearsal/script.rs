@@ -8,6 +8,7 @@ use stipule_plan::policy::{Contract, Principal};
 
 use crate::event::{CallEnding, CallPurpose};
 use crate::guidance::{GuidanceResult, Language};
+use crate::skill_context::SkillUse;
 use crate::state::{Activity, CallStage};
 use crate::{CallOutcome, CallRecord, Failure, FailureKind, RunState};
 
@@ -25,6 +26,12 @@ pub struct Script {
     /// The recorded result of the step's guidance call, which is replayed as it is. It is a
     /// [`GuidanceResult`].
     pub guidance: Option<Value>,
+    /// The arguments of the step's guidance call. They are [`GuidanceArgs`](crate::guidance::GuidanceArgs).
+    pub guidance_args: Option<Value>,
+    /// Whether the guidance is composed from those arguments, in place of the recorded result.
+    pub recomposes_guidance: bool,
+    /// The versions that the step gets of the skills that it loads.
+    pub skill_uses: Vec<SkillUse>,
     /// The run's language skills.
     pub language: Option<Language>,
     /// The names of the workflows around the step, for policy. Only a shadow needs them, since only
@@ -52,6 +59,11 @@ impl Fixture {
     /// or was the runtime's own work.
     pub fn from_call(call: &CallRecord) -> Option<Self> {
         if !call.allowed || built_in::is_internal_call(&call.capability) {
+            return None;
+        }
+
+        // Such a call is made again, on the files of the version that is being tried.
+        if call.is_sandboxed && !call.is_write() && call.approved_by.is_none() {
             return None;
         }
 
@@ -108,6 +120,9 @@ impl Script {
                 .collect(),
             reads_live: false,
             guidance: guidance_call.map(|call| call.result.clone()),
+            guidance_args: guidance_call.map(|call| call.args.clone()),
+            recomposes_guidance: false,
+            skill_uses: activity.skill_uses.clone(),
             language: run.language.clone(),
             workflows: Vec::new(),
             run_input,
@@ -142,7 +157,8 @@ impl Script {
         if contract.writes() {
             return Some(CallEnding::Scripted(json!({"recorded": true})));
         }
-        if contract.name == built_in::SKILL_TOOL || (self.reads_live && !needs_approval) {
+        let may_be_made = contract.is_sandboxed || self.reads_live;
+        if contract.name == built_in::GUIDANCE || (may_be_made && !needs_approval) {
             return None;
         }
 

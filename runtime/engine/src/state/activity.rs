@@ -10,6 +10,8 @@ use super::call::{CallRecord, CallStage};
 use crate::event::{AttemptStart, CallProposal, CallPurpose, Fact, HumanResponse};
 use crate::gateway::{Finish, Message, Reply, Role, Tool, ToolCall};
 use crate::guidance::GuidanceResult;
+use crate::record::UsedAs;
+use crate::skill_context::SkillUse;
 use crate::{Failure, Timestamp};
 
 /// The state of the attempts at one path.
@@ -36,6 +38,8 @@ pub(crate) struct Activity {
     pub context: Map<String, Value>,
     /// What is added to the system prompt. It is composed once, for all attempts.
     pub guidance: Option<GuidanceResult>,
+    /// The skills that the conversation has used beside the step's own, oldest first.
+    pub skill_uses: Vec<SkillUse>,
     /// The first user message, if the skill's `prompt` template has made it.
     pub prompt: Option<String>,
     /// The messages after the first user message.
@@ -161,6 +165,7 @@ impl Activity {
             calls_before_repair: 0,
             context: Map::new(),
             guidance: None,
+            skill_uses: Vec::new(),
             prompt: None,
             messages: Vec::new(),
             tools: None,
@@ -180,6 +185,7 @@ impl Activity {
             Fact::RetryScheduled { at, .. } => self.next_attempt_at = Some(Timestamp(*at)),
 
             Fact::Prompted(prompt) => self.prompt = Some(prompt.clone()),
+            Fact::SkillUsed(usage) => self.skill_uses.push((**usage).clone()),
             Fact::ToolsOffered(tools) => self.tools = Some(tools.clone()),
             Fact::ResultsShortened(max_bytes) => self.shorten_unread_results(*max_bytes),
             Fact::TurnRequested(_) => {
@@ -235,6 +241,9 @@ impl Activity {
         if self.calls.iter().any(is_model_write) {
             self.rewind_to_last_tool_result();
         } else {
+            // The guidance is kept for all attempts, and so are the skills that it holds.
+            self.skill_uses
+                .retain(|usage| usage.used_as == UsedAs::LanguageSkill);
             self.context.clear();
             self.prompt = None;
             self.messages.clear();

@@ -37,6 +37,9 @@ pub struct CallRecord {
     /// Whether a fixture or a recorded result took the place of the real call.
     #[serde(skip_serializing_if = "is_default")]
     pub scripted: bool,
+    /// Whether the call can reach nothing but the files of its step's skills.
+    #[serde(skip)]
+    pub(crate) is_sandboxed: bool,
     #[serde(skip)]
     pub(crate) purpose: CallPurpose,
     /// A name for the call that is the same in every attempt.
@@ -90,6 +93,7 @@ impl CallRecord {
             result: Value::Null,
             error: None,
             scripted: false,
+            is_sandboxed: proposal.is_sandboxed,
             purpose: proposal.purpose.clone(),
             identity: proposal.identity.clone(),
             ticket: format!("{}/{repeats}", proposal.identity),

@@ -337,6 +337,11 @@ impl RunState {
                     .entry(key.clone())
                     .or_insert_with(|| path.clone());
             }
+            Fact::SkillUsed(usage) if let Some(key) = &usage.assignment_key => {
+                self.first_in_rollout
+                    .entry(key.clone())
+                    .or_insert_with(|| path.clone());
+            }
             Fact::RetryScheduled { .. } if self.runs_child_workflow(path) => {
                 self.reopen_failed_work(path);
             }

@@ -1,10 +1,19 @@
 //! Bytes that are stored once by digest, outside the log.
 
-use async_trait::async_trait;
-use stipule_contracts::Digest;
+use std::time::Duration;
 
-use super::StoreError;
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use stipule_contracts::Digest;
+use stipule_contracts::skill::FileContents;
+
+use super::{Admitted, Entry, NewRun, Store, StoreError};
 use crate::Timestamp;
+
+/// How long the files of a skill are kept before a run or a release is tied to them.
+const FILE_HOLD: Duration = Duration::from_secs(3600);
+/// This many files are sent at once, so that they share a commit.
+const FILES_AT_ONCE: usize = 64;
 
 /// The part of a store that holds blobs.
 ///
@@ -32,4 +41,39 @@ pub struct NewBlob {
     /// The store keeps the blob until this time even if nothing uses it, so that the caller can
     /// tie it to a run. The hold ends when the blob is next tied.
     pub held_until: Timestamp,
+}
+
+/// Stores the files of a skill, so that a run or a release can be tied to them.
+pub async fn put_files(store: &dyn Store, files: &FileContents) -> Result<(), StoreError> {
+    let held_until = Timestamp::now().after(FILE_HOLD);
+    let files: Vec<_> = files.iter().collect();
+
+    for chunk in files.chunks(FILES_AT_ONCE) {
+        let mut puts = Vec::new();
+        for (digest, bytes) in chunk {
+            puts.push(store.put_blob(NewBlob {
+                digest: (*digest).clone(),
+                bytes: bytes.to_vec(),
+                held_until,
+            }));
+        }
+        try_join_all(puts).await?;
+    }
+    Ok(())
+}
+
+/// Stores a new run. The files of its skills are sent only if the store lacks one of them, which is
+/// so for the first run of a working copy, and after the last such run has been deleted.
+pub(crate) async fn admit_run(
+    store: &dyn Store,
+    run: NewRun,
+    entry: Entry,
+) -> Result<Admitted, StoreError> {
+    if !run.pins.files().is_empty() {
+        match store.admit(run.clone(), entry.clone()).await {
+            Err(StoreError::MissingBlob(_)) => put_files(store, run.pins.files()).await?,
+            outcome => return outcome,
+        }
+    }
+    store.admit(run, entry).await
 }

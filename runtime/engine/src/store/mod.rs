@@ -32,13 +32,14 @@ use serde::de::DeserializeOwned;
 use stipule_contracts::Digest;
 use stipule_source::json;
 
-pub use self::blobs::{BlobStore, NewBlob};
+pub(crate) use self::blobs::admit_run;
+pub use self::blobs::{BlobStore, NewBlob, put_files};
 pub use self::cache::{AnswerCache, NewAnswer};
 pub use self::changes::{ChangeFeed, Mark, Notifier, Probe, Subscription, Topic};
 pub use self::error::StoreError;
 pub use self::maintenance::{Deletion, Health, Maintenance, Pruned};
 pub use self::memory::MemoryStore;
-pub use self::pins::{PinKind, Pins};
+pub use self::pins::{ANY_SKILL, PinKind, Pins};
 pub use self::query::{Query, RunScope, Summary};
 pub use self::registry::{
     Feedback, NewRelease, Publishing, Registry, Release, RolloutChange, RolloutUpdate,

@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::Value;
+use stipule_contracts::skill::FileContents;
 use stipule_contracts::{Digest, SkillId};
+
+/// A run whose models may load any skill is pinned to this id, and a query for any skill finds it.
+pub const ANY_SKILL: &str = "*";
 
 /// The contents, skills and blobs that a run is pinned to.
 ///
@@ -15,6 +19,8 @@ pub struct Pins {
     digest: Digest,
     contents: Arc<[(Digest, String)]>,
     blobs: Vec<Digest>,
+    /// The bytes of those blobs that the store may not have yet.
+    files: FileContents,
     index: BTreeSet<(PinKind, String)>,
 }
 
@@ -61,6 +67,16 @@ impl Pins {
         }
     }
 
+    /// Adds the bytes of blobs that may not be stored yet, for [`admit_run`](super::admit_run).
+    pub(crate) fn with_files(mut self, files: FileContents) -> Self {
+        self.files = files;
+        self
+    }
+
+    pub(super) fn files(&self) -> &FileContents {
+        &self.files
+    }
+
     /// Makes a set whose contents and blobs are all stored already.
     pub(super) fn from_index(index: BTreeSet<(PinKind, String)>) -> Self {
         let names: Value = index
@@ -71,6 +87,7 @@ impl Pins {
             digest: Digest::of(&names),
             contents: Arc::default(),
             blobs: Vec::new(),
+            files: FileContents::new(),
             index,
         }
     }

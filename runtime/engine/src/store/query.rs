@@ -27,7 +27,7 @@ pub struct Query {
     /// Keeps the runs with this stored status. `running` and `interrupted` each give the other
     /// too, since a run whose driver has died is still stored as running.
     pub status: Option<Status>,
-    /// Keeps the runs that are pinned to any version of this skill.
+    /// Keeps the runs that are pinned to any version of this skill, or to [`ANY_SKILL`](super::ANY_SKILL).
     pub skill: Option<SkillId>,
     /// Keeps the direct forks of this run.
     pub parent: Option<RunId>,

@@ -109,6 +109,13 @@ impl Checker<'_> {
             return None;
         };
 
+        if contract.uses_skill_files {
+            let message = format!("`{name}` runs a skill's own scripts, so a step cannot call it");
+            let help = "offer it to a skill with `capabilities`, or use a `command` binding";
+            let error = Diagnostic::error(Code::InvalidValue, message, mention);
+            self.report.add(error.help(help));
+        }
+
         let result = contract.output();
         let env = with_previous(step, env, &result);
         self.check_arguments(&step.input, &contract, step, &env);
@@ -195,14 +202,17 @@ impl Checker<'_> {
         let Some(task) = &step.task else {
             return false;
         };
+        if step
+            .capabilities
+            .iter()
+            .any(|(name, _)| self.is_write(name))
+        {
+            return true;
+        }
 
         match task {
-            Task::Value | Task::Approval(_) | Task::LanguageSkills => false,
+            Task::Value | Task::Approval(_) | Task::LanguageSkills | Task::Prompt(_) => false,
             Task::Call(name, _) => self.is_write(name),
-            Task::Prompt(prompt) => {
-                let mut offered = prompt.capabilities.iter();
-                offered.any(|(name, _)| self.is_write(name))
-            }
             Task::Route { max_risk, .. } => *max_risk > Risk::ReadOnly,
             Task::Workflow(..) => true,
             Task::Skill(reference, mention) => {

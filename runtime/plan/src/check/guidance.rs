@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use stipule_contracts::skill::SkillMetadata;
 use stipule_contracts::types::Type;
 use stipule_contracts::{Digest, Schema, SkillId, SkillRef};
-use stipule_source::{Code, Diagnostic};
+use stipule_source::{Code, Diagnostic, Span};
 
 use super::checker::Checker;
 use super::edge::Reader;
@@ -14,7 +14,7 @@ use crate::built_in::{self, GUIDANCE, PROMPT, SKILL_TOOL};
 use crate::expression::TypeEnv;
 use crate::policy::Grant;
 use crate::workflow::{WrittenPrompt, WrittenStep};
-use crate::{Action, Guidance, Prompt, SkillCall};
+use crate::{Action, Guidance, MentionedSkill, Prepared, Prompt, SkillCall};
 
 impl Checker<'_> {
     /// Returns the call of the skill that takes a `prompt` step's turn.
@@ -24,7 +24,7 @@ impl Checker<'_> {
         step: &WrittenStep,
     ) -> Option<SkillCall> {
         let mut grants = IndexMap::new();
-        for (name, mention) in &written.capabilities {
+        for (name, mention) in &step.capabilities {
             let contract = self.find_contract(name, mention, "this step offers", self.report);
             if let Some(contract) = contract {
                 let grant = self.grant_to_step(&contract, mention);
@@ -37,8 +37,29 @@ impl Checker<'_> {
         let resolved = resolver.prompt(&prompt, written.text.span(), self.report);
         let models = self.bind_models(&prompt.reference, step);
 
-        let call = models.into_call(&prompt.reference, resolved?, grants);
+        let mut call = models.into_call(&prompt.reference, resolved?, grants);
+        call.mentioned = self.mentioned_skills(&call.resolved.prepared, written.text.span())?;
         Some(self.with_guidance(call, step))
+    }
+
+    /// Resolves each skill that a prompt names, just as if a step ran it.
+    fn mentioned_skills(&self, prompt: &Prepared, span: &Span) -> Option<Vec<MentionedSkill>> {
+        let mut mentioned = Vec::new();
+        for mention in prompt.mentions() {
+            let Some(id) = &mention.id else {
+                continue;
+            };
+            let reference = SkillRef {
+                id: id.clone(),
+                range: None,
+            };
+            mentioned.push(MentionedSkill {
+                name: mention.name.clone(),
+                resolved: self.context.resolver.skill(&reference, span, self.report)?,
+                reference,
+            });
+        }
+        Some(mentioned)
     }
 
     pub(super) fn check_language_skills(
@@ -89,10 +110,12 @@ impl Checker<'_> {
 
         // A model without tools gets the skills' bodies instead of the tool.
         let can_call_tools = profiles.iter().all(|profile| profile.can_call_tools());
-        let may_load_skills =
-            self.follows_language || call.resolved.prepared.lists_loadable_skills();
-        if can_call_tools && may_load_skills {
-            let grant = built_in::skill_tool_grant(&step.span);
+        let prepared = &call.resolved.prepared;
+        let loads_others =
+            self.follows_language || prepared.lists_loadable_skills() || !call.mentioned.is_empty();
+        let has_use = self.follows_language || prepared.lists_loadable_skills() || call.has_files();
+        if can_call_tools && has_use {
+            let grant = built_in::skill_tool_grant(prepared, loads_others, &step.span);
             call.grants.insert(SKILL_TOOL.to_owned(), grant);
         }
 
@@ -120,12 +143,15 @@ fn describe_prompt<'a>(written: &'a WrittenPrompt, grants: &IndexMap<String, Gra
     };
 
     // Stored runs find the skill under this reference, so the way it is made must not change.
-    let identity = json!([
-        written.text.text(),
-        metadata.required_capabilities,
-        written.output_schema,
-    ]);
-    let digest = Digest::of(&Value::String(identity.to_string()));
+    let mut identity = vec![
+        json!(written.text.text()),
+        json!(metadata.required_capabilities),
+        json!(written.output_schema),
+    ];
+    if let Some(patterns) = &written.skills {
+        identity.push(patterns.iter().map(|pattern| &*pattern.text).collect());
+    }
+    let digest = Digest::of(&Value::String(json!(identity).to_string()));
     let reference = SkillRef {
         id: SkillId::plain(&format!("{PROMPT}.{}", digest.short())),
         range: None,
@@ -135,6 +161,7 @@ fn describe_prompt<'a>(written: &'a WrittenPrompt, grants: &IndexMap<String, Gra
         reference,
         id: SkillId::plain(PROMPT),
         pieces: written.text.literal_parts(),
+        skills: written.skills.as_deref(),
         metadata,
         output_schema: written.output_schema.clone(),
     }

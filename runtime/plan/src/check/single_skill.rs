@@ -23,6 +23,8 @@ const NAME: &str = "skill";
 pub struct Placement {
     /// The name of the model that the step asks for.
     pub model: Option<String>,
+    /// The capabilities that the step offers to its model.
+    pub capabilities: Vec<String>,
     /// The step's `max_turns`.
     pub max_turns: Option<u32>,
     /// The step's `max_tool_result_bytes`.
@@ -62,6 +64,11 @@ impl Placement {
     fn of(step: &WrittenStep) -> Self {
         Self {
             model: step.model.model.as_ref().map(|(name, _)| name.clone()),
+            capabilities: step
+                .capabilities
+                .iter()
+                .map(|(name, _)| name.clone())
+                .collect(),
             max_turns: step.model.max_turns,
             max_tool_result_bytes: step.model.max_tool_result_bytes,
             repairs: step.model.repairs,
@@ -75,6 +82,9 @@ impl Placement {
     fn to_step(&self, reference: &SkillRef, span: &Span) -> WrittenStep {
         let mut step = WrittenStep::new(span);
         step.task = Some(Task::Skill(reference.clone(), span.clone()));
+        for name in &self.capabilities {
+            step.capabilities.push((name.clone(), span.clone()));
+        }
         step.model = ModelOptions {
             model: self.model.clone().map(|name| (name, span.clone())),
             max_turns: self.max_turns,

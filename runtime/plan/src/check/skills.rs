@@ -9,6 +9,7 @@ use stipule_contracts::{Skill, SkillRef};
 use stipule_source::{Code, Diagnostic, Report, Span, suggest};
 
 use super::checker::Checker;
+use crate::built_in::SKILL_TOOL;
 use crate::policy::{Contract, Grant};
 use crate::settings::TOOLS_FEATURE;
 use crate::workflow::WrittenStep;
@@ -51,6 +52,8 @@ impl ModelBinding {
             grants,
             guidance: None,
             candidate: None,
+            mentioned: Vec::new(),
+            step_tools: Vec::new(),
         }
     }
 }
@@ -75,12 +78,46 @@ impl Checker<'_> {
         let bind_version = |version: Resolved| {
             let grants = self.grants(&version.prepared.skill, mention, refusals);
             let models = self.bind_models(reference, step);
-            self.with_guidance(models.into_call(reference, version, grants), step)
+            let mut call = models.into_call(reference, version, grants);
+            self.add_step_tools(&mut call, step, refusals);
+            self.with_guidance(call, step)
         };
         let candidate = resolved.candidate_version().map(bind_version);
         let mut call = bind_version(resolved);
         call.candidate = candidate.map(Box::new);
         Some(call)
+    }
+
+    /// Grants the capabilities that the step offers to a skill without a typed contract.
+    fn add_step_tools(&self, call: &mut SkillCall, step: &WrittenStep, refusals: &Report) {
+        let prepared = Arc::clone(&call.resolved.prepared);
+        let skill = &prepared.skill;
+
+        for (name, mention) in &step.capabilities {
+            if !prepared.answers_in_text() {
+                let message = format!("`{skill}` lists its own capabilities, so a step adds none");
+                let help = format!("add `{name}` to `required_capabilities` in its skill.yaml");
+                let error = Diagnostic::error(Code::InvalidValue, message, mention);
+                refusals.add(error.help(help));
+                continue;
+            }
+            let Some(contract) = self.find_contract(name, mention, "this step offers", refusals)
+            else {
+                continue;
+            };
+
+            // What the skill requires keeps the approval that the skill asks for.
+            if call.grants.contains_key(name) {
+                continue;
+            }
+            let skill_id = Some(skill.id().as_str());
+            let grant = Grant::new(&contract, skill_id, &self.chain, &self.context.policy);
+            if let Some(refusal) = grant.refusal(&format!("`{skill}`"), mention) {
+                refusals.add(refusal);
+            }
+            call.grants.insert(name.clone(), grant);
+            call.step_tools.push(name.clone());
+        }
     }
 
     /// Chooses the model that answers for a skill in a step, and its fallbacks.
@@ -141,13 +178,35 @@ impl Checker<'_> {
             self.check_context_calls(version, step);
             self.check_tool_names(version);
             self.check_features(version, step);
+            self.check_files_are_readable(version, step);
         }
 
         for model in call.models.iter() {
             self.step_models.push(model.name.clone());
         }
-        let skills = &mut self.uses.skills;
-        skills.insert(call.reference.clone(), call.resolved.clone());
+        self.uses.add_skill(call);
+    }
+
+    /// Warns if a skill has files for its model, and the model has no tool to read them with.
+    fn check_files_are_readable(&self, call: &SkillCall, step: &WrittenStep) {
+        if call.grants.contains_key(SKILL_TOOL) {
+            return;
+        }
+
+        let mentioned = call.mentioned.iter().map(|mentioned| &mentioned.resolved);
+        for resolved in std::iter::once(&call.resolved).chain(mentioned) {
+            if let Some(path) = resolved.prepared.files_for_model().next() {
+                let message = format!(
+                    "the model cannot read the files of `{}`, such as `{path}`, because it or its \
+                     fallback cannot call tools",
+                    resolved.prepared.skill
+                );
+                let help = "use a model that supports tool calls, or list the file under the \
+                            skill's `context`, which is always sent";
+                let warning = Diagnostic::error(Code::MissingFeature, message, &step.span);
+                self.report.add(warning.into_warning().help(help));
+            }
+        }
     }
 
     /// Checks the arguments of a skill's context calls, and what its prompt reads of their results.

@@ -36,6 +36,11 @@ pub struct Contract {
     pub resolves_arguments: bool,
     /// The only arguments that its binding reads, if it does not pass them all on.
     pub used_arguments: Option<BTreeSet<String>>,
+    /// Whether a call works on the files of the skill that makes it.
+    pub uses_skill_files: bool,
+    /// Whether a call can reach nothing but those files. A rehearsal then makes it for real, since
+    /// a recorded result would be that of another version.
+    pub is_sandboxed: bool,
 }
 
 /// What the flow check knows of a capability or of a workflow's input.
@@ -64,6 +69,8 @@ impl Contract {
             idempotency_key: None,
             resolves_arguments: false,
             used_arguments: None,
+            uses_skill_files: false,
+            is_sandboxed: false,
         }
     }
 

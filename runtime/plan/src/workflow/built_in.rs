@@ -31,7 +31,7 @@ impl Workflow {
         let mut reply = WrittenStep::new(&span);
         reply.set_prompt(WrittenPrompt {
             text: expression(CHAT_PROMPT)?,
-            capabilities: Vec::new(),
+            skills: None,
             output_schema: None,
         });
         let steps = [("reply".to_owned(), reply)].into();

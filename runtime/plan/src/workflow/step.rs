@@ -24,6 +24,8 @@ pub(crate) struct WrittenStep {
     pub scope: Scope,
     /// The steps that its `needs` names, each with its place.
     pub needs: Vec<(String, Span)>,
+    /// The capabilities that the step offers to its model as tools, each with its place.
+    pub capabilities: Vec<(String, Span)>,
     pub model: ModelOptions,
     pub specialization: Option<Formula>,
     pub options: Options,
@@ -59,8 +61,8 @@ pub(crate) enum TaskKind {
 #[derive(Debug)]
 pub(crate) struct WrittenPrompt {
     pub text: Expression,
-    /// The capabilities that the model is offered as tools, each with its place.
-    pub capabilities: Vec<(String, Span)>,
+    /// The patterns that narrow its catalog of skills.
+    pub skills: Option<Vec<Pattern>>,
     pub output_schema: Option<Schema>,
 }
 
@@ -111,6 +113,10 @@ impl TaskKind {
         matches!(self, Self::Skill | Self::Route | Self::Prompt)
     }
 
+    fn takes_capabilities(self) -> bool {
+        matches!(self, Self::Skill | Self::Prompt)
+    }
+
     fn takes_scope(self) -> bool {
         self.asks_model() || self == Self::Call
     }
@@ -148,6 +154,7 @@ impl WrittenStep {
             input: Formula::empty(span),
             scope: Scope::new(),
             needs: Vec::new(),
+            capabilities: Vec::new(),
             model: ModelOptions::default(),
             specialization: None,
             options: Options::default(),
@@ -199,6 +206,11 @@ impl WrittenStep {
                 report.keep(pins.value.map())?;
                 Some((pins.key.clone(), Formula::read(&pins.value, report)))
             });
+        }
+        if kind.is_none_or(TaskKind::takes_capabilities) {
+            self.capabilities = fields
+                .optional("capabilities", read_names)
+                .unwrap_or_default();
         }
         if kind.is_none_or(TaskKind::asks_model) {
             self.model = ModelOptions::read(fields);
@@ -302,13 +314,16 @@ impl WrittenStep {
 impl WrittenPrompt {
     fn read(text: &Node, fields: &mut Fields<'_>, schemas: SchemaLoader<'_>) -> Option<Self> {
         let report = fields.report();
-        let capabilities = fields.optional("capabilities", read_names);
+        let skills = fields.entry("skills").and_then(|entry| {
+            let patterns = entry.value.each(Pattern::read);
+            report.keep(patterns)
+        });
         let output_schema = fields.optional("output_schema", |node| schemas.read(node));
         lint_schema(output_schema.as_ref(), report);
 
         Some(Self {
             text: report.keep(Expression::prose(text))?,
-            capabilities: capabilities.unwrap_or_default(),
+            skills,
             output_schema,
         })
     }

@@ -1,11 +1,11 @@
 //! Reads one SKILL.md, and the files beside it.
 
 use std::ffi::OsStr;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stipule_contracts::skill::ContextSource;
-use stipule_source::{Code, Diagnostic, Files, Source};
+use stipule_contracts::skill::{Bundle, BundleSource, ContextSource};
+use stipule_source::{Code, Diagnostic, Files, OpenedFiles, Source};
 use walkdir::WalkDir;
 
 use crate::frontmatter::Document;
@@ -20,6 +20,8 @@ pub struct SkillFile {
     pub declared_name: Option<String>,
     /// The skill's `description`, if it has one.
     pub description: Option<String>,
+    /// Whether only a person may name the skill, so that no catalog offers it to a model.
+    pub disables_model_invocation: bool,
     /// The instructions below the frontmatter.
     pub body: String,
     /// The path that the file was read from.
@@ -60,6 +62,9 @@ impl SkillFile {
             name,
             declared_name,
             description: document.text("description"),
+            disables_model_invocation: document
+                .text("disable-model-invocation")
+                .is_some_and(|value| is_true(&value)),
             body: document.body.to_owned(),
             path: path.to_owned(),
             source,
@@ -85,10 +90,30 @@ impl SkillFile {
         ContextSource::of(&self.name, self.source.path(), self.source.text())
     }
 
-    /// Returns the body under a label, as it is put before a message.
-    pub fn labelled_body(&self) -> String {
-        format!("[skill: {}]\n{}", self.name, self.body)
+    /// Reads the other files of the skill's folder.
+    pub fn read_bundle(&self, files: &Files) -> Result<Bundle, Diagnostic> {
+        let excluded = OpenedFiles::default();
+        excluded.insert(&self.path);
+
+        // A user's own skills are often kept among their dotfiles, with a link for each file.
+        let mut real_path = None;
+        if self.path.is_absolute() {
+            real_path = self.path.canonicalize().ok();
+        }
+
+        let source = BundleSource {
+            files,
+            folder: self.folder(),
+            excluded: &excluded,
+            linked_folder: real_path.as_deref().and_then(Path::parent),
+            span: &self.source.span(0..0),
+        };
+        source.read()
     }
+}
+
+fn is_true(value: &str) -> bool {
+    ["true", "yes", "on"].contains(&value.to_lowercase().as_str())
 }
 
 fn file_error(source: &Arc<Source>, problem: &str) -> Diagnostic {
@@ -103,7 +128,7 @@ pub(super) fn folder_name(file: &Path) -> String {
 }
 
 /// Lists a skill's other files, in name order. Hidden files and links are left out.
-pub fn bundled_files(folder: &Path) -> Vec<String> {
+pub(crate) fn bundled_files(folder: &Path) -> Vec<String> {
     let entries = WalkDir::new(folder)
         .min_depth(1)
         .sort_by_file_name()
@@ -122,36 +147,6 @@ pub fn bundled_files(folder: &Path) -> Vec<String> {
         }
     }
     paths
-}
-
-/// Reads one of a skill's other files.
-///
-/// A model chooses `file`, so it must reach no hidden file and nothing outside the folder, even
-/// through a link.
-pub fn read_bundled(folder: &Path, file: &str) -> Result<Arc<Source>, String> {
-    let files = Files::new(folder).map_err(|error| error.to_string())?;
-
-    let Some(path) = resolve_visible(files.root(), file) else {
-        return Err(format!("the skill has no file `{file}`"));
-    };
-    files
-        .read(&path)
-        .map_err(|error| format!("`{file}` cannot be read: {error}"))
-}
-
-/// Follows links, and returns the path within `root` that `file` leads to, unless that is outside
-/// or hidden.
-fn resolve_visible(root: &Path, file: &str) -> Option<PathBuf> {
-    let canonical = root.join(file).canonicalize().ok()?;
-    let path = canonical.strip_prefix(root).ok()?;
-
-    for component in path.components() {
-        match component {
-            Component::Normal(name) if !is_hidden(name) => {}
-            _ => return None,
-        }
-    }
-    Some(path.to_owned())
 }
 
 fn is_hidden(name: &OsStr) -> bool {

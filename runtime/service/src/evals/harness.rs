@@ -38,9 +38,7 @@ impl HarnessFactory {
         let plan =
             Plan::single_skill(skill, placement, settings).map_err(Error::invalid_project)?;
         Ok(EvalHarness {
-            executor: self
-                .adapters
-                .executor_without_capabilities(workspace, &plan)?,
+            executor: self.adapters.sandboxed_executor(workspace, &plan)?,
             plan,
             notifier: self.notifier.clone(),
         })

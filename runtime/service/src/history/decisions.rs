@@ -31,6 +31,7 @@ const DECISION_FIELDS: &[&str] = &[
     "skill",
     "arm",
     "arm_reason",
+    "other_skills",
     "model",
     "runtime_version",
     "principal",
@@ -71,7 +72,7 @@ pub struct RunDecisions {
 /// Which decisions to list. A field that is not set admits every decision.
 #[derive(Clone, Debug, Default)]
 pub struct DecisionFilter {
-    /// The skill that made the decision, in any of the versions that this admits.
+    /// A skill that went into the decision, in any of the versions that this admits.
     pub skill: Option<SkillRef>,
     /// An expression over a decision's fields and `run_input`.
     pub condition: Option<Condition>,
@@ -268,11 +269,11 @@ impl<'a> Matcher<'a> {
             return false;
         }
 
-        match (self.skill, &decision.skill) {
-            (None, _) => true,
-            (Some(_), None) => false,
-            (Some(wanted), Some(used)) => used.id == wanted.id && wanted.admits(&used.version),
-        }
+        let Some(wanted) = self.skill else {
+            return true;
+        };
+        let mut skills = decision.skills().into_iter();
+        skills.any(|(used, _)| used.id == wanted.id && wanted.admits(&used.version))
     }
 
     fn condition_holds(&self, listed: &ListedDecision<'_>, run_input: &Value) -> Result<bool> {

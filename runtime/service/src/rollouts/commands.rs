@@ -7,7 +7,7 @@ use stipule_engine::rollout::{
     Conditions, RolloutCommand, RolloutConfig, RolloutRouting, RolloutState, RolloutStatus, Stage,
 };
 use stipule_evals::EvalReport;
-use stipule_plan::Arm;
+use stipule_plan::{Arm, Resolved, SkillCall};
 use stipule_source::Diagnostic;
 use stipule_workspace::{
     Error, ErrorKind, RegistrySnapshot, Remedy, Result, WorkflowImpact, exact_version,
@@ -294,23 +294,36 @@ impl CandidateUsage {
         let mut usage = Self::default();
         for plan in impacts.iter().filter_map(|impact| impact.plan.as_ref()) {
             for call in plan.steps.values().flat_map(|step| step.action.versions()) {
-                if call.reference.id != routing.skill {
-                    continue;
-                }
-                usage
-                    .first_reference
-                    .get_or_insert_with(|| call.reference.clone());
-
-                let resolved = &call.resolved;
-                if resolved.prepared.skill.version == *routing.candidate()
-                    && resolved.arm != Arm::WorkingCopy
-                {
-                    usage.gets_traffic = true;
-                    usage.has_unconfined_model |= !call.is_confined();
+                usage.count(routing, &call.reference, &call.resolved, call);
+                for mentioned in &call.mentioned {
+                    for version in mentioned.resolved.versions() {
+                        usage.count(routing, &mentioned.reference, &version, call);
+                    }
                 }
             }
         }
         usage
+    }
+
+    /// Counts one version of a skill that `call` runs, or that its prompt names.
+    fn count(
+        &mut self,
+        routing: &RolloutRouting,
+        reference: &SkillRef,
+        version: &Resolved,
+        call: &SkillCall,
+    ) {
+        if reference.id != routing.skill {
+            return;
+        }
+        self.first_reference
+            .get_or_insert_with(|| reference.clone());
+
+        if version.prepared.skill.version == *routing.candidate() && version.arm != Arm::WorkingCopy
+        {
+            self.gets_traffic = true;
+            self.has_unconfined_model |= !call.is_confined();
+        }
     }
 }
 

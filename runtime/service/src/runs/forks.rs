@@ -78,7 +78,13 @@ impl Forks {
             principal,
             bound.forced_model.clone(),
         );
-        let mut fork = template.fork(&state, &kept);
+        let mut choice = state.header.version_choice.clone();
+        choice.working_copy |= options.run.versions.working_copy;
+        choice
+            .forced
+            .extend_from_slice(&options.run.versions.forced);
+
+        let mut fork = template.with_version_choice(&choice).fork(&state, &kept);
         fork.header.repeats_writes = options.repeat_writes;
         fork.header.traceparent = caller.traceparent();
 

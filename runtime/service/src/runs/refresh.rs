@@ -10,7 +10,8 @@ use stipule_engine::rollout::{RolloutRouting, RolloutState, rollback_of};
 use stipule_plan::policy::Principal;
 use stipule_plan::{Arm, Plan};
 use stipule_workspace::{
-    CheckedWorkflow, Error, ErrorKind, PinnedGraph, RegistrySnapshot, Result, Workspace,
+    CheckedWorkflow, EditedCopies, Error, ErrorKind, PinnedGraph, RegistrySnapshot, Result,
+    Workspace,
 };
 use tokio::sync::Mutex;
 
@@ -55,7 +56,8 @@ impl PlanRefresher {
         options: RunOptions,
     ) -> Self {
         let plan = Arc::clone(&checked.plan);
-        let template = RunTemplate::new(plan, principal.clone(), options.model.clone());
+        let template = RunTemplate::new(plan, principal.clone(), options.model.clone())
+            .with_version_choice(&options.versions);
         let current = CurrentPlan {
             template: Arc::new(template),
             adapters,
@@ -142,11 +144,12 @@ impl PlanRefresher {
 
         let scheduler = Arc::clone(&self.runs.scheduler);
         let old_adapters = current.adapters.clone();
-        let template = Arc::new(RunTemplate::new(
+        let template = RunTemplate::new(
             Arc::clone(&plan),
             self.principal.clone(),
             self.options.model.clone(),
-        ));
+        );
+        let template = Arc::new(template.with_version_choice(&self.options.versions));
         current.adapters =
             blocking(move || scheduler.adapters(&workspace, &plan, Some(&old_adapters))).await?;
         current.template = template;
@@ -193,7 +196,7 @@ impl PlanRefresher {
             let version = if was_published(reference) {
                 registry.highest_rolled_back(reference)
             } else {
-                let edits = self.options.versions.edited_copies();
+                let edits = EditedCopies::under(&self.options.versions);
                 registry.rolled_back_original(&resolved.prepared.skill, edits)
             };
             if let Some(version) = version

@@ -53,6 +53,11 @@ pub enum SkillSource {
 }
 
 impl Skills {
+    /// Returns the published versions, and which of them are stable.
+    pub async fn registry(&self) -> Result<RegistrySnapshot> {
+        load_registry(&self.backend, &[]).await
+    }
+
     /// Lists the skills on disk.
     pub async fn list(&self, filter: SkillFilter) -> Result<SkillList> {
         let registry = load_registry(&self.backend, &[]).await?;

@@ -4,7 +4,7 @@ use serde::Serialize;
 use stipule_contracts::skill::{Bump, Change, release_line};
 use stipule_contracts::{Skill, SkillRef, Version};
 use stipule_engine::Timestamp;
-use stipule_engine::store::{NewRelease, Publishing, Release};
+use stipule_engine::store::{NewRelease, Publishing, Release, put_files};
 use stipule_workspace::{ComparedSkill, EditedCopies, Error, RegistrySnapshot, Result};
 
 use super::lookup::Skills;
@@ -85,10 +85,12 @@ impl Publisher {
         let new_release = NewRelease {
             release: release.clone(),
             definition: skill.definition.to_json().to_string(),
-            blobs: Vec::new(),
+            blobs: skill.contents.keys().cloned().collect(),
             earlier_versions: earlier.len(),
         };
-        match backend.store().await?.add_release(new_release).await? {
+        let store = backend.store().await?;
+        put_files(&**store, &skill.contents).await?;
+        match store.add_release(new_release).await? {
             Publishing::Stored => Ok(Some(Publication::Published(release))),
             Publishing::Conflict => Ok(None),
         }
@@ -127,14 +129,18 @@ impl Publisher {
 }
 
 fn require_contract(skill: &Skill) -> Result<()> {
-    if skill.definition.composed.is_none() {
+    if !skill.is_unversioned() {
         return Ok(());
     }
     let message = format!(
         "`{}` is a plain skill, which has no version to publish",
         skill.id()
     );
-    Err(Error::conflict(message).with_help("add a contract in a `skill.yaml` next to its SKILL.md"))
+    let help = format!(
+        "give it a contract with `stipule skills adopt {}`",
+        skill.id()
+    );
+    Err(Error::conflict(message).with_help(help))
 }
 
 /// Publishing moves no traffic, so only the first version of a line is stable at once.

@@ -164,7 +164,12 @@ fn name_duplicates_by_path(workflows: &mut [ServedWorkflow]) {
 
 fn require_published(plan: &Plan) -> Result<()> {
     let mut unpublished = Vec::new();
-    for resolved in plan.uses.skills.values() {
+    for (reference, resolved) in &plan.uses.skills {
+        // A plain skill that a prompt names cannot be published, and is a part of that prompt.
+        if resolved.prepared.skill.is_unversioned() && !plan.uses.run_by_steps.contains(reference) {
+            continue;
+        }
+
         // The runtime's own skills, such as that of a `prompt` step, are a part of their workflow.
         let id = resolved.prepared.skill.id();
         if resolved.arm == Arm::WorkingCopy && !id.as_str().starts_with("stipule.") {

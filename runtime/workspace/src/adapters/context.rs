@@ -10,6 +10,7 @@ use super::secrets;
 use crate::config::{from_environment, members};
 use crate::env_file;
 use crate::error::{Error, Result};
+use crate::instructions::skill_access::{PublishedSkills, SkillAccess};
 use crate::workspace::Workspace;
 
 pub(super) struct AdapterContext<'a> {
@@ -18,10 +19,14 @@ pub(super) struct AdapterContext<'a> {
     pub environment: Arc<BindingEnvironment>,
     /// It knows every secret of the project, also those of bindings that a plan does not use.
     pub redactor: Redactor,
+    published: Option<Arc<dyn PublishedSkills>>,
 }
 
 impl<'a> AdapterContext<'a> {
-    pub(super) fn new(workspace: &'a Workspace) -> Self {
+    pub(super) fn new(
+        workspace: &'a Workspace,
+        published: Option<Arc<dyn PublishedSkills>>,
+    ) -> Self {
         let config = workspace.config();
         let redactor = secrets::redactor_of_keys(config);
         let variables = &config.settings.vars["vars"];
@@ -33,6 +38,15 @@ impl<'a> AdapterContext<'a> {
                 &redactor,
             ),
             redactor,
+            published,
+        }
+    }
+
+    /// Returns the way for an adapter to read the skills of the step that calls it.
+    pub(super) fn skill_access(&self) -> SkillAccess {
+        SkillAccess {
+            workspace: self.workspace.rescan(),
+            published: self.published.clone(),
         }
     }
 

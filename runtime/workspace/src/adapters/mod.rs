@@ -17,11 +17,13 @@ use std::sync::Arc;
 use stipule_capabilities::McpServer;
 use stipule_engine::{Capability, Executor, Gateway};
 use stipule_plan::Plan;
+use stipule_plan::policy::Contract;
 
 use self::capabilities::{CapabilityFactory, RegisteredCapabilities};
 use self::context::AdapterContext;
 use self::models::{ModelCache, RegisteredGateways};
 use crate::error::{Error, Result};
+use crate::instructions::skill_access::PublishedSkills;
 use crate::instructions::{Adviser, built_in};
 use crate::workspace::Workspace;
 
@@ -32,6 +34,7 @@ pub struct Adapters {
     capabilities: Arc<RegisteredCapabilities>,
     models: Arc<ModelCache>,
     adviser: Option<Adviser>,
+    published: Option<Arc<dyn PublishedSkills>>,
 }
 
 /// Every adapter of a project by its name, or why it cannot be made.
@@ -77,14 +80,33 @@ impl Adapters {
         self.adviser = Some(adviser);
     }
 
+    /// Lets runs load published skills, and read the files that a store holds.
+    pub fn set_published_skills(&mut self, published: Arc<dyn PublishedSkills>) {
+        self.published = Some(published);
+    }
+
     /// Makes an executor with every model and capability that `plan` uses.
     pub fn executor(&self, workspace: &Workspace, plan: &Plan) -> Result<Executor> {
-        let context = AdapterContext::new(workspace);
+        self.executor_with(workspace, plan, |_| true)
+    }
+
+    /// Makes an executor that can reach nothing outside its skills' own files, as an eval needs.
+    pub fn sandboxed_executor(&self, workspace: &Workspace, plan: &Plan) -> Result<Executor> {
+        self.executor_with(workspace, plan, |contract| contract.is_sandboxed)
+    }
+
+    fn executor_with(
+        &self,
+        workspace: &Workspace,
+        plan: &Plan,
+        is_wanted: impl Fn(&Contract) -> bool,
+    ) -> Result<Executor> {
+        let context = AdapterContext::new(workspace, self.published.clone());
         let factory = CapabilityFactory::new(&context, &self.capabilities);
 
         let mut capabilities = HashMap::new();
         for (name, config) in &workspace.config().capabilities {
-            if plan.uses.capabilities.contains(name) {
+            if plan.uses.capabilities.contains(name) && is_wanted(&config.contract) {
                 capabilities.insert(name.clone(), factory.bind(config)?);
             }
         }
@@ -94,19 +116,10 @@ impl Adapters {
         Ok(executor)
     }
 
-    /// Makes an executor that can reach none of the project's capabilities, as an eval needs.
-    pub fn executor_without_capabilities(
-        &self,
-        workspace: &Workspace,
-        plan: &Plan,
-    ) -> Result<Executor> {
-        self.executor_with_models(&AdapterContext::new(workspace), plan)
-    }
-
     /// Makes every adapter of the project, whether or not a workflow uses it.
     pub fn inventory(&self, workspace: &Workspace) -> AdapterInventory {
         let config = workspace.config();
-        let context = AdapterContext::new(workspace);
+        let context = AdapterContext::new(workspace, self.published.clone());
         let factory = CapabilityFactory::new(&context, &self.capabilities);
 
         let mut models = Vec::new();
@@ -137,9 +150,11 @@ impl Adapters {
     fn executor_with_models(&self, context: &AdapterContext<'_>, plan: &Plan) -> Result<Executor> {
         let workspace = context.workspace;
         let mut executor = Executor::default();
-        executor
-            .capabilities
-            .extend(built_in::bind_all(workspace, plan, self.adviser.as_ref()));
+        executor.capabilities.extend(built_in::bind_all(
+            &context.skill_access(),
+            plan,
+            self.adviser.as_ref(),
+        ));
 
         for (name, config) in &workspace.config().models {
             if plan.uses.models.contains(name) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use stipule_engine::rollout::RolloutRouting;
-use stipule_plan::Plan;
+use stipule_plan::{Plan, VersionChoice};
 use stipule_prompts::message::ReferenceAccess;
 use stipule_source::{Diagnostic, Report};
 
@@ -15,7 +15,6 @@ use crate::error::{Error, Result};
 use crate::notifier::Notifier;
 use crate::project_dir::ProjectDir;
 use crate::skills::registry::RegistrySnapshot;
-use crate::skills::resolver::VersionChoice;
 use crate::workflows::WorkflowFiles;
 use crate::workspace::Workspace;
 
@@ -197,7 +196,10 @@ impl ProjectChecker<'_> {
             .map(|reference| &reference.id)
             .collect();
         for forced in &self.choice.forced {
-            if !used.contains(&&forced.id) {
+            let exists = self.registry.highest(forced).is_some()
+                || self.workspace.catalog().highest(forced).is_some();
+            let may_be_loaded = exists && plan.uses.loads_other_skills();
+            if !used.contains(&&forced.id) && !may_be_loaded {
                 let what = format!("step in `{}` that uses the skill", plan.name);
                 return Err(Error::unknown_name(&what, forced.id.as_str(), used));
             }

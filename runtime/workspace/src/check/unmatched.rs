@@ -113,7 +113,7 @@ impl<'a> RuleChecker<'a> {
             return Ok(());
         }
 
-        names.extend(catalog.plain_skills().map(|skill| skill.name.as_str()));
+        names.extend(catalog.plain_skills().map(|skill| skill.file.name.as_str()));
         if matches_any(pattern, &names) {
             return Ok(());
         }

@@ -30,6 +30,10 @@ pub(crate) use self::variables::{from_environment, members};
 use crate::error::Result;
 use crate::project_dir::{CONFIG_FILE, ProjectDir};
 
+/// This is room for the names and descriptions of 50 to 100 skills.
+const DEFAULT_CATALOG_TOKENS: usize = 4000;
+const MIN_CATALOG_TOKENS: u64 = 200;
+
 /// All that `stipule.yaml` says.
 #[derive(Clone)]
 pub(crate) struct Config {
@@ -37,6 +41,8 @@ pub(crate) struct Config {
     pub skill_paths: Vec<String>,
     /// Whether prompts get the catalog, and messages are expanded.
     pub skills_enabled: bool,
+    /// The most tokens that the catalog of skills may take in a prompt.
+    pub catalog_tokens: usize,
     pub specializations: Option<specialization::SpecializationConfig>,
     pub models: IndexMap<String, ModelConfig>,
     pub capabilities: IndexMap<String, CapabilityConfig>,
@@ -136,6 +142,9 @@ impl Config {
         let has_valid_policy = read_policy(fields, &variables, &mut settings);
 
         let skills_enabled = read_skills_feature(fields, &variables).unwrap_or(true);
+        let catalog_tokens = filled_section(fields, "catalog_tokens", &variables)
+            .and_then(|node| report.keep(read_catalog_tokens(&node)))
+            .unwrap_or(DEFAULT_CATALOG_TOKENS);
         let specializations = filled_section(fields, "specializations", &variables)
             .and_then(|section| specialization::SpecializationConfig::read(&section, report));
         let tokens = match filled_section(fields, "server", &variables) {
@@ -147,6 +156,7 @@ impl Config {
         Self {
             skill_paths,
             skills_enabled,
+            catalog_tokens,
             specializations,
             models,
             capabilities,
@@ -269,6 +279,13 @@ fn read_rule(
 }
 
 /// Reads `features.skills`.
+fn read_catalog_tokens(node: &Node) -> Result<usize, Diagnostic> {
+    match node.to_json().as_u64() {
+        Some(tokens) if tokens >= MIN_CATALOG_TOKENS => Ok(tokens as usize),
+        _ => Err(node.expected(&format!("a whole number of at least {MIN_CATALOG_TOKENS}"))),
+    }
+}
+
 fn read_skills_feature(fields: &mut Fields<'_>, variables: &Variables) -> Option<bool> {
     let features = filled_section(fields, "features", variables)?;
     Fields::read(&features, "`features`", fields.report(), |fields| {

@@ -6,9 +6,9 @@ use serde::Serialize;
 use stipule_prompts::atskills::AtSkills;
 use stipule_prompts::language::{self, LanguageSkills};
 use stipule_prompts::message::ReferenceAccess;
-use stipule_prompts::skills::{SkillSearch, lint};
+use stipule_prompts::skills::{SkillSearch, lint, render_catalog};
 use stipule_prompts::specialization::{self, Specialization};
-use stipule_source::{Diagnostic, Report};
+use stipule_source::{Diagnostic, Report, Source, Span};
 
 use super::Adviser;
 use super::turn::TurnComposer;
@@ -16,6 +16,8 @@ use crate::error::{Error, Result};
 use crate::notifier::Notifier;
 use crate::project_dir::ProjectDir;
 use crate::skills::catalog::Catalog;
+use crate::skills::registry::RegistrySnapshot;
+use crate::skills::resolver::SkillResolver;
 use crate::workspace::Workspace;
 
 /// The operations of `stipule compose`, `stipule atskills` and `stipule skills lint`.
@@ -56,24 +58,40 @@ impl Instructions {
     }
 
     /// Returns `base`, and then the names and descriptions of the project's and the user's skills.
-    pub fn catalog_prompt(&self, base: &str) -> Result<String> {
+    ///
+    /// The catalog is whole, since the budget is that of stipule's own prompts.
+    pub fn catalog_prompt(&self, registry: &RegistrySnapshot, base: &str) -> Result<String> {
         let workspace = self.load_workspace()?;
         if !workspace.config().skills_enabled {
             return Ok(base.to_owned());
         }
-        let catalog = user_catalog_with_warnings(&workspace);
-        Ok(catalog.instructions().append_to_prompt(base))
+
+        let resolver = SkillResolver::new(user_catalog_with_warnings(&workspace), registry);
+        let catalog = render_catalog(&resolver.catalog_entries(None), usize::MAX).text;
+        if catalog.is_empty() {
+            return Ok(base.to_owned());
+        }
+        match base.trim_end() {
+            "" => Ok(catalog),
+            base => Ok(format!("{base}\n\n{catalog}")),
+        }
     }
 
     /// Puts the skills that a message refers to in front of it.
-    pub fn expand_message(&self, message: &str) -> Result<ExpandedMessage> {
+    pub fn expand_message(
+        &self,
+        registry: &RegistrySnapshot,
+        message: &str,
+    ) -> Result<ExpandedMessage> {
         let workspace = self.load_workspace()?;
-        let catalog = user_catalog_with_warnings(&workspace);
-        let expansion =
-            TurnComposer::new(&workspace, catalog, ReferenceAccess::Act).expand(&[message])?;
+        let resolver = SkillResolver::new(user_catalog_with_warnings(&workspace), registry);
+        let composer = TurnComposer::new(&workspace, ReferenceAccess::Act);
+        let turn = composer.expand(&resolver, &[message], &message_span(message))?;
+
+        let mentions = turn.composed.mentions.into_iter();
         Ok(ExpandedMessage {
-            text: expansion.opening.apply(message),
-            applied: expansion.applied,
+            text: turn.composed.prefix.apply(message),
+            applied: mentions.map(|mention| mention.name).collect(),
         })
     }
 
@@ -124,7 +142,7 @@ impl Instructions {
     /// project's.
     pub fn lint(&self, paths: &[PathBuf]) -> Result<LintReport> {
         let skill_files = if paths.is_empty() {
-            self.load_workspace()?.catalog().skill_files().to_vec()
+            self.load_workspace()?.catalog().skill_files()
         } else {
             self.find_skill_files(paths)?
         };
@@ -178,4 +196,9 @@ pub(crate) fn user_catalog_with_warnings(workspace: &Workspace) -> &Catalog {
         }
     }
     catalog
+}
+
+/// Returns a place for the errors about a message, which is in no file.
+pub(crate) fn message_span(message: &str) -> Span {
+    Source::new("message", message).whole()
 }

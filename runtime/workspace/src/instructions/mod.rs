@@ -2,6 +2,10 @@
 
 pub(crate) mod built_in;
 pub(crate) mod compose;
+mod guidance;
+pub(crate) mod skill_access;
+mod skill_search;
+mod skill_tool;
 pub(crate) mod turn;
 
 use std::sync::Arc;

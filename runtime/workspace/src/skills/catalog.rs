@@ -1,16 +1,19 @@
 //! The skills on disk. They are found by their descriptors, and read whole only when they are used.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use stipule_contracts::skill::{Composed, Definition, Descriptor, SkillMetadata};
 use stipule_contracts::{Skill, SkillId, SkillRef, Version};
 use stipule_plan::Prepared;
-use stipule_prompts::skills::{self as instructions, AGENT_FOLDERS, SkillFile, SkillSearch};
+use stipule_prompts::atskills;
+use stipule_prompts::skills::{AGENT_FOLDERS, SkillFile, SkillSearch};
 use stipule_source::{Code, Diagnostic, Files, Report, Span};
 
 use super::paths;
+use super::skill_files::{Contract, NamedSkill, Origin, SkillFileEntry, SkillFiles};
 
 /// The version of a plain skill, which is a SKILL.md file without a `skill.yaml`.
 pub(crate) const PLAIN_VERSION: Version = Version::new(0, 0, 0);
@@ -22,14 +25,12 @@ pub(crate) struct Catalog {
     skills: BTreeMap<SkillId, Vec<SkillFolder>>,
     /// The mistakes in descriptors that do not even say which skill they are.
     unreadable: Vec<Diagnostic>,
-    /// The path of every SKILL.md.
-    skill_files: Vec<PathBuf>,
-    /// The SKILL.md files that have a descriptor beside them.
-    with_contract: HashSet<PathBuf>,
+    /// Every SKILL.md, in order of precedence.
+    entries: Vec<SkillFileEntry>,
     /// The SKILL.md files are read only once a plain skill or the list of them is asked for.
-    instructions: OnceLock<Instructions>,
-    /// The plain skills that have been prepared, by name.
-    plain_cache: Mutex<HashMap<String, LoadedSkill>>,
+    instructions: OnceLock<SkillFiles>,
+    /// The plain skills that have been prepared, by the paths of their SKILL.md files.
+    plain_cache: Mutex<HashMap<PathBuf, LoadedSkill>>,
 }
 
 /// A folder with a `skill.yaml`.
@@ -42,11 +43,6 @@ pub(crate) struct SkillFolder {
 pub(super) struct LoadedSkill {
     prepared: Option<Arc<Prepared>>,
     diagnostics: Vec<Diagnostic>,
-}
-
-struct Instructions {
-    catalog: instructions::Catalog,
-    warnings: Vec<Diagnostic>,
 }
 
 impl LoadedSkill {
@@ -84,6 +80,7 @@ impl Catalog {
     pub(crate) fn entry_files(files: &Files, skill_paths: &[String]) -> Vec<PathBuf> {
         let mut walk = walk_skill_paths(files, skill_paths);
         walk_agent_folders(&mut walk, Path::new(""));
+        walk.enter(Path::new(atskills::FOLDER));
 
         let mut paths = Vec::new();
         for found in walk.found {
@@ -94,33 +91,24 @@ impl Catalog {
     }
 
     fn scan_folders(files: &Files, skill_paths: &[String], home: Option<PathBuf>) -> Self {
-        let mut walk = walk_skill_paths(files, skill_paths);
-        let found_in_skill_paths = walk.found.len();
-        walk_agent_folders(&mut walk, Path::new(""));
-        if let Some(home) = home {
-            walk_agent_folders(&mut walk, &home);
-        }
-
         let mut catalog = Self {
             files: files.clone(),
             skills: BTreeMap::new(),
             unreadable: Vec::new(),
-            skill_files: Vec::new(),
-            with_contract: HashSet::new(),
+            entries: Vec::new(),
             instructions: OnceLock::new(),
             plain_cache: Mutex::default(),
         };
-        for (index, found) in walk.found.into_iter().enumerate() {
-            if let Some(skill_file) = found.skill_file {
-                if found.descriptor.is_some() {
-                    catalog.with_contract.insert(skill_file.clone());
-                }
-                catalog.skill_files.push(skill_file);
-            }
-            if let Some(descriptor) = found.descriptor {
-                let is_in_agent_folder = index >= found_in_skill_paths;
-                catalog.add_folder(&descriptor, is_in_agent_folder);
-            }
+
+        let mut walk = walk_skill_paths(files, skill_paths);
+        catalog.add_found(&mut walk, Origin::SkillPaths);
+        walk_agent_folders(&mut walk, Path::new(""));
+        catalog.add_found(&mut walk, Origin::AgentFolder);
+        walk.enter(Path::new(atskills::FOLDER));
+        catalog.add_found(&mut walk, Origin::Saved);
+        if let Some(home) = home {
+            walk_agent_folders(&mut walk, &home);
+            catalog.add_found(&mut walk, Origin::AgentFolder);
         }
 
         for folders in catalog.skills.values_mut() {
@@ -130,25 +118,49 @@ impl Catalog {
         catalog
     }
 
-    fn add_folder(&mut self, descriptor_path: &Path, is_in_agent_folder: bool) {
+    /// Adds what a walk has found since it was last asked.
+    fn add_found(&mut self, walk: &mut SkillSearch<'_>, origin: Origin) {
+        for found in walk.found.drain(..) {
+            let contract = match &found.descriptor {
+                Some(path) => self.add_folder(path, origin),
+                None => Contract::None,
+            };
+            if let Some(path) = found.skill_file {
+                self.entries.push(SkillFileEntry {
+                    path,
+                    origin,
+                    contract,
+                });
+            }
+        }
+    }
+
+    fn add_folder(&mut self, descriptor_path: &Path, origin: Origin) -> Contract {
         let descriptor = match Descriptor::read(&self.files, descriptor_path) {
             Ok(descriptor) => descriptor,
-            Err(mistakes) => return self.unreadable.extend(mistakes),
+            // Other people's skills may have a file of that name for another program.
+            Err(_) if origin == Origin::Saved => return Contract::None,
+            Err(mistakes) => {
+                self.unreadable.extend(mistakes);
+                return Contract::Unreadable;
+            }
         };
+        let id = descriptor.id.clone();
 
         // People copy one skill into the folder of each agent, and that is no duplicate.
         let is_known = self
-            .versions(&descriptor.id)
+            .versions(&id)
             .any(|version| *version == descriptor.version);
-        if is_in_agent_folder && is_known {
-            return;
+        if origin == Origin::SkillPaths || !is_known {
+            self.skills
+                .entry(id.clone())
+                .or_default()
+                .push(SkillFolder {
+                    descriptor,
+                    loaded: OnceLock::new(),
+                });
         }
-
-        let folders = self.skills.entry(descriptor.id.clone()).or_default();
-        folders.push(SkillFolder {
-            descriptor,
-            loaded: OnceLock::new(),
-        });
+        Contract::Of(id)
     }
 
     /// Returns every folder with a `skill.yaml`, by id and then by version.
@@ -244,14 +256,32 @@ impl Catalog {
         report.add(error.related(version_span(first), "the other definition"));
     }
 
-    /// Returns the path of every SKILL.md.
-    pub(crate) fn skill_files(&self) -> &[PathBuf] {
-        &self.skill_files
+    /// Returns the path of every SKILL.md, except those of @skills, which are other people's.
+    pub(crate) fn skill_files(&self) -> Vec<PathBuf> {
+        let own = self
+            .entries
+            .iter()
+            .filter(|entry| entry.origin != Origin::Saved);
+        own.map(|entry| entry.path.clone()).collect()
     }
 
-    /// Returns every SKILL.md that can be read, whether or not it has a contract.
-    pub(crate) fn instructions(&self) -> &instructions::Catalog {
-        &self.read_instructions().catalog
+    /// Returns every SKILL.md that can be read, in name order, whether or not it has a contract.
+    pub(crate) fn named_skills(&self) -> impl Iterator<Item = &NamedSkill> {
+        self.read_instructions().by_name.values()
+    }
+
+    /// Returns the id of the contract beside a SKILL.md, if it has one.
+    pub(crate) fn contract_beside(&self, skill_file: &Path) -> Option<&SkillId> {
+        let entry = self.entries.iter().find(|entry| entry.path == skill_file)?;
+        match &entry.contract {
+            Contract::Of(id) => Some(id),
+            Contract::None | Contract::Unreadable => None,
+        }
+    }
+
+    /// Returns whether an installed @skill has yet to be downloaded to this machine.
+    pub(crate) fn lacks_downloads(&self) -> bool {
+        self.read_instructions().lacks_downloads
     }
 
     /// Returns what is wrong with the SKILL.md files.
@@ -268,64 +298,59 @@ impl Catalog {
         }
     }
 
-    fn read_instructions(&self) -> &Instructions {
+    fn read_instructions(&self) -> &SkillFiles {
         self.instructions.get_or_init(|| {
-            // A user's own skills are often links into their dotfiles.
-            let home = std::env::home_dir().unwrap_or_default();
-            let files_with_home = self.files.including(&home);
-
-            let mut skills = Vec::new();
-            let mut warnings = Vec::new();
-            for path in &self.skill_files {
-                let files = if path.is_absolute() {
-                    &files_with_home
-                } else {
-                    &self.files
-                };
-                match SkillFile::read(files, path) {
-                    Ok(skill) => {
-                        warnings.extend(skill.warning.clone());
-                        skills.push(skill);
-                    }
-                    Err(mistake) => warnings.push(mistake.into_warning()),
+            let mut instructions = SkillFiles::default();
+            for entry in &self.entries {
+                match SkillFile::read(&self.files_for(&entry.path), &entry.path) {
+                    Ok(file) => instructions.add(file, entry.origin, entry.contract.clone()),
+                    Err(_) if entry.origin == Origin::Saved => {}
+                    Err(mistake) => instructions.warnings.push(mistake.into_warning()),
                 }
             }
-
-            Instructions {
-                catalog: skills.into_iter().collect(),
-                warnings,
-            }
+            instructions.add_installed(&self.files);
+            instructions
         })
     }
 
+    /// A user's own skills are often links into their dotfiles.
+    fn files_for(&self, skill_file: &Path) -> Cow<'_, Files> {
+        if skill_file.is_absolute()
+            && let Some(home) = std::env::home_dir()
+        {
+            return Cow::Owned(self.files.including(&home));
+        }
+        Cow::Borrowed(&self.files)
+    }
+
     /// Returns the SKILL.md files that have no contract, and whose names no contract has taken.
-    pub(crate) fn plain_skills(&self) -> impl Iterator<Item = &SkillFile> {
-        self.instructions()
-            .skills()
-            .filter(|skill| self.is_plain(skill))
+    pub(crate) fn plain_skills(&self) -> impl Iterator<Item = &NamedSkill> {
+        self.named_skills().filter(|skill| self.is_plain(skill))
     }
 
     /// Returns the plain skill that a reference names, if there is one.
     pub(crate) fn plain_skill(&self, reference: &SkillRef) -> Option<&SkillFile> {
-        self.instructions()
-            .get(reference.id.as_str())
-            .filter(|skill| self.is_plain(skill) && reference.admits(&PLAIN_VERSION))
+        let name = reference.id.as_str().to_lowercase();
+        let skill = self.read_instructions().by_name.get(&name)?;
+        if self.is_plain(skill) && reference.admits(&PLAIN_VERSION) {
+            return Some(&skill.file);
+        }
+        None
     }
 
-    fn is_plain(&self, skill: &SkillFile) -> bool {
-        !self.with_contract.contains(&skill.path)
-            && !self.skills.contains_key(&SkillId::plain(&skill.name))
+    fn is_plain(&self, skill: &NamedSkill) -> bool {
+        matches!(skill.contract, Contract::None) && !self.skills.contains_key(&skill.id())
     }
 
-    /// Prepares a plain skill to be run as a step.
+    /// Reads a plain skill's folder, and prepares the skill to be run.
     pub(crate) fn load_plain(&self, skill: &SkillFile, report: &Report) -> Option<Arc<Prepared>> {
         let mut cache = self
             .plain_cache
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
         cache
-            .entry(skill.name.clone())
-            .or_insert_with(|| LoadedSkill::new(|report| prepare_plain(skill, report)))
+            .entry(skill.path.clone())
+            .or_insert_with(|| LoadedSkill::new(|report| prepare_plain(skill, &self.files, report)))
             .get(report)
     }
 }
@@ -351,7 +376,7 @@ fn version_span(descriptor: &Descriptor) -> &Span {
 }
 
 /// Only the description is taken from the frontmatter, so that it can grant nothing.
-fn prepare_plain(skill: &SkillFile, report: &Report) -> Option<Arc<Prepared>> {
+fn prepare_plain(skill: &SkillFile, files: &Files, report: &Report) -> Option<Arc<Prepared>> {
     let metadata = SkillMetadata {
         description: skill.description.clone(),
         ..SkillMetadata::default()
@@ -363,6 +388,7 @@ fn prepare_plain(skill: &SkillFile, report: &Report) -> Option<Arc<Prepared>> {
     let id = SkillId::plain(&skill.name);
     let definition = Definition::composed(id, metadata, skill.body.clone(), None, composed)?;
 
+    let bundle = report.keep(skill.read_bundle(files))?;
     let start_of_file = skill.source.span(0..0);
-    Prepared::new(Skill::unversioned(definition, &start_of_file), report)
+    Prepared::new(Skill::plain(definition, bundle, &start_of_file), report)
 }

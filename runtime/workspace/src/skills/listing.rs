@@ -94,7 +94,11 @@ impl<'a> SkillsOnDisk<'a> {
             listings.push(folder.descriptor.listing());
             problems.extend_from_slice(folder.descriptor.problems());
         }
-        listings.extend(self.catalog.plain_skills().map(plain_listing));
+        listings.extend(
+            self.catalog
+                .plain_skills()
+                .map(|skill| plain_listing(&skill.file)),
+        );
         problems.extend_from_slice(self.catalog.instruction_warnings());
 
         let mut skills = Vec::new();

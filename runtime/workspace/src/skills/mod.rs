@@ -7,3 +7,4 @@ pub(crate) mod paths;
 pub(crate) mod reference;
 pub(crate) mod registry;
 pub(crate) mod resolver;
+pub(crate) mod skill_files;

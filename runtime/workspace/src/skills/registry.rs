@@ -8,7 +8,7 @@ use stipule_contracts::skill::release_line;
 use stipule_contracts::{Digest, Skill, SkillId, SkillRef, Version};
 use stipule_engine::rollout::{RolloutRouting, RolloutState, rollback_of};
 use stipule_engine::store::Release;
-use stipule_plan::Prepared;
+use stipule_plan::{Prepared, VersionChoice};
 use stipule_source::{Code, Diagnostic, Report, Span};
 
 use super::catalog::LoadedSkill;
@@ -55,6 +55,11 @@ impl PublishedSkill {
             definition: Arc::new(definition),
             loaded: Arc::default(),
         }
+    }
+
+    /// Returns the version's description, without preparing it.
+    pub(crate) fn description(&self) -> Option<String> {
+        self.definition["description"].as_str().map(str::to_owned)
     }
 
     /// Prepares the skill to be run. A mistake is reported at `mention`, since it has no file.
@@ -317,4 +322,15 @@ pub enum EditedCopies {
     Allowed,
     /// It counts as the rolled-back version until it gets a new number.
     Refused,
+}
+
+impl EditedCopies {
+    /// Returns whether an edited copy may keep its number under a choice of versions.
+    pub fn under(choice: &VersionChoice) -> Self {
+        if choice.working_copy {
+            Self::Allowed
+        } else {
+            Self::Refused
+        }
+    }
 }

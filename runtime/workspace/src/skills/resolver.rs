@@ -7,35 +7,15 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use stipule_contracts::{SkillId, SkillRef, Version};
 use stipule_engine::rollout::RolloutState;
-use stipule_plan::{Arm, Prepared, Resolved};
+use stipule_plan::{Arm, Prepared, Resolved, VersionChoice, policy};
+use stipule_prompts::skills::{CatalogEntry, SkillFile, SkillNames};
 use stipule_source::{Code, Diagnostic, Report, Span, suggest};
 
 use super::catalog::{Catalog, SkillFolder};
 use super::reference::any_version;
 use super::registry::{EditedCopies, PublishedSkill, RegistrySnapshot};
+use super::skill_files::{NamedSkill, Origin};
 use crate::error::Error;
-
-/// Departures from the usual version of a skill, which is the stable one, or else the highest on
-/// disk.
-#[derive(Clone, Debug, Default)]
-pub struct VersionChoice {
-    /// Each of these versions is used wherever its skill is named.
-    pub forced: Vec<SkillRef>,
-    /// Takes what is on disk, even where a version is published.
-    pub working_copy: bool,
-}
-
-impl VersionChoice {
-    /// Returns whether an edited copy of a rolled-back version may run under the old number.
-    #[doc(hidden)]
-    pub fn edited_copies(&self) -> EditedCopies {
-        if self.working_copy {
-            EditedCopies::Allowed
-        } else {
-            EditedCopies::Refused
-        }
-    }
-}
 
 /// Resolves references against the skills on disk and the published ones.
 pub(crate) struct SkillResolver<'a> {
@@ -120,9 +100,97 @@ impl<'a> SkillResolver<'a> {
             }
         }
         for skill in self.catalog.plain_skills() {
-            ids.insert(SkillId::plain(&skill.name));
+            if skill.origin != Origin::Saved {
+                ids.insert(skill.id());
+            }
         }
         ids.into_iter().collect()
+    }
+
+    /// Returns every name by which a message or a model can call a skill: those in SKILL.md files,
+    /// and then the ids of the skills with contracts.
+    pub(crate) fn names(&self) -> SkillNames {
+        let mut names = SkillNames::default();
+        for skill in self.catalog.named_skills() {
+            names.add(&skill.file.name, &skill.id());
+        }
+        for id in self.catalog.ids().chain(self.registry.ids()) {
+            names.add(id.as_str(), id);
+        }
+        names
+    }
+
+    /// Returns the name in each SKILL.md.
+    pub(crate) fn names_of_skill_files(&self) -> impl Iterator<Item = &String> {
+        self.catalog.named_skills().map(|skill| &skill.file.name)
+    }
+
+    /// Returns whether an installed @skill has yet to be downloaded to this machine.
+    pub(crate) fn lacks_downloads(&self) -> bool {
+        self.catalog.lacks_downloads()
+    }
+
+    /// Returns the skills that a model is offered, if their names match one of `patterns`. It reads
+    /// no file but their SKILL.md and their descriptor.
+    pub(crate) fn catalog_entries(&self, patterns: Option<&[String]>) -> Vec<CatalogEntry> {
+        let mut entries = Vec::new();
+        for skill in self.catalog.named_skills() {
+            // Installed @skills are listed apart, and saved ones cost no tokens until they are named.
+            let is_listed = matches!(skill.origin, Origin::SkillPaths | Origin::AgentFolder);
+            if is_listed && is_offered(&skill.file, patterns) {
+                entries.extend(self.catalog_entry(skill));
+            }
+        }
+        entries
+    }
+
+    /// Describes the version that a name gets. A skill whose versions are all rolled back has none.
+    fn catalog_entry(&self, skill: &NamedSkill) -> Option<CatalogEntry> {
+        let reference = any_version(&skill.id());
+        let stable = self.registry.stable(&reference);
+
+        let description = if let Some(stable) = stable
+            && !self.choice.working_copy
+        {
+            stable.description()
+        } else if self.registry.highest_rolled_back(&reference).is_some()
+            && !self.choice.working_copy
+        {
+            return None;
+        } else if let Some(folder) = self.catalog.highest(&reference) {
+            folder.descriptor.metadata.description.clone()
+        } else {
+            None
+        };
+
+        Some(CatalogEntry {
+            name: skill.file.name.clone(),
+            description: description.or_else(|| skill.file.description.clone()),
+        })
+    }
+
+    /// Returns the id of the contract beside the SKILL.md that an @skills address leads to.
+    pub(crate) fn contract_beside(&self, skill: &SkillFile) -> Option<&SkillId> {
+        self.catalog.contract_beside(&skill.path)
+    }
+
+    /// Returns the version of the skill that an @skills address leads to.
+    pub(crate) fn resolve_file(
+        &self,
+        skill: &SkillFile,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Resolved> {
+        if let Some(id) = self.contract_beside(skill) {
+            return self.resolve(&any_version(id), mention, report);
+        }
+        let prepared = self.catalog.load_plain(skill, report)?;
+        Some(Resolved::new(prepared, Arm::WorkingCopy))
+    }
+
+    /// Adds a sentence to what `check`, `plan` and `run` say about a workflow.
+    pub(crate) fn note(&self, text: String) {
+        self.notes.borrow_mut().insert(text);
     }
 
     /// Returns a sentence for each working copy that has been passed over so far.
@@ -139,15 +207,23 @@ impl<'a> SkillResolver<'a> {
     pub(crate) fn not_found(&self, reference: &SkillRef) -> Error {
         let id = &reference.id;
         if self.catalog.plain_skill(&any_version(id)).is_some() {
-            let help = "remove the version range, or set a version in a `skill.yaml` next to the \
-                        skill's SKILL.md";
+            let help = format!(
+                "remove the version range, or give it versions with `stipule skills adopt {id}`"
+            );
             return Error::not_found(format!("`{id}` is a plain skill, whose version is 0.0.0"))
                 .with_help(help);
         }
 
         let known_versions = self.describe_known_versions(id);
         if known_versions.is_empty() {
-            return Error::unknown_name("skill", id.as_str(), self.skill_ids());
+            let error = Error::unknown_name("skill", id.as_str(), self.skill_ids());
+            if self.catalog.lacks_downloads() {
+                return error.with_help(
+                    "if it is an installed @skill, download it with `stipule atskills triggers`, \
+                     or keep a copy in the project with `stipule atskills save`",
+                );
+            }
+            return error;
         }
 
         let help = match self.registry.highest(reference) {
@@ -256,7 +332,7 @@ impl<'a> SkillResolver<'a> {
     ) -> Option<Arc<Prepared>> {
         let mut skipped = None;
         for folder in self.catalog.matching(reference) {
-            match self.rolled_back_original(folder, self.choice.edited_copies()) {
+            match self.rolled_back_original(folder, EditedCopies::under(&self.choice)) {
                 Some(version) => skipped = skipped.or(Some(version)),
                 None => return self.catalog.load(folder, report),
             }
@@ -323,5 +399,18 @@ impl<'a> SkillResolver<'a> {
         let error = self.not_found(reference);
         report.add(error.to_diagnostic(Code::UnknownSkill, mention));
         None
+    }
+}
+
+/// Returns whether a model may be told of a skill, by a step that has these `patterns`.
+pub(crate) fn is_offered(skill: &SkillFile, patterns: Option<&[String]>) -> bool {
+    if skill.disables_model_invocation {
+        return false;
+    }
+    match patterns {
+        Some(patterns) => patterns
+            .iter()
+            .any(|pattern| policy::matches(pattern, &skill.name)),
+        None => true,
     }
 }

@@ -7,8 +7,8 @@ use stipule_contracts::Digest;
 
 use super::{Data, DriverId, MemoryStore};
 use crate::store::{
-    Admitted, Entry, InboxMessage, InboxRequest, Lease, MAX_COMMIT_BYTES, NewRun, PinKind, Query,
-    RunLog, RunScope, StoreError, Summary, WakeColumns,
+    ANY_SKILL, Admitted, Entry, InboxMessage, InboxRequest, Lease, MAX_COMMIT_BYTES, NewRun,
+    PinKind, Query, RunLog, RunScope, StoreError, Summary, WakeColumns,
 };
 use crate::{RunId, Status, Timestamp};
 
@@ -268,6 +268,7 @@ impl RunRow {
         }
         if let Some(skill) = &query.skill
             && !self.is_pinned_to(PinKind::Skill, skill.as_str())
+            && !self.is_pinned_to(PinKind::Skill, ANY_SKILL)
         {
             return false;
         }

@@ -27,6 +27,8 @@ const FILE: &str = ".atskills/.autotrigger";
 pub enum Fetch {
     /// The skills of remote lines are fetched.
     Remote,
+    /// Remote lines load what is on this machine already, and nothing if it is not.
+    Cached,
     /// Remote lines are only parsed, and load nothing.
     Nothing,
 }
@@ -58,7 +60,7 @@ pub struct Trigger {
 }
 
 /// A skill that every prompt mentions.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Resident {
     /// The skill's address.
     pub address: Address,
@@ -79,10 +81,20 @@ impl Resident {
 impl Triggers {
     /// Returns the text that goes into every prompt. It is empty if no skill is resident.
     pub fn block(&self) -> String {
-        if self.residents.is_empty() {
-            return String::new();
+        Self::block_of(&self.residents)
+    }
+
+    /// Returns the text that lists some of the resident skills.
+    pub fn block_of(residents: &[Resident]) -> String {
+        let mut lines = String::new();
+        for resident in residents {
+            if !resident.skill.disables_model_invocation {
+                lines += &resident.prompt_line();
+            }
         }
-        let lines: String = self.residents.iter().map(Resident::prompt_line).collect();
+        if lines.is_empty() {
+            return lines;
+        }
         format!("Auto-triggered Skills ({FILE}):{lines}")
     }
 
@@ -210,7 +222,14 @@ impl AtSkills<'_> {
             return Ok(None);
         }
 
-        let resolved = self.resolve(&address)?;
+        let resolved = if fetch == Fetch::Cached && address.is_on_github() {
+            let Ok(cached) = self.resolve_offline(&address) else {
+                return Ok(None);
+            };
+            cached
+        } else {
+            self.resolve(&address)?
+        };
         if matches!(resolved.content, Content::Menu(_)) && !text.ends_with('/') {
             let message = "it is a collection, so its line has to end in `/`";
             return Err(Error::Refused(message.to_owned()));

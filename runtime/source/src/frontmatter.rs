@@ -1,13 +1,12 @@
 //! Reads the YAML at the top of a Markdown file, as leniently as people write it.
 
 use indexmap::IndexMap;
-use stipule_source::yaml::{self, Node};
-use stipule_source::{Diagnostic, Source};
 
-use crate::text::one_line;
+use crate::yaml::{self, Node};
+use crate::{Diagnostic, Source, one_line};
 
 /// A Markdown file, split into its frontmatter and its body.
-pub(crate) struct Document<'a> {
+pub struct Document<'a> {
     /// The trimmed text below the frontmatter.
     pub body: &'a str,
     /// What is wrong with the frontmatter, if anything.
@@ -17,7 +16,7 @@ pub(crate) struct Document<'a> {
 }
 
 /// A defect in a file's frontmatter.
-pub(crate) enum Problem {
+pub enum Problem {
     /// The file does not start with a `---` line.
     Missing,
     /// No second `---` line closes the frontmatter, so the whole file is the body.
@@ -36,7 +35,7 @@ struct Field {
 
 impl<'a> Document<'a> {
     /// Splits a file, and parses as much of its frontmatter as possible.
-    pub(crate) fn parse(source: &'a Source) -> Self {
+    pub fn parse(source: &'a Source) -> Self {
         let (frontmatter, body) = match split(source.text()) {
             Ok(parts) => parts,
             Err(problem) => {
@@ -63,13 +62,13 @@ impl<'a> Document<'a> {
     }
 
     /// Returns whether the frontmatter lacks its closing `---` line.
-    pub(crate) fn is_unclosed(&self) -> bool {
+    pub fn is_unclosed(&self) -> bool {
         matches!(self.problem, Some(Problem::Unclosed))
     }
 
     /// Returns a key's value as trimmed text, unless that is empty. Text that YAML takes for
     /// something else, such as `[beta]`, is returned as it is written.
-    pub(crate) fn text(&self, key: &str) -> Option<String> {
+    pub fn text(&self, key: &str) -> Option<String> {
         let field = self.fields.get(key)?;
         let text = match &field.node {
             Some(node) if node.is_null() => return None,
@@ -84,7 +83,7 @@ impl<'a> Document<'a> {
     }
 
     /// Returns the items of a key's value, which is a list or words with commas between them.
-    pub(crate) fn list(&self, key: &str) -> Vec<String> {
+    pub fn list(&self, key: &str) -> Vec<String> {
         let mut items: Vec<_> = if let Some(field) = self.fields.get(key)
             && let Some(node) = &field.node
             && let Ok(nodes) = node.list()
@@ -102,14 +101,14 @@ impl<'a> Document<'a> {
     }
 
     /// Returns each key with its line number.
-    pub(crate) fn keys(&self) -> impl Iterator<Item = (&str, usize)> {
+    pub fn keys(&self) -> impl Iterator<Item = (&str, usize)> {
         self.fields
             .iter()
             .map(|(key, field)| (key.as_str(), field.line_number))
     }
 
     /// Returns the line number of a key.
-    pub(crate) fn line_number(&self, key: &str) -> Option<usize> {
+    pub fn line_number(&self, key: &str) -> Option<usize> {
         self.fields.get(key).map(|field| field.line_number)
     }
 }
