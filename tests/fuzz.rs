@@ -243,6 +243,7 @@ fn a_malformed_version_guard_loses_no_other_line() {
         tier: Default::default(),
         testing_mode: Default::default(),
         templates: &["t.md".to_owned()],
+        stack: &[],
         templates_dir: None,
         project_context: None,
         path: None,

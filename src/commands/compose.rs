@@ -55,6 +55,10 @@ pub(crate) struct SpecializationArgs {
     /// A template to use, as a path in the templates folder
     #[arg(long = "template", value_name = "FILE")]
     templates: Vec<String>,
+    /// A technology that the work uses, such as "python 3.12" or react. It overrides what is
+    /// detected. Repeat the option, or separate entries with commas
+    #[arg(long, value_name = "TECH", value_delimiter = ',')]
+    stack: Vec<String>,
     /// The templates folder [default: skills/specializations, bazinga/templates/specializations,
     /// or the built-in templates]
     #[arg(long, value_name = "DIR")]
@@ -135,6 +139,7 @@ fn specialization(
         tier: args.tier,
         testing_mode: args.testing_mode,
         templates: &args.templates,
+        stack: &args.stack,
         templates_dir: templates_dir.as_deref(),
         project_context: project_context.as_deref(),
         path: args.path.as_deref(),

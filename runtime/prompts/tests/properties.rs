@@ -117,6 +117,7 @@ fn no_mix_of_templates_role_and_tier_exceeds_the_hard_limit() {
             tier,
             testing_mode: TestingMode::Full,
             templates: &templates,
+            stack: &[],
             templates_dir: None,
             project_context: None,
             path: None,

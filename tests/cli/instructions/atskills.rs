@@ -57,10 +57,27 @@ impl Project {
     fn commit_upstream(&self, body: &str) -> String {
         self.write_skill_file(&format!("{UPSTREAM}/deploy"), body);
         let script = format!(
-            "cd {UPSTREAM} && git init -q && git add -A && git commit -qm change && \
+            "cd {UPSTREAM} && git init -q -b main && git add -A && git commit -qm change && \
              git rev-parse HEAD"
         );
         self.shell(&script).exits(0).stdout.trim().to_owned()
+    }
+
+    /// Runs git in the upstream repository, and returns what it prints.
+    fn upstream_git(&self, arguments: &str) -> String {
+        let script = format!("cd {UPSTREAM} && git {arguments}");
+        self.shell(&script).exits(0).stdout.trim().to_owned()
+    }
+
+    /// Gives the upstream commit with "FIRST" several names, and moves `main` on to "SECOND".
+    /// Returns that first commit.
+    fn name_first_commit(&self) -> String {
+        let commit = self.upstream_git("rev-parse HEAD");
+        self.upstream_git("tag light");
+        self.upstream_git("tag -a -m Release v1.0");
+        self.upstream_git("branch release/1.x");
+        self.commit_upstream("SECOND");
+        commit
     }
 
     /// Makes the upstream repository unreachable.
@@ -449,4 +466,171 @@ fn similar_names_and_a_line_in_another_encoding_affect_no_other_skill() {
     project.write_skill_file(".agents/skills/node.js", "");
     let message = project.json("compose message $Node.js,$node.jsx");
     assert_eq!(message["applied"], json!(["node.js", "node"]));
+}
+
+#[test]
+fn a_tag_a_branch_or_a_commit_is_honoured_in_every_form_of_address() {
+    let project = Project::with_upstream();
+    let commit = project.name_first_commit();
+    let short = &commit[..7];
+    let tag_object = project.upstream_git("rev-parse v1.0");
+    let page = "https://github.com/Acme/Skills";
+    let raw = "https://raw.githubusercontent.com/Acme/Skills";
+
+    for address in [
+        format!("{page}/tree/light/deploy"),
+        format!("{page}/blob/v1.0/deploy/SKILL.md?plain=1#L2"),
+        format!("{page}/tree/release/1.x/deploy"),
+        format!("{page}/tree/release%2F1.x/deploy"),
+        format!("{page}/tree/{commit}/deploy"),
+        format!("{page}/tree/{tag_object}/deploy"),
+        format!("{page}/raw/{short}/deploy/SKILL.md"),
+        format!("{raw}/refs/tags/v1.0/deploy/SKILL.md"),
+        format!("{raw}/refs/heads/release/1.x/deploy/SKILL.md"),
+        "gh:Acme/Skills@v1.0/deploy".to_owned(),
+    ] {
+        let skill = project.json(&format!("atskills get {address}"));
+
+        assert_contains(&skill.to_string(), "FIRST");
+        assert_eq!(skill["commit"], commit, "{address}");
+    }
+
+    for (address, git_ref) in [
+        (format!("{page}/commit/{short}"), short),
+        (format!("{page}/releases/tag/v1.0"), "refs/tags/v1.0"),
+        (format!("{page}.git#light"), "light"),
+    ] {
+        project
+            .atskills(&format!("get {address}"))
+            .exits(0)
+            .prints(&format!("- gh:Acme/Skills@{git_ref}/deploy:"));
+    }
+
+    project
+        .atskills(&format!("get {raw}/refs/heads/main/deploy/SKILL.md"))
+        .prints("SECOND");
+
+    // Each ref has its own copy, and a commit's copy cannot be stale.
+    project.go_offline();
+    project
+        .atskills("get gh:Acme/Skills/deploy")
+        .prints("SECOND");
+    project
+        .atskills("get gh:Acme/Skills@release/1.x/deploy")
+        .prints("FIRST")
+        .prints("stale");
+    project
+        .atskills(&format!("get gh:Acme/Skills@{commit}/deploy"))
+        .prints("FIRST")
+        .omits("stale");
+    project.atskills("get gh:Acme/Skills@v2/deploy").exits(1);
+}
+
+#[test]
+fn an_unknown_or_ambiguous_ref_is_refused() {
+    let project = Project::with_upstream();
+    project.name_first_commit();
+    project.upstream_git("branch light");
+    project.upstream_git("branch master light");
+    project.upstream_git("tag release");
+    project.upstream_git("tag V1.0");
+    project.atskills("get gh:Acme/Skills/deploy").exits(0);
+
+    for (git_ref, cause) in [
+        ("ligt", "did you mean `light`"),
+        ("abcdef0", "nor the id of exactly one commit"),
+        (&"1".repeat(40), "cannot be fetched"),
+        ("light", "`refs/heads/light` or `refs/tags/light`"),
+        ("release/1.x", "or `refs/tags/release`"),
+        ("v1.0", "or `refs/tags/V1.0`"),
+        ("master", "write `gh:Acme/Skills@master/deploy`"),
+    ] {
+        project
+            .atskills(&format!("get github.com/Acme/Skills/tree/{git_ref}/deploy"))
+            .exits(1)
+            .prints(cause)
+            .omits("SECOND");
+    }
+
+    for git_ref in ["refs/tags/light", "master"] {
+        project
+            .atskills(&format!("get gh:Acme/Skills@{git_ref}/deploy"))
+            .prints("FIRST");
+    }
+    for address in ["gh:Acme/Skills@", "gh:Acme/Skills@..", "gh:Acme/@v1"] {
+        project.atskills(&format!("get {address}")).exits(2);
+    }
+}
+
+#[test]
+fn a_url_with_a_former_default_branch_gets_the_present_one_and_a_warning() {
+    let project = Project::with_upstream();
+
+    project
+        .atskills("get github.com/Acme/Skills/tree/master/deploy")
+        .exits(0)
+        .prints("FIRST")
+        .prints("has no branch `master`");
+}
+
+#[test]
+fn a_ref_has_its_own_saved_copy_and_its_own_line() {
+    let project = Project::with_upstream();
+    let commit = project.name_first_commit();
+    let url = "https://github.com/Acme/Skills/tree/release/1.x/deploy";
+    let saved = format!("{SAVED}@release/1.x/deploy");
+    project.atskills("save gh:Acme/Skills/deploy").exits(0);
+
+    project.atskills(&format!("install {url}")).exits(0);
+    assert_eq!(
+        project.read(AUTOTRIGGER),
+        "@gh:Acme/Skills@release/1.x/deploy\n"
+    );
+    project
+        .atskills("prompt")
+        .prints("Skills@release/1.x/deploy/SKILL.md");
+    project
+        .atskills("uninstall gh:Acme/Skills/deploy")
+        .prints("no line");
+    project.atskills(&format!("uninstall {url}")).exits(0);
+    assert_eq!(project.read(AUTOTRIGGER), "");
+
+    project.atskills(&format!("save {url}")).exits(0);
+    let source = project.read(&format!("{saved}/.source"));
+    assert!(source.starts_with("gh:Acme/Skills@release/1.x/deploy\n"));
+    assert_contains(&source, &commit);
+    assert_contains(&project.read(&format!("{saved}/SKILL.md")), "FIRST");
+    assert_contains(&project.read(&format!("{SAVED}/deploy/SKILL.md")), "SECOND");
+
+    project.upstream_git("branch -f release/1.x main");
+    project.atskills(&format!("save {url}")).exits(0);
+    assert_contains(&project.read(&format!("{saved}/SKILL.md")), "SECOND");
+
+    project.write(&format!("{saved}/SKILL.md"), "Mine.");
+    project
+        .atskills(&format!("save {url}"))
+        .exits(1)
+        .prints("has been edited");
+}
+
+#[test]
+fn a_run_reads_the_files_of_a_tag_and_records_its_commit() {
+    let project = Project::with_upstream();
+    let commit = project.name_first_commit();
+    let workflow = indoc! {"
+        steps:
+          a:
+            prompt: Follow @skills:https://github.com/Acme/Skills/tree/v1.0/deploy.
+    "};
+    project.write_workflow("flow", workflow);
+    project.model.answer(loads_skills(&[
+        json!({"skill": "gh:Acme/Skills@v1.0/deploy", "file": "run.sh"}),
+    ]));
+
+    project.cli("run flow").exits(0);
+
+    assert_eq!(project.model.count("FIRST"), 2);
+    assert_eq!(project.model.count("SECOND"), 0);
+    assert_eq!(project.model.count(r#"\"echo\\n\""#), 1);
+    project.cli("why").prints(&format!("commit {commit}"));
 }

@@ -3,7 +3,7 @@
 use indoc::indoc;
 use serde_json::{Value, json};
 
-use crate::support::{Project, array, assert_contains, string};
+use crate::support::{Project, array, assert_contains, assert_lacks, string};
 
 const PYTHON_TEMPLATE: &str = "--template 01-languages/python.md";
 
@@ -303,4 +303,159 @@ fn check_refuses_a_mistyped_role() {
         .cli("check")
         .exits(2)
         .prints("did you mean `developer`");
+}
+
+/// A template that guards each new feature once, and then names it again without a guard.
+const GUARDED_TEMPLATE: &str = indoc! {"
+    ---
+    type: language
+    ---
+    # Java
+    ## Specialist Profile
+    Writes small services. Fond of records.
+    ## Patterns to Follow
+    ### Values
+    - **Unnamed variables** (22+): write `_` for what is not read
+    <!-- version: java >= 16 -->
+    - **Records**: one line for each value
+    - **Error handling**: validate in the compact constructor
+    <!-- version: java >= 9 -->
+    - **Fixed lists**: build them with `List.of()`
+    <!-- version: java < 9 -->
+    - **Fixed lists**: wrap a copy
+    ### Virtual Threads (Java 21+)
+    - **One for each task**: never pool them
+    ## Patterns to Avoid
+    - **Setters on a value**: make it a record
+    - **Recording secrets**: logs are widely read
+    ## Verification Checklist
+    - [ ] Locals use var
+    - [ ] Variables have clear names
+    - [ ] Constants come from `List.of(a, b)`
+    - [ ] Fixed lists are never copied twice
+    - [ ] Error handling is tested
+    - [ ] Blocking calls run on virtual threads
+    ## Code Patterns
+    - **Point**: `record Point(int x) {}`
+    <!-- version: java >= 10 -->
+    - **var keyword**: `var total = 0;`
+"};
+
+#[test]
+fn advice_that_names_a_feature_of_a_later_version_is_left_out() {
+    let project = Project::empty();
+    project.write("skills/specializations/java.md", GUARDED_TEMPLATE);
+    let block_for = |stack: &str| {
+        let result = specialize(&project, &format!("--role developer --stack {stack}"));
+        string(&result["block"]).to_owned()
+    };
+
+    let old = block_for("java@8");
+    let new = block_for("java@22");
+    let unknown = block_for("java");
+
+    for needs_later_version in [
+        "Fond of records",
+        "Unnamed variables",
+        "never pool them",
+        "make it a record",
+        "Locals use var",
+        "Constants come from",
+        "Blocking calls",
+        "record Point",
+    ] {
+        assert_lacks(&old, needs_later_version);
+        assert_contains(&new, needs_later_version);
+        assert_contains(&unknown, needs_later_version);
+    }
+    for suits_any_version in [
+        "Writes small services.",
+        "Recording secrets",
+        "Variables have clear names",
+        "never copied twice",
+        "Error handling is tested",
+    ] {
+        assert_contains(&old, suits_any_version);
+    }
+}
+
+/// Returns a template with three topics of twenty bullets in each list of patterns.
+fn long_template(checklist_items: usize) -> String {
+    let mut text = "# Long\n## Code Patterns\n- **Example**: `run()`\n".to_owned();
+    for section in ["Follow", "Avoid"] {
+        text += &format!("## Patterns to {section}\n");
+        for topic in ["a", "b", "c"] {
+            text += &format!("### Topic {topic}\n");
+            for number in 0..20 {
+                text += &format!("- **{section} {topic}{number}**: and this is the reason\n");
+            }
+        }
+    }
+
+    text += "## Verification Checklist\n";
+    for number in 0..checklist_items {
+        text += &format!("- [ ] Thing {number} has been verified\n");
+    }
+    text
+}
+
+#[test]
+fn a_small_budget_keeps_fewer_whole_bullets_and_trims_the_checklist_last() {
+    let project = Project::empty();
+    let options = "--role developer --tier haiku --template long.md";
+
+    project.write("skills/specializations/long.md", long_template(60));
+    let result = specialize(&project, options);
+    let block = string(&result["block"]);
+    assert_eq!(
+        result["trimmed_sections"],
+        json!(["code_patterns", "patterns_to_avoid", "patterns_to_apply"])
+    );
+    assert_eq!(block.matches("- [ ]").count(), 60);
+    assert_eq!(
+        block.matches("- **").count(),
+        block.matches("the reason").count()
+    );
+    assert_contains(block, "Follow c0");
+    assert_lacks(block, "Follow a19");
+
+    project.write("skills/specializations/long.md", long_template(200));
+    let result = specialize(&project, options);
+    assert_eq!(result["trimmed_sections"][3], "checklist");
+    assert_eq!(string(&result["block"]).matches("the reason").count(), 6);
+    assert!(result["token_count"].as_u64().unwrap() <= 900);
+}
+
+#[test]
+fn a_stated_stack_overrides_what_is_detected_and_chooses_templates() {
+    let project = project_with_two_components();
+    let developer = |options: &str| specialize(&project, &format!("--role developer {options}"));
+
+    let older = developer("--stack Python3.9,fastapi --stack postgres@14");
+    assert_eq!(
+        older["composed_identity"],
+        "You are a Python 3.9 Developer specialized in FastAPI 0.115."
+    );
+    assert_eq!(
+        older["templates_used"],
+        json!(["01-languages/python.md", "02-frameworks/fastapi.md"])
+    );
+    assert_eq!(older["versions_detected"]["postgres"], "14");
+    assert_contains(string(&older["block"]), "typing.Union");
+
+    let vaguer = developer("--stack python3");
+    assert_eq!(vaguer["versions_detected"]["python"], "3.12");
+
+    let other = developer("--stack Java8,s3 --path api");
+    assert_eq!(other["composed_identity"], "You are a Java 8 Developer.");
+    assert_eq!(other["templates_used"], json!([]));
+
+    let named = developer(&format!("--stack react {PYTHON_TEMPLATE}"));
+    assert_eq!(named["templates_used"], json!(["01-languages/python.md"]));
+
+    let with_domain = developer("--stack golang --template 11-domains/backend-api.md");
+    assert_eq!(
+        with_domain["templates_used"],
+        json!(["01-languages/go.md", "11-domains/backend-api.md"])
+    );
 }

@@ -5,25 +5,33 @@ use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 
+use super::github_url;
 use crate::{Error, Result};
 
-const GITHUB_URL_PREFIXES: [&str; 6] = [
-    "https://github.com/",
-    "https://www.github.com/",
-    "http://github.com/",
-    "http://www.github.com/",
-    "github.com/",
-    "www.github.com/",
-];
 /// A remote address starts with this many segments: its host's folder, an owner and a name.
 const REMOTE_ROOT_SEGMENTS: usize = 3;
+/// This segment of a `gh:` address is `Repo`, or `Repo@ref`.
+const REPOSITORY_SEGMENT: usize = 2;
 
 /// The address of a skill, or of a collection of skills.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// `gh:Owner/Repo@ref/path` names a branch, a tag or a commit. The ref is part of the path on disk,
+/// so each ref has its own copies. A ref may contain `/`, and only the repository knows where it
+/// ends and the path begins.
+#[derive(Clone, Debug, Eq)]
 pub struct Address {
     host: Host,
     /// The path on disk, which for a remote address starts with `gh` or `hub`.
     segments: Vec<String>,
+    /// The branch, `main` or `master`, that a URL named and that is taken to be the default branch.
+    presumed_default: Option<&'static str>,
+}
+
+/// A presumed default branch is only something to verify, and does not make another address.
+impl PartialEq for Address {
+    fn eq(&self, other: &Self) -> bool {
+        self.host == other.host && self.segments == other.segments
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +92,7 @@ impl Address {
         let root = Self {
             host: Host::Local,
             segments: Vec::new(),
+            presumed_default: None,
         };
         root.join(path)
     }
@@ -115,13 +124,38 @@ impl Address {
 
     /// Returns the URL of a `gh:` address's repository.
     pub(super) fn repository_url(&self) -> String {
-        let owner_and_name = self.segments[1..REMOTE_ROOT_SEGMENTS].join("/");
-        format!("https://github.com/{owner_and_name}.git")
+        let owner = &self.segments[REPOSITORY_SEGMENT - 1];
+        let (name, _) = split_ref(&self.segments[REPOSITORY_SEGMENT]);
+        format!("https://github.com/{owner}/{name}.git")
     }
 
-    /// Returns the path within a `gh:` address's repository.
+    /// Returns the path within the repository, for a `gh:` address that has no ref.
     pub(super) fn path_in_repository(&self) -> String {
         self.segments[REMOTE_ROOT_SEGMENTS..].join("/")
+    }
+
+    /// Returns all that follows the `@` of a `gh:` address: the ref, and then any path.
+    pub(super) fn ref_and_path(&self) -> Option<String> {
+        let (_, git_ref) = split_ref(&self.segments[REPOSITORY_SEGMENT]);
+
+        let mut parts = vec![git_ref?];
+        for segment in &self.segments[REMOTE_ROOT_SEGMENTS..] {
+            parts.push(segment);
+        }
+        Some(parts.join("/"))
+    }
+
+    /// Returns the branch that a URL named, if this address takes it to be the default branch.
+    pub(super) fn presumed_default(&self) -> Option<&'static str> {
+        self.presumed_default
+    }
+
+    /// Returns the same path at a ref, for a `gh:` address that has none.
+    pub(super) fn at_ref(&self, git_ref: &str) -> Self {
+        let mut address = self.clone();
+        address.segments[REPOSITORY_SEGMENT] += &format!("@{git_ref}");
+        address.presumed_default = None;
+        address
     }
 
     /// Returns this address, and then each address above it.
@@ -133,6 +167,7 @@ impl Address {
         (min_length..=self.segments.len()).rev().map(|length| Self {
             host: self.host,
             segments: self.segments[..length].to_vec(),
+            presumed_default: self.presumed_default,
         })
     }
 
@@ -177,8 +212,17 @@ impl fmt::Display for Address {
 
 /// Parses an address. The error says why the text is not one.
 fn parse(text: &str) -> Result<Address, &'static str> {
-    let (host, parts) = split_host(text)?;
+    if let Some(url) = github_url::parse(text) {
+        let mut address = from_parts(Host::Github, url.path.split('/').collect())?;
+        address.presumed_default = url.presumed_default;
+        return Ok(address);
+    }
 
+    let (host, parts) = split_host(text)?;
+    from_parts(host, parts)
+}
+
+fn from_parts(host: Host, parts: Vec<&str>) -> Result<Address, &'static str> {
     let mut segments = Vec::new();
     for part in parts {
         let segment = decode_segment(part)?;
@@ -191,23 +235,24 @@ fn parse(text: &str) -> Result<Address, &'static str> {
     match (host, segments.as_slice()) {
         (Host::Local, _) | (Host::Hub, [_, _]) => {}
         (Host::Hub, _) => return Err("write `hub:owner/name`"),
-        (Host::Github, [owner, name, ..]) if is_github_name(owner) && is_github_name(name) => {}
-        (Host::Github, _) => return Err("write `gh:Owner/Repo`, and then any path"),
+        (Host::Github, [owner, name, ..]) if is_github_name(owner) && is_repository(name) => {}
+        (Host::Github, _) => {
+            return Err("write `gh:Owner/Repo` or `gh:Owner/Repo@ref`, and then any path");
+        }
     }
 
     if let Some(folder) = host.folder() {
         segments.insert(0, folder.to_owned());
     }
-    Ok(Address { host, segments })
+    Ok(Address {
+        host,
+        segments,
+        presumed_default: None,
+    })
 }
 
 /// Returns the host that an address names, and the parts of the path after it.
 fn split_host(text: &str) -> Result<(Host, Vec<&str>), &'static str> {
-    for prefix in GITHUB_URL_PREFIXES {
-        if let Some(path) = strip_prefix_ignoring_case(text, prefix) {
-            return Ok((Host::Github, split_github_page(path)));
-        }
-    }
     if let Some(path) = strip_prefix_ignoring_case(text, "gh:") {
         return Ok((Host::Github, path.split('/').collect()));
     }
@@ -226,19 +271,17 @@ fn split_host(text: &str) -> Result<(Host, Vec<&str>), &'static str> {
     Ok((Host::Local, parts))
 }
 
-/// Returns the parts of a GitHub page's path that name the skill.
-fn split_github_page(path: &str) -> Vec<&str> {
-    let without_query = path.split(['?', '#']).next().unwrap_or(path);
-    let mut parts: Vec<_> = without_query.trim_end_matches('/').split('/').collect();
+/// Splits `Repo@ref` into the repository's name and the ref, or the ref's first part.
+fn split_ref(segment: &str) -> (&str, Option<&str>) {
+    match segment.split_once('@') {
+        Some((name, git_ref)) => (name, Some(git_ref)),
+        None => (segment, None),
+    }
+}
 
-    if let [_owner, _repository, "tree" | "blob", _branch, ..] = parts[..] {
-        parts.drain(2..4);
-    }
-    if let [_owner, repository, ..] = parts.as_mut_slice() {
-        *repository = repository.trim_end_matches(".git");
-    }
-    parts.pop_if(|last| last.eq_ignore_ascii_case("SKILL.md"));
-    parts
+fn is_repository(segment: &str) -> bool {
+    let (name, git_ref) = split_ref(segment);
+    is_github_name(name) && is_safe_segment(name) && git_ref.is_none_or(is_safe_segment)
 }
 
 fn decode_segment(part: &str) -> Result<String, &'static str> {
@@ -268,7 +311,8 @@ fn is_github_name(name: &str) -> bool {
         .all(|character| character.is_ascii_alphanumeric() || "-_.".contains(character))
 }
 
-fn strip_prefix_ignoring_case<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+/// Returns the text after a prefix, which may be in any letter case.
+pub(super) fn strip_prefix_ignoring_case<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
     let (start, rest) = text.split_at_checked(prefix.len())?;
     start.eq_ignore_ascii_case(prefix).then_some(rest)
 }

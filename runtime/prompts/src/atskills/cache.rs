@@ -15,6 +15,7 @@ use super::address::Address;
 use super::atomic::{self, StagedFolder, write_error};
 use super::collection::check_size;
 use super::git::{Blob, Repository, is_commit, short_commit};
+use super::revision::{self, Revision, RevisionError};
 use crate::skills::skill_files_in;
 use crate::{Error, Notice, Notify, Result};
 
@@ -73,7 +74,8 @@ pub(super) fn refresh(
     notify: Notify<'_>,
 ) -> Result<CachedCopy> {
     let repository = Repository::new(address.repository_url()).map_err(Error::Failed)?;
-    let head = repository.head();
+    let known_commit = cached_commit(cache, address);
+    let revision = revision::find(&repository, address, known_commit.as_deref(), notify);
 
     let lock = lock(cache).ok();
     let folder = cache.join(address.disk_path());
@@ -82,10 +84,11 @@ pub(super) fn refresh(
         old_commit = None;
     }
 
-    let update = match head {
-        Ok(head) if old_commit.as_ref() == Some(&head) => Ok(head),
-        Ok(head) => download(&repository, &head, address, cache).map(|()| head),
-        Err(reason) => Err(UpdateError::Unavailable(reason)),
+    let update = match revision {
+        Ok(revision) if old_commit.as_ref() == Some(&revision.commit) => Ok(revision.commit),
+        Ok(revision) => download(&repository, &revision, address, cache).map(|()| revision.commit),
+        Err(RevisionError::Unavailable(reason)) => Err(UpdateError::Unavailable(reason)),
+        Err(RevisionError::BadRef(reason)) => return Err(fetch_error(address, &reason)),
     };
     let commit = match update {
         Ok(commit) => {
@@ -121,26 +124,33 @@ fn fall_back(
     notify: Notify<'_>,
 ) -> Result<String> {
     let Some(commit) = old_commit else {
-        let message = format!("`{address}` cannot be fetched: {reason}");
-        return Err(Error::Failed(message));
+        return Err(fetch_error(address, reason));
     };
 
+    let mut copy = short_commit(&commit).to_owned();
+    if address.presumed_default().is_some() {
+        copy += " of the default branch";
+    }
     notify(Notice::Warning(format!(
-        "`{address}` may be stale: this is the cached {}, since {reason}",
-        short_commit(&commit)
+        "`{address}` may be stale: this is the cached {copy}, since {reason}"
     )));
     Ok(commit)
 }
 
-/// Replaces the copy of an address with what `commit` holds, and stamps it.
+fn fetch_error(address: &Address, reason: &str) -> Error {
+    Error::Failed(format!("`{address}` cannot be fetched: {reason}"))
+}
+
+/// Replaces the copy of an address with what `revision` holds, and stamps it.
 fn download(
     repository: &Repository,
-    commit: &str,
+    revision: &Revision,
     address: &Address,
     cache: &Path,
 ) -> Result<(), UpdateError> {
+    let Revision { commit, path } = revision;
     let blobs = repository
-        .list_files(commit, &address.path_in_repository())
+        .list_files(commit, path)
         .map_err(UpdateError::Unavailable)?;
 
     let skill_paths = outermost_skills(&blobs);

@@ -3,6 +3,7 @@
 //!
 //! Nothing is checked out, so no filter, hook or conversion of line ends can change the bytes.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::Path;
@@ -22,6 +23,10 @@ const MAX_FILES: usize = 20_000;
 const MAX_MEBIBYTES: u64 = 256;
 const MAX_BYTES: u64 = MAX_MEBIBYTES * 1024 * 1024;
 const SHORT_COMMIT_LENGTH: usize = 12;
+/// Git accepts no shorter abbreviation of a commit.
+const MIN_COMMIT_LENGTH: usize = 4;
+const WITHOUT_FILES: &str = "--filter=blob:none";
+const COMMITS_ONLY: &str = "--filter=tree:0";
 
 /// If these are inherited, they point git at another repository.
 const REPOSITORY_VARIABLES: [&str; 4] = [
@@ -44,6 +49,15 @@ const NON_INTERACTIVE_VARIABLES: [(&str, &str); 5] = [
 pub(super) struct Repository {
     git_dir: TempDir,
     url: String,
+}
+
+/// The refs that a remote repository offers.
+#[derive(Default)]
+pub(super) struct Refs {
+    /// The commit of each ref, by its full name. An annotated tag has the commit that it points to.
+    pub commits: BTreeMap<String, String>,
+    /// The short name of the branch that `HEAD` points to.
+    pub default_branch: Option<String>,
 }
 
 /// A regular file of a commit. Links and submodules are never listed.
@@ -75,22 +89,55 @@ impl Repository {
         Ok(Self { git_dir, url })
     }
 
-    /// Asks for the commit of the default branch.
-    pub(super) fn head(&self) -> Result<String, String> {
-        let output = self.query(&["ls-remote", &self.url, "HEAD"])?;
-        let refs = io::read_to_string(output).map_err(|error| error.to_string())?;
+    /// Asks for the repository's refs.
+    pub(super) fn refs(&self) -> Result<Refs, String> {
+        let mut listing = Vec::new();
+        self.query(&["ls-remote", "--symref", &self.url])?
+            .read_to_end(&mut listing)
+            .map_err(|error| error.to_string())?;
 
-        match refs.lines().find_map(|line| line.strip_suffix("\tHEAD")) {
-            Some(commit) if is_commit(commit) => Ok(commit.to_owned()),
-            _ => Err("the repository has no commits".to_owned()),
+        let mut refs = Refs::default();
+        for line in String::from_utf8_lossy(&listing).lines() {
+            let Some((target, name)) = line.split_once('\t') else {
+                continue;
+            };
+            if is_commit(target) {
+                // An annotated tag is followed by a line `TAG^{}` with its commit.
+                let name = name.trim_end_matches("^{}");
+                refs.commits.insert(name.to_owned(), target.to_owned());
+            } else if name == "HEAD" {
+                refs.default_branch = target.strip_prefix("ref: refs/heads/").map(str::to_owned);
+            }
         }
+        Ok(refs)
+    }
+
+    /// Returns the full id of the commit that a hexadecimal id names, if it names exactly one.
+    pub(super) fn expand_commit(&self, id: &str) -> Result<Option<String>, String> {
+        // Commits that are fetched without their trees would get in the way of `list_files`.
+        let history = Self::new(self.url.clone())?;
+        history.initialize()?;
+
+        if is_commit(id) {
+            history.fetch(COMMITS_ONLY, &["--depth=1", id], "")?;
+        } else {
+            // A server takes only full ids, so an abbreviation is looked up in the whole history.
+            let refspecs = ["refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"];
+            history.fetch(COMMITS_ONLY, &refspecs, "")?;
+        }
+
+        let arguments = ["cat-file", "--batch-check=%(objectname)"];
+        let output = history.run(&arguments, &format!("{id}^{{commit}}\n"), QUERY_TIMEOUT)?;
+        let answer = io::read_to_string(output).map_err(|error| error.to_string())?;
+
+        let commit = answer.trim();
+        Ok(is_commit(commit).then(|| commit.to_owned()))
     }
 
     /// Lists the files under a folder of a commit. An empty `folder` is the repository's root.
     pub(super) fn list_files(&self, commit: &str, folder: &str) -> Result<Vec<Blob>, String> {
-        self.query(&["init", "--quiet", "--bare", "--template=", "."])?;
-        self.query(&["config", "remote.origin.url", &self.url])?;
-        self.fetch(&["--depth=1", commit], "")?;
+        self.initialize()?;
+        self.fetch(WITHOUT_FILES, &["--depth=1", commit], "")?;
 
         let prefix = match folder {
             "" => String::new(),
@@ -119,7 +166,7 @@ impl Repository {
         }
 
         let ids: String = blobs.iter().map(|blob| format!("{}\n", blob.id)).collect();
-        self.fetch(&["--stdin"], &ids)?;
+        self.fetch(WITHOUT_FILES, &["--stdin"], &ids)?;
 
         let sizes = self.blob_sizes(&ids, count)?;
         if sizes.iter().sum::<u64>() > MAX_BYTES {
@@ -148,8 +195,14 @@ impl Repository {
         }
     }
 
-    /// Fetches objects, but no file's content unless its id is asked for.
-    fn fetch(&self, wanted: &[&str], input: &str) -> Result<(), String> {
+    fn initialize(&self) -> Result<(), String> {
+        self.query(&["init", "--quiet", "--bare", "--template=", "."])?;
+        self.query(&["config", "remote.origin.url", &self.url])?;
+        Ok(())
+    }
+
+    /// Fetches objects. Those that `filter` leaves out only arrive if their ids are asked for.
+    fn fetch(&self, filter: &str, wanted: &[&str], input: &str) -> Result<(), String> {
         let mut arguments = vec![
             "-c",
             "fetch.negotiationAlgorithm=noop",
@@ -158,7 +211,7 @@ impl Repository {
             "fetch",
             "--quiet",
             "--no-tags",
-            "--filter=blob:none",
+            filter,
             "origin",
         ];
         arguments.extend(wanted);
@@ -296,6 +349,11 @@ fn without_credentials(word: &str) -> String {
 /// Returns whether a text is a full SHA-1 or SHA-256 commit id.
 pub(super) fn is_commit(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Returns whether a text could be a commit id, or the start of one.
+pub(super) fn is_abbreviated_commit(text: &str) -> bool {
+    text.len() >= MIN_COMMIT_LENGTH && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// Abbreviates a full commit id for a message.

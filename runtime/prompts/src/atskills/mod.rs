@@ -12,8 +12,10 @@ mod cache;
 mod client;
 mod collection;
 mod git;
+mod github_url;
 mod provenance;
 mod resolved;
+mod revision;
 mod save;
 mod triggers;
 

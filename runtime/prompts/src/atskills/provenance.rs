@@ -10,8 +10,8 @@ use stipule_source::Files;
 use walkdir::WalkDir;
 
 use super::address::Address;
-use super::git::{Repository, is_commit};
-use super::{FOLDER, SOURCE_FILE};
+use super::git::{Blob, Repository, is_commit};
+use super::{FOLDER, SOURCE_FILE, revision};
 
 /// The git blob id of each of some files, by their paths in the project.
 pub(super) type BlobIds = BTreeMap<PathBuf, String>;
@@ -33,6 +33,14 @@ impl Origin {
         let now = humantime::format_rfc3339(SystemTime::now()).to_string();
         let date = &now[.."YYYY-MM-DD".len()];
         format!("{}\n{date} rev:{}\n", self.address, self.commit)
+    }
+
+    /// Asks the repository which files the folder had at the commit.
+    fn list_files(&self) -> Result<Vec<Blob>, String> {
+        let repository = Repository::new(self.address.repository_url())?;
+        let path = revision::path_of_copy(&repository, &self.address, &self.commit)
+            .map_err(|error| error.to_string())?;
+        repository.list_files(&self.commit, &path)
     }
 
     /// Reads the `.source` file in a folder, if it has a well-formed one.
@@ -161,16 +169,13 @@ fn find_copies<'a>(
 fn upstream_ids(copies: &Copies<'_>) -> Result<BlobIds, String> {
     let mut ids = BlobIds::new();
 
-    for (&copy, Origin { address, commit }) in copies {
-        let path = address.path_in_repository();
-        let blobs = Repository::new(address.repository_url())
-            .and_then(|repository| repository.list_files(commit, &path))
-            .map_err(|reason| {
-                format!(
-                    "`{}` cannot be compared with the commit that it was saved from ({reason})",
-                    copy.display()
-                )
-            })?;
+    for (&copy, origin) in copies {
+        let blobs = origin.list_files().map_err(|reason| {
+            format!(
+                "`{}` cannot be compared with the commit that it was saved from ({reason})",
+                copy.display()
+            )
+        })?;
 
         for blob in blobs {
             let file = copy.join(blob.path);

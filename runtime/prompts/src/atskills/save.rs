@@ -44,7 +44,7 @@ impl fmt::Display for Saved {
 }
 
 impl AtSkills<'_> {
-    /// Saves the latest version of a `gh:` address into the project's folder.
+    /// Saves what a `gh:` address now refers to into the project's folder.
     pub fn save(&self, address: &Address) -> Result<Saved> {
         check_can_be_saved(address)?;
 

@@ -1,9 +1,10 @@
 //! Lays out the specialization block, and trims it to a budget.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use stipule_source::json::shorten;
 
+use super::guards::applicable_items;
 use super::role::Role;
 use super::settings::Budget;
 use super::template::{Item, Section, Template, is_bullet};
@@ -20,20 +21,32 @@ const ADVISORY: &str = "## SPECIALIZATION GUIDANCE (Advisory)
 
 For this session, your identity is enhanced:";
 
-/// Explanations are trimmed from these sections, in this order.
-const EXPLAINED_SECTIONS: [Section; 3] = [Section::Avoid, Section::Apply, Section::Checklist];
-/// Items are dropped from these sections. Of two that are equally long, the later one loses.
-const DROPPABLE_SECTIONS: [Section; 4] = [
-    Section::Checklist,
-    Section::Apply,
-    Section::Avoid,
-    Section::Profile,
+/// A list gives way to the checklist only down to this many items.
+const SHORT_LIST: usize = 3;
+/// Each step drops items from these sections, down to this many in each. Of two sections that are
+/// equally long, the later one loses.
+const TRIM_STEPS: [(&[Section], usize); 6] = [
+    (&[Section::Code], 0),
+    (&[Section::Apply, Section::Avoid], SHORT_LIST),
+    (&[Section::Profile], SHORT_LIST),
+    (&[Section::Checklist], SHORT_LIST),
+    (&[Section::Apply, Section::Avoid, Section::Profile], 1),
+    (&[Section::Checklist], 1),
 ];
-/// Only this many items of a list are searched for an oversized one.
-const OVERSIZED_SEARCH_LIMIT: usize = 64;
+/// These sections keep an item under any budget.
+const KEPT_SECTIONS: [Section; 3] = [Section::Apply, Section::Avoid, Section::Checklist];
 
-/// The items that one template gives to one section.
-type ItemList = Vec<String>;
+/// The items that one template gives to one section. The last is the first to be dropped.
+type ItemList = Vec<Entry>;
+
+/// An item of the block.
+struct Entry {
+    text: String,
+    /// The item's place in its template, which is also its place in the text.
+    position: usize,
+    /// How many items come before it under the same subheading.
+    rank: usize,
+}
 
 /// A block that has not been trimmed yet.
 pub(super) struct Block {
@@ -61,12 +74,17 @@ impl Block {
         role: Role,
         versions: &StackVersions,
     ) -> Self {
+        let items: Vec<_> = templates
+            .iter()
+            .map(|template| applicable_items(template, versions))
+            .collect();
+
         let mut sections = Vec::new();
         for section in Section::ALL {
             if section == Section::Code && !role.writes_code() {
                 sections.push(Vec::new());
             } else {
-                sections.push(collect_section(section, templates, versions));
+                sections.push(collect_section(section, &items));
             }
         }
 
@@ -86,9 +104,10 @@ impl Block {
         let target = budget.soft.min(budget.hard).saturating_mul(CHARS_PER_TOKEN);
         let limit = budget.hard.saturating_mul(CHARS_PER_TOKEN);
 
-        self.drop_code(target);
-        self.drop_explanations(target);
-        self.drop_items(target);
+        self.drop_oversized_items(target);
+        for (sections, min_items) in TRIM_STEPS {
+            self.drop_items(sections, min_items, target);
+        }
         self.cut_items(limit);
 
         FittedBlock {
@@ -97,68 +116,46 @@ impl Block {
         }
     }
 
-    fn drop_code(&mut self, target: usize) {
-        if self.length > target && self.item_count(Section::Code) > 0 {
-            self.lists_mut(Section::Code).clear();
-            self.record_trim(record_name(Section::Code));
-            self.measure();
-        }
-    }
+    /// Drops each item that could never fit, and would otherwise push out all the rest.
+    fn drop_oversized_items(&mut self, target: usize) {
+        let fits = |entry: &Entry| line_length(&entry.text) <= target;
 
-    /// Shortens bullets to their bold leads. The last bullets go first, one template at a time, and
-    /// no more of them than necessary.
-    fn drop_explanations(&mut self, target: usize) {
-        let all_lists = self.sections.iter().flatten();
-        let longest_list = all_lists.map(Vec::len).max().unwrap_or(0);
-
-        for position in (0..longest_list).rev() {
-            for section in EXPLAINED_SECTIONS {
-                for template in (0..self.lists(section).len()).rev() {
-                    if self.length <= target {
-                        return;
-                    }
-                    self.drop_explanation(section, template, position);
-                }
+        for section in Section::ALL {
+            let entries = self.lists(section).iter().flatten();
+            let fitting = entries.filter(|entry| fits(entry)).count();
+            if fitting == 0 || fitting == self.item_count(section) {
+                continue;
             }
+            for list in self.lists_mut(section) {
+                list.retain(fits);
+            }
+            self.record_trim(record_name(section));
         }
+        self.measure();
     }
 
-    fn drop_explanation(&mut self, section: Section, template: usize, position: usize) {
-        if let Some(item) = self.lists_mut(section)[template].get_mut(position)
-            && let Some(end) = end_of_lead(item)
-            && end < item.len()
-        {
-            let explanation = item.split_off(end);
-            self.length -= explanation.chars().count();
-            self.record_trim("explanations");
-        }
-    }
-
-    /// Drops items from the longest section, and there from the template with the most. Each
-    /// section keeps one item.
-    fn drop_items(&mut self, target: usize) {
+    /// Drops whole items from the longest of the sections, and there from the template with the
+    /// most, until the block fits or each section has only `min_items`.
+    fn drop_items(&mut self, sections: &[Section], min_items: usize, target: usize) {
         while self.length > target {
-            let longest_section = DROPPABLE_SECTIONS
-                .into_iter()
-                .filter(|section| self.item_count(*section) > 1)
-                .max_by_key(|section| self.item_count(*section));
-            let Some(section) = longest_section else {
+            let longest_section = sections
+                .iter()
+                .filter(|section| self.item_count(**section) > min_items)
+                .max_by_key(|section| self.item_count(**section));
+            let Some(&section) = longest_section else {
                 return;
             };
             let lists = self.lists_mut(section).iter_mut();
-            let Some(list) = lists.max_by_key(|list| list.len()) else {
+            let Some(entry) = lists.max_by_key(|list| list.len()).and_then(Vec::pop) else {
                 return;
             };
 
-            // One oversized item would otherwise push out all the rest, and then still not fit.
-            let oversized = list
-                .iter()
-                .take(OVERSIZED_SEARCH_LIMIT)
-                .position(|item| item.len() > target);
-            let item = list.remove(oversized.unwrap_or(list.len() - 1));
-
-            self.length -= line_length(&item);
+            self.length -= line_length(&entry.text);
             self.record_trim(record_name(section));
+            // The heading goes with the last item.
+            if self.item_count(section) == 0 {
+                self.measure();
+            }
         }
     }
 
@@ -171,14 +168,14 @@ impl Block {
         self.measure();
 
         let items = self.sections.iter().flatten().flatten();
-        let items_length: usize = items.map(|item| line_length(item)).sum();
+        let items_length: usize = items.map(|item| line_length(&item.text)).sum();
         let excess = self.length.saturating_sub(limit);
         let room = items_length.saturating_sub(excess);
         // Each item also needs a line break and an ellipsis.
-        let max_item_length = (room / EXPLAINED_SECTIONS.len()).saturating_sub(2);
+        let max_item_length = (room / KEPT_SECTIONS.len()).saturating_sub(2);
 
         for item in self.sections.iter_mut().flatten().flatten() {
-            *item = shorten(item, max_item_length);
+            item.text = shorten(&item.text, max_item_length);
         }
         self.record_trim("cut");
     }
@@ -213,9 +210,13 @@ impl Block {
             }
             text += "\n\n";
             text += heading(section);
-            for item in self.lists(section).iter().flatten() {
-                text += "\n";
-                text += item;
+            for list in self.lists(section) {
+                let mut entries: Vec<_> = list.iter().collect();
+                entries.sort_by_key(|entry| entry.position);
+                for entry in entries {
+                    text += "\n";
+                    text += &entry.text;
+                }
             }
         }
         text
@@ -223,25 +224,32 @@ impl Block {
 }
 
 /// Returns each template's items for a section, without those that an earlier one has given.
-fn collect_section(
-    section: Section,
-    templates: &[Template],
-    versions: &StackVersions,
-) -> Vec<ItemList> {
+///
+/// The first items under each subheading are kept longest, so that a short list still covers many
+/// topics.
+fn collect_section(section: Section, items_by_template: &[Vec<Item>]) -> Vec<ItemList> {
     let mut seen = HashSet::new();
     let mut lists = Vec::new();
 
-    for template in templates {
-        let mut list = Vec::new();
-        for item in &template.items {
-            if item.section != section || !item.applies_to(versions) {
+    for items in items_by_template {
+        let mut list = ItemList::new();
+        let mut counts_by_topic = HashMap::new();
+
+        for item in items.iter().filter(|item| item.section == section) {
+            let text = item_text(item);
+            if !seen.insert(text.clone()) {
                 continue;
             }
-            let text = item_text(item);
-            if seen.insert(text.clone()) {
-                list.push(text);
-            }
+            let count = counts_by_topic.entry(&item.topic).or_insert(0);
+            list.push(Entry {
+                text,
+                position: list.len(),
+                rank: *count,
+            });
+            *count += 1;
         }
+
+        list.sort_by_key(|entry| entry.rank);
         lists.push(list);
     }
     lists
@@ -280,17 +288,4 @@ fn record_name(section: Section) -> &'static str {
 /// Counts an item's characters, with its line break.
 fn line_length(item: &str) -> usize {
     item.chars().count() + 1
-}
-
-/// Returns where a bullet's bold lead ends, as in `- **Lead**: explanation`. No letter may come
-/// before the lead.
-fn end_of_lead(item: &str) -> Option<usize> {
-    const BOLD: &str = "**";
-
-    let (before, rest) = item.lines().next()?.split_once(BOLD)?;
-    if !is_bullet(item) || before.contains(char::is_alphabetic) {
-        return None;
-    }
-    let (lead, _) = rest.split_once(BOLD)?;
-    Some(before.len() + BOLD.len() + lead.len() + BOLD.len())
 }

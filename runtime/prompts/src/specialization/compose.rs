@@ -12,6 +12,7 @@ use super::library::{Lookup, TemplateLibrary};
 use super::role::{Role, TestingMode, Tier};
 use super::settings::SpecializationConfig;
 use super::stack::Stack;
+use super::stated::StatedStack;
 use super::template::Template;
 use super::{detection, identity};
 use crate::paths::{first_existing_file, stays_inside};
@@ -32,6 +33,11 @@ pub struct SpecializationRequest<'a> {
     pub testing_mode: TestingMode,
     /// The paths of the templates to use, within the folder of templates.
     pub templates: &'a [String],
+    /// The technologies that the work uses, such as `python 3.12`, `Java 8` or `react`.
+    ///
+    /// They take precedence over what is detected. If `templates` has no language or framework,
+    /// they also choose the templates for those.
+    pub stack: &'a [String],
     /// The folder of templates, in place of the default ones.
     pub templates_dir: Option<&'a Path>,
     /// The file that describes the project's stack, in place of the default ones.
@@ -121,9 +127,17 @@ pub fn compose(
     for path in request.templates {
         names.insert(library.normalize(path)?);
     }
-    let requested = result.load_templates(names, &library, notify)?;
+    let mut requested = result.load_templates(names, &library, notify)?;
 
-    let stack = find_stack(files, request, &requested, notify)?;
+    let stated = StatedStack::parse(request.stack, &library);
+    if !requested.iter().any(Template::is_language_or_framework) {
+        let names = stated.template_paths().collect();
+        requested.extend(result.load_templates(names, &library, notify)?);
+        requested.sort_by_key(|template| template.priority);
+    }
+
+    let mut stack = find_stack(files, request, &requested, notify)?;
+    stated.apply_to(&mut stack);
     let templates = result.select_templates(request, &requested, &stack, &library, notify)?;
 
     result.composed_identity = identity::sentence(request.role, &stack, &requested, &library);

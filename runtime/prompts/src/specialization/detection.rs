@@ -30,7 +30,7 @@ const MANIFESTS: [(&str, Parser); 8] = [
 ];
 
 /// A framework that is built on another comes before it.
-const FRAMEWORKS: &[&str] = &[
+pub(super) const FRAMEWORKS: &[&str] = &[
     "nextjs", "nestjs", "angular", "astro", "svelte", "vue", "react", "express", "django",
     "fastapi", "flask",
 ];

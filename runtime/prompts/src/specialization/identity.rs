@@ -127,7 +127,9 @@ fn display_name(name: &str, library: &TemplateLibrary) -> String {
     {
         return template.title;
     }
-    title_case(name).replace("Javascript", "JavaScript")
+    title_case(name)
+        .replace("Php", "PHP")
+        .replace("Javascript", "JavaScript")
 }
 
 fn is_named_after(path: &str, name: &str) -> bool {

@@ -1,6 +1,5 @@
 //! Finds templates: in a folder that no name can leave, or else in the built-in set.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use stipule_source::{FileError, Files, Source, has_extension, suggest};
@@ -61,6 +60,24 @@ pub(super) enum Lookup {
     Invalid(String),
     /// The library has no such template.
     Missing,
+}
+
+/// Checks that a template exists and can be read, as [`compose`](super::compose()) would find it.
+/// Without `templates_dir`, it is looked for in the default folders or the built-in set.
+///
+/// The error names the template and the cause, and suggests the template that may have been meant.
+pub fn check_template(files: &Files, templates_dir: Option<&Path>, name: &str) -> Result<()> {
+    let library = TemplateLibrary::open(files, templates_dir)?;
+    let path = library.normalize(name)?;
+
+    let reason = match library.get(&path)? {
+        Lookup::Found(_) => return Ok(()),
+        Lookup::Invalid(reason) => reason,
+        Lookup::Missing => library.explain_missing(&path),
+    };
+    Err(Error::Refused(format!(
+        "the template `{name}` cannot be used: {reason}"
+    )))
 }
 
 impl TemplateLibrary {
@@ -138,6 +155,17 @@ impl TemplateLibrary {
         paths
     }
 
+    /// Reads every template that can be read, in name order.
+    pub(super) fn all(&self) -> Vec<Template> {
+        let mut templates = Vec::new();
+        for path in self.paths() {
+            if let Ok(Lookup::Found(template)) = self.get(&path) {
+                templates.push(*template);
+            }
+        }
+        templates
+    }
+
     /// Says where a missing template was looked for, and which one may have been meant.
     pub(super) fn explain_missing(&self, path: &str) -> String {
         let mut message = match self {
@@ -146,10 +174,7 @@ impl TemplateLibrary {
         };
 
         let known_paths = self.paths();
-        let closest = known_paths
-            .iter()
-            .find(|known| lower_case_stem(known) == lower_case_stem(path))
-            .or_else(|| suggest::closest(path, &known_paths));
+        let closest = closest_path(path, &known_paths);
         if let Some(closest) = closest {
             message += &format!("; did you mean `{closest}`?");
         }
@@ -178,9 +203,22 @@ fn parse(source: &Source, origin: &str) -> Lookup {
     }
 }
 
-fn lower_case_stem(path: &str) -> Option<OsString> {
-    let stem = Path::new(path).file_stem()?;
-    Some(stem.to_ascii_lowercase())
+/// Returns the path that may have been meant. The file's name is tried first, since a long folder
+/// name would make any two templates in that folder look alike.
+fn closest_path<'a>(typed: &str, known_paths: &'a [String]) -> Option<&'a String> {
+    let stems = known_paths.iter().map(|path| lower_case_stem(path));
+    let stem = suggest::closest(&lower_case_stem(typed), stems)?;
+
+    let candidates: Vec<_> = known_paths
+        .iter()
+        .filter(|path| lower_case_stem(path) == stem)
+        .collect();
+    suggest::closest(typed, candidates.iter().copied()).or(candidates.first().copied())
+}
+
+fn lower_case_stem(path: &str) -> String {
+    let stem = Path::new(path).file_stem().unwrap_or_default();
+    stem.to_string_lossy().to_lowercase()
 }
 
 fn outside_error(path: &str) -> Error {

@@ -7,14 +7,18 @@
 mod block;
 mod compose;
 mod detection;
+mod features;
+mod guards;
 mod identity;
 mod library;
 mod role;
 mod settings;
 mod stack;
+mod stated;
 mod template;
 mod versions;
 
 pub use self::compose::{Specialization, SpecializationRequest, compose};
+pub use self::library::check_template;
 pub use self::role::{Role, TestingMode, Tier};
 pub use self::settings::{Budget, SpecializationConfig};

@@ -20,7 +20,7 @@ pub(super) struct Stack {
     pub frameworks: Vec<String>,
     /// The `type` of the context file's component, such as `backend`.
     pub component_type: Option<String>,
-    /// The context file's `testing` values, each as JSON text.
+    /// The context file's `testing` values, each as JSON text, and the names in a stated stack.
     pub test_frameworks: Vec<String>,
     /// The versions that are known.
     pub versions: StackVersions,

@@ -7,7 +7,7 @@ use stipule_contracts::skill::ContextSource;
 use stipule_source::Source;
 
 use super::role::Role;
-use super::versions::{StackVersions, canonical_name};
+use super::versions::canonical_name;
 use crate::frontmatter::Document;
 
 /// These words of a template's heading do not say what it is about.
@@ -38,7 +38,8 @@ pub(super) struct Template {
     pub items: Vec<Item>,
     /// The entry that records this file among the sources of a decision.
     pub source: ContextSource,
-    name: String,
+    /// The template's `name`, or else its file's name.
+    pub name: String,
     /// The names of the roles that the template suits. If there are none, it suits all.
     compatible_with: Vec<String>,
 }
@@ -79,7 +80,9 @@ pub(super) struct Item {
     /// The item's Markdown.
     pub text: String,
     /// The condition of the `<!-- version: … -->` comment above the item.
-    guard: Option<Arc<str>>,
+    pub guard: Option<Arc<str>>,
+    /// The subheading that the item is under, which may be empty.
+    pub topic: Arc<str>,
 }
 
 impl Template {
@@ -121,6 +124,11 @@ impl Template {
     pub(super) fn suits(&self, role: Role) -> bool {
         let names = &self.compatible_with;
         names.is_empty() || names.iter().any(|name| name.parse() == Ok(role))
+    }
+
+    /// Returns whether the template's `type` is `language` or `framework`.
+    pub(super) fn is_language_or_framework(&self) -> bool {
+        matches!(self.kind, TemplateKind::Language | TemplateKind::Framework)
     }
 
     /// Returns whether the template is about a language or a framework. One template may be about
@@ -178,16 +186,6 @@ impl Section {
     }
 }
 
-impl Item {
-    /// Returns whether the item has no version guard, or one that is known to hold.
-    pub(super) fn applies_to(&self, versions: &StackVersions) -> bool {
-        match &self.guard {
-            Some(guard) => versions.satisfy(guard),
-            None => true,
-        }
-    }
-}
-
 /// Splits a template's body into items, one line at a time.
 #[derive(Default)]
 struct BodyParser<'a> {
@@ -197,6 +195,8 @@ struct BodyParser<'a> {
     section: Option<Section>,
     /// The current version guard, which lasts until the next guard, heading or rule.
     guard: Option<Arc<str>>,
+    /// The current subheading.
+    topic: Arc<str>,
     /// The run of backticks or tildes that opened the current code block.
     open_fence: Option<&'a str>,
     is_in_comment: bool,
@@ -256,8 +256,11 @@ impl<'a> BodyParser<'a> {
         self.set_guard(None);
         match level {
             1 if self.title.is_none() => self.title = Some(text),
-            2 => self.section = Section::from_heading(text),
-            _ => {}
+            2 => {
+                self.section = Section::from_heading(text);
+                self.topic = Arc::default();
+            }
+            _ => self.topic = text.into(),
         }
     }
 
@@ -280,6 +283,7 @@ impl<'a> BodyParser<'a> {
                 section,
                 text: line.to_owned(),
                 guard: self.guard.clone(),
+                topic: self.topic.clone(),
             });
         }
         self.is_item_open = true;

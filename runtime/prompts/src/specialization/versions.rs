@@ -41,6 +41,19 @@ pub(super) fn canonical_name(name: &str) -> String {
     normalized
 }
 
+/// What a guard says about a stack. Of several conditions, the last of these variants decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Verdict {
+    /// The guard is known to hold.
+    Holds,
+    /// A version is not known, or the guard is malformed.
+    Unknown,
+    /// The guard is for earlier versions.
+    TooNew,
+    /// The guard is for later versions.
+    TooOld,
+}
+
 /// The known versions of a stack's languages, frameworks and tools.
 #[derive(Clone, Debug, Default)]
 pub(super) struct StackVersions {
@@ -98,49 +111,72 @@ impl StackVersions {
             .collect()
     }
 
-    /// Returns whether a guard such as `python >= 3.7, python < 3.10` is known to hold. A condition
-    /// without a name is about the same technology as the one before it.
-    pub(super) fn satisfy(&self, guard: &str) -> bool {
+    /// Records a version over any that is known, unless the known one only says more: `3` does not
+    /// replace 3.12.
+    pub(super) fn override_with(&mut self, name: &str, range: &str) {
+        let mut stated = Self::default();
+        stated.set(name, range);
+
+        for (technology, version) in stated.by_canonical_name {
+            let known = self.by_canonical_name.get(&technology);
+            let is_refined = known.is_some_and(|known| known.numbers.starts_with(&version.numbers));
+            if !is_refined {
+                self.by_canonical_name.insert(technology, version);
+            }
+        }
+    }
+
+    /// Evaluates a guard such as `python >= 3.7, python < 3.10`. A condition without a name is
+    /// about the same technology as the one before it.
+    pub(super) fn judge(&self, guard: &str) -> Verdict {
         let mut technology = String::new();
+        let mut verdict = Verdict::Holds;
 
         for condition in guard.split(',') {
             let Some(operator_start) = condition.find(OPERATOR_CHARS) else {
-                return false;
+                return Verdict::Unknown;
             };
             let (name, comparison) = condition.split_at(operator_start);
             if !name.trim().is_empty() {
                 technology = canonical_name(name.trim());
             }
-            if !self.holds(&technology, comparison) {
-                return false;
-            }
+            let part = self.judge_comparison(&technology, comparison);
+            verdict = verdict.max(part.unwrap_or(Verdict::Unknown));
         }
-        true
+        verdict
     }
 
-    /// Returns whether a comparison such as `>= 3.7` is known to hold.
-    fn holds(&self, technology: &str, comparison: &str) -> bool {
+    /// Evaluates a comparison such as `>= 3.7`, if it is well formed and the version is known.
+    fn judge_comparison(&self, technology: &str, comparison: &str) -> Option<Verdict> {
         let bound = comparison.trim_start_matches(OPERATOR_CHARS);
         let operator = &comparison[..comparison.len() - bound.len()];
         if !is_version_pattern(bound) {
-            return false;
+            return None;
         }
-        let Some(bound) = parse_numbers(bound, technology) else {
-            return false;
-        };
-        let Some(version) = self.by_canonical_name.get(technology) else {
-            return false;
-        };
+        let bound = parse_numbers(bound, technology)?;
+        let version = self.by_canonical_name.get(technology)?;
 
-        let order = version.compare_to(&bound);
-        match operator {
+        let mut order = version.compare_to(&bound);
+        // C++98 came before the standards with lower numbers.
+        if technology == "cpp" && (version.numbers == [98] || bound == [98]) {
+            order = order.reverse();
+        }
+
+        let holds = match operator {
             ">=" => order.is_ge(),
             ">" => order.is_gt(),
             "<=" => order.is_le(),
             "<" => order.is_lt(),
             "==" | "=" => order.is_eq(),
             "!=" => order.is_ne(),
-            _ => false,
+            _ => return None,
+        };
+        if holds {
+            Some(Verdict::Holds)
+        } else if order.is_lt() || operator == ">" {
+            Some(Verdict::TooOld)
+        } else {
+            Some(Verdict::TooNew)
         }
     }
 }
@@ -205,6 +241,7 @@ mod tests {
         versions.set("java", "1.8.0_292");
         versions.set("golang", "go1.21");
         versions.set("spring_boot", "2.7");
+        versions.set("c++", "98");
         versions.set("ts", "^5.x || ^4.9");
 
         for guard in [
@@ -217,7 +254,7 @@ mod tests {
             "springboot < 3",
             "typescript < 5.x",
         ] {
-            assert!(versions.satisfy(guard), "{guard}");
+            assert_eq!(versions.judge(guard), Verdict::Holds, "{guard}");
         }
 
         for guard in [
@@ -225,12 +262,13 @@ mod tests {
             "python >= 3.7, python < 3.10",
             "java >= 11",
             "go >= 21",
+            "cpp >= 17",
             "rust < 9",
             "python >= level2",
             "python",
             "python >= 3abc",
         ] {
-            assert!(!versions.satisfy(guard), "{guard}");
+            assert_ne!(versions.judge(guard), Verdict::Holds, "{guard}");
         }
     }
 }

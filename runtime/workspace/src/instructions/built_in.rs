@@ -284,6 +284,7 @@ impl Call {
                 .transpose()?
                 .unwrap_or_default(),
             templates: &requested.templates,
+            stack: &[],
             templates_dir: None,
             project_context: None,
             path: requested.path,
