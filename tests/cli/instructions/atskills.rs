@@ -531,7 +531,7 @@ fn an_unknown_or_ambiguous_ref_is_refused() {
     let project = Project::with_upstream();
     project.name_first_commit();
     project.upstream_git("branch light");
-    project.upstream_git("branch master light");
+    project.upstream_git("branch master refs/tags/light");
     project.upstream_git("tag release");
     project.upstream_git("tag V1.0");
     project.atskills("get gh:Acme/Skills/deploy").exits(0);

@@ -21,14 +21,16 @@ const KIND_WORDS: [&str; 7] = [
     "syntax",
 ];
 /// A lead with one of these words introduces nothing, as in "No generics" or "Improved errors".
-const NON_INTRODUCING_WORDS: [&str; 7] = [
+const NON_INTRODUCING_WORDS: [&str; 9] = [
     "avoid",
     "enhanced",
     "improved",
     "improvement",
+    "migration",
     "no",
     "not",
     "removed",
+    "replace",
 ];
 /// A name that has only these words is about programming in general, whatever guard it is under.
 const GENERAL_WORDS: &str = "annotation assert async caching class component composition config \

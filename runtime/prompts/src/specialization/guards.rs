@@ -134,7 +134,10 @@ fn missing_features(
     // The technology itself is there, however old it is.
     let is_technology = |name: &Name| {
         let name = canonical_name(&name.concat());
-        template.is_about(&name) || versions.get(&name).is_some()
+        let mut title_words = template.title.split_whitespace();
+        title_words.any(|word| canonical_name(word) == name)
+            || template.is_about(&name)
+            || versions.get(&name).is_some()
     };
     missing.retain(|name| !present.contains(name) && !is_technology(name));
     missing
