@@ -164,7 +164,7 @@ fn the_editor_schemas_and_the_loader_agree_on_a_project_that_uses_every_key() {
     let files = project.unpack(include_str!("every-key.txt"));
 
     // This command reads the whole configuration without opening the store.
-    project.cli("compose catalog").exits(0);
+    project.cli("skills lint").exits(0);
 
     // `check` opens the store, so it gets the configuration without the cluster's servers.
     let local_settings: Vec<_> = files["stipule.yaml"]

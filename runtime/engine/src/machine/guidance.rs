@@ -138,7 +138,12 @@ impl Machine {
         let Some(language) = self.language_of(skill) else {
             return false;
         };
-        language.skills().iter().any(|name| is_requested(name))
+        // The tool's results call a language skill by its name with any namespace.
+        let short_name = requested.rsplit(":skill:").next().unwrap_or(requested);
+        let names = language.skills();
+        names
+            .iter()
+            .any(|name| is_requested(name) || name.eq_ignore_ascii_case(short_name))
     }
 }
 

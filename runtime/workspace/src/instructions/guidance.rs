@@ -121,6 +121,7 @@ fn specialize(
             .transpose()?
             .unwrap_or_default(),
         templates: &requested.templates,
+        stack: &[],
         templates_dir: None,
         project_context: None,
         path: requested.path,

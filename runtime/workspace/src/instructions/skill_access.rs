@@ -358,7 +358,11 @@ fn pinned_skill(name: &str, context: &SkillContext) -> Option<OpenSkill> {
 }
 
 fn earlier_use<'c>(name: &str, context: &'c SkillContext) -> Option<&'c SkillUse> {
+    // A language skill may be asked for without its namespace.
+    let namespaced = format!(":skill:{}", name.to_lowercase());
     context.loaded.iter().find(|usage| {
-        usage.name.eq_ignore_ascii_case(name) || usage.skill.id.as_str().eq_ignore_ascii_case(name)
+        usage.name.eq_ignore_ascii_case(name)
+            || usage.skill.id.as_str().eq_ignore_ascii_case(name)
+            || usage.name.ends_with(&namespaced)
     })
 }

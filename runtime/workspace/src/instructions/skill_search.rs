@@ -49,16 +49,18 @@ impl SkillQuery {
             None => Vec::new(),
         };
 
-        let mut language_skills = self.language_skills.iter();
-        let is_language_skill = language_skills.any(|name| name.eq_ignore_ascii_case(&self.name));
-        if let Some((name, id)) = resolver.names().find(&self.name)
-            && (is_language_skill || offered.iter().any(|entry| entry.name == *name))
+        let names = resolver.names();
+        let is_allowed = |name: &String| {
+            let mut language_skills = self.language_skills.iter();
+            offered.iter().any(|entry| entry.name == *name)
+                || language_skills
+                    .any(|short| names.find(short).is_some_and(|(full, _)| full == name))
+        };
+        if let Some((name, id)) = names.find(&self.name)
+            && is_allowed(name)
         {
             let resolved =
                 self.resolve(|span, report| resolver.resolve(&any_version(id), span, report))?;
-
-            // A language skill is asked for by its short name.
-            let name = if is_language_skill { &self.name } else { name };
             return Ok(Found::Skill {
                 name: name.clone(),
                 resolved,
