@@ -93,11 +93,21 @@ fn describe_skill(skill: &SkillOutline) -> String {
 fn details(step: &StepOutline) -> Vec<String> {
     let mut lines = Vec::new();
 
+    for skill in &step.mentions {
+        let mut text = format!("names {}@{} ({})", skill.id, skill.version, skill.arm);
+        if let Some(candidate) = &skill.candidate {
+            text += &format!(", while {candidate} is being rolled out");
+        }
+        lines.push(text);
+    }
     if step.has_language_skills {
         lines.push("with the language skills".to_owned());
     }
     if let Some(role) = &step.role {
         lines.push(format!("specialized as {role}"));
+    }
+    if let Some(approvers) = &step.approvers {
+        lines.push(format!("only {} may answer", approvers.join(" or ")));
     }
     if !step.needs_approval_of.is_empty() {
         let steps = step.needs_approval_of.join(" or ");

@@ -280,10 +280,11 @@ fn the_skill_tool_needs_no_grant_and_stays_inside_a_skills_folder() {
     project.write("skills/pdf/docs/forms.md", "FORMS\n");
     project.write("skills/pdf/.env", "SECRET\n");
     project.write(".atskills/unnamed/SKILL.md", "SECRET");
-    project.link("skills/pdf/link", "../../stipule.yaml");
+    project.write_skill_file("skills/linked", "BODY");
+    project.link("skills/linked/link", "../../stipule.yaml");
     project.model.answer(loads_skills(&[
         json!({"skill": "pdf", "file": ".env"}),
-        json!({"skill": "pdf", "file": "link"}),
+        json!({"skill": "linked", "file": "link"}),
         json!({"skill": "pdf", "file": "../../stipule.yaml"}),
         json!({"skill": "pdf", "file": "/etc/passwd"}),
         json!({"skill": "unnamed"}),
