@@ -1,4 +1,5 @@
-//! Times `check` on 1,000 steps over 100 skills, and the listing of 3,000 SKILL.md files.
+//! Times `check` on 1,000 steps over 100 skills, the listing of 3,000 SKILL.md files, and the
+//! start of a run among them.
 //!
 //! Run it with `cargo bench --bench loading`.
 #![expect(clippy::print_stdout, reason = "a benchmark reports its figures")]
@@ -109,6 +110,36 @@ fn write_skill_files(root: &Path) -> io::Result<()> {
     fs::write(root.join("stipule.yaml"), "")
 }
 
+/// Writes those skills, and a workflow whose prompt names one of them and lists all in its catalog.
+/// The step is skipped, so a run loads and stores all that it needs, and asks no model.
+fn write_prompt_workflow(root: &Path) -> io::Result<()> {
+    write_skill_files(root)?;
+    fs::create_dir(root.join("workflows"))?;
+    let workflow = "steps: {a: {prompt: Use $s0, when: false}}";
+    fs::write(root.join("workflows/flow.yaml"), workflow)?;
+
+    let model = "{provider: openai_compatible, model: m, base_url: 'http://127.0.0.1:9/v1'}";
+    fs::write(
+        root.join("stipule.yaml"),
+        format!("models: {{default: {model}}}"),
+    )
+}
+
+/// Writes the same project, in which every skill has 100 kB of references.
+fn write_references(root: &Path) -> io::Result<()> {
+    write_prompt_workflow(root)?;
+    for number in 0..SKILL_FILES {
+        let folder = root.join(format!("skills/group{}/s{number}/references", number % 30));
+        for name in ["a.md", "b.md", "c.md", "d.md"] {
+            fs::write(
+                folder.join(name),
+                format!("{name} {number:04}\n").repeat(2500),
+            )?;
+        }
+    }
+    Ok(())
+}
+
 /// Writes a project, runs a command in it several times, and prints how long that took.
 fn benchmark(
     label: &str,
@@ -150,5 +181,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         &format!("list of {SKILL_FILES} SKILL.md files"),
         write_skill_files,
         &["skills", "list", "--json"],
+    )?;
+    benchmark(
+        &format!("start of a run among {SKILL_FILES} skills"),
+        write_prompt_workflow,
+        &["run", "flow"],
+    )?;
+    benchmark(
+        "the same, with 100 kB of references in each skill",
+        write_references,
+        &["run", "flow"],
     )
 }

@@ -165,12 +165,16 @@ function decisionSummary(decision) {
   const { skill, arm, model } = decision;
   const digest = skill && h("small", { class: "muted" }, ` digest ${shortDigest(skill.digest)}`);
   const armReason = h("small", { class: "muted block" }, decision.arm_reason);
+  const otherSkills = decision.other_skills.map((other) =>
+    h("span", { class: "block" }, skillLink(other), ` (${humanize(other.arm)})`),
+  );
   const cached = decision.cached ? ", cached" : "";
 
   return definitionList([
     ["Status", [badge(decision.status), " ", elapsed(decision)]],
     ["Version", skill && [skillLink(skill), digest]],
     ["Arm", arm && [humanize(arm), armReason]],
+    ["Also used", otherSkills.length > 0 && otherSkills],
     ["Model", model && describeModel(model) + cached],
     ["Spent", formatUsage(decision.usage)],
     ["Repairs", decision.repairs > 0 && decision.repairs],

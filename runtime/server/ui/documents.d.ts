@@ -152,6 +152,7 @@ type Decision = Timed &
     skill: Version | null;
     arm: string | null;
     arm_reason: string | null;
+    other_skills: (Version & { arm: string })[];
     model: Model | null;
     input: unknown;
     cached: boolean;

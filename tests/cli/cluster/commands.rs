@@ -10,8 +10,8 @@ use super::Cluster;
 use super::servers::free_port;
 use crate::serving::{self, ApiServer, publish_two_versions};
 use crate::support::{
-    assert_contains, assert_lacks, batch_input, echo, echo_except, eventually, no_reply, says,
-    string,
+    Project, RETURN_HI, assert_contains, assert_lacks, batch_input, calls, echo, echo_except,
+    eventually, mentions, no_reply, outputs_text, says, string,
 };
 
 #[test]
@@ -171,4 +171,27 @@ fn an_answer_counts_from_when_it_is_given_although_no_worker_is_up() {
     thread::sleep(Duration::from_secs(8));
     let _worker = cluster.start_worker("");
     server.wait_for_status(&run, "succeeded");
+}
+
+#[test]
+fn a_worker_reads_the_files_of_skills_that_it_does_not_have_on_disk() {
+    let cluster = Cluster::new(Project::with_workflow(RETURN_HI), "");
+    let client = &cluster.client;
+    let _worker = cluster.start_worker("");
+    client.model.answer(|request| {
+        if mentions(request, "tool_call_id") {
+            return outputs_text("done");
+        }
+        calls("Skill", r#"{"file": "guide.md"}"#)
+    });
+
+    client.write("skills/echo/guide.md", "WORKING COPY");
+    client.cli("run flow").exits(0);
+    client.write("skills/echo/guide.md", "PUBLISHED");
+    client.cli("skills publish echo").exits(0);
+    client.remove("skills");
+    client.cli("run flow").exits(0);
+
+    assert_eq!(client.model.count("WORKING COPY"), 1);
+    assert_eq!(client.model.count("PUBLISHED"), 1);
 }
