@@ -4,15 +4,17 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustyline::error::ReadlineError;
+use rustyline::{Behavior, Config, DefaultEditor};
 use stipule_engine::record::Run;
 use stipule_engine::{Progress, Status};
 use stipule_prompts::atskills::Fetch;
-use stipule_service::{Chat, RunOptions};
+use stipule_service::{Chat, RunOptions, Verdict};
 use stipule_source::decoded;
 use stipule_workspace::{Error, Result};
 use tokio::signal::ctrl_c;
 
 use super::context::{Context, WatchedProject};
+use super::outcome::{APPROVAL_PROMPT, approval_to_ask, parse_verdict};
 use crate::exit::Exit;
 use crate::view::{self, ProgressDisplay, escape_controls};
 
@@ -51,14 +53,16 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
         context,
         printer,
     };
-    match args.message {
+    let exit = match args.message {
         Some(message) if message.trim().is_empty() => {
             Err(Error::invalid_input("the message is empty"))
         }
         Some(message) => session.handle_line(&message).await,
         None if io::stdin().is_terminal() => session.read_from_terminal().await,
         None => session.read_from_pipe().await,
-    }
+    };
+    session.project.services.finish_shadows().await;
+    exit
 }
 
 /// Prints an answer while it is being written.
@@ -71,23 +75,28 @@ struct StreamPrinter {
 
 impl StreamPrinter {
     fn show(&self, progress: Progress<'_>) {
-        let mut printed = self.printed();
         let mut stdout = io::stdout();
         match progress {
             Progress::TextDelta(text) if self.is_enabled => {
-                printed.push_str(text);
+                self.printed().push_str(text);
                 _ = stdout.write_all(escape_controls(text).as_bytes());
                 _ = stdout.flush();
             }
             Progress::TextDelta(_) | Progress::Committed { .. } => {}
             // A retry or a fallback starts the answer again, on a new line.
             other => {
-                if !printed.is_empty() {
-                    printed.clear();
-                    _ = writeln!(stdout);
-                }
+                self.end_line();
                 self.live.show(other);
             }
+        }
+    }
+
+    /// Ends the line of an unfinished answer, and forgets that answer.
+    fn end_line(&self) {
+        let mut printed = self.printed();
+        if !printed.is_empty() {
+            printed.clear();
+            _ = writeln!(io::stdout());
         }
     }
 
@@ -108,7 +117,7 @@ impl Session<'_> {
     async fn read_from_terminal(&mut self) -> Result<Exit> {
         let terminal_error =
             |error| Error::not_configured(format!("cannot use the terminal: {error}"));
-        let mut editor = rustyline::DefaultEditor::new().map_err(terminal_error)?;
+        let mut editor = DefaultEditor::new().map_err(terminal_error)?;
         let out = &self.context.out;
         out.note(&view::dimmed(HELP));
 
@@ -189,7 +198,7 @@ impl Session<'_> {
     }
 
     async fn answer(&mut self, message: &str) -> Result<Exit> {
-        let stop = self.project.services.stop();
+        let stop = self.project.services.stop().clone();
         let stop_at_ctrl_c = async {
             _ = ctrl_c().await;
             stop.request();
@@ -198,13 +207,39 @@ impl Session<'_> {
         let run = tokio::select! {
             biased;
             never = stop_at_ctrl_c => never,
-            run = self.chat.send(message) => run,
+            run = self.send(message) => run,
         };
         stop.reset();
 
         let run = run?;
         self.print_answer(&run);
         Ok(run.status.into())
+    }
+
+    /// Sends a message, and asks at the terminal about each call that needs approval.
+    async fn send(&mut self, message: &str) -> Result<Run> {
+        let mut run = self.chat.send(message).await?;
+        while let Some(verdict) = self.ask_for_approval(&run) {
+            let approvals = self.project.services.approvals().await?;
+            run = approvals
+                .answer(&run.id, verdict, &self.context.caller())
+                .await?;
+            self.chat.record(&run).await?;
+        }
+        Ok(run)
+    }
+
+    /// It asks through a line editor, because a plain read that Ctrl-C has abandoned would go on
+    /// and take the next message.
+    fn ask_for_approval(&self, run: &Run) -> Option<Verdict> {
+        let wait = approval_to_ask(run, self.context)?;
+        self.printer.end_line();
+        self.printer.live.clear();
+        self.context.out.note(&view::run::question(wait));
+
+        let config = Config::builder().behavior(Behavior::PreferTerm).build();
+        let mut editor = DefaultEditor::with_config(config).ok()?;
+        parse_verdict(&editor.readline(APPROVAL_PROMPT).ok()?, wait)
     }
 
     /// Prints whatever of a run's answer has not been streamed.
@@ -217,6 +252,10 @@ impl Session<'_> {
             out.text("");
         }
 
+        if run.status == Status::Waiting {
+            out.note(&view::run::ending(run, &self.context.invocation()));
+            return;
+        }
         if run.status != Status::Succeeded {
             match &run.error {
                 Some(failure) => out.note(&view::run::failure(failure)),

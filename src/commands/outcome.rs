@@ -4,13 +4,16 @@ use std::io::{self, Write};
 
 use stipule_engine::event::Answer;
 use stipule_engine::record::Run;
-use stipule_engine::{Status, Stop, WaitKind};
+use stipule_engine::{Status, Stop, Wait, WaitKind};
 use stipule_service::{Verdict, current_user};
 use stipule_workspace::Result;
 
 use super::context::{Context, WatchedProject};
 use crate::exit::Exit;
 use crate::view;
+
+/// The prompt under the question of an approval.
+pub(super) const APPROVAL_PROMPT: &str = "Approve? [y]es, [n]o, or Enter to decide later: ";
 
 /// Prints how a run has ended. On a terminal, it first asks for the approvals that the run waits
 /// for.
@@ -49,26 +52,30 @@ pub(super) async fn report_run(
     Ok(run.status.into())
 }
 
-/// Asks the person at the terminal, if there is one, about the first approval that is theirs to
-/// give.
 async fn ask_for_approval(run: &Run, stop: &Stop, context: &Context) -> Option<Verdict> {
+    let wait = approval_to_ask(run, context)?;
+    context.out.note(&view::run::question(wait));
+    _ = write!(io::stderr(), "{APPROVAL_PROMPT}");
+
+    let line = tokio::select! {
+        line = tokio::task::spawn_blocking(read_line) => line.ok()??,
+        () = stop.requested() => return None,
+    };
+    parse_verdict(&line, wait)
+}
+
+/// Returns the first approval that the person at the terminal can give, if there is such a person.
+pub(super) fn approval_to_ask<'a>(run: &'a Run, context: &Context) -> Option<&'a Wait> {
     if run.status != Status::Waiting || !context.is_interactive() {
         return None;
     }
     let user = current_user();
     let mut waits = run.waiting.iter();
-    let wait = waits.find(|wait| wait.kind == WaitKind::Approval && wait.approval.admits(&user))?;
+    waits.find(|wait| wait.kind == WaitKind::Approval && wait.approval.admits(&user))
+}
 
-    context.out.note(&view::run::question(wait));
-    _ = write!(
-        io::stderr(),
-        "Approve? [y]es, [n]o, or Enter to decide later: "
-    );
-    let line = tokio::select! {
-        line = tokio::task::spawn_blocking(read_line) => line.ok()??,
-        () = stop.requested() => return None,
-    };
-
+/// Returns the verdict that a typed line gives, unless it leaves the question for later.
+pub(super) fn parse_verdict(line: &str, wait: &Wait) -> Option<Verdict> {
     let answer = match line.trim().to_lowercase().as_str() {
         "y" | "yes" => Answer::Approve,
         "n" | "no" => Answer::Reject,

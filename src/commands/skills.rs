@@ -1,4 +1,4 @@
-//! `stipule skills`, which lists, shows, writes, lints, compares and publishes skills.
+//! `stipule skills`, which lists, shows, writes, adopts, lints, compares and publishes skills.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,8 @@ use serde_json::json;
 use stipule_contracts::Risk;
 use stipule_service::{Publication, Services, SkillSource};
 use stipule_workspace::{
-    Diff, Error, Instructions, ProjectDir, Result, SkillFilter, create_skill, parse_reference,
+    AdoptedSkill, Diff, Error, Instructions, ProjectDir, Result, SkillFilter, SkillToAdopt,
+    adopt_skill, create_skill, parse_reference,
 };
 
 use super::context::Context;
@@ -37,6 +38,12 @@ pub(crate) enum Command {
     New {
         /// The skill's ID: words joined by dots, such as support.triage
         id: String,
+    },
+    /// Give a SKILL.md skill a contract and a first eval, so that it can have versions
+    Adopt {
+        /// The skill's name, its folder, or its @skills address
+        #[arg(value_name = "NAME|PATH|ADDRESS")]
+        skill: String,
     },
     /// Validate SKILL.md files against the Agent Skills specification
     Lint {
@@ -82,6 +89,7 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
         }
         Command::Show { skill } => show(&skill, context).await,
         Command::New { id } => create(&id, context).await,
+        Command::Adopt { skill } => adopt(&skill, context).await,
         Command::Lint { paths } => lint(&paths, context),
         Command::Diff {
             old: Some(old),
@@ -132,6 +140,62 @@ async fn create(id: &str, context: &Context) -> Result<Exit> {
         .out
         .result(&json!({"id": id, "files": files}), || text);
     Ok(Exit::Done)
+}
+
+async fn adopt(typed: &str, context: &Context) -> Result<Exit> {
+    let services = context.project()?;
+    let workspace = services.workspace().await?;
+    let registry = services.skills().registry().await?;
+    let wanted = SkillToAdopt {
+        typed,
+        directory: &context.directory,
+    };
+
+    let adopted = adopt_skill(&workspace, &registry, &wanted)?;
+    context.out.result(&adopted, || {
+        view::escape_controls(&describe_adoption(&adopted, &context.invocation()))
+    });
+    Ok(Exit::Done)
+}
+
+fn describe_adoption(adopted: &AdoptedSkill, program: &str) -> String {
+    let AdoptedSkill {
+        id,
+        version,
+        folder,
+        cases,
+        ..
+    } = adopted;
+
+    let mut lines = Vec::new();
+    if let Some(saved) = &adopted.saved {
+        lines.push(saved.to_string());
+    }
+    if let Some(original) = &adopted.copied_from {
+        lines.push(format!("Copied `{original}` to `{folder}`."));
+    }
+    if !adopted.not_copied.is_empty() {
+        lines.push(format!(
+            "These are no part of a version, and were not copied: {}.",
+            adopted.not_copied.join(", ")
+        ));
+    }
+    lines.push(format!(
+        "Adopted {id}@{version}. Wrote {}.",
+        adopted.files.join(" and ")
+    ));
+
+    if adopted.files.contains(cases) {
+        lines.push(format!(
+            "Edit {cases}: put a real request in `task`, and say in `judge` what a good answer has."
+        ));
+    } else {
+        lines.push(format!("Its eval is the {cases} that it came with."));
+    }
+    lines.push(format!(
+        "Then run `{program} eval {id}` and `{program} skills publish {id}`."
+    ));
+    lines.join("\n")
 }
 
 fn lint(paths: &[PathBuf], context: &Context) -> Result<Exit> {

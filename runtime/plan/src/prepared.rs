@@ -7,12 +7,13 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::skill::{
-    Composed, Context, ContextSource, LoadableSkills, Mention, SkillMetadata, fill_arguments,
+    Composed, Context, ContextSource, LoadableSkills, Mention, MentionKind, SkillMetadata,
+    fill_arguments,
 };
 use stipule_contracts::types::Type;
 use stipule_contracts::{Digest, Skill};
 use stipule_source::yaml::Node;
-use stipule_source::{Code, Diagnostic, Report};
+use stipule_source::{Code, Diagnostic, Report, one_line};
 
 use crate::Briefing;
 use crate::built_in::PROMPT;
@@ -138,6 +139,33 @@ impl Prepared {
     /// Returns the skill's instructions as a model reads them, with paths that start in its folder.
     pub fn instructions(&self) -> Cow<'_, str> {
         self.with_relative_paths(&self.skill.definition.instructions)
+    }
+
+    /// Returns what a model is sent of the skill when a message names it in this way.
+    pub fn mention_text(&self, kind: &MentionKind) -> Cow<'_, str> {
+        if !matches!(kind, MentionKind::Addressed) {
+            return self.instructions();
+        }
+
+        let mut skill_md = String::new();
+        if let Some(composed) = self.composed() {
+            skill_md += &composed.frontmatter;
+        }
+        skill_md += &self.skill.definition.instructions;
+        self.with_file_list(&skill_md).into()
+    }
+
+    /// Returns the text of the skill's SKILL.md as its address sends it, with its other files named.
+    pub fn with_file_list(&self, skill_md: &str) -> String {
+        let mut text = self.with_relative_paths(skill_md.trim_end()).into_owned();
+        let files = &self.skill.definition.files;
+        if !files.is_empty() {
+            text += "\n\nOther files of this skill:";
+        }
+        for path in files.keys() {
+            text += &format!("\n- {}", one_line(path));
+        }
+        text
     }
 
     /// Returns a text about the skill, without the placeholders for its folder.

@@ -376,7 +376,12 @@ fn a_stored_source_that_is_no_workflow_is_refused() {
 #[test]
 fn the_chat_workflow_is_stored_as_its_document_would_be() {
     let document = json!({
-        "input_schema": text_schema("message"),
+        "input_schema": {
+            "type": "object",
+            "required": ["message", "conversation"],
+            "properties": {"message": {"type": "string"}, "conversation": {"type": "string"}},
+        },
+        "rollout_key": "${{ input.conversation }}",
         "steps": {"reply": {"prompt": "${{ input.message }}"}},
         "output": "${{ steps.reply.output }}",
     });
@@ -385,7 +390,7 @@ fn the_chat_workflow_is_stored_as_its_document_would_be() {
     let read_chat = || read(&document, "chat", &report);
     let expected = stipule_plan::check(read_chat, &FIRST, &settings, &report).unwrap();
 
-    let chat = stipule_plan::check(Workflow::chat, &FIRST, &settings, &report).unwrap();
+    let chat = stipule_plan::check(|| Workflow::chat(None), &FIRST, &settings, &report).unwrap();
 
     assert_eq!(chat.source.to_string(), expected.source.to_string());
     assert_eq!(json!(Outline::of(&chat)), json!(Outline::of(&expected)));

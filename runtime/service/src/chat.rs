@@ -1,9 +1,9 @@
 //! A conversation with a model. Each message is a run, so `why` can explain any answer.
 
-use serde_json::json;
 use stipule_engine::record::Run;
 use stipule_workspace::{CheckedWorkflow, Conversation, Remarks, Result, Workspace};
 
+use crate::history::decisions::Decisions;
 use crate::registry::load_registry;
 use crate::runs::runner::RunnerFactory;
 
@@ -16,10 +16,9 @@ pub struct Chat {
 impl Chat {
     pub(crate) async fn start(runners: RunnerFactory) -> Result<Self> {
         let model = runners.options.model.clone();
+        let registry = load_registry(&runners.runs.drivers.backend, &[]).await?;
         let start = move |workspace: Workspace| {
-            Ok(Conversation::start(
-                &workspace.with_model(model.as_deref())?,
-            ))
+            Conversation::start(&workspace.with_model(model.as_deref())?, &registry)
         };
         Ok(Self {
             conversation: runners.loader.run(start).await?,
@@ -49,20 +48,34 @@ impl Chat {
             Ok((
                 runners.build(&workspace, checked)?,
                 conversation,
-                turn.expanded_message,
+                turn.input,
             ))
         };
-        let (runner, conversation, expanded_message) = self.runners.loader.run(plan).await?;
+        let (runner, conversation, input) = self.runners.loader.run(plan).await?;
         self.conversation = conversation;
 
-        let run = runner.run(json!({"message": message}), None).await?;
-        if let Some(answer) = run.output["text"].as_str() {
-            self.conversation.record(expanded_message, answer);
-        }
+        let run = runner.run(input, None).await?;
+        self.record(&run).await?;
         Ok(run)
     }
 
-    /// Forgets all that has been said.
+    /// Adds a run to the history, if it has an answer. Call it for the run of the last message, if
+    /// that run was waiting when [`send`](Self::send) returned it and has ended since.
+    pub async fn record(&mut self, run: &Run) -> Result<()> {
+        let Some(answer) = run.output["text"].as_str() else {
+            return Ok(());
+        };
+
+        let decisions = Decisions {
+            history: self.runners.runs.history(),
+        };
+        if let Some(decision) = decisions.of_run(&run.id).await?.decisions.last() {
+            self.conversation.record(decision, answer);
+        }
+        Ok(())
+    }
+
+    /// Forgets all that has been said, and starts a new conversation.
     pub fn clear(&mut self) {
         self.conversation = Conversation::default();
     }

@@ -12,6 +12,23 @@ properties:
     type: [integer, string]
     minimum: 200
     default: 4000
+  chat:
+    description: What the model can do in `stipule chat`.
+    type: object
+    additionalProperties: false
+    properties:
+      capabilities:
+        description: The capabilities that the model is offered as tools. Policy must allow each.
+        type: array
+        items: {type: string}
+      input_labels:
+        description: The labels that the flow check gives each message. Write `[]` if messages are trusted.
+        type: array
+        items: {enum: [untrusted, private]}
+        default: [untrusted]
+      accept_flow:
+        description: The reason why it is safe to accept a flow check error in chat.
+        type: string
   features:
     type: object
     additionalProperties: false

@@ -4,13 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
+use serde_json::{Value, json};
 use stipule_contracts::SkillId;
 use stipule_contracts::skill::{Mention, MentionKind};
-use stipule_plan::{Plan, Resolved, Workflow};
+use stipule_engine::gateway::Role;
+use stipule_engine::record::Decision;
+use stipule_engine::{RunId, Timestamp};
+use stipule_plan::{Plan, Resolved};
 use stipule_prompts::message::ReferenceAccess;
 use stipule_source::{Report, Span};
 
-use crate::compiler::Compiler;
+use crate::check::chat::plan_chat;
+use crate::check::unmatched::RuleChecker;
 use crate::error::{Error, Result};
 use crate::instructions::compose::{message_span, user_catalog_with_warnings};
 use crate::instructions::turn::{Turn, TurnComposer};
@@ -20,8 +25,10 @@ use crate::skills::resolver::SkillResolver;
 use crate::workspace::Workspace;
 
 /// What has been said in a chat so far.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Conversation {
+    /// The rollout key of all of its turns.
+    id: String,
     /// Each message as the model got it, with its answer.
     history: Vec<(String, String)>,
     /// What earlier messages referred to stays in reach of the `Skill` tool.
@@ -34,17 +41,34 @@ pub struct Conversation {
 
 /// The plan that answers one message.
 pub struct PlannedTurn {
-    /// The plan. Its input is `{"message": …}`.
+    /// The plan.
     pub plan: Arc<Plan>,
-    /// The message as the model gets it, with the skills that it refers to.
-    pub expanded_message: String,
+    /// The input to run it on.
+    pub input: Value,
+}
+
+impl Default for Conversation {
+    fn default() -> Self {
+        Self {
+            id: RunId::new(Timestamp::now()).to_string(),
+            history: Vec::new(),
+            addresses: IndexSet::new(),
+            mentioned: IndexMap::new(),
+            addressed: HashMap::new(),
+        }
+    }
 }
 
 impl Conversation {
     /// Starts a conversation. It warns of unreadable skills now, and not again with each message.
-    pub fn start(workspace: &Workspace) -> Self {
+    ///
+    /// It fails if chat cannot have its capabilities, so that nobody types a message in vain.
+    pub fn start(workspace: &Workspace, registry: &RegistrySnapshot) -> Result<Self> {
         user_catalog_with_warnings(workspace);
-        Self::default()
+        if workspace.config().chat.is_some() {
+            compile(workspace, registry, &Turn::default())?;
+        }
+        Ok(Self::default())
     }
 
     /// Plans the answer to a message, with the project's and the user's skills at hand.
@@ -65,14 +89,19 @@ impl Conversation {
         turn.composed.history = self.history.clone();
 
         Ok(PlannedTurn {
-            expanded_message: turn.composed.prefix.apply(message),
             plan: compile(workspace, registry, &turn)?,
+            input: json!({"message": message, "conversation": self.id}),
         })
     }
 
-    /// Adds an expanded message and its answer to the history.
-    pub fn record(&mut self, expanded_message: String, answer: &str) {
-        self.history.push((expanded_message, answer.to_owned()));
+    /// Adds a turn to the history. Its message is taken from the decision, because only the run
+    /// knows which version of each skill a rollout gave it.
+    pub fn record(&mut self, decision: &Decision, answer: &str) {
+        let messages = decision.messages.iter();
+        let mut questions = messages.filter(|message| message.role == Role::User);
+        if let Some(sent) = questions.nth(self.history.len()) {
+            self.history.push((sent.content.clone(), answer.to_owned()));
+        }
     }
 
     /// Remembers the skills that `turn` names, and lets it use the files of those of earlier turns.
@@ -124,12 +153,23 @@ impl Conversation {
 }
 
 fn compile(workspace: &Workspace, registry: &RegistrySnapshot, turn: &Turn) -> Result<Arc<Plan>> {
-    let compiler = Compiler::for_chat(workspace, registry, turn);
+    let has_capabilities = workspace.config().chat.is_some();
     let report = Report::default();
-    if let Some(plan) =
-        stipule_plan::check(Workflow::chat, &compiler, workspace.settings(), &report)
-    {
+    let plan = report.if_clean(|| {
+        let plan = plan_chat(workspace, registry, turn, &report)?;
+
+        // A mistyped `deny` forbids nothing, so it stops a chat with tools as it stops a run.
+        if has_capabilities {
+            RuleChecker::new(workspace, registry, std::slice::from_ref(&plan))
+                .report_unmatched(&report);
+        }
+        Some(plan)
+    });
+    if let Some(plan) = plan {
         return Ok(plan);
+    }
+    if has_capabilities {
+        return Err(Error::invalid_project(report.finish()));
     }
 
     // The workflow has no file to point at, so only the words of the first mistake are kept.

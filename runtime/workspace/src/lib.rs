@@ -10,6 +10,7 @@
 #![warn(missing_docs)]
 
 mod adapters;
+mod adopt;
 mod cases;
 mod check;
 mod compiler;
@@ -32,6 +33,7 @@ mod workspace;
 pub use stipule_plan::VersionChoice;
 
 pub use self::adapters::{AdapterInventory, Adapters};
+pub use self::adopt::{AdoptedSkill, SkillToAdopt, adopt_skill};
 pub use self::cases::{add_case, load_cases};
 pub use self::check::checker::{
     CheckReport, CheckedWorkflow, ProjectChecker, Remarks, check_project,

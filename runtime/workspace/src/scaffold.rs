@@ -204,28 +204,59 @@ pub fn create_atskills(dir: &ProjectDir) -> Result<Vec<String>> {
 pub fn create_skill(workspace: &Workspace, id: &SkillId) -> Result<Vec<String>> {
     let dir = workspace.dir();
     let folder = choose_skill_folder(workspace, id)?;
-    let mut files = Vec::new();
+    refuse_to_hide(workspace, id, Path::new(&folder))?;
 
-    // A SKILL.md that is there already gains a contract, and stays its instructions.
-    if dir
-        .files()
-        .find(Path::new(&folder), &["SKILL.md"])
-        .is_none()
-    {
-        files.push(NewFile::new(
-            format!("{folder}/instructions.md"),
-            NEW_INSTRUCTIONS,
-        ));
-    }
-
-    let text = format!("id: {id}\n{NEW_DESCRIPTOR}");
-    let mut descriptor = NewFile::new(format!("{folder}/skill.yaml"), text);
-    if has_editor_schema(dir, FileKind::Skill) {
-        descriptor = descriptor.linked_to_schema();
-    }
-    files.push(descriptor);
-
+    let descriptor = format!("id: {id}\n{NEW_DESCRIPTOR}");
+    let files = vec![
+        NewFile::new(format!("{folder}/instructions.md"), NEW_INSTRUCTIONS),
+        new_descriptor(dir, &folder, descriptor),
+    ];
     write_new(dir.root(), files)
+}
+
+/// Returns a `skill.yaml` for a folder, which names its schema if the project has one for editors.
+pub(crate) fn new_descriptor(dir: &ProjectDir, folder: &str, text: String) -> NewFile {
+    let descriptor = NewFile::new(format!("{folder}/skill.yaml"), text);
+    let is_in_project = Path::new(folder).is_relative() && !folder.starts_with("..");
+    if is_in_project && has_editor_schema(dir, FileKind::Skill) {
+        return descriptor.linked_to_schema();
+    }
+    descriptor
+}
+
+/// Fails if a new skill would take the name or the folder of a SKILL.md.
+fn refuse_to_hide(workspace: &Workspace, id: &SkillId, folder: &Path) -> Result<()> {
+    for skill in workspace.catalog_with_home().named_skills() {
+        let name = &skill.file.name;
+        if name.eq_ignore_ascii_case(id.as_str()) || skill.file.folder() == folder {
+            let folder = Files::show(skill.file.folder());
+            let error =
+                Error::conflict(format!("the skill `{name}` already exists, in `{folder}`"));
+            if workspace
+                .catalog_with_home()
+                .contract_beside(&skill.file.path)
+                .is_some()
+            {
+                return Err(error);
+            }
+            return Err(error.with_help(format!(
+                "to give it a contract and an eval, run `stipule skills adopt {name}`; for a new \
+                 skill, choose another id"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Returns the folder that new skills go into.
+pub(crate) fn folder_for_new_skills(workspace: &Workspace) -> Result<&Path> {
+    let skill_paths = &workspace.config().skill_paths;
+    match skill_paths.iter().find(|path| !has_wildcard(path)) {
+        Some(base) => Ok(Path::new(base)),
+        None => Err(Error::not_configured(
+            "every folder in `skill_paths` has a wildcard, so there is no place for a new skill",
+        )),
+    }
 }
 
 fn choose_skill_folder(workspace: &Workspace, id: &SkillId) -> Result<String> {
@@ -237,21 +268,19 @@ fn choose_skill_folder(workspace: &Workspace, id: &SkillId) -> Result<String> {
         )));
     }
 
-    let skill_paths = &workspace.config().skill_paths;
-    let Some(base) = skill_paths.iter().find(|path| !has_wildcard(path)) else {
-        return Err(Error::not_configured(
-            "every folder in `skill_paths` has a wildcard, so there is no place for a new skill",
-        ));
-    };
-
     // A skill inside the folder of another skill would not be found.
-    let nested = Path::new(base).join(id.as_str().replace('.', "/"));
-    let collides = catalog.folders().any(|other| {
-        let other = &other.descriptor.folder;
-        nested.starts_with(other) || other.starts_with(&nested)
-    });
-    if collides {
-        return Ok(Files::show(&Path::new(base).join(format!("{id}.skill"))));
+    let base = folder_for_new_skills(workspace)?;
+    let nested = base.join(id.as_str().replace('.', "/"));
+    let overlaps = |other: &Path| nested.starts_with(other) || other.starts_with(&nested);
+
+    let skill_files = catalog.skill_files();
+    let mut plain_folders = skill_files.iter().filter_map(|path| path.parent());
+    if plain_folders.any(|other| other != nested && overlaps(other))
+        || catalog
+            .folders()
+            .any(|other| overlaps(&other.descriptor.folder))
+    {
+        return Ok(Files::show(&base.join(format!("{id}.skill"))));
     }
     Ok(Files::show(&nested))
 }
@@ -265,7 +294,7 @@ fn editor_schema_path(kind: FileKind) -> String {
 }
 
 /// Writes the files and returns their paths. It writes none if any of them exists.
-fn write_new(root: &Path, files: Vec<NewFile>) -> Result<Vec<String>> {
+pub(crate) fn write_new(root: &Path, files: Vec<NewFile>) -> Result<Vec<String>> {
     // The last file is the one that makes the folder a project or a skill, so it is named first.
     for file in files.iter().rev() {
         let path = root.join(&file.path);
@@ -287,7 +316,7 @@ fn write_new(root: &Path, files: Vec<NewFile>) -> Result<Vec<String>> {
 }
 
 /// A link counts as a file even if its target is missing.
-fn exists(path: &Path) -> bool {
+pub(crate) fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 

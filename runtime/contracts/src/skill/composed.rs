@@ -55,6 +55,9 @@ pub struct Composed {
     /// The skills that the message names, from which `prefix` was made.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mentions: Vec<Mention>,
+    /// All that is above the body in the SKILL.md of a versioned skill. Its address sends that too.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub frontmatter: String,
 }
 
 /// A skill that a message names.
@@ -78,6 +81,8 @@ pub enum MentionKind {
     Named,
     /// The skill's instructions take the place of the message, as for `/name`.
     Invoked,
+    /// The skill's whole SKILL.md comes before the message, as for an address with versions.
+    Addressed,
     /// This text comes before the message, as for an address without versions.
     Quoted(String),
     /// An earlier message of the chat has named it, so only its files are needed.
@@ -121,7 +126,7 @@ impl MessagePrefix {
     pub fn add(&mut self, mention: &Mention, body: &str) {
         let name = &mention.name;
         let text = match &mention.kind {
-            MentionKind::Named => body,
+            MentionKind::Named | MentionKind::Addressed => body,
             MentionKind::Quoted(text) => text,
             MentionKind::Earlier => return,
             MentionKind::Invoked => {

@@ -88,6 +88,15 @@ fn wording_changes(old: &Definition, new: &Definition) -> Vec<Change> {
     if old.composed.is_some() != new.composed.is_some() {
         changes.push(Change::new(Bump::Patch, "`mode` changed"));
     }
+    if let Some(old) = &old.composed
+        && let Some(new) = &new.composed
+        && old.frontmatter != new.frontmatter
+    {
+        changes.push(Change::new(
+            Bump::Patch,
+            "the frontmatter of its SKILL.md changed",
+        ));
+    }
 
     let old = old.to_json();
     let new = new.to_json();

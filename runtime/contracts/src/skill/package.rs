@@ -75,13 +75,29 @@ impl Package<'_> {
 
     fn text_definition(&self) -> Option<Definition> {
         let instructions = self.report.keep(self.instructions(None))?;
+        let composed = Composed {
+            frontmatter: self.report.keep(self.frontmatter())?,
+            ..Composed::default()
+        };
         Definition::composed(
             self.descriptor.id.clone(),
             self.descriptor.metadata.clone(),
             instructions,
             None,
-            Composed::default(),
+            composed,
         )
+    }
+
+    /// Returns all that is above the body, if the instructions are in a SKILL.md.
+    fn frontmatter(&self) -> Read<String> {
+        let source = self.instructions_file()?;
+        if !is_skill_md(&source) {
+            return Ok(String::new());
+        }
+
+        let body = Document::parse(&source).body;
+        let above_body = source.text().trim_end().strip_suffix(body);
+        Ok(above_body.unwrap_or_default().to_owned())
     }
 
     /// Reads every part before it gives up on any, so that all mistakes are reported.
@@ -198,8 +214,7 @@ impl Package<'_> {
         }
 
         // A SKILL.md says itself which of its files the model is to read.
-        let file_name = Path::new(source.path()).file_name().unwrap_or_default();
-        if file_name.eq_ignore_ascii_case(SKILL_MD_FILE) {
+        if is_skill_md(&source) {
             let body = match self.descriptor.mode {
                 Mode::Json => without_frontmatter(source.text()).trim(),
                 Mode::Text => Document::parse(&source).body,
@@ -342,4 +357,9 @@ impl Package<'_> {
             self.report.add(error);
         }
     }
+}
+
+fn is_skill_md(source: &Source) -> bool {
+    let file_name = Path::new(source.path()).file_name().unwrap_or_default();
+    file_name.eq_ignore_ascii_case(SKILL_MD_FILE)
 }

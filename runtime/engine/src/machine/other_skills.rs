@@ -127,7 +127,7 @@ pub(super) fn recomposed_prompt(skill: &SkillCall, activity: &Activity) -> Optio
             Some(version) => {
                 let prepared = &version.resolved.prepared;
                 differs |= mention.digest.as_ref() != Some(&prepared.skill.digest);
-                prefix.add(mention, &prepared.instructions());
+                prefix.add(mention, &prepared.mention_text(&mention.kind));
             }
             None => prefix.add(mention, ""),
         }

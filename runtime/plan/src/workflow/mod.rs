@@ -14,6 +14,7 @@ use stipule_contracts::{Digest, Schema};
 use stipule_source::yaml::{Entry, Fields, Node, Read};
 use stipule_source::{Report, Span};
 
+pub use self::built_in::ChatOptions;
 pub use self::options::{Budget, ForEach, OnError, Options, Repeat, Retry};
 pub use self::step::Scope;
 pub(crate) use self::step::{Task, TaskKind, WrittenPrompt, WrittenStep, pinned_arguments};

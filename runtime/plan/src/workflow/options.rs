@@ -223,7 +223,7 @@ fn read_condition(node: &Node) -> Read<Expression> {
 }
 
 /// Reads why the flow check is waived. A bare `true` is no reason.
-fn read_reason(node: &Node) -> Read<String> {
+pub(super) fn read_reason(node: &Node) -> Read<String> {
     match node.string() {
         Ok(text) if !text.trim().is_empty() && node.boolean().is_err() => Ok(text),
         _ => Err(node.expected("a reason")),

@@ -344,7 +344,7 @@ fn validate_name(name: &str, span: &Span) -> Read<()> {
 }
 
 /// Reads a list of names, and keeps the place of each.
-fn read_names(list: &Node) -> Read<Vec<(String, Span)>> {
+pub(super) fn read_names(list: &Node) -> Read<Vec<(String, Span)>> {
     list.each(|node| Ok((node.string()?, node.span.clone())))
 }
 

@@ -137,11 +137,16 @@ impl Linter<'_> {
     }
 
     fn line(&self, number: usize) -> Span {
-        let text = self.source.text();
-        let lines_above = text.split_inclusive('\n').take(number - 1);
-        let start = lines_above.map(str::len).sum();
-        self.source.span(start..text.len()).first_line()
+        line_span(self.source, number)
     }
+}
+
+/// Returns the place of a line. The first has the number 1.
+pub(super) fn line_span(source: &Arc<Source>, number: usize) -> Span {
+    let text = source.text();
+    let lines_above = text.split_inclusive('\n').take(number - 1);
+    let start = lines_above.map(str::len).sum();
+    source.span(start..text.len()).first_line()
 }
 
 fn is_lower_case_word(word: &str) -> bool {

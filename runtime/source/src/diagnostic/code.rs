@@ -82,4 +82,6 @@ codes! {
     UnsafeFlow = "unsafe-flow",
     /// A model or its fallback lacks tools, or a feature that a skill asks for.
     MissingFeature = "missing-feature",
+    /// A step has no counterpart for an entry of `allowed-tools` in a SKILL.md.
+    MissingTool = "missing-tool",
 }

@@ -9,6 +9,8 @@ use stipule_plan::{Plan, VersionChoice};
 use stipule_prompts::message::ReferenceAccess;
 use stipule_source::{Diagnostic, Report};
 
+use super::allowed_tools::warn_of_missing_tools;
+use super::chat::check_chat;
 use super::unmatched::RuleChecker;
 use crate::compiler::Compiler;
 use crate::error::{Error, Result};
@@ -141,6 +143,10 @@ impl ProjectChecker<'_> {
         let mut plans = Vec::new();
         for path in &paths {
             plans.extend(compiler.compile(path, &report));
+        }
+        warn_of_missing_tools(self.workspace, &plans, &report);
+        if names.is_empty() {
+            plans.extend(check_chat(self.workspace, self.registry, &report));
         }
         catalog.warn_of_instructions_in_use(&report);
         self.check_rules(&plans, &report);

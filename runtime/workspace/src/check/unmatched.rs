@@ -10,11 +10,11 @@ use std::sync::Arc;
 use stipule_contracts::SkillId;
 use stipule_contracts::types::Type;
 use stipule_plan::policy::{Pattern, Rule};
-use stipule_plan::{Plan, built_in};
+use stipule_plan::{Plan, Workflow, built_in};
 use stipule_prompts::message::ReferenceAccess;
 use stipule_source::{Code, Diagnostic, Report, suggest};
 
-use super::paths;
+use super::{chat, paths};
 use crate::compiler::Compiler;
 use crate::skills::registry::RegistrySnapshot;
 use crate::workspace::Workspace;
@@ -24,7 +24,7 @@ const BUILT_IN_SKILLS: [&str; 3] = [built_in::PROMPT, "stipule.route", "stipule.
 
 /// Looks up the names in rules. Other workflows and plain skills are read only if a name is not
 /// found without them.
-pub(super) struct RuleChecker<'a> {
+pub(crate) struct RuleChecker<'a> {
     workspace: &'a Workspace,
     registry: &'a RegistrySnapshot,
     /// The plans that the caller has made already.
@@ -35,7 +35,7 @@ pub(super) struct RuleChecker<'a> {
 }
 
 impl<'a> RuleChecker<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         workspace: &'a Workspace,
         registry: &'a RegistrySnapshot,
         known_plans: &'a [Arc<Plan>],
@@ -49,7 +49,7 @@ impl<'a> RuleChecker<'a> {
         }
     }
 
-    pub(super) fn report_unmatched(&self, report: &Report) {
+    pub(crate) fn report_unmatched(&self, report: &Report) {
         let settings = self.workspace.settings();
         for rule in &settings.policy {
             self.check_rule(rule, report);
@@ -141,7 +141,11 @@ impl<'a> RuleChecker<'a> {
         let workflows = self.workspace.workflows();
         let names = self.workflow_names.get_or_init(|| {
             let paths = workflows.paths().iter();
-            paths.map(|path| workflows.name_of(path)).collect()
+            let mut names: Vec<_> = paths.map(|path| workflows.name_of(path)).collect();
+            if self.workspace.config().chat.is_some() {
+                names.push(Workflow::CHAT.to_owned());
+            }
+            names
         });
         let names: Vec<_> = names.iter().map(String::as_str).collect();
         if matches_any(pattern, &names) {
@@ -201,6 +205,11 @@ impl<'a> RuleChecker<'a> {
         for path in self.workspace.workflows().paths() {
             plans.push(compiler.compile(path, &Report::default())?);
         }
+        plans.extend(chat::check_chat(
+            self.workspace,
+            self.registry,
+            &Report::default(),
+        ));
         Some(plans)
     }
 

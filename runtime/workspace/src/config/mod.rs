@@ -15,7 +15,7 @@ use indexmap::IndexMap;
 use stipule_contracts::schema::SchemaLoader;
 use stipule_engine::trace::Endpoint;
 use stipule_plan::policy::{Pattern, Rule};
-use stipule_plan::{ModelOptions, Settings};
+use stipule_plan::{ChatOptions, ModelOptions, Settings};
 use stipule_prompts::specialization;
 use stipule_source::yaml::{self, Fields, Node};
 use stipule_source::{Diagnostic, Report, Source};
@@ -43,6 +43,8 @@ pub(crate) struct Config {
     pub skills_enabled: bool,
     /// The most tokens that the catalog of skills may take in a prompt.
     pub catalog_tokens: usize,
+    /// What `chat` says, if it offers any capability.
+    pub chat: Option<ChatOptions>,
     pub specializations: Option<specialization::SpecializationConfig>,
     pub models: IndexMap<String, ModelConfig>,
     pub capabilities: IndexMap<String, CapabilityConfig>,
@@ -145,6 +147,9 @@ impl Config {
         let catalog_tokens = filled_section(fields, "catalog_tokens", &variables)
             .and_then(|node| report.keep(read_catalog_tokens(&node)))
             .unwrap_or(DEFAULT_CATALOG_TOKENS);
+        let chat = fields
+            .entry("chat")
+            .and_then(|entry| ChatOptions::read(entry, report));
         let specializations = filled_section(fields, "specializations", &variables)
             .and_then(|section| specialization::SpecializationConfig::read(&section, report));
         let tokens = match filled_section(fields, "server", &variables) {
@@ -157,6 +162,7 @@ impl Config {
             skill_paths,
             skills_enabled,
             catalog_tokens,
+            chat,
             specializations,
             models,
             capabilities,

@@ -227,12 +227,16 @@ impl Turn {
 
         let resolved = resolver.resolve_file(skill, span, report)?;
         if let Some(id) = resolver.contract_beside(skill) {
-            self.push(address, MentionKind::Named, Some((id.clone(), &resolved)));
+            self.push(
+                address,
+                MentionKind::Addressed,
+                Some((id.clone(), &resolved)),
+            );
             return Some(());
         }
 
         let id = SkillId::plain(&format!("{ADDRESS_PREFIX}{address}"));
-        let kind = MentionKind::Quoted(resolved.prepared.with_relative_paths(&found.text()).into());
+        let kind = MentionKind::Quoted(resolved.prepared.with_file_list(skill.source.text()));
         self.composed.sources.push(found.context_source());
         self.push(address, kind, Some((id.clone(), &resolved)));
         self.addressed.insert(id, resolved);
@@ -250,7 +254,7 @@ impl Turn {
         if let Some((id, resolved)) = skill {
             mention.id = Some(id);
             mention.digest = Some(resolved.prepared.skill.digest.clone());
-            body = resolved.prepared.instructions();
+            body = resolved.prepared.mention_text(&mention.kind);
         }
 
         self.composed.prefix.add(&mention, &body);
