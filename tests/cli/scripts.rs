@@ -122,6 +122,28 @@ fn a_script_runs_on_a_copy_of_its_skill_that_is_deleted_afterwards() {
 }
 
 #[test]
+fn a_prompt_runs_the_scripts_of_the_skills_that_it_mentions() {
+    let project = project_with(CONFINED);
+    for name in ["one", "two", "other"] {
+        let header = format!("---\nname: {name}\ndescription: Prints.\n---\nRun run.sh.");
+        project.write(&format!(".claude/skills/{name}/SKILL.md"), header);
+        let script = format!("echo from-{name}");
+        project.write(&format!(".claude/skills/{name}/run.sh"), script);
+    }
+    let workflow = "steps: {a: {prompt: Use $one and $two, capabilities: [scripts.run]}}";
+    project.write_workflow("flow", workflow);
+
+    for (skill, told) in [
+        ("two", "from-two"),
+        ("", "say which skill"),
+        ("other", "has not loaded"),
+    ] {
+        let args = json!({"script": "run.sh", "skill": skill});
+        assert_contains(&call(&project, args), told);
+    }
+}
+
+#[test]
 fn a_wrong_call_is_explained() {
     let project = project_with(CONFINED);
     project.write("skills/echo/scripts/admin.sh", "echo ran");

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::Value;
+use stipule_plan::policy::PathPolicy;
 
 use crate::skill_context::SkillContext;
 
@@ -53,6 +54,9 @@ pub struct Envelope<'a> {
     /// The skills of the step that makes the call. Only the runtime's own adapters get them.
     #[doc(hidden)]
     pub skills: Option<&'a SkillContext>,
+    /// What policy says of the paths that a `files` call touches beyond its `args.path`.
+    #[doc(hidden)]
+    pub path_policy: Option<&'a PathPolicy>,
 }
 
 /// A service's own description of a capability.

@@ -1,6 +1,7 @@
 //! Reads the arguments of a call to a `scripts` capability.
 
 use serde_json::Value;
+use stipule_plan::FOLDER_PLACEHOLDERS;
 
 /// Skills write this for their own folder.
 pub(super) const BASE_DIR: &str = "{baseDir}";
@@ -42,14 +43,20 @@ fn read_arguments(value: &Value) -> Result<Vec<String>, String> {
         .map_err(|_| "the argument `args` must be a list of strings".to_owned())
 }
 
+/// Puts `folder` wherever a text has a name for the skill's folder, such as `{baseDir}`.
+pub(super) fn replace_placeholders(text: &str, folder: &str) -> String {
+    let mut replaced = text.to_owned();
+    for placeholder in FOLDER_PLACEHOLDERS {
+        replaced = replaced.replace(placeholder, folder);
+    }
+    replaced
+}
+
 /// Returns a path without `{baseDir}/`, `.`, `..` or doubled slashes.
 fn normalize(path: &str) -> Result<String, String> {
     let outside = || format!("`{path}` is not a file in the skill's folder");
 
-    let relative = match path.strip_prefix(BASE_DIR) {
-        Some(rest) => rest.trim_start_matches('/'),
-        None => path,
-    };
+    let relative = replace_placeholders(path.trim(), ".").replace('\\', "/");
     if relative.starts_with('/') {
         return Err(outside());
     }

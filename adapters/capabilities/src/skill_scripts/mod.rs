@@ -18,7 +18,7 @@ use stipule_source::json;
 use stipule_support::process::{CommandLine, MAX_OUTPUT_BYTES, Output, RunError, Sandbox};
 use tokio::sync::OnceCell;
 
-use self::arguments::{BASE_DIR, ScriptCall};
+use self::arguments::{ScriptCall, replace_placeholders};
 use self::scratch::Scratch;
 use self::toolchain::Toolchain;
 use crate::environment::BindingEnvironment;
@@ -256,7 +256,7 @@ fn prepare(
     let mut arguments = interpreter.options;
     arguments.push(format!("./{}", call.script));
     for argument in &call.arguments {
-        arguments.push(argument.replace(BASE_DIR, &folder_text));
+        arguments.push(replace_placeholders(argument, &folder_text));
     }
 
     let temporary = scratch.temporary_folder().to_string_lossy().into_owned();

@@ -83,6 +83,7 @@ impl Executor {
                     traceparent: traceparent.as_deref(),
                     time_limit: deadline.map(time_until),
                     skills: skills.as_deref(),
+                    path_policy: Some(port.path_policy()),
                 };
                 let result = self.call(&path, &port, envelope).await;
                 Signal::CallFinished { path, result }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use stipule_source::{Code, Diagnostic, Span, json};
 
-use super::{Approval, Contract, Policy, Principal, Rule};
+use super::{Approval, Contract, PathPolicy, Policy, Principal, Rule};
 use crate::expression::{EvalError, With};
 
 /// What policy says of one capability in one step.
@@ -64,6 +64,7 @@ pub enum Ruling<'a> {
 pub struct Port {
     contract: Arc<Contract>,
     args: Value,
+    path_policy: PathPolicy,
 }
 
 impl Port {
@@ -75,6 +76,11 @@ impl Port {
     /// Returns the arguments with which it may be called.
     pub fn args(&self) -> &Value {
         &self.args
+    }
+
+    /// Returns what policy says of the other paths that the call may touch.
+    pub fn path_policy(&self) -> &PathPolicy {
+        &self.path_policy
     }
 }
 
@@ -245,6 +251,7 @@ impl Grant {
         let port = Port {
             contract: Arc::clone(&self.contract),
             args: call.args.clone(),
+            path_policy: PathPolicy::new(self, rule, call),
         };
         Ruling::Allowed {
             port,
@@ -253,7 +260,7 @@ impl Grant {
         }
     }
 
-    fn applies(&self, rule: &Rule, call: &PolicyRequest<'_>) -> Result<bool, EvalError> {
+    pub(super) fn applies(&self, rule: &Rule, call: &PolicyRequest<'_>) -> Result<bool, EvalError> {
         for name in rule.matching_names(call.principal) {
             let Some(when) = &rule.when else {
                 return Ok(true);
@@ -270,12 +277,12 @@ impl Grant {
         Ok(false)
     }
 
-    fn allow_rules(&self) -> impl Iterator<Item = &Rule> {
+    pub(super) fn allow_rules(&self) -> impl Iterator<Item = &Rule> {
         let rules = self.rules.iter().map(Arc::as_ref);
         rules.filter(|rule| rule.allows)
     }
 
-    fn deny_rules(&self) -> impl Iterator<Item = &Rule> {
+    pub(super) fn deny_rules(&self) -> impl Iterator<Item = &Rule> {
         let rules = self.rules.iter().map(Arc::as_ref);
         rules.filter(|rule| !rule.allows)
     }

@@ -3,6 +3,7 @@
 mod approval;
 mod contract;
 mod grant;
+mod paths;
 mod pattern;
 mod rule;
 
@@ -10,5 +11,6 @@ pub use self::approval::{Approval, Principal};
 pub(crate) use self::contract::lint_schema;
 pub use self::contract::{Contract, Label};
 pub use self::grant::{Grant, PolicyRequest, Port, Ruling};
+pub use self::paths::PathPolicy;
 pub use self::pattern::{Pattern, matches};
 pub use self::rule::{Policy, Rule};

@@ -3,15 +3,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use stipule_capabilities::{
-    CommandCapability, FilesCapability, HttpCapability, McpCapability, McpServer, ScriptsCapability,
+    CommandCapability, FilesCapability, HttpCapability, McpCapability, McpServer, ScriptFolders,
+    ScriptsCapability,
 };
+use stipule_engine::capability::Envelope;
 use stipule_engine::{self as engine, Capability};
 
 use super::context::{AdapterContext, has_mistakes, not_registered};
 use super::protected::file_guard;
 use crate::config::{Binding, CapabilityConfig};
 use crate::error::Result;
+use crate::instructions::skill_access::SkillAccess;
 
 /// The adapters that a program has brought, by the names of their capabilities.
 pub(super) type RegisteredCapabilities = HashMap<String, Arc<dyn Capability>>;
@@ -94,7 +98,7 @@ impl<'a> CapabilityFactory<'a> {
                 scripts.clone(),
                 options,
                 environment,
-                self.context.skill_access(),
+                Arc::new(self.context.skill_access()),
             ))),
             Some(Binding::Mcp { server, tool }) => Ok(Arc::new(McpCapability {
                 server: self.mcp_server(server, name)?,
@@ -102,5 +106,17 @@ impl<'a> CapabilityFactory<'a> {
                 options,
             })),
         }
+    }
+}
+
+#[async_trait]
+impl ScriptFolders for SkillAccess {
+    async fn files(
+        &self,
+        skill: Option<&str>,
+        script: &str,
+        envelope: Envelope<'_>,
+    ) -> Result<Vec<(String, Arc<[u8]>)>, String> {
+        self.script_folder(skill, script, envelope).await
     }
 }
