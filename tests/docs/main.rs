@@ -40,6 +40,8 @@ tested_pages! {
     use_a_hosted_model: "docs/guides/use-a-hosted-model.md",
     #[ignore = "needs jq"]
     ship_a_new_version: "docs/guides/ship-a-new-version.md",
+    #[ignore = "needs Python"]
+    adopt_a_skill: "docs/guides/adopt-a-skill.md",
     run_in_ci: "docs/guides/run-in-ci.md",
     #[ignore = "needs curl and jq"]
     deploy: "docs/guides/deploy.md",

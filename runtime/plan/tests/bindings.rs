@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stipule_contracts::schema::SchemaLoader;
-use stipule_contracts::skill::text_schema;
 use stipule_contracts::{Digest, Skill, SkillId, SkillRef};
 use stipule_plan::policy::{Contract, Rule};
 use stipule_plan::{

@@ -67,7 +67,7 @@ impl Chat {
         };
 
         let decisions = Decisions {
-            history: self.runners.runs.history(),
+            history: self.runners.runs.history().clone(),
         };
         if let Some(decision) = decisions.of_run(&run.id).await?.decisions.last() {
             self.conversation.record(decision, answer);

@@ -19,7 +19,7 @@ impl Project {
     /// Creates a project whose workflow names the skill `deploy` of the upstream repository.
     ///
     /// That skill has the body "FIRST", a script, a hidden file and a link. Beside it is `review`.
-    fn with_upstream() -> Self {
+    pub(super) fn with_upstream() -> Self {
         let project = Self::with_workflow(indoc! {"
             steps:
               a:

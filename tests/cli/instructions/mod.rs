@@ -1,10 +1,14 @@
 //! Instruction skills: SKILL.md files, language skills, specialization and @skills.
 
+mod adopt;
+mod allowed_tools;
 mod atskills;
 mod catalog;
+mod chat;
 mod folders;
 mod language;
 mod mentions;
+mod shapes;
 mod skill_files;
 mod specialization;
 
