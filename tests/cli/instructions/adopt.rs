@@ -118,7 +118,7 @@ fn the_first_eval_is_judged_by_the_description_and_can_fail() {
     for (passes, status) in [(true, 0), (false, 1)] {
         project.model.answer(move |request| {
             if mentions(request, "Explains: things, # with {{ braces }}.") {
-                says(&json!({"reason": "So I judge.", "pass": passes}).to_string())
+                says(&json!({"reason": "So I judge.", "passed": passes}).to_string())
             } else {
                 says("An answer.")
             }
@@ -209,7 +209,13 @@ fn a_remote_skill_is_saved_with_its_provenance() {
         assert_contains(&source, "rev:");
         project.cli("run flow").exits(0);
         let requests = project.model.requests();
-        assert_eq!(requests[0], requests[1], "{typed}");
+
+        // The line of an installed skill has its path, which is now that of the saved copy.
+        let cache = project.root().join("home/.cache/atskills");
+        let before = requests[0]
+            .to_string()
+            .replace(cache.to_str().unwrap(), ".atskills");
+        assert_eq!(requests[1].to_string(), before, "{typed}");
         assert_eq!(
             project.last_decisions()[0]["other_skills"][0]["version"],
             "1.0.0"

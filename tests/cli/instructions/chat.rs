@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::skill_markdown;
 use crate::support::{
-    Project, array, assert_contains, calls, last_message, mentions, says, string,
+    BINARY, Project, array, assert_contains, calls, last_message, mentions, says, string,
 };
 
 const ALLOWED: &str = "{allow: note, workflows: [chat]}";
@@ -99,7 +99,9 @@ fn the_remedies_of_the_flow_check_work_in_chat() {
 
         project.cli("check").exits(0);
         project.pipe("note it\n", "chat").exits(0);
-        project.cli("runs fork last --from reply").exits(0);
+        project
+            .cli("runs fork last --from reply --repeat-writes")
+            .exits(0);
     }
 }
 
@@ -159,7 +161,7 @@ fn at_a_terminal_it_asks_and_the_chat_goes_on() {
     );
 
     project
-        .shell(&format!("python3 terminal.py {}", crate::support::BINARY))
+        .shell(&format!("python3 terminal.py {BINARY}"))
         .exits(0);
 
     assert_eq!(project.read("notes"), "x\n");

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use serde_json::{Map, Value, json};
 use stipule_plan::Briefing;
+use stipule_plan::built_in::SKILL_TOOL;
 use stipule_rollout::Measurement;
 
 use super::call::{CallRecord, CallStage};
@@ -346,6 +347,7 @@ impl Activity {
 fn tool_result(tool_call_id: &str, call: &CallRecord) -> Message {
     let content = match &call.error {
         Some(error) => json!({"error": error.message}).to_string(),
+        None if call.capability == SKILL_TOOL => without_source(&call.result).to_string(),
         None => call.result.to_string(),
     };
     Message {
@@ -353,6 +355,16 @@ fn tool_result(tool_call_id: &str, call: &CallRecord) -> Message {
         is_error: call.error.is_some(),
         ..Role::Tool.message(content)
     }
+}
+
+/// A skill's path and digest are for the record. They differ between machines and versions, and so
+/// would change what a model is sent where the skill's text is the same.
+fn without_source(result: &Value) -> Value {
+    let mut result = result.clone();
+    if let Some(fields) = result.as_object_mut() {
+        fields.shift_remove("source");
+    }
+    result
 }
 
 /// Cuts the middle out of a tool result, and says so in its place. The end is kept as well as the
