@@ -102,6 +102,7 @@ fn a_script_runs_on_a_copy_of_its_skill_that_is_deleted_afterwards() {
         echo "$(cat data/a.txt) $(cat "$1") [$2] $(cat /dev/stdin) $(scripts/helper)"
         echo edited > data/a.txt
         cp -p data/a.txt "$(mktemp)"
+        git init -q repository
         mkdir -m 0 locked
         timeout 0.1 sleep 1 || true
     "#};

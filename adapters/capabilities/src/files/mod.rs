@@ -177,10 +177,9 @@ impl FilesCapability {
         let absolute = root.join(&path);
         let is_folder = action == FileAction::List || absolute.is_dir();
 
-        if action == FileAction::Write {
-            if is_folder || requested.ends_with('/') || path.as_os_str().is_empty() {
-                return Err(NotApplied(format!("`{requested}` is a folder, not a file")));
-            }
+        let names_folder = is_folder || requested.ends_with('/') || path.as_os_str().is_empty();
+        if action == FileAction::Write && names_folder {
+            return Err(NotApplied(format!("`{requested}` is a folder, not a file")));
         }
         if action.writes() {
             self.guard.check_write(&absolute).map_err(failed)?;

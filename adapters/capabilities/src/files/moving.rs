@@ -29,7 +29,7 @@ pub(super) struct Move {
 }
 
 impl FilesCapability {
-    /// Spells out both paths. It does not say whether they exist, since policy has yet to allow them.
+    /// Spells out both paths. It does not say whether they exist, since policy has yet to rule.
     pub(super) fn resolve_move(&self, args: &Value) -> Result<Move, CallError> {
         let requested_from = path_argument(args)?;
         let requested_to = destination_argument(args)?;

@@ -174,7 +174,7 @@ impl Search<'_> {
             return Ok(());
         }
 
-        // Otherwise a caller could guess a secret letter by letter, or get half of it in a cut line.
+        // Otherwise a caller could guess a secret letter by letter, or see half of it in a cut.
         let text = self.capability.environment.redactor().redact(&text);
         for (index, line) in text.lines().enumerate() {
             let Some(found) = self.query.find(line) else {

@@ -29,7 +29,7 @@ const SYMPTOMS: &[&str] = &[
     "fetch failed",
 ];
 
-/// Node.js prints these codes. In lower case, they are parts of names such as `ModuleNotFoundError`.
+/// Node.js prints these codes. In lower case, they occur in names like `ModuleNotFoundError`.
 const ERROR_CODES: &[&str] = &["EACCES", "EAI_AGAIN", "ENOTFOUND", "EPERM"];
 
 /// Says how a script has ended, and quotes the end of what it printed.

@@ -129,7 +129,11 @@ impl Toolchain {
 
     /// Returns the variables that a confined script needs, since it inherits none.
     pub(super) fn confined_variables(&self) -> Vec<(String, String)> {
-        let mut variables = vec![("LANG".to_owned(), "C.UTF-8".to_owned())];
+        let mut variables = vec![
+            ("LANG".to_owned(), "C.UTF-8".to_owned()),
+            // Git gives up if it finds `/etc/gitconfig` and cannot read it.
+            ("GIT_CONFIG_NOSYSTEM".to_owned(), "1".to_owned()),
+        ];
         for name in ["LANG", "LC_ALL", "TZ"] {
             if let Ok(value) = env::var(name) {
                 variables.push((name.to_owned(), value));
