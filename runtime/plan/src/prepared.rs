@@ -155,7 +155,7 @@ impl Prepared {
         self.with_file_list(&skill_md).into()
     }
 
-    /// Returns the text of the skill's SKILL.md as its address sends it, with its other files named.
+    /// Returns the skill's SKILL.md as its address sends it, with its other files named.
     pub fn with_file_list(&self, skill_md: &str) -> String {
         let mut text = self.with_relative_paths(skill_md.trim_end()).into_owned();
         let files = &self.skill.definition.files;

@@ -11,8 +11,8 @@ use walkdir::WalkDir;
 
 use crate::error::{Error, Result};
 
-/// The files of a skill's version and its evals. Hidden files stay behind, since they may be secrets
-/// or a repository.
+/// The files of a skill's version and its evals. Hidden files stay behind, since they may be
+/// secrets or a repository.
 pub(super) struct FolderCopy {
     original: PathBuf,
     /// The path of each file in the folder.

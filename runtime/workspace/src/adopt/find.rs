@@ -96,6 +96,9 @@ impl Finder<'_> {
 
         let mut search = SkillSearch::new(files.root());
         search.enter(folder);
+        search
+            .found
+            .retain(|found| found.folder == folder || found.skill_file.is_some());
         let Some(found) = search.found.first() else {
             return Err(Error::not_found(format!(
                 "`{typed}` is not a folder with a SKILL.md"

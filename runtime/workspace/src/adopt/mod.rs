@@ -114,7 +114,7 @@ pub fn adopt_skill(
 }
 
 fn require_no_contract(files: &Files, skill: &SkillFile) -> Result<()> {
-    match files.find(skill.folder(), &DESCRIPTOR_NAMES) {
+    match files.find(skill.folder(), DESCRIPTOR_NAMES) {
         Some(path) => Err(already_has_contract(&skill.name, &path)),
         None => Ok(()),
     }
