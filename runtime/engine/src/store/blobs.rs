@@ -44,6 +44,7 @@ pub struct NewBlob {
 }
 
 /// Stores the files of a skill, so that a run or a release can be tied to them.
+#[expect(clippy::disallowed_methods, reason = "it reads the clock")]
 pub async fn put_files(store: &dyn Store, files: &FileContents) -> Result<(), StoreError> {
     let held_until = Timestamp::now().after(FILE_HOLD);
     let files: Vec<_> = files.iter().collect();
