@@ -5,10 +5,12 @@ use stipule_engine::record::Decision;
 use stipule_engine::rehearsal::Fixture;
 use stipule_plan::built_in::SKILL_TOOL;
 
+use crate::case::StepValues;
+
 /// Returns a case that repeats a decision, as the JSON of an entry of `cases`.
 ///
 /// The case expects what was decided, so a wrong decision has to be corrected by hand.
-pub fn capture_case(name: &str, decision: &Decision) -> Value {
+pub fn capture_case(name: &str, decision: &Decision, step: &StepValues) -> Value {
     let script = &decision.script;
     let fixtures: Vec<_> = script
         .fixtures
@@ -28,6 +30,15 @@ pub fn capture_case(name: &str, decision: &Decision) -> Value {
     }
 
     let mut case = json!({"name": name, "input": script.input});
+    if let Some(name) = &step.name {
+        case["step"] = json!(name);
+    }
+    if !step.specialization.is_empty() {
+        case["specialization"] = json!(step.specialization);
+    }
+    if let Some(stack) = &step.stack {
+        case["stack"] = json!(stack);
+    }
     if !script.scope.is_empty() {
         case["scope"] = json!(script.scope);
     }

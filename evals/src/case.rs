@@ -1,6 +1,8 @@
 //! Reads one eval case.
 
-use serde_json::Value;
+use std::cell::RefCell;
+
+use serde_json::{Map, Value};
 use stipule_engine::rehearsal::{Fixture, Script};
 use stipule_engine::{Failure, FailureKind};
 use stipule_plan::Prepared;
@@ -9,7 +11,8 @@ use stipule_source::yaml::{Entry, Fields, Node, Read};
 use stipule_source::{Code, Diagnostic, Report, Span};
 
 /// The values of these keys become JSON, so they must keep their meaning in JSON.
-const DATA_KEYS: [&str; 6] = [
+const DATA_KEYS: [&str; 7] = [
+    "specialization",
     "input",
     "expect",
     "scope",
@@ -18,13 +21,19 @@ const DATA_KEYS: [&str; 6] = [
     "findings",
 ];
 
+const SPECIALIZATION_KEYS: [&str; 5] = ["role", "templates", "stack", "path", "testing_mode"];
+
 /// One input to a skill, and what its decision must satisfy.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Case {
     /// The case's `name`, or else `case N`.
     pub name: String,
     /// The input, and the answers to the skill's calls.
     pub script: Script,
+    /// The step that the case stands in for, and what that step computes in a run.
+    pub step: StepValues,
+    /// The capabilities that it names, and that only a step can give to the skill.
+    pub step_capabilities: Vec<String>,
     /// The rubric that a judging model applies to the output.
     pub judge: Option<String>,
     /// The fields that the output must have, with their values.
@@ -35,8 +44,19 @@ pub struct Case {
     pub(crate) findings: Option<Findings>,
 }
 
+/// What a case says about the workflow step that it stands in for.
+#[derive(Clone, Debug, Default)]
+pub struct StepValues {
+    /// The step, as `WORKFLOW/STEP`.
+    pub name: Option<String>,
+    /// The values of those fields of its `specialization` that are expressions.
+    pub specialization: Map<String, Value>,
+    /// The run's stack, for a step that follows a `language_skills` step.
+    pub stack: Option<Vec<String>>,
+}
+
 /// The items that a decision should and should not report.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Findings {
     /// The expression that takes the reported items from a decision.
     pub found: Expression,
@@ -54,7 +74,11 @@ impl Case {
         skill: &Prepared,
         report: &Report,
     ) -> Option<Self> {
-        let reader = CaseReader { skill, report };
+        let reader = CaseReader {
+            skill,
+            report,
+            step_capabilities: RefCell::default(),
+        };
         Fields::read(node, "a case", report, |fields| {
             reader.read_case(fields, number)
         })
@@ -65,6 +89,7 @@ impl Case {
 struct CaseReader<'a> {
     skill: &'a Prepared,
     report: &'a Report,
+    step_capabilities: RefCell<Vec<String>>,
 }
 
 impl CaseReader<'_> {
@@ -78,6 +103,7 @@ impl CaseReader<'_> {
         let fixtures = self.read_fixtures(fields);
         let scope = fields.named("scope", |name, entry| self.read_scope(name, entry));
         let name = fields.optional("name", Node::string);
+        let step = self.read_step_values(fields);
         let judge = fields.optional("judge", Node::string);
         let expect = fields.get("expect").map(Node::to_json);
         let asserts = fields.optional("assert", |list| {
@@ -98,10 +124,36 @@ impl CaseReader<'_> {
         Some(Case {
             name: name.unwrap_or_else(|| format!("case {number}")),
             script,
+            step,
+            step_capabilities: self.step_capabilities.take(),
             judge,
             expect,
             asserts: asserts.unwrap_or_default(),
             findings,
+        })
+    }
+
+    fn read_step_values(&self, fields: &mut Fields<'_>) -> StepValues {
+        let specialization = fields
+            .get("specialization")
+            .and_then(|node| self.read_specialization(node));
+
+        StepValues {
+            name: fields.optional("step", Node::string),
+            specialization: specialization.unwrap_or_default(),
+            stack: fields.optional("stack", read_stack),
+        }
+    }
+
+    fn read_specialization(&self, node: &Node) -> Option<Map<String, Value>> {
+        Fields::read(node, "`specialization`", self.report, |fields| {
+            let mut values = Map::new();
+            for key in SPECIALIZATION_KEYS {
+                if let Some(entry) = fields.entry(key) {
+                    values.insert(key.to_owned(), entry.value.to_json());
+                }
+            }
+            Some(values)
         })
     }
 
@@ -180,16 +232,29 @@ impl CaseReader<'_> {
         Ok(expression)
     }
 
-    /// Returns the name of a capability, if the skill requires it.
+    /// Returns the name of a capability, if the skill requires it or a step can offer it.
     fn capability(&self, name: &str, span: &Span) -> Read<String> {
         let required = &self.skill.skill.definition.metadata.required_capabilities;
         if required.iter().any(|capability| capability == name) {
             return Ok(name.to_owned());
         }
 
+        if self.skill.answers_in_text() {
+            self.step_capabilities.borrow_mut().push(name.to_owned());
+            return Ok(name.to_owned());
+        }
+
         let message = format!("`{name}` is not listed in the skill's `required_capabilities`");
         let error = Diagnostic::error(Code::UnknownCapability, message, span);
         Err(error.suggest(name, required))
+    }
+}
+
+/// Reads a list, or a text with commas.
+fn read_stack(node: &Node) -> Read<Vec<String>> {
+    match node.text() {
+        Ok(text) => Ok(text.split(',').map(str::to_owned).collect()),
+        Err(_) => node.each(Node::string),
     }
 }
 

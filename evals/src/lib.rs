@@ -20,7 +20,7 @@ mod trial;
 
 pub use append::append_case;
 pub use capture::capture_case;
-pub use case::Case;
+pub use case::{Case, StepValues};
 pub use comparison::{CaseChange, Comparison};
 pub use difference::{Difference, differences};
 pub use metrics::{Metric, Threshold};

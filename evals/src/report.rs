@@ -15,6 +15,10 @@ use crate::trial::Trial;
 pub struct EvalReport {
     /// The version of the skill that was evaluated.
     pub skill: SkillUsed,
+    /// The workflow steps that the cases stood in for, as `WORKFLOW/STEP`.
+    pub steps: IndexSet<String>,
+    /// What those steps compute in a run and some case does not give, so that its prompt lacked it.
+    pub missing: IndexSet<String>,
     /// Whether every threshold is met.
     pub passed: bool,
     /// The value of every metric. It is `None` for one that could not be measured.
@@ -70,6 +74,8 @@ impl EvalReport {
 
         Self {
             skill,
+            steps: IndexSet::new(),
+            missing: IndexSet::new(),
             passed: thresholds.iter().all(|threshold| threshold.met),
             metrics,
             thresholds,

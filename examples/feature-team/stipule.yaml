@@ -8,9 +8,3 @@ models:
     base_url: ${{ vars.MODEL_URL }}
     model: ${{ vars.MODEL }}
     tier: haiku
-
-capabilities:
-  notes.write: {risk: write, files: {root: notes, action: write}}
-
-policy:
-  - allow: notes.write

@@ -22,6 +22,9 @@ pub(crate) struct Args {
     /// Compare the results with those of another version, or of the skill at a git commit
     #[arg(long, value_name = "VERSION|GITREF")]
     against: Option<String>,
+    /// Stand in only for this step, of those that run the skill
+    #[arg(long, value_name = "WORKFLOW/STEP")]
+    step: Option<String>,
     /// Run each case this many times
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u16).range(1..=1000))]
@@ -80,6 +83,7 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
         against: args.against,
         repeat: args.repeat.into(),
         model: args.model,
+        step: args.step,
         judge_model: args.judge_model,
     };
     let report = evals.run(&skill, &options).await;

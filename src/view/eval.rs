@@ -6,7 +6,7 @@ use serde_json::Value;
 use stipule_engine::Status;
 use stipule_evals::{CaseChange, CaseResult, Comparison, EvalReport, Metric, Threshold};
 use stipule_service::{AddedCase, ReplayReport, ReplayedDecision};
-use stipule_source::json;
+use stipule_source::{json, suggest};
 
 use super::layout::{Row, paragraphs, table};
 use super::style::{BOLD, DIM, GREEN, RED, pass_mark, status_mark, styled};
@@ -35,8 +35,26 @@ pub(crate) fn render(report: &EvalReport) -> String {
         parts.push(changed_case_table(comparison));
         parts.push(comparison_summary(comparison));
     }
+    parts.push(stood_in_for(report));
     parts.push(verdict(report, report.cases.len() - failed.len()));
     paragraphs(parts)
+}
+
+/// Says which steps' prompts the model was sent, and what those lacked.
+fn stood_in_for(report: &EvalReport) -> String {
+    if report.steps.is_empty() {
+        return String::new();
+    }
+
+    let mut text = format!("The cases ran as {}.", suggest::listed(&report.steps));
+    if !report.missing.is_empty() {
+        text += &format!(
+            "\nSome were not sent all that production sends, because only a run computes {}. \
+             Give the values in the cases, or record a case with `stipule eval add`.",
+            suggest::listed(&report.missing)
+        );
+    }
+    escape_controls(&text)
 }
 
 fn verdict(report: &EvalReport, passed_count: usize) -> String {

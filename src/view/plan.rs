@@ -1,6 +1,6 @@
 //! Renders `stipule plan`, as text or as a Mermaid flowchart.
 
-use stipule_plan::{GrantOutline, Outline, SkillOutline, StepOutline};
+use stipule_plan::{GrantOutline, Outline, PartKind, PromptPart, SkillOutline, StepOutline};
 
 use super::graph::{self, GraphRow};
 use super::layout::{Row, table};
@@ -135,14 +135,20 @@ fn details(step: &StepOutline) -> Vec<String> {
     lines
 }
 
-/// Returns lines for what a step may run and call, with the rules that allow it. In a child
+/// Returns lines for what a step sends, and may run and call, with the rules that allow it. In a child
 /// workflow, `prefix` names the steps that lead to this one.
 fn permissions(step: &StepOutline, prefix: &str) -> Vec<String> {
     let mut lines = Vec::new();
 
-    if step.kind == "route" {
-        for skill in &step.skills {
+    for skill in &step.skills {
+        let mut indent = prefix;
+        if step.kind == "route" {
             lines.push(format!("{prefix}may run {}", describe_skill(skill)));
+            indent = "  ";
+        }
+        if !skill.prompt.is_empty() {
+            let parts: Vec<_> = skill.prompt.iter().map(describe_part).collect();
+            lines.push(format!("{indent}prompt tokens: {}", parts.join(", ")));
         }
     }
     for grant in &step.grants {
@@ -160,6 +166,27 @@ fn permissions(step: &StepOutline, prefix: &str) -> Vec<String> {
         }
     }
     lines
+}
+
+fn describe_part(part: &PromptPart) -> String {
+    let name = part.name.as_deref().unwrap_or_default();
+    let label = match part.kind {
+        PartKind::Instructions => "instructions",
+        PartKind::OutputSchema => "output schema",
+        PartKind::Examples => "examples",
+        PartKind::Context => &format!("context {name}"),
+        PartKind::Catalog => "catalog",
+        PartKind::ResidentSkills => "resident skills",
+        PartKind::Mention => &format!("skill {name}"),
+        PartKind::Specialization => "specialization",
+        PartKind::LanguageSkills => "language skills",
+    };
+
+    match (part.tokens, part.budget) {
+        (Some(tokens), _) => format!("{label} {tokens}"),
+        (None, Some(budget)) => format!("{label} at run time (at most {budget})"),
+        (None, None) => format!("{label} at run time"),
+    }
 }
 
 fn describe_grant(grant: &GrantOutline) -> String {

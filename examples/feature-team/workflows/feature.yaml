@@ -8,29 +8,13 @@ steps:
   stack:
     skill: stack
     with: {task: "${{ input.task }}"}
-  context:
-    call: notes.write
-    with:
-      path: ${{ steps.stack.output.part }}/technical-context.md
-      text: |
-        ---
-        tech_stack: ${{ steps.stack.output.tech_stack }}
-        ---
   languages:
-    language_skills: {context: "notes/${{ steps.context.output.path }}"}
-  templates:
-    value:
-      api: [01-languages/python.md, 02-frameworks/fastapi.md, 11-domains/backend-api.md]
-      web: [01-languages/typescript.md, 02-frameworks/react.md]
-      cli: [01-languages/go.md]
+    language_skills: {stack: "${{ steps.stack.output.tech_stack }}"}
   develop:
     skill: implement
     with: {task: "${{ input.task }}"}
     needs: [languages]
-    specialization:
-      role: developer
-      path: ${{ steps.stack.output.part }}
-      templates: ${{ steps.templates.output[steps.stack.output.part] }}
+    specialization: {role: developer, path: "${{ steps.stack.output.part }}"}
   test:
     prompt: |
       Write a test plan for this change, to the standard of @skills:team/definition-of-done.

@@ -8,7 +8,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stipule_contracts::skill::ContextSource;
-use stipule_prompts::language::LanguageSkills;
+use stipule_plan::SkillCall;
+use stipule_plan::built_in::SKILL_TOOL;
+use stipule_prompts::language::{LanguageSkills, stack_entries};
 
 use crate::{Path, RunId};
 
@@ -17,7 +19,11 @@ use crate::{Path, RunId};
 #[serde(default)]
 pub struct LanguageArgs {
     /// The file that describes the project's technology stack.
-    pub context: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<String>,
+    /// The stack itself, as a list or a text, in place of that file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Value>,
     /// The file that holds the language profiles, unless it is the usual one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings: Option<String>,
@@ -55,6 +61,11 @@ impl Language {
         Vec::deserialize(&self.resolved["skills"]).unwrap_or_default()
     }
 
+    /// Returns the stack that the skills were chosen for.
+    pub fn stack(&self) -> Vec<String> {
+        stack_entries(&self.resolved["stack"])
+    }
+
     /// Returns the whole result of the step.
     pub fn result(&self) -> LanguageResult {
         LanguageResult::deserialize(&self.resolved).unwrap_or_default()
@@ -68,6 +79,9 @@ pub struct GuidanceArgs {
     pub specialization: Option<Value>,
     /// The run's language skills, if the step follows them.
     pub language: Option<LanguageGuidance>,
+    /// The run's stack, if the step follows its `language_skills` step and is specialized.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stack: Vec<String>,
     /// The tier of the step's model, which sets the specialization's token budget.
     pub tier: String,
     /// The run that asks.
@@ -83,6 +97,29 @@ pub struct LanguageGuidance {
     pub prompt: String,
     /// The skills whose instructions are included in full, because the model cannot load them.
     pub bodies: Vec<String>,
+    /// Whether the step answers with only JSON, and so cannot confirm that it has loaded them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub answers_in_json: bool,
+}
+
+impl LanguageGuidance {
+    /// Returns what a call gets of the language skills, unless there are none.
+    pub fn for_call(call: &SkillCall, prompt: &str, skills: &[String]) -> Option<Self> {
+        if prompt.is_empty() {
+            return None;
+        }
+
+        let can_load_skills = call.grants.contains_key(SKILL_TOOL);
+        Some(Self {
+            prompt: prompt.to_owned(),
+            bodies: if can_load_skills {
+                Vec::new()
+            } else {
+                skills.to_vec()
+            },
+            answers_in_json: !call.resolved.prepared.answers_in_text(),
+        })
+    }
 }
 
 /// The fields of a step's `specialization`.
@@ -94,6 +131,8 @@ pub struct SpecializationArgs<'a> {
     pub testing_mode: Option<&'a str>,
     /// The templates to use. If there are none, they are chosen by the project's stack.
     pub templates: Vec<String>,
+    /// The technologies that the work uses. If there are none, the run's stack is used.
+    pub stack: Vec<String>,
     /// The part of the project that the work is in.
     pub path: Option<&'a str>,
 }
@@ -112,6 +151,7 @@ impl<'a> SpecializationArgs<'a> {
             role: value["role"].as_str(),
             testing_mode: value["testing_mode"].as_str(),
             templates: names.map(str::to_owned).collect(),
+            stack: stack_entries(&value["stack"]),
             path: value["path"].as_str(),
         }
     }

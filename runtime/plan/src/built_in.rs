@@ -8,7 +8,6 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use stipule_contracts::Schema;
 use stipule_contracts::schema::Kinds;
-use stipule_contracts::skill::text_schema;
 use stipule_contracts::types::{List, Type};
 use stipule_prompts::specialization::{Role, TestingMode};
 use stipule_source::{Span, one_line};
@@ -81,8 +80,14 @@ fn describe_file_argument(own: &Prepared) -> String {
 }
 
 pub(crate) fn language_skills_grant(span: &Span) -> Grant {
-    let mut input = text_schema("context");
-    input["properties"]["settings"] = json!({"type": "string"});
+    let input = json!({
+        "type": "object",
+        "properties": {
+            "stack": {"type": ["array", "string"], "items": {"type": "string"}},
+            "context": {"type": "string"},
+            "settings": {"type": "string"},
+        },
+    });
 
     let mut contract = Contract::read_only(LANGUAGE_SKILLS, span);
     contract.input_schema = Schema::new(input).ok();
@@ -118,6 +123,7 @@ pub(crate) fn specialization_schema() -> Value {
         "properties": {
             "role": {"enum": roles},
             "templates": {"type": ["array", "string", "null"], "items": {"type": "string"}},
+            "stack": {"type": ["array", "string", "null"], "items": {"type": "string"}},
             "path": {"type": ["string", "null"]},
             "testing_mode": {"enum": testing_modes},
         },

@@ -4,8 +4,9 @@ use stipule_contracts::skill::SkillMetadata;
 use stipule_contracts::{Schema, SkillId, SkillRef};
 use stipule_source::{Report, Span};
 
+use crate::expression::Formula;
 use crate::policy::Pattern;
-use crate::{Resolved, Workflow};
+use crate::{GuidanceSizes, Resolved, SkillCall, Workflow};
 
 /// Finds the skills and workflows that a workflow names.
 ///
@@ -21,6 +22,15 @@ pub trait Library {
     /// Returns the skill that takes a `prompt` step's turn.
     fn prompt(&self, prompt: &Prompt<'_>, mention: &Span, report: &Report) -> Option<Resolved> {
         self.skill(&prompt.reference, mention, report)
+    }
+
+    /// Checks what a `language_skills` step will read. It is called before the steps that follow
+    /// that step are checked.
+    fn check_language_skills(&self, _arguments: &Formula, _report: &Report) {}
+
+    /// Checks what a call's system prompt gains in a run, and returns the sizes that are known.
+    fn measure_guidance(&self, _call: &SkillCall, _report: &Report) -> GuidanceSizes {
+        GuidanceSizes::default()
     }
 
     /// Reads the workflow that a `workflow` step names.

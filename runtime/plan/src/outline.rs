@@ -9,7 +9,7 @@ use stipule_contracts::{Digest, Risk, SkillId, Version};
 use crate::built_in::is_internal_call;
 use crate::expression::{Form, Formula};
 use crate::policy::Grant;
-use crate::{Action, Arm, Budget, ModelId, OnError, Plan, Resolved, SkillCall, Step};
+use crate::{Action, Arm, Budget, ModelId, OnError, Plan, PromptPart, Resolved, SkillCall, Step};
 
 /// What a workflow would do, and at most how often it would ask a model.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -95,6 +95,8 @@ pub struct SkillOutline {
     pub model: ModelId,
     /// The names of the models that may stand in for it.
     pub fallback: Vec<String>,
+    /// The parts of the prompt that the model is sent. A skill that is only named has none.
+    pub prompt: Vec<PromptPart>,
 }
 
 /// What policy says of one capability in one step.
@@ -196,7 +198,10 @@ impl StepOutline {
 
 impl SkillOutline {
     fn of(call: &SkillCall) -> Self {
-        Self::of_version(&call.resolved, call)
+        Self {
+            prompt: PromptPart::all_of(call),
+            ..Self::of_version(&call.resolved, call)
+        }
     }
 
     fn mentioned_in(step: &Step) -> Vec<Self> {
@@ -222,6 +227,7 @@ impl SkillOutline {
             candidate: candidate.map(|candidate| candidate.skill.version.clone()),
             model: ModelId::clone(call.model()),
             fallback: fallbacks.map(|model| model.name.clone()).collect(),
+            prompt: Vec::new(),
         }
     }
 }

@@ -12,7 +12,7 @@ use stipule_contracts::{Risk, SkillRef};
 use crate::built_in::SKILL_TOOL;
 use crate::expression::Formula;
 use crate::policy::Grant;
-use crate::{Prepared, Resolved};
+use crate::{GuidanceSizes, Prepared, Resolved};
 
 /// One version of a skill, bound to its models and its grants in one step.
 #[derive(Clone, Debug)]
@@ -64,6 +64,8 @@ pub struct Guidance {
     pub tier: &'static str,
     /// Whether the step is downstream of the run's `language_skills` step.
     pub follows_language: bool,
+    /// The sizes of what is added, as far as they were known when the step was checked.
+    pub sizes: GuidanceSizes,
 }
 
 /// Which model a step asks. How to reach it is no part of a plan.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use stipule_contracts::skill::ContextSource;
 use stipule_source::yaml::{self, Node, Read};
 use stipule_source::{FileError, Files, Source, suggest};
@@ -46,10 +47,16 @@ pub struct LanguageSkills {
 /// `None` leaves it unmatched.
 pub type Ask<'a> = &'a dyn Fn(&str) -> Option<String>;
 
+/// Where a task's stack comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum StackSource<'a> {
+    /// It is the `tech_stack` in the frontmatter of this file.
+    File(&'a Path),
+    /// It is these entries.
+    Entries(&'a [String]),
+}
+
 /// Chooses the skills for the `tech_stack` in the frontmatter of the file `context`.
-///
-/// The profiles come from the file `settings`, or else from the first default file that exists.
-/// If either file is missing, there are no skills.
 pub fn resolve(
     files: &Files,
     context: &Path,
@@ -57,33 +64,88 @@ pub fn resolve(
     ask: Ask<'_>,
     notify: Notify<'_>,
 ) -> Result<LanguageSkills> {
+    resolve_stack(files, StackSource::File(context), settings, ask, notify)
+}
+
+/// Chooses the skills for a stack.
+///
+/// The profiles come from the file `settings`, or else from the first default file that exists.
+/// If a file is missing, there are no skills. The result has the stack even without profiles, since
+/// specialization uses it too.
+pub fn resolve_stack(
+    files: &Files,
+    source: StackSource<'_>,
+    settings: Option<&Path>,
+    ask: Ask<'_>,
+    notify: Notify<'_>,
+) -> Result<LanguageSkills> {
     let mut result = LanguageSkills::default();
 
-    let settings = settings.or_else(|| first_existing_file(files, &DEFAULT_SETTINGS_FILES));
-    let Some(settings) = settings else {
-        return Ok(result);
-    };
-    let Some(settings) = read_if_present(files, settings, notify)? else {
-        return Ok(result);
-    };
-    result.add_source("settings", &settings);
-
-    let settings = yaml::parse(&settings)?;
-    let profiles = read_profiles(&settings)?;
-    if profiles.is_empty() {
-        return Ok(result);
+    let mut profiles = Vec::new();
+    let mut document = None;
+    if let Some(settings) = read_settings(files, settings, notify)? {
+        result.add_source("settings", &settings);
+        let settings = yaml::parse(&settings)?;
+        profiles = read_profiles(&settings)?;
+        document = Some(settings);
     }
 
-    let Some(context) = read_if_present(files, context, notify)? else {
-        return Ok(result);
-    };
-    result.add_source("context", &context);
-    result.stack = read_stack(&context, notify);
+    match source {
+        StackSource::Entries(entries) => result.stack = distinct(entries.to_vec()),
+        StackSource::File(path) => {
+            if let Some(context) = read_if_present(files, path, notify)? {
+                result.add_source("context", &context);
+                result.stack = read_stack(&context, notify);
+            }
+        }
+    }
 
-    let skills = result.match_stack(&profiles, ask, notify);
-    result.skills = apply_overrides(skills, &settings)?;
-    result.prompt = prompt_fragment(&result.skills);
+    if let Some(settings) = document
+        && !profiles.is_empty()
+    {
+        let skills = result.match_stack(&profiles, ask, notify);
+        result.skills = apply_overrides(skills, &settings)?;
+        result.prompt = prompt_fragment(&result.skills);
+    }
     Ok(result)
+}
+
+/// Returns whether the file of profiles exists, and fails if it is broken.
+pub fn has_valid_settings(files: &Files, settings: Option<&Path>) -> Result<bool> {
+    let Some(settings) = read_settings(files, settings, &|_| {})? else {
+        return Ok(false);
+    };
+    let settings = yaml::parse(&settings)?;
+
+    let mut skills = IndexSet::new();
+    for profile in read_profiles(&settings)? {
+        skills.extend(profile.skills);
+    }
+    apply_overrides(skills, &settings)?;
+    Ok(true)
+}
+
+/// Returns the entries of a stack that is a list, or a text with commas or lines between them.
+pub fn stack_entries(stack: &Value) -> Vec<String> {
+    let texts: Vec<&str> = match stack {
+        Value::String(text) => text.split([',', '\n']).collect(),
+        Value::Array(items) => items.iter().filter_map(Value::as_str).collect(),
+        _ => Vec::new(),
+    };
+    let mut entries: Vec<_> = texts.iter().map(|text| one_line(text.trim())).collect();
+    entries.retain(|entry| !entry.is_empty());
+    entries
+}
+
+fn read_settings(
+    files: &Files,
+    settings: Option<&Path>,
+    notify: Notify<'_>,
+) -> Result<Option<Arc<Source>>> {
+    match settings.or_else(|| first_existing_file(files, &DEFAULT_SETTINGS_FILES)) {
+        Some(path) => read_if_present(files, path, notify),
+        None => Ok(None),
+    }
 }
 
 impl LanguageSkills {
@@ -152,8 +214,17 @@ impl Profile {
         })
     }
 
+    /// An entry may end in a version, as in `python 3.12` or `react@19`, for specialization.
     fn detects(&self, entry: &str) -> bool {
-        self.detect.contains(&entry.to_lowercase())
+        let entry = entry.to_lowercase();
+        if self.detect.contains(&entry) {
+            return true;
+        }
+        let Some((name, version)) = entry.rsplit_once([' ', '@']) else {
+            return false;
+        };
+        version.starts_with(|first: char| first.is_ascii_digit())
+            && self.detect.iter().any(|word| word == name)
     }
 
     /// Returns the profile's skills, after those of the profiles that it extends.
@@ -216,7 +287,7 @@ fn read_profiles(settings: &Node) -> Read<Vec<Profile>> {
     }
 }
 
-/// Reads the `tech_stack`. Of entries that differ only in letter case, the first is kept.
+/// Reads the `tech_stack`.
 fn read_stack(context: &Source, notify: Notify<'_>) -> Vec<String> {
     let document = Document::parse(context);
     if document.is_unclosed() {
@@ -226,7 +297,11 @@ fn read_stack(context: &Source, notify: Notify<'_>) -> Vec<String> {
         )));
     }
 
-    let mut stack = document.list("tech_stack");
+    distinct(document.list("tech_stack"))
+}
+
+/// Of entries that differ only in letter case, keeps the first.
+fn distinct(mut stack: Vec<String>) -> Vec<String> {
     let mut seen = IndexSet::new();
     stack.retain(|entry| seen.insert(entry.to_lowercase()));
     stack

@@ -63,9 +63,10 @@ properties:
           description: >-
             Resolves the language skills for a tech stack. Every downstream model step uses them.
           type: object
-          required: [context]
+          oneOf: [{required: [stack]}, {required: [context]}]
           additionalProperties: false
           properties:
+            stack: {description: "The technologies, as a list or a text with commas.", type: [array, string], items: {type: string}}
             context: {description: A file whose frontmatter has `tech_stack`., type: string}
             settings: {type: string}
         specialization:
@@ -76,6 +77,7 @@ properties:
           properties:
             role: {type: string}
             templates: {$ref: "#/definitions/names"}
+            stack: {description: "The technologies, in place of the run's stack.", type: [array, string], items: {type: string}}
             path: {type: string}
             testing_mode: {type: string}
         route:

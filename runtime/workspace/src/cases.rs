@@ -8,7 +8,8 @@ use std::sync::Arc;
 use serde_json::Value;
 use stipule_contracts::skill::Descriptor;
 use stipule_contracts::{SkillId, SkillRef};
-use stipule_evals::{Suite, append_case};
+use stipule_engine::record::Decision;
+use stipule_evals::{Suite, append_case, capture_case};
 use stipule_plan::Prepared;
 use stipule_source::yaml::{self, Node};
 use stipule_source::{Files, Source};
@@ -16,6 +17,7 @@ use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result, with_report};
 use crate::skills::reference::any_version;
+use crate::stand_in::SkillSteps;
 use crate::workspace::Workspace;
 
 /// Reads the eval cases of a skill from disk. Fails if there are none.
@@ -33,8 +35,15 @@ pub fn load_cases(workspace: &Workspace, reference: &SkillRef) -> Result<Suite> 
     Ok(suite)
 }
 
-/// Appends a case to the file of a skill's highest version, and returns the path of that file.
-pub fn add_case(workspace: &Workspace, id: &SkillId, case: &Value) -> Result<String> {
+/// Makes a case of a decision in a run of `workflow`, and appends it to the file of the skill's
+/// highest version. Returns the path of that file, and the case.
+pub fn add_case(
+    workspace: &Workspace,
+    id: &SkillId,
+    name: &str,
+    workflow: &str,
+    decision: &Decision,
+) -> Result<(String, Value)> {
     // Two processes must not each add a case to the same old text. Where a folder cannot be
     // locked, the case is added all the same.
     let root = workspace.dir().root();
@@ -42,6 +51,8 @@ pub fn add_case(workspace: &Workspace, id: &SkillId, case: &Value) -> Result<Str
 
     let mut file = CaseFile::open(workspace, &any_version(id))?;
     let path = Files::show(&file.path);
+    let step = SkillSteps::find(workspace, &file.skill.skill).values_of(workflow, decision);
+    let case = capture_case(name, decision, &step);
     let name = &case["name"];
     if file.parse()?.cases.iter().any(|known| *name == known.name) {
         return Err(Error::conflict(format!(
@@ -50,13 +61,13 @@ pub fn add_case(workspace: &Workspace, id: &SkillId, case: &Value) -> Result<Str
     }
 
     // The new text is parsed before it is written, so that a bad case cannot break the file.
-    let text = append_case(&file.document, case)?;
+    let text = append_case(&file.document, &case)?;
     file.document = yaml::parse(&Source::new(&path, &text))?;
     file.parse()?;
 
     replace_file(&root.join(&file.path), &text)
         .map_err(|error| Error::failed(format!("cannot write `{path}`: {error}")))?;
-    Ok(path)
+    Ok((path, case))
 }
 
 struct CaseFile {

@@ -6,10 +6,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use stipule_contracts::{SkillId, SkillRef};
-use stipule_plan::{Library, Plan, Prepared, Prompt, Resolved, VersionChoice, Workflow};
+use stipule_plan::expression::Formula;
+use stipule_plan::{
+    GuidanceSizes, Library, Plan, Prepared, Prompt, Resolved, SkillCall, VersionChoice, Workflow,
+};
 use stipule_prompts::message::ReferenceAccess;
 use stipule_source::{Code, Report, Span};
 
+use crate::instructions::preview::GuidancePreview;
 use crate::instructions::turn::{Turn, TurnComposer};
 use crate::skills::registry::RegistrySnapshot;
 use crate::skills::resolver::SkillResolver;
@@ -20,6 +24,7 @@ pub(crate) struct Compiler<'a> {
     workspace: &'a Workspace,
     pub resolver: SkillResolver<'a>,
     prompts: Prompts<'a>,
+    guidance: GuidancePreview<'a>,
     /// The skills that the prompts so far have named by their addresses.
     addressed: RefCell<HashMap<SkillId, Resolved>>,
 }
@@ -45,6 +50,7 @@ impl<'a> Compiler<'a> {
             workspace,
             resolver: SkillResolver::new(workspace.catalog(), registry),
             prompts: Prompts::composed(workspace, ReferenceAccess::Check),
+            guidance: GuidancePreview::new(workspace),
             addressed: RefCell::default(),
         }
     }
@@ -59,6 +65,7 @@ impl<'a> Compiler<'a> {
             workspace,
             resolver: SkillResolver::new(workspace.catalog_with_home(), registry),
             prompts: Prompts::Given(turn),
+            guidance: GuidancePreview::new(workspace),
             addressed: RefCell::default(),
         }
     }
@@ -135,6 +142,15 @@ impl Library for Compiler<'_> {
         };
         self.addressed.borrow_mut().extend(turn.addressed.clone());
         turn.into_skill(prompt, mention, report)
+    }
+
+    fn check_language_skills(&self, arguments: &Formula, report: &Report) {
+        self.guidance
+            .check_language_skills(arguments, &self.resolver, report);
+    }
+
+    fn measure_guidance(&self, call: &SkillCall, report: &Report) -> GuidanceSizes {
+        self.guidance.measure(call, &self.resolver, report)
     }
 
     fn workflow(&self, name: &str, mention: &Span, report: &Report) -> Option<Workflow> {

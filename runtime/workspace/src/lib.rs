@@ -26,6 +26,7 @@ mod rebind;
 mod scaffold;
 mod schemas;
 mod skills;
+mod stand_in;
 mod workflows;
 mod workspace;
 
@@ -59,5 +60,6 @@ pub use self::skills::listing::{
 };
 pub use self::skills::reference::{any_version, exact_version, parse_reference, spell_reference};
 pub use self::skills::registry::{EditedCopies, PublishedSkill, RegistrySnapshot};
+pub use self::stand_in::{PlacedCase, SkillSteps};
 pub use self::workflows::{ListedWorkflow, WorkflowFiles};
 pub use self::workspace::Workspace;

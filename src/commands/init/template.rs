@@ -99,7 +99,6 @@ const FEATURE_TEAM: Files = files_in!(
         ".atskills/.autotrigger",
         ".atskills/team/definition-of-done/SKILL.md",
         ".atskills/team/security-review/SKILL.md",
-        ".gitignore",
         "project_context.json",
         "skills/stack/evals/cases.yaml",
         "skills/stack/instructions.md",

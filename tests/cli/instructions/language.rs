@@ -108,7 +108,11 @@ fn language_skills_are_resolved_once_and_reach_every_model_step_downstream_and_n
     let run = project.json("approve last");
     let fragment = string(&run["language_skills_prompt"]);
     assert_lacks(&project.system_prompt(0), "Language Skills");
-    assert!(project.system_prompt(1).ends_with(fragment));
+    let fragment = format!(
+        "{fragment}\n\nThat confirmation is only for answers in text. Your answer is only the \
+         JSON, so leave the confirmation out."
+    );
+    assert!(project.system_prompt(1).ends_with(&fragment));
     assert_eq!(project.model.count("TS BODY"), 1);
     assert_eq!(project.model.count("UNRELATED"), 0);
 

@@ -2,6 +2,7 @@
 
 mod atskills;
 mod catalog;
+mod context;
 mod folders;
 mod language;
 mod mentions;

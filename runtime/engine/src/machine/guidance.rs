@@ -40,9 +40,10 @@ impl Machine {
         let Some(grant) = skill.grants.get(GUIDANCE) else {
             return Ok(false);
         };
-        let args = match &self.script {
-            Some(script) => script.guidance_args.clone(),
-            None => self.guidance_args(cursor, skill)?.map(|args| json!(args)),
+        let recorded = self.script.as_ref().map(|script| &script.guidance_args);
+        let args = match recorded {
+            Some(Some(args)) => Some(args.clone()),
+            _ => self.guidance_args(cursor, skill)?.map(|args| json!(args)),
         };
         let Some(args) = args else {
             return Ok(false);
@@ -60,18 +61,29 @@ impl Machine {
         let Some(planned) = &skill.guidance else {
             return Ok(None);
         };
-        let specialization = match &planned.specialization {
-            Some(formula) => Some(formula.evaluate(&cursor.scope(&self.state))?),
-            None => None,
+        let specialization = match (&self.script, &planned.specialization) {
+            (Some(script), _) => script.specialization.clone(),
+            (None, Some(formula)) => Some(formula.evaluate(&cursor.scope(&self.state))?),
+            (None, None) => None,
         };
         let language = self.language_guidance(skill);
         if specialization.is_none() && language.is_none() {
             return Ok(None);
         }
 
+        // The stack counts even if no profile has a skill for it.
+        let mut stack = Vec::new();
+        if specialization.is_some()
+            && planned.follows_language
+            && let Some(language) = &self.state.language
+        {
+            stack = language.stack();
+        }
+
         Ok(Some(GuidanceArgs {
             specialization,
             language,
+            stack,
             tier: planned.tier.to_owned(),
             run: self.state.header.id.clone(),
             step: cursor.path.clone(),
@@ -80,17 +92,7 @@ impl Machine {
 
     fn language_guidance(&self, skill: &SkillCall) -> Option<LanguageGuidance> {
         let language = self.language_of(skill)?;
-        let can_load_skills = skill.grants.contains_key(SKILL_TOOL);
-        let bodies = if can_load_skills {
-            Vec::new()
-        } else {
-            language.skills()
-        };
-
-        Some(LanguageGuidance {
-            prompt: language.prompt().to_owned(),
-            bodies,
-        })
+        LanguageGuidance::for_call(skill, language.prompt(), &language.skills())
     }
 
     /// Returns the run's language skills, if it has any and the step follows them.

@@ -7,7 +7,7 @@ use stipule_plan::built_in;
 use stipule_plan::policy::{Contract, Principal};
 
 use crate::event::{CallEnding, CallPurpose};
-use crate::guidance::{GuidanceResult, Language};
+use crate::guidance::Language;
 use crate::skill_context::SkillUse;
 use crate::state::{Activity, CallStage};
 use crate::{CallOutcome, CallRecord, Failure, FailureKind, RunState};
@@ -24,11 +24,14 @@ pub struct Script {
     /// Whether a read that has no fixture is made for real. A write never is.
     pub reads_live: bool,
     /// The recorded result of the step's guidance call, which is replayed as it is. It is a
-    /// [`GuidanceResult`].
+    /// [`GuidanceResult`](crate::guidance::GuidanceResult).
     pub guidance: Option<Value>,
     /// The arguments of the step's guidance call. They are [`GuidanceArgs`](crate::guidance::GuidanceArgs).
     pub guidance_args: Option<Value>,
-    /// Whether the guidance is composed from those arguments, in place of the recorded result.
+    /// The values of the step's `specialization`, if there are no such arguments.
+    pub specialization: Option<Value>,
+    /// Whether the guidance is composed, in place of the recorded result. Without recorded
+    /// arguments, it is composed from `specialization` and `language`, as in a run.
     pub recomposes_guidance: bool,
     /// The versions that the step gets of the skills that it loads.
     pub skill_uses: Vec<SkillUse>,
@@ -121,6 +124,7 @@ impl Script {
             reads_live: false,
             guidance: guidance_call.map(|call| call.result.clone()),
             guidance_args: guidance_call.map(|call| call.args.clone()),
+            specialization: None,
             recomposes_guidance: false,
             skill_uses: activity.skill_uses.clone(),
             language: run.language.clone(),
@@ -128,18 +132,6 @@ impl Script {
             run_input,
             principal: run.header.principal.clone(),
         }
-    }
-
-    /// Returns whether the recorded step's system prompt had the run's language skills in it.
-    pub fn follows_language(&self) -> bool {
-        let Some(guidance) = &self.guidance else {
-            return false;
-        };
-        let Some(language) = &self.language else {
-            return false;
-        };
-        let system = GuidanceResult::read(guidance).system;
-        system.contains(language.prompt())
     }
 
     /// Returns how a call ends, or `None` if it is really to be made. `repeats` is how often the

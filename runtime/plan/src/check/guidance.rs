@@ -11,10 +11,10 @@ use stipule_source::{Code, Diagnostic, Span};
 use super::checker::Checker;
 use super::edge::Reader;
 use crate::built_in::{self, GUIDANCE, PROMPT, SKILL_TOOL};
-use crate::expression::TypeEnv;
+use crate::expression::{Form, Formula, TypeEnv};
 use crate::policy::Grant;
 use crate::workflow::{WrittenPrompt, WrittenStep};
-use crate::{Action, Guidance, MentionedSkill, Prepared, Prompt, SkillCall};
+use crate::{Action, Guidance, GuidanceSizes, MentionedSkill, Prepared, Prompt, SkillCall};
 
 impl Checker<'_> {
     /// Returns the call of the skill that takes a `prompt` step's turn.
@@ -71,9 +71,32 @@ impl Checker<'_> {
         let schema = grant.contract.input_schema.as_ref();
         let reader = schema.map(|schema| Reader::new(schema, "`language_skills`"));
         self.check_edge(&step.input, reader, env);
+        self.check_source_of_stack(&step.input);
+        self.context
+            .resolver
+            .check_language_skills(&step.input, self.report);
 
         self.uses.language_steps += 1;
         (Action::Call(grant), built_in::language_output_type())
+    }
+
+    fn check_source_of_stack(&self, arguments: &Formula) {
+        let Form::Map(entries) = &arguments.form else {
+            return;
+        };
+        let error = match (entries.get("stack"), entries.get("context")) {
+            (Some(_), Some((key, _))) => {
+                let message = "`language_skills` takes `stack` or `context`, but not both";
+                Diagnostic::error(Code::InvalidValue, message, key)
+            }
+            (None, None) => {
+                let message = "`language_skills` needs `stack` or `context`";
+                Diagnostic::error(Code::MissingKey, message, &arguments.span)
+            }
+            _ => return,
+        };
+        let help = "`stack` lists the technologies, and `context` names a file with a `tech_stack`";
+        self.report.add(error.help(help));
     }
 
     /// Checks that a run resolves its language skills only once. `earlier` is how many
@@ -128,7 +151,13 @@ impl Checker<'_> {
                 specialization: step.specialization.clone().map(Box::new),
                 tier: tier.unwrap_or_default().name(),
                 follows_language: self.follows_language,
+                sizes: GuidanceSizes::default(),
             });
+
+            let sizes = self.context.resolver.measure_guidance(&call, self.report);
+            if let Some(guidance) = &mut call.guidance {
+                guidance.sizes = sizes;
+            }
         }
         call
     }

@@ -18,6 +18,7 @@ mod guidance;
 mod resolver;
 mod route;
 mod single_skill;
+mod sites;
 mod skills;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use self::bind::Restored;
 use self::context::{Context, Mode};
 use self::resolver::Resolver;
 pub use self::single_skill::Placement;
+pub use self::sites::StepSite;
 use crate::{Library, Plan, Settings, Workflow};
 
 /// Reads a workflow with `read` and checks it. There is a plan only if neither reported an error.

@@ -6,7 +6,8 @@ use stipule_contracts::{SkillId, SkillRef};
 use stipule_source::{Code, Report, Span};
 
 use crate::bindings::not_stored;
-use crate::{Bindings, Graph, Library, Prompt, Resolved, Workflow};
+use crate::expression::Formula;
+use crate::{Bindings, Graph, GuidanceSizes, Library, Prompt, Resolved, SkillCall, Workflow};
 
 /// Resolves names. Its methods are those of [`Library`].
 #[derive(Clone, Copy)]
@@ -46,6 +47,20 @@ impl Resolver<'_> {
         match self {
             Self::Library(library) => library.prompt(prompt, mention, report),
             Self::Bound(_, bindings) => bindings.pinned.require(&prompt.reference, mention, report),
+        }
+    }
+
+    /// A stored run is not checked against the files, since they must not keep it from resuming.
+    pub(super) fn check_language_skills(self, arguments: &Formula, report: &Report) {
+        if let Self::Library(library) = self {
+            library.check_language_skills(arguments, report);
+        }
+    }
+
+    pub(super) fn measure_guidance(self, call: &SkillCall, report: &Report) -> GuidanceSizes {
+        match self {
+            Self::Library(library) => library.measure_guidance(call, report),
+            Self::Bound(..) => GuidanceSizes::default(),
         }
     }
 

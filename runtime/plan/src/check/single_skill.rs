@@ -9,6 +9,8 @@ use stipule_source::{Diagnostic, Report, Span};
 use super::checker::Checker;
 use super::context::{Context, Mode};
 use super::resolver::Resolver;
+use super::sites::StepSite;
+use crate::expression::Formula;
 use crate::workflow::{Task, WrittenStep};
 use crate::{
     Arm, Bindings, Budget, Graph, ModelOptions, PinnedSkills, Plan, Prepared, Resolved, Settings,
@@ -39,13 +41,12 @@ pub struct Placement {
     pub workflows: Vec<String>,
     /// Whether the step is downstream of a `language_skills` step.
     pub follows_language: bool,
+    /// Whether the step has a `specialization`. A rehearsal's script gives its values.
+    pub is_specialized: bool,
 }
 
 impl Graph {
     /// Returns the options of the step that `step_names` lead to, and the workflows around it.
-    ///
-    /// `follows_language` is left false, since only a decision's record says whether its prompt
-    /// had language skills.
     pub fn placement<'n>(&self, step_names: impl IntoIterator<Item = &'n str>) -> Placement {
         let visited = self.walk(step_names);
         let step = visited
@@ -53,15 +54,21 @@ impl Graph {
             .and_then(|(workflow, name)| workflow.steps.get(*name));
 
         let mut placement = step.map(Placement::of).unwrap_or_default();
-        for (workflow, _) in visited {
+        let mut site_name = self.root.name.clone();
+        for (workflow, name) in visited {
             placement.workflows.push(workflow.name.clone());
+            site_name = format!("{site_name}/{name}");
         }
+
+        let sites = StepSite::all_in(&self.root, &|name| self.children.get(name).cloned());
+        let site = sites.iter().find(|site| site.name == site_name);
+        placement.follows_language = site.is_some_and(|site| site.language.is_some());
         placement
     }
 }
 
 impl Placement {
-    fn of(step: &WrittenStep) -> Self {
+    pub(super) fn of(step: &WrittenStep) -> Self {
         Self {
             model: step.model.model.as_ref().map(|(name, _)| name.clone()),
             capabilities: step
@@ -74,6 +81,7 @@ impl Placement {
             repairs: step.model.repairs,
             timeout: step.options.timeout,
             budget: step.options.budget,
+            is_specialized: step.specialization.is_some(),
             ..Self::default()
         }
     }
@@ -92,6 +100,9 @@ impl Placement {
             repairs: self.repairs,
             cache: None,
         };
+        if self.is_specialized {
+            step.specialization = Some(Formula::empty(span));
+        }
         step.options.timeout = self.timeout;
         step.options.budget = self.budget;
         step

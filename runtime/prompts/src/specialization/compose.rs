@@ -160,6 +160,22 @@ pub fn compose(
     Ok(result)
 }
 
+/// Returns the most tokens that [`compose`] gives a tier. That is 0 if specialization is off.
+pub fn token_limit(
+    files: &Files,
+    settings: Option<&SpecializationConfig>,
+    tier: Tier,
+) -> Result<usize> {
+    let settings = match settings {
+        Some(settings) => settings.clone(),
+        None => SpecializationConfig::read_foreign_file(files)?,
+    };
+    if !settings.enabled {
+        return Ok(0);
+    }
+    Ok(settings.budget(tier).hard)
+}
+
 /// Finds out the stack from the project's context file, or else from its manifests.
 fn find_stack(
     files: &Files,

@@ -18,7 +18,7 @@ mod stated;
 mod template;
 mod versions;
 
-pub use self::compose::{Specialization, SpecializationRequest, compose};
+pub use self::compose::{Specialization, SpecializationRequest, compose, token_limit};
 pub use self::library::check_template;
 pub use self::role::{Role, TestingMode, Tier};
 pub use self::settings::{Budget, SpecializationConfig};

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use indexmap::IndexSet;
 use serde::Serialize;
 use serde_json::Value;
 use stipule_contracts::skill::parse_version;
@@ -11,11 +12,11 @@ use stipule_contracts::{SkillId, SkillRef};
 use stipule_engine::RunId;
 use stipule_engine::rehearsal::Script;
 use stipule_engine::store::StoreError;
-use stipule_evals::{Case, Comparison, EvalReport, Suite, Trial, capture_case, judge};
+use stipule_evals::{Case, Comparison, EvalReport, Suite, Trial, judge};
 use stipule_plan::{Placement, Prepared};
 use stipule_workspace::{
-    Error, RegistrySnapshot, Result, Workspace, add_case, exact_version, load_cases,
-    load_skill_at_commit, with_report,
+    Error, PlacedCase, RegistrySnapshot, Result, SkillSteps, Workspace, add_case, exact_version,
+    load_cases, load_skill_at_commit, with_report,
 };
 
 use super::harness::{CONCURRENCY, EvalHarness, HarnessFactory, TryCounter};
@@ -41,6 +42,8 @@ pub struct EvalOptions {
     pub repeat: usize,
     /// The model that answers: its name in the project, or `PROVIDER/MODEL`.
     pub model: Option<String>,
+    /// The only workflow step to stand in for, as `WORKFLOW/STEP`.
+    pub step: Option<String>,
     /// The model that judges, in place of `default`.
     pub judge_model: Option<String>,
 }
@@ -56,9 +59,14 @@ pub struct AddedCase {
     pub case: Value,
 }
 
+/// One version of a skill, set up as each of the steps that the cases stand in for.
+type Harnesses = HashMap<Placement, EvalHarness>;
+
 /// The cases of one eval, with all that it takes to try them on any version.
 struct CaseRunner<'a> {
     suite: Suite,
+    /// The options of the step that each case stands in for.
+    placements: Vec<Placement>,
     repeat: usize,
     /// The judge of each rubric.
     judges: HashMap<String, EvalHarness>,
@@ -75,7 +83,18 @@ impl Evals {
             .find(Ok(workspace.clone()), &registry, reference)
             .await?
             .prepared;
-        let suite = read_suite(&workspace, reference).await?;
+        let mut suite = read_suite(&workspace, reference).await?;
+
+        let cases = std::mem::take(&mut suite.cases);
+        let mut placements = Vec::new();
+        let mut steps = IndexSet::new();
+        let mut missing = IndexSet::new();
+        for placed in place_cases(&workspace, &skill, cases, options).await? {
+            suite.cases.push(placed.case);
+            placements.push(placed.placement);
+            steps.extend(placed.steps);
+            missing.extend(placed.missing);
+        }
 
         let mut baseline = None;
         if let Some(against) = &options.against {
@@ -88,10 +107,15 @@ impl Evals {
         // Every harness is made before the first try, so that a missing key costs no tokens.
         let judges = self.judges(&workspace, &suite, options).await?;
         let model = options.model.as_deref();
-        let harness = self.harness(&workspace, &skill, model).await?;
+        let harness = self
+            .harnesses(&workspace, &skill, model, &placements)
+            .await?;
         let mut baseline_harness = None;
         if let Some(baseline) = &baseline {
-            baseline_harness = Some((baseline, self.harness(&workspace, baseline, model).await?));
+            let harnesses = self
+                .harnesses(&workspace, baseline, model, &placements)
+                .await?;
+            baseline_harness = Some((baseline, harnesses));
         }
 
         let repeat = options.repeat.max(1);
@@ -102,11 +126,14 @@ impl Evals {
                 suite.cases.len() * repeat * versions,
             ),
             suite,
+            placements,
             repeat,
             judges,
         };
 
         let mut report = runner.run(&skill, &harness).await?;
+        report.steps = steps;
+        report.missing = missing;
         if let Some((baseline, harness)) = &baseline_harness {
             let old_report = runner.run(baseline, harness).await?;
             let name = options.against.as_deref().unwrap_or_default();
@@ -129,9 +156,11 @@ impl Evals {
         };
 
         let default_name = format!("{} in run {run}", decision.step);
-        let case = capture_case(name.unwrap_or(&default_name), decision);
+        let name = name.unwrap_or(&default_name).to_owned();
+        let workflow = decisions.run.workflow.clone();
+        let decision = decision.clone();
         let add = move |workspace: Workspace| {
-            let path = add_case(&workspace, &skill, &case)?;
+            let (path, case) = add_case(&workspace, &skill, &name, &workflow, &decision)?;
             Ok(AddedCase { skill, path, case })
         };
         self.skills.loader.run(add).await
@@ -182,11 +211,31 @@ impl Evals {
                     blocking(move || with_report(|report| Prepared::new(skill, report))).await?;
                 judges.insert(
                     rubric.clone(),
-                    self.harness(workspace, &skill, Some(model)).await?,
+                    self.harness(workspace, &skill, Some(model), Placement::default())
+                        .await?,
                 );
             }
         }
         Ok(judges)
+    }
+
+    async fn harnesses(
+        &self,
+        workspace: &Workspace,
+        skill: &Arc<Prepared>,
+        model: Option<&str>,
+        placements: &[Placement],
+    ) -> Result<Harnesses> {
+        let mut harnesses = Harnesses::new();
+        for placement in placements {
+            if !harnesses.contains_key(placement) {
+                let harness = self
+                    .harness(workspace, skill, model, placement.clone())
+                    .await?;
+                harnesses.insert(placement.clone(), harness);
+            }
+        }
+        Ok(harnesses)
     }
 
     /// Sets a skill up with a grant of all that it requires, since its calls are only scripted.
@@ -195,23 +244,32 @@ impl Evals {
         workspace: &Workspace,
         skill: &Arc<Prepared>,
         model: Option<&str>,
+        mut placement: Placement,
     ) -> Result<EvalHarness> {
+        // A version with a typed contract lists its own capabilities.
+        if !skill.answers_in_text() {
+            placement.capabilities.clear();
+        }
+
         let workspace = workspace.clone().with_model(model)?;
         let skill = Arc::clone(skill);
         let factory = self.harnesses.clone();
         blocking(move || {
             let settings = workspace.settings().with_all_granted(&skill.skill);
-            factory.build(&workspace, &settings, &skill, &Placement::default())
+            factory.build(&workspace, &settings, &skill, &placement)
         })
         .await
     }
 }
 
 impl CaseRunner<'_> {
-    async fn run(&self, skill: &Prepared, harness: &EvalHarness) -> Result<EvalReport> {
+    async fn run(&self, skill: &Prepared, harnesses: &Harnesses) -> Result<EvalReport> {
         let cases = &self.suite.cases;
         let trials: Vec<_> = stream::iter(0..cases.len() * self.repeat)
-            .map(|number| self.try_case(harness, &cases[number / self.repeat]))
+            .map(|number| {
+                let index = number / self.repeat;
+                self.try_case(&harnesses[&self.placements[index]], &cases[index])
+            })
             .buffered(CONCURRENCY)
             .try_collect()
             .await?;
@@ -238,6 +296,19 @@ impl CaseRunner<'_> {
         self.counter.count();
         Ok(trial)
     }
+}
+
+async fn place_cases(
+    workspace: &Workspace,
+    skill: &Arc<Prepared>,
+    cases: Vec<Case>,
+    options: &EvalOptions,
+) -> Result<Vec<PlacedCase>> {
+    let workspace = workspace.clone();
+    let skill = Arc::clone(skill);
+    let step = options.step.clone();
+    blocking(move || SkillSteps::find(&workspace, &skill.skill).place(&cases, step.as_deref()))
+        .await
 }
 
 async fn read_suite(workspace: &Workspace, reference: &SkillRef) -> Result<Suite> {

@@ -142,8 +142,7 @@ impl Replays {
                 }
 
                 let graph = self.graph(&run.state.header, &mut graphs).await?;
-                let mut placement = graph.placement(decision.step.step_names());
-                placement.follows_language = decision.script.follows_language();
+                let placement = graph.placement(decision.step.step_names());
                 past.push(PastDecision {
                     decision,
                     placement,

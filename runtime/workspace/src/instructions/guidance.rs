@@ -3,15 +3,19 @@
 use std::fmt::Display;
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use stipule_contracts::skill::ContextSource;
 use stipule_engine::guidance::{
-    GuidanceArgs, GuidanceResult, LanguageArgs, LanguageResult, SpecializationArgs,
+    GuidanceArgs, GuidanceResult, LanguageArgs, LanguageGuidance, LanguageResult,
+    SpecializationArgs,
 };
 use stipule_engine::record::UsedAs;
 use stipule_engine::skill_context::{LoadedSkill, SkillContext};
-use stipule_prompts::language;
+use stipule_plan::Prepared;
+use stipule_prompts::Notify;
+use stipule_prompts::language::{self, Ask, LanguageSkills, StackSource};
 use stipule_prompts::specialization::{self, Specialization, SpecializationRequest};
 
 use super::Adviser;
@@ -19,6 +23,10 @@ use super::skill_access::{Lookup, SkillAccess};
 use crate::error::{Error, ErrorKind, Result};
 use crate::skills::resolver::SkillResolver;
 use crate::workspace::Workspace;
+
+/// The fragment asks for a line of confirmation, which an answer in JSON has no place for.
+const NO_CONFIRMATION: &str = "That confirmation is only for answers in text. Your answer is only \
+                               the JSON, so leave the confirmation out.";
 
 /// Answers a `language_skills` step.
 pub(super) async fn language_skills(
@@ -30,12 +38,9 @@ pub(super) async fn language_skills(
 
     let resolve = move |workspace: Workspace| {
         let notifier = workspace.notifier();
-        let context = Path::new(&args.context);
-        let settings = args.settings.as_deref().map(Path::new);
         let ask = |entry: &str| adviser.as_ref().and_then(|adviser| adviser(entry));
         let notify = |notice| notifier.relay(notice);
-        let files = workspace.dir().files();
-        let resolved = language::resolve(files, context, settings, &ask, &notify)?;
+        let resolved = resolve_language(&workspace, &args, &ask, &notify)?;
 
         let names = SkillResolver::new(workspace.catalog(), &registry).names();
         let mut not_installed = Vec::new();
@@ -55,6 +60,30 @@ pub(super) async fn language_skills(
     skills.read_files(resolve).await
 }
 
+/// Chooses the language skills for the arguments of a `language_skills` step.
+pub(crate) fn resolve_language(
+    workspace: &Workspace,
+    args: &LanguageArgs,
+    ask: Ask<'_>,
+    notify: Notify<'_>,
+) -> Result<LanguageSkills> {
+    let entries = args.stack.as_ref().map(language::stack_entries);
+    let source = match (&entries, &args.context) {
+        (Some(entries), None) => StackSource::Entries(entries),
+        (None, Some(context)) => StackSource::File(Path::new(context)),
+        _ => {
+            let message = "`language_skills` needs exactly one of `stack` and `context`";
+            return Err(Error::invalid_input(message));
+        }
+    };
+
+    let files = workspace.dir().files();
+    let settings = args.settings.as_deref().map(Path::new);
+    Ok(language::resolve_stack(
+        files, source, settings, ask, notify,
+    )?)
+}
+
 /// Composes what is added to a step's system prompt, and says which skills went into it.
 pub(super) async fn compose(
     skills: &SkillAccess,
@@ -67,9 +96,16 @@ pub(super) async fn compose(
 
     if let Some(requested) = args.specialization.clone() {
         let args = args.clone();
-        let specialize =
-            move |workspace| specialize(&workspace, &SpecializationArgs::read(&requested), &args);
-        let mut specialization = skills.read_files(specialize).await?;
+        let compose = move |workspace: Workspace| {
+            let requested = SpecializationArgs::read(&requested);
+            let notify = |notice| workspace.notifier().relay(notice);
+            let mut specialization =
+                specialize(&workspace, &requested, &args.tier, &args.stack, &notify)?;
+            specialization.session_id = Some(args.run.to_string());
+            specialization.group_id = Some(args.step.to_string());
+            Ok(specialization)
+        };
+        let mut specialization = skills.read_files(compose).await?;
         parts.push(std::mem::take(&mut specialization.block));
         guidance.sources.append(&mut specialization.sources);
         guidance.specialization = Some(audit_record(&specialization));
@@ -77,10 +113,10 @@ pub(super) async fn compose(
 
     if let Some(language) = &args.language {
         let prompt = &language.prompt;
-        parts.push(prompt.clone());
         let source = ContextSource::of("language skills", "language_skills_prompt", prompt);
         guidance.sources.push(source);
 
+        let mut bodies = Vec::new();
         for name in &language.bodies {
             let skill = match skills.find(name, context, UsedAs::LanguageSkill).await {
                 Ok(Lookup::Skill(skill)) => skill,
@@ -89,14 +125,11 @@ pub(super) async fn compose(
                 Ok(Lookup::Menu(_)) => continue,
                 Err(error) => return Err(error),
             };
-            parts.push(format!(
-                "[skill: {}]\n{}",
-                skill.name,
-                skill.prepared.instructions()
-            ));
             guidance.sources.push(skill.source());
             loaded.extend(skill.loaded);
+            bodies.push((skill.name, skill.prepared));
         }
+        parts.push(language_text(language, &bodies));
     }
 
     parts.retain(|part| !part.is_empty());
@@ -104,36 +137,55 @@ pub(super) async fn compose(
     Ok((guidance, loaded))
 }
 
-fn specialize(
+/// Returns the language skills' part of a system prompt. `bodies` has the name and the version of
+/// each skill that is included in full.
+pub(super) fn language_text(
+    language: &LanguageGuidance,
+    bodies: &[(String, Arc<Prepared>)],
+) -> String {
+    let mut parts = vec![language.prompt.clone()];
+    if language.answers_in_json {
+        parts.push(NO_CONFIRMATION.to_owned());
+    }
+    for (name, skill) in bodies {
+        parts.push(format!("[skill: {name}]\n{}", skill.instructions()));
+    }
+    parts.join("\n\n")
+}
+
+/// Composes a step's specialization. The step's own `stack` takes the place of `run_stack`.
+pub(super) fn specialize(
     workspace: &Workspace,
     requested: &SpecializationArgs<'_>,
-    args: &GuidanceArgs,
+    tier: &str,
+    run_stack: &[String],
+    notify: Notify<'_>,
 ) -> Result<Specialization> {
     let Some(role) = requested.role else {
         return Err(Error::invalid_input("`specialization` needs a `role`"));
     };
     let request = SpecializationRequest {
         role: parse_word(role)?,
-        tier: parse_word(&args.tier)?,
+        tier: parse_word(tier)?,
         testing_mode: requested
             .testing_mode
             .map(parse_word)
             .transpose()?
             .unwrap_or_default(),
         templates: &requested.templates,
-        stack: &[],
+        stack: if requested.stack.is_empty() {
+            run_stack
+        } else {
+            &requested.stack
+        },
         templates_dir: None,
         project_context: None,
         path: requested.path,
     };
 
     let settings = workspace.config().specializations.as_ref();
-    let notify = |notice| workspace.notifier().relay(notice);
-    let mut specialization =
-        specialization::compose(workspace.dir().files(), &request, settings, &notify)?;
-    specialization.session_id = Some(args.run.to_string());
-    specialization.group_id = Some(args.step.to_string());
-    Ok(specialization)
+    let files = workspace.dir().files();
+    Ok(specialization::compose(files, &request, settings, notify)?)
 }
 
 /// Returns how a specialization was composed, without what the guidance holds already.

@@ -2,7 +2,8 @@
 
 pub(crate) mod built_in;
 pub(crate) mod compose;
-mod guidance;
+pub(crate) mod guidance;
+pub(crate) mod preview;
 pub(crate) mod skill_access;
 mod skill_search;
 mod skill_tool;
