@@ -38,6 +38,7 @@ fn step_rows(step: &StepOutline, graph_row: Option<&GraphRow>) -> Vec<Row> {
         lines.push(format!("after {}", step.needs.join(", ")));
     }
     lines.extend(details(step));
+    let mut lines: Vec<_> = lines.iter().map(|line| brief_text(line)).collect();
     lines.extend(permissions(step, ""));
 
     let mut rows = vec![vec![
@@ -46,7 +47,7 @@ fn step_rows(step: &StepOutline, graph_row: Option<&GraphRow>) -> Vec<Row> {
         action(step),
     ]];
     for line in lines {
-        let detail = styled(DIM, brief_text(&line));
+        let detail = styled(DIM, line);
         rows.push(vec![below.to_owned(), String::new(), detail]);
     }
     rows
@@ -143,22 +144,32 @@ fn permissions(step: &StepOutline, prefix: &str) -> Vec<String> {
     for skill in &step.skills {
         let mut indent = prefix;
         if step.kind == "route" {
-            lines.push(format!("{prefix}may run {}", describe_skill(skill)));
+            lines.push(brief_text(&format!(
+                "{prefix}may run {}",
+                describe_skill(skill)
+            )));
             indent = "  ";
         }
         if !skill.prompt.is_empty() {
             let parts: Vec<_> = skill.prompt.iter().map(describe_part).collect();
-            lines.push(format!("{indent}prompt tokens: {}", parts.join(", ")));
+            // This line is never shortened, since any part may be the large one.
+            let line = format!("{indent}prompt tokens: {}", parts.join(", "));
+            lines.push(escape_controls(&line).replace('\n', "\\n"));
         }
     }
     for grant in &step.grants {
-        lines.push(format!("{prefix}may call {}", describe_grant(grant)));
+        lines.push(brief_text(&format!(
+            "{prefix}may call {}",
+            describe_grant(grant)
+        )));
         for rule in &grant.rules {
-            lines.push(format!("  {rule}"));
+            lines.push(brief_text(&format!("  {rule}")));
         }
     }
     if let Some(reason) = &step.accept_flow {
-        lines.push(format!("{prefix}waives the flow check: {reason}"));
+        lines.push(brief_text(&format!(
+            "{prefix}waives the flow check: {reason}"
+        )));
     }
     if let Some(child) = &step.workflow {
         for inner in &child.steps {

@@ -250,6 +250,41 @@ fn an_eval_hides_the_arguments_that_the_step_pins() {
 }
 
 #[test]
+fn an_eval_offers_the_capabilities_that_the_step_offers() {
+    let project = project_with(indoc! {"
+        steps:
+          a: {skill: guide, with: {task: a}, capabilities: [notes.read]}
+    "});
+    project.configure(indoc! {"
+        capabilities:
+          notes.read: {risk: read_only, files: {root: ., action: read}}
+        policy: [{allow: notes.read}]
+    "});
+    project.write_skill_file("skills/guide", "Read the notes.");
+    project.write(
+        "skills/guide/skill.yaml",
+        "{id: guide, version: 1.0.0, mode: text}",
+    );
+    let cases = "skills/guide/evals/cases.yaml";
+    project.write(
+        cases,
+        "cases: [{input: {task: a}, capabilities: {notes.read: {text: b}}}]",
+    );
+    project.model.answer(|_| says("Done."));
+
+    project.cli("run flow").exits(0);
+    project.cli("eval guide").exits(0);
+
+    assert_eq!(project.model.count("notes_read"), 2);
+    assert_same_requests(&project, 2);
+    project.edit(cases, "notes.read", "notes.raed");
+    project
+        .cli("eval guide")
+        .exits(2)
+        .prints("did you mean `notes.read`");
+}
+
+#[test]
 fn only_a_step_that_answers_in_text_is_asked_to_confirm_its_language_skills() {
     let project = project_with(indoc! {"
         steps:

@@ -45,7 +45,7 @@ enum Target {
 type FindWorkflow<'a> = &'a dyn Fn(&str) -> Option<Arc<Workflow>>;
 
 impl StepSite {
-    /// Returns every `skill` and `route` step of a workflow and of its child workflows.
+    /// Returns every `skill` and `route` step of a workflow and of its child workflows, by name.
     pub fn all_in(workflow: &Workflow, find_child: FindWorkflow<'_>) -> Vec<Self> {
         let mut search = Search {
             find_child,
@@ -54,6 +54,7 @@ impl StepSite {
             sites: Vec::new(),
         };
         search.visit(workflow, &workflow.name, None);
+        search.sites.sort_by(|one, other| one.name.cmp(&other.name));
         search.sites
     }
 
