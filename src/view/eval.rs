@@ -40,21 +40,14 @@ pub(crate) fn render(report: &EvalReport) -> String {
     paragraphs(parts)
 }
 
-/// Says which steps' prompts the model was sent, and what those lacked.
+/// Says which steps' prompts the model was sent.
 fn stood_in_for(report: &EvalReport) -> String {
     if report.steps.is_empty() {
         return String::new();
     }
 
-    let mut text = format!("The cases ran as {}.", suggest::listed(&report.steps));
-    if !report.missing.is_empty() {
-        text += &format!(
-            "\nSome were not sent all that production sends, because only a run computes {}. \
-             Give the values in the cases, or record a case with `stipule eval add`.",
-            suggest::listed(&report.missing)
-        );
-    }
-    escape_controls(&text)
+    let steps = suggest::listed(&report.steps);
+    escape_controls(&format!("The cases ran as {steps}."))
 }
 
 fn verdict(report: &EvalReport, passed_count: usize) -> String {

@@ -136,8 +136,8 @@ fn details(step: &StepOutline) -> Vec<String> {
     lines
 }
 
-/// Returns lines for what a step sends, and may run and call, with the rules that allow it. In a child
-/// workflow, `prefix` names the steps that lead to this one.
+/// Returns lines for what a step sends, and may run and call, with the rules that allow it. In a
+/// child workflow, `prefix` names the steps that lead to this one.
 fn permissions(step: &StepOutline, prefix: &str) -> Vec<String> {
     let mut lines = Vec::new();
 

@@ -140,7 +140,7 @@ fn guidance_parts(call: &SkillCall) -> Vec<PromptPart> {
         return parts;
     };
 
-    let sizes = guidance.sizes;
+    let sizes = &guidance.sizes;
     if guidance.specialization.is_some() {
         parts.push(PromptPart {
             budget: sizes.specialization_budget,

@@ -65,7 +65,7 @@ pub struct Guidance {
     /// Whether the step is downstream of the run's `language_skills` step.
     pub follows_language: bool,
     /// The sizes of what is added, as far as they were known when the step was checked.
-    pub sizes: GuidanceSizes,
+    pub sizes: Box<GuidanceSizes>,
 }
 
 /// Which model a step asks. How to reach it is no part of a plan.

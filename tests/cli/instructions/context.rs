@@ -205,6 +205,14 @@ fn an_eval_says_which_computed_values_a_case_lacks() {
         .exits(0)
         .prints("only a run computes `specialization.role`");
 
+    project.cli("skills publish echo").exits(0);
+    project.edit("skills/echo/skill.yaml", "1.0.0", "1.0.1");
+    project.cli("skills publish echo").exits(0);
+    project
+        .cli("rollout start echo@1.0.1")
+        .exits(0)
+        .prints("only a run computes");
+
     let missing = &project.json("eval echo")["missing"];
     assert_eq!(*missing, json!(["specialization.role", "stack"]));
 }

@@ -14,7 +14,7 @@ use crate::built_in::{self, GUIDANCE, PROMPT, SKILL_TOOL};
 use crate::expression::{Form, Formula, TypeEnv};
 use crate::policy::Grant;
 use crate::workflow::{WrittenPrompt, WrittenStep};
-use crate::{Action, Guidance, GuidanceSizes, MentionedSkill, Prepared, Prompt, SkillCall};
+use crate::{Action, Guidance, MentionedSkill, Prepared, Prompt, SkillCall};
 
 impl Checker<'_> {
     /// Returns the call of the skill that takes a `prompt` step's turn.
@@ -151,12 +151,12 @@ impl Checker<'_> {
                 specialization: step.specialization.clone().map(Box::new),
                 tier: tier.unwrap_or_default().name(),
                 follows_language: self.follows_language,
-                sizes: GuidanceSizes::default(),
+                sizes: Box::default(),
             });
 
             let sizes = self.context.resolver.measure_guidance(&call, self.report);
             if let Some(guidance) = &mut call.guidance {
-                guidance.sizes = sizes;
+                *guidance.sizes = sizes;
             }
         }
         call

@@ -14,6 +14,7 @@ use stipule_engine::rehearsal::Script;
 use stipule_engine::store::StoreError;
 use stipule_evals::{Case, Comparison, EvalReport, Suite, Trial, judge};
 use stipule_plan::{Placement, Prepared};
+use stipule_source::suggest;
 use stipule_workspace::{
     Error, PlacedCase, RegistrySnapshot, Result, SkillSteps, Workspace, add_case, exact_version,
     load_cases, load_skill_at_commit, with_report,
@@ -94,6 +95,13 @@ impl Evals {
             placements.push(placed.placement);
             steps.extend(placed.steps);
             missing.extend(placed.missing);
+        }
+        if !missing.is_empty() {
+            self.harnesses.notifier.warn(&format!(
+                "some cases are not sent all that production sends, because only a run computes \
+                 {}; give the values in the cases, or record a case with `stipule eval add`",
+                suggest::listed(&missing)
+            ));
         }
 
         let mut baseline = None;
