@@ -5,6 +5,7 @@ mod allowed_tools;
 mod atskills;
 mod catalog;
 mod chat;
+mod context;
 mod folders;
 mod language;
 mod mentions;
