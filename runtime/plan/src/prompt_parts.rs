@@ -166,7 +166,7 @@ fn mention_parts(call: &SkillCall) -> Vec<PromptPart> {
         let text = match (&mention.kind, skill) {
             (MentionKind::Quoted(text), _) => text.into(),
             (MentionKind::Earlier, _) | (_, None) => continue,
-            (_, Some(skill)) => skill.resolved.prepared.instructions(),
+            (kind, Some(skill)) => skill.resolved.prepared.mention_text(kind),
         };
         parts.push(PromptPart::of_text(PartKind::Mention, &text).named(&mention.name));
     }
