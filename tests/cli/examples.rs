@@ -8,7 +8,7 @@ use walkdir::WalkDir;
 
 use crate::support::{Outcome, Project, assert_contains, assert_lacks, mentions, run_to_end, says};
 
-const EXAMPLES: [&str; 3] = ["support", "code-review", "feature-team"];
+const EXAMPLES: [&str; 4] = ["support", "code-review", "feature-team", "invoices"];
 
 fn copy_of(example: &str) -> Project {
     let project = Project::empty();
@@ -33,7 +33,7 @@ fn the_examples_pass_check_without_warnings() {
 #[test]
 fn a_template_has_every_file_of_its_example() {
     // Running an example where it is leaves these behind.
-    let by_products = [".stipule", "notes", "refunds.db", "__pycache__"];
+    let by_products = [".stipule", "notes", "out", "refunds.db", "__pycache__"];
 
     for example in EXAMPLES {
         let project = copy_of(example);
@@ -48,7 +48,10 @@ fn a_template_has_every_file_of_its_example() {
             let path = entry.unwrap().into_path();
             if path.is_file() {
                 let relative = path.strip_prefix(&source).unwrap().to_str().unwrap();
-                assert_contains(&project.read(relative), &fs::read_to_string(&path).unwrap());
+                let copy = fs::read(project.path(relative)).unwrap();
+                let original = fs::read(&path).unwrap();
+                // A copy may start with a line for editors, and `.gitignore` with other patterns.
+                assert!(copy.ends_with(&original), "{relative} differs");
             }
         }
     }
@@ -56,7 +59,7 @@ fn a_template_has_every_file_of_its_example() {
 
 #[test]
 fn every_template_takes_another_provider() {
-    for template in ["intake", "support", "code-review", "feature-team"] {
+    for template in EXAMPLES.into_iter().chain(["intake"]) {
         let project = Project::empty();
 
         project
@@ -166,4 +169,93 @@ fn the_feature_team_is_specialized_for_the_stack_that_was_decided() {
     assert_eq!(model.count(r#"Skill(skill=\"typescript-engineer"#), 3);
     assert_eq!(model.count("security-review"), 2);
     cli(&project, "skills lint").exits(0);
+}
+
+/// Answers as a careful model would, from the text of a PDF or from the name of the photo.
+fn read_invoices(project: &Project) {
+    project.model.answer(|request| {
+        let facts = if mentions(request, "Alder Furniture") {
+            json!({
+                "supplier": "Alder Furniture", "number": "A-1042", "order_number": "PO-501",
+                "issued": "2026-01-15", "due": "2026-03-16", "tax": 660.06, "total": 3960.36,
+                "lines": [{"item": "desks", "amount": 1100.10}, {"item": "chairs", "amount": 2200.20}],
+            })
+        } else if mentions(request, "Birch Office Supplies") {
+            json!({
+                "supplier": "Birch Office Supplies", "number": "B-77", "order_number": "PO-502",
+                "issued": "2026-01-20", "due": "2026-02-19", "tax": 78.10, "total": 486.60,
+                "lines": [{"item": "paper", "amount": 180}, {"item": "toner", "amount": 210.50}],
+            })
+        } else if mentions(request, "data:image/jpeg;base64,") {
+            json!({
+                "supplier": "Cedar Catering", "number": "C-310", "order_number": "PO-503",
+                "issued": "2026-02-02", "due": "2026-02-16", "tax": 50.10, "total": 300.60,
+                "lines": [{"item": "lunch", "amount": 216}, {"item": "coffee", "amount": 34.50}],
+            })
+        } else {
+            json!({})
+        };
+        says(&facts.to_string())
+    });
+}
+
+#[test]
+fn invoices_writes_the_payments_that_pass_every_check() {
+    let project = copy_of("invoices");
+    read_invoices(&project);
+
+    let documents = "samples/desks.pdf,samples/lunch.jpg,samples/paper.pdf";
+    let command = format!("run payments --set documents={documents} --json");
+    let run = cli(&project, &command).exits(0).json();
+
+    let csv = project.read("out/payments.csv");
+    let expected = [
+        "supplier,invoice,order,due,total",
+        "Cedar Catering,C-310,PO-503,2026-02-16,300.6",
+        "Alder Furniture,A-1042,PO-501,2026-03-16,3960.36",
+    ];
+    assert_eq!(csv.lines().collect::<Vec<_>>(), expected);
+    assert_eq!(run["output"]["to_pay"], 4260.96);
+    let refused = &run["output"]["refused"][0];
+    assert_eq!(refused["index"], 2);
+    assert_contains(
+        refused["message"].as_str().unwrap(),
+        "add up to 468.6, but the total is 486.6",
+    );
+}
+
+#[test]
+fn invoices_refuses_what_its_order_does_not_allow() {
+    let orders = [
+        ("PO-999,Alder Furniture,4000,60", "There is no order PO-501"),
+        ("PO-501,Other Ltd,4000,60", "was placed with Other Ltd"),
+        ("PO-501,Alder Furniture,3900,60", "the order was for 3900"),
+        ("PO-501,Alder Furniture,4000,90", "until 2026-04-15"),
+    ];
+
+    for (order, message) in orders {
+        let project = copy_of("invoices");
+        read_invoices(&project);
+        let header = "order_number,supplier,amount,payment_days";
+        project.write("data/orders.csv", &format!("{header}\n{order}\n"));
+
+        cli(&project, "run invoice --set document=samples/desks.pdf")
+            .exits(1)
+            .prints(message);
+    }
+}
+
+#[test]
+fn invoices_runs_as_a_batch_and_passes_its_evals() {
+    let project = copy_of("invoices");
+    read_invoices(&project);
+
+    let batch = "run invoice --batch samples/batch.csv --output report.csv";
+    cli(&project, batch).exits(1);
+
+    let report = project.read("report.csv");
+    assert_eq!(report.lines().count(), 4);
+    assert_contains(&report, "3960.36");
+    assert_contains(&report, "add up to 468.6");
+    cli(&project, "eval invoices.read").exits(0);
 }

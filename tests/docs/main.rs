@@ -42,6 +42,7 @@ tested_pages! {
     ship_a_new_version: "docs/guides/ship-a-new-version.md",
     #[ignore = "needs Python"]
     adopt_a_skill: "docs/guides/adopt-a-skill.md",
+    process_invoices: "docs/guides/process-invoices.md",
     run_in_ci: "docs/guides/run-in-ci.md",
     #[ignore = "needs curl and jq"]
     deploy: "docs/guides/deploy.md",

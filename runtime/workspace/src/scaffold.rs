@@ -71,15 +71,15 @@ pub struct NewWorkflow {
 pub struct NewFile {
     /// The path from the project's root, with `/` between its parts.
     path: String,
-    text: String,
+    content: Vec<u8>,
 }
 
 impl NewFile {
     /// Makes a file with a path from the project's root.
-    pub fn new(path: impl Into<String>, text: impl Into<String>) -> Self {
+    pub fn new(path: impl Into<String>, content: impl Into<Vec<u8>>) -> Self {
         Self {
             path: path.into(),
-            text: text.into(),
+            content: content.into(),
         }
     }
 
@@ -97,10 +97,8 @@ impl NewFile {
 
         let to_root = "../".repeat(self.path.matches('/').count());
         let schema = editor_schema_path(kind);
-        self.text = format!(
-            "# yaml-language-server: $schema={to_root}{schema}\n{}",
-            self.text
-        );
+        let line = format!("# yaml-language-server: $schema={to_root}{schema}\n");
+        self.content = [line.as_bytes(), &self.content].concat();
         self
     }
 }
@@ -117,7 +115,8 @@ pub fn create_project(root: &Path, own_files: Vec<NewFile>) -> Result<Vec<String
     let mut ignored = vec![env_file::NAME.to_owned()];
     for file in own_files {
         if file.path == GITIGNORE {
-            ignored.extend(file.text.lines().map(str::to_owned));
+            let patterns = String::from_utf8_lossy(&file.content);
+            ignored.extend(patterns.lines().map(str::to_owned));
         } else {
             files.push(file.linked_to_schema());
         }
@@ -308,7 +307,7 @@ pub(crate) fn write_new(root: &Path, files: Vec<NewFile>) -> Result<Vec<String>>
 
     for file in &files {
         let path = root.join(&file.path);
-        create_file(&path, &file.text).map_err(|error| {
+        create_file(&path, &file.content).map_err(|error| {
             Error::conflict(format!("cannot write `{}`: {error}", path.display()))
         })?;
     }
@@ -320,11 +319,11 @@ pub(crate) fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-fn create_file(path: &Path, text: &str) -> io::Result<()> {
+fn create_file(path: &Path, content: &[u8]) -> io::Result<()> {
     if let Some(folder) = path.parent() {
         fs::create_dir_all(folder)?;
     }
-    File::create_new(path)?.write_all(text.as_bytes())
+    File::create_new(path)?.write_all(content)
 }
 
 /// Adds the patterns that the folder's `.gitignore` lacks. Returns whether it has added any.

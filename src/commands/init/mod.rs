@@ -50,13 +50,13 @@ pub(super) fn execute(args: Args, context: &Context) -> Result<Exit> {
                 .with_help("choose another `--provider`, or use the template `intake`"),
         );
     } else {
-        provider.replace_model(shipped.settings)
+        provider.replace_model(template)
     };
 
     // The settings come last, so that a folder is a project only once it is whole.
     let mut files = Vec::new();
-    for (path, text) in shipped.others {
-        files.push(NewFile::new(*path, *text));
+    for (path, content) in shipped.others {
+        files.push(NewFile::new(*path, *content));
     }
     files.push(NewFile::new(CONFIG_FILE, settings));
     let paths = create_project(&root, files)?;
@@ -84,7 +84,7 @@ fn next_steps(root: &Path, template: Template, provider: Provider) -> String {
          {stipule} plan {workflow}\n  \
          {}\n  \
          {stipule} why",
-        provider.preparation(root, &stipule),
+        provider.preparation(template, root, &stipule),
         template.first_run(&stipule),
     )
 }

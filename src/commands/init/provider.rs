@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use super::template::Template;
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum Provider {
     Embedded,
@@ -13,17 +15,19 @@ pub(super) enum Provider {
 }
 
 const OLLAMA_MODEL: &str = "llama3.2";
+const OLLAMA_VISION_MODEL: &str = "gemma3";
 
 impl Provider {
     /// Returns a template's `stipule.yaml`, with this provider's model in place of its own.
     ///
     /// The templates have a blank line between their top-level keys, and the variables that choose
     /// their model start with `MODEL`.
-    pub(super) fn replace_model(self, settings: &str) -> String {
+    pub(super) fn replace_model(self, template: Template) -> String {
+        let settings = template.files().settings;
         let mut sections = Vec::new();
         for section in settings.trim_end().split("\n\n") {
             if section.starts_with("models:") {
-                sections.push(self.models_section());
+                sections.push(self.models_section(template));
             } else if section.starts_with("vars:") {
                 let mut lines: Vec<_> = section.lines().collect();
                 lines.retain(|line| !line.starts_with("  MODEL"));
@@ -37,8 +41,8 @@ impl Provider {
         sections.join("\n\n") + "\n"
     }
 
-    fn models_section(self) -> String {
-        let model = match self {
+    fn models_section(self, template: Template) -> String {
+        let mut model = match self {
             Self::Embedded => vec![("provider", "embedded")],
             Self::Openai => vec![("provider", "openai"), ("model", "gpt-6.1-sol")],
             Self::Anthropic => vec![("provider", "anthropic"), ("model", "claude-sonnet-5-5")],
@@ -54,6 +58,11 @@ impl Provider {
                 ("model", "anthropic/claude-sonnet-5.5"),
             ],
         };
+
+        // The makers' own providers have these features by default.
+        if self == Self::Openrouter && template.has_images() {
+            model.push(("features", "[structured_output, tools, vision, pdf]"));
+        }
 
         let mut text = "models:\n  default:".to_owned();
         for (key, value) in model {
@@ -76,7 +85,7 @@ impl Provider {
     }
 
     /// Says what has to happen before the first run. `stipule` is how to call the command.
-    pub(super) fn preparation(self, root: &Path, stipule: &str) -> String {
+    pub(super) fn preparation(self, template: Template, root: &Path, stipule: &str) -> String {
         let check = format!("Then test the model with `{stipule} doctor --live`.");
         if let Some(variable) = self.key_variable() {
             return format!(
@@ -87,6 +96,9 @@ impl Provider {
         }
 
         match self {
+            Self::Ollama if template.has_images() => {
+                format!("First start Ollama and run `ollama pull {OLLAMA_VISION_MODEL}`.\n{check}")
+            }
             Self::Ollama => {
                 format!("First start Ollama and run `ollama pull {OLLAMA_MODEL}`.\n{check}")
             }

@@ -10,21 +10,23 @@ pub(super) enum Template {
     CodeReview,
     /// Implement, test and review a task with SKILL.md skills
     FeatureTeam,
+    /// Read invoices from PDFs and photos, check them against orders, and write a CSV
+    Invoices,
 }
 
 /// The content of a template.
 pub(super) struct Files {
     /// The text of `stipule.yaml`.
     pub settings: &'static str,
-    /// The path and the text of every other file.
-    pub others: &'static [(&'static str, &'static str)],
+    /// The path and the content of every other file.
+    pub others: &'static [(&'static str, &'static [u8])],
 }
 
 macro_rules! files_in {
     ($folder:literal, [$($path:literal,)*]) => {
         Files {
             settings: include_str!(concat!("../../../", $folder, "/stipule.yaml")),
-            others: &[$(($path, include_str!(concat!("../../../", $folder, "/", $path))),)*],
+            others: &[$(($path, include_bytes!(concat!("../../../", $folder, "/", $path))),)*],
         }
     };
 }
@@ -107,6 +109,24 @@ const FEATURE_TEAM: Files = files_in!(
     ]
 );
 
+const INVOICES: Files = files_in!(
+    "examples/invoices",
+    [
+        ".gitignore",
+        "data/orders.csv",
+        "samples/batch.csv",
+        "samples/desks.pdf",
+        "samples/lunch.jpg",
+        "samples/paper.pdf",
+        "schemas/Document.yaml",
+        "skills/read/evals/cases.yaml",
+        "skills/read/instructions.md",
+        "skills/read/skill.yaml",
+        "workflows/invoice.yaml",
+        "workflows/payments.yaml",
+    ]
+);
+
 impl Template {
     pub(super) fn files(self) -> Files {
         match self {
@@ -114,7 +134,12 @@ impl Template {
             Self::Support => SUPPORT,
             Self::CodeReview => CODE_REVIEW,
             Self::FeatureTeam => FEATURE_TEAM,
+            Self::Invoices => INVOICES,
         }
+    }
+
+    pub(super) fn has_images(self) -> bool {
+        self == Self::Invoices
     }
 
     pub(super) fn workflow(self) -> &'static str {
@@ -123,6 +148,7 @@ impl Template {
             Self::Support => "support",
             Self::CodeReview => "review",
             Self::FeatureTeam => "feature",
+            Self::Invoices => "invoice",
         }
     }
 
@@ -136,6 +162,7 @@ impl Template {
             Self::Support => format!("{run} --set ticket_id=T-2"),
             Self::CodeReview => format!("REPOSITORY=/path/to/repo {run} --set base=HEAD~1"),
             Self::FeatureTeam => format!("{run} --set 'task=Add an endpoint that lists invoices.'"),
+            Self::Invoices => format!("{run} --set document=samples/desks.pdf"),
         }
     }
 }
