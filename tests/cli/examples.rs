@@ -48,7 +48,7 @@ fn a_template_has_every_file_of_its_example() {
             let path = entry.unwrap().into_path();
             if path.is_file() {
                 let relative = path.strip_prefix(&source).unwrap().to_str().unwrap();
-                let copy = fs::read(project.path(relative)).unwrap();
+                let copy = fs::read(project.root().join(relative)).unwrap();
                 let original = fs::read(&path).unwrap();
                 // A copy may start with a line for editors, and `.gitignore` with other patterns.
                 assert!(copy.ends_with(&original), "{relative} differs");
