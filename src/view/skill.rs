@@ -34,15 +34,21 @@ fn skill_row(skill: &ListedSkill) -> Row {
     vec![
         styled(BOLD, escape_controls(listing.id.as_str())),
         listing.version.to_string(),
-        styled(DIM, release_status(&listing.version, &skill.published)),
+        styled(DIM, release_status(skill)),
         listing.metadata.risk.to_string(),
         brief_text(description),
     ]
 }
 
-fn release_status(version: &Version, releases: &[Release]) -> &'static str {
-    match releases.iter().find(|release| release.version == *version) {
+fn release_status(skill: &ListedSkill) -> &'static str {
+    let version = &skill.listing.version;
+    match skill
+        .published
+        .iter()
+        .find(|release| release.version == *version)
+    {
         Some(release) if release.is_stable => "stable",
+        Some(_) if skill.rolled_back.contains(version) => "rolled back",
         Some(_) => "published",
         // A SKILL.md without a descriptor has this version.
         None if *version == Version::new(0, 0, 0) => "plain",
@@ -72,7 +78,10 @@ pub(crate) fn render(skill: &SkillDetails) -> String {
 fn properties(skill: &SkillDetails) -> Vec<(&'static str, String)> {
     let definition = &skill.definition;
 
-    let releases: Vec<_> = skill.published.iter().map(release_name).collect();
+    let mut releases = Vec::new();
+    for release in &skill.published {
+        releases.push(release_name(release, &skill.rolled_back));
+    }
     let context_names: Vec<_> = definition.context.keys().cloned().collect();
     let examples = match definition.examples.len() {
         0 => String::new(),
@@ -84,7 +93,7 @@ fn properties(skill: &SkillDetails) -> Vec<(&'static str, String)> {
             "folder",
             escape_controls(skill.path.as_deref().unwrap_or_default()),
         ),
-        ("published", releases.join(", ")),
+        ("versions", releases.join(", ")),
         ("digest", skill.digest.to_string()),
         (
             "owner",
@@ -115,9 +124,11 @@ fn file_list(files: &BTreeMap<String, BundledFile>) -> String {
     lines.join("\n")
 }
 
-fn release_name(release: &Release) -> String {
+fn release_name(release: &Release, rolled_back: &[Version]) -> String {
     if release.is_stable {
         format!("{} (stable)", release.version)
+    } else if rolled_back.contains(&release.version) {
+        format!("{} (rolled back)", release.version)
     } else {
         release.version.to_string()
     }

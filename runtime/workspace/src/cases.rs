@@ -86,6 +86,11 @@ impl CaseFile {
             .highest(reference)
             .or_else(|| catalog.highest(&any_version(id)));
         let Some(folder) = folder else {
+            if catalog.plain_skill(&any_version(id)).is_some() {
+                let message = format!("`{id}` is a plain skill, which has no eval cases");
+                let help = format!("give it a first case with `stipule skills adopt {id}`");
+                return Err(Error::failed(message).with_help(help));
+            }
             return Err(Error::failed(format!(
                 "`{id}` has no eval cases, because its `skill.yaml` is not in this project"
             )));

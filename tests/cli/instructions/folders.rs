@@ -307,3 +307,36 @@ fn only_a_skill_that_takes_text_gets_capabilities_from_its_step() {
         .exits(2)
         .prints("lists its own capabilities");
 }
+
+#[test]
+fn quotes_keep_an_argument_together() {
+    let task = r#""two words" it's #3"#;
+    let project = Project::with_workflow(
+        &json!({"steps": {"a": {"skill": "fix", "with": {"task": task}}}}).to_string(),
+    );
+    project.write_skill_file("skills/fix", "$ARGUMENTS[0]|$ARGUMENTS[1]|$ARGUMENTS[2]");
+
+    project.cli("run flow").exits(0);
+
+    let request = &project.model.requests()[0];
+    assert_eq!(last_message(request)["content"], "two words|it's|#3");
+}
+
+/// Release 0.1.0 stored a version without its files, and a named skill read them from disk.
+#[test]
+fn a_named_version_that_was_published_without_files_reads_those_on_disk() {
+    let project = Project::with_workflow("steps: {a: {prompt: Use $echo}}");
+    project.remove("skills/echo/instructions.md");
+    project.write_skill_file("skills/echo", "Read references/guide.md.");
+    project.cli("skills publish echo").exits(0);
+    project.write(GUIDE, "ON DISK");
+    let read = json!({"skill": "echo", "file": "references/guide.md"});
+    project.model.answer(loads_skills(&[read]));
+
+    project
+        .cli("run flow")
+        .exits(0)
+        .prints("was published without the other files");
+
+    assert_eq!(project.model.count("ON DISK"), 1);
+}

@@ -122,6 +122,10 @@ fn each_way_follows_promotions_rollbacks_and_use() {
         shop.project.cli("rollout rollback guide").exits(0);
         assert_eq!(shop.body_sent(""), "OLD", "{way:?}");
         assert_eq!(shop.body_sent("--use guide@1.0.1"), "NEW", "{way:?}");
+        shop.project.cli("skills list").prints("rolled back");
+        shop.project
+            .cli("skills show guide")
+            .prints("1.0.1 (rolled back)");
 
         let arms = pluck(&shop.decisions_of("1.0.1"), "/other_skills/0/arm");
         assert_eq!(arms, ["forced", "stable", "working_copy"], "{way:?}");

@@ -138,6 +138,11 @@ impl MessagePrefix {
             }
         };
         self.preface += &format!("[skill: {name}]\n{}\n\n", text.trim_end());
+
+        // Only `/name` marks which words of the message are the arguments.
+        if text.contains(ARGUMENTS) {
+            self.preface += "Take the skill's `$ARGUMENTS` from the message below.\n\n";
+        }
     }
 
     /// Returns the text that the model gets for a message.
@@ -174,11 +179,12 @@ impl Invocation {
 pub fn fill_arguments(body: &str, arguments: &str) -> Option<String> {
     let (start, rest) = body.split_once(ARGUMENTS)?;
 
+    let words = split_arguments(arguments);
     let mut filled = start.to_owned();
     for after_placeholder in rest.split(ARGUMENTS) {
         match leading_index(after_placeholder) {
             Some((index, after_index)) => {
-                filled += arguments.split_whitespace().nth(index).unwrap_or_default();
+                filled += words.get(index).copied().unwrap_or_default();
                 filled += after_index;
             }
             None => {
@@ -188,6 +194,25 @@ pub fn fill_arguments(body: &str, arguments: &str) -> Option<String> {
         }
     }
     Some(filled)
+}
+
+/// Splits arguments at spaces, except within quotes. They are prose and no shell command, so an
+/// apostrophe, a `#` and a backslash are ordinary characters.
+fn split_arguments(arguments: &str) -> Vec<&str> {
+    let mut words = Vec::new();
+    let mut rest = arguments.trim_start();
+
+    while !rest.is_empty() {
+        let quoted = ['"', '\'']
+            .into_iter()
+            .find_map(|quote| rest.strip_prefix(quote)?.split_once(quote));
+        let (word, after) = quoted
+            .or_else(|| rest.split_once(char::is_whitespace))
+            .unwrap_or((rest, ""));
+        words.push(word);
+        rest = after.trim_start();
+    }
+    words
 }
 
 /// Returns the `N` of a text that starts with `[N]`, and the rest of the text.

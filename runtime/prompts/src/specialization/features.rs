@@ -53,6 +53,7 @@ pub(super) fn introduced_by(item: &Item) -> Vec<Name> {
     }
 
     let mut names = in_label(lead);
+    names.extend(quoted_in(lead));
     if item.section == Section::Code {
         // One word before an example is only a caption, unless the code has that word too.
         let code = words(explanation);
@@ -95,8 +96,18 @@ pub(super) fn mentions(text: &str, names: &HashSet<Name>) -> bool {
     if names.is_empty() {
         return false;
     }
+    if quoted_in(text).any(|name| names.contains(&name)) {
+        return true;
+    }
     let words = words(text);
     (1..=MAX_NAME_WORDS).any(|length| words.windows(length).any(|phrase| names.contains(phrase)))
+}
+
+/// Returns the code that a text quotes. Each name keeps its backticks, since a keyword such as
+/// `var` or `with` may also be an ordinary word.
+fn quoted_in(text: &str) -> impl Iterator<Item = Name> {
+    let quoted = text.split('`').skip(1).step_by(2);
+    quoted.map(|code| vec![format!("`{code}`")])
 }
 
 /// Splits a bullet such as `- **Lead**: explanation`. No letter may come before the lead.
@@ -160,4 +171,17 @@ fn singular(word: &str) -> &str {
         return word;
     }
     word.strip_suffix('s').unwrap_or(word)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quoted_keyword_is_mentioned_only_where_it_is_quoted() {
+        let names = quoted_in("Local `with` blocks").collect();
+
+        assert!(mentions("- [ ] Use `with` for files", &names));
+        assert!(!mentions("- [ ] Test with real data", &names));
+    }
 }

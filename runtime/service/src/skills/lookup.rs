@@ -42,6 +42,8 @@ pub struct SkillDetails {
     pub path: Option<String>,
     /// Every published version of its id.
     pub published: Vec<Release>,
+    /// Those of the published versions that are rolled back.
+    pub rolled_back: Vec<Version>,
 }
 
 /// One side of a comparison.
@@ -83,6 +85,7 @@ impl Skills {
             owner: found.owner,
             path: found.path,
             published: registry.releases(skill.id()).cloned().collect(),
+            rolled_back: registry.rolled_back_versions(skill.id()),
         })
     }
 

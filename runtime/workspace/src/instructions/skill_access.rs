@@ -15,7 +15,7 @@ use stipule_engine::skill_context::{LoadedSkill, SkillContext, SkillUse};
 use stipule_plan::built_in::PROMPT;
 use stipule_plan::{Arm, FOLDER_PLACEHOLDERS, Prepared, Resolved};
 use stipule_prompts::message::ADDRESS_PREFIX;
-use stipule_source::{Files, suggest};
+use stipule_source::{Files, Report, suggest};
 
 use super::skill_search::{Found, SkillQuery};
 use crate::error::{Error, Result};
@@ -252,6 +252,28 @@ impl SkillAccess {
         Err(Error::failed(format!(
             "a file of `{skill}` is missing from the store"
         )))
+    }
+
+    /// Returns the working copy that has the files of a version which was published without them.
+    ///
+    /// Release 0.1.0 stored no files with a version, and a model read those beside the SKILL.md from
+    /// disk. Such a version keeps that behaviour while the working copy has its number.
+    pub(super) async fn copy_with_files(&self, skill: &Skill) -> Result<Option<Arc<Prepared>>> {
+        let definition = &skill.definition;
+        if !definition.files.is_empty() || definition.composed.is_some() {
+            return Ok(None);
+        }
+
+        let reference = exact_version(skill.id(), &skill.version);
+        self.read_files(move |workspace| {
+            let catalog = workspace.catalog();
+            let has_skill_md = catalog
+                .named_skills()
+                .any(|named| named.id() == reference.id);
+            let folder = catalog.highest(&reference).filter(|_| has_skill_md);
+            Ok(folder.and_then(|folder| catalog.load(folder, &Report::default())))
+        })
+        .await
     }
 
     pub(super) async fn registry(&self, requested: &[SkillRef]) -> Result<RegistrySnapshot> {

@@ -93,15 +93,19 @@ async fn read_file(skills: &SkillAccess, skill: &OpenSkill, path: &str) -> Resul
         }
     }
 
-    let Some(file) = definition.files.get(path) else {
+    let copy = skills.copy_with_files(&skill.prepared.skill).await?;
+    let holder = &copy.as_ref().unwrap_or(&skill.prepared).skill;
+    let files = &holder.definition.files;
+
+    let Some(file) = files.get(path) else {
         let mut message = format!("the skill has no file `{path}`");
-        if let Some(advice) = suggest::advice(path, definition.files.keys()) {
+        if let Some(advice) = suggest::advice(path, files.keys()) {
             message += &format!("; {advice}");
         }
         return Err(Error::not_found(message));
     };
 
-    let bytes = skills.bytes(&skill.prepared.skill, &file.digest).await?;
+    let bytes = skills.bytes(holder, &file.digest).await?;
     match read_text(&*bytes, u64::from(u32::MAX)) {
         Ok(text) if !text.contains('\0') => Ok(text),
         _ => Err(Error::invalid_input(format!(

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use stipule_contracts::skill::{Listing, SkillMetadata, text_schema};
-use stipule_contracts::{Risk, SkillId, SkillRef};
+use stipule_contracts::{Risk, SkillId, SkillRef, Version};
 use stipule_engine::store::Release;
 use stipule_plan::{Prepared, policy};
 use stipule_prompts::skills::SkillFile;
@@ -60,6 +60,8 @@ pub struct ListedSkill {
     pub listing: Listing,
     /// Every published version of its id.
     pub published: Vec<Release>,
+    /// Those of the published versions that are rolled back.
+    pub rolled_back: Vec<Version>,
 }
 
 /// A skill that has been read whole, from disk or from the store.
@@ -105,7 +107,12 @@ impl<'a> SkillsOnDisk<'a> {
         for listing in listings {
             if filter.admits(&listing) {
                 let published = self.registry.releases(&listing.id).cloned().collect();
-                skills.push(ListedSkill { listing, published });
+                let rolled_back = self.registry.rolled_back_versions(&listing.id);
+                skills.push(ListedSkill {
+                    listing,
+                    published,
+                    rolled_back,
+                });
             }
         }
         skills.sort_by(|a, b| a.listing.id.cmp(&b.listing.id));

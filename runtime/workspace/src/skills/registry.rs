@@ -62,6 +62,11 @@ impl PublishedSkill {
         self.definition["description"].as_str().map(str::to_owned)
     }
 
+    /// Returns whether the version was published with other files.
+    pub(crate) fn has_files(&self) -> bool {
+        self.definition.get("files").is_some()
+    }
+
     /// Prepares the skill to be run. A mistake is reported at `mention`, since it has no file.
     pub(crate) fn prepare(&self, mention: &Span, report: &Report) -> Option<Arc<Prepared>> {
         let loaded = self.loaded.get_or_init(|| {
@@ -209,6 +214,14 @@ impl RegistrySnapshot {
     /// Returns whether a version has been rolled back, and has not been given traffic since.
     pub fn is_rolled_back(&self, id: &SkillId, version: &Version) -> bool {
         rollback_of(self.routings_of(id), version).is_some()
+    }
+
+    /// Returns the versions of a skill that are rolled back.
+    pub fn rolled_back_versions(&self, id: &SkillId) -> Vec<Version> {
+        let versions = self.releases(id).map(|release| release.version.clone());
+        versions
+            .filter(|version| self.is_rolled_back(id, version))
+            .collect()
     }
 
     /// Returns every version that is rolled back, the latest rollback first.

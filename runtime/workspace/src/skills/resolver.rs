@@ -279,14 +279,21 @@ impl<'a> SkillResolver<'a> {
 
         // An identical working copy is better, since its diagnostics have files to point at.
         let is_newer = folder.descriptor.version > release.version;
-        if !is_newer
-            && let Some(copy) = self.catalog.load(folder, &Report::default())
-            && copy.skill.digest == release.digest
-        {
-            return self.catalog.load(folder, report);
+        let mut has_new_files = false;
+        if !is_newer && let Some(copy) = self.catalog.load(folder, &Report::default()) {
+            if copy.skill.digest == release.digest {
+                return self.catalog.load(folder, report);
+            }
+            has_new_files = !copy.skill.definition.files.is_empty() && !published.has_files();
         }
 
-        if self
+        if has_new_files {
+            self.note(format!(
+                "`{}@{}` was published without the other files in its folder; publish a new \
+                 version, so that rollouts and rollbacks cover them",
+                release.id, release.version
+            ));
+        } else if self
             .rolled_back_original(folder, EditedCopies::Allowed)
             .is_none()
         {
